@@ -1,0 +1,1 @@
+# libhotrow and the hotrow command.

@@ -1,0 +1,63 @@
+/* The engine: runs requests against the tables, on threads of its own.
+ *
+ * Lookups, prefetches, searches, writes and loads each have a lane: a thread with a queue and a
+ * stream. Lanes run side by side, so requests finish in any order; a caller that needs one request
+ * to see another waits for the first. Any thread may call these functions, and none but open,
+ * close and engine_run() waits for the GPU or the disk. */
+#ifndef HOTROW_ENGINE_ENGINE_H
+#define HOTROW_ENGINE_ENGINE_H
+
+#include "daemon/engine/request.h"
+#include "kernels/backend.h"
+
+struct engine;
+
+struct engine_config {
+    struct backend *backend; /* borrowed, like the data roots */
+    uint64_t gpu_memory;     /* the budget in bytes; 0 for half of what is free */
+    struct limits limits;
+    const char *const *data_roots; /* the directories under which `load` may read */
+    size_t data_root_count;
+};
+
+enum status_code engine_open(const struct engine_config *config, struct engine **engine,
+                             struct status *status);
+/* Finishes what is queued; a load in progress ends as `unavailable`. Close the sessions first. */
+void engine_close(struct engine *engine);
+
+/* A session owns tickets. Closing it ends them, and those of its prefetches still under way.
+ * Its requests need not have finished. NULL without memory. */
+struct session *engine_session_open(struct engine *engine);
+void engine_session_close(struct engine *engine, struct session *session);
+
+void engine_submit(struct engine *engine, struct request *request);
+/* Submits and waits. It sets the request's `done` and `owner`. */
+enum status_code engine_run(struct engine *engine, struct request *request);
+
+struct load_progress {
+    char table[LIMIT_NAME_BYTES + 1];
+    uint64_t rows_done;
+    uint64_t rows;
+};
+
+struct engine_stats {
+    struct table_info *tables; /* sorted by name */
+    size_t table_count;
+    struct load_progress *loads; /* under way */
+    size_t load_count;
+    uint64_t tickets;
+    uint64_t host_bytes; /* of the tables */
+    uint64_t gpu_bytes;  /* tables, caches and scratch */
+    uint64_t gpu_budget; /* UINT64_MAX if there is none */
+    uint64_t gpu_scratch_bytes;
+    uint64_t gpu_bookkeeping_bytes;
+};
+
+/* The lists are put in `arena`. Fails only without memory. */
+enum status_code engine_stats(struct engine *engine, struct arena *arena,
+                              struct engine_stats *stats, struct status *status);
+
+/* The stream that runs this kind of request, for a benchmark to time while the engine is idle. */
+struct stream *engine_stream(struct engine *engine, enum request_kind kind);
+
+#endif

@@ -1,0 +1,189 @@
+/* Requests as the engine takes them: decoded arguments in, a result or a status out.
+ *
+ * The arguments mirror the wire protocol, and zero stands for each one's default. The caller
+ * vouches only that a tensor's data matches its dtype and shape; the engine checks all the rest.
+ * Arguments stay alive and unchanged until `done` is called. Results live in the request's arena,
+ * which the caller clears. */
+#ifndef HOTROW_ENGINE_REQUEST_H
+#define HOTROW_ENGINE_REQUEST_H
+
+#include "daemon/store/table_info.h"
+#include "kernels/topk.h"
+#include "protocol/arena.h"
+#include "protocol/status.h"
+
+enum request_kind {
+    REQUEST_CREATE,
+    REQUEST_LOAD,
+    REQUEST_DROP,
+    REQUEST_LOOKUP,
+    REQUEST_PREFETCH,
+    REQUEST_RELEASE,
+    REQUEST_UPDATE,
+    REQUEST_DELETE,
+    REQUEST_TOPK,
+    REQUEST_SELECT,
+    REQUEST_KIND_COUNT,
+};
+
+struct table_reference {
+    const char *name;
+    struct optional if_generation;
+};
+
+/* Pinned or device memory that takes a request's result tensors, in order, each 256-byte aligned
+ * from its start. Without it (`data` is NULL) they are inline: in the request's arena. */
+struct out_range {
+    void *data;
+    uint64_t bytes;
+    enum memory_kind memory;
+};
+
+struct create_args {
+    const char *table;
+    uint64_t dim;
+    struct optional rows;
+    bool sparse;
+    struct table_options options;
+};
+
+struct load_args {
+    const char *table;
+    const char *path;
+    const char *format; /* NULL where absent, like the three below */
+    const char *tensor;
+    const char *ids_tensor;
+    const char *tags_tensor;
+    struct table_options options;
+};
+
+enum bounds {
+    BOUNDS_ERROR,
+    BOUNDS_WARN,
+    BOUNDS_IGNORE,
+};
+
+struct feature_args {
+    struct table_reference table;
+    struct tensor ids;
+    struct tensor offsets;
+    struct tensor lengths;
+    struct tensor weights;
+    enum pooling pooling;
+    bool tile;
+};
+
+/* Of lookup (features or a ticket), prefetch (features, bounds, unlocked) and release (a ticket).
+ */
+struct lookup_args {
+    const struct feature_args *features;
+    uint32_t feature_count;
+    enum bounds bounds;
+    struct optional ticket;
+    enum dtype dtype;
+    struct optional batch;
+    bool concat;
+    bool unlocked; /* `lock: false` */
+    struct out_range out;
+};
+
+enum update_op {
+    UPDATE_SET,
+    UPDATE_ADD,
+};
+
+/* Of update, delete (table and ids) and drop (table). */
+struct write_args {
+    struct table_reference table;
+    struct tensor ids;
+    struct tensor values;
+    struct tensor tags;
+    enum update_op op;
+};
+
+struct id_lists {
+    struct tensor ids;
+    struct tensor offsets;
+};
+
+struct topk_args {
+    struct table_reference table;
+    int64_t k;
+    struct tensor queries;
+    struct tensor query_ids;
+    const char *query_table;
+    enum metric metric;
+    struct id_lists exclude;
+    struct id_lists candidates;
+    struct tag_filter filter;
+    bool has_threshold;
+    double threshold;
+    struct out_range out;
+};
+
+struct select_args {
+    struct tensor scores;
+    int64_t k;
+    struct tensor offsets;
+    bool smallest; /* `largest: false` */
+    bool unsorted; /* `sorted: false` */
+    struct out_range out;
+};
+
+/* Of create, load, update and delete. */
+struct write_result {
+    uint64_t version;
+    uint64_t generation;
+    uint64_t rows;
+    uint64_t dim;
+};
+
+struct lookup_result {
+    struct tensor *outputs;
+    uint32_t output_count;
+    uint32_t feature_count; /* the length of the three lists below */
+    uint64_t *versions;
+    uint64_t *invalid;
+    uint64_t *missing;
+};
+
+struct prefetch_result {
+    struct optional ticket;
+    uint64_t unique;
+    uint64_t fetched;
+};
+
+/* Of topk, and of select (indices and values; no version). */
+struct topk_result {
+    struct tensor ids;
+    struct tensor scores;
+    struct tensor counts;
+    uint64_t version;
+};
+
+struct request {
+    enum request_kind kind;
+    struct session *session;
+    union {
+        struct create_args create;
+        struct load_args load;
+        struct lookup_args lookup;
+        struct write_args write;
+        struct topk_args topk;
+        struct select_args select;
+    } args;
+    union {
+        struct write_result write;
+        struct lookup_result lookup;
+        struct prefetch_result prefetch;
+        struct topk_result topk;
+    } result;
+    struct status status;
+    struct arena arena;
+    /* Called once, on an engine thread or inside engine_submit(). It must not block. */
+    void (*done)(struct request *request);
+    void *owner;          /* the caller's */
+    struct request *next; /* the engine's until `done`, and then the caller's */
+};
+
+#endif

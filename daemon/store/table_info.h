@@ -1,0 +1,62 @@
+/* What the outside knows of a table: the options that make it, its description and its counters. */
+#ifndef HOTROW_STORE_TABLE_INFO_H
+#define HOTROW_STORE_TABLE_INFO_H
+
+#include "kernels/cache.h"
+#include "protocol/limits.h"
+
+struct optional {
+    bool given;
+    uint64_t value;
+};
+
+enum placement {
+    PLACEMENT_AUTO,
+    PLACEMENT_RESIDENT,
+    PLACEMENT_CACHED,
+};
+
+struct table_options {
+    struct optional row_type;  /* enum row_type */
+    struct optional placement; /* enum placement */
+    struct optional policy;    /* enum policy */
+    struct optional cache_rows;
+    struct optional fallback_id; /* the bits of an id */
+};
+
+enum counter {
+    COUNTER_IDS,
+    COUNTER_UNIQUE,
+    COUNTER_HITS,
+    COUNTER_MISSES,
+    COUNTER_CPU_ROUTED,
+    COUNTER_FETCHED,
+    COUNTER_EVICTIONS,
+    COUNTER_CONFLICTS,
+    COUNTER_LOCKED,
+    COUNTER_INVALID,
+    COUNTER_MISSING,
+    COUNTER_COUNT,
+};
+
+struct table_info {
+    char name[LIMIT_NAME_BYTES + 1];
+    uint64_t rows; /* dense: the number of ids; sparse: the rows that exist */
+    uint32_t dim;
+    bool sparse;
+    enum row_type row_type;
+    enum placement placement; /* resident or cached */
+    enum policy policy;       /* of a cached table */
+    uint64_t cache_rows;      /* lines that a cached table can use now, shared or its own */
+    uint64_t version;
+    uint64_t generation;
+    uint64_t host_bytes;
+    uint64_t counters[COUNTER_COUNT];
+};
+
+/* Each is indexed by its enum, and ended by NULL. */
+extern const char *const placement_names[];
+extern const char *const policy_names[];
+extern const char *const counter_names[];
+
+#endif

@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
+if(HOTROW_HAS_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
+endif()
+add_library(hotrow_kernels OBJECT ${sources} ${cuda_sources})
+target_compile_options(hotrow_kernels PRIVATE ${hotrow_cuda_options} $<$<COMPILE_LANGUAGE:C>:-O3>)
+target_link_libraries(hotrow_kernels PUBLIC hotrow_protocol Threads::Threads m)

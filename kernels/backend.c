@@ -1,0 +1,34 @@
+#include "kernels/backend.h"
+
+#include "kernels/cpu/open.h"
+#include "kernels/cuda/open.h"
+
+const char *const backend_choice_names[] = {"auto", "cuda", "cpu", NULL};
+
+static enum status_code open_gpu(struct workers *workers, struct backend **backend,
+                                 struct status *status)
+{
+#if HOTROW_HAS_CUDA
+    return cuda_open(workers, backend, status);
+#else
+    (void)workers;
+    (void)backend;
+    return status_fail(status, STATUS_UNAVAILABLE, "this build has no CUDA backend");
+#endif
+}
+
+enum status_code backend_open(enum backend_choice choice, struct workers *workers,
+                              struct backend **backend, struct status *status)
+{
+    struct status gpu = {0};
+    if (choice == BACKEND_CPU || open_gpu(workers, backend, &gpu) != STATUS_OK) {
+        if (choice == BACKEND_CUDA)
+            return status_fail(status, STATUS_UNAVAILABLE, "cannot use the cuda backend: %s",
+                               gpu.message);
+        TRY(cpu_open(workers, backend, status));
+    }
+    const char *why = gpu.code == STATUS_OK ? "a GPU was found" : gpu.message;
+    status_set(status, STATUS_OK, "backend %s on %s: %s", (*backend)->name, (*backend)->device,
+               choice == BACKEND_AUTO ? why : "as asked");
+    return STATUS_OK;
+}

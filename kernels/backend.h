@@ -1,0 +1,112 @@
+/* The one interface to compute, implemented by kernels/cuda and kernels/cpu.
+ *
+ * Work goes onto streams. A stream belongs to one thread at a time and runs its work in order;
+ * different streams run side by side. An operation may return before it has run, but it has read
+ * its argument structs by then. Operations return nothing: a stream keeps its first failure, skips
+ * the work after it, and reports it from wait() or collect().
+ *
+ * Kernels reach pinned and device memory alike. Memory calls may come from any thread; they can
+ * stall every stream, so they belong to start-up and to changes of tables. */
+#ifndef HOTROW_KERNELS_BACKEND_H
+#define HOTROW_KERNELS_BACKEND_H
+
+#include "kernels/cache.h"
+#include "kernels/lookup.h"
+#include "kernels/topk.h"
+#include "kernels/workers.h"
+#include "protocol/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct backend;
+struct stream;
+
+/* Device memory that grows and shrinks at its end without moving. */
+struct region {
+    uint8_t *base;
+    size_t reserved; /* the most that it can grow to */
+    size_t bytes;    /* what it holds now: a multiple of REGION_UNIT */
+    void *state;
+};
+
+#define REGION_UNIT ((size_t)2 << 20)
+
+struct backend_ops {
+    void (*close)(struct backend *backend);
+
+    /* Pinned or device memory, 256-byte aligned, with any content. */
+    enum status_code (*alloc)(struct backend *backend, enum memory_kind kind, size_t bytes,
+                              void **memory, struct status *status);
+    void (*free)(struct backend *backend, enum memory_kind kind, void *memory);
+    /* Turns whole pages of host memory into pinned memory, and back. */
+    enum status_code (*pin)(struct backend *backend, void *memory, size_t bytes,
+                            struct status *status);
+    void (*unpin)(struct backend *backend, void *memory);
+    enum status_code (*region_open)(struct backend *backend, struct region *region, size_t reserved,
+                                    struct status *status);
+    /* Keeps what stays; new bytes have any content. Growing stops at the first multiple of
+     * REGION_UNIT; shrinking may free less than asked. After a failure the region is as it was. */
+    enum status_code (*region_resize)(struct backend *backend, struct region *region, size_t bytes,
+                                      struct status *status);
+    void (*region_close)(struct backend *backend, struct region *region);
+
+    /* An urgent stream's kernels go before the others' whenever the device can choose. */
+    enum status_code (*stream_open)(struct backend *backend, bool urgent, struct stream **stream,
+                                    struct status *status);
+    void (*stream_close)(struct stream *stream);
+    enum status_code (*wait)(struct stream *stream, struct status *status);
+    /* Waits, then hands over the first `count` tallies and clears them. */
+    enum status_code (*collect)(struct stream *stream, struct tally *tallies, uint32_t count,
+                                struct status *status);
+    /* The device's own time from timer_start() to the end of the work that was last waited for. */
+    void (*timer_start)(struct stream *stream);
+    double (*timer_stop_us)(struct stream *stream);
+
+    /* Between memory of any kinds, MEMORY_HOST included, each side within one allocation. */
+    void (*copy)(struct stream *stream, void *to, const void *from, size_t bytes);
+    void (*clear)(struct stream *stream, void *memory, size_t bytes);
+    void (*copy_rows)(struct stream *stream, const struct row_copy *copy);
+
+    /* Checks bounds, probes, dequantises, pools and writes. Feature i counts into tally i. */
+    void (*gather)(struct stream *stream, const struct gather_feature *features, uint32_t count);
+    void (*replicate)(struct stream *stream, const struct replicate *replicate);
+
+    const struct cache_ops *cache;
+
+    /* These two may wait for their stream. Their scratch does not grow with queries x rows. */
+    size_t (*select_scratch)(const struct backend *backend, const struct select_job *job);
+    void (*select)(struct stream *stream, const struct select_job *job);
+    size_t (*search_scratch)(const struct backend *backend, const struct search_job *job);
+    void (*search)(struct stream *stream, const struct search_job *job);
+};
+
+struct backend {
+    const struct backend_ops *ops;
+    const char *name; /* "cuda" or "cpu" */
+    char device[256];
+    uint64_t free_bytes; /* device memory that was free at the start; UINT64_MAX on the CPU */
+    /* Kernels reach any aligned host memory at full speed, so nothing needs a second copy. */
+    bool shares_host_memory;
+    struct workers *workers; /* borrowed */
+};
+
+enum backend_choice {
+    BACKEND_AUTO,
+    BACKEND_CUDA,
+    BACKEND_CPU,
+};
+
+/* Indexed by choice, and ended by NULL. */
+extern const char *const backend_choice_names[];
+
+/* Opens a backend with its kernels loaded. BACKEND_CUDA without a usable GPU is `unavailable`.
+ * On success the status's message says which backend was chosen and why. */
+enum status_code backend_open(enum backend_choice choice, struct workers *workers,
+                              struct backend **backend, struct status *status);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,166 @@
+/* The stages of the cache pipeline. A batch whose ids all hit needs none of them: the gather probes
+ * by itself. Any other batch goes through
+ *
+ *   linearise   check bounds, and turn each feature's ids into (table, id) keys
+ *   unique      the distinct keys, and the way back
+ *   probe       keys to locations; lock the hits, list the misses
+ *               (the host now finds the misses' rows in the host tier)
+ *   reserve     evict a line for each miss, and lock it
+ *   fill        copy rows into those lines
+ *   publish     enter the lines in the index, and in the unique keys' locations
+ *   expand      enter them in the locations of all keys
+ *   unlock      when the gather has read them
+ *
+ * All tables of a batch share one set of lines, or are all resident (then nothing is locked, and
+ * nothing misses). Probe, reserve, publish, patch, evict, reindex and a probing gather must not run
+ * beside each other on the same lines; the rest may run beside anything. Stages count into the
+ * tally of a key's table, except linearise, which counts into its feature's.
+ * Every array lies where kernels reach it. */
+#ifndef HOTROW_KERNELS_CACHE_H
+#define HOTROW_KERNELS_CACHE_H
+
+#include "kernels/lookup.h"
+
+struct stream;
+
+enum policy {
+    POLICY_AUTO,
+    POLICY_LRU,
+    POLICY_LFU,
+};
+
+/* Cache lines of one width. Zeros in every array but `rows` are an empty cache. */
+struct lines_view {
+    uint8_t *rows;
+    uint32_t count; /* at least 1, below 2^31 */
+    uint32_t stride;
+    uint32_t **owners; /* the slot or index word that points at each line; NULL if none does */
+    uint32_t *locks;   /* a 16-bit count a line, two to a word, the even line in the low half */
+    uint16_t *scores;  /* the policy's; 0 for a free line */
+    uint8_t *touched;
+    enum policy policy;
+    uint64_t hand; /* misses that came before this batch: the policy's place and its clock */
+};
+
+#define KEY_NONE 0xffffU /* in place of a table, for an id that is padding or invalid */
+
+struct keys {
+    uint64_t *ids;
+    uint16_t *tables; /* positions in the batch's array of tables */
+    uint32_t *count;  /* how many there are, if only the device knows; NULL means `capacity` */
+    uint32_t capacity;
+};
+
+/* One feature's share of a batch's keys. */
+struct key_source {
+    struct integers ids;
+    uint64_t id_count; /* of its table, as in table_view */
+    uint32_t first;    /* the position of its first key */
+    uint16_t table;
+    uint16_t tally;
+};
+
+struct unique_job {
+    struct keys keys;   /* all of them: `count` is NULL */
+    struct keys unique; /* out, in any order; the same capacity, and a `count` */
+    uint32_t *inverse;  /* out: each key's position in `unique`; unspecified for KEY_NONE */
+    uint32_t *scratch;  /* unique_scratch_words() */
+};
+
+/* A key that is not in the cache. The host reads these, so they belong in pinned memory. */
+struct miss {
+    uint64_t id;
+    uint32_t position; /* among the keys that were probed */
+    uint32_t table;
+} __attribute__((aligned(16)));
+
+struct probe_job {
+    const struct table_view *tables;
+    uint32_t table_count;
+    struct keys keys;
+    uint64_t *locations; /* out: written for each key that is not KEY_NONE, and nowhere else */
+    uint32_t *locks;     /* of the lines, to lock each hit; or NULL */
+    /* Out, in any order; room for every key. NULL lists none. The tallies' `misses` add up to how
+     * many there are. */
+    struct miss *misses;
+    uint32_t *miss_count; /* one word of scratch */
+};
+
+#define LINE_NONE 0xffffffffU
+#define ROW_NONE UINT64_MAX
+
+/* Distinct keys that missed, on their way into the cache. */
+struct admit_job {
+    const struct table_view *tables;
+    uint32_t table_count;
+    struct lines_view lines;
+    const struct miss *misses;
+    const uint64_t *host_rows; /* each one's row in its host tier, or ROW_NONE if it has none */
+    uint32_t count;
+    uint32_t *reserved;  /* each one's line, or LINE_NONE: written by reserve, read by the rest */
+    uint64_t *locations; /* of the keys that were probed; publish writes those of the misses */
+    uint32_t location_count;
+};
+
+/* Misses [first, first + count), from their host tiers, or from `staged` if that is given: the same
+ * rows, side by side. */
+struct fill_range {
+    uint32_t first;
+    uint32_t count;
+    const uint8_t *staged;
+};
+
+/* Where locations[i] is LOCATION_MISS, it becomes unique_locations[inverse[i]]. */
+struct expand_job {
+    const uint32_t *inverse;
+    const uint64_t *unique_locations;
+    uint64_t *locations;
+    uint32_t count;
+};
+
+/* Releases one lock of each line among the locations. */
+struct unlock_job {
+    struct lines_view lines;
+    struct keys keys;
+    const uint64_t *locations;
+};
+
+/* Gives the cached ones among distinct ids their new rows, or drops them if `rows` is NULL. */
+struct patch_job {
+    struct table_view table;
+    struct lines_view lines;
+    const uint64_t *ids;
+    const uint8_t *rows;
+    uint32_t count;
+};
+
+struct cache_ops {
+    /* Writes each key, and its location as LOCATION_PADDING, LOCATION_INVALID or LOCATION_MISS.
+     * `sources` is a host array. */
+    void (*linearise)(struct stream *stream, const struct key_source *sources, uint32_t count,
+                      struct keys keys, uint64_t *locations);
+    void (*unique)(struct stream *stream, const struct unique_job *job);
+    void (*probe)(struct stream *stream, const struct probe_job *job);
+    void (*reserve)(struct stream *stream, const struct admit_job *job);
+    void (*fill)(struct stream *stream, const struct admit_job *job, struct fill_range range);
+    /* A miss ends at its line, at its host row if it found none, or as LOCATION_MISSING. If another
+     * batch cached the key meanwhile, the line serves this batch alone and is then free. */
+    void (*publish)(struct stream *stream, const struct admit_job *job);
+    void (*expand)(struct stream *stream, const struct expand_job *job);
+    void (*unlock)(struct stream *stream, const struct unlock_job *job);
+
+    void (*patch)(struct stream *stream, const struct patch_job *job);
+    /* Frees the lines from `first` on: those of `table`, or all if it is NULL. Locks stay. */
+    void (*evict)(struct stream *stream, const struct lines_view *lines, uint32_t first,
+                  const struct table_view *table);
+    /* Moves the keys of the lines that `from` points at into `to`, which is empty. */
+    void (*reindex)(struct stream *stream, const struct lines_view *lines, struct index_view from,
+                    struct index_view to);
+};
+
+PORTABLE uint64_t unique_scratch_words(uint32_t keys)
+{
+    return 2 * (uint64_t)keys + 1;
+}
+
+#endif

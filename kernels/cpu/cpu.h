@@ -1,0 +1,43 @@
+/* The CPU backend's parts. An operation runs to its end on the calling thread and the workers. */
+#ifndef HOTROW_KERNELS_CPU_CPU_H
+#define HOTROW_KERNELS_CPU_CPU_H
+
+#include "kernels/backend.h"
+
+enum cpu_level {
+    CPU_PORTABLE,
+    CPU_AVX2,   /* with FMA and F16C */
+    CPU_AVX512, /* F, BW, DQ and VL */
+};
+
+/* The widest vectors that this processor has. The variable HOTROW_CPU_LEVEL (portable, avx2 or
+ * avx512) lowers it. */
+enum cpu_level cpu_level(void);
+/* Lowers it, or raises it back as far as the processor allows: for tests of each twin. */
+void cpu_level_set(enum cpu_level level);
+
+struct cpu_stream {
+    struct workers *workers;
+    struct status failure;
+    uint64_t timer_start_ns;
+    uint64_t waited_ns;
+    struct tally tallies[TALLY_COUNT];
+};
+
+static inline struct cpu_stream *cpu_stream(struct stream *stream)
+{
+    return (struct cpu_stream *)stream;
+}
+
+#define PENDING __attribute__((weak))
+PENDING void cpu_copy_rows(struct stream *stream, const struct row_copy *copy);
+PENDING void cpu_gather(struct stream *stream, const struct gather_feature *features,
+                        uint32_t count);
+PENDING void cpu_replicate(struct stream *stream, const struct replicate *replicate);
+PENDING extern const struct cache_ops cpu_cache_ops;
+PENDING size_t cpu_select_scratch(const struct backend *backend, const struct select_job *job);
+PENDING void cpu_select(struct stream *stream, const struct select_job *job);
+PENDING size_t cpu_search_scratch(const struct backend *backend, const struct search_job *job);
+PENDING void cpu_search(struct stream *stream, const struct search_job *job);
+
+#endif

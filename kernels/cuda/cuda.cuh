@@ -1,0 +1,126 @@
+// The CUDA backend's parts, and how an operation launches its kernels.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/backend.h"
+#include "kernels/span.h"
+
+constexpr unsigned warp_lanes = 32;
+constexpr unsigned all_lanes = 0xffffffffU;
+
+struct cuda_backend {
+    backend base;
+    int multiprocessors;
+    int compute_capability; // 80, 90, ...
+    size_t shared_bytes;    // the most that a block can opt in to
+};
+
+// A stream's tallies as kernels see them. A kernel that counts anything also sets `dirty`, so
+// collecting after a batch with nothing to report costs no second launch.
+struct tally_sink {
+    tally *tallies;
+    uint32_t *dirty; // in host memory
+};
+
+struct cuda_stream {
+    const cuda_backend *backend;
+    cudaStream_t handle;
+    cudaError_t failure;
+    tally_sink sink;
+    tally *host_tallies;
+    bool expect_tallies; // the next collect() fetches them without first asking
+    bool timing;
+    cudaEvent_t timer_start;
+    cudaEvent_t timer_stop;
+};
+
+inline cuda_stream *cuda_stream_of(stream *opaque)
+{
+    return reinterpret_cast<cuda_stream *>(opaque);
+}
+
+inline const cuda_backend *cuda_backend_of(const backend *base)
+{
+    return reinterpret_cast<const cuda_backend *>(base);
+}
+
+// Keeps the stream's first failure. True if it has none.
+inline bool cuda_check(cuda_stream *on, cudaError_t error)
+{
+    if (on->failure == cudaSuccess)
+        on->failure = error;
+    return on->failure == cudaSuccess;
+}
+
+// Waits inside an operation that must read a result on the host. True if the stream is sound.
+bool cuda_wait(cuda_stream *on);
+
+// Fills `failure` from an error, with `what` before it. Returns STATUS_OK for cudaSuccess.
+status_code cuda_status(cudaError_t error, const char *what, status *failure);
+
+// The driver's function of that name, or nullptr. Linking to the driver would keep the daemon from
+// starting on a machine without one.
+void *cuda_driver_function(const char *name);
+
+struct launch_shape {
+    dim3 blocks;
+    unsigned threads;
+    size_t shared_bytes = 0;
+};
+
+// Does nothing for an empty grid, or on a stream that has failed.
+template <typename... Parameters, typename... Arguments>
+void cuda_launch(cuda_stream *on, void (*kernel)(Parameters...), launch_shape shape,
+                 const Arguments &...arguments)
+{
+    if (on->failure != cudaSuccess || shape.blocks.x == 0)
+        return;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = shape.blocks;
+    config.blockDim = shape.threads;
+    config.dynamicSmemBytes = shape.shared_bytes;
+    config.stream = on->handle;
+    cuda_check(on, cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// One thread an item.
+inline launch_shape shape_for(uint64_t items, unsigned threads = 256)
+{
+    return {dim3(static_cast<unsigned>(divide_up(items, threads))), threads};
+}
+
+// memory.cu
+status_code cuda_alloc(backend *self, memory_kind kind, size_t bytes, void **memory,
+                       status *failure);
+void cuda_free(backend *self, memory_kind kind, void *memory);
+status_code cuda_pin(backend *self, void *memory, size_t bytes, status *failure);
+void cuda_unpin(backend *self, void *memory);
+
+// region.cu
+status_code cuda_region_open(backend *self, region *opened, size_t reserved, status *failure);
+status_code cuda_region_resize(backend *self, region *resized, size_t bytes, status *failure);
+void cuda_region_close(backend *self, region *closed);
+
+// stream.cu
+status_code cuda_stream_open(backend *self, bool urgent, stream **opened, status *failure);
+void cuda_stream_close(stream *on);
+status_code cuda_stream_wait(stream *on, status *failure);
+status_code cuda_collect(stream *on, tally *tallies, uint32_t count, status *failure);
+void cuda_timer_start(stream *on);
+double cuda_timer_stop_us(stream *on);
+void cuda_copy(stream *on, void *to, const void *from, size_t bytes);
+void cuda_clear(stream *on, void *memory, size_t bytes);
+
+// errors.cu
+cudaError_t cuda_spans_open();
+
+#define PENDING __attribute__((weak))
+PENDING void cuda_copy_rows(stream *on, const row_copy *copy);
+PENDING void cuda_gather(stream *on, const gather_feature *features, uint32_t count);
+PENDING void cuda_replicate(stream *on, const replicate *job);
+PENDING extern const cache_ops cuda_cache_ops;
+PENDING size_t cuda_select_scratch(const backend *self, const select_job *job);
+PENDING void cuda_select(stream *on, const select_job *job);
+PENDING size_t cuda_search_scratch(const backend *self, const search_job *job);
+PENDING void cuda_search(stream *on, const search_job *job);

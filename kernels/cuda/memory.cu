@@ -1,0 +1,37 @@
+// Device and pinned memory of fixed size.
+#include <cstdio>
+
+#include "kernels/cuda/cuda.cuh"
+
+status_code cuda_alloc(backend *, memory_kind kind, size_t bytes, void **memory, status *failure)
+{
+    const bool device = kind == MEMORY_DEVICE;
+    char what[80];
+    snprintf(what, sizeof what, "cannot allocate %zu bytes of %s memory", bytes,
+             device ? "GPU" : "pinned");
+    return cuda_status(device ? cudaMalloc(memory, bytes) : cudaMallocHost(memory, bytes), what,
+                       failure);
+}
+
+void cuda_free(backend *, memory_kind kind, void *memory)
+{
+    if (kind == MEMORY_DEVICE)
+        cudaFree(memory);
+    else
+        cudaFreeHost(memory);
+}
+
+status_code cuda_pin(backend *, void *memory, size_t bytes, status *failure)
+{
+    const cudaError_t error = cudaHostRegister(memory, bytes, cudaHostRegisterMapped);
+    if (error == cudaSuccess)
+        return STATUS_OK;
+    cudaGetLastError();
+    return status_fail(failure, STATUS_OUT_OF_MEMORY, "cannot pin %zu bytes of host memory: %s",
+                       bytes, cudaGetErrorString(error));
+}
+
+void cuda_unpin(backend *, void *memory)
+{
+    cudaHostUnregister(memory);
+}

@@ -1,0 +1,17 @@
+/* The way into the CUDA backend, for backend_open(). */
+#ifndef HOTROW_KERNELS_CUDA_OPEN_H
+#define HOTROW_KERNELS_CUDA_OPEN_H
+
+#include "kernels/backend.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum status_code cuda_open(struct workers *workers, struct backend **backend,
+                           struct status *status);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,103 @@
+// Regions: a reserved range of addresses, backed by pieces that are mapped one after another.
+// A piece can only be freed whole, so a region that shrinks may keep more than was asked for.
+#include <cuda.h>
+
+#include <cstdlib>
+
+#include "kernels/cuda/cuda.cuh"
+
+namespace
+{
+
+constexpr size_t max_piece_bytes = size_t{256} << 20;
+
+struct piece {
+    size_t offset;
+    size_t bytes;
+    piece *before;
+};
+
+#define DRIVER(function) reinterpret_cast<decltype(&function)>(cuda_driver_function(#function))
+
+CUdeviceptr address_of(const region *of, size_t offset)
+{
+    return reinterpret_cast<CUdeviceptr>(of->base + offset);
+}
+
+bool add_piece(region *to, size_t bytes)
+{
+    CUmemAllocationProp properties = {};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUdeviceptr address = address_of(to, to->bytes);
+
+    CUmemGenericAllocationHandle handle;
+    if (DRIVER(cuMemCreate)(&handle, bytes, &properties, 0) != CUDA_SUCCESS)
+        return false;
+    const bool mapped = DRIVER(cuMemMap)(address, bytes, 0, handle, 0) == CUDA_SUCCESS;
+    DRIVER(cuMemRelease)(handle); // The mapping keeps the memory.
+    if (!mapped)
+        return false;
+    piece *added = static_cast<piece *>(malloc(sizeof(piece)));
+    if (!added || DRIVER(cuMemSetAccess)(address, bytes, &access, 1) != CUDA_SUCCESS) {
+        DRIVER(cuMemUnmap)(address, bytes);
+        free(added);
+        return false;
+    }
+    *added = {to->bytes, bytes, static_cast<piece *>(to->state)};
+    to->state = added;
+    to->bytes += bytes;
+    return true;
+}
+
+// Frees the pieces that start at or after `offset`.
+void drop_pieces(region *from, size_t offset)
+{
+    for (piece *last; (last = static_cast<piece *>(from->state)) && last->offset >= offset;) {
+        DRIVER(cuMemUnmap)(address_of(from, last->offset), last->bytes);
+        from->bytes = last->offset;
+        from->state = last->before;
+        free(last);
+    }
+}
+
+} // namespace
+
+status_code cuda_region_open(backend *, region *opened, size_t reserved, status *failure)
+{
+    TRY(cuda_status(cudaSetDevice(0), "cannot use the GPU", failure));
+    reserved = round_up(reserved, REGION_UNIT);
+    CUdeviceptr base;
+    if (DRIVER(cuMemAddressReserve)(&base, reserved, REGION_UNIT, 0, 0) != CUDA_SUCCESS)
+        return status_fail(failure, STATUS_OUT_OF_MEMORY, "cannot reserve %zu bytes on the GPU",
+                           reserved);
+    *opened = {reinterpret_cast<uint8_t *>(base), reserved, 0, nullptr};
+    return STATUS_OK;
+}
+
+status_code cuda_region_resize(backend *, region *resized, size_t bytes, status *failure)
+{
+    TRY(cuda_status(cudaSetDevice(0), "cannot use the GPU", failure));
+    bytes = round_up(bytes, REGION_UNIT);
+    drop_pieces(resized, bytes);
+    const size_t before = resized->bytes;
+    const size_t piece_bytes = min_u64(round_up(bytes / 64 + 1, REGION_UNIT), max_piece_bytes);
+    while (resized->bytes < bytes) {
+        if (bytes > resized->reserved ||
+            !add_piece(resized, min_u64(piece_bytes, bytes - resized->bytes))) {
+            drop_pieces(resized, before);
+            return status_fail(failure, STATUS_OUT_OF_MEMORY,
+                               "cannot allocate %zu bytes of GPU memory", bytes - before);
+        }
+    }
+    return STATUS_OK;
+}
+
+void cuda_region_close(backend *, region *closed)
+{
+    cudaSetDevice(0);
+    drop_pieces(closed, 0);
+    DRIVER(cuMemAddressFree)(address_of(closed, 0), closed->reserved);
+    *closed = {};
+}

@@ -1,0 +1,43 @@
+/* How an id leads to a row, on both backends.
+ *
+ * A word says where a row is. Dense cached tables keep one word an id (the slot map). Other
+ * tables hash (table, id) to a bucket of four entries, and a key lies somewhere in the window that
+ * starts there. A probe reads until it finds the key or the window ends, so removing a key leaves
+ * no tombstone, and no id is set aside as an empty mark. */
+#ifndef HOTROW_KERNELS_INDEX_H
+#define HOTROW_KERNELS_INDEX_H
+
+#include "kernels/portable.h"
+
+/* With this bit the rest of a word is a row or line number. Without it the row is not here, and
+ * the rest is what the cache policy remembers of it: 0 for nothing. */
+#define WORD_PRESENT 0x80000000U
+
+#define INDEX_BUCKET 4
+#define INDEX_WINDOW 64
+
+struct index_entry {
+    uint64_t id;
+    uint32_t table; /* the table's tag, never 0 */
+    uint32_t word;
+} __attribute__((aligned(16)));
+
+struct index_view {
+    struct index_entry *entries; /* index_size() of them; zeros are an empty index */
+    uint32_t buckets;
+    uint32_t seed;
+};
+
+PORTABLE uint64_t index_size(uint32_t buckets)
+{
+    return (uint64_t)buckets * INDEX_BUCKET + INDEX_WINDOW;
+}
+
+/* The first entry of a key's window. */
+PORTABLE uint64_t index_home(struct index_view index, uint32_t table, uint64_t id)
+{
+    const uint64_t salt = ((uint64_t)index.seed << 32 | table) * UINT64_C(0x9e3779b97f4a7c15);
+    return ((mix_u64(id ^ salt) >> 32) * index.buckets >> 32) * INDEX_BUCKET;
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* How a row lies in memory, the same in the host tier, on the GPU and in a cache line.
+ *
+ *   float32, float16, bfloat16   dim values, with no padding
+ *   int8                         dim unsigned codes, zeros up to a multiple of 4 bytes, then a
+ *                                float32 scale and a float32 bias
+ *   int4                         the same with two codes a byte, the first in the low bits
+ *
+ * A quantised value is fmaf(code, scale, bias). Zero bytes are a row of zeros in every type.
+ * Any thread. */
+#ifndef HOTROW_KERNELS_ROW_H
+#define HOTROW_KERNELS_ROW_H
+
+#include "kernels/portable.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum row_type {
+    ROW_FLOAT32,
+    ROW_FLOAT16,
+    ROW_BFLOAT16,
+    ROW_INT8,
+    ROW_INT4,
+    ROW_TYPE_COUNT,
+};
+
+struct row_format {
+    enum row_type type;
+    uint32_t dim;
+    uint32_t stride; /* bytes */
+};
+
+/* The last bytes of a quantised row. */
+struct row_scale {
+    float scale;
+    float bias;
+};
+
+/* Indexed by row type, and ended by NULL. */
+extern const char *const row_type_names[];
+
+PORTABLE bool row_is_quantised(enum row_type type)
+{
+    return type == ROW_INT8 || type == ROW_INT4;
+}
+
+PORTABLE uint32_t row_element_bits(enum row_type type)
+{
+    return type == ROW_FLOAT32 ? 32 : type == ROW_INT8 ? 8 : type == ROW_INT4 ? 4 : 16;
+}
+
+PORTABLE struct row_format row_format_of(enum row_type type, uint32_t dim)
+{
+    uint64_t bytes = divide_up((uint64_t)dim * row_element_bits(type), 8);
+    if (row_is_quantised(type))
+        bytes = round_up(bytes, 4) + sizeof(struct row_scale);
+    const struct row_format format = {type, dim, (uint32_t)bytes};
+    return format;
+}
+
+/* Writes every byte of `row`. Returns the position of the first value that the type cannot hold,
+ * or -1: a finite value that would become infinite, or any infinity or NaN in a quantised row. */
+int32_t row_encode(struct row_format format, const float *values, void *row);
+void row_decode(struct row_format format, const void *row, float *values);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

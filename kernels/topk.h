@@ -1,0 +1,79 @@
+/* The arguments of the two top-k operations. Both are exact and follow the same rules: best first,
+ * ties to the lower position, -0 equal to +0, a NaN never returned, and unused places filled with
+ * -1 and the worst infinity. Arrays lie where kernels reach them, unless marked as host arrays. */
+#ifndef HOTROW_KERNELS_TOPK_H
+#define HOTROW_KERNELS_TOPK_H
+
+#include "kernels/row.h"
+
+/* The k best of scores that already exist, in each of `segments` segments. */
+struct select_job {
+    const float *scores;
+    const uint64_t *offsets; /* host array of segments + 1, sound; NULL for equal segments */
+    uint64_t length;         /* of each equal segment; every segment is shorter than 2^32 */
+    uint32_t segments;
+    uint32_t k;
+    bool largest;
+    bool sorted;      /* if not, the same items in any order, and then the padding */
+    int64_t *indices; /* [segments, k], counted from each segment's start */
+    float *values;    /* [segments, k] */
+    int32_t *counts;  /* [segments] */
+    void *scratch;    /* select_scratch() bytes, 256-byte aligned, with any content */
+};
+
+enum metric {
+    METRIC_DOT,
+    METRIC_COSINE, /* 0 if either vector is zero */
+    METRIC_L2,     /* squared, never negative, smallest first */
+};
+
+/* Row numbers in any order. Repeats, and numbers outside the job's rows, are harmless. */
+struct row_list {
+    const int64_t *numbers;
+    uint64_t count;
+};
+
+/* A row passes with every bit of `all`, no bit of `none`, and a bit of `any` unless that is 0. */
+struct tag_filter {
+    uint64_t all;
+    uint64_t any;
+    uint64_t none;
+};
+
+struct search_query {
+    const float *vector; /* dim values; rounded to the row type first if that has 16 bits */
+    uint32_t k;
+    float threshold; /* worse scores are dropped; the worst infinity drops none */
+    struct tag_filter filter;
+    struct row_list exclude;
+    struct row_list candidates; /* read only if the job has `by_candidates` */
+    int64_t *numbers;           /* [k]: the row numbers found */
+    float *scores;              /* [k] */
+    int32_t *count;
+};
+
+/* Each query's k best rows in one stretch of a table. */
+struct search_job {
+    struct row_format format;
+    const uint8_t *rows;  /* 16-byte aligned, and readable up to the next multiple of 16 */
+    uint32_t row_count;   /* at most 2^31; may be 0 */
+    uint64_t first;       /* the row number of rows[0] */
+    const uint32_t *skip; /* a bit for each of these rows, set for those to leave out; or NULL */
+    const uint64_t *tags; /* one for each of these rows; NULL means all 0 */
+    enum metric metric;
+    bool by_candidates;                 /* every query scores its candidates alone */
+    const struct search_query *queries; /* host array */
+    uint32_t query_count;
+    void *scratch; /* search_scratch() bytes, 256-byte aligned, with any content */
+    /* Set by the search, and then nothing else is specified: the lowest query with a NaN, else -1
+     */
+    int64_t *nan_query; /* host */
+};
+
+PORTABLE bool tag_filter_passes(struct tag_filter filter, uint64_t tags)
+{
+    return (tags & filter.all) == filter.all && !(tags & filter.none) &&
+           (filter.any == 0 || (tags & filter.any));
+}
+
+#endif

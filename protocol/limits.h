@@ -1,0 +1,42 @@
+/* What one request, and one daemon, may hold. `hello` reports these. */
+#ifndef HOTROW_PROTOCOL_LIMITS_H
+#define HOTROW_PROTOCOL_LIMITS_H
+
+#include <stdint.h>
+
+#define PROTOCOL_VERSION 1
+
+/* Fixed by the data structures. */
+#define LIMIT_NAME_BYTES 255
+#define LIMIT_DIM 16384
+#define LIMIT_FEATURES 4096
+
+struct limits {
+    uint64_t message_bytes;
+    uint64_t nesting;
+    uint64_t reply_bytes; /* of inline tensors */
+    uint64_t ids;         /* a request */
+    uint64_t k;
+    uint64_t tables;
+    uint64_t connections;
+    uint64_t tickets; /* a connection */
+    uint64_t ticket_timeout_ms;
+};
+
+static inline struct limits limits_default(void)
+{
+    const struct limits limits = {
+        .message_bytes = UINT64_C(256) << 20,
+        .nesting = 16,
+        .reply_bytes = UINT64_C(1) << 30,
+        .ids = UINT64_C(1) << 24,
+        .k = UINT64_C(1) << 20,
+        .tables = 4096,
+        .connections = 1024,
+        .tickets = 1024,
+        .ticket_timeout_ms = 60000,
+    };
+    return limits;
+}
+
+#endif

@@ -1,0 +1,37 @@
+# Every suite is one file, test_<name>.c, and all of them link into one program, hotrow-tests.
+# Those directly in unit/ run once; the others run on each backend.
+pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+file(GLOB once CONFIGURE_DEPENDS unit/test_*.c)
+file(GLOB per_backend CONFIGURE_DEPENDS unit/*/test_*.c integration/test_*.c)
+
+add_executable(hotrow-tests ${support} ${once} ${per_backend})
+target_link_libraries(hotrow-tests PRIVATE hotrow_engine PkgConfig::CHECK)
+set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
+foreach(library hotrow_server hotrow_client hotrow_cli)
+  if(TARGET ${library})
+    target_link_libraries(hotrow-tests PRIVATE ${library})
+  endif()
+endforeach()
+foreach(program hotrowd hotrow)
+  if(TARGET ${program})
+    add_dependencies(hotrow-tests ${program})
+  endif()
+endforeach()
+
+function(add_suite file backend suffix)
+  string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
+  add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${name})
+  set_tests_properties(${name}${suffix} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${backend})
+endfunction()
+
+foreach(file IN LISTS once)
+  add_suite(${file} cpu "")
+endforeach()
+foreach(file IN LISTS per_backend)
+  add_suite(${file} cpu .cpu)
+  add_suite(${file} cuda .cuda)
+endforeach()
+
+add_subdirectory(bench)
