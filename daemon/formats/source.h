@@ -15,6 +15,7 @@ struct source_options {
     const char *tags_tensor;
     const char *const *roots; /* a path outside them, by any route, is `denied` */
     size_t root_count;
+    bool trusted; /* the operator's own path: roots do not apply, and it is opened as it stands */
 };
 
 struct source {
