@@ -1,0 +1,59 @@
+/* Builds a MessagePack message in memory. Large data is borrowed and not copied, so a message
+ * leaves as a list of pieces. One thread at a time.
+ *
+ * No call here fails by itself: without memory, or past what the format can hold, the pack becomes
+ * `failed` and ignores the rest. Check that once, before sending. */
+#ifndef HOTROW_PROTOCOL_PACK_H
+#define HOTROW_PROTOCOL_PACK_H
+
+#include <sys/uio.h>
+
+#include "protocol/tensor.h"
+
+/* The first element of a MessagePack-RPC message. */
+enum message_type {
+    MESSAGE_REQUEST,
+    MESSAGE_REPLY,
+    MESSAGE_NOTIFICATION,
+};
+
+/* Zero is an empty one. */
+struct pack {
+    uint64_t bytes; /* of the whole message */
+    bool failed;
+    char *own; /* all but the borrowed data */
+    size_t own_bytes;
+    size_t own_capacity;
+    struct pack_loan *loans;
+    size_t loan_count;
+    size_t loan_capacity;
+};
+
+/* Empties it, and keeps a modest amount of memory for the next message. */
+void pack_reset(struct pack *pack);
+void pack_free(struct pack *pack);
+
+void pack_nil(struct pack *pack);
+void pack_bool(struct pack *pack, bool value);
+void pack_unsigned(struct pack *pack, uint64_t value);
+void pack_signed(struct pack *pack, int64_t value);
+void pack_real(struct pack *pack, double value);
+void pack_text(struct pack *pack, const char *text);
+/* Headers: `count` values, or keys with their values, must follow. */
+void pack_array(struct pack *pack, uint64_t count);
+void pack_map(struct pack *pack, uint64_t count);
+/* These two borrow large data, which must then last until the message has been sent. */
+void pack_binary(struct pack *pack, const void *data, uint64_t bytes);
+void pack_tensor(struct pack *pack, const struct tensor *tensor);
+
+/* A key with its value. */
+void pack_unsigned_entry(struct pack *pack, const char *key, uint64_t value);
+void pack_text_entry(struct pack *pack, const char *key, const char *text);
+
+/* The start of a request. Its map of arguments must follow. */
+void pack_request(struct pack *pack, uint32_t msgid, const char *method);
+
+/* Lists the message from byte `skip` on, in at most `capacity` pieces. Returns how many. */
+size_t pack_pieces(const struct pack *pack, uint64_t skip, struct iovec *pieces, size_t capacity);
+
+#endif

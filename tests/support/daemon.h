@@ -1,0 +1,42 @@
+/* A real hotrowd for a test, on the backend under test, with a temporary folder for its socket and
+ * its files. It dies with the process that started it. Every failure here fails the test.
+ *
+ * A daemon on CUDA is slow to start, so a suite shares one:
+ *
+ *     tcase_add_unchecked_fixture(tests, daemon_shared_start, daemon_shared_stop);
+ */
+#ifndef HOTROW_TESTS_DAEMON_H
+#define HOTROW_TESTS_DAEMON_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct daemon {
+    pid_t pid;       /* 0 while none runs */
+    char root[64];   /* its working directory, and so its data root */
+    char socket[96]; /* under the root */
+};
+
+/* Makes the folder, for a test that has files to write before the start. */
+void daemon_prepare(struct daemon *daemon);
+/* `arguments` are further flags, ended by NULL; or NULL. These two prepare a daemon that is all
+ * zeros. The first returns at once; the second waits until the socket accepts. */
+void daemon_spawn(struct daemon *daemon, const char *const *arguments);
+void daemon_start(struct daemon *daemon, const char *const *arguments);
+/* Waits for the end, and keeps the folder. Returns the exit status, or 128 plus the signal. */
+int daemon_wait(struct daemon *daemon);
+/* Sends SIGTERM if it runs, demands the exit status 0, and removes the folder. */
+void daemon_stop(struct daemon *daemon);
+
+/* A connected, blocking socket, or -1. */
+int daemon_connect(const struct daemon *daemon);
+
+/* Both return a buffer that the next call overwrites. */
+const char *daemon_path(const struct daemon *daemon, const char *name); /* under the root */
+const char *daemon_log(const struct daemon *daemon); /* the end of its output and errors */
+
+extern struct daemon daemon_shared;
+void daemon_shared_start(void);
+void daemon_shared_stop(void);
+
+#endif
