@@ -1,0 +1,234 @@
+// Radix select and sort of 64-bit keys by one block. Higher keys are better.
+//
+// Every thread of a one-dimensional block of `threads` calls each function, with the same
+// arguments. A function has passed a barrier after its last write to shared memory when it returns,
+// and `select_shared` may go straight into the next call.
+#pragma once
+
+#include "kernels/cuda/cuda.cuh"
+#include "kernels/score_key.h"
+
+constexpr unsigned bins_per_thread = 4;
+
+// Both ends belong to it. It is empty if low > high.
+struct key_range {
+    uint64_t low;
+    uint64_t high;
+
+    __device__ bool holds(uint64_t key) const
+    {
+        return key >= low && key <= high;
+    }
+
+    __device__ void take_in(uint64_t key)
+    {
+        low = min_u64(low, key);
+        high = max_u64(high, key);
+    }
+};
+
+PORTABLE key_range no_keys()
+{
+    return {UINT64_MAX, 0};
+}
+
+PORTABLE key_range all_keys()
+{
+    return {RANK_KEY_WORST, RANK_KEY_BEST};
+}
+
+// The digit of a radix pass: `bins` stretches of 2^shift keys from `low` on, the last one without
+// an end. It follows the range that is left, so keys that lie close together still spread out.
+template <unsigned bins>
+struct key_digit {
+    uint64_t low;
+    unsigned shift;
+
+    __device__ static key_digit over(key_range range)
+    {
+        return {range.low, 64U - __clzll(static_cast<long long>((range.high - range.low) / bins))};
+    }
+
+    __device__ uint32_t of(uint64_t key) const
+    {
+        return static_cast<uint32_t>(min_u64((key - low) >> shift, bins - 1));
+    }
+
+    // The part of `seen` in a bin that has a key.
+    __device__ key_range part(uint32_t bin, key_range seen) const
+    {
+        const uint64_t first = low + (uint64_t{bin} << shift);
+        const uint64_t last = first + min_u64((uint64_t{1} << shift) - 1, seen.high - first);
+        return {max_u64(first, seen.low), bin == bins - 1 ? seen.high : last};
+    }
+};
+
+struct bin_choice {
+    uint32_t bin;
+    uint32_t above; // keys in higher bins
+    uint32_t count;
+};
+
+template <unsigned threads>
+struct select_shared {
+    static constexpr unsigned bin_count = threads * bins_per_thread;
+    static constexpr unsigned warps = threads / warp_lanes;
+
+    alignas(16) uint32_t bins[bin_count];
+    key_range warp_ranges[warps];
+    uint32_t warp_counts[warps];
+    bin_choice choice;
+
+    __device__ uint4 &own_bins()
+    {
+        return SPAN(reinterpret_cast<uint4 *>(bins), threadIdx.x, threads);
+    }
+};
+
+__device__ inline uint64_t warp_highest(uint64_t key)
+{
+    const uint32_t upper = __reduce_max_sync(all_lanes, static_cast<uint32_t>(key >> 32));
+    const uint32_t lower = key >> 32 == upper ? static_cast<uint32_t>(key) : 0;
+    return uint64_t{upper} << 32 | __reduce_max_sync(all_lanes, lower);
+}
+
+__device__ inline key_range warp_range(key_range own)
+{
+    return {~warp_highest(~own.low), warp_highest(own.high)};
+}
+
+struct key_census {
+    key_range range;
+    uint32_t count;
+};
+
+// Joins what each thread has seen.
+template <unsigned threads>
+__device__ key_census block_census(select_shared<threads> &shared, key_census own)
+{
+    const unsigned lane = threadIdx.x % warp_lanes;
+    own = {warp_range(own.range), __reduce_add_sync(all_lanes, own.count)};
+    if (lane == 0) {
+        SPAN(shared.warp_ranges, threadIdx.x / warp_lanes, shared.warps) = own.range;
+        SPAN(shared.warp_counts, threadIdx.x / warp_lanes, shared.warps) = own.count;
+    }
+    __syncthreads();
+    own = lane < shared.warps ? key_census{shared.warp_ranges[lane], shared.warp_counts[lane]}
+                              : key_census{no_keys(), 0};
+    __syncthreads();
+    return {warp_range(own.range), __reduce_add_sync(all_lanes, own.count)};
+}
+
+// The bin with the key of that rank, counted from 1 at the top. Each thread brings its own bins.
+template <unsigned threads>
+__device__ bin_choice block_choose_bin(select_shared<threads> &shared, uint4 own, uint32_t rank)
+{
+    const unsigned lane = threadIdx.x % warp_lanes;
+    const unsigned warp = threadIdx.x / warp_lanes;
+    const uint32_t counts[bins_per_thread] = {own.x, own.y, own.z, own.w};
+    const uint32_t own_total = own.x + own.y + own.z + own.w;
+    uint32_t from_here = own_total;
+    for (unsigned step = 1; step < warp_lanes; step *= 2) {
+        const uint32_t further = __shfl_down_sync(all_lanes, from_here, step);
+        from_here += lane + step < warp_lanes ? further : 0;
+    }
+    if (lane == 0)
+        SPAN(shared.warp_counts, warp, shared.warps) = from_here;
+    __syncthreads();
+    const uint32_t higher = lane > warp && lane < shared.warps ? shared.warp_counts[lane] : 0;
+    uint32_t above = from_here - own_total + __reduce_add_sync(all_lanes, higher);
+#pragma unroll
+    for (int i = bins_per_thread - 1; i >= 0; i--) {
+        if (above < rank && rank - above <= counts[i])
+            shared.choice = {threadIdx.x * bins_per_thread + i, above, counts[i]};
+        above += counts[i];
+    }
+    __syncthreads();
+    return shared.choice;
+}
+
+// The range that holds the best `wanted` (at least 1) of the distinct keys within `range`, and no
+// other. If there are no more than that, it starts at range.low. It ends at the best key.
+// `for_each(visit)` calls visit(key) on this thread's share of the keys, once for each pass.
+template <unsigned threads, typename ForEach>
+__device__ key_range block_select(select_shared<threads> &shared, ForEach for_each, uint32_t wanted,
+                                  key_range range = all_keys())
+{
+    key_census own = {no_keys(), 0};
+    for_each([&](uint64_t key) {
+        if (range.holds(key)) {
+            own.range.take_in(key);
+            own.count++;
+        }
+    });
+    const key_census all = block_census(shared, own);
+    if (all.count <= wanted)
+        return {range.low, all.range.high};
+
+    range = all.range;
+    for (uint32_t left = all.count; left > wanted && range.low < range.high;) {
+        const auto digit = key_digit<threads * bins_per_thread>::over(range);
+        shared.own_bins() = {};
+        __syncthreads();
+        own.range = no_keys();
+        for_each([&](uint64_t key) {
+            if (range.holds(key)) {
+                own.range.take_in(key);
+                atomicAdd(&SPAN(shared.bins, digit.of(key), shared.bin_count), 1U);
+            }
+        });
+        const key_range seen = block_census(shared, own).range;
+        const bin_choice choice = block_choose_bin(shared, shared.own_bins(), wanted);
+        range = digit.part(choice.bin, seen);
+        wanted -= choice.above;
+        left = choice.count;
+    }
+    return {range.low, all.range.high};
+}
+
+// A `for_each` over an array.
+template <unsigned threads>
+struct key_array {
+    const uint64_t *keys;
+    uint32_t count;
+
+    template <typename Visit>
+    __device__ void operator()(Visit visit) const
+    {
+#pragma unroll 4
+        for (uint32_t at = threadIdx.x; at < count; at += threads)
+            visit(SPAN(keys, at, count));
+    }
+};
+
+// Sorts `count` keys in shared memory, best first, after a barrier of its own. It is a bitonic
+// network whose every comparison points one way, so places past `count` need not exist.
+template <unsigned threads>
+__device__ void block_sort(uint64_t *keys, uint32_t count)
+{
+    __syncthreads();
+    for (uint32_t half = 1; half < count; half *= 2) {
+        for (uint32_t step = half; step > 0; step /= 2) {
+            for (uint32_t pair = threadIdx.x;; pair += threads) {
+                const uint32_t first = 2 * pair - (pair & (step - 1));
+                const uint32_t second = first ^ (step == half ? 2 * step - 1 : step);
+                if (first >= count)
+                    break;
+                if (second >= count)
+                    continue;
+                const uint64_t a = SPAN(keys, first, count);
+                const uint64_t b = SPAN(keys, second, count);
+                if (a < b) {
+                    keys[first] = b;
+                    keys[second] = a;
+                }
+            }
+            // Steps of up to a warp's width stay within the keys that the warp already had.
+            if (step > warp_lanes || (step == 1 && half >= warp_lanes))
+                __syncthreads();
+            else
+                __syncwarp();
+        }
+    }
+    __syncthreads();
+}
