@@ -29,6 +29,7 @@ struct source {
 
 enum status_code source_open(const struct source_options *options, struct source *source,
                              struct status *status);
+/* Also harmless after an open that failed. */
 void source_close(struct source *source);
 
 /* Each reads rows [first, first + count). Several threads may call them at once. They need little

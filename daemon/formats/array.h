@@ -1,0 +1,26 @@
+/* A matrix of numbers that lies whole in a file, read a range of rows at a time.
+ * Any thread, and several at once. The caller keeps the range within the array. */
+#ifndef HOTROW_FORMATS_ARRAY_H
+#define HOTROW_FORMATS_ARRAY_H
+
+#include "daemon/formats/element.h"
+#include "daemon/formats/file.h"
+
+struct array {
+    struct element element;
+    uint64_t offset; /* in the file, at any alignment */
+    uint64_t rows;
+    uint64_t columns;
+    bool column_major;
+};
+
+enum status_code array_read_rows(const struct file *file, const struct array *array, uint64_t first,
+                                 uint64_t count, struct row_format format, void *rows,
+                                 struct status *status);
+
+/* For one column of integers. */
+enum status_code array_read_integers(const struct file *file, const struct array *array,
+                                     uint64_t first, uint64_t count, uint64_t *values,
+                                     struct status *status);
+
+#endif
