@@ -1,1 +1,42 @@
-# The benchmark harness.
+# hotrow-bench. The harness is a library of its own, so that the unit tests can run it.
+set(HOTROW_CCCL_DIR "" CACHE PATH "CCCL 3.2 or newer, whose DeviceTopK is a peer in the benchmark")
+
+file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
+if(HOTROW_HAS_CUDA)
+  list(APPEND sources ${PROJECT_SOURCE_DIR}/kernels/cuda/bench/floors.cu)
+  file(GLOB cuda_peers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/bench/*.cu)
+  list(REMOVE_ITEM cuda_peers ${sources})
+endif()
+add_library(hotrow_harness STATIC ${sources})
+target_compile_options(hotrow_harness PUBLIC ${hotrow_cuda_options})
+target_link_libraries(hotrow_harness PUBLIC hotrow_engine)
+target_link_libraries(hotrow-tests PRIVATE hotrow_harness)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c cases/*.c)
+file(GLOB support CONFIGURE_DEPENDS ../support/trace*.c ../support/s3*.c)
+file(GLOB engine CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/daemon/engine/engine.c)
+add_executable(hotrow-bench ${sources} ${support} ${cuda_peers})
+target_link_libraries(hotrow-bench PRIVATE hotrow_harness)
+if(NOT engine)
+  target_link_options(hotrow-bench PRIVATE -no-pie -Wl,--unresolved-symbols=ignore-in-object-files)
+endif()
+
+# CUDA peers see HOTROW_HAS_CCCL, and that CCCL's headers before the toolkit's own.
+if(HOTROW_HAS_CUDA AND HOTROW_CCCL_DIR)
+  find_path(cccl_include cub/device/device_topk.cuh PATHS ${HOTROW_CCCL_DIR} NO_DEFAULT_PATH
+            PATH_SUFFIXES include include/cccl targets/x86_64-linux/include
+                          targets/x86_64-linux/include/cccl NO_CACHE REQUIRED)
+  set_source_files_properties(${cuda_peers} PROPERTIES INCLUDE_DIRECTORIES ${cccl_include})
+endif()
+target_compile_definitions(hotrow-bench PRIVATE HOTROW_HAS_CCCL=$<BOOL:${cccl_include}>)
+
+file(GLOB peers CONFIGURE_DEPENDS peers/*.py)
+foreach(peer IN LISTS peers)
+  get_filename_component(name ${peer} NAME)
+  configure_file(${peer} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/peers/${name} COPYONLY)
+endforeach()
+
+if(engine)
+  add_test(NAME bench.small COMMAND hotrow-bench --backend cpu --small --warmup 0 --repeat 0)
+  set_tests_properties(bench.small PROPERTIES SKIP_RETURN_CODE 77 LABELS cpu)
+endif()

@@ -1,0 +1,52 @@
+#include "tests/bench/tables.h"
+
+static void close_engine(struct bench *bench, void *resource)
+{
+    const struct bench_engine *held = resource;
+    (void)bench;
+    if (held->session)
+        engine_session_close(held->engine, held->session);
+    engine_close(held->engine);
+}
+
+enum status_code bench_engine_open(struct bench *bench, uint64_t gpu_memory,
+                                   struct bench_engine *engine)
+{
+    const struct engine_config config = {
+        .backend = bench->backend, .gpu_memory = gpu_memory, .limits = limits_default()};
+    struct bench_engine *held;
+    TRY(bench_alloc(bench, MEMORY_HOST, sizeof *held, &held));
+    TRY(engine_open(&config, &held->engine, &bench->status));
+    held->session = engine_session_open(held->engine);
+    TRY(bench_defer(bench, close_engine, held));
+    if (!held->session)
+        return status_fail(&bench->status, STATUS_OUT_OF_MEMORY, "cannot open a session");
+    *engine = *held;
+    return STATUS_OK;
+}
+
+enum status_code bench_engine_run(struct bench *bench, const struct bench_engine *engine,
+                                  struct request *request)
+{
+    request->session = engine->session;
+    const enum status_code code = engine_run(engine->engine, request);
+    if (code != STATUS_OK)
+        bench->status = request->status;
+    arena_clear(&request->arena);
+    return code;
+}
+
+static void clear_arena(struct bench *bench, void *arena)
+{
+    (void)bench;
+    arena_clear(arena);
+}
+
+enum status_code bench_engine_stats(struct bench *bench, const struct bench_engine *engine,
+                                    struct engine_stats *stats)
+{
+    struct arena *arena;
+    TRY(bench_alloc(bench, MEMORY_HOST, sizeof *arena, &arena));
+    TRY(bench_defer(bench, clear_arena, arena));
+    return engine_stats(engine->engine, arena, stats, &bench->status);
+}
