@@ -1,0 +1,54 @@
+#include "tests/support/sources.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "protocol/half.h"
+
+enum status_code sources_try(struct source_options options, struct source *source,
+                             struct status *status)
+{
+    const char *root = files_folder();
+    if (!options.roots) {
+        options.roots = &root;
+        options.root_count = 1;
+    }
+    return source_open(&options, source, status);
+}
+
+struct source sources_open(struct source_options options)
+{
+    struct source source;
+    struct status status;
+    ASSERT_OK(sources_try(options, &source, &status), &status);
+    return source;
+}
+
+void sources_assert_refused(struct source_options options, enum status_code code, const char *words)
+{
+    struct source source;
+    struct status status = {0};
+    const enum status_code got = sources_try(options, &source, &status);
+    ck_assert_msg(got == code && status.code == code && strstr(status.message, words),
+                  "expected %s with \"%s\", but got %s: %s", status_name(code), words,
+                  status_name(got), status.message);
+}
+
+enum row_type sources_assert_values(struct source_options options, uint64_t rows, uint32_t dim,
+                                    const float *values)
+{
+    struct source source = sources_open(options);
+    ck_assert_uint_eq(source.rows, rows);
+    ck_assert_uint_eq(source.dim, dim);
+    float *got = calloc(rows * dim, sizeof *got);
+    ck_assert_ptr_nonnull(got);
+    struct status status;
+    ASSERT_OK(source_read_rows(&source, 0, rows, row_format_of(ROW_FLOAT32, dim), got, &status),
+              &status);
+    for (size_t i = 0; i < rows * dim; i++)
+        if (float_bits(got[i]) != float_bits(values[i]))
+            ck_abort_msg("%s: value %zu is %g, not %g", options.path, i, got[i], values[i]);
+    free(got);
+    source_close(&source);
+    return source.row_type;
+}
