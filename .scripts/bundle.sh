@@ -1,0 +1,45 @@
+# ./run bundle
+
+# Every Linux host has its own C and C++ run-time libraries, and the driver brings libcuda.
+bundle_libraries() {
+    ldd "$@" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cuda)\.so/ { print $3 }' |
+        sort -u
+}
+
+bundle_fill() {
+    local tree=$1 bundle=$2 library
+    local programs=("$tree"/bin/{hotrowd,hotrow,hotrow-tests,hotrow-bench})
+    rm -rf "$bundle"
+    mkdir -p "$bundle"/{bin,lib}
+    install --strip "${programs[@]}" "$bundle/bin"
+    cp -r "$tree/bin/peers" "$bundle/bin"
+    install "$(command -v xz)" "$bundle/bin" # The cache traces are xz files.
+    bundle_libraries "${programs[@]}" | while read -r library; do
+        install --strip "$library" "$bundle/lib"
+    done
+    install "$root/.scripts/bundle-run" "$bundle/run"
+}
+
+command_bundle() {
+    local name=bundle checked=OFF architecture=90a limit=40000000 bytes
+    while (($# > 0)); do
+        case $1 in
+        --checked) name=bundle-checked checked=ON ;;
+        --architecture)
+            [[ ${2:-} =~ ^[0-9]+[a-z]?$ ]] || die "--architecture takes one, such as 80 or 90a"
+            architecture=$2
+            shift
+            ;;
+        *) die "bundle takes --checked and --architecture, not \"$1\"" ;;
+        esac
+        shift
+    done
+    local tree=$root/build/trees/$name bundle=$root/build/$name
+    prepare_tree "$tree" -DHOTROW_CHECKED="$checked" -DHOTROW_CUDA_ARCHITECTURES="$architecture" \
+        -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="\$ORIGIN/../lib"
+    build_tree "$tree"
+    bundle_fill "$tree" "$bundle"
+    bytes=$(du -sb "$bundle" | cut -f 1)
+    ((bytes < limit)) || die "$bundle has $bytes bytes, and must stay under $limit"
+    say "made $bundle ($((bytes / 1000000)) MB); copy it anywhere, and use its own ./run"
+}

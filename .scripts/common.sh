@@ -1,0 +1,91 @@
+# Packages and build trees, for ./run and .ci/run. Both set $root to the checkout.
+
+cache=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/hotrow
+
+say() {
+    printf 'run: %s\n' "$*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+has_library() {
+    has pkg-config && pkg-config --exists "$1"
+}
+
+install_packages() {
+    (($# > 0)) || return 0
+    has apt-get || die "there is no apt-get here; install what Debian calls: $*"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        has sudo || die "there is no sudo here; as root, run: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing missing packages: $*"
+    # One broken package source fails the update, though the others may serve.
+    "${apt[@]}" update >&2 || say "apt-get update failed; trying the lists that are here"
+    "${apt[@]}" install -y --no-install-recommends "$@" >&2 || die "could not install: $*"
+}
+
+# Each argument is PROGRAM, or PROGRAM:PACKAGE where their names differ.
+need_programs() {
+    local missing=() item
+    for item; do
+        has "${item%:*}" || missing+=("${item#*:}")
+    done
+    install_packages "${missing[@]}"
+}
+
+need_build_packages() {
+    local missing=()
+    has cc && has c++ || missing+=(build-essential)
+    has cmake || missing+=(cmake)
+    has ninja || missing+=(ninja-build)
+    has pkg-config || missing+=(pkg-config)
+    has xz || missing+=(xz-utils)
+    has_library libuv || missing+=(libuv1-dev)
+    has_library jansson || missing+=(libjansson-dev)
+    has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
+    has_library check || missing+=(check)
+    install_packages "${missing[@]}"
+}
+
+# prepare_tree FOLDER [CMAKE ARGUMENTS]. CMake says so when it leaves the CUDA backend out.
+prepare_tree() {
+    local tree=$1 extra
+    shift
+    need_build_packages
+    if ! has nvcc && [[ -x /usr/local/cuda/bin/nvcc ]]; then
+        PATH+=:/usr/local/cuda/bin
+    fi
+    # CMake would remember for good that there was no nvcc.
+    if has nvcc && grep -qs '^CMAKE_CUDA_COMPILER:.*NOTFOUND' "$tree/CMakeCache.txt"; then
+        set -- -UCMAKE_CUDA_COMPILER "$@"
+    fi
+    read -ra extra <<<"${HOTROW_CMAKE_ARGS:-}"
+    CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S "$root" -B "$tree" "${extra[@]}" "$@"
+}
+
+# build_tree FOLDER [TARGETS]
+build_tree() {
+    cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" ${2:+--target} "${@:2}"
+}
+
+build_programs() {
+    prepare_tree "$root/build"
+    build_tree "$root/build" daemon/all clients/all
+}
+
+# Tests run in other folders, so the path is made absolute.
+find_test_data() {
+    HOTROW_TEST_DATA=$(realpath -m "${HOTROW_TEST_DATA:-$root/../shared/data}")
+    export HOTROW_TEST_DATA
+    [[ -d $HOTROW_TEST_DATA ]] ||
+        say "there is no public data in $HOTROW_TEST_DATA; what needs it is skipped"
+}

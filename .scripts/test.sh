@@ -1,0 +1,51 @@
+# ./run test
+
+download_gpt2() {
+    local file=$1
+    local url=${HF_ENDPOINT:-https://huggingface.co}/openai-community/gpt2/resolve/main/model.safetensors
+    local sha256=248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707
+    # In a subshell, so that failing to install them only fails the download.
+    has curl || (install_packages curl ca-certificates) || return
+    say "downloading GPT-2 (548 MB) to $file; HOTROW_TEST_GPT2='' goes without"
+    mkdir -p "$(dirname "$file")" || return
+    curl --fail --location --silent --show-error --connect-timeout 10 --max-time 300 \
+        --continue-at - --output "$file.part" "$url" || return
+    if ! sha256sum --check --status <<<"$sha256  $file.part"; then
+        say "the download's SHA-256 is not $sha256"
+        rm -f "$file.part"
+        return 1
+    fi
+    mv "$file.part" "$file"
+}
+
+find_gpt2() {
+    local file=$cache/gpt2/model.safetensors
+    if [[ -n ${HOTROW_TEST_GPT2:-} ]]; then
+        HOTROW_TEST_GPT2=$(realpath -m "$HOTROW_TEST_GPT2")
+    elif [[ -v HOTROW_TEST_GPT2 ]]; then
+        unset HOTROW_TEST_GPT2
+    elif [[ -f $file ]] || download_gpt2 "$file"; then
+        export HOTROW_TEST_GPT2=$file
+    else
+        say "GPT-2 could not be downloaded; its tests are skipped"
+    fi
+}
+
+# test_tree FOLDER [CTEST OPTIONS]. Two at a time, since some tests take gigabytes.
+test_tree() {
+    local log=$1/Testing/Temporary/LastTest.log status=0 reasons
+    ctest --test-dir "$1" --output-on-failure --no-tests=error \
+        --parallel "${CTEST_PARALLEL_LEVEL:-2}" "${@:2}" || status=$?
+    if reasons=$(grep -aos ': skipped: .*' "$log" | cut -d ' ' -f 3- | sort | uniq -c); then
+        printf '\nSkipped, by reason:\n%s\n' "$reasons"
+    fi
+    return "$status"
+}
+
+command_test() {
+    prepare_tree "$root/build"
+    build_tree "$root/build"
+    find_test_data
+    find_gpt2
+    test_tree "$root/build" "$@"
+}
