@@ -1,1 +1,16 @@
 # libhotrow and the hotrow command.
+file(GLOB library_sources CONFIGURE_DEPENDS c/*.c)
+add_library(hotrow_client_objects OBJECT ${library_sources})
+target_link_libraries(hotrow_client_objects PUBLIC hotrow_protocol)
+target_include_directories(hotrow_client_objects PUBLIC c/include)
+
+add_library(hotrow_client STATIC)
+target_link_libraries(hotrow_client PUBLIC hotrow_client_objects)
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c/exports.map)
+add_library(hotrow_shared SHARED)
+target_link_libraries(hotrow_shared PRIVATE hotrow_client_objects)
+target_include_directories(hotrow_shared INTERFACE c/include)
+target_link_options(hotrow_shared PRIVATE LINKER:--version-script=${exports})
+set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJECT_VERSION}
+                                               SOVERSION 0 LINK_DEPENDS ${exports})

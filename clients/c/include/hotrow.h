@@ -5,8 +5,8 @@
  * Arguments.  Start each struct as all zeros: zero is every field's default. Later releases put new
  *             fields in the `reserved` space, which must stay zero. Arguments, and the data that
  *             they point to, are read only until the function returns.
- * Results.    The library allocates them, and later releases add fields at their ends. A field that
- *             the daemon did not send is 0 or "".
+ * Results.    The library allocates them, and later releases add fields at their ends (a tensor
+ *             keeps its size). A field that the daemon did not send is 0 or "".
  * Failure.    A function returns a code, and hotrow_message() says what went wrong. `*reply` is set
  *             to NULL unless the code is HOTROW_OK. Pass NULL for `reply` to discard the result. */
 #ifndef HOTROW_H
@@ -42,7 +42,7 @@ enum hotrow_code {
     HOTROW_OTHER_ERROR = 100,  /* A code from a newer daemon; the message starts with its name. */
     HOTROW_TIMED_OUT = 101,    /* The daemon may still carry the request out. */
     HOTROW_DISCONNECTED = 102, /* There is no connection, or it was lost. */
-    HOTROW_BAD_REPLY = 103,    /* The peer broke the protocol. */
+    HOTROW_BAD_REPLY = 103,    /* The reply could not be read. */
 };
 
 /* The code as the protocol spells it, such as "not_found". */
@@ -55,10 +55,8 @@ const char *hotrow_version(void);
 
 struct hotrow_client;
 
-#define HOTROW_DEFAULT_SOCKET "/run/hotrow/hotrow.sock"
-
 struct hotrow_options {
-    const char *socket;  /* NULL: $HOTROW_SOCKET, or else HOTROW_DEFAULT_SOCKET */
+    const char *socket;  /* NULL: $HOTROW_SOCKET, or else /run/hotrow/hotrow.sock */
     uint32_t timeout_ms; /* for connecting, for each send and for each blocking call; 0: none */
     int32_t spin_us;     /* to poll for a reply before sleeping; 0: 100; negative: never */
     uint64_t reserved[14];
@@ -297,6 +295,8 @@ struct hotrow_table {
     const char *placement;
     uint64_t version;
     uint64_t generation;
+    const char *policy;  /* of a cached table */
+    uint64_t cache_rows; /* the lines that a cached table can use */
 };
 
 struct hotrow_tables_result {
@@ -361,6 +361,7 @@ struct hotrow_table_stats {
     uint64_t locked;
     uint64_t invalid;
     uint64_t missing;
+    uint64_t host_bytes;
 };
 
 /* A load that is under way. */
@@ -464,7 +465,7 @@ enum hotrow_code hotrow_wait(struct hotrow_client *client, uint64_t call, int ti
                              struct hotrow_reply **reply);
 
 /* The same for whichever open call is answered first. `*call` is the call that ended, well or
- * badly, or 0 if none did. With no call open, the code is HOTROW_NOT_FOUND. */
+ * badly, or 0 if none did. With no call open, the code is HOTROW_BAD_REQUEST. */
 enum hotrow_code hotrow_wait_any(struct hotrow_client *client, uint64_t *call, int timeout_ms,
                                  struct hotrow_reply **reply);
 

@@ -1,0 +1,45 @@
+/* Encodes an argument struct from a description of its fields. A field at its default is left out,
+ * so a daemon is never sent an argument that the caller did not use. Any thread.
+ * A failure's message is a path and a fault, such as ".features[2].ids has no data". */
+#ifndef HOTROW_CLIENT_ARGUMENTS_H
+#define HOTROW_CLIENT_ARGUMENTS_H
+
+#include "protocol/pack.h"
+#include "protocol/status.h"
+
+#define CLIENT_RESERVED_FAULT                                                                      \
+    ".reserved must be zero: clear the struct first, or use a newer libhotrow"
+
+enum argument_kind {
+    ARGUMENT_END, /* `offset` and `other` are the reserved space's place and size */
+    ARGUMENT_TEXT,
+    ARGUMENT_UNSIGNED,
+    ARGUMENT_SIGNED, /* always sent, unless it has a guard */
+    ARGUMENT_REAL,   /* likewise */
+    ARGUMENT_TRUE,   /* a bool, sent as true */
+    ARGUMENT_FALSE,  /* a bool, sent as false */
+    ARGUMENT_WORD,   /* a bool, sent as names[0] */
+    ARGUMENT_CHOICE, /* an enum, sent as names[value] */
+    ARGUMENT_TENSOR,
+    ARGUMENT_MAP,      /* a struct of `fields` */
+    ARGUMENT_INLINE,   /* a struct whose `fields` join the outer map */
+    ARGUMENT_FEATURES, /* a pointer to features of `fields`, with their count at `other` */
+};
+
+struct client_argument {
+    const char *name;
+    enum argument_kind kind;
+    size_t offset;
+    size_t other;
+    size_t guard;             /* if not 0, the place of the bool that says whether it is given */
+    const char *const *names; /* ended by NULL */
+    const struct client_argument *fields;
+};
+
+/* Packs one map. Without `fields` it is empty. */
+enum status_code client_pack_arguments(struct pack *pack, const struct client_argument *fields,
+                                       const void *args, struct status *status);
+
+bool client_is_zero(const void *data, size_t bytes);
+
+#endif

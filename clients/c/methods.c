@@ -1,0 +1,309 @@
+/* Every method: how its argument struct maps to the wire, and its two public functions. */
+#include "clients/c/arguments.h"
+#include "clients/c/client.h"
+
+#define PLACE(type, member) offsetof(struct hotrow_##type, member)
+#define NAMED(key, type, member, field_kind, ...)                                                  \
+    {                                                                                              \
+        .name = (key), .offset = PLACE(type, member), .kind = ARGUMENT_##field_kind, __VA_ARGS__   \
+    }
+#define FIELD(type, member, field_kind, ...) NAMED(#member, type, member, field_kind, __VA_ARGS__)
+#define END(type)                                                                                  \
+    NAMED(NULL, type, reserved, END, .other = sizeof((struct hotrow_##type *)0)->reserved)
+
+static const char *const pool_names[] = {"none", "sum", "mean", "max", NULL};
+static const char *const bounds_names[] = {"error", "warn", "ignore", NULL};
+static const char *const op_names[] = {"set", "add", NULL};
+static const char *const metric_names[] = {"dot", "cosine", "l2", NULL};
+static const char *const sparse_name[] = {"sparse", NULL};
+
+static const struct client_argument option_fields[] = {
+    FIELD(table_options, row_type, TEXT),
+    FIELD(table_options, placement, TEXT),
+    FIELD(table_options, policy, TEXT),
+    FIELD(table_options, cache_rows, UNSIGNED),
+    FIELD(table_options, fallback_id, SIGNED, .guard = PLACE(table_options, has_fallback_id)),
+    END(table_options),
+};
+
+static const struct client_argument create_fields[] = {
+    FIELD(create_args, table, TEXT),
+    FIELD(create_args, dim, UNSIGNED),
+    FIELD(create_args, rows, UNSIGNED),
+    NAMED("keys", create_args, sparse, WORD, .names = sparse_name),
+    FIELD(create_args, options, INLINE, .fields = option_fields),
+    END(create_args),
+};
+
+static const struct client_argument load_fields[] = {
+    FIELD(load_args, table, TEXT),
+    FIELD(load_args, path, TEXT),
+    FIELD(load_args, format, TEXT),
+    FIELD(load_args, tensor, TEXT),
+    FIELD(load_args, ids_tensor, TEXT),
+    FIELD(load_args, tags_tensor, TEXT),
+    FIELD(load_args, options, INLINE, .fields = option_fields),
+    END(load_args),
+};
+
+static const struct client_argument drop_fields[] = {
+    FIELD(drop_args, table, TEXT),
+    FIELD(drop_args, if_generation, UNSIGNED),
+    END(drop_args),
+};
+
+static const struct client_argument feature_fields[] = {
+    FIELD(feature, table, TEXT),
+    FIELD(feature, if_generation, UNSIGNED),
+    FIELD(feature, ids, TENSOR),
+    FIELD(feature, offsets, TENSOR),
+    FIELD(feature, lengths, TENSOR),
+    FIELD(feature, weights, TENSOR),
+    FIELD(feature, pool, CHOICE, .names = pool_names),
+    FIELD(feature, tile, TRUE),
+    END(feature),
+};
+
+static const struct client_argument lookup_fields[] = {
+    FIELD(lookup_args, features, FEATURES, .fields = feature_fields,
+          .other = PLACE(lookup_args, feature_count)),
+    FIELD(lookup_args, ticket, UNSIGNED),
+    FIELD(lookup_args, dtype, CHOICE, .names = dtype_names),
+    FIELD(lookup_args, bounds, CHOICE, .names = bounds_names),
+    FIELD(lookup_args, batch, UNSIGNED),
+    FIELD(lookup_args, concat, TRUE),
+    END(lookup_args),
+};
+
+static const struct client_argument prefetch_fields[] = {
+    FIELD(prefetch_args, features, FEATURES, .fields = feature_fields,
+          .other = PLACE(prefetch_args, feature_count)),
+    FIELD(prefetch_args, bounds, CHOICE, .names = bounds_names),
+    NAMED("lock", prefetch_args, warm_only, FALSE),
+    END(prefetch_args),
+};
+
+static const struct client_argument release_fields[] = {
+    FIELD(release_args, ticket, UNSIGNED),
+    END(release_args),
+};
+
+static const struct client_argument update_fields[] = {
+    FIELD(update_args, table, TEXT),
+    FIELD(update_args, if_generation, UNSIGNED),
+    FIELD(update_args, ids, TENSOR),
+    FIELD(update_args, values, TENSOR),
+    FIELD(update_args, tags, TENSOR),
+    FIELD(update_args, op, CHOICE, .names = op_names),
+    END(update_args),
+};
+
+static const struct client_argument delete_fields[] = {
+    FIELD(delete_args, table, TEXT),
+    FIELD(delete_args, if_generation, UNSIGNED),
+    FIELD(delete_args, ids, TENSOR),
+    END(delete_args),
+};
+
+static const struct client_argument id_list_fields[] = {
+    FIELD(id_lists, ids, TENSOR),
+    FIELD(id_lists, offsets, TENSOR),
+    {.kind = ARGUMENT_END},
+};
+
+static const struct client_argument filter_fields[] = {
+    FIELD(filter, all, UNSIGNED),
+    FIELD(filter, any, UNSIGNED),
+    FIELD(filter, none, UNSIGNED),
+    {.kind = ARGUMENT_END},
+};
+
+static const struct client_argument topk_fields[] = {
+    FIELD(topk_args, table, TEXT),
+    FIELD(topk_args, if_generation, UNSIGNED),
+    FIELD(topk_args, k, SIGNED),
+    FIELD(topk_args, queries, TENSOR),
+    FIELD(topk_args, query_ids, TENSOR),
+    FIELD(topk_args, query_table, TEXT),
+    FIELD(topk_args, metric, CHOICE, .names = metric_names),
+    FIELD(topk_args, exclude, MAP, .fields = id_list_fields),
+    FIELD(topk_args, candidates, MAP, .fields = id_list_fields),
+    FIELD(topk_args, filter, MAP, .fields = filter_fields),
+    FIELD(topk_args, threshold, REAL, .guard = PLACE(topk_args, has_threshold)),
+    END(topk_args),
+};
+
+static const struct client_argument select_fields[] = {
+    FIELD(select_args, scores, TENSOR),
+    FIELD(select_args, k, SIGNED),
+    FIELD(select_args, offsets, TENSOR),
+    NAMED("largest", select_args, smallest, FALSE),
+    NAMED("sorted", select_args, unsorted, FALSE),
+    END(select_args),
+};
+
+static const struct client_method hello_method = {"hello", NULL, client_decode_hello};
+static const struct client_method create_method = {"create", create_fields, client_decode_write};
+static const struct client_method load_method = {"load", load_fields, client_decode_write};
+static const struct client_method drop_method = {"drop", drop_fields, NULL};
+static const struct client_method tables_method = {"tables", NULL, client_decode_tables};
+static const struct client_method lookup_method = {"lookup", lookup_fields, client_decode_lookup};
+static const struct client_method prefetch_method = {"prefetch", prefetch_fields,
+                                                     client_decode_prefetch};
+static const struct client_method release_method = {"release", release_fields, NULL};
+static const struct client_method update_method = {"update", update_fields, client_decode_write};
+static const struct client_method delete_method = {"delete", delete_fields, client_decode_write};
+static const struct client_method topk_method = {"topk", topk_fields, client_decode_topk};
+static const struct client_method select_method = {"select", select_fields, client_decode_select};
+static const struct client_method stats_method = {"stats", NULL, client_decode_stats};
+
+enum hotrow_code hotrow_hello(struct hotrow_client *client, struct hotrow_reply **reply)
+{
+    return client_call(client, &hello_method, NULL, reply);
+}
+
+enum hotrow_code hotrow_send_hello(struct hotrow_client *client, uint64_t *call)
+{
+    return client_send(client, &hello_method, NULL, call);
+}
+
+enum hotrow_code hotrow_create(struct hotrow_client *client, const struct hotrow_create_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &create_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_create(struct hotrow_client *client,
+                                    const struct hotrow_create_args *args, uint64_t *call)
+{
+    return client_send(client, &create_method, args, call);
+}
+
+enum hotrow_code hotrow_load(struct hotrow_client *client, const struct hotrow_load_args *args,
+                             struct hotrow_reply **reply)
+{
+    return client_call(client, &load_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_load(struct hotrow_client *client, const struct hotrow_load_args *args,
+                                  uint64_t *call)
+{
+    return client_send(client, &load_method, args, call);
+}
+
+enum hotrow_code hotrow_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
+                             struct hotrow_reply **reply)
+{
+    return client_call(client, &drop_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
+                                  uint64_t *call)
+{
+    return client_send(client, &drop_method, args, call);
+}
+
+enum hotrow_code hotrow_tables(struct hotrow_client *client, struct hotrow_reply **reply)
+{
+    return client_call(client, &tables_method, NULL, reply);
+}
+
+enum hotrow_code hotrow_send_tables(struct hotrow_client *client, uint64_t *call)
+{
+    return client_send(client, &tables_method, NULL, call);
+}
+
+enum hotrow_code hotrow_lookup(struct hotrow_client *client, const struct hotrow_lookup_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &lookup_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_lookup(struct hotrow_client *client,
+                                    const struct hotrow_lookup_args *args, uint64_t *call)
+{
+    return client_send(client, &lookup_method, args, call);
+}
+
+enum hotrow_code hotrow_prefetch(struct hotrow_client *client,
+                                 const struct hotrow_prefetch_args *args,
+                                 struct hotrow_reply **reply)
+{
+    return client_call(client, &prefetch_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_prefetch(struct hotrow_client *client,
+                                      const struct hotrow_prefetch_args *args, uint64_t *call)
+{
+    return client_send(client, &prefetch_method, args, call);
+}
+
+enum hotrow_code hotrow_release(struct hotrow_client *client,
+                                const struct hotrow_release_args *args, struct hotrow_reply **reply)
+{
+    return client_call(client, &release_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_release(struct hotrow_client *client,
+                                     const struct hotrow_release_args *args, uint64_t *call)
+{
+    return client_send(client, &release_method, args, call);
+}
+
+enum hotrow_code hotrow_update(struct hotrow_client *client, const struct hotrow_update_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &update_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_update(struct hotrow_client *client,
+                                    const struct hotrow_update_args *args, uint64_t *call)
+{
+    return client_send(client, &update_method, args, call);
+}
+
+enum hotrow_code hotrow_delete(struct hotrow_client *client, const struct hotrow_delete_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &delete_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_delete(struct hotrow_client *client,
+                                    const struct hotrow_delete_args *args, uint64_t *call)
+{
+    return client_send(client, &delete_method, args, call);
+}
+
+enum hotrow_code hotrow_topk(struct hotrow_client *client, const struct hotrow_topk_args *args,
+                             struct hotrow_reply **reply)
+{
+    return client_call(client, &topk_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_topk(struct hotrow_client *client, const struct hotrow_topk_args *args,
+                                  uint64_t *call)
+{
+    return client_send(client, &topk_method, args, call);
+}
+
+enum hotrow_code hotrow_select(struct hotrow_client *client, const struct hotrow_select_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &select_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_select(struct hotrow_client *client,
+                                    const struct hotrow_select_args *args, uint64_t *call)
+{
+    return client_send(client, &select_method, args, call);
+}
+
+enum hotrow_code hotrow_stats(struct hotrow_client *client, struct hotrow_reply **reply)
+{
+    return client_call(client, &stats_method, NULL, reply);
+}
+
+enum hotrow_code hotrow_send_stats(struct hotrow_client *client, uint64_t *call)
+{
+    return client_send(client, &stats_method, NULL, call);
+}

@@ -1,0 +1,142 @@
+/* Results that hold tensors. On the wire their data lies at any alignment, so it is copied. */
+#include "clients/c/results.h"
+
+#include <string.h>
+
+static enum status_code read_tensor(const msgpack_object *value, struct arena *arena,
+                                    struct hotrow_tensor *tensor, struct status *status)
+{
+    struct tensor view;
+    if (!value)
+        return status_fail(status, STATUS_BAD_REQUEST, " is missing");
+    TRY(unpack_tensor(value, UNPACK_LENIENT, arena, &view, status));
+    const uint64_t bytes = tensor_bytes(&view);
+    void *data = arena_alloc(arena, bytes, 1);
+    if (!data)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, " does not fit in memory");
+    *tensor = (struct hotrow_tensor){.dtype = (enum hotrow_dtype)view.dtype,
+                                     .rank = view.rank,
+                                     .shape = {view.shape[0], view.rank == 2 ? view.shape[1] : 0},
+                                     .data = bytes ? memcpy(data, view.data, bytes) : data};
+    return STATUS_OK;
+}
+
+static enum status_code read_version(const msgpack_object *map, uint64_t *version,
+                                     struct status *status)
+{
+    if (client_read_unsigned(unpack_find(map, "version"), version, status) != STATUS_OK)
+        return status_prefix(status, ".version");
+    return STATUS_OK;
+}
+
+static enum status_code find_list(const msgpack_object *map, const char *key,
+                                  msgpack_object_array *list, struct status *status)
+{
+    const msgpack_object *value = unpack_find(map, key);
+    if (!value || value->type != MSGPACK_OBJECT_ARRAY)
+        return status_fail(status, STATUS_BAD_REQUEST, ".%s must be an array", key);
+    *list = value->via.array;
+    return STATUS_OK;
+}
+
+static enum status_code read_figures(const msgpack_object *map, const char *key, size_t count,
+                                     struct arena *arena, const uint64_t **figures,
+                                     struct status *status)
+{
+    msgpack_object_array list;
+    TRY(find_list(map, key, &list, status));
+    if (list.size != count)
+        return status_fail(status, STATUS_BAD_REQUEST, ".%s must have one entry a feature", key);
+    uint64_t *numbers = client_result_alloc(arena, count, sizeof *numbers, status);
+    if (!numbers)
+        return STATUS_OUT_OF_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        if (client_read_unsigned(&list.ptr[i], &numbers[i], status) != STATUS_OK)
+            return status_prefix(status, ".%s[%zu]", key, i);
+    *figures = numbers;
+    return STATUS_OK;
+}
+
+enum status_code client_decode_lookup(const msgpack_object *map, struct call *call,
+                                      struct status *status)
+{
+    struct arena *arena = &call->arena;
+    msgpack_object_array list;
+    msgpack_object_array versions;
+    TRY(find_list(map, "outputs", &list, status));
+    TRY(find_list(map, "versions", &versions, status));
+    if (list.size != versions.size && list.size != 1)
+        return status_fail(status, STATUS_BAD_REQUEST, ".outputs must have one entry a feature");
+    struct hotrow_lookup_result *result = client_result_alloc(arena, 1, sizeof *result, status);
+    struct hotrow_tensor *outputs = client_result_alloc(arena, list.size, sizeof *outputs, status);
+    if (!result || !outputs)
+        return STATUS_OUT_OF_MEMORY;
+    for (size_t i = 0; i < list.size; i++) {
+        if (read_tensor(&list.ptr[i], arena, &outputs[i], status) != STATUS_OK)
+            return status_prefix(status, ".outputs[%zu]", i);
+        if (outputs[i].rank != 2)
+            return status_fail(status, STATUS_BAD_REQUEST, ".outputs[%zu] must have rank 2", i);
+    }
+    *result = (struct hotrow_lookup_result){
+        .outputs = outputs, .output_count = list.size, .feature_count = versions.size};
+    call->reply.lookup = result;
+    TRY(read_figures(map, "versions", versions.size, arena, &result->versions, status));
+    TRY(read_figures(map, "invalid", versions.size, arena, &result->invalid, status));
+    return read_figures(map, "missing", versions.size, arena, &result->missing, status);
+}
+
+/* One of the three tensors that topk and select both give. */
+struct ranking_part {
+    const char *key;
+    struct hotrow_tensor *tensor;
+};
+
+static enum status_code read_ranking(const msgpack_object *map, const struct ranking_part parts[3],
+                                     struct arena *arena, struct status *status)
+{
+    static const enum hotrow_dtype dtypes[] = {HOTROW_INT64, HOTROW_FLOAT32, HOTROW_INT32};
+    const uint64_t *shape = parts[0].tensor->shape;
+    for (unsigned i = 0; i < 3; i++) {
+        struct hotrow_tensor *tensor = parts[i].tensor;
+        if (read_tensor(unpack_find(map, parts[i].key), arena, tensor, status) != STATUS_OK)
+            return status_prefix(status, ".%s", parts[i].key);
+        const bool is_counts = i == 2;
+        if (tensor->dtype != dtypes[i] || tensor->rank != (is_counts ? 1U : 2U) ||
+            tensor->shape[0] != shape[0] || (!is_counts && tensor->shape[1] != shape[1]))
+            return status_fail(status, STATUS_BAD_REQUEST, ".%s has the wrong dtype or shape",
+                               parts[i].key);
+    }
+    const int32_t *counts = parts[2].tensor->data;
+    for (size_t i = 0; i < shape[0]; i++)
+        if (counts[i] < 0 || (uint64_t)counts[i] > shape[1])
+            return status_fail(status, STATUS_BAD_REQUEST, ".counts[%zu] is %d, outside 0 to k", i,
+                               counts[i]);
+    return STATUS_OK;
+}
+
+enum status_code client_decode_topk(const msgpack_object *map, struct call *call,
+                                    struct status *status)
+{
+    struct hotrow_topk_result *result =
+        client_result_alloc(&call->arena, 1, sizeof *result, status);
+    if (!result)
+        return STATUS_OUT_OF_MEMORY;
+    call->reply.topk = result;
+    const struct ranking_part parts[] = {
+        {"ids", &result->ids}, {"scores", &result->scores}, {"counts", &result->counts}};
+    TRY(read_ranking(map, parts, &call->arena, status));
+    return read_version(map, &result->version, status);
+}
+
+enum status_code client_decode_select(const msgpack_object *map, struct call *call,
+                                      struct status *status)
+{
+    struct hotrow_select_result *result =
+        client_result_alloc(&call->arena, 1, sizeof *result, status);
+    if (!result)
+        return STATUS_OUT_OF_MEMORY;
+    call->reply.select = result;
+    const struct ranking_part parts[] = {
+        {"indices", &result->indices}, {"values", &result->values}, {"counts", &result->counts}};
+    return read_ranking(map, parts, &call->arena, status);
+}
