@@ -14,3 +14,11 @@ target_include_directories(hotrow_shared INTERFACE c/include)
 target_link_options(hotrow_shared PRIVATE LINKER:--version-script=${exports})
 set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJECT_VERSION}
                                                SOVERSION 0 LINK_DEPENDS ${exports})
+
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
+add_library(hotrow_cli STATIC ${command_sources})
+target_link_libraries(hotrow_cli PUBLIC hotrow_client PkgConfig::JANSSON m)
+
+add_executable(hotrow cli/main.c)
+target_link_libraries(hotrow PRIVATE hotrow_cli)

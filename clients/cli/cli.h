@@ -1,0 +1,58 @@
+/* One run of the hotrow command: its command line, its connection and its outcome. One thread.
+ *
+ * A command reads all its input, connects, makes its call and prints. A function that fails leaves
+ * the cause in `status` and returns its code, and main() reports it. */
+#ifndef HOTROW_CLI_CLI_H
+#define HOTROW_CLI_CLI_H
+
+#include "clients/c/include/hotrow.h"
+#include "clients/cli/options.h"
+#include "protocol/arena.h"
+
+enum cli_exit {
+    CLI_EXIT_DONE,
+    CLI_EXIT_FAILED,
+    CLI_EXIT_USAGE,
+    CLI_EXIT_CONNECTION,
+};
+
+struct cli {
+    struct cli_line line; /* its operands start after the command's name */
+    const char *table;    /* the first of them */
+    bool json;
+    bool input_taken; /* standard input has been read */
+    struct hotrow_options connection;
+    struct hotrow_client *client;
+    struct hotrow_reply *reply;
+    enum hotrow_code call_code;
+    uint64_t started_ns;
+    uint64_t elapsed_ns;
+    struct arena arena; /* lasts for the run */
+    struct status status;
+};
+
+struct cli_command {
+    const char *name;
+    const char *usage; /* what follows the name */
+    const char *summary;
+    const char *examples;
+    uint64_t options; /* beside the common ones */
+    size_t least_operands;
+    size_t most_operands;
+    enum status_code (*run)(struct cli *cli);
+};
+
+extern const struct cli_command command_tables, command_create, command_load, command_drop,
+    command_lookup, command_prefetch, command_update, command_delete, command_topk, command_stats;
+
+#define cli_refuse(cli, ...) status_fail(&(cli)->status, STATUS_BAD_REQUEST, __VA_ARGS__)
+#define cli_no_memory(cli) status_fail(&(cli)->status, STATUS_OUT_OF_MEMORY, "out of memory")
+
+/* Connects, if that is still to do, and starts the clock. */
+enum status_code cli_begin_call(struct cli *cli);
+/* Stops the clock, and takes the code that the library gave. */
+enum status_code cli_end_call(struct cli *cli, enum hotrow_code code);
+
+void cli_close(struct cli *cli);
+
+#endif

@@ -1,0 +1,170 @@
+/* The command that shows the daemon's statistics. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "clients/cli/grid.h"
+#include "clients/cli/output.h"
+#include "clients/cli/text.h"
+
+#define COUNTER(member)                                                                            \
+    {                                                                                              \
+#member, offsetof(struct hotrow_table_stats, member)                                       \
+    }
+
+static const struct {
+    const char *name;
+    size_t offset;
+} counters[] = {
+    COUNTER(ids),        COUNTER(unique),  COUNTER(hits),      COUNTER(misses),
+    COUNTER(cpu_routed), COUNTER(fetched), COUNTER(evictions), COUNTER(conflicts),
+    COUNTER(locked),     COUNTER(invalid), COUNTER(missing),
+};
+
+#define COUNTERS (sizeof counters / sizeof *counters)
+
+static uint64_t counter_value(const struct hotrow_table_stats *table, size_t counter)
+{
+    uint64_t value;
+    memcpy(&value, (const char *)table + counters[counter].offset, sizeof value);
+    return value;
+}
+
+static json_t *memory_json(const struct hotrow_memory_stats *memory)
+{
+    return json_pack("{sososososo}", "host_bytes", output_unsigned(memory->host_bytes), "gpu_bytes",
+                     output_unsigned(memory->gpu_bytes), "gpu_budget",
+                     memory->gpu_budget ? output_unsigned(memory->gpu_budget) : json_null(),
+                     "gpu_scratch_bytes", output_unsigned(memory->gpu_scratch_bytes),
+                     "gpu_bookkeeping_bytes", output_unsigned(memory->gpu_bookkeeping_bytes));
+}
+
+static json_t *method_json(const struct hotrow_method_stats *method)
+{
+    return json_pack("{sosososo}", "count", output_unsigned(method->count), "errors",
+                     output_unsigned(method->errors), "p50_us", output_real(method->p50_us),
+                     "p99_us", output_real(method->p99_us));
+}
+
+static json_t *counters_json(const struct hotrow_table_stats *table)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < COUNTERS; i++)
+        object = output_set(object, counters[i].name, output_unsigned(counter_value(table, i)));
+    return output_set(object, "host_bytes", output_unsigned(table->host_bytes));
+}
+
+static json_t *load_json(const struct hotrow_load_stats *load)
+{
+    return json_pack("{soso}", "rows_done", output_unsigned(load->rows_done), "rows",
+                     output_unsigned(load->rows));
+}
+
+static json_t *stats_json(const struct hotrow_stats_result *stats)
+{
+    json_t *methods = json_object();
+    json_t *tables = json_object();
+    json_t *loads = json_object();
+    for (size_t i = 0; i < stats->method_count; i++)
+        methods = output_set(methods, stats->methods[i]->name, method_json(stats->methods[i]));
+    for (size_t i = 0; i < stats->table_count; i++)
+        tables = output_set(tables, stats->tables[i]->name, counters_json(stats->tables[i]));
+    for (size_t i = 0; i < stats->load_count; i++)
+        loads = output_set(loads, stats->loads[i]->name, load_json(stats->loads[i]));
+    return json_pack("{sososososososo}", "connections", output_unsigned(stats->connections),
+                     "tickets", output_unsigned(stats->tickets), "buffers",
+                     output_unsigned(stats->buffers), "memory", memory_json(stats->memory),
+                     "methods", methods, "tables", tables, "loads", loads);
+}
+
+static void fill_memory(struct grid *grid, const struct hotrow_stats_result *stats)
+{
+    const struct hotrow_memory_stats *memory = stats->memory;
+    grid_titles(grid, "host memory|GPU memory|GPU budget|scratch|bookkeeping");
+    grid_right(grid, "%s", text_bytes(memory->host_bytes).text);
+    grid_right(grid, "%s", text_bytes(memory->gpu_bytes).text);
+    grid_right(grid, "%s", memory->gpu_budget ? text_bytes(memory->gpu_budget).text : "-");
+    grid_right(grid, "%s", text_bytes(memory->gpu_scratch_bytes).text);
+    grid_right(grid, "%s", text_bytes(memory->gpu_bookkeeping_bytes).text);
+}
+
+static void fill_methods(struct grid *grid, const struct hotrow_stats_result *stats)
+{
+    for (size_t i = 0; i < stats->method_count; i++) {
+        const struct hotrow_method_stats *method = stats->methods[i];
+        if (method->count == 0)
+            continue;
+        if (!grid->first)
+            grid_titles(grid, "<method|count|errors|p50|p99");
+        grid_left(grid, method->name);
+        grid_unsigned(grid, method->count);
+        grid_unsigned(grid, method->errors);
+        grid_right(grid, "%s", text_duration(method->p50_us * 1000).text);
+        grid_right(grid, "%s", text_duration(method->p99_us * 1000).text);
+        grid_end_row(grid);
+    }
+}
+
+static void fill_tables(struct grid *grid, const struct hotrow_stats_result *stats)
+{
+    if (stats->table_count == 0)
+        return;
+    grid_left(grid, "table");
+    for (size_t counter = 0; counter < COUNTERS; counter++)
+        grid_right(grid, "%s", counters[counter].name);
+    grid_titles(grid, "hit rate");
+    for (size_t i = 0; i < stats->table_count; i++) {
+        const struct hotrow_table_stats *table = stats->tables[i];
+        const double probes = (double)table->hits + (double)table->misses;
+        grid_left(grid, table->name);
+        for (size_t counter = 0; counter < COUNTERS; counter++)
+            grid_unsigned(grid, counter_value(table, counter));
+        if (probes > 0)
+            grid_right(grid, "%.1f%%", 100 * (double)table->hits / probes);
+        else
+            grid_right(grid, "-");
+        grid_end_row(grid);
+    }
+}
+
+static void fill_loads(struct grid *grid, const struct hotrow_stats_result *stats)
+{
+    if (stats->load_count > 0)
+        grid_titles(grid, "<loading|rows done|rows");
+    for (size_t i = 0; i < stats->load_count; i++) {
+        grid_left(grid, stats->loads[i]->name);
+        grid_unsigned(grid, stats->loads[i]->rows_done);
+        grid_unsigned(grid, stats->loads[i]->rows);
+        grid_end_row(grid);
+    }
+}
+
+static enum status_code run_stats(struct cli *cli)
+{
+    static void (*const sections[])(struct grid *, const struct hotrow_stats_result *) = {
+        fill_memory, fill_methods, fill_tables, fill_loads};
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_stats(cli->client, &cli->reply)));
+    const struct hotrow_stats_result *stats = cli->reply->stats;
+    if (cli->json)
+        return output_json(cli, stats_json(stats));
+    for (size_t i = 0; i < sizeof sections / sizeof *sections; i++) {
+        struct grid grid = {0};
+        sections[i](&grid, stats);
+        const bool filled = grid.first != NULL;
+        TRY(grid_print(cli, &grid));
+        if (filled)
+            putchar('\n');
+    }
+    return output_summary(cli, "%" PRIu64 " connection%s and %" PRIu64 " ticket%s; answered",
+                          stats->connections, text_plural(stats->connections), stats->tickets,
+                          text_plural(stats->tickets));
+}
+
+const struct cli_command command_stats = {
+    .name = "stats",
+    .usage = "",
+    .summary = "Show memory, latency by method, and each table's counters",
+    .examples = "  hotrow stats\n"
+                "  hotrow stats --json\n",
+    .run = run_stats,
+};

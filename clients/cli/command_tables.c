@@ -1,0 +1,201 @@
+/* The commands that list, make and remove whole tables. */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "clients/cli/grid.h"
+#include "clients/cli/output.h"
+#include "clients/cli/progress.h"
+#include "clients/cli/text.h"
+#include "clients/cli/values.h"
+
+#define TABLE_OPTIONS OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_FALLBACK_ID)
+
+static json_t *table_json(const struct hotrow_table *table)
+{
+    return json_pack("{sososososososososo}", "rows", output_unsigned(table->rows), "dim",
+                     output_unsigned(table->dim), "keys", output_text(table->keys), "row_type",
+                     output_text(table->row_type), "placement", output_text(table->placement),
+                     "policy", table->policy[0] ? output_text(table->policy) : json_null(),
+                     "cache_rows", output_unsigned(table->cache_rows), "version",
+                     output_unsigned(table->version), "generation",
+                     output_unsigned(table->generation));
+}
+
+static void add_table_row(struct grid *grid, const struct hotrow_table *table)
+{
+    grid_left(grid, table->name);
+    grid_unsigned(grid, table->rows);
+    grid_unsigned(grid, table->dim);
+    grid_left(grid, table->keys);
+    grid_left(grid, table->row_type);
+    grid_left(grid, table->placement);
+    if (table->policy[0])
+        grid_unsigned(grid, table->cache_rows);
+    else
+        grid_right(grid, "-");
+    grid_unsigned(grid, table->version);
+    grid_unsigned(grid, table->generation);
+    grid_end_row(grid);
+}
+
+static enum status_code run_tables(struct cli *cli)
+{
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_tables(cli->client, &cli->reply)));
+    const struct hotrow_tables_result *result = cli->reply->tables;
+    if (cli->json) {
+        json_t *tables = json_object();
+        for (size_t i = 0; i < result->table_count; i++)
+            tables = output_set(tables, result->tables[i]->name, table_json(result->tables[i]));
+        return output_json(cli, json_pack("{so}", "tables", tables));
+    }
+    struct grid grid = {0};
+    if (result->table_count > 0)
+        grid_titles(&grid,
+                    "<table|rows|dim|<keys|<row type|<placement|cache rows|version|generation");
+    for (size_t i = 0; i < result->table_count; i++)
+        add_table_row(&grid, result->tables[i]);
+    TRY(grid_print(cli, &grid));
+    return output_summary(cli, "listed %zu table%s", result->table_count,
+                          text_plural(result->table_count));
+}
+
+static enum status_code read_table_options(struct cli *cli, struct hotrow_table_options *options)
+{
+    const char *const *values = cli->line.values;
+    options->row_type = values[OPTION_ROW_TYPE];
+    options->placement = values[OPTION_PLACEMENT];
+    options->policy = values[OPTION_POLICY];
+    options->has_fallback_id = values[OPTION_FALLBACK_ID] != NULL;
+    TRY(cli_integer(cli, OPTION_FALLBACK_ID, &options->fallback_id));
+    return cli_positive(cli, OPTION_CACHE_ROWS, &options->cache_rows);
+}
+
+static json_t *new_table_json(const struct cli *cli)
+{
+    return json_pack("{sososo}", "table", output_text(cli->table), "version",
+                     output_unsigned(cli->reply->write->version), "generation",
+                     output_unsigned(cli->reply->write->generation));
+}
+
+static enum status_code run_create(struct cli *cli)
+{
+    struct hotrow_create_args args = {.table = cli->table,
+                                      .sparse = cli->line.values[OPTION_SPARSE] != NULL};
+    TRY(cli_positive(cli, OPTION_DIM, &args.dim));
+    TRY(cli_positive(cli, OPTION_ROWS, &args.rows));
+    TRY(read_table_options(cli, &args.options));
+    if (args.dim == 0 || args.sparse == (args.rows > 0))
+        return cli_refuse(cli, "create needs --dim, and either --rows or --sparse");
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_create(cli->client, &args, &cli->reply)));
+    if (cli->json)
+        return output_json(cli, new_table_json(cli));
+    return output_summary(cli, "created %s (version %" PRIu64 ")", cli->table,
+                          cli->reply->write->version);
+}
+
+/* The daemon has a working directory of its own. It resolves links itself. */
+static enum status_code make_absolute(struct cli *cli, const char **path)
+{
+    char folder[PATH_MAX];
+    if (**path == '/')
+        return STATUS_OK;
+    if (!getcwd(folder, sizeof folder))
+        return cli_refuse(cli, "cannot tell the working directory: %s", strerror(errno));
+    char *joined = arena_alloc(&cli->arena, strlen(folder) + strlen(*path) + 2, 1);
+    if (!joined)
+        return cli_no_memory(cli);
+    stpcpy(stpcpy(stpcpy(joined, folder), folder[1] ? "/" : ""), *path);
+    *path = joined;
+    return STATUS_OK;
+}
+
+static enum status_code run_load(struct cli *cli)
+{
+    const char *const *values = cli->line.values;
+    struct hotrow_load_args args = {.table = cli->table,
+                                    .path = cli->line.operands[1],
+                                    .format = values[OPTION_FORMAT],
+                                    .tensor = values[OPTION_TENSOR],
+                                    .ids_tensor = values[OPTION_IDS_TENSOR],
+                                    .tags_tensor = values[OPTION_TAGS_TENSOR]};
+    TRY(make_absolute(cli, &args.path));
+    TRY(read_table_options(cli, &args.options));
+    uint64_t call;
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_send_load(cli->client, &args, &call)));
+    if (cli_end_call(cli, progress_wait(cli, call)) != STATUS_OK) {
+        if (cli->call_code == HOTROW_TIMED_OUT)
+            status_set(&cli->status, STATUS_UNAVAILABLE,
+                       "no reply to load within %" PRIu32 " ms; the daemon may still finish it",
+                       cli->connection.timeout_ms);
+        return STATUS_UNAVAILABLE;
+    }
+    const struct hotrow_write_result *result = cli->reply->write;
+    if (cli->json) {
+        json_t *object = output_set(new_table_json(cli), "rows", output_unsigned(result->rows));
+        return output_json(cli, output_set(object, "dim", output_unsigned(result->dim)));
+    }
+    return output_summary(
+        cli, "loaded %s: %" PRIu64 " row%s of dim %" PRIu64 " (version %" PRIu64 ")", cli->table,
+        result->rows, text_plural(result->rows), result->dim, result->version);
+}
+
+static enum status_code run_drop(struct cli *cli)
+{
+    struct hotrow_drop_args args = {.table = cli->table};
+    TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_drop(cli->client, &args, NULL)));
+    if (cli->json)
+        return output_json(cli, json_pack("{so}", "table", output_text(cli->table)));
+    return output_summary(cli, "dropped %s", cli->table);
+}
+
+const struct cli_command command_tables = {
+    .name = "tables",
+    .usage = "",
+    .summary = "List the tables",
+    .examples = "  hotrow tables\n"
+                "  hotrow tables --json\n",
+    .run = run_tables,
+};
+
+const struct cli_command command_create = {
+    .name = "create",
+    .usage = " TABLE --dim N (--rows N | --sparse)",
+    .summary = "Make a table of zeros, or an empty sparse one",
+    .examples = "  hotrow create items --dim 4 --rows 1000\n"
+                "  hotrow create users --dim 64 --sparse --row-type float16\n",
+    .options = OPTIONS_FROM(OPTION_DIM, OPTION_SPARSE) | TABLE_OPTIONS,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run_create,
+};
+
+const struct cli_command command_load = {
+    .name = "load",
+    .usage = " TABLE FILE",
+    .summary = "Load a table from a file under one of the daemon's data roots",
+    .examples = "  hotrow load items items.npy\n"
+                "  hotrow load items model.safetensors --tensor items.weight --cache-rows 100000\n",
+    .options = OPTIONS_FROM(OPTION_FORMAT, OPTION_TAGS_TENSOR) | TABLE_OPTIONS,
+    .least_operands = 2,
+    .most_operands = 2,
+    .run = run_load,
+};
+
+const struct cli_command command_drop = {
+    .name = "drop",
+    .usage = " TABLE",
+    .summary = "Remove a table",
+    .examples = "  hotrow drop items\n",
+    .options = OPTION_BIT(OPTION_IF_GENERATION),
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run_drop,
+};

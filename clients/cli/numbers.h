@@ -1,0 +1,31 @@
+/* The one reader of ids, lists and vectors, wherever they come from. It takes numbers as people
+ * type and save them, and refuses what could be read in two ways, naming the line and the cause.
+ * Any thread. */
+#ifndef HOTROW_CLI_NUMBERS_H
+#define HOTROW_CLI_NUMBERS_H
+
+#include <stddef.h>
+
+#include "protocol/status.h"
+
+enum numbers_kind {
+    NUMBERS_INTEGERS, /* one row or one column; int64, where 2^63 and up keep their bits */
+    NUMBERS_REALS,    /* one row or one column; float32 */
+    NUMBERS_VECTORS,  /* rows of equal length; float32 */
+};
+
+struct numbers {
+    void *data; /* the caller frees it, after a success */
+    size_t count;
+    size_t rows;
+};
+
+/* `text` is UTF-8, and text[size] is a NUL. */
+enum status_code numbers_parse(const char *text, size_t size, enum numbers_kind kind,
+                               struct numbers *numbers, struct status *status);
+
+/* `source` is the text itself, "@" and a path, or "-" for standard input. */
+enum status_code numbers_read(const char *source, enum numbers_kind kind, struct numbers *numbers,
+                              struct status *status);
+
+#endif

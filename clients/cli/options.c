@@ -1,0 +1,124 @@
+/* Not getopt_long(), which takes a negative id for options, and accepts abbreviations that the next
+ * new option would break. */
+#include "clients/cli/options.h"
+
+#include <ctype.h>
+#include <string.h>
+
+_Static_assert(OPTION_COUNT <= 64, "a set of options is a 64-bit mask");
+
+const struct cli_option_info cli_options[OPTION_COUNT] = {
+    [OPTION_SOCKET] = {"--socket", "PATH",
+                       "the daemon's socket (default: $HOTROW_SOCKET, or /run/hotrow/hotrow.sock)"},
+    [OPTION_TIMEOUT] = {"--timeout", "SECONDS", "give up waiting after this long (default: never)"},
+    [OPTION_JSON] = {"--json", NULL, "print one JSON object"},
+    [OPTION_HELP] = {"--help", NULL, "show this help"},
+    [OPTION_VERSION] = {"--version", NULL, "show the version"},
+    [OPTION_DIM] = {"--dim", "N", "values in a row"},
+    [OPTION_ROWS] = {"--rows", "N", "a dense table, with ids 0 to N-1"},
+    [OPTION_SPARSE] = {"--sparse", NULL, "an empty table that takes 64-bit ids"},
+    [OPTION_FORMAT] = {"--format", "NAME", "the file's format (default: recognised by content)"},
+    [OPTION_TENSOR] = {"--tensor", "NAME", "the tensor that holds the rows"},
+    [OPTION_IDS_TENSOR] = {"--ids-tensor", "NAME", "the tensor that holds their ids"},
+    [OPTION_TAGS_TENSOR] = {"--tags-tensor", "NAME", "the tensor that holds their tags"},
+    [OPTION_ROW_TYPE] = {"--row-type", "TYPE", "float32, float16, bfloat16, int8 or int4"},
+    [OPTION_PLACEMENT] = {"--placement", "WHERE", "auto (default), resident or cached"},
+    [OPTION_CACHE_ROWS] = {"--cache-rows", "N", "give the table a GPU cache of its own"},
+    [OPTION_POLICY] = {"--policy", "NAME", "of the cache: auto (default), lru or lfu"},
+    [OPTION_FALLBACK_ID] = {"--fallback-id", "ID",
+                            "the row read in place of an invalid or missing id"},
+    [OPTION_POOL] = {"--pool", "HOW", "sum, mean or max of each bag (default bag: all ids)"},
+    [OPTION_OFFSETS] = {"--offsets", "LIST", "where each bag starts, and then the number of ids"},
+    [OPTION_LENGTHS] = {"--lengths", "LIST", "the size of each bag"},
+    [OPTION_WEIGHTS] = {"--weights", "LIST", "one for each id, with --pool sum"},
+    [OPTION_DTYPE] = {"--dtype", "TYPE", "float32 (default), float16 or bfloat16"},
+    [OPTION_BOUNDS] = {"--bounds", "MODE",
+                       "for an id outside the table: error (default), warn or ignore"},
+    [OPTION_FULL] = {"--full", NULL, "print every value of a row, with all its digits"},
+    [OPTION_VALUES] = {"--values", "VECTORS", "one vector for each id"},
+    [OPTION_OP] = {"--op", "OP", "set (default) or add"},
+    [OPTION_TAGS] = {"--tags", "LIST", "one 64-bit mask for each id"},
+    [OPTION_QUERY] = {"--query", "VECTORS", "the vectors to search with"},
+    [OPTION_LIKE] = {"--like", "IDS", "search with the rows of these ids"},
+    [OPTION_QUERY_TABLE] = {"--query-table", "TABLE", "the table that holds the rows of --like"},
+    [OPTION_K] = {"-k", "N", "results for each query (default: 10)"},
+    [OPTION_METRIC] = {"--metric", "NAME", "dot (default), cosine or l2 (squared)"},
+    [OPTION_EXCLUDE] = {"--exclude", "IDS", "rows to leave out"},
+    [OPTION_EXCLUDE_OFFSETS] = {"--exclude-offsets", "LIST",
+                                "split --exclude into one list for each query"},
+    [OPTION_CANDIDATES] = {"--candidates", "IDS", "the only rows to search"},
+    [OPTION_CANDIDATES_OFFSETS] = {"--candidates-offsets", "LIST",
+                                   "split --candidates into one list for each query"},
+    [OPTION_FILTER_ALL] = {"--filter-all", "MASK", "tags that a row must all have"},
+    [OPTION_FILTER_ANY] = {"--filter-any", "MASK", "tags of which a row must have one"},
+    [OPTION_FILTER_NONE] = {"--filter-none", "MASK", "tags that a row must not have"},
+    [OPTION_THRESHOLD] = {"--threshold", "SCORE", "drop worse scores"},
+    [OPTION_IF_GENERATION] = {"--if-generation", "N", "fail unless the table is this generation"},
+};
+
+static bool is_option(const char *word)
+{
+    return word[0] == '-' && (word[1] == '-' || isalpha((unsigned char)word[1]));
+}
+
+/* The word's option, or OPTION_COUNT. `*attached` is the value in "--name=value" or "-k5". */
+static enum cli_option find_option(const char *word, const char **attached)
+{
+    *attached = NULL;
+    if (strcmp(word, "-h") == 0)
+        return OPTION_HELP;
+    for (enum cli_option option = 0; option < OPTION_COUNT; option++) {
+        const size_t length = strlen(cli_options[option].name);
+        if (strncmp(word, cli_options[option].name, length) != 0)
+            continue;
+        const char *rest = word + length;
+        if (*rest == '=' || (word[1] != '-' && isdigit((unsigned char)*rest)))
+            *attached = rest + (*rest == '=');
+        if (*attached || *rest == '\0')
+            return option;
+    }
+    return OPTION_COUNT;
+}
+
+/* Takes the option at `*position`, and moves that to the last word that it uses. */
+static enum status_code take_option(char **words, size_t count, size_t *position,
+                                    struct cli_line *line, struct status *status)
+{
+    const char *value;
+    const enum cli_option option = find_option(words[*position], &value);
+    if (option == OPTION_COUNT)
+        return status_fail(status, STATUS_BAD_REQUEST, "unknown option %s", words[*position]);
+    const struct cli_option_info *info = &cli_options[option];
+    if (!info->value && value)
+        return status_fail(status, STATUS_BAD_REQUEST, "%s takes no value", info->name);
+    if (info->value && !value) {
+        if (*position + 1 == count || strncmp(words[*position + 1], "--", 2) == 0)
+            return status_fail(status, STATUS_BAD_REQUEST, "%s needs its %s", info->name,
+                               info->value);
+        value = words[++*position];
+    }
+    if (value && line->values[option])
+        return status_fail(status, STATUS_BAD_REQUEST, "%s is given twice", info->name);
+    line->values[option] = value ? value : "";
+    return STATUS_OK;
+}
+
+enum status_code cli_line_parse(char **words, size_t count, struct cli_line *line,
+                                struct status *status)
+{
+    *line = (struct cli_line){.operands = words};
+    enum status_code code = STATUS_OK;
+    bool options_ended = false;
+    for (size_t i = 0; i < count; i++) {
+        struct status later;
+        if (options_ended || !is_option(words[i]))
+            words[line->operand_count++] = words[i];
+        else if (strcmp(words[i], "--") == 0)
+            options_ended = true;
+        else if (code == STATUS_OK)
+            code = take_option(words, count, &i, line, status);
+        else
+            take_option(words, count, &i, line, &later);
+    }
+    return code;
+}
