@@ -18,6 +18,7 @@ file(GLOB engine CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/daemon/engine/engine.c)
 add_executable(hotrow-bench ${sources} ${support} ${cuda_peers})
 target_link_libraries(hotrow-bench PRIVATE hotrow_harness)
 if(NOT engine)
+  target_compile_definitions(hotrow-bench PRIVATE BENCH_NO_ENGINE)
   target_link_options(hotrow-bench PRIVATE -no-pie -Wl,--unresolved-symbols=ignore-in-object-files)
 endif()
 

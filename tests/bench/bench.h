@@ -23,6 +23,7 @@ struct bench {
     struct stream *stream; /* for floors, copies and kernels called without the engine */
     bool gpu;
     bool small; /* shrink the case to well under a second on two cores; keep its checks */
+    uint64_t context_bytes; /* what opening the backend added to the resident set */
     struct status status;
     struct harness *harness;
 };
@@ -33,11 +34,13 @@ struct bench_case {
     /* Runs once before neighbouring cases that have the same one, and what it gets from the harness
      * lasts until the last of them ends. May be NULL. */
     enum status_code (*setup)(struct bench *bench);
-    const char *data; /* a file or folder under HOTROW_TEST_DATA without which it is skipped */
-    bool gpu_only;    /* skipped on the CPU backend */
-    bool cpu_only;    /* runs on the CPU backend, whichever the run uses */
-    bool gpu_sized;   /* the CPU backend runs it only with --small */
-    bool python;      /* has Python peers, so their process should start early */
+    const char *data;  /* a file or folder under HOTROW_TEST_DATA without which it is skipped */
+    bool gpu_only;     /* skipped on the CPU backend */
+    bool cpu_only;     /* runs on the CPU backend, whichever the run uses */
+    bool gpu_sized;    /* the CPU backend runs it only with --small */
+    bool python;       /* has Python peers, so their process should start early */
+    unsigned host_gib; /* skipped on a machine with less memory, unless --small */
+    unsigned gpu_gib;
     enum status_code (*run)(struct bench *bench);
     const char *file;
     int line;
@@ -115,6 +118,9 @@ enum status_code bench_download(struct bench *bench, const void *from, size_t by
 /* Has `release` called when the case ends, the latest first; or at once, if this fails. */
 enum status_code bench_defer(struct bench *bench, void (*release)(struct bench *, void *),
                              void *resource);
+
+/* This process's resident set; 0 if it cannot be read. */
+uint64_t bench_resident_bytes(void);
 
 /* Under HOTROW_TEST_DATA, in a buffer that the next call overwrites. */
 const char *bench_data_path(const char *relative);

@@ -15,6 +15,7 @@ enum {
     VALUE_LEVELS = 4096,
     WORD_VALUES = 4,
     FILL_GRAIN_WORDS = 1 << 18,
+    UPLOAD_BYTES = 16 << 20,
 };
 
 /* A safetensors file: the header, the sequence as float16, then one table's ids and tags. */
@@ -34,6 +35,12 @@ struct fill {
 static float level_value(uint64_t bits)
 {
     return (float)(bits % VALUE_LEVELS) * (2.0F / VALUE_LEVELS) - 1.0F;
+}
+
+static void fill_levels(void)
+{
+    for (unsigned level = 0; level < VALUE_LEVELS; level++)
+        file.levels[level] = float16_narrow(level_value(level));
 }
 
 static uint64_t random_word(uint64_t index)
@@ -73,15 +80,21 @@ static uint64_t id_or_tags_word(const struct bench_table *table, uint64_t index)
 
 static void fill_words(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
+    const struct fill fill = *(const struct fill *)context;
+    (void)slot;
+    for (uint64_t i = begin; i < end; i++)
+        fill.words[i] = fill.word_at(fill.table, fill.first + i);
+}
+
+static void fill_file(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
     const struct fill *fill = context;
     const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
     char *start = (char *)(fill->words + begin) - (uintptr_t)(fill->words + begin) % page;
     const size_t bytes = (size_t)((char *)(fill->words + end) - start);
-    (void)slot;
     /* Both calls only save time: one fault a piece, and no single thread left to unmap it all. */
     madvise(start, bytes, MADV_POPULATE_WRITE);
-    for (uint64_t i = begin; i < end; i++)
-        fill->words[i] = fill->word_at(fill->table, fill->first + i);
+    fill_words(context, begin, end, slot);
     madvise(start, bytes, MADV_DONTNEED);
 }
 
@@ -102,7 +115,7 @@ static enum status_code write_words(struct bench *bench, struct fill fill, uint6
     if (mapped == MAP_FAILED)
         return file_failed(bench);
     fill.words = mapped + HEADER_BYTES / sizeof(uint64_t) + file.words;
-    workers_run(bench->backend->workers, count, FILL_GRAIN_WORDS, fill_words, &fill);
+    workers_run(bench->backend->workers, count, FILL_GRAIN_WORDS, fill_file, &fill);
     munmap(mapped, bytes);
     return STATUS_OK;
 }
@@ -113,9 +126,8 @@ static enum status_code grow_sequence(struct bench *bench, uint64_t values)
         file.descriptor = memfd_create("hotrow-bench", MFD_CLOEXEC);
         if (file.descriptor < 0)
             return file_failed(bench);
-        for (unsigned level = 0; level < VALUE_LEVELS; level++)
-            file.levels[level] = float16_narrow(level_value(level));
     }
+    fill_levels();
     const uint64_t words = max_u64(values / WORD_VALUES + 1, file.words);
     TRY(write_words(bench, (struct fill){.word_at = sequence_word, .first = file.words},
                     words - file.words));
@@ -187,4 +199,24 @@ enum status_code bench_table_load(struct bench *bench, const struct bench_engine
         .options.cache_rows = {table->cache_rows > 0, table->cache_rows},
     };
     return bench_engine_run(bench, engine, &request);
+}
+
+enum status_code bench_table_upload(struct bench *bench, const struct bench_table *table,
+                                    void *pointer)
+{
+    const uint64_t bytes = table->rows * table->dim * sizeof(uint16_t);
+    struct fill fill = {.word_at = sequence_word};
+    uint8_t *rows;
+    fill_levels();
+    TRY(bench_alloc(bench, MEMORY_DEVICE, bytes, &rows));
+    memcpy(pointer, &rows, sizeof rows);
+    const uint64_t piece = min_u64(round_up(bytes, sizeof(uint64_t)), UPLOAD_BYTES);
+    TRY(bench_alloc(bench, MEMORY_PINNED, piece, &fill.words));
+    for (uint64_t done = 0; done < bytes; done += piece) {
+        fill.first = first_value(table) / WORD_VALUES + done / sizeof(uint64_t);
+        workers_run(bench->backend->workers, piece / sizeof(uint64_t), FILL_GRAIN_WORDS / 4,
+                    fill_words, &fill);
+        TRY(bench_copy(bench, rows + done, fill.words, min_u64(piece, bytes - done)));
+    }
+    return STATUS_OK;
 }

@@ -37,8 +37,16 @@ enum status_code bench_engine_run(struct bench *bench, const struct bench_engine
 enum status_code bench_engine_stats(struct bench *bench, const struct bench_engine *engine,
                                     struct engine_stats *stats);
 
+/* Each counter, summed over the tables. */
+enum status_code bench_engine_counters(struct bench *bench, const struct bench_engine *engine,
+                                       uint64_t counters[COUNTER_COUNT]);
+
 enum status_code bench_table_load(struct bench *bench, const struct bench_engine *engine,
                                   const struct bench_table *table);
+
+/* The same rows as float16, in a plain array on the device. `pointer` is as for bench_alloc(). */
+enum status_code bench_table_upload(struct bench *bench, const struct bench_table *table,
+                                    void *pointer);
 
 /* Any thread may call the rest. */
 

@@ -1,6 +1,7 @@
 /* What a case holds: a stack that is unwound when the case ends, however it ends. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/bench/harness/harness.h"
 
@@ -90,4 +91,15 @@ enum status_code bench_upload(struct bench *bench, const void *from, size_t byte
 enum status_code bench_download(struct bench *bench, const void *from, size_t bytes, void *pointer)
 {
     return duplicate(bench, MEMORY_HOST, from, bytes, pointer);
+}
+
+uint64_t bench_resident_bytes(void)
+{
+    char text[128] = "";
+    FILE *file = fopen("/proc/self/statm", "re");
+    if (!file)
+        return 0;
+    const char *second = fgets(text, sizeof text, file) ? strchr(text, ' ') : NULL;
+    fclose(file);
+    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
 }

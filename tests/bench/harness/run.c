@@ -72,6 +72,7 @@ static enum status_code open_bench(struct run *run, enum backend_choice choice, 
         return STATUS_OK;
     bench->harness = &run->harness;
     bench->small = run->harness.options.small;
+    const uint64_t resident = bench_resident_bytes();
     if (!bench->backend)
         TRY(backend_open(choice, run->workers, &bench->backend, &bench->status));
     bench->ops = bench->backend->ops;
@@ -79,6 +80,7 @@ static enum status_code open_bench(struct run *run, enum backend_choice choice, 
     TRY(bench->ops->stream_open(bench->backend, false, &bench->stream, &bench->status));
     if (!bench->gpu)
         return STATUS_OK;
+    bench->context_bytes = max_u64(bench_resident_bytes(), resident) - resident;
     TRY(bench->ops->alloc(bench->backend, MEMORY_DEVICE, HARNESS_FLUSH_BYTES, &run->harness.flush,
                           &bench->status));
     bench->ops->clear(bench->stream, run->harness.flush, HARNESS_FLUSH_BYTES);
@@ -120,11 +122,18 @@ static enum status_code execute(struct run *run, const struct bench_case *entry,
     return code;
 }
 
-/* OUTCOME_PASSED if the case can run; otherwise the bench's status says why not. */
+/* OUTCOME_PASSED if the case can run; otherwise `why` says why not. */
 static enum outcome admit(const struct run *run, const struct bench_case *entry, struct status *why)
 {
     if (!run->chosen.gpu && (entry->gpu_only || (entry->gpu_sized && !run->chosen.small))) {
         status_set(why, STATUS_OK, "it needs a GPU%s", entry->gpu_only ? "" : ", or --small");
+        return OUTCOME_SKIPPED;
+    }
+    const uint64_t host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    if (!run->chosen.small && (entry->host_gib > host_bytes >> 30 ||
+                               entry->gpu_gib > run->chosen.backend->free_bytes >> 30)) {
+        status_set(why, STATUS_OK, "it needs %u GiB of host memory and %u GiB on the GPU",
+                   entry->host_gib, entry->gpu_gib);
         return OUTCOME_SKIPPED;
     }
     if (entry->data && access(bench_data_path(entry->data), R_OK) != 0) {
