@@ -54,8 +54,9 @@ struct keys {
 /* One feature's share of a batch's keys. */
 struct key_source {
     struct integers ids;
-    uint64_t id_count; /* of its table, as in table_view */
-    uint32_t first;    /* the position of its first key */
+    struct integers offsets; /* checked as the gather checks them; `count` is 0 if there are none */
+    uint64_t id_count;       /* of its table, as in table_view */
+    uint32_t first;          /* the position of its first key */
     uint16_t table;
     uint16_t tally;
 };
@@ -67,7 +68,7 @@ struct unique_job {
     uint32_t *scratch;  /* unique_scratch_words() */
 };
 
-/* A key that is not in the cache. The host reads these, so they belong in pinned memory. */
+/* A key that is not in the cache. */
 struct miss {
     uint64_t id;
     uint32_t position; /* among the keys that were probed */
@@ -83,7 +84,8 @@ struct probe_job {
     /* Out, in any order; room for every key. NULL lists none. The tallies' `misses` add up to how
      * many there are. */
     struct miss *misses;
-    uint32_t *miss_count; /* one word of scratch */
+    struct miss *host_misses; /* a second copy of that list, or NULL */
+    uint32_t *miss_count;     /* one word of scratch */
 };
 
 #define LINE_NONE 0xffffffffU

@@ -33,11 +33,16 @@ PORTABLE uint32_t index_find(struct index_view index, uint32_t table, uint64_t i
 }
 
 /* The bounds check: LOCATION_PADDING, LOCATION_INVALID, or LOCATION_MISS for an id to look for. */
-PORTABLE uint64_t locate_bounds(const struct table_view *table, int64_t id)
+PORTABLE uint64_t locate_bounds_of(uint64_t id_count, int64_t id)
 {
     if (id == ID_PADDING)
         return LOCATION_PADDING;
-    return (uint64_t)id >= table->id_count ? LOCATION_INVALID : LOCATION_MISS;
+    return (uint64_t)id >= id_count ? LOCATION_INVALID : LOCATION_MISS;
+}
+
+PORTABLE uint64_t locate_bounds(const struct table_view *table, int64_t id)
+{
+    return locate_bounds_of(table->id_count, id);
 }
 
 /* Finds an id that is within bounds, and notes a hit for the cache policy. */
@@ -91,20 +96,25 @@ PORTABLE const uint8_t *locate_row(const struct table_view *table, uint64_t loca
     return location == LOCATION_INVALID || location == LOCATION_MISSING ? table->fallback : NULL;
 }
 
-/* Reads a bag's range of ids. False if its offsets are at fault, and then the range is empty. */
-PORTABLE bool locate_bag(const struct gather_feature *feature, uint32_t bag, uint32_t *begin,
-                         uint32_t *end)
+/* Reads a bag's range among `ids` ids. False if its offsets are at fault; the range is then empty.
+ */
+PORTABLE bool offsets_bag(struct integers offsets, int64_t ids, bool loose_ends, uint32_t bag,
+                          uint32_t *begin, uint32_t *end)
 {
-    const int64_t first = integers_at(feature->offsets, bag);
-    const int64_t last = integers_at(feature->offsets, (uint64_t)bag + 1);
-    const int64_t ids = feature->ids.count;
+    const int64_t first = integers_at(offsets, bag);
+    const int64_t last = integers_at(offsets, (uint64_t)bag + 1);
     bool sound = first >= 0 && first <= last && last <= ids;
-    if (!feature->loose_ends)
-        sound =
-            sound && (bag > 0 || first == 0) && (bag + 2 < feature->offsets.count || last == ids);
+    if (!loose_ends)
+        sound = sound && (bag > 0 || first == 0) && (bag + 2 < offsets.count || last == ids);
     *begin = sound ? (uint32_t)first : 0;
     *end = sound ? (uint32_t)last : 0;
     return sound;
+}
+
+PORTABLE bool locate_bag(const struct gather_feature *feature, uint32_t bag, uint32_t *begin,
+                         uint32_t *end)
+{
+    return offsets_bag(feature->offsets, feature->ids.count, feature->loose_ends, bag, begin, end);
 }
 
 #endif

@@ -51,6 +51,11 @@ struct engine_stats {
     uint64_t gpu_budget; /* UINT64_MAX if there is none */
     uint64_t gpu_scratch_bytes;
     uint64_t gpu_bookkeeping_bytes;
+    /* Time that batches have spent in the cache pipeline so far: up to the list of misses, fetching
+     * those, and from there to the end. */
+    uint64_t probe_ns;
+    uint64_t fetch_ns;
+    uint64_t finish_ns;
 };
 
 /* The lists are put in `arena`. Fails only without memory. */
@@ -59,5 +64,8 @@ enum status_code engine_stats(struct engine *engine, struct arena *arena,
 
 /* The stream that runs this kind of request, for a benchmark to time while the engine is idle. */
 struct stream *engine_stream(struct engine *engine, enum request_kind kind);
+/* For a benchmark's floors: a table's host tier, which is pinned if the table is cached, or NULL.
+ * It stays valid until the table grows or is dropped. */
+const void *engine_host_rows(struct engine *engine, const char *table);
 
 #endif

@@ -54,6 +54,7 @@ struct load_args {
     const char *tensor;
     const char *ids_tensor;
     const char *tags_tensor;
+    bool trusted; /* the operator's own path, which need not lie under a data root */
     struct table_options options;
 };
 

@@ -20,7 +20,7 @@ struct cuda_backend {
 // collecting after a batch with nothing to report costs no second launch.
 struct tally_sink {
     tally *tallies;
-    uint32_t *dirty; // in host memory
+    uint32_t *dirty; // in host memory; null when the tallies will be fetched anyway
 };
 
 struct cuda_stream {

@@ -1,5 +1,6 @@
 // Streams: waiting, tallies, timers and plain copies.
 // Waiting polls. A host callback would add 25 us, and never fires after a fault.
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <unistd.h>
@@ -115,7 +116,10 @@ status_code cuda_collect(stream *opaque, tally *tallies, uint32_t count, status 
     } else {
         memset(tallies, 0, count * sizeof *tallies);
     }
-    on->expect_tallies = *dirty != 0;
+    // Padding and missing ids tend to come in every batch or in none.
+    on->expect_tallies = fetch && std::any_of(tallies, tallies + count, [](const tally &counts) {
+                             return counts.padding || counts.invalid || counts.missing;
+                         });
     *dirty = 0;
     return take_failure(on, failure);
 }

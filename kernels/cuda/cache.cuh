@@ -1,0 +1,11 @@
+// The cache stages that work on keys. cache_lines.cu has those that work on lines, and the table.
+#pragma once
+
+#include "kernels/cuda/cuda.cuh"
+
+void cuda_linearise(stream *on, const key_source *sources, uint32_t count, keys all,
+                    uint64_t *locations);
+void cuda_unique(stream *on, const unique_job *job);
+void cuda_probe(stream *on, const probe_job *job);
+void cuda_expand(stream *on, const expand_job *job);
+void cuda_unlock(stream *on, const unlock_job *job);
