@@ -2,6 +2,7 @@
  * This file picks the table, its ids and its tags from among the tensors. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/formats/format.h"
@@ -20,6 +21,16 @@ static bool recognise(const char *head)
 {
     /* The top bytes of any real length are zero, which no text file has. */
     return head[SAFETENSORS_HEADER_OFFSET] == '{' && head[SAFETENSORS_HEADER_OFFSET - 1] == 0;
+}
+
+/* In a checkpoint the embedding tables have the most rows, so a list that is cut still has them. */
+static int compare_heights(const void *left, const void *right)
+{
+    const struct safetensors_tensor *a = left;
+    const struct safetensors_tensor *b = right;
+    if (a->array.rows != b->array.rows)
+        return a->array.rows > b->array.rows ? -1 : 1;
+    return strcmp(a->name, b->name);
 }
 
 /* The names of the tensors with this rank, or as many as fit. */
@@ -136,8 +147,10 @@ static enum status_code open_safetensors(const struct file *file,
 {
     struct safetensors_header header = {0};
     enum status_code code = safetensors_header_read(file, &header, status);
-    if (code == STATUS_OK)
+    if (code == STATUS_OK) {
+        qsort(header.tensors, header.count, sizeof *header.tensors, compare_heights);
         code = choose_all(&header, options, layout, status);
+    }
     safetensors_header_free(&header);
     return code;
 }

@@ -68,16 +68,17 @@ START_TEST(takes_the_named_tensor_or_lists_them)
 }
 END_TEST
 
-START_TEST(shortens_a_long_list)
+START_TEST(a_long_list_keeps_the_tallest)
 {
     char names[200][16];
     struct files_tensor tensors[200];
     for (int i = 0; i < 200; i++) {
         snprintf(names[i], sizeof names[i], "table.%03d", i);
-        tensors[i] = (struct files_tensor){names[i], "F32", 2, {1, 1}, six, false};
+        tensors[i] = (struct files_tensor){names[i], "F32", 2, {i == 150 ? 2 : 1, 1}, six, false};
     }
     files_write_safetensors("t", tensors, 200);
-    sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_REQUEST, "\"table.026\" and 173 more");
+    sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_REQUEST, "\"table.025\" and 173 more");
+    sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_REQUEST, ": \"table.150\", \"table.000\"");
 }
 END_TEST
 
@@ -214,7 +215,7 @@ SUITE(safetensors)
     tcase_add_loop_test(tests, reads_every_dtype, 0, sizeof samples / sizeof *samples);
     tcase_add_test(tests, takes_the_only_matrix);
     tcase_add_test(tests, takes_the_named_tensor_or_lists_them);
-    tcase_add_test(tests, shortens_a_long_list);
+    tcase_add_test(tests, a_long_list_keeps_the_tallest);
     tcase_add_test(tests, reads_ids_and_tags);
     tcase_add_test(tests, reads_many_narrow_ids);
     tcase_add_test(tests, refuses_ids_and_tags_that_do_not_fit);
