@@ -33,6 +33,19 @@ bool unpack_equals(const msgpack_object *value, const char *text)
     return text[value->via.str.size] == '\0';
 }
 
+bool unpack_real(const msgpack_object *value, double *real)
+{
+    if (value->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        *real = (double)value->via.u64;
+    else if (value->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
+        *real = (double)value->via.i64;
+    else if (value->type == MSGPACK_OBJECT_FLOAT32 || value->type == MSGPACK_OBJECT_FLOAT64)
+        *real = value->via.f64;
+    else
+        return false;
+    return true;
+}
+
 const msgpack_object *unpack_find(const msgpack_object *map, const char *key)
 {
     if (!map || map->type != MSGPACK_OBJECT_MAP)

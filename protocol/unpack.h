@@ -19,6 +19,9 @@ bool unpack_message(const void *data, size_t bytes, msgpack_zone *zone, msgpack_
 bool unpack_is_text(const msgpack_object *value);
 bool unpack_equals(const msgpack_object *value, const char *text);
 
+/* False if it is no number. */
+bool unpack_real(const msgpack_object *value, double *real);
+
 /* The value under `key`. NULL if it is absent or nil, or if `map` is NULL or no map. */
 const msgpack_object *unpack_find(const msgpack_object *map, const char *key);
 

@@ -109,15 +109,10 @@ static void copy_row(msgpack_object_array row, uint64_t first, const struct tens
     int64_t *integers = (int64_t *)tensor->data + first;
     double *reals = (double *)tensor->data + first;
     for (uint32_t i = 0; i < row.size; i++) {
-        const msgpack_object *number = &row.ptr[i];
         if (tensor->dtype == DTYPE_INT64)
-            integers[i] = number->via.i64;
-        else if (number->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
-            reals[i] = (double)number->via.u64;
-        else if (number->type == MSGPACK_OBJECT_NEGATIVE_INTEGER)
-            reals[i] = (double)number->via.i64;
+            integers[i] = row.ptr[i].via.i64;
         else
-            reals[i] = number->via.f64;
+            unpack_real(&row.ptr[i], &reals[i]);
     }
 }
 

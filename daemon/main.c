@@ -1,0 +1,128 @@
+/* hotrowd: claims the socket's path, opens the backend and the engine, loads the operator's tables,
+ * and only then listens. A failure on the way is one line in the log and the exit status 1; a bad
+ * command line is 2. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "daemon/log.h"
+#include "daemon/options.h"
+#include "daemon/server/server.h"
+
+enum {
+    EXIT_USAGE = 2,
+};
+
+/* Each part is NULL until it has opened. */
+struct parts {
+    struct listener listener;
+    struct workers *workers;
+    struct backend *backend;
+    struct engine *engine;
+    struct server *server;
+};
+
+/* The usual soft limit, 1,024, is too few for the connections that the daemon allows. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static enum status_code load_table(struct engine *engine, const struct table_file *table,
+                                   struct status *status)
+{
+    struct request request = {
+        .kind = REQUEST_LOAD,
+        .args.load = {.table = table->name, .path = table->path, .trusted = true},
+    };
+    const enum status_code code = engine_run(engine, &request);
+    arena_clear(&request.arena);
+    if (code != STATUS_OK)
+        return status_fail(status, code, "--table %s=%s: %s", table->name, table->path,
+                           request.status.message);
+    return STATUS_OK;
+}
+
+static enum status_code start(const struct options *options, struct parts *parts,
+                              struct status *status)
+{
+    TRY(listener_claim(&parts->listener, options->socket, status));
+    parts->workers = workers_open(options->threads);
+    if (!parts->workers)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot start the worker threads");
+    TRY(backend_open(options->backend, parts->workers, &parts->backend, status));
+    log_write(LOG_LEVEL_INFO, "%s", status->message);
+
+    const struct engine_config engine = {
+        .backend = parts->backend,
+        .gpu_memory = options->gpu_memory,
+        .limits = limits_default(),
+        .data_roots = options->data_roots,
+        .data_root_count = options->data_root_count,
+    };
+    TRY(engine_open(&engine, &parts->engine, status));
+    for (size_t i = 0; i < options->table_count; i++)
+        TRY(load_table(parts->engine, &options->tables[i], status));
+
+    const struct server_config server = {
+        .listener = &parts->listener,
+        .engine = parts->engine,
+        .backend = parts->backend,
+        .limits = engine.limits,
+    };
+    return server_open(&server, &parts->server, status);
+}
+
+static void stop(struct parts *parts)
+{
+    if (parts->engine)
+        engine_close(parts->engine);
+    if (parts->server)
+        server_close(parts->server);
+    if (parts->backend)
+        parts->backend->ops->close(parts->backend);
+    if (parts->workers)
+        workers_close(parts->workers);
+    listener_release(&parts->listener);
+}
+
+static int serve(const struct options *options)
+{
+    signal(SIGPIPE, SIG_IGN);
+    raise_descriptor_limit();
+    struct parts parts = {0};
+    struct status status;
+    const bool started = start(options, &parts, &status) == STATUS_OK;
+    if (started) {
+        log_write(LOG_LEVEL_INFO, "listening on %s", options->socket);
+        server_run(parts.server);
+    } else {
+        log_write(LOG_LEVEL_ERROR, "%s", status.message);
+    }
+    stop(&parts);
+    return started ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    struct status status;
+    int exit_status = EXIT_SUCCESS;
+    if (options_parse(argc, argv, &options, &status) != STATUS_OK) {
+        log_write(LOG_LEVEL_ERROR, "%s (see hotrowd --help)", status.message);
+        exit_status = EXIT_USAGE;
+    } else if (options.help) {
+        fputs(options_help, stdout);
+    } else if (options.version) {
+        puts("hotrowd " HOTROW_VERSION);
+    } else {
+        exit_status = serve(&options);
+    }
+    options_free(&options);
+    return exit_status;
+}

@@ -1,0 +1,259 @@
+#include "daemon/server/call.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "protocol/clock.h"
+
+enum {
+    FIXARRAY_OF_3 = 0x93,
+    FIXARRAY_OF_4 = 0x94,
+    MOST_INTEGER_BYTES = 9,
+};
+
+struct call *call_open(struct server *server, struct connection *connection,
+                       struct message *message)
+{
+    struct call *call = calloc(1, sizeof *call);
+    if (!call) {
+        message_release(message);
+        return NULL;
+    }
+    call->request.done = server_complete;
+    call->request.owner = call;
+    call->server = server;
+    call->connection = connection;
+    call->message = *message;
+    call->start_ns = clock_ns();
+    return call;
+}
+
+void call_close(struct call *call)
+{
+    message_release(&call->message);
+    arena_clear(&call->request.arena);
+    free(call);
+}
+
+/* Reads the type and the msgid from the start of a message that cannot be unpacked. */
+static bool peek_envelope(struct call *call)
+{
+    const uint8_t *data = (const uint8_t *)call->message.data;
+    const size_t bytes = call->message.bytes;
+    if (bytes < 3)
+        return false;
+    call->notification = data[0] == FIXARRAY_OF_3 && data[1] == MESSAGE_NOTIFICATION;
+    if (data[0] != FIXARRAY_OF_4 || data[1] != MESSAGE_REQUEST)
+        return call->notification;
+    struct scanner scanner = {0};
+    msgpack_object msgid;
+    if (scanner_resume(&scanner, data + 2, bytes - 2, MOST_INTEGER_BYTES, 0) != SCANNER_DONE ||
+        !unpack_message(data + 2, scanner.bytes, &call->server->zone, &msgid) ||
+        msgid.type != MSGPACK_OBJECT_POSITIVE_INTEGER)
+        return false;
+    call->msgid = msgid.via.u64;
+    return true;
+}
+
+void call_refuse_stream(struct call *call, enum scanner_result fault, const struct scanner *scanner)
+{
+    const struct limits *limits = &call->server->config.limits;
+    struct status *status = &call->request.status;
+    peek_envelope(call);
+    call->notification = false;
+    call->fatal = true;
+    if (fault == SCANNER_TOO_LARGE)
+        status_set(status, STATUS_TOO_LARGE,
+                   "the message has at least %" PRIu64 " bytes; the limit is %" PRIu64,
+                   scanner_least_bytes(scanner), limits->message_bytes);
+    else if (fault == SCANNER_TOO_DEEP)
+        status_set(status, STATUS_TOO_LARGE, "the message is nested more than %" PRIu64 " deep",
+                   limits->nesting);
+    else if (fault == SCANNER_MALFORMED)
+        status_set(status, STATUS_BAD_REQUEST,
+                   "byte %" PRIu64 " of the message is 0xc1, which is not MessagePack",
+                   scanner->bytes);
+    else
+        status_set(status, STATUS_BAD_REQUEST, "the stream ends %zu bytes into a message",
+                   call->message.bytes);
+}
+
+static bool is_unsigned(msgpack_object_array array, uint32_t index)
+{
+    return index < array.size && array.ptr[index].type == MSGPACK_OBJECT_POSITIVE_INTEGER;
+}
+
+/* Returns the method's name, which the parameters follow; NULL if this is no RPC message. */
+static const msgpack_object *read_envelope(struct call *call, const msgpack_object *message)
+{
+    if (message->type != MSGPACK_OBJECT_ARRAY || !is_unsigned(message->via.array, 0))
+        return NULL;
+    const msgpack_object_array parts = message->via.array;
+    if (parts.ptr[0].via.u64 == MESSAGE_NOTIFICATION && parts.size == 3) {
+        call->notification = true;
+        return &parts.ptr[1];
+    }
+    if (parts.ptr[0].via.u64 != MESSAGE_REQUEST || !is_unsigned(parts, 1))
+        return NULL;
+    call->msgid = parts.ptr[1].via.u64;
+    return parts.size == 4 ? &parts.ptr[2] : NULL;
+}
+
+/* Leaves `map` NULL for [], [nil] and [[]]. */
+static enum status_code find_arguments(const msgpack_object *parameters, const msgpack_object **map,
+                                       struct status *status)
+{
+    const msgpack_object *fault = parameters;
+    if (parameters->type == MSGPACK_OBJECT_ARRAY && parameters->via.array.size == 0)
+        return STATUS_OK;
+    if (parameters->type == MSGPACK_OBJECT_ARRAY && parameters->via.array.size == 1) {
+        const msgpack_object *only = parameters->via.array.ptr;
+        if (only->type == MSGPACK_OBJECT_MAP)
+            *map = only;
+        if (*map || only->type == MSGPACK_OBJECT_NIL ||
+            (only->type == MSGPACK_OBJECT_ARRAY && only->via.array.size == 0))
+            return STATUS_OK;
+        fault = only;
+    }
+    return status_fail(status, STATUS_BAD_REQUEST,
+                       "the parameters must be an array that holds one map of arguments, but %s %s",
+                       fault == parameters ? "they are" : "it holds", unpack_describe(fault).text);
+}
+
+static enum status_code read_message(struct call *call, const msgpack_object *message,
+                                     struct status *status)
+{
+    const msgpack_object *name = read_envelope(call, message);
+    if (!name) {
+        call->fatal = true;
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "a message must be [0, msgid, method, [args]] or [2, method, [args]], "
+                           "but this is %s",
+                           unpack_describe(message).text);
+    }
+    if (!unpack_is_text(name))
+        return status_fail(status, STATUS_BAD_REQUEST, "the method must be a string, not %s",
+                           unpack_describe(name).text);
+    call->method = method_find(name);
+    if (!call->method)
+        return status_fail(status, STATUS_UNKNOWN_METHOD, "there is no method %s",
+                           unpack_describe(name).text);
+    const msgpack_object *map = NULL;
+    TRY(find_arguments(name + 1, &map, status));
+    call->request.kind = call->method->kind;
+    return arguments_decode(call->method->arguments, map, &call->request.args, &call->request.arena,
+                            status);
+}
+
+static enum status_code unpack_and_read(struct call *call, struct status *status)
+{
+    struct server *server = call->server;
+    msgpack_object message;
+    if (call->message.values > server_message_values(server))
+        status_set(status, STATUS_TOO_LARGE,
+                   "the message has %" PRIu64 " values; the limit is %" PRIu64
+                   ", so send large tensors as {dtype, shape, data}",
+                   call->message.values, server_message_values(server));
+    else if (!unpack_message(call->message.data, call->message.bytes, &server->zone, &message))
+        status_set(status, STATUS_OUT_OF_MEMORY, "no memory to unpack %" PRIu64 " values",
+                   call->message.values);
+    else
+        return read_message(call, &message, status);
+    call->fatal = !peek_envelope(call);
+    return status->code;
+}
+
+/* What the decoded arguments take besides the message: at most, every value is in a plain array. */
+static uint64_t copied_bytes(const struct call *call)
+{
+    return call->message.values * sizeof(int64_t);
+}
+
+void call_decode(struct call *call)
+{
+    const enum status_code code = unpack_and_read(call, &call->request.status);
+    msgpack_zone_clear(&call->server->zone);
+    if (code != STATUS_OK)
+        return;
+    const double result = call->method->bound ? call->method->bound(call) : 0;
+    const double limit = (double)call->server->config.limits.reply_bytes;
+    call->most_bytes = call->message.bytes + copied_bytes(call) + (uint64_t)MIN(result, limit);
+}
+
+/* How many bytes the printable character at `text` has in UTF-8, or 0 if it is none. */
+static size_t character_bytes(const uint8_t *text)
+{
+    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
+    if (text[0] < 0xc0 || text[0] >= 0xf8)
+        return text[0] >= ' ' && text[0] <= '~';
+    const size_t bytes = 2U + (text[0] >= 0xe0) + (text[0] >= 0xf0);
+    uint32_t point = text[0] & (0x7fU >> bytes);
+    for (size_t i = 1; i < bytes; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (text[i] & 0x3fU);
+    }
+    const bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point >= least[bytes] && point <= 0x10ffff && !surrogate ? bytes : 0;
+}
+
+void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status)
+{
+    /* A message may quote any bytes, and stock clients fail on a `str` that is not UTF-8. */
+    for (char *at = status->message; *at;) {
+        const size_t bytes = character_bytes((const uint8_t *)at);
+        if (bytes == 0)
+            *at++ = '?';
+        at += bytes;
+    }
+    pack_array(pack, 4);
+    pack_unsigned(pack, MESSAGE_REPLY);
+    pack_unsigned(pack, msgid);
+    pack_array(pack, 2);
+    pack_text(pack, status_name(status->code));
+    pack_text(pack, status->message);
+    pack_nil(pack);
+}
+
+static void pack_result(struct call *call, struct output *output)
+{
+    struct pack *pack = output_pack(output);
+    const size_t loans = pack->loan_count;
+    pack_array(pack, 4);
+    pack_unsigned(pack, MESSAGE_REPLY);
+    pack_unsigned(pack, call->msgid);
+    pack_nil(pack);
+    call->method->pack(call, pack);
+    if (pack->loan_count > loans)
+        output_keep(output, &call->request.arena, call->message.bytes + copied_bytes(call));
+}
+
+static void record(const struct call *call)
+{
+    struct server *server = call->server;
+    const struct request *request = &call->request;
+    struct method_stats *stats = &server->method_stats[call->method - methods];
+    histogram_add(&stats->latency, clock_ns() - call->start_ns);
+    if (request->status.code != STATUS_OK)
+        stats->errors++;
+    else if (call->method->role == ROLE_WRITE)
+        server->widest_dim = MAX(server->widest_dim, request->result.write.dim);
+}
+
+void call_reply(struct call *call, struct output *output)
+{
+    struct status *status = &call->request.status;
+    if (call->method)
+        record(call);
+    if (call->notification) {
+        /* Nobody else will hear of it. */
+        if (call->method && status->code != STATUS_OK && log_allow(&call->server->client_log))
+            log_write(LOG_LEVEL_WARNING, "a notification of %s failed: %s: %s", call->method->name,
+                      status_name(status->code), status->message);
+    } else if (output && status->code != STATUS_OK) {
+        call_pack_error(output_pack(output), call->msgid, status);
+    } else if (output) {
+        pack_result(call, output);
+    }
+}

@@ -1,0 +1,43 @@
+/* A call: one message from a client, from its decoding to its reply. The loop thread only, though
+ * the engine has the request while it runs. A message that is refused is a call too, with its
+ * request's status already set, so that every reply takes the same way out. */
+#ifndef HOTROW_SERVER_CALL_H
+#define HOTROW_SERVER_CALL_H
+
+#include "daemon/server/input.h"
+#include "daemon/server/method.h"
+#include "daemon/server/output.h"
+#include "daemon/server/state.h"
+
+struct call {
+    struct request request; /* its `owner` is the call */
+    struct engine_stats survey; /* the result of `tables` and `stats` */
+    struct server *server;
+    struct connection *connection;
+    const struct method *method; /* NULL if there is no such method */
+    struct message message;
+    uint64_t msgid;
+    bool notification;
+    bool fatal;          /* the connection closes after the reply */
+    uint64_t most_bytes; /* of memory, for its arguments and its result */
+    uint64_t start_ns;
+};
+
+/* Takes over `message`. NULL without memory, and the message is released. */
+struct call *call_open(struct server *server, struct connection *connection,
+                       struct message *message);
+void call_close(struct call *call);
+
+/* Reads the message into the request, or sets its status. */
+void call_decode(struct call *call);
+/* Makes the call a fatal error about a message that will never be whole. */
+void call_refuse_stream(struct call *call, enum scanner_result fault,
+                        const struct scanner *scanner);
+
+/* Counts the finished call, and adds its reply to `output` unless that is NULL. */
+void call_reply(struct call *call, struct output *output);
+
+/* A whole error reply. */
+void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status);
+
+#endif

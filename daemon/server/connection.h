@@ -1,0 +1,59 @@
+/* A client's connection: receives messages, starts their calls in order, and sends the replies.
+ * The loop thread only.
+ *
+ * Calls start in the order of their messages. One that cannot start yet, because of a write or
+ * because the client has too much in flight or unread, is held; the socket then fills, and that
+ * stops the client. A connection closes once its input has ended and all of it has been answered.
+ * Its memory is counted, and outlasts it while the engine has one of its requests. */
+#ifndef HOTROW_SERVER_CONNECTION_H
+#define HOTROW_SERVER_CONNECTION_H
+
+#include "daemon/server/call.h"
+
+struct batch_size {
+    uint64_t rows;
+    uint64_t features;
+};
+
+struct connection {
+    struct server *server;
+    struct session *session;
+    LIST_ENTRY(connection) link;
+    unsigned references;
+    int socket;
+    uv_poll_t poll;
+    int events; /* that the poll watches */
+    struct input input;
+    struct output output;
+
+    struct call *held;
+    unsigned running; /* calls in the engine */
+    uint64_t running_bytes;
+    bool writing;                       /* the one that runs is a write */
+    struct batch_size largest_prefetch; /* bounds the reply to a ticket's lookup */
+
+    bool ended;   /* the client has sent all that it will */
+    bool deaf;    /* it takes no more replies */
+    bool refused; /* it sent something fatal; the rest is thrown away */
+    bool closed;
+    uint64_t linger_until_ns; /* of a refused one that has been told; else 0 */
+
+    struct connection *next_due; /* in the list of connection_finish_calls() */
+    bool due;
+};
+
+/* Takes over the socket. A client that cannot be served is told why, and closed. */
+void connection_open(struct server *server, int socket);
+void connection_refuse(int socket, enum status_code code, const char *message);
+
+/* Replies to a list of requests that the engine has finished, and starts what they held up. */
+void connection_finish_calls(struct request *requests);
+
+/* Takes no more messages than the client has sent by now, and closes when they are answered. */
+void connection_drain(struct connection *connection);
+/* Closes it if its deadline has passed. True if it still has one. */
+bool connection_sweep(struct connection *connection, uint64_t now_ns);
+/* Closes at once, with or without replies. */
+void connection_close(struct connection *connection);
+
+#endif

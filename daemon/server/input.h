@@ -1,0 +1,44 @@
+/* The bytes that a connection has received, cut into messages. The loop thread only.
+ *
+ * Requests read their tensors where they arrived, so the bytes lie in counted chunks, and a chunk
+ * that a message still holds is never moved or overwritten. Memory follows the bytes that have
+ * come, not those that a header promises. */
+#ifndef HOTROW_SERVER_INPUT_H
+#define HOTROW_SERVER_INPUT_H
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+#include "protocol/limits.h"
+#include "protocol/scanner.h"
+
+#define INPUT_CHUNK_BYTES ((size_t)64 << 10)
+
+/* Zero is an empty one. */
+struct input {
+    struct chunk *chunk;
+    size_t start; /* of the next message */
+    size_t end;
+    struct scanner scanner;
+};
+
+struct message {
+    const char *data;
+    size_t bytes;
+    uint64_t values;
+    struct chunk *chunk; /* held until message_release() */
+};
+
+/* Finds room to receive into; false without memory. Say what arrived with input_commit(). */
+bool input_reserve(struct input *input, struct iovec *room);
+void input_commit(struct input *input, size_t bytes);
+size_t input_pending(const struct input *input);
+void input_clear(struct input *input);
+
+/* Takes the next message if it is whole. Otherwise `message` shows what there is of it, and holds
+ * nothing. */
+enum scanner_result input_next(struct input *input, const struct limits *limits,
+                               struct message *message);
+void message_release(struct message *message);
+
+#endif

@@ -1,0 +1,33 @@
+/* The listening socket, and the right to its path. One thread at a time.
+ *
+ * A lock on PATH.lock says which daemon owns the path. Only its holder removes the socket that an
+ * earlier daemon left behind, so two that start together cannot take it from each other. */
+#ifndef HOTROW_SERVER_LISTENER_H
+#define HOTROW_SERVER_LISTENER_H
+
+#include <sys/un.h>
+
+#include "protocol/status.h"
+
+struct listener {
+    struct sockaddr_un address;
+    char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
+    int lock; /* descriptors, or -1 */
+    int socket;
+    int spare; /* given up to tell a client that there is none left for it */
+};
+
+/* Takes the path, without yet putting a socket there. A failure leaves nothing to release. */
+enum status_code listener_claim(struct listener *listener, const char *path, struct status *status);
+enum status_code listener_listen(struct listener *listener, struct status *status);
+/* Removes the socket and keeps the claim. */
+void listener_withdraw(struct listener *listener);
+void listener_release(struct listener *listener);
+
+/* A non-blocking connection, or -1 with errno set. */
+int listener_accept(const struct listener *listener);
+/* For when accepting fails for lack of descriptors: takes one client on the spare descriptor, and
+ * has `refuse` answer and close it. Returns as listener_accept() does, with 0 for success. */
+int listener_shed(struct listener *listener, void (*refuse)(int socket));
+
+#endif

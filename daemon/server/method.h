@@ -1,0 +1,66 @@
+/* The method table: all that the server knows about each method. The loop thread only.
+ * A new method is one row in method.c, with its arguments and its result in a method_*.c file. */
+#ifndef HOTROW_SERVER_METHOD_H
+#define HOTROW_SERVER_METHOD_H
+
+#include "daemon/engine/request.h"
+#include "daemon/server/arguments.h"
+#include "protocol/pack.h"
+
+struct call;
+
+enum role {
+    ROLE_READ,  /* runs beside the other reads of its connection */
+    ROLE_WRITE, /* runs alone: after what was sent before it, and before what follows */
+};
+
+/* Packs the result map of a call that has succeeded. */
+typedef void result_packer(const struct call *call, struct pack *pack);
+/* The most bytes that the result can take, known before it exists. */
+typedef double result_bound(struct call *call);
+
+struct method {
+    const char *name;
+    enum role role;
+    const struct argument *arguments; /* into the request's `args` */
+    /* The engine runs it as a request of this kind, unless the server has a `run` of its own. */
+    enum request_kind kind;
+    void (*run)(struct call *call); /* sets the request's status if it fails */
+    result_packer *pack;
+    result_bound *bound; /* NULL if the result is small */
+};
+
+extern const struct method methods[];
+extern const size_t method_count;
+
+/* NULL if there is none. */
+const struct method *method_find(const msgpack_object *name);
+
+/* The rows that name a table, for a struct whose `table` is a struct table_reference. */
+#define TABLE_REFERENCE_ARGUMENTS(type)                                                            \
+    {"table", argument_text, .offset = offsetof(type, table.name), .required = true},              \
+    {                                                                                              \
+        "if_generation", argument_optional, .offset = offsetof(type, table.if_generation)          \
+    }
+
+/* method_status.c */
+void run_survey(struct call *call);
+result_packer pack_hello, pack_tables, pack_stats;
+
+/* method_write.c */
+extern const char *const keys_names[]; /* dense, sparse */
+extern const struct argument create_arguments[], load_arguments[], drop_arguments[],
+    update_arguments[], delete_arguments[];
+result_packer pack_created, pack_loaded, pack_version;
+
+/* method_lookup.c */
+extern const struct argument lookup_arguments[], prefetch_arguments[], release_arguments[];
+result_packer pack_lookup, pack_prefetch;
+result_bound bound_lookup, bound_prefetch;
+
+/* method_topk.c */
+extern const struct argument topk_arguments[], select_arguments[];
+result_packer pack_topk, pack_select;
+result_bound bound_topk, bound_select;
+
+#endif

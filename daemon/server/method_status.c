@@ -1,0 +1,146 @@
+/* hello, tables and stats, which the server answers by itself. */
+#include "daemon/server/call.h"
+
+struct entry {
+    const char *key;
+    uint64_t value;
+};
+
+static void pack_limits(const struct server *server, struct pack *pack)
+{
+    const struct limits *limits = &server->config.limits;
+    const struct entry entries[] = {
+        {"message_bytes", limits->message_bytes},
+        {"message_values", server_message_values(server)},
+        {"nesting", limits->nesting},
+        {"reply_bytes", limits->reply_bytes},
+        {"ids", limits->ids},
+        {"features", LIMIT_FEATURES},
+        {"dim", LIMIT_DIM},
+        {"k", limits->k},
+        {"tables", limits->tables},
+        {"connections", limits->connections},
+        {"tickets", limits->tickets},
+        {"ticket_timeout_ms", limits->ticket_timeout_ms},
+    };
+    const size_t count = sizeof entries / sizeof *entries;
+    pack_map(pack, count);
+    for (size_t i = 0; i < count; i++)
+        pack_unsigned_entry(pack, entries[i].key, entries[i].value);
+}
+
+void pack_hello(const struct call *call, struct pack *pack)
+{
+    const struct backend *backend = call->server->config.backend;
+    pack_map(pack, 5);
+    pack_unsigned_entry(pack, "protocol", PROTOCOL_VERSION);
+    pack_text_entry(pack, "version", HOTROW_VERSION);
+    pack_text_entry(pack, "backend", backend->name);
+    pack_text_entry(pack, "device", backend->device);
+    pack_text(pack, "limits");
+    pack_limits(call->server, pack);
+}
+
+void run_survey(struct call *call)
+{
+    struct request *request = &call->request;
+    engine_stats(call->server->config.engine, &request->arena, &call->survey, &request->status);
+}
+
+static void pack_description(const struct table_info *table, struct pack *pack)
+{
+    const bool cached = table->placement == PLACEMENT_CACHED;
+    pack_map(pack, cached ? 9 : 7);
+    pack_unsigned_entry(pack, "rows", table->rows);
+    pack_unsigned_entry(pack, "dim", table->dim);
+    pack_text_entry(pack, "keys", keys_names[table->sparse]);
+    pack_text_entry(pack, "row_type", row_type_names[table->row_type]);
+    pack_text_entry(pack, "placement", placement_names[table->placement]);
+    if (cached) {
+        pack_text_entry(pack, "policy", policy_names[table->policy]);
+        pack_unsigned_entry(pack, "cache_rows", table->cache_rows);
+    }
+    pack_unsigned_entry(pack, "version", table->version);
+    pack_unsigned_entry(pack, "generation", table->generation);
+}
+
+static void pack_counters(const struct table_info *table, struct pack *pack)
+{
+    pack_map(pack, COUNTER_COUNT + 1);
+    for (int counter = 0; counter < COUNTER_COUNT; counter++)
+        pack_unsigned_entry(pack, counter_names[counter], table->counters[counter]);
+    pack_unsigned_entry(pack, "host_bytes", table->host_bytes);
+}
+
+static void pack_each_table(const struct engine_stats *survey, struct pack *pack,
+                            void (*pack_table)(const struct table_info *, struct pack *))
+{
+    pack_text(pack, "tables");
+    pack_map(pack, survey->table_count);
+    for (size_t i = 0; i < survey->table_count; i++) {
+        pack_text(pack, survey->tables[i].name);
+        pack_table(&survey->tables[i], pack);
+    }
+}
+
+void pack_tables(const struct call *call, struct pack *pack)
+{
+    pack_map(pack, 1);
+    pack_each_table(&call->survey, pack, pack_description);
+}
+
+static void pack_memory(const struct engine_stats *survey, struct pack *pack)
+{
+    pack_text(pack, "memory");
+    pack_map(pack, 5);
+    pack_unsigned_entry(pack, "host_bytes", survey->host_bytes);
+    pack_unsigned_entry(pack, "gpu_bytes", survey->gpu_bytes);
+    pack_text(pack, "gpu_budget");
+    if (survey->gpu_budget == UINT64_MAX)
+        pack_nil(pack);
+    else
+        pack_unsigned(pack, survey->gpu_budget);
+    pack_unsigned_entry(pack, "gpu_scratch_bytes", survey->gpu_scratch_bytes);
+    pack_unsigned_entry(pack, "gpu_bookkeeping_bytes", survey->gpu_bookkeeping_bytes);
+}
+
+static void pack_methods(const struct server *server, struct pack *pack)
+{
+    pack_text(pack, "methods");
+    pack_map(pack, method_count);
+    for (size_t i = 0; i < method_count; i++) {
+        const struct method_stats *stats = &server->method_stats[i];
+        pack_text(pack, methods[i].name);
+        pack_map(pack, 4);
+        pack_unsigned_entry(pack, "count", stats->latency.count);
+        pack_unsigned_entry(pack, "errors", stats->errors);
+        pack_text(pack, "p50_us");
+        pack_real(pack, histogram_quantile_us(&stats->latency, 0.5));
+        pack_text(pack, "p99_us");
+        pack_real(pack, histogram_quantile_us(&stats->latency, 0.99));
+    }
+}
+
+static void pack_loads(const struct engine_stats *survey, struct pack *pack)
+{
+    pack_text(pack, "loads");
+    pack_map(pack, survey->load_count);
+    for (size_t i = 0; i < survey->load_count; i++) {
+        pack_text(pack, survey->loads[i].table);
+        pack_map(pack, 2);
+        pack_unsigned_entry(pack, "rows_done", survey->loads[i].rows_done);
+        pack_unsigned_entry(pack, "rows", survey->loads[i].rows);
+    }
+}
+
+void pack_stats(const struct call *call, struct pack *pack)
+{
+    pack_map(pack, 7);
+    pack_unsigned_entry(pack, "connections", call->server->connection_count);
+    pack_unsigned_entry(pack, "tickets", call->survey.tickets);
+    pack_unsigned_entry(pack, "buffers", 0);
+    pack_memory(&call->survey, pack);
+    pack_methods(call->server, pack);
+    pack_each_table(&call->survey, pack, pack_counters);
+    pack_loads(&call->survey, pack);
+}

@@ -1,0 +1,30 @@
+/* The server: MessagePack-RPC on a Unix socket, in front of an engine.
+ *
+ * It runs on one thread, which never waits for the GPU or the disk. The sequence is server_open(),
+ * server_run(), engine_close(), server_close(): requests that outlast the run are still the
+ * engine's until it has closed. */
+#ifndef HOTROW_SERVER_SERVER_H
+#define HOTROW_SERVER_SERVER_H
+
+#include "daemon/engine/engine.h"
+#include "daemon/server/listener.h"
+
+struct server;
+
+/* The pointers are borrowed. */
+struct server_config {
+    struct listener *listener; /* claimed; the server makes it listen, and withdraws it */
+    struct engine *engine;
+    const struct backend *backend;
+    struct limits limits;
+};
+
+/* Clients can connect once this has succeeded. */
+enum status_code server_open(const struct server_config *config, struct server **server,
+                             struct status *status);
+/* Serves until SIGTERM or SIGINT, and then answers the requests that had been sent by then. It
+ * gives up on them after a period of grace, or at a second signal. */
+void server_run(struct server *server);
+void server_close(struct server *server);
+
+#endif
