@@ -10,7 +10,7 @@
 #include "daemon/server/state.h"
 
 struct call {
-    struct request request; /* its `owner` is the call */
+    struct request request;     /* its `owner` is the call */
     struct engine_stats survey; /* the result of `tables` and `stats` */
     struct server *server;
     struct connection *connection;

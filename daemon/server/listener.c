@@ -46,9 +46,9 @@ static enum status_code take_lock(struct listener *listener, struct status *stat
         listener->lock =
             open(listener->lock_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, LOCK_MODE);
         if (listener->lock < 0 && errno == ENOENT)
-            return refuse_path(
-                listener, "its directory does not exist; make it, or choose another --socket",
-                status);
+            return refuse_path(listener,
+                               "its directory does not exist; make it, or choose another --socket",
+                               status);
         if (listener->lock < 0 || flock(listener->lock, LOCK_EX | LOCK_NB) != 0) {
             const int error = errno;
             close_descriptor(&listener->lock);
