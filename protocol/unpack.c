@@ -23,6 +23,12 @@ bool unpack_is_text(const msgpack_object *value)
     return value->type == MSGPACK_OBJECT_STR || value->type == MSGPACK_OBJECT_BIN;
 }
 
+msgpack_object_str unpack_text(const msgpack_object *value)
+{
+    static const _Alignas(16) char empty[16];
+    return value->via.str.size > 0 ? value->via.str : (msgpack_object_str){.ptr = empty};
+}
+
 bool unpack_equals(const msgpack_object *value, const char *text)
 {
     if (!unpack_is_text(value))

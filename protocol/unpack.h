@@ -15,8 +15,10 @@
 /* Unpacks a message that the scanner has passed, into `zone`. False only without memory. */
 bool unpack_message(const void *data, size_t bytes, msgpack_zone *zone, msgpack_object *message);
 
-/* Text is a `str` or a `bin`. Either is read through `via.str`, and has no final NUL. */
+/* Text is a `str` or a `bin`, and has no final NUL. */
 bool unpack_is_text(const msgpack_object *value);
+/* Its pointer is never NULL, which msgpack-c's can be for empty text. */
+msgpack_object_str unpack_text(const msgpack_object *value);
 bool unpack_equals(const msgpack_object *value, const char *text);
 
 /* False if it is no number. */

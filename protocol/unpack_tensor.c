@@ -71,7 +71,7 @@ static enum status_code read_inline(msgpack_object_map map, unsigned flags, stru
         unpack_mismatch(values[KEY_DATA], "a bin", status);
         return status_prefix(status, ".data");
     }
-    const msgpack_object_str data = values[KEY_DATA]->via.str;
+    const msgpack_object_str data = unpack_text(values[KEY_DATA]);
     if (tensor_count(tensor) > UINT32_MAX || tensor_bytes(tensor) != data.size)
         return status_fail(status, STATUS_BAD_REQUEST,
                            ".data has %" PRIu32 " bytes, but its shape calls for %" PRIu64

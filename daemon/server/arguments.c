@@ -77,7 +77,7 @@ enum status_code argument_text(const struct reading *reading, struct status *sta
 {
     if (!unpack_is_text(reading->value))
         return unpack_mismatch(reading->value, "a string", status);
-    const msgpack_object_str text = reading->value->via.str;
+    const msgpack_object_str text = unpack_text(reading->value);
     if (text.size >= PATH_MAX)
         return status_fail(status, STATUS_BAD_REQUEST, " is too long: it has %" PRIu32 " bytes",
                            text.size);

@@ -140,7 +140,7 @@ json_t *wire_json_from(const msgpack_object *value)
         return result;
     default:
         if (value->type == MSGPACK_OBJECT_STR)
-            result = json_stringn(value->via.str.ptr, value->via.str.size);
+            result = json_stringn(unpack_text(value).ptr, value->via.str.size);
         if (!result)
             ck_abort_msg("%s is no UTF-8 str", unpack_describe(value).text);
         return result;
