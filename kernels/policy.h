@@ -2,9 +2,14 @@
  *
  * Lines form groups of at most 32, and misses go to the groups in turn. A hit only sets its line's
  * `touched` byte. When a batch's misses reach a group, each line's score ages and takes in that
- * byte. An evicted row leaves a ghost in its word, which can raise its score when it returns.
+ * byte. The clock counts the misses that each group has had: POLICY_GROUP ticks turn the cache
+ * over.
  *
- * The clock counts the misses that each group has had: POLICY_GROUP ticks turn the cache over. */
+ *   lru    the ticks since the last hit, counted down from the top
+ *   lfu    a count of hits that halves every three turnovers or so
+ *   auto   a count that fades half as fast, in which a hit weighs less than entering does, so that
+ *          old favourites give way. An evicted row leaves a ghost in its word, and is worth more if
+ *          it soon returns. The policy suite holds its numbers against S3-FIFO on real traces. */
 #ifndef HOTROW_KERNELS_POLICY_H
 #define HOTROW_KERNELS_POLICY_H
 
@@ -12,7 +17,15 @@
 
 #define POLICY_GROUP 32
 #define POLICY_TOP 0xffffU
-#define POLICY_CLOCK_MASK 0x7fffU
+
+#define POLICY_ENTRY 2048U /* a new row's score, and a hit's worth under `lfu` */
+#define POLICY_LFU_SHIFT 7
+#define POLICY_AUTO_SHIFT 8
+#define POLICY_AUTO_HIT 768U
+#define POLICY_AUTO_GHOST 1536U
+
+/* A ghost is this bit, and the clock at its eviction in the bits below. */
+#define POLICY_GHOST_MARK 0x40000000U
 
 /* Loses 1 / 2^shift of a score for each tick, and never reaches 0. */
 PORTABLE uint32_t policy_decay(uint32_t score, uint32_t ticks, unsigned shift)
@@ -28,20 +41,27 @@ PORTABLE uint32_t policy_visit(enum policy policy, uint32_t score, bool touched,
 {
     if (policy == POLICY_LRU)
         return touched ? POLICY_TOP - 1 : score > ticks ? score - ticks : 1;
-    return (uint32_t)min_u64(policy_decay(score, ticks, 7) + (touched ? 1024 : 0), POLICY_TOP);
+    const bool lfu = policy == POLICY_LFU;
+    const uint32_t aged = policy_decay(score, ticks, lfu ? POLICY_LFU_SHIFT : POLICY_AUTO_SHIFT);
+    const uint32_t hit = lfu ? POLICY_ENTRY : POLICY_AUTO_HIT;
+    return (uint32_t)min_u64(aged + (touched ? hit : 0), POLICY_TOP);
 }
 
 /* The word that an evicted row leaves behind. It never has WORD_PRESENT. */
 PORTABLE uint32_t policy_ghost(enum policy policy, uint32_t score, uint32_t clock)
 {
-    return policy == POLICY_AUTO ? (clock & POLICY_CLOCK_MASK) << 16 | score : 0;
+    return policy == POLICY_AUTO && score != 0 ? POLICY_GHOST_MARK | clock % POLICY_GHOST_MARK : 0;
 }
 
-/* What a ghost is still worth; 0 for an empty word. A full index forgets the lowest first. */
+PORTABLE uint32_t policy_ghost_age(uint32_t ghost, uint32_t clock)
+{
+    return (clock - ghost) % POLICY_GHOST_MARK;
+}
+
+/* Ranks ghosts, the oldest lowest; 0 for an empty word. A full index forgets the lowest first. */
 PORTABLE uint32_t policy_ghost_worth(uint32_t ghost, uint32_t clock)
 {
-    const uint32_t age = (clock - (ghost >> 16)) & POLICY_CLOCK_MASK;
-    return ghost ? policy_decay(ghost & POLICY_TOP, age, 7) : 0;
+    return ghost ? POLICY_GHOST_MARK - policy_ghost_age(ghost, clock) : 0;
 }
 
 /* The score of a row that enters the cache: 1 to POLICY_TOP. */
@@ -49,7 +69,10 @@ PORTABLE uint32_t policy_admit(enum policy policy, uint32_t ghost, uint32_t cloc
 {
     if (policy == POLICY_LRU)
         return POLICY_TOP;
-    return (uint32_t)min_u64(1024 + policy_ghost_worth(ghost, clock), POLICY_TOP);
+    if (ghost == 0)
+        return POLICY_ENTRY;
+    return POLICY_ENTRY +
+           policy_decay(POLICY_AUTO_GHOST, policy_ghost_age(ghost, clock), POLICY_AUTO_SHIFT);
 }
 
 #endif
