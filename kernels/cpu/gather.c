@@ -230,11 +230,12 @@ static void gather_rows(const struct gather_feature *feature, struct tally *tall
     add_fault(&tally->bad_bag, reader.tally.bad_bag);
 }
 
-/* Of one output row, on average. The feature has some. */
+/* Of one output row, on average. */
 static uint64_t row_cost(const struct gather_feature *feature)
 {
     const struct row_format format = feature->table.format;
-    return divide_up(feature->ids.count * grain_row_cost(format.stride), output_rows(feature)) +
+    const uint64_t rows = max_u64(output_rows(feature), 1);
+    return divide_up(feature->ids.count * grain_row_cost(format.stride), rows) +
            format.dim * dtype_size(feature->out_dtype) / 2;
 }
 
@@ -280,8 +281,7 @@ void cpu_gather(struct stream *stream, const struct gather_feature *features, ui
     gather.tallies = self->tallies;
     uint64_t cost = gather.starts[0] = 0;
     for (uint32_t i = 0; i < count; i++) {
-        const uint32_t rows = output_rows(&features[i]);
-        cost += rows > 0 ? rows * row_cost(&features[i]) : 0;
+        cost += output_rows(&features[i]) * row_cost(&features[i]);
         gather.starts[i + 1] = cost;
     }
     workers_run(self->workers, cost, grain_of(self->workers, cost), gather_stretch, &gather);
