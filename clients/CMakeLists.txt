@@ -22,3 +22,19 @@ target_link_libraries(hotrow_cli PUBLIC hotrow_client PkgConfig::JANSSON m)
 
 add_executable(hotrow cli/main.c)
 target_link_libraries(hotrow PRIVATE hotrow_cli)
+
+if(HOTROW_TESTS)
+  # The manual's example is built as it stands there, against the shared library.
+  set(manual ${PROJECT_SOURCE_DIR}/docs/c-client.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+  file(READ ${manual} manual_text)
+  string(REGEX MATCH "```c\n([^`]*)```" fenced "${manual_text}")
+  file(CONFIGURE OUTPUT example.c CONTENT "${CMAKE_MATCH_1}" @ONLY)
+  add_executable(hotrow-example ${CMAKE_CURRENT_BINARY_DIR}/example.c)
+  target_link_libraries(hotrow-example PRIVATE hotrow_shared)
+
+  enable_testing()
+  add_test(NAME client_library COMMAND ${PROJECT_SOURCE_DIR}/tests/scripts/test_library.sh
+                                       $<TARGET_FILE:hotrow_shared>)
+  set_tests_properties(client_library PROPERTIES LABELS cpu)
+endif()

@@ -42,6 +42,7 @@ struct parser {
     bool after_closer;
     char quote; /* the one that is open */
     size_t in_quote;
+    bool quoted_row; /* a pair of quotes in this row holds several numbers */
     struct status *status;
 };
 
@@ -53,6 +54,7 @@ static enum status_code end_row(struct parser *parser)
     parser->in_row = 0;
     parser->gap = (struct gap){0};
     parser->has_row_gap = false;
+    parser->quoted_row = false;
     if (length == 0)
         return STATUS_OK;
     if (parser->numbers.rows++ == 0) {
@@ -100,9 +102,19 @@ static enum status_code check_grouping(struct parser *parser, size_t length)
                       "\"%.3s\" looks like part of the number before it; remove thousands "
                       "separators and decimal commas",
                       text);
-    if (parser->quote && parser->depth == 0 && parser->in_quote > 0 &&
-        (parser->kind != NUMBERS_VECTORS || parser->in_row > parser->in_quote) &&
-        !parser->gap.blank)
+    return STATUS_OK;
+}
+
+/* Quotes hold one number, or else a whole row. In a list that row needs a mark and a blank in each
+ * gap, since "1,234" and "1 234" are how spreadsheets save one number. */
+static enum status_code check_quoting(struct parser *parser)
+{
+    const bool continues_quote = parser->quote && parser->in_quote > 0;
+    if (parser->depth > 0 || parser->in_row == 0 || !(continues_quote || parser->quoted_row))
+        return STATUS_OK;
+    const bool clear = parser->kind == NUMBERS_VECTORS || (parser->gap.mark && parser->gap.blank);
+    parser->quoted_row = true;
+    if (!continues_quote || parser->in_row > parser->in_quote || !clear)
         return refuse(parser, "a separator inside a quoted number; remove thousands separators and "
                               "decimal commas, or put a list in brackets");
     return STATUS_OK;
@@ -137,6 +149,7 @@ static enum status_code read_number(struct parser *parser)
                       text, fault);
     TRY(check_gap(parser));
     TRY(check_grouping(parser, length));
+    TRY(check_quoting(parser));
     numbers->count++;
     parser->in_row++;
     parser->in_quote++;

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# test_library.sh LIBHOTROW: the library exports just what its header declares, and the header
+# stands alone in strict C and C++.
+set -euo pipefail
+
+header=$(dirname "${BASH_SOURCE[0]}")/../../clients/c/include/hotrow.h
+
+declared=$(cc -E -P -x c "$header" | grep -oE 'hotrow_[a-z_]+\(' | tr -d '(' | sort)
+exported=$(nm -D --defined-only "$1" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
+diff <(echo "$declared") <(echo "$exported")
+
+strict=(-fsyntax-only -Wall -Wextra -Wpedantic -Wshadow -Werror)
+cc -std=c99 "${strict[@]}" -x c "$header"
+c++ -std=c++11 "${strict[@]}" -x c++ "$header"

@@ -1,0 +1,207 @@
+/* The command's reader of ids, lists and vectors. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "clients/cli/numbers.h"
+#include "tests/support/files.h"
+
+/* What the source reads as ("1 2|3 4"), or "refused: " and the message. */
+static const char *outcome(const char *source, enum numbers_kind kind)
+{
+    static char text[1024];
+    struct numbers numbers;
+    struct status status;
+    if (numbers_read(source, kind, &numbers, &status) != STATUS_OK) {
+        snprintf(text, sizeof text, "refused: %s", status.message);
+        return text;
+    }
+    text[0] = '\0';
+    for (size_t i = 0; i < numbers.count; i++) {
+        const size_t used = strlen(text);
+        const bool new_row = kind == NUMBERS_VECTORS && i % (numbers.count / numbers.rows) == 0;
+        const char *gap = i == 0 ? "" : new_row ? "|" : " ";
+        if (kind == NUMBERS_INTEGERS)
+            snprintf(text + used, sizeof text - used, "%s%" PRId64, gap,
+                     ((int64_t *)numbers.data)[i]);
+        else
+            snprintf(text + used, sizeof text - used, "%s%g", gap, ((float *)numbers.data)[i]);
+    }
+    free(numbers.data);
+    return text;
+}
+
+static const char *as_file(const char *bytes, size_t size)
+{
+    static char source[256];
+    snprintf(source, sizeof source, "@%s", files_write("numbers.txt", bytes, size));
+    return source;
+}
+
+static void expect_all(const char *const *texts, enum numbers_kind kind, const char *expected)
+{
+    for (; *texts; texts++) {
+        const char *actual = outcome(as_file(*texts, strlen(*texts)), kind);
+        ck_assert_msg(strcmp(actual, expected) == 0, "%s gave %s", *texts, actual);
+    }
+}
+
+static void expect_refusal(const char *source, enum numbers_kind kind, const char *words)
+{
+    const char *actual = outcome(source, kind);
+    ck_assert_msg(strstr(actual, "refused: ") && strstr(actual, words), "%s gave %s", source,
+                  actual);
+}
+
+START_TEST(ids_as_people_save_them)
+{
+    static const char *const texts[] = {
+        "7 -8 900",           "7,-8,900",
+        "7, -8, 900,",        "7;-8;900",
+        "7\t-8\t900\n",       "7\r\n-8\r\n900\r\n",
+        "7\r-8\r900",         "\xef\xbb\xbf\n 7 \n\n-8\n,,\n900\n\n",
+        "[7, -8, 900]",       "[\n 7,\n -8,\n 900\n]",
+        "[[7], [-8], [900]]", "(7, -8, 900)",
+        "{7,-8,900}",         "\"7\",\"-8\",\"900\"",
+        "['7', '-8', '900']", "\"[7,-8,900]\"",
+        "\"7, -8, 900\"",     "# ids\n7 # first\n-8\n900",
+        "7.0\n-8.0\n900.0",   "+7 -8 0x384",
+        "007 -008 900",       NULL,
+    };
+    expect_all(texts, NUMBERS_INTEGERS, "7 -8 900");
+    expect_all((const char *[]){"", "\r\n", "[]", NULL}, NUMBERS_INTEGERS, "");
+}
+END_TEST
+
+START_TEST(ids_use_all_64_bits)
+{
+    ck_assert_str_eq(
+        outcome("9223372036854775807 -9223372036854775808 18446744073709551614 9007199254740993",
+                NUMBERS_INTEGERS),
+        "9223372036854775807 -9223372036854775808 -2 9007199254740993");
+}
+END_TEST
+
+START_TEST(vectors_as_people_save_them)
+{
+    static const char *const texts[] = {
+        "0.5 -1\n2 0.001",
+        "0.5,-1,\r\n2,1e-3,\r\n",
+        "0.5;-1\n2;1E-03\n",
+        ".5\t-1.\n\n+2\t0.001",
+        "[[0.5, -1], [2, 0.001]]",
+        "[[ 0.5\n  -1. ]\n [ 2.   0.001]]",
+        "[0.5,-1]\n[2,0.001]",
+        "\"[0.5, -1]\"\n\"[2, 0.001]\"",
+        "\"0.5\",\"-1\"\n\"2\",\"0.001\"",
+        "\"0.5,-1\"\n\"2,0.001\"",
+        NULL,
+    };
+    expect_all(texts, NUMBERS_VECTORS, "0.5 -1|2 0.001");
+    ck_assert_str_eq(outcome("nan -inf 1e-60", NUMBERS_REALS), "nan -inf 0");
+}
+END_TEST
+
+START_TEST(unclear_ids_are_refused)
+{
+    static const char *const cases[][2] = {
+        {"id\n7", "line 1: \"id\" is not a number"},
+        {"7\r\n\r\n#N/A", "line 3: \"#N/A\""},
+        {"7-9", "\"7-9\" is not"},
+        {"0x", "\"0x\" is not"},
+        {"1.23457E+17", "may have been rounded"},
+        {"1.000", "may have been rounded"},
+        {"9007199254740992.0", "may have been rounded"},
+        {"18446744073709551616", "64 bits"},
+        {"-9223372036854775809", "64 bits"},
+        {"1,000", "thousands"},
+        {"12 005", "thousands"},
+        {"12\n1,234\n", "line 2: several rows and columns"},
+        {"1,234, 5,678", "mixed separators"},
+        {"\"1,234\"", "inside a quoted number"},
+        {"\"1 234\"", "inside a quoted number"},
+        {"1'234'567", "a quote inside a number"},
+        {"0,7\n1,8", "line 2: several rows and columns"},
+        {"7,,8", "an empty field"},
+        {",7", "an empty field"},
+        {"(7)", "negative"},
+        {"[7, 8", "ends before \"]\""},
+        {"[7, 8)", "closes no bracket"},
+        {"[7] 8", "outside the brackets"},
+        {"7 [8]", "outside the brackets"},
+        {"[[[[[7]]]]]", "nested"},
+        {"\"7\n", "not closed"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        expect_refusal(cases[i][0], NUMBERS_INTEGERS, cases[i][1]);
+}
+END_TEST
+
+START_TEST(unclear_vectors_are_refused)
+{
+    static const char *const cases[][2] = {
+        {"0,5;1,5", "decimal points"},
+        {"0,5\t1,5", "decimal points"},
+        {"0,5, 1,5", "decimal points"},
+        {"\"0,5\",\"1,5\"", "decimal commas"},
+        {"\"0,5\",1", "decimal commas"},
+        {"1 2\n3\n", "line 2: a vector of length 1, but the first has length 2"},
+        {"[[1], []]", "an empty vector"},
+        {"[1 2 ... 9]", "\"...\" is not"},
+        {"1e39", "too large for float32"},
+        {"50%", "\"50%\" is not"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        expect_refusal(cases[i][0], NUMBERS_VECTORS, cases[i][1]);
+}
+END_TEST
+
+START_TEST(files_of_other_kinds)
+{
+    static const char little[] = {'\xff', '\xfe', '7', 0, '\r', 0, '\n', 0, '8', 0};
+    static const char big[] = {'\xfe', '\xff', 0, '7', 0, ',', 0, '8'};
+    ck_assert_str_eq(outcome(as_file(little, sizeof little), NUMBERS_INTEGERS), "7 8");
+    ck_assert_str_eq(outcome(as_file(big, sizeof big), NUMBERS_INTEGERS), "7 8");
+    expect_refusal(as_file(big, sizeof big - 1), NUMBERS_INTEGERS,
+                   "byte 6 cannot be read as UTF-16");
+    expect_refusal(as_file(little + 2, 8), NUMBERS_INTEGERS, "numbers.txt: line 1: a NUL byte");
+    char source[256];
+    snprintf(source, sizeof source, "@%s", files_folder());
+    expect_refusal(source, NUMBERS_INTEGERS, "Is a directory");
+    snprintf(source, sizeof source, "@%s", files_path("absent"));
+    expect_refusal(source, NUMBERS_INTEGERS, "absent: No such file");
+}
+END_TEST
+
+START_TEST(a_long_file_is_read_whole)
+{
+    enum {
+        COUNT = 100000
+    };
+    static char text[COUNT * 7];
+    size_t size = 0;
+    for (int i = 0; i < COUNT; i++)
+        size += (size_t)snprintf(text + size, sizeof text - size, "%d\n", i);
+    struct numbers numbers;
+    struct status status;
+    ASSERT_OK(numbers_read(as_file(text, size), NUMBERS_INTEGERS, &numbers, &status), &status);
+    size_t right = 0;
+    for (size_t i = 0; i < numbers.count; i++)
+        right += ((int64_t *)numbers.data)[i] == (int64_t)i;
+    free(numbers.data);
+    ck_assert_uint_eq(right, COUNT);
+}
+END_TEST
+
+SUITE(cli_numbers)
+{
+    tcase_add_checked_fixture(tests, files_setup, files_teardown);
+    tcase_add_test(tests, ids_as_people_save_them);
+    tcase_add_test(tests, ids_use_all_64_bits);
+    tcase_add_test(tests, vectors_as_people_save_them);
+    tcase_add_test(tests, unclear_ids_are_refused);
+    tcase_add_test(tests, unclear_vectors_are_refused);
+    tcase_add_test(tests, files_of_other_kinds);
+    tcase_add_test(tests, a_long_file_is_read_whole);
+}

@@ -1,0 +1,259 @@
+/* What libhotrow sends for each argument, and what it makes of each result, against a mock. */
+#include <math.h>
+
+#include "tests/support/client.h"
+#include "tests/support/mock.h"
+
+#define IDS_7_8 MOCK_TENSOR("int64", "2", "7,8")
+#define OFFSETS MOCK_TENSOR("int64", "2", "0,2")
+#define FLOATS MOCK_TENSOR("float32", "2", "0.5,2")
+#define ROW MOCK_TENSOR("float32", "1,2", "0.5,2")
+#define BEST MOCK_TENSOR("int64", "1,2", "7,8")
+#define COUNTS(counts) MOCK_TENSOR("int32", "1", counts)
+
+#define SEND(method, ...)                                                                          \
+    CLIENT_OK(hotrow_send_##method(test_client, CLIENT_ARGS(method, __VA_ARGS__), &call))
+#define REFUSED(code, words, method, ...)                                                          \
+    CLIENT_FAILS(hotrow_##method(test_client, CLIENT_ARGS(method, __VA_ARGS__), NULL), code, words)
+
+static struct mock_peer peer;
+static uint64_t call;
+
+static void setup(void)
+{
+    mock_setup();
+    client_open(mock_socket());
+    peer = mock_accept();
+}
+
+static void teardown(void)
+{
+    client_close();
+    mock_close(&peer);
+    mock_teardown();
+}
+
+static enum hotrow_code answer(const char *result)
+{
+    mock_reply(&peer, call, result);
+    return hotrow_wait(test_client, call, HOTROW_FOREVER, client_next_reply());
+}
+
+/* Programs already compiled depend on these. */
+START_TEST(argument_structs_keep_their_sizes)
+{
+    const size_t sizes[][2] = {
+        {sizeof(struct hotrow_options), 128},       {sizeof(struct hotrow_tensor), 64},
+        {sizeof(struct hotrow_table_options), 128}, {sizeof(struct hotrow_create_args), 224},
+        {sizeof(struct hotrow_load_args), 368},     {sizeof(struct hotrow_drop_args), 64},
+        {sizeof(struct hotrow_feature), 352},       {sizeof(struct hotrow_lookup_args), 192},
+        {sizeof(struct hotrow_prefetch_args), 128}, {sizeof(struct hotrow_release_args), 32},
+        {sizeof(struct hotrow_update_args), 320},   {sizeof(struct hotrow_delete_args), 128},
+        {sizeof(struct hotrow_topk_args), 640},     {sizeof(struct hotrow_select_args), 256},
+    };
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        ck_assert_uint_eq(sizes[i][0], sizes[i][1]);
+}
+END_TEST
+
+START_TEST(table_arguments_are_sent)
+{
+    SEND(create, .table = "t", .dim = 4, .rows = 9);
+    mock_expect(&peer, "create", "{'table':'t','dim':4,'rows':9}");
+    SEND(create, .table = "t", .dim = 4, .sparse = true,
+         .options = {.row_type = "int8",
+                     .placement = "cached",
+                     .policy = "lru",
+                     .cache_rows = 5,
+                     .has_fallback_id = true});
+    mock_expect(&peer, "create",
+                "{'table':'t','dim':4,'keys':'sparse','row_type':'int8','placement':'cached','"
+                "policy':'lru','cache_rows':5,'fallback_id':0}");
+    SEND(load, .table = "t", .path = "/p", .format = "npy", .tensor = "a", .ids_tensor = "b",
+         .tags_tensor = "c", .options = {.fallback_id = -2, .has_fallback_id = true});
+    mock_expect(
+        &peer, "load",
+        "{'table':'t','path':'/"
+        "p','format':'npy','tensor':'a','ids_tensor':'b','tags_tensor':'c','fallback_id':-2}");
+    SEND(drop, .table = "t", .if_generation = 3);
+    mock_expect(&peer, "drop", "{'table':'t','if_generation':3}");
+    SEND(update, .table = "t", .if_generation = 3, .ids = CLIENT_IDS(7, 8),
+         .tags = CLIENT_IDS(0, 2), .op = HOTROW_OP_ADD,
+         .values = hotrow_matrix(HOTROW_FLOAT32, (float[]){0.5F, 2}, 1, 2));
+    mock_expect(&peer, "update",
+                "{'table':'t','if_generation':3,'op':'add','ids':" IDS_7_8 ",'tags':" OFFSETS
+                ",'values':" ROW "}");
+    SEND(delete, .table = "t", .if_generation = 3, .ids = CLIENT_IDS(7, 8));
+    mock_expect(&peer, "delete", "{'table':'t','if_generation':3,'ids':" IDS_7_8 "}");
+}
+END_TEST
+
+START_TEST(lookup_arguments_are_sent)
+{
+    const struct hotrow_feature features[] = {
+        {.table = "a", .ids = CLIENT_IDS(7, 8)},
+        {.table = "b",
+         .if_generation = 3,
+         .ids = CLIENT_IDS(7, 8),
+         .offsets = CLIENT_IDS(0, 2),
+         .lengths = CLIENT_LIST(HOTROW_INT32, int32_t, 2),
+         .weights = CLIENT_FLOATS(0.5F, 2),
+         .pool = HOTROW_POOL_MAX,
+         .tile = true},
+    };
+    SEND(lookup, .features = features, .feature_count = 2, .dtype = HOTROW_BFLOAT16,
+         .bounds = HOTROW_BOUNDS_WARN, .batch = 2, .concat = true);
+    mock_expect(&peer, "lookup",
+                "{'dtype':'bfloat16','bounds':'warn','batch':2,'concat':true,'features':["
+                "{'table':'a','ids':" IDS_7_8
+                "},{'table':'b','if_generation':3,'pool':'max','tile':true,'ids':" IDS_7_8
+                ",'offsets':" OFFSETS ",'weights':" FLOATS ",'lengths':" COUNTS("2") "}]}");
+    SEND(prefetch, .features = features, .feature_count = 1, .bounds = HOTROW_BOUNDS_IGNORE,
+         .warm_only = true);
+    mock_expect(&peer, "prefetch",
+                "{'bounds':'ignore','lock':false,'features':[{'table':'a','ids':" IDS_7_8 "}]}");
+    SEND(lookup, .ticket = 5);
+    mock_expect(&peer, "lookup", "{'ticket':5}");
+    SEND(release, .ticket = 5);
+    mock_expect(&peer, "release", "{'ticket':5}");
+}
+END_TEST
+
+START_TEST(search_arguments_are_sent)
+{
+    SEND(topk, .table = "t", .k = 2, .queries = CLIENT_FLOATS(0.5F, 2),
+         .candidates.ids = hotrow_vector(HOTROW_INT64, NULL, 0));
+    mock_expect(&peer, "topk",
+                "{'table':'t','k':2,'queries':" FLOATS
+                ",'candidates':{'ids':" MOCK_TENSOR("int64", "0", "") "}}");
+    SEND(topk, .table = "t", .if_generation = 3, .k = -1, .query_ids = CLIENT_IDS(7, 8),
+         .query_table = "u", .metric = HOTROW_METRIC_L2,
+         .exclude = {CLIENT_IDS(7, 8), CLIENT_IDS(0, 2)}, .filter = {1, 2, 4},
+         .has_threshold = true);
+    mock_expect(&peer, "topk",
+                "{'table':'t','if_generation':3,'k':-1,'query_table':'u','metric':'l2','threshold':"
+                "0.0,'filter':{'all':1,'any':2,'none':4},'query_ids':" IDS_7_8
+                ",'exclude':{'ids':" IDS_7_8 ",'offsets':" OFFSETS "}}");
+    SEND(select, .scores = CLIENT_FLOATS(0.5F, 2), .k = 1, .offsets = CLIENT_IDS(0, 2),
+         .smallest = true, .unsorted = true);
+    mock_expect(&peer, "select",
+                "{'k':1,'largest':false,'sorted':false,'scores':" FLOATS ",'offsets':" OFFSETS "}");
+}
+END_TEST
+
+START_TEST(unsendable_arguments_are_refused_by_name)
+{
+    const struct hotrow_feature features[] = {{.table = "a"},
+                                              {.ids = hotrow_vector(HOTROW_INT64, NULL, 1)}};
+    const enum hotrow_code bad = HOTROW_BAD_REQUEST;
+    REFUSED(bad, "args.features[1].ids.data is NULL", lookup, .features = features,
+            .feature_count = 2);
+    REFUSED(bad, "args.features is NULL", lookup, .feature_count = 2);
+    REFUSED(bad, "args.metric is 3", topk, .metric = (enum hotrow_metric)3);
+    REFUSED(bad, "args.exclude.ids.rank", topk, .exclude.ids = {.shape = {1}, .data = &call});
+    REFUSED(bad, "args.ids.dtype is 7", delete,
+            .ids = hotrow_vector((enum hotrow_dtype)7, &call, 1));
+    REFUSED(bad, "args.reserved must be zero", drop, .reserved[5] = 1);
+    REFUSED(bad, "args.options.reserved", load, .options.reserved[0] = 1);
+    REFUSED(bad, "args.ids.reserved", delete, .ids = {.rank = 1, .reserved[3] = 1});
+    REFUSED(HOTROW_TOO_LARGE, "args.ids has 4 GiB", delete,
+            .ids = hotrow_vector(HOTROW_INT64, &call, 1U << 29));
+    REFUSED(HOTROW_TOO_LARGE, "args.values", update,
+            .values = hotrow_matrix(HOTROW_FLOAT32, &call, UINT64_C(1) << 32, UINT64_C(1) << 32));
+    CLIENT_FAILS(hotrow_lookup(test_client, NULL, NULL), bad, "args is NULL");
+    CLIENT_FAILS(hotrow_wait_any(test_client, &call, 0, NULL), bad, "no call is open");
+    CLIENT_OK(hotrow_send_hello(test_client, &call));
+    mock_expect(&peer, "hello", "{}");
+}
+END_TEST
+
+START_TEST(results_may_gain_and_lack_keys)
+{
+    CLIENT_OK(hotrow_send_hello(test_client, &call));
+    CLIENT_OK(answer("{'new':[{}],'protocol':1,'backend':'cpu','limits':{'new':1.5,'k':9}}"));
+    const struct hotrow_hello_result *hello = test_reply->hello;
+    ck_assert(hello->protocol == 1 && hello->limits->k == 9 && hello->limits->ids == 0);
+    ck_assert_str_eq(hello->backend, "cpu");
+    ck_assert_str_eq(hello->device, "");
+    ck_assert_ptr_null(test_reply->stats);
+
+    SEND(lookup, .ticket = 1);
+    CLIENT_OK(answer("{'new':1,'versions':[1,2],'invalid':[3,4],'missing':[5,6],'outputs':[" ROW
+                     ",{'new':1,'dtype':'float16','shape':[3,1],'data':[1,-2,0.25]}]}"));
+    hotrow_close(test_client);
+    test_client = NULL;
+    const struct hotrow_lookup_result *lookup = test_reply->lookup;
+    ck_assert(lookup->output_count == 2 && lookup->feature_count == 2);
+    ck_assert(lookup->versions[1] == 2 && lookup->invalid[1] == 4 && lookup->missing[1] == 6);
+    client_expect_values(&lookup->outputs[0], "0.5 2");
+    client_expect_values(&lookup->outputs[1], "1 -2 0.25");
+    ck_assert(isnan(hotrow_tensor_value(&lookup->outputs[1], 3)));
+}
+END_TEST
+
+START_TEST(a_bad_result_fails_only_its_call)
+{
+    static const char *const searches[][2] = {
+        {"7", "result must be a map"},
+        {"{}", "result.ids is missing"},
+        {"{'ids':" MOCK_TENSOR("int64", "1,2", "7") "}", "result.ids"},
+        {"{'ids':" ROW "}", "result.ids has the wrong dtype"},
+        {"{'ids':" BEST ",'scores':" MOCK_TENSOR("float32", "1,1", "1") "}", "result.scores"},
+        {"{'ids':" BEST ",'scores':" ROW ",'counts':" COUNTS("3") "}", "counts[0] is 3"},
+        {"{'ids':" BEST ",'scores':" ROW ",'counts':" COUNTS("2") ",'version':-1}", "version"},
+    };
+    for (size_t i = 0; i < sizeof searches / sizeof *searches; i++) {
+        SEND(topk, .table = "t");
+        CLIENT_FAILS(answer(searches[i][0]), HOTROW_BAD_REPLY, searches[i][1]);
+        ck_assert_ptr_null(test_reply);
+    }
+    SEND(lookup, .ticket = 1);
+    CLIENT_FAILS(answer("{'outputs':[" ROW "],'versions':[1],'invalid':[],'missing':[0]}"),
+                 HOTROW_BAD_REPLY, "result.invalid must have one entry");
+    CLIENT_OK(hotrow_send_tables(test_client, &call));
+    CLIENT_FAILS(answer("{'tables':{'t':{'dim':'wide'}}}"), HOTROW_BAD_REPLY,
+                 "result.tables[\"t\"].dim must be an unsigned integer");
+    SEND(release, .ticket = 1);
+    CLIENT_OK(answer("{}"));
+}
+END_TEST
+
+START_TEST(error_codes_known_and_new)
+{
+    for (enum status_code code = STATUS_BAD_REQUEST; code < STATUS_CODE_COUNT; code++) {
+        SEND(release, .ticket = 1);
+        mock_refuse(&peer, call, wire_format("['%s','why',{'third':1}]", status_name(code)));
+        ck_assert_str_eq(hotrow_code_name(hotrow_wait(test_client, call, HOTROW_FOREVER, NULL)),
+                         status_name(code));
+        ck_assert_str_eq(hotrow_message(test_client), "why");
+    }
+    static const struct {
+        const char *error;
+        enum hotrow_code code;
+        const char *words;
+    } others[] = {
+        {"['quota','why']", HOTROW_OTHER_ERROR, "quota: why"},
+        {"['ok','why']", HOTROW_OTHER_ERROR, "ok: why"},
+        {"'why'", HOTROW_BAD_REPLY, "not [code, message]"},
+    };
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
+        SEND(release, .ticket = 1);
+        mock_refuse(&peer, call, others[i].error);
+        CLIENT_FAILS(hotrow_wait(test_client, call, HOTROW_FOREVER, NULL), others[i].code,
+                     others[i].words);
+    }
+}
+END_TEST
+
+SUITE(client_messages)
+{
+    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_test(tests, argument_structs_keep_their_sizes);
+    tcase_add_test(tests, table_arguments_are_sent);
+    tcase_add_test(tests, lookup_arguments_are_sent);
+    tcase_add_test(tests, search_arguments_are_sent);
+    tcase_add_test(tests, unsendable_arguments_are_refused_by_name);
+    tcase_add_test(tests, results_may_gain_and_lack_keys);
+    tcase_add_test(tests, a_bad_result_fails_only_its_call);
+    tcase_add_test(tests, error_codes_known_and_new);
+}
