@@ -15,10 +15,10 @@ enum {
 static void check_dim(enum row_type type, uint32_t dim, uint32_t values)
 {
     for (int whole = 0; whole < 2; whole++) {
-        const uint32_t rows = (uint32_t)min_u64(values / dim, 3000) + 37;
+        const uint32_t rows = (uint32_t)min_u64(values / dim, 8200) + 37;
         struct search_case test =
-            search_case_open((struct search_shape){type, dim, rows, whole ? 3 : 6, 10, whole});
-        test.queries[1].k = rows;
+            search_case_open((struct search_shape){type, dim, rows, 6, 10, whole});
+        test.queries[1].k = whole ? rows : 1;
         search_case_check_metrics(&test);
         device_release();
     }
@@ -28,7 +28,7 @@ START_TEST(every_type_at_awkward_dims)
 {
     for (int i = 0; i < DIMS; i++)
         if (!suite_is_small() || i % ROW_TYPE_COUNT == _i)
-            check_dim(_i, dims[i], suite_is_small() ? 20000 : 400000);
+            check_dim(_i, dims[i], suite_is_small() ? 20000 : 850000);
 }
 END_TEST
 
@@ -57,6 +57,14 @@ START_TEST(batches_with_mixed_k)
         test.pinned = _i % 2;
         search_case_check(&test, whole ? METRIC_DOT : (enum metric)(_i % 3));
     }
+}
+END_TEST
+
+START_TEST(large_batches_of_every_type)
+{
+    struct search_case test = search_case_open((struct search_shape){
+        _i, 20, suite_is_small() ? 1200 : 8300, _i % 2 ? 257 : 300, 10, false});
+    search_case_check_metrics(&test);
 }
 END_TEST
 
@@ -142,6 +150,7 @@ SUITE(search)
     if (strcmp(suite_backend_name(), "cpu") == 0)
         tcase_add_loop_test(tests, every_cpu_level, CPU_PORTABLE, CPU_AVX512 + 1);
     tcase_add_loop_test(tests, batches_with_mixed_k, 0, QUERY_COUNTS);
+    tcase_add_loop_test(tests, large_batches_of_every_type, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, batches_of_wide_rows, 0, ROW_TYPE_COUNT);
     tcase_add_test(tests, row_counts_around_tile_edges);
     tcase_add_loop_test(tests, large_k_and_k_above_the_row_count, 0, 2);
