@@ -186,7 +186,7 @@ static enum status_code toggle_quote(struct parser *parser, char quote)
 {
     if (parser->quote && parser->quote != quote)
         return refuse(parser, "quotes that do not match");
-    parser->quote = parser->quote ? '\0' : quote;
+    parser->quote = (char)(parser->quote ? '\0' : quote);
     parser->in_quote = 0;
     return STATUS_OK;
 }

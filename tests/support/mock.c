@@ -5,6 +5,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "tests/support/client.h"
 #include "tests/support/files.h"
 
 enum {
@@ -116,4 +117,20 @@ void mock_reply(struct mock_peer *peer, uint64_t msgid, const char *result)
 void mock_refuse(struct mock_peer *peer, uint64_t msgid, const char *error)
 {
     wire_send_json(&peer->wire, wire_format("[1,%u,%s,null]", (uint32_t)msgid, error));
+}
+
+struct mock_peer test_peer;
+
+void mock_client_setup(void)
+{
+    mock_setup();
+    client_open(mock_socket());
+    test_peer = mock_accept();
+}
+
+void mock_client_teardown(void)
+{
+    client_close();
+    mock_close(&test_peer);
+    mock_teardown();
 }

@@ -30,6 +30,11 @@ uint32_t mock_expect(struct mock_peer *peer, const char *method, const char *arg
 void mock_reply(struct mock_peer *peer, uint64_t msgid, const char *result);
 void mock_refuse(struct mock_peer *peer, uint64_t msgid, const char *error);
 
+/* A fixture in place of the one above, which also connects the client of tests/support/client.h. */
+extern struct mock_peer test_peer;
+void mock_client_setup(void);
+void mock_client_teardown(void);
+
 /* The text of a tensor: MOCK_TENSOR("int64", "2", "7, 8"). */
 #define MOCK_TENSOR(dtype, shape, data)                                                            \
     "{'dtype':'" dtype "','shape':[" shape "],'data':[" data "]}"

@@ -15,23 +15,7 @@ enum {
     ECHOES = 24,
 };
 
-static struct mock_peer peer;
 static int64_t large_ids[LARGE_IDS];
-
-static void setup(void)
-{
-    signal(SIGPIPE, SIG_DFL);
-    mock_setup();
-    client_open(mock_socket());
-    peer = mock_accept();
-}
-
-static void teardown(void)
-{
-    client_close();
-    mock_close(&peer);
-    mock_teardown();
-}
 
 static uint64_t send_hello(void)
 {
@@ -64,11 +48,11 @@ START_TEST(replies_come_in_any_order)
     uint64_t calls[100];
     for (unsigned i = 0; i < 100; i++) {
         calls[i] = send_hello();
-        ck_assert_uint_eq(mock_expect(&peer, "hello", "{}"), calls[i]);
+        ck_assert_uint_eq(mock_expect(&test_peer, "hello", "{}"), calls[i]);
     }
-    wire_send_json(&peer.wire, "[2,'news',[{}]]");
+    wire_send_json(&test_peer.wire, "[2,'news',[{}]]");
     for (unsigned i = 100; i-- > 0;)
-        mock_reply(&peer, calls[i], wire_format("{'protocol':%u}", i));
+        mock_reply(&test_peer, calls[i], wire_format("{'protocol':%u}", i));
     CLIENT_OK(wait_for(calls[0]));
     ck_assert_uint_eq(test_reply->hello->protocol, 0);
     CLIENT_FAILS(wait_for(calls[0]), HOTROW_BAD_REQUEST, "is not open");
@@ -88,7 +72,7 @@ START_TEST(a_wait_that_times_out_keeps_its_call)
         uint64_t ended = 1;
         CLIENT_FAILS(hotrow_wait_any(test_client, &ended, 0, NULL), HOTROW_TIMED_OUT, "no reply");
         ck_assert_uint_eq(ended, 0);
-        wire_send_bytes(&peer.wire, &reply[i], 1);
+        wire_send_bytes(&test_peer.wire, &reply[i], 1);
     }
     CLIENT_OK(hotrow_wait(test_client, call, 0, NULL));
 }
@@ -99,14 +83,14 @@ START_TEST(a_late_reply_is_never_taken_for_another)
     hotrow_set_timeout(test_client, SHORT_MS);
     CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_TIMED_OUT,
                  "no reply to hello within 20 ms");
-    const uint32_t late = mock_expect(&peer, "hello", "{}");
+    const uint32_t late = mock_expect(&test_peer, "hello", "{}");
     /* Enough calls to come round to its place in the table. */
     for (unsigned i = 0; i < 40; i++) {
         const uint64_t call = send_hello();
-        ck_assert_uint_ne(mock_expect(&peer, "hello", "{}"), late);
+        ck_assert_uint_ne(mock_expect(&test_peer, "hello", "{}"), late);
         if (i == 30)
-            mock_reply(&peer, late, "{'protocol':999}");
-        mock_reply(&peer, call, wire_format("{'protocol':%u}", i));
+            mock_reply(&test_peer, late, "{'protocol':999}");
+        mock_reply(&test_peer, call, wire_format("{'protocol':%u}", i));
         CLIENT_OK(hotrow_wait_any(test_client, NULL, HOTROW_FOREVER, client_next_reply()));
         ck_assert_uint_eq(test_reply->hello->protocol, i);
     }
@@ -118,20 +102,20 @@ START_TEST(abandoned_tickets_are_released)
     uint64_t calls[2];
     for (unsigned i = 0; i < 2; i++) {
         CLIENT_OK(hotrow_send_prefetch(test_client, CLIENT_ARGS(prefetch, 0), &calls[i]));
-        mock_reply(&peer, mock_expect(&peer, "prefetch", "{}"),
+        mock_reply(&test_peer, mock_expect(&test_peer, "prefetch", "{}"),
                    i ? "{'ticket':6}" : "{'ticket':5}");
     }
     hotrow_abandon(test_client, calls[0]);
     const uint64_t barrier = send_hello();
-    mock_reply(&peer, mock_expect(&peer, "hello", "{}"), "{}");
+    mock_reply(&test_peer, mock_expect(&test_peer, "hello", "{}"), "{}");
     CLIENT_OK(wait_for(barrier));
     hotrow_abandon(test_client, calls[1]);
     send_hello();
     send_hello();
-    ck_assert_uint_eq(mock_expect(&peer, "release", "{'ticket':5}"), 0);
-    ck_assert_uint_eq(mock_expect(&peer, "release", "{'ticket':6}"), 0);
-    mock_expect(&peer, "hello", "{}");
-    mock_expect(&peer, "hello", "{}");
+    ck_assert_uint_eq(mock_expect(&test_peer, "release", "{'ticket':5}"), 0);
+    ck_assert_uint_eq(mock_expect(&test_peer, "release", "{'ticket':6}"), 0);
+    mock_expect(&test_peer, "hello", "{}");
+    mock_expect(&test_peer, "hello", "{}");
 }
 END_TEST
 
@@ -159,7 +143,7 @@ END_TEST
 static void *echo_ids(void *unused)
 {
     for (unsigned i = 0; i < ECHOES; i++) {
-        const msgpack_object *arguments = mock_receive(&peer)->via.array.ptr[3].via.array.ptr;
+        const msgpack_object *arguments = mock_receive(&test_peer)->via.array.ptr[3].via.array.ptr;
         const msgpack_object *feature = unpack_find(arguments, "features")->via.array.ptr;
         const msgpack_object *data = unpack_find(unpack_find(feature, "ids"), "data");
         struct pack pack = {0};
@@ -179,7 +163,7 @@ static void *echo_ids(void *unused)
             pack_text(&pack, lists[list]);
             wire_json_pack(&pack, "[0]");
         }
-        wire_send_pack(&peer.wire, &pack);
+        wire_send_pack(&test_peer.wire, &pack);
     }
     return unused;
 }
@@ -218,9 +202,9 @@ START_TEST(a_send_that_never_began_leaves_the_connection)
     ck_assert_str_eq(hotrow_message(test_client), "the daemon did not take hello within 20 ms");
     ck_assert_uint_eq(call, 0);
     for (; sent > 0; sent--)
-        mock_expect(&peer, "hello", "{}");
+        mock_expect(&test_peer, "hello", "{}");
     CLIENT_OK(hotrow_send_stats(test_client, &call));
-    mock_reply(&peer, mock_expect(&peer, "stats", "{}"), "{}");
+    mock_reply(&test_peer, mock_expect(&test_peer, "stats", "{}"), "{}");
     CLIENT_OK(wait_for(call));
 }
 END_TEST
@@ -232,18 +216,19 @@ START_TEST(a_send_cut_short_closes_the_connection)
     hotrow_set_timeout(test_client, SHORT_MS);
     CLIENT_FAILS(send_large(&call), HOTROW_TIMED_OUT, "did not take lookup");
     CLIENT_FAILS(wait_for(open), HOTROW_DISCONNECTED, "half sent");
-    mock_expect(&peer, "hello", "{}");
-    ck_assert_ptr_null(mock_receive(&peer));
+    mock_expect(&test_peer, "hello", "{}");
+    ck_assert_ptr_null(mock_receive(&test_peer));
 }
 END_TEST
 
 START_TEST(a_closed_socket_fails_what_is_unanswered)
 {
+    signal(SIGPIPE, SIG_DFL);
     const uint64_t answered = send_hello();
     const uint64_t cut = send_hello();
-    mock_reply(&peer, answered, "{'protocol':1}");
-    wire_send_bytes(&peer.wire, "\x94\x01", 2);
-    mock_close(&peer);
+    mock_reply(&test_peer, answered, "{'protocol':1}");
+    wire_send_bytes(&test_peer.wire, "\x94\x01", 2);
+    mock_close(&test_peer);
     CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_DISCONNECTED, "closed the connection");
     CLIENT_OK(wait_for(answered));
     uint64_t ended;
@@ -256,16 +241,16 @@ END_TEST
 
 START_TEST(a_parting_error_reaches_the_caller)
 {
-    mock_refuse(&peer, 0, "['busy','too many connections']");
-    mock_close(&peer);
+    mock_refuse(&test_peer, 0, "['busy','too many connections']");
+    mock_close(&test_peer);
     CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_BUSY, "too many connections");
 
     /* With two calls open, nothing says which is at fault. */
     client_open(mock_socket());
-    peer = mock_accept();
+    test_peer = mock_accept();
     const uint64_t first = send_hello();
     send_hello();
-    mock_refuse(&peer, 0, "['too_large','too much']");
+    mock_refuse(&test_peer, 0, "['too_large','too much']");
     CLIENT_FAILS(wait_for(first), HOTROW_DISCONNECTED, "too much");
 }
 END_TEST
@@ -288,12 +273,12 @@ START_TEST(garbage_closes_the_connection)
         const char *bytes = i < count ? garbage[i] : deep;
         const uint64_t call = send_hello();
         send_hello();
-        wire_send_bytes(&peer.wire, bytes, strlen(bytes));
+        wire_send_bytes(&test_peer.wire, bytes, strlen(bytes));
         CLIENT_FAILS(wait_for(call), HOTROW_BAD_REPLY, "the peer");
         CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_DISCONNECTED, "the peer");
-        mock_close(&peer);
+        mock_close(&test_peer);
         client_open(mock_socket());
-        peer = mock_accept();
+        test_peer = mock_accept();
     }
 }
 END_TEST
@@ -323,7 +308,7 @@ END_TEST
 
 SUITE(client_connection)
 {
-    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_checked_fixture(tests, mock_client_setup, mock_client_teardown);
     tcase_add_test(tests, replies_come_in_any_order);
     tcase_add_test(tests, a_wait_that_times_out_keeps_its_call);
     tcase_add_test(tests, a_late_reply_is_never_taken_for_another);

@@ -16,26 +16,11 @@
 #define REFUSED(code, words, method, ...)                                                          \
     CLIENT_FAILS(hotrow_##method(test_client, CLIENT_ARGS(method, __VA_ARGS__), NULL), code, words)
 
-static struct mock_peer peer;
 static uint64_t call;
-
-static void setup(void)
-{
-    mock_setup();
-    client_open(mock_socket());
-    peer = mock_accept();
-}
-
-static void teardown(void)
-{
-    client_close();
-    mock_close(&peer);
-    mock_teardown();
-}
 
 static enum hotrow_code answer(const char *result)
 {
-    mock_reply(&peer, call, result);
+    mock_reply(&test_peer, call, result);
     return hotrow_wait(test_client, call, HOTROW_FOREVER, client_next_reply());
 }
 
@@ -59,32 +44,32 @@ END_TEST
 START_TEST(table_arguments_are_sent)
 {
     SEND(create, .table = "t", .dim = 4, .rows = 9);
-    mock_expect(&peer, "create", "{'table':'t','dim':4,'rows':9}");
+    mock_expect(&test_peer, "create", "{'table':'t','dim':4,'rows':9}");
     SEND(create, .table = "t", .dim = 4, .sparse = true,
          .options = {.row_type = "int8",
                      .placement = "cached",
                      .policy = "lru",
                      .cache_rows = 5,
                      .has_fallback_id = true});
-    mock_expect(&peer, "create",
+    mock_expect(&test_peer, "create",
                 "{'table':'t','dim':4,'keys':'sparse','row_type':'int8','placement':'cached','"
                 "policy':'lru','cache_rows':5,'fallback_id':0}");
     SEND(load, .table = "t", .path = "/p", .format = "npy", .tensor = "a", .ids_tensor = "b",
          .tags_tensor = "c", .options = {.fallback_id = -2, .has_fallback_id = true});
     mock_expect(
-        &peer, "load",
+        &test_peer, "load",
         "{'table':'t','path':'/"
         "p','format':'npy','tensor':'a','ids_tensor':'b','tags_tensor':'c','fallback_id':-2}");
     SEND(drop, .table = "t", .if_generation = 3);
-    mock_expect(&peer, "drop", "{'table':'t','if_generation':3}");
+    mock_expect(&test_peer, "drop", "{'table':'t','if_generation':3}");
     SEND(update, .table = "t", .if_generation = 3, .ids = CLIENT_IDS(7, 8),
          .tags = CLIENT_IDS(0, 2), .op = HOTROW_OP_ADD,
          .values = hotrow_matrix(HOTROW_FLOAT32, (float[]){0.5F, 2}, 1, 2));
-    mock_expect(&peer, "update",
+    mock_expect(&test_peer, "update",
                 "{'table':'t','if_generation':3,'op':'add','ids':" IDS_7_8 ",'tags':" OFFSETS
                 ",'values':" ROW "}");
     SEND(delete, .table = "t", .if_generation = 3, .ids = CLIENT_IDS(7, 8));
-    mock_expect(&peer, "delete", "{'table':'t','if_generation':3,'ids':" IDS_7_8 "}");
+    mock_expect(&test_peer, "delete", "{'table':'t','if_generation':3,'ids':" IDS_7_8 "}");
 }
 END_TEST
 
@@ -103,19 +88,19 @@ START_TEST(lookup_arguments_are_sent)
     };
     SEND(lookup, .features = features, .feature_count = 2, .dtype = HOTROW_BFLOAT16,
          .bounds = HOTROW_BOUNDS_WARN, .batch = 2, .concat = true);
-    mock_expect(&peer, "lookup",
+    mock_expect(&test_peer, "lookup",
                 "{'dtype':'bfloat16','bounds':'warn','batch':2,'concat':true,'features':["
                 "{'table':'a','ids':" IDS_7_8
                 "},{'table':'b','if_generation':3,'pool':'max','tile':true,'ids':" IDS_7_8
                 ",'offsets':" OFFSETS ",'weights':" FLOATS ",'lengths':" COUNTS("2") "}]}");
     SEND(prefetch, .features = features, .feature_count = 1, .bounds = HOTROW_BOUNDS_IGNORE,
          .warm_only = true);
-    mock_expect(&peer, "prefetch",
+    mock_expect(&test_peer, "prefetch",
                 "{'bounds':'ignore','lock':false,'features':[{'table':'a','ids':" IDS_7_8 "}]}");
     SEND(lookup, .ticket = 5);
-    mock_expect(&peer, "lookup", "{'ticket':5}");
+    mock_expect(&test_peer, "lookup", "{'ticket':5}");
     SEND(release, .ticket = 5);
-    mock_expect(&peer, "release", "{'ticket':5}");
+    mock_expect(&test_peer, "release", "{'ticket':5}");
 }
 END_TEST
 
@@ -123,20 +108,20 @@ START_TEST(search_arguments_are_sent)
 {
     SEND(topk, .table = "t", .k = 2, .queries = CLIENT_FLOATS(0.5F, 2),
          .candidates.ids = hotrow_vector(HOTROW_INT64, NULL, 0));
-    mock_expect(&peer, "topk",
+    mock_expect(&test_peer, "topk",
                 "{'table':'t','k':2,'queries':" FLOATS
                 ",'candidates':{'ids':" MOCK_TENSOR("int64", "0", "") "}}");
     SEND(topk, .table = "t", .if_generation = 3, .k = -1, .query_ids = CLIENT_IDS(7, 8),
          .query_table = "u", .metric = HOTROW_METRIC_L2,
          .exclude = {CLIENT_IDS(7, 8), CLIENT_IDS(0, 2)}, .filter = {1, 2, 4},
          .has_threshold = true);
-    mock_expect(&peer, "topk",
+    mock_expect(&test_peer, "topk",
                 "{'table':'t','if_generation':3,'k':-1,'query_table':'u','metric':'l2','threshold':"
                 "0.0,'filter':{'all':1,'any':2,'none':4},'query_ids':" IDS_7_8
                 ",'exclude':{'ids':" IDS_7_8 ",'offsets':" OFFSETS "}}");
     SEND(select, .scores = CLIENT_FLOATS(0.5F, 2), .k = 1, .offsets = CLIENT_IDS(0, 2),
          .smallest = true, .unsorted = true);
-    mock_expect(&peer, "select",
+    mock_expect(&test_peer, "select",
                 "{'k':1,'largest':false,'sorted':false,'scores':" FLOATS ",'offsets':" OFFSETS "}");
 }
 END_TEST
@@ -163,7 +148,7 @@ START_TEST(unsendable_arguments_are_refused_by_name)
     CLIENT_FAILS(hotrow_lookup(test_client, NULL, NULL), bad, "args is NULL");
     CLIENT_FAILS(hotrow_wait_any(test_client, &call, 0, NULL), bad, "no call is open");
     CLIENT_OK(hotrow_send_hello(test_client, &call));
-    mock_expect(&peer, "hello", "{}");
+    mock_expect(&test_peer, "hello", "{}");
 }
 END_TEST
 
@@ -222,7 +207,7 @@ START_TEST(error_codes_known_and_new)
 {
     for (enum status_code code = STATUS_BAD_REQUEST; code < STATUS_CODE_COUNT; code++) {
         SEND(release, .ticket = 1);
-        mock_refuse(&peer, call, wire_format("['%s','why',{'third':1}]", status_name(code)));
+        mock_refuse(&test_peer, call, wire_format("['%s','why',{'third':1}]", status_name(code)));
         ck_assert_str_eq(hotrow_code_name(hotrow_wait(test_client, call, HOTROW_FOREVER, NULL)),
                          status_name(code));
         ck_assert_str_eq(hotrow_message(test_client), "why");
@@ -238,7 +223,7 @@ START_TEST(error_codes_known_and_new)
     };
     for (size_t i = 0; i < sizeof others / sizeof *others; i++) {
         SEND(release, .ticket = 1);
-        mock_refuse(&peer, call, others[i].error);
+        mock_refuse(&test_peer, call, others[i].error);
         CLIENT_FAILS(hotrow_wait(test_client, call, HOTROW_FOREVER, NULL), others[i].code,
                      others[i].words);
     }
@@ -247,7 +232,7 @@ END_TEST
 
 SUITE(client_messages)
 {
-    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_checked_fixture(tests, mock_client_setup, mock_client_teardown);
     tcase_add_test(tests, argument_structs_keep_their_sizes);
     tcase_add_test(tests, table_arguments_are_sent);
     tcase_add_test(tests, lookup_arguments_are_sent);
