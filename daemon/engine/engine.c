@@ -1,0 +1,180 @@
+#include "daemon/engine/engine.h"
+
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/engine/tickets.h"
+#include "kernels/spin.h"
+
+/* In the order in which they stop: the keeper of the tickets after the lane that may hand one back. */
+enum lane_name {
+    LANE_LOAD,
+    LANE_CREATE,
+    LANE_WRITE,
+    LANE_TOPK,
+    LANE_SELECT,
+    LANE_LOOKUP,
+    LANE_PREFETCH,
+    LANE_COUNT,
+};
+
+static const struct lane_role roles[LANE_COUNT] = {
+    [LANE_LOAD] = {.name = "load", .serve = build_serve},
+    [LANE_CREATE] = {.name = "create", .serve = build_serve},
+    [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve},
+    [LANE_TOPK] = {.name = "topk", .serve = topk_serve},
+    [LANE_SELECT] = {.name = "select", .serve = select_serve},
+    [LANE_LOOKUP] = {.name = "lookup", .urgent = true, .serve = lookup_serve},
+    [LANE_PREFETCH] = {.name = "prefetch", .urgent = true, .serve = prefetch_serve, .tend = tickets_expire},
+};
+
+static const enum lane_name routes[REQUEST_KIND_COUNT] = {
+    [REQUEST_CREATE] = LANE_CREATE,     [REQUEST_LOAD] = LANE_LOAD,
+    [REQUEST_DROP] = LANE_WRITE,        [REQUEST_LOOKUP] = LANE_LOOKUP,
+    [REQUEST_PREFETCH] = LANE_PREFETCH, [REQUEST_RELEASE] = LANE_PREFETCH,
+    [REQUEST_UPDATE] = LANE_WRITE,      [REQUEST_DELETE] = LANE_WRITE,
+    [REQUEST_TOPK] = LANE_TOPK,         [REQUEST_SELECT] = LANE_SELECT,
+};
+
+struct engine {
+    struct store store;
+    struct tickets tickets;
+    struct lane_context context;
+    struct lane lanes[LANE_COUNT];
+};
+
+enum status_code engine_open(const struct engine_config *config, struct engine **engine,
+                             struct status *status)
+{
+    struct engine *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
+    tickets_init(&opened->tickets, &opened->lanes[LANE_PREFETCH]);
+    opened->context = (struct lane_context){.store = &opened->store,
+                                            .tickets = &opened->tickets,
+                                            .limits = config->limits,
+                                            .data_roots = config->data_roots,
+                                            .data_root_count = config->data_root_count};
+    enum status_code code =
+        store_open(&opened->store, config->backend, config->gpu_memory, config->limits.tables, status);
+    for (int lane = 0; lane < LANE_COUNT && code == STATUS_OK; lane++)
+        code = lane_start(&opened->lanes[lane], &roles[lane], &opened->context, status);
+    if (code == STATUS_OK)
+        *engine = opened;
+    else
+        engine_close(opened);
+    return code;
+}
+
+void engine_close(struct engine *engine)
+{
+    engine->store.closing = true;
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        lane_stop(&engine->lanes[lane]);
+    store_close(&engine->store);
+    free(engine);
+}
+
+struct session *engine_session_open(struct engine *engine)
+{
+    (void)engine;
+    return session_new();
+}
+
+void engine_session_close(struct engine *engine, struct session *session)
+{
+    session_close(&engine->tickets, session);
+    session_release(session);
+}
+
+void engine_submit(struct engine *engine, struct request *request)
+{
+    request->status.code = STATUS_OK;
+    session_retain(request->session);
+    lane_push(&engine->lanes[routes[request->kind]], request);
+}
+
+static void post(struct request *request)
+{
+    sem_post(request->owner);
+}
+
+enum status_code engine_run(struct engine *engine, struct request *request)
+{
+    sem_t finished;
+    sem_init(&finished, 0, 0);
+    request->done = post;
+    request->owner = &finished;
+    engine_submit(engine, request);
+    bool done = false;
+    for (struct spin spin = {0}; !done && spin_turn(&spin, SPIN_NS);)
+        done = sem_trywait(&finished) == 0;
+    while (!done)
+        done = sem_wait(&finished) == 0;
+    sem_destroy(&finished);
+    request->owner = NULL;
+    return request->status.code;
+}
+
+/* With the store's mutex. */
+static bool list_tables(const struct store *store, struct arena *arena, struct engine_stats *stats)
+{
+    size_t claims = 0;
+    for (const struct claim *claim = store->claims; claim; claim = claim->next)
+        claims++;
+    stats->tables = arena_alloc(arena, store->table_count, sizeof *stats->tables);
+    stats->loads = arena_alloc(arena, claims, sizeof *stats->loads);
+    if (!stats->tables || !stats->loads)
+        return false;
+    for (; stats->table_count < store->table_count; stats->table_count++) {
+        table_describe(store->tables[stats->table_count], &stats->tables[stats->table_count]);
+        stats->host_bytes += stats->tables[stats->table_count].host_bytes;
+    }
+    for (const struct claim *claim = store->claims; claim; claim = claim->next) {
+        struct load_progress *load = &stats->loads[stats->load_count];
+        *load = (struct load_progress){.rows = claim->rows};
+        load->rows_done = claim->rows_done;
+        snprintf(load->table, sizeof load->table, "%s", claim->name);
+        stats->load_count += load->rows > 0;
+    }
+    return true;
+}
+
+enum status_code engine_stats(struct engine *engine, struct arena *arena, struct engine_stats *stats,
+                              struct status *status)
+{
+    struct store *store = &engine->store;
+    *stats = (struct engine_stats){
+        .tickets = engine->tickets.count,
+        .gpu_bytes = store->gpu.used,
+        .gpu_budget = store->gpu.limit,
+        .gpu_scratch_bytes = store->scratch.device_bytes,
+        .gpu_bookkeeping_bytes = store->gpu.bookkeeping,
+        .probe_ns = engine->context.probe_ns,
+        .fetch_ns = engine->context.fetch_ns,
+        .finish_ns = engine->context.finish_ns,
+    };
+    pthread_mutex_lock(&store->mutex);
+    const bool listed = list_tables(store, arena, stats);
+    pthread_mutex_unlock(&store->mutex);
+    return listed ? STATUS_OK : status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list the tables");
+}
+
+struct stream *engine_stream(struct engine *engine, enum request_kind kind)
+{
+    return engine->lanes[routes[kind]].stream;
+}
+
+const void *engine_host_rows(struct engine *engine, const char *name)
+{
+    struct table *table;
+    struct status status;
+    if (store_find(&engine->store, name, (struct optional){0}, &table, &status) != STATUS_OK)
+        return NULL;
+    struct pages *rows = &table->host.rows;
+    const bool pinned = rows->pinned || pages_pin(rows, engine->store.backend, &status) == STATUS_OK;
+    const void *base = pinned ? rows->base : NULL;
+    table_release(table);
+    return base;
+}

@@ -1,0 +1,190 @@
+#include "daemon/engine/features.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/engine/bounds.h"
+
+static enum status_code check_pooling(const struct feature_args *args, struct status *status)
+{
+    const bool offsets = tensor_given(&args->offsets);
+    const bool lengths = tensor_given(&args->lengths);
+    if (offsets && lengths)
+        return status_fail(status, STATUS_BAD_REQUEST, "offsets and lengths exclude each other");
+    if (!offsets && !lengths && args->pooling != POOLING_NONE)
+        return status_fail(status, STATUS_BAD_REQUEST, "pool needs offsets or lengths");
+    if ((offsets || lengths) && args->pooling == POOLING_NONE)
+        return status_fail(status, STATUS_BAD_REQUEST, "pool must be sum, mean or max, since %s are given",
+                           offsets ? "offsets" : "lengths");
+    if (lengths)
+        return staging_check_integers(&args->lengths, "lengths", status);
+    if (!offsets)
+        return STATUS_OK;
+    TRY(staging_check_integers(&args->offsets, "offsets", status));
+    if (args->offsets.shape[0] == 0)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "offsets is empty, but needs one entry more than there are bags");
+    return STATUS_OK;
+}
+
+static enum status_code check_shapes(const struct feature_args *args, struct status *status)
+{
+    const struct tensor *weights = &args->weights;
+    TRY(staging_check_integers(&args->ids, "ids", status));
+    TRY(check_pooling(args, status));
+    if (!tensor_given(weights))
+        return STATUS_OK;
+    if (args->pooling != POOLING_SUM)
+        return status_fail(status, STATUS_BAD_REQUEST, "weights go only with pool sum");
+    if (weights->rank != 1 || weights->shape[0] != args->ids.shape[0])
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "weights has %" PRIu64 " values in %u dimensions, but must be a list with "
+                           "one for each of the %" PRIu64 " ids",
+                           tensor_count(weights), weights->rank, args->ids.shape[0]);
+    return STATUS_OK;
+}
+
+static uint64_t bag_count(const struct feature_args *args)
+{
+    return tensor_given(&args->offsets) ? args->offsets.shape[0] - 1 : tensor_count(&args->lengths);
+}
+
+static enum status_code check_request(const struct lookup_args *args, const struct limits *limits,
+                                      struct status *status)
+{
+    if (args->feature_count == 0)
+        return status_fail(status, STATUS_BAD_REQUEST, "features is required, with at least one entry");
+    if (args->feature_count > LIMIT_FEATURES)
+        return status_fail(status, STATUS_TOO_LARGE, "features has %u entries, but the limit is %d",
+                           args->feature_count, LIMIT_FEATURES);
+    uint64_t ids = 0;
+    uint64_t bags = 0;
+    for (uint32_t i = 0; i < args->feature_count; i++) {
+        if (check_shapes(&args->features[i], status) != STATUS_OK)
+            return status_prefix(status, "features[%u].", i);
+        ids += args->features[i].ids.shape[0];
+        bags += bag_count(&args->features[i]);
+    }
+    if (max_u64(ids, bags) > limits->ids)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "the request has %" PRIu64 " %s, but the limit is %" PRIu64,
+                           max_u64(ids, bags), ids >= bags ? "ids" : "bags", limits->ids);
+    return STATUS_OK;
+}
+
+static enum status_code stage_integers(struct staging *staging, const struct tensor *tensor,
+                                       struct integers *integers)
+{
+    integers->count = (uint32_t)tensor->shape[0];
+    integers->size = (uint32_t)dtype_size(tensor->dtype);
+    return staging_to_kernels(staging, tensor, &integers->data);
+}
+
+/* Sums wrap, so that each length can be read back from the offsets, however wild it is. */
+static enum status_code stage_lengths(struct staging *staging, const struct tensor *tensor,
+                                      struct integers *integers)
+{
+    struct tensor lengths;
+    TRY(staging_to_host(staging, tensor, &lengths));
+    const uint64_t bags = lengths.shape[0];
+    uint64_t *offsets = staging_take(staging, MEMORY_PINNED, (bags + 1) * sizeof *offsets);
+    if (!offsets)
+        return STATUS_OUT_OF_MEMORY;
+    offsets[0] = 0;
+    tensor_read_integers(&lengths, 0, bags, (int64_t *)offsets + 1);
+    for (uint64_t bag = 0; bag < bags; bag++)
+        offsets[bag + 1] += offsets[bag];
+    *integers = (struct integers){offsets, (uint32_t)bags + 1, sizeof *offsets};
+    return STATUS_OK;
+}
+
+static enum status_code stage(struct staging *staging, const struct feature_args *args,
+                              struct feature *feature)
+{
+    struct gather_feature *gather = &feature->gather;
+    gather->pooling = args->pooling;
+    feature->tile = args->tile;
+    feature->from_lengths = tensor_given(&args->lengths);
+    feature->rows = (uint32_t)(args->pooling == POOLING_NONE ? args->ids.shape[0] : bag_count(args));
+    TRY(stage_integers(staging, &args->ids, &gather->ids));
+    if (feature->from_lengths)
+        TRY(stage_lengths(staging, &args->lengths, &gather->offsets));
+    else if (args->pooling != POOLING_NONE)
+        TRY(stage_integers(staging, &args->offsets, &gather->offsets));
+    if (tensor_given(&args->weights))
+        TRY(staging_floats(staging, &args->weights, &gather->weights));
+    return gather->offsets.count == 1 ? bounds_check_without_bags(feature) : STATUS_OK;
+}
+
+enum status_code features_prepare(struct staging *staging, struct feature_list *list)
+{
+    const struct lookup_args *args = &staging->request->args.lookup;
+    struct status *status = &staging->request->status;
+    TRY(check_request(args, staging->lane->limits, status));
+    list->features = calloc(args->feature_count, sizeof *list->features);
+    if (!list->features)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
+    for (uint32_t i = 0; i < args->feature_count; i++) {
+        const struct table_reference table = args->features[i].table;
+        struct feature *feature = &list->features[i];
+        *feature = (struct feature){.number = i, .staging = staging, .bounds = args->bounds};
+        if (store_find(staging->lane->store, table.name, table.if_generation, &feature->table,
+                       status) != STATUS_OK)
+            return status_prefix(status, "features[%u]: ", i);
+        list->count++;
+        TRY(stage(staging, &args->features[i], feature));
+    }
+    return STATUS_OK;
+}
+
+void features_free(struct feature_list *list)
+{
+    for (uint32_t i = 0; i < list->count; i++)
+        table_release(list->features[i].table);
+    free(list->features);
+    *list = (struct feature_list){0};
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t) * (struct table *const *)left;
+    const uintptr_t b = (uintptr_t) * (struct table *const *)right;
+    return (a > b) - (a < b);
+}
+
+struct table_locks features_lock(struct store *store, struct feature *const *features, uint32_t count,
+                                 enum table_lock lock, struct table **room)
+{
+    struct table_locks locks = {.store = store, .tables = room, .lock = lock};
+    for (uint32_t i = 0; i < count; i++)
+        room[i] = features[i]->table;
+    qsort(room, count, sizeof(struct table *), compare_addresses);
+    for (uint32_t i = 0; i < count; i++) {
+        if (locks.count > 0 && room[i] == room[locks.count - 1])
+            continue;
+        room[locks.count++] = room[i];
+        table_read_lock(room[i], lock);
+        locks.cached |= room[i]->cached;
+    }
+    if (locks.cached)
+        caches_enter(&store->caches);
+    for (uint32_t i = 0; i < count; i++) {
+        struct feature *feature = features[i];
+        struct status *status = &feature->staging->request->status;
+        if (feature_failed(feature))
+            continue;
+        if (table_check_alive(feature->table, status) == STATUS_OK)
+            feature->gather.table = table_view(feature->table);
+        else
+            status_prefix(status, "features[%u]: ", feature->number);
+    }
+    return locks;
+}
+
+void features_unlock(const struct table_locks *locks)
+{
+    if (locks->cached)
+        caches_leave(&locks->store->caches);
+    for (uint32_t i = 0; i < locks->count; i++)
+        table_read_unlock(locks->tables[i], locks->lock);
+}

@@ -1,0 +1,57 @@
+/* The features of a lookup or prefetch: checked, with their inputs where kernels reach them, and
+ * their tables locked. For lanes. */
+#ifndef HOTROW_ENGINE_FEATURES_H
+#define HOTROW_ENGINE_FEATURES_H
+
+#include "daemon/engine/staging.h"
+
+struct feature {
+    struct table *table; /* a reference */
+    uint32_t number;     /* its position in its request */
+    uint32_t rows;       /* that it computes, before any tiling */
+    bool tile;
+    bool from_lengths;
+    uint32_t unused_ids; /* that clamped offsets leave outside every bag */
+    struct gather_feature gather;
+
+    /* Saved by the cache pipeline; `gather.locations` holds while both of these do. */
+    uint64_t located_version;
+    uint64_t located_epoch;
+
+    /* Of the request that is running it. */
+    struct staging *staging;
+    enum bounds bounds;
+    struct tally tally;
+    bool finished;
+};
+
+struct feature_list {
+    struct feature *features; /* from malloc, since a ticket outlives its request */
+    uint32_t count;
+};
+
+/* Checks and stages a request's features. Free the list even if this fails. */
+enum status_code features_prepare(struct staging *staging, struct feature_list *list);
+void features_free(struct feature_list *list);
+
+/* True if the request that the feature belongs to has failed. */
+static inline bool feature_failed(const struct feature *feature)
+{
+    return feature->staging->request->status.code != STATUS_OK;
+}
+
+/* The distinct tables of some features, locked for reading, and the caches entered if any is cached. */
+struct table_locks {
+    struct store *store;
+    struct table **tables;
+    uint32_t count;
+    enum table_lock lock;
+    bool cached;
+};
+
+/* `room` holds a pointer for each feature. A feature whose table was dropped fails its request. */
+struct table_locks features_lock(struct store *store, struct feature *const *features, uint32_t count,
+                                 enum table_lock lock, struct table **room);
+void features_unlock(const struct table_locks *locks);
+
+#endif

@@ -1,0 +1,132 @@
+#include "daemon/engine/gather.h"
+
+#include "daemon/engine/bounds.h"
+#include "daemon/engine/pipeline.h"
+
+/* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline. */
+#define MISS_STREAK 4
+
+/* Moves the features that `chosen` picks to the front, and returns how many they are. */
+static uint32_t choose(struct feature **features, uint32_t count, bool (*chosen)(struct feature *))
+{
+    uint32_t front = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct feature *feature = features[i];
+        if (feature_failed(feature) || !chosen(feature))
+            continue;
+        features[i] = features[front];
+        features[front++] = feature;
+    }
+    return front;
+}
+
+static bool any(struct feature *feature)
+{
+    (void)feature;
+    return true;
+}
+
+static bool probes(struct feature *feature)
+{
+    return feature->table->cached && !feature->gather.locations;
+}
+
+static bool expects_hits(struct feature *feature)
+{
+    return !probes(feature) || feature->table->miss_streak < MISS_STREAK;
+}
+
+static bool is_unfinished(struct feature *feature)
+{
+    return !feature->finished;
+}
+
+static void fail(struct feature **features, uint32_t count, const struct status *status)
+{
+    for (uint32_t i = 0; i < count; i++)
+        if (!feature_failed(features[i]))
+            features[i]->staging->request->status = *status;
+}
+
+static void drop_stale_locations(struct feature *feature)
+{
+    const struct table *table = feature->table;
+    if (feature->located_version != table->version ||
+        (table->cached && feature->located_epoch != table->cache->epoch))
+        feature->gather.locations = NULL;
+}
+
+/* One launch, and with it the release of the hold that its saved locations relied on. */
+static void launch(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
+{
+    pthread_mutex_t *probing = NULL;
+    struct status status;
+    for (uint32_t i = 0; i < count; i++) {
+        lane->gathers[i] = features[i]->gather;
+        if (probes(features[i]))
+            probing = &lane->store->caches.probing;
+    }
+    if (probing)
+        pthread_mutex_lock(probing);
+    lane->ops->gather(lane->stream, lane->gathers, count);
+    hold_release(lane, hold);
+    const uint32_t tallies = (uint32_t)max_u64(count, hold->table_count);
+    if (lane->ops->collect(lane->stream, lane->tallies, tallies, &status) != STATUS_OK)
+        fail(features, count, &status);
+    if (probing)
+        pthread_mutex_unlock(probing);
+    hold_settle(lane, hold);
+
+    for (uint32_t i = 0; i < count; i++) {
+        struct feature *feature = features[i];
+        feature->tally = lane->tallies[i];
+        feature->finished = !(probes(feature) && feature->tally.misses > 0) && !bounds_judge(feature);
+        feature->gather.locations = NULL;
+    }
+}
+
+static void locate_and_launch(struct lane *lane, struct feature **features, uint32_t count)
+{
+    struct lease lease = {.scratch = &lane->store->scratch};
+    struct pipeline pipeline = {.lane = lane, .keep = &lease};
+    struct status status;
+    const uint32_t cached = choose(features, count, probes);
+    if (pipeline_run(&pipeline, features, cached, &status) != STATUS_OK)
+        fail(features, cached, &status);
+    /* Invalid ids are judged after the gather, which passes over those outside every bag. */
+    for (uint32_t i = 0; i < cached; i++)
+        if (features[i]->tally.bad_bag)
+            bounds_judge(features[i]);
+    launch(lane, features, choose(features, count, any), &pipeline.hold);
+    lease_end(&lease);
+}
+
+static void note_streaks(struct feature **features, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        struct table *table = features[i]->table;
+        if (table->cached)
+            table->miss_streak = features[i]->tally.misses > 0 ? table->miss_streak + 1 : 0;
+    }
+}
+
+void gather_run(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
+{
+    static const struct status changed = {STATUS_BAD_REQUEST, "offsets changed while they were in use"};
+    count = choose(features, count, any);
+    for (uint32_t i = 0; i < count; i++) {
+        features[i]->finished = false;
+        drop_stale_locations(features[i]);
+    }
+    /* A batch that is bound for the pipeline anyway waits for it whole, and is launched once. */
+    const bool direct = choose(features, count, expects_hits) == count;
+    if (direct || hold->tables)
+        launch(lane, features, count, hold);
+    uint32_t left = choose(features, count, is_unfinished);
+    for (int round = 0; left > 0 && round < 2; round++) {
+        locate_and_launch(lane, features, left);
+        left = choose(features, left, is_unfinished);
+    }
+    fail(features, left, &changed);
+    note_streaks(features, count);
+}

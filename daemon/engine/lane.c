@@ -1,0 +1,132 @@
+#include "daemon/engine/lane.h"
+
+#include <string.h>
+
+#include "daemon/engine/tickets.h"
+#include "kernels/spin.h"
+
+void request_finish(struct request *request, enum status_code code)
+{
+    request->status.code = code;
+    if (code == STATUS_OK)
+        request->status.message[0] = '\0';
+    session_release(request->session);
+    request->done(request);
+}
+
+void lane_serve_each(struct lane *lane, struct request *waiting,
+                     enum status_code (*run)(struct lane *lane, struct request *request))
+{
+    while (waiting) {
+        struct request *request = waiting;
+        waiting = request->next;
+        request_finish(request, run(lane, request));
+    }
+}
+
+static struct request *take_waiting(struct lane *lane)
+{
+    struct request *oldest = NULL;
+    for (struct request *request = atomic_exchange(&lane->queue, NULL); request;) {
+        struct request *older = request->next;
+        request->next = oldest;
+        oldest = request;
+        request = older;
+    }
+    return oldest;
+}
+
+static bool has_work(struct lane *lane)
+{
+    return lane->queue || lane->roused || lane->stopping;
+}
+
+static void await_work(struct lane *lane, uint64_t until_ns)
+{
+    for (struct spin spin = {0}; spin_turn(&spin, SPIN_NS);)
+        if (has_work(lane))
+            return;
+    const struct timespec until = {(time_t)(until_ns / 1000000000), (long)(until_ns % 1000000000)};
+    pthread_mutex_lock(&lane->mutex);
+    lane->sleeping = true;
+    for (int late = 0; !has_work(lane) && !late;)
+        late = until_ns ? pthread_cond_timedwait(&lane->wake, &lane->mutex, &until)
+                        : pthread_cond_wait(&lane->wake, &lane->mutex);
+    lane->sleeping = false;
+    pthread_mutex_unlock(&lane->mutex);
+}
+
+static void *run_lane(void *argument)
+{
+    struct lane *lane = argument;
+    pthread_setname_np(pthread_self(), lane->role->name);
+    for (;;) {
+        const bool stopping = lane->stopping;
+        lane->roused = false;
+        struct request *waiting = take_waiting(lane);
+        if (waiting)
+            lane->role->serve(lane, waiting);
+        const uint64_t until_ns = lane->role->tend ? lane->role->tend(lane) : 0;
+        if (stopping)
+            return NULL;
+        await_work(lane, until_ns);
+    }
+}
+
+static void wake(struct lane *lane)
+{
+    if (!lane->sleeping)
+        return;
+    pthread_mutex_lock(&lane->mutex);
+    pthread_mutex_unlock(&lane->mutex);
+    pthread_cond_signal(&lane->wake);
+}
+
+void lane_push(struct lane *lane, struct request *request)
+{
+    request->next = lane->queue;
+    while (!atomic_compare_exchange_weak(&lane->queue, &request->next, request))
+        ;
+    wake(lane);
+}
+
+void lane_rouse(struct lane *lane)
+{
+    lane->roused = true;
+    wake(lane);
+}
+
+enum status_code lane_start(struct lane *lane, const struct lane_role *role,
+                            struct lane_context *context, struct status *status)
+{
+    struct backend *backend = context->store->backend;
+    lane->context = context;
+    lane->store = context->store;
+    lane->ops = backend->ops;
+    lane->limits = &context->limits;
+    lane->role = role;
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&lane->wake, &attributes);
+    pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&lane->mutex, NULL);
+
+    TRY(lane->ops->stream_open(backend, role->urgent, &lane->stream, status));
+    const int error = pthread_create(&lane->thread, NULL, run_lane, lane);
+    if (error == 0)
+        return STATUS_OK;
+    lane->ops->stream_close(lane->stream);
+    lane->stream = NULL;
+    return status_fail(status, STATUS_UNAVAILABLE, "cannot start a thread: %s", strerror(error));
+}
+
+void lane_stop(struct lane *lane)
+{
+    if (!lane->stream)
+        return;
+    lane->stopping = true;
+    wake(lane);
+    pthread_join(lane->thread, NULL);
+    lane->ops->stream_close(lane->stream);
+}

@@ -1,0 +1,168 @@
+/* lookup. Small requests that are waiting together are merged into one launch; each still has its
+ * own outputs, counts and errors. */
+#include "daemon/engine/gather.h"
+#include "daemon/engine/outputs.h"
+#include "daemon/engine/tickets.h"
+
+enum {
+    MAX_MERGED = 256,
+    /* Merging saves a launch, and costs the first request the time of the others. */
+    MAX_MERGED_IDS = 32768,
+    MAX_MERGED_BYTES = 16 << 20,
+};
+
+struct lookup {
+    struct staging staging;
+    struct ticket *ticket;
+    struct feature_list list; /* borrowed, if there is a ticket */
+    struct outputs outputs;
+};
+
+struct batch {
+    struct lookup *lookups[MAX_MERGED];
+    uint32_t count;
+    struct feature *features[LIMIT_FEATURES];
+    uint32_t feature_count;
+    struct table *tables[LIMIT_FEATURES];
+    uint64_t bytes;
+};
+
+static enum status_code take_features(struct lookup *lookup)
+{
+    struct request *request = lookup->staging.request;
+    const struct lookup_args *args = &request->args.lookup;
+    if (!args->ticket.given)
+        return features_prepare(&lookup->staging, &lookup->list);
+    if (args->features)
+        return status_fail(&request->status, STATUS_BAD_REQUEST, "features and ticket exclude each other");
+    TRY(ticket_take(lookup->staging.lane, request, &lookup->ticket));
+    lookup->list = lookup->ticket->list;
+    for (uint32_t i = 0; i < lookup->list.count; i++) {
+        lookup->list.features[i].staging = &lookup->staging;
+        lookup->list.features[i].bounds = BOUNDS_IGNORE; /* The prefetch has judged them. */
+    }
+    return STATUS_OK;
+}
+
+static void finish(struct lookup *lookup)
+{
+    struct request *request = lookup->staging.request;
+    if (request->status.code == STATUS_OK)
+        outputs_deliver(&lookup->staging, &lookup->outputs);
+    lease_end(&lookup->staging.lease);
+    if (!lookup->ticket)
+        features_free(&lookup->list);
+    request_finish(request, request->status.code);
+}
+
+/* A request that cannot run is finished at once, and its ticket stays. */
+static void add(struct lane *lane, struct batch *batch, struct request *request)
+{
+    struct staging staging = staging_for(lane, request, request->args.lookup.out);
+    struct lookup *lookup = staging_host_alloc(&staging, 1, sizeof *lookup);
+    if (!lookup) {
+        request_finish(request, STATUS_OUT_OF_MEMORY);
+        return;
+    }
+    lookup->staging = staging;
+    if (take_features(lookup) != STATUS_OK ||
+        outputs_plan(&lookup->staging, &lookup->list, &lookup->outputs) != STATUS_OK) {
+        if (lookup->ticket)
+            ticket_put_back(lane, lookup->ticket);
+        finish(lookup);
+        return;
+    }
+    batch->lookups[batch->count++] = lookup;
+    batch->bytes += lookup->staging.out_used;
+    for (uint32_t i = 0; i < lookup->list.count; i++)
+        batch->features[batch->feature_count++] = &lookup->list.features[i];
+}
+
+/* What a request weighs against MAX_MERGED_IDS. A ticket runs alone, since its hold numbers its
+ * tables in its own way. */
+static uint64_t weight_of(const struct request *request)
+{
+    const struct lookup_args *args = &request->args.lookup;
+    uint64_t ids = args->ticket.given ? MAX_MERGED_IDS + 1 : args->batch.value % UINT32_MAX;
+    for (uint32_t i = 0; i < args->feature_count; i++)
+        ids += tensor_count(&args->features[i].ids) + tensor_count(&args->features[i].offsets) +
+               tensor_count(&args->features[i].lengths);
+    return ids;
+}
+
+/* Returns the requests that are left. */
+static struct request *fill(struct lane *lane, struct batch *batch, struct request *waiting)
+{
+    batch->count = batch->feature_count = 0;
+    batch->bytes = 0;
+    for (uint64_t weight = 0; waiting && batch->count < MAX_MERGED && batch->bytes < MAX_MERGED_BYTES;) {
+        struct request *request = waiting;
+        weight += weight_of(request);
+        if (batch->count > 0 &&
+            (weight > MAX_MERGED_IDS ||
+             request->args.lookup.feature_count > LIMIT_FEATURES - batch->feature_count))
+            break;
+        waiting = request->next;
+        add(lane, batch, request);
+    }
+    return waiting;
+}
+
+static void record(struct lookup *lookup)
+{
+    const struct lookup_result *result = &lookup->staging.request->result.lookup;
+    for (uint32_t i = 0; i < lookup->list.count; i++) {
+        const struct feature *feature = &lookup->list.features[i];
+        const struct tally *tally = &feature->tally;
+        const uint32_t ids = feature->gather.ids.count;
+        struct table *table = feature->table;
+        result->versions[i] = table->version;
+        result->invalid[i] = tally->invalid;
+        result->missing[i] = tally->missing;
+        table_count(table, COUNTER_IDS, ids);
+        table_count(table, COUNTER_HITS,
+                    ids - feature->unused_ids - tally->padding - tally->invalid - tally->missing - tally->misses);
+        table_count(table, COUNTER_MISSES, tally->misses);
+        table_count(table, COUNTER_INVALID, tally->invalid);
+        table_count(table, COUNTER_MISSING, tally->missing);
+    }
+}
+
+static void replicate(struct lookup *lookup)
+{
+    struct lane *lane = lookup->staging.lane;
+    outputs_replicate(&lookup->staging, &lookup->list);
+    lane->ops->wait(lane->stream, &lookup->staging.request->status);
+}
+
+static void run(struct lane *lane, struct batch *batch)
+{
+    struct ticket *ticket = batch->lookups[0]->ticket;
+    struct hold none = {0};
+    const struct table_locks locks =
+        features_lock(lane->store, batch->features, batch->feature_count, TABLE_BRIEF, batch->tables);
+    gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->hold : &none);
+    for (uint32_t i = 0; i < batch->count; i++)
+        if (batch->lookups[i]->staging.request->status.code == STATUS_OK)
+            record(batch->lookups[i]);
+    features_unlock(&locks);
+
+    for (uint32_t i = 0; i < batch->count; i++) {
+        struct lookup *lookup = batch->lookups[i];
+        if (lookup->outputs.tiled && lookup->staging.request->status.code == STATUS_OK)
+            replicate(lookup);
+        if (lookup->ticket)
+            ticket_end(lane, lookup->ticket);
+        finish(lookup);
+    }
+}
+
+void lookup_serve(struct lane *lane, struct request *waiting)
+{
+    struct batch batch;
+    while (waiting) {
+        waiting = fill(lane, &batch, waiting);
+        if (batch.count > 0)
+            run(lane, &batch);
+    }
+}

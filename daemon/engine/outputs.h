@@ -1,0 +1,20 @@
+/* A lookup's outputs: their shapes under `batch`, `tile` and `concat`, and their memory.
+ * For the lookup lane. */
+#ifndef HOTROW_ENGINE_OUTPUTS_H
+#define HOTROW_ENGINE_OUTPUTS_H
+
+#include "daemon/engine/features.h"
+
+struct outputs {
+    void **targets; /* where kernels write each of the request's output tensors */
+    bool tiled;
+};
+
+/* Sets up the request's result, and points each feature at its part of it. */
+enum status_code outputs_plan(struct staging *staging, struct feature_list *list, struct outputs *outputs);
+/* Queues the tiling of what the gather has written. */
+void outputs_replicate(struct staging *staging, const struct feature_list *list);
+/* Once the stream has been waited for. */
+void outputs_deliver(struct staging *staging, const struct outputs *outputs);
+
+#endif

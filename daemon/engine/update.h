@@ -1,0 +1,12 @@
+/* From the arguments of an update or a delete to a batch of distinct ids and whole, encoded rows.
+ * For the write lane. Nothing is changed here, so a refusal leaves the table as it was. */
+#ifndef HOTROW_ENGINE_UPDATE_H
+#define HOTROW_ENGINE_UPDATE_H
+
+#include "daemon/engine/staging.h"
+#include "daemon/store/write.h"
+
+enum status_code update_prepare(struct staging *staging, const struct table *table,
+                                struct write_batch *batch);
+
+#endif

@@ -1,0 +1,177 @@
+#include "daemon/store/build.h"
+
+#include <inttypes.h>
+
+#include "daemon/store/placement.h"
+
+#define MAX_TABLE_BYTES (UINT64_C(1) << 50)
+#define FIRST_SPARSE_CAPACITY 256
+#define PIECE_BYTES (UINT64_C(2) << 20)
+
+struct reading {
+    const struct source *source;
+    const struct host_tier *host;
+    struct store *store;
+    struct claim *claim;
+    pthread_mutex_t mutex;
+    _Atomic uint64_t failed_at; /* the lowest piece that failed, so that the error is repeatable */
+    struct status failure;
+};
+
+static enum status_code read_piece(const struct reading *reading, uint64_t first, uint64_t count,
+                                   struct status *status)
+{
+    const struct source *source = reading->source;
+    const struct host_tier *host = reading->host;
+    if (reading->store->closing)
+        return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
+    if (source->has_ids)
+        TRY(source_read_ids(source, first, count, host_tier_ids(host) + first, status));
+    if (source->has_tags)
+        TRY(source_read_tags(source, first, count, host_tier_tags(host) + first, status));
+    return source_read_rows(source, first, count, host->format, host_tier_row(host, first), status);
+}
+
+static void read_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    struct reading *reading = context;
+    struct status status;
+    if (begin > reading->failed_at)
+        return;
+    if (read_piece(reading, begin, end - begin, &status) == STATUS_OK) {
+        reading->claim->rows_done += end - begin;
+        return;
+    }
+    pthread_mutex_lock(&reading->mutex);
+    if (begin < reading->failed_at) {
+        reading->failed_at = begin;
+        reading->failure = status;
+    }
+    pthread_mutex_unlock(&reading->mutex);
+}
+
+static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct status *status)
+{
+    const uint64_t *ids = host_tier_ids(host);
+    for (uint64_t row = 0; row < rows; row++) {
+        host_tier_foresee(host, ids[min_u64(row + 16, rows - 1)]);
+        if ((int64_t)ids[row] == ID_PADDING)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "row %" PRIu64 " has id -1, which is kept for padding", row);
+        const uint64_t earlier = host_tier_find(host, ids[row]);
+        if (earlier != ROW_NONE)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "rows %" PRIu64 " and %" PRIu64 " both have id %" PRId64, earlier, row,
+                               (int64_t)ids[row]);
+        host_tier_add(host, ids[row], row);
+    }
+    return STATUS_OK;
+}
+
+static enum status_code read_source(struct store *store, const struct source *source,
+                                    struct host_tier *host, struct claim *claim,
+                                    struct status *status)
+{
+    struct reading reading = {.source = source,
+                              .host = host,
+                              .store = store,
+                              .claim = claim,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .failed_at = UINT64_MAX};
+    workers_run(store->backend->workers, source->rows, PIECE_BYTES / host->format.stride, read_task,
+                &reading);
+    if (reading.failed_at != UINT64_MAX) {
+        *status = reading.failure;
+        return status->code;
+    }
+    return host->sparse ? index_ids(host, source->rows, status) : STATUS_OK;
+}
+
+static enum status_code check_size(const struct host_tier *host, uint64_t rows,
+                                   const struct table_options *options, struct status *status)
+{
+    const uint64_t most = host->sparse ? SPARSE_MAX_ROWS : MAX_TABLE_BYTES / host->format.stride;
+    if (rows > most)
+        return status_fail(status, STATUS_TOO_LARGE, "rows is %" PRIu64 ", but at most %" PRIu64 " fit",
+                           rows, most);
+    if (!host->sparse && rows == 0)
+        return status_fail(status, STATUS_BAD_FILE, "the file has no rows");
+    const struct optional fallback = options->fallback_id;
+    if (fallback.given && (int64_t)fallback.value == ID_PADDING)
+        return status_fail(status, STATUS_BAD_REQUEST, "fallback_id is -1, which is kept for padding");
+    if (fallback.given && !host->sparse && fallback.value >= rows)
+        return status_fail(status, STATUS_OUT_OF_BOUNDS,
+                           "fallback_id is %" PRId64 ", but the ids are 0 to %" PRIu64,
+                           (int64_t)fallback.value, rows - 1);
+    return pages_check_room(rows * host->format.stride, status);
+}
+
+/* `source` gives the shape in either case, and is read if it is open. */
+static enum status_code fill(struct store *store, const struct build *build,
+                             const struct source *source, struct table *table, struct claim *claim,
+                             struct status *status)
+{
+    struct host_tier *host = &table->host;
+    const struct host_shape shape = {
+        .capacity = max_u64(source->rows, host->sparse ? FIRST_SPARSE_CAPACITY : 0),
+        .tags = source->has_tags,
+    };
+    TRY(check_size(host, source->rows, &build->options, status));
+    claim->rows = build->file ? source->rows : 0;
+    TRY(placement_choose(store, table, shape, &build->options, status));
+    TRY(host_tier_grow(host, shape, store->backend, status));
+    if (host->sparse)
+        TRY(host_index_build(&host->index, &(struct host_index){0}, shape.capacity, store->backend,
+                             status));
+    else
+        host->row_count = source->rows;
+    return build->file ? read_source(store, source, host, claim, status) : STATUS_OK;
+}
+
+static enum status_code make(struct store *store, struct stream *stream, const struct build *build,
+                             const struct source *source, struct claim *claim, struct table **made,
+                             struct status *status)
+{
+    const struct optional type = build->options.row_type;
+    const struct row_format format = row_format_of(type.given ? type.value : source->row_type, source->dim);
+    struct table *table = table_new(build->name, format, source->has_ids);
+    if (!table)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
+    if (fill(store, build, source, table, claim, status) != STATUS_OK ||
+        placement_upload(store, stream, table, status) != STATUS_OK) {
+        placement_free(store, table);
+        host_tier_free(&table->host, store->backend);
+        table_release(table);
+        return status_prefix(status, "table \"%s\": ", build->name);
+    }
+    table_show(table);
+    *made = table;
+    return STATUS_OK;
+}
+
+enum status_code build_table(struct store *store, struct stream *stream, const struct build *build,
+                             struct table_info *info, struct status *status)
+{
+    struct claim claim = {.name = build->name};
+    TRY(placement_check(&build->options, status));
+    TRY(store_claim(store, &claim, status));
+
+    struct table *table = NULL;
+    struct source source = {.rows = build->rows, .dim = build->dim, .has_ids = build->sparse};
+    enum status_code code = build->file ? source_open(build->file, &source, status) : STATUS_OK;
+    if (code == STATUS_OK) {
+        code = make(store, stream, build, &source, &claim, &table, status);
+        if (build->file)
+            source_close(&source);
+    }
+    if (table)
+        table_describe(table, info);
+    store_settle(store, &claim, table);
+    if (table) {
+        info->version = claim.version;
+        info->generation = table->generation;
+        table_release(table);
+    }
+    return code;
+}

@@ -1,0 +1,61 @@
+/* One cache: lines of one width under one policy, and the hash index of the tables that have no
+ * slot map. caches.h decides its size, and says which lock each use needs. */
+#ifndef HOTROW_STORE_CACHE_H
+#define HOTROW_STORE_CACHE_H
+
+#include "daemon/store/scratch.h"
+#include "daemon/store/table.h"
+
+#define CACHE_MAX_LINES (UINT64_C(1) << 30)
+
+enum cache_array {
+    CACHE_ROWS,
+    CACHE_OWNERS,
+    CACHE_LOCKS,
+    CACHE_SCORES,
+    CACHE_TOUCHED,
+    CACHE_INDEX,
+    CACHE_ARRAY_COUNT,
+};
+
+struct cache {
+    uint32_t stride;
+    enum policy policy;
+    bool shared;
+    struct table *tables;
+    struct cache *next;
+
+    uint32_t line_count;
+    uint32_t buckets; /* 0 without an index */
+    uint32_t seed;
+    struct gpu_array arrays[CACHE_ARRAY_COUNT];
+    _Atomic uint64_t hand;
+    uint64_t epoch; /* rises whenever all locks are dropped and saved locations lose their meaning */
+};
+
+/* With no lines. NULL without memory. */
+struct cache *cache_new(uint32_t stride, enum policy policy, bool shared);
+void cache_free(struct cache *cache, struct gpu *gpu);
+
+struct lines_view cache_lines(const struct cache *cache);
+struct index_view cache_index(const struct cache *cache);
+
+/* A size: lines, and how many of them the index must be able to find. */
+struct cache_size {
+    uint64_t lines;
+    uint64_t hashed;
+};
+
+uint64_t cache_cost(const struct cache *cache, struct cache_size size);
+/* The room that growing to a size needs. */
+uint64_t cache_need(const struct cache *cache, struct cache_size size);
+uint64_t cache_charge(const struct cache *cache);
+bool cache_has_size(const struct cache *cache, struct cache_size size);
+
+/* Keeps the rows of the lines that stay. After a failure it still works, at one of the sizes. */
+enum status_code cache_resize(struct cache *cache, struct cache_size size, struct gpu *gpu,
+                              struct scratch *scratch, struct status *status);
+/* Frees the lines of a table that is leaving. */
+void cache_evict_table(struct cache *cache, const struct table *table, struct gpu *gpu);
+
+#endif

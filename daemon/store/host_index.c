@@ -1,0 +1,80 @@
+#include "daemon/store/host_index.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "daemon/log.h"
+#include "kernels/admit.h"
+#include "protocol/clock.h"
+
+static uint32_t buckets_for(uint64_t capacity)
+{
+    return (uint32_t)(2 * capacity / INDEX_BUCKET + 1);
+}
+
+uint64_t host_index_bytes(uint64_t capacity)
+{
+    return index_size(buckets_for(capacity)) * sizeof(struct index_entry);
+}
+
+/* Moves an earlier key into the free entry `hole`, if one may lie there. Returns the new hole. */
+static uint64_t pull_hole(struct index_view view, uint64_t hole)
+{
+    for (uint64_t at = hole - (INDEX_WINDOW - 1); at < hole; at++) {
+        if (index_home(view, HOST_INDEX_TAG, view.entries[at].id) + INDEX_WINDOW > hole) {
+            view.entries[hole] = view.entries[at];
+            return at;
+        }
+    }
+    return UINT64_MAX;
+}
+
+uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row)
+{
+    const struct index_view view = index->view;
+    const uint64_t size = index_size(view.buckets);
+    const uint64_t home = index_home(view, HOST_INDEX_TAG, id);
+    uint64_t hole = home;
+    while (hole < size && view.entries[hole].word != 0)
+        hole++;
+    while (hole < size && hole >= home + INDEX_WINDOW) {
+        hole = pull_hole(view, hole);
+        index->shuffled = true;
+    }
+    if (hole >= size) {
+        /* Some stretch has 60 more keys than entries. Half full, and with a seed that no client
+         * knows, that is rarer than one insert in 10^30, so memory is damaged. */
+        log_write(LOG_LEVEL_ERROR, "a table's index is damaged");
+        abort();
+    }
+    view.entries[hole] = (struct index_entry){id, HOST_INDEX_TAG, WORD_PRESENT | (uint32_t)row};
+    return hole;
+}
+
+uint64_t host_index_remove(struct host_index *index, uint64_t id)
+{
+    struct index_entry *entry = index_entry_of(index->view, HOST_INDEX_TAG, id);
+    entry->word = 0;
+    return (uint64_t)(entry - index->view.entries);
+}
+
+uint32_t host_index_seed(void)
+{
+    uint32_t seed;
+    return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint32_t)mix_u64(clock_ns());
+}
+
+enum status_code host_index_build(struct host_index *index, const struct host_index *from,
+                                  uint64_t capacity, struct backend *backend, struct status *status)
+{
+    const struct index_view old = from->view;
+    *index = (struct host_index){.shuffled = true};
+    TRY(pages_grow(&index->pages, backend, host_index_bytes(capacity), status));
+    /* With the same seed the keys keep their order, so both indexes are walked in sequence. */
+    index->view = (struct index_view){(struct index_entry *)index->pages.base, buckets_for(capacity),
+                                      old.entries ? old.seed : host_index_seed()};
+    for (uint64_t at = 0; old.entries && at < index_size(old.buckets); at++)
+        if (old.entries[at].word != 0)
+            host_index_insert(index, old.entries[at].id, old.entries[at].word & ~WORD_PRESENT);
+    return STATUS_OK;
+}

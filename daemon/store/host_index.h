@@ -1,0 +1,28 @@
+/* A sparse table's index from id to row number: the layout of kernels/index.h, at most half full,
+ * and never short of a place for a key. A resident table's GPU index is a copy of it.
+ * One thread may change it while no other reads it. */
+#ifndef HOTROW_STORE_HOST_INDEX_H
+#define HOTROW_STORE_HOST_INDEX_H
+
+#include "daemon/store/pages.h"
+
+#define HOST_INDEX_TAG 1
+
+struct host_index {
+    struct index_view view;
+    struct pages pages;
+    bool shuffled; /* entries other than those returned have changed; the GPU's copy clears it */
+};
+
+/* An index for `capacity` keys, holding those of `from`. */
+enum status_code host_index_build(struct host_index *index, const struct host_index *from,
+                                  uint64_t capacity, struct backend *backend, struct status *status);
+uint64_t host_index_bytes(uint64_t capacity);
+/* A secret seed, so that clients cannot choose ids that collide. */
+uint32_t host_index_seed(void);
+
+/* Both return the position of the entry that they changed. The key must be absent, or present. */
+uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row);
+uint64_t host_index_remove(struct host_index *index, uint64_t id);
+
+#endif

@@ -1,0 +1,136 @@
+#include "daemon/store/pages.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define HUGE_PAGE (UINT64_C(2) << 20)
+#define UNCHECKED_BYTES (UINT64_C(1) << 20)
+#define MIN_RESERVED (UINT64_C(1) << 30)
+#define MAX_RESERVED (UINT64_C(256) << 30)
+
+static uint64_t page_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static uint64_t available_bytes(void)
+{
+    static const char key[] = "MemAvailable:";
+    uint64_t bytes = UINT64_MAX;
+    FILE *file = fopen("/proc/meminfo", "re");
+    if (!file)
+        return bytes;
+    for (char line[128]; fgets(line, sizeof line, file);)
+        if (strncmp(line, key, sizeof key - 1) == 0)
+            bytes = strtoull(line + sizeof key - 1, NULL, 10) * 1024;
+    fclose(file);
+    return bytes;
+}
+
+enum status_code pages_check_room(uint64_t bytes, struct status *status)
+{
+    const uint64_t available = bytes < UNCHECKED_BYTES ? UINT64_MAX : available_bytes();
+    if (bytes > available - available / 32)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "needs %" PRIu64 " bytes of host memory, but only %" PRIu64
+                           " are available",
+                           bytes, available - available / 32);
+    return STATUS_OK;
+}
+
+/* The range starts at a huge page, so that all of it can use them. */
+static enum status_code reserve(struct pages *pages, uint64_t bytes, struct status *status)
+{
+    if (pages->elastic)
+        bytes = max_u64(min_u64(max_u64(bytes * 256, MIN_RESERVED), MAX_RESERVED), 2 * bytes);
+    uint8_t *start = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "cannot reserve %" PRIu64 " bytes of host memory", bytes);
+    const uint64_t skipped = round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+    if (skipped > 0)
+        munmap(start, skipped);
+    munmap(start + skipped + bytes, HUGE_PAGE - skipped);
+    pages->base = start + skipped;
+    pages->reserved = bytes;
+    madvise(pages->base, bytes, MADV_HUGEPAGE);
+    return STATUS_OK;
+}
+
+static void touch(void *start, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    for (uint64_t at = begin, step = page_bytes(); at < end; at += step)
+        ((volatile uint8_t *)start)[at] = 0;
+}
+
+static enum status_code pin_piece(struct pages *pages, struct backend *backend, uint64_t start,
+                                  uint64_t end, struct status *status)
+{
+    uint64_t *starts = reallocarray(pages->pinned_starts, pages->pinned_count + 1, sizeof *starts);
+    if (!starts)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot note pinned memory");
+    pages->pinned_starts = starts;
+    TRY(backend->ops->pin(backend, pages->base + start, end - start, status));
+    starts[pages->pinned_count++] = start;
+    return STATUS_OK;
+}
+
+static enum status_code extend(struct pages *pages, struct backend *backend, uint64_t bytes,
+                               struct status *status)
+{
+    uint8_t *end = pages->base + pages->bytes;
+    if (mprotect(end, bytes - pages->bytes, PROT_READ | PROT_WRITE) != 0)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "cannot allocate %" PRIu64 " bytes of host memory", bytes - pages->bytes);
+    workers_run(backend->workers, bytes - pages->bytes, 2 * HUGE_PAGE, touch, end);
+    if (pages->pinned)
+        TRY(pin_piece(pages, backend, pages->bytes, bytes, status));
+    pages->bytes = bytes;
+    return STATUS_OK;
+}
+
+enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64_t bytes,
+                            struct status *status)
+{
+    if (bytes <= pages->bytes)
+        return STATUS_OK;
+    bytes = round_up(bytes, pages->elastic && bytes > 8 * HUGE_PAGE ? HUGE_PAGE : page_bytes());
+    TRY(pages_check_room(bytes <= pages->reserved ? bytes - pages->bytes : bytes, status));
+    if (bytes <= pages->reserved)
+        return extend(pages, backend, bytes, status);
+
+    struct pages moved = {.elastic = pages->elastic, .pinned = pages->pinned};
+    TRY(reserve(&moved, bytes, status));
+    if (extend(&moved, backend, bytes, status) != STATUS_OK) {
+        pages_free(&moved, backend);
+        return status->code;
+    }
+    if (pages->base)
+        memcpy(moved.base, pages->base, pages->bytes);
+    pages_free(pages, backend);
+    *pages = moved;
+    return STATUS_OK;
+}
+
+enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status)
+{
+    if (pages->bytes > 0)
+        TRY(pin_piece(pages, backend, 0, pages->bytes, status));
+    pages->pinned = true;
+    return STATUS_OK;
+}
+
+void pages_free(struct pages *pages, struct backend *backend)
+{
+    for (size_t i = 0; i < pages->pinned_count; i++)
+        backend->ops->unpin(backend, pages->base + pages->pinned_starts[i]);
+    free(pages->pinned_starts);
+    if (pages->base)
+        munmap(pages->base, pages->reserved);
+    *pages = (struct pages){0};
+}

@@ -1,0 +1,187 @@
+#include "daemon/store/placement.h"
+
+#include <inttypes.h>
+
+enum { RESIDENT_ARRAYS = 4 };
+
+struct resident_array {
+    struct gpu_array *copy;
+    const struct pages *original;
+    uint64_t bytes;
+};
+
+static void list_arrays(struct table *table, struct host_shape shape,
+                        struct resident_array arrays[RESIDENT_ARRAYS])
+{
+    const struct host_tier *host = &table->host;
+    const uint64_t rows = shape.capacity;
+    arrays[0] = (struct resident_array){&table->resident.rows, &host->rows, rows * host->format.stride};
+    arrays[1] = (struct resident_array){&table->resident.deleted, &host->deleted,
+                                        shape.deleted ? bitmap_words(rows) * sizeof(uint32_t) : 0};
+    arrays[2] = (struct resident_array){&table->resident.tags, &host->tags,
+                                        shape.tags ? rows * sizeof(uint64_t) : 0};
+    arrays[3] = (struct resident_array){&table->resident.index, &host->index.pages,
+                                        host->sparse ? host_index_bytes(rows) : 0};
+}
+
+static uint64_t resident_need(struct table *table, struct host_shape shape)
+{
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, shape, arrays);
+    uint64_t need = 0;
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        need += gpu_array_need(arrays[i].copy, arrays[i].bytes);
+    return need;
+}
+
+static enum status_code grow_resident(struct store *store, struct table *table,
+                                      struct host_shape shape, struct status *status)
+{
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, shape, arrays);
+    TRY(caches_make_room(&store->caches, resident_need(table, shape), status));
+    for (int i = 0; i < RESIDENT_ARRAYS; i++) {
+        struct gpu_array *copy = arrays[i].copy;
+        copy->elastic = table->host.sparse;
+        copy->bookkeeping = copy != &table->resident.rows;
+        copy->unbacked = store->backend->shares_host_memory;
+        TRY(gpu_array_resize(&store->gpu, copy, max_u64(arrays[i].bytes, copy->bytes), status));
+    }
+    return STATUS_OK;
+}
+
+static void free_resident(struct store *store, struct table *table)
+{
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, (struct host_shape){0}, arrays);
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        gpu_array_free(&store->gpu, arrays[i].copy);
+}
+
+enum status_code placement_check(const struct table_options *options, struct status *status)
+{
+    if (options->cache_rows.given && (int64_t)options->cache_rows.value < 1)
+        return status_fail(status, STATUS_BAD_REQUEST, "cache_rows is %" PRId64 ", but must be at least 1",
+                           (int64_t)options->cache_rows.value);
+    if (options->cache_rows.given && options->placement.value == PLACEMENT_RESIDENT)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "cache_rows implies placement cached, but placement is resident");
+    return STATUS_OK;
+}
+
+static enum status_code place(struct store *store, struct table *table, struct host_shape shape,
+                              const struct table_options *options, struct status *status)
+{
+    if (table->fallback_id.given) {
+        TRY(caches_make_room(&store->caches, gpu_cost(table->host.format.stride), status));
+        TRY(gpu_array_resize(&store->gpu, &table->fallback, table->host.format.stride, status));
+    }
+    const enum placement wanted = options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
+    if (wanted == PLACEMENT_RESIDENT)
+        return grow_resident(store, table, shape, status);
+    /* Left to choose, a table does not starve the caches that others depend on. */
+    if (wanted == PLACEMENT_AUTO &&
+        resident_need(table, shape) <= caches_room(&store->caches, store->gpu.limit / 8)) {
+        if (grow_resident(store, table, shape, status) == STATUS_OK)
+            return STATUS_OK;
+        log_write(LOG_LEVEL_WARNING, "table \"%s\" will be cached: %s", table->name, status->message);
+        free_resident(store, table);
+    }
+    table->cached = true;
+    table->policy = options->policy.value;
+    const uint64_t most = min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
+    return caches_attach(&store->caches, table, min_u64(options->cache_rows.value, most), status);
+}
+
+static void unlock_gpu(struct store *store)
+{
+    if (!store->closing)
+        caches_rebalance(&store->caches);
+    pthread_mutex_unlock(&store->gpu.mutex);
+}
+
+enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,
+                                  const struct table_options *options, struct status *status)
+{
+    table->host.capacity = shape.capacity;
+    table->fallback_id = options->fallback_id;
+    pthread_mutex_lock(&store->gpu.mutex);
+    const enum status_code code = place(store, table, shape, options, status);
+    if (code == STATUS_OK)
+        unlock_gpu(store);
+    else /* Nothing is rebalanced around a table that is about to be freed. */
+        pthread_mutex_unlock(&store->gpu.mutex);
+    return code;
+}
+
+enum status_code placement_upload(struct store *store, struct stream *stream, struct table *table,
+                                  struct status *status)
+{
+    const struct backend_ops *ops = store->backend->ops;
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, host_tier_shape(&table->host), arrays);
+    if (table->cached)
+        TRY(pages_pin(&table->host.rows, store->backend, status));
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        if (arrays[i].copy->data)
+            ops->copy(stream, arrays[i].copy->data, arrays[i].original->base, arrays[i].bytes);
+    table->host.index.shuffled = false;
+    placement_sync_fallback(store, stream, table);
+    return ops->wait(stream, status);
+}
+
+enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,
+                                struct host_index *index, struct status *status)
+{
+    pthread_mutex_lock(&store->gpu.mutex);
+    enum status_code code = table->cached ? STATUS_OK : grow_resident(store, table, shape, status);
+    if (code == STATUS_OK)
+        code = host_tier_grow(&table->host, shape, store->backend, status);
+    if (code == STATUS_OK)
+        table->host.capacity = shape.capacity;
+    unlock_gpu(store);
+    if (code == STATUS_OK && index->view.entries) {
+        const struct host_index old = table->host.index;
+        table->host.index = *index;
+        *index = old;
+    }
+    return code;
+}
+
+void placement_sync_index(struct store *store, struct stream *stream, struct table *table)
+{
+    struct host_index *index = &table->host.index;
+    if (index->shuffled && table->resident.index.data)
+        store->backend->ops->copy(stream, table->resident.index.data, index->view.entries,
+                                  index_size(index->view.buckets) * sizeof(struct index_entry));
+    index->shuffled = false;
+}
+
+void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table)
+{
+    if (!table->fallback_id.given)
+        return;
+    const struct host_tier *host = &table->host;
+    const uint64_t row = host_tier_find(host, table->fallback_id.value);
+    table->has_fallback_row = row != ROW_NONE;
+    /* A row may straddle two pinned pieces, which a plain copy cannot read. */
+    const struct row_copy copy = {.to = table->fallback.data,
+                                  .to_count = 1,
+                                  .from = row == ROW_NONE ? NULL : host_tier_row(host, row),
+                                  .from_count = 1,
+                                  .count = 1,
+                                  .stride = host->format.stride};
+    if (copy.from && table->cached)
+        store->backend->ops->copy_rows(stream, &copy);
+    else if (copy.from)
+        store->backend->ops->copy(stream, copy.to, copy.from, copy.stride);
+}
+
+void placement_free(struct store *store, struct table *table)
+{
+    pthread_mutex_lock(&store->gpu.mutex);
+    caches_detach(&store->caches, table);
+    free_resident(store, table);
+    gpu_array_free(&store->gpu, &table->fallback);
+    unlock_gpu(store);
+}

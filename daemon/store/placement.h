@@ -1,0 +1,29 @@
+/* A table's share of the GPU: choosing resident or cached, and keeping the GPU's arrays as large as
+ * the host tier's. The caller has the table to itself: it is being built, or is write-locked. */
+#ifndef HOTROW_STORE_PLACEMENT_H
+#define HOTROW_STORE_PLACEMENT_H
+
+#include "daemon/store/store.h"
+
+enum status_code placement_check(const struct table_options *options, struct status *status);
+
+/* Takes the GPU memory that a new table of this shape needs, and sets its capacity. This comes
+ * before its rows are read, so that a table that cannot fit fails at once. */
+enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,
+                                  const struct table_options *options, struct status *status);
+/* Makes a new table's rows reachable: uploads them, or pins them behind a cache. */
+enum status_code placement_upload(struct store *store, struct stream *stream, struct table *table,
+                                  struct status *status);
+
+/* Grows both tiers to a shape, taking over `index` if that has entries. After a failure the table
+ * serves as before. */
+enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,
+                                struct host_index *index, struct status *status);
+
+/* Each brings a copy up to date once the stream has run. */
+void placement_sync_index(struct store *store, struct stream *stream, struct table *table);
+void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table);
+
+void placement_free(struct store *store, struct table *table);
+
+#endif

@@ -1,0 +1,156 @@
+#include "daemon/store/scratch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define PINNED_BYTES (UINT64_C(128) << 20)
+#define ALIGNMENT 256
+
+/* A gap of an arena, or a block of a lease. */
+struct scratch_block {
+    uint8_t *data;
+    uint64_t bytes;
+    struct scratch_arena *arena; /* NULL if it was allocated for the occasion */
+    struct scratch_block *next;
+};
+
+static enum status_code arena_open(struct backend *backend, struct scratch_arena *arena,
+                                   enum memory_kind kind, uint64_t bytes, struct status *status)
+{
+    void *base;
+    if (bytes == 0)
+        return STATUS_OK;
+    TRY(backend->ops->alloc(backend, kind, bytes, &base, status));
+    arena->base = base;
+    arena->gaps = malloc(sizeof *arena->gaps);
+    if (!arena->gaps)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the scratch arena");
+    *arena->gaps = (struct scratch_block){base, bytes, arena, NULL};
+    return STATUS_OK;
+}
+
+static void arena_close(struct backend *backend, struct scratch_arena *arena, enum memory_kind kind)
+{
+    if (arena->base)
+        backend->ops->free(backend, kind, arena->base);
+    free(arena->gaps);
+}
+
+enum status_code scratch_open(struct scratch *scratch, struct backend *backend,
+                              uint64_t device_bytes, struct status *status)
+{
+    *scratch = (struct scratch){
+        .backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER, .device_bytes = device_bytes};
+    if (backend->shares_host_memory)
+        return STATUS_OK;
+    TRY(arena_open(backend, &scratch->device, MEMORY_DEVICE, device_bytes, status));
+    return arena_open(backend, &scratch->pinned, MEMORY_PINNED, PINNED_BYTES, status);
+}
+
+void scratch_close(struct scratch *scratch)
+{
+    arena_close(scratch->backend, &scratch->device, MEMORY_DEVICE);
+    arena_close(scratch->backend, &scratch->pinned, MEMORY_PINNED);
+}
+
+/* First fit. */
+static bool arena_take(struct scratch_arena *arena, struct scratch_block *block)
+{
+    struct scratch_block **link = &arena->gaps;
+    while (*link && (*link)->bytes < block->bytes)
+        link = &(*link)->next;
+    struct scratch_block *gap = *link;
+    if (!gap)
+        return false;
+    block->data = gap->data;
+    block->arena = arena;
+    gap->data += block->bytes;
+    gap->bytes -= block->bytes;
+    if (gap->bytes == 0) {
+        *link = gap->next;
+        free(gap);
+    }
+    return true;
+}
+
+static void join_next(struct scratch_block *gap)
+{
+    struct scratch_block *next = gap->next;
+    if (!next || gap->data + gap->bytes != next->data)
+        return;
+    gap->bytes += next->bytes;
+    gap->next = next->next;
+    free(next);
+}
+
+static void arena_give(struct scratch_block *block)
+{
+    struct scratch_block *before = NULL;
+    struct scratch_block **link = &block->arena->gaps;
+    for (; *link && (*link)->data < block->data; link = &before->next)
+        before = *link;
+    block->next = *link;
+    *link = block;
+    join_next(block);
+    if (before)
+        join_next(before);
+}
+
+static enum status_code find_room(struct scratch *scratch, enum memory_kind kind,
+                                  struct scratch_block *block, struct status *status)
+{
+    struct backend *backend = scratch->backend;
+    if (!backend->shares_host_memory) {
+        pthread_mutex_lock(&scratch->mutex);
+        const bool on_device = kind == MEMORY_DEVICE && arena_take(&scratch->device, block);
+        const bool taken = on_device || arena_take(&scratch->pinned, block);
+        pthread_mutex_unlock(&scratch->mutex);
+        if (kind == MEMORY_DEVICE && !on_device && log_allow(&scratch->spill_limit))
+            log_write(LOG_LEVEL_WARNING,
+                      "%" PRIu64 " bytes did not fit the %" PRIu64 " bytes of GPU scratch and use "
+                      "host memory, which is slower; a larger --gpu-memory has more scratch",
+                      block->bytes, scratch->device_bytes);
+        if (taken)
+            return STATUS_OK;
+    }
+    void *data;
+    TRY(backend->ops->alloc(backend, MEMORY_PINNED, block->bytes, &data, status));
+    block->data = data;
+    return STATUS_OK;
+}
+
+void *lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes, struct status *status)
+{
+    struct scratch_block *block = malloc(sizeof *block);
+    if (!block) {
+        status_set(status, STATUS_OUT_OF_MEMORY, "cannot allocate %" PRIu64 " bytes", bytes);
+        return NULL;
+    }
+    *block = (struct scratch_block){.bytes = round_up(max_u64(bytes, 1), ALIGNMENT)};
+    if (find_room(lease->scratch, kind, block, status) != STATUS_OK) {
+        free(block);
+        return NULL;
+    }
+    block->next = lease->blocks;
+    lease->blocks = block;
+    lease->bytes += block->bytes;
+    return block->data;
+}
+
+void lease_end(struct lease *lease)
+{
+    struct scratch *scratch = lease->scratch;
+    while (lease->blocks) {
+        struct scratch_block *block = lease->blocks;
+        lease->blocks = block->next;
+        if (block->arena) {
+            pthread_mutex_lock(&scratch->mutex);
+            arena_give(block);
+            pthread_mutex_unlock(&scratch->mutex);
+        } else {
+            scratch->backend->ops->free(scratch->backend, MEMORY_PINNED, block->data);
+            free(block);
+        }
+    }
+    lease->bytes = 0;
+}

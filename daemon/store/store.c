@@ -1,0 +1,187 @@
+#include "daemon/store/store.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "daemon/store/placement.h"
+
+static uint64_t scratch_bytes_for(uint64_t budget)
+{
+    const uint64_t wanted = min_u64(max_u64(budget / 32, UINT64_C(512) << 20), UINT64_C(2) << 30);
+    const uint64_t bytes = min_u64(budget / 4, wanted);
+    return bytes - bytes % (bytes > REGION_UNIT ? REGION_UNIT : 256);
+}
+
+/* Generations start from the time of day, so that a restart does not repeat one. */
+static uint64_t microseconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
+                            size_t table_limit, struct status *status)
+{
+    const uint64_t free_bytes = backend->free_bytes;
+    if (budget == 0)
+        budget = free_bytes == UINT64_MAX ? UINT64_MAX : free_bytes / 2;
+    *store = (struct store){
+        .backend = backend,
+        .gpu = {.backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER, .limit = budget},
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .tables = calloc(table_limit, sizeof(struct table *)),
+        .table_limit = table_limit,
+        .last_generation = microseconds_now(),
+    };
+    caches_init(&store->caches, &store->gpu, &store->scratch);
+    if (!store->tables)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
+    if (budget > free_bytes)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "--gpu-memory is %" PRIu64 " bytes, but the GPU has only %" PRIu64 " free",
+                           budget, free_bytes);
+    const uint64_t scratch_bytes = budget == UINT64_MAX ? 0 : scratch_bytes_for(budget);
+    if (budget != UINT64_MAX)
+        store->gpu.used = scratch_bytes + min_u64(GPU_OVERHEAD, budget / 8);
+    TRY(scratch_open(&store->scratch, backend, scratch_bytes, status));
+    return backend->ops->stream_open(backend, false, &store->gpu.stream, status);
+}
+
+void store_close(struct store *store)
+{
+    store->closing = true;
+    while (store->table_count > 0)
+        store_drop(store, store->tables[store->table_count - 1]);
+    if (store->gpu.stream)
+        store->backend->ops->stream_close(store->gpu.stream);
+    scratch_close(&store->scratch);
+    free(store->tables);
+}
+
+/* Where a name stands in the list, or would. */
+static size_t place_of(const struct store *store, const char *name)
+{
+    size_t low = 0;
+    for (size_t high = store->table_count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (strcmp(store->tables[middle]->name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static struct table *table_named(const struct store *store, const char *name)
+{
+    const size_t place = place_of(store, name);
+    const bool found = place < store->table_count && strcmp(store->tables[place]->name, name) == 0;
+    return found ? store->tables[place] : NULL;
+}
+
+static enum status_code check_name(const char *name, struct status *status)
+{
+    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_./-";
+    if (!name)
+        return status_fail(status, STATUS_BAD_REQUEST, "table is required");
+    const size_t length = strlen(name);
+    if (length == 0 || length > LIMIT_NAME_BYTES)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "table is a name of %zu bytes, but must have 1 to %d", length,
+                           LIMIT_NAME_BYTES);
+    const size_t sound = strspn(name, allowed);
+    if (sound < length)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "table has byte 0x%02x at position %zu, but a name may hold only "
+                           "A-Z a-z 0-9 _ . / -",
+                           (unsigned char)name[sound], sound);
+    return STATUS_OK;
+}
+
+enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
+                            struct table **table, struct status *status)
+{
+    pthread_mutex_lock(&store->mutex);
+    struct table *found = name ? table_named(store, name) : NULL;
+    const uint64_t generation = found ? found->generation : 0;
+    const bool conflict = if_generation.given && if_generation.value != generation;
+    if (found && !conflict)
+        *table = table_retain(found);
+    pthread_mutex_unlock(&store->mutex);
+    if (!found) {
+        TRY(check_name(name, status));
+        table_not_found(name, status);
+        return STATUS_NOT_FOUND;
+    }
+    if (conflict)
+        return status_fail(status, STATUS_CONFLICT,
+                           "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
+                           if_generation.value, name, generation);
+    return STATUS_OK;
+}
+
+static enum status_code check_free(const struct store *store, const char *name, struct status *status)
+{
+    size_t count = store->table_count;
+    if (table_named(store, name))
+        return status_fail(status, STATUS_EXISTS, "table \"%s\" exists already", name);
+    for (const struct claim *claim = store->claims; claim; claim = claim->next, count++)
+        if (strcmp(claim->name, name) == 0)
+            return status_fail(status, STATUS_EXISTS, "table \"%s\" is being built", name);
+    if (count >= store->table_limit)
+        return status_fail(status, STATUS_TOO_LARGE, "there are %zu tables, which is the limit",
+                           count);
+    return STATUS_OK;
+}
+
+enum status_code store_claim(struct store *store, struct claim *claim, struct status *status)
+{
+    TRY(check_name(claim->name, status));
+    pthread_mutex_lock(&store->mutex);
+    const enum status_code code = check_free(store, claim->name, status);
+    if (code == STATUS_OK) {
+        claim->next = store->claims;
+        store->claims = claim;
+    }
+    pthread_mutex_unlock(&store->mutex);
+    return code;
+}
+
+void store_settle(struct store *store, struct claim *claim, struct table *table)
+{
+    pthread_mutex_lock(&store->mutex);
+    struct claim **link = &store->claims;
+    while (*link != claim)
+        link = &(*link)->next;
+    *link = claim->next;
+    if (table) {
+        table->generation = ++store->last_generation;
+        table->version = store->dropped_version + 1;
+        claim->version = table->version;
+        struct table **place = store->tables + place_of(store, table->name);
+        const size_t later = (size_t)(store->tables + store->table_count++ - place);
+        memmove(place + 1, place, later * sizeof(struct table *));
+        *place = table_retain(table);
+    }
+    pthread_mutex_unlock(&store->mutex);
+}
+
+void store_drop(struct store *store, struct table *table)
+{
+    table_write_lock(table);
+    table->dropped = true;
+    pthread_mutex_lock(&store->mutex);
+    struct table **place = store->tables + place_of(store, table->name);
+    const size_t later = (size_t)(store->tables + --store->table_count - place);
+    memmove(place, place + 1, later * sizeof(struct table *));
+    store->dropped_version = max_u64(store->dropped_version, table->version);
+    pthread_mutex_unlock(&store->mutex);
+    table_write_unlock(table);
+
+    placement_free(store, table);
+    host_tier_free(&table->host, store->backend);
+    table_release(table);
+}

@@ -1,0 +1,51 @@
+/* The store: the catalogue of tables, and the GPU memory that they share. Any thread.
+ * Finding and listing tables never wait for the GPU or the disk. */
+#ifndef HOTROW_STORE_STORE_H
+#define HOTROW_STORE_STORE_H
+
+#include "daemon/store/caches.h"
+#include "protocol/arena.h"
+
+/* A name that is taken while its table is being built. */
+struct claim {
+    const char *name;
+    _Atomic uint64_t rows_done;
+    _Atomic uint64_t rows; /* 0 until known */
+    uint64_t version; /* the one that its table started at */
+    struct claim *next;
+};
+
+struct store {
+    struct backend *backend;
+    struct gpu gpu;
+    struct scratch scratch;
+    struct caches caches;
+    _Atomic bool closing; /* tells a load to give up */
+
+    pthread_mutex_t mutex; /* guards the rest */
+    struct table **tables; /* sorted by name */
+    size_t table_count;
+    size_t table_limit;
+    struct claim *claims;
+    uint64_t last_generation;
+    uint64_t dropped_version; /* the highest of any dropped table */
+};
+
+/* A `budget` of 0 is half of what the device has free. Close the store even if this fails. */
+enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
+                            size_t table_limit, struct status *status);
+void store_close(struct store *store);
+
+/* Gives a reference, or fails `not_found` or, for another generation, `conflict`. */
+enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
+                            struct table **table, struct status *status);
+
+/* Fails for a name that is malformed or in use, and for one table too many. */
+enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
+/* Ends a claim. With a table, that starts serving under the name, and the store takes a reference. */
+void store_settle(struct store *store, struct claim *claim, struct table *table);
+
+/* Waits for the table's readers, and frees its rows. Only the writing thread calls it. */
+void store_drop(struct store *store, struct table *table);
+
+#endif

@@ -1,0 +1,152 @@
+#include "daemon/store/table.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/store/cache.h"
+
+void fair_lock_init(pthread_rwlock_t *lock)
+{
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+}
+
+struct table *table_new(const char *name, struct row_format format, bool sparse)
+{
+    struct table *table = calloc(1, sizeof *table);
+    if (!table)
+        return NULL;
+    snprintf(table->name, sizeof table->name, "%s", name);
+    table->references = 1;
+    fair_lock_init(&table->locks[TABLE_SLOW]);
+    fair_lock_init(&table->locks[TABLE_BRIEF]);
+    fair_lock_init(&table->pinning);
+    host_tier_init(&table->host, format, sparse);
+    return table;
+}
+
+struct table *table_retain(struct table *table)
+{
+    table->references++;
+    return table;
+}
+
+void table_release(struct table *table)
+{
+    if (--table->references > 0)
+        return;
+    pthread_rwlock_destroy(&table->locks[TABLE_SLOW]);
+    pthread_rwlock_destroy(&table->locks[TABLE_BRIEF]);
+    pthread_rwlock_destroy(&table->pinning);
+    free(table);
+}
+
+void table_read_lock(struct table *table, enum table_lock lock)
+{
+    pthread_rwlock_rdlock(&table->locks[lock]);
+}
+
+void table_read_unlock(struct table *table, enum table_lock lock)
+{
+    pthread_rwlock_unlock(&table->locks[lock]);
+}
+
+void table_write_lock(struct table *table)
+{
+    pthread_rwlock_wrlock(&table->locks[TABLE_SLOW]);
+    pthread_rwlock_wrlock(&table->locks[TABLE_BRIEF]);
+}
+
+void table_write_unlock(struct table *table)
+{
+    pthread_rwlock_unlock(&table->locks[TABLE_BRIEF]);
+    pthread_rwlock_unlock(&table->locks[TABLE_SLOW]);
+}
+
+enum status_code table_not_found(const char *name, struct status *status)
+{
+    return status_fail(status, STATUS_NOT_FOUND, "there is no table \"%s\"", name);
+}
+
+enum status_code table_check_alive(const struct table *table, struct status *status)
+{
+    return table->dropped ? table_not_found(table->name, status) : STATUS_OK;
+}
+
+static void *copy_of(const struct gpu_array *copy, const struct pages *original)
+{
+    if (!original->base)
+        return NULL;
+    return copy->unbacked ? original->base : copy->data;
+}
+
+const uint32_t *table_resident_deleted(const struct table *table)
+{
+    return copy_of(&table->resident.deleted, &table->host.deleted);
+}
+
+const uint64_t *table_resident_tags(const struct table *table)
+{
+    return copy_of(&table->resident.tags, &table->host.tags);
+}
+
+struct table_view table_view(const struct table *table)
+{
+    const struct host_tier *host = &table->host;
+    struct table_view view = {
+        .format = host->format,
+        .id_count = host->sparse ? UINT64_MAX : host->row_count,
+        .fallback = table->has_fallback_row ? table->fallback.data : NULL,
+    };
+    if (table->cached) {
+        const struct lines_view lines = cache_lines(table->cache);
+        view.tag = table->tag;
+        view.rows = lines.rows;
+        view.row_count = lines.count;
+        view.touched = lines.touched;
+        view.slots = table->slots.data;
+        view.index = cache_index(table->cache);
+        view.host_rows = host->rows.base;
+        view.host_row_count = host->row_count;
+        return view;
+    }
+    view.rows = copy_of(&table->resident.rows, &host->rows);
+    view.row_count = host->row_count;
+    view.deleted = table_resident_deleted(table);
+    view.tag = HOST_INDEX_TAG;
+    view.index = host->index.view;
+    view.index.entries = copy_of(&table->resident.index, &host->index.pages);
+    return view;
+}
+
+void table_show(struct table *table)
+{
+    table->shown_rows = table->host.row_count - table->host.deleted_count;
+    table->shown_host_bytes = host_tier_bytes(&table->host);
+}
+
+void table_describe(const struct table *table, struct table_info *info)
+{
+    *info = (struct table_info){
+        .rows = table->shown_rows,
+        .dim = table->host.format.dim,
+        .sparse = table->host.sparse,
+        .row_type = table->host.format.type,
+        .placement = table->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
+        .policy = table->policy,
+        .cache_rows = table->shown_cache_rows,
+        .version = table->version,
+        .generation = table->generation,
+        .host_bytes = table->shown_host_bytes,
+    };
+    memcpy(info->name, table->name, sizeof info->name);
+    for (int counter = 0; counter < COUNTER_COUNT; counter++)
+        info->counters[counter] = table->counters[counter];
+    /* Two lanes may report a line's unlocking before its locking. */
+    if ((int64_t)info->counters[COUNTER_LOCKED] < 0)
+        info->counters[COUNTER_LOCKED] = 0;
+}

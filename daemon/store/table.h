@@ -1,0 +1,94 @@
+/* A table: its host tier, its copies on the GPU, and who may touch them when.
+ *
+ * A reader holds one of two locks, and sees one version for as long as it does. Lookups take the
+ * brief one; prefetches and the steps of a search take the slow one. A writer takes the slow lock
+ * first, so while it waits for a slow reader, lookups still pass.
+ *
+ * References keep only the struct alive. A dropped table has lost its rows: check `dropped` after
+ * locking. The name, format, generation and atomic fields may be read without a lock. */
+#ifndef HOTROW_STORE_TABLE_H
+#define HOTROW_STORE_TABLE_H
+
+#include "daemon/log.h"
+#include "daemon/store/gpu.h"
+#include "daemon/store/host_tier.h"
+#include "daemon/store/table_info.h"
+
+enum table_lock {
+    TABLE_SLOW,
+    TABLE_BRIEF,
+};
+
+struct table {
+    char name[LIMIT_NAME_BYTES + 1];
+    uint64_t generation;
+    _Atomic uint64_t version;
+    _Atomic unsigned references;
+    bool dropped;
+    pthread_rwlock_t locks[2];
+    pthread_rwlock_t pinning; /* see pin.h */
+    struct pin *pins;
+
+    struct host_tier host;
+    struct optional fallback_id;
+    bool has_fallback_row;
+    struct gpu_array fallback;
+
+    bool cached;
+    /* A resident table's copies of the host tier's arrays. Reach them through table_view(). */
+    struct {
+        struct gpu_array rows;
+        struct gpu_array deleted;
+        struct gpu_array tags;
+        struct gpu_array index;
+    } resident;
+    /* A cached table's. The cache, and the link, belong to caches.h. */
+    enum policy policy;
+    struct cache *cache;
+    struct table *next_in_cache;
+    struct gpu_array slots; /* empty if its ids are hashed */
+    uint32_t tag;
+    _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
+
+    _Atomic uint64_t counters[COUNTER_COUNT];
+    _Atomic uint64_t shown_rows;
+    _Atomic uint64_t shown_host_bytes;
+    _Atomic uint64_t shown_cache_rows;
+    struct log_limit bounds_limit;
+};
+
+/* With one reference and no rows. NULL without memory. */
+struct table *table_new(const char *name, struct row_format format, bool sparse);
+struct table *table_retain(struct table *table);
+void table_release(struct table *table);
+
+/* A read-write lock at which a waiting writer holds new readers back. */
+void fair_lock_init(pthread_rwlock_t *lock);
+
+void table_read_lock(struct table *table, enum table_lock lock);
+void table_read_unlock(struct table *table, enum table_lock lock);
+void table_write_lock(struct table *table);
+void table_write_unlock(struct table *table);
+
+/* Needs a lock. Fails `not_found` if the table has been dropped. */
+enum status_code table_check_alive(const struct table *table, struct status *status);
+enum status_code table_not_found(const char *name, struct status *status);
+
+/* The table as kernels see it. Needs a lock, and for a cached table caches_enter() too. A resident
+ * table's `rows` and `row_count` cover its row numbers. */
+struct table_view table_view(const struct table *table);
+/* A resident table's deleted bitmap and tags where kernels reach them, or NULL if it has none. */
+const uint32_t *table_resident_deleted(const struct table *table);
+const uint64_t *table_resident_tags(const struct table *table);
+
+static inline void table_count(struct table *table, enum counter counter, int64_t amount)
+{
+    if (amount != 0)
+        atomic_fetch_add_explicit(&table->counters[counter], (uint64_t)amount, memory_order_relaxed);
+}
+
+/* Brings the figures that table_describe() shows up to date, after a write. */
+void table_show(struct table *table);
+void table_describe(const struct table *table, struct table_info *info);
+
+#endif

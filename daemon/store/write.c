@@ -1,0 +1,222 @@
+#include "daemon/store/write.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/store/pin.h"
+#include "daemon/store/placement.h"
+
+#define PIECE_BYTES (UINT64_C(256) << 10)
+
+struct write {
+    struct store *store;
+    struct stream *stream;
+    struct table *table;
+    const struct write_batch *batch;
+    uint64_t *numbers; /* each id's row; ROW_NONE for a deleted id that had none */
+    /* Positions in the batch of the ids whose rows come or go, and the index entry of each. */
+    uint64_t *changes;
+    uint64_t *entries;
+    uint64_t change_count;
+    /* Where a resident table's small arrays are patched from: three parts of `count` items. */
+    struct index_entry *staged;
+    struct host_shape shape;
+    struct host_index index; /* built beforehand if the table outgrows its own */
+};
+
+static void find_rows(struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    uint64_t added = ROW_NONE;
+    for (uint64_t i = 0; i < batch->count; i++) {
+        host_tier_foresee(host, batch->ids[min_u64(i + 16, batch->count - 1)]);
+        uint64_t row = host_tier_find(host, batch->ids[i]);
+        const bool changes = batch->rows ? row == ROW_NONE : row != ROW_NONE;
+        if (changes && batch->rows)
+            row = added =
+                host->sparse ? host_tier_next_row(host, write->change_count, added) : batch->ids[i];
+        if (changes)
+            write->changes[write->change_count++] = i;
+        write->numbers[i] = row;
+    }
+}
+
+static enum status_code plan_shape(struct write *write, struct status *status)
+{
+    const struct host_tier *host = &write->table->host;
+    write->shape = host_tier_shape(host);
+    write->shape.tags |= write->batch->tags != NULL;
+    write->shape.deleted |= !write->batch->rows && write->change_count > 0;
+    const uint64_t rows = host->row_count - host->deleted_count + write->change_count;
+    if (!host->sparse || !write->batch->rows || rows <= host->capacity)
+        return STATUS_OK;
+    if (rows > SPARSE_MAX_ROWS)
+        return status_fail(status, STATUS_TOO_LARGE, "a sparse table holds at most %" PRIu64 " rows",
+                           SPARSE_MAX_ROWS);
+    write->shape.capacity = min_u64(max_u64(rows, host->capacity + host->capacity / 4), SPARSE_MAX_ROWS);
+    return host_index_build(&write->index, &host->index, write->shape.capacity, write->store->backend,
+                            status);
+}
+
+static enum status_code prepare(struct write *write, struct lease *lease, struct status *status)
+{
+    const uint64_t count = write->batch->count;
+    const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t));
+    write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
+    if (!write->staged)
+        return status->code;
+    write->numbers = (uint64_t *)(write->staged + 3 * count);
+    write->changes = write->numbers + count;
+    write->entries = write->changes + count;
+    find_rows(write);
+    return plan_shape(write, status);
+}
+
+static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct write *write = context;
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    const uint32_t stride = host->format.stride;
+    for (uint64_t i = begin; i < end; i++) {
+        __builtin_prefetch(host_tier_row(host, write->numbers[min_u64(i + 8, end - 1)]), 1);
+        memcpy(host_tier_row(host, write->numbers[i]), batch->rows + i * stride, stride);
+        if (batch->tags)
+            host_tier_tags(host)[write->numbers[i]] = batch->tags[i];
+    }
+}
+
+static void change_host(struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    struct host_tier *host = &write->table->host;
+    for (uint64_t change = 0; change < write->change_count; change++) {
+        const uint64_t i = write->changes[change];
+        write->entries[change] = batch->rows ? host_tier_add(host, batch->ids[i], write->numbers[i])
+                                             : host_tier_remove(host, batch->ids[i], write->numbers[i]);
+    }
+    if (batch->rows)
+        workers_run(write->store->backend->workers, batch->count, PIECE_BYTES / host->format.stride,
+                    copy_task, write);
+}
+
+static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
+                    const void *from, uint64_t count, uint32_t stride)
+{
+    const struct row_copy copy = {.to = to->data,
+                                  .to_rows = places,
+                                  .to_count = to->bytes / stride,
+                                  .from = from,
+                                  .from_count = count,
+                                  .count = count,
+                                  .stride = stride};
+    write->store->backend->ops->copy_rows(write->stream, &copy);
+}
+
+/* Copies the items of a host array that hold the changed rows, `rows_an_item` to each. */
+static void patch_changes(const struct write *write, const struct gpu_array *to,
+                          const struct pages *from, uint32_t stride, uint64_t rows_an_item,
+                          void *staged)
+{
+    if (!to->data || !from->base)
+        return;
+    uint64_t *places = staged;
+    uint8_t *items = (uint8_t *)(places + write->change_count);
+    for (uint64_t change = 0; change < write->change_count; change++) {
+        places[change] = write->numbers[write->changes[change]] / rows_an_item;
+        memcpy(items + change * stride, from->base + places[change] * stride, stride);
+    }
+    scatter(write, to, places, items, write->change_count, stride);
+}
+
+static void change_resident(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    struct table *table = write->table;
+    const struct host_tier *host = &table->host;
+    if (table->resident.rows.unbacked)
+        return;
+    if (batch->rows)
+        scatter(write, &table->resident.rows, write->numbers, batch->rows, batch->count,
+                host->format.stride);
+    if (batch->tags)
+        scatter(write, &table->resident.tags, write->numbers, batch->tags, batch->count,
+                sizeof *batch->tags);
+    else if (!batch->rows)
+        patch_changes(write, &table->resident.tags, &host->tags, sizeof(uint64_t), 1,
+                      write->staged + batch->count);
+    patch_changes(write, &table->resident.deleted, &host->deleted, sizeof(uint32_t), 32,
+                  write->staged + 2 * batch->count);
+    if (!host->sparse)
+        return;
+    for (uint64_t change = 0; change < write->change_count; change++)
+        write->staged[change] = host->index.view.entries[write->entries[change]];
+    scatter(write, &table->resident.index, write->entries, write->staged, write->change_count,
+            sizeof *write->staged);
+}
+
+static enum status_code change_cached(const struct write *write, struct status *status)
+{
+    struct caches *caches = &write->store->caches;
+    const struct backend_ops *ops = write->store->backend->ops;
+    caches_enter(caches);
+    const struct patch_job job = {.table = table_view(write->table),
+                                  .lines = cache_lines(write->table->cache),
+                                  .ids = write->batch->ids,
+                                  .rows = write->batch->rows,
+                                  .count = (uint32_t)write->batch->count};
+    pthread_mutex_lock(&caches->probing);
+    ops->cache->patch(write->stream, &job);
+    const enum status_code code = ops->wait(write->stream, status);
+    pthread_mutex_unlock(&caches->probing);
+    caches_leave(caches);
+    return code;
+}
+
+static enum status_code change(struct write *write, struct status *status)
+{
+    struct table *table = write->table;
+    const struct host_shape now = host_tier_shape(&table->host);
+    const struct host_shape shape = write->shape;
+    if (shape.capacity != now.capacity || shape.deleted != now.deleted || shape.tags != now.tags)
+        TRY(placement_grow(write->store, table, shape, &write->index, status));
+    change_host(write);
+    table->version++;
+    table_show(table);
+    placement_sync_index(write->store, write->stream, table);
+    placement_sync_fallback(write->store, write->stream, table);
+    if (table->cached)
+        return change_cached(write, status);
+    change_resident(write);
+    return write->store->backend->ops->wait(write->stream, status);
+}
+
+static enum status_code lock_and_change(struct write *write, struct status *status)
+{
+    struct table *table = write->table;
+    table_write_lock(table);
+    if (!pins_save(table, write->numbers, write->batch->count)) {
+        table_write_unlock(table);
+        pthread_rwlock_wrlock(&table->pinning);
+        table_write_lock(table);
+        pthread_rwlock_unlock(&table->pinning);
+    }
+    const enum status_code code = change(write, status);
+    table_write_unlock(table);
+    return code;
+}
+
+enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
+                             const struct write_batch *batch, struct status *status)
+{
+    struct lease lease = {.scratch = &store->scratch};
+    struct write write = {.store = store, .stream = stream, .table = table, .batch = batch};
+    enum status_code code = prepare(&write, &lease, status);
+    if (code == STATUS_OK)
+        code = lock_and_change(&write, status);
+    pages_free(&write.index.pages, store->backend);
+    lease_end(&lease);
+    return code == STATUS_OK ? code : status_prefix(status, "table \"%s\": ", table->name);
+}
