@@ -251,9 +251,9 @@ void call_reply(struct call *call, struct output *output)
         if (call->method && status->code != STATUS_OK && log_allow(&call->server->client_log))
             log_write(LOG_LEVEL_WARNING, "a notification of %s failed: %s: %s", call->method->name,
                       status_name(status->code), status->message);
-    } else if (output && status->code != STATUS_OK) {
-        call_pack_error(output_pack(output), call->msgid, status);
-    } else if (output) {
+    } else if (output && call->method && status->code == STATUS_OK) {
         pack_result(call, output);
+    } else if (output) {
+        call_pack_error(output_pack(output), call->msgid, status);
     }
 }

@@ -60,12 +60,9 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
 {
     if (daemon->root[0] == '\0')
         daemon_prepare(daemon);
-    const char *command[MAX_ARGUMENTS] = {suite_program_path("hotrowd"),
-                                          "--socket",
-                                          daemon->socket,
-                                          "--backend",
-                                          suite_backend_name(),
-                                          "--gpu-memory",
+    const char *program = suite_program_path("hotrowd");
+    const char *command[MAX_ARGUMENTS] = {program,     "--socket",           daemon->socket,
+                                          "--backend", suite_backend_name(), "--gpu-memory",
                                           "1G"};
     size_t count = 0;
     while (command[count])
@@ -83,7 +80,7 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
             chdir(daemon->root) == 0 && dup2(log, STDOUT_FILENO) >= 0 &&
             dup2(log, STDERR_FILENO) >= 0)
-            execv(command[0], (char *const *)command);
+            execv(program, (char *const *)command);
         _exit(EXIT_NOT_RUN);
     }
     close(log);
