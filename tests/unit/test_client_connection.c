@@ -149,7 +149,7 @@ static void *echo_ids(void *unused)
         struct pack pack = {0};
         pack_array(&pack, 4);
         pack_unsigned(&pack, MESSAGE_REPLY);
-        pack_unsigned(&pack, peer.wire.msgid);
+        pack_unsigned(&pack, test_peer.wire.msgid);
         pack_nil(&pack);
         pack_map(&pack, 4);
         pack_text(&pack, "outputs");
