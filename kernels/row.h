@@ -11,6 +11,7 @@
 #define HOTROW_KERNELS_ROW_H
 
 #include "kernels/portable.h"
+#include "protocol/tensor.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -43,6 +44,14 @@ extern const char *const row_type_names[];
 PORTABLE bool row_is_quantised(enum row_type type)
 {
     return type == ROW_INT8 || type == ROW_INT4;
+}
+
+/* True if a row is just its values in this dtype. */
+PORTABLE bool row_holds_dtype(enum row_type type, enum dtype dtype)
+{
+    return (type == ROW_FLOAT32 && dtype == DTYPE_FLOAT32) ||
+           (type == ROW_FLOAT16 && dtype == DTYPE_FLOAT16) ||
+           (type == ROW_BFLOAT16 && dtype == DTYPE_BFLOAT16);
 }
 
 PORTABLE uint32_t row_element_bits(enum row_type type)

@@ -22,7 +22,7 @@ endforeach()
 
 function(add_suite file backend suffix)
   string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
-  add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${name})
+  add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${ARGN} ${name})
   set_tests_properties(${name}${suffix} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${backend})
 endfunction()
 
@@ -32,6 +32,9 @@ endforeach()
 foreach(file IN LISTS per_backend)
   add_suite(${file} cpu .cpu)
   add_suite(${file} cuda .cuda)
+  if(file MATCHES "/unit/engine/")
+    add_suite(${file} cpu .separate --separate)
+  endif()
 endforeach()
 
 add_subdirectory(bench)

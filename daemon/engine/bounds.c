@@ -6,8 +6,8 @@ enum status_code bounds_refuse_id(const struct table *table, const char *name, u
                                   int64_t id, struct status *status)
 {
     return status_fail(status, STATUS_OUT_OF_BOUNDS,
-                       "%s[%" PRIu64 "] is %" PRId64 ", but table \"%s\" has ids 0 to %" PRIu64, name,
-                       position, id, table->name, table->host.row_count - 1);
+                       "%s[%" PRIu64 "] is %" PRId64 ", but table \"%s\" has ids 0 to %" PRIu64,
+                       name, position, id, table->name, table->host.row_count - 1);
 }
 
 /* Copies some of a feature's staged integers, wherever they lie, to pinned memory. */
@@ -22,7 +22,8 @@ static enum status_code read_back(struct feature *feature, struct integers integ
     return staging_to_host(feature->staging, &part, copy);
 }
 
-static enum status_code describe_lengths(const struct tensor *offsets, int64_t ids, struct status *fault)
+static enum status_code describe_lengths(const struct tensor *offsets, int64_t ids,
+                                         struct status *fault)
 {
     const uint64_t bags = offsets->shape[0] - 1;
     for (uint64_t bag = 0; bag < bags; bag++) {
@@ -41,11 +42,13 @@ static enum status_code describe_lengths(const struct tensor *offsets, int64_t i
     return STATUS_OK;
 }
 
-static enum status_code describe_offsets(const struct tensor *offsets, int64_t ids, struct status *fault)
+static enum status_code describe_offsets(const struct tensor *offsets, int64_t ids,
+                                         struct status *fault)
 {
     int64_t before = tensor_integer(offsets, 0);
     if (before != 0)
-        return status_fail(fault, STATUS_OUT_OF_BOUNDS, "offsets[0] is %" PRId64 ", but must be 0", before);
+        return status_fail(fault, STATUS_OUT_OF_BOUNDS, "offsets[0] is %" PRId64 ", but must be 0",
+                           before);
     for (uint64_t at = 1; at < offsets->shape[0]; at++) {
         const int64_t offset = tensor_integer(offsets, at);
         if (offset < before || offset > ids)
@@ -96,14 +99,17 @@ static bool judge_offsets(struct feature *feature, bool suspect)
     struct status fault;
     if (read_back(feature, gather->offsets, 0, gather->offsets.count, &offsets) != STATUS_OK)
         return false;
-    if ((feature->from_lengths ? describe_lengths : describe_offsets)(&offsets, gather->ids.count, &fault))
+    if ((feature->from_lengths ? describe_lengths : describe_offsets)(&offsets, gather->ids.count,
+                                                                      &fault))
         report(feature, &fault);
     else if (!suspect)
         return false;
     clamp(&offsets, gather->ids.count);
     gather->offsets.data = offsets.data;
     gather->loose_ends = true;
-    feature->unused_ids = gather->ids.count - (uint32_t)(tensor_integer(&offsets, offsets.shape[0] - 1) - tensor_integer(&offsets, 0));
+    feature->unused_ids =
+        gather->ids.count -
+        (uint32_t)(tensor_integer(&offsets, offsets.shape[0] - 1) - tensor_integer(&offsets, 0));
     return !feature_failed(feature);
 }
 

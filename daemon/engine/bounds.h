@@ -1,9 +1,9 @@
-/* The bounds modes. Kernels only say that a feature has a fault, and where the first one is. Here it
- * becomes an error, a line in the log, or clamped offsets. For lanes. */
+/* The bounds modes. Kernels only say that a feature has a fault, and where the first one is. Here
+ * it becomes an error, a line in the log, or clamped offsets. For lanes. */
 #ifndef HOTROW_ENGINE_BOUNDS_H
 #define HOTROW_ENGINE_BOUNDS_H
 
-#include "daemon/engine/features.h"
+#include "daemon/engine/feature.h"
 
 /* Acts on the faults in a feature's tally; an error goes to its request's status. True if its
  * offsets were clamped, so that it must run again. */
@@ -12,7 +12,8 @@ bool bounds_judge(struct feature *feature);
 /* Checks a lone offset, which no kernel reads. */
 enum status_code bounds_check_without_bags(struct feature *feature);
 
-/* Writes "`name`[position] is id, but table ... has ids 0 to ..." for an id outside a dense table. */
+/* Writes "`name`[position] is id, but table ... has ids 0 to ..." for an id outside a dense table.
+ */
 enum status_code bounds_refuse_id(const struct table *table, const char *name, uint64_t position,
                                   int64_t id, struct status *status);
 

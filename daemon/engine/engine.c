@@ -7,7 +7,8 @@
 #include "daemon/engine/tickets.h"
 #include "kernels/spin.h"
 
-/* In the order in which they stop: the keeper of the tickets after the lane that may hand one back. */
+/* In the order in which they stop: the keeper of the tickets after the lane that may hand one back.
+ */
 enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
@@ -26,7 +27,10 @@ static const struct lane_role roles[LANE_COUNT] = {
     [LANE_TOPK] = {.name = "topk", .serve = topk_serve},
     [LANE_SELECT] = {.name = "select", .serve = select_serve},
     [LANE_LOOKUP] = {.name = "lookup", .urgent = true, .serve = lookup_serve},
-    [LANE_PREFETCH] = {.name = "prefetch", .urgent = true, .serve = prefetch_serve, .tend = tickets_expire},
+    [LANE_PREFETCH] = {.name = "prefetch",
+                       .urgent = true,
+                       .serve = prefetch_serve,
+                       .tend = tickets_expire},
 };
 
 static const enum lane_name routes[REQUEST_KIND_COUNT] = {
@@ -56,8 +60,8 @@ enum status_code engine_open(const struct engine_config *config, struct engine *
                                             .limits = config->limits,
                                             .data_roots = config->data_roots,
                                             .data_root_count = config->data_root_count};
-    enum status_code code =
-        store_open(&opened->store, config->backend, config->gpu_memory, config->limits.tables, status);
+    enum status_code code = store_open(&opened->store, config->backend, config->gpu_memory,
+                                       config->limits.tables, status);
     for (int lane = 0; lane < LANE_COUNT && code == STATUS_OK; lane++)
         code = lane_start(&opened->lanes[lane], &roles[lane], &opened->context, status);
     if (code == STATUS_OK)
@@ -141,8 +145,8 @@ static bool list_tables(const struct store *store, struct arena *arena, struct e
     return true;
 }
 
-enum status_code engine_stats(struct engine *engine, struct arena *arena, struct engine_stats *stats,
-                              struct status *status)
+enum status_code engine_stats(struct engine *engine, struct arena *arena,
+                              struct engine_stats *stats, struct status *status)
 {
     struct store *store = &engine->store;
     *stats = (struct engine_stats){
@@ -173,7 +177,8 @@ const void *engine_host_rows(struct engine *engine, const char *name)
     if (store_find(&engine->store, name, (struct optional){0}, &table, &status) != STATUS_OK)
         return NULL;
     struct pages *rows = &table->host.rows;
-    const bool pinned = rows->pinned || pages_pin(rows, engine->store.backend, &status) == STATUS_OK;
+    const bool pinned =
+        rows->pinned || pages_pin(rows, engine->store.backend, &status) == STATUS_OK;
     const void *base = pinned ? rows->base : NULL;
     table_release(table);
     return base;

@@ -64,8 +64,8 @@ enum status_code engine_stats(struct engine *engine, struct arena *arena,
 
 /* The stream that runs this kind of request, for a benchmark to time while the engine is idle. */
 struct stream *engine_stream(struct engine *engine, enum request_kind kind);
-/* For a benchmark's floors: a table's host tier, which is pinned if the table is cached, or NULL.
- * It stays valid until the table grows or is dropped. */
+/* For a benchmark's floors: pins a table's host tier and returns it, or NULL. The engine must be
+ * idle. The rows stay there until the table grows or is dropped. */
 const void *engine_host_rows(struct engine *engine, const char *table);
 
 #endif

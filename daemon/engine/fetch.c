@@ -66,7 +66,8 @@ static void queue_gathered(struct round *round, uint64_t least_bytes)
     const uint32_t stride = round->job->lines.stride;
     while (round->gathered[round->ready_pieces])
         round->ready_pieces++;
-    const uint32_t ready = (uint32_t)min_u64((uint64_t)round->ready_pieces * round->piece_rows, round->count);
+    const uint32_t ready =
+        (uint32_t)min_u64((uint64_t)round->ready_pieces * round->piece_rows, round->count);
     if ((uint64_t)(ready - round->queued) * stride < least_bytes)
         return;
     const struct fill_range range = {round->first + round->queued, ready - round->queued,
@@ -82,7 +83,8 @@ static void gather_task(void *context, uint64_t begin, uint64_t end, unsigned sl
     for (uint64_t at = begin; at < end + AHEAD; at++) {
         if (at < end)
             foresee_row(row_of(round->fetch, round->first + at), stride);
-        const uint8_t *row = at >= begin + AHEAD ? row_of(round->fetch, round->first + at - AHEAD) : NULL;
+        const uint8_t *row =
+            at >= begin + AHEAD ? row_of(round->fetch, round->first + at - AHEAD) : NULL;
         if (row)
             memcpy(round->staging + (at - AHEAD) * stride, row, stride);
     }
@@ -107,8 +109,8 @@ static uint32_t direct_rows(const struct backend *backend, uint32_t misses)
     return (uint32_t)max_u64(share, DIRECT_ROWS);
 }
 
-enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch, const struct admit_job *job,
-                            struct lease *lease, struct status *status)
+enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,
+                            const struct admit_job *job, struct lease *lease, struct status *status)
 {
     struct backend *backend = lane->store->backend;
     const uint32_t stride = job->lines.stride;

@@ -9,7 +9,7 @@ struct fetch {
     struct table *const *tables; /* that the misses' table numbers stand for */
     const struct miss *misses;   /* like the arrays below, where the host reaches them */
     uint32_t count;
-    uint64_t *rows;             /* out: each miss's row number, or ROW_NONE */
+    uint64_t *rows;            /* out: each miss's row number, or ROW_NONE */
     _Atomic uint32_t *missing; /* counts, for each table, the misses that have no row */
 };
 
@@ -17,7 +17,8 @@ void fetch_find(struct lane *lane, const struct fetch *fetch);
 
 /* Queues the filling of the job's lines. Staging comes from `lease`; without it the fill is only
  * slower. Fails if the stream does. */
-enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch, const struct admit_job *job,
-                            struct lease *lease, struct status *status);
+enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,
+                            const struct admit_job *job, struct lease *lease,
+                            struct status *status);
 
 #endif

@@ -3,7 +3,8 @@
 #include "daemon/engine/bounds.h"
 #include "daemon/engine/pipeline.h"
 
-/* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline. */
+/* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline.
+ */
 #define MISS_STREAK 4
 
 /* Moves the features that `chosen` picks to the front, and returns how many they are. */
@@ -80,7 +81,8 @@ static void launch(struct lane *lane, struct feature **features, uint32_t count,
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
         feature->tally = lane->tallies[i];
-        feature->finished = !(probes(feature) && feature->tally.misses > 0) && !bounds_judge(feature);
+        feature->finished =
+            !(probes(feature) && feature->tally.misses > 0) && !bounds_judge(feature);
         feature->gather.locations = NULL;
     }
 }
@@ -112,7 +114,8 @@ static void note_streaks(struct feature **features, uint32_t count)
 
 void gather_run(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
 {
-    static const struct status changed = {STATUS_BAD_REQUEST, "offsets changed while they were in use"};
+    static const struct status changed = {STATUS_BAD_REQUEST,
+                                          "offsets changed while they were in use"};
     count = choose(features, count, any);
     for (uint32_t i = 0; i < count; i++) {
         features[i]->finished = false;

@@ -4,7 +4,7 @@
 #ifndef HOTROW_ENGINE_GATHER_H
 #define HOTROW_ENGINE_GATHER_H
 
-#include "daemon/engine/features.h"
+#include "daemon/engine/feature.h"
 #include "daemon/engine/hold.h"
 
 /* Leaves each feature its tally; a failure goes to the status of each request that it touches.

@@ -36,7 +36,7 @@ struct lane {
     const struct backend_ops *ops;
     const struct limits *limits;
     struct stream *stream;
-    struct tally tallies[TALLY_COUNT]; /* for collect() */
+    struct tally tallies[TALLY_COUNT];          /* for collect() */
     struct gather_feature gathers[TALLY_COUNT]; /* for gather() */
 
     const struct lane_role *role;

@@ -34,7 +34,8 @@ static enum status_code take_features(struct lookup *lookup)
     if (!args->ticket.given)
         return features_prepare(&lookup->staging, &lookup->list);
     if (args->features)
-        return status_fail(&request->status, STATUS_BAD_REQUEST, "features and ticket exclude each other");
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "features and ticket exclude each other");
     TRY(ticket_take(lookup->staging.lane, request, &lookup->ticket));
     lookup->list = lookup->ticket->list;
     for (uint32_t i = 0; i < lookup->list.count; i++) {
@@ -95,7 +96,8 @@ static struct request *fill(struct lane *lane, struct batch *batch, struct reque
 {
     batch->count = batch->feature_count = 0;
     batch->bytes = 0;
-    for (uint64_t weight = 0; waiting && batch->count < MAX_MERGED && batch->bytes < MAX_MERGED_BYTES;) {
+    for (uint64_t weight = 0;
+         waiting && batch->count < MAX_MERGED && batch->bytes < MAX_MERGED_BYTES;) {
         struct request *request = waiting;
         weight += weight_of(request);
         if (batch->count > 0 &&
@@ -121,7 +123,8 @@ static void record(struct lookup *lookup)
         result->missing[i] = tally->missing;
         table_count(table, COUNTER_IDS, ids);
         table_count(table, COUNTER_HITS,
-                    ids - feature->unused_ids - tally->padding - tally->invalid - tally->missing - tally->misses);
+                    ids - feature->unused_ids - tally->padding - tally->invalid - tally->missing -
+                        tally->misses);
         table_count(table, COUNTER_MISSES, tally->misses);
         table_count(table, COUNTER_INVALID, tally->invalid);
         table_count(table, COUNTER_MISSING, tally->missing);
@@ -139,8 +142,8 @@ static void run(struct lane *lane, struct batch *batch)
 {
     struct ticket *ticket = batch->lookups[0]->ticket;
     struct hold none = {0};
-    const struct table_locks locks =
-        features_lock(lane->store, batch->features, batch->feature_count, TABLE_BRIEF, batch->tables);
+    const struct table_locks locks = features_lock(
+        lane->store, batch->features, batch->feature_count, TABLE_BRIEF, batch->tables);
     gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->hold : &none);
     for (uint32_t i = 0; i < batch->count; i++)
         if (batch->lookups[i]->staging.request->status.code == STATUS_OK)

@@ -7,7 +7,8 @@ static enum status_code check_rows(const struct lookup_args *args, const struct 
 {
     const uint64_t batch = args->batch.value;
     if (feature->tile && !args->batch.given)
-        return status_fail(status, STATUS_BAD_REQUEST, "features[%u].tile needs batch", feature->number);
+        return status_fail(status, STATUS_BAD_REQUEST, "features[%u].tile needs batch",
+                           feature->number);
     if (feature->tile && (feature->rows < 1 || feature->rows > batch))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "features[%u] has %u rows, but a tiled feature must have 1 to %" PRIu64
@@ -28,12 +29,14 @@ static enum status_code check_rows(const struct lookup_args *args, const struct 
 static enum status_code check(const struct lookup_args *args, const struct feature_list *list,
                               struct status *status)
 {
-    if (args->dtype != DTYPE_FLOAT32 && args->dtype != DTYPE_FLOAT16 && args->dtype != DTYPE_BFLOAT16)
+    if (args->dtype != DTYPE_FLOAT32 && args->dtype != DTYPE_FLOAT16 &&
+        args->dtype != DTYPE_BFLOAT16)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "dtype is %s, but outputs are float32, float16 or bfloat16",
                            dtype_names[args->dtype]);
     if (args->batch.given && (int64_t)args->batch.value < 0)
-        return status_fail(status, STATUS_BAD_REQUEST, "batch is %" PRId64 ", but must not be negative",
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "batch is %" PRId64 ", but must not be negative",
                            (int64_t)args->batch.value);
     for (uint32_t i = 0; i < list->count; i++)
         TRY(check_rows(args, list, &list->features[i], status));
@@ -67,7 +70,8 @@ static enum status_code shape(struct staging *staging, const struct feature_list
     return STATUS_OK;
 }
 
-enum status_code outputs_plan(struct staging *staging, struct feature_list *list, struct outputs *outputs)
+enum status_code outputs_plan(struct staging *staging, struct feature_list *list,
+                              struct outputs *outputs)
 {
     const struct lookup_args *args = &staging->request->args.lookup;
     const struct lookup_result *result = &staging->request->result.lookup;
@@ -83,7 +87,8 @@ enum status_code outputs_plan(struct staging *staging, struct feature_list *list
     for (uint32_t i = 0; i < list->count; i++) {
         struct feature *feature = &list->features[i];
         const uint32_t output = args->concat ? 0 : i;
-        feature->gather.out = (uint8_t *)outputs->targets[output] + column * dtype_size(args->dtype);
+        feature->gather.out =
+            (uint8_t *)outputs->targets[output] + column * dtype_size(args->dtype);
         feature->gather.out_stride = result->outputs[output].shape[1];
         feature->gather.out_dtype = args->dtype;
         if (args->concat && feature->rows > 0)
@@ -95,7 +100,8 @@ enum status_code outputs_plan(struct staging *staging, struct feature_list *list
 
 void outputs_replicate(struct staging *staging, const struct feature_list *list)
 {
-    for (const struct feature *feature = list->features; feature < list->features + list->count; feature++) {
+    for (const struct feature *feature = list->features; feature < list->features + list->count;
+         feature++) {
         const uint64_t size = dtype_size(feature->gather.out_dtype);
         const struct replicate job = {.out = feature->gather.out,
                                       .period = feature->rows,

@@ -3,7 +3,7 @@
 #ifndef HOTROW_ENGINE_OUTPUTS_H
 #define HOTROW_ENGINE_OUTPUTS_H
 
-#include "daemon/engine/features.h"
+#include "daemon/engine/feature.h"
 
 struct outputs {
     void **targets; /* where kernels write each of the request's output tensors */
@@ -11,7 +11,8 @@ struct outputs {
 };
 
 /* Sets up the request's result, and points each feature at its part of it. */
-enum status_code outputs_plan(struct staging *staging, struct feature_list *list, struct outputs *outputs);
+enum status_code outputs_plan(struct staging *staging, struct feature_list *list,
+                              struct outputs *outputs);
 /* Queues the tiling of what the gather has written. */
 void outputs_replicate(struct staging *staging, const struct feature_list *list);
 /* Once the stream has been waited for. */

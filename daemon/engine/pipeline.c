@@ -59,7 +59,8 @@ static enum status_code allocate(struct group *group, uint32_t keys, struct stat
     const uint32_t tables = group->pipeline->hold.table_count + group->feature_count;
     const uint32_t misses = group->cache ? keys : 0;
 
-    group->sources = take(&taker, work, MEMORY_PINNED, group->feature_count, sizeof *group->sources);
+    group->sources =
+        take(&taker, work, MEMORY_PINNED, group->feature_count, sizeof *group->sources);
     group->views = take(&taker, work, MEMORY_PINNED, tables, sizeof *group->views);
     group->locations = take(&taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
     group->unique = (struct unique_job){
@@ -157,8 +158,9 @@ static enum status_code probe(struct group *group, struct status *status)
     TRY(enter_stage(group, true, status));
     if (group->cache) {
         group->probe.locks = cache_lines(group->cache).locks;
-        hold->parts[hold->part_count++] = (struct hold_part){
-            group->features[0]->table, group->cache->epoch, group->probe.keys, group->probe.locations};
+        hold->parts[hold->part_count++] =
+            (struct hold_part){group->features[0]->table, group->cache->epoch, group->probe.keys,
+                               group->probe.locations};
     }
     stages->probe(lane->stream, &group->probe);
     const uint32_t tallies = (uint32_t)max_u64(group->feature_count, hold->table_count);
@@ -198,7 +200,8 @@ static enum status_code admit(struct group *group, uint64_t fetched, struct stat
     const uint32_t count = group->fetch.count;
     const bool few = count <= FEW_MISSES;
     if (!few)
-        lane->ops->copy(lane->stream, group->device_rows, group->fetch.rows, count * sizeof(uint64_t));
+        lane->ops->copy(lane->stream, group->device_rows, group->fetch.rows,
+                        count * sizeof(uint64_t));
     TRY(enter_stage(group, false, status));
     group->admit = (struct admit_job){
         .tables = group->probe.tables,
@@ -251,8 +254,8 @@ static enum status_code run_stages(struct group *group, struct status *status)
     if (group->fetch.count > 0)
         TRY(admit(group, fetched, status));
     const uint64_t fetched_ns = clock_ns();
-    const struct expand_job expand = {group->unique.inverse, group->probe.locations, group->locations,
-                                      group->unique.keys.capacity};
+    const struct expand_job expand = {group->unique.inverse, group->probe.locations,
+                                      group->locations, group->unique.keys.capacity};
     lane->ops->cache->expand(lane->stream, &expand);
     TRY(lane->ops->collect(lane->stream, lane->tallies, group->probe.table_count, status));
     count_tables(group);
@@ -262,8 +265,8 @@ static enum status_code run_stages(struct group *group, struct status *status)
     return STATUS_OK;
 }
 
-static enum status_code run_group(struct pipeline *pipeline, struct feature **features, uint32_t count,
-                                  struct status *status)
+static enum status_code run_group(struct pipeline *pipeline, struct feature **features,
+                                  uint32_t count, struct status *status)
 {
     struct group group = {.pipeline = pipeline,
                           .lane = pipeline->lane,
@@ -299,7 +302,8 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
     pipeline->hold.tables = calloc(count, sizeof(struct table *));
     pipeline->hold.parts = calloc(count, sizeof *pipeline->hold.parts);
     if (!pipeline->hold.tables || !pipeline->hold.parts)
-        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of locked lines");
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "cannot allocate the list of locked lines");
     qsort(features, count, sizeof(struct feature *), compare_features);
     for (uint32_t first = 0, end = 0; first < count; first = end) {
         while (end < count && features[end]->table->cache == features[first]->table->cache)

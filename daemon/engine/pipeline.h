@@ -4,7 +4,7 @@
 #ifndef HOTROW_ENGINE_PIPELINE_H
 #define HOTROW_ENGINE_PIPELINE_H
 
-#include "daemon/engine/features.h"
+#include "daemon/engine/feature.h"
 #include "daemon/engine/hold.h"
 
 struct pipeline {

@@ -18,7 +18,8 @@ static enum status_code locate(struct staging *staging, struct ticket *ticket)
         features[i] = &ticket->list.features[i];
 
     struct pipeline pipeline = {.lane = staging->lane, .keep = &staging->lease, .prefetch = true};
-    const struct table_locks locks = features_lock(staging->lane->store, features, count, TABLE_SLOW, tables);
+    const struct table_locks locks =
+        features_lock(staging->lane->store, features, count, TABLE_SLOW, tables);
     if (request->status.code == STATUS_OK)
         pipeline_run(&pipeline, features, count, &request->status);
     for (uint32_t i = 0; i < count; i++)
@@ -26,7 +27,8 @@ static enum status_code locate(struct staging *staging, struct ticket *ticket)
     features_unlock(&locks);
 
     ticket->hold = pipeline.hold;
-    request->result.prefetch = (struct prefetch_result){.unique = pipeline.unique, .fetched = pipeline.fetched};
+    request->result.prefetch =
+        (struct prefetch_result){.unique = pipeline.unique, .fetched = pipeline.fetched};
     return request->status.code;
 }
 
@@ -50,7 +52,8 @@ static enum status_code prefetch(struct lane *lane, struct request *request)
     }
     ticket->lease = staging.lease;
     if (code == STATUS_OK && locks)
-        request->result.prefetch.ticket = (struct optional){true, ticket_issue(lane, request->session, ticket)};
+        request->result.prefetch.ticket =
+            (struct optional){true, ticket_issue(lane, request->session, ticket)};
     else
         ticket_end(lane, ticket);
     return code;

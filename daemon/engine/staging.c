@@ -83,14 +83,15 @@ enum status_code staging_to_kernels(struct staging *staging, const struct tensor
                                     const void **data)
 {
     struct lane *lane = staging->lane;
-    const bool reachable = tensor->memory != MEMORY_HOST ||
-                           (lane->store->backend->shares_host_memory &&
-                            (uintptr_t)tensor->data % dtype_size(tensor->dtype) == 0);
+    const bool reachable =
+        tensor->memory != MEMORY_HOST || (lane->store->backend->shares_host_memory &&
+                                          (uintptr_t)tensor->data % dtype_size(tensor->dtype) == 0);
     *data = tensor->data;
     if (reachable && !staging->keeps)
         return STATUS_OK;
     const bool on_device = tensor->memory == MEMORY_DEVICE;
-    void *copy = staging_take(staging, on_device ? MEMORY_DEVICE : MEMORY_PINNED, tensor_bytes(tensor));
+    void *copy =
+        staging_take(staging, on_device ? MEMORY_DEVICE : MEMORY_PINNED, tensor_bytes(tensor));
     if (!copy)
         return staging->request->status.code;
     if (on_device)
@@ -133,7 +134,8 @@ enum status_code staging_count_result(struct staging *staging, struct tensor *re
 {
     struct status *status = &staging->request->status;
     const struct out_range out = staging->out;
-    const uint64_t start = out.data ? round_up(staging->out_used, RESULT_ALIGNMENT) : staging->out_used;
+    const uint64_t start =
+        out.data ? round_up(staging->out_used, RESULT_ALIGNMENT) : staging->out_used;
     const uint64_t end = start + bytes_or_most(result);
     if (out.data && end > out.bytes)
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
@@ -141,7 +143,8 @@ enum status_code staging_count_result(struct staging *staging, struct tensor *re
                            out.bytes, end);
     if (!out.data && end > staging->lane->limits->reply_bytes)
         return status_fail(status, STATUS_TOO_LARGE,
-                           "the reply would hold at least %" PRIu64 " bytes, but the limit is %" PRIu64,
+                           "the reply would hold at least %" PRIu64
+                           " bytes, but the limit is %" PRIu64,
                            end, staging->lane->limits->reply_bytes);
     staging->out_used = end;
     result->memory = out.data ? out.memory : MEMORY_HOST;
@@ -155,12 +158,14 @@ enum status_code staging_place_result(struct staging *staging, struct tensor *re
     if (!result->data)
         result->data = checked(staging, arena_alloc(&staging->request->arena, bytes, 1), bytes);
     *target = result->data;
-    if (*target && result->memory == MEMORY_HOST && !staging->lane->store->backend->shares_host_memory)
+    if (*target && result->memory == MEMORY_HOST &&
+        !staging->lane->store->backend->shares_host_memory)
         *target = staging_take(staging, MEMORY_PINNED, bytes);
     return *target ? STATUS_OK : STATUS_OUT_OF_MEMORY;
 }
 
-void staging_deliver_result(struct staging *staging, const struct tensor *result, const void *target)
+void staging_deliver_result(struct staging *staging, const struct tensor *result,
+                            const void *target)
 {
     if (target != result->data)
         copy_on_host(staging, result->data, target, tensor_bytes(result));

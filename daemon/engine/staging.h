@@ -38,8 +38,10 @@ enum status_code staging_floats(struct staging *staging, const struct tensor *te
  * reply. Call it for all results, in order, before memory is spent on any. */
 enum status_code staging_count_result(struct staging *staging, struct tensor *result);
 /* Gives a counted result its memory, and says where kernels are to write it. */
-enum status_code staging_place_result(struct staging *staging, struct tensor *result, void **target);
+enum status_code staging_place_result(struct staging *staging, struct tensor *result,
+                                      void **target);
 /* After the stream has been waited for: brings an inline result over from its target. */
-void staging_deliver_result(struct staging *staging, const struct tensor *result, const void *target);
+void staging_deliver_result(struct staging *staging, const struct tensor *result,
+                            const void *target);
 
 #endif

@@ -73,7 +73,8 @@ void session_close(struct tickets *tickets, struct session *session)
     struct ticket *ticket;
     pthread_mutex_lock(&tickets->mutex);
     session->closed = true;
-    TAILQ_FOREACH (ticket, &session->tickets, in_session) {
+    TAILQ_FOREACH(ticket, &session->tickets, in_session)
+    {
         TAILQ_REMOVE(&tickets->all, ticket, in_all);
         enlist(tickets, ticket);
     }

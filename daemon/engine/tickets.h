@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/engine/features.h"
+#include "daemon/engine/feature.h"
 #include "daemon/engine/hold.h"
 
 struct ticket {
@@ -26,7 +26,7 @@ TAILQ_HEAD(ticket_queue, ticket);
 struct tickets {
     pthread_mutex_t mutex;
     struct ticket_queue all; /* those not taken, by deadline */
-    struct lane *keeper; /* issues them, and ends those that are due */
+    struct lane *keeper;     /* issues them, and ends those that are due */
     uint64_t last_id;
     _Atomic uint64_t count; /* issued and not ended */
     _Atomic uint64_t bytes;

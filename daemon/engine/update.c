@@ -36,7 +36,8 @@ static enum status_code check_shapes(const struct request *request, const struct
     const uint64_t count = args->ids.shape[0];
     if (count > limits->ids)
         return status_fail(status, STATUS_TOO_LARGE,
-                           "the request has %" PRIu64 " ids, but the limit is %" PRIu64, count, limits->ids);
+                           "the request has %" PRIu64 " ids, but the limit is %" PRIu64, count,
+                           limits->ids);
     if (request->kind == REQUEST_DELETE)
         return STATUS_OK;
     if (!tensor_given(values) && !tensor_given(&args->tags))
@@ -54,8 +55,8 @@ static enum status_code check_shapes(const struct request *request, const struct
         return status_fail(status, STATUS_BAD_REQUEST,
                            "values has %" PRIu64 " rows of %" PRIu64 ", but there are %" PRIu64
                            " ids and table \"%s\" has dim %u",
-                           values->rank == 2 ? values->shape[0] : 1, values->shape[values->rank - 1],
-                           count, table->name, dim);
+                           values->rank == 2 ? values->shape[0] : 1,
+                           values->shape[values->rank - 1], count, table->name, dim);
     /* Tags alone would otherwise let a small request copy any number of wide rows. */
     if (count * table->host.format.stride > 4 * limits->message_bytes)
         return status_fail(status, STATUS_TOO_LARGE,
@@ -69,7 +70,8 @@ static enum status_code check_id(const struct table *table, uint64_t position, i
 {
     if (id == ID_PADDING)
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
-                           "ids[%" PRIu64 "] is -1, which is padding and cannot be written", position);
+                           "ids[%" PRIu64 "] is -1, which is padding and cannot be written",
+                           position);
     if (!table->host.sparse && (uint64_t)id >= table->host.row_count)
         return bounds_refuse_id(table, "ids", position, id, status);
     return STATUS_OK;
@@ -152,7 +154,8 @@ static void set_row(struct update *update, uint32_t which, float *values, uint8_
                format.stride);
         return;
     }
-    for (uint32_t position = update->first[which]; position != NONE; position = update->later[position]) {
+    for (uint32_t position = update->first[which]; position != NONE;
+         position = update->later[position]) {
         read_values(update, position, values);
         encode(update, position, values, row);
     }
@@ -165,7 +168,8 @@ static void add_row(struct update *update, uint32_t which, float *values, uint8_
     float *sums = values + format.dim;
     copy_stored(update, which, row);
     row_decode(format, row, sums);
-    for (uint32_t position = update->first[which]; position != NONE; position = update->later[position]) {
+    for (uint32_t position = update->first[which]; position != NONE;
+         position = update->later[position]) {
         read_values(update, position, values);
         for (uint32_t i = 0; i < format.dim; i++) {
             const float sum = sums[i] + values[i];
@@ -203,14 +207,16 @@ static enum status_code make_rows(struct update *update)
     TRY(staging_to_host(staging, &staging->request->args.write.values, &update->values));
     update->buffers = staging_host_alloc(staging, slots * 2 * format.dim, sizeof(float));
     if (update->buffers)
-        update->rows = staging_take(staging, MEMORY_PINNED, (uint64_t)update->count * format.stride);
+        update->rows =
+            staging_take(staging, MEMORY_PINNED, (uint64_t)update->count * format.stride);
     if (!update->rows)
         return STATUS_OUT_OF_MEMORY;
     workers_run(workers, update->count, grain, rows_task, update);
     if (update->bad_value == UINT64_MAX)
         return STATUS_OK;
     return status_fail(&staging->request->status, STATUS_BAD_REQUEST,
-                       "values[%" PRIu64 "][%" PRIu64 "] is %g, %s the %s rows of table \"%s\" cannot hold",
+                       "values[%" PRIu64 "][%" PRIu64
+                       "] is %g, %s the %s rows of table \"%s\" cannot hold",
                        update->bad_value / format.dim, update->bad_value % format.dim,
                        tensor_real(&update->values, update->bad_value),
                        update->op == UPDATE_ADD ? "and gives a sum that" : "which",

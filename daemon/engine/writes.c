@@ -13,8 +13,8 @@ static enum status_code change(struct lane *lane, struct request *request, struc
     if (code == STATUS_OK)
         code = write_apply(lane->store, lane->stream, table, &batch, &request->status);
     lease_end(&staging.lease);
-    request->result.write = (struct write_result){table->version, table->generation, table->shown_rows,
-                                                  table->host.format.dim};
+    request->result.write = (struct write_result){table->version, table->generation,
+                                                  table->shown_rows, table->host.format.dim};
     return code;
 }
 
@@ -41,9 +41,10 @@ static enum status_code build(struct lane *lane, struct request *request, const 
 {
     struct table_info info;
     TRY(build_table(lane->store, lane->stream, plan, &info, &request->status));
-    request->result.write = (struct write_result){info.version, info.generation, info.rows, info.dim};
-    log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s", info.name, info.rows,
-              info.sparse ? "sparse" : "dense", info.dim, row_type_names[info.row_type],
+    request->result.write =
+        (struct write_result){info.version, info.generation, info.rows, info.dim};
+    log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s", info.name,
+              info.rows, info.sparse ? "sparse" : "dense", info.dim, row_type_names[info.row_type],
               placement_names[info.placement]);
     return STATUS_OK;
 }
@@ -56,12 +57,14 @@ static enum status_code create(struct lane *lane, struct request *request)
         return status_fail(status, STATUS_BAD_REQUEST, "dim is %" PRId64 ", but must be 1 to %d",
                            (int64_t)args->dim, LIMIT_DIM);
     if (args->dim > LIMIT_DIM)
-        return status_fail(status, STATUS_TOO_LARGE, "dim is %" PRIu64 ", but must be 1 to %d", args->dim,
-                           LIMIT_DIM);
+        return status_fail(status, STATUS_TOO_LARGE, "dim is %" PRIu64 ", but must be 1 to %d",
+                           args->dim, LIMIT_DIM);
     if (args->rows.given == args->sparse)
-        return status_fail(status, STATUS_BAD_REQUEST, "create needs either rows or keys: \"sparse\"");
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "create needs either rows or keys: \"sparse\"");
     if (args->rows.given && (int64_t)args->rows.value < 1)
-        return status_fail(status, STATUS_BAD_REQUEST, "rows is %" PRId64 ", but must be at least 1",
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "rows is %" PRId64 ", but must be at least 1",
                            (int64_t)args->rows.value);
     return build(lane, request,
                  &(struct build){.name = args->table,
@@ -84,7 +87,8 @@ static enum status_code load(struct lane *lane, struct request *request)
                                         .roots = lane->context->data_roots,
                                         .root_count = lane->context->data_root_count,
                                         .trusted = args->trusted};
-    return build(lane, request, &(struct build){.name = args->table, .options = args->options, .file = &file});
+    return build(lane, request,
+                 &(struct build){.name = args->table, .options = args->options, .file = &file});
 }
 
 static enum status_code run_build(struct lane *lane, struct request *request)

@@ -62,8 +62,8 @@ static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct 
         const uint64_t earlier = host_tier_find(host, ids[row]);
         if (earlier != ROW_NONE)
             return status_fail(status, STATUS_BAD_FILE,
-                               "rows %" PRIu64 " and %" PRIu64 " both have id %" PRId64, earlier, row,
-                               (int64_t)ids[row]);
+                               "rows %" PRIu64 " and %" PRIu64 " both have id %" PRId64, earlier,
+                               row, (int64_t)ids[row]);
         host_tier_add(host, ids[row], row);
     }
     return STATUS_OK;
@@ -93,13 +93,14 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
 {
     const uint64_t most = host->sparse ? SPARSE_MAX_ROWS : MAX_TABLE_BYTES / host->format.stride;
     if (rows > most)
-        return status_fail(status, STATUS_TOO_LARGE, "rows is %" PRIu64 ", but at most %" PRIu64 " fit",
-                           rows, most);
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "rows is %" PRIu64 ", but at most %" PRIu64 " fit", rows, most);
     if (!host->sparse && rows == 0)
         return status_fail(status, STATUS_BAD_FILE, "the file has no rows");
     const struct optional fallback = options->fallback_id;
     if (fallback.given && (int64_t)fallback.value == ID_PADDING)
-        return status_fail(status, STATUS_BAD_REQUEST, "fallback_id is -1, which is kept for padding");
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "fallback_id is -1, which is kept for padding");
     if (fallback.given && !host->sparse && fallback.value >= rows)
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
                            "fallback_id is %" PRId64 ", but the ids are 0 to %" PRIu64,
@@ -134,7 +135,8 @@ static enum status_code make(struct store *store, struct stream *stream, const s
                              struct status *status)
 {
     const struct optional type = build->options.row_type;
-    const struct row_format format = row_format_of(type.given ? type.value : source->row_type, source->dim);
+    const struct row_format format =
+        row_format_of(type.given ? type.value : source->row_type, source->dim);
     struct table *table = table_new(build->name, format, source->has_ids);
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");

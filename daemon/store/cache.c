@@ -58,7 +58,8 @@ static uint64_t index_bytes(uint32_t buckets)
     return buckets ? index_size(buckets) * sizeof(struct index_entry) : 0;
 }
 
-static uint64_t array_bytes(const struct cache *cache, enum cache_array array, struct cache_size size)
+static uint64_t array_bytes(const struct cache *cache, enum cache_array array,
+                            struct cache_size size)
 {
     const uint64_t bytes[CACHE_ARRAY_COUNT] = {
         [CACHE_ROWS] = size.lines * cache->stride,

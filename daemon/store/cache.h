@@ -30,7 +30,8 @@ struct cache {
     uint32_t seed;
     struct gpu_array arrays[CACHE_ARRAY_COUNT];
     _Atomic uint64_t hand;
-    uint64_t epoch; /* rises whenever all locks are dropped and saved locations lose their meaning */
+    uint64_t
+        epoch; /* rises whenever all locks are dropped and saved locations lose their meaning */
 };
 
 /* With no lines. NULL without memory. */

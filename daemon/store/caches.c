@@ -83,7 +83,8 @@ static void resize(struct caches *caches, struct cache *cache, struct cache_size
 static double shrink(struct caches *caches, uint64_t spare)
 {
     for (uint64_t aim = spare;; aim += max_u64(aim - spare, 4096)) {
-        const double share = largest_share(caches, shareable(caches) - min_u64(aim, shareable(caches)));
+        const double share =
+            largest_share(caches, shareable(caches) - min_u64(aim, shareable(caches)));
         uint64_t needed = spare;
         for (struct cache *cache = caches->all; cache; cache = cache->next) {
             const struct cache_size size = size_at(cache, share);

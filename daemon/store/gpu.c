@@ -58,7 +58,8 @@ static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, struc
     const uint64_t reserved = max_u64(min_u64(min_u64(cost * 256, MAX_RESERVED), gpu->limit), cost);
     TRY(backend->ops->region_open(backend, &array->region, reserved, status));
     array->data = array->region.base;
-    const enum status_code code = backend->ops->region_resize(backend, &array->region, cost, status);
+    const enum status_code code =
+        backend->ops->region_resize(backend, &array->region, cost, status);
     if (code != STATUS_OK)
         release(backend, array);
     return code;

@@ -71,8 +71,9 @@ enum status_code host_index_build(struct host_index *index, const struct host_in
     *index = (struct host_index){.shuffled = true};
     TRY(pages_grow(&index->pages, backend, host_index_bytes(capacity), status));
     /* With the same seed the keys keep their order, so both indexes are walked in sequence. */
-    index->view = (struct index_view){(struct index_entry *)index->pages.base, buckets_for(capacity),
-                                      old.entries ? old.seed : host_index_seed()};
+    index->view =
+        (struct index_view){(struct index_entry *)index->pages.base, buckets_for(capacity),
+                            old.entries ? old.seed : host_index_seed()};
     for (uint64_t at = 0; old.entries && at < index_size(old.buckets); at++)
         if (old.entries[at].word != 0)
             host_index_insert(index, old.entries[at].id, old.entries[at].word & ~WORD_PRESENT);

@@ -16,7 +16,8 @@ struct host_index {
 
 /* An index for `capacity` keys, holding those of `from`. */
 enum status_code host_index_build(struct host_index *index, const struct host_index *from,
-                                  uint64_t capacity, struct backend *backend, struct status *status);
+                                  uint64_t capacity, struct backend *backend,
+                                  struct status *status);
 uint64_t host_index_bytes(uint64_t capacity);
 /* A secret seed, so that clients cannot choose ids that collide. */
 uint32_t host_index_seed(void);

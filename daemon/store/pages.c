@@ -86,7 +86,8 @@ static enum status_code extend(struct pages *pages, struct backend *backend, uin
     uint8_t *end = pages->base + pages->bytes;
     if (mprotect(end, bytes - pages->bytes, PROT_READ | PROT_WRITE) != 0)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
-                           "cannot allocate %" PRIu64 " bytes of host memory", bytes - pages->bytes);
+                           "cannot allocate %" PRIu64 " bytes of host memory",
+                           bytes - pages->bytes);
     workers_run(backend->workers, bytes - pages->bytes, 2 * HUGE_PAGE, touch, end);
     if (pages->pinned)
         TRY(pin_piece(pages, backend, pages->bytes, bytes, status));

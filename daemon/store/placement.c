@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
-enum { RESIDENT_ARRAYS = 4 };
+enum {
+    RESIDENT_ARRAYS = 4
+};
 
 struct resident_array {
     struct gpu_array *copy;
@@ -15,7 +17,8 @@ static void list_arrays(struct table *table, struct host_shape shape,
 {
     const struct host_tier *host = &table->host;
     const uint64_t rows = shape.capacity;
-    arrays[0] = (struct resident_array){&table->resident.rows, &host->rows, rows * host->format.stride};
+    arrays[0] =
+        (struct resident_array){&table->resident.rows, &host->rows, rows * host->format.stride};
     arrays[1] = (struct resident_array){&table->resident.deleted, &host->deleted,
                                         shape.deleted ? bitmap_words(rows) * sizeof(uint32_t) : 0};
     arrays[2] = (struct resident_array){&table->resident.tags, &host->tags,
@@ -61,7 +64,8 @@ static void free_resident(struct store *store, struct table *table)
 enum status_code placement_check(const struct table_options *options, struct status *status)
 {
     if (options->cache_rows.given && (int64_t)options->cache_rows.value < 1)
-        return status_fail(status, STATUS_BAD_REQUEST, "cache_rows is %" PRId64 ", but must be at least 1",
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "cache_rows is %" PRId64 ", but must be at least 1",
                            (int64_t)options->cache_rows.value);
     if (options->cache_rows.given && options->placement.value == PLACEMENT_RESIDENT)
         return status_fail(status, STATUS_BAD_REQUEST,
@@ -76,7 +80,8 @@ static enum status_code place(struct store *store, struct table *table, struct h
         TRY(caches_make_room(&store->caches, gpu_cost(table->host.format.stride), status));
         TRY(gpu_array_resize(&store->gpu, &table->fallback, table->host.format.stride, status));
     }
-    const enum placement wanted = options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
+    const enum placement wanted =
+        options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
     if (wanted == PLACEMENT_RESIDENT)
         return grow_resident(store, table, shape, status);
     /* Left to choose, a table does not starve the caches that others depend on. */
@@ -84,12 +89,14 @@ static enum status_code place(struct store *store, struct table *table, struct h
         resident_need(table, shape) <= caches_room(&store->caches, store->gpu.limit / 8)) {
         if (grow_resident(store, table, shape, status) == STATUS_OK)
             return STATUS_OK;
-        log_write(LOG_LEVEL_WARNING, "table \"%s\" will be cached: %s", table->name, status->message);
+        log_write(LOG_LEVEL_WARNING, "table \"%s\" will be cached: %s", table->name,
+                  status->message);
         free_resident(store, table);
     }
     table->cached = true;
     table->policy = options->policy.value;
-    const uint64_t most = min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
+    const uint64_t most =
+        min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
     return caches_attach(&store->caches, table, min_u64(options->cache_rows.value, most), status);
 }
 

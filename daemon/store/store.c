@@ -41,7 +41,8 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
     if (budget > free_bytes)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
-                           "--gpu-memory is %" PRIu64 " bytes, but the GPU has only %" PRIu64 " free",
+                           "--gpu-memory is %" PRIu64 " bytes, but the GPU has only %" PRIu64
+                           " free",
                            budget, free_bytes);
     const uint64_t scratch_bytes = budget == UINT64_MAX ? 0 : scratch_bytes_for(budget);
     if (budget != UINT64_MAX)
@@ -84,7 +85,8 @@ static struct table *table_named(const struct store *store, const char *name)
 
 static enum status_code check_name(const char *name, struct status *status)
 {
-    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_./-";
+    static const char allowed[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_./-";
     if (!name)
         return status_fail(status, STATUS_BAD_REQUEST, "table is required");
     const size_t length = strlen(name);
@@ -123,7 +125,8 @@ enum status_code store_find(struct store *store, const char *name, struct option
     return STATUS_OK;
 }
 
-static enum status_code check_free(const struct store *store, const char *name, struct status *status)
+static enum status_code check_free(const struct store *store, const char *name,
+                                   struct status *status)
 {
     size_t count = store->table_count;
     if (table_named(store, name))

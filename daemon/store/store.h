@@ -11,7 +11,7 @@ struct claim {
     const char *name;
     _Atomic uint64_t rows_done;
     _Atomic uint64_t rows; /* 0 until known */
-    uint64_t version; /* the one that its table started at */
+    uint64_t version;      /* the one that its table started at */
     struct claim *next;
 };
 
@@ -42,7 +42,8 @@ enum status_code store_find(struct store *store, const char *name, struct option
 
 /* Fails for a name that is malformed or in use, and for one table too many. */
 enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
-/* Ends a claim. With a table, that starts serving under the name, and the store takes a reference. */
+/* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.
+ */
 void store_settle(struct store *store, struct claim *claim, struct table *table);
 
 /* Waits for the table's readers, and frees its rows. Only the writing thread calls it. */

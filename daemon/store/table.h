@@ -84,7 +84,8 @@ const uint64_t *table_resident_tags(const struct table *table);
 static inline void table_count(struct table *table, enum counter counter, int64_t amount)
 {
     if (amount != 0)
-        atomic_fetch_add_explicit(&table->counters[counter], (uint64_t)amount, memory_order_relaxed);
+        atomic_fetch_add_explicit(&table->counters[counter], (uint64_t)amount,
+                                  memory_order_relaxed);
 }
 
 /* Brings the figures that table_describe() shows up to date, after a write. */

@@ -52,11 +52,12 @@ static enum status_code plan_shape(struct write *write, struct status *status)
     if (!host->sparse || !write->batch->rows || rows <= host->capacity)
         return STATUS_OK;
     if (rows > SPARSE_MAX_ROWS)
-        return status_fail(status, STATUS_TOO_LARGE, "a sparse table holds at most %" PRIu64 " rows",
-                           SPARSE_MAX_ROWS);
-    write->shape.capacity = min_u64(max_u64(rows, host->capacity + host->capacity / 4), SPARSE_MAX_ROWS);
-    return host_index_build(&write->index, &host->index, write->shape.capacity, write->store->backend,
-                            status);
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
+    write->shape.capacity =
+        min_u64(max_u64(rows, host->capacity + host->capacity / 4), SPARSE_MAX_ROWS);
+    return host_index_build(&write->index, &host->index, write->shape.capacity,
+                            write->store->backend, status);
 }
 
 static enum status_code prepare(struct write *write, struct lease *lease, struct status *status)
@@ -94,8 +95,9 @@ static void change_host(struct write *write)
     struct host_tier *host = &write->table->host;
     for (uint64_t change = 0; change < write->change_count; change++) {
         const uint64_t i = write->changes[change];
-        write->entries[change] = batch->rows ? host_tier_add(host, batch->ids[i], write->numbers[i])
-                                             : host_tier_remove(host, batch->ids[i], write->numbers[i]);
+        write->entries[change] = batch->rows
+                                     ? host_tier_add(host, batch->ids[i], write->numbers[i])
+                                     : host_tier_remove(host, batch->ids[i], write->numbers[i]);
     }
     if (batch->rows)
         workers_run(write->store->backend->workers, batch->count, PIECE_BYTES / host->format.stride,

@@ -29,15 +29,13 @@ static inline struct cpu_stream *cpu_stream(struct stream *stream)
     return (struct cpu_stream *)stream;
 }
 
-#define PENDING __attribute__((weak))
-PENDING void cpu_copy_rows(struct stream *stream, const struct row_copy *copy);
-PENDING void cpu_gather(struct stream *stream, const struct gather_feature *features,
-                        uint32_t count);
-PENDING void cpu_replicate(struct stream *stream, const struct replicate *replicate);
-PENDING extern const struct cache_ops cpu_cache_ops;
-PENDING size_t cpu_select_scratch(const struct backend *backend, const struct select_job *job);
-PENDING void cpu_select(struct stream *stream, const struct select_job *job);
-PENDING size_t cpu_search_scratch(const struct backend *backend, const struct search_job *job);
-PENDING void cpu_search(struct stream *stream, const struct search_job *job);
+void cpu_copy_rows(struct stream *stream, const struct row_copy *copy);
+void cpu_gather(struct stream *stream, const struct gather_feature *features, uint32_t count);
+void cpu_replicate(struct stream *stream, const struct replicate *replicate);
+extern const struct cache_ops cpu_cache_ops;
+size_t cpu_select_scratch(const struct backend *backend, const struct select_job *job);
+void cpu_select(struct stream *stream, const struct select_job *job);
+size_t cpu_search_scratch(const struct backend *backend, const struct search_job *job);
+void cpu_search(struct stream *stream, const struct search_job *job);
 
 #endif

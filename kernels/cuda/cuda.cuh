@@ -8,6 +8,7 @@
 
 constexpr unsigned warp_lanes = 32;
 constexpr unsigned all_lanes = 0xffffffffU;
+constexpr size_t staging_bytes = 256 << 10;
 
 struct cuda_backend {
     backend base;
@@ -29,6 +30,7 @@ struct cuda_stream {
     cudaError_t failure;
     tally_sink sink;
     tally *host_tallies;
+    uint8_t *staging;    // pinned, staging_bytes; for an operation that waits before it returns
     bool expect_tallies; // the next collect() fetches them without first asking
     bool timing;
     cudaEvent_t timer_start;
@@ -115,12 +117,11 @@ void cuda_clear(stream *on, void *memory, size_t bytes);
 // errors.cu
 cudaError_t cuda_spans_open();
 
-#define PENDING __attribute__((weak))
-PENDING void cuda_copy_rows(stream *on, const row_copy *copy);
-PENDING void cuda_gather(stream *on, const gather_feature *features, uint32_t count);
-PENDING void cuda_replicate(stream *on, const replicate *job);
-PENDING extern const cache_ops cuda_cache_ops;
-PENDING size_t cuda_select_scratch(const backend *self, const select_job *job);
-PENDING void cuda_select(stream *on, const select_job *job);
-PENDING size_t cuda_search_scratch(const backend *self, const search_job *job);
-PENDING void cuda_search(stream *on, const search_job *job);
+void cuda_copy_rows(stream *on, const row_copy *copy);
+void cuda_gather(stream *on, const gather_feature *features, uint32_t count);
+void cuda_replicate(stream *on, const replicate *job);
+extern const cache_ops cuda_cache_ops;
+size_t cuda_select_scratch(const backend *self, const select_job *job);
+void cuda_select(stream *on, const select_job *job);
+size_t cuda_search_scratch(const backend *self, const search_job *job);
+void cuda_search(stream *on, const search_job *job);

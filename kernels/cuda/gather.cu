@@ -265,11 +265,8 @@ uint32_t output_rows(const gather_feature &feature)
 
 bool is_plain_copy(const gather_feature &feature)
 {
-    const row_type type = feature.table.format.type;
     return feature.pooling == POOLING_NONE &&
-           ((type == ROW_FLOAT32 && feature.out_dtype == DTYPE_FLOAT32) ||
-            (type == ROW_FLOAT16 && feature.out_dtype == DTYPE_FLOAT16) ||
-            (type == ROW_BFLOAT16 && feature.out_dtype == DTYPE_BFLOAT16));
+           row_holds_dtype(feature.table.format.type, feature.out_dtype);
 }
 
 // Chooses the widest chunk that the rows and the output are both aligned to. Returns its blocks.

@@ -49,6 +49,7 @@ void create_parts(cuda_stream *on, bool urgent)
         cuda_check(on, cudaEventCreate(&on->timer_start)) &&
         cuda_check(on, cudaEventCreate(&on->timer_stop)) &&
         cuda_check(on, cudaMalloc(&on->sink.tallies, bytes)) &&
+        cuda_check(on, cudaMallocHost(&on->staging, staging_bytes)) &&
         cuda_check(on, cudaMallocHost(&on->host_tallies, bytes + sizeof *on->sink.dirty))) {
         on->sink.dirty = reinterpret_cast<uint32_t *>(on->host_tallies + TALLY_COUNT);
         *on->sink.dirty = 0;
@@ -78,6 +79,7 @@ void cuda_stream_close(stream *opaque)
     cuda_stream *on = cuda_stream_of(opaque);
     cudaFree(on->sink.tallies);
     cudaFreeHost(on->host_tallies);
+    cudaFreeHost(on->staging);
     if (on->timer_start)
         cudaEventDestroy(on->timer_start);
     if (on->timer_stop)

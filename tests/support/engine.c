@@ -69,7 +69,8 @@ void fixture_reopen(struct engine_config config)
 struct engine *fixture_engine(void)
 {
     if (!engine) {
-        fixture_reopen((struct engine_config){.gpu_memory = FIXTURE_BUDGET, .limits = limits_default()});
+        fixture_reopen(
+            (struct engine_config){.gpu_memory = FIXTURE_BUDGET, .limits = limits_default()});
         customised = false;
     }
     return engine;
@@ -113,8 +114,8 @@ void fixture_refused(struct request *request, enum status_code code, const char 
 {
     const enum status_code got = fixture_run(request);
     ck_assert_msg(got == code && strstr(request->status.message, words),
-                  "expected %s with \"%s\", but got %s: %s", status_name(code), words, status_name(got),
-                  request->status.message);
+                  "expected %s with \"%s\", but got %s: %s", status_name(code), words,
+                  status_name(got), request->status.message);
 }
 
 void fixture_create(const char *table, uint64_t rows, uint32_t dim, struct table_options options)
@@ -128,10 +129,11 @@ void fixture_create(const char *table, uint64_t rows, uint32_t dim, struct table
 uint64_t fixture_set(const char *table, const int64_t *ids, uint64_t count, const float *values,
                      uint32_t dim)
 {
-    struct request request = {.kind = REQUEST_UPDATE,
-                              .args.write = {.table = {.name = table},
-                                             .ids = vector_of(DTYPE_INT64, ids, count),
-                                             .values = matrix_of(DTYPE_FLOAT32, values, count, dim)}};
+    struct request request = {
+        .kind = REQUEST_UPDATE,
+        .args.write = {.table = {.name = table},
+                       .ids = vector_of(DTYPE_INT64, ids, count),
+                       .values = matrix_of(DTYPE_FLOAT32, values, count, dim)}};
     FIXTURE_OK(&request);
     return request.result.write.version;
 }

@@ -49,7 +49,8 @@ static inline struct tensor vector_of(enum dtype dtype, const void *data, uint64
     return (struct tensor){.dtype = dtype, .rank = 1, .shape = {count}, .data = (void *)data};
 }
 
-static inline struct tensor matrix_of(enum dtype dtype, const void *data, uint64_t rows, uint64_t dim)
+static inline struct tensor matrix_of(enum dtype dtype, const void *data, uint64_t rows,
+                                      uint64_t dim)
 {
     return (struct tensor){.dtype = dtype, .rank = 2, .shape = {rows, dim}, .data = (void *)data};
 }

@@ -1,5 +1,6 @@
-/* hotrow-tests [--backend cpu|cuda] [--small] [SUITE | FOLDER/]...
+/* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [SUITE | FOLDER/]...
  * Runs the suites named, those in the folders named (conformance/), or all that suit the backend.
+ * With --separate the engine treats the CPU backend like a GPU, with copies and staging.
  * Exits with 77, which CTest reports as skipped, if none of them could run. */
 #include "tests/support/suite.h"
 
@@ -30,6 +31,7 @@ static struct suite *suites;
 static enum backend_choice choice = BACKEND_CPU;
 static struct backend *backend;
 static bool small;
+static bool separate;
 
 void suite_register(struct suite *suite)
 {
@@ -49,7 +51,9 @@ static enum status_code open_backend(struct status *status)
         return STATUS_OK;
     if (!workers)
         workers = workers_open(choice == BACKEND_CPU ? CPU_THREADS : 0);
-    return backend_open(choice, workers, &backend, status);
+    TRY(backend_open(choice, workers, &backend, status));
+    backend->shares_host_memory &= !separate;
+    return STATUS_OK;
 }
 
 struct backend *suite_backend(void)
@@ -144,11 +148,15 @@ static bool run_named(const char *name, struct totals *totals)
 
 static bool parse_options(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"backend", required_argument, NULL, 'b'}, {"small", no_argument, NULL, 's'}, {0}};
+    static const struct option options[] = {{"backend", required_argument, NULL, 'b'},
+                                            {"small", no_argument, NULL, 's'},
+                                            {"separate", no_argument, NULL, 'p'},
+                                            {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 's')
             small = true;
+        else if (option == 'p')
+            separate = true;
         else if (option == 'b' && strcmp(optarg, "cuda") == 0)
             choice = BACKEND_CUDA;
         else if (option != 'b' || strcmp(optarg, "cpu") != 0)
@@ -160,7 +168,9 @@ static bool parse_options(int argc, char **argv)
 int main(int argc, char **argv)
 {
     if (!parse_options(argc, argv)) {
-        fputs("usage: hotrow-tests [--backend cpu|cuda] [--small] [SUITE | FOLDER/]...\n", stderr);
+        fputs("usage: hotrow-tests [--backend cpu|cuda] [--small] [--separate] [SUITE | "
+              "FOLDER/]...\n",
+              stderr);
         return EXIT_FAILURE;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);

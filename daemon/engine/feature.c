@@ -1,4 +1,4 @@
-#include "daemon/engine/features.h"
+#include "daemon/engine/feature.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,7 +14,8 @@ static enum status_code check_pooling(const struct feature_args *args, struct st
     if (!offsets && !lengths && args->pooling != POOLING_NONE)
         return status_fail(status, STATUS_BAD_REQUEST, "pool needs offsets or lengths");
     if ((offsets || lengths) && args->pooling == POOLING_NONE)
-        return status_fail(status, STATUS_BAD_REQUEST, "pool must be sum, mean or max, since %s are given",
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "pool must be sum, mean or max, since %s are given",
                            offsets ? "offsets" : "lengths");
     if (lengths)
         return staging_check_integers(&args->lengths, "lengths", status);
@@ -38,7 +39,8 @@ static enum status_code check_shapes(const struct feature_args *args, struct sta
         return status_fail(status, STATUS_BAD_REQUEST, "weights go only with pool sum");
     if (weights->rank != 1 || weights->shape[0] != args->ids.shape[0])
         return status_fail(status, STATUS_BAD_REQUEST,
-                           "weights has %" PRIu64 " values in %u dimensions, but must be a list with "
+                           "weights has %" PRIu64
+                           " values in %u dimensions, but must be a list with "
                            "one for each of the %" PRIu64 " ids",
                            tensor_count(weights), weights->rank, args->ids.shape[0]);
     return STATUS_OK;
@@ -53,7 +55,8 @@ static enum status_code check_request(const struct lookup_args *args, const stru
                                       struct status *status)
 {
     if (args->feature_count == 0)
-        return status_fail(status, STATUS_BAD_REQUEST, "features is required, with at least one entry");
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "features is required, with at least one entry");
     if (args->feature_count > LIMIT_FEATURES)
         return status_fail(status, STATUS_TOO_LARGE, "features has %u entries, but the limit is %d",
                            args->feature_count, LIMIT_FEATURES);
@@ -105,7 +108,8 @@ static enum status_code stage(struct staging *staging, const struct feature_args
     gather->pooling = args->pooling;
     feature->tile = args->tile;
     feature->from_lengths = tensor_given(&args->lengths);
-    feature->rows = (uint32_t)(args->pooling == POOLING_NONE ? args->ids.shape[0] : bag_count(args));
+    feature->rows =
+        (uint32_t)(args->pooling == POOLING_NONE ? args->ids.shape[0] : bag_count(args));
     TRY(stage_integers(staging, &args->ids, &gather->ids));
     if (feature->from_lengths)
         TRY(stage_lengths(staging, &args->lengths, &gather->offsets));
@@ -152,8 +156,8 @@ static int compare_addresses(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-struct table_locks features_lock(struct store *store, struct feature *const *features, uint32_t count,
-                                 enum table_lock lock, struct table **room)
+struct table_locks features_lock(struct store *store, struct feature *const *features,
+                                 uint32_t count, enum table_lock lock, struct table **room)
 {
     struct table_locks locks = {.store = store, .tables = room, .lock = lock};
     for (uint32_t i = 0; i < count; i++)

@@ -1,7 +1,7 @@
 /* The features of a lookup or prefetch: checked, with their inputs where kernels reach them, and
  * their tables locked. For lanes. */
-#ifndef HOTROW_ENGINE_FEATURES_H
-#define HOTROW_ENGINE_FEATURES_H
+#ifndef HOTROW_ENGINE_FEATURE_H
+#define HOTROW_ENGINE_FEATURE_H
 
 #include "daemon/engine/staging.h"
 
@@ -40,7 +40,8 @@ static inline bool feature_failed(const struct feature *feature)
     return feature->staging->request->status.code != STATUS_OK;
 }
 
-/* The distinct tables of some features, locked for reading, and the caches entered if any is cached. */
+/* The distinct tables of some features, locked for reading, and the caches entered if any is
+ * cached. */
 struct table_locks {
     struct store *store;
     struct table **tables;
@@ -50,8 +51,8 @@ struct table_locks {
 };
 
 /* `room` holds a pointer for each feature. A feature whose table was dropped fails its request. */
-struct table_locks features_lock(struct store *store, struct feature *const *features, uint32_t count,
-                                 enum table_lock lock, struct table **room);
+struct table_locks features_lock(struct store *store, struct feature *const *features,
+                                 uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct table_locks *locks);
 
 #endif
