@@ -7,7 +7,5 @@ list(FILTER sources EXCLUDE REGEX "/(main|log)\\.c$")
 add_library(hotrow_server STATIC ${sources})
 target_link_libraries(hotrow_server PUBLIC hotrow_engine PkgConfig::LIBUV)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/engine/engine.c)
 add_executable(hotrowd main.c)
 target_link_libraries(hotrowd PRIVATE hotrow_server)
-endif()
