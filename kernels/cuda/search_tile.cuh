@@ -1,0 +1,274 @@
+// A warp's tile of 32 rows, a chunk at a time, in registers and ready for the tensor cores.
+//
+// A dot product may take its elements in any order, so rows go from global memory straight into
+// matrix fragments, and the queries are laid out to match. The four lanes of quad g read rows g,
+// g + 8, g + 16 and g + 24, in pieces of 16 adjacent bytes a lane.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "kernels/cuda/search_bound.cuh"
+
+constexpr unsigned quad_lanes = 4;
+constexpr unsigned quad_rows = 4;
+constexpr unsigned piece_bytes = 16;
+
+// The element that place `slot` of a lane's 16 operand bytes stands for, in pair `pair` of a row.
+PORTABLE uint32_t operand_element(row_type type, uint32_t pair, uint32_t quad_lane, uint32_t slot)
+{
+    const uint32_t piece_elements = piece_bytes * 8 / row_element_bits(type);
+    const uint32_t piece_pairs = type == ROW_FLOAT32 ? 1 : piece_elements / 8;
+    const uint32_t place = type == ROW_INT4 ? slot / 2 + slot % 2 * 4 : slot;
+    return (pair / piece_pairs * quad_lanes + quad_lane) * piece_elements + pair % piece_pairs * 8 +
+           place;
+}
+
+// The bytes of a row that hold its elements, and the widest load that every row's start allows.
+struct row_access {
+    uint32_t payload;
+    uint32_t width;
+    uint32_t zero; // which the compiler cannot know
+
+    static row_access of(row_format format)
+    {
+        const uint32_t payload =
+            format.stride - (row_is_quantised(format.type) ? sizeof(row_scale) : 0);
+        const uint32_t sizes = payload | format.stride | piece_bytes;
+        return {payload, sizes & (0U - sizes), 0};
+    }
+};
+
+// sums += a b, for 16 rows and 8 columns.
+template <row_type type>
+__device__ __forceinline__ void multiply(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1)
+{
+#define MULTIPLY(shape, operand)                                                                   \
+    asm("mma.sync.aligned." shape ".row.col.f32." operand "." operand ".f32 "                      \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
+    if constexpr (type == ROW_FLOAT32)
+        MULTIPLY("m16n8k8", "tf32");
+    else if constexpr (type == ROW_BFLOAT16)
+        MULTIPLY("m16n8k16", "bf16");
+    else
+        MULTIPLY("m16n8k16", "f16");
+#undef MULTIPLY
+}
+
+// The same at half the depth, for 16-bit types.
+template <row_type type>
+__device__ __forceinline__ void multiply_half(float (&sums)[4], uint32_t a0, uint32_t a1,
+                                              uint32_t b)
+{
+#define MULTIPLY(operand)                                                                          \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." operand "." operand ".f32 "                        \
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                      \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a0), "r"(a1), "r"(b))
+    if constexpr (type == ROW_BFLOAT16)
+        MULTIPLY("bf16");
+    else
+        MULTIPLY("f16");
+#undef MULTIPLY
+}
+
+// Bytes `at` to `at + 16` of a row, with zeros for those past its payload.
+template <unsigned width>
+__device__ __forceinline__ void load_piece(uint32_t (&words)[4], const uint8_t *row, uint32_t at,
+                                           uint32_t payload)
+{
+    words[0] = words[1] = words[2] = words[3] = 0;
+#pragma unroll
+    for (unsigned part = 0; part < piece_bytes; part += width) {
+        if (at + part >= payload)
+            continue;
+        const uint8_t *from = SPAN_RANGE(row + part, at, width, payload - part);
+        uint32_t *to = words + part / 4;
+        if constexpr (width == 16)
+            asm("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                : "l"(from));
+        else if constexpr (width == 8)
+            asm("ld.global.nc.L2::128B.v2.u32 {%0, %1}, [%2];"
+                : "=r"(to[0]), "=r"(to[1])
+                : "l"(from));
+        else if constexpr (width == 4)
+            *to = __ldg(reinterpret_cast<const uint32_t *>(from));
+        else
+            *to |= uint32_t{__ldg(reinterpret_cast<const uint16_t *>(from))} << part % 4 * 8;
+    }
+}
+
+// A lane's share of the sums that give a row's norm.
+struct row_sums {
+    float square;     // of the elements
+    uint32_t codes;   // their sum; for other types, the elements' bits or-ed together
+    uint32_t squares; // of the codes
+};
+
+template <row_type type>
+struct tile_chunk {
+    static constexpr bool quantised = type == ROW_INT8 || type == ROW_INT4;
+    static constexpr unsigned pieces = type == ROW_INT4 ? 1 : type == ROW_INT8 ? 2 : 4;
+    static constexpr unsigned bytes = pieces * quad_lanes * piece_bytes;
+
+    uint32_t words[quad_rows][pieces][4];
+
+    template <unsigned width>
+    __device__ __forceinline__ void load_by(const uint8_t *const (&rows)[quad_rows], uint32_t at,
+                                            uint32_t payload)
+    {
+#pragma unroll
+        for (unsigned row = 0; row < quad_rows; row++)
+#pragma unroll
+            for (unsigned piece = 0; piece < pieces; piece++)
+                load_piece<width>(words[row][piece], rows[row] + piece * quad_lanes * piece_bytes,
+                                  at, payload - min(payload, piece * quad_lanes * piece_bytes));
+    }
+
+    __device__ __forceinline__ void load(const uint8_t *const (&rows)[quad_rows], uint32_t chunk,
+                                         row_access access)
+    {
+        const uint32_t at = chunk * bytes + threadIdx.x % quad_lanes * piece_bytes;
+        if (!quantised && access.width == 16)
+            load_by<16>(rows, at, access.payload);
+        else if (access.width >= 8)
+            load_by<8>(rows, at, access.payload);
+        else if (quantised || type == ROW_FLOAT32 || access.width == 4)
+            load_by<4>(rows, at, access.payload);
+        else
+            load_by<2>(rows, at, access.payload);
+        // A load fills adjacent registers from one row, and a fragment needs them from two. Given
+        // a new value, the compiler moves each word once; otherwise it does so for every use.
+        if constexpr (!quantised)
+#pragma unroll
+            for (unsigned word = 0; word < quad_rows * pieces * 4; word++)
+                words[word % quad_rows][word / 16][word / 4 % 4] ^= access.zero;
+    }
+
+    // Word `index` of the 16 that a row gives the matrix instructions. Codes become float16 by way
+    // of 1024 + code, whose low bits are the code.
+    __device__ __forceinline__ uint32_t operand(unsigned row, unsigned index) const
+    {
+        if constexpr (!quantised)
+            return words[row][index / 4][index % 4];
+        constexpr uint32_t base = 0x64006400;
+        const uint32_t raised =
+            type == ROW_INT8 ? __byte_perm(words[row][index / 8 % pieces][index / 2 % 4], base,
+                                           index % 2 ? 0x5352 : 0x5150)
+                             : (words[row][0][index / 4] >> index % 4 * 4 & 0x000f000fU) | base;
+        uint32_t codes;
+        asm("sub.f16x2 %0, %1, %2;" : "=r"(codes) : "r"(raised), "r"(base));
+        return codes;
+    }
+
+    // For the tile's upper or lower 16 rows, at one of the chunk's 8 steps.
+    __device__ __forceinline__ uint4 fragment(unsigned half, unsigned step) const
+    {
+        return {operand(2 * half, 2 * step), operand(2 * half + 1, 2 * step),
+                operand(2 * half, 2 * step + 1), operand(2 * half + 1, 2 * step + 1)};
+    }
+
+    // Adds the products with a panel of 8 * columns queries. `operands` starts at this lane's.
+    template <unsigned columns>
+    __device__ __forceinline__ void multiply_by(float (&sums)[2][columns][4],
+                                                const uint4 *operands) const
+    {
+#pragma unroll
+        for (unsigned pair = 0; pair < chunk_pairs; pair++) {
+#pragma unroll
+            for (unsigned column = 0; column < columns; column++) {
+                const uint4 b = operands[(pair * columns + column) * warp_lanes];
+                multiply<type>(sums[0][column], fragment(0, 2 * pair), b.x, b.y);
+                multiply<type>(sums[1][column], fragment(1, 2 * pair), b.x, b.y);
+                multiply<type>(sums[0][column], fragment(0, 2 * pair + 1), b.z, b.w);
+                multiply<type>(sums[1][column], fragment(1, 2 * pair + 1), b.z, b.w);
+            }
+        }
+    }
+
+    // The squares of 16-bit rows are the diagonal of the tile's product with itself.
+    __device__ __forceinline__ float diagonal(unsigned row) const
+    {
+        float sums[4] = {};
+#pragma unroll
+        for (unsigned step = 0; step < 4 * chunk_pairs; step++)
+            multiply_half<type>(sums, operand(row & 2, step), operand(row | 1, step),
+                                operand(row, step));
+        const unsigned quad = threadIdx.x % warp_lanes / quad_lanes;
+        const float own = quad % 2 ? sums[row % 2 * 2 + 1] : sums[row % 2 * 2];
+        return threadIdx.x % quad_lanes == quad / 2 ? own : 0;
+    }
+
+    __device__ __forceinline__ static void measure_word(row_sums &sums, uint32_t word)
+    {
+        const auto add_codes = [&](uint32_t codes) {
+            sums.codes = __dp4a(codes, 0x01010101U, sums.codes);
+            sums.squares = __dp4a(codes, codes, sums.squares);
+        };
+        if constexpr (type == ROW_INT8) {
+            add_codes(word);
+        } else if constexpr (type == ROW_INT4) {
+            add_codes(word & 0x0f0f0f0fU);
+            add_codes(word >> 4 & 0x0f0f0f0fU);
+        } else if constexpr (type != ROW_FLOAT16) {
+            sums.codes |= word;
+        }
+        if constexpr (type == ROW_FLOAT32)
+            sums.square = fmaf(__uint_as_float(word), __uint_as_float(word), sums.square);
+    }
+
+    __device__ __forceinline__ void measure(row_sums (&sums)[quad_rows]) const
+    {
+#pragma unroll
+        for (unsigned row = 0; row < quad_rows; row++) {
+            if constexpr (type == ROW_FLOAT16 || type == ROW_BFLOAT16)
+                sums[row].square += diagonal(row);
+#pragma unroll
+            for (unsigned word = 0; word < 4 * pieces; word++)
+                measure_word(sums[row], words[row][word / 4][word % 4]);
+        }
+    }
+};
+
+// Joins `field` over a quad's lanes. Lane i of the quad gets the total of row i.
+template <typename Value, typename Join>
+__device__ __forceinline__ Value quad_total(const row_sums (&sums)[quad_rows],
+                                            Value row_sums::*field, Join join)
+{
+    const auto trade = [&](Value low, Value high, unsigned bit) {
+        const bool upper = threadIdx.x & bit;
+        return join(upper ? high : low, __shfl_xor_sync(all_lanes, upper ? low : high, bit));
+    };
+    return trade(trade(sums[0].*field, sums[1].*field, 1), trade(sums[2].*field, sums[3].*field, 1),
+                 2);
+}
+
+// The size of the lane's own row: for lane i of a quad, the quad's row i.
+template <row_type type>
+__device__ __forceinline__ row_size row_size_of(const row_sums (&sums)[quad_rows], row_scale scale,
+                                                uint32_t dim, bound_constants constants)
+{
+    const auto add = [](auto a, auto b) { return a + b; };
+    if constexpr (tile_chunk<type>::quantised) {
+        const auto codes = static_cast<float>(quad_total(sums, &row_sums::codes, add));
+        const auto squares = static_cast<float>(quad_total(sums, &row_sums::squares, add));
+        const float square = scale.scale * (scale.scale * squares + 2 * scale.bias * codes) +
+                             scale.bias * scale.bias * static_cast<float>(dim);
+        const float reach =
+            fabsf(scale.scale) * sqrtf(squares) + fabsf(scale.bias) * constants.root_dim;
+        const bool is_zero = scale.bias == 0 && scale.scale * squares == 0;
+        return {square, reach + underflow_norm, is_zero, scale};
+    } else if constexpr (type == ROW_FLOAT16) {
+        const float square = quad_total(sums, &row_sums::square, add);
+        return {square, sqrtf(square) + constants.subnormal_norm(), square == 0, {1, 0}};
+    } else {
+        // Here the square of a row that is not zero can underflow.
+        constexpr uint32_t magnitude = type == ROW_FLOAT32 ? 0x7fffffffU : 0x7fff7fffU;
+        const uint32_t bits =
+            quad_total(sums, &row_sums::codes, [](uint32_t a, uint32_t b) { return a | b; });
+        const float square = quad_total(sums, &row_sums::square, add);
+        return {square, sqrtf(square) + underflow_norm, !(bits & magnitude), {1, 0}};
+    }
+}
