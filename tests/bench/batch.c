@@ -7,10 +7,6 @@
 #include "protocol/half.h"
 #include "tests/support/random.h"
 
-#ifdef BENCH_NO_ENGINE
-const void *engine_host_rows(struct engine *engine, const char *table);
-#endif
-
 enum {
     DRAW_GRAIN_IDS = 8192,
     CHECK_GRAIN_ROWS = 256,

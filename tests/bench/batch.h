@@ -61,7 +61,7 @@ enum status_code batch_time_engine(struct bench *bench, struct batch *batch, dou
 enum status_code batch_time_floor(struct bench *bench, struct batch *batch, const char *name,
                                   double *median_us);
 
-/* The engine's own host copy of a dense table. */
+/* The engine's own host copy of a dense table, pinned. */
 enum status_code batch_host_rows(struct bench *bench, const struct bench_engine *engine,
                                  const struct bench_table *table, const void **rows);
 

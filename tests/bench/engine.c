@@ -65,3 +65,24 @@ enum status_code bench_engine_counters(struct bench *bench, const struct bench_e
     arena_clear(&arena);
     return code;
 }
+
+double bench_engine_counted(const struct engine_stats *before, const struct engine_stats *after,
+                            enum counter counter)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < after->table_count; i++)
+        total += after->tables[i].counters[counter] - before->tables[i].counters[counter];
+    return (double)total;
+}
+
+void bench_engine_stages(struct bench *bench, const struct engine_stats *before,
+                         const struct engine_stats *after, double batches)
+{
+    const double scale = 1e-3 / batches;
+    bench_figure(bench, "stage: finding the misses",
+                 (double)(after->probe_ns - before->probe_ns) * scale, "us");
+    bench_figure(bench, "stage: fetching them",
+                 (double)(after->fetch_ns - before->fetch_ns) * scale, "us");
+    bench_figure(bench, "stage: the rest", (double)(after->finish_ns - before->finish_ns) * scale,
+                 "us");
+}

@@ -191,6 +191,7 @@ enum status_code bench_table_load(struct bench *bench, const struct bench_engine
     request.args.load = (struct load_args){
         .table = table->name,
         .path = path,
+        .trusted = true,
         .tensor = "rows",
         .ids_tensor = table->sparse ? "ids" : NULL,
         .tags_tensor = table->tagged ? "tags" : NULL,

@@ -41,6 +41,13 @@ enum status_code bench_engine_stats(struct bench *bench, const struct bench_engi
 enum status_code bench_engine_counters(struct bench *bench, const struct bench_engine *engine,
                                        uint64_t counters[COUNTER_COUNT]);
 
+/* What a counter gained between two readings of the same tables. */
+double bench_engine_counted(const struct engine_stats *before, const struct engine_stats *after,
+                            enum counter counter);
+/* Reports the mean time that some batches spent in each stage of the cache pipeline. */
+void bench_engine_stages(struct bench *bench, const struct engine_stats *before,
+                         const struct engine_stats *after, double batches);
+
 enum status_code bench_table_load(struct bench *bench, const struct bench_engine *engine,
                                   const struct bench_table *table);
 

@@ -68,26 +68,27 @@ static enum status_code load_table(struct bench *bench)
 
 static enum status_code time_misses(struct bench *bench, uint32_t ids, double *rate)
 {
-    uint64_t before[COUNTER_COUNT];
-    uint64_t after[COUNTER_COUNT];
+    struct engine_stats before;
+    struct engine_stats after;
     struct batch batch;
     double ours;
     double floor;
     TRY(open_batch(bench, bench->small ? ids / 256 : ids, &batch));
-    TRY(bench_engine_counters(bench, &cold.engine, before));
+    TRY(bench_engine_stats(bench, &cold.engine, &before));
     TRY(batch_time_engine(bench, &batch, &ours));
-    TRY(bench_engine_counters(bench, &cold.engine, after));
+    TRY(bench_engine_stats(bench, &cold.engine, &after));
     const double asked = (double)(batch.serial - cold.drawn);
     TRY(batch_time_floor(bench, &batch, "plain gather from pinned memory", &floor));
     cold.drawn = batch.serial;
 
     /* A long run goes round the table, and may then hit. Only misses count towards the rate. */
-    const double missed = (double)(after[COUNTER_MISSES] - before[COUNTER_MISSES]) / asked;
-    const double evicted = (double)(after[COUNTER_EVICTIONS] - before[COUNTER_EVICTIONS]) / asked;
+    const double missed = bench_engine_counted(&before, &after, COUNTER_MISSES) / asked;
+    const double evicted = bench_engine_counted(&before, &after, COUNTER_EVICTIONS) / asked;
     const double floor_rate = batch.samples / floor;
     *rate = missed * batch.samples / ours;
     bench_figure(bench, "ids that missed", 100 * missed, "%");
     bench_figure(bench, "ids that evicted a row", 100 * evicted, "%");
+    bench_engine_stages(bench, &before, &after, asked / batch.samples);
     bench_figure(bench, "misses served", *rate, "M rows/s");
     bench_figure(bench, "the plain gather", floor_rate, "M rows/s");
     bench_at_least(bench, "speed over the plain gather's", *rate / floor_rate, 2, "x");

@@ -60,15 +60,6 @@ static enum status_code time_lookups(struct bench *bench, double *median_us)
     return batch_check(bench, &model.batches[0]);
 }
 
-static double counted(const struct engine_stats *before, const struct engine_stats *after,
-                      enum counter counter)
-{
-    uint64_t total = 0;
-    for (size_t i = 0; i < after->table_count; i++)
-        total += after->tables[i].counters[counter] - before->tables[i].counters[counter];
-    return (double)total;
-}
-
 static enum status_code time_zero_copy(struct bench *bench, double *median_us)
 {
     struct batch *batch = &model.batches[0];
@@ -89,20 +80,23 @@ BENCH_CASE(lookup, .name = "dlrm/lookup",
     TRY(bench_engine_stats(bench, &model.engine, &before));
     TRY(time_lookups(bench, &ours));
     TRY(bench_engine_stats(bench, &model.engine, &after));
+    TRY(footprint_gpu(bench, &model.engine, model.gpu_used_before));
+    TRY(footprint_bookkeeping(bench, &model.engine));
     TRY(time_zero_copy(bench, &zero_copy));
 
-    const double ids = counted(&before, &after, COUNTER_IDS);
+    const double ids = bench_engine_counted(&before, &after, COUNTER_IDS);
     const double batches = ids / (double)model.batches[0].id_count;
-    const double fetched = counted(&before, &after, COUNTER_FETCHED) / batches;
-    bench_figure(bench, "hit rate", 100 * counted(&before, &after, COUNTER_HITS) / ids, "%");
+    const double fetched = bench_engine_counted(&before, &after, COUNTER_FETCHED) / batches;
+    bench_figure(bench, "hit rate", 100 * bench_engine_counted(&before, &after, COUNTER_HITS) / ids,
+                 "%");
     bench_figure(bench, "rows fetched a batch", round(fetched), "");
     bench_figure(bench, "misses served, over the whole lookup", fetched / ours, "M rows/s");
+    bench_engine_stages(bench, &before, &after, batches);
     bench_at_least(bench, "speed over the pinned bags'", zero_copy / ours, 2, "x");
     bench_at_least(bench, "speed over PyTorch's", model.torch_us / ours, 2, "x");
     bench_at_least(bench, "miss rate over cache/misses-256k's",
                    fetched / ours / cache_misses_rate(), 0.8, "x");
-    TRY(footprint_gpu(bench, &model.engine, model.gpu_used_before));
-    return footprint_bookkeeping(bench, &model.engine);
+    return STATUS_OK;
 }
 
 /* One batch holds a ticket. A step prefetches the other, looks this one up, and swaps the two. */
