@@ -90,7 +90,7 @@ static void collect_pieces(void *context, uint64_t thread, uint64_t end, unsigne
         collector_add_scores(&collector, SPAN_RANGE(scores, at, count, length), count,
                              (uint32_t)at);
     }
-    SPAN(run->collectors, thread, MOST_THREADS) = collector;
+    SPAN(run->collectors, thread, run->plan.threads) = collector;
 }
 
 /* With `workers` they all share the segment; without, the calling thread reads it alone. */

@@ -166,7 +166,9 @@ __device__ key_range block_select(select_shared<threads> &shared, ForEach for_ea
         return {range.low, all.range.high};
 
     range = all.range;
-    for (uint32_t left = all.count; left > wanted && range.low < range.high;) {
+    // The bound on passes matters only for keys that repeat, or change between them.
+    constexpr unsigned most_passes = 10;
+    for (uint32_t pass = 0, left = all.count; left > wanted && pass < most_passes; pass++) {
         const auto digit = key_digit<threads * bins_per_thread>::over(range);
         shared.own_bins() = {};
         __syncthreads();
