@@ -41,6 +41,8 @@ static const enum lane_name routes[REQUEST_KIND_COUNT] = {
     [REQUEST_TOPK] = LANE_TOPK,         [REQUEST_SELECT] = LANE_SELECT,
 };
 
+const char *const route_names[] = {"auto", "gpu", "cpu", NULL};
+
 struct engine {
     struct store store;
     struct tickets tickets;

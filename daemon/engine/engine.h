@@ -12,12 +12,30 @@
 
 struct engine;
 
+/* Where a lookup runs if its inputs and outputs all lie in host memory. The bits are the same. */
+enum route {
+    ROUTE_AUTO, /* a small one on the CPU, while that is measured to be faster */
+    ROUTE_GPU,
+    ROUTE_CPU,
+};
+
+/* Indexed by route, and ended by NULL. */
+extern const char *const route_names[];
+
+#define ENGINE_QUEUE_DEFAULT 65536
+#define ENGINE_SESSION_QUEUE_DEFAULT 4096
+
 struct engine_config {
     struct backend *backend; /* borrowed, like the data roots */
     uint64_t gpu_memory;     /* the budget in bytes; 0 for half of what is free */
     struct limits limits;
     const char *const *data_roots; /* the directories under which `load` may read */
     size_t data_root_count;
+    enum route route;
+    /* How many requests may be unfinished, in all and of one session, before the next is `busy`.
+     * 0 for the defaults above. */
+    uint64_t queue;
+    uint64_t session_queue;
 };
 
 enum status_code engine_open(const struct engine_config *config, struct engine **engine,

@@ -2,8 +2,9 @@
  *
  * The arguments mirror the wire protocol, and zero stands for each one's default. The caller
  * vouches only that a tensor's data matches its dtype and shape; the engine checks all the rest.
- * Arguments stay alive and unchanged until `done` is called. Results live in the request's arena,
- * which the caller clears. */
+ * Arguments stay alive and unchanged until `done` is called, except that a client may rewrite the
+ * data of pinned and device tensors at any time: that spoils only its own result. Results live in
+ * the request's arena, which the caller clears. */
 #ifndef HOTROW_ENGINE_REQUEST_H
 #define HOTROW_ENGINE_REQUEST_H
 
@@ -72,6 +73,9 @@ struct feature_args {
     struct tensor weights;
     enum pooling pooling;
     bool tile;
+    /* Takes this feature's output, which then has no place in the request's `out`. A prefetch and
+     * `concat` refuse it. */
+    struct out_range out;
 };
 
 /* Of lookup (features or a ticket), prefetch (features, bounds, unlocked) and release (a ticket).
