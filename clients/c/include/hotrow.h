@@ -67,13 +67,65 @@ struct hotrow_options {
 enum hotrow_code hotrow_connect(const struct hotrow_options *options,
                                 struct hotrow_client **client);
 
-/* Ends the connection's tickets and forgets its open calls. Takes NULL too. */
+/* Ends the connection's tickets, frees its buffers and forgets its open calls. Takes NULL too. */
 void hotrow_close(struct hotrow_client *client);
 
 void hotrow_set_timeout(struct hotrow_client *client, uint32_t timeout_ms);
 
 /* The cause of the client's latest failure, until its next one. It may quote the daemon. */
 const char *hotrow_message(const struct hotrow_client *client);
+
+/* For an event loop: readable when replies arrive, or -1 without a connection. Any call may take
+ * replies in, so before each sleep call hotrow_wait_any() with no time until it finds none. */
+int hotrow_descriptor(const struct hotrow_client *client);
+
+/* ---- Shared buffers: memory that the daemon reads and writes in place. From send to reply, the
+ * ranges that a request names are the daemon's, even after a time-out. ---- */
+
+enum hotrow_memory {
+    HOTROW_MEMORY_HOST = 0,
+    HOTROW_MEMORY_GPU = 1,
+};
+
+struct hotrow_alloc_args {
+    uint64_t bytes;
+    enum hotrow_memory memory;
+    uint64_t reserved[6];
+};
+
+/* The library's, until hotrow_free() or hotrow_close(). */
+struct hotrow_buffer {
+    uint64_t id;    /* never 0 */
+    uint64_t bytes; /* rounded up to whole pages */
+    enum hotrow_memory memory;
+    int descriptor; /* of a GPU buffer, for cuMemImportFromShareableHandle(); else -1 */
+    void *data;     /* of a GPU buffer, a device pointer, and NULL until it is mapped */
+};
+
+/* A new buffer holds zeros. Both calls block. hotrow_free() takes NULL too, and unmaps the buffer
+ * whatever its code; requests under way keep the memory until they end. */
+enum hotrow_code hotrow_alloc(struct hotrow_client *client, const struct hotrow_alloc_args *args,
+                              const struct hotrow_buffer **buffer);
+enum hotrow_code hotrow_free(struct hotrow_client *client, const struct hotrow_buffer *buffer);
+
+/* Maps a GPU buffer into its device's primary context, which the CUDA runtime uses too. It loads
+ * the driver; without one the code is HOTROW_UNAVAILABLE. A host buffer is mapped already. */
+enum hotrow_code hotrow_buffer_map(struct hotrow_client *client,
+                                   const struct hotrow_buffer *buffer);
+/* These map a buffer of either kind, copy between it and host memory, and wait for the copy. */
+enum hotrow_code hotrow_buffer_write(struct hotrow_client *client,
+                                     const struct hotrow_buffer *buffer, uint64_t offset,
+                                     const void *from, uint64_t bytes);
+enum hotrow_code hotrow_buffer_read(struct hotrow_client *client,
+                                    const struct hotrow_buffer *buffer, uint64_t offset, void *to,
+                                    uint64_t bytes);
+
+/* Where result tensors go: in order, each 256-byte aligned from `offset`. */
+struct hotrow_out {
+    uint64_t buffer; /* a buffer's id; 0: the results come inline */
+    uint64_t offset; /* a multiple of 16 */
+    uint64_t bytes;  /* the most that may be written; 0: up to the buffer's end */
+};
 
 /* ---- Tensors ---- */
 
@@ -87,20 +139,27 @@ enum hotrow_dtype {
     HOTROW_UINT64 = 6,
 };
 
-/* A row-major view. In a result, `data` is aligned to 16 bytes. */
+/* A row-major view: of `data`, or of a shared buffer from `offset` on. In a result, `data` is
+ * aligned to 16 bytes; it points into a host buffer, and is NULL for a GPU buffer. */
 struct hotrow_tensor {
     enum hotrow_dtype dtype;
     uint32_t rank; /* 1 or 2; 0 leaves the argument out */
     uint64_t shape[2];
     const void *data;
-    uint64_t reserved[4];
+    uint64_t buffer; /* a buffer's id, or 0 */
+    uint64_t offset; /* in bytes: a multiple of the element's size */
+    uint64_t reserved[2];
 };
 
 struct hotrow_tensor hotrow_vector(enum hotrow_dtype dtype, const void *data, uint64_t count);
 struct hotrow_tensor hotrow_matrix(enum hotrow_dtype dtype, const void *data, uint64_t rows,
                                    uint64_t columns);
 
-/* The element at a row-major index, of any dtype, as a double. NaN outside the tensor. */
+/* A tensor of the same dtype and shape that lies in a buffer. Nothing is copied. */
+struct hotrow_tensor hotrow_in_buffer(struct hotrow_tensor tensor,
+                                      const struct hotrow_buffer *buffer, uint64_t offset);
+
+/* The element at a row-major index, as a double. NaN outside the tensor, or without `data`. */
 double hotrow_tensor_value(const struct hotrow_tensor *tensor, uint64_t index);
 
 /* ---- Arguments. Wherever it stands, an `if_generation` of 0 accepts any generation. ---- */
@@ -163,7 +222,8 @@ struct hotrow_feature {
     struct hotrow_tensor weights;
     enum hotrow_pool pool;
     bool tile;
-    uint64_t reserved[9];
+    struct hotrow_out out; /* for this feature's output alone */
+    uint64_t reserved[6];
 };
 
 struct hotrow_lookup_args {
@@ -174,7 +234,8 @@ struct hotrow_lookup_args {
     enum hotrow_bounds bounds;
     uint64_t batch;
     bool concat;
-    uint64_t reserved[18];
+    struct hotrow_out out;
+    uint64_t reserved[15];
 };
 
 struct hotrow_prefetch_args {
@@ -244,7 +305,8 @@ struct hotrow_topk_args {
     double threshold;
     bool has_threshold;
     enum hotrow_metric metric;
-    uint64_t reserved[23];
+    struct hotrow_out out;
+    uint64_t reserved[20];
 };
 
 struct hotrow_select_args {
@@ -253,7 +315,8 @@ struct hotrow_select_args {
     int64_t k;
     bool smallest;
     bool unsorted;
-    uint64_t reserved[14];
+    struct hotrow_out out;
+    uint64_t reserved[11];
 };
 
 /* ---- Results ---- */
@@ -269,6 +332,8 @@ struct hotrow_limits {
     uint64_t connections;
     uint64_t tickets;
     uint64_t ticket_timeout_ms;
+    uint64_t buffers;      /* a connection */
+    uint64_t buffer_bytes; /* a connection */
 };
 
 struct hotrow_hello_result {
@@ -277,6 +342,8 @@ struct hotrow_hello_result {
     const char *backend;
     const char *device;
     const struct hotrow_limits *limits;
+    const char *gpu_sharing; /* "mps" or "time_slicing"; "none" on the CPU */
+    const char *route;       /* "auto", "gpu" or "cpu" */
 };
 
 struct hotrow_write_result {
@@ -338,6 +405,8 @@ struct hotrow_memory_stats {
     uint64_t gpu_budget; /* 0 if there is none */
     uint64_t gpu_scratch_bytes;
     uint64_t gpu_bookkeeping_bytes;
+    uint64_t host_buffer_bytes;
+    uint64_t gpu_buffer_bytes; /* part of gpu_bytes */
 };
 
 struct hotrow_method_stats {
