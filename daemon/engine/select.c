@@ -1,0 +1,222 @@
+/* select: checks the arguments, sizes the results, and runs the segments in slices whose scratch
+ * fits the GPU budget. */
+#include <inttypes.h>
+
+#include "daemon/engine/staging.h"
+
+#define RESULT_COUNT 3
+
+struct selection {
+    struct staging staging;
+    const struct select_args *args;
+    struct status *status;
+    struct select_job job; /* of the whole request, without scores or scratch */
+};
+
+static enum status_code check_k(const struct selection *selection)
+{
+    const int64_t k = selection->args->k;
+    const uint64_t most = min_u64(selection->staging.lane->limits->k, INT32_MAX);
+    if (k < 1)
+        return status_fail(selection->status, STATUS_BAD_REQUEST,
+                           "k is %" PRId64 ", but must be at least 1", k);
+    if ((uint64_t)k > most)
+        return status_fail(selection->status, STATUS_TOO_LARGE,
+                           "k is %" PRId64 ", but the limit is %" PRIu64, k, most);
+    return STATUS_OK;
+}
+
+static enum status_code check_scores(const struct tensor *scores, struct status *status)
+{
+    if (!tensor_given(scores))
+        return status_fail(status, STATUS_BAD_REQUEST, "scores is required");
+    if (dtype_is_integer(scores->dtype))
+        return status_fail(status, STATUS_BAD_REQUEST, "scores is %s, but must be floats",
+                           dtype_names[scores->dtype]);
+    return STATUS_OK;
+}
+
+static enum status_code check_offsets_shape(const struct select_args *args, struct status *status)
+{
+    TRY(staging_check_integers(&args->offsets, "offsets", status));
+    if (args->scores.rank != 1)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "scores has shape [%" PRIu64 ", %" PRIu64
+                           "], but must be one-dimensional to go with offsets",
+                           args->scores.shape[0], args->scores.shape[1]);
+    if (args->offsets.shape[0] == 0)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "offsets is empty, but needs one entry more than there are segments");
+    return STATUS_OK;
+}
+
+static enum status_code count_segments(struct selection *selection)
+{
+    const struct select_args *args = selection->args;
+    const uint64_t most = min_u64(selection->staging.lane->limits->ids, UINT32_MAX);
+    const bool ragged = tensor_given(&args->offsets);
+    uint64_t segments = args->scores.rank == 2 ? args->scores.shape[0] : 1;
+    if (ragged) {
+        TRY(check_offsets_shape(args, selection->status));
+        segments = args->offsets.shape[0] - 1;
+    }
+    if (segments > most)
+        return status_fail(selection->status, STATUS_TOO_LARGE,
+                           "%s has %" PRIu64 " segments, but the limit is %" PRIu64,
+                           ragged ? "offsets" : "scores", segments, most);
+    selection->job.segments = (uint32_t)segments;
+    selection->job.length = ragged ? 0 : args->scores.shape[args->scores.rank - 1];
+    return STATUS_OK;
+}
+
+static enum status_code check_length(uint64_t segment, uint64_t length, struct status *status)
+{
+    if (length > UINT32_MAX)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "segment %" PRIu64 " of scores has %" PRIu64
+                           " values, but the limit is %" PRIu32,
+                           segment, length, UINT32_MAX);
+    return STATUS_OK;
+}
+
+static enum status_code check_offsets(const int64_t *offsets, uint64_t segments, uint64_t scores,
+                                      struct status *status)
+{
+    if (offsets[0] != 0)
+        return status_fail(status, STATUS_BAD_REQUEST, "offsets[0] is %" PRId64 ", but must be 0",
+                           offsets[0]);
+    for (uint64_t i = 1; i <= segments; i++)
+        if (offsets[i] < offsets[i - 1])
+            return status_fail(status, STATUS_BAD_REQUEST,
+                               "offsets[%" PRIu64 "] is %" PRId64
+                               ", but must not fall below the %" PRId64 " before it",
+                               i, offsets[i], offsets[i - 1]);
+    if ((uint64_t)offsets[segments] != scores)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "offsets[%" PRIu64 "] is %" PRId64 ", but the last entry must be the "
+                           "number of scores, %" PRIu64
+                           ": offsets has one entry more than there are segments",
+                           segments, offsets[segments], scores);
+    for (uint64_t i = 0; i < segments; i++)
+        TRY(check_length(i, (uint64_t)(offsets[i + 1] - offsets[i]), status));
+    return STATUS_OK;
+}
+
+/* The client may rewrite a shared buffer at any time, so only the copy is checked and used. */
+static enum status_code take_offsets(struct selection *selection)
+{
+    const struct select_args *args = selection->args;
+    if (!tensor_given(&args->offsets))
+        return check_length(0, selection->job.length, selection->status);
+    struct tensor readable;
+    TRY(staging_to_host(&selection->staging, &args->offsets, &readable));
+    int64_t *offsets = staging_host_alloc(&selection->staging, readable.shape[0], sizeof *offsets);
+    if (!offsets)
+        return STATUS_OUT_OF_MEMORY;
+    tensor_read_integers(&readable, 0, readable.shape[0], offsets);
+    selection->job.offsets = (const uint64_t *)offsets;
+    return check_offsets(offsets, selection->job.segments, args->scores.shape[0],
+                         selection->status);
+}
+
+static enum status_code count_results(struct selection *selection)
+{
+    struct topk_result *result = &selection->staging.request->result.topk;
+    const uint64_t segments = selection->job.segments;
+    *result = (struct topk_result){
+        .ids = {.dtype = DTYPE_INT64, .rank = 2, .shape = {segments, selection->job.k}},
+        .scores = {.dtype = DTYPE_FLOAT32, .rank = 2, .shape = {segments, selection->job.k}},
+        .counts = {.dtype = DTYPE_INT32, .rank = 1, .shape = {segments}}};
+    TRY(staging_count_result(&selection->staging, &result->ids));
+    TRY(staging_count_result(&selection->staging, &result->scores));
+    return staging_count_result(&selection->staging, &result->counts);
+}
+
+/* As many segments from `first` on as half the GPU's scratch can serve, and at least one. */
+static struct select_job slice_from(const struct selection *selection, uint32_t first)
+{
+    const struct store *store = selection->staging.lane->store;
+    const uint64_t room =
+        store->backend->shares_host_memory ? UINT64_MAX : store->scratch.device_bytes / 2;
+    struct select_job slice = selection->job;
+    slice.offsets = slice.offsets ? slice.offsets + first : NULL;
+    slice.segments -= first;
+    slice.indices += (uint64_t)first * slice.k;
+    slice.values += (uint64_t)first * slice.k;
+    slice.counts += first;
+    while (slice.segments > 1 && store->backend->ops->select_scratch(store->backend, &slice) > room)
+        slice.segments = (uint32_t)divide_up(slice.segments, 2);
+    return slice;
+}
+
+static enum status_code run_slice(struct selection *selection, struct select_job *slice)
+{
+    struct lane *lane = selection->staging.lane;
+    struct lease lease = {.scratch = &lane->store->scratch};
+    slice->scratch =
+        lease_take(&lease, MEMORY_DEVICE, lane->ops->select_scratch(lane->store->backend, slice),
+                   selection->status);
+    if (!slice->scratch)
+        return selection->status->code;
+    lane->ops->select(lane->stream, slice);
+    const enum status_code code = lane->ops->wait(lane->stream, selection->status);
+    lease_end(&lease);
+    return code;
+}
+
+static enum status_code run_slices(struct selection *selection)
+{
+    const float *scores;
+    TRY(staging_floats(&selection->staging, &selection->args->scores, &scores));
+    for (uint32_t first = 0; first < selection->job.segments;) {
+        struct select_job slice = slice_from(selection, first);
+        slice.scores = scores + first * slice.length;
+        TRY(run_slice(selection, &slice));
+        first += slice.segments;
+    }
+    return STATUS_OK;
+}
+
+static enum status_code produce_results(struct selection *selection)
+{
+    struct topk_result *result = &selection->staging.request->result.topk;
+    struct tensor *results[RESULT_COUNT] = {&result->ids, &result->scores, &result->counts};
+    void *targets[RESULT_COUNT];
+    for (unsigned i = 0; i < RESULT_COUNT; i++)
+        TRY(staging_place_result(&selection->staging, results[i], &targets[i]));
+    selection->job.indices = targets[0];
+    selection->job.values = targets[1];
+    selection->job.counts = targets[2];
+    TRY(run_slices(selection));
+    for (unsigned i = 0; i < RESULT_COUNT; i++)
+        staging_deliver_result(&selection->staging, results[i], targets[i]);
+    return STATUS_OK;
+}
+
+static enum status_code serve(struct selection *selection)
+{
+    const struct select_args *args = selection->args;
+    TRY(check_scores(&args->scores, selection->status));
+    TRY(check_k(selection));
+    selection->job = (struct select_job){
+        .k = (uint32_t)args->k, .largest = !args->smallest, .sorted = !args->unsorted};
+    TRY(count_segments(selection));
+    TRY(count_results(selection));
+    TRY(take_offsets(selection));
+    return produce_results(selection);
+}
+
+static enum status_code run(struct lane *lane, struct request *request)
+{
+    struct selection selection = {.staging = staging_for(lane, request, request->args.select.out),
+                                  .args = &request->args.select,
+                                  .status = &request->status};
+    const enum status_code code = serve(&selection);
+    lease_end(&selection.staging.lease);
+    return code;
+}
+
+void select_serve(struct lane *lane, struct request *waiting)
+{
+    lane_serve_each(lane, waiting, run);
+}
