@@ -69,6 +69,7 @@ PORTABLE struct probe_outcome key_probe(const struct probe_job *job, uint32_t po
     struct probe_outcome outcome = {(location & LOCATION_ROW) != 0, location == LOCATION_MISS,
                                     false};
     job->locations[position] = location;
+    locate_touch(locate_untouched(table, location));
     if (outcome.found && job->locks)
         outcome.locked = line_lock(job->locks, table->row_count, location & LOCATION_NUMBER, 1);
     return outcome;

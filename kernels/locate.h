@@ -45,7 +45,7 @@ PORTABLE uint64_t locate_bounds(const struct table_view *table, int64_t id)
     return locate_bounds_of(table->id_count, id);
 }
 
-/* Finds an id that is within bounds, and notes a hit for the cache policy. */
+/* Finds an id that is within bounds. */
 PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
 {
     uint32_t word;
@@ -61,28 +61,51 @@ PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
 
     if (!(word & WORD_PRESENT))
         return table->touched ? LOCATION_MISS : LOCATION_MISSING;
-    const uint32_t number = word & ~WORD_PRESENT;
-    if (table->touched) {
-#ifdef __CUDACC__
-        SPAN(table->touched, number, table->row_count) = 1;
+    return LOCATION_ROW | (word & ~WORD_PRESENT);
+}
+
+/* The byte that tells the cache policy of a hit at this location, or NULL if there is none or it
+ * is set already. Reading first keeps a hot line's byte from being written again and again. */
+PORTABLE uint8_t *locate_untouched(const struct table_view *table, uint64_t location)
+{
+    if (!table->touched || !(location & LOCATION_ROW))
+        return NULL;
+    uint8_t *touched = &SPAN(table->touched, location & LOCATION_NUMBER, table->row_count);
+#ifdef __CUDA_ARCH__
+    return *touched ? NULL : touched;
 #else
-        /* Reading first keeps a hot line's byte from bouncing between cores. */
-        uint8_t *touched = &SPAN(table->touched, number, table->row_count);
-        if (!__atomic_load_n(touched, __ATOMIC_RELAXED))
-            __atomic_store_n(touched, 1, __ATOMIC_RELAXED);
+    return __atomic_load_n(touched, __ATOMIC_RELAXED) ? NULL : touched;
 #endif
-    }
-    return LOCATION_ROW | number;
+}
+
+PORTABLE void locate_touch(uint8_t *untouched)
+{
+    if (!untouched)
+        return;
+#ifdef __CUDA_ARCH__
+    *untouched = 1;
+#else
+    __atomic_store_n(untouched, 1, __ATOMIC_RELAXED);
+#endif
 }
 
 /* The location of a feature's id, saved or found now. */
-PORTABLE uint64_t locate_id(const struct gather_feature *feature, uint64_t position)
+PORTABLE uint64_t locate_id_only(const struct gather_feature *feature, uint64_t position)
 {
     if (feature->locations)
         return SPAN(feature->locations, position, feature->ids.count);
     const int64_t id = integers_at(feature->ids, position);
     const uint64_t bounds = locate_bounds(&feature->table, id);
     return bounds == LOCATION_MISS ? locate_key(&feature->table, (uint64_t)id) : bounds;
+}
+
+/* The same, and a hit that is found now is noted. */
+PORTABLE uint64_t locate_id(const struct gather_feature *feature, uint64_t position)
+{
+    const uint64_t location = locate_id_only(feature, position);
+    if (!feature->locations)
+        locate_touch(locate_untouched(&feature->table, location));
+    return location;
 }
 
 /* The row at a location, or NULL where it reads as zeros. */
