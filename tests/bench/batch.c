@@ -97,7 +97,10 @@ enum status_code batch_refresh(struct bench *bench, void *context)
     const uint64_t grain = divide_up(DRAW_GRAIN_IDS * output_rows(batch), batch->id_count);
     workers_run(bench->backend->workers, output_rows(batch), grain, draw_rows, batch);
     batch->serial += batch->samples;
-    return bench_copy(bench, batch->device_ids, batch->ids, batch->id_count * sizeof(int64_t));
+    TRY(bench_copy(bench, batch->device_ids, batch->ids, batch->id_count * sizeof(int64_t)));
+    if (batch->engine->engine)
+        bench_engine_wake(batch->engine, REQUEST_LOOKUP);
+    return STATUS_OK;
 }
 
 struct request batch_request(const struct batch *batch)

@@ -36,6 +36,15 @@ enum status_code bench_engine_run(struct bench *bench, const struct bench_engine
     return code;
 }
 
+void bench_engine_wake(const struct bench_engine *engine, enum request_kind kind)
+{
+    struct request empty = {.kind = kind, .session = engine->session};
+    if (kind == REQUEST_TOPK)
+        empty.args.topk.table.name = "";
+    engine_run(engine->engine, &empty);
+    arena_clear(&empty.arena);
+}
+
 static void clear_arena(struct bench *bench, void *arena)
 {
     (void)bench;

@@ -33,6 +33,9 @@ enum status_code bench_engine_open(struct bench *bench, uint64_t gpu_memory,
  * numbers, and what went to `out`. */
 enum status_code bench_engine_run(struct bench *bench, const struct bench_engine *engine,
                                   struct request *request);
+/* Ends a call's preparation: an empty request wakes the thread that serves this kind, which under
+ * load would not have gone to sleep. */
+void bench_engine_wake(const struct bench_engine *engine, enum request_kind kind);
 /* The lists last until the case ends. */
 enum status_code bench_engine_stats(struct bench *bench, const struct bench_engine *engine,
                                     struct engine_stats *stats);

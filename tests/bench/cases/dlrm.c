@@ -156,14 +156,19 @@ static enum status_code look_up_ticket(struct bench *bench, const struct pipelin
 
 static enum status_code refresh_other(struct bench *bench, void *context)
 {
-    return batch_refresh(bench, ((struct pipeline *)context)->other);
+    TRY(batch_refresh(bench, ((struct pipeline *)context)->other));
+    bench_engine_wake(&model.engine, REQUEST_PREFETCH);
+    bench_engine_wake(&model.engine, REQUEST_LOOKUP);
+    return STATUS_OK;
 }
 
 static enum status_code prefetch_other(struct bench *bench, void *context)
 {
     TRY(refresh_other(bench, context));
     start_prefetch(context);
-    return finish_prefetch(bench, context);
+    TRY(finish_prefetch(bench, context));
+    bench_engine_wake(&model.engine, REQUEST_LOOKUP);
+    return STATUS_OK;
 }
 
 static enum status_code step_after_prefetch(struct bench *bench, void *context)
