@@ -1,0 +1,260 @@
+#include "daemon/engine/topk_request.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "kernels/score_key.h"
+
+#define PIECE_VALUES 65536
+
+uint64_t topk_query_count(const struct topk_args *args)
+{
+    if (tensor_given(&args->query_ids))
+        return args->query_ids.shape[0];
+    return args->queries.rank == 2 ? args->queries.shape[0] : 1;
+}
+
+static enum status_code check_numbers(const struct topk_args *args, const struct limits *limits,
+                                      struct status *status)
+{
+    if (args->k < 1)
+        return status_fail(status, STATUS_BAD_REQUEST, "k is %" PRId64 ", but must be at least 1",
+                           args->k);
+    if ((uint64_t)args->k > limits->k)
+        return status_fail(status, STATUS_TOO_LARGE, "k is %" PRId64 ", but the limit is %" PRIu64,
+                           args->k, limits->k);
+    if (args->has_threshold && isnan(args->threshold))
+        return status_fail(status, STATUS_BAD_REQUEST, "threshold is NaN, but must be a number");
+    if (topk_query_count(args) > limits->ids)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "the request has %" PRIu64 " queries, but the limit is %" PRIu64,
+                           topk_query_count(args), limits->ids);
+    return STATUS_OK;
+}
+
+static enum status_code check_queries(const struct topk_args *args, const struct table *table,
+                                      struct status *status)
+{
+    const struct tensor *queries = &args->queries;
+    if (tensor_given(queries) && tensor_given(&args->query_ids))
+        return status_fail(status, STATUS_BAD_REQUEST, "queries and query_ids exclude each other");
+    if (tensor_given(&args->query_ids))
+        return staging_check_integers(&args->query_ids, "query_ids", status);
+    if (!tensor_given(queries))
+        return status_fail(status, STATUS_BAD_REQUEST, "queries or query_ids is required");
+    if (args->query_table)
+        return status_fail(status, STATUS_BAD_REQUEST, "query_table goes only with query_ids");
+    if (queries->shape[queries->rank - 1] != table->host.format.dim)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "queries has dim %" PRIu64 ", but table \"%s\" has dim %u",
+                           queries->shape[queries->rank - 1], table->name, table->host.format.dim);
+    return STATUS_OK;
+}
+
+static enum status_code count_results(struct topk *topk)
+{
+    struct topk_result *result = &topk->staging.request->result.topk;
+    const uint64_t k = (uint64_t)topk_args_of(topk)->k;
+    *result = (struct topk_result){
+        .ids = {.dtype = DTYPE_INT64, .rank = 2, .shape = {topk->query_count, k}},
+        .scores = {.dtype = DTYPE_FLOAT32, .rank = 2, .shape = {topk->query_count, k}},
+        .counts = {.dtype = DTYPE_INT32, .rank = 1, .shape = {topk->query_count}},
+    };
+    TRY(staging_count_result(&topk->staging, &result->ids));
+    TRY(staging_count_result(&topk->staging, &result->scores));
+    return staging_count_result(&topk->staging, &result->counts);
+}
+
+static enum status_code place_results(struct topk *topk)
+{
+    struct topk_result *result = &topk->staging.request->result.topk;
+    void *targets[3];
+    TRY(staging_place_result(&topk->staging, &result->ids, &targets[0]));
+    TRY(staging_place_result(&topk->staging, &result->scores, &targets[1]));
+    TRY(staging_place_result(&topk->staging, &result->counts, &targets[2]));
+    topk->ids = targets[0];
+    topk->scores = targets[1];
+    topk->counts = targets[2];
+    return STATUS_OK;
+}
+
+struct row_reading {
+    const struct topk *topk;
+    const struct host_tier *host;
+    float *vectors;
+};
+
+static void read_rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct row_reading *job = context;
+    const struct row_format format = job->host->format;
+    for (uint64_t i = begin; i < end; i++) {
+        const uint64_t id = (uint64_t)tensor_integer(&job->topk->query_ids, i);
+        const uint64_t row = host_tier_find(job->host, id);
+        float *vector = job->vectors + i * format.dim;
+        job->topk->rowless[i] = row == ROW_NONE;
+        if (row == ROW_NONE)
+            memset(vector, 0, format.dim * sizeof *vector);
+        else
+            row_decode(format, host_tier_row(job->host, row), vector);
+    }
+}
+
+/* Needs one of the source's locks. */
+static enum status_code read_query_rows(struct topk *topk, const struct table *source)
+{
+    struct staging *staging = &topk->staging;
+    const uint32_t dim = source->host.format.dim;
+    TRY(table_check_alive(source, &staging->request->status));
+    float *vectors = staging_take(staging, MEMORY_PINNED, topk->query_count * dim * sizeof(float));
+    topk->rowless = vectors ? staging_host_alloc(staging, topk->query_count, sizeof(bool)) : NULL;
+    if (!topk->rowless)
+        return staging->request->status.code;
+    workers_run(staging->lane->store->backend->workers, topk->query_count, PIECE_VALUES / dim,
+                read_rows_task, &(struct row_reading){topk, &source->host, vectors});
+    topk->vectors = vectors;
+    return STATUS_OK;
+}
+
+static enum status_code read_other_table(struct topk *topk, struct table *source)
+{
+    const struct table *table = topk->table;
+    if (source->host.format.dim != table->host.format.dim)
+        return status_fail(&topk->staging.request->status, STATUS_BAD_REQUEST,
+                           "table \"%s\" has dim %u, but table \"%s\" has dim %u", source->name,
+                           source->host.format.dim, table->name, table->host.format.dim);
+    table_read_lock(source, TABLE_SLOW);
+    const enum status_code code = read_query_rows(topk, source);
+    table_read_unlock(source, TABLE_SLOW);
+    return code;
+}
+
+/* Rows of the searched table itself are read later, from the version that is searched. */
+static enum status_code stage_query_ids(struct topk *topk)
+{
+    struct staging *staging = &topk->staging;
+    struct status *status = &staging->request->status;
+    const struct topk_args *args = topk_args_of(topk);
+    const uint64_t bytes = topk->query_count * topk->table->host.format.dim * sizeof(float);
+    if (bytes > staging->lane->limits->message_bytes)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "query_ids stands for %" PRIu64
+                           " bytes of queries, but the limit is %" PRIu64,
+                           bytes, staging->lane->limits->message_bytes);
+    TRY(staging_to_host(staging, &args->query_ids, &topk->query_ids));
+    if (!args->query_table || strcmp(args->query_table, topk->table->name) == 0)
+        return STATUS_OK;
+    struct table *source;
+    enum status_code code =
+        store_find(staging->lane->store, args->query_table, (struct optional){0}, &source, status);
+    if (code == STATUS_OK) {
+        code = read_other_table(topk, source);
+        table_release(source);
+    }
+    return code == STATUS_OK ? code : status_prefix(status, "query_table: ");
+}
+
+/* A cached table's tags and deleted rows are known only to the host, so its candidates are sifted
+ * there. Kernels then read just the rows that are left. */
+static enum status_code stage_lists(struct topk *topk)
+{
+    const struct topk_args *args = topk_args_of(topk);
+    const bool sparse = topk->table->host.sparse;
+    TRY(row_lists_stage(&topk->staging, &args->exclude, "exclude", topk->query_count, sparse,
+                        &topk->exclude));
+    TRY(row_lists_stage(&topk->staging, &args->candidates, "candidates", topk->query_count,
+                        sparse || topk->table->cached, &topk->candidates));
+    topk->filter = topk->candidates.unresolved ? (struct tag_filter){0} : args->filter;
+    return STATUS_OK;
+}
+
+enum status_code topk_prepare(struct topk *topk)
+{
+    const struct topk_args *args = topk_args_of(topk);
+    struct status *status = &topk->staging.request->status;
+    TRY(check_queries(args, topk->table, status));
+    TRY(check_numbers(args, topk->staging.lane->limits, status));
+    topk->query_count = topk_query_count(args);
+    TRY(count_results(topk));
+    TRY(stage_lists(topk));
+    if (tensor_given(&args->query_ids))
+        TRY(stage_query_ids(topk));
+    else
+        TRY(staging_floats(&topk->staging, &args->queries, &topk->vectors));
+    return place_results(topk);
+}
+
+enum status_code topk_bind(struct topk *topk)
+{
+    struct workers *workers = topk->staging.lane->store->backend->workers;
+    const struct table *table = topk->table;
+    TRY(table_check_alive(table, &topk->staging.request->status));
+    topk->staging.request->result.topk.version = table->version;
+    row_lists_resolve(&topk->exclude, &table->host, (struct tag_filter){0}, workers);
+    row_lists_resolve(&topk->candidates, &table->host, topk_args_of(topk)->filter, workers);
+    if (tensor_given(&topk->query_ids) && !topk->rowless)
+        return read_query_rows(topk, table);
+    return STATUS_OK;
+}
+
+/* A query without a row is zeros, whose scores never reach the best infinity. */
+static float threshold_of(const struct topk *topk, uint64_t query)
+{
+    const struct topk_args *args = topk_args_of(topk);
+    const float worst = score_worst(args->metric != METRIC_L2);
+    if (topk->rowless && topk->rowless[query])
+        return -worst;
+    return args->has_threshold ? (float)args->threshold : worst;
+}
+
+struct search_query topk_query(const struct topk *topk, uint64_t query)
+{
+    const uint32_t k = (uint32_t)topk_args_of(topk)->k;
+    return (struct search_query){
+        .vector = topk->vectors + query * topk->table->host.format.dim,
+        .k = k,
+        .threshold = threshold_of(topk, query),
+        .filter = topk->filter,
+        .exclude = row_lists_at(&topk->exclude, query),
+        .candidates = row_lists_at(&topk->candidates, query),
+        .numbers = topk->ids + query * k,
+        .scores = topk->scores + query * k,
+        .count = topk->counts + query,
+    };
+}
+
+void topk_refuse_nan(struct topk *topk, uint64_t query)
+{
+    struct status *status = &topk->staging.request->status;
+    const uint32_t dim = topk->table->host.format.dim;
+    struct tensor vector = {.dtype = DTYPE_FLOAT32,
+                            .memory = MEMORY_DEVICE,
+                            .rank = 1,
+                            .shape = {dim},
+                            .data = (void *)(topk->vectors + query * dim)};
+    if (staging_to_host(&topk->staging, &vector, &vector) != STATUS_OK)
+        return;
+    uint32_t column = 0;
+    while (column + 1 < dim && !isnan(tensor_real(&vector, column)))
+        column++;
+    if (topk->rowless)
+        status_set(status, STATUS_BAD_REQUEST,
+                   "query_ids[%" PRIu64 "] is %" PRId64 ", whose row has a NaN at position %u",
+                   query, tensor_integer(&topk->query_ids, query), column);
+    else
+        status_set(status, STATUS_BAD_REQUEST, "queries[%" PRIu64 "][%u] is NaN", query, column);
+}
+
+void topk_finish(struct topk *topk)
+{
+    struct request *request = topk->staging.request;
+    if (!topk_failed(topk)) {
+        staging_deliver_result(&topk->staging, &request->result.topk.ids, topk->ids);
+        staging_deliver_result(&topk->staging, &request->result.topk.scores, topk->scores);
+        staging_deliver_result(&topk->staging, &request->result.topk.counts, topk->counts);
+    }
+    lease_end(&topk->staging.lease);
+    table_release(topk->table);
+    request_finish(request, request->status.code);
+}

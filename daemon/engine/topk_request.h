@@ -1,0 +1,51 @@
+/* One topk request, from its arguments to the queries that kernels take.
+ * For the topk lane. Failures are written to the request's status. */
+#ifndef HOTROW_ENGINE_TOPK_REQUEST_H
+#define HOTROW_ENGINE_TOPK_REQUEST_H
+
+#include "daemon/engine/topk_lists.h"
+
+/* Give it its staging and its table, and leave the rest zero. */
+struct topk {
+    struct staging staging;
+    struct table *table;
+    uint64_t query_count;
+    const float *vectors;
+    struct tensor query_ids;  /* where the host reads them */
+    bool *rowless;            /* for each of the query_ids; NULL until their rows have been read */
+    struct tag_filter filter; /* what is left for kernels to apply */
+    struct row_lists exclude;
+    struct row_lists candidates;
+    /* Where kernels write the result. */
+    int64_t *ids;
+    float *scores;
+    int32_t *counts;
+};
+
+static inline const struct topk_args *topk_args_of(const struct topk *topk)
+{
+    return &topk->staging.request->args.topk;
+}
+
+static inline bool topk_failed(const struct topk *topk)
+{
+    return topk->staging.request->status.code != STATUS_OK;
+}
+
+/* Of arguments that need not have been checked. */
+uint64_t topk_query_count(const struct topk_args *args);
+
+/* Checks the arguments and stages all that does not depend on the table's version. */
+enum status_code topk_prepare(struct topk *topk);
+/* Does the rest. Needs the lock under which the version was pinned. */
+enum status_code topk_bind(struct topk *topk);
+
+/* A query that writes straight into the result. */
+struct search_query topk_query(const struct topk *topk, uint64_t query);
+/* Fails the request, saying where this query has its NaN. */
+void topk_refuse_nan(struct topk *topk, uint64_t query);
+
+/* Once the stream has been waited for. Releases the table too. */
+void topk_finish(struct topk *topk);
+
+#endif
