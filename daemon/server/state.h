@@ -6,8 +6,8 @@
 #include <uv.h>
 
 #include "daemon/log.h"
-#include "daemon/server/histogram.h"
 #include "daemon/server/server.h"
+#include "protocol/histogram.h"
 #include "protocol/unpack.h"
 
 struct method_stats {

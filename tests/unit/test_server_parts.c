@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "daemon/options.h"
-#include "daemon/server/histogram.h"
 #include "daemon/server/input.h"
+#include "protocol/histogram.h"
 #include "tests/support/random.h"
 #include "tests/support/suite.h"
 
@@ -87,8 +87,8 @@ START_TEST(quantiles_are_within_a_bucket_of_the_truth)
     ck_assert(histogram_quantile_us(&histogram, 0.5) == 0);
     for (uint64_t us = 1; us <= 10000; us++)
         histogram_add(&histogram, us * 1000);
-    ck_assert_double_eq_tol(histogram_quantile_us(&histogram, 0.5), 5000, 5000.0 / 32);
-    ck_assert_double_eq_tol(histogram_quantile_us(&histogram, 0.99), 9900, 9900.0 / 32);
+    ck_assert_double_eq_tol(histogram_quantile_us(&histogram, 0.5), 5000, 5000.0 / 128);
+    ck_assert_double_eq_tol(histogram_quantile_us(&histogram, 0.99), 9900, 9900.0 / 128);
     histogram_add(&histogram, 0);
     histogram_add(&histogram, UINT64_MAX);
     ck_assert(histogram_quantile_us(&histogram, 0) == 0);
