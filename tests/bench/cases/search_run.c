@@ -118,6 +118,14 @@ enum status_code search_run_exclude_best(struct bench *bench, const struct searc
     return STATUS_OK;
 }
 
+static enum status_code wake_engine(struct bench *bench, void *context)
+{
+    (void)bench;
+    const struct search_run *run = context;
+    bench_engine_wake(run->engine, REQUEST_TOPK);
+    return STATUS_OK;
+}
+
 static enum status_code run_once(struct bench *bench, void *context)
 {
     struct search_run *run = context;
@@ -133,6 +141,7 @@ enum status_code search_run_time(struct bench *bench, struct search_run *run, co
     bench->ops->clear(bench->stream, out.data, out.bytes);
     TRY(bench->ops->wait(bench->stream, &bench->status));
     const struct bench_call call = {
+        .prepare = wake_engine,
         .run = run_once,
         .context = run,
         .stream = engine_stream(run->engine->engine, REQUEST_TOPK),
@@ -187,6 +196,14 @@ static enum status_code check_found(struct bench *bench, const struct bench_tabl
             return bench_fail(bench, "query %" PRIu64 " is out of order", query);
     }
     return STATUS_OK;
+}
+
+enum status_code search_run_check_found(struct bench *bench, const struct search_table *table,
+                                        const struct search_run *run)
+{
+    struct search_found found;
+    TRY(search_run_fetch(bench, run, &found));
+    return check_found(bench, &table->table, run, found);
 }
 
 enum status_code search_run_check(struct bench *bench, const struct search_table *table,

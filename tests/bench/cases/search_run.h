@@ -43,7 +43,10 @@ enum status_code search_run_time(struct bench *bench, struct search_run *run, co
                                  double *median_us);
 enum status_code search_run_fetch(struct bench *bench, const struct search_run *run,
                                   struct search_found *found);
-/* Checks every query's rows, scores and order, and that the probe missed no row of the table. */
+/* Checks every query's rows, scores and order. */
+enum status_code search_run_check_found(struct bench *bench, const struct search_table *table,
+                                        const struct search_run *run);
+/* Checks that too, and that the probe missed no row of the table. */
 enum status_code search_run_check(struct bench *bench, const struct search_table *table,
                                   const struct search_run *run);
 

@@ -1,0 +1,168 @@
+/* Search under load: beside lookups, and from many clients at once. */
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "protocol/clock.h"
+#include "protocol/half.h"
+#include "tests/bench/cases/search_shared.h"
+#include "tests/support/random.h"
+
+enum {
+    LOOKUP_IDS = 256,
+    LOOKUPS = 2000,
+    LOOKUP_PAUSE_US = 150,
+};
+
+struct search_stream {
+    struct search_run run;
+    atomic_bool stop;
+    atomic_uint finished;
+};
+
+static void *keep_searching(void *context)
+{
+    struct search_stream *stream = context;
+    struct request *request = &stream->run.request;
+    request->session = search_engine.session;
+    do {
+        engine_run(search_engine.engine, request);
+        arena_clear(&request->arena);
+        stream->finished++;
+    } while (!stream->stop && request->status.code == STATUS_OK);
+    return NULL;
+}
+
+/* Ids and rows lie in pinned memory, where the case reaches them without using the busy GPU. */
+static enum status_code time_lookups(struct bench *bench, const char *name, double *p99)
+{
+    const size_t count = bench->small ? 20 : LOOKUPS;
+    double times[LOOKUPS];
+    uint64_t seed = 1;
+    struct feature_args feature = {.table.name = search_narrow.table.name,
+                                   .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {LOOKUP_IDS}, NULL}};
+    struct out_range out = {NULL, sizeof(uint16_t) * LOOKUP_IDS * DIM, MEMORY_PINNED};
+    TRY(bench_alloc(bench, MEMORY_PINNED, LOOKUP_IDS * sizeof(int64_t), &feature.ids.data));
+    TRY(bench_alloc(bench, MEMORY_PINNED, out.bytes, &out.data));
+    uint64_t *ids = feature.ids.data;
+    for (size_t turn = 0; turn < count; turn++) {
+        for (int i = 0; i < LOOKUP_IDS; i++)
+            ids[i] = random_below(&seed, search_narrow.table.rows);
+        struct request request = {.kind = REQUEST_LOOKUP};
+        request.args.lookup = (struct lookup_args){
+            .features = &feature, .feature_count = 1, .dtype = DTYPE_FLOAT16, .out = out};
+        const uint64_t start = clock_ns();
+        TRY(bench_engine_run(bench, &search_engine, &request));
+        times[turn] = (double)(clock_ns() - start) / 1e3;
+        float right[DIM];
+        bench_table_row(&search_narrow.table, ids[turn % LOOKUP_IDS], right);
+        for (size_t i = 0; i < DIM; i++)
+            if (float16_widen(((uint16_t *)out.data)[turn % LOOKUP_IDS * DIM + i]) != right[i])
+                return bench_fail(bench, "lookup %zu gave a wrong row", turn);
+        usleep(LOOKUP_PAUSE_US);
+    }
+    *p99 = bench_samples(bench, BENCH_OURS, name, times, count, 0.99);
+    return STATUS_OK;
+}
+
+SEARCH_CASE(beside, .name = "search/lookups-beside",
+            .summary = "lookups of 256 ids during a stream of 1,024-query searches")
+{
+    struct search_stream stream = {0};
+    double p99;
+    TRY(time_lookups(bench, "lookup, idle", &p99));
+    bench_figure(bench, "lookup p99, idle", p99, "us");
+    TRY(search_run_open(bench, &search_narrow, search_scaled_batch(bench, LARGE_BATCH), K, NULL,
+                        &stream.run));
+    TRY(bench_engine_run(bench, &search_engine, &stream.run.request));
+    pthread_t searcher;
+    if (pthread_create(&searcher, NULL, keep_searching, &stream) != 0)
+        return bench_fail(bench, "cannot start a thread");
+    const enum status_code code = time_lookups(bench, "lookup, beside searches", &p99);
+    stream.stop = true;
+    pthread_join(searcher, NULL);
+    TRY(code);
+    if (stream.run.request.status.code != STATUS_OK)
+        return bench_fail(bench, "a search failed: %s", stream.run.request.status.message);
+    bench_figure(bench, "searches meanwhile", stream.finished, "");
+    bench_at_most(bench, "lookup p99, beside searches", p99, 500, "us");
+    return search_run_check(bench, &search_narrow, &stream.run);
+}
+
+/* Each client keeps one request of one query in flight. */
+struct client {
+    struct search_run run;
+    atomic_bool waiting;
+};
+
+static void note_reply(struct request *request)
+{
+    struct client *client = request->owner;
+    client->waiting = false;
+}
+
+static void send_query(struct client *client)
+{
+    struct request *request = &client->run.request;
+    arena_clear(&request->arena);
+    request->session = search_engine.session;
+    request->owner = client;
+    request->done = note_reply;
+    client->waiting = true;
+    engine_submit(search_engine.engine, request);
+}
+
+/* Gives replies a second. A client stops at its first failure. */
+static double drive_clients(struct client *clients, uint32_t count, uint64_t duration_ns)
+{
+    const uint64_t start = clock_ns();
+    uint64_t sent = 0;
+    for (bool busy = true; busy; sched_yield()) {
+        const bool sends = clock_ns() - start < duration_ns;
+        busy = false;
+        for (struct client *client = clients; client < clients + count; client++) {
+            const bool waiting = client->waiting;
+            const bool again = sends && !waiting && client->run.request.status.code == STATUS_OK;
+            if (again)
+                send_query(client);
+            sent += again;
+            busy |= waiting || again;
+        }
+    }
+    return (double)sent * 1e9 / (double)(clock_ns() - start);
+}
+
+static enum status_code measure_clients(struct bench *bench, uint32_t count, double *rate)
+{
+    struct client *clients;
+    TRY(bench_alloc(bench, MEMORY_HOST, count * sizeof *clients, &clients));
+    struct search_run all;
+    TRY(search_run_open(bench, &search_narrow, count, K, NULL, &all));
+    for (size_t i = 0; i < count; i++)
+        TRY(search_run_open(bench, &search_narrow, 1, K, all.vectors + i * DIM, &clients[i].run));
+    *rate = drive_clients(clients, count, bench->small ? 20000000 : 200000000);
+    for (size_t i = 0; i < count; i++)
+        arena_clear(&clients[i].run.request.arena);
+    for (size_t i = 0; i < count; i++) {
+        const struct search_run *run = &clients[i].run;
+        if (run->request.status.code != STATUS_OK)
+            return bench_fail(bench, "a search failed: %s", run->request.status.message);
+        TRY(i + 1 < count ? search_run_check_found(bench, &search_narrow, run)
+                          : search_run_check(bench, &search_narrow, run));
+    }
+    return STATUS_OK;
+}
+
+SEARCH_CASE(merged, .name = "search/merged",
+            .summary = "10M x 128 float16: 1 and 64 clients, each with one query in flight")
+{
+    double alone;
+    double together;
+    TRY(measure_clients(bench, 1, &alone));
+    TRY(measure_clients(bench, 64, &together));
+    bench_figure(bench, "1 client", alone, "requests/s");
+    bench_figure(bench, "64 clients", together, "requests/s");
+    bench_at_least(bench, "64 clients over 1", together / alone, 25, "x");
+    return STATUS_OK;
+}
