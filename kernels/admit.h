@@ -121,9 +121,13 @@ PORTABLE uint32_t line_visit(const struct lines_view *lines, struct line_group g
     const uint32_t line = group.first + way;
     uint32_t score = SPAN(lines->scores, line, lines->count);
     if (score != 0) {
-        score = policy_visit(lines->policy, score, lines->touched[line], ticks);
+        const bool touched = lines->touched[line];
+        score = policy_visit(lines->policy, score, touched, ticks);
         lines->scores[line] = (uint16_t)score;
-        lines->touched[line] = 0;
+        if (touched) {
+            lines->touched[line] = 0;
+            *lines->owners[line] = WORD_PRESENT | line;
+        }
     }
     return line_is_locked(lines, line) ? VICTIM_NONE : score * POLICY_GROUP + way;
 }
@@ -260,7 +264,7 @@ PORTABLE struct row_move line_patch(const struct patch_job *job, uint32_t at)
     const uint32_t *word = table_word(&job->table, SPAN(job->ids, at, job->count));
     if (!word || !(*word & WORD_PRESENT))
         return move;
-    const uint32_t line = *word & ~WORD_PRESENT;
+    const uint32_t line = *word & WORD_LINE;
     if (job->rows) {
         move.to = SPAN_ROW(job->lines.rows, line, job->lines.count, job->lines.stride);
         move.from = SPAN_ROW(job->rows, at, job->count, job->lines.stride);

@@ -32,7 +32,7 @@ enum policy {
 /* Cache lines of one width. Zeros in every array but `rows` are an empty cache. */
 struct lines_view {
     uint8_t *rows;
-    uint32_t count; /* at least 1, below 2^31 */
+    uint32_t count; /* 1 to 2^30 */
     uint32_t stride;
     uint32_t **owners; /* the slot or index word that points at each line; NULL if none does */
     uint32_t *locks;   /* a 16-bit count a line, two to a word, the even line in the low half */
@@ -55,6 +55,7 @@ struct keys {
 struct key_source {
     struct integers ids;
     struct integers offsets; /* checked as the gather checks them; `count` is 0 if there are none */
+    int64_t *kept_offsets;   /* out: a copy of the offsets, or NULL */
     uint64_t id_count;       /* of its table, as in table_view */
     uint32_t first;          /* the position of its first key */
     uint16_t table;

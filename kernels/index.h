@@ -12,6 +12,10 @@
 /* With this bit the rest of a word is a row or line number. Without it the row is not here, and
  * the rest is what the cache policy remembers of it: 0 for nothing. */
 #define WORD_PRESENT 0x80000000U
+/* Beside a line number: the line's `touched` byte is set, so a hit has nothing to write. A hit has
+ * to read the word anyway; reaching for the byte as well would add a tenth to its time. */
+#define WORD_TOUCHED 0x40000000U
+#define WORD_LINE (WORD_TOUCHED - 1)
 
 #define INDEX_BUCKET 4
 #define INDEX_WINDOW 64

@@ -22,6 +22,11 @@ PORTABLE uint64_t key_linearise(const struct key_source *source, uint32_t at, st
     return location;
 }
 
+PORTABLE void key_keep_offset(const struct key_source *source, uint32_t at)
+{
+    SPAN(source->kept_offsets, at, source->offsets.count) = integers_at(source->offsets, at);
+}
+
 PORTABLE bool key_bag_is_sound(const struct key_source *source, uint32_t bag)
 {
     uint32_t begin;
@@ -69,7 +74,6 @@ PORTABLE struct probe_outcome key_probe(const struct probe_job *job, uint32_t po
     struct probe_outcome outcome = {(location & LOCATION_ROW) != 0, location == LOCATION_MISS,
                                     false};
     job->locations[position] = location;
-    locate_touch(locate_untouched(table, location));
     if (outcome.found && job->locks)
         outcome.locked = line_lock(job->locks, table->row_count, location & LOCATION_NUMBER, 1);
     return outcome;

@@ -14,22 +14,55 @@ PORTABLE int64_t integers_at(struct integers integers, uint64_t position)
                               : SPAN(wide, position, integers.count);
 }
 
+/* Hits on one line write the same values side by side. */
+#ifdef __CUDA_ARCH__
+#define RELAXED_LOAD(place) (*(place))
+#define RELAXED_STORE(place, value) (*(place) = (value))
+#else
+#define RELAXED_LOAD(place) __atomic_load_n(place, __ATOMIC_RELAXED)
+#define RELAXED_STORE(place, value) __atomic_store_n(place, value, __ATOMIC_RELAXED)
+#endif
+
+PORTABLE struct index_entry index_entry_load(const struct index_entry *entry)
+{
+#ifdef __CUDA_ARCH__
+    return *entry;
+#else
+    const struct index_entry loaded = {entry->id, entry->table, RELAXED_LOAD(&entry->word)};
+    return loaded;
+#endif
+}
+
+/* A word, and where it lies. */
+struct found_word {
+    uint32_t word;
+    uint32_t *place;
+};
+
 /* The key's word if it is present, or else 0. A whole bucket is read before any of it is compared,
  * so that its loads overlap. */
-PORTABLE uint32_t index_find(struct index_view index, uint32_t table, uint64_t id)
+PORTABLE struct found_word index_seek(struct index_view index, uint32_t table, uint64_t id)
 {
     const uint64_t home = index_home(index, table, id);
     uint32_t word = 0;
-    for (uint64_t at = home; word == 0 && at < home + INDEX_WINDOW; at += INDEX_BUCKET) {
+    uint32_t distance = 0;
+    for (uint32_t at = 0; word == 0 && at < INDEX_WINDOW; at += INDEX_BUCKET) {
         const struct index_entry *bucket =
-            SPAN_RANGE(index.entries, at, INDEX_BUCKET, index_size(index.buckets));
-        for (int way = 0; way < INDEX_BUCKET; way++) {
-            const struct index_entry entry = bucket[way];
+            SPAN_RANGE(index.entries, home + at, INDEX_BUCKET, index_size(index.buckets));
+        for (uint32_t way = 0; way < INDEX_BUCKET; way++) {
+            const struct index_entry entry = index_entry_load(&bucket[way]);
             const bool found = (entry.id == id) & (entry.table == table) & (entry.word >> 31);
             word = found ? entry.word : word;
+            distance = found ? at + way : distance;
         }
     }
-    return word;
+    const struct found_word found = {word, &index.entries[home + distance].word};
+    return found;
+}
+
+PORTABLE uint32_t index_find(struct index_view index, uint32_t table, uint64_t id)
+{
+    return index_seek(index, table, id).word;
 }
 
 /* The bounds check: LOCATION_PADDING, LOCATION_INVALID, or LOCATION_MISS for an id to look for. */
@@ -45,67 +78,42 @@ PORTABLE uint64_t locate_bounds(const struct table_view *table, int64_t id)
     return locate_bounds_of(table->id_count, id);
 }
 
-/* Finds an id that is within bounds. */
+/* Finds an id that is within bounds, and notes a hit for the cache policy. */
 PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
 {
-    uint32_t word;
-    if (table->slots)
-        word = SPAN(table->slots, id, table->id_count);
-    else if (table->index.entries)
-        word = index_find(table->index, table->tag, id);
-    else if (table->deleted &&
-             SPAN(table->deleted, id / 32, bitmap_words(table->id_count)) >> id % 32 & 1U)
-        return LOCATION_MISSING;
-    else
-        return LOCATION_ROW | id;
+    struct found_word found;
+    if (table->slots) {
+        found.place = &SPAN(table->slots, id, table->id_count);
+        found.word = RELAXED_LOAD(found.place);
+    } else if (table->index.entries) {
+        found = index_seek(table->index, table->tag, id);
+    } else {
+        const bool deleted =
+            table->deleted &&
+            SPAN(table->deleted, id / 32, bitmap_words(table->id_count)) >> id % 32 & 1U;
+        return deleted ? LOCATION_MISSING : LOCATION_ROW | id;
+    }
 
-    if (!(word & WORD_PRESENT))
+    if (!(found.word & WORD_PRESENT))
         return table->touched ? LOCATION_MISS : LOCATION_MISSING;
-    return LOCATION_ROW | (word & ~WORD_PRESENT);
-}
-
-/* The byte that tells the cache policy of a hit at this location, or NULL if there is none or it
- * is set already. Reading first keeps a hot line's byte from being written again and again. */
-PORTABLE uint8_t *locate_untouched(const struct table_view *table, uint64_t location)
-{
-    if (!table->touched || !(location & LOCATION_ROW))
-        return NULL;
-    uint8_t *touched = &SPAN(table->touched, location & LOCATION_NUMBER, table->row_count);
-#ifdef __CUDA_ARCH__
-    return *touched ? NULL : touched;
-#else
-    return __atomic_load_n(touched, __ATOMIC_RELAXED) ? NULL : touched;
-#endif
-}
-
-PORTABLE void locate_touch(uint8_t *untouched)
-{
-    if (!untouched)
-        return;
-#ifdef __CUDA_ARCH__
-    *untouched = 1;
-#else
-    __atomic_store_n(untouched, 1, __ATOMIC_RELAXED);
-#endif
+    if (!table->touched)
+        return LOCATION_ROW | (found.word & ~WORD_PRESENT);
+    const uint32_t line = found.word & WORD_LINE;
+    if (!(found.word & WORD_TOUCHED)) {
+        RELAXED_STORE(found.place, found.word | WORD_TOUCHED);
+        RELAXED_STORE(&SPAN(table->touched, line, table->row_count), 1);
+    }
+    return LOCATION_ROW | line;
 }
 
 /* The location of a feature's id, saved or found now. */
-PORTABLE uint64_t locate_id_only(const struct gather_feature *feature, uint64_t position)
+PORTABLE uint64_t locate_id(const struct gather_feature *feature, uint64_t position)
 {
     if (feature->locations)
         return SPAN(feature->locations, position, feature->ids.count);
     const int64_t id = integers_at(feature->ids, position);
     const uint64_t bounds = locate_bounds(&feature->table, id);
     return bounds == LOCATION_MISS ? locate_key(&feature->table, (uint64_t)id) : bounds;
-}
-
-/* The same, and a hit that is found now is noted. */
-PORTABLE uint64_t locate_id(const struct gather_feature *feature, uint64_t position)
-{
-    const uint64_t location = locate_id_only(feature, position);
-    if (!feature->locations)
-        locate_touch(locate_untouched(&feature->table, location));
-    return location;
 }
 
 /* The row at a location, or NULL where it reads as zeros. */

@@ -146,6 +146,11 @@ unsigned workers_count(const struct workers *workers)
     return workers->count;
 }
 
+void workers_rouse(struct workers *workers)
+{
+    announce(workers);
+}
+
 static struct post *offer(struct workers *workers, struct job *job)
 {
     for (struct post *post = workers->posts; post < workers->posts + MAX_JOBS; post++) {

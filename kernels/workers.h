@@ -21,6 +21,10 @@ struct workers *workers_open(unsigned threads);
 void workers_close(struct workers *workers);
 unsigned workers_count(const struct workers *workers);
 
+/* A job is about to come: wakes the sleepers now, which on a virtual machine can take as long as
+ * the job itself. */
+void workers_rouse(struct workers *workers);
+
 /* Covers [0, count) in pieces of `grain` items, handed out in rising order, and returns when all
  * are done. The caller has slot 0. A job of one piece wakes nobody. */
 void workers_run(struct workers *workers, uint64_t count, uint64_t grain, workers_task *task,

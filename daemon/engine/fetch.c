@@ -4,18 +4,28 @@
  * and meanwhile the GPU reads a share by itself. */
 #include "daemon/engine/fetch.h"
 
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
+
+#include "protocol/clock.h"
 
 enum {
     FIND_PIECE = 2048,
     AHEAD = 16,               /* rows whose loads a worker has started */
     PIECE_BYTES = 32 << 10,   /* that a worker gathers at a time */
     LAUNCH_BYTES = 512 << 10, /* that are worth a launch */
-    ROUND_BYTES = 32 << 20,   /* of staging */
+    ROUND_BYTES = 64 << 20,   /* of staging */
     MAX_PIECES = ROUND_BYTES / PIECE_BYTES + 2,
-    DIRECT_ROWS = 512, /* that the GPU reads in the time it takes to wake the workers */
+    DIRECT_ROWS = 512,   /* that the GPU reads in the time it takes to wake the workers */
+    TELLING_ROWS = 8192, /* in a round whose timing says something */
+    /* The GPU takes about this long over the workers' last piece, however much it was given. */
+    LAST_PIECE_NS = 30000,
+    /* What one more direct row costs the GPU and saves the workers, at the most. */
+    DIRECT_ROW_NS = 50,
 };
+
+#define FIRST_SHARE 0.15F
+#define SHARE_STEP 0.005F
 
 struct round {
     struct lane *lane;
@@ -42,6 +52,12 @@ static void find_task(void *context, uint64_t begin, uint64_t end, unsigned slot
         if (fetch->rows[at] == ROW_NONE)
             fetch->missing[miss.table]++;
     }
+}
+
+void fetch_expect(struct lane *lane, uint32_t keys)
+{
+    if (keys >= TELLING_ROWS)
+        workers_rouse(lane->store->backend->workers);
 }
 
 void fetch_find(struct lane *lane, const struct fetch *fetch)
@@ -93,51 +109,71 @@ static void gather_task(void *context, uint64_t begin, uint64_t end, unsigned sl
         queue_gathered(round, LAUNCH_BYTES);
 }
 
-/* The GPU's share fills the time that it would otherwise wait for the workers. The rates are in
- * millions of rows a second. */
-static uint32_t direct_rows(const struct backend *backend, uint32_t misses)
+static float direct_share(const struct cache *cache)
 {
-    const double direct_rate = 30;
-    const double staged_rate = 190;
-    const double worker_rate = 8.0 * workers_count(backend->workers);
-    double ratio = direct_rate * (1 / worker_rate - 1 / staged_rate);
-    if (getenv("HOTROW_TUNE_RATIO"))
-        ratio = atof(getenv("HOTROW_TUNE_RATIO"));
-    const uint64_t share = ratio > 0 ? (uint64_t)(misses * ratio / (1 + ratio)) : 0;
-    if (backend->shares_host_memory || misses <= 2 * DIRECT_ROWS)
-        return misses;
-    return (uint32_t)max_u64(share, DIRECT_ROWS);
+    const float share = cache->direct_share;
+    return share > 0 ? share : FIRST_SHARE;
+}
+
+static uint32_t direct_rows(const struct round *round)
+{
+    if (round->lane->store->backend->shares_host_memory || round->count <= 2 * DIRECT_ROWS)
+        return round->count;
+    return (uint32_t)fmaxf((float)round->count * direct_share(round->fetch->cache), DIRECT_ROWS);
+}
+
+/* The best share has the GPU and the workers finish together. It depends on the host's cores and
+ * on the size of the tables, so it is found by trial: it grows until the GPU is late. */
+static enum status_code balance(const struct round *round, uint32_t rows, struct status *status)
+{
+    struct cache *cache = round->fetch->cache;
+    const uint64_t start_ns = clock_ns();
+    TRY(round->lane->ops->wait(round->lane->stream, status));
+    const float late_ns = (float)(clock_ns() - start_ns) - LAST_PIECE_NS;
+    const float share = direct_share(cache);
+    const float step = late_ns > 0 ? -late_ns / DIRECT_ROW_NS / (float)rows / 2 : SHARE_STEP;
+    /* A GPU that was late because another process had it must not undo all that was learnt. */
+    cache->direct_share = fminf(fmaxf(share + step, fmaxf(share * 0.9F, SHARE_STEP)), 0.95F);
+    return STATUS_OK;
+}
+
+static enum status_code fill_round(struct round *round, struct status *status)
+{
+    struct lane *lane = round->lane;
+    const uint32_t rows = round->count;
+    const uint32_t direct = round->staging ? direct_rows(round) : rows;
+    lane->ops->cache->fill(lane->stream, round->job,
+                           (struct fill_range){round->first, direct, NULL});
+    if (direct == rows)
+        return STATUS_OK;
+    round->first += direct;
+    round->count -= direct;
+    workers_run(lane->store->backend->workers, round->count, round->piece_rows, gather_task, round);
+    queue_gathered(round, 1);
+    return rows >= TELLING_ROWS ? balance(round, rows, status) : STATUS_OK;
 }
 
 enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,
                             const struct admit_job *job, struct lease *lease, struct status *status)
 {
-    struct backend *backend = lane->store->backend;
     const uint32_t stride = job->lines.stride;
-    const uint32_t round_rows = (uint32_t)min_u64(ROUND_BYTES / stride, fetch->count);
+    const uint64_t rounds = divide_up(fetch->count, ROUND_BYTES / stride);
+    const uint32_t round_rows = (uint32_t)divide_up(fetch->count, rounds);
     uint8_t *staging = NULL;
     for (uint32_t first = 0; first < fetch->count; first += round_rows) {
-        const uint32_t count = (uint32_t)min_u64(round_rows, fetch->count - first);
-        uint32_t direct = direct_rows(backend, count);
-        struct status ignored;
-        if (direct < count && staging)
-            TRY(lane->ops->wait(lane->stream, status));
-        else if (direct < count)
-            staging = lease_take(lease, MEMORY_PINNED, (uint64_t)round_rows * stride, &ignored);
-        if (!staging)
-            direct = count;
-        lane->ops->cache->fill(lane->stream, job, (struct fill_range){first, direct, NULL});
-        if (direct == count)
-            continue;
         struct round round = {.lane = lane,
                               .fetch = fetch,
                               .job = job,
-                              .staging = staging,
-                              .first = first + direct,
-                              .count = count - direct,
+                              .first = first,
+                              .count = (uint32_t)min_u64(round_rows, fetch->count - first),
                               .piece_rows = (uint32_t)divide_up(PIECE_BYTES, stride)};
-        workers_run(backend->workers, round.count, round.piece_rows, gather_task, &round);
-        queue_gathered(&round, 1);
+        struct status ignored;
+        if (staging)
+            TRY(lane->ops->wait(lane->stream, status));
+        else if (direct_rows(&round) < round.count)
+            staging = lease_take(lease, MEMORY_PINNED, (uint64_t)round_rows * stride, &ignored);
+        round.staging = staging;
+        TRY(fill_round(&round, status));
     }
     return STATUS_OK;
 }

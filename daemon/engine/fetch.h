@@ -6,12 +6,16 @@
 #include "daemon/engine/lane.h"
 
 struct fetch {
+    struct cache *cache;
     struct table *const *tables; /* that the misses' table numbers stand for */
     const struct miss *misses;   /* like the arrays below, where the host reaches them */
     uint32_t count;
     uint64_t *rows;            /* out: each miss's row number, or ROW_NONE */
     _Atomic uint32_t *missing; /* counts, for each table, the misses that have no row */
 };
+
+/* While this many keys are being probed: has the workers ready for their misses. */
+void fetch_expect(struct lane *lane, uint32_t keys);
 
 void fetch_find(struct lane *lane, const struct fetch *fetch);
 

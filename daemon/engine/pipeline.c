@@ -19,6 +19,7 @@ struct group {
     bool entered; /* it holds `probing` */
 
     struct key_source *sources;
+    int64_t *kept_offsets; /* of a prefetch's features, one after another */
     struct table_view *views;
     struct unique_job unique;
     uint64_t *locations;
@@ -61,6 +62,11 @@ static enum status_code allocate(struct group *group, uint32_t keys, struct stat
 
     group->sources =
         take(&taker, work, MEMORY_PINNED, group->feature_count, sizeof *group->sources);
+    uint64_t offsets = 0;
+    for (uint32_t i = 0; group->pipeline->prefetch && i < group->feature_count; i++)
+        offsets += group->features[i]->gather.offsets.count;
+    if (offsets > 0)
+        group->kept_offsets = take(&taker, keep, MEMORY_DEVICE, offsets, sizeof(int64_t));
     group->views = take(&taker, work, MEMORY_PINNED, tables, sizeof *group->views);
     group->locations = take(&taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
     group->unique = (struct unique_job){
@@ -91,6 +97,7 @@ static void describe(struct group *group)
 {
     struct hold *hold = &group->pipeline->hold;
     uint32_t first = 0;
+    int64_t *kept_offsets = group->kept_offsets;
     for (uint32_t i = 0; i < group->feature_count; i++) {
         const struct feature *feature = group->features[i];
         const struct gather_feature *gather = &feature->gather;
@@ -108,6 +115,10 @@ static void describe(struct group *group)
             .tally = (uint16_t)i,
         };
         first += gather->ids.count;
+        if (kept_offsets && group->sources[i].offsets.count > 0) {
+            group->sources[i].kept_offsets = kept_offsets;
+            kept_offsets += gather->offsets.count;
+        }
     }
     group->probe.table_count = hold->table_count;
 }
@@ -163,6 +174,8 @@ static enum status_code probe(struct group *group, struct status *status)
                                group->probe.locations};
     }
     stages->probe(lane->stream, &group->probe);
+    if (group->cache)
+        fetch_expect(lane, group->probe.keys.capacity);
     const uint32_t tallies = (uint32_t)max_u64(group->feature_count, hold->table_count);
     TRY(lane->ops->collect(lane->stream, lane->tallies, tallies, status));
     leave_stage(group, false);
@@ -176,6 +189,7 @@ static uint64_t find_misses(struct group *group)
     struct pipeline *pipeline = group->pipeline;
     const struct tally *tallies = group->lane->tallies;
     const uint32_t first = group->sources[0].table;
+    group->fetch.cache = group->cache;
     group->fetch.tables = pipeline->hold.tables;
     group->fetch.misses = group->probe.host_misses;
     for (uint32_t i = first; i < pipeline->hold.table_count; i++)
@@ -236,6 +250,10 @@ static void save_locations(struct group *group)
         feature->tally = group->lane->tallies[i];
         feature->gather.ids.data = group->unique.keys.ids + first;
         feature->gather.ids.size = sizeof(uint64_t);
+        if (group->sources[i].kept_offsets) {
+            feature->gather.offsets.data = group->sources[i].kept_offsets;
+            feature->gather.offsets.size = sizeof(int64_t);
+        }
         feature->gather.locations = group->locations + first;
         feature->located_version = feature->table->version;
         feature->located_epoch = group->cache ? group->cache->epoch : 0;

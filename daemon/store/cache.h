@@ -30,6 +30,7 @@ struct cache {
     uint32_t seed;
     struct gpu_array arrays[CACHE_ARRAY_COUNT];
     _Atomic uint64_t hand;
+    _Atomic float direct_share; /* of its misses that the GPU reads by itself; see engine/fetch.c */
     uint64_t
         epoch; /* rises whenever all locks are dropped and saved locations lose their meaning */
 };

@@ -30,6 +30,8 @@ static void linearise(struct stream *stream, const struct key_source *sources, u
                 tally->bad_id = (uint32_t)max_u64(tally->bad_id, ~at);
             }
         }
+        for (uint32_t at = 0; source->kept_offsets && at < source->offsets.count; at++)
+            key_keep_offset(source, at);
         for (uint32_t bag = 0; bag + 1 < source->offsets.count; bag++)
             if (!key_bag_is_sound(source, bag))
                 tally->bad_bag = (uint32_t)max_u64(tally->bad_bag, ~bag);

@@ -8,7 +8,7 @@ namespace
 {
 
 constexpr unsigned threads = 256;
-constexpr uint32_t sources_a_launch = 60;
+constexpr uint32_t sources_a_launch = 56;
 constexpr uint32_t follows = 0x80000000U; // In `inverse`: the rest is an equal key's position.
 
 struct source_batch {
@@ -30,6 +30,8 @@ __global__ void linearise_kernel(const __grid_constant__ source_batch batch, key
     tally_lanes(tallies, source.tally, &tally::invalid, location == LOCATION_INVALID);
     if (location == LOCATION_INVALID)
         atomicMax(&tallies[source.tally].bad_id, ~at);
+    if (source.kept_offsets && at < source.offsets.count)
+        key_keep_offset(&source, at);
     if (at + 1 < source.offsets.count && !key_bag_is_sound(&source, at))
         atomicMax(&tallies[source.tally].bad_bag, ~at);
 }

@@ -6,24 +6,13 @@
 #include "kernels/cuda/move_rows.cuh"
 #include "kernels/cuda/row_codec.cuh"
 
-#ifndef GATHER_THREADS
-#define GATHER_THREADS 128
-#endif
-#ifndef GATHER_DEPTH
-#define GATHER_DEPTH 8
-#endif
-#ifndef GATHER_RESIDENT
-#define GATHER_RESIDENT 1024
-#endif
-#ifndef GATHER_UNITS
-#define GATHER_UNITS 512
-#endif
-
 namespace
 {
 
-constexpr unsigned threads = GATHER_THREADS;
-constexpr uint32_t depth = GATHER_DEPTH; // loads that a lane has in flight
+constexpr unsigned threads = 128;
+constexpr unsigned resident_blocks = 8; // a multiprocessor
+constexpr uint32_t depth = 8;           // loads that a lane has in flight
+constexpr uint32_t warp_chunks = 512;   // that a warp moves, without pooling
 constexpr uint32_t long_bag = 256;
 
 struct feature_plan {
@@ -49,34 +38,46 @@ __device__ __forceinline__ void note(const tally_sink &sink, uint32_t before)
         *sink.dirty = 1;
 }
 
+__device__ __forceinline__ void add_lanes(const tally_sink &sink, uint32_t &count, uint32_t amount)
+{
+    const uint32_t total = __reduce_add_sync(all_lanes, amount);
+    if (total == 0 || lane_number() != 0)
+        return;
+    if (sink.dirty)
+        note(sink, atomicAdd(&count, total));
+    else // Nothing waits for this one's result.
+        atomicAdd(&count, total);
+}
+
 __device__ __noinline__ void count_unusual(tally_sink sink, uint32_t number, uint64_t location,
                                            uint32_t position)
 {
     tally &counts = SPAN(sink.tallies, number, TALLY_COUNT);
-    const auto add = [&](uint32_t &count, bool counted) {
-        const unsigned lanes = __ballot_sync(all_lanes, counted);
-        if (lanes && lane_number() == 0) {
-            if (sink.dirty)
-                note(sink, atomicAdd(&count, __popc(lanes)));
-            else
-                atomicAdd(&count, __popc(lanes));
-        }
-    };
-    add(counts.misses, location == LOCATION_MISS || location & LOCATION_FETCHED);
-    add(counts.padding, location == LOCATION_PADDING);
-    add(counts.missing, location == LOCATION_MISSING);
-    add(counts.invalid, location == LOCATION_INVALID);
+    add_lanes(sink, counts.misses, location == LOCATION_MISS);
+    add_lanes(sink, counts.padding, location == LOCATION_PADDING);
+    add_lanes(sink, counts.missing, location == LOCATION_MISSING);
+    add_lanes(sink, counts.invalid, location == LOCATION_INVALID);
     const uint32_t bad = __reduce_max_sync(all_lanes, location == LOCATION_INVALID ? ~position : 0);
     if (bad && lane_number() == 0)
         atomicMax(&counts.bad_id, bad);
 }
 
-__device__ __forceinline__ void count(const tally_sink &sink, const feature_plan &plan,
-                                      uint64_t location, uint32_t position, bool counted)
+// Counts an id that has no row. Returns 1 for a row that was fetched: those are many, so a warp
+// counts them once, at its end.
+__device__ __forceinline__ uint32_t count(const tally_sink &sink, const feature_plan &plan,
+                                          uint64_t location, uint32_t position, bool counted)
 {
-    const bool plain = !counted || (location & ~LOCATION_NUMBER) == LOCATION_ROW;
+    const bool plain = !counted || location & (LOCATION_ROW | LOCATION_HOST);
     if (!__all_sync(all_lanes, plain))
         count_unusual(sink, plan.tally, plain ? LOCATION_ROW : location, position);
+    return counted && location & LOCATION_FETCHED;
+}
+
+__device__ __forceinline__ void count_fetched(const tally_sink &sink, const feature_plan &plan,
+                                              uint32_t fetched)
+{
+    if (plan.feature.locations)
+        add_lanes(sink, SPAN(sink.tallies, plan.tally, TALLY_COUNT).misses, fetched);
 }
 
 __device__ __forceinline__ uint8_t *output_row(const gather_feature &feature, uint32_t row,
@@ -100,7 +101,7 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t w
     const bool locates = lane_number() < rows;
     const uint64_t location =
         locates ? locate_id(&feature, first + lane_number()) : LOCATION_PADDING;
-    count(sink, plan, location, first + lane_number(), locates);
+    count_fetched(sink, plan, count(sink, plan, location, first + lane_number(), locates));
     const uint8_t *mine = locate_row(&feature.table, location);
 
     const auto move = [&](auto codec) {
@@ -221,6 +222,7 @@ __device__ __forceinline__ void gather_bags(const feature_plan &plan, uint32_t w
     for (float &total : totals)
         total = feature.pooling == POOLING_MAX ? -INFINITY : 0;
     uint32_t members = 0;
+    uint32_t fetched = 0;
     for (uint32_t left = __reduce_max_sync(all_lanes, range.y - range.x); left > 0;
          left -= min(left, lanes), range.x += lanes) {
         const uint32_t position = range.x + member;
@@ -229,19 +231,20 @@ __device__ __forceinline__ void gather_bags(const feature_plan &plan, uint32_t w
         float weight = -0.0F;
         if (location != LOCATION_PADDING)
             weight = feature.weights ? SPAN(feature.weights, position, feature.ids.count) : 1;
-        count(sink, plan, location, position, locates && tile == 0);
+        fetched += count(sink, plan, location, position, locates && tile == 0);
         members += __popc(__ballot_sync(all_lanes, location != LOCATION_PADDING) & group_mask);
         const uint8_t *mine = locate_row(&feature.table, location);
         with_value_codec(feature.table.format.type, plan.width, [&](auto codec) {
             pool_rows<decltype(codec)>(plan, mine, weight, min(left, lanes), chunk, totals);
         });
     }
+    count_fetched(sink, plan, fetched);
     if (has_bag && chunk < plan.split.units)
         store_bag(plan, bag, chunk, members, totals);
 }
 
 template <uint32_t Capacity>
-__global__ __launch_bounds__(threads, GATHER_RESIDENT / threads) void gather_kernel(
+__global__ __launch_bounds__(threads, resident_blocks) void gather_kernel(
     const __grid_constant__ plan_batch<Capacity> batch, const tally_sink sink)
 {
     uint32_t which = 0;
@@ -281,7 +284,7 @@ uint32_t plan_feature(const cuda_backend &device, feature_plan &plan)
     plan.width = codec_width(format.type, out_bits / element | format.dim);
     const uint32_t chunks =
         plan.chunk_bytes ? format.stride / plan.chunk_bytes : format.dim / plan.width;
-    plan.split = row_split::plan(rows, chunks, GATHER_UNITS, device.multiprocessors * 24);
+    plan.split = row_split::plan(rows, chunks, warp_chunks, device.multiprocessors * 24);
 
     uint64_t warps = divide_up(rows, plan.split.rows);
     if (feature.pooling != POOLING_NONE) {
@@ -313,6 +316,7 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
         batch.plans[i] = {features[first + order[i]], first + order[i]};
         blocks += plan_feature(*on->backend, batch.plans[i]);
         batch.end_blocks[i] = blocks;
+        on->expect_tallies |= features[first + i].locations && features[first + i].table.touched;
     }
     const tally_sink sink = {on->sink.tallies, on->expect_tallies ? nullptr : on->sink.dirty};
     cuda_launch(on, gather_kernel<Capacity>, {blocks, threads}, batch, sink);

@@ -34,8 +34,25 @@ static void check_output(const struct gather_case *built, bool specified, const 
     }
 }
 
+/* A word may change only by gaining the mark of a line that was touched. */
+static void allow_mark(const struct table_view *table, const uint32_t *word)
+{
+    if (*word & WORD_PRESENT && *word & WORD_TOUCHED && table->touched[*word & WORD_LINE])
+        image_allow((const uint8_t *)word + 3, 1);
+}
+
+static void allow_marks(const struct table_view *table)
+{
+    for (uint64_t id = 0; table->slots && id < table->id_count; id++)
+        allow_mark(table, &table->slots[id]);
+    for (uint64_t at = 0; table->index.entries && at < index_size(table->index.buckets); at++)
+        allow_mark(table, &table->index.entries[at].word);
+}
+
 static void check_touched(const struct gather_case *built, bool specified, const char *name)
 {
+    if (built->feature.table.touched)
+        allow_marks(&built->feature.table);
     const uint8_t *touched = built->feature.table.touched;
     image_allow(touched, built->shape.table_rows);
     for (uint32_t line = 0; touched && line < built->shape.table_rows; line++)

@@ -113,7 +113,7 @@ static const uint32_t *present_word(const struct rig *rig, uint32_t table, uint3
 uint32_t rig_line(const struct rig *rig, uint32_t table, uint32_t key)
 {
     const uint32_t *word = present_word(rig, table, key);
-    return word ? *word & ~WORD_PRESENT : LINE_NONE;
+    return word ? *word & WORD_LINE : LINE_NONE;
 }
 
 uint32_t rig_locks(const struct rig *rig, uint32_t line)
@@ -127,9 +127,11 @@ static bool check_key(const struct rig *rig, uint32_t table, uint32_t key)
     const uint32_t *word = present_word(rig, table, key);
     if (!word)
         return false;
-    const uint32_t line = *word & ~WORD_PRESENT;
+    const uint32_t line = *word & WORD_LINE;
     REQUIRE(line < lines->count && image_host(lines->owners[line]) == word,
             "key %u of table %u does not own its line %u", key, table, line);
+    REQUIRE(!(*word & WORD_TOUCHED) == !lines->touched[line],
+            "line %u and its word disagree on whether it was touched", line);
     REQUIRE(memcmp(lines->rows + (size_t)line * lines->stride, rig_host_row(rig, table, key),
                    lines->stride) == 0,
             "line %u does not hold key %u of table %u", line, key, table);

@@ -56,7 +56,7 @@ static enum status_code time_lookups(struct bench *bench, double *median_us)
                                     .run = batch_lookup,
                                     .context = &model.batches[0],
                                     .wall_clock = true};
-    TRY(bench_time(bench, BENCH_OURS, "lookup", &call, median_us));
+    TRY(bench_time(bench, BENCH_OURS, "lookup, by the wall clock", &call, median_us));
     return batch_check(bench, &model.batches[0]);
 }
 
@@ -76,9 +76,11 @@ BENCH_CASE(lookup, .name = "dlrm/lookup",
     struct engine_stats before;
     struct engine_stats after;
     double ours;
+    double by_events;
     double zero_copy;
     TRY(bench_engine_stats(bench, &model.engine, &before));
     TRY(time_lookups(bench, &ours));
+    TRY(batch_time_engine(bench, &model.batches[0], &by_events));
     TRY(bench_engine_stats(bench, &model.engine, &after));
     TRY(footprint_gpu(bench, &model.engine, model.gpu_used_before));
     TRY(footprint_bookkeeping(bench, &model.engine));
@@ -90,12 +92,12 @@ BENCH_CASE(lookup, .name = "dlrm/lookup",
     bench_figure(bench, "hit rate", 100 * bench_engine_counted(&before, &after, COUNTER_HITS) / ids,
                  "%");
     bench_figure(bench, "rows fetched a batch", round(fetched), "");
-    bench_figure(bench, "misses served, over the whole lookup", fetched / ours, "M rows/s");
+    bench_figure(bench, "misses served, over the whole lookup", fetched / by_events, "M rows/s");
     bench_engine_stages(bench, &before, &after, batches);
     bench_at_least(bench, "speed over the pinned bags'", zero_copy / ours, 2, "x");
     bench_at_least(bench, "speed over PyTorch's", model.torch_us / ours, 2, "x");
     bench_at_least(bench, "miss rate over cache/misses-256k's",
-                   fetched / ours / cache_misses_rate(), 0.8, "x");
+                   fetched / by_events / cache_misses_rate(), 0.8, "x");
     return STATUS_OK;
 }
 

@@ -102,7 +102,7 @@ START_TEST(linearise_checks_bounds_and_names_the_table)
     }
 }
 
-START_TEST(linearise_checks_offsets)
+START_TEST(linearise_checks_and_keeps_offsets)
 {
     uint64_t seed = 2;
     for (int round = 0; round < 2 * rounds(); round++) {
@@ -117,7 +117,9 @@ START_TEST(linearise_checks_offsets)
         offsets[0] -= round % 4 == 1;
         offsets[bags] += round % 4 == 2;
         offsets[bag + 1] = round % 4 == 3 ? offsets[bag] - 1 : offsets[bag + 1];
+        int64_t *kept = image_take((bags + 1) * sizeof *kept);
         const struct key_source source = {
+            .kept_offsets = image_device(kept),
             .ids = {image_device(image_zeroed(ids * sizeof(int32_t))), ids, 4},
             .offsets = {image_device(offsets), bags + 1, 8},
             .id_count = 1};
@@ -128,6 +130,7 @@ START_TEST(linearise_checks_offsets)
         device_ops()->cache->linearise(device_stream(), &source, 1, keys, locations);
         rig_collect(&rig);
         ck_assert_uint_eq(rig.tallies[0].bad_bag, bad_bags[round % 4]);
+        ck_assert_mem_eq(kept, offsets, (bags + 1) * sizeof *kept);
     }
 }
 
@@ -212,6 +215,7 @@ static void check_probe(const struct rig *rig, const struct rig_batch *batch)
         REQUIRE(!hit || rig->lines.touched[line] == 1, "line %u was not touched", line);
         image_allow(&batch->locations[i], sizeof *batch->locations);
         image_allow(hit ? &rig->lines.touched[line] : NULL, 1);
+        image_allow(hit ? image_host(rig->lines.owners[line]) : NULL, sizeof(uint32_t));
         expected[table].found += hit;
         expected[table].misses += !hit;
     }
@@ -245,7 +249,11 @@ static void open_warm(struct rig *rig, int round)
 {
     rig_open(rig, rig_shape_of(round), (uint64_t)round);
     rig_warm(rig);
-    memset(rig->lines.touched, 0, rig->lines.count);
+    for (uint32_t line = 0; line < rig->lines.count; line++) {
+        if (rig->lines.touched[line])
+            *(uint32_t *)image_host(rig->lines.owners[line]) &= ~WORD_TOUCHED;
+        rig->lines.touched[line] = 0;
+    }
 }
 
 static struct rig_batch draw_any_keys(struct rig *rig, int round)
@@ -372,7 +380,7 @@ SUITE(cache_keys)
 {
     tcase_add_checked_fixture(tests, setup, device_teardown);
     tcase_add_test(tests, linearise_checks_bounds_and_names_the_table);
-    tcase_add_test(tests, linearise_checks_offsets);
+    tcase_add_test(tests, linearise_checks_and_keeps_offsets);
     tcase_add_test(tests, unique_keeps_each_pair_once_and_the_way_back);
     tcase_add_test(tests, probe_locates_every_key_and_lists_the_misses);
     tcase_add_test(tests, probe_writes_only_its_first_outputs);
