@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/model.h"
+
 struct kept {
     struct arena arena;
     struct kept *next;
@@ -49,7 +51,13 @@ static void close_session(void)
     session = NULL;
 }
 
-static void close_engine(void)
+struct engine_config fixture_config(void)
+{
+    return (struct engine_config){
+        .gpu_memory = FIXTURE_BUDGET, .limits = limits_default(), .route = ROUTE_GPU};
+}
+
+void fixture_close(void)
 {
     close_session();
     if (engine)
@@ -60,7 +68,7 @@ static void close_engine(void)
 void fixture_reopen(struct engine_config config)
 {
     struct status status;
-    close_engine();
+    fixture_close();
     config.backend = suite_backend();
     ASSERT_OK(engine_open(&config, &engine, &status), &status);
     customised = true;
@@ -69,8 +77,7 @@ void fixture_reopen(struct engine_config config)
 struct engine *fixture_engine(void)
 {
     if (!engine) {
-        fixture_reopen(
-            (struct engine_config){.gpu_memory = FIXTURE_BUDGET, .limits = limits_default()});
+        fixture_reopen(fixture_config());
         customised = false;
     }
     return engine;
@@ -86,12 +93,13 @@ struct session *fixture_session(void)
 void fixture_teardown(void)
 {
     if (customised || strcmp(suite_backend_name(), "cuda") != 0)
-        close_engine();
+        fixture_close();
     const struct engine_stats stats = engine ? fixture_stats() : (struct engine_stats){0};
     for (size_t i = 0; i < stats.table_count; i++)
         fixture_drop(stats.tables[i].name);
     close_session();
     fixture_forget();
+    model_free_all();
 }
 
 /* A test that failed in this process has not been torn down. */
@@ -162,4 +170,9 @@ struct table_info fixture_table(const char *table)
         at++;
     ck_assert_msg(at < stats.table_count, "there is no table \"%s\"", table);
     return stats.tables[at];
+}
+
+uint64_t fixture_count(const char *table, enum counter counter)
+{
+    return fixture_table(table).counters[counter];
 }

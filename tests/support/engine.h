@@ -12,12 +12,15 @@
 void fixture_setup(void);
 void fixture_teardown(void);
 
-/* The engine is opened at first use, with FIXTURE_BUDGET and the default limits. On the GPU that
+/* The engine is opened at first use, with fixture_config(). On the GPU that
  * takes a while, so there it is kept from test to test, and only its tables are dropped. */
 struct engine *fixture_engine(void);
 struct session *fixture_session(void);
-/* Replaces it, for this test. The backend is filled in. */
+/* FIXTURE_BUDGET, the default limits, and every lookup on the backend under test. */
+struct engine_config fixture_config(void);
+/* Replaces the engine, for this test. The backend is filled in. */
 void fixture_reopen(struct engine_config config);
+void fixture_close(void);
 
 /* Runs a request, in the fixture's session unless it has one. Its results last until the test ends
  * or fixture_forget() is called, and the request may be run again. */
@@ -38,6 +41,7 @@ uint64_t fixture_set(const char *table, const int64_t *ids, uint64_t count, cons
 void fixture_drop(const char *table);
 struct engine_stats fixture_stats(void);
 struct table_info fixture_table(const char *table);
+uint64_t fixture_count(const char *table, enum counter counter);
 
 static inline struct optional given(uint64_t value)
 {
