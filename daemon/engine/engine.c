@@ -123,6 +123,29 @@ enum status_code engine_run(struct engine *engine, struct request *request)
     return request->status.code;
 }
 
+enum status_code engine_charge_gpu(struct engine *engine, uint64_t bytes, struct status *status)
+{
+    struct store *store = &engine->store;
+    pthread_mutex_lock(&store->gpu.mutex);
+    /* A client's buffers do not starve the caches that others depend on. */
+    const uint64_t room = caches_room(&store->caches, store->gpu.limit / 8);
+    const enum status_code code = bytes > room ? gpu_refuse(&store->gpu, bytes, room, status)
+                                               : caches_make_room(&store->caches, bytes, status);
+    if (code == STATUS_OK)
+        store->gpu.used += bytes;
+    pthread_mutex_unlock(&store->gpu.mutex);
+    return code;
+}
+
+void engine_refund_gpu(struct engine *engine, uint64_t bytes)
+{
+    struct store *store = &engine->store;
+    pthread_mutex_lock(&store->gpu.mutex);
+    store->gpu.used -= bytes;
+    caches_rebalance(&store->caches);
+    pthread_mutex_unlock(&store->gpu.mutex);
+}
+
 /* With the store's mutex. */
 static bool list_tables(const struct store *store, struct arena *arena, struct engine_stats *stats)
 {

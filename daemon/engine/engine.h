@@ -52,6 +52,11 @@ void engine_submit(struct engine *engine, struct request *request);
 /* Submits and waits. It sets the request's `done` and `owner`. */
 enum status_code engine_run(struct engine *engine, struct request *request);
 
+/* Charges GPU memory that the caller allocates itself to the budget, and gives it back. Both may
+ * resize the shared caches, and so wait for the GPU. */
+enum status_code engine_charge_gpu(struct engine *engine, uint64_t bytes, struct status *status);
+void engine_refund_gpu(struct engine *engine, uint64_t bytes);
+
 struct load_progress {
     char table[LIMIT_NAME_BYTES + 1];
     uint64_t rows_done;

@@ -184,6 +184,7 @@ struct request {
         struct topk_result topk;
     } result;
     struct status status;
+    const void *overrun; /* after a failure, the `data` of the out range that was too small */
     struct arena arena;
     /* Called once, on an engine thread or inside engine_submit(). It must not block. */
     void (*done)(struct request *request);

@@ -137,10 +137,12 @@ enum status_code staging_count_result(struct staging *staging, struct tensor *re
     const uint64_t start =
         out.data ? round_up(staging->out_used, RESULT_ALIGNMENT) : staging->out_used;
     const uint64_t end = start + bytes_or_most(result);
-    if (out.data && end > out.bytes)
+    if (out.data && end > out.bytes) {
+        staging->request->overrun = out.data;
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
                            "out has %" PRIu64 " bytes, but the results need at least %" PRIu64,
                            out.bytes, end);
+    }
     if (!out.data && end > staging->lane->limits->reply_bytes)
         return status_fail(status, STATUS_TOO_LARGE,
                            "the reply would hold at least %" PRIu64
