@@ -86,7 +86,7 @@ END_TEST
 
 START_TEST(extreme_sparse_ids_are_ordinary)
 {
-    struct model *model = model_create((struct model){"keys", 4, 3, true, placed(_i)});
+    struct model *model = model_create((struct model){"keys", 4, 3, true, .options = placed(_i)});
     const struct tensor ids = INTEGERS(-2, 0, INT64_MAX, INT64_MIN);
     ck_assert_uint_eq(model_lookup_ids(model, ids).missing[0], 4);
     model_update(model, ids, UPDATE_SET);
@@ -100,7 +100,8 @@ END_TEST
 
 START_TEST(more_ids_than_lines_and_all_lines_locked)
 {
-    const struct model *model = model_filled((struct model){"items", 5000, 9, _i, placed(true)});
+    const struct model *model =
+        model_filled((struct model){"items", 5000, 9, _i, .options = placed(true)});
     model_lookup_ids(model, model_ids(model, 0, 5000));
     const struct feature_args feature = {.table.name = "items", .ids = model_ids(model, 100, 900)};
     const struct optional ticket = model_prefetch(one(&feature, BOUNDS_ERROR)).ticket;
