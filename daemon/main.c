@@ -48,6 +48,24 @@ static enum status_code load_table(struct engine *engine, const struct table_fil
     return STATUS_OK;
 }
 
+static void log_sharing(const struct backend *backend)
+{
+    if (backend->under_mps)
+        log_write(LOG_LEVEL_INFO, "the GPU is shared under MPS");
+    else if (!backend->shares_host_memory)
+        log_write(LOG_LEVEL_INFO,
+                  "the GPU is shared by time-slicing, not under MPS: while another process keeps "
+                  "it busy, a request that needs it waits milliseconds for its turn");
+}
+
+static struct limits choose_limits(const struct options *options)
+{
+    struct limits limits = limits_default();
+    if (options->buffer_quota)
+        limits.buffer_bytes = options->buffer_quota;
+    return limits;
+}
+
 static enum status_code start(const struct options *options, struct parts *parts,
                               struct status *status)
 {
@@ -57,11 +75,13 @@ static enum status_code start(const struct options *options, struct parts *parts
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot start the worker threads");
     TRY(backend_open(options->backend, parts->workers, &parts->backend, status));
     log_write(LOG_LEVEL_INFO, "%s", status->message);
+    log_sharing(parts->backend);
 
     const struct engine_config engine = {
         .backend = parts->backend,
         .gpu_memory = options->gpu_memory,
-        .limits = limits_default(),
+        .route = options->route,
+        .limits = choose_limits(options),
         .data_roots = options->data_roots,
         .data_root_count = options->data_root_count,
     };
@@ -74,6 +94,8 @@ static enum status_code start(const struct options *options, struct parts *parts
         .engine = parts->engine,
         .backend = parts->backend,
         .limits = engine.limits,
+        .route = options->route,
+        .host_buffer_memory = options->host_buffer_memory,
     };
     return server_open(&server, &parts->server, status);
 }

@@ -24,6 +24,13 @@ const char options_help[] =
     "  --backend NAME      auto (default: cuda if there is a GPU), cuda or cpu\n"
     "  --gpu-memory SIZE   the most GPU memory to use, such as 8G or 512MiB\n"
     "                      (default: half of what is free)\n"
+    "  --route NAME        where a lookup into host memory runs: auto (default: where\n"
+    "                      it is measured to be faster), gpu or cpu\n"
+    "  --buffer-quota SIZE the most that one connection's shared buffers may hold\n"
+    "                      (default: 8G)\n"
+    "  --host-buffer-memory SIZE\n"
+    "                      the most that all host buffers may hold together\n"
+    "                      (default: a quarter of the memory)\n"
     "  --threads N         threads for work on the CPU (default: one a core)\n"
     "  --data-root DIR     a directory that clients may load files from; repeatable\n"
     "                      (default: the working directory, unless that is /)\n"
@@ -74,16 +81,23 @@ static enum status_code keep_text(struct options *options, const char *text, siz
     return STATUS_OK;
 }
 
-static enum status_code set_backend(struct options *options, const char *value,
-                                    struct status *status)
+/* `names` has three. */
+static enum status_code set_choice(const char *flag, const char *const *names, const char *value,
+                                   unsigned *choice, struct status *status)
 {
-    for (unsigned choice = 0; backend_choice_names[choice]; choice++) {
-        if (strcmp(value, backend_choice_names[choice]) == 0) {
-            options->backend = choice;
+    for (*choice = 0; names[*choice]; ++*choice)
+        if (strcmp(value, names[*choice]) == 0)
             return STATUS_OK;
-        }
-    }
-    return refuse("--backend", "auto, cuda or cpu", value, status);
+    return status_fail(status, STATUS_BAD_REQUEST, "%s must be %s, %s or %s, not \"%s\"", flag,
+                       names[0], names[1], names[2], value);
+}
+
+static enum status_code set_size(const char *flag, const char *value, uint64_t *bytes,
+                                 struct status *status)
+{
+    if (!options_parse_size(value, bytes))
+        return refuse(flag, "a size such as 8G or 512MiB", value, status);
+    return STATUS_OK;
 }
 
 static enum status_code set_threads(struct options *options, const char *value,
@@ -130,11 +144,15 @@ static enum status_code apply(struct options *options, int flag, const char *wor
         options->socket = optarg;
         return STATUS_OK;
     case 'b':
-        return set_backend(options, optarg, status);
+        return set_choice("--backend", backend_choice_names, optarg, &options->backend, status);
+    case 'o':
+        return set_choice("--route", route_names, optarg, &options->route, status);
     case 'm':
-        if (!options_parse_size(optarg, &options->gpu_memory))
-            return refuse("--gpu-memory", "a size such as 8G or 512MiB", optarg, status);
-        return STATUS_OK;
+        return set_size("--gpu-memory", optarg, &options->gpu_memory, status);
+    case 'q':
+        return set_size("--buffer-quota", optarg, &options->buffer_quota, status);
+    case 'p':
+        return set_size("--host-buffer-memory", optarg, &options->host_buffer_memory, status);
     case 'j':
         return set_threads(options, optarg, status);
     case 'r':
@@ -161,6 +179,9 @@ enum status_code options_parse(int argc, char **argv, struct options *options,
         {"socket", required_argument, NULL, 's'},
         {"backend", required_argument, NULL, 'b'},
         {"gpu-memory", required_argument, NULL, 'm'},
+        {"route", required_argument, NULL, 'o'},
+        {"buffer-quota", required_argument, NULL, 'q'},
+        {"host-buffer-memory", required_argument, NULL, 'p'},
         {"threads", required_argument, NULL, 'j'},
         {"data-root", required_argument, NULL, 'r'},
         {"table", required_argument, NULL, 't'},

@@ -2,7 +2,7 @@
 #ifndef HOTROW_DAEMON_OPTIONS_H
 #define HOTROW_DAEMON_OPTIONS_H
 
-#include "kernels/backend.h"
+#include "daemon/engine/engine.h"
 #include "protocol/arena.h"
 
 struct table_file {
@@ -14,7 +14,10 @@ struct table_file {
 struct options {
     const char *socket;
     enum backend_choice backend;
-    uint64_t gpu_memory; /* 0 where absent, like the next */
+    enum route route;
+    uint64_t gpu_memory; /* 0 where absent, like the next three */
+    uint64_t buffer_quota;
+    uint64_t host_buffer_memory;
     unsigned threads;
     const char **data_roots; /* absolute, without links */
     size_t data_root_count;

@@ -51,6 +51,10 @@ struct backend_ops {
     enum status_code (*region_resize)(struct backend *backend, struct region *region, size_t bytes,
                                       struct status *status);
     void (*region_close)(struct backend *backend, struct region *region);
+    /* Zeroed device memory that another process can map by the descriptor, which is the caller's to
+     * close. It ends with region_close(). NULL where there is no GPU. */
+    enum status_code (*shared_open)(struct backend *backend, size_t bytes, struct region *region,
+                                    int *descriptor, struct status *status);
 
     /* An urgent stream's kernels go before the others' whenever the device can choose. */
     enum status_code (*stream_open)(struct backend *backend, bool urgent, struct stream **stream,
@@ -89,6 +93,7 @@ struct backend {
     uint64_t free_bytes; /* device memory that was free at the start; UINT64_MAX on the CPU */
     /* Kernels reach any aligned host memory at full speed, so nothing needs a second copy. */
     bool shares_host_memory;
+    bool under_mps;          /* its kernels run beside those of other processes, and not in turns */
     struct workers *workers; /* borrowed */
 };
 

@@ -21,6 +21,8 @@ struct limits {
     uint64_t connections;
     uint64_t tickets; /* a connection */
     uint64_t ticket_timeout_ms;
+    uint64_t buffers;      /* a connection */
+    uint64_t buffer_bytes; /* a connection */
 };
 
 static inline struct limits limits_default(void)
@@ -35,6 +37,8 @@ static inline struct limits limits_default(void)
         .connections = 1024,
         .tickets = 1024,
         .ticket_timeout_ms = 60000,
+        .buffers = 256,
+        .buffer_bytes = UINT64_C(8) << 30,
     };
     return limits;
 }

@@ -138,16 +138,29 @@ void pack_binary(struct pack *pack, const void *data, uint64_t bytes)
         borrow(pack, data, bytes);
 }
 
-void pack_tensor(struct pack *pack, const struct tensor *tensor)
+static void pack_dtype_and_shape(struct pack *pack, const struct tensor *tensor)
 {
-    pack_map(pack, 3);
     pack_text_entry(pack, "dtype", dtype_names[tensor->dtype]);
     pack_text(pack, "shape");
     pack_array(pack, tensor->rank);
     for (unsigned i = 0; i < tensor->rank; i++)
         pack_unsigned(pack, tensor->shape[i]);
+}
+
+void pack_tensor(struct pack *pack, const struct tensor *tensor)
+{
+    pack_map(pack, 3);
+    pack_dtype_and_shape(pack, tensor);
     pack_text(pack, "data");
     pack_binary(pack, tensor->data, tensor_bytes(tensor));
+}
+
+void pack_placed_tensor(struct pack *pack, const struct tensor *tensor, struct place place)
+{
+    pack_map(pack, 4);
+    pack_dtype_and_shape(pack, tensor);
+    pack_unsigned_entry(pack, "buffer", place.buffer);
+    pack_unsigned_entry(pack, "offset", place.offset);
 }
 
 void pack_unsigned_entry(struct pack *pack, const char *key, uint64_t value)

@@ -45,6 +45,8 @@ void pack_map(struct pack *pack, uint64_t count);
 /* These two borrow large data, which must then last until the message has been sent. */
 void pack_binary(struct pack *pack, const void *data, uint64_t bytes);
 void pack_tensor(struct pack *pack, const struct tensor *tensor);
+/* A tensor that lies in a shared buffer: only its description. */
+void pack_placed_tensor(struct pack *pack, const struct tensor *tensor, struct place place);
 
 /* A key with its value. */
 void pack_unsigned_entry(struct pack *pack, const char *key, uint64_t value);

@@ -44,6 +44,16 @@ static inline union element element_at(const struct tensor *tensor, uint64_t ind
     return element;
 }
 
+uint64_t tensor_bytes_saturated(const struct tensor *tensor)
+{
+    uint64_t bytes;
+    if (__builtin_mul_overflow(tensor->shape[0], tensor->rank == 2 ? tensor->shape[1] : 1,
+                               &bytes) ||
+        __builtin_mul_overflow(bytes, dtype_size(tensor->dtype), &bytes))
+        return UINT64_MAX;
+    return bytes;
+}
+
 int64_t tensor_integer(const struct tensor *tensor, uint64_t index)
 {
     if (tensor->dtype == DTYPE_INT32)

@@ -35,6 +35,12 @@ struct tensor {
     void *data;
 };
 
+/* Where a tensor lies in a shared buffer. */
+struct place {
+    uint64_t buffer; /* 0 if it lies in none */
+    uint64_t offset;
+};
+
 /* Indexed by dtype, and ended by NULL. */
 extern const char *const dtype_names[];
 
@@ -48,6 +54,8 @@ static inline bool tensor_given(const struct tensor *tensor)
 
 uint64_t tensor_count(const struct tensor *tensor);
 uint64_t tensor_bytes(const struct tensor *tensor);
+/* For a shape that nothing has checked yet: UINT64_MAX if the product overflows. */
+uint64_t tensor_bytes_saturated(const struct tensor *tensor);
 
 /* These read a tensor that is not in device memory. */
 int64_t tensor_integer(const struct tensor *tensor, uint64_t index); /* an integer dtype only */

@@ -51,5 +51,9 @@ enum unpack_flags {
  * holds only integers (those from 2^63 keep their bits), else as float64. */
 enum status_code unpack_tensor(const msgpack_object *value, unsigned flags, struct arena *arena,
                                struct tensor *tensor, struct status *status);
+/* The same, or one in a shared buffer: its data is NULL, and `place` says where it lies. */
+enum status_code unpack_any_tensor(const msgpack_object *value, unsigned flags, struct arena *arena,
+                                   struct tensor *tensor, struct place *place,
+                                   struct status *status);
 
 #endif

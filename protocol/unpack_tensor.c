@@ -1,4 +1,5 @@
-/* The two forms of a tensor on the wire: {dtype, shape, data}, and plain arrays of numbers. */
+/* The forms of a tensor on the wire: {dtype, shape, data}, {dtype, shape, buffer, offset}, and
+ * plain arrays of numbers. */
 #include <inttypes.h>
 
 #include "protocol/unpack.h"
@@ -7,10 +8,12 @@ enum key {
     KEY_DTYPE,
     KEY_SHAPE,
     KEY_DATA,
+    KEY_BUFFER,
+    KEY_OFFSET,
     KEY_COUNT,
 };
 
-static const char *const key_names[KEY_COUNT] = {"dtype", "shape", "data"};
+static const char *const key_names[KEY_COUNT] = {"dtype", "shape", "data", "buffer", "offset"};
 
 static enum status_code find_keys(msgpack_object_map map, unsigned flags,
                                   const msgpack_object *values[KEY_COUNT], struct status *status)
@@ -26,15 +29,22 @@ static enum status_code find_keys(msgpack_object_map map, unsigned flags,
             continue;
         if (key == KEY_COUNT)
             return status_fail(status, STATUS_BAD_REQUEST,
-                               " has the unknown key %s; a tensor has dtype, shape and data",
+                               " has the unknown key %s; a tensor has dtype, shape and data, or "
+                               "buffer and offset in place of data",
                                unpack_describe(&entry->key).text);
         if (values[key])
             return status_fail(status, STATUS_BAD_REQUEST, ".%s is given twice", key_names[key]);
         values[key] = &entry->val;
     }
-    for (unsigned key = 0; key < KEY_COUNT; key++)
-        if (!values[key])
-            return status_fail(status, STATUS_BAD_REQUEST, ".%s is required", key_names[key]);
+    const bool placed = values[KEY_BUFFER] || values[KEY_OFFSET];
+    if (placed && values[KEY_DATA])
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           " has data, which excludes buffer and offset");
+    const enum key required[] = {KEY_DTYPE, KEY_SHAPE, placed ? KEY_BUFFER : KEY_DATA};
+    for (size_t i = 0; i < sizeof required / sizeof *required; i++)
+        if (!values[required[i]])
+            return status_fail(status, STATUS_BAD_REQUEST, ".%s is required",
+                               key_names[required[i]]);
     return STATUS_OK;
 }
 
@@ -56,8 +66,40 @@ static enum status_code read_shape(const msgpack_object *shape, struct tensor *t
     return STATUS_OK;
 }
 
-static enum status_code read_inline(msgpack_object_map map, unsigned flags, struct tensor *tensor,
-                                    struct status *status)
+static enum status_code read_data(const msgpack_object *value, struct tensor *tensor,
+                                  struct status *status)
+{
+    if (!unpack_is_text(value)) {
+        unpack_mismatch(value, "a bin", status);
+        return status_prefix(status, ".data");
+    }
+    const msgpack_object_str data = unpack_text(value);
+    if (tensor_count(tensor) > UINT32_MAX || tensor_bytes(tensor) != data.size)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           ".data has %" PRIu32 " bytes, but its shape calls for %" PRIu64
+                           " %s values of %zu bytes each",
+                           data.size, tensor_count(tensor), dtype_names[tensor->dtype],
+                           dtype_size(tensor->dtype));
+    tensor->data = (void *)data.ptr;
+    return STATUS_OK;
+}
+
+static enum status_code read_place(const msgpack_object *values[KEY_COUNT], struct place *place,
+                                   struct status *status)
+{
+    for (unsigned key = KEY_BUFFER; key <= KEY_OFFSET; key++) {
+        if (values[key] && values[key]->type != MSGPACK_OBJECT_POSITIVE_INTEGER) {
+            unpack_mismatch(values[key], "an integer that is not negative", status);
+            return status_prefix(status, ".%s", key_names[key]);
+        }
+    }
+    place->buffer = values[KEY_BUFFER]->via.u64;
+    place->offset = values[KEY_OFFSET] ? values[KEY_OFFSET]->via.u64 : 0;
+    return STATUS_OK;
+}
+
+static enum status_code read_map(msgpack_object_map map, unsigned flags, struct tensor *tensor,
+                                 struct place *place, struct status *status)
 {
     const msgpack_object *values[KEY_COUNT] = {0};
     TRY(find_keys(map, flags, values, status));
@@ -67,18 +109,8 @@ static enum status_code read_inline(msgpack_object_map map, unsigned flags, stru
     tensor->dtype = dtype;
     if (read_shape(values[KEY_SHAPE], tensor, status) != STATUS_OK)
         return status_prefix(status, ".shape");
-    if (!unpack_is_text(values[KEY_DATA])) {
-        unpack_mismatch(values[KEY_DATA], "a bin", status);
-        return status_prefix(status, ".data");
-    }
-    const msgpack_object_str data = unpack_text(values[KEY_DATA]);
-    if (tensor_count(tensor) > UINT32_MAX || tensor_bytes(tensor) != data.size)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           ".data has %" PRIu32 " bytes, but its shape calls for %" PRIu64
-                           " %s values of %zu bytes each",
-                           data.size, tensor_count(tensor), dtype_names[dtype], dtype_size(dtype));
-    tensor->data = (void *)data.ptr;
-    return STATUS_OK;
+    return values[KEY_DATA] ? read_data(values[KEY_DATA], tensor, status)
+                            : read_place(values, place, status);
 }
 
 /* Makes the tensor float64 if the row has a float. */
@@ -140,13 +172,23 @@ static enum status_code read_plain(const msgpack_object *value, unsigned flags, 
     return STATUS_OK;
 }
 
-enum status_code unpack_tensor(const msgpack_object *value, unsigned flags, struct arena *arena,
-                               struct tensor *tensor, struct status *status)
+enum status_code unpack_any_tensor(const msgpack_object *value, unsigned flags, struct arena *arena,
+                                   struct tensor *tensor, struct place *place,
+                                   struct status *status)
 {
+    *place = (struct place){0};
     *tensor = (struct tensor){.memory = MEMORY_HOST};
     if (value->type == MSGPACK_OBJECT_MAP)
-        return read_inline(value->via.map, flags, tensor, status);
+        return read_map(value->via.map, flags, tensor, place, status);
     if (value->type == MSGPACK_OBJECT_ARRAY)
         return read_plain(value, flags, arena, tensor, status);
     return unpack_mismatch(value, "a tensor or an array of numbers", status);
+}
+
+enum status_code unpack_tensor(const msgpack_object *value, unsigned flags, struct arena *arena,
+                               struct tensor *tensor, struct status *status)
+{
+    struct place place;
+    TRY(unpack_any_tensor(value, flags, arena, tensor, &place, status));
+    return tensor->data ? STATUS_OK : status_fail(status, STATUS_BAD_REQUEST, ".data is required");
 }

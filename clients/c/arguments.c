@@ -30,7 +30,8 @@ static bool is_given(const struct client_argument *field, const void *base)
     case ARGUMENT_TENSOR:
         /* One with data but no rank is a mistake to report, and not a filter to drop. */
         return AT(struct hotrow_tensor, base, field->offset).rank != 0 ||
-               AT(struct hotrow_tensor, base, field->offset).data != NULL;
+               AT(struct hotrow_tensor, base, field->offset).data != NULL ||
+               AT(struct hotrow_tensor, base, field->offset).buffer != 0;
     case ARGUMENT_MAP:
         return count_entries(field->fields, (const char *)base + field->offset) > 0;
     case ARGUMENT_FEATURES:
@@ -75,9 +76,14 @@ static enum status_code pack_checked_tensor(struct pack *pack, const struct hotr
         return status_fail(status, STATUS_BAD_REQUEST, ".dtype is %d, which is no dtype",
                            (int)tensor->dtype);
     const struct tensor view = client_tensor_view(tensor);
-    uint64_t bytes;
-    if (__builtin_mul_overflow(view.shape[0], view.rank == 2 ? view.shape[1] : 1, &bytes) ||
-        __builtin_mul_overflow(bytes, dtype_size(view.dtype), &bytes) || bytes > UINT32_MAX)
+    if (tensor->buffer) {
+        pack_placed_tensor(pack, &view, (struct place){tensor->buffer, tensor->offset});
+        return STATUS_OK;
+    }
+    if (tensor->offset != 0)
+        return status_fail(status, STATUS_BAD_REQUEST, ".offset needs a buffer");
+    const uint64_t bytes = tensor_bytes_saturated(&view);
+    if (bytes > UINT32_MAX)
         return status_fail(status, STATUS_TOO_LARGE, " has 4 GiB or more, which no message holds");
     if (bytes > 0 && !view.data)
         return status_fail(status, STATUS_BAD_REQUEST, ".data is NULL");

@@ -1,6 +1,7 @@
 #include "clients/c/calls.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define FIRST_CAPACITY 16
 
@@ -36,7 +37,7 @@ struct call *calls_add(struct calls *calls, const struct client_method *method)
     do
         calls->last_number++;
     while ((uint32_t)calls->last_number == 0 || *slot_of(calls, calls->last_number));
-    *call = (struct call){.number = calls->last_number, .method = method};
+    *call = (struct call){.number = calls->last_number, .method = method, .descriptor = -1};
     *slot_of(calls, call->number) = call;
     calls->count++;
     return call;
@@ -66,6 +67,8 @@ void call_free(struct call *call)
 {
     if (!call)
         return;
+    if (call->descriptor >= 0)
+        close(call->descriptor);
     arena_clear(&call->arena);
     free(call);
 }

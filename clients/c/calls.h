@@ -14,6 +14,12 @@ enum call_state {
     CALL_ABANDONED, /* It keeps its msgid until the late reply has come. */
 };
 
+/* The result of `alloc`. */
+struct grant {
+    uint64_t buffer;
+    uint64_t bytes;
+};
+
 struct call {
     struct hotrow_reply reply; /* first, so that the user's pointer leads back here */
     uint64_t number;           /* its low half is the msgid */
@@ -21,6 +27,9 @@ struct call {
     enum call_state state;
     enum hotrow_code code;
     const char *message;
+    const struct client_buffers *buffers; /* where its results may lie */
+    const struct grant *grant;
+    int descriptor;     /* that came with the grant, or -1 */
     struct arena arena; /* holds the result or the message */
     TAILQ_ENTRY(call) link;
 };

@@ -143,12 +143,21 @@ void hotrow_set_timeout(struct hotrow_client *client, uint32_t timeout_ms)
     client->timeout_ms = timeout_ms;
 }
 
+int hotrow_descriptor(const struct hotrow_client *client)
+{
+    return client->socket;
+}
+
 void hotrow_close(struct hotrow_client *client)
 {
     if (!client)
         return;
+    client_buffers_clear(&client->buffers);
     if (client->socket >= 0)
         close(client->socket);
+    for (size_t i = 0; i < client->descriptor_count; i++)
+        if (client->descriptors[i] >= 0)
+            close(client->descriptors[i]);
     call_queue_clear(&client->orphans);
     calls_clear(&client->calls);
     pack_free(&client->output);

@@ -6,6 +6,7 @@
 #ifndef HOTROW_CLIENT_CLIENT_H
 #define HOTROW_CLIENT_CLIENT_H
 
+#include "clients/c/buffers.h"
 #include "clients/c/calls.h"
 #include "clients/c/results.h"
 #include "protocol/pack.h"
@@ -13,6 +14,9 @@
 #include "protocol/unpack.h"
 
 #define CLIENT_MESSAGE_BYTES 1024
+/* A read stops at a descriptor, so only the reply that the last read cut short can still own one.
+ */
+#define CLIENT_DESCRIPTORS 2
 #define CLIENT_NO_DEADLINE UINT64_MAX
 
 struct client_method {
@@ -38,10 +42,16 @@ struct hotrow_client {
     struct calls calls;
     size_t waiting; /* calls in CALL_WAITING */
     struct call_queue answered;
-    struct call_queue orphans; /* abandoned prefetches, whose tickets are yet to be released */
+    struct call_queue orphans; /* calls whose ticket or buffer nobody holds, yet to be released */
+    struct client_buffers buffers;
+    int descriptors[CLIENT_DESCRIPTORS]; /* ahead of their replies, oldest first; -1 if lost */
+    size_t descriptor_count;
     char message[CLIENT_MESSAGE_BYTES];
     char loss[CLIENT_MESSAGE_BYTES]; /* why there is no connection */
 };
+
+/* methods.c. `free` takes the buffer's id. */
+extern const struct client_method client_alloc_method, client_free_method;
 
 /* client.c. Both return `code`. */
 enum hotrow_code client_fail(struct hotrow_client *client, enum hotrow_code code,
@@ -57,11 +67,15 @@ uint64_t client_own_deadline(const struct hotrow_client *client);
 bool client_transmit(struct hotrow_client *client, uint64_t deadline);
 /* Returns once some bytes have been taken in, or the connection is lost. */
 bool client_receive(struct hotrow_client *client, uint64_t deadline);
+/* The oldest descriptor that has come, or -1. */
+int client_take_descriptor(struct hotrow_client *client);
 
 /* replies.c: takes one whole message. */
 void client_accept(struct hotrow_client *client, const void *data, size_t bytes);
 /* Queues a call that has its outcome, or discards it if it was abandoned. */
 void client_settle(struct hotrow_client *client, struct call *call);
+/* Takes an ended call whose result nobody will see, and has its ticket or its buffer released. */
+void client_orphan(struct hotrow_client *client, struct call *call);
 
 /* wait.c */
 enum hotrow_code client_send(struct hotrow_client *client, const struct client_method *method,

@@ -15,6 +15,7 @@ static const char *const pool_names[] = {"none", "sum", "mean", "max", NULL};
 static const char *const bounds_names[] = {"error", "warn", "ignore", NULL};
 static const char *const op_names[] = {"set", "add", NULL};
 static const char *const metric_names[] = {"dot", "cosine", "l2", NULL};
+static const char *const memory_names[] = {"host", "gpu", NULL};
 static const char *const sparse_name[] = {"sparse", NULL};
 
 static const struct client_argument option_fields[] = {
@@ -52,6 +53,24 @@ static const struct client_argument drop_fields[] = {
     END(drop_args),
 };
 
+static const struct client_argument alloc_fields[] = {
+    FIELD(alloc_args, bytes, UNSIGNED),
+    FIELD(alloc_args, memory, CHOICE, .names = memory_names),
+    END(alloc_args),
+};
+
+static const struct client_argument free_fields[] = {
+    {.name = "buffer", .kind = ARGUMENT_UNSIGNED},
+    {.kind = ARGUMENT_END},
+};
+
+static const struct client_argument out_fields[] = {
+    FIELD(out, buffer, UNSIGNED),
+    FIELD(out, offset, UNSIGNED),
+    FIELD(out, bytes, UNSIGNED),
+    {.kind = ARGUMENT_END},
+};
+
 static const struct client_argument feature_fields[] = {
     FIELD(feature, table, TEXT),
     FIELD(feature, if_generation, UNSIGNED),
@@ -61,6 +80,7 @@ static const struct client_argument feature_fields[] = {
     FIELD(feature, weights, TENSOR),
     FIELD(feature, pool, CHOICE, .names = pool_names),
     FIELD(feature, tile, TRUE),
+    FIELD(feature, out, MAP, .fields = out_fields),
     END(feature),
 };
 
@@ -72,6 +92,7 @@ static const struct client_argument lookup_fields[] = {
     FIELD(lookup_args, bounds, CHOICE, .names = bounds_names),
     FIELD(lookup_args, batch, UNSIGNED),
     FIELD(lookup_args, concat, TRUE),
+    FIELD(lookup_args, out, MAP, .fields = out_fields),
     END(lookup_args),
 };
 
@@ -130,6 +151,7 @@ static const struct client_argument topk_fields[] = {
     FIELD(topk_args, candidates, MAP, .fields = id_list_fields),
     FIELD(topk_args, filter, MAP, .fields = filter_fields),
     FIELD(topk_args, threshold, REAL, .guard = PLACE(topk_args, has_threshold)),
+    FIELD(topk_args, out, MAP, .fields = out_fields),
     END(topk_args),
 };
 
@@ -139,6 +161,7 @@ static const struct client_argument select_fields[] = {
     FIELD(select_args, offsets, TENSOR),
     NAMED("largest", select_args, smallest, FALSE),
     NAMED("sorted", select_args, unsorted, FALSE),
+    FIELD(select_args, out, MAP, .fields = out_fields),
     END(select_args),
 };
 
@@ -156,6 +179,8 @@ static const struct client_method delete_method = {"delete", delete_fields, clie
 static const struct client_method topk_method = {"topk", topk_fields, client_decode_topk};
 static const struct client_method select_method = {"select", select_fields, client_decode_select};
 static const struct client_method stats_method = {"stats", NULL, client_decode_stats};
+const struct client_method client_alloc_method = {"alloc", alloc_fields, client_decode_alloc};
+const struct client_method client_free_method = {"free", free_fields, NULL};
 
 enum hotrow_code hotrow_hello(struct hotrow_client *client, struct hotrow_reply **reply)
 {

@@ -16,6 +16,15 @@ struct failure {
     char message[CLIENT_MESSAGE_BYTES];
 };
 
+void client_orphan(struct hotrow_client *client, struct call *call)
+{
+    const bool has_ticket = call->reply.prefetch && call->reply.prefetch->ticket;
+    if (call->code == HOTROW_OK && (has_ticket || call->grant))
+        TAILQ_INSERT_TAIL(&client->orphans, call, link);
+    else
+        call_free(call);
+}
+
 void client_settle(struct hotrow_client *client, struct call *call)
 {
     if (call->state == CALL_WAITING) {
@@ -25,10 +34,7 @@ void client_settle(struct hotrow_client *client, struct call *call)
         return;
     }
     calls_remove(&client->calls, call);
-    if (call->code == HOTROW_OK && call->reply.prefetch && call->reply.prefetch->ticket)
-        TAILQ_INSERT_TAIL(&client->orphans, call, link);
-    else
-        call_free(call);
+    client_orphan(client, call);
 }
 
 static int shown_length(msgpack_object_str text)
@@ -76,7 +82,11 @@ static void read_result(const msgpack_object *result, struct call *call, struct 
 static void answer(struct hotrow_client *client, struct call *call, const msgpack_object *parts)
 {
     struct failure failure;
-    if (parts[PART_ERROR].type == MSGPACK_OBJECT_NIL)
+    const bool succeeded = parts[PART_ERROR].type == MSGPACK_OBJECT_NIL;
+    if (succeeded && call->method == &client_alloc_method)
+        call->descriptor = client_take_descriptor(client);
+    call->buffers = &client->buffers;
+    if (succeeded)
         read_result(&parts[PART_RESULT], call, &failure);
     else
         read_error(&parts[PART_ERROR], &failure);

@@ -44,6 +44,9 @@ static const struct field limits_fields[] = {
     FIELD(limits, connections, UNSIGNED),
     FIELD(limits, tickets, UNSIGNED),
     FIELD(limits, ticket_timeout_ms, UNSIGNED),
+    FIELD(limits, buffers, UNSIGNED),
+    FIELD(limits, buffer_bytes, UNSIGNED),
+    FIELD(limits, host_buffer_bytes, UNSIGNED),
     END(limits),
 };
 
@@ -53,6 +56,8 @@ static const struct field hello_fields[] = {
     FIELD(hello_result, backend, TEXT),
     FIELD(hello_result, device, TEXT),
     FIELD(hello_result, limits, RECORD, .fields = limits_fields),
+    FIELD(hello_result, gpu_sharing, TEXT),
+    FIELD(hello_result, route, TEXT),
     END(hello_result),
 };
 
@@ -90,6 +95,8 @@ static const struct field memory_fields[] = {
     FIELD(memory_stats, gpu_budget, UNSIGNED),
     FIELD(memory_stats, gpu_scratch_bytes, UNSIGNED),
     FIELD(memory_stats, gpu_bookkeeping_bytes, UNSIGNED),
+    FIELD(memory_stats, host_buffer_bytes, UNSIGNED),
+    FIELD(memory_stats, gpu_buffer_bytes, UNSIGNED),
     END(memory_stats),
 };
 
@@ -132,6 +139,12 @@ static const struct field stats_fields[] = {
     RECORDS(stats_result, tables, table_count, counter_fields),
     RECORDS(stats_result, loads, load_count, load_fields),
     END(stats_result),
+};
+
+static const struct field grant_fields[] = {
+    {"buffer", FIELD_UNSIGNED, .offset = offsetof(struct grant, buffer)},
+    {"bytes", FIELD_UNSIGNED, .offset = offsetof(struct grant, bytes)},
+    {.kind = FIELD_END, .offset = sizeof(struct grant)},
 };
 
 void *client_result_alloc(struct arena *arena, size_t count, size_t size, struct status *status)
@@ -274,6 +287,15 @@ enum status_code client_decode_prefetch(const msgpack_object *map, struct call *
 {
     call->reply.prefetch = read_record(map, prefetch_fields, &call->arena, status);
     return call->reply.prefetch ? STATUS_OK : status->code;
+}
+
+enum status_code client_decode_alloc(const msgpack_object *map, struct call *call,
+                                     struct status *status)
+{
+    call->grant = read_record(map, grant_fields, &call->arena, status);
+    if (call->grant && (call->grant->buffer == 0 || call->grant->bytes == 0))
+        return status_fail(status, STATUS_BAD_REQUEST, " must have a buffer and its bytes");
+    return call->grant ? STATUS_OK : status->code;
 }
 
 enum status_code client_decode_stats(const msgpack_object *map, struct call *call,

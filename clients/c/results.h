@@ -13,7 +13,7 @@ typedef enum status_code client_decoder(const msgpack_object *map, struct call *
 
 /* results.c */
 client_decoder client_decode_hello, client_decode_write, client_decode_tables,
-    client_decode_prefetch, client_decode_stats;
+    client_decode_prefetch, client_decode_stats, client_decode_alloc;
 
 /* tensor_results.c */
 client_decoder client_decode_lookup, client_decode_topk, client_decode_select;

@@ -21,6 +21,15 @@ struct hotrow_tensor hotrow_matrix(enum hotrow_dtype dtype, const void *data, ui
         .dtype = dtype, .rank = 2, .shape = {rows, columns}, .data = data};
 }
 
+struct hotrow_tensor hotrow_in_buffer(struct hotrow_tensor tensor,
+                                      const struct hotrow_buffer *buffer, uint64_t offset)
+{
+    tensor.data = NULL;
+    tensor.buffer = buffer->id;
+    tensor.offset = offset;
+    return tensor;
+}
+
 struct tensor client_tensor_view(const struct hotrow_tensor *tensor)
 {
     return (struct tensor){.dtype = (enum dtype)tensor->dtype,
@@ -32,7 +41,8 @@ struct tensor client_tensor_view(const struct hotrow_tensor *tensor)
 double hotrow_tensor_value(const struct hotrow_tensor *tensor, uint64_t index)
 {
     const struct tensor view = client_tensor_view(tensor);
-    if (!tensor_given(&view) || (unsigned)view.dtype >= DTYPE_COUNT || index >= tensor_count(&view))
+    if (!tensor_given(&view) || !view.data || (unsigned)view.dtype >= DTYPE_COUNT ||
+        index >= tensor_count(&view))
         return NAN;
     return tensor_real(&view, index);
 }

@@ -1,23 +1,46 @@
-/* Results that hold tensors. On the wire their data lies at any alignment, so it is copied. */
+/* Results that hold tensors. Inline data lies at any alignment, so it is copied. */
 #include "clients/c/results.h"
 
 #include <string.h>
 
-static enum status_code read_tensor(const msgpack_object *value, struct arena *arena,
+#include "clients/c/buffers.h"
+
+/* A buffer that the caller has freed since the request leaves the tensor without data. */
+static enum status_code point_into_buffer(const struct call *call, uint64_t bytes,
+                                          struct hotrow_tensor *tensor, struct status *status)
+{
+    const struct client_buffer *own = client_buffers_find(call->buffers, tensor->buffer);
+    const struct hotrow_buffer *buffer = own ? &own->public : NULL;
+    if (!buffer)
+        return STATUS_OK;
+    if (tensor->offset > buffer->bytes || bytes > buffer->bytes - tensor->offset ||
+        tensor->offset % 16 != 0)
+        return status_fail(status, STATUS_BAD_REQUEST, " is misaligned, or outside its buffer");
+    if (buffer->memory == HOTROW_MEMORY_HOST)
+        tensor->data = (const char *)buffer->data + tensor->offset;
+    return STATUS_OK;
+}
+
+static enum status_code read_tensor(const msgpack_object *value, struct call *call,
                                     struct hotrow_tensor *tensor, struct status *status)
 {
     struct tensor view;
+    struct place place;
     if (!value)
         return status_fail(status, STATUS_BAD_REQUEST, " is missing");
-    TRY(unpack_tensor(value, UNPACK_LENIENT, arena, &view, status));
-    const uint64_t bytes = tensor_bytes(&view);
-    void *data = arena_alloc(arena, bytes, 1);
-    if (!data)
-        return status_fail(status, STATUS_OUT_OF_MEMORY, " does not fit in memory");
+    TRY(unpack_any_tensor(value, UNPACK_LENIENT, &call->arena, &view, &place, status));
+    const uint64_t bytes = tensor_bytes_saturated(&view);
     *tensor = (struct hotrow_tensor){.dtype = (enum hotrow_dtype)view.dtype,
                                      .rank = view.rank,
                                      .shape = {view.shape[0], view.rank == 2 ? view.shape[1] : 0},
-                                     .data = bytes ? memcpy(data, view.data, bytes) : data};
+                                     .buffer = place.buffer,
+                                     .offset = place.offset};
+    if (!view.data)
+        return point_into_buffer(call, bytes, tensor, status);
+    void *data = arena_alloc(&call->arena, bytes, 1);
+    if (!data)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, " does not fit in memory");
+    tensor->data = memcpy(data, view.data, bytes);
     return STATUS_OK;
 }
 
@@ -72,7 +95,7 @@ enum status_code client_decode_lookup(const msgpack_object *map, struct call *ca
     if (!result || !outputs)
         return STATUS_OUT_OF_MEMORY;
     for (size_t i = 0; i < list.size; i++) {
-        if (read_tensor(&list.ptr[i], arena, &outputs[i], status) != STATUS_OK)
+        if (read_tensor(&list.ptr[i], call, &outputs[i], status) != STATUS_OK)
             return status_prefix(status, ".outputs[%zu]", i);
         if (outputs[i].rank != 2)
             return status_fail(status, STATUS_BAD_REQUEST, ".outputs[%zu] must have rank 2", i);
@@ -92,13 +115,13 @@ struct ranking_part {
 };
 
 static enum status_code read_ranking(const msgpack_object *map, const struct ranking_part parts[3],
-                                     struct arena *arena, struct status *status)
+                                     struct call *call, struct status *status)
 {
     static const enum hotrow_dtype dtypes[] = {HOTROW_INT64, HOTROW_FLOAT32, HOTROW_INT32};
     const uint64_t *shape = parts[0].tensor->shape;
     for (unsigned i = 0; i < 3; i++) {
         struct hotrow_tensor *tensor = parts[i].tensor;
-        if (read_tensor(unpack_find(map, parts[i].key), arena, tensor, status) != STATUS_OK)
+        if (read_tensor(unpack_find(map, parts[i].key), call, tensor, status) != STATUS_OK)
             return status_prefix(status, ".%s", parts[i].key);
         const bool is_counts = i == 2;
         if (tensor->dtype != dtypes[i] || tensor->rank != (is_counts ? 1U : 2U) ||
@@ -106,8 +129,9 @@ static enum status_code read_ranking(const msgpack_object *map, const struct ran
             return status_fail(status, STATUS_BAD_REQUEST, ".%s has the wrong dtype or shape",
                                parts[i].key);
     }
-    const int32_t *counts = parts[2].tensor->data;
-    for (size_t i = 0; i < shape[0]; i++)
+    /* What lies in a buffer is the caller's to read, and may be another call's by now. */
+    const int32_t *counts = parts[2].tensor->buffer ? NULL : parts[2].tensor->data;
+    for (size_t i = 0; counts && i < shape[0]; i++)
         if (counts[i] < 0 || (uint64_t)counts[i] > shape[1])
             return status_fail(status, STATUS_BAD_REQUEST, ".counts[%zu] is %d, outside 0 to k", i,
                                counts[i]);
@@ -124,7 +148,7 @@ enum status_code client_decode_topk(const msgpack_object *map, struct call *call
     call->reply.topk = result;
     const struct ranking_part parts[] = {
         {"ids", &result->ids}, {"scores", &result->scores}, {"counts", &result->counts}};
-    TRY(read_ranking(map, parts, &call->arena, status));
+    TRY(read_ranking(map, parts, call, status));
     return read_version(map, &result->version, status);
 }
 
@@ -138,5 +162,5 @@ enum status_code client_decode_select(const msgpack_object *map, struct call *ca
     call->reply.select = result;
     const struct ranking_part parts[] = {
         {"indices", &result->indices}, {"values", &result->values}, {"counts", &result->counts}};
-    return read_ranking(map, parts, &call->arena, status);
+    return read_ranking(map, parts, call, status);
 }

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "protocol/clock.h"
 
@@ -89,6 +90,42 @@ static void accept_whole_messages(struct hotrow_client *client)
     }
 }
 
+int client_take_descriptor(struct hotrow_client *client)
+{
+    if (client->descriptor_count == 0)
+        return -1;
+    const int oldest = client->descriptors[0];
+    memmove(client->descriptors, client->descriptors + 1, --client->descriptor_count * sizeof(int));
+    return oldest;
+}
+
+static void keep_descriptor(struct hotrow_client *client, int descriptor)
+{
+    if (client->descriptor_count < CLIENT_DESCRIPTORS)
+        client->descriptors[client->descriptor_count++] = descriptor;
+    else if (descriptor >= 0)
+        close(descriptor);
+}
+
+static ssize_t receive_some(struct hotrow_client *client)
+{
+    struct client_input *input = &client->input;
+    struct iovec room = {input->data + input->size, input->capacity - input->size};
+    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
+    struct msghdr header = {.msg_iov = &room,
+                            .msg_iovlen = 1,
+                            .msg_control = control,
+                            .msg_controllen = sizeof control};
+    const ssize_t got = recvmsg(client->socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *rights = got > 0 ? CMSG_FIRSTHDR(&header) : NULL;
+    int descriptor = -1;
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == sizeof control)
+        memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
+    if (descriptor >= 0 || (got > 0 && header.msg_flags & MSG_CTRUNC))
+        keep_descriptor(client, descriptor);
+    return got;
+}
+
 /* True if bytes came, or the connection was lost. */
 static bool try_receive(struct hotrow_client *client)
 {
@@ -98,8 +135,7 @@ static bool try_receive(struct hotrow_client *client)
                           input->size);
         return true;
     }
-    const ssize_t got = recv(client->socket, input->data + input->size,
-                             input->capacity - input->size, MSG_DONTWAIT);
+    const ssize_t got = receive_some(client);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return false;
     if (got <= 0) {

@@ -51,16 +51,19 @@ static void abandon(struct hotrow_client *client, struct call *call)
     client_settle(client, call);
 }
 
-/* Nobody will ever hold these tickets, which would keep cache lines locked until they expire. */
+/* Nobody will ever hold these tickets and buffers, which would keep cache lines and memory. */
 static void pack_releases(struct pack *pack, const struct call_queue *orphans)
 {
     for (const struct call *call = TAILQ_FIRST(orphans); call; call = TAILQ_NEXT(call, link)) {
         pack_array(pack, 3);
         pack_unsigned(pack, MESSAGE_NOTIFICATION);
-        pack_text(pack, "release");
+        pack_text(pack, call->grant ? "free" : "release");
         pack_array(pack, 1);
         pack_map(pack, 1);
-        pack_unsigned_entry(pack, "ticket", call->reply.prefetch->ticket);
+        if (call->grant)
+            pack_unsigned_entry(pack, "buffer", call->grant->buffer);
+        else
+            pack_unsigned_entry(pack, "ticket", call->reply.prefetch->ticket);
     }
 }
 
@@ -199,6 +202,11 @@ enum hotrow_code hotrow_wait_any(struct hotrow_client *client, uint64_t *call, i
     if (client->waiting == 0 && TAILQ_EMPTY(&client->answered))
         return client_fail(client, HOTROW_BAD_REQUEST, "no call is open");
     return wait_for(client, NULL, timeout_ms, call, reply);
+}
+
+bool hotrow_answered(const struct hotrow_client *client)
+{
+    return !TAILQ_EMPTY(&client->answered);
 }
 
 void hotrow_abandon(struct hotrow_client *client, uint64_t call)

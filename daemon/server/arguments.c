@@ -22,9 +22,9 @@ static enum status_code refuse_unknown(const struct argument *arguments, const m
                        known[0] ? known : "none");
 }
 
-/* A failure's message starts with a dot and the argument's name. */
+/* Into the field of `outer`. A failure's message starts with a dot and the argument's name. */
 static enum status_code read_entries(const struct argument *arguments, msgpack_object_map map,
-                                     void *target, struct arena *arena, struct status *status)
+                                     const struct reading *outer, struct status *status)
 {
     uint64_t seen = 0;
     for (uint32_t i = 0; i < map.size; i++) {
@@ -40,8 +40,9 @@ static enum status_code read_entries(const struct argument *arguments, msgpack_o
         if (seen >> row & 1)
             return status_fail(status, STATUS_BAD_REQUEST, ".%s is given twice", argument->name);
         seen |= UINT64_C(1) << row;
-        const struct reading reading = {argument, &entry->val, (char *)target + argument->offset,
-                                        arena};
+        const struct reading reading = {argument, &entry->val,
+                                        (char *)outer->field + argument->offset, outer->arena,
+                                        outer->ranges};
         if (argument->read(&reading, status) != STATUS_OK)
             return status_prefix(status, ".%s", argument->name);
     }
@@ -52,25 +53,34 @@ static enum status_code read_entries(const struct argument *arguments, msgpack_o
 }
 
 enum status_code arguments_decode(const struct argument *arguments, const msgpack_object *map,
-                                  void *target, struct arena *arena, struct status *status)
+                                  void *target, struct arena *arena, struct ranges *ranges,
+                                  struct status *status)
 {
+    const struct reading whole = {.field = target, .arena = arena, .ranges = ranges};
     const msgpack_object_map entries = map ? map->via.map : (msgpack_object_map){0};
-    if (read_entries(arguments, entries, target, arena, status) == STATUS_OK)
+    if (read_entries(arguments, entries, &whole, status) == STATUS_OK)
         return STATUS_OK;
     memmove(status->message, status->message + 1, strlen(status->message)); /* the first dot */
     return status->code;
 }
 
-enum status_code argument_map(const struct reading *reading, struct status *status)
+static enum status_code read_members(const struct argument *members, const struct reading *reading,
+                                     struct status *status)
 {
     const msgpack_object *value = reading->value;
     /* Some languages cannot tell an empty map from an empty array. */
     const bool empty = value->type == MSGPACK_OBJECT_ARRAY && value->via.array.size == 0;
     if (value->type != MSGPACK_OBJECT_MAP && !empty)
         return unpack_mismatch(value, "a map", status);
-    return read_entries(reading->argument->members,
-                        empty ? (msgpack_object_map){0} : value->via.map, reading->field,
-                        reading->arena, status);
+    return read_entries(members, empty ? (msgpack_object_map){0} : value->via.map, reading, status);
+}
+
+enum status_code argument_map(const struct reading *reading, struct status *status)
+{
+    reading->ranges->path.map = reading->argument->name;
+    const enum status_code code = read_members(reading->argument->members, reading, status);
+    reading->ranges->path = (struct range_path){0};
+    return code;
 }
 
 enum status_code argument_text(const struct reading *reading, struct status *status)
@@ -174,12 +184,38 @@ enum status_code argument_optional_choice(const struct reading *reading, struct 
     return STATUS_OK;
 }
 
+static enum status_code read_tensor(const struct reading *reading, unsigned flags,
+                                    struct status *status)
+{
+    struct tensor *tensor = reading->field;
+    struct place place;
+    TRY(unpack_any_tensor(reading->value, flags, reading->arena, tensor, &place, status));
+    if (tensor->data)
+        return STATUS_OK;
+    return ranges_add_input(reading->ranges, reading->argument->name, place, tensor, status);
+}
+
 enum status_code argument_tensor(const struct reading *reading, struct status *status)
 {
-    return unpack_tensor(reading->value, 0, reading->arena, reading->field, status);
+    return read_tensor(reading, 0, status);
 }
 
 enum status_code argument_real_tensor(const struct reading *reading, struct status *status)
 {
-    return unpack_tensor(reading->value, UNPACK_REALS, reading->arena, reading->field, status);
+    return read_tensor(reading, UNPACK_REALS, status);
+}
+
+enum status_code argument_out(const struct reading *reading, struct status *status)
+{
+    static const struct argument members[] = {
+        {"buffer", argument_unsigned, offsetof(struct out_args, place.buffer), .required = true},
+        {"offset", argument_unsigned, .offset = offsetof(struct out_args, place.offset)},
+        {"bytes", argument_optional, .offset = offsetof(struct out_args, bytes)},
+        {0},
+    };
+    struct out_args args = {0};
+    struct reading inner = *reading;
+    inner.field = &args;
+    TRY(read_members(members, &inner, status));
+    return ranges_add_output(reading->ranges, &args, reading->field, status);
 }

@@ -6,6 +6,7 @@
 #ifndef HOTROW_SERVER_ARGUMENTS_H
 #define HOTROW_SERVER_ARGUMENTS_H
 
+#include "daemon/server/ranges.h"
 #include "protocol/unpack.h"
 
 struct argument;
@@ -16,6 +17,7 @@ struct reading {
     const msgpack_object *value;
     void *field;
     struct arena *arena;
+    struct ranges *ranges;
 };
 
 /* A failure's message lacks its subject, like those of protocol/unpack.h. */
@@ -32,9 +34,10 @@ struct argument {
 };
 
 /* `map` may be NULL, for none. Strings and plain arrays are copied into `arena`; the data of inline
- * tensors stays in the message. */
+ * tensors stays in the message. What lies in a shared buffer is added to `ranges`. */
 enum status_code arguments_decode(const struct argument *arguments, const msgpack_object *map,
-                                  void *target, struct arena *arena, struct status *status);
+                                  void *target, struct arena *arena, struct ranges *ranges,
+                                  struct status *status);
 
 /* The readers, each with the type of its field. */
 argument_reader argument_text;            /* const char * */
@@ -50,6 +53,7 @@ argument_reader argument_optional_bits;   /* struct optional */
 argument_reader argument_optional_choice; /* struct optional */
 argument_reader argument_tensor;          /* struct tensor */
 argument_reader argument_real_tensor;     /* struct tensor: a plain array becomes float64 */
+argument_reader argument_out;             /* struct out_range */
 argument_reader argument_map;             /* the struct that `members` describes */
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "daemon/server/connection.h"
 #include "protocol/clock.h"
 
 enum {
@@ -24,6 +25,8 @@ struct call *call_open(struct server *server, struct connection *connection,
     call->request.owner = call;
     call->server = server;
     call->connection = connection;
+    call->ranges.buffers = &connection->buffers;
+    call->ranges.arena = &call->request.arena;
     call->message = *message;
     call->start_ns = clock_ns();
     return call;
@@ -142,8 +145,10 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
     const msgpack_object *map = NULL;
     TRY(find_arguments(name + 1, &map, status));
     call->request.kind = call->method->kind;
-    return arguments_decode(call->method->arguments, map, &call->request.args, &call->request.arena,
-                            status);
+    void *args = call->method->role == ROLE_BUFFER ? (void *)&call->buffer : &call->request.args;
+    TRY(arguments_decode(call->method->arguments, map, args, &call->request.arena, &call->ranges,
+                         status));
+    return ranges_separate(&call->ranges, status);
 }
 
 static enum status_code unpack_and_read(struct call *call, struct status *status)
@@ -216,6 +221,14 @@ void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status)
     pack_nil(pack);
 }
 
+void call_pack_tensor(const struct call *call, struct pack *pack, const struct tensor *tensor)
+{
+    if (tensor->memory == MEMORY_HOST)
+        pack_tensor(pack, tensor);
+    else
+        pack_placed_tensor(pack, tensor, ranges_place(&call->ranges, tensor->data));
+}
+
 static void pack_result(struct call *call, struct output *output)
 {
     struct pack *pack = output_pack(output);
@@ -225,6 +238,8 @@ static void pack_result(struct call *call, struct output *output)
     pack_unsigned(pack, call->msgid);
     pack_nil(pack);
     call->method->pack(call, pack);
+    if (call->method->passes_descriptor)
+        output_pass(output, buffer_take_descriptor(call->buffer.made));
     if (pack->loan_count > loans)
         output_keep(output, &call->request.arena, call->message.bytes + copied_bytes(call));
 }
@@ -246,6 +261,8 @@ void call_reply(struct call *call, struct output *output)
     struct status *status = &call->request.status;
     if (call->method)
         record(call);
+    if (status->code == STATUS_OUT_OF_BOUNDS && call->request.overrun)
+        ranges_explain_overrun(&call->ranges, call->request.overrun, status);
     if (call->notification) {
         /* Nobody else will hear of it. */
         if (call->method && status->code != STATUS_OK && log_allow(&call->server->client_log))

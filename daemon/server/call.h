@@ -9,9 +9,19 @@
 #include "daemon/server/output.h"
 #include "daemon/server/state.h"
 
+/* Of alloc and free. */
+struct buffer_args {
+    uint64_t id;
+    uint64_t bytes;
+    bool on_gpu;
+    struct buffer *made;
+};
+
 struct call {
     struct request request;     /* its `owner` is the call */
     struct engine_stats survey; /* the result of `tables` and `stats` */
+    struct buffer_args buffer;
+    struct ranges ranges;
     struct server *server;
     struct connection *connection;
     const struct method *method; /* NULL if there is no such method */
@@ -36,6 +46,9 @@ void call_refuse_stream(struct call *call, enum scanner_result fault,
 
 /* Counts the finished call, and adds its reply to `output` unless that is NULL. */
 void call_reply(struct call *call, struct output *output);
+
+/* A result tensor: inline, or by its place in a buffer. */
+void call_pack_tensor(const struct call *call, struct pack *pack, const struct tensor *tensor);
 
 /* A whole error reply. */
 void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status);

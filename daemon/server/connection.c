@@ -19,8 +19,10 @@ static void advance(struct connection *connection);
 
 static void release(struct connection *connection)
 {
-    if (--connection->references == 0)
-        free(connection);
+    if (--connection->references > 0)
+        return;
+    buffers_abandon(&connection->buffers);
+    free(connection);
 }
 
 static void on_closed(uv_handle_t *poll)
@@ -110,13 +112,20 @@ static bool is_write(const struct call *call)
     return call->method && call->method->role == ROLE_WRITE;
 }
 
+static bool runs_alone(const struct call *call)
+{
+    return call->method && call->method->role != ROLE_READ;
+}
+
 static bool can_start(const struct connection *connection, const struct call *call)
 {
     const uint64_t unsent = output_bytes(&connection->output);
+    if (call->method && call->method->passes_descriptor && unsent > 0)
+        return false;
     if (connection->running == 0)
         return unsent < MOST_BYTES;
     /* A fatal error is the last reply, since a client may stop reading at it. */
-    return !connection->writing && !is_write(call) && !call->fatal &&
+    return !connection->exclusive && !runs_alone(call) && !call->fatal &&
            connection->running < MOST_RUNNING &&
            unsent + connection->running_bytes + call->most_bytes <= MOST_BYTES;
 }
@@ -140,9 +149,12 @@ static void start(struct connection *connection, struct call *call)
         connection->references++;
         connection->running++;
         connection->running_bytes += call->most_bytes;
-        connection->writing = is_write(call);
+        connection->exclusive = runs_alone(call);
         call->request.session = connection->session;
-        engine_submit(connection->server->config.engine, &call->request);
+        if (call->method->start)
+            call->method->start(call);
+        else
+            engine_submit(connection->server->config.engine, &call->request);
     }
 }
 
@@ -233,7 +245,7 @@ void connection_finish_calls(struct request *requests)
         requests = requests->next;
         connection->running--;
         connection->running_bytes -= call->most_bytes;
-        connection->writing = false;
+        connection->exclusive = false;
         reply(connection, call);
         if (connection->due) {
             connection->references--; /* The list has one already. */
@@ -292,6 +304,7 @@ void connection_open(struct server *server, int socket)
     connection->server = server;
     connection->session = session;
     connection->references = 1;
+    connection->buffers.server = server;
     connection->socket = socket;
     connection->poll.data = connection;
     LIST_INSERT_HEAD(&server->connections, connection, link);

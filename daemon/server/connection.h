@@ -4,7 +4,7 @@
  * Calls start in the order of their messages. One that cannot start yet, because of a write or
  * because the client has too much in flight or unread, is held; the socket then fills, and that
  * stops the client. A connection closes once its input has ended and all of it has been answered.
- * Its memory is counted, and outlasts it while the engine has one of its requests. */
+ * Its memory is counted, and outlasts it while one of its calls runs. So do its buffers. */
 #ifndef HOTROW_SERVER_CONNECTION_H
 #define HOTROW_SERVER_CONNECTION_H
 
@@ -25,11 +25,12 @@ struct connection {
     int events; /* that the poll watches */
     struct input input;
     struct output output;
+    struct buffers buffers;
 
     struct call *held;
     unsigned running; /* calls in the engine */
     uint64_t running_bytes;
-    bool writing;                       /* the one that runs is a write */
+    bool exclusive;                     /* the one that runs must run alone */
     struct batch_size largest_prefetch; /* bounds the reply to a ticket's lookup */
 
     bool ended;   /* the client has sent all that it will */

@@ -10,8 +10,9 @@
 struct call;
 
 enum role {
-    ROLE_READ,  /* runs beside the other reads of its connection */
-    ROLE_WRITE, /* runs alone: after what was sent before it, and before what follows */
+    ROLE_READ,   /* runs beside the other reads of its connection */
+    ROLE_WRITE,  /* runs alone: after what was sent before it, and before what follows */
+    ROLE_BUFFER, /* runs alone too, and changes no table */
 };
 
 /* Packs the result map of a call that has succeeded. */
@@ -22,10 +23,12 @@ typedef double result_bound(struct call *call);
 struct method {
     const char *name;
     enum role role;
-    const struct argument *arguments; /* into the request's `args` */
-    /* The engine runs it as a request of this kind, unless the server has a `run` of its own. */
+    const struct argument *arguments; /* into the request's `args`, or the call's `buffer` */
+    /* The engine runs it as a request of this kind, unless it has a `run` or a `start`. */
     enum request_kind kind;
-    void (*run)(struct call *call); /* sets the request's status if it fails */
+    void (*run)(struct call *call);   /* sets the request's status if it fails */
+    void (*start)(struct call *call); /* likewise, but it ends later, with server_complete() */
+    bool passes_descriptor; /* with its reply's first byte, so that starts a send of its own */
     result_packer *pack;
     result_bound *bound; /* NULL if the result is small */
 };
@@ -57,6 +60,12 @@ result_packer pack_created, pack_loaded, pack_version;
 extern const struct argument lookup_arguments[], prefetch_arguments[], release_arguments[];
 result_packer pack_lookup, pack_prefetch;
 result_bound bound_lookup, bound_prefetch;
+
+/* method_buffer.c */
+extern const struct argument alloc_arguments[], free_arguments[];
+void start_alloc(struct call *call);
+void start_free(struct call *call);
+result_packer pack_alloc;
 
 /* method_topk.c */
 extern const struct argument topk_arguments[], select_arguments[];

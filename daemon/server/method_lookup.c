@@ -25,6 +25,7 @@ static const struct argument feature_arguments[] = {
     {"weights", argument_real_tensor, FEATURE(weights)},
     {"pool", argument_choice, FEATURE(pooling), .choices = pool_names},
     {"tile", argument_flag, FEATURE(tile)},
+    {"out", argument_out, FEATURE(out)},
     {0},
 };
 
@@ -42,7 +43,8 @@ static enum status_code read_features(const struct reading *reading, struct stat
         return status_fail(status, STATUS_OUT_OF_MEMORY, " finds no memory");
     for (uint32_t i = 0; i < list.size; i++) {
         const struct reading feature = {reading->argument, &list.ptr[i], &features[i],
-                                        reading->arena};
+                                        reading->arena, reading->ranges};
+        reading->ranges->path = (struct range_path){.listed = true, .position = i};
         if (argument_map(&feature, status) != STATUS_OK)
             return status_prefix(status, "[%" PRIu32 "]", i);
     }
@@ -59,6 +61,7 @@ const struct argument lookup_arguments[] = {
     {"bounds", argument_choice, LOOKUP(bounds), .choices = bounds_names},
     {"batch", argument_optional, LOOKUP(batch)},
     {"concat", argument_flag, LOOKUP(concat)},
+    {"out", argument_out, LOOKUP(out)},
     {0},
 };
 
@@ -74,12 +77,16 @@ const struct argument release_arguments[] = {
     {0},
 };
 
+/* Of the outputs that may come inline. */
 static struct batch_size measure_features(const struct lookup_args *args)
 {
-    struct batch_size size = {.features = args->feature_count};
+    struct batch_size size = {0};
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct feature_args *feature = &args->features[i];
+        if (feature->out.data)
+            continue;
         const uint64_t bags = MAX(feature->offsets.shape[0], feature->lengths.shape[0]);
+        size.features++;
         size.rows += bags > 0 ? bags : feature->ids.shape[0];
     }
     return size;
@@ -88,6 +95,8 @@ static struct batch_size measure_features(const struct lookup_args *args)
 double bound_lookup(struct call *call)
 {
     const struct lookup_args *args = &call->request.args.lookup;
+    if (args->out.data)
+        return 0;
     const struct batch_size size =
         args->ticket.given ? call->connection->largest_prefetch : measure_features(args);
     const double rows =
@@ -120,7 +129,7 @@ void pack_lookup(const struct call *call, struct pack *pack)
     pack_text(pack, "outputs");
     pack_array(pack, result->output_count);
     for (uint32_t i = 0; i < result->output_count; i++)
-        pack_tensor(pack, &result->outputs[i]);
+        call_pack_tensor(call, pack, &result->outputs[i]);
     pack_counts(pack, "versions", result->versions, result->feature_count);
     pack_counts(pack, "invalid", result->invalid, result->feature_count);
     pack_counts(pack, "missing", result->missing, result->feature_count);

@@ -22,6 +22,9 @@ static void pack_limits(const struct server *server, struct pack *pack)
         {"connections", limits->connections},
         {"tickets", limits->tickets},
         {"ticket_timeout_ms", limits->ticket_timeout_ms},
+        {"buffers", limits->buffers},
+        {"buffer_bytes", limits->buffer_bytes},
+        {"host_buffer_bytes", server->config.host_buffer_memory},
     };
     const size_t count = sizeof entries / sizeof *entries;
     pack_map(pack, count);
@@ -32,11 +35,14 @@ static void pack_limits(const struct server *server, struct pack *pack)
 void pack_hello(const struct call *call, struct pack *pack)
 {
     const struct backend *backend = call->server->config.backend;
-    pack_map(pack, 5);
+    const char *sharing = backend->under_mps ? "mps" : "time_slicing";
+    pack_map(pack, 7);
     pack_unsigned_entry(pack, "protocol", PROTOCOL_VERSION);
     pack_text_entry(pack, "version", HOTROW_VERSION);
     pack_text_entry(pack, "backend", backend->name);
     pack_text_entry(pack, "device", backend->device);
+    pack_text_entry(pack, "gpu_sharing", backend->shares_host_memory ? "none" : sharing);
+    pack_text_entry(pack, "route", route_names[call->server->config.route]);
     pack_text(pack, "limits");
     pack_limits(call->server, pack);
 }
@@ -89,10 +95,11 @@ void pack_tables(const struct call *call, struct pack *pack)
     pack_each_table(&call->survey, pack, pack_description);
 }
 
-static void pack_memory(const struct engine_stats *survey, struct pack *pack)
+static void pack_memory(const struct engine_stats *survey, const struct buffer_totals *buffers,
+                        struct pack *pack)
 {
     pack_text(pack, "memory");
-    pack_map(pack, 5);
+    pack_map(pack, 7);
     pack_unsigned_entry(pack, "host_bytes", survey->host_bytes);
     pack_unsigned_entry(pack, "gpu_bytes", survey->gpu_bytes);
     pack_text(pack, "gpu_budget");
@@ -102,6 +109,8 @@ static void pack_memory(const struct engine_stats *survey, struct pack *pack)
         pack_unsigned(pack, survey->gpu_budget);
     pack_unsigned_entry(pack, "gpu_scratch_bytes", survey->gpu_scratch_bytes);
     pack_unsigned_entry(pack, "gpu_bookkeeping_bytes", survey->gpu_bookkeeping_bytes);
+    pack_unsigned_entry(pack, "host_buffer_bytes", buffers->host_bytes);
+    pack_unsigned_entry(pack, "gpu_buffer_bytes", buffers->gpu_bytes);
 }
 
 static void pack_methods(const struct server *server, struct pack *pack)
@@ -138,8 +147,8 @@ void pack_stats(const struct call *call, struct pack *pack)
     pack_map(pack, 7);
     pack_unsigned_entry(pack, "connections", call->server->connection_count);
     pack_unsigned_entry(pack, "tickets", call->survey.tickets);
-    pack_unsigned_entry(pack, "buffers", 0);
-    pack_memory(&call->survey, pack);
+    pack_unsigned_entry(pack, "buffers", call->server->buffers.count);
+    pack_memory(&call->survey, &call->server->buffers, pack);
     pack_methods(call->server, pack);
     pack_each_table(&call->survey, pack, pack_counters);
     pack_loads(&call->survey, pack);

@@ -45,6 +45,7 @@ const struct argument topk_arguments[] = {
     {"candidates", argument_map, TOPK(candidates), .members = list_arguments},
     {"filter", argument_map, TOPK(filter), .members = filter_arguments},
     {"threshold", read_threshold, .offset = 0},
+    {"out", argument_out, TOPK(out)},
     {0},
 };
 
@@ -54,6 +55,7 @@ const struct argument select_arguments[] = {
     {"offsets", argument_tensor, SELECT(offsets)},
     {"largest", argument_negated_flag, SELECT(smallest)},
     {"sorted", argument_negated_flag, SELECT(unsorted)},
+    {"out", argument_out, SELECT(out)},
     {0},
 };
 
@@ -67,35 +69,36 @@ static double bound_best(const struct tensor *vectors, const struct tensor *list
 double bound_topk(struct call *call)
 {
     const struct topk_args *args = &call->request.args.topk;
-    return bound_best(&args->queries, &args->query_ids, args->k);
+    return args->out.data ? 0 : bound_best(&args->queries, &args->query_ids, args->k);
 }
 
 double bound_select(struct call *call)
 {
     const struct select_args *args = &call->request.args.select;
-    return bound_best(&args->scores, &args->offsets, args->k);
+    return args->out.data ? 0 : bound_best(&args->scores, &args->offsets, args->k);
 }
 
-static void pack_best(struct pack *pack, const struct topk_result *result, const char *ids_key,
+static void pack_best(const struct call *call, struct pack *pack, const char *ids_key,
                       const char *scores_key)
 {
+    const struct topk_result *result = &call->request.result.topk;
     pack_text(pack, ids_key);
-    pack_tensor(pack, &result->ids);
+    call_pack_tensor(call, pack, &result->ids);
     pack_text(pack, scores_key);
-    pack_tensor(pack, &result->scores);
+    call_pack_tensor(call, pack, &result->scores);
     pack_text(pack, "counts");
-    pack_tensor(pack, &result->counts);
+    call_pack_tensor(call, pack, &result->counts);
 }
 
 void pack_topk(const struct call *call, struct pack *pack)
 {
     pack_map(pack, 4);
-    pack_best(pack, &call->request.result.topk, "ids", "scores");
+    pack_best(call, pack, "ids", "scores");
     pack_unsigned_entry(pack, "version", call->request.result.topk.version);
 }
 
 void pack_select(const struct call *call, struct pack *pack)
 {
     pack_map(pack, 3);
-    pack_best(pack, &call->request.result.topk, "indices", "values");
+    pack_best(call, pack, "indices", "values");
 }

@@ -1,7 +1,9 @@
 #include "daemon/server/output.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     MOST_PIECES = 256,
@@ -39,6 +41,19 @@ void output_keep(struct output *output, struct arena *arena, uint64_t other_byte
     batch->kept_bytes += other_bytes;
 }
 
+void output_pass(struct output *output, int descriptor)
+{
+    output->has_descriptor = true;
+    output->descriptor = descriptor;
+}
+
+static void drop_descriptor(struct output *output)
+{
+    if (output->has_descriptor)
+        close(output->descriptor);
+    output->has_descriptor = false;
+}
+
 uint64_t output_bytes(const struct output *output)
 {
     return output->filling.pack.bytes + output->filling.kept_bytes + output->sending.pack.bytes +
@@ -58,6 +73,26 @@ static bool find_unsent(struct output *output)
     return output->sending.pack.bytes > 0;
 }
 
+static ssize_t send_some(const struct output *output, int socket)
+{
+    struct iovec pieces[MOST_PIECES];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct msghdr header = {
+        .msg_iov = pieces,
+        .msg_iovlen = pack_pieces(&output->sending.pack, output->sent, pieces, MOST_PIECES),
+    };
+    if (output->has_descriptor) {
+        header.msg_control = control;
+        header.msg_controllen = sizeof control;
+        struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
+        rights->cmsg_len = CMSG_LEN(sizeof(int));
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(rights), &output->descriptor, sizeof(int));
+    }
+    return sendmsg(socket, &header, MSG_NOSIGNAL);
+}
+
 enum output_result output_send(struct output *output, int socket)
 {
     if (output->filling.pack.failed)
@@ -65,21 +100,18 @@ enum output_result output_send(struct output *output, int socket)
     for (int sends = 0; find_unsent(output); sends++) {
         if (sends == MOST_SENDS)
             return OUTPUT_WAITING;
-        struct iovec pieces[MOST_PIECES];
-        const struct msghdr header = {
-            .msg_iov = pieces,
-            .msg_iovlen = pack_pieces(&output->sending.pack, output->sent, pieces, MOST_PIECES),
-        };
-        const ssize_t sent = sendmsg(socket, &header, MSG_NOSIGNAL);
+        const ssize_t sent = send_some(output, socket);
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR ? OUTPUT_WAITING : OUTPUT_BROKEN;
         output->sent += (uint64_t)sent;
+        drop_descriptor(output);
     }
     return OUTPUT_EMPTY;
 }
 
 void output_clear(struct output *output)
 {
+    drop_descriptor(output);
     reset_batch(&output->filling);
     reset_batch(&output->sending);
     pack_free(&output->filling.pack);

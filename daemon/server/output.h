@@ -20,6 +20,8 @@ struct output {
     struct output_batch filling;
     struct output_batch sending;
     uint64_t sent; /* of `sending` */
+    bool has_descriptor;
+    int descriptor;
 };
 
 enum output_result {
@@ -36,6 +38,8 @@ static inline struct pack *output_pack(struct output *output)
 
 /* Takes over an arena that the last reply borrows from, with about `other_bytes` of other data. */
 void output_keep(struct output *output, struct arena *arena, uint64_t other_bytes);
+/* Takes over a descriptor, which leaves with the next byte. Nothing else may be unsent. */
+void output_pass(struct output *output, int descriptor);
 /* The memory that it holds; 0 once all is sent. */
 uint64_t output_bytes(const struct output *output);
 enum output_result output_send(struct output *output, int socket);

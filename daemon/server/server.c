@@ -177,6 +177,10 @@ void server_run(struct server *server)
                   server->connection_count);
     while (!LIST_EMPTY(&server->connections))
         connection_close(LIST_FIRST(&server->connections));
+    /* The engine closes next, so no job may use it from here on. */
+    server->config.engine = NULL;
+    while (server->buffers.jobs > 0)
+        uv_run(&server->loop, UV_RUN_ONCE);
 }
 
 static enum status_code check_libuv(int error, struct status *status)
@@ -214,6 +218,12 @@ static enum status_code start_handles(struct server *server, struct status *stat
     return check_libuv(uv_poll_start(&server->accepting, UV_READABLE, on_acceptable), status);
 }
 
+static uint64_t usable_memory(void)
+{
+    const uint64_t allowed = uv_get_constrained_memory(); /* 0 if nothing limits it */
+    return allowed ? MIN(allowed, uv_get_total_memory()) : uv_get_total_memory();
+}
+
 enum status_code server_open(const struct server_config *config, struct server **server,
                              struct status *status)
 {
@@ -224,6 +234,8 @@ enum status_code server_open(const struct server_config *config, struct server *
         goto free_memory;
     }
     made->config = *config;
+    if (config->host_buffer_memory == 0)
+        made->config.host_buffer_memory = usable_memory() / 4;
     made->method_stats = method_stats;
     if (check_libuv(uv_loop_init(&made->loop), status) != STATUS_OK)
         goto destroy_zone;

@@ -15,8 +15,10 @@ struct server;
 struct server_config {
     struct listener *listener; /* claimed; the server makes it listen, and withdraws it */
     struct engine *engine;
-    const struct backend *backend;
+    struct backend *backend;
     struct limits limits;
+    enum route route;
+    uint64_t host_buffer_memory; /* for all connections; 0 for a quarter of the memory */
 };
 
 /* Clients can connect once this has succeeded. */

@@ -15,6 +15,15 @@ struct method_stats {
     struct histogram latency;
 };
 
+/* Of all connections. A buffer counts from the start of its `alloc` until its memory is gone. */
+struct buffer_totals {
+    uint64_t count;
+    uint64_t host_bytes;
+    uint64_t gpu_bytes;
+    uint64_t last_id;
+    uint64_t jobs; /* on the thread pool */
+};
+
 struct server {
     struct server_config config;
     uv_loop_t loop;
@@ -25,6 +34,7 @@ struct server {
 
     LIST_HEAD(, connection) connections;
     uint64_t connection_count;
+    struct buffer_totals buffers;
     msgpack_zone zone;                 /* of the message being decoded */
     struct method_stats *method_stats; /* one for each row of the method table */
     uint64_t widest_dim;               /* of all tables so far: it bounds the size of a reply */

@@ -22,6 +22,7 @@ const backend_ops ops = {
     .region_open = cuda_region_open,
     .region_resize = cuda_region_resize,
     .region_close = cuda_region_close,
+    .shared_open = cuda_shared_open,
     .stream_open = cuda_stream_open,
     .stream_close = cuda_stream_close,
     .wait = cuda_stream_wait,
@@ -43,6 +44,16 @@ const backend_ops ops = {
 // Compiled like every other kernel, so it loads only if they do.
 __global__ void probe_architecture()
 {
+}
+
+bool is_under_mps()
+{
+    // cudaDevAttrMpsEnabled, which older toolkits do not name, and older drivers refuse.
+    constexpr cudaDeviceAttr attribute = static_cast<cudaDeviceAttr>(133);
+    int enabled = 0;
+    if (cudaDeviceGetAttribute(&enabled, attribute, 0) != cudaSuccess)
+        cudaGetLastError();
+    return enabled != 0;
 }
 
 status_code find_device(cudaDeviceProp *properties, status *failure)
@@ -98,6 +109,7 @@ status_code cuda_open(workers *threads, backend **opened, status *failure)
     self->base.ops = &ops;
     self->base.name = "cuda";
     self->base.free_bytes = free_bytes;
+    self->base.under_mps = is_under_mps();
     self->base.workers = threads;
     snprintf(self->base.device, sizeof self->base.device, "%s", properties.name);
     self->multiprocessors = properties.multiProcessorCount;

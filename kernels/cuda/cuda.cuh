@@ -103,6 +103,8 @@ void cuda_unpin(backend *self, void *memory);
 status_code cuda_region_open(backend *self, region *opened, size_t reserved, status *failure);
 status_code cuda_region_resize(backend *self, region *resized, size_t bytes, status *failure);
 void cuda_region_close(backend *self, region *closed);
+status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *descriptor,
+                             status *failure);
 
 // stream.cu
 status_code cuda_stream_open(backend *self, bool urgent, stream **opened, status *failure);

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <cstdlib>
+#include <unistd.h>
 
 #include "kernels/cuda/cuda.cuh"
 
@@ -24,18 +25,24 @@ CUdeviceptr address_of(const region *of, size_t offset)
     return reinterpret_cast<CUdeviceptr>(of->base + offset);
 }
 
-bool add_piece(region *to, size_t bytes)
+// With `descriptor`, the piece is exported. That may be left open after a failure.
+bool add_piece(region *to, size_t bytes, int *descriptor = nullptr)
 {
     CUmemAllocationProp properties = {};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    if (descriptor)
+        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     const CUdeviceptr address = address_of(to, to->bytes);
 
     CUmemGenericAllocationHandle handle;
     if (DRIVER(cuMemCreate)(&handle, bytes, &properties, 0) != CUDA_SUCCESS)
         return false;
-    const bool mapped = DRIVER(cuMemMap)(address, bytes, 0, handle, 0) == CUDA_SUCCESS;
+    const bool exported =
+        !descriptor || DRIVER(cuMemExportToShareableHandle)(
+                           descriptor, handle, properties.requestedHandleTypes, 0) == CUDA_SUCCESS;
+    const bool mapped = exported && DRIVER(cuMemMap)(address, bytes, 0, handle, 0) == CUDA_SUCCESS;
     DRIVER(cuMemRelease)(handle); // The mapping keeps the memory.
     if (!mapped)
         return false;
@@ -60,6 +67,20 @@ void drop_pieces(region *from, size_t offset)
         from->state = last->before;
         free(last);
     }
+}
+
+// On a stream of its own, so that it waits for no other work.
+cudaError_t clear_now(const region *cleared)
+{
+    cudaStream_t handle;
+    cudaError_t error = cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking);
+    if (error != cudaSuccess)
+        return error;
+    error = cudaMemsetAsync(cleared->base, 0, cleared->bytes, handle);
+    if (error == cudaSuccess)
+        error = cudaStreamSynchronize(handle);
+    cudaStreamDestroy(handle);
+    return error;
 }
 
 } // namespace
@@ -100,4 +121,24 @@ void cuda_region_close(backend *, region *closed)
     drop_pieces(closed, 0);
     DRIVER(cuMemAddressFree)(address_of(closed, 0), closed->reserved);
     *closed = {};
+}
+
+status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *descriptor,
+                             status *failure)
+{
+    TRY(cuda_region_open(self, opened, bytes, failure));
+    int exported = -1;
+    const status_code code =
+        add_piece(opened, opened->reserved, &exported)
+            ? cuda_status(clear_now(opened), "cannot clear a GPU buffer", failure)
+            : status_fail(failure, STATUS_OUT_OF_MEMORY,
+                          "cannot allocate and export %zu bytes of GPU memory", bytes);
+    if (code == STATUS_OK) {
+        *descriptor = exported;
+        return STATUS_OK;
+    }
+    if (exported >= 0)
+        close(exported);
+    cuda_region_close(self, opened);
+    return code;
 }

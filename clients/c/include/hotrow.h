@@ -76,7 +76,7 @@ void hotrow_set_timeout(struct hotrow_client *client, uint32_t timeout_ms);
 const char *hotrow_message(const struct hotrow_client *client);
 
 /* For an event loop: readable when replies arrive, or -1 without a connection. Any call may take
- * replies in, so before each sleep call hotrow_wait_any() with no time until it finds none. */
+ * replies in, so do not sleep on it while hotrow_answered() is true. */
 int hotrow_descriptor(const struct hotrow_client *client);
 
 /* ---- Shared buffers: memory that the daemon reads and writes in place. From send to reply, the
@@ -102,8 +102,8 @@ struct hotrow_buffer {
     void *data;     /* of a GPU buffer, a device pointer, and NULL until it is mapped */
 };
 
-/* A new buffer holds zeros. Both calls block. hotrow_free() takes NULL too, and unmaps the buffer
- * whatever its code; requests under way keep the memory until they end. */
+/* A new buffer holds zeros. Both calls block, and run after the requests sent before them.
+ * hotrow_free() takes NULL too, and unmaps the buffer whatever its code. */
 enum hotrow_code hotrow_alloc(struct hotrow_client *client, const struct hotrow_alloc_args *args,
                               const struct hotrow_buffer **buffer);
 enum hotrow_code hotrow_free(struct hotrow_client *client, const struct hotrow_buffer *buffer);
@@ -332,8 +332,9 @@ struct hotrow_limits {
     uint64_t connections;
     uint64_t tickets;
     uint64_t ticket_timeout_ms;
-    uint64_t buffers;      /* a connection */
-    uint64_t buffer_bytes; /* a connection */
+    uint64_t buffers;           /* a connection */
+    uint64_t buffer_bytes;      /* a connection */
+    uint64_t host_buffer_bytes; /* the daemon */
 };
 
 struct hotrow_hello_result {
@@ -537,6 +538,9 @@ enum hotrow_code hotrow_wait(struct hotrow_client *client, uint64_t call, int ti
  * badly, or 0 if none did. With no call open, the code is HOTROW_BAD_REQUEST. */
 enum hotrow_code hotrow_wait_any(struct hotrow_client *client, uint64_t *call, int timeout_ms,
                                  struct hotrow_reply **reply);
+
+/* Whether an open call's reply is in already, so that a wait for any would not touch the socket. */
+bool hotrow_answered(const struct hotrow_client *client);
 
 /* Ends an open call without its reply. The daemon still carries it out. If it is a prefetch, its
  * ticket is released with the first request after the reply. */
