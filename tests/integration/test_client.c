@@ -31,6 +31,8 @@ START_TEST(hello_reports_every_limit)
     ck_assert_str_eq(hello->version, hotrow_version());
     ck_assert_str_eq(hello->backend, suite_backend_name());
     ck_assert_str_ne(hello->device, "");
+    ck_assert_str_eq(hello->route, "auto");
+    ck_assert_int_eq(strcmp(hello->gpu_sharing, "none") == 0, strcmp(hello->backend, "cpu") == 0);
     const struct limits limits = limits_default();
     const struct hotrow_limits expected = {limits.message_bytes,
                                            limits.nesting,
@@ -41,7 +43,11 @@ START_TEST(hello_reports_every_limit)
                                            limits.tables,
                                            limits.connections,
                                            limits.tickets,
-                                           limits.ticket_timeout_ms};
+                                           limits.ticket_timeout_ms,
+                                           limits.buffers,
+                                           limits.buffer_bytes,
+                                           hello->limits->host_buffer_bytes};
+    ck_assert_uint_gt(expected.host_buffer_bytes, 0);
     ck_assert_mem_eq(hello->limits, &expected, sizeof expected);
 }
 END_TEST

@@ -35,6 +35,7 @@ START_TEST(argument_structs_keep_their_sizes)
         {sizeof(struct hotrow_prefetch_args), 128}, {sizeof(struct hotrow_release_args), 32},
         {sizeof(struct hotrow_update_args), 320},   {sizeof(struct hotrow_delete_args), 128},
         {sizeof(struct hotrow_topk_args), 640},     {sizeof(struct hotrow_select_args), 256},
+        {sizeof(struct hotrow_alloc_args), 64},
     };
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
         ck_assert_uint_eq(sizes[i][0], sizes[i][1]);
@@ -140,7 +141,8 @@ START_TEST(unsendable_arguments_are_refused_by_name)
             .ids = hotrow_vector((enum hotrow_dtype)7, &call, 1));
     REFUSED(bad, "args.reserved must be zero", drop, .reserved[5] = 1);
     REFUSED(bad, "args.options.reserved", load, .options.reserved[0] = 1);
-    REFUSED(bad, "args.ids.reserved", delete, .ids = {.rank = 1, .reserved[3] = 1});
+    REFUSED(bad, "args.ids.reserved", delete, .ids = {.rank = 1, .reserved[1] = 1});
+    REFUSED(bad, "args.ids.offset needs a buffer", delete, .ids = {.rank = 1, .offset = 8});
     REFUSED(HOTROW_TOO_LARGE, "args.ids has 4 GiB", delete,
             .ids = hotrow_vector(HOTROW_INT64, &call, 1U << 29));
     REFUSED(HOTROW_TOO_LARGE, "args.values", update,

@@ -59,6 +59,8 @@ START_TEST(help_version_and_wrong_flags_end_at_once)
     expect_exit(FLAGS("--colour"), 2, "--colour is an unknown option");
     expect_exit(FLAGS("--socket"), 2, "--socket needs a value");
     expect_exit(FLAGS("--backend", "tpu"), 2, "auto, cuda or cpu, not \"tpu\"");
+    expect_exit(FLAGS("--route", "bus"), 2, "--route must be auto, gpu or cpu, not \"bus\"");
+    expect_exit(FLAGS("--buffer-quota", "0"), 2, "--buffer-quota must be a size");
     expect_exit(FLAGS("--gpu-memory", "lots"), 2, "--gpu-memory must be a size");
     expect_exit(FLAGS("--threads", "0"), 2, "--threads must be");
     expect_exit(FLAGS("--data-root", files_path("absent")), 2, "No such file");
