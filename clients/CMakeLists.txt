@@ -16,10 +16,26 @@ target_link_options(hotrow_shared PRIVATE LINKER:--version-script=${exports})
 set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJECT_VERSION}
                                                SOVERSION 0 LINK_DEPENDS ${exports})
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c)
+# The load generator. Without hiredis it has no Redis baseline.
+set(HOTROW_REDIS AUTO CACHE STRING "Build the load tester's Redis baseline: AUTO, ON or OFF")
+unset(HIREDIS_FOUND CACHE)
+if(HOTROW_REDIS STREQUAL "AUTO")
+  pkg_check_modules(HIREDIS IMPORTED_TARGET hiredis)
+elseif(HOTROW_REDIS)
+  pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
+endif()
+file(GLOB load_sources CONFIGURE_DEPENDS cli/load/*.c)
+add_library(hotrow_load STATIC ${load_sources})
+target_link_libraries(hotrow_load PUBLIC hotrow_client Threads::Threads m)
+target_compile_definitions(hotrow_load PUBLIC HOTROW_HAS_HIREDIS=$<BOOL:${HIREDIS_FOUND}>)
+if(HIREDIS_FOUND)
+  target_link_libraries(hotrow_load PUBLIC PkgConfig::HIREDIS)
+endif()
+
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/bench/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(hotrow_cli STATIC ${command_sources})
-target_link_libraries(hotrow_cli PUBLIC hotrow_client PkgConfig::JANSSON m)
+target_link_libraries(hotrow_cli PUBLIC hotrow_load PkgConfig::JANSSON)
 
 add_executable(hotrow cli/main.c)
 target_link_libraries(hotrow PRIVATE hotrow_cli)

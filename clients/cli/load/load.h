@@ -111,12 +111,17 @@ struct load_result {
     uint64_t unsent;         /* still waiting for their turn at the end; `latency` has their wait */
     struct histogram lag;    /* with a rate, from due to sent */
     double busy;             /* the busiest thread's share of time not spent waiting */
-    uint64_t checked;        /* rows and scores, those of the warm-up too */
-    uint64_t unchecked;      /* those whose right value could not be known */
+    uint64_t hits;           /* these three are the daemon's counters for the tables */
+    uint64_t misses;
+    uint64_t cpu_routed;
+    uint64_t checked;   /* rows and scores, those of the warm-up too */
+    uint64_t unchecked; /* those whose right value could not be known */
     uint64_t wrong;
     char first_error[512];
     char first_wrong[512];
 };
+
+#define LOAD_MOST_RATE 2e7
 
 struct load;
 
@@ -124,11 +129,16 @@ struct load;
 enum status_code load_open(const struct load_plan *plan, struct load **load, struct status *status);
 /* The plan with its defaults, and the table's rows, dim and row type, filled in. */
 const struct load_plan *load_settled_plan(const struct load *load);
+/* Fills in the defaults and checks the pace, as load_run() does. */
+enum status_code load_settle_pace(struct load_pace *pace, struct status *status);
 /* Each run has connections of its own, and goes on with new ids. */
 enum status_code load_run(struct load *load, const struct load_pace *pace,
                           struct load_result *result, struct status *status);
-/* What libhotrow said, if the latest failure was its own or the daemon's; else HOTROW_OK. */
+/* The kind of the latest failure in libhotrow's terms; HOTROW_OK if the plan or the pace was at
+ * fault. */
 enum hotrow_code load_call_code(const struct load *load);
+/* NULL for Redis. */
+const struct hotrow_hello_result *load_daemon(const struct load *load);
 /* Removes what load_open() made, and says what it had to leave. Takes NULL too. */
 enum status_code load_close(struct load *load, struct status *status);
 
