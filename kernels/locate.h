@@ -33,6 +33,11 @@ PORTABLE struct index_entry index_entry_load(const struct index_entry *entry)
 #endif
 }
 
+PORTABLE bool index_entry_holds(struct index_entry entry, uint32_t table, uint64_t id)
+{
+    return (entry.id == id) & (entry.table == table) & (entry.word >> 31);
+}
+
 /* A word, and where it lies. */
 struct found_word {
     uint32_t word;
@@ -51,7 +56,7 @@ PORTABLE struct found_word index_seek(struct index_view index, uint32_t table, u
             SPAN_RANGE(index.entries, home + at, INDEX_BUCKET, index_size(index.buckets));
         for (uint32_t way = 0; way < INDEX_BUCKET; way++) {
             const struct index_entry entry = index_entry_load(&bucket[way]);
-            const bool found = (entry.id == id) & (entry.table == table) & (entry.word >> 31);
+            const bool found = index_entry_holds(entry, table, id);
             word = found ? entry.word : word;
             distance = found ? at + way : distance;
         }
@@ -78,22 +83,9 @@ PORTABLE uint64_t locate_bounds(const struct table_view *table, int64_t id)
     return locate_bounds_of(table->id_count, id);
 }
 
-/* Finds an id that is within bounds, and notes a hit for the cache policy. */
-PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
+/* Where a word leads. A hit is noted for the cache policy. */
+PORTABLE uint64_t locate_word(const struct table_view *table, struct found_word found)
 {
-    struct found_word found;
-    if (table->slots) {
-        found.place = &SPAN(table->slots, id, table->id_count);
-        found.word = RELAXED_LOAD(found.place);
-    } else if (table->index.entries) {
-        found = index_seek(table->index, table->tag, id);
-    } else {
-        const bool deleted =
-            table->deleted &&
-            SPAN(table->deleted, id / 32, bitmap_words(table->id_count)) >> id % 32 & 1U;
-        return deleted ? LOCATION_MISSING : LOCATION_ROW | id;
-    }
-
     if (!(found.word & WORD_PRESENT))
         return table->touched ? LOCATION_MISS : LOCATION_MISSING;
     if (!table->touched)
@@ -104,6 +96,32 @@ PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
         RELAXED_STORE(&SPAN(table->touched, line, table->row_count), 1);
     }
     return LOCATION_ROW | line;
+}
+
+/* Finds an id that is within bounds, in a table that has no index. */
+PORTABLE uint64_t locate_dense(const struct table_view *table, uint64_t id)
+{
+    if (table->slots) {
+        uint32_t *slot = &SPAN(table->slots, id, table->id_count);
+        const struct found_word found = {RELAXED_LOAD(slot), slot};
+        return locate_word(table, found);
+    }
+    const bool deleted =
+        table->deleted &&
+        SPAN(table->deleted, id / 32, bitmap_words(table->id_count)) >> id % 32 & 1U;
+    return deleted ? LOCATION_MISSING : LOCATION_ROW | id;
+}
+
+PORTABLE bool locate_uses_index(const struct table_view *table)
+{
+    return !table->slots && table->index.entries;
+}
+
+/* Finds an id that is within bounds. */
+PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
+{
+    return locate_uses_index(table) ? locate_word(table, index_seek(table->index, table->tag, id))
+                                    : locate_dense(table, id);
 }
 
 /* The location of a feature's id, saved or found now. */

@@ -32,8 +32,12 @@ struct round {
     const struct fetch *fetch;
     const struct admit_job *job;
     uint8_t *staging;
-    uint32_t first; /* miss */
+    struct status *status;
+    struct fill_range direct; /* the misses that the GPU reads by itself */
+    uint32_t first;           /* of those that the workers gather */
     uint32_t count;
+    bool opened;
+    bool failed;
     uint32_t piece_rows;
     uint32_t ready_pieces; /* without a gap; like `queued`, the lane's alone */
     uint32_t queued;
@@ -77,6 +81,18 @@ static void foresee_row(const uint8_t *row, uint32_t stride)
         __builtin_prefetch(row + at, 0, 2);
 }
 
+static void open_round(struct round *round)
+{
+    const struct fetch *fetch = round->fetch;
+    if (round->opened)
+        return;
+    round->opened = true;
+    if (fetch->before_fill && round->direct.first == 0)
+        round->failed = fetch->before_fill(fetch->context, round->status) != STATUS_OK;
+    if (!round->failed)
+        round->lane->ops->cache->fill(round->lane->stream, round->job, round->direct);
+}
+
 static void queue_gathered(struct round *round, uint64_t least_bytes)
 {
     const uint32_t stride = round->job->lines.stride;
@@ -84,7 +100,7 @@ static void queue_gathered(struct round *round, uint64_t least_bytes)
         round->ready_pieces++;
     const uint32_t ready =
         (uint32_t)min_u64((uint64_t)round->ready_pieces * round->piece_rows, round->count);
-    if ((uint64_t)(ready - round->queued) * stride < least_bytes)
+    if (round->failed || (uint64_t)(ready - round->queued) * stride < least_bytes)
         return;
     const struct fill_range range = {round->first + round->queued, ready - round->queued,
                                      round->staging + (uint64_t)round->queued * stride};
@@ -96,6 +112,8 @@ static void gather_task(void *context, uint64_t begin, uint64_t end, unsigned sl
 {
     struct round *round = context;
     const uint32_t stride = round->job->lines.stride;
+    if (slot == 0)
+        open_round(round);
     for (uint64_t at = begin; at < end + AHEAD; at++) {
         if (at < end)
             foresee_row(row_of(round->fetch, round->first + at), stride);
@@ -124,11 +142,11 @@ static uint32_t direct_rows(const struct round *round)
 
 /* The best share has the GPU and the workers finish together. It depends on the host's cores and
  * on the size of the tables, so it is found by trial: it grows until the GPU is late. */
-static enum status_code balance(const struct round *round, uint32_t rows, struct status *status)
+static enum status_code balance(const struct round *round, uint32_t rows)
 {
     struct cache *cache = round->fetch->cache;
     const uint64_t start_ns = clock_ns();
-    TRY(round->lane->ops->wait(round->lane->stream, status));
+    TRY(round->lane->ops->wait(round->lane->stream, round->status));
     const float late_ns = (float)(clock_ns() - start_ns) - LAST_PIECE_NS;
     const float share = direct_share(cache);
     const float step = late_ns > 0 ? -late_ns / DIRECT_ROW_NS / (float)rows / 2 : SHARE_STEP;
@@ -137,20 +155,20 @@ static enum status_code balance(const struct round *round, uint32_t rows, struct
     return STATUS_OK;
 }
 
-static enum status_code fill_round(struct round *round, struct status *status)
+static enum status_code fill_round(struct round *round)
 {
     struct lane *lane = round->lane;
     const uint32_t rows = round->count;
     const uint32_t direct = round->staging ? direct_rows(round) : rows;
-    lane->ops->cache->fill(lane->stream, round->job,
-                           (struct fill_range){round->first, direct, NULL});
-    if (direct == rows)
-        return STATUS_OK;
+    round->direct = (struct fill_range){round->first, direct, NULL};
     round->first += direct;
     round->count -= direct;
     workers_run(lane->store->backend->workers, round->count, round->piece_rows, gather_task, round);
+    open_round(round);
     queue_gathered(round, 1);
-    return rows >= TELLING_ROWS ? balance(round, rows, status) : STATUS_OK;
+    if (round->failed)
+        return round->status->code;
+    return rows >= TELLING_ROWS && direct < rows ? balance(round, rows) : STATUS_OK;
 }
 
 enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,
@@ -164,6 +182,7 @@ enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,
         struct round round = {.lane = lane,
                               .fetch = fetch,
                               .job = job,
+                              .status = status,
                               .first = first,
                               .count = (uint32_t)min_u64(round_rows, fetch->count - first),
                               .piece_rows = (uint32_t)divide_up(PIECE_BYTES, stride)};
@@ -173,7 +192,7 @@ enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,
         else if (direct_rows(&round) < round.count)
             staging = lease_take(lease, MEMORY_PINNED, (uint64_t)round_rows * stride, &ignored);
         round.staging = staging;
-        TRY(fill_round(&round, status));
+        TRY(fill_round(&round));
     }
     return STATUS_OK;
 }

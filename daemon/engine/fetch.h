@@ -12,6 +12,10 @@ struct fetch {
     uint32_t count;
     uint64_t *rows;            /* out: each miss's row number, or ROW_NONE */
     _Atomic uint32_t *missing; /* counts, for each table, the misses that have no row */
+    /* Called once by fetch_fill(), if given, before it queues anything and after it has set the
+     * workers going. */
+    enum status_code (*before_fill)(void *context, struct status *status);
+    void *context;
 };
 
 /* While this many keys are being probed: has the workers ready for their misses. */

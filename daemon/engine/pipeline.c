@@ -208,6 +208,16 @@ static uint64_t find_misses(struct group *group)
     return all_fetched;
 }
 
+/* A prefetch lets the lookups in again. Meanwhile the workers are gathering its rows. */
+static enum status_code finish_reserving(void *context, struct status *status)
+{
+    struct group *group = context;
+    if (group->pipeline->prefetch)
+        TRY(group->lane->ops->wait(group->lane->stream, status));
+    leave_stage(group, false);
+    return STATUS_OK;
+}
+
 static enum status_code admit(struct group *group, uint64_t fetched, struct status *status)
 {
     struct lane *lane = group->lane;
@@ -232,11 +242,10 @@ static enum status_code admit(struct group *group, uint64_t fetched, struct stat
     if (fetched > 0)
         group->cache->hand += min_u64(count, group->cache->line_count);
     lane->ops->cache->reserve(lane->stream, &group->admit);
-    if (group->pipeline->prefetch)
-        TRY(lane->ops->wait(lane->stream, status));
-    leave_stage(group, false);
-    if (fetched > 0)
-        TRY(fetch_fill(lane, &group->fetch, &group->admit, &group->work, status));
+    group->fetch.before_fill = finish_reserving;
+    group->fetch.context = group;
+    TRY(fetched > 0 ? fetch_fill(lane, &group->fetch, &group->admit, &group->work, status)
+                    : finish_reserving(group, status));
     TRY(enter_stage(group, false, status));
     lane->ops->cache->publish(lane->stream, &group->admit);
     return STATUS_OK;

@@ -62,12 +62,15 @@ __device__ uint32_t table_at(keys all, uint32_t position)
 
 __global__ void probe_kernel(const __grid_constant__ probe_job job, tally *tallies)
 {
+    if (blockIdx.x * threads >= keys_count(job.keys))
+        return;
     const uint32_t position = thread_number();
     const uint32_t table = table_at(job.keys, position);
+    const uint32_t likely = table_at(job.keys, blockIdx.x * threads);
     const probe_outcome outcome = table != KEY_NONE ? key_probe(&job, position) : probe_outcome{};
-    tally_lanes(tallies, table, &tally::found, outcome.found);
-    tally_lanes(tallies, table, &tally::misses, outcome.missed);
-    tally_lanes(tallies, table, &tally::locked, outcome.locked);
+    tally_block(tallies, table, likely, &tally::found, outcome.found);
+    tally_block(tallies, table, likely, &tally::misses, outcome.missed);
+    tally_block(tallies, table, likely, &tally::locked, outcome.locked);
     if (!job.misses)
         return;
     const uint32_t place = block_append(job.miss_count, outcome.missed);
@@ -83,9 +86,12 @@ __global__ void expand_kernel(const __grid_constant__ expand_job job)
 
 __global__ void unlock_kernel(const __grid_constant__ unlock_job job, tally *tallies)
 {
+    if (blockIdx.x * threads >= keys_count(job.keys))
+        return;
     const uint32_t table = table_at(job.keys, thread_number());
+    const uint32_t likely = table_at(job.keys, blockIdx.x * threads);
     const bool freed = table != KEY_NONE && key_unlock(&job, thread_number());
-    tally_lanes(tallies, table, &tally::locked, freed, -1);
+    tally_block(tallies, table, likely, &tally::locked, freed, -1);
 }
 
 } // namespace

@@ -5,23 +5,24 @@
 namespace
 {
 
+struct reservation {
+    bool made;
+    bool evicted;
+    uint32_t table;
+};
+
 // A warp a group: each lane has one line and at most one miss, so choosing victims takes no atomic.
-// Bound by the latency of its few dependent loads.
-__global__ void reserve_kernel(const __grid_constant__ admit_job job, uint32_t start,
-                               uint32_t leaders, tally *tallies)
+__device__ reservation reserve_in_group(const admit_job &job, uint32_t start, uint32_t leader)
 {
-    const uint32_t leader = thread_number() / warp_lanes;
-    if (leader >= leaders)
-        return;
     const line_group group = group_of_miss(&job.lines, start, leader);
     const uint32_t way = lane_number();
     const uint32_t miss = way < group.ways ? group_miss(&job.lines, start, group, way) : UINT32_MAX;
     if (__any_sync(all_lanes, miss < leader))
-        return;
+        return {};
     const bool wants = miss < job.count && job.host_rows[miss] != ROW_NONE;
     const unsigned wanting = __ballot_sync(all_lanes, wants);
     if (!wanting)
-        return;
+        return {};
 
     uint32_t rank =
         way < group.ways ? line_visit(&job.lines, group, way, __popc(wanting)) : VICTIM_NONE;
@@ -34,11 +35,22 @@ __global__ void reserve_kernel(const __grid_constant__ admit_job job, uint32_t s
         }
     }
     const uint32_t served = __shfl_sync(all_lanes, miss, asker);
-    const bool chosen = asker < warp_lanes;
-    const uint32_t table = chosen ? SPAN(job.misses, served, job.count).table : 0;
-    const bool evicted = chosen && line_reserve(&job, group.first + way, served);
-    tally_lanes(tallies, table, &tally::evictions, evicted);
-    tally_lanes(tallies, table, &tally::locked, chosen);
+    if (asker == warp_lanes)
+        return {};
+    const uint32_t table = SPAN(job.misses, served, job.count).table;
+    return {true, line_reserve(&job, group.first + way, served), table};
+}
+
+// Bound by the latency of its few dependent loads.
+__global__ void reserve_kernel(const __grid_constant__ admit_job job, uint32_t start,
+                               uint32_t leaders, tally *tallies)
+{
+    const uint32_t leader = thread_number() / warp_lanes;
+    const uint32_t likely = SPAN(job.misses, blockIdx.x * blockDim.x / warp_lanes, job.count).table;
+    const reservation mine =
+        leader < leaders ? reserve_in_group(job, start, leader) : reservation{};
+    tally_block(tallies, mine.table, likely, &tally::evictions, mine.evicted);
+    tally_block(tallies, mine.table, likely, &tally::locked, mine.made);
 }
 
 __global__ void publish_kernel(const __grid_constant__ admit_job job, tally *tallies)

@@ -3,6 +3,7 @@
 // lanes share the rows' addresses and read them together. Bound by memory bandwidth.
 #include <algorithm>
 
+#include "kernels/cuda/locate.cuh"
 #include "kernels/cuda/move_rows.cuh"
 #include "kernels/cuda/row_codec.cuh"
 
@@ -13,6 +14,7 @@ constexpr unsigned threads = 128;
 constexpr unsigned resident_blocks = 8; // a multiprocessor
 constexpr uint32_t depth = 8;           // loads that a lane has in flight
 constexpr uint32_t warp_chunks = 512;   // that a warp moves, without pooling
+constexpr uint32_t most_runs = 8;
 constexpr uint32_t long_bag = 256;
 
 struct feature_plan {
@@ -21,6 +23,7 @@ struct feature_plan {
     uint32_t chunk_bytes; // of a plain copy; 0 where values are converted
     uint32_t width;       // values a chunk, where they are
     row_split split;      // `units` are a row's chunks
+    uint32_t warps;
     uint32_t group_shift; // 2^this lanes pool one bag
     uint32_t tiles;       // groups side by side on a bag whose rows are wider than a warp
 };
@@ -88,22 +91,13 @@ __device__ __forceinline__ uint8_t *output_row(const gather_feature &feature, ui
                     feature.out_stride * (feature.out_dtype == DTYPE_FLOAT32 ? 4 : 2));
 }
 
-// Without pooling: a warp takes up to 32 ids, and its lanes run along their rows' chunks.
-__device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t warp,
-                                            const tally_sink &sink)
+// Lane i has the address of row `first` + i. The lanes run along those rows' chunks.
+__device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t first,
+                                           const uint8_t *mine)
 {
     const gather_feature &feature = plan.feature;
     const row_split split = plan.split;
-    const uint32_t first = warp * split.rows;
-    if (first >= feature.ids.count)
-        return;
     const uint32_t rows = min(split.rows, feature.ids.count - first);
-    const bool locates = lane_number() < rows;
-    const uint64_t location =
-        locates ? locate_id(&feature, first + lane_number()) : LOCATION_PADDING;
-    count_fetched(sink, plan, count(sink, plan, location, first + lane_number(), locates));
-    const uint8_t *mine = locate_row(&feature.table, location);
-
     const auto move = [&](auto codec) {
         const uint32_t chunks = rows * split.units;
         for (uint32_t done = 0; done < chunks; done += depth * warp_lanes) {
@@ -132,6 +126,27 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t w
         with_byte_codec(plan.chunk_bytes, move);
     else
         with_value_codec(feature.table.format.type, plan.width, move);
+}
+
+// Without pooling: a warp takes runs of up to 32 ids, and finds all its rows before it moves any.
+__device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t warp,
+                                            const tally_sink &sink)
+{
+    __shared__ const uint8_t *found[most_runs][threads];
+    const gather_feature &feature = plan.feature;
+    const uint32_t start = warp < plan.warps ? warp * plan.split.rows : feature.ids.count;
+    const uint32_t step = plan.warps * plan.split.rows;
+    uint32_t fetched = 0;
+    for (uint32_t first = start, run = 0; first < feature.ids.count; first += step, run++) {
+        const uint32_t position = first + lane_number();
+        const bool locates = lane_number() < plan.split.rows && position < feature.ids.count;
+        const uint64_t location = locate_together(feature, position, locates);
+        fetched += count(sink, plan, location, position, locates);
+        SPAN(found, run, most_runs)[threadIdx.x] = locate_row(&feature.table, location);
+    }
+    count_fetched(sink, plan, fetched);
+    for (uint32_t first = start, run = 0; first < feature.ids.count; first += step, run++)
+        write_rows(plan, first, found[run][threadIdx.x]);
 }
 
 // A bag's range of ids, or an empty one once the offsets are known to be at fault: offsets that
@@ -227,7 +242,7 @@ __device__ __forceinline__ void gather_bags(const feature_plan &plan, uint32_t w
          left -= min(left, lanes), range.x += lanes) {
         const uint32_t position = range.x + member;
         const bool locates = position < range.y;
-        const uint64_t location = locates ? locate_id(&feature, position) : LOCATION_PADDING;
+        const uint64_t location = locate_together(feature, position, locates);
         float weight = -0.0F;
         if (location != LOCATION_PADDING)
             weight = feature.weights ? SPAN(feature.weights, position, feature.ids.count) : 1;
@@ -272,6 +287,16 @@ bool is_plain_copy(const gather_feature &feature)
            row_holds_dtype(feature.table.format.type, feature.out_dtype);
 }
 
+// Rows that stream by push a slot map out of the L2 cache. So a long lookup through one has only
+// as many warps as run at once, and they all read the map while it is still there.
+uint64_t warps_for_runs(const cuda_backend &device, const gather_feature &feature, uint64_t runs)
+{
+    const uint64_t wave = device.multiprocessors * resident_blocks * threads / warp_lanes;
+    if (!feature.table.slots || feature.locations || runs <= wave)
+        return runs;
+    return divide_up(runs, divide_up(runs, divide_up(runs, wave * most_runs) * wave));
+}
+
 // Chooses the widest chunk that the rows and the output are both aligned to. Returns its blocks.
 uint32_t plan_feature(const cuda_backend &device, feature_plan &plan)
 {
@@ -286,7 +311,7 @@ uint32_t plan_feature(const cuda_backend &device, feature_plan &plan)
         plan.chunk_bytes ? format.stride / plan.chunk_bytes : format.dim / plan.width;
     plan.split = row_split::plan(rows, chunks, warp_chunks, device.multiprocessors * 24);
 
-    uint64_t warps = divide_up(rows, plan.split.rows);
+    uint64_t warps = plan.warps = warps_for_runs(device, feature, divide_up(rows, plan.split.rows));
     if (feature.pooling != POOLING_NONE) {
         static_assert(depth <= 8, "a group has a lane for each load in flight");
         plan.group_shift = chunks <= 8 ? 3 : chunks <= 16 ? 4 : 5;

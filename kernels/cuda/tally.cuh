@@ -33,6 +33,18 @@ __device__ __forceinline__ void tally_lanes(tally *tallies, uint32_t number, Cou
         atomicAdd(&(SPAN(tallies, number, TALLY_COUNT).*member), amount * __popc(peers));
 }
 
+// The same for whole blocks, with one atomic for all the threads that count into the tally that is
+// given as `likely`. Atomics on one address take a nanosecond each, however many run at once.
+template <typename Count>
+__device__ __forceinline__ void tally_block(tally *tallies, uint32_t number, uint32_t likely,
+                                            Count tally::*member, bool counts, Count amount = 1)
+{
+    const int total = __syncthreads_count(counts && number == likely);
+    if (threadIdx.x == 0 && total > 0)
+        atomicAdd(&(SPAN(tallies, likely, TALLY_COUNT).*member), amount * total);
+    tally_lanes(tallies, number, member, counts && number != likely, amount);
+}
+
 // A place in a list for each thread that `appends`, for one atomic a block. Whole blocks call it,
 // once.
 __device__ __forceinline__ uint32_t block_append(uint32_t *length, bool appends)
