@@ -14,7 +14,8 @@ target_link_libraries(hotrow-tests PRIVATE hotrow_harness)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c cases/*.c)
 add_executable(hotrow-bench ${sources} ../support/trace.c ../support/s3fifo.c ${cuda_peers})
-target_link_libraries(hotrow-bench PRIVATE hotrow_harness)
+target_link_libraries(hotrow-bench PRIVATE hotrow_harness hotrow_load)
+add_dependencies(hotrow-bench hotrowd)
 
 # CUDA peers see HOTROW_HAS_CCCL, and that CCCL's headers before the toolkit's own.
 if(HOTROW_HAS_CUDA AND HOTROW_CCCL_DIR)
