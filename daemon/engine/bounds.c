@@ -67,12 +67,18 @@ static enum status_code describe_offsets(const struct tensor *offsets, int64_t i
     return STATUS_OK;
 }
 
+static bool is_reported(struct feature *feature)
+{
+    return feature->bounds == BOUNDS_ERROR ||
+           (feature->bounds == BOUNDS_WARN && log_allow(&feature->table->bounds_limit));
+}
+
 static void report(struct feature *feature, struct status *fault)
 {
     status_prefix(fault, "features[%u].", feature->number);
     if (feature->bounds == BOUNDS_ERROR)
         feature->staging->request->status = *fault;
-    else if (feature->bounds == BOUNDS_WARN && log_allow(&feature->table->bounds_limit))
+    else
         log_write(LOG_LEVEL_WARNING, "table \"%s\": %s", feature->table->name, fault->message);
 }
 
@@ -99,11 +105,12 @@ static bool judge_offsets(struct feature *feature, bool suspect)
     struct status fault;
     if (read_back(feature, gather->offsets, 0, gather->offsets.count, &offsets) != STATUS_OK)
         return false;
-    if ((feature->from_lengths ? describe_lengths : describe_offsets)(&offsets, gather->ids.count,
-                                                                      &fault))
-        report(feature, &fault);
-    else if (!suspect)
+    const bool faulty = (feature->from_lengths ? describe_lengths : describe_offsets)(
+                            &offsets, gather->ids.count, &fault) != STATUS_OK;
+    if (!faulty && !suspect)
         return false;
+    if (faulty && is_reported(feature))
+        report(feature, &fault);
     clamp(&offsets, gather->ids.count);
     gather->offsets.data = offsets.data;
     gather->loose_ends = true;
@@ -129,7 +136,7 @@ bool bounds_judge(struct feature *feature)
         return false;
     if (feature->tally.bad_bag)
         return judge_offsets(feature, true);
-    if (feature->tally.bad_id && feature->bounds != BOUNDS_IGNORE)
+    if (feature->tally.bad_id && is_reported(feature))
         judge_id(feature, ~feature->tally.bad_id);
     return false;
 }

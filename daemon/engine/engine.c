@@ -3,37 +3,33 @@
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "daemon/engine/router.h"
 #include "daemon/engine/tickets.h"
+#include "kernels/cpu/open.h"
 #include "kernels/spin.h"
 
-/* In the order in which they stop: the keeper of the tickets after the lane that may hand one back.
- */
-enum lane_name {
-    LANE_LOAD,
-    LANE_CREATE,
-    LANE_WRITE,
-    LANE_TOPK,
-    LANE_SELECT,
-    LANE_LOOKUP,
-    LANE_PREFETCH,
-    LANE_COUNT,
-};
-
 static const struct lane_role roles[LANE_COUNT] = {
-    [LANE_LOAD] = {.name = "load", .serve = build_serve},
-    [LANE_CREATE] = {.name = "create", .serve = build_serve},
-    [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve},
-    [LANE_TOPK] = {.name = "topk", .serve = topk_serve},
-    [LANE_SELECT] = {.name = "select", .serve = select_serve},
-    [LANE_LOOKUP] = {.name = "lookup", .urgent = true, .serve = lookup_serve},
+    [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
+    [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
+    [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .weight = LANE_TURN},
+    [LANE_TOPK] = {.name = "topk", .serve = topk_serve, .weight = LANE_TURN / 256},
+    [LANE_SELECT] = {.name = "select", .serve = select_serve, .weight = LANE_TURN},
+    [LANE_HOST] = {.name = "host", .serve = host_serve, .weigh = lookup_weigh},
+    [LANE_PROBE] = {.name = "probe", .urgent = true, .tend = probe_tend},
+    [LANE_LOOKUP] = {.name = "lookup",
+                     .urgent = true,
+                     .serve = lookup_serve,
+                     .weigh = lookup_weigh},
     [LANE_PREFETCH] = {.name = "prefetch",
                        .urgent = true,
                        .serve = prefetch_serve,
+                       .weight = LANE_TURN,
                        .tend = tickets_expire},
 };
 
-static const enum lane_name routes[REQUEST_KIND_COUNT] = {
+static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
     [REQUEST_CREATE] = LANE_CREATE,     [REQUEST_LOAD] = LANE_LOAD,
     [REQUEST_DROP] = LANE_WRITE,        [REQUEST_LOOKUP] = LANE_LOOKUP,
     [REQUEST_PREFETCH] = LANE_PREFETCH, [REQUEST_RELEASE] = LANE_PREFETCH,
@@ -45,27 +41,55 @@ const char *const route_names[] = {"auto", "gpu", "cpu", NULL};
 
 struct engine {
     struct store store;
+    struct scratch host_scratch; /* with a CPU backend of the host lane's own */
     struct tickets tickets;
+    struct admission admission;
+    struct router router;
     struct lane_context context;
     struct lane lanes[LANE_COUNT];
 };
 
-enum status_code engine_open(const struct engine_config *config, struct engine **engine,
-                             struct status *status)
+static void configure(struct engine *engine, const struct engine_config *config)
 {
-    struct engine *opened = calloc(1, sizeof *opened);
-    if (!opened)
-        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
-    tickets_init(&opened->tickets, &opened->lanes[LANE_PREFETCH]);
-    opened->context = (struct lane_context){.store = &opened->store,
-                                            .tickets = &opened->tickets,
+    /* A backend that is the CPU has no faster route. */
+    const bool one_route = config->route == ROUTE_AUTO && config->backend->shares_host_memory;
+    tickets_init(&engine->tickets, &engine->lanes[LANE_PREFETCH]);
+    engine->admission.limit = config->queue ? config->queue : ENGINE_QUEUE_DEFAULT;
+    engine->admission.session_limit =
+        config->session_queue ? config->session_queue : ENGINE_SESSION_QUEUE_DEFAULT;
+    engine->context = (struct lane_context){.store = &engine->store,
+                                            .tickets = &engine->tickets,
+                                            .lanes = engine->lanes,
+                                            .router = &engine->router,
+                                            .route = one_route ? ROUTE_GPU : config->route,
                                             .limits = config->limits,
                                             .data_roots = config->data_roots,
                                             .data_root_count = config->data_root_count};
-    enum status_code code = store_open(&opened->store, config->backend, config->gpu_memory,
-                                       config->limits.tables, status);
-    for (int lane = 0; lane < LANE_COUNT && code == STATUS_OK; lane++)
-        code = lane_start(&opened->lanes[lane], &roles[lane], &opened->context, status);
+}
+
+static enum status_code start(struct engine *engine, const struct engine_config *config,
+                              struct status *status)
+{
+    struct backend *host;
+    TRY(store_open(&engine->store, config->backend, config->gpu_memory, config->limits.tables,
+                   status));
+    TRY(cpu_open(config->backend->workers, &host, status));
+    TRY(scratch_open(&engine->host_scratch, host, 0, status));
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        TRY(lane_start(&engine->lanes[lane], &roles[lane], &engine->context,
+                       lane == LANE_HOST ? &engine->host_scratch : &engine->store.scratch, status));
+    return STATUS_OK;
+}
+
+enum status_code engine_open(const struct engine_config *config, struct engine **engine,
+                             struct status *status)
+{
+    struct engine *opened = aligned_alloc(_Alignof(struct engine), sizeof *opened);
+    if (!opened)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
+    memset(opened, 0, sizeof *opened);
+    configure(opened, config);
+    const enum status_code code = start(opened, config, status);
     if (code == STATUS_OK)
         *engine = opened;
     else
@@ -75,30 +99,39 @@ enum status_code engine_open(const struct engine_config *config, struct engine *
 
 void engine_close(struct engine *engine)
 {
+    struct backend *host = engine->host_scratch.backend;
     engine->store.closing = true;
     for (int lane = 0; lane < LANE_COUNT; lane++)
         lane_stop(&engine->lanes[lane]);
     store_close(&engine->store);
+    scratch_close(&engine->host_scratch);
+    if (host)
+        host->ops->close(host);
     free(engine);
 }
 
 struct session *engine_session_open(struct engine *engine)
 {
-    (void)engine;
-    return session_new();
+    return session_new(&engine->admission);
 }
 
 void engine_session_close(struct engine *engine, struct session *session)
 {
-    session_close(&engine->tickets, session);
+    tickets_abandon(&engine->tickets, session);
     session_release(session);
 }
 
 void engine_submit(struct engine *engine, struct request *request)
 {
     request->status.code = STATUS_OK;
-    session_retain(request->session);
-    lane_push(&engine->lanes[routes[request->kind]], request);
+    request->timed.start_ns = 0;
+    request->next = NULL;
+    if (session_enter(request->session, &request->status) != STATUS_OK)
+        request_finish(request, STATUS_BUSY);
+    else if (request->kind == REQUEST_LOOKUP && host_route_takes(request, engine->context.route))
+        lane_push(&engine->lanes[LANE_HOST], request);
+    else
+        lane_push(&engine->lanes[lane_names[request->kind]], request);
 }
 
 static void post(struct request *request)
@@ -192,7 +225,7 @@ enum status_code engine_stats(struct engine *engine, struct arena *arena,
 
 struct stream *engine_stream(struct engine *engine, enum request_kind kind)
 {
-    return engine->lanes[routes[kind]].stream;
+    return engine->lanes[lane_names[kind]].stream;
 }
 
 const void *engine_host_rows(struct engine *engine, const char *name)

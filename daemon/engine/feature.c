@@ -51,9 +51,10 @@ static uint64_t bag_count(const struct feature_args *args)
     return tensor_given(&args->offsets) ? args->offsets.shape[0] - 1 : tensor_count(&args->lengths);
 }
 
-static enum status_code check_request(const struct lookup_args *args, const struct limits *limits,
+static enum status_code check_request(const struct request *request, const struct limits *limits,
                                       struct status *status)
 {
+    const struct lookup_args *args = &request->args.lookup;
     if (args->feature_count == 0)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "features is required, with at least one entry");
@@ -65,6 +66,9 @@ static enum status_code check_request(const struct lookup_args *args, const stru
     for (uint32_t i = 0; i < args->feature_count; i++) {
         if (check_shapes(&args->features[i], status) != STATUS_OK)
             return status_prefix(status, "features[%u].", i);
+        if (request->kind == REQUEST_PREFETCH && args->features[i].out.data)
+            return status_fail(status, STATUS_BAD_REQUEST,
+                               "features[%u].out is given, but a prefetch has no output", i);
         ids += args->features[i].ids.shape[0];
         bags += bag_count(&args->features[i]);
     }
@@ -124,7 +128,7 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
 {
     const struct lookup_args *args = &staging->request->args.lookup;
     struct status *status = &staging->request->status;
-    TRY(check_request(args, staging->lane->limits, status));
+    TRY(check_request(staging->request, staging->lane->limits, status));
     list->features = calloc(args->feature_count, sizeof *list->features);
     if (!list->features)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
@@ -160,15 +164,17 @@ struct table_locks features_lock(struct store *store, struct feature *const *fea
                                  uint32_t count, enum table_lock lock, struct table **room)
 {
     struct table_locks locks = {.store = store, .tables = room, .lock = lock};
+    uint32_t listed = 0;
     for (uint32_t i = 0; i < count; i++)
-        room[i] = features[i]->table;
-    qsort(room, count, sizeof(struct table *), compare_addresses);
-    for (uint32_t i = 0; i < count; i++) {
+        if (listed == 0 || features[i]->table != room[listed - 1])
+            room[listed++] = features[i]->table;
+    qsort(room, listed, sizeof(struct table *), compare_addresses);
+    for (uint32_t i = 0; i < listed; i++) {
         if (locks.count > 0 && room[i] == room[locks.count - 1])
             continue;
         room[locks.count++] = room[i];
         table_read_lock(room[i], lock);
-        locks.cached |= room[i]->cached;
+        locks.cached |= lock != TABLE_HOST && room[i]->cached;
     }
     if (locks.cached)
         caches_enter(&store->caches);
@@ -178,7 +184,8 @@ struct table_locks features_lock(struct store *store, struct feature *const *fea
         if (feature_failed(feature))
             continue;
         if (table_check_alive(feature->table, status) == STATUS_OK)
-            feature->gather.table = table_view(feature->table);
+            feature->gather.table =
+                (lock == TABLE_HOST ? table_host_view : table_view)(feature->table);
         else
             status_prefix(status, "features[%u]: ", feature->number);
     }

@@ -27,9 +27,14 @@ static bool any(struct feature *feature)
     return true;
 }
 
+static bool uses_cache(const struct feature *feature)
+{
+    return feature->gather.table.touched != NULL;
+}
+
 static bool probes(struct feature *feature)
 {
-    return feature->table->cached && !feature->gather.locations;
+    return uses_cache(feature) && !feature->gather.locations;
 }
 
 static bool expects_hits(struct feature *feature)
@@ -53,7 +58,7 @@ static void drop_stale_locations(struct feature *feature)
 {
     const struct table *table = feature->table;
     if (feature->located_version != table->version ||
-        (table->cached && feature->located_epoch != table->cache->epoch))
+        (uses_cache(feature) && feature->located_epoch != table->cache->epoch))
         feature->gather.locations = NULL;
 }
 
@@ -87,10 +92,10 @@ static void launch(struct lane *lane, struct feature **features, uint32_t count,
     }
 }
 
-static void locate_and_launch(struct lane *lane, struct feature **features, uint32_t count)
+static void locate_and_launch(struct lane *lane, struct feature **features, uint32_t count,
+                              struct lease *lease)
 {
-    struct lease lease = {.scratch = &lane->store->scratch};
-    struct pipeline pipeline = {.lane = lane, .keep = &lease};
+    struct pipeline pipeline = {.lane = lane, .keep = lease};
     struct status status;
     const uint32_t cached = choose(features, count, probes);
     if (pipeline_run(&pipeline, features, cached, &status) != STATUS_OK)
@@ -100,14 +105,13 @@ static void locate_and_launch(struct lane *lane, struct feature **features, uint
         if (features[i]->tally.bad_bag)
             bounds_judge(features[i]);
     launch(lane, features, choose(features, count, any), &pipeline.hold);
-    lease_end(&lease);
 }
 
 static void note_streaks(struct feature **features, uint32_t count)
 {
     for (uint32_t i = 0; i < count; i++) {
         struct table *table = features[i]->table;
-        if (table->cached)
+        if (uses_cache(features[i]))
             table->miss_streak = features[i]->tally.misses > 0 ? table->miss_streak + 1 : 0;
     }
 }
@@ -126,10 +130,12 @@ void gather_run(struct lane *lane, struct feature **features, uint32_t count, st
     if (direct || hold->tables)
         launch(lane, features, count, hold);
     uint32_t left = choose(features, count, is_unfinished);
+    struct lease lease = {.scratch = lane->scratch}; /* A round reads the last one's ids. */
     for (int round = 0; left > 0 && round < 2; round++) {
-        locate_and_launch(lane, features, left);
+        locate_and_launch(lane, features, left, &lease);
         left = choose(features, left, is_unfinished);
     }
+    lease_end(&lease);
     fail(features, left, &changed);
     note_streaks(features, count);
 }

@@ -1,6 +1,6 @@
 /* Computes features, of any number of requests, together. If every id hits that is one launch.
  * Features with a miss go on through the cache pipeline, and are gathered again.
- * For the lookup lane, with the features' tables locked. */
+ * For the lanes that run lookups, with the features' tables locked. */
 #ifndef HOTROW_ENGINE_GATHER_H
 #define HOTROW_ENGINE_GATHER_H
 

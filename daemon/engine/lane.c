@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/engine/tickets.h"
+#include "daemon/engine/session.h"
 #include "kernels/spin.h"
 
 void request_finish(struct request *request, enum status_code code)
@@ -10,7 +10,7 @@ void request_finish(struct request *request, enum status_code code)
     request->status.code = code;
     if (code == STATUS_OK)
         request->status.message[0] = '\0';
-    session_release(request->session);
+    session_leave(request->session);
     request->done(request);
 }
 
@@ -24,16 +24,69 @@ void lane_serve_each(struct lane *lane, struct request *waiting,
     }
 }
 
-static struct request *take_waiting(struct lane *lane)
+static struct request *reversed(struct request *requests)
 {
-    struct request *oldest = NULL;
-    for (struct request *request = atomic_exchange(&lane->queue, NULL); request;) {
-        struct request *older = request->next;
-        request->next = oldest;
-        oldest = request;
-        request = older;
+    struct request *first = NULL;
+    while (requests) {
+        struct request *request = requests;
+        requests = request->next;
+        request->next = first;
+        first = request;
     }
-    return oldest;
+    return first;
+}
+
+static void await_turn(struct lane *lane, struct backlog *backlog)
+{
+    backlog->next = NULL;
+    *lane->backlogs_end = backlog;
+    lane->backlogs_end = &backlog->next;
+}
+
+static void take_arrivals(struct lane *lane)
+{
+    for (struct request *arrived = reversed(atomic_exchange(&lane->queue, NULL)); arrived;) {
+        struct request *request = arrived;
+        struct backlog *backlog =
+            request->session ? &request->session->backlogs[lane_name_of(lane)] : &lane->sessionless;
+        arrived = request->next;
+        request->next = NULL;
+        if (!backlog->first)
+            await_turn(lane, backlog);
+        *(backlog->first ? &backlog->last->next : &backlog->first) = request;
+        backlog->last = request;
+    }
+}
+
+/* Moves a turn's requests to the end of a list, and returns its new end. */
+static struct request **take_turn(const struct lane_role *role, struct backlog *backlog,
+                                  struct request **end)
+{
+    for (uint64_t weight = 0; backlog->first && weight < LANE_TURN; end = &(*end)->next) {
+        *end = backlog->first;
+        backlog->first = backlog->first->next;
+        weight += role->weigh ? role->weigh(*end) : role->weight;
+    }
+    *end = NULL;
+    return end;
+}
+
+static struct request *take_round(struct lane *lane)
+{
+    struct request *round = NULL;
+    struct request **end = &round;
+    take_arrivals(lane);
+    struct backlog *backlogs = lane->backlogs;
+    lane->backlogs = NULL;
+    lane->backlogs_end = &lane->backlogs;
+    while (backlogs) {
+        struct backlog *backlog = backlogs;
+        backlogs = backlog->next;
+        end = take_turn(lane->role, backlog, end);
+        if (backlog->first)
+            await_turn(lane, backlog);
+    }
+    return round;
 }
 
 static bool has_work(struct lane *lane)
@@ -63,10 +116,12 @@ static void *run_lane(void *argument)
     for (;;) {
         const bool stopping = lane->stopping;
         lane->roused = false;
-        struct request *waiting = take_waiting(lane);
+        struct request *waiting = take_round(lane);
         if (waiting)
             lane->role->serve(lane, waiting);
         const uint64_t until_ns = lane->role->tend ? lane->role->tend(lane) : 0;
+        if (lane->backlogs)
+            continue;
         if (stopping)
             return NULL;
         await_work(lane, until_ns);
@@ -82,10 +137,12 @@ static void wake(struct lane *lane)
     pthread_cond_signal(&lane->wake);
 }
 
-void lane_push(struct lane *lane, struct request *request)
+void lane_push(struct lane *lane, struct request *requests)
 {
-    request->next = lane->queue;
-    while (!atomic_compare_exchange_weak(&lane->queue, &request->next, request))
+    struct request *oldest = requests;
+    struct request *newest = reversed(requests);
+    oldest->next = lane->queue;
+    while (!atomic_compare_exchange_weak(&lane->queue, &oldest->next, newest))
         ;
     wake(lane);
 }
@@ -97,14 +154,17 @@ void lane_rouse(struct lane *lane)
 }
 
 enum status_code lane_start(struct lane *lane, const struct lane_role *role,
-                            struct lane_context *context, struct status *status)
+                            struct lane_context *context, struct scratch *scratch,
+                            struct status *status)
 {
-    struct backend *backend = context->store->backend;
+    struct backend *backend = scratch->backend;
     lane->context = context;
     lane->store = context->store;
     lane->ops = backend->ops;
     lane->limits = &context->limits;
     lane->role = role;
+    lane->scratch = scratch;
+    lane->backlogs_end = &lane->backlogs;
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);

@@ -1,16 +1,37 @@
 /* Lanes: the engine's threads. Each has a queue and a stream, and serves its kinds of request with
- * plain blocking code. It is handed all the requests that are waiting, in order, so it can merge
- * them; none is ever held back to fill a batch. */
+ * plain blocking code. It works in rounds: each session that has requests waiting gets a turn, and
+ * the round's requests are served together, so they can be merged. None is ever held back to fill a
+ * batch. */
 #ifndef HOTROW_ENGINE_LANE_H
 #define HOTROW_ENGINE_LANE_H
 
-#include "daemon/engine/request.h"
+#include "daemon/engine/engine.h"
 #include "daemon/store/store.h"
+
+/* In the order in which they stop: each after those that may hand it a request or a ticket. */
+enum lane_name {
+    LANE_LOAD,
+    LANE_CREATE,
+    LANE_WRITE,
+    LANE_TOPK,
+    LANE_SELECT,
+    LANE_HOST,
+    LANE_PROBE,
+    LANE_LOOKUP,
+    LANE_PREFETCH,
+    LANE_COUNT,
+};
+
+/* The weight of a session's requests that ends its turn: about as many ids of lookups. */
+#define LANE_TURN 8192
 
 /* What the lanes share. */
 struct lane_context {
     struct store *store;
     struct tickets *tickets;
+    struct lane *lanes;
+    struct router *router;
+    enum route route;
     struct limits limits;
     const char *const *data_roots;
     size_t data_root_count;
@@ -19,20 +40,29 @@ struct lane_context {
     _Atomic uint64_t finish_ns;
 };
 
-struct lane;
-
 struct lane_role {
     const char *name;
     bool urgent;
     /* Finishes every request of the list, which is linked by `next`. */
     void (*serve)(struct lane *lane, struct request *waiting);
+    /* Optional, where requests differ in weight; without it each weighs `weight`. */
+    uint64_t (*weigh)(const struct request *request);
+    uint64_t weight;
     /* Optional. Runs before each sleep, and returns the clock_ns() at which to run again, or 0. */
     uint64_t (*tend)(struct lane *lane);
+};
+
+/* One session's requests that wait for a turn, oldest first. */
+struct backlog {
+    struct request *first;
+    struct request *last;
+    struct backlog *next;
 };
 
 struct lane {
     struct lane_context *context;
     struct store *store;
+    struct scratch *scratch; /* whose backend is the lane's */
     const struct backend_ops *ops;
     const struct limits *limits;
     struct stream *stream;
@@ -41,7 +71,10 @@ struct lane {
 
     const struct lane_role *role;
     pthread_t thread;
-    _Atomic(struct request *) queue; /* newest first */
+    struct backlog *backlogs; /* those that are not empty, in the order of their turns */
+    struct backlog **backlogs_end;
+    struct backlog sessionless;
+    _Alignas(64) _Atomic(struct request *) queue; /* newest first */
     _Atomic bool roused;
     _Atomic bool sleeping;
     _Atomic bool stopping;
@@ -50,12 +83,19 @@ struct lane {
 };
 
 enum status_code lane_start(struct lane *lane, const struct lane_role *role,
-                            struct lane_context *context, struct status *status);
+                            struct lane_context *context, struct scratch *scratch,
+                            struct status *status);
 /* Serves what is queued first. A lane that never started may be stopped. */
 void lane_stop(struct lane *lane);
-void lane_push(struct lane *lane, struct request *request);
+/* Queues a list of requests, linked by `next`, so that they arrive together. */
+void lane_push(struct lane *lane, struct request *requests);
 /* Has the lane tend soon. */
 void lane_rouse(struct lane *lane);
+
+static inline enum lane_name lane_name_of(const struct lane *lane)
+{
+    return (enum lane_name)(lane - lane->context->lanes);
+}
 
 /* Hands a request back; with a failure, its status holds the message. Read `next` before. */
 void request_finish(struct request *request, enum status_code code);
@@ -64,10 +104,16 @@ void lane_serve_each(struct lane *lane, struct request *waiting,
                      enum status_code (*run)(struct lane *lane, struct request *request));
 
 void lookup_serve(struct lane *lane, struct request *waiting);
+void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
 void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void build_serve(struct lane *lane, struct request *waiting);    /* create and load */
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
+uint64_t probe_tend(struct lane *lane);
+
+uint64_t lookup_weigh(const struct request *request);
+/* True if a lookup is for the host lane. */
+bool host_route_takes(const struct request *request, enum route route);
 
 #endif

@@ -1,14 +1,17 @@
 /* lookup. Small requests that are waiting together are merged into one launch; each still has its
- * own outputs, counts and errors. */
+ * own outputs, counts and errors. The host lane runs the same code on the host tier. */
 #include "daemon/engine/gather.h"
 #include "daemon/engine/outputs.h"
+#include "daemon/engine/router.h"
 #include "daemon/engine/tickets.h"
+#include "protocol/clock.h"
 
 enum {
     MAX_MERGED = 256,
     /* Merging saves a launch, and costs the first request the time of the others. */
     MAX_MERGED_IDS = 32768,
     MAX_MERGED_BYTES = 16 << 20,
+    REQUEST_WEIGHT = 32, /* the ids that cost as much as a request by itself */
 };
 
 struct lookup {
@@ -45,14 +48,23 @@ static enum status_code take_features(struct lookup *lookup)
     return STATUS_OK;
 }
 
+static bool is_host(const struct lane *lane)
+{
+    return lane_name_of(lane) == LANE_HOST;
+}
+
 static void finish(struct lookup *lookup)
 {
+    const struct lane *lane = lookup->staging.lane;
     struct request *request = lookup->staging.request;
     if (request->status.code == STATUS_OK)
         outputs_deliver(&lookup->staging, &lookup->outputs);
     lease_end(&lookup->staging.lease);
     if (!lookup->ticket)
         features_free(&lookup->list);
+    if (request->timed.start_ns && request->status.code == STATUS_OK)
+        router_note(lane->context->router, is_host(lane) ? ROUTE_CPU : ROUTE_GPU,
+                    request->timed.bytes, clock_ns() - request->timed.start_ns);
     request_finish(request, request->status.code);
 }
 
@@ -74,17 +86,17 @@ static void add(struct lane *lane, struct batch *batch, struct request *request)
         return;
     }
     batch->lookups[batch->count++] = lookup;
-    batch->bytes += lookup->staging.out_used;
+    batch->bytes += lookup->outputs.bytes;
     for (uint32_t i = 0; i < lookup->list.count; i++)
         batch->features[batch->feature_count++] = &lookup->list.features[i];
 }
 
-/* What a request weighs against MAX_MERGED_IDS. A ticket runs alone, since its hold numbers its
- * tables in its own way. */
-static uint64_t weight_of(const struct request *request)
+/* A ticket runs alone, since its hold numbers its tables in its own way. */
+uint64_t lookup_weigh(const struct request *request)
 {
     const struct lookup_args *args = &request->args.lookup;
-    uint64_t ids = args->ticket.given ? MAX_MERGED_IDS + 1 : args->batch.value % UINT32_MAX;
+    uint64_t ids = REQUEST_WEIGHT + (args->ticket.given ? MAX_MERGED_IDS : 0) +
+                   (args->batch.given ? min_u64(args->batch.value, UINT32_MAX) : 0);
     for (uint32_t i = 0; i < args->feature_count; i++)
         ids += tensor_count(&args->features[i].ids) + tensor_count(&args->features[i].offsets) +
                tensor_count(&args->features[i].lengths);
@@ -99,7 +111,7 @@ static struct request *fill(struct lane *lane, struct batch *batch, struct reque
     for (uint64_t weight = 0;
          waiting && batch->count < MAX_MERGED && batch->bytes < MAX_MERGED_BYTES;) {
         struct request *request = waiting;
-        weight += weight_of(request);
+        weight += lookup_weigh(request);
         if (batch->count > 0 &&
             (weight > MAX_MERGED_IDS ||
              request->args.lookup.feature_count > LIMIT_FEATURES - batch->feature_count))
@@ -122,7 +134,7 @@ static void record(struct lookup *lookup)
         result->invalid[i] = tally->invalid;
         result->missing[i] = tally->missing;
         table_count(table, COUNTER_IDS, ids);
-        table_count(table, COUNTER_HITS,
+        table_count(table, is_host(lookup->staging.lane) ? COUNTER_CPU_ROUTED : COUNTER_HITS,
                     ids - feature->unused_ids - tally->padding - tally->invalid - tally->missing -
                         tally->misses);
         table_count(table, COUNTER_MISSES, tally->misses);
@@ -142,8 +154,9 @@ static void run(struct lane *lane, struct batch *batch)
 {
     struct ticket *ticket = batch->lookups[0]->ticket;
     struct hold none = {0};
-    const struct table_locks locks = features_lock(
-        lane->store, batch->features, batch->feature_count, TABLE_BRIEF, batch->tables);
+    const struct table_locks locks =
+        features_lock(lane->store, batch->features, batch->feature_count,
+                      is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
     gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->hold : &none);
     for (uint32_t i = 0; i < batch->count; i++)
         if (batch->lookups[i]->staging.request->status.code == STATUS_OK)
@@ -162,10 +175,16 @@ static void run(struct lane *lane, struct batch *batch)
 
 void lookup_serve(struct lane *lane, struct request *waiting)
 {
+    struct router *router =
+        !is_host(lane) && lane->context->route == ROUTE_AUTO ? lane->context->router : NULL;
     struct batch batch;
+    if (router)
+        router->gpu_busy_since_ns = clock_ns();
     while (waiting) {
         waiting = fill(lane, &batch, waiting);
         if (batch.count > 0)
             run(lane, &batch);
     }
+    if (router)
+        router->gpu_busy_since_ns = 0;
 }

@@ -38,8 +38,25 @@ static enum status_code check(const struct lookup_args *args, const struct featu
         return status_fail(status, STATUS_BAD_REQUEST,
                            "batch is %" PRId64 ", but must not be negative",
                            (int64_t)args->batch.value);
+    for (uint32_t i = 0; args->concat && i < args->feature_count; i++)
+        if (args->features[i].out.data)
+            return status_fail(status, STATUS_BAD_REQUEST,
+                               "features[%u].out and concat exclude each other", i);
     for (uint32_t i = 0; i < list->count; i++)
         TRY(check_rows(args, list, &list->features[i], status));
+    return STATUS_OK;
+}
+
+static enum status_code count_output(struct staging *staging, uint32_t number)
+{
+    struct request *request = staging->request;
+    const struct feature_args *features = request->args.lookup.features;
+    struct tensor *output = &request->result.lookup.outputs[number];
+    if (!features || !features[number].out.data)
+        return staging_count_result(staging, output);
+    struct staging own = staging_for(staging->lane, request, features[number].out);
+    if (staging_count_result(&own, output) != STATUS_OK)
+        return status_prefix(&request->status, "features[%u].", number);
     return STATUS_OK;
 }
 
@@ -66,7 +83,7 @@ static enum status_code shape(struct staging *staging, const struct feature_list
         tensor->shape[1] += list->features[i].table->host.format.dim;
     }
     for (uint32_t i = 0; i < count; i++)
-        TRY(staging_count_result(staging, &tensors[i]));
+        TRY(count_output(staging, i));
     return STATUS_OK;
 }
 
@@ -80,8 +97,10 @@ enum status_code outputs_plan(struct staging *staging, struct feature_list *list
     outputs->targets = staging_host_alloc(staging, result->output_count, sizeof(void *));
     if (!outputs->targets)
         return STATUS_OUT_OF_MEMORY;
-    for (uint32_t i = 0; i < result->output_count; i++)
+    for (uint32_t i = 0; i < result->output_count; i++) {
         TRY(staging_place_result(staging, &result->outputs[i], &outputs->targets[i]));
+        outputs->bytes += tensor_bytes(&result->outputs[i]);
+    }
 
     uint64_t column = 0;
     for (uint32_t i = 0; i < list->count; i++) {

@@ -1,5 +1,5 @@
 /* A lookup's outputs: their shapes under `batch`, `tile` and `concat`, and their memory.
- * For the lookup lane. */
+ * For the lanes that run lookups. */
 #ifndef HOTROW_ENGINE_OUTPUTS_H
 #define HOTROW_ENGINE_OUTPUTS_H
 
@@ -7,6 +7,7 @@
 
 struct outputs {
     void **targets; /* where kernels write each of the request's output tensors */
+    uint64_t bytes;
     bool tiled;
 };
 

@@ -166,6 +166,12 @@ struct topk_result {
     uint64_t version;
 };
 
+/* On the last request of a batch whose route is being timed. */
+struct route_timing {
+    uint64_t start_ns; /* 0 on any other */
+    uint64_t bytes;
+};
+
 struct request {
     enum request_kind kind;
     struct session *session;
@@ -188,8 +194,9 @@ struct request {
     struct arena arena;
     /* Called once, on an engine thread or inside engine_submit(). It must not block. */
     void (*done)(struct request *request);
-    void *owner;          /* the caller's */
-    struct request *next; /* the engine's until `done`, and then the caller's */
+    struct route_timing timed; /* the engine's */
+    void *owner;               /* the caller's */
+    struct request *next;      /* the engine's until `done`, and then the caller's */
 };
 
 #endif

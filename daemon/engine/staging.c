@@ -9,7 +9,7 @@
 struct staging staging_for(struct lane *lane, struct request *request, struct out_range out)
 {
     return (struct staging){
-        .lane = lane, .request = request, .lease = {.scratch = &lane->store->scratch}, .out = out};
+        .lane = lane, .request = request, .lease = {.scratch = lane->scratch}, .out = out};
 }
 
 static void *checked(struct staging *staging, void *memory, uint64_t bytes)
@@ -59,7 +59,7 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 
 static void copy_on_host(const struct staging *staging, void *to, const void *from, uint64_t bytes)
 {
-    workers_run(staging->lane->store->backend->workers, bytes, COPY_PIECE_BYTES, copy_task,
+    workers_run(staging->lane->scratch->backend->workers, bytes, COPY_PIECE_BYTES, copy_task,
                 &(struct host_copy){to, from});
 }
 
@@ -79,16 +79,10 @@ enum status_code staging_to_host(struct staging *staging, const struct tensor *t
     return lane->ops->wait(lane->stream, &staging->request->status);
 }
 
-enum status_code staging_to_kernels(struct staging *staging, const struct tensor *tensor,
-                                    const void **data)
+static enum status_code copy_for_kernels(struct staging *staging, const struct tensor *tensor,
+                                         const void **data)
 {
     struct lane *lane = staging->lane;
-    const bool reachable =
-        tensor->memory != MEMORY_HOST || (lane->store->backend->shares_host_memory &&
-                                          (uintptr_t)tensor->data % dtype_size(tensor->dtype) == 0);
-    *data = tensor->data;
-    if (reachable && !staging->keeps)
-        return STATUS_OK;
     const bool on_device = tensor->memory == MEMORY_DEVICE;
     void *copy =
         staging_take(staging, on_device ? MEMORY_DEVICE : MEMORY_PINNED, tensor_bytes(tensor));
@@ -102,12 +96,23 @@ enum status_code staging_to_kernels(struct staging *staging, const struct tensor
     return STATUS_OK;
 }
 
+enum status_code staging_to_kernels(struct staging *staging, const struct tensor *tensor,
+                                    const void **data)
+{
+    const bool aligned = (uintptr_t)tensor->data % dtype_size(tensor->dtype) == 0;
+    if (tensor->memory == MEMORY_HOST &&
+        !(aligned && staging->lane->scratch->backend->shares_host_memory))
+        return copy_for_kernels(staging, tensor, data);
+    *data = tensor->data;
+    return STATUS_OK;
+}
+
 enum status_code staging_floats(struct staging *staging, const struct tensor *tensor,
                                 const float **values)
 {
     if (tensor->dtype == DTYPE_FLOAT32) {
         const void *data;
-        TRY(staging_to_kernels(staging, tensor, &data));
+        TRY((staging->keeps ? copy_for_kernels : staging_to_kernels)(staging, tensor, &data));
         *values = data;
         return STATUS_OK;
     }
@@ -161,7 +166,7 @@ enum status_code staging_place_result(struct staging *staging, struct tensor *re
         result->data = checked(staging, arena_alloc(&staging->request->arena, bytes, 1), bytes);
     *target = result->data;
     if (*target && result->memory == MEMORY_HOST &&
-        !staging->lane->store->backend->shares_host_memory)
+        !staging->lane->scratch->backend->shares_host_memory)
         *target = staging_take(staging, MEMORY_PINNED, bytes);
     return *target ? STATUS_OK : STATUS_OUT_OF_MEMORY;
 }

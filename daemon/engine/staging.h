@@ -10,7 +10,7 @@ struct staging {
     struct lane *lane;
     struct request *request;
     struct lease lease;
-    bool keeps; /* inputs must outlive the request, so even those that kernels reach are copied */
+    bool keeps; /* floats must outlive the request, so even those that kernels reach are copied */
     struct out_range out;
     uint64_t out_used; /* of `out`, or of the limit on an inline reply */
 };

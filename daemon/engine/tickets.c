@@ -9,41 +9,10 @@
 #define MAX_TICKETS 60000
 #define MAX_TICKET_BYTES (UINT64_C(4) << 30)
 
-/* Apart from the references, guarded by the tickets' mutex. */
-struct session {
-    _Atomic unsigned references;
-    bool closed;
-    uint64_t count;
-    struct ticket_queue tickets;
-};
-
 void tickets_init(struct tickets *tickets, struct lane *keeper)
 {
     *tickets = (struct tickets){.mutex = PTHREAD_MUTEX_INITIALIZER, .keeper = keeper};
     TAILQ_INIT(&tickets->all);
-}
-
-struct session *session_new(void)
-{
-    struct session *session = calloc(1, sizeof *session);
-    if (session) {
-        session->references = 1;
-        TAILQ_INIT(&session->tickets);
-    }
-    return session;
-}
-
-struct session *session_retain(struct session *session)
-{
-    if (session)
-        session->references++;
-    return session;
-}
-
-void session_release(struct session *session)
-{
-    if (session && --session->references == 0)
-        free(session);
 }
 
 static void enlist(struct tickets *tickets, struct ticket *ticket)
@@ -65,10 +34,10 @@ static void unlist(struct tickets *tickets, struct ticket *ticket)
 {
     TAILQ_REMOVE(&tickets->all, ticket, in_all);
     TAILQ_REMOVE(&ticket->session->tickets, ticket, in_session);
-    ticket->session->count--;
+    ticket->session->ticket_count--;
 }
 
-void session_close(struct tickets *tickets, struct session *session)
+void tickets_abandon(struct tickets *tickets, struct session *session)
 {
     struct ticket *ticket;
     pthread_mutex_lock(&tickets->mutex);
@@ -78,7 +47,7 @@ void session_close(struct tickets *tickets, struct session *session)
         TAILQ_REMOVE(&tickets->all, ticket, in_all);
         enlist(tickets, ticket);
     }
-    const bool due = session->count > 0;
+    const bool due = session->ticket_count > 0;
     pthread_mutex_unlock(&tickets->mutex);
     if (due)
         lane_rouse(tickets->keeper);
@@ -91,7 +60,7 @@ enum status_code tickets_check_room(struct lane *lane, const struct session *ses
     if (!session)
         return status_fail(status, STATUS_BAD_REQUEST, "a ticket needs a connection to belong to");
     pthread_mutex_lock(&tickets->mutex);
-    const uint64_t held = session->count;
+    const uint64_t held = session->ticket_count;
     pthread_mutex_unlock(&tickets->mutex);
     if (held >= lane->limits->tickets)
         return status_fail(status, STATUS_BUSY,
@@ -112,7 +81,7 @@ void ticket_put_back(struct lane *lane, struct ticket *ticket)
     pthread_mutex_lock(&tickets->mutex);
     enlist(tickets, ticket);
     TAILQ_INSERT_TAIL(&ticket->session->tickets, ticket, in_session);
-    ticket->session->count++;
+    ticket->session->ticket_count++;
     pthread_mutex_unlock(&tickets->mutex);
     lane_rouse(tickets->keeper);
 }

@@ -1,13 +1,12 @@
-/* Tickets: prefetched batches whose cache lines stay locked until they are looked up, and the
- * sessions that own them. Any thread. A ticket ends by lookup, release, time-out or its session
+/* Tickets: prefetched batches whose cache lines stay locked until they are looked up.
+ * Any thread. A ticket ends by lookup, release, time-out or its session
  * closing, and every way goes through ticket_end(), so no lock outlives its ticket. */
 #ifndef HOTROW_ENGINE_TICKETS_H
 #define HOTROW_ENGINE_TICKETS_H
 
-#include <sys/queue.h>
-
 #include "daemon/engine/feature.h"
 #include "daemon/engine/hold.h"
+#include "daemon/engine/session.h"
 
 struct ticket {
     uint64_t id;
@@ -21,8 +20,6 @@ struct ticket {
     TAILQ_ENTRY(ticket) in_all;
 };
 
-TAILQ_HEAD(ticket_queue, ticket);
-
 struct tickets {
     pthread_mutex_t mutex;
     struct ticket_queue all; /* those not taken, by deadline */
@@ -34,13 +31,8 @@ struct tickets {
 
 void tickets_init(struct tickets *tickets, struct lane *keeper);
 
-/* These two take NULL too. */
-struct session *session_retain(struct session *session);
-void session_release(struct session *session);
-/* With one reference. NULL without memory. */
-struct session *session_new(void);
 /* Makes the session's tickets due, now and from now on. */
-void session_close(struct tickets *tickets, struct session *session);
+void tickets_abandon(struct tickets *tickets, struct session *session);
 
 /* Fails `busy` if the session, or the daemon, holds as many tickets as it may. */
 enum status_code tickets_check_room(struct lane *lane, const struct session *session,

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/pages.h"
+
 #define MAX_RESERVED (UINT64_C(256) << 30)
 
 uint64_t gpu_cost(uint64_t bytes)
@@ -112,6 +114,9 @@ enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint
     }
     if (gpu_array_need(array, bytes) > gpu_room(gpu))
         return gpu_refuse(gpu, gpu_array_need(array, bytes), gpu_room(gpu), status);
+    /* The CPU backend's budget need not reflect what the machine has. */
+    if (gpu->backend->shares_host_memory && !array->unbacked && bytes > before)
+        TRY(pages_check_room(bytes - before, status));
     const bool too_small = array->region.base && gpu_cost(bytes) < REGION_UNIT;
     if (!stays_in_place(array, bytes) || too_small)
         TRY(move(gpu, array, bytes, status));

@@ -25,18 +25,33 @@ uint64_t host_tier_bytes(const struct host_tier *host)
            host->index.pages.bytes;
 }
 
+typedef enum status_code grow_pages(struct pages *pages, struct backend *backend, uint64_t bytes,
+                                    struct status *status);
+
+static enum status_code grow_each(struct host_tier *host, struct host_shape shape, grow_pages *grow,
+                                  struct backend *backend, struct status *status)
+{
+    const uint64_t rows = shape.capacity;
+    TRY(grow(&host->rows, backend, rows * host->format.stride, status));
+    if (shape.deleted)
+        TRY(grow(&host->deleted, backend, bitmap_words(rows) * sizeof(uint32_t), status));
+    if (shape.tags)
+        TRY(grow(&host->tags, backend, rows * sizeof(uint64_t), status));
+    if (host->sparse)
+        TRY(grow(&host->ids, backend, rows * sizeof(uint64_t), status));
+    return STATUS_OK;
+}
+
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status)
 {
-    const uint64_t rows = shape.capacity;
-    TRY(pages_grow(&host->rows, backend, rows * host->format.stride, status));
-    if (shape.deleted)
-        TRY(pages_grow(&host->deleted, backend, bitmap_words(rows) * sizeof(uint32_t), status));
-    if (shape.tags)
-        TRY(pages_grow(&host->tags, backend, rows * sizeof(uint64_t), status));
-    if (host->sparse)
-        TRY(pages_grow(&host->ids, backend, rows * sizeof(uint64_t), status));
-    return STATUS_OK;
+    return grow_each(host, shape, pages_grow, backend, status);
+}
+
+enum status_code host_tier_grow_ahead(struct host_tier *host, struct host_shape shape,
+                                      struct backend *backend, struct status *status)
+{
+    return grow_each(host, shape, pages_grow_in_place, backend, status);
 }
 
 void host_tier_free(struct host_tier *host, struct backend *backend)

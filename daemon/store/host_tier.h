@@ -1,7 +1,7 @@
 /* The host tier: all of a table's rows. It is the truth, and the GPU only holds copies.
  *
  * A dense table's row number is its id. A sparse table numbers its rows as they come, and reuses
- * the numbers of deleted ones. Reading needs one of the table's locks, and changing needs both. */
+ * the numbers of deleted ones. Reading needs one of the table's locks, and changing needs all. */
 #ifndef HOTROW_STORE_HOST_TIER_H
 #define HOTROW_STORE_HOST_TIER_H
 
@@ -61,6 +61,9 @@ void host_tier_init(struct host_tier *host, struct row_format format, bool spars
  * depends on it has grown too. */
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status);
+/* Does the part of that which readers cannot notice, so it needs no lock. */
+enum status_code host_tier_grow_ahead(struct host_tier *host, struct host_shape shape,
+                                      struct backend *backend, struct status *status);
 void host_tier_free(struct host_tier *host, struct backend *backend);
 
 /* An id's row number, or ROW_NONE if it is padding, invalid or missing. */

@@ -95,16 +95,28 @@ static enum status_code extend(struct pages *pages, struct backend *backend, uin
     return STATUS_OK;
 }
 
+static uint64_t rounded(const struct pages *pages, uint64_t bytes)
+{
+    return round_up(bytes, pages->elastic && bytes > 8 * HUGE_PAGE ? HUGE_PAGE : page_bytes());
+}
+
+enum status_code pages_grow_in_place(struct pages *pages, struct backend *backend, uint64_t bytes,
+                                     struct status *status)
+{
+    if (bytes <= pages->bytes || rounded(pages, bytes) > pages->reserved)
+        return STATUS_OK;
+    TRY(pages_check_room(rounded(pages, bytes) - pages->bytes, status));
+    return extend(pages, backend, rounded(pages, bytes), status);
+}
+
 enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64_t bytes,
                             struct status *status)
 {
+    TRY(pages_grow_in_place(pages, backend, bytes, status));
     if (bytes <= pages->bytes)
         return STATUS_OK;
-    bytes = round_up(bytes, pages->elastic && bytes > 8 * HUGE_PAGE ? HUGE_PAGE : page_bytes());
-    TRY(pages_check_room(bytes <= pages->reserved ? bytes - pages->bytes : bytes, status));
-    if (bytes <= pages->reserved)
-        return extend(pages, backend, bytes, status);
-
+    bytes = rounded(pages, bytes);
+    TRY(pages_check_room(bytes, status));
     struct pages moved = {.elastic = pages->elastic, .pinned = pages->pinned};
     TRY(reserve(&moved, bytes, status));
     if (extend(&moved, backend, bytes, status) != STATUS_OK) {

@@ -19,6 +19,9 @@ struct pages {
  * the daemon later. The content may move. After a failure it is as it was. */
 enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64_t bytes,
                             struct status *status);
+/* The same if the content can stay where it is, and otherwise nothing. */
+enum status_code pages_grow_in_place(struct pages *pages, struct backend *backend, uint64_t bytes,
+                                     struct status *status);
 /* Pins what there is, and all later growth. */
 enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status);
 void pages_free(struct pages *pages, struct backend *backend);

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 enum {
-    RESIDENT_ARRAYS = 4
+    RESIDENT_ARRAYS = 4,
+    PINNED_BYTES_A_GPU_BYTE = 512, /* The driver maps each 4 KiB page with 8 bytes. */
 };
 
 struct resident_array {
@@ -61,6 +62,29 @@ static void free_resident(struct store *store, struct table *table)
         gpu_array_free(&store->gpu, arrays[i].copy);
 }
 
+/* Left to choose, a table does not starve the caches that others depend on. */
+static bool fits_resident(struct store *store, struct table *table, struct host_shape shape)
+{
+    return resident_need(table, shape) <= caches_room(&store->caches, store->gpu.limit / 8);
+}
+
+static enum status_code grow_cached(struct store *store, struct table *table,
+                                    struct host_shape shape, struct status *status)
+{
+    const uint64_t bytes = shape.capacity * table->host.format.stride / PINNED_BYTES_A_GPU_BYTE;
+    if (store->backend->shares_host_memory)
+        return STATUS_OK;
+    table->page_tables.unbacked = true;
+    TRY(caches_make_room(&store->caches, gpu_array_need(&table->page_tables, bytes), status));
+    return gpu_array_resize(&store->gpu, &table->page_tables, bytes, status);
+}
+
+static void free_cached(struct store *store, struct table *table)
+{
+    caches_detach(&store->caches, table);
+    gpu_array_free(&store->gpu, &table->page_tables);
+}
+
 enum status_code placement_check(const struct table_options *options, struct status *status)
 {
     if (options->cache_rows.given && (int64_t)options->cache_rows.value < 1)
@@ -84,9 +108,8 @@ static enum status_code place(struct store *store, struct table *table, struct h
         options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
     if (wanted == PLACEMENT_RESIDENT)
         return grow_resident(store, table, shape, status);
-    /* Left to choose, a table does not starve the caches that others depend on. */
-    if (wanted == PLACEMENT_AUTO &&
-        resident_need(table, shape) <= caches_room(&store->caches, store->gpu.limit / 8)) {
+    table->may_be_cached = wanted == PLACEMENT_AUTO;
+    if (wanted == PLACEMENT_AUTO && fits_resident(store, table, shape)) {
         if (grow_resident(store, table, shape, status) == STATUS_OK)
             return STATUS_OK;
         log_write(LOG_LEVEL_WARNING, "table \"%s\" will be cached: %s", table->name,
@@ -94,7 +117,7 @@ static enum status_code place(struct store *store, struct table *table, struct h
         free_resident(store, table);
     }
     table->cached = true;
-    table->policy = options->policy.value;
+    TRY(grow_cached(store, table, shape, status));
     const uint64_t most =
         min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
     return caches_attach(&store->caches, table, min_u64(options->cache_rows.value, most), status);
@@ -112,6 +135,7 @@ enum status_code placement_choose(struct store *store, struct table *table, stru
 {
     table->host.capacity = shape.capacity;
     table->fallback_id = options->fallback_id;
+    table->policy = options->policy.value;
     pthread_mutex_lock(&store->gpu.mutex);
     const enum status_code code = place(store, table, shape, options, status);
     if (code == STATUS_OK)
@@ -137,21 +161,61 @@ enum status_code placement_upload(struct store *store, struct stream *stream, st
     return ops->wait(stream, status);
 }
 
+bool placement_is_outgrown(struct store *store, struct table *table, struct host_shape shape)
+{
+    if (table->cached || !table->may_be_cached || shape.capacity == table->host.capacity)
+        return false;
+    pthread_mutex_lock(&store->gpu.mutex);
+    const bool fits = fits_resident(store, table, shape);
+    pthread_mutex_unlock(&store->gpu.mutex);
+    return !fits;
+}
+
+/* The resident copy goes last, so that a failure leaves the table as it was. */
+enum status_code placement_demote(struct store *store, struct table *table, struct status *status)
+{
+    if (!table->host.rows.pinned)
+        TRY(pages_pin(&table->host.rows, store->backend, status));
+    pthread_mutex_lock(&store->gpu.mutex);
+    const enum status_code code = caches_attach(&store->caches, table, 0, status);
+    if (code == STATUS_OK) {
+        table->cached = true;
+        free_resident(store, table);
+        log_write(LOG_LEVEL_WARNING,
+                  "table \"%s\" has outgrown the GPU's budget, and is now cached", table->name);
+    } else {
+        free_cached(store, table);
+    }
+    unlock_gpu(store);
+    return code;
+}
+
+static enum status_code grow_host(struct store *store, struct table *table, struct host_shape shape,
+                                  struct host_index *index, struct status *status)
+{
+    struct host_tier *host = &table->host;
+    TRY(host_tier_grow(host, shape, store->backend, status));
+    host->capacity = shape.capacity;
+    if (index->view.entries) {
+        const struct host_index old = host->index;
+        host->index = *index;
+        *index = old;
+    }
+    return STATUS_OK;
+}
+
 enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,
                                 struct host_index *index, struct status *status)
 {
     pthread_mutex_lock(&store->gpu.mutex);
-    enum status_code code = table->cached ? STATUS_OK : grow_resident(store, table, shape, status);
-    if (code == STATUS_OK)
-        code = host_tier_grow(&table->host, shape, store->backend, status);
-    if (code == STATUS_OK)
-        table->host.capacity = shape.capacity;
-    unlock_gpu(store);
-    if (code == STATUS_OK && index->view.entries) {
-        const struct host_index old = table->host.index;
-        table->host.index = *index;
-        *index = old;
+    enum status_code code =
+        (table->cached ? grow_cached : grow_resident)(store, table, shape, status);
+    if (code == STATUS_OK) {
+        table_host_lock(table);
+        code = grow_host(store, table, shape, index, status);
+        table_host_unlock(table);
     }
+    unlock_gpu(store);
     return code;
 }
 
@@ -187,7 +251,7 @@ void placement_sync_fallback(struct store *store, struct stream *stream, struct 
 void placement_free(struct store *store, struct table *table)
 {
     pthread_mutex_lock(&store->gpu.mutex);
-    caches_detach(&store->caches, table);
+    free_cached(store, table);
     free_resident(store, table);
     gpu_array_free(&store->gpu, &table->fallback);
     unlock_gpu(store);

@@ -15,6 +15,11 @@ enum status_code placement_choose(struct store *store, struct table *table, stru
 enum status_code placement_upload(struct store *store, struct stream *stream, struct table *table,
                                   struct status *status);
 
+/* True if a table was made resident by `auto`, and would not be at this shape. Needs no lock. */
+bool placement_is_outgrown(struct store *store, struct table *table, struct host_shape shape);
+/* Moves a resident table, which has no pins, to the shared cache. */
+enum status_code placement_demote(struct store *store, struct table *table, struct status *status);
+
 /* Grows both tiers to a shape, taking over `index` if that has entries. After a failure the table
  * serves as before. */
 enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,

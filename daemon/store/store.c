@@ -125,6 +125,15 @@ enum status_code store_find(struct store *store, const char *name, struct option
     return STATUS_OK;
 }
 
+struct row_format store_format_of(struct store *store, const char *name)
+{
+    pthread_mutex_lock(&store->mutex);
+    const struct table *table = name ? table_named(store, name) : NULL;
+    const struct row_format format = table ? table->host.format : (struct row_format){0};
+    pthread_mutex_unlock(&store->mutex);
+    return format;
+}
+
 static enum status_code check_free(const struct store *store, const char *name,
                                    struct status *status)
 {
@@ -175,7 +184,9 @@ void store_settle(struct store *store, struct claim *claim, struct table *table)
 void store_drop(struct store *store, struct table *table)
 {
     table_write_lock(table);
+    table_host_lock(table);
     table->dropped = true;
+    table_host_unlock(table);
     pthread_mutex_lock(&store->mutex);
     struct table **place = store->tables + place_of(store, table->name);
     const size_t later = (size_t)(store->tables + --store->table_count - place);

@@ -40,6 +40,9 @@ void store_close(struct store *store);
 enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
                             struct table **table, struct status *status);
 
+/* Zeros if there is no such table. */
+struct row_format store_format_of(struct store *store, const char *name);
+
 /* Fails for a name that is malformed or in use, and for one table too many. */
 enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
 /* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.

@@ -22,8 +22,8 @@ struct table *table_new(const char *name, struct row_format format, bool sparse)
         return NULL;
     snprintf(table->name, sizeof table->name, "%s", name);
     table->references = 1;
-    fair_lock_init(&table->locks[TABLE_SLOW]);
-    fair_lock_init(&table->locks[TABLE_BRIEF]);
+    for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
+        fair_lock_init(&table->locks[lock]);
     fair_lock_init(&table->pinning);
     host_tier_init(&table->host, format, sparse);
     return table;
@@ -39,8 +39,8 @@ void table_release(struct table *table)
 {
     if (--table->references > 0)
         return;
-    pthread_rwlock_destroy(&table->locks[TABLE_SLOW]);
-    pthread_rwlock_destroy(&table->locks[TABLE_BRIEF]);
+    for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
+        pthread_rwlock_destroy(&table->locks[lock]);
     pthread_rwlock_destroy(&table->pinning);
     free(table);
 }
@@ -65,6 +65,16 @@ void table_write_unlock(struct table *table)
 {
     pthread_rwlock_unlock(&table->locks[TABLE_BRIEF]);
     pthread_rwlock_unlock(&table->locks[TABLE_SLOW]);
+}
+
+void table_host_lock(struct table *table)
+{
+    pthread_rwlock_wrlock(&table->locks[TABLE_HOST]);
+}
+
+void table_host_unlock(struct table *table)
+{
+    pthread_rwlock_unlock(&table->locks[TABLE_HOST]);
 }
 
 enum status_code table_not_found(const char *name, struct status *status)
@@ -121,6 +131,23 @@ struct table_view table_view(const struct table *table)
     view.index = host->index.view;
     view.index.entries = copy_of(&table->resident.index, &host->index.pages);
     return view;
+}
+
+struct table_view table_host_view(const struct table *table)
+{
+    const struct host_tier *host = &table->host;
+    const uint64_t fallback =
+        table->fallback_id.given ? host_tier_find(host, table->fallback_id.value) : ROW_NONE;
+    return (struct table_view){
+        .format = host->format,
+        .tag = HOST_INDEX_TAG,
+        .id_count = host->sparse ? UINT64_MAX : host->row_count,
+        .rows = host->rows.base,
+        .row_count = host->row_count,
+        .fallback = fallback == ROW_NONE ? NULL : host_tier_row(host, fallback),
+        .deleted = host_tier_deleted(host),
+        .index = host->index.view,
+    };
 }
 
 void table_show(struct table *table)

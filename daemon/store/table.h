@@ -1,8 +1,9 @@
 /* A table: its host tier, its copies on the GPU, and who may touch them when.
  *
- * A reader holds one of two locks, and sees one version for as long as it does. Lookups take the
+ * A reader holds one of three locks, and sees one version for as long as it does. Lookups take the
  * brief one; prefetches and the steps of a search take the slow one. A writer takes the slow lock
- * first, so while it waits for a slow reader, lookups still pass.
+ * first, so while it waits for a slow reader, lookups still pass. Lookups on the CPU route take the
+ * host lock, which a writer takes last, and never holds while it waits for the GPU.
  *
  * References keep only the struct alive. A dropped table has lost its rows: check `dropped` after
  * locking. The name, format, generation and atomic fields may be read without a lock. */
@@ -17,6 +18,8 @@
 enum table_lock {
     TABLE_SLOW,
     TABLE_BRIEF,
+    TABLE_HOST,
+    TABLE_LOCK_COUNT,
 };
 
 struct table {
@@ -25,7 +28,7 @@ struct table {
     _Atomic uint64_t version;
     _Atomic unsigned references;
     bool dropped;
-    pthread_rwlock_t locks[2];
+    pthread_rwlock_t locks[TABLE_LOCK_COUNT];
     pthread_rwlock_t pinning; /* see pin.h */
     struct pin *pins;
 
@@ -34,7 +37,8 @@ struct table {
     bool has_fallback_row;
     struct gpu_array fallback;
 
-    bool cached;
+    _Atomic bool cached;
+    bool may_be_cached; /* if it outgrows the budget while it is resident */
     /* A resident table's copies of the host tier's arrays. Reach them through table_view(). */
     struct {
         struct gpu_array rows;
@@ -46,7 +50,8 @@ struct table {
     enum policy policy;
     struct cache *cache;
     struct table *next_in_cache;
-    struct gpu_array slots; /* empty if its ids are hashed */
+    struct gpu_array slots;       /* empty if its ids are hashed */
+    struct gpu_array page_tables; /* the driver's, for its pinned rows */
     uint32_t tag;
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
 
@@ -67,8 +72,11 @@ void fair_lock_init(pthread_rwlock_t *lock);
 
 void table_read_lock(struct table *table, enum table_lock lock);
 void table_read_unlock(struct table *table, enum table_lock lock);
+/* The slow and the brief lock. Changing the host tier needs the host lock on top. */
 void table_write_lock(struct table *table);
 void table_write_unlock(struct table *table);
+void table_host_lock(struct table *table);
+void table_host_unlock(struct table *table);
 
 /* Needs a lock. Fails `not_found` if the table has been dropped. */
 enum status_code table_check_alive(const struct table *table, struct status *status);
@@ -77,6 +85,8 @@ enum status_code table_not_found(const char *name, struct status *status);
 /* The table as kernels see it. Needs a lock, and for a cached table caches_enter() too. A resident
  * table's `rows` and `row_count` cover its row numbers. */
 struct table_view table_view(const struct table *table);
+/* Its host tier, as the CPU's kernels see it. Needs a lock. */
+struct table_view table_host_view(const struct table *table);
 /* A resident table's deleted bitmap and tags where kernels reach them, or NULL if it has none. */
 const uint32_t *table_resident_deleted(const struct table *table);
 const uint64_t *table_resident_tags(const struct table *table);

@@ -44,7 +44,7 @@ static void find_rows(struct write *write)
 
 static enum status_code plan_shape(struct write *write, struct status *status)
 {
-    const struct host_tier *host = &write->table->host;
+    struct host_tier *host = &write->table->host;
     write->shape = host_tier_shape(host);
     write->shape.tags |= write->batch->tags != NULL;
     write->shape.deleted |= !write->batch->rows && write->change_count > 0;
@@ -56,6 +56,7 @@ static enum status_code plan_shape(struct write *write, struct status *status)
                            "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
     write->shape.capacity =
         min_u64(max_u64(rows, host->capacity + host->capacity / 4), SPARSE_MAX_ROWS);
+    TRY(host_tier_grow_ahead(host, write->shape, write->store->backend, status));
     return host_index_build(&write->index, &host->index, write->shape.capacity,
                             write->store->backend, status);
 }
@@ -184,8 +185,10 @@ static enum status_code change(struct write *write, struct status *status)
     const struct host_shape shape = write->shape;
     if (shape.capacity != now.capacity || shape.deleted != now.deleted || shape.tags != now.tags)
         TRY(placement_grow(write->store, table, shape, &write->index, status));
+    table_host_lock(table);
     change_host(write);
     table->version++;
+    table_host_unlock(table);
     table_show(table);
     placement_sync_index(write->store, write->stream, table);
     placement_sync_fallback(write->store, write->stream, table);
@@ -198,14 +201,17 @@ static enum status_code change(struct write *write, struct status *status)
 static enum status_code lock_and_change(struct write *write, struct status *status)
 {
     struct table *table = write->table;
+    const bool outgrown = placement_is_outgrown(write->store, table, write->shape);
     table_write_lock(table);
-    if (!pins_save(table, write->numbers, write->batch->count)) {
+    if (outgrown || !pins_save(table, write->numbers, write->batch->count)) {
         table_write_unlock(table);
         pthread_rwlock_wrlock(&table->pinning);
         table_write_lock(table);
         pthread_rwlock_unlock(&table->pinning);
     }
-    const enum status_code code = change(write, status);
+    enum status_code code = outgrown ? placement_demote(write->store, table, status) : STATUS_OK;
+    if (code == STATUS_OK)
+        code = change(write, status);
     table_write_unlock(table);
     return code;
 }

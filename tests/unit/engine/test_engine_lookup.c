@@ -48,25 +48,6 @@ START_TEST(every_dim_at_every_row_type)
 }
 END_TEST
 
-START_TEST(rows_past_4_gibibytes)
-{
-    enum {
-        DIM = 256
-    };
-    const int64_t edge = (INT64_C(1) << 32) / (DIM * (int64_t)sizeof(float));
-    struct engine_config config = fixture_config();
-    config.gpu_memory = UINT64_C(6) << 30;
-    fixture_reopen(config);
-    struct model *model =
-        model_create((struct model){"huge", (uint64_t)edge + 9, DIM, .options = placed(_i == 0)});
-    model_update(model, INTEGERS(0, 8, edge - 1, edge, edge + 8), UPDATE_SET);
-    model_lookup_ids(model, INTEGERS(edge + 8, 8, edge, 0, edge - 1, edge + 1));
-    model_update(model, model_ids(model, (uint64_t)edge - 9, 18), UPDATE_ADD);
-    model_lookup_ids(model, model_ids(model, (uint64_t)edge - 20, 29));
-    model_lookup_ids(model, model_ids(model, 0, 9));
-}
-END_TEST
-
 START_TEST(an_id_past_the_end_is_not_the_neighbours)
 {
     const struct table_options shared = {.placement = given(PLACEMENT_CACHED)};
@@ -214,6 +195,33 @@ START_TEST(periods_that_do_not_divide_the_batch)
 }
 END_TEST
 
+START_TEST(a_feature_may_have_its_own_out)
+{
+    const struct model *model = items(_i);
+    uint8_t *common = device_alloc(MEMORY_PINNED, 512);
+    struct feature_args features[] = {{.table.name = "items", .ids = model_ids(model, 0, 3)},
+                                      {.table.name = "items",
+                                       .ids = model_ids(model, 9, 2),
+                                       .tile = true,
+                                       .out = {device_alloc(MEMORY_DEVICE, 72), 72, MEMORY_DEVICE}},
+                                      {.table.name = "items", .ids = model_ids(model, 50, 3)}};
+    struct lookup_args args = {.features = features, .feature_count = 3, .batch = given(3)};
+    const struct tensor *outputs = model_lookup(args).outputs;
+    ck_assert(outputs[0].memory == MEMORY_HOST && outputs[1].data == features[1].out.data);
+    args.out = (struct out_range){common, 256 + 72, MEMORY_PINNED};
+    ck_assert_ptr_eq(model_lookup(args).outputs[2].data, common + 256);
+
+    struct request request = {.kind = REQUEST_LOOKUP, .args.lookup = args};
+    features[1].out.bytes--;
+    fixture_refused(&request, STATUS_OUT_OF_BOUNDS, "features[1].out has 71 bytes");
+    ck_assert_ptr_eq(request.overrun, features[1].out.data);
+    request.args.lookup.concat = true;
+    fixture_refused(&request, STATUS_BAD_REQUEST, "features[1].out and concat");
+    request.kind = REQUEST_PREFETCH;
+    fixture_refused(&request, STATUS_BAD_REQUEST, "features[1].out is given");
+}
+END_TEST
+
 START_TEST(mismatched_shapes_are_refused)
 {
     items(false);
@@ -275,8 +283,6 @@ SUITE(engine_lookup)
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
     tcase_add_loop_test(tests, every_dim_at_every_row_type, 0, 2 * ROW_TYPE_COUNT);
-    if (!suite_is_small())
-        tcase_add_loop_test(tests, rows_past_4_gibibytes, 0, 2);
     tcase_add_test(tests, an_id_past_the_end_is_not_the_neighbours);
     tcase_add_loop_test(tests, extreme_sparse_ids_are_ordinary, 0, 2);
     tcase_add_loop_test(tests, more_ids_than_lines_and_all_lines_locked, 0, 2);
@@ -284,6 +290,7 @@ SUITE(engine_lookup)
     tcase_add_loop_test(tests, bad_bags_under_each_bounds_mode, 0, 2);
     tcase_add_loop_test(tests, the_fallback_row_follows_its_writes, 0, 4);
     tcase_add_loop_test(tests, periods_that_do_not_divide_the_batch, 0, 2);
+    tcase_add_loop_test(tests, a_feature_may_have_its_own_out, 0, 2);
     tcase_add_test(tests, mismatched_shapes_are_refused);
     tcase_add_loop_test(tests, no_ids_and_the_most_features, 0, 2);
     tcase_add_test(tests, counters_say_what_happened);

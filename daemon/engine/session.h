@@ -1,0 +1,41 @@
+/* A session: one client's share of the engine. It owns tickets, waits its turn at each lane, and
+ * may have only so many requests unfinished. It lives until it is closed and its last request and
+ * ticket have ended. Any thread; these functions take NULL too, for a request without one. */
+#ifndef HOTROW_ENGINE_SESSION_H
+#define HOTROW_ENGINE_SESSION_H
+
+#include <sys/queue.h>
+
+#include "daemon/engine/lane.h"
+
+TAILQ_HEAD(ticket_queue, ticket);
+
+/* What bounds the requests of all sessions. */
+struct admission {
+    uint64_t limit;
+    uint64_t session_limit;
+    _Alignas(64) _Atomic uint64_t unfinished;
+};
+
+struct session {
+    struct admission *admission;
+    _Atomic unsigned references;
+    _Atomic unsigned unfinished;
+    struct backlog backlogs[LANE_COUNT]; /* each belongs to its lane */
+
+    /* Guarded by the tickets' mutex. */
+    bool closed;
+    uint64_t ticket_count;
+    struct ticket_queue tickets;
+};
+
+/* With one reference. NULL without memory. */
+struct session *session_new(struct admission *admission);
+struct session *session_retain(struct session *session);
+void session_release(struct session *session);
+
+/* Counts a request in, and fails `busy` if it is one too many. Count it out in either case. */
+enum status_code session_enter(struct session *session, struct status *status);
+void session_leave(struct session *session);
+
+#endif

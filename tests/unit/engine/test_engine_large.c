@@ -1,0 +1,57 @@
+/* Rows that lie past 2^32 bytes. A table that size takes seconds to make, so the CPU has it
+ * resident, the CPU that poses as a GPU has it cached, and only a GPU has it both ways. */
+#include <string.h>
+
+#include "daemon/store/pages.h"
+#include "tests/support/model.h"
+
+#define TABLE_BYTES (UINT64_C(1) << 32)
+
+enum {
+    DIM = 256,
+};
+
+static void check_both_sides(struct table_options options)
+{
+    const int64_t edge = TABLE_BYTES / (DIM * sizeof(float));
+    struct engine_config config = fixture_config();
+    config.gpu_memory = TABLE_BYTES + TABLE_BYTES / 2;
+    fixture_reopen(config);
+    struct model *model =
+        model_create((struct model){"huge", (uint64_t)edge + 9, DIM, .options = options});
+    model_update(model, INTEGERS(0, 8, edge - 1, edge, edge + 8), UPDATE_SET);
+    model_lookup_ids(model, INTEGERS(edge + 8, 8, edge, 0, edge - 1, edge + 1));
+    model_update(model, model_ids(model, (uint64_t)edge - 9, 18), UPDATE_ADD);
+    model_lookup_ids(model, model_ids(model, (uint64_t)edge - 20, 29));
+    model_lookup_ids(model, model_ids(model, 0, 9));
+}
+
+START_TEST(rows_past_4_gibibytes)
+{
+    const bool cached = !suite_backend()->shares_host_memory;
+    if (cached)
+        check_both_sides((struct table_options){.cache_rows = given(8)});
+    if (!cached || strcmp(suite_backend_name(), "cuda") == 0)
+        check_both_sides((struct table_options){.placement = given(PLACEMENT_RESIDENT)});
+}
+END_TEST
+
+static const char *skip_reason(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    const bool slowed = true;
+#else
+    const bool slowed = suite_is_small();
+#endif
+    struct status status;
+    if (slowed)
+        return "a table of 4 GiB is too slow under a sanitizer";
+    return pages_check_room(2 * TABLE_BYTES, &status) == STATUS_OK ? NULL
+                                                                   : "it needs 8 GiB of memory";
+}
+
+SUITE_WITH(engine_large, .skip_reason = skip_reason)
+{
+    tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
+    tcase_add_test(tests, rows_past_4_gibibytes);
+}
