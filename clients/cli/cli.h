@@ -25,6 +25,7 @@ struct cli {
     struct hotrow_client *client;
     struct hotrow_reply *reply;
     enum hotrow_code call_code;
+    bool reported; /* the output is complete, though the command fails */
     uint64_t started_ns;
     uint64_t elapsed_ns;
     struct arena arena; /* lasts for the run */
@@ -36,14 +37,16 @@ struct cli_command {
     const char *usage; /* what follows the name */
     const char *summary;
     const char *examples;
-    uint64_t options; /* beside the common ones */
+    const char *notes;  /* for --help; may be NULL */
+    option_set options; /* beside the common ones */
     size_t least_operands;
     size_t most_operands;
     enum status_code (*run)(struct cli *cli);
 };
 
 extern const struct cli_command command_tables, command_create, command_load, command_drop,
-    command_lookup, command_prefetch, command_update, command_delete, command_topk, command_stats;
+    command_lookup, command_prefetch, command_update, command_delete, command_topk, command_stats,
+    command_bench;
 
 #define cli_refuse(cli, ...) status_fail(&(cli)->status, STATUS_BAD_REQUEST, __VA_ARGS__)
 #define cli_no_memory(cli) status_fail(&(cli)->status, STATUS_OUT_OF_MEMORY, "out of memory")

@@ -63,17 +63,6 @@ static enum status_code run_tables(struct cli *cli)
                           text_plural(result->table_count));
 }
 
-static enum status_code read_table_options(struct cli *cli, struct hotrow_table_options *options)
-{
-    const char *const *values = cli->line.values;
-    options->row_type = values[OPTION_ROW_TYPE];
-    options->placement = values[OPTION_PLACEMENT];
-    options->policy = values[OPTION_POLICY];
-    options->has_fallback_id = values[OPTION_FALLBACK_ID] != NULL;
-    TRY(cli_integer(cli, OPTION_FALLBACK_ID, &options->fallback_id));
-    return cli_positive(cli, OPTION_CACHE_ROWS, &options->cache_rows);
-}
-
 static json_t *new_table_json(const struct cli *cli)
 {
     return json_pack("{sososo}", "table", output_text(cli->table), "version",
@@ -87,7 +76,7 @@ static enum status_code run_create(struct cli *cli)
                                       .sparse = cli->line.values[OPTION_SPARSE] != NULL};
     TRY(cli_positive(cli, OPTION_DIM, &args.dim));
     TRY(cli_positive(cli, OPTION_ROWS, &args.rows));
-    TRY(read_table_options(cli, &args.options));
+    TRY(cli_table_options(cli, &args.options));
     if (args.dim == 0 || args.sparse == (args.rows > 0))
         return cli_refuse(cli, "create needs --dim, and either --rows or --sparse");
     TRY(cli_begin_call(cli));
@@ -124,7 +113,7 @@ static enum status_code run_load(struct cli *cli)
                                     .ids_tensor = values[OPTION_IDS_TENSOR],
                                     .tags_tensor = values[OPTION_TAGS_TENSOR]};
     TRY(make_absolute(cli, &args.path));
-    TRY(read_table_options(cli, &args.options));
+    TRY(cli_table_options(cli, &args.options));
     uint64_t call;
     TRY(cli_begin_call(cli));
     TRY(cli_end_call(cli, hotrow_send_load(cli->client, &args, &call)));

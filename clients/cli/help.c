@@ -4,17 +4,9 @@
 #include <string.h>
 
 static const struct cli_command *const commands[] = {
-    &command_tables,
-    &command_create,
-    &command_load,
-    &command_drop,
-    &command_lookup,
-    &command_prefetch,
-    &command_update,
-    &command_delete,
-    &command_topk,
-    &command_stats,
-    NULL,
+    &command_tables, &command_create,   &command_load,   &command_drop,
+    &command_lookup, &command_prefetch, &command_update, &command_delete,
+    &command_topk,   &command_stats,    &command_bench,  NULL,
 };
 
 const struct cli_command *help_find_command(const char *name)
@@ -25,7 +17,7 @@ const struct cli_command *help_find_command(const char *name)
     return *command;
 }
 
-static void print_options(uint64_t options)
+static void print_options(option_set options)
 {
     puts("\nOptions:");
     for (enum cli_option option = 0; option < OPTION_COUNT; option++) {
@@ -62,5 +54,7 @@ void help_print(const struct cli_command *command)
     print_options((command->options | OPTIONS_COMMON) & ~OPTION_BIT(OPTION_VERSION));
     if (strstr(command->usage, "IDS"))
         puts("\nGive ids, lists and vectors in place, as @FILE, or as - for standard input.");
+    if (command->notes)
+        printf("\n%s", command->notes);
     printf("\nExamples:\n%s", command->examples);
 }

@@ -66,11 +66,11 @@ static enum cli_exit report(const struct cli *cli, enum status_code code)
 {
     const enum hotrow_code call_code = cli->call_code;
     const char *name = call_code == HOTROW_OK ? status_name(code) : hotrow_code_name(call_code);
-    if (cli->json)
+    if (cli->json && !cli->reported)
         output_json_error(name, cli->status.message);
     if (call_code == HOTROW_OK) {
         fprintf(stderr, "hotrow: %s\n", text_plain(cli->status.message).text);
-        return code == STATUS_OUT_OF_MEMORY ? CLI_EXIT_FAILED : CLI_EXIT_USAGE;
+        return code == STATUS_OUT_OF_MEMORY || cli->reported ? CLI_EXIT_FAILED : CLI_EXIT_USAGE;
     }
     fprintf(stderr, "hotrow: %s: %s\n", name, text_plain(cli->status.message).text);
     const bool unanswered = call_code == HOTROW_TIMED_OUT || call_code == HOTROW_DISCONNECTED ||

@@ -4,6 +4,7 @@
 #ifndef HOTROW_CLI_NUMBERS_H
 #define HOTROW_CLI_NUMBERS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "protocol/status.h"
@@ -27,5 +28,10 @@ enum status_code numbers_parse(const char *text, size_t size, enum numbers_kind 
 /* `source` is the text itself, "@" and a path, or "-" for standard input. */
 enum status_code numbers_read(const char *source, enum numbers_kind kind, struct numbers *numbers,
                               struct status *status);
+
+/* Integers of 4 or 8 bytes with nothing between them, from "@" and a path or from "-". Those of 4
+ * bytes are unsigned. */
+enum status_code numbers_read_binary(const char *source, size_t width, bool big_endian,
+                                     struct numbers *numbers, struct status *status);
 
 #endif

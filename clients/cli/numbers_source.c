@@ -60,35 +60,89 @@ static enum status_code convert_utf16(struct text *text, struct status *status)
     return STATUS_OK;
 }
 
-static enum status_code parse_file(FILE *file, enum numbers_kind kind, struct numbers *numbers,
-                                   struct status *status)
+static enum status_code parse_text(struct text *text, enum numbers_kind kind,
+                                   struct numbers *numbers, struct status *status)
 {
     static const char utf8_mark[] = "\xef\xbb\xbf";
-    struct text text = {0};
-    enum status_code code = read_all(file, &text, status);
-    if (code == STATUS_OK && (starts_with(&text, "\xff\xfe") || starts_with(&text, "\xfe\xff")))
-        code = convert_utf16(&text, status);
-    if (code == STATUS_OK) {
-        const size_t skipped = starts_with(&text, utf8_mark) ? strlen(utf8_mark) : 0;
-        code = numbers_parse(text.bytes + skipped, text.size - skipped, kind, numbers, status);
-    }
-    free(text.bytes);
+    if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+        TRY(convert_utf16(text, status));
+    const size_t skipped = starts_with(text, utf8_mark) ? strlen(utf8_mark) : 0;
+    return numbers_parse(text->bytes + skipped, text->size - skipped, kind, numbers, status);
+}
+
+/* Any bytes would pass for ids, so two likely slips are told by their content. */
+static enum status_code check_binary(const struct text *text, size_t width, struct status *status)
+{
+    if (starts_with(text, "\xfd"
+                          "7zXZ") ||
+        starts_with(text, "\x93NUMPY") || starts_with(text, "\x1f\x8b\x08") ||
+        starts_with(text, "\x28\xb5\x2f\xfd"))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is compressed or has a header; give the bare ids");
+    if (text->size >= 8 && strspn(text->bytes, "0123456789-,; \t\r\n") == text->size)
+        return status_fail(status, STATUS_BAD_FILE, "it is text, not binary");
+    if (text->size % width != 0)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "its %zu bytes are no whole number of %zu-byte ids", text->size, width);
+    return STATUS_OK;
+}
+
+static enum status_code parse_binary(const struct text *text, size_t width, bool big_endian,
+                                     struct numbers *numbers, struct status *status)
+{
+    TRY(check_binary(text, width, status));
+    const size_t count = text->size / width;
+    uint64_t *ids = calloc(count + 1, sizeof *ids);
+    if (!ids)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for %zu ids", count);
+    for (size_t i = 0; i < count; i++)
+        for (size_t byte = 0; byte < width; byte++)
+            ids[i] = ids[i] << 8 |
+                     (uint8_t)text->bytes[i * width + (big_endian ? byte : width - 1 - byte)];
+    *numbers = (struct numbers){.data = ids, .count = count, .rows = count};
+    return STATUS_OK;
+}
+
+static enum status_code read_source(const char *source, struct text *text, struct status *status)
+{
+    if (strcmp(source, "-") == 0)
+        return read_all(stdin, text, status);
+    FILE *file = fopen(source + 1, "rbe");
+    if (!file)
+        return status_fail(status, STATUS_BAD_FILE, "%s", strerror(errno));
+    const enum status_code code = read_all(file, text, status);
+    fclose(file);
+    return code;
+}
+
+/* Frees the text, and names the source in a failure. */
+static enum status_code end_source(const char *source, struct text *text, enum status_code code,
+                                   struct status *status)
+{
+    free(text->bytes);
+    if (code != STATUS_OK)
+        status_prefix(status, "%s: ", source[0] == '@' ? source + 1 : "standard input");
     return code;
 }
 
 enum status_code numbers_read(const char *source, enum numbers_kind kind, struct numbers *numbers,
                               struct status *status)
 {
-    const bool is_input = strcmp(source, "-") == 0;
-    if (!is_input && source[0] != '@')
+    if (strcmp(source, "-") != 0 && source[0] != '@')
         return numbers_parse(source, strlen(source), kind, numbers, status);
-    FILE *file = is_input ? stdin : fopen(source + 1, "rbe");
-    if (!file)
-        return status_fail(status, STATUS_BAD_FILE, "%s: %s", source + 1, strerror(errno));
-    const enum status_code code = parse_file(file, kind, numbers, status);
-    if (!is_input)
-        fclose(file);
-    if (code != STATUS_OK)
-        status_prefix(status, "%s: ", is_input ? "standard input" : source + 1);
-    return code;
+    struct text text = {0};
+    enum status_code code = read_source(source, &text, status);
+    if (code == STATUS_OK)
+        code = parse_text(&text, kind, numbers, status);
+    return end_source(source, &text, code, status);
+}
+
+enum status_code numbers_read_binary(const char *source, size_t width, bool big_endian,
+                                     struct numbers *numbers, struct status *status)
+{
+    struct text text = {0};
+    enum status_code code = read_source(source, &text, status);
+    if (code == STATUS_OK)
+        code = parse_binary(&text, width, big_endian, numbers, status);
+    return end_source(source, &text, code, status);
 }

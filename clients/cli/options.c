@@ -5,7 +5,7 @@
 #include <ctype.h>
 #include <string.h>
 
-_Static_assert(OPTION_COUNT <= 64, "a set of options is a 64-bit mask");
+_Static_assert(OPTION_COUNT < 8 * sizeof(option_set), "a set has a bit for each option");
 
 const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_SOCKET] = {"--socket", "PATH",
@@ -31,7 +31,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_OFFSETS] = {"--offsets", "LIST", "where each bag starts, and then the number of ids"},
     [OPTION_LENGTHS] = {"--lengths", "LIST", "the size of each bag"},
     [OPTION_WEIGHTS] = {"--weights", "LIST", "one for each id, with --pool sum"},
-    [OPTION_DTYPE] = {"--dtype", "TYPE", "float32 (default), float16 or bfloat16"},
+    [OPTION_DTYPE] = {"--dtype", "TYPE", "of the results: float32, float16 or bfloat16"},
     [OPTION_BOUNDS] = {"--bounds", "MODE",
                        "for an id outside the table: error (default), warn or ignore"},
     [OPTION_FULL] = {"--full", NULL, "print every value of a row, with all its digits"},
@@ -54,6 +54,42 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_FILTER_NONE] = {"--filter-none", "MASK", "tags that a row must not have"},
     [OPTION_THRESHOLD] = {"--threshold", "SCORE", "drop worse scores"},
     [OPTION_IF_GENERATION] = {"--if-generation", "N", "fail unless the table is this generation"},
+    [OPTION_CONNECTIONS] = {"--connections", "N", "connections to send on (default: 1)"},
+    [OPTION_DEPTH] = {"--depth", "N", "open requests on each (default: 1; 16 with a rate)"},
+    [OPTION_THREADS] = {"--threads", "N",
+                        "sending threads (default: up to a third of the processors)"},
+    [OPTION_RATE] = {"--rate", "N", "requests a second, whether or not replies keep up"},
+    [OPTION_SWEEP] = {"--sweep", "LIMIT",
+                      "find the highest rate whose p99 is within this, such as 200us"},
+    [OPTION_ARRIVALS] = {"--arrivals", "HOW", "with a rate: fixed (default) or poisson"},
+    [OPTION_DURATION] = {"--duration", "SECONDS",
+                         "of a measurement (default: 5; 2 for each step of a sweep)"},
+    [OPTION_WARMUP] = {"--warmup", "SECONDS", "before each measurement (default: a fifth of it)"},
+    [OPTION_MIX] = {"--mix", "WEIGHTS",
+                    "such as lookup=90,prefetch=5,update=4,topk=1 (default: lookup)"},
+    [OPTION_IDS] = {"--ids", "N", "ids in a request, or samples with dlrm (default: 256)"},
+    [OPTION_BAG] = {"--bag", "N", "sum the ids in bags of this size"},
+    [OPTION_QUERIES] = {"--queries", "N", "queries in a topk request (default: 1)"},
+    [OPTION_BUFFERS] = {"--buffers", "WHERE", "where results go: inline (default), host or gpu"},
+    [OPTION_INPUTS] = {"--inputs", "WHERE",
+                       "where ids and vectors lie (default: host with buffers, else inline)"},
+    [OPTION_DISTRIBUTION] = {"--distribution", "NAME",
+                             "of the ids: uniform (default), zipf or dlrm"},
+    [OPTION_EXPONENT] = {"--exponent", "S", "of zipf and dlrm (default: 1.05)"},
+    [OPTION_TRACE] = {"--trace", "FILE",
+                      "take the ids from this file in order, or from standard input with -"},
+    [OPTION_TRACE_FORMAT] = {"--trace-format", "NAME",
+                             "text (default), or binary le32, le64, be32 or be64"},
+    [OPTION_SEED] = {"--seed", "N", "of the random ids (default: 0)"},
+    [OPTION_VERIFY] = {"--verify", NULL, "check the values of every reply"},
+    [OPTION_OVERWRITE] = {"--overwrite", NULL,
+                          "let updates replace rows of TABLE with generated values"},
+    [OPTION_REDIS] = {"--redis", "ADDRESS",
+                      "compare with MGET on the Redis at this socket or HOST:PORT"},
+    [OPTION_SVG] = {"--svg", "FILE", "write the plot there too"},
+    [OPTION_INTERVAL] = {"--interval", "SECONDS", "between updates (default: 1)"},
+    [OPTION_FRAMES] = {"--count", "N", "stop after this many updates"},
+    [OPTION_SORT] = {"--sort", "COLUMN", "requests (default), ids, p99, memory or name"},
 };
 
 static bool is_option(const char *word)

@@ -51,11 +51,38 @@ enum cli_option {
     OPTION_FILTER_NONE,
     OPTION_THRESHOLD,
     OPTION_IF_GENERATION,
+    OPTION_CONNECTIONS,
+    OPTION_DEPTH,
+    OPTION_THREADS,
+    OPTION_RATE,
+    OPTION_SWEEP,
+    OPTION_ARRIVALS,
+    OPTION_DURATION,
+    OPTION_WARMUP,
+    OPTION_MIX,
+    OPTION_IDS,
+    OPTION_BAG,
+    OPTION_QUERIES,
+    OPTION_BUFFERS,
+    OPTION_INPUTS,
+    OPTION_DISTRIBUTION,
+    OPTION_EXPONENT,
+    OPTION_TRACE,
+    OPTION_TRACE_FORMAT,
+    OPTION_SEED,
+    OPTION_VERIFY,
+    OPTION_OVERWRITE,
+    OPTION_REDIS,
+    OPTION_SVG,
+    OPTION_INTERVAL,
+    OPTION_FRAMES,
+    OPTION_SORT,
     OPTION_COUNT,
 };
 
 /* A set of options is a mask of these bits. */
-#define OPTION_BIT(option) (UINT64_C(1) << (option))
+typedef unsigned __int128 option_set;
+#define OPTION_BIT(option) ((option_set)1 << (option))
 #define OPTIONS_FROM(first, last) (OPTION_BIT(last) * 2 - OPTION_BIT(first))
 #define OPTIONS_COMMON OPTIONS_FROM(OPTION_SOCKET, OPTION_VERSION)
 

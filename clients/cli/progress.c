@@ -2,11 +2,10 @@
 #include "clients/cli/progress.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "clients/cli/terminal.h"
 #include "protocol/clock.h"
 
 #define FRAME_MS 200
@@ -15,30 +14,15 @@
 
 struct progress {
     struct hotrow_client *watcher;
-    int drawn; /* the width of the line on the screen */
+    struct terminal_line line;
 };
-
-/* A line that wrapped could not be drawn over. */
-static int usable_columns(void)
-{
-    struct winsize size;
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
-}
 
 static void draw(struct progress *progress, const struct hotrow_load_stats *load)
 {
     const double share = load->rows_done < load->rows ? (double)load->rows_done / (double)load->rows
                                                       : (double)(load->rows > 0);
-    char bar[BAR_WIDTH + 1] = "";
-    memset(bar, '.', BAR_WIDTH);
-    memset(bar, '#', (size_t)(share * BAR_WIDTH));
-    char line[128];
-    const int length = snprintf(line, sizeof line, "[%s] %3d%%  %" PRIu64 " of %" PRIu64 " rows",
-                                bar, (int)(share * 100), load->rows_done, load->rows);
-    const int columns = usable_columns();
-    const int width = length > progress->drawn ? length : progress->drawn;
-    progress->drawn = width < columns ? width : columns;
-    fprintf(stderr, "\r%-*.*s", progress->drawn, progress->drawn, line);
+    terminal_draw_bar(&progress->line, BAR_WIDTH, share, "%" PRIu64 " of %" PRIu64 " rows",
+                      load->rows_done, load->rows);
 }
 
 static void refresh(const struct cli *cli, struct progress *progress)
@@ -76,8 +60,7 @@ enum hotrow_code progress_wait(struct cli *cli, uint64_t call)
             break;
         refresh(cli, &progress);
     }
-    if (progress.drawn > 0)
-        fprintf(stderr, "\r%*s\r", progress.drawn, "");
+    terminal_erase(&progress.line);
     hotrow_close(progress.watcher);
     return code;
 }

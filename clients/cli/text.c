@@ -20,6 +20,25 @@ struct text_short text_duration(double nanoseconds)
     return out;
 }
 
+struct text_short text_latency(double microseconds)
+{
+    struct text_short out = text_duration(microseconds * 1000);
+    if (microseconds < 100)
+        snprintf(out.text, sizeof out.text, "%.3g us", microseconds);
+    return out;
+}
+
+struct text_short text_count(double count)
+{
+    static const char *const units[] = {"", "k", "M", "G", "T"};
+    unsigned unit = 0;
+    for (; count >= 999.5 && unit + 1 < sizeof units / sizeof *units; unit++)
+        count /= 1000;
+    struct text_short out;
+    snprintf(out.text, sizeof out.text, "%.3g%s", count, units[unit]);
+    return out;
+}
+
 struct text_short text_bytes(uint64_t bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

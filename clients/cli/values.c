@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "clients/cli/text.h"
+
 static enum status_code read_tensor(struct cli *cli, const char *name, const char *source,
                                     enum numbers_kind kind, struct hotrow_tensor *tensor)
 {
@@ -100,6 +102,14 @@ enum status_code cli_real(struct cli *cli, enum cli_option option, double *value
     return STATUS_OK;
 }
 
+enum status_code cli_decimal(struct cli *cli, enum cli_option option, double *value)
+{
+    TRY(cli_real(cli, option, value));
+    if (cli->line.values[option])
+        *value = strtod(text_float((float)*value).text, NULL);
+    return STATUS_OK;
+}
+
 enum status_code cli_choice(struct cli *cli, enum cli_option option, const char *const *names,
                             unsigned *choice)
 {
@@ -117,6 +127,17 @@ enum status_code cli_choice(struct cli *cli, enum cli_option option, const char 
     }
     return cli_refuse(cli, "%s must be one of %s, not \"%s\"", cli_options[option].name, list,
                       text);
+}
+
+enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options *options)
+{
+    const char *const *values = cli->line.values;
+    options->row_type = values[OPTION_ROW_TYPE];
+    options->placement = values[OPTION_PLACEMENT];
+    options->policy = values[OPTION_POLICY];
+    options->has_fallback_id = values[OPTION_FALLBACK_ID] != NULL;
+    TRY(cli_integer(cli, OPTION_FALLBACK_ID, &options->fallback_id));
+    return cli_positive(cli, OPTION_CACHE_ROWS, &options->cache_rows);
 }
 
 enum status_code cli_orient_vectors(struct cli *cli, struct hotrow_tensor *vectors)

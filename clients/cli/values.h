@@ -10,9 +10,12 @@ enum status_code cli_integer(struct cli *cli, enum cli_option option, int64_t *v
 enum status_code cli_mask(struct cli *cli, enum cli_option option, uint64_t *value);
 enum status_code cli_positive(struct cli *cli, enum cli_option option, uint64_t *value);
 enum status_code cli_real(struct cli *cli, enum cli_option option, double *value);
+/* To the digits that were typed, if those are no more than a float has. */
+enum status_code cli_decimal(struct cli *cli, enum cli_option option, double *value);
 /* The position in `names`, which ends with NULL. A name that is "" cannot be chosen. */
 enum status_code cli_choice(struct cli *cli, enum cli_option option, const char *const *names,
                             unsigned *choice);
+enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options *options);
 
 /* A list may be empty, but there is at least one vector. */
 enum status_code cli_tensor(struct cli *cli, enum cli_option option, enum numbers_kind kind,

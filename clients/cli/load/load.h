@@ -85,7 +85,7 @@ struct load_plan {
 
 struct load_pace {
     uint32_t connections; /* 1 */
-    uint32_t depth;       /* open requests on each; 1, or 16 with a rate */
+    uint32_t depth;       /* open requests on each; 1, or LOAD_OPEN_DEPTH with a rate */
     uint32_t threads;     /* one a connection, up to a third of the processors */
     double rate;          /* requests a second in all; 0: each reply sends the next request */
     bool poisson;         /* random gaps instead of even ones */
@@ -122,6 +122,7 @@ struct load_result {
 };
 
 #define LOAD_MOST_RATE 2e7
+#define LOAD_OPEN_DEPTH 16
 
 struct load;
 

@@ -161,7 +161,7 @@ static uint32_t default_threads(void)
 enum status_code load_settle_pace(struct load_pace *pace, struct status *status)
 {
     DEFAULT(pace->connections, 1);
-    DEFAULT(pace->depth, pace->rate > 0 ? 16 : 1);
+    DEFAULT(pace->depth, pace->rate > 0 ? LOAD_OPEN_DEPTH : 1);
     DEFAULT(pace->threads, default_threads());
     DEFAULT(pace->seconds, 1);
     pace->threads = MIN(pace->threads, pace->connections);
