@@ -1,0 +1,115 @@
+#include "tests/support/topk_spy.h"
+
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum {
+    POLL_US = 50,
+};
+
+static const struct backend_ops *real_ops;
+static struct backend *backend;
+static struct backend_ops ops;
+static struct spy_counts counts;
+static uint32_t group_limit;
+static atomic_bool holding;
+static atomic_bool stopped;
+
+static void watch_search(struct stream *stream, const struct search_job *job)
+{
+    counts.jobs++;
+    counts.most_queries = max_u64(counts.most_queries, job->query_count);
+    counts.most_scratch = max_u64(counts.most_scratch, real_ops->search_scratch(backend, job));
+    for (stopped = holding; stopped && holding;)
+        usleep(POLL_US);
+    real_ops->search(stream, job);
+}
+
+static size_t inflate_scratch(const struct backend *self, const struct search_job *job)
+{
+    return job->query_count > group_limit ? (size_t)job->query_count << 32
+                                          : real_ops->search_scratch(self, job);
+}
+
+/* A test that failed may have left a job waiting. */
+void spy_add_fixture(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, spy_release, spy_release);
+}
+
+/* Lanes keep the table of operations that they started with. */
+void spy_open_engine(uint64_t budget)
+{
+    backend = suite_backend();
+    real_ops = backend->ops;
+    ops = *real_ops;
+    ops.search = watch_search;
+    ops.search_scratch = inflate_scratch;
+    group_limit = UINT32_MAX;
+    backend->ops = &ops;
+    fixture_reopen((struct engine_config){.gpu_memory = budget, .limits = limits_default()});
+    backend->ops = real_ops;
+    spy_read();
+}
+
+void spy_limit_groups(uint32_t queries)
+{
+    group_limit = queries;
+}
+
+struct spy_counts spy_read(void)
+{
+    const struct spy_counts read = counts;
+    counts = (struct spy_counts){0};
+    return read;
+}
+
+static void note_done(struct request *request)
+{
+    *(atomic_bool *)request->owner = true;
+}
+
+void spy_submit(struct request *request)
+{
+    request->session = fixture_session();
+    request->owner = fixture_alloc(1, sizeof(atomic_bool));
+    request->done = note_done;
+    engine_submit(fixture_engine(), request);
+}
+
+bool spy_is_done(const struct request *request)
+{
+    return *(atomic_bool *)request->owner;
+}
+
+void spy_await(struct request *request)
+{
+    while (!spy_is_done(request))
+        usleep(POLL_US);
+    if (request->kind == REQUEST_TOPK && request->status.code == STATUS_OK)
+        request->result.topk = topk_result_of(request);
+    arena_clear(&request->arena);
+}
+
+void spy_hold(void)
+{
+    stopped = false;
+    holding = true;
+}
+
+bool spy_await_job(const struct request *search)
+{
+    while (!stopped && !spy_is_done(search))
+        usleep(POLL_US);
+    return stopped;
+}
+
+void spy_pass_job(void)
+{
+    stopped = false;
+}
+
+void spy_release(void)
+{
+    holding = false;
+}

@@ -1,0 +1,36 @@
+/* An engine whose searches a test can watch, and stop in mid-step. Add the fixtures of
+ * topk_model.h first. */
+#ifndef HOTROW_TESTS_TOPK_SPY_H
+#define HOTROW_TESTS_TOPK_SPY_H
+
+#include "tests/support/topk_model.h"
+
+/* Its scratch holds about a megabyte of rows, so that small tables take several steps on a GPU. */
+#define SPY_TIGHT_BUDGET (UINT64_C(16) << 20)
+
+/* Of the jobs that kernels were given since the last reading. */
+struct spy_counts {
+    uint64_t jobs;
+    uint64_t most_queries;
+    uint64_t most_scratch;
+};
+
+void spy_add_fixture(TCase *tests);
+void spy_open_engine(uint64_t budget);
+/* For both, the engine must be idle. The first has more queries than this not fit the scratch. */
+void spy_limit_groups(uint32_t queries);
+struct spy_counts spy_read(void);
+
+/* Submits a request. spy_await() returns once it is done, and keeps its results for the test. */
+void spy_submit(struct request *request);
+bool spy_is_done(const struct request *request);
+void spy_await(struct request *request);
+
+/* From now on every job stops before it runs. */
+void spy_hold(void);
+/* Waits until one has stopped, which is true, or else until this search is done. */
+bool spy_await_job(const struct request *search);
+void spy_pass_job(void);
+void spy_release(void);
+
+#endif

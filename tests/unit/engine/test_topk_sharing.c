@@ -1,0 +1,290 @@
+/* Searches beside other requests: those that share their scan, and those that come in mid-scan. */
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/topk_spy.h"
+
+enum {
+    DIM = 16,
+    MERGED = 24,
+    WRITER_PATIENCE_US = 10000,
+};
+
+static struct topk_args random_args(struct topk_model *model, uint64_t queries, int64_t k)
+{
+    return (struct topk_args){
+        .table.name = model->name,
+        .k = k,
+        .queries = matrix_of(DTYPE_FLOAT32, topk_model_draw(model, queries), queries, model->dim)};
+}
+
+static struct tensor some_ids(struct topk_model *model, uint64_t count)
+{
+    int64_t *ids = fixture_alloc(count, sizeof *ids);
+    for (uint64_t i = 0; i < count; i++)
+        ids[i] = topk_model_id(model, random_below(&model->seed, model->rows));
+    return vector_of(DTYPE_INT64, ids, count);
+}
+
+/* They all wait behind one search, which is left out of the counts. */
+static struct spy_counts run_together(struct topk_model *model, struct request **requests,
+                                      int count)
+{
+    struct request *first = topk_request_in(MEMORY_HOST, random_args(model, 1, 1));
+    spy_hold();
+    spy_submit(first);
+    ck_assert(spy_await_job(first));
+    spy_read();
+    for (int i = 0; i < count; i++)
+        spy_submit(requests[i]);
+    spy_release();
+    spy_await(first);
+    for (int i = 0; i < count; i++)
+        spy_await(requests[i]);
+    return spy_read();
+}
+
+static void check_done(const struct topk_model *model, const struct topk_args *args,
+                       const struct request *request)
+{
+    ASSERT_OK(request->status.code, &request->status);
+    topk_model_check(model, args, &request->result.topk);
+}
+
+START_TEST(waiting_requests_share_a_scan_whatever_their_k_and_filters)
+{
+    struct topk_model model = {.type = ROW_FLOAT16, .dim = DIM, .rows = 10000, .kind = _i};
+    struct topk_args args[MERGED];
+    struct request *requests[MERGED];
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    for (int i = 0; i < MERGED; i++) {
+        args[i] = random_args(&model, 2, 1 + i * i * i / 4);
+        args[i].filter = (struct tag_filter){.all = i & 3, .none = i & 8};
+        args[i].has_threshold = i % 5 == 0;
+        args[i].threshold = 3;
+        if (i % 4 == 1)
+            args[i].exclude.ids = some_ids(&model, 5000);
+        if (i % 7 == 2)
+            args[i] = (struct topk_args){.table = {"t"}, .k = 9, .query_ids = some_ids(&model, 2)};
+        requests[i] = topk_request_in(i % 3, args[i]);
+    }
+    const struct spy_counts counts = run_together(&model, requests, MERGED);
+    ck_assert(counts.jobs == 1 && counts.most_queries == 2 * (uint64_t)MERGED);
+    for (int i = 0; i < MERGED; i++)
+        check_done(&model, &args[i], requests[i]);
+}
+END_TEST
+
+START_TEST(each_table_and_metric_has_one_scan_and_candidates_their_own)
+{
+    struct topk_model models[] = {{.dim = DIM, .rows = 900}, {.name = "u", .dim = 5, .rows = 700}};
+    struct topk_args args[MERGED];
+    struct request *requests[MERGED];
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&models[0], NULL);
+    topk_model_open(&models[1], NULL);
+    for (int i = 0; i < MERGED; i++) {
+        args[i] = random_args(&models[i % 2], 1, 5);
+        args[i].metric = i / 2 % 3;
+        if (i >= MERGED / 2)
+            args[i].candidates.ids = some_ids(&models[i % 2], 50);
+        requests[i] = topk_request_in(MEMORY_HOST, args[i]);
+    }
+    ck_assert_uint_eq(run_together(&models[0], requests, MERGED).jobs, 12);
+    for (int i = 0; i < MERGED; i++)
+        check_done(&models[i % 2], &args[i], requests[i]);
+}
+END_TEST
+
+START_TEST(a_fault_fails_only_its_own_request)
+{
+    static const char *const faults[MERGED] = {
+        [0] = "k is 0",  [3] = "queries[1][4] is NaN", [4] = "queries[0][0] is NaN",
+        [7] = "has dim", [9] = "if_generation",        [23] = "queries[2][15] is NaN"};
+    struct topk_model model = {.dim = DIM, .rows = 20000, .kind = _i};
+    struct topk_args args[MERGED];
+    struct request *requests[MERGED];
+    spy_open_engine(SPY_TIGHT_BUDGET);
+    topk_model_open(&model, NULL);
+    for (int i = 0; i < MERGED; i++)
+        args[i] = random_args(&model, 3, 10);
+    args[0].k = 0;
+    ((float *)args[3].queries.data)[DIM + 4] = NAN;
+    ((float *)args[4].queries.data)[0] = NAN;
+    args[7].queries.shape[1]--;
+    args[9].table.if_generation = given(1);
+    ((float *)args[23].queries.data)[3 * DIM - 1] = NAN;
+    for (int i = 0; i < MERGED; i++)
+        requests[i] = topk_request_in(i % 3, args[i]);
+    run_together(&model, requests, MERGED);
+    for (int i = 0; i < MERGED; i++) {
+        const struct status *status = &requests[i]->status;
+        if (faults[i])
+            ck_assert_msg(strstr(status->message, faults[i]), "%d: %s", i, status->message);
+        else
+            check_done(&model, &args[i], requests[i]);
+    }
+}
+END_TEST
+
+static struct request *start_long_search(struct topk_args args)
+{
+    struct request *search = topk_request_in(MEMORY_DEVICE, args);
+    spy_hold();
+    spy_submit(search);
+    ck_assert(spy_await_job(search));
+    return search;
+}
+
+/* Steps the search on until the write is done. True if the search has steps left by then.
+ * Nothing shows that the writer has reached the table's lock, so each step gives it longer. */
+static bool write_in_mid_scan(struct request *search, struct request *write)
+{
+    spy_submit(write);
+    for (int patience = WRITER_PATIENCE_US; spy_await_job(search); patience *= 3) {
+        for (int waited = 0; waited < patience && !spy_is_done(write); waited += 500)
+            usleep(500);
+        if (spy_is_done(write))
+            break;
+        spy_pass_job();
+    }
+    spy_await(write);
+    ASSERT_OK(write->status.code, &write->status);
+    return spy_await_job(search);
+}
+
+/* Rows are deleted, changed, and brought back, in a sparse table under new ids. */
+static void write_during(struct topk_model *model, struct request *search, uint64_t step)
+{
+    const uint64_t count = (model->rows - 2) / step;
+    const uint64_t *deleted = topk_model_rows(1, step, count);
+    ck_assert(write_in_mid_scan(search, topk_model_delete(model, deleted, count)));
+    ck_assert(write_in_mid_scan(
+        search, topk_model_update(model, topk_model_rows(0, step, count), count, NULL)));
+    ck_assert(write_in_mid_scan(search, topk_model_update(model, deleted, count / 2, NULL)));
+    model->version += 3;
+}
+
+START_TEST(a_search_keeps_its_version_while_writes_go_on)
+{
+    const int variant = _i / TOPK_KINDS;
+    struct topk_model model = {
+        .dim = DIM, .rows = suite_is_small() ? 3000 : 20000, .kind = _i % TOPK_KINDS, .seed = _i};
+    spy_open_engine(SPY_TIGHT_BUDGET);
+    topk_model_open(&model, NULL);
+    topk_model_apply(&model, topk_model_delete(&model, topk_model_rows(0, 12, 200), 200));
+    struct topk_args args = random_args(&model, 48, 8);
+    spy_limit_groups(2);
+    args.filter.none = variant != 0;
+    args.exclude.ids = some_ids(&model, 500);
+    if (variant == 2)
+        args.candidates.ids = some_ids(&model, 300);
+    const struct topk_model pinned = topk_model_copy(&model);
+    struct request *search = start_long_search(args);
+    write_during(&model, search, 3);
+    spy_release();
+    spy_await(search);
+    check_done(&pinned, &args, search);
+    topk_model_search(&model, MEMORY_HOST, random_args(&model, 4, 50));
+}
+END_TEST
+
+/* Only rows far into the table are written, so the stretch before them is searched in place. */
+START_TEST(rows_that_would_win_arrive_in_mid_scan)
+{
+    struct topk_model model = {.dim = DIM, .rows = 17000, .kind = _i};
+    spy_open_engine(SPY_TIGHT_BUDGET);
+    topk_model_open(&model, NULL);
+    const struct topk_args args = random_args(&model, 4500, 3);
+    const struct topk_model pinned = topk_model_copy(&model);
+    float *winners = topk_model_draw(&model, 100);
+    for (int i = 0; i < 100 * DIM; i++)
+        winners[i] *= 100;
+    struct request *write = topk_model_update(&model, topk_model_rows(16500, 1, 100), 100, winners);
+    if (_i & TOPK_SPARSE) /* New ids make the table grow. */
+        for (int i = 50; i < 100; i++)
+            ((int64_t *)write->args.write.ids.data)[i] = i;
+    struct request *search = start_long_search(args);
+    ck_assert(write_in_mid_scan(search, write));
+    spy_release();
+    spy_await(search);
+    check_done(&pinned, &args, search);
+}
+END_TEST
+
+START_TEST(lookups_pass_a_search_and_the_write_that_waits_for_its_step)
+{
+    struct topk_model model = {.dim = DIM, .rows = 100, .kind = _i};
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    const int64_t id = topk_model_id(&model, 7);
+    const struct feature_args feature = {.table = {"t"}, .ids = vector_of(DTYPE_INT64, &id, 1)};
+    struct request lookup = {.kind = REQUEST_LOOKUP,
+                             .args.lookup = {.features = &feature, .feature_count = 1}};
+    struct request *search = start_long_search(random_args(&model, 1, 1));
+    struct request *write = topk_model_delete(&model, (uint64_t[]){7}, 1);
+    spy_submit(write);
+    usleep(WRITER_PATIENCE_US);
+    FIXTURE_OK(&lookup);
+    ck_assert(!spy_is_done(search));
+    ck_assert_mem_eq(lookup.result.lookup.outputs[0].data, model.stored + 7 * sizeof(float) * DIM,
+                     sizeof(float) * DIM);
+    spy_release();
+    spy_await(search);
+    spy_await(write);
+}
+END_TEST
+
+START_TEST(a_drop_in_mid_scan_ends_the_search)
+{
+    struct topk_model model = {.dim = DIM, .rows = 1000, .kind = _i};
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    spy_limit_groups(1);
+    struct request *search = start_long_search(random_args(&model, 16, 1));
+    write_in_mid_scan(search, &(struct request){.kind = REQUEST_DROP, .args.write.table = {"t"}});
+    spy_release();
+    spy_await(search);
+    ck_assert_int_eq(search->status.code, STATUS_NOT_FOUND);
+    ck_assert_str_eq(search->status.message, "there is no table \"t\"");
+}
+END_TEST
+
+/* 1,200 rows of 64 KiB are more than a pin saves. */
+START_TEST(a_write_too_large_to_save_waits_for_the_search)
+{
+    struct topk_model model = {.dim = LIMIT_DIM, .rows = 1200};
+    spy_open_engine(FIXTURE_BUDGET);
+    fixture_create("t", model.rows, model.dim, (struct table_options){0});
+    topk_model_init(&model);
+    spy_limit_groups(1);
+    const struct topk_args args = {.table = {"t"},
+                                   .k = 1,
+                                   .query_ids = vector_of(DTYPE_INT64, (int64_t[3]){0}, 3),
+                                   .candidates.ids = vector_of(DTYPE_INT64, (int64_t[]){1199}, 1)};
+    struct request *search = start_long_search(args);
+    ck_assert(!write_in_mid_scan(
+        search, topk_model_delete(&model, topk_model_rows(0, 1, model.rows), model.rows)));
+    spy_await(search);
+    ASSERT_OK(search->status.code, &search->status);
+    ck_assert_int_eq(topk_id_at(search->result.topk, 2), 1199);
+}
+END_TEST
+
+SUITE(topk_sharing)
+{
+    topk_add_fixtures(tests);
+    spy_add_fixture(tests);
+    tcase_add_loop_test(tests, waiting_requests_share_a_scan_whatever_their_k_and_filters, 0,
+                        TOPK_KINDS);
+    tcase_add_test(tests, each_table_and_metric_has_one_scan_and_candidates_their_own);
+    tcase_add_loop_test(tests, a_fault_fails_only_its_own_request, 0, TOPK_KINDS);
+    tcase_add_loop_test(tests, a_search_keeps_its_version_while_writes_go_on, 0, 3 * TOPK_KINDS);
+    tcase_add_loop_test(tests, rows_that_would_win_arrive_in_mid_scan, 0, TOPK_KINDS);
+    tcase_add_loop_test(tests, lookups_pass_a_search_and_the_write_that_waits_for_its_step, 0,
+                        TOPK_KINDS);
+    tcase_add_loop_test(tests, a_drop_in_mid_scan_ends_the_search, 0, TOPK_KINDS);
+    tcase_add_test(tests, a_write_too_large_to_save_waits_for_the_search);
+}
