@@ -12,7 +12,7 @@
 
 #define BAR_WIDTH 10
 
-static bool show_progress(void *context, const struct load_progress *progress)
+static bool show_progress(void *context, const struct load_stage *progress)
 {
     struct bench *bench = context;
     char figures[128] = "";

@@ -34,8 +34,7 @@ enum status_code load_report(struct load *load, const char *stage, double done,
     if (!load->plan.progress || now - load->progress_ns < LOAD_PROGRESS_NS)
         return STATUS_OK;
     load->progress_ns = now;
-    if (load->plan.progress(load->plan.context,
-                            &(struct load_progress){.stage = stage, .done = done}))
+    if (load->plan.progress(load->plan.context, &(struct load_stage){.stage = stage, .done = done}))
         return STATUS_OK;
     return load_fail(load, HOTROW_UNAVAILABLE, status, "interrupted while %s", stage);
 }

@@ -41,7 +41,7 @@ enum load_draw {
 /* The names of the three enumerations' values, each list ended by NULL. */
 extern const char *const load_kind_names[], *const load_memory_names[], *const load_draw_names[];
 
-struct load_progress {
+struct load_stage {
     const char *stage; /* "filling", "reading", "warming up", "measuring" or "cleaning up" */
     double done;       /* of the stage, from 0 to 1 */
     double throughput; /* these three cover the time since the last call, and are 0 outside runs */
@@ -79,7 +79,7 @@ struct load_plan {
 
     /* Called some ten times a second on the caller's thread. False cuts the work short: a run then
      * ends with what it has, and load_open() fails. */
-    bool (*progress)(void *context, const struct load_progress *progress);
+    bool (*progress)(void *context, const struct load_stage *progress);
     void *context;
 };
 

@@ -100,14 +100,14 @@ static enum status_code start(struct crew *crew, struct status *status)
     return STATUS_OK;
 }
 
-static struct load_progress take_progress(struct crew *crew, uint64_t last, uint64_t now)
+static struct load_stage take_progress(struct crew *crew, uint64_t last, uint64_t now)
 {
     const struct run *run = &crew->run;
     const bool warming = now < run->measure_ns;
     const double from = (double)(warming ? run->start_ns : run->measure_ns);
     const double to = (double)(warming ? run->measure_ns : run->end_ns);
-    struct load_progress progress = {.stage = warming ? "warming up" : "measuring",
-                                     .done = MIN(((double)now - from) / MAX(to - from, 1), 1)};
+    struct load_stage progress = {.stage = warming ? "warming up" : "measuring",
+                                  .done = MIN(((double)now - from) / MAX(to - from, 1), 1)};
     double replies = 0;
     for (uint32_t i = 0; i < crew->started; i++) {
         struct worker_live *live = &crew->workers[i].live;
@@ -124,7 +124,7 @@ static struct load_progress take_progress(struct crew *crew, uint64_t last, uint
 static void report(struct crew *crew, uint64_t last, uint64_t now)
 {
     const struct load_plan *plan = &crew->run.load->plan;
-    const struct load_progress progress = take_progress(crew, last, now);
+    const struct load_stage progress = take_progress(crew, last, now);
     if (plan->progress && !plan->progress(plan->context, &progress) && !crew->interrupted) {
         crew->interrupted = true;
         crew->run.end_ns = MIN(now, crew->run.end_ns);
