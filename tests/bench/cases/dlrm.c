@@ -207,7 +207,12 @@ static enum status_code time_pipeline(struct bench *bench, struct pipeline *pipe
     swap_batches(pipeline);
     TRY(bench_time(bench, BENCH_OURS, "ticket's lookup", &alone, ticket_us));
     TRY(batch_check(bench, pipeline->other));
+    struct engine_stats before;
+    struct engine_stats after;
+    TRY(bench_engine_stats(bench, &model.engine, &before));
     TRY(bench_time(bench, BENCH_OURS, "ticket's lookup and the next prefetch", &together, step_us));
+    TRY(bench_engine_stats(bench, &model.engine, &after));
+    bench_engine_stages(bench, &before, &after, (double)pipeline->steps);
     TRY(batch_check(bench, pipeline->other));
     bench_samples(bench, BENCH_OURS, "of which the ticket's lookup", pipeline->latencies_us,
                   min_u64(pipeline->steps, MOST_LATENCIES), 0.5);
