@@ -305,6 +305,18 @@ static void send_readers(const struct hotrow_feature features[3],
                                  &call));
 }
 
+/* To a table of the sender's own, on the same inputs. */
+static void send_writers(const struct hotrow_feature *feature, const struct hotrow_tensor *rows)
+{
+    struct hotrow_tensor some = feature->ids;
+    uint64_t call;
+    some.shape[0] = rows->shape[0];
+    CLIENT_OK(hotrow_send_update(
+        test_client, CLIENT_ARGS(update, .table = "own", .ids = some, .values = *rows), &call));
+    CLIENT_OK(hotrow_send_delete(test_client,
+                                 CLIENT_ARGS(delete, .table = "own", .ids = feature->ids), &call));
+}
+
 static void expect_others_unharmed(void)
 {
     client_open_shared();
@@ -334,10 +346,12 @@ START_TEST(scribbling_harms_nobody_else)
     CLIENT_OK(hotrow_buffer_read(test_client, inputs, 0, right, inputs_used));
     for (uint64_t i = 0; i < sizeof wild / sizeof *wild; i++)
         wild[i] = mix_u64(i + 1);
+    CLIENT_CALL(create, .table = "own", .dim = DIM, .rows = ROWS);
     for (unsigned round = 0; round < 20; round++) {
         features[0].table = features[1].table = features[2].table = tables[round % 2];
         send_readers(features, &queries);
-        for (uint64_t open = 5, turn = round; open > 0; turn++) {
+        send_writers(features, &queries);
+        for (uint64_t open = 7, turn = round; open > 0; turn++) {
             const uint64_t at = mix_u64(turn) % (inputs_used - 256);
             CLIENT_OK(hotrow_buffer_write(test_client, inputs, at, wild + turn % 1000, 256));
             CLIENT_OK(hotrow_buffer_write(test_client, outputs, 0, wild, 8192));
@@ -349,6 +363,7 @@ START_TEST(scribbling_harms_nobody_else)
             open -= code != HOTROW_TIMED_OUT;
         }
     }
+    CLIENT_CALL(drop, .table = "own");
     expect_others_unharmed();
 }
 END_TEST
