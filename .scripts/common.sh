@@ -53,7 +53,18 @@ need_build_packages() {
     has_library jansson || missing+=(libjansson-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
     has_library check || missing+=(check)
+    has_library hiredis || missing+=(libhiredis-dev)
     install_packages "${missing[@]}"
+}
+
+# The package redis-server would start a service. redis-tools holds the same program under another
+# name, and the name decides what it does.
+need_redis_server() {
+    has redis-server && return
+    need_programs redis-check-rdb:redis-tools
+    mkdir -p "$cache/bin"
+    ln -sf "$(command -v redis-check-rdb)" "$cache/bin/redis-server"
+    PATH+=:$cache/bin
 }
 
 # prepare_tree FOLDER [CMAKE ARGUMENTS]. CMake says so when it leaves the CUDA backend out.

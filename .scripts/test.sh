@@ -34,6 +34,7 @@ find_gpt2() {
 # test_tree FOLDER [CTEST OPTIONS]. Two at a time, since some tests take gigabytes.
 test_tree() {
     local log=$1/Testing/Temporary/LastTest.log status=0 reasons
+    need_redis_server
     ctest --test-dir "$1" --output-on-failure --no-tests=error \
         --parallel "${CTEST_PARALLEL_LEVEL:-2}" "${@:2}" || status=$?
     if reasons=$(grep -aos ': skipped: .*' "$log" | cut -d ' ' -f 3- | sort | uniq -c); then
