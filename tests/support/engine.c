@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/support/model.h"
 
@@ -116,6 +117,35 @@ enum status_code fixture_run(struct request *request)
     keep(request->arena);
     request->arena = (struct arena){0};
     return code;
+}
+
+static void note_place(struct request *request)
+{
+    static _Atomic uint64_t last;
+    *(_Atomic uint64_t *)request->owner = ++last;
+}
+
+void fixture_submit(struct request *request)
+{
+    if (!request->session)
+        request->session = fixture_session();
+    request->owner = fixture_alloc(1, sizeof(_Atomic uint64_t));
+    request->done = note_place;
+    engine_submit(fixture_engine(), request);
+}
+
+uint64_t fixture_place(const struct request *request)
+{
+    return *(_Atomic uint64_t *)request->owner;
+}
+
+enum status_code fixture_await(struct request *request)
+{
+    while (!fixture_place(request))
+        usleep(50);
+    keep(request->arena);
+    request->arena = (struct arena){0};
+    return request->status.code;
 }
 
 void fixture_refused(struct request *request, enum status_code code, const char *words)

@@ -29,6 +29,12 @@ void fixture_forget(void);
 /* Memory, zeroed, that lasts as long. */
 void *fixture_alloc(size_t count, size_t size);
 
+/* The same in two steps. */
+void fixture_submit(struct request *request);
+enum status_code fixture_await(struct request *request);
+/* 0 until a submitted request is done, and then higher than that of any done before it. */
+uint64_t fixture_place(const struct request *request);
+
 /* Each fails the test unless the request succeeds, or fails with this code and these words. */
 #define FIXTURE_OK(request) ASSERT_OK(fixture_run(request), &(request)->status)
 void fixture_refused(struct request *request, enum status_code code, const char *words);

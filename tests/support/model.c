@@ -42,9 +42,8 @@ void model_free_all(void)
         model_free(&models[i]);
 }
 
-struct model *model_create(struct model shape)
+struct model *model_adopt(struct model shape)
 {
-    fixture_create(shape.name, shape.sparse ? 0 : shape.size, shape.dim, shape.options);
     struct model *model = model_named(shape.name);
     model_free(model);
     *model = shape;
@@ -57,6 +56,12 @@ struct model *model_create(struct model shape)
         abort();
     memset(model->present, !shape.sparse, shape.size);
     return model;
+}
+
+struct model *model_create(struct model shape)
+{
+    fixture_create(shape.name, shape.sparse ? 0 : shape.size, shape.dim, shape.options);
+    return model_adopt(shape);
 }
 
 struct model *model_filled(struct model shape)
@@ -309,10 +314,29 @@ struct lookup_result model_lookup(struct lookup_args args)
     return result;
 }
 
+struct lookup_args model_args(const struct model *model, struct tensor ids)
+{
+    struct feature_args *feature = fixture_alloc(1, sizeof *feature);
+    *feature = (struct feature_args){.table.name = model->name, .ids = ids};
+    return (struct lookup_args){.features = feature, .feature_count = 1};
+}
+
 struct lookup_result model_lookup_ids(const struct model *model, struct tensor ids)
 {
-    const struct feature_args feature = {.table.name = model->name, .ids = ids};
-    return model_lookup((struct lookup_args){.features = &feature, .feature_count = 1});
+    return model_lookup(model_args(model, ids));
+}
+
+struct request *model_request(enum request_kind kind, struct lookup_args args)
+{
+    struct request *request = fixture_alloc(1, sizeof *request);
+    *request = (struct request){.kind = kind, .args.lookup = args};
+    return request;
+}
+
+void model_await(struct request *request)
+{
+    REQUIRE(fixture_await(request) == STATUS_OK, "%s", request->status.message);
+    model_check(&request->args.lookup, &request->result.lookup);
 }
 
 struct prefetch_result model_prefetch(struct lookup_args args)

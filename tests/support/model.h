@@ -24,6 +24,8 @@ struct model {
 
 /* Creates the table, from the fields up to `options`. It replaces any model of the same name. */
 struct model *model_create(struct model shape);
+/* The same for a table that has just been created. */
+struct model *model_adopt(struct model shape);
 /* Creates it, and gives every id a random row. */
 struct model *model_filled(struct model shape);
 void model_free_all(void);
@@ -46,9 +48,25 @@ struct lookup_result model_lookup(struct lookup_args args);
 /* The same for one row an id. */
 struct lookup_result model_lookup_ids(const struct model *model, struct tensor ids);
 
+/* A lookup of one row an id, and a request of any kind with such arguments. Both last as long as
+ * fixture_alloc()'s memory. */
+struct lookup_args model_args(const struct model *model, struct tensor ids);
+struct request *model_request(enum request_kind kind, struct lookup_args args);
+/* Awaits a submitted lookup, which must succeed, and checks it. */
+void model_await(struct request *request);
+
 /* Prefetches the features of `args`. Later, looks up its ticket with the rest, and checks that. */
 struct prefetch_result model_prefetch(struct lookup_args args);
 struct lookup_result model_redeem(struct optional ticket, struct lookup_args args);
+
+/* Resident, or behind a cache of its own with so many lines. */
+static inline struct table_options model_placed(uint64_t lines)
+{
+    return lines > 0 ? (struct table_options){.cache_rows = given(lines)}
+                     : (struct table_options){.placement = given(PLACEMENT_RESIDENT)};
+}
+
+#define MODEL_SHARED ((struct table_options){.placement = given(PLACEMENT_CACHED)})
 
 #define INTEGERS(...)                                                                              \
     vector_of(DTYPE_INT64, (const int64_t[]){__VA_ARGS__},                                         \

@@ -7,8 +7,7 @@
 
 static struct table_options placed(bool cached)
 {
-    return cached ? (struct table_options){.cache_rows = given(8)}
-                  : (struct table_options){.placement = given(PLACEMENT_RESIDENT)};
+    return model_placed(cached ? 8 : 0);
 }
 
 static struct model *items(bool cached)
@@ -50,7 +49,7 @@ END_TEST
 
 START_TEST(an_id_past_the_end_is_not_the_neighbours)
 {
-    const struct table_options shared = {.placement = given(PLACEMENT_CACHED)};
+    const struct table_options shared = MODEL_SHARED;
     const struct model *first = model_filled((struct model){"first", 50, 4, .options = shared});
     const struct model *second = model_filled((struct model){"second", 50, 4, .options = shared});
     model_lookup_ids(first, model_ids(first, 0, 50));
