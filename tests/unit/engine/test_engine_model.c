@@ -227,9 +227,22 @@ START_TEST(sequences_equal_an_uncached_table)
 }
 END_TEST
 
+START_TEST(so_do_those_that_may_take_the_cpu_route)
+{
+    struct engine_config config = fixture_config();
+    config.route = _i < ROW_TYPE_COUNT ? ROUTE_CPU : ROUTE_AUTO;
+    fixture_reopen(config);
+    seed = 100 + (uint64_t)_i;
+    run_sequence(_i % 2 ? LAYOUT_PRIVATE : LAYOUT_RESIDENT, _i % ROW_TYPE_COUNT, POLICY_AUTO);
+    ck_assert_int_eq(total(COUNTER_CPU_ROUTED) > 0,
+                     config.route == ROUTE_CPU || !suite_backend()->shares_host_memory);
+}
+END_TEST
+
 SUITE(engine_model)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
     tcase_add_loop_test(tests, sequences_equal_an_uncached_table, 0, LAYOUT_COUNT * ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, so_do_those_that_may_take_the_cpu_route, 0, ROW_TYPE_COUNT + 1);
 }
