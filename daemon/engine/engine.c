@@ -175,7 +175,9 @@ void engine_refund_gpu(struct engine *engine, uint64_t bytes)
     struct store *store = &engine->store;
     pthread_mutex_lock(&store->gpu.mutex);
     store->gpu.used -= bytes;
-    caches_rebalance(&store->caches);
+    /* Resizing costs tickets their locks, which is too much for a buffer that comes and goes. */
+    if (gpu_room(&store->gpu) > store->gpu.limit / 64)
+        caches_rebalance(&store->caches);
     pthread_mutex_unlock(&store->gpu.mutex);
 }
 

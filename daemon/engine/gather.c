@@ -65,22 +65,21 @@ static void drop_stale_locations(struct feature *feature)
 /* One launch, and with it the release of the hold that its saved locations relied on. */
 static void launch(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
 {
-    pthread_mutex_t *probing = NULL;
+    bool probing = false;
     struct status status;
     for (uint32_t i = 0; i < count; i++) {
         lane->gathers[i] = features[i]->gather;
-        if (probes(features[i]))
-            probing = &lane->store->caches.probing;
+        probing |= probes(features[i]);
     }
     if (probing)
-        pthread_mutex_lock(probing);
+        caches_begin_probing(&lane->store->caches);
     lane->ops->gather(lane->stream, lane->gathers, count);
     hold_release(lane, hold);
     const uint32_t tallies = (uint32_t)max_u64(count, hold->table_count);
     if (lane->ops->collect(lane->stream, lane->tallies, tallies, &status) != STATUS_OK)
         fail(features, count, &status);
     if (probing)
-        pthread_mutex_unlock(probing);
+        caches_end_probing(&lane->store->caches);
     hold_settle(lane, hold);
 
     for (uint32_t i = 0; i < count; i++) {

@@ -1,10 +1,15 @@
 #include "daemon/store/caches.h"
 
+#include "kernels/spin.h"
+
 #define MIN_SHARED_LINES 256
 
 void caches_init(struct caches *caches, struct gpu *gpu, struct scratch *scratch)
 {
-    *caches = (struct caches){.gpu = gpu, .scratch = scratch, .probing = PTHREAD_MUTEX_INITIALIZER};
+    *caches = (struct caches){.gpu = gpu,
+                              .scratch = scratch,
+                              .probing = PTHREAD_MUTEX_INITIALIZER,
+                              .next_to_probe = PTHREAD_MUTEX_INITIALIZER};
     fair_lock_init(&caches->layout);
 }
 
@@ -16,6 +21,27 @@ void caches_enter(struct caches *caches)
 void caches_leave(struct caches *caches)
 {
     pthread_rwlock_unlock(&caches->layout);
+}
+
+/* Most turns are over before a sleeping thread could wake. */
+static void lock_soon(pthread_mutex_t *mutex)
+{
+    for (struct spin spin = {0}; spin_turn(&spin, SPIN_NS);)
+        if (pthread_mutex_trylock(mutex) == 0)
+            return;
+    pthread_mutex_lock(mutex);
+}
+
+void caches_begin_probing(struct caches *caches)
+{
+    lock_soon(&caches->next_to_probe);
+    lock_soon(&caches->probing);
+    pthread_mutex_unlock(&caches->next_to_probe);
+}
+
+void caches_end_probing(struct caches *caches)
+{
+    pthread_mutex_unlock(&caches->probing);
 }
 
 /* The size of a shared cache that holds this share of its tables' rows. */

@@ -5,8 +5,8 @@
  * table needs it.
  *
  * Whoever uses a cache is between caches_enter() and caches_leave(), which keeps sizes fixed, and
- * holds `probing` while the stages that kernels/cache.h names are on a stream. Locks are taken in
- * the order: tables, the GPU's mutex, `layout`, `probing`. */
+ * has its turn at `probing` while the stages that kernels/cache.h names are on a stream. Locks are
+ * taken in the order: tables, the GPU's mutex, `layout`, `probing`. */
 #ifndef HOTROW_STORE_CACHES_H
 #define HOTROW_STORE_CACHES_H
 
@@ -17,6 +17,7 @@ struct caches {
     struct scratch *scratch;
     pthread_rwlock_t layout;
     pthread_mutex_t probing;
+    pthread_mutex_t next_to_probe;
     struct cache *all;
     uint64_t slot_map_bytes;
     uint32_t last_tag;
@@ -25,6 +26,9 @@ struct caches {
 void caches_init(struct caches *caches, struct gpu *gpu, struct scratch *scratch);
 void caches_enter(struct caches *caches);
 void caches_leave(struct caches *caches);
+/* A thread that is waiting goes before one that has just had its turn. */
+void caches_begin_probing(struct caches *caches);
+void caches_end_probing(struct caches *caches);
 
 /* The rest need the GPU's mutex. */
 

@@ -170,10 +170,10 @@ static enum status_code change_cached(const struct write *write, struct status *
                                   .ids = write->batch->ids,
                                   .rows = write->batch->rows,
                                   .count = (uint32_t)write->batch->count};
-    pthread_mutex_lock(&caches->probing);
+    caches_begin_probing(caches);
     ops->cache->patch(write->stream, &job);
     const enum status_code code = ops->wait(write->stream, status);
-    pthread_mutex_unlock(&caches->probing);
+    caches_end_probing(caches);
     caches_leave(caches);
     return code;
 }

@@ -41,23 +41,23 @@ static int run(struct world world, int batches)
 START_TEST(each_size_takes_its_faster_route)
 {
     for (int round = 0; round < 2; round++) {
-        ck_assert_int_lt(run((struct world){SMALL, 12000, 16000}, MANY), MANY / 100);
-        ck_assert_int_gt(run((struct world){LARGE, 300000, 60000}, MANY), MANY - MANY / 100);
+        ck_assert_int_lt(run((struct world){SMALL, 12000, 16000, 0}, MANY), MANY / 100);
+        ck_assert_int_gt(run((struct world){LARGE, 300000, 60000, 0}, MANY), MANY - MANY / 100);
     }
 }
 END_TEST
 
 START_TEST(trials_notice_when_the_other_route_has_become_faster)
 {
-    run((struct world){SMALL, 20000, 90000}, MANY);
-    ck_assert_int_gt(run((struct world){SMALL, 20000, 14000}, MANY), MANY * 8 / 10);
-    ck_assert_int_lt(run((struct world){SMALL, 11000, 14000}, MANY), MANY * 2 / 10);
+    run((struct world){SMALL, 20000, 90000, 0}, MANY);
+    ck_assert_int_gt(run((struct world){SMALL, 20000, 14000, 0}, MANY), MANY * 8 / 10);
+    ck_assert_int_lt(run((struct world){SMALL, 11000, 14000, 0}, MANY), MANY * 2 / 10);
 }
 END_TEST
 
 START_TEST(a_neighbour_costs_one_batch_and_its_leaving_is_noticed)
 {
-    const struct world alone = {SMALL, 40000, 15000};
+    const struct world alone = {SMALL, 40000, 15000, 0};
     const struct world beside = {SMALL, 40000, 15000, SLICE_NS};
     run(alone, 1000);
     const uint64_t start_ns = now_ns;
@@ -71,16 +71,16 @@ END_TEST
 
 START_TEST(one_slow_batch_on_the_cpu_changes_no_choice)
 {
-    const struct world usual = {SMALL, 12000, 16000};
+    const struct world usual = {SMALL, 12000, 16000, 0};
     run(usual, 3000);
-    run((struct world){SMALL, 5000000, 16000}, 1);
+    run((struct world){SMALL, 5000000, 16000, 0}, 1);
     ck_assert_int_eq(run(usual, 500), 0);
 }
 END_TEST
 
 START_TEST(small_lookups_pass_a_long_one_on_the_gpu)
 {
-    const struct world world = {SMALL, 40000, 15000};
+    const struct world world = {SMALL, 40000, 15000, 0};
     run(world, 1000);
     router.gpu_busy_since_ns = now_ns - 100000;
     ck_assert_int_eq(run(world, 100), 0);

@@ -58,8 +58,9 @@ static void fail_after(int successes, int loop)
 
 START_TEST(creating_a_table)
 {
-    struct request create = {.kind = REQUEST_CREATE,
-                             .args.create = {"new", 64, given(6000), .options = options_of(_i / 2)}};
+    struct request create = {
+        .kind = REQUEST_CREATE,
+        .args.create = {"new", 64, given(6000), .options = options_of(_i / 2)}};
     create.args.create.options.fallback_id = given(3);
     open_serving();
     int refusals = 0;
@@ -75,7 +76,7 @@ START_TEST(creating_a_table)
             refusals++;
             continue;
         }
-        struct model *model = model_adopt((struct model){"new", 6000, 64});
+        struct model *model = model_adopt((struct model){"new", 6000, .dim = 64});
         model_update(model, model_ids(model, 5990, 10), UPDATE_SET);
         model_lookup_ids(model, model_ids(model, 5980, 20));
         fixture_drop("new");
@@ -142,7 +143,8 @@ END_TEST
 START_TEST(looking_up_and_prefetching)
 {
     open_serving();
-    const struct model *own = model_filled((struct model){"own", 99, 3, .options = model_placed(9)});
+    const struct model *own =
+        model_filled((struct model){"own", 99, 3, .options = model_placed(9)});
     uint64_t successes = 0;
     for (bool failed = true; failed; successes++) {
         const struct feature_args features[] = {

@@ -26,7 +26,7 @@ static struct request *lookup_of(const struct model *model, uint64_t first, uint
  * launches they took. */
 static uint64_t run_together(struct request *const *requests)
 {
-    struct request *first = lookup_of(model_filled((struct model){"first", 1, 1}), 0, 1);
+    struct request *first = lookup_of(model_filled((struct model){"first", 1, .dim = 1}), 0, 1);
     watch_stop_at(WATCH_GATHER, first);
     watch_calls(WATCH_GATHER);
     watch_calls(WATCH_PROBE);
@@ -53,10 +53,13 @@ START_TEST(waiting_lookups_share_one_launch_whatever_they_ask)
         model_filled((struct model){"users", 60, 7, true, .options = model_placed(64)});
     model_lookup_ids(users, model_ids(users, 0, 60));
     for (uint64_t i = 0; i < CLIENTS; i++) {
-        features[i][0] = (struct feature_args){{"items"}, model_ids(model, 9 * i, 3 + i)};
-        features[i][1] = (struct feature_args){{"users"}, model_ids(users, i, 5), .tile = true};
-        features[i][1].lengths = lengths;
-        features[i][1].pooling = POOLING_SUM + i % 3;
+        features[i][0] =
+            (struct feature_args){.table.name = "items", .ids = model_ids(model, 9 * i, 3 + i)};
+        features[i][1] = (struct feature_args){.table.name = "users",
+                                               .ids = model_ids(users, i, 5),
+                                               .lengths = lengths,
+                                               .pooling = POOLING_SUM + i % 3,
+                                               .tile = true};
         requests[i] = model_request(REQUEST_LOOKUP, (struct lookup_args){.features = features[i],
                                                                          .feature_count = 2,
                                                                          .dtype = i % 3,
@@ -90,8 +93,8 @@ END_TEST
 START_TEST(a_fault_fails_only_its_own_request)
 {
     static const char *const faults[CLIENTS] = {
-        [0] = "ids[7] is 5000",  [5] = "ids[2] is -9",  [6] = "offsets end at 5",
-        [9] = "is no table",     [11] = "out has 8 ",   [23] = "ids[0] is 5023"};
+        [0] = "ids[7] is 5000", [5] = "ids[2] is -9", [6] = "offsets end at 5",
+        [9] = "is no table",    [11] = "out has 8 ",  [23] = "ids[0] is 5023"};
     struct request *requests[CLIENTS];
     struct feature_args *features[CLIENTS];
     watch_open(fixture_config());

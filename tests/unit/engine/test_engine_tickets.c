@@ -105,7 +105,8 @@ END_TEST
 START_TEST(a_ticket_does_not_outlive_a_drop)
 {
     const struct model shape = {"items", 300, 4, .options = _i ? MODEL_SHARED : model_placed(0)};
-    const struct model *stays = model_filled((struct model){"stays", 9, 4, .options = MODEL_SHARED});
+    const struct model *stays =
+        model_filled((struct model){"stays", 9, 4, .options = MODEL_SHARED});
     const struct feature_args features[] = {
         {.table.name = "stays", .ids = model_ids(stays, 0, 9)},
         {.table.name = "items", .ids = model_ids(model_filled(shape), 0, 300)}};

@@ -70,7 +70,7 @@ END_TEST
 
 START_TEST(a_name_keeps_its_versions_rising_and_gets_new_generations)
 {
-    struct model *model = model_filled((struct model){"items", 5, 2, true});
+    struct model *model = model_filled((struct model){"items", 5, 2, .sparse = true});
     model_delete(model, model_ids(model, 1, 2));
     const struct table_info before = fixture_table("items");
     ck_assert_uint_eq(before.rows, 3);
@@ -114,7 +114,7 @@ struct reader {
     struct engine *engine;
     bool prefetches;
     uint64_t lookups;
-    char fault[600];
+    char fault[1024];
 };
 
 static int64_t watched[WATCHED + ADDED];
