@@ -13,7 +13,7 @@
 #include "protocol/address.h"
 #include "protocol/clock.h"
 
-#define DEFAULT_SPIN_US 100
+#define DEFAULT_SPIN_US 1000
 
 _Static_assert((int)HOTROW_BAD_REQUEST == STATUS_BAD_REQUEST &&
                    (int)HOTROW_INTERNAL == STATUS_INTERNAL,

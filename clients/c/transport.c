@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
+#include "protocol/spin.h"
 
 #define LEAST_READ_BYTES ((size_t)128 << 10)
 #define KEPT_INPUT_BYTES ((size_t)64 << 20)
@@ -149,12 +149,10 @@ static bool try_receive(struct hotrow_client *client)
 
 bool client_receive(struct hotrow_client *client, uint64_t deadline)
 {
-    const uint64_t spin_end = clock_ns() + client->spin_ns;
-    while (client->socket >= 0 && !try_receive(client)) {
-        const uint64_t now = clock_ns();
-        if (now >= deadline || (now >= spin_end && !sleep_until(client, POLLIN, deadline)))
+    for (struct spin spin = {0}; client->socket >= 0 && !try_receive(client);)
+        if (clock_ns() >= deadline ||
+            (!spin_yield(&spin, client->spin_ns) && !sleep_until(client, POLLIN, deadline)))
             return false;
-    }
     return true;
 }
 

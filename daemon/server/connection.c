@@ -148,6 +148,7 @@ static void start(struct connection *connection, struct call *call)
     } else {
         connection->references++;
         connection->running++;
+        connection->server->submitted++;
         connection->running_bytes += call->most_bytes;
         connection->exclusive = runs_alone(call);
         call->request.session = connection->session;
@@ -244,6 +245,7 @@ void connection_finish_calls(struct request *requests)
         struct connection *connection = call->connection;
         requests = requests->next;
         connection->running--;
+        connection->server->submitted--;
         connection->running_bytes -= call->most_bytes;
         connection->exclusive = false;
         reply(connection, call);

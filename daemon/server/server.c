@@ -9,12 +9,13 @@
 #include <sys/param.h>
 
 #include "daemon/server/connection.h"
-#include "kernels/spin.h"
+#include "protocol/spin.h"
 
 enum {
     SWEEP_MS = 100,
     ACCEPTS_A_TURN = 64,
     ZONE_BYTES = 64 << 10,
+    GPU_SPIN_NS = 3000000,
 };
 
 #define STOP_GRACE_NS UINT64_C(10000000000)
@@ -159,6 +160,13 @@ static void sleep_until_woken(struct server *server)
     atomic_store(&server->sleeping, false);
 }
 
+/* The GPU leaves the cores free, and most of its requests are too short to bear a wake-up. */
+static uint64_t spin_limit(const struct server *server)
+{
+    const bool awaits_gpu = server->submitted > 0 && !server->config.backend->shares_host_memory;
+    return awaits_gpu ? GPU_SPIN_NS : SPIN_NS;
+}
+
 void server_run(struct server *server)
 {
     struct spin spin = {0};
@@ -166,7 +174,7 @@ void server_run(struct server *server)
         if (server->worked)
             spin = (struct spin){0};
         server->worked = false;
-        if (spin_turn(&spin, SPIN_NS))
+        if (spin_yield(&spin, spin_limit(server)))
             uv_run(&server->loop, UV_RUN_NOWAIT);
         else
             sleep_until_woken(server);

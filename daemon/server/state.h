@@ -34,6 +34,7 @@ struct server {
 
     LIST_HEAD(, connection) connections;
     uint64_t connection_count;
+    uint64_t submitted; /* calls that are running, of all connections */
     struct buffer_totals buffers;
     msgpack_zone zone;                 /* of the message being decoded */
     struct method_stats *method_stats; /* one for each row of the method table */

@@ -58,7 +58,7 @@ struct hotrow_client;
 struct hotrow_options {
     const char *socket;  /* NULL: $HOTROW_SOCKET, or else /run/hotrow/hotrow.sock */
     uint32_t timeout_ms; /* for connecting, for each send and for each blocking call; 0: none */
-    int32_t spin_us;     /* to poll for a reply before sleeping; 0: 100; negative: never */
+    int32_t spin_us;     /* to poll for a reply before sleeping; 0: 1,000; negative: never */
     uint64_t reserved[14];
 };
 
