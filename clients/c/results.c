@@ -121,6 +121,10 @@ static const struct field counter_fields[] = {
     FIELD(table_stats, invalid, UNSIGNED),
     FIELD(table_stats, missing, UNSIGNED),
     FIELD(table_stats, host_bytes, UNSIGNED),
+    FIELD(table_stats, gpu_bytes, UNSIGNED),
+    FIELD(table_stats, requests, UNSIGNED),
+    FIELD(table_stats, p50_us, REAL),
+    FIELD(table_stats, p99_us, REAL),
     END(table_stats),
 };
 

@@ -249,10 +249,14 @@ static void record(const struct call *call)
     struct server *server = call->server;
     const struct request *request = &call->request;
     struct method_stats *stats = &server->method_stats[call->method - methods];
-    histogram_add(&stats->latency, clock_ns() - call->start_ns);
-    if (request->status.code != STATUS_OK)
+    const uint64_t elapsed_ns = clock_ns() - call->start_ns;
+    histogram_add(&stats->latency, elapsed_ns);
+    if (request->status.code != STATUS_OK) {
         stats->errors++;
-    else if (call->method->role == ROLE_WRITE)
+        return;
+    }
+    traffic_count(&server->traffic, request, elapsed_ns);
+    if (call->method->role == ROLE_WRITE)
         server->widest_dim = MAX(server->widest_dim, request->result.write.dim);
 }
 

@@ -53,8 +53,10 @@ void run_survey(struct call *call)
     engine_stats(call->server->config.engine, &request->arena, &call->survey, &request->status);
 }
 
-static void pack_description(const struct table_info *table, struct pack *pack)
+static void pack_description(struct server *server, const struct table_info *table,
+                             struct pack *pack)
 {
+    (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
     pack_map(pack, cached ? 9 : 7);
     pack_unsigned_entry(pack, "rows", table->rows);
@@ -70,29 +72,37 @@ static void pack_description(const struct table_info *table, struct pack *pack)
     pack_unsigned_entry(pack, "generation", table->generation);
 }
 
-static void pack_counters(const struct table_info *table, struct pack *pack)
+static void pack_counters(struct server *server, const struct table_info *table, struct pack *pack)
 {
-    pack_map(pack, COUNTER_COUNT + 1);
+    const struct traffic_summary traffic = traffic_summarise(&server->traffic, table->name);
+    pack_map(pack, COUNTER_COUNT + 4);
+    pack_unsigned_entry(pack, "requests", traffic.requests);
+    pack_text(pack, "p50_us");
+    pack_real(pack, traffic.p50_us);
+    pack_text(pack, "p99_us");
+    pack_real(pack, traffic.p99_us);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         pack_unsigned_entry(pack, counter_names[counter], table->counters[counter]);
     pack_unsigned_entry(pack, "host_bytes", table->host_bytes);
 }
 
-static void pack_each_table(const struct engine_stats *survey, struct pack *pack,
-                            void (*pack_table)(const struct table_info *, struct pack *))
+static void pack_each_table(const struct call *call, struct pack *pack,
+                            void (*pack_table)(struct server *, const struct table_info *,
+                                               struct pack *))
 {
+    const struct engine_stats *survey = &call->survey;
     pack_text(pack, "tables");
     pack_map(pack, survey->table_count);
     for (size_t i = 0; i < survey->table_count; i++) {
         pack_text(pack, survey->tables[i].name);
-        pack_table(&survey->tables[i], pack);
+        pack_table(call->server, &survey->tables[i], pack);
     }
 }
 
 void pack_tables(const struct call *call, struct pack *pack)
 {
     pack_map(pack, 1);
-    pack_each_table(&call->survey, pack, pack_description);
+    pack_each_table(call, pack, pack_description);
 }
 
 static void pack_memory(const struct engine_stats *survey, const struct buffer_totals *buffers,
@@ -150,6 +160,6 @@ void pack_stats(const struct call *call, struct pack *pack)
     pack_unsigned_entry(pack, "buffers", call->server->buffers.count);
     pack_memory(&call->survey, &call->server->buffers, pack);
     pack_methods(call->server, pack);
-    pack_each_table(&call->survey, pack, pack_counters);
+    pack_each_table(call, pack, pack_counters);
     pack_loads(&call->survey, pack);
 }

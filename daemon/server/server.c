@@ -277,6 +277,7 @@ void server_close(struct server *server)
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     msgpack_zone_destroy(&server->zone);
+    traffic_clear(&server->traffic);
     free(server->method_stats);
     free(server);
 }

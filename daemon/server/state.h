@@ -7,6 +7,7 @@
 
 #include "daemon/log.h"
 #include "daemon/server/server.h"
+#include "daemon/server/traffic.h"
 #include "protocol/histogram.h"
 #include "protocol/unpack.h"
 
@@ -39,6 +40,7 @@ struct server {
     msgpack_zone zone;                 /* of the message being decoded */
     struct method_stats *method_stats; /* one for each row of the method table */
     uint64_t widest_dim;               /* of all tables so far: it bounds the size of a reply */
+    struct traffic traffic;
     struct log_limit client_log;
     bool worked; /* since the loop last looked */
     bool stopping;

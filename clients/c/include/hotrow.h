@@ -432,6 +432,10 @@ struct hotrow_table_stats {
     uint64_t invalid;
     uint64_t missing;
     uint64_t host_bytes;
+    uint64_t gpu_bytes; /* without the cache that tables share */
+    uint64_t requests;
+    double p50_us; /* of the latest requests */
+    double p99_us;
 };
 
 /* A load that is under way. */
