@@ -32,7 +32,7 @@ if(HIREDIS_FOUND)
   target_link_libraries(hotrow_load PUBLIC PkgConfig::HIREDIS)
 endif()
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/bench/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/bench/*.c cli/top/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(hotrow_cli STATIC ${command_sources})
 target_link_libraries(hotrow_cli PUBLIC hotrow_load PkgConfig::JANSSON)

@@ -1,5 +1,6 @@
 /* The command that shows the daemon's statistics. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "clients/cli/grid.h"
@@ -29,15 +30,6 @@ static uint64_t counter_value(const struct hotrow_table_stats *table, size_t cou
     return value;
 }
 
-static json_t *memory_json(const struct hotrow_memory_stats *memory)
-{
-    return json_pack("{sososososo}", "host_bytes", output_unsigned(memory->host_bytes), "gpu_bytes",
-                     output_unsigned(memory->gpu_bytes), "gpu_budget",
-                     memory->gpu_budget ? output_unsigned(memory->gpu_budget) : json_null(),
-                     "gpu_scratch_bytes", output_unsigned(memory->gpu_scratch_bytes),
-                     "gpu_bookkeeping_bytes", output_unsigned(memory->gpu_bookkeeping_bytes));
-}
-
 static json_t *method_json(const struct hotrow_method_stats *method)
 {
     return json_pack("{sosososo}", "count", output_unsigned(method->count), "errors",
@@ -50,7 +42,11 @@ static json_t *counters_json(const struct hotrow_table_stats *table)
     json_t *object = json_object();
     for (size_t i = 0; i < COUNTERS; i++)
         object = output_set(object, counters[i].name, output_unsigned(counter_value(table, i)));
-    return output_set(object, "host_bytes", output_unsigned(table->host_bytes));
+    object = output_set(object, "requests", output_unsigned(table->requests));
+    object = output_set(object, "p50_us", output_real(table->p50_us));
+    object = output_set(object, "p99_us", output_real(table->p99_us));
+    object = output_set(object, "host_bytes", output_unsigned(table->host_bytes));
+    return output_set(object, "gpu_bytes", output_unsigned(table->gpu_bytes));
 }
 
 static json_t *load_json(const struct hotrow_load_stats *load)
@@ -70,10 +66,7 @@ static json_t *stats_json(const struct hotrow_stats_result *stats)
         tables = output_set(tables, stats->tables[i]->name, counters_json(stats->tables[i]));
     for (size_t i = 0; i < stats->load_count; i++)
         loads = output_set(loads, stats->loads[i]->name, load_json(stats->loads[i]));
-    return json_pack("{sososososososo}", "connections", output_unsigned(stats->connections),
-                     "tickets", output_unsigned(stats->tickets), "buffers",
-                     output_unsigned(stats->buffers), "memory", memory_json(stats->memory),
-                     "methods", methods, "tables", tables, "loads", loads);
+    return output_set(output_stats(stats, methods, tables), "loads", loads);
 }
 
 static void fill_memory(struct grid *grid, const struct hotrow_stats_result *stats)
@@ -118,10 +111,7 @@ static void fill_tables(struct grid *grid, const struct hotrow_stats_result *sta
         grid_left(grid, table->name);
         for (size_t counter = 0; counter < COUNTERS; counter++)
             grid_unsigned(grid, counter_value(table, counter));
-        if (probes > 0)
-            grid_right(grid, "%.1f%%", 100 * (double)table->hits / probes);
-        else
-            grid_right(grid, "-");
+        grid_right(grid, "%s", text_share(probes > 0 ? (double)table->hits / probes : NAN).text);
         grid_end_row(grid);
     }
 }

@@ -10,7 +10,8 @@ _Static_assert(OPTION_COUNT < 8 * sizeof(option_set), "a set has a bit for each 
 const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_SOCKET] = {"--socket", "PATH",
                        "the daemon's socket (default: $HOTROW_SOCKET, or /run/hotrow/hotrow.sock)"},
-    [OPTION_TIMEOUT] = {"--timeout", "SECONDS", "give up waiting after this long (default: never)"},
+    [OPTION_TIMEOUT] = {"--timeout", "SECONDS",
+                        "give up on a reply after this long (default: never; bench: 30)"},
     [OPTION_JSON] = {"--json", NULL, "print one JSON object"},
     [OPTION_HELP] = {"--help", NULL, "show this help"},
     [OPTION_VERSION] = {"--version", NULL, "show the version"},

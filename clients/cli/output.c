@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "clients/cli/text.h"
 
@@ -18,6 +19,16 @@ enum status_code output_summary(struct cli *cli, const char *format, ...)
     va_end(arguments);
     printf("%s in %s\n", text_plain(line).text, text_duration((double)cli->elapsed_ns).text);
     return STATUS_OK;
+}
+
+void output_daemon(const struct hotrow_hello_result *daemon)
+{
+    printf("daemon    hotrowd %s on %s", text_plain(daemon->version).text,
+           text_plain(daemon->device).text);
+    if (strcmp(daemon->backend, "cpu") != 0)
+        printf(", %s, route %s", text_plain(daemon->gpu_sharing).text,
+               text_plain(daemon->route).text);
+    putchar('\n');
 }
 
 /* A failed write is not this function's to report: main() finds it on the stream. */
@@ -81,6 +92,30 @@ json_t *output_real(double value)
     return json_string(value > 0 ? "Infinity" : "-Infinity");
 }
 
+json_t *output_figure(double value)
+{
+    return isnan(value) ? json_null() : output_real(round(value * 1e6) / 1e6);
+}
+
+static json_t *memory_json(const struct hotrow_memory_stats *memory)
+{
+    return json_pack("{sososososososo}", "host_bytes", output_unsigned(memory->host_bytes),
+                     "gpu_bytes", output_unsigned(memory->gpu_bytes), "gpu_budget",
+                     memory->gpu_budget ? output_unsigned(memory->gpu_budget) : json_null(),
+                     "gpu_scratch_bytes", output_unsigned(memory->gpu_scratch_bytes),
+                     "gpu_bookkeeping_bytes", output_unsigned(memory->gpu_bookkeeping_bytes),
+                     "host_buffer_bytes", output_unsigned(memory->host_buffer_bytes),
+                     "gpu_buffer_bytes", output_unsigned(memory->gpu_buffer_bytes));
+}
+
+json_t *output_stats(const struct hotrow_stats_result *stats, json_t *methods, json_t *tables)
+{
+    return json_pack("{sosososososo}", "connections", output_unsigned(stats->connections),
+                     "tickets", output_unsigned(stats->tickets), "buffers",
+                     output_unsigned(stats->buffers), "memory", memory_json(stats->memory),
+                     "methods", methods, "tables", tables);
+}
+
 /* Through its shortest text, so that 0.1 is not printed as 0.100000001. */
 static json_t *element(const struct hotrow_tensor *tensor, uint64_t index)
 {
@@ -92,13 +127,17 @@ static json_t *element(const struct hotrow_tensor *tensor, uint64_t index)
 json_t *output_elements(const struct hotrow_tensor *tensor, uint64_t first, uint64_t count)
 {
     json_t *array = json_array();
-    for (uint64_t i = 0; i < count; i++) {
-        if (json_array_append_new(array, element(tensor, first + i)) != 0) {
-            json_decref(array);
-            return NULL;
-        }
-    }
+    for (uint64_t i = 0; array && i < count; i++)
+        array = output_append(array, element(tensor, first + i));
     return array;
+}
+
+json_t *output_append(json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
 }
 
 json_t *output_set(json_t *object, const char *key, json_t *value)

@@ -1,5 +1,6 @@
 #include "clients/cli/terminal.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -7,11 +8,17 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
+#include <termios.h>
 #include <unistd.h>
 
+#include "protocol/clock.h"
+
 #define MOST_BAR_WIDTH 64
+#define LONGEST_SLEEP_NS 200000000 /* A signal may come just before a sleep begins. */
 
 static atomic_bool interrupted;
+static bool has_keys;
+static struct termios usual_mode;
 
 struct terminal_size terminal_size(int descriptor)
 {
@@ -68,4 +75,34 @@ void terminal_catch_signals(void)
 bool terminal_interrupted(void)
 {
     return interrupted;
+}
+
+void terminal_take_keys(void)
+{
+    if (tcgetpgrp(STDIN_FILENO) != getpgrp() || tcgetattr(STDIN_FILENO, &usual_mode) != 0)
+        return;
+    struct termios mode = usual_mode;
+    mode.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
+    mode.c_cc[VMIN] = 1;
+    mode.c_cc[VTIME] = 0;
+    has_keys = tcsetattr(STDIN_FILENO, TCSANOW, &mode) == 0;
+}
+
+void terminal_release_keys(void)
+{
+    if (has_keys)
+        tcsetattr(STDIN_FILENO, TCSANOW, &usual_mode);
+    has_keys = false;
+}
+
+bool terminal_wait(uint64_t until_ns)
+{
+    for (uint64_t now; !interrupted && (now = clock_ns()) < until_ns;) {
+        struct pollfd keys = {.fd = has_keys ? STDIN_FILENO : -1, .events = POLLIN};
+        const struct timespec sleep = {0, (long)MIN(until_ns - now, LONGEST_SLEEP_NS)};
+        char key;
+        if (ppoll(&keys, 1, &sleep, NULL) > 0 && (read(keys.fd, &key, 1) != 1 || key == 'q'))
+            return false;
+    }
+    return !interrupted;
 }

@@ -3,6 +3,7 @@
 #define HOTROW_CLI_TERMINAL_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct terminal_size {
     int columns;
@@ -26,5 +27,12 @@ void terminal_erase(struct terminal_line *line);
  * signal again ends the process. A closed pipe sets the flag each time. */
 void terminal_catch_signals(void);
 bool terminal_interrupted(void);
+
+/* Between these two, keys are neither shown nor held back until Enter, if standard input is this
+ * process's terminal. */
+void terminal_take_keys(void);
+void terminal_release_keys(void);
+/* Sleeps until this time on clock_ns(). False if a signal or the key q says to stop. */
+bool terminal_wait(uint64_t until_ns);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <limits.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +37,14 @@ struct text_short text_count(double count)
         count /= 1000;
     struct text_short out;
     snprintf(out.text, sizeof out.text, "%.3g%s", count, units[unit]);
+    return out;
+}
+
+struct text_short text_share(double share)
+{
+    struct text_short out = {"-"};
+    if (!isnan(share))
+        snprintf(out.text, sizeof out.text, "%.1f%%", 100 * share);
     return out;
 }
 

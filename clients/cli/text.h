@@ -12,6 +12,7 @@ struct text_short text_duration(double nanoseconds); /* "85 us", "1.25 s" */
 struct text_short text_bytes(uint64_t bytes);        /* "512 B", "1.5 GiB" */
 struct text_short text_latency(double microseconds); /* "8.52 us", "1.25 ms" */
 struct text_short text_count(double count);          /* "950", "12.3k", "1.25M" */
+struct text_short text_share(double share);          /* "97.3%"; "-" for NaN */
 /* The fewest digits, from six up, that read back as the same float. */
 struct text_short text_float(float value);
 

@@ -208,7 +208,7 @@ const struct cli_command command_bench = {
     .notes =
         "Without TABLE it makes one, by default of 1000000 float16 rows of dim 128, and drops it\n"
         "afterwards. TABLE is only read, unless you give --overwrite. Rows of 16 bits are looked\n"
-        "up in their own type, and others as float32. The time-out is 30 seconds a reply.\n",
+        "up in their own type, and others as float32.\n",
     .examples = "  hotrow bench\n"
                 "  hotrow bench items --distribution zipf --connections 8 --buffers host\n"
                 "  hotrow bench --rate 20000 --arrivals poisson --mix lookup=9,update=1 --verify\n"

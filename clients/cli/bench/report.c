@@ -4,9 +4,11 @@
 
 #include "clients/cli/bench/bench.h"
 #include "clients/cli/grid.h"
+#include "clients/cli/output.h"
 #include "clients/cli/text.h"
 
 #define BUSY_SHARE 0.9
+#define ENOUGH_REQUESTS 1000
 
 const struct bench_quantile bench_quantiles[BENCH_QUANTILES] = {
     {"p50", "p50", 0.5}, {"p90", "p90", 0.9}, {"p99", "p99", 0.99}, {"p99.9", "p999", 0.999}};
@@ -37,7 +39,8 @@ static void print_requests(const struct load_plan *plan)
         printf("bags of %" PRIu32 ", ", plan->bag);
     if (plan->mix[LOAD_TOPK])
         printf("top %" PRIu32 " x %" PRIu32 ", ", plan->k, plan->queries);
-    printf("%s to %s\n", load_memory_names[plan->inputs], load_memory_names[plan->outputs]);
+    printf("inputs %s, results %s\n", load_memory_names[plan->inputs],
+           load_memory_names[plan->outputs]);
 }
 
 static void print_pace(const struct bench *bench)
@@ -57,11 +60,7 @@ static void print_pace(const struct bench *bench)
 
 void bench_print_heading(const struct bench *bench)
 {
-    const struct hotrow_hello_result *daemon = load_daemon(bench->subjects[0].load);
-    printf("daemon    hotrowd %s on %s", text_plain(daemon->version).text,
-           text_plain(daemon->device).text);
-    printf(", GPU sharing: %s, route: %s\n", text_plain(daemon->gpu_sharing).text,
-           text_plain(daemon->route).text);
+    output_daemon(load_daemon(bench->subjects[0].load));
     print_table(&bench->plan);
     print_requests(&bench->plan);
     print_pace(bench);
@@ -138,6 +137,8 @@ static void print_cautions(const struct load_result *result)
     const double lag_us = histogram_quantile_us(&result->lag, 0.99);
     if (result->interrupted)
         printf("interrupted after %.2f s\n", result->seconds);
+    if (result->all.latency.count < ENOUGH_REQUESTS)
+        printf("too few requests for a firm p99; try a longer --duration\n");
     if (result->unsent > 0)
         printf("overloaded: %" PRIu64
                " requests were never sent, and count with their wait so far\n",
@@ -169,14 +170,20 @@ static enum status_code print_sweep(const struct bench *bench, const struct subj
     return STATUS_OK;
 }
 
-static void print_comparison(const struct load_result *own, const struct load_result *redis)
+/* A given rate fixes the throughput, and a sweep's latencies are at different rates. */
+static void print_comparison(const struct bench *bench)
 {
-    if (!own || !redis || own->throughput == 0 || redis->throughput == 0)
+    const struct load_result *own = bench->subjects[0].result;
+    const struct load_result *redis = bench->subjects[1].result;
+    if (!own || !redis || own->all.latency.count == 0 || redis->throughput == 0)
         return;
-    const double own_us = histogram_quantile_us(&own->all.latency, 0.5);
-    printf("hotrow has %.3g x Redis's throughput; Redis takes %.3g x as long at p50\n\n",
-           own->throughput / redis->throughput,
-           histogram_quantile_us(&redis->all.latency, 0.5) / own_us);
+    if (bench->pace.rate == 0)
+        printf("hotrow has %.3g x Redis's throughput\n", own->throughput / redis->throughput);
+    if (bench->limit_us == 0)
+        printf("Redis takes %.3g x as long at p50\n",
+               histogram_quantile_us(&redis->all.latency, 0.5) /
+                   histogram_quantile_us(&own->all.latency, 0.5));
+    putchar('\n');
 }
 
 enum status_code bench_print(const struct bench *bench)
@@ -192,7 +199,7 @@ enum status_code bench_print(const struct bench *bench)
         print_cautions(subject->result);
         putchar('\n');
     }
-    print_comparison(bench->subjects[0].result, bench->subjects[1].result);
+    print_comparison(bench);
     struct plot plot;
     bench_plot(bench, &plot);
     plot_print(&plot, terminal_size(STDOUT_FILENO).columns, stdout);

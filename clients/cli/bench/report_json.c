@@ -1,4 +1,6 @@
-/* The load tester's report, for programs. Within one `schema`, keys are only ever added. */
+/* The load tester's report, for programs. Whatever the options, it has the same keys: a figure
+ * that does not apply is null, and a list may be empty. Within one `schema`, keys are only added.
+ */
 #include <math.h>
 
 #include "clients/cli/bench/bench.h"
@@ -6,46 +8,43 @@
 
 #define SCHEMA 1
 
-static json_t *figure(double value)
-{
-    return json_real(round(value * 1000) / 1000);
-}
-
 static json_t *text_or_null(const char *text)
 {
     return text && text[0] ? output_text(text) : json_null();
 }
 
-static json_t *latency_json(const struct histogram *latency)
+static json_t *figure_if(bool applies, double value)
 {
-    if (latency->count == 0)
-        return json_null();
-    json_t *object = json_pack("{so}", "mean",
-                               figure((double)latency->total_ns / (double)latency->count / 1000));
-    for (size_t i = 0; i < BENCH_QUANTILES; i++)
-        object = output_set(object, bench_quantiles[i].key,
-                            figure(histogram_quantile_us(latency, bench_quantiles[i].share)));
-    return output_set(object, "max", figure((double)latency->max_ns / 1000));
+    return output_figure(applies ? value : NAN);
 }
 
-static json_t *tally_json(const struct load_tally *tally)
+static json_t *latency_json(const struct histogram *latency)
 {
-    return json_pack("{sososo}", "requests", output_unsigned(tally->latency.count), "errors",
-                     output_unsigned(tally->errors), "latency_us", latency_json(&tally->latency));
+    const bool any = latency->count > 0;
+    const double mean_ns = any ? (double)latency->total_ns / (double)latency->count : 0;
+    json_t *object = json_pack("{so}", "mean", figure_if(any, mean_ns / 1000));
+    for (size_t i = 0; i < BENCH_QUANTILES; i++)
+        object =
+            output_set(object, bench_quantiles[i].key,
+                       figure_if(any, histogram_quantile_us(latency, bench_quantiles[i].share)));
+    return output_set(object, "max", figure_if(any, (double)latency->max_ns / 1000));
+}
+
+static json_t *add_tally(json_t *object, const struct load_tally *tally)
+{
+    object = output_set(object, "requests", output_unsigned(tally->latency.count));
+    object = output_set(object, "errors", output_unsigned(tally->errors));
+    return output_set(object, "latency_us", latency_json(&tally->latency));
 }
 
 static json_t *histogram_json(const struct histogram *latency)
 {
     json_t *buckets = json_array();
-    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
-        if (latency->buckets[i] > 0 &&
-            json_array_append_new(buckets,
-                                  json_pack("[oo]", figure(histogram_bucket_middle(i) / 1000),
-                                            output_unsigned(latency->buckets[i]))) != 0) {
-            json_decref(buckets);
-            return NULL;
-        }
-    }
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
+        if (latency->buckets[i] > 0)
+            buckets = output_append(
+                buckets, json_pack("[oo]", output_figure(histogram_bucket_middle(i) / 1000),
+                                   output_unsigned(latency->buckets[i])));
     return buckets;
 }
 
@@ -56,59 +55,50 @@ static json_t *verify_json(const struct load_result *result)
                      "first_wrong", text_or_null(result->first_wrong));
 }
 
-static json_t *run_json(const struct bench *bench, const struct load_result *result)
+static json_t *run_json(const struct bench *bench, const struct subject *subject,
+                        const struct load_result *result)
 {
+    const bool paced = result->pace.rate > 0;
     json_t *kinds = json_object();
     for (enum load_kind kind = 0; kind < LOAD_KINDS; kind++)
-        if (bench->plan.mix[kind == LOAD_TICKET ? LOAD_PREFETCH : kind])
-            kinds = output_set(kinds, load_kind_names[kind], tally_json(&result->kinds[kind]));
-    json_t *run = tally_json(&result->all);
-    run = output_set(run, "rate", result->pace.rate > 0 ? figure(result->pace.rate) : json_null());
-    run = output_set(run, "seconds", figure(result->seconds));
-    run = output_set(run, "throughput", figure(result->throughput));
-    run = output_set(run, "ids_per_second", figure(result->ids_per_second));
-    run = output_set(run, "bytes_per_second", figure(result->bytes_per_second));
+        kinds = output_set(kinds, load_kind_names[kind],
+                           add_tally(json_object(), &result->kinds[kind]));
+    json_t *run =
+        json_pack("{sssosososo}", "target", subject->name, "rate",
+                  figure_if(paced, result->pace.rate), "within_limit",
+                  paced && bench->limit_us > 0 ? json_boolean(sweep_is_met(bench->limit_us, result))
+                                               : json_null(),
+                  "seconds", output_figure(result->seconds), "requests_per_second",
+                  output_figure(result->throughput));
+    run = output_set(run, "ids_per_second", output_figure(result->ids_per_second));
+    run = output_set(run, "bytes_per_second", output_figure(result->bytes_per_second));
+    run = add_tally(run, &result->all);
     run = output_set(run, "kinds", kinds);
     run = output_set(run, "first_error", text_or_null(result->first_error));
     run = output_set(run, "unsent", output_unsigned(result->unsent));
     run = output_set(run, "lag_us", latency_json(&result->lag));
-    run = output_set(run, "generator_busy", figure(result->busy));
+    run = output_set(run, "generator_busy", output_figure(result->busy));
     run = output_set(run, "hits", output_unsigned(result->hits));
     run = output_set(run, "misses", output_unsigned(result->misses));
     run = output_set(run, "cpu_routed", output_unsigned(result->cpu_routed));
-    return output_set(run, "verify", bench->plan.verify ? verify_json(result) : json_null());
+    run = output_set(run, "verify", verify_json(result));
+    return output_set(run, "histogram", histogram_json(&result->all.latency));
 }
 
-static json_t *result_json(const struct bench *bench, const struct load_result *result)
+static json_t *add_runs(json_t *report, const struct bench *bench)
 {
-    if (!result)
-        return json_null();
-    return output_set(run_json(bench, result), "histogram", histogram_json(&result->all.latency));
-}
-
-static json_t *steps_json(const struct bench *bench, const struct subject *subject)
-{
-    if (!subject->capacity)
-        return json_null();
+    json_t *results = json_array();
     json_t *steps = json_array();
-    for (size_t i = 0; i < subject->step_count; i++) {
-        const struct load_result *step = subject->steps[i];
-        json_t *met = json_boolean(sweep_is_met(bench->limit_us, step));
-        if (json_array_append_new(steps, output_set(run_json(bench, step), "met", met)) != 0) {
-            json_decref(steps);
-            return NULL;
-        }
+    for (size_t i = 0; i < bench->subject_count; i++) {
+        const struct subject *subject = &bench->subjects[i];
+        if (subject->result)
+            results = output_append(results, run_json(bench, subject, subject->result));
+        if (subject->capacity)
+            steps = output_append(steps, run_json(bench, subject, subject->capacity));
+        for (size_t step = 0; step < subject->step_count; step++)
+            steps = output_append(steps, run_json(bench, subject, subject->steps[step]));
     }
-    return json_pack("{soso}", "capacity", run_json(bench, subject->capacity), "steps", steps);
-}
-
-static json_t *sweep_json(const struct bench *bench)
-{
-    if (bench->limit_us == 0)
-        return json_null();
-    return json_pack("{sososo}", "p99_limit_us", figure(bench->limit_us), "hotrow",
-                     steps_json(bench, &bench->subjects[0]), "redis",
-                     steps_json(bench, &bench->subjects[1]));
+    return output_set(output_set(report, "results", results), "steps", steps);
 }
 
 static json_t *workload_json(const struct load_plan *plan)
@@ -126,19 +116,21 @@ static json_t *workload_json(const struct load_plan *plan)
     object = output_set(object, "inputs", json_string(load_memory_names[plan->inputs]));
     object = output_set(object, "buffers", json_string(load_memory_names[plan->outputs]));
     object = output_set(object, "distribution", json_string(load_draw_names[plan->draw]));
-    object = output_set(object, "exponent", skewed ? json_real(plan->exponent) : json_null());
-    return output_set(object, "seed", output_unsigned(plan->seed));
+    object = output_set(object, "exponent", figure_if(skewed, plan->exponent));
+    object = output_set(object, "seed", output_unsigned(plan->seed));
+    return output_set(object, "verify", json_boolean(plan->verify));
 }
 
 static json_t *pace_json(const struct bench *bench)
 {
     const struct load_pace *pace = &bench->pace;
     const char *open = pace->poisson ? "poisson" : "fixed";
-    return json_pack("{sssososososo}", "arrivals",
+    return json_pack("{sssosososososo}", "arrivals",
                      pace->rate > 0 || bench->limit_us > 0 ? open : "closed", "connections",
                      output_unsigned(pace->connections), "depth", output_unsigned(pace->depth),
                      "threads", output_unsigned(pace->threads), "warmup",
-                     figure(pace->warmup_seconds), "duration", figure(pace->seconds));
+                     output_figure(pace->warmup_seconds), "duration", output_figure(pace->seconds),
+                     "p99_limit_us", figure_if(bench->limit_us > 0, bench->limit_us));
 }
 
 static json_t *daemon_json(const struct hotrow_hello_result *daemon)
@@ -151,10 +143,9 @@ static json_t *daemon_json(const struct hotrow_hello_result *daemon)
 
 json_t *bench_json(const struct bench *bench)
 {
-    return json_pack("{sisososososososb}", "schema", SCHEMA, "daemon",
-                     daemon_json(load_daemon(bench->subjects[0].load)), "workload",
-                     workload_json(&bench->plan), "load", pace_json(bench), "hotrow",
-                     result_json(bench, bench->subjects[0].result), "redis",
-                     result_json(bench, bench->subjects[1].result), "sweep", sweep_json(bench),
-                     "interrupted", terminal_interrupted());
+    return add_runs(json_pack("{sisosososb}", "schema", SCHEMA, "daemon",
+                              daemon_json(load_daemon(bench->subjects[0].load)), "workload",
+                              workload_json(&bench->plan), "load", pace_json(bench), "interrupted",
+                              terminal_interrupted()),
+                    bench);
 }
