@@ -77,9 +77,35 @@ START_TEST(a_sparse_table_is_made_emptied_and_dropped)
 }
 END_TEST
 
+START_TEST(a_request_counts_once_for_each_table_that_it_names)
+{
+    expect("create a --dim 1 --rows 4", "{}");
+    expect("create b --dim 1 --rows 4", "{}");
+    expect("stats", "{'tables':{'a':{'requests':0,'p50_us':0,'p99_us':0}}}");
+    struct wire wire = wire_open(&server);
+    wire_call(&wire, "lookup",
+              "{'features':[{'table':'a','ids':[0]},{'table':'b','ids':[0]},"
+              "{'table':'a','ids':[1]}]}");
+    wire_close(&wire);
+    expect("update a 1 --values 2", "{}");
+    expect("topk a --like 1", "{}");
+    expect_refusal("lookup a 4", "out_of_bounds");
+    expect("stats", "{'tables':{'a':{'requests':3},'b':{'requests':1}}}");
+    const json_t *table = wire_find(command_json(&command), "tables.a");
+    ck_assert_double_gt(wire_number(table, "p50_us"), 0);
+    ck_assert_double_ge(wire_number(table, "p99_us"), wire_number(table, "p50_us"));
+    expect("drop a", "{}");
+    expect("create a --dim 1 --rows 4", "{}");
+    expect("stats", "{'tables':{'a':{'requests':0},'b':{'requests':1}}}");
+    expect("top --count 1 --interval 0.01", "{'tables':{'b':{'requests_per_second':0}}}");
+    ck_assert_double_gt(wire_number(command_json(&command), "tables.b.host_bytes"), 0);
+}
+END_TEST
+
 SUITE(cli)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_file_is_loaded_read_changed_and_searched);
     tcase_add_test(tests, a_sparse_table_is_made_emptied_and_dropped);
+    tcase_add_test(tests, a_request_counts_once_for_each_table_that_it_names);
 }

@@ -80,15 +80,27 @@ void command_expect_text(const struct command *command, const char *expected)
     ck_assert_msg(right, "expected\n%s\nbut got\n%.2000s", expected, command->out);
 }
 
-void command_expect_json(const struct command *command, const char *expected)
+void command_expect_words(const struct command *command, const char *words)
 {
-    json_t *value = json_loads(command->out, JSON_REJECT_DUPLICATES, NULL);
+    ck_assert_msg(strstr(command->out, words), "no \"%s\" in: %.2000s", words, command->out);
+}
+
+json_t *command_json(const struct command *command)
+{
+    static json_t *value;
+    json_decref(value);
+    value = json_loads(command->out, JSON_REJECT_DUPLICATES, NULL);
     ck_assert_msg(value && strcspn(command->out, "\n") + 1 == strlen(command->out),
                   "not one line of JSON: %.2000s", command->out);
+    return value;
+}
+
+void command_expect_json(const struct command *command, const char *expected)
+{
+    const json_t *value = command_json(command);
     wire_match(value, expected);
     ck_assert(json_object_get(value, "error") ||
               json_is_integer(json_object_get(value, "elapsed_us")));
-    json_decref(value);
 }
 
 void command_expect_error(const struct command *command, const char *words)

@@ -3,6 +3,7 @@
 #ifndef HOTROW_TESTS_COMMAND_H
 #define HOTROW_TESTS_COMMAND_H
 
+#include <jansson.h>
 #include <sys/types.h>
 
 struct command {
@@ -16,7 +17,7 @@ struct command {
 
     pid_t pid;
     int streams[3];
-    char out[8192];
+    char out[1 << 17];
     char errors[2048];
 };
 
@@ -28,6 +29,10 @@ void command_run(struct command *command, const char *line, int exit_status);
 
 /* Readable output must be `expected`, then " in " and a time. */
 void command_expect_text(const struct command *command, const char *expected);
+/* Readable output must hold these words. */
+void command_expect_words(const struct command *command, const char *words);
+/* The output, which must be one line of JSON. It lasts until the next call. */
+json_t *command_json(const struct command *command);
 /* The output must be one line of JSON that matches, as in tests/support/wire_json.h. */
 void command_expect_json(const struct command *command, const char *expected);
 void command_expect_error(const struct command *command, const char *words);

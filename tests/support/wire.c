@@ -211,13 +211,39 @@ void wire_await_stats(struct wire *wire, const char *expected)
     wire_expect(wire, "stats", "{}", expected);
 }
 
-long long wire_integer(const json_t *value, const char *path)
+const json_t *wire_find(const json_t *value, const char *path)
 {
     for (const char *key = path; *key;) {
         const size_t length = strcspn(key, ".");
-        value = json_object_getn(value, key, length);
+        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10))
+                                     : json_object_getn(value, key, length);
         key += length + (key[length] == '.');
     }
+    return value;
+}
+
+double wire_number(const json_t *value, const char *path)
+{
+    value = wire_find(value, path);
+    ck_assert_msg(json_is_number(value), "there is no number at %s", path);
+    return json_number_value(value);
+}
+
+void wire_await_calls(struct wire *wire, const char *method, long long calls)
+{
+    char path[64];
+    snprintf(path, sizeof path, "methods.%s.count", method);
+    const long long before = wire_integer(wire_call(wire, "stats", "{}"), path);
+    for (int polls = 0; wire_integer(wire_call(wire, "stats", "{}"), path) < before + calls;
+         polls++) {
+        ck_assert_msg(polls < MAX_POLLS, "nobody calls %s", method);
+        usleep(POLL_US);
+    }
+}
+
+long long wire_integer(const json_t *value, const char *path)
+{
+    value = wire_find(value, path);
     ck_assert_msg(json_is_integer(value), "there is no integer at %s", path);
     return json_integer_value(value);
 }

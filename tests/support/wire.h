@@ -41,8 +41,12 @@ void wire_refused(struct wire *wire, const char *method, const char *arguments, 
 void wire_match(const json_t *actual, const char *expected);
 /* Asks for `stats` until they match. */
 void wire_await_stats(struct wire *wire, const char *expected);
+/* Waits until the daemon has answered this many more requests of a method. */
+void wire_await_calls(struct wire *wire, const char *method, long long calls);
 
-/* The integer at a path of keys, such as "tables.items.version". */
+/* What lies at a path of keys and indices, such as "tables.items.version" or "outputs.0". */
+const json_t *wire_find(const json_t *value, const char *path); /* or NULL */
+double wire_number(const json_t *value, const char *path);
 long long wire_integer(const json_t *value, const char *path);
 
 /* For arguments with numbers in them. The last four results stay valid. */

@@ -212,6 +212,35 @@ START_TEST(a_long_file_is_read_whole)
 }
 END_TEST
 
+START_TEST(binary_ids_in_each_layout)
+{
+    static const char bytes[] = "\0\0\0\x01\xff\xff\xff\xfe";
+    static const struct {
+        size_t width;
+        bool big_endian;
+        int64_t ids[2];
+    } layouts[] = {{4, true, {1, 0xfffffffe}},
+                   {4, false, {0x1000000, 0xfeffffff}},
+                   {8, true, {0x1fffffffe}},
+                   {8, false, {-0x1000000ff000000}}};
+    static const char *const slips[][2] = {{"\x93NUMPY12", "has a header"},
+                                           {"\x1f\x8b\x08\x08", "is compressed"},
+                                           {"123\n456\n", "it is text"},
+                                           {"\x01\x02\x03\x04\x05", "no whole number"}};
+    struct numbers numbers;
+    struct status status;
+    ASSERT_OK(numbers_read_binary(as_file(bytes, 8), layouts[_i].width, layouts[_i].big_endian,
+                                  &numbers, &status),
+              &status);
+    ck_assert_uint_eq(numbers.count, 8 / layouts[_i].width);
+    ck_assert_mem_eq(numbers.data, layouts[_i].ids, numbers.count * sizeof(int64_t));
+    free(numbers.data);
+    const char *source = as_file(slips[_i][0], strlen(slips[_i][0]));
+    ck_assert_int_eq(numbers_read_binary(source, 4, false, &numbers, &status), STATUS_BAD_FILE);
+    ck_assert_ptr_nonnull(strstr(status.message, slips[_i][1]));
+}
+END_TEST
+
 SUITE(cli_numbers)
 {
     tcase_add_checked_fixture(tests, files_setup, files_teardown);
@@ -222,4 +251,5 @@ SUITE(cli_numbers)
     tcase_add_test(tests, unclear_vectors_are_refused);
     tcase_add_test(tests, files_of_other_kinds);
     tcase_add_test(tests, a_long_file_is_read_whole);
+    tcase_add_loop_test(tests, binary_ids_in_each_layout, 0, 4);
 }

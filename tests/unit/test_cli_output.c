@@ -106,11 +106,13 @@ START_TEST(topk_prints_exact_ids_without_padding)
         "topk",
         "{'table':'t','k':10,'query_table':'u','metric':'cosine','threshold':-0.5,'if_generation':"
         "9,'filter':{'all':16,'any':2,'none':4},'query_ids':" IDS(
-            "1", "7") ",'candidates':{'ids':" IDS("0",
-                                                  "") "},'exclude':{'ids':" IDS("1",
-                                                                                "-2") ",'offsets'"
-                                                                                      ":" IDS("2",
-                                                                                              "0,1") "}}",
+            "1",
+            "7") ",'candidates':{'ids':" IDS("0",
+                                             "") "},'exclude':{'ids':" IDS("1",
+                                                                           "-2") ",'offsets'"
+                                                                                 ":" IDS(
+                                                                                     "2",
+                                                                                     "0,1") "}}",
         result);
     command_expect_json(
         &command, "{'table':'t','version':3,'metric':'cosine','results':[{'ids':[9007199254740993,-"
@@ -132,11 +134,12 @@ START_TEST(stats_in_both_forms)
     static const char result[] =
         "{'connections':2,'tickets':1,'buffers':0,'loads':{'u':{'rows_done':1,'rows':4}},"
         "'memory':{'host_bytes':1610612736,'gpu_bytes':2048,'gpu_budget':null,'gpu_scratch_bytes':"
-        "5,'gpu_bookkeeping_bytes':6},"
+        "5,'gpu_bookkeeping_bytes':6,'host_buffer_bytes':7,'gpu_buffer_bytes':8},"
         "'methods':{'drop':{'count':0},'lookup':{'count':9,'errors':1,'p50_us':21.0,'p99_us':1500."
         "0}},"
         "'tables':{'t':{'ids':1,'unique':2,'hits':3,'misses':1,'cpu_routed':5,'fetched':6,'"
-        "evictions':7,'conflicts':8,'locked':9,'invalid':10,'missing':11,'host_bytes':12}}}";
+        "evictions':7,'conflicts':8,'locked':9,'invalid':10,'missing':11,'host_bytes':12,'gpu_"
+        "bytes':13,'requests':14,'p50_us':1.5,'p99_us':2.5}}}";
     exchange("stats --json", "stats", "{}", result);
     command_expect_json(&command, result);
     exchange("stats", "stats", "{}", result);
@@ -255,6 +258,30 @@ START_TEST(wrong_usage_exits_with_2_and_sends_nothing)
         {"topk t", "either --query or --like"},
         {"topk t --like 1 --exclude 1 --exclude 2", "--exclude is given twice"},
         {"topk t --like 1 --exclude-offsets 0", "needs --exclude"},
+        {"top --interval 0", "--interval must be from"},
+        {"top --sort size", "one of requests, ids, p99, memory, name"},
+        {"bench t --rows 5", "--rows applies only to a generated table"},
+        {"bench t --mix update", "allow that with --overwrite"},
+        {"bench t --mix update --overwrite --verify", "only on a generated table"},
+        {"bench t --distribution dlrm", "tables and bags of its own"},
+        {"bench --arrivals poisson", "applies only with --rate or --sweep"},
+        {"bench --rate 5 --sweep 1ms", "--rate applies only without --sweep"},
+        {"bench --rate nan", "--rate must be above 0"},
+        {"bench --rate 1e9", "the rate must be from"},
+        {"bench --warmup -1", "the warm-up must be from 0"},
+        {"bench --connections 4294967296", "--connections is too large"},
+        {"bench --sweep 200", "in us, ms or s"},
+        {"bench --mix lookup=0.9,update=0.1", "whole weight"},
+        {"bench --mix lookup,lookup", "each once"},
+        {"bench --mix lookup=0", "--mix takes"},
+        {"bench -k 3", "only with topk in --mix"},
+        {"bench --ids 10 --bag 3", "do not make whole bags"},
+        {"bench --exponent 2", "only with --distribution zipf"},
+        {"bench --mix topk --redis r.sock", "--redis applies only to lookups"},
+        {"bench --trace absent", "--trace: absent: No such file"},
+        {"bench --trace /dev/null", "the trace has no ids"},
+        {"bench --trace - --trace-format le32", "no whole number of 4-byte ids"},
+        {"bench --svg absent/plot.svg", "--svg: absent/plot.svg: No such file"},
     };
     command.input = "1";
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
@@ -290,8 +317,8 @@ END_TEST
 
 START_TEST(every_command_has_help_with_examples)
 {
-    static const char *const names[] = {"tables",   "create", "load",   "drop", "lookup",
-                                        "prefetch", "update", "delete", "topk", "stats"};
+    static const char *const names[] = {"tables", "create", "load", "drop",  "lookup", "prefetch",
+                                        "update", "delete", "topk", "stats", "top",    "bench"};
     struct command overview = command;
     command_run(&overview, "-h", 0);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
