@@ -51,6 +51,25 @@ PORTABLE uint32_t select_sample_rank(uint32_t length, uint32_t k)
     return (uint32_t)(expected + 4 * sqrtf(expected)) + 5;
 }
 
+PORTABLE unsigned select_score_bytes(const struct select_job *job)
+{
+    return job->dtype == DTYPE_FLOAT32 ? 4 : job->dtype == DTYPE_FLOAT64 ? 8 : 2;
+}
+
+PORTABLE const void *select_scores_of(const struct select_job *job, struct select_segment segment)
+{
+    return (const uint8_t *)job->scores + segment.first * select_score_bytes(job);
+}
+
+/* A key does not keep the sign of a zero. Every type has it in its last byte. */
+PORTABLE float select_zero_at(const struct select_job *job, struct select_segment segment,
+                              uint32_t position)
+{
+    const unsigned bytes = select_score_bytes(job);
+    const uint8_t *scores = (const uint8_t *)select_scores_of(job, segment);
+    return SPAN_ROW(scores, position, segment.length, bytes)[bytes - 1] & 0x80U ? -0.0F : 0.0F;
+}
+
 /* Writes one place of a segment's results, or pads it if `key` is 0. */
 PORTABLE void select_put(const struct select_job *job, struct select_segment segment,
                          uint32_t place, uint64_t key)
@@ -58,11 +77,10 @@ PORTABLE void select_put(const struct select_job *job, struct select_segment seg
     int64_t index = -1;
     float value = score_worst(job->largest);
     if (key != 0) {
-        const float *scores = job->scores + segment.first;
         index = rank_key_position(key);
         value = rank_key_score(key, job->largest);
-        if (value == 0) /* a key does not keep the sign of a zero */
-            value = SPAN(scores, index, segment.length);
+        if (value == 0)
+            value = select_zero_at(job, segment, (uint32_t)index);
     }
     int64_t *indices = SPAN_ROW(job->indices, segment.row, job->segments, job->k);
     float *values = SPAN_ROW(job->values, segment.row, job->segments, job->k);

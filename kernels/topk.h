@@ -8,7 +8,8 @@
 
 /* The k best of scores that already exist, in each of `segments` segments. */
 struct select_job {
-    const float *scores;
+    const void *scores;
+    enum dtype dtype; /* of the scores: any float type; float64 is rounded to float32 first */
     const uint64_t *offsets; /* host array of segments + 1, sound; NULL for equal segments */
     uint64_t length;         /* of each equal segment; every segment is shorter than 2^32 */
     uint32_t segments;

@@ -10,7 +10,7 @@ struct selection {
     struct staging staging;
     const struct select_args *args;
     struct status *status;
-    struct select_job job; /* of the whole request, without scores or scratch */
+    struct select_job job; /* of the whole request, without scratch */
 };
 
 static enum status_code check_k(const struct selection *selection)
@@ -139,6 +139,7 @@ static struct select_job slice_from(const struct selection *selection, uint32_t 
     const uint64_t room =
         store->backend->shares_host_memory ? UINT64_MAX : store->scratch.device_bytes / 2;
     struct select_job slice = selection->job;
+    slice.scores = (const uint8_t *)slice.scores + first * slice.length * dtype_size(slice.dtype);
     slice.offsets = slice.offsets ? slice.offsets + first : NULL;
     slice.segments -= first;
     slice.indices += (uint64_t)first * slice.k;
@@ -166,11 +167,9 @@ static enum status_code run_slice(struct selection *selection, struct select_job
 
 static enum status_code run_slices(struct selection *selection)
 {
-    const float *scores;
-    TRY(staging_floats(&selection->staging, &selection->args->scores, &scores));
+    TRY(staging_to_kernels(&selection->staging, &selection->args->scores, &selection->job.scores));
     for (uint32_t first = 0; first < selection->job.segments;) {
         struct select_job slice = slice_from(selection, first);
-        slice.scores = scores + first * slice.length;
         TRY(run_slice(selection, &slice));
         first += slice.segments;
     }
@@ -198,8 +197,10 @@ static enum status_code serve(struct selection *selection)
     const struct select_args *args = selection->args;
     TRY(check_scores(&args->scores, selection->status));
     TRY(check_k(selection));
-    selection->job = (struct select_job){
-        .k = (uint32_t)args->k, .largest = !args->smallest, .sorted = !args->unsorted};
+    selection->job = (struct select_job){.dtype = args->scores.dtype,
+                                         .k = (uint32_t)args->k,
+                                         .largest = !args->smallest,
+                                         .sorted = !args->unsorted};
     TRY(count_segments(selection));
     TRY(count_results(selection));
     TRY(take_offsets(selection));

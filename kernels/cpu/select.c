@@ -8,7 +8,8 @@
 #include "kernels/select_rules.h"
 
 #define MOST_THREADS 64
-#define PIECE 65536 /* scores that a thread takes at a time */
+#define PIECE 65536    /* scores that a thread takes at a time */
+#define CONVERTED 1024 /* scores of another type that become float32 at a time */
 
 struct plan {
     unsigned threads;
@@ -51,6 +52,32 @@ static struct plan plan_for(const struct workers *workers, const struct select_j
     return plan;
 }
 
+static struct tensor scores_of(const struct select_job *job, struct select_segment segment)
+{
+    return (struct tensor){.dtype = job->dtype,
+                           .rank = 1,
+                           .shape = {segment.length},
+                           .data = (void *)select_scores_of(job, segment)};
+}
+
+static void add_scores(struct collector *collector, const struct tensor *scores, uint64_t first,
+                       uint64_t end)
+{
+    if (scores->dtype == DTYPE_FLOAT32) {
+        const float *floats = scores->data;
+        collector_add_scores(collector, SPAN_RANGE(floats, first, end - first, scores->shape[0]),
+                             (uint32_t)(end - first), (uint32_t)first);
+        return;
+    }
+    for (uint64_t at = first; at < end; at += CONVERTED) {
+        float floats[CONVERTED];
+        const uint32_t count = (uint32_t)min_u64(CONVERTED, end - at);
+        tensor_read_floats(scores, SPAN_CHECK("scores", at, count, scores->shape[0]), count,
+                           floats);
+        collector_add_scores(collector, floats, count, (uint32_t)at);
+    }
+}
+
 static uint64_t guess_floor(const struct select_job *job, struct select_segment segment)
 {
     if (segment.length <= SELECT_SAMPLED_ABOVE)
@@ -59,11 +86,13 @@ static uint64_t guess_floor(const struct select_job *job, struct select_segment 
     const uint32_t rank = select_sample_rank(segment.length, job->k);
     if (rank > count)
         return RANK_KEY_WORST;
-    const float *scores = job->scores + segment.first;
+    const struct tensor scores = scores_of(job, segment);
     uint64_t keys[SELECT_MOST_SAMPLES];
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t position = select_sample_position(segment.length, i);
-        keys[i] = rank_key(SPAN(scores, position, segment.length), position, job->largest);
+        const double score =
+            tensor_real(&scores, SPAN_CHECK("scores", position, 1, segment.length));
+        keys[i] = rank_key((float)score, position, job->largest);
     }
     return max_u64(keys_select(keys, count, rank), RANK_KEY_WORST);
 }
@@ -82,14 +111,11 @@ static void collect_pieces(void *context, uint64_t thread, uint64_t end, unsigne
     (void)end;
     (void)slot;
     struct run *run = context;
-    const float *scores = run->job->scores + run->shared.first;
+    const struct tensor scores = scores_of(run->job, run->shared);
     const uint32_t length = run->shared.length;
     struct collector collector = start_collector(run, thread, run->floor);
-    for (uint64_t at; (at = atomic_fetch_add(&run->next, PIECE)) < length;) {
-        const uint32_t count = (uint32_t)min_u64(PIECE, length - at);
-        collector_add_scores(&collector, SPAN_RANGE(scores, at, count, length), count,
-                             (uint32_t)at);
-    }
+    for (uint64_t at; (at = atomic_fetch_add(&run->next, PIECE)) < length;)
+        add_scores(&collector, &scores, at, min_u64(at + PIECE, length));
     SPAN(run->collectors, thread, run->plan.threads) = collector;
 }
 
@@ -99,7 +125,8 @@ static struct collector collect(struct run *run, struct workers *workers, uint64
 {
     if (!workers) {
         struct collector collector = start_collector(run, thread, floor);
-        collector_add_scores(&collector, run->job->scores + segment.first, segment.length, 0);
+        const struct tensor scores = scores_of(run->job, segment);
+        add_scores(&collector, &scores, 0, segment.length);
         return collector;
     }
     run->shared = segment;

@@ -69,6 +69,7 @@ struct launch_shape {
     dim3 blocks;
     unsigned threads;
     size_t shared_bytes = 0;
+    bool overlaps = false; // set by overlap.cuh alone
 };
 
 // Does nothing for an empty grid, or on a stream that has failed.
@@ -83,6 +84,10 @@ void cuda_launch(cuda_stream *on, void (*kernel)(Parameters...), launch_shape sh
     config.blockDim = shape.threads;
     config.dynamicSmemBytes = shape.shared_bytes;
     config.stream = on->handle;
+    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = shape.overlaps;
     cuda_check(on, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

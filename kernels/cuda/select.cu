@@ -11,14 +11,15 @@ constexpr uint32_t most_candidates = 1 << 22; // in one buffer
 constexpr uint32_t most_listed = 1 << 18;     // segments in a batch of a ragged job
 constexpr uint32_t most_flat = 1 << 24;       // segments in a batch whose grids have one row
 constexpr uint32_t most_rows = 65535;         // of a grid
+// Up to this length, one block soon reads a segment again where its sample has misled.
+constexpr uint32_t one_pass_length = 1 << 18;
 constexpr size_t part_alignment = 256;
 constexpr size_t part_count = 6;
 
 // The longest segment of each group.
-constexpr uint32_t group_limits[] = {warp_segment_length,
-                                     small_segment_length,
+constexpr uint32_t group_limits[] = {small_segment_length,
                                      SELECT_SAMPLED_ABOVE,
-                                     1 << 18,
+                                     one_pass_length,
                                      1 << 21,
                                      1 << 24,
                                      1 << 27,
@@ -89,6 +90,8 @@ select_batch lay_out(const select_job &job, uint32_t longest, uint32_t count, ca
     select_batch batch = {.job = job, .count = count, .longest = longest};
     batch.kept = static_cast<uint32_t>(min_u64(job.k, longest));
     batch.capacity = sampled ? candidate_capacity(longest, job.k) : 0;
+    batch.passes =
+        longest <= one_pass_length && batch.capacity <= 2 * finish_candidates ? 1 : sift_passes;
     const size_t keys = size_t{count} * batch.kept;
     batch.list = parts.take<select_segment>(job.offsets != nullptr, count);
     batch.progress = parts.take<select_progress>(sampled, count);
@@ -142,7 +145,10 @@ void run_group(stream *opaque, const select_job &job, group all, select_writes w
         }
         if (batch.progress)
             cuda_select_sift(on, batch, writes);
-        cuda_select_finish(on, batch);
+        if (batch.longest <= small_segment_length && job.k <= warp_lanes)
+            cuda_select_by_warps(on, batch);
+        else
+            cuda_select_finish(on, batch);
         done += count;
     }
     free(list);

@@ -3,20 +3,22 @@
 //   sample   long segments only: a floor that a few more than k keys reach
 //   sift     long segments only, device-wide: a radix pass. The first reads the scores, and later
 //            ones the candidates that it kept. Once few are left, the remaining passes do nothing.
-//   finish   a block a segment, or a warp: selects among what is left, and sorts a small k
+//   finish   a block a segment: selects among what is left, and sorts a small k
 //   emit     large k only, device-wide: writes the sorted keys out, and pads
+//
+// Where segments are short and k is small, a warp does it all in one kernel.
 //
 // Nothing returns to the host in between. Finish is exact from any state, so a sample that misleads
 // or a buffer that fills costs time alone. Scores that change meanwhile give wrong results, but no
 // access out of bounds.
 #pragma once
 
+#include "kernels/cuda/overlap.cuh"
 #include "kernels/cuda/select.h"
 #include "kernels/cuda/select_block.cuh"
-#include "kernels/select_rules.h"
+#include "kernels/cuda/select_scores.cuh"
 
-constexpr uint32_t warp_segment_length = 128;   // at most, for a warp to finish it
-constexpr uint32_t small_segment_length = 2048; // at most, for a small block
+constexpr uint32_t small_segment_length = 2048; // at most, for a warp or a small block
 constexpr uint32_t block_k = 4096;              // at most, for one block to sort and pad
 constexpr uint32_t finish_candidates = 8192;    // at most, for the passes to stop
 
@@ -61,6 +63,7 @@ struct select_batch {
     uint32_t longest;
     uint32_t kept;             // the most results that a segment can have
     uint32_t capacity;         // of a candidate buffer
+    uint32_t passes;           // of sift, at most sift_passes
     select_progress *progress; // [count]; nullptr for short segments
     uint64_t *candidates;      // [count, 2, capacity]
     uint64_t *selected;        // [count, kept] keys that wait to be sorted; nullptr if none do
@@ -98,6 +101,9 @@ struct select_batch {
 
 // select_sift.cu
 void cuda_select_sift(cuda_stream *on, const select_batch &batch, select_writes writes);
+
+// select_warp.cu, for a k of at most warp_lanes
+void cuda_select_by_warps(cuda_stream *on, const select_batch &batch);
 
 // select_finish.cu
 void cuda_select_finish(cuda_stream *on, const select_batch &batch);

@@ -203,34 +203,97 @@ struct key_array {
     }
 };
 
-// Sorts `count` keys in shared memory, best first, after a barrier of its own. It is a bitonic
-// network whose every comparison points one way, so places past `count` need not exist.
+// The sort is a bitonic network whose every comparison puts the better key first, so places past
+// the last key need not exist. A stage joins sorted runs of `half` keys: it compares mirrored
+// places, and then places half / 2, half / 4, ... 1 apart.
+
+// 64 neighbouring keys of the network, in a warp's registers.
+struct sort_chunk {
+    static constexpr uint32_t size = 2 * warp_lanes;
+
+    uint64_t first;  // at twice the lane's number
+    uint64_t second; // at the place after it
+
+    __device__ static uint64_t keep(uint64_t own, uint64_t other, bool better)
+    {
+        return (own > other) == better ? own : other;
+    }
+
+    __device__ void compare_mirrored(uint32_t half)
+    {
+        const bool better = !(threadIdx.x & half / 2);
+        const uint64_t other_first = __shfl_xor_sync(all_lanes, first, half - 1);
+        first = keep(first, __shfl_xor_sync(all_lanes, second, half - 1), better);
+        second = keep(second, other_first, better);
+    }
+
+    __device__ void compare_from(uint32_t widest_step)
+    {
+#pragma unroll
+        for (uint32_t lanes = widest_step / 2; lanes > 0; lanes /= 2) {
+            const bool better = !(threadIdx.x & lanes);
+            first = keep(first, __shfl_xor_sync(all_lanes, first, lanes), better);
+            second = keep(second, __shfl_xor_sync(all_lanes, second, lanes), better);
+        }
+        *this = {max_u64(first, second), min_u64(first, second)};
+    }
+
+    __device__ void sort()
+    {
+        compare_from(1);
+#pragma unroll
+        for (uint32_t half = 2; half < size; half *= 2) {
+            compare_mirrored(half);
+            compare_from(half / 2);
+        }
+    }
+};
+
+template <unsigned threads, typename Change>
+__device__ void for_each_chunk(uint64_t *keys, uint32_t count, Change change)
+{
+    for (uint32_t at = 2 * threadIdx.x; at - at % sort_chunk::size < count; at += 2 * threads) {
+        sort_chunk chunk = {at < count ? SPAN(keys, at, count) : 0,
+                            at + 1 < count ? SPAN(keys, at + 1, count) : 0};
+        change(chunk);
+        if (at < count)
+            keys[at] = chunk.first;
+        if (at + 1 < count)
+            keys[at + 1] = chunk.second;
+    }
+    __syncthreads();
+}
+
+// Compares each place without the bit `step` with the place that differs from it by `flip`.
+template <unsigned threads>
+__device__ void compare_across(uint64_t *keys, uint32_t count, uint32_t step, uint32_t flip)
+{
+    for (uint32_t pair = threadIdx.x;; pair += threads) {
+        const uint32_t first = 2 * pair - (pair & (step - 1));
+        const uint32_t second = first ^ flip;
+        if (first >= count)
+            break;
+        if (second >= count)
+            continue;
+        const uint64_t a = SPAN(keys, first, count);
+        const uint64_t b = SPAN(keys, second, count);
+        keys[first] = max_u64(a, b);
+        keys[second] = min_u64(a, b);
+    }
+    __syncthreads();
+}
+
+// Sorts `count` keys in shared memory, best first, after a barrier of its own.
 template <unsigned threads>
 __device__ void block_sort(uint64_t *keys, uint32_t count)
 {
     __syncthreads();
-    for (uint32_t half = 1; half < count; half *= 2) {
-        for (uint32_t step = half; step > 0; step /= 2) {
-            for (uint32_t pair = threadIdx.x;; pair += threads) {
-                const uint32_t first = 2 * pair - (pair & (step - 1));
-                const uint32_t second = first ^ (step == half ? 2 * step - 1 : step);
-                if (first >= count)
-                    break;
-                if (second >= count)
-                    continue;
-                const uint64_t a = SPAN(keys, first, count);
-                const uint64_t b = SPAN(keys, second, count);
-                if (a < b) {
-                    keys[first] = b;
-                    keys[second] = a;
-                }
-            }
-            // Steps of up to a warp's width stay within the keys that the warp already had.
-            if (step > warp_lanes || (step == 1 && half >= warp_lanes))
-                __syncthreads();
-            else
-                __syncwarp();
-        }
+    for_each_chunk<threads>(keys, count, [](sort_chunk &chunk) { chunk.sort(); });
+    for (uint32_t half = sort_chunk::size; half < count; half *= 2) {
+        compare_across<threads>(keys, count, half, 2 * half - 1);
+        for (uint32_t step = half / 2; step >= sort_chunk::size; step /= 2)
+            compare_across<threads>(keys, count, step, step);
+        for_each_chunk<threads>(keys, count,
+                                [](sort_chunk &chunk) { chunk.compare_from(chunk.size / 2); });
     }
-    __syncthreads();
 }

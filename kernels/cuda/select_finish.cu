@@ -5,60 +5,14 @@
 namespace
 {
 
-constexpr unsigned tiny_threads = 256;
 constexpr unsigned small_threads = 128;
 constexpr unsigned large_threads = 512;
 constexpr unsigned emit_threads = 256;
 
-// A warp a segment, held in registers: a key's place is the number of better ones. Bound by
-// shuffles.
-__global__ void __launch_bounds__(tiny_threads)
-    finish_tiny(const __grid_constant__ select_batch batch)
-{
-    constexpr unsigned share = warp_segment_length / warp_lanes;
-    const select_job &job = batch.job;
-    const uint32_t at = (blockIdx.x * tiny_threads + threadIdx.x) / warp_lanes;
-    const unsigned lane = threadIdx.x % warp_lanes;
-    if (at >= batch.count)
-        return;
-    const select_segment segment = batch.segment(at);
-    const float *scores = job.scores + segment.first;
-    uint64_t keys[share] = {};
-    uint32_t places[share] = {};
-    uint32_t count = 0;
-#pragma unroll
-    for (unsigned i = 0; i < share; i++) {
-        const uint32_t position = i * warp_lanes + lane;
-        if (position < segment.length)
-            keys[i] = rank_key(SPAN(scores, position, segment.length), position, job.largest);
-    }
-#pragma unroll
-    for (unsigned i = 0; i < share; i++) {
-        for (unsigned from = 0; from < warp_lanes && i * warp_lanes + from < segment.length;
-             from++) {
-            const uint64_t other = __shfl_sync(all_lanes, keys[i], from);
-            count += other != 0;
-#pragma unroll
-            for (unsigned own = 0; own < share; own++)
-                places[own] += other > keys[own];
-        }
-    }
-#pragma unroll
-    for (unsigned i = 0; i < share; i++)
-        if (keys[i] != 0 && places[i] < job.k)
-            select_put(&job, segment, places[i], keys[i]);
-    for (uint32_t place = count + lane; place < job.k; place += warp_lanes)
-        select_put(&job, segment, place, 0);
-    if (lane == 0)
-        SPAN(job.counts, segment.row, job.segments) = static_cast<int32_t>(min(count, job.k));
-}
-
 // A `for_each` over the source of a plan.
 template <unsigned threads>
 struct source_keys {
-    const float *scores;
-    uint32_t length;
-    bool largest;
+    segment_scores scores;
     key_array<threads> candidates; // in place of the scores, unless its keys are nullptr
 
     template <typename Visit>
@@ -67,15 +21,12 @@ struct source_keys {
         if (candidates.keys)
             return candidates(visit);
         constexpr unsigned in_flight = 4;
-        for (uint64_t first = threadIdx.x; first < length; first += in_flight * threads) {
-            float loaded[in_flight];
+        for (uint64_t first = threadIdx.x; first < scores.length; first += in_flight * threads) {
+            float turned[in_flight];
+            scores.read(turned, [&](unsigned i) { return first + i * threads; });
 #pragma unroll
             for (unsigned i = 0; i < in_flight; i++)
-                loaded[i] =
-                    first + i * threads < length ? SPAN(scores, first + i * threads, length) : NAN;
-#pragma unroll
-            for (unsigned i = 0; i < in_flight; i++)
-                visit(rank_key(loaded[i], static_cast<uint32_t>(first) + i * threads, largest));
+                visit(rank_key(turned[i], static_cast<uint32_t>(first) + i * threads, true));
         }
     }
 };
@@ -105,17 +56,18 @@ __global__ void __launch_bounds__(threads) finish(const __grid_constant__ select
     __shared__ select_shared<threads> shared;
     __shared__ uint32_t selected;
     const select_job &job = batch.job;
+    await_earlier_kernels();
     const select_segment segment = batch.segment(blockIdx.x);
     select_plan plan = {all_keys(), RANK_KEY_BEST, job.k, 0, from_scores, 0};
     uint32_t earlier = 0;
     if (batch.progress) {
-        plan = SPAN(batch.progress, blockIdx.x, batch.count).plans[sift_passes];
+        plan = SPAN(batch.progress, blockIdx.x, batch.count).plans[batch.passes];
         earlier = batch.progress[blockIdx.x].selected;
     }
     if (threadIdx.x == 0)
         selected = earlier;
 
-    source_keys<threads> source = {job.scores + segment.first, segment.length, job.largest};
+    source_keys<threads> source = {segment_scores::of(job, segment)};
     if (plan.source != from_scores)
         source.candidates = {batch.buffer(blockIdx.x, plan.source), plan.source_count};
     const key_range chosen = {block_select(shared, source, plan.wanted, plan.open).low,
@@ -139,6 +91,7 @@ __global__ void __launch_bounds__(threads) finish(const __grid_constant__ select
 // A thread a place, and a row of blocks a segment. Bound by memory bandwidth.
 __global__ void __launch_bounds__(emit_threads) emit(const __grid_constant__ select_batch batch)
 {
+    await_earlier_kernels();
     const uint32_t place = blockIdx.x * emit_threads + threadIdx.x;
     const uint32_t count = SPAN(batch.found, blockIdx.y, batch.count);
     const uint64_t *keys = batch.waiting(blockIdx.y);
@@ -154,7 +107,7 @@ void finish_large_k(cuda_stream *on, select_batch batch)
             cuda_sort_keys(on, {batch.selected, batch.spare, batch.found, batch.count, batch.kept});
     launch_shape shape = shape_for(batch.job.k, emit_threads);
     shape.blocks.y = batch.count;
-    cuda_launch(on, emit, shape, batch);
+    cuda_launch_overlapped<emit>(on, shape, batch);
 }
 
 } // namespace
@@ -163,13 +116,12 @@ void cuda_select_finish(cuda_stream *on, const select_batch &batch)
 {
     const bool small_k = batch.job.k <= block_k;
     const size_t sort_bytes = small_k && batch.job.sorted ? batch.kept * sizeof(uint64_t) : 0;
-    if (batch.longest <= warp_segment_length && small_k)
-        cuda_launch(on, finish_tiny, shape_for(uint64_t{batch.count} * warp_lanes, tiny_threads),
-                    batch);
-    else if (batch.longest <= small_segment_length)
-        cuda_launch(on, finish<small_threads>, {batch.count, small_threads, sort_bytes}, batch);
+    if (batch.longest <= small_segment_length)
+        cuda_launch_overlapped<finish<small_threads>>(on, {batch.count, small_threads, sort_bytes},
+                                                      batch);
     else
-        cuda_launch(on, finish<large_threads>, {batch.count, large_threads, sort_bytes}, batch);
+        cuda_launch_overlapped<finish<large_threads>>(on, {batch.count, large_threads, sort_bytes},
+                                                      batch);
     if (!small_k)
         finish_large_k(on, batch);
 }

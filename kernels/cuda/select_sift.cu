@@ -1,6 +1,5 @@
 // The device-wide radix passes over long segments, and the sample before them.
-#include <cstdlib> // TUNE
-#include "kernels/cuda/select_batch.cuh"
+#include "kernels/cuda/select_tile.cuh"
 
 namespace
 {
@@ -11,30 +10,52 @@ constexpr uint32_t stage_keys = 1024;   // of each class
 // Blocks end this soon, so that an urgent stream's kernels find room.
 constexpr uint32_t block_tiles = 16;
 
+constexpr unsigned sample_share = SELECT_MOST_SAMPLES / sample_threads;
+
+// This thread's part of the sample; 0 where it has no key.
+__device__ void draw(segment_scores scores, uint64_t (&keys)[sample_share])
+{
+    uint32_t positions[sample_share];
+    float drawn[sample_share];
+#pragma unroll
+    for (unsigned i = 0; i < sample_share; i++) {
+        const uint32_t number = i * sample_threads + threadIdx.x;
+        positions[i] = number < select_sample_count(scores.length)
+                           ? select_sample_position(scores.length, number)
+                           : scores.length;
+    }
+    scores.read(drawn, [&](unsigned i) { return positions[i]; });
+#pragma unroll
+    for (unsigned i = 0; i < sample_share; i++)
+        keys[i] = rank_key(drawn[i], positions[i], true);
+}
+
+// From the key of that rank to the best one. A thread seldom has two of the best few, so for a low
+// rank its best key stands for it, which can only lower the floor.
+__device__ key_range best_of_sample(const uint64_t (&keys)[sample_share], uint32_t rank)
+{
+    __shared__ select_shared<sample_threads> shared;
+    uint64_t best = 0;
+    for (const uint64_t key : keys)
+        best = max_u64(best, key);
+    const auto for_each = [&](auto visit) {
+        if (rank <= sample_threads / 16)
+            return visit(best);
+#pragma unroll
+        for (const uint64_t key : keys)
+            visit(key);
+    };
+    return block_select(shared, for_each, rank);
+}
+
 // A block a segment, with the sample in registers. Bound by latency.
 __global__ void __launch_bounds__(sample_threads) sample(const __grid_constant__ select_batch batch)
 {
-    __shared__ select_shared<sample_threads> shared;
     const select_segment segment = batch.segment(blockIdx.x);
-    const float *scores = batch.job.scores + segment.first;
-    constexpr unsigned share = SELECT_MOST_SAMPLES / sample_threads;
-    uint32_t positions[share];
-    float drawn[share];
-#pragma unroll
-    for (unsigned i = 0; i < share; i++) {
-        const uint32_t number = i * sample_threads + threadIdx.x;
-        positions[i] = select_sample_position(segment.length, number);
-        drawn[i] = number < select_sample_count(segment.length)
-                       ? SPAN(scores, positions[i], segment.length)
-                       : NAN;
-    }
-    const auto for_each = [&](auto visit) {
-#pragma unroll
-        for (unsigned i = 0; i < share; i++)
-            visit(rank_key(drawn[i], positions[i], batch.job.largest));
-    };
-    key_range best =
-        block_select(shared, for_each, select_sample_rank(segment.length, batch.job.k));
+    uint64_t keys[sample_share];
+    draw(segment_scores::of(batch.job, segment), keys);
+    admit_next_kernel();
+    key_range best = best_of_sample(keys, select_sample_rank(segment.length, batch.job.k));
     best.high = max_u64(best.low, best.high);
 
     select_progress &progress = SPAN(batch.progress, blockIdx.x, batch.count);
@@ -48,112 +69,6 @@ __global__ void __launch_bounds__(sample_threads) sample(const __grid_constant__
         progress.selected = progress.candidates = progress.blocks_done = 0;
         progress.seen = no_keys();
     }
-}
-
-// A thread's part of a tile of scores: four loads of 16 bytes. Tiles start at the aligned address
-// at or before the segment, and what lies outside the segment reads as NaN.
-struct score_tile {
-    static constexpr unsigned share = 16;
-    static constexpr unsigned size = share * sift_threads;
-
-    const float *scores;
-    uint32_t length;
-    bool largest;
-    float bar; // the floor's score, turned so that larger is better
-    uint32_t position;
-    float turned[share];
-
-    __device__ uint32_t skew() const
-    {
-        return reinterpret_cast<uintptr_t>(scores) % sizeof(float4) / sizeof(float);
-    }
-
-    __device__ uint32_t tiles() const
-    {
-        return static_cast<uint32_t>(divide_up(uint64_t{length} + skew(), size));
-    }
-
-    __device__ static uint32_t offset(unsigned i)
-    {
-        return i / 4 * 4 * sift_threads + i % 4;
-    }
-
-    __device__ void load(uint32_t tile)
-    {
-        const int64_t start = int64_t{tile} * size - skew();
-        const int64_t own = start + 4 * threadIdx.x;
-        position = static_cast<uint32_t>(own);
-        if (start >= 0 && start + size <= length) {
-#pragma unroll
-            for (unsigned i = 0; i < share; i += 4) {
-                const float4 four = __ldcs(reinterpret_cast<const float4 *>(
-                    SPAN_RANGE(scores, own + offset(i), 4, length)));
-                memcpy(&turned[i], &four, sizeof four);
-            }
-        } else {
-#pragma unroll
-            for (unsigned i = 0; i < share; i++) {
-                const int64_t at = own + offset(i);
-                turned[i] = at >= 0 && at < length ? SPAN(scores, at, length) : NAN;
-            }
-        }
-#pragma unroll
-        for (unsigned i = 0; i < share; i++)
-            turned[i] *= largest ? 1.0F : -1.0F;
-    }
-
-    // False if none of the four items from `i` on reaches the floor.
-    __device__ bool promising(unsigned i) const
-    {
-        return fmaxf(fmaxf(turned[i], turned[i + 1]), fmaxf(turned[i + 2], turned[i + 3])) >= bar;
-    }
-
-    __device__ uint64_t key(unsigned i) const
-    {
-        return rank_key(turned[i], position + offset(i), true);
-    }
-};
-
-// The same for candidates.
-struct key_tile {
-    static constexpr unsigned share = 4;
-    static constexpr unsigned size = share * sift_threads;
-
-    const uint64_t *keys;
-    uint32_t count;
-    uint64_t own[share];
-
-    __device__ uint32_t tiles() const
-    {
-        return static_cast<uint32_t>(divide_up(count, size));
-    }
-
-    __device__ void load(uint32_t tile)
-    {
-#pragma unroll
-        for (unsigned i = 0; i < share; i++) {
-            const uint32_t at = tile * size + i * sift_threads + threadIdx.x;
-            own[i] = at < count ? SPAN(keys, at, count) : 0;
-        }
-    }
-
-    __device__ bool promising(unsigned) const
-    {
-        return true;
-    }
-
-    __device__ uint64_t key(unsigned i) const
-    {
-        return own[i];
-    }
-};
-
-// The two classes of keys that a pass writes. Words that count or mark both have a half for each.
-enum key_class { selected_class, candidate_class };
-
-__device__ uint32_t half_of(uint32_t both, unsigned key_class)
-{
-    return both >> 16 * key_class & 0xffffU;
 }
 
 struct sift_shared {
@@ -219,25 +134,6 @@ struct sifter {
         __syncthreads();
     }
 
-    // A bit for each of this thread's items, in its class's half.
-    template <typename Tile>
-    __device__ uint32_t classify(const Tile &tile) const
-    {
-        uint32_t marks = 0;
-#pragma unroll
-        for (unsigned four = 0; four < Tile::share; four += 4) {
-            if (!tile.promising(four))
-                continue;
-#pragma unroll
-            for (unsigned i = four; i < four + 4; i++) {
-                const uint64_t key = tile.key(i);
-                if (key >= plan.open.low && key <= plan.ceiling)
-                    marks |= (key > plan.open.high ? 1U : 0x10000U) << i;
-            }
-        }
-        return marks;
-    }
-
     // Returns the marks of the items that found the stage full.
     template <typename Tile>
     __device__ uint32_t stage(const Tile &tile, uint32_t marks)
@@ -283,7 +179,7 @@ struct sifter {
         const uint32_t tiles = tile.tiles();
         for (uint32_t number = blockIdx.x; number < tiles; number += gridDim.x) {
             tile.load(number);
-            uint32_t marks = classify(tile);
+            uint32_t marks = tile.classify(plan);
             if constexpr (writes == SELECT_DIRECT)
                 write_direct(tile, marks);
             else
@@ -346,11 +242,12 @@ struct sifter {
 
 // A row of blocks a segment, taking tiles in turn; the last to end plans the next pass. Bound by
 // memory bandwidth on scores, and by latency on candidates.
-template <select_writes writes, unsigned resident>
-__global__ void __launch_bounds__(sift_threads, resident)
+template <select_writes writes>
+__global__ void __launch_bounds__(sift_threads, resident_blocks)
     sift(const __grid_constant__ select_batch batch, unsigned pass)
 {
     __shared__ sift_shared shared;
+    await_earlier_kernels();
     select_progress &progress = SPAN(batch.progress, blockIdx.y, batch.count);
     const select_plan plan = SPAN(progress.plans, pass, sift_passes);
     if (plan.settled()) {
@@ -364,13 +261,11 @@ __global__ void __launch_bounds__(sift_threads, resident)
     __syncthreads();
 
     sifter self = {batch, progress, shared, plan, no_keys()};
-    const select_segment segment = batch.segment(blockIdx.y);
-    const uint32_t blocks =
-        plan.source == from_scores
-            ? self.sweep<writes>(score_tile{batch.job.scores + segment.first, segment.length,
-                                            batch.job.largest, rank_key_score(plan.open.low, true)})
-            : self.sweep<writes>(
-                  key_tile{batch.buffer(blockIdx.y, plan.source), plan.source_count});
+    const uint32_t blocks = plan.source == from_scores
+                                ? self.sweep<writes>(score_tile{
+                                      segment_scores::of(batch.job, batch.segment(blockIdx.y))})
+                                : self.sweep<writes>(key_tile{batch.buffer(blockIdx.y, plan.source),
+                                                              plan.source_count});
     if (blockIdx.x >= blocks)
         return;
     if constexpr (writes == SELECT_STAGED)
@@ -388,17 +283,18 @@ __global__ void __launch_bounds__(sift_threads, resident)
 
 } // namespace
 
-static int tune(const char *n, int d) { return getenv(n) ? atoi(getenv(n)) : d; } static int tune_resident = tune("RES", resident_blocks), tune_tiles = tune("TILES", block_tiles); // TUNE
-
 void cuda_select_sift(cuda_stream *on, const select_batch &batch, select_writes writes)
 {
     const uint64_t tiles = divide_up(batch.longest, score_tile::size);
-    const uint64_t resident = uint64_t(tune_resident) * on->backend->multiprocessors;
+    const uint64_t resident = uint64_t{resident_blocks} * on->backend->multiprocessors;
     const uint64_t one_wave = min_u64(max_u64(resident / batch.count, 1), tiles);
     cuda_launch(on, sample, {dim3(batch.count), sample_threads}, batch);
-    for (unsigned pass = 0; pass < sift_passes; pass++) {
-        const uint64_t blocks = max_u64(one_wave, pass == 0 ? divide_up(tiles, tune_tiles) : 0);
-        cuda_launch(on, writes == SELECT_STAGED ? (tune_resident == 4 ? sift<SELECT_STAGED, 4> : sift<SELECT_STAGED, 5>) : sift<SELECT_DIRECT, 4>,
-                    {dim3(static_cast<unsigned>(blocks), batch.count), sift_threads}, batch, pass);
+    for (unsigned pass = 0; pass < batch.passes; pass++) {
+        const uint64_t blocks = max_u64(one_wave, pass == 0 ? divide_up(tiles, block_tiles) : 0);
+        const launch_shape shape = {dim3(static_cast<unsigned>(blocks), batch.count), sift_threads};
+        if (writes == SELECT_STAGED)
+            cuda_launch_overlapped<sift<SELECT_STAGED>>(on, shape, batch, pass);
+        else
+            cuda_launch_overlapped<sift<SELECT_DIRECT>>(on, shape, batch, pass);
     }
 }

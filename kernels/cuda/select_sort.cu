@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "kernels/cuda/overlap.cuh"
 #include "kernels/cuda/select_block.cuh"
 
 namespace
@@ -22,6 +23,7 @@ __device__ uint32_t list_count(const key_lists &job)
 __global__ void __launch_bounds__(run_threads) sort_runs(key_lists job)
 {
     __shared__ uint64_t run[run_keys];
+    await_earlier_kernels();
     const uint32_t total = list_count(job);
     const uint32_t first = blockIdx.x * run_keys;
     if (first >= total)
@@ -39,6 +41,7 @@ __global__ void __launch_bounds__(run_threads) sort_runs(key_lists job)
 // Bound by the latency of the L2 cache.
 __global__ void __launch_bounds__(merge_threads) merge_runs(key_lists job, uint32_t run)
 {
+    await_earlier_kernels();
     const uint32_t total = list_count(job);
     const uint32_t first = (blockIdx.x * merge_threads + threadIdx.x) * merge_keys;
     if (first >= total)
@@ -79,10 +82,10 @@ uint64_t *cuda_sort_keys(cuda_stream *on, const key_lists &job)
     key_lists now = job;
     if (job.lists == 0)
         return job.keys;
-    cuda_launch(on, sort_runs, shape_over(now, run_keys, run_threads), now);
+    cuda_launch_overlapped<sort_runs>(on, shape_over(now, run_keys, run_threads), now);
     for (uint32_t run = run_keys; run < job.stride; run *= 2) {
-        cuda_launch(on, merge_runs, shape_over(now, merge_threads * merge_keys, merge_threads), now,
-                    run);
+        cuda_launch_overlapped<merge_runs>(
+            on, shape_over(now, merge_threads * merge_keys, merge_threads), now, run);
         std::swap(now.keys, now.spare);
     }
     return now.keys;

@@ -51,7 +51,7 @@ static enum status_code fill(struct bench *bench, struct workload *work, enum pa
 {
     work->pattern = pattern;
     workers_run(bench->backend->workers, score_count(work), 1 << 16, make_scores, work);
-    return bench_copy(bench, (float *)work->job.scores, work->host_scores,
+    return bench_copy(bench, (void *)work->job.scores, work->host_scores,
                       score_count(work) * sizeof(float));
 }
 
@@ -236,6 +236,13 @@ BENCH_CASE(short_rows, .name = "select/short-rows",
 {
     double speed;
     return against_torch(bench, 16384, 1000, 10, &speed);
+}
+
+BENCH_CASE(logits, .name = "select/logits", .summary = "50 of 128,256 scores, 64 times, sorted",
+           .python = true)
+{
+    double speed;
+    return against_torch(bench, 64, 128256, 50, &speed);
 }
 
 BENCH_CASE(sorted_large_k, .name = "select/16m-k1m-sorted",

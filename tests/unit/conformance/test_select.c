@@ -79,15 +79,35 @@ static struct select_job run_on_device(struct select_job job)
     return job;
 }
 
-/* The same for scores on the host. They end where their allocation does, and start at each
- * alignment in turn. */
+/* Rounds the scores in place to what `dtype` holds, and returns them in that type. */
+static const void *narrow(float *scores, uint64_t count, enum dtype dtype)
+{
+    if (dtype == DTYPE_FLOAT32)
+        return scores;
+    void *narrowed = device_alloc(MEMORY_HOST, count * dtype_size(dtype));
+    for (uint64_t at = 0; at < count; at++) {
+        if (dtype == DTYPE_FLOAT64)
+            ((double *)narrowed)[at] = scores[at] * (1 + 0x1p-30 * (double)(at % 3));
+        else if (dtype == DTYPE_FLOAT16)
+            ((uint16_t *)narrowed)[at] = float16_narrow(scores[at]);
+        else
+            ((uint16_t *)narrowed)[at] = bfloat16_narrow(scores[at]);
+    }
+    tensor_read_floats(&(struct tensor){.dtype = dtype, .data = narrowed}, 0, count, scores);
+    return narrowed;
+}
+
+/* The same for float32 scores on the host, which go to the device in the job's type. They end where
+ * their allocation does, and start at each alignment in turn. */
 static struct select_job run(struct select_job job)
 {
     const uint64_t count = job.offsets ? job.offsets[job.segments] : job.length * job.segments;
     const unsigned skew = (count + job.k) % 4;
-    const float *host_scores = job.scores;
-    float *scores = (float *)device_alloc(MEMORY_DEVICE, (skew + count) * sizeof(float)) + skew;
-    device_ops()->copy(device_stream(), scores, host_scores, count * sizeof(float));
+    const size_t size = dtype_size(job.dtype);
+    float *host_scores = (float *)job.scores;
+    uint8_t *scores = (uint8_t *)device_alloc(MEMORY_DEVICE, (skew + count) * size) + skew * size;
+    device_ops()->copy(device_stream(), scores, narrow(host_scores, count, job.dtype),
+                       count * size);
     job.scores = scores;
     job = run_on_device(job);
     job.scores = host_scores;
@@ -133,7 +153,7 @@ static void expect_segment(const struct select_job *job, uint32_t row, struct it
                            struct item *sorted)
 {
     const struct select_segment segment = select_segment_at(job, row);
-    const float *scores = job->scores + segment.first;
+    const float *scores = (const float *)job->scores + segment.first;
     const int64_t *indices = job->indices + (size_t)row * job->k;
     const float *values = job->values + (size_t)row * job->k;
     const float sign = job->largest ? 1 : -1;
@@ -207,9 +227,10 @@ END_TEST
 START_TEST(every_pattern_at_every_size)
 {
     /* Both sides of each length at which the GPU changes its method, and of each such k. */
-    static const uint32_t shapes[][3] = {
-        {5, 33, 7},       {3, 128, 128},    {3, 129, 5},     {2, 2048, 4096}, {2, 2049, 1},
-        {1, 32768, 1000}, {2, 32769, 4097}, {1, 70001, 100}, {1, 50, 5000},   {1, 150000, 50000}};
+    static const uint32_t shapes[][3] = {{5, 33, 7},      {9, 20, 32},      {3, 2048, 32},
+                                         {3, 129, 33},    {2, 2048, 4096},  {2, 2049, 1},
+                                         {1, 262145, 65}, {1, 32768, 1000}, {2, 32769, 4097},
+                                         {1, 70001, 100}, {1, 50, 5000},    {1, 150000, 50000}};
     for (unsigned i = 0; i < sizeof shapes / sizeof *shapes; i++) {
         const uint32_t *shape = shapes[i];
         const float *scores = scores_in(_i, (uint64_t)shape[0] * shape[1], i);
@@ -217,6 +238,20 @@ START_TEST(every_pattern_at_every_size)
         if (!suite_is_small())
             expect_exact(job_of(scores, shape[0], shape[1], shape[2], i + _i + 3));
         device_release();
+    }
+}
+END_TEST
+
+START_TEST(every_float_type)
+{
+    static const enum pattern patterns[] = {UNIFORM, ANY_BITS, SPECIAL_VALUES};
+    static const uint32_t shapes[][3] = {{3, 301, 9}, {2, 5001, 70}, {3, 40001, 500}};
+    for (unsigned i = 0; i < 9; i++) {
+        const uint32_t *shape = shapes[i % 3];
+        const float *scores = scores_in(patterns[i / 3], (uint64_t)shape[0] * shape[1], i);
+        struct select_job job = job_of(scores, shape[0], shape[1], shape[2] + i, i);
+        job.dtype = _i;
+        expect_exact(job);
     }
 }
 END_TEST
@@ -260,8 +295,8 @@ END_TEST
 START_TEST(a_misleading_sample_drops_nothing)
 {
     static const enum pattern patterns[] = {UNIFORM, NARROW_BAND, HEAVY_TIES, MOSTLY_NAN};
-    const uint32_t length = suite_is_small() ? 60000 : 400000;
-    float *scores = scores_in(patterns[_i], length, _i);
+    const uint32_t length = _i < 4 ? 60000 : 300000; /* on the GPU, one pass or several */
+    float *scores = scores_in(patterns[_i % 4], length, _i);
     for (uint32_t i = 0; i < select_sample_count(length); i++)
         scores[select_sample_position(length, i)] = 1e31F * (float)(i + 1);
     for (unsigned order = 0; order < 4; order++)
@@ -330,9 +365,10 @@ SUITE(select)
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, known_answers, 0, sizeof known / sizeof *known);
     tcase_add_loop_test(tests, every_pattern_at_every_size, 0, PATTERN_COUNT);
+    tcase_add_loop_test(tests, every_float_type, DTYPE_FLOAT16, DTYPE_FLOAT64 + 1);
     tcase_add_loop_test(tests, ragged_segments_of_very_uneven_lengths, 0, PATTERN_COUNT);
     tcase_add_test(tests, very_many_tiny_segments);
-    tcase_add_loop_test(tests, a_misleading_sample_drops_nothing, 0, 4);
+    tcase_add_loop_test(tests, a_misleading_sample_drops_nothing, 0, 8);
     tcase_add_test(tests, a_batch_in_one_narrow_band);
     tcase_add_loop_test(tests, the_largest_k, 0, 2);
     tcase_add_test(tests, scratch_is_bounded);
