@@ -1,5 +1,6 @@
 /* The select operation against a full sort, on each backend. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/select_rules.h"
@@ -256,6 +257,22 @@ START_TEST(every_float_type)
 }
 END_TEST
 
+START_TEST(random_jobs)
+{
+    uint64_t seed = _i;
+    for (unsigned i = 0; i < (suite_is_small() ? 1 : 12); i++) {
+        const uint64_t length = random_below(&seed, UINT64_C(2) << random_below(&seed, 20));
+        const uint64_t k = 1 + random_below(&seed, UINT64_C(2) << random_below(&seed, 15));
+        const uint64_t segments = 1 + random_below(&seed, min_u64(9, (1 << 20) / (length + 1)));
+        const float *scores = scores_in(_i, segments * length, random_next(&seed));
+        struct select_job job = job_of(scores, (uint32_t)segments, length, (uint32_t)k, i);
+        job.dtype = (enum dtype)random_below(&seed, DTYPE_FLOAT64 + 1);
+        expect_exact(job);
+        device_release();
+    }
+}
+END_TEST
+
 START_TEST(ragged_segments_of_very_uneven_lengths)
 {
     enum {
@@ -360,20 +377,41 @@ START_TEST(byte_offsets_past_32_bits)
 }
 END_TEST
 
+/* The CPU would take too long over all that, so its segment starts far into untouched memory. */
+START_TEST(a_segment_that_starts_past_32_bits)
+{
+    const uint64_t first = (UINT64_C(1) << 32) + 1;
+    const size_t bytes = (first + 3) * sizeof(uint16_t);
+    uint16_t *scores = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ck_assert_ptr_ne(scores, MAP_FAILED);
+    scores[first + 1] = float16_narrow(1);
+    scores[first + 2] = float16_narrow(2);
+    struct select_job job = job_of((const float *)scores, 1, 0, 3, 0);
+    job.dtype = DTYPE_FLOAT16;
+    job.offsets = (const uint64_t[]){first, first + 3};
+    ck_assert_mem_eq(run_on_device(job).indices, ((int64_t[]){2, 1, 0}), 3 * sizeof(int64_t));
+    munmap(scores, bytes);
+}
+END_TEST
+
 SUITE(select)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, known_answers, 0, sizeof known / sizeof *known);
     tcase_add_loop_test(tests, every_pattern_at_every_size, 0, PATTERN_COUNT);
     tcase_add_loop_test(tests, every_float_type, DTYPE_FLOAT16, DTYPE_FLOAT64 + 1);
+    tcase_add_loop_test(tests, random_jobs, 0, PATTERN_COUNT);
     tcase_add_loop_test(tests, ragged_segments_of_very_uneven_lengths, 0, PATTERN_COUNT);
     tcase_add_test(tests, very_many_tiny_segments);
     tcase_add_loop_test(tests, a_misleading_sample_drops_nothing, 0, 8);
     tcase_add_test(tests, a_batch_in_one_narrow_band);
     tcase_add_loop_test(tests, the_largest_k, 0, 2);
     tcase_add_test(tests, scratch_is_bounded);
-    if (strcmp(suite_backend_name(), "cpu") == 0)
+    if (strcmp(suite_backend_name(), "cpu") == 0) {
         tcase_add_loop_test(tests, every_vector_width_agrees, CPU_PORTABLE, CPU_AVX512 + 1);
-    else if (!suite_is_small())
+        tcase_add_test(tests, a_segment_that_starts_past_32_bits);
+    } else if (!suite_is_small()) {
         tcase_add_test(tests, byte_offsets_past_32_bits);
+    }
 }
