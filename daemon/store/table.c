@@ -154,6 +154,11 @@ void table_show(struct table *table)
 {
     table->shown_rows = table->host.row_count - table->host.deleted_count;
     table->shown_host_bytes = host_tier_bytes(&table->host);
+    table->shown_gpu_bytes =
+        table->resident.rows.charge + table->resident.deleted.charge + table->resident.tags.charge +
+        table->resident.index.charge + table->fallback.charge + table->slots.charge +
+        table->page_tables.charge +
+        (table->cache && !table->cache->shared ? cache_charge(table->cache) : 0);
 }
 
 void table_describe(const struct table *table, struct table_info *info)
@@ -169,6 +174,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .version = table->version,
         .generation = table->generation,
         .host_bytes = table->shown_host_bytes,
+        .gpu_bytes = table->shown_gpu_bytes,
     };
     memcpy(info->name, table->name, sizeof info->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)

@@ -58,6 +58,7 @@ struct table {
     _Atomic uint64_t counters[COUNTER_COUNT];
     _Atomic uint64_t shown_rows;
     _Atomic uint64_t shown_host_bytes;
+    _Atomic uint64_t shown_gpu_bytes;
     _Atomic uint64_t shown_cache_rows;
     struct log_limit bounds_limit;
 };

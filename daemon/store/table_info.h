@@ -51,6 +51,7 @@ struct table_info {
     uint64_t version;
     uint64_t generation;
     uint64_t host_bytes;
+    uint64_t gpu_bytes; /* of the budget, apart from a shared cache */
     uint64_t counters[COUNTER_COUNT];
 };
 

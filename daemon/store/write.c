@@ -189,7 +189,6 @@ static enum status_code change(struct write *write, struct status *status)
     change_host(write);
     table->version++;
     table_host_unlock(table);
-    table_show(table);
     placement_sync_index(write->store, write->stream, table);
     placement_sync_fallback(write->store, write->stream, table);
     if (table->cached)
@@ -212,6 +211,7 @@ static enum status_code lock_and_change(struct write *write, struct status *stat
     enum status_code code = outgrown ? placement_demote(write->store, table, status) : STATUS_OK;
     if (code == STATUS_OK)
         code = change(write, status);
+    table_show(table);
     table_write_unlock(table);
     return code;
 }

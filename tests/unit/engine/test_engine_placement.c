@@ -52,6 +52,8 @@ START_TEST(auto_is_resident_while_the_budget_allows)
     ck_assert_int_eq(fixture_table("first").placement, PLACEMENT_RESIDENT);
     ck_assert_int_eq(fixture_table("second").placement, PLACEMENT_CACHED);
     ck_assert_int_eq(fixture_table("small").placement, PLACEMENT_RESIDENT);
+    ck_assert_uint_eq(fixture_table("first").gpu_bytes, 12 * MIB);
+    ck_assert_uint_lt(fixture_table("second").gpu_bytes, MIB / 4);
     read_ends(first);
     read_ends(second);
     read_ends(small);
@@ -162,6 +164,7 @@ START_TEST(bookkeeping_and_page_tables_are_small_and_charged)
     ck_assert_uint_le(dense.gpu_bookkeeping_bytes, 5 * rows + 16 * lines);
     ck_assert_uint_eq(dense.gpu_bytes - empty - dense.gpu_bookkeeping_bytes - lines * 256,
                       suite_backend()->shares_host_memory ? 0 : rows * 256 / 512);
+    ck_assert_uint_eq(fixture_table("dense").gpu_bytes, dense.gpu_bytes - empty);
     fixture_create("sparse", 0, 64, model_placed(lines));
     ck_assert_uint_le(fixture_stats().gpu_bookkeeping_bytes - dense.gpu_bookkeeping_bytes,
                       40 * lines);
