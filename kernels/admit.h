@@ -220,11 +220,22 @@ PORTABLE void line_publish(const struct lines_view *lines, const struct table_vi
     lines->scores[line] = word ? (uint16_t)policy_admit(lines->policy, ghost, clock) : 0;
 }
 
+PORTABLE uint64_t miss_row(const struct admit_job *job, uint32_t at)
+{
+    return job->host_rows ? SPAN(job->host_rows, at, job->count)
+                          : SPAN(job->misses, at, job->count).id;
+}
+
+PORTABLE bool miss_has_row(const struct admit_job *job, uint32_t at)
+{
+    return at < job->count && (!job->host_rows || miss_row(job, at) != ROW_NONE);
+}
+
 /* Publishes one miss, and returns its location. */
 PORTABLE uint64_t miss_publish(const struct admit_job *job, uint32_t at)
 {
     const struct miss miss = SPAN(job->misses, at, job->count);
-    const uint64_t row = job->host_rows[at];
+    const uint64_t row = miss_row(job, at);
     const uint32_t line = job->reserved[at];
     uint64_t location = row == ROW_NONE ? LOCATION_MISSING : LOCATION_HOST | LOCATION_FETCHED | row;
     if (line != LINE_NONE) {
@@ -253,7 +264,7 @@ PORTABLE struct row_move miss_fill(const struct admit_job *job, struct fill_rang
     move.from = range.staged
                     ? SPAN_ROW(range.staged, at, range.count, job->lines.stride)
                     : locate_row(&SPAN(job->tables, job->misses[miss].table, job->table_count),
-                                 LOCATION_HOST | job->host_rows[miss]);
+                                 LOCATION_HOST | miss_row(job, miss));
     return move;
 }
 

@@ -98,7 +98,8 @@ struct admit_job {
     uint32_t table_count;
     struct lines_view lines;
     const struct miss *misses;
-    const uint64_t *host_rows; /* each one's row in its host tier, or ROW_NONE if it has none */
+    /* Each one's row in its host tier, or ROW_NONE if it has none. NULL if the ids are the rows. */
+    const uint64_t *host_rows;
     uint32_t count;
     uint32_t *reserved;  /* each one's line, or LINE_NONE: written by reserve, read by the rest */
     uint64_t *locations; /* of the keys that were probed; publish writes those of the misses */

@@ -112,16 +112,12 @@ PORTABLE uint64_t locate_dense(const struct table_view *table, uint64_t id)
     return deleted ? LOCATION_MISSING : LOCATION_ROW | id;
 }
 
-PORTABLE bool locate_uses_index(const struct table_view *table)
-{
-    return !table->slots && table->index.entries;
-}
-
 /* Finds an id that is within bounds. */
 PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
 {
-    return locate_uses_index(table) ? locate_word(table, index_seek(table->index, table->tag, id))
-                                    : locate_dense(table, id);
+    if (!table->slots && table->index.entries)
+        return locate_word(table, index_seek(table->index, table->tag, id));
+    return locate_dense(table, id);
 }
 
 /* The location of a feature's id, saved or found now. */

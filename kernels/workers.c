@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "kernels/spin.h"
+#include "protocol/spin.h"
 
 enum {
     MAX_THREADS = 64,
@@ -134,8 +134,7 @@ struct workers *workers_open(unsigned threads)
 void workers_close(struct workers *workers)
 {
     atomic_store(&workers->closing, true);
-    announce(workers);
-    pthread_cond_broadcast(&workers->wake);
+    workers_rouse(workers);
     for (unsigned i = 1; i < workers->count; i++)
         pthread_join(workers->threads[i].thread, NULL);
     free(workers);
@@ -149,6 +148,8 @@ unsigned workers_count(const struct workers *workers)
 void workers_rouse(struct workers *workers)
 {
     announce(workers);
+    if (atomic_load(&workers->sleepers) > 0)
+        pthread_cond_broadcast(&workers->wake);
 }
 
 static struct post *offer(struct workers *workers, struct job *job)

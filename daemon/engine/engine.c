@@ -8,7 +8,7 @@
 #include "daemon/engine/router.h"
 #include "daemon/engine/tickets.h"
 #include "kernels/cpu/open.h"
-#include "kernels/spin.h"
+#include "protocol/spin.h"
 
 static const struct lane_role roles[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},

@@ -64,15 +64,22 @@ void fetch_expect(struct lane *lane, uint32_t keys)
         workers_rouse(lane->store->backend->workers);
 }
 
-void fetch_find(struct lane *lane, const struct fetch *fetch)
+void fetch_find(struct lane *lane, struct fetch *fetch, uint32_t table_count)
 {
-    workers_run(lane->store->backend->workers, fetch->count, FIND_PIECE, find_task, (void *)fetch);
+    bool whole = true;
+    for (uint32_t i = 0; i < table_count; i++)
+        whole &= !fetch->tables[i]->host.sparse && fetch->tables[i]->host.deleted_count == 0;
+    if (whole)
+        fetch->rows = NULL;
+    else
+        workers_run(lane->store->backend->workers, fetch->count, FIND_PIECE, find_task, fetch);
 }
 
 static const uint8_t *row_of(const struct fetch *fetch, uint64_t miss)
 {
     const struct host_tier *host = &fetch->tables[fetch->misses[miss].table]->host;
-    return fetch->rows[miss] == ROW_NONE ? NULL : host_tier_row(host, fetch->rows[miss]);
+    const uint64_t row = fetch->rows ? fetch->rows[miss] : fetch->misses[miss].id;
+    return row == ROW_NONE ? NULL : host_tier_row(host, row);
 }
 
 static void foresee_row(const uint8_t *row, uint32_t stride)

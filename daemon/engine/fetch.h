@@ -10,7 +10,7 @@ struct fetch {
     struct table *const *tables; /* that the misses' table numbers stand for */
     const struct miss *misses;   /* like the arrays below, where the host reaches them */
     uint32_t count;
-    uint64_t *rows;            /* out: each miss's row number, or ROW_NONE */
+    uint64_t *rows;            /* out: each miss's row number, or ROW_NONE; or NULL, see below */
     _Atomic uint32_t *missing; /* counts, for each table, the misses that have no row */
     /* Called once by fetch_fill(), if given, before it queues anything and after it has set the
      * workers going. */
@@ -21,7 +21,8 @@ struct fetch {
 /* While this many keys are being probed: has the workers ready for their misses. */
 void fetch_expect(struct lane *lane, uint32_t keys);
 
-void fetch_find(struct lane *lane, const struct fetch *fetch);
+/* Where every id of the first `table_count` tables is its row's number, it sets `rows` to NULL. */
+void fetch_find(struct lane *lane, struct fetch *fetch, uint32_t table_count);
 
 /* Queues the filling of the job's lines. Staging comes from `lease`; without it the fill is only
  * slower. Fails if the stream does. */

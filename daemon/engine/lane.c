@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/engine/session.h"
-#include "kernels/spin.h"
+#include "protocol/spin.h"
 
 void request_finish(struct request *request, enum status_code code)
 {

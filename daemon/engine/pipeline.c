@@ -131,7 +131,7 @@ static enum status_code enter_stage(struct group *group, bool first, struct stat
     if (group->cache && group->pipeline->prefetch)
         TRY(lane->ops->wait(lane->stream, status));
     if (group->cache && (first || group->pipeline->prefetch)) {
-        pthread_mutex_lock(&lane->store->caches.probing);
+        caches_begin_probing(&lane->store->caches);
         group->entered = true;
     }
     return STATUS_OK;
@@ -140,7 +140,7 @@ static enum status_code enter_stage(struct group *group, bool first, struct stat
 static void leave_stage(struct group *group, bool last)
 {
     if (group->entered && (last || group->pipeline->prefetch)) {
-        pthread_mutex_unlock(&group->lane->store->caches.probing);
+        caches_end_probing(&group->lane->store->caches);
         group->entered = false;
     }
 }
@@ -194,7 +194,7 @@ static uint64_t find_misses(struct group *group)
     group->fetch.misses = group->probe.host_misses;
     for (uint32_t i = first; i < pipeline->hold.table_count; i++)
         group->fetch.count += tallies[i].misses;
-    fetch_find(group->lane, &group->fetch);
+    fetch_find(group->lane, &group->fetch, pipeline->hold.table_count);
     uint64_t all_fetched = 0;
     for (uint32_t i = first; i < pipeline->hold.table_count; i++) {
         const uint32_t fetched = tallies[i].misses - group->fetch.missing[i];
@@ -222,8 +222,8 @@ static enum status_code admit(struct group *group, uint64_t fetched, struct stat
 {
     struct lane *lane = group->lane;
     const uint32_t count = group->fetch.count;
-    const bool few = count <= FEW_MISSES;
-    if (!few)
+    const bool copied = group->fetch.rows && count > FEW_MISSES;
+    if (copied)
         lane->ops->copy(lane->stream, group->device_rows, group->fetch.rows,
                         count * sizeof(uint64_t));
     TRY(enter_stage(group, false, status));
@@ -232,7 +232,7 @@ static enum status_code admit(struct group *group, uint64_t fetched, struct stat
         .table_count = group->probe.table_count,
         .lines = cache_lines(group->cache),
         .misses = group->probe.misses,
-        .host_rows = few ? group->fetch.rows : group->device_rows,
+        .host_rows = copied ? group->device_rows : group->fetch.rows,
         .count = count,
         .reserved = group->admit.reserved,
         .locations = group->probe.locations,

@@ -1,6 +1,6 @@
 #include "daemon/store/caches.h"
 
-#include "kernels/spin.h"
+#include "protocol/spin.h"
 
 #define MIN_SHARED_LINES 256
 

@@ -85,7 +85,7 @@ static void reserve_group(struct stream *stream, const struct admit_job *job, ui
         const uint32_t miss = group_miss(&job->lines, start, group, way);
         if (miss < leader)
             return;
-        if (miss < job->count && job->host_rows[miss] != ROW_NONE)
+        if (miss_has_row(job, miss))
             misses[count++] = miss;
     }
     uint32_t ranks[POLICY_GROUP];

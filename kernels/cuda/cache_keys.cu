@@ -1,5 +1,6 @@
 // The cache stages that work on keys, one thread a key. Bound by random accesses to memory.
 #include "kernels/cuda/cache.cuh"
+#include "kernels/cuda/overlap.cuh"
 #include "kernels/cuda/tally.cuh"
 #include "kernels/keys.h"
 #include "protocol/clock.h"
@@ -84,14 +85,37 @@ __global__ void expand_kernel(const __grid_constant__ expand_job job)
         key_expand(&job, thread_number());
 }
 
+__device__ void foresee(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Only hints, since the kernel before this one may not have ended.
+__device__ void foresee_locks(const unlock_job &job)
+{
+    const uint32_t count =
+        job.keys.count ? min(__ldcg(job.keys.count), job.keys.capacity) : job.keys.capacity;
+#pragma unroll 4
+    for (uint32_t at = thread_number(); at < count; at += gridDim.x * threads) {
+        const uint64_t line = __ldcg(&job.locations[at]) & LOCATION_NUMBER;
+        foresee(&job.keys.tables[at]);
+        if (line < job.lines.count)
+            foresee(&job.lines.locks[line / 2]);
+    }
+}
+
+// One wave of blocks, which fetch the lock counts while the gather before them ends.
 __global__ void unlock_kernel(const __grid_constant__ unlock_job job, tally *tallies)
 {
-    if (blockIdx.x * threads >= keys_count(job.keys))
-        return;
-    const uint32_t table = table_at(job.keys, thread_number());
-    const uint32_t likely = table_at(job.keys, blockIdx.x * threads);
-    const bool freed = table != KEY_NONE && key_unlock(&job, thread_number());
-    tally_block(tallies, table, likely, &tally::locked, freed, -1);
+    foresee_locks(job);
+    await_earlier_kernels();
+    for (uint32_t first = blockIdx.x * threads; first < keys_count(job.keys);
+         first += gridDim.x * threads) {
+        const uint32_t table = table_at(job.keys, first + threadIdx.x);
+        const uint32_t likely = table_at(job.keys, first);
+        const bool freed = table != KEY_NONE && key_unlock(&job, first + threadIdx.x);
+        tally_block(tallies, table, likely, &tally::locked, freed, -1);
+    }
 }
 
 } // namespace
@@ -139,5 +163,7 @@ void cuda_expand(stream *on, const expand_job *job)
 void cuda_unlock(stream *opaque, const unlock_job *job)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    cuda_launch(on, unlock_kernel, shape_for(job->keys.capacity), *job, expected_tallies(on));
+    const uint64_t wave = on->backend->multiprocessors * 2048;
+    cuda_launch_overlapped<unlock_kernel>(on, shape_for(min_u64(job->keys.capacity, wave)), *job,
+                                          expected_tallies(on));
 }

@@ -19,7 +19,7 @@ __device__ reservation reserve_in_group(const admit_job &job, uint32_t start, ui
     const uint32_t miss = way < group.ways ? group_miss(&job.lines, start, group, way) : UINT32_MAX;
     if (__any_sync(all_lanes, miss < leader))
         return {};
-    const bool wants = miss < job.count && job.host_rows[miss] != ROW_NONE;
+    const bool wants = miss_has_row(&job, miss);
     const unsigned wanting = __ballot_sync(all_lanes, wants);
     if (!wanting)
         return {};

@@ -3,9 +3,10 @@
 // lanes share the rows' addresses and read them together. Bound by memory bandwidth.
 #include <algorithm>
 
-#include "kernels/cuda/locate.cuh"
 #include "kernels/cuda/move_rows.cuh"
+#include "kernels/cuda/overlap.cuh"
 #include "kernels/cuda/row_codec.cuh"
+#include "kernels/locate.h"
 
 namespace
 {
@@ -140,7 +141,7 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t w
     for (uint32_t first = start, run = 0; first < feature.ids.count; first += step, run++) {
         const uint32_t position = first + lane_number();
         const bool locates = lane_number() < plan.split.rows && position < feature.ids.count;
-        const uint64_t location = locate_together(feature, position, locates);
+        const uint64_t location = locates ? locate_id(&feature, position) : LOCATION_PADDING;
         fetched += count(sink, plan, location, position, locates);
         SPAN(found, run, most_runs)[threadIdx.x] = locate_row(&feature.table, location);
     }
@@ -242,7 +243,7 @@ __device__ __forceinline__ void gather_bags(const feature_plan &plan, uint32_t w
          left -= min(left, lanes), range.x += lanes) {
         const uint32_t position = range.x + member;
         const bool locates = position < range.y;
-        const uint64_t location = locate_together(feature, position, locates);
+        const uint64_t location = locates ? locate_id(&feature, position) : LOCATION_PADDING;
         float weight = -0.0F;
         if (location != LOCATION_PADDING)
             weight = feature.weights ? SPAN(feature.weights, position, feature.ids.count) : 1;
@@ -262,6 +263,7 @@ template <uint32_t Capacity>
 __global__ __launch_bounds__(threads, resident_blocks) void gather_kernel(
     const __grid_constant__ plan_batch<Capacity> batch, const tally_sink sink)
 {
+    admit_next_kernel();
     uint32_t which = 0;
     if constexpr (Capacity > 1)
         while (blockIdx.x >= SPAN(batch.end_blocks, which, Capacity))

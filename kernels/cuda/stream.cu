@@ -5,8 +5,8 @@
 #include <cstring>
 #include <unistd.h>
 
-#include "kernels/cuda/cuda.cuh"
-#include "kernels/spin.h"
+#include "kernels/cuda/overlap.cuh"
+#include "protocol/spin.h"
 
 namespace
 {
@@ -16,6 +16,7 @@ constexpr uint64_t poll_ns = 20000000; // Longer waits nap between polls.
 // One thread a word.
 __global__ void hand_over_tallies(uint32_t *device_words, uint32_t *host_words, uint32_t count)
 {
+    await_earlier_kernels();
     const uint32_t at = blockIdx.x * blockDim.x + threadIdx.x;
     if (at >= count)
         return;
@@ -26,9 +27,9 @@ __global__ void hand_over_tallies(uint32_t *device_words, uint32_t *host_words, 
 void fetch_tallies(cuda_stream *on, uint32_t count)
 {
     const uint32_t words = count * sizeof(tally) / sizeof(uint32_t);
-    cuda_launch(on, hand_over_tallies, shape_for(words),
-                reinterpret_cast<uint32_t *>(on->sink.tallies),
-                reinterpret_cast<uint32_t *>(on->host_tallies), words);
+    cuda_launch_overlapped<hand_over_tallies>(
+        on, shape_for(words), reinterpret_cast<uint32_t *>(on->sink.tallies),
+        reinterpret_cast<uint32_t *>(on->host_tallies), words);
 }
 
 status_code take_failure(cuda_stream *on, status *failure)

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include "tests/bench/tables.h"
 
 static void close_engine(struct bench *bench, void *resource)
@@ -36,12 +38,23 @@ enum status_code bench_engine_run(struct bench *bench, const struct bench_engine
     return code;
 }
 
+static void note_answer(struct request *request)
+{
+    *(_Atomic bool *)request->owner = true;
+}
+
 void bench_engine_wake(const struct bench_engine *engine, enum request_kind kind)
 {
     struct request empty = {.kind = kind, .session = engine->session};
+    _Atomic bool answered = false;
     if (kind == REQUEST_TOPK)
         empty.args.topk.table.name = "";
-    engine_run(engine->engine, &empty);
+    empty.done = note_answer;
+    empty.owner = (void *)&answered;
+    engine_submit(engine->engine, &empty);
+    /* If this thread slept, the engine's might be asleep again by the time that it woke. */
+    while (!answered)
+        sched_yield();
     arena_clear(&empty.arena);
 }
 
