@@ -9,9 +9,9 @@
 #include <sys/prctl.h>
 
 #include "clients/cli/load/request.h"
-#include "protocol/clock.h"
+#include "protocol/spin.h"
 
-#define SPIN_NS 100000 /* after the last work, as libhotrow does, and before a request is due */
+#define REPLY_SPIN_NS 1000000 /* after the last work, as libhotrow does */
 #define LONGEST_SLEEP_NS 20000000
 #define CATCH_UP_NS 250000000 /* after the end, for requests that are overdue */
 #define NEVER UINT64_MAX
@@ -196,9 +196,9 @@ static enum status_code check_patience(struct worker *worker, uint64_t now, bool
     return STATUS_OK;
 }
 
-static uint64_t sleep_time(uint64_t now, uint64_t idle_since, uint64_t wake)
+static uint64_t sleep_time(uint64_t now, struct spin *idle, uint64_t wake)
 {
-    if (now - idle_since < SPIN_NS || wake <= now + SPIN_NS)
+    if (wake <= now + SPIN_NS || spin_yield(idle, REPLY_SPIN_NS))
         return 0;
     return MIN(wake - now - SPIN_NS, LONGEST_SLEEP_NS);
 }
@@ -207,8 +207,9 @@ static uint64_t sleep_time(uint64_t now, uint64_t idle_since, uint64_t wake)
 static enum status_code await(struct worker *worker, uint64_t idle_since, uint64_t wake)
 {
     bool found = false;
+    struct spin idle = {0};
     for (uint64_t now = idle_since, sleep_ns = 0; !found && sleep_ns == 0;) {
-        sleep_ns = sleep_time(now, idle_since, wake);
+        sleep_ns = sleep_time(now, &idle, wake);
         watch(worker, sleep_ns);
         const uint64_t watched = clock_ns();
         uint64_t ignored = NEVER;
