@@ -88,8 +88,10 @@ int main(int argc, char **argv)
     if (code == STATUS_OK)
         code = run(&cli);
     enum cli_exit exit_status = code == STATUS_OK ? CLI_EXIT_DONE : report(&cli, code);
+    errno = 0; /* The cause of an earlier failed write is no longer known. */
     if ((fflush(stdout) != 0 || ferror(stdout)) && exit_status == CLI_EXIT_DONE) {
-        fprintf(stderr, "hotrow: cannot write the output: %s\n", strerror(errno));
+        fprintf(stderr, "hotrow: cannot write the output%s%s\n", errno ? ": " : "",
+                errno ? strerror(errno) : "");
         exit_status = CLI_EXIT_FAILED;
     }
     cli_close(&cli);

@@ -36,6 +36,18 @@ static bool starts_with(const struct text *text, const char *mark)
     return strncmp(text->bytes, mark, strlen(mark)) == 0;
 }
 
+static enum status_code check_bare(const struct text *text, struct status *status)
+{
+    if (starts_with(text, "\xfd\x37zXZ") || starts_with(text, "\x1f\x8b\x08") ||
+        starts_with(text, "\x28\xb5\x2f\xfd"))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is compressed; unpack it into a pipe, and give - as the file");
+    if (starts_with(text, "\x93NUMPY"))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is a .npy file; save the numbers with numpy.savetxt");
+    return STATUS_OK;
+}
+
 /* Windows shells and spreadsheets save UTF-16. */
 static enum status_code convert_utf16(struct text *text, struct status *status)
 {
@@ -64,21 +76,17 @@ static enum status_code parse_text(struct text *text, enum numbers_kind kind,
                                    struct numbers *numbers, struct status *status)
 {
     static const char utf8_mark[] = "\xef\xbb\xbf";
+    TRY(check_bare(text, status));
     if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
         TRY(convert_utf16(text, status));
     const size_t skipped = starts_with(text, utf8_mark) ? strlen(utf8_mark) : 0;
     return numbers_parse(text->bytes + skipped, text->size - skipped, kind, numbers, status);
 }
 
-/* Any bytes would pass for ids, so two likely slips are told by their content. */
+/* Any bytes would pass for ids, so a likely slip is told by its content. */
 static enum status_code check_binary(const struct text *text, size_t width, struct status *status)
 {
-    if (starts_with(text, "\xfd"
-                          "7zXZ") ||
-        starts_with(text, "\x93NUMPY") || starts_with(text, "\x1f\x8b\x08") ||
-        starts_with(text, "\x28\xb5\x2f\xfd"))
-        return status_fail(status, STATUS_BAD_FILE,
-                           "it is compressed or has a header; give the bare ids");
+    TRY(check_bare(text, status));
     if (text->size >= 8 && strspn(text->bytes, "0123456789-,; \t\r\n") == text->size)
         return status_fail(status, STATUS_BAD_FILE, "it is text, not binary");
     if (text->size % width != 0)

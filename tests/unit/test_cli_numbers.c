@@ -223,7 +223,7 @@ START_TEST(binary_ids_in_each_layout)
                    {4, false, {0x1000000, 0xfeffffff}},
                    {8, true, {0x1fffffffe}},
                    {8, false, {-0x1000000ff000000}}};
-    static const char *const slips[][2] = {{"\x93NUMPY12", "has a header"},
+    static const char *const slips[][2] = {{"\x93NUMPY12", "a .npy file"},
                                            {"\x1f\x8b\x08\x08", "is compressed"},
                                            {"123\n456\n", "it is text"},
                                            {"\x01\x02\x03\x04\x05", "no whole number"}};
@@ -238,6 +238,8 @@ START_TEST(binary_ids_in_each_layout)
     const char *source = as_file(slips[_i][0], strlen(slips[_i][0]));
     ck_assert_int_eq(numbers_read_binary(source, 4, false, &numbers, &status), STATUS_BAD_FILE);
     ck_assert_ptr_nonnull(strstr(status.message, slips[_i][1]));
+    if (_i < 2)
+        expect_refusal(source, NUMBERS_VECTORS, slips[_i][1]);
 }
 END_TEST
 

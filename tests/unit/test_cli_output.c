@@ -281,6 +281,7 @@ START_TEST(wrong_usage_exits_with_2_and_sends_nothing)
         {"bench --trace absent", "--trace: absent: No such file"},
         {"bench --trace /dev/null", "the trace has no ids"},
         {"bench --trace - --trace-format le32", "no whole number of 4-byte ids"},
+        {"bench --trace /proc/self/cmdline", "for want of --trace-format"},
         {"bench --svg absent/plot.svg", "--svg: absent/plot.svg: No such file"},
     };
     command.input = "1";

@@ -147,8 +147,9 @@ static void print_cautions(const struct load_result *result)
         printf("requests left late (p99 %s), for want of --depth or of a free processor\n",
                text_latency(lag_us).text);
     if (result->busy > BUSY_SHARE)
-        printf("a sending thread was %.0f%% busy, and may have set the limit; try more --threads\n",
-               100 * result->busy);
+        printf("a sending thread was %.0f%% busy, and may be the limit; try more %s\n",
+               100 * result->busy,
+               result->pace.threads < result->pace.connections ? "--threads" : "--connections");
 }
 
 static enum status_code print_sweep(const struct bench *bench, const struct subject *subject)

@@ -151,9 +151,13 @@ static enum status_code read_trace(struct bench *bench)
     stpcpy(stpcpy(source, strcmp(path, "-") == 0 || path[0] == '@' ? "" : "@"), path);
     struct numbers ids;
     const char *name = formats[format];
-    if ((format ? numbers_read_binary(source, name[2] == '3' ? 4 : 8, name[0] == 'b', &ids,
-                                      &cli->status)
-                : numbers_read(source, NUMBERS_INTEGERS, &ids, &cli->status)) != STATUS_OK)
+    const enum status_code code = format
+                                      ? numbers_read_binary(source, name[2] == '3' ? 4 : 8,
+                                                            name[0] == 'b', &ids, &cli->status)
+                                      : numbers_read(source, NUMBERS_INTEGERS, &ids, &cli->status);
+    if (code == STATUS_BAD_REQUEST && !given(cli, OPTION_TRACE_FORMAT))
+        return status_prefix(&cli->status, "--trace, read as text for want of --trace-format: ");
+    if (code != STATUS_OK)
         return status_prefix(&cli->status, "--trace: ");
     bench->plan.draw = LOAD_TRACE;
     bench->plan.trace = bench->trace = ids.data;
