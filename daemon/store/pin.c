@@ -39,30 +39,35 @@ static bool start_skipping(struct pin *pin, const struct host_tier *host)
     return pin->skip != NULL;
 }
 
-static bool make_room(struct pin *pin, uint32_t stride)
+static bool needs_saving(const struct pin *pin, uint64_t row)
 {
-    const uint64_t capacity = max_u64(2 * pin->saved_capacity, 64);
-    if (capacity * (stride + sizeof *pin->saved) > MAX_SAVED_BYTES)
-        return false;
+    return row >= pin->cursor && row < pin->row_count && !bitmap_get(pin->skip, row);
+}
+
+static bool make_room(struct pin *pin, uint32_t stride, const uint64_t *rows, uint64_t count)
+{
+    uint64_t needed = pin->saved_count;
+    for (uint64_t i = 0; i < count; i++)
+        needed += needs_saving(pin, rows[i]);
+    const uint64_t most = MAX_SAVED_BYTES / (stride + sizeof *pin->saved);
+    if (needed <= pin->saved_capacity || needed > most)
+        return needed <= most;
+    const uint64_t capacity = min_u64(2 * needed, most);
     struct saved_row *saved = reallocarray(pin->saved, capacity, sizeof *saved);
     if (!saved)
         return false;
     pin->saved = saved;
-    uint8_t *rows = reallocarray(pin->saved_rows, capacity, stride);
-    if (!rows)
+    uint8_t *bytes = reallocarray(pin->saved_rows, capacity, stride);
+    if (!bytes)
         return false;
-    pin->saved_rows = rows;
+    pin->saved_rows = bytes;
     pin->saved_capacity = capacity;
     return true;
 }
 
-static bool save(struct pin *pin, const struct host_tier *host, uint64_t row)
+static void save(struct pin *pin, const struct host_tier *host, uint64_t row)
 {
     const uint32_t stride = host->format.stride;
-    if (row < pin->cursor || row >= pin->row_count || bitmap_get(pin->skip, row))
-        return true;
-    if (pin->saved_count == pin->saved_capacity && !make_room(pin, stride))
-        return false;
     memcpy(pin->saved_rows + pin->saved_count * stride, host_tier_row(host, row), stride);
     pin->saved[pin->saved_count++] = (struct saved_row){
         .number = row,
@@ -70,7 +75,6 @@ static bool save(struct pin *pin, const struct host_tier *host, uint64_t row)
         .tags = host_tier_tags(host) ? host_tier_tags(host)[row] : 0,
     };
     bitmap_put(pin->skip, row, true);
-    return true;
 }
 
 bool pins_save(struct table *table, const uint64_t *rows, uint64_t count)
@@ -78,9 +82,11 @@ bool pins_save(struct table *table, const uint64_t *rows, uint64_t count)
     for (struct pin *pin = table->pins; pin; pin = pin->next) {
         if (!pin->skip && !start_skipping(pin, &table->host))
             return false;
+        if (!make_room(pin, table->host.format.stride, rows, count))
+            return false;
         for (uint64_t i = 0; i < count; i++)
-            if (!save(pin, &table->host, rows[i]))
-                return false;
+            if (needs_saving(pin, rows[i]))
+                save(pin, &table->host, rows[i]);
     }
     return true;
 }
