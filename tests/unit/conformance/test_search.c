@@ -1,5 +1,6 @@
 /* Search at every row type, metric, dim and number of queries. */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "kernels/cpu/cpu.h"
 #include "tests/support/search_case.h"
@@ -143,12 +144,33 @@ START_TEST(scratch_does_not_follow_queries_times_rows)
 }
 END_TEST
 
+/* Pages that are never touched cost nothing, and the CPU's kernels reach any memory. */
+START_TEST(a_candidate_past_4_gib)
+{
+    struct search_case test = search_case_open((struct search_shape){ROW_FLOAT32, 4, 1, 1, 1, 0});
+    const size_t offset = (size_t)1 << 32;
+    uint8_t *rows = mmap(NULL, offset + 16, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ck_assert(rows != MAP_FAILED);
+    memcpy(rows + offset, test.vectors, 16);
+    test.uploaded = rows;
+    test.job.row_count = offset / 16 + 1;
+    test.job.by_candidates = true;
+    search_case_list(&test.queries[0].candidates, 2)[1] = offset / 16;
+    search_case_run(&test, METRIC_L2);
+    ck_assert(test.queries[0].numbers[0] == offset / 16 && test.queries[0].scores[0] == 0);
+    munmap(rows, offset + 16);
+}
+END_TEST
+
 SUITE(search)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, every_type_at_awkward_dims, 0, ROW_TYPE_COUNT);
-    if (strcmp(suite_backend_name(), "cpu") == 0)
+    if (strcmp(suite_backend_name(), "cpu") == 0) {
         tcase_add_loop_test(tests, every_cpu_level, CPU_PORTABLE, CPU_AVX512 + 1);
+        tcase_add_test(tests, a_candidate_past_4_gib);
+    }
     tcase_add_loop_test(tests, batches_with_mixed_k, 0, QUERY_COUNTS);
     tcase_add_loop_test(tests, large_batches_of_every_type, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, batches_of_wide_rows, 0, ROW_TYPE_COUNT);

@@ -1,4 +1,6 @@
 /* A table whose byte offsets pass 2^32. */
+#include <string.h>
+
 #include "daemon/store/pages.h"
 #include "tests/support/topk_model.h"
 
@@ -10,9 +12,8 @@ enum {
 static const char *why_not(void)
 {
     static struct status status;
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-    return "a sanitizer makes 4 GiB too slow";
-#endif
+    if (strcmp(suite_backend_name(), "cpu") == 0)
+        return "filling 4 GiB takes too long here; the search suite covers the CPU's offsets";
     if (suite_is_small())
         return "--small leaves out a table of 4 GiB";
     return pages_check_room(UINT64_C(12) << 30, &status) == STATUS_OK ? NULL : status.message;

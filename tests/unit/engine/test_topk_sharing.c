@@ -8,7 +8,7 @@
 enum {
     DIM = 16,
     MERGED = 24,
-    WRITER_PATIENCE_US = 10000,
+    WRITER_PATIENCE_US = 20000,
 };
 
 static struct topk_args random_args(struct topk_model *model, uint64_t queries, int64_t k)
@@ -143,7 +143,7 @@ static struct request *start_long_search(struct topk_args args)
 static bool write_in_mid_scan(struct request *search, struct request *write)
 {
     spy_submit(write);
-    for (int patience = WRITER_PATIENCE_US; spy_await_job(search); patience *= 3) {
+    for (int patience = WRITER_PATIENCE_US; spy_await_job(search); patience += WRITER_PATIENCE_US) {
         for (int waited = 0; waited < patience && !spy_is_done(write); waited += 500)
             usleep(500);
         if (spy_is_done(write))
