@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/engine/ranked.h"
+
 enum {
     PIECE_IDS = 8192,
     FORESIGHT = 16,
@@ -26,48 +28,6 @@ static enum status_code check_shapes(const struct id_lists *given, uint64_t quer
     return STATUS_OK;
 }
 
-static enum status_code check_offsets(const int64_t *offsets, uint64_t last, uint64_t id_count,
-                                      struct status *status)
-{
-    if (offsets[0] != 0)
-        return status_fail(status, STATUS_BAD_REQUEST, "offsets[0] is %" PRId64 ", but must be 0",
-                           offsets[0]);
-    for (uint64_t i = 1; i <= last; i++)
-        if (offsets[i] < offsets[i - 1])
-            return status_fail(status, STATUS_BAD_REQUEST,
-                               "offsets[%" PRIu64 "] is %" PRId64 ", below the %" PRId64
-                               " before it",
-                               i, offsets[i], offsets[i - 1]);
-    if ((uint64_t)offsets[last] != id_count)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "offsets[%" PRIu64 "] is %" PRId64 ", but the last must be %" PRIu64
-                           ", the number of ids",
-                           last, offsets[last], id_count);
-    return STATUS_OK;
-}
-
-/* A copy of the daemon's own, which a client cannot change once it has been checked. */
-static enum status_code copy_integers(struct staging *staging, const struct tensor *tensor,
-                                      int64_t **copy)
-{
-    struct tensor readable;
-    TRY(staging_to_host(staging, tensor, &readable));
-    *copy = staging_take(staging, MEMORY_PINNED, tensor->shape[0] * sizeof **copy);
-    if (!*copy)
-        return staging->request->status.code;
-    tensor_read_integers(&readable, 0, tensor->shape[0], *copy);
-    return STATUS_OK;
-}
-
-static enum status_code stage_offsets(struct staging *staging, const struct tensor *tensor,
-                                      struct row_lists *lists)
-{
-    int64_t *offsets = NULL;
-    TRY(copy_integers(staging, tensor, &offsets));
-    lists->offsets = (const uint64_t *)offsets;
-    return check_offsets(offsets, tensor->shape[0] - 1, lists->count, &staging->request->status);
-}
-
 static enum status_code stage_ids(struct staging *staging, const struct tensor *ids, bool resolves,
                                   struct row_lists *lists)
 {
@@ -77,8 +37,12 @@ static enum status_code stage_ids(struct staging *staging, const struct tensor *
         lists->numbers = data;
         return STATUS_OK;
     }
-    int64_t *copy = NULL;
-    TRY(copy_integers(staging, ids, &copy));
+    struct tensor readable;
+    TRY(staging_to_host(staging, ids, &readable));
+    int64_t *copy = staging_take(staging, MEMORY_PINNED, lists->count * sizeof *copy);
+    if (!copy)
+        return staging->request->status.code;
+    tensor_read_integers(&readable, 0, lists->count, copy);
     lists->numbers = copy;
     lists->unresolved = resolves ? copy : NULL;
     return STATUS_OK;
@@ -95,9 +59,9 @@ enum status_code row_lists_stage(struct staging *staging, const struct id_lists 
     if (check_shapes(given, query_count, staging->lane->limits, status) != STATUS_OK)
         return status_prefix(status, "%s.", name);
     lists->count = given->ids.shape[0];
-    if (has_offsets && stage_offsets(staging, &given->offsets, lists) != STATUS_OK)
-        return status->code == STATUS_BAD_REQUEST ? status_prefix(status, "%s.", name)
-                                                  : status->code;
+    if (has_offsets)
+        TRY(ranked_take_offsets(staging, &given->offsets, name, lists->count, "ids",
+                                &lists->offsets));
     return stage_ids(staging, &given->ids, resolves, lists);
 }
 

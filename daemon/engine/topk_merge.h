@@ -3,20 +3,14 @@
 #ifndef HOTROW_ENGINE_TOPK_MERGE_H
 #define HOTROW_ENGINE_TOPK_MERGE_H
 
+#include "daemon/engine/ranked.h"
 #include "daemon/engine/topk_stretch.h"
-
-/* Lists of several queries side by side, each as long as its query's k. */
-struct ranking {
-    int64_t *ids;
-    float *scores;
-    int32_t *counts;
-};
 
 struct merge {
     struct search_query *queries;
     uint32_t query_count;
     bool largest;
-    struct ranking found; /* in the last stretch, as row numbers */
+    struct ranking found; /* in the last stretch, as row numbers; k places for each query */
     struct ranking best;  /* padded, and pinned */
 };
 

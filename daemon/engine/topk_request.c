@@ -17,12 +17,6 @@ uint64_t topk_query_count(const struct topk_args *args)
 static enum status_code check_numbers(const struct topk_args *args, const struct limits *limits,
                                       struct status *status)
 {
-    if (args->k < 1)
-        return status_fail(status, STATUS_BAD_REQUEST, "k is %" PRId64 ", but must be at least 1",
-                           args->k);
-    if ((uint64_t)args->k > limits->k)
-        return status_fail(status, STATUS_TOO_LARGE, "k is %" PRId64 ", but the limit is %" PRIu64,
-                           args->k, limits->k);
     if (args->has_threshold && isnan(args->threshold))
         return status_fail(status, STATUS_BAD_REQUEST, "threshold is NaN, but must be a number");
     if (topk_query_count(args) > limits->ids)
@@ -48,33 +42,6 @@ static enum status_code check_queries(const struct topk_args *args, const struct
         return status_fail(status, STATUS_BAD_REQUEST,
                            "queries has dim %" PRIu64 ", but table \"%s\" has dim %u",
                            queries->shape[queries->rank - 1], table->name, table->host.format.dim);
-    return STATUS_OK;
-}
-
-static enum status_code count_results(struct topk *topk)
-{
-    struct topk_result *result = &topk->staging.request->result.topk;
-    const uint64_t k = (uint64_t)topk_args_of(topk)->k;
-    *result = (struct topk_result){
-        .ids = {.dtype = DTYPE_INT64, .rank = 2, .shape = {topk->query_count, k}},
-        .scores = {.dtype = DTYPE_FLOAT32, .rank = 2, .shape = {topk->query_count, k}},
-        .counts = {.dtype = DTYPE_INT32, .rank = 1, .shape = {topk->query_count}},
-    };
-    TRY(staging_count_result(&topk->staging, &result->ids));
-    TRY(staging_count_result(&topk->staging, &result->scores));
-    return staging_count_result(&topk->staging, &result->counts);
-}
-
-static enum status_code place_results(struct topk *topk)
-{
-    struct topk_result *result = &topk->staging.request->result.topk;
-    void *targets[3];
-    TRY(staging_place_result(&topk->staging, &result->ids, &targets[0]));
-    TRY(staging_place_result(&topk->staging, &result->scores, &targets[1]));
-    TRY(staging_place_result(&topk->staging, &result->counts, &targets[2]));
-    topk->ids = targets[0];
-    topk->scores = targets[1];
-    topk->counts = targets[2];
     return STATUS_OK;
 }
 
@@ -155,6 +122,39 @@ static enum status_code stage_query_ids(struct topk *topk)
     return code == STATUS_OK ? code : status_prefix(status, "query_table: ");
 }
 
+/* 16-bit queries on the device stay there: an aligned copy is gathered as if it were a table. */
+static enum status_code stage_queries(struct topk *topk)
+{
+    struct staging *staging = &topk->staging;
+    const struct tensor *queries = &topk_args_of(topk)->queries;
+    const uint32_t count = (uint32_t)topk->query_count;
+    const uint32_t dim = topk->table->host.format.dim;
+    if (queries->memory != MEMORY_DEVICE || dtype_size(queries->dtype) != 2 || count == 0)
+        return staging_floats(staging, queries, &topk->vectors);
+    uint8_t *rows = staging_take(staging, MEMORY_DEVICE, tensor_bytes(queries));
+    float *vectors = rows ? staging_take(staging, MEMORY_DEVICE, 2 * tensor_bytes(queries)) : NULL;
+    uint32_t *ids = vectors ? staging_take(staging, MEMORY_PINNED, count * sizeof *ids) : NULL;
+    if (!ids)
+        return staging->request->status.code;
+    for (uint32_t i = 0; i < count; i++)
+        ids[i] = i;
+    const enum row_type type = queries->dtype == DTYPE_FLOAT16 ? ROW_FLOAT16 : ROW_BFLOAT16;
+    const struct gather_feature widening = {
+        .table = {.format = row_format_of(type, dim),
+                  .id_count = count,
+                  .rows = rows,
+                  .row_count = count},
+        .ids = {ids, count, sizeof *ids},
+        .out = vectors,
+        .out_stride = dim,
+        .out_dtype = DTYPE_FLOAT32,
+    };
+    staging->lane->ops->copy(staging->lane->stream, rows, queries->data, tensor_bytes(queries));
+    staging->lane->ops->gather(staging->lane->stream, &widening, 1);
+    topk->vectors = vectors;
+    return STATUS_OK;
+}
+
 /* A cached table's tags and deleted rows are known only to the host, so its candidates are sifted
  * there. Kernels then read just the rows that are left. */
 static enum status_code stage_lists(struct topk *topk)
@@ -174,15 +174,16 @@ enum status_code topk_prepare(struct topk *topk)
     const struct topk_args *args = topk_args_of(topk);
     struct status *status = &topk->staging.request->status;
     TRY(check_queries(args, topk->table, status));
+    TRY(ranked_check_k(&topk->staging, args->k));
     TRY(check_numbers(args, topk->staging.lane->limits, status));
     topk->query_count = topk_query_count(args);
-    TRY(count_results(topk));
+    TRY(ranked_count(&topk->staging, topk->query_count, (uint64_t)args->k));
     TRY(stage_lists(topk));
     if (tensor_given(&args->query_ids))
         TRY(stage_query_ids(topk));
     else
-        TRY(staging_floats(&topk->staging, &args->queries, &topk->vectors));
-    return place_results(topk);
+        TRY(stage_queries(topk));
+    return ranked_place(&topk->staging, &topk->targets);
 }
 
 enum status_code topk_bind(struct topk *topk)
@@ -218,9 +219,9 @@ struct search_query topk_query(const struct topk *topk, uint64_t query)
         .filter = topk->filter,
         .exclude = row_lists_at(&topk->exclude, query),
         .candidates = row_lists_at(&topk->candidates, query),
-        .numbers = topk->ids + query * k,
-        .scores = topk->scores + query * k,
-        .count = topk->counts + query,
+        .numbers = topk->targets.ids + query * k,
+        .scores = topk->targets.scores + query * k,
+        .count = topk->targets.counts + query,
     };
 }
 
@@ -249,11 +250,11 @@ void topk_refuse_nan(struct topk *topk, uint64_t query)
 void topk_finish(struct topk *topk)
 {
     struct request *request = topk->staging.request;
-    if (!topk_failed(topk)) {
-        staging_deliver_result(&topk->staging, &request->result.topk.ids, topk->ids);
-        staging_deliver_result(&topk->staging, &request->result.topk.scores, topk->scores);
-        staging_deliver_result(&topk->staging, &request->result.topk.counts, topk->counts);
-    }
+    struct lane *lane = topk->staging.lane;
+    if (topk_failed(topk)) /* Its queries may still be on their way. */
+        lane->ops->wait(lane->stream, &(struct status){0});
+    else
+        ranked_deliver(&topk->staging, topk->targets);
     lease_end(&topk->staging.lease);
     table_release(topk->table);
     request_finish(request, request->status.code);

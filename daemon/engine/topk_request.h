@@ -3,6 +3,7 @@
 #ifndef HOTROW_ENGINE_TOPK_REQUEST_H
 #define HOTROW_ENGINE_TOPK_REQUEST_H
 
+#include "daemon/engine/ranked.h"
 #include "daemon/engine/topk_lists.h"
 
 /* Give it its staging and its table, and leave the rest zero. */
@@ -16,10 +17,7 @@ struct topk {
     struct tag_filter filter; /* what is left for kernels to apply */
     struct row_lists exclude;
     struct row_lists candidates;
-    /* Where kernels write the result. */
-    int64_t *ids;
-    float *scores;
-    int32_t *counts;
+    struct ranking targets; /* where kernels write the result */
 };
 
 static inline const struct topk_args *topk_args_of(const struct topk *topk)
@@ -45,7 +43,7 @@ struct search_query topk_query(const struct topk *topk, uint64_t query);
 /* Fails the request, saying where this query has its NaN. */
 void topk_refuse_nan(struct topk *topk, uint64_t query);
 
-/* Once the stream has been waited for. Releases the table too. */
+/* Hands the request back, and releases its table. */
 void topk_finish(struct topk *topk);
 
 #endif
