@@ -75,7 +75,7 @@ static void pack_description(struct server *server, const struct table_info *tab
 static void pack_counters(struct server *server, const struct table_info *table, struct pack *pack)
 {
     const struct traffic_summary traffic = traffic_summarise(&server->traffic, table->name);
-    pack_map(pack, COUNTER_COUNT + 4);
+    pack_map(pack, COUNTER_COUNT + 5);
     pack_unsigned_entry(pack, "requests", traffic.requests);
     pack_text(pack, "p50_us");
     pack_real(pack, traffic.p50_us);
@@ -84,6 +84,7 @@ static void pack_counters(struct server *server, const struct table_info *table,
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         pack_unsigned_entry(pack, counter_names[counter], table->counters[counter]);
     pack_unsigned_entry(pack, "host_bytes", table->host_bytes);
+    pack_unsigned_entry(pack, "gpu_bytes", table->gpu_bytes);
 }
 
 static void pack_each_table(const struct call *call, struct pack *pack,

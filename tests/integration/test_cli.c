@@ -80,7 +80,7 @@ END_TEST
 START_TEST(a_request_counts_once_for_each_table_that_it_names)
 {
     expect("create a --dim 1 --rows 4", "{}");
-    expect("create b --dim 1 --rows 4", "{}");
+    expect("create b --dim 1 --rows 4 --cache-rows 64", "{}");
     expect("stats", "{'tables':{'a':{'requests':0,'p50_us':0,'p99_us':0}}}");
     struct wire wire = wire_open(&server);
     wire_call(&wire, "lookup",
@@ -99,6 +99,7 @@ START_TEST(a_request_counts_once_for_each_table_that_it_names)
     expect("stats", "{'tables':{'a':{'requests':0},'b':{'requests':1}}}");
     expect("top --count 1 --interval 0.01", "{'tables':{'b':{'requests_per_second':0}}}");
     ck_assert_double_gt(wire_number(command_json(&command), "tables.b.host_bytes"), 0);
+    ck_assert_double_gt(wire_number(command_json(&command), "tables.b.gpu_bytes"), 0);
 }
 END_TEST
 
