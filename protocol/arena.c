@@ -8,6 +8,7 @@
 enum {
     ALIGNMENT = 16,
     BLOCK_BYTES = 992,
+    CACHE_LINE_BYTES = 64,
 };
 
 struct arena_block {
@@ -59,4 +60,32 @@ void arena_clear(struct arena *arena)
         arena->blocks = older;
     }
     *arena = (struct arena){0};
+}
+
+/* Of the block that small allocations come from. */
+static char *current_data(const struct arena *arena)
+{
+    return arena->next ? arena->next + arena->left - BLOCK_BYTES : NULL;
+}
+
+void arena_rewind(struct arena *arena)
+{
+    char *data = current_data(arena);
+    struct arena_block *kept = NULL;
+    for (struct arena_block *block = arena->blocks, *older; block; block = older) {
+        older = block->older;
+        if (block->data == data)
+            kept = block;
+        else
+            free(block);
+    }
+    if (kept)
+        kept->older = NULL;
+    *arena = (struct arena){kept, data, kept ? BLOCK_BYTES : 0};
+}
+
+void arena_prefetch(const struct arena *arena)
+{
+    for (const char *at = current_data(arena); at && at < arena->next; at += CACHE_LINE_BYTES)
+        __builtin_prefetch(at);
 }

@@ -14,5 +14,9 @@ struct arena {
 void *arena_alloc(struct arena *arena, size_t count, size_t size);
 void *arena_zeroed(struct arena *arena, size_t count, size_t size);
 void arena_clear(struct arena *arena);
+/* Empties it too, but keeps a little memory for the next use. */
+void arena_rewind(struct arena *arena);
+/* Starts to bring the latest small allocations into this core's cache. */
+void arena_prefetch(const struct arena *arena);
 
 #endif

@@ -112,10 +112,9 @@ void pack_real(struct pack *pack, double value)
     msgpack_pack_double(PACKER(pack), value);
 }
 
-void pack_text(struct pack *pack, const char *text)
+void pack_any_text(struct pack *pack, const char *text, size_t length)
 {
-    const size_t length = checked_length(pack, strlen(text));
-    msgpack_pack_str(PACKER(pack), length);
+    msgpack_pack_str(PACKER(pack), checked_length(pack, length));
     append(pack, text, length);
 }
 
@@ -161,18 +160,6 @@ void pack_placed_tensor(struct pack *pack, const struct tensor *tensor, struct p
     pack_dtype_and_shape(pack, tensor);
     pack_unsigned_entry(pack, "buffer", place.buffer);
     pack_unsigned_entry(pack, "offset", place.offset);
-}
-
-void pack_unsigned_entry(struct pack *pack, const char *key, uint64_t value)
-{
-    pack_text(pack, key);
-    pack_unsigned(pack, value);
-}
-
-void pack_text_entry(struct pack *pack, const char *key, const char *text)
-{
-    pack_text(pack, key);
-    pack_text(pack, text);
 }
 
 void pack_request(struct pack *pack, uint32_t msgid, const char *method)

@@ -6,6 +6,7 @@
 #ifndef HOTROW_PROTOCOL_PACK_H
 #define HOTROW_PROTOCOL_PACK_H
 
+#include <string.h>
 #include <sys/uio.h>
 
 #include "protocol/tensor.h"
@@ -16,6 +17,9 @@ enum message_type {
     MESSAGE_REPLY,
     MESSAGE_NOTIFICATION,
 };
+
+#define PACK_FIXSTR 0xa0
+#define PACK_FIXSTR_MOST 31
 
 /* Zero is an empty one. */
 struct pack {
@@ -38,7 +42,7 @@ void pack_bool(struct pack *pack, bool value);
 void pack_unsigned(struct pack *pack, uint64_t value);
 void pack_signed(struct pack *pack, int64_t value);
 void pack_real(struct pack *pack, double value);
-void pack_text(struct pack *pack, const char *text);
+void pack_any_text(struct pack *pack, const char *text, size_t length);
 /* Headers: `count` values, or keys with their values, must follow. */
 void pack_array(struct pack *pack, uint64_t count);
 void pack_map(struct pack *pack, uint64_t count);
@@ -48,9 +52,33 @@ void pack_tensor(struct pack *pack, const struct tensor *tensor);
 /* A tensor that lies in a shared buffer: only its description. */
 void pack_placed_tensor(struct pack *pack, const struct tensor *tensor, struct place place);
 
+/* Most of a message is short constant keys, and inline each is a few stores. */
+static inline void pack_text(struct pack *pack, const char *text)
+{
+    const size_t length = strlen(text);
+    if (length > PACK_FIXSTR_MOST || length >= pack->own_capacity - pack->own_bytes) {
+        pack_any_text(pack, text, length);
+        return;
+    }
+    uint8_t *at = (uint8_t *)pack->own + pack->own_bytes;
+    pack->own_bytes += 1 + length;
+    pack->bytes += 1 + length;
+    *at = (uint8_t)(PACK_FIXSTR | length);
+    memcpy(at + 1, text, length);
+}
+
 /* A key with its value. */
-void pack_unsigned_entry(struct pack *pack, const char *key, uint64_t value);
-void pack_text_entry(struct pack *pack, const char *key, const char *text);
+static inline void pack_unsigned_entry(struct pack *pack, const char *key, uint64_t value)
+{
+    pack_text(pack, key);
+    pack_unsigned(pack, value);
+}
+
+static inline void pack_text_entry(struct pack *pack, const char *key, const char *text)
+{
+    pack_text(pack, key);
+    pack_text(pack, text);
+}
 
 /* The start of a request. Its map of arguments must follow. */
 void pack_request(struct pack *pack, uint32_t msgid, const char *method);

@@ -64,30 +64,49 @@ static bool measure(const uint8_t *at, size_t available, struct value *value)
     return true;
 }
 
+/* Enters an array or a map, before its values are owed. False if that is too deep. */
+static bool descend(struct scanner *scanner, uint64_t owed, uint64_t max_nesting)
+{
+    if (scanner->depth >= max_nesting || scanner->depth >= SCANNER_MAX_NESTING)
+        return false;
+    scanner->owed_outside[scanner->depth++] = owed;
+    return true;
+}
+
+/* The counts are in locals, since a byte that is read could otherwise be any of them. */
 enum scanner_result scanner_resume(struct scanner *scanner, const void *data, size_t size,
                                    uint64_t max_bytes, uint64_t max_nesting)
 {
     const uint8_t *bytes = data;
-    while (scanner->values == 0 || scanner->owed > 0) {
-        struct value value;
-        if (scanner->bytes >= size ||
-            !measure(bytes + scanner->bytes, size - scanner->bytes, &value))
-            return SCANNER_MORE;
-        if (bytes[scanner->bytes] == NEVER_USED)
-            return SCANNER_MALFORMED;
-        if (scanner->values++ > 0)
-            scanner->owed--;
-        if (value.container) {
-            if (scanner->depth >= max_nesting || scanner->depth >= SCANNER_MAX_NESTING)
-                return SCANNER_TOO_DEEP;
-            scanner->owed_outside[scanner->depth++] = scanner->owed;
+    uint64_t at = scanner->bytes;
+    uint64_t values = scanner->values;
+    uint64_t owed = values == 0 ? 1 : scanner->owed;
+    enum scanner_result result = SCANNER_MORE;
+    for (struct value value; owed > 0 && at < size && measure(bytes + at, size - at, &value);) {
+        if (bytes[at] == NEVER_USED) {
+            result = SCANNER_MALFORMED;
+            break;
         }
-        scanner->bytes += value.bytes;
-        scanner->owed += value.children;
-        if (scanner_least_bytes(scanner) > max_bytes)
-            return SCANNER_TOO_LARGE;
-        while (scanner->depth > 0 && scanner->owed_outside[scanner->depth - 1] == scanner->owed)
-            scanner->depth--;
+        values++;
+        owed--;
+        if (value.container) {
+            /* Those that are complete are left only here, where the depth matters. */
+            while (scanner->depth > 0 && scanner->owed_outside[scanner->depth - 1] > owed)
+                scanner->depth--;
+            if (!descend(scanner, owed, max_nesting)) {
+                result = SCANNER_TOO_DEEP;
+                break;
+            }
+        }
+        at += value.bytes;
+        owed += value.children;
+        if (at + owed > max_bytes) {
+            result = SCANNER_TOO_LARGE;
+            break;
+        }
     }
-    return scanner->bytes <= size ? SCANNER_DONE : SCANNER_MORE;
+    scanner->bytes = at;
+    scanner->values = values;
+    scanner->owed = values == 0 ? 0 : owed;
+    return result == SCANNER_MORE && owed == 0 && at <= size ? SCANNER_DONE : result;
 }

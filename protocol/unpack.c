@@ -18,25 +18,10 @@ bool unpack_message(const void *data, size_t bytes, msgpack_zone *zone, msgpack_
     return msgpack_unpack(data, bytes, &offset, zone, message) == MSGPACK_UNPACK_SUCCESS;
 }
 
-bool unpack_is_text(const msgpack_object *value)
-{
-    return value->type == MSGPACK_OBJECT_STR || value->type == MSGPACK_OBJECT_BIN;
-}
-
 msgpack_object_str unpack_text(const msgpack_object *value)
 {
     static const _Alignas(16) char empty[16];
     return value->via.str.size > 0 ? value->via.str : (msgpack_object_str){.ptr = empty};
-}
-
-bool unpack_equals(const msgpack_object *value, const char *text)
-{
-    if (!unpack_is_text(value))
-        return false;
-    for (uint32_t i = 0; i < value->via.str.size; i++)
-        if (text[i] == '\0' || text[i] != value->via.str.ptr[i])
-            return false;
-    return text[value->via.str.size] == '\0';
 }
 
 bool unpack_real(const msgpack_object *value, double *real)

@@ -16,10 +16,25 @@
 bool unpack_message(const void *data, size_t bytes, msgpack_zone *zone, msgpack_object *message);
 
 /* Text is a `str` or a `bin`, and has no final NUL. */
-bool unpack_is_text(const msgpack_object *value);
+static inline bool unpack_is_text(const msgpack_object *value)
+{
+    return value->type == MSGPACK_OBJECT_STR || value->type == MSGPACK_OBJECT_BIN;
+}
+
 /* Its pointer is never NULL, which msgpack-c's can be for empty text. */
 msgpack_object_str unpack_text(const msgpack_object *value);
-bool unpack_equals(const msgpack_object *value, const char *text);
+
+/* Inline, since most keys are told apart by their first letter. */
+static inline bool unpack_equals(const msgpack_object *value, const char *text)
+{
+    if (!unpack_is_text(value))
+        return false;
+    const msgpack_object_str given = value->via.str;
+    uint32_t i = 0;
+    while (i < given.size && text[i] == given.ptr[i] && text[i] != '\0')
+        i++;
+    return i == given.size && text[i] == '\0';
+}
 
 /* False if it is no number. */
 bool unpack_real(const msgpack_object *value, double *real);

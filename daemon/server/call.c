@@ -11,12 +11,31 @@ enum {
     FIXARRAY_OF_3 = 0x93,
     FIXARRAY_OF_4 = 0x94,
     MOST_INTEGER_BYTES = 9,
+#ifdef __SANITIZE_ADDRESS__
+    MOST_SPARES = 1, /* so that a use after call_close() shows */
+#else
+    MOST_SPARES = 1024,
+#endif
 };
+
+/* Hundreds of calls come and go together, which is more than malloc() has at hand. */
+static struct call *take_spare(struct server *server)
+{
+    struct call *call = server->spare_calls;
+    if (!call)
+        return calloc(1, sizeof *call);
+    server->spare_calls = call->next_spare;
+    server->spare_count--;
+    const struct arena arena = call->request.arena;
+    *call = (struct call){0};
+    call->request.arena = arena;
+    return call;
+}
 
 struct call *call_open(struct server *server, struct connection *connection,
                        struct message *message)
 {
-    struct call *call = calloc(1, sizeof *call);
+    struct call *call = take_spare(server);
     if (!call) {
         message_release(message);
         return NULL;
@@ -32,11 +51,33 @@ struct call *call_open(struct server *server, struct connection *connection,
     return call;
 }
 
-void call_close(struct call *call)
+static void destroy(struct call *call)
 {
-    message_release(&call->message);
     arena_clear(&call->request.arena);
     free(call);
+}
+
+void call_close(struct call *call)
+{
+    struct server *server = call->server;
+    message_release(&call->message);
+    if (server->spare_count == MOST_SPARES) {
+        destroy(call);
+        return;
+    }
+    arena_rewind(&call->request.arena);
+    call->next_spare = server->spare_calls;
+    server->spare_calls = call;
+    server->spare_count++;
+}
+
+void call_free_spares(struct server *server)
+{
+    for (; server->spare_count > 0; server->spare_count--) {
+        struct call *call = server->spare_calls;
+        server->spare_calls = call->next_spare;
+        destroy(call);
+    }
 }
 
 /* Reads the type and the msgid from the start of a message that cannot be unpacked. */

@@ -31,12 +31,15 @@ struct call {
     bool fatal;          /* the connection closes after the reply */
     uint64_t most_bytes; /* of memory, for its arguments and its result */
     uint64_t start_ns;
+    struct call *next_spare;
 };
 
 /* Takes over `message`. NULL without memory, and the message is released. */
 struct call *call_open(struct server *server, struct connection *connection,
                        struct message *message);
+/* The server keeps some closed calls for their memory, until call_free_spares(). */
 void call_close(struct call *call);
+void call_free_spares(struct server *server);
 
 /* Reads the message into the request, or sets its status. */
 void call_decode(struct call *call);

@@ -37,7 +37,11 @@ static void take_completed(struct server *server)
         return;
     struct request *oldest = NULL;
     for (struct request *request = atomic_exchange(&server->completed, NULL); request;) {
+        /* Another core wrote the results, and this way the waits for them overlap. */
+        __builtin_prefetch(&request->result);
+        __builtin_prefetch(&request->status);
         struct request *older = request->next;
+        arena_prefetch(&request->arena);
         request->next = oldest;
         oldest = request;
         request = older;
@@ -276,6 +280,7 @@ void server_close(struct server *server)
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    call_free_spares(server);
     msgpack_zone_destroy(&server->zone);
     traffic_clear(&server->traffic);
     free(server->method_stats);

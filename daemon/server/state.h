@@ -37,6 +37,8 @@ struct server {
     uint64_t connection_count;
     uint64_t submitted; /* calls that are running, of all connections */
     struct buffer_totals buffers;
+    struct call *spare_calls;
+    unsigned spare_count;
     msgpack_zone zone;                 /* of the message being decoded */
     struct method_stats *method_stats; /* one for each row of the method table */
     uint64_t widest_dim;               /* of all tables so far: it bounds the size of a reply */

@@ -82,7 +82,7 @@ static enum status_code spawn_neighbour(struct bench *bench, struct sidecar *sid
     const char *python = getenv("HOTROW_PYTHON");
     const char *command[] = {python ? python : "python3", "-B",
                              child_beside_program("peers/neighbour.py"), NULL};
-    return child_start(bench, sidecar->folder, command, 0, &sidecar->neighbour);
+    return child_start(bench, sidecar->folder, command, SIGTERM, &sidecar->neighbour);
 }
 
 static enum status_code start_daemon(struct bench *bench, struct sidecar *sidecar)

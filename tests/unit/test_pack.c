@@ -55,8 +55,47 @@ START_TEST(a_length_past_32_bits_fails_and_is_not_cut)
 }
 END_TEST
 
+START_TEST(text_of_any_length_fits_whatever_room_is_left)
+{
+    enum {
+        TEXTS = 2000
+    };
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJ";
+    struct pack pack = {0};
+    pack_array(&pack, TEXTS);
+    for (size_t i = 0; i < TEXTS; i++)
+        pack_text(&pack, letters + i % sizeof letters);
+    ck_assert(!pack.failed && pack.bytes == pack.own_bytes);
+    msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    msgpack_object message;
+    ck_assert(unpack_message(pack.own, pack.bytes, zone, &message));
+    for (size_t i = 0; i < TEXTS; i++) {
+        ck_assert(unpack_equals(&message.via.array.ptr[i], letters + i % sizeof letters));
+        ck_assert(!unpack_equals(&message.via.array.ptr[i], "abc"));
+    }
+    msgpack_zone_free(zone);
+    pack_free(&pack);
+}
+END_TEST
+
+START_TEST(a_rewound_arena_uses_its_small_block_again)
+{
+    struct arena arena = {0};
+    ck_assert_ptr_nonnull(arena_zeroed(&arena, 5000, 1));
+    arena_rewind(&arena);
+    ck_assert_ptr_null(arena.blocks);
+    const void *small = arena_zeroed(&arena, 100, 1);
+    ck_assert_ptr_nonnull(arena_zeroed(&arena, 5000, 1));
+    arena_rewind(&arena);
+    ck_assert_ptr_eq(arena_zeroed(&arena, 400, 1), small);
+    arena_clear(&arena);
+}
+END_TEST
+
 SUITE(pack)
 {
+    tcase_add_test(tests, text_of_any_length_fits_whatever_room_is_left);
+    tcase_add_test(tests, a_rewound_arena_uses_its_small_block_again);
     tcase_add_test(tests, large_data_is_borrowed_and_pieces_resume_at_any_byte);
     tcase_add_test(tests, a_length_past_32_bits_fails_and_is_not_cut);
 }
