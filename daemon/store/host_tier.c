@@ -89,16 +89,16 @@ uint64_t host_tier_next_row(const struct host_tier *host, uint64_t taken, uint64
 
 uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row)
 {
-    if (row < host->row_count)
+    if (row < host->row_count) {
         bitmap_put(host_tier_deleted(host), row, false);
+        host->deleted_count--;
+    }
     if (!host->sparse)
         return 0;
-    if (row < host->row_count) {
+    if (row < host->row_count)
         host->first_deleted = host_tier_ids(host)[row];
-        host->deleted_count--;
-    } else {
+    else
         host->row_count++;
-    }
     host_tier_ids(host)[row] = id;
     return host_index_insert(&host->index, id, row);
 }
@@ -106,12 +106,12 @@ uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row)
 uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
 {
     bitmap_put(host_tier_deleted(host), row, true);
+    host->deleted_count++;
     if (host->tags.base)
         host_tier_tags(host)[row] = 0;
     if (!host->sparse)
         return 0;
     host_tier_ids(host)[row] = host->first_deleted;
     host->first_deleted = row;
-    host->deleted_count++;
     return host_index_remove(&host->index, id);
 }

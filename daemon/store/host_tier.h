@@ -13,6 +13,7 @@ struct host_tier {
     struct row_format format;
     bool sparse;
     uint64_t row_count; /* row numbers in use, deleted rows included */
+    uint64_t deleted_count;
     uint64_t capacity;
     struct pages rows;
     struct pages deleted; /* a bit a row; empty until a row is deleted */
@@ -22,7 +23,6 @@ struct host_tier {
     struct pages ids; /* of each row; for a deleted one, the next deleted row or ROW_NONE */
     struct host_index index;
     uint64_t first_deleted;
-    uint64_t deleted_count;
 };
 
 static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)

@@ -152,7 +152,8 @@ struct table_view table_host_view(const struct table *table)
 
 void table_show(struct table *table)
 {
-    table->shown_rows = table->host.row_count - table->host.deleted_count;
+    table->shown_rows =
+        table->host.row_count - (table->host.sparse ? table->host.deleted_count : 0);
     table->shown_host_bytes = host_tier_bytes(&table->host);
     table->shown_gpu_bytes =
         table->resident.rows.charge + table->resident.deleted.charge + table->resident.tags.charge +
