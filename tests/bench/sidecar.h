@@ -49,6 +49,10 @@ enum status_code sidecar_time_hello(struct bench *bench, const struct sidecar *s
 enum status_code sidecar_time_launch(struct bench *bench, const char *name, uint32_t ids,
                                      enum memory_kind outputs, double *p99_us);
 
+/* Sends one search on each of several connections at once, and checks the results. */
+enum status_code sidecar_check_searches(struct bench *bench, const struct sidecar *sidecar,
+                                        uint32_t connections, uint32_t k);
+
 struct sidecar_rate {
     double per_second;
     double p50_us;

@@ -1,6 +1,7 @@
 #include "tests/bench/sidecar.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "protocol/clock.h"
 #include "protocol/half.h"
@@ -206,6 +207,67 @@ enum status_code sidecar_time_launch(struct bench *bench, const char *name, uint
     double quantiles_us[2];
     TRY(time_loop(bench, BENCH_FLOOR, name, launch, &loop, quantiles_us));
     *p99_us = quantiles_us[1];
+    return STATUS_OK;
+}
+
+struct open_search {
+    struct hotrow_client *client;
+    uint64_t call;
+    uint64_t row;
+    float query[FLOOR_DIM]; /* that row, which is therefore by far the best */
+};
+
+static enum status_code check_search(struct bench *bench, const struct bench_table *table,
+                                     const struct open_search *search,
+                                     const struct hotrow_topk_result *result)
+{
+    const int64_t *ids = result->ids.data;
+    const float *scores = result->scores.data;
+    if ((uint64_t)ids[0] != search->row)
+        return bench_fail(bench, "a search for row %" PRIu64 " found %" PRId64, search->row,
+                          ids[0]);
+    for (uint64_t i = 0; i < result->ids.shape[1]; i++) {
+        float row[FLOOR_DIM];
+        double right = 0;
+        bench_table_row(table, (uint64_t)ids[i], row);
+        for (unsigned column = 0; column < FLOOR_DIM; column++)
+            right += (double)row[column] * search->query[column];
+        if (!(fabs(scores[i] - right) <= 1e-4 * scores[0]) || (i > 0 && scores[i] > scores[i - 1]))
+            return bench_fail(bench, "row %" PRId64 " scores %g in place %" PRIu64 ", not %g",
+                              ids[i], scores[i], i, right);
+    }
+    return STATUS_OK;
+}
+
+enum status_code sidecar_check_searches(struct bench *bench, const struct sidecar *sidecar,
+                                        uint32_t connections, uint32_t k)
+{
+    const struct bench_table *table = &sidecar->table;
+    struct open_search *searches;
+    TRY(bench_alloc(bench, MEMORY_HOST, connections * sizeof *searches, &searches));
+    struct open_search *const end = searches + connections;
+    uint64_t state = connections;
+    for (struct open_search *search = searches; search < end; search++) {
+        TRY(open_client(bench, sidecar, &search->client));
+        search->row = random_below(&state, table->rows);
+        bench_table_row(table, search->row, search->query);
+    }
+    for (struct open_search *search = searches; search < end; search++) {
+        const struct hotrow_topk_args args = {
+            .table = table->name,
+            .k = k,
+            .queries = hotrow_vector(HOTROW_FLOAT32, search->query, FLOOR_DIM)};
+        TRY(check_call(bench, search->client,
+                       hotrow_send_topk(search->client, &args, &search->call)));
+    }
+    for (struct open_search *search = searches; search < end; search++) {
+        struct hotrow_reply *reply;
+        TRY(check_call(bench, search->client,
+                       hotrow_wait(search->client, search->call, TIMEOUT_MS, &reply)));
+        const enum status_code code = check_search(bench, table, search, reply->topk);
+        hotrow_reply_free(reply);
+        TRY(code);
+    }
     return STATUS_OK;
 }
 

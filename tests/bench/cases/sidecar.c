@@ -150,6 +150,7 @@ BENCH_CASE(searches, .name = "sidecar/searches",
     struct sidecar_rate many;
     TRY(sidecar_run_load(bench, &plan, (struct load_pace){.connections = 1}, &one));
     TRY(run_and_check(bench, plan, (struct load_pace){.connections = 64}, &many));
+    TRY(sidecar_check_searches(bench, &sidecar, 64, plan.k));
     bench_figure(bench, "one connection", one.per_second, "requests/s");
     bench_figure(bench, "64 connections", many.per_second, "requests/s");
     bench_figure(bench, "their p50", many.p50_us, "us");
