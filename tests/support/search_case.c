@@ -58,6 +58,13 @@ static void fill_rows(void *context, uint64_t begin, uint64_t end, unsigned slot
     }
 }
 
+uint32_t search_case_scale(uint32_t full, uint32_t small)
+{
+    if (suite_is_small())
+        return small;
+    return strcmp(suite_backend_name(), "cpu") == 0 ? (uint32_t)max_u64(full / 5, small) : full;
+}
+
 struct search_case search_case_open(struct search_shape shape)
 {
     const struct row_format format = row_format_of(shape.type, shape.dim);

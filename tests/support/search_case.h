@@ -27,6 +27,9 @@ struct search_case {
     uint64_t seed;
 };
 
+/* A size for the backend under test. The GPU's kernels need the full one to take their sample. */
+uint32_t search_case_scale(uint32_t full, uint32_t small);
+
 /* Random rows and queries, with no filter of any kind. */
 struct search_case search_case_open(struct search_shape shape);
 void search_case_put(struct search_case *test, uint32_t row, const float *values);

@@ -29,7 +29,7 @@ START_TEST(every_type_at_awkward_dims)
 {
     for (int i = 0; i < DIMS; i++)
         if (!suite_is_small() || i % ROW_TYPE_COUNT == _i)
-            check_dim(_i, dims[i], suite_is_small() ? 20000 : 850000);
+            check_dim(_i, dims[i], search_case_scale(850000, 20000));
 }
 END_TEST
 
@@ -48,7 +48,7 @@ END_TEST
 START_TEST(batches_with_mixed_k)
 {
     static const uint32_t ks[] = {100, 1, 2, 31, 257, 10, 1000};
-    const uint32_t rows = suite_is_small() ? 700 : 9001;
+    const uint32_t rows = search_case_scale(9001, 700);
     for (int whole = 0; whole < 2; whole++) {
         const enum row_type type = whole ? ROW_FLOAT16 : (enum row_type)(_i % ROW_TYPE_COUNT);
         struct search_case test = search_case_open(
@@ -64,7 +64,7 @@ END_TEST
 START_TEST(large_batches_of_every_type)
 {
     struct search_case test = search_case_open((struct search_shape){
-        _i, 20, suite_is_small() ? 1200 : 8300, _i % 2 ? 257 : 300, 10, false});
+        _i, 20, search_case_scale(8300, 1200), _i % 2 ? 257 : 300, 10, false});
     search_case_check_metrics(&test);
 }
 END_TEST
@@ -73,7 +73,7 @@ START_TEST(batches_of_wide_rows)
 {
     const uint32_t dim = _i % 2 ? 768 : 1025;
     struct search_case test =
-        search_case_open((struct search_shape){_i, dim, suite_is_small() ? 150 : 2100, 70, 5, 0});
+        search_case_open((struct search_shape){_i, dim, search_case_scale(2100, 150), 70, 5, 0});
     search_case_check(&test, (enum metric)((_i + 2) % 3));
 }
 END_TEST
@@ -105,7 +105,7 @@ END_TEST
 
 START_TEST(a_long_table)
 {
-    const uint32_t rows = suite_is_small() ? 20011 : 500009;
+    const uint32_t rows = search_case_scale(500009, 20011);
     const uint32_t dim = _i == ROW_FLOAT16 ? 128 : 32;
     struct search_case test = search_case_open((struct search_shape){_i, dim, rows, 5, 100, 0});
     test.queries[3].k = 2048;
@@ -120,7 +120,7 @@ END_TEST
 START_TEST(a_query_scores_the_same_alone_and_in_a_batch)
 {
     struct search_case test = search_case_open(
-        (struct search_shape){_i, 100, suite_is_small() ? 500 : 20000, 40, 50, false});
+        (struct search_shape){_i, 100, search_case_scale(20000, 500), 40, 50, false});
     for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++) {
         test.job.query_count = 40;
         search_case_run(&test, metric);

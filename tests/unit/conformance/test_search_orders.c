@@ -60,7 +60,7 @@ static uint32_t score_of(enum order order, uint32_t row, uint32_t rows, uint64_t
 static struct search_case open_case(enum order order, enum row_type type, uint32_t queries,
                                     uint32_t k)
 {
-    const uint32_t rows = suite_is_small() ? 9000 : 262144;
+    const uint32_t rows = search_case_scale(262144, 9000);
     struct search_case test =
         search_case_open((struct search_shape){type, DIM, rows, queries, k, true});
     for (uint32_t row = 0; row < rows; row++) {

@@ -10,7 +10,7 @@ enum {
 
 static struct search_case open_case(enum row_type type, uint32_t queries, uint32_t k)
 {
-    const uint32_t rows = suite_is_small() ? 600 : 20000;
+    const uint32_t rows = search_case_scale(20000, 600);
     return search_case_open((struct search_shape){type, DIM, rows, queries, k, false});
 }
 
@@ -91,7 +91,7 @@ START_TEST(rows_with_nans_and_infinities)
 {
     static const float odd[] = {NAN, INFINITY, -INFINITY};
     for (uint32_t dim = DIM - 3; dim <= DIM; dim += 3) {
-        const uint32_t rows = suite_is_small() ? 600 : 20000;
+        const uint32_t rows = search_case_scale(20000, 600);
         struct search_case test = search_case_open((struct search_shape){_i, dim, rows, 4, 9, 0});
         float values[DIM];
         for (uint32_t row = 1; row < rows; row += 97) {
