@@ -71,7 +71,7 @@ static struct request **take_turn(const struct lane_role *role, struct backlog *
     return end;
 }
 
-static struct request *take_round(struct lane *lane)
+struct request *lane_take_round(struct lane *lane)
 {
     struct request *round = NULL;
     struct request **end = &round;
@@ -116,7 +116,7 @@ static void *run_lane(void *argument)
     for (;;) {
         const bool stopping = lane->stopping;
         lane->roused = false;
-        struct request *waiting = take_round(lane);
+        struct request *waiting = lane_take_round(lane);
         if (waiting)
             lane->role->serve(lane, waiting);
         const uint64_t until_ns = lane->role->tend ? lane->role->tend(lane) : 0;

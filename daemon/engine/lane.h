@@ -89,6 +89,8 @@ enum status_code lane_start(struct lane *lane, const struct lane_role *role,
 void lane_stop(struct lane *lane);
 /* Queues a list of requests, linked by `next`, so that they arrive together. */
 void lane_push(struct lane *lane, struct request *requests);
+/* The next round, or NULL. For the lane's own thread, which must then serve it. */
+struct request *lane_take_round(struct lane *lane);
 /* Has the lane tend soon. */
 void lane_rouse(struct lane *lane);
 

@@ -24,7 +24,7 @@ struct session {
     struct backlog backlogs[LANE_COUNT]; /* each belongs to its lane */
 
     /* Guarded by the tickets' mutex. */
-    bool closed;
+    _Atomic bool closed; /* may be read without it */
     uint64_t ticket_count;
     struct ticket_queue tickets;
 };

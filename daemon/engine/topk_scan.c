@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/engine/session.h"
 #include "daemon/engine/topk_merge.h"
 #include "kernels/score_key.h"
 
@@ -194,10 +195,22 @@ static enum status_code step(struct scan *scan, const struct merge *merge, uint6
     return code;
 }
 
-static enum status_code let_writers_in(struct scan *scan)
+static void fail_abandoned(const struct scan *scan)
+{
+    for (uint32_t i = 0; i < scan->request_count; i++) {
+        struct request *request = scan->requests[i]->staging.request;
+        if (request->session && request->session->closed)
+            status_set(&request->status, STATUS_UNAVAILABLE, "the connection has closed");
+    }
+}
+
+static enum status_code let_others_in(struct scan *scan, struct interlude interlude)
 {
     table_read_unlock(scan->pin.table, TABLE_SLOW);
+    if (interlude.run)
+        interlude.run(interlude.context);
     table_read_lock(scan->pin.table, TABLE_SLOW);
+    fail_abandoned(scan);
     if (scan->lane->store->closing)
         return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
     return table_check_alive(scan->pin.table, &scan->status);
@@ -244,13 +257,13 @@ static enum status_code run_group(struct scan *scan)
     while (first < scan->pin.row_count && group_is_wanted(scan)) {
         if (!find_next(scan))
             scan->pin.cursor = first;
-        TRY(let_writers_in(scan));
+        TRY(let_others_in(scan, (struct interlude){0}));
         TRY(step(scan, &merge, &first));
     }
     return deliver(scan, &merge);
 }
 
-static enum status_code run_groups(struct scan *scan)
+static enum status_code run_groups(struct scan *scan, struct interlude interlude)
 {
     while (find_next(scan)) {
         fill_group(scan);
@@ -259,12 +272,13 @@ static enum status_code run_groups(struct scan *scan)
         lease_end(&scan->lease);
         TRY(code);
         if (find_next(scan))
-            TRY(let_writers_in(scan));
+            TRY(let_others_in(scan, interlude));
     }
     return STATUS_OK;
 }
 
-void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count)
+void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count,
+              struct interlude interlude)
 {
     const struct topk_args *args = topk_args_of(requests[0]);
     struct search_query queries[SCAN_GROUP_QUERIES];
@@ -285,7 +299,8 @@ void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count)
     pin_begin(&scan.pin, requests[0]->table);
     for (uint32_t i = 0; i < count; i++)
         topk_bind(requests[i]);
-    const enum status_code code = run_groups(&scan);
+    fail_abandoned(&scan);
+    const enum status_code code = run_groups(&scan, interlude);
     pin_end(&scan.pin);
     for (uint32_t i = 0; code != STATUS_OK && i < count; i++)
         if (!topk_failed(requests[i]))

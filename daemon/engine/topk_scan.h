@@ -12,8 +12,15 @@
 #define SCAN_GROUP_QUERIES 1024
 #define SCAN_GROUP_PLACES (UINT64_C(1) << 21)
 
+/* What the lane does between a scan's groups, with no table locked. Zero is nothing. */
+struct interlude {
+    void (*run)(void *context);
+    void *context;
+};
+
 /* The requests are prepared, and agree in table, metric and whether they have candidates.
  * Each ends up with its results where kernels write them, or with a failure in its status. */
-void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count);
+void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count,
+              struct interlude interlude);
 
 #endif

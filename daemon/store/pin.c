@@ -7,7 +7,8 @@
 
 void pin_begin(struct pin *pin, struct table *table)
 {
-    pthread_rwlock_rdlock(&table->pinning);
+    if (!table->pins)
+        pthread_rwlock_rdlock(&table->pinning);
     table_read_lock(table, TABLE_SLOW);
     *pin = (struct pin){.table = table,
                         .version = table->version,
@@ -24,7 +25,8 @@ void pin_end(struct pin *pin)
         link = &(*link)->next;
     *link = pin->next;
     table_read_unlock(table, TABLE_SLOW);
-    pthread_rwlock_unlock(&table->pinning);
+    if (!table->pins)
+        pthread_rwlock_unlock(&table->pinning);
     free(pin->skip);
     free(pin->saved);
     free(pin->saved_rows);

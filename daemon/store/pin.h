@@ -5,7 +5,8 @@
  * marks them in `skip`. So the pinned version is the table without those, plus the saved rows.
  * What a pin may save is bounded; a write past that waits for the pins to end.
  *
- * A pin's fields may be used while its reader holds the slow lock. One thread at a time pins. */
+ * A pin's fields may be used while its reader holds the slow lock. Only one thread pins. Between
+ * the steps of one pin it may begin others, which share the first one's hold on `pinning`. */
 #ifndef HOTROW_STORE_PIN_H
 #define HOTROW_STORE_PIN_H
 

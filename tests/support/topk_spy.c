@@ -64,31 +64,10 @@ struct spy_counts spy_read(void)
     return read;
 }
 
-static void note_done(struct request *request)
+void spy_await(struct request *search)
 {
-    *(atomic_bool *)request->owner = true;
-}
-
-void spy_submit(struct request *request)
-{
-    request->session = fixture_session();
-    request->owner = fixture_alloc(1, sizeof(atomic_bool));
-    request->done = note_done;
-    engine_submit(fixture_engine(), request);
-}
-
-bool spy_is_done(const struct request *request)
-{
-    return *(atomic_bool *)request->owner;
-}
-
-void spy_await(struct request *request)
-{
-    while (!spy_is_done(request))
-        usleep(POLL_US);
-    if (request->kind == REQUEST_TOPK && request->status.code == STATUS_OK)
-        request->result.topk = topk_result_of(request);
-    arena_clear(&request->arena);
+    if (fixture_await(search) == STATUS_OK)
+        search->result.topk = topk_result_of(search);
 }
 
 void spy_hold(void)
@@ -99,7 +78,7 @@ void spy_hold(void)
 
 bool spy_await_job(const struct request *search)
 {
-    while (!stopped && !spy_is_done(search))
+    while (!stopped && !fixture_place(search))
         usleep(POLL_US);
     return stopped;
 }

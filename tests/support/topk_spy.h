@@ -21,10 +21,8 @@ void spy_open_engine(uint64_t budget);
 void spy_limit_groups(uint32_t queries);
 struct spy_counts spy_read(void);
 
-/* Submits a request. spy_await() returns once it is done, and keeps its results for the test. */
-void spy_submit(struct request *request);
-bool spy_is_done(const struct request *request);
-void spy_await(struct request *request);
+/* As fixture_await(), and brings the results to the host. */
+void spy_await(struct request *search);
 
 /* From now on every job stops before it runs. */
 void spy_hold(void);

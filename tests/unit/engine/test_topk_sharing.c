@@ -33,11 +33,11 @@ static struct spy_counts run_together(struct topk_model *model, struct request *
 {
     struct request *first = topk_request_in(MEMORY_HOST, random_args(model, 1, 1));
     spy_hold();
-    spy_submit(first);
+    fixture_submit(first);
     ck_assert(spy_await_job(first));
     spy_read();
     for (int i = 0; i < count; i++)
-        spy_submit(requests[i]);
+        fixture_submit(requests[i]);
     spy_release();
     spy_await(first);
     for (int i = 0; i < count; i++)
@@ -133,7 +133,7 @@ static struct request *start_long_search(struct topk_args args)
 {
     struct request *search = topk_request_in(MEMORY_DEVICE, args);
     spy_hold();
-    spy_submit(search);
+    fixture_submit(search);
     ck_assert(spy_await_job(search));
     return search;
 }
@@ -142,16 +142,15 @@ static struct request *start_long_search(struct topk_args args)
  * Nothing shows that the writer has reached the table's lock, so each step gives it longer. */
 static bool write_in_mid_scan(struct request *search, struct request *write)
 {
-    spy_submit(write);
+    fixture_submit(write);
     for (int patience = WRITER_PATIENCE_US; spy_await_job(search); patience += WRITER_PATIENCE_US) {
-        for (int waited = 0; waited < patience && !spy_is_done(write); waited += 500)
+        for (int waited = 0; waited < patience && !fixture_place(write); waited += 500)
             usleep(500);
-        if (spy_is_done(write))
+        if (fixture_place(write))
             break;
         spy_pass_job();
     }
-    spy_await(write);
-    ASSERT_OK(write->status.code, &write->status);
+    ASSERT_OK(fixture_await(write), &write->status);
     return spy_await_job(search);
 }
 
@@ -225,15 +224,15 @@ START_TEST(lookups_pass_a_search_and_the_write_that_waits_for_its_step)
                              .args.lookup = {.features = &feature, .feature_count = 1}};
     struct request *search = start_long_search(random_args(&model, 1, 1));
     struct request *write = topk_model_delete(&model, (uint64_t[]){7}, 1);
-    spy_submit(write);
+    fixture_submit(write);
     usleep(WRITER_PATIENCE_US);
     FIXTURE_OK(&lookup);
-    ck_assert(!spy_is_done(search));
+    ck_assert(!fixture_place(search));
     ck_assert_mem_eq(lookup.result.lookup.outputs[0].data, model.stored + 7 * sizeof(float) * DIM,
                      sizeof(float) * DIM);
     spy_release();
     spy_await(search);
-    spy_await(write);
+    fixture_await(write);
 }
 END_TEST
 
@@ -252,7 +251,7 @@ START_TEST(a_drop_in_mid_scan_ends_the_search)
 }
 END_TEST
 
-/* 1,200 rows of 64 KiB are more than a pin saves. */
+/* 1,200 rows of 64 KiB are more than a pin saves. Another search passes the waiting write. */
 START_TEST(a_write_too_large_to_save_waits_for_the_search)
 {
     struct topk_model model = {.dim = LIMIT_DIM, .rows = 1200};
@@ -265,11 +264,78 @@ START_TEST(a_write_too_large_to_save_waits_for_the_search)
                                    .query_ids = vector_of(DTYPE_INT64, (int64_t[3]){0}, 3),
                                    .candidates.ids = vector_of(DTYPE_INT64, (int64_t[]){1199}, 1)};
     struct request *search = start_long_search(args);
-    ck_assert(!write_in_mid_scan(
-        search, topk_model_delete(&model, topk_model_rows(0, 1, model.rows), model.rows)));
+    struct request *write =
+        topk_model_delete(&model, topk_model_rows(0, 1, model.rows), model.rows);
+    struct request *passing = topk_request_in(MEMORY_HOST, args);
+    fixture_submit(write);
+    usleep(WRITER_PATIENCE_US);
+    spy_pass_job();
+    ck_assert(spy_await_job(search));
+    usleep(WRITER_PATIENCE_US);
+    fixture_submit(passing);
+    spy_release();
+    ASSERT_OK(fixture_await(write), &write->status);
+    ASSERT_OK(fixture_await(passing), &passing->status);
+    ck_assert(fixture_place(passing) < fixture_place(write));
     spy_await(search);
     ASSERT_OK(search->status.code, &search->status);
     ck_assert_int_eq(topk_id_at(search->result.topk, 2), 1199);
+}
+END_TEST
+
+/* The write comes while both searches have the table pinned, each at its own version. */
+START_TEST(small_searches_pass_a_bulk_one)
+{
+    struct topk_model model = {.dim = DIM, .rows = 300, .kind = _i};
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    spy_limit_groups(64);
+    const struct topk_args bulk_args = random_args(&model, 1100, 3);
+    const struct topk_model first = topk_model_copy(&model);
+    struct request *bulk = start_long_search(bulk_args);
+    write_during(&model, bulk, 3);
+
+    const struct topk_model second = topk_model_copy(&model);
+    const struct topk_args later_args = random_args(&model, 1025, 3);
+    const struct topk_args small_args = random_args(&model, 1024, 3);
+    struct request *later = topk_request_in(MEMORY_HOST, later_args);
+    struct request *small = topk_request_in(MEMORY_HOST, small_args);
+    fixture_submit(later);
+    fixture_submit(small);
+    spy_pass_job();
+    ck_assert(spy_await_job(small));
+    ck_assert(
+        write_in_mid_scan(small, topk_model_update(&model, topk_model_rows(0, 3, 99), 99, NULL)));
+    model.version++;
+    spy_release();
+    spy_await(bulk);
+    spy_await(later);
+    spy_await(small);
+    ck_assert(fixture_place(small) < fixture_place(bulk));
+    check_done(&first, &bulk_args, bulk);
+    check_done(&second, &small_args, small);
+    check_done(&model, &later_args, later);
+}
+END_TEST
+
+START_TEST(searches_end_when_their_client_leaves)
+{
+    struct topk_model model = {.dim = DIM, .rows = 300};
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    struct request *running = topk_request_in(MEMORY_HOST, random_args(&model, 5000, 1));
+    struct request *queued = topk_request_in(MEMORY_HOST, random_args(&model, 1, 1));
+    running->session = queued->session = engine_session_open(fixture_engine());
+    spy_hold();
+    fixture_submit(running);
+    ck_assert(spy_await_job(running));
+    fixture_submit(queued);
+    engine_session_close(fixture_engine(), running->session);
+    spy_release();
+    ck_assert_int_eq(fixture_await(running), STATUS_UNAVAILABLE);
+    ck_assert_int_eq(fixture_await(queued), STATUS_UNAVAILABLE);
+    ck_assert_uint_eq(spy_read().jobs, 1);
+    topk_model_search(&model, MEMORY_HOST, random_args(&model, 1, 1));
 }
 END_TEST
 
@@ -287,4 +353,6 @@ SUITE(topk_sharing)
                         TOPK_KINDS);
     tcase_add_loop_test(tests, a_drop_in_mid_scan_ends_the_search, 0, TOPK_KINDS);
     tcase_add_test(tests, a_write_too_large_to_save_waits_for_the_search);
+    tcase_add_loop_test(tests, small_searches_pass_a_bulk_one, 0, TOPK_KINDS);
+    tcase_add_test(tests, searches_end_when_their_client_leaves);
 }
