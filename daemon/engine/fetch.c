@@ -121,6 +121,8 @@ static void gather_task(void *context, uint64_t begin, uint64_t end, unsigned sl
     const uint32_t stride = round->job->lines.stride;
     if (slot == 0)
         open_round(round);
+    for (uint64_t at = begin; at < end; at += 64 / sizeof(struct miss))
+        __builtin_prefetch(&round->fetch->misses[round->first + at]);
     for (uint64_t at = begin; at < end + AHEAD; at++) {
         if (at < end)
             foresee_row(row_of(round->fetch, round->first + at), stride);

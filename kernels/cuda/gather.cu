@@ -133,7 +133,8 @@ __device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t fi
 __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t warp,
                                             const tally_sink &sink)
 {
-    __shared__ const uint8_t *found[most_runs][threads];
+    extern __shared__ const uint8_t *later_rows[][threads];
+    const uint8_t *first_row = nullptr;
     const gather_feature &feature = plan.feature;
     const uint32_t start = warp < plan.warps ? warp * plan.split.rows : feature.ids.count;
     const uint32_t step = plan.warps * plan.split.rows;
@@ -143,11 +144,15 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t w
         const bool locates = lane_number() < plan.split.rows && position < feature.ids.count;
         const uint64_t location = locates ? locate_id(&feature, position) : LOCATION_PADDING;
         fetched += count(sink, plan, location, position, locates);
-        SPAN(found, run, most_runs)[threadIdx.x] = locate_row(&feature.table, location);
+        const uint8_t *row = locate_row(&feature.table, location);
+        if (run == 0)
+            first_row = row;
+        else
+            SPAN(later_rows, run - 1, most_runs - 1)[threadIdx.x] = row;
     }
     count_fetched(sink, plan, fetched);
     for (uint32_t first = start, run = 0; first < feature.ids.count; first += step, run++)
-        write_rows(plan, first, found[run][threadIdx.x]);
+        write_rows(plan, first, run == 0 ? first_row : later_rows[run - 1][threadIdx.x]);
 }
 
 // A bag's range of ids, or an empty one once the offsets are known to be at fault: offsets that
@@ -323,6 +328,12 @@ uint32_t plan_feature(const cuda_backend &device, feature_plan &plan)
     return divide_up(warps * warp_lanes, threads);
 }
 
+bool has_later_runs(const feature_plan &plan)
+{
+    return plan.feature.pooling == POOLING_NONE &&
+           uint64_t{plan.warps} * plan.split.rows < plan.feature.ids.count;
+}
+
 // Features with the longest bags go first, so that the short ones fill the end of the launch.
 template <uint32_t Capacity>
 void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uint32_t count)
@@ -339,14 +350,17 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
 
     plan_batch<Capacity> batch;
     uint32_t blocks = 0;
+    size_t shared_bytes = 0; // It is taken from the L1 cache, which holds the loads in flight.
     for (uint32_t i = 0; i < count; i++) {
         batch.plans[i] = {features[first + order[i]], first + order[i]};
         blocks += plan_feature(*on->backend, batch.plans[i]);
         batch.end_blocks[i] = blocks;
+        if (has_later_runs(batch.plans[i]))
+            shared_bytes = (most_runs - 1) * threads * sizeof(void *);
         on->expect_tallies |= features[first + i].locations && features[first + i].table.touched;
     }
     const tally_sink sink = {on->sink.tallies, on->expect_tallies ? nullptr : on->sink.dirty};
-    cuda_launch(on, gather_kernel<Capacity>, {blocks, threads}, batch, sink);
+    cuda_launch(on, gather_kernel<Capacity>, {blocks, threads, shared_bytes}, batch, sink);
 }
 
 } // namespace
