@@ -78,6 +78,14 @@ static void add_scores(struct collector *collector, const struct tensor *scores,
     }
 }
 
+static uint64_t key_at(const struct select_job *job, struct select_segment segment,
+                       uint32_t position)
+{
+    const struct tensor scores = scores_of(job, segment);
+    const double score = tensor_real(&scores, SPAN_CHECK("scores", position, 1, segment.length));
+    return rank_key((float)score, position, job->largest);
+}
+
 static uint64_t guess_floor(const struct select_job *job, struct select_segment segment)
 {
     if (segment.length <= SELECT_SAMPLED_ABOVE)
@@ -86,15 +94,22 @@ static uint64_t guess_floor(const struct select_job *job, struct select_segment 
     const uint32_t rank = select_sample_rank(segment.length, job->k);
     if (rank > count)
         return RANK_KEY_WORST;
-    const struct tensor scores = scores_of(job, segment);
     uint64_t keys[SELECT_MOST_SAMPLES];
-    for (uint32_t i = 0; i < count; i++) {
-        const uint32_t position = select_sample_position(segment.length, i);
-        const double score =
-            tensor_real(&scores, SPAN_CHECK("scores", position, 1, segment.length));
-        keys[i] = rank_key((float)score, position, job->largest);
-    }
+    for (uint32_t i = 0; i < count; i++)
+        keys[i] = key_at(job, segment, select_sample_position(segment.length, i));
     return max_u64(keys_select(keys, count, rank), RANK_KEY_WORST);
+}
+
+/* Ascending scores would each enter the collector in turn, so their end is read before the rest. */
+static uint32_t first_to_read(const struct select_job *job, struct select_segment segment)
+{
+    if (segment.length < (uint64_t)job->k + COLLECTOR_GROUP)
+        return 0;
+    const uint32_t step = (segment.length - 1) / 3;
+    for (uint32_t at = 0; at < 3 * step; at += step)
+        if (key_at(job, segment, at) >= key_at(job, segment, at + step))
+            return 0;
+    return (segment.length - job->k) / COLLECTOR_GROUP * COLLECTOR_GROUP;
 }
 
 static struct collector start_collector(const struct run *run, uint64_t thread, uint64_t floor)
@@ -126,7 +141,9 @@ static struct collector collect(struct run *run, struct workers *workers, uint64
     if (!workers) {
         struct collector collector = start_collector(run, thread, floor);
         const struct tensor scores = scores_of(run->job, segment);
-        add_scores(&collector, &scores, 0, segment.length);
+        const uint32_t cut = first_to_read(run->job, segment);
+        add_scores(&collector, &scores, cut, segment.length);
+        add_scores(&collector, &scores, 0, cut);
         return collector;
     }
     run->shared = segment;

@@ -8,19 +8,17 @@
 #include "kernels/cpu/select_keys.h"
 #include "kernels/span.h"
 
-#define GROUP 64
-
-/* A bit for each of GROUP scores, set where score x sign >= bar. */
+/* A bit for each of COLLECTOR_GROUP scores, set where score x sign >= bar. */
 typedef uint64_t group_test(const float *scores, float sign, float bar);
 
 static inline uint64_t test_portable(const float *scores, float sign, float bar)
 {
     /* The compiler vectorises this loop but not the next, which most groups skip. */
     uint32_t passed = 0;
-    for (unsigned i = 0; i < GROUP; i++)
+    for (unsigned i = 0; i < COLLECTOR_GROUP; i++)
         passed += scores[i] * sign >= bar;
     uint64_t mask = 0;
-    for (unsigned i = 0; passed > 0 && i < GROUP; i++)
+    for (unsigned i = 0; passed > 0 && i < COLLECTOR_GROUP; i++)
         mask |= (uint64_t)(scores[i] * sign >= bar) << i;
     return mask;
 }
@@ -40,8 +38,8 @@ static inline __attribute__((always_inline)) void add_groups(struct collector *c
                                                              uint32_t first, group_test *test)
 {
     const bool largest = collector->largest;
-    for (uint32_t at = 0; at < count; at += GROUP) {
-        const float *group = SPAN_RANGE(scores, at, GROUP, count);
+    for (uint32_t at = 0; at < count; at += COLLECTOR_GROUP) {
+        const float *group = SPAN_RANGE(scores, at, COLLECTOR_GROUP, count);
         uint64_t mask = test(group, largest ? 1.0F : -1.0F, bar_from(collector->floor, first + at));
         for (; mask != 0; mask &= mask - 1) {
             const unsigned i = __builtin_ctzll(mask);
@@ -55,7 +53,7 @@ __attribute__((target("avx2"))) static inline uint64_t test_avx2(const float *sc
                                                                  float bar)
 {
     uint64_t mask = 0;
-    for (unsigned i = 0; i < GROUP; i += 8) {
+    for (unsigned i = 0; i < COLLECTOR_GROUP; i += 8) {
         const __m256 turned = _mm256_mul_ps(_mm256_loadu_ps(scores + i), _mm256_set1_ps(sign));
         const __m256 passed = _mm256_cmp_ps(turned, _mm256_set1_ps(bar), _CMP_GE_OQ);
         mask |= (uint64_t)_mm256_movemask_ps(passed) << i;
@@ -67,7 +65,7 @@ __attribute__((target("avx512f"))) static inline uint64_t test_avx512(const floa
                                                                       float sign, float bar)
 {
     uint64_t mask = 0;
-    for (unsigned i = 0; i < GROUP; i += 16) {
+    for (unsigned i = 0; i < COLLECTOR_GROUP; i += 16) {
         const __m512 turned = _mm512_mul_ps(_mm512_loadu_ps(scores + i), _mm512_set1_ps(sign));
         mask |= (uint64_t)_mm512_cmp_ps_mask(turned, _mm512_set1_ps(bar), _CMP_GE_OQ) << i;
     }
@@ -90,7 +88,7 @@ add_groups_avx512(struct collector *collector, const float *scores, uint32_t cou
 void collector_add_scores(struct collector *collector, const float *scores, uint32_t count,
                           uint32_t first)
 {
-    const uint32_t whole = count - count % GROUP;
+    const uint32_t whole = count - count % COLLECTOR_GROUP;
     switch (cpu_level()) {
 #ifdef __x86_64__
     case CPU_AVX512:

@@ -8,6 +8,8 @@
 
 #include "kernels/score_key.h"
 
+#define COLLECTOR_GROUP 64 /* scores that are compared together */
+
 struct collector {
     uint64_t *keys; /* collector_capacity(k) of them */
     uint64_t floor; /* a caller may raise it, to leave out worse keys */

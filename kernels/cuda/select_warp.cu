@@ -58,15 +58,17 @@ __device__ uint64_t best_from(const warp_task &task, float bar)
 #pragma unroll
         for (unsigned i = 0; i < in_flight; i++) {
             uint32_t passed = __ballot_sync(all_lanes, turned[i] >= bar);
+            if (passed == 0)
+                continue;
             for (; passed != 0; passed &= passed - 1) {
                 const unsigned from = __ffs(passed) - 1;
                 const float score = __shfl_sync(all_lanes, turned[i], from);
                 own = insert(own, rank_key(score, first + i * warp_lanes + from, true), task.lane);
             }
+            // A later tie with the k-th best loses.
+            if (const uint32_t last = __shfl_sync(all_lanes, own >> 32, task.job.k - 1))
+                bar = score_of_key(last + 1, true);
         }
-        // A later tie with the k-th best loses.
-        if (const uint32_t last = __shfl_sync(all_lanes, own >> 32, task.job.k - 1))
-            bar = score_of_key(last + 1, true);
     }
     return own;
 }

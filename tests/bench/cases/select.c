@@ -252,11 +252,12 @@ BENCH_CASE(sorted_large_k, .name = "select/16m-k1m-sorted",
     return against_torch(bench, 1, 1 << 24, 1 << 20, &speed);
 }
 
-BENCH_CASE(patterns, .name = "select/patterns",
-           .summary = "1,024 of 2^24 scores, sorted: random, all equal, ascending, 16 values")
+static enum status_code against_random(struct bench *bench, uint32_t segments, uint32_t length,
+                                       uint32_t k)
 {
     static const char *const names[] = {"random", "all equal", "ascending", "16 values"};
-    const struct select_job shape = {.segments = 1, .length = 1 << 24, .k = 1024, .sorted = true};
+    const struct select_job shape = {
+        .segments = segments, .length = length, .k = k, .sorted = true};
     struct workload work;
     double random;
     TRY(prepare(bench, shape, &work));
@@ -270,6 +271,24 @@ BENCH_CASE(patterns, .name = "select/patterns",
         bench_at_most(bench, target, ours / random, 4, "x");
     }
     return STATUS_OK;
+}
+
+BENCH_CASE(patterns, .name = "select/patterns",
+           .summary = "1,024 of 2^24 scores, sorted: random, all equal, ascending, 16 values")
+{
+    return against_random(bench, 1, 1 << 24, 1024);
+}
+
+BENCH_CASE(batch_patterns, .name = "select/batch-patterns",
+           .summary = "the same patterns in 1,024 of 131,072 scores, 256 times")
+{
+    return against_random(bench, 256, 131072, 1024);
+}
+
+BENCH_CASE(short_patterns, .name = "select/short-patterns",
+           .summary = "the same patterns in 10 of 1,000 scores, 16,384 times")
+{
+    return against_random(bench, 16384, 1000, 10);
 }
 
 #if HOTROW_HAS_CUDA

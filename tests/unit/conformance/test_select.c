@@ -232,12 +232,12 @@ START_TEST(every_pattern_at_every_size)
                                          {3, 129, 33},    {2, 2048, 4096},  {2, 2049, 1},
                                          {1, 262145, 65}, {1, 32768, 1000}, {2, 32769, 4097},
                                          {1, 70001, 100}, {1, 50, 5000},    {1, 150000, 50000}};
-    for (unsigned i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+    const unsigned step = suite_is_small() ? 5 : 1;
+    for (unsigned i = _i % step; i < sizeof shapes / sizeof *shapes; i += step) {
         const uint32_t *shape = shapes[i];
         const float *scores = scores_in(_i, (uint64_t)shape[0] * shape[1], i);
         expect_exact(job_of(scores, shape[0], shape[1], shape[2], i + _i));
-        if (!suite_is_small())
-            expect_exact(job_of(scores, shape[0], shape[1], shape[2], i + _i + 3));
+        expect_exact(job_of(scores, shape[0], shape[1], shape[2], i + _i + 3));
         device_release();
     }
 }
@@ -275,18 +275,17 @@ END_TEST
 
 START_TEST(ragged_segments_of_very_uneven_lengths)
 {
-    enum {
-        SEGMENTS = 60
-    };
+    const uint32_t segments = suite_is_small() ? 12 : 60;
     static const uint32_t ks[] = {1, 10, 300, 4500};
     uint64_t seed = _i;
-    uint64_t offsets[SEGMENTS + 1] = {0};
-    for (unsigned row = 0; row < SEGMENTS; row++) {
+    uint64_t *offsets = device_alloc(MEMORY_HOST, (segments + 1) * sizeof *offsets);
+    offsets[0] = 0;
+    for (unsigned row = 0; row < segments; row++) {
         const uint64_t most = UINT64_C(1) << random_below(&seed, suite_is_small() ? 17 : 19);
         offsets[row + 1] = offsets[row] + random_below(&seed, most);
     }
     struct select_job job =
-        job_of(scores_in(_i, offsets[SEGMENTS], seed), SEGMENTS, 0, ks[_i % 4], _i + _i / 4);
+        job_of(scores_in(_i, offsets[segments], seed), segments, 0, ks[_i % 4], _i + _i / 4);
     job.offsets = offsets;
     expect_exact(job);
 }

@@ -26,7 +26,7 @@ static struct topk_result run(struct request *request)
 static void expect_data(const struct tensor *tensor, const void *expected, size_t bytes)
 {
     ck_assert_uint_eq(tensor_bytes(tensor), bytes);
-    ck_assert_mem_eq(device_download(tensor->data, bytes), expected, bytes);
+    ck_assert_int_eq(memcmp(device_download(tensor->data, bytes), expected, bytes), 0);
 }
 
 /* In MEMORY_HOST the copy is not aligned, as in a message. */
