@@ -2,9 +2,7 @@
  * fits the GPU budget. */
 #include <inttypes.h>
 
-#include "daemon/engine/staging.h"
-
-#define RESULT_COUNT 3
+#include "daemon/engine/ranked.h"
 
 struct selection {
     struct staging staging;
@@ -12,19 +10,6 @@ struct selection {
     struct status *status;
     struct select_job job; /* of the whole request, without scratch */
 };
-
-static enum status_code check_k(const struct selection *selection)
-{
-    const int64_t k = selection->args->k;
-    const uint64_t most = min_u64(selection->staging.lane->limits->k, INT32_MAX);
-    if (k < 1)
-        return status_fail(selection->status, STATUS_BAD_REQUEST,
-                           "k is %" PRId64 ", but must be at least 1", k);
-    if ((uint64_t)k > most)
-        return status_fail(selection->status, STATUS_TOO_LARGE,
-                           "k is %" PRId64 ", but the limit is %" PRIu64, k, most);
-    return STATUS_OK;
-}
 
 static enum status_code check_scores(const struct tensor *scores, struct status *status)
 {
@@ -79,57 +64,17 @@ static enum status_code check_length(uint64_t segment, uint64_t length, struct s
     return STATUS_OK;
 }
 
-static enum status_code check_offsets(const int64_t *offsets, uint64_t segments, uint64_t scores,
-                                      struct status *status)
-{
-    if (offsets[0] != 0)
-        return status_fail(status, STATUS_BAD_REQUEST, "offsets[0] is %" PRId64 ", but must be 0",
-                           offsets[0]);
-    for (uint64_t i = 1; i <= segments; i++)
-        if (offsets[i] < offsets[i - 1])
-            return status_fail(status, STATUS_BAD_REQUEST,
-                               "offsets[%" PRIu64 "] is %" PRId64
-                               ", but must not fall below the %" PRId64 " before it",
-                               i, offsets[i], offsets[i - 1]);
-    if ((uint64_t)offsets[segments] != scores)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "offsets[%" PRIu64 "] is %" PRId64 ", but the last entry must be the "
-                           "number of scores, %" PRIu64
-                           ": offsets has one entry more than there are segments",
-                           segments, offsets[segments], scores);
-    for (uint64_t i = 0; i < segments; i++)
-        TRY(check_length(i, (uint64_t)(offsets[i + 1] - offsets[i]), status));
-    return STATUS_OK;
-}
-
-/* The client may rewrite a shared buffer at any time, so only the copy is checked and used. */
 static enum status_code take_offsets(struct selection *selection)
 {
     const struct select_args *args = selection->args;
+    struct select_job *job = &selection->job;
     if (!tensor_given(&args->offsets))
-        return check_length(0, selection->job.length, selection->status);
-    struct tensor readable;
-    TRY(staging_to_host(&selection->staging, &args->offsets, &readable));
-    int64_t *offsets = staging_host_alloc(&selection->staging, readable.shape[0], sizeof *offsets);
-    if (!offsets)
-        return STATUS_OUT_OF_MEMORY;
-    tensor_read_integers(&readable, 0, readable.shape[0], offsets);
-    selection->job.offsets = (const uint64_t *)offsets;
-    return check_offsets(offsets, selection->job.segments, args->scores.shape[0],
-                         selection->status);
-}
-
-static enum status_code count_results(struct selection *selection)
-{
-    struct topk_result *result = &selection->staging.request->result.topk;
-    const uint64_t segments = selection->job.segments;
-    *result = (struct topk_result){
-        .ids = {.dtype = DTYPE_INT64, .rank = 2, .shape = {segments, selection->job.k}},
-        .scores = {.dtype = DTYPE_FLOAT32, .rank = 2, .shape = {segments, selection->job.k}},
-        .counts = {.dtype = DTYPE_INT32, .rank = 1, .shape = {segments}}};
-    TRY(staging_count_result(&selection->staging, &result->ids));
-    TRY(staging_count_result(&selection->staging, &result->scores));
-    return staging_count_result(&selection->staging, &result->counts);
+        return check_length(0, job->length, selection->status);
+    TRY(ranked_take_offsets(&selection->staging, &args->offsets, "", args->scores.shape[0],
+                            "scores", &job->offsets));
+    for (uint64_t i = 0; i < job->segments; i++)
+        TRY(check_length(i, job->offsets[i + 1] - job->offsets[i], selection->status));
+    return STATUS_OK;
 }
 
 /* As many segments from `first` on as half the GPU's scratch can serve, and at least one. */
@@ -178,17 +123,13 @@ static enum status_code run_slices(struct selection *selection)
 
 static enum status_code produce_results(struct selection *selection)
 {
-    struct topk_result *result = &selection->staging.request->result.topk;
-    struct tensor *results[RESULT_COUNT] = {&result->ids, &result->scores, &result->counts};
-    void *targets[RESULT_COUNT];
-    for (unsigned i = 0; i < RESULT_COUNT; i++)
-        TRY(staging_place_result(&selection->staging, results[i], &targets[i]));
-    selection->job.indices = targets[0];
-    selection->job.values = targets[1];
-    selection->job.counts = targets[2];
+    struct ranking targets;
+    TRY(ranked_place(&selection->staging, &targets));
+    selection->job.indices = targets.ids;
+    selection->job.values = targets.scores;
+    selection->job.counts = targets.counts;
     TRY(run_slices(selection));
-    for (unsigned i = 0; i < RESULT_COUNT; i++)
-        staging_deliver_result(&selection->staging, results[i], targets[i]);
+    ranked_deliver(&selection->staging, targets);
     return STATUS_OK;
 }
 
@@ -196,13 +137,13 @@ static enum status_code serve(struct selection *selection)
 {
     const struct select_args *args = selection->args;
     TRY(check_scores(&args->scores, selection->status));
-    TRY(check_k(selection));
+    TRY(ranked_check_k(&selection->staging, args->k));
     selection->job = (struct select_job){.dtype = args->scores.dtype,
                                          .k = (uint32_t)args->k,
                                          .largest = !args->smallest,
                                          .sorted = !args->unsorted};
     TRY(count_segments(selection));
-    TRY(count_results(selection));
+    TRY(ranked_count(&selection->staging, selection->job.segments, selection->job.k));
     TRY(take_offsets(selection));
     return produce_results(selection);
 }
