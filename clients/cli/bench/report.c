@@ -1,5 +1,6 @@
 /* The load tester's report, for people. */
 #include <inttypes.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "clients/cli/bench/bench.h"
@@ -187,6 +188,15 @@ static void print_comparison(const struct bench *bench)
     putchar('\n');
 }
 
+static void print_gpu_caution(const struct bench *bench)
+{
+    const struct load_plan *plan = &bench->plan;
+    if ((plan->inputs == LOAD_GPU || (plan->outputs == LOAD_GPU && plan->verify)) &&
+        strcmp(load_daemon(bench->subjects[0].load)->gpu_sharing, "time_slicing") == 0)
+        puts("without MPS, the test's own copies take turns with the daemon on the GPU, and add "
+             "latency\n");
+}
+
 enum status_code bench_print(const struct bench *bench)
 {
     for (size_t i = 0; i < bench->subject_count; i++) {
@@ -201,6 +211,7 @@ enum status_code bench_print(const struct bench *bench)
         putchar('\n');
     }
     print_comparison(bench);
+    print_gpu_caution(bench);
     struct plot plot;
     bench_plot(bench, &plot);
     plot_print(&plot, terminal_size(STDOUT_FILENO).columns, stdout);

@@ -65,7 +65,7 @@ static void check_others(const struct search *search, size_t found_count, float 
     struct verifier *verifier = search->verifier;
     const struct truth *truth = &search->table->truth;
     const uint64_t rows = truth->copied_ids ? truth->copied_count : search->table->rows;
-    const uint64_t first = random_below(&verifier->random, rows);
+    const uint64_t first = random_below(&verifier->random, MAX(rows, 1));
     for (uint64_t i = 0; i < MIN(rows, SAMPLED_ROWS); i++) {
         const uint64_t place = (first + i) % rows;
         const int64_t id = truth->copied_ids ? truth->copied_ids[place] : (int64_t)place;

@@ -248,8 +248,8 @@ static enum status_code drive(struct worker *worker)
 static void count_unsent(struct worker *worker, struct link *link, uint64_t now)
 {
     const struct run *run = worker->run;
-    for (uint64_t due; (due = run->start_ns + (uint64_t)link->due_ns) < MIN(run->end_ns, now);
-         link->due_ns += draw_gap(&run->pace, link)) {
+    for (uint64_t due; (due = run->start_ns + (uint64_t)link->due_ns) < MIN(run->end_ns, now);) {
+        link->due_ns += draw_gap(&run->pace, link);
         if (due < run->measure_ns)
             continue;
         worker->result.unsent++;

@@ -45,6 +45,7 @@ struct worker {
 
 /* Sets the time of the first request of the run's link number `index`. */
 void worker_schedule(const struct run *run, struct link *link, uint32_t index);
-void *worker_main(void *worker);
+/* The argument is the worker. */
+void *worker_main(void *argument);
 
 #endif
