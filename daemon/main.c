@@ -96,6 +96,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .limits = engine.limits,
         .route = options->route,
         .host_buffer_memory = options->host_buffer_memory,
+        .io_threads = options->io_threads,
     };
     return server_open(&server, &parts->server, status);
 }

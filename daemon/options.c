@@ -32,6 +32,8 @@ const char options_help[] =
     "                      the most that all host buffers may hold together\n"
     "                      (default: a quarter of the memory)\n"
     "  --threads N         threads for work on the CPU (default: one a core)\n"
+    "  --io-threads N      threads that serve the connections (default: a quarter of\n"
+    "                      --threads, from 1 to 4)\n"
     "  --data-root DIR     a directory that clients may load files from; repeatable\n"
     "                      (default: the working directory, unless that is /)\n"
     "  --table NAME=FILE   load a table before accepting clients; repeatable\n"
@@ -100,14 +102,14 @@ static enum status_code set_size(const char *flag, const char *value, uint64_t *
     return STATUS_OK;
 }
 
-static enum status_code set_threads(struct options *options, const char *value,
+static enum status_code set_threads(const char *flag, const char *value, unsigned *count,
                                     struct status *status)
 {
     char *end;
     const long threads = strtol(value, &end, 10);
     if (*end || threads < 1 || threads > MOST_THREADS)
-        return refuse("--threads", "a number from 1 to 1024", value, status);
-    options->threads = (unsigned)threads;
+        return refuse(flag, "a number from 1 to 1024", value, status);
+    *count = (unsigned)threads;
     return STATUS_OK;
 }
 
@@ -154,7 +156,9 @@ static enum status_code apply(struct options *options, int flag, const char *wor
     case 'p':
         return set_size("--host-buffer-memory", optarg, &options->host_buffer_memory, status);
     case 'j':
-        return set_threads(options, optarg, status);
+        return set_threads("--threads", optarg, &options->threads, status);
+    case 'i':
+        return set_threads("--io-threads", optarg, &options->io_threads, status);
     case 'r':
         return add_data_root(options, optarg, status);
     case 't':
@@ -183,6 +187,7 @@ enum status_code options_parse(int argc, char **argv, struct options *options,
         {"buffer-quota", required_argument, NULL, 'q'},
         {"host-buffer-memory", required_argument, NULL, 'p'},
         {"threads", required_argument, NULL, 'j'},
+        {"io-threads", required_argument, NULL, 'i'},
         {"data-root", required_argument, NULL, 'r'},
         {"table", required_argument, NULL, 't'},
         {"help", no_argument, NULL, 'h'},

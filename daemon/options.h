@@ -15,10 +15,11 @@ struct options {
     const char *socket;
     enum backend_choice backend;
     enum route route;
-    uint64_t gpu_memory; /* 0 where absent, like the next three */
+    uint64_t gpu_memory; /* 0 where absent, like the next four */
     uint64_t buffer_quota;
     uint64_t host_buffer_memory;
     unsigned threads;
+    unsigned io_threads;
     const char **data_roots; /* absolute, without links */
     size_t data_root_count;
     struct table_file *tables;

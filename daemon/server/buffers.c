@@ -20,10 +20,10 @@ int buffer_take_descriptor(struct buffer *buffer)
     return descriptor;
 }
 
-/* `sign` is 1 or -1. */
-static void account(struct server *server, const struct buffer *buffer, int sign)
+/* With the ledger's mutex. `sign` is 1 or -1. */
+static void account(struct ledger *ledger, const struct buffer *buffer, int sign)
 {
-    struct buffer_totals *totals = &server->buffers;
+    struct buffer_totals *totals = &ledger->buffers;
     const uint64_t bytes = (uint64_t)sign * buffer->memory.bytes;
     *(buffer->memory.kind == MEMORY_DEVICE ? &totals->gpu_bytes : &totals->host_bytes) += bytes;
     totals->count += (uint64_t)sign;
@@ -33,25 +33,28 @@ static void account(struct server *server, const struct buffer *buffer, int sign
     }
 }
 
-static void start_job(struct server *server, struct buffer *buffer, struct request *request,
+static void start_job(struct loop *loop, struct buffer *buffer, struct request *request,
                       uv_work_cb work, uv_after_work_cb after)
 {
     buffer->request = request;
-    buffer->memory.engine = server->config.engine;
+    buffer->memory.engine = loop->engine;
     buffer->job.data = buffer;
-    server->buffers.jobs++;
-    uv_queue_work(&server->loop, &buffer->job, work, after);
+    loop->buffer_jobs++;
+    uv_queue_work(&loop->events, &buffer->job, work, after);
 }
 
 static void end_job(struct buffer *buffer, bool lives)
 {
-    struct server *server = buffer->job.loop->data;
+    struct loop *loop = buffer->job.loop->data;
+    struct ledger *ledger = &loop->server->ledger;
     struct request *request = buffer->request;
-    server->buffers.jobs--;
+    loop->buffer_jobs--;
     if (lives) {
         LIST_INSERT_HEAD(&buffer->owner->list, buffer, link);
     } else {
-        account(server, buffer, -1);
+        pthread_mutex_lock(&ledger->mutex);
+        account(ledger, buffer, -1);
+        pthread_mutex_unlock(&ledger->mutex);
         free(buffer);
     }
     if (request)
@@ -107,8 +110,9 @@ static enum status_code check_size(const struct server *server, enum memory_kind
 static enum status_code check_room(const struct buffers *buffers, enum memory_kind kind,
                                    uint64_t bytes, struct status *status)
 {
-    const struct server_config *config = &buffers->server->config;
-    const uint64_t host_room = config->host_buffer_memory - buffers->server->buffers.host_bytes;
+    const struct server *server = buffers->loop->server;
+    const struct server_config *config = &server->config;
+    const uint64_t host_room = config->host_buffer_memory - server->ledger.buffers.host_bytes;
     if (buffers->count >= config->limits.buffers)
         return status_fail(status, STATUS_BUSY,
                            "this connection has its limit of %" PRIu64 " buffers",
@@ -127,29 +131,34 @@ static enum status_code check_room(const struct buffers *buffers, enum memory_ki
     return STATUS_OK;
 }
 
+/* With the ledger's mutex. */
 static enum status_code add(struct buffers *buffers, enum memory_kind kind, uint64_t bytes,
                             struct buffer **added, struct status *status)
 {
-    struct server *server = buffers->server;
+    struct server *server = buffers->loop->server;
     TRY(check_size(server, kind, &bytes, status));
     TRY(check_room(buffers, kind, bytes, status));
     *added = malloc(sizeof **added);
     if (!*added)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for another buffer");
     **added = (struct buffer){
-        .id = ++server->buffers.last_id,
+        .id = ++server->ledger.buffers.last_id,
         .memory = {.backend = server->config.backend, .kind = kind, .bytes = bytes},
         .owner = buffers,
     };
-    account(server, *added, 1);
+    account(&server->ledger, *added, 1);
     return STATUS_OK;
 }
 
 void buffers_alloc(struct buffers *buffers, enum memory_kind kind, uint64_t bytes,
                    struct request *request, struct buffer **made)
 {
-    if (add(buffers, kind, bytes, made, &request->status) == STATUS_OK)
-        start_job(buffers->server, *made, request, open_memory, on_opened);
+    struct ledger *ledger = &buffers->loop->server->ledger;
+    pthread_mutex_lock(&ledger->mutex);
+    const enum status_code code = add(buffers, kind, bytes, made, &request->status);
+    pthread_mutex_unlock(&ledger->mutex);
+    if (code == STATUS_OK)
+        start_job(buffers->loop, *made, request, open_memory, on_opened);
     else
         request->done(request);
 }
@@ -163,7 +172,7 @@ void buffers_free(struct buffers *buffers, uint64_t id, struct request *request)
         return;
     }
     LIST_REMOVE(buffer, link);
-    start_job(buffers->server, buffer, request, close_memory, on_closed);
+    start_job(buffers->loop, buffer, request, close_memory, on_closed);
 }
 
 void buffers_abandon(struct buffers *buffers)
@@ -171,6 +180,6 @@ void buffers_abandon(struct buffers *buffers)
     for (struct buffer *buffer; (buffer = LIST_FIRST(&buffers->list));) {
         LIST_REMOVE(buffer, link);
         buffer->owner = NULL;
-        start_job(buffers->server, buffer, NULL, close_memory, on_closed);
+        start_job(buffers->loop, buffer, NULL, close_memory, on_closed);
     }
 }

@@ -1,4 +1,4 @@
-/* A connection's shared buffers. The loop thread only; their memory is made and freed on libuv's
+/* A connection's shared buffers. Its loop's thread only; their memory is made and freed on libuv's
  * thread pool.
  *
  * Only its own connection can name a buffer, `free` runs alone there, and a closed connection keeps
@@ -6,8 +6,8 @@
 #ifndef HOTROW_SERVER_BUFFERS_H
 #define HOTROW_SERVER_BUFFERS_H
 
+#include "daemon/server/loop.h"
 #include "daemon/server/shared_memory.h"
-#include "daemon/server/state.h"
 
 struct buffer {
     uint64_t id; /* unique in the daemon, and never 0 */
@@ -18,9 +18,9 @@ struct buffer {
     uv_work_t job;
 };
 
-/* Zero, with the server, is an empty one. */
+/* Zero, with the loop, is an empty one. */
 struct buffers {
-    struct server *server;
+    struct loop *loop;
     LIST_HEAD(, buffer) list;
     uint64_t count;
     uint64_t bytes;

@@ -19,30 +19,31 @@ enum {
 };
 
 /* Hundreds of calls come and go together, which is more than malloc() has at hand. */
-static struct call *take_spare(struct server *server)
+static struct call *take_spare(struct loop *loop)
 {
-    struct call *call = server->spare_calls;
+    struct call *call = loop->spare_calls;
     if (!call)
         return calloc(1, sizeof *call);
-    server->spare_calls = call->next_spare;
-    server->spare_count--;
+    loop->spare_calls = call->next_spare;
+    loop->spare_count--;
     const struct arena arena = call->request.arena;
     *call = (struct call){0};
     call->request.arena = arena;
     return call;
 }
 
-struct call *call_open(struct server *server, struct connection *connection,
-                       struct message *message)
+struct call *call_open(struct connection *connection, struct message *message)
 {
-    struct call *call = take_spare(server);
+    struct loop *loop = connection->loop;
+    struct call *call = take_spare(loop);
     if (!call) {
         message_release(message);
         return NULL;
     }
-    call->request.done = server_complete;
+    call->request.done = loop_complete;
     call->request.owner = call;
-    call->server = server;
+    call->server = loop->server;
+    call->loop = loop;
     call->connection = connection;
     call->ranges.buffers = &connection->buffers;
     call->ranges.arena = &call->request.arena;
@@ -59,23 +60,23 @@ static void destroy(struct call *call)
 
 void call_close(struct call *call)
 {
-    struct server *server = call->server;
+    struct loop *loop = call->loop;
     message_release(&call->message);
-    if (server->spare_count == MOST_SPARES) {
+    if (loop->spare_count == MOST_SPARES) {
         destroy(call);
         return;
     }
     arena_rewind(&call->request.arena);
-    call->next_spare = server->spare_calls;
-    server->spare_calls = call;
-    server->spare_count++;
+    call->next_spare = loop->spare_calls;
+    loop->spare_calls = call;
+    loop->spare_count++;
 }
 
-void call_free_spares(struct server *server)
+void call_free_spares(struct loop *loop)
 {
-    for (; server->spare_count > 0; server->spare_count--) {
-        struct call *call = server->spare_calls;
-        server->spare_calls = call->next_spare;
+    for (; loop->spare_count > 0; loop->spare_count--) {
+        struct call *call = loop->spare_calls;
+        loop->spare_calls = call->next_spare;
         destroy(call);
     }
 }
@@ -93,7 +94,7 @@ static bool peek_envelope(struct call *call)
     struct scanner scanner = {0};
     msgpack_object msgid;
     if (scanner_resume(&scanner, data + 2, bytes - 2, MOST_INTEGER_BYTES, 0) != SCANNER_DONE ||
-        !unpack_message(data + 2, scanner.bytes, &call->server->zone, &msgid) ||
+        !unpack_message(data + 2, scanner.bytes, &call->loop->zone, &msgid) ||
         msgid.type != MSGPACK_OBJECT_POSITIVE_INTEGER)
         return false;
     call->msgid = msgid.via.u64;
@@ -201,7 +202,7 @@ static enum status_code unpack_and_read(struct call *call, struct status *status
                    "the message has %" PRIu64 " values; the limit is %" PRIu64
                    ", so send large tensors as {dtype, shape, data}",
                    call->message.values, server_message_values(server));
-    else if (!unpack_message(call->message.data, call->message.bytes, &server->zone, &message))
+    else if (!unpack_message(call->message.data, call->message.bytes, &call->loop->zone, &message))
         status_set(status, STATUS_OUT_OF_MEMORY, "no memory to unpack %" PRIu64 " values",
                    call->message.values);
     else
@@ -219,7 +220,7 @@ static uint64_t copied_bytes(const struct call *call)
 void call_decode(struct call *call)
 {
     const enum status_code code = unpack_and_read(call, &call->request.status);
-    msgpack_zone_clear(&call->server->zone);
+    msgpack_zone_clear(&call->loop->zone);
     if (code != STATUS_OK)
         return;
     const double result = call->method->bound ? call->method->bound(call) : 0;
@@ -285,27 +286,37 @@ static void pack_result(struct call *call, struct output *output)
         output_keep(output, &call->request.arena, call->message.bytes + copied_bytes(call));
 }
 
-static void record(const struct call *call)
+static void record(const struct call *call, uint64_t now_ns)
 {
     struct server *server = call->server;
     const struct request *request = &call->request;
-    struct method_stats *stats = &server->method_stats[call->method - methods];
-    const uint64_t elapsed_ns = clock_ns() - call->start_ns;
-    histogram_add(&stats->latency, elapsed_ns);
+    struct method_stats *stats = &server->ledger.methods[call->method - methods];
+    histogram_add(&stats->latency, now_ns - call->start_ns);
     if (request->status.code != STATUS_OK) {
         stats->errors++;
         return;
     }
-    traffic_count(&server->traffic, request, elapsed_ns);
-    if (call->method->role == ROLE_WRITE)
-        server->widest_dim = MAX(server->widest_dim, request->result.write.dim);
+    traffic_count(&server->ledger.traffic, request, now_ns - call->start_ns);
+    if (call->method->role == ROLE_WRITE && request->result.write.dim > server->widest_dim)
+        server->widest_dim = request->result.write.dim;
+}
+
+void call_record(const struct request *requests)
+{
+    struct ledger *ledger = &((const struct call *)requests->owner)->server->ledger;
+    const uint64_t now_ns = clock_ns();
+    pthread_mutex_lock(&ledger->mutex);
+    for (const struct request *request = requests; request; request = request->next) {
+        const struct call *call = request->owner;
+        if (call->method)
+            record(call, now_ns);
+    }
+    pthread_mutex_unlock(&ledger->mutex);
 }
 
 void call_reply(struct call *call, struct output *output)
 {
     struct status *status = &call->request.status;
-    if (call->method)
-        record(call);
     if (status->code == STATUS_OUT_OF_BOUNDS && call->request.overrun)
         ranges_explain_overrun(&call->ranges, call->request.overrun, status);
     if (call->notification) {

@@ -1,13 +1,13 @@
-/* A call: one message from a client, from its decoding to its reply. The loop thread only, though
+/* A call: one message from a client, from its decoding to its reply. Its loop's thread only, though
  * the engine has the request while it runs. A message that is refused is a call too, with its
  * request's status already set, so that every reply takes the same way out. */
 #ifndef HOTROW_SERVER_CALL_H
 #define HOTROW_SERVER_CALL_H
 
 #include "daemon/server/input.h"
+#include "daemon/server/loop.h"
 #include "daemon/server/method.h"
 #include "daemon/server/output.h"
-#include "daemon/server/state.h"
 
 /* Of alloc and free. */
 struct buffer_args {
@@ -23,6 +23,7 @@ struct call {
     struct buffer_args buffer;
     struct ranges ranges;
     struct server *server;
+    struct loop *loop;
     struct connection *connection;
     const struct method *method; /* NULL if there is no such method */
     struct message message;
@@ -35,11 +36,10 @@ struct call {
 };
 
 /* Takes over `message`. NULL without memory, and the message is released. */
-struct call *call_open(struct server *server, struct connection *connection,
-                       struct message *message);
-/* The server keeps some closed calls for their memory, until call_free_spares(). */
+struct call *call_open(struct connection *connection, struct message *message);
+/* The loop keeps some closed calls for their memory, until call_free_spares(). */
 void call_close(struct call *call);
-void call_free_spares(struct server *server);
+void call_free_spares(struct loop *loop);
 
 /* Reads the message into the request, or sets its status. */
 void call_decode(struct call *call);
@@ -47,7 +47,9 @@ void call_decode(struct call *call);
 void call_refuse_stream(struct call *call, enum scanner_result fault,
                         const struct scanner *scanner);
 
-/* Counts the finished call, and adds its reply to `output` unless that is NULL. */
+/* Counts finished calls, whose requests form a list. It comes before their replies. */
+void call_record(const struct request *requests);
+/* Adds a finished call's reply to `output` unless that is NULL. */
 void call_reply(struct call *call, struct output *output);
 
 /* A result tensor: inline, or by its place in a buffer. */

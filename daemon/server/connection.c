@@ -1,6 +1,7 @@
 #include "daemon/server/connection.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -43,7 +44,7 @@ void connection_close(struct connection *connection)
         return;
     connection->closed = connection->deaf = true;
     LIST_REMOVE(connection, link);
-    connection->server->connection_count--;
+    connection->loop->connection_count--;
     engine_session_close(connection->server->config.engine, connection->session);
     drop_held(connection);
     input_clear(&connection->input);
@@ -90,7 +91,7 @@ static bool hold_next(struct connection *connection)
         input_next(input, &connection->server->config.limits, &message);
     if (scan == SCANNER_MORE && (!connection->ended || message.bytes == 0))
         return false;
-    struct call *call = call_open(connection->server, connection, &message);
+    struct call *call = call_open(connection, &message);
     if (!call) {
         close_for_memory(connection);
         return false;
@@ -136,19 +137,25 @@ static void reply(struct connection *connection, struct call *call)
     call_close(call);
 }
 
+static void reply_at_once(struct connection *connection, struct call *call)
+{
+    call_record(&call->request);
+    reply(connection, call);
+}
+
 static void start(struct connection *connection, struct call *call)
 {
     if (connection->deaf && !is_write(call) && !call->notification) {
         call_close(call);
     } else if (call->request.status.code != STATUS_OK) {
-        reply(connection, call);
+        reply_at_once(connection, call);
     } else if (call->method->run) {
         call->method->run(call);
-        reply(connection, call);
+        reply_at_once(connection, call);
     } else {
         connection->references++;
         connection->running++;
-        connection->server->submitted++;
+        connection->loop->running_calls++;
         connection->running_bytes += call->most_bytes;
         connection->exclusive = runs_alone(call);
         call->request.session = connection->session;
@@ -180,7 +187,7 @@ static bool send_replies(struct connection *connection)
 static void on_events(uv_poll_t *poll, int error, int events)
 {
     struct connection *connection = poll->data;
-    connection->server->worked = true;
+    connection->loop->worked = true;
     if (error < 0) {
         /* The client left with replies unread, and libuv has stopped the poll. Reading the error
          * clears it, so that the rest of the input can be polled for. */
@@ -212,7 +219,21 @@ static void linger(struct connection *connection)
 {
     shutdown(connection->socket, SHUT_WR);
     connection->linger_until_ns = clock_ns() + LINGER_NS;
-    server_start_sweeping(connection->server);
+    loop_start_sweeping(connection->loop);
+}
+
+/* Only reads are left, which matter to nobody if the client is not there for their replies. */
+static bool awaits_last_reads(const struct connection *connection)
+{
+    return connection->ended && !connection->held && connection->running > 0 &&
+           !connection->exclusive;
+}
+
+/* Unlike a client that has only shut down its sending side. */
+static bool has_hung_up(const struct connection *connection)
+{
+    struct pollfd watched = {.fd = connection->socket};
+    return poll(&watched, 1, 0) == 1 && (watched.revents & POLLHUP);
 }
 
 /* Does all that can be done now, and then waits for what it needs next. */
@@ -233,11 +254,14 @@ static void advance(struct connection *connection)
     }
     if (answered && connection->refused && connection->linger_until_ns == 0)
         linger(connection);
+    if (awaits_last_reads(connection))
+        loop_start_sweeping(connection->loop);
     watch(connection);
 }
 
 void connection_finish_calls(struct request *requests)
 {
+    call_record(requests);
     /* All replies are packed before any is sent, so that each connection sends once. */
     struct connection *due = NULL;
     while (requests) {
@@ -245,7 +269,7 @@ void connection_finish_calls(struct request *requests)
         struct connection *connection = call->connection;
         requests = requests->next;
         connection->running--;
-        connection->server->submitted--;
+        connection->loop->running_calls--;
         connection->running_bytes -= call->most_bytes;
         connection->exclusive = false;
         reply(connection, call);
@@ -273,9 +297,12 @@ void connection_drain(struct connection *connection)
 
 bool connection_sweep(struct connection *connection, uint64_t now_ns)
 {
-    if (connection->linger_until_ns != 0 && now_ns >= connection->linger_until_ns)
+    const bool lingers = connection->linger_until_ns != 0;
+    if (!lingers && !awaits_last_reads(connection))
+        return false;
+    if (lingers ? now_ns >= connection->linger_until_ns : has_hung_up(connection))
         connection_close(connection);
-    return connection->linger_until_ns > now_ns;
+    return !connection->closed;
 }
 
 void connection_refuse(int socket, enum status_code code, const char *message)
@@ -289,27 +316,34 @@ void connection_refuse(int socket, enum status_code code, const char *message)
     close(socket);
 }
 
-void connection_open(struct server *server, int socket)
+void connection_refuse_for_memory(int socket)
 {
+    connection_refuse(socket, STATUS_OUT_OF_MEMORY, "no memory for another connection");
+}
+
+bool connection_open(struct loop *loop, int socket)
+{
+    struct server *server = loop->server;
     struct connection *connection = calloc(1, sizeof *connection);
     struct session *session = connection ? engine_session_open(server->config.engine) : NULL;
-    if (!session || uv_poll_init(&server->loop, &connection->poll, socket) != 0) {
+    if (!session || uv_poll_init(&loop->events, &connection->poll, socket) != 0) {
         if (session)
             engine_session_close(server->config.engine, session);
         free(connection);
-        connection_refuse(socket, STATUS_OUT_OF_MEMORY, "no memory for another connection");
-        return;
+        connection_refuse_for_memory(socket);
+        return false;
     }
     /* Fewer rounds for a large reply, where the system allows that much. */
     const int send_buffer = SEND_BUFFER_BYTES;
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof send_buffer);
     connection->server = server;
+    connection->loop = loop;
     connection->session = session;
     connection->references = 1;
-    connection->buffers.server = server;
+    connection->buffers.loop = loop;
     connection->socket = socket;
     connection->poll.data = connection;
-    LIST_INSERT_HEAD(&server->connections, connection, link);
-    server->connection_count++;
+    LIST_INSERT_HEAD(&loop->connections, connection, link);
     watch(connection);
+    return true;
 }

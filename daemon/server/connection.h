@@ -1,9 +1,10 @@
 /* A client's connection: receives messages, starts their calls in order, and sends the replies.
- * The loop thread only.
+ * Its loop's thread only.
  *
  * Calls start in the order of their messages. One that cannot start yet, because of a write or
  * because the client has too much in flight or unread, is held; the socket then fills, and that
- * stops the client. A connection closes once its input has ended and all of it has been answered.
+ * stops the client. A connection closes once its input has ended and all of it has been answered,
+ * or its client has gone and only reads are left.
  * Its memory is counted, and outlasts it while one of its calls runs. So do its buffers. */
 #ifndef HOTROW_SERVER_CONNECTION_H
 #define HOTROW_SERVER_CONNECTION_H
@@ -17,6 +18,7 @@ struct batch_size {
 
 struct connection {
     struct server *server;
+    struct loop *loop;
     struct session *session;
     LIST_ENTRY(connection) link;
     unsigned references;
@@ -43,16 +45,18 @@ struct connection {
     bool due;
 };
 
-/* Takes over the socket. A client that cannot be served is told why, and closed. */
-void connection_open(struct server *server, int socket);
+/* Takes over the socket. A client that cannot be served is told why and closed, which is false. */
+bool connection_open(struct loop *loop, int socket);
+/* These two, any thread. */
 void connection_refuse(int socket, enum status_code code, const char *message);
+void connection_refuse_for_memory(int socket);
 
 /* Replies to a list of requests that the engine has finished, and starts what they held up. */
 void connection_finish_calls(struct request *requests);
 
 /* Takes no more messages than the client has sent by now, and closes when they are answered. */
 void connection_drain(struct connection *connection);
-/* Closes it if its deadline has passed. True if it still has one. */
+/* Closes it if its deadline has passed, or its client has gone. True if it needs another look. */
 bool connection_sweep(struct connection *connection, uint64_t now_ns);
 /* Closes at once, with or without replies. */
 void connection_close(struct connection *connection);

@@ -1,4 +1,4 @@
-/* The bytes that a connection has received, cut into messages. The loop thread only.
+/* The bytes that a connection has received, cut into messages. Its loop's thread only.
  *
  * Requests read their tensors where they arrived, so the bytes lie in counted chunks, and a chunk
  * that a message still holds is never moved or overwritten. Memory follows the bytes that have

@@ -1,4 +1,4 @@
-/* The method table: all that the server knows about each method. The loop thread only.
+/* The method table: all that the server knows about each method. Its loop's thread only.
  * A new method is one row in method.c, with its arguments and its result in a method_*.c file. */
 #ifndef HOTROW_SERVER_METHOD_H
 #define HOTROW_SERVER_METHOD_H

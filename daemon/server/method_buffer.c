@@ -21,7 +21,7 @@ void start_alloc(struct call *call)
     struct buffer_args *args = &call->buffer;
     if (call->notification) {
         status_set(&call->request.status, STATUS_BAD_REQUEST, "its buffer needs a reply");
-        server_complete(&call->request);
+        loop_complete(&call->request);
         return;
     }
     buffers_alloc(&call->connection->buffers, args->on_gpu ? MEMORY_DEVICE : MEMORY_PINNED,

@@ -74,7 +74,7 @@ static void pack_description(struct server *server, const struct table_info *tab
 
 static void pack_counters(struct server *server, const struct table_info *table, struct pack *pack)
 {
-    const struct traffic_summary traffic = traffic_summarise(&server->traffic, table->name);
+    const struct traffic_summary traffic = traffic_summarise(&server->ledger.traffic, table->name);
     pack_map(pack, COUNTER_COUNT + 5);
     pack_unsigned_entry(pack, "requests", traffic.requests);
     pack_text(pack, "p50_us");
@@ -129,7 +129,7 @@ static void pack_methods(const struct server *server, struct pack *pack)
     pack_text(pack, "methods");
     pack_map(pack, method_count);
     for (size_t i = 0; i < method_count; i++) {
-        const struct method_stats *stats = &server->method_stats[i];
+        const struct method_stats *stats = &server->ledger.methods[i];
         pack_text(pack, methods[i].name);
         pack_map(pack, 4);
         pack_unsigned_entry(pack, "count", stats->latency.count);
@@ -155,12 +155,15 @@ static void pack_loads(const struct engine_stats *survey, struct pack *pack)
 
 void pack_stats(const struct call *call, struct pack *pack)
 {
+    struct ledger *ledger = &call->server->ledger;
+    pthread_mutex_lock(&ledger->mutex);
     pack_map(pack, 7);
-    pack_unsigned_entry(pack, "connections", call->server->connection_count);
+    pack_unsigned_entry(pack, "connections", server_connection_count(call->server));
     pack_unsigned_entry(pack, "tickets", call->survey.tickets);
-    pack_unsigned_entry(pack, "buffers", call->server->buffers.count);
-    pack_memory(&call->survey, &call->server->buffers, pack);
+    pack_unsigned_entry(pack, "buffers", ledger->buffers.count);
+    pack_memory(&call->survey, &ledger->buffers, pack);
     pack_methods(call->server, pack);
     pack_each_table(call, pack, pack_counters);
+    pthread_mutex_unlock(&ledger->mutex);
     pack_loads(&call->survey, pack);
 }

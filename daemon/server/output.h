@@ -1,4 +1,4 @@
-/* The replies that a connection has yet to send. The loop thread only.
+/* The replies that a connection has yet to send. Its loop's thread only.
  *
  * Replies are packed one after another into a batch, which leaves in as few sendmsg() calls as the
  * socket allows. Large tensors stay where the engine put them, and their arenas are kept until the

@@ -1,5 +1,5 @@
 /* The ranges of shared buffers that one call names. Each is held against its buffer as it is
- * decoded, and then all against each other. The loop thread only.
+ * decoded, and then all against each other. Its loop's thread only.
  *
  * Only the engine knows how large the results are. So an `out` without `bytes` is cut short at the
  * next range of its buffer, and if the results then do not fit, that is told as the overlap it is.

@@ -1,4 +1,4 @@
-/* The event loop: accepts clients, takes finished requests back from the engine, and stops. */
+/* The main thread: accepts clients, deals them out to the loops, and stops those at a signal. */
 #include "daemon/server/server.h"
 
 #include <errno.h>
@@ -9,52 +9,44 @@
 #include <sys/param.h>
 
 #include "daemon/server/connection.h"
-#include "protocol/spin.h"
+#include "protocol/clock.h"
 
 enum {
-    SWEEP_MS = 100,
+    RETRY_MS = 100,
     ACCEPTS_A_TURN = 64,
-    ZONE_BYTES = 64 << 10,
-    GPU_SPIN_NS = 3000000,
+    CONNECTIONS_TO_FILL = 4,
+    CORES_A_LOOP = 4,
+    MOST_DEFAULT_LOOPS = 4, /* More would only wait for the engine. */
 };
 
 #define STOP_GRACE_NS UINT64_C(10000000000)
 
-void server_complete(struct request *request)
+uint64_t server_connection_count(const struct server *server)
 {
-    struct server *server = ((const struct call *)request->owner)->server;
-    struct request *newest = atomic_load_explicit(&server->completed, memory_order_relaxed);
-    do {
-        request->next = newest;
-    } while (!atomic_compare_exchange_weak(&server->completed, &newest, request));
-    if (atomic_load(&server->sleeping))
-        uv_async_send(&server->wake);
+    uint64_t count = 0;
+    for (unsigned i = 0; i < server->loop_count; i++)
+        count += server->loops[i].connection_count;
+    return count;
 }
 
-static void take_completed(struct server *server)
+/* A few clients share a loop, which then sleeps less and leaves the other cores alone. */
+static struct loop *choose_loop(struct server *server)
 {
-    if (!atomic_load_explicit(&server->completed, memory_order_relaxed))
-        return;
-    struct request *oldest = NULL;
-    for (struct request *request = atomic_exchange(&server->completed, NULL); request;) {
-        /* Another core wrote the results, and this way the waits for them overlap. */
-        __builtin_prefetch(&request->result);
-        __builtin_prefetch(&request->status);
-        struct request *older = request->next;
-        arena_prefetch(&request->arena);
-        request->next = oldest;
-        oldest = request;
-        request = older;
+    struct loop *least = server->loops;
+    for (struct loop *loop = least; loop < server->loops + server->loop_count; loop++) {
+        if (loop->connection_count < CONNECTIONS_TO_FILL)
+            return loop;
+        if (loop->connection_count < least->connection_count)
+            least = loop;
     }
-    connection_finish_calls(oldest);
-    server->worked = true;
+    return least;
 }
 
 static void admit(struct server *server, int socket)
 {
     const uint64_t limit = server->config.limits.connections;
-    if (server->connection_count < limit) {
-        connection_open(server, socket);
+    if (server_connection_count(server) < limit) {
+        loop_adopt(choose_loop(server), socket);
         return;
     }
     char message[96];
@@ -67,6 +59,21 @@ static void admit(struct server *server, int socket)
 static void refuse_for_descriptors(int socket)
 {
     connection_refuse(socket, STATUS_BUSY, "the daemon is out of file descriptors");
+}
+
+static void on_acceptable(uv_poll_t *poll, int error, int events);
+
+static void on_retry(uv_timer_t *timer)
+{
+    struct server *server = timer->loop->data;
+    if (server->stopping || uv_poll_start(&server->accepting, UV_READABLE, on_acceptable) == 0)
+        uv_timer_stop(timer);
+}
+
+static void pause_accepting(struct server *server)
+{
+    uv_poll_stop(&server->accepting);
+    uv_timer_start(&server->retry, on_retry, RETRY_MS, RETRY_MS);
 }
 
 /* False once no more clients can be accepted for now. */
@@ -85,11 +92,9 @@ static bool accept_client(struct server *server)
         return false;
     if (log_allow(&server->client_log))
         log_write(LOG_LEVEL_WARNING, "cannot accept a client: %s", strerror(error));
-    if (!shed) {
-        /* The socket stays readable, so trying again at once would spin. */
-        uv_poll_stop(&server->accepting);
-        server_start_sweeping(server);
-    }
+    /* The socket stays readable, so trying again at once would spin. */
+    if (!shed)
+        pause_accepting(server);
     return shed;
 }
 
@@ -97,109 +102,53 @@ static void on_acceptable(uv_poll_t *poll, int error, int events)
 {
     (void)events;
     struct server *server = poll->loop->data;
-    server->worked = true;
     if (error < 0)
-        server_start_sweeping(server);
+        pause_accepting(server);
     for (int i = 0; i < ACCEPTS_A_TURN && accept_client(server); i++)
         continue;
 }
 
-static void on_sweep(uv_timer_t *timer)
+static void stop_loops(struct server *server, uint64_t grace_ns)
 {
-    struct server *server = timer->loop->data;
-    const uint64_t now = clock_ns();
-    bool needed = server->stopping;
-    for (struct connection *connection = LIST_FIRST(&server->connections); connection;) {
-        struct connection *next = LIST_NEXT(connection, link);
-        needed |= connection_sweep(connection, now);
-        connection = next;
-    }
-    if (!server->stopping && !uv_is_active((uv_handle_t *)&server->accepting))
-        needed |= uv_poll_start(&server->accepting, UV_READABLE, on_acceptable) != 0;
-    if (!needed)
-        uv_timer_stop(timer);
-}
-
-void server_start_sweeping(struct server *server)
-{
-    if (!uv_is_active((uv_handle_t *)&server->sweep))
-        uv_timer_start(&server->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
+    for (unsigned i = 0; i < server->loop_count; i++)
+        loop_stop(&server->loops[i], clock_ns() + grace_ns);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct server *server = handle->loop->data;
     if (server->stopping) {
-        server->stop_deadline_ns = 0;
+        stop_loops(server, 0);
         return;
     }
     log_write(LOG_LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
     server->stopping = true;
-    server->stop_deadline_ns = clock_ns() + STOP_GRACE_NS;
     /* Clients in the backlog may have sent requests already. */
     for (int i = 0; i < SOMAXCONN && accept_client(server); i++)
         continue;
     uv_close((uv_handle_t *)&server->accepting, NULL);
     listener_withdraw(server->config.listener);
-    struct connection *connection;
-    LIST_FOREACH(connection, &server->connections, link)
-    {
-        connection_drain(connection);
-    }
-    server_start_sweeping(server);
+    stop_loops(server, STOP_GRACE_NS);
 }
 
-static bool has_stopped(const struct server *server)
+static void join_loops(struct server *server)
 {
-    return server->stopping &&
-           (server->connection_count == 0 || clock_ns() >= server->stop_deadline_ns);
-}
-
-/* Either this thread sees the request, or server_complete() sees that it sleeps. */
-static void sleep_until_woken(struct server *server)
-{
-    atomic_store(&server->sleeping, true);
-    if (!atomic_load(&server->completed))
-        uv_run(&server->loop, UV_RUN_ONCE);
-    atomic_store(&server->sleeping, false);
-}
-
-/* The GPU leaves the cores free, and most of its requests are too short to bear a wake-up. */
-static uint64_t spin_limit(const struct server *server)
-{
-    const bool awaits_gpu = server->submitted > 0 && !server->config.backend->shares_host_memory;
-    return awaits_gpu ? GPU_SPIN_NS : SPIN_NS;
+    for (unsigned i = 0; i < server->loop_count; i++)
+        loop_join(&server->loops[i]);
 }
 
 void server_run(struct server *server)
 {
-    struct spin spin = {0};
-    while (!has_stopped(server)) {
-        if (server->worked)
-            spin = (struct spin){0};
-        server->worked = false;
-        if (spin_yield(&spin, spin_limit(server)))
-            uv_run(&server->loop, UV_RUN_NOWAIT);
-        else
-            sleep_until_woken(server);
-        take_completed(server);
-    }
-    if (server->connection_count > 0)
-        log_write(LOG_LEVEL_WARNING, "closing %" PRIu64 " connections with replies outstanding",
-                  server->connection_count);
-    while (!LIST_EMPTY(&server->connections))
-        connection_close(LIST_FIRST(&server->connections));
-    /* The engine closes next, so no job may use it from here on. */
-    server->config.engine = NULL;
-    while (server->buffers.jobs > 0)
-        uv_run(&server->loop, UV_RUN_ONCE);
+    while (server->loops_running > 0)
+        uv_run(&server->events, UV_RUN_ONCE);
+    join_loops(server);
 }
 
 static enum status_code check_libuv(int error, struct status *status)
 {
     if (error == 0)
         return STATUS_OK;
-    return status_fail(status, STATUS_UNAVAILABLE, "cannot set up the event loop: %s",
+    return status_fail(status, STATUS_UNAVAILABLE, "cannot set up an event loop: %s",
                        uv_strerror(error));
 }
 
@@ -214,19 +163,22 @@ static enum status_code find_widest_dim(struct server *server, struct status *st
     return code;
 }
 
-static enum status_code start_handles(struct server *server, struct status *status)
+static enum status_code start(struct server *server, struct status *status)
 {
     static const int stop_signals[] = {SIGTERM, SIGINT};
-    uv_loop_t *loop = &server->loop;
-    TRY(check_libuv(uv_async_init(loop, &server->wake, NULL), status));
-    TRY(check_libuv(uv_timer_init(loop, &server->sweep), status));
+    uv_loop_t *events = &server->events;
+    TRY(find_widest_dim(server, status));
+    TRY(check_libuv(uv_async_init(events, &server->wake, NULL), status));
+    TRY(check_libuv(uv_timer_init(events, &server->retry), status));
     for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++) {
-        TRY(check_libuv(uv_signal_init(loop, &server->signals[i]), status));
+        TRY(check_libuv(uv_signal_init(events, &server->signals[i]), status));
         TRY(check_libuv(uv_signal_start(&server->signals[i], on_signal, stop_signals[i]), status));
     }
+    for (; server->loop_count < server->config.io_threads; server->loop_count++)
+        TRY(check_libuv(loop_open(&server->loops[server->loop_count], server), status));
     struct listener *listener = server->config.listener;
     TRY(listener_listen(listener, status));
-    TRY(check_libuv(uv_poll_init(loop, &server->accepting, listener->socket), status));
+    TRY(check_libuv(uv_poll_init(events, &server->accepting, listener->socket), status));
     return check_libuv(uv_poll_start(&server->accepting, UV_READABLE, on_acceptable), status);
 }
 
@@ -236,53 +188,57 @@ static uint64_t usable_memory(void)
     return allowed ? MIN(allowed, uv_get_total_memory()) : uv_get_total_memory();
 }
 
+static struct server_config with_defaults(struct server_config config)
+{
+    const unsigned cores = workers_count(config.backend->workers);
+    if (config.host_buffer_memory == 0)
+        config.host_buffer_memory = usable_memory() / 4;
+    if (config.io_threads == 0)
+        config.io_threads = MIN(MAX(cores / CORES_A_LOOP, 1), MOST_DEFAULT_LOOPS);
+    return config;
+}
+
 enum status_code server_open(const struct server_config *config, struct server **server,
                              struct status *status)
 {
-    struct server *made = calloc(1, sizeof *made);
+    const struct server_config whole = with_defaults(*config);
+    struct server *made = aligned_alloc(_Alignof(struct server), sizeof *made);
+    struct loop *loops = aligned_alloc(_Alignof(struct loop), whole.io_threads * sizeof *loops);
     struct method_stats *method_stats = calloc(method_count, sizeof *method_stats);
-    if (!made || !method_stats || !msgpack_zone_init(&made->zone, ZONE_BYTES)) {
+    if (!made || !loops || !method_stats) {
         status_set(status, STATUS_OUT_OF_MEMORY, "no memory for the server");
         goto free_memory;
     }
-    made->config = *config;
-    if (config->host_buffer_memory == 0)
-        made->config.host_buffer_memory = usable_memory() / 4;
-    made->method_stats = method_stats;
-    if (check_libuv(uv_loop_init(&made->loop), status) != STATUS_OK)
-        goto destroy_zone;
-    made->loop.data = made;
-    if (find_widest_dim(made, status) != STATUS_OK || start_handles(made, status) != STATUS_OK) {
+    *made =
+        (struct server){.config = whole,
+                        .loops = loops,
+                        .ledger = {.mutex = PTHREAD_MUTEX_INITIALIZER, .methods = method_stats}};
+    if (check_libuv(uv_loop_init(&made->events), status) != STATUS_OK)
+        goto free_memory;
+    made->events.data = made;
+    if (start(made, status) != STATUS_OK) {
+        stop_loops(made, 0);
+        join_loops(made);
         server_close(made);
         return status->code;
     }
     *server = made;
     return STATUS_OK;
 
-destroy_zone:
-    msgpack_zone_destroy(&made->zone);
 free_memory:
     free(method_stats);
+    free(loops);
     free(made);
     return status->code;
 }
 
-static void close_handle(uv_handle_t *handle, void *unused)
-{
-    (void)unused;
-    if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
-}
-
 void server_close(struct server *server)
 {
-    take_completed(server);
-    uv_walk(&server->loop, close_handle, NULL);
-    uv_run(&server->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&server->loop);
-    call_free_spares(server);
-    msgpack_zone_destroy(&server->zone);
-    traffic_clear(&server->traffic);
-    free(server->method_stats);
+    for (unsigned i = 0; i < server->loop_count; i++)
+        loop_close(&server->loops[i]);
+    loop_close_events(&server->events);
+    traffic_clear(&server->ledger.traffic);
+    free(server->ledger.methods);
+    free(server->loops);
     free(server);
 }

@@ -1,8 +1,8 @@
 /* The server: MessagePack-RPC on a Unix socket, in front of an engine.
  *
- * It runs on one thread, which never waits for the GPU or the disk. The sequence is server_open(),
- * server_run(), engine_close(), server_close(): requests that outlast the run are still the
- * engine's until it has closed. */
+ * The caller's thread accepts clients, and loops (loop.h) serve them. The sequence is
+ * server_open(), server_run(), engine_close(), server_close(): requests that outlast the run are
+ * still the engine's until it has closed. */
 #ifndef HOTROW_SERVER_SERVER_H
 #define HOTROW_SERVER_SERVER_H
 
@@ -19,6 +19,7 @@ struct server_config {
     struct limits limits;
     enum route route;
     uint64_t host_buffer_memory; /* for all connections; 0 for a quarter of the memory */
+    unsigned io_threads;         /* loops; 0 for a quarter of the backend's threads, from 1 to 4 */
 };
 
 /* Clients can connect once this has succeeded. */

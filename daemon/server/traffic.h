@@ -1,4 +1,4 @@
-/* Each table's requests: their number, and the latency of the latest. The loop thread only.
+/* Each table's requests: their number, and the latency of the latest. One thread at a time.
  * Zero is an empty record. Without memory, a table goes unrecorded. */
 #ifndef HOTROW_SERVER_TRAFFIC_H
 #define HOTROW_SERVER_TRAFFIC_H

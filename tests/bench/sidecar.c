@@ -11,6 +11,8 @@
 #include "protocol/half.h"
 #include "tests/bench/floors.h"
 
+#define MPS_SHARE "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE="
+
 enum {
     HEADER_BYTES = 128,
     PIECE_ROWS = 4096,
@@ -77,12 +79,14 @@ static enum status_code start_mps(struct bench *bench, struct sidecar *sidecar)
     return STATUS_OK;
 }
 
-static enum status_code spawn_neighbour(struct bench *bench, struct sidecar *sidecar)
+static enum status_code spawn_neighbour(struct bench *bench, const struct sidecar *sidecar,
+                                        const char *share, struct child **neighbour)
 {
     const char *python = getenv("HOTROW_PYTHON");
-    const char *command[] = {python ? python : "python3", "-B",
-                             child_beside_program("peers/neighbour.py"), NULL};
-    return child_start(bench, sidecar->folder, command, SIGTERM, &sidecar->neighbour);
+    const char *command[] = {
+        "env", share, python ? python : "python3", "-B", child_beside_program("peers/neighbour.py"),
+        NULL};
+    return child_start(bench, sidecar->folder, command, SIGTERM, neighbour);
 }
 
 static enum status_code start_daemon(struct bench *bench, struct sidecar *sidecar)
@@ -141,24 +145,27 @@ enum status_code sidecar_open(struct bench *bench, struct sidecar *sidecar)
         return STATUS_OK;
     /* PyTorch is imported while the table loads. It leaves the GPU alone until it is asked. */
     if (sidecar->with_neighbour && bench->gpu)
-        TRY(spawn_neighbour(bench, sidecar));
+        TRY(spawn_neighbour(bench, sidecar, MPS_SHARE "100", &sidecar->neighbour));
+    if (sidecar->with_neighbour && sidecar->under_mps)
+        TRY(spawn_neighbour(bench, sidecar, MPS_SHARE "97", &sidecar->limited_neighbour));
     TRY(start_daemon(bench, sidecar));
     return check_sharing(bench, sidecar);
 }
 
-bool sidecar_start_neighbour(struct bench *bench, const struct sidecar *sidecar)
+bool sidecar_start_neighbour(struct bench *bench, const struct child *neighbour)
 {
     char answer[16];
-    if (child_ask(sidecar->neighbour, answer, sizeof answer))
+    if (child_ask(neighbour, answer, sizeof answer))
         return true;
     bench_absent(bench, BENCH_PEER, "the busy neighbour", "it needs PyTorch with CUDA");
     return false;
 }
 
-enum status_code sidecar_stop_neighbour(struct bench *bench, const struct sidecar *sidecar)
+enum status_code sidecar_stop_neighbour(struct bench *bench, const struct sidecar *sidecar,
+                                        const struct child *neighbour)
 {
     char answer[64];
-    if (!child_ask(sidecar->neighbour, answer, sizeof answer))
+    if (!child_ask(neighbour, answer, sizeof answer))
         return bench_fail(bench, "the neighbour died: %s", child_last_output(sidecar->folder));
     bench_figure(bench, "the neighbour's speed meanwhile", strtod(answer, NULL), "TFLOP/s");
     return STATUS_OK;

@@ -21,14 +21,16 @@ struct sidecar {
     char socket[64];
     struct child *daemon;
     struct child *neighbour;
+    struct child *limited_neighbour; /* under MPS: one that leaves a few multiprocessors free */
 };
 
 enum status_code sidecar_open(struct bench *bench, struct sidecar *sidecar);
 
-/* The neighbour is a PyTorch process that multiplies matrices without a pause. The first says that
+/* A neighbour is a PyTorch process that multiplies matrices without a pause. The first says that
  * it is absent and returns false if it cannot run. The second reports its speed. */
-bool sidecar_start_neighbour(struct bench *bench, const struct sidecar *sidecar);
-enum status_code sidecar_stop_neighbour(struct bench *bench, const struct sidecar *sidecar);
+bool sidecar_start_neighbour(struct bench *bench, const struct child *neighbour);
+enum status_code sidecar_stop_neighbour(struct bench *bench, const struct sidecar *sidecar,
+                                        const struct child *neighbour);
 
 /* sidecar_timing.c. Each reports its timing. */
 

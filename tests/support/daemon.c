@@ -63,7 +63,7 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
     const char *program = suite_program_path("hotrowd");
     const char *command[MAX_ARGUMENTS] = {program,     "--socket",           daemon->socket,
                                           "--backend", suite_backend_name(), "--gpu-memory",
-                                          "1G"};
+                                          "1G",        "--io-threads",       "3"};
     size_t count = 0;
     while (command[count])
         count++;

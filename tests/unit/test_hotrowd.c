@@ -63,6 +63,7 @@ START_TEST(help_version_and_wrong_flags_end_at_once)
     expect_exit(FLAGS("--buffer-quota", "0"), 2, "--buffer-quota must be a size");
     expect_exit(FLAGS("--gpu-memory", "lots"), 2, "--gpu-memory must be a size");
     expect_exit(FLAGS("--threads", "0"), 2, "--threads must be");
+    expect_exit(FLAGS("--io-threads", "x"), 2, "--io-threads must be");
     expect_exit(FLAGS("--data-root", files_path("absent")), 2, "No such file");
     expect_exit(FLAGS("--table", "items.npy"), 2, "NAME=FILE");
     expect_exit(FLAGS("items.npy"), 2, "--table NAME=FILE");
@@ -148,10 +149,13 @@ END_TEST
 START_TEST(a_signal_answers_what_was_sent_and_removes_the_socket)
 {
     enum {
-        REQUESTS = 100
+        REQUESTS = 100,
+        IDLE = 5, /* so that two I/O threads have clients */
     };
     daemon_start(&hotrowd, NULL);
-    struct wire idle = wire_open(&hotrowd);
+    struct wire idle[IDLE];
+    for (int i = 0; i < IDLE; i++)
+        idle[i] = wire_open(&hotrowd);
     struct wire busy = wire_open(&hotrowd);
     wire_send(&busy, "create", "{'table':'u','dim':1,'rows':1}");
     for (int i = 1; i < REQUESTS; i++)
@@ -159,12 +163,15 @@ START_TEST(a_signal_answers_what_was_sent_and_removes_the_socket)
     kill(hotrowd.pid, _i == 0 ? SIGTERM : SIGINT);
     for (uint32_t msgid = 1; msgid <= REQUESTS; msgid++)
         wire_result(&busy, msgid);
-    ck_assert(!wire_receive(&busy) && !wire_receive(&idle));
+    ck_assert_ptr_null(wire_receive(&busy));
+    for (int i = 0; i < IDLE; i++) {
+        ck_assert_ptr_null(wire_receive(&idle[i]));
+        wire_close(&idle[i]);
+    }
     ck_assert_int_eq(daemon_wait(&hotrowd), 0);
     ck_assert_ptr_null(strstr(daemon_log(&hotrowd), "outstanding"));
     ck_assert_int_ne(access(hotrowd.socket, F_OK), 0);
     ck_assert_int_ne(access(daemon_path(&hotrowd, "hotrow.sock.lock"), F_OK), 0);
-    wire_close(&idle);
     wire_close(&busy);
 }
 END_TEST

@@ -168,6 +168,69 @@ START_TEST(a_client_past_the_connection_limit_is_told_busy)
 }
 END_TEST
 
+/* It would take minutes. The client may shut down its sending side some time before it goes. */
+START_TEST(the_search_of_a_client_that_left_is_given_up)
+{
+    static int64_t zeros[200000];
+    const long long errors = wire_integer(wire_call(&served, "stats", "{}"), "methods.topk.errors");
+    struct wire other = wire_open(&daemon_shared);
+    struct pack pack = {0};
+    wire_call(&other, "create", "{'table':'large','dim':16,'rows':500000}");
+    pack_request(&pack, 1, "topk");
+    pack_map(&pack, 3);
+    pack_text_entry(&pack, "table", "large");
+    pack_unsigned_entry(&pack, "k", 1);
+    pack_text(&pack, "query_ids");
+    pack_tensor(&pack, &(struct tensor){DTYPE_INT64, MEMORY_HOST, 1, {200000}, zeros});
+    wire_send_pack(&other, &pack);
+    if (_i == 1) {
+        shutdown(other.socket, SHUT_WR);
+        usleep(250000);
+        wire_expect(&served, "stats", "{}", "{'connections':2}");
+    }
+    wire_close(&other);
+    wire_await_stats(&served, wire_format("{'methods':{'topk':{'errors':%lld}}}", errors + 1));
+}
+END_TEST
+
+/* Enough connections for every I/O thread. Each adds 1 to a row, and all must see the sum. */
+START_TEST(many_connections_share_the_tables_and_the_counts)
+{
+    enum {
+        CLIENTS = 12,
+        ROUNDS = 20,
+    };
+    struct wire clients[CLIENTS];
+    const long long lookups = count_lookups();
+    wire_call(&served, "create", "{'table':'sum','dim':1,'rows':1}");
+    for (int i = 0; i < CLIENTS; i++)
+        clients[i] = wire_open(&daemon_shared);
+    for (int round = 1; round <= ROUNDS; round++) {
+        for (int i = 0; i < CLIENTS; i++) {
+            wire_send(&clients[i], "alloc", "{'bytes':65536}");
+            wire_send(&clients[i], "update", "{'table':'sum','ids':[0],'values':[[1]],'op':'add'}");
+        }
+        for (int i = 0; i < CLIENTS; i++) {
+            wire_result(&clients[i], clients[i].msgid - 1);
+            wire_result(&clients[i], clients[i].msgid);
+        }
+        for (int i = 0; i < CLIENTS; i++)
+            wire_send(&clients[i], "lookup", "{'features':[{'table':'sum','ids':[0]}]}");
+        for (int i = 0; i < CLIENTS; i++)
+            wire_match(wire_result(&clients[i], clients[i].msgid),
+                       wire_format("{'outputs':[{'data':[%d]}]}", round * CLIENTS));
+    }
+    const int each = CLIENTS * ROUNDS;
+    wire_expect(&served, "stats", "{}",
+                wire_format("{'buffers':%d,'memory':{'host_buffer_bytes':%d},'methods':{'lookup':"
+                            "{'count':%lld}},'tables':{'sum':{'requests':%d}}}",
+                            each, each * 65536, lookups + each, 2 * each));
+    for (int i = 0; i < CLIENTS; i++)
+        wire_close(&clients[i]);
+    wire_await_stats(&served, "{'buffers':0}");
+}
+END_TEST
+
 SUITE(wire_flow)
 {
     served_add_fixtures(tests);
@@ -175,5 +238,7 @@ SUITE(wire_flow)
     tcase_add_test(tests, large_tensors_go_in_and_come_back_whole);
     tcase_add_test(tests, replies_do_not_pile_up_for_a_client_that_does_not_read);
     tcase_add_test(tests, writes_of_a_client_that_left_without_reading_are_carried_out);
+    tcase_add_loop_test(tests, the_search_of_a_client_that_left_is_given_up, 0, 2);
+    tcase_add_test(tests, many_connections_share_the_tables_and_the_counts);
     tcase_add_test(tests, a_client_past_the_connection_limit_is_told_busy);
 }

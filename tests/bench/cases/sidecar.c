@@ -192,14 +192,24 @@ BENCH_CASE(neighbour, .name = "sidecar/neighbour",
            .setup = start_by_default, .gpu_only = true, SIZED)
 {
     struct sidecar_lookups ours = {.name = "hotrow", .ids = 256, .p99_us = NAN};
-    if (sidecar_start_neighbour(bench, &sidecar)) {
+    if (sidecar_start_neighbour(bench, sidecar.neighbour)) {
         TRY(sidecar_time_lookups(bench, &sidecar, &ours));
         TRY(sidecar_time_launch(bench, "plain gather, in process", 256, MEMORY_PINNED,
                                 &(double){0}));
-        TRY(sidecar_stop_neighbour(bench, &sidecar));
+        TRY(sidecar_stop_neighbour(bench, &sidecar, sidecar.neighbour));
     }
     bench_at_most(bench, "p99", ours.p99_us, 150, "us");
     return STATUS_OK;
+}
+
+static enum status_code time_beside(struct bench *bench, const struct child *neighbour,
+                                    struct sidecar_lookups *lookups)
+{
+    if (!sidecar_start_neighbour(bench, neighbour))
+        return STATUS_OK;
+    TRY(sidecar_time_lookups(bench, &sidecar, lookups));
+    bench_figure(bench, "its p99", lookups->p99_us, "us");
+    return sidecar_stop_neighbour(bench, &sidecar, neighbour);
 }
 
 BENCH_CASE(mps, .name = "sidecar/mps", .summary = "4,096 ids into a GPU buffer, under MPS",
@@ -208,19 +218,18 @@ BENCH_CASE(mps, .name = "sidecar/mps", .summary = "4,096 ids into a GPU buffer, 
     struct sidecar_lookups alone = {
         .name = "hotrow", .ids = 4096, .outputs = HOTROW_MEMORY_GPU, .p50_us = NAN, .p99_us = NAN};
     struct sidecar_lookups beside = alone;
+    struct sidecar_lookups beside_limited = alone;
     beside.name = "hotrow, beside matrix products";
+    beside_limited.name = "hotrow, those on 97% of the GPU";
     if (sidecar.absent) {
         bench_absent(bench, BENCH_OURS, "hotrow", sidecar.absent);
     } else {
         TRY(sidecar_time_lookups(bench, &sidecar, &alone));
         TRY(sidecar_time_launch(bench, "plain gather, in process", 4096, MEMORY_DEVICE,
                                 &(double){0}));
+        TRY(time_beside(bench, sidecar.neighbour, &beside));
+        TRY(time_beside(bench, sidecar.limited_neighbour, &beside_limited));
     }
-    if (!sidecar.absent && sidecar_start_neighbour(bench, &sidecar)) {
-        TRY(sidecar_time_lookups(bench, &sidecar, &beside));
-        TRY(sidecar_stop_neighbour(bench, &sidecar));
-    }
-    bench_figure(bench, "p99 with the busy neighbour", beside.p99_us, "us");
     bench_at_most(bench, "p50", alone.p50_us, 40, "us");
     bench_at_most(bench, "p50 with the busy neighbour", beside.p50_us, 60, "us");
     return STATUS_OK;

@@ -1,0 +1,220 @@
+#include "daemon/server/loop.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/server/connection.h"
+#include "protocol/spin.h"
+
+enum {
+    SWEEP_MS = 100,
+    ZONE_BYTES = 64 << 10,
+    GPU_SPIN_NS = 3000000,
+};
+
+struct arrival {
+    struct arrival *next;
+    int socket;
+};
+
+void loop_complete(struct request *request)
+{
+    struct loop *loop = ((const struct call *)request->owner)->loop;
+    struct request *newest = atomic_load_explicit(&loop->completed, memory_order_relaxed);
+    do {
+        request->next = newest;
+    } while (!atomic_compare_exchange_weak(&loop->completed, &newest, request));
+    if (atomic_load(&loop->sleeping))
+        uv_async_send(&loop->wake);
+}
+
+static void take_completed(struct loop *loop)
+{
+    if (!atomic_load_explicit(&loop->completed, memory_order_relaxed))
+        return;
+    struct request *oldest = NULL;
+    for (struct request *request = atomic_exchange(&loop->completed, NULL); request;) {
+        /* Another core wrote the results, and this way the waits for them overlap. */
+        __builtin_prefetch(&request->result);
+        __builtin_prefetch(&request->status);
+        struct request *older = request->next;
+        arena_prefetch(&request->arena);
+        request->next = oldest;
+        oldest = request;
+        request = older;
+    }
+    connection_finish_calls(oldest);
+    loop->worked = true;
+}
+
+void loop_adopt(struct loop *loop, int socket)
+{
+    struct arrival *arrival = malloc(sizeof *arrival);
+    if (!arrival) {
+        connection_refuse_for_memory(socket);
+        return;
+    }
+    loop->connection_count++;
+    *arrival = (struct arrival){loop->arrivals, socket};
+    while (!atomic_compare_exchange_weak(&loop->arrivals, &arrival->next, arrival))
+        continue;
+    uv_async_send(&loop->wake);
+}
+
+static void take_arrivals(struct loop *loop)
+{
+    for (struct arrival *arrival = atomic_exchange(&loop->arrivals, NULL); arrival;) {
+        struct arrival *next = arrival->next;
+        if (!connection_open(loop, arrival->socket))
+            loop->connection_count--;
+        free(arrival);
+        arrival = next;
+    }
+}
+
+static void on_sweep(uv_timer_t *timer)
+{
+    struct loop *loop = timer->loop->data;
+    const uint64_t now = clock_ns();
+    bool needed = loop->draining;
+    for (struct connection *connection = LIST_FIRST(&loop->connections); connection;) {
+        struct connection *next = LIST_NEXT(connection, link);
+        needed |= connection_sweep(connection, now);
+        connection = next;
+    }
+    if (!needed)
+        uv_timer_stop(timer);
+}
+
+void loop_start_sweeping(struct loop *loop)
+{
+    if (!uv_is_active((uv_handle_t *)&loop->sweep))
+        uv_timer_start(&loop->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
+}
+
+void loop_stop(struct loop *loop, uint64_t deadline_ns)
+{
+    loop->stop_deadline_ns = deadline_ns;
+    uv_async_send(&loop->wake);
+}
+
+static void on_wake(uv_async_t *wake)
+{
+    struct loop *loop = wake->loop->data;
+    const bool stopping = loop->stop_deadline_ns != 0; /* No client arrives after that. */
+    loop->worked = true;
+    take_arrivals(loop);
+    if (!stopping || loop->draining)
+        return;
+    loop->draining = true;
+    for (struct connection *connection = LIST_FIRST(&loop->connections); connection;
+         connection = LIST_NEXT(connection, link))
+        connection_drain(connection);
+    loop_start_sweeping(loop);
+}
+
+static bool has_stopped(const struct loop *loop)
+{
+    return loop->draining &&
+           (LIST_EMPTY(&loop->connections) || clock_ns() >= loop->stop_deadline_ns);
+}
+
+/* Either this thread sees the request, or loop_complete() sees that it sleeps. */
+static void sleep_until_woken(struct loop *loop)
+{
+    atomic_store(&loop->sleeping, true);
+    if (!atomic_load(&loop->completed))
+        uv_run(&loop->events, UV_RUN_ONCE);
+    atomic_store(&loop->sleeping, false);
+}
+
+/* The GPU leaves the cores free, and most of its requests are too short to bear a wake-up. */
+static uint64_t spin_limit(const struct loop *loop)
+{
+    const bool on_gpu = !loop->server->config.backend->shares_host_memory;
+    return on_gpu && loop->running_calls > 0 ? GPU_SPIN_NS : SPIN_NS;
+}
+
+static void serve(struct loop *loop)
+{
+    struct spin spin = {0};
+    while (!has_stopped(loop)) {
+        if (loop->worked)
+            spin = (struct spin){0};
+        const bool polls = loop->worked || spin_yield(&spin, spin_limit(loop));
+        loop->worked = false;
+        if (polls)
+            uv_run(&loop->events, UV_RUN_NOWAIT);
+        else
+            sleep_until_woken(loop);
+        take_completed(loop);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct loop *loop = argument;
+    pthread_setname_np(pthread_self(), "loop");
+    serve(loop);
+    if (loop->connection_count > 0)
+        log_write(LOG_LEVEL_WARNING, "closing %" PRIu64 " connections with replies outstanding",
+                  (uint64_t)loop->connection_count);
+    while (!LIST_EMPTY(&loop->connections))
+        connection_close(LIST_FIRST(&loop->connections));
+    loop->engine = NULL;
+    while (loop->buffer_jobs > 0)
+        uv_run(&loop->events, UV_RUN_ONCE);
+    loop->server->loops_running--;
+    uv_async_send(&loop->server->wake);
+    return NULL;
+}
+
+int loop_open(struct loop *loop, struct server *server)
+{
+    *loop = (struct loop){.server = server, .engine = server->config.engine};
+    if (!msgpack_zone_init(&loop->zone, ZONE_BYTES))
+        return UV_ENOMEM;
+    int error = uv_loop_init(&loop->events);
+    if (error != 0)
+        goto destroy_zone;
+    loop->events.data = loop;
+    uv_timer_init(&loop->events, &loop->sweep);
+    error = uv_async_init(&loop->events, &loop->wake, on_wake);
+    if (error == 0)
+        error = uv_translate_sys_error(pthread_create(&loop->thread, NULL, run, loop));
+    if (error == 0) {
+        server->loops_running++;
+        return 0;
+    }
+    loop_close_events(&loop->events);
+destroy_zone:
+    msgpack_zone_destroy(&loop->zone);
+    return error;
+}
+
+void loop_join(struct loop *loop)
+{
+    pthread_join(loop->thread, NULL);
+}
+
+static void close_handle(uv_handle_t *handle, void *unused)
+{
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+void loop_close_events(uv_loop_t *events)
+{
+    uv_walk(events, close_handle, NULL);
+    uv_run(events, UV_RUN_DEFAULT);
+    uv_loop_close(events);
+}
+
+void loop_close(struct loop *loop)
+{
+    take_completed(loop);
+    loop_close_events(&loop->events);
+    call_free_spares(loop);
+    msgpack_zone_destroy(&loop->zone);
+}
