@@ -64,7 +64,7 @@ static inline void pack_text(struct pack *pack, const char *text)
     pack->own_bytes += 1 + length;
     pack->bytes += 1 + length;
     *at = (uint8_t)(PACK_FIXSTR | length);
-    memcpy(at + 1, text, length);
+    memcpy(at + 1, text, length); /* NOLINT(bugprone-not-null-terminated-result) */
 }
 
 /* A key with its value. */
