@@ -1,14 +1,15 @@
 // The fused search. Up to 1,024 queries go through rounds together, and nearly always need one:
 //
 //   1. A sample of the table gives each query a bar that a little over k rows should reach.
-//   2. One tensor-core scan notes the rows that may reach it, by a proven bound.
-//   3. Those survivors are scored exactly, and the best k are selected and sorted.
+//   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows it has
+//      their scores; otherwise it goes by a proven bound, and the survivors are scored exactly.
+//   3. The best k are selected and sorted.
 //
 // A result stands only if nothing overflowed and k rows did reach the bar. Otherwise the query goes
 // again: from its own threshold if the bar was too high, and else from the k-th best key that was
-// stored, which no row of the answer can be below. Where so many rows tie, or nearly, that the scan
-// cannot tell them apart, rounds without it compare exact keys. Each of those raises the bar, as a
-// full buffer holds more than k distinct keys. Small tables and candidates need only such rounds.
+// stored, which no row of the answer can be below. Where so many rows tie, or nearly, that a bound
+// cannot tell them apart, rounds without the scan compare exact keys. Each of those raises the bar,
+// as a full buffer holds more than k distinct keys. Candidates need only such rounds.
 #include <algorithm>
 #include <cstring>
 
@@ -180,16 +181,17 @@ class group_search
         const search_pass pass = make_pass();
         const round_lists lists = stage_tasks(samples);
         search_prepare(on, pass, staged.tasks);
+        cuda_clear(reinterpret_cast<stream *>(on), scratch<void>(plan.scratch.sets),
+                   lists.set_words * sizeof(uint32_t));
+        search_fill_sets(on, pass, lists.exclusions);
         if (samples) {
             search_sample(on, pass, plan.sample_tiles);
             search_raise_bars(on, pass, plan.sample_tiles);
         }
-        cuda_clear(reinterpret_cast<stream *>(on), scratch<void>(plan.scratch.sets),
-                   lists.set_words * sizeof(uint32_t));
-        search_fill_sets(on, pass, lists.exclusions);
         if (stage == query_stage::scan) {
             search_scan(on, pass);
-            search_rescore(on, pass, samples ? plan.expected * 3 / 2 : plan.capacity);
+            if (!pass.by_product())
+                search_rescore(on, pass, samples ? plan.expected * 3 / 2 : plan.capacity);
         } else if (job.by_candidates) {
             search_candidates(on, pass, lists.candidates);
         } else if (job.row_count > 0) {
@@ -212,7 +214,8 @@ class group_search
             next.guessed = next.guessed && !enough;
             const bool crowded = next.bar >> 32 == verdict.bar >> 32 ||
                                  (round > 0 && verdict.kept < plan.capacity / 2);
-            if (crowded || round >= scan_round_limit)
+            if (!score_is_product(job.format.type, job.metric) &&
+                (crowded || round >= scan_round_limit))
                 next.stage = query_stage::exact;
         } else if (enough || !next.guessed || verdict.bar == lowest_bar(query)) {
             next.stage = query_stage::done;

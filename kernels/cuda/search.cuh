@@ -39,16 +39,17 @@ struct query_terms {
     double norm; // of the query
 };
 
-// How query operands lie in memory, in the order of the matrix instruction's fragments:
-// [panel][chunk][chunk_pairs][panel_queries / 8][lane], 16 bytes each.
+// How query operands lie in memory: [panel][chunk][chunk_pairs][panel_queries / 8][4] matrices of
+// 8 queries by 16 bytes. Four such matrices feed a pair of matrix instructions.
 struct operand_layout {
     uint32_t chunks;        // a row is multiplied a chunk at a time
     uint32_t panel_queries; // and with a panel of this many queries at a time
 
-    __host__ __device__ uint32_t panel_vectors() const;
+    __host__ __device__ uint32_t panel_vectors() const; // of 16 bytes
 };
 
 constexpr uint32_t chunk_pairs = 4; // a chunk is four pairs of matrix instructions deep
+constexpr uint32_t chunk_steps = 2 * chunk_pairs;
 constexpr uint32_t narrow_panel = 16;
 constexpr uint32_t wide_panel = 64;
 
@@ -66,6 +67,13 @@ PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
 {
     return {static_cast<uint32_t>(divide_up(format.dim, chunk_elements(format.type))),
             queries <= narrow_panel ? narrow_panel : wide_panel};
+}
+
+// Whether a score is the tensor cores' product itself. The scan then compares keys exactly, so
+// nothing is scored twice and ties cost little. Elsewhere the product only gives a bound.
+PORTABLE bool score_is_product(row_type type, metric measure)
+{
+    return measure == METRIC_DOT && (type == ROW_FLOAT16 || type == ROW_BFLOAT16);
 }
 
 // One round of one group of queries, as kernels see it.
@@ -101,6 +109,16 @@ struct search_pass {
         return measure != METRIC_L2;
     }
 
+    __host__ __device__ bool by_product() const
+    {
+        return score_is_product(format.type, measure);
+    }
+
+    __host__ __device__ operand_layout layout() const
+    {
+        return operand_layout_of(format, query_count);
+    }
+
     __host__ __device__ uint32_t tile_count() const
     {
         return static_cast<uint32_t>(divide_up(row_count, tile_rows));
@@ -119,6 +137,11 @@ struct search_pass {
     __device__ bool skips(uint32_t row) const
     {
         return skip && SPAN(skip, row / 32, tile_count()) >> row % 32 & 1U;
+    }
+
+    __device__ bool passes(const tag_filter &filter, uint32_t row) const
+    {
+        return row < row_count && !skips(row) && tag_filter_passes(filter, tags_of(row));
     }
 
     // The row with that number, or one past the last if there is none.
@@ -167,6 +190,32 @@ __device__ inline uint32_t scattered(uint32_t index, uint32_t count)
     return static_cast<uint32_t>(index * prime % count);
 }
 
+// A kernel that search_launch() starts begins with this. From sm_90 on it is launched while the one
+// before it still runs: here it waits for that one to end, and lets the next be launched in turn.
+__device__ __forceinline__ void follow_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Whether the kernels that the device runs were compiled for sm_90 or later.
+bool search_kernels_overlap();
+
+// cuda_launch() for a kernel that follows another of the search.
+template <typename... Parameters, typename... Arguments>
+void search_launch(cuda_stream *on, void (*kernel)(Parameters...), launch_shape shape,
+                   const Arguments &...arguments)
+{
+    if (on->failure != cudaSuccess || shape.blocks.x == 0)
+        return;
+    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = search_kernels_overlap();
+    const cudaLaunchConfig_t config = {shape.blocks, shape.threads, shape.shared_bytes,
+                                       on->handle,   &overlap,      1};
+    cuda_check(on, cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
 // search_prepare.cu
 // Copies `tasks` from pinned memory, converts the queries, and clears the counts.
 void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *tasks);
@@ -176,13 +225,16 @@ void search_raise_bars(cuda_stream *on, const search_pass &pass, uint32_t sample
 
 // search_scan.cu
 void search_sample(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles);
-// Offers the number of every eligible row that may reach its query's bar.
+// Offers the key of every eligible row that reaches its query's bar if scores are products, and
+// otherwise the number of every one that may.
 void search_scan(cuda_stream *on, const search_pass &pass);
 
-// search_exact.cu
+// search_candidates.cu
+void search_candidates(cuda_stream *on, const search_pass &pass, uint64_t longest);
+
+// search_exact.cu, for scores that are not products
 // Turns the offered row numbers into keys, or into 0 where they fall short of the bar.
 void search_rescore(cuda_stream *on, const search_pass &pass, uint32_t expected);
-void search_candidates(cuda_stream *on, const search_pass &pass, uint64_t longest);
 
 // A bit for each tile whose rows all equal the row before it.
 struct repeat_map {

@@ -1,4 +1,4 @@
-// The scan's test: an upper bound on a row's exact score, from a tensor-core product.
+// The scan's test where the product is not the score: an upper bound on a row's exact score.
 //
 // Scores are compared as merits, which rise with them. For a query q whose operand is p, about
 // gain * q, and a row x of dim d:
@@ -35,6 +35,14 @@
 
 constexpr float trusted_norm = 0x1p36F;
 constexpr float underflow_norm = 0x1p-45F;
+
+// Off by up to 2^-22. It only scales margins, which have far more to spare.
+__device__ inline float rough_root(float square)
+{
+    float root;
+    asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(square));
+    return root;
+}
 
 // What a row adds to the bound.
 struct row_terms {
@@ -80,7 +88,7 @@ __device__ inline row_terms row_terms_of(row_size size, metric measure, bound_co
     const float square_error = constants.sum_error * size.reach * size.reach;
     float margin = constants.sum_error * size.reach;
     if (constants.operand_error > 0)
-        margin += constants.operand_error * __fsqrt_ru(size.square + square_error);
+        margin += constants.operand_error * rough_root(size.square + square_error);
     bool trusted = size.reach <= trusted_norm;
     float factor = 1;
     float offset = 0;

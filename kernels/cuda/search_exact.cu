@@ -1,4 +1,4 @@
-// The kernels that score exactly: the scan's survivors, candidates, or every row.
+// The kernels that score exactly without tensor cores: the scan's survivors, or every row.
 #include <algorithm>
 
 #include "kernels/cuda/search_score.cuh"
@@ -10,21 +10,11 @@ constexpr unsigned exact_threads = 256;
 constexpr unsigned block_teams = exact_threads / team_lanes;
 constexpr unsigned block_warps = exact_threads / warp_lanes;
 
-__device__ bool leads_team()
-{
-    return threadIdx.x % team_lanes == 0;
-}
-
-__device__ bool passes(const search_pass &pass, const query_task &task, uint32_t row)
-{
-    return row < pass.row_count && !pass.skips(row) &&
-           tag_filter_passes(task.asked.filter, pass.tags_of(row));
-}
-
 // A team a survivor, and a row of blocks a query. Bound by memory bandwidth.
 __global__ void __launch_bounds__(exact_threads, 4)
     rescore_survivors(const __grid_constant__ search_pass pass)
 {
+    follow_previous_kernel();
     const uint32_t query = blockIdx.y;
     const uint64_t bar = SPAN(pass.tasks, query, pass.query_count).bar;
     const uint32_t count = pass.terms[query].has_nan ? 0 : pass.stored(query);
@@ -35,30 +25,6 @@ __global__ void __launch_bounds__(exact_threads, 4)
         if (leads_team())
             keys[at] = key >= bar ? key : 0;
     }
-}
-
-// A team a candidate, and a row of blocks a query. Bound by memory latency.
-__global__ void __launch_bounds__(exact_threads, 4)
-    score_candidates(const __grid_constant__ search_pass pass)
-{
-    const uint32_t query = blockIdx.y;
-    const query_task &task = SPAN(pass.tasks, query, pass.query_count);
-    const row_list list = task.asked.candidates;
-    const uint64_t at =
-        uint64_t{scattered(blockIdx.x, gridDim.x)} * block_teams + threadIdx.x / team_lanes;
-    // One lane reads the number, since a client can change it between two reads.
-    uint32_t row = pass.row_count;
-    if (leads_team() && at < list.count && !pass.overflowed(query)) {
-        const uint32_t named = pass.row_of(SPAN(list.numbers, at, list.count));
-        if (passes(pass, task, named) && task.set.add(named))
-            row = named;
-    }
-    row = __shfl_sync(team_mask(), row, 0, team_lanes);
-    if (row == pass.row_count)
-        return;
-    const uint64_t key = exact_key(pass, query, row);
-    if (leads_team() && key >= task.bar)
-        pass.offer(query, key);
 }
 
 // Whether each row of a whole tile, which is not the first, equals the row before it.
@@ -146,7 +112,7 @@ struct direct_walk {
 
     __device__ bool eligible(uint32_t row) const
     {
-        return passes(pass, task, row) && !task.set.has(row);
+        return pass.passes(task.asked.filter, row) && !task.set.has(row);
     }
 
     // A run of repeated rows is scored once, and left as soon as one of them misses the bar.
@@ -198,13 +164,7 @@ void search_rescore(cuda_stream *on, const search_pass &pass, uint32_t expected)
         divide_up(uint64_t{expected} * (pass.format.stride + 256), block_bytes);
     const auto blocks = static_cast<unsigned>(
         min_u64(divide_up(expected, block_teams), max_u64(waves, short_lived)));
-    cuda_launch(on, rescore_survivors, {dim3(blocks, pass.query_count), exact_threads}, pass);
-}
-
-void search_candidates(cuda_stream *on, const search_pass &pass, uint64_t longest)
-{
-    const auto blocks = static_cast<unsigned>(divide_up(longest, block_teams));
-    cuda_launch(on, score_candidates, {dim3(blocks, pass.query_count), exact_threads}, pass);
+    search_launch(on, rescore_survivors, {dim3(blocks, pass.query_count), exact_threads}, pass);
 }
 
 void search_mark_repeats(cuda_stream *on, const search_pass &pass, uint32_t *bits,

@@ -35,6 +35,7 @@ __global__ void __launch_bounds__(finish_threads)
     __shared__ uint32_t chosen_count;
     __shared__ uint32_t kept;
     extern __shared__ uint64_t chosen[];
+    follow_previous_kernel();
     const uint32_t query = blockIdx.x;
     const search_query asked = SPAN(pass.tasks, query, pass.query_count).asked;
     const key_array<finish_threads> keys = {pass.keys_of(query),
@@ -87,8 +88,8 @@ void search_finish(cuda_stream *on, const search_pass &pass, uint32_t largest_k,
 {
     if (!pass.spare) {
         const size_t shared_bytes = min_u64(largest_k, pass.capacity) * sizeof(uint64_t);
-        cuda_launch(on, finish_in_block, {pass.query_count, finish_threads, shared_bytes}, pass,
-                    verdicts);
+        search_launch(on, finish_in_block, {pass.query_count, finish_threads, shared_bytes}, pass,
+                      verdicts);
         return;
     }
     const uint64_t *sorted =

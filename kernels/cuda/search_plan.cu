@@ -31,11 +31,15 @@ double survivors_of(uint64_t rank, uint32_t row_count, uint64_t sample_tiles)
     return -std::log1p(-1.0 * rank / sample_tiles) * row_count / tile_rows;
 }
 
-// A larger sample costs more and leaves fewer survivors. Both are counted in rows read.
+// A larger sample costs more and leaves fewer survivors. Costs are nanoseconds on an H100.
 void choose_sample(search_plan &plan, const search_job &job, uint64_t depth)
 {
-    const double sample_cost = std::max(1.0, plan.query_count / 100.0);
-    const double survivor_cost = 1.5 * std::max(plan.query_count, 32U);
+    const double queries = plan.query_count;
+    const double read_cost = job.format.stride / 2700.0;
+    const double sample_cost =
+        std::max(read_cost, operand_layout_of(job.format, 1).chunks * queries * 0.0008);
+    const double rescore_cost = score_is_product(job.format.type, job.metric) ? 0 : read_cost + 0.1;
+    const double survivor_cost = 1.5 + queries * (0.08 + rescore_cost);
     double least = INFINITY;
     for (uint64_t spacing = 2; spacing <= job.row_count; spacing += (spacing + 1) / 2) {
         const uint64_t tiles = job.row_count / spacing / tile_rows;
@@ -67,7 +71,9 @@ void choose_buffers(search_plan &plan, const search_job &job, uint64_t depth, ui
         choose_sample(plan, job, depth);
     if (plan.sample_tiles == 0)
         plan.expected = plan.capacity = std::clamp(pool, uint64_t{1}, roomy);
-    plan.scans = !job.by_candidates && (plan.sample_tiles > 0 || pool > roomy);
+    plan.scans =
+        !job.by_candidates && pool > 0 &&
+        (plan.sample_tiles > 0 || pool > roomy || score_is_product(job.format.type, job.metric));
     plan.sorts_all = min_u64(plan.largest_k, plan.capacity) > block_sort_limit ||
                      plan.largest_k > block_select_limit || plan.capacity > block_select_limit;
 }

@@ -60,8 +60,9 @@ __device__ double write_operands(const search_pass &pass, uint32_t query, const 
                                  float gain)
 {
     const row_type type = pass.format.type;
-    const operand_layout layout = operand_layout_of(pass.format, pass.query_count);
-    const uint32_t slots = type == ROW_FLOAT32 ? 4 : 8;
+    const operand_layout layout = pass.layout();
+    const uint32_t word_slots = type == ROW_FLOAT32 ? 1 : 2;
+    const uint32_t slots = 4 * word_slots;
     const uint32_t place = query % layout.panel_queries;
     uint4 *panel = pass.operands + query / layout.panel_queries * layout.panel_vectors();
     double sum = 0;
@@ -71,14 +72,15 @@ __device__ double write_operands(const search_pass &pass, uint32_t query, const 
         const uint32_t pair = at / slots / quad_lanes;
         const uint32_t element = operand_element(type, pair, quad_lane, slot);
         const float value = vector && element < pass.format.dim ? gain * vector[element] : 0;
-        void *to = &SPAN(panel, (pair * layout.panel_queries + place) * quad_lanes + quad_lane,
-                         layout.panel_vectors());
+        const uint32_t matrix = (pair * layout.panel_queries + place) / 8 * 4 + slot / word_slots;
+        uint4 &line = SPAN(panel, matrix * 8 + place % 8, layout.panel_vectors());
+        void *to = reinterpret_cast<uint32_t *>(&line) + quad_lane;
         if (type == ROW_FLOAT32) {
-            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(static_cast<uint32_t *>(to)[slot]) : "f"(value));
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(*static_cast<uint32_t *>(to)) : "f"(value));
         } else if (type == ROW_BFLOAT16) {
-            static_cast<__nv_bfloat16 *>(to)[slot] = __float2bfloat16_rn(value);
+            static_cast<__nv_bfloat16 *>(to)[slot % 2] = __float2bfloat16_rn(value);
         } else {
-            static_cast<__half *>(to)[slot] = __float2half_rn(value);
+            static_cast<__half *>(to)[slot % 2] = __float2half_rn(value);
             sum += round_to(ROW_FLOAT16, value);
         }
     }
@@ -90,6 +92,7 @@ __global__ void __launch_bounds__(prepare_threads)
     prepare_queries(const __grid_constant__ search_pass pass, const query_task *tasks)
 {
     __shared__ query_task task;
+    follow_previous_kernel();
     const uint32_t query = blockIdx.x;
     if (query >= pass.query_count) {
         write_operands(pass, query, nullptr, 1);
@@ -123,6 +126,7 @@ __global__ void __launch_bounds__(prepare_threads)
 // A thread an exclusion, and a row of blocks a query.
 __global__ void fill_sets(const __grid_constant__ search_pass pass)
 {
+    follow_previous_kernel();
     const query_task &task = SPAN(pass.tasks, blockIdx.y, pass.query_count);
     const row_list list = task.asked.exclude;
     const uint64_t at = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -138,6 +142,7 @@ __global__ void __launch_bounds__(raise_threads)
     raise_bars(const __grid_constant__ search_pass pass, uint32_t sample_tiles)
 {
     __shared__ select_shared<raise_threads> shared;
+    follow_previous_kernel();
     const uint32_t query = blockIdx.x;
     query_task &task = SPAN(pass.tasks, query, pass.query_count);
     const auto for_each = [&](auto visit) {
@@ -155,9 +160,19 @@ __global__ void __launch_bounds__(raise_threads)
 
 } // namespace
 
+bool search_kernels_overlap()
+{
+    static const bool overlap = [] {
+        cudaFuncAttributes compiled = {};
+        return cudaFuncGetAttributes(&compiled, prepare_queries) == cudaSuccess &&
+               compiled.ptxVersion >= 90;
+    }();
+    return overlap;
+}
+
 void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *tasks)
 {
-    const uint32_t panel = operand_layout_of(pass.format, pass.query_count).panel_queries;
+    const uint32_t panel = pass.layout().panel_queries;
     const auto blocks = static_cast<unsigned>(round_up(pass.query_count, panel));
     cuda_launch(on, prepare_queries, {blocks, prepare_threads}, pass, tasks);
 }
@@ -171,5 +186,5 @@ void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest
 
 void search_raise_bars(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
 {
-    cuda_launch(on, raise_bars, {pass.query_count, raise_threads}, pass, sample_tiles);
+    search_launch(on, raise_bars, {pass.query_count, raise_threads}, pass, sample_tiles);
 }

@@ -1,4 +1,4 @@
-// The exact score of one row, by a team of eight lanes. Every score that a search returns comes
+// The exact score of one row, by a team of eight lanes. Every score that is not a product comes
 // from here, so its bits depend on the row and the query alone, and not on the way it was found.
 #pragma once
 
@@ -12,6 +12,11 @@ constexpr unsigned run_elements = 8; // a lane takes this many adjacent elements
 __device__ inline unsigned team_mask()
 {
     return 0xffU << (threadIdx.x % warp_lanes / team_lanes * team_lanes);
+}
+
+__device__ inline bool leads_team()
+{
+    return threadIdx.x % team_lanes == 0;
 }
 
 template <typename Real>

@@ -5,13 +5,24 @@
 // g + 8, g + 16 and g + 24, in pieces of 16 adjacent bytes a lane.
 #pragma once
 
-#include <cuda_fp16.h>
-
 #include "kernels/cuda/search_bound.cuh"
+#include "kernels/cuda/search_multiply.cuh"
 
 constexpr unsigned quad_lanes = 4;
 constexpr unsigned quad_rows = 4;
 constexpr unsigned piece_bytes = 16;
+
+// Lane i of a quad looks after the quad's row i: this one of the tile's.
+__device__ __forceinline__ unsigned own_place()
+{
+    return threadIdx.x % warp_lanes / quad_lanes + threadIdx.x % quad_lanes * 8;
+}
+
+template <typename Value>
+__device__ __forceinline__ Value of_quad_row(Value own, unsigned row)
+{
+    return __shfl_sync(all_lanes, own, row, quad_lanes);
+}
 
 // The element that place `slot` of a lane's 16 operand bytes stands for, in pair `pair` of a row.
 PORTABLE uint32_t operand_element(row_type type, uint32_t pair, uint32_t quad_lane, uint32_t slot)
@@ -38,50 +49,15 @@ struct row_access {
     }
 };
 
-// sums += a b, for 16 rows and 8 columns.
-template <row_type type>
-__device__ __forceinline__ void multiply(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1)
-{
-#define MULTIPLY(shape, operand)                                                                   \
-    asm("mma.sync.aligned." shape ".row.col.f32." operand "." operand ".f32 "                      \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
-    if constexpr (type == ROW_FLOAT32)
-        MULTIPLY("m16n8k8", "tf32");
-    else if constexpr (type == ROW_BFLOAT16)
-        MULTIPLY("m16n8k16", "bf16");
-    else
-        MULTIPLY("m16n8k16", "f16");
-#undef MULTIPLY
-}
-
-// The same at half the depth, for 16-bit types.
-template <row_type type>
-__device__ __forceinline__ void multiply_half(float (&sums)[4], uint32_t a0, uint32_t a1,
-                                              uint32_t b)
-{
-#define MULTIPLY(operand)                                                                          \
-    asm("mma.sync.aligned.m16n8k8.row.col.f32." operand "." operand ".f32 "                        \
-        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                      \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(a0), "r"(a1), "r"(b))
-    if constexpr (type == ROW_BFLOAT16)
-        MULTIPLY("bf16");
-    else
-        MULTIPLY("f16");
-#undef MULTIPLY
-}
-
-// Bytes `at` to `at + 16` of a row, with zeros for those past its payload.
-template <unsigned width>
+// Bytes `at` to `at + 16` of a row, with zeros for those past its payload unless they are `whole`.
+template <unsigned width, bool whole>
 __device__ __forceinline__ void load_piece(uint32_t (&words)[4], const uint8_t *row, uint32_t at,
                                            uint32_t payload)
 {
     words[0] = words[1] = words[2] = words[3] = 0;
 #pragma unroll
     for (unsigned part = 0; part < piece_bytes; part += width) {
-        if (at + part >= payload)
+        if (!whole && at + part >= payload)
             continue;
         const uint8_t *from = SPAN_RANGE(row + part, at, width, payload - part);
         uint32_t *to = words + part / 4;
@@ -115,23 +91,32 @@ struct tile_chunk {
 
     uint32_t words[quad_rows][pieces][4];
 
-    template <unsigned width>
+    template <unsigned width, bool whole = false>
     __device__ __forceinline__ void load_by(const uint8_t *const (&rows)[quad_rows], uint32_t at,
                                             uint32_t payload)
     {
+        constexpr unsigned spacing = quad_lanes * piece_bytes;
 #pragma unroll
         for (unsigned row = 0; row < quad_rows; row++)
 #pragma unroll
             for (unsigned piece = 0; piece < pieces; piece++)
-                load_piece<width>(words[row][piece], rows[row] + piece * quad_lanes * piece_bytes,
-                                  at, payload - min(payload, piece * quad_lanes * piece_bytes));
+                load_piece<width, whole>(words[row][piece], rows[row] + piece * spacing, at,
+                                         payload - min(payload, piece * spacing));
     }
 
-    __device__ __forceinline__ void load(const uint8_t *const (&rows)[quad_rows], uint32_t chunk,
-                                         row_access access)
+    // Lane i of a quad names the quad's row i.
+    __device__ __forceinline__ void load(const search_pass &pass, row_access access,
+                                         uint32_t own_row, uint32_t chunk)
     {
+        const uint8_t *rows[quad_rows];
+#pragma unroll
+        for (unsigned row = 0; row < quad_rows; row++)
+            rows[row] = pass.row_at(of_quad_row(own_row, row));
+        constexpr unsigned widest = quantised ? 8 : 16;
         const uint32_t at = chunk * bytes + threadIdx.x % quad_lanes * piece_bytes;
-        if (!quantised && access.width == 16)
+        if (access.width >= widest && (chunk + 1) * bytes <= access.payload)
+            load_by<widest, true>(rows, at, access.payload);
+        else if (!quantised && access.width == 16)
             load_by<16>(rows, at, access.payload);
         else if (access.width >= 8)
             load_by<8>(rows, at, access.payload);
@@ -163,29 +148,17 @@ struct tile_chunk {
         return codes;
     }
 
-    // For the tile's upper or lower 16 rows, at one of the chunk's 8 steps.
-    __device__ __forceinline__ uint4 fragment(unsigned half, unsigned step) const
+    __device__ __forceinline__ chunk_fragments fragments() const
     {
-        return {operand(2 * half, 2 * step), operand(2 * half + 1, 2 * step),
-                operand(2 * half, 2 * step + 1), operand(2 * half + 1, 2 * step + 1)};
-    }
-
-    // Adds the products with a panel of 8 * columns queries. `operands` starts at this lane's.
-    template <unsigned columns>
-    __device__ __forceinline__ void multiply_by(float (&sums)[2][columns][4],
-                                                const uint4 *operands) const
-    {
+        chunk_fragments all;
 #pragma unroll
-        for (unsigned pair = 0; pair < chunk_pairs; pair++) {
+        for (unsigned half = 0; half < 2; half++)
 #pragma unroll
-            for (unsigned column = 0; column < columns; column++) {
-                const uint4 b = operands[(pair * columns + column) * warp_lanes];
-                multiply<type>(sums[0][column], fragment(0, 2 * pair), b.x, b.y);
-                multiply<type>(sums[1][column], fragment(1, 2 * pair), b.x, b.y);
-                multiply<type>(sums[0][column], fragment(0, 2 * pair + 1), b.z, b.w);
-                multiply<type>(sums[1][column], fragment(1, 2 * pair + 1), b.z, b.w);
-            }
-        }
+            for (unsigned step = 0; step < chunk_steps; step++)
+                all.at[half][step] = {operand(2 * half, 2 * step), operand(2 * half + 1, 2 * step),
+                                      operand(2 * half, 2 * step + 1),
+                                      operand(2 * half + 1, 2 * step + 1)};
+        return all;
     }
 
     // The squares of 16-bit rows are the diagonal of the tile's product with itself.
@@ -193,7 +166,7 @@ struct tile_chunk {
     {
         float sums[4] = {};
 #pragma unroll
-        for (unsigned step = 0; step < 4 * chunk_pairs; step++)
+        for (unsigned step = 0; step < 2 * chunk_steps; step++)
             multiply_half<type>(sums, operand(row & 2, step), operand(row | 1, step),
                                 operand(row, step));
         const unsigned quad = threadIdx.x % warp_lanes / quad_lanes;
@@ -257,18 +230,18 @@ __device__ __forceinline__ row_size row_size_of(const row_sums (&sums)[quad_rows
         const float square = scale.scale * (scale.scale * squares + 2 * scale.bias * codes) +
                              scale.bias * scale.bias * static_cast<float>(dim);
         const float reach =
-            fabsf(scale.scale) * sqrtf(squares) + fabsf(scale.bias) * constants.root_dim;
+            fabsf(scale.scale) * rough_root(squares) + fabsf(scale.bias) * constants.root_dim;
         const bool is_zero = scale.bias == 0 && scale.scale * squares == 0;
         return {square, reach + underflow_norm, is_zero, scale};
     } else if constexpr (type == ROW_FLOAT16) {
         const float square = quad_total(sums, &row_sums::square, add);
-        return {square, sqrtf(square) + constants.subnormal_norm(), square == 0, {1, 0}};
+        return {square, rough_root(square) + constants.subnormal_norm(), square == 0, {1, 0}};
     } else {
         // Here the square of a row that is not zero can underflow.
         constexpr uint32_t magnitude = type == ROW_FLOAT32 ? 0x7fffffffU : 0x7fff7fffU;
         const uint32_t bits =
             quad_total(sums, &row_sums::codes, [](uint32_t a, uint32_t b) { return a | b; });
         const float square = quad_total(sums, &row_sums::square, add);
-        return {square, sqrtf(square) + underflow_norm, !(bits & magnitude), {1, 0}};
+        return {square, rough_root(square) + underflow_norm, !(bits & magnitude), {1, 0}};
     }
 }
