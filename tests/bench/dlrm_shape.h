@@ -3,9 +3,8 @@
 #ifndef HOTROW_BENCH_DLRM_SHAPE_H
 #define HOTROW_BENCH_DLRM_SHAPE_H
 
+#include "clients/cli/load/dlrm.h"
 #include "tests/bench/batch.h"
-
-#define DLRM_TABLES 26
 
 struct dlrm_shape {
     struct bench_table tables[DLRM_TABLES];

@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "clients/cli/load/ids.h"
+
 /* Returns 0 or an error number. */
 static int start_xz(const char *path, int output, pid_t *child)
 {
@@ -87,30 +89,11 @@ enum status_code trace_read(const char *path, unsigned id_bytes, struct trace *t
     return code;
 }
 
-static int compare_ids(const void *left, const void *right)
-{
-    const int64_t a = *(const int64_t *)left;
-    const int64_t b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
-
 enum status_code trace_make_dense(struct trace *trace, size_t *distinct, struct status *status)
 {
-    int64_t *sorted = malloc(trace->count * sizeof *sorted);
-    if (!sorted)
+    *distinct = ids_make_dense(trace->ids, trace->count);
+    if (*distinct == 0 && trace->count > 0)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no room for %zu ids", trace->count);
-    memcpy(sorted, trace->ids, trace->count * sizeof *sorted);
-    qsort(sorted, trace->count, sizeof *sorted, compare_ids);
-    *distinct = 0;
-    for (size_t i = 0; i < trace->count; i++)
-        if (*distinct == 0 || sorted[i] != sorted[*distinct - 1])
-            sorted[(*distinct)++] = sorted[i];
-    for (size_t i = 0; i < trace->count; i++) {
-        const int64_t *found =
-            bsearch(&trace->ids[i], sorted, *distinct, sizeof *sorted, compare_ids);
-        trace->ids[i] = found - sorted;
-    }
-    free(sorted);
     return STATUS_OK;
 }
 
