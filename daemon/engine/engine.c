@@ -112,13 +112,13 @@ void engine_close(struct engine *engine)
 
 struct session *engine_session_open(struct engine *engine)
 {
-    return session_new(&engine->admission);
+    return session_open(&engine->admission);
 }
 
 void engine_session_close(struct engine *engine, struct session *session)
 {
     tickets_abandon(&engine->tickets, session);
-    session_release(session);
+    session_close(session);
 }
 
 void engine_submit(struct engine *engine, struct request *request)

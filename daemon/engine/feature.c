@@ -129,7 +129,7 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
     const struct lookup_args *args = &staging->request->args.lookup;
     struct status *status = &staging->request->status;
     TRY(check_request(staging->request, staging->lane->limits, status));
-    list->features = calloc(args->feature_count, sizeof *list->features);
+    list->features = malloc(args->feature_count * sizeof *list->features);
     if (!list->features)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
     for (uint32_t i = 0; i < args->feature_count; i++) {

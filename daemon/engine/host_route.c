@@ -1,6 +1,8 @@
 /* The CPU route. Small lookups that the host can answer by itself come to the host lane, which runs
  * them on the host tier or passes them to the lookup lane, as the router says. It takes no lock
  * that is ever held while the GPU works. */
+#include <string.h>
+
 #include "daemon/engine/lane.h"
 #include "daemon/engine/router.h"
 #include "kernels/cpu/grain.h"
@@ -31,14 +33,32 @@ bool host_route_takes(const struct request *request, enum route route)
     return route == ROUTE_CPU || lookup_weigh(request) <= MOST_BYTES / grain_row_cost(0);
 }
 
+/* The table that a round asked about last. That spares the store's mutex, which the lookup lane
+ * needs too. */
+struct known_table {
+    char name[LIMIT_NAME_BYTES + 1];
+    struct row_format format;
+};
+
+static struct row_format format_of(struct store *store, struct known_table *known, const char *name)
+{
+    if (name && strcmp(known->name, name) != 0) {
+        known->format = store_format_of(store, name);
+        known->name[0] = '\0';
+        strncat(known->name, name, LIMIT_NAME_BYTES);
+    }
+    return known->format;
+}
+
 /* Roughly what a request reads and writes. One that will be refused may count as anything. */
-static uint64_t bytes_of(struct store *store, struct request *request)
+static uint64_t bytes_of(struct store *store, struct known_table *known,
+                         const struct request *request)
 {
     const struct lookup_args *args = &request->args.lookup;
     uint64_t bytes = 1;
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct feature_args *feature = &args->features[i];
-        const struct row_format format = store_format_of(store, feature->table.name);
+        const struct row_format format = format_of(store, known, feature->table.name);
         const uint64_t ids = tensor_count(&feature->ids);
         const uint64_t bags = tensor_count(&feature->offsets) + tensor_count(&feature->lengths);
         const uint64_t rows = args->batch.given ? args->batch.value : bags > 0 ? bags : ids;
@@ -76,9 +96,10 @@ void host_serve(struct lane *lane, struct request *waiting)
         return;
     }
     struct host_batch batch = {0};
+    struct known_table known = {0};
     while (waiting) {
         struct request *request = waiting;
-        const uint64_t bytes = bytes_of(lane->store, request);
+        const uint64_t bytes = bytes_of(lane->store, &known, request);
         waiting = request->next;
         request->next = NULL;
         if (bytes > MOST_BYTES) {

@@ -1,5 +1,6 @@
 #include "daemon/engine/lane.h"
 
+#include <stddef.h>
 #include <string.h>
 
 #include "daemon/engine/session.h"
@@ -24,11 +25,20 @@ void lane_serve_each(struct lane *lane, struct request *waiting,
     }
 }
 
+/* Another core has just written what a lane reads, so it asks for all of that ahead. */
+static void foresee(const void *start, size_t bytes)
+{
+    for (size_t at = 0; start && at < bytes + 63; at += 64)
+        __builtin_prefetch((const char *)start + at);
+}
+
 static struct request *reversed(struct request *requests)
 {
     struct request *first = NULL;
     while (requests) {
         struct request *request = requests;
+        foresee(request, offsetof(struct request, status.message));
+        __builtin_prefetch(&request->arena);
         requests = request->next;
         request->next = first;
         first = request;
@@ -49,6 +59,9 @@ static void take_arrivals(struct lane *lane)
         struct request *request = arrived;
         struct backlog *backlog =
             request->session ? &request->session->backlogs[lane_name_of(lane)] : &lane->sessionless;
+        if (request->kind == REQUEST_LOOKUP)
+            foresee(request->args.lookup.features, sizeof(struct feature_args));
+        __builtin_prefetch(request->arena.next);
         arrived = request->next;
         request->next = NULL;
         if (!backlog->first)

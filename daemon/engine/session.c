@@ -3,15 +3,27 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-struct session *session_new(struct admission *admission)
+#define STOCK (UINT64_C(1) << 63)
+
+struct session *session_open(struct admission *admission)
 {
-    struct session *session = calloc(1, sizeof *session);
+    struct session *session = aligned_alloc(_Alignof(struct session), sizeof *session);
     if (session) {
-        session->admission = admission;
-        session->references = 1;
+        *session = (struct session){.admission = admission, .references = STOCK};
         TAILQ_INIT(&session->tickets);
     }
     return session;
+}
+
+static void give_back(struct session *session, uint64_t references)
+{
+    if (atomic_fetch_sub(&session->references, references) == references)
+        free(session);
+}
+
+void session_close(struct session *session)
+{
+    give_back(session, STOCK - session->gauge.entered);
 }
 
 struct session *session_retain(struct session *session)
@@ -23,17 +35,28 @@ struct session *session_retain(struct session *session)
 
 void session_release(struct session *session)
 {
-    if (session && --session->references == 0)
-        free(session);
+    if (session)
+        give_back(session, 1);
+}
+
+/* True if that made one too many. */
+static bool gauge_enter(struct gauge *gauge, uint64_t limit)
+{
+    const uint64_t entered = ++gauge->entered;
+    if (entered <= gauge->seen_left + limit)
+        return false;
+    const uint64_t left = gauge->left;
+    gauge->seen_left = left;
+    return entered > left + limit;
 }
 
 enum status_code session_enter(struct session *session, struct status *status)
 {
-    if (!session_retain(session))
+    if (!session)
         return STATUS_OK;
     struct admission *admission = session->admission;
-    const bool too_many = ++admission->unfinished > admission->limit;
-    if (++session->unfinished > admission->session_limit)
+    const bool too_many = gauge_enter(&admission->gauge, admission->limit);
+    if (gauge_enter(&session->gauge, admission->session_limit))
         return status_fail(status, STATUS_BUSY,
                            "this connection has %" PRIu64
                            " requests under way, which is the limit: wait for replies",
@@ -50,7 +73,7 @@ void session_leave(struct session *session)
 {
     if (!session)
         return;
-    session->admission->unfinished--;
-    session->unfinished--;
+    session->admission->gauge.left++;
+    session->gauge.left++;
     session_release(session);
 }

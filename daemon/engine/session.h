@@ -10,17 +10,26 @@
 
 TAILQ_HEAD(ticket_queue, ticket);
 
+/* Counts unfinished requests. Those that come and those that go are counted by different threads,
+ * which share a cache line only near the limit. */
+struct gauge {
+    _Alignas(64) _Atomic uint64_t entered;
+    _Atomic uint64_t seen_left;
+    _Alignas(64) _Atomic uint64_t left;
+};
+
 /* What bounds the requests of all sessions. */
 struct admission {
     uint64_t limit;
     uint64_t session_limit;
-    _Alignas(64) _Atomic uint64_t unfinished;
+    struct gauge gauge;
 };
 
 struct session {
     struct admission *admission;
-    _Atomic unsigned references;
-    _Atomic unsigned unfinished;
+    struct gauge gauge;
+    /* An open session has a large stock, from which each request takes one without a write. */
+    _Alignas(64) _Atomic uint64_t references;
     struct backlog backlogs[LANE_COUNT]; /* each belongs to its lane */
 
     /* Guarded by the tickets' mutex. */
@@ -29,8 +38,9 @@ struct session {
     struct ticket_queue tickets;
 };
 
-/* With one reference. NULL without memory. */
-struct session *session_new(struct admission *admission);
+/* NULL without memory. No request may enter after the closing, which takes no NULL. */
+struct session *session_open(struct admission *admission);
+void session_close(struct session *session);
 struct session *session_retain(struct session *session);
 void session_release(struct session *session);
 
