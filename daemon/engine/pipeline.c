@@ -128,6 +128,8 @@ static void describe(struct group *group)
 static enum status_code enter_stage(struct group *group, bool first, struct status *status)
 {
     struct lane *lane = group->lane;
+    if (group->pipeline->alone)
+        return STATUS_OK;
     if (group->cache && group->pipeline->prefetch)
         TRY(lane->ops->wait(lane->stream, status));
     if (group->cache && (first || group->pipeline->prefetch)) {

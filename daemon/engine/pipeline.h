@@ -14,6 +14,7 @@ struct pipeline {
     struct lease *keep;
     /* A prefetch lets lookups at the caches between its stages, at the cost of more waits. */
     bool prefetch;
+    bool alone; /* nobody else can use the cache, so it needs no turn at `probing` */
 
     struct hold hold; /* out, even after a failure */
     uint64_t unique;

@@ -1,0 +1,14 @@
+/* Warming a table's cache from a list of ids, such as store/hot.h gives. For a lane that holds no
+ * lock. The table may be serving, or not yet. */
+#ifndef HOTROW_ENGINE_WARM_H
+#define HOTROW_ENGINE_WARM_H
+
+#include "daemon/engine/lane.h"
+#include "daemon/store/hot.h"
+
+/* Fetches the first ids of the list, as many as the cache has lines, and passes over those that
+ * have no row. It does nothing for a resident or dropped table. */
+enum status_code warm_cache(struct lane *lane, struct table *table, struct hot_ids hot,
+                            struct status *status);
+
+#endif
