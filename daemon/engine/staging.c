@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/store/host_memory.h"
+
 #define RESULT_ALIGNMENT 256
 #define COPY_PIECE_BYTES (UINT64_C(1) << 20)
 
@@ -162,6 +164,9 @@ enum status_code staging_count_result(struct staging *staging, struct tensor *re
 enum status_code staging_place_result(struct staging *staging, struct tensor *result, void **target)
 {
     const uint64_t bytes = tensor_bytes(result);
+    if (!staging->out.data && !staging->placing)
+        TRY(host_memory_check_request(staging->out_used, &staging->request->status));
+    staging->placing = true;
     if (!result->data)
         result->data = checked(staging, arena_alloc(&staging->request->arena, bytes, 1), bytes);
     *target = result->data;

@@ -13,6 +13,7 @@ struct staging {
     bool keeps; /* floats must outlive the request, so even those that kernels reach are copied */
     struct out_range out;
     uint64_t out_used; /* of `out`, or of the limit on an inline reply */
+    bool placing;      /* the host has room for the whole of an inline reply */
 };
 
 struct staging staging_for(struct lane *lane, struct request *request, struct out_range out);

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/store/host_memory.h"
+
 uint64_t shared_memory_unit(enum memory_kind kind)
 {
     return kind == MEMORY_DEVICE ? REGION_UNIT : (uint64_t)sysconf(_SC_PAGESIZE);
@@ -29,6 +31,8 @@ static enum status_code open_host(struct shared_memory *memory, struct status *s
 {
     struct backend *backend = memory->backend;
     void *data = MAP_FAILED;
+    if (host_memory_check(memory->bytes, status) != STATUS_OK)
+        return status_prefix(status, "the buffer ");
     const int descriptor = memfd_create("hotrow-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (descriptor >= 0 && size_and_seal(descriptor, memory->bytes))
         data = mmap(NULL, memory->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,

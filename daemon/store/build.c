@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/host_memory.h"
 #include "daemon/store/placement.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
@@ -105,7 +106,7 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
                            "fallback_id is %" PRId64 ", but the ids are 0 to %" PRIu64,
                            (int64_t)fallback.value, rows - 1);
-    return pages_check_room(rows * host->format.stride, status);
+    return host_memory_check(rows * host->format.stride, status);
 }
 
 /* `source` gives the shape in either case, and is read if it is open. */

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/store/pages.h"
+#include "daemon/store/host_memory.h"
 
 #define MAX_RESERVED (UINT64_C(256) << 30)
 
@@ -116,7 +116,7 @@ enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint
         return gpu_refuse(gpu, gpu_array_need(array, bytes), gpu_room(gpu), status);
     /* The CPU backend's budget need not reflect what the machine has. */
     if (gpu->backend->shares_host_memory && !array->unbacked && bytes > before)
-        TRY(pages_check_room(bytes - before, status));
+        TRY(host_memory_check(bytes - before, status));
     const bool too_small = array->region.base && gpu_cost(bytes) < REGION_UNIT;
     if (!stays_in_place(array, bytes) || too_small)
         TRY(move(gpu, array, bytes, status));

@@ -1,45 +1,20 @@
 #include "daemon/store/pages.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/store/host_memory.h"
+
 #define HUGE_PAGE (UINT64_C(2) << 20)
-#define UNCHECKED_BYTES (UINT64_C(1) << 20)
 #define MIN_RESERVED (UINT64_C(1) << 30)
 #define MAX_RESERVED (UINT64_C(256) << 30)
 
 static uint64_t page_bytes(void)
 {
     return (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
-static uint64_t available_bytes(void)
-{
-    static const char key[] = "MemAvailable:";
-    uint64_t bytes = UINT64_MAX;
-    FILE *file = fopen("/proc/meminfo", "re");
-    if (!file)
-        return bytes;
-    for (char line[128]; fgets(line, sizeof line, file);)
-        if (strncmp(line, key, sizeof key - 1) == 0)
-            bytes = strtoull(line + sizeof key - 1, NULL, 10) * 1024;
-    fclose(file);
-    return bytes;
-}
-
-enum status_code pages_check_room(uint64_t bytes, struct status *status)
-{
-    const uint64_t available = bytes < UNCHECKED_BYTES ? UINT64_MAX : available_bytes();
-    if (bytes > available - available / 32)
-        return status_fail(status, STATUS_OUT_OF_MEMORY,
-                           "needs %" PRIu64 " bytes of host memory, but only %" PRIu64
-                           " are available",
-                           bytes, available - available / 32);
-    return STATUS_OK;
 }
 
 /* The range starts at a huge page, so that all of it can use them. */
@@ -105,7 +80,7 @@ enum status_code pages_grow_in_place(struct pages *pages, struct backend *backen
 {
     if (bytes <= pages->bytes || rounded(pages, bytes) > pages->reserved)
         return STATUS_OK;
-    TRY(pages_check_room(rounded(pages, bytes) - pages->bytes, status));
+    TRY(host_memory_check(rounded(pages, bytes) - pages->bytes, status));
     return extend(pages, backend, rounded(pages, bytes), status);
 }
 
@@ -116,7 +91,7 @@ enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64
     if (bytes <= pages->bytes)
         return STATUS_OK;
     bytes = rounded(pages, bytes);
-    TRY(pages_check_room(bytes, status));
+    TRY(host_memory_check(bytes, status));
     struct pages moved = {.elastic = pages->elastic, .pinned = pages->pinned};
     TRY(reserve(&moved, bytes, status));
     if (extend(&moved, backend, bytes, status) != STATUS_OK) {

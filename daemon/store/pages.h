@@ -26,7 +26,4 @@ enum status_code pages_grow_in_place(struct pages *pages, struct backend *backen
 enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status);
 void pages_free(struct pages *pages, struct backend *backend);
 
-/* Fails `out_of_memory` unless the machine has this much to spare. */
-enum status_code pages_check_room(uint64_t bytes, struct status *status);
-
 #endif

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/store/host_memory.h"
+
 #define PINNED_BYTES (UINT64_C(128) << 20)
 #define ALIGNMENT 256
 
@@ -114,6 +116,7 @@ static enum status_code find_room(struct scratch *scratch, enum memory_kind kind
             return STATUS_OK;
     }
     void *data;
+    TRY(host_memory_check_request(block->bytes, status));
     TRY(backend->ops->alloc(backend, MEMORY_PINNED, block->bytes, &data, status));
     block->data = data;
     return STATUS_OK;

@@ -2,7 +2,7 @@
  * resident, the CPU that poses as a GPU has it cached, and only a GPU has it both ways. */
 #include <string.h>
 
-#include "daemon/store/pages.h"
+#include "daemon/store/host_memory.h"
 #include "tests/support/model.h"
 
 #define TABLE_BYTES (UINT64_C(1) << 32)
@@ -46,8 +46,8 @@ static const char *skip_reason(void)
     struct status status;
     if (slowed)
         return "a table of 4 GiB is too slow under a sanitizer";
-    return pages_check_room(2 * TABLE_BYTES, &status) == STATUS_OK ? NULL
-                                                                   : "it needs 8 GiB of memory";
+    return host_memory_check(2 * TABLE_BYTES, &status) == STATUS_OK ? NULL
+                                                                    : "it needs 8 GiB of memory";
 }
 
 SUITE_WITH(engine_large, .skip_reason = skip_reason)

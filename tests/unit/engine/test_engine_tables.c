@@ -114,6 +114,22 @@ START_TEST(one_table_or_id_past_the_limit_is_too_large)
 }
 END_TEST
 
+START_TEST(a_reply_that_the_host_cannot_hold_is_refused)
+{
+    struct engine_config config = fixture_config();
+    config.limits.reply_bytes = UINT64_MAX;
+    fixture_reopen(config);
+    model_filled((struct model){"items", 10, .dim = 2});
+    const struct feature_args feature = {.table.name = "items", .ids = INTEGERS(1), .tile = true};
+    struct lookup_args args = {
+        .features = &feature, .feature_count = 1, .batch = given(UINT64_C(1) << 45)};
+    fixture_refused(model_request(REQUEST_LOOKUP, args), STATUS_OUT_OF_MEMORY,
+                    "the request needs 281474976710656 bytes of host memory, but only");
+    args.batch = given(3);
+    model_lookup(args);
+}
+END_TEST
+
 /* Returns what twenty lookups with a bad id wrote to the log. */
 static const char *log_of_lookups(const struct model *model, enum bounds bounds)
 {
@@ -150,5 +166,6 @@ SUITE(engine_tables)
     tcase_add_test(tests, a_file_with_a_repeated_id_or_padding_loads_nothing);
     tcase_add_test(tests, wrong_options_and_impossible_sizes_are_refused);
     tcase_add_test(tests, one_table_or_id_past_the_limit_is_too_large);
+    tcase_add_test(tests, a_reply_that_the_host_cannot_hold_is_refused);
     tcase_add_test(tests, warn_logs_the_first_fault_at_a_limited_rate_and_ignore_nothing);
 }

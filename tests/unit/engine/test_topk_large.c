@@ -1,7 +1,7 @@
 /* A table whose byte offsets pass 2^32. */
 #include <string.h>
 
-#include "daemon/store/pages.h"
+#include "daemon/store/host_memory.h"
 #include "tests/support/topk_model.h"
 
 enum {
@@ -16,7 +16,7 @@ static const char *why_not(void)
         return "filling 4 GiB takes too long here; the search suite covers the CPU's offsets";
     if (suite_is_small())
         return "--small leaves out a table of 4 GiB";
-    return pages_check_room(UINT64_C(12) << 30, &status) == STATUS_OK ? NULL : status.message;
+    return host_memory_check(UINT64_C(12) << 30, &status) == STATUS_OK ? NULL : status.message;
 }
 
 static void expect_ids(struct topk_args args, const int64_t expected[4])
