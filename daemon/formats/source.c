@@ -194,5 +194,7 @@ enum status_code source_read_ids(const struct source *source, uint64_t first, ui
 enum status_code source_read_tags(const struct source *source, uint64_t first, uint64_t count,
                                   uint64_t *tags, struct status *status)
 {
-    return read_integers(source->state, &source->state->layout.tags, first, count, tags, status);
+    struct array masks = source->state->layout.tags;
+    masks.element.kind = ELEMENT_UNSIGNED; /* A narrow mask's top bit is one tag, not a sign. */
+    return read_integers(source->state, &masks, first, count, tags, status);
 }

@@ -100,6 +100,11 @@ START_TEST(reads_ids_and_tags)
     ASSERT_OK(source_read_ids(&source, 0, 3, got, &status), &status);
     ck_assert_mem_eq(got, ((const int64_t[]){-2, 0, 7}), sizeof got);
     source_close(&source);
+
+    source = sources_open(SOURCE_AT("t", .tags_tensor = "signed"));
+    ASSERT_OK(source_read_tags(&source, 0, 3, got, &status), &status);
+    ck_assert_mem_eq(got, ((const uint64_t[]){0xfffffffe, 0, 7}), sizeof got);
+    source_close(&source);
 }
 END_TEST
 
