@@ -39,6 +39,9 @@ static enum status_code take_features(struct lookup *lookup)
     if (args->features)
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "features and ticket exclude each other");
+    if (args->bounds_given)
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "bounds and ticket exclude each other: give bounds to the prefetch");
     TRY(ticket_take(lookup->staging.lane, request, &lookup->ticket));
     lookup->list = lookup->ticket->list;
     for (uint32_t i = 0; i < lookup->list.count; i++) {

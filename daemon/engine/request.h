@@ -84,6 +84,7 @@ struct lookup_args {
     const struct feature_args *features;
     uint32_t feature_count;
     enum bounds bounds;
+    bool bounds_given; /* even as the default, which a ticket's lookup refuses like any other */
     struct optional ticket;
     enum dtype dtype;
     struct optional batch;

@@ -54,11 +54,21 @@ static enum status_code read_features(const struct reading *reading, struct stat
     return STATUS_OK;
 }
 
+/* Its field is the whole of struct lookup_args. */
+static enum status_code read_bounds(const struct reading *reading, struct status *status)
+{
+    struct lookup_args *args = reading->field;
+    struct reading choice = *reading;
+    choice.field = &args->bounds;
+    args->bounds_given = true;
+    return argument_choice(&choice, status);
+}
+
 const struct argument lookup_arguments[] = {
     {"features", read_features, .members = feature_arguments},
     {"ticket", argument_optional, LOOKUP(ticket)},
     {"dtype", argument_choice, LOOKUP(dtype), .choices = output_dtype_names},
-    {"bounds", argument_choice, LOOKUP(bounds), .choices = bounds_names},
+    {"bounds", read_bounds, .choices = bounds_names},
     {"batch", argument_optional, LOOKUP(batch)},
     {"concat", argument_flag, LOOKUP(concat)},
     {"out", argument_out, LOOKUP(out)},

@@ -124,6 +124,8 @@ START_TEST(a_ticket_gives_the_present_rows_once)
     served_create("u", layouts[_i]);
     const char *ticket = prefetch("u", "[1,2,2]");
     wire_call(&served, "update", "{'table':'u','ids':[2],'values':[[-1,-2]]}");
+    wire_refused(&served, "lookup", "{'ticket':1,'bounds':'error'}", "bad_request",
+                 "give bounds to the prefetch");
     wire_expect(&served, "stats", "{}", "{'tickets':1}");
     wire_expect(&served, "lookup", ticket, "{'outputs':[{'data':[1,10,-1,-2,-1,-2]}]}");
     wire_refused(&served, "lookup", ticket, "not_found", "ticket");
