@@ -170,6 +170,8 @@ static enum status_code start(struct server *server, struct status *status)
     TRY(find_widest_dim(server, status));
     TRY(check_libuv(uv_async_init(events, &server->wake, NULL), status));
     TRY(check_libuv(uv_timer_init(events, &server->retry), status));
+    /* ThreadSanitizer can lose a signal that comes during a thread's first wait. */
+    uv_run(events, UV_RUN_NOWAIT);
     for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++) {
         TRY(check_libuv(uv_signal_init(events, &server->signals[i]), status));
         TRY(check_libuv(uv_signal_start(&server->signals[i], on_signal, stop_signals[i]), status));

@@ -15,6 +15,7 @@ enum {
     IDS = 1000,
     BAGS = 100,
     OUT_OFFSET = 48,
+    PARTS = 16,
 };
 
 static const char *const tables[] = {"resident", "cached"};
@@ -279,30 +280,38 @@ START_TEST(memory_that_is_used_again_holds_zeros)
 }
 END_TEST
 
+/* Requests that shared an output would race in the daemon, which ThreadSanitizer reports. */
+static struct hotrow_out next_part(void)
+{
+    static uint64_t parts;
+    return (struct hotrow_out){.buffer = outputs->id, .offset = parts++ % PARTS * (BYTES / PARTS)};
+}
+
 /* Sends one request of each kind that reads, all on the shared inputs. */
 static void send_readers(const struct hotrow_feature features[3],
                          const struct hotrow_tensor *scores)
 {
     const struct hotrow_id_lists lists = {features[1].ids, features[1].offsets};
-    const uint64_t out = outputs->id;
     uint64_t call;
     CLIENT_OK(hotrow_send_lookup(
-        test_client, CLIENT_ARGS(lookup, .features = features, .feature_count = 3, .out = {out}),
-        &call));
+        test_client,
+        CLIENT_ARGS(lookup, .features = features, .feature_count = 3, .out = next_part()), &call));
     CLIENT_OK(hotrow_send_lookup(test_client,
                                  CLIENT_ARGS(lookup, .features = features, .feature_count = 3,
-                                             .bounds = HOTROW_BOUNDS_IGNORE, .out = {out}),
+                                             .bounds = HOTROW_BOUNDS_IGNORE, .out = next_part()),
                                  &call));
     CLIENT_OK(hotrow_send_prefetch(
         test_client, CLIENT_ARGS(prefetch, .features = features, .feature_count = 3), &call));
-    CLIENT_OK(hotrow_send_topk(test_client,
-                               CLIENT_ARGS(topk, .table = features->table, .k = 5,
-                                           .queries = *scores, .exclude = lists, .out = {out}),
-                               &call));
-    CLIENT_OK(hotrow_send_select(test_client,
-                                 CLIENT_ARGS(select, .scores = features[1].weights,
-                                             .offsets = features[1].offsets, .k = 5, .out = {out}),
-                                 &call));
+    CLIENT_OK(
+        hotrow_send_topk(test_client,
+                         CLIENT_ARGS(topk, .table = features->table, .k = 5, .queries = *scores,
+                                     .exclude = lists, .out = next_part()),
+                         &call));
+    CLIENT_OK(
+        hotrow_send_select(test_client,
+                           CLIENT_ARGS(select, .scores = features[1].weights,
+                                       .offsets = features[1].offsets, .k = 5, .out = next_part()),
+                           &call));
 }
 
 /* To a table of the sender's own, on the same inputs. */
@@ -324,7 +333,7 @@ static void expect_others_unharmed(void)
         const struct hotrow_feature feature = {tables[table],
                                                .ids = hotrow_vector(HOTROW_INT64, ids, ROWS)};
         CLIENT_CALL(lookup, .features = &feature, .feature_count = 1);
-        ck_assert(memcmp(test_reply->lookup->outputs[0].data, values, sizeof values) == 0);
+        ck_assert_mem_eq(test_reply->lookup->outputs[0].data, values, sizeof values);
     }
     struct wire wire = wire_open(&daemon_shared);
     wire_await_stats(&wire, "{'buffers':0,'tickets':0,'tables':{'cached':{'locked':0}},"
@@ -354,7 +363,8 @@ START_TEST(scribbling_harms_nobody_else)
         for (uint64_t open = 7, turn = round; open > 0; turn++) {
             const uint64_t at = mix_u64(turn) % (inputs_used - 256);
             CLIENT_OK(hotrow_buffer_write(test_client, inputs, at, wild + turn % 1000, 256));
-            CLIENT_OK(hotrow_buffer_write(test_client, outputs, 0, wild, 8192));
+            CLIENT_OK(hotrow_buffer_write(test_client, outputs, turn % PARTS * (BYTES / PARTS),
+                                          wild, 8192));
             const enum hotrow_code code = hotrow_wait_any(test_client, NULL, 0, NULL);
             CLIENT_OK(hotrow_buffer_write(test_client, inputs, at, right + at, 256));
             if (code != HOTROW_TIMED_OUT && code != HOTROW_BAD_REQUEST &&
@@ -384,7 +394,7 @@ START_TEST(a_killed_client_harms_nobody_else)
         _exit(0);
     }
     ck_assert_int_gt(child, 0);
-    for (int i = 0; i < 10; i++)
+    for (int i = 0; i < PARTS / 4; i++)
         send_readers(features, &queries);
     client_close();
     ck_assert(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
