@@ -44,6 +44,8 @@ static const struct client_argument load_fields[] = {
     FIELD(load_args, ids_tensor, TEXT),
     FIELD(load_args, tags_tensor, TEXT),
     FIELD(load_args, options, INLINE, .fields = option_fields),
+    FIELD(load_args, replace, TRUE),
+    FIELD(load_args, if_generation, UNSIGNED),
     END(load_args),
 };
 

@@ -111,7 +111,9 @@ static enum status_code run_load(struct cli *cli)
                                     .format = values[OPTION_FORMAT],
                                     .tensor = values[OPTION_TENSOR],
                                     .ids_tensor = values[OPTION_IDS_TENSOR],
-                                    .tags_tensor = values[OPTION_TAGS_TENSOR]};
+                                    .tags_tensor = values[OPTION_TAGS_TENSOR],
+                                    .replace = values[OPTION_REPLACE] != NULL};
+    TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
     TRY(make_absolute(cli, &args.path));
     TRY(cli_table_options(cli, &args.options));
     uint64_t call;
@@ -171,8 +173,10 @@ const struct cli_command command_load = {
     .usage = " TABLE FILE",
     .summary = "Load a table from a file under one of the daemon's data roots",
     .examples = "  hotrow load items items.npy\n"
-                "  hotrow load items model.safetensors --tensor items.weight --cache-rows 100000\n",
-    .options = OPTIONS_FROM(OPTION_FORMAT, OPTION_TAGS_TENSOR) | TABLE_OPTIONS,
+                "  hotrow load items model.safetensors --tensor items.weight --cache-rows 100000\n"
+                "  hotrow load items tonight.npy --replace\n",
+    .options = OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) | TABLE_OPTIONS |
+               OPTION_BIT(OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = 2,
     .run = run_load,

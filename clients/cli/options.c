@@ -22,6 +22,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_TENSOR] = {"--tensor", "NAME", "the tensor that holds the rows"},
     [OPTION_IDS_TENSOR] = {"--ids-tensor", "NAME", "the tensor that holds their ids"},
     [OPTION_TAGS_TENSOR] = {"--tags-tensor", "NAME", "the tensor that holds their tags"},
+    [OPTION_REPLACE] = {"--replace", NULL, "take the place of what has that name"},
     [OPTION_ROW_TYPE] = {"--row-type", "TYPE", "float32, float16, bfloat16, int8 or int4"},
     [OPTION_PLACEMENT] = {"--placement", "WHERE", "auto (default), resident or cached"},
     [OPTION_CACHE_ROWS] = {"--cache-rows", "N", "give the table a GPU cache of its own"},

@@ -135,10 +135,15 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct table_reference table = args->features[i].table;
         struct feature *feature = &list->features[i];
-        *feature = (struct feature){.number = i, .staging = staging, .bounds = args->bounds};
-        if (store_find(staging->lane->store, table.name, table.if_generation, &feature->table,
+        *feature = (struct feature){.number = i,
+                                    .staging = staging,
+                                    .bounds = args->bounds,
+                                    .asked_bounds = args->bounds,
+                                    .if_generation = table.if_generation};
+        if (store_find(staging->lane->store, table.name, table.if_generation, &feature->found,
                        status) != STATUS_OK)
             return status_prefix(status, "features[%u]: ", i);
+        feature->table = feature->found;
         list->count++;
         TRY(stage(staging, &args->features[i], feature));
     }
@@ -148,7 +153,7 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
 void features_free(struct feature_list *list)
 {
     for (uint32_t i = 0; i < list->count; i++)
-        table_release(list->features[i].table);
+        table_release(list->features[i].found);
     free(list->features);
     *list = (struct feature_list){0};
 }
@@ -160,22 +165,48 @@ static int compare_addresses(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-struct table_locks features_lock(struct store *store, struct feature *const *features,
-                                 uint32_t count, enum table_lock lock, struct table **room)
+/* A new table may have fewer ids, so a ticket's are judged again. */
+static void follow(struct feature *feature)
 {
-    struct table_locks locks = {.store = store, .tables = room, .lock = lock};
+    while (feature->table->successor) {
+        feature->table = feature->table->successor;
+        feature->bounds = feature->asked_bounds;
+    }
+}
+
+/* False if one of the tables has been replaced, which happens only while nobody has it locked. */
+static bool lock_tables(struct table_locks *locks, struct feature *const *features, uint32_t count)
+{
+    struct table **room = locks->tables;
+    bool current = true;
     uint32_t listed = 0;
     for (uint32_t i = 0; i < count; i++)
         if (listed == 0 || features[i]->table != room[listed - 1])
             room[listed++] = features[i]->table;
     qsort(room, listed, sizeof(struct table *), compare_addresses);
     for (uint32_t i = 0; i < listed; i++) {
-        if (locks.count > 0 && room[i] == room[locks.count - 1])
+        if (locks->count > 0 && room[i] == room[locks->count - 1])
             continue;
-        room[locks.count++] = room[i];
-        table_read_lock(room[i], lock);
-        locks.cached |= lock != TABLE_HOST && room[i]->cached;
+        room[locks->count++] = room[i];
+        table_read_lock(room[i], locks->lock);
+        current &= !room[i]->successor;
     }
+    return current;
+}
+
+struct table_locks features_lock(struct store *store, struct feature *const *features,
+                                 uint32_t count, enum table_lock lock, struct table **room)
+{
+    struct table_locks locks = {.store = store, .tables = room, .lock = lock};
+    while (!lock_tables(&locks, features, count)) {
+        features_unlock(&locks);
+        locks.count = 0;
+        for (uint32_t i = 0; i < count; i++)
+            follow(features[i]);
+    }
+    /* A ticket's hold is on the table that was found, or on one that came after it. */
+    for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)
+        locks.cached |= features[i]->table->cached || features[i]->table != features[i]->found;
     if (locks.cached)
         caches_enter(&store->caches);
     for (uint32_t i = 0; i < count; i++) {
@@ -183,7 +214,8 @@ struct table_locks features_lock(struct store *store, struct feature *const *fea
         struct status *status = &feature->staging->request->status;
         if (feature_failed(feature))
             continue;
-        if (table_check_alive(feature->table, status) == STATUS_OK)
+        if (table_check_alive(feature->table, status) == STATUS_OK &&
+            table_check_generation(feature->table, feature->if_generation, status) == STATUS_OK)
             feature->gather.table =
                 (lock == TABLE_HOST ? table_host_view : table_view)(feature->table);
         else

@@ -6,9 +6,12 @@
 #include "daemon/engine/staging.h"
 
 struct feature {
-    struct table *table; /* a reference */
-    uint32_t number;     /* its position in its request */
-    uint32_t rows;       /* that it computes, before any tiling */
+    struct table *found; /* a reference */
+    struct table *table; /* that, or the one that has since replaced it */
+    struct optional if_generation;
+    enum bounds asked_bounds;
+    uint32_t number; /* its position in its request */
+    uint32_t rows;   /* that it computes, before any tiling */
     bool tile;
     bool from_lengths;
     uint32_t unused_ids; /* that clamped offsets leave outside every bag */
@@ -50,7 +53,8 @@ struct table_locks {
     bool cached;
 };
 
-/* `room` holds a pointer for each feature. A feature whose table was dropped fails its request. */
+/* `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
+ * one whose table was replaced moves on to the new one. */
 struct table_locks features_lock(struct store *store, struct feature *const *features,
                                  uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct table_locks *locks);

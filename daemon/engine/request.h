@@ -55,6 +55,8 @@ struct load_args {
     const char *tensor;
     const char *ids_tensor;
     const char *tags_tensor;
+    bool replace;
+    struct optional if_generation; /* of the table that it replaces */
     bool trusted; /* the operator's own path, which need not lie under a data root */
     struct table_options options;
 };

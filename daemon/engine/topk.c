@@ -65,13 +65,13 @@ static bool offer(struct lane *lane, struct batch *batch, struct request *reques
     struct table *table;
     if (!may_join(lane, batch, &request->args.topk))
         return false;
-    if (store_find(lane->store, name.name, name.if_generation, &table, &request->status) !=
+    if (store_keep(lane->store, name.name, name.if_generation, &table, &request->status) !=
         STATUS_OK) {
         request_finish(request, request->status.code);
         return true;
     }
     if (batch->count > 0 && table != batch->requests[0]->table) { /* The name has a new table. */
-        table_release(table);
+        table_let_go(table);
         return false;
     }
     add(lane, batch, request, table);

@@ -114,10 +114,10 @@ static enum status_code stage_query_ids(struct topk *topk)
         return STATUS_OK;
     struct table *source;
     enum status_code code =
-        store_find(staging->lane->store, args->query_table, (struct optional){0}, &source, status);
+        store_keep(staging->lane->store, args->query_table, (struct optional){0}, &source, status);
     if (code == STATUS_OK) {
         code = read_other_table(topk, source);
-        table_release(source);
+        table_let_go(source);
     }
     return code == STATUS_OK ? code : status_prefix(status, "query_table: ");
 }
@@ -256,6 +256,6 @@ void topk_finish(struct topk *topk)
     else
         ranked_deliver(&topk->staging, topk->targets);
     lease_end(&topk->staging.lease);
-    table_release(topk->table);
+    table_let_go(topk->table);
     request_finish(request, request->status.code);
 }

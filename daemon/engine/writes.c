@@ -2,8 +2,8 @@
  * and drop on the one lane that writes to tables once they serve. */
 #include <inttypes.h>
 
+#include "daemon/engine/swap.h"
 #include "daemon/engine/update.h"
-#include "daemon/store/build.h"
 
 static enum status_code change(struct lane *lane, struct request *request, struct table *table)
 {
@@ -18,7 +18,7 @@ static enum status_code change(struct lane *lane, struct request *request, struc
     return code;
 }
 
-static enum status_code run_write(struct lane *lane, struct request *request)
+static enum status_code find_and_write(struct lane *lane, struct request *request)
 {
     const struct table_reference reference = request->args.write.table;
     struct table *table;
@@ -32,6 +32,14 @@ static enum status_code run_write(struct lane *lane, struct request *request)
     return code;
 }
 
+static enum status_code run_write(struct lane *lane, struct request *request)
+{
+    pthread_rwlock_rdlock(&lane->store->switching);
+    const enum status_code code = find_and_write(lane, request);
+    pthread_rwlock_unlock(&lane->store->switching);
+    return code;
+}
+
 void write_serve(struct lane *lane, struct request *waiting)
 {
     lane_serve_each(lane, waiting, run_write);
@@ -40,7 +48,7 @@ void write_serve(struct lane *lane, struct request *waiting)
 static enum status_code build(struct lane *lane, struct request *request, const struct build *plan)
 {
     struct table_info info;
-    TRY(build_table(lane->store, lane->stream, plan, &info, &request->status));
+    TRY(swap_in(lane, plan, &info, &request->status));
     request->result.write =
         (struct write_result){info.version, info.generation, info.rows, info.dim};
     log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s", info.name,
@@ -88,7 +96,11 @@ static enum status_code load(struct lane *lane, struct request *request)
                                         .root_count = lane->context->data_root_count,
                                         .trusted = args->trusted};
     return build(lane, request,
-                 &(struct build){.name = args->table, .options = args->options, .file = &file});
+                 &(struct build){.name = args->table,
+                                 .options = args->options,
+                                 .file = &file,
+                                 .replace = args->replace,
+                                 .if_generation = args->if_generation});
 }
 
 static enum status_code run_build(struct lane *lane, struct request *request)

@@ -34,6 +34,8 @@ const struct argument load_arguments[] = {
     {"tensor", argument_text, LOAD(tensor)},
     {"ids_tensor", argument_text, LOAD(ids_tensor)},
     {"tags_tensor", argument_text, LOAD(tags_tensor)},
+    {"replace", argument_flag, LOAD(replace)},
+    {"if_generation", argument_optional, LOAD(if_generation)},
     OPTION_ARGUMENTS(struct load_args),
     {0},
 };

@@ -4,6 +4,7 @@
 
 #include "daemon/store/host_memory.h"
 #include "daemon/store/placement.h"
+#include "daemon/store/succession.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
 #define FIRST_SPARSE_CAPACITY 256
@@ -110,18 +111,23 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
 }
 
 /* `source` gives the shape in either case, and is read if it is open. */
-static enum status_code fill(struct store *store, const struct build *build,
-                             const struct source *source, struct table *table, struct claim *claim,
-                             struct status *status)
+static enum status_code fill(struct store *store, struct building *building,
+                             const struct source *source, struct status *status)
 {
+    const struct build *build = building->build;
+    struct claim *claim = &building->claim;
+    struct table *table = building->table;
     struct host_tier *host = &table->host;
     const struct host_shape shape = {
         .capacity = max_u64(source->rows, host->sparse ? FIRST_SPARSE_CAPACITY : 0),
         .tags = source->has_tags,
     };
-    TRY(check_size(host, source->rows, &build->options, status));
+    if (building->old)
+        TRY(succession_check(building->old, host, source->has_tags, status));
+    TRY(check_size(host, source->rows, &table->options, status));
     claim->rows = build->file ? source->rows : 0;
-    TRY(placement_choose(store, table, shape, &build->options, status));
+    TRY(placement_choose(store, table, shape, succession_placement(building->old, &build->options),
+                         status));
     TRY(host_tier_grow(host, shape, store->backend, status));
     if (host->sparse)
         TRY(host_index_build(&host->index, &(struct host_index){0}, shape.capacity, store->backend,
@@ -131,50 +137,106 @@ static enum status_code fill(struct store *store, const struct build *build,
     return build->file ? read_source(store, source, host, claim, status) : STATUS_OK;
 }
 
-static enum status_code make(struct store *store, struct stream *stream, const struct build *build,
-                             const struct source *source, struct claim *claim, struct table **made,
-                             struct status *status)
+static enum status_code make(struct store *store, struct stream *stream, struct building *building,
+                             const struct source *source, struct status *status)
 {
-    const struct optional type = build->options.row_type;
-    const struct row_format format =
-        row_format_of(type.given ? type.value : source->row_type, source->dim);
-    struct table *table = table_new(build->name, format, source->has_ids);
+    const struct build *build = building->build;
+    const struct table_options options = succession_options(building->old, build->options);
+    const enum row_type type = options.row_type.given ? options.row_type.value : source->row_type;
+    struct table *table = table_new(build->name, row_format_of(type, source->dim), source->has_ids);
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
-    if (fill(store, build, source, table, claim, status) != STATUS_OK ||
-        placement_upload(store, stream, table, status) != STATUS_OK) {
-        placement_free(store, table);
-        host_tier_free(&table->host, store->backend);
-        table_release(table);
+    table->options = options;
+    building->table = table;
+    if (fill(store, building, source, status) != STATUS_OK ||
+        placement_upload(store, stream, table, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
-    }
     table_show(table);
-    *made = table;
     return STATUS_OK;
 }
 
-enum status_code build_table(struct store *store, struct stream *stream, const struct build *build,
-                             struct table_info *info, struct status *status)
+/* The table that has the name now, or NULL. */
+static enum status_code find_old(struct store *store, const struct build *build, struct table **old,
+                                 struct status *status)
 {
-    struct claim claim = {.name = build->name};
-    TRY(placement_check(&build->options, status));
-    TRY(store_claim(store, &claim, status));
+    *old = NULL;
+    if (!build->replace)
+        return STATUS_OK;
+    const enum status_code code = store_find(store, build->name, build->if_generation, old, status);
+    return code == STATUS_NOT_FOUND && !build->if_generation.given ? STATUS_OK : code;
+}
 
-    struct table *table = NULL;
+static enum status_code open_and_make(struct store *store, struct stream *stream,
+                                      struct building *building, struct status *status)
+{
+    const struct build *build = building->build;
     struct source source = {.rows = build->rows, .dim = build->dim, .has_ids = build->sparse};
-    enum status_code code = build->file ? source_open(build->file, &source, status) : STATUS_OK;
-    if (code == STATUS_OK) {
-        code = make(store, stream, build, &source, &claim, &table, status);
-        if (build->file)
-            source_close(&source);
-    }
-    if (table)
-        table_describe(table, info);
-    store_settle(store, &claim, table);
-    if (table) {
-        info->version = claim.version;
-        info->generation = table->generation;
-        table_release(table);
+    TRY(find_old(store, build, &building->old, status));
+    if (build->file)
+        TRY(source_open(build->file, &source, status));
+    const enum status_code code = make(store, stream, building, &source, status);
+    if (build->file)
+        source_close(&source);
+    return code;
+}
+
+static void abandon(struct store *store, struct building *building)
+{
+    if (building->table)
+        store_free_rows(store, building->table);
+    store_settle(store, &building->claim, NULL, NULL);
+}
+
+enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
+                             struct building *building, struct status *status)
+{
+    *building = (struct building){.build = build,
+                                  .claim = {.name = build->name, .replaces = build->replace}};
+    if (build->if_generation.given && !build->replace)
+        return status_fail(status, STATUS_BAD_REQUEST, "if_generation goes only with replace");
+    TRY(placement_check(&build->options, status));
+    TRY(store_claim(store, &building->claim, status));
+    const enum status_code code = open_and_make(store, stream, building, status);
+    if (code != STATUS_OK) {
+        abandon(store, building);
+        build_end(building);
     }
     return code;
+}
+
+/* Meanwhile the old table may have been dropped, or been given tags. */
+static enum status_code take_name(struct store *store, struct building *building,
+                                  struct table_info *info, struct status *status)
+{
+    struct table *table = building->table;
+    if (building->old)
+        table_release(building->old);
+    TRY(find_old(store, building->build, &building->old, status));
+    if (building->old && succession_check(building->old, &table->host,
+                                          host_tier_shape(&table->host).tags, status) != STATUS_OK)
+        return status_prefix(status, "table \"%s\": ", table->name);
+    store_settle(store, &building->claim, table, building->old);
+    table_describe(table, info);
+    return STATUS_OK;
+}
+
+enum status_code build_commit(struct store *store, struct building *building,
+                              struct table_info *info, struct status *status)
+{
+    pthread_rwlock_wrlock(&store->switching);
+    const enum status_code code = take_name(store, building, info, status);
+    pthread_rwlock_unlock(&store->switching);
+    if (code != STATUS_OK)
+        abandon(store, building);
+    else if (building->old)
+        store_retire(store, building->old);
+    return code;
+}
+
+void build_end(struct building *building)
+{
+    if (building->table)
+        table_release(building->table);
+    if (building->old)
+        table_release(building->old);
 }

@@ -13,10 +13,25 @@ struct build {
     uint32_t dim;
     uint64_t rows;
     bool sparse;
+    bool replace;
+    struct optional if_generation; /* of the table that it replaces */
 };
 
-/* On success `info` describes the table as it started. */
-enum status_code build_table(struct store *store, struct stream *stream, const struct build *build,
-                             struct table_info *info, struct status *status);
+/* A table that is whole, but does not serve yet. It must not move. */
+struct building {
+    const struct build *build;
+    struct claim claim;
+    struct table *table;
+    struct table *old; /* that it is to replace, or NULL */
+};
+
+/* After a success, the two below must follow. */
+enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
+                             struct building *building, struct status *status);
+/* Gives the table its name, and frees the rows of the old one once its readers have finished. After
+ * a failure it frees the new one's. On success `info` describes the table as it started. */
+enum status_code build_commit(struct store *store, struct building *building,
+                              struct table_info *info, struct status *status);
+void build_end(struct building *building);
 
 #endif

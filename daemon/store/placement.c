@@ -98,17 +98,16 @@ enum status_code placement_check(const struct table_options *options, struct sta
 }
 
 static enum status_code place(struct store *store, struct table *table, struct host_shape shape,
-                              const struct table_options *options, struct status *status)
+                              enum placement wanted, struct status *status)
 {
+    const struct table_options *options = &table->options;
+    table->may_be_cached = options->placement.value == PLACEMENT_AUTO;
     if (table->fallback_id.given) {
         TRY(caches_make_room(&store->caches, gpu_cost(table->host.format.stride), status));
         TRY(gpu_array_resize(&store->gpu, &table->fallback, table->host.format.stride, status));
     }
-    const enum placement wanted =
-        options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
     if (wanted == PLACEMENT_RESIDENT)
         return grow_resident(store, table, shape, status);
-    table->may_be_cached = wanted == PLACEMENT_AUTO;
     if (wanted == PLACEMENT_AUTO && fits_resident(store, table, shape)) {
         if (grow_resident(store, table, shape, status) == STATUS_OK)
             return STATUS_OK;
@@ -131,13 +130,13 @@ static void unlock_gpu(struct store *store)
 }
 
 enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,
-                                  const struct table_options *options, struct status *status)
+                                  enum placement wanted, struct status *status)
 {
     table->host.capacity = shape.capacity;
-    table->fallback_id = options->fallback_id;
-    table->policy = options->policy.value;
+    table->fallback_id = table->options.fallback_id;
+    table->policy = table->options.policy.value;
     pthread_mutex_lock(&store->gpu.mutex);
-    const enum status_code code = place(store, table, shape, options, status);
+    const enum status_code code = place(store, table, shape, wanted, status);
     if (code == STATUS_OK)
         unlock_gpu(store);
     else /* Nothing is rebalanced around a table that is about to be freed. */

@@ -10,7 +10,7 @@ enum status_code placement_check(const struct table_options *options, struct sta
 /* Takes the GPU memory that a new table of this shape needs, and sets its capacity. This comes
  * before its rows are read, so that a table that cannot fit fails at once. */
 enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,
-                                  const struct table_options *options, struct status *status);
+                                  enum placement wanted, struct status *status);
 /* Makes a new table's rows reachable: uploads them, or pins them behind a cache. */
 enum status_code placement_upload(struct store *store, struct stream *stream, struct table *table,
                                   struct status *status);

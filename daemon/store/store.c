@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "daemon/store/placement.h"
 
@@ -36,6 +37,7 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
         .table_limit = table_limit,
         .last_generation = microseconds_now(),
     };
+    fair_lock_init(&store->switching);
     caches_init(&store->caches, &store->gpu, &store->scratch);
     if (!store->tables)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
@@ -108,21 +110,28 @@ enum status_code store_find(struct store *store, const char *name, struct option
 {
     pthread_mutex_lock(&store->mutex);
     struct table *found = name ? table_named(store, name) : NULL;
-    const uint64_t generation = found ? found->generation : 0;
-    const bool conflict = if_generation.given && if_generation.value != generation;
-    if (found && !conflict)
+    const enum status_code code =
+        found ? table_check_generation(found, if_generation, status) : STATUS_NOT_FOUND;
+    if (code == STATUS_OK)
         *table = table_retain(found);
     pthread_mutex_unlock(&store->mutex);
     if (!found) {
         TRY(check_name(name, status));
         table_not_found(name, status);
-        return STATUS_NOT_FOUND;
     }
-    if (conflict)
-        return status_fail(status, STATUS_CONFLICT,
-                           "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
-                           if_generation.value, name, generation);
-    return STATUS_OK;
+    return code;
+}
+
+enum status_code store_keep(struct store *store, const char *name, struct optional if_generation,
+                            struct table **table, struct status *status)
+{
+    for (;;) {
+        TRY(store_find(store, name, if_generation, table, status));
+        (*table)->keepers++;
+        if (!(*table)->successor)
+            return STATUS_OK;
+        table_let_go(*table);
+    }
 }
 
 struct row_format store_format_of(struct store *store, const char *name)
@@ -134,16 +143,20 @@ struct row_format store_format_of(struct store *store, const char *name)
     return format;
 }
 
-static enum status_code check_free(const struct store *store, const char *name,
+static enum status_code check_free(const struct store *store, const struct claim *wanted,
                                    struct status *status)
 {
+    const char *name = wanted->name;
+    const bool used = table_named(store, name) != NULL;
     size_t count = store->table_count;
-    if (table_named(store, name))
+    if (used && !wanted->replaces)
         return status_fail(status, STATUS_EXISTS, "table \"%s\" exists already", name);
-    for (const struct claim *claim = store->claims; claim; claim = claim->next, count++)
+    for (const struct claim *claim = store->claims; claim; claim = claim->next) {
         if (strcmp(claim->name, name) == 0)
             return status_fail(status, STATUS_EXISTS, "table \"%s\" is being built", name);
-    if (count >= store->table_limit)
+        count += !table_named(store, claim->name);
+    }
+    if (!used && count >= store->table_limit)
         return status_fail(status, STATUS_TOO_LARGE, "there are %zu tables, which is the limit",
                            count);
     return STATUS_OK;
@@ -153,7 +166,7 @@ enum status_code store_claim(struct store *store, struct claim *claim, struct st
 {
     TRY(check_name(claim->name, status));
     pthread_mutex_lock(&store->mutex);
-    const enum status_code code = check_free(store, claim->name, status);
+    const enum status_code code = check_free(store, claim, status);
     if (code == STATUS_OK) {
         claim->next = store->claims;
         store->claims = claim;
@@ -162,31 +175,80 @@ enum status_code store_claim(struct store *store, struct claim *claim, struct st
     return code;
 }
 
-void store_settle(struct store *store, struct claim *claim, struct table *table)
+static void add_table(struct store *store, struct table *table)
 {
+    table->version = store->dropped_version + 1;
+    struct table **place = store->tables + place_of(store, table->name);
+    const size_t later = (size_t)(store->tables + store->table_count++ - place);
+    memmove(place + 1, place, later * sizeof(struct table *));
+    *place = table_retain(table);
+}
+
+/* The counters go with the name, except that the locked lines stay the old table's. */
+static void replace_table(struct store *store, struct table *table, struct table *old)
+{
+    table->version = old->version + 1;
+    for (int counter = 0; counter < COUNTER_COUNT; counter++)
+        if (counter != COUNTER_LOCKED)
+            table->counters[counter] += old->counters[counter];
+    old->successor = table_retain(table);
+    store->tables[place_of(store, table->name)] = table_retain(table);
+}
+
+void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old)
+{
+    if (old) {
+        table_write_lock(old);
+        table_host_lock(old);
+    }
     pthread_mutex_lock(&store->mutex);
     struct claim **link = &store->claims;
     while (*link != claim)
         link = &(*link)->next;
     *link = claim->next;
-    if (table) {
+    if (table)
         table->generation = ++store->last_generation;
-        table->version = store->dropped_version + 1;
-        claim->version = table->version;
-        struct table **place = store->tables + place_of(store, table->name);
-        const size_t later = (size_t)(store->tables + store->table_count++ - place);
-        memmove(place + 1, place, later * sizeof(struct table *));
-        *place = table_retain(table);
-    }
+    if (table && old)
+        replace_table(store, table, old);
+    else if (table)
+        add_table(store, table);
     pthread_mutex_unlock(&store->mutex);
+    if (old) {
+        table_host_unlock(old);
+        table_write_unlock(old);
+    }
 }
 
-void store_drop(struct store *store, struct table *table)
+void store_free_rows(struct store *store, struct table *table)
+{
+    placement_free(store, table);
+    host_tier_free(&table->host, store->backend);
+}
+
+/* Returns with the write lock held. */
+static void mark_dropped(struct table *table)
 {
     table_write_lock(table);
     table_host_lock(table);
     table->dropped = true;
     table_host_unlock(table);
+}
+
+void store_retire(struct store *store, struct table *table)
+{
+    while (table->keepers > 0)
+        usleep(500);
+    pthread_rwlock_wrlock(&table->pinning);
+    mark_dropped(table);
+    table_write_unlock(table);
+    pthread_rwlock_unlock(&table->pinning);
+    store_free_rows(store, table);
+    table_release(table);
+}
+
+void store_drop(struct store *store, struct table *table)
+{
+    mark_dropped(table);
     pthread_mutex_lock(&store->mutex);
     struct table **place = store->tables + place_of(store, table->name);
     const size_t later = (size_t)(store->tables + --store->table_count - place);
@@ -195,7 +257,6 @@ void store_drop(struct store *store, struct table *table)
     pthread_mutex_unlock(&store->mutex);
     table_write_unlock(table);
 
-    placement_free(store, table);
-    host_tier_free(&table->host, store->backend);
+    store_free_rows(store, table);
     table_release(table);
 }

@@ -9,9 +9,9 @@
 /* A name that is taken while its table is being built. */
 struct claim {
     const char *name;
+    bool replaces; /* a table may have the name meanwhile */
     _Atomic uint64_t rows_done;
     _Atomic uint64_t rows; /* 0 until known */
-    uint64_t version;      /* the one that its table started at */
     struct claim *next;
 };
 
@@ -21,6 +21,9 @@ struct store {
     struct scratch scratch;
     struct caches caches;
     _Atomic bool closing; /* tells a load to give up */
+    /* Held for reading by a write, from finding its table to its end, and for writing while a name
+     * gets its table. It comes before all other locks. */
+    pthread_rwlock_t switching;
 
     pthread_mutex_t mutex; /* guards the rest */
     struct table **tables; /* sorted by name */
@@ -40,14 +43,23 @@ void store_close(struct store *store);
 enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
                             struct table **table, struct status *status);
 
+/* The same for a reader that must finish on the table that it finds, even if that is replaced. End
+ * it with table_let_go(). */
+enum status_code store_keep(struct store *store, const char *name, struct optional if_generation,
+                            struct table **table, struct status *status);
+
 /* Zeros if there is no such table. */
 struct row_format store_format_of(struct store *store, const char *name);
 
 /* Fails for a name that is malformed or in use, and for one table too many. */
 enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
 /* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.
- */
-void store_settle(struct store *store, struct claim *claim, struct table *table);
+ * `old` is the table that has the name now, if any: retire it next. */
+void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old);
+/* Waits for the keepers and pins of a table that has been replaced, and frees its rows. */
+void store_retire(struct store *store, struct table *table);
+/* Of a table that nobody reads. */
+void store_free_rows(struct store *store, struct table *table);
 
 /* Waits for the table's readers, and frees its rows. Only the writing thread calls it. */
 void store_drop(struct store *store, struct table *table);

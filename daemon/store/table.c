@@ -1,5 +1,6 @@
 #include "daemon/store/table.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,12 +38,20 @@ struct table *table_retain(struct table *table)
 
 void table_release(struct table *table)
 {
-    if (--table->references > 0)
-        return;
-    for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
-        pthread_rwlock_destroy(&table->locks[lock]);
-    pthread_rwlock_destroy(&table->pinning);
-    free(table);
+    while (table && --table->references == 0) {
+        struct table *successor = table->successor;
+        for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
+            pthread_rwlock_destroy(&table->locks[lock]);
+        pthread_rwlock_destroy(&table->pinning);
+        free(table);
+        table = successor;
+    }
+}
+
+void table_let_go(struct table *table)
+{
+    table->keepers--;
+    table_release(table);
 }
 
 void table_read_lock(struct table *table, enum table_lock lock)
@@ -85,6 +94,16 @@ enum status_code table_not_found(const char *name, struct status *status)
 enum status_code table_check_alive(const struct table *table, struct status *status)
 {
     return table->dropped ? table_not_found(table->name, status) : STATUS_OK;
+}
+
+enum status_code table_check_generation(const struct table *table, struct optional if_generation,
+                                        struct status *status)
+{
+    if (if_generation.given && if_generation.value != table->generation)
+        return status_fail(status, STATUS_CONFLICT,
+                           "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
+                           if_generation.value, table->name, table->generation);
+    return STATUS_OK;
 }
 
 static void *copy_of(const struct gpu_array *copy, const struct pages *original)

@@ -6,7 +6,8 @@
  * host lock, which a writer takes last, and never holds while it waits for the GPU.
  *
  * References keep only the struct alive. A dropped table has lost its rows: check `dropped` after
- * locking. The name, format, generation and atomic fields may be read without a lock. */
+ * locking. A table that has been replaced takes no more writes, and keeps its rows for its keepers
+ * and pins. The name, options, format, generation and atomic fields may be read without a lock. */
 #ifndef HOTROW_STORE_TABLE_H
 #define HOTROW_STORE_TABLE_H
 
@@ -27,7 +28,10 @@ struct table {
     uint64_t generation;
     _Atomic uint64_t version;
     _Atomic unsigned references;
+    _Atomic unsigned keepers;          /* see store_keep() */
+    _Atomic(struct table *) successor; /* a reference, once it has been replaced */
     bool dropped;
+    struct table_options options;
     pthread_rwlock_t locks[TABLE_LOCK_COUNT];
     pthread_rwlock_t pinning; /* see pin.h */
     struct pin *pins;
@@ -67,6 +71,8 @@ struct table {
 struct table *table_new(const char *name, struct row_format format, bool sparse);
 struct table *table_retain(struct table *table);
 void table_release(struct table *table);
+/* Releases a table that store_keep() gave. */
+void table_let_go(struct table *table);
 
 /* A read-write lock at which a waiting writer holds new readers back. */
 void fair_lock_init(pthread_rwlock_t *lock);
@@ -81,6 +87,9 @@ void table_host_unlock(struct table *table);
 
 /* Needs a lock. Fails `not_found` if the table has been dropped. */
 enum status_code table_check_alive(const struct table *table, struct status *status);
+/* Fails `conflict` for another generation. */
+enum status_code table_check_generation(const struct table *table, struct optional if_generation,
+                                        struct status *status);
 enum status_code table_not_found(const char *name, struct status *status);
 
 /* The table as kernels see it. Needs a lock, and for a cached table caches_enter() too. A resident

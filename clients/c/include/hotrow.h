@@ -191,7 +191,9 @@ struct hotrow_load_args {
     const char *ids_tensor;
     const char *tags_tensor;
     struct hotrow_table_options options;
-    uint64_t reserved[24];
+    bool replace;           /* swaps it in for the table of that name, if there is one */
+    uint64_t if_generation; /* of that table */
+    uint64_t reserved[22];
 };
 
 struct hotrow_drop_args {

@@ -1,0 +1,49 @@
+#include "daemon/engine/swap.h"
+
+#include <stdlib.h>
+
+#include "daemon/engine/warm.h"
+
+/* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
+static uint64_t room_beside_old(const struct building *building, uint64_t hot)
+{
+    const uint64_t lines = building->table->shown_cache_rows;
+    if (building->table->options.cache_rows.given || building->old->options.cache_rows.given)
+        return hot;
+    return min_u64(hot, max_u64(lines - min_u64(hot, lines), hot / 2));
+}
+
+/* A cold cache is only slower, so the swap goes on. */
+static void tolerate(const struct table *table, enum status_code code, const struct status *status)
+{
+    if (code != STATUS_OK)
+        log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot warm its cache: %s", table->name,
+                  status->message);
+}
+
+enum status_code swap_in(struct lane *lane, const struct build *build, struct table_info *info,
+                         struct status *status)
+{
+    struct building building;
+    TRY(build_begin(lane->store, lane->stream, build, &building, status));
+    struct table *table = building.table;
+    struct status warming;
+    struct hot_ids hot = {0};
+    uint64_t early = 0;
+    if (building.old && table->cached) {
+        const uint64_t lines = table->shown_cache_rows;
+        tolerate(table, hot_list(lane->store, lane->stream, building.old, lines, &hot, &warming),
+                 &warming);
+        early = room_beside_old(&building, hot.count);
+        tolerate(table, warm_cache(lane, table, (struct hot_ids){hot.ids, early}, &warming),
+                 &warming);
+    }
+    const enum status_code code = build_commit(lane->store, &building, info, status);
+    if (code == STATUS_OK && early < hot.count) {
+        const struct hot_ids rest = {hot.ids + early, hot.count - early};
+        tolerate(table, warm_cache(lane, table, rest, &warming), &warming);
+    }
+    free(hot.ids);
+    build_end(&building);
+    return code;
+}

@@ -1,0 +1,17 @@
+/* Making a table and putting it to work, in the place of another if it is to replace one.
+ *
+ * The new table is built beside the old one, and its cache is warmed with the ids that are hot in
+ * the old one's. Then the name switches, between two writes. Lookups and tickets that have found
+ * the old table follow it to the new one; searches finish on the old one, which is freed after
+ * them. For the lanes that build. */
+#ifndef HOTROW_ENGINE_SWAP_H
+#define HOTROW_ENGINE_SWAP_H
+
+#include "daemon/engine/lane.h"
+#include "daemon/store/build.h"
+
+/* On success `info` describes the table as it started. A failure leaves the old one serving. */
+enum status_code swap_in(struct lane *lane, const struct build *build, struct table_info *info,
+                         struct status *status);
+
+#endif

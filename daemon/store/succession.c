@@ -1,0 +1,54 @@
+#include "daemon/store/succession.h"
+
+static struct optional either(struct optional first, struct optional second)
+{
+    return first.given ? first : second;
+}
+
+static enum placement placement_of(const struct table_options *options)
+{
+    return options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
+}
+
+struct table_options succession_options(const struct table *old, struct table_options asked)
+{
+    if (!old)
+        return asked;
+    const struct table_options *kept = &old->options;
+    const enum placement wanted = placement_of(&asked);
+    return (struct table_options){
+        .row_type = either(asked.row_type, (struct optional){true, old->host.format.type}),
+        .placement = wanted == PLACEMENT_AUTO ? either(asked.placement, kept->placement)
+                                              : (struct optional){true, wanted},
+        .policy = either(asked.policy, kept->policy),
+        .cache_rows = wanted == PLACEMENT_RESIDENT ? asked.cache_rows
+                                                   : either(asked.cache_rows, kept->cache_rows),
+        .fallback_id = either(asked.fallback_id, kept->fallback_id),
+    };
+}
+
+enum placement succession_placement(const struct table *old, const struct table_options *asked)
+{
+    if (!old || placement_of(asked) != PLACEMENT_AUTO)
+        return placement_of(asked);
+    return old->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
+}
+
+enum status_code succession_check(struct table *old, const struct host_tier *host, bool tags,
+                                  struct status *status)
+{
+    if (host->format.dim != old->host.format.dim)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "the file has dim %u, but a replacement must have dim %u",
+                           host->format.dim, old->host.format.dim);
+    if (host->sparse != old->host.sparse)
+        return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but the file has %s",
+                           old->host.sparse ? "sparse" : "dense", host->sparse ? "ids" : "no ids");
+    table_read_lock(old, TABLE_SLOW);
+    const bool tagged = !old->dropped && host_tier_tags(&old->host);
+    table_read_unlock(old, TABLE_SLOW);
+    if (tagged && !tags)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it has tags, but the file has none (see tags_tensor)");
+    return STATUS_OK;
+}

@@ -1,0 +1,17 @@
+/* What a table takes over from the one that it replaces, and what it must share with it.
+ * Any thread that holds no lock. */
+#ifndef HOTROW_STORE_SUCCESSION_H
+#define HOTROW_STORE_SUCCESSION_H
+
+#include "daemon/store/table.h"
+
+/* The options that a table is to have, and the placement that it must get; PLACEMENT_AUTO for
+ * either. `old` may be NULL. */
+struct table_options succession_options(const struct table *old, struct table_options asked);
+enum placement succession_placement(const struct table *old, const struct table_options *asked);
+
+/* Fails `bad_file` unless the old table's clients could go on with these rows. */
+enum status_code succession_check(struct table *old, const struct host_tier *host, bool tags,
+                                  struct status *status);
+
+#endif
