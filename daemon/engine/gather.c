@@ -27,7 +27,7 @@ static bool any(struct feature *feature)
     return true;
 }
 
-static bool uses_cache(const struct feature *feature)
+static bool uses_cache(struct feature *feature)
 {
     return feature->gather.table.touched != NULL;
 }
@@ -106,13 +106,22 @@ static void locate_and_launch(struct lane *lane, struct feature **features, uint
     launch(lane, features, choose(features, count, any), &pipeline.hold);
 }
 
+/* A table's streak goes on if any of its features missed. An id without a row misses every time. */
 static void note_streaks(struct feature **features, uint32_t count)
 {
+    count = choose(features, count, uses_cache);
+    for (uint32_t i = 0; i < count; i++)
+        features[i]->table->missed = false;
     for (uint32_t i = 0; i < count; i++) {
         struct table *table = features[i]->table;
-        if (uses_cache(features[i]))
-            table->miss_streak = features[i]->tally.misses > 0 ? table->miss_streak + 1 : 0;
+        if (!table->missed && features[i]->tally.misses + features[i]->tally.missing > 0) {
+            table->missed = true;
+            table->miss_streak++;
+        }
     }
+    for (uint32_t i = 0; i < count; i++)
+        if (!features[i]->table->missed)
+            features[i]->table->miss_streak = 0;
 }
 
 void gather_run(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)

@@ -58,6 +58,7 @@ struct table {
     struct gpu_array page_tables; /* the driver's, for its pinned rows */
     uint32_t tag;
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
+    bool missed;                  /* in the latest of them; the lookup lane's alone */
 
     _Atomic uint64_t counters[COUNTER_COUNT];
     _Atomic uint64_t shown_rows;

@@ -124,6 +124,29 @@ START_TEST(a_fault_fails_only_its_own_request)
 END_TEST
 
 /* A timer would hold every one back, so the quickest says enough, on a machine however busy. */
+/* Only the host knows that an id has no row, so such an id needs the pipeline as a miss does. */
+START_TEST(lookups_that_keep_needing_the_pipeline_stop_trying_without_it)
+{
+    watch_open(fixture_config());
+    struct model *model =
+        model_filled((struct model){"ours", 100, 4, .options = model_placed(100)});
+    model_delete(model, INTEGERS(99));
+    for (uint64_t round = 0; round < 8; round++) {
+        const struct feature_args features[] = {
+            {.table.name = "ours", .ids = INTEGERS(0)},
+            {.table.name = "ours", .ids = model_ids(model, _i ? 99 : round, 1)},
+            {.table.name = "ours", .ids = INTEGERS(0)}};
+        watch_calls(WATCH_GATHER);
+        model_lookup((struct lookup_args){.features = features, .feature_count = 3});
+        ck_assert_uint_eq(watch_calls(WATCH_GATHER), round < 4 ? 2 : 1);
+    }
+    model_lookup_ids(model, INTEGERS(0));
+    watch_calls(WATCH_PROBE);
+    model_lookup_ids(model, INTEGERS(0));
+    ck_assert_uint_eq(watch_calls(WATCH_PROBE), 0);
+}
+END_TEST
+
 START_TEST(a_lone_lookup_waits_for_no_others)
 {
     watch_open(fixture_config());
@@ -225,4 +248,5 @@ SUITE(engine_merging)
     tcase_add_test(tests, a_client_that_floods_takes_only_its_turn);
     tcase_add_test(tests, full_queues_answer_busy_and_recover);
     tcase_add_test(tests, an_idle_engine_uses_neither_a_core_nor_the_gpu);
+    tcase_add_loop_test(tests, lookups_that_keep_needing_the_pipeline_stop_trying_without_it, 0, 2);
 }
