@@ -53,10 +53,10 @@ static enum status_code check_shapes(const struct request *request, const struct
                                         : count <= 1 && values->shape[0] == count * dim;
     if (tensor_given(values) && !fits)
         return status_fail(status, STATUS_BAD_REQUEST,
-                           "values has %" PRIu64 " rows of %" PRIu64 ", but there are %" PRIu64
-                           " ids and table \"%s\" has dim %u",
+                           "values has shape [%" PRIu64 ", %" PRIu64 "], but must have [%" PRIu64
+                           ", %u]: a row of table \"%s\" for each id",
                            values->rank == 2 ? values->shape[0] : 1,
-                           values->shape[values->rank - 1], count, table->name, dim);
+                           values->shape[values->rank - 1], count, dim, table->name);
     /* Tags alone would otherwise let a small request copy any number of wide rows. */
     if (count * table->host.format.stride > 4 * limits->message_bytes)
         return status_fail(status, STATUS_TOO_LARGE,

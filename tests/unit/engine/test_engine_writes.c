@@ -32,7 +32,7 @@ START_TEST(a_refused_batch_changes_nothing)
                     "values[1][0] is 70000, which the float16 rows");
     fixture_refused(update_of(INTEGERS(1, 1), twice, UPDATE_ADD), STATUS_BAD_REQUEST, "a sum that");
     fixture_refused(update_of(INTEGERS(1, 2, 3), fine, UPDATE_SET), STATUS_BAD_REQUEST,
-                    "values has 2 rows of 2, but there are 3 ids");
+                    "values has shape [2, 2], but must have [3, 2]");
     struct request *other = update_of(INTEGERS(1, 10), (struct tensor){0}, UPDATE_SET);
     other->kind = REQUEST_DELETE;
     fixture_refused(other, STATUS_OUT_OF_BOUNDS, "ids[1] is 10");
