@@ -89,6 +89,6 @@ enum status_code engine_stats(struct engine *engine, struct arena *arena,
 struct stream *engine_stream(struct engine *engine, enum request_kind kind);
 /* For a benchmark's floors: pins a table's host tier and returns it, or NULL. The engine must be
  * idle. The rows stay there until the table grows or is dropped. */
-const void *engine_host_rows(struct engine *engine, const char *table);
+const void *engine_host_rows(struct engine *engine, const char *name);
 
 #endif

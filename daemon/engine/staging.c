@@ -113,7 +113,7 @@ enum status_code staging_floats(struct staging *staging, const struct tensor *te
                                 const float **values)
 {
     if (tensor->dtype == DTYPE_FLOAT32) {
-        const void *data;
+        const void *data = NULL;
         TRY((staging->keeps ? copy_for_kernels : staging_to_kernels)(staging, tensor, &data));
         *values = data;
         return STATUS_OK;

@@ -218,13 +218,15 @@ enum status_code placement_grow(struct store *store, struct table *table, struct
     return code;
 }
 
-void placement_sync_index(struct store *store, struct stream *stream, struct table *table)
+bool placement_sync_index(struct store *store, struct stream *stream, struct table *table)
 {
     struct host_index *index = &table->host.index;
-    if (index->shuffled && table->resident.index.data)
-        store->backend->ops->copy(stream, table->resident.index.data, index->view.entries,
-                                  index_size(index->view.buckets) * sizeof(struct index_entry));
+    if (!index->shuffled)
+        return false;
+    store->backend->ops->copy(stream, table->resident.index.data, index->view.entries,
+                              index_size(index->view.buckets) * sizeof(struct index_entry));
     index->shuffled = false;
+    return true;
 }
 
 void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table)

@@ -25,8 +25,9 @@ enum status_code placement_demote(struct store *store, struct table *table, stru
 enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,
                                 struct host_index *index, struct status *status);
 
-/* Each brings a copy up to date once the stream has run. */
-void placement_sync_index(struct store *store, struct stream *stream, struct table *table);
+/* Each brings a copy up to date once the stream has run. The first copies a resident table's
+ * whole index if that has been shuffled, and says whether it did. */
+bool placement_sync_index(struct store *store, struct stream *stream, struct table *table);
 void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table);
 
 void placement_free(struct store *store, struct table *table);

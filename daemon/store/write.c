@@ -1,6 +1,7 @@
 #include "daemon/store/write.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/store/pin.h"
@@ -127,11 +128,21 @@ static void patch_changes(const struct write *write, const struct gpu_array *to,
         return;
     uint64_t *places = staged;
     uint8_t *items = (uint8_t *)(places + write->change_count);
+    /* Without this list an item may be copied twice, which does no harm. */
+    uint32_t *seen =
+        rows_an_item > 1 ? calloc(bitmap_words(to->bytes / stride), sizeof *seen) : NULL;
+    uint64_t count = 0;
     for (uint64_t change = 0; change < write->change_count; change++) {
-        places[change] = write->numbers[write->changes[change]] / rows_an_item;
-        memcpy(items + change * stride, from->base + places[change] * stride, stride);
+        const uint64_t place = write->numbers[write->changes[change]] / rows_an_item;
+        if (seen && bitmap_get(seen, place))
+            continue;
+        if (seen)
+            bitmap_put(seen, place, true);
+        memcpy(items + count * stride, from->base + place * stride, stride);
+        places[count++] = place;
     }
-    scatter(write, to, places, items, write->change_count, stride);
+    free(seen);
+    scatter(write, to, places, items, count, stride);
 }
 
 static void change_resident(const struct write *write)
@@ -152,7 +163,7 @@ static void change_resident(const struct write *write)
                       write->staged + batch->count);
     patch_changes(write, &table->resident.deleted, &host->deleted, sizeof(uint32_t), 32,
                   write->staged + 2 * batch->count);
-    if (!host->sparse)
+    if (!host->sparse || placement_sync_index(write->store, write->stream, table))
         return;
     for (uint64_t change = 0; change < write->change_count; change++)
         write->staged[change] = host->index.view.entries[write->entries[change]];
@@ -189,7 +200,6 @@ static enum status_code change(struct write *write, struct status *status)
     change_host(write);
     table->version++;
     table_host_unlock(table);
-    placement_sync_index(write->store, write->stream, table);
     placement_sync_fallback(write->store, write->stream, table);
     if (table->cached)
         return change_cached(write, status);

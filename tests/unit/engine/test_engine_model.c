@@ -71,7 +71,7 @@ static void draw_bags(struct feature_args *feature, struct feature_inputs *input
         ids += length;
         inputs->bags[bag + !lengths] = lengths ? length : ids;
     }
-    if (bounds != BOUNDS_ERROR && below(8) == 0)
+    if (bounds != BOUNDS_ERROR && bags > 0 && below(8) == 0)
         inputs->bags[below(bags + !lengths)] += (int64_t)below(21) - 10;
     *(lengths ? &feature->lengths : &feature->offsets) =
         vector_of(DTYPE_INT64, inputs->bags, bags + !lengths);

@@ -173,6 +173,7 @@ END_TEST
 
 enum {
     GROWTH = 3000,
+    GROWN = 20 * GROWTH,
 };
 
 /* Adds rows until the model is full, or an update is refused. Returns how many it has then. */
@@ -195,8 +196,7 @@ START_TEST(a_sparse_table_that_outgrows_the_budget_becomes_cached)
 {
     struct status status;
     watch_open_within(_i ? 24 * MIB : MIB);
-    struct model *model =
-        model_create((struct model){"keys", 20 * GROWTH, _i ? 64 : 4, .sparse = true});
+    struct model *model = model_create((struct model){"keys", GROWN, _i ? 64 : 4, .sparse = true});
     ck_assert_int_eq(fixture_table("keys").placement, PLACEMENT_RESIDENT);
     model_update(model, model_ids(model, 0, 9), UPDATE_SET);
     const struct optional ticket =
@@ -210,10 +210,10 @@ END_TEST
 
 START_TEST(one_that_must_be_resident_is_refused_and_serves_on)
 {
-    struct status status;
+    struct status status = {0};
     watch_open_within(MIB);
     struct model *model =
-        model_create((struct model){"keys", 20 * GROWTH, 4, true, .options = model_placed(0)});
+        model_create((struct model){"keys", GROWN, 4, true, .options = model_placed(0)});
     const uint64_t rows = grow(model, &status);
     ck_assert(status.code == STATUS_OUT_OF_MEMORY && strstr(status.message, "needs "));
     ck_assert_uint_eq(model_lookup_ids(model, model_ids(model, 0, rows + 7)).missing[0], 7);
