@@ -93,6 +93,7 @@ __device__ __forceinline__ uint8_t *output_row(const gather_feature &feature, ui
 }
 
 // Lane i has the address of row `first` + i. The lanes run along those rows' chunks.
+template <bool Aligned>
 __device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t first,
                                            const uint8_t *mine)
 {
@@ -123,13 +124,16 @@ __device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t fi
             }
         }
     };
-    if (plan.chunk_bytes)
+    if constexpr (Aligned)
+        move(byte_codec<16>{});
+    else if (plan.chunk_bytes)
         with_byte_codec(plan.chunk_bytes, move);
     else
         with_value_codec(feature.table.format.type, plan.width, move);
 }
 
 // Without pooling: a warp takes runs of up to 32 ids, and finds all its rows before it moves any.
+template <bool Aligned>
 __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t warp,
                                             const tally_sink &sink)
 {
@@ -152,7 +156,7 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t w
     }
     count_fetched(sink, plan, fetched);
     for (uint32_t first = start, run = 0; first < feature.ids.count; first += step, run++)
-        write_rows(plan, first, run == 0 ? first_row : later_rows[run - 1][threadIdx.x]);
+        write_rows<Aligned>(plan, first, run == 0 ? first_row : later_rows[run - 1][threadIdx.x]);
 }
 
 // A bag's range of ids, or an empty one once the offsets are known to be at fault: offsets that
@@ -276,9 +280,18 @@ __global__ __launch_bounds__(threads, resident_blocks) void gather_kernel(
     const uint32_t block = blockIdx.x - (which > 0 ? batch.end_blocks[which - 1] : 0);
     const uint32_t warp = block * (threads / warp_lanes) + threadIdx.x / warp_lanes;
     if (batch.plans[which].feature.pooling == POOLING_NONE)
-        gather_rows(batch.plans[which], warp, sink);
+        gather_rows<false>(batch.plans[which], warp, sink);
     else
         gather_bags(batch.plans[which], warp, sink);
+}
+
+// The commonest lookup, a lone feature copied in chunks of 16 bytes, has a short kernel of its own:
+// a launch of a few microseconds spends a good part of them fetching its code.
+__global__ __launch_bounds__(threads, resident_blocks) void copy_kernel(
+    const __grid_constant__ feature_plan plan, const tally_sink sink)
+{
+    admit_next_kernel();
+    gather_rows<true>(plan, thread_number() / warp_lanes, sink);
 }
 
 uint32_t output_rows(const gather_feature &feature)
@@ -360,7 +373,11 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
         on->expect_tallies |= features[first + i].locations && features[first + i].table.touched;
     }
     const tally_sink sink = {on->sink.tallies, on->expect_tallies ? nullptr : on->sink.dirty};
-    cuda_launch(on, gather_kernel<Capacity>, {blocks, threads, shared_bytes}, batch, sink);
+    const launch_shape shape = {blocks, threads, shared_bytes};
+    if (count == 1 && batch.plans[0].chunk_bytes == 16)
+        cuda_launch(on, copy_kernel, shape, batch.plans[0], sink);
+    else
+        cuda_launch(on, gather_kernel<Capacity>, shape, batch, sink);
 }
 
 } // namespace
