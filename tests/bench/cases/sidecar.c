@@ -254,7 +254,7 @@ static enum status_code time_redis(struct bench *bench, struct load_plan plan,
         return STATUS_OK;
     }
     plan.redis = socket;
-    return sidecar_run_load(bench, &plan, (struct load_pace){0}, rate);
+    return run_and_check(bench, plan, (struct load_pace){0}, rate);
 }
 
 BENCH_CASE(redis, .name = "sidecar/redis",
@@ -262,12 +262,11 @@ BENCH_CASE(redis, .name = "sidecar/redis",
            .cpu_only = true, .host_gib = 2)
 {
     sidecar = (struct sidecar){.route = "auto", .empty = true};
-    const struct load_plan plan = {
-        .socket = sidecar.socket, .rows = bench->small ? 1000 : 1000000, .verify = true};
+    const struct load_plan plan = {.socket = sidecar.socket, .rows = bench->small ? 1000 : 1000000};
     struct sidecar_rate ours;
     struct sidecar_rate redis;
     TRY(sidecar_open(bench, &sidecar));
-    TRY(sidecar_run_load(bench, &plan, (struct load_pace){0}, &ours));
+    TRY(run_and_check(bench, plan, (struct load_pace){0}, &ours));
     TRY(time_redis(bench, plan, &redis));
     bench_figure(bench, "hotrow's p50", ours.p50_us, "us");
     bench_figure(bench, "Redis MGET's p50", redis.p50_us, "us");
