@@ -178,17 +178,16 @@ static enum status_code write_header(struct bench *bench, const struct bench_tab
     return STATUS_OK;
 }
 
-enum status_code bench_table_load(struct bench *bench, const struct bench_engine *engine,
-                                  const struct bench_table *table)
+enum status_code bench_table_write(struct bench *bench, const struct bench_table *table, struct request *load)
 {
     TRY(grow_sequence(bench, first_value(table) + table->rows * table->dim));
     TRY(write_words(bench, (struct fill){.word_at = id_or_tags_word, .table = table},
                     table->rows * (table->sparse + table->tagged)));
     TRY(write_header(bench, table));
-    char path[32];
+    static char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file.descriptor);
-    struct request request = {.kind = REQUEST_LOAD};
-    request.args.load = (struct load_args){
+    *load = (struct request){.kind = REQUEST_LOAD};
+    load->args.load = (struct load_args){
         .table = table->name,
         .path = path,
         .trusted = true,
@@ -199,6 +198,14 @@ enum status_code bench_table_load(struct bench *bench, const struct bench_engine
         .options.placement = {table->placement != PLACEMENT_AUTO, table->placement},
         .options.cache_rows = {table->cache_rows > 0, table->cache_rows},
     };
+    return STATUS_OK;
+}
+
+enum status_code bench_table_load(struct bench *bench, const struct bench_engine *engine,
+                                  const struct bench_table *table)
+{
+    struct request request;
+    TRY(bench_table_write(bench, table, &request));
     return bench_engine_run(bench, engine, &request);
 }
 
