@@ -17,6 +17,7 @@ struct job {
     void *context;
     uint64_t count;
     uint64_t grain;
+    unsigned slots; /* that may work on it */
     _Atomic uint64_t next;
 };
 
@@ -45,6 +46,8 @@ struct workers {
     struct worker threads[MAX_THREADS];
 };
 
+static __thread bool holding_back;
+
 static bool run_piece(struct job *job, unsigned slot)
 {
     const uint64_t begin = atomic_fetch_add(&job->next, job->grain);
@@ -63,7 +66,7 @@ static bool visit_posts(struct workers *workers, unsigned slot)
             continue;
         atomic_fetch_add(&post->visitors, 1);
         struct job *job = atomic_load(&post->job);
-        worked |= job && run_piece(job, slot);
+        worked |= job && slot < job->slots && run_piece(job, slot);
         atomic_fetch_sub(&post->visitors, 1);
     }
     return worked;
@@ -173,11 +176,22 @@ static void withdraw(struct post *post)
     atomic_store(&post->taken, false);
 }
 
+void workers_hold_back(bool on)
+{
+    holding_back = on;
+}
+
 void workers_run(struct workers *workers, uint64_t count, uint64_t grain, workers_task *task,
                  void *context)
 {
-    struct job job = {.task = task, .context = context, .count = count, .grain = max_u64(grain, 1)};
-    struct post *post = count > job.grain && workers->count > 1 ? offer(workers, &job) : NULL;
+    struct job job = {.task = task,
+                      .context = context,
+                      .count = count,
+                      .grain = max_u64(grain, 1),
+                      .slots = holding_back ? workers->count / 4 : workers->count};
+    struct post *post = count > job.grain && job.slots > 1 ? offer(workers, &job) : NULL;
+    if (post && holding_back) /* The next to wake may be one that must pass it over. */
+        workers_rouse(workers);
     while (run_piece(&job, 0))
         ;
     if (post)

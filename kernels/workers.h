@@ -25,6 +25,10 @@ unsigned workers_count(const struct workers *workers);
  * the job itself. */
 void workers_rouse(struct workers *workers);
 
+/* While this is on, the calling thread's jobs get a quarter of the threads, which leaves cores free
+ * for work that is more urgent. */
+void workers_hold_back(bool on);
+
 /* Covers [0, count) in pieces of `grain` items, handed out in rising order, and returns when all
  * are done. The caller has slot 0. A job of one piece wakes nobody. */
 void workers_run(struct workers *workers, uint64_t count, uint64_t grain, workers_task *task,

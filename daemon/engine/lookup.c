@@ -4,6 +4,7 @@
 #include "daemon/engine/outputs.h"
 #include "daemon/engine/router.h"
 #include "daemon/engine/tickets.h"
+#include "daemon/store/courtesy.h"
 #include "protocol/clock.h"
 
 enum {
@@ -181,6 +182,7 @@ void lookup_serve(struct lane *lane, struct request *waiting)
     struct router *router =
         !is_host(lane) && lane->context->route == ROUTE_AUTO ? lane->context->router : NULL;
     struct batch batch;
+    courtesy_note_lookups(lane->store);
     if (router)
         router->gpu_busy_since_ns = clock_ns();
     while (waiting) {

@@ -4,6 +4,7 @@
 
 #include "daemon/engine/swap.h"
 #include "daemon/engine/update.h"
+#include "daemon/store/courtesy.h"
 
 static enum status_code change(struct lane *lane, struct request *request, struct table *table)
 {
@@ -105,6 +106,7 @@ static enum status_code load(struct lane *lane, struct request *request)
 
 static enum status_code run_build(struct lane *lane, struct request *request)
 {
+    workers_hold_back(courtesy_is_due(lane->store));
     return request->kind == REQUEST_CREATE ? create(lane, request) : load(lane, request);
 }
 

@@ -50,14 +50,16 @@ static void release(struct backend *backend, struct gpu_array *array)
         backend->ops->free(backend, MEMORY_DEVICE, array->data);
 }
 
+/* Unlike the allocator, regions come and go without holding up the launches of other threads. */
 static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, struct status *status)
 {
     struct backend *backend = gpu->backend;
     const uint64_t cost = gpu_cost(array->bytes);
-    if (!array->elastic || cost < REGION_UNIT)
+    if (cost < REGION_UNIT)
         return backend->ops->alloc(backend, MEMORY_DEVICE, round_up(array->bytes, 16), &array->data,
                                    status);
-    const uint64_t reserved = max_u64(min_u64(min_u64(cost * 256, MAX_RESERVED), gpu->limit), cost);
+    const uint64_t growth = min_u64(min_u64(cost * 256, MAX_RESERVED), gpu->limit);
+    const uint64_t reserved = array->elastic ? max_u64(growth, cost) : cost;
     TRY(backend->ops->region_open(backend, &array->region, reserved, status));
     array->data = array->region.base;
     const enum status_code code =

@@ -9,6 +9,7 @@
 #include "daemon/store/host_memory.h"
 
 #define HUGE_PAGE (UINT64_C(2) << 20)
+#define PIN_PIECE (16 * HUGE_PAGE)
 #define MIN_RESERVED (UINT64_C(1) << 30)
 #define MAX_RESERVED (UINT64_C(256) << 30)
 
@@ -43,15 +44,17 @@ static void touch(void *start, uint64_t begin, uint64_t end, unsigned slot)
         ((volatile uint8_t *)start)[at] = 0;
 }
 
-static enum status_code pin_piece(struct pages *pages, struct backend *backend, uint64_t start,
-                                  uint64_t end, struct status *status)
+static enum status_code pin_toward(struct pages *pages, struct backend *backend, uint64_t end,
+                                   struct status *status)
 {
     uint64_t *starts = reallocarray(pages->pinned_starts, pages->pinned_count + 1, sizeof *starts);
     if (!starts)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot note pinned memory");
     pages->pinned_starts = starts;
-    TRY(backend->ops->pin(backend, pages->base + start, end - start, status));
-    starts[pages->pinned_count++] = start;
+    const uint64_t bytes = min_u64(end - pages->pinned_bytes, PIN_PIECE);
+    TRY(backend->ops->pin(backend, pages->base + pages->pinned_bytes, bytes, status));
+    starts[pages->pinned_count++] = pages->pinned_bytes;
+    pages->pinned_bytes += bytes;
     return STATUS_OK;
 }
 
@@ -64,8 +67,8 @@ static enum status_code extend(struct pages *pages, struct backend *backend, uin
                            "cannot allocate %" PRIu64 " bytes of host memory",
                            bytes - pages->bytes);
     workers_run(backend->workers, bytes - pages->bytes, 2 * HUGE_PAGE, touch, end);
-    if (pages->pinned)
-        TRY(pin_piece(pages, backend, pages->bytes, bytes, status));
+    while (pages->pinned && pages->pinned_bytes < bytes)
+        TRY(pin_toward(pages, backend, bytes, status));
     pages->bytes = bytes;
     return STATUS_OK;
 }
@@ -105,18 +108,36 @@ enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64
     return STATUS_OK;
 }
 
+enum status_code pages_pin_piece(struct pages *pages, struct backend *backend,
+                                 struct status *status)
+{
+    if (pages->pinned_bytes < pages->bytes)
+        TRY(pin_toward(pages, backend, pages->bytes, status));
+    pages->pinned = pages->pinned_bytes >= pages->bytes;
+    return STATUS_OK;
+}
+
 enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status)
 {
-    if (pages->bytes > 0)
-        TRY(pin_piece(pages, backend, 0, pages->bytes, status));
-    pages->pinned = true;
+    while (!pages->pinned)
+        TRY(pages_pin_piece(pages, backend, status));
     return STATUS_OK;
+}
+
+bool pages_unpin_piece(struct pages *pages, struct backend *backend)
+{
+    if (pages->pinned_count == 0)
+        return false;
+    pages->pinned = false;
+    pages->pinned_bytes = pages->pinned_starts[--pages->pinned_count];
+    backend->ops->unpin(backend, pages->base + pages->pinned_bytes);
+    return true;
 }
 
 void pages_free(struct pages *pages, struct backend *backend)
 {
-    for (size_t i = 0; i < pages->pinned_count; i++)
-        backend->ops->unpin(backend, pages->base + pages->pinned_starts[i]);
+    while (pages_unpin_piece(pages, backend))
+        ;
     free(pages->pinned_starts);
     if (pages->base)
         munmap(pages->base, pages->reserved);

@@ -11,7 +11,9 @@ struct pages {
     uint64_t reserved;
     bool elastic; /* it will grow, so addresses are reserved ahead */
     bool pinned;
-    uint64_t *pinned_starts; /* each growth is pinned as one piece */
+    uint64_t pinned_bytes;
+    uint64_t
+        *pinned_starts; /* it is pinned in pieces, since the driver launches nothing meanwhile */
     size_t pinned_count;
 };
 
@@ -24,6 +26,11 @@ enum status_code pages_grow_in_place(struct pages *pages, struct backend *backen
                                      struct status *status);
 /* Pins what there is, and all later growth. */
 enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status);
+/* Pins one more piece, and sets `pinned` after the last; unpins one, and is false if there was
+ * none. */
+enum status_code pages_pin_piece(struct pages *pages, struct backend *backend,
+                                 struct status *status);
+bool pages_unpin_piece(struct pages *pages, struct backend *backend);
 void pages_free(struct pages *pages, struct backend *backend);
 
 #endif

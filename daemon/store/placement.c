@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/courtesy.h"
+
 enum {
     RESIDENT_ARRAYS = 4,
     PINNED_BYTES_A_GPU_BYTE = 512, /* The driver maps each 4 KiB page with 8 bytes. */
@@ -151,7 +153,7 @@ enum status_code placement_upload(struct store *store, struct stream *stream, st
     struct resident_array arrays[RESIDENT_ARRAYS];
     list_arrays(table, host_tier_shape(&table->host), arrays);
     if (table->cached)
-        TRY(pages_pin(&table->host.rows, store->backend, status));
+        TRY(courtesy_pin(store, &table->host.rows, status));
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
         if (arrays[i].copy->data)
             ops->copy(stream, arrays[i].copy->data, arrays[i].original->base, arrays[i].bytes);

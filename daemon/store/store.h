@@ -20,7 +20,8 @@ struct store {
     struct gpu gpu;
     struct scratch scratch;
     struct caches caches;
-    _Atomic bool closing; /* tells a load to give up */
+    _Atomic bool closing;          /* tells a load to give up */
+    _Atomic uint64_t looked_up_ns; /* see courtesy.h */
     /* Held for reading by a write, from finding its table to its end, and for writing while a name
      * gets its table. It comes before all other locks. */
     pthread_rwlock_t switching;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/store/cache.h"
+#include "protocol/spin.h"
 
 void fair_lock_init(pthread_rwlock_t *lock)
 {
@@ -54,9 +55,25 @@ void table_let_go(struct table *table)
     table_release(table);
 }
 
+/* Most writes and lookups are over before a sleeping thread could wake. */
+static bool try_for_a_while(int (*try_lock)(pthread_rwlock_t *), pthread_rwlock_t *lock)
+{
+    for (struct spin spin = {0}; try_lock(lock) != 0;)
+        if (!spin_turn(&spin, SPIN_NS))
+            return false;
+    return true;
+}
+
+static void write_lock(struct table *table, enum table_lock lock)
+{
+    if (!try_for_a_while(pthread_rwlock_trywrlock, &table->locks[lock]))
+        pthread_rwlock_wrlock(&table->locks[lock]);
+}
+
 void table_read_lock(struct table *table, enum table_lock lock)
 {
-    pthread_rwlock_rdlock(&table->locks[lock]);
+    if (!try_for_a_while(pthread_rwlock_tryrdlock, &table->locks[lock]))
+        pthread_rwlock_rdlock(&table->locks[lock]);
 }
 
 void table_read_unlock(struct table *table, enum table_lock lock)
@@ -67,7 +84,7 @@ void table_read_unlock(struct table *table, enum table_lock lock)
 void table_write_lock(struct table *table)
 {
     pthread_rwlock_wrlock(&table->locks[TABLE_SLOW]);
-    pthread_rwlock_wrlock(&table->locks[TABLE_BRIEF]);
+    write_lock(table, TABLE_BRIEF);
 }
 
 void table_write_unlock(struct table *table)
@@ -78,7 +95,7 @@ void table_write_unlock(struct table *table)
 
 void table_host_lock(struct table *table)
 {
-    pthread_rwlock_wrlock(&table->locks[TABLE_HOST]);
+    write_lock(table, TABLE_HOST);
 }
 
 void table_host_unlock(struct table *table)

@@ -7,7 +7,7 @@
 #include "daemon/store/pin.h"
 #include "daemon/store/placement.h"
 
-#define PIECE_BYTES (UINT64_C(256) << 10)
+#define PIECE_BYTES (UINT64_C(512) << 10)
 
 struct write {
     struct store *store;
@@ -145,6 +145,16 @@ static void patch_changes(const struct write *write, const struct gpu_array *to,
     scatter(write, to, places, items, count, stride);
 }
 
+/* The GPU does this while the host changes its own rows. */
+static void start_resident_rows(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    const struct table *table = write->table;
+    if (batch->rows && table->resident.rows.data)
+        scatter(write, &table->resident.rows, write->numbers, batch->rows, batch->count,
+                table->host.format.stride);
+}
+
 static void change_resident(const struct write *write)
 {
     const struct write_batch *batch = write->batch;
@@ -152,9 +162,6 @@ static void change_resident(const struct write *write)
     const struct host_tier *host = &table->host;
     if (table->resident.rows.unbacked)
         return;
-    if (batch->rows)
-        scatter(write, &table->resident.rows, write->numbers, batch->rows, batch->count,
-                host->format.stride);
     if (batch->tags)
         scatter(write, &table->resident.tags, write->numbers, batch->tags, batch->count,
                 sizeof *batch->tags);
@@ -196,6 +203,7 @@ static enum status_code change(struct write *write, struct status *status)
     const struct host_shape shape = write->shape;
     if (shape.capacity != now.capacity || shape.deleted != now.deleted || shape.tags != now.tags)
         TRY(placement_grow(write->store, table, shape, &write->index, status));
+    start_resident_rows(write);
     table_host_lock(table);
     change_host(write);
     table->version++;
@@ -207,10 +215,24 @@ static enum status_code change(struct write *write, struct status *status)
     return write->store->backend->ops->wait(write->stream, status);
 }
 
+/* Brings a small batch's rows into this core's cache, so that lookups wait for a faster copy. */
+static void foresee_rows(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    if (!batch->rows || batch->count * host->format.stride > PIECE_BYTES)
+        return;
+    for (uint64_t i = 0; i < batch->count; i++)
+        for (uint32_t at = 0; write->numbers[i] < host->capacity && at < host->format.stride;
+             at += 64)
+            __builtin_prefetch(host_tier_row(host, write->numbers[i]) + at, 1, 2);
+}
+
 static enum status_code lock_and_change(struct write *write, struct status *status)
 {
     struct table *table = write->table;
     const bool outgrown = placement_is_outgrown(write->store, table, write->shape);
+    foresee_rows(write);
     table_write_lock(table);
     if (outgrown || !pins_save(table, write->numbers, write->batch->count)) {
         table_write_unlock(table);

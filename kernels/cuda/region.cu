@@ -103,7 +103,9 @@ status_code cuda_region_resize(backend *, region *resized, size_t bytes, status 
     bytes = round_up(bytes, REGION_UNIT);
     drop_pieces(resized, bytes);
     const size_t before = resized->bytes;
-    const size_t piece_bytes = min_u64(round_up(bytes / 64 + 1, REGION_UNIT), max_piece_bytes);
+    const bool fixed = before == 0 && bytes == resized->reserved;
+    const size_t piece_bytes =
+        fixed ? bytes : min_u64(round_up(bytes / 64 + 1, REGION_UNIT), max_piece_bytes);
     while (resized->bytes < bytes) {
         if (bytes > resized->reserved ||
             !add_piece(resized, min_u64(piece_bytes, bytes - resized->bytes))) {

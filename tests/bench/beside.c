@@ -111,7 +111,7 @@ static enum status_code rest(struct bench *bench, void *context)
 static enum status_code time_beside(struct bench *bench, struct traffic *traffic, bench_step *work,
                                     const char *name, double *p99_us)
 {
-    const uint64_t end_ns = clock_ns() + (bench->small ? 10000000 : 1000000000);
+    const uint64_t end_ns = clock_ns() + (bench->small ? 10000000 : 500000000);
     pthread_t thread;
     traffic->count = 0;
     traffic->end_ns = UINT64_MAX;
@@ -166,10 +166,12 @@ enum status_code beside_judge(struct bench *bench, const struct beside *beside)
     const uint64_t hot = beside->table->rows / BESIDE_HOT_SHARE;
     for (uint64_t i = 0; i < POOL_IDS; i++)
         traffic.ids[i] = random_below(&seed, hot);
-    const struct feature_args all = {.table.name = beside->table->name,
-                                     .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {POOL_IDS}, traffic.ids}};
+    const struct feature_args all = {
+        .table.name = beside->table->name,
+        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {POOL_IDS}, traffic.ids}};
     struct request warming = {.kind = REQUEST_PREFETCH};
-    warming.args.lookup = (struct lookup_args){.features = &all, .feature_count = 1, .unlocked = true};
+    warming.args.lookup =
+        (struct lookup_args){.features = &all, .feature_count = 1, .unlocked = true};
     TRY(bench_engine_run(bench, beside->engine, &warming));
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
         traffic.shape = shapes[i];

@@ -178,7 +178,8 @@ static enum status_code write_header(struct bench *bench, const struct bench_tab
     return STATUS_OK;
 }
 
-enum status_code bench_table_write(struct bench *bench, const struct bench_table *table, struct request *load)
+enum status_code bench_table_write(struct bench *bench, const struct bench_table *table,
+                                   struct request *load)
 {
     TRY(grow_sequence(bench, first_value(table) + table->rows * table->dim));
     TRY(write_words(bench, (struct fill){.word_at = id_or_tags_word, .table = table},

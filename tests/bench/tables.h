@@ -51,8 +51,10 @@ double bench_engine_counted(const struct engine_stats *before, const struct engi
 void bench_engine_stages(struct bench *bench, const struct engine_stats *before,
                          const struct engine_stats *after, double batches);
 
-/* Writes the file, and makes the request that loads it. That holds until the next file is written. */
-enum status_code bench_table_write(struct bench *bench, const struct bench_table *table, struct request *load);
+/* Writes the file, and makes the request that loads it. That holds until the next file is written.
+ */
+enum status_code bench_table_write(struct bench *bench, const struct bench_table *table,
+                                   struct request *load);
 enum status_code bench_table_load(struct bench *bench, const struct bench_engine *engine,
                                   const struct bench_table *table);
 

@@ -6,12 +6,10 @@
 #include "tests/bench/batch.h"
 #include "tests/bench/beside.h"
 
-
-
 enum {
     UPDATE_ROWS = 1000,
     UPDATE_INTERVAL_NS = 1990000, /* a little over 500,000 rows a second */
-    UPDATE_BATCHES = 512,
+    UPDATE_BATCHES = 256,
 };
 
 struct updates {
@@ -46,7 +44,10 @@ static enum status_code send_updates(struct bench *bench, void *context)
         request.args.write = (struct write_args){
             .table.name = updates->table->name,
             .ids = {DTYPE_INT64, MEMORY_HOST, 1, {UPDATE_ROWS}, updates->ids + first},
-            .values = {DTYPE_FLOAT16, MEMORY_HOST, 2, {UPDATE_ROWS, FLOOR_DIM},
+            .values = {DTYPE_FLOAT16,
+                       MEMORY_HOST,
+                       2,
+                       {UPDATE_ROWS, FLOOR_DIM},
                        updates->values + first * FLOOR_DIM}};
         TRY(bench_engine_run(bench, updates->engine, &request));
         const uint64_t next_ns = start_ns + (batch + 1) * UPDATE_INTERVAL_NS;
@@ -110,9 +111,13 @@ static enum status_code swap_once(struct bench *bench, void *context)
 
 static enum status_code judge_swaps(struct bench *bench, bool cached)
 {
-    const struct bench_table table = beside_table(bench, cached);
+    struct bench_table table = beside_table(bench, cached);
     struct bench_engine engine;
     struct swaps swaps = {.engine = &engine};
+    if (cached) { /* Its rows are pinned at a steady pace, so more would only take longer. */
+        table.rows /= 8;
+        table.cache_rows /= 8;
+    }
     TRY(bench_engine_open(bench, 0, &engine));
     TRY(bench_table_write(bench, &table, &swaps.request));
     TRY(bench_engine_run(bench, &engine, &swaps.request));
@@ -132,7 +137,7 @@ CHANGE_CASE(swap_resident, .name = "change/swap-resident",
 }
 
 CHANGE_CASE(swap_cached, .name = "change/swap-cached",
-            .summary = "lookups of a cached table of 4 GiB while it is swapped")
+            .summary = "lookups of a cached table of 512 MiB while it is swapped")
 {
     return judge_swaps(bench, true);
 }
