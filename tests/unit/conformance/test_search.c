@@ -156,7 +156,7 @@ START_TEST(a_candidate_past_4_gib)
     test.uploaded = rows;
     test.job.row_count = offset / 16 + 1;
     test.job.by_candidates = true;
-    search_case_list(&test.queries[0].candidates, 2)[1] = offset / 16;
+    search_case_list(&test.queries[0].candidates, 2)[1] = (int64_t)(offset / 16);
     search_case_run(&test, METRIC_L2);
     ck_assert(test.queries[0].numbers[0] == offset / 16 && test.queries[0].scores[0] == 0);
     munmap(rows, offset + 16);

@@ -73,5 +73,5 @@ SUITE_WITH(topk_gpt2, .skip_reason = why_not)
     topk_add_fixtures(tests);
     tcase_add_checked_fixture(tests, files_setup, files_teardown);
     tcase_add_loop_test(tests, tokens_have_their_known_neighbours, 0,
-                        sizeof variants / sizeof *variants);
+                        suite_is_small() ? 1 : sizeof variants / sizeof *variants);
 }

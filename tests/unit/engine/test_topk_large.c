@@ -23,7 +23,8 @@ static void expect_ids(struct topk_args args, const int64_t expected[4])
 {
     struct request *request = topk_request_in(MEMORY_HOST, args);
     FIXTURE_OK(request);
-    ck_assert_mem_eq(request->result.topk.ids.data, expected, 4 * sizeof *expected);
+    for (uint64_t i = 0; i < 4; i++)
+        ck_assert_int_eq(topk_id_at(request->result.topk, i), expected[i]);
 }
 
 /* With 32-bit offsets, the first two rows would be read as rows 2,999 and 0. */

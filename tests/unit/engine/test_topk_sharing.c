@@ -196,7 +196,9 @@ START_TEST(rows_that_would_win_arrive_in_mid_scan)
     struct topk_model model = {.dim = DIM, .rows = 17000, .kind = _i};
     spy_open_engine(SPY_TIGHT_BUDGET);
     topk_model_open(&model, NULL);
-    const struct topk_args args = random_args(&model, 4500, 3);
+    if (suite_is_small())
+        spy_limit_groups(1);
+    const struct topk_args args = random_args(&model, suite_is_small() ? 16 : 4500, 3);
     const struct topk_model pinned = topk_model_copy(&model);
     float *winners = topk_model_draw(&model, 100);
     for (int i = 0; i < 100 * DIM; i++)
