@@ -105,7 +105,7 @@ START_TEST(limits_hold)
 {
     struct engine_config config = {.gpu_memory = FIXTURE_BUDGET, .limits = limits_default()};
     config.limits.ids = 10;
-    config.limits.reply_bytes = 2 * (100 * 12 + 4);
+    config.limits.reply_bytes = UINT64_C(2) * (100 * 12 + 4);
     config.limits.message_bytes = 100;
     fixture_reopen(config);
     open_table(MEMORY_HOST);
