@@ -11,9 +11,13 @@ target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cl
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrow)
 
+if(HOTROW_SANITIZE MATCHES "thread")
+  set(size --small)
+endif()
+
 function(add_suite file backend suffix)
   string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
-  add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${ARGN} ${name})
+  add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${size} ${ARGN} ${name})
   set_tests_properties(${name}${suffix} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${backend})
 endfunction()
 
