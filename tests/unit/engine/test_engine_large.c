@@ -1,5 +1,5 @@
-/* Rows that lie past 2^32 bytes. A table that size takes seconds to make, so the CPU has it
- * resident, the CPU that poses as a GPU has it cached, and only a GPU has it both ways. */
+/* Large fetches, and rows past 2^32 bytes. A table that size takes seconds to make, so the CPU has
+ * it resident, the CPU that poses as a GPU has it cached, and only a GPU has it both ways. */
 #include <string.h>
 
 #include "daemon/store/host_memory.h"
@@ -36,6 +36,18 @@ START_TEST(rows_past_4_gibibytes)
 }
 END_TEST
 
+/* The misses' rows take several rounds, which share one staging area. */
+START_TEST(a_fetch_larger_than_its_staging)
+{
+    const uint64_t rows = 10000;
+    struct model *model =
+        model_filled((struct model){"wide", rows, 4096, .options = model_placed(rows)});
+    model_lookup_ids(model, model_ids(model, 0, rows));
+    ck_assert_uint_eq(fixture_count("wide", COUNTER_FETCHED), rows);
+    ck_assert_uint_eq(fixture_count("wide", COUNTER_CONFLICTS), 0);
+}
+END_TEST
+
 static const char *skip_reason(void)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -53,5 +65,6 @@ static const char *skip_reason(void)
 SUITE_WITH(engine_large, .skip_reason = skip_reason)
 {
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
+    tcase_add_test(tests, a_fetch_larger_than_its_staging);
     tcase_add_test(tests, rows_past_4_gibibytes);
 }

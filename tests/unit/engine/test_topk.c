@@ -232,6 +232,27 @@ START_TEST(a_table_without_tags_has_all_zero)
 }
 END_TEST
 
+/* In a sparse table the new row takes the deleted one's place. */
+START_TEST(a_new_row_has_no_tags_and_an_int32_mask_has_32)
+{
+    struct topk_model model = {.dim = 2, .rows = 6, .kind = (unsigned)_i};
+    topk_model_open(&model, NULL);
+    topk_model_apply(&model, topk_model_delete(&model, topk_model_rows(3, 1, 1), 1));
+    struct request *write = topk_model_update(&model, topk_model_rows(3, 1, 1), 1, NULL);
+    write->args.write.tags = (struct tensor){0};
+    model.tags[3] = 0;
+    topk_model_apply(&model, write);
+    struct topk_args args = {.k = 9, .queries = draw_queries(&model, 1), .filter.none = UINT64_MAX};
+    ck_assert_int_eq(topk_count_at(topk_model_search(&model, MEMORY_HOST, args), 0), 1);
+
+    write->args.write.tags = vector_of(DTYPE_INT32, &(const int32_t){-1}, 1);
+    model.tags[3] = UINT32_MAX;
+    topk_model_apply(&model, write);
+    args.filter = (struct tag_filter){.all = UINT32_MAX, .none = ~(uint64_t)UINT32_MAX};
+    ck_assert_int_eq(topk_count_at(topk_model_search(&model, MEMORY_HOST, args), 0), 1);
+}
+END_TEST
+
 START_TEST(a_threshold_is_rounded_to_float32)
 {
     struct topk_model model = {.dim = 1, .rows = 3};
@@ -280,6 +301,7 @@ SUITE(topk)
     tcase_add_loop_test(tests, queries_of_every_dtype_in_every_memory, 0, MEMORY_DEVICE + 1);
     tcase_add_loop_test(tests, no_queries_no_rows_and_no_candidates, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, a_table_without_tags_has_all_zero, 0, 2);
+    tcase_add_loop_test(tests, a_new_row_has_no_tags_and_an_int32_mask_has_32, 0, TOPK_KINDS);
     tcase_add_test(tests, a_threshold_is_rounded_to_float32);
     tcase_add_loop_test(tests, a_search_leaves_the_cache_alone, 0, 2);
 }
