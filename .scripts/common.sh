@@ -51,6 +51,7 @@ need_build_packages() {
     has xz || missing+=(xz-utils)
     has_library libuv || missing+=(libuv1-dev)
     has_library jansson || missing+=(libjansson-dev)
+    has_library inih || missing+=(libinih-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
     has_library check || missing+=(check)
     has_library hiredis || missing+=(libhiredis-dev)

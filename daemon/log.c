@@ -5,6 +5,8 @@
 
 #include "protocol/clock.h"
 
+const char *const log_level_names[] = {"error", "warning", "info", NULL};
+
 static enum log_level threshold = LOG_LEVEL_INFO;
 
 void log_set_level(enum log_level level)
@@ -14,7 +16,6 @@ void log_set_level(enum log_level level)
 
 void log_write(enum log_level level, const char *format, ...)
 {
-    static const char *const names[] = {"error", "warning", "info"};
     if (level > threshold)
         return;
     char line[1024];
@@ -25,7 +26,7 @@ void log_write(enum log_level level, const char *format, ...)
     for (char *at = line; *at; at++)
         if ((unsigned char)*at < ' ' || *at == '\x7f')
             *at = '?';
-    fprintf(stderr, "hotrowd: %s: %s\n", names[level], line);
+    fprintf(stderr, "hotrowd: %s: %s\n", log_level_names[level], line);
 }
 
 bool log_allow(struct log_limit *limit)

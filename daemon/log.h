@@ -13,6 +13,9 @@ enum log_level {
     LOG_LEVEL_INFO,
 };
 
+/* Indexed by level, and ended by NULL. */
+extern const char *const log_level_names[];
+
 /* Drops messages less severe than `level`. Call it before any thread starts. */
 void log_set_level(enum log_level level);
 void log_write(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));

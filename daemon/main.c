@@ -1,11 +1,12 @@
 /* hotrowd: claims the socket's path, opens the backend and the engine, loads the operator's tables,
  * and only then listens. A failure on the way is one line in the log and the exit status 1; a bad
- * command line is 2. */
+ * command line or configuration is 2. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "daemon/config/tables.h"
 #include "daemon/log.h"
 #include "daemon/options.h"
 #include "daemon/server/server.h"
@@ -33,21 +34,6 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static enum status_code load_table(struct engine *engine, const struct table_file *table,
-                                   struct status *status)
-{
-    struct request request = {
-        .kind = REQUEST_LOAD,
-        .args.load = {.table = table->name, .path = table->path, .trusted = true},
-    };
-    const enum status_code code = engine_run(engine, &request);
-    arena_clear(&request.arena);
-    if (code != STATUS_OK)
-        return status_fail(status, code, "--table %s=%s: %s", table->name, table->path,
-                           request.status.message);
-    return STATUS_OK;
-}
-
 static void log_sharing(const struct backend *backend)
 {
     if (backend->under_mps)
@@ -58,19 +44,11 @@ static void log_sharing(const struct backend *backend)
                   "it busy, a request that needs it waits milliseconds for its turn");
 }
 
-static struct limits choose_limits(const struct options *options)
-{
-    struct limits limits = limits_default();
-    if (options->buffer_quota)
-        limits.buffer_bytes = options->buffer_quota;
-    return limits;
-}
-
 static enum status_code start(const struct options *options, struct parts *parts,
                               struct status *status)
 {
     TRY(listener_claim(&parts->listener, options->socket, status));
-    parts->workers = workers_open(options->threads);
+    parts->workers = workers_open((unsigned)options->threads);
     if (!parts->workers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot start the worker threads");
     TRY(backend_open(options->backend, parts->workers, &parts->backend, status));
@@ -81,13 +59,14 @@ static enum status_code start(const struct options *options, struct parts *parts
         .backend = parts->backend,
         .gpu_memory = options->gpu_memory,
         .route = options->route,
-        .limits = choose_limits(options),
-        .data_roots = options->data_roots,
-        .data_root_count = options->data_root_count,
+        .limits = options->limits,
+        .data_roots = options->data_roots.items,
+        .data_root_count = options->data_roots.count,
     };
     TRY(engine_open(&engine, &parts->engine, status));
-    for (size_t i = 0; i < options->table_count; i++)
-        TRY(load_table(parts->engine, &options->tables[i], status));
+    const struct configured_table *tables = options->tables.items;
+    for (size_t i = 0; i < options->tables.count; i++)
+        TRY(tables_load(parts->engine, options, &tables[i], false, status));
 
     const struct server_config server = {
         .listener = &parts->listener,
@@ -96,7 +75,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .limits = engine.limits,
         .route = options->route,
         .host_buffer_memory = options->host_buffer_memory,
-        .io_threads = options->io_threads,
+        .io_threads = (unsigned)options->io_threads,
     };
     return server_open(&server, &parts->server, status);
 }
@@ -116,6 +95,7 @@ static void stop(struct parts *parts)
 
 static int serve(const struct options *options)
 {
+    log_set_level(options->log_level);
     signal(SIGPIPE, SIG_IGN);
     raise_descriptor_limit();
     struct parts parts = {0};
@@ -131,18 +111,33 @@ static int serve(const struct options *options)
     return started ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+static int check(const struct options *options)
+{
+    struct status status;
+    if (listener_check_path(options->socket, &status) != STATUS_OK ||
+        tables_check(options, &status) != STATUS_OK) {
+        log_write(LOG_LEVEL_ERROR, "%s", status.message);
+        return EXIT_FAILURE;
+    }
+    const size_t count = options->tables.count;
+    printf("the configuration is valid, with %zu table%s\n", count, count == 1 ? "" : "s");
+    return EXIT_SUCCESS;
+}
+
 int main(int argc, char **argv)
 {
     struct options options;
     struct status status;
     int exit_status = EXIT_SUCCESS;
     if (options_parse(argc, argv, &options, &status) != STATUS_OK) {
-        log_write(LOG_LEVEL_ERROR, "%s (see hotrowd --help)", status.message);
+        log_write(LOG_LEVEL_ERROR, "%s", status.message);
         exit_status = EXIT_USAGE;
     } else if (options.help) {
-        fputs(options_help, stdout);
+        options_print_help(stdout);
     } else if (options.version) {
         puts("hotrowd " HOTROW_VERSION);
+    } else if (options.check) {
+        exit_status = check(&options);
     } else {
         exit_status = serve(&options);
     }

@@ -8,6 +8,7 @@
 #ifndef HOTROW_ENGINE_REQUEST_H
 #define HOTROW_ENGINE_REQUEST_H
 
+#include "daemon/formats/source.h"
 #include "daemon/store/table_info.h"
 #include "kernels/topk.h"
 #include "protocol/arena.h"
@@ -60,6 +61,17 @@ struct load_args {
     bool trusted; /* the operator's own path, which need not lie under a data root */
     struct table_options options;
 };
+
+/* Without the data roots. */
+static inline struct source_options load_source(const struct load_args *args)
+{
+    return (struct source_options){.path = args->path,
+                                   .format = args->format,
+                                   .tensor = args->tensor,
+                                   .ids_tensor = args->ids_tensor,
+                                   .tags_tensor = args->tags_tensor,
+                                   .trusted = args->trusted};
+}
 
 enum bounds {
     BOUNDS_ERROR,

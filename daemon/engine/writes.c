@@ -88,14 +88,9 @@ static enum status_code load(struct lane *lane, struct request *request)
     const struct load_args *args = &request->args.load;
     if (!args->path)
         return status_fail(&request->status, STATUS_BAD_REQUEST, "path is required");
-    const struct source_options file = {.path = args->path,
-                                        .format = args->format,
-                                        .tensor = args->tensor,
-                                        .ids_tensor = args->ids_tensor,
-                                        .tags_tensor = args->tags_tensor,
-                                        .roots = lane->context->data_roots,
-                                        .root_count = lane->context->data_root_count,
-                                        .trusted = args->trusted};
+    struct source_options file = load_source(args);
+    file.roots = lane->context->data_roots;
+    file.root_count = lane->context->data_root_count;
     return build(lane, request,
                  &(struct build){.name = args->table,
                                  .options = args->options,

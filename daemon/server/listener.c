@@ -82,16 +82,23 @@ static enum status_code remove_stale_socket(const struct listener *listener, str
     return STATUS_OK;
 }
 
+enum status_code listener_check_path(const char *path, struct status *status)
+{
+    const size_t most = sizeof(struct sockaddr_un){0}.sun_path - 1;
+    const size_t length = strlen(path);
+    if (length == 0 || length > most)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "a socket's path must have 1 to %zu bytes, but \"%s\" has %zu", most,
+                           path, length);
+    return STATUS_OK;
+}
+
 enum status_code listener_claim(struct listener *listener, const char *path, struct status *status)
 {
     *listener =
         (struct listener){.address.sun_family = AF_UNIX, .lock = -1, .socket = -1, .spare = -1};
-    const size_t length = strlen(path);
-    if (length == 0 || length >= sizeof listener->address.sun_path)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "a socket's path must have 1 to %zu bytes, but \"%s\" has %zu",
-                           sizeof listener->address.sun_path - 1, path, length);
-    memcpy(listener->address.sun_path, path, length + 1);
+    TRY(listener_check_path(path, status));
+    memcpy(listener->address.sun_path, path, strlen(path) + 1);
     snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock", path);
     TRY(take_lock(listener, status));
     if (remove_stale_socket(listener, status) != STATUS_OK) {

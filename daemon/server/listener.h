@@ -17,6 +17,9 @@ struct listener {
     int spare; /* given up to tell a client that there is none left for it */
 };
 
+/* Its length only. */
+enum status_code listener_check_path(const char *path, struct status *status);
+
 /* Takes the path, without yet putting a socket there. A failure leaves nothing to release. */
 enum status_code listener_claim(struct listener *listener, const char *path, struct status *status);
 enum status_code listener_listen(struct listener *listener, struct status *status);

@@ -86,7 +86,7 @@ static struct table *table_named(const struct store *store, const char *name)
     return found ? store->tables[place] : NULL;
 }
 
-static enum status_code check_name(const char *name, struct status *status)
+enum status_code store_check_name(const char *name, struct status *status)
 {
     static const char allowed[] =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_./-";
@@ -117,7 +117,7 @@ enum status_code store_find(struct store *store, const char *name, struct option
         *table = table_retain(found);
     pthread_mutex_unlock(&store->mutex);
     if (!found) {
-        TRY(check_name(name, status));
+        TRY(store_check_name(name, status));
         table_not_found(name, status);
     }
     return code;
@@ -165,7 +165,7 @@ static enum status_code check_free(const struct store *store, const struct claim
 
 enum status_code store_claim(struct store *store, struct claim *claim, struct status *status)
 {
-    TRY(check_name(claim->name, status));
+    TRY(store_check_name(claim->name, status));
     pthread_mutex_lock(&store->mutex);
     const enum status_code code = check_free(store, claim, status);
     if (code == STATUS_OK) {

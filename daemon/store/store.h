@@ -40,6 +40,8 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
                             size_t table_limit, struct status *status);
 void store_close(struct store *store);
 
+enum status_code store_check_name(const char *name, struct status *status);
+
 /* Gives a reference, or fails `not_found` or, for another generation, `conflict`. */
 enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
                             struct table **table, struct status *status);

@@ -159,6 +159,25 @@ void daemon_stop(struct daemon *daemon)
     *daemon = (struct daemon){0};
 }
 
+void daemon_await_log(const struct daemon *daemon, const char *words)
+{
+    for (int polls = 0; !strstr(daemon_log(daemon), words); polls++) {
+        if (daemon->pid == 0 || polls == MAX_POLLS / 4)
+            ck_abort_msg("no \"%s\" in:\n%s", words, daemon_log(daemon));
+        usleep(POLL_US);
+    }
+}
+
+void daemon_expect_exit(const char *const *arguments, int exit_status, const char *words)
+{
+    struct daemon daemon = {0};
+    daemon_spawn(&daemon, arguments);
+    ck_assert_msg(daemon_wait(&daemon) == exit_status, "%s", daemon_log(&daemon));
+    daemon_await_log(&daemon, words);
+    ck_assert_int_ne(access(daemon.socket, F_OK), 0);
+    daemon_stop(&daemon);
+}
+
 void daemon_shared_start(void)
 {
     daemon_start(&daemon_shared, NULL);

@@ -17,6 +17,8 @@ struct daemon {
     char socket[96]; /* under the root */
 };
 
+#define DAEMON_FLAGS(...) ((const char *[]){__VA_ARGS__, NULL})
+
 /* Makes the folder, for a test that has files to write before the start. */
 void daemon_prepare(struct daemon *daemon);
 /* `arguments` are further flags, ended by NULL; or NULL. These two prepare a daemon that is all
@@ -27,6 +29,11 @@ void daemon_start(struct daemon *daemon, const char *const *arguments);
 int daemon_wait(struct daemon *daemon);
 /* Sends SIGTERM if it runs, demands the exit status 0, and removes the folder. */
 void daemon_stop(struct daemon *daemon);
+
+/* Waits until the end of its log holds these words. */
+void daemon_await_log(const struct daemon *daemon, const char *words);
+/* Runs one that must end by itself, with these words in its log, and leave no socket. */
+void daemon_expect_exit(const char *const *arguments, int exit_status, const char *words);
 
 /* A connected, blocking socket, or -1. */
 int daemon_connect(const struct daemon *daemon);

@@ -13,8 +13,6 @@
 #include "tests/support/files.h"
 #include "tests/support/wire.h"
 
-#define FLAGS(...) ((const char *[]){__VA_ARGS__, NULL})
-
 static struct daemon hotrowd;
 
 static void prepare(void)
@@ -29,22 +27,6 @@ static void clean_up(void)
     files_teardown();
 }
 
-static void expect_in_log(const struct daemon *daemon, const char *words)
-{
-    ck_assert_msg(strstr(daemon_log(daemon), words), "no \"%s\" in:\n%s", words,
-                  daemon_log(daemon));
-}
-
-static void expect_exit(const char *const *flags, int exit_status, const char *words)
-{
-    struct daemon other = {0};
-    daemon_spawn(&other, flags);
-    ck_assert_msg(daemon_wait(&other) == exit_status, "%s", daemon_log(&other));
-    expect_in_log(&other, words);
-    ck_assert_int_ne(access(other.socket, F_OK), 0);
-    daemon_stop(&other);
-}
-
 static void expect_service(void)
 {
     struct wire wire = wire_open(&hotrowd);
@@ -54,19 +36,20 @@ static void expect_service(void)
 
 START_TEST(help_version_and_wrong_flags_end_at_once)
 {
-    expect_exit(FLAGS("--help"), 0, "Examples:");
-    expect_exit(FLAGS("--version"), 0, "hotrowd " HOTROW_VERSION "\n");
-    expect_exit(FLAGS("--colour"), 2, "--colour is an unknown option");
-    expect_exit(FLAGS("--socket"), 2, "--socket needs a value");
-    expect_exit(FLAGS("--backend", "tpu"), 2, "auto, cuda or cpu, not \"tpu\"");
-    expect_exit(FLAGS("--route", "bus"), 2, "--route must be auto, gpu or cpu, not \"bus\"");
-    expect_exit(FLAGS("--buffer-quota", "0"), 2, "--buffer-quota must be a size");
-    expect_exit(FLAGS("--gpu-memory", "lots"), 2, "--gpu-memory must be a size");
-    expect_exit(FLAGS("--threads", "0"), 2, "--threads must be");
-    expect_exit(FLAGS("--io-threads", "x"), 2, "--io-threads must be");
-    expect_exit(FLAGS("--data-root", files_path("absent")), 2, "No such file");
-    expect_exit(FLAGS("--table", "items.npy"), 2, "NAME=FILE");
-    expect_exit(FLAGS("items.npy"), 2, "--table NAME=FILE");
+    daemon_expect_exit(DAEMON_FLAGS("--help"), 0, "Examples:");
+    daemon_expect_exit(DAEMON_FLAGS("--version"), 0, "hotrowd " HOTROW_VERSION "\n");
+    daemon_expect_exit(DAEMON_FLAGS("--colour"), 2, "--colour is an unknown option");
+    daemon_expect_exit(DAEMON_FLAGS("--socket"), 2, "--socket needs a value");
+    daemon_expect_exit(DAEMON_FLAGS("--backend", "tpu"), 2, "auto, cuda or cpu, not \"tpu\"");
+    daemon_expect_exit(DAEMON_FLAGS("--route", "bus"), 2,
+                       "--route must be auto, gpu or cpu, not \"bus\"");
+    daemon_expect_exit(DAEMON_FLAGS("--buffer-quota", "0"), 2, "--buffer-quota must be a size");
+    daemon_expect_exit(DAEMON_FLAGS("--gpu-memory", "lots"), 2, "--gpu-memory must be a size");
+    daemon_expect_exit(DAEMON_FLAGS("--threads", "0"), 2, "--threads must be");
+    daemon_expect_exit(DAEMON_FLAGS("--io-threads", "x"), 2, "--io-threads must be");
+    daemon_expect_exit(DAEMON_FLAGS("--data-root", files_path("absent")), 2, "No such file");
+    daemon_expect_exit(DAEMON_FLAGS("--table", "items.npy"), 2, "NAME=FILE");
+    daemon_expect_exit(DAEMON_FLAGS("items.npy"), 2, "--table NAME=FILE");
 }
 END_TEST
 
@@ -79,14 +62,14 @@ START_TEST(defaults_come_from_the_environment_but_never_the_root_directory)
     ck_assert_int_eq(chdir(hotrowd.root), 0);
     ASSERT_OK(options_parse(1, arguments, &options, &status), &status);
     ck_assert_str_eq(options.socket, hotrowd.socket);
-    ck_assert_uint_eq(options.data_root_count, 1);
-    ck_assert_ptr_nonnull(strstr(options.data_roots[0], hotrowd.root));
+    ck_assert_uint_eq(options.data_roots.count, 1);
+    ck_assert_ptr_nonnull(strstr(*(const char **)options.data_roots.items, hotrowd.root));
     options_free(&options);
 
     ck_assert(unsetenv(ADDRESS_VARIABLE) == 0 && chdir("/") == 0);
     ASSERT_OK(options_parse(1, arguments, &options, &status), &status);
     ck_assert_str_eq(options.socket, "/run/hotrow/hotrow.sock");
-    ck_assert_uint_eq(options.data_root_count, 0);
+    ck_assert_uint_eq(options.data_roots.count, 0);
     options_free(&options);
 }
 END_TEST
@@ -94,19 +77,20 @@ END_TEST
 START_TEST(without_a_gpu_cuda_is_an_error_and_auto_says_why)
 {
     ck_assert_int_eq(setenv("CUDA_VISIBLE_DEVICES", "", 1), 0);
-    expect_exit(FLAGS("--backend", "cuda"), 1, "cannot use the cuda backend: ");
-    daemon_start(&hotrowd, FLAGS("--backend", "auto"));
-    expect_in_log(&hotrowd, "backend cpu on ");
+    daemon_expect_exit(DAEMON_FLAGS("--backend", "cuda"), 1, "cannot use the cuda backend: ");
+    daemon_start(&hotrowd, DAEMON_FLAGS("--backend", "auto"));
+    daemon_await_log(&hotrowd, "backend cpu on ");
 }
 END_TEST
 
 START_TEST(an_unusable_socket_path_is_explained)
 {
-    expect_exit(FLAGS("--socket", files_path("absent/s")), 1, "its directory does not exist");
-    expect_exit(FLAGS("--socket", wire_format("%s/%0108d", files_folder(), 0)), 1,
-                "1 to 107 bytes");
+    daemon_expect_exit(DAEMON_FLAGS("--socket", files_path("absent/s")), 1,
+                       "its directory does not exist");
+    daemon_expect_exit(DAEMON_FLAGS("--socket", wire_format("%s/%0108d", files_folder(), 0)), 1,
+                       "1 to 107 bytes");
     const char *file = files_write("precious", "x", 1);
-    expect_exit(FLAGS("--socket", file), 1, "no socket");
+    daemon_expect_exit(DAEMON_FLAGS("--socket", file), 1, "no socket");
     size_t bytes;
     ck_assert_str_eq(files_read(file, &bytes), "x");
 }
@@ -117,9 +101,9 @@ START_TEST(a_live_socket_is_left_alone_and_a_stale_one_replaced)
     daemon_start(&hotrowd, NULL);
     struct stat file;
     ck_assert(stat(hotrowd.socket, &file) == 0 && (file.st_mode & 0777) == 0660);
-    expect_exit(FLAGS("--socket", hotrowd.socket), 1, "another hotrowd is using it");
+    daemon_expect_exit(DAEMON_FLAGS("--socket", hotrowd.socket), 1, "another hotrowd is using it");
     ck_assert_int_eq(unlink(daemon_path(&hotrowd, "hotrow.sock.lock")), 0);
-    expect_exit(FLAGS("--socket", hotrowd.socket), 1, "another program is using it");
+    daemon_expect_exit(DAEMON_FLAGS("--socket", hotrowd.socket), 1, "another program is using it");
     expect_service();
 
     kill(hotrowd.pid, SIGKILL);
@@ -133,16 +117,17 @@ END_TEST
 START_TEST(the_operators_tables_are_there_for_the_first_client)
 {
     const char *path = files_write_table("rows.npy", 2, 1, (const float[]){5, 6});
-    daemon_start(&hotrowd, FLAGS("--table", wire_format("a=%s", path), "--threads", "1", "--table",
-                                 wire_format("b=%s", path)));
+    daemon_start(&hotrowd, DAEMON_FLAGS("--table", wire_format("a=%s", path), "--threads", "1",
+                                        "--table", wire_format("b=%s", path)));
     struct wire wire = wire_open(&hotrowd);
     wire_expect(&wire, "lookup", "{'features':[{'table':'a','ids':[1]},{'table':'b','ids':[0]}]}",
                 "{'outputs':[{'data':[6]},{'data':[5]}]}");
     wire_refused(&wire, "load", wire_format("{'table':'c','path':'%s'}", path), "denied",
                  "rows.npy");
     wire_close(&wire);
-    expect_exit(FLAGS("--table", wire_format("a=%s", files_write("bad.npy", "\x93NUMPY", 6))), 1,
-                "--table a=");
+    daemon_expect_exit(
+        DAEMON_FLAGS("--table", wire_format("a=%s", files_write("bad.npy", "\x93NUMPY", 6))), 1,
+        "--table a=");
 }
 END_TEST
 
@@ -186,7 +171,7 @@ START_TEST(a_second_signal_gives_up_on_a_client_that_does_not_read)
     kill(hotrowd.pid, SIGTERM);
     kill(hotrowd.pid, SIGINT);
     ck_assert_int_eq(daemon_wait(&hotrowd), 0);
-    expect_in_log(&hotrowd, "replies outstanding");
+    daemon_await_log(&hotrowd, "replies outstanding");
     wire_close(&wire);
 }
 END_TEST

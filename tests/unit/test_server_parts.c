@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/options.h"
+#include "daemon/config/setting.h"
 #include "daemon/server/input.h"
 #include "protocol/histogram.h"
 #include "tests/support/random.h"
@@ -104,6 +104,7 @@ START_TEST(sizes_take_binary_units)
     } cases[] = {
         {"8G", UINT64_C(8) << 30},
         {"8GiB", UINT64_C(8) << 30},
+        {"8 GiB", UINT64_C(8) << 30},
         {"8gb", UINT64_C(8) << 30},
         {"1.5G", UINT64_C(3) << 29},
         {"2T", UINT64_C(2) << 40},
@@ -125,7 +126,7 @@ START_TEST(sizes_take_binary_units)
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         uint64_t bytes = 0;
-        const bool accepted = options_parse_size(cases[i].text, &bytes);
+        const bool accepted = setting_parse_size(cases[i].text, &bytes);
         ck_assert_msg(accepted == (cases[i].bytes != 0) && bytes == cases[i].bytes, "%s",
                       cases[i].text);
     }

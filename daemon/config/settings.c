@@ -1,0 +1,116 @@
+#include "daemon/config/settings.h"
+
+#include <string.h>
+
+#include "daemon/store/store.h"
+#include "protocol/address.h"
+
+enum {
+    MOST_THREADS = 1024,
+};
+
+static setting_reader read_table_flag;
+
+#define OPTION(field) offsetof(struct options, field)
+#define LOAD(field) offsetof(struct load_args, field)
+
+const struct setting daemon_settings[] = {
+    {"config", "FILE", setting_path, OPTION(config), .flag_only = true,
+     .help = "read settings and tables from an INI file; flags override it"},
+    {"check", NULL, setting_switch, OPTION(check), .flag_only = true,
+     .help = "check the settings and the headers of the tables' files, and exit"},
+    {"socket", "PATH", setting_path, OPTION(socket),
+     .help = "where to listen (default: $" ADDRESS_VARIABLE ", or " ADDRESS_DEFAULT ")"},
+    {"backend", "NAME", setting_choice, OPTION(backend), .choices = backend_choice_names,
+     .help = "auto (default: cuda if there is a GPU), cuda or cpu"},
+    {"gpu-memory", "SIZE", setting_size, OPTION(gpu_memory),
+     .help = "the most GPU memory to use, such as 8G or 512MiB (default: half of what is free)"},
+    {"route", "NAME", setting_choice, OPTION(route), .choices = route_names,
+     .help = "where a lookup into host memory runs: auto (default: where it is measured to be "
+             "faster), gpu or cpu"},
+    {"buffer-quota", "SIZE", setting_size, OPTION(limits.buffer_bytes),
+     .help = "the most that one connection's shared buffers may hold (default: 8G)"},
+    {"host-buffer-memory", "SIZE", setting_size, OPTION(host_buffer_memory),
+     .help = "the most that all host buffers may hold together (default: a quarter of the memory)"},
+    {"threads", "N", setting_number, OPTION(threads), .most = MOST_THREADS,
+     .help = "threads for work on the CPU (default: one a core)"},
+    {"io-threads", "N", setting_number, OPTION(io_threads), .most = MOST_THREADS,
+     .help = "threads that serve the connections (default: a quarter of --threads, from 1 to 4)"},
+    {"data-root", "DIR", setting_directories, OPTION(data_roots), .repeatable = true,
+     .help = "a directory that clients may load files from; repeatable (default: the working "
+             "directory, unless that is /)"},
+    {"table", "NAME=FILE", read_table_flag, OPTION(tables), .flag_only = true,
+     .help = "load a table before accepting clients; repeatable"},
+    {"log-level", "NAME", setting_choice, OPTION(log_level), .choices = log_level_names,
+     .help = "the least that is logged: error, warning or info (default)"},
+    {"help", NULL, setting_switch, OPTION(help), .flag_only = true, .help = "show this text"},
+    {"version", NULL, setting_switch, OPTION(version), .flag_only = true,
+     .help = "show the version"},
+    {0},
+};
+
+_Static_assert(sizeof daemon_settings / sizeof *daemon_settings <= SETTINGS_MOST, "too many rows");
+
+const struct setting table_settings[] = {
+    {"path", .read = setting_path, LOAD(path)},
+    {"format", .read = setting_text, LOAD(format)},
+    {"tensor", .read = setting_text, LOAD(tensor)},
+    {"ids-tensor", .read = setting_text, LOAD(ids_tensor)},
+    {"tags-tensor", .read = setting_text, LOAD(tags_tensor)},
+    {"row-type", .read = setting_optional_choice, LOAD(options.row_type),
+     .choices = row_type_names},
+    {"placement", .read = setting_optional_choice, LOAD(options.placement),
+     .choices = placement_names},
+    {"policy", .read = setting_optional_choice, LOAD(options.policy), .choices = policy_names},
+    {"cache-rows", .read = setting_optional_number, LOAD(options.cache_rows)},
+    {"fallback-id", .read = setting_optional_id, LOAD(options.fallback_id)},
+    {0},
+};
+
+struct options settings_defaults(void)
+{
+    return (struct options){
+        .socket = address_default(), .limits = limits_default(), .log_level = LOG_LEVEL_INFO};
+}
+
+struct configured_table *settings_find_table(const struct setting_list *tables, const char *name)
+{
+    struct configured_table *items = tables->items;
+    for (size_t i = 0; i < tables->count; i++)
+        if (strcmp(items[i].load.table, name) == 0)
+            return &items[i];
+    return NULL;
+}
+
+enum status_code settings_add_table(struct setting_list *tables, const char *name,
+                                    struct arena *arena, struct configured_table **table,
+                                    struct status *status)
+{
+    if (store_check_name(name, status) != STATUS_OK)
+        return status_prefix(status, ": ");
+    *table = setting_append(tables, sizeof **table, arena, status);
+    if (!*table)
+        return status->code;
+    (*table)->load = (struct load_args){.table = name, .trusted = true};
+    return STATUS_OK;
+}
+
+/* For a table that has a section, the flag overrides the path alone. */
+static enum status_code read_table_flag(const struct setting_value *value, struct status *status)
+{
+    const char *equals = strchr(value->text, '=');
+    if (!equals || equals == value->text || equals[1] == '\0')
+        return setting_refuse(value, "NAME=FILE", status);
+    const char *name =
+        setting_copy(value->text, (size_t)(equals - value->text), value->arena, status);
+    if (!name)
+        return status->code;
+    struct configured_table *table = settings_find_table(value->field, name);
+    if (!table)
+        TRY(settings_add_table(value->field, name, value->arena, &table, status));
+    else if (table->line == 0)
+        return status_fail(status, STATUS_BAD_REQUEST, " names \"%s\" twice", name);
+    table->load.path = equals + 1;
+    table->line = 0;
+    return STATUS_OK;
+}

@@ -1,0 +1,48 @@
+/* All that an operator can set. A new setting is a field here and a row in settings.c. */
+#ifndef HOTROW_CONFIG_SETTINGS_H
+#define HOTROW_CONFIG_SETTINGS_H
+
+#include "daemon/config/setting.h"
+#include "daemon/engine/engine.h"
+#include "daemon/log.h"
+
+/* A section of the file, or a --table. */
+struct configured_table {
+    struct load_args load;
+    unsigned line; /* of its heading; 0 if a flag gave its path */
+};
+
+/* Strings lie in the arguments, the environment or the arena. A number is 0 where absent. */
+struct options {
+    const char *config;
+    const char *socket;
+    enum backend_choice backend;
+    enum route route;
+    uint64_t gpu_memory;
+    uint64_t host_buffer_memory;
+    uint64_t threads;
+    uint64_t io_threads;
+    struct limits limits;
+    enum log_level log_level;
+    struct setting_list data_roots; /* of const char * */
+    struct setting_list tables;     /* of struct configured_table */
+    bool check;
+    bool help;
+    bool version;
+    struct arena arena;
+};
+
+extern const struct setting daemon_settings[]; /* into a struct options */
+extern const struct setting table_settings[];  /* into a struct load_args */
+
+/* Their arena is empty; clear it once they have been read into. */
+struct options settings_defaults(void);
+
+/* NULL if there is none. */
+struct configured_table *settings_find_table(const struct setting_list *tables, const char *name);
+/* Adds a table with nothing but its name, which is borrowed. It fails as a reader does. */
+enum status_code settings_add_table(struct setting_list *tables, const char *name,
+                                    struct arena *arena, struct configured_table **table,
+                                    struct status *status);
+
+#endif

@@ -1,0 +1,44 @@
+#include "daemon/config/tables.h"
+
+#include "daemon/formats/source.h"
+#include "daemon/store/placement.h"
+
+static enum status_code locate(const struct options *options, const struct configured_table *table,
+                               struct status *status)
+{
+    if (table->line == 0)
+        return status_prefix(status, "--table %s=%s: ", table->load.table, table->load.path);
+    return status_prefix(status, "%s:%u: [table %s]: ", options->config, table->line,
+                         table->load.table);
+}
+
+static enum status_code check(const struct load_args *load, struct status *status)
+{
+    const struct source_options file = load_source(load);
+    struct source source;
+    TRY(placement_check(&load->options, status));
+    TRY(source_open(&file, &source, status));
+    source_close(&source);
+    return STATUS_OK;
+}
+
+enum status_code tables_check(const struct options *options, struct status *status)
+{
+    const struct configured_table *tables = options->tables.items;
+    for (size_t i = 0; i < options->tables.count; i++)
+        if (check(&tables[i].load, status) != STATUS_OK)
+            return locate(options, &tables[i], status);
+    return STATUS_OK;
+}
+
+enum status_code tables_load(struct engine *engine, const struct options *options,
+                             const struct configured_table *table, bool replace,
+                             struct status *status)
+{
+    struct request request = {.kind = REQUEST_LOAD, .args.load = table->load};
+    request.args.load.replace = replace;
+    const enum status_code code = engine_run(engine, &request);
+    arena_clear(&request.arena);
+    *status = request.status;
+    return code == STATUS_OK ? STATUS_OK : locate(options, table, status);
+}

@@ -1,0 +1,15 @@
+/* The operator's tables: those of the configuration file and of --table.
+ * A failure's message says where the table was configured. */
+#ifndef HOTROW_CONFIG_TABLES_H
+#define HOTROW_CONFIG_TABLES_H
+
+#include "daemon/config/settings.h"
+
+/* Checks each table's options and its file's header, and reads no rows. */
+enum status_code tables_check(const struct options *options, struct status *status);
+/* Loads one, and waits for that. Any thread. */
+enum status_code tables_load(struct engine *engine, const struct options *options,
+                             const struct configured_table *table, bool replace,
+                             struct status *status);
+
+#endif
