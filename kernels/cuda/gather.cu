@@ -317,6 +317,16 @@ uint64_t warps_for_runs(const cuda_backend &device, const gather_feature &featur
     return divide_up(runs, divide_up(runs, divide_up(runs, wave * most_runs) * wave));
 }
 
+// A long lookup is spread over the whole device. A short one fills each warp's loads first: that is
+// no slower, and beside a model under MPS it needs fewer multiprocessors to be free.
+row_split split_rows(const cuda_backend &device, uint64_t rows, uint32_t chunks)
+{
+    constexpr uint32_t round = depth * warp_lanes;
+    const row_split spread =
+        row_split::plan(rows, chunks, warp_chunks, device.multiprocessors * 24);
+    return spread.rows * chunks >= round ? spread : row_split::plan(rows, chunks, round, 256);
+}
+
 // Chooses the widest chunk that the rows and the output are both aligned to. Returns its blocks.
 uint32_t plan_feature(const cuda_backend &device, feature_plan &plan)
 {
@@ -329,7 +339,7 @@ uint32_t plan_feature(const cuda_backend &device, feature_plan &plan)
     plan.width = codec_width(format.type, out_bits / element | format.dim);
     const uint32_t chunks =
         plan.chunk_bytes ? format.stride / plan.chunk_bytes : format.dim / plan.width;
-    plan.split = row_split::plan(rows, chunks, warp_chunks, device.multiprocessors * 24);
+    plan.split = split_rows(device, rows, chunks);
 
     uint64_t warps = plan.warps = warps_for_runs(device, feature, divide_up(rows, plan.split.rows));
     if (feature.pooling != POOLING_NONE) {
