@@ -2,7 +2,7 @@
 //
 // A dot product may take its elements in any order, so rows go from global memory straight into
 // matrix fragments, and the queries are laid out to match. The four lanes of quad g read rows g,
-// g + 8, g + 16 and g + 24, in pieces of 16 adjacent bytes a lane.
+// g + 8, g + 16 and g + 24, in pieces of adjacent bytes.
 #pragma once
 
 #include "kernels/cuda/search_bound.cuh"
@@ -10,7 +10,13 @@
 
 constexpr unsigned quad_lanes = 4;
 constexpr unsigned quad_rows = 4;
-constexpr unsigned piece_bytes = 16;
+constexpr unsigned widest_load = 16;
+
+// What a lane loads at once. Quantised rows end in a scale, so few start at a multiple of 16.
+__host__ __device__ constexpr unsigned piece_bytes_of(row_type type)
+{
+    return type == ROW_INT8 || type == ROW_INT4 ? 8 : widest_load;
+}
 
 // Lane i of a quad looks after the quad's row i: this one of the tile's.
 __device__ __forceinline__ unsigned own_place()
@@ -27,7 +33,7 @@ __device__ __forceinline__ Value of_quad_row(Value own, unsigned row)
 // The element that place `slot` of a lane's 16 operand bytes stands for, in pair `pair` of a row.
 PORTABLE uint32_t operand_element(row_type type, uint32_t pair, uint32_t quad_lane, uint32_t slot)
 {
-    const uint32_t piece_elements = piece_bytes * 8 / row_element_bits(type);
+    const uint32_t piece_elements = piece_bytes_of(type) * 8 / row_element_bits(type);
     const uint32_t piece_pairs = type == ROW_FLOAT32 ? 1 : piece_elements / 8;
     const uint32_t place = type == ROW_INT4 ? slot / 2 + slot % 2 * 4 : slot;
     return (pair / piece_pairs * quad_lanes + quad_lane) * piece_elements + pair % piece_pairs * 8 +
@@ -44,19 +50,21 @@ struct row_access {
     {
         const uint32_t payload =
             format.stride - (row_is_quantised(format.type) ? sizeof(row_scale) : 0);
-        const uint32_t sizes = payload | format.stride | piece_bytes;
+        const uint32_t sizes = payload | format.stride | widest_load;
         return {payload, sizes & (0U - sizes), 0};
     }
 };
 
-// Bytes `at` to `at + 16` of a row, with zeros for those past its payload unless they are `whole`.
-template <unsigned width, bool whole>
-__device__ __forceinline__ void load_piece(uint32_t (&words)[4], const uint8_t *row, uint32_t at,
-                                           uint32_t payload)
+// A row's bytes from `at` on, with zeros for those past its payload unless they are `whole`.
+template <unsigned width, bool whole, unsigned count>
+__device__ __forceinline__ void load_piece(uint32_t (&words)[count], const uint8_t *row,
+                                           uint32_t at, uint32_t payload)
 {
-    words[0] = words[1] = words[2] = words[3] = 0;
 #pragma unroll
-    for (unsigned part = 0; part < piece_bytes; part += width) {
+    for (uint32_t &word : words)
+        word = 0;
+#pragma unroll
+    for (unsigned part = 0; part < sizeof words; part += width) {
         if (!whole && at + part >= payload)
             continue;
         const uint8_t *from = SPAN_RANGE(row + part, at, width, payload - part);
@@ -86,10 +94,17 @@ struct row_sums {
 template <row_type type>
 struct tile_chunk {
     static constexpr bool quantised = type == ROW_INT8 || type == ROW_INT4;
-    static constexpr unsigned pieces = type == ROW_INT4 ? 1 : type == ROW_INT8 ? 2 : 4;
+    static constexpr unsigned piece_bytes = piece_bytes_of(type);
+    static constexpr unsigned piece_words = piece_bytes / sizeof(uint32_t);
+    static constexpr unsigned pieces = type == ROW_INT4 ? 2 : 4;
     static constexpr unsigned bytes = pieces * quad_lanes * piece_bytes;
 
-    uint32_t words[quad_rows][pieces][4];
+    uint32_t words[quad_rows][pieces][piece_words];
+
+    __device__ __forceinline__ uint32_t word_of(unsigned row, unsigned index) const
+    {
+        return words[row][index / piece_words][index % piece_words];
+    }
 
     template <unsigned width, bool whole = false>
     __device__ __forceinline__ void load_by(const uint8_t *const (&rows)[quad_rows], uint32_t at,
@@ -112,13 +127,12 @@ struct tile_chunk {
 #pragma unroll
         for (unsigned row = 0; row < quad_rows; row++)
             rows[row] = pass.row_at(of_quad_row(own_row, row));
-        constexpr unsigned widest = quantised ? 8 : 16;
         const uint32_t at = chunk * bytes + threadIdx.x % quad_lanes * piece_bytes;
-        if (access.width >= widest && (chunk + 1) * bytes <= access.payload)
-            load_by<widest, true>(rows, at, access.payload);
-        else if (!quantised && access.width == 16)
-            load_by<16>(rows, at, access.payload);
-        else if (access.width >= 8)
+        if (access.width >= piece_bytes && (chunk + 1) * bytes <= access.payload)
+            load_by<piece_bytes, true>(rows, at, access.payload);
+        else if (access.width >= piece_bytes)
+            load_by<piece_bytes>(rows, at, access.payload);
+        else if (!quantised && access.width == 8)
             load_by<8>(rows, at, access.payload);
         else if (quantised || type == ROW_FLOAT32 || access.width == 4)
             load_by<4>(rows, at, access.payload);
@@ -137,12 +151,12 @@ struct tile_chunk {
     __device__ __forceinline__ uint32_t operand(unsigned row, unsigned index) const
     {
         if constexpr (!quantised)
-            return words[row][index / 4][index % 4];
+            return word_of(row, index);
         constexpr uint32_t base = 0x64006400;
         const uint32_t raised =
-            type == ROW_INT8 ? __byte_perm(words[row][index / 8 % pieces][index / 2 % 4], base,
-                                           index % 2 ? 0x5352 : 0x5150)
-                             : (words[row][0][index / 4] >> index % 4 * 4 & 0x000f000fU) | base;
+            type == ROW_INT8
+                ? __byte_perm(word_of(row, index / 2), base, index % 2 ? 0x5352 : 0x5150)
+                : (word_of(row, index / 4) >> index % 4 * 4 & 0x000f000fU) | base;
         uint32_t codes;
         asm("sub.f16x2 %0, %1, %2;" : "=r"(codes) : "r"(raised), "r"(base));
         return codes;
@@ -199,8 +213,8 @@ struct tile_chunk {
             if constexpr (type == ROW_FLOAT16 || type == ROW_BFLOAT16)
                 sums[row].square += diagonal(row);
 #pragma unroll
-            for (unsigned word = 0; word < 4 * pieces; word++)
-                measure_word(sums[row], words[row][word / 4][word % 4]);
+            for (unsigned word = 0; word < pieces * piece_words; word++)
+                measure_word(sums[row], word_of(row, word));
         }
     }
 };
