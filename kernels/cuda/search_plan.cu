@@ -35,9 +35,11 @@ double survivors_of(uint64_t rank, uint32_t row_count, uint64_t sample_tiles)
 void choose_sample(search_plan &plan, const search_job &job, uint64_t depth)
 {
     const double queries = plan.query_count;
+    const double chunks = operand_layout_of(job.format, 1).chunks;
     const double read_cost = job.format.stride / 2700.0;
-    const double sample_cost =
-        std::max(read_cost, operand_layout_of(job.format, 1).chunks * queries * 0.0008);
+    const double sample_cost = std::max(read_cost, chunks * queries * 0.0008);
+    // However few the tiles, a warp takes this long over one.
+    const double tile_cost = chunks * (queries > narrow_panel ? 1500 : 500);
     const double rescore_cost = score_is_product(job.format.type, job.metric) ? 0 : read_cost + 0.1;
     const double survivor_cost = 1.5 + queries * (0.08 + rescore_cost);
     double least = INFINITY;
@@ -47,7 +49,8 @@ void choose_sample(search_plan &plan, const search_job &job, uint64_t depth)
         if (tiles > block_select_limit || 3 * rank > 2 * tiles)
             continue;
         const double survivors = survivors_of(rank, job.row_count, tiles);
-        const double cost = sample_cost * tiles * tile_rows + survivor_cost * survivors;
+        const double cost =
+            std::max(sample_cost * tiles * tile_rows, tile_cost) + survivor_cost * survivors;
         if (cost >= least || 2 * survivors > most_capacity)
             continue;
         least = cost;

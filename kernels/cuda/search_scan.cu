@@ -44,7 +44,7 @@ unsigned choose_threads(const scan_shape &shape, unsigned resident, const cuda_b
 // Blocks are short, so that a lookup soon finds room, and they come in whole waves.
 uint64_t waves_for(const scan_shape &shape, uint32_t stride, unsigned processors)
 {
-    constexpr double block_us = 120;
+    constexpr double block_us = 180;
     // What one multiprocessor spends on a tile: reading it, or multiplying it.
     const double query_us = goes_by_panels(shape.layout) ? 0.0015 : 0.0025;
     const double tile_us = std::max(tile_rows * stride / 23e3,
