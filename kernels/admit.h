@@ -151,7 +151,7 @@ PORTABLE struct index_entry *index_entry_of(struct index_view index, uint32_t ta
         int found = -1;
         for (int way = at; way < at + INDEX_BUCKET; way++) {
             const struct index_entry entry = window[way];
-            found = (entry.id == id) & (entry.table == table) & (entry.word != 0) ? way : found;
+            found = ((entry.id == id) & (entry.table == table) & (entry.word != 0)) ? way : found;
         }
         if (found >= 0)
             return &window[found];

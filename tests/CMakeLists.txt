@@ -32,4 +32,9 @@ foreach(file IN LISTS per_backend)
   endif()
 endforeach()
 
+# The fuzzers have a build of their own. This gives clang-tidy their commands.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
+add_library(hotrow_fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
+target_link_libraries(hotrow_fuzz_sources PRIVATE hotrow_server PkgConfig::CHECK)
+
 add_subdirectory(bench)

@@ -1,0 +1,20 @@
+# Each fuzz_<name>.c is a libFuzzer program, hotrow-fuzz-<name>.
+pkg_check_modules(CHECK REQUIRED check)
+
+add_library(hotrow_fuzz STATIC fuzz.c mutate.c reader.c scripts.c ../support/files.c
+                               ../support/wire.c ../support/wire_json.c)
+target_include_directories(hotrow_fuzz PUBLIC ${CHECK_INCLUDE_DIRS})
+set_source_files_properties(mutate.c ../support/wire.c ../support/wire_json.c
+                            PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
+target_link_libraries(hotrow_fuzz PUBLIC hotrow_server)
+
+add_custom_target(fuzzers)
+file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+foreach(file IN LISTS targets)
+  string(REGEX REPLACE "^.*/fuzz_(.*)\\.c$" "hotrow-fuzz-\\1" name ${file})
+  add_executable(${name} ${file})
+  target_link_libraries(${name} PRIVATE hotrow_fuzz)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers ${name})
+endforeach()
+target_link_options(hotrow-fuzz-requests PRIVATE LINKER:--wrap=host_memory_check)

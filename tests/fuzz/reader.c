@@ -1,0 +1,71 @@
+#include "tests/fuzz/reader.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "protocol/limits.h"
+
+static const char *make_file(const uint8_t *data, size_t size)
+{
+    static int file = -1;
+    static char path[32];
+    if (file < 0) {
+        file = memfd_create("input", MFD_CLOEXEC);
+        snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    }
+    ck_assert(pwrite(file, data, size, 0) == (ssize_t)size && ftruncate(file, (off_t)size) == 0);
+    return path;
+}
+
+/* The rows must be the same whether they are read in one piece or in two. */
+static void read_rows(const struct source *source, enum row_type type)
+{
+    const struct row_format format = row_format_of(type, source->dim);
+    const uint64_t half = source->rows / 2;
+    const size_t bytes = source->rows * format.stride;
+    char *whole = malloc(bytes);
+    char *parts = malloc(bytes);
+    struct status status;
+    if (source_read_rows(source, 0, source->rows, format, whole, &status) == STATUS_OK) {
+        ASSERT_OK(source_read_rows(source, 0, half, format, parts, &status), &status);
+        ASSERT_OK(source_read_rows(source, half, source->rows - half, format,
+                                   parts + half * format.stride, &status),
+                  &status);
+        ck_assert(memcmp(whole, parts, bytes) == 0);
+    } else {
+        fuzz_check_failure(&status);
+    }
+    free(parts);
+    free(whole);
+}
+
+static void read_integers(const struct source *source)
+{
+    uint64_t *values = malloc(source->rows * sizeof *values);
+    struct status status;
+    if (source->has_ids && source_read_ids(source, 0, source->rows, values, &status) != STATUS_OK)
+        fuzz_check_failure(&status);
+    if (source->has_tags && source_read_tags(source, 0, source->rows, values, &status) != STATUS_OK)
+        fuzz_check_failure(&status);
+    free(values);
+}
+
+void reader_try(const uint8_t *data, size_t size, struct source_options options)
+{
+    struct source source;
+    struct status status;
+    options.path = make_file(data, size);
+    options.trusted = true;
+    if (source_open(&options, &source, &status) == STATUS_OK) {
+        ck_assert(source.dim >= 1 && source.dim <= LIMIT_DIM);
+        ck_assert_msg(source.rows <= 2 * size / source.dim, "the file cannot hold so many rows");
+        read_rows(&source, source.row_type);
+        read_rows(&source, (enum row_type)(size % ROW_TYPE_COUNT));
+        read_integers(&source);
+    } else {
+        fuzz_check_failure(&status);
+    }
+    source_close(&source);
+}

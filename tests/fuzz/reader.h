@@ -1,0 +1,11 @@
+/* What the targets of the file formats share. */
+#ifndef HOTROW_TESTS_FUZZ_READER_H
+#define HOTROW_TESTS_FUZZ_READER_H
+
+#include "daemon/formats/source.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Opens the bytes as a file with these options, less the path, and reads all that it holds. */
+void reader_try(const uint8_t *data, size_t size, struct source_options options);
+
+#endif
