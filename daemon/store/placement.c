@@ -172,13 +172,28 @@ bool placement_is_outgrown(struct store *store, struct table *table, struct host
     return !fits;
 }
 
+/* The cache's first few lines count on the room that the resident copy is about to give up. */
+static enum status_code attach_in_place_of_resident(struct store *store, struct table *table,
+                                                    struct status *status)
+{
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, (struct host_shape){0}, arrays);
+    uint64_t charge = 0;
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        charge += arrays[i].copy->charge;
+    store->gpu.used -= charge;
+    const enum status_code code = caches_attach(&store->caches, table, 0, status);
+    store->gpu.used += charge;
+    return code;
+}
+
 /* The resident copy goes last, so that a failure leaves the table as it was. */
 enum status_code placement_demote(struct store *store, struct table *table, struct status *status)
 {
     if (!table->host.rows.pinned)
         TRY(pages_pin(&table->host.rows, store->backend, status));
     pthread_mutex_lock(&store->gpu.mutex);
-    const enum status_code code = caches_attach(&store->caches, table, 0, status);
+    const enum status_code code = attach_in_place_of_resident(store, table, status);
     if (code == STATUS_OK) {
         table->cached = true;
         free_resident(store, table);

@@ -208,6 +208,21 @@ START_TEST(a_sparse_table_that_outgrows_the_budget_becomes_cached)
 }
 END_TEST
 
+START_TEST(it_does_so_when_nothing_of_the_budget_is_left)
+{
+    struct status status;
+    watch_open_within(24 * MIB);
+    struct model *model = model_create((struct model){"keys", 4 * GROWTH, 64, .sparse = true});
+    model_update(model, model_ids(model, 0, GROWTH), UPDATE_SET);
+    const uint64_t rest = 24 * MIB - fixture_stats().gpu_bytes;
+    ASSERT_OK(engine_charge_gpu(fixture_engine(), rest, &status), &status);
+    ck_assert_msg(grow(model, &status) == model->size, "%s", status.message);
+    ck_assert_int_eq(fixture_table("keys").placement, PLACEMENT_CACHED);
+    read_range(model, 0, model->size);
+    engine_refund_gpu(fixture_engine(), rest);
+}
+END_TEST
+
 START_TEST(one_that_must_be_resident_is_refused_and_serves_on)
 {
     struct status status = {0};
@@ -264,6 +279,7 @@ SUITE(engine_placement)
     tcase_add_test(tests, a_small_buffer_that_comes_and_goes_resizes_the_cache_once);
     tcase_add_test(tests, bookkeeping_and_page_tables_are_small_and_charged);
     tcase_add_loop_test(tests, a_sparse_table_that_outgrows_the_budget_becomes_cached, 0, 2);
+    tcase_add_test(tests, it_does_so_when_nothing_of_the_budget_is_left);
     tcase_add_test(tests, one_that_must_be_resident_is_refused_and_serves_on);
     tcase_add_loop_test(tests, a_scan_flushes_lru_alone_and_old_favourites_fade_under_each_policy,
                         0, 3);
