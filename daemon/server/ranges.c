@@ -110,14 +110,18 @@ enum status_code ranges_add_output(struct ranges *ranges, const struct out_args 
 
 #define ORDER(left, right) (((left) > (right)) - ((left) < (right)))
 
-/* By address. Outputs that start together stay in the order of their features, since the earlier
- * may be empty. */
+/* By address, where one buffer's end comes before the start of a buffer that lies right behind it.
+ * Outputs that start together stay in the order of their features, since the earlier may be empty.
+ */
 static int compare(const void *left_range, const void *right_range)
 {
     const struct range *left = left_range;
     const struct range *right = right_range;
     const int by_start = ORDER((uintptr_t)left->start, (uintptr_t)right->start);
-    return by_start ? by_start : ORDER((uintptr_t)left->out, (uintptr_t)right->out);
+    if (by_start != 0)
+        return by_start;
+    const int by_buffer = ORDER(offset_of(right), offset_of(left));
+    return by_buffer ? by_buffer : ORDER((uintptr_t)left->out, (uintptr_t)right->out);
 }
 
 static uintptr_t end_of(const struct range *range)

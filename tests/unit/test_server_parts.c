@@ -1,10 +1,11 @@
-/* The server's input chunks and histograms, and the daemon's sizes. */
+/* The server's input chunks, ranges and histograms, and the daemon's sizes. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "daemon/config/setting.h"
 #include "daemon/server/input.h"
+#include "daemon/server/ranges.h"
 #include "protocol/histogram.h"
 #include "tests/support/random.h"
 #include "tests/support/suite.h"
@@ -133,10 +134,37 @@ START_TEST(sizes_take_binary_units)
 }
 END_TEST
 
+/* The system often maps one buffer right after another. */
+START_TEST(an_empty_output_at_a_buffers_end_is_no_part_of_the_next_buffer)
+{
+    static uint8_t memory[2 * 4096];
+    struct buffer lower = {.id = 1, .memory = {.data = memory, .bytes = 4096}};
+    struct buffer upper = {.id = 2, .memory = {.data = memory + 4096, .bytes = 4096}};
+    struct buffers buffers = {0};
+    LIST_INSERT_HEAD(&buffers.list, &lower, link);
+    LIST_INSERT_HEAD(&buffers.list, &upper, link);
+    struct arena arena = {0};
+    struct ranges ranges = {.buffers = &buffers, .arena = &arena};
+    struct status status;
+    struct out_range outs[2];
+    struct tensor ids = {.dtype = DTYPE_INT64, .rank = 1, .shape = {4}};
+    const struct out_args places[] = {{.place = {2, 0}}, {.place = {1, 4096}}};
+    for (int i = 0; i < 2; i++)
+        ASSERT_OK(ranges_add_output(&ranges, &places[i], &outs[i], &status), &status);
+    ASSERT_OK(ranges_add_input(&ranges, "ids", (struct place){2, 256}, &ids, &status), &status);
+    ASSERT_OK(ranges_separate(&ranges, &status), &status);
+    const struct place first = ranges_place(&ranges, outs[0].data);
+    arena_clear(&arena);
+    ck_assert_uint_eq(outs[0].bytes, 256);
+    ck_assert(first.buffer == 2 && first.offset == 0);
+}
+END_TEST
+
 SUITE(server_parts)
 {
     tcase_add_test(tests, held_messages_keep_their_bytes_while_more_arrive);
     tcase_add_test(tests, room_follows_the_bytes_that_came_and_not_those_promised);
     tcase_add_test(tests, quantiles_are_within_a_bucket_of_the_truth);
     tcase_add_test(tests, sizes_take_binary_units);
+    tcase_add_test(tests, an_empty_output_at_a_buffers_end_is_no_part_of_the_next_buffer);
 }
