@@ -45,6 +45,13 @@ static enum status_code check_queries(const struct topk_args *args, const struct
     return STATUS_OK;
 }
 
+/* Zeros have no bound under cosine. Under dot, all else reaches infinity with some row. */
+void topk_write_stand_in(enum metric metric, uint32_t dim, float *vector)
+{
+    memset(vector, 0, dim * sizeof *vector);
+    vector[0] = metric == METRIC_COSINE ? 1 : 0;
+}
+
 struct row_reading {
     const struct topk *topk;
     const struct host_tier *host;
@@ -62,7 +69,7 @@ static void read_rows_task(void *context, uint64_t begin, uint64_t end, unsigned
         float *vector = job->vectors + i * format.dim;
         job->topk->rowless[i] = row == ROW_NONE;
         if (row == ROW_NONE)
-            memset(vector, 0, format.dim * sizeof *vector);
+            topk_write_stand_in(topk_args_of(job->topk)->metric, format.dim, vector);
         else
             row_decode(format, host_tier_row(job->host, row), vector);
     }
@@ -199,7 +206,7 @@ enum status_code topk_bind(struct topk *topk)
     return STATUS_OK;
 }
 
-/* A query without a row is zeros, whose scores never reach the best infinity. */
+/* A query without a row has a stand-in. */
 static float threshold_of(const struct topk *topk, uint64_t query)
 {
     const struct topk_args *args = topk_args_of(topk);

@@ -38,6 +38,9 @@ enum status_code topk_prepare(struct topk *topk);
 /* Does the rest. Needs the lock under which the version was pinned. */
 enum status_code topk_bind(struct topk *topk);
 
+/* Makes a vector that stands in for a query that is to match nothing: its scores never reach the
+ * best infinity, and a scan can tell that by its bound. */
+void topk_write_stand_in(enum metric metric, uint32_t dim, float *vector);
 /* A query that writes straight into the result. */
 struct search_query topk_query(const struct topk *topk, uint64_t query);
 /* Fails the request, saying where this query has its NaN. */

@@ -124,19 +124,19 @@ static void fit_group(struct scan *scan)
     scan->job.query_count = count;
 }
 
-/* Fails the query's request, whose queries stay in the group as zeros that match nothing. */
+/* Fails the query's request, whose queries stay in the group as stand-ins. */
 static enum status_code refuse_nan(struct scan *scan, struct origin culprit)
 {
     const uint64_t bytes = scan->job.format.dim * sizeof(float);
-    float *zeros = lease_take(&scan->lease, MEMORY_PINNED, bytes, &scan->status);
-    if (!zeros)
+    float *stand_in = lease_take(&scan->lease, MEMORY_PINNED, bytes, &scan->status);
+    if (!stand_in)
         return scan->status.code;
-    memset(zeros, 0, bytes);
+    topk_write_stand_in(scan->job.metric, scan->job.format.dim, stand_in);
     topk_refuse_nan(scan->requests[culprit.request], culprit.query);
     for (uint32_t i = 0; i < scan->job.query_count; i++) {
         if (scan->origins[i].request != culprit.request)
             continue;
-        scan->queries[i].vector = zeros;
+        scan->queries[i].vector = stand_in;
         scan->queries[i].threshold = -score_worst(scan->job.metric != METRIC_L2);
     }
     return STATUS_OK;

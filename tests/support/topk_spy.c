@@ -1,5 +1,6 @@
 #include "tests/support/topk_spy.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -15,9 +16,20 @@ static uint32_t group_limit;
 static atomic_bool holding;
 static atomic_bool stopped;
 
+/* The engine keeps a stand-in where the host can read it. */
+static bool is_zero_stand_in(const struct search_job *job, const struct search_query *query)
+{
+    bool zero = job->metric == METRIC_COSINE && query->threshold == INFINITY;
+    for (uint32_t i = 0; zero && i < job->format.dim; i++)
+        zero = query->vector[i] == 0;
+    return zero;
+}
+
 static void watch_search(struct stream *stream, const struct search_job *job)
 {
     counts.jobs++;
+    for (uint32_t i = 0; i < job->query_count; i++)
+        counts.zero_stand_ins += is_zero_stand_in(job, &job->queries[i]);
     counts.most_queries = max_u64(counts.most_queries, job->query_count);
     counts.most_scratch = max_u64(counts.most_scratch, real_ops->search_scratch(backend, job));
     for (stopped = holding; stopped && holding;)

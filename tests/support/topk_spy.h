@@ -13,6 +13,7 @@ struct spy_counts {
     uint64_t jobs;
     uint64_t most_queries;
     uint64_t most_scratch;
+    uint64_t zero_stand_ins; /* queries that are to match nothing, and have no direction */
 };
 
 void spy_add_fixture(TCase *tests);

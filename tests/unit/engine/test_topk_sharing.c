@@ -129,6 +129,26 @@ START_TEST(a_fault_fails_only_its_own_request)
 }
 END_TEST
 
+/* Under cosine no bound holds for zeros, so a GPU would score every row without tensor cores. */
+START_TEST(queries_without_a_row_or_with_a_nan_do_not_slow_the_scan)
+{
+    struct topk_model model = {.dim = DIM, .rows = 20000, .kind = _i};
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    struct topk_args args[] = {{.table = {"t"}, .k = 9, .query_ids = some_ids(&model, 3)},
+                               random_args(&model, 2, 9)};
+    ((int64_t *)args[0].query_ids.data)[1] = -1;
+    ((float *)args[1].queries.data)[0] = NAN;
+    args[0].metric = args[1].metric = METRIC_COSINE;
+    struct request *requests[] = {topk_request_in(MEMORY_HOST, args[0]),
+                                  topk_request_in(MEMORY_HOST, args[1])};
+    ck_assert_uint_eq(run_together(&model, requests, 2).zero_stand_ins, 0);
+    ck_assert_int_eq(requests[1]->status.code, STATUS_BAD_REQUEST);
+    check_done(&model, &args[0], requests[0]);
+    ck_assert_int_eq(topk_count_at(requests[0]->result.topk, 1), 0);
+}
+END_TEST
+
 static struct request *start_long_search(struct topk_args args)
 {
     struct request *search = topk_request_in(MEMORY_DEVICE, args);
@@ -349,6 +369,8 @@ SUITE(topk_sharing)
                         TOPK_KINDS);
     tcase_add_test(tests, each_table_and_metric_has_one_scan_and_candidates_their_own);
     tcase_add_loop_test(tests, a_fault_fails_only_its_own_request, 0, TOPK_KINDS);
+    tcase_add_loop_test(tests, queries_without_a_row_or_with_a_nan_do_not_slow_the_scan, 0,
+                        TOPK_KINDS);
     tcase_add_loop_test(tests, a_search_keeps_its_version_while_writes_go_on, 0, 3 * TOPK_KINDS);
     tcase_add_loop_test(tests, rows_that_would_win_arrive_in_mid_scan, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, lookups_pass_a_search_and_the_write_that_waits_for_its_step, 0,
