@@ -80,10 +80,12 @@ static void dispatch(struct lane *lane, struct host_batch *batch)
         return;
     const uint64_t now_ns = clock_ns();
     batch->last->timed = (struct route_timing){now_ns, batch->bytes};
-    if (router_choose(context->router, batch->bytes, now_ns) == ROUTE_CPU)
+    const enum route route = router_choose(context->router, batch->bytes, now_ns);
+    if (route == ROUTE_CPU)
         lookup_serve(lane, batch->first);
     else
         lane_push(&context->lanes[LANE_LOOKUP], batch->first);
+    context->router->crowded = route == ROUTE_CPU && (lane->backlogs || lane->queue);
     if (context->router->probe_due)
         lane_rouse(&context->lanes[LANE_PROBE]);
     *batch = (struct host_batch){0};

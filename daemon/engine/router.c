@@ -41,7 +41,8 @@ enum route router_choose(struct router *router, uint64_t bytes, uint64_t now_ns)
     const uint32_t turn = size->batches % TRIAL_PERIOD;
     if (gpu_ns == 0 || turn < TRIAL_RUN)
         return ROUTE_GPU;
-    return gpu_ns < cpu_ns && turn >= 2 * TRIAL_RUN ? ROUTE_GPU : ROUTE_CPU;
+    const uint64_t cpu_cost_ns = router->crowded ? 2 * cpu_ns : cpu_ns;
+    return gpu_ns < cpu_cost_ns && turn >= 2 * TRIAL_RUN ? ROUTE_GPU : ROUTE_CPU;
 }
 
 /* Falls fast and rises slowly, so that a thread that lost its core once changes no choice. */

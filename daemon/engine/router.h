@@ -3,7 +3,9 @@
  * It keeps the time that each route takes for each size of batch, and now and then tries the slower
  * one. It also keeps the GPU's round trip, which probes measure at no client's cost. While that is
  * longer than the CPU needs, as it is when another process takes turns on the GPU, nothing goes to
- * the GPU, not even a trial. It reads no clock. One thread chooses; any may note. */
+ * the GPU, not even a trial. A batch on the CPU holds up those behind it, so while they queue there
+ * the GPU shares the load even if it is somewhat slower. It reads no clock. One thread chooses; any
+ * may note. */
 #ifndef HOTROW_ENGINE_ROUTER_H
 #define HOTROW_ENGINE_ROUTER_H
 
@@ -25,6 +27,7 @@ struct router {
     _Atomic uint64_t round_trip_ns;
     _Atomic uint64_t next_probe_ns;
     _Atomic bool probe_due;
+    bool crowded; /* set by the chooser: its last batch ran on the CPU, and others had to wait */
     _Alignas(64) _Atomic uint64_t gpu_busy_since_ns; /* set by the lookup lane; 0 while idle */
 };
 

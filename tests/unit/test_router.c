@@ -20,6 +20,7 @@ struct world {
 static struct router router;
 static uint64_t now_ns = 1;
 static uint64_t probes;
+static bool saturated; /* more arrive during each batch */
 
 /* Returns how many of the batches went to the GPU. */
 static int run(struct world world, int batches)
@@ -30,6 +31,7 @@ static int run(struct world world, int batches)
         const uint64_t took_ns = route == ROUTE_CPU ? world.cpu_ns : world.gpu_ns + world.slice_ns;
         router_note(&router, route, world.bytes, took_ns);
         now_ns += took_ns + 10000;
+        router.crowded = saturated && route == ROUTE_CPU;
         on_gpu += route == ROUTE_GPU;
         probes += router.probe_due;
         if (router.probe_due)
@@ -89,9 +91,20 @@ START_TEST(small_lookups_pass_a_long_one_on_the_gpu)
 }
 END_TEST
 
+START_TEST(a_saturated_cpu_shares_its_load_with_a_gpu_that_is_nearly_as_fast)
+{
+    saturated = true;
+    const int on_gpu = run((struct world){LARGE, 100000, 130000, 0}, MANY);
+    ck_assert(on_gpu > MANY * 45 / 100 && on_gpu < MANY * 55 / 100);
+    ck_assert_int_lt(run((struct world){SMALL, 20000, 70000, 0}, MANY), MANY / 100);
+    ck_assert_int_le(run((struct world){LARGE, 100000, 130000, SLICE_NS}, MANY), 1);
+}
+END_TEST
+
 static void forget(void)
 {
     router = (struct router){0};
+    saturated = false;
 }
 
 SUITE(router)
@@ -102,4 +115,5 @@ SUITE(router)
     tcase_add_test(tests, a_neighbour_costs_one_batch_and_its_leaving_is_noticed);
     tcase_add_test(tests, one_slow_batch_on_the_cpu_changes_no_choice);
     tcase_add_test(tests, small_lookups_pass_a_long_one_on_the_gpu);
+    tcase_add_test(tests, a_saturated_cpu_shares_its_load_with_a_gpu_that_is_nearly_as_fast);
 }
