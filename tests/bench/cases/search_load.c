@@ -34,21 +34,38 @@ static void *keep_searching(void *context)
     return NULL;
 }
 
-/* Ids and rows lie in pinned memory, where the case reaches them without using the busy GPU. */
-static enum status_code time_lookups(struct bench *bench, const char *name, double *p99)
+/* Of all lookups. Ids on the device keep them off the CPU route, which would never meet a search.
+ * Rows lie in pinned memory, where the case reaches them without using the busy GPU. */
+struct lookup_memory {
+    uint64_t *ids;
+    uint64_t *device_ids;
+    struct out_range out;
+};
+
+static enum status_code draw_lookups(struct bench *bench, uint64_t seed,
+                                     struct lookup_memory *memory)
+{
+    const size_t count = (size_t)LOOKUPS * LOOKUP_IDS;
+    memory->out = (struct out_range){NULL, sizeof(uint16_t) * LOOKUP_IDS * DIM, MEMORY_PINNED};
+    TRY(bench_alloc(bench, MEMORY_PINNED, memory->out.bytes, &memory->out.data));
+    TRY(bench_alloc(bench, MEMORY_HOST, count * sizeof *memory->ids, &memory->ids));
+    for (size_t i = 0; i < count; i++)
+        memory->ids[i] = random_below(&seed, search_narrow.table.rows);
+    return bench_upload(bench, memory->ids, count * sizeof *memory->ids, &memory->device_ids);
+}
+
+static enum status_code time_lookups(struct bench *bench, const struct lookup_memory *memory,
+                                     const char *name, double *p99)
 {
     const size_t count = bench->small ? 20 : LOOKUPS;
+    const struct out_range out = memory->out;
     double times[LOOKUPS];
-    uint64_t seed = 1;
-    struct feature_args feature = {.table.name = search_narrow.table.name,
-                                   .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {LOOKUP_IDS}, NULL}};
-    struct out_range out = {NULL, sizeof(uint16_t) * LOOKUP_IDS * DIM, MEMORY_PINNED};
-    TRY(bench_alloc(bench, MEMORY_PINNED, LOOKUP_IDS * sizeof(int64_t), &feature.ids.data));
-    TRY(bench_alloc(bench, MEMORY_PINNED, out.bytes, &out.data));
-    uint64_t *ids = feature.ids.data;
     for (size_t turn = 0; turn < count; turn++) {
-        for (int i = 0; i < LOOKUP_IDS; i++)
-            ids[i] = random_below(&seed, search_narrow.table.rows);
+        const uint64_t *ids = memory->ids + turn * LOOKUP_IDS;
+        struct feature_args feature = {
+            .table.name = search_narrow.table.name,
+            .ids = bench_device_tensor(DTYPE_INT64, memory->device_ids + turn * LOOKUP_IDS,
+                                       LOOKUP_IDS)};
         struct request request = {.kind = REQUEST_LOOKUP};
         request.args.lookup = (struct lookup_args){
             .features = &feature, .feature_count = 1, .dtype = DTYPE_FLOAT16, .out = out};
@@ -67,11 +84,15 @@ static enum status_code time_lookups(struct bench *bench, const char *name, doub
 }
 
 SEARCH_CASE(beside, .name = "search/lookups-beside",
-            .summary = "lookups of 256 ids during a stream of 1,024-query searches")
+            .summary = "lookups of 256 ids on the GPU during a stream of 1,024-query searches")
 {
     struct search_stream stream = {0};
     double p99;
-    TRY(time_lookups(bench, "lookup, idle", &p99));
+    struct lookup_memory idle;
+    struct lookup_memory busy;
+    TRY(draw_lookups(bench, 1, &idle));
+    TRY(draw_lookups(bench, 2, &busy));
+    TRY(time_lookups(bench, &idle, "lookup, idle", &p99));
     bench_figure(bench, "lookup p99, idle", p99, "us");
     TRY(search_run_open(bench, &search_narrow, search_scaled_batch(bench, LARGE_BATCH), K, NULL,
                         &stream.run));
@@ -79,7 +100,7 @@ SEARCH_CASE(beside, .name = "search/lookups-beside",
     pthread_t searcher;
     if (pthread_create(&searcher, NULL, keep_searching, &stream) != 0)
         return bench_fail(bench, "cannot start a thread");
-    const enum status_code code = time_lookups(bench, "lookup, beside searches", &p99);
+    const enum status_code code = time_lookups(bench, &busy, "lookup, beside searches", &p99);
     stream.stop = true;
     pthread_join(searcher, NULL);
     TRY(code);

@@ -87,6 +87,31 @@ static enum status_code time_ramp(struct bench *bench, const struct search_table
     return STATUS_OK;
 }
 
+/* Dot products of 16-bit rows are compared exactly. All other searches go by a bound, which cannot
+ * tell ties apart. Here the rows differ, and the query is zeros. */
+static enum status_code time_bounded_ties(struct bench *bench, uint32_t queries)
+{
+    static float zeros[64 * DIM];
+    struct search_run run;
+    struct search_found found;
+    double random;
+    double time;
+    TRY(search_run_open(bench, &search_narrow, queries, K, NULL, &run));
+    run.request.args.topk.metric = METRIC_COSINE;
+    TRY(search_run_time(bench, &run, ", cosine, random", &random));
+    TRY(search_run_fetch(bench, &run, &found));
+    TRY(search_run_open(bench, &search_narrow, queries, K, zeros, &run));
+    run.request.args.topk.metric = METRIC_COSINE;
+    TRY(search_run_time(bench, &run, ", cosine, all equal", &time));
+    TRY(search_run_fetch(bench, &run, &found));
+    for (uint32_t i = 0; i < queries * K; i++)
+        if (found.ids[i] != i % K || found.scores[i] != 0)
+            return bench_fail(bench, "place %u has row %" PRId64 " (%g)", i, found.ids[i],
+                              found.scores[i]);
+    search_at_most(bench, queries, "cosine, all equal over random", time / random, 4);
+    return STATUS_OK;
+}
+
 SEARCH_CASE(orders, .name = "search/orders",
             .summary = "10M x 128 float16 with all-equal, ascending and random scores")
 {
@@ -104,6 +129,7 @@ SEARCH_CASE(orders, .name = "search/orders",
         search_at_most(bench, queries, "all equal over random", time / random, 4);
         TRY(time_ramp(bench, &ramp, queries, true, &time));
         search_at_most(bench, queries, "ascending over random", time / random, 4);
+        TRY(time_bounded_ties(bench, queries));
     }
     return STATUS_OK;
 }
