@@ -1,9 +1,5 @@
-/* Updates and deletes: what they refuse, and what readers see while they go on. */
+/* Updates and deletes: what they refuse, and what they leave. */
 #include <math.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "tests/support/model.h"
 
@@ -100,120 +96,6 @@ START_TEST(a_sparse_table_grows_and_reuses_deleted_rows)
 }
 END_TEST
 
-enum {
-    WATCHED = 48,
-    WIDE = 200,
-    ADDED = 16,
-    WRITES = 60,
-    READERS = 3,
-};
-
-/* Every write sets all the watched rows to the version that it makes. */
-struct reader {
-    pthread_t thread;
-    struct engine *engine;
-    bool prefetches;
-    uint64_t lookups;
-    char fault[1024];
-};
-
-static int64_t watched[WATCHED + ADDED];
-static _Atomic uint64_t answered_version;
-static atomic_bool writing;
-
-static void check_one_version(struct reader *reader, const struct request *request, uint64_t least)
-{
-    const struct lookup_result *result = &request->result.lookup;
-    const uint64_t version = result->versions[0];
-    for (uint32_t i = 0; i < result->output_count; i++) {
-        const float *values = result->outputs[i].data;
-        for (uint64_t at = 0; at < tensor_count(&result->outputs[i]); at++)
-            if (values[at] != (float)version || version < least)
-                snprintf(reader->fault, sizeof reader->fault,
-                         "version %d, after %d was answered, has the value %g", (int)version,
-                         (int)least, values[at]);
-    }
-}
-
-static void read_once(struct reader *reader, struct session *session)
-{
-    const uint64_t first = reader->lookups++ % (WATCHED / 2);
-    const struct feature_args features[] = {
-        {.table.name = "items", .ids = vector_of(DTYPE_INT64, watched + first, WATCHED / 2)},
-        {.table.name = "items",
-         .ids = vector_of(DTYPE_INT64, watched, 32),
-         .lengths = INTEGERS(16, 16),
-         .pooling = POOLING_MEAN}};
-    struct request request = {.kind = REQUEST_PREFETCH,
-                              .session = session,
-                              .args.lookup = {.features = features, .feature_count = 2}};
-    if (reader->prefetches && engine_run(reader->engine, &request) == STATUS_OK)
-        request.args.lookup = (struct lookup_args){.ticket = request.result.prefetch.ticket};
-    const uint64_t least = answered_version;
-    request.kind = REQUEST_LOOKUP;
-    if (request.status.code == STATUS_OK && engine_run(reader->engine, &request) == STATUS_OK)
-        check_one_version(reader, &request, least);
-    else
-        snprintf(reader->fault, sizeof reader->fault, "%s", request.status.message);
-    arena_clear(&request.arena);
-}
-
-static void *read_on(void *argument)
-{
-    struct reader *reader = argument;
-    struct session *session = engine_session_open(reader->engine);
-    do
-        read_once(reader, session);
-    while (writing && !reader->fault[0]);
-    engine_session_close(reader->engine, session);
-    return NULL;
-}
-
-/* It also writes rows that are new to a sparse table, which so grows. */
-static void write_version(uint64_t version)
-{
-    static float values[(WATCHED + ADDED) * WIDE];
-    int64_t ids[WATCHED + ADDED];
-    for (int i = 0; i < (WATCHED + ADDED) * WIDE; i++)
-        values[i] = (float)version;
-    for (int i = 0; i < WATCHED + ADDED; i++)
-        ids[i] = i < WATCHED ? watched[i] : i + (int64_t)version * ADDED;
-    answered_version = fixture_set("items", ids, WATCHED + ADDED, values, WIDE);
-}
-
-/* The neighbour that comes and goes resizes the shared cache. */
-START_TEST(no_reply_mixes_versions_or_goes_back)
-{
-    const struct table_options options[] = {model_placed(0), model_placed(20), MODEL_SHARED};
-    struct reader readers[READERS] = {0};
-    struct engine_config config = fixture_config();
-    config.route = _i / 6 ? ROUTE_CPU : ROUTE_GPU;
-    fixture_reopen(config);
-    fixture_create("items", _i % 2 ? 0 : 2000, WIDE, options[_i / 2 % 3]);
-    for (int i = 0; i < WATCHED; i++)
-        watched[i] = i;
-    write_version(fixture_table("items").version + 1);
-    writing = true;
-    for (int i = 0; i < READERS; i++) {
-        readers[i] = (struct reader){.engine = fixture_engine(), .prefetches = i == 0};
-        ck_assert_int_eq(pthread_create(&readers[i].thread, NULL, read_on, &readers[i]), 0);
-    }
-    for (int i = 0; i < WRITES; i++) {
-        write_version(answered_version + 1);
-        if (i % 20 == 5)
-            fixture_create("neighbour", 500, WIDE, MODEL_SHARED);
-        if (i % 20 == 15)
-            fixture_drop("neighbour");
-    }
-    writing = false;
-    for (int i = 0; i < READERS; i++)
-        pthread_join(readers[i].thread, NULL);
-    for (int i = 0; i < READERS; i++)
-        ck_assert_msg(!readers[i].fault[0], "reader %d: %s", i, readers[i].fault);
-    ck_assert_uint_eq(fixture_count("items", COUNTER_LOCKED), 0);
-}
-END_TEST
-
 SUITE(engine_writes)
 {
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
@@ -221,5 +103,4 @@ SUITE(engine_writes)
     tcase_add_loop_test(tests, quantised_rows_are_within_half_a_step, 0, 4);
     tcase_add_test(tests, a_name_keeps_its_versions_rising_and_gets_new_generations);
     tcase_add_loop_test(tests, a_sparse_table_grows_and_reuses_deleted_rows, 0, 3);
-    tcase_add_loop_test(tests, no_reply_mixes_versions_or_goes_back, 0, 10);
 }

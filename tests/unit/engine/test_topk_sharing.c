@@ -3,6 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/support/files.h"
+#include "tests/support/replacement.h"
 #include "tests/support/topk_spy.h"
 
 enum {
@@ -273,6 +275,35 @@ START_TEST(a_drop_in_mid_scan_ends_the_search)
 }
 END_TEST
 
+START_TEST(a_search_finishes_on_a_table_that_is_swapped_in_mid_scan)
+{
+    struct topk_model model = {.dim = DIM, .rows = 1000, .kind = _i};
+    spy_open_engine(FIXTURE_BUDGET);
+    topk_model_open(&model, NULL);
+    spy_limit_groups(1);
+    const struct topk_args args = random_args(&model, 64, 3);
+    const struct model shape = {"t", 2, DIM, .sparse = _i & TOPK_SPARSE};
+    struct request *load = &replacement_of(shape, NULL, true)->load;
+    struct request *search = start_long_search(args);
+    fixture_submit(load);
+    while (fixture_table("t").version == model.version) {
+        usleep(WRITER_PATIENCE_US);
+        spy_pass_job();
+        ck_assert(spy_await_job(search));
+    }
+    ck_assert(!fixture_place(load));
+    struct request *later = topk_request_in(MEMORY_HOST, random_args(&model, 1, 3));
+    fixture_submit(later);
+    spy_release();
+    spy_await(search);
+    spy_await(later);
+    ASSERT_OK(fixture_await(load), &load->status);
+    check_done(&model, &args, search);
+    ck_assert_uint_eq(later->result.topk.version, model.version + 1);
+    ck_assert_int_eq(topk_count_at(later->result.topk, 0), 2);
+}
+END_TEST
+
 /* 1,200 rows of 64 KiB are more than a pin saves. Another search passes the waiting write. */
 START_TEST(a_write_too_large_to_save_waits_for_the_search)
 {
@@ -363,6 +394,7 @@ END_TEST
 
 SUITE(topk_sharing)
 {
+    tcase_add_checked_fixture(tests, files_setup, files_teardown);
     topk_add_fixtures(tests);
     spy_add_fixture(tests);
     tcase_add_loop_test(tests, waiting_requests_share_a_scan_whatever_their_k_and_filters, 0,
@@ -376,6 +408,8 @@ SUITE(topk_sharing)
     tcase_add_loop_test(tests, lookups_pass_a_search_and_the_write_that_waits_for_its_step, 0,
                         TOPK_KINDS);
     tcase_add_loop_test(tests, a_drop_in_mid_scan_ends_the_search, 0, TOPK_KINDS);
+    tcase_add_loop_test(tests, a_search_finishes_on_a_table_that_is_swapped_in_mid_scan, 0,
+                        TOPK_KINDS);
     tcase_add_test(tests, a_write_too_large_to_save_waits_for_the_search);
     tcase_add_loop_test(tests, small_searches_pass_a_bulk_one, 0, TOPK_KINDS);
     tcase_add_test(tests, searches_end_when_their_client_leaves);
