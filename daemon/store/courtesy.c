@@ -37,7 +37,8 @@ enum status_code courtesy_pin(struct store *store, struct pages *pages, struct s
     while (!pages->pinned) {
         const uint64_t start_ns = clock_ns();
         TRY(pages_pin_piece(pages, store->backend, status));
-        pause_after(store, start_ns);
+        if (!pages->pinned)
+            pause_after(store, start_ns);
     }
     return STATUS_OK;
 }
@@ -46,5 +47,6 @@ void courtesy_unpin(struct store *store, struct pages *pages)
 {
     for (uint64_t start_ns = clock_ns(); pages_unpin_piece(pages, store->backend);
          start_ns = clock_ns())
-        pause_after(store, start_ns);
+        if (pages->pinned_count > 0)
+            pause_after(store, start_ns);
 }
