@@ -8,8 +8,8 @@ enum {
     RECENT_NS = 1000000000,
     /* A pause is this many times as long as the stall before it, which keeps stalls out of the
      * lookups' 99th percentile. */
-    PAUSE_FACTOR = 250,
-    LONGEST_PAUSE_US = 300000,
+    PAUSE_FACTOR = 400,
+    LONGEST_PAUSE_US = 500000,
 };
 
 void courtesy_note_lookups(struct store *store)

@@ -111,7 +111,7 @@ static enum status_code rest(struct bench *bench, void *context)
 static enum status_code time_beside(struct bench *bench, struct traffic *traffic, bench_step *work,
                                     const char *name, double *p99_us)
 {
-    const uint64_t end_ns = clock_ns() + (bench->small ? 10000000 : 500000000);
+    const uint64_t end_ns = clock_ns() + (bench->small ? 10000000 : 2000000000);
     pthread_t thread;
     traffic->count = 0;
     traffic->end_ns = UINT64_MAX;

@@ -13,7 +13,7 @@ struct beside {
     const struct bench_engine *engine;
     const struct bench_table *table; /* loaded; dense, with float16 rows */
     const char *what;                /* such as "during a swap" */
-    /* Is called again and again for half a second or more. It leaves every row with the values that
+    /* Is called again and again for two seconds or more. It leaves every row with the values that
      * it was loaded with. */
     bench_step *work;
     void *context;
