@@ -39,10 +39,9 @@ enum status_code swap_in(struct lane *lane, const struct build *build, struct ta
                  &warming);
     }
     const enum status_code code = build_commit(lane->store, &building, info, status);
-    if (code == STATUS_OK && early < hot.count) {
-        const struct hot_ids rest = {hot.ids + early, hot.count - early};
-        tolerate(table, warm_cache(lane, table, rest, &warming), &warming);
-    }
+    /* A shared cache has now got the old table's lines, or has shrunk by as many. */
+    if (code == STATUS_OK && !table->options.cache_rows.given)
+        tolerate(table, warm_cache(lane, table, hot, &warming), &warming);
     free(hot.ids);
     build_end(&building);
     return code;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/courtesy.h"
 #include "daemon/store/host_memory.h"
 #include "daemon/store/placement.h"
 #include "daemon/store/succession.h"
@@ -190,8 +191,8 @@ static void abandon(struct store *store, struct building *building)
 enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
                              struct building *building, struct status *status)
 {
-    *building = (struct building){.build = build,
-                                  .claim = {.name = build->name, .replaces = build->replace}};
+    *building = (struct building){
+        .store = store, .build = build, .claim = {.name = build->name, .replaces = build->replace}};
     if (build->if_generation.given && !build->replace)
         return status_fail(status, STATUS_BAD_REQUEST, "if_generation goes only with replace");
     TRY(placement_check(&build->options, status));
@@ -235,6 +236,10 @@ enum status_code build_commit(struct store *store, struct building *building,
 
 void build_end(struct building *building)
 {
+    if (building->table && building->old && building->old->successor == building->table) {
+        courtesy_unpin(building->store, &building->old->host.rows);
+        host_tier_free(&building->old->host, building->store->backend);
+    }
     if (building->table)
         table_release(building->table);
     if (building->old)

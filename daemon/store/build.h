@@ -19,6 +19,7 @@ struct build {
 
 /* A table that is whole, but does not serve yet. It must not move. */
 struct building {
+    struct store *store;
     const struct build *build;
     struct claim claim;
     struct table *table;
@@ -28,10 +29,11 @@ struct building {
 /* After a success, the two below must follow. */
 enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
                              struct building *building, struct status *status);
-/* Gives the table its name, and frees the rows of the old one once its readers have finished. After
+/* Gives the table its name, and retires the old one once its readers have finished. After
  * a failure it frees the new one's. On success `info` describes the table as it started. */
 enum status_code build_commit(struct store *store, struct building *building,
                               struct table_info *info, struct status *status);
+/* Frees what is left of the old table, which may take long. */
 void build_end(struct building *building);
 
 #endif

@@ -6,7 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/store/courtesy.h"
 #include "daemon/store/placement.h"
 
 static uint64_t scratch_bytes_for(uint64_t budget)
@@ -244,8 +243,6 @@ void store_retire(struct store *store, struct table *table)
     table_write_unlock(table);
     pthread_rwlock_unlock(&table->pinning);
     placement_free(store, table);
-    courtesy_unpin(store, &table->host.rows);
-    host_tier_free(&table->host, store->backend);
     table_release(table);
 }
 

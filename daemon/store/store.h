@@ -59,7 +59,8 @@ enum status_code store_claim(struct store *store, struct claim *claim, struct st
 /* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.
  * `old` is the table that has the name now, if any: retire it next. */
 void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old);
-/* Waits for the keepers and pins of a table that has been replaced, and frees its rows. */
+/* Waits for the keepers and pins of a table that has been replaced, and frees its share of
+ * the GPU. Its host tier is left to the caller. */
 void store_retire(struct store *store, struct table *table);
 /* Of a table that nobody reads. */
 void store_free_rows(struct store *store, struct table *table);
