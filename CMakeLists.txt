@@ -30,6 +30,21 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
+# Links a library as a switch of AUTO, ON or OFF says, and sets HOTROW_HAS_<name> to 1 or 0.
+function(hotrow_optional target switch name module help)
+  set(${switch} AUTO CACHE STRING "${help}: AUTO, ON or OFF")
+  unset(${name}_FOUND CACHE)
+  if(${switch} STREQUAL "AUTO")
+    pkg_check_modules(${name} IMPORTED_TARGET ${module})
+  elseif(${switch})
+    pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${module})
+  endif()
+  target_compile_definitions(${target} PUBLIC HOTROW_HAS_${name}=$<BOOL:${${name}_FOUND}>)
+  if(${name}_FOUND)
+    target_link_libraries(${target} PUBLIC PkgConfig::${name})
+  endif()
+endfunction()
+
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE HOTROW_VERSION="${PROJECT_VERSION}"
                         HOTROW_CHECKED=$<BOOL:${HOTROW_CHECKED}>

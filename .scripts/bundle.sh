@@ -36,6 +36,7 @@ command_bundle() {
     done
     local tree=$root/build/trees/$name bundle=$root/build/$name
     prepare_tree "$tree" -DHOTROW_CHECKED="$checked" -DHOTROW_CUDA_ARCHITECTURES="$architecture" \
+        -DHOTROW_SYSTEMD=OFF -DHOTROW_METRICS=OFF \
         -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="\$ORIGIN/../lib"
     build_tree "$tree"
     bundle_fill "$tree" "$bundle"

@@ -54,6 +54,8 @@ need_build_packages() {
     has_library inih || missing+=(libinih-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
     has_library check || missing+=(check)
+    has_library libsystemd || missing+=(libsystemd-dev)
+    has_library libmicrohttpd || missing+=(libmicrohttpd-dev)
     has_library hiredis || missing+=(libhiredis-dev)
     install_packages "${missing[@]}"
 }

@@ -17,20 +17,10 @@ set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJ
                                                SOVERSION 0 LINK_DEPENDS ${exports})
 
 # The load generator. Without hiredis it has no Redis baseline.
-set(HOTROW_REDIS AUTO CACHE STRING "Build the load tester's Redis baseline: AUTO, ON or OFF")
-unset(HIREDIS_FOUND CACHE)
-if(HOTROW_REDIS STREQUAL "AUTO")
-  pkg_check_modules(HIREDIS IMPORTED_TARGET hiredis)
-elseif(HOTROW_REDIS)
-  pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
-endif()
 file(GLOB load_sources CONFIGURE_DEPENDS cli/load/*.c)
 add_library(hotrow_load STATIC ${load_sources})
 target_link_libraries(hotrow_load PUBLIC hotrow_client Threads::Threads m)
-target_compile_definitions(hotrow_load PUBLIC HOTROW_HAS_HIREDIS=$<BOOL:${HIREDIS_FOUND}>)
-if(HIREDIS_FOUND)
-  target_link_libraries(hotrow_load PUBLIC PkgConfig::HIREDIS)
-endif()
+hotrow_optional(hotrow_load HOTROW_REDIS HIREDIS hiredis "Build the load tester's Redis baseline")
 
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/bench/*.c cli/top/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")

@@ -2,10 +2,12 @@ file(GLOB sources CONFIGURE_DEPENDS log.c engine/*.c store/*.c formats/*.c)
 add_library(hotrow_engine STATIC ${sources})
 target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c config/*.c server/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c config/*.c server/*.c service/*.c)
 list(FILTER sources EXCLUDE REGEX "/(main|log)\\.c$")
 add_library(hotrow_server STATIC ${sources})
 target_link_libraries(hotrow_server PUBLIC hotrow_engine PkgConfig::LIBUV PkgConfig::INIH)
+hotrow_optional(hotrow_server HOTROW_SYSTEMD SYSTEMD libsystemd "Work as a systemd service")
+hotrow_optional(hotrow_server HOTROW_METRICS MICROHTTPD libmicrohttpd "Serve metrics over HTTP")
 
 add_executable(hotrowd main.c)
 target_link_libraries(hotrowd PRIVATE hotrow_server)

@@ -2,12 +2,30 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "protocol/clock.h"
+#include "protocol/plain.h"
 
 const char *const log_level_names[] = {"error", "warning", "info", NULL};
 
 static enum log_level threshold = LOG_LEVEL_INFO;
+static bool to_journal;
+
+void log_detect_journal(void)
+{
+    const char *journal = getenv("JOURNAL_STREAM");
+    struct stat stream;
+    char identity[48];
+    if (!journal || fstat(STDERR_FILENO, &stream) != 0)
+        return;
+    snprintf(identity, sizeof identity, "%ju:%ju", (uintmax_t)stream.st_dev,
+             (uintmax_t)stream.st_ino);
+    to_journal = strcmp(journal, identity) == 0;
+}
 
 void log_set_level(enum log_level level)
 {
@@ -16,6 +34,7 @@ void log_set_level(enum log_level level)
 
 void log_write(enum log_level level, const char *format, ...)
 {
+    static const char *const priorities[] = {"<3>", "<4>", "<6>"};
     if (level > threshold)
         return;
     char line[1024];
@@ -23,10 +42,9 @@ void log_write(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    for (char *at = line; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
-    fprintf(stderr, "hotrowd: %s: %s\n", log_level_names[level], line);
+    plain_text(line);
+    fprintf(stderr, "%shotrowd: %s: %s\n", to_journal ? priorities[level] : "",
+            log_level_names[level], line);
 }
 
 bool log_allow(struct log_limit *limit)

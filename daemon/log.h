@@ -16,6 +16,8 @@ enum log_level {
 /* Indexed by level, and ended by NULL. */
 extern const char *const log_level_names[];
 
+/* Gives each line its priority if standard error is the journal. Before any thread starts. */
+void log_detect_journal(void);
 /* Drops messages less severe than `level`. Call it before any thread starts. */
 void log_set_level(enum log_level level);
 void log_write(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));

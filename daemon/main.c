@@ -9,7 +9,10 @@
 #include "daemon/config/tables.h"
 #include "daemon/log.h"
 #include "daemon/options.h"
-#include "daemon/server/server.h"
+#include "daemon/service/health.h"
+#include "daemon/service/reload.h"
+#include "daemon/service/startup.h"
+#include "daemon/systemd.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -22,6 +25,9 @@ struct parts {
     struct backend *backend;
     struct engine *engine;
     struct server *server;
+    struct http http;
+    struct reload reload;
+    uv_timer_t watchdog;
 };
 
 /* The usual soft limit, 1,024, is too few for the connections that the daemon allows. */
@@ -44,10 +50,30 @@ static void log_sharing(const struct backend *backend)
                   "it busy, a request that needs it waits milliseconds for its turn");
 }
 
+static enum status_code load(const struct options *options, struct engine *engine,
+                             struct status *status)
+{
+    const struct configured_table *tables = options->tables.items;
+    for (size_t i = 0; i < options->tables.count; i++)
+        TRY(tables_load(engine, options, &tables[i], status));
+    return STATUS_OK;
+}
+
+static enum status_code start_service(struct parts *parts, struct status *status)
+{
+    TRY(http_serve(&parts->http, parts->server, status));
+    TRY(reload_listen(&parts->reload, parts->server, status));
+    health_feed_watchdog(&parts->watchdog, parts->server);
+    log_write(LOG_LEVEL_INFO, "listening on %s", parts->listener.address.sun_path);
+    systemd_notify("READY=1\nSTATUS=Serving");
+    return STATUS_OK;
+}
+
 static enum status_code start(const struct options *options, struct parts *parts,
                               struct status *status)
 {
     TRY(listener_claim(&parts->listener, options->socket, status));
+    TRY(http_bind(&parts->http, &options->metrics, status));
     parts->workers = workers_open((unsigned)options->threads);
     if (!parts->workers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot start the worker threads");
@@ -64,28 +90,38 @@ static enum status_code start(const struct options *options, struct parts *parts
         .data_root_count = options->data_roots.count,
     };
     TRY(engine_open(&engine, &parts->engine, status));
-    const struct configured_table *tables = options->tables.items;
-    for (size_t i = 0; i < options->tables.count; i++)
-        TRY(tables_load(parts->engine, options, &tables[i], false, status));
+    struct startup startup;
+    startup_begin(&startup, parts->engine);
+    const enum status_code loaded = load(options, parts->engine, status);
+    startup_end(&startup);
+    TRY(loaded);
 
     const struct server_config server = {
         .listener = &parts->listener,
         .engine = parts->engine,
         .backend = parts->backend,
         .limits = engine.limits,
+        .access = options->access,
+        .slow_request_ms = options->slow_request_ms,
         .route = options->route,
         .host_buffer_memory = options->host_buffer_memory,
         .io_threads = (unsigned)options->io_threads,
     };
-    return server_open(&server, &parts->server, status);
+    TRY(server_open(&server, &parts->server, status));
+    if (start_service(parts, status) == STATUS_OK)
+        return STATUS_OK;
+    server_abort(parts->server);
+    return status->code;
 }
 
 static void stop(struct parts *parts)
 {
+    http_close(&parts->http);
     if (parts->engine)
         engine_close(parts->engine);
     if (parts->server)
         server_close(parts->server);
+    reload_clear(&parts->reload);
     if (parts->backend)
         parts->backend->ops->close(parts->backend);
     if (parts->workers)
@@ -99,14 +135,13 @@ static int serve(const struct options *options)
     signal(SIGPIPE, SIG_IGN);
     raise_descriptor_limit();
     struct parts parts = {0};
+    reload_prepare(&parts.reload, options);
     struct status status;
     const bool started = start(options, &parts, &status) == STATUS_OK;
-    if (started) {
-        log_write(LOG_LEVEL_INFO, "listening on %s", options->socket);
+    if (started)
         server_run(parts.server);
-    } else {
+    else
         log_write(LOG_LEVEL_ERROR, "%s", status.message);
-    }
     stop(&parts);
     return started ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -129,6 +164,7 @@ int main(int argc, char **argv)
     struct options options;
     struct status status;
     int exit_status = EXIT_SUCCESS;
+    log_detect_journal();
     if (options_parse(argc, argv, &options, &status) != STATUS_OK) {
         log_write(LOG_LEVEL_ERROR, "%s", status.message);
         exit_status = EXIT_USAGE;

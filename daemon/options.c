@@ -44,7 +44,8 @@ void options_print_help(FILE *stream)
           "  hotrowd --socket /tmp/hotrow.sock --table items=items.safetensors\n"
           "  hotrowd --backend cuda --gpu-memory 8G --data-root /srv/models\n"
           "  hotrowd --config /etc/hotrow/hotrow.conf --check\n\n"
-          "SIGTERM or SIGINT stops it, once the requests in flight are answered.\n",
+          "SIGTERM or SIGINT stops it, once the requests in flight are answered.\n"
+          "SIGHUP reloads the configured tables whose files have changed.\n",
           stream);
 }
 
@@ -122,6 +123,8 @@ enum status_code options_parse(int argc, char **argv, struct options *options,
         TRY(config_read(config, options, status));
         TRY(read_flags(argc, argv, options, status));
     }
+    options->argc = argc;
+    options->argv = argv;
     return default_data_root(options, status);
 }
 

@@ -74,6 +74,9 @@ static enum status_code read_key(struct parser *parser, const char *key, const c
     }
     if (length == 0)
         return status_fail(status, STATUS_BAD_REQUEST, " needs a value");
+    if (parser->table)
+        parser->table->digest +=
+            setting_digest((uint64_t)(setting - settings + 1) << 8, text, length);
     char *target = parser->table ? (char *)&parser->table->load : (char *)parser->options;
     struct arena *arena = &parser->options->arena;
     const struct setting_value value = {setting, setting_copy(text, length, arena, status),

@@ -48,6 +48,13 @@ enum status_code setting_refuse(const struct setting_value *value, const char *e
                        value->text);
 }
 
+uint64_t setting_digest(uint64_t digest, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        digest = (digest ^ ((const uint8_t *)data)[i]) * UINT64_C(0x100000001b3);
+    return digest;
+}
+
 bool setting_parse_size(const char *text, uint64_t *bytes)
 {
     static const char prefixes[] = "KMGT";

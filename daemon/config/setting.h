@@ -53,6 +53,9 @@ char *setting_copy(const char *text, size_t length, struct arena *arena, struct 
 enum status_code setting_refuse(const struct setting_value *value, const char *expected,
                                 struct status *status);
 
+/* Adds bytes to a hash. */
+uint64_t setting_digest(uint64_t digest, const void *data, size_t bytes);
+
 /* Bytes, with K, M, G or T for a power of 1024: 8G, 8GiB, 1.5 gb. False unless it is 1 or more. */
 bool setting_parse_size(const char *text, uint64_t *bytes);
 

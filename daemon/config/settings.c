@@ -41,6 +41,18 @@ const struct setting daemon_settings[] = {
              "directory, unless that is /)"},
     {"table", "NAME=FILE", read_table_flag, OPTION(tables), .flag_only = true,
      .help = "load a table before accepting clients; repeatable"},
+    {"allow-read", "WHO", access_read_grants, OPTION(access.grants[ACCESS_READ]),
+     .repeatable = true,
+     .help = "users, @groups or * that may look up and search; repeatable. Once any role is "
+             "granted, clients without one are refused"},
+    {"allow-write", "WHO", access_read_grants, OPTION(access.grants[ACCESS_WRITE]),
+     .repeatable = true, .help = "those that may also update and delete rows"},
+    {"allow-admin", "WHO", access_read_grants, OPTION(access.grants[ACCESS_ADMIN]),
+     .repeatable = true, .help = "those that may do everything (default: all who can connect)"},
+    {"metrics", "ADDRESS", http_read_address, OPTION(metrics),
+     .help = "serve /metrics and /healthz on an address such as 127.0.0.1:9464"},
+    {"slow-request-ms", "N", setting_number, OPTION(slow_request_ms), .zero = true,
+     .help = "log requests that take this long; 0 for none (default: 1000)"},
     {"log-level", "NAME", setting_choice, OPTION(log_level), .choices = log_level_names,
      .help = "the least that is logged: error, warning or info (default)"},
     {"help", NULL, setting_switch, OPTION(help), .flag_only = true, .help = "show this text"},
@@ -69,8 +81,10 @@ const struct setting table_settings[] = {
 
 struct options settings_defaults(void)
 {
-    return (struct options){
-        .socket = address_default(), .limits = limits_default(), .log_level = LOG_LEVEL_INFO};
+    return (struct options){.socket = address_default(),
+                            .limits = limits_default(),
+                            .log_level = LOG_LEVEL_INFO,
+                            .slow_request_ms = 1000};
 }
 
 struct configured_table *settings_find_table(const struct setting_list *tables, const char *name)

@@ -5,15 +5,20 @@
 #include "daemon/config/setting.h"
 #include "daemon/engine/engine.h"
 #include "daemon/log.h"
+#include "daemon/service/http.h"
 
 /* A section of the file, or a --table. */
 struct configured_table {
     struct load_args load;
-    unsigned line; /* of its heading; 0 if a flag gave its path */
+    unsigned line;   /* of its heading; 0 if a flag gave its path */
+    uint64_t digest; /* of its section's keys and values */
+    uint64_t loaded; /* its tables_fingerprint() when it was last loaded, or 0 */
 };
 
 /* Strings lie in the arguments, the environment or the arena. A number is 0 where absent. */
 struct options {
+    int argc;
+    char **argv;
     const char *config;
     const char *socket;
     enum backend_choice backend;
@@ -23,7 +28,10 @@ struct options {
     uint64_t threads;
     uint64_t io_threads;
     struct limits limits;
+    struct access_rules access;
+    union http_address metrics;
     enum log_level log_level;
+    uint64_t slow_request_ms;
     struct setting_list data_roots; /* of const char * */
     struct setting_list tables;     /* of struct configured_table */
     bool check;

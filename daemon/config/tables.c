@@ -1,9 +1,11 @@
 #include "daemon/config/tables.h"
 
+#include <sys/stat.h>
+
 #include "daemon/formats/source.h"
 #include "daemon/store/placement.h"
 
-static enum status_code locate(const struct options *options, const struct configured_table *table,
+enum status_code tables_locate(const struct options *options, const struct configured_table *table,
                                struct status *status)
 {
     if (table->line == 0)
@@ -27,18 +29,26 @@ enum status_code tables_check(const struct options *options, struct status *stat
     const struct configured_table *tables = options->tables.items;
     for (size_t i = 0; i < options->tables.count; i++)
         if (check(&tables[i].load, status) != STATUS_OK)
-            return locate(options, &tables[i], status);
+            return tables_locate(options, &tables[i], status);
     return STATUS_OK;
 }
 
 enum status_code tables_load(struct engine *engine, const struct options *options,
-                             const struct configured_table *table, bool replace,
-                             struct status *status)
+                             const struct configured_table *table, struct status *status)
 {
     struct request request = {.kind = REQUEST_LOAD, .args.load = table->load};
-    request.args.load.replace = replace;
     const enum status_code code = engine_run(engine, &request);
     arena_clear(&request.arena);
     *status = request.status;
-    return code == STATUS_OK ? STATUS_OK : locate(options, table, status);
+    return code == STATUS_OK ? STATUS_OK : tables_locate(options, table, status);
+}
+
+uint64_t tables_fingerprint(const struct configured_table *table)
+{
+    struct stat file;
+    if (stat(table->load.path, &file) != 0)
+        file = (struct stat){0};
+    const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
+                              (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
+    return setting_digest(table->digest, facts, sizeof facts) | 1;
 }

@@ -14,15 +14,17 @@ static const struct lane_role roles[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
     [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .weight = LANE_TURN},
-    [LANE_TOPK] = {.name = "topk", .serve = topk_serve, .weight = LANE_TURN / 256},
-    [LANE_SELECT] = {.name = "select", .serve = select_serve, .weight = LANE_TURN},
-    [LANE_HOST] = {.name = "host", .serve = host_serve, .weigh = lookup_weigh},
-    [LANE_PROBE] = {.name = "probe", .urgent = true, .tend = probe_tend},
+    [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weight = LANE_TURN / 256},
+    [LANE_SELECT] = {.name = "select", .watched = true, .serve = select_serve, .weight = LANE_TURN},
+    [LANE_HOST] = {.name = "host", .watched = true, .serve = host_serve, .weigh = lookup_weigh},
+    [LANE_PROBE] = {.name = "probe", .watched = true, .urgent = true, .tend = probe_tend},
     [LANE_LOOKUP] = {.name = "lookup",
+                     .watched = true,
                      .urgent = true,
                      .serve = lookup_serve,
                      .weigh = lookup_weigh},
     [LANE_PREFETCH] = {.name = "prefetch",
+                       .watched = true,
                        .urgent = true,
                        .serve = prefetch_serve,
                        .weight = LANE_TURN,
@@ -223,6 +225,17 @@ enum status_code engine_stats(struct engine *engine, struct arena *arena,
     const bool listed = list_tables(store, arena, stats);
     pthread_mutex_unlock(&store->mutex);
     return listed ? STATUS_OK : status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list the tables");
+}
+
+struct stall engine_longest_stall(struct engine *engine)
+{
+    struct stall longest = {.since_ns = UINT64_MAX};
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        const uint64_t since_ns = engine->lanes[lane].progress_ns;
+        if (roles[lane].watched && since_ns != 0 && since_ns < longest.since_ns)
+            longest = (struct stall){roles[lane].name, since_ns};
+    }
+    return longest;
 }
 
 struct stream *engine_stream(struct engine *engine, enum request_kind kind)

@@ -85,6 +85,14 @@ struct engine_stats {
 enum status_code engine_stats(struct engine *engine, struct arena *arena,
                               struct engine_stats *stats, struct status *status);
 
+struct stall {
+    const char *thread; /* NULL if all are idle */
+    uint64_t since_ns;
+};
+
+/* Of the lanes that serve reads, the busy one that has gone longest without a step. */
+struct stall engine_longest_stall(struct engine *engine);
+
 /* The stream that runs this kind of request, for a benchmark to time while the engine is idle. */
 struct stream *engine_stream(struct engine *engine, enum request_kind kind);
 /* For a benchmark's floors: pins a table's host tier and returns it, or NULL. The engine must be

@@ -6,11 +6,20 @@
 #include "daemon/engine/session.h"
 #include "protocol/spin.h"
 
+static _Thread_local struct lane *own_lane;
+
+void lane_note_progress(void)
+{
+    if (own_lane)
+        atomic_store_explicit(&own_lane->progress_ns, clock_coarse_ns(), memory_order_relaxed);
+}
+
 void request_finish(struct request *request, enum status_code code)
 {
     request->status.code = code;
     if (code == STATUS_OK)
         request->status.message[0] = '\0';
+    lane_note_progress();
     session_leave(request->session);
     request->done(request);
 }
@@ -126,7 +135,9 @@ static void *run_lane(void *argument)
 {
     struct lane *lane = argument;
     pthread_setname_np(pthread_self(), lane->role->name);
+    own_lane = lane;
     for (;;) {
+        lane_note_progress();
         const bool stopping = lane->stopping;
         lane->roused = false;
         struct request *waiting = lane_take_round(lane);
@@ -137,6 +148,7 @@ static void *run_lane(void *argument)
             continue;
         if (stopping)
             return NULL;
+        atomic_store_explicit(&lane->progress_ns, 0, memory_order_relaxed);
         await_work(lane, until_ns);
     }
 }

@@ -43,6 +43,7 @@ struct lane_context {
 struct lane_role {
     const char *name;
     bool urgent;
+    bool watched; /* It serves reads, so it never has reason to wait long. */
     /* Finishes every request of the list, which is linked by `next`. */
     void (*serve)(struct lane *lane, struct request *waiting);
     /* Optional, where requests differ in weight; without it each weighs `weight`. */
@@ -71,7 +72,8 @@ struct lane {
 
     const struct lane_role *role;
     pthread_t thread;
-    struct backlog *backlogs; /* those that are not empty, in the order of their turns */
+    _Atomic uint64_t progress_ns; /* of its latest step; 0 while it is idle */
+    struct backlog *backlogs;     /* those that are not empty, in the order of their turns */
     struct backlog **backlogs_end;
     struct backlog sessionless;
     _Alignas(64) _Atomic(struct request *) queue; /* newest first */
@@ -91,6 +93,8 @@ void lane_stop(struct lane *lane);
 void lane_push(struct lane *lane, struct request *requests);
 /* The next round, or NULL. For the lane's own thread, which must then serve it. */
 struct request *lane_take_round(struct lane *lane);
+/* Notes a step of a long request, on a lane's thread. Finishing a request is one too. */
+void lane_note_progress(void);
 /* Has the lane tend soon. */
 void lane_rouse(struct lane *lane);
 

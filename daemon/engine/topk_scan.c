@@ -191,6 +191,7 @@ static enum status_code step(struct scan *scan, const struct merge *merge, uint6
     else if (merge && group_is_wanted(scan))
         merge_add(merge, &stretch, lane->store->backend->workers);
     lease_end(&lease);
+    lane_note_progress();
     *first += stretch.count;
     return code;
 }

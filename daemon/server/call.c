@@ -5,7 +5,9 @@
 #include <sys/param.h>
 
 #include "daemon/server/connection.h"
+#include "daemon/server/slow.h"
 #include "protocol/clock.h"
+#include "protocol/plain.h"
 
 enum {
     FIXARRAY_OF_3 = 0x93,
@@ -184,6 +186,7 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
     if (!call->method)
         return status_fail(status, STATUS_UNKNOWN_METHOD, "there is no method %s",
                            unpack_describe(name).text);
+    TRY(access_check(&call->connection->peer, call->method->needs, call->method->name, status));
     const msgpack_object *map = NULL;
     TRY(find_arguments(name + 1, &map, status));
     call->request.kind = call->method->kind;
@@ -228,32 +231,10 @@ void call_decode(struct call *call)
     call->most_bytes = call->message.bytes + copied_bytes(call) + (uint64_t)MIN(result, limit);
 }
 
-/* How many bytes the printable character at `text` has in UTF-8, or 0 if it is none. */
-static size_t character_bytes(const uint8_t *text)
-{
-    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000};
-    if (text[0] < 0xc0 || text[0] >= 0xf8)
-        return text[0] >= ' ' && text[0] <= '~';
-    const size_t bytes = 2U + (text[0] >= 0xe0) + (text[0] >= 0xf0);
-    uint32_t point = text[0] & (0x7fU >> bytes);
-    for (size_t i = 1; i < bytes; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (text[i] & 0x3fU);
-    }
-    const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-    return point >= least[bytes] && point <= 0x10ffff && !surrogate ? bytes : 0;
-}
-
 void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status)
 {
     /* A message may quote any bytes, and stock clients fail on a `str` that is not UTF-8. */
-    for (char *at = status->message; *at;) {
-        const size_t bytes = character_bytes((const uint8_t *)at);
-        if (bytes == 0)
-            *at++ = '?';
-        at += bytes;
-    }
+    plain_text(status->message);
     pack_array(pack, 4);
     pack_unsigned(pack, MESSAGE_REPLY);
     pack_unsigned(pack, msgid);
@@ -312,6 +293,7 @@ void call_record(const struct request *requests)
             record(call, now_ns);
     }
     pthread_mutex_unlock(&ledger->mutex);
+    slow_log(requests, now_ns);
 }
 
 void call_reply(struct call *call, struct output *output)

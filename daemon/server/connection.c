@@ -321,9 +321,23 @@ void connection_refuse_for_memory(int socket)
     connection_refuse(socket, STATUS_OUT_OF_MEMORY, "no memory for another connection");
 }
 
+static bool turns_away(struct server *server, const struct peer *peer, int socket)
+{
+    struct status status;
+    if (access_check(peer, ACCESS_READ, "connecting", &status) == STATUS_OK)
+        return false;
+    if (log_allow(&server->client_log))
+        log_write(LOG_LEVEL_WARNING, "refusing pid %d: %s", peer->credentials.pid, status.message);
+    connection_refuse(socket, status.code, status.message);
+    return true;
+}
+
 bool connection_open(struct loop *loop, int socket)
 {
     struct server *server = loop->server;
+    const struct peer peer = access_identify(&server->config.access, socket);
+    if (turns_away(server, &peer, socket))
+        return false;
     struct connection *connection = calloc(1, sizeof *connection);
     struct session *session = connection ? engine_session_open(server->config.engine) : NULL;
     if (!session || uv_poll_init(&loop->events, &connection->poll, socket) != 0) {
@@ -339,6 +353,7 @@ bool connection_open(struct loop *loop, int socket)
     connection->server = server;
     connection->loop = loop;
     connection->session = session;
+    connection->peer = peer;
     connection->references = 1;
     connection->buffers.loop = loop;
     connection->socket = socket;

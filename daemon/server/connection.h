@@ -20,6 +20,7 @@ struct connection {
     struct server *server;
     struct loop *loop;
     struct session *session;
+    struct peer peer;
     LIST_ENTRY(connection) link;
     unsigned references;
     int socket;

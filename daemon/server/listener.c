@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/systemd.h"
+
 enum {
     SOCKET_MODE = 0660,
     LOCK_MODE = 0600,
@@ -97,6 +99,13 @@ enum status_code listener_claim(struct listener *listener, const char *path, str
 {
     *listener =
         (struct listener){.address.sun_family = AF_UNIX, .lock = -1, .socket = -1, .spare = -1};
+    TRY(systemd_take_socket(&listener->socket, status));
+    if (listener->socket >= 0) {
+        socklen_t bytes = sizeof listener->address - 1;
+        getsockname(listener->socket, (struct sockaddr *)&listener->address, &bytes);
+        listener->inherited = true;
+        return STATUS_OK;
+    }
     TRY(listener_check_path(path, status));
     memcpy(listener->address.sun_path, path, strlen(path) + 1);
     snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock", path);
@@ -113,7 +122,7 @@ static void reserve_spare(struct listener *listener)
     listener->spare = fcntl(listener->socket, F_DUPFD_CLOEXEC, 0);
 }
 
-enum status_code listener_listen(struct listener *listener, struct status *status)
+static enum status_code make_socket(struct listener *listener, struct status *status)
 {
     listener->socket = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
     if (listener->socket < 0 || bind(listener->socket, (const struct sockaddr *)&listener->address,
@@ -129,13 +138,22 @@ enum status_code listener_listen(struct listener *listener, struct status *statu
         listener_withdraw(listener);
         return status->code;
     }
+    return STATUS_OK;
+}
+
+enum status_code listener_listen(struct listener *listener, struct status *status)
+{
+    if (!listener->inherited)
+        TRY(make_socket(listener, status));
+    else if (fcntl(listener->socket, F_SETFL, O_NONBLOCK) != 0)
+        return refuse_path(listener, strerror(errno), status);
     reserve_spare(listener);
     return STATUS_OK;
 }
 
 void listener_withdraw(struct listener *listener)
 {
-    if (listener->socket >= 0)
+    if (listener->socket >= 0 && !listener->inherited)
         unlink(listener->address.sun_path);
     close_descriptor(&listener->socket);
     close_descriptor(&listener->spare);

@@ -5,6 +5,7 @@
 #ifndef HOTROW_SERVER_LISTENER_H
 #define HOTROW_SERVER_LISTENER_H
 
+#include <stdbool.h>
 #include <sys/un.h>
 
 #include "protocol/status.h"
@@ -14,16 +15,18 @@ struct listener {
     char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
     int lock; /* descriptors, or -1 */
     int socket;
-    int spare; /* given up to tell a client that there is none left for it */
+    bool inherited; /* The service manager owns the path, and there is no lock. */
+    int spare;      /* given up to tell a client that there is none left for it */
 };
 
 /* Its length only. */
 enum status_code listener_check_path(const char *path, struct status *status);
 
-/* Takes the path, without yet putting a socket there. A failure leaves nothing to release. */
+/* Takes the manager's socket if it has passed one, and otherwise the path, without yet putting a
+ * socket there. A failure leaves nothing to release. */
 enum status_code listener_claim(struct listener *listener, const char *path, struct status *status);
 enum status_code listener_listen(struct listener *listener, struct status *status);
-/* Removes the socket and keeps the claim. */
+/* Removes the socket, unless it is inherited, and keeps the claim. */
 void listener_withdraw(struct listener *listener);
 void listener_release(struct listener *listener);
 

@@ -98,11 +98,21 @@ void loop_stop(struct loop *loop, uint64_t deadline_ns)
     uv_async_send(&loop->wake);
 }
 
+uint64_t loop_ping(struct loop *loop)
+{
+    const uint64_t now_ns = clock_ns();
+    uint64_t earlier_ns = 0;
+    atomic_compare_exchange_strong(&loop->pinged_ns, &earlier_ns, now_ns);
+    uv_async_send(&loop->wake);
+    return earlier_ns ? earlier_ns : now_ns;
+}
+
 static void on_wake(uv_async_t *wake)
 {
     struct loop *loop = wake->loop->data;
     const bool stopping = loop->stop_deadline_ns != 0; /* No client arrives after that. */
     loop->worked = true;
+    loop->pinged_ns = 0;
     take_arrivals(loop);
     if (!stopping || loop->draining)
         return;

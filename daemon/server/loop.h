@@ -31,6 +31,7 @@ struct loop {
     struct arrival *_Atomic arrivals;
     _Atomic uint64_t connection_count; /* arrivals included */
     _Atomic uint64_t stop_deadline_ns; /* 0 until it is to stop */
+    _Atomic uint64_t pinged_ns;        /* 0 once it has woken since */
     uv_async_t wake;
 };
 
@@ -47,6 +48,9 @@ void loop_close(struct loop *loop);
 
 /* The `done` of every request: hands it back to its loop. Any thread. */
 void loop_complete(struct request *request);
+
+/* Wakes it, and returns the time of the oldest such call that it has not heeded. Any thread. */
+uint64_t loop_ping(struct loop *loop);
 
 /* Has connection_sweep() called now and then, for as long as it asks. */
 void loop_start_sweeping(struct loop *loop);

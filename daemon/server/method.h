@@ -4,6 +4,7 @@
 #define HOTROW_SERVER_METHOD_H
 
 #include "daemon/engine/request.h"
+#include "daemon/server/access.h"
 #include "daemon/server/arguments.h"
 #include "protocol/pack.h"
 
@@ -29,6 +30,7 @@ struct method {
     void (*run)(struct call *call);   /* sets the request's status if it fails */
     void (*start)(struct call *call); /* likewise, but it ends later, with server_complete() */
     bool passes_descriptor; /* with its reply's first byte, so that starts a send of its own */
+    enum access needs;      /* the least role of a client that may call it */
     result_packer *pack;
     result_bound *bound; /* NULL if the result is small */
 };

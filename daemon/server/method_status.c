@@ -1,5 +1,5 @@
 /* hello, tables and stats, which the server answers by itself. */
-#include "daemon/server/call.h"
+#include "daemon/server/connection.h"
 
 struct entry {
     const char *key;
@@ -36,13 +36,14 @@ void pack_hello(const struct call *call, struct pack *pack)
 {
     const struct backend *backend = call->server->config.backend;
     const char *sharing = backend->under_mps ? "mps" : "time_slicing";
-    pack_map(pack, 7);
+    pack_map(pack, 8);
     pack_unsigned_entry(pack, "protocol", PROTOCOL_VERSION);
     pack_text_entry(pack, "version", HOTROW_VERSION);
     pack_text_entry(pack, "backend", backend->name);
     pack_text_entry(pack, "device", backend->device);
     pack_text_entry(pack, "gpu_sharing", backend->shares_host_memory ? "none" : sharing);
     pack_text_entry(pack, "route", route_names[call->server->config.route]);
+    pack_text_entry(pack, "role", access_names[call->connection->peer.access]);
     pack_text(pack, "limits");
     pack_limits(call->server, pack);
 }

@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #include "daemon/server/connection.h"
+#include "daemon/systemd.h"
 #include "protocol/clock.h"
 
 enum {
@@ -27,6 +28,25 @@ uint64_t server_connection_count(const struct server *server)
     for (unsigned i = 0; i < server->loop_count; i++)
         count += server->loops[i].connection_count;
     return count;
+}
+
+struct stall server_longest_stall(struct server *server)
+{
+    struct stall longest = engine_longest_stall(server->config.engine);
+    for (unsigned i = 0; i < server->loop_count; i++) {
+        const uint64_t since_ns = loop_ping(&server->loops[i]);
+        if (since_ns < longest.since_ns)
+            longest = (struct stall){"I/O", since_ns};
+    }
+    return longest;
+}
+
+void server_note_load(struct server *server, const struct request *load)
+{
+    pthread_mutex_lock(&server->ledger.mutex);
+    traffic_count(&server->ledger.traffic, load, 0);
+    server->widest_dim = MAX(server->widest_dim, load->result.write.dim);
+    pthread_mutex_unlock(&server->ledger.mutex);
 }
 
 /* A few clients share a loop, which then sleeps less and leaves the other cores alone. */
@@ -123,8 +143,11 @@ static void on_signal(uv_signal_t *handle, int number)
     }
     log_write(LOG_LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
     server->stopping = true;
-    /* Clients in the backlog may have sent requests already. */
-    for (int i = 0; i < SOMAXCONN && accept_client(server); i++)
+    systemd_notify("STOPPING=1\nSTATUS=Answering the requests in flight");
+    /* Clients in the backlog may have sent requests already. On the manager's socket they wait for
+     * the next daemon. */
+    for (int i = 0; i < SOMAXCONN && !server->config.listener->inherited && accept_client(server);
+         i++)
         continue;
     uv_close((uv_handle_t *)&server->accepting, NULL);
     listener_withdraw(server->config.listener);
@@ -141,6 +164,12 @@ void server_run(struct server *server)
 {
     while (server->loops_running > 0)
         uv_run(&server->events, UV_RUN_ONCE);
+    join_loops(server);
+}
+
+void server_abort(struct server *server)
+{
+    stop_loops(server, 0);
     join_loops(server);
 }
 
@@ -219,8 +248,7 @@ enum status_code server_open(const struct server_config *config, struct server *
         goto free_memory;
     made->events.data = made;
     if (start(made, status) != STATUS_OK) {
-        stop_loops(made, 0);
-        join_loops(made);
+        server_abort(made);
         server_close(made);
         return status->code;
     }

@@ -37,6 +37,8 @@ struct server {
     unsigned loop_count;         /* those that have opened */
     _Atomic uint64_t widest_dim; /* of all tables so far: it bounds the size of a reply */
     struct log_limit client_log;
+    struct log_limit slow_log;
+    atomic_bool stopping;
     atomic_uint loops_running;
     uv_async_t wake; /* sent by a loop as it ends */
 
@@ -45,7 +47,6 @@ struct server {
     uv_poll_t accepting;
     uv_timer_t retry;
     uv_signal_t signals[2];
-    bool stopping;
 
     struct ledger ledger;
 };

@@ -17,6 +17,7 @@
 
 enum {
     MAX_ARGUMENTS = 64,
+    LAUNCHER_WORDS = 4,
     POLL_US = 2000,
     MAX_POLLS = 60000,
     EXIT_NOT_RUN = 127,
@@ -61,9 +62,19 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
     if (daemon->root[0] == '\0')
         daemon_prepare(daemon);
     const char *program = suite_program_path("hotrowd");
-    const char *command[MAX_ARGUMENTS] = {program,     "--socket",           daemon->socket,
-                                          "--backend", suite_backend_name(), "--gpu-memory",
-                                          "1G",        "--io-threads",       "3"};
+    const char *command[MAX_ARGUMENTS] = {"/bin/sh",
+                                          "-c",
+                                          daemon->launcher ? daemon->launcher : "",
+                                          "sh",
+                                          program,
+                                          "--socket",
+                                          daemon->socket,
+                                          "--backend",
+                                          suite_backend_name(),
+                                          "--gpu-memory",
+                                          "1G",
+                                          "--io-threads",
+                                          "3"};
     size_t count = 0;
     while (command[count])
         count++;
@@ -74,13 +85,14 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
     const int log =
         open(daemon_path(daemon, log_name), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     ck_assert_int_ge(log, 0);
+    const char *const *words = daemon->launcher ? command : command + LAUNCHER_WORDS;
     const pid_t parent = getpid();
     daemon->pid = fork();
     if (daemon->pid == 0) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
             chdir(daemon->root) == 0 && dup2(log, STDOUT_FILENO) >= 0 &&
             dup2(log, STDERR_FILENO) >= 0)
-            execv(program, (char *const *)command);
+            execv(*words, (char *const *)words);
         _exit(EXIT_NOT_RUN);
     }
     close(log);

@@ -15,6 +15,8 @@ struct daemon {
     pid_t pid;       /* 0 while none runs */
     char root[64];   /* its working directory, and so its data root */
     char socket[96]; /* under the root */
+    /* Optional, after daemon_prepare(): a line of shell that ends by running "$@". */
+    const char *launcher;
 };
 
 #define DAEMON_FLAGS(...) ((const char *[]){__VA_ARGS__, NULL})

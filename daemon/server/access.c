@@ -1,0 +1,131 @@
+#include "daemon/server/access.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *const access_names[] = {"admin", "write", "read", "none"};
+
+enum grantee {
+    GRANTEE_USER,
+    GRANTEE_GROUP,
+    GRANTEE_ANYONE,
+};
+
+struct grant {
+    enum grantee to;
+    id_t id;
+};
+
+struct groups {
+    gid_t *ids;
+    size_t count;
+};
+
+static bool find_id(const char *name, struct grant *grant)
+{
+    if (*name && !name[strspn(name, "0123456789")]) {
+        const unsigned long long number = strtoull(name, NULL, 10);
+        grant->id = (id_t)number;
+        return number < (id_t)-1;
+    }
+    const struct group *group = grant->to == GRANTEE_GROUP ? getgrnam(name) : NULL;
+    const struct passwd *user = grant->to == GRANTEE_USER ? getpwnam(name) : NULL;
+    if (group)
+        grant->id = group->gr_gid;
+    if (user)
+        grant->id = user->pw_uid;
+    return group || user;
+}
+
+static enum status_code add_grant(const struct setting_value *value, const char *word,
+                                  struct status *status)
+{
+    struct grant *grant = setting_append(value->field, sizeof *grant, value->arena, status);
+    if (!grant)
+        return status->code;
+    const bool group = word[0] == '@';
+    grant->to = group ? GRANTEE_GROUP : GRANTEE_USER;
+    if (strcmp(word, "*") == 0)
+        grant->to = GRANTEE_ANYONE;
+    else if (!find_id(word + group, grant))
+        return status_fail(status, STATUS_BAD_REQUEST, ": there is no %s \"%s\"",
+                           group ? "group" : "user", word + group);
+    return STATUS_OK;
+}
+
+enum status_code access_read_grants(const struct setting_value *value, struct status *status)
+{
+    static const char separators[] = ", \t";
+    char *words = setting_copy(value->text, strlen(value->text), value->arena, status);
+    if (!words)
+        return status->code;
+    char *rest;
+    const char *word = strtok_r(words, separators, &rest);
+    if (!word) /* An empty list could open the daemon to all. */
+        return setting_refuse(value, "users, @groups or *", status);
+    for (; word; word = strtok_r(NULL, separators, &rest))
+        TRY(add_grant(value, word, status));
+    return STATUS_OK;
+}
+
+/* The supplementary groups; none where they cannot be read. Free the ids. */
+static struct groups groups_of(int socket)
+{
+    socklen_t bytes = 0;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &bytes) == 0 || errno != ERANGE)
+        return (struct groups){0};
+    gid_t *ids = malloc(bytes);
+    const bool known = ids && getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, ids, &bytes) == 0;
+    return (struct groups){ids, known ? bytes / sizeof *ids : 0};
+}
+
+static bool covers(struct grant grant, const struct ucred *credentials, struct groups groups)
+{
+    if (grant.to != GRANTEE_GROUP)
+        return grant.to == GRANTEE_ANYONE || grant.id == credentials->uid;
+    for (size_t i = 0; i < groups.count; i++)
+        if (groups.ids[i] == grant.id)
+            return true;
+    return grant.id == credentials->gid;
+}
+
+static enum access highest_role(const struct access_rules *rules, const struct ucred *credentials,
+                                struct groups groups)
+{
+    enum access unlisted = ACCESS_ADMIN;
+    for (enum access role = ACCESS_ADMIN; role < ACCESS_NONE; role++) {
+        const struct grant *grants = rules->grants[role].items;
+        for (size_t i = 0; i < rules->grants[role].count; i++) {
+            if (covers(grants[i], credentials, groups))
+                return role;
+            unlisted = ACCESS_NONE;
+        }
+    }
+    return unlisted;
+}
+
+struct peer access_identify(const struct access_rules *rules, int socket)
+{
+    struct peer peer = {.credentials.uid = (uid_t)-1, .access = ACCESS_NONE};
+    socklen_t bytes = sizeof peer.credentials;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer.credentials, &bytes) != 0)
+        return peer;
+    const struct groups groups = groups_of(socket);
+    peer.access = highest_role(rules, &peer.credentials, groups);
+    free(groups.ids);
+    return peer;
+}
+
+enum status_code access_check(const struct peer *peer, enum access needed, const char *method,
+                              struct status *status)
+{
+    if (peer->access <= needed)
+        return STATUS_OK;
+    return status_fail(status, STATUS_DENIED,
+                       "%s needs the %s role, but uid %u has %s; see hotrowd's --allow-%s", method,
+                       access_names[needed], peer->credentials.uid, access_names[peer->access],
+                       access_names[needed]);
+}

@@ -1,0 +1,34 @@
+/* SIGHUP: reads the configuration again, and swaps in each configured table whose file or section
+ * has changed, one after another. Whatever fails is logged, and the old table serves on.
+ * The server's main thread only. */
+#ifndef HOTROW_SERVICE_RELOAD_H
+#define HOTROW_SERVICE_RELOAD_H
+
+#include <uv.h>
+
+#include "daemon/options.h"
+#include "daemon/server/server.h"
+
+struct reload {
+    struct server *server;
+    struct options options; /* the latest; at first a copy that has no arena of its own */
+    uv_signal_t signal;
+    uv_async_t loaded;
+    struct request request;
+    atomic_bool ended; /* that request; set by the engine */
+    bool running;
+    bool again;           /* another signal came meanwhile */
+    size_t position;      /* of the table being loaded */
+    uint64_t fingerprint; /* of that one */
+    size_t swapped;
+    size_t failed;
+};
+
+/* Comes before the first loads: it notes what their files are, and holds back the signal.
+ * `options` are borrowed. */
+void reload_prepare(struct reload *reload, const struct options *options);
+enum status_code reload_listen(struct reload *reload, struct server *server, struct status *status);
+/* After the server has closed. */
+void reload_clear(struct reload *reload);
+
+#endif

@@ -1,0 +1,8 @@
+/* Text that quotes a client or a file, made safe for a log, a terminal or a `str`. Any thread. */
+#ifndef HOTROW_PROTOCOL_PLAIN_H
+#define HOTROW_PROTOCOL_PLAIN_H
+
+/* Puts ? for each byte that is no part of a printable UTF-8 character. */
+void plain_text(char *text);
+
+#endif

@@ -1,0 +1,115 @@
+/* /metrics and /healthz, on a loopback port that the system chooses. */
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/suite.h"
+#include "tests/support/wire.h"
+
+static struct daemon hotrowd;
+static uint16_t port;
+static char page[1 << 17];
+
+static void start(void)
+{
+    static const char words[] = "metrics are at http://127.0.0.1:";
+    daemon_start(&hotrowd, DAEMON_FLAGS("--metrics", "127.0.0.1:0"));
+    daemon_await_log(&hotrowd, "listening on");
+    const char *line = strstr(daemon_log(&hotrowd), words);
+    ck_assert_ptr_nonnull(line);
+    port = (uint16_t)strtol(line + strlen(words), NULL, 10);
+}
+
+static void stop(void)
+{
+    daemon_stop(&hotrowd);
+}
+
+static int send_text(const char *text)
+{
+    const struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    const int client = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(connect(client, (const struct sockaddr *)&address, sizeof address), 0);
+    ck_assert_int_eq(write(client, text, strlen(text)), strlen(text));
+    return client;
+}
+
+static void request(const char *line, const char *status)
+{
+    FILE *reply = fdopen(send_text(wire_format("%s HTTP/1.0\r\n\r\n", line)), "r");
+    page[fread(page, 1, sizeof page - 1, reply)] = '\0';
+    fclose(reply);
+    ck_assert_msg(strncmp(page + strlen("HTTP/1.1 "), status, 3) == 0, "%.200s", page);
+}
+
+static void expect_line(const char *line)
+{
+    ck_assert_msg(strstr(page, wire_format("\n%s\n", line)), "no line %s", line);
+}
+
+START_TEST(metrics_follow_the_requests_and_the_tables)
+{
+    struct wire wire = wire_open(&hotrowd);
+    wire_call(&wire, "create", "{'table':'a/b.c-d','dim':2,'rows':5}");
+    wire_call(&wire, "lookup",
+              "{'features':[{'table':'a/b.c-d','ids':[0,1,9]}],'bounds':'ignore'}");
+    wire_refused(&wire, "lookup", "{'features':[{'table':'x','ids':[0]}]}", "not_found", "x");
+    wire_refused(&wire, "create", "{'table':'\\u0022} 1\\n','dim':1,'rows':1}", "bad_request",
+                 "0x22");
+    wire_await_stats(&wire, "{'connections':1}");
+    request("GET /metrics", "200");
+    expect_line("hotrow_info{version=\"" HOTROW_VERSION "\",backend=\"cpu\"} 1");
+    expect_line("hotrow_connections 1");
+    expect_line("hotrow_gpu_budget_bytes 1073741824");
+    expect_line("hotrow_request_errors_total{method=\"lookup\"} 1");
+    expect_line("hotrow_request_duration_seconds_bucket{method=\"lookup\",le=\"10\"} 2");
+    expect_line("hotrow_request_duration_seconds_count{method=\"lookup\"} 2");
+    expect_line("hotrow_table_rows{table=\"a/b.c-d\"} 5");
+    expect_line("hotrow_table_ids_total{table=\"a/b.c-d\"} 3");
+    expect_line("hotrow_table_invalid_total{table=\"a/b.c-d\"} 1");
+
+    wire_call(&wire, "drop", "{'table':'a/b.c-d'}");
+    request("GET /metrics", "200");
+    ck_assert_ptr_null(strstr(page, "{table="));
+    wire_close(&wire);
+}
+END_TEST
+
+START_TEST(health_is_served_beside_a_stalled_client_and_nothing_else_is)
+{
+    const int stalled = send_text("GET /metr");
+    request("GET /healthz", "200");
+    expect_line("ok");
+    request("HEAD /healthz", "200");
+    request("GET /", "404");
+    request("POST /metrics", "405");
+    close(stalled);
+}
+END_TEST
+
+START_TEST(a_wrong_or_taken_address_stops_the_start)
+{
+    static const char *const wrong[] = {"9464",   ":9464",        "127.0.0.1", "127.0.0.1:65536",
+                                        "::1:80", "127.0.0.1:80x"};
+    for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++)
+        daemon_expect_exit(DAEMON_FLAGS("--check", "--metrics", wrong[i]), 2, "must be an address");
+    daemon_expect_exit(DAEMON_FLAGS("--check", "--metrics", "[::1]:9464"), 0, "valid");
+    daemon_expect_exit(DAEMON_FLAGS("--metrics", wire_format("127.0.0.1:%u", port)), 1,
+                       "Address already in use");
+}
+END_TEST
+
+static const char *skip_reason(void)
+{
+    return HOTROW_HAS_MICROHTTPD ? NULL : "the build has no libmicrohttpd";
+}
+
+SUITE_WITH(metrics, .skip_reason = skip_reason)
+{
+    tcase_add_checked_fixture(tests, start, stop);
+    tcase_add_test(tests, metrics_follow_the_requests_and_the_tables);
+    tcase_add_test(tests, health_is_served_beside_a_stalled_client_and_nothing_else_is);
+    tcase_add_test(tests, a_wrong_or_taken_address_stops_the_start);
+}
