@@ -48,6 +48,7 @@ need_build_packages() {
     has cmake || missing+=(cmake)
     has ninja || missing+=(ninja-build)
     has pkg-config || missing+=(pkg-config)
+    has lowdown || missing+=(lowdown)
     has xz || missing+=(xz-utils)
     has_library libuv || missing+=(libuv1-dev)
     has_library jansson || missing+=(libjansson-dev)
@@ -68,6 +69,22 @@ need_redis_server() {
     mkdir -p "$cache/bin"
     ln -sf "$(command -v redis-check-rdb)" "$cache/bin/redis-server"
     PATH+=:$cache/bin
+}
+
+# The package prometheus would start a service, so promtool alone is taken out of it.
+need_promtool() {
+    PATH+=:$cache/bin
+    has promtool && return
+    local folder
+    folder=$(mktemp -d)
+    mkdir -p "$cache/bin"
+    say "taking promtool from the package prometheus, which is not installed"
+    if (cd "$folder" && apt-get -qq download prometheus && dpkg-deb -x prometheus_*.deb .); then
+        mv "$folder/usr/bin/promtool" "$cache/bin"
+    else
+        say "promtool could not be downloaded; its test is skipped"
+    fi
+    rm -rf "$folder"
 }
 
 # prepare_tree FOLDER [CMAKE ARGUMENTS]. CMake says so when it leaves the CUDA backend out.
@@ -93,7 +110,7 @@ build_tree() {
 
 build_programs() {
     prepare_tree "$root/build"
-    build_tree "$root/build" daemon/all clients/all
+    build_tree "$root/build" daemon/all clients/all packaging/all
 }
 
 # Tests run in other folders, so the path is made absolute.

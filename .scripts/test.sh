@@ -44,6 +44,8 @@ test_tree() {
 }
 
 command_test() {
+    need_programs curl file groff:groff-base pgrep:procps systemd-analyze:systemd
+    need_promtool
     prepare_tree "$root/build"
     build_tree "$root/build"
     find_test_data

@@ -11,9 +11,11 @@ target_link_libraries(hotrow_client PUBLIC hotrow_client_objects)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c/exports.map)
 add_library(hotrow_shared SHARED)
 target_link_libraries(hotrow_shared PRIVATE hotrow_client_objects)
-target_include_directories(hotrow_shared INTERFACE c/include)
+target_include_directories(hotrow_shared INTERFACE
+                           $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/c/include>)
 target_link_options(hotrow_shared PRIVATE LINKER:--version-script=${exports})
 set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJECT_VERSION}
+                                               EXPORT_NAME hotrow
                                                SOVERSION 0 LINK_DEPENDS ${exports})
 
 # The load generator. Without hiredis it has no Redis baseline.

@@ -37,4 +37,17 @@ file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
 add_library(hotrow_fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
 target_link_libraries(hotrow_fuzz_sources PRIVATE hotrow_server PkgConfig::CHECK)
 
+# These install the build, which is of no use with sanitizers.
+function(add_script name)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_${name}.sh
+                                ${PROJECT_BINARY_DIR})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS cpu RESOURCE_LOCK install)
+endfunction()
+
+if(NOT HOTROW_SANITIZE)
+  foreach(name install units deb promtool)
+    add_script(${name})
+  endforeach()
+endif()
+
 add_subdirectory(bench)

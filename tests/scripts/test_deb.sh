@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# test_deb.sh BUILD: dpkg installs the package under a temporary root, where it does the main job,
+# and an upgrade keeps the operator's configuration.
+set -euo pipefail
+# shellcheck source=tests/scripts/installed.sh
+source "$(dirname "${BASH_SOURCE[0]}")/installed.sh"
+
+need_library libsystemd
+need cpack dpkg dpkg-shlibdeps file lowdown groff systemd-sysusers
+cpack --config "$build/CPackConfig.cmake" -B packed
+package=$(echo packed/hotrow_*.deb)
+expect libuv1 dpkg-deb --field "$package" Depends
+
+mkdir -p root/var/lib/dpkg root/etc
+run_dpkg() {
+    PATH=$PATH:/usr/sbin:/sbin dpkg --root="$work/root" --log="$work/dpkg.log" \
+        --force-script-chrootless,depends,not-root "$@" >log 2>&1 || fail "dpkg $*"
+}
+
+run_dpkg --install "$package"
+expect hotrow:x: cat root/etc/passwd
+ls root/usr/{lib/systemd/system/hotrow{.service,.socket,-mps.service},include/hotrow.h}
+echo 'threads = 1' >>root/etc/hotrow/hotrow.conf
+run_dpkg --install "$package"
+expect 'threads = 1' cat root/etc/hotrow/hotrow.conf
+
+PATH=$work/root/usr/bin:$PATH
+start hotrowd --backend cpu --config root/etc/hotrow/hotrow.conf
+run_main_job
+stop
+
+read_page() {
+    groff -k -man -Tutf8 -P-cbu -rHY=0 -rLL=500n "root/usr/share/man/man${1##*.}/$1"
+}
+
+for page in hotrow.1 hotrow.conf.5 hotrow-service.7 hotrowd.8; do
+    expect "${page%.*} - " read_page "$page"
+done
+for flag in $(hotrowd --help | grep -oE '^  --[a-z-]+'); do
+    expect "$flag" read_page hotrowd.8
+done
+
+run_dpkg --purge hotrow
+[[ ! -e root/etc/hotrow && ! -e root/usr/bin/hotrowd ]] || fail "a purge leaves files"
