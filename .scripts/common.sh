@@ -53,6 +53,8 @@ need_build_packages() {
     has_library libuv || missing+=(libuv1-dev)
     has_library jansson || missing+=(libjansson-dev)
     has_library inih || missing+=(libinih-dev)
+    has_library lmdb || missing+=(liblmdb-dev)
+    has_library libxxhash || missing+=(libxxhash-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
     has_library check || missing+=(check)
     has_library libsystemd || missing+=(libsystemd-dev)

@@ -1,6 +1,7 @@
-file(GLOB sources CONFIGURE_DEPENDS log.c engine/*.c store/*.c formats/*.c)
+file(GLOB sources CONFIGURE_DEPENDS log.c engine/*.c state/*.c store/*.c formats/*.c)
 add_library(hotrow_engine STATIC ${sources})
-target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON)
+target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON PkgConfig::LMDB
+                                           PkgConfig::XXHASH)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c config/*.c server/*.c service/*.c)
 list(FILTER sources EXCLUDE REGEX "/(main|log)\\.c$")

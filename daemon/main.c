@@ -1,6 +1,6 @@
-/* hotrowd: claims the socket's path, opens the backend and the engine, loads the operator's tables,
- * and only then listens. A failure on the way is one line in the log and the exit status 1; a bad
- * command line or configuration is 2. */
+/* hotrowd: claims the socket's path, opens the backend and the engine, loads the operator's tables
+ * and the stored ones, and only then listens. A failure on the way is one line in the log and the
+ * exit status 1; a bad command line or configuration is 2. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,13 +50,21 @@ static void log_sharing(const struct backend *backend)
                   "it busy, a request that needs it waits milliseconds for its turn");
 }
 
+static void log_keeping(const char *state_directory)
+{
+    if (state_directory)
+        log_write(LOG_LEVEL_INFO, "writes are kept in %s", state_directory);
+    else
+        log_write(LOG_LEVEL_INFO, "writes are not kept across a restart: there is no --state-dir");
+}
+
 static enum status_code load(const struct options *options, struct engine *engine,
                              struct status *status)
 {
     const struct configured_table *tables = options->tables.items;
     for (size_t i = 0; i < options->tables.count; i++)
         TRY(tables_load(engine, options, &tables[i], status));
-    return STATUS_OK;
+    return engine_recover(engine, status);
 }
 
 static enum status_code start_service(struct parts *parts, struct status *status)
@@ -88,6 +96,8 @@ static enum status_code start(const struct options *options, struct parts *parts
         .limits = options->limits,
         .data_roots = options->data_roots.items,
         .data_root_count = options->data_roots.count,
+        .state = {options->state_directory, options->checkpoint_after, options->set_aside.items,
+                  options->set_aside.count},
     };
     TRY(engine_open(&engine, &parts->engine, status));
     struct startup startup;
@@ -95,6 +105,7 @@ static enum status_code start(const struct options *options, struct parts *parts
     const enum status_code loaded = load(options, parts->engine, status);
     startup_end(&startup);
     TRY(loaded);
+    log_keeping(options->state_directory);
 
     const struct server_config server = {
         .listener = &parts->listener,
@@ -104,6 +115,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .access = options->access,
         .slow_request_ms = options->slow_request_ms,
         .route = options->route,
+        .durable = options->state_directory != NULL,
         .host_buffer_memory = options->host_buffer_memory,
         .io_threads = (unsigned)options->io_threads,
     };
@@ -133,6 +145,7 @@ static int serve(const struct options *options)
 {
     log_set_level(options->log_level);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     raise_descriptor_limit();
     struct parts parts = {0};
     reload_prepare(&parts.reload, options);

@@ -2,6 +2,7 @@
 #ifndef HOTROW_PROTOCOL_CLOCK_H
 #define HOTROW_PROTOCOL_CLOCK_H
 
+#include <pthread.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -21,6 +22,22 @@ static inline uint64_t clock_ns(void)
 static inline uint64_t clock_coarse_ns(void)
 {
     return clock_read_ns(CLOCK_MONOTONIC_COARSE);
+}
+
+/* A condition variable whose deadlines go by this clock, and such a deadline. */
+static inline void clock_cond_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+static inline struct timespec clock_deadline(uint64_t ns)
+{
+    const struct timespec deadline = {(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
+    return deadline;
 }
 
 #endif

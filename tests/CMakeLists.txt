@@ -10,6 +10,8 @@ add_executable(hotrow-tests ${support} ${once} ${per_backend})
 target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cli PkgConfig::CHECK)
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrow)
+# For support/disk_spy.c.
+target_link_options(hotrow-tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 if(HOTROW_SANITIZE MATCHES "thread")
   set(size --small)

@@ -55,6 +55,14 @@ static const struct client_argument drop_fields[] = {
     END(drop_args),
 };
 
+static const struct client_argument snapshot_fields[] = {
+    FIELD(snapshot_args, table, TEXT),
+    FIELD(snapshot_args, if_generation, UNSIGNED),
+    FIELD(snapshot_args, path, TEXT),
+    FIELD(snapshot_args, replace, TRUE),
+    END(snapshot_args),
+};
+
 static const struct client_argument alloc_fields[] = {
     FIELD(alloc_args, bytes, UNSIGNED),
     FIELD(alloc_args, memory, CHOICE, .names = memory_names),
@@ -171,6 +179,8 @@ static const struct client_method hello_method = {"hello", NULL, client_decode_h
 static const struct client_method create_method = {"create", create_fields, client_decode_write};
 static const struct client_method load_method = {"load", load_fields, client_decode_write};
 static const struct client_method drop_method = {"drop", drop_fields, NULL};
+static const struct client_method snapshot_method = {"snapshot", snapshot_fields,
+                                                     client_decode_write};
 static const struct client_method tables_method = {"tables", NULL, client_decode_tables};
 static const struct client_method lookup_method = {"lookup", lookup_fields, client_decode_lookup};
 static const struct client_method prefetch_method = {"prefetch", prefetch_fields,
@@ -228,6 +238,19 @@ enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hot
                                   uint64_t *call)
 {
     return client_send(client, &drop_method, args, call);
+}
+
+enum hotrow_code hotrow_snapshot(struct hotrow_client *client,
+                                 const struct hotrow_snapshot_args *args,
+                                 struct hotrow_reply **reply)
+{
+    return client_call(client, &snapshot_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_snapshot(struct hotrow_client *client,
+                                      const struct hotrow_snapshot_args *args, uint64_t *call)
+{
+    return client_send(client, &snapshot_method, args, call);
 }
 
 enum hotrow_code hotrow_tables(struct hotrow_client *client, struct hotrow_reply **reply)

@@ -6,6 +6,7 @@
 enum field_kind {
     FIELD_END, /* `offset` is the record's size */
     FIELD_UNSIGNED,
+    FIELD_FLAG,
     FIELD_REAL,
     FIELD_TEXT,
     FIELD_RECORD,  /* a pointer to one */
@@ -58,6 +59,7 @@ static const struct field hello_fields[] = {
     FIELD(hello_result, limits, RECORD, .fields = limits_fields),
     FIELD(hello_result, gpu_sharing, TEXT),
     FIELD(hello_result, route, TEXT),
+    FIELD(hello_result, durable, FLAG),
     END(hello_result),
 };
 
@@ -169,6 +171,14 @@ enum status_code client_read_unsigned(const msgpack_object *value, uint64_t *num
     return STATUS_OK;
 }
 
+static enum status_code read_flag(const msgpack_object *value, bool *flag, struct status *status)
+{
+    if (value && value->type != MSGPACK_OBJECT_BOOLEAN)
+        return unpack_mismatch(value, "true or false", status);
+    *flag = value && value->via.boolean;
+    return STATUS_OK;
+}
+
 static enum status_code read_real(const msgpack_object *value, double *number,
                                   struct status *status)
 {
@@ -230,6 +240,8 @@ static enum status_code read_field(const msgpack_object *value, const struct fie
     switch (field->kind) {
     case FIELD_UNSIGNED:
         return client_read_unsigned(value, target, status);
+    case FIELD_FLAG:
+        return read_flag(value, target, status);
     case FIELD_REAL:
         return read_real(value, target, status);
     case FIELD_TEXT:

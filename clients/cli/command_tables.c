@@ -1,4 +1,4 @@
-/* The commands that list, make and remove whole tables. */
+/* The commands that list, make, save and remove whole tables. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -147,6 +147,24 @@ static enum status_code run_drop(struct cli *cli)
     return output_summary(cli, "dropped %s", cli->table);
 }
 
+static enum status_code run_snapshot(struct cli *cli)
+{
+    struct hotrow_snapshot_args args = {.table = cli->table,
+                                        .path = cli->line.operands[1],
+                                        .replace = cli->line.values[OPTION_REPLACE] != NULL};
+    TRY(make_absolute(cli, &args.path));
+    TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_snapshot(cli->client, &args, &cli->reply)));
+    const uint64_t version = cli->reply->write->version;
+    if (cli->json)
+        return output_json(cli,
+                           json_pack("{sososo}", "table", output_text(cli->table), "path",
+                                     output_text(args.path), "version", output_unsigned(version)));
+    return output_summary(cli, "wrote %s (version %" PRIu64 ") to %s", cli->table, version,
+                          cli->line.operands[1]);
+}
+
 const struct cli_command command_tables = {
     .name = "tables",
     .usage = "",
@@ -191,4 +209,16 @@ const struct cli_command command_drop = {
     .least_operands = 1,
     .most_operands = 1,
     .run = run_drop,
+};
+
+const struct cli_command command_snapshot = {
+    .name = "snapshot",
+    .usage = " TABLE FILE",
+    .summary = "Write a table to a safetensors file under a data root",
+    .examples = "  hotrow snapshot items items.safetensors\n"
+                "  hotrow snapshot items latest.safetensors --replace\n",
+    .options = OPTION_BIT(OPTION_REPLACE) | OPTION_BIT(OPTION_IF_GENERATION),
+    .least_operands = 2,
+    .most_operands = 2,
+    .run = run_snapshot,
 };

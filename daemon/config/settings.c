@@ -9,7 +9,7 @@ enum {
     MOST_THREADS = 1024,
 };
 
-static setting_reader read_table_flag;
+static setting_reader read_set_aside, read_table_flag;
 
 #define OPTION(field) offsetof(struct options, field)
 #define LOAD(field) offsetof(struct load_args, field)
@@ -41,6 +41,13 @@ const struct setting daemon_settings[] = {
              "directory, unless that is /)"},
     {"table", "NAME=FILE", read_table_flag, OPTION(tables), .flag_only = true,
      .help = "load a table before accepting clients; repeatable"},
+    {"state-dir", "DIR", setting_path, OPTION(state_directory),
+     .help = "keep the tables and every write here, across restarts (default: nothing is kept)"},
+    {"checkpoint-after", "SIZE", setting_size, OPTION(checkpoint_after),
+     .help = "the log of one table that calls for a checkpoint (default: as much as the table, or "
+             "32M shared by small ones)"},
+    {"set-aside", "NAME", read_set_aside, OPTION(set_aside), .flag_only = true,
+     .help = "move a stored table out of the state directory before starting; repeatable"},
     {"allow-read", "WHO", access_read_grants, OPTION(access.grants[ACCESS_READ]),
      .repeatable = true,
      .help = "users, @groups or * that may look up and search; repeatable. Once any role is "
@@ -126,5 +133,14 @@ static enum status_code read_table_flag(const struct setting_value *value, struc
         return status_fail(status, STATUS_BAD_REQUEST, " names \"%s\" twice", name);
     table->load.path = equals + 1;
     table->line = 0;
+    return STATUS_OK;
+}
+
+static enum status_code read_set_aside(const struct setting_value *value, struct status *status)
+{
+    const char **name = setting_append(value->field, sizeof *name, value->arena, status);
+    if (!name)
+        return status->code;
+    *name = value->text;
     return STATUS_OK;
 }

@@ -27,6 +27,9 @@ struct options {
     uint64_t host_buffer_memory;
     uint64_t threads;
     uint64_t io_threads;
+    const char *state_directory;
+    uint64_t checkpoint_after;
+    struct setting_list set_aside; /* of const char * */
     struct limits limits;
     struct access_rules access;
     union http_address metrics;

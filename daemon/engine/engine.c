@@ -13,6 +13,7 @@
 static const struct lane_role roles[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
     [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
+    [LANE_SNAPSHOT] = {.name = "snapshot", .serve = snapshot_serve, .weight = LANE_TURN},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .weight = LANE_TURN},
     [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weight = LANE_TURN / 256},
     [LANE_SELECT] = {.name = "select", .watched = true, .serve = select_serve, .weight = LANE_TURN},
@@ -37,6 +38,7 @@ static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
     [REQUEST_PREFETCH] = LANE_PREFETCH, [REQUEST_RELEASE] = LANE_PREFETCH,
     [REQUEST_UPDATE] = LANE_WRITE,      [REQUEST_DELETE] = LANE_WRITE,
     [REQUEST_TOPK] = LANE_TOPK,         [REQUEST_SELECT] = LANE_SELECT,
+    [REQUEST_SNAPSHOT] = LANE_SNAPSHOT, [REQUEST_RECOVER] = LANE_LOAD,
 };
 
 const char *const route_names[] = {"auto", "gpu", "cpu", NULL};
@@ -75,6 +77,7 @@ static enum status_code start(struct engine *engine, const struct engine_config 
     struct backend *host;
     TRY(store_open(&engine->store, config->backend, config->gpu_memory, config->limits.tables,
                    status));
+    TRY(state_open(&config->state, &engine->store, &engine->context.state, status));
     TRY(cpu_open(config->backend->workers, &host, status));
     TRY(scratch_open(&engine->host_scratch, host, 0, status));
     for (int lane = 0; lane < LANE_COUNT; lane++)
@@ -99,12 +102,21 @@ enum status_code engine_open(const struct engine_config *config, struct engine *
     return code;
 }
 
+enum status_code engine_recover(struct engine *engine, struct status *status)
+{
+    struct request request = {.kind = REQUEST_RECOVER};
+    const enum status_code code = engine_run(engine, &request);
+    *status = request.status;
+    return code;
+}
+
 void engine_close(struct engine *engine)
 {
     struct backend *host = engine->host_scratch.backend;
     engine->store.closing = true;
     for (int lane = 0; lane < LANE_COUNT; lane++)
         lane_stop(&engine->lanes[lane]);
+    state_close(engine->context.state);
     store_close(&engine->store);
     scratch_close(&engine->host_scratch);
     if (host)

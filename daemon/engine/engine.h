@@ -3,11 +3,12 @@
  * Lookups, prefetches, searches, writes and loads each have a lane: a thread with a queue and a
  * stream. Lanes run side by side, so requests finish in any order; a caller that needs one request
  * to see another waits for the first. Any thread may call these functions, and none but open,
- * close and engine_run() waits for the GPU or the disk. */
+ * recover, close and engine_run() waits for the GPU or the disk. */
 #ifndef HOTROW_ENGINE_ENGINE_H
 #define HOTROW_ENGINE_ENGINE_H
 
 #include "daemon/engine/request.h"
+#include "daemon/state/config.h"
 #include "kernels/backend.h"
 
 struct engine;
@@ -31,6 +32,7 @@ struct engine_config {
     struct limits limits;
     const char *const *data_roots; /* the directories under which `load` may read */
     size_t data_root_count;
+    struct state_config state;
     enum route route;
     /* How many requests may be unfinished, in all and of one session, before the next is `busy`.
      * 0 for the defaults above. */
@@ -40,6 +42,9 @@ struct engine_config {
 
 enum status_code engine_open(const struct engine_config *config, struct engine **engine,
                              struct status *status);
+/* With a state directory, this comes after the trusted loads and before any other request. It
+ * brings back the other stored tables, and warms the caches with the ids that were hot. */
+enum status_code engine_recover(struct engine *engine, struct status *status);
 /* Finishes what is queued; a load in progress ends as `unavailable`. Close the sessions first. */
 void engine_close(struct engine *engine);
 

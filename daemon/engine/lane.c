@@ -121,7 +121,7 @@ static void await_work(struct lane *lane, uint64_t until_ns)
     for (struct spin spin = {0}; spin_turn(&spin, SPIN_NS);)
         if (has_work(lane))
             return;
-    const struct timespec until = {(time_t)(until_ns / 1000000000), (long)(until_ns % 1000000000)};
+    const struct timespec until = clock_deadline(until_ns);
     pthread_mutex_lock(&lane->mutex);
     lane->sleeping = true;
     for (int late = 0; !has_work(lane) && !late;)
@@ -190,11 +190,7 @@ enum status_code lane_start(struct lane *lane, const struct lane_role *role,
     lane->role = role;
     lane->scratch = scratch;
     lane->backlogs_end = &lane->backlogs;
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&lane->wake, &attributes);
-    pthread_condattr_destroy(&attributes);
+    clock_cond_init(&lane->wake);
     pthread_mutex_init(&lane->mutex, NULL);
 
     TRY(lane->ops->stream_open(backend, role->urgent, &lane->stream, status));

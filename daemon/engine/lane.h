@@ -6,12 +6,13 @@
 #define HOTROW_ENGINE_LANE_H
 
 #include "daemon/engine/engine.h"
-#include "daemon/store/store.h"
+#include "daemon/state/state.h"
 
 /* In the order in which they stop: each after those that may hand it a request or a ticket. */
 enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
+    LANE_SNAPSHOT,
     LANE_WRITE,
     LANE_TOPK,
     LANE_SELECT,
@@ -28,6 +29,7 @@ enum lane_name {
 /* What the lanes share. */
 struct lane_context {
     struct store *store;
+    struct state *state; /* NULL if writes are not kept */
     struct tickets *tickets;
     struct lane *lanes;
     struct router *router;
@@ -113,7 +115,8 @@ void lookup_serve(struct lane *lane, struct request *waiting);
 void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
 void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
-void build_serve(struct lane *lane, struct request *waiting);    /* create and load */
+void build_serve(struct lane *lane, struct request *waiting);    /* create, load and recover */
+void snapshot_serve(struct lane *lane, struct request *waiting);
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
 uint64_t probe_tend(struct lane *lane);

@@ -25,6 +25,8 @@ enum request_kind {
     REQUEST_DELETE,
     REQUEST_TOPK,
     REQUEST_SELECT,
+    REQUEST_SNAPSHOT,
+    REQUEST_RECOVER, /* see engine_recover() */
     REQUEST_KIND_COUNT,
 };
 
@@ -72,6 +74,12 @@ static inline struct source_options load_source(const struct load_args *args)
                                    .tags_tensor = args->tags_tensor,
                                    .trusted = args->trusted};
 }
+
+struct snapshot_args {
+    struct table_reference table;
+    const char *path;
+    bool replace;
+};
 
 enum bounds {
     BOUNDS_ERROR,
@@ -150,7 +158,7 @@ struct select_args {
     struct out_range out;
 };
 
-/* Of create, load, update and delete. */
+/* Of create, load, update and delete, and of snapshot (the version). */
 struct write_result {
     uint64_t version;
     uint64_t generation;
@@ -193,6 +201,7 @@ struct request {
     union {
         struct create_args create;
         struct load_args load;
+        struct snapshot_args snapshot;
         struct lookup_args lookup;
         struct write_args write;
         struct topk_args topk;

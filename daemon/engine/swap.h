@@ -10,8 +10,10 @@
 #include "daemon/engine/lane.h"
 #include "daemon/store/build.h"
 
-/* On success `info` describes the table as it started. A failure leaves the old one serving. */
-enum status_code swap_in(struct lane *lane, const struct build *build, struct table_info *info,
+/* On success `info` describes the table as it started. A failure leaves the old one serving.
+ * `source` is for state_commit_table(). */
+enum status_code swap_in(struct lane *lane, const struct build *build,
+                         const struct source_record *source, struct table_info *info,
                          struct status *status);
 
 #endif

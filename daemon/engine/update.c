@@ -9,6 +9,8 @@
 #define PIECE_VALUES 65536
 #define NONE UINT32_MAX
 
+static const uint8_t pending_deletion;
+
 struct update {
     struct staging *staging;
     const struct table *table;
@@ -19,6 +21,10 @@ struct update {
     uint32_t *first; /* for each distinct id, its first and last position in the request */
     uint32_t *last;
     uint32_t *later; /* for each position, the next with the same id, or NONE */
+    uint32_t *set;   /* a hash set of the distinct ids: their places in `ids`, plus 1 */
+    uint64_t set_size;
+    uint64_t seed;
+    const uint8_t **pending_rows; /* for each distinct id, what a pending write gives it, or NULL */
     uint8_t *rows;
     float *buffers; /* two rows of floats for each worker */
 
@@ -77,35 +83,64 @@ static enum status_code check_id(const struct table *table, uint64_t position, i
     return STATUS_OK;
 }
 
-/* Chains the positions of equal ids, through a hash set of the distinct ones. */
+/* The entry of the set that has an id, or the free one where it belongs. */
+static uint32_t *entry_of(const struct update *update, uint64_t id)
+{
+    uint64_t at = (mix_u64(id ^ update->seed) >> 32) * update->set_size >> 32;
+    while (update->set[at] != 0 && update->ids[update->set[at] - 1] != id)
+        at = at + 1 == update->set_size ? 0 : at + 1;
+    return &update->set[at];
+}
+
+/* Chains the positions of equal ids. */
 static enum status_code group_ids(struct update *update, const struct tensor *tensor)
 {
     struct staging *staging = update->staging;
     const uint32_t count = (uint32_t)tensor->shape[0];
     const uint64_t size = 2 * (uint64_t)count + 1;
-    const uint64_t seed = mix_u64(host_index_seed());
     uint32_t *set = staging_host_alloc(staging, size + 3 * (uint64_t)count, sizeof *set);
     update->ids = set ? staging_take(staging, MEMORY_PINNED, count * sizeof *update->ids) : NULL;
     if (!update->ids)
         return STATUS_OUT_OF_MEMORY;
+    update->set = set;
+    update->set_size = size;
+    update->seed = mix_u64(host_index_seed());
     update->first = set + size;
     update->last = update->first + count;
     update->later = update->last + count;
     for (uint32_t position = 0; position < count; position++) {
         const uint64_t id = (uint64_t)tensor_integer(tensor, position);
         TRY(check_id(update->table, position, (int64_t)id, &staging->request->status));
-        uint64_t at = (mix_u64(id ^ seed) >> 32) * size >> 32;
-        while (set[at] != 0 && update->ids[set[at] - 1] != id)
-            at = at + 1 == size ? 0 : at + 1;
-        if (set[at] == 0) {
+        uint32_t *entry = entry_of(update, id);
+        if (*entry == 0) {
             update->ids[update->count] = id;
             update->first[update->count] = position;
-            set[at] = ++update->count;
+            *entry = ++update->count;
         } else {
-            update->later[update->last[set[at] - 1]] = position;
+            update->later[update->last[*entry - 1]] = position;
         }
-        update->last[set[at] - 1] = position;
+        update->last[*entry - 1] = position;
         update->later[position] = NONE;
+    }
+    return STATUS_OK;
+}
+
+static enum status_code find_pending_rows(struct update *update,
+                                          const struct pending_write *pending, size_t count)
+{
+    update->pending_rows =
+        staging_host_alloc(update->staging, update->count, sizeof *update->pending_rows);
+    if (!update->pending_rows)
+        return STATUS_OUT_OF_MEMORY;
+    for (const struct pending_write *write = pending; write < pending + count; write++) {
+        const struct write_batch *batch = &write->batch;
+        for (uint64_t i = 0; write->table == update->table && i < batch->count; i++) {
+            const uint32_t entry = *entry_of(update, batch->ids[i]);
+            if (entry != 0)
+                update->pending_rows[entry - 1] =
+                    batch->rows ? batch->rows + i * update->table->host.format.stride
+                                : &pending_deletion;
+        }
     }
     return STATUS_OK;
 }
@@ -139,10 +174,11 @@ static void copy_stored(const struct update *update, uint32_t which, uint8_t *ro
 {
     const struct host_tier *host = &update->table->host;
     const uint64_t number = host_tier_find(host, update->ids[which]);
-    if (number == ROW_NONE)
+    const uint8_t *pending = update->pending_rows ? update->pending_rows[which] : NULL;
+    if (pending ? pending == &pending_deletion : number == ROW_NONE)
         memset(row, 0, host->format.stride);
     else
-        memcpy(row, host_tier_row(host, number), host->format.stride);
+        memcpy(row, pending ? pending : host_tier_row(host, number), host->format.stride);
 }
 
 /* Values that a later one replaces are encoded too, so that each is checked. */
@@ -240,6 +276,7 @@ static enum status_code make_tags(struct update *update, struct write_batch *bat
 }
 
 enum status_code update_prepare(struct staging *staging, const struct table *table,
+                                const struct pending_write *pending, size_t pending_count,
                                 struct write_batch *batch)
 {
     struct request *request = staging->request;
@@ -256,6 +293,8 @@ enum status_code update_prepare(struct staging *staging, const struct table *tab
     *batch = (struct write_batch){.ids = update.ids, .count = update.count};
     if (request->kind == REQUEST_DELETE)
         return STATUS_OK;
+    if (pending_count > 0 && (args->op == UPDATE_ADD || !tensor_given(&args->values)))
+        TRY(find_pending_rows(&update, pending, pending_count));
     TRY(make_rows(&update));
     batch->rows = update.rows;
     return tensor_given(&args->tags) ? make_tags(&update, batch) : STATUS_OK;

@@ -1,5 +1,6 @@
 /* From the arguments of an update or a delete to a batch of distinct ids and whole, encoded rows.
- * For the write lane. Nothing is changed here, so a refusal leaves the table as it was. */
+ * For the write lane. Nothing is changed here, so a refusal leaves the table as it was.
+ * The batch builds on the pending writes, of any table, as if they had been applied. */
 #ifndef HOTROW_ENGINE_UPDATE_H
 #define HOTROW_ENGINE_UPDATE_H
 
@@ -7,6 +8,7 @@
 #include "daemon/store/write.h"
 
 enum status_code update_prepare(struct staging *staging, const struct table *table,
+                                const struct pending_write *pending, size_t pending_count,
                                 struct write_batch *batch);
 
 #endif

@@ -37,8 +37,8 @@ static enum status_code read_raw(const struct file *file, const struct array *ar
     return STATUS_OK;
 }
 
-static enum status_code refuse_value(uint64_t row, uint64_t column, double value,
-                                     enum row_type type, struct status *status)
+enum status_code array_refuse_value(uint64_t row, uint64_t column, double value, enum row_type type,
+                                    struct status *status)
 {
     return status_fail(status, STATUS_BAD_FILE,
                        "row %" PRIu64 ", column %" PRIu64 " is %g, which %s cannot hold", row,
@@ -56,8 +56,8 @@ static enum status_code read_floats(const struct file *file, const struct array 
     const uint64_t at = position + bad;
     const double value = ((const double *)raw)[bad];
     if (is_transposed(array))
-        return refuse_value(at % array->rows, at / array->rows, value, ROW_FLOAT32, status);
-    return refuse_value(at / array->columns, at % array->columns, value, ROW_FLOAT32, status);
+        return array_refuse_value(at % array->rows, at / array->rows, value, ROW_FLOAT32, status);
+    return array_refuse_value(at / array->columns, at % array->columns, value, ROW_FLOAT32, status);
 }
 
 static enum status_code read_block(const struct file *file, const struct array *array,
@@ -90,8 +90,8 @@ static enum status_code convert_block(const struct file *file, const struct arra
         const float *values = row_of(array, block, row);
         const int32_t bad = row_encode(format, values, rows + row * format.stride);
         if (bad >= 0)
-            return refuse_value(block->first + row, (uint64_t)bad, values[bad], format.type,
-                                status);
+            return array_refuse_value(block->first + row, (uint64_t)bad, values[bad], format.type,
+                                      status);
     }
     return STATUS_OK;
 }

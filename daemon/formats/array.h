@@ -23,4 +23,7 @@ enum status_code array_read_integers(const struct file *file, const struct array
                                      uint64_t first, uint64_t count, uint64_t *values,
                                      struct status *status);
 
+enum status_code array_refuse_value(uint64_t row, uint64_t column, double value, enum row_type type,
+                                    struct status *status);
+
 #endif

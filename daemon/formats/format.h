@@ -7,12 +7,23 @@
 #include "daemon/formats/source.h"
 
 #define FORMAT_HEAD_BYTES 64
+#define LAYOUT_SEALED_TENSORS 4
 
 /* Every array lies within the file. One with no columns is absent. */
 struct layout {
     struct array rows;
     struct array ids;
     struct array tags;
+
+    /* Of snapshots only. */
+    struct array deleted;
+    struct row_format packed; /* if its dim is not 0, `rows` holds the bytes of such rows */
+    struct {
+        uint64_t checksum;
+        size_t count; /* of its tensors; 0 without a checksum */
+        uint64_t offsets[LAYOUT_SEALED_TENSORS];
+        uint64_t bytes[LAYOUT_SEALED_TENSORS];
+    } seal;
 };
 
 struct format {

@@ -25,6 +25,7 @@ struct walk {
     char done[PATH_MAX]; /* resolved: free of links, "." and ".." */
     char left[PATH_MAX];
     unsigned links;
+    bool last_may_lack;
     size_t root_count;
     struct root roots[];
 };
@@ -101,8 +102,9 @@ static enum status_code follow_link(struct walk *walk, const struct root *root,
     const ssize_t length = readlinkat(folder, name, target, sizeof target);
     const int error = errno;
     close(folder);
+    const bool is_new = error == ENOENT && walk->last_may_lack && !walk->left[0];
     if (length <= 0)
-        return error == EINVAL ? STATUS_OK : file_fail(error, status);
+        return error == EINVAL || is_new ? STATUS_OK : file_fail(error, status);
     const size_t left = strlen(walk->left) + 1;
     if (++walk->links > MOST_LINKS)
         return file_fail(ELOOP, status);
@@ -176,29 +178,52 @@ static enum status_code begin(struct walk *walk, const char *const *roots, size_
     return STATUS_OK;
 }
 
-static enum status_code finish(struct walk *walk, struct file *file, struct status *status)
+static enum status_code finish(struct walk *walk, int *folder, char name[NAME_MAX + 1],
+                               struct status *status)
 {
     TRY(resolve(walk, status));
     const struct root *root = root_around(walk);
     if (!root)
         return deny(status);
-    int folder;
-    const char *name;
-    TRY(open_parent(walk, root, &folder, &name, status));
-    const enum status_code code = file_open(folder, name, false, file, status);
-    close(folder);
+    const char *last;
+    TRY(open_parent(walk, root, folder, &last, status));
+    snprintf(name, NAME_MAX + 1, "%.255s", last);
+    return STATUS_OK;
+}
+
+static enum status_code locate(const char *const *roots, size_t root_count, const char *path,
+                               bool last_may_lack, int *folder, char name[NAME_MAX + 1],
+                               struct status *status)
+{
+    struct walk *walk = calloc(1, sizeof *walk + root_count * sizeof *walk->roots);
+    if (!walk)
+        return file_fail(ENOMEM, status);
+    walk->last_may_lack = last_may_lack;
+    enum status_code code = begin(walk, roots, root_count, path, status);
+    if (code == STATUS_OK)
+        code = finish(walk, folder, name, status);
+    free(walk);
     return code;
 }
 
 enum status_code roots_open(const char *const *roots, size_t root_count, const char *path,
                             struct file *file, struct status *status)
 {
-    struct walk *walk = calloc(1, sizeof *walk + root_count * sizeof *walk->roots);
-    if (!walk)
-        return file_fail(ENOMEM, status);
-    enum status_code code = begin(walk, roots, root_count, path, status);
-    if (code == STATUS_OK)
-        code = finish(walk, file, status);
-    free(walk);
+    int folder = -1;
+    char name[NAME_MAX + 1];
+    TRY(locate(roots, root_count, path, false, &folder, name, status));
+    const enum status_code code = file_open(folder, name, false, file, status);
+    close(folder);
     return code;
+}
+
+enum status_code roots_open_folder(const char *const *roots, size_t root_count, const char *path,
+                                   int *folder, char name[NAME_MAX + 1], struct status *status)
+{
+    int place = -1;
+    TRY(locate(roots, root_count, path, true, &place, name, status));
+    *folder = openat(place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int error = errno;
+    close(place);
+    return *folder < 0 ? file_fail(error, status) : STATUS_OK;
 }

@@ -5,8 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/formats/format.h"
-#include "daemon/formats/safetensors_header.h"
+#include "daemon/formats/snapshot.h"
 
 enum {
     ANY_RANK = -1,
@@ -138,7 +137,8 @@ static enum status_code choose_all(const struct safetensors_header *header,
     TRY(choose_rows(header, options->tensor, &layout->rows, status));
     const uint64_t rows = layout->rows.rows;
     TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids, status));
-    return choose_column(header, "tags_tensor", options->tags_tensor, rows, &layout->tags, status);
+    TRY(choose_column(header, "tags_tensor", options->tags_tensor, rows, &layout->tags, status));
+    return snapshot_recognise(header, layout, status);
 }
 
 static enum status_code open_safetensors(const struct file *file,

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/formats/format.h"
 #include "daemon/formats/roots.h"
+#include "daemon/formats/snapshot.h"
 #include "protocol/limits.h"
 
 struct source_state {
@@ -87,9 +87,11 @@ static enum status_code read_layout(struct source_state *state,
 static enum status_code check_shape(const struct layout *layout, struct status *status)
 {
     const struct array *rows = &layout->rows;
-    if (rows->columns > LIMIT_DIM)
+    if (rows->columns > LIMIT_DIM && layout->packed.dim == 0)
         return status_fail(status, STATUS_TOO_LARGE, "its dim is %" PRIu64 ", and the limit is %d",
                            rows->columns, LIMIT_DIM);
+    if (layout->ids.columns != 0 && layout->deleted.columns != 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has both ids and a list of deleted rows");
     /* A table with ids of its own can grow, so it may start empty. */
     if (rows->columns == 0 || (rows->rows == 0 && layout->ids.columns == 0))
         return status_fail(status, STATUS_BAD_FILE,
@@ -106,6 +108,10 @@ static enum status_code open_state(struct source_state *state, const struct sour
     else
         TRY(roots_open(options->roots, options->root_count, options->path, &state->file, status));
     TRY(read_layout(state, options, status));
+    if (options->checksum &&
+        (state->layout.seal.count == 0 || state->layout.seal.checksum != *options->checksum))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is damaged, or is another file: it has not the expected checksum");
     return check_shape(&state->layout, status);
 }
 
@@ -132,8 +138,10 @@ enum status_code source_open(const struct source_options *options, struct source
         return status->code;
     }
     source->rows = state->layout.rows.rows;
-    source->dim = (uint32_t)state->layout.rows.columns;
-    source->row_type = element_row_type(state->layout.rows.element);
+    const struct row_format packed = state->layout.packed;
+    source->dim = packed.dim ? packed.dim : (uint32_t)state->layout.rows.columns;
+    source->row_type = packed.dim ? packed.type : element_row_type(state->layout.rows.element);
+    source->deleted = state->layout.deleted.rows;
     source->has_ids = state->layout.ids.columns != 0;
     source->has_tags = state->layout.tags.columns != 0;
     return STATUS_OK;
@@ -166,14 +174,29 @@ static enum status_code finish_read(const struct source_state *state, enum statu
     return code == STATUS_OK ? STATUS_OK : name_file(state, status);
 }
 
+enum status_code source_verify(const struct source *source, struct workers *workers,
+                               struct status *status)
+{
+    const struct source_state *state = source->state;
+    if (state->layout.seal.count == 0)
+        return STATUS_OK;
+    return finish_read(state, snapshot_verify(&state->file, &state->layout, workers, status),
+                       status);
+}
+
 enum status_code source_read_rows(const struct source *source, uint64_t first, uint64_t count,
                                   struct row_format format, void *rows, struct status *status)
 {
     const struct source_state *state = source->state;
     const struct array *array = &state->layout.rows;
-    TRY(check_range(array, first, count, format.dim, status));
-    return finish_read(
-        state, array_read_rows(&state->file, array, first, count, format, rows, status), status);
+    const struct row_format packed = state->layout.packed;
+    TRY(check_range(array, first, count, packed.dim == format.dim ? packed.stride : format.dim,
+                    status));
+    const enum status_code code =
+        packed.dim
+            ? snapshot_read_packed(&state->file, &state->layout, first, count, format, rows, status)
+            : array_read_rows(&state->file, array, first, count, format, rows, status);
+    return finish_read(state, code, status);
 }
 
 static enum status_code read_integers(const struct source_state *state, const struct array *array,
@@ -197,4 +220,10 @@ enum status_code source_read_tags(const struct source *source, uint64_t first, u
     struct array masks = source->state->layout.tags;
     masks.element.kind = ELEMENT_UNSIGNED; /* A narrow mask's top bit is one tag, not a sign. */
     return read_integers(source->state, &masks, first, count, tags, status);
+}
+
+enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
+                                     uint64_t *ids, struct status *status)
+{
+    return read_integers(source->state, &source->state->layout.deleted, first, count, ids, status);
 }

@@ -5,6 +5,7 @@
 #define HOTROW_FORMATS_SOURCE_H
 
 #include "kernels/row.h"
+#include "kernels/workers.h"
 #include "protocol/status.h"
 
 struct source_options {
@@ -16,6 +17,7 @@ struct source_options {
     const char *const *roots; /* a path outside them, by any route, is `denied` */
     size_t root_count;
     bool trusted; /* the operator's own path: roots do not apply, and it is opened as it stands */
+    const uint64_t *checksum; /* if given, the file must be a snapshot with this one */
 };
 
 struct source {
@@ -24,6 +26,7 @@ struct source {
     enum row_type row_type; /* the one that holds the file's values best */
     bool has_ids;
     bool has_tags;
+    uint64_t deleted; /* how many rows a dense snapshot lists as deleted */
     struct source_state *state;
 };
 
@@ -31,6 +34,10 @@ enum status_code source_open(const struct source_options *options, struct source
                              struct status *status);
 /* Also harmless after an open that failed. */
 void source_close(struct source *source);
+
+/* If the file has a checksum, reads all of it to check that. */
+enum status_code source_verify(const struct source *source, struct workers *workers,
+                               struct status *status);
 
 /* Each reads rows [first, first + count). Several threads may call them at once. They need little
  * memory of their own, whatever the count. A value that `format` cannot hold is `bad_file`. */
@@ -40,5 +47,8 @@ enum status_code source_read_ids(const struct source *source, uint64_t first, ui
                                  uint64_t *ids, struct status *status);
 enum status_code source_read_tags(const struct source *source, uint64_t first, uint64_t count,
                                   uint64_t *tags, struct status *status);
+/* Part of the list of deleted ids. */
+enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
+                                     uint64_t *ids, struct status *status);
 
 #endif

@@ -33,6 +33,8 @@ const struct method methods[] = {
      .pack = pack_created},
     {"load", ROLE_WRITE, load_arguments, REQUEST_LOAD, .needs = ACCESS_ADMIN, .pack = pack_loaded},
     {"drop", ROLE_WRITE, drop_arguments, REQUEST_DROP, .needs = ACCESS_ADMIN, .pack = pack_nothing},
+    {"snapshot", ROLE_WRITE, snapshot_arguments, REQUEST_SNAPSHOT, .needs = ACCESS_ADMIN,
+     .pack = pack_version},
     {"alloc", ROLE_BUFFER, alloc_arguments, .start = start_alloc, .passes_descriptor = true,
      .needs = ACCESS_READ, .pack = pack_alloc},
     {"free", ROLE_BUFFER, free_arguments, .start = start_free, .needs = ACCESS_READ,

@@ -55,7 +55,7 @@ result_packer pack_hello, pack_tables, pack_stats;
 /* method_write.c */
 extern const char *const keys_names[]; /* dense, sparse */
 extern const struct argument create_arguments[], load_arguments[], drop_arguments[],
-    update_arguments[], delete_arguments[];
+    update_arguments[], delete_arguments[], snapshot_arguments[];
 result_packer pack_created, pack_loaded, pack_version;
 
 /* method_lookup.c */

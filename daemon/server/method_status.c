@@ -36,7 +36,7 @@ void pack_hello(const struct call *call, struct pack *pack)
 {
     const struct backend *backend = call->server->config.backend;
     const char *sharing = backend->under_mps ? "mps" : "time_slicing";
-    pack_map(pack, 8);
+    pack_map(pack, 9);
     pack_unsigned_entry(pack, "protocol", PROTOCOL_VERSION);
     pack_text_entry(pack, "version", HOTROW_VERSION);
     pack_text_entry(pack, "backend", backend->name);
@@ -44,6 +44,8 @@ void pack_hello(const struct call *call, struct pack *pack)
     pack_text_entry(pack, "gpu_sharing", backend->shares_host_memory ? "none" : sharing);
     pack_text_entry(pack, "route", route_names[call->server->config.route]);
     pack_text_entry(pack, "role", access_names[call->connection->peer.access]);
+    pack_text(pack, "durable");
+    pack_bool(pack, call->server->config.durable);
     pack_text(pack, "limits");
     pack_limits(call->server, pack);
 }

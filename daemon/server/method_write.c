@@ -1,4 +1,4 @@
-/* create, load, drop, update and delete. */
+/* create, load, drop, update, delete and snapshot. */
 #include "daemon/server/call.h"
 
 const char *const keys_names[] = {"dense", "sparse", NULL};
@@ -16,6 +16,7 @@ static const char *const op_names[] = {[UPDATE_SET] = "set", [UPDATE_ADD] = "add
 
 #define CREATE(field) .offset = offsetof(struct create_args, field)
 #define LOAD(field) .offset = offsetof(struct load_args, field)
+#define SNAPSHOT(field) .offset = offsetof(struct snapshot_args, field)
 #define WRITE(field) .offset = offsetof(struct write_args, field)
 
 const struct argument create_arguments[] = {
@@ -57,6 +58,13 @@ const struct argument update_arguments[] = {
 const struct argument delete_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct write_args),
     {"ids", argument_tensor, WRITE(ids), .required = true},
+    {0},
+};
+
+const struct argument snapshot_arguments[] = {
+    TABLE_REFERENCE_ARGUMENTS(struct snapshot_args),
+    {"path", argument_text, SNAPSHOT(path), .required = true},
+    {"replace", argument_flag, SNAPSHOT(replace)},
     {0},
 };
 

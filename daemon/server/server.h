@@ -21,6 +21,7 @@ struct server_config {
     struct access_rules access;
     uint64_t slow_request_ms; /* 0 to log none */
     enum route route;
+    bool durable;
     uint64_t host_buffer_memory; /* for all connections; 0 for a quarter of the memory */
     unsigned io_threads;         /* loops; 0 for a quarter of the backend's threads, from 1 to 4 */
 };

@@ -9,6 +9,7 @@
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
 #define FIRST_SPARSE_CAPACITY 256
+#define DELETED_BLOCK 2048
 #define PIECE_BYTES (UINT64_C(2) << 20)
 
 struct reading {
@@ -72,6 +73,24 @@ static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct 
     return STATUS_OK;
 }
 
+static enum status_code delete_rows(const struct source *source, struct host_tier *host,
+                                    struct status *status)
+{
+    uint64_t ids[DELETED_BLOCK];
+    for (uint64_t i = 0; i < source->deleted; i++) {
+        if (i % DELETED_BLOCK == 0)
+            TRY(source_read_deleted(source, i, min_u64(DELETED_BLOCK, source->deleted - i), ids,
+                                    status));
+        const uint64_t id = ids[i % DELETED_BLOCK];
+        if (host_tier_find(host, id) == ROW_NONE)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "deleted[%" PRIu64 "] is %" PRId64 ", which has no row", i,
+                               (int64_t)id);
+        host_tier_remove(host, id, id);
+    }
+    return STATUS_OK;
+}
+
 static enum status_code read_source(struct store *store, const struct source *source,
                                     struct host_tier *host, struct claim *claim,
                                     struct status *status)
@@ -88,7 +107,7 @@ static enum status_code read_source(struct store *store, const struct source *so
         *status = reading.failure;
         return status->code;
     }
-    return host->sparse ? index_ids(host, source->rows, status) : STATUS_OK;
+    return host->sparse ? index_ids(host, source->rows, status) : delete_rows(source, host, status);
 }
 
 static enum status_code check_size(const struct host_tier *host, uint64_t rows,
@@ -121,12 +140,15 @@ static enum status_code fill(struct store *store, struct building *building,
     struct host_tier *host = &table->host;
     const struct host_shape shape = {
         .capacity = max_u64(source->rows, host->sparse ? FIRST_SPARSE_CAPACITY : 0),
+        .deleted = source->deleted > 0,
         .tags = source->has_tags,
     };
     if (building->old)
         TRY(succession_check(building->old, host, source->has_tags, status));
     TRY(check_size(host, source->rows, &table->options, status));
     claim->rows = build->file ? source->rows : 0;
+    if (build->file)
+        TRY(source_verify(source, store->backend->workers, status));
     TRY(placement_choose(store, table, shape, succession_placement(building->old, &build->options),
                          status));
     TRY(host_tier_grow(host, shape, store->backend, status));
@@ -181,7 +203,7 @@ static enum status_code open_and_make(struct store *store, struct stream *stream
     return code;
 }
 
-static void abandon(struct store *store, struct building *building)
+void build_abandon(struct store *store, struct building *building)
 {
     if (building->table)
         store_free_rows(store, building->table);
@@ -199,7 +221,7 @@ enum status_code build_begin(struct store *store, struct stream *stream, const s
     TRY(store_claim(store, &building->claim, status));
     const enum status_code code = open_and_make(store, stream, building, status);
     if (code != STATUS_OK) {
-        abandon(store, building);
+        build_abandon(store, building);
         build_end(building);
     }
     return code;
@@ -216,6 +238,10 @@ static enum status_code take_name(struct store *store, struct building *building
     if (building->old && succession_check(building->old, &table->host,
                                           host_tier_shape(&table->host).tags, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", table->name);
+    if (table->generation == 0)
+        store_stamp(store, table, building->old);
+    if (building->record)
+        TRY(building->record(building->context, table, status));
     store_settle(store, &building->claim, table, building->old);
     table_describe(table, info);
     return STATUS_OK;
@@ -228,7 +254,7 @@ enum status_code build_commit(struct store *store, struct building *building,
     const enum status_code code = take_name(store, building, info, status);
     pthread_rwlock_unlock(&store->switching);
     if (code != STATUS_OK)
-        abandon(store, building);
+        build_abandon(store, building);
     else if (building->old)
         store_retire(store, building->old);
     return code;

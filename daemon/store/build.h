@@ -24,15 +24,20 @@ struct building {
     struct claim claim;
     struct table *table;
     struct table *old; /* that it is to replace, or NULL */
+    /* The caller may set these. It is the commit's last step that can fail, and no write runs. */
+    enum status_code (*record)(void *context, struct table *table, struct status *status);
+    void *context;
 };
 
-/* After a success, the two below must follow. */
+/* After a success, commit or abandon the building, and then end it. */
 enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
                              struct building *building, struct status *status);
 /* Gives the table its name, and retires the old one once its readers have finished. After
- * a failure it frees the new one's. On success `info` describes the table as it started. */
+ * a failure it frees the new one's. On success `info` describes the table as it started.
+ * A table that has a generation keeps it, and its version. */
 enum status_code build_commit(struct store *store, struct building *building,
                               struct table_info *info, struct status *status);
+void build_abandon(struct store *store, struct building *building);
 /* Frees what is left of the old table, which may take long. */
 void build_end(struct building *building);
 

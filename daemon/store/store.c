@@ -175,9 +175,16 @@ enum status_code store_claim(struct store *store, struct claim *claim, struct st
     return code;
 }
 
+void store_stamp(struct store *store, struct table *table, const struct table *old)
+{
+    pthread_mutex_lock(&store->mutex);
+    table->generation = ++store->last_generation;
+    table->version = (old ? old->version : store->dropped_version) + 1;
+    pthread_mutex_unlock(&store->mutex);
+}
+
 static void add_table(struct store *store, struct table *table)
 {
-    table->version = store->dropped_version + 1;
     struct table **place = store->tables + place_of(store, table->name);
     const size_t later = (size_t)(store->tables + store->table_count++ - place);
     memmove(place + 1, place, later * sizeof(struct table *));
@@ -187,7 +194,6 @@ static void add_table(struct store *store, struct table *table)
 /* The counters go with the name, except that the locked lines stay the old table's. */
 static void replace_table(struct store *store, struct table *table, struct table *old)
 {
-    table->version = old->version + 1;
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         if (counter != COUNTER_LOCKED)
             table->counters[counter] += old->counters[counter];
@@ -206,8 +212,6 @@ void store_settle(struct store *store, struct claim *claim, struct table *table,
     while (*link != claim)
         link = &(*link)->next;
     *link = claim->next;
-    if (table)
-        table->generation = ++store->last_generation;
     if (table && old)
         replace_table(store, table, old);
     else if (table)

@@ -56,6 +56,9 @@ struct row_format store_format_of(struct store *store, const char *name);
 
 /* Fails for a name that is malformed or in use, and for one table too many. */
 enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
+/* Gives a new table its generation and its version, after those of `old` if there is one. Needs
+ * `switching` for writing, until the table has settled. */
+void store_stamp(struct store *store, struct table *table, const struct table *old);
 /* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.
  * `old` is the table that has the name now, if any: retire it next. */
 void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old);

@@ -27,6 +27,7 @@ struct table *table_new(const char *name, struct row_format format, bool sparse)
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks[lock]);
     fair_lock_init(&table->pinning);
+    pthread_mutex_init(&table->capturing, NULL);
     host_tier_init(&table->host, format, sparse);
     return table;
 }
@@ -44,6 +45,7 @@ void table_release(struct table *table)
         for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
             pthread_rwlock_destroy(&table->locks[lock]);
         pthread_rwlock_destroy(&table->pinning);
+        pthread_mutex_destroy(&table->capturing);
         free(table);
         table = successor;
     }

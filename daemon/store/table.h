@@ -35,6 +35,9 @@ struct table {
     pthread_rwlock_t locks[TABLE_LOCK_COUNT];
     pthread_rwlock_t pinning; /* see pin.h */
     struct pin *pins;
+    pthread_mutex_t capturing; /* see capture.h */
+    struct capture *captures;
+    uint64_t logged_bytes; /* since its checkpoint; the state's */
 
     struct host_tier host;
     struct optional fallback_id;

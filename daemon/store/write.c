@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/store/capture.h"
 #include "daemon/store/pin.h"
 #include "daemon/store/placement.h"
 
@@ -21,6 +22,8 @@ struct write {
     uint64_t change_count;
     /* Where a resident table's small arrays are patched from: three parts of `count` items. */
     struct index_entry *staged;
+    bool reserving;
+    uint64_t pending_additions;
     struct host_shape shape;
     struct host_index index; /* built beforehand if the table outgrows its own */
 };
@@ -48,8 +51,10 @@ static enum status_code plan_shape(struct write *write, struct status *status)
     struct host_tier *host = &write->table->host;
     write->shape = host_tier_shape(host);
     write->shape.tags |= write->batch->tags != NULL;
-    write->shape.deleted |= !write->batch->rows && write->change_count > 0;
-    const uint64_t rows = host->row_count - host->deleted_count + write->change_count;
+    write->shape.deleted |=
+        !write->batch->rows && (write->change_count > 0 || write->pending_additions > 0);
+    const uint64_t rows =
+        host->row_count - host->deleted_count + write->pending_additions + write->change_count;
     if (!host->sparse || !write->batch->rows || rows <= host->capacity)
         return STATUS_OK;
     if (rows > SPARSE_MAX_ROWS)
@@ -66,7 +71,9 @@ static enum status_code prepare(struct write *write, struct lease *lease, struct
 {
     const uint64_t count = write->batch->count;
     const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t));
-    write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
+    write->staged = write->batch->workspace;
+    if (!write->staged)
+        write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
     if (!write->staged)
         return status->code;
     write->numbers = (uint64_t *)(write->staged + 3 * count);
@@ -196,13 +203,23 @@ static enum status_code change_cached(const struct write *write, struct status *
     return code;
 }
 
+static bool must_grow(const struct write *write)
+{
+    const struct host_shape now = host_tier_shape(&write->table->host);
+    const struct host_shape shape = write->shape;
+    return shape.capacity != now.capacity || shape.deleted != now.deleted || shape.tags != now.tags;
+}
+
 static enum status_code change(struct write *write, struct status *status)
 {
     struct table *table = write->table;
-    const struct host_shape now = host_tier_shape(&table->host);
-    const struct host_shape shape = write->shape;
-    if (shape.capacity != now.capacity || shape.deleted != now.deleted || shape.tags != now.tags)
-        TRY(placement_grow(write->store, table, shape, &write->index, status));
+    if (must_grow(write))
+        TRY(placement_grow(write->store, table, write->shape, &write->index, status));
+    if (write->reserving) {
+        if (table->resident.index.data)
+            placement_sync_index(write->store, write->stream, table);
+        return write->store->backend->ops->wait(write->stream, status);
+    }
     start_resident_rows(write);
     table_host_lock(table);
     change_host(write);
@@ -232,9 +249,12 @@ static enum status_code lock_and_change(struct write *write, struct status *stat
 {
     struct table *table = write->table;
     const bool outgrown = placement_is_outgrown(write->store, table, write->shape);
-    foresee_rows(write);
+    const uint64_t count = write->reserving ? 0 : write->batch->count;
+    captures_save(table, write->numbers, count);
+    if (!write->reserving)
+        foresee_rows(write);
     table_write_lock(table);
-    if (outgrown || !pins_save(table, write->numbers, write->batch->count)) {
+    if (outgrown || !pins_save(table, write->numbers, count)) {
         table_write_unlock(table);
         pthread_rwlock_wrlock(&table->pinning);
         table_write_lock(table);
@@ -248,15 +268,43 @@ static enum status_code lock_and_change(struct write *write, struct status *stat
     return code;
 }
 
+static enum status_code run(struct write *write, struct lease *lease, struct status *status)
+{
+    enum status_code code = prepare(write, lease, status);
+    if (code == STATUS_OK && (!write->reserving || must_grow(write)))
+        code = lock_and_change(write, status);
+    pages_free(&write->index.pages, write->store->backend);
+    return code == STATUS_OK ? code : status_prefix(status, "table \"%s\": ", write->table->name);
+}
+
+uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch)
+{
+    return batch->count * (sizeof *batch->ids + (batch->tags ? sizeof *batch->tags : 0) +
+                           (batch->rows ? table->host.format.stride : 0));
+}
+
+enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,
+                               struct write_batch *batch, uint64_t pending_additions,
+                               struct lease *lease, struct status *status)
+{
+    struct write write = {.store = store,
+                          .stream = stream,
+                          .table = table,
+                          .batch = batch,
+                          .reserving = true,
+                          .pending_additions = pending_additions};
+    TRY(run(&write, lease, status));
+    batch->workspace = write.staged;
+    batch->additions = batch->rows ? write.change_count : 0;
+    return STATUS_OK;
+}
+
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status)
 {
     struct lease lease = {.scratch = &store->scratch};
     struct write write = {.store = store, .stream = stream, .table = table, .batch = batch};
-    enum status_code code = prepare(&write, &lease, status);
-    if (code == STATUS_OK)
-        code = lock_and_change(&write, status);
-    pages_free(&write.index.pages, store->backend);
+    const enum status_code code = run(&write, &lease, status);
     lease_end(&lease);
-    return code == STATUS_OK ? code : status_prefix(status, "table \"%s\": ", table->name);
+    return code;
 }

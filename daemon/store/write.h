@@ -12,7 +12,26 @@ struct write_batch {
     uint64_t count;
     const uint8_t *rows;  /* in the table's format; NULL deletes the ids */
     const uint64_t *tags; /* NULL keeps them */
+
+    /* Set by write_reserve(). */
+    void *workspace;
+    uint64_t additions; /* at most so many ids get a row */
 };
+
+/* A batch that has been accepted, and is not yet applied. */
+struct pending_write {
+    struct table *table;
+    uint64_t version; /* that it will make */
+    struct write_batch batch;
+};
+
+uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch);
+
+/* Takes all the memory that a batch will need once the table's pending ones, with these additions,
+ * have been applied. Then write_apply() fails only with the GPU. Readers see no change. */
+enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,
+                               struct write_batch *batch, uint64_t pending_additions,
+                               struct lease *lease, struct status *status);
 
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status);

@@ -8,16 +8,27 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "protocol/arena.h"
 
-static char folder[32];
+static char folder[40];
 static struct arena memory;
+
+static void setup_under(const char *parent)
+{
+    snprintf(folder, sizeof folder, "%s/hotrow-test-XXXXXX", parent);
+    ck_assert_msg(mkdtemp(folder), "%s: %s", folder, strerror(errno));
+}
 
 void files_setup(void)
 {
-    snprintf(folder, sizeof folder, "/tmp/hotrow-test-XXXXXX");
-    ck_assert_msg(mkdtemp(folder), "%s: %s", folder, strerror(errno));
+    setup_under("/tmp");
+}
+
+void files_setup_in_memory(void)
+{
+    setup_under(access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp");
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *position)
@@ -26,10 +37,15 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
     return remove(path);
 }
 
+void files_remove(const char *name)
+{
+    ck_assert_int_eq(nftw(files_path(name), remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
+}
+
 void files_teardown(void)
 {
+    files_remove("");
     arena_clear(&memory);
-    ck_assert_int_eq(nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
     folder[0] = '\0';
 }
 

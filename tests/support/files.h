@@ -7,6 +7,8 @@
 #include "tests/support/suite.h"
 
 void files_setup(void);
+/* The same where syncs and removals cost nothing, for small files. */
+void files_setup_in_memory(void);
 void files_teardown(void);
 
 /* Absolute, and short enough to hold a Unix socket. */
@@ -16,6 +18,8 @@ const char *files_folder(void);
 const char *files_path(const char *name);
 const char *files_make_folder(const char *name);
 const char *files_write(const char *name, const void *data, size_t bytes);
+/* A file, or a folder with all that it holds. */
+void files_remove(const char *name);
 
 struct files_tensor {
     const char *name;  /* safetensors only */

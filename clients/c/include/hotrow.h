@@ -202,6 +202,14 @@ struct hotrow_drop_args {
     uint64_t reserved[6];
 };
 
+struct hotrow_snapshot_args {
+    const char *table;
+    uint64_t if_generation;
+    const char *path; /* as the daemon sees it */
+    bool replace;     /* a file that is there */
+    uint64_t reserved[12];
+};
+
 enum hotrow_pool {
     HOTROW_POOL_NONE = 0,
     HOTROW_POOL_SUM = 1,
@@ -347,6 +355,7 @@ struct hotrow_hello_result {
     const struct hotrow_limits *limits;
     const char *gpu_sharing; /* "mps" or "time_slicing"; "none" on the CPU */
     const char *route;       /* "auto", "gpu" or "cpu" */
+    bool durable;            /* writes are kept across a restart */
 };
 
 struct hotrow_write_result {
@@ -464,7 +473,7 @@ struct hotrow_stats_result {
  * lives until hotrow_reply_free(). */
 struct hotrow_reply {
     const struct hotrow_hello_result *hello;
-    const struct hotrow_write_result *write; /* create, load, update and delete */
+    const struct hotrow_write_result *write; /* create, load, update, delete and snapshot */
     const struct hotrow_tables_result *tables;
     const struct hotrow_lookup_result *lookup;
     const struct hotrow_prefetch_result *prefetch;
@@ -486,6 +495,9 @@ enum hotrow_code hotrow_load(struct hotrow_client *client, const struct hotrow_l
                              struct hotrow_reply **reply);
 enum hotrow_code hotrow_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
                              struct hotrow_reply **reply);
+enum hotrow_code hotrow_snapshot(struct hotrow_client *client,
+                                 const struct hotrow_snapshot_args *args,
+                                 struct hotrow_reply **reply);
 enum hotrow_code hotrow_tables(struct hotrow_client *client, struct hotrow_reply **reply);
 enum hotrow_code hotrow_lookup(struct hotrow_client *client, const struct hotrow_lookup_args *args,
                                struct hotrow_reply **reply);
@@ -516,6 +528,8 @@ enum hotrow_code hotrow_send_load(struct hotrow_client *client, const struct hot
                                   uint64_t *call);
 enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
                                   uint64_t *call);
+enum hotrow_code hotrow_send_snapshot(struct hotrow_client *client,
+                                      const struct hotrow_snapshot_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_tables(struct hotrow_client *client, uint64_t *call);
 enum hotrow_code hotrow_send_lookup(struct hotrow_client *client,
                                     const struct hotrow_lookup_args *args, uint64_t *call);

@@ -1,0 +1,107 @@
+/* snapshot: the file is written under a hidden name beside its place, and appears only once it is
+ * whole and on disk. After a failure the folder is as it was. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/engine/lane.h"
+#include "daemon/formats/roots.h"
+#include "daemon/state/disk.h"
+#include "daemon/state/export.h"
+
+struct target {
+    int folder;
+    char name[NAME_MAX + 1];
+    char draft[48];
+};
+
+static enum status_code refuse_existing(struct status *status)
+{
+    return status_fail(status, STATUS_EXISTS, "it exists already; pass replace to overwrite it");
+}
+
+static enum status_code check_target(const struct lane *lane, const struct target *target,
+                                     bool replace, struct status *status)
+{
+    struct stat info;
+    if (state_owns(lane->context->state, target->folder, target->name))
+        return status_fail(status, STATUS_DENIED, "it belongs to the state directory");
+    if (fstatat(target->folder, target->name, &info, AT_SYMLINK_NOFOLLOW) != 0)
+        return errno == ENOENT ? STATUS_OK : file_fail(errno, status);
+    if (!S_ISREG(info.st_mode))
+        return status_fail(status, STATUS_BAD_FILE, "it is there already, and is no regular file");
+    return replace ? STATUS_OK : refuse_existing(status);
+}
+
+static enum status_code put_in_place(const struct target *target, bool replace,
+                                     struct status *status)
+{
+    const int folder = target->folder;
+    if (replace)
+        return disk_rename(folder, target->draft, target->name, status);
+    /* Some file systems cannot rename without replacing, and others cannot link. */
+    if (renameat2(folder, target->draft, folder, target->name, RENAME_NOREPLACE) == 0 ||
+        ((errno == EINVAL || errno == ENOSYS) &&
+         linkat(folder, target->draft, folder, target->name, 0) == 0))
+        return disk_sync(folder, status);
+    return errno == EEXIST ? refuse_existing(status) : disk_fail(errno, "rename", status);
+}
+
+static enum status_code write_target(struct lane *lane, struct request *request,
+                                     struct table *table, struct target *target)
+{
+    const bool replace = request->args.snapshot.replace;
+    struct status *status = &request->status;
+    TRY(check_target(lane, target, replace, status));
+    snprintf(target->draft, sizeof target->draft, ".hotrow-snapshot-%08" PRIx32 "%08" PRIx32,
+             host_index_seed(), host_index_seed());
+    const int descriptor =
+        openat(target->folder, target->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return errno == EACCES ? file_fail(errno, status) : disk_fail(errno, "make it", status);
+    struct exported exported = {0};
+    enum status_code code = export_table(lane->store, table, descriptor, &exported, status);
+    close(descriptor);
+    if (code == STATUS_OK)
+        code = put_in_place(target, replace, status);
+    unlinkat(target->folder, target->draft, 0);
+    request->result.write = (struct write_result){.version = exported.version};
+    return code;
+}
+
+static enum status_code write_snapshot(struct lane *lane, struct request *request,
+                                       struct table *table)
+{
+    const char *path = request->args.snapshot.path;
+    struct status *status = &request->status;
+    struct target target;
+    enum status_code code =
+        roots_open_folder(lane->context->data_roots, lane->context->data_root_count, path,
+                          &target.folder, target.name, status);
+    if (code == STATUS_OK) {
+        code = write_target(lane, request, table, &target);
+        close(target.folder);
+    }
+    return code == STATUS_OK ? code : status_prefix(status, "file \"%.255s\": ", path);
+}
+
+static enum status_code run_snapshot(struct lane *lane, struct request *request)
+{
+    const struct snapshot_args *args = &request->args.snapshot;
+    if (!args->path || !args->path[0])
+        return status_fail(&request->status, STATUS_BAD_REQUEST, "path is empty");
+    struct table *table;
+    TRY(store_keep(lane->store, args->table.name, args->table.if_generation, &table,
+                   &request->status));
+    const enum status_code code = write_snapshot(lane, request, table);
+    table_let_go(table);
+    return code;
+}
+
+void snapshot_serve(struct lane *lane, struct request *waiting)
+{
+    lane_serve_each(lane, waiting, run_snapshot);
+}

@@ -1,0 +1,92 @@
+/* The inside of a state: the stored tables and sources, as the database has them. For daemon/state
+ * only. The mutex guards the database and the lists, and comes after the store's `switching`.
+ * Until the state has started, only one thread uses it, and needs no lock. */
+#ifndef HOTROW_STATE_CATALOGUE_H
+#define HOTROW_STATE_CATALOGUE_H
+
+#include "daemon/state/directory.h"
+#include "daemon/state/state.h"
+
+struct stored_table {
+    struct table_record record;
+    struct table *table; /* a reference; NULL until it has been brought back */
+    uint64_t remembered; /* its count of fetched rows when its hot ids were last written */
+    struct stored_table *next;
+};
+
+struct stored_source {
+    struct source_record record;
+    bool configured; /* in this run */
+    struct stored_source *next;
+};
+
+struct state {
+    struct store *store;
+    struct stream *stream;
+    struct directory directory;
+    uint64_t checkpoint_after;
+    struct log_limit failure_limit;
+    pthread_t keeper;
+    bool started;
+
+    pthread_mutex_t mutex;
+    struct counters_record counters;
+    struct stored_table *tables; /* by rising generation */
+    struct stored_source *sources;
+    struct draft *drafts;
+    pthread_cond_t wake; /* for the keeper, with one of the next three set */
+    bool checkpoint_due;
+    bool untidy; /* files or writes may be lying about that no table needs */
+    bool stopping;
+};
+
+enum status_code catalogue_read(struct state *state, struct status *status);
+void catalogue_free(struct state *state);
+
+/* Each is NULL if there is none. The second gives the first table from that generation on. */
+struct stored_table *catalogue_find(const struct state *state, const char *name);
+struct stored_table *catalogue_from(const struct state *state, uint64_t generation);
+struct stored_source *catalogue_find_source(const struct state *state, const char *name);
+
+/* True if a record or a draft names this file, or may: a broken database could hold any record. */
+bool catalogue_needs_checkpoint(const struct state *state, uint64_t file);
+
+/* The version that a stored table's log leads to. */
+enum status_code catalogue_last_version(struct state *state, const struct stored_table *stored,
+                                        uint64_t *version, struct status *status);
+
+/* One commit: `old` goes, and no later table will start at or below `old_version`; `added` comes,
+ * and is the catalogue's after a success; and `extra` is made. Any of them may be NULL. */
+enum status_code catalogue_exchange(struct state *state, struct stored_table *old,
+                                    uint64_t old_version, struct stored_table *added,
+                                    const struct change *extra, struct status *status);
+
+/* restore.c: makes a stored table serve, with its own options unless `configured` gives others. */
+enum status_code restore_table(struct state *state, struct stored_table *stored,
+                               const struct table_options *configured, struct status *status);
+
+/* set_aside.c: copies a stored table to a state directory of its own, and logs where and `why`.
+ * It also gives the version that the table had reached. */
+enum status_code set_aside_copy(struct state *state, const struct stored_table *stored,
+                                const char *why, uint64_t *version, struct status *status);
+enum status_code set_aside_table(struct state *state, const char *name, struct status *status);
+
+/* sources.c: the first changes only the list; the second the database, so that a dropped table that
+ * is configured again later is loaded. */
+void sources_forget(struct state *state, const char *name);
+void sources_forget_unused(struct state *state);
+
+/* keeper.c */
+enum status_code keeper_start(struct state *state, struct status *status);
+void keeper_stop(struct state *state);
+/* Counts a logged write towards the table's next checkpoint. */
+void keeper_count_write(struct state *state, struct table *table, const struct write_batch *batch);
+
+/* remember.c: writes the hot ids of the caches that have changed. It lets the mutex go meanwhile.
+ */
+void remember_hot_ids(struct state *state);
+
+/* tidy.c: removes the files and the writes that no table needs. It takes the mutex itself. */
+enum status_code tidy_state(struct state *state, struct status *status);
+
+#endif

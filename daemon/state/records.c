@@ -1,0 +1,229 @@
+/* Writes are binary. The other values are JSON objects of strings, with numbers in decimal, since
+ * they take all 64 bits. */
+#include "daemon/state/records.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/state/disk.h"
+
+enum {
+    WRITE_HAS_ROWS = 1,
+    WRITE_HAS_TAGS = 2,
+};
+
+/* A uint64_t of a record, or with `optional` a struct optional. */
+struct member {
+    const char *name;
+    size_t offset;
+    bool optional;
+    const char *const *words; /* stand for its values */
+};
+
+#define MEMBER(type, field) .name = #field, .offset = offsetof(struct type##_record, field)
+#define OPTION(field)                                                                              \
+    .name = #field, .offset = offsetof(struct table_record, options.field), .optional = true
+
+static const struct member counters_members[] = {
+    {MEMBER(counters, tables)},
+    {MEMBER(counters, last_generation)},
+    {MEMBER(counters, dropped_version)},
+    {0},
+};
+
+static const struct member table_members[] = {
+    {MEMBER(table, generation)},
+    {MEMBER(table, version)},
+    {MEMBER(table, dim)},
+    {MEMBER(table, rows)},
+    {MEMBER(table, file)},
+    {MEMBER(table, checksum)},
+    {OPTION(row_type), .words = row_type_names},
+    {OPTION(placement), .words = placement_names},
+    {OPTION(policy), .words = policy_names},
+    {OPTION(cache_rows)},
+    {OPTION(fallback_id)},
+    {0},
+};
+
+static const struct member source_members[] = {
+    {MEMBER(source, generation)},
+    {MEMBER(source, stamp)},
+    {MEMBER(source, checksum)},
+    {MEMBER(source, reading)},
+    {0},
+};
+
+struct key record_key(enum record_kind kind, const char *name)
+{
+    struct key key = {1 + strlen(name), {kind}};
+    memcpy(key.bytes + 1, name, key.size - 1);
+    return key;
+}
+
+struct key_range record_range(enum record_kind kind)
+{
+    return (struct key_range){record_key(kind, ""), record_key(kind, "\xff")};
+}
+
+struct key record_write_key(uint64_t generation, uint64_t version)
+{
+    const uint64_t numbers[] = {htobe64(generation), htobe64(version)};
+    struct key key = {1 + sizeof numbers, {RECORD_WRITE}};
+    memcpy(key.bytes + 1, numbers, sizeof numbers);
+    return key;
+}
+
+uint64_t record_write_version(const struct key *key)
+{
+    uint64_t version;
+    memcpy(&version, key->bytes + 1 + sizeof(uint64_t), sizeof version);
+    return be64toh(version);
+}
+
+struct key_range record_writes_of(const struct table_record *table)
+{
+    return (struct key_range){record_write_key(table->generation, table->version + 1),
+                              record_write_key(table->generation, UINT64_MAX)};
+}
+
+static struct change put(struct key key, const struct member *members, const void *record,
+                         struct record_text *text)
+{
+    char *end = text->text;
+    for (const struct member *member = members; member->name; member++) {
+        const void *field = (const char *)record + member->offset;
+        const struct optional number = member->optional
+                                           ? *(const struct optional *)field
+                                           : (struct optional){true, *(const uint64_t *)field};
+        if (!number.given)
+            continue;
+        end += sprintf(end, "%c\"%s\":", member == members ? '{' : ',', member->name);
+        end += member->words ? sprintf(end, "\"%s\"", member->words[number.value])
+                             : sprintf(end, "\"%" PRIu64 "\"", number.value);
+    }
+    *end++ = '}';
+    return (struct change){key, {{text->text, (uint64_t)(end - text->text)}}};
+}
+
+struct change record_put_counters(const struct counters_record *counters, struct record_text *text)
+{
+    return put(record_key(RECORD_COUNTERS, ""), counters_members, counters, text);
+}
+
+struct change record_put_table(const struct table_record *table, struct record_text *text)
+{
+    return put(record_key(RECORD_TABLE, table->name), table_members, table, text);
+}
+
+struct change record_put_source(const struct source_record *source, struct record_text *text)
+{
+    return put(record_key(RECORD_SOURCE, source->name), source_members, source, text);
+}
+
+static bool parse(const char *text, const char *const *words, uint64_t *number)
+{
+    char *end;
+    if (!words) {
+        *number = strtoull(text, &end, 10);
+        return end > text && *end == '\0';
+    }
+    for (*number = 0; words[*number] && strcmp(words[*number], text) != 0;)
+        ++*number;
+    return words[*number] != NULL;
+}
+
+static enum status_code get(struct bytes value, const struct member *member, void *record,
+                            struct status *status)
+{
+    json_t *object = json_loadb(value.data, value.size, 0, NULL);
+    if (!object) /* The text has passed its checksum. */
+        return disk_fail(ENOMEM, "read the log", status);
+    for (; member->name; member++) {
+        const char *text = json_string_value(json_object_get(object, member->name));
+        void *field = (char *)record + member->offset;
+        struct optional number = {.given = text != NULL};
+        if (text ? !parse(text, member->words, &number.value) : !member->optional)
+            break;
+        if (member->optional)
+            *(struct optional *)field = number;
+        else
+            *(uint64_t *)field = number.value;
+    }
+    json_decref(object);
+    if (!member->name)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "a record of the log has no %s that this release knows", member->name);
+}
+
+static void get_name(const struct key *key, char name[LIMIT_NAME_BYTES + 1])
+{
+    memcpy(name, key->bytes + 1, key->size - 1);
+    name[key->size - 1] = '\0';
+}
+
+enum status_code record_get_counters(struct bytes value, struct counters_record *counters,
+                                     struct status *status)
+{
+    return get(value, counters_members, counters, status);
+}
+
+enum status_code record_get_table(const struct key *key, struct bytes value,
+                                  struct table_record *table, struct status *status)
+{
+    get_name(key, table->name);
+    return get(value, table_members, table, status);
+}
+
+enum status_code record_get_source(const struct key *key, struct bytes value,
+                                   struct source_record *source, struct status *status)
+{
+    get_name(key, source->name);
+    return get(value, source_members, source, status);
+}
+
+struct change record_put_write(const struct table *table, uint64_t version,
+                               const struct write_batch *batch, struct write_header *header)
+{
+    const uint64_t count = batch->count;
+    *header = (struct write_header){(uint32_t)count, (batch->rows ? WRITE_HAS_ROWS : 0) |
+                                                         (batch->tags ? WRITE_HAS_TAGS : 0)};
+    return (struct change){record_write_key(table->generation, version),
+                           {{header, sizeof *header},
+                            {batch->ids, count * sizeof *batch->ids},
+                            {batch->tags, batch->tags ? count * sizeof *batch->tags : 0},
+                            {batch->rows, batch->rows ? count * table->host.format.stride : 0}}};
+}
+
+enum status_code record_get_write(struct bytes value, const struct table *table,
+                                  struct lease *lease, struct write_batch *batch,
+                                  struct status *status)
+{
+    struct write_header header = {0};
+    memcpy(&header, value.data, min_u64(value.size, sizeof header));
+    const uint64_t count = header.count;
+    const uint64_t integer_bytes = (header.flags & WRITE_HAS_TAGS ? 2 : 1) * count * sizeof count;
+    const uint64_t row_bytes =
+        header.flags & WRITE_HAS_ROWS ? count * table->host.format.stride : 0;
+    if (header.flags > (WRITE_HAS_ROWS | WRITE_HAS_TAGS) ||
+        value.size != sizeof header + integer_bytes + row_bytes)
+        return status_fail(status, STATUS_BAD_FILE, "the log has a write of another shape");
+    uint64_t *ids = lease_take(lease, MEMORY_PINNED, integer_bytes, status);
+    uint8_t *rows = ids ? lease_take(lease, MEMORY_PINNED, row_bytes, status) : NULL;
+    if (!rows)
+        return status->code;
+    const uint8_t *content = (const uint8_t *)value.data + sizeof header;
+    memcpy(ids, content, integer_bytes);
+    memcpy(rows, content + integer_bytes, row_bytes);
+    *batch = (struct write_batch){.ids = ids,
+                                  .count = count,
+                                  .rows = header.flags & WRITE_HAS_ROWS ? rows : NULL,
+                                  .tags = header.flags & WRITE_HAS_TAGS ? ids + count : NULL};
+    return STATUS_OK;
+}

@@ -1,0 +1,130 @@
+/* Brings stored tables back: the checkpoint, checked against its record, and then the log. A table
+ * serves only once all of that has been read without a fault. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/state/catalogue.h"
+#include "daemon/store/build.h"
+
+struct replay {
+    struct state *state;
+    struct table *table;
+};
+
+static enum status_code check_ids(const struct table *table, const struct write_batch *batch,
+                                  struct status *status)
+{
+    const uint64_t end = table->host.sparse ? (uint64_t)ID_PADDING : table->host.row_count;
+    for (uint64_t i = 0; i < batch->count; i++)
+        if (batch->ids[i] >= end)
+            return status_fail(status, STATUS_BAD_FILE, "the log has a write outside the table");
+    return STATUS_OK;
+}
+
+static enum status_code apply(struct replay *replay, struct bytes value, struct lease *lease,
+                              struct status *status)
+{
+    struct state *state = replay->state;
+    struct write_batch batch;
+    TRY(record_get_write(value, replay->table, lease, &batch, status));
+    TRY(check_ids(replay->table, &batch, status));
+    TRY(write_apply(state->store, state->stream, replay->table, &batch, status));
+    keeper_count_write(state, replay->table, &batch);
+    return STATUS_OK;
+}
+
+static enum status_code replay_write(void *context, const struct key *key, struct bytes value,
+                                     struct status *status)
+{
+    struct replay *replay = context;
+    const uint64_t expected = replay->table->version + 1;
+    if (record_write_version(key) != expected)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "the log is damaged: it lacks the write of version %" PRIu64, expected);
+    struct lease lease = {.scratch = &replay->state->store->scratch};
+    const enum status_code code = apply(replay, value, &lease, status);
+    lease_end(&lease);
+    return code;
+}
+
+static enum status_code replay_log(struct state *state, const struct table_record *record,
+                                   struct table *table, struct status *status)
+{
+    const struct key_range writes = record_writes_of(record);
+    table->generation = record->generation;
+    table->version = record->version;
+    return database_read(&state->directory.database, &writes, replay_write,
+                         &(struct replay){state, table}, status);
+}
+
+static enum status_code rebuild(struct state *state, struct stored_table *stored,
+                                struct table_options options, struct status *status)
+{
+    const struct table_record *record = &stored->record;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" DIRECTORY_CHECKPOINTS "/%s", state->directory.path,
+             directory_name(record->file, SUFFIX_CHECKPOINT).text);
+    const struct source_options file = {
+        .path = path, .trusted = true, .checksum = &record->checksum};
+    const struct build build = {.name = record->name,
+                                .options = options,
+                                .file = record->file ? &file : NULL,
+                                .dim = (uint32_t)record->dim,
+                                .rows = record->rows,
+                                .sparse = record->rows == 0};
+    struct building building;
+    TRY(build_begin(state->store, state->stream, &build, &building, status));
+    struct table *table = building.table;
+    struct table_info info;
+    enum status_code code = replay_log(state, record, table, status);
+    if (code == STATUS_OK)
+        code = build_commit(state->store, &building, &info, status);
+    else
+        build_abandon(state->store, &building);
+    if (code == STATUS_OK) {
+        stored->table = table_retain(table);
+        log_write(LOG_LEVEL_INFO,
+                  "table \"%s\": restored at version %" PRIu64 ", with %" PRIu64
+                  " writes from the log; %s",
+                  info.name, info.version, info.version - record->version,
+                  placement_names[info.placement]);
+    }
+    build_end(&building);
+    return code;
+}
+
+static bool is_placed(const struct table_options *options)
+{
+    return options->placement.value == PLACEMENT_RESIDENT || options->cache_rows.given;
+}
+
+enum status_code restore_table(struct state *state, struct stored_table *stored,
+                               const struct table_options *configured, struct status *status)
+{
+    const char *name = stored->record.name;
+    struct table_options options = configured ? *configured : stored->record.options;
+    enum status_code code = rebuild(state, stored, options, status);
+    /* A smaller GPU must not lock anyone out of their rows. */
+    if (code == STATUS_OUT_OF_MEMORY && is_placed(&options) && !configured) {
+        log_write(LOG_LEVEL_WARNING, "%s; trying placement auto for this run", status->message);
+        options.placement = options.cache_rows = (struct optional){0};
+        code = rebuild(state, stored, options, status);
+    }
+    if (code == STATUS_OK)
+        return STATUS_OK;
+    const struct status cause = *status;
+    return status_fail(status, code,
+                       "cannot restore table \"%s\": %.400s; to start without it, pass "
+                       "--set-aside with its name",
+                       name, cause.message);
+}
+
+/* Those that asked for their place on the GPU go first, and the others take what is left. */
+enum status_code state_restore(struct state *state, struct status *status)
+{
+    for (int pass = 0; pass < 2; pass++)
+        for (struct stored_table *stored = state->tables; stored; stored = stored->next)
+            if (!stored->table && (pass == 1 || is_placed(&stored->record.options)))
+                TRY(restore_table(state, stored, NULL, status));
+    return STATUS_OK;
+}

@@ -1,0 +1,157 @@
+/* Configured sources: whether the file that the operator names is the one that the state grew from.
+ * That goes by content, so that copying or touching the file costs no update. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/formats/checksum.h"
+#include "daemon/state/catalogue.h"
+
+static uint64_t reading_of(const struct source_options *file, const struct table_options *options)
+{
+    const char *const words[] = {file->tensor, file->ids_tensor, file->tags_tensor,
+                                 options->row_type.given ? row_type_names[options->row_type.value]
+                                                         : NULL};
+    uint64_t sum = 0;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        sum += words[i] ? checksum_bytes(words[i], strlen(words[i]), i) : 0;
+    return sum;
+}
+
+static uint64_t stamp_of(const struct file *file)
+{
+    struct stat info;
+    if (fstat(file->descriptor, &info) != 0)
+        return 0;
+    const int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                             info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    return checksum_bytes(facts, sizeof facts, 0);
+}
+
+static enum status_code examine(struct state *state, const char *name,
+                                const struct source_options *options,
+                                const struct table_options *table_options,
+                                const struct stored_source *known, struct source_record *source,
+                                struct status *status)
+{
+    TRY(store_check_name(name, status));
+    *source = (struct source_record){.generation = known ? known->record.generation : 0,
+                                     .reading = reading_of(options, table_options)};
+    snprintf(source->name, sizeof source->name, "%s", name);
+    const char *path = options->path;
+    struct file file;
+    enum status_code code = file_open(AT_FDCWD, path, true, &file, status);
+    if (code == STATUS_OK) {
+        source->stamp = stamp_of(&file);
+        if (known && source->stamp != 0 && known->record.stamp == source->stamp)
+            source->checksum = known->record.checksum;
+        else
+            code = checksum_add_stretch(&file, 0, file.bytes, state->store->backend->workers,
+                                        &source->checksum, status);
+        if (code == STATUS_OK)
+            code = file_check_unchanged(&file, status);
+        file_close(&file);
+    }
+    return code == STATUS_OK ? code : status_prefix(status, "file \"%.255s\": ", path);
+}
+
+/* The new stamp only saves time at the next start, so a failure is no matter. */
+static void renew_stamp(struct state *state, const struct source_record *source)
+{
+    struct record_text text;
+    struct status status;
+    const struct change change = record_put_source(source, &text);
+    database_commit(&state->directory.database, &change, 1, &status);
+}
+
+/* A table that a client has put in the place of the configured one keeps its own options. */
+static enum status_code keep(struct state *state, const struct source_record *source,
+                             const struct table_options *options, struct status *status)
+{
+    const char *name = source->name;
+    struct stored_table *stored = catalogue_find(state, name);
+    if (stored)
+        return restore_table(state, stored,
+                             stored->record.generation == source->generation ? options : NULL,
+                             status);
+    log_write(LOG_LEVEL_WARNING,
+              "table \"%s\" was dropped, and stays so while its file is unchanged; load it to "
+              "bring it back",
+              name);
+    return STATUS_OK;
+}
+
+/* A file that is no table is refused before anything is copied. */
+static enum status_code give_way(struct state *state, const struct stored_table *stored,
+                                 const struct source_options *file, const char *why,
+                                 struct status *status)
+{
+    struct source source;
+    uint64_t version;
+    TRY(source_open(file, &source, status));
+    source_close(&source);
+    return set_aside_copy(state, stored, why, &version, status);
+}
+
+enum status_code state_match_source(struct state *state, const char *name,
+                                    const struct source_options *file,
+                                    const struct table_options *options,
+                                    struct source_record *source, bool *settled,
+                                    struct status *status)
+{
+    *settled = false;
+    const struct stored_table *stored = catalogue_find(state, name);
+    struct stored_source *known = catalogue_find_source(state, name);
+    if (stored && stored->table)
+        return status_fail(status, STATUS_EXISTS, "table \"%s\" exists already", name);
+    if (known)
+        known->configured = true;
+    const enum status_code code = examine(state, name, file, options, known, source, status);
+    if (code == STATUS_NOT_FOUND && known) {
+        log_write(LOG_LEVEL_WARNING, "table \"%s\": %s; the stored state stands", name,
+                  status->message);
+    } else if (code != STATUS_OK) {
+        return code;
+    } else if (!known || known->record.checksum != source->checksum ||
+               known->record.reading != source->reading) {
+        const char *why = known ? "its file has changed" : "it is now configured with a file";
+        return stored ? give_way(state, stored, file, why, status) : STATUS_OK;
+    } else if (known->record.stamp != source->stamp) {
+        renew_stamp(state, source);
+    }
+    *settled = true;
+    return keep(state, source, options, status);
+}
+
+enum status_code state_describe_source(struct state *state, const char *name,
+                                       const struct source_options *file,
+                                       const struct table_options *options,
+                                       struct source_record *source, struct status *status)
+{
+    return examine(state, name, file, options, NULL, source, status);
+}
+
+void sources_forget(struct state *state, const char *name)
+{
+    struct stored_source *known = catalogue_find_source(state, name);
+    struct stored_source **link = &state->sources;
+    if (!known)
+        return;
+    while (*link != known)
+        link = &(*link)->next;
+    *link = known->next;
+    free(known);
+}
+
+void sources_forget_unused(struct state *state)
+{
+    struct status status;
+    for (const struct stored_source *known = state->sources; known; known = known->next) {
+        const struct change change = {.key = record_key(RECORD_SOURCE, known->record.name)};
+        if (!known->configured && !catalogue_find(state, known->record.name) &&
+            database_commit(&state->directory.database, &change, 1, &status) != STATUS_OK)
+            log_write(LOG_LEVEL_WARNING, "state directory: %s", status.message);
+    }
+}

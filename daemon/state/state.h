@@ -1,0 +1,78 @@
+/* The state directory: every table is a checkpoint and a log of the writes since.
+ *
+ * A change goes to disk first and is served after, so no reader sees what a crash could take back,
+ * and a change that the disk refuses has not happened. Whatever can fail for want of memory comes
+ * before the disk. A thread of its own writes checkpoints and removes what they make needless.
+ *
+ * The sequence is state_open(), state_match_source() and a load for each configured table,
+ * state_restore(), state_start(), changes, state_close(). Drafts, commits and closing also take a
+ * state of NULL, which keeps nothing and never fails. */
+#ifndef HOTROW_STATE_STATE_H
+#define HOTROW_STATE_STATE_H
+
+#include "daemon/formats/source.h"
+#include "daemon/state/config.h"
+#include "daemon/state/records.h"
+#include "daemon/store/hot.h"
+
+#define STATE_GROUP_WRITES 64
+
+struct state;
+
+/* `*state` stays NULL if the configuration names no directory. */
+enum status_code state_open(const struct state_config *config, struct store *store,
+                            struct state **state, struct status *status);
+/* Brings back the stored tables that do not serve yet. */
+enum status_code state_restore(struct state *state, struct status *status);
+/* Starts the thread. */
+enum status_code state_start(struct state *state, struct status *status);
+/* After the last change, and before the store closes. */
+void state_close(struct state *state);
+
+/* For a table that the operator names. If the state grew from this very file, it stands, and
+ * `settled` is set. Otherwise it is copied aside, and `source` is for the commit of the load. */
+enum status_code state_match_source(struct state *state, const char *name,
+                                    const struct source_options *file,
+                                    const struct table_options *options,
+                                    struct source_record *source, bool *settled,
+                                    struct status *status);
+
+/* For one that the operator swaps in later: only fills `source`. */
+enum status_code state_describe_source(struct state *state, const char *name,
+                                       const struct source_options *file,
+                                       const struct table_options *options,
+                                       struct source_record *source, struct status *status);
+
+/* A checkpoint that no record names yet. Zero is none. */
+struct draft {
+    uint64_t file;
+    uint64_t version;
+    uint64_t checksum;
+    struct draft *next;
+};
+
+/* Writes a table's checkpoint, which takes long. Call state_end_draft() whatever the outcome. */
+enum status_code state_write_draft(struct state *state, struct table *table, struct draft *draft,
+                                   struct status *status);
+void state_end_draft(struct state *state, struct draft *draft);
+
+/* These three need the store's `switching`, and are on disk when they return. */
+
+/* Stores a new table, in place of any of that name. `source` may be NULL. */
+enum status_code state_commit_table(struct state *state, struct table *table,
+                                    const struct draft *draft, const struct source_record *source,
+                                    struct status *status);
+enum status_code state_commit_drop(struct state *state, const struct table *table,
+                                   struct status *status);
+
+/* All or none, and at most STATE_GROUP_WRITES. */
+enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,
+                                     size_t count, struct status *status);
+
+/* The ids that were hot in the table's last run, if they are known; free them. */
+struct hot_ids state_recall_hot(struct state *state, const struct table *table);
+
+/* True if a client must not write this name in this folder. */
+bool state_owns(const struct state *state, int folder, const char *name);
+
+#endif

@@ -1,0 +1,34 @@
+/* Stands between this process, LMDB included, and the disk. While it watches, it can fail any
+ * write, sync, rename, link or change of size, and it knows what a power cut would leave: of each
+ * file and folder, only what has been synced. It fails allocations too. Any thread. */
+#ifndef HOTROW_TESTS_DISK_SPY_H
+#define HOTROW_TESTS_DISK_SPY_H
+
+#include <stdbool.h>
+
+struct fault {
+    int after;    /* so many calls succeed first */
+    int error;    /* an errno value; ENOMEM fails allocations, and no call to the disk */
+    bool lasting; /* all later calls fail too */
+    bool late;    /* the call that fails has done its work */
+};
+
+/* `root` is an empty folder. Syncs are then noted, and not passed on. */
+void disk_spy_start(const char *root);
+void disk_spy_stop(void);
+
+void disk_spy_fail(struct fault fault);
+/* Check allocates too, so the thread that plans a fault is spared allocation failures, until it
+ * asks not to be. */
+void disk_spy_spare_me(bool spare);
+/* Ends the failures, and says whether there was one. */
+bool disk_spy_heal(void);
+int disk_spy_syncs(void);
+/* Holds up each thread that writes, for as long as it is set, and says how many wait. */
+void disk_spy_hold(const char *thread_name);
+int disk_spy_held(void);
+
+/* Writes what a power cut would leave of the root to a new folder. */
+void disk_spy_cut_power(const char *copy);
+
+#endif
