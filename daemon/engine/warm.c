@@ -46,7 +46,9 @@ enum status_code warm_cache(struct lane *lane, struct table *table, struct hot_i
         return STATUS_OK;
     struct lease lease = {.scratch = lane->scratch};
     uint64_t *batch = lease_take(&lease, MEMORY_PINNED, BATCH_IDS * sizeof *batch, status);
-    enum status_code code = batch ? STATUS_OK : status->code;
+    if (!batch)
+        return status->code;
+    enum status_code code = STATUS_OK;
     while (code == STATUS_OK && hot.count > 0 && !lane->store->closing) {
         table_read_lock(table, TABLE_SLOW);
         if (table->dropped)

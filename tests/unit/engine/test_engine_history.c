@@ -148,7 +148,7 @@ START_TEST(no_reply_mixes_versions_or_goes_back)
             (struct reader){.engine = fixture_engine(), .prefetches = i == 0, .searches = i == 1};
         ck_assert_int_eq(pthread_create(&readers[i].thread, NULL, read_on, &readers[i]), 0);
     }
-    for (int i = 0; i < WRITES; i++) {
+    for (int i = 0; i < (suite_is_small() ? WRITES / 3 : WRITES); i++) {
         if (i % 6 == 3)
             swap_version(shape, answered_version + 1);
         else
