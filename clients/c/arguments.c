@@ -18,6 +18,7 @@ static bool is_given(const struct client_argument *field, const void *base)
 {
     switch (field->kind) {
     case ARGUMENT_TEXT:
+    case ARGUMENT_POINTER:
         return AT(char *, base, field->offset) != NULL;
     case ARGUMENT_UNSIGNED:
         return AT(uint64_t, base, field->offset) != 0;
@@ -136,6 +137,8 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
         return pack_checked_tensor(pack, value, status);
     case ARGUMENT_MAP:
         return client_pack_arguments(pack, field->fields, value, status);
+    case ARGUMENT_POINTER:
+        return client_pack_arguments(pack, field->fields, *(const void *const *)value, status);
     case ARGUMENT_FEATURES:
         return pack_features(pack, field, base, status);
     default:

@@ -22,6 +22,7 @@ enum argument_kind {
     ARGUMENT_CHOICE, /* an enum, sent as names[value] */
     ARGUMENT_TENSOR,
     ARGUMENT_MAP,      /* a struct of `fields` */
+    ARGUMENT_POINTER,  /* to such a struct, or NULL */
     ARGUMENT_INLINE,   /* a struct whose `fields` join the outer map */
     ARGUMENT_FEATURES, /* a pointer to features of `fields`, with their count at `other` */
 };

@@ -91,7 +91,16 @@ static const struct client_argument feature_fields[] = {
     FIELD(feature, pool, CHOICE, .names = pool_names),
     FIELD(feature, tile, TRUE),
     FIELD(feature, out, MAP, .fields = out_fields),
+    FIELD(feature, part, SIGNED, .guard = PLACE(feature, has_part)),
     END(feature),
+};
+
+static const struct client_argument jagged_fields[] = {
+    FIELD(jagged, ids, TENSOR),
+    FIELD(jagged, lengths, TENSOR),
+    FIELD(jagged, weights, TENSOR),
+    FIELD(jagged, parts, UNSIGNED),
+    END(jagged),
 };
 
 static const struct client_argument lookup_fields[] = {
@@ -103,6 +112,7 @@ static const struct client_argument lookup_fields[] = {
     FIELD(lookup_args, batch, UNSIGNED),
     FIELD(lookup_args, concat, TRUE),
     FIELD(lookup_args, out, MAP, .fields = out_fields),
+    FIELD(lookup_args, jagged, POINTER, .fields = jagged_fields),
     END(lookup_args),
 };
 
@@ -111,6 +121,7 @@ static const struct client_argument prefetch_fields[] = {
           .other = PLACE(prefetch_args, feature_count)),
     FIELD(prefetch_args, bounds, CHOICE, .names = bounds_names),
     NAMED("lock", prefetch_args, warm_only, FALSE),
+    FIELD(prefetch_args, jagged, POINTER, .fields = jagged_fields),
     END(prefetch_args),
 };
 

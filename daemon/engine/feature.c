@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/bounds.h"
+#include "daemon/engine/jagged.h"
 
 static enum status_code check_pooling(const struct feature_args *args, struct status *status)
 {
@@ -31,19 +32,15 @@ static enum status_code check_pooling(const struct feature_args *args, struct st
 static enum status_code check_shapes(const struct feature_args *args, struct status *status)
 {
     const struct tensor *weights = &args->weights;
+    if (args->part.given)
+        return status_fail(status, STATUS_BAD_REQUEST, "part needs jagged");
     TRY(staging_check_integers(&args->ids, "ids", status));
     TRY(check_pooling(args, status));
     if (!tensor_given(weights))
         return STATUS_OK;
     if (args->pooling != POOLING_SUM)
         return status_fail(status, STATUS_BAD_REQUEST, "weights go only with pool sum");
-    if (weights->rank != 1 || weights->shape[0] != args->ids.shape[0])
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "weights has %" PRIu64
-                           " values in %u dimensions, but must be a list with "
-                           "one for each of the %" PRIu64 " ids",
-                           tensor_count(weights), weights->rank, args->ids.shape[0]);
-    return STATUS_OK;
+    return staging_check_weights(weights, &args->ids, status);
 }
 
 static uint64_t bag_count(const struct feature_args *args)
@@ -51,26 +48,31 @@ static uint64_t bag_count(const struct feature_args *args)
     return tensor_given(&args->offsets) ? args->offsets.shape[0] - 1 : tensor_count(&args->lengths);
 }
 
-static enum status_code check_request(const struct request *request, const struct limits *limits,
-                                      struct status *status)
+static enum status_code check_count(const struct lookup_args *args, struct status *status)
 {
-    const struct lookup_args *args = &request->args.lookup;
     if (args->feature_count == 0)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "features is required, with at least one entry");
     if (args->feature_count > LIMIT_FEATURES)
         return status_fail(status, STATUS_TOO_LARGE, "features has %u entries, but the limit is %d",
                            args->feature_count, LIMIT_FEATURES);
+    return STATUS_OK;
+}
+
+static enum status_code check_features(const struct request *request,
+                                       const struct feature_args *features,
+                                       const struct limits *limits, struct status *status)
+{
     uint64_t ids = 0;
     uint64_t bags = 0;
-    for (uint32_t i = 0; i < args->feature_count; i++) {
-        if (check_shapes(&args->features[i], status) != STATUS_OK)
+    for (uint32_t i = 0; i < request->args.lookup.feature_count; i++) {
+        if (check_shapes(&features[i], status) != STATUS_OK)
             return status_prefix(status, "features[%u].", i);
-        if (request->kind == REQUEST_PREFETCH && args->features[i].out.data)
+        if (request->kind == REQUEST_PREFETCH && features[i].out.data)
             return status_fail(status, STATUS_BAD_REQUEST,
                                "features[%u].out is given, but a prefetch has no output", i);
-        ids += args->features[i].ids.shape[0];
-        bags += bag_count(&args->features[i]);
+        ids += features[i].ids.shape[0];
+        bags += bag_count(&features[i]);
     }
     if (max_u64(ids, bags) > limits->ids)
         return status_fail(status, STATUS_TOO_LARGE,
@@ -128,12 +130,16 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
 {
     const struct lookup_args *args = &staging->request->args.lookup;
     struct status *status = &staging->request->status;
-    TRY(check_request(staging->request, staging->lane->limits, status));
+    const struct feature_args *features = args->features;
+    TRY(check_count(args, status));
+    if (jagged_given(args))
+        TRY(jagged_split(staging, &features));
+    TRY(check_features(staging->request, features, staging->lane->limits, status));
     list->features = malloc(args->feature_count * sizeof *list->features);
     if (!list->features)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
     for (uint32_t i = 0; i < args->feature_count; i++) {
-        const struct table_reference table = args->features[i].table;
+        const struct table_reference table = features[i].table;
         struct feature *feature = &list->features[i];
         *feature = (struct feature){.number = i,
                                     .staging = staging,
@@ -145,7 +151,7 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
             return status_prefix(status, "features[%u]: ", i);
         feature->table = feature->found;
         list->count++;
-        TRY(stage(staging, &args->features[i], feature));
+        TRY(stage(staging, &features[i], feature));
     }
     return STATUS_OK;
 }

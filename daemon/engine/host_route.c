@@ -25,7 +25,9 @@ static bool lies_on_host(const struct feature_args *feature)
 bool host_route_takes(const struct request *request, enum route route)
 {
     const struct lookup_args *args = &request->args.lookup;
-    if (route == ROUTE_GPU || args->ticket.given || args->out.memory == MEMORY_DEVICE)
+    if (route == ROUTE_GPU || args->ticket.given || args->out.memory == MEMORY_DEVICE ||
+        args->jagged.ids.memory == MEMORY_DEVICE || args->jagged.lengths.memory == MEMORY_DEVICE ||
+        args->jagged.weights.memory == MEMORY_DEVICE)
         return false;
     for (uint32_t i = 0; i < args->feature_count; i++)
         if (!lies_on_host(&args->features[i]))
@@ -59,8 +61,8 @@ static uint64_t bytes_of(struct store *store, struct known_table *known,
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct feature_args *feature = &args->features[i];
         const struct row_format format = format_of(store, known, feature->table.name);
-        const uint64_t ids = tensor_count(&feature->ids);
-        const uint64_t bags = tensor_count(&feature->offsets) + tensor_count(&feature->lengths);
+        const uint64_t ids = lookup_most_ids(args, i);
+        const uint64_t bags = lookup_most_bags(args, i);
         const uint64_t rows = args->batch.given ? args->batch.value : bags > 0 ? bags : ids;
         bytes += ids * grain_row_cost(format.stride) + rows * format.dim * dtype_size(args->dtype);
     }

@@ -37,9 +37,9 @@ static enum status_code take_features(struct lookup *lookup)
     const struct lookup_args *args = &request->args.lookup;
     if (!args->ticket.given)
         return features_prepare(&lookup->staging, &lookup->list);
-    if (args->features)
-        return status_fail(&request->status, STATUS_BAD_REQUEST,
-                           "features and ticket exclude each other");
+    if (args->features || jagged_given(args))
+        return status_fail(&request->status, STATUS_BAD_REQUEST, "%s and ticket exclude each other",
+                           args->features ? "features" : "jagged");
     if (args->bounds_given)
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "bounds and ticket exclude each other: give bounds to the prefetch");
@@ -102,8 +102,7 @@ uint64_t lookup_weigh(const struct request *request)
     uint64_t ids = REQUEST_WEIGHT + (args->ticket.given ? MAX_MERGED_IDS : 0) +
                    (args->batch.given ? min_u64(args->batch.value, UINT32_MAX) : 0);
     for (uint32_t i = 0; i < args->feature_count; i++)
-        ids += tensor_count(&args->features[i].ids) + tensor_count(&args->features[i].offsets) +
-               tensor_count(&args->features[i].lengths);
+        ids += lookup_most_ids(args, i) + lookup_most_bags(args, i);
     return ids;
 }
 

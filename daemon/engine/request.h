@@ -93,6 +93,7 @@ struct feature_args {
     struct tensor offsets;
     struct tensor lengths;
     struct tensor weights;
+    struct optional part; /* of `jagged`; by default the feature's own position */
     enum pooling pooling;
     bool tile;
     /* Takes this feature's output, which then has no place in the request's `out`. A prefetch and
@@ -100,11 +101,20 @@ struct feature_args {
     struct out_range out;
 };
 
+/* The ids of all features, part after part. Every part has the same number of bags. */
+struct jagged_args {
+    struct tensor ids;
+    struct tensor lengths;
+    struct tensor weights;
+    struct optional parts; /* by default one for each feature */
+};
+
 /* Of lookup (features or a ticket), prefetch (features, bounds, unlocked) and release (a ticket).
  */
 struct lookup_args {
     const struct feature_args *features;
     uint32_t feature_count;
+    struct jagged_args jagged;
     enum bounds bounds;
     bool bounds_given; /* even as the default, which a ticket's lookup refuses like any other */
     struct optional ticket;
@@ -114,6 +124,35 @@ struct lookup_args {
     bool unlocked; /* `lock: false` */
     struct out_range out;
 };
+
+static inline bool jagged_given(const struct lookup_args *args)
+{
+    return tensor_given(&args->jagged.ids);
+}
+
+static inline uint64_t jagged_parts(const struct lookup_args *args)
+{
+    return args->jagged.parts.given ? args->jagged.parts.value : args->feature_count;
+}
+
+/* Of each part; 0 without `jagged`. */
+static inline uint64_t jagged_bags(const struct lookup_args *args)
+{
+    return jagged_parts(args) > 0 ? args->jagged.lengths.shape[0] / jagged_parts(args) : 0;
+}
+
+/* Bounds on a feature's size, before anything is checked. Any part may have all of the ids. */
+static inline uint64_t lookup_most_ids(const struct lookup_args *args, uint32_t feature)
+{
+    return tensor_count(jagged_given(args) ? &args->jagged.ids : &args->features[feature].ids);
+}
+
+static inline uint64_t lookup_most_bags(const struct lookup_args *args, uint32_t feature)
+{
+    return jagged_given(args) ? jagged_bags(args)
+                              : tensor_count(&args->features[feature].offsets) +
+                                    tensor_count(&args->features[feature].lengths);
+}
 
 enum update_op {
     UPDATE_SET,

@@ -47,6 +47,18 @@ enum status_code staging_check_integers(const struct tensor *tensor, const char 
     return STATUS_OK;
 }
 
+enum status_code staging_check_weights(const struct tensor *weights, const struct tensor *ids,
+                                       struct status *status)
+{
+    if (tensor_given(weights) && (weights->rank != 1 || weights->shape[0] != ids->shape[0]))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "weights has %" PRIu64
+                           " values in %u dimensions, but must be a list with "
+                           "one for each of the %" PRIu64 " ids",
+                           tensor_count(weights), weights->rank, ids->shape[0]);
+    return STATUS_OK;
+}
+
 struct host_copy {
     uint8_t *to;
     const uint8_t *from;

@@ -15,17 +15,27 @@ static const char *const output_dtype_names[] = {
     [DTYPE_FLOAT32] = "float32", [DTYPE_FLOAT16] = "float16", [DTYPE_BFLOAT16] = "bfloat16", NULL};
 
 #define FEATURE(field) .offset = offsetof(struct feature_args, field)
+#define JAGGED(field) .offset = offsetof(struct jagged_args, field)
 #define LOOKUP(field) .offset = offsetof(struct lookup_args, field)
 
 static const struct argument feature_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct feature_args),
-    {"ids", argument_tensor, FEATURE(ids), .required = true},
+    {"ids", argument_tensor, FEATURE(ids)},
     {"offsets", argument_tensor, FEATURE(offsets)},
     {"lengths", argument_tensor, FEATURE(lengths)},
     {"weights", argument_real_tensor, FEATURE(weights)},
+    {"part", argument_optional, FEATURE(part)},
     {"pool", argument_choice, FEATURE(pooling), .choices = pool_names},
     {"tile", argument_flag, FEATURE(tile)},
     {"out", argument_out, FEATURE(out)},
+    {0},
+};
+
+static const struct argument jagged_arguments[] = {
+    {"ids", argument_tensor, JAGGED(ids), .required = true},
+    {"lengths", argument_tensor, JAGGED(lengths), .required = true},
+    {"weights", argument_real_tensor, JAGGED(weights)},
+    {"parts", argument_optional, JAGGED(parts)},
     {0},
 };
 
@@ -66,6 +76,7 @@ static enum status_code read_bounds(const struct reading *reading, struct status
 
 const struct argument lookup_arguments[] = {
     {"features", read_features, .members = feature_arguments},
+    {"jagged", argument_map, LOOKUP(jagged), .members = jagged_arguments},
     {"ticket", argument_optional, LOOKUP(ticket)},
     {"dtype", argument_choice, LOOKUP(dtype), .choices = output_dtype_names},
     {"bounds", read_bounds, .choices = bounds_names},
@@ -77,6 +88,7 @@ const struct argument lookup_arguments[] = {
 
 const struct argument prefetch_arguments[] = {
     {"features", read_features, .required = true, .members = feature_arguments},
+    {"jagged", argument_map, LOOKUP(jagged), .members = jagged_arguments},
     {"bounds", argument_choice, LOOKUP(bounds), .choices = bounds_names},
     {"lock", argument_negated_flag, LOOKUP(unlocked)},
     {0},
@@ -95,7 +107,7 @@ static struct batch_size measure_features(const struct lookup_args *args)
         const struct feature_args *feature = &args->features[i];
         if (feature->out.data)
             continue;
-        const uint64_t bags = MAX(feature->offsets.shape[0], feature->lengths.shape[0]);
+        const uint64_t bags = lookup_most_bags(args, i);
         size.features++;
         size.rows += bags > 0 ? bags : feature->ids.shape[0];
     }

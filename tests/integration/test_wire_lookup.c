@@ -45,6 +45,58 @@ START_TEST(every_pooling_on_every_layout)
 }
 END_TEST
 
+START_TEST(a_jagged_batch_is_cut_into_its_features)
+{
+    static const char batch[] =
+        "{'features':[{'table':'u','pool':'sum'},{'table':'t','pool':'max'}],"
+        "'jagged':{'ids':[7,1,2,4,6],'lengths':[1,2,0,2]}}";
+    static const char outputs[] = "{'outputs':[{'data':[7,70,3,30]},{'data':[0,0,6,60]}]}";
+    served_create("u", layouts[_i]);
+    wire_expect(&served, "lookup", batch, outputs);
+    const long long ticket = wire_integer(wire_call(&served, "prefetch", batch), "ticket");
+    wire_expect(&served, "lookup", wire_format("{'ticket':%lld}", ticket), outputs);
+    wire_expect(
+        &served, "lookup",
+        "{'features':[{'table':'u','pool':'sum','part':2},{'table':'t','pool':'sum','part':2},"
+        "{'table':'u','pool':'sum','part':0}],'concat':true,'jagged':{'parts':3,"
+        "'ids':[1,999,2,4],'weights':[3,9,1,0.5],"
+        "'lengths':{'dtype':'int32','shape':[3],'data':[1,1,2]}}}",
+        "{'outputs':[{'data':[4,40,4,40,3,30]}]}");
+    wire_expect(&served, "lookup",
+                "{'features':[{'table':'u','pool':'sum'}],'jagged':{'ids':[],'lengths':[]}}",
+                "{'outputs':[{'shape':[0,2]}]}");
+}
+END_TEST
+
+START_TEST(a_faulty_jagged_batch_is_refused)
+{
+    static const char *const cases[][4] = {
+        {"'pool':'sum'", "'lengths':[1,2]", "out_of_bounds", "jagged.lengths[1] is 2"},
+        {"'pool':'sum'", "'lengths':[-1,3]", "out_of_bounds", "jagged.lengths[0] is -1"},
+        {"'pool':'sum'", "'lengths':[1,0]", "out_of_bounds", "add up to 1, but there are 2"},
+        {"'pool':'sum'", "'lengths':[1,1,0]", "bad_request", "2 parts cannot share"},
+        {"'pool':'sum'", "'lengths':[1.5,0.5]", "bad_request", "jagged.lengths is float64"},
+        {"'pool':'sum'", "'lengths':[2],'parts':0", "bad_request", "jagged.parts is 0"},
+        {"'pool':'sum'", "'lengths':[],'parts':4097", "too_large", "jagged.parts is 4097"},
+        {"'pool':'sum'", "'lengths':[2],'parts':1", "bad_request", "features[1].part is 1"},
+        {"'pool':'sum'", "'lengths':[1,1],'weights':[1]", "bad_request", "jagged.weights has 1"},
+        {"'pool':'max'", "'lengths':[1,1],'weights':[1,1]", "bad_request", "only with pool sum"},
+        {"'pool':'sum','ids':[1]", "'lengths':[1,1]", "bad_request", "features[1] has ids"},
+        {"'tile':false", "'lengths':[1,1]", "bad_request", "features[1].pool must be"},
+        {"'pool':'sum'", "'parts':2", "bad_request", "jagged.lengths is required"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        wire_refused(&served, "lookup",
+                     wire_format("{'features':[{'table':'t','pool':'sum'},{'table':'t',%s}],"
+                                 "'bounds':'ignore','jagged':{'ids':[1,2],%s}}",
+                                 cases[i][0], cases[i][1]),
+                     cases[i][2], cases[i][3]);
+    wire_refused(&served, "lookup", "{'ticket':1,'jagged':{'ids':[],'lengths':[]}}", "bad_request",
+                 "jagged and ticket");
+    refuse_feature("'ids':[1],'part':0", "bad_request", "features[1].part needs jagged");
+}
+END_TEST
+
 START_TEST(inputs_come_in_every_form)
 {
     served_create("u", "'rows':8");
@@ -195,6 +247,8 @@ SUITE(wire_lookup)
     const int layout_count = sizeof layouts / sizeof *layouts;
     served_add_fixtures(tests);
     tcase_add_loop_test(tests, every_pooling_on_every_layout, 0, layout_count);
+    tcase_add_loop_test(tests, a_jagged_batch_is_cut_into_its_features, 0, layout_count);
+    tcase_add_test(tests, a_faulty_jagged_batch_is_refused);
     tcase_add_test(tests, inputs_come_in_every_form);
     tcase_add_test(tests, outputs_take_a_dtype_a_batch_and_one_tensor);
     tcase_add_test(tests, bounds_and_fallback_decide_what_a_bad_id_gives);

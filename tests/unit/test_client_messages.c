@@ -35,7 +35,7 @@ START_TEST(argument_structs_keep_their_sizes)
         {sizeof(struct hotrow_prefetch_args), 128}, {sizeof(struct hotrow_release_args), 32},
         {sizeof(struct hotrow_update_args), 320},   {sizeof(struct hotrow_delete_args), 128},
         {sizeof(struct hotrow_topk_args), 640},     {sizeof(struct hotrow_select_args), 256},
-        {sizeof(struct hotrow_alloc_args), 64},
+        {sizeof(struct hotrow_alloc_args), 64},     {sizeof(struct hotrow_jagged), 320},
     };
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
         ck_assert_uint_eq(sizes[i][0], sizes[i][1]);
@@ -98,6 +98,18 @@ START_TEST(lookup_arguments_are_sent)
          .warm_only = true);
     mock_expect(&test_peer, "prefetch",
                 "{'bounds':'ignore','lock':false,'features':[{'table':'a','ids':" IDS_7_8 "}]}");
+    const struct hotrow_jagged jagged = {.ids = CLIENT_IDS(7, 8),
+                                         .lengths = CLIENT_IDS(0, 2),
+                                         .weights = CLIENT_FLOATS(0.5F, 2),
+                                         .parts = 2};
+    const struct hotrow_feature part = {.table = "a", .has_part = true};
+    static const char sent[] =
+        "{'features':[{'table':'a','part':0}],'jagged':{'parts':2,'ids':" IDS_7_8
+        ",'lengths':" OFFSETS ",'weights':" FLOATS "}}";
+    SEND(lookup, .features = &part, .feature_count = 1, .jagged = &jagged);
+    mock_expect(&test_peer, "lookup", sent);
+    SEND(prefetch, .features = &part, .feature_count = 1, .jagged = &jagged);
+    mock_expect(&test_peer, "prefetch", sent);
     SEND(lookup, .ticket = 5);
     mock_expect(&test_peer, "lookup", "{'ticket':5}");
     SEND(release, .ticket = 5);

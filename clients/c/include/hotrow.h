@@ -233,7 +233,18 @@ struct hotrow_feature {
     enum hotrow_pool pool;
     bool tile;
     struct hotrow_out out; /* for this feature's output alone */
-    uint64_t reserved[6];
+    bool has_part;
+    int64_t part; /* of `jagged`; by default the feature's own position */
+    uint64_t reserved[4];
+};
+
+/* The ids of all features, which then have no ids, offsets, lengths or weights of their own. */
+struct hotrow_jagged {
+    struct hotrow_tensor ids;
+    struct hotrow_tensor lengths; /* the bags of part 0, then as many of part 1, and so on */
+    struct hotrow_tensor weights;
+    uint64_t parts; /* 0 for one a feature */
+    uint64_t reserved[12];
 };
 
 struct hotrow_lookup_args {
@@ -245,7 +256,8 @@ struct hotrow_lookup_args {
     uint64_t batch;
     bool concat;
     struct hotrow_out out;
-    uint64_t reserved[15];
+    const struct hotrow_jagged *jagged;
+    uint64_t reserved[14];
 };
 
 struct hotrow_prefetch_args {
@@ -253,7 +265,8 @@ struct hotrow_prefetch_args {
     size_t feature_count;
     enum hotrow_bounds bounds;
     bool warm_only; /* locks nothing, and gives no ticket */
-    uint64_t reserved[13];
+    const struct hotrow_jagged *jagged;
+    uint64_t reserved[12];
 };
 
 struct hotrow_release_args {
