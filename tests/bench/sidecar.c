@@ -107,7 +107,7 @@ static enum status_code start_daemon(struct bench *bench, struct sidecar *sideca
                              "--route",
                              sidecar->route,
                              "--gpu-memory",
-                             "8G",
+                             sidecar->gpu_memory ? sidecar->gpu_memory : "8G",
                              table[0] ? table : NULL,
                              NULL};
     TRY(child_start(bench, sidecar->folder, command, SIGTERM, &sidecar->daemon));

@@ -10,6 +10,7 @@
 struct sidecar {
     /* The caller sets these. */
     const char *route;
+    const char *gpu_memory; /* NULL for 8G */
     bool under_mps;
     bool with_neighbour;
     bool empty; /* it has no table */

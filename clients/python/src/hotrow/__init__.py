@@ -1,0 +1,58 @@
+"""The client of hotrowd, a GPU embedding cache with exact top-k. `hotrow.torch` has the modules."""
+
+from ._async_client import AsyncClient
+from ._buffers import Buffer, BufferTensor, bfloat16
+from ._client import Client
+from ._types import Feature, IdLists, Jagged, Lookup, Selection, Ticket, TopK, Written
+from .errors import (
+    BadFile,
+    BadRequest,
+    Busy,
+    Conflict,
+    Denied,
+    Disconnected,
+    Error,
+    Exists,
+    Internal,
+    NotFound,
+    OutOfBounds,
+    OutOfMemory,
+    TimedOut,
+    TooLarge,
+    Unavailable,
+    UnknownMethod,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncClient",
+    "BadFile",
+    "BadRequest",
+    "Buffer",
+    "BufferTensor",
+    "Busy",
+    "Client",
+    "Conflict",
+    "Denied",
+    "Disconnected",
+    "Error",
+    "Exists",
+    "Feature",
+    "IdLists",
+    "Internal",
+    "Jagged",
+    "Lookup",
+    "NotFound",
+    "OutOfBounds",
+    "OutOfMemory",
+    "Selection",
+    "Ticket",
+    "TimedOut",
+    "TooLarge",
+    "TopK",
+    "Unavailable",
+    "UnknownMethod",
+    "Written",
+    "bfloat16",
+]

@@ -1,0 +1,113 @@
+"""The asyncio client."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec
+
+from . import _lookups, _searches, _tables, errors
+from ._async_connection import Connection
+from ._base import RETRY_SECONDS, BaseClient, Repeatable, resume
+from ._session import Session, Steps, T
+
+P = ParamSpec("P")
+
+
+def _method(
+    steps: Callable[Concatenate[Session, P], Steps[T]], alone: bool = False
+) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(steps)
+    async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await client._run(lambda session: steps(session, *args, **kwargs), alone)
+
+    return method
+
+
+class AsyncClient(BaseClient):
+    """Client's methods as coroutines. The tasks of one event loop share a connection."""
+
+    call = _method(_tables.call)
+    hello = _method(_tables.hello)
+    stats = _method(_tables.stats)
+    tables = _method(_tables.tables)
+    create = _method(_tables.create)
+    load = _method(_tables.load, alone=True)
+    load_all = _method(_tables.load_all, alone=True)
+    snapshot = _method(_tables.snapshot, alone=True)
+    drop = _method(_tables.drop)
+    labels = _method(_tables.labels)
+    update = _method(_tables.update)
+    delete = _method(_tables.delete)
+    alloc = _method(_tables.alloc)
+    free = _method(_tables.free)
+    lookup = _method(_lookups.lookup)
+    rows = _method(_lookups.rows)
+    prefetch = _method(_lookups.prefetch)
+    release = _method(_lookups.release)
+    topk = _method(_searches.topk)
+    select = _method(_searches.select)
+
+    def _forget(self) -> None:
+        self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
+
+    async def close(self) -> None:
+        """Ends this event loop's connection, with its tickets and buffers. Results stay valid."""
+        if connection := self._connections.pop(asyncio.get_running_loop(), None):
+            connection.end("the client was closed")
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _connect(self) -> Connection:
+        deadline = time.monotonic() + self.connect_timeout
+        while not (connected := self._try_connect(deadline)):
+            await asyncio.sleep(RETRY_SECONDS)
+        return Connection(connected)
+
+    async def _shared(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        connection = self._connections.get(loop)
+        if connection and not connection.session.loss:
+            return connection
+        for closed in [other for other in list(self._connections) if other.is_closed()]:
+            self._connections.pop(closed, None)
+        fresh = await self._connect()
+        connection = self._connections.get(loop)
+        if connection and not connection.session.loss:
+            fresh.end("another task has connected")
+            return connection
+        self._connections[loop] = fresh
+        return fresh
+
+    async def _run(self, start: Callable[[Session], Steps[T]], alone: bool) -> T:
+        if alone:
+            connection = await self._connect()
+            try:
+                return await self._drive(connection, start(connection.session))
+            finally:
+                connection.end("its request has ended")
+        connection = await self._shared()
+        try:
+            return await self._drive(connection, start(connection.session))
+        except Repeatable:
+            if asyncio.get_running_loop() not in self._connections:
+                raise errors.Disconnected("the client was closed") from None
+        connection = await self._shared()
+        return await self._drive(connection, start(connection.session))
+
+    async def _drive(self, connection: Connection, steps: Steps[T]) -> T:
+        deadline = None if self.timeout is None else time.monotonic() + self.timeout
+        try:
+            call = next(steps)
+            while await connection.exchange(call, deadline):
+                call = resume(steps, call)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        raise self._timed_out(call)

@@ -1,0 +1,121 @@
+"""A connection that threads share. One waiting thread reads, and hands the others their replies."""
+
+import math
+import os
+import select
+import socket
+import threading
+from time import monotonic
+
+from ._session import SPIN_SECONDS, Call, Session
+
+# A yield that takes this long shows a crowded core, where sleeping is the faster way to wait.
+_LONG_YIELD_SECONDS = 500e-6
+_RESPITE_SECONDS = 0.01
+_SEND_FLAGS = int(socket.MSG_NOSIGNAL)
+
+
+def _left(deadline: float) -> float | None:
+    return None if deadline == math.inf else max(deadline - monotonic(), 0)
+
+
+def _poll(session: Session, events: int, deadline: float) -> bool:
+    poller = select.poll()
+    poller.register(session.socket, events)
+    left = _left(deadline)
+    return bool(poller.poll(None if left is None else left * 1e3))
+
+
+class Connection:
+    """`send` and `wait` return False at the deadline. A lost connection completes every call."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        self.session = Session(connected)
+        self._sending = threading.Lock()
+        self._reading = threading.Lock()
+        self._news = threading.Condition()
+        self._followers = 0
+        self._spin_after = 0.0
+
+    def send(self, call: Call, deadline: float) -> bool:
+        session = self.session
+        message = session.encode(call)
+        with self._sending:
+            if session.notices:
+                message = session.take_notices() + message
+            try:
+                call.sent = self._write(message, deadline)
+            except OSError as error:
+                while self._read_if_free() and not session.loss:
+                    pass  # The daemon may have said why it closed the connection.
+                session.end(f"cannot send to the daemon: {error.strerror}")
+                return True
+            finally:
+                if not call.sent:
+                    session.end("a request was cut off")
+        return call.sent
+
+    def _write(self, message: bytes, deadline: float) -> bool:
+        rest: bytes | memoryview = message
+        while True:
+            try:
+                sent = self.session.socket.send(rest, _SEND_FLAGS)
+            except BlockingIOError:
+                # A daemon whose replies go unread stops reading.
+                self._read_if_free()
+                if not _poll(self.session, select.POLLIN | select.POLLOUT, deadline):
+                    return False
+                continue
+            if sent == len(rest):
+                return True
+            rest = memoryview(rest)[sent:]
+
+    def _read_if_free(self) -> bool:
+        if not self._reading.acquire(False):
+            return False
+        try:
+            return self.session.receive()
+        finally:
+            self._reading.release()
+            self._tell_followers()
+
+    def _tell_followers(self) -> None:
+        if self._followers:
+            with self._news:
+                self._news.notify_all()
+
+    def wait(self, call: Call, deadline: float) -> bool:
+        while not call.done:
+            if self._reading.acquire(False):
+                try:
+                    return self._lead(call, deadline)
+                finally:
+                    self._reading.release()
+                    self._tell_followers()
+            if not self._follow(call, deadline):
+                return call.done
+        return True
+
+    def _follow(self, call: Call, deadline: float) -> bool:
+        with self._news:
+            self._followers += 1
+            try:
+                return call.done or not self._reading.locked() or self._news.wait(_left(deadline))
+            finally:
+                self._followers -= 1
+
+    def _lead(self, call: Call, deadline: float) -> bool:
+        start = monotonic()
+        while not call.done:
+            if self.session.receive():
+                self._tell_followers()
+                start = monotonic()
+                continue
+            now = monotonic()
+            if now - start < SPIN_SECONDS and now >= self._spin_after:
+                os.sched_yield()
+                if monotonic() - now > _LONG_YIELD_SECONDS:
+                    self._spin_after = monotonic() + _RESPITE_SECONDS
+            elif not _poll(self.session, select.POLLIN, deadline):
+                return False
+        return True

@@ -1,0 +1,135 @@
+"""Shared buffers: those that a caller allocates, and the pool that requests borrow from."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _cuda
+from ._session import Call, Handle, Map, Session, Steps
+from .errors import Unavailable
+
+bfloat16 = np.dtype([("bfloat16", "<u2")])
+"""NumPy has no such type, so its bits travel in this one, which nothing takes for an integer."""
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(name) for name in ("float32", "float16", "float64", "int32", "int64", "uint64")
+} | {"bfloat16": bfloat16}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+_LEAST_BYTES = {"host": 1 << 18, "gpu": 1 << 21}
+
+
+def aligned(size: int) -> int:
+    return (size + 255) & ~255
+
+
+class Buffer:
+    """Memory that the daemon and this process both map. It stays mapped while anything uses it."""
+
+    def __init__(self, result: Map) -> None:
+        self.handle: Handle = result["buffer"]
+        self.bytes: int = result["bytes"]
+        self.memory: str = result["memory"]
+        self.attachment: Any = None  # what a borrower keeps with it between requests
+        if not result["file"]:
+            raise Unavailable("the buffer's descriptor did not arrive: too many open files?")
+        with result["file"] as file:
+            mapper = mmap.mmap if self.memory == "host" else _cuda.Mapping
+            self.mapping: Any = mapper(file.fileno(), self.bytes)
+
+    def tensor(self, dtype: DTypeLike, shape: tuple[int, ...], offset: int = 0) -> BufferTensor:
+        """Names a part of the buffer, for use as a tensor argument or as `out`."""
+        named = DTYPES[dtype] if isinstance(dtype, str) and dtype in DTYPES else np.dtype(dtype)
+        tensor = BufferTensor(self, named, tuple(shape), offset)
+        if min(offset, *shape) < 0 or offset + tensor.nbytes > self.bytes:
+            raise ValueError(f"{named}{list(shape)} at {offset} is outside {self.bytes} bytes")
+        return tensor
+
+
+@dataclass(frozen=True)
+class BufferTensor:
+    """A tensor in a Buffer. `numpy.asarray` views host memory, and `torch.as_tensor` GPU memory."""
+
+    buffer: Buffer
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    offset: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.buffer.memory != "host":
+            raise TypeError("the tensor is in GPU memory")
+        view: NDArray[Any] = np.ndarray(self.shape, self.dtype, self.buffer.mapping, self.offset)
+        return view.astype(self.dtype if dtype is None else dtype, copy=bool(copy))
+
+    @property
+    def __cuda_array_interface__(self) -> Map:
+        if self.buffer.memory != "gpu":
+            raise AttributeError("the tensor is in host memory")
+        return {
+            "version": 2,
+            "shape": self.shape,
+            "typestr": "<i2" if self.dtype == bfloat16 else self.dtype.str,
+            "data": (self.buffer.mapping.address + self.offset, False),
+        }
+
+
+def allocate(size: int, memory: str) -> Steps[Buffer]:
+    return Buffer((yield Call("alloc", {"bytes": size, "memory": memory})))
+
+
+class Pool:
+    """A session's idle buffers of one kind of memory. Any thread, and finalizers too.
+
+    Give a buffer back only when the daemon has answered. One that is not given back is freed.
+    """
+
+    forks = 0
+
+    def __init__(self, memory: str) -> None:
+        self.memory = memory
+        self.idle: deque[Buffer] = deque()
+        self.lent: set[int] = set()  # the buffers that callers' results lie in
+
+    @staticmethod
+    def of(session: Session, memory: str) -> Pool:
+        return session.pools.get(memory) or session.pools.setdefault(memory, Pool(memory))
+
+    def take(self, size: int) -> Steps[Buffer]:
+        """Those that are too small are dropped, so the pool settles at the largest size in use."""
+        while True:
+            try:
+                buffer = self.idle.popleft()
+            except IndexError:
+                break
+            if buffer.bytes >= size:
+                return buffer
+            del buffer
+        return (yield from allocate(max(size + size // 4, _LEAST_BYTES[self.memory]), self.memory))
+
+    def give_back(self, buffer: Buffer) -> None:
+        self.idle.append(buffer)
+
+    def end_loan(self, buffer: Buffer, forks: int) -> None:
+        """A child that was forked during the loan may still be reading it."""
+        self.lent.discard(buffer.handle.number)
+        if forks == Pool.forks and len(self.idle) < 4:
+            self.give_back(buffer)
+
+
+def _count_fork() -> None:
+    Pool.forks += 1
+
+
+os.register_at_fork(before=_count_fork)

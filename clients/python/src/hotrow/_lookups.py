@@ -1,0 +1,160 @@
+"""lookup, prefetch and release."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import errors
+from ._session import Call, Map, Session, Steps
+from ._tables import tables
+from ._transfer import Out, Transfer, as_array
+from ._types import Bounds, Feature, Jagged, Lookup, OutputType, Ticket
+
+Rows = list[tuple[str, int]]
+"""The table and the number of rows of each output that has no place of its own."""
+
+
+def _describe_feature(transfer: Transfer, feature: Feature) -> Map:
+    wire: Map = {"table": feature.table}
+    if feature.ids is not None:
+        wire["ids"] = transfer.tensor(feature.ids)
+    if feature.offsets is not None:
+        wire["offsets"] = transfer.tensor(feature.offsets)
+    if feature.lengths is not None:
+        wire["lengths"] = transfer.tensor(feature.lengths)
+    if feature.weights is not None:
+        wire["weights"] = transfer.tensor(feature.weights, real=True)
+    if feature.out is not None:
+        wire["out"] = transfer.out(feature.out)
+    if feature.pool is not None:
+        wire["pool"] = feature.pool
+    if feature.tile:
+        wire["tile"] = True
+    if feature.part is not None:
+        wire["part"] = feature.part
+    if feature.if_generation is not None:
+        wire["if_generation"] = feature.if_generation
+    return wire
+
+
+def _count_rows(wire: Map) -> int:
+    if "offsets" in wire:
+        return max(int(wire["offsets"]["shape"][0]) - 1, 0)
+    counted = wire.get("lengths") or wire.get("ids")
+    return int(counted["shape"][0]) if counted else 0
+
+
+def _describe(
+    transfer: Transfer, features: Feature | Sequence[Feature], jagged: Jagged | None
+) -> tuple[Map, Rows]:
+    listed = (features,) if isinstance(features, Feature) else features
+    if listed and not isinstance(listed[0], Feature):
+        raise TypeError(f"features must be hotrow.Feature objects, not {type(listed[0]).__name__}")
+    wires = [_describe_feature(transfer, feature) for feature in listed]
+    arguments: Map = {"features": wires}
+    bags = 0
+    if jagged:
+        lengths = transfer.tensor(jagged.lengths)
+        bags = lengths["shape"][0] // (jagged.parts or len(wires) or 1)
+        arguments["jagged"] = {
+            "ids": transfer.tensor(jagged.ids),
+            "lengths": lengths,
+            "weights": transfer.optional(jagged.weights, real=True),
+            "parts": jagged.parts,
+        }
+    return arguments, [(w["table"], bags or _count_rows(w)) for w in wires if "out" not in w]
+
+
+def _output_bytes(session: Session, rows: Rows, batch: int | None, dtype: str) -> int:
+    size = 4 if dtype == "float32" else 2
+    return sum((batch or n) * session.dims.get(table, 0) * size + 256 for table, n in rows)
+
+
+def _run(transfer: Transfer, arguments: Map, rows: Rows) -> Steps[Map]:
+    """The dims that size the output are remembered, and a table may have been made anew since."""
+    session = transfer.session
+    for table, _ in rows:
+        if table not in session.dims:
+            yield from tables(session)
+            break
+    shape = arguments.get("batch"), arguments.get("dtype", "float32")
+    size = _output_bytes(session, rows, *shape)
+    try:
+        return (yield from transfer.call("lookup", arguments, size))
+    except errors.OutOfBounds as error:
+        if not rows or not str(error).startswith("out has"):
+            raise
+    yield from tables(session)
+    return (yield from transfer.call("lookup", arguments, _output_bytes(session, rows, *shape)))
+
+
+def lookup(
+    session: Session,
+    /,
+    features: Feature | Sequence[Feature] | Ticket,
+    *,
+    jagged: Jagged | None = None,
+    dtype: OutputType = "float32",
+    bounds: Bounds | None = None,
+    batch: int | None = None,
+    concat: bool = False,
+    out: Out | None = None,
+) -> Steps[Lookup]:
+    """Looks up features together, or those that a ticket has prefetched."""
+    transfer = Transfer(session)
+    handle = None
+    if isinstance(features, Ticket):
+        if not (handle := features._handle) or jagged:
+            raise errors.BadRequest("a ticket needs a prefetch with lock=True, and no jagged")
+        arguments: Map = {"ticket": handle.number_on(session)}
+        rows = features._rows
+    else:
+        arguments, rows = _describe(transfer, features, jagged)
+    arguments.update(dtype=dtype, bounds=bounds, batch=batch, concat=concat)
+    if out is not None:
+        arguments["out"], rows = transfer.out(out), []
+    result = yield from _run(transfer, arguments, rows)
+    if handle:
+        handle.ended()
+    outputs = transfer.results(result["outputs"])
+    return Lookup(outputs, result["versions"], result["invalid"], result["missing"])
+
+
+def rows(
+    session: Session, /, table: str, ids: ArrayLike, *, dtype: OutputType = "float32"
+) -> Steps[NDArray[Any]]:
+    """The rows of `ids`, which may have any shape: a lookup of one feature without bags."""
+    transfer = Transfer(session)
+    array = as_array(ids, real=False)
+    feature = {"table": table, "ids": transfer.tensor(array.ravel())}
+    result = yield from _run(
+        transfer, {"features": [feature], "dtype": dtype}, [(table, array.size)]
+    )
+    output: NDArray[Any] = transfer.results(result["outputs"])[0]
+    shape = array.shape if array.size != 1 else np.shape(ids)
+    return output if len(shape) == 1 else output.reshape(*shape, output.shape[1])
+
+
+def prefetch(
+    session: Session,
+    /,
+    features: Feature | Sequence[Feature],
+    *,
+    jagged: Jagged | None = None,
+    bounds: Bounds | None = None,
+    lock: bool = True,
+) -> Steps[Ticket]:
+    """Brings the features' rows to the GPU. With `lock`, they stay until the ticket ends."""
+    transfer = Transfer(session)
+    arguments, rows = _describe(transfer, features, jagged)
+    result = yield from transfer.call("prefetch", arguments | {"bounds": bounds, "lock": lock})
+    return Ticket(result["unique"], result["fetched"], result.get("ticket"), rows)
+
+
+def release(session: Session, /, ticket: Ticket) -> Steps[None]:
+    """Ends a ticket unused."""
+    if ticket._handle:
+        yield Call("release", {"ticket": ticket._handle.number_on(session)})
+        ticket._handle.ended()

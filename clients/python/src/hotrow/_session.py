@@ -1,0 +1,182 @@
+"""One connection's state, without any waiting: its open calls, and what it owns in the daemon.
+
+A method is a generator that yields a Call and is sent its result, so that the blocking client and
+the asyncio client run the same code. Any thread may encode; one at a time may receive.
+"""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import itertools
+import os
+import socket
+import weakref
+from collections import deque
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+import msgpack
+
+from . import errors
+
+T = TypeVar("T")
+Map = dict[str, Any]
+
+SPIN_SECONDS = 200e-6  # A sleeping thread can take most of this to wake.
+
+_READ_BYTES = 1 << 18
+_ANCILLARY_BYTES = socket.CMSG_SPACE(64)
+_RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
+
+
+class Call:
+    """A request, and later its reply. With `detached`, the first yield only sends it."""
+
+    __slots__ = ("method", "arguments", "detached", "sent", "done", "result", "error")
+
+    def __init__(self, method: str, arguments: Map, detached: bool = False) -> None:
+        self.method = method
+        self.arguments = arguments
+        self.detached = detached
+        self.sent = False
+        self.done = False
+        self.result: Map = {}
+        self.error: errors.Error | None = None
+
+
+Steps = Generator[Call, Map, T]
+
+
+class Handle:
+    """A ticket or a buffer in the daemon. One that is dropped is given up with the next request."""
+
+    def __init__(self, session: Session, key: str, number: int, method: str) -> None:
+        self._session = weakref.ref(session)
+        self._notices = session.notices
+        self._notice: bytes | None = msgpack.packb([2, method, [{key: number}]])
+        self.key = key
+        self.number = number
+
+    def lives_on(self, session: Session) -> bool:
+        return self._notice is not None and self._session() is session
+
+    def number_on(self, session: Session) -> int:
+        """A restarted daemon may have given the number to something else."""
+        if not self.lives_on(session):
+            raise errors.NotFound(f"{self.key} {self.number} has ended, or its connection has")
+        return self.number
+
+    def ended(self) -> None:
+        self._notice = None
+
+    def __del__(self) -> None:
+        if self._notice:
+            self._notices.append(self._notice)
+
+
+class Session:
+    def __init__(self, connected: socket.socket) -> None:
+        connected.setblocking(False)
+        self.socket = connected
+        self.loss: str | None = None  # why the connection has ended
+        self.notices: deque[bytes] = deque()
+        self.dims: dict[str, int] = {}
+        self.pools: dict[str, Any] = {}
+        self._calls: dict[int, Call] = {}
+        self._numbers = itertools.count()
+        self._descriptors: deque[Any] = deque()
+        self._input = memoryview(bytearray(_READ_BYTES))
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0, unicode_errors="surrogateescape")
+        # Closed only when no thread can be using the descriptor's number.
+        weakref.finalize(self, connected.close)
+        _sessions.add(self)
+
+    def encode(self, call: Call) -> bytes:
+        number = next(self._numbers) % 0xFFFFFFFF + 1
+        try:
+            message = msgpack.packb(
+                (0, number, call.method, (call.arguments,)),
+                default=_plain,
+                unicode_errors="surrogateescape",
+            )
+        except (TypeError, OverflowError, ValueError) as error:
+            raise errors.BadRequest(f"cannot send {call.method}: {error}") from None
+        self._calls[number] = call
+        if self.loss:
+            self.end(self.loss)
+        return message  # type: ignore[no-any-return]
+
+    def take_notices(self) -> bytes:
+        """For the one thread that is sending."""
+        return b"".join([self.notices.popleft() for _ in range(len(self.notices))])
+
+    def receive(self) -> bool:
+        """Reads once, and completes the calls that are answered. False if nothing was there."""
+        try:
+            size, ancillary, _, _ = self.socket.recvmsg_into(
+                (self._input,), _ANCILLARY_BYTES, _RECEIVE_FLAGS
+            )
+            for _, _, data in ancillary:
+                for descriptor in array.array("i", data):
+                    self._descriptors.append(open(descriptor, "rb", buffering=0))  # noqa: SIM115
+            if size == 0:
+                self.end("the daemon closed the connection")
+            self._unpacker.feed(self._input[:size])
+            for _, number, error, result in self._unpacker:
+                self._complete(number, error, result)
+        except BlockingIOError:
+            return False
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            self.end(f"cannot read the daemon's reply: {error}")
+        except BaseException:
+            self.end("a read was interrupted")
+            raise
+        return True
+
+    def _complete(self, number: int, error: list[str] | None, result: Map) -> None:
+        if error and number == 0:
+            self.end(error[1], error[0])
+            return
+        call = self._calls.pop(number)
+        if error:
+            call.error = errors.from_reply(error[0], error[1])
+        elif call.method == "alloc":
+            result["buffer"] = Handle(self, "buffer", result["buffer"], "free")
+            result["file"] = self._descriptors.popleft() if self._descriptors else None
+        elif "ticket" in result:
+            result["ticket"] = Handle(self, "ticket", result["ticket"], "release")
+        call.result = result
+        call.done = True
+
+    def end(self, why: str, code: str | None = None) -> None:
+        """Fails every open call, and wakes a thread that waits on the socket."""
+        if not self.loss:
+            self.loss = why
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)
+        self.pools = {}
+        for call in self._calls.copy().values():
+            call.error = errors.from_reply(code, why) if code else errors.Disconnected(self.loss)
+            call.done = True
+        self._calls.clear()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{value!r} is no value of the protocol")
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _leave_to_parent() -> None:
+    for session in list(_sessions):
+        session.loss = "the connection belongs to the parent process"
+        session.socket.close()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

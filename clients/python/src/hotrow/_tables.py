@@ -1,0 +1,160 @@
+"""The methods that describe and change tables, and those of buffers."""
+
+from os import PathLike
+from typing import Any, Literal
+
+from ._buffers import Buffer, allocate
+from ._session import Call, Map, Session, Steps
+from ._transfer import TensorLike, Transfer
+from ._types import Written
+
+
+def call(session: Session, /, method: str, **arguments: Any) -> Steps[Map]:
+    """Sends any request as it is, for methods and arguments that are newer than this client."""
+    return (yield Call(method, arguments))
+
+
+def hello(session: Session, /) -> Steps[Map]:
+    """The daemon's version, backend, device and limits."""
+    return (yield Call("hello", {}))
+
+
+def stats(session: Session, /) -> Steps[Map]:
+    """The daemon's counters."""
+    return (yield Call("stats", {}))
+
+
+def tables(session: Session, /) -> Steps[dict[str, Map]]:
+    """A description of each table, by name."""
+    described: dict[str, Map] = (yield Call("tables", {}))["tables"]
+    session.dims = {name: table["dim"] for name, table in described.items()}
+    return described
+
+
+def create(
+    session: Session,
+    /,
+    table: str,
+    dim: int,
+    rows: int | None = None,
+    *,
+    keys: Literal["dense", "sparse"] | None = None,
+    **options: Any,
+) -> Steps[Written]:
+    """Makes a table of `rows` rows of zeros, or an empty one with `keys="sparse"`.
+
+    The options are `row_type`, `placement`, `cache_rows`, `policy` and `fallback_id`.
+    """
+    arguments = {"table": table, "dim": dim, "rows": rows, "keys": keys}
+    result = yield Call("create", arguments | options)
+    return Written(result["version"], result["generation"], rows or 0, dim)
+
+
+def _loaded(result: Map) -> Written:
+    return Written(result["version"], result["generation"], result["rows"], result["dim"])
+
+
+def load(
+    session: Session,
+    /,
+    table: str,
+    path: str | PathLike[str],
+    *,
+    tensor: str | None = None,
+    replace: bool = False,
+    if_generation: int | None = None,
+    **options: Any,
+) -> Steps[Written]:
+    """Makes a table from a file that the daemon can read, or with `replace` swaps one.
+
+    The options are those of `create`, and those of the file, such as `format` and `ids_tensor`.
+    """
+    arguments = {"table": table, "path": path, "tensor": tensor, "replace": replace}
+    result = yield Call("load", arguments | {"if_generation": if_generation} | options)
+    return _loaded(result)
+
+
+def load_all(
+    session: Session, /, prefix: str, path: str | PathLike[str], **options: Any
+) -> Steps[dict[str, Written]]:
+    """Loads every table of a checkpoint as `prefix/name`. The options are those of `load`."""
+    result = yield Call("load", {"table": prefix, "path": path, "all": True} | options)
+    return {name: _loaded(table) for name, table in result["tables"].items()}
+
+
+def snapshot(
+    session: Session, /, table: str, path: str | PathLike[str], *, replace: bool = False
+) -> Steps[int]:
+    """Writes a safetensors file that `load` reads back the same, and gives the version in it."""
+    result = yield Call("snapshot", {"table": table, "path": path, "replace": replace})
+    return int(result["version"])
+
+
+def drop(session: Session, /, table: str, *, if_generation: int | None = None) -> Steps[None]:
+    """Removes a table."""
+    yield Call("drop", {"table": table, "if_generation": if_generation})
+
+
+def labels(
+    session: Session,
+    /,
+    table: str,
+    *,
+    ids: TensorLike | None = None,
+    names: list[str] | list[bytes] | None = None,
+    if_generation: int | None = None,
+) -> Steps[list[Any]]:
+    """The words of `ids`, or the ids of `names`, in a table that was loaded with words.
+
+    What is unknown gives None or -1. A word that is not UTF-8 is bytes.
+    """
+    transfer = Transfer(session)
+    arguments = {"table": table, "ids": transfer.optional(ids), "names": names}
+    result = yield from transfer.call("labels", arguments | {"if_generation": if_generation})
+    return list(transfer.results([result["ids"]])[0].tolist() if ids is None else result["names"])
+
+
+def update(
+    session: Session,
+    /,
+    table: str,
+    ids: TensorLike,
+    values: TensorLike | None = None,
+    *,
+    op: Literal["set", "add"] = "set",
+    tags: TensorLike | None = None,
+    if_generation: int | None = None,
+) -> Steps[int]:
+    """Writes rows, all or none, and gives the table's new version."""
+    transfer = Transfer(session)
+    arguments = {
+        "table": table,
+        "ids": transfer.tensor(ids),
+        "values": transfer.optional(values, real=True),
+        "op": op,
+        "tags": transfer.optional(tags),
+        "if_generation": if_generation,
+    }
+    return int((yield from transfer.call("update", arguments))["version"])
+
+
+def delete(
+    session: Session, /, table: str, ids: TensorLike, *, if_generation: int | None = None
+) -> Steps[int]:
+    """Removes rows, and gives the table's new version."""
+    transfer = Transfer(session)
+    arguments = {"table": table, "ids": transfer.tensor(ids), "if_generation": if_generation}
+    return int((yield from transfer.call("delete", arguments))["version"])
+
+
+def alloc(
+    session: Session, /, bytes: int, memory: Literal["host", "gpu"] = "host"
+) -> Steps[Buffer]:
+    """A shared buffer, for tensors that must stay in one place or never leave the GPU."""
+    return (yield from allocate(bytes, memory))
+
+
+def free(session: Session, /, buffer: Buffer) -> Steps[None]:
+    """Ends the daemon's use of a buffer. Views of it stay valid."""
+    yield Call("free", {"buffer": buffer.handle.number_on(session)})
+    buffer.handle.ended()

@@ -1,0 +1,89 @@
+"""Arguments and results of the methods. docs/protocol.md says what each field means."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ._session import Handle
+from ._transfer import Out, TensorLike
+
+Pooling = Literal["sum", "mean", "max"]
+Bounds = Literal["error", "warn", "ignore"]
+OutputType = Literal["float32", "float16", "bfloat16"]
+
+Array = Any
+"""A NumPy array, or a BufferTensor where `out` named GPU memory."""
+
+
+@dataclass(slots=True)
+class Feature:
+    """`offsets` have one entry more than there are bags. With `jagged` there are no `ids`."""
+
+    table: str
+    ids: TensorLike | None = None
+    offsets: TensorLike | None = field(default=None, kw_only=True)
+    lengths: TensorLike | None = field(default=None, kw_only=True)
+    weights: TensorLike | None = field(default=None, kw_only=True)
+    pool: Pooling | None = field(default=None, kw_only=True)
+    tile: bool = field(default=False, kw_only=True)
+    part: int | None = field(default=None, kw_only=True)
+    out: Out | None = field(default=None, kw_only=True)
+    if_generation: int | None = field(default=None, kw_only=True)
+
+
+@dataclass(slots=True)
+class Jagged:
+    """The ids of all features, part after part, with as many bags in each part."""
+
+    ids: TensorLike
+    lengths: TensorLike
+    weights: TensorLike | None = None
+    parts: int | None = None
+
+
+@dataclass(slots=True)
+class IdLists:
+    """A list of ids for each query, cut by `offsets`."""
+
+    ids: TensorLike
+    offsets: TensorLike
+
+
+@dataclass(slots=True)
+class Ticket:
+    """A prefetched batch. Look it up or release it; one that is dropped is released too."""
+
+    unique: int
+    fetched: int
+    _handle: Handle | None = field(repr=False)
+    _rows: list[tuple[str, int]] = field(repr=False)
+
+
+@dataclass(slots=True)
+class Written:
+    version: int
+    generation: int
+    rows: int
+    dim: int
+
+
+@dataclass(slots=True)
+class Lookup:
+    outputs: list[Array]
+    versions: list[int]
+    invalid: list[int]
+    missing: list[int]
+
+
+@dataclass(slots=True)
+class TopK:
+    ids: Array
+    scores: Array
+    counts: Array
+    version: int
+
+
+@dataclass(slots=True)
+class Selection:
+    indices: Array
+    values: Array
+    counts: Array

@@ -1,0 +1,16 @@
+"""PyTorch modules whose tables are in hotrowd. They serve inference: no gradient reaches a table."""
+
+from ._keyed import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
+from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection, prefetched
+from ._offload import offload
+
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingBagConfig",
+    "KeyedJaggedTensor",
+    "KeyedTensor",
+    "offload",
+    "prefetched",
+]

@@ -1,0 +1,179 @@
+"""Runs a module's lookup through a pooled buffer, on the GPU for a CUDA module.
+
+Inputs are copied in on the caller's stream, and only that stream is waited for. The output is copied
+out on it too, so it is an ordinary tensor; an event keeps the buffer from the daemon until then.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import torch
+
+from .. import _tables, errors
+from .._buffers import Buffer, Pool, aligned
+from .._session import Call, Map, Session, Steps
+
+DTYPE_NAMES = {
+    torch.float32: "float32",
+    torch.float16: "float16",
+    torch.bfloat16: "bfloat16",
+    torch.int32: "int32",
+    torch.int64: "int64",
+}
+
+
+@dataclass
+class Request:
+    """`tensors` are flat, and belong to the one feature or, with `parts`, to `jagged`."""
+
+    features: list[Map]
+    tensors: dict[str, torch.Tensor]
+    shape: tuple[int, int]  # of the output
+    parts: int | None = None
+
+
+class _Block:
+    """A buffer as a tensor."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.last_read: torch.cuda.Event | None = None
+        if buffer.memory == "host":
+            self.bytes = torch.frombuffer(buffer.mapping, dtype=torch.uint8)
+        else:
+            self.bytes = torch.as_tensor(_Exported(buffer))
+            self.last_read = torch.cuda.Event()  # type: ignore[no-untyped-call]
+
+    def view(self, offset: int, dtype: torch.dtype, count: int) -> torch.Tensor:
+        return self.bytes[offset : offset + count * dtype.itemsize].view(dtype)
+
+    def record(self) -> None:
+        if self.last_read:
+            self.last_read.record(torch.cuda.current_stream(self.bytes.device))
+
+    def wait(self) -> None:
+        if self.last_read:
+            self.last_read.synchronize()
+
+
+class _Exported:
+    """Keeps the mapping but not the buffer, which holds the tensor that holds this."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.mapping = buffer.mapping
+        whole = buffer.tensor("uint8", (buffer.bytes,))
+        self.__cuda_array_interface__ = whole.__cuda_array_interface__
+
+
+def _choose_pool(session: Session, device: torch.device) -> Steps[Pool]:
+    if device.type != "cuda":
+        return Pool.of(session, "host")
+    if "gpu" not in session.pools:
+        try:
+            first = yield from _tables.alloc(session, 1, "gpu")
+            Pool.of(session, "gpu").give_back(first)
+        except errors.Unavailable as error:
+            warnings.warn(f"CUDA tensors will pass through the host: {error}", stacklevel=1)
+            session.pools["gpu"] = Pool.of(session, "host")
+    return Pool.of(session, "gpu")
+
+
+def _borrow(
+    session: Session, device: torch.device, size: int
+) -> Steps[tuple[Pool, Buffer, _Block]]:
+    pool = yield from _choose_pool(session, device)
+    buffer = yield from pool.take(size)
+    if not buffer.attachment:
+        with torch.inference_mode(False):
+            buffer.attachment = _Block(buffer)
+    buffer.attachment.wait()
+    return pool, buffer, buffer.attachment
+
+
+def _input_bytes(request: Request) -> int:
+    return sum(aligned(tensor.nbytes) for tensor in request.tensors.values())
+
+
+def _stage(request: Request, buffer: Buffer, block: _Block) -> Map:
+    wires: Map = {}
+    offset = 0
+    for name, tensor in request.tensors.items():
+        block.view(offset, tensor.dtype, tensor.numel()).copy_(tensor)
+        wires[name] = {
+            "dtype": DTYPE_NAMES[tensor.dtype],
+            "shape": [tensor.numel()],
+            "buffer": buffer.handle.number,
+            "offset": offset,
+        }
+        offset += aligned(tensor.nbytes)
+    block.record()
+    block.wait()
+    if request.parts is None:
+        return {"features": [request.features[0] | wires]}
+    return {"features": request.features, "jagged": wires | {"parts": request.parts}}
+
+
+def lookup(
+    session: Session, request: Request, like: torch.Tensor, ticket: int | None = None
+) -> Steps[torch.Tensor]:
+    """The output has the dtype and the device of `like`."""
+    dtype = like.dtype if like.dtype in DTYPE_NAMES else torch.float32
+    start = _input_bytes(request) if ticket is None else 0
+    count = math.prod(request.shape)
+    pool, buffer, block = yield from _borrow(session, like.device, start + count * dtype.itemsize)
+    arguments = _stage(request, buffer, block) if ticket is None else {"ticket": ticket}
+    out = {"buffer": buffer.handle.number, "offset": start}
+    call = Call("lookup", arguments | {"dtype": DTYPE_NAMES[dtype], "concat": True, "out": out})
+    try:
+        shape = (yield call)["outputs"][0]["shape"]
+        if tuple(shape) != request.shape:
+            raise errors.Conflict(f"the tables give {shape[1]} columns, not {request.shape[1]}")
+        output = block.view(start, dtype, count).view(shape).to(like.device, like.dtype, copy=True)
+        block.record()
+        return output
+    finally:
+        if call.done:
+            pool.give_back(buffer)
+
+
+@dataclass
+class Prefetch:
+    """A prefetch that has been sent, and the buffer with its inputs."""
+
+    request: Request
+    session: Session
+    call: Call
+    pool: Pool
+    buffer: Buffer
+
+
+def prefetch(session: Session, request: Request, like: torch.Tensor) -> Steps[Prefetch]:
+    pool, buffer, block = yield from _borrow(session, like.device, _input_bytes(request))
+    call = Call("prefetch", _stage(request, buffer, block), detached=True)
+    try:
+        yield call
+    except errors.Error:
+        if not call.sent:
+            raise
+    return Prefetch(request, session, call, pool, buffer)
+
+
+def finish(session: Session, started: Prefetch, like: torch.Tensor) -> Steps[torch.Tensor]:
+    """A prefetch only saves time: if it failed or its ticket has ended, a plain lookup decides."""
+    if started.session is session:
+        try:
+            try:
+                ticket = (yield started.call)["ticket"]
+            finally:
+                if started.call.done:
+                    started.pool.give_back(started.buffer)
+            output = yield from lookup(session, started.request, like, ticket.number)
+            ticket.ended()
+            return output
+        except errors.Disconnected:
+            raise
+        except errors.Error:
+            pass
+    return (yield from lookup(session, started.request, like))

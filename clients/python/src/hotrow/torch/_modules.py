@@ -1,0 +1,272 @@
+"""Modules that stand in for PyTorch's and TorchRec's, with their tables in the daemon."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from .._client import Client
+from . import _exchange
+from ._exchange import Request
+from ._keyed import EmbeddingBagConfig, keyed_like
+
+Batch = TypeVar("Batch")
+
+
+def _integers(tensor: Tensor, name: str) -> Tensor:
+    if tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must be int32 or int64, not {tensor.dtype}")
+    return tensor.reshape(-1)
+
+
+def _identify(inputs: Iterable[object]) -> tuple[int, ...]:
+    return tuple(id(value) for value in inputs if value is not None)
+
+
+class _Ahead(dict[tuple[int, ...], tuple[object, _exchange.Prefetch]]):
+    """Prefetches by the identity of their inputs, which they keep. A copy of a module has none."""
+
+    def __reduce__(self) -> tuple[type[_Ahead], tuple[()]]:
+        return _Ahead, ()
+
+
+class _Lookup(torch.nn.Module):
+    """`to`, `cuda` and `half` move and cast `_like`, and with it the outputs."""
+
+    _like: Tensor
+
+    def __init__(self, client: Client, device: Any, dtype: torch.dtype | None) -> None:
+        super().__init__()
+        self.client = client
+        self._ahead = _Ahead()
+        self.register_buffer("_like", torch.empty(0, device=device, dtype=dtype), persistent=False)
+
+    def _request(self, *inputs: Any) -> Request:
+        raise NotImplementedError
+
+    def _prefetch(self, inputs: tuple[Any, ...]) -> None:
+        request = self._request(*inputs)
+        started = self.client._run(lambda session: _exchange.prefetch(session, request, self._like))
+        self._ahead[_identify(inputs)] = inputs, started
+
+    @torch.compiler.disable
+    def _look_up(self, *inputs: Any) -> Tensor:
+        like = self._like
+        if self._ahead and (ahead := self._ahead.pop(_identify(inputs), None)):
+            return self.client._run(lambda session: _exchange.finish(session, ahead[1], like))
+        request = self._request(*inputs)
+        return self.client._run(lambda session: _exchange.lookup(session, request, like))
+
+
+class _Table(_Lookup):
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        padding_idx: int | None,
+        max_norm: float | None,
+        table: str,
+        *placement: Any,
+    ) -> None:
+        super().__init__(*placement)
+        self.table = table
+        self.num_embeddings, self.embedding_dim = shape
+        if max_norm is not None:
+            raise ValueError("max_norm rewrites rows as they are read: let offload() apply it once")
+        if padding_idx is not None and not -shape[0] <= padding_idx < shape[0]:
+            raise ValueError(f"padding_idx is {padding_idx}, but there are {shape[0]} rows")
+        self.padding_idx = None if padding_idx is None else padding_idx % shape[0]
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, table={self.table!r}"
+
+
+class Embedding(_Table):
+    """`torch.nn.Embedding` for inference, on the daemon's `table`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        *,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        client: Client,
+        table: str,
+    ) -> None:
+        shape = num_embeddings, embedding_dim
+        super().__init__(shape, padding_idx, max_norm, table, client, device, dtype)
+
+    def _request(self, input: Tensor) -> Request:  # type: ignore[override]
+        tensors = {"ids": _integers(input, "input")}
+        return Request([{"table": self.table}], tensors, (input.numel(), self.embedding_dim))
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows: Tensor = self._look_up(input)
+        return rows.view(*input.shape, self.embedding_dim)
+
+
+class EmbeddingBag(_Table):
+    """`torch.nn.EmbeddingBag` for inference, on the daemon's `table`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        *,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        client: Client,
+        table: str,
+    ) -> None:
+        shape = num_embeddings, embedding_dim
+        super().__init__(shape, padding_idx, max_norm, table, client, device, dtype)
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def _whole_offsets(self, input: Tensor, offsets: Tensor | None) -> Tensor:
+        if input.dim() == 2 and offsets is None:
+            return torch.arange(len(input) + 1, device=input.device) * input.shape[1]
+        if input.dim() != 1 or offsets is None or offsets.dim() != 1:
+            raise ValueError("input must be 2-D without offsets, or 1-D with 1-D offsets")
+        offsets = _integers(offsets, "offsets")
+        if self.include_last_offset:
+            return offsets
+        return torch.nn.functional.pad(offsets, (0, 1), value=len(input))
+
+    def _request(  # type: ignore[override]
+        self, input: Tensor, offsets: Tensor | None = None, weights: Tensor | None = None
+    ) -> Request:
+        ids = _integers(input, "input")
+        if self.padding_idx is not None:
+            ids = ids.masked_fill(ids == self.padding_idx, -1)
+        tensors = {"ids": ids, "offsets": self._whole_offsets(input, offsets)}
+        if weights is not None:
+            if weights.shape != input.shape:
+                raise ValueError("per_sample_weights must have the shape of input")
+            tensors["weights"] = weights.detach().reshape(-1).float()
+        shape = len(tensors["offsets"]) - 1, self.embedding_dim
+        return Request([{"table": self.table, "pool": self.mode}], tensors, shape)
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        bags: Tensor = self._look_up(input, offsets, per_sample_weights)
+        return bags
+
+
+class EmbeddingBagCollection(_Lookup):
+    """TorchRec's module for inference: one request for all the features of a jagged batch.
+
+    `tables` are EmbeddingBagConfig objects, ours or TorchRec's. Each names the daemon's table
+    `prefix + name`, unless `table_names` gives the daemon's names in the same order.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[EmbeddingBagConfig],
+        is_weighted: bool = False,
+        device: Any = None,
+        *,
+        dtype: torch.dtype | None = None,
+        client: Client,
+        prefix: str = "",
+        table_names: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(client, device, dtype)
+        self._configs = list(tables)
+        self._is_weighted = is_weighted
+        names = table_names or [prefix + config.name for config in tables]
+        reads = [
+            (feature, config, table)
+            for config, table in zip(tables, names, strict=True)
+            for feature in config.feature_names or [config.name]
+        ]
+        self._reads = [feature for feature, _, _ in reads]
+        self._dims = [config.embedding_dim for _, config, _ in reads]
+        self._keys = [
+            feature if self._reads.count(feature) == 1 else f"{feature}@{config.name}"
+            for feature, config, _ in reads
+        ]
+        self._features = [
+            {"table": table, "pool": getattr(config.pooling, "value", config.pooling).lower()}
+            for _, config, table in reads
+        ]
+
+    def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
+        return self._configs
+
+    def is_weighted(self) -> bool:
+        return self._is_weighted
+
+    def _features_for(self, keys: list[str]) -> list[dict[str, Any]]:
+        if keys == self._reads:
+            return self._features
+        parts = {key: part for part, key in enumerate(keys)}
+        if absent := [key for key in self._reads if key not in parts]:
+            raise KeyError(f"the batch has no feature {absent[0]!r}")
+        return [
+            f | {"part": parts[key]} for f, key in zip(self._features, self._reads, strict=True)
+        ]
+
+    def _request(self, features: Any) -> Request:  # type: ignore[override]
+        if hasattr(features, "variable_stride_per_key") and features.variable_stride_per_key():
+            raise ValueError("every feature of the batch must have the same number of bags")
+        keys = list(features.keys())
+        listed = self._features_for(keys)
+        tensors = {
+            "ids": _integers(features.values(), "values"),
+            "lengths": _integers(features.lengths(), "lengths"),
+        }
+        if self._is_weighted:
+            tensors["weights"] = features.weights().detach().float()
+        shape = len(tensors["lengths"]) // len(keys), sum(self._dims)
+        return Request(listed, tensors, shape, len(keys))
+
+    def forward(self, features: Any) -> Any:
+        """Takes a KeyedJaggedTensor and gives a KeyedTensor, ours or TorchRec's."""
+        return keyed_like(features, self._keys, self._dims, self._look_up(features))
+
+
+def prefetched(
+    batches: Iterable[Batch],
+    module: Embedding | EmbeddingBag | EmbeddingBagCollection,
+    inputs: Callable[[Batch], Any] = lambda batch: batch,
+) -> Iterator[Batch]:
+    """Yields each batch while the daemon fetches the rows of the next.
+
+    `inputs` picks what `module` will be called with: one object, or a tuple of its arguments. The
+    prefetch serves the call that gets those very objects, which must not change meanwhile.
+    """
+    waiting: list[tuple[Batch, tuple[Any, ...]]] = []
+
+    def forget_oldest() -> None:
+        module._ahead.pop(_identify(waiting.pop(0)[1]), None)
+
+    try:
+        for batch in batches:
+            picked = inputs(batch)
+            waiting.append((batch, picked if isinstance(picked, tuple) else (picked,)))
+            module._prefetch(waiting[-1][1])
+            if len(waiting) > 1:
+                yield waiting[0][0]
+                forget_oldest()
+        if waiting:
+            yield waiting[0][0]
+    finally:
+        while waiting:
+            forget_oldest()

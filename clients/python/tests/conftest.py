@@ -1,0 +1,111 @@
+"""Every test talks to a real hotrowd: the one in $HOTROW_TEST_DAEMON, or else on the PATH."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import hotrow
+import numpy as np
+import pytest
+
+PROJECT = Path(__file__).parent.parent
+
+
+class Daemon:
+    def __init__(self, *flags: str) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="hotrow-", dir="/tmp"))  # short, for a socket
+        self.socket = str(self.folder / "socket")
+        self.flags = flags
+        self.start()
+
+    def start(self) -> None:
+        program = os.environ.get("HOTROW_TEST_DAEMON", "hotrowd")
+        command = [program, "--socket", self.socket, "--log-level", "error", "--gpu-memory", "2G"]
+        self.process = subprocess.Popen([*command, *self.flags], cwd=self.folder)
+        with hotrow.Client(self.socket, connect_timeout=30) as client:
+            client.hello()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def remove(self) -> None:
+        self.kill()
+        shutil.rmtree(self.folder)
+
+
+@pytest.fixture(scope="session")
+def daemon() -> Iterator[Daemon]:
+    started = Daemon()
+    yield started
+    started.remove()
+
+
+@pytest.fixture
+def start_daemon() -> Iterator[Callable[..., Daemon]]:
+    """For tests that stop their daemon, or give it flags."""
+    started = []
+
+    def start(*flags: str) -> Daemon:
+        started.append(Daemon("--backend", "cpu", *flags))
+        return started[-1]
+
+    yield start
+    for daemon in started:
+        daemon.remove()
+
+
+@pytest.fixture
+def client(daemon: Daemon) -> Iterator[hotrow.Client]:
+    with hotrow.Client(daemon.socket, timeout=60) as client:
+        yield client
+        for table in client.tables():
+            client.drop(table)
+
+
+@pytest.fixture
+def items(client: hotrow.Client) -> np.ndarray:
+    """The rows of the table "items": small integers, so that sums are exact in any order."""
+    rows = np.random.default_rng(1).integers(-99, 99, (5000, 64)).astype(np.float32)
+    client.create("items", 64, len(rows))
+    client.update("items", np.arange(len(rows)), rows)
+    return rows
+
+
+def eventually(check: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 10
+    while not check():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def run_python(*arguments: object, socket: str, check: bool = True) -> subprocess.CompletedProcess:
+    path = os.pathsep.join([str(PROJECT / "src"), os.environ.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": path, "HOTROW_SOCKET": socket},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0 or not check, done.stderr
+    return done
+
+
+def public_data(name: str) -> Path:
+    path = Path(os.environ.get("HOTROW_TEST_DATA", "")) / name
+    if not path.exists():
+        (pytest.fail if "HOTROW_REQUIRE_DATA" in os.environ else pytest.skip)(f"no data: {name}")
+    return path
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    """In the form that `./run test` counts."""
+    for report in terminalreporter.stats.get("skipped", []):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        terminalreporter.write_line(f"{report.nodeid}: skipped: {reason}")

@@ -1,0 +1,305 @@
+"""hotrow.torch against PyTorch's own modules, on the CPU and on a GPU."""
+
+import copy
+import pickle
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import hotrow
+import pytest
+from conftest import eventually
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+
+import hotrow.torch as ht  # noqa: E402
+
+nn = torch.nn
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request: pytest.FixtureRequest) -> Iterator[str]:
+    torch.manual_seed(0)
+    with torch.device(request.param):
+        yield request.param
+
+
+def moved(module: nn.Module, client: hotrow.Client, **options: object) -> nn.Module:
+    return ht.offload(nn.Sequential(copy.deepcopy(module)), client, **options)[0]
+
+
+def exact(module: nn.Module) -> nn.Module:
+    """Small integers, whose sums are the same in any order and any type."""
+    module.requires_grad_(False).weight.copy_(torch.randint(-9, 9, module.weight.shape))
+    return module
+
+
+def same(ours: torch.Tensor, theirs: torch.Tensor) -> None:
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.float64])
+def test_embedding(client: hotrow.Client, device: str, dtype: torch.dtype) -> None:
+    theirs = nn.Embedding(100, 7, padding_idx=3).to(dtype)
+    ours = moved(theirs, client)
+    for shape in [(), (0,), (5,), (4, 3), (2, 0, 3), (40000,)]:
+        ids = torch.randint(100, shape)
+        torch.testing.assert_close(ours(ids), theirs(ids), rtol=1e-7, atol=0)
+    ids = torch.arange(12, dtype=torch.int32).view(3, 4).T
+    same(ours(input=ids).float(), theirs(ids).float())
+    assert (client.stats()["memory"]["gpu_buffer_bytes"] > 0) >= (device == "cuda")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("padding", [None, -8])
+@pytest.mark.parametrize("last", [False, True])
+def test_bag(
+    client: hotrow.Client,
+    device: str,
+    dtype: torch.dtype,
+    mode: str,
+    padding: int | None,
+    last: bool,
+) -> None:
+    theirs = nn.EmbeddingBag(10, 8, mode=mode, padding_idx=padding, include_last_offset=last)
+    ours = moved(exact(theirs).to(dtype), client)
+    ids = torch.tensor([1, 2, 9, 2, 2, 0, 4, 4, 7])
+    offsets = torch.tensor([0, 0, 3, 5, 5, 8, 9, 9])
+    calls = [(ids, offsets), (ids.int(), offsets.int()), (ids.view(3, 3),)]
+    if not last:
+        calls.append((ids, offsets[:4]))
+    if mode == "sum":
+        calls.append((ids, offsets, torch.randint(-3, 3, (9,)).to(dtype)))
+    for call in calls:
+        (torch.testing.assert_close if mode == "mean" else same)(ours(*call), theirs(*call))
+
+
+def test_faults_are_raised_and_the_module_goes_on(client: hotrow.Client, device: str) -> None:
+    theirs = nn.EmbeddingBag(10, 4)
+    ours = moved(theirs, client)
+    with pytest.raises(hotrow.OutOfBounds, match=r"ids\[1\] is 10"):
+        ours(torch.tensor([[1, 10]]))
+    with pytest.raises(ValueError, match="offsets"):
+        ours(torch.tensor([1]))
+    with pytest.raises(TypeError, match="float32"):
+        ours(torch.tensor([[1.0]]))
+    for dim, error in (3, hotrow.Conflict), (5, hotrow.Conflict):
+        with pytest.raises(error, match=f"4 columns, not {dim}"):
+            ht.Embedding(10, dim, client=client, table="0")(torch.tensor([1]))
+    same(ours(torch.tensor([[1]])), theirs(torch.tensor([[1]])))
+
+
+def test_outputs_follow_the_module_and_outlive_later_calls(
+    client: hotrow.Client, device: str
+) -> None:
+    theirs = nn.Embedding(50, 4)
+    ours = moved(theirs, client)
+    ids = torch.arange(50)
+    with torch.inference_mode():
+        first = ours(ids)
+    ours(ids.flip(0))
+    same(first, theirs.weight)
+    for twin in copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)):
+        same(twin.half()(ids), theirs.weight.half())
+        same(twin.cpu()(ids), theirs.weight.half().cpu())
+    assert not ours.state_dict()
+
+
+class Collection:
+    """Three tables, of which two read the feature "b"."""
+
+    def __init__(self, client: hotrow.Client, weighted: bool = False, **options: object) -> None:
+        reads = {"x": (4, ["a", "b"], "sum"), "y": (8, ["b"], "mean"), "c": (3, [], "max")}
+        self.weighted = weighted
+        self.tables, configs = nn.ModuleDict(), []
+        for name, (dim, features, pooling) in reads.items():
+            mode = "sum" if weighted else pooling
+            self.tables[name] = exact(nn.EmbeddingBag(500, dim, mode=mode))
+            configs.append(
+                ht.EmbeddingBagConfig(
+                    name=name,
+                    num_embeddings=500,
+                    embedding_dim=dim,
+                    feature_names=features,
+                    pooling=mode,
+                )
+            )
+        ht.offload(copy.deepcopy(self.tables), client, prefix="m/", **options)
+        self.ours = ht.EmbeddingBagCollection(configs, weighted, client=client, prefix="m/")
+
+    def batch(self, keys: str = "abc", size: int = 6) -> ht.KeyedJaggedTensor:
+        lengths = torch.randint(4, (len(keys) * size,), dtype=torch.int32)
+        ids = torch.randint(500, (int(lengths.sum()),))
+        weights = torch.randint(4, ids.shape).float()
+        return ht.KeyedJaggedTensor(list(keys), ids, weights, lengths=lengths)
+
+    def check(self, batch: ht.KeyedJaggedTensor) -> None:
+        output = self.ours(batch)
+        reads = {"a": ("x", "a"), "b@x": ("x", "b"), "b@y": ("y", "b"), "c": ("c", "c")}
+        assert output.keys() == list(reads)
+        lengths = batch.lengths().long().view(len(batch.keys()), -1)
+        counts = lengths.sum(1).tolist()
+        for key, (table, feature) in reads.items():
+            part = batch.keys().index(feature)
+            weights = batch.weights().split(counts)[part] if self.weighted else None
+            offsets = lengths[part].cumsum(0) - lengths[part]
+            expected = self.tables[table](batch.values().split(counts)[part], offsets, weights)
+            torch.testing.assert_close(output[key], expected)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_collection(client: hotrow.Client, device: str, weighted: bool) -> None:
+    collection = Collection(client, weighted)
+    before = client.stats()["methods"].get("lookup", {"count": 0})["count"]
+    for keys, size in ("abc", 6), ("cqba", 1), ("abc", 3000):
+        collection.check(collection.batch(keys, size))
+    assert client.stats()["methods"]["lookup"]["count"] == before + 3
+    assert collection.ours(collection.batch(size=0)).values().shape == (0, 19)
+    with pytest.raises(KeyError, match="no feature 'c'"):
+        collection.ours(collection.batch("ab"))
+
+
+def test_the_next_batch_is_prefetched(client: hotrow.Client, device: str) -> None:
+    collection = Collection(client, cache_rows=128)
+    batches = [collection.batch() for _ in range(5)]
+    served = []
+    for batch in ht.prefetched(batches, collection.ours):
+        served.append(batch)
+        collection.check(batch)
+        eventually(lambda: client.stats()["tickets"] == int(len(served) < 5))
+    assert served == batches
+
+    for number, batch in enumerate(ht.prefetched(batches, collection.ours)):
+        if number == 1:
+            client.close()
+            collection.check(batch)
+        if number == 3:
+            break
+    eventually(lambda: client.stats()["tickets"] == 0)
+    assert list(ht.prefetched([], collection.ours)) == []
+
+
+def test_a_prefetched_batch_sees_updates_and_its_own_faults(
+    client: hotrow.Client, device: str
+) -> None:
+    ours = moved(nn.Embedding(10, 2), client)
+    batches = ht.prefetched([torch.tensor([i]) for i in (1, 2, 99, 2)], ours)
+    next(batches)
+    client.update("0", [2], [[5, 6]])
+    assert ours(next(batches)).tolist() == [[5, 6]]
+    faulty = next(batches)
+    with pytest.raises(hotrow.OutOfBounds, match="99"):
+        ours(faulty)
+    assert ours(next(batches)).tolist() == [[5, 6]]
+
+
+class Scaled(nn.Embedding):
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return super().forward(ids) * 2
+
+
+def test_offload_finds_every_table_once(client: hotrow.Client, device: str) -> None:
+    shared = nn.Embedding(9, 4)
+    tied = nn.EmbeddingBag(9, 4)
+    tied.weight = shared.weight
+    model = nn.ModuleDict(
+        {
+            "deep": nn.ModuleList([nn.Linear(2, 2), shared, shared]),
+            "tied": tied,
+            "größe": nn.Embedding(9, 4, max_norm=0.5),
+            "scaled": Scaled(9, 4),
+        }
+    )
+    theirs = copy.deepcopy(model)
+    assert ht.offload(model, client, prefix="v1/") is model
+    assert sorted(client.tables()) == ["v1/deep.1", "v1/gr__e"]
+    assert list(model.state_dict()) == ["deep.0.weight", "deep.0.bias", "scaled.weight"]
+    ids = torch.tensor([[1, 8]])
+    for path in "deep.1", "deep.2", "tied", "größe":
+        torch.testing.assert_close(model.get_submodule(path)(ids), theirs.get_submodule(path)(ids))
+    with pytest.raises(ValueError, match="no Embedding"):
+        ht.offload(nn.Linear(2, 2), client)
+
+
+@pytest.mark.parametrize("row_type", ["float32", "float16", "int8", "int4"])
+def test_offload_joins_only_a_table_with_the_same_rows(
+    client: hotrow.Client, row_type: str
+) -> None:
+    theirs = nn.Embedding(70000, 64)
+    with ThreadPoolExecutor(3) as workers:
+        twins = list(workers.map(lambda _: moved(theirs, client, row_type=row_type), range(3)))
+    ids = torch.tensor([0, 69999])
+    assert (twins[0](ids) - theirs(ids)).abs().max() < 0.3
+    version = client.tables()["0"]["version"]
+
+    other = nn.Sequential(nn.Embedding(70000, 64))
+    with pytest.raises(hotrow.Exists, match="other rows"):
+        ht.offload(other, client)
+    assert type(other[0]) is nn.Embedding
+    with pytest.raises(hotrow.Conflict, match="70000 x 64"):
+        moved(nn.Embedding(70000, 8), client)
+    same(moved(other[0], client, upload=False)(ids), twins[1](ids))
+    same(moved(nn.Embedding(70000, 64, device="meta"), client)(ids), twins[2](ids))
+    assert client.tables()["0"]["version"] == version
+
+
+@needs_gpu
+def test_streams_with_work_queued_get_right_rows(client: hotrow.Client) -> None:
+    theirs = nn.Embedding(4096, 64, device="cuda").requires_grad_(False)
+    ours = moved(theirs, client)
+
+    def work(seed: int) -> None:
+        streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+        outputs = []
+        for turn in range(20):
+            with torch.cuda.stream(streams[turn % 2]):
+                ids = torch.zeros(4096, dtype=torch.int64, device="cuda")
+                torch.cuda._sleep(1_000_000)
+                ids += (torch.arange(4096, device="cuda") + seed + turn) % 4096
+                outputs.append((ids, ours(ids)))
+        torch.cuda.synchronize()
+        for ids, output in outputs:
+            same(output, theirs(ids))
+
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(3) as workers:
+        list(workers.map(work, [0, 100, 200]))
+
+
+@needs_gpu
+def test_a_jagged_batch_waits_for_no_other_stream_and_reads_nothing_back(
+    client: hotrow.Client,
+) -> None:
+    with torch.device("cuda"):
+        collection = Collection(client)
+        batch = collection.batch()
+    collection.check(batch)
+    other = torch.cuda.Stream()
+    with torch.cuda.stream(torch.cuda.Stream()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        collection.ours(batch)
+        with torch.cuda.stream(other):
+            torch.cuda._sleep(500_000_000)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            collection.ours(batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert not other.query()
+    other.synchronize()
+
+
+@needs_gpu
+def test_a_callers_gpu_buffer(client: hotrow.Client, items: object) -> None:
+    buffer = client.alloc(1 << 20, "gpu")
+    ids = buffer.tensor("int64", (3,))
+    torch.as_tensor(ids).copy_(torch.tensor([4, 1, 4]))
+    torch.cuda.synchronize()
+    found = client.lookup(hotrow.Feature("items", ids), out=buffer.tensor("float32", (3, 64), 256))
+    output = torch.as_tensor(found.outputs[0])
+    assert output.is_cuda
+    del found, ids, buffer
+    assert output.tolist() == items[[4, 1, 4]].tolist()
