@@ -8,6 +8,7 @@ file(GLOB per_backend CONFIGURE_DEPENDS unit/*/test_*.c integration/test_*.c)
 
 add_executable(hotrow-tests ${support} ${once} ${per_backend})
 target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cli PkgConfig::CHECK)
+target_link_options(hotrow-tests PRIVATE LINKER:--wrap=_tcase_add_test) # See support/parts.c.
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrow)
 # For support/disk_spy.c.

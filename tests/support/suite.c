@@ -1,4 +1,4 @@
-/* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [SUITE | FOLDER/]...
+/* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--part I/N] [SUITE | FOLDER/]...
  * Runs the suites named, those in the folders named (conformance/), or all that suit the backend.
  * With --separate the engine treats the CPU backend like a GPU, with copies and staging.
  * Exits with 77, which CTest reports as skipped, if none of them could run. */
@@ -14,6 +14,7 @@
 
 #include "daemon/log.h"
 #include "protocol/clock.h"
+#include "tests/support/parts.h"
 
 enum {
     EXIT_SKIPPED = 77,
@@ -114,7 +115,9 @@ static void run_suite(const struct suite *suite, struct totals *totals)
     Suite *check_suite = suite_create(suite->name);
     TCase *tests = tcase_create(suite->name);
     tcase_set_timeout(tests, TIMEOUT_SECONDS);
+    const unsigned before = parts_dealt();
     suite->add_tests(tests);
+    const bool empty = parts_dealt() == before;
     suite_add_tcase(check_suite, tests);
     SRunner *runner = srunner_create(check_suite);
     if (choice == BACKEND_CUDA)
@@ -124,9 +127,9 @@ static void run_suite(const struct suite *suite, struct totals *totals)
     const int failed = srunner_ntests_failed(runner);
     srunner_free(runner);
     printf("%s took %.1f s%s\n", suite->name, (double)(clock_ns() - start) / 1e9,
-           run == 0 ? ", and FAILED: it ran no test" : "");
+           empty ? ", and FAILED: it has no test" : "");
     totals->passed += run - failed;
-    totals->failed += run == 0 ? 1 : failed;
+    totals->failed += empty ? 1 : failed;
 }
 
 /* Runs what `name` stands for, or everything if it is NULL. False if it stands for nothing. */
@@ -151,6 +154,7 @@ static bool parse_options(int argc, char **argv)
     static const struct option options[] = {{"backend", required_argument, NULL, 'b'},
                                             {"small", no_argument, NULL, 's'},
                                             {"separate", no_argument, NULL, 'p'},
+                                            {"part", required_argument, NULL, 'n'},
                                             {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 's')
@@ -159,7 +163,8 @@ static bool parse_options(int argc, char **argv)
             separate = true;
         else if (option == 'b' && strcmp(optarg, "cuda") == 0)
             choice = BACKEND_CUDA;
-        else if (option != 'b' || strcmp(optarg, "cpu") != 0)
+        else if (option == 'n' ? !parts_choose(optarg)
+                               : option != 'b' || strcmp(optarg, "cpu") != 0)
             return false;
     }
     return true;
@@ -168,9 +173,10 @@ static bool parse_options(int argc, char **argv)
 int main(int argc, char **argv)
 {
     if (!parse_options(argc, argv)) {
-        fputs("usage: hotrow-tests [--backend cpu|cuda] [--small] [--separate] [SUITE | "
-              "FOLDER/]...\n",
-              stderr);
+        fputs(
+            "usage: hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--part I/N] [SUITE | "
+            "FOLDER/]...\n",
+            stderr);
         return EXIT_FAILURE;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
