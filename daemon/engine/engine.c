@@ -250,6 +250,11 @@ struct stall engine_longest_stall(struct engine *engine)
     return longest;
 }
 
+uint64_t engine_checkpoint_count(struct engine *engine)
+{
+    return state_checkpoint_count(engine->context.state);
+}
+
 struct stream *engine_stream(struct engine *engine, enum request_kind kind)
 {
     return engine->lanes[lane_names[kind]].stream;

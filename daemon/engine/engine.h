@@ -98,6 +98,9 @@ struct stall {
 /* Of the lanes that serve reads, the busy one that has gone longest without a step. */
 struct stall engine_longest_stall(struct engine *engine);
 
+/* How many checkpoints have taken the place of a log since the start. */
+uint64_t engine_checkpoint_count(struct engine *engine);
+
 /* The stream that runs this kind of request, for a benchmark to time while the engine is idle. */
 struct stream *engine_stream(struct engine *engine, enum request_kind kind);
 /* For a benchmark's floors: pins a table's host tier and returns it, or NULL. The engine must be

@@ -28,6 +28,7 @@ struct state {
     struct log_limit failure_limit;
     pthread_t keeper;
     bool started;
+    _Atomic uint64_t checkpoint_count;
 
     pthread_mutex_t mutex;
     struct counters_record counters;

@@ -47,6 +47,7 @@ static enum status_code commit(struct state *state, struct table *table, const s
     const struct change change = record_put_table(&record, &text);
     TRY(database_commit(&state->directory.database, &change, 1, status));
     stored->record = record;
+    state->checkpoint_count++;
     state->untidy = true;
     return STATUS_OK;
 }

@@ -193,6 +193,11 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
     return report(state, code, status);
 }
 
+uint64_t state_checkpoint_count(const struct state *state)
+{
+    return state ? state->checkpoint_count : 0;
+}
+
 bool state_owns(const struct state *state, int folder, const char *name)
 {
     return state && directory_owns(&state->directory, folder, name);

@@ -72,6 +72,8 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
 /* The ids that were hot in the table's last run, if they are known; free them. */
 struct hot_ids state_recall_hot(struct state *state, const struct table *table);
 
+uint64_t state_checkpoint_count(const struct state *state);
+
 /* True if a client must not write this name in this folder. */
 bool state_owns(const struct state *state, int folder, const char *name);
 

@@ -14,8 +14,14 @@ static void close_engine(struct bench *bench, void *resource)
 enum status_code bench_engine_open(struct bench *bench, uint64_t gpu_memory,
                                    struct bench_engine *engine)
 {
-    const struct engine_config config = {
-        .backend = bench->backend, .gpu_memory = gpu_memory, .limits = limits_default()};
+    return bench_engine_open_with(bench, (struct engine_config){.gpu_memory = gpu_memory}, engine);
+}
+
+enum status_code bench_engine_open_with(struct bench *bench, struct engine_config config,
+                                        struct bench_engine *engine)
+{
+    config.backend = bench->backend;
+    config.limits = limits_default();
     struct bench_engine *held;
     TRY(bench_alloc(bench, MEMORY_HOST, sizeof *held, &held));
     TRY(engine_open(&config, &held->engine, &bench->status));
@@ -24,7 +30,7 @@ enum status_code bench_engine_open(struct bench *bench, uint64_t gpu_memory,
     if (!held->session)
         return status_fail(&bench->status, STATUS_OUT_OF_MEMORY, "cannot open a session");
     *engine = *held;
-    return STATUS_OK;
+    return engine_recover(held->engine, &bench->status);
 }
 
 enum status_code bench_engine_run(struct bench *bench, const struct bench_engine *engine,

@@ -29,6 +29,9 @@ struct bench_table {
 /* `gpu_memory` is the budget; 0 for the default. */
 enum status_code bench_engine_open(struct bench *bench, uint64_t gpu_memory,
                                    struct bench_engine *engine);
+/* The backend and the limits are filled in. */
+enum status_code bench_engine_open_with(struct bench *bench, struct engine_config config,
+                                        struct bench_engine *engine);
 /* Runs a request in the engine's session, and clears its arena: the results that are left are
  * numbers, and what went to `out`. */
 enum status_code bench_engine_run(struct bench *bench, const struct bench_engine *engine,
