@@ -1,6 +1,7 @@
 /* `hotrow bench` against a real daemon. So that a slow machine passes too, most runs either send a
  * known number of requests, or go on until the test stops them. */
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -180,6 +181,17 @@ START_TEST(refusals_fail_the_run_after_its_report)
 }
 END_TEST
 
+START_TEST(a_run_past_the_limit_of_connections_leaves_no_table)
+{
+    struct rlimit limit;
+    ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = limit.rlim_max;
+    ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    bench(SMALL "--connections 1100 --buffers host", 1);
+    command_expect_error(&command, "limit of 1024 connections");
+}
+END_TEST
+
 START_TEST(a_silent_daemon_ends_the_run)
 {
     start("t --timeout 0.5");
@@ -275,6 +287,7 @@ SUITE(cli_bench)
     tcase_add_test(tests, a_trace_reaches_a_sparse_table);
     tcase_add_test(tests, the_dlrm_shape_is_served_right);
     tcase_add_test(tests, refusals_fail_the_run_after_its_report);
+    tcase_add_test(tests, a_run_past_the_limit_of_connections_leaves_no_table);
     tcase_add_test(tests, a_silent_daemon_ends_the_run);
     tcase_add_test(tests, json_has_one_shape);
     tcase_add_test(tests, a_sweep_says_when_no_rate_meets_the_limit);

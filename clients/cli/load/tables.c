@@ -137,11 +137,17 @@ enum status_code tables_prepare(struct load *load, struct status *status)
     return fill(load, status);
 }
 
-/* On a new connection, since a time-out may have cost the first one. */
+/* A time-out may have cost the first connection. One that works is kept, since the daemon may have
+ * no room for another. */
 static enum status_code drop_all(struct load *load, struct status *status)
 {
-    hotrow_close(load->client);
-    TRY(load_connect(load, &load->client, status));
+    const enum hotrow_code answer = hotrow_hello(load->client, NULL);
+    if (answer == HOTROW_DISCONNECTED) {
+        hotrow_close(load->client);
+        TRY(load_connect(load, &load->client, status));
+    } else {
+        TRY(call(load, answer));
+    }
     for (uint32_t i = 0; i < load->table_count && load->tables[i].made; i++) {
         const struct hotrow_drop_args args = {.table = load->tables[i].name,
                                               .if_generation = load->tables[i].generation};
