@@ -244,7 +244,7 @@ struct hotrow_jagged {
     struct hotrow_tensor lengths; /* the bags of part 0, then as many of part 1, and so on */
     struct hotrow_tensor weights;
     uint64_t parts; /* 0 for one a feature */
-    uint64_t reserved[12];
+    uint64_t reserved[15];
 };
 
 struct hotrow_lookup_args {

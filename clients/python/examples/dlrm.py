@@ -77,6 +77,8 @@ def mlp(*sizes: int) -> nn.Sequential:
 
 
 class Dlrm(nn.Module):
+    pairs: Tensor
+
     def __init__(self, tables: nn.Module) -> None:
         super().__init__()
         count = len(NAMES) + 1
@@ -84,7 +86,7 @@ class Dlrm(nn.Module):
         self.tables = tables
         self.bottom = mlp(DENSE, 512, 256, DIM)
         self.top = mlp(DIM + below.shape[1], 1024, 1024, 512, 256, 1)[:-1]
-        self.pairs = nn.Buffer(below[0] * count + below[1])
+        self.register_buffer("pairs", below[0] * count + below[1])
 
     def forward(self, dense: Tensor, sparse: Sparse) -> Tensor:
         pooled = self.tables(sparse).values()

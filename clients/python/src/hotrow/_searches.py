@@ -44,7 +44,7 @@ def topk(
     out: Out | None = None,
     if_generation: int | None = None,
 ) -> Steps[TopK]:
-    """The k best rows for each query, exactly. Plain ids to exclude or consider serve all queries."""
+    """The k best rows for each query, exactly. A plain list of ids serves all queries."""
     transfer = Transfer(session)
     vectors = transfer.optional(queries, real=True)
     ids = transfer.optional(query_ids)

@@ -1,4 +1,4 @@
-"""PyTorch modules whose tables are in hotrowd. They serve inference: no gradient reaches a table."""
+"""PyTorch modules whose tables are in hotrowd. For inference: no gradient reaches a table."""
 
 from ._keyed import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection, prefetched

@@ -1,7 +1,7 @@
 """Runs a module's lookup through a pooled buffer, on the GPU for a CUDA module.
 
-Inputs are copied in on the caller's stream, and only that stream is waited for. The output is copied
-out on it too, so it is an ordinary tensor; an event keeps the buffer from the daemon until then.
+Inputs are copied in on the caller's stream, and only that stream is waited for. The output is
+copied out on it too, so it is an ordinary tensor; an event keeps the buffer until that is done.
 """
 
 from __future__ import annotations

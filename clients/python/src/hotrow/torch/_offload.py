@@ -1,7 +1,7 @@
 """Moves a model's tables into the daemon.
 
-Workers may all do so at once. A table is written in pieces, each atomic, so a piece in the daemon is
-either still zeros or some worker's copy; anything else means that the table is not this model's.
+Workers may all do so at once. A table is written in pieces, each atomic, so a piece in the daemon
+is still zeros or some worker's copy; anything else means that the table is not this model's.
 """
 
 from __future__ import annotations
