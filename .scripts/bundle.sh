@@ -12,7 +12,7 @@ bundle_fill() {
     rm -rf "$bundle"
     mkdir -p "$bundle"/{bin,lib}
     install --strip "${programs[@]}" "$bundle/bin"
-    cp -r "$tree/bin/peers" "$bundle/bin"
+    cp -r "$tree"/bin/{peers,samples} "$bundle/bin"
     install "$(command -v xz)" "$bundle/bin" # The cache traces are xz files.
     bundle_libraries "${programs[@]}" | while read -r library; do
         install --strip "$library" "$bundle/lib"

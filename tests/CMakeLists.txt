@@ -18,6 +18,8 @@ if(HOTROW_SANITIZE MATCHES "thread")
   set(size --small)
 endif()
 
+file(COPY samples DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+
 function(add_suite file backend suffix)
   string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
   add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${size} ${ARGN} ${name})

@@ -42,6 +42,31 @@ void files_remove(const char *name)
     ck_assert_int_eq(nftw(files_path(name), remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+static size_t copied_prefix;
+static const char *copy_name;
+
+static int copy_entry(const char *path, const struct stat *info, int kind, struct FTW *position)
+{
+    (void)info, (void)position;
+    char name[256];
+    size_t bytes;
+    snprintf(name, sizeof name, "%s%s", copy_name, path + copied_prefix);
+    if (kind == FTW_D) {
+        files_make_folder(name);
+    } else {
+        const void *data = files_read(path, &bytes);
+        files_write(name, data, bytes);
+    }
+    return 0;
+}
+
+void files_copy(const char *from, const char *name)
+{
+    copied_prefix = strlen(from);
+    copy_name = name;
+    ck_assert_msg(nftw(from, copy_entry, 16, FTW_PHYS) == 0, "%s: %s", from, strerror(errno));
+}
+
 void files_teardown(void)
 {
     files_remove("");

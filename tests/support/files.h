@@ -18,6 +18,8 @@ const char *files_folder(void);
 const char *files_path(const char *name);
 const char *files_make_folder(const char *name);
 const char *files_write(const char *name, const void *data, size_t bytes);
+/* Copies a folder with all that it holds, from anywhere. */
+void files_copy(const char *from, const char *name);
 /* A file, or a folder with all that it holds. */
 void files_remove(const char *name);
 

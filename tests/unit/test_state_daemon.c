@@ -1,0 +1,235 @@
+/* hotrowd with a state directory, as an operator meets it. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "tests/support/client.h"
+#include "tests/support/command.h"
+#include "tests/support/files.h"
+#include "tests/support/wire.h"
+
+static struct daemon subject;
+static struct wire wire;
+
+static void start(const char *directory, const char *flag, const char *value)
+{
+    daemon_start(&subject, DAEMON_FLAGS("--state-dir", files_path(directory), "--data-root",
+                                        files_folder(), flag, value));
+    wire = wire_open(&subject);
+}
+
+static void crash(void)
+{
+    wire_close(&wire);
+    kill(subject.pid, SIGKILL);
+    daemon_wait(&subject);
+}
+
+static void setup(void)
+{
+    files_setup_in_memory();
+    subject = (struct daemon){0};
+}
+
+static void teardown(void)
+{
+    wire_close(&wire);
+    daemon_stop(&subject);
+    files_teardown();
+}
+
+static void expect_rows(const char *table, const char *ids, const char *rows, int version)
+{
+    wire_expect(&wire, "lookup", wire_format("{'features':[{'table':'%s','ids':%s}]}", table, ids),
+                wire_format("{'outputs':[{'data':%s}],'versions':[%d]}", rows, version));
+}
+
+static void write_source(float first)
+{
+    files_write_table("items.npy", 2, 1, (const float[]){first, 2});
+}
+
+static void start_configured(void)
+{
+    start("state", "--table", wire_format("items=%s", files_path("items.npy")));
+}
+
+static void start_and_update(void)
+{
+    write_source(1);
+    start_configured();
+    wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[7]]}", "{'version':2}");
+}
+
+START_TEST(it_says_whether_writes_are_kept)
+{
+    daemon_start(&subject, NULL);
+    wire = wire_open(&subject);
+    daemon_await_log(&subject, "writes are not kept");
+    wire_expect(&wire, "hello", "{}", "{'durable':false}");
+    crash();
+    start("state", NULL, NULL);
+    daemon_await_log(&subject, "writes are kept in");
+    client_open(subject.socket);
+    CLIENT_OK(hotrow_hello(test_client, client_next_reply()));
+    ck_assert(test_reply->hello->durable);
+    client_close();
+    daemon_expect_exit(DAEMON_FLAGS("--state-dir", files_path("state")), 1, "another hotrowd");
+    daemon_expect_exit(DAEMON_FLAGS("--state-dir", files_path("new"), "--set-aside", "a"), 1,
+                       "no table \"a\" to set aside");
+}
+END_TEST
+
+START_TEST(updates_outlast_a_source_that_is_copied_or_gone)
+{
+    start_and_update();
+    for (int run = 0; run < 3; run++) {
+        crash();
+        if (run > 0)
+            files_remove("items.npy");
+        if (run == 1)
+            write_source(1);
+        start_configured();
+        expect_rows("items", "[0,1]", "[1,7]", 2);
+    }
+    daemon_await_log(&subject, "the stored state stands");
+}
+END_TEST
+
+/* The new file has the old one's size and time. */
+START_TEST(a_changed_source_sets_the_state_aside)
+{
+    struct stat old;
+    char aside[96];
+    start_and_update();
+    snprintf(aside, sizeof aside, "state/set-aside/%lld-2",
+             wire_integer(wire_call(&wire, "tables", "{}"), "tables.items.generation"));
+    crash();
+    ck_assert_int_eq(stat(files_path("items.npy"), &old), 0);
+    files_write("items.npy", "no table", 8);
+    daemon_expect_exit(DAEMON_FLAGS("--state-dir", files_path("state"), "--table",
+                                    wire_format("items=%s", files_path("items.npy"))),
+                       1, "no known format");
+    write_source(5);
+    utimensat(AT_FDCWD, files_path("items.npy"), (struct timespec[]){old.st_atim, old.st_mtim}, 0);
+    for (int run = 0; run < 2; run++) {
+        start_configured();
+        expect_rows("items", "[0,1]", "[5,2]", 3);
+        ck_assert_int_eq(strstr(daemon_log(&subject), aside) != NULL, run == 0);
+        crash();
+    }
+    start(aside, NULL, NULL);
+    expect_rows("items", "[0,1]", "[1,7]", 2);
+}
+END_TEST
+
+START_TEST(a_reload_is_the_source_from_then_on)
+{
+    start_and_update();
+    files_remove("items.npy");
+    files_write_table("items.npy", 3, 1, (const float[]){4, 5, 6});
+    kill(subject.pid, SIGHUP);
+    daemon_await_log(&subject, "3 dense rows");
+    wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[8]]}", "{'version':4}");
+    crash();
+    start_configured();
+    expect_rows("items", "[0,1]", "[4,8]", 4);
+}
+END_TEST
+
+START_TEST(a_swap_or_a_drop_of_a_configured_table_stands)
+{
+    start_and_update();
+    files_write_table("other.npy", 2, 1, (const float[]){8, 9});
+    wire_call(&wire, "load", "{'table':'items','path':'other.npy','replace':true}");
+    crash();
+    start_configured();
+    expect_rows("items", "[0,1]", "[8,9]", 3);
+    wire_call(&wire, "drop", "{'table':'items'}");
+    crash();
+    start_configured();
+    daemon_await_log(&subject, "was dropped");
+    wire_refused(&wire, "drop", "{'table':'items'}", "not_found", "items");
+    crash();
+    start("state", NULL, NULL);
+    crash();
+    start_configured();
+    expect_rows("items", "[0,1]", "[1,2]", 4);
+}
+END_TEST
+
+static void limit_files(rlim_t bytes)
+{
+    const struct rlimit limit = {bytes, RLIM_INFINITY};
+    ck_assert_int_eq(prlimit(subject.pid, RLIMIT_FSIZE, &limit, NULL), 0);
+}
+
+START_TEST(writes_stop_while_the_log_cannot_grow)
+{
+    const char *update = "{'table':'items','ids':[0],'values':[[1]],'op':'add'}";
+    start_and_update();
+    limit_files(8192);
+    wire_refused(&wire, "update", update, "unavailable", "File too large");
+    expect_rows("items", "[0,1]", "[1,7]", 2);
+    limit_files(RLIM_INFINITY);
+    wire_expect(&wire, "update", update, "{'version':3}");
+    crash();
+    start_configured();
+    expect_rows("items", "[0,1]", "[2,7]", 3);
+}
+END_TEST
+
+START_TEST(the_command_writes_a_snapshot)
+{
+    static struct command command;
+    start_and_update();
+    command = (struct command){.socket = subject.socket, .folder = files_folder()};
+    command_run(&command, "snapshot items out.safetensors", 0);
+    command_expect_text(&command, "wrote items (version 2) to out.safetensors");
+    command_run(&command, "snapshot items out.safetensors", 1);
+    command_expect_error(&command, "exists already");
+    command_run(&command, "snapshot items out.safetensors --replace --json", 0);
+    command_expect_json(&command, "{'table':'items','version':2}");
+    wire_call(&wire, "load", "{'table':'copy','path':'out.safetensors'}");
+    expect_rows("copy", "[0,1]", "[1,7]", 1);
+}
+END_TEST
+
+/* These files were written once, as tests/samples/README.md says, and must never be made again. */
+START_TEST(the_sample_of_format_1_opens)
+{
+    files_copy(suite_program_path("samples/format-1"), "sample");
+    start("sample/state", "--table", wire_format("items=%s", files_path("sample/items.npy")));
+    expect_rows("items", "[0,1,2,3]", "[1,2,30,40,0,0,7.5,8.5]", 5);
+    wire_expect(&wire, "topk", "{'table':'items','k':2,'queries':[1,0],'filter':{'all':4}}",
+                "{'ids':{'data':[1,-1]}}");
+    expect_rows("users/v1", "[-2,9223372036854775807,5,6]", "[0,255,10,20,10,20,3,258]", 4);
+    wire_expect(&wire, "topk", "{'table':'users/v1','k':2,'queries':[1,0],'filter':{'all':1}}",
+                "{'ids':{'data':[-2,-1]}}");
+    expect_rows("logged", "[0,1]", "[0,0,0,1.5,-2,3]", 2);
+    wire_expect(
+        &wire, "tables", "{}",
+        "{'tables':{'users/v1':{'rows':3,'keys':'sparse','row_type':'int8','policy':'lfu',"
+        "'cache_rows':16},'logged':{'row_type':'bfloat16','generation':1798213766514963}}}");
+    wire_expect(&wire, "stats", "{}", "{'tables':{'users/v1':{'hits':3,'misses':0}}}");
+    wire_expect(&wire, "create", "{'table':'gone','dim':1,'rows':1}", "{'version':3}");
+    wire_call(&wire, "load", "{'table':'copy','path':'sample/snapshot.safetensors'}");
+    expect_rows("copy", "[0,1,2,3]", "[1,2,30,40,0,0,7,8]", 3);
+}
+END_TEST
+
+SUITE(state_daemon)
+{
+    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_test(tests, it_says_whether_writes_are_kept);
+    tcase_add_test(tests, updates_outlast_a_source_that_is_copied_or_gone);
+    tcase_add_test(tests, a_changed_source_sets_the_state_aside);
+    tcase_add_test(tests, a_reload_is_the_source_from_then_on);
+    tcase_add_test(tests, a_swap_or_a_drop_of_a_configured_table_stands);
+    tcase_add_test(tests, writes_stop_while_the_log_cannot_grow);
+    tcase_add_test(tests, the_command_writes_a_snapshot);
+    tcase_add_test(tests, the_sample_of_format_1_opens);
+}

@@ -1,0 +1,166 @@
+/* A state directory that is damaged, from a newer release or in use is refused, and left as it is.
+ */
+#include <glob.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/log.h"
+#include "tests/support/ledger.h"
+#include "tests/support/random.h"
+
+static struct ledger ledgers[2];
+
+/* Both tables have a checkpoint, and writes in the log. */
+static void make_state(void)
+{
+    uint64_t seed = 9;
+    log_set_level(LOG_LEVEL_ERROR);
+    ledger_restart(ledger_config("state"));
+    for (int i = 0; i < 2; i++) {
+        ledgers[i] = (struct ledger){i ? "sparse" : "dense", .sparse = i};
+        ledger_run(&ledgers[i], REQUEST_LOAD, &seed);
+        ledger_run(&ledgers[i], REQUEST_UPDATE, &seed);
+    }
+    fixture_close();
+}
+
+static void assert_refused(const char *directory, const char *words)
+{
+    struct engine_config config = ledger_config(directory);
+    struct engine *engine;
+    struct status status;
+    config.backend = suite_backend();
+    enum status_code code = engine_open(&config, &engine, &status);
+    if (code == STATUS_OK) {
+        code = engine_recover(engine, &status);
+        engine_close(engine);
+    }
+    ck_assert_msg(code != STATUS_OK && strstr(status.message, words), "%s", status.message);
+}
+
+static void assert_whole(void)
+{
+    ledger_restart(ledger_config("state"));
+    ledger_check(&ledgers[0]);
+    ledger_check(&ledgers[1]);
+}
+
+/* The name of a match, under the test's folder. */
+static const char *find(const char *pattern, size_t which)
+{
+    glob_t found;
+    ck_assert_int_eq(glob(files_path(pattern), 0, NULL, &found), 0);
+    ck_assert_uint_gt(found.gl_pathc, which);
+    const char *path = files_path(found.gl_pathv[which] + strlen(files_folder()) + 1);
+    globfree(&found);
+    return path + strlen(files_folder()) + 1;
+}
+
+START_TEST(a_damaged_checkpoint_is_never_served)
+{
+    uint64_t seed = (uint64_t)_i;
+    size_t bytes;
+    make_state();
+    const char *name = find("state/checkpoints/*", (size_t)_i);
+    uint8_t *content = files_read(files_path(name), &bytes);
+    for (int round = 0; round < 60; round++) {
+        const size_t at = random_below(&seed, round % 2 ? bytes : 512);
+        const uint8_t bit = (uint8_t)(1 << random_below(&seed, 8));
+        const bool cut = round % 10 > 7;
+        content[at] ^= bit;
+        files_write(name, content, cut ? at : bytes);
+        content[at] ^= bit;
+        assert_refused("state", name);
+    }
+    size_t other_bytes;
+    const void *other = files_read(files_path(find("state/checkpoints/*", !_i)), &other_bytes);
+    files_write(name, other, other_bytes);
+    assert_refused("state", "is another file");
+    files_remove(name);
+    assert_refused("state", "--set-aside");
+    files_write(name, content, bytes);
+    assert_whole();
+}
+END_TEST
+
+START_TEST(a_damaged_log_is_refused)
+{
+    size_t bytes;
+    make_state();
+    ledger_restart(ledger_config("state"));
+    fixture_create("marked", 1, 1, (struct table_options){0});
+    const float mark = 12345.678F;
+    fixture_set("marked", &(int64_t){0}, 1, &mark, 1);
+    fixture_close();
+    uint8_t *log = files_read(files_path("state/log.mdb"), &bytes);
+    const struct {
+        const void *bytes;
+        size_t size;
+    } targets[] = {{&mark, sizeof mark}, {"tmarked", 7}, {"last_generation", 15}};
+    for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
+        uint8_t *damaged = memcpy(fixture_alloc(bytes, 1), log, bytes);
+        for (uint8_t *at; (at = memmem(damaged, bytes, targets[i].bytes, targets[i].size));)
+            *at ^= 2;
+        files_write("state/log.mdb", damaged, bytes);
+        assert_refused("state", "the log is damaged");
+    }
+    for (size_t kept = 0; kept <= 8192; kept += 8192) {
+        files_write("state/log.mdb", log, kept);
+        assert_refused("state", "the log is cut short");
+    }
+    files_remove("state/log.mdb");
+    assert_refused("state", "\"log.mdb\" is missing");
+    files_write("state/log.mdb", log, bytes);
+    assert_whole();
+}
+END_TEST
+
+START_TEST(another_format_is_refused)
+{
+    make_state();
+    files_write("state/format", "hotrow state 2\n", 15);
+    assert_refused("state", "format 2, from a newer release");
+    files_write("state/format", "something else", 14);
+    assert_refused("state", "is not hotrow's");
+    files_remove("state/format");
+    assert_refused("state", "\"format\" is missing");
+    files_write("state/format", "hotrow state 1\n", 15);
+    assert_whole();
+    assert_refused("state", "another hotrowd is using it");
+    assert_refused("dense", "Not a directory");
+    assert_refused("absent/state", "No such file");
+}
+END_TEST
+
+START_TEST(a_table_can_be_set_aside_and_mended)
+{
+    size_t bytes;
+    make_state();
+    const char *name = find("state/checkpoints/*", 0);
+    const char *content = files_read(files_path(name), &bytes);
+    const bool sparse = memmem(content, bytes, "\"sparse\"", 8) != NULL;
+    files_write(name, content, bytes - 1);
+    struct engine_config config = ledger_config("state");
+    config.state.set_aside = &ledgers[sparse].name;
+    config.state.set_aside_count = 1;
+    ledger_restart(config);
+    ledger_check(&ledgers[!sparse]);
+    struct ledger successor = ledgers[sparse];
+    successor.exists = false;
+    ledger_check(&successor);
+    ledger_run(&successor, REQUEST_CREATE, &(uint64_t){0});
+
+    files_write(find("state/set-aside/*/checkpoints/*", 0), content, bytes);
+    ledger_restart(ledger_config(find("state/set-aside/*", 0)));
+    ledger_check(&ledgers[sparse]);
+}
+END_TEST
+
+SUITE(state_damage)
+{
+    ledger_add_fixture(tests);
+    tcase_add_loop_test(tests, a_damaged_checkpoint_is_never_served, 0, 2);
+    tcase_add_test(tests, a_damaged_log_is_refused);
+    tcase_add_test(tests, another_format_is_refused);
+    tcase_add_test(tests, a_table_can_be_set_aside_and_mended);
+}
