@@ -8,7 +8,7 @@ bundle_libraries() {
 
 bundle_fill() {
     local tree=$1 bundle=$2 library
-    local programs=("$tree"/bin/{hotrowd,hotrow,hotrow-tests,hotrow-bench})
+    local programs=("$tree"/bin/{hotrowd,hotrowd-faulty,hotrow,hotrow-tests,hotrow-bench})
     rm -rf "$bundle"
     mkdir -p "$bundle"/{bin,lib}
     install --strip "${programs[@]}" "$bundle/bin"
@@ -17,6 +17,7 @@ bundle_fill() {
     bundle_libraries "${programs[@]}" | while read -r library; do
         install --strip "$library" "$bundle/lib"
     done
+    install "$root/tests/scripts/soak.sh" "$bundle/bin"
     install "$root/.scripts/bundle-run" "$bundle/run"
 }
 

@@ -1,10 +1,11 @@
 /* hotrowd: claims the socket's path, opens the backend and the engine, loads the operator's tables
  * and the stored ones, and only then listens. A failure on the way is one line in the log and the
- * exit status 1; a bad command line or configuration is 2. */
+ * exit status 1; a bad command line or configuration is 2, and a fault of the GPU is 3. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "daemon/config/tables.h"
 #include "daemon/log.h"
@@ -13,9 +14,11 @@
 #include "daemon/service/reload.h"
 #include "daemon/service/startup.h"
 #include "daemon/systemd.h"
+#include "kernels/fault.h"
 
 enum {
     EXIT_USAGE = 2,
+    EXIT_FAULT = 3,
 };
 
 /* Each part is NULL until it has opened. */
@@ -117,6 +120,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .route = options->route,
         .durable = options->state_directory != NULL,
         .host_buffer_memory = options->host_buffer_memory,
+        .connection_memory = options->connection_memory,
         .io_threads = (unsigned)options->io_threads,
     };
     TRY(server_open(&server, &parts->server, status));
@@ -155,6 +159,11 @@ static int serve(const struct options *options)
         server_run(parts.server);
     else
         log_write(LOG_LEVEL_ERROR, "%s", status.message);
+    if (fault_message()) {
+        /* Closing would wait for a dead GPU, and frees nothing that the exit does not. */
+        listener_release(&parts.listener);
+        _exit(EXIT_FAULT);
+    }
     stop(&parts);
     return started ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,4 +1,4 @@
-/* The monotonic clock. Any thread. */
+/* The clocks. Any thread. */
 #ifndef HOTROW_PROTOCOL_CLOCK_H
 #define HOTROW_PROTOCOL_CLOCK_H
 
@@ -38,6 +38,12 @@ static inline struct timespec clock_deadline(uint64_t ns)
 {
     const struct timespec deadline = {(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
     return deadline;
+}
+
+/* The time of day in microseconds. Numbers that count up from it do not repeat after a restart. */
+static inline uint64_t clock_fresh_number(void)
+{
+    return clock_read_ns(CLOCK_REALTIME) / 1000;
 }
 
 #endif

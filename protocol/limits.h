@@ -16,6 +16,7 @@ struct limits {
     uint64_t nesting;
     uint64_t reply_bytes; /* of inline tensors */
     uint64_t ids;         /* a request */
+    uint64_t dim;
     uint64_t k;
     uint64_t tables;
     uint64_t connections;
@@ -23,6 +24,8 @@ struct limits {
     uint64_t ticket_timeout_ms;
     uint64_t buffers;      /* a connection */
     uint64_t buffer_bytes; /* a connection */
+    uint64_t message_timeout_ms;
+    uint64_t stall_timeout_ms;
 };
 
 static inline struct limits limits_default(void)
@@ -32,6 +35,7 @@ static inline struct limits limits_default(void)
         .nesting = 16,
         .reply_bytes = UINT64_C(1) << 30,
         .ids = UINT64_C(1) << 24,
+        .dim = LIMIT_DIM,
         .k = UINT64_C(1) << 20,
         .tables = 4096,
         .connections = 1024,
@@ -39,6 +43,8 @@ static inline struct limits limits_default(void)
         .ticket_timeout_ms = 60000,
         .buffers = 256,
         .buffer_bytes = UINT64_C(8) << 30,
+        .message_timeout_ms = 30000,
+        .stall_timeout_ms = 2000,
     };
     return limits;
 }

@@ -10,9 +10,13 @@ add_executable(hotrow-tests ${support} ${once} ${per_backend})
 target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cli PkgConfig::CHECK)
 target_link_options(hotrow-tests PRIVATE LINKER:--wrap=_tcase_add_test) # See support/parts.c.
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
-add_dependencies(hotrow-tests hotrowd hotrow)
+add_dependencies(hotrow-tests hotrowd hotrowd-faulty hotrow)
 # For support/disk_spy.c.
 target_link_options(hotrow-tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+
+add_executable(hotrowd-faulty ../daemon/main.c faulty/faulty.c)
+target_link_libraries(hotrowd-faulty PRIVATE hotrow_server)
+target_link_options(hotrowd-faulty PRIVATE LINKER:--wrap=backend_open)
 
 if(HOTROW_SANITIZE MATCHES "thread")
   set(size --small)

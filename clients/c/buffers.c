@@ -34,6 +34,13 @@ void client_buffers_clear(struct client_buffers *buffers)
     LIST_INIT(buffers);
 }
 
+void client_buffers_outlive(struct client_buffers *buffers)
+{
+    for (struct client_buffer *buffer = LIST_FIRST(buffers); buffer;
+         buffer = LIST_NEXT(buffer, link))
+        buffer->stale = true;
+}
+
 /* Takes what an `alloc` was granted. The call keeps a descriptor that is not needed any more. */
 static enum hotrow_code adopt(struct hotrow_client *client, struct call *call,
                               enum hotrow_memory memory, struct hotrow_buffer *buffer)
@@ -73,6 +80,7 @@ enum hotrow_code hotrow_alloc(struct hotrow_client *client, const struct hotrow_
         return code;
     }
     call_free(call);
+    made->stale = client->socket < 0;
     LIST_INSERT_HEAD(&client->buffers, made, link);
     *buffer = &made->public;
     return HOTROW_OK;
@@ -98,9 +106,10 @@ enum hotrow_code hotrow_free(struct hotrow_client *client, const struct hotrow_b
     if (!own)
         return HOTROW_NOT_FOUND;
     const uint64_t id = buffer->id;
+    const bool stale = own->stale;
     LIST_REMOVE(own, link);
     discard(own);
-    return client_call(client, &client_free_method, &id, NULL);
+    return stale ? HOTROW_OK : client_call(client, &client_free_method, &id, NULL);
 }
 
 static enum hotrow_code map(struct hotrow_client *client, struct client_buffer *own)

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/time.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "clients/c/arguments.h"
@@ -64,6 +63,8 @@ enum hotrow_code client_disconnect(struct hotrow_client *client, enum hotrow_cod
     if (client->socket >= 0)
         close(client->socket);
     client->socket = -1;
+    client->loss_told = false;
+    client_buffers_outlive(&client->buffers);
     for (size_t i = 0; i < client->calls.capacity; i++) {
         struct call *call = client->calls.slots[i];
         if (call && call->state != CALL_ANSWERED) {
@@ -91,24 +92,31 @@ static int connect_by(int descriptor, const struct sockaddr_un *address, uint64_
     return ETIMEDOUT;
 }
 
-static enum hotrow_code open_socket(struct hotrow_client *client, const char *path)
+static enum hotrow_code set_address(struct hotrow_client *client, const char *path)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct sockaddr_un *address = &client->address;
     const size_t length = strlen(path);
-    if (length == 0 || length >= sizeof address.sun_path)
+    if (length == 0 || length >= sizeof address->sun_path)
         return client_disconnect(client, HOTROW_BAD_REQUEST,
                                  "a socket's path has 1 to %zu bytes, but \"%s\" has %zu",
-                                 sizeof address.sun_path - 1, path, length);
-    memcpy(address.sun_path, path, length + 1);
+                                 sizeof address->sun_path - 1, path, length);
+    address->sun_family = AF_UNIX;
+    memcpy(address->sun_path, path, length + 1);
+    return HOTROW_OK;
+}
+
+static enum hotrow_code open_socket(struct hotrow_client *client)
+{
     const uint64_t deadline = client_own_deadline(client);
     client->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    const int error = client->socket < 0 ? errno : connect_by(client->socket, &address, deadline);
+    const int error =
+        client->socket < 0 ? errno : connect_by(client->socket, &client->address, deadline);
     if (error == 0)
         return HOTROW_OK;
     const bool absent = error == ENOENT || error == ECONNREFUSED;
     return client_disconnect(client, error == ETIMEDOUT ? HOTROW_TIMED_OUT : HOTROW_DISCONNECTED,
-                             "cannot connect to %s: %s%s", path, strerror(error),
-                             absent ? "; is hotrowd running there?" : "");
+                             "cannot connect to %s: %s%s", client->address.sun_path,
+                             strerror(error), absent ? "; is hotrowd running there?" : "");
 }
 
 static enum hotrow_code start(struct hotrow_client *client, const struct hotrow_options *options)
@@ -121,7 +129,51 @@ static enum hotrow_code start(struct hotrow_client *client, const struct hotrow_
     client->zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
     if (!client->zone)
         return client_disconnect(client, HOTROW_OUT_OF_MEMORY, "%s", hotrow_message(NULL));
-    return open_socket(client, options->socket ? options->socket : address_default());
+    const enum hotrow_code code =
+        set_address(client, options->socket ? options->socket : address_default());
+    return code == HOTROW_OK ? open_socket(client) : code;
+}
+
+static enum hotrow_code tell_loss(struct hotrow_client *client, enum hotrow_code code)
+{
+    client->loss_told = true;
+    return client_fail(client, code, "%s", client->loss);
+}
+
+enum hotrow_code client_fail_as(struct hotrow_client *client, const struct call *call)
+{
+    return call->message == client->loss ? tell_loss(client, call->code)
+                                         : client_fail(client, call->code, "%s", call->message);
+}
+
+/* What is left of a connection, and means nothing on another. */
+static void clear_remains(struct hotrow_client *client)
+{
+    while (client->descriptor_count > 0) {
+        const int descriptor = client_take_descriptor(client);
+        if (descriptor >= 0)
+            close(descriptor);
+    }
+    call_queue_clear(&client->orphans);
+    free(client->input.data);
+    client->input = (struct client_input){0};
+}
+
+static bool may_reconnect(const struct hotrow_client *client)
+{
+    for (struct call *call = TAILQ_FIRST(&client->answered); call; call = TAILQ_NEXT(call, link))
+        if (call->message == client->loss)
+            return false;
+    return client->loss_told && client->address.sun_family == AF_UNIX;
+}
+
+enum hotrow_code client_reconnect(struct hotrow_client *client)
+{
+    if (!may_reconnect(client))
+        return tell_loss(client, HOTROW_DISCONNECTED);
+    clear_remains(client);
+    /* Not HOTROW_TIMED_OUT, which would say that the request may still be carried out. */
+    return open_socket(client) == HOTROW_OK ? HOTROW_OK : tell_loss(client, HOTROW_DISCONNECTED);
 }
 
 enum hotrow_code hotrow_connect(const struct hotrow_options *options, struct hotrow_client **client)
@@ -135,7 +187,7 @@ enum hotrow_code hotrow_connect(const struct hotrow_options *options, struct hot
     TAILQ_INIT(&fresh->answered);
     TAILQ_INIT(&fresh->orphans);
     const enum hotrow_code code = start(fresh, options ? options : &defaults);
-    return client_fail(fresh, code, "%s", fresh->loss);
+    return tell_loss(fresh, code);
 }
 
 void hotrow_set_timeout(struct hotrow_client *client, uint32_t timeout_ms)
@@ -155,13 +207,9 @@ void hotrow_close(struct hotrow_client *client)
     client_buffers_clear(&client->buffers);
     if (client->socket >= 0)
         close(client->socket);
-    for (size_t i = 0; i < client->descriptor_count; i++)
-        if (client->descriptors[i] >= 0)
-            close(client->descriptors[i]);
-    call_queue_clear(&client->orphans);
+    clear_remains(client);
     calls_clear(&client->calls);
     pack_free(&client->output);
     msgpack_zone_free(client->zone);
-    free(client->input.data);
     free(client);
 }

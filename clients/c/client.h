@@ -6,6 +6,8 @@
 #ifndef HOTROW_CLIENT_CLIENT_H
 #define HOTROW_CLIENT_CLIENT_H
 
+#include <sys/un.h>
+
 #include "clients/c/buffers.h"
 #include "clients/c/calls.h"
 #include "clients/c/results.h"
@@ -33,7 +35,9 @@ struct client_input {
 };
 
 struct hotrow_client {
-    int socket; /* -1 without a connection */
+    int socket;                 /* -1 without a connection */
+    struct sockaddr_un address; /* all zeros if the options were refused */
+    bool loss_told;             /* the caller has had `loss` as a failure */
     uint32_t timeout_ms;
     uint64_t spin_ns;
     struct pack output;
@@ -59,6 +63,12 @@ enum hotrow_code client_fail(struct hotrow_client *client, enum hotrow_code code
 /* Closes the socket, and ends each waiting call with this failure. */
 enum hotrow_code client_disconnect(struct hotrow_client *client, enum hotrow_code code,
                                    const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* For a client without a connection. It makes a new one once the caller has been told of the loss
+ * and has taken every call that ended with it, so that nothing overtakes a failure unseen. */
+enum hotrow_code client_reconnect(struct hotrow_client *client);
+/* As client_fail(), with the outcome of a call. */
+enum hotrow_code client_fail_as(struct hotrow_client *client, const struct call *call);
 
 /* transport.c. Deadlines are on clock_ns(). The last two return false when theirs has passed; a
  * lost connection shows in the calls. */

@@ -20,7 +20,7 @@ static enum hotrow_code finish(struct hotrow_client *client, struct call *call,
     TAILQ_REMOVE(&client->answered, call, link);
     calls_remove(&client->calls, call);
     if (code != HOTROW_OK)
-        client_fail(client, code, "%s", call->message);
+        client_fail_as(client, call);
     if (code == HOTROW_OK && reply)
         *reply = &call->reply;
     else
@@ -98,7 +98,7 @@ static enum hotrow_code transmit(struct hotrow_client *client, const struct call
     }
     call_queue_clear(&carried);
     if (client->socket < 0 && call->code != HOTROW_OK)
-        return client_fail(client, call->code, "%s", call->message);
+        return client_fail_as(client, call);
     return HOTROW_OK;
 }
 
@@ -106,10 +106,9 @@ static enum hotrow_code transmit(struct hotrow_client *client, const struct call
 static struct call *start(struct hotrow_client *client, const struct client_method *method,
                           const void *args, uint64_t deadline, enum hotrow_code *code)
 {
-    if (client->socket < 0) {
-        *code = client_fail(client, HOTROW_DISCONNECTED, "%s", client->loss);
+    *code = client->socket < 0 ? client_reconnect(client) : HOTROW_OK;
+    if (*code != HOTROW_OK)
         return NULL;
-    }
     struct call *call = calls_add(&client->calls, method);
     if (!call) {
         *code = client_fail(client, HOTROW_OUT_OF_MEMORY, "no memory for a call");

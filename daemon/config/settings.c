@@ -4,9 +4,14 @@
 
 #include "daemon/store/store.h"
 #include "protocol/address.h"
+#include "protocol/scanner.h"
 
 enum {
     MOST_THREADS = 1024,
+    MOST_IDS = 1 << 28,
+    MOST_K = 1 << 24,
+    MOST_COUNT = 1 << 20,
+    MOST_TIMEOUT_MS = INT32_MAX,
 };
 
 static setting_reader read_set_aside, read_table_flag;
@@ -32,6 +37,36 @@ const struct setting daemon_settings[] = {
      .help = "the most that one connection's shared buffers may hold (default: 8G)"},
     {"host-buffer-memory", "SIZE", setting_size, OPTION(host_buffer_memory),
      .help = "the most that all host buffers may hold together (default: a quarter of the memory)"},
+    {"connection-memory", "SIZE", setting_size, OPTION(connection_memory),
+     .help = "the most that all connections may hold for large requests and replies (default: an "
+             "eighth of the memory)"},
+    {"max-message-bytes", "SIZE", setting_size, OPTION(limits.message_bytes), .most = UINT32_MAX,
+     .help = "the largest message (default: 256M)"},
+    {"max-reply-bytes", "SIZE", setting_size, OPTION(limits.reply_bytes), .most = UINT32_MAX,
+     .help = "the most tensor data in one reply (default: 1G)"},
+    {"max-nesting", "N", setting_number, OPTION(limits.nesting), .most = SCANNER_MAX_NESTING,
+     .help = "how deep a message may be nested (default: 16)"},
+    {"max-ids", "N", setting_number, OPTION(limits.ids), .most = MOST_IDS,
+     .help = "the most ids in a request (default: 16777216)"},
+    {"max-dim", "N", setting_number, OPTION(limits.dim), .most = LIMIT_DIM,
+     .help = "the most values in a row (default: 16384)"},
+    {"max-k", "N", setting_number, OPTION(limits.k), .most = MOST_K,
+     .help = "the largest k of topk and select (default: 1048576)"},
+    {"max-tables", "N", setting_number, OPTION(limits.tables), .most = MOST_COUNT,
+     .help = "the most tables (default: 4096)"},
+    {"max-connections", "N", setting_number, OPTION(limits.connections), .most = MOST_COUNT,
+     .help = "the most connections (default: 1024)"},
+    {"max-tickets", "N", setting_number, OPTION(limits.tickets), .most = MOST_COUNT,
+     .help = "the most tickets of one connection (default: 1024)"},
+    {"max-buffers", "N", setting_number, OPTION(limits.buffers), .most = MOST_COUNT,
+     .help = "the most shared buffers of one connection (default: 256)"},
+    {"ticket-timeout-ms", "N", setting_number, OPTION(limits.ticket_timeout_ms),
+     .most = MOST_TIMEOUT_MS, .help = "how long an unused ticket lasts (default: 60000)"},
+    {"message-timeout-ms", "N", setting_number, OPTION(limits.message_timeout_ms),
+     .most = MOST_TIMEOUT_MS, .help = "how long a message may take to arrive (default: 30000)"},
+    {"stall-timeout-ms", "N", setting_number, OPTION(limits.stall_timeout_ms),
+     .most = MOST_TIMEOUT_MS,
+     .help = "how long a stalled client may hold memory that others wait for (default: 2000)"},
     {"threads", "N", setting_number, OPTION(threads), .most = MOST_THREADS,
      .help = "threads for work on the CPU (default: one a core)"},
     {"io-threads", "N", setting_number, OPTION(io_threads), .most = MOST_THREADS,

@@ -25,6 +25,7 @@ struct options {
     enum route route;
     uint64_t gpu_memory;
     uint64_t host_buffer_memory;
+    uint64_t connection_memory;
     uint64_t threads;
     uint64_t io_threads;
     const char *state_directory;

@@ -14,9 +14,11 @@ enum status_code tables_locate(const struct options *options, const struct confi
                          table->load.table);
 }
 
-static enum status_code check(const struct load_args *load, struct status *status)
+static enum status_code check(const struct load_args *load, const struct limits *limits,
+                              struct status *status)
 {
-    const struct source_options file = load_source(load);
+    struct source_options file = load_source(load);
+    file.most_dim = limits->dim;
     struct source source;
     TRY(placement_check(&load->options, status));
     TRY(source_open(&file, &source, status));
@@ -28,7 +30,7 @@ enum status_code tables_check(const struct options *options, struct status *stat
 {
     const struct configured_table *tables = options->tables.items;
     for (size_t i = 0; i < options->tables.count; i++)
-        if (check(&tables[i].load, status) != STATUS_OK)
+        if (check(&tables[i].load, &options->limits, status) != STATUS_OK)
             return tables_locate(options, &tables[i], status);
     return STATUS_OK;
 }

@@ -24,19 +24,15 @@ static enum status_code create(struct lane *lane, struct request *request)
 {
     const struct create_args *args = &request->args.create;
     struct status *status = &request->status;
-    if ((int64_t)args->dim < 1)
-        return status_fail(status, STATUS_BAD_REQUEST, "dim is %" PRId64 ", but must be 1 to %d",
-                           (int64_t)args->dim, LIMIT_DIM);
-    if (args->dim > LIMIT_DIM)
-        return status_fail(status, STATUS_TOO_LARGE, "dim is %" PRIu64 ", but must be 1 to %d",
-                           args->dim, LIMIT_DIM);
+    if (args->dim < 1 || args->dim > lane->limits->dim)
+        return status_fail(status, args->dim < 1 ? STATUS_BAD_REQUEST : STATUS_TOO_LARGE,
+                           "dim is %" PRIu64 ", but must be 1 to %" PRIu64, args->dim,
+                           lane->limits->dim);
     if (args->rows.given == args->sparse)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "create needs either rows or keys: \"sparse\"");
-    if (args->rows.given && (int64_t)args->rows.value < 1)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "rows is %" PRId64 ", but must be at least 1",
-                           (int64_t)args->rows.value);
+    if (args->rows.given && args->rows.value == 0)
+        return status_fail(status, STATUS_BAD_REQUEST, "rows is 0, but must be at least 1");
     return build(lane, request,
                  &(struct build){.name = args->table,
                                  .options = args->options,
@@ -52,6 +48,7 @@ static enum status_code load(struct lane *lane, struct request *request)
     if (!args->path)
         return status_fail(&request->status, STATUS_BAD_REQUEST, "path is required");
     struct source_options file = load_source(args);
+    file.most_dim = lane->limits->dim;
     file.roots = lane->context->data_roots;
     file.root_count = lane->context->data_root_count;
     struct source_record source;

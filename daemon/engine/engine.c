@@ -110,10 +110,15 @@ enum status_code engine_recover(struct engine *engine, struct status *status)
     return code;
 }
 
+void engine_give_up(struct engine *engine)
+{
+    engine->store.closing = true;
+}
+
 void engine_close(struct engine *engine)
 {
     struct backend *host = engine->host_scratch.backend;
-    engine->store.closing = true;
+    engine_give_up(engine);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         lane_stop(&engine->lanes[lane]);
     state_close(engine->context.state);
@@ -193,6 +198,14 @@ void engine_refund_gpu(struct engine *engine, uint64_t bytes)
     if (gpu_room(&store->gpu) > store->gpu.limit / 64)
         caches_rebalance(&store->caches);
     pthread_mutex_unlock(&store->gpu.mutex);
+}
+
+size_t engine_table_count(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->store.mutex);
+    const size_t count = engine->store.table_count;
+    pthread_mutex_unlock(&engine->store.mutex);
+    return count;
 }
 
 /* With the store's mutex. */

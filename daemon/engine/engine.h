@@ -48,6 +48,9 @@ enum status_code engine_recover(struct engine *engine, struct status *status);
 /* Finishes what is queued; a load in progress ends as `unavailable`. Close the sessions first. */
 void engine_close(struct engine *engine);
 
+/* Ends the loads and searches under way, and all later ones, as `unavailable`. */
+void engine_give_up(struct engine *engine);
+
 /* A session owns tickets. Closing it ends them, and those of its prefetches still under way.
  * Its requests need not have finished. NULL without memory. */
 struct session *engine_session_open(struct engine *engine);
@@ -86,6 +89,7 @@ struct engine_stats {
     uint64_t finish_ns;
 };
 
+size_t engine_table_count(struct engine *engine);
 /* The lists are put in `arena`. Fails only without memory. */
 enum status_code engine_stats(struct engine *engine, struct arena *arena,
                               struct engine_stats *stats, struct status *status);

@@ -35,9 +35,8 @@ static enum status_code check(const struct lookup_args *args, const struct featu
                            "dtype is %s, but outputs are float32, float16 or bfloat16",
                            dtype_names[args->dtype]);
     if (args->batch.given && (int64_t)args->batch.value < 0)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "batch is %" PRId64 ", but must not be negative",
-                           (int64_t)args->batch.value);
+        return status_fail(status, STATUS_TOO_LARGE, "batch is %" PRIu64 ", which is too large",
+                           args->batch.value);
     for (uint32_t i = 0; args->concat && i < args->feature_count; i++)
         if (args->features[i].out.data)
             return status_fail(status, STATUS_BAD_REQUEST,

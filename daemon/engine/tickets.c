@@ -11,7 +11,8 @@
 
 void tickets_init(struct tickets *tickets, struct lane *keeper)
 {
-    *tickets = (struct tickets){.mutex = PTHREAD_MUTEX_INITIALIZER, .keeper = keeper};
+    *tickets = (struct tickets){
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .keeper = keeper, .last_id = clock_fresh_number()};
     TAILQ_INIT(&tickets->all);
 }
 

@@ -84,12 +84,14 @@ static enum status_code read_layout(struct source_state *state,
     return format->open(&state->file, options, &state->layout, status);
 }
 
-static enum status_code check_shape(const struct layout *layout, struct status *status)
+static enum status_code check_shape(const struct layout *layout, uint64_t most_dim,
+                                    struct status *status)
 {
     const struct array *rows = &layout->rows;
-    if (rows->columns > LIMIT_DIM && layout->packed.dim == 0)
-        return status_fail(status, STATUS_TOO_LARGE, "its dim is %" PRIu64 ", and the limit is %d",
-                           rows->columns, LIMIT_DIM);
+    const uint64_t dim = layout->packed.dim ? layout->packed.dim : rows->columns;
+    if (dim > most_dim)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "its dim is %" PRIu64 ", and the limit is %" PRIu64, dim, most_dim);
     if (layout->ids.columns != 0 && layout->deleted.columns != 0)
         return status_fail(status, STATUS_BAD_FILE, "it has both ids and a list of deleted rows");
     /* A table with ids of its own can grow, so it may start empty. */
@@ -112,7 +114,7 @@ static enum status_code open_state(struct source_state *state, const struct sour
         (state->layout.seal.count == 0 || state->layout.seal.checksum != *options->checksum))
         return status_fail(status, STATUS_BAD_FILE,
                            "it is damaged, or is another file: it has not the expected checksum");
-    return check_shape(&state->layout, status);
+    return check_shape(&state->layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
 }
 
 static enum status_code name_file(const struct source_state *state, struct status *status)

@@ -16,6 +16,7 @@ struct source_options {
     const char *tags_tensor;
     const char *const *roots; /* a path outside them, by any route, is `denied` */
     size_t root_count;
+    uint64_t most_dim; /* 0 for LIMIT_DIM */
     bool trusted; /* the operator's own path: roots do not apply, and it is opened as it stands */
     const uint64_t *checksum; /* if given, the file must be a snapshot with this one */
 };

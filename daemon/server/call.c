@@ -6,6 +6,7 @@
 
 #include "daemon/server/connection.h"
 #include "daemon/server/slow.h"
+#include "kernels/fault.h"
 #include "protocol/clock.h"
 #include "protocol/plain.h"
 
@@ -13,6 +14,7 @@ enum {
     FIXARRAY_OF_3 = 0x93,
     FIXARRAY_OF_4 = 0x94,
     MOST_INTEGER_BYTES = 9,
+    LEAST_FEATURE_VALUES = 5,
 #ifdef __SANITIZE_ADDRESS__
     MOST_SPARES = 1, /* so that a use after call_close() shows */
 #else
@@ -103,13 +105,24 @@ static bool peek_envelope(struct call *call)
     return true;
 }
 
+static void make_fatal(struct call *call)
+{
+    peek_envelope(call);
+    call->notification = false;
+    call->fatal = call->decoded = true;
+}
+
+void call_give_up(struct call *call, enum status_code code, const char *reason)
+{
+    make_fatal(call);
+    status_set(&call->request.status, code, "%s", reason);
+}
+
 void call_refuse_stream(struct call *call, enum scanner_result fault, const struct scanner *scanner)
 {
     const struct limits *limits = &call->server->config.limits;
     struct status *status = &call->request.status;
-    peek_envelope(call);
-    call->notification = false;
-    call->fatal = true;
+    make_fatal(call);
     if (fault == SCANNER_TOO_LARGE)
         status_set(status, STATUS_TOO_LARGE,
                    "the message has at least %" PRIu64 " bytes; the limit is %" PRIu64,
@@ -214,21 +227,28 @@ static enum status_code unpack_and_read(struct call *call, struct status *status
     return status->code;
 }
 
-/* What the decoded arguments take besides the message: at most, every value is in a plain array. */
-static uint64_t copied_bytes(const struct call *call)
+/* At most, every value is in a plain array, or the values make as many features as they can. */
+uint64_t call_decoded_bytes(const struct call *call)
 {
-    return call->message.values * sizeof(int64_t);
+    const uint64_t features = MIN(call->message.values / LEAST_FEATURE_VALUES, LIMIT_FEATURES);
+    return sizeof *call + call->message.values * sizeof(int64_t) +
+           features * sizeof(struct feature_args);
 }
 
 void call_decode(struct call *call)
 {
     const enum status_code code = unpack_and_read(call, &call->request.status);
     msgpack_zone_clear(&call->loop->zone);
-    if (code != STATUS_OK)
+    call->decoded = true;
+    if (code != STATUS_OK) {
+        memset(&call->request.args, 0, sizeof call->request.args);
+        arena_rewind(&call->request.arena);
         return;
+    }
     const double result = call->method->bound ? call->method->bound(call) : 0;
     const double limit = (double)call->server->config.limits.reply_bytes;
-    call->most_bytes = call->message.bytes + copied_bytes(call) + (uint64_t)MIN(result, limit);
+    call->most_bytes = call_decoded_bytes(call);
+    call->result_bytes = (uint64_t)MIN(result, limit);
 }
 
 void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status)
@@ -264,7 +284,7 @@ static void pack_result(struct call *call, struct output *output)
     if (call->method->passes_descriptor)
         output_pass(output, buffer_take_descriptor(call->buffer.made));
     if (pack->loan_count > loans)
-        output_keep(output, &call->request.arena, call->message.bytes + copied_bytes(call));
+        output_keep(output, &call->request.arena, call_decoded_bytes(call));
 }
 
 static void record(const struct call *call, uint64_t now_ns)
@@ -296,9 +316,23 @@ void call_record(const struct request *requests)
     slow_log(requests, now_ns);
 }
 
+void call_blame_fault(struct call *call)
+{
+    status_set(&call->request.status, STATUS_UNAVAILABLE,
+               "the daemon is stopping after a fault: %s", fault_message());
+}
+
+/* What a dead GPU can look like. */
+static bool may_follow_fault(enum status_code code)
+{
+    return code == STATUS_UNAVAILABLE || code == STATUS_OUT_OF_MEMORY || code == STATUS_INTERNAL;
+}
+
 void call_reply(struct call *call, struct output *output)
 {
     struct status *status = &call->request.status;
+    if (may_follow_fault(status->code) && fault_message())
+        call_blame_fault(call);
     if (status->code == STATUS_OUT_OF_BOUNDS && call->request.overrun)
         ranges_explain_overrun(&call->ranges, call->request.overrun, status);
     if (call->notification) {

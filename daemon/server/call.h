@@ -29,8 +29,10 @@ struct call {
     struct message message;
     uint64_t msgid;
     bool notification;
-    bool fatal;          /* the connection closes after the reply */
-    uint64_t most_bytes; /* of memory, for its arguments and its result */
+    bool fatal; /* the connection closes after the reply */
+    bool decoded;
+    uint64_t most_bytes;   /* of memory besides the message's, once it is decoded */
+    uint64_t result_bytes; /* the most that its result adds to that, when it starts */
     uint64_t start_ns;
     struct call *next_spare;
 };
@@ -41,11 +43,17 @@ struct call *call_open(struct connection *connection, struct message *message);
 void call_close(struct call *call);
 void call_free_spares(struct loop *loop);
 
+/* The `most_bytes` that it will have. */
+uint64_t call_decoded_bytes(const struct call *call);
 /* Reads the message into the request, or sets its status. */
 void call_decode(struct call *call);
-/* Makes the call a fatal error about a message that will never be whole. */
+/* Each makes the call a fatal error about a message that will never be whole. */
+void call_give_up(struct call *call, enum status_code code, const char *reason);
 void call_refuse_stream(struct call *call, enum scanner_result fault,
                         const struct scanner *scanner);
+
+/* Fails the call for the fault of kernels/fault.h, which has happened. */
+void call_blame_fault(struct call *call);
 
 /* Counts finished calls, whose requests form a list. It comes before their replies. */
 void call_record(const struct request *requests);

@@ -1,11 +1,14 @@
 #include "daemon/server/connection.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/server/ration.h"
+#include "daemon/server/sweep.h"
+#include "kernels/fault.h"
 #include "protocol/clock.h"
 
 enum {
@@ -16,10 +19,10 @@ enum {
     LINGER_NS = 1000000000,
 };
 
-static void advance(struct connection *connection);
-
 static void release(struct connection *connection)
 {
+    if (connection->closed)
+        ration_settle(connection);
     if (--connection->references > 0)
         return;
     buffers_abandon(&connection->buffers);
@@ -49,6 +52,7 @@ void connection_close(struct connection *connection)
     drop_held(connection);
     input_clear(&connection->input);
     output_clear(&connection->output);
+    ration_stop_waiting(connection);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
     close(connection->socket);
 }
@@ -68,18 +72,49 @@ static void stop_replying(struct connection *connection)
     shutdown(connection->socket, SHUT_RDWR);
 }
 
+/* Reading a little past a held call spares a pipelining client two system calls a write. But that
+ * call comes first for memory. */
+static bool may_read(struct connection *connection)
+{
+    const size_t growth = input_growth(&connection->input);
+    if (connection->ended)
+        return false;
+    if (connection->held)
+        return input_pending(&connection->input) < INPUT_CHUNK_BYTES && !connection->share.waits &&
+               (growth == 0 || ration_ask(connection, growth));
+    return growth == 0 || ration_ask(connection, growth);
+}
+
 static void receive(struct connection *connection)
 {
     struct iovec room;
+    if (!may_read(connection))
+        return;
     if (!input_reserve(&connection->input, &room)) {
         close_for_memory(connection);
         return;
     }
     const ssize_t received = recv(connection->socket, room.iov_base, room.iov_len, 0);
+    patience_note_bytes(&connection->patience, (uint64_t)MAX(received, 0));
     if (received > 0 && !connection->refused)
         input_commit(&connection->input, (size_t)received);
     else if (received == 0 || (received < 0 && errno != EAGAIN && errno != EINTR))
         connection->ended = true;
+}
+
+static bool hold(struct connection *connection, struct message *message)
+{
+    connection->patience.message_ms = 0;
+    connection->held = call_open(connection, message);
+    if (!connection->held)
+        close_for_memory(connection);
+    return connection->held != NULL;
+}
+
+static void refuse_the_rest(struct connection *connection)
+{
+    connection->refused = true;
+    input_clear(&connection->input);
 }
 
 /* Makes the next message the held call. False if there is none yet. */
@@ -89,22 +124,26 @@ static bool hold_next(struct connection *connection)
     struct message message;
     const enum scanner_result scan =
         input_next(input, &connection->server->config.limits, &message);
-    if (scan == SCANNER_MORE && (!connection->ended || message.bytes == 0))
+    if ((scan == SCANNER_MORE && (!connection->ended || message.bytes == 0)) ||
+        !hold(connection, &message))
         return false;
-    struct call *call = call_open(connection, &message);
-    if (!call) {
-        close_for_memory(connection);
+    if (scan != SCANNER_DONE) {
+        call_refuse_stream(connection->held, scan, &input->scanner);
+        refuse_the_rest(connection);
+    }
+    return true;
+}
+
+/* False while there is no memory for that. */
+static bool decode(struct connection *connection, struct call *call)
+{
+    if (call->decoded)
+        return true;
+    if (!ration_ask(connection, call_decoded_bytes(call)))
         return false;
-    }
-    if (scan == SCANNER_DONE)
-        call_decode(call);
-    else
-        call_refuse_stream(call, scan, &input->scanner);
-    if (call->fatal) {
-        connection->refused = true;
-        input_clear(input);
-    }
-    connection->held = call;
+    call_decode(call);
+    if (call->fatal)
+        refuse_the_rest(connection);
     return true;
 }
 
@@ -128,7 +167,22 @@ static bool can_start(const struct connection *connection, const struct call *ca
     /* A fatal error is the last reply, since a client may stop reading at it. */
     return !connection->exclusive && !runs_alone(call) && !call->fatal &&
            connection->running < MOST_RUNNING &&
-           unsent + connection->running_bytes + call->most_bytes <= MOST_BYTES;
+           unsent + connection->input.chunk_bytes + connection->running_bytes + call->most_bytes +
+                   call->result_bytes <=
+               MOST_BYTES;
+}
+
+static bool is_pointless(const struct connection *connection, const struct call *call)
+{
+    return connection->deaf && !is_write(call) && !call->notification;
+}
+
+static bool has_memory(struct connection *connection, const struct call *call)
+{
+    if (call->request.status.code == STATUS_OK && !is_pointless(connection, call))
+        return ration_ask(connection, call->result_bytes);
+    ration_stop_waiting(connection);
+    return true;
 }
 
 static void reply(struct connection *connection, struct call *call)
@@ -145,7 +199,7 @@ static void reply_at_once(struct connection *connection, struct call *call)
 
 static void start(struct connection *connection, struct call *call)
 {
-    if (connection->deaf && !is_write(call) && !call->notification) {
+    if (is_pointless(connection, call)) {
         call_close(call);
     } else if (call->request.status.code != STATUS_OK) {
         reply_at_once(connection, call);
@@ -156,6 +210,7 @@ static void start(struct connection *connection, struct call *call)
         connection->references++;
         connection->running++;
         connection->loop->running_calls++;
+        call->most_bytes += call->result_bytes;
         connection->running_bytes += call->most_bytes;
         connection->exclusive = runs_alone(call);
         call->request.session = connection->session;
@@ -168,8 +223,14 @@ static void start(struct connection *connection, struct call *call)
 
 static void start_calls(struct connection *connection)
 {
-    while ((connection->held || hold_next(connection)) && can_start(connection, connection->held)) {
+    while (connection->held || hold_next(connection)) {
         struct call *call = connection->held;
+        if (!decode(connection, call))
+            return;
+        if (fault_message() && call->request.status.code == STATUS_OK)
+            call_blame_fault(call);
+        if (!can_start(connection, call) || !has_memory(connection, call))
+            return;
         connection->held = NULL;
         start(connection, call);
     }
@@ -178,10 +239,14 @@ static void start_calls(struct connection *connection)
 /* True if that has freed memory. */
 static bool send_replies(struct connection *connection)
 {
-    const uint64_t unsent = output_bytes(&connection->output);
-    if (!connection->deaf && output_send(&connection->output, connection->socket) == OUTPUT_BROKEN)
+    struct output *output = &connection->output;
+    const uint64_t unsent = output_bytes(output);
+    const uint64_t sent = output->sent_in_all;
+    if (!connection->deaf && output_send(output, connection->socket) == OUTPUT_BROKEN)
         stop_replying(connection);
-    return output_bytes(&connection->output) < unsent;
+    patience_note_bytes(&connection->patience, output->sent_in_all - sent);
+    ration_settle(connection);
+    return output_bytes(output) < unsent;
 }
 
 static void on_events(uv_poll_t *poll, int error, int events)
@@ -198,14 +263,12 @@ static void on_events(uv_poll_t *poll, int error, int events)
     }
     if (events & UV_READABLE)
         receive(connection);
-    advance(connection);
+    connection_advance(connection);
 }
 
 static void watch(struct connection *connection)
 {
-    /* Reading a little past a held call spares a pipelining client two system calls a write. */
-    const bool full = connection->held && input_pending(&connection->input) >= INPUT_CHUNK_BYTES;
-    const int events = (connection->ended || full ? 0 : UV_READABLE) |
+    const int events = (may_read(connection) ? UV_READABLE : 0) |
                        (output_bytes(&connection->output) > 0 ? UV_WRITABLE : 0);
     if (events == connection->events)
         return;
@@ -219,25 +282,9 @@ static void linger(struct connection *connection)
 {
     shutdown(connection->socket, SHUT_WR);
     connection->linger_until_ns = clock_ns() + LINGER_NS;
-    loop_start_sweeping(connection->loop);
 }
 
-/* Only reads are left, which matter to nobody if the client is not there for their replies. */
-static bool awaits_last_reads(const struct connection *connection)
-{
-    return connection->ended && !connection->held && connection->running > 0 &&
-           !connection->exclusive;
-}
-
-/* Unlike a client that has only shut down its sending side. */
-static bool has_hung_up(const struct connection *connection)
-{
-    struct pollfd watched = {.fd = connection->socket};
-    return poll(&watched, 1, 0) == 1 && (watched.revents & POLLHUP);
-}
-
-/* Does all that can be done now, and then waits for what it needs next. */
-static void advance(struct connection *connection)
+void connection_advance(struct connection *connection)
 {
     if (connection->closed)
         return;
@@ -254,9 +301,11 @@ static void advance(struct connection *connection)
     }
     if (answered && connection->refused && connection->linger_until_ns == 0)
         linger(connection);
-    if (awaits_last_reads(connection))
-        loop_start_sweeping(connection->loop);
     watch(connection);
+    if (sweep_is_needed(connection))
+        loop_start_sweeping(connection->loop);
+    else
+        connection->patience = (struct patience){0};
 }
 
 void connection_finish_calls(struct request *requests)
@@ -285,7 +334,7 @@ void connection_finish_calls(struct request *requests)
         struct connection *connection = due;
         due = connection->next_due;
         connection->due = false;
-        advance(connection);
+        connection_advance(connection);
         release(connection);
     }
 }
@@ -295,14 +344,26 @@ void connection_drain(struct connection *connection)
     shutdown(connection->socket, SHUT_RD);
 }
 
-bool connection_sweep(struct connection *connection, uint64_t now_ns)
+void connection_drop_replies(struct connection *connection)
 {
-    const bool lingers = connection->linger_until_ns != 0;
-    if (!lingers && !awaits_last_reads(connection))
-        return false;
-    if (lingers ? now_ns >= connection->linger_until_ns : has_hung_up(connection))
-        connection_close(connection);
-    return !connection->closed;
+    stop_replying(connection);
+    connection_advance(connection);
+}
+
+void connection_give_up(struct connection *connection, enum status_code code, const char *reason)
+{
+    struct message message;
+    connection->patience = (struct patience){0};
+    if (output_bytes(&connection->output) > 0) {
+        connection_drop_replies(connection);
+        return;
+    }
+    input_next(&connection->input, &connection->server->config.limits, &message);
+    if (!hold(connection, &message))
+        return;
+    call_give_up(connection->held, code, reason);
+    refuse_the_rest(connection);
+    connection_advance(connection);
 }
 
 void connection_refuse(int socket, enum status_code code, const char *message)

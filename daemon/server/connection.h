@@ -2,14 +2,15 @@
  * Its loop's thread only.
  *
  * Calls start in the order of their messages. One that cannot start yet, because of a write or
- * because the client has too much in flight or unread, is held; the socket then fills, and that
- * stops the client. A connection closes once its input has ended and all of it has been answered,
- * or its client has gone and only reads are left.
- * Its memory is counted, and outlasts it while one of its calls runs. So do its buffers. */
+ * because the client has too much in flight or unread, or for lack of memory, is held; the socket
+ * then fills, and that stops the client. A connection closes once its input has ended and all of it
+ * has been answered, or its client has gone and only reads are left. Its memory is counted, and
+ * outlasts it while one of its calls runs. So do its buffers. */
 #ifndef HOTROW_SERVER_CONNECTION_H
 #define HOTROW_SERVER_CONNECTION_H
 
 #include "daemon/server/call.h"
+#include "daemon/server/patience.h"
 
 struct batch_size {
     uint64_t rows;
@@ -36,6 +37,11 @@ struct connection {
     bool exclusive;                     /* the one that runs must run alone */
     struct batch_size largest_prefetch; /* bounds the reply to a ticket's lookup */
 
+    struct pool_share share;
+    uint64_t asked_bytes;
+    TAILQ_ENTRY(connection) in_waiting;
+    struct patience patience;
+
     bool ended;   /* the client has sent all that it will */
     bool deaf;    /* it takes no more replies */
     bool refused; /* it sent something fatal; the rest is thrown away */
@@ -52,13 +58,17 @@ bool connection_open(struct loop *loop, int socket);
 void connection_refuse(int socket, enum status_code code, const char *message);
 void connection_refuse_for_memory(int socket);
 
+/* Does all that can be done now, and then waits for what it needs next. */
+void connection_advance(struct connection *connection);
 /* Replies to a list of requests that the engine has finished, and starts what they held up. */
 void connection_finish_calls(struct request *requests);
 
 /* Takes no more messages than the client has sent by now, and closes when they are answered. */
 void connection_drain(struct connection *connection);
-/* Closes it if its deadline has passed, or its client has gone. True if it needs another look. */
-bool connection_sweep(struct connection *connection, uint64_t now_ns);
+/* Goes on without its client, and so carries out only the writes. */
+void connection_drop_replies(struct connection *connection);
+/* Ends it for a client that is too slow. Its unread replies are lost, and then it is not told. */
+void connection_give_up(struct connection *connection, enum status_code code, const char *reason);
 /* Closes at once, with or without replies. */
 void connection_close(struct connection *connection);
 

@@ -10,6 +10,7 @@ enum {
 };
 
 struct chunk {
+    struct input *input;
     size_t references;
     size_t capacity;
     char data[];
@@ -17,8 +18,10 @@ struct chunk {
 
 static void chunk_release(struct chunk *chunk)
 {
-    if (chunk && --chunk->references == 0)
-        free(chunk);
+    if (!chunk || --chunk->references > 0)
+        return;
+    chunk->input->chunk_bytes -= chunk->capacity;
+    free(chunk);
 }
 
 size_t input_pending(const struct input *input)
@@ -26,19 +29,26 @@ size_t input_pending(const struct input *input)
     return input->end - input->start;
 }
 
+static bool grows_in_place(const struct input *input)
+{
+    return input->chunk && input->chunk->references == 1 && input->start == 0;
+}
+
 /* Puts the pending bytes at the start of a chunk that nobody else holds. */
 static bool relocate(struct input *input, size_t capacity)
 {
     struct chunk *old = input->chunk;
     const size_t pending = input_pending(input);
-    const bool in_place = old && old->references == 1 && input->start == 0;
+    const bool in_place = grows_in_place(input);
     struct chunk *chunk = realloc(in_place ? old : NULL, sizeof *chunk + capacity);
     if (!chunk)
         return false;
+    input->chunk_bytes += capacity - (in_place ? chunk->capacity : 0);
     if (old && !in_place) {
         memcpy(chunk->data, old->data + input->start, pending);
         chunk_release(old);
     }
+    chunk->input = input;
     chunk->references = 1;
     chunk->capacity = capacity;
     input->chunk = chunk;
@@ -47,16 +57,35 @@ static bool relocate(struct input *input, size_t capacity)
     return true;
 }
 
+static bool can_rewind(const struct input *input)
+{
+    return input->chunk && input->chunk->references == 1 && input_pending(input) == 0;
+}
+
+/* Of the chunk that must replace this one, or 0. */
+static size_t next_capacity(const struct input *input)
+{
+    if (can_rewind(input) || (input->chunk && input->chunk->capacity - input->end >= LEAST_ROOM))
+        return 0;
+    const size_t pending = input_pending(input);
+    const size_t declared = MIN(scanner_least_bytes(&input->scanner), MOST_GROWTH * pending);
+    return MAX(declared, 2 * pending) + INPUT_CHUNK_BYTES;
+}
+
+size_t input_growth(const struct input *input)
+{
+    const size_t capacity = next_capacity(input);
+    const size_t reused = grows_in_place(input) ? input->chunk->capacity : 0;
+    return capacity - MIN(capacity, reused);
+}
+
 bool input_reserve(struct input *input, struct iovec *room)
 {
-    const size_t pending = input_pending(input);
-    if (input->chunk && input->chunk->references == 1 && pending == 0)
+    const size_t capacity = next_capacity(input);
+    if (can_rewind(input))
         input->start = input->end = 0;
-    if (!input->chunk || input->chunk->capacity - input->end < LEAST_ROOM) {
-        const size_t declared = MIN(scanner_least_bytes(&input->scanner), MOST_GROWTH * pending);
-        if (!relocate(input, MAX(declared, 2 * pending) + INPUT_CHUNK_BYTES))
-            return false;
-    }
+    if (capacity > 0 && !relocate(input, capacity))
+        return false;
     *room = (struct iovec){input->chunk->data + input->end, input->chunk->capacity - input->end};
     return true;
 }
@@ -69,7 +98,7 @@ void input_commit(struct input *input, size_t bytes)
 void input_clear(struct input *input)
 {
     chunk_release(input->chunk);
-    *input = (struct input){0};
+    *input = (struct input){.chunk_bytes = input->chunk_bytes};
 }
 
 enum scanner_result input_next(struct input *input, const struct limits *limits,

@@ -14,12 +14,13 @@
 
 #define INPUT_CHUNK_BYTES ((size_t)64 << 10)
 
-/* Zero is an empty one. */
+/* Zero is an empty one. It must outlast its messages. */
 struct input {
     struct chunk *chunk;
     size_t start; /* of the next message */
     size_t end;
     struct scanner scanner;
+    size_t chunk_bytes; /* of all its chunks, also those that only messages hold */
 };
 
 struct message {
@@ -29,6 +30,8 @@ struct message {
     struct chunk *chunk; /* held until message_release() */
 };
 
+/* The memory that the next input_reserve() takes. */
+size_t input_growth(const struct input *input);
 /* Finds room to receive into; false without memory. Say what arrived with input_commit(). */
 bool input_reserve(struct input *input, struct iovec *room);
 void input_commit(struct input *input, size_t bytes);

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/server/connection.h"
+#include "daemon/server/ration.h"
+#include "daemon/server/sweep.h"
 #include "protocol/spin.h"
 
 enum {
-    SWEEP_MS = 100,
     ZONE_BYTES = 64 << 10,
     GPU_SPIN_NS = 3000000,
 };
@@ -75,15 +75,16 @@ static void take_arrivals(struct loop *loop)
 static void on_sweep(uv_timer_t *timer)
 {
     struct loop *loop = timer->loop->data;
-    const uint64_t now = clock_ns();
     bool needed = loop->draining;
     for (struct connection *connection = LIST_FIRST(&loop->connections); connection;) {
         struct connection *next = LIST_NEXT(connection, link);
-        needed |= connection_sweep(connection, now);
+        sweep_connection(connection);
+        needed |= sweep_is_needed(connection);
         connection = next;
     }
     if (!needed)
         uv_timer_stop(timer);
+    ration_resume(loop);
 }
 
 void loop_start_sweeping(struct loop *loop)
@@ -114,6 +115,7 @@ static void on_wake(uv_async_t *wake)
     loop->worked = true;
     loop->pinged_ns = 0;
     take_arrivals(loop);
+    ration_resume(loop);
     if (!stopping || loop->draining)
         return;
     loop->draining = true;
@@ -182,6 +184,7 @@ static void *run(void *argument)
 int loop_open(struct loop *loop, struct server *server)
 {
     *loop = (struct loop){.server = server, .engine = server->config.engine};
+    TAILQ_INIT(&loop->waiting);
     if (!msgpack_zone_init(&loop->zone, ZONE_BYTES))
         return UV_ENOMEM;
     int error = uv_loop_init(&loop->events);

@@ -17,6 +17,7 @@ struct loop {
     uv_timer_t sweep; /* runs only while something needs it */
 
     LIST_HEAD(, connection) connections;
+    TAILQ_HEAD(waiting_connections, connection) waiting; /* for memory of the pool */
     uint64_t running_calls;
     uint64_t buffer_jobs; /* on the thread pool */
     struct call *spare_calls;
@@ -52,7 +53,7 @@ void loop_complete(struct request *request);
 /* Wakes it, and returns the time of the oldest such call that it has not heeded. Any thread. */
 uint64_t loop_ping(struct loop *loop);
 
-/* Has connection_sweep() called now and then, for as long as it asks. */
+/* Sweeps the connections (sweep.h) for as long as one needs it. */
 void loop_start_sweeping(struct loop *loop);
 
 /* Closes every handle of a libuv loop, and then the loop. */

@@ -42,8 +42,9 @@ const struct method methods[] = {
     {"hello", ROLE_READ, no_arguments, .run = run_nothing, .needs = ACCESS_READ,
      .pack = pack_hello},
     {"tables", ROLE_READ, no_arguments, .run = run_survey, .needs = ACCESS_READ,
-     .pack = pack_tables},
-    {"stats", ROLE_READ, no_arguments, .run = run_survey, .needs = ACCESS_READ, .pack = pack_stats},
+     .pack = pack_tables, .bound = bound_survey},
+    {"stats", ROLE_READ, no_arguments, .run = run_survey, .needs = ACCESS_READ, .pack = pack_stats,
+     .bound = bound_survey},
 };
 
 const size_t method_count = sizeof methods / sizeof *methods;

@@ -51,6 +51,7 @@ const struct method *method_find(const msgpack_object *name);
 /* method_status.c */
 void run_survey(struct call *call);
 result_packer pack_hello, pack_tables, pack_stats;
+result_bound bound_survey;
 
 /* method_write.c */
 extern const char *const keys_names[]; /* dense, sparse */

@@ -1,6 +1,10 @@
 /* hello, tables and stats, which the server answers by itself. */
 #include "daemon/server/connection.h"
 
+enum {
+    SURVEY_TABLE_BYTES = 640, /* the longest name, and each counter with its key */
+};
+
 struct entry {
     const char *key;
     uint64_t value;
@@ -16,7 +20,7 @@ static void pack_limits(const struct server *server, struct pack *pack)
         {"reply_bytes", limits->reply_bytes},
         {"ids", limits->ids},
         {"features", LIMIT_FEATURES},
-        {"dim", LIMIT_DIM},
+        {"dim", limits->dim},
         {"k", limits->k},
         {"tables", limits->tables},
         {"connections", limits->connections},
@@ -25,6 +29,9 @@ static void pack_limits(const struct server *server, struct pack *pack)
         {"buffers", limits->buffers},
         {"buffer_bytes", limits->buffer_bytes},
         {"host_buffer_bytes", server->config.host_buffer_memory},
+        {"connection_bytes", server->pool.limit},
+        {"message_timeout_ms", limits->message_timeout_ms},
+        {"stall_timeout_ms", limits->stall_timeout_ms},
     };
     const size_t count = sizeof entries / sizeof *entries;
     pack_map(pack, count);
@@ -54,6 +61,11 @@ void run_survey(struct call *call)
 {
     struct request *request = &call->request;
     engine_stats(call->server->config.engine, &request->arena, &call->survey, &request->status);
+}
+
+double bound_survey(struct call *call)
+{
+    return (double)engine_table_count(call->server->config.engine) * SURVEY_TABLE_BYTES;
 }
 
 static void pack_description(struct server *server, const struct table_info *table,
@@ -109,11 +121,12 @@ void pack_tables(const struct call *call, struct pack *pack)
     pack_each_table(call, pack, pack_description);
 }
 
-static void pack_memory(const struct engine_stats *survey, const struct buffer_totals *buffers,
+static void pack_memory(const struct engine_stats *survey, const struct server *server,
                         struct pack *pack)
 {
+    const struct buffer_totals *buffers = &server->ledger.buffers;
     pack_text(pack, "memory");
-    pack_map(pack, 7);
+    pack_map(pack, 8);
     pack_unsigned_entry(pack, "host_bytes", survey->host_bytes);
     pack_unsigned_entry(pack, "gpu_bytes", survey->gpu_bytes);
     pack_text(pack, "gpu_budget");
@@ -125,6 +138,7 @@ static void pack_memory(const struct engine_stats *survey, const struct buffer_t
     pack_unsigned_entry(pack, "gpu_bookkeeping_bytes", survey->gpu_bookkeeping_bytes);
     pack_unsigned_entry(pack, "host_buffer_bytes", buffers->host_bytes);
     pack_unsigned_entry(pack, "gpu_buffer_bytes", buffers->gpu_bytes);
+    pack_unsigned_entry(pack, "connection_bytes", server->pool.lent);
 }
 
 static void pack_methods(const struct server *server, struct pack *pack)
@@ -164,7 +178,7 @@ void pack_stats(const struct call *call, struct pack *pack)
     pack_unsigned_entry(pack, "connections", server_connection_count(call->server));
     pack_unsigned_entry(pack, "tickets", call->survey.tickets);
     pack_unsigned_entry(pack, "buffers", ledger->buffers.count);
-    pack_memory(&call->survey, &ledger->buffers, pack);
+    pack_memory(&call->survey, call->server, pack);
     pack_methods(call->server, pack);
     pack_each_table(call, pack, pack_counters);
     pthread_mutex_unlock(&ledger->mutex);

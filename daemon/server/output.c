@@ -104,6 +104,7 @@ enum output_result output_send(struct output *output, int socket)
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR ? OUTPUT_WAITING : OUTPUT_BROKEN;
         output->sent += (uint64_t)sent;
+        output->sent_in_all += (uint64_t)sent;
         drop_descriptor(output);
     }
     return OUTPUT_EMPTY;

@@ -20,6 +20,7 @@ struct output {
     struct output_batch filling;
     struct output_batch sending;
     uint64_t sent; /* of `sending` */
+    uint64_t sent_in_all;
     bool has_descriptor;
     int descriptor;
 };

@@ -10,6 +10,7 @@
 
 #include "daemon/server/connection.h"
 #include "daemon/systemd.h"
+#include "kernels/fault.h"
 #include "protocol/clock.h"
 
 enum {
@@ -21,6 +22,7 @@ enum {
 };
 
 #define STOP_GRACE_NS UINT64_C(10000000000)
+#define FAULT_GRACE_NS UINT64_C(2000000000)
 
 uint64_t server_connection_count(const struct server *server)
 {
@@ -134,14 +136,8 @@ static void stop_loops(struct server *server, uint64_t grace_ns)
         loop_stop(&server->loops[i], clock_ns() + grace_ns);
 }
 
-static void on_signal(uv_signal_t *handle, int number)
+static void begin_stopping(struct server *server, uint64_t grace_ns)
 {
-    struct server *server = handle->loop->data;
-    if (server->stopping) {
-        stop_loops(server, 0);
-        return;
-    }
-    log_write(LOG_LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
     server->stopping = true;
     systemd_notify("STOPPING=1\nSTATUS=Answering the requests in flight");
     /* Clients in the backlog may have sent requests already. On the manager's socket they wait for
@@ -151,7 +147,18 @@ static void on_signal(uv_signal_t *handle, int number)
         continue;
     uv_close((uv_handle_t *)&server->accepting, NULL);
     listener_withdraw(server->config.listener);
-    stop_loops(server, STOP_GRACE_NS);
+    stop_loops(server, grace_ns);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct server *server = handle->loop->data;
+    if (server->stopping) {
+        stop_loops(server, 0);
+        return;
+    }
+    log_write(LOG_LEVEL_INFO, "stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    begin_stopping(server, STOP_GRACE_NS);
 }
 
 static void join_loops(struct server *server)
@@ -160,10 +167,27 @@ static void join_loops(struct server *server)
         loop_join(&server->loops[i]);
 }
 
+static void on_wake(uv_async_t *wake)
+{
+    struct server *server = wake->loop->data;
+    if (!fault_message() || server->stopping)
+        return;
+    log_write(LOG_LEVEL_ERROR, "stopping after a fault: %s", fault_message());
+    engine_give_up(server->config.engine);
+    begin_stopping(server, FAULT_GRACE_NS);
+}
+
+static void notice_fault(void *wake)
+{
+    uv_async_send(wake);
+}
+
 void server_run(struct server *server)
 {
+    fault_watch(notice_fault, &server->wake);
     while (server->loops_running > 0)
         uv_run(&server->events, UV_RUN_ONCE);
+    fault_watch(NULL, NULL);
     join_loops(server);
 }
 
@@ -197,7 +221,7 @@ static enum status_code start(struct server *server, struct status *status)
     static const int stop_signals[] = {SIGTERM, SIGINT};
     uv_loop_t *events = &server->events;
     TRY(find_widest_dim(server, status));
-    TRY(check_libuv(uv_async_init(events, &server->wake, NULL), status));
+    TRY(check_libuv(uv_async_init(events, &server->wake, on_wake), status));
     TRY(check_libuv(uv_timer_init(events, &server->retry), status));
     /* ThreadSanitizer can lose a signal that comes during a thread's first wait. */
     uv_run(events, UV_RUN_NOWAIT);
@@ -224,6 +248,8 @@ static struct server_config with_defaults(struct server_config config)
     const unsigned cores = workers_count(config.backend->workers);
     if (config.host_buffer_memory == 0)
         config.host_buffer_memory = usable_memory() / 4;
+    if (config.connection_memory == 0)
+        config.connection_memory = usable_memory() / 8;
     if (config.io_threads == 0)
         config.io_threads = MIN(MAX(cores / CORES_A_LOOP, 1), MOST_DEFAULT_LOOPS);
     return config;
@@ -240,10 +266,12 @@ enum status_code server_open(const struct server_config *config, struct server *
         status_set(status, STATUS_OUT_OF_MEMORY, "no memory for the server");
         goto free_memory;
     }
-    *made =
-        (struct server){.config = whole,
-                        .loops = loops,
-                        .ledger = {.mutex = PTHREAD_MUTEX_INITIALIZER, .methods = method_stats}};
+    *made = (struct server){.config = whole,
+                            .loops = loops,
+                            .pool.limit = whole.connection_memory,
+                            .ledger = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                       .buffers.last_id = clock_fresh_number(),
+                                       .methods = method_stats}};
     if (check_libuv(uv_loop_init(&made->events), status) != STATUS_OK)
         goto free_memory;
     made->events.data = made;

@@ -23,6 +23,7 @@ struct server_config {
     enum route route;
     bool durable;
     uint64_t host_buffer_memory; /* for all connections; 0 for a quarter of the memory */
+    uint64_t connection_memory;  /* see pool.h; 0 for an eighth of the memory */
     unsigned io_threads;         /* loops; 0 for a quarter of the backend's threads, from 1 to 4 */
 };
 
@@ -30,7 +31,8 @@ struct server_config {
 enum status_code server_open(const struct server_config *config, struct server **server,
                              struct status *status);
 /* Serves until SIGTERM or SIGINT, and then answers the requests that had been sent by then. It
- * gives up on them after a period of grace, or at a second signal. */
+ * gives up on them after a period of grace, or at a second signal. A fault of the GPU
+ * (kernels/fault.h) ends it likewise, but the answer is `unavailable`. */
 void server_run(struct server *server);
 /* In place of server_run(). */
 void server_abort(struct server *server);

@@ -6,6 +6,7 @@
 #include <uv.h>
 
 #include "daemon/log.h"
+#include "daemon/server/pool.h"
 #include "daemon/server/server.h"
 #include "daemon/server/traffic.h"
 #include "protocol/histogram.h"
@@ -40,7 +41,7 @@ struct server {
     struct log_limit slow_log;
     atomic_bool stopping;
     atomic_uint loops_running;
-    uv_async_t wake; /* sent by a loop as it ends */
+    uv_async_t wake; /* sent by a loop as it ends, and at a fault */
 
     /* The main thread only. */
     uv_loop_t events;
@@ -48,6 +49,7 @@ struct server {
     uv_timer_t retry;
     uv_signal_t signals[2];
 
+    struct pool pool;
     struct ledger ledger;
 };
 

@@ -91,8 +91,8 @@ enum status_code placement_check(const struct table_options *options, struct sta
 {
     if (options->cache_rows.given && (int64_t)options->cache_rows.value < 1)
         return status_fail(status, STATUS_BAD_REQUEST,
-                           "cache_rows is %" PRId64 ", but must be at least 1",
-                           (int64_t)options->cache_rows.value);
+                           "cache_rows is %" PRIu64 ", but must be at least 1 and below 2^63",
+                           options->cache_rows.value);
     if (options->cache_rows.given && options->placement.value == PLACEMENT_RESIDENT)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "cache_rows implies placement cached, but placement is resident");

@@ -3,24 +3,16 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "daemon/store/placement.h"
+#include "protocol/clock.h"
 
 static uint64_t scratch_bytes_for(uint64_t budget)
 {
     const uint64_t wanted = min_u64(max_u64(budget / 32, UINT64_C(512) << 20), UINT64_C(2) << 30);
     const uint64_t bytes = min_u64(budget / 4, wanted);
     return bytes - bytes % (bytes > REGION_UNIT ? REGION_UNIT : 256);
-}
-
-/* Generations start from the time of day, so that a restart does not repeat one. */
-static uint64_t microseconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
 enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
@@ -35,7 +27,7 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .tables = calloc(table_limit, sizeof(struct table *)),
         .table_limit = table_limit,
-        .last_generation = microseconds_now(),
+        .last_generation = clock_fresh_number(),
     };
     fair_lock_init(&store->switching);
     caches_init(&store->caches, &store->gpu, &store->scratch);

@@ -101,7 +101,7 @@ status_code cuda_open(workers *threads, backend **opened, status *failure)
     size_t total_bytes = 0;
     TRY(find_device(&properties, failure));
     TRY(cuda_status(cudaMemGetInfo(&free_bytes, &total_bytes), "cannot use the GPU", failure));
-    TRY(cuda_status(cuda_spans_open(), "cannot set up the checked build", failure));
+    TRY(cuda_status(cuda_errors_open(), "cannot set up error reports", failure));
 
     cuda_backend *self = static_cast<cuda_backend *>(calloc(1, sizeof(cuda_backend)));
     if (!self)

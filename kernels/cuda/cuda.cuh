@@ -122,7 +122,7 @@ void cuda_copy(stream *on, void *to, const void *from, size_t bytes);
 void cuda_clear(stream *on, void *memory, size_t bytes);
 
 // errors.cu
-cudaError_t cuda_spans_open();
+cudaError_t cuda_errors_open();
 
 void cuda_copy_rows(stream *on, const row_copy *copy);
 void cuda_gather(stream *on, const gather_feature *features, uint32_t count);

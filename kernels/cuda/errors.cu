@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/cuda/cuda.cuh"
+#include "kernels/fault.h"
 
 #if HOTROW_CHECKED
 namespace
@@ -22,7 +23,9 @@ int span_enrol(const void *pointer_symbol)
 }
 #endif
 
-cudaError_t cuda_spans_open()
+static bool opened; // Until then an error only means that there is no GPU to use.
+
+cudaError_t cuda_errors_open()
 {
     cudaError_t error = cudaSuccess;
 #if HOTROW_CHECKED
@@ -31,14 +34,12 @@ cudaError_t cuda_spans_open()
     for (int i = 0; i < file_count && error == cudaSuccess; i++)
         error = cudaMemcpyToSymbol(pointer_symbols[i], &report, sizeof report);
 #endif
+    opened = error == cudaSuccess;
     return error;
 }
 
-status_code cuda_status(cudaError_t error, const char *what, status *failure)
+static status_code describe(cudaError_t error, const char *what, status *failure)
 {
-    if (error == cudaSuccess)
-        return STATUS_OK;
-    cudaGetLastError(); // Clears an error that the context can survive.
 #if HOTROW_CHECKED
     if (report && report->complete)
         return status_fail(failure, STATUS_INTERNAL,
@@ -48,4 +49,18 @@ status_code cuda_status(cudaError_t error, const char *what, status *failure)
     const status_code code =
         error == cudaErrorMemoryAllocation ? STATUS_OUT_OF_MEMORY : STATUS_UNAVAILABLE;
     return status_fail(failure, code, "%s: %s", what, cudaGetErrorString(error));
+}
+
+status_code cuda_status(cudaError_t error, const char *what, status *failure)
+{
+    if (error == cudaSuccess)
+        return STATUS_OK;
+    describe(error, what, failure);
+    // An error that the context survives is gone once it is read. Any other fails every call.
+    const cudaError_t lasting = opened ? cudaStreamQuery(cudaStreamLegacy) : cudaSuccess;
+    cudaGetLastError();
+    if (lasting != cudaSuccess && lasting != cudaErrorNotReady &&
+        lasting != cudaErrorMemoryAllocation)
+        fault_report(failure->message);
+    return failure->code;
 }

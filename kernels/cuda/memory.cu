@@ -26,7 +26,7 @@ status_code cuda_pin(backend *, void *memory, size_t bytes, status *failure)
     const cudaError_t error = cudaHostRegister(memory, bytes, cudaHostRegisterMapped);
     if (error == cudaSuccess)
         return STATUS_OK;
-    cudaGetLastError();
+    cuda_status(error, "cannot pin host memory", failure); // It notices a fault.
     return status_fail(failure, STATUS_OUT_OF_MEMORY, "cannot pin %zu bytes of host memory: %s",
                        bytes, cudaGetErrorString(error));
 }

@@ -36,7 +36,7 @@ struct client {
 
 static struct server *server;
 static struct wire keeper;
-static json_t *fresh_tables;
+static uint64_t fresh_versions;
 
 /* The linker puts this in the place of host_memory_check(): the host has little memory. */
 enum status_code __wrap_host_memory_check(uint64_t bytes, struct status *status);
@@ -80,20 +80,51 @@ static void write_files(void)
     files_write_table("t.npy", ROWS, DIM, values);
 }
 
-/* Leaves a dense table, a cached one, and a sparse one with tags. */
-static void reset_tables(json_t *tables)
+/* It lasts until the next. */
+static struct engine_stats survey(void)
 {
-    json_incref(tables);
-    for (void *at = json_object_iter(tables); at; at = json_object_iter_next(tables, at))
-        wire_call(&keeper, "drop", wire_format("{'table':'%s'}", json_object_iter_key(at)));
-    json_decref(tables);
+    static struct arena arena;
+    struct engine_stats stats;
+    struct status status;
+    arena_rewind(&arena);
+    ASSERT_OK(engine_stats(server->config.engine, &arena, &stats, &status), &status);
+    return stats;
+}
+
+/* Versions only rise, so any write changes this. */
+static uint64_t sum_versions(void)
+{
+    const struct engine_stats stats = survey();
+    uint64_t sum = 0;
+    for (size_t i = 0; i < stats.table_count; i++)
+        sum += stats.tables[i].version + stats.tables[i].generation;
+    return sum;
+}
+
+static bool has_remains(void)
+{
+    const struct engine_stats stats = survey();
+    uint64_t count = stats.tickets + server->pool.lent + server_connection_count(server) - 1;
+    for (size_t i = 0; i < stats.table_count; i++)
+        count += stats.tables[i].counters[COUNTER_LOCKED];
+    pthread_mutex_lock(&server->ledger.mutex);
+    count += server->ledger.buffers.count;
+    pthread_mutex_unlock(&server->ledger.mutex);
+    return count > 0;
+}
+
+/* Leaves a dense table, a cached one, and a sparse one with tags. */
+static void reset_tables(void)
+{
+    const struct engine_stats stats = survey();
+    for (size_t i = 0; i < stats.table_count; i++)
+        wire_call(&keeper, "drop", wire_format("{'table':'%s'}", stats.tables[i].name));
     wire_call(&keeper, "load", "{'table':'d','path':'t.npy'}");
     wire_call(&keeper, "load", "{'table':'c','path':'t.npy','row_type':'float16','cache_rows':4}");
     wire_call(&keeper, "load",
               "{'table':'s','path':'t.safetensors','tensor':'rows','ids_tensor':'ids',"
               "'tags_tensor':'tags','row_type':'int8','placement':'cached'}");
-    json_decref(fresh_tables);
-    fresh_tables = json_incref(json_object_get(wire_call(&keeper, "tables", "{}"), "tables"));
+    fresh_versions = sum_versions();
 }
 
 static struct limits small_limits(void)
@@ -104,6 +135,7 @@ static struct limits small_limits(void)
     limits.ids = 512;
     limits.k = 256;
     limits.tables = 5;
+    limits.ticket_timeout_ms = INT32_MAX;
     limits.tickets = 3;
     limits.buffers = 2;
     limits.buffer_bytes = 64 << 10;
@@ -115,8 +147,10 @@ static void open_server(void)
     static struct listener listener;
     static const char *root;
     struct status status;
-    struct server_config config = {
-        .listener = &listener, .limits = small_limits(), .io_threads = 1};
+    struct server_config config = {.listener = &listener,
+                                   .limits = small_limits(),
+                                   .connection_memory = 1 << 20,
+                                   .io_threads = 1};
     root = files_folder();
     ASSERT_OK(backend_open(BACKEND_CPU, workers_open(2), &config.backend, &status), &status);
     const struct engine_config engine = {.backend = config.backend,
@@ -209,12 +243,12 @@ static void run(const uint8_t *data, size_t size, bool all_must_succeed)
         mutate_unpack(data, size, server->config.limits.nesting, zone, &script) &&
         script.type == MSGPACK_OBJECT_ARRAY) {
         const bool succeeded = play(script.via.array, all_must_succeed);
-        if (succeeded)
-            wire_await_stats(&keeper, "{'connections':1,'tickets':0,'buffers':0}");
-        json_t *tables = json_object_get(wire_call(&keeper, "tables", "{}"), "tables");
-        if (!json_equal(tables, fresh_tables)) {
+        /* What stays for good is a time-out of libFuzzer's. */
+        while (has_remains())
+            usleep(50);
+        if (sum_versions() != fresh_versions) {
             ck_assert_msg(succeeded, "refused calls have changed the tables");
-            reset_tables(tables);
+            reset_tables();
         }
     }
     msgpack_zone_free(zone);
@@ -225,7 +259,7 @@ void fuzz_start(void)
     write_files();
     open_server();
     keeper = wire_open(NULL);
-    reset_tables(NULL);
+    reset_tables();
     const msgpack_object_array scripts = scripts_all()->via.array;
     for (uint32_t i = 0; i < scripts.size; i++) {
         msgpack_sbuffer seed = mutate_pack(scripts.ptr[i]);

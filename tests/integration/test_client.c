@@ -207,6 +207,7 @@ START_TEST(a_message_past_the_limit_gets_its_error)
     free(ids);
     CLIENT_FAILS(code, HOTROW_TOO_LARGE, "");
     CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_DISCONNECTED, "");
+    CLIENT_OK(hotrow_hello(test_client, NULL));
 }
 END_TEST
 

@@ -61,7 +61,7 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
 {
     if (daemon->root[0] == '\0')
         daemon_prepare(daemon);
-    const char *program = suite_program_path("hotrowd");
+    const char *program = suite_program_path(daemon->program ? daemon->program : "hotrowd");
     const char *command[MAX_ARGUMENTS] = {"/bin/sh",
                                           "-c",
                                           daemon->launcher ? daemon->launcher : "",

@@ -17,6 +17,7 @@ struct daemon {
     char socket[96]; /* under the root */
     /* Optional, after daemon_prepare(): a line of shell that ends by running "$@". */
     const char *launcher;
+    const char *program; /* NULL for hotrowd */
 };
 
 #define DAEMON_FLAGS(...) ((const char *[]){__VA_ARGS__, NULL})

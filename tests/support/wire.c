@@ -56,9 +56,9 @@ void wire_send_bytes(struct wire *wire, const void *data, size_t bytes)
     for (size_t done = 0; done < bytes;) {
         const ssize_t sent =
             send(wire->socket, (const char *)data + done, bytes - done, MSG_NOSIGNAL);
-        if (sent < 0)
+        if (sent < 0 && errno != EINTR)
             ck_abort_msg("cannot send: %s", strerror(errno));
-        done += (size_t)sent;
+        done += sent < 0 ? 0 : (size_t)sent;
     }
 }
 
@@ -102,6 +102,8 @@ static bool receive_more(struct wire *wire)
     }
     const ssize_t received =
         recv(wire->socket, wire->received + wire->received_bytes, RECEIVE_BYTES, 0);
+    if (received < 0 && errno == EINTR)
+        return true;
     if (received < 0 && errno != ECONNRESET)
         ck_abort_msg("no reply: %s", strerror(errno));
     if (received <= 0) {

@@ -235,7 +235,39 @@ START_TEST(a_closed_socket_fails_what_is_unanswered)
     CLIENT_FAILS(hotrow_wait_any(test_client, &ended, HOTROW_FOREVER, NULL), HOTROW_DISCONNECTED,
                  "closed");
     ck_assert_uint_eq(ended, cut);
+}
+END_TEST
+
+START_TEST(a_new_connection_follows_the_failures_and_repeats_nothing)
+{
+    uint64_t drops[2];
+    for (int i = 0; i < 2; i++)
+        CLIENT_OK(hotrow_send_drop(test_client, CLIENT_ARGS(drop, .table = "t"), &drops[i]));
+    wire_send_bytes(&test_peer.wire, "\x94\x01", 2);
+    mock_close(&test_peer);
+    for (int i = 0; i < 2; i++) {
+        CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_DISCONNECTED, "closed");
+        CLIENT_FAILS(wait_for(drops[i]), HOTROW_DISCONNECTED, "closed");
+        ck_assert(!mock_has_caller());
+    }
+    const uint64_t call = send_hello();
+    test_peer = mock_accept();
+    mock_reply(&test_peer, mock_expect(&test_peer, "hello", "{}"), "{'protocol':1}");
+    CLIENT_OK(wait_for(call));
+    client_close();
+    ck_assert_ptr_null(mock_receive(&test_peer));
+}
+END_TEST
+
+START_TEST(the_loss_of_a_write_that_nobody_awaits_is_told)
+{
+    CLIENT_OK(hotrow_send_drop(test_client, CLIENT_ARGS(drop, .table = "t"), NULL));
+    mock_close(&test_peer);
     CLIENT_FAILS(hotrow_send_hello(test_client, NULL), HOTROW_DISCONNECTED, "closed");
+    ck_assert(!mock_has_caller());
+    send_hello();
+    test_peer = mock_accept();
+    mock_expect(&test_peer, "hello", "{}");
 }
 END_TEST
 
@@ -275,7 +307,7 @@ START_TEST(garbage_closes_the_connection)
         send_hello();
         wire_send_bytes(&test_peer.wire, bytes, strlen(bytes));
         CLIENT_FAILS(wait_for(call), HOTROW_BAD_REPLY, "the peer");
-        CLIENT_FAILS(hotrow_hello(test_client, NULL), HOTROW_DISCONNECTED, "the peer");
+        ck_assert_int_eq(hotrow_descriptor(test_client), -1);
         mock_close(&test_peer);
         client_open(mock_socket());
         test_peer = mock_accept();
@@ -318,6 +350,8 @@ SUITE(client_connection)
     tcase_add_test(tests, a_send_that_never_began_leaves_the_connection);
     tcase_add_test(tests, a_send_cut_short_closes_the_connection);
     tcase_add_test(tests, a_closed_socket_fails_what_is_unanswered);
+    tcase_add_test(tests, a_new_connection_follows_the_failures_and_repeats_nothing);
+    tcase_add_test(tests, the_loss_of_a_write_that_nobody_awaits_is_told);
     tcase_add_test(tests, a_parting_error_reaches_the_caller);
     tcase_add_test(tests, garbage_closes_the_connection);
     tcase_add_test(tests, failures_to_connect_say_why);

@@ -2,6 +2,8 @@
  *
  * Threads.    A client is one connection, for one thread at a time; it does not survive a fork.
  *             A reply is independent of its client, and may outlive it.
+ * Loss.       A lost connection fails its open calls, or else the next call. The call after those
+ *             connects again. Nothing is ever sent twice. Tickets and buffers are then not found.
  * Arguments.  Start each struct as all zeros: zero is every field's default. Later releases put new
  *             fields in the `reserved` space, which must stay zero. Arguments, and the data that
  *             they point to, are read only until the function returns.
@@ -75,7 +77,8 @@ void hotrow_set_timeout(struct hotrow_client *client, uint32_t timeout_ms);
 /* The cause of the client's latest failure, until its next one. It may quote the daemon. */
 const char *hotrow_message(const struct hotrow_client *client);
 
-/* For an event loop: readable when replies arrive, or -1 without a connection. Any call may take
+/* For an event loop: readable when replies arrive, or -1 without a connection. Ask again
+ * after a failure, since a new connection has a new one. Any call may take
  * replies in, so do not sleep on it while hotrow_answered() is true. */
 int hotrow_descriptor(const struct hotrow_client *client);
 

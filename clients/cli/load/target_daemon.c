@@ -195,7 +195,8 @@ static enum status_code daemon_receive(struct link *link, struct slot **slot, st
     *slot = NULL;
     if (code == HOTROW_TIMED_OUT)
         return STATUS_OK;
-    if (code == HOTROW_DISCONNECTED || code == HOTROW_BAD_REPLY || number == 0)
+    if (code == HOTROW_DISCONNECTED || code == HOTROW_BAD_REPLY || number == 0 ||
+        (code != HOTROW_OK && hotrow_descriptor(session->client) < 0))
         return call(link, code);
     for (*slot = TAILQ_FIRST(&link->open); (*slot)->call != number;)
         *slot = TAILQ_NEXT(*slot, entry);

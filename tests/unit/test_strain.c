@@ -1,0 +1,249 @@
+/* What bad clients, and large loads, cost the daemon. Each test prints its figures. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/server/pool.h"
+#include "protocol/clock.h"
+#include "tests/support/strain.h"
+
+enum {
+    TRIES = 5,
+};
+
+static double milliseconds_since(uint64_t start_ns)
+{
+    return (double)(clock_ns() - start_ns) / 1e6;
+}
+
+static double mebibytes(uint64_t bytes)
+{
+    return (double)bytes / (double)MIB;
+}
+
+static void claim_4_gib(struct wire *wire)
+{
+    wire_send_bytes(wire, "\x94\x00\x00\xc6\xff\xff\xff\xff", 8);
+}
+
+static void claim_4_gi_values(struct wire *wire)
+{
+    wire_send_bytes(wire, "\x94\x00\x00\xdd\xff\xff\xff\xff", 8);
+}
+
+static void nest_1000_deep(struct wire *wire)
+{
+    char nested[1001] = {0};
+    wire_send_bytes(wire, memset(nested, 0x91, 1000), sizeof nested);
+}
+
+static void ask_for_4_gib_of_rows(struct wire *wire)
+{
+    strain_send_lookup(wire, 1 << 20);
+}
+
+static void ask_for_3_gib_of_neighbours(struct wire *wire)
+{
+    char ids[512] = {0};
+    for (size_t i = 0; i < sizeof ids - 1; i++)
+        ids[i] = i % 2 ? ',' : '0';
+    wire_send(wire, "topk", wire_format("{'table':'wide','k':1048576,'query_ids':[%s]}", ids));
+}
+
+static const struct {
+    const char *name;
+    void (*send)(struct wire *wire);
+} excesses[] = {
+    {"a header that claims 4 GiB", claim_4_gib},
+    {"a header that claims 2^32 values", claim_4_gi_values},
+    {"nesting 1,000 deep", nest_1000_deep},
+    {"a small lookup for 4 GiB", ask_for_4_gib_of_rows},
+    {"a small topk for 3 GiB", ask_for_3_gib_of_neighbours},
+};
+
+/* A busy machine may be late with one or two. */
+START_TEST(an_excess_is_refused_at_once_and_for_nothing)
+{
+    strain_start(NULL);
+    strain_mark_memory();
+    double slowest_ms = 0;
+    int late = 0;
+    for (int i = 0; i < TRIES; i++) {
+        struct wire wire = wire_open(&strained);
+        const uint64_t start_ns = clock_ns();
+        excesses[_i].send(&wire);
+        wire_error(&wire, wire.msgid, "too_large", "");
+        const double took_ms = milliseconds_since(start_ns);
+        slowest_ms = fmax(slowest_ms, took_ms);
+        late += took_ms >= 50;
+        wire_close(&wire);
+    }
+    const uint64_t rise = strain_memory_rise();
+    printf("%s: refused within %.2f ms, memory up %.2f MiB\n", excesses[_i].name, slowest_ms,
+           mebibytes(rise));
+    ck_assert(!STRAIN_MEASURES || (late <= TRIES / 2 && rise < 16000000));
+}
+END_TEST
+
+enum vice {
+    VICE_STALLS,
+    VICE_NEVER_READS,
+    VICE_DIES_SENDING,
+    VICE_DIES_WAITING,
+    VICE_COUNT,
+};
+
+struct rogue {
+    struct wire wire;
+    uint64_t sent;
+};
+
+/* Those that die do so in the third turn. */
+static void misbehave(struct rogue *rogue, enum vice vice, const struct pack *large, int turn)
+{
+    const bool dies = vice == VICE_DIES_SENDING || vice == VICE_DIES_WAITING;
+    if (turn == 0)
+        rogue->wire = wire_open(&strained);
+    if (dies && turn == 2)
+        wire_close(&rogue->wire);
+    if (dies && turn >= 2)
+        return;
+    if (vice == VICE_STALLS || vice == VICE_DIES_SENDING)
+        rogue->sent = strain_offer(&rogue->wire, large, rogue->sent, large->bytes - 1);
+    for (int i = 0; vice == VICE_NEVER_READS && turn == 0 && i < 8; i++)
+        strain_send_lookup(&rogue->wire, 1024);
+    if (vice == VICE_DIES_WAITING)
+        strain_send_lookup(&rogue->wire, 1024);
+}
+
+/* Unchecked, they would take over 8 GiB. */
+START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
+{
+    const int count = STRAIN_MEASURES ? 1000 : 200;
+    const uint64_t bound = 128 * MIB + (uint64_t)count * POOL_ALLOWANCE + 8 * MIB;
+    struct rogue *rogues = calloc((size_t)count, sizeof *rogues);
+    struct pack large = strain_pack_select(4 * MIB);
+    double slowest_ms[2] = {0};
+    strain_start(DAEMON_FLAGS("--connection-memory", "128M"));
+    strain_mark_memory();
+    strain_send_lookup(&polite, 1024);
+    strain_expect_rows(&polite, 1024);
+    int answered = 0;
+    for (int turn = 0; turn < 6; turn++) {
+        for (int i = 0; i < count; i++) {
+            misbehave(&rogues[i], (enum vice)(i % VICE_COUNT), &large, turn);
+            if (i % 50 != 0)
+                continue;
+            const bool is_large = i % 250 == 0;
+            const uint64_t start_ns = clock_ns();
+            strain_send_lookup(&polite, is_large ? 1024 : 16);
+            strain_expect_rows(&polite, is_large ? 1024 : 16);
+            slowest_ms[is_large] = fmax(slowest_ms[is_large], milliseconds_since(start_ns));
+            answered++;
+        }
+    }
+    /* The dead do not keep their places while they wait for memory. */
+    for (int polls = 0;
+         wire_integer(wire_call(&polite, "stats", "{}"), "connections") > 1 + count / 2; polls++) {
+        ck_assert_int_lt(polls, 500);
+        usleep(10000);
+    }
+    const uint64_t rise = strain_memory_rise();
+    printf("%d rogues: memory up %.0f MiB of at most %.0f; %d polite lookups, "
+           "no error, the slowest %.1f ms for 64 KiB and %.1f ms for 4 MiB\n",
+           count, mebibytes(rise), mebibytes(bound), answered, slowest_ms[0], slowest_ms[1]);
+    ck_assert(!STRAIN_MEASURES || rise < bound);
+    for (int i = 0; i < count; i++)
+        if (rogues[i].wire.zone)
+            wire_close(&rogues[i].wire);
+    wire_await_stats(&polite, "{'connections':1,'memory':{'connection_bytes':0}}");
+    pack_free(&large);
+    free(rogues);
+}
+END_TEST
+
+static void send_large_message(int times)
+{
+    struct pack pack = strain_pack_select((uint64_t)times * 6 * MIB);
+    wire_send_pack(&polite, &pack);
+    wire_result(&polite, 0);
+}
+
+static void make_large_table(int times)
+{
+    wire_call(&polite, "create", wire_format("{'table':'t','dim':64,'rows':%d}", times * 50000));
+    wire_call(&polite, "topk", "{'table':'t','k':1,'query_ids':[0]}");
+    wire_call(&polite, "drop", "{'table':'t'}");
+}
+
+static void make_many_tables(int times)
+{
+    for (int i = 0; i < times * 40; i++)
+        wire_send(&polite, "create", wire_format("{'table':'t%d','dim':16,'rows':100}", i));
+    for (int i = 0; i < times * 40; i++)
+        wire_send(&polite, "drop", wire_format("{'table':'t%d'}", i));
+    for (int left = 2 * times * 40; left-- > 0;)
+        wire_result(&polite, polite.msgid - (uint32_t)left);
+}
+
+static void open_many_connections(int times)
+{
+    const int count = times * 100;
+    struct wire *wires = calloc((size_t)count, sizeof *wires);
+    for (int i = 0; i < count; i++) {
+        wires[i] = wire_open(&strained);
+        strain_send_lookup(&wires[i], 1);
+    }
+    for (int i = 0; i < count; i++)
+        strain_expect_rows(&wires[i], 1);
+    for (int i = 0; i < count; i++)
+        wire_close(&wires[i]);
+    free(wires);
+}
+
+static const struct {
+    const char *name;
+    void (*run)(int times);
+} loads[] = {
+    {"a message of 6 MiB", send_large_message},
+    {"a table of 50,000 rows", make_large_table},
+    {"40 tables", make_many_tables},
+    {"100 connections", open_many_connections},
+};
+
+/* The best of three, each on a new daemon. Linear is 10 times, and quadratic 100. The limits leave
+ * room for the processor's caches and for a busy machine. */
+START_TEST(ten_times_the_load_costs_ten_times_as_much)
+{
+    double best_ms[2] = {INFINITY, INFINITY};
+    uint64_t rise[2] = {0};
+    for (int i = 0; i < (STRAIN_MEASURES ? 6 : 2); i++) {
+        const int large = i % 2;
+        if (i > 0)
+            strain_stop();
+        strain_start(NULL);
+        strain_mark_memory();
+        const uint64_t start_ns = clock_ns();
+        loads[_i].run(large ? 10 : 1);
+        best_ms[large] = fmin(best_ms[large], milliseconds_since(start_ns));
+        rise[large] = strain_memory_rise();
+    }
+    printf("%s, then 10 times that: %.1f and %.1f ms (%.1f x), %.1f and %.1f MiB (%.1f x)\n",
+           loads[_i].name, best_ms[0], best_ms[1], best_ms[1] / best_ms[0], mebibytes(rise[0]),
+           mebibytes(rise[1]), (double)rise[1] / (double)rise[0]);
+    ck_assert(!STRAIN_MEASURES || best_ms[1] < 40 * best_ms[0] + 100);
+    ck_assert(!STRAIN_MEASURES || rise[1] < 10 * (rise[0] + MIB));
+}
+END_TEST
+
+SUITE(strain)
+{
+    tcase_add_checked_fixture(tests, NULL, strain_stop);
+    tcase_add_loop_test(tests, an_excess_is_refused_at_once_and_for_nothing, 0,
+                        sizeof excesses / sizeof *excesses);
+    tcase_add_test(tests, a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error);
+    tcase_add_loop_test(tests, ten_times_the_load_costs_ten_times_as_much, 0,
+                        sizeof loads / sizeof *loads);
+}
