@@ -64,8 +64,10 @@ static enum status_code locate(const struct ranges *ranges, struct place place, 
                                struct range *range, struct status *status)
 {
     struct buffer *buffer;
-    if (buffers_find(ranges->buffers, place.buffer, &buffer, status) != STATUS_OK)
-        return status_prefix(status, ".buffer");
+    if (buffers_find(ranges->buffers, place.buffer, &buffer, status) != STATUS_OK) {
+        status_prefix(status, ".buffer");
+        return STATUS_NOT_FOUND;
+    }
     const uint64_t size = buffer->memory.bytes;
     if (place.offset > size)
         return status_fail(status, STATUS_OUT_OF_BOUNDS,

@@ -212,7 +212,7 @@ START_TEST(it_does_so_when_nothing_of_the_budget_is_left)
 {
     struct status status;
     watch_open_within(24 * MIB);
-    struct model *model = model_create((struct model){"keys", 4 * GROWTH, 64, .sparse = true});
+    struct model *model = model_create((struct model){"keys", GROWN / 5, 64, .sparse = true});
     model_update(model, model_ids(model, 0, GROWTH), UPDATE_SET);
     const uint64_t rest = 24 * MIB - fixture_stats().gpu_bytes;
     ASSERT_OK(engine_charge_gpu(fixture_engine(), rest, &status), &status);
