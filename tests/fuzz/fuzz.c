@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/log.h"
 
@@ -46,13 +47,6 @@ void fuzz_seed_file(const char *path)
     size_t bytes;
     const void *data = files_read(path, &bytes);
     fuzz_seed(data, bytes);
-}
-
-void fuzz_seed_pack(struct pack *pack)
-{
-    ck_assert(!pack->failed && pack->loan_count == 0);
-    fuzz_seed(pack->own, pack->own_bytes);
-    pack_free(pack);
 }
 
 void fuzz_check_failure(const struct status *status)

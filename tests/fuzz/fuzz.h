@@ -3,7 +3,6 @@
 #ifndef HOTROW_TESTS_FUZZ_H
 #define HOTROW_TESTS_FUZZ_H
 
-#include "protocol/pack.h"
 #include "tests/support/files.h"
 
 /* The target's. The first runs once, and gives the seeds to the functions below. */
@@ -13,7 +12,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* Each adds an input to the folder that --seeds=FOLDER names, if there is such a flag. */
 void fuzz_seed(const void *data, size_t bytes);
 void fuzz_seed_file(const char *path);
-void fuzz_seed_pack(struct pack *pack); /* and frees it */
 
 /* A failure must be the input's fault, and say something. */
 void fuzz_check_failure(const struct status *status);

@@ -1,5 +1,6 @@
 /* The input is a configuration file. It is only read: nothing that it names is opened. */
 #include <stdio.h>
+#include <string.h>
 
 #include "daemon/config/config.h"
 #include "daemon/options.h"
@@ -10,7 +11,7 @@ static const char *path;
 /* A file for each setting and each kind of value, so that a new setting is tried at once. */
 static void seed_settings(const char *heading, const struct setting *settings)
 {
-    static const char *const values[] = {"12", "1.5GiB", ".", "-1"};
+    static const char *const values[] = {"12", "1.5GiB", ".", "-1", "root, @0, *", "127.0.0.1:1"};
     for (const struct setting *setting = settings; setting->name; setting++) {
         for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
             char text[256];

@@ -31,6 +31,10 @@ void fuzz_start(void)
 {
     server.config.limits = limits_default();
     server.config.limits.message_bytes = 2048;
+    struct status status;
+    struct engine_config engine = {.limits = server.config.limits};
+    ASSERT_OK(backend_open(BACKEND_CPU, workers_open(1), &engine.backend, &status), &status);
+    ASSERT_OK(engine_open(&engine, &server.config.engine, &status), &status);
     ck_assert(msgpack_zone_init(&loop.zone, MSGPACK_ZONE_CHUNK_SIZE));
     const msgpack_object_array scripts = scripts_all()->via.array;
     for (uint32_t i = 0; i < scripts.size; i++)

@@ -119,6 +119,7 @@ static void reset_tables(void)
     const struct engine_stats stats = survey();
     for (size_t i = 0; i < stats.table_count; i++)
         wire_call(&keeper, "drop", wire_format("{'table':'%s'}", stats.tables[i].name));
+    write_files(); /* A snapshot may have replaced them. */
     wire_call(&keeper, "load", "{'table':'d','path':'t.npy'}");
     wire_call(&keeper, "load", "{'table':'c','path':'t.npy','row_type':'float16','cache_rows':4}");
     wire_call(&keeper, "load",
@@ -217,6 +218,16 @@ static void send_call(struct client *client, uint32_t msgid, msgpack_object *cal
     client->unanswered |= 1U << msgid;
 }
 
+/* Even a daemon with a flaw must not be able to harm the files of whoever fuzzes it. */
+static bool may_leave_folder(const msgpack_object *arguments)
+{
+    const msgpack_object *path = unpack_find(arguments, "path");
+    if (!path || !unpack_is_text(path))
+        return false;
+    const msgpack_object_str text = unpack_text(path);
+    return text.size > 0 && (text.ptr[0] == '/' || memmem(text.ptr, text.size, "..", 2));
+}
+
 /* Calls are pipelined, but for those that give a handle. True if any has succeeded. */
 static bool play(msgpack_object_array script, bool all_must_succeed)
 {
@@ -225,6 +236,8 @@ static bool play(msgpack_object_array script, bool all_must_succeed)
         if (script.ptr[i].type != MSGPACK_OBJECT_ARRAY || script.ptr[i].via.array.size < 2)
             continue;
         msgpack_object *call = script.ptr[i].via.array.ptr;
+        if (may_leave_folder(&call[1]))
+            continue;
         send_call(&client, i, call);
         if (unpack_equals(call, "prefetch") || unpack_equals(call, "alloc") ||
             unpack_equals(call, "create") || unpack_equals(call, "load"))
@@ -256,7 +269,6 @@ static void run(const uint8_t *data, size_t size, bool all_must_succeed)
 
 void fuzz_start(void)
 {
-    write_files();
     open_server();
     keeper = wire_open(NULL);
     reset_tables();

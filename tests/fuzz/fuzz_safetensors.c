@@ -1,7 +1,17 @@
-/* The input is a safetensors file. */
+/* The input is a safetensors file, which may be a snapshot. */
+#include <string.h>
 #include <sys/param.h>
 
+#include "daemon/formats/snapshot.h"
 #include "tests/fuzz/reader.h"
+
+static void seed_snapshot(enum row_type type, bool sparse)
+{
+    const struct snapshot_shape shape = {"t", 7, row_format_of(type, 3), 2, !sparse, sparse, true};
+    char file[SNAPSHOT_HEADER_BYTES + 128] = {0};
+    snapshot_make_header(&shape, 0, file);
+    fuzz_seed(file, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT));
+}
 
 void fuzz_start(void)
 {
@@ -16,6 +26,8 @@ void fuzz_start(void)
         };
         fuzz_seed_file(files_write_safetensors("seed", tensors, 1 + i % 3));
     }
+    for (enum row_type type = 0; type < ROW_TYPE_COUNT; type++)
+        seed_snapshot(type, type % 2);
     fuzz_seed_file(files_write_safetensors_raw(
         "seed",
         "{\"__metadata__\":{\"format\":\"pt\"},"

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -43,19 +44,24 @@ static void read_rows(const struct source *source, enum row_type type)
 
 static void read_integers(const struct source *source)
 {
-    uint64_t *values = malloc(source->rows * sizeof *values);
+    uint64_t *values = malloc((source->rows + source->deleted) * sizeof *values);
     struct status status;
     if (source->has_ids && source_read_ids(source, 0, source->rows, values, &status) != STATUS_OK)
         fuzz_check_failure(&status);
     if (source->has_tags && source_read_tags(source, 0, source->rows, values, &status) != STATUS_OK)
+        fuzz_check_failure(&status);
+    if (source->deleted > 0 &&
+        source_read_deleted(source, 0, source->deleted, values, &status) != STATUS_OK)
         fuzz_check_failure(&status);
     free(values);
 }
 
 void reader_try(const uint8_t *data, size_t size, struct source_options options)
 {
+    static struct workers *workers;
     struct source source;
     struct status status;
+    workers = workers ? workers : workers_open(1);
     options.path = make_file(data, size);
     options.trusted = true;
     if (source_open(&options, &source, &status) == STATUS_OK) {
@@ -64,6 +70,8 @@ void reader_try(const uint8_t *data, size_t size, struct source_options options)
         read_rows(&source, source.row_type);
         read_rows(&source, (enum row_type)(size % ROW_TYPE_COUNT));
         read_integers(&source);
+        if (source_verify(&source, workers, &status) != STATUS_OK)
+            fuzz_check_failure(&status);
     } else {
         fuzz_check_failure(&status);
     }

@@ -36,6 +36,8 @@ static const char *const scripts[] = {
     "[['load',{'table':'n','path':'t.npy','format':'npy','row_type':'int8'}]," SEARCH("n") "]",
     "[" PREFETCH ",['load',{'table':'s','path':'./t.safetensors','tensor':'rows','replace':true,"
     "'ids_tensor':'ids','tags_tensor':'tags'}],['lookup',{'ticket':1}]]",
+    "[['delete',{'table':'d','ids':[5]}],['snapshot',{'table':'d','path':'out','replace':true}],"
+    "['load',{'table':'n','path':'out'}]," LOOKUP("n") "]",
     "[['topk',{'table':'d','k':5,'queries':[[1,2,3,4],[0,0,0,0]],'metric':'cosine',"
     "'exclude':{'ids':[1,2,3],'offsets':[0,1,3]},'threshold':-0.5}]]",
     "[['topk',{'table':'s','k':70,'query_ids':[1,2],'query_table':'c','metric':'l2',"

@@ -10,6 +10,7 @@ set -euo pipefail
 seconds=${1:-600} rate=${2:-200} backend=${3:-auto}
 rows=50000
 memory_slack_kib=16384
+bench_connections=3 # two for the load, and one to set it up
 
 die() {
     echo "soak: FAILED: $*" >&2
@@ -59,12 +60,12 @@ make_tables() {
     local i
     for i in 0 1; do
         write_table $((1000000 + i * 3000000)) >"$folder/$i.npy"
-        hotrow load once "$i.npy" >/dev/null
+        hotrow load once "$folder/$i.npy" >/dev/null
         digests[i]=$(digest once)
         hotrow drop once >/dev/null
     done
     [[ ${digests[0]} != "${digests[1]}" ]] || die "the two files cannot be told apart"
-    hotrow load swapped 1.npy --cache-rows 4096 >/dev/null
+    hotrow load swapped "$folder/1.npy" --cache-rows 4096 >/dev/null
 }
 
 # Until the daemon has let go of all but the verifier and the client that asks.
@@ -72,7 +73,8 @@ await_quiet() {
     local tries
     for ((tries = 0; tries < 300; tries++)); do
         stats=$(hotrow stats --json)
-        (($(field connections <<<"$stats") > 3 || $(field buffers <<<"$stats") > 0)) || return 0
+        (($(field connections <<<"$stats") > bench_connections + 1)) ||
+            (($(field buffers <<<"$stats") > 0)) || return 0
         sleep 0.1
     done
     die "killed clients have left something behind: $stats"
@@ -89,18 +91,23 @@ sample() {
         $(($(field gpu_bytes <<<"$stats") / 1024)) $((device_mib * 1024)) "${#descriptors[@]}"
 }
 
+# await_benches COUNT NEWEST, or the verifier's end.
+await_benches() {
+    until (($(hotrow stats --json | field connections) > $1 * bench_connections)); do
+        kill -0 "$verifier" 2>/dev/null || break
+        kill -0 "$2" 2>/dev/null || die "a client failed before it was killed"
+        sleep 0.05
+    done
+}
+
 play_round() {
     local victim
     hotrow bench swapped --duration 60 --rate "$rate" --connections 2 \
         --mix lookup=4,prefetch=4,topk=1 --buffers "${memories[$1 % ${#memories[@]}]}" &>/dev/null &
     victim=$!
-    until (($(hotrow stats --json | field connections) >= 5)); do
-        kill -0 "$victim" 2>/dev/null || die "a client failed before it was killed"
-        kill -0 "$verifier" 2>/dev/null || break
-        sleep 0.05
-    done
+    await_benches 2 "$victim"
     sleep "0.$((RANDOM % 4 + 1))"
-    hotrow load swapped "$(($1 % 2)).npy" --replace >/dev/null || die "a swap failed"
+    hotrow load swapped "$folder/$(($1 % 2)).npy" --replace >/dev/null || die "a swap failed"
     [[ $(digest swapped) == "${digests[$1 % 2]}" ]] || die "wrong values after swap $1"
     sleep "0.$((RANDOM % 4 + 1))"
     kill -KILL "$victim" || die "a client failed before it was killed"
@@ -132,6 +139,7 @@ hotrow bench --verify --json --duration "$seconds" --warmup 0 --rate "$rate" --c
     --rows 100000 --dim 64 --cache-rows 16384 --distribution zipf \
     --mix lookup=75,prefetch=10,update=14,topk=1 >"$folder/report" &
 verifier=$!
+await_benches 1 "$verifier"
 for ((rounds = 0, end = SECONDS + seconds - 2; SECONDS < end; rounds++)); do
     kill -0 "$verifier" 2>/dev/null || break
     play_round "$rounds"
