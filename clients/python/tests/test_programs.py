@@ -1,0 +1,102 @@
+"""The examples, the manual's code, a stock client, and the package as pip installs it."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import PROJECT, Daemon, public_data, run_python
+
+import hotrow
+
+DOCS = PROJECT.parent.parent / "docs"
+
+
+def python_blocks(page: str) -> list[str]:
+    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_dlrm_workers_agree_with_their_own_tables(client: hotrow.Client) -> None:
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+    small = "--max-rows 1000 --batch 16 --batches 4 --seconds 0.1 --json".split()
+    prefetches = client.stats()["methods"].get("prefetch", {"count": 0})["count"]
+    rates = json.loads(
+        run_python(PROJECT / "examples/dlrm.py", *small, socket=client.socket).stdout
+    )
+    assert list(rates) == ["own", "resident", "cached"] and min(rates.values()) > 0
+    assert client.stats()["methods"]["prefetch"]["count"] > prefetches
+    assert client.tables() == {}
+
+
+def retrieve(client: hotrow.Client, ratings: Path, *flags: str) -> list[set[int]]:
+    """The items seen, recommended, newly rated, and recommended after that."""
+    done = run_python(PROJECT / "examples/retrieval.py", ratings, *flags, socket=client.socket)
+    found = re.search(r"seen:(.*)\nrecommended:(.*)\nafter rating (.*):(.*)", done.stdout)
+    assert client.tables() == {}
+    return [set(map(int, group.split())) for group in found.groups()]
+
+
+def test_retrieval_finds_what_like_minds_have_seen(client: hotrow.Client, tmp_path: Path) -> None:
+    lines = [f"{u}::{100 * (u % 2) + i}::5\n" for u in range(40) for i in range(8) if u or i > 2]
+    (tmp_path / "ratings").write_text("".join(lines))
+    seen, before, _, _ = retrieve(client, tmp_path / "ratings", "--dim", "2", "-k", "3")
+    assert (seen, before) == ({3, 4, 5, 6, 7}, {0, 1, 2})
+
+
+def test_retrieval_on_movietweetings(client: hotrow.Client) -> None:
+    seen, before, rated, after = retrieve(client, public_data("movietweetings-100k/ratings.dat"))
+    assert seen == {1074638, 1853728} and len(before) == len(after) == 10
+    assert not before & seen and not after & (seen | rated)
+    assert after != before and not rated & before
+
+
+def test_the_protocols_client_of_twenty_lines(client: hotrow.Client) -> None:
+    code = python_blocks("protocol.md")[0]
+    assert len(code.splitlines()) <= 20
+    code = code.replace("/tmp/hotrow.sock", client.socket)
+    assert run_python("-c", code, socket="").stdout == "(0.5, 2.0)\n"
+
+
+def test_the_manuals_code_runs(client: hotrow.Client, daemon: Daemon) -> None:
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    np.save(daemon.folder / "items.npy", np.eye(100, 8))
+    names = {"model": torch.nn.Sequential(torch.nn.Embedding(9, 2))}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOTROW_SOCKET", client.socket)
+        for block in python_blocks("python.md"):
+            exec(block, names)
+    assert type(names["model"][0]).__module__.startswith("hotrow")
+
+
+def test_pynvims_client(client: hotrow.Client, items: np.ndarray) -> None:
+    rpc = pytest.importorskip("pynvim.msgpack_rpc", reason="pynvim is not installed")
+    from pynvim.msgpack_rpc.event_loop import EventLoop
+
+    # pynvim.attach() would first ask for Neovim's own methods.
+    session = rpc.Session(rpc.AsyncSession(rpc.MsgpackStream(EventLoop("socket", client.socket))))
+    session.request("update", {"table": "items", "ids": [1], "values": [[0.5] * 64]}, async_=True)
+    output = session.request("lookup", {"features": [{"table": "items", "ids": [1, 2]}]})["outputs"]
+    assert np.frombuffer(output[0]["data"], np.float32).tolist() == [0.5] * 64 + items[2].tolist()
+    with pytest.raises(Exception, match="nothing"):
+        session.request("drop", {"table": "nothing"})
+    assert session.request("hello")["protocol"] == 1
+    session.close()
+
+
+def test_a_wheel_installs_and_imports_no_more_than_it_needs(daemon: Daemon, tmp_path: Path) -> None:
+    pytest.importorskip("flit_core", reason="flit_core is not installed")
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "wheel", *offline, "--wheel-dir", tmp_path, PROJECT], check=True)
+    (wheel,) = tmp_path.glob("hotrow-*-py3-none-any.whl")
+    subprocess.run([*pip, "install", *offline, "--target", tmp_path, wheel], check=True)
+    code = (
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import hotrow; hotrow.Client().hello();"
+        "assert not {'torch', 'pyarrow'} & set(sys.modules); print(hotrow.__path__[0])"
+    )
+    installed = Path(run_python("-c", code, socket=daemon.socket).stdout.strip())
+    assert installed == tmp_path / "hotrow"
+    assert (installed / "py.typed").exists() and (installed / "torch/__init__.py").exists()
