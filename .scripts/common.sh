@@ -89,6 +89,14 @@ need_promtool() {
     rm -rf "$folder"
 }
 
+# make_venv INTERPRETER FOLDER [OPTIONS]
+make_venv() {
+    need_programs python3
+    "$1" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    say "making a Python environment in $2"
+    "$1" -m venv --clear "${@:3}" "$2"
+}
+
 # prepare_tree FOLDER [CMAKE ARGUMENTS]. CMake says so when it leaves the CUDA backend out.
 prepare_tree() {
     local tree=$1 extra

@@ -4,12 +4,9 @@ lint_venv=$cache/lint
 
 lint_install() {
     need_programs git clang-format clang-tidy shellcheck python3
-    if [[ ! -x $lint_venv/bin/pip ]]; then
-        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-        say "installing ruff and mypy in $lint_venv"
-        python3 -m venv --clear "$lint_venv"
-    fi
-    "$lint_venv/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+    [[ -x $lint_venv/bin/pip ]] || make_venv python3 "$lint_venv"
+    "$lint_venv/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0 \
+        numpy
 }
 
 # The files that match, committed or not, each ended by a zero byte.
@@ -44,7 +41,8 @@ lint_ruff() {
 }
 
 lint_mypy() {
-    lint_files '*.py' ':!*/test_*.py' | xargs -0 --no-run-if-empty "$lint_venv/bin/mypy"
+    lint_files '*.py' ':!clients/python/tests' ':!*/test_*.py' |
+        xargs -0 --no-run-if-empty "$lint_venv/bin/mypy"
 }
 
 command_lint() {

@@ -31,6 +31,34 @@ find_gpt2() {
     fi
 }
 
+# PyPI's PyTorch brings gigabytes of CUDA with it. conda-forge has one for the CPU alone.
+python_with_torch() {
+    local prefix=$cache/pytorch
+    if ! python3 -c 'import torch' 2>/dev/null && has micromamba && [[ ! -x $prefix/bin/torchrun ]]; then
+        say "installing PyTorch for the CPU in $prefix"
+        micromamba create -qy -p "$prefix" -c conda-forge python=3.11 pytorch-cpu=2.10 \
+            'libblas=*=*openblas' >&2 || rm -rf "$prefix"
+    fi
+    if [[ -x $prefix/bin/torchrun ]]; then echo "$prefix/bin/python"; else echo python3; fi
+}
+
+install_test_python() {
+    local venv=$1
+    [[ -x $venv/bin/pip ]] || make_venv "$(python_with_torch)" "$venv" --system-site-packages
+    "$venv/bin/pip" install --quiet --disable-pip-version-check \
+        numpy msgpack pyarrow pynvim 'pytest>=8' 'flit_core<4'
+}
+
+find_test_python() {
+    [[ ! -v HOTROW_TEST_PYTHON ]] || return 0
+    # In a subshell, so that failing to install it only skips its tests.
+    if (install_test_python "$cache/python"); then
+        export HOTROW_TEST_PYTHON=$cache/python/bin/python
+    else
+        say "the Python package's test environment could not be installed"
+    fi
+}
+
 # test_tree FOLDER [CTEST OPTIONS]. Two at a time, since some tests take gigabytes.
 test_tree() {
     local log=$1/Testing/Temporary/LastTest.log status=0 reasons
@@ -50,5 +78,6 @@ command_test() {
     build_tree "$root/build"
     find_test_data
     find_gpt2
+    find_test_python
     test_tree "$root/build" "$@"
 }

@@ -59,4 +59,10 @@ if(NOT HOTROW_SANITIZE)
   endforeach()
 endif()
 
+# The Python package's tests take a while, and say nothing new about an instrumented daemon.
+if(NOT HOTROW_SANITIZE AND NOT HOTROW_CHECKED)
+  add_test(NAME python COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_python.sh $<TARGET_FILE:hotrowd>)
+  set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python COST 60)
+endif()
+
 add_subdirectory(bench)

@@ -20,10 +20,11 @@ from concurrent.futures import ProcessPoolExecutor
 from threading import BrokenBarrierError
 from typing import Any
 
-import hotrow
 import torch
-from hotrow.torch import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, offload, prefetched
 from torch import Tensor, nn
+
+import hotrow
+from hotrow.torch import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, offload, prefetched
 
 # fmt: off
 ROWS = [40000000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40000000, 3067956, 405282, 10,

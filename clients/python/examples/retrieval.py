@@ -12,9 +12,10 @@ import os
 import re
 from typing import Any
 
-import hotrow
 import numpy as np
 from numpy.typing import NDArray
+
+import hotrow
 
 Array = NDArray[Any]
 

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import hotrow
 import numpy as np
 import pytest
+
+import hotrow
 
 PROJECT = Path(__file__).parent.parent
 

@@ -28,6 +28,15 @@ def test_large_tensors_reuse_one_shared_buffer(client: hotrow.Client, items: np.
     eventually(lambda: client.stats()["buffers"] == 1)
 
 
+def test_a_huge_request_does_not_keep_its_memory(client: hotrow.Client, items: np.ndarray) -> None:
+    client.rows("items", draw(0, 120000))
+    assert client.stats()["memory"]["host_buffer_bytes"] > 30e6
+    ids = draw(0, 100)
+    for _ in range(1000):
+        client.rows("items", ids)
+    eventually(lambda: client.stats()["memory"]["host_buffer_bytes"] < 1e6)
+
+
 def test_results_stay_valid_while_any_view_is_held(
     client: hotrow.Client, items: np.ndarray
 ) -> None:

@@ -21,7 +21,7 @@ def python_blocks(page: str) -> list[str]:
 
 def test_dlrm_workers_agree_with_their_own_tables(client: hotrow.Client) -> None:
     pytest.importorskip("torch", reason="PyTorch is not installed")
-    small = "--max-rows 1000 --batch 16 --batches 4 --seconds 0.1 --json".split()
+    small = ["--max-rows", "1000", "--batch", "16", "--batches", "4", "--seconds", "0.1", "--json"]
     prefetches = client.stats()["methods"].get("prefetch", {"count": 0})["count"]
     rates = json.loads(
         run_python(PROJECT / "examples/dlrm.py", *small, socket=client.socket).stdout
@@ -94,7 +94,8 @@ def test_a_wheel_installs_and_imports_no_more_than_it_needs(daemon: Daemon, tmp_
     (wheel,) = tmp_path.glob("hotrow-*-py3-none-any.whl")
     subprocess.run([*pip, "install", *offline, "--target", tmp_path, wheel], check=True)
     code = (
-        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import hotrow; hotrow.Client().hello();"
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r});"
+        "import hotrow; hotrow.Client().hello();"
         "assert not {'torch', 'pyarrow'} & set(sys.modules); print(hotrow.__path__[0])"
     )
     installed = Path(run_python("-c", code, socket=daemon.socket).stdout.strip())

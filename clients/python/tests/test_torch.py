@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import hotrow
 import pytest
 from conftest import eventually
+
+import hotrow
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 

@@ -2,9 +2,10 @@
 
 import itertools
 
-import hotrow
 import numpy as np
 from method import Call
+
+import hotrow
 
 
 def lookup(socket: str, table: str, ids: int) -> Call:

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from . import _lookups, _searches, _tables, errors
 from ._async_connection import Connection
-from ._base import RETRY_SECONDS, BaseClient, Repeatable, resume
+from ._base import ATTEMPTS, RETRY_SECONDS, BaseClient, Repeatable, resume
 from ._session import Session, Steps, T
 
 P = ParamSpec("P")
@@ -92,14 +92,15 @@ class AsyncClient(BaseClient):
                 return await self._drive(connection, start(connection.session))
             finally:
                 connection.end("its request has ended")
-        connection = await self._shared()
-        try:
-            return await self._drive(connection, start(connection.session))
-        except Repeatable:
-            if asyncio.get_running_loop() not in self._connections:
-                raise errors.Disconnected("the client was closed") from None
-        connection = await self._shared()
-        return await self._drive(connection, start(connection.session))
+        attempts = ATTEMPTS
+        while True:
+            connection = await self._shared()
+            try:
+                return await self._drive(connection, start(connection.session))
+            except Repeatable as error:
+                attempts -= 1
+                if not attempts or asyncio.get_running_loop() not in self._connections:
+                    raise errors.Disconnected(str(error)) from None
 
     async def _drive(self, connection: Connection, steps: Steps[T]) -> T:
         deadline = None if self.timeout is None else time.monotonic() + self.timeout

@@ -10,6 +10,7 @@ from . import errors
 from ._session import Call, Steps
 
 RETRY_SECONDS = 0.02
+ATTEMPTS = 3  # The second may reach a daemon that is still dying.
 
 # The rest may have been carried out when the connection was lost.
 _REPEATABLE = frozenset(

@@ -25,6 +25,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 _LEAST_BYTES = {"host": 1 << 18, "gpu": 1 << 21}
+_MODEST_BYTES = 1 << 25
+_MOST_OVERSIZED_USES = 1000
 
 
 def aligned(size: int) -> int:
@@ -38,12 +40,12 @@ class Buffer:
         self.handle: Handle = result["buffer"]
         self.bytes: int = result["bytes"]
         self.memory: str = result["memory"]
+        self.oversized_uses = 0
         self.attachment: Any = None  # what a borrower keeps with it between requests
-        if not result["file"]:
+        if not (descriptor := result.pop("descriptor")):
             raise Unavailable("the buffer's descriptor did not arrive: too many open files?")
-        with result["file"] as file:
-            mapper = mmap.mmap if self.memory == "host" else _cuda.Mapping
-            self.mapping: Any = mapper(file.fileno(), self.bytes)
+        mapper = mmap.mmap if self.memory == "host" else _cuda.Mapping
+        self.mapping: Any = mapper(descriptor.number, self.bytes)
 
     def tensor(self, dtype: DTypeLike, shape: tuple[int, ...], offset: int = 0) -> BufferTensor:
         """Names a part of the buffer, for use as a tensor argument or as `out`."""
@@ -104,16 +106,19 @@ class Pool:
 
     @staticmethod
     def of(session: Session, memory: str) -> Pool:
-        return session.pools.get(memory) or session.pools.setdefault(memory, Pool(memory))
+        pool: Pool = session.pools.get(memory) or session.pools.setdefault(memory, Pool(memory))
+        return pool
 
     def take(self, size: int) -> Steps[Buffer]:
-        """Those that are too small are dropped, so the pool settles at the largest size in use."""
+        """Drops those that are too small, or long too large, and so settles at the size in use."""
         while True:
             try:
                 buffer = self.idle.popleft()
             except IndexError:
                 break
-            if buffer.bytes >= size:
+            oversized = buffer.bytes > max(8 * size, _MODEST_BYTES)
+            buffer.oversized_uses = buffer.oversized_uses + 1 if oversized else 0
+            if buffer.bytes >= size and buffer.oversized_uses < _MOST_OVERSIZED_USES:
                 return buffer
             del buffer
         return (yield from allocate(max(size + size // 4, _LEAST_BYTES[self.memory]), self.memory))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
 from . import _lookups, _searches, _tables, errors
-from ._base import RETRY_SECONDS, BaseClient, Repeatable, resume
+from ._base import ATTEMPTS, RETRY_SECONDS, BaseClient, Repeatable, resume
 from ._blocking import Connection
 from ._session import Session, Steps, T
 
@@ -92,14 +92,15 @@ class Client(BaseClient):
                 return self._drive(connection, start(connection.session))
             finally:
                 connection.session.end("its request has ended")
-        connection = self._shared()
-        try:
-            return self._drive(connection, start(connection.session))
-        except Repeatable:
-            if not self._connection:
-                raise errors.Disconnected("the client was closed") from None
-        connection = self._shared()
-        return self._drive(connection, start(connection.session))
+        attempts = ATTEMPTS
+        while True:
+            connection = self._shared()
+            try:
+                return self._drive(connection, start(connection.session))
+            except Repeatable as error:
+                attempts -= 1
+                if not attempts or not self._connection:
+                    raise errors.Disconnected(str(error)) from None
 
     def _drive(self, connection: Connection, steps: Steps[T]) -> T:
         deadline = math.inf if self.timeout is None else time.monotonic() + self.timeout

@@ -68,7 +68,7 @@ def _read_checkpoint(source: Path, wanted: str | None, zipped: bool) -> Arrays:
         known = ", ".join(tables) or "none"
         raise ValueError(f"{source} has no 2-D tensor {wanted or 'of numbers'} (it has: {known})")
 
-    def to_numpy(name: str) -> NDArray[Any]:
+    def to_numpy(name: str) -> Any:
         table = tables[name].detach()
         try:
             table = table.dequantize() if table.is_quantized else table.to_dense()

@@ -75,6 +75,14 @@ class Handle:
             self._notices.append(self._notice)
 
 
+class Descriptor:
+    """A file descriptor that came with a reply, closed when nothing holds it."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        weakref.finalize(self, os.close, number)
+
+
 class Session:
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(False)
@@ -85,7 +93,7 @@ class Session:
         self.pools: dict[str, Any] = {}
         self._calls: dict[int, Call] = {}
         self._numbers = itertools.count()
-        self._descriptors: deque[Any] = deque()
+        self._descriptors: deque[Descriptor] = deque()
         self._input = memoryview(bytearray(_READ_BYTES))
         self._unpacker = msgpack.Unpacker(max_buffer_size=0, unicode_errors="surrogateescape")
         # Closed only when no thread can be using the descriptor's number.
@@ -118,8 +126,7 @@ class Session:
                 (self._input,), _ANCILLARY_BYTES, _RECEIVE_FLAGS
             )
             for _, _, data in ancillary:
-                for descriptor in array.array("i", data):
-                    self._descriptors.append(open(descriptor, "rb", buffering=0))  # noqa: SIM115
+                self._descriptors.extend(map(Descriptor, array.array("i", data)))
             if size == 0:
                 self.end("the daemon closed the connection")
             self._unpacker.feed(self._input[:size])
@@ -138,28 +145,32 @@ class Session:
         if error and number == 0:
             self.end(error[1], error[0])
             return
-        call = self._calls.pop(number)
+        call = self._calls[number]
         if error:
             call.error = errors.from_reply(error[0], error[1])
         elif call.method == "alloc":
             result["buffer"] = Handle(self, "buffer", result["buffer"], "free")
-            result["file"] = self._descriptors.popleft() if self._descriptors else None
+            result["descriptor"] = self._descriptors.popleft() if self._descriptors else None
         elif "ticket" in result:
             result["ticket"] = Handle(self, "ticket", result["ticket"], "release")
         call.result = result
         call.done = True
+        self._calls.pop(number, None)
 
     def end(self, why: str, code: str | None = None) -> None:
         """Fails every open call, and wakes a thread that waits on the socket."""
-        if not self.loss:
+        if self.loss:
+            why = self.loss
+        else:
             self.loss = why
             with contextlib.suppress(OSError):
                 self.socket.shutdown(socket.SHUT_RDWR)
         self.pools = {}
-        for call in self._calls.copy().values():
-            call.error = errors.from_reply(code, why) if code else errors.Disconnected(self.loss)
-            call.done = True
-        self._calls.clear()
+        for number, call in self._calls.copy().items():
+            if not call.done:
+                call.error = errors.from_reply(code, why) if code else errors.Disconnected(why)
+                call.done = True
+            self._calls.pop(number, None)
 
 
 def _plain(value: Any) -> Any:

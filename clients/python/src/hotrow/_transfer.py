@@ -30,7 +30,7 @@ def as_array(value: Any, real: bool) -> NDArray[Any]:
         array = _wide_integers(value, array)
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
         array = array.view(bfloat16)
-    if array.dtype not in DTYPE_NAMES:
+    if array.dtype not in DTYPE_NAMES or (real and array.dtype.kind in "iu"):
         if array.dtype.kind not in "iuf":
             raise errors.BadRequest(f"a tensor must hold numbers, not {array.dtype}")
         array = array.astype(np.float64 if real or array.dtype.kind == "f" else np.int64)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from ._exchange import DTYPE_NAMES
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
 
 Model = TypeVar("Model", bound=nn.Module)
-Source = nn.Embedding | nn.EmbeddingBag
+Source: TypeAlias = nn.Embedding | nn.EmbeddingBag
 
 _PIECE_VALUES = 1 << 22
 _LEVELS = {"int8": 255, "int4": 15}
@@ -48,18 +48,17 @@ def _to_numpy(rows: torch.Tensor) -> Any:
 def _agree(stored: torch.Tensor, rows: torch.Tensor, row_type: str) -> bool:
     if row_type not in _LEVELS:
         rounded = rows.float().to(getattr(torch, row_type)).float()
-        return torch.equal(stored, rounded) or torch.allclose(stored, rounded, 0, 0, True)
+        return bool(torch.equal(stored, rounded) or stored.allclose(rounded, 0, 0, equal_nan=True))
     low, high = rows.float().aminmax(dim=1, keepdim=True)
     step = (high - low) / _LEVELS[row_type] + torch.maximum(low.abs(), high.abs()) / 512
     return bool(((stored - rows).abs() <= step + 1e-6).all())
 
 
 def _upload(client: Client, table: str, source: Source, options: dict[str, Any]) -> None:
-    row_type = DTYPE_NAMES.get(source.weight.dtype, "float32")
+    defaults: dict[str, Any] = {"row_type": DTYPE_NAMES.get(source.weight.dtype, "float32")}
     created = False
     with contextlib.suppress(errors.Exists):
-        shape = source.embedding_dim, source.num_embeddings
-        client.create(table, *shape, **{"row_type": row_type} | options)
+        client.create(table, source.embedding_dim, source.num_embeddings, **defaults | options)
         created = True
     described = _describe(client, table, source)
     for ids, rows in _pieces(source):
@@ -127,7 +126,7 @@ class _Mover:
             )
         if forward is not nn.Embedding.forward and forward is not nn.EmbeddingBag.forward:
             return None
-        arguments = self.placement(module) | {
+        arguments: dict[str, Any] = self.placement(module) | {
             "num_embeddings": module.num_embeddings,
             "embedding_dim": module.embedding_dim,
             "padding_idx": module.padding_idx,
