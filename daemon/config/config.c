@@ -153,6 +153,10 @@ static enum status_code read_line(struct parser *parser, char *line, size_t capa
     if (memchr(start, '\0', length))
         return status_fail(parser->status, STATUS_BAD_REQUEST,
                            "the line has a zero byte; save the file as UTF-8");
+    /* Or a comment would swallow the lines after it. */
+    if (length > 0 && memchr(start, '\r', length - 1))
+        return status_fail(parser->status, STATUS_BAD_REQUEST,
+                           "the line has a carriage return inside; end lines with LF or CRLF");
     if (length >= capacity)
         return status_fail(parser->status, STATUS_BAD_REQUEST,
                            "the line has %zu bytes; the limit is %zu", length, capacity - 1);

@@ -142,11 +142,13 @@ enum status_code settings_add_table(struct setting_list *tables, const char *nam
                                     struct arena *arena, struct configured_table **table,
                                     struct status *status)
 {
-    if (store_check_name(name, status) != STATUS_OK)
-        return status_prefix(status, ": ");
+    if (store_check_name(name, status) != STATUS_OK) {
+        status_prefix(status, ": ");
+        return STATUS_BAD_REQUEST;
+    }
     *table = setting_append(tables, sizeof **table, arena, status);
     if (!*table)
-        return status->code;
+        return STATUS_OUT_OF_MEMORY;
     (*table)->load = (struct load_args){.table = name, .trusted = true};
     return STATUS_OK;
 }

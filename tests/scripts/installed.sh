@@ -31,9 +31,8 @@ need_library() {
     [[ $(readelf -d "$build/bin/hotrowd") == *"$1"* ]] || skip "the build has no $1"
 }
 
-# Only a component's install leaves install_manifest.txt, the record of a real one, alone.
 install_build() {
-    cmake --install "$build" --prefix "$prefix" --component Unspecified >/dev/null
+    cmake --install "$build" --prefix "$prefix" >/dev/null
     PATH=$prefix/bin:$PATH
 }
 

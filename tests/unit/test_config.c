@@ -83,6 +83,7 @@ START_TEST(errors_give_the_file_the_line_and_the_key)
     static const char *const cases[][2] = {
         {"\r\ngpu_memory = 8X\r\n",
          "2: gpu_memory must be a size such as 8G or 512MiB, not \"8X\""},
+        {"# roles\rallow_read = *\r", "1: the line has a carriage return inside"},
         {"colour = red", "1: colour is an unknown key"},
         {"config = other.conf", "1: config is an unknown key"},
         {"threads = 1025", "1: threads must be a number from 1 to 1024, not \"1025\""},
