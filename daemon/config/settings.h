@@ -7,12 +7,18 @@
 #include "daemon/log.h"
 #include "daemon/service/http.h"
 
+/* What a table is loaded from. Zeros match nothing. */
+struct fingerprint {
+    uint64_t section;
+    uint64_t file; /* changes when that is replaced or written */
+};
+
 /* A section of the file, or a --table. */
 struct configured_table {
     struct load_args load;
-    unsigned line;   /* of its heading; 0 if a flag gave its path */
-    uint64_t digest; /* of its section's keys and values */
-    uint64_t loaded; /* its tables_fingerprint() when it was last loaded, or 0 */
+    unsigned line;             /* of its heading; 0 if a flag gave its path */
+    uint64_t digest;           /* of its section's keys and values */
+    struct fingerprint loaded; /* the last time */
 };
 
 /* Strings lie in the arguments, the environment or the arena. A number is 0 where absent. */

@@ -45,12 +45,12 @@ enum status_code tables_load(struct engine *engine, const struct options *option
     return code == STATUS_OK ? STATUS_OK : tables_locate(options, table, status);
 }
 
-uint64_t tables_fingerprint(const struct configured_table *table)
+struct fingerprint tables_fingerprint(const struct configured_table *table)
 {
     struct stat file;
     if (stat(table->load.path, &file) != 0)
         file = (struct stat){0};
     const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
                               (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
-    return setting_digest(table->digest, facts, sizeof facts) | 1;
+    return (struct fingerprint){table->digest + 1, setting_digest(1, facts, sizeof facts)};
 }

@@ -14,7 +14,6 @@ enum status_code tables_load(struct engine *engine, const struct options *option
 /* Puts where the table was configured before the message. */
 enum status_code tables_locate(const struct options *options, const struct configured_table *table,
                                struct status *status);
-/* Never 0. It changes with the table's section, and when its file is replaced or written. */
-uint64_t tables_fingerprint(const struct configured_table *table);
+struct fingerprint tables_fingerprint(const struct configured_table *table);
 
 #endif

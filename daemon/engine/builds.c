@@ -56,6 +56,8 @@ static enum status_code load(struct lane *lane, struct request *request)
     if (configured && args->replace) {
         TRY(state_describe_source(lane->context->state, args->table, &file, &args->options, &source,
                                   &request->status));
+        if (args->unless_stored && state_holds_source(lane->context->state, &source))
+            return STATUS_OK;
     } else if (configured) {
         bool settled;
         TRY(state_match_source(lane->context->state, args->table, &file, &args->options, &source,

@@ -64,11 +64,13 @@ static bool load_next(struct reload *reload)
     for (; reload->position < reload->options.tables.count; reload->position++) {
         const struct configured_table *table = table_at(reload, reload->position);
         reload->fingerprint = tables_fingerprint(table);
-        if (reload->fingerprint == table->loaded)
+        const bool same_section = reload->fingerprint.section == table->loaded.section;
+        if (same_section && reload->fingerprint.file == table->loaded.file)
             continue;
         reload->request = (struct request){
             .kind = REQUEST_LOAD, .args.load = table->load, .done = hand_back, .owner = reload};
         reload->request.args.load.replace = true;
+        reload->request.args.load.unless_stored = same_section;
         systemd_extend_timeout();
         engine_submit(reload->server->config.engine, &reload->request);
         return true;
@@ -120,9 +122,11 @@ static void on_loaded(uv_async_t *loaded)
     struct request *request = &reload->request;
     struct configured_table *table = table_at(reload, reload->position++);
     if (request->status.code == STATUS_OK) {
-        server_note_load(reload->server, request);
         table->loaded = reload->fingerprint;
-        reload->swapped++;
+        if (request->result.write.generation != 0) {
+            server_note_load(reload->server, request);
+            reload->swapped++;
+        }
     } else {
         tables_locate(&reload->options, table, &request->status);
         log_write(LOG_LEVEL_ERROR, "cannot reload: %s", request->status.message);

@@ -17,9 +17,9 @@ struct reload {
     struct request request;
     atomic_bool ended; /* that request; set by the engine */
     bool running;
-    bool again;           /* another signal came meanwhile */
-    size_t position;      /* of the table being loaded */
-    uint64_t fingerprint; /* of that one */
+    bool again;                     /* another signal came meanwhile */
+    size_t position;                /* of the table being loaded */
+    struct fingerprint fingerprint; /* of that one */
     size_t swapped;
     size_t failed;
 };

@@ -72,8 +72,9 @@ enum status_code set_aside_copy(struct state *state, const struct stored_table *
                                 const char *why, uint64_t *version, struct status *status);
 enum status_code set_aside_table(struct state *state, const char *name, struct status *status);
 
-/* sources.c: the first changes only the list; the second the database, so that a dropped table that
- * is configured again later is loaded. */
+/* sources.c: the first two change only the list; the third the database, so that a dropped table
+ * that is configured again later is loaded. */
+void sources_note(struct state *state, const struct source_record *source, uint64_t generation);
 void sources_forget(struct state *state, const char *name);
 void sources_forget_unused(struct state *state);
 

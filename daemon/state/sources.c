@@ -57,6 +57,12 @@ static enum status_code examine(struct state *state, const char *name,
     return code == STATUS_OK ? code : status_prefix(status, "file \"%.255s\": ", path);
 }
 
+static bool is_same(const struct stored_source *known, const struct source_record *source)
+{
+    return known && known->record.checksum == source->checksum &&
+           known->record.reading == source->reading;
+}
+
 /* The new stamp only saves time at the next start, so a failure is no matter. */
 static void renew_stamp(struct state *state, const struct source_record *source)
 {
@@ -114,8 +120,7 @@ enum status_code state_match_source(struct state *state, const char *name,
                   status->message);
     } else if (code != STATUS_OK) {
         return code;
-    } else if (!known || known->record.checksum != source->checksum ||
-               known->record.reading != source->reading) {
+    } else if (!is_same(known, source)) {
         const char *why = known ? "its file has changed" : "it is now configured with a file";
         return stored ? give_way(state, stored, file, why, status) : STATUS_OK;
     } else if (known->record.stamp != source->stamp) {
@@ -131,6 +136,26 @@ enum status_code state_describe_source(struct state *state, const char *name,
                                        struct source_record *source, struct status *status)
 {
     return examine(state, name, file, options, NULL, source, status);
+}
+
+bool state_holds_source(struct state *state, const struct source_record *source)
+{
+    pthread_mutex_lock(&state->mutex);
+    const bool same = is_same(catalogue_find_source(state, source->name), source);
+    pthread_mutex_unlock(&state->mutex);
+    return same;
+}
+
+/* Without memory the source is unknown until the next start, and so counts as changed. */
+void sources_note(struct state *state, const struct source_record *source, uint64_t generation)
+{
+    sources_forget(state, source->name);
+    struct stored_source *known = malloc(sizeof *known);
+    if (!known)
+        return;
+    *known = (struct stored_source){.record = *source, .configured = true, .next = state->sources};
+    known->record.generation = generation;
+    state->sources = known;
 }
 
 void sources_forget(struct state *state, const char *name)

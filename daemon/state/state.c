@@ -154,6 +154,8 @@ enum status_code state_commit_table(struct state *state, struct table *table,
     *added = (struct stored_table){.record = record_of(table, draft), .table = table_retain(table)};
     pthread_mutex_lock(&state->mutex);
     const enum status_code code = replace(state, added, source, status);
+    if (code == STATUS_OK && source)
+        sources_note(state, source, added->record.generation);
     pthread_mutex_unlock(&state->mutex);
     if (code != STATUS_OK) {
         table_release(table);

@@ -43,6 +43,9 @@ enum status_code state_describe_source(struct state *state, const char *name,
                                        const struct table_options *options,
                                        struct source_record *source, struct status *status);
 
+/* True if the name's stored state grew from the same bytes, read in the same way. */
+bool state_holds_source(struct state *state, const struct source_record *source);
+
 /* A checkpoint that no record names yet. Zero is none. */
 struct draft {
     uint64_t file;

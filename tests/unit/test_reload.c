@@ -102,10 +102,42 @@ START_TEST(the_last_of_many_signals_counts_and_a_stop_may_follow_at_once)
 }
 END_TEST
 
+static void restart_with_state(void)
+{
+    wire_close(&wire);
+    daemon_stop(&hotrowd);
+    daemon_start(&hotrowd, DAEMON_FLAGS("--config", configure("state_dir = state\n" TWO_TABLES)));
+    wire = wire_open(&hotrowd);
+}
+
+START_TEST(a_state_directory_goes_by_content_and_keeps_what_follows_a_swap)
+{
+    restart_with_state();
+    wire_call(&wire, "update", "{'table':'b','ids':[0],'values':[[7]]}");
+    replace_file("a.npy", 1, 3);
+    replace_file("b.npy", 1, 2);
+    reload("1 loaded, 1 unchanged, 0 failed");
+    wire_call(&wire, "update", "{'table':'a','ids':[0],'values':[[10]],'op':'add'}");
+    replace_file("a.npy", 1, 3);
+    reload("0 loaded, 2 unchanged, 0 failed");
+    restart_with_state();
+    expect_value("a", 13);
+    expect_value("b", 7);
+
+    replace_file("a.npy", 1, 4);
+    reload("1 loaded, 1 unchanged, 0 failed");
+    replace_file("a.npy", 1, 3);
+    replace_file("b.npy", 1, 5);
+    reload("2 loaded, 0 unchanged, 0 failed");
+    expect_value("a", 3);
+}
+END_TEST
+
 SUITE(reload)
 {
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_test(tests, a_changed_file_is_swapped_in_and_an_unchanged_one_keeps_its_updates);
+    tcase_add_test(tests, a_state_directory_goes_by_content_and_keeps_what_follows_a_swap);
     tcase_add_test(tests, sections_may_change_come_and_go);
     tcase_add_test(tests, what_fails_leaves_the_old_table_and_is_tried_again);
     tcase_add_test(tests, the_last_of_many_signals_counts_and_a_stop_may_follow_at_once);
