@@ -197,6 +197,22 @@ def test_a_prefetched_batch_sees_updates_and_its_own_faults(
     assert ours(next(batches)).tolist() == [[5, 6]]
 
 
+def test_torchrecs_own_collection(client: hotrow.Client) -> None:
+    torchrec = pytest.importorskip("torchrec", reason="TorchRec is not installed")
+    configs = [
+        torchrec.EmbeddingBagConfig(50, 8, "x", feature_names=["a", "b"]),
+        torchrec.EmbeddingBagConfig(
+            50, 4, "y", feature_names=["b"], pooling=torchrec.PoolingType.MEAN
+        ),
+    ]
+    theirs = torchrec.EmbeddingBagCollection(configs)
+    offsets = torch.tensor([0, 1, 1, 4, 5, 7, 9])
+    batch = torchrec.KeyedJaggedTensor.from_offsets_sync(["b", "q", "a"], torch.arange(9), offsets)
+    output = moved(theirs, client)(batch)
+    assert isinstance(output, torchrec.KeyedTensor)
+    torch.testing.assert_close(output.to_dict(), theirs(batch).to_dict())
+
+
 class Scaled(nn.Embedding):
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return super().forward(ids) * 2
