@@ -17,5 +17,6 @@ endfunction()
 
 add_man_page(hotrow 1 cli.md "query, change and load-test a hotrow daemon")
 add_man_page(hotrow.conf 5 configuration.md "settings and tables of hotrowd")
+add_man_page(hotrow-limits 7 limits.md "what hotrowd lets a client use")
 add_man_page(hotrow-service 7 service.md "hotrowd under systemd, with roles and metrics")
 add_man_page(hotrowd 8 daemon.md "GPU embedding cache and exact top-k daemon")

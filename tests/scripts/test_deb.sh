@@ -33,11 +33,12 @@ read_page() {
     groff -k -man -Tutf8 -P-cbu -rHY=0 -rLL=500n "root/usr/share/man/man${1##*.}/$1"
 }
 
-for page in hotrow.1 hotrow.conf.5 hotrow-service.7 hotrowd.8; do
+for page in hotrow.1 hotrow.conf.5 hotrow-limits.7 hotrow-service.7 hotrowd.8; do
     expect "${page%.*} - " read_page "$page"
+    read_page "$page" >>pages
 done
 for flag in $(hotrowd --help | grep -oE '^  --[a-z-]+'); do
-    expect "$flag" read_page hotrowd.8
+    grep -qF -- "$flag" pages || fail "no man page has $flag"
 done
 
 run_dpkg --purge hotrow
