@@ -9,7 +9,11 @@
 // again: from its own threshold if the bar was too high, and else from the k-th best key that was
 // stored, which no row of the answer can be below. Where so many rows tie, or nearly, that a bound
 // cannot tell them apart, rounds without the scan compare exact keys. Each of those raises the bar,
-// as a full buffer holds more than k distinct keys. Candidates need only such rounds.
+// as a full buffer holds more than k distinct keys. Candidates need only such rounds. Ties at the
+// best score that there can be, as a query of zeros has, stay with the scan: the bar's position
+// rules out the rows after it.
+//
+// Only the first round reads the queries. A client that changes them cannot keep the rounds going.
 #include <algorithm>
 #include <cstring>
 
@@ -65,6 +69,7 @@ class group_search
         for (const query_stage stage : {query_stage::scan, query_stage::exact}) {
             for (round = 0; gather_members(stage) && nan_query < 0; round++) {
                 run_round(stage);
+                has_vectors = true;
                 if (!cuda_wait(on))
                     return -1;
                 for (uint32_t i = 0; i < member_count; i++)
@@ -83,7 +88,8 @@ class group_search
     query_progress progress[search_group_limit];
     uint16_t members[search_group_limit]; // the queries of this round
     uint32_t member_count = 0;
-    uint32_t round = 0; // of this stage
+    uint32_t round = 0;       // of this stage
+    bool has_vectors = false; // the first round, which every query joins, has stored them
     int64_t nan_query = -1;
     repeat_map repeats = {};
 
@@ -123,7 +129,7 @@ class group_search
             .common_filter = queries[members[0]].filter,
             .tasks = scratch<query_task>(at.tasks),
             .terms = scratch<query_terms>(at.terms),
-            .vectors = scratch<float>(at.vectors),
+            .vectors = scratch<float>(has_vectors ? at.vectors : at.first_vectors),
             .operands = scratch<uint4>(at.operands),
             .counts = scratch<uint32_t>(at.counts),
             .keys = scratch<uint64_t>(at.keys),
@@ -141,13 +147,16 @@ class group_search
         return pass;
     }
 
-    round_lists stage_tasks(bool samples) const
+    round_lists stage_tasks(const search_pass &pass, bool samples) const
     {
         round_lists lists = {};
         for (uint32_t i = 0; i < member_count; i++) {
             const search_query &query = queries[members[i]];
             query_task &task = staged.tasks[i];
             task = {query, progress[members[i]].bar, search_set_for(job, query)};
+            if (has_vectors)
+                task.asked.vector = scratch<float>(plan.scratch.first_vectors) +
+                                    size_t{members[i]} * pass.vector_stride();
             if (samples)
                 task.sample_rank = search_sample_rank(job, query, plan.sample_tiles);
             task.fills_set = i == 0 || !search_shares_set(job, queries[members[i - 1]], query);
@@ -179,7 +188,7 @@ class group_search
     {
         const bool samples = stage == query_stage::scan && round == 0 && plan.sample_tiles > 0;
         const search_pass pass = make_pass();
-        const round_lists lists = stage_tasks(samples);
+        const round_lists lists = stage_tasks(pass, samples);
         search_prepare(on, pass, staged.tasks);
         cuda_clear(reinterpret_cast<stream *>(on), scratch<void>(plan.scratch.sets),
                    lists.set_words * sizeof(uint32_t));
@@ -212,8 +221,8 @@ class group_search
         } else if (verdict.offered > plan.capacity) {
             next.bar = enough ? verdict.last_key : verdict.bar;
             next.guessed = next.guessed && !enough;
-            const bool crowded = next.bar >> 32 == verdict.bar >> 32 ||
-                                 (round > 0 && verdict.kept < plan.capacity / 2);
+            const bool tied = next.bar >> 32 == verdict.bar >> 32 && !verdict.last_is_best;
+            const bool crowded = tied || (round > 0 && verdict.kept < plan.capacity / 2);
             if (!score_is_product(job.format.type, job.metric) &&
                 (crowded || round >= scan_round_limit))
                 next.stage = query_stage::exact;

@@ -26,6 +26,7 @@ struct query_verdict {
     uint32_t offered;  // above the capacity, some rows were not stored
     uint32_t kept;     // stored rows that reached the bar
     bool has_nan;
+    bool last_is_best; // no row can have a better score than last_key's
 };
 
 // What the prepared query adds to the scan's bound. See search_bound.cuh.
@@ -36,7 +37,14 @@ struct query_terms {
     float unit;   // merit = unit * score + shift, where the score of l2 is negated
     float shift;
     bool has_nan;
-    double norm; // of the query
+    bool zero_is_best; // for a distance, and for any score of a query of zeros
+    double norm;       // of the query
+
+    // Whether that row and all after it miss the bar, whatever they hold.
+    __device__ bool rules_out(uint32_t row, uint64_t bar) const
+    {
+        return zero_is_best && rank_key(0, row, true) < bar;
+    }
 };
 
 // How query operands lie in memory: [panel][chunk][chunk_pairs][panel_queries / 8][4] matrices of

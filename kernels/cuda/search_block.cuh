@@ -114,9 +114,10 @@ struct scan_block {
         const uint32_t query = min(first_query() + at, pass.query_count - 1);
         const query_terms &terms = SPAN(pass.terms, query, pass.query_count);
         const query_task &task = SPAN(pass.tasks, query, pass.query_count);
-        const bool takes_rows = at < batch_size() && !pass.overflowed(query);
+        const bool takes_rows = at < batch_size() && !pass.overflowed(query) &&
+                                !terms.rules_out(first_tile * tile_rows, task.bar);
         const float merit = merit_needed(task.bar, terms, first_tile);
-        lengths()[at] = at < batch_size() ? terms.length : 1;
+        lengths()[at] = takes_rows ? terms.length : 1;
         gains()[at] = terms.gain;
         sums()[at] = terms.sum;
         filters()[at] = task.asked.filter;
@@ -126,7 +127,7 @@ struct scan_block {
         return takes_rows;
     }
 
-    // Fills shared memory. False, for the whole block, if every query has overflowed.
+    // Fills shared memory. False, for the whole block, if no query takes rows.
     __device__ __forceinline__ bool stage(uint32_t first_tile) const
     {
         const auto panels =

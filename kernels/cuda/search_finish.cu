@@ -23,8 +23,15 @@ __device__ void write_verdict(const search_pass &pass, uint32_t query, uint32_t 
 {
     const query_task &task = SPAN(pass.tasks, query, pass.query_count);
     *task.asked.count = static_cast<int32_t>(min(kept, task.asked.k));
-    SPAN(verdicts, query, pass.query_count) = {task.bar, last_key, pass.counts[query], kept,
-                                               pass.terms[query].has_nan};
+    const query_terms &terms = SPAN(pass.terms, query, pass.query_count);
+    SPAN(verdicts, query, pass.query_count) = {
+        .bar = task.bar,
+        .last_key = last_key,
+        .offered = pass.counts[query],
+        .kept = kept,
+        .has_nan = terms.has_nan,
+        .last_is_best = terms.rules_out(pass.row_count, last_key),
+    };
 }
 
 // A block a query: selects, sorts in shared memory and writes. Bound by its barriers.

@@ -85,6 +85,7 @@ search_scratch lay_out(const search_plan &plan, const search_job &job, uint64_t 
 {
     const uint64_t queries = plan.query_count;
     const operand_layout layout = operand_layout_of(job.format, plan.query_count);
+    const uint64_t vector_bytes = queries * round_up(job.format.dim, 8) * sizeof(float);
     const uint64_t key_bytes = queries * plan.capacity * sizeof(uint64_t);
     search_scratch at = {};
     const auto take = [&](uint64_t bytes) {
@@ -94,7 +95,8 @@ search_scratch lay_out(const search_plan &plan, const search_job &job, uint64_t 
     };
     at.tasks = take(queries * sizeof(query_task));
     at.terms = take(queries * sizeof(query_terms));
-    at.vectors = take(queries * round_up(job.format.dim, 8) * sizeof(float));
+    at.first_vectors = take(vector_bytes);
+    at.vectors = take(vector_bytes);
     at.operands =
         take(divide_up(queries, layout.panel_queries) * layout.panel_vectors() * sizeof(uint4));
     at.counts = take(queries * sizeof(uint32_t));

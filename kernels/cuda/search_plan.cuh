@@ -6,7 +6,8 @@
 
 // Offsets into the scratch.
 struct search_scratch {
-    size_t tasks, terms, vectors, operands, counts, keys, spare, sets, repeats, fresh_tiles;
+    size_t tasks, terms, first_vectors, vectors, operands, counts, keys, spare, sets, repeats,
+        fresh_tiles;
     size_t bytes;
 };
 

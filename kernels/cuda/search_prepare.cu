@@ -116,6 +116,7 @@ __global__ void __launch_bounds__(prepare_threads)
     }
     query_terms terms = terms_of(pass, block_total(square));
     terms.sum = static_cast<float>(block_total(write_operands(pass, query, vector, terms.gain)));
+    terms.zero_is_best = pass.measure == METRIC_L2 || terms.norm == 0;
     if (threadIdx.x == 0) {
         SPAN(pass.terms, query, pass.query_count) = terms;
         // A query with a NaN counts as overflowed from the start, so that nothing works on it.

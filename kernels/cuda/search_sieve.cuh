@@ -232,7 +232,7 @@ struct warp_sieve {
     {
         const query_task &task = SPAN(pass.tasks, query, pass.query_count);
         const uint64_t key = bounded ? row : rank_key(product, row, true);
-        const bool loses = !bounded && key < task.bar;
+        const bool loses = bounded ? pass.terms[query].rules_out(row, task.bar) : key < task.bar;
         const row_set set = task.set;
         return !pass.overflowed(query) && (loses || set.has(row) || pass.offer(query, key));
     }

@@ -1,5 +1,7 @@
 /* Search over scores arranged to overflow a buffer or mislead a sample. A row holds the hexadecimal
  * digits of its score, and a query their weights, so every row type gives the same exact scores. */
+#include <string.h>
+
 #include "tests/support/search_case.h"
 
 enum {
@@ -119,10 +121,43 @@ START_TEST(the_best_rows_are_left_out)
 }
 END_TEST
 
+/* Distinct rows all tie for a query of zeros, and every fifth row is at distance 0 from it. The
+ * other queries finish rounds earlier. */
+START_TEST(ties_at_the_best_possible_score_go_to_the_first_rows)
+{
+    static const float zeros[DIM];
+    struct search_case test = open_case(ASCENDING, (enum row_type)_i, 4, 100);
+    const uint32_t rows = test.job.row_count;
+    uint32_t *skip = search_case_skip(&test);
+    for (uint32_t row = 0; row < rows; row++) {
+        bitmap_put(skip, row, row < rows / 3 && row % 1000 != 0);
+        if (row % 5 == 0)
+            search_case_put(&test, row, zeros);
+    }
+    for (uint32_t query = 1; query < 4; query += 2)
+        memcpy(test.vectors + query * DIM, zeros, sizeof zeros);
+    test.queries[1].k = 2048;
+    for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++) {
+        test.whole = metric == METRIC_DOT;
+        search_case_check(&test, metric);
+        const uint32_t spacing = metric == METRIC_L2 ? 5 : 1;
+        for (uint32_t row = 0, place = 0; place < test.queries[3].k; row += spacing)
+            if (!bitmap_get(skip, row)) {
+                ck_assert_int_eq(test.queries[3].numbers[place], row);
+                place++;
+            }
+    }
+    test.queries[3].threshold = 0.5F;
+    search_case_check(&test, METRIC_COSINE);
+    ck_assert_int_eq(*test.queries[3].count, 0);
+}
+END_TEST
+
 SUITE(search_orders)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, hard_orders_are_exact, 0, ORDER_COUNT * (suite_is_small() ? 1 : 2));
     tcase_add_loop_test(tests, a_batch_overflows_every_buffer_at_once, 0, 3);
+    tcase_add_loop_test(tests, ties_at_the_best_possible_score_go_to_the_first_rows, 0, 5);
     tcase_add_loop_test(tests, the_best_rows_are_left_out, 0, 3);
 }
