@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS log.c engine/*.c state/*.c store/*.c formats/*.c)
+file(GLOB sources CONFIGURE_DEPENDS log.c engine/*.c state/*.c store/*.c formats/*.c
+                                    formats/text/*.c)
 add_library(hotrow_engine STATIC ${sources})
 target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON PkgConfig::LMDB
                                            PkgConfig::XXHASH)

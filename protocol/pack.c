@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "protocol/plain.h"
+
 enum {
     FIRST_CAPACITY = 256,
     KEPT_CAPACITY = 16384,
@@ -116,6 +118,15 @@ void pack_any_text(struct pack *pack, const char *text, size_t length)
 {
     msgpack_pack_str(PACKER(pack), checked_length(pack, length));
     append(pack, text, length);
+}
+
+void pack_word(struct pack *pack, const char *word, size_t length)
+{
+    if (plain_holds(word, length))
+        msgpack_pack_str(PACKER(pack), checked_length(pack, length));
+    else
+        msgpack_pack_bin(PACKER(pack), checked_length(pack, length));
+    append(pack, word, length);
 }
 
 void pack_array(struct pack *pack, uint64_t count)

@@ -1,5 +1,7 @@
 #include "protocol/plain.h"
 
+#include <string.h>
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -32,4 +34,16 @@ void plain_text(char *text)
             *text++ = '?';
         text += bytes;
     }
+}
+
+bool plain_holds(const char *text, size_t length)
+{
+    for (size_t at = 0, bytes; at < length; at += bytes) {
+        uint8_t character[5] = {0};
+        memcpy(character, text + at, length - at < 4 ? length - at : 4);
+        bytes = character_bytes(character);
+        if (bytes == 0)
+            return false;
+    }
+    return true;
 }

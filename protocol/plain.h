@@ -2,7 +2,12 @@
 #ifndef HOTROW_PROTOCOL_PLAIN_H
 #define HOTROW_PROTOCOL_PLAIN_H
 
+#include <stdbool.h>
+#include <stddef.h>
+
 /* Puts ? for each byte that is no part of a printable UTF-8 character. */
 void plain_text(char *text);
+/* Whether it would change none of these bytes. */
+bool plain_holds(const char *text, size_t length);
 
 #endif

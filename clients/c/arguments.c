@@ -35,6 +35,7 @@ static bool is_given(const struct client_argument *field, const void *base)
                AT(struct hotrow_tensor, base, field->offset).buffer != 0;
     case ARGUMENT_MAP:
         return count_entries(field->fields, (const char *)base + field->offset) > 0;
+    case ARGUMENT_TEXTS:
     case ARGUMENT_FEATURES:
         return AT(void *, base, field->offset) != NULL || AT(size_t, base, field->other) != 0;
     default:
@@ -92,6 +93,18 @@ static enum status_code pack_checked_tensor(struct pack *pack, const struct hotr
     return STATUS_OK;
 }
 
+static enum status_code pack_texts(struct pack *pack, const char *const *texts, size_t count,
+                                   struct status *status)
+{
+    pack_array(pack, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!texts || !texts[i])
+            return status_fail(status, STATUS_BAD_REQUEST, "[%zu] is NULL", i);
+        pack_word(pack, texts[i], strlen(texts[i]));
+    }
+    return STATUS_OK;
+}
+
 static enum status_code pack_features(struct pack *pack, const struct client_argument *field,
                                       const void *base, struct status *status)
 {
@@ -139,6 +152,9 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
         return client_pack_arguments(pack, field->fields, value, status);
     case ARGUMENT_POINTER:
         return client_pack_arguments(pack, field->fields, *(const void *const *)value, status);
+    case ARGUMENT_TEXTS:
+        return pack_texts(pack, *(const char *const *const *)value, AT(size_t, base, field->other),
+                          status);
     case ARGUMENT_FEATURES:
         return pack_features(pack, field, base, status);
     default:

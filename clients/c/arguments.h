@@ -24,6 +24,7 @@ enum argument_kind {
     ARGUMENT_MAP,      /* a struct of `fields` */
     ARGUMENT_POINTER,  /* to such a struct, or NULL */
     ARGUMENT_INLINE,   /* a struct whose `fields` join the outer map */
+    ARGUMENT_TEXTS,    /* a pointer to strings, with their count at `other` */
     ARGUMENT_FEATURES, /* a pointer to features of `fields`, with their count at `other` */
 };
 

@@ -46,7 +46,23 @@ static const struct client_argument load_fields[] = {
     FIELD(load_args, options, INLINE, .fields = option_fields),
     FIELD(load_args, replace, TRUE),
     FIELD(load_args, if_generation, UNSIGNED),
+    FIELD(load_args, ids_path, TEXT),
+    FIELD(load_args, packing, TEXT),
+    FIELD(load_args, id_column, TEXT),
+    FIELD(load_args, label_column, TEXT),
+    FIELD(load_args, skip_columns, TEXT),
+    FIELD(load_args, decimal, TEXT),
+    FIELD(load_args, header_lines, SIGNED, .guard = PLACE(load_args, has_header_lines)),
+    FIELD(load_args, all, TRUE),
     END(load_args),
+};
+
+static const struct client_argument labels_fields[] = {
+    FIELD(labels_args, table, TEXT),
+    FIELD(labels_args, if_generation, UNSIGNED),
+    FIELD(labels_args, ids, TENSOR),
+    FIELD(labels_args, names, TEXTS, .other = PLACE(labels_args, name_count)),
+    END(labels_args),
 };
 
 static const struct client_argument drop_fields[] = {
@@ -190,6 +206,7 @@ static const struct client_method hello_method = {"hello", NULL, client_decode_h
 static const struct client_method create_method = {"create", create_fields, client_decode_write};
 static const struct client_method load_method = {"load", load_fields, client_decode_write};
 static const struct client_method drop_method = {"drop", drop_fields, NULL};
+static const struct client_method labels_method = {"labels", labels_fields, client_decode_labels};
 static const struct client_method snapshot_method = {"snapshot", snapshot_fields,
                                                      client_decode_write};
 static const struct client_method tables_method = {"tables", NULL, client_decode_tables};
@@ -249,6 +266,18 @@ enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hot
                                   uint64_t *call)
 {
     return client_send(client, &drop_method, args, call);
+}
+
+enum hotrow_code hotrow_labels(struct hotrow_client *client, const struct hotrow_labels_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &labels_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_labels(struct hotrow_client *client,
+                                    const struct hotrow_labels_args *args, uint64_t *call)
+{
+    return client_send(client, &labels_method, args, call);
 }
 
 enum hotrow_code hotrow_snapshot(struct hotrow_client *client,

@@ -63,20 +63,27 @@ static const struct field hello_fields[] = {
     END(hello_result),
 };
 
+static const struct field table_fields[] = {
+    FIELD(table, rows, UNSIGNED),
+    FIELD(table, dim, UNSIGNED),
+    FIELD(table, keys, TEXT),
+    FIELD(table, row_type, TEXT),
+    FIELD(table, placement, TEXT),
+    FIELD(table, version, UNSIGNED),
+    FIELD(table, generation, UNSIGNED),
+    FIELD(table, policy, TEXT),
+    FIELD(table, cache_rows, UNSIGNED),
+    FIELD(table, labels, FLAG),
+    END(table),
+};
+
 static const struct field write_fields[] = {
     FIELD(write_result, version, UNSIGNED),
     FIELD(write_result, generation, UNSIGNED),
     FIELD(write_result, rows, UNSIGNED),
     FIELD(write_result, dim, UNSIGNED),
+    RECORDS(write_result, tables, table_count, table_fields),
     END(write_result),
-};
-
-static const struct field table_fields[] = {
-    FIELD(table, rows, UNSIGNED),       FIELD(table, dim, UNSIGNED),
-    FIELD(table, keys, TEXT),           FIELD(table, row_type, TEXT),
-    FIELD(table, placement, TEXT),      FIELD(table, version, UNSIGNED),
-    FIELD(table, generation, UNSIGNED), FIELD(table, policy, TEXT),
-    FIELD(table, cache_rows, UNSIGNED), END(table),
 };
 
 static const struct field tables_fields[] = {
@@ -193,7 +200,7 @@ static enum status_code read_real(const msgpack_object *value, double *number,
     return STATUS_OK;
 }
 
-static enum status_code read_text(const msgpack_object *value, struct arena *arena,
+enum status_code client_read_text(const msgpack_object *value, struct arena *arena,
                                   const char **text, struct status *status)
 {
     *text = "";
@@ -204,7 +211,7 @@ static enum status_code read_text(const msgpack_object *value, struct arena *are
     char *copy = client_result_alloc(arena, (size_t)value->via.str.size + 1, 1, status);
     if (!copy)
         return STATUS_OUT_OF_MEMORY;
-    *text = memcpy(copy, value->via.str.ptr, value->via.str.size);
+    *text = memcpy(copy, unpack_text(value).ptr, value->via.str.size);
     return STATUS_OK;
 }
 
@@ -225,7 +232,7 @@ static enum status_code read_records(const msgpack_object *map, const struct fie
     for (size_t i = 0; i < count; i++) {
         const msgpack_object_kv *entry = &map->via.map.ptr[i];
         records[i] = read_record(&entry->val, field->fields, arena, status);
-        if (!records[i] || read_text(&entry->key, arena, records[i], status) != STATUS_OK)
+        if (!records[i] || client_read_text(&entry->key, arena, records[i], status) != STATUS_OK)
             return status_prefix(status, "[%s]", unpack_describe(&entry->key).text);
     }
     memcpy(owner + field->offset, &records, sizeof records);
@@ -245,7 +252,7 @@ static enum status_code read_field(const msgpack_object *value, const struct fie
     case FIELD_REAL:
         return read_real(value, target, status);
     case FIELD_TEXT:
-        return read_text(value, arena, target, status);
+        return client_read_text(value, arena, target, status);
     case FIELD_RECORD: {
         const void *inner = read_record(value, field->fields, arena, status);
         memcpy(target, &inner, sizeof inner);

@@ -16,12 +16,15 @@ client_decoder client_decode_hello, client_decode_write, client_decode_tables,
     client_decode_prefetch, client_decode_stats, client_decode_alloc;
 
 /* tensor_results.c */
-client_decoder client_decode_lookup, client_decode_topk, client_decode_select;
+client_decoder client_decode_lookup, client_decode_topk, client_decode_select, client_decode_labels;
 
 /* Zeroed room in the arena; NULL, with the status filled, without memory. */
 void *client_result_alloc(struct arena *arena, size_t count, size_t size, struct status *status);
 /* `value` may be NULL, which leaves `*number` alone. */
 enum status_code client_read_unsigned(const msgpack_object *value, uint64_t *number,
                                       struct status *status);
+/* An absent one is "". */
+enum status_code client_read_text(const msgpack_object *value, struct arena *arena,
+                                  const char **text, struct status *status);
 
 #endif

@@ -164,3 +164,44 @@ enum status_code client_decode_select(const msgpack_object *map, struct call *ca
         {"indices", &result->indices}, {"values", &result->values}, {"counts", &result->counts}};
     return read_ranking(map, parts, call, status);
 }
+
+static enum status_code read_names(const msgpack_object *list, struct arena *arena,
+                                   struct hotrow_labels_result *result, struct status *status)
+{
+    if (list->type != MSGPACK_OBJECT_ARRAY)
+        return unpack_mismatch(list, "an array", status);
+    const msgpack_object_array items = list->via.array;
+    const char **names = client_result_alloc(arena, items.size, sizeof *names, status);
+    if (!names)
+        return STATUS_OUT_OF_MEMORY;
+    for (size_t i = 0; i < items.size; i++)
+        if (items.ptr[i].type != MSGPACK_OBJECT_NIL &&
+            client_read_text(&items.ptr[i], arena, &names[i], status) != STATUS_OK)
+            return status_prefix(status, "[%zu]", i);
+    result->names = names;
+    result->name_count = items.size;
+    return STATUS_OK;
+}
+
+enum status_code client_decode_labels(const msgpack_object *map, struct call *call,
+                                      struct status *status)
+{
+    struct hotrow_labels_result *result =
+        client_result_alloc(&call->arena, 1, sizeof *result, status);
+    if (!result)
+        return STATUS_OUT_OF_MEMORY;
+    call->reply.labels = result;
+    if (client_read_unsigned(unpack_find(map, "generation"), &result->generation, status) !=
+        STATUS_OK)
+        return status_prefix(status, ".generation");
+    const msgpack_object *names = unpack_find(map, "names");
+    if (names)
+        return read_names(names, &call->arena, result, status) == STATUS_OK
+                   ? STATUS_OK
+                   : status_prefix(status, ".names");
+    if (read_tensor(unpack_find(map, "ids"), call, &result->ids, status) != STATUS_OK)
+        return status_prefix(status, ".ids");
+    if (result->ids.dtype != HOTROW_INT64 || result->ids.rank != 1 || result->ids.buffer)
+        return status_fail(status, STATUS_BAD_REQUEST, ".ids has the wrong dtype or shape");
+    return STATUS_OK;
+}

@@ -26,6 +26,7 @@ enum status_code cli_end_call(struct cli *cli, enum hotrow_code code)
 void cli_close(struct cli *cli)
 {
     hotrow_reply_free(cli->reply);
+    hotrow_reply_free(cli->names);
     hotrow_close(cli->client);
     arena_clear(&cli->arena);
 }

@@ -24,6 +24,8 @@ struct cli {
     struct hotrow_options connection;
     struct hotrow_client *client;
     struct hotrow_reply *reply;
+    struct hotrow_reply *names; /* see words.h, also for the next */
+    uint64_t word_generation;
     enum hotrow_code call_code;
     bool reported; /* the output is complete, though the command fails */
     uint64_t started_ns;

@@ -6,6 +6,7 @@
 #include "clients/cli/output.h"
 #include "clients/cli/text.h"
 #include "clients/cli/values.h"
+#include "clients/cli/words.h"
 
 #define SHORT_ROW_VALUES 8
 
@@ -19,8 +20,8 @@ static enum status_code read_feature(struct cli *cli, struct hotrow_feature *fea
 {
     feature->table = cli->table;
     TRY(cli_choice(cli, OPTION_BOUNDS, bounds_names, bounds));
-    TRY(cli_positive(cli, OPTION_IF_GENERATION, &feature->if_generation));
-    return cli_ids(cli, &feature->ids);
+    TRY(cli_ids(cli, &feature->ids));
+    return cli_generation(cli, &feature->if_generation);
 }
 
 static enum status_code read_bags(struct cli *cli, struct hotrow_feature *feature)
@@ -37,9 +38,9 @@ static enum status_code read_bags(struct cli *cli, struct hotrow_feature *featur
     return STATUS_OK;
 }
 
-static json_t *row_json(const struct hotrow_reply *reply, uint64_t row)
+static json_t *row_json(const struct cli *cli, uint64_t row)
 {
-    const struct hotrow_tensor *output = &reply->lookup->outputs[0];
+    const struct hotrow_tensor *output = &cli->reply->lookup->outputs[0];
     return output_elements(output, row * output->shape[1], output->shape[1]);
 }
 
@@ -77,9 +78,13 @@ static enum status_code print_rows(struct cli *cli, const struct hotrow_feature 
     const uint64_t rows = output->shape[0];
     const bool pooled = feature->pool != HOTROW_POOL_NONE;
     struct grid grid = {0};
+    if (!pooled)
+        TRY(words_name(cli, &feature->ids));
     for (uint64_t row = 0; row < rows; row++) {
         if (pooled)
             grid_right(&grid, "bag %" PRIu64 ":", row);
+        else if (cli->names)
+            grid_right(&grid, "%s:", words_at(cli, row));
         else
             grid_right(&grid, "%" PRId64 ":", ((const int64_t *)feature->ids.data)[row]);
         add_values(&grid, output, row, cli->line.values[OPTION_FULL] != NULL);
@@ -139,7 +144,8 @@ const struct cli_command command_lookup = {
     .examples = "  hotrow lookup items 3 14 15\n"
                 "  hotrow lookup items 3,14,15,92 --lengths 3,1 --pool mean\n"
                 "  hotrow lookup items @ids.txt --json\n",
-    .options = OPTIONS_FROM(OPTION_POOL, OPTION_FULL) | OPTION_BIT(OPTION_IF_GENERATION),
+    .options =
+        OPTIONS_FROM(OPTION_POOL, OPTION_FULL) | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_lookup,
@@ -151,7 +157,7 @@ const struct cli_command command_prefetch = {
     .summary = "Warm the GPU cache with rows",
     .examples = "  hotrow prefetch items 3 14 15\n"
                 "  seq 0 999 | hotrow prefetch items -\n",
-    .options = OPTION_BIT(OPTION_BOUNDS) | OPTION_BIT(OPTION_IF_GENERATION),
+    .options = OPTION_BIT(OPTION_BOUNDS) | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_prefetch,

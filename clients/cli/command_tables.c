@@ -15,13 +15,13 @@
 
 static json_t *table_json(const struct hotrow_table *table)
 {
-    return json_pack("{sososososososososo}", "rows", output_unsigned(table->rows), "dim",
+    return json_pack("{sosososososososososb}", "rows", output_unsigned(table->rows), "dim",
                      output_unsigned(table->dim), "keys", output_text(table->keys), "row_type",
                      output_text(table->row_type), "placement", output_text(table->placement),
                      "policy", table->policy[0] ? output_text(table->policy) : json_null(),
                      "cache_rows", output_unsigned(table->cache_rows), "version",
                      output_unsigned(table->version), "generation",
-                     output_unsigned(table->generation));
+                     output_unsigned(table->generation), "labels", table->labels);
 }
 
 static void add_table_row(struct grid *grid, const struct hotrow_table *table)
@@ -103,6 +103,33 @@ static enum status_code make_absolute(struct cli *cli, const char **path)
     return STATUS_OK;
 }
 
+static enum status_code print_loaded(struct cli *cli, const struct hotrow_write_result *result)
+{
+    if (cli->json) {
+        json_t *tables = json_object();
+        for (size_t i = 0; i < result->table_count; i++) {
+            const struct hotrow_table *table = result->tables[i];
+            tables = output_set(tables, table->name,
+                                json_pack("{sosososo}", "version", output_unsigned(table->version),
+                                          "generation", output_unsigned(table->generation), "rows",
+                                          output_unsigned(table->rows), "dim",
+                                          output_unsigned(table->dim)));
+        }
+        return output_json(cli, json_pack("{so}", "tables", tables));
+    }
+    struct grid grid = {0};
+    grid_titles(&grid, "<table|rows|dim");
+    for (size_t i = 0; i < result->table_count; i++) {
+        grid_left(&grid, result->tables[i]->name);
+        grid_unsigned(&grid, result->tables[i]->rows);
+        grid_unsigned(&grid, result->tables[i]->dim);
+        grid_end_row(&grid);
+    }
+    TRY(grid_print(cli, &grid));
+    return output_summary(cli, "loaded %zu table%s", result->table_count,
+                          text_plural(result->table_count));
+}
+
 static enum status_code run_load(struct cli *cli)
 {
     const char *const *values = cli->line.values;
@@ -112,9 +139,20 @@ static enum status_code run_load(struct cli *cli)
                                     .tensor = values[OPTION_TENSOR],
                                     .ids_tensor = values[OPTION_IDS_TENSOR],
                                     .tags_tensor = values[OPTION_TAGS_TENSOR],
+                                    .ids_path = values[OPTION_IDS_PATH],
+                                    .packing = values[OPTION_PACKING],
+                                    .id_column = values[OPTION_ID_COLUMN],
+                                    .label_column = values[OPTION_LABEL_COLUMN],
+                                    .skip_columns = values[OPTION_SKIP_COLUMNS],
+                                    .decimal = values[OPTION_DECIMAL],
+                                    .has_header_lines = values[OPTION_HEADER_LINES] != NULL,
+                                    .all = values[OPTION_ALL] != NULL,
                                     .replace = values[OPTION_REPLACE] != NULL};
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
+    TRY(cli_integer(cli, OPTION_HEADER_LINES, &args.header_lines));
     TRY(make_absolute(cli, &args.path));
+    if (args.ids_path)
+        TRY(make_absolute(cli, &args.ids_path));
     TRY(cli_table_options(cli, &args.options));
     uint64_t call;
     TRY(cli_begin_call(cli));
@@ -127,6 +165,8 @@ static enum status_code run_load(struct cli *cli)
         return STATUS_UNAVAILABLE;
     }
     const struct hotrow_write_result *result = cli->reply->write;
+    if (args.all)
+        return print_loaded(cli, result);
     if (cli->json) {
         json_t *object = output_set(new_table_json(cli), "rows", output_unsigned(result->rows));
         return output_json(cli, output_set(object, "dim", output_unsigned(result->dim)));
@@ -192,6 +232,8 @@ const struct cli_command command_load = {
     .summary = "Load a table from a file under one of the daemon's data roots",
     .examples = "  hotrow load items items.npy\n"
                 "  hotrow load items model.safetensors --tensor items.weight --cache-rows 100000\n"
+                "  hotrow load model checkpoint/ --all\n"
+                "  hotrow load users users.csv --id-column user --skip-columns city\n"
                 "  hotrow load items tonight.npy --replace\n",
     .options = OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) | TABLE_OPTIONS |
                OPTION_BIT(OPTION_IF_GENERATION),

@@ -23,8 +23,8 @@ static enum status_code run_update(struct cli *cli)
     if (!cli->line.values[OPTION_VALUES] && !cli->line.values[OPTION_TAGS])
         return cli_refuse(cli, "update needs --values, --tags or both");
     TRY(cli_choice(cli, OPTION_OP, op_names, &args.op));
-    TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
     TRY(cli_ids(cli, &args.ids));
+    TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_tensor(cli, OPTION_VALUES, NUMBERS_VECTORS, &args.values));
     TRY(cli_tensor(cli, OPTION_TAGS, NUMBERS_INTEGERS, &args.tags));
     TRY(cli_orient_vectors(cli, &args.values));
@@ -36,8 +36,8 @@ static enum status_code run_update(struct cli *cli)
 static enum status_code run_delete(struct cli *cli)
 {
     struct hotrow_delete_args args = {.table = cli->table};
-    TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
     TRY(cli_ids(cli, &args.ids));
+    TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_begin_call(cli));
     TRY(cli_end_call(cli, hotrow_delete(cli->client, &args, &cli->reply)));
     return print_write(cli, "deleted", args.ids.shape[0]);
@@ -50,7 +50,8 @@ const struct cli_command command_update = {
     .examples = "  hotrow update items 7 --values 0.5,0.5,0,0\n"
                 "  hotrow update items 7 8 --values '[[1, 0, 0, 0], [0, 1, 0, 0]]' --op add\n"
                 "  hotrow update items @ids.txt --values @vectors.csv\n",
-    .options = OPTIONS_FROM(OPTION_VALUES, OPTION_TAGS) | OPTION_BIT(OPTION_IF_GENERATION),
+    .options =
+        OPTIONS_FROM(OPTION_VALUES, OPTION_TAGS) | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_update,
@@ -61,7 +62,7 @@ const struct cli_command command_delete = {
     .usage = " TABLE IDS...",
     .summary = "Delete rows",
     .examples = "  hotrow delete items 7 8\n",
-    .options = OPTION_BIT(OPTION_IF_GENERATION),
+    .options = OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_delete,

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/cli/token.h"
+#include "protocol/token.h"
 
 #define MAX_DEPTH 4
 #define QUOTED_BYTES 40

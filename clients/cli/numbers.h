@@ -29,6 +29,9 @@ enum status_code numbers_parse(const char *text, size_t size, enum numbers_kind 
 enum status_code numbers_read(const char *source, enum numbers_kind kind, struct numbers *numbers,
                               struct status *status);
 
+/* The text of "@" and a path, or of "-", as UTF-8. The caller frees it, after a success. */
+enum status_code numbers_read_text(const char *source, char **result, struct status *status);
+
 /* Integers of 4 or 8 bytes with nothing between them, from "@" and a path or from "-". Those of 4
  * bytes are unsigned. */
 enum status_code numbers_read_binary(const char *source, size_t width, bool big_endian,

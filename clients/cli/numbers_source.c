@@ -1,6 +1,7 @@
 /* From a command-line argument, a file or standard input to text for the parser. */
 #include "clients/cli/numbers.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
 #include <stdbool.h>
@@ -8,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "protocol/token.h"
 
 struct text {
     char *bytes; /* followed by a NUL */
@@ -72,15 +75,85 @@ static enum status_code convert_utf16(struct text *text, struct status *status)
     return STATUS_OK;
 }
 
-static enum status_code parse_text(struct text *text, enum numbers_kind kind,
-                                   struct numbers *numbers, struct status *status)
+static void drop_front(struct text *text, size_t bytes)
+{
+    text->size -= bytes;
+    memmove(text->bytes, text->bytes + bytes, text->size + 1);
+}
+
+static enum status_code decode(struct text *text, struct status *status)
 {
     static const char utf8_mark[] = "\xef\xbb\xbf";
     TRY(check_bare(text, status));
     if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
         TRY(convert_utf16(text, status));
-    const size_t skipped = starts_with(text, utf8_mark) ? strlen(utf8_mark) : 0;
-    return numbers_parse(text->bytes + skipped, text->size - skipped, kind, numbers, status);
+    if (starts_with(text, utf8_mark))
+        drop_front(text, strlen(utf8_mark));
+    return STATUS_OK;
+}
+
+/* A title or a header starts with a letter, and has more words than numbers. It is never what a
+ * damaged first row would be: a missing value, or a number with a unit. */
+static bool is_heading(const char *line, size_t length)
+{
+    static const char separators[] = " \t,;\"'\r\n";
+    size_t words = 0;
+    size_t numbers = 0;
+    for (const char *at = line; (at += strspn(at, separators)) < line + length;) {
+        const size_t size = strcspn(at, separators);
+        float value;
+        const bool number = size == 0 || !token_real(at, size, &value) ||
+                            token_is_missing(at, size) ||
+                            (!isalpha((unsigned char)*at) && (unsigned char)*at < 0xc3);
+        if (number && (words == 0 || size == 0))
+            return false;
+        ++*(number ? &numbers : &words);
+        at += size;
+    }
+    return words > numbers;
+}
+
+/* Blanks them, so that the lines keep their numbers. A file of nothing else stays as it is. */
+static void blank_headings(struct text *text)
+{
+    char *end = text->bytes;
+    for (;; end += strcspn(end, "\r\n")) {
+        end += strspn(end, "\r\n \t,;");
+        if (!is_heading(end, strcspn(end, "\r\n")))
+            break;
+    }
+    while (end > text->bytes && !strchr("\r\n", end[-1]) && *end)
+        end--;
+    for (char *at = text->bytes; *end && at < end; at++)
+        *at = (char)(*at == '\r' || *at == '\n' ? *at : ' ');
+}
+
+/* Between semicolons or tabs, a comma with a digit on each side is a decimal one. Between tabs it
+ * may also part thousands, unless some other count of digits than three follows one. */
+static void change_decimal_commas(struct text *text)
+{
+    bool sure = strchr(text->bytes, ';') != NULL;
+    if (strchr(text->bytes, '.') || (!sure && !strchr(text->bytes, '\t')))
+        return;
+    for (const char *at = text->bytes; (at = strchr(at, ',')); at++) {
+        const size_t digits = strspn(at + 1, "0123456789");
+        if (at == text->bytes || !isdigit((unsigned char)at[-1]) || digits == 0 ||
+            at[digits + 1] == ',')
+            return;
+        sure |= digits != 3;
+    }
+    for (char *at = text->bytes; sure && (at = strchr(at, ','));)
+        *at = '.';
+}
+
+static enum status_code parse_text(struct text *text, enum numbers_kind kind,
+                                   struct numbers *numbers, struct status *status)
+{
+    TRY(decode(text, status));
+    blank_headings(text);
+    if (kind != NUMBERS_INTEGERS)
+        change_decimal_commas(text);
+    return numbers_parse(text->bytes, text->size, kind, numbers, status);
 }
 
 /* Any bytes would pass for ids, so a likely slip is told by its content. */
@@ -143,6 +216,18 @@ enum status_code numbers_read(const char *source, enum numbers_kind kind, struct
     if (code == STATUS_OK)
         code = parse_text(&text, kind, numbers, status);
     return end_source(source, &text, code, status);
+}
+
+enum status_code numbers_read_text(const char *source, char **result, struct status *status)
+{
+    struct text text = {0};
+    enum status_code code = read_source(source, &text, status);
+    if (code == STATUS_OK)
+        code = decode(&text, status);
+    if (code != STATUS_OK)
+        return end_source(source, &text, code, status);
+    *result = text.bytes;
+    return STATUS_OK;
 }
 
 enum status_code numbers_read_binary(const char *source, size_t width, bool big_endian,

@@ -40,7 +40,7 @@ static enum status_code dump(struct cli *cli, json_t *value, size_t flags)
 }
 
 enum status_code output_json_list(struct cli *cli, json_t *object, const char *key, uint64_t count,
-                                  json_t *(*item)(const struct hotrow_reply *reply, uint64_t index))
+                                  json_t *(*item)(const struct cli *cli, uint64_t index))
 {
     object = output_set(object, "elapsed_us", output_unsigned(cli->elapsed_ns / 1000));
     if (!object)
@@ -51,7 +51,7 @@ enum status_code output_json_list(struct cli *cli, json_t *object, const char *k
         printf(",\"%s\":[", key);
         for (uint64_t i = 0; i < count; i++) {
             fputs(i ? "," : "", stdout);
-            TRY(dump(cli, item(cli->reply, i), 0));
+            TRY(dump(cli, item(cli, i), 0));
         }
         putchar(']');
     }

@@ -19,8 +19,7 @@ enum status_code output_json(struct cli *cli, json_t *object);
 /* The same, with an array under `key` whose items are made and printed one by one, since a tree of
  * a large result would take many times its size. */
 enum status_code output_json_list(struct cli *cli, json_t *object, const char *key, uint64_t count,
-                                  json_t *(*item)(const struct hotrow_reply *reply,
-                                                  uint64_t index));
+                                  json_t *(*item)(const struct cli *cli, uint64_t index));
 void output_json_error(const char *code, const char *message);
 
 json_t *output_text(const char *text);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "clients/cli/text.h"
+#include "clients/cli/words.h"
 
 static enum status_code read_tensor(struct cli *cli, const char *name, const char *source,
                                     enum numbers_kind kind, struct hotrow_tensor *tensor)
@@ -44,19 +45,46 @@ enum status_code cli_tensor(struct cli *cli, enum cli_option option, enum number
     return source ? read_tensor(cli, cli_options[option].name, source, kind, tensor) : STATUS_OK;
 }
 
-enum status_code cli_ids(struct cli *cli, struct hotrow_tensor *ids)
+/* Numbers in several sources are one list. */
+static enum status_code read_ids(struct cli *cli, const char *name, const char *table,
+                                 const char *const *sources, size_t count,
+                                 struct hotrow_tensor *ids)
 {
     size_t bytes = 1;
-    for (size_t i = 1; i < cli->line.operand_count; i++)
-        bytes += strlen(cli->line.operands[i]) + 1;
+    for (size_t i = 0; i < count; i++)
+        bytes += strlen(sources[i]) + 1;
     char *text = arena_zeroed(&cli->arena, bytes, 1);
     if (!text)
         return cli_no_memory(cli);
     char *end = text;
-    for (size_t i = 1; i < cli->line.operand_count; i++)
-        end = stpcpy(stpcpy(end, i > 1 ? " " : ""), cli->line.operands[i]);
-    TRY(read_tensor(cli, "ids", text, NUMBERS_INTEGERS, ids));
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, i > 0 ? " " : ""), sources[i]);
+    const enum status_code code = cli->line.values[OPTION_WORDS]
+                                      ? STATUS_OK
+                                      : read_tensor(cli, name, text, NUMBERS_INTEGERS, ids);
+    return words_read(cli, table, sources, count, code, ids);
+}
+
+enum status_code cli_ids(struct cli *cli, struct hotrow_tensor *ids)
+{
+    TRY(read_ids(cli, "ids", cli->table, (const char *const *)cli->line.operands + 1,
+                 cli->line.operand_count - 1, ids));
     return ids->shape[0] > 0 ? STATUS_OK : cli_refuse(cli, "ids: there are no numbers");
+}
+
+enum status_code cli_option_ids(struct cli *cli, enum cli_option option, const char *table,
+                                struct hotrow_tensor *ids)
+{
+    const char *const *source = &cli->line.values[option];
+    return *source ? read_ids(cli, cli_options[option].name, table, source, 1, ids) : STATUS_OK;
+}
+
+enum status_code cli_generation(struct cli *cli, uint64_t *if_generation)
+{
+    TRY(cli_positive(cli, OPTION_IF_GENERATION, if_generation));
+    if (*if_generation == 0)
+        *if_generation = cli->word_generation;
+    return STATUS_OK;
 }
 
 /* Copies the option's one number, of `size` bytes. */

@@ -20,8 +20,12 @@ enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options 
 /* A list may be empty, but there is at least one vector. */
 enum status_code cli_tensor(struct cli *cli, enum cli_option option, enum numbers_kind kind,
                             struct hotrow_tensor *tensor);
-/* The operands after the table: at least one id. */
+/* The operands after the table: at least one id, or word; see words.h. */
 enum status_code cli_ids(struct cli *cli, struct hotrow_tensor *ids);
+enum status_code cli_option_ids(struct cli *cli, enum cli_option option, const char *table,
+                                struct hotrow_tensor *ids);
+/* After the ids: --if-generation, or else the generation that their words came from. */
+enum status_code cli_generation(struct cli *cli, uint64_t *if_generation);
 
 /* A column of numbers is one vector, unless the table's dim is 1. Only for a column does this
  * connect, and ask. */

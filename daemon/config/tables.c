@@ -47,10 +47,19 @@ enum status_code tables_load(struct engine *engine, const struct options *option
 
 struct fingerprint tables_fingerprint(const struct configured_table *table)
 {
-    struct stat file;
-    if (stat(table->load.path, &file) != 0)
-        file = (struct stat){0};
-    const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
-                              (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
-    return (struct fingerprint){table->digest + 1, setting_digest(1, facts, sizeof facts)};
+    const struct source_options options = load_source(&table->load);
+    struct file files[SOURCE_MOST_FILES];
+    size_t count = 0;
+    struct status status;
+    uint64_t stamp = 1;
+    source_open_files(&options, files, &count, &status);
+    for (size_t i = 0; i < count; i++) {
+        struct stat file = {0};
+        fstat(files[i].descriptor, &file);
+        const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
+                                  (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
+        stamp = setting_digest(stamp, facts, sizeof facts);
+        file_close(&files[i]);
+    }
+    return (struct fingerprint){table->digest + 1, stamp};
 }

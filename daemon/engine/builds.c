@@ -1,22 +1,29 @@
 /* The requests that make tables: create and load, each on a lane of its own, and the recovery of
  * the stored ones. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/engine/swap.h"
 #include "daemon/engine/warm.h"
 #include "daemon/store/courtesy.h"
+
+static void log_table(const struct table_info *info)
+{
+    log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s", info->name,
+              info->rows, info->sparse ? "sparse" : "dense", info->dim,
+              row_type_names[info->row_type], placement_names[info->placement]);
+}
 
 static enum status_code build(struct lane *lane, struct request *request, const struct build *plan,
                               const struct source_record *source)
 {
     struct table_info info;
     TRY(swap_in(lane, plan, source, &info, &request->status));
-    request->result.write =
-        (struct write_result){info.version, info.generation, info.rows, info.dim};
-    log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s", info.name,
-              info.rows, info.sparse ? "sparse" : "dense", info.dim, row_type_names[info.row_type],
-              placement_names[info.placement]);
+    request->result.write = (struct write_result){
+        .version = info.version, .generation = info.generation, .rows = info.rows, .dim = info.dim};
+    log_table(&info);
     return STATUS_OK;
 }
 
@@ -42,6 +49,42 @@ static enum status_code create(struct lane *lane, struct request *request)
                  NULL);
 }
 
+static enum status_code load_all(struct lane *lane, struct request *request,
+                                 const struct source_options *file)
+{
+    const struct load_args *args = &request->args.load;
+    struct status *status = &request->status;
+    struct arena *arena = &request->arena;
+    if (args->replace || args->if_generation.given || args->ids_tensor || args->tags_tensor ||
+        args->ids_path)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "all goes with none of replace, if_generation, ids_tensor, tags_tensor "
+                           "and ids_path, which are about one table");
+    struct source_list list = {.arena = arena};
+    TRY(store_check_name(args->table, status));
+    TRY(source_list_tables(file, &list, status));
+    struct source_options *files = arena_alloc(arena, list.count, sizeof *files);
+    struct build *plans = arena_alloc(arena, list.count, sizeof *plans);
+    struct table_info *infos = arena_alloc(arena, list.count, sizeof *infos);
+    for (size_t i = 0; i < list.count; i++) {
+        const size_t bytes = strlen(args->table) + strlen(list.tables[i].name) + 2;
+        char *name = arena_alloc(arena, bytes, 1);
+        if (!files || !plans || !infos || !name)
+            return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list %zu tables", list.count);
+        snprintf(name, bytes, "%s/%s", args->table, list.tables[i].name);
+        files[i] = *file;
+        files[i].tensor = list.tables[i].tensor;
+        plans[i] = (struct build){.name = name, .options = args->options, .file = &files[i]};
+    }
+    TRY(swap_in_all(lane, plans, list.count, infos, status));
+    request->result.write = (struct write_result){.tables = infos, .table_count = list.count};
+    for (size_t i = 0; i < list.count; i++) {
+        request->result.write.dim = max_u64(request->result.write.dim, infos[i].dim);
+        log_table(&infos[i]);
+    }
+    return STATUS_OK;
+}
+
 static enum status_code load(struct lane *lane, struct request *request)
 {
     const struct load_args *args = &request->args.load;
@@ -51,6 +94,9 @@ static enum status_code load(struct lane *lane, struct request *request)
     file.most_dim = lane->limits->dim;
     file.roots = lane->context->data_roots;
     file.root_count = lane->context->data_root_count;
+    file.workers = lane->store->backend->workers;
+    if (args->all)
+        return load_all(lane, request, &file);
     struct source_record source;
     const bool configured = args->trusted && lane->context->state;
     if (configured && args->replace) {

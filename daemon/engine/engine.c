@@ -13,6 +13,7 @@
 static const struct lane_role roles[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
     [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
+    [LANE_LABELS] = {.name = "labels", .serve = labels_serve, .weight = LANE_TURN},
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve = snapshot_serve, .weight = LANE_TURN},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .weight = LANE_TURN},
     [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weight = LANE_TURN / 256},
@@ -39,6 +40,7 @@ static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
     [REQUEST_UPDATE] = LANE_WRITE,      [REQUEST_DELETE] = LANE_WRITE,
     [REQUEST_TOPK] = LANE_TOPK,         [REQUEST_SELECT] = LANE_SELECT,
     [REQUEST_SNAPSHOT] = LANE_SNAPSHOT, [REQUEST_RECOVER] = LANE_LOAD,
+    [REQUEST_LABELS] = LANE_LABELS,
 };
 
 const char *const route_names[] = {"auto", "gpu", "cpu", NULL};

@@ -63,8 +63,10 @@ static enum status_code apply(struct lane *lane, const struct pending_write *wri
 {
     struct table *table = write->table;
     TRY(write_apply(lane->store, lane->stream, table, &write->batch, &request->status));
-    request->result.write = (struct write_result){table->version, table->generation,
-                                                  table->shown_rows, table->host.format.dim};
+    request->result.write = (struct write_result){.version = table->version,
+                                                  .generation = table->generation,
+                                                  .rows = table->shown_rows,
+                                                  .dim = table->host.format.dim};
     return STATUS_OK;
 }
 

@@ -13,6 +13,7 @@ enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
     LANE_SNAPSHOT,
+    LANE_LABELS,
     LANE_WRITE,
     LANE_TOPK,
     LANE_SELECT,
@@ -116,6 +117,7 @@ void host_serve(struct lane *lane, struct request *waiting);     /* the CPU rout
 void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void build_serve(struct lane *lane, struct request *waiting);    /* create, load and recover */
+void labels_serve(struct lane *lane, struct request *waiting);
 void snapshot_serve(struct lane *lane, struct request *waiting);
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);

@@ -25,6 +25,7 @@ enum request_kind {
     REQUEST_DELETE,
     REQUEST_TOPK,
     REQUEST_SELECT,
+    REQUEST_LABELS,
     REQUEST_SNAPSHOT,
     REQUEST_RECOVER, /* see engine_recover() */
     REQUEST_KIND_COUNT,
@@ -54,10 +55,15 @@ struct create_args {
 struct load_args {
     const char *table;
     const char *path;
-    const char *format; /* NULL where absent, like the three below */
+    const char *format; /* NULL where absent, like the four below */
     const char *tensor;
     const char *ids_tensor;
     const char *tags_tensor;
+    const char *ids_path;
+    enum packing packing;
+    struct text_options text;
+    bool all; /* every table of a checkpoint: `table` starts their names, and `tensor` is a pattern
+               */
     bool replace;
     struct optional if_generation; /* of the table that it replaces */
     bool trusted; /* the operator's own path, which need not lie under a data root */
@@ -75,8 +81,22 @@ static inline struct source_options load_source(const struct load_args *args)
                                    .tensor = args->tensor,
                                    .ids_tensor = args->ids_tensor,
                                    .tags_tensor = args->tags_tensor,
+                                   .ids_path = args->ids_path,
+                                   .packing = args->packing,
+                                   .text = args->text,
                                    .trusted = args->trusted};
 }
+
+struct word_list {
+    const struct slice *words; /* NULL where the list is absent */
+    uint64_t count;
+};
+
+struct labels_args {
+    struct table_reference table;
+    struct tensor ids;
+    struct word_list names;
+};
 
 struct snapshot_args {
     struct table_reference table;
@@ -206,6 +226,14 @@ struct write_result {
     uint64_t generation;
     uint64_t rows;
     uint64_t dim;
+    const struct table_info *tables; /* of a load with `all`, whose dim is then the largest */
+    size_t table_count;
+};
+
+struct labels_result {
+    uint64_t generation;
+    struct tensor ids;
+    struct word_list names; /* one whose start is NULL is that of an id outside the table */
 };
 
 struct lookup_result {
@@ -243,6 +271,7 @@ struct request {
     union {
         struct create_args create;
         struct load_args load;
+        struct labels_args labels;
         struct snapshot_args snapshot;
         struct lookup_args lookup;
         struct write_args write;
@@ -251,6 +280,7 @@ struct request {
     } args;
     union {
         struct write_result write;
+        struct labels_result labels;
         struct lookup_result lookup;
         struct prefetch_result prefetch;
         struct topk_result topk;

@@ -44,8 +44,9 @@ static enum status_code warm_and_commit(struct lane *lane, struct building *buil
     return code;
 }
 
-/* What the state directory is to keep of a new table. */
+/* A new table, and what the state directory is to keep of it. */
 struct keeping {
+    struct building building;
     struct state *state;
     const struct source_record *source;
     struct draft draft;
@@ -57,23 +58,61 @@ static enum status_code record(void *context, struct table *table, struct status
     return state_commit_table(keeping->state, table, &keeping->draft, keeping->source, status);
 }
 
+static void finish(struct keeping *keeping)
+{
+    state_end_draft(keeping->state, &keeping->draft);
+    build_end(&keeping->building);
+}
+
+static enum status_code prepare(struct lane *lane, const struct build *build,
+                                struct keeping *keeping, struct status *status)
+{
+    struct building *building = &keeping->building;
+    keeping->state = lane->context->state;
+    TRY(build_begin(lane->store, lane->stream, build, building, status));
+    building->record = record;
+    building->context = keeping;
+    const enum status_code code =
+        build->file ? state_write_draft(keeping->state, building->table, &keeping->draft, status)
+                    : STATUS_OK;
+    if (code != STATUS_OK) {
+        build_abandon(lane->store, building);
+        finish(keeping);
+    }
+    return code;
+}
+
 enum status_code swap_in(struct lane *lane, const struct build *build,
                          const struct source_record *source, struct table_info *info,
                          struct status *status)
 {
-    struct building building;
-    struct keeping keeping = {.state = lane->context->state, .source = source};
-    TRY(build_begin(lane->store, lane->stream, build, &building, status));
-    building.record = record;
-    building.context = &keeping;
-    enum status_code code =
-        build->file ? state_write_draft(keeping.state, building.table, &keeping.draft, status)
-                    : STATUS_OK;
-    if (code == STATUS_OK)
-        code = warm_and_commit(lane, &building, info, status);
-    else
-        build_abandon(lane->store, &building);
-    state_end_draft(keeping.state, &keeping.draft);
-    build_end(&building);
+    struct keeping keeping = {.source = source};
+    TRY(prepare(lane, build, &keeping, status));
+    const enum status_code code = warm_and_commit(lane, &keeping.building, info, status);
+    finish(&keeping);
+    return code;
+}
+
+enum status_code swap_in_all(struct lane *lane, const struct build *builds, size_t count,
+                             struct table_info *infos, struct status *status)
+{
+    struct keeping *keepings = calloc(count, sizeof *keepings);
+    if (!keepings)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu tables", count);
+    enum status_code code = STATUS_OK;
+    size_t ready = 0;
+    while (ready < count &&
+           (code = prepare(lane, &builds[ready], &keepings[ready], status)) == STATUS_OK)
+        ready++;
+    for (size_t i = 0; i < ready; i++) {
+        if (code != STATUS_OK)
+            build_abandon(lane->store, &keepings[i].building);
+        else if ((code = warm_and_commit(lane, &keepings[i].building, &infos[i], status)) !=
+                     STATUS_OK &&
+                 i > 0)
+            status_prefix(status, "after %zu of its %zu tables were loaded: ", i, count);
+        finish(&keepings[i]);
+    }
+    free(keepings);
     return code;
 }

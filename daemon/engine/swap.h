@@ -15,5 +15,8 @@
 enum status_code swap_in(struct lane *lane, const struct build *build,
                          const struct source_record *source, struct table_info *info,
                          struct status *status);
+/* None serves until all are whole, and on disk if they are to be. */
+enum status_code swap_in_all(struct lane *lane, const struct build *builds, size_t count,
+                             struct table_info *infos, struct status *status);
 
 #endif

@@ -141,3 +141,20 @@ enum status_code array_read_integers(const struct file *file, const struct array
     }
     return STATUS_OK;
 }
+
+/* Spare bytes are refused too: they are how a shape that is too small shows. */
+enum status_code array_check_size(const struct file *file, const struct array *array,
+                                  struct status *status)
+{
+    const uint64_t present = file->bytes - array->offset;
+    uint64_t needed;
+    const bool vast = __builtin_mul_overflow(array->rows, array->columns, &needed) ||
+                      __builtin_mul_overflow(needed, array->element.bytes, &needed);
+    if (!vast && needed == present)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "it is %s: the header promises %" PRIu64 " x %" PRIu64
+                       " values of %u bytes, but %" PRIu64 " bytes follow offset %" PRIu64,
+                       vast || needed > present ? "cut short" : "too long", array->rows,
+                       array->columns, array->element.bytes, present, array->offset);
+}

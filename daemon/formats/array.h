@@ -14,6 +14,15 @@ struct array {
     bool column_major;
 };
 
+static inline struct array array_of_floats(uint64_t offset, uint64_t rows, uint64_t columns)
+{
+    return (struct array){{ELEMENT_FLOAT, sizeof(float), false}, offset, rows, columns, false};
+}
+
+/* For an array that must fill the rest of its file. */
+enum status_code array_check_size(const struct file *file, const struct array *array,
+                                  struct status *status);
+
 enum status_code array_read_rows(const struct file *file, const struct array *array, uint64_t first,
                                  uint64_t count, struct row_format format, void *rows,
                                  struct status *status);

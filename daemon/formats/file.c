@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/formats/checksum.h"
+
 static enum status_code code_of(int error)
 {
     switch (error) {
@@ -59,13 +61,27 @@ enum status_code file_open(int folder, const char *path, bool follow_link, struc
     const int descriptor = openat(folder, path, flags);
     if (descriptor < 0)
         return file_fail(errno, status);
-    const enum status_code code =
-        fstat(descriptor, &info) == 0 ? check_regular(&info, status) : file_fail(errno, status);
-    if (code == STATUS_OK)
-        *file = (struct file){descriptor, (uint64_t)info.st_size, info.st_mtim};
-    else
+    const enum status_code code = file_adopt(descriptor, file, status);
+    if (code != STATUS_OK)
         close(descriptor);
     return code;
+}
+
+enum status_code file_adopt(int descriptor, struct file *file, struct status *status)
+{
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
+        return file_fail(errno, status);
+    TRY(check_regular(&info, status));
+    *file = (struct file){descriptor, (uint64_t)info.st_size, info.st_mtim};
+    return STATUS_OK;
+}
+
+enum status_code file_duplicate(const struct file *file, struct file *copy, struct status *status)
+{
+    *copy = *file;
+    copy->descriptor = fcntl(file->descriptor, F_DUPFD_CLOEXEC, 0);
+    return copy->descriptor < 0 ? file_fail(errno, status) : STATUS_OK;
 }
 
 void file_close(struct file *file)
@@ -105,4 +121,14 @@ enum status_code file_check_unchanged(const struct file *file, struct status *st
         return status_fail(status, STATUS_BAD_FILE,
                            "it changed while it was being read; write a new file and rename it");
     return STATUS_OK;
+}
+
+uint64_t file_stamp(const struct file *file, uint64_t seed)
+{
+    struct stat info;
+    if (fstat(file->descriptor, &info) != 0)
+        return 0;
+    const int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                             info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    return checksum_bytes(facts, sizeof facts, seed);
 }

@@ -18,6 +18,9 @@ struct file {
 /* `path` starts at `folder`, as in openat(). Anything but a regular file is `bad_file`, at once. */
 enum status_code file_open(int folder, const char *path, bool follow_link, struct file *file,
                            struct status *status);
+/* Makes a file of a descriptor that the caller has written, as it stands now. */
+enum status_code file_adopt(int descriptor, struct file *file, struct status *status);
+enum status_code file_duplicate(const struct file *file, struct file *copy, struct status *status);
 void file_close(struct file *file);
 
 /* Reads all the bytes, or fails. */
@@ -26,6 +29,9 @@ enum status_code file_read(const struct file *file, uint64_t offset, uint64_t by
 
 /* Fails if the file was written since it was opened: what was read may then mix two files. */
 enum status_code file_check_unchanged(const struct file *file, struct status *status);
+
+/* Changes whenever the file is written, touched or replaced. */
+uint64_t file_stamp(const struct file *file, uint64_t seed);
 
 /* Fills `status` from an errno value. */
 enum status_code file_fail(int error, struct status *status);

@@ -30,8 +30,9 @@ struct header {
     uint64_t shape[2];
 };
 
-static bool recognise(const char *head)
+static bool recognise(const char *head, uint64_t file_bytes)
 {
+    (void)file_bytes;
     return memcmp(head, "\x93NUMPY", VERSION_OFFSET) == 0;
 }
 
@@ -185,23 +186,6 @@ static bool parse_element(const char *descr, struct element *element)
     return true;
 }
 
-/* Spare bytes are refused too: they are how a shape that is too small shows. */
-static enum status_code check_size(const struct file *file, const struct array *array,
-                                   struct status *status)
-{
-    const uint64_t present = file->bytes - array->offset;
-    uint64_t needed;
-    const bool vast = __builtin_mul_overflow(array->rows, array->columns, &needed) ||
-                      __builtin_mul_overflow(needed, array->element.bytes, &needed);
-    if (!vast && needed == present)
-        return STATUS_OK;
-    return status_fail(status, STATUS_BAD_FILE,
-                       "it is %s: the header promises %" PRIu64 " x %" PRIu64
-                       " values of %u bytes, but %" PRIu64 " bytes follow offset %" PRIu64,
-                       vast || needed > present ? "cut short" : "too long", array->rows,
-                       array->columns, array->element.bytes, present, array->offset);
-}
-
 static enum status_code open_npy(const struct file *file, const struct source_options *options,
                                  struct layout *layout, struct status *status)
 {
@@ -224,7 +208,26 @@ static enum status_code open_npy(const struct file *file, const struct source_op
     array->rows = header.shape[0];
     array->columns = header.shape[1];
     array->column_major = header.fortran_order;
-    return check_size(file, array, status);
+    return array_check_size(file, array, status);
 }
 
-const struct format format_npy = {.name = "npy", .recognise = recognise, .open = open_npy};
+static enum status_code open_ids(const struct file *file, const struct source_options *options,
+                                 struct layout *layout, struct status *status)
+{
+    (void)options;
+    struct header header = {0};
+    struct array *array = &layout->ids;
+    TRY(read_header(file, &header, &array->offset, status));
+    if (!parse_element(header.descr, &array->element) || !element_is_integer(array->element))
+        return status_fail(status, STATUS_BAD_FILE, "its dtype is \"%s\", but ids are integers",
+                           header.descr);
+    if (header.rank != 1 && (header.rank != 2 || header.shape[1] != 1))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "the array is %u-D, but ids are 1-D, or one column", header.rank);
+    array->rows = header.shape[0];
+    array->columns = 1;
+    return array_check_size(file, array, status);
+}
+
+const struct format format_npy = {
+    .name = "npy", .recognise = recognise, .open = open_npy, .open_ids = open_ids};

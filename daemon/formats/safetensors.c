@@ -1,5 +1,9 @@
 /* safetensors: the header's length in 8 bytes, the header in JSON, then the tensors' bytes.
  * This file picks the table, its ids and its tags from among the tensors. */
+#include "daemon/formats/safetensors.h"
+
+#include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,8 +20,9 @@ struct list {
     char text[LIST_BYTES + 32];
 };
 
-static bool recognise(const char *head)
+static bool recognise(const char *head, uint64_t file_bytes)
 {
+    (void)file_bytes;
     /* The top bytes of any real length are zero, which no text file has. */
     return head[SAFETENSORS_HEADER_OFFSET] == '{' && head[SAFETENSORS_HEADER_OFFSET - 1] == 0;
 }
@@ -71,74 +76,135 @@ static enum status_code find_named(const struct safetensors_header *header, cons
     return STATUS_OK;
 }
 
-static enum status_code find_only_matrix(const struct safetensors_header *header,
-                                         const struct safetensors_tensor **found,
-                                         struct status *status)
+static enum status_code find_only(const struct safetensors_header *header, const char *argument,
+                                  int rank, const struct safetensors_tensor **found,
+                                  struct status *status)
 {
     struct list list;
-    size_t matrices = 0;
+    size_t count = 0;
     for (size_t i = 0; i < header->count; i++) {
-        if (header->tensors[i].rank == 2) {
+        if (header->tensors[i].rank == (size_t)rank) {
             *found = &header->tensors[i];
-            matrices++;
+            count++;
         }
     }
-    if (matrices == 0)
-        return status_fail(status, STATUS_BAD_FILE, "it has no 2-D tensor; its tensors: %s",
+    if (count == 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has no %d-D tensor; its tensors: %s", rank,
                            list_tensors(header, ANY_RANK, &list));
-    if (matrices > 1)
+    if (count > 1)
         return status_fail(status, STATUS_BAD_REQUEST,
-                           "it has %zu 2-D tensors, so tensor must name one: %s", matrices,
-                           list_tensors(header, 2, &list));
+                           "it has %zu %d-D tensors, so %s must name one: %s", count, rank,
+                           argument, list_tensors(header, rank, &list));
     return STATUS_OK;
 }
 
-static enum status_code choose_rows(const struct safetensors_header *header, const char *name,
-                                    struct array *rows, struct status *status)
+static enum status_code find(const struct safetensors_header *header, const char *argument,
+                             const char *name, int rank, const struct safetensors_tensor **found,
+                             struct status *status)
 {
-    const struct safetensors_tensor *tensor = NULL;
-    TRY(name ? find_named(header, "tensor", name, 2, &tensor, status)
-             : find_only_matrix(header, &tensor, status));
+    TRY(name ? find_named(header, argument, name, rank, found, status)
+             : find_only(header, argument, rank, found, status));
+    const struct safetensors_tensor *tensor = *found;
+    if (rank == 1 && !element_is_integer(tensor->array.element))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "%s \"%.128s\" has dtype \"%.32s\", but must hold integers", argument,
+                           tensor->name, tensor->dtype);
     if (tensor->array.element.bytes == 0)
         return status_fail(status, STATUS_BAD_FILE,
                            "tensor \"%.128s\" has dtype \"%.32s\"; a table needs F64, F32, F16, "
                            "BF16 or integers",
                            tensor->name, tensor->dtype);
-    *rows = tensor->array;
     return STATUS_OK;
 }
 
 /* One integer for each row. */
 static enum status_code choose_column(const struct safetensors_header *header, const char *argument,
                                       const char *name, uint64_t rows, struct array *column,
+                                      const struct safetensors_tensor **found,
                                       struct status *status)
 {
     if (!name)
         return STATUS_OK;
-    const struct safetensors_tensor *tensor;
-    TRY(find_named(header, argument, name, 1, &tensor, status));
-    if (!element_is_integer(tensor->array.element))
-        return status_fail(status, STATUS_BAD_FILE,
-                           "%s \"%.128s\" has dtype \"%.32s\", but must hold integers", argument,
-                           name, tensor->dtype);
-    if (tensor->array.rows != rows)
+    TRY(find(header, argument, name, 1, found, status));
+    *column = (*found)->array;
+    if (column->rows != rows)
         return status_fail(status, STATUS_BAD_FILE,
                            "%s \"%.128s\" has %" PRIu64 " entries, but the table has %" PRIu64
                            " rows",
-                           argument, name, tensor->array.rows, rows);
-    *column = tensor->array;
+                           argument, name, column->rows, rows);
     return STATUS_OK;
 }
 
-static enum status_code choose_all(const struct safetensors_header *header,
-                                   const struct source_options *options, struct layout *layout,
-                                   struct status *status)
+enum status_code safetensors_choose(struct safetensors_header *header,
+                                    const struct source_options *options, struct layout *layout,
+                                    const struct safetensors_tensor *chosen[PART_COUNT],
+                                    struct status *status)
 {
-    TRY(choose_rows(header, options->tensor, &layout->rows, status));
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
+    TRY(find(header, "tensor", options->tensor, 2, &chosen[PART_ROWS], status));
+    layout->rows = chosen[PART_ROWS]->array;
     const uint64_t rows = layout->rows.rows;
-    TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids, status));
-    TRY(choose_column(header, "tags_tensor", options->tags_tensor, rows, &layout->tags, status));
-    return snapshot_recognise(header, layout, status);
+    TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids,
+                      &chosen[PART_IDS], status));
+    return choose_column(header, "tags_tensor", options->tags_tensor, rows, &layout->tags,
+                         &chosen[PART_TAGS], status);
+}
+
+/* TorchRec names a table's tensor <module>.embedding_bags.<table>.weight. */
+static const char *torchrec_name(const char *name)
+{
+    static const char mark[] = "embedding_bags.";
+    const char *found = strstr(name, mark);
+    return found ? found + strlen(mark) : NULL;
+}
+
+static bool is_listed(const struct safetensors_tensor *tensor, const char *pattern)
+{
+    return tensor->rank == 2 && fnmatch(pattern, tensor->name, 0) == 0;
+}
+
+static size_t count_listed(const struct safetensors_header *header, const char *pattern)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < header->count; i++)
+        count += is_listed(&header->tensors[i], pattern);
+    return count;
+}
+
+static const char *copy_name(const char *name, const char *ending, struct arena *arena)
+{
+    size_t length = strlen(name);
+    if (length > strlen(ending) && strcmp(name + length - strlen(ending), ending) == 0)
+        length -= strlen(ending);
+    char *copy = arena_zeroed(arena, length + 1, 1);
+    return copy ? memcpy(copy, name, length) : NULL;
+}
+
+enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,
+                                  struct source_list *list, struct status *status)
+{
+    static const char torchrec_pattern[] = "*embedding_bags.*.weight";
+    struct list names;
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
+    if (!pattern)
+        pattern = count_listed(header, torchrec_pattern) > 0 ? torchrec_pattern : "*";
+    const size_t count = count_listed(header, pattern);
+    if (count == 0)
+        return status_fail(status, STATUS_NOT_FOUND,
+                           "it has no 2-D tensor that matches \"%.128s\"; 2-D tensors: %s", pattern,
+                           list_tensors(header, 2, &names));
+    list->tables = arena_alloc(list->arena, count, sizeof *list->tables);
+    for (size_t i = 0; list->tables && i < header->count; i++) {
+        const char *name = header->tensors[i].name;
+        if (!is_listed(&header->tensors[i], pattern))
+            continue;
+        const struct source_table table = {
+            copy_name(name, "", list->arena),
+            copy_name(torchrec_name(name) ? torchrec_name(name) : name, ".weight", list->arena)};
+        if (table.tensor && table.name)
+            list->tables[list->count++] = table;
+    }
+    return list->count == count ? STATUS_OK : file_fail(ENOMEM, status);
 }
 
 static enum status_code open_safetensors(const struct file *file,
@@ -146,14 +212,43 @@ static enum status_code open_safetensors(const struct file *file,
                                          struct layout *layout, struct status *status)
 {
     struct safetensors_header header = {0};
+    const struct safetensors_tensor *chosen[PART_COUNT];
     enum status_code code = safetensors_header_read(file, &header, status);
-    if (code == STATUS_OK) {
-        qsort(header.tensors, header.count, sizeof *header.tensors, compare_heights);
-        code = choose_all(&header, options, layout, status);
-    }
+    if (code == STATUS_OK)
+        code = safetensors_choose(&header, options, layout, chosen, status);
+    if (code == STATUS_OK)
+        code = snapshot_recognise(&header, layout, status);
     safetensors_header_free(&header);
     return code;
 }
 
-const struct format format_safetensors = {
-    .name = "safetensors", .names_tensors = true, .recognise = recognise, .open = open_safetensors};
+static enum status_code open_ids(const struct file *file, const struct source_options *options,
+                                 struct layout *layout, struct status *status)
+{
+    struct safetensors_header header = {0};
+    const struct safetensors_tensor *tensor = NULL;
+    enum status_code code = safetensors_header_read(file, &header, status);
+    if (code == STATUS_OK)
+        code = find(&header, "ids_tensor", options->ids_tensor, 1, &tensor, status);
+    if (code == STATUS_OK)
+        layout->ids = tensor->array;
+    safetensors_header_free(&header);
+    return code;
+}
+
+static enum status_code list_tables(const struct file *file, const struct source_options *options,
+                                    struct source_list *list, struct status *status)
+{
+    struct safetensors_header header = {0};
+    enum status_code code = safetensors_header_read(file, &header, status);
+    if (code == STATUS_OK)
+        code = safetensors_list(&header, options->tensor, list, status);
+    safetensors_header_free(&header);
+    return code;
+}
+
+const struct format format_safetensors = {.name = "safetensors",
+                                          .recognise = recognise,
+                                          .open = open_safetensors,
+                                          .open_ids = open_ids,
+                                          .list = list_tables};

@@ -160,6 +160,7 @@ enum status_code safetensors_header_read(const struct file *file, struct safeten
         if (strcmp(name, "__metadata__") == 0)
             continue;
         struct safetensors_tensor *tensor = &header->tensors[header->count++];
+        tensor->file = file;
         tensor->name = name;
         if (parse_tensor(json_object_iter_value(entry), data_offset, tensor, status) != STATUS_OK)
             return status_prefix(status, "tensor \"%.128s\": ", name);

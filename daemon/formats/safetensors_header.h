@@ -8,6 +8,7 @@
 #define SAFETENSORS_HEADER_OFFSET 8
 
 struct safetensors_tensor {
+    const struct file *file;
     const char *name;
     const char *dtype;
     size_t rank;

@@ -1,6 +1,5 @@
 #include "daemon/formats/snapshot.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -8,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/formats/checksum.h"
+#include "daemon/formats/packed.h"
 #include "protocol/limits.h"
 
 #define FORMAT_VERSION "1"
@@ -16,30 +16,39 @@
 enum {
     CHECKSUM_OFFSET = SAFETENSORS_HEADER_OFFSET + sizeof HEADER_START - 1,
     CHECKSUM_DIGITS = 16,
-    PACKED_BLOCK_BYTES = 1 << 16,
 };
 
-static const char *const tensor_names[SNAPSHOT_TENSOR_COUNT] = {"ids", "tags", "deleted", "rows"};
+static const char *const tensor_names[SNAPSHOT_TENSOR_COUNT] = {"ids", "tags", "deleted", "rows",
+                                                                "labels"};
 static const char *const row_dtypes[ROW_TYPE_COUNT] = {"F32", "F16", "BF16", "U8", "U8"};
 
 static uint64_t length_of(const struct snapshot_shape *shape, enum snapshot_tensor tensor)
 {
+    if (tensor == SNAPSHOT_LABELS)
+        return shape->label_bytes;
     return tensor == SNAPSHOT_DELETED ? shape->deleted : shape->rows;
 }
 
 static bool is_present(const struct snapshot_shape *shape, enum snapshot_tensor tensor)
 {
-    const bool present[SNAPSHOT_TENSOR_COUNT] = {shape->ids, shape->tags, shape->deleted > 0, true};
+    const bool present[SNAPSHOT_TENSOR_COUNT] = {shape->ids, shape->tags, shape->deleted > 0, true,
+                                                 shape->label_bytes > 0};
     return present[tensor];
+}
+
+static const char *dtype_of(enum snapshot_tensor tensor)
+{
+    return tensor == SNAPSHOT_LABELS ? "U8" : "I64";
 }
 
 uint64_t snapshot_offset(const struct snapshot_shape *shape, enum snapshot_tensor tensor)
 {
+    const uint64_t entry_bytes[SNAPSHOT_TENSOR_COUNT] = {sizeof(uint64_t), sizeof(uint64_t),
+                                                         sizeof(uint64_t), shape->format.stride, 1};
     uint64_t offset = SNAPSHOT_HEADER_BYTES;
     for (enum snapshot_tensor earlier = 0; earlier < tensor; earlier++)
         if (is_present(shape, earlier))
-            offset += length_of(shape, earlier) *
-                      (earlier == SNAPSHOT_ROWS ? shape->format.stride : sizeof(uint64_t));
+            offset += length_of(shape, earlier) * entry_bytes[earlier];
     return offset;
 }
 
@@ -47,7 +56,7 @@ static char *put_tensor(char *text, const struct snapshot_shape *shape, enum sna
 {
     const struct row_format format = shape->format;
     text += sprintf(text, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[%" PRIu64, tensor_names[tensor],
-                    tensor == SNAPSHOT_ROWS ? row_dtypes[format.type] : "I64",
+                    tensor == SNAPSHOT_ROWS ? row_dtypes[format.type] : dtype_of(tensor),
                     length_of(shape, tensor));
     if (tensor == SNAPSHOT_ROWS)
         text += sprintf(text, ",%u", row_is_quantised(format.type) ? format.stride : format.dim);
@@ -104,8 +113,8 @@ static enum status_code take_integers(const struct safetensors_header *header,
         const struct safetensors_tensor *tensor = &header->tensors[i];
         if (strcmp(tensor->name, tensor_names[which]) != 0)
             continue;
-        if (tensor->rank != 1 || strcmp(tensor->dtype, "I64") != 0 ||
-            (which != SNAPSHOT_DELETED && tensor->array.rows != layout->rows.rows))
+        if (tensor->rank != 1 || strcmp(tensor->dtype, dtype_of(which)) != 0 ||
+            (which < SNAPSHOT_DELETED && tensor->array.rows != layout->rows.rows))
             return status_fail(status, STATUS_BAD_FILE,
                                "tensor \"%s\" has not the shape and dtype of a snapshot's",
                                tensor->name);
@@ -122,12 +131,13 @@ static enum status_code take_packing(const struct safetensors_header *header, st
         if (!row_is_quantised(type) ||
             strcmp(metadata_of(header, "row_type"), row_type_names[type]) != 0)
             continue;
-        layout->packed = row_format_of(type, dim <= LIMIT_DIM ? (uint32_t)dim : 0);
-        if (layout->packed.dim == 0 || layout->rows.element.bytes != 1 ||
-            layout->rows.columns != layout->packed.stride)
+        const struct row_format format = row_format_of(type, dim <= LIMIT_DIM ? (uint32_t)dim : 0);
+        if (format.dim == 0 || layout->rows.element.bytes != 1 ||
+            layout->rows.columns != format.stride)
             return status_fail(status, STATUS_BAD_FILE,
                                "its rows are not the %s rows that its metadata describes",
                                row_type_names[type]);
+        packed_describe_own(format, layout);
     }
     return STATUS_OK;
 }
@@ -166,6 +176,7 @@ enum status_code snapshot_recognise(const struct safetensors_header *header, str
     TRY(take_integers(header, SNAPSHOT_IDS, layout, &layout->ids, status));
     TRY(take_integers(header, SNAPSHOT_TAGS, layout, &layout->tags, status));
     TRY(take_integers(header, SNAPSHOT_DELETED, layout, &layout->deleted, status));
+    TRY(take_integers(header, SNAPSHOT_LABELS, layout, &layout->label_bytes, status));
     return take_packing(header, layout, status);
 }
 
@@ -183,40 +194,4 @@ enum status_code snapshot_verify(const struct file *file, const struct layout *l
     return status_fail(status, STATUS_BAD_FILE,
                        "it is damaged, or was edited: its bytes do not match the hotrow_checksum "
                        "in its metadata");
-}
-
-static enum status_code repack(struct row_format from, const uint8_t *packed, uint64_t row,
-                               float *values, struct row_format to, void *target,
-                               struct status *status)
-{
-    row_decode(from, packed, values);
-    const int32_t bad = row_encode(to, values, target);
-    return bad < 0 ? STATUS_OK
-                   : array_refuse_value(row, (uint64_t)bad, values[bad], to.type, status);
-}
-
-enum status_code snapshot_read_packed(const struct file *file, const struct layout *layout,
-                                      uint64_t first, uint64_t count, struct row_format format,
-                                      void *rows, struct status *status)
-{
-    const struct row_format from = layout->packed;
-    const uint64_t offset = layout->rows.offset + first * from.stride;
-    if (format.type == from.type)
-        return file_read(file, offset, count * from.stride, rows, status);
-    float *values = malloc(from.dim * sizeof *values + PACKED_BLOCK_BYTES);
-    if (!values)
-        return file_fail(ENOMEM, status);
-    uint8_t *block = (uint8_t *)(values + from.dim);
-    const uint64_t height = PACKED_BLOCK_BYTES / from.stride;
-    enum status_code code = STATUS_OK;
-    for (uint64_t row = 0; row < count && code == STATUS_OK; row++) {
-        if (row % height == 0)
-            code = file_read(file, offset + row * from.stride,
-                             min_u64(height, count - row) * from.stride, block, status);
-        if (code == STATUS_OK)
-            code = repack(from, block + row % height * from.stride, first + row, values, format,
-                          (uint8_t *)rows + row * format.stride, status);
-    }
-    free(values);
-    return code;
 }

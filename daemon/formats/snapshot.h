@@ -15,6 +15,7 @@ enum snapshot_tensor {
     SNAPSHOT_TAGS,
     SNAPSHOT_DELETED,
     SNAPSHOT_ROWS,
+    SNAPSHOT_LABELS,
     SNAPSHOT_TENSOR_COUNT,
 };
 
@@ -24,6 +25,7 @@ struct snapshot_shape {
     struct row_format format;
     uint64_t rows;
     uint64_t deleted;
+    uint64_t label_bytes;
     bool ids;
     bool tags;
 };
@@ -41,9 +43,5 @@ enum status_code snapshot_recognise(const struct safetensors_header *header, str
 /* Fails unless the file's bytes have the checksum that the layout notes. */
 enum status_code snapshot_verify(const struct file *file, const struct layout *layout,
                                  struct workers *workers, struct status *status);
-/* Like array_read_rows(), for a layout with packed rows. */
-enum status_code snapshot_read_packed(const struct file *file, const struct layout *layout,
-                                      uint64_t first, uint64_t count, struct row_format format,
-                                      void *rows, struct status *status);
 
 #endif

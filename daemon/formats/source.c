@@ -1,99 +1,123 @@
 #include "daemon/formats/source.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/formats/roots.h"
+#include "daemon/formats/packed.h"
 #include "daemon/formats/snapshot.h"
 #include "protocol/limits.h"
 
+const char *const decimal_names[] = {"auto", "point", "comma", NULL};
+
 struct source_state {
     struct file file;
+    const struct format *format;
+    struct source_options options; /* with the path of `file`; only while it is being opened */
     struct layout layout;
+    struct source_state *companion; /* the file of ids, or NULL */
     char label[256]; /* the path, short enough to leave room in a message for the cause */
+    char path[PATH_MAX];
 };
 
-/* In the order in which they are tried: the surest signature first. */
-static const struct format *const formats[] = {&format_npy, &format_safetensors, NULL};
-
-/* Files that people mistake for a table. */
-static const struct {
-    const char *start;
-    const char *advice;
-} lookalikes[] = {
-    {"version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
-    {"PK\3\4", "a zip archive, as .npz and .pt files are; save the table as .npy or safetensors"},
-    {"\x1f\x8b", "compressed with gzip; unpack it first"},
-    {"\3757zXZ", "compressed with xz; unpack it first"},
-    {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
-};
-
-static enum status_code list_formats(struct status *status)
+static enum status_code name_file(const struct source_state *state, struct status *status)
 {
-    for (const struct format *const *format = formats; *format; format++) {
-        const size_t length = strlen(status->message);
-        snprintf(status->message + length, sizeof status->message - length, "%s%s",
-                 format == formats ? "; the formats are " : ", ", (*format)->name);
+    return status_prefix(status, "file \"%s\": ", state->label);
+}
+
+static void free_state(struct source_state *state)
+{
+    while (state) {
+        struct source_state *companion = state->companion;
+        file_close(&state->file);
+        for (int part = 0; part < PART_COUNT; part++)
+            file_close(&state->layout.files[part]);
+        labels_free(&state->layout.labels);
+        if (state->layout.free_context)
+            state->layout.free_context(state->layout.context);
+        free(state);
+        state = companion;
     }
-    return status->code;
 }
 
-static enum status_code refuse_content(const char *head, struct status *status)
+/* Opens the file and chooses its format. Free `*made` even after a failure. */
+static enum status_code find_file(const struct source_options *options, struct source_state **made,
+                                  struct status *status)
 {
-    for (size_t i = 0; i < sizeof lookalikes / sizeof *lookalikes; i++)
-        if (strncmp(head, lookalikes[i].start, strlen(lookalikes[i].start)) == 0)
-            return status_fail(status, STATUS_BAD_FILE, "it is %s", lookalikes[i].advice);
-    status_set(status, STATUS_BAD_FILE, "its first bytes are those of no known format");
-    return list_formats(status);
+    if (!options->path || !options->path[0])
+        return status_fail(status, STATUS_BAD_REQUEST, "path is empty");
+    struct source_state *state = *made = calloc(1, sizeof *state);
+    if (!state)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a reader");
+    state->file.descriptor = -1;
+    for (int part = 0; part < PART_COUNT; part++)
+        state->layout.files[part].descriptor = -1;
+    state->options = *options;
+    state->options.path = state->path;
+    snprintf(state->label, sizeof state->label, "%s", options->path);
+    const enum status_code code =
+        format_find(options, &state->file, state->path, &state->format, status);
+    if (code != STATUS_OK)
+        name_file(state, status);
+    return code;
 }
 
-static const struct format *choose_format(const char *name, const char *head)
+/* With a file of ids, ids_tensor is about that file, and so is id_column. */
+static enum status_code find_files(const struct source_options *options, struct source_state **made,
+                                   struct status *status)
 {
-    const struct format *const *format = formats;
-    while (*format && !(name ? strcmp(name, (*format)->name) == 0 : (*format)->recognise(head)))
-        format++;
-    return *format;
+    TRY(find_file(options, made, status));
+    if (!options->ids_path)
+        return STATUS_OK;
+    struct source_options *own = &(*made)->options;
+    const struct source_options ids = {.path = options->ids_path,
+                                       .ids_tensor = options->ids_tensor,
+                                       .text.id_column = options->text.id_column,
+                                       .workers = options->workers,
+                                       .roots = options->roots,
+                                       .root_count = options->root_count,
+                                       .trusted = options->trusted};
+    own->ids_tensor = NULL;
+    own->text.id_column = (*made)->format->is_text ? "none" : NULL;
+    const enum status_code code = find_file(&ids, &(*made)->companion, status);
+    if (code != STATUS_OK)
+        status_prefix(status, "ids_path: ");
+    return code;
 }
 
-static enum status_code read_layout(struct source_state *state,
-                                    const struct source_options *options, struct status *status)
+/* No argument is passed over in silence. */
+static enum status_code check_arguments(const struct source_state *state, struct status *status)
 {
-    char head[FORMAT_HEAD_BYTES] = {0};
-    if (state->file.bytes == 0)
-        return status_fail(status, STATUS_BAD_FILE, "it is empty");
-    TRY(file_read(&state->file, 0, min_u64(sizeof head, state->file.bytes), head, status));
-    const struct format *format = choose_format(options->format, head);
-    if (!format && !options->format)
-        return refuse_content(head, status);
-    if (!format) {
-        status_set(status, STATUS_BAD_REQUEST, "format \"%.64s\" is unknown", options->format);
-        return list_formats(status);
-    }
-    if (!format->recognise(head))
-        return status_fail(status, STATUS_BAD_FILE, "its first bytes are not those of format %s",
-                           format->name);
-    if (!format->names_tensors && (options->tensor || options->ids_tensor || options->tags_tensor))
+    const struct source_options *options = &state->options;
+    const struct text_options *text = &options->text;
+    if (!state->format->list && (options->tensor || options->ids_tensor || options->tags_tensor))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "format %s has no named tensors; leave out tensor, ids_tensor and "
                            "tags_tensor",
-                           format->name);
-    return format->open(&state->file, options, &state->layout, status);
+                           state->format->name);
+    if (!state->format->is_text && (text->id_column || text->label_column || text->skip_columns ||
+                                    text->header_lines.given || text->decimal != DECIMAL_AUTO))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "format %s is not text; leave out id_column, label_column, "
+                           "skip_columns, header_lines and decimal",
+                           state->format->name);
+    return STATUS_OK;
 }
 
 static enum status_code check_shape(const struct layout *layout, uint64_t most_dim,
                                     struct status *status)
 {
     const struct array *rows = &layout->rows;
-    const uint64_t dim = layout->packed.dim ? layout->packed.dim : rows->columns;
+    const uint64_t dim = rows->columns;
     if (dim > most_dim)
         return status_fail(status, STATUS_TOO_LARGE,
                            "its dim is %" PRIu64 ", and the limit is %" PRIu64, dim, most_dim);
     if (layout->ids.columns != 0 && layout->deleted.columns != 0)
         return status_fail(status, STATUS_BAD_FILE, "it has both ids and a list of deleted rows");
+    if (layout->ids.columns != 0 && layout->label_bytes.columns != 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has both ids and labels");
     /* A table with ids of its own can grow, so it may start empty. */
     if (rows->columns == 0 || (rows->rows == 0 && layout->ids.columns == 0))
         return status_fail(status, STATUS_BAD_FILE,
@@ -102,59 +126,126 @@ static enum status_code check_shape(const struct layout *layout, uint64_t most_d
     return STATUS_OK;
 }
 
-static enum status_code open_state(struct source_state *state, const struct source_options *options,
-                                   struct status *status)
+static enum status_code open_companion(struct source_state *state, struct status *status)
 {
-    if (options->trusted)
-        TRY(file_open(AT_FDCWD, options->path, true, &state->file, status));
-    else
-        TRY(roots_open(options->roots, options->root_count, options->path, &state->file, status));
-    TRY(read_layout(state, options, status));
-    if (options->checksum &&
-        (state->layout.seal.count == 0 || state->layout.seal.checksum != *options->checksum))
+    TRY(check_arguments(state, status));
+    if (!state->format->open_ids)
         return status_fail(status, STATUS_BAD_FILE,
-                           "it is damaged, or is another file: it has not the expected checksum");
-    return check_shape(&state->layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
+                           "it is %s, but a file of ids is npy, safetensors or text",
+                           state->format->name);
+    return state->format->open_ids(&state->file, &state->options, &state->layout, status);
 }
 
-static enum status_code name_file(const struct source_state *state, struct status *status)
+static enum status_code join_companion(struct source_state *state, struct status *status)
 {
-    return status_prefix(status, "file \"%s\": ", state->label);
+    struct layout *layout = &state->layout;
+    if (layout->ids.columns != 0 || layout->labels.bytes > 0 || layout->label_bytes.columns != 0)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "it has ids or words of its own; leave out ids_path");
+    if (open_companion(state->companion, status) != STATUS_OK) {
+        name_file(state->companion, status);
+        return status_prefix(status, "ids_path: ");
+    }
+    layout->ids = state->companion->layout.ids;
+    if (layout->ids.rows != layout->rows.rows)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it has %" PRIu64 " rows, but file \"%s\" has %" PRIu64 " ids",
+                           layout->rows.rows, state->companion->label, layout->ids.rows);
+    return STATUS_OK;
+}
+
+static enum status_code open_table(struct source_state *state, struct status *status)
+{
+    const struct source_options *options = &state->options;
+    struct layout *layout = &state->layout;
+    TRY(check_arguments(state, status));
+    TRY(state->format->open(&state->file, options, layout, status));
+    if (options->checksum &&
+        (layout->seal.count == 0 || layout->seal.checksum != *options->checksum))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is damaged, or is another file: it has not the expected checksum");
+    if (options->packing != PACKING_NONE)
+        TRY(packed_describe(options->packing, layout, status));
+    if (state->companion)
+        TRY(join_companion(state, status));
+    return check_shape(layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
 }
 
 enum status_code source_open(const struct source_options *options, struct source *source,
                              struct status *status)
 {
     *source = (struct source){0};
-    if (!options->path || !options->path[0])
-        return status_fail(status, STATUS_BAD_REQUEST, "path is empty");
-    struct source_state *state = calloc(1, sizeof *state);
-    if (!state)
-        return file_fail(ENOMEM, status);
-    source->state = state;
-    state->file.descriptor = -1;
-    snprintf(state->label, sizeof state->label, "%s", options->path);
-    if (open_state(state, options, status) != STATUS_OK) {
-        name_file(state, status);
+    enum status_code code = find_files(options, &source->state, status);
+    if (code == STATUS_OK && (code = open_table(source->state, status)) != STATUS_OK)
+        name_file(source->state, status);
+    if (code != STATUS_OK) {
         source_close(source);
-        return status->code;
+        return code;
     }
-    source->rows = state->layout.rows.rows;
-    const struct row_format packed = state->layout.packed;
-    source->dim = packed.dim ? packed.dim : (uint32_t)state->layout.rows.columns;
-    source->row_type = packed.dim ? packed.type : element_row_type(state->layout.rows.element);
-    source->deleted = state->layout.deleted.rows;
-    source->has_ids = state->layout.ids.columns != 0;
-    source->has_tags = state->layout.tags.columns != 0;
+    const struct layout *layout = &source->state->layout;
+    source->rows = layout->rows.rows;
+    source->dim = (uint32_t)layout->rows.columns;
+    source->row_type = layout->packed.format.dim ? layout->packed.format.type
+                                                 : element_row_type(layout->rows.element);
+    source->deleted = layout->deleted.rows;
+    source->has_ids = layout->ids.columns != 0;
+    source->has_tags = layout->tags.columns != 0;
+    source->has_labels = layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
     return STATUS_OK;
 }
 
 void source_close(struct source *source)
 {
-    if (source->state)
-        file_close(&source->state->file);
-    free(source->state);
+    free_state(source->state);
     source->state = NULL;
+}
+
+static enum status_code list_tables(const struct source_state *state, struct source_list *list,
+                                    struct status *status)
+{
+    if (!state->format->list)
+        return status_fail(status, STATUS_BAD_REQUEST, "format %s holds one table; leave out all",
+                           state->format->name);
+    return state->format->list(&state->file, &state->options, list, status);
+}
+
+enum status_code source_list_tables(const struct source_options *options, struct source_list *list,
+                                    struct status *status)
+{
+    struct source_state *state = NULL;
+    enum status_code code = find_file(options, &state, status);
+    if (code == STATUS_OK && (code = list_tables(state, list, status)) != STATUS_OK)
+        name_file(state, status);
+    free_state(state);
+    return code;
+}
+
+static void hand_over(struct file *file, struct file *files, size_t *count)
+{
+    if (file->descriptor >= 0)
+        files[(*count)++] = *file;
+    file->descriptor = -1;
+}
+
+enum status_code source_open_files(const struct source_options *options,
+                                   struct file files[SOURCE_MOST_FILES], size_t *count,
+                                   struct status *status)
+{
+    struct source_state *state = NULL;
+    *count = 0;
+    enum status_code code = find_files(options, &state, status);
+    if (code == STATUS_OK &&
+        (state->format == &format_safetensors_index || state->format == &format_hugectr) &&
+        (code = state->format->open(&state->file, &state->options, &state->layout, status)) !=
+            STATUS_OK)
+        name_file(state, status);
+    for (struct source_state *each = state; code == STATUS_OK && each; each = each->companion) {
+        hand_over(&each->file, files, count);
+        for (int part = 0; part < PART_COUNT; part++)
+            hand_over(&each->layout.files[part], files, count);
+    }
+    free_state(state);
+    return code;
 }
 
 static enum status_code check_range(const struct array *array, uint64_t first, uint64_t count,
@@ -173,6 +264,9 @@ static enum status_code finish_read(const struct source_state *state, enum statu
 {
     if (code == STATUS_OK)
         code = file_check_unchanged(&state->file, status);
+    for (int part = 0; part < PART_COUNT && code == STATUS_OK; part++)
+        if (state->layout.files[part].descriptor >= 0)
+            code = file_check_unchanged(&state->layout.files[part], status);
     return code == STATUS_OK ? STATUS_OK : name_file(state, status);
 }
 
@@ -190,30 +284,38 @@ enum status_code source_read_rows(const struct source *source, uint64_t first, u
                                   struct row_format format, void *rows, struct status *status)
 {
     const struct source_state *state = source->state;
-    const struct array *array = &state->layout.rows;
-    const struct row_format packed = state->layout.packed;
-    TRY(check_range(array, first, count, packed.dim == format.dim ? packed.stride : format.dim,
-                    status));
+    const struct layout *layout = &state->layout;
+    const struct file *file = layout_file(layout, PART_ROWS, &state->file);
+    TRY(check_range(&layout->rows, first, count, format.dim, status));
     const enum status_code code =
-        packed.dim
-            ? snapshot_read_packed(&state->file, &state->layout, first, count, format, rows, status)
-            : array_read_rows(&state->file, array, first, count, format, rows, status);
+        layout->read_rows
+            ? layout->read_rows(file, layout, (struct row_range){first, count, format, rows},
+                                status)
+            : array_read_rows(file, &layout->rows, first, count, format, rows, status);
     return finish_read(state, code, status);
 }
 
-static enum status_code read_integers(const struct source_state *state, const struct array *array,
-                                      uint64_t first, uint64_t count, uint64_t *values,
-                                      struct status *status)
+static enum status_code read_integers(const struct source_state *state, enum layout_part part,
+                                      const struct array *array, uint64_t first, uint64_t count,
+                                      uint64_t *values, struct status *status)
 {
+    const struct layout *layout = &state->layout;
     TRY(check_range(array, first, count, 1, status));
-    return finish_read(
-        state, array_read_integers(&state->file, array, first, count, values, status), status);
+    const enum status_code code =
+        part == PART_IDS && layout->read_ids
+            ? layout->read_ids(layout_file(layout, PART_ROWS, &state->file), layout, first, count,
+                               values, status)
+            : array_read_integers(layout_file(layout, part, &state->file), array, first, count,
+                                  values, status);
+    return finish_read(state, code, status);
 }
 
 enum status_code source_read_ids(const struct source *source, uint64_t first, uint64_t count,
                                  uint64_t *ids, struct status *status)
 {
-    return read_integers(source->state, &source->state->layout.ids, first, count, ids, status);
+    const struct source_state *state =
+        source->state->companion ? source->state->companion : source->state;
+    return read_integers(state, PART_IDS, &state->layout.ids, first, count, ids, status);
 }
 
 enum status_code source_read_tags(const struct source *source, uint64_t first, uint64_t count,
@@ -221,11 +323,31 @@ enum status_code source_read_tags(const struct source *source, uint64_t first, u
 {
     struct array masks = source->state->layout.tags;
     masks.element.kind = ELEMENT_UNSIGNED; /* A narrow mask's top bit is one tag, not a sign. */
-    return read_integers(source->state, &masks, first, count, tags, status);
+    return read_integers(source->state, PART_TAGS, &masks, first, count, tags, status);
 }
 
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
                                      uint64_t *ids, struct status *status)
 {
-    return read_integers(source->state, &source->state->layout.deleted, first, count, ids, status);
+    return read_integers(source->state, PART_ROWS, &source->state->layout.deleted, first, count,
+                         ids, status);
+}
+
+static enum status_code take_labels(struct source_state *state, struct labels *labels,
+                                    struct status *status)
+{
+    const struct array *stored = &state->layout.label_bytes;
+    *labels = state->layout.labels;
+    state->layout.labels = (struct labels){0};
+    if (stored->columns != 0) {
+        TRY(labels_extend(labels, stored->rows, status));
+        TRY(file_read(&state->file, stored->offset, stored->rows, labels->text, status));
+    }
+    return labels_index(labels, state->layout.rows.rows, status);
+}
+
+enum status_code source_take_labels(const struct source *source, struct labels *labels,
+                                    struct status *status)
+{
+    return finish_read(source->state, take_labels(source->state, labels, status), status);
 }

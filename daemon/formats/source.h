@@ -4,16 +4,53 @@
 #ifndef HOTROW_FORMATS_SOURCE_H
 #define HOTROW_FORMATS_SOURCE_H
 
+#include <limits.h>
+
+#include "daemon/formats/labels.h"
 #include "kernels/row.h"
 #include "kernels/workers.h"
-#include "protocol/status.h"
+#include "protocol/arena.h"
+#include "protocol/optional.h"
+
+#define SOURCE_MOST_FILES 5
+
+enum packing {
+    PACKING_NONE,
+    PACKING_TORCH_INT8,
+    PACKING_TORCH_INT4,
+    PACKING_FBGEMM_INT8,
+    PACKING_FBGEMM_INT4,
+};
+
+enum decimal_mark {
+    DECIMAL_AUTO,
+    DECIMAL_POINT,
+    DECIMAL_COMMA,
+};
+
+/* Each is indexed by its enum, and ended by NULL. */
+extern const char *const packing_names[];
+extern const char *const decimal_names[];
+
+/* A column is its name, or its number from 1. */
+struct text_options {
+    const char *id_column;
+    const char *label_column;
+    const char *skip_columns; /* with commas between them */
+    struct optional header_lines;
+    enum decimal_mark decimal;
+};
 
 struct source_options {
     const char *path;   /* as the client gave it; a relative one starts at the first root */
-    const char *format; /* NULL where absent, like the three below */
+    const char *format; /* NULL where absent, like the four below */
     const char *tensor;
     const char *ids_tensor;
     const char *tags_tensor;
+    const char *ids_path;
+    enum packing packing;
+    struct text_options text;
+    struct workers *workers;  /* to count the rows of a text file; may be NULL */
     const char *const *roots; /* a path outside them, by any route, is `denied` */
     size_t root_count;
     uint64_t most_dim; /* 0 for LIMIT_DIM */
@@ -27,6 +64,7 @@ struct source {
     enum row_type row_type; /* the one that holds the file's values best */
     bool has_ids;
     bool has_tags;
+    bool has_labels;
     uint64_t deleted; /* how many rows a dense snapshot lists as deleted */
     struct source_state *state;
 };
@@ -51,5 +89,31 @@ enum status_code source_read_tags(const struct source *source, uint64_t first, u
 /* Part of the list of deleted ids. */
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
                                      uint64_t *ids, struct status *status);
+/* Hands over the words, indexed. The caller frees them, even after a failure. */
+enum status_code source_take_labels(const struct source *source, struct labels *labels,
+                                    struct status *status);
+
+struct source_table {
+    const char *tensor;
+    const char *name; /* without the tensor's ".weight", or what TorchRec puts before it */
+};
+
+/* Give it an arena. */
+struct source_list {
+    struct arena *arena;
+    struct source_table *tables;
+    size_t count;
+};
+
+/* The tables of a checkpoint, at least one: the 2-D tensors that match the pattern in `tensor`.
+ * Without one, those that TorchRec names as tables, or else all. */
+enum status_code source_list_tables(const struct source_options *options, struct source_list *list,
+                                    struct status *status);
+
+/* Opens every file that the table would be read from, and looks no further than it must to find
+ * them. After a success, close `*count` of them. */
+enum status_code source_open_files(const struct source_options *options,
+                                   struct file files[SOURCE_MOST_FILES], size_t *count,
+                                   struct status *status);
 
 #endif

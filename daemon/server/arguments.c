@@ -10,7 +10,7 @@
 static enum status_code refuse_unknown(const struct argument *arguments, const msgpack_object *key,
                                        struct status *status)
 {
-    char known[256] = "";
+    char known[400] = "";
     for (const struct argument *argument = arguments; argument->name; argument++) {
         const size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", argument->name);

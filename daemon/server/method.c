@@ -25,6 +25,8 @@ const struct method methods[] = {
      .bound = bound_topk},
     {"select", ROLE_READ, select_arguments, REQUEST_SELECT, .needs = ACCESS_READ,
      .pack = pack_select, .bound = bound_select},
+    {"labels", ROLE_READ, labels_arguments, REQUEST_LABELS, .needs = ACCESS_READ,
+     .pack = pack_labels},
     {"update", ROLE_WRITE, update_arguments, REQUEST_UPDATE, .needs = ACCESS_WRITE,
      .pack = pack_version},
     {"delete", ROLE_WRITE, delete_arguments, REQUEST_DELETE, .needs = ACCESS_WRITE,

@@ -64,6 +64,10 @@ extern const struct argument lookup_arguments[], prefetch_arguments[], release_a
 result_packer pack_lookup, pack_prefetch;
 result_bound bound_lookup, bound_prefetch;
 
+/* method_labels.c */
+extern const struct argument labels_arguments[];
+result_packer pack_labels;
+
 /* method_buffer.c */
 extern const struct argument alloc_arguments[], free_arguments[];
 void start_alloc(struct call *call);

@@ -73,12 +73,14 @@ static void pack_description(struct server *server, const struct table_info *tab
 {
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
-    pack_map(pack, cached ? 9 : 7);
+    pack_map(pack, cached ? 10 : 8);
     pack_unsigned_entry(pack, "rows", table->rows);
     pack_unsigned_entry(pack, "dim", table->dim);
     pack_text_entry(pack, "keys", keys_names[table->sparse]);
     pack_text_entry(pack, "row_type", row_type_names[table->row_type]);
     pack_text_entry(pack, "placement", placement_names[table->placement]);
+    pack_text(pack, "labels");
+    pack_bool(pack, table->has_labels);
     if (cached) {
         pack_text_entry(pack, "policy", policy_names[table->policy]);
         pack_unsigned_entry(pack, "cache_rows", table->cache_rows);

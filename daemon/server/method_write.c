@@ -1,4 +1,7 @@
 /* create, load, drop, update, delete and snapshot. */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "daemon/server/call.h"
 
 const char *const keys_names[] = {"dense", "sparse", NULL};
@@ -28,6 +31,50 @@ const struct argument create_arguments[] = {
     {0},
 };
 
+/* A column is a name or a number, and the engine takes either as text. */
+static enum status_code append_column(const msgpack_object *column, char *text,
+                                      struct status *status)
+{
+    const size_t used = strlen(text);
+    const char *comma = used ? "," : "";
+    int length;
+    if (column->type == MSGPACK_OBJECT_POSITIVE_INTEGER)
+        length = snprintf(text + used, PATH_MAX - used, "%s%" PRIu64, comma, column->via.u64);
+    else if (unpack_is_text(column) && column->via.str.size < PATH_MAX)
+        length = snprintf(text + used, PATH_MAX - used, "%s%.*s", comma, (int)column->via.str.size,
+                          unpack_text(column).ptr);
+    else
+        return unpack_mismatch(column, "a column's name, or its number from 1", status);
+    return used + (size_t)length < PATH_MAX
+               ? STATUS_OK
+               : status_fail(status, STATUS_BAD_REQUEST, " is too long");
+}
+
+static enum status_code read_columns(const struct reading *reading, const msgpack_object *columns,
+                                     size_t count, struct status *status)
+{
+    char *text = arena_zeroed(reading->arena, PATH_MAX, 1);
+    if (!text)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, " finds no memory");
+    for (size_t i = 0; i < count; i++)
+        TRY(append_column(&columns[i], text, status));
+    *(const char **)reading->field = text;
+    return STATUS_OK;
+}
+
+static enum status_code read_column(const struct reading *reading, struct status *status)
+{
+    return read_columns(reading, reading->value, 1, status);
+}
+
+static enum status_code read_column_list(const struct reading *reading, struct status *status)
+{
+    const msgpack_object *value = reading->value;
+    if (value->type != MSGPACK_OBJECT_ARRAY)
+        return read_column(reading, status);
+    return read_columns(reading, value->via.array.ptr, value->via.array.size, status);
+}
+
 const struct argument load_arguments[] = {
     {"table", argument_text, LOAD(table), .required = true},
     {"path", argument_text, LOAD(path), .required = true},
@@ -35,6 +82,14 @@ const struct argument load_arguments[] = {
     {"tensor", argument_text, LOAD(tensor)},
     {"ids_tensor", argument_text, LOAD(ids_tensor)},
     {"tags_tensor", argument_text, LOAD(tags_tensor)},
+    {"ids_path", argument_text, LOAD(ids_path)},
+    {"packing", argument_choice, LOAD(packing), .choices = packing_names},
+    {"id_column", read_column, LOAD(text.id_column)},
+    {"label_column", read_column, LOAD(text.label_column)},
+    {"skip_columns", read_column_list, LOAD(text.skip_columns)},
+    {"header_lines", argument_optional, LOAD(text.header_lines)},
+    {"decimal", argument_choice, LOAD(text.decimal), .choices = decimal_names},
+    {"all", argument_flag, LOAD(all)},
     {"replace", argument_flag, LOAD(replace)},
     {"if_generation", argument_optional, LOAD(if_generation)},
     OPTION_ARGUMENTS(struct load_args),
@@ -81,12 +136,32 @@ void pack_created(const struct call *call, struct pack *pack)
     pack_unsigned_entry(pack, "generation", call->request.result.write.generation);
 }
 
+static void pack_table(struct write_result result, struct pack *pack)
+{
+    pack_map(pack, 4);
+    pack_unsigned_entry(pack, "version", result.version);
+    pack_unsigned_entry(pack, "generation", result.generation);
+    pack_unsigned_entry(pack, "rows", result.rows);
+    pack_unsigned_entry(pack, "dim", result.dim);
+}
+
 void pack_loaded(const struct call *call, struct pack *pack)
 {
     const struct write_result *result = &call->request.result.write;
-    pack_map(pack, 4);
-    pack_unsigned_entry(pack, "version", result->version);
-    pack_unsigned_entry(pack, "generation", result->generation);
-    pack_unsigned_entry(pack, "rows", result->rows);
-    pack_unsigned_entry(pack, "dim", result->dim);
+    if (!result->tables) {
+        pack_table(*result, pack);
+        return;
+    }
+    pack_map(pack, 1);
+    pack_text(pack, "tables");
+    pack_map(pack, result->table_count);
+    for (size_t i = 0; i < result->table_count; i++) {
+        const struct table_info *table = &result->tables[i];
+        pack_text(pack, table->name);
+        pack_table((struct write_result){.version = table->version,
+                                         .generation = table->generation,
+                                         .rows = table->rows,
+                                         .dim = table->dim},
+                   pack);
+    }
 }

@@ -107,6 +107,7 @@ static struct snapshot_shape shape_of(const struct capture *capture)
         .format = table->host.format,
         .rows = capture->row_count - (sparse ? capture->deleted_count : 0),
         .deleted = sparse ? 0 : capture->deleted_count,
+        .label_bytes = table->labels.bytes,
         .ids = sparse,
         .tags = capture->has_tags,
     };
@@ -135,6 +136,7 @@ static enum status_code write_file(struct store *store, struct export_job *job,
         TRY(capture_advance(&job->capture, job->status));
         TRY(append_piece(job));
     } while (job->capture.piece.count > 0);
+    TRY(append(job, SNAPSHOT_LABELS, job->capture.table->labels.text, shape.label_bytes));
     for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
         TRY(flush(job, &job->blocks[tensor]));
 

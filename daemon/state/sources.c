@@ -1,33 +1,47 @@
 /* Configured sources: whether the file that the operator names is the one that the state grew from.
  * That goes by content, so that copying or touching the file costs no update. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "daemon/formats/checksum.h"
 #include "daemon/state/catalogue.h"
 
 static uint64_t reading_of(const struct source_options *file, const struct table_options *options)
 {
-    const char *const words[] = {file->tensor, file->ids_tensor, file->tags_tensor,
+    const char *const words[] = {file->tensor,
+                                 file->ids_tensor,
+                                 file->tags_tensor,
                                  options->row_type.given ? row_type_names[options->row_type.value]
-                                                         : NULL};
-    uint64_t sum = 0;
+                                                         : NULL,
+                                 file->packing ? packing_names[file->packing] : NULL,
+                                 file->text.id_column,
+                                 file->text.label_column,
+                                 file->text.skip_columns,
+                                 file->text.decimal ? decimal_names[file->text.decimal] : NULL};
+    uint64_t sum = file->text.header_lines.given + file->text.header_lines.value;
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         sum += words[i] ? checksum_bytes(words[i], strlen(words[i]), i) : 0;
     return sum;
 }
 
-static uint64_t stamp_of(const struct file *file)
+static enum status_code sum_files(struct state *state, const struct file *files, size_t count,
+                                  const struct stored_source *known, struct source_record *source,
+                                  struct status *status)
 {
-    struct stat info;
-    if (fstat(file->descriptor, &info) != 0)
-        return 0;
-    const int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
-                             info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
-    return checksum_bytes(facts, sizeof facts, 0);
+    for (size_t i = 0; i < count; i++)
+        source->stamp = file_stamp(&files[i], source->stamp);
+    if (known && source->stamp != 0 && known->record.stamp == source->stamp) {
+        source->checksum = known->record.checksum;
+        return STATUS_OK;
+    }
+    for (size_t i = 0; i < count; i++) {
+        source->checksum *= 3; /* so that their order counts */
+        TRY(checksum_add_stretch(&files[i], 0, files[i].bytes, state->store->backend->workers,
+                                 &source->checksum, status));
+        TRY(file_check_unchanged(&files[i], status));
+    }
+    return STATUS_OK;
 }
 
 static enum status_code examine(struct state *state, const char *name,
@@ -40,21 +54,13 @@ static enum status_code examine(struct state *state, const char *name,
     *source = (struct source_record){.generation = known ? known->record.generation : 0,
                                      .reading = reading_of(options, table_options)};
     snprintf(source->name, sizeof source->name, "%s", name);
-    const char *path = options->path;
-    struct file file;
-    enum status_code code = file_open(AT_FDCWD, path, true, &file, status);
-    if (code == STATUS_OK) {
-        source->stamp = stamp_of(&file);
-        if (known && source->stamp != 0 && known->record.stamp == source->stamp)
-            source->checksum = known->record.checksum;
-        else
-            code = checksum_add_stretch(&file, 0, file.bytes, state->store->backend->workers,
-                                        &source->checksum, status);
-        if (code == STATUS_OK)
-            code = file_check_unchanged(&file, status);
-        file_close(&file);
-    }
-    return code == STATUS_OK ? code : status_prefix(status, "file \"%.255s\": ", path);
+    struct file files[SOURCE_MOST_FILES];
+    size_t count;
+    TRY(source_open_files(options, files, &count, status));
+    const enum status_code code = sum_files(state, files, count, known, source, status);
+    for (size_t i = 0; i < count; i++)
+        file_close(&files[i]);
+    return code == STATUS_OK ? code : status_prefix(status, "file \"%.255s\": ", options->path);
 }
 
 static bool is_same(const struct stored_source *known, const struct source_record *source)

@@ -149,6 +149,11 @@ static enum status_code fill(struct store *store, struct building *building,
     claim->rows = build->file ? source->rows : 0;
     if (build->file)
         TRY(source_verify(source, store->backend->workers, status));
+    if (source->has_labels) {
+        TRY(host_memory_check(source->rows * (host->format.stride + LABELS_INDEX_BYTES_A_ROW),
+                              status));
+        TRY(source_take_labels(source, &table->labels, status));
+    }
     TRY(placement_choose(store, table, shape, succession_placement(building->old, &build->options),
                          status));
     TRY(host_tier_grow(host, shape, store->backend, status));

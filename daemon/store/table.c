@@ -46,6 +46,7 @@ void table_release(struct table *table)
             pthread_rwlock_destroy(&table->locks[lock]);
         pthread_rwlock_destroy(&table->pinning);
         pthread_mutex_destroy(&table->capturing);
+        labels_free(&table->labels);
         free(table);
         table = successor;
     }
@@ -192,7 +193,7 @@ void table_show(struct table *table)
 {
     table->shown_rows =
         table->host.row_count - (table->host.sparse ? table->host.deleted_count : 0);
-    table->shown_host_bytes = host_tier_bytes(&table->host);
+    table->shown_host_bytes = host_tier_bytes(&table->host) + labels_memory(&table->labels);
     table->shown_gpu_bytes =
         table->resident.rows.charge + table->resident.deleted.charge + table->resident.tags.charge +
         table->resident.index.charge + table->fallback.charge + table->slots.charge +
@@ -206,6 +207,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .rows = table->shown_rows,
         .dim = table->host.format.dim,
         .sparse = table->host.sparse,
+        .has_labels = table->labels.count > 0,
         .row_type = table->host.format.type,
         .placement = table->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
         .policy = table->policy,

@@ -11,6 +11,7 @@
 #ifndef HOTROW_STORE_TABLE_H
 #define HOTROW_STORE_TABLE_H
 
+#include "daemon/formats/labels.h"
 #include "daemon/log.h"
 #include "daemon/store/gpu.h"
 #include "daemon/store/host_tier.h"
@@ -40,6 +41,8 @@ struct table {
     uint64_t logged_bytes; /* since its checkpoint; the state's */
 
     struct host_tier host;
+    struct labels
+        labels; /* empty without words; they last as long as the struct, and need no lock */
     struct optional fallback_id;
     bool has_fallback_row;
     struct gpu_array fallback;

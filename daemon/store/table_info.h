@@ -4,11 +4,7 @@
 
 #include "kernels/cache.h"
 #include "protocol/limits.h"
-
-struct optional {
-    bool given;
-    uint64_t value;
-};
+#include "protocol/optional.h"
 
 enum placement {
     PLACEMENT_AUTO,
@@ -44,6 +40,7 @@ struct table_info {
     uint64_t rows; /* dense: the number of ids; sparse: the rows that exist */
     uint32_t dim;
     bool sparse;
+    bool has_labels;
     enum row_type row_type;
     enum placement placement; /* resident or cached */
     enum policy policy;       /* of a cached table */

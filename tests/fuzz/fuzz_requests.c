@@ -78,6 +78,7 @@ static void write_files(void)
     };
     files_write_safetensors("t.safetensors", tensors, 3);
     files_write_table("t.npy", ROWS, DIM, values);
+    files_write("t.txt", "a 0.5 1\nb 2 3\n", 14);
 }
 
 /* It lasts until the next. */

@@ -8,6 +8,8 @@
 
 #include "protocol/limits.h"
 
+#define MOST_VALUES (1 << 22)
+
 static const char *make_file(const uint8_t *data, size_t size)
 {
     static int file = -1;
@@ -56,19 +58,38 @@ static void read_integers(const struct source *source)
     free(values);
 }
 
+static void read_labels(const struct source *source)
+{
+    struct labels labels;
+    struct status status;
+    const bool taken = source_take_labels(source, &labels, &status) == STATUS_OK;
+    if (!taken)
+        fuzz_check_failure(&status);
+    for (uint64_t row = 0; taken && row < source->rows; row++) {
+        const struct slice word = labels_name(&labels, row);
+        ck_assert((uint64_t)labels_find(&labels, word.start, slice_length(word)) <= row);
+    }
+    labels_free(&labels);
+}
+
 void reader_try(const uint8_t *data, size_t size, struct source_options options)
 {
     static struct workers *workers;
     struct source source;
     struct status status;
     workers = workers ? workers : workers_open(1);
-    options.path = make_file(data, size);
+    *(options.path ? &options.ids_path : &options.path) = make_file(data, size);
     options.trusted = true;
     if (source_open(&options, &source, &status) == STATUS_OK) {
         ck_assert(source.dim >= 1 && source.dim <= LIMIT_DIM);
-        ck_assert_msg(source.rows <= 2 * size / source.dim, "the file cannot hold so many rows");
-        read_rows(&source, source.row_type);
-        read_rows(&source, (enum row_type)(size % ROW_TYPE_COUNT));
+        ck_assert_msg(source.rows <= 2 * size, "the file cannot hold so many rows");
+        /* A ragged text file shows only when it is read. */
+        if (source.rows * source.dim <= MOST_VALUES) {
+            read_rows(&source, source.row_type);
+            read_rows(&source, (enum row_type)(size % ROW_TYPE_COUNT));
+        }
+        if (source.has_labels)
+            read_labels(&source);
         read_integers(&source);
         if (source_verify(&source, workers, &status) != STATUS_OK)
             fuzz_check_failure(&status);

@@ -6,6 +6,7 @@
 #include "tests/fuzz/fuzz.h"
 
 /* Opens the bytes as a file with these options, less the path, and reads all that it holds. */
+/* If the options have a path, the input is that table's file of ids. */
 void reader_try(const uint8_t *data, size_t size, struct source_options options);
 
 #endif

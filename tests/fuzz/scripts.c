@@ -33,6 +33,10 @@ static const char *const scripts[] = {
     "'values':[[1,2,3]]}]," LOOKUP("n") "," SEARCH("n") "]",
     "[['create',{'table':'n','dim':33,'keys':'sparse','cache_rows':2,'policy':'lru'}]"
     "," LOOKUP("n") ",['drop',{'table':'n','if_generation':1}]]",
+    "[['load',{'table':'n','path':'t.txt','label_column':1,'skip_columns':[3],'header_lines':0,"
+    "'decimal':'point'}],['labels',{'table':'n','ids':[1,-1]}],"
+    "['labels',{'table':'n','names':['b','']}]]",
+    "[['load',{'table':'n','path':'t.safetensors','all':true,'tensor':'r*'}]]",
     "[['load',{'table':'n','path':'t.npy','format':'npy','row_type':'int8'}]," SEARCH("n") "]",
     "[" PREFETCH ",['load',{'table':'s','path':'./t.safetensors','tensor':'rows','replace':true,"
     "'ids_tensor':'ids','tags_tensor':'tags'}],['lookup',{'ticket':1}]]",

@@ -52,3 +52,34 @@ enum row_type sources_assert_values(struct source_options options, uint64_t rows
     source_close(&source);
     return source.row_type;
 }
+
+void sources_assert_ids(struct source_options options, uint64_t count, const int64_t *ids)
+{
+    struct source source = sources_open(options);
+    struct status status;
+    ck_assert(source.has_ids && source.rows == count);
+    for (uint64_t row = 0, id; row < count; row++) {
+        ASSERT_OK(source_read_ids(&source, row, 1, &id, &status), &status);
+        ck_assert_int_eq((int64_t)id, ids[row]);
+    }
+    source_close(&source);
+}
+
+void sources_assert_unreadable(struct source_options options, const char *words)
+{
+    struct source source;
+    struct status status = {0};
+    enum status_code code = sources_try(options, &source, &status);
+    void *room = calloc(source.rows * (source.dim + 2) + 1, sizeof(float));
+    ck_assert_ptr_nonnull(room);
+    if (code == STATUS_OK && source.has_ids)
+        code = source_read_ids(&source, 0, source.rows, room, &status);
+    if (code == STATUS_OK)
+        code = source_read_rows(&source, 0, source.rows, row_format_of(ROW_FLOAT32, source.dim),
+                                room, &status);
+    ck_assert_msg(code == STATUS_BAD_FILE && strstr(status.message, words),
+                  "expected bad_file with \"%s\", but got %s: %s", words, status_name(code),
+                  status.message);
+    free(room);
+    source_close(&source);
+}

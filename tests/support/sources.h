@@ -18,6 +18,11 @@ void sources_assert_refused(struct source_options options, enum status_code code
 enum row_type sources_assert_values(struct source_options options, uint64_t rows, uint32_t dim,
                                     const float *values);
 
+void sources_assert_ids(struct source_options options, uint64_t count, const int64_t *ids);
+
+/* Opening it, or else reading it, must be `bad_file` with these words. */
+void sources_assert_unreadable(struct source_options options, const char *words);
+
 #define SOURCE_AT(...) ((struct source_options){.path = __VA_ARGS__})
 
 #endif

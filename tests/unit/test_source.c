@@ -36,7 +36,8 @@ static const char *const strangers[][2] = {
     {"PK\3\4", "zip"},
     {"\x1f\x8b\x08", "gzip"},
     {"\3757zXZ", "xz"},
-    {"{\"rows\":{}}", "no known format"},
+    {"{\"rows\":{}}", "weight_map"},
+    {"\1\2\3\4\5\6\7\10\11", "no known format"},
 };
 
 START_TEST(says_what_another_file_is)

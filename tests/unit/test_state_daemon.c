@@ -112,7 +112,7 @@ START_TEST(a_changed_source_sets_the_state_aside)
     files_write("items.npy", "no table", 8);
     daemon_expect_exit(DAEMON_FLAGS("--state-dir", files_path("state"), "--table",
                                     wire_format("items=%s", files_path("items.npy"))),
-                       1, "no known format");
+                       1, "no row of numbers");
     write_source(5);
     utimensat(AT_FDCWD, files_path("items.npy"), (struct timespec[]){old.st_atim, old.st_mtim}, 0);
     for (int run = 0; run < 2; run++) {

@@ -196,13 +196,32 @@ struct hotrow_load_args {
     struct hotrow_table_options options;
     bool replace;           /* swaps it in for the table of that name, if there is one */
     uint64_t if_generation; /* of that table */
-    uint64_t reserved[22];
+    const char *ids_path;   /* a file with an id for each row */
+    const char *packing;    /* of quantised rows, such as "torch_int8" */
+    /* Of text files. A column is its name, or its number from 1. */
+    const char *id_column;
+    const char *label_column;
+    const char *skip_columns; /* with commas between them */
+    const char *decimal;      /* "point" or "comma" */
+    int64_t header_lines;
+    bool has_header_lines;
+    bool all; /* every table of a checkpoint, as <table>/<name>; `tensor` is then a pattern */
+    uint64_t reserved[14];
 };
 
 struct hotrow_drop_args {
     const char *table;
     uint64_t if_generation;
     uint64_t reserved[6];
+};
+
+struct hotrow_labels_args {
+    const char *table;
+    uint64_t if_generation;
+    struct hotrow_tensor ids;
+    const char *const *names; /* instead of ids */
+    size_t name_count;
+    uint64_t reserved[8];
 };
 
 struct hotrow_snapshot_args {
@@ -379,6 +398,16 @@ struct hotrow_write_result {
     uint64_t generation; /* of create and load */
     uint64_t rows;       /* of load */
     uint64_t dim;        /* of load */
+    /* Of a load with `all`, in place of the above: each has a name and those four. */
+    const struct hotrow_table *const *tables;
+    size_t table_count;
+};
+
+struct hotrow_labels_result {
+    uint64_t generation;
+    struct hotrow_tensor ids; /* int64, for names; -1 for one that no row has */
+    const char *const *names; /* for ids; NULL for one outside the table. Not always UTF-8. */
+    size_t name_count;
 };
 
 struct hotrow_table {
@@ -392,6 +421,7 @@ struct hotrow_table {
     uint64_t generation;
     const char *policy;  /* of a cached table */
     uint64_t cache_rows; /* the lines that a cached table can use */
+    bool labels;         /* its rows have words */
 };
 
 struct hotrow_tables_result {
@@ -496,6 +526,7 @@ struct hotrow_reply {
     const struct hotrow_topk_result *topk;
     const struct hotrow_select_result *select;
     const struct hotrow_stats_result *stats;
+    const struct hotrow_labels_result *labels;
 };
 
 /* Takes NULL too. */
@@ -511,6 +542,8 @@ enum hotrow_code hotrow_load(struct hotrow_client *client, const struct hotrow_l
                              struct hotrow_reply **reply);
 enum hotrow_code hotrow_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
                              struct hotrow_reply **reply);
+enum hotrow_code hotrow_labels(struct hotrow_client *client, const struct hotrow_labels_args *args,
+                               struct hotrow_reply **reply);
 enum hotrow_code hotrow_snapshot(struct hotrow_client *client,
                                  const struct hotrow_snapshot_args *args,
                                  struct hotrow_reply **reply);
@@ -544,6 +577,8 @@ enum hotrow_code hotrow_send_load(struct hotrow_client *client, const struct hot
                                   uint64_t *call);
 enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
                                   uint64_t *call);
+enum hotrow_code hotrow_send_labels(struct hotrow_client *client,
+                                    const struct hotrow_labels_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_snapshot(struct hotrow_client *client,
                                       const struct hotrow_snapshot_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_tables(struct hotrow_client *client, uint64_t *call);

@@ -17,6 +17,7 @@ class Call:
     prepare: Callable[[], object] = lambda: None  # before each call, and not timed
     gpu: bool = False  # it puts work on PyTorch's current CUDA stream
     wall_clock: bool = False  # part of that work is the host's, so events would miss it
+    once: bool = False  # it takes many seconds, so one call is timed, with no warm-up
 
 
 @dataclass
@@ -90,7 +91,9 @@ class GpuClock(HostClock):
 
 def measure(call: Call, method: Method) -> dict[str, object]:
     clock = GpuClock(call, method.flush_bytes) if call.gpu else HostClock(call)
-    clock.wall_us()
+    first = [clock.wall_us()]
+    if call.once:
+        return {"warmups": 0, "times_us": first, "walls_us": first}
     start = time.perf_counter()
     for _ in range(method.estimate_calls):
         clock.wall_us()

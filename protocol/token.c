@@ -1,4 +1,4 @@
-#include "clients/cli/token.h"
+#include "protocol/token.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -65,4 +65,16 @@ const char *token_real(const char *text, size_t length, float *value)
     if (end != text + length)
         return not_a_number(text, length);
     return errno == ERANGE && isinf(*value) ? "is too large for float32" : NULL;
+}
+
+bool token_is_missing(const char *text, size_t length)
+{
+    static const char *const missing_values[] = {"NA",    "N/A",   "#N/A",    "null",
+                                                 "None",  "<NA>",  "\\N",     "#VALUE!",
+                                                 "#NUM!", "#REF!", "#DIV/0!", NULL};
+
+    const char *const *value = missing_values;
+    while (*value && (strlen(*value) != length || strncasecmp(*value, text, length) != 0))
+        value++;
+    return *value != NULL;
 }

@@ -1,0 +1,31 @@
+/* The input is a word2vec, fvecs or fbin file, a matrix of packed rows, or an index of shards. It
+ * is also tried as a file of ids. */
+#include "tests/fuzz/reader.h"
+
+static const char *table;
+
+void fuzz_start(void)
+{
+    static const char word2vec[] = "2 1\nking \0\0\0\x3f\nqueen \0\0\x80\xbf\n";
+    static const char index[] = "{\"weight_map\": {\"rows\": \"shard\", \"b\": \"shard\"}}";
+    static const char bytes[] = "\x21\xf0\0\0\0\x3f\0\0\x80\xbf\x01\x02\0\0\0\x40\0\0\x80\x3f";
+    fuzz_seed(word2vec, sizeof word2vec - 1);
+    fuzz_seed((uint32_t[]){2, 0x3f000000, 0, 2, 0xbf800000, 0x7f800000}, 24);
+    fuzz_seed((uint32_t[]){2, 1, 0x3f000000, 0xbf800000}, 16);
+    fuzz_seed(index, sizeof index - 1);
+    fuzz_seed("id\n7\n-9\n", 8);
+    fuzz_seed_file(
+        files_write_npy("seed", &(struct files_tensor){NULL, "|u1", 2, {2, 10}, bytes, false}));
+    fuzz_seed_file(
+        files_write_npy("seed", &(struct files_tensor){NULL, "<i8", 1, {2}, bytes, false}));
+    table = files_write_table("shard", 2, 1, (float[]){1, 2});
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    reader_try(data, size, (struct source_options){0});
+    for (enum packing packing = PACKING_TORCH_INT8; packing <= PACKING_FBGEMM_INT4; packing++)
+        reader_try(data, size, (struct source_options){.packing = packing});
+    reader_try(data, size, (struct source_options){.path = table});
+    return 0;
+}

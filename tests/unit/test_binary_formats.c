@@ -1,0 +1,192 @@
+/* word2vec's binary files, fvecs, fbin, HugeCTR folders, packed rows, shards and files of ids. */
+#include <stdio.h>
+
+#include "tests/support/sources.h"
+
+static const float values[] = {0.5F, -1.25F, 3, 40, 0.125F, -6.5F};
+static const int64_t ids[] = {7, -9};
+
+static const char *write_text(const char *name, const char *text)
+{
+    return files_write(name, text, strlen(text));
+}
+
+static size_t make_word2vec(char *bytes, const char *header, const char *between)
+{
+    char *end = mempcpy(stpcpy(stpcpy(bytes, header), "k\xf6nig "), values, 12);
+    end = mempcpy(stpcpy(stpcpy(end, between), "queen "), values + 3, 12);
+    return (size_t)(stpcpy(end, between) - bytes);
+}
+
+START_TEST(word2vec_is_read_with_and_without_newlines)
+{
+    char bytes[64];
+    const char *between = _i ? "\n" : "";
+    const size_t size = make_word2vec(bytes, "2 3\n", between);
+    const struct source_options options = SOURCE_AT(files_write("words", bytes, size));
+    sources_assert_values(options, 2, 3, values);
+    struct source source = sources_open(options);
+    struct labels labels;
+    struct status status;
+    ASSERT_OK(source_take_labels(&source, &labels, &status), &status);
+    ck_assert_mem_eq(labels.text, "k\xf6nig\0queen", 12);
+    labels_free(&labels);
+    source_close(&source);
+    sources_assert_unreadable(SOURCE_AT(files_write("cut", bytes, size - 2)),
+                              "row 1: it is cut short");
+    sources_assert_unreadable(
+        SOURCE_AT(files_write("more", bytes, make_word2vec(bytes, "1 3\n", between))), "too long");
+    sources_assert_unreadable(
+        SOURCE_AT(files_write("fewer", bytes, make_word2vec(bytes, "99999999999 3\n", between))),
+        "cut short");
+}
+END_TEST
+
+START_TEST(fvecs_and_fbin_are_told_apart_and_checked)
+{
+    struct {
+        uint32_t dim;
+        float values[3];
+    } fvecs[] = {{3, {0.5F, -1.25F, 3}}, {3, {40, 0.125F, -6.5F}}};
+    sources_assert_values(SOURCE_AT(files_write("a", fvecs, sizeof fvecs)), 2, 3, values);
+    sources_assert_unreadable(SOURCE_AT(files_write("a", fvecs, 28)),
+                              "the row at offset 16 has 12");
+    fvecs[1].dim = 2;
+    sources_assert_unreadable(SOURCE_AT(files_write("a", fvecs, sizeof fvecs)),
+                              "row 1, at offset 16, has dim 2");
+    uint32_t fbin[8] = {2, 3};
+    memcpy(fbin + 2, values, sizeof values);
+    sources_assert_values(SOURCE_AT(files_write("a", fbin, sizeof fbin)), 2, 3, values);
+    sources_assert_unreadable(SOURCE_AT(files_write("a", fbin, 28)), "cut short");
+    sources_assert_unreadable(SOURCE_AT(files_write("a", (int32_t[]){3, 50000, 7, 12}, 16)),
+                              "ivecs");
+    sources_assert_unreadable(SOURCE_AT(files_write("a", (int32_t[]){1, 2, 7, 12}, 16)), "ibin");
+}
+END_TEST
+
+START_TEST(a_hugectr_folder_is_a_sparse_table)
+{
+    files_make_folder("table");
+    files_write("table/emb_vector", values, sizeof values);
+    sources_assert_refused(SOURCE_AT("table"), STATUS_NOT_FOUND, "the key file");
+    files_write("table/key", ids, sizeof ids);
+    sources_assert_values(SOURCE_AT("table/"), 2, 3, values);
+    sources_assert_ids(SOURCE_AT("table"), 2, ids);
+    files_write("table/emb_vector", values, 20);
+    sources_assert_unreadable(SOURCE_AT("table"), "key ends at offset 16 and emb_vector at 20");
+}
+END_TEST
+
+/* Two rows of two bytes of codes: scale 0.5 and bias -1, then scale 2 and bias 1. */
+static const struct {
+    enum packing packing;
+    uint64_t bytes;
+    const char *data;
+    uint32_t dim;
+    float values[8];
+} packed[] = {
+    {PACKING_TORCH_INT8,
+     10,
+     "\x21\xf0\0\0\0\x3f\0\0\x80\xbf\x01\x02\0\0\0\x40\0\0\x80\x3f",
+     2,
+     {15.5F, 119, 3, 5}},
+    {PACKING_TORCH_INT4,
+     6,
+     "\x21\xf0\0\x38\0\xbc\x01\x02\0\x40\0\x3c",
+     4,
+     {-0.5F, 0, -1, 6.5F, 3, 1, 5, 1}},
+    {PACKING_FBGEMM_INT8, 6, "\0\x38\0\xbc\x21\xf0\0\x40\0\x3c\x01\x02", 2, {15.5F, 119, 3, 5}},
+    {PACKING_FBGEMM_INT4,
+     6,
+     "\0\x38\0\xbc\x21\xf0\0\x40\0\x3c\x01\x02",
+     4,
+     {-0.5F, 0, -1, 6.5F, 3, 1, 5, 1}},
+};
+
+START_TEST(packed_rows_keep_their_codes)
+{
+    const struct files_tensor tensor = {"w",  "U8", 2, {2, packed[_i].bytes}, packed[_i].data,
+                                        false};
+    struct source_options options =
+        SOURCE_AT(files_write_safetensors("a", &tensor, 1), .packing = packed[_i].packing);
+    const uint32_t dim = packed[_i].dim;
+    const enum row_type type = sources_assert_values(options, 2, dim, packed[_i].values);
+    ck_assert_int_eq(type, dim == 4 ? ROW_INT4 : ROW_INT8);
+    struct source source = sources_open(options);
+    struct status status;
+    uint32_t row[3];
+    float got[4];
+    ASSERT_OK(source_read_rows(&source, 1, 1, row_format_of(type, dim), row, &status), &status);
+    ck_assert_uint_eq(row[0], 0x0201);
+    row_decode(row_format_of(type, dim), row, got);
+    ck_assert_mem_eq(got, packed[_i].values + dim, dim * sizeof *got);
+    source_close(&source);
+    options.path = files_write_table("floats", 2, 3, values);
+    sources_assert_unreadable(options, "matrix of bytes");
+}
+END_TEST
+
+START_TEST(shards_are_found_through_their_index)
+{
+    files_make_folder("model");
+    const struct files_tensor first[] = {{"a.weight", "F32", 2, {2, 3}, values, false}};
+    const struct files_tensor second[] = {{"b", "F32", 2, {1, 2}, values + 4, false},
+                                          {"ids", "I64", 1, {2}, ids, false}};
+    files_write_safetensors("model/1", first, 1);
+    const char *index = write_text("model/model.safetensors.index.json",
+                                   "{\n \"metadata\": {}, \"weight_map\": {\"a.weight\": \"1\", "
+                                   "\"b\": \"2\", \"ids\": \"2\"}}");
+    sources_assert_values(SOURCE_AT(index, .tensor = "a.weight"), 2, 3, values);
+    sources_assert_refused(SOURCE_AT(index, .tensor = "b"), STATUS_NOT_FOUND, "shard \"2\"");
+    files_write_safetensors("model/2", second, 2);
+    sources_assert_values(SOURCE_AT("model", .tensor = "b"), 1, 2, values + 4);
+    sources_assert_ids(SOURCE_AT("model", .tensor = "a.weight", .ids_tensor = "ids"), 2, ids);
+    sources_assert_refused(SOURCE_AT("model"), STATUS_BAD_REQUEST, "\"a.weight\", \"b\"");
+    sources_assert_unreadable(SOURCE_AT(write_text("model/x", "{\"weight_map\": {\"b\": \"1\"}}")),
+                              "lacks tensor \"b\"");
+    sources_assert_unreadable(
+        SOURCE_AT(write_text("model/x", "{\"weight_map\": {\"b\": \"../2\"}}")),
+        "beside the index");
+    sources_assert_unreadable(SOURCE_AT(write_text("model/x", "{\"weight_map\":\n{")), "line 2: ");
+}
+END_TEST
+
+START_TEST(ids_come_from_another_file)
+{
+    const char *rows = files_write_table("rows.npy", 2, 3, values);
+    const int16_t narrow[] = {7, -9};
+    const char *const paths[] = {
+        files_write_npy("ids.npy", &(struct files_tensor){NULL, "<i2", 1, {2}, narrow, false}),
+        files_write_npy("column.npy", &(struct files_tensor){NULL, "<i8", 2, {2, 1}, ids, false}),
+        files_write_safetensors("ids.st", &(struct files_tensor){"k", "I64", 1, {2}, ids, false},
+                                1),
+        write_text("ids.txt", "7\n-9"),
+        write_text("header.txt", "\xef\xbb\xbfitem\r\n7 \r\n\r\n-9\r\n"),
+        write_text("ids.csv", "title,item_id\n\"A, B\",7\nC,-9\n"),
+    };
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        sources_assert_ids(SOURCE_AT(rows, .ids_path = paths[i]), 2, ids);
+    sources_assert_unreadable(SOURCE_AT(rows, .ids_path = write_text("a", "1\n2\n3\n")),
+                              "has 3 ids");
+    sources_assert_unreadable(SOURCE_AT(rows, .ids_path = write_text("a", "1,234\n2,345\n")),
+                              "one id a line");
+    sources_assert_unreadable(SOURCE_AT(rows, .ids_path = write_text("a", "1\n2.5\n")),
+                              "line 2: id");
+    sources_assert_unreadable(SOURCE_AT(rows, .ids_path = rows), "ids are integers");
+    sources_assert_refused(SOURCE_AT(rows, .ids_path = "../ids.txt"), STATUS_DENIED, "ids_path: ");
+    sources_assert_refused(
+        SOURCE_AT(write_text("a", "a 1\nb 2\n"), .ids_path = paths[0], .format = "glove"),
+        STATUS_BAD_REQUEST, "of its own");
+}
+END_TEST
+
+SUITE(binary_formats)
+{
+    tcase_add_checked_fixture(tests, files_setup, files_teardown);
+    tcase_add_loop_test(tests, word2vec_is_read_with_and_without_newlines, 0, 2);
+    tcase_add_test(tests, fvecs_and_fbin_are_told_apart_and_checked);
+    tcase_add_test(tests, a_hugectr_folder_is_a_sparse_table);
+    tcase_add_loop_test(tests, packed_rows_keep_their_codes, 0, sizeof packed / sizeof *packed);
+    tcase_add_test(tests, shards_are_found_through_their_index);
+    tcase_add_test(tests, ids_come_from_another_file);
+}

@@ -1,0 +1,276 @@
+/* Tables as text: the ways in which people save them, what is refused, and large files. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/formats/text/decimal.h"
+#include "protocol/half.h"
+#include "tests/support/sources.h"
+
+enum row_keys {
+    DENSE,
+    IDS,
+    WORDS
+};
+
+static const float values[] = {0.5F, -1.25F, 3, 40, 0.125F, -6.5F};
+
+static const struct {
+    const char *text;
+    enum row_keys keys;
+    struct text_options options;
+} saved[] = {
+    {.text = "0.5,-1.25,3\n40,0.125,-6.5\n"},
+    {.text = "0.5,-1.25,3\n40,0.125,-6.5"},
+    {.text = "\xef\xbb\xbf"
+             "0.5,-1.25,3\r\n40,0.125,-6.5\r\n"},
+    {.text = "0.5,-1.25,3\r40,0.125,-6.5\r"},
+    {.text = "\n\n 0.5 , -1.25 , +3  \n\n  \n40, .125, -65e-1 \n\n,,\n"},
+    {.text = "0.5\t-1.25\t3\t\n40\t0.125\t-6.5\t\n"},
+    {.text = "5.000000000000000000e-01 -1.25E+00   3 \n40 0.125 -6.5 \n"},
+    {.text = "0.5|-1.25|3\n40|0.125|-6.5\n"},
+    {.text = "0,5;-1,25;3\n40;0,125;-6,5\n"},
+    {.text = "0.5;-1.25;3\n40;0.125;-6.5\n"},
+    {.text = "0,5\t-1,25\t3\n40\t0,125\t-6,5\n"},
+    {.text = "0,5 -1,25 3\n40 0,125 -6,5\n"},
+    {.text = "\"0,5\",\"-1,25\",3\n40,\"0,125\",\"-6,5\"\n"},
+    {.text = "\"x\",\"y\",\"z\"\n\"0.5\",\"-1.25\",\"3\"\n\"40\",\"0.125\",\"-6.5\"\n"},
+    {.text =
+         "sep=;\nItem vectors;;\nExported on 2024-01-02\n;;\nx;y;z\n0,5;-1,25;3\n40;0,125;-6,5\n"},
+    {.text = "Vectors of 2024\n\nx y z\n0.5 -1.25 3\n40 0.125 -6.5\n"},
+    {.text = "# x y z\n0.5 -1.25 3\n40 0.125 -6.5\n# the end\n"},
+    {.text = ",x,y,z\n,0.5,-1.25,3\n,40,0.125,-6.5\n"},
+    {.text = "[0.5, -1.25, 3]\n[40, 0.125, -6.5]\n"},
+    {.text = "vector\n\"0.5,-1.25,3\"\n\"40,0.125,-6.5\"\n"},
+    {"0,1,2\n0.5,-1.25,3\n40,0.125,-6.5\n", .options.header_lines = {true, 1}},
+    {"7,0.5,-1.25,3,a\n-9,40,0.125,-6.5,b\n", .options.skip_columns = "1, 5"},
+    {.text = "id,x,y,z\n7,0.5,-1.25,3\n-9,40,0.125,-6.5\n", IDS},
+    {.text = "x;y;z;movieId\n0,5;-1,25;3;7\n40;0,125;-6,5;-9\n", IDS},
+    {.text = ",0,1,2\n7,0.5,-1.25,3\n-9,40,0.125,-6.5\n", IDS},
+    {.text = ",item_id,x,y,z\n0,7.0,0.5,-1.25,3\n1,-9.0,40,0.125,-6.5\n", IDS},
+    {.text = "7,\"[0.5, -1.25, 3]\"\n-9,\"[40, 0.125, -6.5]\"\n", IDS},
+    {.text = "item,embedding\n7,[ 0.5  -1.25  3.  ]\n-9,[40.  0.125 -6.5]\n", IDS},
+    {.text = "7;\"0,5;-1,25;3\"\n-9;\"40;0,125;-6,5\"\n", IDS},
+    {.text = "7\t{0.5,-1.25,3}\n-9\t{40,0.125,-6.5}\n", IDS},
+    {.text = "7\t0.5,-1.25,3\n-9\t40,0.125,-6.5\n", IDS},
+    {"2 3\n7 0.5 -1.25 3\n-9 40 0.125 -6.5\n", IDS, {.id_column = "1"}},
+    {"city,user,x,y,z\n\"Rome, Italy\",7,0.5,-1.25,3\n,-9,40,0.125,-6.5\n",
+     IDS,
+     {.id_column = "User", .skip_columns = "city"}},
+    {.text = "king 0.5 -1.25 3\n\"\xff 40 0.125 -6.5\n", WORDS},
+    {.text = "2 3\r\nking 0.5 -1.25 3 \r\n\"\xff 40 0.125 -6.5 \r\n", WORDS},
+    {.text = "Word vectors\nking 0.5 -1.25 3\n\n\"\xff 40 0.125 -6.5\n", WORDS},
+    {.text = "word,x,y,z\nking,0.5,-1.25,3\n\"\"\"\xff\",40,0.125,-6.5\n", WORDS},
+    {.text = "king\t0.5 -1.25 3\n\"\xff\t40 0.125 -6.5\n", WORDS},
+    {"0.5,king,-1.25,3\n40,\"\xff,0.125,-6.5\n", WORDS, {.label_column = "2"}},
+};
+
+static const char *write_text(const char *text)
+{
+    return files_write("TABLE.TXT", text, strlen(text));
+}
+
+static struct labels labels_of(struct source_options options)
+{
+    struct source source = sources_open(options);
+    struct labels labels;
+    struct status status;
+    ck_assert(source.has_labels);
+    ASSERT_OK(source_take_labels(&source, &labels, &status), &status);
+    source_close(&source);
+    return labels;
+}
+
+static int64_t find(const struct labels *labels, const char *word)
+{
+    return labels_find(labels, word, strlen(word));
+}
+
+START_TEST(every_way_of_saving_gives_the_same_table)
+{
+    const struct source_options options =
+        SOURCE_AT(write_text(saved[_i].text), .text = saved[_i].options);
+    ck_assert_int_eq(sources_assert_values(options, 2, 3, values), ROW_FLOAT32);
+    struct source source = sources_open(options);
+    ck_assert_int_eq(source.has_ids, saved[_i].keys == IDS);
+    ck_assert_int_eq(source.has_labels, saved[_i].keys == WORDS);
+    source_close(&source);
+    if (saved[_i].keys == IDS)
+        sources_assert_ids(options, 2, (int64_t[]){7, -9});
+    if (saved[_i].keys == WORDS) {
+        struct labels labels = labels_of(options);
+        ck_assert(find(&labels, "king") == 0 && find(&labels, "\"\xff") == 1);
+        labels_free(&labels);
+    }
+}
+END_TEST
+
+static const struct {
+    const char *text;
+    const char *words;
+    struct text_options options;
+} faulty[] = {
+    {.text = "1.5,2,3\n4,5\n7,8.5,9\n", "line 2: it has 2 fields, but the other rows have 3"},
+    {.text = "1.5,2\n4.5,5,6\n7,8.5,9\n", "line 1: it has 2 fields"},
+    {.text = "1.5,2,3\n7,8.5,9\n\n4,5,6,7\n", "line 4: it has 4 fields"},
+    {.text = "a 1.5 2\nb 3 4\nc\n", "line 3: it has 1 field,"},
+    {.text = "a 1.5\nb 3 4.5\nc 5 6\n", "line 1: it has 2 fields"},
+    {.text = "w,x,y\na,,\nb,1.5,2\nc,3,4.5\n", "line 2: column 2: \"\" is empty"},
+    {.text = "N/A,N/A\n1.5,2\n3,4.5\n", "line 1: column 1: \"N/A\" is not a number"},
+    {.text = "abc,2.5\n1.5,2\n3,4.5\n", "line 1: column 1: \"abc\" is not a number"},
+    {.text = "5%,2.5\n6%,2\n7%,4.5\n", "line 1: column 1: \"5%\" is not a number"},
+    {.text = "1.5,2.5\n3,0x10\n", "column 2"},
+    {.text = "1.5,2.5\n3,1e39\n", "line 2: column 2: \"1e39\" is too large for float32"},
+    {.text = "1.5,2.5\n,\n3,4\n", "line 2 has only empty fields"},
+    {.text = "1,5;2,5\n3.5;4\n", "line 2: column 1: \"3.5\" has not the file's decimal mark"},
+    {.text = "1.234,5;2,5\n3;4\n5;6\n", "line 1: column 1: \"1.234,5\" is not a number"},
+    {.text = "1,234\t5\n6\t7,890\n", "set decimal"},
+    {.text = "1.234;5\n6;7.890\n", "set decimal"},
+    {.text = "7\t3,4\n8\t5,6\n", "set decimal", {.id_column = "1"}},
+    {.text = "0,1,2\n0.5,1.5,2.5\n", "set header_lines to 1 or 0"},
+    {.text = "7,0.5,1.5\n8,2.5,3.5\n", "column 1, with \"7\", alone has whole numbers"},
+    {.text = "0.5,1.5,1\n2.5,3.5,0\n1,2,0\n3,4,1\n",
+     "column 3, with \"1\", alone has whole numbers"},
+    {.text = "id,city,x\n7,Rome,0.5\n8,Oslo,1.5\n", "column 2, with \"Rome\", seems to be no part"},
+    {.text = "id,x\n7,0.5\n1.23457E+11,1.5\n", "line 3: id \"1.23457E+11\" has a point"},
+    {.text = "7,\"[1, 2]\"\n8,\"[1, 2, 3]\"\n", "line 2: column 2: the vector has 3 values"},
+    {.text = "3 2\na 1 2\nb 3 4\n", "promises 3 rows of 2 values, but from line 2 it has 2 of 2"},
+    {.text = "2 5\na 1 2\nb 3 4\n", "promises 2 rows of 5 values"},
+    {.text = "x,y\n", "no row of numbers"},
+    {.text = "1::2::3\n4::5::6\n", "line 2 starts \"4::5::6\""},
+    {.text = "\n \n", "it has no rows"},
+};
+
+START_TEST(a_faulty_or_ambiguous_file_is_refused)
+{
+    sources_assert_unreadable(SOURCE_AT(write_text(faulty[_i].text), .text = faulty[_i].options),
+                              faulty[_i].words);
+}
+END_TEST
+
+START_TEST(arguments_settle_what_is_ambiguous)
+{
+    const char *path = write_text("0,1\n2,3.5\n");
+    sources_assert_values(SOURCE_AT(path, .text = {.header_lines = {true, 0}, .id_column = "none"}),
+                          2, 2, (float[]){0, 1, 2, 3.5F});
+    sources_assert_refused(SOURCE_AT(path, .text = {.header_lines = {true, 0}, .id_column = "3"}),
+                           STATUS_NOT_FOUND, "its columns are 1 to 2");
+    sources_assert_refused(
+        SOURCE_AT(path, .text = {.header_lines = {true, 0}, .skip_columns = "1,2"}),
+        STATUS_BAD_FILE, "no values");
+    sources_assert_refused(SOURCE_AT(path, .tensor = "x"), STATUS_BAD_REQUEST, "no named tensors");
+    path = write_text("1,250\t5\n6\t7,500\n");
+    sources_assert_values(SOURCE_AT(path, .text.decimal = DECIMAL_COMMA), 2, 2,
+                          (float[]){1.25F, 5, 6, 7.5F});
+    path = write_text("7 0.5\n8 1.5\n");
+    sources_assert_values(SOURCE_AT(path, .format = "glove"), 2, 1, (float[]){0.5F, 1.5F});
+    path = files_write_table("table.npy", 2, 3, values);
+    sources_assert_refused(SOURCE_AT(path, .text.skip_columns = "1"), STATUS_BAD_REQUEST,
+                           "not text");
+}
+END_TEST
+
+START_TEST(utf16_is_read)
+{
+    static const uint16_t text[] = u"\ufeffk\u00f6nig\t0.5\t-1.25\t3\r\nb\t40\t0.125\t-6.5\r\n";
+    const char *path = files_write("table.txt", text, sizeof text - 2);
+    sources_assert_values(SOURCE_AT(path), 2, 3, values);
+    struct labels labels = labels_of(SOURCE_AT(path));
+    ck_assert_int_eq(find(&labels, "k\xc3\xb6nig"), 0);
+    labels_free(&labels);
+    sources_assert_unreadable(SOURCE_AT(files_write("cut.txt", text, sizeof text - 3)), "UTF-16");
+}
+END_TEST
+
+START_TEST(any_token_is_a_word)
+{
+    static const char *const words[] = {"the",  ",",   "\"",  "#",        ";",   ". . .",
+                                        "2008", "nan", "[",   "at a@b.c", "the", "of",
+                                        "to",   "in",  "and", "is"};
+    char text[512];
+    char *end = text;
+    float expected[32];
+    for (int i = 0; i < 16; i++) {
+        end += sprintf(end, "%s %d.5 -%d\n", words[i], i, i + 1);
+        expected[2 * (size_t)i] = (float)i + 0.5F;
+        expected[2 * i + 1] = (float)-(i + 1);
+    }
+    sources_assert_values(SOURCE_AT(write_text(text)), 16, 2, expected);
+    struct labels labels = labels_of(SOURCE_AT(write_text(text)));
+    for (int i = 0; i < 16; i++) {
+        ck_assert_str_eq(labels_name(&labels, (uint64_t)i).start, words[i]);
+        ck_assert_int_eq(find(&labels, words[i]), i == 10 ? 0 : i);
+    }
+    ck_assert(find(&labels, "th") == -1 && !labels_name(&labels, 16).start);
+    labels_free(&labels);
+}
+END_TEST
+
+/* Lines cross the pieces of the index at every place, and ranges start anywhere. */
+START_TEST(a_large_file_is_read_in_any_ranges)
+{
+    enum {
+        ROWS = 60000,
+        RANGE = 7001
+    };
+    char *text = malloc((size_t)ROWS * 40);
+    char *end = text;
+    for (int row = 0; row < ROWS; row++)
+        end += sprintf(end, "w%d %d.5 -%d\n%s", row, row, row + 1, row % 10 == 9 ? "\r\n" : "");
+    struct workers *workers = workers_open(3);
+    const struct source_options options = SOURCE_AT(write_text(text), .workers = workers);
+    struct source source = sources_open(options);
+    struct labels labels = labels_of(options);
+    struct status status;
+    static float rows[RANGE][2];
+    ck_assert_uint_eq(source.rows, ROWS);
+    for (uint64_t first = 0; first < ROWS; first += RANGE) {
+        const uint64_t count = min_u64(RANGE, ROWS - first);
+        ASSERT_OK(
+            source_read_rows(&source, first, count, row_format_of(ROW_FLOAT32, 2), rows, &status),
+            &status);
+        for (uint64_t i = 0, row = first; i < count; i++, row++)
+            if (rows[i][0] != (float)row + 0.5F || rows[i][1] != -(float)(row + 1) ||
+                strtoull(labels_name(&labels, row).start + 1, NULL, 10) != row)
+                ck_abort_msg("row %d is wrong", (int)row);
+    }
+    labels_free(&labels);
+    source_close(&source);
+    sprintf(end, "last 1\n");
+    sources_assert_unreadable(SOURCE_AT(write_text(text), .workers = workers), "line 66001: ");
+    workers_close(workers);
+    free(text);
+}
+END_TEST
+
+/* Half of the numbers lie at or next to the middle between two floats. */
+START_TEST(numbers_round_as_strtod_and_a_cast_do)
+{
+    for (uint64_t i = 0; i < 200000; i++) {
+        const uint64_t bits = (i + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        const float low = ldexpf((float)(bits >> 40), (int)(bits % 250) - 160);
+        const double real = i % 2 ? low : ((double)low + nextafterf(low, INFINITY)) / 2;
+        char text[64];
+        const int length = sprintf(text, i % 3 ? "%.*e" : "%.*g", (int)(bits >> 8 & 0xff) % 22,
+                                   i % 5 ? real : -real);
+        float value;
+        if (decimal_parse((struct slice){text, text + length}, '.', &value) != DECIMAL_OK ||
+            float_bits(value) != float_bits((float)strtod(text, NULL)))
+            ck_abort_msg("%s is read as %a", text, value);
+    }
+}
+END_TEST
+
+SUITE(text)
+{
+    tcase_add_checked_fixture(tests, files_setup, files_teardown);
+    tcase_add_loop_test(tests, every_way_of_saving_gives_the_same_table, 0,
+                        sizeof saved / sizeof *saved);
+    tcase_add_loop_test(tests, a_faulty_or_ambiguous_file_is_refused, 0,
+                        sizeof faulty / sizeof *faulty);
+    tcase_add_test(tests, arguments_settle_what_is_ambiguous);
+    tcase_add_test(tests, utf16_is_read);
+    tcase_add_test(tests, any_token_is_a_word);
+    tcase_add_test(tests, a_large_file_is_read_in_any_ranges);
+    tcase_add_test(tests, numbers_round_as_strtod_and_a_cast_do);
+}
