@@ -67,7 +67,7 @@ static enum status_code plan_shape(struct write *write, struct status *status)
                             write->store->backend, status);
 }
 
-static enum status_code prepare(struct write *write, struct lease *lease, struct status *status)
+static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
 {
     const uint64_t count = write->batch->count;
     const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t));
@@ -75,12 +75,11 @@ static enum status_code prepare(struct write *write, struct lease *lease, struct
     if (!write->staged)
         write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
     if (!write->staged)
-        return status->code;
+        return false;
     write->numbers = (uint64_t *)(write->staged + 3 * count);
     write->changes = write->numbers + count;
     write->entries = write->changes + count;
-    find_rows(write);
-    return plan_shape(write, status);
+    return true;
 }
 
 static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -270,7 +269,10 @@ static enum status_code lock_and_change(struct write *write, struct status *stat
 
 static enum status_code run(struct write *write, struct lease *lease, struct status *status)
 {
-    enum status_code code = prepare(write, lease, status);
+    if (!take_workspace(write, lease, status))
+        return status_prefix(status, "table \"%s\": ", write->table->name);
+    find_rows(write);
+    enum status_code code = plan_shape(write, status);
     if (code == STATUS_OK && (!write->reserving || must_grow(write)))
         code = lock_and_change(write, status);
     pages_free(&write->index.pages, write->store->backend);

@@ -13,11 +13,11 @@ struct fault {
     bool late;    /* the call that fails has done its work */
 };
 
-/* `root` is an empty folder. Syncs are then noted, and not passed on. */
-void disk_spy_start(const char *root);
+/* The folder is empty. Syncs are then noted, and not passed on. */
+void disk_spy_start(const char *folder);
 void disk_spy_stop(void);
 
-void disk_spy_fail(struct fault fault);
+void disk_spy_fail(struct fault planned);
 /* Check allocates too, so the thread that plans a fault is spared allocation failures, until it
  * asks not to be. */
 void disk_spy_spare_me(bool spare);
@@ -28,7 +28,7 @@ int disk_spy_syncs(void);
 void disk_spy_hold(const char *thread_name);
 int disk_spy_held(void);
 
-/* Writes what a power cut would leave of the root to a new folder. */
+/* Writes what a power cut would leave of the watched folder to a new folder. */
 void disk_spy_cut_power(const char *copy);
 
 #endif

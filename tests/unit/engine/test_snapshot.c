@@ -29,7 +29,7 @@ static void check_copy(struct ledger ledger, const char *path)
 
 START_TEST(ids_tags_and_deletions_are_read_back)
 {
-    struct ledger ledger = {"items", _i % 2, .options = model_placed(_i / 2 * 20)};
+    struct ledger ledger = {"items", _i % 2, .options = model_placed(_i < 2 ? 0 : 20)};
     uint64_t seed = 3;
     ledger_restart(ledger_config(NULL));
     for (int i = 0; i < 12; i++) {
@@ -46,7 +46,7 @@ START_TEST(ids_tags_and_deletions_are_read_back)
 }
 END_TEST
 
-static const float *rows_of(const char *table, struct tensor ids)
+static const void *rows_of(const char *table, struct tensor ids)
 {
     const struct feature_args feature = {.table.name = table, .ids = ids};
     struct request lookup = {.kind = REQUEST_LOOKUP,
@@ -94,7 +94,7 @@ START_TEST(writes_go_on_and_the_file_has_one_version)
     model_update(model, model_ids(model, 0, 4000), UPDATE_SET);
     model_delete(model, model_ids(model, 3000, 100));
     const struct tensor all = model_ids(model, 0, 6000);
-    const float *before = rows_of("items", all);
+    const void *before = rows_of("items", all);
     const uint64_t version = model->version;
     struct request *snapshot = hold_snapshot(SNAPSHOT("items", .path = "out"));
     model_delete(model, model_ids(model, 2000, 500));

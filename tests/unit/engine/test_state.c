@@ -46,7 +46,7 @@ START_TEST(every_row_type_and_option_comes_back)
         ledger_restart(config);
         for (int type = 0; type < ROW_TYPE_COUNT; type++) {
             const struct table_options options = {.row_type = given(type),
-                                                  .cache_rows = {type % 2, type % 2 * 9},
+                                                  .cache_rows = {type % 2, type % 2 ? 9 : 0},
                                                   .fallback_id = given(logged ? 0 : -2)};
             const uint64_t checkpoints = engine_checkpoint_count(fixture_engine());
             snprintf(names[type][logged], sizeof names[type][logged], "t%d%d", type, logged);
@@ -63,7 +63,7 @@ START_TEST(every_row_type_and_option_comes_back)
         const struct model *model = models[i / 2][i % 2];
         model_lookup_ids(model, model_ids(model, 0, 50));
         ck_assert_int_eq(fixture_table(model->name).row_type, i / 2);
-        ck_assert_uint_eq(fixture_table(model->name).cache_rows, i / 2 % 2 * 9);
+        ck_assert_uint_eq(fixture_table(model->name).cache_rows, i / 2 % 2 ? 9 : 0);
     }
 }
 END_TEST
