@@ -128,6 +128,7 @@ class Worker:
         offsets = [torch.arange(options.batch, device=device) * size for size in BAG_IDS]
         dense = torch.rand(*shape, DENSE, device=device, dtype=dtype)
         self.batches = [(dense[i], Sparse(ids[i], lengths, offsets)) for i in range(len(ids))]
+        torch.cuda.empty_cache()
 
     def offloaded(self, prefix: str, cached: bool) -> Dlrm:
         """Each worker uploads some of the tables, and then all use them."""
@@ -206,7 +207,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--max-rows", type=int, default=5_000_000, help="of a table")
     parser.add_argument("--batch", type=int, default=2048, help="samples")
-    parser.add_argument("--batches", type=int, default=512, help="that a worker takes in turn")
+    parser.add_argument("--batches", type=int, default=256, help="that a worker takes in turn")
     parser.add_argument("--seconds", type=float, default=1.0, help="of each measurement")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

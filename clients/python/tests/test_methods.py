@@ -63,8 +63,13 @@ def test_a_tables_life(api: Any, daemon: Daemon) -> None:
     assert api.lookup(Feature("t", ids)).missing == [1]
     assert api.tables()["t"]["rows"] == 2
     assert api.stats()["tables"]["t"]["missing"] == 1
+    assert api.snapshot("t", "saved", replace=True) == api.tables()["t"]["version"]
+    with pytest.raises(hotrow.Exists):
+        api.snapshot("t", "saved", if_generation=made.generation)
     api.drop("t")
     assert api.call("tables") == {"tables": {}}
+    api.load("saved", "saved")
+    assert api.rows("saved", ids).tolist() == [[0, 0], [3, 4], [6, 7]]
 
     np.save(daemon.folder / "a.npy", np.eye(3))
     np.save(daemon.folder / "b.npy", 2 * np.eye(3))

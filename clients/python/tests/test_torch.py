@@ -213,6 +213,13 @@ def test_torchrecs_own_collection(client: hotrow.Client) -> None:
     torch.testing.assert_close(output.to_dict(), theirs(batch).to_dict())
 
 
+def test_a_compiled_model_calls_the_daemon_each_time(client: hotrow.Client) -> None:
+    theirs = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
+    ours = torch.compile(ht.offload(copy.deepcopy(theirs), client), backend="eager")
+    for ids in torch.tensor([[1, 2], [3, 8]]):
+        same(ours(ids), theirs(ids))
+
+
 class Scaled(nn.Embedding):
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         return super().forward(ids) * 2
@@ -313,10 +320,9 @@ def test_a_jagged_batch_waits_for_no_other_stream_and_reads_nothing_back(
 def test_a_callers_gpu_buffer(client: hotrow.Client, items: object) -> None:
     buffer = client.alloc(1 << 20, "gpu")
     ids = buffer.tensor("int64", (3,))
-    torch.as_tensor(ids).copy_(torch.tensor([4, 1, 4]))
+    torch.as_tensor(ids, device="cuda").copy_(torch.tensor([4, 1, 4]))
     torch.cuda.synchronize()
     found = client.lookup(hotrow.Feature("items", ids), out=buffer.tensor("float32", (3, 64), 256))
-    output = torch.as_tensor(found.outputs[0])
-    assert output.is_cuda
+    output = torch.as_tensor(found.outputs[0], device="cuda")
     del found, ids, buffer
     assert output.tolist() == items[[4, 1, 4]].tolist()

@@ -69,11 +69,11 @@ class Mapping:
         properties = (c_int * 8)()
         device, context, address = c_int(), c_void_p(), c_uint64()
         _call("cuMemGetAllocationPropertiesFromHandle", properties, handle)
-        location_type, ordinal = properties[2:4]
-        _call("cuDeviceGet", byref(device), ordinal)
+        location_type, self.ordinal = properties[2:4]
+        _call("cuDeviceGet", byref(device), self.ordinal)
         _call("cuDevicePrimaryCtxRetain", byref(context), device)
         weakref.finalize(self, _unmap, os.getpid(), device, context, address, size).atexit = False
-        access = (c_int * 3)(location_type, ordinal, _ACCESS_READ_WRITE)
+        access = (c_int * 3)(location_type, self.ordinal, _ACCESS_READ_WRITE)
         zero = c_uint64(0)
         with _current(context):
             _call("cuMemAddressReserve", byref(address), size, zero, zero, zero)

@@ -83,10 +83,17 @@ def load_all(
 
 
 def snapshot(
-    session: Session, /, table: str, path: str | PathLike[str], *, replace: bool = False
+    session: Session,
+    /,
+    table: str,
+    path: str | PathLike[str],
+    *,
+    replace: bool = False,
+    if_generation: int | None = None,
 ) -> Steps[int]:
     """Writes a safetensors file that `load` reads back the same, and gives the version in it."""
-    result = yield Call("snapshot", {"table": table, "path": path, "replace": replace})
+    arguments = {"table": table, "path": path, "replace": replace, "if_generation": if_generation}
+    result = yield Call("snapshot", arguments)
     return int(result["version"])
 
 

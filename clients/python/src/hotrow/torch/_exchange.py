@@ -43,7 +43,7 @@ class _Block:
         if buffer.memory == "host":
             self.bytes = torch.frombuffer(buffer.mapping, dtype=torch.uint8)
         else:
-            self.bytes = torch.as_tensor(_Exported(buffer))
+            self.bytes = torch.as_tensor(_Exported(buffer), device=f"cuda:{buffer.mapping.ordinal}")
             self.last_read = torch.cuda.Event()  # type: ignore[no-untyped-call]
 
     def view(self, offset: int, dtype: torch.dtype, count: int) -> torch.Tensor:

@@ -52,8 +52,13 @@ class _Lookup(torch.nn.Module):
         started = self.client._run(lambda session: _exchange.prefetch(session, request, self._like))
         self._ahead[_identify(inputs)] = inputs, started
 
-    @torch.compiler.disable
-    def _look_up(self, *inputs: Any) -> Tensor:
+    def _look_up(self, *inputs: Any) -> Any:
+        # As a decorator, this would import the compiler, which takes seconds.
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._look_up_now)(*inputs)
+        return self._look_up_now(*inputs)
+
+    def _look_up_now(self, *inputs: Any) -> Tensor:
         like = self._like
         if self._ahead and (ahead := self._ahead.pop(_identify(inputs), None)):
             return self.client._run(lambda session: _exchange.finish(session, ahead[1], like))
