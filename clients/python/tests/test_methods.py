@@ -82,6 +82,18 @@ def test_a_tables_life(api: Any, daemon: Daemon) -> None:
         api.drop("t", if_generation=first.generation)
 
 
+def test_words_and_checkpoints(api: Any, daemon: Daemon) -> None:
+    (daemon.folder / "words.txt").write_bytes(b"king 1 2\nqueen 3 4\n\xff 5 6\n")
+    generation = api.load("w", "words.txt").generation
+    assert api.labels("w", names=["queen", "knave"]) == hotrow.Labels([1, -1], [], generation)
+    assert api.labels("w", ids=[0, 2, 3]).names == ["king", b"\xff", None]
+    assert api.labels("w", ids=[1] * 5000).names == ["queen"] * 5000
+    api.snapshot("w", "checkpoint", replace=True)
+    ((name, loaded),) = api.load_all("model", "checkpoint").items()
+    assert name.startswith("model/") and (loaded.rows, loaded.dim) == (3, 2)
+    assert api.rows(name, 1).tolist() == [3, 4]
+
+
 def test_faults_name_their_cause_and_leave_the_client_usable(api: Any, items: np.ndarray) -> None:
     for error, message, call in [
         (hotrow.NotFound, "nothing", lambda: api.rows("nothing", [1])),

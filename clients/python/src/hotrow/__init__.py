@@ -3,7 +3,7 @@
 from ._async_client import AsyncClient
 from ._buffers import Buffer, BufferTensor, bfloat16
 from ._client import Client
-from ._types import Feature, IdLists, Jagged, Lookup, Selection, Ticket, TopK, Written
+from ._types import Feature, IdLists, Jagged, Labels, Lookup, Selection, Ticket, TopK, Written
 from .errors import (
     BadFile,
     BadRequest,
@@ -42,6 +42,7 @@ __all__ = [
     "IdLists",
     "Internal",
     "Jagged",
+    "Labels",
     "Lookup",
     "NotFound",
     "OutOfBounds",

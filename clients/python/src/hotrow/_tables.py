@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ._buffers import Buffer, allocate
 from ._session import Call, Map, Session, Steps
 from ._transfer import TensorLike, Transfer
-from ._types import Written
+from ._types import Labels, Written
 
 
 def call(session: Session, /, method: str, **arguments: Any) -> Steps[Map]:
@@ -110,15 +110,16 @@ def labels(
     ids: TensorLike | None = None,
     names: list[str] | list[bytes] | None = None,
     if_generation: int | None = None,
-) -> Steps[list[Any]]:
+) -> Steps[Labels]:
     """The words of `ids`, or the ids of `names`, in a table that was loaded with words.
 
-    What is unknown gives None or -1. A word that is not UTF-8 is bytes.
+    What is unknown gives None or -1.
     """
     transfer = Transfer(session)
     arguments = {"table": table, "ids": transfer.optional(ids), "names": names}
     result = yield from transfer.call("labels", arguments | {"if_generation": if_generation})
-    return list(transfer.results([result["ids"]])[0].tolist() if ids is None else result["names"])
+    found = transfer.results([result["ids"]])[0].tolist() if "ids" in result else []
+    return Labels(found, result.get("names", []), result["generation"])
 
 
 def update(

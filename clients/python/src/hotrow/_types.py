@@ -67,6 +67,15 @@ class Written:
 
 
 @dataclass(slots=True)
+class Labels:
+    """The side that was not asked for is empty. A word that is not printable UTF-8 is bytes."""
+
+    ids: list[int]
+    names: list[str | bytes | None]
+    generation: int
+
+
+@dataclass(slots=True)
 class Lookup:
     outputs: list[Array]
     versions: list[int]
