@@ -56,9 +56,9 @@ status_code cuda_status(cudaError_t error, const char *what, status *failure)
     if (error == cudaSuccess)
         return STATUS_OK;
     describe(error, what, failure);
-    // An error that the context survives is gone once it is read. Any other fails every call.
+    // An error that the context cannot survive fails every later call too.
     const cudaError_t lasting = opened ? cudaStreamQuery(cudaStreamLegacy) : cudaSuccess;
-    cudaGetLastError();
+    cudaGetLastError(); // Clears any other.
     if (lasting != cudaSuccess && lasting != cudaErrorNotReady &&
         lasting != cudaErrorMemoryAllocation)
         fault_report(failure->message);

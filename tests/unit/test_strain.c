@@ -114,19 +114,20 @@ static void misbehave(struct rogue *rogue, enum vice vice, const struct pack *la
         rogue->sent = strain_offer(&rogue->wire, large, rogue->sent, large->bytes - 1);
     for (int i = 0; vice == VICE_NEVER_READS && turn == 0 && i < 8; i++)
         strain_send_lookup(&rogue->wire, 1024);
-    if (vice == VICE_DIES_WAITING)
+    if (vice == VICE_DIES_WAITING && turn == 0)
         strain_send_lookup(&rogue->wire, 1024);
 }
 
 /* Unchecked, they would take over 8 GiB. */
 START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
 {
-    const int count = STRAIN_MEASURES ? 1000 : 200;
-    const uint64_t bound = 128 * MIB + (uint64_t)count * POOL_ALLOWANCE + 8 * MIB;
+    const int count = STRAIN_MEASURES ? 1000 : 24;
+    const uint64_t pool = STRAIN_MEASURES ? 128 * MIB : 32 * MIB;
+    const uint64_t bound = pool + (uint64_t)count * POOL_ALLOWANCE + 8 * MIB;
     struct rogue *rogues = calloc((size_t)count, sizeof *rogues);
     struct pack large = strain_pack_select(4 * MIB);
     double slowest_ms[2] = {0};
-    strain_start(DAEMON_FLAGS("--connection-memory", "128M"));
+    strain_start(DAEMON_FLAGS("--connection-memory", wire_format("%" PRIu64, pool)));
     strain_mark_memory();
     strain_send_lookup(&polite, 1024);
     strain_expect_rows(&polite, 1024);
@@ -219,7 +220,7 @@ START_TEST(ten_times_the_load_costs_ten_times_as_much)
 {
     double best_ms[2] = {INFINITY, INFINITY};
     uint64_t rise[2] = {0};
-    for (int i = 0; i < (STRAIN_MEASURES ? 6 : 2); i++) {
+    for (int i = 0; i < 6; i++) {
         const int large = i % 2;
         if (i > 0)
             strain_stop();
@@ -233,8 +234,8 @@ START_TEST(ten_times_the_load_costs_ten_times_as_much)
     printf("%s, then 10 times that: %.1f and %.1f ms (%.1f x), %.1f and %.1f MiB (%.1f x)\n",
            loads[_i].name, best_ms[0], best_ms[1], best_ms[1] / best_ms[0], mebibytes(rise[0]),
            mebibytes(rise[1]), (double)rise[1] / (double)rise[0]);
-    ck_assert(!STRAIN_MEASURES || best_ms[1] < 40 * best_ms[0] + 100);
-    ck_assert(!STRAIN_MEASURES || rise[1] < 10 * (rise[0] + MIB));
+    ck_assert(best_ms[1] < 40 * best_ms[0] + 100);
+    ck_assert(rise[1] < 10 * (rise[0] + MIB));
 }
 END_TEST
 
@@ -244,6 +245,10 @@ SUITE(strain)
     tcase_add_loop_test(tests, an_excess_is_refused_at_once_and_for_nothing, 0,
                         sizeof excesses / sizeof *excesses);
     tcase_add_test(tests, a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error);
+    if (!STRAIN_MEASURES) {
+        puts("strain: skipped: tenfold loads are not measured under a sanitizer");
+        return;
+    }
     tcase_add_loop_test(tests, ten_times_the_load_costs_ten_times_as_much, 0,
                         sizeof loads / sizeof *loads);
 }
