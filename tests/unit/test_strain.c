@@ -81,8 +81,9 @@ START_TEST(an_excess_is_refused_at_once_and_for_nothing)
         wire_close(&wire);
     }
     const uint64_t rise = strain_memory_rise();
-    printf("%s: refused within %.2f ms, memory up %.2f MiB\n", excesses[_i].name, slowest_ms,
-           mebibytes(rise));
+    if (STRAIN_MEASURES)
+        printf("%s: refused within %.2f ms, memory up %.2f MiB\n", excesses[_i].name, slowest_ms,
+               mebibytes(rise));
     ck_assert(!STRAIN_MEASURES || (late <= TRIES / 2 && rise < 16000000));
 }
 END_TEST
@@ -135,9 +136,9 @@ START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
     for (int turn = 0; turn < 6; turn++) {
         for (int i = 0; i < count; i++) {
             misbehave(&rogues[i], (enum vice)(i % VICE_COUNT), &large, turn);
-            if (i % 50 != 0)
+            if (i % (count / 20) != 0)
                 continue;
-            const bool is_large = i % 250 == 0;
+            const bool is_large = i % (count / 4) == 0;
             const uint64_t start_ns = clock_ns();
             strain_send_lookup(&polite, is_large ? 1024 : 16);
             strain_expect_rows(&polite, is_large ? 1024 : 16);
@@ -152,9 +153,10 @@ START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
         usleep(10000);
     }
     const uint64_t rise = strain_memory_rise();
-    printf("%d rogues: memory up %.0f MiB of at most %.0f; %d polite lookups, "
-           "no error, the slowest %.1f ms for 64 KiB and %.1f ms for 4 MiB\n",
-           count, mebibytes(rise), mebibytes(bound), answered, slowest_ms[0], slowest_ms[1]);
+    if (STRAIN_MEASURES)
+        printf("%d rogues: memory up %.0f MiB of at most %.0f; %d polite lookups, "
+               "no error, the slowest %.1f ms for 64 KiB and %.1f ms for 4 MiB\n",
+               count, mebibytes(rise), mebibytes(bound), answered, slowest_ms[0], slowest_ms[1]);
     ck_assert(!STRAIN_MEASURES || rise < bound);
     for (int i = 0; i < count; i++)
         if (rogues[i].wire.zone)
