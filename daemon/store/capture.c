@@ -55,7 +55,7 @@ static bool allocate(struct capture *capture, const struct host_tier *host)
     return capture->deleted != NULL;
 }
 
-enum status_code capture_begin(struct capture *capture, struct table *table, struct status *status)
+static enum status_code start(struct capture *capture, struct table *table, struct status *status)
 {
     const struct host_tier *host = &table->host;
     TRY(table_check_alive(table, status));
@@ -76,6 +76,15 @@ enum status_code capture_begin(struct capture *capture, struct table *table, str
     table->captures = capture;
     pthread_mutex_unlock(&table->capturing);
     return STATUS_OK;
+}
+
+/* A table that has been replaced loses its rows without `switching`. */
+enum status_code capture_begin(struct capture *capture, struct table *table, struct status *status)
+{
+    table_read_lock(table, TABLE_SLOW);
+    const enum status_code code = start(capture, table, status);
+    table_read_unlock(table, TABLE_SLOW);
+    return code;
 }
 
 void capture_end(struct capture *capture)
