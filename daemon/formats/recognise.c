@@ -1,4 +1,5 @@
 /* From a path to an open file and its format. */
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -115,7 +116,13 @@ static enum status_code choose(const struct file *file, const char *name,
         if ((*each)->recognise(head, file->bytes))
             return STATUS_OK;
     }
-    status_set(status, STATUS_BAD_FILE, "its first bytes are those of no known format");
+    size_t text = 0;
+    while (!iscntrl((unsigned char)head[text]) || isspace((unsigned char)head[text]))
+        text++;
+    status_set(
+        status, STATUS_BAD_FILE,
+        "its first bytes are those of no known format, and the one at offset %zu is not text",
+        text);
     return list_formats(status);
 }
 

@@ -36,8 +36,9 @@ static bool recognise(const char *head, uint64_t file_bytes)
     const char *end = head + min_u64(file_bytes, FORMAT_HEAD_BYTES);
     const char *word = take_shape(head, &rows, &dim);
     const char *values = word ? memchr(word, ' ', (size_t)(end - word)) : NULL;
-    if (!values++)
+    if (!values)
         return false;
+    values++;
     const size_t plain = strspn(values, "0123456789+-.,eE \t\r");
     if (plain > 0 && plain + 1 >= 2 * dim && (values[plain] == '\n' || values + plain == end))
         return false;

@@ -212,7 +212,8 @@ static enum status_code settle_key(struct plan *plan, size_t from, bool vectors)
         const struct column *column = &plan->columns[i];
         if (column->chosen)
             continue;
-        const bool words = holds_words(plan, column) || (first && has_name(column, word_names));
+        const bool words = holds_words(plan, column) || (has_name(column, word_names) &&
+                                                         column->kinds[FIELD_EMPTY] < plan->rows);
         const bool ids = is_named_as_id(column) && !wants_no_key(plan->hints.options);
         const bool placed = first || vectors || ids || has_name(column, word_names);
         first = false;

@@ -92,7 +92,9 @@ static size_t read_plain(const struct dialect *dialect, size_t column, struct fi
                          float *values)
 {
     const char delimiter = dialect->delimiter;
-    const char mark = (char)(dialect->mark == delimiter ? '\n' : dialect->mark);
+    const char mark = dialect->mark;
+    if (mark == delimiter) /* so fractions are quoted */
+        return 0;
     const char *at = fields->rest.start;
     size_t count = 0;
     at += delimiter == DELIMITER_BLANKS && at < fields->rest.end && *at == ' ';
