@@ -124,8 +124,11 @@ static void blank_headings(struct text *text)
     }
     while (end > text->bytes && !strchr("\r\n", end[-1]) && *end)
         end--;
-    for (char *at = text->bytes; *end && at < end; at++)
-        *at = (char)(*at == '\r' || *at == '\n' ? *at : ' ');
+    for (char *at = text->bytes; *end && at < end; at += strspn(at, "\r\n")) {
+        const size_t length = strcspn(at, "\r\n");
+        memset(at, ' ', length);
+        at += length;
+    }
 }
 
 /* Between semicolons or tabs, a comma with a digit on each side is a decimal one. Between tabs it

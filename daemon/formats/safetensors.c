@@ -177,7 +177,9 @@ static const char *copy_name(const char *name, const char *ending, struct arena 
     if (length > strlen(ending) && strcmp(name + length - strlen(ending), ending) == 0)
         length -= strlen(ending);
     char *copy = arena_zeroed(arena, length + 1, 1);
-    return copy ? memcpy(copy, name, length) : NULL;
+    if (copy)
+        snprintf(copy, length + 1, "%s", name);
+    return copy;
 }
 
 enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,

@@ -1,6 +1,5 @@
 #include "daemon/formats/window.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,10 +21,10 @@ static enum status_code fill(struct window *window, size_t bytes, struct status 
                            ", but %" PRIu64 " do",
                            bytes, window->offset, left);
     const size_t wanted = min_u64(left, max_u64(bytes, window->held + READ_BYTES));
-    if (wanted >= window->capacity) {
+    if (!window->buffer || wanted >= window->capacity) {
         char *buffer = realloc(window->buffer, wanted + wanted / 2 + 1);
         if (!buffer)
-            return file_fail(ENOMEM, status);
+            return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu bytes", wanted);
         window->buffer = buffer;
         window->capacity = wanted + wanted / 2 + 1;
     }

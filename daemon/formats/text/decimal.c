@@ -60,7 +60,8 @@ const char *decimal_scan(const char *text, char mark, float *value)
     double real = (double)number * powers[power - LEAST_POWER];
     uint64_t bits;
     memcpy(&bits, &real, sizeof bits);
-    if (((bits - (1U << (DROPPED_BITS - 1)) + MARGIN) & ((1U << DROPPED_BITS) - 1)) <= 2 * MARGIN)
+    if (((bits - (1U << (DROPPED_BITS - 1)) + MARGIN) & ((1U << DROPPED_BITS) - 1)) <=
+        MARGIN + MARGIN)
         return NULL;
     bits |= negative << 63; /* A branch on the sign would be guessed wrong half the time. */
     memcpy(&real, &bits, sizeof bits);
