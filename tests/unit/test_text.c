@@ -139,6 +139,8 @@ static const struct {
     {.text = "id,x,label\n7,0.5,1\n8,1.5,0\n", "column 3, with \"1\", seems to be no part"},
     {.text = "word,x\n,0.5\n,1.5\n", "line 2: column 1: \"\" is empty"},
     {.text = "a\x1b[0m,0.5\n", "offset 1 is not text"},
+    {.text = "\xff\xfe", "it has no rows"},
+    {.text = "\xef\xbb\xbf", "it has no rows"},
     {.text = "x,y\n", "no row of numbers"},
     {.text = "1::2::3\n4::5::6\n", "line 2 starts \"4::5::6\""},
     {.text = "\n \n", "it has no rows"},

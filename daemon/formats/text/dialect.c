@@ -64,6 +64,8 @@ static enum status_code find_start(const struct file *file, struct dialect *dial
     struct window window = {.file = file};
     const size_t bytes = min_u64(file->bytes, SAMPLE_BYTES);
     const char *head;
+    if (bytes == 0) /* UTF-16 with nothing after its mark */
+        return status_fail(status, STATUS_BAD_FILE, "it has no rows");
     const enum status_code code = window_take(&window, bytes, &head, status);
     if (code == STATUS_OK) {
         dialect->offset = strncmp(head, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
