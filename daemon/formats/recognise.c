@@ -41,8 +41,8 @@ static const struct {
 } lookalikes[] = {
     {"version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
     {"PK\3\4", "a zip archive, as .npz, .pt and .xlsx files are; save the table as .npy, "
-               "safetensors or CSV"},
-    {"PAR1\x15", "a Parquet file; save the table as .npy, safetensors or CSV"},
+               "safetensors or CSV, or give a .pt file to python -m hotrow convert"},
+    {"PAR1\x15", "a Parquet file; give it to python -m hotrow convert first"},
     {"\x89HDF", "an HDF5 file; save the table as .npy or safetensors"},
     {"\xba\x16\x4f\x2f", "a fastText model; load its .vec file"},
     {"\x1f\x8b", "compressed with gzip; unpack it first"},
