@@ -93,7 +93,7 @@ static enum status_code read_place(const msgpack_object *values[KEY_COUNT], stru
             return status_prefix(status, ".%s", key_names[key]);
         }
     }
-    place->buffer = values[KEY_BUFFER]->via.u64;
+    place->buffer = values[KEY_BUFFER] ? values[KEY_BUFFER]->via.u64 : 0;
     place->offset = values[KEY_OFFSET] ? values[KEY_OFFSET]->via.u64 : 0;
     return STATUS_OK;
 }

@@ -75,9 +75,9 @@ static void probe(struct stream *stream, const struct probe_job *job)
 }
 
 /* Serves the misses of the group that `leader` reaches, if it is the first to. */
-static void reserve_group(struct stream *stream, const struct admit_job *job, uint32_t leader)
+static void reserve_group(struct stream *stream, const struct admit_job *job, uint32_t start,
+                          uint32_t leader)
 {
-    const uint32_t start = (uint32_t)(job->lines.hand % job->lines.count);
     const struct line_group group = group_of_miss(&job->lines, start, leader);
     uint32_t misses[POLICY_GROUP];
     uint32_t count = 0;
@@ -106,10 +106,13 @@ static void reserve_group(struct stream *stream, const struct admit_job *job, ui
 
 static void reserve(struct stream *stream, const struct admit_job *job)
 {
+    if (job->count == 0)
+        return;
+    const uint32_t start = (uint32_t)(job->lines.hand % job->lines.count);
     for (uint32_t miss = 0; miss < job->count; miss++)
         job->reserved[miss] = LINE_NONE;
     for (uint32_t leader = 0; leader < group_leaders(job); leader++)
-        reserve_group(stream, job, leader);
+        reserve_group(stream, job, start, leader);
 }
 
 static void fill(struct stream *stream, const struct admit_job *job, struct fill_range range)

@@ -146,8 +146,19 @@ double cuda_timer_stop_us(stream *opaque)
 void cuda_copy(stream *opaque, void *to, const void *from, size_t bytes)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    if (bytes > 0 && on->failure == cudaSuccess)
-        cuda_check(on, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on->handle));
+    if (bytes == 0 || on->failure != cudaSuccess)
+        return;
+    const cudaError_t error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, on->handle);
+    if (error != cudaErrorInvalidValue || bytes == 1) {
+        cuda_check(on, error);
+        return;
+    }
+    // The driver refuses a range that was pinned in several pieces, but takes its parts.
+    const size_t half = bytes / 2;
+    cudaGetLastError();
+    cuda_copy(opaque, to, from, half);
+    cuda_copy(opaque, static_cast<char *>(to) + half, static_cast<const char *>(from) + half,
+              bytes - half);
 }
 
 void cuda_clear(stream *opaque, void *memory, size_t bytes)

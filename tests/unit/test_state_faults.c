@@ -146,7 +146,8 @@ START_TEST(each_call_fails)
     int after = 0;
     log_set_level(LOG_LEVEL_ERROR);
     ck_assert_int_eq(chdir(files_folder()), 0);
-    for (bool failed = true; failed; after++) {
+    const int step = suite_is_small() ? 7 : 1;
+    for (bool failed = true; failed; after += step) {
         struct life life = {
             .fault = faults[_i],
             .ledgers = {{.name = "dense"}, {"sparse", true, {.cache_rows = given(8)}}},
@@ -166,7 +167,7 @@ START_TEST(each_call_fails)
         files_remove("disk");
         files_remove("cut");
     }
-    ck_assert_int_gt(refusals, 50);
+    ck_assert_int_gt(refusals, 50 / step);
 }
 END_TEST
 

@@ -89,7 +89,8 @@ static enum status_code compare_policies(struct bench *bench, const char *file, 
         replay->trace.count = min_u64(replay->trace.count, SMALL_TRACE_IDS);
     TRY(trace_make_dense(&replay->trace, &replay->distinct, &bench->status));
     TRY(bench_alloc(bench, MEMORY_PINNED, sizeof(float[REQUEST_IDS][DIM]), &replay->out));
-    TRY(bench_engine_open(bench, 0, &replay->engine));
+    /* Lookups on the CPU route would pass the cache by. */
+    TRY(bench_engine_open_with(bench, (struct engine_config){.route = ROUTE_GPU}, &replay->engine));
 
     uint64_t dense;
     uint64_t sparse;

@@ -15,6 +15,8 @@
 enum {
     ESTIMATE_CALLS = 3,
     REPEATS_PER_WALL_REPEAT = 4,
+    /* They outlast the 200 us for which the engine's thread may wait for a core. */
+    COVERING_FLUSHES = 4,
 };
 
 static double microseconds_since(uint64_t start_ns)
@@ -46,7 +48,8 @@ static enum status_code repeat_once(struct bench *bench, const struct bench_call
     if (call->prepare)
         TRY(call->prepare(bench, call->context));
     struct stream *stream = by_events && call->stream ? call->stream : bench->stream;
-    flush_cache(bench, stream);
+    for (int flush = 0; flush < (by_events ? COVERING_FLUSHES : 1); flush++)
+        flush_cache(bench, stream);
     if (by_events)
         bench->ops->timer_start(stream);
     else

@@ -1,4 +1,5 @@
 /* Moving rows: copy_rows, replicate, regions, and addresses beyond 32 bits. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/cpu/replicate.h"
@@ -210,6 +211,26 @@ START_TEST(byte_offsets_pass_32_bits)
     device_ops()->region_close(suite_backend(), &region);
 }
 
+START_TEST(a_copy_spans_memory_that_was_pinned_in_pieces)
+{
+    const size_t piece = 3 << 16;
+    const size_t bytes = 3 * piece - 10;
+    struct status status;
+    uint8_t *host = aligned_alloc(1 << 16, 3 * piece);
+    ck_assert_ptr_nonnull(host);
+    for (size_t at = 0; at < 3 * piece; at++)
+        host[at] = (uint8_t)mix_u64(at);
+    for (size_t i = 0; i < 3; i++)
+        ASSERT_OK(device_ops()->pin(suite_backend(), host + i * piece, piece, &status), &status);
+    void *copy = device_alloc(MEMORY_DEVICE, bytes);
+    device_ops()->copy(device_stream(), copy, host + 5, bytes);
+    ck_assert(memcmp(device_download(copy, bytes), host + 5, bytes) == 0);
+    for (size_t i = 0; i < 3; i++)
+        device_ops()->unpin(suite_backend(), host + i * piece);
+    free(host);
+}
+END_TEST
+
 SUITE(rows)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
@@ -217,6 +238,7 @@ SUITE(rows)
     tcase_add_loop_test(tests, replicated_rows_repeat_their_period, 0, 2);
     tcase_add_test(tests, replication_doubles_whole_periods);
     tcase_add_test(tests, a_region_keeps_its_place_and_its_bytes);
+    tcase_add_test(tests, a_copy_spans_memory_that_was_pinned_in_pieces);
     if (!suite_is_small())
         tcase_add_test(tests, byte_offsets_pass_32_bits);
 }

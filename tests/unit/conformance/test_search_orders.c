@@ -135,7 +135,7 @@ START_TEST(ties_at_the_best_possible_score_go_to_the_first_rows)
             search_case_put(&test, row, zeros);
     }
     for (uint32_t query = 1; query < 4; query += 2)
-        memcpy(test.vectors + query * DIM, zeros, sizeof zeros);
+        memcpy(test.vectors + (size_t)query * DIM, zeros, sizeof zeros);
     test.queries[1].k = 2048;
     for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++) {
         test.whole = metric == METRIC_DOT;
