@@ -83,6 +83,7 @@ static enum status_code start_service(struct parts *parts, struct status *status
 static enum status_code start(const struct options *options, struct parts *parts,
                               struct status *status)
 {
+    const uint64_t memory = server_usable_memory();
     TRY(listener_claim(&parts->listener, options->socket, status));
     TRY(http_bind(&parts->http, &options->metrics, status));
     parts->workers = workers_open((unsigned)options->threads);
@@ -119,6 +120,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .slow_request_ms = options->slow_request_ms,
         .route = options->route,
         .durable = options->state_directory != NULL,
+        .memory = memory,
         .host_buffer_memory = options->host_buffer_memory,
         .connection_memory = options->connection_memory,
         .io_threads = (unsigned)options->io_threads,

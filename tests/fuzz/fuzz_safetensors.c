@@ -7,7 +7,13 @@
 
 static void seed_snapshot(enum row_type type, bool sparse)
 {
-    const struct snapshot_shape shape = {"t", 7, row_format_of(type, 3), 2, !sparse, sparse, true};
+    const struct snapshot_shape shape = {.table = "t",
+                                         .version = 7,
+                                         .format = row_format_of(type, 3),
+                                         .rows = 2,
+                                         .deleted = !sparse,
+                                         .ids = sparse,
+                                         .tags = true};
     char file[SNAPSHOT_HEADER_BYTES + 128] = {0};
     snapshot_make_header(&shape, 0, file);
     fuzz_seed(file, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT));
