@@ -29,12 +29,6 @@ static inline struct collector collector_start(uint64_t *keys, uint32_t k, bool 
     return (struct collector){.keys = keys, .floor = RANK_KEY_WORST, .k = k, .largest = largest};
 }
 
-/* No worse score can enter any more. */
-static inline float collector_bar(const struct collector *collector)
-{
-    return rank_key_score(collector->floor, collector->largest);
-}
-
 /* Keeps the best k, and raises the floor if there are that many. */
 void collector_trim(struct collector *collector);
 

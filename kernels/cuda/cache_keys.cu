@@ -85,11 +85,6 @@ __global__ void expand_kernel(const __grid_constant__ expand_job job)
         key_expand(&job, thread_number());
 }
 
-__device__ void foresee(const void *address)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Only hints, since the kernel before this one may not have ended.
 __device__ void foresee_locks(const unlock_job &job)
 {
@@ -98,9 +93,9 @@ __device__ void foresee_locks(const unlock_job &job)
 #pragma unroll 4
     for (uint32_t at = thread_number(); at < count; at += gridDim.x * threads) {
         const uint64_t line = __ldcg(&job.locations[at]) & LOCATION_NUMBER;
-        foresee(&job.keys.tables[at]);
+        prefetch_line(&job.keys.tables[at]);
         if (line < job.lines.count)
-            foresee(&job.lines.locks[line / 2]);
+            prefetch_line(&job.lines.locks[line / 2]);
     }
 }
 

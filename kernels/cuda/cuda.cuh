@@ -91,6 +91,11 @@ void cuda_launch(cuda_stream *on, void (*kernel)(Parameters...), launch_shape sh
     cuda_check(on, cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+__device__ __forceinline__ void prefetch_line(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // One thread an item.
 inline launch_shape shape_for(uint64_t items, unsigned threads = 256)
 {

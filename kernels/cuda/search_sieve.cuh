@@ -10,11 +10,6 @@ using pair_mask = uint64_t;
 
 constexpr uint32_t line_bytes = 128;
 
-__device__ __forceinline__ void prefetch_line(const void *address)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Both are multiples of 16. It does nothing before sm_90.
 __device__ __forceinline__ void prefetch_range([[maybe_unused]] const void *start,
                                                [[maybe_unused]] uint32_t bytes)
