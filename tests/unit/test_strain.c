@@ -183,11 +183,11 @@ static void make_large_table(int times)
 
 static void make_many_tables(int times)
 {
-    for (int i = 0; i < times * 40; i++)
+    for (int i = 0; i < times * 400; i++)
         wire_send(&polite, "create", wire_format("{'table':'t%d','dim':16,'rows':100}", i));
-    for (int i = 0; i < times * 40; i++)
+    for (int i = 0; i < times * 400; i++)
         wire_send(&polite, "drop", wire_format("{'table':'t%d'}", i));
-    for (int left = 2 * times * 40; left-- > 0;)
+    for (int left = 2 * times * 400; left-- > 0;)
         wire_result(&polite, polite.msgid - (uint32_t)left);
 }
 
@@ -212,7 +212,7 @@ static const struct {
 } loads[] = {
     {"a message of 6 MiB", send_large_message},
     {"a table of 50,000 rows", make_large_table},
-    {"40 tables", make_many_tables},
+    {"400 tables", make_many_tables},
     {"100 connections", open_many_connections},
 };
 
