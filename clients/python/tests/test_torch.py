@@ -116,7 +116,9 @@ def test_a_weight_becomes_the_table(client: hotrow.Client, device: str, dtype: t
         ("EmbeddingBag", {"max_norm": 0.5, "norm_type": 1.0, "include_last_offset": True}),
     ],
 )
-def test_from_pretrained(client: hotrow.Client, kind: str, options: dict[str, object]) -> None:
+def test_from_pretrained(
+    client: hotrow.Client, device: str, kind: str, options: dict[str, object]
+) -> None:
     weight = nn.Parameter(torch.randn(10, 4))
     before = weight.detach().clone()
     ours = getattr(ht, kind).from_pretrained(weight, **options, client=client, table="t")
@@ -128,7 +130,9 @@ def test_from_pretrained(client: hotrow.Client, kind: str, options: dict[str, ob
     assert ours.padding_idx == theirs.padding_idx and not ours(*call).requires_grad
 
 
-def test_a_weight_fills_an_empty_table_and_overwrites_none(client: hotrow.Client) -> None:
+def test_a_weight_fills_an_empty_table_and_overwrites_none(
+    client: hotrow.Client, device: str
+) -> None:
     def served(weight: torch.Tensor) -> torch.Tensor:
         return ht.Embedding.from_pretrained(weight, client=client, table="t")(torch.arange(10))
 
@@ -136,13 +140,39 @@ def test_a_weight_fills_an_empty_table_and_overwrites_none(client: hotrow.Client
     with pytest.raises(hotrow.NotFound):
         served(weight.to("meta"))
     client.create("t", 4, 10, row_type="float16")
-    for joining in weight, weight, weight.to("meta"):
-        same(served(joining), weight.half().float())
+    for _ in range(2):
+        same(served(weight), weight.half().float())
+    same(served(weight.to("meta")), weight.half().float().cpu())
     with pytest.raises(hotrow.Exists, match="other rows"):
         served(weight + 1)
     with pytest.raises(hotrow.Conflict, match="10 x 4"):
         served(weight[:, :3])
     same(served(weight), weight.half().float())
+
+
+def test_a_float8_weight_is_served(client: hotrow.Client, device: str) -> None:
+    weight = torch.randn(10, 4).to(torch.float8_e4m3fn)
+    for _ in range(2):
+        rows = ht.Embedding.from_pretrained(weight, client=client, table="t")(torch.arange(10))
+        assert rows.dtype == weight.dtype
+        same(rows.float(), weight.float())
+
+
+def test_a_module_made_on_the_meta_device_gives_values(client: hotrow.Client, device: str) -> None:
+    client.create("t", 2, 3)
+    client.update("t", [1], [[5, 6]])
+    with torch.device("meta"):
+        implied = ht.Embedding(3, 2, client=client, table="t")
+    for ours in implied, ht.Embedding(3, 2, device="meta", client=client, table="t"):
+        assert ours(torch.tensor([1])).tolist() == [[5, 6]]
+        same(ours.to(device)(torch.tensor([1])), torch.tensor([[5.0, 6.0]]))
+
+
+def test_offload_does_not_drop_a_max_norm(client: hotrow.Client) -> None:
+    client.create("0", 4, 10)
+    for place, upload in ("cpu", False), ("meta", True):
+        with pytest.raises(ValueError, match="0 has a max_norm"):
+            moved(nn.Embedding(10, 4, max_norm=1.0, device=place), client, upload=upload)
 
 
 def test_wrong_arguments_make_no_table(client: hotrow.Client) -> None:
@@ -342,6 +372,22 @@ def test_torchrecs_own_collection(client: hotrow.Client) -> None:
         moved(Doubled(configs), client)
 
 
+@pytest.mark.parametrize("second", ["FP16", "FP32"])
+def test_torchrecs_collection_gives_float32_from_halves(client: hotrow.Client, second: str) -> None:
+    torchrec = pytest.importorskip("torchrec", reason="TorchRec is not installed")
+    theirs = torchrec.EmbeddingBagCollection(
+        [
+            torchrec.EmbeddingBagConfig(9, 4, name, data_type=torchrec.DataType[kind])
+            for name, kind in (("x", "FP16"), ("y", second))
+        ]
+    )
+    exact(theirs.embedding_bags["x"])
+    exact(theirs.embedding_bags["y"]).weight.mul_(1e5 if second == "FP32" else 1)
+    lengths = torch.tensor([2, 3])
+    batch = torchrec.KeyedJaggedTensor.from_lengths_sync(["x", "y"], torch.arange(5), lengths)
+    same(moved(theirs, client)(batch).values(), theirs(batch).values())
+
+
 def test_a_model_may_be_compiled_but_not_exported(client: hotrow.Client) -> None:
     theirs = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
     ours = torch.compile(ht.offload(copy.deepcopy(theirs), client), backend="eager")
@@ -397,6 +443,14 @@ class Bags(nn.Module):
 
     def forward(self, batch: ht.KeyedJaggedTensor) -> torch.Tensor:
         return self.embedding_bags["films"](batch.values()[None])
+
+
+def test_a_collection_of_mixed_tables_gives_the_widest_type(client: hotrow.Client) -> None:
+    batch = ht.KeyedJaggedTensor(["films"], torch.tensor([3]), lengths=torch.tensor([1]))
+    bags = Bags().half()
+    assert moved(bags, client)(batch).values().dtype == torch.float16
+    bags.embedding_bags["wide"] = nn.EmbeddingBag(9, 4)
+    assert moved(bags, client)(batch).values().dtype == torch.float32
 
 
 def test_a_model_finds_the_tables_of_its_checkpoint(client: hotrow.Client, daemon: Daemon) -> None:

@@ -62,7 +62,10 @@ class _Lookup(torch.nn.Module):
         super().__init__()
         self.client = client
         self._ahead = _Ahead()
-        self.register_buffer("_like", torch.empty(0, device=device, dtype=dtype), persistent=False)
+        like = torch.empty(0, device=device, dtype=dtype)
+        if like.is_meta:
+            like = torch.empty_like(like, device="cpu")
+        self.register_buffer("_like", like, persistent=False)
 
     def _request(self, *inputs: Any) -> Request:
         raise NotImplementedError
@@ -108,7 +111,7 @@ class _Table(_Lookup):
         table: str,
     ) -> None:
         if weight is not None:  # As in PyTorch, it overrules both arguments.
-            device, dtype = "cpu" if weight.is_meta else weight.device, weight.dtype
+            device, dtype = weight.device, weight.dtype
         super().__init__(client, device, dtype)
         self.table = table
         self.num_embeddings, self.embedding_dim = shape

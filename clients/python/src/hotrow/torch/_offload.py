@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -23,11 +24,23 @@ def _is_collection(module: nn.Module) -> bool:
     return hasattr(module, "embedding_bag_configs") and hasattr(module, "embedding_bags")
 
 
+def _forward_author(module: nn.Module) -> type:
+    return next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
+
+
+def _collection_dtype(module: Any) -> torch.dtype:
+    """TorchRec's gives float32 from any tables; another, what joining their outputs gives."""
+    if _forward_author(module).__module__.startswith("torchrec."):
+        return torch.float32
+    dtypes = (bag.weight.dtype for bag in module.embedding_bags.values())
+    return functools.reduce(torch.promote_types, dtypes)
+
+
 def _only_looks_up(module: Any) -> bool:
     """Whether a stand-in would give what the module does."""
     if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
         return False
-    author = next(kind for kind in type(module).__mro__ if "forward" in vars(kind))
+    author = _forward_author(module)
     if not _is_collection(module):
         return author in (nn.Embedding, nn.EmbeddingBag)
     return "embedding_bag_configs" in vars(author) and all(
@@ -69,6 +82,11 @@ class _Mover:
         if key not in self.tables:
             upload = self.upload and not weight.is_meta
             table = self.name(path)
+            if not upload and source.max_norm is not None:
+                raise ValueError(
+                    f"{path} has a max_norm, which is applied only as a weight is uploaded: set it "
+                    "to None if the table's rows keep to it already"
+                )
             if not upload:
                 table = self.existing([table, self.name(loaded_as)] if loaded_as else [table])
             if table in self.weights:
@@ -82,8 +100,7 @@ class _Mover:
         return self.tables[key]
 
     def placement(self, source: Source) -> dict[str, Any]:
-        device = "cpu" if source.weight.is_meta else source.weight.device
-        return {"client": self.client, "device": device, "dtype": source.weight.dtype}
+        return {"client": self.client, "device": source.weight.device, "dtype": source.weight.dtype}
 
     def stand_in(self, path: str, module: Any) -> nn.Module:
         if _is_collection(module):
@@ -92,7 +109,7 @@ class _Mover:
             names = [
                 self.table_for(f"{path}.embedding_bags.{n}", bag, n) for n, bag in bags.items()
             ]
-            placement = self.placement(bags[configs[0].name])
+            placement = self.placement(bags[configs[0].name]) | {"dtype": _collection_dtype(module)}
             return EmbeddingBagCollection(
                 configs, module.is_weighted(), table_names=names, **placement
             )

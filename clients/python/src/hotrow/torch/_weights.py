@@ -31,6 +31,8 @@ def _pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
     weight = source.weight.detach()
     for start in range(0, source.num_embeddings, step):
         rows = weight[start : start + step]
+        if rows.element_size() == 1:  # NumPy has no float8.
+            rows = rows.float()
         if source.max_norm is not None:
             every = torch.arange(len(rows), device=rows.device)
             rows = torch.embedding_renorm_(rows.clone(), every, source.max_norm, source.norm_type)
