@@ -15,6 +15,7 @@
 #include "daemon/service/startup.h"
 #include "daemon/systemd.h"
 #include "kernels/fault.h"
+#include "protocol/standard_streams.h"
 
 enum {
     EXIT_USAGE = 2,
@@ -197,6 +198,7 @@ int main(int argc, char **argv)
     struct options options;
     struct status status;
     int exit_status = EXIT_SUCCESS;
+    standard_streams_reserve();
     log_detect_journal();
     if (options_parse(argc, argv, &options, &status) != STATUS_OK) {
         log_write(LOG_LEVEL_ERROR, "%s", status.message);

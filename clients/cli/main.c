@@ -9,6 +9,7 @@
 #include "clients/cli/output.h"
 #include "clients/cli/text.h"
 #include "clients/cli/values.h"
+#include "protocol/standard_streams.h"
 
 static enum status_code check_usage(struct cli *cli, const struct cli_command *command)
 {
@@ -80,6 +81,7 @@ static enum cli_exit report(const struct cli *cli, enum status_code code)
 
 int main(int argc, char **argv)
 {
+    standard_streams_reserve();
     setlocale(LC_CTYPE, ""); /* Numbers keep the C locale's decimal point. */
     struct cli cli = {0};
     enum status_code code =

@@ -167,6 +167,22 @@ START_TEST(a_signal_during_the_start_ends_it_well)
 }
 END_TEST
 
+START_TEST(closed_standard_streams_do_not_become_its_files)
+{
+    hotrowd.launcher = "exec \"$@\" <&- >&- 2>&-";
+    daemon_start(&hotrowd, NULL);
+    for (int number = STDIN_FILENO; number <= STDERR_FILENO; number++) {
+        char target[32] = "";
+        ck_assert_int_gt(
+            readlink(wire_format("/proc/%d/fd/%d", hotrowd.pid, number), target, sizeof target - 1),
+            0);
+        ck_assert_str_eq(target, "/dev/null");
+    }
+    kill(hotrowd.pid, SIGTERM);
+    ck_assert_int_eq(daemon_wait(&hotrowd), 0);
+}
+END_TEST
+
 START_TEST(a_signal_answers_what_was_sent_and_removes_the_socket)
 {
     enum {
@@ -269,6 +285,7 @@ SUITE(hotrowd)
     tcase_add_test(tests, the_operators_tables_are_there_for_the_first_client);
     tcase_add_loop_test(tests, a_data_root_that_is_a_link_may_be_spelt_either_way, 0, 2);
     tcase_add_test(tests, a_signal_during_the_start_ends_it_well);
+    tcase_add_test(tests, closed_standard_streams_do_not_become_its_files);
     tcase_add_loop_test(tests, a_signal_answers_what_was_sent_and_removes_the_socket, 0, 2);
     tcase_add_test(tests, a_second_signal_gives_up_on_a_client_that_does_not_read);
     tcase_add_test(tests, without_descriptors_clients_are_told_busy_and_served_again_later);
