@@ -62,15 +62,6 @@ static void log_keeping(const char *state_directory)
         log_write(LOG_LEVEL_INFO, "writes are not kept across a restart: there is no --state-dir");
 }
 
-static enum status_code load(const struct options *options, struct engine *engine,
-                             struct status *status)
-{
-    const struct configured_table *tables = options->tables.items;
-    for (size_t i = 0; i < options->tables.count; i++)
-        TRY(tables_load(engine, options, &tables[i], status));
-    return engine_recover(engine, status);
-}
-
 static enum status_code start_service(struct parts *parts, struct status *status)
 {
     TRY(http_serve(&parts->http, parts->server, status));
@@ -107,7 +98,7 @@ static enum status_code start(const struct options *options, struct parts *parts
     TRY(engine_open(&engine, &parts->engine, status));
     struct startup startup;
     startup_begin(&startup, parts->engine);
-    const enum status_code loaded = load(options, parts->engine, status);
+    const enum status_code loaded = tables_load(parts->engine, options, status);
     startup_end(&startup);
     TRY(loaded);
     log_keeping(options->state_directory);

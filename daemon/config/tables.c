@@ -1,5 +1,7 @@
 #include "daemon/config/tables.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "daemon/engine/join.h"
@@ -33,13 +35,17 @@ static enum status_code check(const struct load_args *load, const struct options
 enum status_code tables_check(const struct options *options, struct status *status)
 {
     const struct configured_table *tables = options->tables.items;
+    if (options->tables.count > options->limits.tables)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "%zu tables are configured, but --max-tables is %" PRIu64,
+                           options->tables.count, options->limits.tables);
     for (size_t i = 0; i < options->tables.count; i++)
         if (check(&tables[i].load, options, status) != STATUS_OK)
             return tables_locate(options, &tables[i], status);
     return STATUS_OK;
 }
 
-enum status_code tables_load(struct engine *engine, const struct options *options,
+static enum status_code load(struct engine *engine, const struct options *options,
                              const struct configured_table *table, struct status *status)
 {
     struct request request = {.kind = REQUEST_LOAD, .args.load = table->load};
@@ -47,6 +53,39 @@ enum status_code tables_load(struct engine *engine, const struct options *option
     arena_clear(&request.arena);
     *status = request.status;
     return code == STATUS_OK ? STATUS_OK : tables_locate(options, table, status);
+}
+
+static enum status_code load_some(struct engine *engine, const struct options *options, bool placed,
+                                  struct status *status)
+{
+    const struct configured_table *tables = options->tables.items;
+    for (size_t i = 0; i < options->tables.count; i++)
+        if (placement_is_claimed(&tables[i].load.options) == placed)
+            TRY(load(engine, options, &tables[i], status));
+    return STATUS_OK;
+}
+
+static enum status_code recover_placed(struct engine *engine, const struct options *options,
+                                       struct status *status)
+{
+    const struct configured_table *tables = options->tables.items;
+    const char **names = calloc(options->tables.count + 1, sizeof *names);
+    if (!names)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list the configured tables");
+    for (size_t i = 0; i < options->tables.count; i++)
+        names[i] = tables[i].load.table;
+    const enum status_code code = engine_recover_placed(engine, names, status);
+    free(names);
+    return code;
+}
+
+enum status_code tables_load(struct engine *engine, const struct options *options,
+                             struct status *status)
+{
+    TRY(load_some(engine, options, true, status));
+    TRY(recover_placed(engine, options, status));
+    TRY(load_some(engine, options, false, status));
+    return engine_recover(engine, status);
 }
 
 struct fingerprint tables_fingerprint(const struct configured_table *table)

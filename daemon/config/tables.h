@@ -7,9 +7,10 @@
 
 /* Checks each table's options and its file's header, and reads no rows. */
 enum status_code tables_check(const struct options *options, struct status *status);
-/* Loads one, and waits for that. Any thread. */
+/* Loads them and the stored ones, and waits for that. Those that ask for their place on the GPU go
+ * first, and the others take what is left. Any thread. */
 enum status_code tables_load(struct engine *engine, const struct options *options,
-                             const struct configured_table *table, struct status *status);
+                             struct status *status);
 
 /* Puts where the table was configured before the message. */
 enum status_code tables_locate(const struct options *options, const struct configured_table *table,

@@ -156,11 +156,13 @@ static void warm_stored(struct lane *lane, struct table *table)
 }
 
 /* The caches are warmed last, when their sizes have settled. No other request runs yet. */
-static enum status_code recover(struct lane *lane, struct status *status)
+static enum status_code recover(struct lane *lane, const char *const *except, struct status *status)
 {
     struct state *state = lane->context->state;
     if (!state)
         return STATUS_OK;
+    if (except)
+        return state_restore_placed(state, except, status);
     TRY(state_restore(state, status));
     for (size_t i = 0; i < lane->store->table_count; i++)
         warm_stored(lane, lane->store->tables[i]);
@@ -171,7 +173,7 @@ static enum status_code run_build(struct lane *lane, struct request *request)
 {
     workers_hold_back(courtesy_is_due(lane->store));
     if (request->kind == REQUEST_RECOVER)
-        return recover(lane, &request->status);
+        return recover(lane, request->args.recover_except, &request->status);
     return request->kind == REQUEST_CREATE ? create(lane, request) : load(lane, request);
 }
 

@@ -115,12 +115,24 @@ enum status_code engine_open(const struct engine_config *config, struct engine *
     return code;
 }
 
-enum status_code engine_recover(struct engine *engine, struct status *status)
+static enum status_code recover(struct engine *engine, const char *const *except,
+                                struct status *status)
 {
-    struct request request = {.kind = REQUEST_RECOVER};
+    struct request request = {.kind = REQUEST_RECOVER, .args.recover_except = except};
     const enum status_code code = engine_run(engine, &request);
     *status = request.status;
     return code;
+}
+
+enum status_code engine_recover(struct engine *engine, struct status *status)
+{
+    return recover(engine, NULL, status);
+}
+
+enum status_code engine_recover_placed(struct engine *engine, const char *const *except,
+                                       struct status *status)
+{
+    return recover(engine, except, status);
 }
 
 void engine_give_up(struct engine *engine)

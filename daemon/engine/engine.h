@@ -47,6 +47,10 @@ enum status_code engine_open(const struct engine_config *config, struct engine *
 /* With a state directory, this comes after the trusted loads and before any other request. It
  * brings back the other stored tables, and warms the caches with the ids that were hot. */
 enum status_code engine_recover(struct engine *engine, struct status *status);
+/* Optional, among the trusted loads: brings back the stored tables that claim a place on the GPU,
+ * but for those in `except`, which ends with NULL. */
+enum status_code engine_recover_placed(struct engine *engine, const char *const *except,
+                                       struct status *status);
 /* Finishes what is queued; a load in progress ends as `unavailable`. Close the sessions first. */
 void engine_close(struct engine *engine);
 

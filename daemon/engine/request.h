@@ -279,6 +279,7 @@ struct request {
         struct write_args write;
         struct topk_args topk;
         struct select_args select;
+        const char *const *recover_except; /* see engine_recover_placed(); else NULL */
     } args;
     union {
         struct write_result write;

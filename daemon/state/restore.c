@@ -2,9 +2,11 @@
  * serves only once all of that has been read without a fault. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "daemon/state/catalogue.h"
 #include "daemon/store/build.h"
+#include "daemon/store/placement.h"
 
 struct replay {
     struct state *state;
@@ -99,11 +101,6 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
     return code;
 }
 
-static bool is_placed(const struct table_options *options)
-{
-    return options->placement.value == PLACEMENT_RESIDENT || options->cache_rows.given;
-}
-
 /* For a start at which it is no longer configured. Reads must not depend on a disk with room. */
 static void store_options(struct state *state, struct stored_table *stored,
                           struct table_options options)
@@ -121,7 +118,7 @@ enum status_code restore_table(struct state *state, struct stored_table *stored,
     options.row_type = stored->record.options.row_type;
     enum status_code code = rebuild(state, stored, options, status);
     /* A smaller GPU must not lock anyone out of their rows. */
-    if (code == STATUS_OUT_OF_MEMORY && is_placed(&options) && !configured) {
+    if (code == STATUS_OUT_OF_MEMORY && placement_is_claimed(&options) && !configured) {
         log_write(LOG_LEVEL_WARNING, "%s; trying placement auto for this run", status->message);
         options.placement = options.cache_rows = (struct optional){0};
         code = rebuild(state, stored, options, status);
@@ -131,18 +128,33 @@ enum status_code restore_table(struct state *state, struct stored_table *stored,
     if (code == STATUS_OK)
         return STATUS_OK;
     const struct status cause = *status;
-    return status_fail(status, code,
-                       "cannot restore table \"%s\": %.400s; to start without it, pass "
-                       "--set-aside with its name",
-                       name, cause.message);
+    const bool sound = code == STATUS_OUT_OF_MEMORY || code == STATUS_TOO_LARGE;
+    return status_fail(status, code, "cannot restore table \"%s\": %.400s%s", name, cause.message,
+                       sound ? "" : "; to start without it, pass --set-aside with its name");
 }
 
-/* Those that asked for their place on the GPU go first, and the others take what is left. */
+static bool is_listed(const char *const *names, const char *name)
+{
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names != NULL;
+}
+
+enum status_code state_restore_placed(struct state *state, const char *const *except,
+                                      struct status *status)
+{
+    for (struct stored_table *stored = state->tables; stored; stored = stored->next)
+        if (!stored->table && placement_is_claimed(&stored->record.options) &&
+            !is_listed(except, stored->record.name))
+            TRY(restore_table(state, stored, NULL, status));
+    return STATUS_OK;
+}
+
 enum status_code state_restore(struct state *state, struct status *status)
 {
-    for (int pass = 0; pass < 2; pass++)
-        for (struct stored_table *stored = state->tables; stored; stored = stored->next)
-            if (!stored->table && (pass == 1 || is_placed(&stored->record.options)))
-                TRY(restore_table(state, stored, NULL, status));
+    TRY(state_restore_placed(state, (const char *[]){NULL}, status));
+    for (struct stored_table *stored = state->tables; stored; stored = stored->next)
+        if (!stored->table)
+            TRY(restore_table(state, stored, NULL, status));
     return STATUS_OK;
 }

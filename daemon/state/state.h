@@ -24,6 +24,9 @@ enum status_code state_open(const struct state_config *config, struct store *sto
                             struct state **state, struct status *status);
 /* Brings back the stored tables that do not serve yet. */
 enum status_code state_restore(struct state *state, struct status *status);
+/* Only those that claim a place on the GPU, but for the names in `except`, which ends with NULL. */
+enum status_code state_restore_placed(struct state *state, const char *const *except,
+                                      struct status *status);
 /* Starts the thread. */
 enum status_code state_start(struct state *state, struct status *status);
 /* After the last change, and before the store closes. */

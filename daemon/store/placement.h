@@ -7,6 +7,12 @@
 
 enum status_code placement_check(const struct table_options *options, struct status *status);
 
+/* True if they ask for GPU memory of the table's own, and cannot do with what is left. */
+static inline bool placement_is_claimed(const struct table_options *options)
+{
+    return options->placement.value == PLACEMENT_RESIDENT || options->cache_rows.given;
+}
+
 /* Takes the GPU memory that a new table of this shape needs, and sets its capacity. This comes
  * before its rows are read, so that a table that cannot fit fails at once. */
 enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,

@@ -157,6 +157,8 @@ START_TEST(check_reads_the_headers_and_starts_nothing)
     daemon_expect_exit(flags, 1, "h.conf:3: [table b]: ");
     write_config("[table a]\npath = rows.npy\nplacement = resident\ncache_rows = 1");
     daemon_expect_exit(flags, 1, "cache_rows");
+    write_config("max_tables = 1\n[table a]\npath = rows.npy\n[table b]\npath = rows.npy");
+    daemon_expect_exit(flags, 1, "2 tables are configured, but --max-tables is 1");
 }
 END_TEST
 

@@ -1,7 +1,9 @@
 /* hotrowd with a state directory, as an operator meets it. */
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -176,6 +178,35 @@ START_TEST(a_reload_of_options_alone_loses_no_write)
 }
 END_TEST
 
+/* The budget has room for one of the two. */
+START_TEST(a_resident_table_keeps_its_place_at_a_start)
+{
+    const uint64_t rows = 400000;
+    float *values = calloc(rows * 64, sizeof *values);
+    files_write_table("items.npy", rows, 64, values);
+    free(values);
+    char state[PATH_MAX];
+    char config[PATH_MAX];
+    snprintf(state, sizeof state, "%s", files_path("state"));
+    snprintf(config, sizeof config, "%s", files_path("h.conf"));
+    const char *flags[] = {"--state-dir", state, "--config", config, "--gpu-memory", "200M", NULL};
+    for (int run = 0; run < 3; run++) {
+        configure(run < 2 ? "[table first]\npath = items.npy\nplacement = resident" : "");
+        daemon_start(&subject, flags);
+        wire = wire_open(&subject);
+        wire_expect(&wire, "tables", "{}",
+                    "{'tables':{'first':{'placement':'resident'},'items':{'placement':'cached'}}}");
+        crash();
+    }
+    configure("placement = resident");
+    flags[5] = "64M";
+    daemon_spawn(&subject, flags);
+    ck_assert_int_eq(daemon_wait(&subject), 1);
+    daemon_await_log(&subject, "bytes of GPU memory");
+    ck_assert_ptr_null(strstr(daemon_log(&subject), "--set-aside"));
+}
+END_TEST
+
 /* The log's rows would pass for the other type, which has the same size. */
 START_TEST(without_its_file_a_table_keeps_its_row_type)
 {
@@ -314,6 +345,7 @@ SUITE(state_daemon)
     tcase_add_test(tests, a_changed_source_sets_the_state_aside);
     tcase_add_test(tests, a_reload_is_the_source_from_then_on);
     tcase_add_test(tests, a_reload_of_options_alone_loses_no_write);
+    tcase_add_test(tests, a_resident_table_keeps_its_place_at_a_start);
     tcase_add_test(tests, without_its_file_a_table_keeps_its_row_type);
     tcase_add_loop_test(tests, another_way_to_read_the_file_is_a_change, 0, 2);
     tcase_add_test(tests, a_swap_or_a_drop_of_a_configured_table_stands);
