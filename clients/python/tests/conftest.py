@@ -41,6 +41,14 @@ class Daemon:
         shutil.rmtree(self.folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def scratch_state_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """A daemon that is given no state directory makes one, by default in the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def daemon() -> Iterator[Daemon]:
     started = Daemon()
