@@ -15,6 +15,18 @@ has() {
     command -v "$1" >/dev/null
 }
 
+# Runs a command, and fails if a daemon that it started kept its state in the default place, which
+# would have been the user's home.
+without_default_state() {
+    local folder left status=0
+    folder=$(mktemp -d -t hotrow-state-home-XXXXXX)
+    env -u STATE_DIRECTORY XDG_STATE_HOME="$folder" "$@" || status=$?
+    left=$(find "$folder" -mindepth 1 -maxdepth 2 -printf ' %P')
+    rm -rf "$folder"
+    [[ -z $left ]] || die "$1 would have left this in ~/.local/state:$left"
+    return "$status"
+}
+
 has_library() {
     has pkg-config && pkg-config --exists "$1"
 }

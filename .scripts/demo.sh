@@ -24,7 +24,7 @@ demo_generate() {
 demo_start() {
     local tries
     export HOTROW_SOCKET=$demo_folder/socket
-    hotrowd --socket "$HOTROW_SOCKET" --data-root "$1" >"$demo_folder/log" 2>&1 &
+    hotrowd --socket "$HOTROW_SOCKET" --data-root "$1" --state-dir none >"$demo_folder/log" 2>&1 &
     demo_daemon=$!
     for ((tries = 0; tries < 1200; tries++)); do
         if hotrow --timeout 5 tables >/dev/null 2>&1; then

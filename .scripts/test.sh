@@ -92,7 +92,7 @@ require_test_python() {
 test_tree() {
     local log=$1/Testing/Temporary/LastTest.log status=0 reasons
     need_redis_server
-    ctest --test-dir "$1" --output-on-failure --no-tests=error \
+    without_default_state ctest --test-dir "$1" --output-on-failure --no-tests=error \
         --parallel "${CTEST_PARALLEL_LEVEL:-2}" "${@:2}" || status=$?
     if reasons=$(grep -aos ': skipped: .*' "$log" | cut -d ' ' -f 3- | sort | uniq -c); then
         printf '\nSkipped, by reason:\n%s\n' "$reasons"

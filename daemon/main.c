@@ -32,6 +32,7 @@ struct parts {
     struct http http;
     struct reload reload;
     uv_timer_t watchdog;
+    char default_state[PATH_MAX];
 };
 
 /* The usual soft limit, 1,024, is too few for the connections that the daemon allows. */
@@ -52,14 +53,6 @@ static void log_sharing(const struct backend *backend)
         log_write(LOG_LEVEL_INFO,
                   "the GPU is shared by time-slicing, not under MPS: while another process keeps "
                   "it busy, a request that needs it waits milliseconds for its turn");
-}
-
-static void log_keeping(const char *state_directory)
-{
-    if (state_directory)
-        log_write(LOG_LEVEL_INFO, "writes are kept in %s", state_directory);
-    else
-        log_write(LOG_LEVEL_INFO, "writes are not kept across a restart: there is no --state-dir");
 }
 
 static enum status_code start_service(struct parts *parts, struct status *status)
@@ -83,6 +76,10 @@ static enum status_code start(const struct options *options, struct parts *parts
     TRY(backend_open(options->backend, parts->workers, &parts->backend, status));
     log_write(LOG_LEVEL_INFO, "%s", status->message);
     log_sharing(parts->backend);
+    const char *state_directory;
+    TRY(state_directory_choose(&options->state, &parts->listener.address, parts->default_state,
+                               &state_directory, status));
+    state_directory_log(state_directory);
 
     const struct engine_config engine = {
         .backend = parts->backend,
@@ -92,7 +89,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .limits = options->limits,
         .data_roots = options->data_roots.items,
         .data_root_count = options->data_roots.count,
-        .state = {options->state_directory, options->checkpoint_after, options->set_aside.items,
+        .state = {state_directory, options->checkpoint_after, options->set_aside.items,
                   options->set_aside.count},
     };
     TRY(engine_open(&engine, &parts->engine, status));
@@ -101,7 +98,6 @@ static enum status_code start(const struct options *options, struct parts *parts
     const enum status_code loaded = tables_load(parts->engine, options, status);
     startup_end(&startup);
     TRY(loaded);
-    log_keeping(options->state_directory);
 
     const struct server_config server = {
         .listener = &parts->listener,
@@ -111,7 +107,7 @@ static enum status_code start(const struct options *options, struct parts *parts
         .access = options->access,
         .slow_request_ms = options->slow_request_ms,
         .route = options->route,
-        .durable = options->state_directory != NULL,
+        .durable = state_directory != NULL,
         .host_buffer_memory = options->host_buffer_memory,
         .connection_memory = options->connection_memory,
         .io_threads = (unsigned)options->io_threads,
@@ -175,6 +171,7 @@ static int check(const struct options *options)
 {
     struct status status;
     if (listener_check_path(options->socket, &status) != STATUS_OK ||
+        state_directory_check(&options->state, &status) != STATUS_OK ||
         tables_check(options, &status) != STATUS_OK) {
         log_write(LOG_LEVEL_ERROR, "%s", status.message);
         return EXIT_FAILURE;

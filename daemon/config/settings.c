@@ -80,8 +80,10 @@ const struct setting daemon_settings[] = {
          "directory, unless that is /)"},
     {"table", "NAME=FILE", read_table_flag, OPTION(tables), .flag_only = true,
      .help = "load a table before accepting clients; repeatable"},
-    {"state-dir", "DIR", setting_path, OPTION(state_directory),
-     .help = "keep the tables and every write here, across restarts (default: nothing is kept)"},
+    {"state-dir", "DIR", state_directory_read, OPTION(state),
+     .help = "keep the tables and every write here, across restarts; none keeps nothing (default: "
+             "$STATE_DIRECTORY/state under systemd, or else a folder for the socket in "
+             "~/.local/state/hotrow)"},
     {"checkpoint-after", "SIZE", setting_size, OPTION(checkpoint_after),
      .help = "the log of one table that calls for a checkpoint (default: as much as the table, or "
              "32M shared by small ones)"},

@@ -3,6 +3,7 @@
 #define HOTROW_CONFIG_SETTINGS_H
 
 #include "daemon/config/setting.h"
+#include "daemon/config/state_directory.h"
 #include "daemon/engine/engine.h"
 #include "daemon/log.h"
 #include "daemon/service/http.h"
@@ -34,7 +35,7 @@ struct options {
     uint64_t connection_memory;
     uint64_t threads;
     uint64_t io_threads;
-    const char *state_directory;
+    struct state_setting state;
     uint64_t checkpoint_after;
     struct setting_list set_aside; /* of const char * */
     struct remote_config remote;

@@ -110,6 +110,7 @@ static enum status_code start_daemon(struct bench *bench, struct sidecar *sideca
                              sidecar->socket,
                              "--backend",
                              bench->backend->name,
+                             "--state-dir=none",
                              "--route",
                              sidecar->route,
                              "--gpu-memory",

@@ -5,7 +5,8 @@ build=$(realpath "$1")
 work=$(mktemp -d /tmp/hotrow-test-XXXXXX)
 prefix=$work/prefix
 daemon=
-export HOTROW_SOCKET=$work/hotrow.sock
+export HOTROW_SOCKET=$work/hotrow.sock XDG_STATE_HOME=$work/state-home
+unset STATE_DIRECTORY
 trap '[[ -z $daemon ]] || kill -KILL "$daemon"; rm -rf "$work"' EXIT
 cd "$work" || exit
 

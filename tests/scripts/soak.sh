@@ -44,7 +44,8 @@ digest() {
 }
 
 start_daemon() {
-    hotrowd --backend "$backend" --gpu-memory 2G --data-root "$folder" 2>"$folder/daemon.log" &
+    hotrowd --backend "$backend" --gpu-memory 2G --data-root "$folder" --state-dir none \
+        2>"$folder/daemon.log" &
     daemon=$!
     until hotrow tables &>/dev/null; do
         kill -0 "$daemon" 2>/dev/null || die "the daemon did not start"

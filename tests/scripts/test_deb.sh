@@ -29,8 +29,14 @@ run_dpkg --install "$package"
 expect 'threads = 1' cat root/etc/hotrow/hotrow.conf
 
 PATH=$work/root/usr/bin:$PATH
+# The example configuration keeps the writes, in the first of the unit's directories.
+mkdir -p root/var/lib/hotrow/data
+export STATE_DIRECTORY=$work/root/var/lib/hotrow:$work/root/var/lib/hotrow/data
 start hotrowd --backend cpu --config root/etc/hotrow/hotrow.conf
 run_main_job
+stop
+start hotrowd --backend cpu --config root/etc/hotrow/hotrow.conf
+expect '[[30.0,40.0]]' hotrow lookup items 4 --json
 stop
 
 read_page() {
@@ -47,3 +53,4 @@ done
 
 run_dpkg --purge hotrow
 [[ ! -e root/etc/hotrow && ! -e root/usr/bin/hotrowd ]] || fail "a purge leaves files"
+[[ -f root/var/lib/hotrow/state/format ]] || fail "the state is gone after a purge"

@@ -6,7 +6,8 @@ run=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../../run
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 output=$folder/output
-export TMPDIR=$folder/tmp
+export TMPDIR=$folder/tmp XDG_STATE_HOME=$folder/tmp/state-home
+unset STATE_DIRECTORY
 mkdir "$TMPDIR"
 
 fail() {

@@ -18,7 +18,6 @@
 
 enum {
     MAX_ARGUMENTS = 64,
-    LAUNCHER_WORDS = 4,
     POLL_US = 2000,
     MAX_POLLS = 60000,
     EXIT_NOT_RUN = 127,
@@ -58,42 +57,46 @@ void daemon_prepare(struct daemon *daemon)
     snprintf(daemon->socket, sizeof daemon->socket, "%s/hotrow.sock", daemon->root);
 }
 
+struct command_line {
+    const char *words[MAX_ARGUMENTS];
+    size_t count;
+};
+
+static void add_words(struct command_line *line, const char *const *words)
+{
+    for (; words && *words; words++) {
+        ck_assert_uint_lt(line->count, MAX_ARGUMENTS - 1);
+        line->words[line->count++] = *words;
+    }
+}
+
 void daemon_spawn(struct daemon *daemon, const char *const *arguments)
 {
     if (daemon->root[0] == '\0')
         daemon_prepare(daemon);
     const char *program = suite_program_path(daemon->program ? daemon->program : "hotrowd");
-    const char *command[MAX_ARGUMENTS] = {"/bin/sh",
-                                          "-c",
-                                          daemon->launcher ? daemon->launcher : "",
-                                          "sh",
-                                          program,
-                                          "--socket",
-                                          daemon->socket,
-                                          "--backend",
-                                          suite_backend_name(),
-                                          "--gpu-memory",
-                                          "1G",
-                                          "--io-threads",
-                                          "3"};
-    size_t count = 0;
-    while (command[count])
-        count++;
-    for (; arguments && *arguments; arguments++) {
-        ck_assert_uint_lt(count, MAX_ARGUMENTS - 1);
-        command[count++] = *arguments;
-    }
+    char state_home[sizeof daemon->root + 32];
+    snprintf(state_home, sizeof state_home, "XDG_STATE_HOME=%s/" DAEMON_STATE_HOME, daemon->root);
+    struct command_line line = {0};
+    add_words(&line, DAEMON_FLAGS("/usr/bin/env", "-u", "STATE_DIRECTORY", state_home));
+    if (daemon->launcher)
+        add_words(&line, DAEMON_FLAGS("/bin/sh", "-c", daemon->launcher, "sh"));
+    add_words(&line,
+              DAEMON_FLAGS(program, "--socket", daemon->socket, "--backend", suite_backend_name()));
+    if (!daemon->default_flags)
+        add_words(&line,
+                  DAEMON_FLAGS("--gpu-memory", "1G", "--io-threads", "3", "--state-dir", "none"));
+    add_words(&line, arguments);
     const int log =
         open(daemon_path(daemon, log_name), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     ck_assert_int_ge(log, 0);
-    const char *const *words = daemon->launcher ? command : command + LAUNCHER_WORDS;
     const pid_t parent = getpid();
     daemon->pid = fork();
     if (daemon->pid == 0) {
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
             chdir(daemon->root) == 0 && dup2(log, STDOUT_FILENO) >= 0 &&
             dup2(log, STDERR_FILENO) >= 0)
-            execv(*words, (char *const *)words);
+            execv(line.words[0], (char *const *)line.words);
         _exit(EXIT_NOT_RUN);
     }
     close(log);

@@ -18,8 +18,12 @@ struct daemon {
     /* Optional, after daemon_prepare(): a line of shell that ends by running "$@". */
     const char *launcher;
     const char *program; /* NULL for hotrowd */
+    /* It is told only its socket and backend, and so keeps a state, where its configuration says or
+     * under DAEMON_STATE_HOME. Others keep none unless their arguments have a --state-dir. */
+    bool default_flags;
 };
 
+#define DAEMON_STATE_HOME "state-home" /* its XDG_STATE_HOME, under the root */
 #define DAEMON_FLAGS(...) ((const char *[]){__VA_ARGS__, NULL})
 
 /* Makes the folder, for a test that has files to write before the start. */

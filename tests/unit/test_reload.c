@@ -106,6 +106,8 @@ static void restart_with_state(void)
 {
     wire_close(&wire);
     daemon_stop(&hotrowd);
+    daemon_prepare(&hotrowd);
+    hotrowd.default_flags = true;
     daemon_start(&hotrowd, DAEMON_FLAGS("--config", configure("state_dir = state\n" TWO_TABLES)));
     wire = wire_open(&hotrowd);
 }

@@ -89,6 +89,16 @@ START_TEST(clients_wait_on_an_inherited_socket_across_a_stop_and_a_crash)
 }
 END_TEST
 
+START_TEST(the_default_state_is_named_after_an_inherited_socket)
+{
+    pass_socket(SOCK_STREAM);
+    hotrowd.default_flags = true;
+    daemon_spawn(&hotrowd, DAEMON_FLAGS("--socket", "unused"));
+    daemon_await_log(&hotrowd, "listening on");
+    daemon_await_log(&hotrowd, "-hotrow.sock-");
+}
+END_TEST
+
 START_TEST(a_socket_of_another_kind_is_refused)
 {
     pass_socket(SOCK_SEQPACKET);
@@ -115,6 +125,7 @@ SUITE_WITH(systemd, .skip_reason = manager_skip_reason)
     tcase_add_test(tests, a_failed_load_is_never_ready);
     tcase_add_test(tests, an_idle_daemon_feeds_the_watchdog);
     tcase_add_test(tests, clients_wait_on_an_inherited_socket_across_a_stop_and_a_crash);
+    tcase_add_test(tests, the_default_state_is_named_after_an_inherited_socket);
     tcase_add_test(tests, a_socket_of_another_kind_is_refused);
     tcase_add_test(tests, lines_for_the_journal_carry_their_priority);
 }
