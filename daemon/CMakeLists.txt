@@ -11,7 +11,7 @@ target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON Pkg
                                            PkgConfig::XXHASH hotrow_redis)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c config/*.c server/*.c service/*.c)
-list(FILTER sources EXCLUDE REGEX "/(main|log)\\.c$")
+list(FILTER sources EXCLUDE REGEX "/(main|log|allocator)\\.c$")
 add_library(hotrow_server STATIC ${sources})
 target_link_libraries(hotrow_server PUBLIC hotrow_engine PkgConfig::LIBUV PkgConfig::INIH)
 hotrow_optional(hotrow_server HOTROW_SYSTEMD SYSTEMD libsystemd "Work as a systemd service")
@@ -19,3 +19,7 @@ hotrow_optional(hotrow_server HOTROW_METRICS MICROHTTPD libmicrohttpd "Serve met
 
 add_executable(hotrowd main.c)
 target_link_libraries(hotrowd PRIVATE hotrow_server)
+if(NOT HOTROW_SANITIZE)
+  target_sources(hotrowd PRIVATE allocator.c)
+  target_link_libraries(hotrowd PRIVATE ${CMAKE_DL_LIBS})
+endif()

@@ -285,6 +285,7 @@ enum status_code server_open(const struct server_config *config, struct server *
         server_close(made);
         return status->code;
     }
+    host_memory_end_start();
     *server = made;
     return STATUS_OK;
 

@@ -17,6 +17,7 @@ foreach(file IN LISTS targets)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name})
 endforeach()
-target_link_options(hotrow-fuzz-requests PRIVATE LINKER:--wrap=host_memory_check)
+target_link_options(hotrow-fuzz-requests PRIVATE LINKER:--wrap=host_memory_check
+                    LINKER:--wrap=host_memory_take LINKER:--wrap=host_memory_settle)
 target_link_options(hotrow-fuzz-records PRIVATE LINKER:--wrap=lease_take)
 target_link_libraries(hotrow-fuzz-numbers PRIVATE hotrow_cli)

@@ -38,8 +38,21 @@ static struct server *server;
 static struct wire keeper;
 static uint64_t fresh_versions;
 
-/* The linker puts this in the place of host_memory_check(): the host has little memory. */
+/* The linker puts these in the place of the account's: the host has little memory. */
 enum status_code __wrap_host_memory_check(uint64_t bytes, struct status *status);
+enum status_code __wrap_host_memory_take(uint64_t bytes, struct status *status);
+void __wrap_host_memory_settle(uint64_t bytes);
+
+enum status_code __wrap_host_memory_take(uint64_t bytes, struct status *status)
+{
+    return __wrap_host_memory_check(bytes, status);
+}
+
+void __wrap_host_memory_settle(uint64_t bytes)
+{
+    (void)bytes;
+}
+
 enum status_code __wrap_host_memory_check(uint64_t bytes, struct status *status)
 {
     if (bytes > MOST_TABLE_BYTES)
