@@ -40,6 +40,13 @@ struct lines_view cache_lines(const struct cache *cache)
     };
 }
 
+uint32_t *cache_use_locks(struct cache *cache)
+{
+    if (!cache->has_locks)
+        cache->has_locks = true;
+    return cache->arrays[CACHE_LOCKS].data;
+}
+
 struct index_view cache_index(const struct cache *cache)
 {
     return (struct index_view){cache->arrays[CACHE_INDEX].data, cache->buckets, cache->seed};

@@ -30,6 +30,7 @@ struct cache {
     uint32_t seed;
     struct gpu_array arrays[CACHE_ARRAY_COUNT];
     _Atomic uint64_t hand;
+    _Atomic bool has_locks; /* some may have been taken since all were last dropped */
     _Atomic float direct_share; /* of its misses that the GPU reads by itself; see engine/fetch.c */
     uint64_t
         epoch; /* rises whenever all locks are dropped and saved locations lose their meaning */
@@ -40,6 +41,8 @@ struct cache *cache_new(uint32_t stride, enum policy policy, bool shared);
 void cache_free(struct cache *cache, struct gpu *gpu);
 
 struct lines_view cache_lines(const struct cache *cache);
+/* The lines' locks, for a batch that is about to take some. */
+uint32_t *cache_use_locks(struct cache *cache);
 struct index_view cache_index(const struct cache *cache);
 
 /* A size: lines, and how many of them the index must be able to find. */

@@ -24,6 +24,7 @@ struct host_tier {
     struct pages ids; /* of each row; for a deleted one, the next deleted row or ROW_NONE */
     struct host_index index;
     uint64_t first_deleted;
+    uint64_t renumberings; /* rises when rows get other numbers, which changes no version */
 };
 
 static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)
