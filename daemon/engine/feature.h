@@ -18,8 +18,9 @@ struct feature {
     struct gather_feature gather;
     struct tensor given_ids; /* for a detour, since `gather.ids` may not outlast a gather */
 
-    /* Saved by the cache pipeline; `gather.locations` holds while both of these do. */
+    /* Saved by the cache pipeline; `gather.locations` holds while all of these do. */
     uint64_t located_version;
+    uint64_t located_renumberings;
     uint64_t located_epoch;
 
     /* Of the request that is running it. */

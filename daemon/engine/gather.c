@@ -58,6 +58,7 @@ static void drop_stale_locations(struct feature *feature)
 {
     const struct table *table = feature->table;
     if (feature->located_version != table->version ||
+        feature->located_renumberings != table->host.renumberings ||
         (uses_cache(feature) && feature->located_epoch != table->cache->epoch))
         feature->gather.locations = NULL;
 }

@@ -207,7 +207,7 @@ static enum status_code probe(struct run *run, struct status *status)
     TRY(enter_stage(run, status));
     for (struct group *group = run->groups; group < run->end; group++) {
         if (group->cache) {
-            group->probe.locks = cache_lines(group->cache).locks;
+            group->probe.locks = cache_use_locks(group->cache);
             hold->parts[hold->part_count++] =
                 (struct hold_part){group->features[0]->table, group->cache->epoch,
                                    group->probe.keys, group->probe.locations};
@@ -233,6 +233,7 @@ static void save_locations(const struct run *run, const struct group *group)
         }
         feature->gather.locations = group->locations + source->first;
         feature->located_version = feature->table->version;
+        feature->located_renumberings = feature->table->host.renumberings;
         feature->located_epoch = group->cache ? group->cache->epoch : 0;
     }
 }
