@@ -20,7 +20,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/hotrow.pc DESTINATION ${CMAKE_INSTALL_
 install(FILES ../hotrow.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/hotrow)
 install(FILES ../hotrow.sysusers DESTINATION lib/sysusers.d RENAME hotrow.conf)
 if(SYSTEMD_FOUND)
-  install(FILES ../hotrow.service ../hotrow.socket ../hotrow-mps.service
+  install(FILES ../hotrow.service ../hotrow.socket ../hotrow-devices.service ../hotrow-mps.service
           DESTINATION lib/systemd/system)
 endif()
 

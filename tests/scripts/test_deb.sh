@@ -23,7 +23,7 @@ run_dpkg() {
 
 run_dpkg --install "$package"
 expect hotrow:x: cat root/etc/passwd
-ls root/usr/{lib/systemd/system/hotrow{.service,.socket,-mps.service},include/hotrow{,/calls}.h}
+ls root/usr/{lib/systemd/system/hotrow{.socket,{,-devices,-mps}.service},include/hotrow{,/calls}.h}
 echo 'threads = 1' >>root/etc/hotrow/hotrow.conf
 run_dpkg --install "$package"
 expect 'threads = 1' cat root/etc/hotrow/hotrow.conf

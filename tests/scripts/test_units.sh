@@ -20,6 +20,39 @@ verify || fail "systemd-analyze verify"
 systemd-analyze security --offline=true --threshold=25 "$units/hotrow.service" | tail -n 1 ||
     fail "the exposure is above 2.5"
 
+# Runs the commands of hotrow-devices.service on a stand-in for a driver with GPUs 0 and 3. As with
+# the real nvidia-modprobe, -u makes only the nodes of unified memory.
+make_device_nodes() {
+    mkdir driver dev
+    cat >driver/nvidia-modprobe <<'END'
+#!/bin/sh
+case $* in
+'-u -c 0') exec touch dev/nvidia-uvm ;;
+'-c 255') touch dev/nvidiactl ;;
+'-c '[0-9]) touch "dev/nvidia$2" ;;
+*) exit 1 ;;
+esac
+for minor in 0 3; do
+    gpu=driver/gpus/0000:0$minor:00.0
+    mkdir -p $gpu
+    printf 'Model: \t\t A GPU\nDevice Minor: \t %s\n' $minor >$gpu/information
+done
+END
+    chmod +x driver/nvidia-modprobe
+    sed -n 's|/proc/driver/nvidia|driver|; s/^ExecStart=//p' "$units/hotrow-devices.service" |
+        PATH=$work/driver:$PATH sh -e
+}
+
+make_device_nodes || fail "hotrow-devices.service"
+ls dev/nvidia{0,3,ctl,-uvm} || fail "a device node is not made"
+! grep -E '^(Device|PrivateDevices|Protect|User|NoNew|Capab)' "$units/hotrow-devices.service" ||
+    fail "a sandbox keeps hotrow-devices.service from making nodes"
+for unit in hotrow hotrow-mps; do
+    for key in Wants After; do
+        expect hotrow-devices.service grep "^$key=" "$units/$unit.service"
+    done
+done
+
 start systemd-socket-activate --listen "$HOTROW_SOCKET" "$prefix/bin/hotrowd" --backend cpu
 run_main_job
 await_log "hotrowd: info: listening on $HOTROW_SOCKET"
