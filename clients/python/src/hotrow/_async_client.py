@@ -57,7 +57,7 @@ class AsyncClient(BaseClient):
     def __del__(self) -> None:
         """An event loop would keep its connection for as long as it runs."""
         for loop, connection in getattr(self, "_connections", {}).items():
-            if not connection.session.loss:
+            if not connection.session.ended:
                 with contextlib.suppress(RuntimeError):  # The loop is closed.
                     loop.call_soon_threadsafe(connection.end, "the client was dropped")
 

@@ -59,9 +59,8 @@ class Connection:
         except BlockingIOError:
             return False
         except OSError as error:
-            while self.session.receive() and not self.session.loss:
-                pass  # The daemon may have said why it closed the connection.
-            self.end(f"cannot send to the daemon: {error.strerror}")
+            self._output.clear()
+            self.session.stop_sending(f"cannot send to the daemon: {error.strerror}")
         return True
 
     def _write_more(self) -> None:
@@ -70,8 +69,8 @@ class Connection:
 
     def _read(self) -> None:
         self.session.receive()
-        if self.session.loss:
-            self.end(self.session.loss)
+        if self.session.ended:
+            self.end("the connection has ended")
         self._wake()
 
     def _wake(self) -> None:

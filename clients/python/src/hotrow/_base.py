@@ -26,9 +26,9 @@ def resume(steps: Steps[Any], call: Call) -> Call:
     """Hands a call's outcome to its method, and gives the method's next call."""
     if not call.error:
         return steps.send(call.result)
-    if isinstance(call.error, errors.Disconnected) and (
-        not call.sent or call.method in _REPEATABLE
-    ):
+    # To the daemon, a request that was cut off is a bad one.
+    unsent = not call.sent and isinstance(call.error, errors.Disconnected | errors.BadRequest)
+    if unsent or (isinstance(call.error, errors.Disconnected) and call.method in _REPEATABLE):
         return steps.throw(Repeatable(str(call.error)))
     return steps.throw(copy.copy(call.error))  # Its traceback would keep the call in a cycle.
 

@@ -44,15 +44,13 @@ class Connection:
             message = session.encode(call)
             try:
                 call.sent = self._write(message, deadline)
+                return call.sent
             except OSError as error:
-                while self._read_if_free() and not session.loss:
-                    pass  # The daemon may have said why it closed the connection.
-                session.end(f"cannot send to the daemon: {error.strerror}")
-                return True
+                session.stop_sending(f"cannot send to the daemon: {error.strerror}")
             finally:
                 if not call.sent:
-                    session.end("a request was cut off")
-        return call.sent
+                    session.stop_sending("a request was cut off")
+        return self.wait(call, deadline)  # The daemon may yet say why it does not read.
 
     def _write(self, message: bytes, deadline: float) -> bool:
         rest: bytes | memoryview = message

@@ -86,7 +86,8 @@ class Session:
     def __init__(self, connected: socket.socket) -> None:
         connected.setblocking(False)
         self.socket = connected
-        self.loss: str | None = None  # why the connection has ended
+        self.loss: str | None = None  # why the connection takes no more requests
+        self.ended = False  # Until then, the calls that were sent may still be answered.
         self.notices: deque[bytes] = deque()
         self.dims: dict[str, int] = {}
         self.pools: dict[str, Any] = {}
@@ -110,8 +111,8 @@ class Session:
         if len(message) > _READ_BYTES:
             self._pack = _packer()  # It keeps the memory of its longest message.
         self._calls[number] = call
-        if self.loss:
-            self.end(self.loss)
+        if self.ended:
+            self.end("the connection has ended")
         if self.notices:
             return b"".join([self.notices.popleft() for _ in range(len(self.notices))] + [message])
         return message
@@ -154,14 +155,22 @@ class Session:
         call.done = True
         self._calls.pop(number, None)
 
+    def stop_sending(self, why: str) -> None:
+        """The daemon answers the requests that it has got whole, and then closes the connection.
+
+        Failing those calls now would report writes as failed that are about to be applied.
+        """
+        self.loss = self.loss or why
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+
     def end(self, why: str, code: str | None = None) -> None:
         """Fails every open call, and wakes a thread that waits on the socket."""
-        if self.loss:
-            why = self.loss
-        else:
-            self.loss = why
-            with contextlib.suppress(OSError):
-                self.socket.shutdown(socket.SHUT_RDWR)
+        self.loss = self.loss or why
+        why = why if code else self.loss
+        self.ended = True
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
         self.pools = {}
         for number, call in self._calls.copy().items():
             if not call.done:
@@ -189,6 +198,7 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 def _leave_to_parent() -> None:
     for session in list(_sessions):
         session.loss = "the connection belongs to the parent process"
+        session.ended = True
         session.socket.close()
 
 
