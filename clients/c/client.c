@@ -134,7 +134,7 @@ static enum hotrow_code start(struct hotrow_client *client, const struct hotrow_
     return code == HOTROW_OK ? open_socket(client) : code;
 }
 
-static enum hotrow_code tell_loss(struct hotrow_client *client, enum hotrow_code code)
+enum hotrow_code client_tell_loss(struct hotrow_client *client, enum hotrow_code code)
 {
     client->loss_told = true;
     return client_fail(client, code, "%s", client->loss);
@@ -142,7 +142,7 @@ static enum hotrow_code tell_loss(struct hotrow_client *client, enum hotrow_code
 
 enum hotrow_code client_fail_as(struct hotrow_client *client, const struct call *call)
 {
-    return call->message == client->loss ? tell_loss(client, call->code)
+    return call->message == client->loss ? client_tell_loss(client, call->code)
                                          : client_fail(client, call->code, "%s", call->message);
 }
 
@@ -170,10 +170,11 @@ static bool may_reconnect(const struct hotrow_client *client)
 enum hotrow_code client_reconnect(struct hotrow_client *client)
 {
     if (!may_reconnect(client))
-        return tell_loss(client, HOTROW_DISCONNECTED);
+        return client_tell_loss(client, HOTROW_DISCONNECTED);
     clear_remains(client);
     /* Not HOTROW_TIMED_OUT, which would say that the request may still be carried out. */
-    return open_socket(client) == HOTROW_OK ? HOTROW_OK : tell_loss(client, HOTROW_DISCONNECTED);
+    return open_socket(client) == HOTROW_OK ? HOTROW_OK
+                                            : client_tell_loss(client, HOTROW_DISCONNECTED);
 }
 
 enum hotrow_code hotrow_connect(const struct hotrow_options *options, struct hotrow_client **client)
@@ -187,7 +188,7 @@ enum hotrow_code hotrow_connect(const struct hotrow_options *options, struct hot
     TAILQ_INIT(&fresh->answered);
     TAILQ_INIT(&fresh->orphans);
     const enum hotrow_code code = start(fresh, options ? options : &defaults);
-    return tell_loss(fresh, code);
+    return client_tell_loss(fresh, code);
 }
 
 void hotrow_set_timeout(struct hotrow_client *client, uint32_t timeout_ms)

@@ -67,6 +67,8 @@ enum hotrow_code client_disconnect(struct hotrow_client *client, enum hotrow_cod
 /* For a client without a connection. It makes a new one once the caller has been told of the loss
  * and has taken every call that ended with it, so that nothing overtakes a failure unseen. */
 enum hotrow_code client_reconnect(struct hotrow_client *client);
+/* As client_fail(), with the reason why there is no connection. */
+enum hotrow_code client_tell_loss(struct hotrow_client *client, enum hotrow_code code);
 /* As client_fail(), with the outcome of a call. */
 enum hotrow_code client_fail_as(struct hotrow_client *client, const struct call *call);
 

@@ -156,12 +156,15 @@ bool client_receive(struct hotrow_client *client, uint64_t deadline)
     return true;
 }
 
-/* A daemon that hangs up has often said why, and that is still there to be read. */
-static void lose_after_draining(struct hotrow_client *client, int error)
+/* A daemon that takes no more bytes still answers the requests that it has, or says why it will
+ * not, and then hangs up. Leaving sooner would fail writes that are about to be applied. */
+static bool await_hang_up(struct hotrow_client *client, uint64_t deadline)
 {
+    shutdown(client->socket, SHUT_WR);
     while (client->socket >= 0)
-        if (!try_receive(client))
-            lose(client, error);
+        if (!client_receive(client, deadline))
+            return false;
+    return true;
 }
 
 bool client_transmit(struct hotrow_client *client, uint64_t deadline)
@@ -177,10 +180,8 @@ bool client_transmit(struct hotrow_client *client, uint64_t deadline)
             sent += (uint64_t)written;
             continue;
         }
-        if (errno != EAGAIN && errno != EINTR) {
-            lose_after_draining(client, errno);
-            continue;
-        }
+        if (errno != EAGAIN && errno != EINTR)
+            return await_hang_up(client, deadline);
         /* The daemon stops reading from a client that does not read, so read. */
         try_receive(client);
         if (client->socket < 0 || sleep_until(client, POLLIN | POLLOUT, deadline))

@@ -97,9 +97,11 @@ static enum hotrow_code transmit(struct hotrow_client *client, const struct call
                            client->timeout_ms);
     }
     call_queue_clear(&carried);
-    if (client->socket < 0 && call->code != HOTROW_OK)
-        return client_fail_as(client, call);
-    return HOTROW_OK;
+    if (client->socket >= 0 || call->code == HOTROW_OK)
+        return HOTROW_OK;
+    /* To a daemon that has stopped reading, the request that it cut off is a bad one. */
+    return call->code == HOTROW_BAD_REQUEST ? client_tell_loss(client, HOTROW_DISCONNECTED)
+                                            : client_fail_as(client, call);
 }
 
 /* The call, or NULL with the cause in `*code`. */

@@ -1,4 +1,5 @@
 /* libhotrow against a peer that is slow, out of order, broken or gone. */
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -16,6 +17,7 @@ enum {
 };
 
 static int64_t large_ids[LARGE_IDS];
+static uint64_t call_in_flight;
 
 static uint64_t send_hello(void)
 {
@@ -238,6 +240,37 @@ START_TEST(a_closed_socket_fails_what_is_unanswered)
 }
 END_TEST
 
+/* As the daemon stops: it reads no more, finishes what it has, and refuses what was cut off. */
+static void *stop_cleanly(void *cut)
+{
+    const int socket = test_peer.wire.socket;
+    char discarded[4096];
+    ck_assert_int_eq(recv(socket, discarded, 1, 0), 1);
+    shutdown(socket, SHUT_RD);
+    while (recv(socket, discarded, sizeof discarded, 0) > 0)
+        continue;
+    poll(&(struct pollfd){.fd = socket}, 1, 2 * SHORT_MS); /* A client that gives up ends this. */
+    mock_reply(&test_peer, call_in_flight, "{'version':7}");
+    if (cut)
+        mock_refuse(&test_peer, call_in_flight + 1, "['bad_request','the stream ends']");
+    mock_close(&test_peer);
+    return NULL;
+}
+
+START_TEST(a_stopping_daemon_is_heard_out)
+{
+    CLIENT_OK(hotrow_send_update(test_client, CLIENT_ARGS(update, .table = "t"), &call_in_flight));
+    mock_expect(&test_peer, "update", "{'table':'t'}");
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, stop_cleanly, _i ? &thread : NULL), 0);
+    uint64_t refused;
+    CLIENT_FAILS(send_large(&refused), HOTROW_DISCONNECTED, "closed");
+    pthread_join(thread, NULL);
+    CLIENT_OK(wait_for(call_in_flight));
+    ck_assert_uint_eq(test_reply->write->version, 7);
+}
+END_TEST
+
 START_TEST(a_new_connection_follows_the_failures_and_repeats_nothing)
 {
     uint64_t drops[2];
@@ -350,6 +383,7 @@ SUITE(client_connection)
     tcase_add_test(tests, a_send_that_never_began_leaves_the_connection);
     tcase_add_test(tests, a_send_cut_short_closes_the_connection);
     tcase_add_test(tests, a_closed_socket_fails_what_is_unanswered);
+    tcase_add_loop_test(tests, a_stopping_daemon_is_heard_out, 0, 2);
     tcase_add_test(tests, a_new_connection_follows_the_failures_and_repeats_nothing);
     tcase_add_test(tests, the_loss_of_a_write_that_nobody_awaits_is_told);
     tcase_add_test(tests, a_parting_error_reaches_the_caller);
