@@ -36,6 +36,7 @@ static bool is_given(const struct client_argument *field, const void *base)
     case ARGUMENT_MAP:
         return count_entries(field->fields, (const char *)base + field->offset) > 0;
     case ARGUMENT_TEXTS:
+    case ARGUMENT_RENAMINGS:
     case ARGUMENT_FEATURES:
         return AT(void *, base, field->offset) != NULL || AT(size_t, base, field->other) != 0;
     default:
@@ -105,6 +106,22 @@ static enum status_code pack_texts(struct pack *pack, const char *const *texts, 
     return STATUS_OK;
 }
 
+static enum status_code pack_renamings(struct pack *pack, const struct hotrow_renaming *renamings,
+                                       size_t count, struct status *status)
+{
+    if (!renamings)
+        return status_fail(status, STATUS_BAD_REQUEST, " is NULL, but table_count is %zu", count);
+    pack_map(pack, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!renamings[i].from || !renamings[i].to)
+            return status_fail(status, STATUS_BAD_REQUEST, "[%zu].%s is NULL", i,
+                               renamings[i].from ? "to" : "from");
+        pack_text(pack, renamings[i].from);
+        pack_text(pack, renamings[i].to);
+    }
+    return STATUS_OK;
+}
+
 static enum status_code pack_features(struct pack *pack, const struct client_argument *field,
                                       const void *base, struct status *status)
 {
@@ -155,6 +172,9 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
     case ARGUMENT_TEXTS:
         return pack_texts(pack, *(const char *const *const *)value, AT(size_t, base, field->other),
                           status);
+    case ARGUMENT_RENAMINGS:
+        return pack_renamings(pack, *(const struct hotrow_renaming *const *)value,
+                              AT(size_t, base, field->other), status);
     case ARGUMENT_FEATURES:
         return pack_features(pack, field, base, status);
     default:

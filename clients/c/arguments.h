@@ -21,11 +21,12 @@ enum argument_kind {
     ARGUMENT_WORD,   /* a bool, sent as names[0] */
     ARGUMENT_CHOICE, /* an enum, sent as names[value] */
     ARGUMENT_TENSOR,
-    ARGUMENT_MAP,      /* a struct of `fields` */
-    ARGUMENT_POINTER,  /* to such a struct, or NULL */
-    ARGUMENT_INLINE,   /* a struct whose `fields` join the outer map */
-    ARGUMENT_TEXTS,    /* a pointer to strings, with their count at `other` */
-    ARGUMENT_FEATURES, /* a pointer to features of `fields`, with their count at `other` */
+    ARGUMENT_MAP,       /* a struct of `fields` */
+    ARGUMENT_POINTER,   /* to such a struct, or NULL */
+    ARGUMENT_INLINE,    /* a struct whose `fields` join the outer map */
+    ARGUMENT_TEXTS,     /* a pointer to strings, with their count at `other` */
+    ARGUMENT_RENAMINGS, /* likewise to renamings, sent as a map */
+    ARGUMENT_FEATURES,  /* a pointer to features of `fields`, with their count at `other` */
 };
 
 struct client_argument {

@@ -26,6 +26,7 @@ static const struct client_argument option_fields[] = {
     FIELD(table_options, fallback_id, SIGNED, .guard = PLACE(table_options, has_fallback_id)),
     FIELD(table_options, host_rows, UNSIGNED),
     FIELD(table_options, remote, TRUE),
+    FIELD(table_options, temporary, TRUE),
     END(table_options),
 };
 
@@ -71,6 +72,12 @@ static const struct client_argument drop_fields[] = {
     FIELD(drop_args, table, TEXT),
     FIELD(drop_args, if_generation, UNSIGNED),
     END(drop_args),
+};
+
+static const struct client_argument rename_fields[] = {
+    FIELD(rename_args, tables, RENAMINGS, .other = PLACE(rename_args, table_count)),
+    FIELD(rename_args, replace, TRUE),
+    END(rename_args),
 };
 
 static const struct client_argument snapshot_fields[] = {
@@ -208,6 +215,7 @@ static const struct client_method hello_method = {"hello", NULL, client_decode_h
 static const struct client_method create_method = {"create", create_fields, client_decode_write};
 static const struct client_method load_method = {"load", load_fields, client_decode_write};
 static const struct client_method drop_method = {"drop", drop_fields, NULL};
+static const struct client_method rename_method = {"rename", rename_fields, client_decode_write};
 static const struct client_method labels_method = {"labels", labels_fields, client_decode_labels};
 static const struct client_method snapshot_method = {"snapshot", snapshot_fields,
                                                      client_decode_write};
@@ -268,6 +276,18 @@ enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hot
                                   uint64_t *call)
 {
     return client_send(client, &drop_method, args, call);
+}
+
+enum hotrow_code hotrow_rename(struct hotrow_client *client, const struct hotrow_rename_args *args,
+                               struct hotrow_reply **reply)
+{
+    return client_call(client, &rename_method, args, reply);
+}
+
+enum hotrow_code hotrow_send_rename(struct hotrow_client *client,
+                                    const struct hotrow_rename_args *args, uint64_t *call)
+{
+    return client_send(client, &rename_method, args, call);
 }
 
 enum hotrow_code hotrow_labels(struct hotrow_client *client, const struct hotrow_labels_args *args,

@@ -71,19 +71,13 @@ static const struct field hello_fields[] = {
 };
 
 static const struct field table_fields[] = {
-    FIELD(table, rows, UNSIGNED),
-    FIELD(table, dim, UNSIGNED),
-    FIELD(table, keys, TEXT),
-    FIELD(table, row_type, TEXT),
-    FIELD(table, placement, TEXT),
-    FIELD(table, version, UNSIGNED),
-    FIELD(table, generation, UNSIGNED),
-    FIELD(table, policy, TEXT),
-    FIELD(table, cache_rows, UNSIGNED),
-    FIELD(table, labels, FLAG),
-    FIELD(table, remote, FLAG),
-    FIELD(table, host_rows, UNSIGNED),
-    END(table),
+    FIELD(table, rows, UNSIGNED),       FIELD(table, dim, UNSIGNED),
+    FIELD(table, keys, TEXT),           FIELD(table, row_type, TEXT),
+    FIELD(table, placement, TEXT),      FIELD(table, version, UNSIGNED),
+    FIELD(table, generation, UNSIGNED), FIELD(table, policy, TEXT),
+    FIELD(table, cache_rows, UNSIGNED), FIELD(table, labels, FLAG),
+    FIELD(table, remote, FLAG),         FIELD(table, host_rows, UNSIGNED),
+    FIELD(table, temporary, FLAG),      END(table),
 };
 
 static const struct field write_fields[] = {
@@ -92,6 +86,7 @@ static const struct field write_fields[] = {
     FIELD(write_result, rows, UNSIGNED),
     FIELD(write_result, dim, UNSIGNED),
     RECORDS(write_result, tables, table_count, table_fields),
+    FIELD(write_result, missing, UNSIGNED),
     END(write_result),
 };
 

@@ -56,6 +56,23 @@ START_TEST(table_arguments_are_sent)
 }
 END_TEST
 
+START_TEST(temporary_tables_and_renamings_are_sent)
+{
+    SEND(load, .table = "t", .options.temporary = true);
+    mock_expect(&test_peer, "load", "{'table':'t','temporary':true}");
+    /* A program that was compiled before that field need not have cleared the bytes before it. */
+    SEND(create, .table = "t", .options.padding = {1, 1, 1, 1, 1, 1, 1});
+    mock_expect(&test_peer, "create", "{'table':'t'}");
+
+    const struct hotrow_renaming tables[] = {{"a", "b"}, {"c", "d"}, {.from = "e"}};
+    REFUSED(HOTROW_BAD_REQUEST, "args.tables[2].to is NULL", rename, .tables = tables,
+            .table_count = 3);
+    REFUSED(HOTROW_BAD_REQUEST, "args.tables is NULL", rename, .table_count = 1);
+    SEND(rename, .tables = tables, .table_count = 2, .replace = true);
+    mock_expect(&test_peer, "rename", "{'tables':{'a':'b','c':'d'},'replace':true}");
+}
+END_TEST
+
 START_TEST(lookup_arguments_are_sent)
 {
     const struct hotrow_feature features[] = {
@@ -230,6 +247,7 @@ SUITE(client_messages)
 {
     tcase_add_checked_fixture(tests, mock_client_setup, mock_client_teardown);
     tcase_add_test(tests, table_arguments_are_sent);
+    tcase_add_test(tests, temporary_tables_and_renamings_are_sent);
     tcase_add_test(tests, lookup_arguments_are_sent);
     tcase_add_test(tests, search_arguments_are_sent);
     tcase_add_test(tests, unsendable_arguments_are_refused_by_name);

@@ -19,7 +19,9 @@ struct hotrow_table_options {
     bool has_fallback_id;
     uint64_t host_rows; /* the most rows of a remote table in host memory; 0: all */
     bool remote; /* of create: its rows live in the daemon's store, and may be there already */
-    uint64_t reserved[8];
+    uint8_t padding[7]; /* never read */
+    bool temporary;     /* only this connection sees it, and it ends with that unless renamed */
+    uint64_t reserved[7];
 };
 
 struct hotrow_create_args {
@@ -58,6 +60,18 @@ struct hotrow_drop_args {
     const char *table;
     uint64_t if_generation;
     uint64_t reserved[6];
+};
+
+struct hotrow_renaming {
+    const char *from;
+    const char *to;
+};
+
+struct hotrow_rename_args {
+    const struct hotrow_renaming *tables; /* all at once, or none */
+    size_t table_count;
+    bool replace; /* the tables that have the new names */
+    uint64_t reserved[13];
 };
 
 struct hotrow_labels_args {

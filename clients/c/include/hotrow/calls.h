@@ -23,6 +23,8 @@ enum hotrow_code hotrow_load(struct hotrow_client *client, const struct hotrow_l
                              struct hotrow_reply **reply);
 enum hotrow_code hotrow_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
                              struct hotrow_reply **reply);
+enum hotrow_code hotrow_rename(struct hotrow_client *client, const struct hotrow_rename_args *args,
+                               struct hotrow_reply **reply);
 enum hotrow_code hotrow_labels(struct hotrow_client *client, const struct hotrow_labels_args *args,
                                struct hotrow_reply **reply);
 enum hotrow_code hotrow_snapshot(struct hotrow_client *client,
@@ -58,6 +60,8 @@ enum hotrow_code hotrow_send_load(struct hotrow_client *client, const struct hot
                                   uint64_t *call);
 enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
                                   uint64_t *call);
+enum hotrow_code hotrow_send_rename(struct hotrow_client *client,
+                                    const struct hotrow_rename_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_labels(struct hotrow_client *client,
                                     const struct hotrow_labels_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_snapshot(struct hotrow_client *client,

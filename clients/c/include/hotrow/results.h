@@ -51,9 +51,11 @@ struct hotrow_write_result {
     uint64_t generation; /* of create and load */
     uint64_t rows;       /* likewise */
     uint64_t dim;        /* likewise */
-    /* Of a load with `all`, in place of the above: each has a name and those four. */
+    /* Of rename, and of a load with `all`, in place of the above: each has a name and those four.
+     */
     const struct hotrow_table *const *tables;
     size_t table_count;
+    uint64_t missing; /* of an update without values: the ids that have no row, and got none */
 };
 
 struct hotrow_labels_result {
@@ -77,6 +79,7 @@ struct hotrow_table {
     bool labels;         /* its rows have words */
     bool remote;
     uint64_t host_rows; /* 0 unless it is bounded */
+    bool temporary;
 };
 
 struct hotrow_tables_result {
@@ -188,7 +191,7 @@ struct hotrow_stats_result {
  * lives until hotrow_reply_free(). */
 struct hotrow_reply {
     const struct hotrow_hello_result *hello;
-    const struct hotrow_write_result *write; /* create, load, update, delete and snapshot */
+    const struct hotrow_write_result *write; /* create, load, rename, update, delete and snapshot */
     const struct hotrow_tables_result *tables;
     const struct hotrow_lookup_result *lookup;
     const struct hotrow_prefetch_result *prefetch;
