@@ -1,4 +1,4 @@
-/* The commands that list, make, save and remove whole tables. */
+/* The commands that list, make, rename, save and remove whole tables. */
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -11,7 +11,7 @@
 #include "clients/cli/text.h"
 #include "clients/cli/values.h"
 
-#define TABLE_OPTIONS OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_FALLBACK_ID)
+#define TABLE_OPTIONS OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_REMOTE)
 
 static json_t *table_json(const struct hotrow_table *table)
 {
@@ -79,9 +79,16 @@ static json_t *new_table_json(const struct cli *cli)
                      "dim", output_unsigned(result->dim));
 }
 
-static enum status_code read_remote_options(struct cli *cli, struct hotrow_table_options *options)
+static const char *trial_note(const struct cli *cli)
+{
+    return cli->line.values[OPTION_TEMPORARY] ? "for this command only, " : "";
+}
+
+static enum status_code read_table_options(struct cli *cli, struct hotrow_table_options *options)
 {
     const char *store = cli->line.values[OPTION_REMOTE];
+    TRY(cli_table_options(cli, options));
+    options->temporary = cli->line.values[OPTION_TEMPORARY] != NULL;
     options->remote = store != NULL;
     if (store && *store)
         return cli_refuse(cli,
@@ -95,8 +102,7 @@ static enum status_code run_create(struct cli *cli)
                                       .sparse = cli->line.values[OPTION_SPARSE] != NULL};
     TRY(cli_positive(cli, OPTION_DIM, &args.dim));
     TRY(cli_positive(cli, OPTION_ROWS, &args.rows));
-    TRY(cli_table_options(cli, &args.options));
-    TRY(read_remote_options(cli, &args.options));
+    TRY(read_table_options(cli, &args.options));
     const bool joins = args.options.remote && args.dim == 0 && args.rows == 0 && !args.sparse;
     if (!joins && (args.dim == 0 || args.sparse == (args.rows > 0)))
         return cli_refuse(cli, "create needs --dim, and either --rows or --sparse");
@@ -104,7 +110,7 @@ static enum status_code run_create(struct cli *cli)
     TRY(cli_end_call(cli, hotrow_create(cli->client, &args, &cli->reply)));
     if (cli->json)
         return output_json(cli, new_table_json(cli));
-    return output_summary(cli, "%s %s (version %" PRIu64 ")",
+    return output_summary(cli, "%s%s %s (version %" PRIu64 ")", trial_note(cli),
                           args.options.remote ? "joined" : "created", cli->table,
                           cli->reply->write->version);
 }
@@ -125,8 +131,9 @@ static enum status_code make_absolute(struct cli *cli, const char **path)
     return STATUS_OK;
 }
 
-static enum status_code print_loaded(struct cli *cli, const struct hotrow_write_result *result)
+static enum status_code print_tables(struct cli *cli, const char *verb)
 {
+    const struct hotrow_write_result *result = cli->reply->write;
     if (cli->json) {
         json_t *tables = json_object();
         for (size_t i = 0; i < result->table_count; i++) {
@@ -148,7 +155,7 @@ static enum status_code print_loaded(struct cli *cli, const struct hotrow_write_
         grid_end_row(&grid);
     }
     TRY(grid_print(cli, &grid));
-    return output_summary(cli, "loaded %zu table%s", result->table_count,
+    return output_summary(cli, "%s%s %zu table%s", trial_note(cli), verb, result->table_count,
                           text_plural(result->table_count));
 }
 
@@ -175,8 +182,7 @@ static enum status_code run_load(struct cli *cli)
     TRY(make_absolute(cli, &args.path));
     if (args.ids_path)
         TRY(make_absolute(cli, &args.ids_path));
-    TRY(cli_table_options(cli, &args.options));
-    TRY(read_remote_options(cli, &args.options));
+    TRY(read_table_options(cli, &args.options));
     uint64_t call;
     TRY(cli_begin_call(cli));
     TRY(cli_end_call(cli, hotrow_send_load(cli->client, &args, &call)));
@@ -189,12 +195,13 @@ static enum status_code run_load(struct cli *cli)
     }
     const struct hotrow_write_result *result = cli->reply->write;
     if (args.all)
-        return print_loaded(cli, result);
+        return print_tables(cli, "loaded");
     if (cli->json)
         return output_json(cli, new_table_json(cli));
-    return output_summary(
-        cli, "loaded %s: %" PRIu64 " row%s of dim %" PRIu64 " (version %" PRIu64 ")", cli->table,
-        result->rows, text_plural(result->rows), result->dim, result->version);
+    return output_summary(cli,
+                          "%sloaded %s: %" PRIu64 " row%s of dim %" PRIu64 " (version %" PRIu64 ")",
+                          trial_note(cli), cli->table, result->rows, text_plural(result->rows),
+                          result->dim, result->version);
 }
 
 static enum status_code run_drop(struct cli *cli)
@@ -206,6 +213,26 @@ static enum status_code run_drop(struct cli *cli)
     if (cli->json)
         return output_json(cli, json_pack("{so}", "table", output_text(cli->table)));
     return output_summary(cli, "dropped %s", cli->table);
+}
+
+static enum status_code run_rename(struct cli *cli)
+{
+    char **names = cli->line.operands;
+    const size_t count = cli->line.operand_count / 2;
+    if (cli->line.operand_count % 2)
+        return cli_refuse(cli, "\"%s\" has no new name: rename takes pairs, FROM TO",
+                          names[2 * count]);
+    struct hotrow_renaming *tables = arena_alloc(&cli->arena, count, sizeof *tables);
+    if (!tables)
+        return cli_no_memory(cli);
+    for (size_t i = 0; i < count; i++)
+        tables[i] = (struct hotrow_renaming){.from = names[2 * i], .to = names[2 * i + 1]};
+    const struct hotrow_rename_args args = {.tables = tables,
+                                            .table_count = count,
+                                            .replace = cli->line.values[OPTION_REPLACE] != NULL};
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_rename(cli->client, &args, &cli->reply)));
+    return print_tables(cli, "renamed");
 }
 
 static enum status_code run_snapshot(struct cli *cli)
@@ -242,8 +269,7 @@ const struct cli_command command_create = {
     .examples = "  hotrow create items --dim 4 --rows 1000\n"
                 "  hotrow create users --dim 64 --sparse --row-type float16\n"
                 "  hotrow create ads --remote --host-rows 1000000\n",
-    .options = OPTIONS_FROM(OPTION_DIM, OPTION_SPARSE) | TABLE_OPTIONS |
-               OPTIONS_FROM(OPTION_HOST_ROWS, OPTION_REMOTE),
+    .options = OPTIONS_FROM(OPTION_DIM, OPTION_SPARSE) | TABLE_OPTIONS,
     .least_operands = 1,
     .most_operands = 1,
     .run = run_create,
@@ -259,7 +285,7 @@ const struct cli_command command_load = {
                 "  hotrow load users users.csv --id-column user --skip-columns city\n"
                 "  hotrow load items tonight.npy --replace\n",
     .options = OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) | TABLE_OPTIONS |
-               OPTIONS_FROM(OPTION_HOST_ROWS, OPTION_REMOTE) | OPTION_BIT(OPTION_IF_GENERATION),
+               OPTION_BIT(OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = 2,
     .run = run_load,
@@ -274,6 +300,18 @@ const struct cli_command command_drop = {
     .least_operands = 1,
     .most_operands = 1,
     .run = run_drop,
+};
+
+const struct cli_command command_rename = {
+    .name = "rename",
+    .usage = " FROM TO [FROM TO]...",
+    .summary = "Give tables new names, all at once or none",
+    .examples = "  hotrow rename items old-items\n"
+                "  hotrow rename next/users users next/items items --replace\n",
+    .options = OPTION_BIT(OPTION_REPLACE),
+    .least_operands = 2,
+    .most_operands = SIZE_MAX,
+    .run = run_rename,
 };
 
 const struct cli_command command_snapshot = {

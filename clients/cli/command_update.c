@@ -7,14 +7,21 @@
 
 static const char *const op_names[] = {"set", "add", NULL};
 
-static enum status_code print_write(struct cli *cli, const char *verb, uint64_t ids)
+static json_t *write_json(const struct cli *cli)
 {
-    const uint64_t version = cli->reply->write->version;
-    if (cli->json)
-        return output_json(cli, json_pack("{soso}", "table", output_text(cli->table), "version",
-                                          output_unsigned(version)));
-    return output_summary(cli, "%s %" PRIu64 " id%s of %s (version %" PRIu64 ")", verb, ids,
-                          text_plural(ids), cli->table, version);
+    return json_pack("{soso}", "table", output_text(cli->table), "version",
+                     output_unsigned(cli->reply->write->version));
+}
+
+static enum status_code print_write(struct cli *cli, const char *verb, uint64_t given)
+{
+    const struct hotrow_write_result *result = cli->reply->write;
+    const uint64_t ids = given - result->missing;
+    char missing[48] = "";
+    if (result->missing > 0)
+        snprintf(missing, sizeof missing, ", %" PRIu64 " missing", result->missing);
+    return output_summary(cli, "%s %" PRIu64 " id%s of %s%s (version %" PRIu64 ")", verb, ids,
+                          text_plural(ids), cli->table, missing, result->version);
 }
 
 static enum status_code run_update(struct cli *cli)
@@ -30,6 +37,9 @@ static enum status_code run_update(struct cli *cli)
     TRY(cli_orient_vectors(cli, &args.values));
     TRY(cli_begin_call(cli));
     TRY(cli_end_call(cli, hotrow_update(cli->client, &args, &cli->reply)));
+    if (cli->json)
+        return output_json(cli, output_set(write_json(cli), "missing",
+                                           output_unsigned(cli->reply->write->missing)));
     return print_write(cli, "updated", args.ids.shape[0]);
 }
 
@@ -40,6 +50,8 @@ static enum status_code run_delete(struct cli *cli)
     TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_begin_call(cli));
     TRY(cli_end_call(cli, hotrow_delete(cli->client, &args, &cli->reply)));
+    if (cli->json)
+        return output_json(cli, write_json(cli));
     return print_write(cli, "deleted", args.ids.shape[0]);
 }
 

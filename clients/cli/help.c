@@ -4,10 +4,23 @@
 #include <string.h>
 
 static const struct cli_command *const commands[] = {
-    &command_tables,   &command_create,  &command_load,      &command_drop,
-    &command_snapshot, &command_lookup,  &command_prefetch,  &command_update,
-    &command_delete,   &command_topk,    &command_stats,     &command_top,
-    &command_bench,    &command_publish, &command_unpublish, NULL,
+    &command_tables,
+    &command_create,
+    &command_load,
+    &command_drop,
+    &command_rename,
+    &command_snapshot,
+    &command_lookup,
+    &command_prefetch,
+    &command_update,
+    &command_delete,
+    &command_topk,
+    &command_stats,
+    &command_top,
+    &command_bench,
+    &command_publish,
+    &command_unpublish,
+    NULL,
 };
 
 const struct cli_command *help_find_command(const char *name)

@@ -156,11 +156,99 @@ START_TEST(a_trace_reaches_a_sparse_table)
     command_run(&command, "bench s", 2);
     command_expect_error(&command, "must come from a trace");
     files_write("ids.bin", "\0\0\0\x03\0\0\x01\0", 8);
-    command_run(&command, "bench s " BRIEF "--ids 1 --trace ids.bin --trace-format be32", 0);
+    command_run(&command, "bench s " BRIEF "--ids 1 --trace ids.bin --trace-format be32 --loop", 0);
     wire_expect(&served, "stats", "{}", "{'tables':{'s':{'ids':40,'missing':20}}}");
+    command_run(&command, "bench s --trace ids.bin --trace-format be32", 0);
+    command_expect_words(&command, "1 thread, once through the trace\n");
+    wire_expect(&served, "stats", "{}", "{'tables':{'s':{'ids':42,'missing':21}}}");
+    command_run(&command, "bench s --trace ids.bin --sweep 1ms", 2);
+    command_expect_error(&command, "allow that with --loop");
     command.input = "900\r\n-7\r\n900\r\n";
     command_run(&command, "bench " BRIEF "--trace - --verify --json", 0);
     command_expect_json(&command, "{'workload':{'rows':2,'distribution':'trace'}}");
+}
+END_TEST
+
+enum {
+    TRACE_ROWS = 50,
+    TRACE_IDS = 3 * TRACE_ROWS
+};
+
+/* Three rounds of the same rows. */
+static void bench_trace(const char *options)
+{
+    int64_t ids[TRACE_IDS];
+    for (int i = 0; i < TRACE_IDS; i++)
+        ids[i] = i % TRACE_ROWS;
+    files_write("rounds.bin", ids, sizeof ids);
+    bench(
+        wire_format("--trace rounds.bin --trace-format le64 --dim 2 --cache-rows 4096 %s", options),
+        0);
+}
+
+/* A GPU's daemon may answer small lookups on the CPU, and then counts no hit. */
+static void expect_only_the_first_round_to_miss(const json_t *run)
+{
+    const double routed = wire_number(run, "cpu_routed");
+    ck_assert_double_eq(wire_number(run, "hits") + wire_number(run, "misses") + routed, TRACE_IDS);
+    ck_assert_double_le(wire_number(run, "hits"), 2 * TRACE_ROWS);
+    ck_assert_double_le(wire_number(run, "misses"), TRACE_ROWS + routed);
+    ck_assert(routed == 0 || has_gpu());
+}
+
+START_TEST(a_trace_gives_the_hit_rate_of_one_pass)
+{
+    bench_trace("--ids 16 --verify --json");
+    command_expect_json(&command, "{'workload':{'trace_ids':150,'loop':false},"
+                                  "'load':{'warmup':0,'duration':null},'results':[{'requests':10,"
+                                  "'sent_ids':150,'verify':{'checked':150,'wrong':0}}]}");
+    expect_only_the_first_round_to_miss(wire_find(command_json(&command), "results.0"));
+
+    bench_trace("--ids 50 --depth 1 --sweep 100s --duration 1000 --json");
+    const json_t *steps = wire_find(command_json(&command), "steps");
+    ck_assert_uint_ge(json_array_size(steps), 3);
+    for (size_t i = 0; i < json_array_size(steps); i++)
+        expect_only_the_first_round_to_miss(json_array_get(steps, i));
+}
+END_TEST
+
+START_TEST(workers_share_one_pass_whose_last_request_is_short)
+{
+    static const char *const options[] = {EVERY_KIND "--ids 7", "--mix update --ids 16 --rate 5000",
+                                          "--mix prefetch --ids 16 --bag 2 --buffers host"};
+    bench_trace(
+        wire_format("--connections 3 --threads 2 --depth 2 --verify --json %s", options[_i]));
+    command_expect_json(&command, "{'results':[{'sent_ids':150,'errors':0,'verify':{'wrong':0}}]}");
+}
+END_TEST
+
+START_TEST(the_report_says_when_it_is_not_of_one_pass)
+{
+    bench_trace("--ids 16 --bag 4");
+    command_expect_words(&command, "replayed only 148 of the trace's 150 ids\n");
+    bench_trace(BRIEF "--ids 15 --loop");
+    command_expect_words(&command, "looping the trace\n");
+    if (!has_gpu())
+        command_expect_words(&command, " times, so the cache had seen its ids before\n");
+}
+END_TEST
+
+static void await_no_generated_table(void)
+{
+    while (json_object_size(wire_find(wire_call(&served, "tables", "{}"), "tables")) > 1)
+        usleep(1000);
+}
+
+START_TEST(a_killed_tester_leaves_no_table)
+{
+    start(SMALL "--rate 200 --connections 2 --distribution dlrm");
+    wire_await_calls(&served, "lookup", 1);
+    generated_table();
+    ck_assert_int_eq(kill(command.pid, SIGKILL), 0);
+    ck_assert_int_eq(waitpid(command.pid, NULL, 0), command.pid);
+    for (int stream = 0; stream < 3; stream++)
+        close(command.streams[stream]);
+    await_no_generated_table();
 }
 END_TEST
 
@@ -285,6 +373,10 @@ SUITE(cli_bench)
     tcase_add_test(tests, a_stall_shows_in_the_quantiles);
     tcase_add_test(tests, a_named_table_is_only_read);
     tcase_add_test(tests, a_trace_reaches_a_sparse_table);
+    tcase_add_test(tests, a_trace_gives_the_hit_rate_of_one_pass);
+    tcase_add_loop_test(tests, workers_share_one_pass_whose_last_request_is_short, 0, 3);
+    tcase_add_test(tests, the_report_says_when_it_is_not_of_one_pass);
+    tcase_add_test(tests, a_killed_tester_leaves_no_table);
     tcase_add_test(tests, the_dlrm_shape_is_served_right);
     tcase_add_test(tests, refusals_fail_the_run_after_its_report);
     tcase_add_test(tests, a_run_past_the_limit_of_connections_leaves_no_table);

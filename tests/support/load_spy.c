@@ -31,7 +31,7 @@ static enum status_code spy_send(struct link *link, struct slot *slot, struct st
     (void)status;
     if (spy.request_count < SPY_MOST_REQUESTS)
         spy.requests[spy.request_count++] = (struct spy_request){link, slot->due_ns};
-    for (uint64_t i = 0; i < request_id_count(spy.load, slot->kind); i++)
+    for (uint64_t i = 0; i < request_id_count(slot); i++)
         if (spy.id_count < SPY_MOST_IDS)
             spy.ids[spy.id_count++] = slot->ids[i];
     uint32_t open = 0;

@@ -165,10 +165,55 @@ START_TEST(zipf_ids_follow_the_law)
 }
 END_TEST
 
-START_TEST(a_trace_is_replayed_in_order_and_starts_again)
+static const int64_t trace[] = {70, -5, 70, INT64_MAX, 9};
+#define TRACE .draw = LOAD_TRACE, .trace = trace, .trace_count = 5
+
+START_TEST(each_run_replays_a_trace_once)
 {
-    static const int64_t trace[] = {70, -5, 70, INT64_MAX, 9};
-    struct load_plan plan = {.draw = LOAD_TRACE, .trace = trace, .trace_count = 5, .ids = 3};
+    spy_open((struct load_plan){TRACE, .table = "items", .ids = 3});
+    for (int run = 0; run < 3; run++) {
+        spy_run((struct load_pace){.rate = run * 1000, .depth = 4, .seconds = LOAD_MOST_SECONDS});
+        ck_assert_uint_eq(spy.request_count, 2);
+        ck_assert_uint_eq(spy.id_count, 5);
+        ck_assert_mem_eq(spy.ids, trace, sizeof trace);
+        ck_assert_uint_eq(spy.result.all.latency.count, 2);
+        ck_assert_uint_eq(spy.result.unsent, 0);
+        EXPECT_NEAR(spy.result.ids_per_second * spy.result.seconds, 5, 1e-6);
+    }
+    spy_open((struct load_plan){TRACE, .ids = 6, .bag = 2});
+    spy_run((struct load_pace){.connections = 3});
+    ck_assert_uint_eq(spy.result.sent_ids, 4);
+}
+END_TEST
+
+START_TEST(a_warm_up_and_a_duration_each_take_a_part_of_a_trace)
+{
+    spy_open((struct load_plan){TRACE, .ids = 1});
+    spy_run((struct load_pace){.rate = 1000, .warmup_seconds = 0.002, .seconds = 1000});
+    ck_assert_uint_eq(spy.result.all.latency.count, 3);
+    spy_run((struct load_pace){.rate = 1000, .seconds = 0.002});
+    ck_assert_uint_eq(spy.result.sent_ids, 2);
+
+    struct status status;
+    const struct load_pace pace = {.warmup_seconds = 1000};
+    ck_assert_int_ne(load_run(spy.load, &pace, &spy.result, &status), STATUS_OK);
+    ck_assert_ptr_nonnull(strstr(status.message, "the trace ended during the warm-up"));
+}
+END_TEST
+
+START_TEST(an_overload_leaves_no_more_unsent_than_the_trace_has)
+{
+    spy_open((struct load_plan){TRACE, .ids = 1});
+    spy.service_ns = 300 * MILLISECOND;
+    spy_run((struct load_pace){.rate = 10000, .depth = 1, .seconds = 0.01});
+    ck_assert_uint_gt(spy.result.unsent, 0);
+    ck_assert_uint_eq(spy.result.sent_ids + spy.result.unsent, 5);
+}
+END_TEST
+
+START_TEST(a_looped_trace_is_replayed_in_order_and_starts_again)
+{
+    struct load_plan plan = {TRACE, .loop = true, .ids = 3};
     draw(plan, 3);
     ck_assert_mem_eq(spy.ids, ((int64_t[]){2, 0, 2, 3, 1, 2, 0, 2, 3}), 9 * sizeof(int64_t));
     ck_assert_uint_eq(spy.load->plan.rows, 4);
@@ -258,7 +303,10 @@ SUITE(load)
     tcase_add_test(tests, the_mix_has_its_weights_and_each_ticket_is_used);
     tcase_add_test(tests, uniform_ids_cover_the_table_and_follow_the_seed);
     tcase_add_loop_test(tests, zipf_ids_follow_the_law, 0, 3);
-    tcase_add_test(tests, a_trace_is_replayed_in_order_and_starts_again);
+    tcase_add_test(tests, each_run_replays_a_trace_once);
+    tcase_add_test(tests, a_warm_up_and_a_duration_each_take_a_part_of_a_trace);
+    tcase_add_test(tests, an_overload_leaves_no_more_unsent_than_the_trace_has);
+    tcase_add_test(tests, a_looped_trace_is_replayed_in_order_and_starts_again);
     tcase_add_test(tests, dlrm_samples_have_its_shape);
     tcase_add_test(tests, a_sweep_finds_the_knee);
     tcase_add_test(tests, a_step_meets_the_limit_only_if_all_is_well);

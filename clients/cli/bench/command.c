@@ -81,7 +81,12 @@ static enum status_code run_sweep(struct bench *bench, struct subject *subject)
     struct sweep sweep = sweep_begin(bench->limit_us, subject->capacity->throughput);
     for (double rate; (rate = sweep_next_rate(&sweep)) > 0 && !terminal_interrupted();) {
         struct load_result *step;
-        TRY(measure(bench, subject, rate, &step));
+        const enum status_code code = measure(bench, subject, rate, &step);
+        if (code != STATUS_OK && terminal_interrupted()) { /* while its table was made anew */
+            bench->cli->call_code = HOTROW_OK;
+            break;
+        }
+        TRY(code);
         const bool met = sweep_is_met(bench->limit_us, step);
         sweep_record(&sweep, rate, met);
         if (!step->interrupted || step->wrong > 0)

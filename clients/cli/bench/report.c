@@ -54,9 +54,14 @@ static void print_pace(const struct bench *bench)
         printf("load      %s rate of %s/s", arrivals, text_count(pace->rate).text);
     else
         printf("load      closed loop");
-    printf(", %" PRIu32 " connection%s of depth %" PRIu32 ", %" PRIu32 " thread%s, %g s\n\n",
+    printf(", %" PRIu32 " connection%s of depth %" PRIu32 ", %" PRIu32 " thread%s",
            pace->connections, text_plural(pace->connections), pace->depth, pace->threads,
-           text_plural(pace->threads), pace->seconds);
+           text_plural(pace->threads));
+    if (pace->seconds < LOAD_MOST_SECONDS)
+        printf(", %g s", pace->seconds);
+    if (bench->plan.draw == LOAD_TRACE)
+        printf(", %s the trace", load_replays_once(&bench->plan) ? "once through" : "looping");
+    puts("\n");
 }
 
 void bench_print_heading(const struct bench *bench)
@@ -133,13 +138,31 @@ static void print_figures(const struct load_plan *plan, const struct load_result
         printf("could not know the right value of %" PRIu64 " more\n", result->unchecked);
 }
 
-static void print_cautions(const struct load_result *result)
+static void print_trace_cautions(const struct load_plan *plan, const struct load_result *result)
+{
+    if (load_replays_once(plan) && result->sent_ids < plan->trace_count)
+        printf("replayed only %" PRIu64 " of the trace's %zu ids\n", result->sent_ids,
+               plan->trace_count);
+    if (result->hits + result->misses == 0)
+        return;
+    if (plan->loop && result->sent_ids > plan->trace_count)
+        printf("the trace ran %.3g times, so the cache had seen its ids before\n",
+               (double)result->sent_ids / (double)plan->trace_count);
+    if (plan->table && plan->verify)
+        printf("--verify read the trace's rows first, so the cache had seen its ids before\n");
+}
+
+static void print_cautions(const struct load_plan *plan, const struct load_result *result)
 {
     const double lag_us = histogram_quantile_us(&result->lag, 0.99);
     if (result->interrupted)
         printf("interrupted after %.2f s\n", result->seconds);
     if (result->all.latency.count < ENOUGH_REQUESTS)
-        printf("too few requests for a firm p99; try a longer --duration\n");
+        printf("too few requests for a firm p99; try a longer %s\n",
+               load_replays_once(plan) && result->sent_ids == plan->trace_count ? "trace"
+                                                                                : "--duration");
+    if (plan->draw == LOAD_TRACE)
+        print_trace_cautions(plan, result);
     if (result->unsent > 0)
         printf("overloaded: %" PRIu64
                " requests were never sent, and count with their wait so far\n",
@@ -207,7 +230,7 @@ enum status_code bench_print(const struct bench *bench)
             continue;
         TRY(print_kinds(bench, subject));
         print_figures(&bench->plan, subject->result);
-        print_cautions(subject->result);
+        print_cautions(&bench->plan, subject->result);
         putchar('\n');
     }
     print_comparison(bench);

@@ -78,6 +78,7 @@ static json_t *run_json(const struct bench *bench, const struct subject *subject
     run = output_set(run, "unsent", output_unsigned(result->unsent));
     run = output_set(run, "lag_us", latency_json(&result->lag));
     run = output_set(run, "generator_busy", output_figure(result->busy));
+    run = output_set(run, "sent_ids", output_unsigned(result->sent_ids));
     run = output_set(run, "hits", output_unsigned(result->hits));
     run = output_set(run, "misses", output_unsigned(result->misses));
     run = output_set(run, "cpu_routed", output_unsigned(result->cpu_routed));
@@ -118,6 +119,8 @@ static json_t *workload_json(const struct load_plan *plan)
     object = output_set(object, "distribution", json_string(load_draw_names[plan->draw]));
     object = output_set(object, "exponent", figure_if(skewed, plan->exponent));
     object = output_set(object, "seed", output_unsigned(plan->seed));
+    object = output_set(object, "trace_ids", output_unsigned(plan->trace_count));
+    object = output_set(object, "loop", json_boolean(plan->loop));
     return output_set(object, "verify", json_boolean(plan->verify));
 }
 
@@ -125,12 +128,12 @@ static json_t *pace_json(const struct bench *bench)
 {
     const struct load_pace *pace = &bench->pace;
     const char *open = pace->poisson ? "poisson" : "fixed";
-    return json_pack("{sssosososososo}", "arrivals",
-                     pace->rate > 0 || bench->limit_us > 0 ? open : "closed", "connections",
-                     output_unsigned(pace->connections), "depth", output_unsigned(pace->depth),
-                     "threads", output_unsigned(pace->threads), "warmup",
-                     output_figure(pace->warmup_seconds), "duration", output_figure(pace->seconds),
-                     "p99_limit_us", figure_if(bench->limit_us > 0, bench->limit_us));
+    return json_pack(
+        "{sssosososososo}", "arrivals", pace->rate > 0 || bench->limit_us > 0 ? open : "closed",
+        "connections", output_unsigned(pace->connections), "depth", output_unsigned(pace->depth),
+        "threads", output_unsigned(pace->threads), "warmup", output_figure(pace->warmup_seconds),
+        "duration", figure_if(pace->seconds < LOAD_MOST_SECONDS, pace->seconds), "p99_limit_us",
+        figure_if(bench->limit_us > 0, bench->limit_us));
 }
 
 static json_t *daemon_json(const struct hotrow_hello_result *daemon)

@@ -69,13 +69,21 @@ static enum status_code read_pace(struct bench *bench)
     TRY(only(cli, OPTION_BIT(OPTION_RATE), !sweeps, "without --sweep"));
     TRY(only(cli, OPTION_BIT(OPTION_ARRIVALS), sweeps || given(cli, OPTION_RATE),
              "with --rate or --sweep"));
+    const bool once = load_replays_once(&bench->plan);
+    if (once && sweeps && cli->table)
+        return cli_refuse(cli,
+                          "each step of a sweep would find the trace's ids in the cache of "
+                          "\"%s\"; allow that with --loop, or name no table",
+                          cli->table);
     *pace = (struct load_pace){.depth = sweeps ? LOAD_OPEN_DEPTH : 0, .seconds = sweeps ? 2 : 5};
+    if (once && !sweeps)
+        pace->seconds = LOAD_MOST_SECONDS;
     TRY(read_count(cli, OPTION_CONNECTIONS, &pace->connections));
     TRY(read_count(cli, OPTION_DEPTH, &pace->depth));
     TRY(read_count(cli, OPTION_THREADS, &pace->threads));
     TRY(read_amount(cli, OPTION_RATE, &pace->rate));
     TRY(read_amount(cli, OPTION_DURATION, &pace->seconds));
-    pace->warmup_seconds = pace->seconds / 5;
+    pace->warmup_seconds = once ? 0 : pace->seconds / 5;
     TRY(cli_decimal(cli, OPTION_WARMUP, &pace->warmup_seconds));
     TRY(cli_choice(cli, OPTION_ARRIVALS, arrivals, &poisson));
     pace->poisson = poisson;
@@ -159,7 +167,6 @@ static enum status_code read_trace(struct bench *bench)
         return status_prefix(&cli->status, "--trace, read as text for want of --trace-format: ");
     if (code != STATUS_OK)
         return status_prefix(&cli->status, "--trace: ");
-    bench->plan.draw = LOAD_TRACE;
     bench->plan.trace = bench->trace = ids.data;
     bench->plan.trace_count = ids.count;
     return STATUS_OK;
@@ -173,13 +180,15 @@ static enum status_code read_ids(struct bench *bench)
     const bool traced = given(cli, OPTION_TRACE);
     TRY(only(cli, OPTION_BIT(OPTION_DISTRIBUTION) | OPTION_BIT(OPTION_ROWS), !traced,
              "without --trace"));
-    TRY(only(cli, OPTION_BIT(OPTION_TRACE_FORMAT), traced, "with --trace"));
+    TRY(only(cli, OPTIONS_FROM(OPTION_TRACE_FORMAT, OPTION_LOOP), traced, "with --trace"));
     TRY(cli_choice(cli, OPTION_DISTRIBUTION, distributions, &plan->draw));
     TRY(only(cli, OPTION_BIT(OPTION_EXPONENT), plan->draw != LOAD_UNIFORM,
              "with --distribution zipf or dlrm"));
     TRY(read_amount(cli, OPTION_EXPONENT, &plan->exponent));
     TRY(cli_mask(cli, OPTION_SEED, &plan->seed));
-    return traced ? read_trace(bench) : STATUS_OK;
+    if (traced)
+        plan->draw = LOAD_TRACE;
+    return STATUS_OK;
 }
 
 enum status_code bench_read_settings(struct bench *bench)
@@ -190,13 +199,16 @@ enum status_code bench_read_settings(struct bench *bench)
                                .timeout_ms = cli->connection.timeout_ms,
                                .table = cli->table,
                                .overwrite = given(cli, OPTION_OVERWRITE),
+                               .cleaner = true,
+                               .loop = given(cli, OPTION_LOOP),
                                .dtype = cli->line.values[OPTION_DTYPE],
                                .verify = given(cli, OPTION_VERIFY)};
     TRY(only(cli, BENCH_TABLE_OPTIONS, !cli->table, "to a generated table, so name none"));
     TRY(cli_positive(cli, OPTION_ROWS, &plan->rows));
     TRY(cli_positive(cli, OPTION_DIM, &plan->dim));
     TRY(cli_table_options(cli, &plan->options));
-    TRY(read_pace(bench));
     TRY(read_requests(cli, plan));
-    return read_ids(bench);
+    TRY(read_ids(bench));
+    TRY(read_pace(bench));
+    return plan->draw == LOAD_TRACE ? read_trace(bench) : STATUS_OK;
 }

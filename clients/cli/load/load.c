@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "clients/cli/load/cleaner.h"
 #include "clients/cli/load/target.h"
 #include "protocol/clock.h"
 #include "protocol/half.h"
@@ -85,6 +86,7 @@ enum status_code load_close(struct load *load, struct status *status)
         return STATUS_OK;
     const enum status_code code =
         load->tables[0].made ? load->target->clean(load, status) : STATUS_OK;
+    cleaner_finish(load, code == STATUS_OK);
     hotrow_reply_free(load->hello);
     hotrow_reply_free(load->listing);
     hotrow_close(load->client);

@@ -57,6 +57,7 @@ struct load_plan {
 
     const char *table; /* NULL: makes and fills tables, which load_close() drops */
     bool overwrite;    /* lets updates go to `table` */
+    bool cleaner;      /* forks a process that drops them if this one dies; see cleaner.h */
     uint64_t rows;     /* 1,000,000; for LOAD_DLRM, the most that a table has */
     uint64_t dim;      /* 128 */
     struct hotrow_table_options options; /* the row type defaults to float16 */
@@ -74,6 +75,7 @@ struct load_plan {
     double exponent; /* of the Zipf law; 1.05 */
     const int64_t *trace;
     size_t trace_count;
+    bool loop; /* starts the trace again when it ends; otherwise that ends the run */
     uint64_t seed;
     bool verify;
 
@@ -101,8 +103,9 @@ struct load_tally {
 /* Covers the requests that were due after the warm-up. It is large: keep it off the stack. */
 struct load_result {
     struct load_pace pace; /* with its defaults filled in */
-    double seconds;        /* measured; less than asked for if `interrupted` */
+    double seconds;        /* measured; less than asked for if `interrupted`, or a trace ended */
     bool interrupted;
+    uint64_t sent_ids; /* those of the warm-up too */
     struct load_tally all;
     struct load_tally kinds[LOAD_KINDS];
     double throughput;       /* good replies a second, by their time of arrival */
@@ -122,6 +125,7 @@ struct load_result {
 };
 
 #define LOAD_MOST_RATE 2e7
+#define LOAD_MOST_SECONDS 1e6
 #define LOAD_OPEN_DEPTH 16
 
 struct load;
@@ -132,7 +136,10 @@ enum status_code load_open(const struct load_plan *plan, struct load **load, str
 const struct load_plan *load_settled_plan(const struct load *load);
 /* Fills in the defaults and checks the pace, as load_run() does. */
 enum status_code load_settle_pace(struct load_pace *pace, struct status *status);
-/* Each run has connections of its own, and goes on with new ids. */
+/* Whether a run ends with the trace. */
+bool load_replays_once(const struct load_plan *plan);
+/* Each run has connections of its own, and goes on with new ids. But a trace that is replayed once
+ * starts anew, and so does a generated table, whose cache would otherwise know the trace. */
 enum status_code load_run(struct load *load, const struct load_pace *pace,
                           struct load_result *result, struct status *status);
 /* The kind of the latest failure in libhotrow's terms; HOTROW_OK if the plan or the pace was at

@@ -11,7 +11,6 @@
 
 #define MOST_IDS (UINT64_C(1) << 28)
 #define MOST_ROWS (UINT64_C(1) << 40)
-#define MOST_SECONDS 1e6
 #define MOST_CONNECTIONS 65536
 #define MOST_DEPTH 65536
 #define MOST_EXPONENT 10
@@ -45,6 +44,13 @@ static enum status_code check_sizes(const struct load_plan *plan, struct status 
     return STATUS_OK;
 }
 
+bool load_replays_once(const struct load_plan *plan)
+{
+    const uint32_t *mix = plan->mix;
+    const bool takes_ids = mix[LOAD_LOOKUP] || mix[LOAD_PREFETCH] || mix[LOAD_UPDATE];
+    return plan->draw == LOAD_TRACE && !plan->loop && takes_ids;
+}
+
 static enum status_code check_choices(const struct load_plan *plan, struct status *status)
 {
     const bool updates = plan->mix[LOAD_UPDATE] > 0;
@@ -58,6 +64,9 @@ static enum status_code check_choices(const struct load_plan *plan, struct statu
         return refuse("the dlrm distribution has tables and bags of its own");
     if (plan->draw == LOAD_TRACE && plan->trace_count == 0)
         return refuse("the trace has no ids");
+    if (load_replays_once(plan) && plan->trace_count < plan->bag)
+        return refuse("the trace's %zu ids do not fill a bag of %" PRIu32, plan->trace_count,
+                      plan->bag);
     if (plan->redis && (updates || plan->mix[LOAD_PREFETCH] || plan->mix[LOAD_TOPK]))
         return refuse("Redis is a baseline for lookups only");
     return STATUS_OK;
@@ -137,6 +146,9 @@ enum status_code plan_lay_out(struct load *load, struct status *status)
     const struct load_plan *plan = &load->plan;
     TRY(choose_dtype(load, status));
     load->trace = plan->trace;
+    load->trace_end = load_replays_once(plan)
+                          ? plan->trace_count - plan->trace_count % MAX(plan->bag, 1)
+                          : UINT64_MAX;
     if (plan->draw == LOAD_TRACE && !plan->table)
         TRY(renumber_trace(load, status));
     load->output_rows = plan->ids / MAX(plan->bag, 1);
@@ -169,11 +181,11 @@ enum status_code load_settle_pace(struct load_pace *pace, struct status *status)
     TRY(check_most("depth", pace->depth, MOST_DEPTH, status));
     if (pace->rate != 0 && !(pace->rate >= 0.001 && pace->rate <= LOAD_MOST_RATE))
         return refuse("the rate must be from 0.001 to %.0f, not %g", LOAD_MOST_RATE, pace->rate);
-    if (!(pace->seconds >= 0.001 && pace->seconds <= MOST_SECONDS))
-        return refuse("the duration must be from 0.001 to %.0f seconds, not %g", MOST_SECONDS,
+    if (!(pace->seconds >= 0.001 && pace->seconds <= LOAD_MOST_SECONDS))
+        return refuse("the duration must be from 0.001 to %.0f seconds, not %g", LOAD_MOST_SECONDS,
                       pace->seconds);
-    if (!(pace->warmup_seconds >= 0 && pace->warmup_seconds <= MOST_SECONDS))
-        return refuse("the warm-up must be from 0 to %.0f seconds, not %g", MOST_SECONDS,
+    if (!(pace->warmup_seconds >= 0 && pace->warmup_seconds <= LOAD_MOST_SECONDS))
+        return refuse("the warm-up must be from 0 to %.0f seconds, not %g", LOAD_MOST_SECONDS,
                       pace->warmup_seconds);
     return STATUS_OK;
 }

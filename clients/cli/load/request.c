@@ -86,25 +86,37 @@ static enum load_kind draw_kind(struct link *link)
     return kind;
 }
 
-/* All links take their turns from one position, so that the trace keeps its order. */
-static void follow_trace(struct load *load, int64_t *ids, uint64_t count)
+/* All links take their turns from one position, so that the trace keeps its order. Returns how many
+ * of the ids there are before its end. */
+static uint64_t claim_trace(struct load *load, uint64_t count, uint64_t *position)
+{
+    *position = atomic_fetch_add(&load->trace_position, count);
+    return MIN(count, load->trace_end - MIN(*position, load->trace_end));
+}
+
+static uint64_t follow_trace(struct load *load, int64_t *ids, uint64_t wanted)
 {
     const uint64_t length = load->plan.trace_count;
-    uint64_t position = atomic_fetch_add(&load->trace_position, count) % length;
+    uint64_t position;
+    const uint64_t count = claim_trace(load, wanted, &position);
+    position %= length;
     for (uint64_t done = 0; done < count; position = 0) {
         const uint64_t piece = MIN(count - done, length - position);
         memcpy(ids + done, load->trace + position, piece * sizeof *ids);
         done += piece;
     }
+    return count;
 }
 
-static void draw_ids(struct link *link, int64_t *ids, uint64_t count)
+static void draw_ids(struct link *link, struct slot *slot, uint64_t count)
 {
+    int64_t *ids = slot->ids;
     const struct load_table *table = &link->load->tables[0];
     const enum load_draw draw = link->load->plan.draw;
     uint64_t random = link->id_random;
+    slot->id_count = count;
     if (draw == LOAD_TRACE)
-        follow_trace(link->load, ids, count);
+        slot->id_count = follow_trace(link->load, ids, count);
     else if (draw == LOAD_UNIFORM)
         for (uint64_t i = 0; i < count; i++)
             ids[i] = (int64_t)((unsigned __int128)random_next(&random) * table->rows >> 64);
@@ -114,9 +126,11 @@ static void draw_ids(struct link *link, int64_t *ids, uint64_t count)
     link->id_random = random;
 }
 
-static void draw_samples(struct link *link, int64_t *ids)
+static void draw_samples(struct link *link, struct slot *slot)
 {
     const struct load *load = link->load;
+    int64_t *ids = slot->ids;
+    slot->id_count = load->lookup_ids;
     for (uint32_t feature = 0; feature < DLRM_TABLES; feature++) {
         const struct load_table *table = &load->tables[feature];
         for (uint64_t sample = 0; sample < load->output_rows; sample++, ids += table->bag)
@@ -128,8 +142,8 @@ static void draw_update(struct link *link, struct slot *slot)
 {
     const struct load_plan *plan = &link->load->plan;
     struct truth *truth = &link->load->tables[0].truth;
-    draw_ids(link, slot->ids, plan->ids);
-    for (uint64_t i = 0; truth->rows && i < plan->ids; i++)
+    draw_ids(link, slot, plan->ids);
+    for (uint64_t i = 0; truth->rows && i < slot->id_count; i++)
         truth_read(truth, slot->ids[i], truth_begin_write(truth, slot->ids[i]),
                    slot->values + i * plan->dim);
 }
@@ -142,29 +156,48 @@ static void draw_queries(struct link *link, float *queries)
         queries[i] = (float)((int)(random_next(&link->query_random) >> 56) - 128) / 128;
 }
 
-void request_draw(struct link *link, struct slot *slot)
+bool request_draw(struct link *link, struct slot *slot)
 {
+    if (link->load->trace_position >= link->load->trace_end)
+        return false;
     slot->kind = draw_kind(link);
+    slot->id_count = 0;
     if (slot->kind == LOAD_TOPK)
         draw_queries(link, slot->queries);
     else if (slot->kind == LOAD_UPDATE)
         draw_update(link, slot);
     else if (link->load->plan.draw == LOAD_DLRM)
-        draw_samples(link, slot->ids);
+        draw_samples(link, slot);
     else
-        draw_ids(link, slot->ids, link->load->lookup_ids);
+        draw_ids(link, slot, link->load->lookup_ids);
+    return slot->kind == LOAD_TOPK || slot->id_count > 0;
 }
 
-uint64_t request_id_count(const struct load *load, enum load_kind kind)
+bool request_skip(struct load *load)
 {
-    if (kind == LOAD_LOOKUP || kind == LOAD_PREFETCH)
-        return load->lookup_ids;
-    return kind == LOAD_UPDATE ? load->plan.ids : 0;
+    uint64_t position;
+    return !load_replays_once(&load->plan) || claim_trace(load, load->lookup_ids, &position) > 0;
+}
+
+uint64_t request_id_count(const struct slot *slot)
+{
+    return slot->kind == LOAD_TICKET ? 0 : slot->id_count;
+}
+
+/* Only a trace ends, and it has one table. */
+uint64_t request_feature_ids(const struct load *load, const struct slot *slot, uint32_t table)
+{
+    return MIN(load->tables[table].id_count, slot->id_count);
+}
+
+uint64_t request_output_rows(const struct load *load, const struct slot *slot)
+{
+    return request_feature_ids(load, slot, 0) / MAX(load->tables[0].bag, 1);
 }
 
 void request_end(struct load *load, const struct slot *slot, uint64_t version)
 {
     struct truth *truth = &load->tables[0].truth;
     if (slot->kind == LOAD_UPDATE && truth->rows)
-        truth_end_write(truth, slot->ids, load->plan.ids, version);
+        truth_end_write(truth, slot->ids, slot->id_count, version);
 }

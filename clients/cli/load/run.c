@@ -108,6 +108,10 @@ static struct load_stage take_progress(struct crew *crew, uint64_t last, uint64_
     const double to = (double)(warming ? run->measure_ns : run->end_ns);
     struct load_stage progress = {.stage = warming ? "warming up" : "measuring",
                                   .done = MIN(((double)now - from) / MAX(to - from, 1), 1)};
+    if (!warming && load_replays_once(&run->load->plan)) {
+        const double replayed = (double)run->load->trace_position / (double)run->load->trace_end;
+        progress.done = MIN(MAX(progress.done, replayed), 1);
+    }
     double replies = 0;
     for (uint32_t i = 0; i < crew->started; i++) {
         struct worker_live *live = &crew->workers[i].live;
@@ -173,6 +177,7 @@ static void add_worker(struct load_result *result, const struct worker *worker)
     result->ids_per_second += (double)worker->ids * per_second;
     result->bytes_per_second += (double)worker->bytes * per_second;
     result->busy = MAX(result->busy, part->busy);
+    result->sent_ids += part->sent_ids;
     result->unsent += part->unsent;
     result->checked += part->checked;
     result->unchecked += part->unchecked;
@@ -183,18 +188,36 @@ static void add_worker(struct load_result *result, const struct worker *worker)
         memcpy(result->first_wrong, part->first_wrong, sizeof result->first_wrong);
 }
 
+/* A trace that was sent to its end stops the clock with its last reply. */
+static uint64_t find_end(const struct crew *crew)
+{
+    uint64_t sent_ids = 0;
+    uint64_t last_answer_ns = 0;
+    for (uint32_t i = 0; i < crew->started; i++) {
+        sent_ids += crew->workers[i].result.sent_ids;
+        last_answer_ns = MAX(last_answer_ns, crew->workers[i].last_answer_ns);
+    }
+    const uint64_t end_ns = crew->run.end_ns;
+    return sent_ids == crew->run.load->trace_end ? MIN(last_answer_ns, end_ns) : end_ns;
+}
+
 static enum status_code add_up(const struct crew *crew, struct load_result *result,
                                struct status *status)
 {
     const struct run *run = &crew->run;
+    const uint64_t end_ns = find_end(crew);
     result->pace = run->pace;
-    result->seconds = (double)(MAX(run->end_ns, run->measure_ns) - run->measure_ns) / 1e9;
+    result->seconds = (double)(MAX(end_ns, run->measure_ns) - run->measure_ns) / 1e9;
     result->interrupted = crew->interrupted;
     for (uint32_t i = 0; i < crew->started; i++) {
         if (crew->workers[i].status.code != STATUS_OK)
             return (*status = crew->workers[i].status).code;
         add_worker(result, &crew->workers[i]);
     }
+    if (result->sent_ids == run->load->trace_end && !crew->interrupted &&
+        result->all.latency.count + result->all.errors == 0)
+        return load_fail(run->load, HOTROW_BAD_REQUEST, status,
+                         "the trace ended during the warm-up; shorten that");
     struct load_counters after = {0};
     TRY(count(run->load, &after, status));
     /* A table that was replaced meanwhile counts from zero again. */
@@ -216,6 +239,12 @@ static enum status_code work(struct crew *crew, struct status *status)
     return code;
 }
 
+static enum status_code rewind_trace(struct load *load, struct status *status)
+{
+    load->trace_position = 0;
+    return load->runs > 0 && load->target->renew ? load->target->renew(load, status) : STATUS_OK;
+}
+
 enum status_code load_run(struct load *load, const struct load_pace *pace,
                           struct load_result *result, struct status *status)
 {
@@ -223,6 +252,8 @@ enum status_code load_run(struct load *load, const struct load_pace *pace,
     memset(result, 0, sizeof *result);
     load->call_code = HOTROW_OK;
     TRY(load_settle_pace(&crew.run.pace, status));
+    if (load_replays_once(&load->plan))
+        TRY(rewind_trace(load, status));
     enum status_code code = assemble(&crew, status);
     if (code == STATUS_OK)
         code = work(&crew, status);

@@ -3,6 +3,8 @@
 #ifndef HOTROW_LOAD_STATE_H
 #define HOTROW_LOAD_STATE_H
 
+#include <sys/types.h>
+
 #include "clients/cli/load/dlrm.h"
 #include "clients/cli/load/load.h"
 #include "clients/cli/load/truth.h"
@@ -39,6 +41,7 @@ struct load {
     uint64_t output_rows; /* of each feature */
     const int64_t *trace; /* renumbered, for a table of the generator's */
     _Atomic uint64_t trace_position;
+    uint64_t trace_end; /* after its last whole bag; UINT64_MAX if there is no end */
     uint64_t runs;
     uint64_t progress_ns; /* of the latest report */
     _Atomic enum hotrow_code call_code;
@@ -46,6 +49,8 @@ struct load {
     struct hotrow_client *client; /* for all but the runs' requests */
     struct hotrow_reply *hello;
     struct hotrow_reply *listing;
+    pid_t cleaner; /* 0: none */
+    int cleaner_pipe;
 };
 
 /* plan.c: fills in defaults, and refuses what cannot work. Laying out needs the table's size. */

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "clients/cli/load/cleaner.h"
 #include "clients/cli/load/target.h"
 #include "protocol/half.h"
 
@@ -123,6 +124,13 @@ static enum status_code fill(struct load *load, struct status *status)
     return await_update(load, &filler, status);
 }
 
+static enum status_code make_all(struct load *load, struct status *status)
+{
+    for (uint32_t i = 0; i < load->table_count; i++)
+        TRY(create(load, &load->tables[i], status));
+    return fill(load, status);
+}
+
 enum status_code tables_prepare(struct load *load, struct status *status)
 {
     TRY(load_connect(load, &load->client, status));
@@ -132,9 +140,9 @@ enum status_code tables_prepare(struct load *load, struct status *status)
     TRY(plan_lay_out(load, status));
     if (load->plan.table)
         return load->plan.verify ? copy_rows_to_check(load, status) : STATUS_OK;
-    for (uint32_t i = 0; i < load->table_count; i++)
-        TRY(create(load, &load->tables[i], status));
-    return fill(load, status);
+    if (load->plan.cleaner)
+        TRY(cleaner_start(load, status));
+    return make_all(load, status);
 }
 
 /* A time-out may have cost the first connection. One that works is kept, since the daemon may have
@@ -163,6 +171,18 @@ enum status_code tables_clean(struct load *load, struct status *status)
     if (drop_all(load, status) == STATUS_OK)
         return STATUS_OK;
     return status_prefix(status, "tables named " LOAD_PREFIX "/%s/* may be left: ", load->tag);
+}
+
+enum status_code tables_renew(struct load *load, struct status *status)
+{
+    if (load->plan.table)
+        return STATUS_OK;
+    TRY(drop_all(load, status));
+    struct load_table *first = &load->tables[0];
+    first->truth.version = 0;
+    for (uint64_t row = 0; first->truth.rows && row < first->rows; row++)
+        first->truth.rows[row] = (struct truth_row){0};
+    return make_all(load, status);
 }
 
 enum status_code tables_count(struct load *load, struct load_counters *counters,

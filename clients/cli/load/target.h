@@ -16,7 +16,8 @@ struct slot {
     float *queries;
 
     enum load_kind kind;
-    bool counted; /* it was due after the warm-up */
+    uint64_t id_count; /* of all features; fewer than usual at a trace's end */
+    bool counted;      /* it was due after the warm-up */
     uint64_t due_ns;
     uint64_t sent_ns;
     uint64_t least_version; /* of the first table, when it was sent */
@@ -36,6 +37,7 @@ struct link {
     struct slot_queue free;
     struct slot_queue open; /* oldest first */
     struct slot *ready;     /* drawn, and waiting for its time */
+    bool spent;             /* it has found the trace at its end */
     double due_ns;          /* of the next request, from the start of the run */
     /* Apart, so that neither the mix nor the pace changes the ids. */
     uint64_t id_random;
@@ -59,7 +61,8 @@ struct target {
     /* Lays the load out, and makes or reads its tables. */
     enum status_code (*prepare)(struct load *load, struct status *status);
     enum status_code (*clean)(struct load *load, struct status *status);
-    /* May be NULL. */
+    /* These two may be NULL. The first makes generated tables anew. */
+    enum status_code (*renew)(struct load *load, struct status *status);
     enum status_code (*count)(struct load *load, struct load_counters *counters,
                               struct status *status);
 
@@ -78,9 +81,10 @@ struct target {
 
 extern const struct target target_daemon, target_redis;
 
-/* tables.c: the daemon's first three. */
+/* tables.c: the daemon's first four. */
 enum status_code tables_prepare(struct load *load, struct status *status);
 enum status_code tables_clean(struct load *load, struct status *status);
+enum status_code tables_renew(struct load *load, struct status *status);
 enum status_code tables_count(struct load *load, struct load_counters *counters,
                               struct status *status);
 /* copy.c: reads the rows of a user's table that are most likely to be asked for. */

@@ -96,9 +96,8 @@ static enum status_code daemon_stage(struct link *link, const struct slot *slot,
     if (slot->kind == LOAD_TOPK)
         return upload(link, slot->queries, plan->queries * plan->dim * sizeof(float), status);
     if (slot->kind == LOAD_UPDATE && plan->verify)
-        TRY(upload(link, slot->values, plan->ids * plan->dim * sizeof(float), status));
-    return upload(link, slot->ids, request_id_count(link->load, slot->kind) * sizeof(int64_t),
-                  status);
+        TRY(upload(link, slot->values, slot->id_count * plan->dim * sizeof(float), status));
+    return upload(link, slot->ids, slot->id_count * sizeof(int64_t), status);
 }
 
 /* `tensor` lies in the link's inputs. */
@@ -125,13 +124,13 @@ static void fill_features(const struct link *link, const struct slot *slot,
         const struct load_table *table = &load->tables[i];
         features[i] = (struct hotrow_feature){
             .table = table->name,
-            .ids = input(
-                link, hotrow_vector(HOTROW_INT64, slot->ids + table->first_id, table->id_count))};
+            .ids = input(link, hotrow_vector(HOTROW_INT64, slot->ids + table->first_id,
+                                             request_feature_ids(load, slot, i)))};
         if (!table->bag)
             continue;
         features[i].pool = HOTROW_POOL_SUM;
-        features[i].offsets = input(
-            link, hotrow_vector(HOTROW_INT64, request_offsets(link, i), load->output_rows + 1));
+        features[i].offsets = input(link, hotrow_vector(HOTROW_INT64, request_offsets(link, i),
+                                                        request_output_rows(load, slot) + 1));
     }
 }
 
@@ -161,8 +160,9 @@ static enum hotrow_code send_update(const struct link *link, struct slot *slot)
     const struct hotrow_update_args args = {
         .table = link->load->tables[0].name,
         .if_generation = link->load->tables[0].generation,
-        .ids = input(link, hotrow_vector(HOTROW_INT64, slot->ids, plan->ids)),
-        .values = input(link, hotrow_matrix(HOTROW_FLOAT32, slot->values, plan->ids, plan->dim))};
+        .ids = input(link, hotrow_vector(HOTROW_INT64, slot->ids, slot->id_count)),
+        .values =
+            input(link, hotrow_matrix(HOTROW_FLOAT32, slot->values, slot->id_count, plan->dim))};
     return hotrow_send_update(session->client, &args, &slot->call);
 }
 
@@ -232,15 +232,16 @@ static bool check_lookup(const struct link *link, const struct slot *slot,
     const struct load *load = link->load;
     if (result->output_count != load->table_count || result->feature_count != load->table_count)
         return false;
+    const uint64_t count = request_output_rows(load, slot);
     verify_version(verifier, result->versions[0], slot->least_version);
     for (uint32_t i = 0; i < load->table_count; i++) {
         const struct load_table *table = &load->tables[i];
         const uint32_t bag = MAX(table->bag, 1);
-        const char *rows = locate(link->session, slot, &result->outputs[i], load->dtype,
-                                  load->output_rows, load->plan.dim);
+        const char *rows =
+            locate(link->session, slot, &result->outputs[i], load->dtype, count, load->plan.dim);
         if (!rows)
             return false;
-        for (uint64_t row = 0; row < load->output_rows; row++)
+        for (uint64_t row = 0; row < count; row++)
             verify_row(verifier, table, slot->ids + table->first_id + row * bag, bag,
                        result->versions[i], rows + row * load->row_bytes);
     }
@@ -295,6 +296,7 @@ static enum status_code daemon_finish(struct link *link, struct slot *slot,
 const struct target target_daemon = {
     .prepare = tables_prepare,
     .clean = tables_clean,
+    .renew = tables_renew,
     .count = tables_count,
     .connect = daemon_connect,
     .disconnect = daemon_disconnect,

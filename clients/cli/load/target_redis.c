@@ -253,9 +253,9 @@ static enum status_code redis_stage(struct link *link, const struct slot *slot,
 {
     (void)status;
     const struct load *load = link->load;
-    begin_command(link->session, "MGET", load->lookup_ids);
+    begin_command(link->session, "MGET", slot->id_count);
     for (uint32_t index = 0; index < load->table_count; index++)
-        for (uint64_t i = 0; i < load->tables[index].id_count; i++)
+        for (uint64_t i = 0; i < request_feature_ids(load, slot, index); i++)
             put_key(link->session, index, (uint64_t)slot->ids[load->tables[index].first_id + i]);
     return STATUS_OK;
 }
@@ -291,7 +291,7 @@ static enum status_code redis_receive(struct link *link, struct slot **slot, str
         return STATUS_OK;
     const redisReply *reply = answer;
     *slot = TAILQ_FIRST(&link->open);
-    if (reply->type == REDIS_REPLY_ARRAY && reply->elements == link->load->lookup_ids) {
+    if (reply->type == REDIS_REPLY_ARRAY && reply->elements == (*slot)->id_count) {
         (*slot)->reply = answer;
         return STATUS_OK;
     }
@@ -309,7 +309,8 @@ static enum status_code redis_finish(struct link *link, struct slot *slot,
     enum status_code code = STATUS_OK;
     for (uint32_t index = 0; reply && index < load->table_count; index++) {
         const struct load_table *table = &load->tables[index];
-        for (uint64_t i = table->first_id; i < table->first_id + table->id_count; i++) {
+        const uint64_t end = table->first_id + request_feature_ids(load, slot, index);
+        for (uint64_t i = table->first_id; i < end; i++) {
             if ((uint64_t)reply->element[i]->len != load->row_bytes)
                 code = load_fail(link->load, HOTROW_NOT_FOUND, status,
                                  "Redis has lost row %" PRId64 "; is it short of memory?",

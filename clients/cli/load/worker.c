@@ -48,9 +48,11 @@ static enum status_code send_slot(struct worker *worker, struct link *link, stru
 
 static enum status_code make_ready(struct worker *worker, struct link *link)
 {
+    link->spent = !request_draw(link, TAILQ_FIRST(&link->free));
+    if (link->spent)
+        return STATUS_OK;
     link->ready = TAILQ_FIRST(&link->free);
     TAILQ_REMOVE(&link->free, link->ready, entry);
-    request_draw(link, link->ready);
     return link->load->target->stage(link, link->ready, &worker->status);
 }
 
@@ -63,6 +65,7 @@ static enum status_code send_ready(struct worker *worker, struct link *link, uin
     slot->due_ns = due;
     slot->sent_ns = now;
     slot->counted = due >= run->measure_ns;
+    worker->result.sent_ids += slot->id_count;
     if (run->pace.rate > 0 && slot->counted)
         histogram_add(&worker->result.lag, now - due);
     TRY(send_slot(worker, link, slot));
@@ -77,6 +80,8 @@ static enum status_code offer(struct worker *worker, struct link *link, uint64_t
     while (link->ready || !TAILQ_EMPTY(&link->free)) {
         if (!link->ready)
             TRY(make_ready(worker, link));
+        if (link->spent)
+            break;
         const uint64_t now = clock_ns();
         const uint64_t due = next_due(worker->run, link, now);
         if (due > now) {
@@ -95,9 +100,9 @@ static void count_arrival(struct worker *worker, const struct slot *slot)
     if (slot->answered_ns < run->measure_ns || slot->answered_ns >= run->end_ns)
         return;
     worker->replies += slot->kind != LOAD_TICKET;
-    worker->ids += request_id_count(load, slot->kind);
+    worker->ids += request_id_count(slot);
     const uint64_t rows =
-        load->plan.redis ? load->lookup_ids : load->table_count * load->output_rows;
+        load->plan.redis ? slot->id_count : load->table_count * request_output_rows(load, slot);
     if (slot->kind == LOAD_LOOKUP || slot->kind == LOAD_TICKET)
         worker->bytes += rows * load->row_bytes;
 }
@@ -152,7 +157,7 @@ static enum status_code collect(struct worker *worker, struct link *link, bool *
     while (!TAILQ_EMPTY(&link->open) &&
            (code = link->load->target->receive(link, &slot, &worker->status)) == STATUS_OK &&
            slot) {
-        slot->answered_ns = clock_ns();
+        slot->answered_ns = worker->last_answer_ns = clock_ns();
         record(worker, slot);
         TAILQ_REMOVE(&link->open, slot, entry);
         TAILQ_INSERT_TAIL(&answered, slot, entry);
@@ -248,7 +253,11 @@ static enum status_code drive(struct worker *worker)
 static void count_unsent(struct worker *worker, struct link *link, uint64_t now)
 {
     const struct run *run = worker->run;
+    bool drawn = link->ready != NULL;
     for (uint64_t due; (due = run->start_ns + (uint64_t)link->due_ns) < MIN(run->end_ns, now);) {
+        if (!drawn && !request_skip(run->load))
+            break;
+        drawn = false;
         link->due_ns += draw_gap(&run->pace, link);
         if (due < run->measure_ns)
             continue;

@@ -36,6 +36,7 @@ struct worker {
     struct verifier verifier;
     struct worker_live live;
     uint64_t waited_ns;
+    uint64_t last_answer_ns;
     uint64_t replies; /* these three count what arrived while measuring */
     uint64_t ids;
     uint64_t bytes;
