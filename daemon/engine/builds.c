@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/engine/swap.h"
+#include "daemon/engine/temporary.h"
 #include "daemon/engine/upload.h"
 #include "daemon/engine/warm.h"
 #include "daemon/store/courtesy.h"
@@ -17,7 +18,9 @@ static void log_table(const struct table_info *info)
     log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s%s", info->name,
               info->rows, info->sparse ? "sparse" : "dense", info->dim,
               row_type_names[info->row_type], placement_names[info->placement],
-              info->is_remote ? ", remote" : "");
+              info->is_remote   ? ", remote"
+              : info->temporary ? ", temporary"
+                                : "");
 }
 
 void builds_report(struct request *request, const struct table_info *info)
@@ -33,7 +36,7 @@ static enum status_code build(struct lane *lane, struct request *request, const 
                               const struct source_record *source)
 {
     struct table_info info;
-    TRY(swap_in(lane, plan, source, &info, &request->status));
+    TRY(swap_in(lane, plan, source, request->carry, &info, &request->status));
     builds_report(request, &info);
     return STATUS_OK;
 }
@@ -59,13 +62,15 @@ static enum status_code create(struct lane *lane, struct request *request)
 {
     const struct create_args *args = &request->args.create;
     TRY(builds_check_shape(args, lane->limits, &request->status));
-    return build(lane, request,
-                 &(struct build){.name = args->table,
-                                 .options = args->options,
-                                 .dim = (uint32_t)args->dim,
-                                 .rows = args->rows.value,
-                                 .sparse = args->sparse},
-                 NULL);
+    return build(
+        lane, request,
+        &(struct build){.name = args->table,
+                        .owner = temporary_owner(lane, request, args->table, &args->options),
+                        .options = args->options,
+                        .dim = (uint32_t)args->dim,
+                        .rows = args->rows.value,
+                        .sparse = args->sparse},
+        NULL);
 }
 
 static enum status_code load_all(struct lane *lane, struct request *request,
@@ -93,7 +98,11 @@ static enum status_code load_all(struct lane *lane, struct request *request,
         snprintf(name, bytes, "%s/%s", args->table, list.tables[i].name);
         files[i] = *file;
         files[i].tensor = list.tables[i].tensor;
-        plans[i] = (struct build){.name = name, .options = args->options, .file = &files[i]};
+        plans[i] =
+            (struct build){.name = name,
+                           .owner = args->options.temporary ? request_owner(request) : OWNER_PUBLIC,
+                           .options = args->options,
+                           .file = &files[i]};
     }
     TRY(swap_in_all(lane, plans, list.count, infos, status));
     request->result.write = (struct write_result){.tables = infos, .table_count = list.count};
@@ -137,13 +146,15 @@ static enum status_code load(struct lane *lane, struct request *request)
         if (settled)
             return STATUS_OK;
     }
-    return build(lane, request,
-                 &(struct build){.name = args->table,
-                                 .options = args->options,
-                                 .file = &file,
-                                 .replace = args->replace,
-                                 .if_generation = args->if_generation},
-                 configured ? &source : NULL);
+    return build(
+        lane, request,
+        &(struct build){.name = args->table,
+                        .owner = temporary_owner(lane, request, args->table, &args->options),
+                        .options = args->options,
+                        .file = &file,
+                        .replace = args->replace,
+                        .if_generation = args->if_generation},
+        configured ? &source : NULL);
 }
 
 static void warm_stored(struct lane *lane, struct table *table)

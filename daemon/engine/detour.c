@@ -40,11 +40,12 @@ void detour_end(struct request *request)
     remote_leave(detour->remote);
 }
 
-bool detour_is_bounded(struct lane *lane, const char *name)
+bool detour_is_bounded(struct lane *lane, const struct request *request, const char *name)
 {
     struct table *table;
     struct status ignored;
-    if (!name || store_find(lane->store, name, (struct optional){0}, &table, &ignored) != STATUS_OK)
+    if (!name || store_find(lane->store, request_owner(request), name, (struct optional){0}, &table,
+                            &ignored) != STATUS_OK)
         return false;
     const bool bounded = table_is_bounded(table);
     table_release(table);

@@ -89,6 +89,6 @@ enum status_code detour_keep(struct lane *lane, struct request *request,
                              struct table_reference reference, struct table **table);
 
 /* True if a table of this name is bounded. */
-bool detour_is_bounded(struct lane *lane, const char *name);
+bool detour_is_bounded(struct lane *lane, const struct request *request, const char *name);
 
 #endif

@@ -229,7 +229,7 @@ bool detour_takes_prefetch(struct lane *lane, struct request *request)
     if (!lane->context->remote || request->detour || request->kind != REQUEST_PREFETCH)
         return false;
     for (uint32_t i = 0; !bounded && i < args->feature_count; i++)
-        bounded = detour_is_bounded(lane, args->features[i].table.name);
+        bounded = detour_is_bounded(lane, request, args->features[i].table.name);
     if (!bounded)
         return false;
     struct detour *detour = detour_begin(lane, request, sizeof *detour);

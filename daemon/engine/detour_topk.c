@@ -62,7 +62,8 @@ static enum status_code list_for(struct detour *detour, struct table *table)
 static enum status_code list_if_bounded(struct detour *detour, struct table_reference reference)
 {
     struct table *table;
-    TRY(store_find(detour->staging.lane->store, reference.name, reference.if_generation, &table,
+    TRY(store_find(detour->staging.lane->store, request_owner(detour->staging.request),
+                   reference.name, reference.if_generation, &table,
                    &detour->staging.request->status));
     const enum status_code code = table_is_bounded(table) ? list_for(detour, table) : STATUS_OK;
     table_release(table);
@@ -131,8 +132,8 @@ bool detour_takes_topk(struct lane *lane, struct request *request)
 {
     const struct topk_args *args = &request->args.topk;
     if (!lane->context->remote || request->detour ||
-        !(detour_is_bounded(lane, args->table.name) ||
-          detour_is_bounded(lane, query_table_of(args))))
+        !(detour_is_bounded(lane, request, args->table.name) ||
+          detour_is_bounded(lane, request, query_table_of(args))))
         return false;
     struct detour *detour = detour_begin(lane, request, sizeof *detour);
     if (detour)
@@ -153,7 +154,8 @@ enum status_code detour_keep(struct lane *lane, struct request *request,
             return STATUS_OK;
         }
     }
-    TRY(store_keep(lane->store, reference.name, reference.if_generation, table, &request->status));
+    TRY(store_keep(lane->store, request_owner(request), reference.name, reference.if_generation,
+                   table, &request->status));
     if (!table_is_bounded(*table))
         return STATUS_OK;
     /* It has been joined since the request arrived. */

@@ -41,6 +41,15 @@ static enum status_code check_size(const struct table *table, uint64_t bytes, st
                        bytes, table->name, MOST_ENTRY_BYTES);
 }
 
+/* True if the batch has the basis's ids in their order, but for those that it found missing. */
+static bool is_drawn_from(const struct write_batch *batch, const struct row_set *basis)
+{
+    uint64_t matched = 0;
+    for (uint64_t i = 0; i < basis->count && matched < batch->count; i++)
+        matched += batch->ids[matched] == basis->ids[i];
+    return matched == batch->count && batch->count + batch->missing == basis->count;
+}
+
 /* Fails `conflict` if the table has been replaced. */
 static enum status_code encode(struct write_detour *self, const struct row_set *basis)
 {
@@ -58,8 +67,7 @@ static enum status_code encode(struct write_detour *self, const struct row_set *
         code = update_prepare(&self->batch, table, &stored, basis != NULL, batch);
     table_read_unlock(table, TABLE_SLOW);
     TRY(code);
-    if (basis && (batch->count != basis->count ||
-                  memcmp(batch->ids, basis->ids, batch->count * sizeof *batch->ids) != 0))
+    if (basis && !is_drawn_from(batch, basis))
         return status_fail(status_of(self), STATUS_BAD_REQUEST,
                            "ids changed while they were in use");
     return check_size(table, write_batch_bytes(table, batch), status_of(self));
@@ -104,7 +112,8 @@ static void conclude(struct detour *detour)
         remote_blame(self->table->name, &request->status);
     request->result.write = (struct write_result){.version = self->commit.version,
                                                   .generation = self->table->generation,
-                                                  .dim = self->table->host.format.dim};
+                                                  .dim = self->table->host.format.dim,
+                                                  .missing = self->commit.batch.missing};
     finish(self);
 }
 

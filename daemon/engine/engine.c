@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/engine/carry.h"
 #include "daemon/engine/join.h"
 #include "daemon/engine/router.h"
+#include "daemon/engine/temporary.h"
 #include "daemon/engine/tickets.h"
 #include "daemon/engine/upload.h"
 #include "daemon/store/remote/remote.h"
@@ -16,9 +18,14 @@
 static const struct lane_role roles[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
     [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
+    [LANE_RENAME] = {.name = "rename", .serve = rename_serve, .weight = LANE_TURN},
     [LANE_LABELS] = {.name = "labels", .serve = labels_serve, .weight = LANE_TURN},
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve = snapshot_serve, .weight = LANE_TURN},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .weight = LANE_TURN},
+    [LANE_BULK_WRITE] = {.name = "bulk-write",
+                         .serve = bulk_write_serve,
+                         .weight = LANE_TURN,
+                         .tend = temporary_tend},
     [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weight = LANE_TURN / 256},
     [LANE_SELECT] = {.name = "select", .watched = true, .serve = select_serve, .weight = LANE_TURN},
     [LANE_HOST] = {.name = "host", .watched = true, .serve = host_serve, .weigh = lookup_weigh},
@@ -46,7 +53,7 @@ static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
     [REQUEST_UPDATE] = LANE_WRITE,      [REQUEST_DELETE] = LANE_WRITE,
     [REQUEST_TOPK] = LANE_TOPK,         [REQUEST_SELECT] = LANE_SELECT,
     [REQUEST_SNAPSHOT] = LANE_SNAPSHOT, [REQUEST_RECOVER] = LANE_LOAD,
-    [REQUEST_LABELS] = LANE_LABELS,
+    [REQUEST_LABELS] = LANE_LABELS,     [REQUEST_RENAME] = LANE_RENAME,
 };
 
 const char *const route_names[] = {"auto", "gpu", "cpu", NULL};
@@ -55,6 +62,8 @@ struct engine {
     struct store store;
     struct scratch host_scratch; /* with a CPU backend of the host lane's own */
     struct tickets tickets;
+    struct carries carries;
+    struct session_list ended_sessions;
     struct admission admission;
     struct router router;
     struct lane_context context;
@@ -66,11 +75,15 @@ static void configure(struct engine *engine, const struct engine_config *config)
     /* A backend that is the CPU has no faster route. */
     const bool one_route = config->route == ROUTE_AUTO && config->backend->shares_host_memory;
     tickets_init(&engine->tickets, &engine->lanes[LANE_PREFETCH]);
+    carries_init(&engine->carries);
+    engine->ended_sessions.dropper = &engine->lanes[LANE_BULK_WRITE];
     engine->admission.limit = config->queue ? config->queue : ENGINE_QUEUE_DEFAULT;
     engine->admission.session_limit =
         config->session_queue ? config->session_queue : ENGINE_SESSION_QUEUE_DEFAULT;
     engine->context = (struct lane_context){.store = &engine->store,
                                             .tickets = &engine->tickets,
+                                            .carries = &engine->carries,
+                                            .ended_sessions = &engine->ended_sessions,
                                             .lanes = engine->lanes,
                                             .router = &engine->router,
                                             .route = one_route ? ROUTE_GPU : config->route,
@@ -147,6 +160,7 @@ void engine_close(struct engine *engine)
     remote_stop(engine->context.remote);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         lane_stop(&engine->lanes[lane]);
+    temporary_close(&engine->context);
     remote_close(engine->context.remote);
     state_close(engine->context.state);
     store_close(&engine->store);
@@ -167,14 +181,22 @@ void engine_session_close(struct engine *engine, struct session *session)
     session_close(session);
 }
 
+static enum status_code admit(struct engine *engine, struct request *request)
+{
+    TRY(session_enter(request->session, &request->status));
+    TRY(temporary_admit(&engine->context, request));
+    return carry_begin(&engine->context, request);
+}
+
 void engine_submit(struct engine *engine, struct request *request)
 {
     request->status.code = STATUS_OK;
     request->timed.start_ns = 0;
     request->detour = NULL;
+    request->carry = NULL;
     request->next = NULL;
-    if (session_enter(request->session, &request->status) != STATUS_OK)
-        request_finish(request, STATUS_BUSY);
+    if (admit(engine, request) != STATUS_OK)
+        request_finish(request, request->status.code);
     else if (request->kind == REQUEST_LOOKUP && host_route_takes(request, engine->context.route))
         lane_push(&engine->lanes[LANE_HOST], request);
     else if (!join_takes(request))
@@ -240,9 +262,10 @@ size_t engine_table_count(struct engine *engine)
     return count;
 }
 
-uint64_t engine_longest_label(struct engine *engine, const char *name)
+uint64_t engine_longest_label(struct engine *engine, const struct session *session,
+                              const char *name)
 {
-    return store_longest_label(&engine->store, name);
+    return store_longest_label(&engine->store, session_owner(session), name);
 }
 
 static bool lists_load(const struct engine_stats *stats, const char *name)
@@ -254,7 +277,8 @@ static bool lists_load(const struct engine_stats *stats, const char *name)
 }
 
 /* With the store's mutex. Of two claims on a name, the later is listed. */
-static bool list_tables(const struct store *store, struct arena *arena, struct engine_stats *stats)
+static bool list_tables(const struct store *store, uint64_t owner, struct arena *arena,
+                        struct engine_stats *stats)
 {
     size_t claims = 0;
     for (const struct claim *claim = store->claims; claim; claim = claim->next)
@@ -263,22 +287,26 @@ static bool list_tables(const struct store *store, struct arena *arena, struct e
     stats->loads = arena_alloc(arena, claims, sizeof *stats->loads);
     if (!stats->tables || !stats->loads)
         return false;
-    for (; stats->table_count < store->table_count; stats->table_count++) {
-        table_describe(store->tables[stats->table_count], &stats->tables[stats->table_count]);
-        stats->host_bytes += stats->tables[stats->table_count].host_bytes;
+    for (size_t i = 0; i < store->table_count; i++) {
+        stats->host_bytes += store->tables[i]->shown_host_bytes;
+        if (store_shows(store, owner, store->tables[i]))
+            table_describe(store->tables[i], &stats->tables[stats->table_count++]);
     }
     for (const struct claim *claim = store->claims; claim; claim = claim->next) {
         struct load_progress *load = &stats->loads[stats->load_count];
         *load = (struct load_progress){.rows = claim->rows};
         load->rows_done = claim->rows_done;
         snprintf(load->table, sizeof load->table, "%s", claim->name);
-        stats->load_count += load->rows > 0 && !lists_load(stats, claim->name);
+        stats->load_count += load->rows > 0 &&
+                             (claim->owner == OWNER_PUBLIC || claim->owner == owner) &&
+                             !lists_load(stats, claim->name);
     }
     return true;
 }
 
-enum status_code engine_stats(struct engine *engine, struct arena *arena,
-                              struct engine_stats *stats, struct status *status)
+enum status_code engine_stats_for(struct engine *engine, const struct session *session,
+                                  struct arena *arena, struct engine_stats *stats,
+                                  struct status *status)
 {
     struct store *store = &engine->store;
     *stats = (struct engine_stats){
@@ -292,9 +320,15 @@ enum status_code engine_stats(struct engine *engine, struct arena *arena,
         .finish_ns = engine->context.finish_ns,
     };
     pthread_mutex_lock(&store->mutex);
-    const bool listed = list_tables(store, arena, stats);
+    const bool listed = list_tables(store, session_owner(session), arena, stats);
     pthread_mutex_unlock(&store->mutex);
     return listed ? STATUS_OK : status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list the tables");
+}
+
+enum status_code engine_stats(struct engine *engine, struct arena *arena,
+                              struct engine_stats *stats, struct status *status)
+{
+    return engine_stats_for(engine, NULL, arena, stats, status);
 }
 
 struct stall engine_longest_stall(struct engine *engine)
@@ -322,7 +356,8 @@ const void *engine_host_rows(struct engine *engine, const char *name)
 {
     struct table *table;
     struct status status;
-    if (store_find(&engine->store, name, (struct optional){0}, &table, &status) != STATUS_OK)
+    if (store_find(&engine->store, OWNER_PUBLIC, name, (struct optional){0}, &table, &status) !=
+        STATUS_OK)
         return NULL;
     struct pages *rows = &table->host.rows;
     const bool pinned =

@@ -58,7 +58,8 @@ void engine_close(struct engine *engine);
 void engine_give_up(struct engine *engine);
 
 /* A session owns tickets. Closing it ends them, and those of its prefetches still under way.
- * Its requests need not have finished. NULL without memory. */
+ * Its requests need not have finished; once they have, its temporary tables are dropped. NULL
+ * without memory. */
 struct session *engine_session_open(struct engine *engine);
 void engine_session_close(struct engine *engine, struct session *session);
 
@@ -78,7 +79,7 @@ struct load_progress {
 };
 
 struct engine_stats {
-    struct table_info *tables; /* sorted by name */
+    struct table_info *tables; /* the public ones and then the temporary ones, each by name */
     size_t table_count;
     struct load_progress *loads; /* under way */
     size_t load_count;
@@ -97,10 +98,15 @@ struct engine_stats {
 
 size_t engine_table_count(struct engine *engine);
 /* The bytes of a table's longest word; 0 if there is no such table, or it has none. */
-uint64_t engine_longest_label(struct engine *engine, const char *name);
+uint64_t engine_longest_label(struct engine *engine, const struct session *session,
+                              const char *name);
 /* The lists are put in `arena`. Fails only without memory. */
 enum status_code engine_stats(struct engine *engine, struct arena *arena,
                               struct engine_stats *stats, struct status *status);
+/* The same with a session's temporary tables. */
+enum status_code engine_stats_for(struct engine *engine, const struct session *session,
+                                  struct arena *arena, struct engine_stats *stats,
+                                  struct status *status);
 
 struct stall {
     const char *thread; /* NULL if all are idle */

@@ -139,19 +139,24 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
     list->features = malloc(args->feature_count * sizeof *list->features);
     if (!list->features)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
+    struct store *store = staging->lane->store;
+    const uint64_t owner = request_owner(staging->request);
+    const uint64_t renames = store->renames;
     uint64_t values = 0;
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct table_reference table = features[i].table;
         struct feature *feature = &list->features[i];
         *feature = (struct feature){.number = i,
+                                    .renames = renames,
                                     .staging = staging,
                                     .bounds = args->bounds,
                                     .asked_bounds = args->bounds,
                                     .if_generation = table.if_generation};
-        if (store_find(staging->lane->store, table.name, table.if_generation, &feature->found,
-                       status) != STATUS_OK)
+        if (store_find(store, owner, table.name, table.if_generation, &feature->found, status) !=
+            STATUS_OK)
             return status_prefix(status, "features[%u]: ", i);
         feature->table = feature->found;
+        feature->name = table_name_as(feature->found, table.name);
         list->count++;
         values += features[i].ids.shape[0] * feature->table->host.format.dim;
     }
@@ -165,10 +170,26 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
     return STATUS_OK;
 }
 
+/* A ticket's hold may be on any of them, so all are kept. */
+struct refound {
+    struct table *table;
+    struct refound *next;
+};
+
+static void release_tables(struct feature *feature)
+{
+    table_release(feature->found);
+    for (struct refound *next; feature->refound; feature->refound = next) {
+        next = feature->refound->next;
+        table_release(feature->refound->table);
+        free(feature->refound);
+    }
+}
+
 void features_free(struct feature_list *list)
 {
     for (uint32_t i = 0; i < list->count; i++)
-        table_release(list->features[i].found);
+        release_tables(&list->features[i]);
     free(list->features);
     *list = (struct feature_list){0};
 }
@@ -189,7 +210,51 @@ static void follow(struct feature *feature)
     }
 }
 
-/* False if one of the tables has been replaced, which happens only while nobody has it locked. */
+/* The outputs have been planned for the table that was found first. */
+static enum status_code move_to(struct feature *feature, struct table *table, struct status *status)
+{
+    const uint32_t dim = feature->found->host.format.dim;
+    if (table->host.format.dim != dim || table->options.remote)
+        return status_fail(status, STATUS_CONFLICT,
+                           "since the request began, \"%s\" has become the name of a table that "
+                           "is remote, or whose dim is not %u",
+                           feature->name, dim);
+    struct refound *refound = malloc(sizeof *refound);
+    if (!refound)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
+    *refound = (struct refound){table_retain(table), feature->refound};
+    feature->refound = refound;
+    feature->table = table;
+    feature->bounds = feature->asked_bounds;
+    return STATUS_OK;
+}
+
+static void find_again(struct store *store, struct feature *feature)
+{
+    struct request *request = feature->staging->request;
+    struct status *status = &request->status;
+    struct table *table = NULL;
+    if (feature_failed(feature) || feature->found->options.remote)
+        return;
+    if (store_find(store, request_owner(request), feature->name, (struct optional){0}, &table,
+                   status) != STATUS_OK ||
+        (table != feature->table && move_to(feature, table, status) != STATUS_OK))
+        status_prefix(status, "features[%u]: ", feature->number);
+    table_release(table);
+}
+
+static void move_on(struct store *store, struct feature *const *features, uint32_t count)
+{
+    const uint64_t renames = store->renames;
+    for (uint32_t i = 0; i < count; i++) {
+        if (features[i]->renames != renames)
+            find_again(store, features[i]);
+        features[i]->renames = renames;
+        follow(features[i]);
+    }
+}
+
+/* False if one of the tables has been replaced, or any table renamed. */
 static bool lock_tables(struct table_locks *locks, struct feature *const *features, uint32_t count)
 {
     struct table **room = locks->tables;
@@ -206,6 +271,9 @@ static bool lock_tables(struct table_locks *locks, struct feature *const *featur
         table_read_lock(room[i], locks->lock);
         current &= !room[i]->successor;
     }
+    const uint64_t renames = locks->store->renames;
+    for (uint32_t i = 0; i < count; i++)
+        current &= features[i]->renames == renames;
     return current;
 }
 
@@ -216,8 +284,7 @@ struct table_locks features_lock(struct store *store, struct feature *const *fea
     while (!lock_tables(&locks, features, count)) {
         features_unlock(&locks);
         locks.count = 0;
-        for (uint32_t i = 0; i < count; i++)
-            follow(features[i]);
+        move_on(store, features, count);
     }
     /* A ticket's hold is on the table that was found, or on one that came after it. */
     for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)

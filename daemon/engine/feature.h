@@ -6,8 +6,11 @@
 #include "daemon/engine/staging.h"
 
 struct feature {
-    struct table *found; /* a reference */
-    struct table *table; /* that, or the one that has since replaced it */
+    struct table *found;     /* a reference */
+    struct table *table;     /* that, or the one that has its name now */
+    const char *name;        /* by which it was found */
+    uint64_t renames;        /* the store's count when `table` had that name */
+    struct refound *refound; /* references to the tables that renames have led it to */
     struct optional if_generation;
     enum bounds asked_bounds;
     uint32_t number; /* its position in its request */
@@ -57,7 +60,7 @@ struct table_locks {
 };
 
 /* `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
- * one whose table was replaced moves on to the new one. */
+ * one whose table was replaced or renamed moves on to the table that has the name now. */
 struct table_locks features_lock(struct store *store, struct feature *const *features,
                                  uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct table_locks *locks);

@@ -1,6 +1,7 @@
 #include "daemon/engine/group.h"
 
-#include "daemon/engine/detour.h"
+#include "daemon/engine/carry.h"
+#include "daemon/store/host_memory.h"
 
 #define FULL_BYTES (UINT64_C(8) << 20)
 
@@ -34,26 +35,19 @@ static enum status_code reserve(struct group *group, struct pending_write *write
                          &staging->lease, &staging->request->status);
 }
 
-void group_add(struct group *group, struct request *request)
+void group_add(struct group *group, struct request *request, struct table *table)
 {
     struct lane *lane = group->lane;
-    const struct table_reference reference = request->args.write.table;
     struct pending_write *write = &group->writes[group->count];
     struct staging *staging = &group->stagings[group->count];
-    enum status_code code = store_find(lane->store, reference.name, reference.if_generation,
-                                       &write->table, &request->status);
-    if (code != STATUS_OK) {
-        request_finish(request, code);
-        return;
-    }
-    if (write->table->link) {
-        detour_write(lane, request, write->table);
-        return;
-    }
+    write->table = table;
     *staging = staging_for(lane, request, (struct out_range){0});
-    code = update_prepare(staging, write->table, group->writes, group->count, &write->batch);
+    const bool had_reserve = host_memory_use_reserve(request->kind == REQUEST_DELETE);
+    enum status_code code =
+        update_prepare(staging, table, group->writes, group->count, &write->batch);
     if (code == STATUS_OK && lane->context->state)
         code = reserve(group, write, staging);
+    host_memory_use_reserve(had_reserve);
     if (code == STATUS_OK) {
         group->count++;
         group->bytes += write_batch_bytes(write->table, &write->batch);
@@ -64,34 +58,48 @@ void group_add(struct group *group, struct request *request)
     request_finish(request, code);
 }
 
-static enum status_code apply(struct lane *lane, const struct pending_write *write,
-                              struct request *request)
+static enum status_code apply(const struct pending_write *write, struct staging *staging)
 {
+    struct lane *lane = staging->lane;
+    struct write_result *result = &staging->request->result.write;
     struct table *table = write->table;
-    TRY(write_apply(lane->store, lane->stream, table, &write->batch, &request->status));
-    request->result.write = (struct write_result){.version = table->version,
-                                                  .generation = table->generation,
-                                                  .rows = table->shown_rows,
-                                                  .dim = table->host.format.dim};
+    TRY(write_apply(lane->store, lane->stream, table, &write->batch, &staging->request->status));
+    *result = (struct write_result){.version = table->version,
+                                    .generation = table->generation,
+                                    .rows = table->shown_rows,
+                                    .dim = table->host.format.dim,
+                                    .missing = write->batch.missing};
+    carry_write(staging, table);
     return STATUS_OK;
+}
+
+static enum status_code log_writes(const struct group *group, struct status *status)
+{
+    struct pending_write logged[STATE_GROUP_WRITES];
+    size_t count = 0;
+    for (size_t i = 0; i < group->count; i++)
+        if (!table_is_temporary(group->writes[i].table))
+            logged[count++] = group->writes[i];
+    return count == 0 ? STATUS_OK
+                      : state_commit_writes(group->lane->context->state, logged, count, status);
 }
 
 void group_commit(struct group *group)
 {
-    struct lane *lane = group->lane;
     struct status failure;
-    const bool logged =
-        group->count == 0 || state_commit_writes(lane->context->state, group->writes, group->count,
-                                                 &failure) == STATUS_OK;
+    const bool had_reserve = host_memory_use_reserve(true);
+    const bool logged = log_writes(group, &failure) == STATUS_OK;
     for (size_t i = 0; i < group->count; i++) {
-        struct request *request = group->stagings[i].request;
-        if (!logged)
-            request->status = failure;
-        const enum status_code code =
-            logged ? apply(lane, &group->writes[i], request) : failure.code;
-        lease_end(&group->stagings[i].lease);
-        table_release(group->writes[i].table);
-        request_finish(request, code);
+        const struct pending_write *write = &group->writes[i];
+        struct staging *staging = &group->stagings[i];
+        const bool applies = logged || table_is_temporary(write->table);
+        if (!applies)
+            staging->request->status = failure;
+        const enum status_code code = applies ? apply(write, staging) : failure.code;
+        lease_end(&staging->lease);
+        table_release(write->table);
+        request_finish(staging->request, code);
     }
-    group_init(group, lane);
+    host_memory_use_reserve(had_reserve);
+    group_init(group, group->lane);
 }

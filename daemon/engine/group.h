@@ -1,6 +1,6 @@
 /* Group commit: the updates and deletes that are waiting go to the log together, with one sync, and
- * are then applied in order and answered. For the write lane, while it holds the store's
- * `switching`. Without a state directory a group is one write. */
+ * are then applied in order and answered. For a lane that has their tables to itself.
+ * Without a state directory a group is one write. */
 #ifndef HOTROW_ENGINE_GROUP_H
 #define HOTROW_ENGINE_GROUP_H
 
@@ -16,8 +16,8 @@ struct group {
 
 void group_init(struct group *group, struct lane *lane);
 bool group_is_full(const struct group *group);
-/* A request that is refused is finished at once. */
-void group_add(struct group *group, struct request *request);
+/* Takes over the reference to the table. A request that is refused is finished at once. */
+void group_add(struct group *group, struct request *request, struct table *table);
 /* Finishes every request, and leaves the group empty. */
 void group_commit(struct group *group);
 

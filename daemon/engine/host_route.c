@@ -38,14 +38,17 @@ bool host_route_takes(const struct request *request, enum route route)
 /* The table that a round asked about last. That spares the store's mutex, which the lookup lane
  * needs too. */
 struct known_table {
+    uint64_t owner;
     char name[LIMIT_NAME_BYTES + 1];
     struct row_format format;
 };
 
-static struct row_format format_of(struct store *store, struct known_table *known, const char *name)
+static struct row_format format_of(struct store *store, struct known_table *known, uint64_t owner,
+                                   const char *name)
 {
-    if (name && strcmp(known->name, name) != 0) {
-        known->format = store_format_of(store, name);
+    if (name && (known->owner != owner || strcmp(known->name, name) != 0)) {
+        known->format = store_format_of(store, owner, name);
+        known->owner = owner;
         known->name[0] = '\0';
         strncat(known->name, name, LIMIT_NAME_BYTES);
     }
@@ -60,7 +63,8 @@ static uint64_t bytes_of(struct store *store, struct known_table *known,
     uint64_t bytes = 1;
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct feature_args *feature = &args->features[i];
-        const struct row_format format = format_of(store, known, feature->table.name);
+        const struct row_format format =
+            format_of(store, known, request_owner(request), feature->table.name);
         const uint64_t ids = lookup_most_ids(args, i);
         const uint64_t bags = lookup_most_bags(args, i);
         const uint64_t rows = args->batch.given ? args->batch.value : bags > 0 ? bags : ids;

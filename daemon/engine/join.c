@@ -199,7 +199,7 @@ static enum status_code attempt(struct join *join, struct table_info *info)
     struct store *store = join->lane->store;
     struct table *old = NULL;
     if (join->build.replace)
-        store_find(store, join->build.name, (struct optional){0}, &old, join->status);
+        store_find(store, OWNER_PUBLIC, join->build.name, (struct optional){0}, &old, join->status);
     enum status_code code = find_head(join);
     if (code == STATUS_OK)
         code = plan(join, old);
@@ -271,8 +271,8 @@ static bool has_followed(struct store *store, struct request *request)
     struct table *table;
     if (options->placement.given || options->policy.given || options->cache_rows.given ||
         options->fallback_id.given || options->host_rows.given ||
-        store_find(store, args->table, (struct optional){true, result->generation}, &table,
-                   &request->status) != STATUS_OK)
+        store_find(store, OWNER_PUBLIC, args->table, (struct optional){true, result->generation},
+                   &table, &request->status) != STATUS_OK)
         return false;
     result->version = table->version;
     table_release(table);

@@ -95,8 +95,8 @@ static enum status_code run_labels(struct lane *lane, struct request *request)
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "labels needs either ids or names");
     struct table *table;
-    TRY(store_find(lane->store, args->table.name, args->table.if_generation, &table,
-                   &request->status));
+    TRY(store_find(lane->store, request_owner(request), args->table.name, args->table.if_generation,
+                   &table, &request->status));
     const enum status_code code = translate(lane, request, table);
     table_release(table);
     return code;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/engine/carry.h"
 #include "daemon/engine/detour.h"
 #include "daemon/engine/session.h"
 #include "protocol/spin.h"
@@ -16,6 +17,11 @@ void lane_note_progress(void)
         atomic_store_explicit(&own_lane->progress_ns, clock_coarse_ns(), memory_order_relaxed);
 }
 
+uint64_t request_owner(const struct request *request)
+{
+    return session_owner(request->session);
+}
+
 void request_finish(struct request *request, enum status_code code)
 {
     request->status.code = code;
@@ -24,6 +30,8 @@ void request_finish(struct request *request, enum status_code code)
     lane_note_progress();
     if (request->detour)
         detour_end(request);
+    if (request->carry)
+        carry_end(request);
     session_leave(request->session);
     request->done(request);
 }

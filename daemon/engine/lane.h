@@ -13,9 +13,11 @@
 enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
+    LANE_RENAME,
     LANE_SNAPSHOT,
     LANE_LABELS,
     LANE_WRITE,
+    LANE_BULK_WRITE,
     LANE_TOPK,
     LANE_SELECT,
     LANE_HOST,
@@ -38,6 +40,8 @@ struct lane_context {
     struct state *state;   /* NULL if writes are not kept */
     struct remote *remote; /* NULL without a store for remote tables */
     struct tickets *tickets;
+    struct carries *carries;
+    struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
     struct lane *lanes;
     struct router *router;
     enum route route;
@@ -113,6 +117,8 @@ static inline enum lane_name lane_name_of(const struct lane *lane)
     return (enum lane_name)(lane - lane->context->lanes);
 }
 
+/* Whose temporary tables a request sees. */
+uint64_t request_owner(const struct request *request);
 /* Hands a request back; with a failure, its status holds the message. Read `next` before. */
 void request_finish(struct request *request, enum status_code code);
 /* Serves a list of requests one after another. */
@@ -123,7 +129,9 @@ void lookup_serve(struct lane *lane, struct request *waiting);
 void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
 void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
-void build_serve(struct lane *lane, struct request *waiting);    /* create, load and recover */
+void bulk_write_serve(struct lane *lane, struct request *waiting);
+void rename_serve(struct lane *lane, struct request *waiting);
+void build_serve(struct lane *lane, struct request *waiting); /* create, load and recover */
 void labels_serve(struct lane *lane, struct request *waiting);
 void snapshot_serve(struct lane *lane, struct request *waiting);
 void topk_serve(struct lane *lane, struct request *waiting);

@@ -27,6 +27,7 @@ enum request_kind {
     REQUEST_SELECT,
     REQUEST_LABELS,
     REQUEST_SNAPSHOT,
+    REQUEST_RENAME,
     REQUEST_RECOVER, /* see engine_recover() */
     REQUEST_REJOIN,  /* see join_again() */
     REQUEST_KIND_COUNT,
@@ -102,6 +103,21 @@ struct labels_args {
 struct snapshot_args {
     struct table_reference table;
     const char *path;
+    bool replace;
+};
+
+struct renaming {
+    const char *from;
+    const char *to;
+};
+
+struct renaming_list {
+    const struct renaming *items;
+    size_t count;
+};
+
+struct rename_args {
+    struct renaming_list tables;
     bool replace;
 };
 
@@ -221,13 +237,15 @@ struct select_args {
     struct out_range out;
 };
 
-/* Of create, load, update and delete, and of snapshot (the version). */
+/* Of create, load, rename, update and delete, and of snapshot (the version). */
 struct write_result {
     uint64_t version;
     uint64_t generation;
     uint64_t rows;
     uint64_t dim;
-    const struct table_info *tables; /* of a load with `all`, whose dim is then the largest */
+    uint64_t missing; /* of an update without values: its distinct ids that have no row */
+    /* Of a rename, and of a load with `all`. The dim is then the largest. */
+    const struct table_info *tables;
     size_t table_count;
 };
 
@@ -275,6 +293,7 @@ struct request {
         struct load_args load;
         struct labels_args labels;
         struct snapshot_args snapshot;
+        struct rename_args rename;
         struct lookup_args lookup;
         struct write_args write;
         struct topk_args topk;
@@ -294,6 +313,7 @@ struct request {
     /* Called once, on an engine thread or inside engine_submit(). It must not block. */
     void (*done)(struct request *request);
     struct route_timing timed; /* the engine's */
+    struct carry *carry;       /* the engine's; NULL unless it is a swap */
     void *owner;               /* the caller's */
     struct request *next;      /* the engine's until `done`, and then the caller's */
 };

@@ -7,18 +7,33 @@
 
 struct session *session_open(struct admission *admission)
 {
+    static _Atomic uint64_t last_owner = OWNER_PUBLIC;
     struct session *session = aligned_alloc(_Alignof(struct session), sizeof *session);
     if (session) {
-        *session = (struct session){.admission = admission, .references = STOCK};
+        *session =
+            (struct session){.admission = admission, .owner = ++last_owner, .references = STOCK};
         TAILQ_INIT(&session->tickets);
     }
     return session;
 }
 
+static void end(struct session *session)
+{
+    struct session_list *list = session->ends_in;
+    if (!list) {
+        free(session);
+        return;
+    }
+    session->next_ended = list->first;
+    while (!atomic_compare_exchange_weak(&list->first, &session->next_ended, session))
+        ;
+    lane_rouse(list->dropper);
+}
+
 static void give_back(struct session *session, uint64_t references)
 {
     if (atomic_fetch_sub(&session->references, references) == references)
-        free(session);
+        end(session);
 }
 
 void session_close(struct session *session)

@@ -122,8 +122,8 @@ static enum status_code run_snapshot(struct lane *lane, struct request *request)
     if (!args->path || !args->path[0])
         return status_fail(&request->status, STATUS_BAD_REQUEST, "path is empty");
     struct table *table;
-    TRY(store_keep(lane->store, args->table.name, args->table.if_generation, &table,
-                   &request->status));
+    TRY(store_keep(lane->store, request_owner(request), args->table.name, args->table.if_generation,
+                   &table, &request->status));
     const enum status_code code =
         table_is_bounded(table)
             ? status_fail(&request->status, STATUS_BAD_REQUEST,

@@ -2,7 +2,17 @@
 
 #include <stdlib.h>
 
+#include "daemon/engine/carry.h"
 #include "daemon/engine/warm.h"
+
+/* So little is caught up with while writes are paused. */
+#define SHORT_BACKLOG_BYTES (UINT64_C(256) << 10)
+
+/* A temporary table is not stored. */
+static struct state *state_for(const struct lane *lane, const struct table *table)
+{
+    return table_is_temporary(table) ? NULL : lane->context->state;
+}
 
 /* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
 static uint64_t room_beside_old(const struct building *building, uint64_t hot)
@@ -44,7 +54,7 @@ static enum status_code prepare(struct lane *lane, const struct build *build,
     made->table = building->table;
     enum status_code code = source ? state_confirm_source(source, build->file, status) : STATUS_OK;
     if (code == STATUS_OK && build->file)
-        code = state_write_draft(lane->context->state, made->table, &made->draft, status);
+        code = state_write_draft(state_for(lane, made->table), made->table, &made->draft, status);
     if (code != STATUS_OK) {
         build_abandon(lane->store, building);
         finish(lane, building, made);
@@ -52,30 +62,69 @@ static enum status_code prepare(struct lane *lane, const struct build *build,
     return code;
 }
 
-/* What the state directory is to keep of a new table. */
-struct keeping {
-    struct state *state;
+struct swap {
+    struct lane *lane;
     const struct source_record *source;
+    struct carry *carry;
+    struct building building;
     struct new_table made;
 };
 
+static enum status_code catch_up(struct swap *swap, struct status *status)
+{
+    struct table *table = swap->made.table;
+    if (table->generation == 0 && carry_backlog(swap->carry) > 0) {
+        store_give_generation(swap->lane->store, table);
+        state_log_onto_draft(swap->lane->context->state, table, &swap->made.draft);
+    }
+    return carry_apply(swap->lane, swap->carry, table, status);
+}
+
+/* Stops once it gains no more on the writers, who then have to wait for the rest. */
+static enum status_code catch_up_ahead(struct swap *swap, struct status *status)
+{
+    uint64_t backlog = carry_backlog(swap->carry);
+    for (uint64_t before = UINT64_MAX; backlog > SHORT_BACKLOG_BYTES && backlog < before;) {
+        TRY(catch_up(swap, status));
+        before = backlog;
+        backlog = carry_backlog(swap->carry);
+    }
+    return STATUS_OK;
+}
+
+static enum status_code catch_up_wholly(void *context, struct status *status)
+{
+    struct swap *swap = context;
+    struct table *table = swap->made.table;
+    TRY(catch_up(swap, status));
+    swap->made.draft.last_version = table->version;
+    store_stamp(swap->lane->store, table, swap->building.old);
+    return STATUS_OK;
+}
+
 static enum status_code record(void *context, struct status *status)
 {
-    const struct keeping *keeping = context;
-    return state_commit_tables(keeping->state, &keeping->made, 1, keeping->source, status);
+    const struct swap *swap = context;
+    return state_commit_tables(state_for(swap->lane, swap->made.table), &swap->made, 1,
+                               swap->source, status);
 }
 
 enum status_code swap_in(struct lane *lane, const struct build *build,
-                         const struct source_record *source, struct table_info *info,
-                         struct status *status)
+                         const struct source_record *source, struct carry *carry,
+                         struct table_info *info, struct status *status)
 {
-    struct building building;
-    struct keeping keeping = {.state = lane->context->state, .source = source};
-    TRY(prepare(lane, build, source, &building, &keeping.made, status));
-    building.record = record;
-    building.context = &keeping;
-    const enum status_code code = swap_commit(lane, &building, info, status);
-    finish(lane, &building, &keeping.made);
+    struct swap swap = {
+        .lane = lane, .source = source, .carry = build->owner == OWNER_PUBLIC ? carry : NULL};
+    TRY(prepare(lane, build, source, &swap.building, &swap.made, status));
+    swap.building.catch_up = swap.carry ? catch_up_wholly : NULL;
+    swap.building.record = record;
+    swap.building.context = &swap;
+    enum status_code code = swap.carry ? catch_up_ahead(&swap, status) : STATUS_OK;
+    if (code == STATUS_OK)
+        code = swap_commit(lane, &swap.building, info, status);
+    else
+        build_abandon(lane->store, &swap.building);
+    finish(lane, &swap.building, &swap.made);
     return code;
 }
 
@@ -85,16 +134,16 @@ static enum status_code commit_all(struct lane *lane, struct building *buildings
                                    struct table_info *infos, struct status *status)
 {
     struct store *store = lane->store;
-    pthread_rwlock_wrlock(&store->switching);
+    store_pause_writes(store);
     for (size_t i = 0; i < count; i++)
         store_stamp(store, made[i].table, NULL);
     const enum status_code code =
-        state_commit_tables(lane->context->state, made, count, NULL, status);
+        state_commit_tables(state_for(lane, made->table), made, count, NULL, status);
     for (size_t i = 0; i < count && code == STATUS_OK; i++) {
         store_settle(store, &buildings[i].claim, made[i].table, NULL);
         table_describe(made[i].table, &infos[i]);
     }
-    pthread_rwlock_unlock(&store->switching);
+    store_resume_writes(store);
     return code;
 }
 

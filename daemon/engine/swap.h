@@ -1,7 +1,8 @@
 /* Making a table and putting it to work, in the place of another if it is to replace one.
  *
  * The new table is built beside the old one, and its cache is warmed with the ids that are hot in
- * the old one's. Then the name switches, between two writes. Lookups and tickets that have found
+ * the old one's. It catches up with the writes that the old one has taken meanwhile (carry.h), and
+ * then the name switches, between two writes. Lookups and tickets that have found
  * the old table follow it to the new one; searches finish on the old one, which is freed after
  * them. For the lanes that build. */
 #ifndef HOTROW_ENGINE_SWAP_H
@@ -11,10 +12,10 @@
 #include "daemon/store/build.h"
 
 /* On success `info` describes the table as it started. A failure leaves the old one serving.
- * `source` is for state_commit_tables(). */
+ * `source` is for state_commit_tables(). It and `carry` may be NULL. */
 enum status_code swap_in(struct lane *lane, const struct build *build,
-                         const struct source_record *source, struct table_info *info,
-                         struct status *status);
+                         const struct source_record *source, struct carry *carry,
+                         struct table_info *info, struct status *status);
 /* All or none, under names that are free. */
 enum status_code swap_in_all(struct lane *lane, const struct build *builds, size_t count,
                              struct table_info *infos, struct status *status);

@@ -118,7 +118,7 @@ static enum status_code stage_query_ids(struct topk *topk)
                            " bytes of queries, but the limit is %" PRIu64,
                            bytes, staging->lane->limits->message_bytes);
     TRY(staging_to_host(staging, &args->query_ids, &topk->query_ids));
-    if (!args->query_table || strcmp(args->query_table, topk->table->name) == 0)
+    if (!args->query_table || strcmp(args->query_table, args->table.name) == 0)
         return STATUS_OK;
     struct table *source;
     enum status_code code =

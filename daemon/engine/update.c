@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/engine/bounds.h"
+#include "kernels/rounding.h"
 
 #define PIECE_VALUES 262144
 #define NONE UINT32_MAX
@@ -15,6 +16,7 @@ struct update {
     struct staging *staging;
     const struct table *table;
     enum update_op op;
+    uint64_t version;     /* that it will make */
     struct tensor values; /* where the host reads them */
     uint64_t *ids;        /* distinct */
     uint32_t count;
@@ -170,15 +172,42 @@ static void encode(struct update *update, uint32_t position, const float *values
         refuse_value(update, position, (uint64_t)bad);
 }
 
-static void copy_stored(const struct update *update, uint32_t which, uint8_t *row)
+/* An id's row once the pending writes have been applied, or NULL. */
+static const uint8_t *stored_row(const struct update *update, uint32_t which)
 {
     const struct host_tier *host = &update->table->host;
-    const uint64_t number = host_tier_find(host, update->ids[which]);
     const uint8_t *pending = update->pending_rows ? update->pending_rows[which] : NULL;
-    if (pending ? pending == &pending_deletion : number == ROW_NONE)
-        memset(row, 0, host->format.stride);
+    if (pending)
+        return pending == &pending_deletion ? NULL : pending;
+    const uint64_t number = host_tier_find(host, update->ids[which]);
+    return number == ROW_NONE ? NULL : host_tier_row(host, number);
+}
+
+static void copy_stored(const struct update *update, uint32_t which, uint8_t *row)
+{
+    const uint32_t stride = update->table->host.format.stride;
+    const uint8_t *stored = stored_row(update, which);
+    if (stored)
+        memcpy(row, stored, stride);
     else
-        memcpy(row, pending ? pending : host_tier_row(host, number), host->format.stride);
+        memset(row, 0, stride);
+}
+
+/* Tags alone make no row. After this, the set and the chains of positions are void. */
+static void leave_out_missing(struct update *update, struct write_batch *batch)
+{
+    uint32_t kept = 0;
+    for (uint32_t which = 0; which < update->count; which++) {
+        if (!stored_row(update, which))
+            continue;
+        update->ids[kept] = update->ids[which];
+        update->last[kept] = update->last[which];
+        if (update->pending_rows)
+            update->pending_rows[kept] = update->pending_rows[which];
+        kept++;
+    }
+    batch->missing = update->count - kept;
+    batch->count = update->count = kept;
 }
 
 /* Values that a later one replaces are encoded too, so that each is checked. */
@@ -197,7 +226,7 @@ static void set_row(struct update *update, uint32_t which, float *values, uint8_
     }
 }
 
-/* Sums in float32, in the order of the request, and rounds to the row type once. */
+/* Sums in float32, in the order of the request, and rounds to the row type once, without bias. */
 static void add_row(struct update *update, uint32_t which, float *values, uint8_t *row)
 {
     const struct row_format format = update->table->host.format;
@@ -214,7 +243,9 @@ static void add_row(struct update *update, uint32_t which, float *values, uint8_
             sums[i] = sum;
         }
     }
-    encode(update, update->last[which], sums, row);
+    const int32_t bad = row_encode_sums(format, sums, update->ids[which], update->version, row);
+    if (bad >= 0)
+        refuse_value(update, update->last[which], (uint64_t)bad);
 }
 
 static void rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -302,6 +333,7 @@ enum status_code update_prepare(struct staging *staging, const struct table *tab
     struct update update = {.staging = staging,
                             .table = table,
                             .op = args->op,
+                            .version = table->version + 1,
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .bad_value = UINT64_MAX};
     TRY(list_ids(&update, batch));
@@ -309,6 +341,10 @@ enum status_code update_prepare(struct staging *staging, const struct table *tab
         return STATUS_OK;
     if (pending_count > 0 && (args->op == UPDATE_ADD || !tensor_given(&args->values)))
         TRY(find_pending_rows(&update, pending, pending_count));
+    for (size_t i = 0; i < pending_count; i++)
+        update.version += pending[i].table == table;
+    if (!tensor_given(&args->values))
+        leave_out_missing(&update, batch);
     TRY(make_rows(&update));
     batch->rows = update.rows;
     return tensor_given(&args->tags) ? make_tags(&update, batch) : STATUS_OK;

@@ -40,7 +40,7 @@ static enum status_code check_local(struct store *store, const struct load_args 
                                     const struct source *source, struct status *status)
 {
     struct table *old = NULL;
-    store_find(store, args->table, (struct optional){0}, &old, status);
+    store_find(store, OWNER_PUBLIC, args->table, (struct optional){0}, &old, status);
     const enum status_code code = check_successor(args, old, source, status);
     table_release(old);
     return code;

@@ -1,21 +1,85 @@
-/* update, delete and drop, on the one lane that writes to tables once they serve. */
+/* update, delete and drop. Two lanes write to tables once they serve.
+ *
+ * Every request comes to the write lane, which commits them in groups. It passes on those that take
+ * long to the bulk lane, which runs them one by one while the write lane goes on with the other
+ * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
+ * turn. */
+#include "daemon/engine/carry.h"
+#include "daemon/engine/detour.h"
 #include "daemon/engine/group.h"
+#include "daemon/store/host_memory.h"
 #include "daemon/store/remote/link.h"
 
-static enum status_code drop(struct lane *lane, struct request *request)
+/* Each takes milliseconds: writing more than the first, and freeing the second. */
+#define BULK_WRITE_BYTES (UINT64_C(1) << 20)
+#define BULK_DROP_BYTES (UINT64_C(64) << 20)
+
+/* NULL if the request has been refused, and so finished. */
+static struct table *find_table(struct lane *lane, struct request *request)
 {
     const struct table_reference reference = request->args.write.table;
     struct table *table;
-    TRY(store_find(lane->store, reference.name, reference.if_generation, &table, &request->status));
+    const enum status_code code = store_find(lane->store, request_owner(request), reference.name,
+                                             reference.if_generation, &table, &request->status);
+    if (code == STATUS_OK)
+        return table;
+    request_finish(request, code);
+    return NULL;
+}
+
+static bool is_bulk(const struct request *request, const struct table *table)
+{
+    const struct write_args *args = &request->args.write;
+    if (request->kind == REQUEST_DROP)
+        return table->shown_host_bytes > BULK_DROP_BYTES;
+    const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
+                              (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
+    return tensor_count(&args->ids) * id_bytes > BULK_WRITE_BYTES;
+}
+
+/* These two take over the reference to the table. */
+
+static void pass_on(struct lane *lane, enum lane_name to, struct request *request,
+                    struct table *table)
+{
+    table_release(table);
+    request->next = NULL;
+    lane_push(&lane->context->lanes[to], request);
+}
+
+static void drop(struct lane *lane, struct request *request, struct table *table)
+{
+    const bool public = !table_is_temporary(table);
+    const bool had_reserve = host_memory_use_reserve(true);
     enum status_code code = STATUS_OK;
     if (table->link)
         link_leave(table->link);
-    else
+    else if (public)
         code = state_commit_drop(lane->context->state, table, &request->status);
+    if (code == STATUS_OK && public)
+        carry_forget(lane->context->carries, table->name);
     if (code == STATUS_OK)
         store_drop(lane->store, table);
+    host_memory_use_reserve(had_reserve);
     table_release(table);
-    return code;
+    request_finish(request, code);
+}
+
+/* A drop finds the group empty. */
+static void take(struct group *group, struct request *request)
+{
+    struct lane *lane = group->lane;
+    struct table *table = find_table(lane, request);
+    if (!table)
+        return;
+    if (!table->link && (table == lane->store->bulk_table || is_bulk(request, table)))
+        pass_on(lane, LANE_BULK_WRITE, request, table);
+    else if (request->kind == REQUEST_DROP)
+        drop(lane, request, table);
+    else if (table->link)
+        detour_write(lane, request, table);
+    else
+        group_add(group, request, table);
 }
 
 /* Those that arrive while the group is being prepared join it. Returns the requests that are left.
@@ -24,11 +88,12 @@ static struct request *serve_group(struct lane *lane, struct request *waiting)
 {
     struct group group;
     group_init(&group, lane);
-    for (int taken = 0; waiting && waiting->kind != REQUEST_DROP && taken < STATE_GROUP_WRITES;
-         taken++) {
+    for (int taken = 0; waiting && taken < STATE_GROUP_WRITES; taken++) {
         struct request *request = waiting;
+        if (request->kind == REQUEST_DROP && group.count > 0)
+            break;
         waiting = request->next;
-        group_add(&group, request);
+        take(&group, request);
         if (group_is_full(&group))
             break;
         if (!waiting)
@@ -41,14 +106,48 @@ static struct request *serve_group(struct lane *lane, struct request *waiting)
 void write_serve(struct lane *lane, struct request *waiting)
 {
     while (waiting) {
-        struct request *request = waiting;
         pthread_rwlock_rdlock(&lane->store->switching);
-        if (request->kind == REQUEST_DROP) {
-            waiting = request->next;
-            request_finish(request, drop(lane, request));
-        } else {
-            waiting = serve_group(lane, request);
-        }
+        waiting = serve_group(lane, waiting);
         pthread_rwlock_unlock(&lane->store->switching);
+    }
+}
+
+static void write_alone(struct lane *lane, struct request *request, struct table *table)
+{
+    if (table->link) { /* The name has been joined since. */
+        pass_on(lane, LANE_WRITE, request, table);
+    } else if (request->kind == REQUEST_DROP) {
+        drop(lane, request, table);
+    } else {
+        struct group group;
+        group_init(&group, lane);
+        group_add(&group, request, table);
+        group_commit(&group);
+    }
+}
+
+/* A small write keeps the others paused, or they would follow it here without end. */
+static void serve_alone(struct lane *lane, struct request *request)
+{
+    struct store *store = lane->store;
+    store_pause_writes(store);
+    struct table *table = find_table(lane, request);
+    if (table && is_bulk(request, table)) {
+        store_begin_bulk_write(store, table);
+        write_alone(lane, request, table);
+        store_end_bulk_write(store);
+        return;
+    }
+    if (table)
+        write_alone(lane, request, table);
+    store_resume_writes(store);
+}
+
+void bulk_write_serve(struct lane *lane, struct request *waiting)
+{
+    while (waiting) {
+        struct request *request = waiting;
+        waiting = request->next;
+        serve_alone(lane, request);
     }
 }

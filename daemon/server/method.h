@@ -58,8 +58,8 @@ result_bound bound_survey;
 /* method_write.c */
 extern const char *const keys_names[]; /* dense, sparse */
 extern const struct argument create_arguments[], load_arguments[], drop_arguments[],
-    update_arguments[], delete_arguments[], snapshot_arguments[];
-result_packer pack_built, pack_version;
+    update_arguments[], delete_arguments[], snapshot_arguments[], rename_arguments[];
+result_packer pack_built, pack_version, pack_updated;
 
 /* method_lookup.c */
 extern const struct argument lookup_arguments[], prefetch_arguments[], release_arguments[];

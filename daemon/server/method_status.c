@@ -1,5 +1,6 @@
 /* hello, tables and stats, which the server answers by itself. */
 #include "daemon/server/connection.h"
+#include "daemon/store/host_memory.h"
 
 enum {
     SURVEY_TABLE_BYTES = 960, /* the longest name, and each counter with its key */
@@ -61,7 +62,8 @@ void pack_hello(const struct call *call, struct pack *pack)
 void start_survey(struct call *call)
 {
     struct request *request = &call->request;
-    engine_stats(call->server->config.engine, &request->arena, &call->survey, &request->status);
+    engine_stats_for(call->server->config.engine, call->connection->session, &request->arena,
+                     &call->survey, &request->status);
     loop_complete(request);
 }
 
@@ -84,7 +86,8 @@ static void pack_description(struct server *server, const struct table_info *tab
 {
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
-    pack_map(pack, 8 + (cached ? 2 : 0) + table->is_remote + (table->host_rows > 0));
+    pack_map(pack,
+             8 + (cached ? 2 : 0) + table->is_remote + table->temporary + (table->host_rows > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
     pack_unsigned_entry(pack, "dim", table->dim);
     pack_text_entry(pack, "keys", keys_names[table->sparse]);
@@ -97,6 +100,10 @@ static void pack_description(struct server *server, const struct table_info *tab
         pack_unsigned_entry(pack, "cache_rows", table->cache_rows);
     }
     pack_remote(table, pack);
+    if (table->temporary) {
+        pack_text(pack, "temporary");
+        pack_bool(pack, true);
+    }
     if (table->host_rows > 0)
         pack_unsigned_entry(pack, "host_rows", table->host_rows);
     pack_unsigned_entry(pack, "version", table->version);
@@ -144,7 +151,11 @@ void pack_tables(const struct call *call, struct pack *pack)
 static void pack_memory(const struct engine_stats *survey, struct server *server, struct pack *pack)
 {
     pack_text(pack, "memory");
-    pack_map(pack, 8);
+    const struct memory_figures host = host_memory_figures();
+    pack_map(pack, 11);
+    pack_unsigned_entry(pack, "host_limit_bytes", host.total);
+    pack_unsigned_entry(pack, "host_available_bytes", host.available);
+    pack_unsigned_entry(pack, "host_refusals", host.refusals);
     pack_unsigned_entry(pack, "host_bytes", survey->host_bytes);
     pack_unsigned_entry(pack, "gpu_bytes", survey->gpu_bytes);
     pack_text(pack, "gpu_budget_bytes");

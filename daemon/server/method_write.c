@@ -1,4 +1,4 @@
-/* create, load, drop, update, delete and snapshot. */
+/* create, load, drop, rename, update, delete and snapshot. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -16,11 +16,13 @@ static const char *const op_names[] = {[UPDATE_SET] = "set", [UPDATE_ADD] = "add
     {"cache_rows", argument_optional, OPTION(type, cache_rows)},                                   \
     {"fallback_id", argument_optional_bits, OPTION(type, fallback_id)},                            \
     {"remote", argument_flag, OPTION(type, remote)},                                               \
-    {"host_rows", argument_optional, OPTION(type, host_rows)}
+    {"host_rows", argument_optional, OPTION(type, host_rows)},                                     \
+    {"temporary", argument_flag, OPTION(type, temporary)}
 /* clang-format on */
 
 #define CREATE(field) .offset = offsetof(struct create_args, field)
 #define LOAD(field) .offset = offsetof(struct load_args, field)
+#define RENAME(field) .offset = offsetof(struct rename_args, field)
 #define SNAPSHOT(field) .offset = offsetof(struct snapshot_args, field)
 #define WRITE(field) .offset = offsetof(struct write_args, field)
 
@@ -103,6 +105,39 @@ const struct argument drop_arguments[] = {
     {0},
 };
 
+static enum status_code read_name(const struct reading *outer, const msgpack_object *value,
+                                  const char **name, struct status *status)
+{
+    struct reading reading = *outer;
+    reading.value = value;
+    reading.field = name;
+    return argument_text(&reading, status);
+}
+
+static enum status_code read_renamings(const struct reading *reading, struct status *status)
+{
+    if (reading->value->type != MSGPACK_OBJECT_MAP)
+        return unpack_mismatch(reading->value, "a map from names to new names", status);
+    const msgpack_object_map map = reading->value->via.map;
+    struct renaming *items = arena_alloc(reading->arena, map.size, sizeof *items);
+    if (!items)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, " finds no memory");
+    for (uint32_t i = 0; i < map.size; i++) {
+        if (read_name(reading, &map.ptr[i].key, &items[i].from, status) != STATUS_OK)
+            return status_prefix(status, ": a key");
+        if (read_name(reading, &map.ptr[i].val, &items[i].to, status) != STATUS_OK)
+            return status_prefix(status, "[%s]", unpack_describe(&map.ptr[i].key).text);
+    }
+    *(struct renaming_list *)reading->field = (struct renaming_list){items, map.size};
+    return STATUS_OK;
+}
+
+const struct argument rename_arguments[] = {
+    {"tables", read_renamings, RENAME(tables), .required = true},
+    {"replace", argument_flag, RENAME(replace)},
+    {0},
+};
+
 const struct argument update_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct write_args),
     {"ids", argument_tensor, WRITE(ids), .required = true},
@@ -129,6 +164,13 @@ void pack_version(const struct call *call, struct pack *pack)
 {
     pack_map(pack, 1);
     pack_unsigned_entry(pack, "version", call->request.result.write.version);
+}
+
+void pack_updated(const struct call *call, struct pack *pack)
+{
+    pack_map(pack, 2);
+    pack_unsigned_entry(pack, "version", call->request.result.write.version);
+    pack_unsigned_entry(pack, "missing", call->request.result.write.missing);
 }
 
 static void pack_table(struct write_result result, struct pack *pack)

@@ -72,10 +72,15 @@ void traffic_count(struct traffic *traffic, const struct request *request, uint6
         count(traffic, request->args.topk.table.name, nanoseconds);
     else if (kind == REQUEST_DROP)
         remove_at(traffic, find(traffic, request->args.write.table.name));
-    else if (kind == REQUEST_LOAD)
+    else if (kind == REQUEST_LOAD && !request->args.load.options.temporary)
         remove_at(traffic, find(traffic, request->args.load.table));
-    else if (kind == REQUEST_CREATE && request->args.create.table)
+    else if (kind == REQUEST_CREATE && request->args.create.table &&
+             !request->args.create.options.temporary)
         remove_at(traffic, find(traffic, request->args.create.table));
+    for (size_t i = 0; kind == REQUEST_RENAME && i < request->args.rename.tables.count; i++) {
+        remove_at(traffic, find(traffic, request->args.rename.tables.items[i].from));
+        remove_at(traffic, find(traffic, request->args.rename.tables.items[i].to));
+    }
 }
 
 struct traffic_summary traffic_summarise(struct traffic *traffic, const char *table)

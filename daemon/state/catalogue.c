@@ -127,12 +127,11 @@ bool catalogue_needs_checkpoint(const struct state *state, uint64_t file)
     return state->directory.database.broken;
 }
 
-static enum status_code commit_exchange(struct state *state, const struct stored_table *old,
-                                        const struct stored_table *added,
-                                        const struct change *extra, struct status *status)
+static enum status_code commit_exchange(struct state *state, const struct exchange *exchange,
+                                        struct status *status)
 {
-    size_t most = 3;
-    for (const struct stored_table *each = added; each; each = each->next)
+    size_t most = exchange->removed_count + exchange->extra_count + 1;
+    for (const struct stored_table *each = exchange->added; each; each = each->next)
         most++;
     struct change *changes = calloc(most, sizeof *changes + sizeof(struct record_text));
     if (!changes)
@@ -140,19 +139,20 @@ static enum status_code commit_exchange(struct state *state, const struct stored
     struct record_text *text = (struct record_text *)(changes + most);
     struct counters_record counters = state->counters;
     size_t count = 0;
-    if (old) {
-        changes[count++] = (struct change){.key = record_key(RECORD_TABLE, old->record.name)};
+    for (size_t i = 0; i < exchange->removed_count; i++) {
+        const struct table_record *old = &exchange->removed[i]->record;
+        changes[count++] = (struct change){.key = record_key(RECORD_TABLE, old->name)};
         counters.tables--;
+        if (exchange->frees_names)
+            counters.dropped_version = max_u64(counters.dropped_version, old->last_version);
     }
-    if (old && !added)
-        counters.dropped_version = max_u64(counters.dropped_version, old->record.last_version);
-    for (; added; added = added->next) {
+    for (const struct stored_table *added = exchange->added; added; added = added->next) {
         changes[count++] = record_put_table(&added->record, text++);
         counters.last_generation = max_u64(counters.last_generation, added->record.generation);
         counters.tables++;
     }
-    if (extra)
-        changes[count++] = *extra;
+    for (size_t i = 0; i < exchange->extra_count; i++)
+        changes[count++] = exchange->extra[i];
     changes[count++] = record_put_counters(&counters, text);
     const enum status_code code =
         database_commit(&state->directory.database, changes, count, status);
@@ -162,21 +162,34 @@ static enum status_code commit_exchange(struct state *state, const struct stored
     return code;
 }
 
-enum status_code catalogue_exchange(struct state *state, struct stored_table *old,
-                                    struct stored_table *added, const struct change *extra,
-                                    struct status *status)
+enum status_code catalogue_commit(struct state *state, const struct exchange *exchange,
+                                  struct status *status)
 {
-    TRY(commit_exchange(state, old, added, extra, status));
-    if (old) {
-        catalogue_discard(&state->tables, old);
+    TRY(commit_exchange(state, exchange, status));
+    for (size_t i = 0; i < exchange->removed_count; i++)
+        catalogue_discard(&state->tables, exchange->removed[i]);
+    if (exchange->removed_count > 0) {
         state->untidy = true;
         pthread_cond_signal(&state->wake);
     }
-    for (struct stored_table *next; added; added = next) {
+    for (struct stored_table *added = exchange->added, *next; added; added = next) {
         next = added->next;
         insert(state, added);
     }
     return STATUS_OK;
+}
+
+enum status_code catalogue_exchange(struct state *state, struct stored_table *old,
+                                    struct stored_table *added, const struct change *extra,
+                                    struct status *status)
+{
+    const struct exchange exchange = {.removed = &old,
+                                      .removed_count = old != NULL,
+                                      .frees_names = !added,
+                                      .added = added,
+                                      .extra = extra,
+                                      .extra_count = extra != NULL};
+    return catalogue_commit(state, &exchange, status);
 }
 
 enum status_code catalogue_amend(struct state *state, struct stored_table *stored,

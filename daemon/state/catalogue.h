@@ -55,15 +55,29 @@ struct stored_source *catalogue_find_source(const struct state *state, const cha
 /* True if a record or a draft names this file, or may: a broken database could hold any record. */
 bool catalogue_needs_checkpoint(const struct state *state, uint64_t file);
 
-/* One commit: `old` goes, and no later table of its name starts at or below its version; the list
- * `added` comes, and is the catalogue's after a success; and `extra` is made. Any of them may be
- * NULL. */
+/* What one commit does to the catalogue. */
+struct exchange {
+    struct stored_table *const *removed;
+    size_t removed_count;
+    bool frees_names; /* so no later table may start at or below the versions of those removed */
+    struct stored_table *added; /* a list, which is the catalogue's after a success */
+    const struct change *extra;
+    size_t extra_count;
+};
+
+enum status_code catalogue_commit(struct state *state, const struct exchange *exchange,
+                                  struct status *status);
+/* The same for at most one table that goes and one extra change. Any of the three may be NULL. */
 enum status_code catalogue_exchange(struct state *state, struct stored_table *old,
                                     struct stored_table *added, const struct change *extra,
                                     struct status *status);
 /* Commits another record for the same generation. */
 enum status_code catalogue_amend(struct state *state, struct stored_table *stored,
                                  const struct table_record *record, struct status *status);
+
+/* state.c: the record of a table that is to be stored; and a failure, told to the operator too. */
+struct table_record state_record_of(const struct table *table, const struct draft *draft);
+enum status_code state_report(struct state *state, enum status_code code, struct status *status);
 
 /* restore.c: makes a stored table serve, with its own options unless `configured` gives others. */
 enum status_code restore_table(struct state *state, struct stored_table *stored,

@@ -154,9 +154,9 @@ enum status_code export_table(struct store *store, struct table *table, int desc
         return disk_fail(ENOMEM, "copy the table out", status);
     job->descriptor = descriptor;
     job->status = status;
-    pthread_rwlock_wrlock(&store->switching);
+    store_pause_writes(store);
     enum status_code code = capture_begin(&job->capture, table, status);
-    pthread_rwlock_unlock(&store->switching);
+    store_resume_writes(store);
     if (code == STATUS_OK) {
         code = write_file(store, job, exported);
         capture_end(&job->capture);

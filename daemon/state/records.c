@@ -15,6 +15,7 @@
 enum {
     WRITE_HAS_ROWS = 1,
     WRITE_HAS_TAGS = 2,
+    WRITE_IS_JUMP = 4,
 };
 
 /* A uint64_t of a record, or with `optional` a struct optional. */
@@ -211,6 +212,22 @@ struct change record_put_write(const struct table *table, uint64_t version,
                             {batch->ids, count * sizeof *batch->ids},
                             {batch->tags, batch->tags ? count * sizeof *batch->tags : 0},
                             {batch->rows, batch->rows ? count * table->host.format.stride : 0}}};
+}
+
+struct change record_put_jump(uint64_t generation, uint64_t from, uint64_t to, struct jump *jump)
+{
+    *jump = (struct jump){{.flags = WRITE_IS_JUMP}, from};
+    return (struct change){record_write_key(generation, to), {{jump, sizeof *jump}}};
+}
+
+bool record_get_jump(struct bytes value, uint64_t *from)
+{
+    struct jump jump;
+    if (value.size != sizeof jump)
+        return false;
+    memcpy(&jump, value.data, sizeof jump);
+    *from = jump.from;
+    return jump.header.count == 0 && jump.header.flags == WRITE_IS_JUMP;
 }
 
 enum status_code record_get_write(struct bytes value, const struct table *table,

@@ -54,6 +54,12 @@ struct write_header {
     uint32_t flags;
 };
 
+/* Stands among a table's writes where its version rose without one: it took a name then. */
+struct jump {
+    struct write_header header;
+    uint64_t from;
+};
+
 struct key record_key(enum record_kind kind, const char *name);
 struct key_range record_range(enum record_kind kind);
 struct key record_write_key(uint64_t generation, uint64_t version);
@@ -66,6 +72,7 @@ struct change record_put_table(const struct table_record *table, struct record_t
 struct change record_put_source(const struct source_record *source, struct record_text *text);
 struct change record_put_write(const struct table *table, uint64_t version,
                                const struct write_batch *batch, struct write_header *header);
+struct change record_put_jump(uint64_t generation, uint64_t from, uint64_t to, struct jump *jump);
 
 enum status_code record_get_counters(struct bytes value, struct counters_record *counters,
                                      struct status *status);
@@ -73,6 +80,8 @@ enum status_code record_get_table(const struct key *key, struct bytes value,
                                   struct table_record *table, struct status *status);
 enum status_code record_get_source(const struct key *key, struct bytes value,
                                    struct source_record *source, struct status *status);
+/* False for a write. */
+bool record_get_jump(struct bytes value, uint64_t *from);
 /* The batch is copied to memory of the lease. */
 enum status_code record_get_write(struct bytes value, const struct table *table,
                                   struct lease *lease, struct write_batch *batch,

@@ -11,6 +11,7 @@
 struct replay {
     struct state *state;
     struct table *table;
+    uint64_t writes;
 };
 
 static enum status_code check_ids(const struct table *table, const struct write_batch *batch,
@@ -32,6 +33,7 @@ static enum status_code apply(struct replay *replay, struct bytes value, struct 
     TRY(check_ids(replay->table, &batch, status));
     TRY(write_apply(state->store, state->stream, replay->table, &batch, status));
     keeper_count_write(state, replay->table, &batch);
+    replay->writes++;
     return STATUS_OK;
 }
 
@@ -46,6 +48,13 @@ static enum status_code replay_write(void *context, const struct key *key, struc
                                      struct status *status)
 {
     struct replay *replay = context;
+    uint64_t from;
+    if (record_get_jump(value, &from)) {
+        if (from != replay->table->version)
+            return refuse_gap(replay->table, status);
+        replay->table->version = record_write_version(key);
+        return STATUS_OK;
+    }
     if (record_write_version(key) != replay->table->version + 1)
         return refuse_gap(replay->table, status);
     struct lease lease = {.scratch = &replay->state->store->scratch};
@@ -54,14 +63,14 @@ static enum status_code replay_write(void *context, const struct key *key, struc
     return code;
 }
 
-static enum status_code replay_log(struct state *state, const struct table_record *record,
-                                   struct table *table, struct status *status)
+static enum status_code replay_log(struct replay *replay, const struct table_record *record,
+                                   struct status *status)
 {
+    struct table *table = replay->table;
     const struct key_range writes = record_writes_of(record);
     table->generation = record->generation;
     table->version = record->version;
-    TRY(database_read(&state->directory.database, &writes, replay_write,
-                      &(struct replay){state, table}, status));
+    TRY(database_read(&replay->state->directory.database, &writes, replay_write, replay, status));
     return table->version == record->last_version ? STATUS_OK : refuse_gap(table, status);
 }
 
@@ -84,7 +93,8 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
     TRY(build_begin(state->store, state->stream, &build, &building, status));
     struct table *table = building.table;
     struct table_info info;
-    enum status_code code = replay_log(state, record, table, status);
+    struct replay replay = {.state = state, .table = table};
+    enum status_code code = replay_log(&replay, record, status);
     if (code == STATUS_OK)
         code = build_commit(state->store, &building, &info, status);
     else
@@ -94,8 +104,7 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
         log_write(LOG_LEVEL_INFO,
                   "table \"%s\": restored at version %" PRIu64 ", with %" PRIu64
                   " writes from the log; %s",
-                  info.name, info.version, info.version - record->version,
-                  placement_names[info.placement]);
+                  info.name, info.version, replay.writes, placement_names[info.placement]);
     }
     build_end(&building);
     return code;

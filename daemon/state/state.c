@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -62,8 +63,7 @@ void state_close(struct state *state)
     free(state);
 }
 
-/* Tells the operator, as well as the client. */
-static enum status_code report(struct state *state, enum status_code code, struct status *status)
+enum status_code state_report(struct state *state, enum status_code code, struct status *status)
 {
     if (code != STATUS_UNAVAILABLE || state->store->closing)
         return code;
@@ -88,13 +88,13 @@ enum status_code state_write_draft(struct state *state, struct table *table, str
     const int descriptor = openat(folder, directory_name(draft->file, SUFFIX_CHECKPOINT).text,
                                   O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (descriptor < 0)
-        return report(state, disk_fail(errno, "make a checkpoint", status), status);
+        return state_report(state, disk_fail(errno, "make a checkpoint", status), status);
     struct exported exported = {0};
     const enum status_code code = export_table(state->store, table, descriptor, &exported, status);
     close(descriptor);
     draft->version = exported.version;
     draft->checksum = exported.checksum;
-    return report(state, code == STATUS_OK ? disk_sync(folder, status) : code, status);
+    return state_report(state, code == STATUS_OK ? disk_sync(folder, status) : code, status);
 }
 
 void state_end_draft(struct state *state, struct draft *draft)
@@ -107,16 +107,29 @@ void state_end_draft(struct state *state, struct draft *draft)
         link = &(*link)->next;
     *link = draft->next;
     const bool needless = !catalogue_needs_checkpoint(state, draft->file);
+    if (needless && draft->generation) {
+        state->untidy = true;
+        pthread_cond_signal(&state->wake);
+    }
     pthread_mutex_unlock(&state->mutex);
     if (needless)
         unlinkat(state->directory.checkpoints, directory_name(draft->file, SUFFIX_CHECKPOINT).text,
                  0);
 }
 
-static struct table_record record_of(const struct table *table, const struct draft *draft)
+void state_log_onto_draft(struct state *state, const struct table *table, struct draft *draft)
+{
+    if (!state)
+        return;
+    pthread_mutex_lock(&state->mutex);
+    draft->generation = table->generation;
+    pthread_mutex_unlock(&state->mutex);
+}
+
+struct table_record state_record_of(const struct table *table, const struct draft *draft)
 {
     struct table_record record = {.generation = table->generation,
-                                  .version = table->version,
+                                  .version = draft->generation ? draft->version : table->version,
                                   .last_version = table->version,
                                   .dim = table->host.format.dim,
                                   .rows = table->host.sparse ? 0 : table->host.row_count,
@@ -124,25 +137,33 @@ static struct table_record record_of(const struct table *table, const struct dra
                                   .file = draft->file,
                                   .checksum = draft->checksum};
     record.options.row_type = (struct optional){true, table->host.format.type};
-    memcpy(record.name, table->name, sizeof record.name);
+    snprintf(record.name, sizeof record.name, "%s", table->name);
     return record;
 }
 
 static enum status_code replace(struct state *state, struct stored_table *added,
-                                const struct source_record *source, struct status *status)
+                                const struct draft *draft, const struct source_record *source,
+                                struct status *status)
 {
     struct stored_table *old = catalogue_find(state, added->record.name);
     if (old && !old->table && !source)
         return status_fail(status, STATUS_EXISTS, "table \"%s\" is stored, and not yet read",
                            old->record.name);
+    struct change extra[2];
+    struct exchange exchange = {
+        .removed = &old, .removed_count = old != NULL, .added = added, .extra = extra};
+    struct jump jump;
+    if (draft->generation)
+        extra[exchange.extra_count++] = record_put_jump(draft->generation, draft->last_version,
+                                                        added->record.last_version, &jump);
     if (!source)
-        return catalogue_exchange(state, old, added, NULL, status);
+        return catalogue_commit(state, &exchange, status);
     struct record_text text;
     struct source_record loaded = *source;
     loaded.generation = added->record.generation;
     loaded.version = added->record.version;
-    const struct change change = record_put_source(&loaded, &text);
-    TRY(catalogue_exchange(state, old, added, &change, status));
+    extra[exchange.extra_count++] = record_put_source(&loaded, &text);
+    TRY(catalogue_commit(state, &exchange, status));
     sources_note(state, &loaded);
     return STATUS_OK;
 }
@@ -154,7 +175,7 @@ static enum status_code list_new(const struct new_table *tables, size_t count,
         struct stored_table *stored = malloc(sizeof *stored);
         if (!stored)
             return disk_fail(ENOMEM, "store the table", status);
-        *stored = (struct stored_table){.record = record_of(each->table, &each->draft),
+        *stored = (struct stored_table){.record = state_record_of(each->table, &each->draft),
                                         .table = table_retain(each->table),
                                         .next = *list};
         *list = stored;
@@ -172,12 +193,12 @@ enum status_code state_commit_tables(struct state *state, const struct new_table
     enum status_code code = list_new(tables, count, &added, status);
     if (code == STATUS_OK && added) {
         pthread_mutex_lock(&state->mutex);
-        code = replace(state, added, source, status);
+        code = replace(state, added, &tables->draft, source, status);
         pthread_mutex_unlock(&state->mutex);
     }
     while (code != STATUS_OK && added)
         catalogue_discard(&added, added);
-    return report(state, code, status);
+    return state_report(state, code, status);
 }
 
 enum status_code state_commit_drop(struct state *state, const struct table *table,
@@ -189,7 +210,14 @@ enum status_code state_commit_drop(struct state *state, const struct table *tabl
     const enum status_code code =
         catalogue_exchange(state, catalogue_find(state, table->name), NULL, NULL, status);
     pthread_mutex_unlock(&state->mutex);
-    return report(state, code, status);
+    return state_report(state, code, status);
+}
+
+/* NULL for one whose writes are logged onto its draft. */
+static struct stored_table *stored_of(const struct state *state, const struct table *table)
+{
+    struct stored_table *stored = catalogue_from(state, table->generation);
+    return stored && stored->table == table ? stored : NULL;
 }
 
 /* The record of each table goes with its last write. */
@@ -203,10 +231,10 @@ static enum status_code log_writes(struct state *state, const struct pending_wri
     size_t change_count = 0;
     for (size_t i = 0; i < count; i++) {
         const struct pending_write *write = &writes[i];
-        stored[i] = catalogue_from(state, write->table->generation);
+        stored[i] = stored_of(state, write->table);
         changes[change_count++] =
             record_put_write(write->table, write->version, &write->batch, &headers[i]);
-        if (i + 1 < count && write[1].table == write->table)
+        if (!stored[i] || (i + 1 < count && write[1].table == write->table))
             continue;
         struct table_record record = stored[i]->record;
         record.last_version = write->version;
@@ -214,7 +242,8 @@ static enum status_code log_writes(struct state *state, const struct pending_wri
     }
     TRY(database_commit(&state->directory.database, changes, change_count, status));
     for (size_t i = 0; i < count; i++) {
-        stored[i]->record.last_version = writes[i].version;
+        if (stored[i])
+            stored[i]->record.last_version = writes[i].version;
         keeper_count_write(state, writes[i].table, &writes[i].batch);
     }
     return STATUS_OK;
@@ -228,7 +257,7 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
     pthread_mutex_lock(&state->mutex);
     const enum status_code code = log_writes(state, writes, count, status);
     pthread_mutex_unlock(&state->mutex);
-    return report(state, code, status);
+    return state_report(state, code, status);
 }
 
 uint64_t state_checkpoint_count(const struct state *state)

@@ -63,6 +63,8 @@ struct draft {
     uint64_t file;
     uint64_t version;
     uint64_t checksum;
+    uint64_t generation;   /* 0 unless state_log_onto_draft() has been called */
+    uint64_t last_version; /* of the writes that have been logged onto it */
     struct draft *next;
 };
 
@@ -70,8 +72,11 @@ struct draft {
 enum status_code state_write_draft(struct state *state, struct table *table, struct draft *draft,
                                    struct status *status);
 void state_end_draft(struct state *state, struct draft *draft);
+/* Lets the writes of a new table, which has its generation, be logged before the table is stored.
+ * They count only once it is. */
+void state_log_onto_draft(struct state *state, const struct table *table, struct draft *draft);
 
-/* These three need the store's `switching`, and are on disk when they return. */
+/* These need the table to themselves, and are on disk when they return. */
 
 struct new_table {
     struct table *table;
@@ -84,6 +89,11 @@ enum status_code state_commit_tables(struct state *state, const struct new_table
                                      struct status *status);
 enum status_code state_commit_drop(struct state *state, const struct table *table,
                                    struct status *status);
+
+/* The draft of each move is that of a temporary table, and zero for a stored one. */
+enum status_code state_commit_rename(struct state *state, const struct move *moves,
+                                     const struct draft *drafts, size_t count,
+                                     struct status *status);
 
 /* All or none, and at most STATE_GROUP_WRITES. */
 enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,

@@ -28,24 +28,45 @@ static enum status_code tidy_file(void *context, const char *name, struct status
     return STATUS_OK;
 }
 
+/* A table's writes are needed after this version. */
+struct log_start {
+    uint64_t generation;
+    uint64_t version;
+};
+
+/* Of the first table from `generation` on that is stored, or logs onto its draft. */
+static struct log_start next_start(const struct state *state, const struct stored_table *stored,
+                                   uint64_t generation)
+{
+    struct log_start start = {UINT64_MAX, UINT64_MAX};
+    if (stored)
+        start = (struct log_start){stored->record.generation, stored->record.version};
+    for (const struct draft *draft = state->drafts; draft; draft = draft->next)
+        if (draft->generation && draft->generation >= generation &&
+            draft->generation < start.generation)
+            start = (struct log_start){draft->generation, draft->version};
+    return start;
+}
+
 /* Makes one commit, or is done. Writes are needless from the first of `*generation` up to the
- * checkpoint of the next stored table. */
+ * checkpoint of the next table. */
 static enum status_code tidy_writes(struct state *state, uint64_t *generation, bool *done,
                                     struct status *status)
 {
-    for (const struct stored_table *stored = catalogue_from(state, *generation); !state->stopping;
-         stored = stored->next) {
-        const struct key_range needless = {
-            record_write_key(*generation, 0),
-            stored ? record_write_key(stored->record.generation, stored->record.version)
-                   : record_write_key(UINT64_MAX, UINT64_MAX)};
+    for (const struct stored_table *stored = catalogue_from(state, *generation);
+         !state->stopping;) {
+        const struct log_start start = next_start(state, stored, *generation);
+        const struct key_range needless = {record_write_key(*generation, 0),
+                                           record_write_key(start.generation, start.version)};
         bool removed;
         TRY(database_remove_some(&state->directory.database, &needless, &removed, status));
         if (removed)
             return STATUS_OK;
-        if (!stored)
+        if (start.generation == UINT64_MAX)
             break;
-        *generation = stored->record.generation + 1;
+        *generation = start.generation + 1;
+        if (stored && stored->record.generation == start.generation)
+            stored = stored->next;
     }
     *done = true;
     return STATUS_OK;

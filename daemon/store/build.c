@@ -176,6 +176,8 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
     table->options = options;
+    table->options.once_renamed = build->options.once_renamed;
+    table->owner = build->owner;
     building->table = table;
     if (fill(store, building, source, status) != STATUS_OK ||
         placement_upload(store, stream, table, status) != STATUS_OK)
@@ -191,7 +193,11 @@ static enum status_code find_old(struct store *store, const struct build *build,
     *old = NULL;
     if (!build->replace)
         return STATUS_OK;
-    const enum status_code code = store_find(store, build->name, build->if_generation, old, status);
+    /* A temporary table never takes the place of a public one. */
+    const enum status_code code =
+        build->owner == OWNER_PUBLIC || store_has_temporary(store, build->owner, build->name)
+            ? store_find(store, build->owner, build->name, build->if_generation, old, status)
+            : table_not_found(build->name, status);
     if (code == STATUS_OK && (*old)->options.remote != build->options.remote)
         return status_fail(
             status, STATUS_BAD_REQUEST,
@@ -227,10 +233,11 @@ enum status_code build_begin(struct store *store, struct stream *stream, const s
                              struct building *building, struct status *status)
 {
     const enum claim_kind kind = build->options.remote ? CLAIM_JOIN : CLAIM_LOCAL;
-    *building =
-        (struct building){.store = store,
-                          .build = build,
-                          .claim = {.name = build->name, .kind = kind, .replaces = build->replace}};
+    *building = (struct building){
+        .store = store,
+        .build = build,
+        .claim = {
+            .name = build->name, .owner = build->owner, .kind = kind, .replaces = build->replace}};
     if (build->if_generation.given && !build->replace)
         return status_fail(status, STATUS_BAD_REQUEST, "if_generation goes only with replace");
     TRY(placement_check(&build->options, status));
@@ -251,6 +258,8 @@ static enum status_code take_name(struct store *store, struct building *building
     if (building->old)
         table_release(building->old);
     TRY(find_old(store, building->build, &building->old, status));
+    if (building->catch_up)
+        TRY(building->catch_up(building->context, status));
     if (building->old && succession_check(building->old, &table->host, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", table->name);
     if (table->generation == 0)
@@ -265,9 +274,9 @@ static enum status_code take_name(struct store *store, struct building *building
 enum status_code build_commit(struct store *store, struct building *building,
                               struct table_info *info, struct status *status)
 {
-    pthread_rwlock_wrlock(&store->switching);
+    store_pause_writes(store);
     const enum status_code code = take_name(store, building, info, status);
-    pthread_rwlock_unlock(&store->switching);
+    store_resume_writes(store);
     if (code != STATUS_OK)
         build_abandon(store, building);
     else if (building->old)
@@ -275,12 +284,16 @@ enum status_code build_commit(struct store *store, struct building *building,
     return code;
 }
 
+void build_free_replaced(struct store *store, struct table *old)
+{
+    courtesy_unpin(store, &old->host.rows);
+    host_tier_free(&old->host, store->backend);
+}
+
 void build_end(struct building *building)
 {
-    if (building->table && building->old && building->old->successor == building->table) {
-        courtesy_unpin(building->store, &building->old->host.rows);
-        host_tier_free(&building->old->host, building->store->backend);
-    }
+    if (building->table && building->old && building->old->successor == building->table)
+        build_free_replaced(building->store, building->old);
     if (building->table)
         table_release(building->table);
     if (building->old)

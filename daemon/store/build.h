@@ -8,6 +8,7 @@
 
 struct build {
     const char *name;
+    uint64_t owner;
     struct table_options options;
     const struct source_options *file; /* or NULL, and then the three below */
     uint32_t dim;
@@ -24,7 +25,9 @@ struct building {
     struct claim claim;
     struct table *table;
     struct table *old; /* that it is to replace, or NULL */
-    /* The caller may set these. It is the commit's last step that can fail, and no write runs. */
+    /* The caller may set these steps of the commit, during which no write runs. The first may still
+     * change the table; the second is the last that can fail. */
+    enum status_code (*catch_up)(void *context, struct status *status);
     enum status_code (*record)(void *context, struct status *status);
     void *context;
 };
@@ -40,5 +43,7 @@ enum status_code build_commit(struct store *store, struct building *building,
 void build_abandon(struct store *store, struct building *building);
 /* Frees what is left of the old table, which may take long. */
 void build_end(struct building *building);
+/* That step by itself, after store_retire(). */
+void build_free_replaced(struct store *store, struct table *old);
 
 #endif

@@ -78,7 +78,7 @@ static enum status_code start(struct capture *capture, struct table *table, stru
     return STATUS_OK;
 }
 
-/* A table that has been replaced loses its rows without `switching`. */
+/* A table that has been replaced loses its rows even while writes are paused. */
 enum status_code capture_begin(struct capture *capture, struct table *table, struct status *status)
 {
     table_read_lock(table, TABLE_SLOW);

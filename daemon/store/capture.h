@@ -37,7 +37,7 @@ struct capture {
     struct capture *next;
 };
 
-/* Needs the store's `switching` for writing. The caller keeps a reference to the table. */
+/* Needs the store's writes paused. The caller keeps a reference to the table. */
 enum status_code capture_begin(struct capture *capture, struct table *table, struct status *status);
 void capture_end(struct capture *capture);
 

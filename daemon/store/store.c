@@ -29,6 +29,7 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
         .table_limit = table_limit,
         .last_generation = clock_fresh_number(),
     };
+    fair_lock_init(&store->bulk_writing);
     fair_lock_init(&store->switching);
     caches_init(&store->caches, &store->gpu, &store->scratch);
     if (!store->tables)
@@ -56,13 +57,43 @@ void store_close(struct store *store)
     free(store->tables);
 }
 
+void store_pause_writes(struct store *store)
+{
+    pthread_rwlock_wrlock(&store->bulk_writing);
+    pthread_rwlock_wrlock(&store->switching);
+}
+
+void store_resume_writes(struct store *store)
+{
+    pthread_rwlock_unlock(&store->switching);
+    pthread_rwlock_unlock(&store->bulk_writing);
+}
+
+void store_begin_bulk_write(struct store *store, const struct table *table)
+{
+    store->bulk_table = table;
+    pthread_rwlock_unlock(&store->switching);
+}
+
+void store_end_bulk_write(struct store *store)
+{
+    store->bulk_table = NULL;
+    pthread_rwlock_unlock(&store->bulk_writing);
+}
+
+static int compare_names(const struct table *table, uint64_t owner, const char *name)
+{
+    const uint64_t own = table->owner;
+    return own != owner ? (own > owner) - (own < owner) : strcmp(table->name, name);
+}
+
 /* Where a name stands in the list, or would. */
-static size_t place_of(const struct store *store, const char *name)
+static size_t place_of(const struct store *store, uint64_t owner, const char *name)
 {
     size_t low = 0;
     for (size_t high = store->table_count; low < high;) {
         const size_t middle = (low + high) / 2;
-        if (strcmp(store->tables[middle]->name, name) < 0)
+        if (compare_names(store->tables[middle], owner, name) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -70,18 +101,36 @@ static size_t place_of(const struct store *store, const char *name)
     return low;
 }
 
-static struct table *table_named(const struct store *store, const char *name)
+static struct table *table_named(const struct store *store, uint64_t owner, const char *name)
 {
-    const size_t place = place_of(store, name);
-    const bool found = place < store->table_count && strcmp(store->tables[place]->name, name) == 0;
+    const size_t place = place_of(store, owner, name);
+    const bool found =
+        place < store->table_count && compare_names(store->tables[place], owner, name) == 0;
     return found ? store->tables[place] : NULL;
 }
 
-enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
-                            struct table **table, struct status *status)
+/* The table that a name means to an owner. */
+static struct table *resolve(const struct store *store, uint64_t owner, const char *name)
+{
+    if (!name || store->table_count == 0)
+        return NULL;
+    const bool may_own =
+        owner != OWNER_PUBLIC && store->tables[store->table_count - 1]->owner >= owner;
+    struct table *own = may_own ? table_named(store, owner, name) : NULL;
+    return own ? own : table_named(store, OWNER_PUBLIC, name);
+}
+
+bool store_shows(const struct store *store, uint64_t owner, const struct table *table)
+{
+    return resolve(store, owner, table->name) == table;
+}
+
+enum status_code store_find(struct store *store, uint64_t owner, const char *name,
+                            struct optional if_generation, struct table **table,
+                            struct status *status)
 {
     pthread_mutex_lock(&store->mutex);
-    struct table *found = name ? table_named(store, name) : NULL;
+    struct table *found = resolve(store, owner, name);
     const enum status_code code =
         found ? table_check_generation(found, if_generation, status) : STATUS_NOT_FOUND;
     if (code == STATUS_OK)
@@ -94,11 +143,12 @@ enum status_code store_find(struct store *store, const char *name, struct option
     return code;
 }
 
-enum status_code store_keep(struct store *store, const char *name, struct optional if_generation,
-                            struct table **table, struct status *status)
+enum status_code store_keep(struct store *store, uint64_t owner, const char *name,
+                            struct optional if_generation, struct table **table,
+                            struct status *status)
 {
     for (;;) {
-        TRY(store_find(store, name, if_generation, table, status));
+        TRY(store_find(store, owner, name, if_generation, table, status));
         (*table)->keepers++;
         if (!(*table)->successor)
             return STATUS_OK;
@@ -106,51 +156,80 @@ enum status_code store_keep(struct store *store, const char *name, struct option
     }
 }
 
-struct row_format store_format_of(struct store *store, const char *name)
+struct row_format store_format_of(struct store *store, uint64_t owner, const char *name)
 {
     pthread_mutex_lock(&store->mutex);
-    const struct table *table = name ? table_named(store, name) : NULL;
+    const struct table *table = resolve(store, owner, name);
     const struct row_format format = table ? table->host.format : (struct row_format){0};
     pthread_mutex_unlock(&store->mutex);
     return format;
 }
 
-uint64_t store_longest_label(struct store *store, const char *name)
+uint64_t store_longest_label(struct store *store, uint64_t owner, const char *name)
 {
     pthread_mutex_lock(&store->mutex);
-    const struct table *table = table_named(store, name);
+    const struct table *table = resolve(store, owner, name);
     const uint64_t longest = table ? table->labels.longest : 0;
     pthread_mutex_unlock(&store->mutex);
     return longest;
 }
 
-static bool can_share(enum claim_kind a, enum claim_kind b)
+bool store_has_temporary(struct store *store, uint64_t owner, const char *name)
 {
-    return a != b && a != CLAIM_LOCAL && b != CLAIM_LOCAL;
+    pthread_mutex_lock(&store->mutex);
+    const struct table *table = resolve(store, owner, name);
+    const bool temporary = table && table_is_temporary(table);
+    pthread_mutex_unlock(&store->mutex);
+    return temporary;
 }
 
-static bool is_claimed(const struct claim *claims, const char *name)
+struct table *store_any_temporary(struct store *store, uint64_t owner)
 {
-    while (claims && strcmp(claims->name, name) != 0)
-        claims = claims->next;
-    return claims != NULL;
+    pthread_mutex_lock(&store->mutex);
+    const size_t end = place_of(store, owner + 1, "");
+    struct table *last = end > 0 ? store->tables[end - 1] : NULL;
+    struct table *table = last && last->owner == owner ? table_retain(last) : NULL;
+    pthread_mutex_unlock(&store->mutex);
+    return table;
+}
+
+static bool can_share(enum claim_kind a, enum claim_kind b)
+{
+    return (a == CLAIM_JOIN && b == CLAIM_PUBLISH) || (a == CLAIM_PUBLISH && b == CLAIM_JOIN);
+}
+
+static bool same_name(const struct claim *a, const struct claim *b)
+{
+    return a->owner == b->owner && strcmp(a->name, b->name) == 0;
+}
+
+/* A name that two claims share counts for the later one in the list. */
+static bool adds_table(const struct store *store, const struct claim *claim)
+{
+    if (claim->kind == CLAIM_RENAME || table_named(store, claim->owner, claim->name))
+        return false;
+    for (const struct claim *later = claim->next; later && claim->kind != CLAIM_LOCAL;
+         later = later->next)
+        if (same_name(claim, later))
+            return false;
+    return true;
 }
 
 static enum status_code check_free(const struct store *store, const struct claim *wanted,
                                    struct status *status)
 {
     const char *name = wanted->name;
-    const bool used = table_named(store, name) != NULL;
+    const bool used = table_named(store, wanted->owner, name) != NULL;
     size_t count = store->table_count;
     if (used && !wanted->replaces)
         return status_fail(status, STATUS_EXISTS, "table \"%s\" exists already", name);
     for (const struct claim *claim = store->claims; claim; claim = claim->next) {
-        if (strcmp(claim->name, name) != 0)
-            count += !table_named(store, claim->name) && !is_claimed(claim->next, claim->name);
+        if (!same_name(claim, wanted))
+            count += adds_table(store, claim);
         else if (!can_share(claim->kind, wanted->kind))
             return status_fail(status, STATUS_EXISTS, "table \"%s\" is being built", name);
     }
-    if (!used && count >= store->table_limit)
+    if (!used && wanted->kind != CLAIM_RENAME && count >= store->table_limit)
         return status_fail(status, STATUS_TOO_LARGE, "there are %zu tables, which is the limit",
                            count);
     return STATUS_OK;
@@ -169,20 +248,49 @@ enum status_code store_claim(struct store *store, struct claim *claim, struct st
     return code;
 }
 
-void store_stamp(struct store *store, struct table *table, const struct table *old)
+void store_give_generation(struct store *store, struct table *table)
 {
     pthread_mutex_lock(&store->mutex);
-    table->generation = ++store->last_generation;
-    table->version = (old ? old->version : store->dropped_version) + 1;
+    if (table->generation == 0)
+        table->generation = ++store->last_generation;
     pthread_mutex_unlock(&store->mutex);
 }
 
-static void add_table(struct store *store, struct table *table)
+uint64_t store_next_version(struct store *store, const struct table *table, const struct table *old)
 {
-    struct table **place = store->tables + place_of(store, table->name);
+    pthread_mutex_lock(&store->mutex);
+    const uint64_t latest = old ? old->version : store->dropped_version;
+    pthread_mutex_unlock(&store->mutex);
+    return max_u64(latest, table->version) + 1;
+}
+
+void store_stamp(struct store *store, struct table *table, const struct table *old)
+{
+    store_give_generation(store, table);
+    table->version = store_next_version(store, table, old);
+}
+
+static struct table **entry_of(const struct store *store, const struct table *table)
+{
+    return store->tables + place_of(store, table->owner, table->name);
+}
+
+/* Neither of these two counts a reference. */
+static void list_table(struct store *store, struct table *table)
+{
+    struct table **place = entry_of(store, table);
     const size_t later = (size_t)(store->tables + store->table_count++ - place);
     memmove(place + 1, place, later * sizeof(struct table *));
-    *place = table_retain(table);
+    *place = table;
+}
+
+static void unlist_table(struct store *store, const struct table *table)
+{
+    struct table **place = entry_of(store, table);
+    const size_t later = (size_t)(store->tables + --store->table_count - place);
+    memmove(place, place + 1, later * sizeof(struct table *));
+    if (!table_is_temporary(table))
+        store->dropped_version = max_u64(store->dropped_version, table->version);
 }
 
 /* The counters go with the name, except that the locked lines stay the old table's. */
@@ -192,7 +300,7 @@ static void replace_table(struct store *store, struct table *table, struct table
         if (counter != COUNTER_LOCKED)
             table->counters[counter] += old->counters[counter];
     old->successor = table_retain(table);
-    store->tables[place_of(store, table->name)] = table_retain(table);
+    *entry_of(store, table) = table_retain(table);
 }
 
 void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old)
@@ -209,12 +317,33 @@ void store_settle(struct store *store, struct claim *claim, struct table *table,
     if (table && old)
         replace_table(store, table, old);
     else if (table)
-        add_table(store, table);
+        list_table(store, table_retain(table));
     pthread_mutex_unlock(&store->mutex);
     if (old) {
         table_host_unlock(old);
         table_write_unlock(old);
     }
+}
+
+/* No table is locked: a reader checks `renames` once it has locked its own. */
+void store_rename(struct store *store, const struct move *moves, size_t count)
+{
+    pthread_mutex_lock(&store->mutex);
+    store->renames++;
+    for (const struct move *move = moves; move < moves + count; move++) {
+        unlist_table(store, move->table);
+        if (move->replaced) {
+            unlist_table(store, move->replaced);
+            move->replaced->successor = table_retain(move->table);
+        }
+    }
+    for (const struct move *move = moves; move < moves + count; move++) {
+        move->table->name = move->name;
+        move->table->owner = OWNER_PUBLIC;
+        move->table->version = move->version;
+        list_table(store, move->table);
+    }
+    pthread_mutex_unlock(&store->mutex);
 }
 
 void store_free_rows(struct store *store, struct table *table)
@@ -248,10 +377,7 @@ void store_drop(struct store *store, struct table *table)
 {
     mark_dropped(table);
     pthread_mutex_lock(&store->mutex);
-    struct table **place = store->tables + place_of(store, table->name);
-    const size_t later = (size_t)(store->tables + --store->table_count - place);
-    memmove(place, place + 1, later * sizeof(struct table *));
-    store->dropped_version = max_u64(store->dropped_version, table->version);
+    unlist_table(store, table);
     pthread_mutex_unlock(&store->mutex);
     table_write_unlock(table);
 

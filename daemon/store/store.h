@@ -1,5 +1,8 @@
 /* The store: the catalogue of tables, and the GPU memory that they share. Any thread.
- * Finding and listing tables never wait for the GPU or the disk. */
+ * Finding and listing tables never wait for the GPU or the disk.
+ *
+ * A temporary table has an owner, and only that finds it. For its owner it hides a public table of
+ * the same name. */
 #ifndef HOTROW_STORE_STORE_H
 #define HOTROW_STORE_STORE_H
 
@@ -11,11 +14,13 @@ enum claim_kind {
     CLAIM_LOCAL,
     CLAIM_JOIN,
     CLAIM_PUBLISH, /* it may take hours, so it shares the name with a join */
+    CLAIM_RENAME,  /* for a table that exists, so it does not count towards the limit */
 };
 
 /* A name that is taken while its table is being built. */
 struct claim {
     const char *name;
+    uint64_t owner;
     enum claim_kind kind;
     bool replaces; /* a table may have the name meanwhile */
     _Atomic uint64_t rows_done;
@@ -30,12 +35,18 @@ struct store {
     struct caches caches;
     _Atomic bool closing;          /* tells a load to give up */
     _Atomic uint64_t looked_up_ns; /* see courtesy.h */
-    /* Held for reading by a write, from finding its table to its end, and for writing while a name
-     * gets its table. It comes before all other locks. */
+    /* These two come before all other locks, in this order. A bulk write holds the first, and names
+     * its table, which other writes then leave alone. Any other write holds the second for reading,
+     * from finding its table to its end. */
+    pthread_rwlock_t bulk_writing;
     pthread_rwlock_t switching;
+    _Atomic(const struct table *) bulk_table;
+    /* Rises before a rename shows. While it stays, tables that were found one by one go together.
+     */
+    _Atomic uint64_t renames;
 
     pthread_mutex_t mutex; /* guards the rest */
-    struct table **tables; /* sorted by name */
+    struct table **tables; /* sorted by owner, and then by name */
     size_t table_count;
     size_t table_limit;
     struct claim *claims;
@@ -48,34 +59,67 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
                             size_t table_limit, struct status *status);
 void store_close(struct store *store);
 
+/* Waits until no write is under way, and lets none start. While it waits for a bulk write, the
+ * others go on. */
+void store_pause_writes(struct store *store);
+void store_resume_writes(struct store *store);
+/* With writes paused: resumes those of all other tables, and then of this one. */
+void store_begin_bulk_write(struct store *store, const struct table *table);
+void store_end_bulk_write(struct store *store);
+
 /* Gives a reference, or fails `not_found` or, for another generation, `conflict`. */
-enum status_code store_find(struct store *store, const char *name, struct optional if_generation,
-                            struct table **table, struct status *status);
+enum status_code store_find(struct store *store, uint64_t owner, const char *name,
+                            struct optional if_generation, struct table **table,
+                            struct status *status);
 
 /* The same for a reader that must finish on the table that it finds, even if that is replaced. End
  * it with table_let_go(). */
-enum status_code store_keep(struct store *store, const char *name, struct optional if_generation,
-                            struct table **table, struct status *status);
+enum status_code store_keep(struct store *store, uint64_t owner, const char *name,
+                            struct optional if_generation, struct table **table,
+                            struct status *status);
 
 /* Zeros if there is no such table. */
-struct row_format store_format_of(struct store *store, const char *name);
-uint64_t store_longest_label(struct store *store, const char *name);
+struct row_format store_format_of(struct store *store, uint64_t owner, const char *name);
+uint64_t store_longest_label(struct store *store, uint64_t owner, const char *name);
+/* True if the owner has a temporary table of this name. */
+bool store_has_temporary(struct store *store, uint64_t owner, const char *name);
+/* A reference to one of an owner's temporary tables, or NULL. */
+struct table *store_any_temporary(struct store *store, uint64_t owner);
+/* With the mutex. True if the owner finds the table by its name. */
+bool store_shows(const struct store *store, uint64_t owner, const struct table *table);
 
 /* Fails for a name that is malformed or in use, and for one table too many. */
 enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
-/* Gives a new table its generation and its version, after those of `old` if there is one. Needs
- * `switching` for writing, until the table has settled. */
+/* Gives a new table its generation, unless it has one. */
+void store_give_generation(struct store *store, struct table *table);
+/* The version at which a table may take a name, which `old` has now unless that is NULL: above its
+ * own, and above any that the name has had. Needs writes paused, until the table has settled. */
+uint64_t store_next_version(struct store *store, const struct table *table,
+                            const struct table *old);
+/* Gives a new table both. */
 void store_stamp(struct store *store, struct table *table, const struct table *old);
 /* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.
  * `old` is the table that has the name now, if any: retire it next. */
 void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old);
+
+/* One table of a rename. */
+struct move {
+    struct table *table;
+    const char *name;       /* from table_keep_name(), and public */
+    uint64_t version;       /* from store_next_version() */
+    struct table *replaced; /* that has the name now, and gets no other; or NULL. Retire it next. */
+};
+
+/* Makes all the moves at once. Needs writes paused, and a claim on each name. */
+void store_rename(struct store *store, const struct move *moves, size_t count);
+
 /* Waits for the keepers and pins of a table that has been replaced, and frees its share of
  * the GPU. Its host tier is left to the caller. */
 void store_retire(struct store *store, struct table *table);
 /* Of a table that nobody reads. */
 void store_free_rows(struct store *store, struct table *table);
 
-/* Waits for the table's readers, and frees its rows. Only the writing thread calls it. */
+/* Waits for the table's readers, and frees its rows. For a thread that may write to it. */
 void store_drop(struct store *store, struct table *table);
 
 #endif

@@ -18,12 +18,51 @@ void fair_lock_init(pthread_rwlock_t *lock)
     pthread_rwlockattr_destroy(&attributes);
 }
 
+struct table_name {
+    struct table_name *next;
+    char text[];
+};
+
+const char *table_name_as(const struct table *table, const char *name)
+{
+    for (const struct table_name *kept = table->names; kept; kept = kept->next)
+        if (strcmp(kept->text, name) == 0)
+            return kept->text;
+    return NULL;
+}
+
+const char *table_keep_name(struct table *table, const char *name)
+{
+    const char *known = table_name_as(table, name);
+    if (known)
+        return known;
+    const size_t bytes = strlen(name) + 1;
+    struct table_name *kept = malloc(sizeof *kept + bytes);
+    if (!kept)
+        return NULL;
+    memcpy(kept->text, name, bytes);
+    kept->next = table->names;
+    table->names = kept;
+    return kept->text;
+}
+
+static void free_names(struct table_name *names)
+{
+    for (struct table_name *next; names; names = next) {
+        next = names->next;
+        free(names);
+    }
+}
+
 struct table *table_new(const char *name, struct row_format format, bool sparse)
 {
     struct table *table = calloc(1, sizeof *table);
-    if (!table)
+    const char *kept = table ? table_keep_name(table, name) : NULL;
+    if (!kept) {
+        free(table);
         return NULL;
-    snprintf(table->name, sizeof table->name, "%s", name);
+    }
+    table->name = kept;
     table->references = 1;
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks[lock]);
@@ -49,6 +88,7 @@ void table_release(struct table *table)
         pthread_mutex_destroy(&table->capturing);
         labels_free(&table->labels);
         link_free(table->link);
+        free_names(table->names);
         free(table);
         table = successor;
     }
@@ -222,6 +262,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .dim = table->host.format.dim,
         .sparse = table->host.sparse && table->bounded_ids == 0,
         .has_labels = table->labels.count > 0,
+        .temporary = table_is_temporary(table),
         .row_type = table->host.format.type,
         .placement = table->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
         .policy = table->policy,
@@ -233,7 +274,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
     };
-    memcpy(info->name, table->name, sizeof info->name);
+    snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         info->counters[counter] = table->counters[counter];
     for (int figure = 0; figure < REMOTE_FIGURE_COUNT; figure++)

@@ -9,7 +9,7 @@
  *
  * References keep only the struct alive. A dropped table has lost its rows: check `dropped` after
  * locking. A table that has been replaced takes no more writes, and keeps its rows for its keepers
- * and pins. The name, options, format, generation and atomic fields may be read without a lock. */
+ * and pins. The options, format, generation and atomic fields may be read without a lock. */
 #ifndef HOTROW_STORE_TABLE_H
 #define HOTROW_STORE_TABLE_H
 
@@ -26,8 +26,13 @@ enum table_lock {
     TABLE_LOCK_COUNT,
 };
 
+/* Names are the public ones, or those of one session's temporary tables. */
+#define OWNER_PUBLIC 0
+
 struct table {
-    char name[LIMIT_NAME_BYTES + 1];
+    _Atomic(const char *) name;         /* one of `names` */
+    _Atomic(struct table_name *) names; /* all that it has had, since a reader may still use any */
+    _Atomic uint64_t owner;
     uint64_t generation;
     _Atomic uint64_t version;
     _Atomic unsigned references;
@@ -62,6 +67,8 @@ struct table {
     enum policy policy;
     struct cache *cache;
     struct table *next_in_cache;
+    struct table **link_in_cache; /* what points at it in that list */
+    uint64_t rows_in_cache;       /* that the cache counts for it */
     struct gpu_array slots;       /* empty if its ids are hashed */
     struct gpu_array page_tables; /* the driver's, for its pinned rows */
     uint32_t tag;
@@ -84,6 +91,10 @@ struct table {
 
 /* With one reference and no rows. NULL without memory. */
 struct table *table_new(const char *name, struct row_format format, bool sparse);
+/* A copy of a name that lasts as long as the struct, or NULL. One thread at a time. */
+const char *table_keep_name(struct table *table, const char *name);
+/* That copy of a name which it has, or has had. Any thread. */
+const char *table_name_as(const struct table *table, const char *name);
 struct table *table_retain(struct table *table);
 void table_release(struct table *table);
 /* Releases a table that store_keep() gave. */
@@ -108,6 +119,11 @@ enum status_code table_check_alive(const struct table *table, struct status *sta
 enum status_code table_check_generation(const struct table *table, struct optional if_generation,
                                         struct status *status);
 enum status_code table_not_found(const char *name, struct status *status);
+
+static inline bool table_is_temporary(const struct table *table)
+{
+    return table->owner != OWNER_PUBLIC;
+}
 
 /* True if its host tier holds only some of the store's rows. */
 static inline bool table_is_bounded(const struct table *table)

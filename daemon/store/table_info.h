@@ -20,6 +20,12 @@ struct table_options {
     struct optional fallback_id; /* the bits of an id */
     bool remote;
     struct optional host_rows;
+    bool temporary;
+    /* What a temporary table was given as `remote` and `host_rows`. Until then it is local. */
+    struct {
+        bool remote;
+        struct optional host_rows;
+    } once_renamed;
 };
 
 enum counter {
@@ -61,6 +67,7 @@ struct table_info {
     uint32_t dim;
     bool sparse;
     bool has_labels;
+    bool temporary;
     enum row_type row_type;
     enum placement placement; /* resident or cached */
     enum policy policy;       /* of a cached table */

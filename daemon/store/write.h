@@ -1,6 +1,6 @@
 /* Writes: a batch of whole rows, or of deletions, applied to the host tier and to the GPU's copies
  * as one new version. Everything that can fail for want of memory comes before the first change.
- * One thread writes, so it may read any table without a lock. */
+ * A table has one writer at a time, which may read it without a lock. */
 #ifndef HOTROW_STORE_WRITE_H
 #define HOTROW_STORE_WRITE_H
 
@@ -12,6 +12,7 @@ struct write_batch {
     uint64_t count;
     const uint8_t *rows;  /* in the table's format; NULL deletes the ids */
     const uint64_t *tags; /* NULL keeps them */
+    uint64_t missing;     /* ids that were left out, since they have no row to give tags to */
 
     /* Set by write_reserve(). */
     void *workspace;

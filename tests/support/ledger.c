@@ -102,6 +102,9 @@ static void enter_batch(struct ledger *ledger, const struct ledger_write *write)
     const struct write_args *args = &write->request.args.write;
     for (uint64_t i = 0; i < args->ids.shape[0]; i++) {
         const unsigned number = write->numbers[i];
+        if (write->request.kind == REQUEST_UPDATE && !tensor_given(&args->values) &&
+            !ledger->present[number])
+            continue;
         ledger->present[number] = write->request.kind == REQUEST_UPDATE;
         if (!ledger->present[number]) {
             ledger->values[number] = 0;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/rounding.h"
 #include "tests/support/image.h"
 #include "tests/support/random.h"
 #include "tests/support/reference.h"
@@ -116,7 +117,7 @@ static void add_values(struct model *model, struct tensor ids, uint64_t first, c
         for (uint32_t column = 0; column < model->dim; column++)
             sums[column] += values[at * model->dim + column];
     }
-    row_encode(model->format, sums, row);
+    row_encode_sums(model->format, sums, (uint64_t)id, model->version, row);
 }
 
 static void note_version(struct model *model, const struct request *request)

@@ -152,11 +152,12 @@ END_TEST
 
 static struct request *tagging(void)
 {
+    static const int64_t zero = 0;
     static const int64_t one = 1;
     struct request *request = fixture_alloc(1, sizeof *request);
     request->kind = REQUEST_UPDATE;
     request->args.write = (struct write_args){.table.name = "items",
-                                              .ids = vector_of(DTYPE_INT64, &one, 1),
+                                              .ids = vector_of(DTYPE_INT64, &zero, 1),
                                               .tags = vector_of(DTYPE_INT64, &one, 1)};
     return request;
 }
@@ -251,25 +252,31 @@ static struct replacement *start_load(struct model **model, bool bound)
     return next;
 }
 
-START_TEST(writes_during_the_load_go_to_the_old_table)
+START_TEST(writes_during_the_load_are_carried_over)
 {
     struct model *model;
     struct replacement *next = start_load(&model, true);
     model_update(model, model_ids(model, 0, 200), UPDATE_SET);
     model_lookup_ids(model, model_ids(model, 0, 100));
     const uint64_t version = model->version;
+    const size_t bytes = (size_t)200 * model->format.stride;
+    const void *written = memcpy(fixture_alloc(bytes, 1), model->rows, bytes);
     watch_release();
     ASSERT_OK(fixture_await(&next->load), &next->load.status);
     ck_assert_uint_eq(next->load.result.write.version, version + 1);
-    check_all(replacement_adopt(next));
+    model = replacement_adopt(next);
+    memcpy(model->rows, written, bytes);
+    check_all(model);
 }
 END_TEST
 
-START_TEST(tags_that_arrive_during_the_load_refuse_a_file_without)
+START_TEST(tags_that_end_with_the_old_table_refuse_a_file_without)
 {
     struct model *model;
     struct replacement *next = start_load(&model, false);
-    FIXTURE_OK(tagging());
+    struct request *tags = tagging();
+    tags->args.write.table.if_generation = given(fixture_table("items").generation);
+    FIXTURE_OK(tags);
     model->version++;
     watch_release();
     ck_assert_int_eq(fixture_await(&next->load), STATUS_BAD_FILE);
@@ -311,7 +318,7 @@ SUITE(engine_swap)
     tcase_add_test(tests, a_free_name_is_simply_loaded_and_a_used_one_needs_no_free_place);
     tcase_add_test(tests, a_resident_table_is_never_swapped_for_a_cached_one);
     tcase_add_loop_test(tests, each_failed_allocation_leaves_one_table_serving, 2, KINDS);
-    tcase_add_test(tests, writes_during_the_load_go_to_the_old_table);
-    tcase_add_test(tests, tags_that_arrive_during_the_load_refuse_a_file_without);
+    tcase_add_test(tests, writes_during_the_load_are_carried_over);
+    tcase_add_test(tests, tags_that_end_with_the_old_table_refuse_a_file_without);
     tcase_add_loop_test(tests, a_drop_during_the_load_stops_only_one_with_if_generation, 0, 2);
 }
