@@ -33,6 +33,14 @@ void pack_free(struct pack *pack)
     *pack = (struct pack){0};
 }
 
+void pack_rewind(struct pack *pack, struct pack_mark mark)
+{
+    pack->bytes = mark.bytes;
+    pack->own_bytes = mark.own_bytes;
+    pack->loan_count = mark.loan_count;
+    pack->failed = mark.failed;
+}
+
 static bool grow(struct pack *pack, size_t extra)
 {
     const size_t capacity = 2 * pack->own_bytes + extra + FIRST_CAPACITY;

@@ -37,6 +37,21 @@ struct pack {
 void pack_reset(struct pack *pack);
 void pack_free(struct pack *pack);
 
+/* A place in a message, to go back to: also from a failure that came after it. */
+struct pack_mark {
+    uint64_t bytes;
+    size_t own_bytes;
+    size_t loan_count;
+    bool failed;
+};
+
+static inline struct pack_mark pack_mark(const struct pack *pack)
+{
+    return (struct pack_mark){pack->bytes, pack->own_bytes, pack->loan_count, pack->failed};
+}
+
+void pack_rewind(struct pack *pack, struct pack_mark mark);
+
 void pack_nil(struct pack *pack);
 void pack_bool(struct pack *pack, bool value);
 void pack_unsigned(struct pack *pack, uint64_t value);

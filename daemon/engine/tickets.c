@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/store/host_memory.h"
 #include "protocol/clock.h"
 
 /* A line's lock count has 16 bits, and the lanes take a few locks of their own. */
@@ -73,6 +74,9 @@ enum status_code tickets_check_room(struct lane *lane, const struct session *ses
                            "the daemon holds %" PRIu64 " tickets of %" PRIu64
                            " bytes, and can take no more",
                            tickets->count, tickets->bytes);
+    /* Small tickets would otherwise pile up in the reserve. */
+    if (host_memory_check(sizeof(struct ticket), status) != STATUS_OK)
+        return status_prefix(status, "the ticket ");
     return STATUS_OK;
 }
 

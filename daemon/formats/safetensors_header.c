@@ -2,9 +2,10 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "daemon/formats/json_text.h"
 
 enum {
     /* Room for 100,000 tensors. Parsed JSON takes tens of times the memory of its text. */
@@ -34,7 +35,7 @@ static enum status_code parse_json(const char *text, uint64_t length,
                                    struct safetensors_header *header, struct status *status)
 {
     json_error_t error;
-    header->json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    TRY(json_text_parse(text, length, &header->json, &error, status));
     if (header->json)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_FILE,

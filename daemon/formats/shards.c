@@ -1,10 +1,10 @@
 /* A sharded safetensors checkpoint: a JSON index whose weight_map gives the file of each tensor.
  * If the table is named, only the shards that it needs are opened. */
 #include <errno.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/formats/json_text.h"
 #include "daemon/formats/safetensors.h"
 
 enum {
@@ -46,10 +46,10 @@ static enum status_code read_index(const struct file *file, json_t **index, stru
     struct window window = {.file = file};
     const char *text;
     json_error_t error;
-    const enum status_code code = window_take(&window, file->bytes, &text, status);
+    enum status_code code = window_take(&window, file->bytes, &text, status);
     if (code == STATUS_OK)
-        *index = json_loadb(skip_mark(text), file->bytes - (size_t)(skip_mark(text) - text),
-                            JSON_REJECT_DUPLICATES, &error);
+        code = json_text_parse(skip_mark(text), file->bytes - (size_t)(skip_mark(text) - text),
+                               index, &error, status);
     window_close(&window);
     if (code != STATUS_OK || *index)
         return code;

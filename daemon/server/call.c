@@ -7,6 +7,7 @@
 #include "daemon/server/connection.h"
 #include "daemon/server/fetching.h"
 #include "daemon/server/slow.h"
+#include "daemon/store/host_memory.h"
 #include "kernels/fault.h"
 #include "protocol/clock.h"
 #include "protocol/plain.h"
@@ -127,17 +128,17 @@ void call_refuse_stream(struct call *call, enum scanner_result fault, const stru
     if (fault == SCANNER_TOO_LARGE)
         status_set(status, STATUS_TOO_LARGE,
                    "the message has at least %" PRIu64 " bytes; the limit is %" PRIu64,
-                   scanner_least_bytes(scanner), limits->message_bytes);
+                   call->message.skipped + scanner_least_bytes(scanner), limits->message_bytes);
     else if (fault == SCANNER_TOO_DEEP)
         status_set(status, STATUS_TOO_LARGE, "the message is nested more than %" PRIu64 " deep",
                    limits->nesting);
     else if (fault == SCANNER_MALFORMED)
         status_set(status, STATUS_BAD_REQUEST,
                    "byte %" PRIu64 " of the message is 0xc1, which is not MessagePack",
-                   scanner->bytes);
+                   call->message.skipped + scanner->bytes);
     else
-        status_set(status, STATUS_BAD_REQUEST, "the stream ends %zu bytes into a message",
-                   call->message.bytes);
+        status_set(status, STATUS_BAD_REQUEST, "the stream ends %" PRIu64 " bytes into a message",
+                   call->message.skipped + call->message.bytes);
 }
 
 static bool is_unsigned(msgpack_object_array array, uint32_t index)
@@ -210,17 +211,32 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
     return ranges_separate(&call->ranges, status);
 }
 
+/* msgpack-c takes short arrays' memory in small blocks, which would use up the reserve. */
+static bool unpack(struct call *call, msgpack_object *message)
+{
+    struct status ignored;
+    const uint64_t bytes = call->message.values * sizeof *message;
+    return (bytes < POOL_ALLOWANCE || host_memory_check(bytes, &ignored) == STATUS_OK) &&
+           unpack_message(call->message.data, call->message.bytes, &call->loop->zone, message);
+}
+
 static enum status_code unpack_and_read(struct call *call, struct status *status)
 {
     struct server *server = call->server;
     msgpack_object message;
-    if (call->message.values > server_message_values(server))
+    if (call->message.skipped > 0)
+        status_set(status, STATUS_OUT_OF_MEMORY,
+                   "no memory to receive a message of %" PRIu64 " bytes",
+                   call->message.skipped + call->message.bytes);
+    else if (call->message.values > server_message_values(server))
         status_set(status, STATUS_TOO_LARGE,
                    "the message has %" PRIu64 " values; the limit is %" PRIu64
                    ", so send large tensors as {dtype, shape, data}",
                    call->message.values, server_message_values(server));
-    else if (!unpack_message(call->message.data, call->message.bytes, &call->loop->zone, &message))
-        status_set(status, STATUS_OUT_OF_MEMORY, "no memory to unpack %" PRIu64 " values",
+    else if (!unpack(call, &message))
+        status_set(status, STATUS_OUT_OF_MEMORY,
+                   "no memory to unpack %" PRIu64
+                   " values; tensors sent as {dtype, shape, data} need less",
                    call->message.values);
     else
         return read_message(call, &message, status);
@@ -277,7 +293,7 @@ void call_pack_tensor(const struct call *call, struct pack *pack, const struct t
 static void pack_result(struct call *call, struct output *output)
 {
     struct pack *pack = output_pack(output);
-    const size_t loans = pack->loan_count;
+    const struct pack_mark mark = pack_mark(pack);
     pack_array(pack, 4);
     pack_unsigned(pack, MESSAGE_REPLY);
     pack_unsigned(pack, call->msgid);
@@ -285,8 +301,14 @@ static void pack_result(struct call *call, struct output *output)
     call->method->pack(call, pack);
     if (call->method->passes_descriptor)
         output_pass(output, buffer_take_descriptor(call->buffer.made));
-    if (pack->loan_count > loans)
+    if (pack->loan_count > mark.loan_count && !pack->failed)
         output_keep(output, &call->request.arena, call_decoded_bytes(call));
+    /* A write has been made, and must not be reported as refused. */
+    if (!pack->failed || call->method->role != ROLE_READ)
+        return;
+    pack_rewind(pack, mark);
+    status_set(&call->request.status, STATUS_OUT_OF_MEMORY, "no memory for the reply");
+    call_pack_error(pack, call->msgid, &call->request.status);
 }
 
 static void record(const struct call *call, uint64_t now_ns)
@@ -341,8 +363,11 @@ void call_reply(struct call *call, struct output *output)
         ranges_explain_overrun(&call->ranges, call->request.overrun, status);
     if (call->notification) {
         /* Nobody else will hear of it. */
-        if (call->method && status->code != STATUS_OK && log_allow(&call->server->client_log))
-            log_write(LOG_LEVEL_WARNING, "a notification of %s failed: %s: %s", call->method->name,
+        const bool matters =
+            call->method ? status->code != STATUS_OK : status->code == STATUS_OUT_OF_MEMORY;
+        if (matters && log_allow(&call->server->client_log))
+            log_write(LOG_LEVEL_WARNING, "a notification of %s failed: %s: %s",
+                      call->method ? call->method->name : "an unread method",
                       status_name(status->code), status->message);
     } else if (output && call->method && status->code == STATUS_OK) {
         pack_result(call, output);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/server/ration.h"
+#include "daemon/server/shortage.h"
 #include "daemon/server/sweep.h"
 #include "kernels/fault.h"
 #include "protocol/clock.h"
@@ -15,7 +16,6 @@ enum {
     MOST_RUNNING = 256,
     /* Of calls in the engine and unsent replies together. One call may go past it. */
     MOST_BYTES = 64 << 20,
-    SEND_BUFFER_BYTES = 1 << 20,
     LINGER_NS = 1000000000,
 };
 
@@ -81,19 +81,31 @@ static bool may_read(struct connection *connection)
         return false;
     if (connection->held)
         return input_pending(&connection->input) < INPUT_CHUNK_BYTES && !connection->share.waits &&
-               (growth == 0 || ration_ask(connection, growth));
+               !connection->reads_no_further && (growth == 0 || ration_ask(connection, growth));
     return growth == 0 || ration_ask(connection, growth);
+}
+
+/* A message that there is no memory for is skipped, and then refused like any other. */
+static bool find_room(struct connection *connection, struct iovec *room)
+{
+    struct input *input = &connection->input;
+    if (input_reserve(input, room))
+        return true;
+    if (connection->held) {
+        connection->reads_no_further = true;
+        return false;
+    }
+    if (input_skip(input) && input_reserve(input, room))
+        return true;
+    close_for_memory(connection);
+    return false;
 }
 
 static void receive(struct connection *connection)
 {
     struct iovec room;
-    if (!may_read(connection))
+    if (!may_read(connection) || !find_room(connection, &room))
         return;
-    if (!input_reserve(&connection->input, &room)) {
-        close_for_memory(connection);
-        return;
-    }
     const ssize_t received = recv(connection->socket, room.iov_base, room.iov_len, 0);
     patience_note_bytes(&connection->patience, (uint64_t)MAX(received, 0));
     if (received > 0 && !connection->refused)
@@ -105,6 +117,7 @@ static void receive(struct connection *connection)
 static bool hold(struct connection *connection, struct message *message)
 {
     connection->patience.message_ms = 0;
+    connection->reads_no_further = false;
     connection->held = call_open(connection, message);
     if (!connection->held)
         close_for_memory(connection);
@@ -225,7 +238,8 @@ static void start_calls(struct connection *connection)
             return;
         if (fault_message() && call->request.status.code == STATUS_OK)
             call_blame_fault(call);
-        if (!can_start(connection, call) || !has_memory(connection, call))
+        if (shortage_holds_back(connection) || !can_start(connection, call) ||
+            !has_memory(connection, call))
             return;
         connection->held = NULL;
         start(connection, call);
@@ -238,9 +252,12 @@ static bool send_replies(struct connection *connection)
     struct output *output = &connection->output;
     const uint64_t unsent = output_bytes(output);
     const uint64_t sent = output->sent_in_all;
+    if (unsent > 0)
+        shortage_size_socket(connection);
     if (!connection->deaf && output_send(output, connection->socket) == OUTPUT_BROKEN)
         stop_replying(connection);
     patience_note_bytes(&connection->patience, output->sent_in_all - sent);
+    shortage_note_sent(connection, output->sent_in_all - sent);
     ration_settle(connection);
     return output_bytes(output) < unsent;
 }
@@ -391,24 +408,35 @@ static bool turns_away(struct server *server, const struct peer *peer, int socke
     return true;
 }
 
+/* With room for its first messages, so that the account sees at once what it costs. */
+static struct connection *allocate(void)
+{
+    struct iovec room;
+    struct connection *connection =
+        shortage_admits_connection() ? calloc(1, sizeof *connection) : NULL;
+    if (connection && input_reserve(&connection->input, &room))
+        return connection;
+    free(connection);
+    return NULL;
+}
+
 bool connection_open(struct loop *loop, int socket)
 {
     struct server *server = loop->server;
     const struct peer peer = access_identify(&server->config.access, socket);
     if (turns_away(server, &peer, socket))
         return false;
-    struct connection *connection = calloc(1, sizeof *connection);
+    struct connection *connection = allocate();
     struct session *session = connection ? engine_session_open(server->config.engine) : NULL;
     if (!session || uv_poll_init(&loop->events, &connection->poll, socket) != 0) {
         if (session)
             engine_session_close(server->config.engine, session);
+        if (connection)
+            input_clear(&connection->input);
         free(connection);
         connection_refuse_for_memory(socket);
         return false;
     }
-    /* Fewer rounds for a large reply, where the system allows that much. */
-    const int send_buffer = SEND_BUFFER_BYTES;
-    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof send_buffer);
     connection->server = server;
     connection->loop = loop;
     connection->session = session;

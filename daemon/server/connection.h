@@ -44,6 +44,9 @@ struct connection {
     uint64_t asked_bytes;
     TAILQ_ENTRY(connection) in_waiting;
     struct patience patience;
+    int send_buffer_bytes;
+    bool held_for_unread;  /* by shortage_holds_back() */
+    bool reads_no_further; /* than the held call, for lack of memory */
 
     bool ended;   /* the client has sent all that it will */
     bool deaf;    /* it takes no more replies */

@@ -6,7 +6,8 @@
 
 enum {
     LEAST_ROOM = 4096,
-    MOST_GROWTH = 16, /* How far a declared length is trusted, in multiples of what has come. */
+    ENVELOPE_BYTES = 32, /* It holds the type and the msgid, in any encoding. */
+    MOST_GROWTH = 16,    /* How far a declared length is trusted, in multiples of what has come. */
 };
 
 struct chunk {
@@ -90,6 +91,31 @@ bool input_reserve(struct input *input, struct iovec *room)
     return true;
 }
 
+/* Leaves the envelope, and then what the scanner has yet to read. */
+static void cut_scanned(struct input *input)
+{
+    const size_t pending = input_pending(input);
+    const size_t scanned = MIN(input->scanner.bytes, pending);
+    if (scanned <= ENVELOPE_BYTES)
+        return;
+    char *message = input->chunk->data + input->start;
+    const size_t cut = scanned - ENVELOPE_BYTES;
+    memmove(message + ENVELOPE_BYTES, message + scanned, pending - scanned);
+    input->end -= cut;
+    input->scanner.bytes -= cut;
+    input->skipped += cut;
+}
+
+bool input_skip(struct input *input)
+{
+    if (input_pending(input) < 2 * LEAST_ROOM)
+        return false;
+    cut_scanned(input);
+    /* If a smaller chunk cannot be had, this one has room now. */
+    relocate(input, INPUT_CHUNK_BYTES);
+    return true;
+}
+
 void input_commit(struct input *input, size_t bytes)
 {
     input->end += bytes;
@@ -104,17 +130,24 @@ void input_clear(struct input *input)
 enum scanner_result input_next(struct input *input, const struct limits *limits,
                                struct message *message)
 {
-    *message = (struct message){.bytes = input_pending(input)};
+    *message = (struct message){.bytes = input_pending(input), .skipped = input->skipped};
     if (message->bytes == 0)
         return SCANNER_MORE;
     struct scanner *scanner = &input->scanner;
     message->data = input->chunk->data + input->start;
-    const enum scanner_result result = scanner_resume(scanner, message->data, message->bytes,
-                                                      limits->message_bytes, limits->nesting);
+    const enum scanner_result result =
+        scanner_resume(scanner, message->data, message->bytes,
+                       limits->message_bytes - input->skipped, limits->nesting);
+    if (result == SCANNER_MORE && input->skipped > 0) {
+        cut_scanned(input);
+        message->bytes = input_pending(input);
+        message->skipped = input->skipped;
+    }
     if (result != SCANNER_DONE)
         return result;
+    input->skipped = 0;
     message->bytes = scanner->bytes;
-    message->values = scanner->values;
+    message->values = message->skipped > 0 ? 0 : scanner->values;
     message->chunk = input->chunk;
     message->chunk->references++;
     input->start += message->bytes;

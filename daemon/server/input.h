@@ -21,12 +21,14 @@ struct input {
     size_t end;
     struct scanner scanner;
     size_t chunk_bytes; /* of all its chunks, also those that only messages hold */
+    uint64_t skipped;   /* bytes of the next message that were thrown away */
 };
 
 struct message {
     const char *data;
     size_t bytes;
     uint64_t values;
+    uint64_t skipped;    /* bytes that are missing after its envelope; it cannot be unpacked then */
     struct chunk *chunk; /* held until message_release() */
 };
 
@@ -34,6 +36,9 @@ struct message {
 size_t input_growth(const struct input *input);
 /* Finds room to receive into; false without memory. Say what arrived with input_commit(). */
 bool input_reserve(struct input *input, struct iovec *room);
+/* Makes room without more memory, by throwing away the message that input_next() has found to be
+ * incomplete, as it arrives. False if that frees too little. */
+bool input_skip(struct input *input);
 void input_commit(struct input *input, size_t bytes);
 size_t input_pending(const struct input *input);
 void input_clear(struct input *input);

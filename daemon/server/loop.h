@@ -25,6 +25,7 @@ struct loop {
     msgpack_zone zone; /* of the message being decoded */
     bool worked;       /* since the loop last looked */
     bool draining;
+    uint64_t unnoted_bytes; /* see shortage_note_sent() */
 
     /* Any thread. */
     _Alignas(64) struct request *_Atomic completed; /* newest first */

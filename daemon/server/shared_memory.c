@@ -31,12 +31,13 @@ static enum status_code open_host(struct shared_memory *memory, struct status *s
 {
     struct backend *backend = memory->backend;
     void *data = MAP_FAILED;
-    if (host_memory_check(memory->bytes, status) != STATUS_OK)
+    if (host_memory_take(memory->bytes, status) != STATUS_OK)
         return status_prefix(status, "the buffer ");
     const int descriptor = memfd_create("hotrow-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (descriptor >= 0 && size_and_seal(descriptor, memory->bytes))
         data = mmap(NULL, memory->bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
                     descriptor, 0);
+    host_memory_settle(memory->bytes);
     if (data == MAP_FAILED) {
         status_set(status, errno == EMFILE || errno == ENFILE ? STATUS_BUSY : STATUS_OUT_OF_MEMORY,
                    "cannot make a host buffer of %" PRIu64 " bytes: %s", memory->bytes,

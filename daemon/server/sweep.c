@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include "daemon/server/shortage.h"
 #include "protocol/clock.h"
 
 /* Only reads are left, which matter to nobody if the client is not there for their replies. */
@@ -27,7 +28,8 @@ static bool awaits_message(const struct connection *connection)
 
 static bool awaits_reading(const struct connection *connection)
 {
-    return pool_is_debtor(&connection->share) && output_bytes(&connection->output) > 0;
+    return (pool_is_debtor(&connection->share) || connection->held_for_unread) &&
+           output_bytes(&connection->output) > 0;
 }
 
 bool sweep_is_needed(const struct connection *connection)
@@ -55,6 +57,10 @@ static void check_patience(struct connection *connection)
         give_up(connection, STATUS_BUSY,
                 "the client has stalled while it holds memory that others wait for (see "
                 "--connection-memory and --stall-timeout-ms)");
+    else if (patience->stall_ms > limits->stall_timeout_ms && connection->held_for_unread)
+        give_up(connection, STATUS_OUT_OF_MEMORY,
+                "the client does not read its replies, and host memory is short (see "
+                "--stall-timeout-ms)");
     else if (patience->message_ms > limits->message_timeout_ms)
         give_up(connection, STATUS_BAD_REQUEST,
                 "the rest of a message has not come in time (see --message-timeout-ms)");
@@ -86,6 +92,8 @@ void sweep_connection(struct connection *connection)
         connection_close(connection);
     else if (connection->share.waits)
         check_waiter(connection);
+    else if (connection->held_for_unread && !shortage_holds_back(connection))
+        connection_advance(connection);
     else
         check_patience(connection);
 }

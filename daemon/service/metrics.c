@@ -5,6 +5,7 @@
 
 #include "daemon/server/method.h"
 #include "daemon/server/state.h"
+#include "daemon/store/host_memory.h"
 
 struct series {
     const char *name;
@@ -67,6 +68,7 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
     const struct buffer_totals buffers = server->ledger.buffers;
     const uint64_t host_buffer_bytes = ledger_host_buffer_bytes(&server->ledger);
     pthread_mutex_unlock(&server->ledger.mutex);
+    const struct memory_figures host = host_memory_figures();
     const struct series metrics[] = {
         {"connections", "gauge", "Open connections.", server_connection_count(server)},
         {"tickets", "gauge", "Prefetches that hold their lines.", survey->tickets},
@@ -76,6 +78,11 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
         {"host_buffer_bytes", "gauge", "Memory of host buffers.", host_buffer_bytes},
         {"connection_bytes", "gauge", "Memory lent for large requests and replies.",
          server->pool.lent},
+        {"host_limit_bytes", "gauge", "Memory of the machine, or the cgroup's limit.", host.total},
+        {"host_available_bytes", "gauge", "Host memory that requests can still have.",
+         host.available},
+        {"host_refusals_total", "counter", "Allocations of host memory that were refused.",
+         host.refusals},
         {"gpu_bytes", "gauge", "GPU memory in use.", survey->gpu_bytes},
         {"gpu_buffer_bytes", "gauge", "Memory of GPU buffers.", buffers.gpu_bytes},
         {"gpu_budget_bytes", "gauge", "The most GPU memory to use.", survey->gpu_budget},

@@ -6,7 +6,6 @@
 #include "daemon/store/host_memory.h"
 
 #define PIECE_BYTES (UINT64_C(256) << 10)
-#define CHECKED_EVERY_BYTES (UINT64_C(64) << 20)
 
 /* Each row's bytes follow its mark. */
 struct capture_mark {
@@ -26,10 +25,17 @@ static uint64_t piece_count(const struct capture *capture)
     return divide_up(capture->row_count, capture->piece_rows);
 }
 
+static void empty_piles(struct capture *capture)
+{
+    for (uint64_t piece = 0; capture->piles && piece < piece_count(capture); piece++) {
+        free(capture->piles[piece].entries);
+        capture->piles[piece] = (struct capture_pile){0};
+    }
+}
+
 static void free_capture(struct capture *capture)
 {
-    for (uint64_t piece = 0; capture->piles && piece < piece_count(capture); piece++)
-        free(capture->piles[piece].entries);
+    empty_piles(capture);
     free(capture->piles);
     free(capture->saved);
     free(capture->deleted);
@@ -105,13 +111,14 @@ static enum status_code copy_piece(struct capture *capture, struct status *statu
     const struct capture_piece *piece = &capture->piece;
     table_read_lock(capture->table, TABLE_SLOW);
     const enum status_code code = table_check_alive(capture->table, status);
-    if (code == STATUS_OK) {
-        memcpy(piece->rows, host_tier_row(host, piece->first), piece->count * host->format.stride);
+    /* The table may have shrunk. What it had beyond its present end has been saved. */
+    if (code == STATUS_OK && piece->first < host->row_count) {
+        const uint64_t count = min_u64(piece->count, host->row_count - piece->first);
+        memcpy(piece->rows, host_tier_row(host, piece->first), count * host->format.stride);
         if (host->sparse)
-            memcpy(piece->ids, host_tier_ids(host) + piece->first, piece->count * sizeof(uint64_t));
+            memcpy(piece->ids, host_tier_ids(host) + piece->first, count * sizeof(uint64_t));
         if (capture->has_tags)
-            memcpy(piece->tags, host_tier_tags(host) + piece->first,
-                   piece->count * sizeof(uint64_t));
+            memcpy(piece->tags, host_tier_tags(host) + piece->first, count * sizeof(uint64_t));
     }
     table_read_unlock(capture->table, TABLE_SLOW);
     return code;
@@ -156,19 +163,17 @@ enum status_code capture_advance(struct capture *capture, struct status *status)
     return STATUS_OK;
 }
 
-static bool make_room(struct capture *capture, struct capture_pile *pile, uint64_t bytes)
+/* Small writes go on while memory is short, and a checkpoint must be able to end beside them. */
+static bool make_room(struct capture_pile *pile, uint64_t bytes)
 {
     struct status status;
     if (pile->bytes + bytes <= pile->capacity)
         return true;
     const uint64_t capacity = (pile->bytes + bytes) * 3 / 2;
-    capture->unchecked_bytes += capacity - pile->capacity;
-    if (capture->unchecked_bytes > CHECKED_EVERY_BYTES) {
-        capture->unchecked_bytes = 0;
-        if (host_memory_check(4 * CHECKED_EVERY_BYTES, &status) != STATUS_OK)
-            return false;
-    }
-    uint8_t *entries = realloc(pile->entries, capacity);
+    const enum memory_priority before = host_memory_set_priority(PRIORITY_PREFERRED);
+    const bool fits = host_memory_check(capacity - pile->capacity, &status) == STATUS_OK;
+    uint8_t *entries = fits ? realloc(pile->entries, capacity) : NULL;
+    host_memory_set_priority(before);
     if (entries)
         *pile = (struct capture_pile){entries, pile->bytes, capacity};
     return entries != NULL;
@@ -180,8 +185,10 @@ static bool save(struct capture *capture, const struct host_tier *host, uint64_t
     const struct capture_mark mark = {.row = row,
                                       .id = host->sparse ? host_tier_ids(host)[row] : row,
                                       .tags = capture->has_tags ? host_tier_tags(host)[row] : 0};
-    if (!make_room(capture, pile, sizeof mark + host->format.stride))
+    if (!make_room(pile, sizeof mark + host->format.stride)) {
+        empty_piles(capture); /* now, since the reader may be waiting for its disk */
         return false;
+    }
     memcpy(pile->entries + pile->bytes, &mark, sizeof mark);
     memcpy(pile->entries + pile->bytes + sizeof mark, host_tier_row(host, row),
            host->format.stride);

@@ -32,7 +32,6 @@ struct capture {
     uint64_t cursor;
     uint32_t *saved;            /* a bit a row */
     struct capture_pile *piles; /* the saved rows of each piece */
-    uint64_t unchecked_bytes;   /* saved since the machine was last seen to have room */
     bool starved;
     struct capture *next;
 };

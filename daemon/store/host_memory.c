@@ -6,7 +6,7 @@
 
 static struct memory_account account;
 static atomic_bool started;
-static _Thread_local bool uses_reserve;
+static _Thread_local enum memory_priority thread_priority;
 
 static struct memory_reading read_once(const char *root)
 {
@@ -41,20 +41,25 @@ struct memory_account *host_memory_account(void)
 
 enum memory_priority host_memory_priority(void)
 {
-    if (!started)
-        return PRIORITY_START;
-    return uses_reserve ? PRIORITY_ESSENTIAL : PRIORITY_ORDINARY;
+    return started ? thread_priority : PRIORITY_START;
+}
+
+enum memory_priority host_memory_set_priority(enum memory_priority priority)
+{
+    const enum memory_priority before = thread_priority;
+    thread_priority = priority;
+    return before;
 }
 
 bool host_memory_use_reserve(bool use)
 {
-    const bool before = uses_reserve;
-    uses_reserve = use;
-    return before;
+    return host_memory_set_priority(use ? PRIORITY_ESSENTIAL : PRIORITY_ORDINARY) ==
+           PRIORITY_ESSENTIAL;
 }
 
 void host_memory_end_start(void)
 {
+    host_memory_account();
     started = true;
 }
 
@@ -85,6 +90,16 @@ enum status_code host_memory_check_request(uint64_t bytes, struct status *status
     if (bytes >= UNCHECKED_REQUEST_BYTES && host_memory_check(bytes, status) != STATUS_OK)
         return status_prefix(status, "the request ");
     return STATUS_OK;
+}
+
+void host_memory_note(uint64_t bytes)
+{
+    memory_account_note_taken(host_memory_account(), bytes);
+}
+
+bool host_memory_is_short(void)
+{
+    return memory_account_is_short(&account);
 }
 
 struct memory_figures host_memory_figures(void)

@@ -30,9 +30,15 @@ enum status_code host_memory_check_request(uint64_t bytes, struct status *status
 
 /* Lets this thread use the reserve or not, and returns the setting to restore. */
 bool host_memory_use_reserve(bool use);
+/* The same in finer steps. */
+enum memory_priority host_memory_set_priority(enum memory_priority priority);
 /* Until this call every thread may use most of the reserve, so that what ran can start again. */
 void host_memory_end_start(void);
 
+/* For memory that the kernel has taken on the daemon's behalf, unasked. */
+void host_memory_note(uint64_t bytes);
+/* Whether the reserve is in use. It is cheap enough for every request. */
+bool host_memory_is_short(void);
 struct memory_figures host_memory_figures(void);
 
 /* For the allocator: the account, and the priority of this thread's large blocks. */

@@ -11,6 +11,8 @@
 /* Other processes take memory too, so an amount this large needs a recent reading. */
 #define LARGE_BYTES (UINT64_C(1) << 20)
 #define RECENT_NS UINT64_C(100000000)
+/* How long a shortage is believed without a new reading. */
+#define SHORTAGE_NS UINT64_C(10000000)
 #define LEAST_TRIM_BYTES (UINT64_C(1) << 20)
 /* Page tables take half of this share. */
 #define BYTES_AN_OVERHEAD_BYTE 256
@@ -74,6 +76,7 @@ static uint64_t read_room(struct memory_account *account, bool exact)
 static void renew_credit(struct memory_account *account, uint64_t room)
 {
     account->credit = less(room, account->reserve) / 4;
+    account->is_short = room < account->reserve;
 }
 
 void memory_account_open(struct memory_account *account, const char *root)
@@ -92,6 +95,7 @@ static uint64_t most_for(const struct memory_account *account, uint64_t room,
                          enum memory_priority priority)
 {
     static const unsigned quarters_left[] = {[PRIORITY_ORDINARY] = 4,
+                                             [PRIORITY_PREFERRED] = 3,
                                              [PRIORITY_ESSENTIAL] = 2,
                                              [PRIORITY_START] = 1,
                                              [PRIORITY_SMALL] = 2};
@@ -108,14 +112,13 @@ static bool trim_heap(struct memory_account *account)
     return malloc_trim(0) != 0;
 }
 
-/* Looks harder only while the room is too small. */
-static uint64_t find_room(struct memory_account *account, uint64_t bytes,
-                          enum memory_priority priority)
+/* Looks harder only while `bytes` would take some of the reserve. */
+static uint64_t find_room(struct memory_account *account, uint64_t bytes)
 {
     uint64_t room = read_room(account, false);
-    if (bytes > most_for(account, room, priority) && account->watched_count > 0)
+    if (bytes >= most_for(account, room, PRIORITY_ORDINARY) && account->watched_count > 0)
         room = read_room(account, true);
-    if (bytes > most_for(account, room, priority) && trim_heap(account))
+    if (bytes >= most_for(account, room, PRIORITY_ORDINARY) && trim_heap(account))
         room = read_room(account, true);
     return room;
 }
@@ -132,7 +135,7 @@ static bool take_by_reading(struct memory_account *account, uint64_t bytes,
                             enum memory_priority priority, uint64_t *most)
 {
     pthread_mutex_lock(&account->mutex);
-    const uint64_t room = find_room(account, bytes, priority);
+    const uint64_t room = find_room(account, bytes);
     *most = most_for(account, room, priority);
     if (room >= account->reserve)
         account->overdraft = 0;
@@ -179,6 +182,28 @@ void memory_account_note_freed(struct memory_account *account, uint64_t bytes)
         ;
 }
 
+static void read_again(struct memory_account *account)
+{
+    pthread_mutex_lock(&account->mutex);
+    renew_credit(account, find_room(account, 0));
+    pthread_mutex_unlock(&account->mutex);
+}
+
+void memory_account_note_taken(struct memory_account *account, uint64_t bytes)
+{
+    if (take_credit(account, bytes))
+        memory_account_settle(account, bytes);
+    else
+        read_again(account);
+}
+
+bool memory_account_is_short(struct memory_account *account)
+{
+    if (account->is_short && clock_ns() > account->read_ns + SHORTAGE_NS)
+        read_again(account);
+    return account->is_short;
+}
+
 bool memory_account_watch(struct memory_account *account, struct watched_block block)
 {
     pthread_mutex_lock(&account->mutex);
@@ -206,7 +231,7 @@ void memory_account_forget(struct memory_account *account, struct watched_block 
 struct memory_figures memory_account_figures(struct memory_account *account)
 {
     pthread_mutex_lock(&account->mutex);
-    const uint64_t room = read_room(account, true);
+    const uint64_t room = find_room(account, 0);
     const struct memory_figures figures = {
         account->total, most_for(account, room, PRIORITY_ORDINARY), account->refusals};
     renew_credit(account, room);

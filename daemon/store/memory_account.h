@@ -21,6 +21,7 @@
 /* How much of the reserve a grant must leave. */
 enum memory_priority {
     PRIORITY_ORDINARY,  /* all */
+    PRIORITY_PREFERRED, /* three quarters */
     PRIORITY_ESSENTIAL, /* half */
     PRIORITY_START,     /* a quarter */
     /* Half. Other processes may have taken more than that, so beyond it an eighth of the reserve
@@ -29,6 +30,7 @@ enum memory_priority {
 };
 
 struct memory_account {
+    atomic_bool is_short; /* the last reading was below the reserve */
     struct memory_gauge gauge;
     _Atomic uint64_t credit;
     _Atomic uint64_t granted;   /* and not yet settled */
@@ -63,6 +65,10 @@ bool memory_account_take(struct memory_account *account, uint64_t bytes,
 /* The bytes have been written to, or are watched, or will not be used. */
 void memory_account_settle(struct memory_account *account, uint64_t bytes);
 void memory_account_note_freed(struct memory_account *account, uint64_t bytes);
+/* For memory that the kernel has taken on the process's behalf, unasked. */
+void memory_account_note_taken(struct memory_account *account, uint64_t bytes);
+/* Whether the reserve is in use. Only a yes takes more than a load. */
+bool memory_account_is_short(struct memory_account *account);
 
 /* Counts a block's unwritten pages as used, until it is forgotten. False if too many are watched:
  * the caller then writes to each page. */

@@ -5,7 +5,10 @@
 
 #include "daemon/store/host_memory.h"
 
-#define PINNED_BYTES (UINT64_C(128) << 20)
+#define MOST_PINNED_BYTES (UINT64_C(128) << 20)
+/* The driver pins host memory in pieces of this size. */
+#define PINNED_UNIT (UINT64_C(2) << 20)
+#define SMALL_BYTES (UINT64_C(256) << 10)
 #define ALIGNMENT 256
 
 /* A gap of an arena, or a block of a lease. */
@@ -16,13 +19,26 @@ struct scratch_block {
     struct scratch_block *next;
 };
 
+/* The CPU backend's memory is the heap's, which counts itself. */
+static enum status_code allocate(struct backend *backend, enum memory_kind kind, uint64_t bytes,
+                                 void **data, struct status *status)
+{
+    if (backend->shares_host_memory || kind == MEMORY_DEVICE)
+        return backend->ops->alloc(backend, kind, bytes, data, status);
+    const uint64_t taken = round_up(bytes, PINNED_UNIT);
+    TRY(host_memory_take(taken, status));
+    const enum status_code code = backend->ops->alloc(backend, kind, bytes, data, status);
+    host_memory_settle(taken);
+    return code;
+}
+
 static enum status_code arena_open(struct backend *backend, struct scratch_arena *arena,
                                    enum memory_kind kind, uint64_t bytes, struct status *status)
 {
     void *base;
     if (bytes == 0)
         return STATUS_OK;
-    TRY(backend->ops->alloc(backend, kind, bytes, &base, status));
+    TRY(allocate(backend, kind, bytes, &base, status));
     arena->base = base;
     arena->gaps = malloc(sizeof *arena->gaps);
     if (!arena->gaps)
@@ -46,7 +62,11 @@ enum status_code scratch_open(struct scratch *scratch, struct backend *backend,
     if (backend->shares_host_memory)
         return STATUS_OK;
     TRY(arena_open(backend, &scratch->device, MEMORY_DEVICE, device_bytes, status));
-    return arena_open(backend, &scratch->pinned, MEMORY_PINNED, PINNED_BYTES, status);
+    const uint64_t pinned_bytes =
+        round_up(min_u64(host_memory_figures().total / 8, MOST_PINNED_BYTES), PINNED_UNIT);
+    if (arena_open(backend, &scratch->pinned, MEMORY_PINNED, pinned_bytes, status) != STATUS_OK)
+        return status_prefix(status, "the pinned scratch: ");
+    return STATUS_OK;
 }
 
 void scratch_close(struct scratch *scratch)
@@ -98,6 +118,21 @@ static void arena_give(struct scratch_block *block)
         join_next(before);
 }
 
+/* Tickets may hold all of the arena, and small requests are served all the same. */
+static enum status_code allocate_block(struct backend *backend, struct scratch_block *block,
+                                       struct status *status)
+{
+    void *data = NULL;
+    const bool uses_reserve = !backend->shares_host_memory && block->bytes < SMALL_BYTES;
+    TRY(host_memory_check_request(block->bytes, status));
+    const bool before = uses_reserve && host_memory_use_reserve(true);
+    const enum status_code code = allocate(backend, MEMORY_PINNED, block->bytes, &data, status);
+    if (uses_reserve)
+        host_memory_use_reserve(before);
+    block->data = data;
+    return code;
+}
+
 static enum status_code find_room(struct scratch *scratch, enum memory_kind kind,
                                   struct scratch_block *block, struct status *status)
 {
@@ -115,11 +150,7 @@ static enum status_code find_room(struct scratch *scratch, enum memory_kind kind
         if (taken)
             return STATUS_OK;
     }
-    void *data;
-    TRY(host_memory_check_request(block->bytes, status));
-    TRY(backend->ops->alloc(backend, MEMORY_PINNED, block->bytes, &data, status));
-    block->data = data;
-    return STATUS_OK;
+    return allocate_block(backend, block, status);
 }
 
 void *lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes, struct status *status)

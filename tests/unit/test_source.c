@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/store/host_memory.h"
 #include "kernels/workers.h"
 #include "protocol/half.h"
 #include "protocol/limits.h"
@@ -242,6 +243,7 @@ START_TEST(refuses_every_truncation)
     size_t bytes;
     const char *path = files_write_table(names[_i], 2, 3, six);
     files_read(path, &bytes);
+    host_memory_account(); /* Its files stay open. */
     const int free_descriptor = dup(0);
     close(free_descriptor);
     while (bytes-- > 0) {

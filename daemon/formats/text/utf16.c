@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/store/host_memory.h"
 #include "kernels/portable.h"
 
 enum {
@@ -34,6 +35,8 @@ static enum status_code copy(const struct file *file, iconv_t converter, int des
         if (in == from)
             return status_fail(status, STATUS_BAD_FILE,
                                "offset %" PRIu64 " cannot be read as UTF-16", offset);
+        if (host_memory_check((size_t)(out - to), status) != STATUS_OK)
+            return status_prefix(status, "its copy in UTF-8 ");
         if (write(descriptor, to, (size_t)(out - to)) != out - to)
             return file_fail(ENOMEM, status);
         offset += (uint64_t)(in - from);
