@@ -27,8 +27,8 @@ enum status_code backend_open(enum backend_choice choice, struct workers *worker
                                gpu.message);
         TRY(cpu_open(workers, backend, status));
     }
-    const char *why = gpu.code == STATUS_OK ? "a GPU was found" : gpu.message;
+    const char *why = choice == BACKEND_AUTO ? "a GPU was found" : "as asked";
     status_set(status, STATUS_OK, "backend %s on %s: %s", (*backend)->name, (*backend)->device,
-               choice == BACKEND_AUTO ? why : "as asked");
+               gpu.message[0] ? gpu.message : why);
     return STATUS_OK;
 }

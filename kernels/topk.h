@@ -24,7 +24,7 @@ struct select_job {
 
 enum metric {
     METRIC_DOT,
-    METRIC_COSINE, /* 0 if either vector is zero */
+    METRIC_COSINE, /* from -1 to 1; 0 if either vector is zero */
     METRIC_L2,     /* squared, never negative, smallest first */
 };
 
@@ -42,7 +42,7 @@ struct tag_filter {
 };
 
 struct search_query {
-    const float *vector; /* dim values; rounded to the row type first if that has 16 bits */
+    const float *vector; /* dim values, which count as they are whatever the row type */
     uint32_t k;
     float threshold; /* worse scores are dropped; the worst infinity drops none */
     struct tag_filter filter;
@@ -69,7 +69,16 @@ struct search_job {
     /* Set by the search, and then nothing else is specified: the lowest query with a NaN, else -1
      */
     int64_t *nan_query; /* host */
+    /* NULL, or a host array that gets each query's norm. Scores are float32, so by this the caller
+     * knows the queries for which they may have left its range. */
+    double *norms;
 };
+
+/* Rounding can take a cosine past either end. A NaN stays one. */
+PORTABLE float cosine_clamp(float cosine)
+{
+    return cosine > 1 ? 1 : cosine < -1 ? -1 : cosine;
+}
 
 PORTABLE bool tag_filter_passes(struct tag_filter filter, uint64_t tags)
 {

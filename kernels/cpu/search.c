@@ -109,10 +109,11 @@ static bool is_eligible(const struct search_state *state, uint32_t query, uint64
 }
 
 /* Past the floor's own position a tie loses, so a table of equal scores stays on the fast path. */
-static float bar_for(uint64_t floor, uint64_t first)
+static float bar_for(uint64_t floor, uint64_t first, bool cosine)
 {
     const bool ties_lose = first > rank_key_position(floor);
-    return score_of_key((uint32_t)(floor >> 32) + ties_lose, true);
+    const float bar = score_of_key((uint32_t)(floor >> 32) + ties_lose, true);
+    return cosine && bar <= -1 ? -INFINITY : bar; /* A cosine below -1 is yet to be clamped. */
 }
 
 static void collect(const struct search_state *state, const struct loaded *loaded, uint32_t query,
@@ -120,15 +121,18 @@ static void collect(const struct search_state *state, const struct loaded *loade
 {
     struct query_state *own = &state->queries[query];
     const uint64_t floor = atomic_load_explicit(&own->floor, memory_order_relaxed);
+    const bool cosine = state->job->metric == METRIC_COSINE;
     uint64_t reached = state->kernel->reaching(sums, loaded->factors, loaded->block.count,
-                                               bar_for(floor, loaded->first));
+                                               bar_for(floor, loaded->first, cosine));
     uint64_t keys[SEARCH_BLOCK];
     uint32_t count = 0;
     for (reached &= UINT64_MAX >> (64 - loaded->count); reached; reached &= reached - 1) {
         const unsigned i = (unsigned)__builtin_ctzll(reached);
         const uint64_t position = loaded->positions ? loaded->positions[i] : loaded->first + i;
+        const float merit = sums[i] * loaded->factors[i];
         if (is_eligible(state, query, position))
-            keys[count++] = rank_key(sums[i] * loaded->factors[i], (uint32_t)position, true);
+            keys[count++] =
+                rank_key(cosine ? cosine_clamp(merit) : merit, (uint32_t)position, true);
     }
     if (count == 0)
         return;

@@ -1,7 +1,6 @@
 #include "kernels/cpu/search_state.h"
 
 #include "kernels/cpu/select_keys.h"
-#include "protocol/half.h"
 
 enum {
     BLOCK_BYTES = 32768
@@ -60,26 +59,32 @@ size_t search_state_layout(struct search_state *state, unsigned threads, bool pl
     return layout.bytes;
 }
 
-void search_normalise(float *values, uint32_t count)
+static double norm_of(const float *values, uint32_t count)
 {
     double square = 0;
     for (uint32_t i = 0; i < count; i++)
         square += (double)values[i] * values[i];
-    const double factor = square == 0 ? 0 : 1 / sqrt(square);
+    return sqrt(square);
+}
+
+void search_normalise(float *values, uint32_t count)
+{
+    const double norm = norm_of(values, count);
+    const double factor = norm == 0 ? 0 : 1 / norm;
     for (uint32_t i = 0; i < count; i++)
         values[i] = (float)(values[i] * factor);
 }
 
-static void prepare_vector(const struct search_state *state, const float *given, float *vector)
+static void prepare_vector(const struct search_state *state, uint64_t query)
 {
-    const struct row_format format = state->job->format;
+    const struct search_job *job = state->job;
+    float *vector = state->vectors + query * state->width;
     memset(vector, 0, state->width * sizeof *vector);
-    for (uint32_t i = 0; i < format.dim; i++)
-        vector[i] = format.type == ROW_FLOAT16    ? float16_widen(float16_narrow(given[i]))
-                    : format.type == ROW_BFLOAT16 ? bfloat16_widen(bfloat16_narrow(given[i]))
-                                                  : given[i];
-    if (state->job->metric == METRIC_COSINE)
-        search_normalise(vector, format.dim);
+    memcpy(vector, job->queries[query].vector, job->format.dim * sizeof *vector);
+    if (job->norms)
+        job->norms[query] = norm_of(vector, job->format.dim);
+    if (job->metric == METRIC_COSINE)
+        search_normalise(vector, job->format.dim);
 }
 
 /* Each number is read once, since a client may rewrite a shared list meanwhile. */
@@ -119,7 +124,7 @@ void search_state_prepare(void *context, uint64_t begin, uint64_t end, unsigned 
     for (uint64_t i = begin; i < end; i++) {
         const struct search_query *query = &job->queries[i];
         struct query_state *own = &state->queries[i];
-        prepare_vector(state, query->vector, state->vectors + i * state->width);
+        prepare_vector(state, i);
         prepare_set(job, query->exclude, &own->exclude);
         prepare_set(job, query->candidates, &own->candidates);
         own->best.floor = max_u64(

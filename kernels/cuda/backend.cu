@@ -1,4 +1,4 @@
-// Opening the CUDA backend: the first visible GPU, with every kernel loaded.
+// Opening the CUDA backend: the first visible GPU, with every kernel loaded and checked.
 #include <cstdio>
 #include <cstdlib>
 
@@ -57,27 +57,60 @@ bool is_under_mps()
     return enabled != 0;
 }
 
-status_code find_device(cudaDeviceProp *properties, status *failure)
+status_code explain_absence(cudaError_t error, status *failure)
+{
+    gpu_driver driver = {.runtime_version = CUDART_VERSION,
+                         .error = cudaGetErrorString(error),
+                         .visible_devices = getenv("CUDA_VISIBLE_DEVICES")};
+    cudaDriverGetVersion(&driver.version);
+    cudaGetLastError();
+    gpu_driver_inspect("", &driver);
+    return gpu_driver_explain(&driver, failure);
+}
+
+gpu_card describe_card(const cudaDeviceProp &properties)
+{
+    int mode = cudaComputeModeDefault;
+    cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, 0);
+    gpu_card card = {
+        .name = properties.name,
+        .capability = properties.major * 10 + properties.minor,
+        .prohibited = mode == cudaComputeModeProhibited,
+        .unified_addressing = properties.unifiedAddressing != 0,
+        .registers_host_memory = properties.hostRegisterSupported != 0,
+        .keeps_host_addresses = properties.canUseHostPointerForRegisteredMem != 0,
+    };
+    cuda_regions_inspect(&card);
+    return card;
+}
+
+// The first call that needs a context, so it also fails for a card that another process holds.
+status_code load_kernels(const gpu_card &card, size_t shared_bytes, status *failure)
+{
+    cudaFuncAttributes attributes;
+    const cudaError_t error = cudaFuncGetAttributes(&attributes, probe_architecture);
+    if (error == cudaSuccess)
+        return cuda_kernels_open(shared_bytes, failure);
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    char what[400];
+    snprintf(what, sizeof what,
+             "cannot load kernels built with CUDA %d.%d on %s (sm_%d), whose driver is for CUDA "
+             "%d.%d",
+             CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, card.name, card.capability,
+             driver / 1000, driver % 1000 / 10);
+    return cuda_status(error, what, failure);
+}
+
+status_code find_device(cudaDeviceProp *properties, gpu_card *card, status *failure)
 {
     int count = 0;
-    const cudaError_t error = cudaGetDeviceCount(&count);
-    if (error == cudaErrorInsufficientDriver)
-        return status_fail(failure, STATUS_UNAVAILABLE,
-                           "there is no NVIDIA driver, or none new enough for CUDA %d",
-                           CUDART_VERSION / 1000);
-    TRY(cuda_status(error, "no GPU was found", failure));
+    if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess)
+        return explain_absence(error, failure);
     TRY(cuda_status(cudaGetDeviceProperties(properties, 0), "cannot use the GPU", failure));
-    if (properties->major < 8)
-        return status_fail(failure, STATUS_UNAVAILABLE,
-                           "%s is sm_%d%d, and sm_80 or newer is needed", properties->name,
-                           properties->major, properties->minor);
-    if (!properties->canUseHostPointerForRegisteredMem)
-        return status_fail(failure, STATUS_UNAVAILABLE,
-                           "%s cannot reach pinned host memory at its own address",
-                           properties->name);
-    cudaFuncAttributes attributes;
-    return cuda_status(cudaFuncGetAttributes(&attributes, probe_architecture),
-                       "cannot load the kernels on this GPU", failure);
+    *card = describe_card(*properties);
+    TRY(gpu_card_check(card, failure));
+    return load_kernels(*card, properties->sharedMemPerBlockOptin, failure);
 }
 
 } // namespace
@@ -98,9 +131,10 @@ status_code cuda_open(workers *threads, backend **opened, status *failure)
     // Loading a kernel at its first launch would stall a request, and every other stream with it.
     setenv("CUDA_MODULE_LOADING", "EAGER", 0);
     cudaDeviceProp properties;
+    gpu_card card;
     size_t free_bytes = 0;
     size_t total_bytes = 0;
-    TRY(find_device(&properties, failure));
+    TRY(find_device(&properties, &card, failure));
     TRY(cuda_status(cudaMemGetInfo(&free_bytes, &total_bytes), "cannot use the GPU", failure));
     TRY(cuda_status(cuda_errors_open(), "cannot set up error reports", failure));
 
@@ -115,8 +149,10 @@ status_code cuda_open(workers *threads, backend **opened, status *failure)
     self->base.workers = threads;
     snprintf(self->base.device, sizeof self->base.device, "%s", properties.name);
     self->multiprocessors = properties.multiProcessorCount;
-    self->compute_capability = properties.major * 10 + properties.minor;
+    self->compute_capability = card.capability;
     self->shared_bytes = properties.sharedMemPerBlockOptin;
+    if (gpu_card_check_buffers(&card, &self->buffers) != STATUS_OK)
+        status_set(failure, STATUS_OK, "%s", self->buffers.message);
     *opened = &self->base;
     return STATUS_OK;
 }

@@ -127,8 +127,8 @@ void cuda_linearise(stream *opaque, const key_source *sources, uint32_t count, k
             blocks += divide_up(max_u64(source.ids.count, source.offsets.count), threads);
             batch.first_blocks[i + 1] = blocks;
         }
-        cuda_launch(on, linearise_kernel, {blocks, threads}, batch, all, locations,
-                    expected_tallies(on));
+        cuda_launch(on, kernel_of<linearise_kernel, threads>(), {blocks, threads}, batch, all,
+                    locations, expected_tallies(on));
     }
 }
 
@@ -138,8 +138,8 @@ void cuda_unique(stream *opaque, const unique_job *job)
     const uint32_t count = job->keys.capacity;
     cuda_clear(opaque, job->scratch, unique_scratch_words(count) * sizeof *job->scratch);
     cuda_clear(opaque, job->unique.count, sizeof *job->unique.count);
-    cuda_launch(on, unique_kernel, shape_for(count), *job, clock_ns());
-    cuda_launch(on, inverse_kernel, shape_for(count), job->inverse, count);
+    cuda_launch(on, kernel_of<unique_kernel>(), shape_for(count), *job, clock_ns());
+    cuda_launch(on, kernel_of<inverse_kernel>(), shape_for(count), job->inverse, count);
 }
 
 void cuda_probe(stream *opaque, const probe_job *job)
@@ -147,12 +147,13 @@ void cuda_probe(stream *opaque, const probe_job *job)
     cuda_stream *on = cuda_stream_of(opaque);
     if (job->miss_count)
         cuda_clear(opaque, job->miss_count, sizeof *job->miss_count);
-    cuda_launch(on, probe_kernel, shape_for(job->keys.capacity), *job, expected_tallies(on));
+    cuda_launch(on, kernel_of<probe_kernel>(), shape_for(job->keys.capacity), *job,
+                expected_tallies(on));
 }
 
 void cuda_expand(stream *on, const expand_job *job)
 {
-    cuda_launch(cuda_stream_of(on), expand_kernel, shape_for(job->count), *job);
+    cuda_launch(cuda_stream_of(on), kernel_of<expand_kernel>(), shape_for(job->count), *job);
 }
 
 void cuda_unlock(stream *opaque, const unlock_job *job)

@@ -102,7 +102,7 @@ void reserve(stream *opaque, const admit_job *job)
     static_assert(LINE_NONE == UINT32_MAX);
     cuda_check(on, cudaMemsetAsync(job->reserved, 0xff, job->count * sizeof(uint32_t), on->handle));
     const uint32_t leaders = group_leaders(job);
-    cuda_launch(on, reserve_kernel, shape_for(uint64_t{leaders} * warp_lanes), *job,
+    cuda_launch(on, kernel_of<reserve_kernel>(), shape_for(uint64_t{leaders} * warp_lanes), *job,
                 uint32_t(job->lines.hand % job->lines.count), leaders, expected_tallies(on));
 }
 
@@ -115,7 +115,7 @@ void fill(stream *on, const admit_job *job, fill_range range)
 void publish(stream *opaque, const admit_job *job)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    cuda_launch(on, publish_kernel, shape_for(job->count), *job, expected_tallies(on));
+    cuda_launch(on, kernel_of<publish_kernel>(), shape_for(job->count), *job, expected_tallies(on));
 }
 
 void patch(stream *on, const patch_job *job)
@@ -127,13 +127,14 @@ void patch(stream *on, const patch_job *job)
 void evict(stream *on, const lines_view *lines, uint32_t first, const table_view *table)
 {
     if (first < lines->count)
-        cuda_launch(cuda_stream_of(on), evict_kernel, shape_for(lines->count - first), *lines,
-                    first, table ? *table : table_view{}, !table);
+        cuda_launch(cuda_stream_of(on), kernel_of<evict_kernel>(), shape_for(lines->count - first),
+                    *lines, first, table ? *table : table_view{}, !table);
 }
 
 void reindex(stream *on, const lines_view *lines, index_view from, index_view to)
 {
-    cuda_launch(cuda_stream_of(on), reindex_kernel, shape_for(lines->count), *lines, from, to);
+    cuda_launch(cuda_stream_of(on), kernel_of<reindex_kernel>(), shape_for(lines->count), *lines,
+                from, to);
 }
 
 } // namespace

@@ -4,6 +4,8 @@
 #include <cuda_runtime.h>
 
 #include "kernels/backend.h"
+#include "kernels/cuda/kernel.cuh"
+#include "kernels/gpu_needs.h"
 #include "kernels/span.h"
 
 constexpr unsigned warp_lanes = 32;
@@ -15,6 +17,7 @@ struct cuda_backend {
     int multiprocessors;
     int compute_capability; // 80, 90, ...
     size_t shared_bytes;    // the most that a block can opt in to
+    status buffers;         // why there are no shared buffers, if there are none
 };
 
 // A stream's tallies as kernels see them. A kernel that counts anything also sets `dirty`, so
@@ -32,6 +35,9 @@ struct cuda_stream {
     tally *host_tallies;
     uint8_t *staging;    // pinned, staging_bytes; for an operation that waits before it returns
     bool expect_tallies; // the next collect() fetches them without first asking
+    bool expect_bounds;  // the last search's queries were not of its table's 16-bit type
+    bool hurries;        // see small_job
+    int urgent_priority;
     bool timing;
     cudaEvent_t timer_start;
     cudaEvent_t timer_stop;
@@ -69,26 +75,47 @@ struct launch_shape {
     dim3 blocks;
     unsigned threads;
     size_t shared_bytes = 0;
-    bool overlaps = false; // set by overlap.cuh alone
+    bool overlaps = false; // set by overlap.cuh and search_launch() alone
 };
 
-// Does nothing for an empty grid, or on a stream that has failed.
-template <typename... Parameters, typename... Arguments>
-void cuda_launch(cuda_stream *on, void (*kernel)(Parameters...), launch_shape shape,
+// While it lasts, a small job's kernels go first as if their stream were urgent. Otherwise each of
+// them would wait for the whole grid of a large kernel on another stream.
+struct small_job {
+    cuda_stream *on;
+
+    small_job(cuda_stream *stream, bool is_small) : on(stream)
+    {
+        on->hurries = is_small;
+    }
+
+    ~small_job()
+    {
+        on->hurries = false;
+    }
+};
+
+// Does nothing for an empty grid, or on a stream that has failed. A shape above the kernel's limits
+// fails on every card, and not only on the smallest.
+template <typename Function, typename... Arguments>
+void cuda_launch(cuda_stream *on, cuda_kernel<Function> kernel, launch_shape shape,
                  const Arguments &...arguments)
 {
+    if (shape.threads > kernel.limits.threads || shape.shared_bytes > kernel.limits.shared_bytes)
+        cuda_check(on, cudaErrorInvalidConfiguration);
     if (on->failure != cudaSuccess || shape.blocks.x == 0)
         return;
-    cudaLaunchConfig_t config = {};
-    config.gridDim = shape.blocks;
-    config.blockDim = shape.threads;
-    config.dynamicSmemBytes = shape.shared_bytes;
-    config.stream = on->handle;
-    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = 1;
-    config.attrs = &overlap;
-    config.numAttrs = shape.overlaps;
-    cuda_check(on, cudaLaunchKernelEx(&config, kernel, arguments...));
+    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchConfig_t config = {shape.blocks, shape.threads, shape.shared_bytes, on->handle,
+                                 attributes};
+    if (shape.overlaps) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (on->hurries) {
+        attributes[config.numAttrs].id = cudaLaunchAttributePriority;
+        attributes[config.numAttrs++].val.priority = on->urgent_priority;
+    }
+    cuda_check(on, cudaLaunchKernelEx(&config, kernel.function, arguments...));
 }
 
 __device__ __forceinline__ void prefetch_line(const void *address)
@@ -97,7 +124,7 @@ __device__ __forceinline__ void prefetch_line(const void *address)
 }
 
 // One thread an item.
-inline launch_shape shape_for(uint64_t items, unsigned threads = 256)
+inline launch_shape shape_for(uint64_t items, unsigned threads = usual_threads)
 {
     return {dim3(static_cast<unsigned>(divide_up(items, threads))), threads};
 }
@@ -110,6 +137,8 @@ status_code cuda_pin(backend *self, void *memory, size_t bytes, status *failure)
 void cuda_unpin(backend *self, void *memory);
 
 // region.cu
+// Fills the card's facts about virtual memory.
+void cuda_regions_inspect(gpu_card *card);
 status_code cuda_region_open(backend *self, region *opened, size_t reserved, status *failure);
 status_code cuda_region_resize(backend *self, region *resized, size_t bytes, status *failure);
 void cuda_region_close(backend *self, region *closed);

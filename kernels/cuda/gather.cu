@@ -17,6 +17,7 @@ constexpr uint32_t depth = 8;           // loads that a lane has in flight
 constexpr uint32_t warp_chunks = 512;   // that a warp moves, without pooling
 constexpr uint32_t most_runs = 8;
 constexpr uint32_t long_bag = 256;
+constexpr size_t later_rows_bytes = (most_runs - 1) * threads * sizeof(void *);
 
 struct feature_plan {
     gather_feature feature;
@@ -379,15 +380,17 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
         blocks += plan_feature(*on->backend, batch.plans[i]);
         batch.end_blocks[i] = blocks;
         if (has_later_runs(batch.plans[i]))
-            shared_bytes = (most_runs - 1) * threads * sizeof(void *);
+            shared_bytes = later_rows_bytes;
         on->expect_tallies |= features[first + i].locations && features[first + i].table.touched;
     }
     const tally_sink sink = {on->sink.tallies, on->expect_tallies ? nullptr : on->sink.dirty};
     const launch_shape shape = {blocks, threads, shared_bytes};
     if (count == 1 && batch.plans[0].chunk_bytes == 16)
-        cuda_launch(on, copy_kernel, shape, batch.plans[0], sink);
+        cuda_launch(on, kernel_of<copy_kernel, threads, later_rows_bytes>(), shape, batch.plans[0],
+                    sink);
     else
-        cuda_launch(on, gather_kernel<Capacity>, shape, batch, sink);
+        cuda_launch(on, kernel_of<gather_kernel<Capacity>, threads, later_rows_bytes>(), shape,
+                    batch, sink);
 }
 
 } // namespace

@@ -88,10 +88,10 @@ void move_rows(cuda_stream *on, const Find &find, uint64_t count, uint64_t row_b
     const row_split split =
         row_split::plan(count, row_bytes / unit, 512, most_blocks * threads / warp_lanes);
     const uint64_t blocks = divide_up(divide_up(count, split.rows) * warp_lanes, threads);
-    const auto kernel = unit == 16  ? move_rows_kernel<uint4, Find>
-                        : unit == 8 ? move_rows_kernel<uint2, Find>
-                        : unit == 4 ? move_rows_kernel<uint32_t, Find>
-                                    : move_rows_kernel<uint16_t, Find>;
+    const auto kernel = unit == 16  ? kernel_of<move_rows_kernel<uint4, Find>, threads>()
+                        : unit == 8 ? kernel_of<move_rows_kernel<uint2, Find>, threads>()
+                        : unit == 4 ? kernel_of<move_rows_kernel<uint32_t, Find>, threads>()
+                                    : kernel_of<move_rows_kernel<uint16_t, Find>, threads>();
     cuda_launch(on, kernel, {unsigned(min_u64(blocks, most_blocks)), threads}, find, count, split);
 }
 

@@ -8,6 +8,8 @@
 extern "C" {
 #endif
 
+/* On success it writes a message only if the card lacks something that the backend can do without.
+ */
 enum status_code cuda_open(struct workers *workers, struct backend **backend,
                            struct status *status);
 

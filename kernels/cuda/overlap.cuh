@@ -32,10 +32,12 @@ bool kernel_can_overlap(Kernel kernel)
     return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
 }
 
-template <auto kernel, typename... Arguments>
+// The template's arguments are those of kernel_of().
+template <auto kernel, unsigned threads = usual_threads, size_t shared_bytes = 0,
+          typename... Arguments>
 void cuda_launch_overlapped(cuda_stream *on, launch_shape shape, const Arguments &...arguments)
 {
     static const bool can_overlap = kernel_can_overlap(kernel);
     shape.overlaps = can_overlap;
-    cuda_launch(on, kernel, shape, arguments...);
+    cuda_launch(on, kernel_of<kernel, threads, shared_bytes>(), shape, arguments...);
 }

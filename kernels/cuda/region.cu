@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <cstdlib>
+#include <initializer_list>
 #include <unistd.h>
 
 #include "kernels/cuda/cuda.cuh"
@@ -25,12 +26,38 @@ CUdeviceptr address_of(const region *of, size_t offset)
     return reinterpret_cast<CUdeviceptr>(of->base + offset);
 }
 
-// With `descriptor`, the piece is exported. That may be left open after a failure.
-bool add_piece(region *to, size_t bytes, int *descriptor = nullptr)
+CUmemAllocationProp piece_properties()
 {
     CUmemAllocationProp properties = {};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    return properties;
+}
+
+bool has_attribute(CUdevice_attribute attribute)
+{
+    CUdevice device;
+    int value = 0;
+    return DRIVER(cuDeviceGet)(&device, 0) == CUDA_SUCCESS &&
+           DRIVER(cuDeviceGetAttribute)(&value, attribute, device) == CUDA_SUCCESS && value != 0;
+}
+
+// Every function that this file calls.
+const char *find_missing_function()
+{
+    for (const char *name :
+         {"cuDeviceGet", "cuDeviceGetAttribute", "cuMemGetAllocationGranularity",
+          "cuMemAddressReserve", "cuMemAddressFree", "cuMemCreate", "cuMemRelease", "cuMemMap",
+          "cuMemUnmap", "cuMemSetAccess", "cuMemExportToShareableHandle"})
+        if (!cuda_driver_function(name))
+            return name;
+    return nullptr;
+}
+
+// With `descriptor`, the piece is exported. That may be left open after a failure.
+bool add_piece(region *to, size_t bytes, int *descriptor = nullptr)
+{
+    CUmemAllocationProp properties = piece_properties();
     if (descriptor)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -85,6 +112,19 @@ cudaError_t clear_now(const region *cleared)
 
 } // namespace
 
+void cuda_regions_inspect(gpu_card *card)
+{
+    if ((card->missing_function = find_missing_function()))
+        return;
+    card->virtual_memory = has_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    card->exports_descriptors =
+        has_attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    const CUmemAllocationProp properties = piece_properties();
+    if (DRIVER(cuMemGetAllocationGranularity)(&card->granularity, &properties,
+                                              CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS)
+        card->granularity = REGION_UNIT; // Unknown is no reason to refuse the card.
+}
+
 status_code cuda_region_open(backend *, region *opened, size_t reserved, status *failure)
 {
     TRY(cuda_status(cudaSetDevice(0), "cannot use the GPU", failure));
@@ -128,6 +168,8 @@ void cuda_region_close(backend *, region *closed)
 status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *descriptor,
                              status *failure)
 {
+    if (const status &lack = cuda_backend_of(self)->buffers; lack.code != STATUS_OK)
+        return (*failure = lack).code;
     TRY(cuda_region_open(self, opened, bytes, failure));
     int exported = -1;
     const status_code code =

@@ -1,8 +1,9 @@
 // The fused search. Up to 1,024 queries go through rounds together, and nearly always need one:
 //
 //   1. A sample of the table gives each query a bar that a little over k rows should reach.
-//   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows it has
-//      their scores; otherwise it goes by a proven bound, and the survivors are scored exactly.
+//   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows with a
+//      query that their type holds, it has their scores. Otherwise it goes by a proven bound, and
+//      the survivors are scored exactly.
 //   3. The best k are selected and sorted.
 //
 // A result stands only if nothing overflowed and k rows did reach the bar. Otherwise the query goes
@@ -12,6 +13,10 @@
 // as a full buffer holds more than k distinct keys. Candidates need only such rounds. Ties at the
 // best score that there can be, as a query of zeros has, stay with the scan: the bar's position
 // rules out the rows after it.
+//
+// A round scores in one of those two ways. Only the device can tell which way a query needs, so the
+// first round goes the way of the stream's last search, and the queries that need the other sit it
+// out. A query's scores thus never depend on its company.
 //
 // Only the first round reads the queries. A client that changes them cannot keep the rounds going.
 #include <algorithm>
@@ -39,6 +44,7 @@ enum class query_stage : uint8_t {
 struct query_progress {
     uint64_t bar;
     query_stage stage;
+    bool by_product;
     bool guessed; // the bar may come from the sample, and be too high
 };
 
@@ -55,26 +61,23 @@ class group_search
     group_search(cuda_stream *stream, const search_job &whole, uint32_t first,
                  const search_plan &chosen)
         : on(stream), job(whole), plan(chosen), queries(whole.queries + first),
+          norms(whole.norms ? whole.norms + first : nullptr),
           staged(*reinterpret_cast<staged_round *>(stream->staging))
     {
         for (uint32_t i = 0; i < plan.query_count; i++)
             progress[i] = {lowest_bar(i), plan.scans ? query_stage::scan : query_stage::exact,
-                           plan.sample_tiles > 0};
+                           by_product, plan.sample_tiles > 0};
         repeats.fresh_tiles = divide_up(job.row_count, tile_rows);
     }
 
     // Returns the lowest query of the group with a NaN, or -1.
     int64_t run()
     {
-        for (const query_stage stage : {query_stage::scan, query_stage::exact}) {
-            for (round = 0; gather_members(stage) && nan_query < 0; round++) {
-                run_round(stage);
-                has_vectors = true;
-                if (!cuda_wait(on))
-                    return -1;
-                for (uint32_t i = 0; i < member_count; i++)
-                    judge(members[i], staged.verdicts[i]);
-            }
+        run_rounds();
+        if (has_products) {
+            by_product = !by_product;
+            run_rounds();
+            on->expect_bounds = !progress[0].by_product;
         }
         return nan_query;
     }
@@ -84,7 +87,10 @@ class group_search
     const search_job &job;
     const search_plan &plan;
     const search_query *queries;
+    double *norms;
     staged_round &staged;
+    const bool has_products = score_is_product(job.format.type, job.metric);
+    bool by_product = has_products && !on->expect_bounds; // of this round
     query_progress progress[search_group_limit];
     uint16_t members[search_group_limit]; // the queries of this round
     uint32_t member_count = 0;
@@ -109,7 +115,7 @@ class group_search
     {
         member_count = 0;
         for (uint32_t i = 0; i < plan.query_count; i++)
-            if (progress[i].stage == stage)
+            if (progress[i].stage == stage && progress[i].by_product == by_product)
                 members[member_count++] = i;
         return member_count > 0;
     }
@@ -127,6 +133,7 @@ class group_search
             .query_count = member_count,
             .capacity = plan.capacity,
             .common_filter = queries[members[0]].filter,
+            .by_product = by_product,
             .tasks = scratch<query_task>(at.tasks),
             .terms = scratch<query_terms>(at.terms),
             .vectors = scratch<float>(has_vectors ? at.vectors : at.first_vectors),
@@ -199,7 +206,7 @@ class group_search
         }
         if (stage == query_stage::scan) {
             search_scan(on, pass);
-            if (!pass.by_product())
+            if (!pass.by_product)
                 search_rescore(on, pass, samples ? plan.expected * 3 / 2 : plan.capacity);
         } else if (job.by_candidates) {
             search_candidates(on, pass, lists.candidates);
@@ -211,20 +218,37 @@ class group_search
         search_finish(on, pass, plan.largest_k, staged.verdicts);
     }
 
+    void run_rounds()
+    {
+        for (const query_stage stage : {query_stage::scan, query_stage::exact}) {
+            for (round = 0; gather_members(stage) && nan_query < 0; round++) {
+                run_round(stage);
+                has_vectors = true;
+                if (!cuda_wait(on))
+                    return;
+                for (uint32_t i = 0; i < member_count; i++)
+                    judge(members[i], staged.verdicts[i]);
+            }
+        }
+    }
+
     void judge(uint32_t query, const query_verdict &verdict)
     {
         constexpr uint32_t scan_round_limit = 16;
         query_progress &next = progress[query];
         const bool enough = verdict.kept >= queries[query].k;
+        if (norms)
+            norms[query] = verdict.norm;
         if (verdict.has_nan) {
             nan_query = nan_query < 0 ? query : nan_query;
+        } else if (verdict.sat_out) {
+            next.by_product = !by_product;
         } else if (verdict.offered > plan.capacity) {
             next.bar = enough ? verdict.last_key : verdict.bar;
             next.guessed = next.guessed && !enough;
             const bool tied = next.bar >> 32 == verdict.bar >> 32 && !verdict.last_is_best;
             const bool crowded = tied || (round > 0 && verdict.kept < plan.capacity / 2);
-            if (!score_is_product(job.format.type, job.metric) &&
-                (crowded || round >= scan_round_limit))
+            if (!by_product && (crowded || round >= scan_round_limit))
                 next.stage = query_stage::exact;
         } else if (enough || !next.guessed || verdict.bar == lowest_bar(query)) {
             next.stage = query_stage::done;
@@ -234,6 +258,20 @@ class group_search
         }
     }
 };
+
+// Some tens of microseconds of the whole device.
+bool is_small(const search_job &job)
+{
+    constexpr uint64_t small_bytes = 64 << 20;
+    constexpr uint64_t place_bytes = 1 << 10; // that could be read while a result is found
+    if (job.query_count > wide_panel)
+        return false;
+    uint64_t bytes = job.by_candidates ? 0 : uint64_t{job.row_count} * job.format.stride;
+    for (const search_query *query = job.queries; query < job.queries + job.query_count; query++)
+        bytes += query->k * place_bytes +
+                 (job.by_candidates ? query->candidates.count * job.format.stride : 0);
+    return bytes <= small_bytes;
+}
 
 } // namespace
 
@@ -251,6 +289,7 @@ size_t cuda_search_scratch(const backend *, const search_job *job)
 void cuda_search(stream *opaque, const search_job *job)
 {
     cuda_stream *on = cuda_stream_of(opaque);
+    const small_job hurry(on, is_small(*job));
     *job->nan_query = -1;
     for (uint32_t first = 0; first < job->query_count && on->failure == cudaSuccess;) {
         const search_plan plan = search_plan_group(*job, first);

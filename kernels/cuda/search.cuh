@@ -9,6 +9,7 @@
 constexpr uint32_t search_group_limit = 1024; // queries that share a pass
 constexpr uint32_t tile_rows = warp_lanes;    // what a warp takes at a time
 constexpr uint32_t block_sort_limit = 4096;   // the largest k that one block sorts
+static_assert(search_group_limit <= most_grid_rows, "kernels take a row of blocks a query");
 
 // A query in one round.
 struct query_task {
@@ -26,7 +27,9 @@ struct query_verdict {
     uint32_t offered;  // above the capacity, some rows were not stored
     uint32_t kept;     // stored rows that reached the bar
     bool has_nan;
+    bool sat_out;      // nothing else holds then, but the norm
     bool last_is_best; // no row can have a better score than last_key's
+    double norm;
 };
 
 // What the prepared query adds to the scan's bound. See search_bound.cuh.
@@ -37,6 +40,7 @@ struct query_terms {
     float unit;   // merit = unit * score + shift, where the score of l2 is negated
     float shift;
     bool has_nan;
+    bool sits_out;     // for a NaN, or because the round scores the other way: see by_product
     bool zero_is_best; // for a distance, and for any score of a query of zeros
     double norm;       // of the query
 
@@ -77,8 +81,9 @@ PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
             queries <= narrow_panel ? narrow_panel : wide_panel};
 }
 
-// Whether a score is the tensor cores' product itself. The scan then compares keys exactly, so
-// nothing is scored twice and ties cost little. Elsewhere the product only gives a bound.
+// Whether a score is the tensor cores' product itself, for a query that the row type holds. The
+// scan then compares keys exactly, so nothing is scored twice and ties cost little. Elsewhere the
+// product only gives a bound.
 PORTABLE bool score_is_product(row_type type, metric measure)
 {
     return measure == METRIC_DOT && (type == ROW_FLOAT16 || type == ROW_BFLOAT16);
@@ -98,10 +103,11 @@ struct search_pass {
     uint32_t capacity;        // of each query's keys
     tag_filter common_filter; // passes every row that some query's filter passes
     bool filters_differ;
+    bool by_product; // the round is for the queries whose scores are products, or for the others
 
     query_task *tasks;
     query_terms *terms;
-    float *vectors;   // [query_count, vector_stride()], rounded as the row type asks
+    float *vectors;   // [query_count, vector_stride()]
     uint4 *operands;  // see operand_layout
     uint32_t *counts; // of the keys offered
     uint64_t *keys;   // [query_count, capacity]
@@ -115,11 +121,6 @@ struct search_pass {
     __host__ __device__ bool largest() const
     {
         return measure != METRIC_L2;
-    }
-
-    __host__ __device__ bool by_product() const
-    {
-        return score_is_product(format.type, measure);
     }
 
     __host__ __device__ operand_layout layout() const
@@ -211,17 +212,12 @@ __device__ __forceinline__ void follow_previous_kernel()
 bool search_kernels_overlap();
 
 // cuda_launch() for a kernel that follows another of the search.
-template <typename... Parameters, typename... Arguments>
-void search_launch(cuda_stream *on, void (*kernel)(Parameters...), launch_shape shape,
+template <typename Function, typename... Arguments>
+void search_launch(cuda_stream *on, cuda_kernel<Function> kernel, launch_shape shape,
                    const Arguments &...arguments)
 {
-    if (on->failure != cudaSuccess || shape.blocks.x == 0)
-        return;
-    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = search_kernels_overlap();
-    const cudaLaunchConfig_t config = {shape.blocks, shape.threads, shape.shared_bytes,
-                                       on->handle,   &overlap,      1};
-    cuda_check(on, cudaLaunchKernelEx(&config, kernel, arguments...));
+    shape.overlaps = search_kernels_overlap();
+    cuda_launch(on, kernel, shape, arguments...);
 }
 
 // search_prepare.cu

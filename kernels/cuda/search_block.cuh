@@ -103,7 +103,7 @@ struct scan_block {
     __device__ float merit_needed(uint64_t bar, const query_terms &terms, uint32_t first_tile) const
     {
         float merit = merit_of_bar(bar, terms, shape.constants);
-        if (pass.by_product() && first_tile * tile_rows > rank_key_position(bar))
+        if (pass.by_product && first_tile * tile_rows > rank_key_position(bar))
             merit = nextafterf(merit, FLT_MAX);
         return merit == 0 ? -0.0F : merit; // so that subtracting it from either zero gives +0
     }
@@ -147,10 +147,9 @@ struct scan_block {
     }
 };
 
-struct scan_kernel {
-    void (*function)(search_pass, scan_shape);
-    unsigned resident_threads; // on one multiprocessor: as many as leave each enough registers
-};
+// Its most threads are those resident on one multiprocessor: as many as leave each enough
+// registers.
+using scan_kernel = cuda_kernel<void (*)(search_pass, scan_shape)>;
 
 // Kernels<type, bounded>::get() for the pass. Without a bound, scores are products.
 template <template <row_type, bool> typename Kernels>
@@ -160,15 +159,15 @@ scan_kernel scan_kernel_for(const search_pass &pass)
     case ROW_FLOAT32:
         return Kernels<ROW_FLOAT32, true>::get();
     case ROW_BFLOAT16:
-        return pass.by_product() ? Kernels<ROW_BFLOAT16, false>::get()
-                                 : Kernels<ROW_BFLOAT16, true>::get();
+        return pass.by_product ? Kernels<ROW_BFLOAT16, false>::get()
+                               : Kernels<ROW_BFLOAT16, true>::get();
     case ROW_INT8:
         return Kernels<ROW_INT8, true>::get();
     case ROW_INT4:
         return Kernels<ROW_INT4, true>::get();
     default:
-        return pass.by_product() ? Kernels<ROW_FLOAT16, false>::get()
-                                 : Kernels<ROW_FLOAT16, true>::get();
+        return pass.by_product ? Kernels<ROW_FLOAT16, false>::get()
+                               : Kernels<ROW_FLOAT16, true>::get();
     }
 }
 

@@ -9,9 +9,11 @@
 //
 // The bound is  factor * product + bias * sum + margin * length + offset * gain.  Why it holds:
 //
-// 1. Operands. A 16-bit query is its own operand. tf32 cuts 2^-10 off a row's elements and rounds
-//    the query's by 2^-11. Against codes, which are exact, the query is rounded to float16, by
-//    2^-11. By Cauchy-Schwarz p.x is within operand_error * |x| * length of gain * q.x.
+// 1. Operands. tf32 cuts 2^-10 off a row's elements and rounds the query's by 2^-11. Against codes,
+//    which are exact, the query is rounded to float16, by 2^-11. By Cauchy-Schwarz p.x is within
+//    operand_error * |x| * length of gain * q.x. Against 16-bit rows it is within r |x|, where
+//    r = |p - gain * q| is measured. There length grows by a little over r / sum_error, which adds
+//    more than r |x| to the bound, and nothing for a query that the row type holds.
 // 2. Sums. A tensor core multiplies exactly, aligns a block of at least 4 products and the running
 //    sum to the largest of them, and cuts each, and the result, to at least 24 bits. That is under
 //    1.5 (d + 16) 2^-23 of the sum of the terms' sizes, which is at most reach * length. Reach is

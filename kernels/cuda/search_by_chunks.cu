@@ -57,7 +57,8 @@ template <row_type type, bool bounded>
 struct narrow_kernels {
     static scan_kernel get()
     {
-        return {scan_tiles<type, bounded, narrow_columns>, resident_threads(type, narrow_columns)};
+        return kernel_of<scan_tiles<type, bounded, narrow_columns>,
+                         resident_threads(type, narrow_columns), all_shared_bytes>();
     }
 };
 
@@ -65,7 +66,8 @@ template <row_type type, bool bounded>
 struct wide_kernels {
     static scan_kernel get()
     {
-        return {scan_tiles<type, bounded, wide_columns>, resident_threads(type, wide_columns)};
+        return kernel_of<scan_tiles<type, bounded, wide_columns>,
+                         resident_threads(type, wide_columns), all_shared_bytes>();
     }
 };
 

@@ -39,7 +39,7 @@ template <row_type type, bool bounded>
 struct kernels {
     static scan_kernel get()
     {
-        return {scan_tiles<type, bounded>, resident_threads};
+        return kernel_of<scan_tiles<type, bounded>, resident_threads, all_shared_bytes>();
     }
 };
 

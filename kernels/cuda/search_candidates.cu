@@ -86,15 +86,15 @@ __global__ void __launch_bounds__(candidate_threads, 2)
 
 void search_candidates(cuda_stream *on, const search_pass &pass, uint64_t longest)
 {
-    const unsigned taken = pass.by_product() ? candidate_threads : block_teams;
+    const unsigned taken = pass.by_product ? candidate_threads : block_teams;
     const launch_shape shape = {dim3(divide_up(longest, taken), pass.query_count),
                                 candidate_threads};
-    if (!pass.by_product())
-        search_launch(on, score_candidates, shape, pass);
+    if (!pass.by_product)
+        search_launch(on, kernel_of<score_candidates, candidate_threads>(), shape, pass);
     else if (pass.format.type == ROW_FLOAT16)
-        search_launch(on, multiply_candidates<ROW_FLOAT16>, shape, pass,
-                      row_access::of(pass.format));
+        search_launch(on, kernel_of<multiply_candidates<ROW_FLOAT16>, candidate_threads>(), shape,
+                      pass, row_access::of(pass.format));
     else
-        search_launch(on, multiply_candidates<ROW_BFLOAT16>, shape, pass,
-                      row_access::of(pass.format));
+        search_launch(on, kernel_of<multiply_candidates<ROW_BFLOAT16>, candidate_threads>(), shape,
+                      pass, row_access::of(pass.format));
 }

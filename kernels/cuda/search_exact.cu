@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(exact_threads, 4)
     follow_previous_kernel();
     const uint32_t query = blockIdx.y;
     const uint64_t bar = SPAN(pass.tasks, query, pass.query_count).bar;
-    const uint32_t count = pass.terms[query].has_nan ? 0 : pass.stored(query);
+    const uint32_t count = pass.terms[query].sits_out ? 0 : pass.stored(query);
     uint64_t *keys = pass.keys_of(query);
     for (uint32_t at = blockIdx.x * block_teams + threadIdx.x / team_lanes; at < count;
          at += gridDim.x * block_teams) {
@@ -164,15 +164,16 @@ void search_rescore(cuda_stream *on, const search_pass &pass, uint32_t expected)
         divide_up(uint64_t{expected} * (pass.format.stride + 256), block_bytes);
     const auto blocks = static_cast<unsigned>(
         min_u64(divide_up(expected, block_teams), max_u64(waves, short_lived)));
-    search_launch(on, rescore_survivors, {dim3(blocks, pass.query_count), exact_threads}, pass);
+    search_launch(on, kernel_of<rescore_survivors, exact_threads>(),
+                  {dim3(blocks, pass.query_count), exact_threads}, pass);
 }
 
 void search_mark_repeats(cuda_stream *on, const search_pass &pass, uint32_t *bits,
                          uint32_t *fresh_tiles)
 {
     const auto bytes = static_cast<unsigned>(bitmap_words(pass.tile_count()) * sizeof *bits);
-    cuda_launch(on, mark_repeats, {bytes, exact_threads}, pass, reinterpret_cast<uint8_t *>(bits),
-                fresh_tiles);
+    cuda_launch(on, kernel_of<mark_repeats, exact_threads>(), {bytes, exact_threads}, pass,
+                reinterpret_cast<uint8_t *>(bits), fresh_tiles);
 }
 
 void search_directly(cuda_stream *on, const search_pass &pass, repeat_map repeats)
@@ -190,5 +191,6 @@ void search_directly(cuda_stream *on, const search_pass &pass, repeat_map repeat
     const auto spans = static_cast<uint32_t>(divide_up(tiles, span));
     const auto blocks =
         static_cast<unsigned>(divide_up(uint64_t{spans} * pass.query_count, block_warps));
-    cuda_launch(on, score_all_rows, {blocks, exact_threads}, pass, repeats.bits, span, spans);
+    cuda_launch(on, kernel_of<score_all_rows, exact_threads>(), {blocks, exact_threads}, pass,
+                repeats.bits, span, spans);
 }

@@ -30,7 +30,9 @@ __device__ void write_verdict(const search_pass &pass, uint32_t query, uint32_t 
         .offered = pass.counts[query],
         .kept = kept,
         .has_nan = terms.has_nan,
+        .sat_out = terms.sits_out,
         .last_is_best = terms.rules_out(pass.row_count, last_key),
+        .norm = terms.norm,
     };
 }
 
@@ -46,7 +48,7 @@ __global__ void __launch_bounds__(finish_threads)
     const uint32_t query = blockIdx.x;
     const search_query asked = SPAN(pass.tasks, query, pass.query_count).asked;
     const key_array<finish_threads> keys = {pass.keys_of(query),
-                                            pass.terms[query].has_nan ? 0 : pass.stored(query)};
+                                            pass.terms[query].sits_out ? 0 : pass.stored(query)};
     if (threadIdx.x == 0)
         chosen_count = kept = 0;
     const key_range best = block_select(shared, keys, asked.k);
@@ -75,7 +77,7 @@ __global__ void finish_from_sorted(const __grid_constant__ search_pass pass, con
     const uint32_t query = blockIdx.y;
     const search_query &asked = SPAN(pass.tasks, query, pass.query_count).asked;
     const uint64_t *keys = SPAN_ROW(sorted, query, pass.query_count, pass.capacity);
-    const uint32_t count = pass.terms[query].has_nan ? 0 : pass.stored(query);
+    const uint32_t count = pass.terms[query].sits_out ? 0 : pass.stored(query);
     const uint32_t place = blockIdx.x * blockDim.x + threadIdx.x;
     if (place < asked.k)
         write_result(pass, asked, place, place < count ? keys[place] : 0);
@@ -95,13 +97,14 @@ void search_finish(cuda_stream *on, const search_pass &pass, uint32_t largest_k,
 {
     if (!pass.spare) {
         const size_t shared_bytes = min_u64(largest_k, pass.capacity) * sizeof(uint64_t);
-        search_launch(on, finish_in_block, {pass.query_count, finish_threads, shared_bytes}, pass,
-                      verdicts);
+        search_launch(
+            on, kernel_of<finish_in_block, finish_threads, block_sort_limit * sizeof(uint64_t)>(),
+            {pass.query_count, finish_threads, shared_bytes}, pass, verdicts);
         return;
     }
     const uint64_t *sorted =
         cuda_sort_keys(on, {pass.keys, pass.spare, pass.counts, pass.query_count, pass.capacity});
     launch_shape shape = shape_for(largest_k);
     shape.blocks.y = pass.query_count;
-    cuda_launch(on, finish_from_sorted, shape, pass, sorted, verdicts);
+    cuda_launch(on, kernel_of<finish_from_sorted>(), shape, pass, sorted, verdicts);
 }

@@ -33,7 +33,23 @@ __device__ float round_to(row_type type, float value)
     return type == ROW_BFLOAT16 ? __bfloat162float(__float2bfloat16_rn(value)) : value;
 }
 
-// All but the sum. Against codes the query is scaled to a norm near 2^10, where float16 holds it.
+// Whether the query's scores are products. Tensor cores lose the low bits of a float16 query whose
+// elements are all subnormal, or nearly.
+__device__ bool scores_by_product(const search_pass &pass, bool type_holds_it, double norm)
+{
+    return score_is_product(pass.format.type, pass.measure) && type_holds_it &&
+           (pass.format.type != ROW_FLOAT16 || norm == 0 || norm >= 0x1p-8);
+}
+
+// A float16 operand is scaled to a norm near 2^10, so that the type holds it. But a product must be
+// the score, and only the scan of codes can apply a gain to the squares of l2.
+__device__ bool takes_gain(const search_pass &pass)
+{
+    return row_is_quantised(pass.format.type) ||
+           (pass.format.type == ROW_FLOAT16 && !pass.by_product && pass.measure != METRIC_L2);
+}
+
+// All that does not depend on the operand.
 __device__ query_terms terms_of(const search_pass &pass, double square)
 {
     const double norm = sqrt(square);
@@ -43,7 +59,7 @@ __device__ query_terms terms_of(const search_pass &pass, double square)
     const row_type type = pass.format.type;
     const auto length = static_cast<float>(norm);
     const float gain =
-        row_is_quantised(type) ? scalbnf(1, 9 - ilogbf(fmaxf(length, 1 / trusted_norm))) : 1;
+        takes_gain(pass) ? scalbnf(1, 9 - ilogbf(fmaxf(length, 1 / trusted_norm))) : 1;
     const float floor = type == ROW_FLOAT32 || type == ROW_BFLOAT16
                             ? underflow_norm
                             : bound_constants::of(pass.format).subnormal_norm();
@@ -54,10 +70,15 @@ __device__ query_terms terms_of(const search_pass &pass, double square)
             .norm = norm};
 }
 
-// Writes a query's column of its panel, and returns this thread's share of the column's sum.
+struct operand_sums {
+    double elements;
+    double residual; // the squares of what rounding to 16 bits took from them
+};
+
+// Writes a query's column of its panel, and returns this thread's share of the column's sums.
 // A query past the last has no vector, and gets zeros.
-__device__ double write_operands(const search_pass &pass, uint32_t query, const float *vector,
-                                 float gain)
+__device__ operand_sums write_operands(const search_pass &pass, uint32_t query, const float *vector,
+                                       float gain)
 {
     const row_type type = pass.format.type;
     const operand_layout layout = pass.layout();
@@ -65,7 +86,7 @@ __device__ double write_operands(const search_pass &pass, uint32_t query, const 
     const uint32_t slots = 4 * word_slots;
     const uint32_t place = query % layout.panel_queries;
     uint4 *panel = pass.operands + query / layout.panel_queries * layout.panel_vectors();
-    double sum = 0;
+    operand_sums sums = {};
     for (uint32_t at = threadIdx.x; at < layout.chunks * chunk_elements(type); at += blockDim.x) {
         const uint32_t slot = at % slots;
         const uint32_t quad_lane = at / slots % quad_lanes;
@@ -81,10 +102,24 @@ __device__ double write_operands(const search_pass &pass, uint32_t query, const 
             static_cast<__nv_bfloat16 *>(to)[slot % 2] = __float2bfloat16_rn(value);
         } else {
             static_cast<__half *>(to)[slot % 2] = __float2half_rn(value);
-            sum += round_to(ROW_FLOAT16, value);
+            sums.elements += round_to(ROW_FLOAT16, value);
         }
+        const double lost = static_cast<double>(value) - round_to(type, value);
+        sums.residual += lost * lost;
     }
-    return sum;
+    return sums;
+}
+
+// The whole block calls it. See search_bound.cuh for the residual, which is NaN beside an infinity.
+__device__ void add_operand_terms(const search_pass &pass, operand_sums own, query_terms &terms)
+{
+    if (row_is_quantised(pass.format.type)) {
+        terms.sum = static_cast<float>(block_total(own.elements));
+    } else if (pass.format.type != ROW_FLOAT32 && !pass.by_product) {
+        const auto residual = static_cast<float>(sqrt(block_total(own.residual)));
+        const float growth = 1.03F * residual / bound_constants::of(pass.format).sum_error;
+        terms.length = fminf(terms.length + growth, INFINITY);
+    }
 }
 
 // A block a query, up to whole panels. Bound by the latency of host memory.
@@ -108,19 +143,23 @@ __global__ void __launch_bounds__(prepare_threads)
     const uint32_t dim = pass.format.dim;
     float *vector = SPAN_ROW(pass.vectors, query, pass.query_count, pass.vector_stride());
     double square = 0;
+    bool held = true;
 #pragma unroll 4
     for (uint32_t at = threadIdx.x; at < dim; at += prepare_threads) {
-        const float value = round_to(pass.format.type, __ldg(&SPAN(task.asked.vector, at, dim)));
+        const float value = __ldg(&SPAN(task.asked.vector, at, dim));
+        held &= round_to(pass.format.type, value) == value;
         vector[at] = value;
         square += static_cast<double>(value) * value;
     }
+    held = __syncthreads_and(held);
     query_terms terms = terms_of(pass, block_total(square));
-    terms.sum = static_cast<float>(block_total(write_operands(pass, query, vector, terms.gain)));
+    add_operand_terms(pass, write_operands(pass, query, vector, terms.gain), terms);
+    terms.sits_out = terms.has_nan || scores_by_product(pass, held, terms.norm) != pass.by_product;
     terms.zero_is_best = pass.measure == METRIC_L2 || terms.norm == 0;
     if (threadIdx.x == 0) {
         SPAN(pass.terms, query, pass.query_count) = terms;
-        // A query with a NaN counts as overflowed from the start, so that nothing works on it.
-        SPAN(pass.counts, query, pass.query_count) = terms.has_nan ? pass.capacity + 1 : 0;
+        // A query that sits out counts as overflowed from the start, so that nothing works on it.
+        SPAN(pass.counts, query, pass.query_count) = terms.sits_out ? pass.capacity + 1 : 0;
     }
 }
 
@@ -175,17 +214,19 @@ void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *
 {
     const uint32_t panel = pass.layout().panel_queries;
     const auto blocks = static_cast<unsigned>(round_up(pass.query_count, panel));
-    cuda_launch(on, prepare_queries, {blocks, prepare_threads}, pass, tasks);
+    cuda_launch(on, kernel_of<prepare_queries, prepare_threads>(), {blocks, prepare_threads}, pass,
+                tasks);
 }
 
 void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest)
 {
     launch_shape shape = shape_for(longest);
     shape.blocks.y = pass.query_count;
-    cuda_launch(on, fill_sets, shape, pass);
+    cuda_launch(on, kernel_of<fill_sets>(), shape, pass);
 }
 
 void search_raise_bars(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
 {
-    search_launch(on, raise_bars, {pass.query_count, raise_threads}, pass, sample_tiles);
+    search_launch(on, kernel_of<raise_bars, raise_threads>(), {pass.query_count, raise_threads},
+                  pass, sample_tiles);
 }

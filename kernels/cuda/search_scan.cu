@@ -8,7 +8,6 @@ namespace
 {
 
 constexpr unsigned small_block = group_warps * warp_lanes;
-constexpr uint32_t most_stretches = 65535;
 
 bool goes_by_panels(operand_layout layout)
 {
@@ -61,20 +60,16 @@ void launch(cuda_stream *on, const search_pass &pass, uint32_t tiles, uint64_t s
     shape.sample_step = sample_step;
     const scan_kernel kernel =
         goes_by_panels(shape.layout) ? scan_by_panels(pass) : scan_by_chunks(pass);
-    choose_batches(shape, pass.query_count, kernel.resident_threads / warp_lanes,
-                   on->backend->shared_bytes);
-    const unsigned threads = choose_threads(shape, kernel.resident_threads, *on->backend);
-    const uint64_t blocks = waves_for(shape, pass.format.stride, processors) * processors *
-                            (kernel.resident_threads / threads);
+    const unsigned resident = kernel.limits.threads;
+    choose_batches(shape, pass.query_count, resident / warp_lanes, on->backend->shared_bytes);
+    const unsigned threads = choose_threads(shape, resident, *on->backend);
+    const uint64_t blocks =
+        waves_for(shape, pass.format.stride, processors) * processors * (resident / threads);
     shape.turns = divide_up(tiles, threads / warp_lanes);
     shape.stretches =
-        std::clamp<uint64_t>(blocks / shape.batches, 1, std::min(shape.turns, most_stretches));
+        std::clamp<uint64_t>(blocks / shape.batches, 1, std::min(shape.turns, most_grid_rows));
 
-    // Always the same value, because streams on other threads launch these kernels too.
-    cuda_check(on,
-               cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(on->backend->shared_bytes)));
-    search_launch(on, kernel.function,
+    search_launch(on, kernel,
                   {dim3(shape.batches, shape.stretches), threads,
                    scan_block::shared_bytes(shape, threads / warp_lanes)},
                   pass, shape);

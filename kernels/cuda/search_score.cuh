@@ -141,12 +141,12 @@ __device__ __forceinline__ float exact_score(const search_pass &pass, uint32_t q
 
     const double norm = SPAN(pass.terms, query, pass.query_count).norm;
     if (sums.square > 0x1p-60F && sums.square < 0x1p60F && norm > 0x1p-30 && norm < 0x1p30)
-        return sums.score / (sqrtf(sums.square) * static_cast<float>(norm));
+        return cosine_clamp(sums.score / (sqrtf(sums.square) * static_cast<float>(norm)));
     // A cosine is finite even where float32 cannot hold the squares.
     const score_sums<double> wide = operands.sum_elements<double>().over_team();
     if (wide.square == 0 || norm == 0)
         return 0;
-    return static_cast<float>(wide.score / (sqrt(wide.square) * norm));
+    return cosine_clamp(static_cast<float>(wide.score / (sqrt(wide.square) * norm)));
 }
 
 __device__ __forceinline__ uint64_t exact_key(const search_pass &pass, uint32_t query, uint32_t row)

@@ -7,10 +7,10 @@
 namespace
 {
 
-constexpr uint32_t most_candidates = 1 << 22; // in one buffer
-constexpr uint32_t most_listed = 1 << 18;     // segments in a batch of a ragged job
-constexpr uint32_t most_flat = 1 << 24;       // segments in a batch whose grids have one row
-constexpr uint32_t most_rows = 65535;         // of a grid
+constexpr uint32_t most_candidates = 1 << 22;  // in one buffer
+constexpr uint32_t most_listed = 1 << 18;      // segments in a batch of a ragged job
+constexpr uint32_t most_flat = 1 << 24;        // segments in a batch whose grids have one row
+constexpr uint64_t small_job_values = 1 << 22; // scores and places
 // Up to this length, one block soon reads a segment again where its sample has misled.
 constexpr uint32_t one_pass_length = 1 << 18;
 constexpr size_t part_alignment = 256;
@@ -109,7 +109,7 @@ uint32_t batch_size(const select_job &job, group all)
     lay_out(job, all.longest, 1, one);
     const uint64_t room = SELECT_SCRATCH_BYTES - part_count * part_alignment;
     const bool flat = all.longest <= SELECT_SAMPLED_ABOVE && job.k <= block_k;
-    const uint32_t most = !flat ? most_rows : job.offsets ? most_listed : most_flat;
+    const uint32_t most = !flat ? most_grid_rows : job.offsets ? most_listed : most_flat;
     return static_cast<uint32_t>(
         min_u64(min_u64(all.count, most), max_u64(room / max_u64(one.bytes, 1), 1)));
 }
@@ -169,6 +169,10 @@ size_t cuda_select_scratch(const backend *, const select_job *job)
 
 void cuda_select_with(stream *on, const select_job *job, select_writes writes)
 {
+    const uint64_t scores =
+        job->offsets ? job->offsets[job->segments] - job->offsets[0] : job->length * job->segments;
+    const small_job hurry(cuda_stream_of(on),
+                          scores + uint64_t{job->segments} * job->k <= small_job_values);
     for (const group all : group_segments(*job).groups)
         if (all.count > 0)
             run_group(on, *job, all, writes);

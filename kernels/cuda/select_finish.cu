@@ -8,6 +8,7 @@ namespace
 constexpr unsigned small_threads = 128;
 constexpr unsigned large_threads = 512;
 constexpr unsigned emit_threads = 256;
+constexpr size_t most_sort_bytes = block_k * sizeof(uint64_t);
 
 // A `for_each` over the source of a plan.
 template <unsigned threads>
@@ -107,7 +108,7 @@ void finish_large_k(cuda_stream *on, select_batch batch)
             cuda_sort_keys(on, {batch.selected, batch.spare, batch.found, batch.count, batch.kept});
     launch_shape shape = shape_for(batch.job.k, emit_threads);
     shape.blocks.y = batch.count;
-    cuda_launch_overlapped<emit>(on, shape, batch);
+    cuda_launch_overlapped<emit, emit_threads>(on, shape, batch);
 }
 
 } // namespace
@@ -117,11 +118,11 @@ void cuda_select_finish(cuda_stream *on, const select_batch &batch)
     const bool small_k = batch.job.k <= block_k;
     const size_t sort_bytes = small_k && batch.job.sorted ? batch.kept * sizeof(uint64_t) : 0;
     if (batch.longest <= small_segment_length)
-        cuda_launch_overlapped<finish<small_threads>>(on, {batch.count, small_threads, sort_bytes},
-                                                      batch);
+        cuda_launch_overlapped<finish<small_threads>, small_threads, most_sort_bytes>(
+            on, {batch.count, small_threads, sort_bytes}, batch);
     else
-        cuda_launch_overlapped<finish<large_threads>>(on, {batch.count, large_threads, sort_bytes},
-                                                      batch);
+        cuda_launch_overlapped<finish<large_threads>, large_threads, most_sort_bytes>(
+            on, {batch.count, large_threads, sort_bytes}, batch);
     if (!small_k)
         finish_large_k(on, batch);
 }

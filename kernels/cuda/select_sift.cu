@@ -288,13 +288,14 @@ void cuda_select_sift(cuda_stream *on, const select_batch &batch, select_writes 
     const uint64_t tiles = divide_up(batch.longest, score_tile::size);
     const uint64_t resident = uint64_t{resident_blocks} * on->backend->multiprocessors;
     const uint64_t one_wave = min_u64(max_u64(resident / batch.count, 1), tiles);
-    cuda_launch(on, sample, {dim3(batch.count), sample_threads}, batch);
+    cuda_launch(on, kernel_of<sample, sample_threads>(), {dim3(batch.count), sample_threads},
+                batch);
     for (unsigned pass = 0; pass < batch.passes; pass++) {
         const uint64_t blocks = max_u64(one_wave, pass == 0 ? divide_up(tiles, block_tiles) : 0);
         const launch_shape shape = {dim3(static_cast<unsigned>(blocks), batch.count), sift_threads};
         if (writes == SELECT_STAGED)
-            cuda_launch_overlapped<sift<SELECT_STAGED>>(on, shape, batch, pass);
+            cuda_launch_overlapped<sift<SELECT_STAGED>, sift_threads>(on, shape, batch, pass);
         else
-            cuda_launch_overlapped<sift<SELECT_DIRECT>>(on, shape, batch, pass);
+            cuda_launch_overlapped<sift<SELECT_DIRECT>, sift_threads>(on, shape, batch, pass);
     }
 }

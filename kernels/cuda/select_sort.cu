@@ -82,9 +82,9 @@ uint64_t *cuda_sort_keys(cuda_stream *on, const key_lists &job)
     key_lists now = job;
     if (job.lists == 0)
         return job.keys;
-    cuda_launch_overlapped<sort_runs>(on, shape_over(now, run_keys, run_threads), now);
+    cuda_launch_overlapped<sort_runs, run_threads>(on, shape_over(now, run_keys, run_threads), now);
     for (uint32_t run = run_keys; run < job.stride; run *= 2) {
-        cuda_launch_overlapped<merge_runs>(
+        cuda_launch_overlapped<merge_runs, merge_threads>(
             on, shape_over(now, merge_threads * merge_keys, merge_threads), now, run);
         std::swap(now.keys, now.spare);
     }

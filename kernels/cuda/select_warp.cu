@@ -95,6 +95,6 @@ __global__ void __launch_bounds__(block_threads)
 
 void cuda_select_by_warps(cuda_stream *on, const select_batch &batch)
 {
-    cuda_launch(on, select_by_warps, shape_for(uint64_t{batch.count} * warp_lanes, block_threads),
-                batch);
+    cuda_launch(on, kernel_of<select_by_warps, block_threads>(),
+                shape_for(uint64_t{batch.count} * warp_lanes, block_threads), batch);
 }

@@ -43,10 +43,9 @@ void create_parts(cuda_stream *on, bool urgent)
 {
     constexpr size_t bytes = TALLY_COUNT * sizeof(tally);
     int lowest = 0;
-    int highest = 0;
-    if (cuda_check(on, cudaDeviceGetStreamPriorityRange(&lowest, &highest)) &&
+    if (cuda_check(on, cudaDeviceGetStreamPriorityRange(&lowest, &on->urgent_priority)) &&
         cuda_check(on, cudaStreamCreateWithPriority(&on->handle, cudaStreamNonBlocking,
-                                                    urgent ? highest : lowest)) &&
+                                                    urgent ? on->urgent_priority : lowest)) &&
         cuda_check(on, cudaEventCreate(&on->timer_start)) &&
         cuda_check(on, cudaEventCreate(&on->timer_stop)) &&
         cuda_check(on, cudaMalloc(&on->sink.tallies, bytes)) &&

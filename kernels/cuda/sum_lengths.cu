@@ -44,5 +44,6 @@ __global__ void __launch_bounds__(threads) sum_part(length_sums job)
 
 void cuda_sum_lengths(stream *on, const length_sums *job)
 {
-    cuda_launch(cuda_stream_of(on), sum_part, {dim3(job->parts), threads}, *job);
+    cuda_launch(cuda_stream_of(on), kernel_of<sum_part, threads>(), {dim3(job->parts), threads},
+                *job);
 }

@@ -4,9 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "protocol/half.h"
-#include "protocol/limits.h"
-
 #define WRONG(status, ...) status_fail(status, STATUS_INTERNAL, __VA_ARGS__)
 
 /* Merit is the score, negated for l2, so that more is always better. */
@@ -27,13 +24,6 @@ struct check {
 static double merit_of(const struct search_job *job, double score)
 {
     return job->metric == METRIC_L2 ? -score : score;
-}
-
-static float round_to_row_type(enum row_type type, float value)
-{
-    if (type == ROW_FLOAT16)
-        return float16_widen(float16_narrow(value));
-    return type == ROW_BFLOAT16 ? bfloat16_widen(bfloat16_narrow(value)) : value;
 }
 
 static void score_row(const struct check *check, const float *query, struct scored_row *scored)
@@ -78,9 +68,6 @@ static void score_rows(const struct check *check, const struct search_query *que
                        struct scored_row *rows)
 {
     const struct search_job *job = check->job;
-    float vector[LIMIT_DIM];
-    for (uint32_t i = 0; i < job->format.dim; i++)
-        vector[i] = round_to_row_type(job->format.type, query->vector[i]);
     for (uint32_t i = 0; i < job->row_count; i++)
         rows[i] = (struct scored_row){.position = i, .eligible = !job->by_candidates};
     if (job->by_candidates)
@@ -91,7 +78,7 @@ static void score_rows(const struct check *check, const struct search_query *que
             !tag_filter_passes(query->filter, job->tags ? job->tags[i] : 0))
             rows[i].eligible = false;
         if (rows[i].eligible)
-            score_row(check, vector, &rows[i]);
+            score_row(check, query->vector, &rows[i]);
     }
 }
 
@@ -105,6 +92,9 @@ static enum status_code check_shape(const struct search_job *job, const struct s
         if (query->numbers[i] != -1 || merit_of(job, query->scores[i]) != -INFINITY)
             return WRONG(status, "place %u is not padding: row %" PRId64 ", score %g", i,
                          query->numbers[i], query->scores[i]);
+    for (int32_t i = 0; i < count && job->metric == METRIC_COSINE; i++)
+        if (fabsf(query->scores[i]) > 1)
+            return WRONG(status, "place %d has the cosine %.9g", i, query->scores[i]);
     for (int32_t i = 1; i < count; i++) {
         const double before = merit_of(job, query->scores[i - 1]);
         const double here = merit_of(job, query->scores[i]);

@@ -106,14 +106,16 @@ __global__ void __launch_bounds__(threads) plain_bags(const __grid_constant__ fe
 void cuda_floor_read(stream *on, const void *memory, size_t bytes)
 {
     const size_t count = bytes / sizeof(uint4);
-    cuda_launch(cuda_stream_of(on), read_once, shape_for(divide_up(count, in_flight), threads),
-                static_cast<const uint4 *>(memory), count);
+    cuda_launch(cuda_stream_of(on), kernel_of<read_once, threads>(),
+                shape_for(divide_up(count, in_flight), threads), static_cast<const uint4 *>(memory),
+                count);
 }
 
 void cuda_floor_gather(stream *on, const floor_feature *feature)
 {
     const uint64_t lanes = divide_up(feature->out_rows, in_flight) * row_lanes;
-    cuda_launch(cuda_stream_of(on), plain_gather, shape_for(lanes, threads), *feature);
+    cuda_launch(cuda_stream_of(on), kernel_of<plain_gather, threads>(), shape_for(lanes, threads),
+                *feature);
 }
 
 void cuda_floor_bags(stream *on, const floor_feature *features, uint32_t count)
@@ -123,7 +125,7 @@ void cuda_floor_bags(stream *on, const floor_feature *features, uint32_t count)
         list.features[i] = features[i];
     launch_shape shape = shape_for(static_cast<uint64_t>(features->out_rows) * row_lanes, threads);
     shape.blocks.y = count;
-    cuda_launch(cuda_stream_of(on), plain_bags, shape, list);
+    cuda_launch(cuda_stream_of(on), kernel_of<plain_bags, threads>(), shape, list);
 }
 
 uint64_t cuda_bench_bytes_used(void)

@@ -1,5 +1,6 @@
 /* Search over values at the edges of floating point. */
 #include <math.h>
+#include <string.h>
 
 #include "tests/support/search_case.h"
 
@@ -110,7 +111,7 @@ END_TEST
 START_TEST(an_infinite_query_spoils_no_other)
 {
     struct search_case test = open_case(_i, 3, 20);
-    test.vectors[DIM + 5] = _i == ROW_FLOAT16 ? 1e6F : INFINITY;
+    test.vectors[DIM + 5] = INFINITY;
     search_case_check_metrics(&test);
 }
 END_TEST
@@ -142,7 +143,7 @@ START_TEST(float32_rows_that_differ_in_their_last_bits)
 }
 END_TEST
 
-/* Only float32 and quantised tables keep a query's low bits, and here those decide the order. */
+/* No 16-bit type holds these queries' low bits, which decide the order. */
 START_TEST(queries_that_differ_in_their_last_bits)
 {
     struct search_case test = open_case(_i, 5, 25);
@@ -188,6 +189,91 @@ START_TEST(cosine_ignores_magnitude)
 }
 END_TEST
 
+START_TEST(queries_outside_the_range_of_the_row_type)
+{
+    static const float spreads[] = {1e5F, 1e-9F, 1e-6F, 1e10F, 1e-12F, 1e17F, 1e-30F};
+    struct search_case test = open_case(_i, 7, 20);
+    for (size_t i = 0; i < 7; i++)
+        draw(&test, 0, spreads[i], test.vectors + i * DIM);
+    search_case_check_metrics(&test);
+    ck_assert_int_eq(*test.queries[0].count, 20);
+    test.job.by_candidates = true;
+    for (size_t i = 0; i < 7; i++)
+        for (int64_t *list = search_case_list(&test.queries[i].candidates, 99), n = 0; n < 99; n++)
+            list[n] = 5 * n;
+    search_case_check_metrics(&test);
+}
+END_TEST
+
+/* The large element meets only zeros, so the small ones decide the order. */
+START_TEST(a_query_of_mixed_magnitudes)
+{
+    struct search_case test = open_case(_i, 2, 20);
+    float values[DIM];
+    for (uint32_t row = 0; row < test.job.row_count; row++) {
+        draw(&test, 1, 1, values);
+        values[0] = 0;
+        search_case_put(&test, row, values);
+    }
+    draw(&test, 0, 1e-9F, test.vectors);
+    test.vectors[0] = 1e5F;
+    search_case_check_metrics(&test);
+}
+END_TEST
+
+/* A GPU has one way for queries that the row type holds and one for the others, and starts with the
+ * way of its last search. */
+START_TEST(a_query_scores_the_same_beside_queries_of_the_other_precision)
+{
+    struct search_case test = open_case(_i, 20, 30);
+    struct search_query *const queries = test.queries;
+    for (uint32_t i = 0; i < 20; i += 2)
+        search_case_aim(&test, i, i);
+    for (uint32_t turn = 0; turn < 4; turn++) {
+        test.job.queries = test.queries = queries;
+        test.job.query_count = 20;
+        search_case_check(&test, METRIC_DOT);
+        const struct search_query shared = queries[turn];
+        test.job.queries = test.queries = queries + turn;
+        test.job.query_count = 1;
+        search_case_check(&test, METRIC_DOT);
+        ck_assert_mem_eq(shared.numbers, queries[turn].numbers, 30 * sizeof(int64_t));
+        ck_assert_mem_eq(shared.scores, queries[turn].scores, 30 * sizeof(float));
+    }
+}
+END_TEST
+
+/* Each query is a row or its opposite, and a threshold of -1 drops no row. */
+START_TEST(a_cosine_passes_neither_end)
+{
+    const uint32_t rows = 200;
+    struct search_case test = search_case_open((struct search_shape){_i, DIM, rows, 100, rows, 0});
+    for (uint32_t i = 0; i < 100; i++) {
+        search_case_aim(&test, i, i);
+        for (size_t at = 0; at < DIM; at++)
+            test.vectors[(size_t)i * DIM + at] *= i % 2 ? -3 : 3;
+        test.queries[i].threshold = -1;
+    }
+    search_case_check(&test, METRIC_COSINE);
+    for (uint32_t i = 0; i < 100; i++) {
+        ck_assert_int_eq(*test.queries[i].count, rows);
+        ck_assert_int_eq(test.queries[i].numbers[i % 2 ? rows - 1 : 0], i);
+    }
+}
+END_TEST
+
+START_TEST(norms_are_reported_in_float64)
+{
+    double norms[3];
+    struct search_case test = search_case_open((struct search_shape){_i, 2, 100, 3, 1, false});
+    const float vectors[] = {0x3p126F, 0x3p126F, 0x3p-149F, 0x4p-149F, 0, 0};
+    memcpy(test.vectors, vectors, sizeof vectors);
+    test.job.norms = norms;
+    ck_assert_int_eq(search_case_run(&test, METRIC_DOT), -1);
+    ck_assert(norms[0] == sqrt(18) * 0x1p126 && norms[1] == 0x5p-149 && norms[2] == 0);
+}
+END_TEST
+
 START_TEST(a_few_rows_dwarf_the_rest)
 {
     struct search_case test = open_case(_i, 4, 100);
@@ -229,6 +315,12 @@ SUITE(search_values)
     tcase_add_loop_test(tests, queries_that_differ_in_their_last_bits, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, huge_and_tiny_magnitudes, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, cosine_ignores_magnitude, 0, ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, queries_outside_the_range_of_the_row_type, 0, ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, a_query_of_mixed_magnitudes, 0, ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, a_query_scores_the_same_beside_queries_of_the_other_precision, 0,
+                        ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, a_cosine_passes_neither_end, 0, ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, norms_are_reported_in_float64, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, a_few_rows_dwarf_the_rest, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, equal_rows_score_the_same, 0, ROW_TYPE_COUNT);
 }

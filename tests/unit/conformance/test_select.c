@@ -243,6 +243,19 @@ START_TEST(every_pattern_at_every_size)
 }
 END_TEST
 
+/* A block's shared memory grows with k up to 4,096, and a grid has at most 65,535 rows. */
+START_TEST(k_and_segments_across_each_limit_of_a_launch)
+{
+    static const uint32_t lengths[] = {2048, 5000, 40000};
+    static const uint32_t ks[] = {1, 32, 33, 2047, 2048, 4013, 4095, 4096, 4097};
+    for (unsigned i = 0; i < sizeof ks / sizeof *ks; i++)
+        expect_exact(job_of(scores_in(UNIFORM, lengths[_i], i), 1, lengths[_i], ks[i], 0));
+    const uint32_t segments = 65534 + _i;
+    if (!suite_is_small())
+        expect_exact(job_of(scores_in(UNIFORM, 40 * (uint64_t)segments, 1), segments, 40, 33, 0));
+}
+END_TEST
+
 START_TEST(every_float_type)
 {
     static const enum pattern patterns[] = {UNIFORM, ANY_BITS, SPECIAL_VALUES};
@@ -399,6 +412,7 @@ SUITE(select)
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, known_answers, 0, sizeof known / sizeof *known);
     tcase_add_loop_test(tests, every_pattern_at_every_size, 0, PATTERN_COUNT);
+    tcase_add_loop_test(tests, k_and_segments_across_each_limit_of_a_launch, 0, 3);
     tcase_add_loop_test(tests, every_float_type, DTYPE_FLOAT16, DTYPE_FLOAT64 + 1);
     tcase_add_loop_test(tests, random_jobs, 0, PATTERN_COUNT);
     tcase_add_loop_test(tests, ragged_segments_of_very_uneven_lengths, 0, PATTERN_COUNT);
