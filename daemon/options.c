@@ -136,6 +136,7 @@ enum status_code options_parse(int argc, char **argv, struct options *options,
     }
     options->argc = argc;
     options->argv = argv;
+    options->access.shares_files = options->data_roots.count > 0;
     TRY(default_data_root(options, status));
     return options->help || options->version ? STATUS_OK : remote_settings_check(options, status);
 }

@@ -14,7 +14,7 @@ static enum status_code check_hidden(const struct options *options, struct statu
         return STATUS_OK;
     for (size_t i = 0; i < options->data_roots.count; i++) {
         struct file file;
-        if (roots_open(&roots[i], 1, path, &file, status) != STATUS_OK)
+        if (roots_open(&roots[i], 1, path, (struct roots_guard){0}, &file, status) != STATUS_OK)
             continue;
         file_close(&file);
         return status_fail(status, STATUS_BAD_REQUEST,

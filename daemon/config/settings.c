@@ -77,7 +77,7 @@ const struct setting daemon_settings[] = {
     {"data-root", "DIR", setting_directories, OPTION(data_roots), .repeatable = true,
      .help =
          "a directory that clients may load from and snapshot to; repeatable (default: the working "
-         "directory, unless that is /)"},
+         "directory, unless that is /, and only for clients of the daemon's own user)"},
     {"table", "NAME=FILE", read_table_flag, OPTION(tables), .flag_only = true,
      .help = "load a table before accepting clients; repeatable"},
     {"state-dir", "DIR", state_directory_read, OPTION(state),

@@ -122,6 +122,7 @@ static enum status_code load(struct lane *lane, struct request *request)
     file.most_dim = lane->limits->dim;
     file.roots = lane->context->data_roots;
     file.root_count = lane->context->data_root_count;
+    file.guard = state_guard(lane->context->state);
     file.workers = lane->store->backend->workers;
     if (upload_takes(request))
         return upload_run(lane, request, &file);

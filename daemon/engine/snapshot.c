@@ -9,6 +9,8 @@
 
 #include "daemon/engine/lane.h"
 #include "daemon/formats/roots.h"
+#include "daemon/formats/safetensors_header.h"
+#include "daemon/state/directory.h"
 #include "daemon/state/disk.h"
 #include "daemon/state/export.h"
 
@@ -25,19 +27,35 @@ static enum status_code refuse_existing(struct status *status)
     return status_fail(status, STATUS_EXISTS, "it exists already; pass replace to overwrite it");
 }
 
+static enum status_code check_replaceable(const struct target *target, struct status *status)
+{
+    struct file file;
+    struct safetensors_header header = {0};
+    TRY(file_open(target->folder, target->name, false, &file, status));
+    const enum status_code code = safetensors_header_read(&file, &header, status);
+    safetensors_header_free(&header);
+    file_close(&file);
+    if (code != STATUS_BAD_FILE && code != STATUS_TOO_LARGE)
+        return code;
+    return status_fail(status, STATUS_DENIED,
+                       "it is no safetensors file, and a snapshot replaces no other kind; remove "
+                       "it, or choose another name");
+}
+
 static enum status_code check_target(const struct lane *lane, struct target *target, bool replace,
                                      struct status *status)
 {
     struct stat info;
     target->mode = 0666;
-    if (state_owns(lane->context->state, target->folder, target->name))
-        return status_fail(status, STATUS_DENIED, "it belongs to the state directory");
+    TRY(roots_check_guard(state_guard(lane->context->state), target->folder, target->name, status));
+    if (directory_is_checkpoint(target->folder, target->name))
+        return status_fail(status, STATUS_DENIED, "it belongs to another state directory");
     if (fstatat(target->folder, target->name, &info, AT_SYMLINK_NOFOLLOW) != 0)
         return errno == ENOENT ? STATUS_OK : file_fail(errno, status);
     if (!S_ISREG(info.st_mode))
         return status_fail(status, STATUS_BAD_FILE, "it is there already, and is no regular file");
     target->mode &= info.st_mode;
-    return replace ? STATUS_OK : refuse_existing(status);
+    return replace ? check_replaceable(target, status) : refuse_existing(status);
 }
 
 static enum status_code put_in_place(const struct target *target, bool replace,
@@ -93,6 +111,8 @@ static enum status_code write_target(struct lane *lane, struct request *request,
     if (code == STATUS_OK)
         code = name_draft(target, descriptor, status);
     close(descriptor);
+    if (code == STATUS_OK) /* Another file may have got the name while this one was written. */
+        code = check_target(lane, target, replace, status);
     if (code == STATUS_OK)
         code = put_in_place(target, replace, status);
     unlinkat(target->folder, target->draft, 0);

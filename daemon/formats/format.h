@@ -34,6 +34,7 @@ struct layout {
     struct file files[PART_COUNT]; /* open for a part that lies outside the named file */
     struct labels labels;          /* not yet indexed */
     struct packed_rows packed;
+    uint64_t dialect; /* of text: its meaning_of_dialect() */
 
     /* For rows or ids that are no plain array, which then gives only their shape. */
     enum status_code (*read_rows)(const struct file *file, const struct layout *layout,

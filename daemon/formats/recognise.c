@@ -56,7 +56,7 @@ static enum status_code open_path(const struct source_options *options, const ch
 {
     if (options->trusted)
         return file_open(AT_FDCWD, path, true, file, status);
-    return roots_open(options->roots, options->root_count, path, file, status);
+    return roots_open(options->roots, options->root_count, path, options->guard, file, status);
 }
 
 enum status_code format_open_beside(const struct source_options *options, const char *name,

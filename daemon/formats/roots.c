@@ -206,13 +206,23 @@ static enum status_code locate(const char *const *roots, size_t root_count, cons
     return code;
 }
 
+enum status_code roots_check_guard(struct roots_guard guard, int folder, const char *name,
+                                   struct status *status)
+{
+    if (guard.forbids && guard.forbids(guard.context, folder, name))
+        return status_fail(status, STATUS_DENIED, "it belongs to the state directory");
+    return STATUS_OK;
+}
+
 enum status_code roots_open(const char *const *roots, size_t root_count, const char *path,
-                            struct file *file, struct status *status)
+                            struct roots_guard guard, struct file *file, struct status *status)
 {
     int folder = -1;
     char name[NAME_MAX + 1];
     TRY(locate(roots, root_count, path, false, &folder, name, status));
-    const enum status_code code = file_open(folder, name, false, file, status);
+    enum status_code code = roots_check_guard(guard, folder, name, status);
+    if (code == STATUS_OK)
+        code = file_open(folder, name, false, file, status);
     close(folder);
     return code;
 }

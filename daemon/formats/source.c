@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/formats/meaning.h"
 #include "daemon/formats/packed.h"
 #include "daemon/formats/snapshot.h"
 #include "protocol/limits.h"
@@ -78,6 +79,7 @@ static enum status_code find_files(const struct source_options *options, struct 
                                        .workers = options->workers,
                                        .roots = options->roots,
                                        .root_count = options->root_count,
+                                       .guard = options->guard,
                                        .trusted = options->trusted};
     own->ids_tensor = NULL;
     own->text.id_column = (*made)->format->is_text ? "none" : NULL;
@@ -191,6 +193,9 @@ enum status_code source_open(const struct source_options *options, struct source
     source->has_ids = layout->ids.columns != 0;
     source->has_tags = layout->tags.columns != 0;
     source->has_labels = layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
+    source->format = source->state->format->name;
+    for (const struct source_state *each = source->state; each; each = each->companion)
+        source->meaning = meaning_of_layout(each->format, &each->layout, source->meaning);
     return STATUS_OK;
 }
 

@@ -7,6 +7,7 @@
 #include <limits.h>
 
 #include "daemon/formats/labels.h"
+#include "daemon/formats/roots.h"
 #include "kernels/row.h"
 #include "kernels/workers.h"
 #include "protocol/arena.h"
@@ -53,6 +54,7 @@ struct source_options {
     struct workers *workers;  /* to count the rows of a text file; may be NULL */
     const char *const *roots; /* a path outside them, by any route, is `denied` */
     size_t root_count;
+    struct roots_guard guard;
     uint64_t most_dim; /* 0 for LIMIT_DIM */
     bool trusted; /* the operator's own path: roots do not apply, and it is opened as it stands */
     const uint64_t *checksum; /* if given, the file must be a snapshot with this one */
@@ -65,7 +67,9 @@ struct source {
     bool has_ids;
     bool has_tags;
     bool has_labels;
-    uint64_t deleted; /* how many rows a dense snapshot lists as deleted */
+    uint64_t deleted;   /* how many rows a dense snapshot lists as deleted */
+    const char *format; /* its name */
+    uint64_t meaning;   /* see meaning.h */
     struct source_state *state;
 };
 

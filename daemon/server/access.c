@@ -5,6 +5,7 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const char *const access_names[] = {"admin", "write", "read", "none"};
 
@@ -115,6 +116,7 @@ struct peer access_identify(const struct access_rules *rules, int socket)
         return peer;
     const struct groups groups = groups_of(socket);
     peer.access = highest_role(rules, &peer.credentials, groups);
+    peer.may_name_files = rules->shares_files || peer.credentials.uid == geteuid();
     free(groups.ids);
     return peer;
 }
@@ -128,4 +130,15 @@ enum status_code access_check(const struct peer *peer, enum access needed, const
                        "%s needs the %s role, but uid %u has %s; see hotrowd's --allow-%s", method,
                        access_names[needed], peer->credentials.uid, access_names[peer->access],
                        access_names[needed]);
+}
+
+enum status_code access_check_files(const struct peer *peer, const char *method,
+                                    struct status *status)
+{
+    if (peer->may_name_files)
+        return STATUS_OK;
+    return status_fail(status, STATUS_DENIED,
+                       "%s names a file, which without hotrowd's --data-root only its own user "
+                       "(uid %u) may do, and not uid %u",
+                       method, geteuid(), peer->credentials.uid);
 }

@@ -20,6 +20,9 @@ extern const char *const access_names[];
 /* Whom each role is granted to. While all the lists are empty, every client is an admin. */
 struct access_rules {
     struct setting_list grants[ACCESS_NONE];
+    /* The operator has named the data roots. Otherwise they hold whatever happens to lie in the
+     * working directory, which is only for the daemon's own user. */
+    bool shares_files;
 };
 
 /* Adds to one of those lists: users, @groups, their numbers, or * for anyone. One thread at a time.
@@ -29,6 +32,7 @@ setting_reader access_read_grants;
 struct peer {
     struct ucred credentials;
     enum access access;
+    bool may_name_files;
 };
 
 /* A peer that cannot be identified has no access. */
@@ -36,5 +40,8 @@ struct peer access_identify(const struct access_rules *rules, int socket);
 /* Fails `denied` unless the peer's role includes the one that `method` needs. */
 enum status_code access_check(const struct peer *peer, enum access needed, const char *method,
                               struct status *status);
+/* For a method that names files. Fails `denied` unless the peer may. */
+enum status_code access_check_files(const struct peer *peer, const char *method,
+                                    struct status *status);
 
 #endif

@@ -202,6 +202,8 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
         return status_fail(status, STATUS_UNKNOWN_METHOD, "there is no method %s",
                            unpack_describe(name).text);
     TRY(access_check(&call->connection->peer, call->method->needs, call->method->name, status));
+    if (call->method->names_files)
+        TRY(access_check_files(&call->connection->peer, call->method->name, status));
     const msgpack_object *map = NULL;
     TRY(find_arguments(name + 1, &map, status));
     call->request.kind = call->method->kind;

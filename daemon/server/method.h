@@ -33,6 +33,7 @@ struct method {
         surveys; /* It takes the loop's own time, so a connection gets one for each turn of that. */
     bool passes_descriptor; /* with its reply's first byte, so that starts a send of its own */
     enum access needs;      /* the least role of a client that may call it */
+    bool names_files;
     result_packer *pack;
     result_bound *bound; /* NULL if the result is small */
 };

@@ -165,6 +165,14 @@ static bool is_same(int folder, const char *path, int other, const char *other_p
            a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+bool directory_is_checkpoint(int folder, const char *name)
+{
+    uint64_t number;
+    return directory_parse_name(name, SUFFIX_CHECKPOINT, &number) &&
+           is_same(folder, ".", folder, "../" DIRECTORY_CHECKPOINTS) &&
+           faccessat(folder, "../" FORMAT_FILE, F_OK, 0) == 0;
+}
+
 bool directory_owns(const struct directory *directory, int folder, const char *name)
 {
     static const char *const ups[] = {".", "..", "../.."};

@@ -32,7 +32,9 @@ void directory_close(struct directory *directory);
 struct file_name directory_name(uint64_t number, const char *suffix);
 bool directory_parse_name(const char *name, const char *suffix, uint64_t *number);
 
-/* True if writing this name in this folder could harm the state. */
+/* True if this name in this folder is that of a checkpoint, in any state directory. */
+bool directory_is_checkpoint(int folder, const char *name);
+/* True if this name in this folder is the state's own, and not for clients to read or write. */
 bool directory_owns(const struct directory *directory, int folder, const char *name);
 
 #endif

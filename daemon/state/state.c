@@ -265,7 +265,12 @@ uint64_t state_checkpoint_count(const struct state *state)
     return state ? state->checkpoint_count : 0;
 }
 
-bool state_owns(const struct state *state, int folder, const char *name)
+static bool owns(const void *directory, int folder, const char *name)
 {
-    return state && directory_owns(&state->directory, folder, name);
+    return directory_owns(directory, folder, name);
+}
+
+struct roots_guard state_guard(const struct state *state)
+{
+    return state ? (struct roots_guard){owns, &state->directory} : (struct roots_guard){0};
 }

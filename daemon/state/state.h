@@ -104,7 +104,7 @@ struct hot_ids state_recall_hot(struct state *state, const struct table *table);
 
 uint64_t state_checkpoint_count(const struct state *state);
 
-/* True if a client must not write this name in this folder. */
-bool state_owns(const struct state *state, int folder, const char *name);
+/* Keeps clients from the state's files, wherever the data roots lie. */
+struct roots_guard state_guard(const struct state *state);
 
 #endif

@@ -12,7 +12,7 @@ static enum placement placement_of(const struct table_options *options)
 
 struct table_options succession_options(const struct table *old, struct table_options asked)
 {
-    if (!old)
+    if (!old || asked.complete)
         return asked;
     const struct table_options *kept = &old->options;
     const enum placement wanted = placement_of(&asked);
@@ -33,6 +33,8 @@ enum placement succession_placement(const struct table *old, const struct table_
 {
     if (!old || placement_of(asked) != PLACEMENT_AUTO)
         return placement_of(asked);
+    if (asked->complete && placement_of(&old->options) != PLACEMENT_AUTO)
+        return PLACEMENT_AUTO;
     return old->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
 }
 

@@ -26,6 +26,7 @@ struct table_options {
         bool remote;
         struct optional host_rows;
     } once_renamed;
+    bool complete; /* A swap takes none of those that are not given from the old table. */
 };
 
 enum counter {

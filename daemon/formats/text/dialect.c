@@ -2,6 +2,7 @@
  * what stands above the rows. A line that may be a damaged row is never passed over. */
 #include "daemon/formats/text/dialect.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -252,15 +253,26 @@ static enum status_code pass_headings(const struct survey *survey, const struct 
     return STATUS_OK;
 }
 
+static bool has_letters(const char *text)
+{
+    while (*text && isascii(*text) && !isalpha((unsigned char)*text))
+        text++;
+    return *text != '\0';
+}
+
+/* Numbers with an unknown delimiter are quoted. Other text may be anything, and private. */
 static enum status_code refuse_rowless(const struct survey *survey, struct status *status)
 {
+    static const char fault[] =
+        "it is text, but has no row of numbers between commas, semicolons, tabs or spaces";
     if (survey->count == 0)
         return status_fail(status, STATUS_BAD_FILE, "it has no rows");
     const struct sample_line *last = &survey->lines[survey->count - 1];
-    return status_fail(status, STATUS_BAD_FILE,
-                       "it is text, but has no row of numbers between commas, semicolons, tabs or "
-                       "spaces: line %" PRIu64 " starts \"%s\"",
-                       last->number, field_excerpt((struct field){last->text, false}).text);
+    const struct field line = {last->text, false};
+    if (has_letters(field_excerpt(line).text))
+        return status_fail(status, STATUS_BAD_FILE, "%s, up to line %" PRIu64, fault, last->number);
+    return status_fail(status, STATUS_BAD_FILE, "%s: line %" PRIu64 " starts \"%s\"", fault,
+                       last->number, field_excerpt(line).text);
 }
 
 /* A data frame saves a cell that holds an array as NumPy prints it, on several lines. */

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/formats/format.h"
+#include "daemon/formats/meaning.h"
 #include "daemon/formats/text/index.h"
 #include "daemon/formats/text/utf16.h"
 
@@ -114,6 +114,7 @@ static enum status_code open_with(const struct file *file, const struct source_o
     TRY(dialect_find(file, hints, &reader->dialect, status));
     TRY(text_index_build(file, &reader->dialect, options->workers, &reader->index, &layout->labels,
                          status));
+    layout->dialect = meaning_of_dialect(&reader->dialect);
     layout->rows = array_of_floats(0, reader->index.rows, reader->dialect.dim);
     layout->ids = (struct array){.rows = reader->index.rows, .columns = reader->dialect.has_ids};
     return check_promise(reader, status);

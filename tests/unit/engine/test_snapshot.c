@@ -190,7 +190,9 @@ START_TEST(nothing_is_overwritten_unasked)
     struct request *stale = SNAPSHOT("items", .path = "new");
     stale->args.snapshot.table.if_generation = given(1);
     fixture_refused(stale, STATUS_CONFLICT, "if_generation");
+    fixture_refused(SNAPSHOT("items", "mine", true), STATUS_DENIED, "no safetensors file");
     ck_assert_str_eq(files_read(files_path("mine"), &(size_t){0}), "mine");
+    files_write_table("mine", 1, 1, (const float[]){1});
     struct stat file;
     ck_assert_int_eq(chmod(files_path("mine"), 0600), 0);
     run(SNAPSHOT("items", "mine", true));
