@@ -41,6 +41,9 @@ static const char *const scripts[] = {
     "'decimal':'point'}],['labels',{'table':'n','ids':[1,-1]}],"
     "['labels',{'table':'n','names':['b','']}]]",
     "[['load',{'table':'n','path':'t.safetensors','all':true,'tensor':'r*'}]]",
+    "[" PREFETCH ",['create',{'table':'c','dim':4,'rows':9,'temporary':true}]," LOOKUP(
+        "c") ","
+             "['rename',{'tables':{'c':'s','d':'c'},'replace':true}],['lookup',{'ticket':1}]]",
     "[['load',{'table':'n','path':'t.npy','format':'npy','row_type':'int8'}]," SEARCH("n") "]",
     "[" PREFETCH ",['load',{'table':'s','path':'./t.safetensors','tensor':'rows','replace':true,"
     "'ids_tensor':'ids','tags_tensor':'tags'}],['lookup',{'ticket':1}]]",
