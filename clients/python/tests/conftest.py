@@ -28,6 +28,8 @@ class Daemon:
     def start(self) -> None:
         program = os.environ.get("HOTROW_TEST_DAEMON", "hotrowd")
         command = [program, "--socket", self.socket, "--log-level", "error", "--gpu-memory", "2G"]
+        if "--state-dir" not in self.flags:
+            command += ["--state-dir", "none"]
         self.process = subprocess.Popen([*command, *self.flags], cwd=self.folder)
         with hotrow.Client(self.socket, connect_timeout=30) as client:
             client.hello()
@@ -39,14 +41,6 @@ class Daemon:
     def remove(self) -> None:
         self.kill()
         shutil.rmtree(self.folder)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def scratch_state_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    """A daemon that is given no state directory makes one, by default in the user's home."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        yield
 
 
 @pytest.fixture(scope="session")

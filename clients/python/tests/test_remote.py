@@ -80,5 +80,41 @@ def test_offload_joins_the_fleets_table_and_never_overwrites_it(
             served(second, other)
         second.drop("0")
         assert served(second, other, upload=False, host_rows=1) == ours
-        second.update("0", [1], [[0, 0]])  # As if another worker's write had arrived in part.
         assert served(second, ours) == ours
+        second.update("0", [1], [[0, 0]])
+        with pytest.raises(hotrow.Exists, match="other rows"):
+            served(second, ours)
+        assert second.rows("0", [1]).tolist() == [[0, 0]]
+
+        assert served(second, other, replace=True, host_rows=1) == other
+        eventually(lambda: first.rows("0", [0, 1]).tolist() == other)
+
+
+def test_the_fleet_sees_an_upload_only_whole(
+    start_daemon: Callable[..., Daemon], flags: list[str], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    from hotrow.torch import _upload, offload
+
+    def model() -> object:
+        return torch.nn.ModuleList(torch.nn.Embedding.from_pretrained(w) for w in weights)
+
+    def overtaken(source: object) -> Iterator:
+        yield from pieces(source)
+        monkeypatch.undo()
+        with pytest.raises(hotrow.NotFound):
+            second.create("0", remote=True)
+        offload(model(), second, remote=True)
+
+    weights, pieces = torch.randn(2, 9, 4), _upload.pieces
+    monkeypatch.setattr(_upload, "pieces", overtaken)
+    with (
+        hotrow.Client(start_daemon(*flags).socket) as first,
+        hotrow.Client(start_daemon(*flags).socket) as second,
+    ):
+        ours = offload(model(), first, remote=True, pin=True)
+        for table, weight in enumerate(weights):
+            assert torch.equal(ours[table](torch.arange(9)), weight)
+            described = [client.tables()[str(table)] for client in (first, second)]
+            assert described[0]["remote"]
+            assert described[0]["generation"] == described[1]["generation"]

@@ -3,7 +3,18 @@
 from ._async_client import AsyncClient
 from ._buffers import Buffer, BufferTensor, bfloat16
 from ._client import Client
-from ._types import Feature, IdLists, Jagged, Labels, Lookup, NewTable, Selection, Ticket, TopK
+from ._types import (
+    Feature,
+    IdLists,
+    Jagged,
+    Labels,
+    Lookup,
+    NewTable,
+    Selection,
+    Ticket,
+    TopK,
+    Version,
+)
 from .errors import (
     BadFile,
     BadRequest,
@@ -55,5 +66,6 @@ __all__ = [
     "TopK",
     "Unavailable",
     "UnknownMethod",
+    "Version",
     "bfloat16",
 ]

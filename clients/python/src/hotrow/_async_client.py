@@ -22,7 +22,8 @@ def _method(
 ) -> Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]]:
     @functools.wraps(steps)
     async def method(client: AsyncClient, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await client._run(lambda session: steps(session, *args, **kwargs), alone)
+        apart = alone and not client._needs_shared(args, kwargs)
+        return await client._run(lambda session: steps(session, *args, **kwargs), apart)
 
     return method
 
@@ -39,6 +40,7 @@ class AsyncClient(BaseClient):
     load_all = _method(_tables.load_all, alone=True)
     snapshot = _method(_tables.snapshot, alone=True)
     drop = _method(_tables.drop)
+    rename = _method(_tables.rename)
     labels = _method(_tables.labels)
     update = _method(_tables.update)
     delete = _method(_tables.delete)
@@ -52,6 +54,7 @@ class AsyncClient(BaseClient):
     select = _method(_searches.select)
 
     def _forget(self) -> None:
+        super()._forget()
         self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
 
     def __del__(self) -> None:
@@ -62,9 +65,10 @@ class AsyncClient(BaseClient):
                     loop.call_soon_threadsafe(connection.end, "the client was dropped")
 
     async def close(self) -> None:
-        """Ends this event loop's connection, with its tickets and buffers. Results stay valid."""
+        """Ends this event loop's connection, with its tickets, buffers and temporary tables."""
         if connection := self._connections.pop(asyncio.get_running_loop(), None):
             connection.end("the client was closed")
+        self._temporaries.forget_ended()
 
     async def __aenter__(self) -> AsyncClient:
         return self
@@ -74,9 +78,9 @@ class AsyncClient(BaseClient):
 
     async def _connect(self) -> Connection:
         deadline = time.monotonic() + self.connect_timeout
-        while not (connected := self._try_connect(deadline)):
+        while not (session := self._try_connect(deadline)):
             await asyncio.sleep(RETRY_SECONDS)
-        return Connection(connected)
+        return Connection(session)
 
     async def _shared(self) -> Connection:
         loop = asyncio.get_running_loop()

@@ -9,10 +9,10 @@ from ._session import SPIN_SECONDS, Call, Session
 
 
 class Connection:
-    def __init__(self, connected: socket.socket) -> None:
-        self.session = Session(connected)
+    def __init__(self, session: Session) -> None:
+        self.session = session
         self._loop = asyncio.get_running_loop()
-        self._descriptor = connected.fileno()
+        self._descriptor = session.socket.fileno()
         self._waiting: dict[Call, asyncio.Future[None]] = {}
         self._output: deque[tuple[Call, memoryview]] = deque()
         self._spin_until = 0.0

@@ -7,7 +7,8 @@ import time
 from typing import Any
 
 from . import errors
-from ._session import Call, Steps
+from ._session import Call, Session, Steps
+from ._temporary import Temporaries
 
 RETRY_SECONDS = 0.02
 ATTEMPTS = 3  # The second may reach a daemon that is still dying.
@@ -56,7 +57,13 @@ class BaseClient:
 
     def _forget(self) -> None:
         """Starts again with no connection."""
-        raise NotImplementedError
+        self._temporaries = Temporaries()
+
+    def _needs_shared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether a long request concerns a temporary table, which no other connection sees."""
+        table = args[0] if args else kwargs.get("table", kwargs.get("prefix"))
+        known = self._temporaries
+        return bool(kwargs.get("temporary") or str(table) in known or known.under(table))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.socket!r})"
@@ -68,7 +75,7 @@ class BaseClient:
         vars(self).update(state)
         self._forget()
 
-    def _try_connect(self, deadline: float) -> socket.socket | None:
+    def _try_connect(self, deadline: float) -> Session | None:
         """None if it is worth trying again."""
         attempt = socket.socket(socket.AF_UNIX)
         try:
@@ -82,7 +89,7 @@ class BaseClient:
             raise errors.Disconnected(
                 f"cannot reach hotrowd at {self.socket}: {error.strerror or error}"
             ) from None
-        return attempt
+        return Session(attempt, self._temporaries)
 
     def _timed_out(self, call: Call) -> errors.TimedOut:
         return errors.TimedOut(f"no reply to {call.method} within {self.timeout} s")

@@ -27,15 +27,15 @@ def _milliseconds_left(deadline: float) -> float | None:
 class Connection:
     """`send` and `wait` return False at the deadline. A lost connection completes every call."""
 
-    def __init__(self, connected: socket.socket) -> None:
-        self.session = Session(connected)
+    def __init__(self, session: Session) -> None:
+        self.session = session
         self._sending = threading.Lock()
         self._reading = threading.Lock()
         self._news = threading.Condition()
         self._followers = 0
         self._spin_after = 0.0
         poller = select.poll()  # the reading thread's
-        poller.register(connected, select.POLLIN)
+        poller.register(session.socket, select.POLLIN)
         self._readable = poller.poll
 
     def send(self, call: Call, deadline: float) -> bool:

@@ -59,9 +59,12 @@ def _alone(
     steps: Callable[Concatenate[Session, P], Steps[T]],
 ) -> Callable[Concatenate[Client, P], T]:
     """The same on a connection of its own, so that it holds up no other request."""
+    shared = blocking(steps)
 
     @functools.wraps(steps)
     def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if client._needs_shared(args, kwargs):
+            return shared(client, *args, **kwargs)
         connection = client._connect()
         try:
             return _drive(client, connection, steps(connection.session, *args, **kwargs))
@@ -85,6 +88,7 @@ class Client(BaseClient):
     load_all = _alone(_tables.load_all)
     snapshot = _alone(_tables.snapshot)
     drop = blocking(_tables.drop)
+    rename = blocking(_tables.rename)
     labels = blocking(_tables.labels)
     update = blocking(_tables.update)
     delete = blocking(_tables.delete)
@@ -98,14 +102,16 @@ class Client(BaseClient):
     select = blocking(_searches.select)
 
     def _forget(self) -> None:
+        super()._forget()
         self._connection: Connection | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy one that is held
 
     def close(self) -> None:
-        """Ends the connection, with its tickets and buffers. Results stay valid."""
+        """Ends the connection, with its tickets, buffers and temporary tables."""
         connection, self._connection = self._connection, None
         if connection:
             connection.session.end("the client was closed")
+        self._temporaries.forget_ended()
 
     def __enter__(self) -> Client:
         return self
@@ -115,9 +121,9 @@ class Client(BaseClient):
 
     def _connect(self) -> Connection:
         deadline = time.monotonic() + self.connect_timeout
-        while not (connected := self._try_connect(deadline)):
+        while not (session := self._try_connect(deadline)):
             time.sleep(RETRY_SECONDS)
-        return Connection(connected)
+        return Connection(session)
 
     def _shared(self) -> Connection:
         connection = self._connection

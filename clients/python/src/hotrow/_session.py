@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import msgpack
 
 from . import errors
+from ._temporary import NAMING_METHODS, Temporaries
 
 T = TypeVar("T")
 Map = dict[str, Any]
@@ -83,7 +84,7 @@ class Descriptor:
 
 
 class Session:
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: socket.socket, temporaries: Temporaries) -> None:
         connected.setblocking(False)
         self.socket = connected
         self.loss: str | None = None  # why the connection takes no more requests
@@ -91,6 +92,7 @@ class Session:
         self.notices: deque[bytes] = deque()
         self.dims: dict[str, int] = {}
         self.pools: dict[str, Any] = {}
+        self._temporaries = temporaries
         self._calls: dict[int, Call] = {}
         self._number = 0
         self._descriptors: deque[Descriptor] = deque()
@@ -103,6 +105,8 @@ class Session:
 
     def encode(self, call: Call) -> bytes:
         """The call's message, after the notices that are due."""
+        if self._temporaries:
+            self._temporaries.check(self, call.method, call.arguments)
         number = self._number = self._number % 0xFFFFFFFF + 1
         try:
             message = self._pack((0, number, call.method, (call.arguments,)))
@@ -151,6 +155,8 @@ class Session:
             result["descriptor"] = self._descriptors.popleft() if self._descriptors else None
         elif "ticket" in result:
             result["ticket"] = Handle(self, "ticket", result["ticket"], "release")
+        elif call.method in NAMING_METHODS:
+            self._temporaries.note(self, call.method, call.arguments, result)
         call.result = result
         call.done = True
         self._calls.pop(number, None)

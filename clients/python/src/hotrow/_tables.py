@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any, Literal
 
 from ._buffers import Buffer, allocate
 from ._session import Call, Handle, Map, Session, Steps
 from ._transfer import TensorLike, Transfer
-from ._types import Labels, NewTable
+from ._types import Labels, NewTable, Version
 
 
 def call(session: Session, method: str, /, **arguments: Any) -> Steps[Map]:
@@ -52,6 +53,7 @@ def create(
     """Makes a table of `rows` rows of zeros, or an empty one with `keys="sparse"`.
 
     The options are `row_type`, `placement`, `cache_rows`, `policy` and `fallback_id`.
+    With `temporary=True` only this connection sees the table, which ends with it unless renamed.
     With `remote=True` the rows live in the daemon's store, and `host_rows` bounds the local copy.
     A table that the store has already is joined, and needs no `dim`, `rows` or `keys`.
     """
@@ -59,8 +61,19 @@ def create(
     return _loaded((yield Call("create", arguments | options)))
 
 
+def _refuse(method: str, options: Map, *reserved: str) -> None:
+    """The daemon refuses unknown options. These it knows, but they are the method's to set."""
+    for name in reserved:
+        if name in options:
+            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
+
+
 def _loaded(result: Map) -> NewTable:
     return NewTable(result["version"], result["generation"], result["rows"], result["dim"])
+
+
+def _all_loaded(result: Map) -> dict[str, NewTable]:
+    return {name: _loaded(made) for name, made in result["tables"].items()}
 
 
 def load(
@@ -78,6 +91,7 @@ def load(
 
     The options are those of `create`, and those of the file, such as `format` and `ids_tensor`.
     """
+    _refuse("load", options, "all")
     arguments = {"table": table, "path": path, "tensor": tensor, "replace": replace}
     result = yield Call("load", arguments | {"if_generation": if_generation} | options)
     return _loaded(result)
@@ -87,9 +101,10 @@ def load_all(
     session: Session, /, prefix: str, path: str | PathLike[str], **options: Any
 ) -> Steps[dict[str, NewTable]]:
     """Loads every table of a checkpoint as `prefix/name`. The options are those of `load`."""
+    _refuse("load_all", options, "all", "table")
     table = prefix.removesuffix("/")  # So one prefix serves here and for offload().
     result = yield Call("load", {"table": table, "path": path, "all": True} | options)
-    return {name: _loaded(made) for name, made in result["tables"].items()}
+    return _all_loaded(result)
 
 
 def snapshot(
@@ -110,6 +125,16 @@ def snapshot(
 def drop(session: Session, /, table: str, *, if_generation: int | None = None) -> Steps[None]:
     """Removes a table."""
     yield Call("drop", {"table": table, "if_generation": if_generation})
+
+
+def rename(
+    session: Session, /, tables: Mapping[str, str], *, replace: bool = False
+) -> Steps[dict[str, NewTable]]:
+    """Gives each table its new name, all at once or none. A temporary table becomes a lasting one.
+
+    With `replace`, the tables that have those names end. The result is by new name.
+    """
+    return _all_loaded((yield Call("rename", {"tables": dict(tables), "replace": replace})))
 
 
 def labels(
@@ -142,8 +167,11 @@ def update(
     op: Literal["set", "add"] = "set",
     tags: TensorLike | None = None,
     if_generation: int | None = None,
-) -> Steps[int]:
-    """Writes rows, all or none, and gives the table's new version."""
+) -> Steps[Version]:
+    """Writes rows, all or none, and gives the table's new version.
+
+    Without `values` a missing row stays so, and the version's `missing` counts it.
+    """
     transfer = Transfer(session)
     arguments = {
         "table": table,
@@ -153,7 +181,11 @@ def update(
         "tags": transfer.optional(tags),
         "if_generation": if_generation,
     }
-    return int((yield from transfer.call("update", arguments))["version"])
+    result = yield from transfer.call("update", arguments)
+    version = Version(result["version"])
+    if missing := result.get("missing"):
+        version.missing = missing
+    return version
 
 
 def delete(

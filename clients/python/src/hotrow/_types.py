@@ -60,12 +60,19 @@ class Ticket:
 
 @dataclass(slots=True)
 class NewTable:
-    """What `create` or `load` has made."""
+    """What `create`, `load` or `rename` has put under a name."""
 
     version: int
     generation: int
     rows: int
     dim: int
+
+
+class Version(int):
+    """A table's version after an `update`."""
+
+    missing = 0
+    """Of an update without values: the ids that have no row, and got none."""
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 from ._keyed import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection, prefetched
 from ._offload import offload
+from ._pins import pin, unpin
 
 __all__ = [
     "Embedding",
@@ -12,5 +13,7 @@ __all__ = [
     "KeyedJaggedTensor",
     "KeyedTensor",
     "offload",
+    "pin",
     "prefetched",
+    "unpin",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +12,8 @@ from .._client import Client, blocking
 from . import _exchange
 from ._exchange import Request
 from ._keyed import EmbeddingBagConfig, keyed_like
-from ._weights import describe_table, upload_table
+from ._upload import upload_tables
+from ._weights import check_shape
 
 Batch = TypeVar("Batch")
 Rows = TypeVar("Rows", bound="Embedding")
@@ -57,6 +58,7 @@ class _Lookup(torch.nn.Module):
     """`to`, `cuda` and `half` move and cast `_like`, and with it the outputs."""
 
     _like: Tensor
+    _generations: Mapping[str, int] = {}  # of the tables, while they are pinned
 
     def __init__(self, client: Client, device: Any, dtype: torch.dtype | None) -> None:
         super().__init__()
@@ -66,6 +68,13 @@ class _Lookup(torch.nn.Module):
         if like.is_meta:
             like = torch.empty_like(like, device="cpu")
         self.register_buffer("_like", like, persistent=False)
+
+    def _table_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def _pin(self, generations: Mapping[str, int]) -> None:
+        self._generations = generations
+        self._ahead.clear()
 
     def _request(self, *inputs: Any) -> Request:
         raise NotImplementedError
@@ -133,9 +142,18 @@ class _Table(_Lookup):
             *shape, max_norm=max_norm, norm_type=norm_type, _weight=weight.detach(), _freeze=True
         )
         if weight.is_meta:
-            describe_table(self.client, self.table, source)
+            check_shape(self.table, self.client.tables().get(self.table), source)
         else:
-            upload_table(self.client, self.table, source, {})
+            upload_tables(self.client, {self.table: source}, {})
+
+    def _table_names(self) -> list[str]:
+        return [self.table]
+
+    def _feature(self, **keys: Any) -> dict[str, Any]:
+        keys["table"] = self.table
+        if self._generations:
+            keys["if_generation"] = self._generations[self.table]
+        return keys
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, table={self.table!r}"
@@ -200,7 +218,7 @@ class Embedding(_Table):
 
     def _request(self, input: Tensor) -> Request:  # type: ignore[override]
         ids = _integers(_packed(input), "input")
-        return Request([{"table": self.table}], {"ids": ids}, (len(ids), self.embedding_dim))
+        return Request([self._feature()], {"ids": ids}, (len(ids), self.embedding_dim))
 
     def forward(self, input: Tensor) -> Tensor:
         rows: Tensor = self._look_up(input)
@@ -301,7 +319,7 @@ class EmbeddingBag(_Table):
                 raise ValueError("per_sample_weights must have the shape of input")
             tensors["weights"] = _packed(weights).detach().reshape(-1).float()
         shape = len(tensors["offsets"]) - 1, self.embedding_dim
-        return Request([{"table": self.table, "pool": self.mode}], tensors, shape)
+        return Request([self._feature(pool=self.mode)], tensors, shape)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
@@ -353,6 +371,16 @@ class EmbeddingBagCollection(_Lookup):
 
     def is_weighted(self) -> bool:
         return self._is_weighted
+
+    def _table_names(self) -> list[str]:
+        return [feature["table"] for feature in self._features]
+
+    def _pin(self, generations: Mapping[str, int]) -> None:
+        super()._pin(generations)
+        self._features = [
+            feature | {"if_generation": generations.get(feature["table"])}
+            for feature in self._features
+        ]
 
     def _features_for(self, keys: list[str]) -> list[dict[str, Any]]:
         if keys == self._reads:

@@ -1,13 +1,9 @@
-"""Writes a module's weight to a table, or checks the table that is there.
-
-Workers may all do so at once. A table is written in pieces, each atomic, so a piece in the daemon
-is still zeros or some worker's copy; anything else means that the table is not this model's. In a
-remote table that holds for each row.
-"""
+"""Holds a module's weight against the table that is in the daemon."""
 
 from __future__ import annotations
 
-import contextlib
+import time
+import uuid
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -18,15 +14,21 @@ from torch import nn
 from .. import errors
 from .._client import Client
 from .._types import Feature
-from ._exchange import DTYPE_NAMES
 
 Source: TypeAlias = nn.Embedding | nn.EmbeddingBag
+Description: TypeAlias = dict[str, Any]
 
 _PIECE_VALUES = 1 << 22
 _LEVELS = {"int8": 255, "int4": 15}
+_ARRIVAL_SECONDS = 2.0  # for the rest of another worker's write to a remote table
 
 
-def _pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
+def scratch_name() -> str:
+    """For a temporary table, which would hide any other of its name."""
+    return f"upload/{uuid.uuid4().hex}"
+
+
+def pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
     step = _PIECE_VALUES // source.embedding_dim
     weight = source.weight.detach()
     for start in range(0, source.num_embeddings, step):
@@ -51,31 +53,62 @@ def _agree(stored: torch.Tensor, rows: torch.Tensor, row_type: str) -> torch.Ten
     return ((stored - rows).abs() <= step + 1e-6).all(dim=1)
 
 
-def upload_table(client: Client, table: str, source: Source, options: dict[str, Any]) -> None:
-    defaults: dict[str, Any] = {"row_type": DTYPE_NAMES.get(source.weight.dtype, "float32")}
-    created = False
-    with contextlib.suppress(errors.Exists):
-        client.create(table, source.embedding_dim, source.num_embeddings, **defaults | options)
-        created = True
-    described = describe_table(client, table, source)
-    remote = described.get("remote")  # Then `create` may have joined the fleet's table.
-    for ids, rows in _pieces(source):
-        if remote or not created:
-            found = client.lookup(Feature(table, ids))
-            stored = torch.from_numpy(found.outputs[0])
-            same = _agree(stored, rows, described["row_type"])
-            if not found.missing[0] and same.all():
-                continue
-            if found.missing[0] or (stored[~same] if remote else stored).any():
-                raise errors.Exists(
-                    f'table "{table}" holds other rows than the model: give another name or '
-                    "prefix, drop the table, or use it as it is (upload=False, or no weight)"
-                )
-        client.update(table, ids, rows, if_generation=described["generation"])
+def _read(client: Client, table: str, ids: Any, generation: int) -> torch.Tensor | None:
+    """None if a row is missing."""
+    found = client.lookup(Feature(table, ids, if_generation=generation))
+    return None if found.missing[0] else torch.from_numpy(found.outputs[0])
 
 
-def describe_table(client: Client, table: str, source: Source) -> dict[str, Any]:
-    described = client.tables().get(table)
+def _is_blank(
+    client: Client, table: str, described: Description, ids: Any, rows: torch.Tensor
+) -> bool:
+    """True for a piece of zeros, and False for one that has the rows. Anything else is `Exists`."""
+    deadline = time.monotonic() + _ARRIVAL_SECONDS
+    while (stored := _read(client, table, ids, described["generation"])) is not None:
+        same = _agree(stored, rows, described["row_type"])
+        if same.all() or not stored.any():
+            return not same.all()
+        if not described.get("remote") or stored[~same].any() or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
+    raise errors.Exists(
+        f'table "{table}" holds other rows than the model: give another name or prefix, replace '
+        "or drop the table, or use it as it is (upload=False, or no weight)"
+    )
+
+
+def adopt_table(client: Client, table: str, described: Description, source: Source) -> None:
+    """Checks that the table has the weight's rows, and fills one that the caller has created.
+
+    Workers may all do so at once: each piece is one write, so it is zeros or some worker's copy.
+    """
+    check_shape(table, described, source)
+    for ids, rows in pieces(source):
+        if _is_blank(client, table, described, ids, rows):
+            client.update(table, ids, rows, if_generation=described["generation"])
+
+
+def holds_exactly(client: Client, table: str, described: Description, source: Source) -> bool:
+    """Whether an upload would give the very same rows. Only the daemon knows how it rounds."""
+    shape = source.num_embeddings, source.embedding_dim
+    if (described["rows"], described["dim"]) != shape or described["keys"] != "dense":
+        return False
+    step = min(_PIECE_VALUES // shape[1], shape[0])
+    scratch = scratch_name()
+    client.create(scratch, shape[1], step, row_type=described["row_type"], temporary=True)
+    try:
+        for ids, rows in pieces(source):
+            client.update(scratch, ids - ids[0], rows)
+            rounded = torch.from_numpy(client.rows(scratch, ids - ids[0]))
+            stored = _read(client, table, ids, described["generation"])
+            if stored is None or not _agree(stored, rounded, "float32").all():
+                return False
+        return True
+    finally:
+        client.drop(scratch)
+
+
+def check_shape(table: str, described: Description | None, source: Source) -> None:
     if not described:
         raise errors.NotFound(f'there is no table "{table}"')
     rows, dim = described["rows"], described["dim"]
@@ -86,4 +119,3 @@ def describe_table(client: Client, table: str, source: Source) -> dict[str, Any]
             f'table "{table}" is {rows} x {dim}, '
             f"but the model's is {source.num_embeddings} x {source.embedding_dim}"
         )
-    return described

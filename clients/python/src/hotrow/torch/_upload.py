@@ -1,0 +1,131 @@
+"""Gets a model's weights into the daemon, while any number of workers may be doing the same.
+
+Each weight is written to a temporary table, on a connection of its own, and one `rename` shows them
+all. So nobody reads a table that is half filled, and a worker that fails or dies leaves nothing. A
+worker that finds a name taken, at first or at the rename, compares that table with its weight.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from .. import errors
+from .._client import Client
+from .._lock import advisory_lock
+from ._exchange import DTYPE_NAMES
+from ._weights import Description, Source, adopt_table, holds_exactly, pieces, scratch_name
+
+_RETRY_SECONDS = 0.02
+# How long to wait for another worker's upload, or for a table whose name is taken to appear.
+_LEAST_PATIENCE_SECONDS = 10.0
+_SLOWEST_VALUES_A_SECOND = 5e6
+
+
+def find_tables(
+    client: Client, tables: Collection[str], options: Mapping[str, Any]
+) -> dict[str, Description]:
+    """Those that the daemon has, or with `remote` can join."""
+    described = client.tables()
+    if options.get("remote") and (absent := [table for table in tables if table not in described]):
+        for table in absent:
+            with contextlib.suppress(errors.NotFound, errors.Exists):  # or another worker has
+                client.create(table, **options)
+        described = client.tables()
+    return {table: described[table] for table in tables if table in described}
+
+
+def _deadline(sources: Mapping[str, Source]) -> float:
+    values = sum(source.num_embeddings * source.embedding_dim for source in sources.values())
+    return time.monotonic() + _LEAST_PATIENCE_SECONDS + values / _SLOWEST_VALUES_A_SECOND
+
+
+def _lock(client: Client, sources: Mapping[str, Source]) -> contextlib.AbstractContextManager[None]:
+    """Without it the daemon would need room for each worker's copy, until one had finished."""
+    return advisory_lock(client.socket, " ".join(sorted(sources)), _deadline(sources))
+
+
+class _Upload:
+    def __init__(self, own: Client, options: Mapping[str, Any]) -> None:
+        self.own = own
+        self.options = options
+        self.staged: dict[str, str] = {}  # the temporary table for each name
+
+    def row_type(self, source: Source) -> str:
+        return self.options.get("row_type") or DTYPE_NAMES.get(source.weight.dtype, "float32")
+
+    def stage(self, table: str, source: Source) -> None:
+        name = self.staged[table] = scratch_name()
+        options = {**self.options, "row_type": self.row_type(source), "temporary": True}
+        self.own.create(name, source.embedding_dim, source.num_embeddings, **options)
+        for ids, rows in pieces(source):
+            self.own.update(name, ids, rows)
+
+    def publish(self, sources: Mapping[str, Source], replace: bool) -> Iterator[tuple[str, int]]:
+        """Yields each table's generation. A store takes remote tables only one at a time."""
+        for table, source in sources.items():
+            if table not in self.staged:
+                self.stage(table, source)
+        groups = [[table] for table in sources] if self.options.get("remote") else [list(sources)]
+        for group in groups:
+            names = {self.staged[table]: table for table in group}
+            for table, made in self.own.rename(names, replace=replace).items():
+                del self.staged[table]
+                yield table, made.generation
+
+    def add(self, client: Client, sources: Mapping[str, Source]) -> dict[str, int]:
+        generations: dict[str, int] = {}
+        deadline = None
+        while wanted := {
+            table: each for table, each in sources.items() if table not in generations
+        }:
+            found = find_tables(client, wanted, self.options)
+            for table, described in found.items():
+                if table in self.staged:
+                    self.own.drop(self.staged.pop(table))
+                adopt_table(client, table, described, wanted[table])
+                generations[table] = described["generation"]
+            if found:
+                continue
+            try:
+                with _lock(client, wanted):
+                    if not find_tables(client, wanted, self.options):
+                        for table, generation in self.publish(wanted, replace=False):
+                            generations[table] = generation
+            except errors.Exists:
+                if time.monotonic() > (deadline := deadline or _deadline(sources)):
+                    raise
+                time.sleep(_RETRY_SECONDS)
+        return generations
+
+    def is_current(self, table: str, described: Description | None, source: Source) -> bool:
+        return (
+            described is not None
+            and described["row_type"] == self.row_type(source)
+            and bool(described.get("remote")) == bool(self.options.get("remote"))
+            and holds_exactly(self.own, table, described, source)
+        )
+
+    def replace(self, sources: Mapping[str, Source]) -> dict[str, int]:
+        """Only the first of a model's workers switches, or each would break the others' pins."""
+        with _lock(self.own, sources):
+            found = find_tables(self.own, sources, self.options)
+            if all(self.is_current(name, found.get(name), each) for name, each in sources.items()):
+                return {table: described["generation"] for table, described in found.items()}
+            return dict(self.publish(sources, replace=True))
+
+
+def upload_tables(
+    client: Client, sources: Mapping[str, Source], options: Mapping[str, Any], replace: bool = False
+) -> dict[str, int]:
+    """Gives the generation in which each table was found to hold its weight."""
+    if not sources:
+        return {}
+    # A rename waits for the disk, and would hold up the lookups of the client's other threads.
+    with Client(
+        client.socket, timeout=client.timeout, connect_timeout=client.connect_timeout
+    ) as own:
+        upload = _Upload(own, options)
+        return upload.replace(sources) if replace else upload.add(client, sources)
