@@ -77,6 +77,44 @@ START_TEST(a_sparse_table_is_made_emptied_and_dropped)
 }
 END_TEST
 
+START_TEST(tables_are_renamed_together)
+{
+    files_write_table("items.npy", 1, 2, (float[]){3, 4});
+    expect("load next items.npy", "{}");
+    expect("create items --dim 1 --rows 4", "{}");
+    expect_refusal("rename next items", "exists: ");
+    command_run(&command, "rename next items items", 2);
+    command_expect_error(&command, "\"items\" has no new name");
+    expect("rename next items items old", "{'tables':{'items':{'dim':2},'old':{'rows':4}}}");
+    expect("lookup items 0", "{'rows':[[3,4]]}");
+    command_run(&command, "rename old items --replace", 0);
+    command_expect_words(&command, "renamed 1 table in ");
+    expect("lookup items 0", "{'rows':[[0]]}");
+    expect_refusal("rename old new", "not_found: ");
+}
+END_TEST
+
+START_TEST(a_temporary_table_ends_with_the_command)
+{
+    files_write_table("items.npy", 1, 2, (float[]){3, 4});
+    expect("load items items.npy --temporary", "{'rows':1,'dim':2}");
+    command_run(&command, "create users --dim 1 --sparse --temporary", 0);
+    command_expect_words(&command, "for this command only, created users");
+    command_run(&command, "tables", 0);
+    command_expect_text(&command, "listed 0 tables");
+}
+END_TEST
+
+START_TEST(an_update_of_tags_says_how_many_rows_are_missing)
+{
+    expect("create users --dim 1 --sparse", "{}");
+    expect("update users 5 --values 1", "{'missing':0}");
+    expect("update users 5 6 7 --tags 1,1,1", "{'missing':2}");
+    command_run(&command, "update users 5 6 --tags 1,1", 0);
+    command_expect_words(&command, "updated 1 id of users, 1 missing (version ");
+}
+END_TEST
+
 START_TEST(a_request_counts_once_for_each_table_that_it_names)
 {
     expect("create a --dim 1 --rows 4", "{}");
@@ -108,5 +146,8 @@ SUITE(cli)
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_file_is_loaded_read_changed_and_searched);
     tcase_add_test(tests, a_sparse_table_is_made_emptied_and_dropped);
+    tcase_add_test(tests, tables_are_renamed_together);
+    tcase_add_test(tests, a_temporary_table_ends_with_the_command);
+    tcase_add_test(tests, an_update_of_tags_says_how_many_rows_are_missing);
     tcase_add_test(tests, a_request_counts_once_for_each_table_that_it_names);
 }

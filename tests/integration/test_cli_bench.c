@@ -21,10 +21,15 @@ static void setup(void)
     command = (struct command){.socket = daemon_shared.socket, .folder = files_folder()};
 }
 
+static size_t count_tables(struct wire *wire)
+{
+    return json_object_size(wire_find(wire_call(wire, "tables", "{}"), "tables"));
+}
+
 static void bench(const char *options, int exit_status)
 {
     command_run(&command, wire_format("bench %s", options), exit_status);
-    ck_assert_uint_eq(json_object_size(wire_find(wire_call(&served, "tables", "{}"), "tables")), 1);
+    ck_assert_uint_eq(count_tables(&served), 1);
 }
 
 static void start(const char *options)
@@ -233,12 +238,6 @@ START_TEST(the_report_says_when_it_is_not_of_one_pass)
 }
 END_TEST
 
-static void await_no_generated_table(void)
-{
-    while (json_object_size(wire_find(wire_call(&served, "tables", "{}"), "tables")) > 1)
-        usleep(1000);
-}
-
 START_TEST(a_killed_tester_leaves_no_table)
 {
     start(SMALL "--rate 200 --connections 2 --distribution dlrm");
@@ -248,7 +247,32 @@ START_TEST(a_killed_tester_leaves_no_table)
     ck_assert_int_eq(waitpid(command.pid, NULL, 0), command.pid);
     for (int stream = 0; stream < 3; stream++)
         close(command.streams[stream]);
-    await_no_generated_table();
+    while (count_tables(&served) > 1)
+        usleep(1000);
+}
+END_TEST
+
+START_TEST(a_daemon_that_restarts_keeps_no_generated_table)
+{
+    struct daemon durable = {0};
+    const char *const *flags = DAEMON_FLAGS("--state-dir", "state", "--gpu-memory", "1G");
+    daemon_start(&durable, flags);
+    command.socket = durable.socket;
+    struct wire wire = wire_open(&durable);
+    start(SMALL "--rate 200");
+    wire_await_calls(&wire, "lookup", 1);
+    wire_close(&wire);
+    ck_assert_int_eq(kill(durable.pid, SIGKILL), 0);
+    daemon_wait(&durable);
+    command_finish(&command, 3);
+    command_expect_error(&command, "may be left");
+
+    daemon_start(&durable, flags);
+    wire = wire_open(&durable);
+    while (count_tables(&wire) > 0)
+        usleep(1000);
+    wire_close(&wire);
+    daemon_stop(&durable);
 }
 END_TEST
 
@@ -377,6 +401,7 @@ SUITE(cli_bench)
     tcase_add_loop_test(tests, workers_share_one_pass_whose_last_request_is_short, 0, 3);
     tcase_add_test(tests, the_report_says_when_it_is_not_of_one_pass);
     tcase_add_test(tests, a_killed_tester_leaves_no_table);
+    tcase_add_test(tests, a_daemon_that_restarts_keeps_no_generated_table);
     tcase_add_test(tests, the_dlrm_shape_is_served_right);
     tcase_add_test(tests, refusals_fail_the_run_after_its_report);
     tcase_add_test(tests, a_run_past_the_limit_of_connections_leaves_no_table);

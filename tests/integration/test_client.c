@@ -81,6 +81,31 @@ START_TEST(a_table_is_listed_until_it_is_dropped)
 }
 END_TEST
 
+START_TEST(a_temporary_table_outlasts_its_connection_only_if_it_is_renamed)
+{
+    CLIENT_CALL(create, .table = "left", .dim = 1, .rows = 2, .options.temporary = true);
+    CLIENT_CALL(create, .table = "upload", .dim = 1, .sparse = true, .options.temporary = true);
+    const uint64_t generation = test_reply->write->generation;
+    CLIENT_CALL(update, .table = "upload", .ids = CLIENT_IDS(7, 8), .tags = CLIENT_IDS(1, 1));
+    ck_assert_uint_eq(test_reply->write->missing, 2);
+    CLIENT_OK(hotrow_tables(test_client, client_next_reply()));
+    size_t temporary = 0;
+    for (size_t i = 0; i < test_reply->tables->table_count; i++)
+        temporary += test_reply->tables->tables[i]->temporary;
+    ck_assert_uint_eq(temporary, 2);
+
+    CLIENT_CALL(rename, .tables = &(struct hotrow_renaming){"upload", "shown"}, .table_count = 1);
+    ck_assert_uint_eq(test_reply->write->table_count, 1);
+    ck_assert_str_eq(test_reply->write->tables[0]->name, "shown");
+    ck_assert_uint_eq(test_reply->write->tables[0]->generation, generation);
+    client_close();
+    client_open_shared();
+    CLIENT_FAILS(hotrow_drop(test_client, CLIENT_ARGS(drop, .table = "left"), NULL),
+                 HOTROW_NOT_FOUND, "left");
+    CLIENT_CALL(drop, .table = "shown", .if_generation = generation);
+}
+END_TEST
+
 START_TEST(features_pool_tile_and_concatenate)
 {
     make_table("pooled", 0);
@@ -224,6 +249,7 @@ SUITE(client)
     tcase_add_checked_fixture(tests, client_open_shared, client_close);
     tcase_add_test(tests, hello_reports_every_limit);
     tcase_add_test(tests, a_table_is_listed_until_it_is_dropped);
+    tcase_add_test(tests, a_temporary_table_outlasts_its_connection_only_if_it_is_renamed);
     tcase_add_test(tests, features_pool_tile_and_concatenate);
     tcase_add_test(tests, sparse_rows_are_added_to_and_deleted);
     tcase_add_test(tests, tickets_end_by_lookup_or_release);
