@@ -53,13 +53,14 @@ static bool find_next(void)
 }
 
 /* Left alone, glibc keeps up to 64 MiB at the top of each thread's arena, which not even
- * malloc_trim() gives back. */
+ * malloc_trim() gives back. That is also where malloc_trim() would merge the fast bins into. */
 static void limit_what_is_kept(uint64_t total)
 {
     if (total / 256 >= MOST_MMAP_THRESHOLD)
         return;
     mapped_bytes = max_u64(total / 256, WATCHED_BYTES);
     mallopt(M_MMAP_THRESHOLD, (int)mapped_bytes);
+    mallopt(M_MXFAST, 0);
     mallopt(M_TRIM_THRESHOLD, 2 * (int)mapped_bytes);
 }
 

@@ -228,10 +228,11 @@ void memory_account_forget(struct memory_account *account, struct watched_block 
     pthread_mutex_unlock(&account->mutex);
 }
 
+/* Looking harder takes time, so the figure is exact only where it is low. */
 struct memory_figures memory_account_figures(struct memory_account *account)
 {
     pthread_mutex_lock(&account->mutex);
-    const uint64_t room = find_room(account, 0);
+    const uint64_t room = find_room(account, account->total / 8);
     const struct memory_figures figures = {
         account->total, most_for(account, room, PRIORITY_ORDINARY), account->refusals};
     renew_credit(account, room);

@@ -7,6 +7,7 @@
 #include "daemon/server/input.h"
 #include "daemon/server/ranges.h"
 #include "protocol/histogram.h"
+#include "protocol/pack.h"
 #include "tests/support/random.h"
 #include "tests/support/suite.h"
 
@@ -63,6 +64,76 @@ START_TEST(held_messages_keep_their_bytes_while_more_arrive)
         message_release(&messages[i]);
     }
     free(stream);
+}
+END_TEST
+
+/* Every other message is skipped once 16 KiB of it have come: bins, and lists of numbers. */
+START_TEST(a_skipped_message_leaves_its_envelope_and_the_stream_in_step)
+{
+    enum {
+        COUNT = 12,
+        LEAST_BYTES = 200000
+    };
+    static const char zeros[2 * LEAST_BYTES];
+    const struct limits limits = limits_default();
+    uint64_t seed = 11;
+    struct pack stream = {0};
+    uint64_t starts[COUNT + 1] = {0};
+    for (uint32_t i = 0; i < COUNT; i++) {
+        const uint64_t length = LEAST_BYTES + random_below(&seed, LEAST_BYTES);
+        pack_request(&stream, i, "update");
+        if (i % 4 < 2)
+            pack_any_text(&stream, zeros, length);
+        else
+            pack_array(&stream, length);
+        for (uint64_t value = 0; i % 4 >= 2 && value < length; value++)
+            pack_unsigned(&stream, value);
+        starts[i + 1] = stream.bytes;
+    }
+    struct input input = {0};
+    struct message message;
+    uint32_t count = 0;
+    for (size_t fed = 0; fed < stream.bytes;) {
+        struct iovec room;
+        if (count % 2 == 1 && input.skipped == 0 && input_pending(&input) >= 16384)
+            ck_assert(input_skip(&input));
+        ck_assert(input_reserve(&input, &room));
+        ck_assert(input.skipped == 0 || input.chunk_bytes == INPUT_CHUNK_BYTES);
+        const size_t wanted = 1 + random_below(&seed, 30000);
+        const size_t part = MIN(MIN(room.iov_len, stream.bytes - fed), wanted);
+        memcpy(room.iov_base, stream.own + fed, part);
+        input_commit(&input, part);
+        fed += part;
+        for (; input_next(&input, &limits, &message) == SCANNER_DONE; count++) {
+            ck_assert_uint_eq(message.skipped > 0, count % 2);
+            ck_assert_uint_eq(message.skipped + message.bytes, starts[count + 1] - starts[count]);
+            ck_assert_int_eq(
+                memcmp(message.data, stream.own + starts[count], count % 2 ? 16 : message.bytes),
+                0);
+            message_release(&message);
+        }
+    }
+    ck_assert_uint_eq(count, COUNT);
+    input_clear(&input);
+    pack_free(&stream);
+}
+END_TEST
+
+START_TEST(a_pack_goes_back_to_before_a_failure)
+{
+    static const char large[4096];
+    struct pack pack = {0};
+    struct iovec pieces[4];
+    pack_unsigned(&pack, 1);
+    const struct pack_mark mark = pack_mark(&pack);
+    pack_binary(&pack, large, sizeof large);
+    pack_array(&pack, UINT64_MAX);
+    ck_assert(pack.failed);
+    pack_rewind(&pack, mark);
+    pack_unsigned(&pack, 2);
+    ck_assert(!pack.failed && pack.bytes == 2 && pack_pieces(&pack, 0, pieces, 4) == 1);
+    ck_assert_mem_eq(pieces[0].iov_base, "\x01\x02", 2);
+    pack_free(&pack);
 }
 END_TEST
 
@@ -163,6 +234,8 @@ END_TEST
 SUITE(server_parts)
 {
     tcase_add_test(tests, held_messages_keep_their_bytes_while_more_arrive);
+    tcase_add_test(tests, a_skipped_message_leaves_its_envelope_and_the_stream_in_step);
+    tcase_add_test(tests, a_pack_goes_back_to_before_a_failure);
     tcase_add_test(tests, room_follows_the_bytes_that_came_and_not_those_promised);
     tcase_add_test(tests, quantiles_are_within_a_bucket_of_the_truth);
     tcase_add_test(tests, sizes_take_binary_units);
