@@ -292,6 +292,21 @@ void call_pack_tensor(const struct call *call, struct pack *pack, const struct t
         pack_placed_tensor(pack, tensor, ranges_place(&call->ranges, tensor->data));
 }
 
+/* An operator chooses from the list of tables what to drop, so it may use the reserve. */
+void call_start_survey(struct call *call)
+{
+    const bool before = host_memory_use_reserve(true);
+    call->method->start(call);
+    host_memory_use_reserve(before);
+}
+
+static void pack_survey(const struct call *call, struct pack *pack)
+{
+    const bool before = host_memory_use_reserve(true);
+    call->method->pack(call, pack);
+    host_memory_use_reserve(before);
+}
+
 static void pack_result(struct call *call, struct output *output)
 {
     struct pack *pack = output_pack(output);
@@ -300,7 +315,7 @@ static void pack_result(struct call *call, struct output *output)
     pack_unsigned(pack, MESSAGE_REPLY);
     pack_unsigned(pack, call->msgid);
     pack_nil(pack);
-    call->method->pack(call, pack);
+    (call->method->surveys ? pack_survey : call->method->pack)(call, pack);
     if (call->method->passes_descriptor)
         output_pass(output, buffer_take_descriptor(call->buffer.made));
     if (pack->loan_count > mark.loan_count && !pack->failed)

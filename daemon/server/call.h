@@ -53,6 +53,9 @@ void call_give_up(struct call *call, enum status_code code, const char *reason);
 void call_refuse_stream(struct call *call, enum scanner_result fault,
                         const struct scanner *scanner);
 
+/* Starts a method that `surveys`. */
+void call_start_survey(struct call *call);
+
 /* Fails the call for the fault of kernels/fault.h, which has happened. */
 void call_blame_fault(struct call *call);
 

@@ -223,7 +223,9 @@ static void start(struct connection *connection, struct call *call)
         connection->exclusive = runs_alone(call);
         connection->surveying |= call->method->surveys;
         call->request.session = connection->session;
-        if (call->method->start)
+        if (call->method->surveys)
+            call_start_survey(call);
+        else if (call->method->start)
             call->method->start(call);
         else
             engine_submit(connection->server->config.engine, &call->request);

@@ -11,6 +11,7 @@
 #include "daemon/log.h"
 #include "daemon/service/health.h"
 #include "daemon/service/metrics.h"
+#include "daemon/store/host_memory.h"
 
 enum {
     MOST_CONNECTIONS = 16,
@@ -121,6 +122,7 @@ static enum MHD_Result answer(void *server, struct MHD_Connection *connection, c
     (void)upload;
     (void)state;
     *upload_bytes = 0;
+    host_memory_use_reserve(true); /* The metrics matter most when memory is short. */
     char *text = NULL;
     size_t bytes = 0;
     FILE *page = open_memstream(&text, &bytes);
