@@ -2,20 +2,25 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "daemon/store/host_memory.h"
+#include "daemon/store/pages.h"
 
 #define MOST_PINNED_BYTES (UINT64_C(128) << 20)
 /* The driver pins host memory in pieces of this size. */
 #define PINNED_UNIT (UINT64_C(2) << 20)
 #define SMALL_BYTES (UINT64_C(256) << 10)
+#define LARGE_BYTES (UINT64_C(2) << 20)
 #define ALIGNMENT 256
+#define PAUSE_US 50 /* for the launches that have waited for the driver */
 
 /* A gap of an arena, or a block of a lease. */
 struct scratch_block {
     uint8_t *data;
     uint64_t bytes;
     struct scratch_arena *arena; /* NULL if it was allocated for the occasion */
+    struct pages pages;          /* of a large one of those, where memory must be pinned */
     struct scratch_block *next;
 };
 
@@ -43,7 +48,9 @@ static enum status_code arena_open(struct backend *backend, struct scratch_arena
     arena->gaps = malloc(sizeof *arena->gaps);
     if (!arena->gaps)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the scratch arena");
-    *arena->gaps = (struct scratch_block){base, bytes, arena, NULL};
+    *arena->gaps = (struct scratch_block){.data = base, .bytes = bytes, .arena = arena};
+    /* Or beside a heavy request, each small one would have to call the driver's allocator. */
+    arena->large_end = kind == MEMORY_PINNED ? bytes - bytes / 16 : bytes;
     return STATUS_OK;
 }
 
@@ -82,7 +89,8 @@ static bool arena_take(struct scratch_arena *arena, struct scratch_block *block)
     while (*link && (*link)->bytes < block->bytes)
         link = &(*link)->next;
     struct scratch_block *gap = *link;
-    if (!gap)
+    if (!gap || (block->bytes >= LARGE_BYTES &&
+                 (uint64_t)(gap->data - arena->base) + block->bytes > arena->large_end))
         return false;
     block->data = gap->data;
     block->arena = arena;
@@ -118,6 +126,26 @@ static void arena_give(struct scratch_block *block)
         join_next(before);
 }
 
+static void free_pages(struct backend *backend, struct pages *pages)
+{
+    while (pages_unpin_piece(pages, backend))
+        usleep(PAUSE_US);
+    pages_free(pages, backend);
+}
+
+/* The driver launches nothing while it allocates or pins, so it gets a piece at a time. */
+static enum status_code allocate_pages(struct backend *backend, struct scratch_block *block,
+                                       struct status *status)
+{
+    enum status_code code = pages_grow(&block->pages, backend, block->bytes, status);
+    for (; code == STATUS_OK && !block->pages.pinned; usleep(PAUSE_US))
+        code = pages_pin_piece(&block->pages, backend, status);
+    if (code != STATUS_OK)
+        free_pages(backend, &block->pages);
+    block->data = block->pages.base;
+    return code;
+}
+
 /* Tickets may hold all of the arena, and small requests are served all the same. */
 static enum status_code allocate_block(struct backend *backend, struct scratch_block *block,
                                        struct status *status)
@@ -125,6 +153,8 @@ static enum status_code allocate_block(struct backend *backend, struct scratch_b
     void *data = NULL;
     const bool uses_reserve = !backend->shares_host_memory && block->bytes < SMALL_BYTES;
     TRY(host_memory_check_request(block->bytes, status));
+    if (!backend->shares_host_memory && block->bytes >= LARGE_BYTES)
+        return allocate_pages(backend, block, status);
     const bool before = uses_reserve && host_memory_use_reserve(true);
     const enum status_code code = allocate(backend, MEMORY_PINNED, block->bytes, &data, status);
     if (uses_reserve)
@@ -181,6 +211,9 @@ void lease_end(struct lease *lease)
             pthread_mutex_lock(&scratch->mutex);
             arena_give(block);
             pthread_mutex_unlock(&scratch->mutex);
+        } else if (block->pages.base) {
+            free_pages(scratch->backend, &block->pages);
+            free(block);
         } else {
             scratch->backend->ops->free(scratch->backend, MEMORY_PINNED, block->data);
             free(block);

@@ -12,6 +12,7 @@
 
 struct scratch_arena {
     uint8_t *base;
+    uint64_t large_end;         /* where the part begins that is kept for small blocks */
     struct scratch_block *gaps; /* in address order */
 };
 

@@ -1,0 +1,58 @@
+/* What a heavy request takes of the scratch leaves small ones clear of the driver's allocator. */
+#include "daemon/store/scratch.h"
+#include "tests/support/suite.h"
+
+#define MIB (UINT64_C(1) << 20)
+
+static const struct backend_ops *real;
+static struct backend_ops ops;
+static struct backend backend;
+static uint64_t allocations;
+static uint64_t largest_call;
+
+static enum status_code alloc(struct backend *self, enum memory_kind kind, size_t bytes,
+                              void **memory, struct status *status)
+{
+    allocations++;
+    largest_call = max_u64(largest_call, bytes);
+    return real->alloc(self, kind, bytes, memory, status);
+}
+
+static enum status_code pin(struct backend *self, void *memory, size_t bytes, struct status *status)
+{
+    largest_call = max_u64(largest_call, bytes);
+    return real->pin(self, memory, bytes, status);
+}
+
+START_TEST(large_blocks_leave_room_and_are_pinned_in_pieces)
+{
+    struct status status;
+    struct scratch scratch;
+    backend = *suite_backend();
+    real = backend.ops;
+    ops = *real;
+    ops.alloc = alloc;
+    ops.pin = pin;
+    backend.ops = &ops;
+    backend.shares_host_memory = false;
+    ASSERT_OK(scratch_open(&scratch, &backend, 0, &status), &status);
+    const uint64_t arena_bytes = largest_call;
+    allocations = largest_call = 0;
+
+    struct lease lease = {.scratch = &scratch};
+    uint8_t *large = lease_take(&lease, MEMORY_PINNED, arena_bytes, &status);
+    ck_assert_ptr_nonnull(large);
+    large[0] = large[arena_bytes - 1] = 1;
+    ck_assert_ptr_nonnull(lease_take(&lease, MEMORY_PINNED, 4096, &status));
+    ck_assert_uint_eq(allocations, 0);
+    ck_assert_uint_gt(largest_call, 0);
+    ck_assert_uint_le(largest_call, 32 * MIB);
+    lease_end(&lease);
+    scratch_close(&scratch);
+}
+END_TEST
+
+SUITE(scratch)
+{
+    tcase_add_test(tests, large_blocks_leave_room_and_are_pinned_in_pieces);
+}
