@@ -76,6 +76,11 @@ START_TEST(redis_gets_the_same_requests)
     command_run(&command, "bench t --redis redis.sock --rate 100 --duration 0.3", 0);
     command_expect_words(&command, " x as long at p50\n");
     command_expect_words(&command, "Latency by percentile:  * hotrow  o redis\n");
+
+    command.input = "5 6 7 5 9";
+    command_run(&command, "bench --redis redis.sock --trace - --dim 3 --ids 2 --verify --json", 0);
+    command_expect_json(&command, "{'results':[{'requests':3,'verify':{'checked':5}},"
+                                  "{'requests':3,'verify':{'checked':5}}]}");
 }
 END_TEST
 

@@ -51,9 +51,12 @@ class Callers:
         self.threads.submit(self.loop.run_forever)
 
     def start(self, method: str, /, **arguments: object) -> Future:
+        return self.submit(self.client.call, method, **arguments)
+
+    def submit(self, function: Callable, /, *args: object, **kwargs: object) -> Future:
         if isinstance(self.client, hotrow.Client):
-            return self.threads.submit(self.client.call, method, **arguments)
-        return asyncio.run_coroutine_threadsafe(self.client.call(method, **arguments), self.loop)
+            return self.threads.submit(function, *args, **kwargs)
+        return asyncio.run_coroutine_threadsafe(function(*args, **kwargs), self.loop)
 
     def has_noticed_a_loss(self) -> bool:
         if isinstance(self.client, hotrow.Client):
@@ -109,6 +112,18 @@ def test_a_refused_send_fails_no_other_call_and_is_repeated(
     with Peer(listener) as started:
         started.reply(started.expect("delete"), {"version": 8})
         assert refused.result() == {"version": 8}
+
+
+def test_a_request_on_its_own_connection_is_repeated_too(
+    share: Callable[[str], Callers], listener: socket.socket
+) -> None:
+    callers = share("socket")
+    refused = callers.submit(callers.client.snapshot, "t", LARGE)
+    with Peer(listener) as stopping:
+        stopping.socket.recv(1)
+    with Peer(listener) as started:
+        started.reply(started.expect("snapshot"), {"version": 8})
+        assert refused.result() == 8
 
 
 def test_a_send_that_times_out_fails_no_other_call(listener: socket.socket) -> None:

@@ -98,23 +98,19 @@ class AsyncClient(BaseClient):
         return fresh
 
     async def _run(self, start: Callable[[Session], Steps[T]], alone: bool) -> T:
-        if alone:
-            connection = await self._connect()
-            try:
-                return await self._drive(connection, start(connection.session))
-            except Repeatable as error:
-                raise errors.Disconnected(str(error)) from None
-            finally:
-                connection.end("its request has ended")
         attempts = ATTEMPTS
         while True:
-            connection = await self._shared()
+            connection = await (self._connect() if alone else self._shared())
             try:
                 return await self._drive(connection, start(connection.session))
             except Repeatable as error:
                 attempts -= 1
-                if not attempts or asyncio.get_running_loop() not in self._connections:
+                closed = not alone and asyncio.get_running_loop() not in self._connections
+                if not attempts or closed:
                     raise errors.Disconnected(str(error)) from None
+            finally:
+                if alone:
+                    connection.end("its request has ended")
 
     async def _drive(self, connection: Connection, steps: Steps[T]) -> T:
         deadline = None if self.timeout is None else time.monotonic() + self.timeout

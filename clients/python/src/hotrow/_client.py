@@ -65,13 +65,15 @@ def _alone(
     def method(client: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         if client._needs_shared(args, kwargs):
             return shared(client, *args, **kwargs)
-        connection = client._connect()
-        try:
-            return _drive(client, connection, steps(connection.session, *args, **kwargs))
-        except Repeatable as error:
-            raise errors.Disconnected(str(error)) from None
-        finally:
-            connection.session.end("its request has ended")
+        for _ in range(ATTEMPTS):
+            connection = client._connect()
+            try:
+                return _drive(client, connection, steps(connection.session, *args, **kwargs))
+            except Repeatable as error:
+                loss = str(error)
+            finally:
+                connection.session.end("its request has ended")
+        raise errors.Disconnected(loss)
 
     return method
 
