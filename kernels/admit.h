@@ -304,12 +304,21 @@ PORTABLE bool line_belongs(const struct lines_view *lines, uint32_t line,
     return entry && entry->table == table->tag;
 }
 
+/* A key that has another line in `to` loses this one, and one that has a ghost there loses that. */
 PORTABLE void line_reindex(const struct lines_view *lines, uint32_t line, struct index_view from,
                            struct index_view to)
 {
     const struct index_entry *entry = line_entry(lines, line, from);
     if (!entry)
         return;
+    struct index_entry *known = index_entry_of(to, entry->table, entry->id);
+    const uint32_t word = known ? word_load(&known->word) : 0;
+    if (word & WORD_PRESENT) {
+        line_free(lines, line, 0);
+        return;
+    }
+    if (known)
+        word_replace(&known->word, word, 0);
     lines->owners[line] = index_claim(to, *entry, 0);
     if (!lines->owners[line])
         lines->scores[line] = 0;

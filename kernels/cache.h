@@ -157,7 +157,8 @@ struct cache_ops {
     /* Frees the lines from `first` on: those of `table`, or all if it is NULL. Locks stay. */
     void (*evict)(struct stream *stream, const struct lines_view *lines, uint32_t first,
                   const struct table_view *table);
-    /* Moves the keys of the lines that `from` points at into `to`, which is empty. */
+    /* Moves the keys of the lines that `from` points at into `to`, or frees those whose keys
+     * have a line there already. `lines` may be a part of the cache, with its arrays moved on. */
     void (*reindex)(struct stream *stream, const struct lines_view *lines, struct index_view from,
                     struct index_view to);
 };

@@ -1,5 +1,6 @@
 /* One cache: lines of one width under one policy, and the hash index of the tables that have no
- * slot map. caches.h decides its size, and says which lock each use needs. */
+ * slot map. caches.h decides its size and says which lock each use needs, and cache_steps.h changes
+ * it. */
 #ifndef HOTROW_STORE_CACHE_H
 #define HOTROW_STORE_CACHE_H
 
@@ -18,19 +19,28 @@ enum cache_array {
     CACHE_ARRAY_COUNT,
 };
 
+/* A size: lines, and how many of them the index must be able to find. */
+struct cache_size {
+    uint64_t lines;
+    uint64_t hashed;
+};
+
 struct cache {
     uint32_t stride;
     enum policy policy;
     bool shared;
     struct table *tables;
     struct cache *next;
+    struct cache_size members; /* that would hold all their rows */
+    struct cache_size planned; /* the same, or a little more */
 
     uint32_t line_count;
-    uint32_t buckets; /* 0 without an index */
-    uint32_t seed;
+    struct index_view index; /* without entries if no table needs one */
+    /* The index that it is replacing, or none. Lookups miss the keys that are still there. */
+    struct index_view old_index;
     struct gpu_array arrays[CACHE_ARRAY_COUNT];
     _Atomic uint64_t hand;
-    _Atomic bool has_locks; /* some may have been taken since all were last dropped */
+    _Atomic bool has_locks;     /* some may have been taken since all were last dropped */
     _Atomic float direct_share; /* of its misses that the GPU reads by itself; see engine/fetch.c */
     uint64_t
         epoch; /* rises whenever all locks are dropped and saved locations lose their meaning */
@@ -45,11 +55,11 @@ struct lines_view cache_lines(const struct cache *cache);
 uint32_t *cache_use_locks(struct cache *cache);
 struct index_view cache_index(const struct cache *cache);
 
-/* A size: lines, and how many of them the index must be able to find. */
-struct cache_size {
-    uint64_t lines;
-    uint64_t hashed;
-};
+/* True if a table's lines are sooner found by its ids than by going through the cache. */
+static inline bool cache_dwarfs(const struct cache *cache, const struct table *table)
+{
+    return table->host.row_count < cache->line_count / 4;
+}
 
 uint64_t cache_cost(const struct cache *cache, struct cache_size size);
 /* The room that growing to a size needs. */
@@ -57,10 +67,11 @@ uint64_t cache_need(const struct cache *cache, struct cache_size size);
 uint64_t cache_charge(const struct cache *cache);
 bool cache_has_size(const struct cache *cache, struct cache_size size);
 
-/* Keeps the rows of the lines that stay. After a failure it still works, at one of the sizes. */
-enum status_code cache_resize(struct cache *cache, struct cache_size size, struct gpu *gpu,
-                              struct scratch *scratch, struct status *status);
-/* Frees the lines of a table that is leaving. */
-void cache_evict_table(struct cache *cache, const struct table *table, struct gpu *gpu);
+uint32_t cache_buckets(const struct cache *cache, struct cache_size size);
+uint64_t cache_array_bytes(const struct cache *cache, enum cache_array array,
+                           struct cache_size size);
+
+/* Ends all holds on its lines. Needs the GPU's mutex, and `layout` for writing. */
+void cache_drop_locks(struct cache *cache, struct gpu *gpu);
 
 #endif

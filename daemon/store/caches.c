@@ -1,8 +1,11 @@
 #include "daemon/store/caches.h"
 
-#include "protocol/spin.h"
+#include "daemon/store/cache_steps.h"
 
 #define MIN_SHARED_LINES 256
+/* A resize takes time in proportion to the cache. With more tables than this, one for each table
+ * that comes or goes would add up, so the caches leave some slack. */
+#define FEW_TABLES 32
 
 void caches_init(struct caches *caches, struct gpu *gpu, struct scratch *scratch)
 {
@@ -13,56 +16,50 @@ void caches_init(struct caches *caches, struct gpu *gpu, struct scratch *scratch
     fair_lock_init(&caches->layout);
 }
 
-void caches_enter(struct caches *caches)
+static bool is_crowded(const struct caches *caches)
 {
-    pthread_rwlock_rdlock(&caches->layout);
+    return caches->sharing_tables > FEW_TABLES;
 }
 
-void caches_leave(struct caches *caches)
+static void replan(struct caches *caches, uint64_t *planned, uint64_t rows)
 {
-    pthread_rwlock_unlock(&caches->layout);
+    const uint64_t slack = is_crowded(caches) ? rows / 8 : 0;
+    if (*planned >= rows && *planned <= rows + 2 * slack)
+        return;
+    *planned = rows + slack;
+    caches->replanned = true;
 }
 
-/* Most turns are over before a sleeping thread could wake. */
-static void lock_soon(pthread_mutex_t *mutex)
+static void count_rows(struct caches *caches, struct table *table, uint64_t rows)
 {
-    for (struct spin spin = {0}; spin_turn(&spin, SPIN_NS);)
-        if (pthread_mutex_trylock(mutex) == 0)
-            return;
-    pthread_mutex_lock(mutex);
+    struct cache *cache = table->cache;
+    cache->members.lines += rows - table->rows_in_cache;
+    if (!table->slots.data)
+        cache->members.hashed += rows - table->rows_in_cache;
+    table->rows_in_cache = rows;
+    replan(caches, &cache->planned.lines, cache->members.lines);
+    replan(caches, &cache->planned.hashed, cache->members.hashed);
 }
 
-void caches_begin_probing(struct caches *caches)
+void caches_recount(struct caches *caches, struct table *table)
 {
-    lock_soon(&caches->next_to_probe);
-    lock_soon(&caches->probing);
-    pthread_mutex_unlock(&caches->next_to_probe);
-}
-
-void caches_end_probing(struct caches *caches)
-{
-    pthread_mutex_unlock(&caches->probing);
+    count_rows(caches, table, table->host.capacity);
 }
 
 /* The size of a shared cache that holds this share of its tables' rows. */
 static struct cache_size size_at(const struct cache *cache, double share)
 {
-    uint64_t rows = 0;
-    uint64_t hashed = 0;
-    for (const struct table *table = cache->tables; table; table = table->next_in_cache) {
-        rows += table->host.capacity;
-        hashed += table->slots.data ? 0 : table->host.capacity;
-    }
+    const uint64_t rows = cache->planned.lines;
     const uint64_t wanted = max_u64((uint64_t)((double)rows * share), MIN_SHARED_LINES);
     const uint64_t lines = min_u64(min_u64(wanted, rows), CACHE_MAX_LINES);
-    return (struct cache_size){lines, min_u64(lines, hashed)};
+    return (struct cache_size){lines, min_u64(lines, cache->planned.hashed)};
 }
 
 static uint64_t cost_at(const struct caches *caches, double share)
 {
     uint64_t cost = 0;
-    for (const struct cache *cache = caches->all; cache; cache = cache->next)
-        cost += cache->shared ? cache_cost(cache, size_at(cache, share)) : 0;
+    for (const struct cache *cache = caches->shared; cache; cache = cache->next)
+        cost += cache_cost(cache, size_at(cache, share));
     return cost;
 }
 
@@ -70,8 +67,8 @@ static uint64_t cost_at(const struct caches *caches, double share)
 static uint64_t shareable(const struct caches *caches)
 {
     uint64_t bytes = gpu_room(caches->gpu);
-    for (const struct cache *cache = caches->all; cache; cache = cache->next)
-        bytes += cache->shared ? cache_charge(cache) : 0;
+    for (const struct cache *cache = caches->shared; cache; cache = cache->next)
+        bytes += cache_charge(cache);
     return bytes;
 }
 
@@ -95,13 +92,10 @@ uint64_t caches_room(const struct caches *caches, uint64_t kept)
 static void resize(struct caches *caches, struct cache *cache, struct cache_size size)
 {
     struct status status;
-    if (cache_has_size(cache, size))
-        return;
-    pthread_rwlock_wrlock(&caches->layout);
-    if (cache_resize(cache, size, caches->gpu, caches->scratch, &status) != STATUS_OK)
+    if (!cache_has_size(cache, size) && cache_resize(caches, cache, size, &status) != STATUS_OK &&
+        log_allow(&caches->log_limit))
         log_write(LOG_LEVEL_WARNING, "the shared cache of %u-byte rows stays at %u lines: %s",
                   cache->stride, cache->line_count, status.message);
-    pthread_rwlock_unlock(&caches->layout);
 }
 
 /* A cache that shrinks may free less than planned, so this aims lower until there is `spare` room
@@ -112,11 +106,11 @@ static double shrink(struct caches *caches, uint64_t spare)
         const double share =
             largest_share(caches, shareable(caches) - min_u64(aim, shareable(caches)));
         uint64_t needed = spare;
-        for (struct cache *cache = caches->all; cache; cache = cache->next) {
+        for (struct cache *cache = caches->shared; cache; cache = cache->next) {
             const struct cache_size size = size_at(cache, share);
-            if (cache->shared && size.lines < cache->line_count)
+            if (size.lines < cache->line_count)
                 resize(caches, cache, size);
-            else if (cache->shared && !cache_has_size(cache, size) && spare == 0)
+            else if (!cache_has_size(cache, size) && spare == 0)
                 needed += cache_need(cache, size);
         }
         if (gpu_room(caches->gpu) >= needed || share == 0)
@@ -129,16 +123,19 @@ enum status_code caches_make_room(struct caches *caches, uint64_t bytes, struct 
     if (bytes > caches_room(caches, 0))
         return gpu_refuse(caches->gpu, bytes, caches_room(caches, 0), status);
     if (bytes > gpu_room(caches->gpu))
-        shrink(caches, bytes);
+        shrink(caches, bytes + (is_crowded(caches) ? caches->gpu->limit / 64 : 0));
     return STATUS_OK;
 }
 
 void caches_rebalance(struct caches *caches)
 {
+    if (is_crowded(caches) && !caches->replanned &&
+        gpu_room(caches->gpu) <= caches->gpu->limit / 32)
+        return;
+    caches->replanned = false;
     const double share = shrink(caches, 0);
-    for (struct cache *cache = caches->all; cache; cache = cache->next)
-        if (cache->shared)
-            resize(caches, cache, size_at(cache, share));
+    for (struct cache *cache = caches->shared; cache; cache = cache->next)
+        resize(caches, cache, size_at(cache, share));
 }
 
 /* A slot map finds a line with one small read, but all of them may take only a quarter of the
@@ -156,9 +153,8 @@ static void try_slot_map(struct caches *caches, struct table *table)
 
 static struct cache *find_shared(const struct caches *caches, const struct table *table)
 {
-    for (struct cache *cache = caches->all; cache; cache = cache->next)
-        if (cache->shared && cache->stride == table->host.format.stride &&
-            cache->policy == table->policy)
+    for (struct cache *cache = caches->shared; cache; cache = cache->next)
+        if (cache->stride == table->host.format.stride && cache->policy == table->policy)
             return cache;
     return NULL;
 }
@@ -171,14 +167,21 @@ static enum status_code join(struct caches *caches, struct table *table, bool sh
         cache = cache_new(table->host.format.stride, table->policy, shared);
         if (!cache)
             return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a cache");
-        cache->next = caches->all;
-        caches->all = cache;
+        if (shared) {
+            cache->next = caches->shared;
+            caches->shared = cache;
+        }
     }
     table->tag = ++caches->last_tag;
     table->cache = cache;
-    table->next_in_cache = cache->tables;
     table->shown_cache_rows = cache->line_count;
+    table->next_in_cache = cache->tables;
+    table->link_in_cache = &cache->tables;
+    if (cache->tables)
+        cache->tables->link_in_cache = &table->next_in_cache;
     cache->tables = table;
+    caches->sharing_tables += shared;
+    caches_recount(caches, table);
     return STATUS_OK;
 }
 
@@ -188,7 +191,7 @@ enum status_code caches_attach(struct caches *caches, struct table *table, uint6
     try_slot_map(caches, table);
     TRY(join(caches, table, own_lines == 0, status));
     struct cache *cache = table->cache;
-    if (cache->line_count > 0 && (cache->buckets > 0 || table->slots.data))
+    if (cache->line_count > 0 && (cache->index.buckets > 0 || table->slots.data))
         return STATUS_OK;
 
     /* A shared cache gets only what makes it usable. Rebalancing gives it the rest. */
@@ -201,38 +204,44 @@ enum status_code caches_attach(struct caches *caches, struct table *table, uint6
     else
         TRY(caches_make_room(caches, needed, status));
     size.lines = max_u64(size.lines, cache->line_count);
-    pthread_rwlock_wrlock(&caches->layout);
-    const enum status_code code = cache_resize(cache, size, caches->gpu, caches->scratch, status);
-    pthread_rwlock_unlock(&caches->layout);
-    return code;
+    return cache_resize(caches, cache, size, status);
+}
+
+static void remove_cache(struct caches *caches, struct cache *cache)
+{
+    if (cache->shared) {
+        struct cache **place = &caches->shared;
+        while (*place != cache)
+            place = &(*place)->next;
+        *place = cache->next;
+    }
+    cache_free(cache, caches->gpu);
 }
 
 static void leave(struct caches *caches, struct table *table)
 {
     struct cache *cache = table->cache;
-    struct table **link = &cache->tables;
-    while (*link != table)
-        link = &(*link)->next_in_cache;
-    *link = table->next_in_cache;
-    if (cache->tables) {
-        cache_evict_table(cache, table, caches->gpu);
-        return;
-    }
-    struct cache **place = &caches->all;
-    while (*place != cache)
-        place = &(*place)->next;
-    *place = cache->next;
-    cache_free(cache, caches->gpu);
+    *table->link_in_cache = table->next_in_cache;
+    if (table->next_in_cache)
+        table->next_in_cache->link_in_cache = table->link_in_cache;
+    caches->sharing_tables -= cache->shared;
+    count_rows(caches, table, 0);
+    const bool goes_on = cache->tables && !caches->closed;
+    if (goes_on)
+        cache_evict_table(caches, table);
+    pthread_rwlock_wrlock(&caches->layout);
+    if (goes_on)
+        cache_drop_locks(cache, caches->gpu);
+    table->cache = NULL;
+    pthread_rwlock_unlock(&caches->layout);
+    if (!cache->tables)
+        remove_cache(caches, cache);
 }
 
 void caches_detach(struct caches *caches, struct table *table)
 {
-    if (table->cache) {
-        pthread_rwlock_wrlock(&caches->layout);
+    if (table->cache)
         leave(caches, table);
-        table->cache = NULL;
-        pthread_rwlock_unlock(&caches->layout);
-    }
     caches->slot_map_bytes -= table->slots.bytes;
     gpu_array_free(caches->gpu, &table->slots);
 }

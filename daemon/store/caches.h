@@ -18,7 +18,11 @@ struct caches {
     pthread_rwlock_t layout;
     pthread_mutex_t probing;
     pthread_mutex_t next_to_probe;
-    struct cache *all;
+    struct cache *shared;
+    uint64_t sharing_tables;
+    bool replanned; /* some cache's `planned` has changed since the last rebalancing */
+    bool closed;    /* no cache will be used again, so tables leave without clearing up */
+    struct log_limit log_limit;
     uint64_t slot_map_bytes;
     uint32_t last_tag;
 };
@@ -36,6 +40,8 @@ void caches_end_probing(struct caches *caches);
 uint64_t caches_room(const struct caches *caches, uint64_t kept);
 /* Shrinks the shared caches until the budget has room, or fails `out_of_memory`. */
 enum status_code caches_make_room(struct caches *caches, uint64_t bytes, struct status *status);
+/* Notes a cached table's new capacity. */
+void caches_recount(struct caches *caches, struct table *table);
 /* Divides the budget anew, after tables have changed. */
 void caches_rebalance(struct caches *caches);
 

@@ -2,9 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/address_space.h"
 #include "daemon/store/host_memory.h"
-
-#define MAX_RESERVED (UINT64_C(256) << 30)
 
 uint64_t gpu_cost(uint64_t bytes)
 {
@@ -42,48 +41,10 @@ uint64_t gpu_array_need(const struct gpu_array *array, uint64_t bytes)
     return cost - min_u64(cost, array->charge);
 }
 
-static void release(struct backend *backend, struct gpu_array *array)
+bool gpu_array_moves(const struct gpu_array *array, uint64_t bytes)
 {
-    if (array->region.base)
-        backend->ops->region_close(backend, &array->region);
-    else if (array->data)
-        backend->ops->free(backend, MEMORY_DEVICE, array->data);
-}
-
-/* Unlike the allocator, regions come and go without holding up the launches of other threads. */
-static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, struct status *status)
-{
-    struct backend *backend = gpu->backend;
-    const uint64_t cost = gpu_cost(array->bytes);
-    if (cost < REGION_UNIT)
-        return backend->ops->alloc(backend, MEMORY_DEVICE, round_up(array->bytes, 16), &array->data,
-                                   status);
-    const uint64_t growth = min_u64(min_u64(cost * 256, MAX_RESERVED), gpu->limit);
-    const uint64_t reserved = array->elastic ? max_u64(growth, cost) : cost;
-    TRY(backend->ops->region_open(backend, &array->region, reserved, status));
-    array->data = array->region.base;
-    const enum status_code code =
-        backend->ops->region_resize(backend, &array->region, cost, status);
-    if (code != STATUS_OK)
-        release(backend, array);
-    return code;
-}
-
-static enum status_code move(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
-                             struct status *status)
-{
-    struct gpu_array moved = *array;
-    moved.region = (struct region){0};
-    moved.bytes = bytes;
-    TRY(allocate(gpu, &moved, status));
-    gpu->backend->ops->copy(gpu->stream, moved.data, array->data, min_u64(bytes, array->bytes));
-    const enum status_code code = gpu->backend->ops->wait(gpu->stream, status);
-    release(gpu->backend, code == STATUS_OK ? array : &moved);
-    if (code == STATUS_OK) {
-        array->data = moved.data;
-        array->region = moved.region;
-    }
-    return code;
+    const bool too_small = array->region.base && gpu_cost(bytes) < REGION_UNIT;
+    return bytes != array->bytes && (!stays_in_place(array, bytes) || too_small);
 }
 
 static void account(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
@@ -98,34 +59,114 @@ static void account(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
 
 void gpu_array_free(struct gpu *gpu, struct gpu_array *array)
 {
-    release(gpu->backend, array);
+    struct backend *backend = gpu->backend;
+    if (array->region.base)
+        backend->ops->region_close(backend, &array->region);
+    else if (array->data)
+        backend->ops->free(backend, MEMORY_DEVICE, array->data);
+    address_space_give(array->addresses);
+    array->addresses = 0;
     array->data = NULL;
     account(gpu, array, 0);
+}
+
+/* The CPU backend's budget need not reflect what the machine has, and its regions take memory only
+ * once they are written. */
+static enum status_code grow_region(struct gpu *gpu, struct region *region, uint64_t bytes,
+                                    struct status *status)
+{
+    struct backend *backend = gpu->backend;
+    const uint64_t before = region->bytes;
+    if (!backend->shares_host_memory || bytes <= before)
+        return backend->ops->region_resize(backend, region, max_u64(bytes, before), status);
+    const uint64_t more = round_up(bytes, REGION_UNIT) - before;
+    TRY(host_memory_take(more, status));
+    const enum status_code code = backend->ops->region_resize(backend, region, bytes, status);
+    if (code == STATUS_OK)
+        backend->ops->clear(gpu->stream, region->base + before, more);
+    host_memory_settle(more);
+    return code;
+}
+
+/* Unlike the allocator, regions come and go without holding up the launches of other threads. */
+static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+                                 struct status *status)
+{
+    struct backend *backend = gpu->backend;
+    const uint64_t cost = gpu_cost(bytes);
+    if (cost < REGION_UNIT)
+        return backend->ops->alloc(backend, MEMORY_DEVICE, round_up(bytes, 16), &array->data,
+                                   status);
+    if (array->elastic)
+        array->addresses = address_space_take(
+            cost, backend->is_gpu ? gpu->limit : min_u64(gpu->limit, host_memory_total("")));
+    TRY(backend->ops->region_open(backend, &array->region, max_u64(array->addresses, cost),
+                                  status));
+    array->data = array->region.base;
+    return grow_region(gpu, &array->region, cost, status);
+}
+
+/* The bytes from `kept` on are new. */
+static enum status_code finish_growing(struct gpu *gpu, struct gpu_array *array, uint64_t kept,
+                                       uint64_t bytes, struct status *status)
+{
+    const struct backend_ops *ops = gpu->backend->ops;
+    account(gpu, array, bytes);
+    if (array->bookkeeping && array->data && bytes > kept)
+        ops->clear(gpu->stream, (uint8_t *)array->data + kept, bytes - kept);
+    return ops->wait(gpu->stream, status);
+}
+
+enum status_code gpu_array_duplicate(struct gpu *gpu, const struct gpu_array *array, uint64_t kept,
+                                     uint64_t bytes, struct gpu_array *second,
+                                     struct status *status)
+{
+    *second = (struct gpu_array){.elastic = array->elastic, .bookkeeping = array->bookkeeping};
+    enum status_code code = allocate(gpu, second, bytes, status);
+    if (code == STATUS_OK) {
+        gpu->backend->ops->copy(gpu->stream, second->data, array->data, min_u64(kept, bytes));
+        code = finish_growing(gpu, second, kept, bytes, status);
+    }
+    if (code != STATUS_OK)
+        gpu_array_free(gpu, second);
+    return code;
+}
+
+void gpu_array_trim(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
+{
+    if (bytes >= array->bytes || (array->data && !array->region.base))
+        return;
+    if (array->region.base)
+        gpu->backend->ops->region_resize(gpu->backend, &array->region, bytes, &(struct status){0});
+    account(gpu, array, bytes);
+}
+
+static enum status_code move(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+                             struct status *status)
+{
+    struct gpu_array moved;
+    TRY(gpu_array_duplicate(gpu, array, array->bytes, bytes, &moved, status));
+    gpu_array_free(gpu, array);
+    *array = moved;
+    return STATUS_OK;
 }
 
 enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
                                   struct status *status)
 {
-    const struct backend_ops *ops = gpu->backend->ops;
-    const uint64_t before = array->bytes;
-    if (bytes == before)
-        return STATUS_OK;
     if (bytes == 0) {
         gpu_array_free(gpu, array);
         return STATUS_OK;
     }
     if (gpu_array_need(array, bytes) > gpu_room(gpu))
         return gpu_refuse(gpu, gpu_array_need(array, bytes), gpu_room(gpu), status);
-    /* The CPU backend's budget need not reflect what the machine has. */
-    if (gpu->backend->shares_host_memory && !array->unbacked && bytes > before)
-        TRY(host_memory_check(bytes - before, status));
-    const bool too_small = array->region.base && gpu_cost(bytes) < REGION_UNIT;
-    if (!stays_in_place(array, bytes) || too_small)
-        TRY(move(gpu, array, bytes, status));
-    else if (!array->unbacked)
-        TRY(ops->region_resize(gpu->backend, &array->region, bytes, status));
-    account(gpu, array, bytes);
-    if (array->bookkeeping && !array->unbacked && bytes > before)
-        ops->clear(gpu->stream, (uint8_t *)array->data + before, bytes - before);
-    return ops->wait(gpu->stream, status);
+    if (gpu_array_moves(array, bytes))
+        return move(gpu, array, bytes, status);
+    if (bytes <= array->bytes) {
+        gpu_array_trim(gpu, array, bytes);
+        return STATUS_OK;
+    }
+    if (array->region.base)
+        TRY(grow_region(gpu, &array->region, bytes, status));
+    return finish_growing(gpu, array, array->bytes, bytes, status);
 }

@@ -27,9 +27,10 @@ struct gpu_array {
     uint64_t bytes;
     uint64_t charge;
     struct region region;
-    bool elastic;     /* it will be resized, which should not take a second copy */
-    bool bookkeeping; /* it holds no rows, and its new bytes are cleared */
-    bool unbacked;    /* charged, but kernels read the host's copy */
+    uint64_t addresses; /* taken for the region from address_space.h */
+    bool elastic;       /* it will be resized, which should not take a second copy */
+    bool bookkeeping;   /* it holds no rows, and its new bytes are cleared */
+    bool unbacked;      /* charged, but kernels read the host's copy */
 };
 
 /* What an allocation of this size takes from the device. */
@@ -42,6 +43,16 @@ uint64_t gpu_array_need(const struct gpu_array *array, uint64_t bytes);
 enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
                                   struct status *status);
 void gpu_array_free(struct gpu *gpu, struct gpu_array *array);
+
+/* False if resizing leaves the content where it is, so that kernels may go on reading it. */
+bool gpu_array_moves(const struct gpu_array *array, uint64_t bytes);
+/* Frees what it can beyond `bytes`, without moving it. */
+void gpu_array_trim(struct gpu *gpu, struct gpu_array *array, uint64_t bytes);
+/* A second array like `array`, with as much of its content as `kept` says, to take its place. The
+ * caller has seen to the room. */
+enum status_code gpu_array_duplicate(struct gpu *gpu, const struct gpu_array *array, uint64_t kept,
+                                     uint64_t bytes, struct gpu_array *second,
+                                     struct status *status);
 
 /* Fails `out_of_memory`, saying what was needed and what there is. */
 enum status_code gpu_refuse(const struct gpu *gpu, uint64_t needed, uint64_t available,

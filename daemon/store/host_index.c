@@ -48,6 +48,17 @@ static uint64_t pull_hole(struct host_index *index, uint64_t hole)
     return UINT64_MAX;
 }
 
+/* A full list widens its last range. */
+static void note_shuffle(struct host_index *index, struct entry_range range)
+{
+    if (index->shuffle_count == HOST_INDEX_SHUFFLES) {
+        const struct entry_range last = index->shuffles[--index->shuffle_count];
+        range =
+            (struct entry_range){min_u64(range.begin, last.begin), max_u64(range.end, last.end)};
+    }
+    index->shuffles[index->shuffle_count++] = range;
+}
+
 uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row)
 {
     const struct index_view view = index->view;
@@ -56,10 +67,10 @@ uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row)
     uint64_t hole = home;
     while (hole < size && view.entries[hole].word != 0)
         hole++;
-    while (hole < size && hole >= home + INDEX_WINDOW) {
+    if (hole >= home + INDEX_WINDOW)
+        note_shuffle(index, (struct entry_range){home, hole + 1});
+    while (hole < size && hole >= home + INDEX_WINDOW)
         hole = pull_hole(index, hole);
-        index->shuffled = true;
-    }
     if (hole >= size) {
         /* Some stretch has 60 more keys than entries. Half full, and with a seed that no client
          * knows, that is rarer than one insert in 10^30, so memory is damaged. */
@@ -85,6 +96,13 @@ uint64_t host_index_remove(struct host_index *index, uint64_t id)
     return at;
 }
 
+uint64_t host_index_renumber(struct host_index *index, uint64_t id, uint64_t row)
+{
+    struct index_entry *entry = index_entry_of(index->view, HOST_INDEX_TAG, id);
+    entry->word = WORD_PRESENT | (uint32_t)row;
+    return (uint64_t)(entry - index->view.entries);
+}
+
 uint32_t host_index_seed(void)
 {
     uint32_t seed;
@@ -95,7 +113,7 @@ enum status_code host_index_build(struct host_index *index, const struct host_in
                                   uint64_t capacity, struct backend *backend, struct status *status)
 {
     const struct index_view old = from->view;
-    *index = (struct host_index){.shuffled = true};
+    *index = (struct host_index){.capacity = capacity};
     TRY(pages_grow(&index->pages, backend, host_index_bytes(capacity), status));
     /* With the same seed the keys keep their order, so both indexes are walked in sequence. */
     index->view =

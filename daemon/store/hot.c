@@ -1,11 +1,13 @@
 #include "daemon/store/hot.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/policy.h"
 
 #define PIECE_BYTES (UINT64_C(256) << 10)
 #define PIECE_WORDS (PIECE_BYTES / sizeof(uint32_t))
+#define PIECE_IDS 8192
 
 struct hot_row {
     uint64_t id;
@@ -13,11 +15,20 @@ struct hot_row {
     bool touched;
 };
 
-/* A piece of the slot map or of the index, and the lines that it points at. */
+/* Ids of the table, to be looked for in the index. */
+struct questions {
+    struct table_view table;
+    uint64_t ids[PIECE_IDS];
+    uint16_t tables[PIECE_IDS];
+    uint64_t locations[PIECE_IDS];
+};
+
+/* A piece of the slot map, of the index or of the table's ids, and the lines that it points at. */
 struct piece {
     union {
         uint32_t words[PIECE_WORDS];
         struct index_entry entries[PIECE_BYTES / sizeof(struct index_entry)];
+        struct questions questions;
     };
     uint64_t lines[PIECE_WORDS];
     uint16_t scores[PIECE_WORDS];
@@ -28,7 +39,8 @@ struct listing {
     struct stream *stream;
     struct table *table;
     struct piece *piece;
-    uint64_t offset; /* of the next piece */
+    bool by_ids;
+    uint64_t offset; /* of the next piece: a row number if `by_ids`, or else in bytes */
     bool finished;
     struct hot_row *rows;
     uint64_t count;
@@ -54,26 +66,72 @@ static uint64_t note_rows(struct listing *listing, uint64_t bytes)
     return found;
 }
 
-static enum status_code read_piece(struct listing *listing, struct status *status)
+static enum status_code scan_words(struct listing *listing, uint64_t *found, struct status *status)
 {
     const struct backend_ops *ops = listing->store->backend->ops;
     const struct table *table = listing->table;
-    const struct gpu_array *words =
-        table->slots.data ? &table->slots : &table->cache->arrays[CACHE_INDEX];
-    const uint64_t left = words->bytes - min_u64(listing->offset, words->bytes);
+    const struct index_view index = cache_index(table->cache);
+    const uint8_t *words = table->slots.data ? table->slots.data : index.entries;
+    const uint64_t all =
+        table->slots.data ? table->slots.bytes : index_size(index.buckets) * sizeof *index.entries;
+    const uint64_t left = all - min_u64(listing->offset, all);
     const uint64_t bytes = min_u64(left, PIECE_BYTES);
     listing->finished = bytes == left;
     if (bytes == 0)
         return STATUS_OK;
-    ops->copy(listing->stream, listing->piece, (uint8_t *)words->data + listing->offset, bytes);
+    ops->copy(listing->stream, listing->piece, words + listing->offset, bytes);
     TRY(ops->wait(listing->stream, status));
+    *found = note_rows(listing, bytes);
+    listing->offset += bytes;
+    return STATUS_OK;
+}
+
+/* Without `touched`, a probe counts as no use of a line, and its location is the line's word. */
+static enum status_code probe_ids(struct listing *listing, uint64_t *found, struct status *status)
+{
+    const struct backend_ops *ops = listing->store->backend->ops;
+    const struct host_tier *host = &listing->table->host;
+    struct questions *questions = &listing->piece->questions;
+    const uint64_t count = host_tier_list(host, &listing->offset, questions->ids, PIECE_IDS);
+    listing->finished = listing->offset >= host->row_count;
+    if (count == 0)
+        return STATUS_OK;
+    questions->table = table_view(listing->table);
+    questions->table.touched = NULL;
+    memset(questions->tables, 0, count * sizeof *questions->tables);
+    const struct probe_job job = {
+        .tables = &questions->table,
+        .table_count = 1,
+        .keys = {.ids = questions->ids, .tables = questions->tables, .capacity = (uint32_t)count},
+        .locations = questions->locations};
+    ops->cache->probe(listing->stream, &job);
+    TRY(ops->collect(listing->stream, &(struct tally){0}, 1, status));
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t location = questions->locations[i];
+        if (!(location & LOCATION_ROW))
+            continue;
+        listing->rows[listing->count + *found] =
+            (struct hot_row){.id = questions->ids[i], .touched = location & WORD_TOUCHED};
+        listing->piece->lines[(*found)++] = location & WORD_LINE;
+    }
+    return STATUS_OK;
+}
+
+static enum status_code read_piece(struct listing *listing, struct status *status)
+{
+    const struct backend_ops *ops = listing->store->backend->ops;
+    const struct table *table = listing->table;
+    uint64_t found = 0;
+    if (listing->offset == 0)
+        listing->by_ids = !table->slots.data && cache_dwarfs(table->cache, table);
+    TRY((listing->by_ids ? probe_ids : scan_words)(listing, &found, status));
     const struct lines_view lines = cache_lines(table->cache);
     const struct row_copy scores = {.to = listing->piece->scores,
                                     .to_count = PIECE_WORDS,
                                     .from = lines.scores,
                                     .from_rows = listing->piece->lines,
                                     .from_count = lines.count,
-                                    .count = note_rows(listing, bytes),
+                                    .count = found,
                                     .stride = sizeof *lines.scores};
     ops->copy_rows(listing->stream, &scores);
     TRY(ops->wait(listing->stream, status));
@@ -82,7 +140,6 @@ static enum status_code read_piece(struct listing *listing, struct status *statu
         row->score =
             (uint16_t)policy_visit(lines.policy, listing->piece->scores[i], row->touched, 0);
     }
-    listing->offset += bytes;
     return STATUS_OK;
 }
 

@@ -3,9 +3,11 @@
 #include <inttypes.h>
 
 #include "daemon/store/courtesy.h"
+#include "daemon/store/exclusion.h"
 
 enum {
-    RESIDENT_ARRAYS = 4,
+    RESIDENT_INDEX = RESIDENT_ARRAYS - 1,
+    UPLOAD_BYTES = 4 << 20,        /* that reach the GPU in well under a millisecond */
     PINNED_BYTES_A_GPU_BYTE = 512, /* The driver maps each 4 KiB page with 8 bytes. */
 };
 
@@ -26,8 +28,9 @@ static void list_arrays(struct table *table, struct host_shape shape,
                                         shape.deleted ? bitmap_words(rows) * sizeof(uint32_t) : 0};
     arrays[2] = (struct resident_array){&table->resident.tags, &host->tags,
                                         shape.tags ? rows * sizeof(uint64_t) : 0};
-    arrays[3] = (struct resident_array){&table->resident.index, &host->index.pages,
-                                        host->sparse ? host_index_bytes(rows) : 0};
+    arrays[RESIDENT_INDEX] =
+        (struct resident_array){&table->resident.index, &host->index.pages,
+                                host->sparse ? host_index_bytes(shape.keys) : 0};
 }
 
 static uint64_t resident_need(struct table *table, struct host_shape shape)
@@ -51,7 +54,7 @@ static enum status_code grow_resident(struct store *store, struct table *table,
         copy->elastic = table->host.sparse;
         copy->bookkeeping = copy != &table->resident.rows;
         copy->unbacked = store->backend->shares_host_memory;
-        TRY(gpu_array_resize(&store->gpu, copy, max_u64(arrays[i].bytes, copy->bytes), status));
+        TRY(gpu_array_resize(&store->gpu, copy, arrays[i].bytes, status));
     }
     return STATUS_OK;
 }
@@ -70,11 +73,16 @@ static bool fits_resident(struct store *store, struct table *table, struct host_
     return resident_need(table, shape) <= caches_room(&store->caches, store->gpu.limit / 8);
 }
 
+static uint64_t page_table_bytes(const struct table *table, struct host_shape shape)
+{
+    return shape.capacity * table->host.format.stride / PINNED_BYTES_A_GPU_BYTE;
+}
+
 static enum status_code grow_cached(struct store *store, struct table *table,
                                     struct host_shape shape, struct status *status)
 {
-    const uint64_t bytes = shape.capacity * table->host.format.stride / PINNED_BYTES_A_GPU_BYTE;
-    if (store->backend->shares_host_memory)
+    const uint64_t bytes = page_table_bytes(table, shape);
+    if (store->backend->shares_host_memory || bytes <= table->page_tables.bytes)
         return STATUS_OK;
     table->page_tables.unbacked = true;
     TRY(caches_make_room(&store->caches, gpu_array_need(&table->page_tables, bytes), status));
@@ -140,6 +148,7 @@ static void unlock_gpu(struct store *store)
 enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,
                                   enum placement wanted, struct status *status)
 {
+    shape.keys = shape.capacity;
     table->host.capacity = shape.capacity;
     table->fallback_id = table->options.fallback_id;
     table->policy = table->options.policy.value;
@@ -163,14 +172,16 @@ enum status_code placement_upload(struct store *store, struct stream *stream, st
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
         if (arrays[i].copy->data)
             ops->copy(stream, arrays[i].copy->data, arrays[i].original->base, arrays[i].bytes);
-    table->host.index.shuffled = false;
+    table->host.index.shuffle_count = 0;
     placement_sync_fallback(store, stream, table);
     return ops->wait(stream, status);
 }
 
-bool placement_is_outgrown(struct store *store, struct table *table, struct host_shape shape)
+static bool is_outgrown(struct store *store, struct table *table, struct host_shape shape)
 {
-    if (table->cached || !table->may_be_cached || shape.capacity == table->host.capacity)
+    const struct host_shape now = host_tier_shape(&table->host);
+    if (table->cached || !table->may_be_cached ||
+        (shape.capacity <= now.capacity && shape.keys <= now.keys))
         return false;
     pthread_mutex_lock(&store->gpu.mutex);
     const bool fits = fits_resident(store, table, shape);
@@ -193,63 +204,170 @@ static enum status_code attach_in_place_of_resident(struct store *store, struct 
     return code;
 }
 
-/* The resident copy goes last, so that a failure leaves the table as it was. */
-enum status_code placement_demote(struct store *store, struct table *table, struct status *status)
+/* Lookups must not wait for the GPU's mutex, which another thread may hold for long. */
+static void lock_table_and_gpu(struct store *store, struct table *table)
 {
-    if (!table->host.rows.pinned)
-        TRY(pages_pin(&table->host.rows, store->backend, status));
-    pthread_mutex_lock(&store->gpu.mutex);
+    for (exclude_all_readers(table); pthread_mutex_trylock(&store->gpu.mutex) != 0;
+         exclude_all_readers(table)) {
+        table_write_unlock(table);
+        pthread_mutex_lock(&store->gpu.mutex);
+        pthread_mutex_unlock(&store->gpu.mutex);
+    }
+}
+
+/* The resident copy goes last, so that a failure leaves the table as it was. */
+enum status_code placement_demote_if_outgrown(struct store *store, struct table *table,
+                                              struct host_shape shape, struct status *status)
+{
+    if (!is_outgrown(store, table, shape))
+        return STATUS_OK;
+    TRY(pages_pin(&table->host.rows, store->backend, status));
+    lock_table_and_gpu(store, table);
     const enum status_code code = attach_in_place_of_resident(store, table, status);
-    if (code == STATUS_OK) {
+    if (code == STATUS_OK)
         table->cached = true;
+    else
+        free_cached(store, table);
+    table_write_unlock(table);
+    if (code == STATUS_OK) {
         free_resident(store, table);
         log_write(LOG_LEVEL_WARNING,
                   "table \"%s\" has outgrown the GPU's budget, and is now cached", table->name);
-    } else {
-        free_cached(store, table);
     }
     unlock_gpu(store);
     return code;
 }
 
-static enum status_code grow_host(struct store *store, struct table *table, struct host_shape shape,
-                                  struct host_index *index, struct status *status)
+/* Lookups wait while a new index is copied over the old one, so one that takes long goes beside it.
+ * Only where the budget has no room for both do they have to wait for that too. */
+static bool index_goes_beside(struct store *store, const struct resident_array *index,
+                              uint64_t other_need)
 {
-    struct host_tier *host = &table->host;
-    TRY(host_tier_grow(host, shape, store->backend, status));
-    host->capacity = shape.capacity;
-    if (index->view.entries) {
-        const struct host_index old = host->index;
-        host->index = *index;
-        *index = old;
+    if (index->copy->unbacked || index->bytes == index->copy->bytes)
+        return false;
+    return index->bytes > UPLOAD_BYTES &&
+           other_need + gpu_cost(index->bytes) <= caches_room(&store->caches, 0);
+}
+
+static enum status_code prepare_resident(struct store *store, struct table *table,
+                                         struct host_shape shape, struct resident_spares *spares,
+                                         struct status *status)
+{
+    struct gpu *gpu = &store->gpu;
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, shape, arrays);
+    const struct resident_array *index = &arrays[RESIDENT_INDEX];
+    uint64_t need = resident_need(table, shape);
+    const uint64_t other_need = need - gpu_array_need(index->copy, index->bytes);
+    const bool beside = index_goes_beside(store, index, other_need);
+    if (beside)
+        need = other_need + gpu_cost(index->bytes);
+    TRY(caches_make_room(&store->caches, need, status));
+    if (need > gpu_room(gpu))
+        return gpu_refuse(gpu, need, gpu_room(gpu), status);
+
+    /* Small arrays are there twice until the switch, which the room does not cover. So they go
+     * last.
+     */
+    bool moves[RESIDENT_ARRAYS];
+    for (int i = 0; i < RESIDENT_ARRAYS; i++) {
+        moves[i] =
+            gpu_array_moves(arrays[i].copy, arrays[i].bytes) || (i == RESIDENT_INDEX && beside);
+        if (!moves[i] && arrays[i].bytes > arrays[i].copy->bytes)
+            TRY(gpu_array_resize(gpu, arrays[i].copy, arrays[i].bytes, status));
+    }
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        if (moves[i])
+            TRY(gpu_array_duplicate(gpu, arrays[i].copy,
+                                    i == RESIDENT_INDEX ? 0 : arrays[i].copy->bytes,
+                                    arrays[i].bytes, &spares->arrays[i], status));
+    return STATUS_OK;
+}
+
+enum status_code placement_prepare(struct store *store, struct table *table,
+                                   struct host_shape shape, struct resident_spares *spares,
+                                   struct status *status)
+{
+    pthread_mutex_lock(&store->gpu.mutex);
+    const enum status_code code = table->cached
+                                      ? grow_cached(store, table, shape, status)
+                                      : prepare_resident(store, table, shape, spares, status);
+    pthread_mutex_unlock(&store->gpu.mutex);
+    return code;
+}
+
+/* In pieces, since the driver stages pageable memory on the calling thread. */
+static enum status_code upload_index(struct store *store, struct stream *stream,
+                                     const struct host_index *index, const struct gpu_array *to,
+                                     struct status *status)
+{
+    const uint64_t bytes = index_size(index->view.buckets) * sizeof(struct index_entry);
+    for (uint64_t at = 0; to->data && at < bytes; at += UPLOAD_BYTES) {
+        store->backend->ops->copy(stream, (uint8_t *)to->data + at, index->pages.base + at,
+                                  min_u64(UPLOAD_BYTES, bytes - at));
+        TRY(store->backend->ops->wait(stream, status));
     }
     return STATUS_OK;
 }
 
-enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,
-                                struct host_index *index, struct status *status)
+enum status_code placement_upload_index(struct store *store, struct stream *stream,
+                                        const struct host_index *index,
+                                        const struct resident_spares *spares, struct status *status)
 {
-    pthread_mutex_lock(&store->gpu.mutex);
-    enum status_code code =
-        (table->cached ? grow_cached : grow_resident)(store, table, shape, status);
-    if (code == STATUS_OK) {
-        table_host_lock(table);
-        code = grow_host(store, table, shape, index, status);
-        table_host_unlock(table);
-    }
-    unlock_gpu(store);
-    return code;
+    return upload_index(store, stream, index, &spares->arrays[RESIDENT_INDEX], status);
 }
 
-bool placement_sync_index(struct store *store, struct stream *stream, struct table *table)
+bool resident_spares_any(const struct resident_spares *spares)
+{
+    bool any = false;
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        any |= spares->arrays[i].data != NULL;
+    return any;
+}
+
+enum status_code placement_switch(struct store *store, struct stream *stream, struct table *table,
+                                  bool has_new_index, struct resident_spares *spares,
+                                  struct status *status)
+{
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, (struct host_shape){0}, arrays);
+    if (has_new_index && !spares->arrays[RESIDENT_INDEX].data)
+        TRY(upload_index(store, stream, &table->host.index, &table->resident.index, status));
+    for (int i = 0; i < RESIDENT_ARRAYS; i++) {
+        if (!spares->arrays[i].data)
+            continue;
+        const struct gpu_array old = *arrays[i].copy;
+        *arrays[i].copy = spares->arrays[i];
+        spares->arrays[i] = old;
+    }
+    return STATUS_OK;
+}
+
+void placement_trim(struct store *store, struct table *table, struct resident_spares *spares)
+{
+    const struct host_shape shape = host_tier_shape(&table->host);
+    struct resident_array arrays[RESIDENT_ARRAYS];
+    list_arrays(table, shape, arrays);
+    pthread_mutex_lock(&store->gpu.mutex);
+    for (int i = 0; i < RESIDENT_ARRAYS; i++) {
+        gpu_array_free(&store->gpu, &spares->arrays[i]);
+        gpu_array_trim(&store->gpu, arrays[i].copy, arrays[i].bytes);
+    }
+    gpu_array_trim(&store->gpu, &table->page_tables, page_table_bytes(table, shape));
+    if (table->cached)
+        caches_recount(&store->caches, table);
+    unlock_gpu(store);
+}
+
+void placement_sync_index(struct store *store, struct stream *stream, struct table *table)
 {
     struct host_index *index = &table->host.index;
-    if (!index->shuffled)
-        return false;
-    store->backend->ops->copy(stream, table->resident.index.data, index->view.entries,
-                              index_size(index->view.buckets) * sizeof(struct index_entry));
-    index->shuffled = false;
-    return true;
+    struct index_entry *copy = table->resident.index.data;
+    for (; index->shuffle_count > 0; index->shuffle_count--) {
+        const struct entry_range range = index->shuffles[index->shuffle_count - 1];
+        store->backend->ops->copy(stream, copy + range.begin, index->view.entries + range.begin,
+                                  (range.end - range.begin) * sizeof *copy);
+    }
 }
 
 void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table)

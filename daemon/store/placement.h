@@ -1,5 +1,6 @@
 /* A table's share of the GPU: choosing resident or cached, and keeping the GPU's arrays as large as
- * the host tier's. The caller has the table to itself: it is being built, or is write-locked. */
+ * the host tier's. For the one thread that builds or writes the table. It holds none of the
+ * table's locks, except where noted. */
 #ifndef HOTROW_STORE_PLACEMENT_H
 #define HOTROW_STORE_PLACEMENT_H
 
@@ -21,19 +22,40 @@ enum status_code placement_choose(struct store *store, struct table *table, stru
 enum status_code placement_upload(struct store *store, struct stream *stream, struct table *table,
                                   struct status *status);
 
-/* True if a table was made resident by `auto`, and would not be at this shape. Needs no lock. */
-bool placement_is_outgrown(struct store *store, struct table *table, struct host_shape shape);
-/* Moves a resident table, which has no pins, to the shared cache. */
-enum status_code placement_demote(struct store *store, struct table *table, struct status *status);
+/* Moves a table that `auto` made resident to the shared cache, if it would not be resident at this
+ * shape. That waits for its pins. */
+enum status_code placement_demote_if_outgrown(struct store *store, struct table *table,
+                                              struct host_shape shape, struct status *status);
 
-/* Grows both tiers to a shape, taking over `index` if that has entries. After a failure the table
- * serves as before. */
-enum status_code placement_grow(struct store *store, struct table *table, struct host_shape shape,
-                                struct host_index *index, struct status *status);
+#define RESIDENT_ARRAYS 4
 
-/* Each brings a copy up to date once the stream has run. The first copies a resident table's
- * whole index if that has been shuffled, and says whether it did. */
-bool placement_sync_index(struct store *store, struct stream *stream, struct table *table);
+/* What is to take the place of a resident table's arrays, and after the switch what has left it.
+ * Those that can stay where they are, are empty here. Zero is none. */
+struct resident_spares {
+    struct gpu_array arrays[RESIDENT_ARRAYS];
+};
+
+/* The steps to another shape, of which only the switch needs the locks; see reshape.h. */
+
+enum status_code placement_prepare(struct store *store, struct table *table,
+                                   struct host_shape shape, struct resident_spares *spares,
+                                   struct status *status);
+/* Gives the spare index its content, if there is one. */
+enum status_code placement_upload_index(struct store *store, struct stream *stream,
+                                        const struct host_index *index,
+                                        const struct resident_spares *spares,
+                                        struct status *status);
+bool resident_spares_any(const struct resident_spares *spares);
+/* After the host tier's. A new index that has no spare is copied over the old one here. */
+enum status_code placement_switch(struct store *store, struct stream *stream, struct table *table,
+                                  bool has_new_index, struct resident_spares *spares,
+                                  struct status *status);
+/* Frees the spares, and all that the host tier's present shape does not need. */
+void placement_trim(struct store *store, struct table *table, struct resident_spares *spares);
+
+/* Under the write lock, each brings a copy up to date once the stream has run: the shuffled parts
+ * of a resident table's index, and the fallback row. */
+void placement_sync_index(struct store *store, struct stream *stream, struct table *table);
 void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table);
 
 void placement_free(struct store *store, struct table *table);

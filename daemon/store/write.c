@@ -4,11 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/store/cache_steps.h"
 #include "daemon/store/capture.h"
-#include "daemon/store/pin.h"
+#include "daemon/store/compact.h"
+#include "daemon/store/exclusion.h"
+#include "daemon/store/host_memory.h"
 #include "daemon/store/placement.h"
 
 #define PIECE_BYTES (UINT64_C(512) << 10)
+#define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */
 
 struct write {
     struct store *store;
@@ -25,10 +29,8 @@ struct write {
     /* Where the GPU reads the rows, and their ids or, for a resident table, their numbers. */
     const uint8_t *gpu_rows;
     const uint64_t *gpu_places;
-    bool reserving;
     uint64_t pending_additions;
-    struct host_shape shape;
-    struct host_index index; /* built beforehand if the table outgrows its own */
+    uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
 };
 
 static void find_rows(struct write *write)
@@ -49,25 +51,28 @@ static void find_rows(struct write *write)
     }
 }
 
-static enum status_code plan_shape(struct write *write, struct status *status)
+static struct reshaping reshaping_for(const struct write *write)
 {
-    struct host_tier *host = &write->table->host;
-    write->shape = host_tier_shape(host);
-    write->shape.tags |= write->batch->tags != NULL;
-    write->shape.deleted |=
-        !write->batch->rows && (write->change_count > 0 || write->pending_additions > 0);
-    const uint64_t rows =
-        host->row_count - host->deleted_count + write->pending_additions + write->change_count;
-    if (!host->sparse || !write->batch->rows || rows <= host->capacity)
-        return STATUS_OK;
+    return (struct reshaping){write->store, write->stream, write->table, write->batch->unserved};
+}
+
+static enum status_code make_room(const struct write *write, struct status *status)
+{
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    const uint64_t changes = write->pending_additions + write->change_count;
+    const bool adds = host->sparse && batch->rows && changes > 0;
+    const uint64_t rows = adds ? host->row_count - host->deleted_count + changes : 0;
     if (rows > SPARSE_MAX_ROWS)
         return status_fail(status, STATUS_TOO_LARGE,
                            "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
-    write->shape.capacity =
-        min_u64(max_u64(rows, host->capacity + host->capacity / 4), SPARSE_MAX_ROWS);
-    TRY(host_tier_grow_ahead(host, write->shape, write->store->backend, status));
-    return host_index_build(&write->index, &host->index, write->shape.capacity,
-                            write->store->backend, status);
+    struct host_shape shape = host_tier_shape(host);
+    shape.tags |= batch->tags != NULL;
+    shape.deleted |= !batch->rows && changes > 0;
+    if (rows <= shape.capacity && rows <= shape.keys && host_tier_has_shape(host, shape))
+        return STATUS_OK;
+    const struct reshaping reshaping = reshaping_for(write);
+    return reshape_grow(&reshaping, shape, rows, status);
 }
 
 static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
@@ -85,19 +90,46 @@ static bool take_workspace(struct write *write, struct lease *lease, struct stat
     return true;
 }
 
+/* Copies those of the batch's rows whose numbers are in [lowest, beyond). */
+struct copying {
+    const struct write *write;
+    uint64_t lowest;
+    uint64_t beyond;
+};
+
 static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
-    const struct write *write = context;
-    const struct write_batch *batch = write->batch;
-    const struct host_tier *host = &write->table->host;
+    const struct copying copying = *(struct copying *)context;
+    const uint64_t *numbers = copying.write->numbers;
+    const struct write_batch *batch = copying.write->batch;
+    const struct host_tier *host = &copying.write->table->host;
     const uint32_t stride = host->format.stride;
     for (uint64_t i = begin; i < end; i++) {
-        __builtin_prefetch(host_tier_row(host, write->numbers[min_u64(i + 8, end - 1)]), 1);
-        memcpy(host_tier_row(host, write->numbers[i]), batch->rows + i * stride, stride);
+        if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)
+            continue;
+        __builtin_prefetch(host_tier_row(host, numbers[min_u64(i + 8, end - 1)]), 1);
+        memcpy(host_tier_row(host, numbers[i]), batch->rows + i * stride, stride);
         if (batch->tags)
-            host_tier_tags(host)[write->numbers[i]] = batch->tags[i];
+            host_tier_tags(host)[numbers[i]] = batch->tags[i];
     }
+}
+
+static void copy_rows(const struct write *write, uint64_t lowest, uint64_t beyond)
+{
+    workers_run(write->store->backend->workers, write->batch->count,
+                PIECE_BYTES / write->table->host.format.stride, copy_task,
+                &(struct copying){write, lowest, beyond});
+}
+
+/* No reader looks beyond the table's end, so the rows that go there need no lock. */
+static void copy_ahead(struct write *write)
+{
+    const struct host_tier *host = &write->table->host;
+    if (!host->sparse || !write->batch->rows || write->change_count <= host->deleted_count)
+        return;
+    write->copied_from = host->row_count;
+    copy_rows(write, write->copied_from, ROW_NONE);
 }
 
 static void change_host(struct write *write)
@@ -114,8 +146,7 @@ static void change_host(struct write *write)
     if (batch->tags && batch->count > 0)
         host->tagged = true;
     if (batch->rows)
-        workers_run(write->store->backend->workers, batch->count, PIECE_BYTES / host->format.stride,
-                    copy_task, write);
+        copy_rows(write, 0, write->copied_from);
 }
 
 static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
@@ -182,57 +213,27 @@ static void change_resident(const struct write *write)
                       write->staged + batch->count);
     patch_changes(write, &table->resident.deleted, &host->deleted, sizeof(uint32_t), 32,
                   write->staged + 2 * batch->count);
-    if (!host->sparse || placement_sync_index(write->store, write->stream, table))
+    if (!host->sparse)
         return;
+    placement_sync_index(write->store, write->stream, table);
     for (uint64_t change = 0; change < write->change_count; change++)
         write->staged[change] = host->index.view.entries[write->entries[change]];
     scatter(write, &table->resident.index, write->entries, write->staged, write->change_count,
             sizeof *write->staged);
 }
 
-static enum status_code change_cached(const struct write *write, struct status *status)
-{
-    struct caches *caches = &write->store->caches;
-    const struct backend_ops *ops = write->store->backend->ops;
-    caches_enter(caches);
-    const struct patch_job job = {.table = table_view(write->table),
-                                  .lines = cache_lines(write->table->cache),
-                                  .ids = write->gpu_places,
-                                  .rows = write->gpu_rows,
-                                  .count = (uint32_t)write->batch->count};
-    caches_begin_probing(caches);
-    ops->cache->patch(write->stream, &job);
-    const enum status_code code = ops->wait(write->stream, status);
-    caches_end_probing(caches);
-    caches_leave(caches);
-    return code;
-}
-
 static enum status_code finish_on_gpu(const struct write *write, struct status *status)
 {
     if (write->table->cached)
-        return change_cached(write, status);
+        return cache_patch(&write->store->caches, write->stream, write->table, write->gpu_places,
+                           write->gpu_rows, write->batch->count, status);
     change_resident(write);
     return write->store->backend->ops->wait(write->stream, status);
-}
-
-static bool must_grow(const struct write *write)
-{
-    const struct host_shape now = host_tier_shape(&write->table->host);
-    const struct host_shape shape = write->shape;
-    return shape.capacity != now.capacity || shape.deleted != now.deleted || shape.tags != now.tags;
 }
 
 static enum status_code change(struct write *write, struct status *status)
 {
     struct table *table = write->table;
-    if (must_grow(write))
-        TRY(placement_grow(write->store, table, write->shape, &write->index, status));
-    if (write->reserving) {
-        if (table->resident.index.data)
-            placement_sync_index(write->store, write->stream, table);
-        return write->store->backend->ops->wait(write->stream, status);
-    }
     start_resident_rows(write);
     table_host_lock(table);
     change_host(write);
@@ -245,15 +246,14 @@ static enum status_code change(struct write *write, struct status *status)
 static bool is_small_update(const struct write *write)
 {
     const struct write_batch *batch = write->batch;
-    return !write->reserving && batch->rows &&
-           batch->count * write->table->host.format.stride <= PIECE_BYTES;
+    return batch->rows && batch->count * write->table->host.format.stride <= PIECE_BYTES;
 }
 
 /* True if all that the GPU needs is the batch itself, and its lookups read no row of the host's. */
 static bool only_overwrites(const struct write *write)
 {
     const struct table *table = write->table;
-    if (!is_small_update(write) || write->change_count > 0 || must_grow(write) ||
+    if (!is_small_update(write) || write->change_count > 0 ||
         (!table->cached && table->resident.rows.unbacked))
         return false;
     for (uint64_t i = 0; table->fallback_id.given && i < write->batch->count; i++)
@@ -310,8 +310,7 @@ static enum status_code bring_near(struct write *write, struct lease *lease, str
         write->gpu_rows = bring_to_gpu(write, write->gpu_rows, stride, lease);
     for (uint64_t i = 0; i < batch->count; i++) {
         touch(batch->rows + i * stride, stride);
-        if (write->numbers[i] < host->capacity)
-            touch(host_tier_row(host, write->numbers[i]), stride);
+        touch(host_tier_row(host, write->numbers[i]), stride);
     }
     if (on_gpu)
         write->gpu_places = bring_to_gpu(write, write->gpu_places, sizeof(uint64_t), lease);
@@ -322,41 +321,43 @@ static enum status_code lock_and_change(struct write *write, struct lease *lease
                                         struct status *status)
 {
     struct table *table = write->table;
-    const bool outgrown = placement_is_outgrown(write->store, table, write->shape);
-    const uint64_t count = write->reserving ? 0 : write->batch->count;
+    const uint64_t count = write->batch->count;
     captures_save(table, write->numbers, count);
     write->gpu_rows = write->batch->rows;
-    write->gpu_places = table->cached || outgrown ? write->batch->ids : write->numbers;
+    write->gpu_places = table->cached ? write->batch->ids : write->numbers;
+    write->copied_from = ROW_NONE;
     if (is_small_update(write))
         TRY(bring_near(write, lease, status));
+    else
+        copy_ahead(write);
     const bool overwrites = only_overwrites(write);
-    table_write_lock(table);
-    if (outgrown || !pins_save(table, write->numbers, count)) {
-        table_write_unlock(table);
-        pthread_rwlock_wrlock(&table->pinning);
-        table_write_lock(table);
-        pthread_rwlock_unlock(&table->pinning);
-    }
+    exclude_readers_of(table, write->numbers, count);
     if (overwrites)
         return overwrite(write, status);
-    enum status_code code = outgrown ? placement_demote(write->store, table, status) : STATUS_OK;
-    if (code == STATUS_OK)
-        code = change(write, status);
+    const enum status_code code = change(write, status);
     table_show(table);
     table_write_unlock(table);
     return code;
 }
 
-static enum status_code run(struct write *write, struct lease *lease, struct status *status)
+/* A deletion is how memory is freed, so it must work when there is little. */
+static enum status_code prepare(struct write *write, struct lease *lease, struct status *status)
 {
-    if (!take_workspace(write, lease, status))
-        return status_prefix(status, "table \"%s\": ", write->table->name);
-    find_rows(write);
-    enum status_code code = plan_shape(write, status);
-    if (code == STATUS_OK && (!write->reserving || must_grow(write)))
-        code = lock_and_change(write, lease, status);
-    pages_free(&write->index.pages, write->store->backend);
-    return code == STATUS_OK ? code : status_prefix(status, "table \"%s\": ", write->table->name);
+    const bool deletes = !write->batch->rows;
+    const bool used_reserve = deletes && host_memory_use_reserve(true);
+    enum status_code code = take_workspace(write, lease, status) ? STATUS_OK : status->code;
+    if (code == STATUS_OK) {
+        find_rows(write);
+        code = make_room(write, status);
+    }
+    if (deletes)
+        host_memory_use_reserve(used_reserve);
+    return code;
+}
+
+static enum status_code name_table(const struct table *table, struct status *status)
+{
+    return status_prefix(status, "table \"%s\": ", table->name);
 }
 
 uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch)
@@ -373,10 +374,10 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
                           .stream = stream,
                           .table = table,
                           .batch = batch,
-                          .reserving = true,
                           .pending_additions = pending_additions};
-    TRY(run(&write, lease, status));
-    batch->workspace = write.staged;
+    if (prepare(&write, lease, status) != STATUS_OK)
+        return name_table(table, status);
+    table->host.last_reserved = batch->workspace = write.staged;
     batch->additions = batch->rows ? write.change_count : 0;
     return STATUS_OK;
 }
@@ -386,7 +387,33 @@ enum status_code write_apply(struct store *store, struct stream *stream, struct 
 {
     struct lease lease = {.scratch = &store->scratch};
     struct write write = {.store = store, .stream = stream, .table = table, .batch = batch};
-    const enum status_code code = run(&write, &lease, status);
+    enum status_code code = prepare(&write, &lease, status);
+    if (code == STATUS_OK)
+        code = lock_and_change(&write, &lease, status);
     lease_end(&lease);
-    return code;
+    /* Shrinking would take back the room that later batches have reserved. */
+    const bool is_last = !batch->workspace || batch->workspace == table->host.last_reserved;
+    const struct reshaping reshaping = reshaping_for(&write);
+    if (code == STATUS_OK && is_last)
+        code = compact_if_due(&reshaping, status);
+    return code == STATUS_OK ? code : name_table(table, status);
+}
+
+bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)
+{
+    const struct host_tier *host = &table->host;
+    if (!host->sparse || host->capacity <= QUICK_ROWS)
+        return false;
+    const uint64_t rows = host->row_count - host->deleted_count + count;
+    return compact_is_due(table, deletes ? count : 0) ||
+           (!deletes && rows > min_u64(host->capacity, host->index.capacity));
+}
+
+enum status_code write_trim(struct store *store, struct stream *stream, struct table *table,
+                            struct status *status)
+{
+    const struct reshaping reshaping = {store, stream, table, .unserved = true};
+    if (table->host.sparse && reshape_shrink(&reshaping, false, status) != STATUS_OK)
+        return name_table(table, status);
+    return STATUS_OK;
 }

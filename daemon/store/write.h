@@ -1,6 +1,7 @@
 /* Writes: a batch of whole rows, or of deletions, applied to the host tier and to the GPU's copies
  * as one new version. Everything that can fail for want of memory comes before the first change.
- * A table has one writer at a time, which may read it without a lock. */
+ * A table has one writer at a time, which may read it without a lock. Different tables may be
+ * written at once, each on a stream of its own. */
 #ifndef HOTROW_STORE_WRITE_H
 #define HOTROW_STORE_WRITE_H
 
@@ -13,6 +14,9 @@ struct write_batch {
     const uint8_t *rows;  /* in the table's format; NULL deletes the ids */
     const uint64_t *tags; /* NULL keeps them */
     uint64_t missing;     /* ids that were left out, since they have no row to give tags to */
+    /* Nobody reads the table yet, so it grows with less memory. After a failure it must be freed.
+     */
+    bool unserved;
 
     /* Set by write_reserve(). */
     void *workspace;
@@ -34,7 +38,17 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
                                struct write_batch *batch, uint64_t pending_additions,
                                struct lease *lease, struct status *status);
 
+/* A sparse table that has lost half of its rows shrinks before this returns, unless later batches
+ * have been reserved: then it does with the last. */
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status);
+
+/* True if a batch of so many ids may take time in proportion to the table, since that grows a new
+ * index or shrinks. For the table's writer, or while it has none. */
+bool write_may_take_long(const struct table *table, uint64_t count, bool deletes);
+
+/* Frees the room that `unserved` batches have left to spare. After a failure, free the table. */
+enum status_code write_trim(struct store *store, struct stream *stream, struct table *table,
+                            struct status *status);
 
 #endif

@@ -12,7 +12,7 @@
 
 enum {
     POLL_US = 50,
-    MOST_PIECES = 1024,
+    MOST_PIECES = 4096,
 };
 
 static const struct backend_ops *real;
@@ -22,6 +22,8 @@ static struct cache_ops cache_ops;
 static _Atomic uint64_t calls[WATCH_COUNT];
 static _Atomic enum watched stop_at = WATCH_COUNT;
 static atomic_bool stopped;
+static atomic_bool may_step;
+static _Atomic uint64_t work;
 static _Atomic uint64_t delay_us;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the rest */
@@ -38,6 +40,11 @@ static void pass(enum watched operation)
 {
     calls[operation]++;
     for (const uint64_t start_ns = clock_ns(); stop_at == operation; usleep(POLL_US)) {
+        if (may_step) {
+            stopped = false;
+            may_step = false;
+            break;
+        }
         stopped = true;
         if (clock_ns() - start_ns > PATIENCE_NS)
             stop_at = WATCH_COUNT;
@@ -55,6 +62,7 @@ static void gather(struct stream *stream, const struct gather_feature *features,
 static void probe(struct stream *stream, const struct probe_job *job)
 {
     pass(WATCH_PROBE);
+    work += job->keys.capacity;
     real->cache->probe(stream, job);
 }
 
@@ -67,7 +75,34 @@ static void fill(struct stream *stream, const struct admit_job *job, struct fill
 static void patch(struct stream *stream, const struct patch_job *job)
 {
     pass(WATCH_PATCH);
+    work += job->count;
     real->cache->patch(stream, job);
+}
+
+static void evict(struct stream *stream, const struct lines_view *lines, uint32_t first,
+                  const struct table_view *table)
+{
+    work += lines->count - first;
+    real->cache->evict(stream, lines, first, table);
+}
+
+static void reindex(struct stream *stream, const struct lines_view *lines, struct index_view from,
+                    struct index_view to)
+{
+    work += lines->count;
+    real->cache->reindex(stream, lines, from, to);
+}
+
+static void copy(struct stream *stream, void *to, const void *from, size_t bytes)
+{
+    work += bytes / sizeof(uint64_t);
+    real->copy(stream, to, from, bytes);
+}
+
+static void clear(struct stream *stream, void *base, size_t bytes)
+{
+    work += bytes / sizeof(uint64_t);
+    real->clear(stream, base, bytes);
 }
 
 static enum status_code wait(struct stream *stream, struct status *status)
@@ -129,6 +164,7 @@ static void free_memory(struct backend *backend, enum memory_kind kind, void *ba
 static enum status_code pin(struct backend *backend, void *base, size_t bytes,
                             struct status *status)
 {
+    pass(WATCH_MAPPING);
     TRY(count_down(bytes, status));
     TRY(real->pin(backend, base, bytes, status));
     note(NULL, base, 0);
@@ -137,6 +173,7 @@ static enum status_code pin(struct backend *backend, void *base, size_t bytes,
 
 static void unpin(struct backend *backend, void *base)
 {
+    pass(WATCH_MAPPING);
     note(base, NULL, 0);
     real->unpin(backend, base);
 }
@@ -144,6 +181,7 @@ static void unpin(struct backend *backend, void *base)
 static enum status_code region_open(struct backend *backend, struct region *region, size_t reserved,
                                     struct status *status)
 {
+    pass(WATCH_MAPPING);
     TRY(count_down(reserved, status));
     TRY(real->region_open(backend, region, reserved, status));
     note(NULL, region->base, 0);
@@ -153,6 +191,7 @@ static enum status_code region_open(struct backend *backend, struct region *regi
 static enum status_code region_resize(struct backend *backend, struct region *region, size_t bytes,
                                       struct status *status)
 {
+    pass(WATCH_MAPPING);
     if (bytes > region->bytes)
         TRY(count_down(bytes, status));
     TRY(real->region_resize(backend, region, bytes, status));
@@ -162,6 +201,7 @@ static enum status_code region_resize(struct backend *backend, struct region *re
 
 static void region_close(struct backend *backend, struct region *region)
 {
+    pass(WATCH_MAPPING);
     note(region->base, NULL, 0);
     real->region_close(backend, region);
 }
@@ -173,7 +213,11 @@ static void wrap(struct backend *backend)
     cache_ops.probe = probe;
     cache_ops.fill = fill;
     cache_ops.patch = patch;
+    cache_ops.evict = evict;
+    cache_ops.reindex = reindex;
     ops = *real;
+    ops.copy = copy;
+    ops.clear = clear;
     ops.cache = &cache_ops;
     ops.gather = gather;
     ops.wait = wait;
@@ -233,12 +277,17 @@ uint64_t watch_calls(enum watched operation)
     return atomic_exchange(&calls[operation], 0);
 }
 
+uint64_t watch_work(void)
+{
+    return atomic_exchange(&work, 0);
+}
+
 struct watch_memory watch_memory(void)
 {
     pthread_mutex_lock(&mutex);
-    const struct watch_memory copy = memory;
+    const struct watch_memory now = memory;
     pthread_mutex_unlock(&mutex);
-    return copy;
+    return now;
 }
 
 void watch_stop_at(enum watched operation, struct request *request)
@@ -255,6 +304,19 @@ void watch_release(void)
 {
     ck_assert_msg(atomic_exchange(&stop_at, WATCH_COUNT) != WATCH_COUNT,
                   "the test had to wait for the request that it had stopped");
+}
+
+bool watch_step(const struct request *request)
+{
+    ck_assert_msg(stop_at != WATCH_COUNT,
+                  "the test had to wait for the request that it had stopped");
+    may_step = true;
+    while (may_step || (!stopped && !fixture_place(request)))
+        usleep(POLL_US);
+    if (stopped)
+        return true;
+    watch_release();
+    return false;
 }
 
 void watch_delay(uint64_t microseconds)

@@ -11,6 +11,7 @@ enum watched {
     WATCH_FILL,
     WATCH_PATCH,
     WATCH_WAIT,
+    WATCH_MAPPING, /* pinning, unpinning, and all that is done to a region */
     WATCH_COUNT,
 };
 
@@ -27,6 +28,9 @@ void watch_open_within(uint64_t budget);
 
 /* Calls since the last reading. */
 uint64_t watch_calls(enum watched operation);
+/* Likewise, the lines, ids and words that the cache's upkeep, copies and clears have gone through.
+ */
+uint64_t watch_work(void);
 struct watch_memory watch_memory(void);
 
 /* Submits a request, and returns once it has stopped before this operation. Each later call of the
@@ -34,6 +38,9 @@ struct watch_memory watch_memory(void);
  * which means that the test itself was held up. */
 void watch_stop_at(enum watched operation, struct request *request);
 void watch_release(void);
+/* Lets the stopped request go on to the next such operation. False, and released, if it ends first.
+ */
+bool watch_step(const struct request *request);
 
 /* From now on each wait for a stream takes this much longer. */
 void watch_delay(uint64_t microseconds);

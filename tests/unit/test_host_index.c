@@ -23,17 +23,26 @@ START_TEST(a_key_whose_window_is_full_moves_its_neighbours_on)
     struct status status;
     ASSERT_OK(host_index_build(&index, &(struct host_index){0}, KEYS, suite_backend(), &status),
               &status);
+    static struct index_entry entries[2 * KEYS + 2 * INDEX_WINDOW];
+    const struct index_view copy = {entries, index.view.buckets, index.view.seed};
     uint64_t ids[KEYS];
     for (uint64_t row = 0; row < KEYS; row++) {
         const uint64_t bucket = row < SETTLED ? row / INDEX_BUCKET : 0;
         ids[row] = next_id_at(&index, bucket, row > 0 ? ids[row - 1] : 0);
-        index.shuffled = false;
+        index.shuffle_count = 0;
         const uint64_t entry = host_index_insert(&index, ids[row], row);
         ck_assert_uint_eq(index.view.entries[entry].id, ids[row]);
-        ck_assert_int_eq(index.shuffled, row >= SETTLED);
+        ck_assert_int_eq(index.shuffle_count, row >= SETTLED);
+        const struct entry_range range =
+            row >= SETTLED ? index.shuffles[0] : (struct entry_range){0};
+        for (uint64_t at = range.begin; at < range.end; at++)
+            entries[at] = index.view.entries[at];
+        entries[entry] = index.view.entries[entry];
     }
-    for (uint32_t row = 0; row < KEYS; row++)
+    for (uint32_t row = 0; row < KEYS; row++) {
         ck_assert_uint_eq(index_find(index.view, HOST_INDEX_TAG, ids[row]), WORD_PRESENT | row);
+        ck_assert_uint_eq(index_find(copy, HOST_INDEX_TAG, ids[row]), WORD_PRESENT | row);
+    }
     for (uint32_t row = 0; row < KEYS; row++) {
         host_index_remove(&index, ids[row]);
         for (uint32_t later = row + 1; later < KEYS; later++)

@@ -1,0 +1,145 @@
+/* A sparse table's size, as the store's own callers see it: groups, captures and replays. */
+#include "daemon/store/build.h"
+#include "daemon/store/capture.h"
+#include "daemon/store/write.h"
+#include "tests/support/device.h"
+#include "tests/support/suite.h"
+
+enum {
+    DIM = 2, /* A row is its id, as it lies in memory. */
+    ROWS = 30000,
+};
+
+static struct store store;
+static struct lease lease;
+static struct building building;
+static struct table *table;
+static struct status status;
+
+static void setup(void)
+{
+    static const struct build build = {.name = "keys", .dim = DIM, .sparse = true};
+    device_setup();
+    ASSERT_OK(store_open(&store, suite_backend(), UINT64_C(256) << 20, 1, &status), &status);
+    ASSERT_OK(build_begin(&store, device_stream(), &build, &building, &status), &status);
+    table = building.table;
+    lease = (struct lease){.scratch = &store.scratch};
+}
+
+static void teardown(void)
+{
+    lease_end(&lease);
+    build_abandon(&store, &building);
+    build_end(&building);
+    store_close(&store);
+    device_teardown();
+}
+
+static struct write_batch batch_of(uint64_t first, uint64_t count, bool deletes)
+{
+    uint64_t *ids = lease_take(&lease, MEMORY_PINNED, count * sizeof *ids, &status);
+    for (uint64_t i = 0; i < count; i++)
+        ids[i] = first + i;
+    return (struct write_batch){.ids = ids, .count = count, .rows = deletes ? NULL : (void *)ids};
+}
+
+static void apply(struct write_batch batch)
+{
+    ASSERT_OK(write_apply(&store, device_stream(), table, &batch, &status), &status);
+}
+
+static void assert_has(uint64_t first, uint64_t count)
+{
+    for (uint64_t id = first; id < first + count; id++) {
+        const uint64_t row = host_tier_find(&table->host, id);
+        if (row == ROW_NONE || *(const uint64_t *)host_tier_row(&table->host, row) != id)
+            ck_abort_msg("id %d has lost its row", (int)id);
+    }
+}
+
+START_TEST(a_group_keeps_its_room_until_its_last_write)
+{
+    apply(batch_of(0, ROWS, false));
+    struct write_batch batches[] = {batch_of(0, ROWS - 10, true), batch_of(0, ROWS / 4, false)};
+    for (int i = 0; i < 2; i++)
+        ASSERT_OK(write_reserve(&store, device_stream(), table, &batches[i], 0, &lease, &status),
+                  &status);
+    apply(batches[0]);
+    ck_assert_uint_eq(table->host.capacity, ROWS);
+    apply(batches[1]);
+    ck_assert_uint_eq(table->host.row_count, ROWS / 4 + 10);
+    ck_assert_uint_lt(table->host.capacity, ROWS / 3);
+    assert_has(0, ROWS / 4);
+    assert_has(ROWS - 10, 10);
+}
+END_TEST
+
+START_TEST(a_capture_outlasts_shrinking_and_growing_again)
+{
+    struct capture capture;
+    apply(batch_of(0, ROWS, false));
+    ASSERT_OK(capture_begin(&capture, table, &status), &status);
+    apply(batch_of(0, ROWS - 1000, true));
+    ck_assert_uint_eq(table->host.row_count, 1000);
+    if (_i)
+        apply(batch_of(ROWS, ROWS, false));
+    uint64_t next = 0;
+    do {
+        ASSERT_OK(capture_advance(&capture, &status), &status);
+        const uint64_t *rows = (const uint64_t *)capture.piece.rows;
+        for (uint64_t i = 0; i < capture.piece.count; i++, next++)
+            if (capture.piece.ids[i] != next || rows[i] != next)
+                ck_abort_msg("row %d is not as it was", (int)next);
+    } while (capture.piece.count > 0);
+    capture_end(&capture);
+    ck_assert_uint_eq(next, ROWS);
+}
+END_TEST
+
+START_TEST(a_replay_ends_with_no_room_to_spare)
+{
+    int rebuilds = 0;
+    for (uint64_t first = 0; first < ROWS; first += 100) {
+        const uint64_t keys = table->host.index.capacity;
+        struct write_batch batch = batch_of(first, 100, false);
+        batch.unserved = true;
+        apply(batch);
+        rebuilds += table->host.index.capacity != keys;
+        if (first == ROWS / 2)
+            apply(batch_of(0, 500, true));
+    }
+    ck_assert_int_lt(rebuilds, 30);
+    apply(batch_of(500, 10, true));
+    ASSERT_OK(write_trim(&store, device_stream(), table, &status), &status);
+    ck_assert_uint_eq(table->host.capacity, ROWS - 500);
+    ck_assert_uint_eq(table->host.index.capacity, ROWS - 500);
+    assert_has(510, ROWS - 510);
+    for (uint64_t id = 0; id < 510; id++)
+        ck_assert_uint_eq(host_tier_find(&table->host, id), ROW_NONE);
+}
+END_TEST
+
+START_TEST(rows_that_come_and_go_at_the_threshold_move_once)
+{
+    apply(batch_of(0, ROWS, false));
+    ck_assert(!write_may_take_long(table, ROWS / 2, true));
+    ck_assert(write_may_take_long(table, ROWS / 2 + 1, true));
+    ck_assert(write_may_take_long(table, 1, false));
+    apply(batch_of(0, ROWS / 2 + 1, true));
+    const uint64_t renumberings = table->host.renumberings;
+    const uint64_t capacity = table->host.capacity;
+    ck_assert_uint_gt(renumberings, 0);
+    for (int turn = 0; turn < 20; turn++)
+        apply(batch_of(0, 1000, turn % 2));
+    ck_assert(table->host.renumberings == renumberings && table->host.capacity == capacity);
+}
+END_TEST
+
+SUITE(sparse_store)
+{
+    tcase_add_checked_fixture(tests, setup, teardown);
+    tcase_add_test(tests, a_group_keeps_its_room_until_its_last_write);
+    tcase_add_loop_test(tests, a_capture_outlasts_shrinking_and_growing_again, 0, 2);
+    tcase_add_test(tests, a_replay_ends_with_no_room_to_spare);
+    tcase_add_test(tests, rows_that_come_and_go_at_the_threshold_move_once);
+}
