@@ -108,7 +108,7 @@ static void cut_scanned(struct input *input)
 
 bool input_skip(struct input *input)
 {
-    if (input_pending(input) < 2 * LEAST_ROOM)
+    if (input_pending(input) < (size_t)2 * LEAST_ROOM)
         return false;
     cut_scanned(input);
     /* If a smaller chunk cannot be had, this one has room now. */

@@ -70,7 +70,9 @@ static uint64_t read_room(struct memory_account *account, bool exact)
     account->total = reading.total;
     account->reserve = min_u64(reading.total / 16, MOST_RESERVE);
     account->read_ns = clock_ns();
-    return account->room = less(reading.available, unseen);
+    const uint64_t room = less(reading.available, unseen);
+    account->room = room;
+    return room;
 }
 
 static void renew_credit(struct memory_account *account, uint64_t room)
