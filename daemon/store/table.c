@@ -166,6 +166,12 @@ enum status_code table_not_found(const char *name, struct status *status)
 
 enum status_code table_check_alive(const struct table *table, struct status *status)
 {
+    if (table->lacks_rows && !table->dropped)
+        return status_fail(
+            status, STATUS_UNAVAILABLE,
+            "table \"%s\" was made anew after the store lost it, and lacks the rows that "
+            "other sidecars hold",
+            table->name);
     return table->dropped ? table_not_found(table->name, status) : STATUS_OK;
 }
 

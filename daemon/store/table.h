@@ -39,6 +39,7 @@ struct table {
     _Atomic unsigned keepers;          /* see store_keep() */
     _Atomic(struct table *) successor; /* a reference, once it has been replaced */
     bool dropped;
+    _Atomic bool lacks_rows; /* It was made anew in the place of a remote table that was lost. */
     struct table_options options;
     pthread_rwlock_t locks[TABLE_LOCK_COUNT];
     pthread_rwlock_t pinning; /* see pin.h */
@@ -113,7 +114,8 @@ void table_host_lock(struct table *table);
 void table_host_unlock(struct table *table);
 void table_await_host(struct table *table);
 
-/* Needs a lock. Fails `not_found` if the table has been dropped. */
+/* Needs a lock. Fails `not_found` if the table has been dropped, and `unavailable` if it lacks
+ * rows. */
 enum status_code table_check_alive(const struct table *table, struct status *status);
 /* Fails `conflict` for another generation. */
 enum status_code table_check_generation(const struct table *table, struct optional if_generation,
