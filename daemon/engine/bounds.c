@@ -10,8 +10,7 @@ enum status_code bounds_refuse_id(const struct table *table, const char *name, u
                        name, position, id, table->name, table_id_count(table) - 1);
 }
 
-/* Copies some of a feature's staged integers, wherever they lie, to pinned memory. */
-static enum status_code read_back(struct feature *feature, struct integers integers, uint32_t first,
+enum status_code bounds_read_back(struct feature *feature, struct integers integers, uint32_t first,
                                   uint32_t count, struct tensor *copy)
 {
     const struct tensor part = {.dtype = integers.size == 4 ? DTYPE_INT32 : DTYPE_INT64,
@@ -103,7 +102,7 @@ static bool judge_offsets(struct feature *feature, bool suspect)
     struct gather_feature *gather = &feature->gather;
     struct tensor offsets;
     struct status fault;
-    if (read_back(feature, gather->offsets, 0, gather->offsets.count, &offsets) != STATUS_OK)
+    if (bounds_read_back(feature, gather->offsets, 0, gather->offsets.count, &offsets) != STATUS_OK)
         return false;
     const bool faulty = (feature->from_lengths ? describe_lengths : describe_offsets)(
                             &offsets, gather->ids.count, &fault) != STATUS_OK;
@@ -124,7 +123,7 @@ static void judge_id(struct feature *feature, uint32_t position)
 {
     struct tensor id;
     struct status fault;
-    if (read_back(feature, feature->gather.ids, position, 1, &id) != STATUS_OK)
+    if (bounds_read_back(feature, feature->gather.ids, position, 1, &id) != STATUS_OK)
         return;
     bounds_refuse_id(feature->table, "ids", position, tensor_integer(&id, 0), &fault);
     report(feature, &fault);

@@ -17,4 +17,8 @@ enum status_code bounds_check_without_bags(struct feature *feature);
 enum status_code bounds_refuse_id(const struct table *table, const char *name, uint64_t position,
                                   int64_t id, struct status *status);
 
+/* Copies some of a feature's staged integers, wherever they lie, to pinned memory. */
+enum status_code bounds_read_back(struct feature *feature, struct integers integers, uint32_t first,
+                                  uint32_t count, struct tensor *copy);
+
 #endif

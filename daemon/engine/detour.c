@@ -1,11 +1,18 @@
 #include "daemon/engine/detour.h"
 
+/* A heavy request keeps off the lanes of the small ones here too. */
+static enum lane_name detour_lane(const struct lane_role *from)
+{
+    if (from->bulk)
+        return from->on_host ? LANE_BULK_HOST : LANE_BULK_LOOKUP;
+    return from->on_host ? LANE_HOST_DETOUR : LANE_DETOUR;
+}
+
 void *detour_begin(struct lane *from, struct request *request, size_t size)
 {
     struct lane_context *context = from->context;
-    const bool on_host = lane_name_of(from) == LANE_HOST;
-    struct staging staging = staging_for(&context->lanes[on_host ? LANE_HOST_DETOUR : LANE_DETOUR],
-                                         request, (struct out_range){0});
+    struct staging staging =
+        staging_for(&context->lanes[detour_lane(from->role)], request, (struct out_range){0});
     struct detour *detour = staging_host_alloc(&staging, 1, size);
     if (!detour || remote_enter(context->remote, &request->status) != STATUS_OK)
         return NULL;

@@ -49,8 +49,7 @@ bool detour_judge(const struct feature *feature)
 
 static uint8_t *lent_rows(const struct lane *lane, const struct table *table)
 {
-    return table->cached || lane_name_of(lane) == LANE_HOST_DETOUR ? table->host.rows.base
-                                                                   : table_view(table).rows;
+    return table->cached || lane->role->on_host ? table->host.rows.base : table_view(table).rows;
 }
 
 static void aim(const struct lane *lane, struct feature *feature, const struct parcel *parcel)
@@ -200,11 +199,13 @@ static void warm(struct detour *detour);
 static void return_prefetch(struct detour *detour)
 {
     struct request *request = detour->staging.request;
+    const struct lane *lane = detour->staging.lane;
     request->next = NULL;
     if (parcels_are_outdated(detour))
         warm(detour);
     else if (request->status.code == STATUS_OK)
-        lane_push(&detour->staging.lane->context->lanes[LANE_PREFETCH], request);
+        lane_push(&lane->context->lanes[lane->role->bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH],
+                  request);
     else
         request_finish(request, request->status.code);
 }

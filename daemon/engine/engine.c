@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/engine/bulk.h"
 #include "daemon/engine/carry.h"
 #include "daemon/engine/join.h"
 #include "daemon/engine/router.h"
@@ -28,13 +29,33 @@ static const struct lane_role roles[LANE_COUNT] = {
                          .tend = temporary_tend},
     [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weight = LANE_TURN / 256},
     [LANE_SELECT] = {.name = "select", .watched = true, .serve = select_serve, .weight = LANE_TURN},
-    [LANE_HOST] = {.name = "host", .watched = true, .serve = host_serve, .weigh = lookup_weigh},
+    [LANE_HOST] = {.name = "host",
+                   .watched = true,
+                   .on_host = true,
+                   .serve = host_serve,
+                   .weigh = lookup_weigh},
     [LANE_PROBE] = {.name = "probe", .watched = true, .urgent = true, .tend = probe_tend},
     [LANE_LOOKUP] = {.name = "lookup",
                      .watched = true,
                      .urgent = true,
                      .serve = lookup_serve,
                      .weigh = lookup_weigh},
+    [LANE_BULK_HOST] = {.name = "bulk-host",
+                        .watched = true,
+                        .bulk = true,
+                        .on_host = true,
+                        .serve = bulk_lookup_serve,
+                        .weight = LANE_TURN},
+    [LANE_BULK_LOOKUP] = {.name = "bulk-lookup",
+                          .watched = true,
+                          .bulk = true,
+                          .serve = bulk_lookup_serve,
+                          .weight = LANE_TURN},
+    [LANE_BULK_PREFETCH] = {.name = "bulk-prefetch",
+                            .watched = true,
+                            .bulk = true,
+                            .serve = prefetch_serve,
+                            .weight = LANE_TURN},
     [LANE_PREFETCH] = {.name = "prefetch",
                        .watched = true,
                        .urgent = true,
@@ -43,7 +64,10 @@ static const struct lane_role roles[LANE_COUNT] = {
                        .tend = tickets_expire},
     [LANE_JOIN] = {.name = "join", .serve = join_serve, .weight = LANE_TURN},
     [LANE_DETOUR] = {.name = "detour", .urgent = true, .serve = detour_serve, .weight = LANE_TURN},
-    [LANE_HOST_DETOUR] = {.name = "host-detour", .serve = detour_serve, .weight = LANE_TURN},
+    [LANE_HOST_DETOUR] = {.name = "host-detour",
+                          .on_host = true,
+                          .serve = detour_serve,
+                          .weight = LANE_TURN},
 };
 
 static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
@@ -87,6 +111,7 @@ static void configure(struct engine *engine, const struct engine_config *config)
                                             .lanes = engine->lanes,
                                             .router = &engine->router,
                                             .route = one_route ? ROUTE_GPU : config->route,
+                                            .bulk_bytes = config->bulk_bytes,
                                             .limits = config->limits,
                                             .data_roots = config->data_roots,
                                             .data_root_count = config->data_root_count};
@@ -106,8 +131,7 @@ static enum status_code start(struct engine *engine, const struct engine_config 
                     status));
     for (int lane = 0; lane < (engine->context.remote ? LANE_COUNT : LANE_JOIN); lane++)
         TRY(lane_start(&engine->lanes[lane], &roles[lane], &engine->context,
-                       lane == LANE_HOST || lane == LANE_HOST_DETOUR ? &engine->host_scratch
-                                                                     : &engine->store.scratch,
+                       roles[lane].on_host ? &engine->host_scratch : &engine->store.scratch,
                        status));
     return STATUS_OK;
 }
@@ -197,8 +221,8 @@ void engine_submit(struct engine *engine, struct request *request)
     request->next = NULL;
     if (admit(engine, request) != STATUS_OK)
         request_finish(request, request->status.code);
-    else if (request->kind == REQUEST_LOOKUP && host_route_takes(request, engine->context.route))
-        lane_push(&engine->lanes[LANE_HOST], request);
+    else if (request->kind == REQUEST_LOOKUP || lane_names[request->kind] == LANE_PREFETCH)
+        lane_push(&engine->lanes[bulk_choose_lane(&engine->context, request)], request);
     else if (!join_takes(request))
         lane_push(&engine->lanes[lane_names[request->kind]], request);
     else if (join_check(&engine->context, request) == STATUS_OK)

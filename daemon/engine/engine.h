@@ -40,6 +40,7 @@ struct engine_config {
      * 0 for the defaults above. */
     uint64_t queue;
     uint64_t session_queue;
+    uint64_t bulk_bytes; /* for tests; see bulk.h. 0 for what suits the backend */
 };
 
 enum status_code engine_open(const struct engine_config *config, struct engine **engine,

@@ -30,6 +30,7 @@ struct feature {
     struct staging *staging;
     enum bounds bounds;
     struct tally tally;
+    unsigned earlier_streak; /* of its table, while the new one is counted */
     bool finished;
     bool detoured; /* its output is void until it has been gathered from a parcel */
 };
@@ -59,7 +60,8 @@ struct table_locks {
     bool cached;
 };
 
-/* `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
+/* A bulk lane gets TABLE_BULK in place of `lock`, which still chooses the tier that is read.
+ * `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
  * one whose table was replaced or renamed moves on to the table that has the name now. */
 struct table_locks features_lock(struct store *store, struct feature *const *features,
                                  uint32_t count, enum table_lock lock, struct table **room);

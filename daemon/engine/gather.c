@@ -1,6 +1,7 @@
 #include "daemon/engine/gather.h"
 
 #include "daemon/engine/bounds.h"
+#include "daemon/engine/gather_steps.h"
 #include "daemon/engine/pipeline.h"
 
 /* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline.
@@ -64,7 +65,8 @@ static void drop_stale_locations(struct feature *feature)
 }
 
 /* One launch, and with it the release of the hold that its saved locations relied on. */
-static void launch(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
+static void launch_at_once(struct lane *lane, struct feature **features, uint32_t count,
+                           struct hold *hold)
 {
     bool probing = false;
     struct status status;
@@ -82,10 +84,20 @@ static void launch(struct lane *lane, struct feature **features, uint32_t count,
     if (probing)
         caches_end_probing(&lane->store->caches);
     hold_settle(lane, hold);
+    for (uint32_t i = 0; i < count; i++)
+        features[i]->tally = lane->tallies[i];
+}
 
+/* A bulk lane keeps the caches from others only for a step at a time. */
+static void launch(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
+{
+    struct status status;
+    const uint32_t stepped = lane->role->bulk ? choose(features, count, probes) : 0;
+    launch_at_once(lane, features + stepped, count - stepped, hold);
+    if (stepped > 0 && gather_in_steps(lane, features, stepped, &status) != STATUS_OK)
+        fail(features, stepped, &status);
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
-        feature->tally = lane->tallies[i];
         feature->finished =
             !(probes(feature) && feature->tally.misses > 0) && !bounds_judge(feature);
         feature->gather.locations = NULL;
@@ -109,22 +121,18 @@ static void locate_and_launch(struct lane *lane, struct feature **features, uint
     launch(lane, features, choose(features, count, any), &pipeline.hold);
 }
 
-/* A table's streak goes on if any of its features missed. An id without a row misses every time. */
+/* A table's streak goes on if any of its features missed. An id without a row misses every time.
+ * Two lanes may count at once, which at worst costs a launch that finds a miss. */
 static void note_streaks(struct feature **features, uint32_t count)
 {
     count = choose(features, count, uses_cache);
     for (uint32_t i = 0; i < count; i++)
-        features[i]->table->missed = false;
-    for (uint32_t i = 0; i < count; i++) {
-        struct table *table = features[i]->table;
-        if (!table->missed && features[i]->tally.misses + features[i]->tally.missing > 0) {
-            table->missed = true;
-            table->miss_streak++;
-        }
-    }
+        features[i]->earlier_streak = features[i]->table->miss_streak;
     for (uint32_t i = 0; i < count; i++)
-        if (!features[i]->table->missed)
-            features[i]->table->miss_streak = 0;
+        features[i]->table->miss_streak = 0;
+    for (uint32_t i = 0; i < count; i++)
+        if (features[i]->tally.misses + features[i]->tally.missing > 0)
+            features[i]->table->miss_streak = features[i]->earlier_streak + 1;
 }
 
 void gather_run(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)

@@ -23,6 +23,9 @@ enum lane_name {
     LANE_HOST,
     LANE_PROBE,
     LANE_LOOKUP,
+    LANE_BULK_HOST, /* These three are described in bulk.h. */
+    LANE_BULK_LOOKUP,
+    LANE_BULK_PREFETCH,
     LANE_PREFETCH,
     /* These run only with a store for remote tables. */
     LANE_JOIN,
@@ -45,6 +48,7 @@ struct lane_context {
     struct lane *lanes;
     struct router *router;
     enum route route;
+    uint64_t bulk_bytes; /* 0 for what suits the backend */
     struct limits limits;
     const char *const *data_roots;
     size_t data_root_count;
@@ -56,6 +60,8 @@ struct lane_context {
 struct lane_role {
     const char *name;
     bool urgent;
+    bool bulk;    /* It serves heavy lookups or prefetches. */
+    bool on_host; /* It reads the host tier, with a CPU backend of its own. */
     bool watched; /* It serves reads, so it never has reason to wait long. */
     /* Finishes every request of the list, which is linked by `next`. */
     void (*serve)(struct lane *lane, struct request *waiting);
@@ -131,7 +137,8 @@ void prefetch_serve(struct lane *lane, struct request *waiting); /* and release 
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
 void rename_serve(struct lane *lane, struct request *waiting);
-void build_serve(struct lane *lane, struct request *waiting); /* create, load and recover */
+void build_serve(struct lane *lane, struct request *waiting);       /* create, load and recover */
+void bulk_lookup_serve(struct lane *lane, struct request *waiting); /* and their detours */
 void labels_serve(struct lane *lane, struct request *waiting);
 void snapshot_serve(struct lane *lane, struct request *waiting);
 void topk_serve(struct lane *lane, struct request *waiting);

@@ -1,7 +1,9 @@
 #include "daemon/engine/pipeline.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "daemon/engine/bulk.h"
 #include "daemon/engine/fetch.h"
 #include "protocol/clock.h"
 
@@ -25,6 +27,7 @@ struct group {
     struct fetch fetch;
     struct admit_job admit;
     uint64_t *device_rows;
+    uint32_t *step_misses; /* how many each step's probe listed */
 };
 
 /* All groups go through a stage together, so that there are as few waits as with one. */
@@ -37,14 +40,19 @@ struct run {
     struct group *end;
     struct lease work;
     struct lease staging;
+    uint32_t step_keys; /* 0 if all keys go through a stage at once */
     bool shares_caches;
+    bool yields;  /* it lets others at the caches between its stages */
     bool entered; /* it holds `probing` */
     bool reserving;
+    uint64_t probed_ns;
+    uint32_t *no_lines; /* a step's worth of LINE_NONE */
 
     /* For each of the hold's tables. */
     struct table_view *views;
     struct table_view *device_views;
     _Atomic uint32_t *missing;
+    struct tally *totals; /* of the steps' probes */
 };
 
 /* Takes arrays one after another, and remembers a failure. */
@@ -77,6 +85,7 @@ static void allocate_group(struct run *run, struct group *group, struct taker *t
     for (uint32_t i = 0; i < group->feature_count; i++)
         keys += group->features[i]->gather.ids.count;
     const uint32_t misses = group->cache ? keys : 0;
+    const uint32_t at_once = run->step_keys ? (uint32_t)min_u64(misses, run->step_keys) : misses;
 
     group->sources = take(taker, work, MEMORY_PINNED, group->feature_count, sizeof *group->sources);
     group->locations = take(taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
@@ -92,12 +101,15 @@ static void allocate_group(struct run *run, struct group *group, struct taker *t
         .keys = group->unique.unique,
         .locations = take(taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t)),
         .misses = take(taker, work, MEMORY_DEVICE, misses, sizeof(struct miss)),
-        .host_misses = take(taker, work, MEMORY_PINNED, misses, sizeof(struct miss)),
+        .host_misses = take(taker, work, MEMORY_PINNED, at_once, sizeof(struct miss)),
         .miss_count = take(taker, work, MEMORY_DEVICE, 1, sizeof(uint32_t)),
     };
-    group->fetch.rows = take(taker, work, MEMORY_PINNED, misses, sizeof(uint64_t));
-    group->device_rows = take(taker, work, MEMORY_DEVICE, misses, sizeof(uint64_t));
-    group->admit.reserved = take(taker, work, MEMORY_DEVICE, misses, sizeof(uint32_t));
+    group->fetch.rows = take(taker, work, MEMORY_PINNED, at_once, sizeof(uint64_t));
+    group->device_rows = take(taker, work, MEMORY_DEVICE, at_once, sizeof(uint64_t));
+    group->admit.reserved = take(taker, work, MEMORY_DEVICE, at_once, sizeof(uint32_t));
+    if (run->step_keys)
+        group->step_misses =
+            take(taker, work, MEMORY_PINNED, divide_up(keys, run->step_keys), sizeof(uint32_t));
 }
 
 /* Numbers the group's tables and features after those of earlier groups, so that one set of tallies
@@ -146,6 +158,10 @@ static enum status_code prepare(struct run *run, struct status *status)
     run->views = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->views);
     run->device_views = take(&taker, &run->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
     run->missing = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
+    if (run->step_keys) {
+        run->totals = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
+        run->no_lines = take(&taker, &run->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
+    }
     for (struct group *group = run->groups; group < run->end; group++)
         allocate_group(run, group, &taker);
     if (taker.failed)
@@ -155,14 +171,14 @@ static enum status_code prepare(struct run *run, struct status *status)
     return STATUS_OK;
 }
 
-/* Lookups keep the caches from the probe to the end. A prefetch takes them for each stage, once
- * its stream has caught up. */
+/* Lookups keep the caches from the probe to the end. A run that yields takes them for each stage,
+ * once its stream has caught up. */
 static enum status_code enter_stage(struct run *run, struct status *status)
 {
     struct lane *lane = run->lane;
     if (!run->shares_caches || run->entered)
         return STATUS_OK;
-    if (run->pipeline->prefetch)
+    if (run->yields)
         TRY(lane->ops->wait(lane->stream, status));
     caches_begin_probing(&lane->store->caches);
     run->entered = true;
@@ -171,7 +187,7 @@ static enum status_code enter_stage(struct run *run, struct status *status)
 
 static void leave_stage(struct run *run, bool last)
 {
-    if (run->entered && (last || run->pipeline->prefetch)) {
+    if (run->entered && (last || run->yields)) {
         caches_end_probing(&run->lane->store->caches);
         run->entered = false;
     }
@@ -191,12 +207,11 @@ static enum status_code collect(struct run *run, uint32_t tallies, struct status
     return STATUS_OK;
 }
 
-static enum status_code probe(struct run *run, struct status *status)
+static void find_keys(struct run *run)
 {
     struct lane *lane = run->lane;
-    struct hold *hold = &run->pipeline->hold;
+    const struct hold *hold = &run->pipeline->hold;
     const struct cache_ops *stages = lane->ops->cache;
-    uint32_t cached_keys = 0;
     lane->ops->copy(lane->stream, run->device_views, run->views,
                     hold->table_count * sizeof *run->views);
     for (struct group *group = run->groups; group < run->end; group++) {
@@ -204,16 +219,27 @@ static enum status_code probe(struct run *run, struct status *status)
                           group->locations);
         stages->unique(lane->stream, &group->unique);
     }
+}
+
+/* Has the group's probe lock its hits, for the hold to release. */
+static struct hold_part *begin_holding(struct run *run, struct group *group)
+{
+    struct hold *hold = &run->pipeline->hold;
+    group->probe.locks = cache_use_locks(group->cache);
+    hold->parts[hold->part_count] = (struct hold_part){
+        group->features[0]->table, group->cache->epoch, group->probe.keys, group->probe.locations};
+    return &hold->parts[hold->part_count++];
+}
+
+static enum status_code probe(struct run *run, struct status *status)
+{
+    struct lane *lane = run->lane;
+    uint32_t cached_keys = 0;
     TRY(enter_stage(run, status));
     for (struct group *group = run->groups; group < run->end; group++) {
-        if (group->cache) {
-            group->probe.locks = cache_use_locks(group->cache);
-            hold->parts[hold->part_count++] =
-                (struct hold_part){group->features[0]->table, group->cache->epoch,
-                                   group->probe.keys, group->probe.locations};
-            cached_keys += group->probe.keys.capacity;
-        }
-        stages->probe(lane->stream, &group->probe);
+        if (group->cache)
+            cached_keys += begin_holding(run, group)->keys.capacity;
+        lane->ops->cache->probe(lane->stream, &group->probe);
     }
     fetch_expect(lane, cached_keys);
     return collect(run, run->feature_count, status);
@@ -239,27 +265,48 @@ static void save_locations(const struct run *run, const struct group *group)
 }
 
 /* From the probe's tallies. */
-static void find_misses(struct run *run, struct group *group)
+static uint32_t misses_of(const struct run *run, const struct group *group)
+{
+    uint32_t misses = 0;
+    for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
+        misses += run->lane->tallies[i].misses;
+    return misses;
+}
+
+static uint32_t missing_of(const struct run *run, const struct group *group)
+{
+    uint32_t missing = 0;
+    for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
+        missing += run->missing[i];
+    return missing;
+}
+
+/* Finds the rows of the misses that the host has been given. */
+static void find_rows(struct run *run, struct group *group, uint32_t misses)
 {
     struct pipeline *pipeline = run->pipeline;
-    const struct tally *tallies = run->lane->tallies;
-    const uint32_t end = group->probe.table_count;
+    const uint32_t missing_before = missing_of(run, group);
     group->fetch.cache = group->cache;
     group->fetch.tables = pipeline->hold.tables;
     group->fetch.misses = group->probe.host_misses;
     group->fetch.missing = run->missing;
-    for (uint32_t i = group->first_table; i < end; i++)
-        group->fetch.count += tallies[i].misses;
-    fetch_find(run->lane, &group->fetch, group->first_table, end);
-    for (uint32_t i = group->first_table; i < end; i++) {
+    group->fetch.count = misses;
+    fetch_find(run->lane, &group->fetch, group->first_table, group->probe.table_count);
+    group->fetched = misses - (missing_of(run, group) - missing_before);
+}
+
+/* `tallies` are those of its probe, and the rows of all its misses have been looked for. */
+static void count_keys(struct run *run, const struct group *group, const struct tally *tallies)
+{
+    struct pipeline *pipeline = run->pipeline;
+    for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
         const uint32_t fetched = tallies[i].misses - run->missing[i];
         table_count(pipeline->hold.tables[i], COUNTER_FETCHED, fetched);
         if (pipeline->prefetch)
             table_count(pipeline->hold.tables[i], COUNTER_UNIQUE, tallies[i].found + fetched);
         pipeline->unique += tallies[i].found + fetched;
-        group->fetched += fetched;
+        pipeline->fetched += fetched;
     }
-    pipeline->fetched += group->fetched;
 }
 
 static void plan_admission(struct run *run, struct group *group)
@@ -291,11 +338,11 @@ static void reserve(struct run *run, struct group *group)
     run->reserving = true;
 }
 
-/* A prefetch lets the lookups in again. Meanwhile the workers are gathering its first rows. */
+/* A run that yields lets others in again. Meanwhile the workers are gathering its first rows. */
 static enum status_code finish_reserving(void *context, struct status *status)
 {
     struct run *run = context;
-    if (run->reserving && run->pipeline->prefetch)
+    if (run->reserving && run->yields)
         TRY(run->lane->ops->wait(run->lane->stream, status));
     run->reserving = false;
     leave_stage(run, false);
@@ -313,21 +360,128 @@ static enum status_code fill(struct run *run, struct group *group, struct status
     return fetch_fill(run->lane, &group->fetch, &group->admit, &run->staging, status);
 }
 
-static enum status_code admit(struct run *run, struct status *status)
+static enum status_code admit(struct run *run, struct group *first, const struct group *end,
+                              struct status *status)
 {
     struct lane *lane = run->lane;
     TRY(enter_stage(run, status));
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct group *group = first; group < end; group++)
         if (group->admit.count > 0)
             reserve(run, group);
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct group *group = first; group < end; group++)
         if (group->fetched > 0)
             TRY(fill(run, group, status));
     TRY(finish_reserving(run, status));
     TRY(enter_stage(run, status));
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct group *group = first; group < end; group++)
         if (group->admit.count > 0)
             lane->ops->cache->publish(lane->stream, &group->admit);
+    return STATUS_OK;
+}
+
+static enum status_code locate_at_once(struct run *run, struct status *status)
+{
+    bool missed = false;
+    TRY(probe(run, status));
+    run->probed_ns = clock_ns();
+    for (struct group *group = run->groups; group < run->end; group++) {
+        save_locations(run, group);
+        find_rows(run, group, misses_of(run, group));
+        count_keys(run, group, run->lane->tallies);
+        plan_admission(run, group);
+        missed |= group->admit.count > 0;
+    }
+    return missed ? admit(run, run->groups, run->end, status) : STATUS_OK;
+}
+
+/* The group with only one step's share of its distinct keys, whose number is its capacity. */
+static struct group step_of(const struct run *run, const struct group *group, uint32_t first)
+{
+    const struct keys all = group->probe.keys;
+    struct group step = *group;
+    step.probe.keys =
+        (struct keys){.ids = all.ids + first,
+                      .tables = all.tables + first,
+                      .capacity = (uint32_t)min_u64(run->step_keys, all.capacity - first)};
+    step.probe.locations += first;
+    step.probe.misses = group->cache ? group->probe.misses + first : NULL;
+    step.step_misses += first / run->step_keys;
+    return step;
+}
+
+static enum status_code probe_in_steps(struct run *run, struct group *group, struct status *status)
+{
+    struct lane *lane = run->lane;
+    struct keys *keys = &group->probe.keys;
+    lane->ops->copy(lane->stream, &keys->capacity, keys->count, sizeof keys->capacity);
+    TRY(lane->ops->wait(lane->stream, status));
+    keys->count = NULL;
+    struct hold_part *part = group->cache ? begin_holding(run, group) : &(struct hold_part){0};
+    part->keys.capacity = 0;
+    for (uint32_t first = 0; first < keys->capacity; first += run->step_keys) {
+        struct group step = step_of(run, group, first);
+        step.probe.host_misses = NULL;
+        TRY(enter_stage(run, status));
+        lane->ops->cache->probe(lane->stream, &step.probe);
+        part->keys.capacity += step.probe.keys.capacity;
+        TRY(collect(run, run->pipeline->hold.table_count, status));
+        *step.step_misses = misses_of(run, group);
+        for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
+            run->totals[i].found += lane->tallies[i].found;
+            run->totals[i].misses += lane->tallies[i].misses;
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Publishes misses at their host rows. That touches no line, so it needs no turn at the caches. */
+static void leave_on_host(struct run *run, struct group *step)
+{
+    step->admit.reserved = run->no_lines;
+    run->lane->ops->cache->publish(run->lane->stream, &step->admit);
+}
+
+/* Once the hand has been round the cache, every line that the batch can have is its own. */
+static enum status_code admit_in_steps(struct run *run, struct group *group, struct status *status)
+{
+    struct lane *lane = run->lane;
+    uint64_t dealt = 0;
+    for (uint32_t first = 0; first < group->probe.keys.capacity; first += run->step_keys) {
+        struct group step = step_of(run, group, first);
+        const uint32_t misses = *step.step_misses;
+        if (misses == 0)
+            continue;
+        lane->ops->copy(lane->stream, step.probe.host_misses, step.probe.misses,
+                        misses * sizeof(struct miss));
+        TRY(lane->ops->wait(lane->stream, status));
+        find_rows(run, &step, misses);
+        plan_admission(run, &step);
+        if (dealt < group->cache->line_count)
+            TRY(admit(run, &step, &step + 1, status));
+        else
+            leave_on_host(run, &step);
+        TRY(collect(run, run->pipeline->hold.table_count, status));
+        lease_end(&run->staging);
+        dealt += step.fetched > 0 ? misses : 0;
+    }
+    count_keys(run, group, run->totals);
+    return STATUS_OK;
+}
+
+/* All hits are locked before any miss is admitted, so that the batch evicts none of its own rows.
+ */
+static enum status_code locate_in_steps(struct run *run, struct status *status)
+{
+    memset(run->totals, 0, run->feature_count * sizeof *run->totals);
+    memset(run->no_lines, 0xff, run->step_keys * sizeof *run->no_lines);
+    TRY(collect(run, run->feature_count, status));
+    for (struct group *group = run->groups; group < run->end; group++)
+        save_locations(run, group);
+    for (struct group *group = run->groups; group < run->end; group++)
+        TRY(probe_in_steps(run, group, status));
+    run->probed_ns = clock_ns();
+    for (struct group *group = run->groups; group < run->end; group++)
+        TRY(admit_in_steps(run, group, status));
     return STATUS_OK;
 }
 
@@ -335,18 +489,9 @@ static enum status_code run_stages(struct run *run, struct status *status)
 {
     struct lane *lane = run->lane;
     const uint64_t start_ns = clock_ns();
-    bool missed = false;
     TRY(prepare(run, status));
-    TRY(probe(run, status));
-    const uint64_t probed_ns = clock_ns();
-    for (struct group *group = run->groups; group < run->end; group++) {
-        save_locations(run, group);
-        find_misses(run, group);
-        plan_admission(run, group);
-        missed |= group->admit.count > 0;
-    }
-    if (missed)
-        TRY(admit(run, status));
+    find_keys(run);
+    TRY((run->step_keys ? locate_in_steps : locate_at_once)(run, status));
     const uint64_t fetched_ns = clock_ns();
     for (struct group *group = run->groups; group < run->end; group++) {
         const struct expand_job expand = {group->unique.inverse, group->probe.locations,
@@ -354,8 +499,8 @@ static enum status_code run_stages(struct run *run, struct status *status)
         lane->ops->cache->expand(lane->stream, &expand);
     }
     TRY(collect(run, run->pipeline->hold.table_count, status));
-    lane->context->probe_ns += probed_ns - start_ns;
-    lane->context->fetch_ns += fetched_ns - probed_ns;
+    lane->context->probe_ns += run->probed_ns - start_ns;
+    lane->context->fetch_ns += fetched_ns - run->probed_ns;
     lane->context->finish_ns += clock_ns() - fetched_ns;
     return STATUS_OK;
 }
@@ -404,6 +549,9 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
     if (!pipeline->hold.tables || !pipeline->hold.parts || !form_groups(&run))
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate the list of locked lines");
+    if (run.lane->role->bulk && run.shares_caches)
+        run.step_keys = bulk_step_keys(run.lane);
+    run.yields = pipeline->prefetch || run.step_keys > 0;
     const enum status_code code = run_stages(&run, status);
     leave_stage(&run, true);
     lease_end(&run.staging);

@@ -1,5 +1,6 @@
 /* The cache pipeline of kernels/cache.h, run for some features: afterwards each has its locations
  * saved and its tally of faults, and their rows are on the GPU in locked lines.
+ * A bulk lane probes and admits its keys in steps, and lets others at the caches in between.
  * For lanes, with the features' tables locked. */
 #ifndef HOTROW_ENGINE_PIPELINE_H
 #define HOTROW_ENGINE_PIPELINE_H

@@ -23,8 +23,8 @@ struct ticket {
 struct tickets {
     pthread_mutex_t mutex;
     struct ticket_queue all; /* those not taken, by deadline */
-    struct lane *keeper;     /* issues them, and ends those that are due */
-    uint64_t last_id;
+    struct lane *keeper;     /* ends those that are due */
+    _Atomic uint64_t last_id;
     _Atomic uint64_t count; /* issued and not ended */
     _Atomic uint64_t bytes;
 };

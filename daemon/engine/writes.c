@@ -3,7 +3,7 @@
  * Every request comes to the write lane, which commits them in groups. It passes on those that take
  * long to the bulk lane, which runs them one by one while the write lane goes on with the other
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
- * turn. */
+ * turn. So does a write that may have to wait for a heavy lookup. */
 #include "daemon/engine/carry.h"
 #include "daemon/engine/detour.h"
 #include "daemon/engine/group.h"
@@ -27,7 +27,7 @@ static struct table *find_table(struct lane *lane, struct request *request)
     return NULL;
 }
 
-static bool is_bulk(const struct request *request, const struct table *table)
+static bool is_large(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
     if (request->kind == REQUEST_DROP)
@@ -35,6 +35,11 @@ static bool is_bulk(const struct request *request, const struct table *table)
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     return tensor_count(&args->ids) * id_bytes > BULK_WRITE_BYTES;
+}
+
+static bool is_bulk(const struct request *request, const struct table *table)
+{
+    return is_large(request, table) || table_has_bulk_readers(table);
 }
 
 /* These two take over the reference to the table. */
@@ -112,7 +117,28 @@ void write_serve(struct lane *lane, struct request *waiting)
     }
 }
 
-static void write_alone(struct lane *lane, struct request *request, struct table *table)
+/* Small writes that have come here for their table's sake still share a commit. */
+static void add_companions(struct group *group, const struct table *table, struct request **waiting)
+{
+    for (int taken = 1; *waiting && taken < STATE_GROUP_WRITES && !group_is_full(group);) {
+        struct request *request = *waiting;
+        const struct table_reference reference = request->args.write.table;
+        struct table *found = NULL;
+        struct status ignored;
+        store_find(group->lane->store, request_owner(request), reference.name,
+                   reference.if_generation, &found, &ignored);
+        if (found != table || request->kind == REQUEST_DROP || is_large(request, table)) {
+            table_release(found);
+            return;
+        }
+        *waiting = request->next;
+        group_add(group, request, found);
+        taken++;
+    }
+}
+
+static void write_alone(struct lane *lane, struct request *request, struct table *table,
+                        struct request **waiting)
 {
     if (table->link) { /* The name has been joined since. */
         pass_on(lane, LANE_WRITE, request, table);
@@ -120,26 +146,29 @@ static void write_alone(struct lane *lane, struct request *request, struct table
         drop(lane, request, table);
     } else {
         struct group group;
+        const bool large = is_large(request, table);
         group_init(&group, lane);
         group_add(&group, request, table);
+        if (!large && group.count > 0)
+            add_companions(&group, table, waiting);
         group_commit(&group);
     }
 }
 
 /* A small write keeps the others paused, or they would follow it here without end. */
-static void serve_alone(struct lane *lane, struct request *request)
+static void serve_alone(struct lane *lane, struct request *request, struct request **waiting)
 {
     struct store *store = lane->store;
     store_pause_writes(store);
     struct table *table = find_table(lane, request);
     if (table && is_bulk(request, table)) {
         store_begin_bulk_write(store, table);
-        write_alone(lane, request, table);
+        write_alone(lane, request, table, waiting);
         store_end_bulk_write(store);
         return;
     }
     if (table)
-        write_alone(lane, request, table);
+        write_alone(lane, request, table, waiting);
     store_resume_writes(store);
 }
 
@@ -148,6 +177,6 @@ void bulk_write_serve(struct lane *lane, struct request *waiting)
     while (waiting) {
         struct request *request = waiting;
         waiting = request->next;
-        serve_alone(lane, request);
+        serve_alone(lane, request, &waiting);
     }
 }

@@ -314,6 +314,8 @@ void store_settle(struct store *store, struct claim *claim, struct table *table,
     while (*link != claim)
         link = &(*link)->next;
     *link = claim->next;
+    if (table && table->host.format.dim > store->widest_dim)
+        store->widest_dim = table->host.format.dim;
     if (table && old)
         replace_table(store, table, old);
     else if (table)

@@ -34,6 +34,7 @@ struct store {
     struct scratch scratch;
     struct caches caches;
     _Atomic bool closing;          /* tells a load to give up */
+    _Atomic uint32_t widest_dim;   /* of any table that it has had */
     _Atomic uint64_t looked_up_ns; /* see courtesy.h */
     /* These two come before all other locks, in this order. A bulk write holds the first, and names
      * its table, which other writes then leave alone. Any other write holds the second for reading,

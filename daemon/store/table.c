@@ -9,6 +9,8 @@
 #include "daemon/store/remote/link.h"
 #include "protocol/spin.h"
 
+#define RECENT_NS UINT64_C(1000000000)
+
 void fair_lock_init(pthread_rwlock_t *lock)
 {
     pthread_rwlockattr_t attributes;
@@ -115,20 +117,42 @@ static void write_lock(struct table *table, enum table_lock lock)
         pthread_rwlock_wrlock(&table->locks[lock]);
 }
 
-void table_read_lock(struct table *table, enum table_lock lock)
+static void read_lock(struct table *table, enum table_lock lock)
 {
     if (!try_for_a_while(pthread_rwlock_tryrdlock, &table->locks[lock]))
         pthread_rwlock_rdlock(&table->locks[lock]);
 }
 
+void table_read_lock(struct table *table, enum table_lock lock)
+{
+    read_lock(table, lock);
+    if (lock == TABLE_BULK) {
+        table->bulk_readers++;
+        read_lock(table, TABLE_SLOW);
+    }
+}
+
 void table_read_unlock(struct table *table, enum table_lock lock)
 {
+    if (lock == TABLE_BULK) {
+        pthread_rwlock_unlock(&table->locks[TABLE_SLOW]);
+        table->bulk_read_ns = clock_coarse_ns();
+        table->bulk_readers--;
+    }
     pthread_rwlock_unlock(&table->locks[lock]);
+}
+
+bool table_has_bulk_readers(const struct table *table)
+{
+    return table->bulk_readers > 0 ||
+           (table->bulk_read_ns != 0 && clock_coarse_ns() < table->bulk_read_ns + RECENT_NS);
 }
 
 void table_write_lock(struct table *table)
 {
+    pthread_rwlock_wrlock(&table->locks[TABLE_BULK]);
     pthread_rwlock_wrlock(&table->locks[TABLE_SLOW]);
+    pthread_rwlock_unlock(&table->locks[TABLE_BULK]);
     write_lock(table, TABLE_BRIEF);
 }
 

@@ -1,9 +1,11 @@
 /* A table: its host tier, its copies on the GPU, and who may touch them when.
  *
- * A reader holds one of three locks, and sees one version for as long as it does. Lookups take the
+ * A reader holds one of four locks, and sees one version for as long as it does. Lookups take the
  * brief one; prefetches and the steps of a search take the slow one. A writer takes the slow lock
  * first, so while it waits for a slow reader, lookups still pass. Lookups on the CPU route take the
  * host lock, which a writer takes last, and never holds while it waits for the GPU.
+ * Heavy lookups and prefetches take the bulk lock, which includes the slow one. A writer waits for
+ * them before it asks for any other lock, so that meanwhile it holds back no small reader.
  * A writer that only overwrites rows gives up the brief lock before it changes the host's, so a
  * lookup that has the brief lock calls table_await_host() before it reads those.
  *
@@ -23,6 +25,7 @@ enum table_lock {
     TABLE_SLOW,
     TABLE_BRIEF,
     TABLE_HOST,
+    TABLE_BULK,
     TABLE_LOCK_COUNT,
 };
 
@@ -42,7 +45,9 @@ struct table {
     _Atomic bool lacks_rows; /* It was made anew in the place of a remote table that was lost. */
     struct table_options options;
     pthread_rwlock_t locks[TABLE_LOCK_COUNT];
-    pthread_rwlock_t pinning; /* see pin.h */
+    _Atomic unsigned bulk_readers;
+    _Atomic uint64_t bulk_read_ns; /* when the last of them ended; 0 if there was none */
+    pthread_rwlock_t pinning;      /* see pin.h */
     struct pin *pins;
     pthread_mutex_t capturing; /* see capture.h */
     struct capture *captures;
@@ -74,7 +79,6 @@ struct table {
     struct gpu_array page_tables; /* the driver's, for its pinned rows */
     uint32_t tag;
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
-    bool missed;                  /* in the latest of them; the lookup lane's alone */
 
     /* A remote table's; see remote/link.h. With `host_rows` its host tier is sparse, even if its
      * ids are dense: then `bounded_ids` is their number. */
@@ -106,6 +110,8 @@ void fair_lock_init(pthread_rwlock_t *lock);
 
 void table_read_lock(struct table *table, enum table_lock lock);
 void table_read_unlock(struct table *table, enum table_lock lock);
+/* True if one holds the bulk lock, or did within a second. A write may then have to wait long. */
+bool table_has_bulk_readers(const struct table *table);
 /* The slow and the brief lock. Changing the host tier needs the host lock on top. */
 void table_write_lock(struct table *table);
 void table_write_unlock(struct table *table);

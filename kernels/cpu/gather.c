@@ -254,12 +254,23 @@ static void gather_rows(const struct gather_feature *feature, struct tally *tall
     add_fault(&tally->bad_bag, reader.tally.bad_bag);
 }
 
-/* Of one output row, on average. */
+/* Loose offsets may cover few of the ids. */
+static uint64_t ids_read(const struct gather_feature *feature)
+{
+    const struct integers offsets = feature->offsets;
+    if (!feature->loose_ends || offsets.count == 0)
+        return feature->ids.count;
+    return min_u64((uint64_t)integers_at(offsets, offsets.count - 1) -
+                       (uint64_t)integers_at(offsets, 0),
+                   feature->ids.count);
+}
+
+/* Of one output row, on average. Ask once, since the client may rewrite its offsets. */
 static uint64_t row_cost(const struct gather_feature *feature)
 {
     const struct row_format format = feature->table.format;
     const uint64_t rows = max_u64(output_rows(feature), 1);
-    return divide_up(feature->ids.count * grain_row_cost(format.stride), rows) +
+    return divide_up(ids_read(feature) * grain_row_cost(format.stride), rows) +
            format.dim * dtype_size(feature->out_dtype) / 2;
 }
 
@@ -284,7 +295,7 @@ static void gather_stretch(void *context, uint64_t begin, uint64_t end, unsigned
         const uint64_t stop = min_u64(end, gather->starts[i + 1]);
         if (start == stop)
             continue;
-        const uint64_t cost = row_cost(&gather->features[i]);
+        const uint64_t cost = (gather->starts[i + 1] - start) / output_rows(&gather->features[i]);
         gather_rows(&gather->features[i], &gather->tallies[i],
                     (uint32_t)divide_up(max_u64(begin, start) - start, cost),
                     (uint32_t)divide_up(stop - start, cost));

@@ -239,10 +239,26 @@ START_TEST(so_do_those_that_may_take_the_cpu_route)
 }
 END_TEST
 
+/* Nearly every request is heavy here, and its steps have a few rows or keys each. */
+START_TEST(so_do_those_that_run_in_steps)
+{
+    const enum layout layout = _i % LAYOUT_COUNT;
+    struct engine_config config = fixture_config();
+    config.bulk_bytes = _i < LAYOUT_COUNT ? 1000 : 4000;
+    config.route = _i == 2 * LAYOUT_COUNT ? ROUTE_CPU : ROUTE_GPU;
+    if (layout == LAYOUT_SHARED)
+        config.gpu_memory = 128 << 10;
+    fixture_reopen(config);
+    seed = 200 + (uint64_t)_i;
+    run_sequence(layout, _i % ROW_TYPE_COUNT, _i / 2 % 3);
+}
+END_TEST
+
 SUITE(engine_model)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
     tcase_add_loop_test(tests, sequences_equal_an_uncached_table, 0, LAYOUT_COUNT * ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, so_do_those_that_may_take_the_cpu_route, 0, ROW_TYPE_COUNT + 1);
+    tcase_add_loop_test(tests, so_do_those_that_run_in_steps, 0, 2 * LAYOUT_COUNT + 1);
 }

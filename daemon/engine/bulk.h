@@ -1,0 +1,18 @@
+/* Heavy lookups and prefetches. They run on lanes of their own, whose streams are not urgent, so
+ * small ones never wait behind them. What they share with those is taken in steps (the turn at the
+ * caches), or in a way that holds back only writers (TABLE_BULK). Any thread. */
+#ifndef HOTROW_ENGINE_BULK_H
+#define HOTROW_ENGINE_BULK_H
+
+#include "daemon/engine/lane.h"
+
+/* What the lane's backend reads and writes in about a millisecond. A request with more work is
+ * heavy, and a step of one has this much. */
+uint64_t bulk_bytes(const struct lane *lane);
+/* The distinct keys that it probes, or admits, in a step. */
+uint32_t bulk_step_keys(const struct lane *lane);
+
+/* The lane of a lookup, a prefetch or a release, which has not been checked yet. */
+enum lane_name bulk_choose_lane(struct lane_context *context, const struct request *request);
+
+#endif
