@@ -1,6 +1,57 @@
 #include "daemon/engine/ranked.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+#include "daemon/engine/session.h"
+#include "kernels/score_key.h"
+
+enum status_code ranking_take(struct ranking *ranking, uint64_t places, uint32_t lists,
+                              struct lease *lease, struct status *status)
+{
+    const uint64_t bytes = places * (sizeof(int64_t) + sizeof(float)) + lists * sizeof(int32_t);
+    ranking->ids = lease_take(lease, MEMORY_PINNED, bytes, status);
+    if (!ranking->ids)
+        return status->code;
+    ranking->scores = (float *)(ranking->ids + places);
+    ranking->counts = (int32_t *)(ranking->scores + places);
+    return STATUS_OK;
+}
+
+void ranking_clear(struct ranking ranking, uint64_t places, uint32_t lists, bool largest)
+{
+    for (uint64_t place = 0; place < places; place++) {
+        ranking.ids[place] = -1;
+        ranking.scores[place] = score_worst(largest);
+    }
+    memset(ranking.counts, 0, lists * sizeof *ranking.counts);
+}
+
+/* From the worst end, so that it needs no room beside the list. */
+void ranking_merge(struct ranking best, struct ranking found, uint32_t k, bool largest)
+{
+    uint32_t kept = (uint32_t)*best.counts;
+    uint32_t left = (uint32_t)*found.counts;
+    *best.counts = (int32_t)min_u64(kept + left, k);
+    while (left > 0) {
+        const uint32_t place = kept + left - 1;
+        const bool moves = kept > 0 && score_key(best.scores[kept - 1], largest) <
+                                           score_key(found.scores[left - 1], largest);
+        const uint32_t from = moves ? --kept : --left;
+        if (place >= k)
+            continue;
+        best.ids[place] = moves ? best.ids[from] : found.ids[from];
+        best.scores[place] = moves ? best.scores[from] : found.scores[from];
+    }
+}
+
+enum status_code ranked_check_wanted(struct staging *staging)
+{
+    struct request *request = staging->request;
+    if (request->session && request->session->closed)
+        return status_fail(&request->status, STATUS_UNAVAILABLE, "the connection has closed");
+    return STATUS_OK;
+}
 
 enum status_code ranked_check_k(struct staging *staging, int64_t k)
 {
@@ -85,4 +136,20 @@ void ranked_deliver(struct staging *staging, struct ranking targets)
     staging_deliver_result(staging, &result->ids, targets.ids);
     staging_deliver_result(staging, &result->scores, targets.scores);
     staging_deliver_result(staging, &result->counts, targets.counts);
+}
+
+static void put(const struct staging *staging, void *to, const void *from, uint64_t bytes)
+{
+    if (staging->request->result.topk.ids.memory == MEMORY_DEVICE)
+        staging->lane->ops->copy(staging->lane->stream, to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+}
+
+void ranked_put(const struct staging *staging, struct ranking to, struct ranking from,
+                uint64_t lists, uint64_t k)
+{
+    put(staging, to.ids, from.ids, lists * k * sizeof *from.ids);
+    put(staging, to.scores, from.scores, lists * k * sizeof *from.scores);
+    put(staging, to.counts, from.counts, lists * sizeof *from.counts);
 }

@@ -12,6 +12,15 @@ struct ranking {
     int32_t *counts;
 };
 
+/* Lists in pinned memory, with this many places in all. They have any content. */
+enum status_code ranking_take(struct ranking *ranking, uint64_t places, uint32_t lists,
+                              struct lease *lease, struct status *status);
+void ranking_clear(struct ranking ranking, uint64_t places, uint32_t lists, bool largest);
+/* Keeps the k best of two sorted lists in the first, which also wins ties. */
+void ranking_merge(struct ranking best, struct ranking found, uint32_t k, bool largest);
+
+/* Fails `unavailable` if the request's client has left. */
+enum status_code ranked_check_wanted(struct staging *staging);
 enum status_code ranked_check_k(struct staging *staging, int64_t k);
 
 /* Copies offsets of at least one entry, since the client may rewrite them at any time, and checks
@@ -25,5 +34,8 @@ enum status_code ranked_take_offsets(struct staging *staging, const struct tenso
 enum status_code ranked_count(struct staging *staging, uint64_t lists, uint64_t k);
 enum status_code ranked_place(struct staging *staging, struct ranking *targets);
 void ranked_deliver(struct staging *staging, struct ranking targets);
+/* Copies pinned lists to their part of the targets. Wait for the stream afterwards. */
+void ranked_put(const struct staging *staging, struct ranking to, struct ranking from,
+                uint64_t lists, uint64_t k);
 
 #endif

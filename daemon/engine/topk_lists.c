@@ -6,8 +6,14 @@
 
 enum {
     PIECE_IDS = 8192,
+    STEP_PIECES = 4, /* for each worker */
     FORESIGHT = 16,
 };
+
+static uint64_t step_ids(const struct lane *lane)
+{
+    return (uint64_t)PIECE_IDS * STEP_PIECES * workers_count(lane->store->backend->workers);
+}
 
 static enum status_code check_shapes(const struct id_lists *given, uint64_t query_count,
                                      const struct limits *limits, struct status *status)
@@ -28,24 +34,28 @@ static enum status_code check_shapes(const struct id_lists *given, uint64_t quer
     return STATUS_OK;
 }
 
+/* True if kernels need a copy that is better made in steps. */
+static bool is_long_copy(const struct staging *staging, const struct tensor *ids)
+{
+    const bool in_reach = staging->lane->store->backend->shares_host_memory &&
+                          (uintptr_t)ids->data % sizeof(int64_t) == 0;
+    return ids->memory == MEMORY_HOST && !in_reach && ids->shape[0] > step_ids(staging->lane);
+}
+
 static enum status_code stage_ids(struct staging *staging, const struct tensor *ids, bool resolves,
                                   struct row_lists *lists)
 {
-    if (!resolves && ids->dtype != DTYPE_INT32) {
+    if (!resolves && ids->dtype != DTYPE_INT32 && !is_long_copy(staging, ids)) {
         const void *data;
         TRY(staging_to_kernels(staging, ids, &data));
         lists->numbers = data;
         return STATUS_OK;
     }
-    struct tensor readable;
-    TRY(staging_to_host(staging, ids, &readable));
-    int64_t *copy = staging_take(staging, MEMORY_PINNED, lists->count * sizeof *copy);
-    if (!copy)
-        return staging->request->status.code;
-    tensor_read_integers(&readable, 0, lists->count, copy);
-    lists->numbers = copy;
-    lists->unresolved = resolves ? copy : NULL;
-    return STATUS_OK;
+    TRY(staging_to_host(staging, ids, &lists->ids));
+    lists->unfilled = staging_take(staging, MEMORY_PINNED, lists->count * sizeof(int64_t));
+    lists->numbers = lists->unfilled;
+    lists->resolves = resolves;
+    return lists->unfilled ? STATUS_OK : staging->request->status.code;
 }
 
 enum status_code row_lists_stage(struct staging *staging, const struct id_lists *given,
@@ -65,32 +75,40 @@ enum status_code row_lists_stage(struct staging *staging, const struct id_lists 
     return stage_ids(staging, &given->ids, resolves, lists);
 }
 
-struct resolving {
-    int64_t *ids;
-    const struct host_tier *host;
+struct filling {
+    const struct row_lists *lists;
+    const struct reader *reader;
     struct tag_filter filter;
+    uint64_t first;
 };
 
-static void resolve_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
-    const struct resolving *job = context;
-    const uint64_t *tags = host_tier_tags(job->host);
-    for (uint64_t i = begin; i < end; i++) {
-        host_tier_foresee(job->host, (uint64_t)job->ids[min_u64(i + FORESIGHT, end - 1)]);
-        const uint64_t row = host_tier_find(job->host, (uint64_t)job->ids[i]);
-        const bool passes = row != ROW_NONE && tag_filter_passes(job->filter, tags ? tags[row] : 0);
-        job->ids[i] = passes ? (int64_t)row : -1;
+    const struct filling *job = context;
+    const struct host_tier *host = &job->reader->pin.table->host;
+    int64_t *ids = job->lists->unfilled + job->first;
+    tensor_read_integers(&job->lists->ids, job->first + begin, end - begin, ids + begin);
+    for (uint64_t i = begin; job->lists->resolves && i < end; i++) {
+        host_tier_foresee(host, (uint64_t)ids[min_u64(i + FORESIGHT, end - 1)]);
+        const struct pinned_row row = reader_row_of(job->reader, (uint64_t)ids[i]);
+        ids[i] = row.data && tag_filter_passes(job->filter, row.tags) ? (int64_t)row.number : -1;
     }
 }
 
-void row_lists_resolve(struct row_lists *lists, const struct host_tier *host,
-                       struct tag_filter filter, struct workers *workers)
+enum status_code row_lists_fill(struct row_lists *lists, struct reader *reader,
+                                struct tag_filter filter, struct status *status)
 {
-    if (lists->unresolved)
-        workers_run(workers, lists->count, PIECE_IDS, resolve_task,
-                    &(struct resolving){lists->unresolved, host, filter});
-    lists->unresolved = NULL;
+    const uint64_t step = step_ids(reader->lane);
+    for (uint64_t first = 0; lists->unfilled && first < lists->count; first += step) {
+        if (first > 0)
+            TRY(reader_pause(reader, status));
+        TRY(reader_catch_up(reader, status));
+        workers_run(reader->lane->store->backend->workers, min_u64(step, lists->count - first),
+                    PIECE_IDS, fill_task, &(struct filling){lists, reader, filter, first});
+    }
+    lists->unfilled = NULL;
+    return STATUS_OK;
 }
 
 struct row_list row_lists_at(const struct row_lists *lists, uint64_t query)

@@ -4,13 +4,16 @@
 #define HOTROW_ENGINE_TOPK_LISTS_H
 
 #include "daemon/engine/staging.h"
+#include "daemon/engine/topk_reader.h"
 
 /* Zero gives every query an empty list. */
 struct row_lists {
     const int64_t *numbers;
     uint64_t count;
     const uint64_t *offsets; /* NULL where one list serves all queries */
-    int64_t *unresolved;     /* `numbers`, while they still are ids */
+    int64_t *unfilled;       /* `numbers`, if they are yet to be made from `ids` */
+    struct tensor ids;       /* where the host reads them */
+    bool resolves;
 };
 
 /* `name` is the argument's. Unless `resolves` is set, each id is taken as its row's number. */
@@ -18,10 +21,10 @@ enum status_code row_lists_stage(struct staging *staging, const struct id_lists 
                                  const char *name, uint64_t query_count, bool resolves,
                                  struct row_lists *lists);
 
-/* Turns ids into row numbers, if that was asked for: -1 for an id without a row, or one whose tags
- * fail the filter. Needs one of the table's locks. */
-void row_lists_resolve(struct row_lists *lists, const struct host_tier *host,
-                       struct tag_filter filter, struct workers *workers);
+/* Completes the lists, and pauses the reader if they are long. Where ids are resolved, one without
+ * a row, or whose tags fail the filter, becomes -1. */
+enum status_code row_lists_fill(struct row_lists *lists, struct reader *reader,
+                                struct tag_filter filter, struct status *status);
 
 struct row_list row_lists_at(const struct row_lists *lists, uint64_t query);
 

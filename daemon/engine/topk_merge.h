@@ -10,7 +10,7 @@ struct merge {
     struct search_query *queries;
     uint32_t query_count;
     bool largest;
-    struct ranking found; /* in the last stretch, as row numbers; k places for each query */
+    struct ranking found; /* in the last stretch; k places for each query */
     struct ranking best;  /* padded, and pinned */
 };
 

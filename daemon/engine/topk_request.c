@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/engine/detour.h"
 #include "kernels/score_key.h"
 
 #define PIECE_VALUES 65536
@@ -106,7 +105,7 @@ static enum status_code read_other_table(struct topk *topk, struct table *source
 }
 
 /* Rows of the searched table itself are read later, from the version that is searched. */
-static enum status_code stage_query_ids(struct topk *topk)
+static enum status_code stage_query_ids(struct topk *topk, struct table *source)
 {
     struct staging *staging = &topk->staging;
     struct status *status = &staging->request->status;
@@ -118,17 +117,9 @@ static enum status_code stage_query_ids(struct topk *topk)
                            " bytes of queries, but the limit is %" PRIu64,
                            bytes, staging->lane->limits->message_bytes);
     TRY(staging_to_host(staging, &args->query_ids, &topk->query_ids));
-    if (!args->query_table || strcmp(args->query_table, args->table.name) == 0)
-        return STATUS_OK;
-    struct table *source;
-    enum status_code code =
-        detour_keep(staging->lane, staging->request,
-                    (struct table_reference){.name = args->query_table}, &source);
-    if (code == STATUS_OK) {
-        code = read_other_table(topk, source);
-        table_let_go(source);
-    }
-    return code == STATUS_OK ? code : status_prefix(status, "query_table: ");
+    if (source && read_other_table(topk, source) != STATUS_OK)
+        return status_prefix(status, "query_table: ");
+    return STATUS_OK;
 }
 
 /* 16-bit queries on the device stay there: an aligned copy is gathered as if it were a table. */
@@ -174,11 +165,11 @@ static enum status_code stage_lists(struct topk *topk)
                         &topk->exclude));
     TRY(row_lists_stage(&topk->staging, &args->candidates, "candidates", topk->query_count,
                         sparse || topk->table->cached, &topk->candidates));
-    topk->filter = topk->candidates.unresolved ? (struct tag_filter){0} : args->filter;
+    topk->filter = topk->candidates.resolves ? (struct tag_filter){0} : args->filter;
     return STATUS_OK;
 }
 
-enum status_code topk_prepare(struct topk *topk)
+enum status_code topk_prepare(struct topk *topk, struct table *source)
 {
     const struct topk_args *args = topk_args_of(topk);
     struct status *status = &topk->staging.request->status;
@@ -189,7 +180,7 @@ enum status_code topk_prepare(struct topk *topk)
     TRY(ranked_count(&topk->staging, topk->query_count, (uint64_t)args->k));
     TRY(stage_lists(topk));
     if (tensor_given(&args->query_ids))
-        TRY(stage_query_ids(topk));
+        TRY(stage_query_ids(topk, source));
     else
         TRY(stage_queries(topk));
     return ranked_place(&topk->staging, &topk->targets);
@@ -197,15 +188,19 @@ enum status_code topk_prepare(struct topk *topk)
 
 enum status_code topk_bind(struct topk *topk)
 {
-    struct workers *workers = topk->staging.lane->store->backend->workers;
     const struct table *table = topk->table;
     TRY(table_check_alive(table, &topk->staging.request->status));
     topk->staging.request->result.topk.version = table->version;
-    row_lists_resolve(&topk->exclude, &table->host, (struct tag_filter){0}, workers);
-    row_lists_resolve(&topk->candidates, &table->host, topk_args_of(topk)->filter, workers);
     if (tensor_given(&topk->query_ids) && !topk->rowless)
         return read_query_rows(topk, table);
     return STATUS_OK;
+}
+
+enum status_code topk_fill_lists(struct topk *topk, struct reader *reader)
+{
+    struct status *status = &topk->staging.request->status;
+    TRY(row_lists_fill(&topk->exclude, reader, (struct tag_filter){0}, status));
+    return row_lists_fill(&topk->candidates, reader, topk_args_of(topk)->filter, status);
 }
 
 /* A query without a row has a stand-in. */

@@ -33,10 +33,13 @@ static inline bool topk_failed(const struct topk *topk)
 /* Of arguments that need not have been checked. */
 uint64_t topk_query_count(const struct topk_args *args);
 
-/* Checks the arguments and stages all that does not depend on the table's version. */
-enum status_code topk_prepare(struct topk *topk);
-/* Does the rest. Needs the lock under which the version was pinned. */
+/* Checks the arguments and stages all that does not depend on the table's version.
+ * `source` is the table of `query_ids`, or NULL if they are of the table itself. */
+enum status_code topk_prepare(struct topk *topk, struct table *source);
+/* Reads the queries that are rows of the table. Needs the lock under which it was pinned. */
 enum status_code topk_bind(struct topk *topk);
+/* Completes the lists, which may pause the reader. */
+enum status_code topk_fill_lists(struct topk *topk, struct reader *reader);
 
 /* Makes a vector that stands in for a query that is to match nothing: its scores never reach the
  * best infinity, and a scan can tell that by its bound. */

@@ -1,20 +1,14 @@
 #include "daemon/engine/topk_scan.h"
 
-#include <string.h>
-
-#include "daemon/engine/session.h"
+#include "daemon/engine/topk_cost.h"
+#include "daemon/engine/topk_float64.h"
 #include "daemon/engine/topk_merge.h"
 #include "kernels/score_key.h"
 
 #define SCRATCH_BYTES UINT64_C(256000000)
-#define FEWEST_STEP_ROWS 2048
+#define USUAL_STEP_ROWS 2048 /* a group is small enough for a step to have this many */
+#define MOST_QUERY_PARTS 32  /* since each part reads the query's lists again */
 #define MOST_STEP_ROWS (UINT64_C(1) << 31)
-
-/* A step's size in multiply-adds. Reading a row costs as much as `free_queries` queries do. */
-struct pace {
-    uint64_t terms;
-    uint64_t free_queries;
-};
 
 /* A query of a request. */
 struct origin {
@@ -26,40 +20,58 @@ struct scan {
     struct lane *lane;
     struct topk *const *requests;
     uint32_t request_count;
-    struct pin pin;
-    struct pace pace;
+    struct reader reader;
     struct search_job job; /* of the group */
     struct origin next;    /* the first query that no group has had */
     struct lease lease;    /* for as long as the group lasts */
     struct status status;
     struct search_query *queries;
     struct origin *origins;
+    struct origin *extremes; /* the group's queries that are beyond float32 */
+    uint32_t extreme_count;
+    struct row_sample sample;
 };
 
-static struct pace pace_of(const struct backend *backend)
+/* What a group's queries cost, apart from scanning the rows. */
+struct group_cost {
+    double places;
+    double lists;
+};
+
+/* A list of exclusions that is also the last query's costs nothing more. */
+static struct group_cost cost_of_query(const struct scan *scan, uint32_t at)
 {
-    if (!backend->is_gpu)
-        return (struct pace){(uint64_t)workers_count(backend->workers) << 28, 16};
-    return (struct pace){UINT64_C(1) << 41, 256};
+    const struct pace *pace = &scan->reader.task->pace;
+    const struct search_query *query = &scan->queries[at];
+    const bool shared = at > 0 && query->exclude.numbers == query[-1].exclude.numbers &&
+                        query->exclude.count == query[-1].exclude.count;
+    return (struct group_cost){query->k * pace->place,
+                               (shared ? 0 : (double)query->exclude.count * pace->listed_id) +
+                                   (double)query->candidates.count *
+                                       topk_candidate_cost(pace, scan->reader.pin.table)};
 }
 
-/* The rows that one step can score for this many queries. */
-static uint64_t rows_a_step(const struct scan *scan, uint32_t queries)
+/* A first query that alone costs several steps is spread over them by its rows. */
+static uint64_t rows_a_step(const struct scan *scan)
 {
-    const uint64_t terms =
-        max_u64(scan->job.format.dim, 32) * max_u64(queries, scan->pace.free_queries);
-    const uint64_t rows = max_u64(scan->pace.terms / terms, FEWEST_STEP_ROWS);
-    return min_u64(round_up(rows, STRETCH_UNIT), MOST_STEP_ROWS);
+    const struct reader *reader = &scan->reader;
+    const struct task *task = reader->task;
+    const struct group_cost first = cost_of_query(scan, 0);
+    const double parts = fmin(floor((first.places + first.lists) / task->step), MOST_QUERY_PARTS);
+    double rows = parts > 1 ? (double)reader->pin.row_count / parts : (double)MOST_STEP_ROWS;
+    if (!scan->job.by_candidates)
+        rows = fmin(rows, task->step /
+                              topk_row_cost(&task->pace, reader->pin.table, scan->job.query_count));
+    return min_u64(round_up((uint64_t)fmax(rows, 1), STRETCH_UNIT), MOST_STEP_ROWS);
 }
 
 static struct stretch_order order_for(const struct scan *scan, uint64_t first)
 {
-    const struct search_job *job = &scan->job;
     struct stretch_order order = {
-        .pin = &scan->pin,
+        .pin = &scan->reader.pin,
         .first = first,
-        .most_rows = job->by_candidates ? MOST_STEP_ROWS : rows_a_step(scan, job->query_count),
-        .by_candidates = job->by_candidates,
+        .most_rows = rows_a_step(scan),
+        .by_candidates = scan->job.by_candidates,
     };
     for (uint32_t i = 0; i < scan->request_count; i++) {
         const struct tag_filter filter = scan->requests[i]->filter;
@@ -80,18 +92,33 @@ static bool find_next(struct scan *scan)
     return false;
 }
 
+/* True if a step of this many queries would be too long, however few its rows. */
+static bool overfills_step(const struct scan *scan, uint32_t queries, struct group_cost cost)
+{
+    const struct task *task = scan->reader.task;
+    const struct pin *pin = &scan->reader.pin;
+    const double rows = scan->job.by_candidates ? 0 : fmin((double)pin->row_count, USUAL_STEP_ROWS);
+    return cost.lists > task->step || (queries > task->pace.sorters && cost.places > task->step) ||
+           (queries > task->pace.free_queries &&
+            rows * topk_row_cost(&task->pace, pin->table, queries) > task->step);
+}
+
 static void fill_group(struct scan *scan)
 {
-    const uint64_t most_candidates = rows_a_step(scan, 1);
+    const struct pace *pace = &scan->reader.task->pace;
+    struct group_cost total = {0};
     uint64_t places = 0;
-    uint64_t candidates = 0;
     uint32_t count = 0;
     for (; count < SCAN_GROUP_QUERIES && find_next(scan); scan->next.query++) {
         struct search_query *query = &scan->queries[count];
         *query = topk_query(scan->requests[scan->next.request], scan->next.query);
+        const struct group_cost own = cost_of_query(scan, count);
         places += query->k;
-        candidates += query->candidates.count;
-        if (count > 0 && (places > SCAN_GROUP_PLACES || candidates > most_candidates))
+        total.places += own.places;
+        total.lists += own.lists;
+        if (count == 0) /* Every group would have a list that all queries share. */
+            total.lists -= (double)query->exclude.count * pace->listed_id;
+        else if (places > SCAN_GROUP_PLACES || overfills_step(scan, count + 1, total))
             break;
         scan->origins[count++] = scan->next;
     }
@@ -198,32 +225,15 @@ static enum status_code step(struct scan *scan, const struct merge *merge, uint6
 
 static void fail_abandoned(const struct scan *scan)
 {
-    for (uint32_t i = 0; i < scan->request_count; i++) {
-        struct request *request = scan->requests[i]->staging.request;
-        if (request->session && request->session->closed)
-            status_set(&request->status, STATUS_UNAVAILABLE, "the connection has closed");
-    }
+    for (uint32_t i = 0; i < scan->request_count; i++)
+        ranked_check_wanted(&scan->requests[i]->staging);
 }
 
-static enum status_code let_others_in(struct scan *scan, struct interlude interlude)
+static enum status_code let_others_in(struct scan *scan)
 {
-    table_read_unlock(scan->pin.table, TABLE_SLOW);
-    if (interlude.run)
-        interlude.run(interlude.context);
-    table_read_lock(scan->pin.table, TABLE_SLOW);
+    TRY(reader_pause(&scan->reader, &scan->status));
     fail_abandoned(scan);
-    if (scan->lane->store->closing)
-        return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
-    return table_check_alive(scan->pin.table, &scan->status);
-}
-
-static void put(const struct topk *topk, void *to, const void *from, uint64_t bytes)
-{
-    const struct lane *lane = topk->staging.lane;
-    if (topk->staging.request->result.topk.ids.memory == MEMORY_DEVICE)
-        lane->ops->copy(lane->stream, to, from, bytes);
-    else
-        memcpy(to, from, bytes);
+    return STATUS_OK;
 }
 
 /* A request's queries lie side by side in the group, as they do in its results. */
@@ -235,60 +245,99 @@ static enum status_code deliver(struct scan *scan, const struct merge *merge)
             end++;
         const struct topk *topk = scan->requests[origin.request];
         const struct search_query to = topk_query(topk, origin.query);
-        const struct ranking best = merge_best(merge, first);
-        const uint64_t count = end - first;
-        put(topk, to.numbers, best.ids, count * to.k * sizeof *best.ids);
-        put(topk, to.scores, best.scores, count * to.k * sizeof *best.scores);
-        put(topk, to.count, best.counts, count * sizeof *best.counts);
+        ranked_put(&topk->staging, (struct ranking){to.numbers, to.scores, to.count},
+                   merge_best(merge, first), end - first, to.k);
     }
     return scan->lane->ops->wait(scan->lane->stream, &scan->status);
 }
 
+/* The first step also tells which of the group's queries are beyond float32. */
+static enum status_code first_step(struct scan *scan, const struct merge *merge, uint64_t *first)
+{
+    double norms[SCAN_GROUP_QUERIES];
+    scan->job.norms = norms;
+    const enum status_code code = step(scan, merge, first);
+    scan->job.norms = NULL;
+    scan->extreme_count = 0;
+    if (code != STATUS_OK || !group_is_wanted(scan))
+        return code;
+    if (scan->job.metric == METRIC_L2)
+        TRY(reader_catch_up(&scan->reader, &scan->status));
+    for (uint32_t i = 0; i < scan->job.query_count; i++)
+        if (float64_is_needed(&scan->reader, scan->job.metric, norms[i], &scan->sample))
+            scan->extremes[scan->extreme_count++] = scan->origins[i];
+    return STATUS_OK;
+}
+
 static enum status_code run_group(struct scan *scan)
 {
+    struct pin *pin = &scan->reader.pin;
     const struct stretch_order order = order_for(scan, 0);
     uint64_t first = 0;
-    if (!scan->pin.table->host.sparse && stretch_length(scan->lane, &order) == scan->pin.row_count)
-        return step(scan, NULL, &first);
+    if (!pin->table->host.sparse && stretch_length(scan->lane, &order) == pin->row_count)
+        return first_step(scan, NULL, &first);
     struct merge merge = {.queries = scan->queries,
                           .query_count = scan->job.query_count,
                           .largest = scan->job.metric != METRIC_L2};
     TRY(merge_open(&merge, &scan->lease, &scan->status));
-    TRY(step(scan, &merge, &first));
-    while (first < scan->pin.row_count && group_is_wanted(scan)) {
-        if (!find_next(scan))
-            scan->pin.cursor = first;
-        TRY(let_others_in(scan, (struct interlude){0}));
+    TRY(first_step(scan, &merge, &first));
+    while (first < pin->row_count && group_is_wanted(scan)) {
+        if (!find_next(scan) && scan->extreme_count == 0)
+            pin->cursor = first;
+        TRY(let_others_in(scan));
         TRY(step(scan, &merge, &first));
     }
     return deliver(scan, &merge);
 }
 
-static enum status_code run_groups(struct scan *scan, struct interlude interlude)
+/* For after a request has paused the reader by itself, and kept any failure as its own. */
+static enum status_code check_table(struct scan *scan)
 {
+    return table_check_alive(scan->reader.pin.table, &scan->status);
+}
+
+static enum status_code search_extremes(struct scan *scan)
+{
+    for (uint32_t i = 0; i < scan->extreme_count; i++) {
+        struct topk *topk = scan->requests[scan->extremes[i].request];
+        if (!topk_failed(topk))
+            float64_search(&scan->reader, topk, scan->extremes[i].query);
+        TRY(check_table(scan));
+    }
+    return STATUS_OK;
+}
+
+static enum status_code run_groups(struct scan *scan)
+{
+    for (uint32_t i = 0; i < scan->request_count; i++) {
+        if (!topk_failed(scan->requests[i]))
+            topk_fill_lists(scan->requests[i], &scan->reader);
+        TRY(check_table(scan));
+    }
     while (find_next(scan)) {
         fill_group(scan);
         fit_group(scan);
         const enum status_code code = run_group(scan);
         lease_end(&scan->lease);
         TRY(code);
+        TRY(search_extremes(scan));
         if (find_next(scan))
-            TRY(let_others_in(scan, interlude));
+            TRY(let_others_in(scan));
     }
     return STATUS_OK;
 }
 
-void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count,
-              struct interlude interlude)
+void scan_run(struct task *task, struct topk *const *requests, uint32_t count)
 {
+    struct lane *lane = task->agenda->lane;
     const struct topk_args *args = topk_args_of(requests[0]);
     struct search_query queries[SCAN_GROUP_QUERIES];
     struct origin origins[SCAN_GROUP_QUERIES];
+    struct origin extremes[SCAN_GROUP_QUERIES];
     struct scan scan = {
         .lane = lane,
         .requests = requests,
         .request_count = count,
-        .pace = pace_of(lane->store->backend),
         .job = {.format = requests[0]->table->host.format,
                 .metric = args->metric,
                 .by_candidates = tensor_given(&args->candidates.ids),
@@ -296,13 +345,14 @@ void scan_run(struct lane *lane, struct topk *const *requests, uint32_t count,
         .lease = {.scratch = &lane->store->scratch},
         .queries = queries,
         .origins = origins,
+        .extremes = extremes,
     };
-    pin_begin(&scan.pin, requests[0]->table);
+    reader_open(&scan.reader, task, requests[0]->table);
     for (uint32_t i = 0; i < count; i++)
         topk_bind(requests[i]);
     fail_abandoned(&scan);
-    const enum status_code code = run_groups(&scan, interlude);
-    pin_end(&scan.pin);
+    const enum status_code code = run_groups(&scan);
+    reader_close(&scan.reader);
     for (uint32_t i = 0; code != STATUS_OK && i < count; i++)
         if (!topk_failed(requests[i]))
             requests[i]->staging.request->status = scan.status;

@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "daemon/engine/pace.h"
+
 enum {
     POLL_US = 50,
 };
@@ -15,6 +17,7 @@ static struct spy_counts counts;
 static uint32_t group_limit;
 static atomic_bool holding;
 static atomic_bool stopped;
+static _Atomic uint64_t held_rows;
 
 /* The engine keeps a stand-in where the host can read it. */
 static bool is_zero_stand_in(const struct search_job *job, const struct search_query *query)
@@ -25,15 +28,27 @@ static bool is_zero_stand_in(const struct search_job *job, const struct search_q
     return zero;
 }
 
-static void watch_search(struct stream *stream, const struct search_job *job)
+static void hold_job(uint64_t rows)
 {
     counts.jobs++;
+    held_rows = rows;
+    for (stopped = holding; stopped && holding;)
+        usleep(POLL_US);
+}
+
+static void watch_select(struct stream *stream, const struct select_job *job)
+{
+    hold_job(job->length);
+    real_ops->select(stream, job);
+}
+
+static void watch_search(struct stream *stream, const struct search_job *job)
+{
     for (uint32_t i = 0; i < job->query_count; i++)
         counts.zero_stand_ins += is_zero_stand_in(job, &job->queries[i]);
     counts.most_queries = max_u64(counts.most_queries, job->query_count);
     counts.most_scratch = max_u64(counts.most_scratch, real_ops->search_scratch(backend, job));
-    for (stopped = holding; stopped && holding;)
-        usleep(POLL_US);
+    hold_job(job->row_count);
     real_ops->search(stream, job);
 }
 
@@ -44,9 +59,15 @@ static size_t inflate_scratch(const struct backend *self, const struct search_jo
 }
 
 /* A test that failed may have left a job waiting. */
+static void reset(void)
+{
+    spy_release();
+    pace_set_longest_step(0);
+}
+
 void spy_add_fixture(TCase *tests)
 {
-    tcase_add_checked_fixture(tests, spy_release, spy_release);
+    tcase_add_checked_fixture(tests, reset, reset);
 }
 
 /* Lanes keep the table of operations that they started with. */
@@ -56,6 +77,7 @@ void spy_open_engine(uint64_t budget)
     real_ops = backend->ops;
     ops = *real_ops;
     ops.search = watch_search;
+    ops.select = watch_select;
     ops.search_scratch = inflate_scratch;
     group_limit = UINT32_MAX;
     backend->ops = &ops;
@@ -93,6 +115,11 @@ bool spy_await_job(const struct request *search)
     while (!stopped && !fixture_place(search))
         usleep(POLL_US);
     return stopped;
+}
+
+uint64_t spy_held_rows(void)
+{
+    return held_rows;
 }
 
 void spy_pass_job(void)

@@ -1,4 +1,4 @@
-/* An engine whose searches a test can watch, and stop in mid-step. Add the fixtures of
+/* An engine whose searches and selects a test can watch, and stop in mid-step. Add the fixtures of
  * topk_model.h first. */
 #ifndef HOTROW_TESTS_TOPK_SPY_H
 #define HOTROW_TESTS_TOPK_SPY_H
@@ -29,6 +29,8 @@ void spy_await(struct request *search);
 void spy_hold(void);
 /* Waits until one has stopped, which is true, or else until this search is done. */
 bool spy_await_job(const struct request *search);
+/* Of the job that has stopped: its rows, or the scores of each of its equal segments. */
+uint64_t spy_held_rows(void);
 void spy_pass_job(void);
 void spy_release(void);
 

@@ -119,6 +119,34 @@ SEARCH_CASE(batch, .name = "search/batch", .python = true,
     return STATUS_OK;
 }
 
+/* The usual queries, moved off the values that float16 holds. */
+static enum status_code time_float32_queries(struct bench *bench, uint32_t queries, double *time)
+{
+    struct search_run run;
+    TRY(search_run_open(bench, &search_narrow, queries, K, NULL, &run));
+    for (size_t i = 0; i < (size_t)queries * DIM; i++)
+        run.vectors[i] *= 1 + (float)(i % 251) * 0x1p-19F;
+    TRY(search_run_open(bench, &search_narrow, queries, K, run.vectors, &run));
+    TRY(search_run_time(bench, &run, ", float32", time));
+    return search_run_check_found(bench, &search_narrow, &run);
+}
+
+SEARCH_CASE(precise, .name = "search/float32-queries",
+            .summary = "10M x 128 float16, 1 to 1,024 queries that float16 does not hold, k 100")
+{
+    static const uint32_t batches[] = {1, 64, LARGE_BATCH};
+    for (size_t i = 0; i < (bench->small ? 1 : sizeof batches / sizeof *batches); i++) {
+        char name[NAME_BYTES];
+        double halves;
+        double time;
+        snprintf(name, sizeof name, "%u x k 100, time over float16 queries'", batches[i]);
+        TRY(search_time(bench, &search_narrow, batches[i], K, ", float16", &halves));
+        TRY(time_float32_queries(bench, batches[i], &time));
+        bench_figure(bench, name, time / halves, "x");
+    }
+    return STATUS_OK;
+}
+
 SEARCH_CASE(int8, .name = "search/int8", .summary = "10M x 128 int8, 1 and 16 queries, k 100")
 {
     struct search_table codes = search_describe(bench, "codes", 10000000, DIM, ROW_INT8);

@@ -314,12 +314,13 @@ START_TEST(a_write_too_large_to_save_waits_for_the_search)
     spy_limit_groups(1);
     const struct topk_args args = {.table = {"t"},
                                    .k = 1,
-                                   .query_ids = vector_of(DTYPE_INT64, (int64_t[3]){0}, 3),
+                                   .query_ids = vector_of(DTYPE_INT64, (int64_t[5]){0}, 5),
                                    .candidates.ids = vector_of(DTYPE_INT64, (int64_t[]){1199}, 1)};
     struct request *search = start_long_search(args);
     struct request *write =
         topk_model_delete(&model, topk_model_rows(0, 1, model.rows), model.rows);
     struct request *passing = topk_request_in(MEMORY_HOST, args);
+    passing->args.topk.query_ids.shape[0] = 1;
     fixture_submit(write);
     usleep(WRITER_PATIENCE_US);
     spy_pass_job();
@@ -349,7 +350,7 @@ START_TEST(small_searches_pass_a_bulk_one)
     write_during(&model, bulk, 3);
 
     const struct topk_model second = topk_model_copy(&model);
-    const struct topk_args later_args = random_args(&model, 1025, 3);
+    const struct topk_args later_args = random_args(&model, 1500, 3);
     const struct topk_args small_args = random_args(&model, 1024, 3);
     struct request *later = topk_request_in(MEMORY_HOST, later_args);
     struct request *small = topk_request_in(MEMORY_HOST, small_args);
@@ -368,6 +369,33 @@ START_TEST(small_searches_pass_a_bulk_one)
     check_done(&first, &bulk_args, bulk);
     check_done(&second, &small_args, small);
     check_done(&model, &later_args, later);
+}
+END_TEST
+
+/* The tables of one set hold 1, and those of the other 3. A mixed pair would score 3. */
+START_TEST(a_search_finds_both_its_tables_on_one_side_of_a_rename)
+{
+    static const struct renaming swaps[] = {{"t", "t2"}, {"t2", "t"}, {"u", "u2"}, {"u2", "u"}};
+    const int64_t id = 0;
+    for (int i = 0; i < 4; i++) {
+        fixture_create(swaps[i].from, 1, 1, (struct table_options){0});
+        fixture_set(swaps[i].from, &id, 1, (float[]){i % 2 ? 3 : 1}, 1);
+    }
+    for (int turn = 0; turn < (suite_is_small() ? 20 : 300); turn++) {
+        struct request rename = {.kind = REQUEST_RENAME, .args.rename = {{swaps, 4}, true}};
+        fixture_submit(&rename);
+        do {
+            struct request search = {.kind = REQUEST_TOPK,
+                                     .args.topk = {.table = {"t"},
+                                                   .k = 1,
+                                                   .query_table = "u",
+                                                   .query_ids = vector_of(DTYPE_INT64, &id, 1)}};
+            FIXTURE_OK(&search);
+            const double score = tensor_real(&search.result.topk.scores, 0);
+            ck_assert_msg(score == 1 || score == 9, "the score is %g", score);
+        } while (!fixture_place(&rename));
+        ASSERT_OK(fixture_await(&rename), &rename.status);
+    }
 }
 END_TEST
 
@@ -412,5 +440,6 @@ SUITE(topk_sharing)
                         TOPK_KINDS);
     tcase_add_test(tests, a_write_too_large_to_save_waits_for_the_search);
     tcase_add_loop_test(tests, small_searches_pass_a_bulk_one, 0, TOPK_KINDS);
+    tcase_add_test(tests, a_search_finds_both_its_tables_on_one_side_of_a_rename);
     tcase_add_test(tests, searches_end_when_their_client_leaves);
 }
