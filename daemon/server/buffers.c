@@ -42,7 +42,7 @@ static void start_job(struct loop *loop, struct buffer *buffer, struct request *
     buffer->request = request;
     buffer->memory.engine = loop->engine;
     buffer->job.data = buffer;
-    loop->buffer_jobs++;
+    loop->pool_jobs++;
     uv_queue_work(&loop->events, &buffer->job, work, after);
 }
 
@@ -51,7 +51,7 @@ static void end_job(struct buffer *buffer, bool lives)
     struct loop *loop = buffer->job.loop->data;
     struct ledger *ledger = &loop->server->ledger;
     struct request *request = buffer->request;
-    loop->buffer_jobs--;
+    loop->pool_jobs--;
     if (lives) {
         LIST_INSERT_HEAD(&buffer->owner->list, buffer, link);
     } else {

@@ -17,6 +17,7 @@ enum {
     FIXARRAY_OF_4 = 0x94,
     MOST_INTEGER_BYTES = 9,
     LEAST_FEATURE_VALUES = 5,
+    MOST_QUICK_VALUES = 1 << 16,
 #ifdef __SANITIZE_ADDRESS__
     MOST_SPARES = 1, /* so that a use after call_close() shows */
 #else
@@ -88,7 +89,7 @@ void call_free_spares(struct loop *loop)
 }
 
 /* Reads the type and the msgid from the start of a message that cannot be unpacked. */
-static bool peek_envelope(struct call *call)
+static bool peek_envelope(struct call *call, msgpack_zone *zone)
 {
     const uint8_t *data = (const uint8_t *)call->message.data;
     const size_t bytes = call->message.bytes;
@@ -100,7 +101,7 @@ static bool peek_envelope(struct call *call)
     struct scanner scanner = {0};
     msgpack_object msgid;
     if (scanner_resume(&scanner, data + 2, bytes - 2, MOST_INTEGER_BYTES, 0) != SCANNER_DONE ||
-        !unpack_message(data + 2, scanner.bytes, &call->loop->zone, &msgid) ||
+        !unpack_message(data + 2, scanner.bytes, zone, &msgid) ||
         msgid.type != MSGPACK_OBJECT_POSITIVE_INTEGER)
         return false;
     call->msgid = msgid.via.u64;
@@ -109,7 +110,7 @@ static bool peek_envelope(struct call *call)
 
 static void make_fatal(struct call *call)
 {
-    peek_envelope(call);
+    peek_envelope(call, &call->loop->zone);
     call->notification = false;
     call->fatal = call->decoded = true;
 }
@@ -214,15 +215,16 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
 }
 
 /* msgpack-c takes short arrays' memory in small blocks, which would use up the reserve. */
-static bool unpack(struct call *call, msgpack_object *message)
+static bool unpack(struct call *call, msgpack_zone *zone, msgpack_object *message)
 {
     struct status ignored;
     const uint64_t bytes = call->message.values * sizeof *message;
     return (bytes < POOL_ALLOWANCE || host_memory_check(bytes, &ignored) == STATUS_OK) &&
-           unpack_message(call->message.data, call->message.bytes, &call->loop->zone, message);
+           unpack_message(call->message.data, call->message.bytes, zone, message);
 }
 
-static enum status_code unpack_and_read(struct call *call, struct status *status)
+static enum status_code unpack_and_read(struct call *call, msgpack_zone *zone,
+                                        struct status *status)
 {
     struct server *server = call->server;
     msgpack_object message;
@@ -235,14 +237,14 @@ static enum status_code unpack_and_read(struct call *call, struct status *status
                    "the message has %" PRIu64 " values; the limit is %" PRIu64
                    ", so send large tensors as {dtype, shape, data}",
                    call->message.values, server_message_values(server));
-    else if (!unpack(call, &message))
+    else if (!unpack(call, zone, &message))
         status_set(status, STATUS_OUT_OF_MEMORY,
                    "no memory to unpack %" PRIu64
                    " values; tensors sent as {dtype, shape, data} need less",
                    call->message.values);
     else
         return read_message(call, &message, status);
-    call->fatal = !peek_envelope(call);
+    call->fatal = !peek_envelope(call, zone);
     return status->code;
 }
 
@@ -254,21 +256,38 @@ uint64_t call_decoded_bytes(const struct call *call)
            features * sizeof(struct feature_args);
 }
 
-void call_decode(struct call *call)
+bool call_is_slow_to_decode(const struct call *call)
 {
-    const enum status_code code = unpack_and_read(call, &call->request.status);
-    msgpack_zone_clear(&call->loop->zone);
-    call->decoded = true;
-    if (code != STATUS_OK) {
+    return call->message.values > MOST_QUICK_VALUES &&
+           call->message.values <= server_message_values(call->server);
+}
+
+void call_read(struct call *call, msgpack_zone *zone)
+{
+    if (unpack_and_read(call, zone, &call->request.status) != STATUS_OK) {
         memset(&call->request.args, 0, sizeof call->request.args);
         arena_rewind(&call->request.arena);
-        return;
     }
+    msgpack_zone_clear(zone);
+}
+
+void call_end_decoding(struct call *call)
+{
+    call->decoded = true;
+    call->most_bytes = 0;
+    if (call->request.status.code != STATUS_OK)
+        return;
     const double result = call->method->bound ? call->method->bound(call) : 0;
     const double limit = (double)call->server->config.limits.reply_bytes;
     call->most_bytes = call_decoded_bytes(call);
     call->result_bytes = (uint64_t)MIN(result, limit);
     call->fetching_bytes = fetching_bytes(call);
+}
+
+void call_decode(struct call *call)
+{
+    call_read(call, &call->loop->zone);
+    call_end_decoding(call);
 }
 
 void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status)

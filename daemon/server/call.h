@@ -31,7 +31,8 @@ struct call {
     bool notification;
     bool fatal; /* the connection closes after the reply */
     bool decoded;
-    uint64_t most_bytes;     /* of memory besides the message's, once it is decoded */
+    bool decoding;       /* on the thread pool, which has its request and its envelope meanwhile */
+    uint64_t most_bytes; /* of memory besides the message's, once it is decoded */
     uint64_t result_bytes;   /* the most that its result adds to that, when it starts */
     uint64_t fetching_bytes; /* see fetching.h */
     uint64_t start_ns;
@@ -48,6 +49,12 @@ void call_free_spares(struct loop *loop);
 uint64_t call_decoded_bytes(const struct call *call);
 /* Reads the message into the request, or sets its status. */
 void call_decode(struct call *call);
+/* True if that would keep the loop from its other connections for more than a millisecond or so. */
+bool call_is_slow_to_decode(const struct call *call);
+/* call_decode() in two parts. Any thread may run the first, with a zone that is its own, while the
+ * connection's buffers stay as they are. */
+void call_read(struct call *call, msgpack_zone *zone);
+void call_end_decoding(struct call *call);
 /* Each makes the call a fatal error about a message that will never be whole. */
 void call_give_up(struct call *call, enum status_code code, const char *reason);
 void call_refuse_stream(struct call *call, enum scanner_result fault,

@@ -16,6 +16,7 @@ enum {
     MOST_RUNNING = 256,
     /* Of calls in the engine and unsent replies together. One call may go past it. */
     MOST_BYTES = 64 << 20,
+    ZONE_BYTES = 64 << 10,
     LINGER_NS = 1000000000,
 };
 
@@ -34,9 +35,10 @@ static void on_closed(uv_handle_t *poll)
     release(poll->data);
 }
 
+/* One that is being decoded is closed after that. */
 static void drop_held(struct connection *connection)
 {
-    if (connection->held)
+    if (connection->held && !connection->held->decoding)
         call_close(connection->held);
     connection->held = NULL;
 }
@@ -147,12 +149,68 @@ static bool hold_next(struct connection *connection)
     return true;
 }
 
-/* False while there is no memory for that. */
+struct decoding {
+    uv_work_t job;
+    struct call *call;
+    msgpack_zone zone;
+};
+
+static void read_call(uv_work_t *job)
+{
+    struct decoding *decoding = job->data;
+    call_read(decoding->call, &decoding->zone);
+}
+
+static void on_call_read(uv_work_t *job, int cancelled)
+{
+    (void)cancelled;
+    struct decoding *decoding = job->data;
+    struct call *call = decoding->call;
+    struct connection *connection = call->connection;
+    msgpack_zone_destroy(&decoding->zone);
+    free(decoding);
+    connection->loop->pool_jobs--;
+    connection->loop->worked = true;
+    call->decoding = false;
+    if (connection->closed) {
+        call_close(call);
+    } else {
+        call_end_decoding(call);
+        if (call->fatal)
+            refuse_the_rest(connection);
+        connection_advance(connection);
+    }
+    release(connection);
+}
+
+/* Hands the held call to the thread pool. False without memory. */
+static bool start_decoding(struct connection *connection, struct call *call)
+{
+    struct decoding *decoding = malloc(sizeof *decoding);
+    if (!decoding || !msgpack_zone_init(&decoding->zone, ZONE_BYTES)) {
+        free(decoding);
+        return false;
+    }
+    decoding->job.data = decoding;
+    decoding->call = call;
+    call->decoding = true;
+    call->most_bytes = call_decoded_bytes(call);
+    connection->references++;
+    connection->loop->pool_jobs++;
+    uv_queue_work(&connection->loop->events, &decoding->job, read_call, on_call_read);
+    return true;
+}
+
+/* False while there is no memory for that, and while the thread pool is at it. That must wait for
+ * an `alloc` or a `free`, which the call would have to wait for anyway. */
 static bool decode(struct connection *connection, struct call *call)
 {
     if (call->decoded)
         return true;
-    if (!ration_ask(connection, call_decoded_bytes(call)))
+    const bool slow = call_is_slow_to_decode(call);
+    if (call->decoding || (slow && connection->exclusive) ||
+        !ration_ask(connection, call_decoded_bytes(call)) ||
+        (slow && start_decoding(connection, call)))
         return false;
     call_decode(call);
     if (call->fatal)

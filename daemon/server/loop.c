@@ -174,7 +174,7 @@ static void *run(void *argument)
     while (!LIST_EMPTY(&loop->connections))
         connection_close(LIST_FIRST(&loop->connections));
     loop->engine = NULL;
-    while (loop->buffer_jobs > 0)
+    while (loop->pool_jobs > 0)
         uv_run(&loop->events, UV_RUN_ONCE);
     loop->server->loops_running--;
     uv_async_send(&loop->server->wake);

@@ -19,7 +19,7 @@ struct loop {
     LIST_HEAD(, connection) connections;
     TAILQ_HEAD(waiting_connections, connection) waiting; /* for memory of the pool */
     uint64_t running_calls;
-    uint64_t buffer_jobs; /* on the thread pool */
+    uint64_t pool_jobs; /* on the thread pool: of buffers, and decodings */
     struct call *spare_calls;
     unsigned spare_count;
     msgpack_zone zone; /* of the message being decoded */
