@@ -16,7 +16,8 @@ enum {
     MOST_RUNNING = 256,
     /* Of calls in the engine and unsent replies together. One call may go past it. */
     MOST_BYTES = 64 << 20,
-    ZONE_BYTES = 64 << 10,
+    /* Of a decoding on the thread pool. Smaller blocks could use up the memory's reserve. */
+    ZONE_BYTES = 256 << 10,
     LINGER_NS = 1000000000,
 };
 
