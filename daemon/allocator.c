@@ -67,7 +67,7 @@ static void limit_what_is_kept(uint64_t total)
 __attribute__((constructor)) static void start_counting(void)
 {
     standard_streams_reserve();
-    limit_what_is_kept(host_memory_figures().total);
+    limit_what_is_kept(host_memory_limit());
     account = host_memory_account();
 }
 

@@ -249,7 +249,7 @@ static enum status_code start(struct server *server, struct status *status)
 static struct server_config with_defaults(struct server_config config)
 {
     const unsigned cores = workers_count(config.backend->workers);
-    const uint64_t memory = host_memory_total("");
+    const uint64_t memory = host_memory_limit();
     if (config.host_buffer_memory == 0)
         config.host_buffer_memory = memory / 4;
     if (config.connection_memory == 0)

@@ -39,6 +39,11 @@ struct memory_account *host_memory_account(void)
     return &account;
 }
 
+uint64_t host_memory_limit(void)
+{
+    return host_memory_account()->total;
+}
+
 enum memory_priority host_memory_priority(void)
 {
     return started ? thread_priority : PRIORITY_START;

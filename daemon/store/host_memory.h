@@ -15,6 +15,8 @@
 /* What memory_gauge_read() tells just now. */
 uint64_t host_memory_available(const char *root);
 uint64_t host_memory_total(const char *root);
+/* The total as the account last read it, which costs nothing. */
+uint64_t host_memory_limit(void);
 
 /* Grants memory that is not the heap's, or fails `out_of_memory`. Settle the same amount as soon as
  * each page has been written to, or will not be. */

@@ -37,11 +37,11 @@ struct memory_account {
     _Atomic uint64_t overdraft; /* of PRIORITY_SMALL */
     _Atomic uint64_t freed;     /* since malloc() last gave its free pages back */
     _Atomic uint64_t read_ns;
-    _Atomic uint64_t room; /* at that time */
+    _Atomic uint64_t room;  /* at that time */
+    _Atomic uint64_t total; /* likewise */
     _Atomic uint64_t refusals;
 
     pthread_mutex_t mutex; /* guards the rest, and is held during a reading */
-    uint64_t total;
     uint64_t reserve;
     unsigned watched_count;
     struct watched_block {

@@ -70,7 +70,7 @@ enum status_code scratch_open(struct scratch *scratch, struct backend *backend,
         return STATUS_OK;
     TRY(arena_open(backend, &scratch->device, MEMORY_DEVICE, device_bytes, status));
     const uint64_t pinned_bytes =
-        round_up(min_u64(host_memory_figures().total / 8, MOST_PINNED_BYTES), PINNED_UNIT);
+        round_up(min_u64(host_memory_limit() / 8, MOST_PINNED_BYTES), PINNED_UNIT);
     if (arena_open(backend, &scratch->pinned, MEMORY_PINNED, pinned_bytes, status) != STATUS_OK)
         return status_prefix(status, "the pinned scratch: ");
     return STATUS_OK;
