@@ -7,9 +7,6 @@
 #include "daemon/engine/agenda.h"
 #include "daemon/engine/ranked.h"
 
-/* A part has at least this many scores for each of its k, or sorting would be most of its work. */
-#define PART_SCORES_A_PLACE 4
-
 struct selection {
     struct staging staging;
     const struct select_args *args;
@@ -182,9 +179,13 @@ static enum status_code let_others_in(struct selection *selection)
     return ranked_check_wanted(&selection->staging);
 }
 
+/* Every part sorts k scores, so a part that did little else would be no shorter for being cut. */
 static uint64_t part_length(const struct selection *selection)
 {
-    return max_u64(scores_a_step(selection), (uint64_t)selection->job.k * PART_SCORES_A_PLACE);
+    const struct pace *pace = &selection->task.pace;
+    const double sorting = selection->job.k * pace->place;
+    return max_u64(scores_a_step(selection),
+                   (uint64_t)(sorting / score_cost(pace, &selection->args->scores)));
 }
 
 /* For a slice of one segment, whose scores are those from `start` to `end`. */
