@@ -198,8 +198,8 @@ START_TEST(the_small_element_of_a_mixed_query_decides)
                                         .k = 3,
                                         .queries = matrix_of(DTYPE_FLOAT32, queries, 3, 2)});
     FIXTURE_OK(request);
-    ck_assert_mem_eq(request->result.topk.ids.data, ((int64_t[]){1, 2, 0, 1, 2, 0, 1, 2, 0}),
-                     9 * sizeof(int64_t));
+    for (uint64_t place = 0; place < 9; place++)
+        ck_assert_int_eq(topk_id_at(request->result.topk, place), (place + 1) % 3);
 }
 END_TEST
 

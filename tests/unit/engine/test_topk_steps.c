@@ -179,9 +179,10 @@ START_TEST(ids_of_a_long_list_are_those_of_the_pinned_version)
     open_tables(_i);
     const uint64_t count = 40000 * (uint64_t)workers_count(suite_backend()->workers) + 4000;
     struct topk_args args = args_for(&large, 1, ROWS);
-    args.candidates.ids = random_ids(count);
-    for (uint64_t i = 0; i < count - 4000; i++)
-        ((int64_t *)args.candidates.ids.data)[i] = topk_model_id(&large, 1);
+    int64_t *ids = fixture_alloc(count, sizeof *ids);
+    for (uint64_t i = 0; i < count; i++)
+        ids[i] = topk_model_id(&large, i + 4000 < count ? 1 : random_below(&large.seed, ROWS));
+    args.candidates.ids = vector_of(DTYPE_INT64, ids, count);
     args.filter.none = 1;
     const struct topk_model pinned = topk_model_copy(&large);
     struct request *first = start_held(args_for(&tiny, 1, 1));
