@@ -99,7 +99,7 @@ static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, uint6
                                    status);
     if (array->elastic)
         array->addresses = address_space_take(
-            cost, backend->is_gpu ? gpu->limit : min_u64(gpu->limit, host_memory_total("")));
+            cost, backend->is_gpu ? gpu->limit : min_u64(gpu->limit, host_memory_limit()));
     TRY(backend->ops->region_open(backend, &array->region, max_u64(array->addresses, cost),
                                   status));
     array->data = array->region.base;

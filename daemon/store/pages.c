@@ -42,7 +42,7 @@ static enum status_code reserve(struct pages *pages, uint64_t bytes, struct stat
 {
     uint64_t wanted = pages->elastic ? SMALL_BYTES : bytes;
     if (wanted < bytes)
-        wanted = pages->addresses = address_space_take(bytes, host_memory_total(""));
+        wanted = pages->addresses = address_space_take(bytes, host_memory_limit());
     for (; !map(pages, wanted); wanted = max_u64(round_up(wanted / 8, page_bytes()), bytes))
         if (wanted == bytes)
             return status_fail(status, STATUS_OUT_OF_MEMORY,

@@ -17,7 +17,7 @@ START_TEST(only_a_small_array_moves_and_a_large_one_has_room_for_the_machine)
     pages.base[999] = 7;
     ASSERT_OK(pages_prepare(&pages, suite_backend(), 5 * MIB, &moved, &status), &status);
     ck_assert(pages.base[999] == 7 && moved.base[999] == 7);
-    ck_assert_uint_ge(moved.reserved, min_u64(host_memory_total(""), 256 * GIB));
+    ck_assert_uint_ge(moved.reserved, min_u64(host_memory_limit(), 256 * GIB));
     pages_free(&pages, suite_backend());
     pages_free(&moved, suite_backend());
 }

@@ -365,6 +365,41 @@ START_TEST(reindex_keeps_every_key_at_its_line)
     }
 }
 
+/* Lookups have used the new index meanwhile, and the lines are moved in two parts. */
+START_TEST(reindex_frees_the_lines_of_keys_that_were_fetched_again)
+{
+    for (int round = 0; round < rounds(); round++) {
+        open_warm(round);
+        struct index_view from = rig.index;
+        struct index_view to = {image_zeroed(index_size(from.buckets) * sizeof *to.entries),
+                                from.buckets, 9};
+        for (int i = 0; i < RIG_TABLES; i++)
+            if (!rig.tables[i].slots)
+                rig.tables[i].index = to;
+        rig_share_tables(&rig);
+        struct rig_batch batch = draw_batch(rig.lines.count / 3 + 1);
+        rig_admit(&rig, &batch);
+        rig_unlock(&rig, &batch);
+
+        from.entries = image_device(from.entries);
+        to.entries = image_device(to.entries);
+        struct lines_view part = rig_device_lines(&rig);
+        const uint32_t half = part.count / 2;
+        image_upload();
+        part.count -= half;
+        device_ops()->cache->reindex(device_stream(), &part, from, to);
+        part.owners += part.count;
+        part.scores += part.count;
+        part.touched += part.count;
+        part.count = half;
+        if (half > 0)
+            device_ops()->cache->reindex(device_stream(), &part, from, to);
+        rig_collect(&rig);
+        rig_check(&rig);
+    }
+}
+END_TEST
+
 SUITE(cache_lines)
 {
     tcase_add_checked_fixture(tests, setup, device_teardown);
@@ -378,4 +413,5 @@ SUITE(cache_lines)
     tcase_add_test(tests, patch_replaces_or_drops_only_cached_rows);
     tcase_add_test(tests, evict_frees_a_table_or_a_tail_and_keeps_locks);
     tcase_add_test(tests, reindex_keeps_every_key_at_its_line);
+    tcase_add_test(tests, reindex_frees_the_lines_of_keys_that_were_fetched_again);
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "tests/support/files.h"
 #include "tests/support/watch.h"
 
 enum {
@@ -23,10 +24,20 @@ static const char *name_of(int number)
     return name;
 }
 
+/* With a state directory, a stop lists each table's hot ids. */
+static void open_engine(const char *state)
+{
+    struct engine_config config = fixture_config();
+    struct status status;
+    config.state.directory = state ? files_path(state) : NULL;
+    watch_open(config);
+    ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
+}
+
 static struct work work_of(int tables, bool sparse, bool stops)
 {
     struct work work;
-    watch_open(fixture_config());
+    open_engine(stops ? name_of(tables) : NULL);
     watch_work();
     for (int i = 0; i < tables; i++)
         fixture_create(name_of(i), sparse ? 0 : ROWS, DIM, MODEL_SHARED);
@@ -61,8 +72,37 @@ START_TEST(eight_times_the_tables_take_about_eight_times_the_work)
 }
 END_TEST
 
+/* Beside the large table, the small one's lines are found by its ids. */
+START_TEST(a_small_table_keeps_its_hot_ids_and_takes_its_lines_with_it)
+{
+    open_engine("state");
+    const struct model *large =
+        model_filled((struct model){"large", 5000, DIM, true, .options = MODEL_SHARED});
+    struct model *small =
+        model_filled((struct model){"small", ROWS, DIM, _i, .options = MODEL_SHARED});
+    model_delete(small, model_ids(small, 0, 10));
+    model_lookup_ids(small, model_ids(small, 0, 60));
+    model_lookup_ids(large, model_ids(large, 0, 100));
+    open_engine("state");
+    ck_assert_uint_eq(fixture_count("small", COUNTER_FETCHED), 50);
+    model_lookup_ids(small, model_ids(small, 10, 50));
+    ck_assert_uint_eq(fixture_count("small", COUNTER_HITS), 50);
+
+    /* Lines that the dropped table kept would have to be evicted for the other. */
+    open_engine(NULL);
+    large = model_filled((struct model){"large", 5000, DIM, true, .options = MODEL_SHARED});
+    small = model_filled((struct model){"small", ROWS, DIM, _i, .options = MODEL_SHARED});
+    model_lookup_ids(small, model_ids(small, 0, ROWS));
+    fixture_drop("small");
+    model_lookup_ids(large, model_ids(large, 0, large->size));
+    ck_assert_uint_eq(fixture_count("large", COUNTER_EVICTIONS), 0);
+}
+END_TEST
+
 SUITE(many_tables)
 {
+    tcase_add_checked_fixture(tests, files_setup_in_memory, files_teardown);
+    tcase_add_loop_test(tests, a_small_table_keeps_its_hot_ids_and_takes_its_lines_with_it, 0, 2);
     watch_add_fixture(tests);
     tcase_add_loop_test(tests, eight_times_the_tables_take_about_eight_times_the_work, 0, 4);
 }

@@ -46,8 +46,10 @@ START_TEST(rows_keep_their_ids_and_tags_and_new_ones_inherit_none)
     ck_assert_uint_lt(fixture_table("t").host_bytes, full / 5);
     topk_model_search(&model, MEMORY_HOST, filtered_args(&model, 4));
 
-    const int64_t ids[] = {-7, -8, -9, -10, -11, -12, -13, -14, -15, -16};
+    int64_t ids[60]; /* They fit in the room that it has kept, where moved rows have been. */
     const uint64_t count = sizeof ids / sizeof *ids;
+    for (uint64_t i = 0; i < count; i++)
+        ids[i] = -7 - (int64_t)i;
     fixture_set("t", ids, count, topk_model_draw(&model, count), DIM);
     struct topk_args args = filtered_args(&model, 1);
     args.k = ROWS;
