@@ -50,21 +50,34 @@ static bool is_drawn_from(const struct write_batch *batch, const struct row_set 
     return matched == batch->count && batch->count + batch->missing == basis->count;
 }
 
+/* The store's rows stand in for the table's, as two pending writes: all of the basis, and then a
+ * deletion of its ids that have no row. */
+static enum status_code stand_in(struct write_detour *self, const struct row_set *basis,
+                                 struct pending_write stored[2])
+{
+    struct row_set absent;
+    TRY(row_set_list_absent(basis, &self->batch.lease, &absent, status_of(self)));
+    stored[0] = (struct pending_write){.table = self->table, .batch = row_set_batch(basis, false)};
+    stored[1] =
+        (struct pending_write){.table = self->table, .batch = row_set_batch(&absent, false)};
+    return STATUS_OK;
+}
+
 /* Fails `conflict` if the table has been replaced. */
 static enum status_code encode(struct write_detour *self, const struct row_set *basis)
 {
     struct table *table = self->table;
     struct write_batch *batch = &self->commit.batch;
-    struct pending_write stored = {.table = table};
-    if (basis)
-        stored.batch = row_set_batch(basis, false);
+    struct pending_write stored[2];
     lease_end(&self->batch.lease);
+    if (basis)
+        TRY(stand_in(self, basis, stored));
     table_read_lock(table, TABLE_SLOW);
     enum status_code code = table->successor
                                 ? status_fail(status_of(self), STATUS_CONFLICT, "replaced")
                                 : table_check_alive(table, status_of(self));
     if (code == STATUS_OK)
-        code = update_prepare(&self->batch, table, &stored, basis != NULL, batch);
+        code = update_prepare(&self->batch, table, basis ? stored : NULL, basis ? 2 : 0, batch);
     table_read_unlock(table, TABLE_SLOW);
     TRY(code);
     if (basis && !is_drawn_from(batch, basis))

@@ -18,7 +18,8 @@ struct join {
     struct status *status;
     struct build build;
     const struct table *expected; /* the table to replace, if it is read afresh */
-    uint64_t upheavals;
+    uint64_t upheavals;           /* that had settled, and that had been seen, when it began */
+    uint64_t seen_upheavals;
     struct layout_head head;
     bool creates;
     struct copy copy;
@@ -155,6 +156,7 @@ static enum status_code start_following(void *context, struct status *status)
     for (int figure = REMOTE_FIRST_COUNTER; old && figure < REMOTE_FIGURE_COUNT; figure++)
         table->remote[figure] = old->remote[figure] + (figure == REMOTE_RESTARTS);
     table->link->follower.upheavals = join->upheavals;
+    table->link->verdict = (struct verdict){.upheavals = join->seen_upheavals};
     follow_start(join->remote, table->link);
     return STATUS_OK;
 }
@@ -167,7 +169,7 @@ static enum status_code fill(struct join *join)
     TRY(link_attach(table, join->lane->store, &join->head, host_rows,
                     join->remote->config.absent_ms, join->status));
     if (join->creates)
-        TRY(layout_install(join->copy.client, &join->head, NULL, join->status));
+        TRY(layout_install(join->copy.client, &join->head, NULL, LAYOUT_CREATED, join->status));
     return copy_fill(&join->copy, table->link, building->old, &building->claim, join->status);
 }
 
@@ -181,7 +183,7 @@ static enum status_code fill_and_commit(struct join *join, struct table_info *in
     if (old)
         link_freeze(old->link);
     if (code == STATUS_OK)
-        code = copy_catch_up(&join->copy, join->status);
+        code = copy_finish(&join->copy, old, join->status);
     if (code == STATUS_OK) {
         code = swap_commit(join->lane, building, info, join->status);
     } else {
@@ -203,6 +205,8 @@ static enum status_code attempt(struct join *join, struct table_info *info)
     enum status_code code = find_head(join);
     if (code == STATUS_OK)
         code = plan(join, old);
+    if (code == STATUS_OK)
+        code = redis_check_eviction(join->copy.client, join->status);
     table_release(old);
     if (code != STATUS_OK)
         return remote_blame(join->build.name, join->status);
@@ -220,6 +224,7 @@ static enum status_code join_table(struct join *join, struct table_info *info)
     if (remote_await_store(join->remote, join->status) != STATUS_OK)
         return remote_blame(asked.name, join->status);
     join->upheavals = join->remote->upheavals;
+    join->seen_upheavals = join->remote->seen_upheavals;
     TRY(copy_open(&join->copy, &join->remote->config, join->lane->stream, join->status));
     for (int round = 0; round < 3 && code == STATUS_CONFLICT; round++) {
         join->build = asked;
@@ -262,21 +267,34 @@ static enum status_code run_join(struct lane *lane, struct request *request)
     return code;
 }
 
+static bool is_same(struct optional a, struct optional b)
+{
+    return a.given == b.given && (!a.given || a.value == b.value);
+}
+
+static bool has_options(const struct table *table, struct table_options asked)
+{
+    const struct table_options *own = &table->options;
+    const struct table_options wanted = succession_options(table, asked);
+    return is_same(wanted.placement, own->placement) && is_same(wanted.policy, own->policy) &&
+           is_same(wanted.cache_rows, own->cache_rows) &&
+           is_same(wanted.fallback_id, own->fallback_id) &&
+           is_same(wanted.host_rows, own->host_rows);
+}
+
 /* A table that is joined already has followed the store by itself, and may need nothing more. */
 static bool has_followed(struct store *store, struct request *request)
 {
     const struct load_args *args = &request->args.load;
-    const struct table_options *options = &args->options;
     struct write_result *result = &request->result.write;
     struct table *table;
-    if (options->placement.given || options->policy.given || options->cache_rows.given ||
-        options->fallback_id.given || options->host_rows.given ||
-        store_find(store, OWNER_PUBLIC, args->table, (struct optional){true, result->generation},
+    if (store_find(store, OWNER_PUBLIC, args->table, (struct optional){true, result->generation},
                    &table, &request->status) != STATUS_OK)
         return false;
+    const bool followed = has_options(table, args->options);
     result->version = table->version;
     table_release(table);
-    return true;
+    return followed;
 }
 
 /* The store has changed by now, and only `unavailable` leaves room for that. */
@@ -289,9 +307,9 @@ static enum status_code join_uploaded(struct lane *lane, struct request *request
         return STATUS_OK;
     }
     request->status.code = STATUS_UNAVAILABLE;
-    return status_prefix(&request->status,
-                         "the file is published as generation %" PRIu64 ", but not served here: ",
-                         published.generation);
+    return status_prefix(
+        &request->status,
+        "it is published as generation %" PRIu64 ", but not served here: ", published.generation);
 }
 
 static enum status_code run_any(struct lane *lane, struct request *request)

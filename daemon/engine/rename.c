@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/engine/carry.h"
+#include "daemon/engine/upload.h"
 #include "daemon/store/build.h"
 
 /* The arrays have an entry for each renaming. A move holds references to its tables. */
@@ -98,9 +99,12 @@ static enum status_code find_source(struct rename *rename, size_t which)
     struct table **table = &rename->moves[which].table;
     TRY(store_find(rename->lane->store, request_owner(rename->request),
                    rename->renamings[which].from, (struct optional){0}, table, status));
-    if ((*table)->options.remote || (*table)->options.once_renamed.remote)
-        return refuse_remote(*table, status);
-    return STATUS_OK;
+    if ((*table)->options.once_renamed.remote)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "table \"%s\" is to be remote, and the store takes one table at a time: "
+                           "rename it alone",
+                           (*table)->name);
+    return (*table)->options.remote ? refuse_remote(*table, status) : STATUS_OK;
 }
 
 static bool is_moving(const struct rename *rename, const struct table *table)
@@ -239,5 +243,11 @@ static enum status_code run_rename(struct lane *lane, struct request *request)
 
 void rename_serve(struct lane *lane, struct request *waiting)
 {
-    lane_serve_each(lane, waiting, run_rename);
+    while (waiting) {
+        struct request *request = waiting;
+        waiting = request->next;
+        request->next = NULL;
+        if (!upload_takes_rename(lane, request))
+            lane_serve_each(lane, request, run_rename);
+    }
 }

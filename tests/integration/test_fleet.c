@@ -160,14 +160,30 @@ static void stop_the_store_under_load(void (*stop_all)(bool stopped))
     wire_close(&writer);
 }
 
+/* Its replica has each write that was answered, so the model allows no loss. */
 static void kill_a_master_under_load(unsigned master, long long restarts)
 {
     fleet_load_start();
     fleet_load_await(5);
-    fleet_load_allow_loss();
-    await_replica(master);
     fail_over(master);
     await_restarts("t", restarts);
+    fleet_load_await(5);
+    fleet_load_stop();
+}
+
+/* The second takes no leave of the master, which answers writes until it hears of it. */
+static void fail_over_as_planned(unsigned master, long long restarts)
+{
+    fleet_load_start();
+    fleet_load_await(5);
+    ck_assert(
+        redis_equals(cluster_ask(&fleet.store, (int)(MASTERS + master), "CLUSTER FAILOVER"), "OK"));
+    await_restarts("t", restarts);
+    ASSERT_OK(cluster_await(&fleet.store, &status), &status);
+    fleet_load_await(5);
+    ASSERT_OK(cluster_promote(&fleet.store, master, &status), &status);
+    await_restarts("t", restarts + 1);
+    ASSERT_OK(cluster_await(&fleet.store, &status), &status);
     fleet_load_await(5);
     fleet_load_stop();
 }
@@ -180,13 +196,9 @@ START_TEST(the_fleet_keeps_to_the_model_through_each_failure)
     move_slots_under_load();
     stop_the_store_under_load(freeze_all);
     const unsigned journal = journal_owner("t");
-    kill_a_master_under_load((journal + 1) % MASTERS, 1);
-    kill_a_master_under_load(journal, 2);
-
-    /* No write is lost once things have settled. */
-    fleet_load_start();
-    fleet_load_await(20);
-    fleet_load_stop();
+    fail_over_as_planned(journal, 1);
+    kill_a_master_under_load((journal + 1) % MASTERS, 3);
+    kill_a_master_under_load(journal, 4);
     fleet_load_close();
 }
 END_TEST
@@ -306,47 +318,79 @@ static void cut_replication(unsigned master)
     cluster_ask(&fleet.store, (int)(MASTERS + master), "CLIENT KILL TYPE master");
 }
 
-/* Every sidecar has applied a row that the store then loses, though its entry stays. */
-static void lose_a_row(unsigned other)
+static void refuse_write(unsigned sidecar, int id)
 {
-    const int id = id_on("t", other, 200);
-    wire_call(fleet_wire(0), "update", setting("t", id, 7));
+    wire_refused(fleet_wire(sidecar), "update", setting("t", id, -1), "unavailable",
+                 "nothing was written: the store has lost");
+}
+
+static void await_loss(void)
+{
+    for (unsigned sidecar = 0; sidecar < FLEET_SIDECARS; sidecar++)
+        daemon_await_log(&fleet.sidecars[sidecar], "the store has lost rows");
+}
+
+/* Every sidecar has applied a row that the store then loses, though its entry stays. */
+static void lose_a_row(unsigned other, unsigned third)
+{
+    const int held = id_on("t", other, 200);
+    const int lost = id_on("t", other, held);
+    const int safe = id_on("t", third, 200);
+    wire_call(fleet_wire(0), "update", setting("t", held, 7));
+    wire_call(fleet_wire(0), "update", setting("t", lost, 7));
+    wire_call(fleet_wire(0), "update", setting("t", safe, 7));
     cut_replication(other);
-    wire_call(fleet_wire(0), "update", setting("t", id, 8));
-    await_everywhere("t", id, "8");
+    wire_call(fleet_wire(0), "update", setting("t", lost, 8));
+    wire_call(fleet_wire(0), "update", setting("t", held, 8));
+    fleet_await_figure(1, "t", "remote_applied", fleet_figure(0, "t", "remote_applied"));
+    await_everywhere("t", held, "8");
     fail_over(other);
-    await_everywhere("t", id, "7");
+    await_loss();
+    await_everywhere("t", held, "8");
+    await_everywhere("t", safe, "7");
+    fleet_expect(0, "t", wire_format("%d", lost), "8", 0);
+    wire_refused(fleet_wire(1), "lookup", fleet_lookup("t", wire_format("%d", lost)), "unavailable",
+                 "has lost the row");
+    refuse_write(1, safe);
+
+    wire_call(fleet_wire(0), "snapshot", "{'table':'t','path':'t.safetensors'}");
+    wire_call(fleet_wire(0), "load",
+              "{'table':'t','path':'t.safetensors','remote':true,'replace':true}");
+    await_everywhere("t", lost, "8");
+}
+
+static bool is_marked_lost(unsigned node, const char *state_key)
+{
+    const struct redis_reply *lost =
+        cluster_ask(&fleet.store, (int)node, "HGET %s lost", state_key);
+    return redis_is(lost, REDIS_STRING);
 }
 
 /* The entries are lost, and of their rows those that lay beside them. */
-static void lose_entries(unsigned journal, unsigned third)
+static void lose_entries(unsigned journal)
 {
     const int near = id_on("t", journal, 300);
-    const int far = id_on("t", third, 300);
+    char state_key[64];
+    snprintf(state_key, sizeof state_key, "%s", fleet_journal_key("t", "state"));
     cut_replication(journal);
     wire_call(fleet_wire(0), "update", setting("t", near, 9));
     await_everywhere("t", near, "9");
-    await_everywhere("t", far, "0");
-    ck_assert_int_eq(kill(fleet.sidecars[1].pid, SIGSTOP), 0);
-    wire_call(fleet_wire(0), "update", setting("t", far, 10));
     fail_over(journal);
-    ck_assert_int_eq(kill(fleet.sidecars[1].pid, SIGCONT), 0);
-    await_everywhere("t", near, "0");
-    await_everywhere("t", far, "10");
-    wire_call(fleet_wire(2), "update",
-              wire_format("{'table':'t','op':'add','ids':[%d],'values':[[1]]}", far));
-    await_everywhere("t", far, "11");
+    for (unsigned polls = 0; !is_marked_lost(MASTERS + journal, state_key);)
+        fleet_pause(&polls, "the loss to be noticed");
+    refuse_write(2, near);
+    await_everywhere("t", near, "9");
 }
 
-START_TEST(the_fleet_converges_whatever_is_late_or_lost)
+START_TEST(the_fleet_keeps_its_rows_whatever_is_late_or_lost)
 {
     join_all("t", "'dim':1,'rows':1000");
     const unsigned journal = journal_owner("t");
     overtake_a_fetch(journal, (journal + 1) % MASTERS);
     fetch_from_all_masters_at_once();
     kill_a_writer(journal, (journal + 1) % MASTERS);
-    lose_a_row((journal + 1) % MASTERS);
-    lose_entries(journal, (journal + 2) % MASTERS);
+    lose_a_row((journal + 1) % MASTERS, (journal + 2) % MASTERS);
+    lose_entries(journal);
 }
 END_TEST
 
@@ -393,6 +437,6 @@ SUITE_WITH(fleet, .skip_reason = cluster_skip_reason)
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_test(tests, the_fleet_keeps_to_the_model_through_each_failure);
     tcase_add_test(tests, the_fleet_loses_nothing_when_every_node_is_killed_and_restarted);
-    tcase_add_test(tests, the_fleet_converges_whatever_is_late_or_lost);
+    tcase_add_test(tests, the_fleet_keeps_its_rows_whatever_is_late_or_lost);
     tcase_add_test(tests, a_file_is_loaded_into_every_master_and_replaced_after_a_slot_has_moved);
 }

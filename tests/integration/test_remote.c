@@ -298,6 +298,65 @@ START_TEST(adds_from_everywhere_count_once_each)
 }
 END_TEST
 
+START_TEST(tags_alone_leave_missing_rows_missing)
+{
+    const unsigned writer = _i % 2;
+    fleet_join(0, "t", _i < 2 ? "'dim':1,'rows':4" : "'dim':1,'keys':'sparse'");
+    fleet_join(1, "t", "'host_rows':2");
+    fill(0, 4);
+    wire_call(fleet_wire(0), "delete", "{'table':'t','ids':[2,3]}");
+    wire_expect(fleet_wire(writer), "update", "{'table':'t','ids':[2,1,3,2],'tags':[8,8,8,8]}",
+                "{'missing':2}");
+    wire_expect(fleet_wire(writer), "update", "{'table':'t','ids':[3],'tags':[8]}",
+                "{'missing':1}");
+    update(writer, "'ids':[0],'op':'add','values':[[5]]");
+    for (unsigned sidecar = 0; sidecar < 2; sidecar++) {
+        fleet_await(sidecar, "t", "0,1,2,3", "5,1,0,0", 2);
+        wire_expect(fleet_wire(sidecar), "topk",
+                    "{'table':'t','k':2,'queries':[1],'filter':{'all':8},"
+                    "'candidates':{'ids':[0,1,2,3]}}",
+                    "{'ids':{'data':[1,-1]}}");
+    }
+}
+END_TEST
+
+/* Each add is an eighth of a step, or less, so rounding to the nearest would lose them all. */
+START_TEST(small_adds_to_narrow_rows_count_alike_on_every_sidecar)
+{
+    enum {
+        IDS = 16,
+        ADDS = 100
+    };
+    char ids[4 * IDS] = "0";
+    char rows[16 * IDS] = "[0,32,255]";
+    char steps[16 * IDS] = "[0,0.03,0]";
+    for (int id = 1; id < IDS; id++) {
+        sprintf(ids + strlen(ids), ",%d", id);
+        sprintf(rows + strlen(rows), ",[0,32,255]");
+        sprintf(steps + strlen(steps), ",[0,0.03,0]");
+    }
+    fleet_join(0, "t",
+               wire_format("'dim':3,'rows':%d,'row_type':'%s'", IDS, _i ? "int8" : "bfloat16"));
+    fleet_join(1, "t", "'host_rows':4");
+    update(0, wire_format("'ids':[%s],'values':[%s]", ids, rows));
+    for (unsigned add = 0; add < ADDS; add++)
+        update(add % 2, wire_format("'op':'add','ids':[%s],'values':[%s]", ids, steps));
+    fleet_await_figure(0, "t", "remote_applied", 1 + ADDS);
+    const json_t *data[2];
+    for (unsigned sidecar = 0; sidecar < 2; sidecar++)
+        data[sidecar] = wire_find(wire_call(fleet_wire(sidecar), "lookup", fleet_lookup("t", ids)),
+                                  "outputs.0.data");
+    ck_assert(json_equal(data[0], data[1]));
+    double mean = 0;
+    for (size_t id = 0; id < IDS; id++) {
+        ck_assert(json_number_value(json_array_get(data[0], 3 * id)) == 0);
+        ck_assert(json_number_value(json_array_get(data[0], 3 * id + 2)) == 255);
+        mean += json_number_value(json_array_get(data[0], 3 * id + 1)) / IDS;
+    }
+    ck_assert_double_eq_tol(mean, 35, 2); /* over three standard deviations */
+}
+END_TEST
+
 #define APPEND(...)                                                                                \
     FLEET_SEND("XADD", fleet_journal_key("t", "intake"), FLEET_TEXT("*"), __VA_ARGS__)
 #define IDS(...) FLEET_TEXT("ids"), FLEET_ARRAY(int64_t, __VA_ARGS__)
@@ -352,9 +411,9 @@ START_TEST(damage_in_the_store_is_never_a_missing_row)
     refused("delete", "{'table':'t','ids':[1]}", "unavailable", "nothing was written");
     fleet_expect(0, "t", "1", "11", 0);
 
-    /* A table that is made anew under the name is a new generation. */
-    fleet_join(1, "t", "'dim':1,'keys':'sparse'");
-    fleet_await(0, "t", "1", "0", 1);
+    wire_refused(fleet_wire(1), "create", "{'table':'t','remote':true,'dim':1,'keys':'sparse'}",
+                 "unavailable", "a sidecar still holds");
+    fleet_expect(0, "t", "1", "11", 0);
 }
 END_TEST
 
@@ -392,6 +451,8 @@ SUITE_WITH(remote, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, absent_ids_are_remembered_until_they_are_written);
     tcase_add_test(tests, a_prefetch_takes_the_round_trip);
     tcase_add_test(tests, adds_from_everywhere_count_once_each);
+    tcase_add_loop_test(tests, tags_alone_leave_missing_rows_missing, 0, 4);
+    tcase_add_loop_test(tests, small_adds_to_narrow_rows_count_alike_on_every_sidecar, 0, 2);
     tcase_add_test(tests, entries_of_other_writers_are_stored_or_skipped);
     tcase_add_test(tests, damage_in_the_store_is_never_a_missing_row);
     tcase_add_test(tests, the_command_joins_and_shows_remote_tables);

@@ -207,6 +207,24 @@ START_TEST(a_load_that_cannot_be_served_is_not_published)
 }
 END_TEST
 
+START_TEST(a_table_that_is_dropped_while_it_is_replaced_keeps_its_options)
+{
+    fleet_start_sidecar(
+        0, DAEMON_FLAGS("--remote-timeout-ms", "20000", "--data-root", files_folder()));
+    files_write_table("t.npy", 3, 1, (float[]){1, 2, 3});
+    load(0, ",'host_rows':2");
+    struct wire loader = wire_open(&fleet.sidecars[0]);
+    cluster_freeze(&fleet.store, 0, true);
+    wire_send(&loader, "load", "{'table':'t','path':'t.npy','remote':true,'replace':true}");
+    wire_await_stats(fleet_wire(0), "{'loads':{'t':{'rows':3}}}");
+    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
+    cluster_freeze(&fleet.store, 0, false);
+    wire_result(&loader, loader.msgid);
+    wire_close(&loader);
+    wire_expect(fleet_wire(0), "tables", "{}", "{'tables':{'t':{'host_rows':2}}}");
+}
+END_TEST
+
 START_TEST(the_fleet_swaps_to_what_is_published_while_it_serves)
 {
     static struct reader readers[2];
@@ -314,7 +332,7 @@ START_TEST(a_swap_warms_its_copy_once_the_request_has_given_up)
 }
 END_TEST
 
-START_TEST(a_store_that_comes_back_older_takes_the_fleet_with_it)
+START_TEST(a_store_that_comes_back_older_does_not_take_the_fleet_with_it)
 {
     fleet_start_sidecar(0, DAEMON_FLAGS("--remote-timeout-ms", "700",
                                         HOTROW_HAS_MICROHTTPD ? "--metrics" : NULL, "127.0.0.1:0"));
@@ -339,9 +357,11 @@ START_TEST(a_store_that_comes_back_older_takes_the_fleet_with_it)
     }
 
     ASSERT_OK(cluster_restart(&fleet.store, 0, &status), &status);
-    fleet_await(0, "t", "1,2", "1,0", 0);
-    set(0, 1, 4);
-    fleet_expect(0, "t", "1", "4", 0);
+    daemon_await_log(&fleet.sidecars[0], "the store has lost rows");
+    wire_refused(fleet_wire(0), "lookup", fleet_lookup("t", "2"), "unavailable", "has lost");
+    wire_refused(fleet_wire(0), "update", "{'table':'t','ids':[1],'values':[[4]]}", "unavailable",
+                 "nothing was written: the store has lost");
+    fleet_expect(0, "t", "1", "2", 0);
 }
 END_TEST
 
@@ -474,10 +494,11 @@ SUITE_WITH(remote_life, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, a_sidecar_catches_up_or_starts_afresh);
     tcase_add_test(tests, a_sidecar_loads_a_file_for_the_fleet);
     tcase_add_test(tests, a_load_that_cannot_be_served_is_not_published);
+    tcase_add_test(tests, a_table_that_is_dropped_while_it_is_replaced_keeps_its_options);
     tcase_add_test(tests, the_fleet_swaps_to_what_is_published_while_it_serves);
     tcase_add_test(tests, a_swap_gives_up_warming_for_a_request_that_waits);
     tcase_add_test(tests, a_swap_warms_its_copy_once_the_request_has_given_up);
-    tcase_add_test(tests, a_store_that_comes_back_older_takes_the_fleet_with_it);
+    tcase_add_test(tests, a_store_that_comes_back_older_does_not_take_the_fleet_with_it);
     tcase_add_test(tests, a_daemon_stops_and_drops_while_requests_wait_for_the_store);
     tcase_add_test(tests, the_configuration_joins_tables_and_the_state_directory_leaves_them);
     tcase_add_test(tests, wrong_settings_are_named);

@@ -132,7 +132,8 @@ static bool prepare(struct cluster *cluster, unsigned count)
 }
 
 /* In a process group of its own, which takes in the children that it forks. */
-static enum status_code spawn(struct cluster *cluster, unsigned node, struct status *status)
+static enum status_code spawn_with(struct cluster *cluster, unsigned node, const char *flag,
+                                   struct status *status)
 {
     const char *folder = node_path(cluster, node, "");
     const char *name = cluster_program();
@@ -143,12 +144,17 @@ static enum status_code spawn(struct cluster *cluster, unsigned node, struct sta
     if (pid == 0) {
         if (setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
             chdir(folder) == 0)
-            execlp(name, name, "redis.conf", NULL);
+            execlp(name, name, "redis.conf", flag, NULL);
         _exit(EXIT_FAILURE);
     }
     setpgid(pid, pid);
     cluster->nodes[node].pid = pid;
     return STATUS_OK;
+}
+
+static enum status_code spawn(struct cluster *cluster, unsigned node, struct status *status)
+{
+    return spawn_with(cluster, node, NULL, status);
 }
 
 static bool says(const struct redis_reply *reply, const char *words)
@@ -223,6 +229,25 @@ enum status_code cluster_start(struct cluster *cluster, const struct cluster_opt
         TRY(spawn(cluster, i, status));
     }
     return cluster_await(cluster, status);
+}
+
+enum status_code cluster_start_sentinel(struct cluster *cluster, struct status *status)
+{
+    const unsigned number = cluster->count++;
+    struct cluster_node *node = &cluster->nodes[number];
+    FILE *file = NULL;
+    node->reservations[1] = -1;
+    if (reserve_port(&node->reservations[0], &node->port) &&
+        mkdir(node_path(cluster, number, ""), 0700) == 0 &&
+        (file = fopen(node_path(cluster, number, "redis.conf"), "we")))
+        fprintf(
+            file,
+            "bind 127.0.0.1\nport %u\nlogfile redis.log\nsentinel monitor store 127.0.0.1 %u 1\n",
+            node->port, cluster->nodes[0].port);
+    if (!file || fclose(file) != 0)
+        return status_fail(status, STATUS_INTERNAL, "cannot prepare Sentinel: %s", strerror(errno));
+    TRY(spawn_with(cluster, number, "--sentinel", status));
+    return await(cluster, number, accepts, status);
 }
 
 void cluster_kill(struct cluster *cluster, unsigned node)

@@ -60,6 +60,9 @@ void cluster_freeze(struct cluster *cluster, unsigned node, bool frozen);
 enum status_code cluster_restart(struct cluster *cluster, unsigned node, struct status *status);
 /* Waits until the nodes that run say that the Cluster is up, and their replicas are in step. */
 enum status_code cluster_await(struct cluster *cluster, struct status *status);
+/* Starts a Sentinel as a further node, which `address` does not name. It knows the single server as
+ * "store". Call no function that waits for all nodes after it. */
+enum status_code cluster_start_sentinel(struct cluster *cluster, struct status *status);
 /* Makes a replica the master at once, with no election. */
 enum status_code cluster_promote(struct cluster *cluster, unsigned replica, struct status *status);
 

@@ -35,10 +35,8 @@ struct worker {
 static struct load {
     struct worker workers[FLEET_SIDECARS];
     _Atomic bool running;
-    _Atomic bool lossy;
     _Atomic unsigned answered[IDS]; /* the latest write's number, or the sum */
     _Atomic unsigned doubtful_adds;
-    unsigned kept[IDS];
 } load;
 
 static struct worker *owner_of(int64_t id)
@@ -134,7 +132,7 @@ static bool look_up(struct worker *worker, int64_t *ids)
         ids[i] = (int64_t)random_below(&worker->seed, IDS);
     if (!read_rows(worker, ids, BATCH, rows))
         return false;
-    for (int i = 0; i < BATCH && !load.lossy; i++)
+    for (int i = 0; i < BATCH; i++)
         if (ids[i] >= COUNTERS && owner_of(ids[i]) == worker &&
             !was_written(ids[i], (unsigned)rows[i][1]))
             note_fault(worker, "it does not read its own write", ids[i], rows[i]);
@@ -210,13 +208,6 @@ void fleet_load_await(unsigned rounds)
             expect_no_fault();
 }
 
-void fleet_load_allow_loss(void)
-{
-    for (int id = 0; id < IDS; id++)
-        load.kept[id] = load.answered[id];
-    load.lossy = true;
-}
-
 static bool store_agrees(float (*rows)[DIM])
 {
     for (int64_t id = 0; id < IDS; id += id < COUNTERS ? 1 : 7) {
@@ -246,10 +237,10 @@ static bool all_agree(float (*rows)[DIM])
 static void check_row(int64_t id, const float *row)
 {
     const unsigned number = (unsigned)row[1];
-    const unsigned least = load.lossy ? load.kept[id] : load.answered[id];
-    const bool sound =
-        id < COUNTERS ? number >= least && number <= load.answered[id] + load.doubtful_adds
-                      : was_written(id, number) || (number >= least && number < load.answered[id]);
+    const unsigned least = load.answered[id];
+    const bool sound = id < COUNTERS
+                           ? number >= least && number <= load.answered[id] + load.doubtful_adds
+                           : was_written(id, number);
     if (!sound)
         note_fault(load.workers, "the fleet has settled on a wrong row", id, row);
     load.answered[id] = number;
@@ -268,7 +259,6 @@ unsigned fleet_load_stop(void)
         expect_no_fault();
     for (int64_t id = 0; id < IDS; id++)
         check_row(id, rows[id]);
-    load.lossy = false;
     load.doubtful_adds = 0;
     expect_no_fault();
     return failures;

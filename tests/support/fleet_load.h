@@ -20,8 +20,6 @@ void fleet_load_close(void);
 void fleet_load_start(void);
 /* Waits until each thread has had this many more rounds in which nothing failed. */
 void fleet_load_await(unsigned rounds);
-/* From now until the stop, writes may be lost, but not those that have been answered so far. */
-void fleet_load_allow_loss(void);
 /* Waits until all sidecars agree with each other and with the store, and checks that against the
  * model. Returns how many requests were answered `unavailable`. */
 unsigned fleet_load_stop(void);

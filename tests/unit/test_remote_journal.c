@@ -69,13 +69,19 @@ START_TEST(large_entries_are_claimed_and_followed_a_few_at_a_time)
 }
 END_TEST
 
+/* A stored entry that waits has its id as a field of the state. */
+static long long count_marks(void)
+{
+    const struct redis_reply *fields = FLEET_SEND("HKEYS", fleet_journal_key("t", "state"), {0});
+    long long marks = 0;
+    for (size_t i = 0; i < fields->length; i++)
+        marks += strspn(fields->items[i].bytes, "0123456789-") == fields->items[i].length;
+    return marks;
+}
+
 static void await_marks(long long marks)
 {
-    enum {
-        OTHER_FIELDS = 4
-    };
-    for (unsigned polls = 0;
-         FLEET_SEND("HLEN", fleet_journal_key("t", "state"), {0})->integer < OTHER_FIELDS + marks;)
+    for (unsigned polls = 0; count_marks() < marks;)
         fleet_pause(&polls, "a stored entry");
 }
 
@@ -137,6 +143,63 @@ START_TEST(a_write_is_refused_if_it_or_the_intake_is_too_large)
         wire_format("for i = 1, %d do redis.call('XADD', KEYS[1], '*', 'grace', 600000) end", MOST);
     ASK("EVAL", fill, "1", fleet_journal_key("t", "intake"));
     wire_refused(fleet_wire(0), "delete", "{'table':'t','ids':[1]}", "unavailable",
+                 "nothing was written: too many earlier writes");
+}
+END_TEST
+
+enum {
+    WIDE_IDS = 256, /* of 64 KiB each */
+    WIDE_BYTES = 16 << 20,
+    MOST_STREAM_BYTES = 256 << 20,
+};
+
+static long long stream_bytes(const char *part)
+{
+    return cluster_ask(&fleet.store, 0, "MEMORY USAGE %s SAMPLES 0", fleet_journal_key("t", part))
+        ->integer;
+}
+
+/* A request that is small, but whose entry holds all those rows. */
+static const char *tagging_wide_rows(void)
+{
+    char ids[4 * WIDE_IDS] = "0";
+    for (int id = 1; id < WIDE_IDS; id++)
+        sprintf(ids + strlen(ids), ",%d", id);
+    return wire_format("{'table':'t','ids':[%s],'tags':[%s]}", ids, ids);
+}
+
+/* Stands for earlier writes. Returns the last one's id. */
+static const char *add_ballast(const char *part, int entries)
+{
+    void *ballast = calloc(1, WIDE_BYTES);
+    static char last[32];
+    for (int entry = 0; entry < entries; entry++)
+        snprintf(last, sizeof last, "%s",
+                 FLEET_SEND("XADD", fleet_journal_key("t", part), FLEET_TEXT("*"), GRACE(600000),
+                            FLEET_TEXT("more"), {ballast, WIDE_BYTES - 4096})
+                     ->bytes);
+    free(ballast);
+    return last;
+}
+
+/* Past 512 MB, a stream's slot could not move. */
+START_TEST(the_streams_are_bounded_in_bytes)
+{
+    fleet_join(0, "t", "'dim':16384,'rows':256,'host_rows':1");
+    wire_call(fleet_wire(0), "delete", "{'table':'t','ids':[0]}");
+    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
+    const char *last = add_ballast("log", MOST_STREAM_BYTES / WIDE_BYTES);
+    FLEET_SEND("HSET", fleet_journal_key("t", "state"), FLEET_TEXT("last"), FLEET_TEXT(last));
+    fleet_join(0, "t", "'host_rows':1");
+    wire_call(fleet_wire(0), "update", tagging_wide_rows());
+    ck_assert_int_le(stream_bytes("log"), MOST_STREAM_BYTES);
+    ck_assert_int_gt(stream_bytes("log"), MOST_STREAM_BYTES / 2);
+
+    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
+    FLEET_SEND("XTRIM", fleet_journal_key("t", "log"), FLEET_TEXT("MAXLEN"), FLEET_TEXT("0"));
+    add_ballast("intake", MOST_STREAM_BYTES / WIDE_BYTES);
+    fleet_join(0, "t", "'host_rows':1");
+    wire_refused(fleet_wire(0), "update", tagging_wide_rows(), "unavailable",
                  "nothing was written: too many earlier writes");
 }
 END_TEST
@@ -223,8 +286,10 @@ SUITE_WITH(remote_journal, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, what_waits_behind_a_slow_writer_is_stored_once);
     tcase_add_test(tests, rows_of_a_waiting_entry_are_stored_again_after_a_loss_and_not_kept_early);
     tcase_add_test(tests, a_write_is_refused_if_it_or_the_intake_is_too_large);
-    if (!suite_is_small())
+    if (!suite_is_small()) {
+        tcase_add_test(tests, the_streams_are_bounded_in_bytes);
         tcase_add_test(tests, a_large_backlog_is_not_searched_over_and_over);
+    }
     tcase_add_test(tests, writes_go_on_after_the_stores_clock_is_set_back);
     tcase_add_test(tests, a_full_store_is_joined_and_read_but_not_written);
     tcase_add_test(tests, a_write_that_the_store_denies_says_that_nothing_was_written);

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "protocol/status.h"
 
@@ -26,6 +27,12 @@ struct redis_address {
 /* An error never quotes `text`, which may hold a password by mistake. */
 enum status_code redis_address_parse(const char *text, struct redis_address *address,
                                      struct status *status);
+
+static inline bool redis_endpoint_equals(const struct redis_endpoint *a,
+                                         const struct redis_endpoint *b)
+{
+    return a->port == b->port && strcmp(a->host, b->host) == 0;
+}
 
 /* False unless they can be a host and a port. */
 bool redis_endpoint_set(struct redis_endpoint *endpoint, const char *host, size_t length,

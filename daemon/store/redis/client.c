@@ -23,6 +23,7 @@ static void on_timer(uv_timer_t *timer)
     redis_route_parked(client, now);
     redis_map_refresh(client, now);
     redis_lineage_watch(client, now);
+    redis_standbys_watch(client, now);
     /* libuv would go to sleep, though what redis_wait() waits for may just have failed. */
     if (client->waiting)
         uv_stop(client->loop);
@@ -169,6 +170,8 @@ void redis_close(struct redis_client *client)
     for (struct redis_link *link = client->links; link; link = link->next)
         redis_link_drop(link, &cause);
     redis_links_watch(client, 0);
+    for (struct redis_node *node = client->nodes; node; node = node->next)
+        redis_standbys_void(node);
     for (struct redis_command *command; (command = redis_pop(&client->parked));)
         redis_command_finish(command, NULL, &cause);
     uv_close((uv_handle_t *)&client->flusher, on_flusher_closed);

@@ -32,9 +32,9 @@ struct redis_config {
 /* It and all that it points to last until the callback returns. */
 struct redis_result {
     /* NULL on success. Else `denied` (user, password or rights), `out_of_memory` (the server's) or
-     * `unavailable`, with a message that names the server. */
+     * `unavailable`, with a message that names the server; or `busy`, see `steady`. */
     const struct status *failure;
-    const struct redis_reply *reply; /* with a failure: the server's error, or NULL */
+    const struct redis_reply *reply; /* with a failure: the server's answer, or NULL */
     bool uncertain;                  /* with a failure: the command may have run, or may yet */
     void *context;
     uint64_t tag;
@@ -48,6 +48,13 @@ struct redis_call {
     uint32_t block_ms;   /* what the command's BLOCK says: it gets that much longer, and a
                             connection to itself */
     bool repeatable;     /* running twice does no harm */
+    /* It is answered once the master's replicas have all that the master had then. If the master
+     * is replaced first, that is like a broken connection, except that the failure is `busy`. */
+    bool replicated;
+    /* It fails `busy` rather than be sent, or sent again, once the counter of upheavals has left
+     * this value. So it never reaches a master that has lost writes since the caller looked. */
+    bool steady;
+    uint64_t upheavals;
 };
 
 struct redis_counters {
@@ -97,6 +104,10 @@ void redis_flush(struct redis_client *client);
 
 /* Runs the loop until at most this many commands are in flight. Not from a callback. */
 void redis_wait(struct redis_client *client, size_t in_flight);
+
+/* Fails `unavailable` if a master may evict any key. It needs a command to have been answered, and
+ * runs the loop until none is in flight. */
+enum status_code redis_check_eviction(struct redis_client *client, struct status *status);
 
 const struct redis_counters *redis_counters(const struct redis_client *client);
 

@@ -159,7 +159,11 @@ bool redis_probe(struct redis_node *node, const char *name, const char *argument
     redis_add_text(command, argument);
     command->internal = command->probe = true;
     redis_command_hold(command, node);
-    const struct redis_call call = {.done = done, .context = node};
+    /* A write that waits for a standby that hangs has time left when that is given up. */
+    const struct redis_call call = {.done = done,
+                                    .context = node,
+                                    .timeout_ms =
+                                        node->standby.master ? node->client->timeout_ms / 2 : 0};
     return start(command, &call, &(struct status){0}) == STATUS_OK;
 }
 

@@ -145,7 +145,8 @@ static void refuse_password(struct redis_link *link, const struct redis_reply *r
 static void become_ready(struct redis_link *link, const struct redis_reply *info)
 {
     struct redis_node *node = link->node;
-    redis_lineage_note(link->client, node, info, !link->blocking);
+    if (!node->standby.master)
+        redis_lineage_note(link->client, node, info, !link->blocking);
     node->trouble.code = STATUS_OK;
     node->failures = 0;
     node->retry_at = 0;
@@ -157,6 +158,9 @@ static void become_ready(struct redis_link *link, const struct redis_reply *info
 void redis_dial_answered(struct redis_link *link, const struct redis_reply *reply)
 {
     const bool error = reply->kind == REDIS_ERROR;
+    struct redis_node *node = link->node;
+    if (link->state == LINK_GREETING)
+        node->standalone = redis_equals(redis_field(reply, "mode"), "standalone");
     if (redis_error_is(reply, "ERR max number of clients"))
         redis_link_fail(link, STATUS_UNAVAILABLE, "has too many clients", NULL);
     else if (redis_error_is(reply, "DENIED"))
@@ -169,7 +173,7 @@ void redis_dial_answered(struct redis_link *link, const struct redis_reply *repl
         redis_link_fail(link, STATUS_DENIED, "refused the database's number", reply->bytes);
     else if (redis_equals(redis_field(reply, "mode"), "sentinel"))
         redis_link_fail(link, STATUS_UNAVAILABLE, "is a Sentinel", "name the servers themselves");
-    else if (redis_equals(redis_field(reply, "mode"), "standalone") &&
+    else if (node->standalone && !node->standby.master &&
              redis_equals(redis_field(reply, "role"), "replica"))
         redis_link_fail(link, STATUS_UNAVAILABLE, "is a replica", "name its master too");
     else if ((link->state = step_after(link)) == LINK_READY)

@@ -1,13 +1,16 @@
 /* The key LAYOUT_GENERATIONS is a hash from a generation to "BUCKETS TIME". The time is the
  * store's, in milliseconds: when the lease ends, or, if negative, when the generation was retired.
- */
+ *
+ * Two more fields tell a table that was ended on purpose from one that was lost. No generation up
+ * to `ended` is wanted any more. Until the time `held`, a sidecar holds one that was lost. */
 #include "daemon/store/redis/generations.h"
 
 #include <stdio.h>
 
 enum {
     MOST_A_SWEEP = 64,
-    WINDOW = 4096
+    WINDOW = 4096,
+    HELD_MS = 2000,
 };
 
 /* KEYS of each: the head, and the generations.
@@ -38,6 +41,26 @@ static const char retire_script[] = LAYOUT_LUA_NOW
     "end\n"
     "return retired\n";
 
+/* ARGV: the generation, and how long to hold the name. It replies with a generations_fate. A
+ * generation that has taken the place of a lost one lacks its rows, and is marked so. */
+static const char fate_script[] = LAYOUT_LUA_NOW
+    "local REPLACED, REMOVED, LOST, HISTORY = 0, 1, 2, 2\n"
+    "local own, current = tonumber(ARGV[1]), redis.call('HGET', KEYS[1], 'generation')\n"
+    "local ended, entry = unpack(redis.call('HMGET', KEYS[2], 'ended', ARGV[1]))\n"
+    "if current == ARGV[1] then return LOST end\n"
+    "if ended and tonumber(ended) >= own\n"
+    "  or entry and entry:find(' %-') and (not current or tonumber(current) > own) then\n"
+    "  return current and REPLACED or REMOVED\n"
+    "end\n"
+    "redis.call('HDEL', KEYS[2], '')\n"
+    "local state = current and KEYS[1] .. ':' .. current .. ':state'\n"
+    "if not current then\n"
+    "  redis.call('HSET', KEYS[2], 'held', string.format('%.0f', now + ARGV[2]))\n"
+    "elseif redis.call('EXISTS', state) == 1 then\n"
+    "  redis.call('HSET', state, 'lost', HISTORY)\n"
+    "end\n"
+    "return LOST\n";
+
 struct sweep {
     struct {
         uint64_t generation, buckets, age_ms;
@@ -53,6 +76,22 @@ static struct redis_command *start_script(struct redis_client *client, const cha
     layout_add_key(command, head, LAYOUT_HEAD);
     layout_add_key(command, head, LAYOUT_GENERATIONS);
     return command;
+}
+
+struct redis_command *generations_ask_fate(struct redis_client *client,
+                                           const struct layout_head *head)
+{
+    struct redis_command *command = start_script(client, fate_script, head);
+    redis_add_number(command, head->generation);
+    redis_add_number(command, HELD_MS);
+    return command;
+}
+
+enum generations_fate generations_read_fate(const struct redis_reply *reply)
+{
+    uint64_t fate;
+    return redis_number(reply, &fate) && fate < GENERATION_LOST ? (enum generations_fate)fate
+                                                                : GENERATION_LOST;
 }
 
 static enum status_code take_lease(const struct redis_reply *reply, void *fault,

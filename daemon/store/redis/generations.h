@@ -2,7 +2,7 @@
  * the store for ever. Each is either leased by the program that is writing it, or retired:
  * replaced, given up, or left until its lease ran out. A retired one can never become current.
  *
- * Each function runs the client's loop until no command is in flight. */
+ * Each function that takes a status runs the client's loop until no command is in flight. */
 #ifndef HOTROW_STORE_REDIS_GENERATIONS_H
 #define HOTROW_STORE_REDIS_GENERATIONS_H
 
@@ -21,5 +21,19 @@ enum status_code generations_renew(struct redis_client *client, const struct lay
  * which may be 0, and is spared if it has become current. */
 enum status_code generations_sweep(struct redis_client *client, const char *table,
                                    uint64_t abandoned, struct status *status);
+
+/* What has become of a generation that is no longer current, in the order of the script's numbers.
+ */
+enum generations_fate {
+    GENERATION_REPLACED,
+    GENERATION_REMOVED,
+    GENERATION_LOST, /* the store has no such table, an older generation, or one made anew */
+};
+
+/* For a sidecar that holds the generation. If that was lost, asking keeps others from making the
+ * table anew for a while, and from joining what has taken its place. */
+struct redis_command *generations_ask_fate(struct redis_client *client,
+                                           const struct layout_head *head);
+enum generations_fate generations_read_fate(const struct redis_reply *reply);
 
 #endif

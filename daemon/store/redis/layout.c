@@ -18,23 +18,33 @@ static const char *const key_names[] = {
 static const char *const keys_names[] = {"dense", "sparse", NULL};
 
 /* KEYS: the head, and then the state, intake and log of the old generation and of the new one;
- * last the generations. ARGV: the old generation, the new one (0 for none), and the new head. */
+ * last the generations. ARGV: the old generation, the new one (0 for none), its origin, and its
+ * head. generations.c explains `ended` and `held`. */
 static const char install_script[] = LAYOUT_LUA_NOW
     "local current = redis.call('HGET', KEYS[1], 'generation') or '0'\n"
     "if current == ARGV[2] then return 1 end\n"
     "if current ~= ARGV[1] then return 0 end\n"
     "if (redis.call('HGET', KEYS[8], ARGV[2]) or ''):find(' %-') then return 0 end\n"
+    "local CREATED, REPLACING = '0', '2'\n"
+    "local ended, held = unpack(redis.call('HMGET', KEYS[8], 'ended', 'held'))\n"
+    "if ARGV[3] ~= REPLACING and held and now < tonumber(held) then return 2 end\n"
     "local buckets = redis.call('HGET', KEYS[1], 'buckets')\n"
-    "redis.call('HDEL', KEYS[8], ARGV[2])\n"
+    "redis.call('HDEL', KEYS[8], ARGV[2], 'held')\n"
+    "if ARGV[2] == '0' then\n"
+    "  redis.call('HSET', KEYS[8], 'ended', current)\n"
+    "elseif ARGV[3] == REPLACING or ended and tonumber(ended) >= tonumber(ARGV[2]) then\n"
+    "  redis.call('HSET', KEYS[8], 'ended', string.format('%.0f', ARGV[2] - 1))\n"
+    "end\n"
     "if buckets then\n"
     "  redis.call('HSET', KEYS[8], current, string.format('%s %.0f', buckets, -now))\n"
     "end\n"
     "if ARGV[2] ~= '0' then\n"
     "  redis.call('HSET', KEYS[5], 'count', 0, 'last', '0-0', 'epoch', 0, 'lease', 0)\n"
+    "  if ARGV[3] == CREATED then redis.call('HSET', KEYS[5], 'surveyed', 1) end\n"
     "  for i = 6, 7 do redis.call('XADD', KEYS[i], 'MAXLEN', 0, '0-1', 'number', 0) end\n"
     "end\n"
     "redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4])\n"
-    "if ARGV[2] ~= '0' then redis.call('HSET', KEYS[1], unpack(ARGV, 3)) end\n"
+    "if ARGV[2] ~= '0' then redis.call('HSET', KEYS[1], unpack(ARGV, 4)) end\n"
     "return 1\n";
 
 /* Ids that share a stride still spread over a prime number of buckets. */
@@ -91,6 +101,13 @@ void layout_stem_add_key(struct redis_command *command, struct layout_stem *stem
     redis_add(command, stem->text, stem->length + digits);
 }
 
+unsigned layout_stem_slot(struct layout_stem *stem, uint64_t bucket)
+{
+    char *number = stem->text + stem->length;
+    const size_t digits = (size_t)(resp_digits(number, bucket) - number);
+    return redis_crc(stem->crc, number, digits) % REDIS_SLOTS;
+}
+
 void layout_add_bucket_key(struct redis_command *command, const struct layout_head *head,
                            uint64_t bucket)
 {
@@ -139,16 +156,22 @@ static void answer(const struct redis_result *result)
                          : question->take(result->reply, question->context, question->status);
 }
 
+static enum status_code ask(struct redis_client *client, struct redis_command *command,
+                            struct question question, bool replicated)
+{
+    const struct redis_call call = {
+        .done = answer, .context = &question, .repeatable = true, .replicated = replicated};
+    TRY(redis_send(command, &call, question.status));
+    redis_wait(client, 0);
+    return question.code;
+}
+
 enum status_code layout_ask(struct redis_client *client, struct redis_command *command,
                             enum status_code (*take)(const struct redis_reply *reply, void *context,
                                                      struct status *status),
                             void *context, struct status *status)
 {
-    struct question question = {take, context, status, STATUS_OK};
-    const struct redis_call call = {.done = answer, .context = &question, .repeatable = true};
-    TRY(redis_send(command, &call, status));
-    redis_wait(client, 0);
-    return question.code;
+    return ask(client, command, (struct question){take, context, status, STATUS_OK}, false);
 }
 
 static bool read_number(const struct redis_reply *fields, const char *name, uint64_t least,
@@ -202,7 +225,8 @@ enum status_code layout_read_head(struct redis_client *client, const char *table
     snprintf(head->table, sizeof head->table, "%s", table);
     struct redis_command *command = redis_command(client, "HGETALL");
     layout_add_key(command, head, LAYOUT_HEAD);
-    return layout_ask(client, command, take_head, head, status);
+    /* A newcomer may have reached a master that has just been replaced, and so finds that out. */
+    return ask(client, command, (struct question){take_head, head, status, STATUS_OK}, true);
 }
 
 static void add_number_field(struct redis_command *command, const char *name, uint64_t number)
@@ -225,18 +249,34 @@ static void add_head(struct redis_command *command, const struct layout_head *he
     redis_add_text(command, keys_names[head->sparse]);
 }
 
-static enum status_code take_installed(const struct redis_reply *reply, void *table,
-                                       struct status *status)
+static enum status_code take_number(const struct redis_reply *reply, void *number,
+                                    struct status *status)
 {
-    if (redis_is(reply, REDIS_INTEGER) && reply->integer == 1)
+    redis_number(reply, number);
+    return status->code = STATUS_OK;
+}
+
+static enum status_code check_installed(uint64_t outcome, const char *table, struct status *status)
+{
+    enum {
+        INSTALLED = 1,
+        HELD
+    };
+    if (outcome == INSTALLED)
         return STATUS_OK;
+    if (outcome == HELD)
+        return status_fail(status, STATUS_UNAVAILABLE,
+                           "the store has lost table \"%s\", which a sidecar still holds: publish "
+                           "a snapshot of that, or drop it there",
+                           table);
     return status_fail(status, STATUS_CONFLICT,
                        "another program has meanwhile created, published or removed table \"%s\"",
-                       (const char *)table);
+                       table);
 }
 
 enum status_code layout_install(struct redis_client *client, const struct layout_head *head,
-                                const struct layout_head *old, struct status *status)
+                                const struct layout_head *old, enum layout_origin origin,
+                                struct status *status)
 {
     struct layout_head none = head ? *head : *old;
     none.generation = 0;
@@ -249,6 +289,12 @@ enum status_code layout_install(struct redis_client *client, const struct layout
     layout_add_key(command, &none, LAYOUT_GENERATIONS);
     for (int i = 0; i < 2; i++)
         redis_add_number(command, both[i]->generation);
+    redis_add_number(command, origin);
     add_head(command, both[1]);
-    return layout_ask(client, command, take_installed, none.table, status);
+    uint64_t outcome = 0;
+    if (ask(client, command, (struct question){take_number, &outcome, status, STATUS_OK}, true) ==
+        STATUS_UNAVAILABLE)
+        return status_prefix(status, "the store may or may not have made the change: ");
+    TRY(status->code);
+    return check_installed(outcome, none.table, status);
 }

@@ -70,6 +70,7 @@ struct layout_stem {
 };
 
 void layout_stem_init(struct layout_stem *stem, const struct layout_head *head);
+unsigned layout_stem_slot(struct layout_stem *stem, uint64_t bucket);
 void layout_stem_add_key(struct redis_command *command, struct layout_stem *stem, uint64_t bucket);
 
 /* Adds a field and its value, as published. `row` is NULL for a deleted id. */
@@ -93,10 +94,20 @@ enum status_code layout_ask(struct redis_client *client, struct redis_command *c
 enum status_code layout_read_head(struct redis_client *client, const char *table,
                                   struct layout_head *head, struct status *status);
 
+/* How a generation comes about, in the order of the script's own numbers. Sidecars give up their
+ * rows only for one that was meant to replace them. */
+enum layout_origin {
+    LAYOUT_CREATED, /* without rows, since the store had no such table */
+    LAYOUT_FIRST,   /* likewise, but with rows */
+    LAYOUT_REPLACING,
+};
+
 /* Makes `head` the table's, in place of `old`. Either may be NULL: for no table so far, or none
  * from now on. Fails `conflict` if `old` is not the current one. Its buckets stay, for
- * generations_sweep(). */
+ * generations_sweep(). Unless it is replacing, it fails `unavailable` while a sidecar holds a
+ * generation that the store has lost. */
 enum status_code layout_install(struct redis_client *client, const struct layout_head *head,
-                                const struct layout_head *old, struct status *status);
+                                const struct layout_head *old, enum layout_origin origin,
+                                struct status *status);
 
 #endif

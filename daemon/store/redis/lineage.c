@@ -9,25 +9,22 @@ enum {
     HEARTBEAT_MS = 600
 };
 
-static const char *info_value(const struct redis_reply *info, const char *name)
+/* What the master has answered before may be gone with its history. */
+static void begin_lineage(struct redis_client *client, struct redis_node *node, const char *id)
 {
-    const char *found = redis_is(info, REDIS_STRING) ? strstr(info->bytes, name) : NULL;
-    return found ? found + strlen(name) : NULL;
+    client->counters.upheavals += node->lineage[0] != 0 && node->master;
+    snprintf(node->lineage, sizeof node->lineage, "%s", id);
+    node->deposed_until = 0;
+    redis_standbys_void(node);
 }
 
 void redis_lineage_note(struct redis_client *client, struct redis_node *node,
                         const struct redis_reply *info, bool fresh_link)
 {
-    const char *id = info_value(info, "\nmaster_replid:");
-    const bool known = node->lineage[0] != 0;
-    if (id) {
-        const bool same = strncmp(node->lineage, id, sizeof node->lineage - 1) == 0;
-        client->counters.upheavals += known && !same && node->master;
-        snprintf(node->lineage, sizeof node->lineage, "%s", id);
-    } else if (fresh_link) {
-        client->counters.upheavals += known && node->master;
-        snprintf(node->lineage, sizeof node->lineage, "?");
-    }
+    const char *id = redis_info(info, "master_replid");
+    if (id ? strncmp(node->lineage, id, sizeof node->lineage - 1) != 0 : fresh_link)
+        begin_lineage(client, node, id ? id : "?");
+    redis_standbys_note(node, info);
 }
 
 static void heartbeat_answered(const struct redis_result *result)
@@ -36,11 +33,12 @@ static void heartbeat_answered(const struct redis_result *result)
     struct redis_client *client = node->client;
     node->checked = false;
     redis_lineage_note(client, node, result->reply, false);
-    const bool demoted = info_value(result->reply, "\nrole:slave") != NULL;
+    const bool demoted = redis_info_is(result->reply, "role", "slave");
     if (demoted)
         redis_links_retire(client, node);
-    if (demoted || !result->reply)
+    if (demoted || !result->reply || redis_is_deposed(node))
         redis_map_want(client);
+    redis_standbys_probe(node);
 }
 
 void redis_lineage_watch(struct redis_client *client, uint64_t now)

@@ -151,7 +151,8 @@ void redis_link_fail(struct redis_link *link, enum status_code code, const char 
     const unsigned first = code == STATUS_DENIED ? MOST_REST_MS : FIRST_REST_MS;
     node->retry_at = redis_now() + redis_back_off(client, node->failures++, first, MOST_REST_MS);
     node->turn += link->state != LINK_READY;
-    client->troubled = node;
+    if (!node->standby.master)
+        client->troubled = node;
     const struct status cause = node->trouble;
     redis_link_drop(link, &cause);
 }

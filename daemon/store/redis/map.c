@@ -18,8 +18,7 @@ struct redis_node *redis_node(struct redis_client *client, const struct redis_en
 {
     struct redis_node **at = &client->nodes;
     for (; *at; at = &(*at)->next)
-        if ((*at)->endpoint.port == endpoint->port &&
-            strcmp((*at)->endpoint.host, endpoint->host) == 0)
+        if (redis_endpoint_equals(&(*at)->endpoint, endpoint))
             return *at;
     if (client->node_count == MAX_NODES || !(*at = calloc(1, sizeof **at)))
         return NULL;
@@ -85,7 +84,7 @@ static bool is_map(const struct redis_reply *reply)
 static void forget_unlisted(struct redis_client *client)
 {
     for (struct redis_node **at = &client->nodes, *node; (node = *at);) {
-        if (node->seed || node->listed || node->master || node->holders > 0) {
+        if (node->seed || node->listed || node->master || node->holders > 0 || node->standbys) {
             at = &node->next;
             continue;
         }
@@ -120,9 +119,13 @@ static void adopt(struct redis_client *client, const struct redis_node *from,
 /* For a server that is no cluster, or may not tell its slots and so will redirect. */
 static void stand_in(struct redis_client *client, struct redis_node *node)
 {
-    for (size_t slot = 0; slot < REDIS_SLOTS; slot++)
-        if (!client->owners[slot] || client->owners[slot]->trouble.code)
+    if (redis_is_deposed(node))
+        return;
+    for (size_t slot = 0; slot < REDIS_SLOTS; slot++) {
+        const struct redis_node *owner = client->owners[slot];
+        if (!owner || owner->trouble.code || redis_is_deposed(owner))
             client->owners[slot] = node;
+    }
 }
 
 static void count_masters(struct redis_client *client)
@@ -212,10 +215,16 @@ void redis_map_refresh(struct redis_client *client, uint64_t now)
     node->probed = redis_probe(node, "CLUSTER", "SLOTS", probe_answered);
 }
 
-void redis_map_free(struct redis_client *client)
+static void free_nodes(struct redis_node *nodes)
 {
-    for (struct redis_node *node = client->nodes, *next; node; node = next) {
+    for (struct redis_node *node = nodes, *next; node; node = next) {
         next = node->next;
+        free_nodes(node->standbys);
         free(node);
     }
+}
+
+void redis_map_free(struct redis_client *client)
+{
+    free_nodes(client->nodes);
 }

@@ -57,4 +57,13 @@ const struct redis_reply *redis_field(const struct redis_reply *reply, const cha
 bool redis_number(const struct redis_reply *reply, uint64_t *number);
 bool redis_digits(const char *text, size_t length, uint64_t *number);
 
+/* In an answer to INFO: where a field's value starts, or NULL; whether it is this; and as a number,
+ * which is 0 if it is none. */
+const char *redis_info(const struct redis_reply *info, const char *name);
+bool redis_info_is(const struct redis_reply *info, const char *name, const char *value);
+uint64_t redis_info_number(const struct redis_reply *info, const char *name);
+
+/* One block, for free(). NULL without memory. */
+struct redis_reply *redis_reply_copy(const struct redis_reply *reply);
+
 #endif

@@ -19,10 +19,28 @@ static void park(struct redis_command *command, uint64_t until)
     redis_wake_at(command->client, until < command->deadline ? until : command->deadline);
 }
 
+static bool is_outdated(const struct redis_command *command)
+{
+    return command->call.steady && command->call.upheavals != command->client->counters.upheavals;
+}
+
+static void interrupt(struct redis_command *command, const struct redis_reply *reply)
+{
+    struct status failure;
+    status_set(&failure, STATUS_BUSY, "a master of the store has been replaced or restarted");
+    redis_command_finish(command, reply, &failure);
+}
+
 void redis_route(struct redis_command *command, uint64_t now)
 {
     struct redis_client *client = command->client;
     struct redis_node *node = target(command);
+    if (is_outdated(command)) {
+        park(command, now);
+        return;
+    }
+    if (command->call.replicated && node && redis_is_deposed(node))
+        node = NULL;
     struct redis_link *link =
         node ? redis_link_to(client, node, command->call.block_ms > 0, now) : NULL;
     if (link && redis_link_send(link, command, now))
@@ -40,6 +58,9 @@ static void expire(struct redis_command *command, const struct redis_node *node)
     struct status failure;
     if (node && node->trouble.code)
         failure = node->trouble;
+    else if (node && redis_is_deposed(node))
+        redis_node_fail(node, &failure, STATUS_UNAVAILABLE,
+                        "has been replaced by its replica: name that too");
     else if (node && command->obstacle)
         redis_node_fail(node, &failure, STATUS_UNAVAILABLE, "still answered %s after %u ms",
                         command->obstacle, command->call.timeout_ms);
@@ -73,6 +94,8 @@ void redis_route_parked(struct redis_client *client, uint64_t now)
             node && now < node->retry_at && (command->probe || node->trouble.code == STATUS_DENIED);
         if (command->over)
             redis_command_release(command);
+        else if (is_outdated(command))
+            interrupt(command, NULL);
         else if (now >= command->deadline || hopeless)
             expire(command, node);
         else if (now < command->not_before)
@@ -144,6 +167,7 @@ static bool follow(struct redis_command *command, const struct redis_node *from,
     client->counters.redirections++;
     command->slot = (unsigned)slot;
     if (moved) {
+        client->counters.upheavals += node->listed && !node->master; /* It was a replica. */
         client->owners[slot] = node;
         node->master = true;
         redis_map_want(client);
@@ -202,7 +226,8 @@ void redis_route_answered(struct redis_command *command, struct redis_node *node
                           const struct redis_reply *reply)
 {
     if (reply->kind != REDIS_ERROR || command->over) {
-        redis_command_finish(command, reply, NULL);
+        if (!command->call.replicated || !redis_standbys_hold(node, command, reply))
+            redis_command_finish(command, reply, NULL);
     } else if (command->script && !command->in_full && redis_error_is(reply, "NOSCRIPT")) {
         command->in_full = true;
         send_again(command, "NOSCRIPT");
@@ -210,6 +235,15 @@ void redis_route_answered(struct redis_command *command, struct redis_node *node
                !(follow(command, node, reply) || wait_out(command, node, reply))) {
         refused(command, node, reply);
     }
+}
+
+void redis_route_voided(struct redis_command *command, const struct redis_reply *reply)
+{
+    command->uncertain = true;
+    if (command->call.repeatable && !command->over && !command->client->closing)
+        put_off(command, NULL);
+    else
+        interrupt(command, reply);
 }
 
 void redis_route_lost(struct redis_command *command, const struct status *cause)

@@ -1,6 +1,7 @@
 /* What the parts of the client share. A command is built (command.c), routed by the map of slots
  * (route.c, map.c), and written to a link (link.c, dial.c). One that cannot go yet is parked, and
- * the client's timer (client.c) offers it again until its deadline. Times are in milliseconds.
+ * the client's timer (client.c) offers it again until its deadline. Its answer may have to wait for
+ * the replicas (standby.c). Times are in milliseconds.
  *
  * Callbacks run only from that timer and from a link's events. Links are dropped only there too,
  * and freed only by the timer, so a callback cannot pull anything from under its caller. */
@@ -32,8 +33,9 @@ struct redis_command {
     struct resp words;
     size_t word_count;
     struct redis_script *script;
-    struct redis_node *node; /* held, if it goes there whatever the map says */
-    const char *obstacle;    /* the last error that put it off */
+    struct redis_node *node;    /* held, if it goes there whatever the map says */
+    const char *obstacle;       /* the last error that put it off */
+    struct redis_reply *answer; /* a copy, while it waits for the replicas */
     uint64_t deadline, not_before;
     unsigned slot, attempts;
     bool placed;    /* its slot is chosen */
@@ -47,6 +49,34 @@ struct redis_command {
 
 struct redis_queue {
     struct redis_command *first, *last;
+};
+
+/* What a standby has last said of its master. */
+enum redis_standing {
+    STANDING_UNKNOWN,
+    STANDING_FOLLOWS,
+    STANDING_SUCCEEDS, /* it has been promoted, or follows one that has */
+    STANDING_APART,
+    STANDING_DOWN,
+};
+
+struct redis_standby {
+    struct redis_node *master; /* NULL in a node that is no standby */
+    enum redis_standing standing;
+    bool succeeded; /* by its last answer */
+    uint64_t offset;
+    uint64_t asked_round, answered_round;
+    uint64_t listed_at;
+};
+
+/* The answers of one master that wait for its standbys. */
+struct redis_round {
+    struct redis_queue commands;
+    struct redis_queue next; /* answered since the round began */
+    uint64_t number, measured_round;
+    uint64_t offset; /* that the standbys must reach, once it is measured */
+    unsigned probes;
+    bool measuring, measured;
 };
 
 struct redis_node {
@@ -66,6 +96,12 @@ struct redis_node {
     bool master;  /* by that map, or by a redirection since */
     bool probed;  /* its CLUSTER SLOTS is awaited */
     bool checked; /* its heartbeat is awaited */
+    bool standalone;
+
+    struct redis_node *standbys; /* nodes of their own, which only probes go to */
+    struct redis_standby standby;
+    struct redis_round round;
+    uint64_t deposed_until; /* or 0 */
 };
 
 enum redis_link_state {
@@ -135,6 +171,12 @@ static inline uint64_t redis_now(void)
     return clock_ns() / 1000000;
 }
 
+/* True for a master that a standby has replaced, but that has yet to step down. */
+static inline bool redis_is_deposed(const struct redis_node *node)
+{
+    return node->deposed_until != 0 && redis_now() < node->deposed_until;
+}
+
 /* A large batch's commands have left the cache by the time that they are answered. Takes NULL. */
 static inline void redis_foresee(const struct redis_command *command)
 {
@@ -184,6 +226,8 @@ void redis_route_parked(struct redis_client *client, uint64_t now);
 void redis_route_answered(struct redis_command *command, struct redis_node *node,
                           const struct redis_reply *reply);
 void redis_route_lost(struct redis_command *command, const struct status *cause);
+/* For an answer from a master that may not keep what it has done. */
+void redis_route_voided(struct redis_command *command, const struct redis_reply *reply);
 
 /* map.c */
 /* Finds or adds it. NULL without memory, or if there are too many. */
@@ -200,6 +244,17 @@ void redis_map_free(struct redis_client *client);
 void redis_lineage_note(struct redis_client *client, struct redis_node *node,
                         const struct redis_reply *info, bool fresh_link);
 void redis_lineage_watch(struct redis_client *client, uint64_t now);
+
+/* standby.c */
+/* Takes a master's answer to INFO. */
+void redis_standbys_note(struct redis_node *master, const struct redis_reply *info);
+/* Takes over a command that has been answered, unless there is nobody to wait for. */
+bool redis_standbys_hold(struct redis_node *master, struct redis_command *command,
+                         const struct redis_reply *reply);
+/* Gives up the answers that wait. */
+void redis_standbys_void(struct redis_node *master);
+void redis_standbys_probe(struct redis_node *master);
+void redis_standbys_watch(struct redis_client *client, uint64_t now);
 
 /* link.c */
 /* One that can take a command now. If there is none it may start one. */

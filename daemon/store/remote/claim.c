@@ -23,8 +23,8 @@ static void end_step(struct link *link, const struct status *status)
     struct follower *follower = &link->follower;
     if (status->code != STATUS_OK) {
         follower->claims_more = false;
-        if (status->code != STATUS_CONFLICT && follower->remote->client &&
-            log_allow(&follower->log_limit))
+        if (status->code != STATUS_CONFLICT && status->code != STATUS_BUSY &&
+            follower->remote->client && log_allow(&follower->log_limit))
             log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot store a waiting write: %s",
                       link->head.table, status->message);
     }
@@ -49,10 +49,7 @@ static enum status_code push_entry(struct link *link, const struct redis_reply *
 {
     struct remote *remote = link->follower.remote;
     struct lease lease = {.scratch = &link->store->scratch};
-    struct push push = {.epoch = epoch,
-                        .log_length = remote->config.stream_length,
-                        .done = on_pushed,
-                        .context = link};
+    struct push push = {.epoch = epoch, .done = on_pushed, .context = link};
     struct entry entry;
     if (!entry_read_id(redis_item(item, 0), &push.id))
         return journal_check(JOURNAL_NONSENSE, status);
@@ -67,7 +64,7 @@ static enum status_code push_entry(struct link *link, const struct redis_reply *
     }
     *claimed = (struct claimed){push, lease};
     begin_step(link);
-    push_start(&claimed->push, remote->client, &link->head);
+    push_start(&claimed->push, remote->client, link);
     return status->code = STATUS_OK;
 }
 
@@ -89,7 +86,12 @@ static void on_claimed(const struct redis_result *result)
 static void ask(struct link *link, bool renews)
 {
     struct remote *remote = link->follower.remote;
-    const struct redis_call call = {.done = on_claimed, .context = link, .repeatable = true};
+    const struct redis_call call = {.done = on_claimed,
+                                    .context = link,
+                                    .repeatable = true,
+                                    .replicated = true,
+                                    .steady = true,
+                                    .upheavals = link->verdict.upheavals};
     struct status ignored;
     if (remote->client &&
         redis_send(journal_claim(remote->client, &link->head, remote->config.timeout_ms, renews),

@@ -53,6 +53,34 @@ static void await_swap(struct remote *remote, struct errand *errand)
         finish(commit);
 }
 
+static void await_audit(struct remote *remote, struct errand *errand)
+{
+    struct commit *commit = commit_of(errand);
+    struct link *link = current_link(commit);
+    errand->run = await_audit;
+    if (follow_is_audited(link)) {
+        commit->status.code = STATUS_OK;
+        commit->again(remote, errand);
+        return;
+    }
+    if (follow_await_audit(link, errand, commit->deadline_ns, &commit->status) == STATUS_OK)
+        return;
+    /* A fresh copy may have come this instant, and then the write must not be made again. */
+    if (current_link(commit) != link)
+        await_audit(remote, errand);
+    else
+        finish(commit);
+}
+
+static void take_again(struct commit *commit, void (*step)(struct remote *, struct errand *))
+{
+    if (!commit->interrupted)
+        commit->deadline_ns = remote_deadline(commit->remote);
+    commit->interrupted = true;
+    commit->again = step;
+    await_audit(commit->remote, &commit->errand);
+}
+
 /* What was appended to a generation that is gone has gone with it. */
 static void fail(struct commit *commit, const struct status *status)
 {
@@ -84,9 +112,18 @@ static void await_own_entry(struct remote *remote, struct errand *errand)
     finish(commit);
 }
 
+static void push_rows(struct remote *remote, struct errand *errand)
+{
+    push_start(&commit_of(errand)->push, remote->client, current_link(commit_of(errand)));
+}
+
 static void on_pushed(struct push *push)
 {
     struct commit *commit = push->context;
+    if (push->fanout.status.code == STATUS_BUSY) {
+        take_again(commit, push_rows);
+        return;
+    }
     commit->deadline_ns = remote_deadline(commit->remote);
     if (push->fanout.status.code == STATUS_OK)
         await_own_entry(commit->remote, &commit->errand);
@@ -95,13 +132,30 @@ static void on_pushed(struct push *push)
 }
 
 static void read_basis(struct remote *remote, struct errand *errand);
+static void append(struct remote *remote, struct errand *errand);
+
+/* A master that was being replaced has answered, or none has been asked. */
+static void append_again(struct commit *commit, struct journal_reply reply)
+{
+    if (reply.outcome == JOURNAL_DONE) {
+        commit->appended = true;
+        commit->push.id = reply.position.id;
+    }
+    take_again(commit, append);
+}
 
 static void on_appended(const struct redis_result *result)
 {
     struct commit *commit = result->context;
     const struct journal_reply reply = journal_read(result->reply);
     struct status status;
-    commit->appended = result->failure ? result->uncertain : reply.outcome == JOURNAL_DONE;
+    if (result->failure && result->failure->code == STATUS_BUSY) {
+        append_again(commit, reply);
+        return;
+    }
+    commit->appended = result->failure
+                           ? commit->appended || result->uncertain
+                           : reply.outcome == JOURNAL_DONE || reply.outcome == JOURNAL_LOST;
     if (result->failure) {
         fail(commit, result->failure);
     } else if (reply.outcome == JOURNAL_CONFLICT && commit->basis) {
@@ -115,22 +169,30 @@ static void on_appended(const struct redis_result *result)
         commit->push = (struct push){.batch = commit->batch,
                                      .id = reply.position.id,
                                      .epoch = reply.epoch,
-                                     .log_length = commit->remote->config.stream_length,
                                      .done = on_pushed,
                                      .context = commit};
-        push_start(&commit->push, commit->remote->client, &commit->table->link->head);
+        push_rows(commit->remote, &commit->errand);
     }
 }
 
 static void append(struct remote *remote, struct errand *errand)
 {
     struct commit *commit = commit_of(errand);
+    const struct link *link = current_link(commit);
     struct status *status = &commit->status;
-    const struct redis_call call = {.done = on_appended, .context = commit};
-    if (status->code != STATUS_OK || remote_check_open(remote, status) != STATUS_OK ||
-        redis_send(journal_append(remote->client, &commit->table->link->head, &commit->batch,
-                                  commit->basis ? &commit->basis_position : NULL),
-                   &call, status) != STATUS_OK)
+    const struct journal_append entry = {.batch = &commit->batch,
+                                         .basis = commit->basis ? &commit->basis_position : NULL,
+                                         .token = commit->token,
+                                         .earlier = commit->appended ? &commit->push.id : NULL};
+    const struct redis_call call = {.done = on_appended,
+                                    .context = commit,
+                                    .replicated = true,
+                                    .steady = true,
+                                    .upheavals = link->verdict.upheavals};
+    /* An update of tags alone may have found none of its rows. */
+    const bool needless = commit->basis && commit->batch.count == 0 && commit->batch.missing > 0;
+    if (status->code != STATUS_OK || needless || remote_check_open(remote, status) != STATUS_OK ||
+        redis_send(journal_append(remote->client, &link->head, entry), &call, status) != STATUS_OK)
         finish(commit);
 }
 
@@ -139,6 +201,8 @@ static void on_pulled(struct pull *pull)
     struct commit *commit = pull->context;
     if (pull->fanout.status.code == STATUS_OK)
         commit->hand_back(commit);
+    else if (pull->fanout.status.code == STATUS_BUSY)
+        take_again(commit, read_basis);
     else
         fail(commit, &pull->fanout.status);
 }
@@ -183,12 +247,13 @@ static void read_basis(struct remote *remote, struct errand *errand)
     commit->basis_position = link->position;
     memset(commit->basis->states, ROW_UNKNOWN, commit->basis->count);
     commit->pull = (struct pull){.set = commit->basis, .done = on_pulled, .context = commit};
-    pull_start(&commit->pull, remote->client, &link->head);
+    pull_start(&commit->pull, remote->client, link);
 }
 
 void commit_post(struct remote *remote, struct commit *commit)
 {
     commit->remote = remote;
+    commit->token = remote->tokens++;
     commit->deadline_ns = remote_deadline(remote);
     commit->errand.run = commit->basis ? read_basis : append;
     remote_post(remote, &commit->errand);

@@ -3,7 +3,9 @@
  *
  * A write that builds on its rows first reads them from the store, and its owner computes the new
  * ones. The entry is refused if another has written one of its ids since, and then all that starts
- * again; so it counts exactly once. A sidecar's writes that have met such a conflict take turns. */
+ * again; so it counts exactly once. A sidecar's writes that have met such a conflict take turns.
+ *
+ * A step that an upheaval interrupts waits for the audit, and is taken again. */
 #ifndef HOTROW_STORE_REMOTE_COMMIT_H
 #define HOTROW_STORE_REMOTE_COMMIT_H
 
@@ -31,6 +33,9 @@ struct commit {
     bool contended;
     uint64_t first_number; /* of the link's position, when it was not yet */
     bool appended;
+    bool interrupted;
+    uint64_t token;
+    void (*again)(struct remote *remote, struct errand *errand); /* the step to take again */
     struct position basis_position;
     struct entry_id awaited;
     struct pull pull;

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/redis/generations.h"
 #include "daemon/store/remote/pull.h"
 #include "protocol/clock.h"
 
@@ -39,7 +40,7 @@ static enum status_code take_position(const struct redis_reply *reply, void *pos
 {
     const struct journal_reply read = journal_read(reply);
     *(struct position *)position = read.position;
-    return journal_check(read.outcome, status);
+    return journal_check(read.loss == LOSS_NONE ? read.outcome : JOURNAL_FORGOTTEN, status);
 }
 
 static enum status_code take_entries(const struct redis_reply *reply, void *context,
@@ -52,7 +53,7 @@ static enum status_code take_entries(const struct redis_reply *reply, void *cont
 }
 
 /* The poll also tells that the generation was still there when the rows were read. */
-enum status_code copy_catch_up(struct copy *copy, struct status *status)
+static enum status_code catch_up(struct copy *copy, struct status *status)
 {
     struct link *link = copy->link;
     struct position end;
@@ -134,7 +135,7 @@ static enum status_code read_all(struct copy *copy, struct claim *claim, struct 
         redis_wait(copy->client, 0);
         *status = copy->status;
         TRY(status->code);
-        TRY(copy_catch_up(copy, status));
+        TRY(catch_up(copy, status));
         claim->rows =
             head->sparse ? (uint64_t)((double)copy->values * (double)head->buckets / (double)bucket)
                          : head->rows;
@@ -188,26 +189,92 @@ static enum status_code read_held(struct copy *copy, struct table *old, struct l
         list_held(link, old, &row, most, &set);
         if (set.count == 0)
             break;
-        pull_start(&pull, copy->client, &link->head);
+        pull_start(&pull, copy->client, link);
         redis_wait(copy->client, 0);
         TRY(link_admit(link, copy->stream, &set, status));
-        TRY(copy_catch_up(copy, status));
+        TRY(catch_up(copy, status));
     }
     return STATUS_OK;
+}
+
+static enum status_code read_rows(struct copy *copy, struct table *old, struct claim *claim,
+                                  struct status *status)
+{
+    struct link *link = copy->link;
+    if (link->bound.rows == 0)
+        return read_all(copy, claim, status);
+    if (!old || old->link->bound.rows == 0)
+        return STATUS_OK;
+    struct lease lease = {.scratch = &link->store->scratch};
+    link->verdict.upheavals = redis_counters(copy->client)->upheavals;
+    const enum status_code code = read_held(copy, old, &lease, status);
+    lease_end(&lease);
+    return code;
+}
+
+static enum status_code take_fate(const struct redis_reply *reply, void *unused,
+                                  struct status *status)
+{
+    (void)unused;
+    return generations_read_fate(reply) == GENERATION_LOST
+               ? journal_check(JOURNAL_FORGOTTEN, status)
+               : STATUS_OK;
+}
+
+/* The store must have been through the old copy's position, or have ended its generation. */
+static enum status_code begin(struct copy *copy, struct link *old, struct status *status)
+{
+    struct link *link = copy->link;
+    struct position reached = {0};
+    if (old && old->head.generation == link->head.generation) {
+        pthread_mutex_lock(&old->mutex);
+        reached = old->position;
+        pthread_mutex_unlock(&old->mutex);
+    } else if (old) {
+        TRY(layout_ask(copy->client, generations_ask_fate(copy->client, &old->head), take_fate,
+                       NULL, status));
+    }
+    return layout_ask(copy->client, journal_begin(copy->client, &link->head, reached),
+                      take_position, &link->position, status);
+}
+
+static void ignore_audit(struct audit *audit)
+{
+    (void)audit;
+}
+
+/* It comes last, so that it covers a loss while the rows were read. */
+static enum status_code audit_store(struct copy *copy, struct status *status)
+{
+    struct audit audit = {.position = copy->link->position, .done = ignore_audit};
+    do {
+        audit_start(&audit, copy->client, &copy->link->head);
+        redis_wait(copy->client, 0);
+    } while (audit.fanout.status.code == STATUS_BUSY && !copy->link->store->closing);
+    *status = audit.fanout.status;
+    TRY(status->code);
+    if (audit.verdict.gone)
+        return journal_check(JOURNAL_GONE, status);
+    return audit.verdict.loss == LOSS_NONE ? STATUS_OK : journal_check(JOURNAL_FORGOTTEN, status);
 }
 
 enum status_code copy_fill(struct copy *copy, struct link *link, struct table *old,
                            struct claim *claim, struct status *status)
 {
     copy->link = link;
-    TRY(layout_ask(copy->client, journal_begin(copy->client, &link->head), take_position,
-                   &link->position, status));
-    if (link->bound.rows == 0)
-        return read_all(copy, claim, status);
-    if (!old || old->link->bound.rows == 0)
-        return STATUS_OK;
-    struct lease lease = {.scratch = &link->store->scratch};
-    const enum status_code code = read_held(copy, old, &lease, status);
-    lease_end(&lease);
-    return code;
+    TRY(begin(copy, old ? old->link : NULL, status));
+    TRY(witness_survey(copy->client, &link->head, status));
+    TRY(read_rows(copy, old, claim, status));
+    return audit_store(copy, status);
+}
+
+enum status_code copy_finish(struct copy *copy, const struct table *old, struct status *status)
+{
+    const struct link *link = copy->link;
+    TRY(catch_up(copy, status));
+    if (old && old->link->head.generation == link->head.generation &&
+        old->link->position.number > link->position.number)
+        return status_fail(status, STATUS_UNAVAILABLE,
+                           "the store's stream has yet to reach this copy");
+    return STATUS_OK;
 }

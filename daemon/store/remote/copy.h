@@ -20,10 +20,12 @@ enum status_code copy_open(struct copy *copy, const struct remote_config *config
 void copy_close(struct copy *copy);
 
 /* Gives a new link its position, and reads its rows: all of them, or for a bounded table those that
- * `old` holds, if that is not NULL. The claim shows the progress. */
+ * `old` holds, if that is not NULL. The claim shows the progress. It fails `unavailable` if the
+ * store has lost any of the table, or anything that `old` holds. */
 enum status_code copy_fill(struct copy *copy, struct link *link, struct table *old,
                            struct claim *claim, struct status *status);
-/* Applies the log, to its end. */
-enum status_code copy_catch_up(struct copy *copy, struct status *status);
+/* Applies the log to its end, which must not be before the position of `old`. That is frozen, or
+ * NULL. */
+enum status_code copy_finish(struct copy *copy, const struct table *old, struct status *status);
 
 #endif

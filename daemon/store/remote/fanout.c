@@ -47,8 +47,13 @@ static enum status_code send_piece(struct fanout *fanout)
     struct piece piece = {fanout->order + first, 1};
     while (piece.count < most && bucket_at(fanout, first + piece.count) == bucket)
         piece.count++;
-    const struct redis_call call = {
-        .done = on_reply, .context = fanout, .tag = first << 32 | piece.count, .repeatable = true};
+    const struct redis_call call = {.done = on_reply,
+                                    .context = fanout,
+                                    .tag = first << 32 | piece.count,
+                                    .repeatable = true,
+                                    .replicated = fanout->replicated,
+                                    .steady = true,
+                                    .upheavals = fanout->upheavals};
     TRY(redis_send(fanout->work->ask(fanout, bucket, piece), &call, &fanout->status));
     fanout->sent += piece.count;
     return STATUS_OK;
@@ -86,4 +91,13 @@ void fanout_start(struct fanout *fanout)
     fanout->sent = fanout->answered = 0;
     sort(fanout);
     advance(fanout);
+}
+
+struct redis_command *fanout_ask_values(struct fanout *fanout, uint64_t bucket, struct piece piece)
+{
+    struct redis_command *command = redis_command(fanout->client, "HMGET");
+    layout_stem_add_key(command, &fanout->stem, bucket);
+    for (uint32_t i = 0; i < piece.count; i++)
+        redis_add(command, &fanout->ids[piece.places[i]], sizeof(uint64_t));
+    return command;
 }

@@ -23,13 +23,15 @@ struct fanout_work {
     void (*done)(struct fanout *fanout);
 };
 
-/* Give it the first five fields. */
+/* Give it the fields down to `replicated`. */
 struct fanout {
     const struct fanout_work *work;
     struct redis_client *client;
     const struct layout_head *head;
     const uint64_t *ids;
     uint64_t count;
+    uint64_t upheavals; /* its commands are steady at this count */
+    bool replicated;
 
     struct status status;
     struct layout_stem stem;
@@ -39,5 +41,8 @@ struct fanout {
 };
 
 void fanout_start(struct fanout *fanout);
+
+/* An `ask` that reads the piece's values. */
+struct redis_command *fanout_ask_values(struct fanout *fanout, uint64_t bucket, struct piece piece);
 
 #endif

@@ -1,5 +1,6 @@
 #include "daemon/store/remote/follow.h"
 
+#include "daemon/store/redis/generations.h"
 #include "daemon/store/remote/claim.h"
 #include "protocol/clock.h"
 
@@ -45,6 +46,18 @@ static void note_trouble(struct link *link, const char *message)
     follower->troubled = true;
 }
 
+static void note_loss(struct link *link)
+{
+    struct follower *follower = &link->follower;
+    fall_behind(follower, UINT64_MAX);
+    if (!follower->bereft)
+        log_write(LOG_LEVEL_ERROR,
+                  "table \"%s\": the store has lost rows, so this copy serves on, and takes no "
+                  "writes: publish the table again, as from a snapshot of a whole copy",
+                  link->head.table);
+    follower->troubled = follower->bereft = true;
+}
+
 /* A command holds a reference to the table. */
 static bool ask(struct link *link, struct redis_command *command, struct redis_call call)
 {
@@ -56,16 +69,28 @@ static bool ask(struct link *link, struct redis_command *command, struct redis_c
     return true;
 }
 
+bool follow_is_audited(const struct link *link)
+{
+    const struct follower *follower = &link->follower;
+    const struct redis_client *client = follower->remote->client;
+    return client && !follower->doubts && !follower->auditing &&
+           link->verdict.upheavals == redis_counters(client)->upheavals;
+}
+
 static void on_read(const struct redis_result *result);
 
 static void read_log(struct link *link)
 {
     struct follower *follower = &link->follower;
     struct redis_client *client = follower->remote->client;
-    if (client && !follower->reading && !follower->stale && link->freezes == 0)
+    if (follow_is_audited(link) && link->verdict.loss != LOSS_HISTORY && !follower->reading &&
+        !follower->stale && link->freezes == 0)
         follower->reading =
             ask(link, journal_follow(client, &link->head, link->position, link->page, BLOCK_MS),
-                (struct redis_call){.done = on_read, .block_ms = BLOCK_MS});
+                (struct redis_call){.done = on_read,
+                                    .block_ms = BLOCK_MS,
+                                    .steady = true,
+                                    .upheavals = link->verdict.upheavals});
 }
 
 /* The reply may have been too large. */
@@ -85,7 +110,7 @@ static void on_read(const struct redis_result *result)
     struct follower *follower = &link->follower;
     struct status status;
     follower->reading = false;
-    if (result->failure)
+    if (result->failure && result->failure->code != STATUS_BUSY)
         note_failed_read(link, result->failure);
     lobby_admit(link);
     const enum status_code code =
@@ -108,17 +133,45 @@ static void take_state(struct link *link, struct journal_reply reply, uint64_t n
     struct follower *follower = &link->follower;
     uint64_t pending = 0;
     redis_number(reply.more, &pending);
-    if (follower->troubled)
-        log_write(LOG_LEVEL_INFO, "table \"%s\": following the store again", link->head.table);
-    follower->troubled = false;
+    follower->removed = false;
     follower->logged = reply.position.number;
     link->table->remote[REMOTE_PENDING] = pending;
-    fall_behind(follower, follower->logged);
-    if (follower->logged < number_before)
-        go_stale(follower, "the store has lost entries of the stream");
+    /* After a failover, entries that have been applied may be back in the intake. */
+    follower->doubts |= link->verdict.gone || reply.loss != link->verdict.loss ||
+                        (follower->logged + pending < number_before && reply.loss == LOSS_NONE);
     read_log(link);
-    if (pending > 0 && link->freezes == 0)
+    if (reply.loss != LOSS_NONE) {
+        note_loss(link);
+        return;
+    }
+    if (follower->troubled)
+        log_write(LOG_LEVEL_INFO, "table \"%s\": following the store again", link->head.table);
+    follower->troubled = follower->bereft = false;
+    fall_behind(follower, follower->logged);
+    if (pending > 0 && link->freezes == 0 && follow_is_audited(link))
         claim_start(link);
+}
+
+static void on_fate(const struct redis_result *result)
+{
+    struct link *link = result->context;
+    struct follower *follower = &link->follower;
+    const enum generations_fate fate = generations_read_fate(result->reply);
+    follower->polling = false;
+    follower->removed = result->failure ? follower->removed : fate != GENERATION_REPLACED;
+    if (result->failure) {
+        note_trouble(link, result->failure->message);
+    } else if (fate == GENERATION_REMOVED) {
+        note_trouble(link, "it has no such table");
+    } else if (fate == GENERATION_LOST) {
+        note_loss(link);
+        link->verdict.gone = true;
+    } else {
+        follower->bereft = false;
+        go_stale(follower, "the store has another generation");
+    }
+    show_lag(link);
+    table_release(link->table);
 }
 
 static void on_polled(const struct redis_result *result)
@@ -127,16 +180,13 @@ static void on_polled(const struct redis_result *result)
     struct follower *follower = &link->follower;
     const struct journal_reply reply = journal_read(result->reply);
     struct status status;
-    uint64_t exists = 0;
     follower->polling = false;
-    follower->removed =
-        reply.outcome == JOURNAL_GONE && redis_number(reply.more, &exists) && !exists;
     if (result->failure)
         note_trouble(link, result->failure->message);
-    else if (follower->removed)
-        note_trouble(link, "it has no such table");
     else if (reply.outcome == JOURNAL_GONE)
-        go_stale(follower, "the store has another generation");
+        follower->polling =
+            !link->left && ask(link, generations_ask_fate(follower->remote->client, &link->head),
+                               (struct redis_call){.done = on_fate, .repeatable = true});
     else if (journal_check(reply.outcome, &status) != STATUS_OK)
         note_trouble(link, status.message);
     else
@@ -145,14 +195,49 @@ static void on_polled(const struct redis_result *result)
     table_release(link->table);
 }
 
+static void on_audited(struct audit *audit)
+{
+    struct link *link = audit->context;
+    struct follower *follower = &link->follower;
+    const enum status_code code = audit->fanout.status.code;
+    follower->auditing = false;
+    if (code == STATUS_OK) {
+        link->verdict = audit->verdict;
+        follower->poll_ns = follower->polling ? follower->poll_ns : 0;
+    } else {
+        follower->doubts = true;
+        follower->audit_ns = code == STATUS_BUSY ? 0 : clock_ns() + POLL_NS;
+    }
+    if (code != STATUS_OK && code != STATUS_BUSY && follower->remote->client &&
+        log_allow(&follower->log_limit))
+        log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot check the store: %s", link->head.table,
+                  audit->fanout.status.message);
+    read_log(link);
+    remote_note_change(follower->remote);
+    table_release(link->table);
+}
+
+static void audit_if_due(struct remote *remote, struct link *link, uint64_t now_ns)
+{
+    struct follower *follower = &link->follower;
+    if (follower->auditing || follow_is_audited(link) || now_ns < follower->audit_ns)
+        return;
+    follower->auditing = true;
+    follower->doubts = false;
+    follower->audit =
+        (struct audit){.position = link->position, .done = on_audited, .context = link};
+    table_retain(link->table);
+    audit_start(&follower->audit, remote->client, &link->head);
+}
+
 static void reload_if_due(struct remote *remote, struct link *link, uint64_t now_ns)
 {
     struct follower *follower = &link->follower;
     const char *reason = follower->stale;
     if (!reason && follower->upheavals != remote->upheavals)
         reason = "a master of the store has been replaced or restarted";
-    if (!reason || follower->reloading || follower->removed || link->freezes > 0 ||
-        now_ns < follower->retry_ns)
+    if (!reason || follower->reloading || follower->removed || follower->bereft ||
+        link->freezes > 0 || now_ns < follower->retry_ns)
         return;
     if (follower->retry_ns == 0)
         log_write(LOG_LEVEL_WARNING, "table \"%s\": starting afresh, since %s", link->head.table,
@@ -191,6 +276,7 @@ static void tend(struct remote *remote, struct link *link)
         follower->hurry_ns = 0;
     follower->swap_awaited = false;
     lobby_admit(link);
+    audit_if_due(remote, link, now_ns);
     reload_if_due(remote, link, now_ns);
     show_lag(link);
 }
@@ -226,13 +312,29 @@ void follow_start(struct remote *remote, struct link *link)
     remote_post(remote, &link->follower.start);
 }
 
-enum status_code follow_await_swap(struct remote *remote, struct link *link, struct errand *errand,
-                                   uint64_t deadline_ns, struct status *status)
+static enum status_code check_serving(const struct link *link, struct status *status)
 {
     if (link->table->successor)
         return status_fail(status, STATUS_CONFLICT, "the table has been replaced");
-    if (link->left)
-        return status_fail(status, STATUS_NOT_FOUND, "it has been dropped");
+    return link->left ? status_fail(status, STATUS_NOT_FOUND, "it has been dropped") : STATUS_OK;
+}
+
+enum status_code follow_await_audit(struct link *link, struct errand *errand, uint64_t deadline_ns,
+                                    struct status *status)
+{
+    struct remote *remote = link->follower.remote;
+    TRY(check_serving(link, status));
+    TRY(remote_check_open(remote, status));
+    if (!remote_wait(remote, errand, deadline_ns))
+        return status_fail(status, STATUS_UNAVAILABLE,
+                           "the store may have lost rows, and has not answered the check for that");
+    return STATUS_OK;
+}
+
+enum status_code follow_await_swap(struct remote *remote, struct link *link, struct errand *errand,
+                                   uint64_t deadline_ns, struct status *status)
+{
+    TRY(check_serving(link, status));
     if (link->follower.removed)
         return status_fail(status, STATUS_UNAVAILABLE, "the store no longer has it");
     if (!link->follower.stale && !link->follower.polling)

@@ -9,19 +9,35 @@ enum {
 };
 
 /* KEYS are the state, the intake and the log. A reply is an outcome, the epoch, an entry's id, the
- * log's count, and perhaps more. */
-#define PRELUDE(if_gone)                                                                           \
-    "local DONE, GONE, FULL, CONFLICT, AGAIN, LOST = 0, 1, 2, 3, 4, 5\n"                           \
+ * log's count, the loss, and perhaps more. A full store lets a script write only once it has
+ * deleted, which is what `despite_oom` is for. */
+#define PRELUDE                                                                                    \
+    "local DONE, GONE, FULL, CONFLICT, AGAIN, LOST, FORGOTTEN = 0, 1, 2, 3, 4, 5, 6\n"             \
+    "local ROWS, HISTORY, MIB = 1, 2, 1048576\n"                                                   \
     "local state, intake, log = KEYS[1], KEYS[2], KEYS[3]\n"                                       \
-    "local epoch, last, count = unpack(redis.call('HMGET', state, 'epoch', 'last', 'count'))\n"    \
-    "if not epoch then return {GONE, 0, '0-0', 0, " if_gone "} end\n"                              \
+    "local epoch, last, count, lost =\n"                                                           \
+    "  unpack(redis.call('HMGET', state, 'epoch', 'last', 'count', 'lost'))\n"                     \
+    "if not epoch then return {GONE, 0, '0-0', 0, 0} end\n"                                        \
+    "local function reply(outcome, id, more)\n"                                                    \
+    "  return {outcome, epoch, id or last, count, lost or 0, more}\n"                              \
+    "end\n"                                                                                        \
+    "local function despite_oom() redis.call('HDEL', state, '') end\n"                             \
+    "local function find(stream, id) return redis.call('XRANGE', stream, id, id)[1] end\n"         \
     "local function field(entry, name)\n"                                                          \
     "  for i = 1, #entry[2], 2 do if entry[2][i] == name then return entry[2][i + 1] end end\n"    \
     "end\n"
 
+/* A key of over 512 MB cannot move to another master. The log may pass the limit by what is written
+ * between two measurements. */
+#define MEASURE                                                                                    \
+    "local MOST_BYTES, MEASURED_EVERY = 256 * MIB, 8 * MIB\n"                                      \
+    "local function measure(stream)\n"                                                             \
+    "  return tonumber(redis.pcall('MEMORY', 'USAGE', stream, 'SAMPLES', 0)) or 0\n"               \
+    "end\n"
+
 /* Entries may be large, so a script takes them one at a time, and counts their bytes. */
 #define WALK                                                                                       \
-    "local walked, MIB = 0, 1048576\n"                                                             \
+    "local walked = 0\n"                                                                           \
     "local function walk(command, stream, from, to)\n"                                             \
     "  return function()\n"                                                                        \
     "    local entry = redis.call(command, stream, from, to, 'COUNT', 1)[1]\n"                     \
@@ -33,79 +49,163 @@ enum {
     "end\n"
 
 /* clang-format off */
-/* A full store lets a script write only once it has deleted. */
-static const char begin_script[] = PRELUDE("0")
-    "redis.call('HDEL', state, '')\n"
-    "return {DONE, redis.call('HINCRBY', state, 'epoch', 1), last, count}\n";
+/* ARGV: the id and the number of the position. One that has been trimmed from the log cannot be
+ * looked up. For those, the state keeps the gaps: when the journal's master has changed, the time
+ * from its latest entry until that was noticed. */
+static const char begin_script[] = PRELUDE
+    LAYOUT_LUA_NOW
+    "local id, number = ARGV[1], tonumber(ARGV[2])\n"
+    "local function ms(of) return tonumber(of:match('%d+')) end\n"
+    "local info = redis.pcall('INFO', 'replication')\n"
+    "local master = type(info) == 'string' and info:match('master_replid:(%x+)') or ''\n"
+    "local known, gaps = unpack(redis.call('HMGET', state, 'master', 'gaps'))\n"
+    "gaps = gaps or ''\n"
+    "despite_oom()\n"
+    "if known and known ~= master then\n"
+    "  local latest = redis.call('XREVRANGE', intake, '+', '-', 'COUNT', 1)[1]\n"
+    "  gaps = gaps:sub(-1024) .. string.format(' %.0f-%.0f', ms(latest and latest[1] or last), now)\n"
+    "end\n"
+    "local function has_been_through()\n"
+    "  if number == 0 or number == count + 0 then return number == 0 or id == last end\n"
+    "  if number > count + 0 then return find(intake, id) end\n"
+    "  if number > count - redis.call('XLEN', log) then\n"
+    "    local entry = find(log, id)\n"
+    "    return entry and field(entry, 'number') == ARGV[2]\n"
+    "  end\n"
+    "  for from, to in gaps:gmatch(' (%d+)-(%d+)') do\n"
+    "    if ms(id) > from + 0 and ms(id) < to + 0 then return false end\n"
+    "  end\n"
+    "  return true\n"
+    "end\n"
+    "if not has_been_through() then lost = HISTORY; redis.call('HSET', state, 'lost', lost) end\n"
+    "epoch = epoch + 1\n"
+    "redis.call('HSET', state, 'epoch', epoch, 'master', master, 'gaps', gaps)\n"
+    "return reply(DONE)\n";
 
-/* KEYS[4] is the head. */
-static const char poll_script[] = PRELUDE("redis.call('EXISTS', KEYS[4])")
-    "return {DONE, epoch, last, count, redis.call('XLEN', intake)}\n";
+static const char poll_script[] = PRELUDE
+    "return reply(DONE, last, redis.call('XLEN', intake))\n";
 
-/* ARGV: the id and the number of the basis, or two empty strings; the fields, ids first. A writer
- * that is far behind, or on a history that a failover has ended, conflicts with anything. */
-static const char append_script[] = PRELUDE("0")
-    "if redis.call('XLEN', intake) >= 1024 then return {FULL, epoch, last, count} end\n"
+static const char loss_script[] = PRELUDE
+    "despite_oom()\n"
+    "if not lost then lost = ROWS; redis.call('HSET', state, 'lost', lost) end\n"
+    "return reply(DONE)\n";
+
+/* ARGV: the witnesses. */
+static const char survey_script[] = PRELUDE
+    "despite_oom()\n"
+    "for at = 1, #ARGV[1], 18 do\n"
+    "  redis.call('HSETNX', state, 'w' .. ARGV[1]:sub(at, at + 1), ARGV[1]:sub(at + 2, at + 17))\n"
+    "end\n"
+    "redis.call('HSET', state, 'surveyed', 1)\n"
+    "return reply(DONE)\n";
+
+/* ARGV: the id and the number of the basis, or two empty strings; the earlier id, or an empty
+ * string; the fields, ids first and the token last. A writer that is far behind, or ahead since a
+ * failover, conflicts with anything. */
+static const char append_script[] = PRELUDE
+    MEASURE
+    "if ARGV[3] ~= '' then\n"
+    "  local entry = find(intake, ARGV[3]) or find(log, ARGV[3])\n"
+    "  if entry and field(entry, 'token') == ARGV[#ARGV] then return reply(DONE, ARGV[3]) end\n"
+    "  if count + 0 > redis.call('XLEN', log)\n"
+    "    and #redis.call('XRANGE', log, '-', ARGV[3], 'COUNT', 1) == 0 then return reply(LOST) end\n"
+    "end\n"
+    "if lost then return reply(FORGOTTEN) end\n"
+    "local waiting, bytes = redis.call('XLEN', intake), #ARGV[5] + #ARGV[7]\n"
+    "if waiting >= 1024 or waiting > 0 and bytes > 65536 and measure(intake) + bytes > MOST_BYTES then\n"
+    "  return reply(FULL)\n"
+    "end\n"
     "if ARGV[1] ~= '' then\n"
     WALK
     "  local behind, own = count - ARGV[2], nil\n"
     "  local function clashes(entry)\n"
     "    if not own then\n"
     "      own = {}\n"
-    "      for at = 1, #ARGV[4], 8 do own[ARGV[4]:sub(at, at + 7)] = true end\n"
+    "      for at = 1, #ARGV[5], 8 do own[ARGV[5]:sub(at, at + 7)] = true end\n"
     "    end\n"
     "    local ids = field(entry, 'ids') or field(entry, 'deleted') or ''\n"
     "    for at = 1, #ids, 8 do if own[ids:sub(at, at + 7)] then return true end end\n"
     "    return walked > 64 * MIB\n"
     "  end\n"
-    "  if behind > 256 then return {CONFLICT, epoch, last, count} end\n"
+    "  if behind > 256 then return reply(CONFLICT) end\n"
     "  for entry in walk('XREVRANGE', intake, '+', '-') do\n"
-    "    if clashes(entry) then return {CONFLICT, epoch, entry[1], count} end\n"
+    "    if clashes(entry) then return reply(CONFLICT, entry[1]) end\n"
     "  end\n"
     "  for entry in walk('XREVRANGE', log, '+', '(' .. ARGV[1]) do\n"
     "    behind = behind - 1\n"
-    "    if behind < 0 or clashes(entry) then return {CONFLICT, epoch, entry[1], count} end\n"
+    "    if behind < 0 or clashes(entry) then return reply(CONFLICT, entry[1]) end\n"
     "  end\n"
-    "  if behind ~= 0 then return {CONFLICT, epoch, last, count} end\n"
+    "  if behind ~= 0 then return reply(CONFLICT) end\n"
     "end\n"
-    "return {DONE, epoch, redis.call('XADD', intake, '*', unpack(ARGV, 3)), count}\n";
+    "return reply(DONE, redis.call('XADD', intake, '*', unpack(ARGV, 4)))\n";
 
-/* ARGV: the entry's id, the epoch in which it was stored, and the log's length. A finished entry
- * has a field in the state, which holds that epoch. After the clock was set back, ids stay in one
- * millisecond, and must leave it before their sequence numbers outgrow a stamp. */
-static const char finish_script[] = PRELUDE("0")
-    "local id = ARGV[1]\n"
+/* ARGV: the fields of a journal_finish. A finished entry has a field in the state, which holds its
+ * epoch, and while it waits another with its witnesses. After the clock was set back, ids stay in
+ * one millisecond, and must leave it before their sequence numbers outgrow a stamp. */
+static const char finish_script[] = PRELUDE
+    MEASURE
+    "local id, witnesses, made = ARGV[1], ARGV[4], ARGV[5]\n"
     "local function front() return redis.call('XRANGE', intake, '-', '+', 'COUNT', 1)[1] end\n"
-    "local function has(stream) return #redis.call('XRANGE', stream, id, id) > 0 end\n"
-    "local entry = front()\n"
-    "if not (entry and entry[1] == id or has(intake)) then\n"
-    "  return {has(log) and DONE or LOST, epoch, last, count}\n"
+    "local function testify(list)\n"
+    "  local words, n = {}, 0\n"
+    "  for at = 1, #list, 18 do\n"
+    "    words[n + 1], words[n + 2], n = 'w' .. list:sub(at, at + 1), list:sub(at + 2, at + 17), n + 2\n"
+    "    if n == 1024 or at + 18 > #list then redis.call('HSET', state, unpack(words, 1, n)); n = 0 end\n"
+    "  end\n"
     "end\n"
-    "if epoch ~= ARGV[2] then return {AGAIN, epoch, last, count} end\n"
+    "local entry = front()\n"
+    "if not (entry and entry[1] == id or find(intake, id)) then\n"
+    "  return reply(find(log, id) and DONE or LOST)\n"
+    "end\n"
+    "local since_low, since_high = struct.unpack('<I4I4', ARGV[6])\n"
+    "for at = 1, #made, 2 do\n"
+    "  local witness = redis.call('HGET', state, 'w' .. made:sub(at, at + 1))\n"
+    "  if witness and not lost then\n"
+    "    local low, high = struct.unpack('<I4I4', witness, 9)\n"
+    "    if high < since_high or high == since_high and low <= since_low then\n"
+    "      lost = ROWS; redis.call('HSET', state, 'lost', lost)\n"
+    "    end\n"
+    "  end\n"
+    "end\n"
+    "if lost then return reply(FORGOTTEN) end\n"
+    "if epoch ~= ARGV[2] then return reply(AGAIN) end\n"
     "redis.call('HSET', state, id, epoch)\n"
+    "if entry[1] ~= id then redis.call('HSET', state, id .. 'w', witnesses) end\n"
+    "local unmeasured = tonumber(redis.call('HGET', state, 'unmeasured') or MEASURED_EVERY)\n"
     "while entry and redis.call('HGET', state, entry[1]) == epoch do\n"
     "  last, count = entry[1], count + 1\n"
     "  local fields = {'number', count}\n"
-    "  for _, name in ipairs({'ids', 'deleted', 'rows', 'tags'}) do\n"
+    "  for _, name in ipairs({'ids', 'deleted', 'rows', 'tags', 'token'}) do\n"
     "    local value = field(entry, name)\n"
-    "    if value then fields[#fields + 1] = name; fields[#fields + 1] = value end\n"
+    "    if value then\n"
+    "      fields[#fields + 1] = name; fields[#fields + 1] = value\n"
+    "      unmeasured = unmeasured + #value + 32\n"
+    "    end\n"
     "  end\n"
     "  redis.call('XADD', log, 'MAXLEN', ARGV[3], last, unpack(fields))\n"
-    "  redis.call('HSET', state, 'last', last, 'count', count)\n"
-    "  redis.call('HDEL', state, last)\n"
+    "  if unmeasured >= MEASURED_EVERY then\n"
+    "    unmeasured = 0\n"
+    "    while measure(log) > MOST_BYTES and redis.call('XLEN', log) > 1 do\n"
+    "      redis.call('XTRIM', log, 'MAXLEN', math.floor(redis.call('XLEN', log) * 15 / 16))\n"
+    "    end\n"
+    "  end\n"
+    "  testify(last == id and witnesses or redis.call('HGET', state, last .. 'w') or '')\n"
+    "  redis.call('HSET', state, 'last', last, 'count', count, 'unmeasured', unmeasured)\n"
+    "  redis.call('HDEL', state, last, last .. 'w')\n"
     "  local ms, sequence = last:match('(%d+)-(%d+)')\n"
     "  if #sequence > 5 then redis.pcall('XSETID', intake, string.format('%.0f-0', ms + 1)) end\n"
     "  redis.call('XDEL', intake, last)\n"
     "  entry = front()\n"
     "end\n"
-    "return {DONE, epoch, last, count}\n";
+    "return reply(DONE)\n";
 
 /* ARGV: the lease's milliseconds, and 1 to renew it. Even a claim that finds nothing takes a lease,
  * longer the more it has read, so that a fleet does not read the intake over and over. A lease or a
  * grace that began in the future stems from another clock, and does not count. */
-static const char claim_script[] = PRELUDE("0")
+static const char claim_script[] = PRELUDE
     LAYOUT_LUA_NOW
     WALK
+    "if lost then return reply(FORGOTTEN) end\n"
     "local function runs(from, ms) return ms and now >= from and now < from + ms end\n"
     "local length, lease = tonumber(ARGV[1]), redis.call('HGET', state, 'lease')\n"
     "local claimed, seen = {}, 0\n"
@@ -122,18 +222,22 @@ static const char claim_script[] = PRELUDE("0")
     "  local rest = math.min(20 + math.floor(32 * walked / MIB), length)\n"
     "  redis.call('HSET', state, 'lease', now + (#claimed > 0 and length or rest))\n"
     "end\n"
-    "return {DONE, epoch, last, count, claimed}\n";
+    "return reply(DONE, last, claimed)\n";
 /* clang-format on */
 
 struct journal_reply journal_read(const struct redis_reply *reply)
 {
-    struct journal_reply read = {.outcome = JOURNAL_NONSENSE, .more = redis_item(reply, 4)};
+    struct journal_reply read = {.outcome = JOURNAL_NONSENSE, .more = redis_item(reply, 5)};
     uint64_t outcome;
+    uint64_t loss;
     if (redis_number(redis_item(reply, 0), &outcome) && outcome < JOURNAL_NONSENSE &&
         redis_number(redis_item(reply, 1), &read.epoch) &&
         entry_read_id(redis_item(reply, 2), &read.position.id) &&
-        redis_number(redis_item(reply, 3), &read.position.number))
+        redis_number(redis_item(reply, 3), &read.position.number) &&
+        redis_number(redis_item(reply, 4), &loss) && loss <= LOSS_HISTORY) {
         read.outcome = (enum journal_outcome)outcome;
+        read.loss = (enum journal_loss)loss;
+    }
     return read;
 }
 
@@ -149,6 +253,10 @@ enum status_code journal_check(enum journal_outcome outcome, struct status *stat
                            "too many earlier writes are waiting to be stored");
     case JOURNAL_LOST:
         return status_fail(status, STATUS_UNAVAILABLE, "the store has lost the write's entry");
+    case JOURNAL_FORGOTTEN:
+        return status_fail(status, STATUS_UNAVAILABLE,
+                           "the store has lost some of its rows: publish it again, as from a "
+                           "sidecar's snapshot");
     default:
         return status_fail(status, STATUS_UNAVAILABLE, "its state in the store is damaged");
     }
@@ -157,48 +265,72 @@ enum status_code journal_check(enum journal_outcome outcome, struct status *stat
 static struct redis_command *start(struct redis_client *client, const struct layout_head *head,
                                    const char *script)
 {
-    struct redis_command *command = redis_script(client, script, script == poll_script ? 4 : 3);
+    struct redis_command *command = redis_script(client, script, 3);
     for (enum layout_key key = LAYOUT_STATE; key <= LAYOUT_LOG; key++)
         layout_add_key(command, head, key);
     return command;
 }
 
-struct redis_command *journal_begin(struct redis_client *client, const struct layout_head *head)
+struct redis_command *journal_begin(struct redis_client *client, const struct layout_head *head,
+                                    struct position reached)
 {
-    return start(client, head, begin_script);
+    struct redis_command *command = start(client, head, begin_script);
+    entry_add_id(command, reached.id);
+    redis_add_number(command, reached.number);
+    return command;
 }
 
 struct redis_command *journal_poll(struct redis_client *client, const struct layout_head *head)
 {
-    struct redis_command *command = start(client, head, poll_script);
-    layout_add_key(command, head, LAYOUT_HEAD);
+    return start(client, head, poll_script);
+}
+
+struct redis_command *journal_note_loss(struct redis_client *client, const struct layout_head *head)
+{
+    return start(client, head, loss_script);
+}
+
+struct redis_command *journal_survey(struct redis_client *client, const struct layout_head *head,
+                                     const struct witness *witnesses, size_t count)
+{
+    struct redis_command *command = start(client, head, survey_script);
+    redis_add(command, witnesses, count * sizeof *witnesses);
     return command;
 }
 
 struct redis_command *journal_append(struct redis_client *client, const struct layout_head *head,
-                                     const struct write_batch *batch, const struct position *basis)
+                                     struct journal_append append)
 {
     struct redis_command *command = start(client, head, append_script);
-    if (basis) {
-        entry_add_id(command, basis->id);
-        redis_add_number(command, basis->number);
+    if (append.basis) {
+        entry_add_id(command, append.basis->id);
+        redis_add_number(command, append.basis->number);
     } else {
         redis_add_text(command, "");
         redis_add_text(command, "");
     }
-    entry_add_fields(command, batch, head->format.stride);
+    if (append.earlier)
+        entry_add_id(command, *append.earlier);
+    else
+        redis_add_text(command, "");
+    entry_add_fields(command, append.batch, head->format.stride);
     redis_add_text(command, "grace");
-    redis_add_number(command, GRACE_MS + batch->count / IDS_A_GRACE_MS);
+    redis_add_number(command, GRACE_MS + append.batch->count / IDS_A_GRACE_MS);
+    redis_add_text(command, "token");
+    redis_add(command, &append.token, sizeof append.token);
     return command;
 }
 
 struct redis_command *journal_finish(struct redis_client *client, const struct layout_head *head,
-                                     struct entry_id id, uint64_t epoch, uint64_t log_length)
+                                     const struct journal_finish *finish)
 {
     struct redis_command *command = start(client, head, finish_script);
-    entry_add_id(command, id);
-    redis_add_number(command, epoch);
-    redis_add_number(command, log_length);
+    entry_add_id(command, finish->id);
+    redis_add_number(command, finish->epoch);
+    redis_add_number(command, finish->log_length);
+    redis_add(command, finish->witnesses, finish->witness_count * sizeof *finish->witnesses);
+    redis_add(command, finish->made, finish->made_count * sizeof *finish->made);
+    redis_add(command, &finish->since, sizeof finish->since);
     return command;
 }
 

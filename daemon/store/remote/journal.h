@@ -4,12 +4,15 @@
  * stored it is finished, and the finished entries at the front of the intake move to the log. So
  * the log has only what the buckets have too, and may be trimmed at will.
  *
- * A failover may lose stored rows. Whoever notices one raises the epoch, and then an entry that has
- * not yet moved must be stored again. For the thread of the client's loop. */
+ * An entry is on the replicas before its rows are stored, and they are before it is finished. So a
+ * replica that takes over has every write that any sidecar has applied, in its log or its intake.
+ * A master may still lose stored rows. Whoever notices an upheaval raises the epoch, and then an
+ * entry that has not yet moved must be stored again. For the thread of the client's loop. */
 #ifndef HOTROW_STORE_REMOTE_JOURNAL_H
 #define HOTROW_STORE_REMOTE_JOURNAL_H
 
 #include "daemon/store/remote/entry.h"
+#include "daemon/store/remote/witness.h"
 
 /* A place in the log: its latest entry, and how many it has had. */
 struct position {
@@ -25,7 +28,15 @@ enum journal_outcome {
     JOURNAL_CONFLICT,
     JOURNAL_AGAIN,
     JOURNAL_LOST,
+    JOURNAL_FORGOTTEN, /* the store has lost some of the table */
     JOURNAL_NONSENSE,
+};
+
+/* What the store is known to have lost, by the numbers of the state's field `lost`. */
+enum journal_loss {
+    LOSS_NONE,
+    LOSS_ROWS,    /* of some buckets */
+    LOSS_HISTORY, /* writes that a sidecar has applied, so that any row may be old */
 };
 
 /* What every script replies. */
@@ -33,6 +44,7 @@ struct journal_reply {
     enum journal_outcome outcome;
     uint64_t epoch;
     struct position position;
+    enum journal_loss loss;
     const struct redis_reply *more;
 };
 
@@ -41,19 +53,49 @@ struct journal_reply journal_read(const struct redis_reply *reply);
  */
 enum status_code journal_check(enum journal_outcome outcome, struct status *status);
 
-/* Raises the epoch, and gives the end of the log. */
-struct redis_command *journal_begin(struct redis_client *client, const struct layout_head *head);
-/* Gives the end of the log, and in `more` the length of the intake; after JOURNAL_GONE, whether the
- * table has another generation. */
+/* Raises the epoch, and gives the end of the log. If the journal has not been through `reached`, it
+ * notes that it has lost its history. */
+struct redis_command *journal_begin(struct redis_client *client, const struct layout_head *head,
+                                    struct position reached);
+/* Gives the end of the log, and in `more` the length of the intake. */
 struct redis_command *journal_poll(struct redis_client *client, const struct layout_head *head);
+/* Notes that rows are lost. */
+struct redis_command *journal_note_loss(struct redis_client *client,
+                                        const struct layout_head *head);
+/* See witness_survey(). */
+struct redis_command *journal_survey(struct redis_client *client, const struct layout_head *head,
+                                     const struct witness *witnesses, size_t count);
 
-/* Gives the new entry's id, and the epoch. With a `basis`, an entry that has come since then and
- * names one of the ids is a JOURNAL_CONFLICT, with an id to wait for. It must not be repeated. */
+struct journal_append {
+    const struct write_batch *batch;
+    /* If given, an entry that has come since then and names one of the ids is a JOURNAL_CONFLICT,
+     * with an id to wait for. */
+    const struct position *basis;
+    uint64_t token; /* tells the entry from any other with its id */
+    /* If given, the id that a master gave it before an upheaval. It is not appended twice. */
+    const struct entry_id *earlier;
+};
+
+/* Gives the new entry's id, and the epoch. It must not be repeated. */
 struct redis_command *journal_append(struct redis_client *client, const struct layout_head *head,
-                                     const struct write_batch *batch, const struct position *basis);
+                                     struct journal_append append);
+
+struct journal_finish {
+    struct entry_id id;
+    uint64_t epoch;
+    uint64_t log_length;
+    struct witness *witnesses; /* one for each part that it has written */
+    size_t witness_count;
+    /* The parts whose bucket it has made. If an entry up to the stamp `since` wrote there, that has
+     * been lost. */
+    uint16_t *made;
+    size_t made_count;
+    uint64_t since;
+};
+
 /* JOURNAL_AGAIN gives the epoch in which to store the entry once more. */
 struct redis_command *journal_finish(struct redis_client *client, const struct layout_head *head,
-                                     struct entry_id id, uint64_t epoch, uint64_t log_length);
+                                     const struct journal_finish *finish);
 /* Gives the epoch, and in `more` entries that nobody else is storing, for `lease_ms`. One who holds
  * that lease `renews` it. */
 struct redis_command *journal_claim(struct redis_client *client, const struct layout_head *head,

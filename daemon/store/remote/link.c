@@ -140,16 +140,6 @@ static bool is_new(void *host, const struct row_set *set, uint64_t place)
     return !is_local(host, set, place);
 }
 
-static enum status_code list_absent(const struct row_set *set, struct lease *lease,
-                                    struct row_set *absent, struct status *status)
-{
-    TRY(row_set_open(absent, set->count, 0, lease, status));
-    for (uint64_t i = 0; i < set->count; i++)
-        if (set->states[i] == ROW_ABSENT)
-            row_set_add(absent, set->ids[i]);
-    return STATUS_OK;
-}
-
 static enum status_code admit(struct link *link, struct stream *stream, struct row_set *set,
                               struct lease *lease, struct status *status)
 {
@@ -159,7 +149,7 @@ static enum status_code admit(struct link *link, struct stream *stream, struct r
     if (bounded)
         bound_remember(&link->bound, set);
     else
-        TRY(list_absent(set, lease, &leaving, status));
+        TRY(row_set_list_absent(set, lease, &leaving, status));
     row_set_filter(set, is_present, NULL);
     if (bounded) {
         row_set_filter(set, is_new, &table->host);

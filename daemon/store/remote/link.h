@@ -7,6 +7,7 @@
 #ifndef HOTROW_STORE_REMOTE_LINK_H
 #define HOTROW_STORE_REMOTE_LINK_H
 
+#include "daemon/store/remote/audit.h"
 #include "daemon/store/remote/bound.h"
 #include "daemon/store/remote/errand.h"
 #include "daemon/store/remote/journal.h"
@@ -19,7 +20,12 @@ struct follower {
     struct link *next;
     bool reading;
     bool polling;
-    bool removed; /* the store has no table of this name */
+    bool removed; /* the store has no table of this name, or has lost this generation */
+    bool bereft;  /* the store has lost rows, and that has been logged */
+    bool auditing;
+    bool doubts; /* the verdict */
+    struct audit audit;
+    uint64_t audit_ns; /* not before */
     bool troubled;
     unsigned claims; /* claims and pushes under way */
     bool claims_more;
@@ -51,7 +57,8 @@ struct link {
     struct position position;
     uint32_t page; /* for the next reading of the log */
 
-    /* The remote thread's. */
+    /* The remote thread's, once the table serves. */
+    struct verdict verdict;
     struct follower follower;
     struct id_map seats; /* the ids being fetched that no entry has written meanwhile */
     struct lobby lobby;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/store/redis/generations.h"
+#include "daemon/store/remote/witness.h"
 
 /* Sidecars that fetch rows as they need them get so long to leave the old generation. */
 #define GRACE_US 1000000
@@ -46,8 +47,9 @@ static enum status_code plan(struct publish *publish, const struct layout_head *
                                     source->has_ids, source->rows);
     publish->head.filled = !source->has_ids;
     /* The old one may come from a host whose clock is ahead. */
-    if (publish->head.generation <= old->generation)
-        publish->head.generation = old->generation + 1 + publish->head.generation % 1000000;
+    const uint64_t after = max_u64(old->generation, publish->after);
+    if (publish->head.generation <= after)
+        publish->head.generation = after + 1 + publish->head.generation % 1000000;
     return STATUS_OK;
 }
 
@@ -56,11 +58,11 @@ static enum status_code fill_and_install(struct publish *publish, const struct l
 {
     TRY(publish_rows(publish, status));
     TRY(generations_renew(publish->client, &publish->head, status));
-    const enum status_code code =
-        layout_install(publish->client, &publish->head, old->generation ? old : NULL, status);
-    if (code == STATUS_UNAVAILABLE)
-        status_prefix(status, "the new generation may or may not be current: ");
-    return code;
+    TRY(layout_install(publish->client, &publish->head, old->generation ? old : NULL,
+                       publish->only_new ? LAYOUT_FIRST : LAYOUT_REPLACING, status));
+    /* If this fails, the first sidecar to join does it. */
+    witness_survey(publish->client, &publish->head, &(struct status){0});
+    return STATUS_OK;
 }
 
 enum status_code publish_table(struct publish *publish, struct status *status)
@@ -68,7 +70,9 @@ enum status_code publish_table(struct publish *publish, struct status *status)
     struct layout_head old;
     TRY(find_old(publish, &old, status));
     TRY(plan(publish, &old, status));
-    TRY(source_verify(publish->source, publish->workers, status));
+    TRY(redis_check_eviction(publish->client, status));
+    if (!publish->reader)
+        TRY(source_verify(publish->source, publish->workers, status));
     TRY(generations_sweep(publish->client, publish->table, 0, status));
     TRY(generations_lease(publish->client, &publish->head, status));
     const enum status_code code = fill_and_install(publish, &old, status);
@@ -83,7 +87,7 @@ enum status_code publish_removal(struct publish *publish, struct status *status)
 {
     TRY(find_old(publish, &publish->head, status));
     if (publish->head.generation)
-        TRY(layout_install(publish->client, NULL, &publish->head, status));
+        TRY(layout_install(publish->client, NULL, &publish->head, LAYOUT_REPLACING, status));
     generations_sweep(publish->client, publish->table, 0, &publish->leftovers);
     if (!publish->head.generation)
         return status_fail(status, STATUS_NOT_FOUND, "the store has no table \"%s\"",

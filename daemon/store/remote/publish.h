@@ -1,17 +1,30 @@
-/* Writes a table file to the store as a new generation, and makes that the current one once every
- * row is there. Until then, and after any failure, the fleet has the old one. One thread. */
+/* Writes a table, usually a file, to the store as a new generation, and makes that the current one
+ * once every row is there. Until then, and after any failure, the fleet has the old one. One
+ * thread. */
 #ifndef HOTROW_STORE_REMOTE_PUBLISH_H
 #define HOTROW_STORE_REMOTE_PUBLISH_H
 
 #include "daemon/formats/source.h"
 #include "daemon/store/redis/layout.h"
 
+typedef enum status_code publish_read_words(const struct source *source, uint64_t first,
+                                            uint64_t count, uint64_t *words, struct status *status);
+
+/* Each is like the function of source.h. */
+struct publish_reader {
+    enum status_code (*rows)(const struct source *source, uint64_t first, uint64_t count,
+                             struct row_format format, void *rows, struct status *status);
+    publish_read_words *ids, *tags, *deleted;
+};
+
 struct publish {
     struct redis_client *client;
     const char *table;
     struct optional if_generation;
-    bool only_new; /* fails `exists` if the store has the table */
+    bool only_new;  /* fails `exists` if the store has the table */
+    uint64_t after; /* a generation that the new one must be above, though the store has lost it */
     const struct source *source;
+    const struct publish_reader *reader; /* NULL if the source is a file */
     struct workers *workers;
     struct optional row_type; /* default: the old generation's, or else the file's */
     /* Called often. False stops the work. May be NULL. */

@@ -1,6 +1,7 @@
 /* The file is read a piece at a time. A piece's rows are sorted by bucket, and go out as one HSET
  * for each, to all nodes at once. At the end each bucket must hold as many rows as it was sent,
- * which finds both a repeated id and rows that a failover lost. */
+ * which finds both a repeated id and rows that a failover lost; and a count is answered only once
+ * the replicas have those rows. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -24,6 +25,7 @@ struct placed {
 
 struct writer {
     const struct publish *publish;
+    const struct publish_reader *reader;
     const struct layout_head *head;
     struct arena arena;
     uint64_t piece_rows;
@@ -116,8 +118,8 @@ static enum status_code read_rows(const struct reading *reading, uint64_t begin,
 {
     const struct writer *writer = reading->writer;
     const struct row_format format = writer->head->format;
-    return source_read_rows(writer->publish->source, reading->first + begin, end - begin, format,
-                            writer->rows + begin * format.stride, status);
+    return writer->reader->rows(writer->publish->source, reading->first + begin, end - begin,
+                                format, writer->rows + begin * format.stride, status);
 }
 
 static void read_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -133,9 +135,9 @@ static enum status_code read_piece(struct writer *writer, uint64_t first, uint64
 {
     const struct source *source = writer->publish->source;
     if (source->has_ids)
-        TRY(source_read_ids(source, first, count, writer->ids, status));
+        TRY(writer->reader->ids(source, first, count, writer->ids, status));
     if (source->has_tags)
-        TRY(source_read_tags(source, first, count, writer->tags, status));
+        TRY(writer->reader->tags(source, first, count, writer->tags, status));
     for (uint64_t i = 0; i < count; i++) {
         if (!source->has_ids)
             writer->ids[i] = first + i;
@@ -176,8 +178,8 @@ static enum status_code write_deleted(struct writer *writer, struct status *stat
     const struct source *source = writer->publish->source;
     for (uint64_t i = 0; i < source->deleted; i++) {
         if (i % writer->piece_rows == 0)
-            TRY(source_read_deleted(source, i, min_u64(writer->piece_rows, source->deleted - i),
-                                    writer->ids, status));
+            TRY(writer->reader->deleted(source, i, min_u64(writer->piece_rows, source->deleted - i),
+                                        writer->ids, status));
         const uint64_t id = writer->ids[i % writer->piece_rows];
         if (writer->head->sparse || !layout_has_id(writer->head, id))
             return status_fail(status, STATUS_BAD_FILE,
@@ -198,8 +200,8 @@ static enum status_code find_repeat(struct writer *writer, uint64_t bucket, stru
     uint64_t count = 0;
     for (uint64_t row = 0; rows && row < source->rows && count < writer->counts[bucket]; row++) {
         if (row % writer->piece_rows == 0)
-            TRY(source_read_ids(source, row, min_u64(writer->piece_rows, source->rows - row),
-                                writer->ids, status));
+            TRY(writer->reader->ids(source, row, min_u64(writer->piece_rows, source->rows - row),
+                                    writer->ids, status));
         const uint64_t id = writer->ids[row % writer->piece_rows];
         if (layout_bucket(writer->head, id) == bucket)
             rows[count++] = (struct placed){id, row};
@@ -221,8 +223,11 @@ static enum status_code count_rows(struct writer *writer, struct status *status)
     do {
         upheavals = counters->upheavals;
         for (uint64_t bucket = 0; bucket < writer->head->buckets; bucket++) {
-            const struct redis_call call = {
-                .done = counted, .context = writer, .tag = bucket, .repeatable = true};
+            const struct redis_call call = {.done = counted,
+                                            .context = writer,
+                                            .tag = bucket,
+                                            .repeatable = true,
+                                            .replicated = true};
             TRY(redis_send(start(writer, "HLEN", bucket), &call, status));
             writer->open_rows++;
             TRY(pace(writer, WINDOW_BYTES / 1024, status));
@@ -262,8 +267,12 @@ static enum status_code write_all(struct writer *writer, struct status *status)
 
 enum status_code publish_rows(const struct publish *publish, struct status *status)
 {
-    struct writer writer = {
-        .publish = publish, .head = &publish->head, .renewed_ns = clock_coarse_ns()};
+    static const struct publish_reader file = {source_read_rows, source_read_ids, source_read_tags,
+                                               source_read_deleted};
+    struct writer writer = {.publish = publish,
+                            .reader = publish->reader ? publish->reader : &file,
+                            .head = &publish->head,
+                            .renewed_ns = clock_coarse_ns()};
     const enum status_code code = write_all(&writer, status);
     redis_wait(publish->client, 0);
     arena_clear(&writer.arena);

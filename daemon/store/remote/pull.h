@@ -1,14 +1,15 @@
 /* A pull reads rows from the store. An id without a value has no row, or is a row of zeros in a
- * dense table, but only if the generation was still the table's afterwards: an old one's buckets
- * get removed. For the thread of the client's loop. */
+ * dense table, but only if the store cannot have lost it: the generation was still the table's
+ * afterwards, no loss is known, and its bucket is there if it ever was. For the thread of the
+ * client's loop. */
 #ifndef HOTROW_STORE_REMOTE_PULL_H
 #define HOTROW_STORE_REMOTE_PULL_H
 
-#include "daemon/store/remote/fanout.h"
-#include "daemon/store/remote/row_set.h"
+#include "daemon/store/remote/link.h"
 
 /* Give it a set and `done`, which may be called from pull_start(). Then ids that could not be read
- * are still unknown, and the fan-out's status says why: `conflict` if the generation is gone. */
+ * are still unknown, and the fan-out's status says why: `conflict` if the generation is gone, and
+ * `busy` if the link needs an audit first. */
 struct pull {
     struct fanout fanout;
     struct row_set *set;
@@ -17,7 +18,12 @@ struct pull {
     const struct row_set *home;
     const uint32_t *places;
     void *context;
+
+    struct link *link;
     uint64_t unwritten;
+    struct empty_bucket *empty; /* the buckets that had none of the ids that were asked of them */
+    uint64_t empty_count;
+    uint64_t questions; /* that are not answered yet */
 };
 
 static inline uint8_t *pull_row(const struct pull *pull, uint64_t place)
@@ -26,7 +32,7 @@ static inline uint8_t *pull_row(const struct pull *pull, uint64_t place)
                       : row_set_row(pull->set, place);
 }
 
-void pull_start(struct pull *pull, struct redis_client *client, const struct layout_head *head);
+void pull_start(struct pull *pull, struct redis_client *client, struct link *link);
 
 /* Fails `unavailable`, for a value that is no row of the table. */
 enum status_code pull_refuse_value(const struct layout_head *head, uint64_t id,

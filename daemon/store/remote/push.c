@@ -1,7 +1,12 @@
 #include "daemon/store/remote/push.h"
 
+#include <stdlib.h>
+
+#include "daemon/store/remote/remote.h"
+
 /* KEYS: a bucket. ARGV: the stamp, the ids, their rows or nothing, their tags or nothing.
- * Lua's numbers hold 53 bits, so stamps are compared in halves. */
+ * It replies 1 if it has made the bucket. Lua's numbers hold 53 bits, so stamps are compared in
+ * halves. */
 static const char store_script[] =
     "local stamp, ids, rows, tags = unpack(ARGV)\n"
     "local low, high = struct.unpack('<I4I4', stamp)\n"
@@ -12,9 +17,10 @@ static const char store_script[] =
     "local count = #ids / 8\n"
     "local size, unwritten = #rows / count, string.rep('\\0', 24)\n"
     "if #rows == 0 then tags = string.rep('\\0', #ids) end\n"
-    "local fields, changes = {}, {}\n"
+    "local fields, changes, makes = {}, {}, true\n"
     "for i = 1, count do fields[i] = ids:sub(8 * i - 7, 8 * i) end\n"
     "for i, old in ipairs(redis.call('HMGET', KEYS[1], unpack(fields))) do\n"
+    "  if old then makes = false end\n"
     "  if not old or #old < 24 then old = unwritten end\n"
     "  local takes_row, takes_tags = yields(old, 1), #tags > 0 and yields(old, 9)\n"
     "  if takes_row or takes_tags then\n"
@@ -24,7 +30,9 @@ static const char store_script[] =
     "      .. (takes_row and rows:sub(size * (i - 1) + 1, size * i) or old:sub(25))\n"
     "  end\n"
     "end\n"
-    "return #changes > 0 and redis.call('HSET', KEYS[1], unpack(changes)) or 0\n";
+    "makes = makes and redis.call('EXISTS', KEYS[1]) == 0\n"
+    "if #changes > 0 then redis.call('HSET', KEYS[1], unpack(changes)) end\n"
+    "return makes and 1 or 0\n";
 
 /* One argument with the piece's items of an array, which may be NULL. */
 static void add_items(struct redis_command *command, struct piece piece, const void *items,
@@ -48,40 +56,94 @@ static struct redis_command *ask(struct fanout *fanout, uint64_t bucket, struct 
     return command;
 }
 
+static void take(struct fanout *fanout, struct piece piece, const struct redis_reply *reply)
+{
+    struct push *push = (struct push *)fanout;
+    struct journal_finish *finish = &push->finish;
+    const uint64_t id = fanout->ids[piece.places[0]];
+    const uint16_t part =
+        witness_part(fanout->head, &fanout->stem, layout_bucket(fanout->head, id));
+    if (bitmap_get(push->written.bits, part))
+        return;
+    bitmap_put(push->written.bits, part, true);
+    finish->witnesses[finish->witness_count++] = (struct witness){part, id, entry_stamp(push->id)};
+    if (witness_parts_are_buckets(fanout->head) && redis_is(reply, REDIS_INTEGER) && reply->integer)
+        finish->made[finish->made_count++] = part;
+}
+
+static void end(struct push *push)
+{
+    free(push->finish.made);
+    push->done(push);
+}
+
+static void store(struct push *push)
+{
+    push->written = (struct parts){0};
+    push->finish.witness_count = push->finish.made_count = 0;
+    fanout_start(&push->fanout);
+}
+
 static void on_finished(const struct redis_result *result)
 {
     struct push *push = result->context;
     const struct journal_reply reply = journal_read(result->reply);
     if (reply.outcome == JOURNAL_AGAIN) {
-        push->epoch = reply.epoch;
-        fanout_start(&push->fanout);
+        push->finish.epoch = reply.epoch;
+        store(push);
         return;
     }
     if (result->failure)
         push->fanout.status = *result->failure;
     else
         journal_check(reply.outcome, &push->fanout.status);
-    push->done(push);
+    end(push);
 }
 
 static void finish(struct fanout *fanout)
 {
     struct push *push = (struct push *)fanout;
-    const struct redis_call call = {.done = on_finished, .context = push, .repeatable = true};
+    const struct redis_call call = {.done = on_finished,
+                                    .context = push,
+                                    .repeatable = true,
+                                    .steady = true,
+                                    .upheavals = fanout->upheavals};
     if (fanout->status.code != STATUS_OK ||
-        redis_send(
-            journal_finish(fanout->client, fanout->head, push->id, push->epoch, push->log_length),
-            &call, &fanout->status) != STATUS_OK)
-        push->done(push);
+        redis_send(journal_finish(fanout->client, fanout->head, &push->finish), &call,
+                   &fanout->status) != STATUS_OK)
+        end(push);
 }
 
-void push_start(struct push *push, struct redis_client *client, const struct layout_head *head)
+/* The witnesses follow the parts that were made, in one block. */
+static enum status_code prepare(struct push *push, const struct link *link)
 {
-    static const struct fanout_work work = {.ask = ask, .done = finish};
+    const size_t most = min_u64(push->batch.count, WITNESS_PARTS) + 1;
+    uint16_t *made = malloc(most * (sizeof *made + sizeof(struct witness)));
+    push->finish =
+        (struct journal_finish){.id = push->id,
+                                .epoch = push->epoch,
+                                .log_length = link->follower.remote->config.stream_length,
+                                .made = made,
+                                .since = entry_stamp(link->position.id)};
+    if (!made)
+        return status_fail(&push->fanout.status, STATUS_OUT_OF_MEMORY, "there is no memory for it");
+    push->finish.witnesses = (struct witness *)(made + most);
+    return link->verdict.loss == LOSS_NONE ? STATUS_OK
+                                           : journal_check(JOURNAL_FORGOTTEN, &push->fanout.status);
+}
+
+void push_start(struct push *push, struct redis_client *client, const struct link *link)
+{
+    static const struct fanout_work work = {ask, take, finish};
     push->fanout = (struct fanout){.work = &work,
                                    .client = client,
-                                   .head = head,
+                                   .head = &link->head,
                                    .ids = push->batch.ids,
-                                   .count = push->batch.count};
-    fanout_start(&push->fanout);
+                                   .count = push->batch.count,
+                                   .upheavals = link->verdict.upheavals,
+                                   .replicated = true};
+    if (prepare(push, link) == STATUS_OK)
+        store(push);
+    else
+        end(push);
 }

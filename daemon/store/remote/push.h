@@ -4,21 +4,23 @@
 #ifndef HOTROW_STORE_REMOTE_PUSH_H
 #define HOTROW_STORE_REMOTE_PUSH_H
 
-#include "daemon/store/remote/fanout.h"
-#include "daemon/store/remote/journal.h"
+#include "daemon/store/remote/link.h"
 
-/* Give it all but the fan-out. `done` may be called from push_start(). The fan-out's status then
- * tells the outcome: `conflict` if the generation is gone. */
+/* Give it the fields from `batch` to `context`. `done` may be called from push_start(). The
+ * fan-out's status then tells the outcome: `conflict` if the generation is gone, and `busy` if the
+ * link needs an audit first. */
 struct push {
     struct fanout fanout;
     struct write_batch batch;
     struct entry_id id;
     uint64_t epoch;
-    uint64_t log_length;
     void (*done)(struct push *push);
     void *context;
+
+    struct journal_finish finish;
+    struct parts written;
 };
 
-void push_start(struct push *push, struct redis_client *client, const struct layout_head *head);
+void push_start(struct push *push, struct redis_client *client, const struct link *link);
 
 #endif

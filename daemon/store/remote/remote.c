@@ -193,6 +193,7 @@ enum status_code remote_open(const struct remote_config *config, struct store *s
         *opened = (struct remote){.config = *config,
                                   .store = store,
                                   .reloader = reloader,
+                                  .tokens = id_map_secret(),
                                   .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (!opened || uv_loop_init(&opened->loop) != 0) {
         free(opened);

@@ -28,6 +28,8 @@ struct remote {
     /* The replacements and restarts of the store's masters, once no write can still be under way
      * that began before them. */
     _Atomic uint64_t upheavals;
+    _Atomic uint64_t seen_upheavals; /* the same, at once */
+    _Atomic uint64_t tokens;         /* for entries: they count up from a random number */
     _Atomic uint64_t entered;
     _Atomic uint64_t wanted_ns; /* when rows were last asked for */
     pthread_t thread;
@@ -43,7 +45,6 @@ struct remote {
     struct stream *stream;
     struct link *links;
     struct errands waiting;
-    uint64_t seen_upheavals;
     uint64_t settled_ns;
 };
 

@@ -36,3 +36,13 @@ void row_set_filter(struct row_set *set,
     }
     set->count = kept;
 }
+
+enum status_code row_set_list_absent(const struct row_set *set, struct lease *lease,
+                                     struct row_set *absent, struct status *status)
+{
+    TRY(row_set_open(absent, set->count, 0, lease, status));
+    for (uint64_t i = 0; i < set->count; i++)
+        if (set->states[i] == ROW_ABSENT)
+            row_set_add(absent, set->ids[i]);
+    return STATUS_OK;
+}

@@ -72,6 +72,10 @@ void row_set_filter(struct row_set *set,
                     bool (*keeps)(void *context, const struct row_set *set, uint64_t place),
                     void *context);
 
+/* Opens a set without rows, of the ids that are absent. */
+enum status_code row_set_list_absent(const struct row_set *set, struct lease *lease,
+                                     struct row_set *absent, struct status *status);
+
 /* As a write: of its rows if it has any, and else a deletion. */
 static inline struct write_batch row_set_batch(const struct row_set *set, bool with_tags)
 {

@@ -56,13 +56,26 @@ static void await_swap(struct remote *remote, struct errand *errand)
         hand_back(want);
 }
 
+/* The request then starts again, as it does after a swap. */
+static void await_audit(struct remote *remote, struct errand *errand)
+{
+    (void)remote;
+    struct want *want = want_of(errand);
+    struct link *link = want->table->link;
+    if (follow_is_audited(link))
+        status_set(&want->status, STATUS_CONFLICT, "the store has changed");
+    else if (follow_await_audit(link, errand, want->deadline_ns, &want->status) == STATUS_OK)
+        return;
+    hand_back(want);
+}
+
 static void end_ride(struct remote *remote, struct want *want)
 {
     if (--want->rides > 0)
         return;
-    want->errand.run = await_swap;
-    if (want->status.code == STATUS_CONFLICT)
-        await_swap(remote, &want->errand);
+    want->errand.run = want->status.code == STATUS_BUSY ? await_audit : await_swap;
+    if (want->status.code == STATUS_CONFLICT || want->status.code == STATUS_BUSY)
+        want->errand.run(remote, &want->errand);
     else
         hand_back(want);
 }
@@ -265,7 +278,7 @@ static void take_off(struct remote *remote, struct want *want)
     }
     want->rides++;
     choose_keepers(flight);
-    pull_start(&flight->pull, remote->client, &flight->link->head);
+    pull_start(&flight->pull, remote->client, flight->link);
 }
 
 static void run_want(struct remote *remote, struct errand *errand)

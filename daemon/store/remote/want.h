@@ -16,7 +16,7 @@ struct want {
     struct lack lack; /* what is to be filled in */
     uint32_t *spare;  /* room for as many places */
     uint64_t version; /* of the table when the set was probed */
-    /* On the remote thread. The status is then `conflict` if the table has been replaced. */
+    /* On the remote thread. The status is then `conflict` if the request is to start again. */
     void (*done)(struct want *want);
     void *context;
 
