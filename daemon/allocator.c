@@ -89,7 +89,7 @@ static bool admit_slowly(size_t bytes)
     if (bytes >= SMALL_BYTES)
         return take(bytes, host_memory_priority());
     const size_t owed = (size_t)(balance + (int64_t)bytes);
-    if (!take(owed, PRIORITY_SMALL))
+    if (!take(owed, host_memory_priority() == PRIORITY_START ? PRIORITY_START : PRIORITY_SMALL))
         return false;
     memory_account_settle(account, owed);
     balance -= (int64_t)owed;
