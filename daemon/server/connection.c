@@ -56,6 +56,7 @@ void connection_close(struct connection *connection)
     input_clear(&connection->input);
     output_clear(&connection->output);
     ration_stop_waiting(connection);
+    shortage_dismiss(connection);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
     close(connection->socket);
 }
@@ -469,15 +470,24 @@ static bool turns_away(struct server *server, const struct peer *peer, int socke
     return true;
 }
 
+static void discard(struct connection *connection)
+{
+    shortage_dismiss(connection);
+    input_clear(&connection->input);
+    free(connection);
+}
+
 /* With room for its first messages, so that the account sees at once what it costs. */
-static struct connection *allocate(void)
+static struct connection *allocate(struct server *server)
 {
     struct iovec room;
-    struct connection *connection =
-        shortage_admits_connection() ? calloc(1, sizeof *connection) : NULL;
-    if (connection && input_reserve(&connection->input, &room))
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection)
+        return NULL;
+    connection->server = server;
+    if (shortage_admit(connection) && input_reserve(&connection->input, &room))
         return connection;
-    free(connection);
+    discard(connection);
     return NULL;
 }
 
@@ -487,18 +497,16 @@ bool connection_open(struct loop *loop, int socket)
     const struct peer peer = access_identify(&server->config.access, socket);
     if (turns_away(server, &peer, socket))
         return false;
-    struct connection *connection = allocate();
+    struct connection *connection = allocate(server);
     struct session *session = connection ? engine_session_open(server->config.engine) : NULL;
     if (!session || uv_poll_init(&loop->events, &connection->poll, socket) != 0) {
         if (session)
             engine_session_close(server->config.engine, session);
         if (connection)
-            input_clear(&connection->input);
-        free(connection);
+            discard(connection);
         connection_refuse_for_memory(socket);
         return false;
     }
-    connection->server = server;
     connection->loop = loop;
     connection->session = session;
     connection->peer = peer;

@@ -45,6 +45,7 @@ struct connection {
     TAILQ_ENTRY(connection) in_waiting;
     struct patience patience;
     int send_buffer_bytes;
+    bool is_spare;         /* see shortage_admit() */
     bool held_for_unread;  /* by shortage_holds_back() */
     bool reads_no_further; /* than the held call, for lack of memory */
 

@@ -5,6 +5,7 @@
 #include "daemon/store/host_memory.h"
 
 enum {
+    SPARE_CONNECTIONS = 16,
     MOST_UNSENT_BYTES = 64 << 10,
     /* Fewer rounds for a large reply, where the system allows that much. */
     SEND_BUFFER_BYTES = 1 << 20,
@@ -13,13 +14,22 @@ enum {
     NOTED_STEP_BYTES = 128 << 10,
 };
 
-bool shortage_admits_connection(void)
+bool shortage_admit(struct connection *connection)
 {
     struct status ignored;
     const enum memory_priority before = host_memory_set_priority(PRIORITY_PREFERRED);
     const bool fits = host_memory_check(POOL_ALLOWANCE, &ignored) == STATUS_OK;
     host_memory_set_priority(before);
-    return fits;
+    if (fits)
+        return true;
+    connection->is_spare = true;
+    return connection->server->spare_connections++ < SPARE_CONNECTIONS;
+}
+
+void shortage_dismiss(struct connection *connection)
+{
+    if (connection->is_spare)
+        connection->server->spare_connections--;
 }
 
 bool shortage_holds_back(struct connection *connection)

@@ -9,8 +9,10 @@
 
 #include "daemon/server/connection.h"
 
-/* Whether there is memory for another connection. An operator must be able to make one. */
-bool shortage_admits_connection(void);
+/* Whether there is memory for a new connection. A few spare ones are admitted whatever has taken
+ * the memory, so that an operator can come and drop a table. Dismiss each when it closes. */
+bool shortage_admit(struct connection *connection);
+void shortage_dismiss(struct connection *connection);
 
 /* True if the connection's next call has to wait for its earlier ones, or their replies. */
 bool shortage_holds_back(struct connection *connection);

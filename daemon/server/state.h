@@ -58,6 +58,7 @@ struct server {
     uv_timer_t retry;
     uv_signal_t signals[2];
 
+    atomic_uint spare_connections; /* in use; see shortage_admit() */
     struct pool pool;
     struct ledger ledger;
 };

@@ -125,9 +125,12 @@ static uint64_t find_room(struct memory_account *account, uint64_t bytes)
     return room;
 }
 
-static bool overdraw(struct memory_account *account, uint64_t bytes)
+static bool overdraw(struct memory_account *account, uint64_t bytes, enum memory_priority priority)
 {
-    if (account->overdraft + bytes > account->reserve / 8)
+    if (priority != PRIORITY_SMALL && priority != PRIORITY_ESSENTIAL)
+        return false;
+    const uint64_t most = account->reserve / (priority == PRIORITY_SMALL ? 8 : 16);
+    if (bytes > less(most, account->overdraft))
         return false;
     account->overdraft += bytes;
     return true;
@@ -141,7 +144,7 @@ static bool take_by_reading(struct memory_account *account, uint64_t bytes,
     *most = most_for(account, room, priority);
     if (room >= account->reserve)
         account->overdraft = 0;
-    const bool granted = bytes <= *most || (priority == PRIORITY_SMALL && overdraw(account, bytes));
+    const bool granted = bytes <= *most || overdraw(account, bytes, priority);
     if (granted)
         account->granted += bytes;
     else

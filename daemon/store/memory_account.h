@@ -18,24 +18,24 @@
 
 #define ACCOUNT_WATCHED_BLOCKS 256
 
-/* How much of the reserve a grant must leave. */
+/* How much of the reserve a grant must leave. Other processes may take all of it, so small blocks
+ * may still overdraw by an eighth of the reserve, and essential work by a sixteenth. That is repaid
+ * with memory_account_note_freed(). */
 enum memory_priority {
     PRIORITY_ORDINARY,  /* all */
     PRIORITY_PREFERRED, /* three quarters */
     PRIORITY_ESSENTIAL, /* half */
     PRIORITY_START,     /* a quarter */
-    /* Half. Other processes may have taken more than that, so beyond it an eighth of the reserve
-     * may still be overdrawn, and repaid with memory_account_note_freed(). */
-    PRIORITY_SMALL,
+    PRIORITY_SMALL,     /* half */
 };
 
 struct memory_account {
     atomic_bool is_short; /* the last reading was below the reserve */
     struct memory_gauge gauge;
     _Atomic uint64_t credit;
-    _Atomic uint64_t granted;   /* and not yet settled */
-    _Atomic uint64_t overdraft; /* of PRIORITY_SMALL */
-    _Atomic uint64_t freed;     /* since malloc() last gave its free pages back */
+    _Atomic uint64_t granted; /* and not yet settled */
+    _Atomic uint64_t overdraft;
+    _Atomic uint64_t freed; /* since malloc() last gave its free pages back */
     _Atomic uint64_t read_ns;
     _Atomic uint64_t room;  /* at that time */
     _Atomic uint64_t total; /* likewise */

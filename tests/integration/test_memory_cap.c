@@ -51,6 +51,7 @@ static void launch(void)
 
 static void start(void)
 {
+    cgroup_set_limit(cap_bytes());
     daemon_prepare(&capped);
     capped.launcher = cgroup_launcher();
     ballast_count = 0;
@@ -280,6 +281,22 @@ START_TEST(clients_that_do_not_read_leave_the_reserve_to_others)
 }
 END_TEST
 
+/* As when another process under the same limit has grown. */
+START_TEST(an_operator_can_drop_a_table_when_the_reserve_has_gone_too)
+{
+    leave_only(MIB);
+    cgroup_set_limit(cap_bytes() - cap_bytes() / 16 / 4 * 3);
+    ck_assert_uint_eq(available_bytes(), 0);
+    ck_assert(!add_ballast(16));
+    struct wire fresh = wire_open(&capped);
+    ck_assert(demand_rows(&fresh, small_rows, 7));
+    ck_assert(demand_delete(&fresh, (struct demand_rows){"small", 8, 8}));
+    ck_assert(demand(&fresh, "drop", "{'table':'ballast%u'}", --ballast_count));
+    wire_close(&fresh);
+    expect_recovery();
+}
+END_TEST
+
 START_TEST(a_header_that_is_too_much_to_parse_is_refused)
 {
     const uint64_t bytes = 3 * (4 * MIB) + 1;
@@ -462,6 +479,7 @@ SUITE_WITH(memory_cap, .skip_reason = skip_reason)
     tcase_add_test(tests, updates_beside_a_snapshot_are_served_or_refused);
     tcase_add_test(tests, a_sparse_table_that_has_filled_the_cap_comes_back);
     tcase_add_test(tests, clients_that_do_not_read_leave_the_reserve_to_others);
+    tcase_add_test(tests, an_operator_can_drop_a_table_when_the_reserve_has_gone_too);
     tcase_add_test(tests, a_header_that_is_too_much_to_parse_is_refused);
     tcase_add_loop_test(tests, a_mixture_is_served_or_refused, 0,
                         (int)from_environment("HOTROW_TEST_MIXTURES", 1));

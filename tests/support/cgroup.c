@@ -28,6 +28,7 @@ static const struct version {
 };
 
 static char folder[PATH_MAX];
+static const char *limit_file;
 
 static bool write_number(const char *name, uint64_t number)
 {
@@ -62,7 +63,8 @@ static bool try_to_make(uint64_t limit)
         const struct version *version = &versions[i];
         if (!name_folder(version) || mkdir(folder, 0755) != 0)
             continue;
-        if (write_number(version->limit, limit)) {
+        limit_file = version->limit;
+        if (write_number(limit_file, limit)) {
             write_number(version->swap_limit, version->swap_limit_has_memory ? limit : 0);
             return true;
         }
@@ -92,6 +94,11 @@ void cgroup_remove(void)
                       strerror(errno));
         usleep(POLL_US);
     }
+}
+
+void cgroup_set_limit(uint64_t limit)
+{
+    ck_assert_msg(write_number(limit_file, limit), "cannot set the limit: %s", strerror(errno));
 }
 
 const char *cgroup_launcher(void)

@@ -11,6 +11,8 @@ const char *cgroup_skip_reason(void);
 /* For an unchecked fixture, whose teardown runs after a failure too. */
 void cgroup_make(uint64_t limit);
 void cgroup_remove(void);
+/* To no more than it was made with. */
+void cgroup_set_limit(uint64_t limit);
 
 /* The `launcher` of a daemon that runs in it. */
 const char *cgroup_launcher(void);

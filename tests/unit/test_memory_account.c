@@ -132,7 +132,9 @@ END_TEST
 START_TEST(small_blocks_come_and_go_when_others_have_taken_everything)
 {
     open_with_room(0);
-    ck_assert(!fits(1, PRIORITY_ESSENTIAL));
+    ck_assert(!fits(1, PRIORITY_PREFERRED));
+    ck_assert(fits(RESERVE / 16, PRIORITY_ESSENTIAL) && !fits(1, PRIORITY_ESSENTIAL));
+    memory_account_note_freed(&account, RESERVE / 16);
     for (int i = 0; i < 100; i++) {
         ck_assert(fits(MIB / 8, PRIORITY_SMALL));
         memory_account_note_freed(&account, MIB / 8);
