@@ -41,10 +41,12 @@ static const char retire_script[] = LAYOUT_LUA_NOW
     "end\n"
     "return retired\n";
 
-/* ARGV: the generation, and how long to hold the name. It replies with a generations_fate. A
- * generation that has taken the place of a lost one lacks its rows, and is marked so. */
+/* ARGV: the generation, and how long to hold the name. It replies with a generations_fate.
+ * A generation in the place of a lost one gets a journal_loss: one that is older, or that was made
+ * within the last minute. After that, a sidecar that was cut off must not stop a fleet that has
+ * started over. */
 static const char fate_script[] = LAYOUT_LUA_NOW
-    "local REPLACED, REMOVED, LOST, HISTORY = 0, 1, 2, 2\n"
+    "local REPLACED, REMOVED, LOST, HISTORY, ALL = 0, 1, 2, 2, 3\n"
     "local own, current = tonumber(ARGV[1]), redis.call('HGET', KEYS[1], 'generation')\n"
     "local ended, entry = unpack(redis.call('HMGET', KEYS[2], 'ended', ARGV[1]))\n"
     "if current == ARGV[1] then return LOST end\n"
@@ -56,7 +58,10 @@ static const char fate_script[] = LAYOUT_LUA_NOW
     "local state = current and KEYS[1] .. ':' .. current .. ':state'\n"
     "if not current then\n"
     "  redis.call('HSET', KEYS[2], 'held', string.format('%.0f', now + ARGV[2]))\n"
-    "elseif redis.call('EXISTS', state) == 1 then\n"
+    "elseif now < (redis.call('HGET', state, 'made') or 0) + 60000 and tonumber(current) > own "
+    "then\n"
+    "  redis.call('HSET', state, 'lost', ALL)\n"
+    "elseif tonumber(current) < own and redis.call('EXISTS', state) == 1 then\n"
     "  redis.call('HSET', state, 'lost', HISTORY)\n"
     "end\n"
     "return LOST\n";

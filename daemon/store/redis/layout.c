@@ -40,6 +40,7 @@ static const char install_script[] = LAYOUT_LUA_NOW
     "end\n"
     "if ARGV[2] ~= '0' then\n"
     "  redis.call('HSET', KEYS[5], 'count', 0, 'last', '0-0', 'epoch', 0, 'lease', 0)\n"
+    "  if ARGV[3] ~= REPLACING then redis.call('HSET', KEYS[5], 'made', now) end\n"
     "  if ARGV[3] == CREATED then redis.call('HSET', KEYS[5], 'surveyed', 1) end\n"
     "  for i = 6, 7 do redis.call('XADD', KEYS[i], 'MAXLEN', 0, '0-1', 'number', 0) end\n"
     "end\n"

@@ -31,7 +31,7 @@ static bool take_journal(struct audit *audit, const struct redis_result *result)
         audit->fanout.status = *result->failure;
     else if (!audit->verdict.gone)
         journal_check(reply.outcome, &audit->fanout.status);
-    return reply.outcome == JOURNAL_DONE && reply.loss != LOSS_HISTORY;
+    return reply.outcome == JOURNAL_DONE && reply.loss < LOSS_HISTORY;
 }
 
 /* The buckets of a generation that has just been replaced are deleted, which is no loss. */

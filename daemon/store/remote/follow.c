@@ -52,8 +52,8 @@ static void note_loss(struct link *link)
     fall_behind(follower, UINT64_MAX);
     if (!follower->bereft)
         log_write(LOG_LEVEL_ERROR,
-                  "table \"%s\": the store has lost rows, so this copy serves on, and takes no "
-                  "writes: publish the table again, as from a snapshot of a whole copy",
+                  "table \"%s\": the store has lost rows, so it takes no writes: publish it again, "
+                  "as from a snapshot of a whole copy",
                   link->head.table);
     follower->troubled = follower->bereft = true;
 }
@@ -83,7 +83,7 @@ static void read_log(struct link *link)
 {
     struct follower *follower = &link->follower;
     struct redis_client *client = follower->remote->client;
-    if (follow_is_audited(link) && link->verdict.loss != LOSS_HISTORY && !follower->reading &&
+    if (follow_is_audited(link) && link->verdict.loss < LOSS_HISTORY && !follower->reading &&
         !follower->stale && link->freezes == 0)
         follower->reading =
             ask(link, journal_follow(client, &link->head, link->position, link->page, BLOCK_MS),
@@ -133,6 +133,7 @@ static void take_state(struct link *link, struct journal_reply reply, uint64_t n
     struct follower *follower = &link->follower;
     uint64_t pending = 0;
     redis_number(reply.more, &pending);
+    link->table->lacks_rows = reply.loss == LOSS_ALL;
     follower->removed = false;
     follower->logged = reply.position.number;
     link->table->remote[REMOTE_PENDING] = pending;

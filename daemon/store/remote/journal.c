@@ -77,7 +77,9 @@ static const char begin_script[] = PRELUDE
     "  end\n"
     "  return true\n"
     "end\n"
-    "if not has_been_through() then lost = HISTORY; redis.call('HSET', state, 'lost', lost) end\n"
+    "if tonumber(lost or 0) < HISTORY and not has_been_through() then\n"
+    "  lost = HISTORY; redis.call('HSET', state, 'lost', lost)\n"
+    "end\n"
     "epoch = epoch + 1\n"
     "redis.call('HSET', state, 'epoch', epoch, 'master', master, 'gaps', gaps)\n"
     "return reply(DONE)\n";
@@ -234,7 +236,7 @@ struct journal_reply journal_read(const struct redis_reply *reply)
         redis_number(redis_item(reply, 1), &read.epoch) &&
         entry_read_id(redis_item(reply, 2), &read.position.id) &&
         redis_number(redis_item(reply, 3), &read.position.number) &&
-        redis_number(redis_item(reply, 4), &loss) && loss <= LOSS_HISTORY) {
+        redis_number(redis_item(reply, 4), &loss) && loss <= LOSS_ALL) {
         read.outcome = (enum journal_outcome)outcome;
         read.loss = (enum journal_loss)loss;
     }

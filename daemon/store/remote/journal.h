@@ -37,6 +37,7 @@ enum journal_loss {
     LOSS_NONE,
     LOSS_ROWS,    /* of some buckets */
     LOSS_HISTORY, /* writes that a sidecar has applied, so that any row may be old */
+    LOSS_ALL,     /* an earlier generation, in whose place this one was made without its rows */
 };
 
 /* What every script replies. */

@@ -192,7 +192,7 @@ void pull_start(struct pull *pull, struct redis_client *client, struct link *lin
     pull->link = link;
     pull->unwritten = pull->empty_count = 0;
     pull->empty = NULL;
-    if (!verdict->gone && verdict->loss != LOSS_HISTORY) {
+    if (!verdict->gone && verdict->loss < LOSS_HISTORY) {
         fanout_start(&pull->fanout);
         return;
     }
