@@ -345,8 +345,8 @@ static enum status_code prepare(struct write *write, struct lease *lease, struct
 {
     const bool deletes = !write->batch->rows;
     const bool used_reserve = deletes && host_memory_use_reserve(true);
-    enum status_code code = take_workspace(write, lease, status) ? STATUS_OK : status->code;
-    if (code == STATUS_OK) {
+    enum status_code code = STATUS_OUT_OF_MEMORY;
+    if (take_workspace(write, lease, status)) {
         find_rows(write);
         code = make_room(write, status);
     }
