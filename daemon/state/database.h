@@ -19,7 +19,10 @@
 struct database {
     struct MDB_env *environment;
     uint64_t file_bytes;
+    uint64_t map_bytes;
     uint64_t allocated_bytes; /* The file has no holes up to here. */
+    bool misplaced;           /* Damage has left keys out of order: only a copy of all is safe. */
+    bool full;                /* The last commit that failed had no room. */
     bool broken;
     struct status cause;
 };
@@ -46,17 +49,29 @@ struct change {
     struct bytes parts[CHANGE_PARTS];
 };
 
-/* Makes the file if it is not there. Close the database even if this fails. */
+/* What room a commit may take. */
+enum commit_room {
+    COMMIT_GROWING, /* any, as long as the spare pages stay */
+    COMMIT_REUSING, /* only what the file has already */
+    COMMIT_FREEING, /* even the spare pages, since it leads to more room */
+};
+
+/* Makes the file if it is not there, and otherwise checks its pages first. Close the database even
+ * if this fails. */
 enum status_code database_open(struct database *database, const char *path, struct status *status);
 void database_close(struct database *database);
+/* Fails as a change would, if it is broken. */
+enum status_code database_check_working(const struct database *database, struct status *status);
 
 enum status_code database_commit(struct database *database, const struct change *changes,
                                  size_t count, struct status *status);
-/* Removes the first keys of a range, as many as suit one commit, and says whether there were any.
- */
+enum status_code database_commit_with(struct database *database, enum commit_room room,
+                                      const struct change *changes, size_t count,
+                                      struct status *status);
+/* Removes the first keys of a range, as many as suit one commit, and says whether more are left. */
 enum status_code database_remove_some(struct database *database, const struct key_range *range,
-                                      bool *removed, struct status *status);
-/* Copies a range as it is, damaged or not. */
+                                      bool *more, struct status *status);
+/* Copies a range as it is, damaged or not; without a range, every record. */
 enum status_code database_copy(struct database *from, const struct key_range *range,
                                struct database *to, struct status *status);
 
@@ -67,5 +82,9 @@ typedef enum status_code database_visit(void *context, const struct key *key, st
 enum status_code database_read(struct database *database, const struct key_range *range,
                                database_visit *visit, void *context, struct status *status);
 bool database_is_empty(struct database *database);
+/* What the keys take of `allocated_bytes`, with the spare pages. */
+uint64_t database_used_bytes(struct database *database);
+/* Gives back the memory of the pages that have been read. */
+void database_release_pages(struct database *database);
 
 #endif

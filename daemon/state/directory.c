@@ -14,11 +14,13 @@
 #include <unistd.h>
 
 #include "daemon/formats/file.h"
+#include "daemon/log.h"
 #include "daemon/state/disk.h"
 
 #define FORMAT_FILE "format"
 #define FORMAT_WORDS "hotrow state "
-#define FORMAT_TEXT FORMAT_WORDS "1\n"
+#define FORMAT_TEXT FORMAT_WORDS "2\n"
+#define FORMAT_1_TEXT FORMAT_WORDS "1\n"
 #define LOG_FILE "log.mdb"
 #define LOG_DRAFT LOG_FILE DISK_DRAFT_SUFFIX
 
@@ -40,12 +42,28 @@ bool directory_parse_name(const char *name, const char *suffix, uint64_t *number
            strcmp(name + NAME_DIGITS, suffix) == 0;
 }
 
+struct file_name directory_write_name(uint64_t generation, uint64_t version)
+{
+    struct file_name name;
+    snprintf(name.text, sizeof name.text, "%016" PRIx64 "-%016" PRIx64, generation, version);
+    return name;
+}
+
+bool directory_parse_write_name(const char *name, uint64_t *generation, uint64_t *version)
+{
+    char *end;
+    *generation = strtoull(name, &end, 16);
+    *version = *end ? strtoull(end + 1, NULL, 16) : 0;
+    return strcmp(name, directory_write_name(*generation, *version).text) == 0;
+}
+
 static bool is_absent(int folder, const char *name)
 {
     return faccessat(folder, name, F_OK, 0) != 0 && errno == ENOENT;
 }
 
-static enum status_code check_format(const struct directory *directory, struct status *status)
+static enum status_code check_format(const struct directory *directory, bool *current,
+                                     struct status *status)
 {
     char text[64] = {0};
     struct file file;
@@ -54,24 +72,25 @@ static enum status_code check_format(const struct directory *directory, struct s
     const size_t bytes = file.bytes < sizeof text ? file.bytes : sizeof text - 1;
     const enum status_code code = file_read(&file, 0, bytes, text, status);
     file_close(&file);
-    if (code != STATUS_OK || strcmp(text, FORMAT_TEXT) == 0)
+    *current = strcmp(text, FORMAT_TEXT) == 0;
+    if (code != STATUS_OK || *current || strcmp(text, FORMAT_1_TEXT) == 0)
         return code;
     const unsigned long version = strtoul(text + strlen(FORMAT_WORDS), NULL, 10);
-    if (strncmp(text, FORMAT_WORDS, strlen(FORMAT_WORDS)) != 0 || version < 2)
+    if (strncmp(text, FORMAT_WORDS, strlen(FORMAT_WORDS)) != 0 || version < 3)
         return status_fail(status, STATUS_BAD_FILE,
                            "its file \"" FORMAT_FILE "\" is damaged, or is not hotrow's");
     return status_fail(status, STATUS_BAD_FILE,
                        "it has format %lu, from a newer release; hotrowd " HOTROW_VERSION
-                       " reads only format 1",
+                       " reads only formats 1 and 2",
                        version);
 }
 
-static enum status_code open_log(struct directory *directory, const char *name,
-                                 struct status *status)
+static enum status_code open_log(const struct directory *directory, const char *name,
+                                 struct database *database, struct status *status)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", directory->path, name);
-    return database_open(&directory->database, path, status);
+    return database_open(database, path, status);
 }
 
 static enum status_code refuse_missing(const char *name, struct status *status)
@@ -92,9 +111,68 @@ static enum status_code refuse_checkpoint(void *context, const char *name, struc
 static enum status_code make_log(struct directory *directory, struct status *status)
 {
     unlinkat(directory->folder, LOG_DRAFT, 0);
-    TRY(open_log(directory, LOG_DRAFT, status));
+    TRY(open_log(directory, LOG_DRAFT, &directory->database, status));
     database_close(&directory->database);
     return disk_rename(directory->folder, LOG_DRAFT, LOG_FILE, status);
+}
+
+static enum status_code count_write(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    struct directory *directory = context;
+    directory->write_bytes += (int64_t)disk_file_bytes(directory->writes, name);
+    return STATUS_OK;
+}
+
+uint64_t directory_write_bytes(const struct directory *directory)
+{
+    const int64_t bytes = directory->write_bytes;
+    return bytes > 0 ? (uint64_t)bytes : 0;
+}
+
+/* A copy that keeps no empty folder, as git makes, lacks it. */
+static enum status_code open_writes(struct directory *directory, struct status *status)
+{
+    int folder = openat(directory->folder, DIRECTORY_WRITES, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        TRY(disk_make_folder(directory->folder, DIRECTORY_WRITES, &folder, status));
+    directory->writes = folder;
+    return disk_list(folder, count_write, directory, status);
+}
+
+enum status_code directory_upgrade(struct directory *directory, struct status *status)
+{
+    if (directory->writes >= 0)
+        return STATUS_OK;
+    TRY(disk_replace(directory->folder, FORMAT_FILE, FORMAT_TEXT, strlen(FORMAT_TEXT), status));
+    return open_writes(directory, status);
+}
+
+/* Once the copy has the name, it takes the commits. Unless that name is known to be on disk, a
+ * power cut could bring the old file back without them. */
+enum status_code directory_rewrite_log(struct directory *directory, struct status *status)
+{
+    struct database copy;
+    TRY(database_check_working(&directory->database, status));
+    unlinkat(directory->folder, LOG_DRAFT, 0);
+    enum status_code code = open_log(directory, LOG_DRAFT, &copy, status);
+    if (code == STATUS_OK)
+        code = database_copy(&directory->database, NULL, &copy, status);
+    const bool whole = code == STATUS_OK;
+    if (whole)
+        code = disk_rename(directory->folder, LOG_DRAFT, LOG_FILE, status);
+    if (code != STATUS_OK && (!whole || !is_absent(directory->folder, LOG_DRAFT))) {
+        database_close(&copy);
+        unlinkat(directory->folder, LOG_DRAFT, 0);
+        return code;
+    }
+    database_close(&directory->database);
+    directory->database = copy;
+    if (code != STATUS_OK) {
+        directory->database.broken = true;
+        directory->database.cause = *status;
+    }
+    return code;
 }
 
 static enum status_code make_state(struct directory *directory, struct status *status)
@@ -102,10 +180,10 @@ static enum status_code make_state(struct directory *directory, struct status *s
     TRY(disk_list(directory->checkpoints, refuse_checkpoint, NULL, status));
     if (is_absent(directory->folder, LOG_FILE))
         TRY(make_log(directory, status));
-    TRY(open_log(directory, LOG_FILE, status));
+    TRY(open_log(directory, LOG_FILE, &directory->database, status));
     if (!database_is_empty(&directory->database))
         return refuse_missing(FORMAT_FILE, status);
-    return disk_replace(directory->folder, FORMAT_FILE, FORMAT_TEXT, strlen(FORMAT_TEXT), status);
+    return directory_upgrade(directory, status);
 }
 
 /* LMDB would take a file that is missing or empty for a new one. */
@@ -117,7 +195,14 @@ static enum status_code open_state(struct directory *directory, struct status *s
                                : disk_fail(errno, "open the log", status);
     if (log.st_size == 0)
         return status_fail(status, STATUS_BAD_FILE, "the log is cut short, at 0 bytes");
-    return open_log(directory, LOG_FILE, status);
+    TRY(open_log(directory, LOG_FILE, &directory->database, status));
+    unlinkat(directory->folder, LOG_DRAFT, 0);
+    if (!directory->database.misplaced)
+        return STATUS_OK;
+    log_write(
+        LOG_LEVEL_WARNING,
+        "state directory: the log has a damaged key; sorting its records again. Check the disk");
+    return directory_rewrite_log(directory, status);
 }
 
 static enum status_code take_folder(struct directory *directory, const char *path,
@@ -139,20 +224,24 @@ static enum status_code take_folder(struct directory *directory, const char *pat
 enum status_code directory_open(struct directory *directory, const char *path,
                                 struct status *status)
 {
-    *directory = (struct directory){.folder = -1, .checkpoints = -1};
+    *directory = (struct directory){.folder = -1, .checkpoints = -1, .writes = -1};
     TRY(take_folder(directory, path, status));
     const bool fresh = is_absent(directory->folder, FORMAT_FILE);
+    bool current = false;
     if (!fresh)
-        TRY(check_format(directory, status));
+        TRY(check_format(directory, &current, status));
     /* This syncs the directory too: an earlier run may have died between a rename and its sync. */
     TRY(disk_make_folder(directory->folder, DIRECTORY_CHECKPOINTS, &directory->checkpoints,
                          status));
+    if (current)
+        TRY(open_writes(directory, status));
     return fresh ? make_state(directory, status) : open_state(directory, status);
 }
 
 void directory_close(struct directory *directory)
 {
     database_close(&directory->database);
+    disk_close(directory->writes);
     disk_close(directory->checkpoints);
     disk_close(directory->folder);
 }
@@ -178,9 +267,11 @@ bool directory_owns(const struct directory *directory, int folder, const char *n
     static const char *const ups[] = {".", "..", "../.."};
     if (is_same(folder, ".", directory->folder, "."))
         return strcmp(name, FORMAT_FILE) == 0 || strcmp(name, LOG_FILE) == 0 ||
+               strcmp(name, LOG_DRAFT) == 0 || strcmp(name, DIRECTORY_WRITES) == 0 ||
                strcmp(name, DIRECTORY_SET_ASIDE) == 0;
     for (size_t i = 0; i < sizeof ups / sizeof *ups; i++)
         if (is_same(folder, ups[i], directory->folder, DIRECTORY_SET_ASIDE))
             return true;
-    return is_same(folder, ".", directory->checkpoints, ".");
+    return is_same(folder, ".", directory->checkpoints, ".") ||
+           is_same(folder, ".", directory->folder, DIRECTORY_WRITES);
 }

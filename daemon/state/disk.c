@@ -4,12 +4,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "daemon/store/host_memory.h"
+#include "kernels/portable.h"
+
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+#define BLOCK_BYTES (UINT64_C(1) << 20)
+#define MOST_UNSYNCED_BYTES (UINT64_C(16) << 20)
 
 enum status_code disk_fail(int error, const char *action, struct status *status)
 {
@@ -35,6 +42,102 @@ enum status_code disk_write(int descriptor, uint64_t offset, const void *data, u
 enum status_code disk_sync(int descriptor, struct status *status)
 {
     return fsync(descriptor) == 0 ? STATUS_OK : disk_fail(errno, "sync", status);
+}
+
+/* A write error that this call reports is not reported again by the next sync. */
+static enum status_code write_back(int descriptor, struct disk_stretch stretch, unsigned flags,
+                                   struct status *status)
+{
+    if (stretch.bytes == 0 ||
+        sync_file_range(descriptor, (off_t)stretch.offset, (off_t)stretch.bytes, flags) == 0 ||
+        errno == ENOSYS || errno == ESPIPE || errno == EINVAL || errno == EPERM)
+        return STATUS_OK;
+    return disk_fail(errno, "write", status);
+}
+
+static bool is_in_memory(int descriptor)
+{
+    struct statfs disk;
+    return fstatfs(descriptor, &disk) == 0 && disk.f_type == TMPFS_MAGIC;
+}
+
+static enum status_code write_counted(const struct disk_stream *stream, struct disk_stretch block,
+                                      const void *data, struct status *status)
+{
+    if (stream->in_memory)
+        TRY(host_memory_take(block.bytes, status));
+    const enum status_code code =
+        disk_write(stream->descriptor, block.offset, data, block.bytes, status);
+    if (stream->in_memory)
+        host_memory_settle(block.bytes);
+    return code;
+}
+
+static enum status_code write_block(struct disk_stream *stream, struct disk_stretch block,
+                                    const void *data, struct status *status)
+{
+    struct disk_stretch *oldest = &stream->in_flight[stream->count++ % DISK_BLOCKS_IN_FLIGHT];
+    TRY(write_back(stream->descriptor, *oldest, SYNC_FILE_RANGE_WAIT_BEFORE, status));
+    *oldest = block;
+    TRY(write_counted(stream, block, data, status));
+    TRY(write_back(stream->descriptor, block, SYNC_FILE_RANGE_WRITE, status));
+    stream->unsynced_bytes += block.bytes;
+    if (stream->unsynced_bytes < MOST_UNSYNCED_BYTES)
+        return STATUS_OK;
+    stream->unsynced_bytes = 0;
+    return disk_sync(stream->descriptor, status);
+}
+
+enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, const void *data,
+                                   uint64_t bytes, struct status *status)
+{
+    if (stream->count == 0)
+        stream->in_memory = is_in_memory(stream->descriptor);
+    for (uint64_t done = 0; done < bytes; done += BLOCK_BYTES) {
+        const struct disk_stretch block = {offset + done, min_u64(bytes - done, BLOCK_BYTES)};
+        TRY(write_block(stream, block, (const uint8_t *)data + done, status));
+    }
+    return STATUS_OK;
+}
+
+/* A file in memory lasts, so it gets none of the reserve. */
+int disk_allocate(int descriptor, uint64_t offset, uint64_t bytes)
+{
+    struct status status;
+    const uint64_t memory = is_in_memory(descriptor) ? bytes : 0;
+    const bool had_reserve = host_memory_use_reserve(false);
+    const bool granted = memory == 0 || host_memory_take(memory, &status) == STATUS_OK;
+    host_memory_use_reserve(had_reserve);
+    if (!granted)
+        return ENOMEM;
+    const int error = fallocate(descriptor, 0, (off_t)offset, (off_t)bytes) == 0 ? 0 : errno;
+    host_memory_settle(memory);
+    return error == EOPNOTSUPP || error == ENOSYS ? 0 : error;
+}
+
+uint64_t disk_free_bytes(int descriptor)
+{
+    struct statfs disk;
+    if (fstatfs(descriptor, &disk) != 0 || disk.f_blocks == 0 || disk.f_frsize <= 0 ||
+        disk.f_bavail > INT64_MAX / (uint64_t)disk.f_frsize)
+        return INT64_MAX;
+    return disk.f_bavail * (uint64_t)disk.f_frsize;
+}
+
+enum status_code disk_check_room(int descriptor, uint64_t bytes, const char *action,
+                                 struct status *status)
+{
+    if (bytes > disk_free_bytes(descriptor))
+        return disk_fail(ENOSPC, action, status);
+    return is_in_memory(descriptor) ? host_memory_check(bytes, status) : STATUS_OK;
+}
+
+uint64_t disk_file_bytes(int folder, const char *name)
+{
+    struct stat file;
+    return fstatat(folder, name, &file, 0) == 0
+               ? min_u64((uint64_t)file.st_blocks * 512, round_up((uint64_t)file.st_size, 4096))
+               : 0;
 }
 
 /* A parent that cannot be read or written was not changed by this daemon. */
@@ -73,8 +176,8 @@ enum status_code disk_rename(int folder, const char *from, const char *to, struc
     return disk_sync(folder, status);
 }
 
-enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
-                              struct status *status)
+static enum status_code replace(int folder, const char *name, const void *data, uint64_t bytes,
+                                bool synced, struct status *status)
 {
     char draft[NAME_MAX + 1];
     snprintf(draft, sizeof draft, "%s" DISK_DRAFT_SUFFIX, name);
@@ -82,14 +185,28 @@ enum status_code disk_replace(int folder, const char *name, const void *data, ui
     if (descriptor < 0)
         return disk_fail(errno, "make a file", status);
     enum status_code code = disk_write(descriptor, 0, data, bytes, status);
-    if (code == STATUS_OK)
+    if (code == STATUS_OK && synced)
         code = disk_sync(descriptor, status);
     close(descriptor);
-    if (code == STATUS_OK)
-        code = disk_rename(folder, draft, name, status);
+    if (code == STATUS_OK && renameat(folder, draft, folder, name) != 0)
+        code = disk_fail(errno, "rename", status);
+    if (code == STATUS_OK && synced)
+        code = disk_sync(folder, status);
     if (code != STATUS_OK)
         unlinkat(folder, draft, 0);
     return code;
+}
+
+enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
+                              struct status *status)
+{
+    return replace(folder, name, data, bytes, true, status);
+}
+
+enum status_code disk_replace_unsynced(int folder, const char *name, const void *data,
+                                       uint64_t bytes, struct status *status)
+{
+    return replace(folder, name, data, bytes, false, status);
 }
 
 enum status_code disk_list(int folder, disk_visit *visit, void *context, struct status *status)

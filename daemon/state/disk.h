@@ -3,11 +3,13 @@
 #ifndef HOTROW_STATE_DISK_H
 #define HOTROW_STATE_DISK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "protocol/status.h"
 
 #define DISK_DRAFT_SUFFIX ".new"
+#define DISK_BLOCKS_IN_FLIGHT 4
 
 /* Fills `status` with "cannot <action>: " and an errno value's text. */
 enum status_code disk_fail(int error, const char *action, struct status *status);
@@ -17,6 +19,35 @@ enum status_code disk_write(int descriptor, uint64_t offset, const void *data, u
 /* Of a file's content, or of the names in a folder. */
 enum status_code disk_sync(int descriptor, struct status *status);
 
+/* A long file on its way to the disk. The log's syncs queue behind whatever waits to be written,
+ * and a cgroup counts it as memory, so little is allowed to. Start with only the descriptor. */
+struct disk_stream {
+    int descriptor;
+    uint64_t unsynced_bytes;
+    uint64_t count;
+    bool in_memory; /* as its file system is */
+    struct disk_stretch {
+        uint64_t offset;
+        uint64_t bytes;
+    } in_flight[DISK_BLOCKS_IN_FLIGHT];
+};
+
+/* The file still needs its last disk_sync(). */
+enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, const void *data,
+                                   uint64_t bytes, struct status *status);
+
+/* Gives a stretch of a file its blocks, where that can be done. Returns an errno value, or 0. */
+int disk_allocate(int descriptor, uint64_t offset, uint64_t bytes);
+
+/* What the file system of this file or folder has left; INT64_MAX if it does not tell. */
+uint64_t disk_free_bytes(int descriptor);
+/* Fails unless a file of this size fits. Filling the disk in a vain attempt would make other writes
+ * fail too, and on a file system in memory would get the daemon killed. */
+enum status_code disk_check_room(int descriptor, uint64_t bytes, const char *action,
+                                 struct status *status);
+/* What a file takes of the disk; 0 if it is not there. */
+uint64_t disk_file_bytes(int folder, const char *name);
+
 /* Opens a folder, as in openat(). It is made, for the daemon's user alone, if it is not there. */
 enum status_code disk_make_folder(int parent, const char *name, int *folder, struct status *status);
 /* Renames within a folder, replacing what is there, and syncs that. */
@@ -24,6 +55,10 @@ enum status_code disk_rename(int folder, const char *from, const char *to, struc
 /* Gives `name` this content, at once or not at all, by way of a draft beside it. */
 enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
                               struct status *status);
+
+/* The same without a sync, for a file whose loss or damage does no harm. */
+enum status_code disk_replace_unsynced(int folder, const char *name, const void *data,
+                                       uint64_t bytes, struct status *status);
 
 /* Calls `visit` with each name in a folder but "." and "..", until that fails. */
 typedef enum status_code disk_visit(void *context, const char *name, struct status *status);

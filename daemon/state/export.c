@@ -1,18 +1,13 @@
 #include "daemon/state/export.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
 
 #include "daemon/formats/checksum.h"
 #include "daemon/formats/snapshot.h"
 #include "daemon/state/disk.h"
 #include "daemon/store/capture.h"
-
-/* The log's syncs queue behind whatever waits to be written, so little is allowed to. */
-#define MOST_UNSYNCED_BYTES (UINT64_C(16) << 20)
 
 /* A tensor's next block, as far as it has been filled. */
 struct block {
@@ -23,9 +18,8 @@ struct block {
 
 struct export_job {
     struct capture capture;
-    int descriptor;
+    struct disk_stream file;
     uint64_t sum;
-    uint64_t unsynced_bytes;
     struct status *status;
     struct block blocks[SNAPSHOT_TENSOR_COUNT];
 };
@@ -34,17 +28,11 @@ static enum status_code flush(struct export_job *job, struct block *block)
 {
     if (block->bytes == 0)
         return STATUS_OK;
-    TRY(disk_write(job->descriptor, block->offset, block->data, block->bytes, job->status));
-    sync_file_range(job->descriptor, (off_t)block->offset, (off_t)block->bytes,
-                    SYNC_FILE_RANGE_WRITE);
+    TRY(disk_stream_write(&job->file, block->offset, block->data, block->bytes, job->status));
     job->sum += checksum_bytes(block->data, block->bytes, block->offset);
-    job->unsynced_bytes += block->bytes;
     block->offset += block->bytes;
     block->bytes = 0;
-    if (job->unsynced_bytes < MOST_UNSYNCED_BYTES)
-        return STATUS_OK;
-    job->unsynced_bytes = 0;
-    return disk_sync(job->descriptor, job->status);
+    return STATUS_OK;
 }
 
 static enum status_code append(struct export_job *job, enum snapshot_tensor tensor,
@@ -113,21 +101,12 @@ static struct snapshot_shape shape_of(const struct capture *capture)
     };
 }
 
-/* Filling the disk in a vain attempt would make the log's writes fail too. */
-static enum status_code check_room(int descriptor, uint64_t bytes, struct status *status)
-{
-    struct statvfs disk;
-    if (fstatvfs(descriptor, &disk) != 0 || disk.f_blocks == 0 ||
-        bytes / disk.f_frsize <= disk.f_bavail)
-        return STATUS_OK;
-    return disk_fail(ENOSPC, "write the table", status);
-}
-
 static enum status_code write_file(struct store *store, struct export_job *job,
                                    struct exported *exported)
 {
     const struct snapshot_shape shape = shape_of(&job->capture);
-    TRY(check_room(job->descriptor, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT), job->status));
+    TRY(disk_check_room(job->file.descriptor, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT),
+                        "write the table", job->status));
     for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
         job->blocks[tensor].offset = snapshot_offset(&shape, tensor);
     do {
@@ -142,8 +121,8 @@ static enum status_code write_file(struct store *store, struct export_job *job,
 
     char header[SNAPSHOT_HEADER_BYTES];
     *exported = (struct exported){shape.version, snapshot_make_header(&shape, job->sum, header)};
-    TRY(disk_write(job->descriptor, 0, header, sizeof header, job->status));
-    return disk_sync(job->descriptor, job->status);
+    TRY(disk_write(job->file.descriptor, 0, header, sizeof header, job->status));
+    return disk_sync(job->file.descriptor, job->status);
 }
 
 enum status_code export_table(struct store *store, struct table *table, int descriptor,
@@ -152,7 +131,7 @@ enum status_code export_table(struct store *store, struct table *table, int desc
     struct export_job *job = calloc(1, sizeof *job);
     if (!job)
         return disk_fail(ENOMEM, "copy the table out", status);
-    job->descriptor = descriptor;
+    job->file.descriptor = descriptor;
     job->status = status;
     store_pause_writes(store);
     enum status_code code = capture_begin(&job->capture, table, status);

@@ -1,5 +1,6 @@
 /* Each cached table's hot ids, kept for the next start: the ids, hottest first, and their checksum.
- * They are only advice, so a file that is missing or damaged just means a cold cache. */
+ * They are only advice, so a file that is missing or damaged just means a cold cache,
+ * and none is worth a sync. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,9 +19,9 @@ static enum status_code write_hot(struct state *state, struct table *table, stru
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for the list");
     }
     ids[hot.count] = checksum_bytes(ids, bytes, 0);
-    const enum status_code code = disk_replace(state->directory.checkpoints,
-                                               directory_name(table->generation, SUFFIX_HOT).text,
-                                               ids, bytes + sizeof *ids, status);
+    const enum status_code code = disk_replace_unsynced(
+        state->directory.checkpoints, directory_name(table->generation, SUFFIX_HOT).text, ids,
+        bytes + sizeof *ids, status);
     free(ids);
     return code;
 }
@@ -42,7 +43,7 @@ void remember_hot_ids(struct state *state)
             log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot keep its hot ids: %s", table->name,
                       status.message);
         table_release(table);
-        pthread_mutex_lock(&state->mutex);
+        catalogue_lock(state);
         stored = catalogue_from(state, next);
     }
 }

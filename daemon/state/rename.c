@@ -34,6 +34,8 @@ static enum status_code add_move(struct state *state, struct renaming_commit *co
         struct stored_table *old = catalogue_find(state, move->table->name);
         const size_t place = exchange->extra_count++;
         *record = old->record;
+        added->peak_rows = old->peak_rows;
+        added->shrunk = old->shrunk;
         commit->removed[exchange->removed_count++] = old;
         commit->extra[place] = record_put_jump(record->generation, record->last_version,
                                                move->version, &commit->jumps[place]);
@@ -67,7 +69,7 @@ enum status_code state_commit_rename(struct state *state, const struct move *mov
     struct renaming_commit commit = {.removed = calloc(2 * count, sizeof(struct stored_table *)),
                                      .extra = calloc(count, sizeof *commit.extra),
                                      .jumps = calloc(count, sizeof *commit.jumps)};
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     const enum status_code code = commit_moves(state, &commit, moves, drafts, count, status);
     pthread_mutex_unlock(&state->mutex);
     while (code != STATUS_OK && commit.exchange.added)

@@ -8,72 +8,6 @@
 #include "daemon/store/build.h"
 #include "daemon/store/placement.h"
 
-struct replay {
-    struct state *state;
-    struct table *table;
-    uint64_t writes;
-};
-
-static enum status_code check_ids(const struct table *table, const struct write_batch *batch,
-                                  struct status *status)
-{
-    const uint64_t end = table->host.sparse ? (uint64_t)ID_PADDING : table->host.row_count;
-    for (uint64_t i = 0; i < batch->count; i++)
-        if (batch->ids[i] >= end)
-            return status_fail(status, STATUS_BAD_FILE, "the log has a write outside the table");
-    return STATUS_OK;
-}
-
-static enum status_code apply(struct replay *replay, struct bytes value, struct lease *lease,
-                              struct status *status)
-{
-    struct state *state = replay->state;
-    struct write_batch batch;
-    TRY(record_get_write(value, replay->table, lease, &batch, status));
-    TRY(check_ids(replay->table, &batch, status));
-    TRY(write_apply(state->store, state->stream, replay->table, &batch, status));
-    keeper_count_write(state, replay->table, &batch);
-    replay->writes++;
-    return STATUS_OK;
-}
-
-static enum status_code refuse_gap(const struct table *table, struct status *status)
-{
-    return status_fail(status, STATUS_BAD_FILE,
-                       "the log is damaged: it lacks the write of version %" PRIu64,
-                       table->version + 1);
-}
-
-static enum status_code replay_write(void *context, const struct key *key, struct bytes value,
-                                     struct status *status)
-{
-    struct replay *replay = context;
-    uint64_t from;
-    if (record_get_jump(value, &from)) {
-        if (from != replay->table->version)
-            return refuse_gap(replay->table, status);
-        replay->table->version = record_write_version(key);
-        return STATUS_OK;
-    }
-    if (record_write_version(key) != replay->table->version + 1)
-        return refuse_gap(replay->table, status);
-    struct lease lease = {.scratch = &replay->state->store->scratch};
-    const enum status_code code = apply(replay, value, &lease, status);
-    lease_end(&lease);
-    return code;
-}
-
-static enum status_code replay_log(struct replay *replay, const struct table_record *record,
-                                   struct status *status)
-{
-    struct table *table = replay->table;
-    const struct key_range writes = record_writes_of(record);
-    table->generation = record->generation;
-    table->version = record->version;
-    TRY(database_read(&replay->state->directory.database, &writes, replay_write, replay, status));
-    return table->version == record->last_version ? STATUS_OK : refuse_gap(table, status);
-}
-
 static enum status_code rebuild(struct state *state, struct stored_table *stored,
                                 struct table_options options, struct status *status)
 {
@@ -93,18 +27,20 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
     TRY(build_begin(state->store, state->stream, &build, &building, status));
     struct table *table = building.table;
     struct table_info info;
-    struct replay replay = {.state = state, .table = table};
-    enum status_code code = replay_log(&replay, record, status);
+    uint64_t writes;
+    enum status_code code = replay_log(state, record, table, &writes, status);
     if (code == STATUS_OK)
         code = build_commit(state->store, &building, &info, status);
     else
         build_abandon(state->store, &building);
     if (code == STATUS_OK) {
         stored->table = table_retain(table);
+        if (record->last_version > record->version)
+            room_measure(stored);
         log_write(LOG_LEVEL_INFO,
                   "table \"%s\": restored at version %" PRIu64 ", with %" PRIu64
                   " writes from the log; %s",
-                  info.name, info.version, replay.writes, placement_names[info.placement]);
+                  info.name, info.version, writes, placement_names[info.placement]);
     }
     build_end(&building);
     return code;

@@ -34,7 +34,9 @@ enum status_code state_open(const struct state_config *config, struct store *sto
     *opened = (struct state){.store = store,
                              .checkpoint_after = config->checkpoint_after,
                              .mutex = PTHREAD_MUTEX_INITIALIZER,
-                             .untidy = true};
+                             .turnstile = PTHREAD_MUTEX_INITIALIZER,
+                             .untidy = true,
+                             .unswept = true};
     clock_cond_init(&opened->wake);
     if (open_parts(opened, config, status) != STATUS_OK) {
         state_close(opened);
@@ -46,7 +48,12 @@ enum status_code state_open(const struct state_config *config, struct store *sto
 
 enum status_code state_start(struct state *state, struct status *status)
 {
+    /* Reads must not depend on a disk with room. What needs the new format tries again. */
+    if (directory_upgrade(&state->directory, status) != STATUS_OK)
+        log_write(LOG_LEVEL_WARNING, "state directory: it keeps format 1 for now: %s",
+                  status->message);
     sources_forget_unused(state);
+    database_release_pages(&state->directory.database);
     return keeper_start(state, status);
 }
 
@@ -73,16 +80,28 @@ enum status_code state_report(struct state *state, enum status_code code, struct
     return code;
 }
 
+/* The log's file may be holding the room that a load lacked. */
+static void ask_for_room(struct state *state, const struct draft *draft)
+{
+    catalogue_lock(state);
+    if (draft != state->room.draft) {
+        state->room.refused = true;
+        pthread_cond_signal(&state->wake);
+    }
+    pthread_mutex_unlock(&state->mutex);
+}
+
 enum status_code state_write_draft(struct state *state, struct table *table, struct draft *draft,
                                    struct status *status)
 {
     if (!state)
         return STATUS_OK;
     const int folder = state->directory.checkpoints;
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     *draft = (struct draft){.file = (uint64_t)host_index_seed() << 32 | host_index_seed() | 1,
                             .next = state->drafts};
     state->drafts = draft;
+    state->room.credit = 0;
     pthread_mutex_unlock(&state->mutex);
 
     const int descriptor = openat(folder, directory_name(draft->file, SUFFIX_CHECKPOINT).text,
@@ -94,34 +113,40 @@ enum status_code state_write_draft(struct state *state, struct table *table, str
     close(descriptor);
     draft->version = exported.version;
     draft->checksum = exported.checksum;
+    if (code == STATUS_UNAVAILABLE)
+        ask_for_room(state, draft);
     return state_report(state, code == STATUS_OK ? disk_sync(folder, status) : code, status);
 }
 
+/* The file goes while it is still a draft, so that no sweep finds it without a name. */
 void state_end_draft(struct state *state, struct draft *draft)
 {
     if (!draft->file)
         return;
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
+    const bool needless = !catalogue_needs_checkpoint(state, draft->file);
+    if (needless) {
+        pthread_mutex_unlock(&state->mutex);
+        unlinkat(state->directory.checkpoints, directory_name(draft->file, SUFFIX_CHECKPOINT).text,
+                 0);
+        catalogue_lock(state);
+    }
     struct draft **link = &state->drafts;
     while (*link != draft)
         link = &(*link)->next;
     *link = draft->next;
-    const bool needless = !catalogue_needs_checkpoint(state, draft->file);
     if (needless && draft->generation) {
-        state->untidy = true;
+        state->untidy = state->unswept = true;
         pthread_cond_signal(&state->wake);
     }
     pthread_mutex_unlock(&state->mutex);
-    if (needless)
-        unlinkat(state->directory.checkpoints, directory_name(draft->file, SUFFIX_CHECKPOINT).text,
-                 0);
 }
 
 void state_log_onto_draft(struct state *state, const struct table *table, struct draft *draft)
 {
     if (!state)
         return;
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     draft->generation = table->generation;
     pthread_mutex_unlock(&state->mutex);
 }
@@ -192,7 +217,7 @@ enum status_code state_commit_tables(struct state *state, const struct new_table
     struct stored_table *added = NULL;
     enum status_code code = list_new(tables, count, &added, status);
     if (code == STATUS_OK && added) {
-        pthread_mutex_lock(&state->mutex);
+        catalogue_lock(state);
         code = replace(state, added, &tables->draft, source, status);
         pthread_mutex_unlock(&state->mutex);
     }
@@ -206,56 +231,9 @@ enum status_code state_commit_drop(struct state *state, const struct table *tabl
 {
     if (!state)
         return STATUS_OK;
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     const enum status_code code =
         catalogue_exchange(state, catalogue_find(state, table->name), NULL, NULL, status);
-    pthread_mutex_unlock(&state->mutex);
-    return state_report(state, code, status);
-}
-
-/* NULL for one whose writes are logged onto its draft. */
-static struct stored_table *stored_of(const struct state *state, const struct table *table)
-{
-    struct stored_table *stored = catalogue_from(state, table->generation);
-    return stored && stored->table == table ? stored : NULL;
-}
-
-/* The record of each table goes with its last write. */
-static enum status_code log_writes(struct state *state, const struct pending_write *writes,
-                                   size_t count, struct status *status)
-{
-    struct change changes[2 * STATE_GROUP_WRITES] = {0};
-    struct write_header headers[STATE_GROUP_WRITES];
-    struct record_text texts[STATE_GROUP_WRITES];
-    struct stored_table *stored[STATE_GROUP_WRITES];
-    size_t change_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct pending_write *write = &writes[i];
-        stored[i] = stored_of(state, write->table);
-        changes[change_count++] =
-            record_put_write(write->table, write->version, &write->batch, &headers[i]);
-        if (!stored[i] || (i + 1 < count && write[1].table == write->table))
-            continue;
-        struct table_record record = stored[i]->record;
-        record.last_version = write->version;
-        changes[change_count++] = record_put_table(&record, &texts[i]);
-    }
-    TRY(database_commit(&state->directory.database, changes, change_count, status));
-    for (size_t i = 0; i < count; i++) {
-        if (stored[i])
-            stored[i]->record.last_version = writes[i].version;
-        keeper_count_write(state, writes[i].table, &writes[i].batch);
-    }
-    return STATUS_OK;
-}
-
-enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,
-                                     size_t count, struct status *status)
-{
-    if (!state)
-        return STATUS_OK;
-    pthread_mutex_lock(&state->mutex);
-    const enum status_code code = log_writes(state, writes, count, status);
     pthread_mutex_unlock(&state->mutex);
     return state_report(state, code, status);
 }

@@ -1,31 +1,50 @@
-/* Whatever the catalogue does not name is needless: what a checkpoint has overtaken, what a dropped
- * table has left, and what a crash cut short. One rule serves for all, at start and afterwards. */
+/* Removes what no table needs. The commit that makes a checkpoint or a stretch of the log needless
+ * says so in a leftover record, which goes once they have. What a crash or a failed swap cut short
+ * has no record, so after those the whole directory is swept.
+ *
+ * A whole checkpoint that no record names may belong to a commit that the log has lost, and be the
+ * only copy of its rows. It is set aside, unless the log has its table at that version or later. */
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "daemon/formats/snapshot.h"
 #include "daemon/state/catalogue.h"
 #include "daemon/state/disk.h"
+#include "daemon/state/write_file.h"
 
-static bool is_needless(struct state *state, const char *name)
+#define BATCH_LEFTOVERS 64
+
+struct leftovers {
+    struct leftover_record list[BATCH_LEFTOVERS];
+    size_t count;
+};
+
+static bool is_stopping(struct state *state)
 {
-    uint64_t number;
-    if (directory_parse_name(name, SUFFIX_CHECKPOINT, &number))
-        return !catalogue_needs_checkpoint(state, number);
-    if (!directory_parse_name(name, SUFFIX_HOT, &number))
-        return directory_parse_name(name, SUFFIX_HOT DISK_DRAFT_SUFFIX, &number);
-    const struct stored_table *stored = catalogue_from(state, number);
-    return !stored || stored->record.generation != number;
+    catalogue_lock(state);
+    const bool stopping = state->stopping;
+    pthread_mutex_unlock(&state->mutex);
+    return stopping;
 }
 
-static enum status_code tidy_file(void *context, const char *name, struct status *status)
+static bool has_generation(struct state *state, uint64_t generation)
 {
-    (void)status;
-    struct state *state = context;
-    pthread_mutex_lock(&state->mutex);
-    const bool needless = is_needless(state, name);
+    catalogue_lock(state);
+    const bool found = catalogue_find_generation(state, generation) != NULL;
     pthread_mutex_unlock(&state->mutex);
-    if (needless)
-        unlinkat(state->directory.checkpoints, name, 0);
-    return STATUS_OK;
+    return found;
+}
+
+static bool is_needed(struct state *state, uint64_t file)
+{
+    catalogue_lock(state);
+    const bool needed = catalogue_needs_checkpoint(state, file);
+    pthread_mutex_unlock(&state->mutex);
+    return needed;
 }
 
 /* A table's writes are needed after this version. */
@@ -34,10 +53,11 @@ struct log_start {
     uint64_t version;
 };
 
-/* Of the first table from `generation` on that is stored, or logs onto its draft. */
-static struct log_start next_start(const struct state *state, const struct stored_table *stored,
-                                   uint64_t generation)
+/* Of the first table from `generation` on that is stored, or logs onto its draft. Needs the mutex.
+ */
+static struct log_start next_start(const struct state *state, uint64_t generation)
 {
+    const struct stored_table *stored = catalogue_from(state, generation);
     struct log_start start = {UINT64_MAX, UINT64_MAX};
     if (stored)
         start = (struct log_start){stored->record.generation, stored->record.version};
@@ -48,41 +68,231 @@ static struct log_start next_start(const struct state *state, const struct store
     return start;
 }
 
-/* Makes one commit, or is done. Writes are needless from the first of `*generation` up to the
- * checkpoint of the next table. */
-static enum status_code tidy_writes(struct state *state, uint64_t *generation, bool *done,
-                                    struct status *status)
+/* Writes get their turn between the steps. A stop leaves the rest to the next start. */
+static enum status_code remove_writes(struct state *state, const struct key_range *range,
+                                      struct status *status)
 {
-    for (const struct stored_table *stored = catalogue_from(state, *generation);
-         !state->stopping;) {
-        const struct log_start start = next_start(state, stored, *generation);
-        const struct key_range needless = {record_write_key(*generation, 0),
-                                           record_write_key(start.generation, start.version)};
-        bool removed;
-        TRY(database_remove_some(&state->directory.database, &needless, &removed, status));
-        if (removed)
-            return STATUS_OK;
-        if (start.generation == UINT64_MAX)
-            break;
-        *generation = start.generation + 1;
-        if (stored && stored->record.generation == start.generation)
-            stored = stored->next;
+    enum status_code code = STATUS_OK;
+    for (bool more = true; more && code == STATUS_OK;) {
+        catalogue_lock(state);
+        more = !state->stopping;
+        if (more)
+            code = database_remove_some(&state->directory.database, range, &more, status);
+        pthread_mutex_unlock(&state->mutex);
     }
-    *done = true;
+    return code;
+}
+
+/* A file past its table's last version is on its way to a commit, or else a crash has left it. Then
+ * the next write would take its name, so it goes before the mutex does. */
+static enum status_code tidy_write_file(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    struct state *state = context;
+    uint64_t generation;
+    uint64_t version;
+    if (!directory_parse_write_name(name, &generation, &version))
+        return STATUS_OK;
+    catalogue_lock(state);
+    const struct log_start start = next_start(state, generation);
+    const struct stored_table *stored = catalogue_find_generation(state, generation);
+    const bool certain = !state->directory.database.broken;
+    if (certain && stored && version > stored->record.last_version && state->room.promised == 0)
+        write_file_remove(&state->directory, generation, version);
+    pthread_mutex_unlock(&state->mutex);
+    if (certain && (start.generation != generation || version <= start.version))
+        write_file_remove(&state->directory, generation, version);
     return STATUS_OK;
 }
 
-enum status_code tidy_state(struct state *state, struct status *status)
+static enum status_code tidy_write_files(struct state *state, struct status *status)
 {
-    enum status_code code = disk_list(state->directory.checkpoints, tidy_file, state, status);
-    uint64_t generation = 0;
-    for (bool done = false; !done && code == STATUS_OK;) {
-        /* This lock is fair, so writes get their turn between the steps. */
-        pthread_rwlock_wrlock(&state->store->switching);
-        pthread_mutex_lock(&state->mutex);
-        code = tidy_writes(state, &generation, &done, status);
+    const int folder = state->directory.writes;
+    return folder < 0 ? STATUS_OK : disk_list(folder, tidy_write_file, state, status);
+}
+
+/* Ends the reading, with `busy`, once the batch is full. */
+static enum status_code note_leftover(void *context, const struct key *key, struct bytes value,
+                                      struct status *status)
+{
+    (void)key;
+    struct leftovers *leftovers = context;
+    TRY(record_get_leftover(value, &leftovers->list[leftovers->count], status));
+    return ++leftovers->count < BATCH_LEFTOVERS ? STATUS_OK : STATUS_BUSY;
+}
+
+/* Needs the mutex. */
+static enum status_code read_leftovers(struct state *state, struct key_range range,
+                                       struct leftovers *leftovers, struct status *status)
+{
+    struct database *database = &state->directory.database;
+    leftovers->count = 0;
+    TRY(database_check_working(database, status));
+    const enum status_code code = database_read(database, &range, note_leftover, leftovers, status);
+    return code == STATUS_BUSY ? STATUS_OK : code;
+}
+
+static void remove_file(const struct state *state, uint64_t number, const char *suffix)
+{
+    unlinkat(state->directory.checkpoints, directory_name(number, suffix).text, 0);
+}
+
+/* The files go first, since that takes no room. */
+static enum status_code remove_leftovers(struct state *state, const struct leftovers *leftovers,
+                                         struct status *status)
+{
+    struct change changes[BATCH_LEFTOVERS];
+    for (size_t i = 0; i < leftovers->count; i++) {
+        const struct leftover_record *leftover = &leftovers->list[i];
+        changes[i] =
+            (struct change){.key = record_leftover_key(leftover->file, leftover->generation)};
+        if (leftover->file && !is_needed(state, leftover->file))
+            remove_file(state, leftover->file, SUFFIX_CHECKPOINT);
+        if (!has_generation(state, leftover->generation))
+            remove_file(state, leftover->generation, SUFFIX_HOT);
+    }
+    TRY(tidy_write_files(state, status));
+    for (size_t i = 0; i < leftovers->count; i++) {
+        const struct leftover_record *leftover = &leftovers->list[i];
+        const struct key_range writes = {record_write_key(leftover->generation, 0),
+                                         record_write_key(leftover->generation, leftover->version)};
+        TRY(remove_writes(state, &writes, status));
+    }
+    TRY(disk_sync(state->directory.checkpoints, status));
+    catalogue_lock(state);
+    const enum status_code code =
+        state->stopping ? STATUS_OK
+                        : database_commit_with(&state->directory.database, COMMIT_FREEING, changes,
+                                               leftovers->count, status);
+    pthread_mutex_unlock(&state->mutex);
+    return code;
+}
+
+enum status_code tidy_leftovers(struct state *state, struct status *status)
+{
+    struct leftovers leftovers;
+    do {
+        catalogue_lock(state);
+        const enum status_code code =
+            read_leftovers(state, record_leftovers(0, UINT64_MAX), &leftovers, status);
         pthread_mutex_unlock(&state->mutex);
-        pthread_rwlock_unlock(&state->store->switching);
+        if (code != STATUS_OK || leftovers.count == 0)
+            return code;
+        TRY(remove_leftovers(state, &leftovers, status));
+    } while (leftovers.count == BATCH_LEFTOVERS && !is_stopping(state));
+    return STATUS_OK;
+}
+
+static bool is_draft(const struct state *state, uint64_t file)
+{
+    const struct draft *draft = state->drafts;
+    while (draft && draft->file != file)
+        draft = draft->next;
+    return draft != NULL;
+}
+
+static bool is_named(struct state *state, uint64_t file)
+{
+    struct leftovers leftovers;
+    struct status status;
+    catalogue_lock(state);
+    const bool named =
+        catalogue_needs_checkpoint(state, file) || is_draft(state, file) ||
+        read_leftovers(state, record_leftovers(file, file), &leftovers, &status) != STATUS_OK ||
+        leftovers.count > 0;
+    pthread_mutex_unlock(&state->mutex);
+    return named;
+}
+
+static bool is_overtaken(struct state *state, const char header[SNAPSHOT_HEADER_BYTES])
+{
+    json_t *root = json_loadb(header + SAFETENSORS_HEADER_OFFSET,
+                              SNAPSHOT_HEADER_BYTES - SAFETENSORS_HEADER_OFFSET, 0, NULL);
+    const char *table;
+    const char *version;
+    bool overtaken = root && json_unpack(root, "{s:{s:s,s:s}}", "__metadata__", "table", &table,
+                                         "version", &version) == 0;
+    if (overtaken) {
+        catalogue_lock(state);
+        const struct stored_table *stored = catalogue_find(state, table);
+        overtaken = stored && stored->record.last_version >= strtoull(version, NULL, 10);
+        pthread_mutex_unlock(&state->mutex);
+    }
+    json_decref(root);
+    return overtaken;
+}
+
+/* A checkpoint's header is written last. */
+static bool may_be_only_copy(struct state *state, const char *name)
+{
+    static const char unwritten[SNAPSHOT_HEADER_BYTES];
+    char header[SNAPSHOT_HEADER_BYTES] = {0};
+    struct file file;
+    struct status status;
+    if (file_open(state->directory.checkpoints, name, true, &file, &status) != STATUS_OK)
+        return true;
+    const enum status_code code =
+        file_read(&file, 0, min_u64(file.bytes, sizeof header), header, &status);
+    file_close(&file);
+    return code != STATUS_OK ||
+           (memcmp(header, unwritten, sizeof header) != 0 && !is_overtaken(state, header));
+}
+
+static void set_file_aside(const struct directory *directory, const char *name)
+{
+    struct status status;
+    int folder = -1;
+    if (disk_make_folder(directory->folder, DIRECTORY_SET_ASIDE, &folder, &status) == STATUS_OK &&
+        renameat(directory->checkpoints, name, folder, name) == 0)
+        log_write(LOG_LEVEL_WARNING,
+                  "state directory: the log does not name a checkpoint that may be the only copy "
+                  "of its rows, as after a crash during a load; it is set aside as "
+                  "%s/" DIRECTORY_SET_ASIDE "/%s",
+                  directory->path, name);
+    disk_close(folder);
+}
+
+static enum status_code sweep_file(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    struct state *state = context;
+    uint64_t number;
+    bool needless = directory_parse_name(name, SUFFIX_HOT DISK_DRAFT_SUFFIX, &number);
+    if (directory_parse_name(name, SUFFIX_HOT, &number))
+        needless = !has_generation(state, number);
+    if (directory_parse_name(name, SUFFIX_CHECKPOINT, &number) && !is_named(state, number)) {
+        needless = !may_be_only_copy(state, name);
+        if (!needless)
+            set_file_aside(&state->directory, name);
+    }
+    if (needless)
+        unlinkat(state->directory.checkpoints, name, 0);
+    return STATUS_OK;
+}
+
+/* Writes are needless from the first of a generation up to the checkpoint of the next table. A
+ * temporary table may join between two others, so that holds only while the mutex is held. */
+static enum status_code sweep_writes(struct state *state, struct status *status)
+{
+    enum status_code code = STATUS_OK;
+    bool done = false;
+    for (uint64_t generation = 0; !done && code == STATUS_OK;) {
+        catalogue_lock(state);
+        const struct log_start start = next_start(state, generation);
+        const struct key_range needless = {record_write_key(generation, 0),
+                                           record_write_key(start.generation, start.version)};
+        bool more = false;
+        code = database_remove_some(&state->directory.database, &needless, &more, status);
+        done = state->stopping || (!more && start.generation == UINT64_MAX);
+        pthread_mutex_unlock(&state->mutex);
+        generation = more ? generation : start.generation + 1;
     }
     return code;
+}
+
+enum status_code tidy_sweep(struct state *state, struct status *status)
+{
+    TRY(disk_list(state->directory.checkpoints, sweep_file, state, status));
+    TRY(tidy_write_files(state, status));
+    return sweep_writes(state, status);
 }

@@ -1,6 +1,5 @@
 /* The input is a record of a state directory's log that has passed its checksum. It is tried as
  * each kind, and what is accepted must come back the same when it is written again. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/state/records.h"
@@ -9,18 +8,6 @@
 #define STRIDE 16
 
 static const struct table table = {.host.format.stride = STRIDE};
-static void *taken[2];
-
-void *__wrap_lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes,
-                        struct status *status);
-
-/* Blocks of the exact size, so that the sanitizer sees their ends. */
-void *__wrap_lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes,
-                        struct status *status)
-{
-    (void)lease, (void)kind, (void)status;
-    return taken[taken[0] != NULL] = malloc(bytes);
-}
 
 static void seed(struct change change)
 {
@@ -36,6 +23,8 @@ void fuzz_start(void)
     seed(record_put_table(
         &(struct table_record){.dim = 4, .options = {.row_type = one, .cache_rows = one}}, &text));
     fuzz_seed((uint32_t[]){1, 3, 7, 0, 9, 0, 1, 2, 3, 4}, 40);
+    fuzz_seed((uint32_t[]){1, 9, 7, 0}, 16);
+    seed(record_put_leftover(&(struct leftover_record){1, 2, 3}, &text));
 }
 
 static void try_table(struct bytes value)
@@ -78,26 +67,48 @@ static void try_counters(struct bytes value)
     ck_assert_mem_eq(&records[0], &records[1], sizeof *records);
 }
 
+static void try_leftover(struct bytes value)
+{
+    struct leftover_record records[2];
+    struct record_text text;
+    struct status status;
+    if (record_get_leftover(value, &records[0], &status) != STATUS_OK)
+        return;
+    const struct change change = record_put_leftover(&records[0], &text);
+    ASSERT_OK(record_get_leftover(change.parts[0], &records[1], &status), &status);
+    ck_assert_mem_eq(&records[0], &records[1], sizeof *records);
+}
+
+/* The batch points into the record, and is only copied as bytes. */
 static void try_write(struct bytes value)
 {
-    struct write_batch batch;
+    struct write_record write;
     struct write_header header;
     struct status status;
-    if (record_get_write(value, &table, NULL, &batch, &status) != STATUS_OK) {
+    if (record_get_write(value, &table, &write, &status) != STATUS_OK) {
         fuzz_check_failure(&status);
         return;
     }
-    const struct change change = record_put_write(&table, 1, &batch, &header);
+    const void *parts[WRITE_PARTS];
     uint64_t at = 0;
+    for (int part = 0; part < WRITE_PARTS; at += write.count * write.id_bytes[part++])
+        parts[part] = write.id_bytes[part] ? write.content + (write.filed ? 0 : at) : NULL;
+    const struct pending_write pending = {(struct table *)&table,
+                                          1,
+                                          {.ids = parts[WRITE_IDS],
+                                           .count = write.count,
+                                           .rows = parts[WRITE_ROWS],
+                                           .tags = parts[WRITE_TAGS]}};
+    const struct bytes checksums = {write.content, write.pieces * sizeof(uint64_t)};
+    const struct change change = write.filed ? record_put_filed_write(&pending, checksums, &header)
+                                             : record_put_write(&table, 1, &pending.batch, &header);
+    at = 0;
     for (const struct bytes *part = change.parts; part < change.parts + CHANGE_PARTS; part++) {
         ck_assert(!part->size ||
                   memcmp(part->data, (const char *)value.data + at, part->size) == 0);
         at += part->size;
     }
     ck_assert_uint_eq(at, value.size);
-    free(taken[0]);
-    free(taken[1]);
-    taken[0] = taken[1] = NULL;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -106,6 +117,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     try_table(value);
     try_source(value);
     try_counters(value);
+    try_leftover(value);
     try_write(value);
     return 0;
 }

@@ -21,7 +21,8 @@ enum choice {
     CHOICES,
 };
 
-static const char format[] = "hotrow state 1\n";
+static const char format[] = "hotrow state 2\n";
+static const char old_format[] = "hotrow state 1\n";
 static const char *format_path;
 static const char *hot_paths[TABLES];
 static struct engine_config config;
@@ -78,7 +79,7 @@ void fuzz_start(void)
     make_tables();
     format_path = files_path("state/format");
     const int64_t ids[] = {5, 5, -1, ROWS, INT64_MIN, 0};
-    seed(CHOICE_FORMAT, "hotrow state 2\n", strlen(format));
+    seed(CHOICE_FORMAT, "hotrow state 3\n", strlen(format));
     seed(CHOICE_HOT, ids, sizeof ids);
     seed(CHOICE_SEALED_HOT, ids, sizeof ids);
 }
@@ -126,7 +127,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     ck_assert(choice != CHOICE_FORMAT ||
-              (size >= strlen(format) && memcmp(data, format, strlen(format)) == 0));
+              (size >= strlen(format) && (memcmp(data, format, strlen(format)) == 0 ||
+                                          memcmp(data, old_format, strlen(format)) == 0)));
     check_recovery(engine);
     engine_close(engine);
     return 0;

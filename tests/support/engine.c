@@ -66,13 +66,21 @@ void fixture_close(void)
     engine = NULL;
 }
 
+enum status_code fixture_try_reopen(struct engine_config config, struct status *status)
+{
+    struct engine *opened;
+    fixture_close();
+    config.backend = suite_backend();
+    TRY(engine_open(&config, &opened, status));
+    engine = opened;
+    customised = true;
+    return STATUS_OK;
+}
+
 void fixture_reopen(struct engine_config config)
 {
     struct status status;
-    fixture_close();
-    config.backend = suite_backend();
-    ASSERT_OK(engine_open(&config, &engine, &status), &status);
-    customised = true;
+    ASSERT_OK(fixture_try_reopen(config, &status), &status);
 }
 
 struct engine *fixture_engine(void)

@@ -20,6 +20,7 @@ struct session *fixture_session(void);
 struct engine_config fixture_config(void);
 /* Replaces the engine, for this test. The backend is filled in. */
 void fixture_reopen(struct engine_config config);
+enum status_code fixture_try_reopen(struct engine_config config, struct status *status);
 void fixture_close(void);
 
 /* Runs a request, in the fixture's session unless it has one. Its results last until the test ends

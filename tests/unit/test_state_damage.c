@@ -161,13 +161,13 @@ END_TEST
 START_TEST(another_format_is_refused)
 {
     make_state();
-    files_write("state/format", "hotrow state 2\n", 15);
-    assert_refused("state", "format 2, from a newer release");
+    files_write("state/format", "hotrow state 3\n", 15);
+    assert_refused("state", "format 3, from a newer release");
     files_write("state/format", "something else", 14);
     assert_refused("state", "is not hotrow's");
     files_remove("state/format");
     assert_refused("state", "\"format\" is missing");
-    files_write("state/format", "hotrow state 1\n", 15);
+    files_write("state/format", "hotrow state 2\n", 15);
     assert_whole();
     assert_refused("state", "another hotrowd is using it");
     assert_refused("dense", "Not a directory");
