@@ -19,5 +19,4 @@ foreach(file IN LISTS targets)
 endforeach()
 target_link_options(hotrow-fuzz-requests PRIVATE LINKER:--wrap=host_memory_check
                     LINKER:--wrap=host_memory_take LINKER:--wrap=host_memory_settle)
-target_link_options(hotrow-fuzz-records PRIVATE LINKER:--wrap=lease_take)
 target_link_libraries(hotrow-fuzz-numbers PRIVATE hotrow_cli)
