@@ -1,6 +1,7 @@
 /* The real daemon, with its state kept, in a cgroup of 512 MiB. Every request is served or refused;
  * the daemon is never killed, serves again afterwards, and restarts under the same cap.
  * HOTROW_TEST_CAP_MIB sets another cap, and HOTROW_TEST_MIXTURES runs more seeds. */
+#include <glob.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
@@ -23,6 +24,7 @@ enum {
 
 static const struct demand_rows small_rows = {"small", 0, 8};
 
+static char shared_folder[] = "/dev/shm/hotrow-test-XXXXXX";
 static struct daemon capped;
 static struct wire wire;
 static unsigned ballast_count;
@@ -38,14 +40,28 @@ static uint64_t cap_bytes(void)
     return from_environment("HOTROW_TEST_CAP_MIB", 512) * MIB;
 }
 
-static void make_cgroup(void)
+static void set_up_suite(void)
 {
     cgroup_make(cap_bytes());
+    ck_assert_ptr_nonnull(mkdtemp(shared_folder));
+}
+
+static void tear_down_suite(void)
+{
+    glob_t left;
+    if (glob(wire_format("%s/*", shared_folder), 0, NULL, &left) == 0) {
+        for (size_t i = 0; i < left.gl_pathc; i++)
+            remove(left.gl_pathv[i]);
+        globfree(&left);
+    }
+    remove(shared_folder);
+    cgroup_remove();
 }
 
 static void launch(void)
 {
-    daemon_start(&capped, DAEMON_FLAGS("--state-dir", "state"));
+    daemon_start(&capped, DAEMON_FLAGS("--state-dir", "state", "--data-root", capped.root,
+                                       "--data-root", shared_folder));
     wire = wire_open(&capped);
 }
 
@@ -238,6 +254,23 @@ START_TEST(updates_beside_a_snapshot_are_served_or_refused)
 }
 END_TEST
 
+/* Such files are memory, which the cgroup of their writer pays for. */
+START_TEST(snapshots_to_a_file_system_in_memory_are_refused)
+{
+    create_dense("items", 16 * MIB_ROWS);
+    leave_only(56 * MIB);
+    unsigned made = 0;
+    while (demand(&wire, "snapshot", "{'table':'items','path':'%s/%u.safetensors'}", shared_folder,
+                  made))
+        made++;
+    ck_assert_uint_ge(made, 2);
+    expect_small_work();
+    while (made-- > 0)
+        ck_assert_int_eq(remove(wire_format("%s/%u.safetensors", shared_folder, made)), 0);
+    expect_recovery();
+}
+END_TEST
+
 START_TEST(a_sparse_table_that_has_filled_the_cap_comes_back)
 {
     wire_call(&wire, "create", "{'table':'items','dim':256,'keys':'sparse'}");
@@ -369,7 +402,7 @@ static bool mix_swap(struct mixer *mixer)
     if (mixer->swaps)
         return demand(&mixer->wire, "load",
                       "{'table':'swapped','path':'swapped.safetensors','replace':true}");
-    return demand_update(&mixer->wire, (struct demand_rows){"swapped", 0, 2 * BLOCK_ROWS}, 1);
+    return demand_update(&mixer->wire, (struct demand_rows){"swapped", 0, 8 * MIB_ROWS}, 1);
 }
 
 static bool mix_leave(struct mixer *mixer)
@@ -470,13 +503,14 @@ static const char *skip_reason(void)
 
 SUITE_WITH(memory_cap, .skip_reason = skip_reason)
 {
-    tcase_add_unchecked_fixture(tests, make_cgroup, cgroup_remove);
+    tcase_add_unchecked_fixture(tests, set_up_suite, tear_down_suite);
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_loop_test(tests, unused_tickets_are_refused, 0, 2);
     tcase_add_test(tests, many_small_tables_are_refused);
     tcase_add_test(tests, an_update_of_plain_arrays_is_refused);
     tcase_add_loop_test(tests, a_durable_update_of_97_mib_is_served_or_refused, 0, 3);
     tcase_add_test(tests, updates_beside_a_snapshot_are_served_or_refused);
+    tcase_add_test(tests, snapshots_to_a_file_system_in_memory_are_refused);
     tcase_add_test(tests, a_sparse_table_that_has_filled_the_cap_comes_back);
     tcase_add_test(tests, clients_that_do_not_read_leave_the_reserve_to_others);
     tcase_add_test(tests, an_operator_can_drop_a_table_when_the_reserve_has_gone_too);
