@@ -5,10 +5,13 @@
 #include "daemon/engine/detour.h"
 #include "daemon/engine/tickets.h"
 #include "kernels/cpu/grain.h"
+#include "protocol/clock.h"
 
 enum {
     GPU_BYTES = 1 << 30,
     THREAD_BYTES = 4 << 20,
+    RECENT_NS = 1000000000,
+    LONE_STEP_FACTOR = 16,
     KEY_BYTES = 512, /* that admitting a key counts as */
     GPU_STEP_KEYS = 1 << 20,
     CPU_STEP_KEYS = 1 << 14, /* One thread runs the cache stages there. */
@@ -28,10 +31,27 @@ uint64_t bulk_bytes(const struct lane *lane)
     return backend->is_gpu ? GPU_BYTES : THREAD_BYTES * max_u64(workers_count(backend->workers), 2);
 }
 
+/* A size that a test has set stays as it is. */
+static uint64_t step_factor(const struct lane *lane)
+{
+    static const enum lane_name cache_users[] = {LANE_LOOKUP, LANE_PREFETCH, LANE_WRITE};
+    const uint64_t now_ns = clock_coarse_ns();
+    for (size_t i = 0; i < sizeof cache_users / sizeof *cache_users; i++)
+        if (now_ns < lane->context->lanes[cache_users[i]].served_ns + RECENT_NS)
+            return 1;
+    return lane->context->bulk_bytes > 0 ? 1 : LONE_STEP_FACTOR;
+}
+
+uint64_t bulk_step_bytes(const struct lane *lane)
+{
+    return bulk_bytes(lane) * step_factor(lane);
+}
+
 uint32_t bulk_step_keys(const struct lane *lane)
 {
-    return (uint32_t)min_u64(divide_up(bulk_bytes(lane), KEY_BYTES),
-                             lane->scratch->backend->is_gpu ? GPU_STEP_KEYS : CPU_STEP_KEYS);
+    const uint64_t most =
+        lane->scratch->backend->is_gpu ? GPU_STEP_KEYS : CPU_STEP_KEYS * step_factor(lane);
+    return (uint32_t)min_u64(divide_up(bulk_step_bytes(lane), KEY_BYTES), most);
 }
 
 /* Work is counted in bytes, and as a double, since sizes that will be refused may be anything. */

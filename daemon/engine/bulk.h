@@ -6,10 +6,12 @@
 
 #include "daemon/engine/lane.h"
 
-/* What the lane's backend reads and writes in about a millisecond. A request with more work is
- * heavy, and a step of one has this much. */
+/* What the lane's backend reads and writes in about a millisecond. More makes a request heavy. */
 uint64_t bulk_bytes(const struct lane *lane);
-/* The distinct keys that it probes, or admits, in a step. */
+/* A step's work: as much while small requests are about, and more while there are none, since each
+ * step costs a wait and a sweep of the cache's lines. */
+uint64_t bulk_step_bytes(const struct lane *lane);
+/* The same in distinct keys to probe, or to admit. */
 uint32_t bulk_step_keys(const struct lane *lane);
 
 /* The lane of a lookup, a prefetch or a release, which has not been checked yet. */

@@ -111,7 +111,7 @@ static struct gather_feature slice(struct gather_feature gather, uint32_t first,
 /* Gives the lane a slice of each of the next features, and returns how many. */
 static uint32_t plan_step(struct lane *lane, struct cursor *cursor)
 {
-    const uint64_t room = bulk_bytes(lane);
+    const uint64_t room = bulk_step_bytes(lane);
     uint32_t count = 0;
     for (uint64_t bytes = 0; bytes < room && cursor->feature < cursor->end;) {
         const struct feature *feature = *cursor->feature;

@@ -154,8 +154,10 @@ static void *run_lane(void *argument)
         const bool stopping = lane->stopping;
         lane->roused = false;
         struct request *waiting = lane_take_round(lane);
-        if (waiting)
+        if (waiting) {
+            atomic_store_explicit(&lane->served_ns, lane->progress_ns, memory_order_relaxed);
             lane->role->serve(lane, waiting);
+        }
         const uint64_t until_ns = lane->role->tend ? lane->role->tend(lane) : 0;
         if (lane->backlogs)
             continue;

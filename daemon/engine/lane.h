@@ -93,7 +93,8 @@ struct lane {
     const struct lane_role *role;
     pthread_t thread;
     _Alignas(64) _Atomic uint64_t progress_ns; /* of its latest step; 0 while it is idle */
-    struct backlog *backlogs; /* those that are not empty, in the order of their turns */
+    _Atomic uint64_t served_ns; /* when its latest round began, by the coarse clock */
+    struct backlog *backlogs;   /* those that are not empty, in the order of their turns */
     struct backlog **backlogs_end;
     struct backlog sessionless;
     _Alignas(64) _Atomic(struct request *) queue; /* newest first */

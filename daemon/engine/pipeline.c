@@ -533,6 +533,15 @@ static bool form_groups(struct run *run)
     return run->groups != NULL;
 }
 
+/* Hardly more than the batch has, since a step's arrays are sized by it; and never 0. */
+static uint32_t step_keys_of(const struct run *run)
+{
+    uint64_t keys = 1;
+    for (uint32_t i = 0; i < run->feature_count; i++)
+        keys += run->features[i]->gather.ids.count;
+    return (uint32_t)min_u64(keys, bulk_step_keys(run->lane));
+}
+
 enum status_code pipeline_run(struct pipeline *pipeline, struct feature **features, uint32_t count,
                               struct status *status)
 {
@@ -550,7 +559,7 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate the list of locked lines");
     if (run.lane->role->bulk && run.shares_caches)
-        run.step_keys = bulk_step_keys(run.lane);
+        run.step_keys = step_keys_of(&run);
     run.yields = pipeline->prefetch || run.step_keys > 0;
     const enum status_code code = run_stages(&run, status);
     leave_stage(&run, true);

@@ -335,6 +335,7 @@ START_TEST(the_cpu_route_has_a_lane_for_them_too)
     ck_assert(!ends_within(update, TURN_NS));
     fixture_submit(heavy);
     overtake(small_lookup(small, REQUEST_LOOKUP));
+    ck_assert_uint_eq(fixture_place(heavy), 0);
     release();
     ASSERT_OK(fixture_await(prefetch), &prefetch->status);
     ASSERT_OK(fixture_await(update), &update->status);
