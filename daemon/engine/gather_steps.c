@@ -46,11 +46,11 @@ static void read_offsets(struct lane *lane, struct cursor *cursor)
     struct feature *feature = *cursor->feature;
     const struct gather_feature *gather = &feature->gather;
     struct tensor readable = {.data = (void *)gather->offsets.data};
+    cursor->offsets = gather->offsets;
     if (!lane->scratch->backend->shares_host_memory &&
         bounds_read_back(feature, gather->offsets, 0, gather->offsets.count, &readable) !=
             STATUS_OK)
         return;
-    cursor->offsets = gather->offsets;
     cursor->offsets.data = readable.data;
     if (!gather->loose_ends && (integers_at(cursor->offsets, 0) != 0 ||
                                 integers_at(cursor->offsets, feature->rows) != gather->ids.count))

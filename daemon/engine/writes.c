@@ -9,6 +9,7 @@
 #include "daemon/engine/group.h"
 #include "daemon/store/host_memory.h"
 #include "daemon/store/remote/link.h"
+#include "daemon/store/write.h"
 
 /* Each takes milliseconds: writing more than the first, and freeing the second. */
 #define BULK_WRITE_BYTES (UINT64_C(1) << 20)
@@ -27,6 +28,7 @@ static struct table *find_table(struct lane *lane, struct request *request)
     return NULL;
 }
 
+/* While no other thread writes to the table, unless that is remote. */
 static bool is_large(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
@@ -34,7 +36,9 @@ static bool is_large(const struct request *request, const struct table *table)
         return table->shown_host_bytes > BULK_DROP_BYTES;
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
-    return tensor_count(&args->ids) * id_bytes > BULK_WRITE_BYTES;
+    const uint64_t count = tensor_count(&args->ids);
+    return count * id_bytes > BULK_WRITE_BYTES ||
+           (!table->link && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }
 
 static bool is_bulk(const struct request *request, const struct table *table)

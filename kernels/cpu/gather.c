@@ -293,9 +293,10 @@ static void gather_stretch(void *context, uint64_t begin, uint64_t end, unsigned
     for (uint32_t i = feature_at(gather, begin); gather->starts[i] < end; i++) {
         const uint64_t start = gather->starts[i];
         const uint64_t stop = min_u64(end, gather->starts[i + 1]);
-        if (start == stop)
+        const uint32_t rows = output_rows(&gather->features[i]);
+        if (rows == 0 || start == stop)
             continue;
-        const uint64_t cost = (gather->starts[i + 1] - start) / output_rows(&gather->features[i]);
+        const uint64_t cost = (gather->starts[i + 1] - start) / rows;
         gather_rows(&gather->features[i], &gather->tallies[i],
                     (uint32_t)divide_up(max_u64(begin, start) - start, cost),
                     (uint32_t)divide_up(stop - start, cost));

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "protocol/clock.h"
+#include "tests/support/disk_spy.h"
+#include "tests/support/files.h"
 #include "tests/support/model.h"
 
 #define PATIENCE_NS UINT64_C(20000000000)
@@ -15,6 +17,7 @@ enum {
     ROWS = 1 << 15,
     DIM = 32,
     POLL_US = 50,
+    WRITERS = 16,
 };
 
 /* The backend's gathers and probes, at which the first thread to come is stopped. */
@@ -54,13 +57,10 @@ static void release(void)
 }
 
 /* Lanes keep the table of operations that they started with. */
-static void open_engine(enum route route, uint64_t bulk_bytes)
+static void open_with(struct engine_config config)
 {
     static struct backend_ops ops;
     static struct cache_ops cache_ops;
-    struct engine_config config = fixture_config();
-    config.route = route;
-    config.bulk_bytes = bulk_bytes;
     real = suite_backend()->ops;
     cache_ops = *real->cache;
     cache_ops.probe = probe;
@@ -70,6 +70,14 @@ static void open_engine(enum route route, uint64_t bulk_bytes)
     suite_backend()->ops = &ops;
     fixture_reopen(config);
     suite_backend()->ops = real;
+}
+
+static void open_engine(enum route route, uint64_t bulk_bytes)
+{
+    struct engine_config config = fixture_config();
+    config.route = route;
+    config.bulk_bytes = bulk_bytes;
+    open_with(config);
 }
 
 static bool ends_within(const struct request *request, uint64_t limit_ns)
@@ -200,7 +208,7 @@ START_TEST(small_requests_pass_a_heavy_lookup)
 {
     open_engine(ROUTE_GPU, BULK_BYTES);
     const struct model *large = table_of("large", ROWS, model_placed(0));
-    struct model *small = table_of("small", 64, model_placed(_i % 2 * 16));
+    struct model *small = table_of("small", 64, model_placed(_i % 2 ? 16 : 0));
     struct request *heavy = model_request(REQUEST_LOOKUP, heavy_args(large, _i));
     start_and_stop(heavy, true);
     overtake_with_each_kind(small);
@@ -320,6 +328,43 @@ START_TEST(a_write_to_its_table_holds_nobody_up)
 }
 END_TEST
 
+START_TEST(writes_that_wait_for_it_share_a_commit)
+{
+    struct engine_config config = fixture_config();
+    struct status status;
+    struct request *updates[WRITERS];
+    files_setup_in_memory();
+    disk_spy_start(files_folder());
+    config.bulk_bytes = BULK_BYTES / 16;
+    config.state.directory = files_folder();
+    open_with(config);
+    ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
+    const struct model *large = table_of("large", ROWS / 16, model_placed(0));
+    const struct model *small = table_of("small", 64, model_placed(0));
+    struct request *heavy = model_request(REQUEST_LOOKUP, heavy_args(large, SHAPE_BAGS));
+    start_and_stop(heavy, true);
+    const int syncs = disk_spy_syncs();
+    for (int i = 0; i < WRITERS; i++) {
+        updates[i] = small_update(large);
+        updates[i]->session = engine_session_open(fixture_engine());
+        fixture_submit(updates[i]);
+    }
+    overtake(small_update(small)); /* So the write lane has passed them all on. */
+    finish_and_check(heavy, large, SHAPE_BAGS);
+    uint64_t versions = 0;
+    for (int i = 0; i < WRITERS; i++) {
+        ASSERT_OK(fixture_await(updates[i]), &updates[i]->status);
+        versions |= UINT64_C(1) << (updates[i]->result.write.version - large->version - 1);
+        engine_session_close(fixture_engine(), updates[i]->session);
+    }
+    ck_assert_uint_eq(versions, (1U << WRITERS) - 1);
+    ck_assert_int_lt(disk_spy_syncs() - syncs, WRITERS);
+    fixture_close();
+    disk_spy_stop();
+    files_teardown();
+}
+END_TEST
+
 /* Its backend cannot be stopped, so the heavy lookup is held by a write to its table, which waits
  * in turn for a prefetch. */
 START_TEST(the_cpu_route_has_a_lane_for_them_too)
@@ -381,6 +426,7 @@ SUITE(engine_bulk)
     tcase_add_loop_test(tests, they_pass_between_the_steps_of_a_batch_that_misses, 0, 2);
     tcase_add_test(tests, a_batch_evicts_none_of_its_own_rows);
     tcase_add_test(tests, a_write_to_its_table_holds_nobody_up);
+    tcase_add_test(tests, writes_that_wait_for_it_share_a_commit);
     tcase_add_test(tests, the_cpu_route_has_a_lane_for_them_too);
     tcase_add_loop_test(tests, a_fault_in_a_late_step_has_its_own_position, 0, SHAPE_ONE_BAG);
     tcase_add_test(tests, steps_check_the_ends_of_the_offsets);
