@@ -197,6 +197,8 @@ int main(int argc, char **argv)
         puts("hotrowd " HOTROW_VERSION);
     } else if (options.check) {
         exit_status = check(&options);
+    } else if (options.reload) {
+        exit_status = reload_channel_ask((pid_t)options.reload) ? EXIT_SUCCESS : EXIT_FAILURE;
     } else {
         exit_status = serve(&options);
     }

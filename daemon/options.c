@@ -46,7 +46,7 @@ void options_print_help(FILE *stream)
           "  hotrowd --backend cuda --gpu-memory 8G --data-root /srv/models\n"
           "  hotrowd --config /etc/hotrow/hotrow.conf --check\n\n"
           "SIGTERM or SIGINT stops it, once the requests in flight are answered.\n"
-          "SIGHUP reloads the configured tables whose files have changed.\n",
+          "SIGHUP reloads the configured tables that have changed, as --reload does.\n",
           stream);
 }
 
@@ -128,7 +128,8 @@ enum status_code options_parse(int argc, char **argv, struct options *options,
         return status_fail(status, cause.code, "%s (see hotrowd --help)", cause.message);
     }
     const char *config = options->config;
-    if (config && !options->help && !options->version) {
+    const bool serves = !options->help && !options->version && !options->reload;
+    if (config && serves) {
         options_free(options);
         *options = settings_defaults();
         TRY(config_read(config, options, status));
@@ -138,7 +139,7 @@ enum status_code options_parse(int argc, char **argv, struct options *options,
     options->argv = argv;
     options->access.shares_files = options->data_roots.count > 0;
     TRY(default_data_root(options, status));
-    return options->help || options->version ? STATUS_OK : remote_settings_check(options, status);
+    return serves ? remote_settings_check(options, status) : STATUS_OK;
 }
 
 void options_free(struct options *options)

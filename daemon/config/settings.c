@@ -25,6 +25,8 @@ const struct setting daemon_settings[] = {
      .help = "read settings and tables from an INI file; flags override it"},
     {"check", NULL, setting_switch, OPTION(check), .flag_only = true,
      .help = "check the settings and the headers of the tables' files, and exit"},
+    {"reload", "PID", setting_number, OPTION(reload), .most = INT32_MAX, .flag_only = true,
+     .help = "have that daemon reload its tables, wait for the outcome, and exit"},
     {"socket", "PATH", setting_path, OPTION(socket),
      .help = "where to listen (default: $" ADDRESS_VARIABLE ", or " ADDRESS_DEFAULT ")"},
     {"backend", "NAME", setting_choice, OPTION(backend), .choices = backend_choice_names,
@@ -195,7 +197,7 @@ enum status_code settings_add_table(struct setting_list *tables, const char *nam
     *table = setting_append(tables, sizeof **table, arena, status);
     if (!*table)
         return STATUS_OUT_OF_MEMORY;
-    (*table)->load = (struct load_args){.table = name, .trusted = true};
+    (*table)->load = (struct load_args){.table = name, .trusted = true, .options.complete = true};
     return STATUS_OK;
 }
 

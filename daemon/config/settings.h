@@ -4,6 +4,7 @@
 
 #include "daemon/config/setting.h"
 #include "daemon/config/state_directory.h"
+#include "daemon/engine/configured.h"
 #include "daemon/engine/engine.h"
 #include "daemon/log.h"
 #include "daemon/service/http.h"
@@ -20,6 +21,7 @@ struct configured_table {
     unsigned line;             /* of its heading; 0 if a flag gave its path */
     uint64_t digest;           /* of its section's keys and values */
     struct fingerprint loaded; /* the last time */
+    struct load_history history;
 };
 
 /* Strings lie in the arguments, the environment or the arena. A number is 0 where absent. */
@@ -47,6 +49,7 @@ struct options {
     struct setting_list data_roots; /* of const char * */
     struct setting_list tables;     /* of struct configured_table */
     unsigned lines[SETTINGS_MOST];  /* of each row's key in the file; 0 if none, or overridden */
+    uint64_t reload;                /* the process to ask */
     bool check;
     bool help;
     bool version;

@@ -2,10 +2,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "daemon/engine/join.h"
-#include "daemon/formats/checksum.h"
 #include "daemon/formats/source.h"
 #include "daemon/store/placement.h"
 
@@ -46,9 +44,10 @@ enum status_code tables_check(const struct options *options, struct status *stat
 }
 
 static enum status_code load(struct engine *engine, const struct options *options,
-                             const struct configured_table *table, struct status *status)
+                             struct configured_table *table, struct status *status)
 {
     struct request request = {.kind = REQUEST_LOAD, .args.load = table->load};
+    request.args.load.history = &table->history;
     const enum status_code code = engine_run(engine, &request);
     arena_clear(&request.arena);
     *status = request.status;
@@ -58,7 +57,7 @@ static enum status_code load(struct engine *engine, const struct options *option
 static enum status_code load_some(struct engine *engine, const struct options *options, bool placed,
                                   struct status *status)
 {
-    const struct configured_table *tables = options->tables.items;
+    struct configured_table *tables = options->tables.items;
     for (size_t i = 0; i < options->tables.count; i++)
         if (placement_is_claimed(&tables[i].load.options) == placed)
             TRY(load(engine, options, &tables[i], status));
@@ -98,11 +97,7 @@ struct fingerprint tables_fingerprint(const struct configured_table *table)
     if (options.path)
         source_open_files(&options, files, &count, &status);
     for (size_t i = 0; i < count; i++) {
-        struct stat file = {0};
-        fstat(files[i].descriptor, &file);
-        const uint64_t facts[] = {file.st_dev, file.st_ino, (uint64_t)file.st_size,
-                                  (uint64_t)file.st_mtim.tv_sec, (uint64_t)file.st_mtim.tv_nsec};
-        stamp = checksum_bytes(facts, sizeof facts, stamp);
+        stamp = file_stamp(&files[i], stamp);
         file_close(&files[i]);
     }
     return (struct fingerprint){table->digest + 1, stamp};

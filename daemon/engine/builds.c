@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/engine/configured.h"
 #include "daemon/engine/swap.h"
 #include "daemon/engine/temporary.h"
 #include "daemon/engine/upload.h"
@@ -32,11 +33,10 @@ void builds_report(struct request *request, const struct table_info *info)
     log_table(info);
 }
 
-static enum status_code build(struct lane *lane, struct request *request, const struct build *plan,
-                              const struct source_record *source)
+static enum status_code build(struct lane *lane, struct request *request, const struct build *plan)
 {
     struct table_info info;
-    TRY(swap_in(lane, plan, source, request->carry, &info, &request->status));
+    TRY(swap_in(lane, plan, NULL, request->carry, &info, &request->status));
     builds_report(request, &info);
     return STATUS_OK;
 }
@@ -69,8 +69,7 @@ static enum status_code create(struct lane *lane, struct request *request)
                         .options = args->options,
                         .dim = (uint32_t)args->dim,
                         .rows = args->rows.value,
-                        .sparse = args->sparse},
-        NULL);
+                        .sparse = args->sparse});
 }
 
 static enum status_code load_all(struct lane *lane, struct request *request,
@@ -128,25 +127,8 @@ static enum status_code load(struct lane *lane, struct request *request)
         return upload_run(lane, request, &file);
     if (args->all)
         return load_all(lane, request, &file);
-    struct source_record source;
-    const bool configured = args->trusted && lane->context->state;
-    if (configured && args->replace) {
-        TRY(state_describe_source(lane->context->state, args->table, &file, &args->options, &source,
-                                  &request->status));
-        const enum source_standing standing = state_weigh_source(lane->context->state, &source);
-        if (standing != SOURCE_OTHER && args->unless_stored)
-            return STATUS_OK;
-        if (standing == SOURCE_WRITTEN)
-            return status_fail(&request->status, STATUS_CONFLICT,
-                               "its file is the same, and loading that again would lose the writes "
-                               "since; restart the daemon to change only its options");
-    } else if (configured) {
-        bool settled;
-        TRY(state_match_source(lane->context->state, args->table, &file, &args->options, &source,
-                               &settled, &request->status));
-        if (settled)
-            return STATUS_OK;
-    }
+    if (configured_takes(lane, args))
+        return configured_load(lane, request, &file);
     return build(
         lane, request,
         &(struct build){.name = args->table,
@@ -154,8 +136,7 @@ static enum status_code load(struct lane *lane, struct request *request)
                         .options = args->options,
                         .file = &file,
                         .replace = args->replace,
-                        .if_generation = args->if_generation},
-        configured ? &source : NULL);
+                        .if_generation = args->if_generation});
 }
 
 static void warm_stored(struct lane *lane, struct table *table)

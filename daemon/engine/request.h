@@ -69,9 +69,7 @@ struct load_args {
     bool replace;
     struct optional if_generation; /* of the table that it replaces */
     bool trusted; /* the operator's own path, which need not lie under a data root */
-    /* For a trusted swap: nothing is done, and the result is zeros, if the state directory has the
-     * table from a file with the same bytes. */
-    bool unless_stored;
+    struct load_history *history; /* of a configured table: see configured.h */
     struct table_options options;
 };
 

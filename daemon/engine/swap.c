@@ -47,13 +47,13 @@ static void finish(struct lane *lane, struct building *building, struct new_tabl
 }
 
 static enum status_code prepare(struct lane *lane, const struct build *build,
-                                const struct source_record *source, struct building *building,
-                                struct new_table *made, struct status *status)
+                                struct building *building, struct new_table *made,
+                                struct status *status)
 {
     TRY(build_begin(lane->store, lane->stream, build, building, status));
     made->table = building->table;
-    enum status_code code = source ? state_confirm_source(source, build->file, status) : STATUS_OK;
-    if (code == STATUS_OK && build->file)
+    enum status_code code = STATUS_OK;
+    if (build->file)
         code = state_write_draft(state_for(lane, made->table), made->table, &made->draft, status);
     if (code != STATUS_OK) {
         build_abandon(lane->store, building);
@@ -64,7 +64,7 @@ static enum status_code prepare(struct lane *lane, const struct build *build,
 
 struct swap {
     struct lane *lane;
-    const struct source_record *source;
+    const struct swap_steps *steps;
     struct carry *carry;
     struct building building;
     struct new_table made;
@@ -105,21 +105,26 @@ static enum status_code catch_up_wholly(void *context, struct status *status)
 static enum status_code record(void *context, struct status *status)
 {
     const struct swap *swap = context;
+    const struct swap_steps *steps = swap->steps;
+    if (steps)
+        TRY(steps->switching(steps->context, swap->made.draft.last_version > 0, status));
     return state_commit_tables(state_for(swap->lane, swap->made.table), &swap->made, 1,
-                               swap->source, status);
+                               steps ? steps->source : NULL, status);
 }
 
 enum status_code swap_in(struct lane *lane, const struct build *build,
-                         const struct source_record *source, struct carry *carry,
+                         const struct swap_steps *steps, struct carry *carry,
                          struct table_info *info, struct status *status)
 {
     struct swap swap = {
-        .lane = lane, .source = source, .carry = build->owner == OWNER_PUBLIC ? carry : NULL};
-    TRY(prepare(lane, build, source, &swap.building, &swap.made, status));
+        .lane = lane, .steps = steps, .carry = build->owner == OWNER_PUBLIC ? carry : NULL};
+    TRY(prepare(lane, build, &swap.building, &swap.made, status));
     swap.building.catch_up = swap.carry ? catch_up_wholly : NULL;
     swap.building.record = record;
     swap.building.context = &swap;
-    enum status_code code = swap.carry ? catch_up_ahead(&swap, status) : STATUS_OK;
+    enum status_code code = steps ? steps->built(steps->context, status) : STATUS_OK;
+    if (code == STATUS_OK && swap.carry)
+        code = catch_up_ahead(&swap, status);
     if (code == STATUS_OK)
         code = swap_commit(lane, &swap.building, info, status);
     else
@@ -155,8 +160,8 @@ enum status_code swap_in_all(struct lane *lane, const struct build *builds, size
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu tables", count);
     struct new_table *made = (struct new_table *)(buildings + count);
     size_t ready = 0;
-    while (ready < count && prepare(lane, &builds[ready], NULL, &buildings[ready], &made[ready],
-                                    status) == STATUS_OK)
+    while (ready < count &&
+           prepare(lane, &builds[ready], &buildings[ready], &made[ready], status) == STATUS_OK)
         ready++;
     const enum status_code code =
         ready < count ? status->code : commit_all(lane, buildings, made, count, infos, status);

@@ -11,10 +11,19 @@
 #include "daemon/engine/lane.h"
 #include "daemon/store/build.h"
 
+/* What the load of a configured table adds. Either step may fail the swap. */
+struct swap_steps {
+    const struct source_record *source;                              /* for state_commit_tables() */
+    enum status_code (*built)(void *context, struct status *status); /* and its draft written */
+    /* With writes paused, just before the new table is stored. `carried` if it has taken any. */
+    enum status_code (*switching)(void *context, bool carried, struct status *status);
+    void *context;
+};
+
 /* On success `info` describes the table as it started. A failure leaves the old one serving.
- * `source` is for state_commit_tables(). It and `carry` may be NULL. */
+ * `steps` and `carry` may be NULL. */
 enum status_code swap_in(struct lane *lane, const struct build *build,
-                         const struct source_record *source, struct carry *carry,
+                         const struct swap_steps *steps, struct carry *carry,
                          struct table_info *info, struct status *status);
 /* All or none, under names that are free. */
 enum status_code swap_in_all(struct lane *lane, const struct build *builds, size_t count,

@@ -1,10 +1,20 @@
 #include "daemon/service/reload.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 #include "daemon/config/tables.h"
 #include "daemon/server/state.h"
 #include "daemon/systemd.h"
+
+enum {
+    PATIENCE_MS = 60000,
+};
+
+struct former_table {
+    struct source_record source;
+    struct former_table *next;
+};
 
 static atomic_bool signalled_early;
 
@@ -28,6 +38,35 @@ void reload_prepare(struct reload *reload, const struct options *options)
         table_at(reload, i)->loaded = tables_fingerprint(table_at(reload, i));
 }
 
+/* Without memory its file counts as changed, should the section come back. */
+static void remember_former(struct reload *reload, const struct configured_table *table)
+{
+    log_write(LOG_LEVEL_WARNING,
+              "table \"%s\" is no longer configured, but serves until it is dropped",
+              table->load.table);
+    struct former_table *former = table->history.source.generation ? malloc(sizeof *former) : NULL;
+    if (!former)
+        return;
+    *former = (struct former_table){table->history.source, reload->former};
+    reload->former = former;
+}
+
+static void welcome_back(struct reload *reload)
+{
+    for (struct former_table **link = &reload->former; *link;) {
+        struct former_table *former = *link;
+        struct configured_table *table =
+            settings_find_table(&reload->options.tables, former->source.name);
+        if (!table) {
+            link = &former->next;
+            continue;
+        }
+        table->history.source = former->source;
+        *link = former->next;
+        free(former);
+    }
+}
+
 static enum status_code read_again(struct reload *reload, struct status *status)
 {
     struct options old = reload->options;
@@ -36,16 +75,17 @@ static enum status_code read_again(struct reload *reload, struct status *status)
         reload->options = old;
         return status->code;
     }
+    welcome_back(reload);
     for (size_t i = 0; i < old.tables.count; i++) {
         const struct configured_table *before = (struct configured_table *)old.tables.items + i;
         struct configured_table *now =
             settings_find_table(&reload->options.tables, before->load.table);
-        if (now)
+        if (now) {
             now->loaded = before->loaded;
-        else
-            log_write(LOG_LEVEL_WARNING,
-                      "table \"%s\" is no longer configured, but serves until it is dropped",
-                      before->load.table);
+            now->history = before->history;
+        } else {
+            remember_former(reload, before);
+        }
     }
     options_free(&old);
     return STATUS_OK;
@@ -62,44 +102,66 @@ static void hand_back(struct request *request)
 static bool load_next(struct reload *reload)
 {
     for (; reload->position < reload->options.tables.count; reload->position++) {
-        const struct configured_table *table = table_at(reload, reload->position);
+        struct configured_table *table = table_at(reload, reload->position);
         reload->fingerprint = tables_fingerprint(table);
-        const bool same_section = reload->fingerprint.section == table->loaded.section;
-        if (same_section && reload->fingerprint.file == table->loaded.file)
+        table->history.section_changed = reload->fingerprint.section != table->loaded.section;
+        if (!table->history.section_changed && !table->history.refused &&
+            reload->fingerprint.file == table->loaded.file)
             continue;
         reload->request = (struct request){
             .kind = REQUEST_LOAD, .args.load = table->load, .done = hand_back, .owner = reload};
         reload->request.args.load.replace = true;
-        reload->request.args.load.unless_stored = same_section;
-        systemd_extend_timeout();
+        reload->request.args.load.history = &table->history;
         engine_submit(reload->server->config.engine, &reload->request);
         return true;
     }
     return false;
 }
 
+static void fail(struct reload *reload, const char *message)
+{
+    log_write(LOG_LEVEL_ERROR, "cannot reload: %s", message);
+    reload_channel_fail(&reload->channel, message);
+    reload->failed++;
+}
+
+static void tell_outcome(struct reload *reload)
+{
+    uv_timer_stop(&reload->patience);
+    systemd_notify("READY=1\nSTATUS=Serving%s", reload->failed ? "; the last reload failed" : "");
+    reload_channel_end(&reload->channel);
+}
+
+static void on_patience(uv_timer_t *timer)
+{
+    (void)timer;
+    systemd_extend_timeout();
+}
+
 static bool begin(struct reload *reload)
 {
     struct status status;
     reload->again = false;
+    reload->position = reload->swapped = reload->failed = 0;
+    reload_channel_begin(&reload->channel);
     if (read_again(reload, &status) != STATUS_OK) {
-        log_write(LOG_LEVEL_ERROR, "cannot reload: %s", status.message);
-        systemd_notify("READY=1\nSTATUS=Serving; the last reload failed");
+        fail(reload, status.message);
+        tell_outcome(reload);
         return false;
     }
     systemd_notify("RELOADING=1\nSTATUS=Reloading the tables");
-    reload->position = reload->swapped = reload->failed = 0;
+    uv_timer_start(&reload->patience, on_patience, 0, PATIENCE_MS);
     return true;
 }
 
-static void end(const struct reload *reload)
+static void end(struct reload *reload)
 {
     log_write(reload->failed ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
               "reloaded the tables: %zu loaded, %zu unchanged, %zu failed; other settings change "
               "only at a restart",
               reload->swapped, reload->options.tables.count - reload->swapped - reload->failed,
               reload->failed);
-    systemd_notify("READY=1\nSTATUS=Serving%s", reload->failed ? "; the last reload failed" : "");
+    tell_outcome(reload);
 }
 
 static void advance(struct reload *reload)
@@ -129,26 +191,34 @@ static void on_loaded(uv_async_t *loaded)
         }
     } else {
         tables_locate(&reload->options, table, &request->status);
-        log_write(LOG_LEVEL_ERROR, "cannot reload: %s", request->status.message);
-        reload->failed++;
+        fail(reload, request->status.message);
     }
     arena_clear(&request->arena);
     advance(reload);
 }
 
-static void on_signal(uv_signal_t *handle, int number)
+static void on_request(void *context)
 {
-    (void)number;
-    struct reload *reload = handle->data;
+    struct reload *reload = context;
     reload->again = true;
     if (!reload->running)
         advance(reload);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    on_request(handle->data);
 }
 
 enum status_code reload_listen(struct reload *reload, struct server *server, struct status *status)
 {
     reload->server = server;
     reload->signal.data = reload->loaded.data = reload;
+    reload->channel = (struct reload_channel){.on_request = on_request, .context = reload};
+    uv_timer_init(&server->events, &reload->patience);
+    if (reload_channel_open(&reload->channel, &server->events, status) != STATUS_OK)
+        log_write(LOG_LEVEL_WARNING, "%s; SIGHUP still reloads", status->message);
     if (uv_async_init(&server->events, &reload->loaded, on_loaded) != 0 ||
         uv_signal_init(&server->events, &reload->signal) != 0 ||
         uv_signal_start(&reload->signal, on_signal, SIGHUP) != 0)
@@ -160,6 +230,11 @@ enum status_code reload_listen(struct reload *reload, struct server *server, str
 
 void reload_clear(struct reload *reload)
 {
+    for (struct former_table *next; reload->former; reload->former = next) {
+        next = reload->former->next;
+        free(reload->former);
+    }
+    reload_channel_close(&reload->channel);
     arena_clear(&reload->request.arena);
     options_free(&reload->options);
 }

@@ -120,6 +120,10 @@ enum status_code set_aside_table(struct state *state, const char *name, struct s
 void sources_note(struct state *state, const struct source_record *source);
 void sources_forget(struct state *state, const char *name);
 void sources_forget_unused(struct state *state);
+/* True if the table is as its configured file made it. */
+bool sources_is_as_loaded(const struct state *state, const struct stored_table *stored);
+/* For the log, when the configured file takes a stored table's place. */
+const char *sources_why_replaced(const struct state *state, const char *name);
 
 /* keeper.c */
 enum status_code keeper_start(struct state *state, struct status *status);

@@ -60,8 +60,13 @@ static const struct member table_members[] = {
 };
 
 static const struct member source_members[] = {
-    {MEMBER(source, generation)}, {MEMBER(source, version)}, {MEMBER(source, stamp)},
-    {MEMBER(source, checksum)},   {MEMBER(source, reading)}, {0},
+    {MEMBER(source, generation)},
+    {MEMBER(source, version)},
+    {MEMBER(source, stamp)},
+    {MEMBER(source, checksum)},
+    {MEMBER(source, reading)},
+    {MEMBER(source, refused), .optional = true},
+    {0},
 };
 
 static const struct member leftover_members[] = {

@@ -38,11 +38,12 @@ struct table_record {
 /* The file that a configured table was last loaded from. */
 struct source_record {
     char name[LIMIT_NAME_BYTES + 1];
-    uint64_t generation; /* that it became */
+    uint64_t generation; /* that it became; 0 if there has only been a refusal */
     uint64_t version;    /* at which that began */
     uint64_t stamp;      /* of its inode, size and times: while that stays, so has the content */
     uint64_t checksum;   /* of its content */
-    uint64_t reading;    /* of the arguments that said how to read it */
+    uint64_t reading;    /* of what that was taken to mean */
+    struct optional refused; /* the identity_hash() of the file on which the last reload failed */
 };
 
 /* A checkpoint, unless `file` is 0, and a generation's writes up to `version`, which are needless.

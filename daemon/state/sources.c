@@ -1,197 +1,139 @@
-/* Configured sources: whether the file that the operator names is the one that the state grew from.
- * That goes by content, so that copying or touching the file costs no update. */
-#include <inttypes.h>
+#include "daemon/state/sources.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/formats/checksum.h"
 #include "daemon/state/catalogue.h"
 
-/* Stored records depend on these names and words. A key that is not given adds nothing, so a new
- * one leaves them valid. */
-static uint64_t reading_of(const struct source_options *file, const struct table_options *options)
+static struct source_record recall(struct state *state, const char *name)
 {
-    const struct text_options *text = &file->text;
-    char lines[24];
-    snprintf(lines, sizeof lines, "%" PRIu64, text->header_lines.value);
-    const char *const keys[][2] = {
-        {"format", file->format},
-        {"tensor", file->tensor},
-        {"ids_tensor", file->ids_tensor},
-        {"tags_tensor", file->tags_tensor},
-        {"row_type", options->row_type.given ? row_type_names[options->row_type.value] : NULL},
-        {"packing", file->packing ? packing_names[file->packing] : NULL},
-        {"id_column", text->id_column},
-        {"label_column", text->label_column},
-        {"skip_columns", text->skip_columns},
-        {"header_lines", text->header_lines.given ? lines : NULL},
-        {"decimal", text->decimal ? decimal_names[text->decimal] : NULL},
-    };
-    uint64_t sum = 0;
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-        if (keys[i][1])
-            sum += checksum_bytes(keys[i][1], strlen(keys[i][1]),
-                                  checksum_bytes(keys[i][0], strlen(keys[i][0]), 0));
-    return sum;
+    const struct stored_source *known = catalogue_find_source(state, name);
+    struct source_record record = known ? known->record : (struct source_record){0};
+    snprintf(record.name, sizeof record.name, "%s", name);
+    return record;
 }
 
-static uint64_t stamp_of(const struct file *files, size_t count)
+struct source_record sources_recall(struct state *state, const char *name)
 {
-    uint64_t stamp = 0;
-    for (size_t i = 0; i < count; i++)
-        stamp = file_stamp(&files[i], stamp);
-    return stamp;
+    pthread_mutex_lock(&state->mutex);
+    const struct source_record record = recall(state, name);
+    pthread_mutex_unlock(&state->mutex);
+    return record;
 }
 
-static void close_files(struct file *files, size_t count)
+static enum status_code store_record(struct state *state, const struct source_record *record,
+                                     struct status *status)
 {
-    for (size_t i = 0; i < count; i++)
-        file_close(&files[i]);
-}
-
-static enum status_code sum_files(struct state *state, const struct file *files, size_t count,
-                                  const struct stored_source *known, struct source_record *source,
-                                  struct status *status)
-{
-    source->stamp = stamp_of(files, count);
-    if (known && source->stamp != 0 && known->record.stamp == source->stamp) {
-        source->checksum = known->record.checksum;
-        return STATUS_OK;
-    }
-    for (size_t i = 0; i < count; i++) {
-        source->checksum *= 3; /* so that their order counts */
-        TRY(checksum_add_stretch(&files[i], 0, files[i].bytes, state->store->backend->workers,
-                                 &source->checksum, status));
-        TRY(file_check_unchanged(&files[i], status));
-    }
+    struct record_text text;
+    const struct change change = record_put_source(record, &text);
+    TRY(database_commit(&state->directory.database, &change, 1, status));
+    sources_note(state, record);
     return STATUS_OK;
 }
 
-static enum status_code examine(struct state *state, const char *name,
-                                const struct source_options *options,
-                                const struct table_options *table_options,
-                                const struct stored_source *known, struct source_record *source,
-                                struct status *status)
+/* After a failure the next start only has to read the file again. */
+void sources_renew(struct state *state, const struct source_record *found)
 {
-    TRY(store_check_name(name, status));
-    *source = known ? known->record : (struct source_record){0};
-    source->checksum = 0;
-    source->reading = reading_of(options, table_options);
-    snprintf(source->name, sizeof source->name, "%s", name);
-    struct file files[SOURCE_MOST_FILES];
-    size_t count;
-    TRY(source_open_files(options, files, &count, status));
-    const enum status_code code = sum_files(state, files, count, known, source, status);
-    close_files(files, count);
-    return code == STATUS_OK ? code : status_prefix(status, "file \"%.255s\": ", options->path);
-}
-
-static bool is_same(const struct stored_source *known, const struct source_record *source)
-{
-    return known && known->record.checksum == source->checksum &&
-           known->record.reading == source->reading;
-}
-
-/* The new stamp only saves time at the next start, so a failure is no matter. */
-static void renew_stamp(struct state *state, const struct source_record *source)
-{
-    struct record_text text;
     struct status status;
-    const struct change change = record_put_source(source, &text);
-    database_commit(&state->directory.database, &change, 1, &status);
+    pthread_mutex_lock(&state->mutex);
+    const struct source_record known = recall(state, found->name);
+    if (known.stamp != found->stamp || known.refused.given)
+        store_record(state, found, &status);
+    pthread_mutex_unlock(&state->mutex);
+}
+
+void sources_refuse(struct state *state, const struct source_record *found)
+{
+    struct status status;
+    pthread_mutex_lock(&state->mutex);
+    struct source_record known = recall(state, found->name);
+    known.refused = (struct optional){true, identity_hash(found)};
+    if (store_record(state, &known, &status) != STATUS_OK)
+        log_write(LOG_LEVEL_WARNING,
+                  "table \"%s\": cannot note that its file was refused, so a start may take it: %s",
+                  found->name, status.message);
+    pthread_mutex_unlock(&state->mutex);
 }
 
 /* A table that a client has put in the place of the configured one keeps its own options. */
-static enum status_code keep(struct state *state, const struct source_record *source,
+static enum status_code keep(struct state *state, const struct source_record *known,
                              const struct table_options *options, struct status *status)
 {
-    const char *name = source->name;
-    struct stored_table *stored = catalogue_find(state, name);
+    struct stored_table *stored = catalogue_find(state, known->name);
     if (stored)
-        return restore_table(state, stored,
-                             stored->record.generation == source->generation ? options : NULL,
-                             status);
+        return restore_table(
+            state, stored, stored->record.generation == known->generation ? options : NULL, status);
     log_write(LOG_LEVEL_WARNING,
               "table \"%s\" was dropped, and stays so while its file is unchanged; load it to "
               "bring it back",
-              name);
+              known->name);
     return STATUS_OK;
 }
 
-/* A file that is no table is refused before anything is copied. */
-static enum status_code give_way(struct state *state, const struct stored_table *stored,
-                                 const struct source_options *file, const char *why,
-                                 struct status *status)
+/* Options that failed beside the serving table may work now, but must not stop the start. */
+static enum status_code keep_same(struct state *state, const struct configured_source *source,
+                                  const struct source_record *found, enum source_verdict *verdict,
+                                  struct status *status)
 {
-    struct source source;
-    TRY(source_open(file, &source, status));
-    source_close(&source);
-    return set_aside_copy(state, stored, why, status);
+    if (keep(state, found, source->options, status) == STATUS_OK) {
+        sources_renew(state, found);
+        *verdict = SOURCE_STANDS;
+        return STATUS_OK;
+    }
+    if (*verdict != SOURCE_REFUSED)
+        return status->code;
+    log_write(LOG_LEVEL_WARNING, "%s; trying the options that it had before the failed reload",
+              status->message);
+    return keep(state, found, NULL, status);
 }
 
-enum status_code state_match_source(struct state *state, const char *name,
-                                    const struct source_options *file,
-                                    const struct table_options *options,
-                                    struct source_record *source, bool *settled,
-                                    struct status *status)
+enum status_code sources_match(struct state *state, const struct configured_source *source,
+                               struct source_record *found, enum source_verdict *verdict,
+                               struct status *status)
 {
-    *settled = false;
-    const struct stored_table *stored = catalogue_find(state, name);
-    struct stored_source *known = catalogue_find_source(state, name);
+    const char *name = source->name;
+    struct stored_table *stored = catalogue_find(state, name);
+    struct stored_source *listed = catalogue_find_source(state, name);
     if (stored && stored->table)
         return status_fail(status, STATUS_EXISTS, "table \"%s\" exists already", name);
-    if (known)
-        known->configured = true;
-    const enum status_code code = examine(state, name, file, options, known, source, status);
-    if (code == STATUS_NOT_FOUND && known) {
+    if (listed)
+        listed->configured = true;
+    const struct source_record known = recall(state, name);
+    const enum status_code code = identity_find(source, &known, found, status);
+    const bool refused = known.refused.given && known.refused.value == identity_hash(found);
+    *verdict = refused ? SOURCE_REFUSED : SOURCE_STANDS;
+    if (identity_is_known(found))
+        return keep_same(state, source, found, verdict, status);
+    if (refused) {
+        log_write(LOG_LEVEL_WARNING,
+                  "table \"%s\": a reload has refused its file, so %s; reload to try again", name,
+                  stored ? "the stored state stands" : "it is not loaded");
+        return stored ? restore_table(state, stored, NULL, status) : STATUS_OK;
+    }
+    if (code == STATUS_NOT_FOUND && identity_is_known(&known)) {
         log_write(LOG_LEVEL_WARNING, "table \"%s\": %s; the stored state stands", name,
                   status->message);
-    } else if (code != STATUS_OK) {
-        return code;
-    } else if (!is_same(known, source)) {
-        const char *why = known ? "its file has changed" : "it is now configured with a file";
-        return stored ? give_way(state, stored, file, why, status) : STATUS_OK;
-    } else if (known->record.stamp != source->stamp) {
-        renew_stamp(state, source);
+        return keep(state, &known, source->options, status);
     }
-    *settled = true;
-    return keep(state, source, options, status);
+    *verdict = SOURCE_TO_LOAD;
+    return code == STATUS_OK && stored
+               ? set_aside_copy(state, stored, sources_why_replaced(state, name), status)
+               : code;
 }
 
-enum status_code state_describe_source(struct state *state, const char *name,
-                                       const struct source_options *file,
-                                       const struct table_options *options,
-                                       struct source_record *source, struct status *status)
+const char *sources_why_replaced(const struct state *state, const char *name)
 {
-    return examine(state, name, file, options, NULL, source, status);
+    const struct stored_source *known = catalogue_find_source(state, name);
+    return known && identity_is_known(&known->record) ? "its file has changed"
+                                                      : "it is now configured with a file";
 }
 
-enum status_code state_confirm_source(const struct source_record *source,
-                                      const struct source_options *file, struct status *status)
+bool sources_is_as_loaded(const struct state *state, const struct stored_table *stored)
 {
-    struct file files[SOURCE_MOST_FILES];
-    size_t count;
-    TRY(source_open_files(file, files, &count, status));
-    const uint64_t stamp = stamp_of(files, count);
-    close_files(files, count);
-    if (stamp == source->stamp)
-        return STATUS_OK;
-    return status_fail(status, STATUS_BAD_FILE,
-                       "file \"%.255s\": it changed while it was being read", file->path);
-}
-
-enum source_standing state_weigh_source(struct state *state, const struct source_record *source)
-{
-    enum source_standing standing = SOURCE_OTHER;
-    pthread_mutex_lock(&state->mutex);
-    const struct stored_source *known = catalogue_find_source(state, source->name);
-    const struct stored_table *stored = catalogue_find(state, source->name);
-    if (is_same(known, source))
-        standing = stored && stored->record.last_version == known->record.version ? SOURCE_AS_LOADED
-                                                                                  : SOURCE_WRITTEN;
-    pthread_mutex_unlock(&state->mutex);
-    return standing;
+    const struct stored_source *known = catalogue_find_source(state, stored->record.name);
+    return known && known->record.generation == stored->record.generation &&
+           known->record.version == stored->record.last_version;
 }
 
 /* Without memory the source is unknown until the next start, and so counts as changed. */

@@ -186,7 +186,7 @@ static enum status_code replace(struct state *state, struct stored_table *added,
     struct record_text text;
     struct source_record loaded = *source;
     loaded.generation = added->record.generation;
-    loaded.version = added->record.version;
+    loaded.version = source->generation ? source->version : added->record.version;
     extra[exchange.extra_count++] = record_put_source(&loaded, &text);
     TRY(catalogue_commit(state, &exchange, status));
     sources_note(state, &loaded);
@@ -241,6 +241,17 @@ enum status_code state_commit_drop(struct state *state, const struct table *tabl
 uint64_t state_checkpoint_count(const struct state *state)
 {
     return state ? state->checkpoint_count : 0;
+}
+
+enum status_code state_open_scratch(struct state *state, int *descriptor, struct status *status)
+{
+    static const char name[] = "scratch" DISK_DRAFT_SUFFIX;
+    const int folder = state->directory.checkpoints;
+    *descriptor = openat(folder, name, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (*descriptor < 0)
+        return disk_fail(errno, "make a file in the state directory", status);
+    unlinkat(folder, name, 0);
+    return STATUS_OK;
 }
 
 static bool owns(const void *directory, int folder, const char *name)

@@ -4,7 +4,7 @@
  * and a change that the disk refuses has not happened. Whatever can fail for want of memory comes
  * before the disk. A thread of its own writes checkpoints and removes what they make needless.
  *
- * The sequence is state_open(), state_match_source() and a load for each configured table,
+ * The sequence is state_open(), sources_match() and a load for each configured table,
  * state_restore(), state_start(), changes, state_close(). Drafts, commits and closing also take a
  * state of NULL, which keeps nothing and never fails. */
 #ifndef HOTROW_STATE_STATE_H
@@ -32,31 +32,8 @@ enum status_code state_start(struct state *state, struct status *status);
 /* After the last change, and before the store closes. */
 void state_close(struct state *state);
 
-/* For a table that the operator names. If the state grew from this very file, it stands, and
- * `settled` is set. Otherwise it is copied aside, and `source` is for the commit of the load. */
-enum status_code state_match_source(struct state *state, const char *name,
-                                    const struct source_options *file,
-                                    const struct table_options *options,
-                                    struct source_record *source, bool *settled,
-                                    struct status *status);
-
-/* For one that the operator swaps in later: only fills `source`. */
-enum status_code state_describe_source(struct state *state, const char *name,
-                                       const struct source_options *file,
-                                       const struct table_options *options,
-                                       struct source_record *source, struct status *status);
-
-/* After the load has read the file: fails if that may not be the one that `source` describes. */
-enum status_code state_confirm_source(const struct source_record *source,
-                                      const struct source_options *file, struct status *status);
-
-enum source_standing {
-    SOURCE_OTHER,     /* The name's stored state grew from other bytes, or read them another way. */
-    SOURCE_AS_LOADED, /* It grew from these, and is as they made it. */
-    SOURCE_WRITTEN,   /* It grew from these, and has been written, swapped or dropped since. */
-};
-
-enum source_standing state_weigh_source(struct state *state, const struct source_record *source);
+/* An empty file without a name, on the state's disk. For one thread at a time. */
+enum status_code state_open_scratch(struct state *state, int *descriptor, struct status *status);
 
 /* A checkpoint that no record names yet. Zero is none. */
 struct draft {
@@ -83,7 +60,8 @@ struct new_table {
     struct draft draft;
 };
 
-/* Stores all or none. A single one may take the place of one of its name, and have a `source`. */
+/* Stores all or none. A single one may take the place of one of its name, and have a `source`.
+ * If that has a generation, the table goes on from what an earlier load of it became. */
 enum status_code state_commit_tables(struct state *state, const struct new_table *tables,
                                      size_t count, const struct source_record *source,
                                      struct status *status);

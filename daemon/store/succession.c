@@ -38,6 +38,20 @@ enum placement succession_placement(const struct table *old, const struct table_
     return old->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
 }
 
+static bool is_equal(struct optional a, struct optional b)
+{
+    return a.given == b.given && (!a.given || a.value == b.value);
+}
+
+bool succession_changes_nothing(const struct table *old, const struct table_options *asked)
+{
+    const struct table_options *kept = &old->options;
+    const struct table_options next = succession_options(old, *asked);
+    return placement_of(&next) == placement_of(kept) && next.policy.value == kept->policy.value &&
+           is_equal(next.cache_rows, kept->cache_rows) &&
+           is_equal(next.fallback_id, kept->fallback_id);
+}
+
 enum status_code succession_check(struct table *old, const struct host_tier *host,
                                   struct status *status)
 {

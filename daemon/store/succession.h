@@ -10,6 +10,9 @@
 struct table_options succession_options(const struct table *old, struct table_options asked);
 enum placement succession_placement(const struct table *old, const struct table_options *asked);
 
+/* True if the table has these options already, but for the row type, however they are spelt. */
+bool succession_changes_nothing(const struct table *old, const struct table_options *asked);
+
 /* Fails `bad_file` unless the old table's clients could go on with these rows. */
 enum status_code succession_check(struct table *old, const struct host_tier *host,
                                   struct status *status);

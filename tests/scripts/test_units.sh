@@ -53,9 +53,18 @@ for unit in hotrow hotrow-mps; do
     done
 done
 
-start systemd-socket-activate --listen "$HOTROW_SOCKET" "$prefix/bin/hotrowd" --backend cpu
+touch h.conf
+start systemd-socket-activate --listen "$HOTROW_SOCKET" --setenv XDG_STATE_HOME \
+    "$prefix/bin/hotrowd" --backend cpu --config h.conf
 run_main_job
 await_log "hotrowd: info: listening on $HOTROW_SOCKET"
+run_reload() {
+    sed -n 's/^ExecReload=//p' "$units/hotrow.service" | MAINPID=$daemon sh -e
+}
+run_reload || fail "ExecReload"
+printf '[table words]\npath = absent\n' >h.conf
+! run_reload || fail "ExecReload passes a reload that fails"
+await_log 'cannot reload: .*absent'
 stop
 [[ -S $HOTROW_SOCKET ]] || fail "the daemon removed the manager's socket"
 

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/service/reload_channel.h"
 #include "tests/support/client.h"
 #include "tests/support/command.h"
 #include "tests/support/files.h"
@@ -165,14 +166,12 @@ START_TEST(a_reload_of_options_alone_loses_no_write)
     daemon_await_log(&subject, "1 loaded");
     wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[7]]}", "{'version':3}");
     configure("cache_rows = 2");
-    kill(subject.pid, SIGHUP);
-    daemon_await_log(&subject, "1 failed");
-    daemon_await_log(&subject, "would lose the writes");
-    expect_rows("items", "[0,1]", "[1,7]", 3);
+    ck_assert(reload_channel_ask(subject.pid));
+    expect_rows("items", "[0,1]", "[1,7]", 4);
     for (int configured = 1; configured >= 0; configured--) {
         crash();
         start("state", configured ? "--config" : NULL, files_path("h.conf"));
-        expect_rows("items", "[0,1]", "[1,7]", 3);
+        expect_rows("items", "[0,1]", "[1,7]", 4);
         wire_expect(&wire, "tables", "{}", "{'tables':{'items':{'cache_rows':2}}}");
     }
 }
@@ -222,7 +221,7 @@ END_TEST
 
 START_TEST(another_way_to_read_the_file_is_a_change)
 {
-    static const char *const keys[] = {"row_type = float16", "format = npy"};
+    static const char *const keys[] = {"row_type = float16", "row_type = bfloat16"};
     start_and_update();
     crash();
     start_with(keys[_i]);
