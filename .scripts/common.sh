@@ -15,15 +15,23 @@ has() {
     command -v "$1" >/dev/null
 }
 
-# Runs a command, and fails if a daemon that it started kept its state in the default place, which
-# would have been the user's home.
+list_states() {
+    local base
+    for base; do
+        [[ ! -d $base/hotrow ]] || find "$base/hotrow" -mindepth 1 -maxdepth 1
+    done | sort
+}
+
+# Runs a command, and fails if a daemon that it started kept its state in the default place. The
+# real home is watched too, since a daemon may be given another environment.
 without_default_state() {
-    local folder left status=0
+    local folder before left status=0 real=~/.local/state
     folder=$(mktemp -d -t hotrow-state-home-XXXXXX)
+    before=$(list_states "$real")
     env -u STATE_DIRECTORY XDG_STATE_HOME="$folder" "$@" || status=$?
-    left=$(find "$folder" -mindepth 1 -maxdepth 2 -printf ' %P')
+    left=$(list_states "$real" "$folder" | comm -13 <(echo "$before") -)
     rm -rf "$folder"
-    [[ -z $left ]] || die "$1 would have left this in ~/.local/state:$left"
+    [[ -z $left ]] || die "$1 started a daemon without --state-dir, which made $left"
     return "$status"
 }
 

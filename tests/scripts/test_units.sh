@@ -58,6 +58,7 @@ start systemd-socket-activate --listen "$HOTROW_SOCKET" --setenv XDG_STATE_HOME 
     "$prefix/bin/hotrowd" --backend cpu --config h.conf
 run_main_job
 await_log "hotrowd: info: listening on $HOTROW_SOCKET"
+await_log "writes are kept in $XDG_STATE_HOME/"
 run_reload() {
     sed -n 's/^ExecReload=//p' "$units/hotrow.service" | MAINPID=$daemon sh -e
 }
