@@ -55,6 +55,18 @@ static void log_sharing(const struct backend *backend)
                   "it busy, a request that needs it waits milliseconds for its turn");
 }
 
+static enum status_code claim_socket(const struct options *options, struct listener *listener,
+                                     struct status *status)
+{
+    TRY(listener_claim(listener, options->socket, status));
+    listener->rights = options->socket_rights;
+    if (listener->inherited && (listener->rights.mode.given || listener->rights.group.given))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "--socket-mode and --socket-group cannot change a socket that the "
+                           "service manager passes; set SocketMode and SocketGroup in its unit");
+    return STATUS_OK;
+}
+
 static enum status_code start_service(struct parts *parts, struct status *status)
 {
     TRY(http_serve(&parts->http, parts->server, status));
@@ -68,7 +80,7 @@ static enum status_code start_service(struct parts *parts, struct status *status
 static enum status_code start(const struct options *options, struct parts *parts,
                               struct status *status)
 {
-    TRY(listener_claim(&parts->listener, options->socket, status));
+    TRY(claim_socket(options, &parts->listener, status));
     TRY(http_bind(&parts->http, &options->metrics, status));
     parts->workers = workers_open((unsigned)options->threads);
     if (!parts->workers)

@@ -30,6 +30,7 @@ struct options {
     char **argv;
     const char *config;
     const char *socket;
+    struct socket_rights socket_rights;
     enum backend_choice backend;
     enum route route;
     uint64_t gpu_memory;

@@ -5,7 +5,10 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include "protocol/optional.h"
 
 const char *const access_names[] = {"admin", "write", "read", "none"};
 
@@ -69,6 +72,27 @@ enum status_code access_read_grants(const struct setting_value *value, struct st
         return setting_refuse(value, "users, @groups or *", status);
     for (; word; word = strtok_r(NULL, separators, &rest))
         TRY(add_grant(value, word, status));
+    return STATUS_OK;
+}
+
+/* Without its owner's rights, the next daemon could not tell that the socket is stale. */
+enum status_code access_read_socket_mode(const struct setting_value *value, struct status *status)
+{
+    const unsigned long mode = strtoul(value->text, NULL, 8);
+    const unsigned long owner = S_IRUSR | S_IWUSR;
+    if (value->text[strspn(value->text, "01234567")] || mode > ACCESSPERMS ||
+        (mode & owner) != owner)
+        return setting_refuse(value, "an octal mode from 0600 to 0777", status);
+    *(struct optional *)value->field = (struct optional){true, mode};
+    return STATUS_OK;
+}
+
+enum status_code access_read_socket_group(const struct setting_value *value, struct status *status)
+{
+    struct grant group = {.to = GRANTEE_GROUP};
+    if (!find_id(value->text, &group))
+        return status_fail(status, STATUS_BAD_REQUEST, ": there is no group \"%s\"", value->text);
+    *(struct optional *)value->field = (struct optional){true, group.id};
     return STATUS_OK;
 }
 

@@ -29,6 +29,9 @@ struct access_rules {
  */
 setting_reader access_read_grants;
 
+/* Each into a struct optional: the socket's mode in octal, and its group by name or number. */
+setting_reader access_read_socket_mode, access_read_socket_group;
+
 struct peer {
     struct ucred credentials;
     enum access access;

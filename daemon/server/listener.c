@@ -122,6 +122,22 @@ static void reserve_spare(struct listener *listener)
     listener->spare = fcntl(listener->socket, F_DUPFD_CLOEXEC, 0);
 }
 
+/* Nobody can connect before listen(), so the rights are in time. */
+static enum status_code admit_clients(const struct listener *listener, struct status *status)
+{
+    const char *path = listener->address.sun_path;
+    const struct socket_rights *rights = &listener->rights;
+    if (rights->group.given && lchown(path, (uid_t)-1, (gid_t)rights->group.value) != 0)
+        return refuse_path(listener,
+                           errno == EPERM ? "the daemon's user is not in its --socket-group"
+                                          : strerror(errno),
+                           status);
+    if (chmod(path, rights->mode.given ? (mode_t)rights->mode.value : SOCKET_MODE) != 0 ||
+        listen(listener->socket, SOMAXCONN) != 0)
+        return refuse_path(listener, strerror(errno), status);
+    return STATUS_OK;
+}
+
 static enum status_code make_socket(struct listener *listener, struct status *status)
 {
     listener->socket = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
@@ -131,14 +147,10 @@ static enum status_code make_socket(struct listener *listener, struct status *st
         close_descriptor(&listener->socket);
         return status->code;
     }
-    /* Nobody can connect before listen(), so the mode is in time. */
-    if (chmod(listener->address.sun_path, SOCKET_MODE) != 0 ||
-        listen(listener->socket, SOMAXCONN) != 0) {
-        refuse_path(listener, strerror(errno), status);
+    const enum status_code code = admit_clients(listener, status);
+    if (code != STATUS_OK)
         listener_withdraw(listener);
-        return status->code;
-    }
-    return STATUS_OK;
+    return code;
 }
 
 enum status_code listener_listen(struct listener *listener, struct status *status)

@@ -8,12 +8,20 @@
 #include <stdbool.h>
 #include <sys/un.h>
 
+#include "protocol/optional.h"
 #include "protocol/status.h"
+
+/* Who can connect. By default the mode is 0660, and the group that of any new file there. */
+struct socket_rights {
+    struct optional mode;
+    struct optional group;
+};
 
 struct listener {
     struct sockaddr_un address;
     char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
-    int lock; /* descriptors, or -1 */
+    struct socket_rights rights; /* The caller may set them, between claiming and listening. */
+    int lock;                    /* descriptors, or -1 */
     int socket;
     bool inherited; /* The service manager owns the path, and there is no lock. */
     int spare;      /* given up to tell a client that there is none left for it */

@@ -118,6 +118,22 @@ START_TEST(a_live_socket_is_left_alone_and_a_stale_one_replaced)
 }
 END_TEST
 
+START_TEST(the_socket_gets_the_mode_and_the_group_that_are_asked_for)
+{
+    const gid_t group = geteuid() == 0 ? 50001 : getegid();
+    daemon_start(&hotrowd,
+                 DAEMON_FLAGS("--socket-mode", "606", "--socket-group", wire_format("%u", group)));
+    struct stat file;
+    ck_assert(stat(hotrowd.socket, &file) == 0 && (file.st_mode & 0777) == 0606);
+    ck_assert_uint_eq(file.st_gid, group);
+
+    static const char *const modes[] = {"", "0060", "668", "1777", "rw", "-666"};
+    for (size_t i = 0; i < sizeof modes / sizeof *modes; i++)
+        daemon_expect_exit(DAEMON_FLAGS("--socket-mode", modes[i]), 2, "must be an octal mode");
+    daemon_expect_exit(DAEMON_FLAGS("--socket-group", "no such"), 2, "there is no group");
+}
+END_TEST
+
 START_TEST(the_operators_tables_are_there_for_the_first_client)
 {
     const char *path = files_write_table("rows.npy", 2, 1, (const float[]){5, 6});
@@ -282,6 +298,7 @@ SUITE(hotrowd)
     tcase_add_test(tests, without_a_gpu_cuda_is_an_error_and_auto_says_why);
     tcase_add_test(tests, an_unusable_socket_path_is_explained);
     tcase_add_test(tests, a_live_socket_is_left_alone_and_a_stale_one_replaced);
+    tcase_add_test(tests, the_socket_gets_the_mode_and_the_group_that_are_asked_for);
     tcase_add_test(tests, the_operators_tables_are_there_for_the_first_client);
     tcase_add_loop_test(tests, a_data_root_that_is_a_link_may_be_spelt_either_way, 0, 2);
     tcase_add_test(tests, a_signal_during_the_start_ends_it_well);

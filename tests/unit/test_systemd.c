@@ -99,6 +99,15 @@ START_TEST(the_default_state_is_named_after_an_inherited_socket)
 }
 END_TEST
 
+START_TEST(the_mode_of_an_inherited_socket_is_not_the_daemons_to_set)
+{
+    pass_socket(SOCK_STREAM);
+    daemon_spawn(&hotrowd, DAEMON_FLAGS("--socket-mode", "600"));
+    ck_assert_int_eq(daemon_wait(&hotrowd), 1);
+    daemon_await_log(&hotrowd, "set SocketMode and SocketGroup in its unit");
+}
+END_TEST
+
 START_TEST(a_socket_of_another_kind_is_refused)
 {
     pass_socket(SOCK_SEQPACKET);
@@ -126,6 +135,7 @@ SUITE_WITH(systemd, .skip_reason = manager_skip_reason)
     tcase_add_test(tests, an_idle_daemon_feeds_the_watchdog);
     tcase_add_test(tests, clients_wait_on_an_inherited_socket_across_a_stop_and_a_crash);
     tcase_add_test(tests, the_default_state_is_named_after_an_inherited_socket);
+    tcase_add_test(tests, the_mode_of_an_inherited_socket_is_not_the_daemons_to_set);
     tcase_add_test(tests, a_socket_of_another_kind_is_refused);
     tcase_add_test(tests, lines_for_the_journal_carry_their_priority);
 }
