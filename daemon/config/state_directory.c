@@ -101,7 +101,7 @@ static enum status_code resolve_socket(const struct sockaddr_un *socket, char *p
 static enum status_code name_after_socket(const struct sockaddr_un *socket, char name[NAME_MAX],
                                           struct status *status)
 {
-    char path[PATH_MAX + sizeof socket->sun_path];
+    char path[PATH_MAX + sizeof socket->sun_path] = "";
     TRY(resolve_socket(socket, path, sizeof path, status));
     const size_t length = strlen(path);
     const uint64_t hash = checksum_bytes(path, length, 0);

@@ -2,10 +2,12 @@
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/config/state_directory.h"
 #include "tests/support/files.h"
 #include "tests/support/wire.h"
 
@@ -191,6 +193,35 @@ START_TEST(a_home_that_cannot_hold_it_stops_the_start)
 }
 END_TEST
 
+/* A later release must find the states of this one. */
+START_TEST(the_name_of_a_sockets_folder_is_fixed)
+{
+    const struct sockaddr_un socket = {.sun_path = "//hotrow test.sock"};
+    char buffer[PATH_MAX];
+    const char *directory;
+    struct status status;
+    ck_assert(setenv("XDG_STATE_HOME", files_folder(), 1) == 0 && unsetenv("STATE_DIRECTORY") == 0);
+    ASSERT_OK(
+        state_directory_choose(&(struct state_setting){0}, &socket, buffer, &directory, &status),
+        &status);
+    ck_assert_str_eq(directory, files_path("hotrow/hotrow-test.sock-3f7e001f52e9f4d6"));
+}
+END_TEST
+
+START_TEST(without_home_the_user_database_must_have_one)
+{
+    struct status status;
+    ck_assert(unsetenv("HOME") == 0 && unsetenv("XDG_STATE_HOME") == 0 &&
+              unsetenv("STATE_DIRECTORY") == 0);
+    ASSERT_OK(state_directory_check(&(struct state_setting){0}, &status), &status);
+    ck_assert_int_eq(seteuid(50001), 0);
+    const enum status_code code = state_directory_check(&(struct state_setting){0}, &status);
+    ASSERT_OK(state_directory_check(&(struct state_setting){.none = true}, &status), &status);
+    ck_assert_int_eq(seteuid(0), 0);
+    ck_assert(code != STATUS_OK && strstr(status.message, "no home directory"));
+}
+END_TEST
+
 SUITE(default_state)
 {
     tcase_add_checked_fixture(tests, prepare, clean_up);
@@ -203,4 +234,9 @@ SUITE(default_state)
     tcase_add_test(tests, none_keeps_nothing_as_a_flag_or_a_key);
     tcase_add_test(tests, a_check_makes_nothing);
     tcase_add_test(tests, a_home_that_cannot_hold_it_stops_the_start);
+    tcase_add_test(tests, the_name_of_a_sockets_folder_is_fixed);
+    if (geteuid() == 0)
+        tcase_add_test(tests, without_home_the_user_database_must_have_one);
+    else
+        puts("default_state: skipped: acting as another user needs root");
 }
