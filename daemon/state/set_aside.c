@@ -10,9 +10,10 @@
 
 #include "daemon/state/catalogue.h"
 #include "daemon/state/disk.h"
+#include "daemon/state/write_file.h"
 
 #define DRAFT_NAME "draft" DISK_DRAFT_SUFFIX
-#define STEP_BYTES (UINT64_C(2) << 20)
+#define STEP_BYTES (UINT64_C(1) << 20)
 #define LEAST_WRITE_BYTES 256 /* that a write counts for in a step */
 
 enum {
@@ -50,6 +51,7 @@ static enum status_code fill(struct state *state, const struct table_record *rec
     TRY(directory_open(aside, path, status));
     TRY(link_checkpoint(&state->directory, aside, record->file, status));
     TRY(database_copy(&state->directory.database, &writes, &aside->database, status));
+    TRY(write_files_link(&state->directory, record, aside, status));
     return database_commit(&aside->database, changes, 2, status);
 }
 
@@ -139,7 +141,7 @@ static const struct table_record *find_written(const struct set_aside *aside)
 /* Zeros if there is none. */
 static struct table_record recall_written(const struct set_aside *aside)
 {
-    pthread_mutex_lock(&aside->state->mutex);
+    catalogue_lock(aside->state);
     const struct table_record *written = find_written(aside);
     const struct table_record record = written ? *written : (struct table_record){0};
     pthread_mutex_unlock(&aside->state->mutex);
@@ -186,12 +188,9 @@ static enum status_code copy_log(struct set_aside *aside, const struct table_rec
     while (code == STATUS_OK && aside->copied < record->last_version) {
         if (state->store->closing)
             return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
-        /* Unlike the mutex this is fair, so writes get their turn between the steps. */
-        store_pause_writes(state->store);
-        pthread_mutex_lock(&state->mutex);
+        catalogue_lock(state);
         code = copy_step(aside, record, draft, status);
         pthread_mutex_unlock(&state->mutex);
-        store_resume_writes(state->store);
     }
     return code;
 }
@@ -244,7 +243,7 @@ enum status_code set_aside_finish(struct set_aside *aside, struct status *status
 {
     if (!aside->state)
         return STATUS_OK;
-    pthread_mutex_lock(&aside->state->mutex);
+    catalogue_lock(aside->state);
     const struct table_record *record = find_written(aside);
     const enum status_code code = record ? finish(aside, record, status) : STATUS_OK;
     pthread_mutex_unlock(&aside->state->mutex);

@@ -16,7 +16,7 @@ static struct source_record recall(struct state *state, const char *name)
 
 struct source_record sources_recall(struct state *state, const char *name)
 {
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     const struct source_record record = recall(state, name);
     pthread_mutex_unlock(&state->mutex);
     return record;
@@ -36,7 +36,7 @@ static enum status_code store_record(struct state *state, const struct source_re
 void sources_renew(struct state *state, const struct source_record *found)
 {
     struct status status;
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     const struct source_record known = recall(state, found->name);
     if (known.stamp != found->stamp || known.refused.given)
         store_record(state, found, &status);
@@ -46,7 +46,7 @@ void sources_renew(struct state *state, const struct source_record *found)
 void sources_refuse(struct state *state, const struct source_record *found)
 {
     struct status status;
-    pthread_mutex_lock(&state->mutex);
+    catalogue_lock(state);
     struct source_record known = recall(state, found->name);
     known.refused = (struct optional){true, identity_hash(found)};
     if (store_record(state, &known, &status) != STATUS_OK)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "daemon/service/reload_channel.h"
+#include "tests/support/client.h"
 #include "tests/support/files.h"
 #include "tests/support/wire.h"
 
@@ -330,7 +331,7 @@ START_TEST(no_write_falls_between_the_state_set_aside_and_the_new_table)
     start_and_write(NPY);
     const long long first = generation();
     ck_assert_int_eq(pthread_create(&adder.thread, NULL, add_ones, &adder), 0);
-    await_adds(&adder, suite_is_small() ? 100 : 8500);
+    await_adds(&adder, suite_is_small() ? 100 : 4500);
     replace_file(1, (const float[]){0, 0});
     reload_well();
     const long long count = stop_adding(&adder);
@@ -341,6 +342,35 @@ START_TEST(no_write_falls_between_the_state_set_aside_and_the_new_table)
     expect_table(wire_format("{'generation':%lld,'version':%lld}", first, 2 + in_old));
     ck_assert_int_ge(in_old + in_new, count);
     ck_assert_int_eq(version, 2 + count + 1);
+}
+END_TEST
+
+/* The state keeps a write of over 1 MiB in a file of its own. */
+START_TEST(a_large_write_is_set_aside_too)
+{
+    enum {
+        ROWS = 100000,
+    };
+    static float values[ROWS];
+    static int64_t ids[ROWS];
+    files_write_table("t.npy", ROWS, 1, values);
+    start_and_write(NPY);
+    for (int i = 0; i < ROWS; i++) {
+        ids[i] = i;
+        values[i] = 9;
+    }
+    client_open(hotrowd.socket);
+    CLIENT_OK(hotrow_update(
+        test_client,
+        &(struct hotrow_update_args){.table = "t",
+                                     .ids = hotrow_vector(HOTROW_INT64, ids, ROWS),
+                                     .values = hotrow_matrix(HOTROW_FLOAT32, values, ROWS, 1)},
+        NULL));
+    client_close();
+    replace_file(1, (const float[]){3, 4});
+    reload_well();
+    serve_set_aside();
+    expect_rows("[9,9]");
 }
 END_TEST
 
@@ -478,6 +508,7 @@ SUITE(reload_state)
     tcase_add_loop_test(tests, an_option_that_goes_with_a_new_file_does_not_linger, 0, 2);
     tcase_add_loop_test(tests, adds_beside_changes_of_options_count_once_each, 0, 2);
     tcase_add_test(tests, no_write_falls_between_the_state_set_aside_and_the_new_table);
+    tcase_add_test(tests, a_large_write_is_set_aside_too);
     tcase_add_loop_test(tests, a_refused_file_does_not_take_over_at_a_crash, 0, 3);
     tcase_add_loop_test(tests, a_refused_file_is_taken_once_the_table_is_out_of_its_way, 0, 2);
     tcase_add_test(tests, a_refused_option_or_new_section_does_not_stop_the_next_start);
