@@ -8,7 +8,6 @@
 #include "daemon/store/succession.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
-#define FIRST_SPARSE_CAPACITY 256
 #define DELETED_BLOCK 2048
 #define PIECE_BYTES (UINT64_C(2) << 20)
 
@@ -139,7 +138,7 @@ static enum status_code fill(struct store *store, struct building *building,
     struct table *table = building->table;
     struct host_tier *host = &table->host;
     const struct host_shape shape = {
-        .capacity = max_u64(source->rows, host->sparse ? FIRST_SPARSE_CAPACITY : 0),
+        .capacity = max_u64(source->rows, host->sparse ? SPARSE_LEAST_CAPACITY : 0),
         .deleted = source->deleted > 0,
         .tags = source->has_tags,
     };

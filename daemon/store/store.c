@@ -49,6 +49,7 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
 void store_close(struct store *store)
 {
     store->closing = true;
+    store->caches.closed = true;
     while (store->table_count > 0)
         store_drop(store, store->tables[store->table_count - 1]);
     if (store->gpu.stream)
