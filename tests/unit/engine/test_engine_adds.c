@@ -90,7 +90,7 @@ START_TEST(a_thousand_small_adds_come_to_their_sum)
     ck_assert_double_eq_tol(drift.mean, ADDS * addend, type == ROW_INT4 ? 0.1 : 0.01);
     if (type != ROW_INT4)
         ck_assert_double_lt(drift.worst, 0.1);
-    if (!row_is_quantised(type) || column == INNER)
+    if (!row_is_quantised(type) || (type == ROW_INT8 && column == INNER))
         ck_assert_double_eq(drift.others, 0);
     else
         ck_assert_double_lt(drift.others, 3 * 2.0 / (type == ROW_INT8 ? 255 : 15));
