@@ -194,7 +194,8 @@ static int allocate(struct database *database, uint64_t bytes)
         return 0;
     if (bytes > database->map_bytes)
         return MDB_MAP_FULL;
-    const int error = disk_allocate(descriptor_of(database), from, bytes - from);
+    const int error =
+        disk_allocate(descriptor_of(database), database->in_memory, from, bytes - from);
     if (!error)
         database->allocated_bytes = bytes;
     return error;
@@ -262,6 +263,7 @@ enum status_code database_open(struct database *database, const char *path, stru
     if (fstat(descriptor_of(database), &file) != 0)
         return disk_fail(errno, "open the log", status);
     database->file_bytes = (uint64_t)file.st_size;
+    database->in_memory = disk_is_in_memory(descriptor_of(database));
     note_last_page(database);
     error = remap(database, database->file_bytes);
     /* What a killed daemon wrote last may not have reached the disk, and is about to be served. */
@@ -463,10 +465,4 @@ uint64_t database_used_bytes(struct database *database)
     if (!database->broken)
         mdb_env_stat(database->environment, &keys);
     return min_u64(with_spare_pages(&keys), database->allocated_bytes);
-}
-
-void database_release_pages(struct database *database)
-{
-    if (!database->broken && remap(database, database->map_bytes) != 0)
-        disk_fail(ENOMEM, "map the log", &database->cause);
 }

@@ -21,8 +21,9 @@ struct database {
     uint64_t file_bytes;
     uint64_t map_bytes;
     uint64_t allocated_bytes; /* The file has no holes up to here. */
-    bool misplaced;           /* Damage has left keys out of order: only a copy of all is safe. */
-    bool full;                /* The last commit that failed had no room. */
+    bool in_memory;
+    bool misplaced; /* Damage has left keys out of order: only a copy of all is safe. */
+    bool full;      /* The last commit that failed had no room. */
     bool broken;
     struct status cause;
 };
@@ -84,7 +85,5 @@ enum status_code database_read(struct database *database, const struct key_range
 bool database_is_empty(struct database *database);
 /* What the keys take of `allocated_bytes`, with the spare pages. */
 uint64_t database_used_bytes(struct database *database);
-/* Gives back the memory of the pages that have been read. */
-void database_release_pages(struct database *database);
 
 #endif

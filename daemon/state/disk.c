@@ -55,7 +55,7 @@ static enum status_code write_back(int descriptor, struct disk_stretch stretch, 
     return disk_fail(errno, "write", status);
 }
 
-static bool is_in_memory(int descriptor)
+bool disk_is_in_memory(int descriptor)
 {
     struct statfs disk;
     return fstatfs(descriptor, &disk) == 0 && disk.f_type == TMPFS_MAGIC;
@@ -92,7 +92,7 @@ enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, 
                                    uint64_t bytes, struct status *status)
 {
     if (stream->count == 0)
-        stream->in_memory = is_in_memory(stream->descriptor);
+        stream->in_memory = disk_is_in_memory(stream->descriptor);
     for (uint64_t done = 0; done < bytes; done += BLOCK_BYTES) {
         const struct disk_stretch block = {offset + done, min_u64(bytes - done, BLOCK_BYTES)};
         TRY(write_block(stream, block, (const uint8_t *)data + done, status));
@@ -101,10 +101,10 @@ enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, 
 }
 
 /* A file in memory lasts, so it gets none of the reserve. */
-int disk_allocate(int descriptor, uint64_t offset, uint64_t bytes)
+int disk_allocate(int descriptor, bool in_memory, uint64_t offset, uint64_t bytes)
 {
     struct status status;
-    const uint64_t memory = is_in_memory(descriptor) ? bytes : 0;
+    const uint64_t memory = in_memory ? bytes : 0;
     const bool had_reserve = host_memory_use_reserve(false);
     const bool granted = memory == 0 || host_memory_take(memory, &status) == STATUS_OK;
     host_memory_use_reserve(had_reserve);
@@ -129,7 +129,7 @@ enum status_code disk_check_room(int descriptor, uint64_t bytes, const char *act
 {
     if (bytes > disk_free_bytes(descriptor))
         return disk_fail(ENOSPC, action, status);
-    return is_in_memory(descriptor) ? host_memory_check(bytes, status) : STATUS_OK;
+    return disk_is_in_memory(descriptor) ? host_memory_check(bytes, status) : STATUS_OK;
 }
 
 uint64_t disk_file_bytes(int folder, const char *name)

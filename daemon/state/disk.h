@@ -37,8 +37,10 @@ enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, 
                                    uint64_t bytes, struct status *status);
 
 /* Gives a stretch of a file its blocks, where that can be done. Returns an errno value, or 0. */
-int disk_allocate(int descriptor, uint64_t offset, uint64_t bytes);
+int disk_allocate(int descriptor, bool in_memory, uint64_t offset, uint64_t bytes);
 
+/* True on a file system whose files take the daemon's memory. */
+bool disk_is_in_memory(int descriptor);
 /* What the file system of this file or folder has left; INT64_MAX if it does not tell. */
 uint64_t disk_free_bytes(int descriptor);
 /* Fails unless a file of this size fits. Filling the disk in a vain attempt would make other writes

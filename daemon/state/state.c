@@ -53,7 +53,6 @@ enum status_code state_start(struct state *state, struct status *status)
         log_write(LOG_LEVEL_WARNING, "state directory: it keeps format 1 for now: %s",
                   status->message);
     sources_forget_unused(state);
-    database_release_pages(&state->directory.database);
     return keeper_start(state, status);
 }
 
