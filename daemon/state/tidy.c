@@ -137,11 +137,26 @@ static void remove_file(const struct state *state, uint64_t number, const char *
     unlinkat(state->directory.checkpoints, directory_name(number, suffix).text, 0);
 }
 
-/* The files go first, since that takes no room. */
+static enum status_code remove_logs(struct state *state, const struct leftovers *leftovers,
+                                    struct status *status)
+{
+    TRY(tidy_write_files(state, status));
+    for (size_t i = 0; i < leftovers->count; i++) {
+        const struct leftover_record *leftover = &leftovers->list[i];
+        const struct key_range writes = {record_write_key(leftover->generation, 0),
+                                         record_write_key(leftover->generation, leftover->version)};
+        TRY(remove_writes(state, &writes, status));
+    }
+    return STATUS_OK;
+}
+
+/* While a checkpoint is being removed, its room is counted nowhere, so the logs give theirs first.
+ * If they cannot, it may be for want of that very room. */
 static enum status_code remove_leftovers(struct state *state, const struct leftovers *leftovers,
                                          struct status *status)
 {
     struct change changes[BATCH_LEFTOVERS];
+    const enum status_code logs = remove_logs(state, leftovers, status);
     for (size_t i = 0; i < leftovers->count; i++) {
         const struct leftover_record *leftover = &leftovers->list[i];
         changes[i] =
@@ -151,13 +166,7 @@ static enum status_code remove_leftovers(struct state *state, const struct lefto
         if (!has_generation(state, leftover->generation))
             remove_file(state, leftover->generation, SUFFIX_HOT);
     }
-    TRY(tidy_write_files(state, status));
-    for (size_t i = 0; i < leftovers->count; i++) {
-        const struct leftover_record *leftover = &leftovers->list[i];
-        const struct key_range writes = {record_write_key(leftover->generation, 0),
-                                         record_write_key(leftover->generation, leftover->version)};
-        TRY(remove_writes(state, &writes, status));
-    }
+    TRY(logs);
     TRY(disk_sync(state->directory.checkpoints, status));
     catalogue_lock(state);
     const enum status_code code =

@@ -12,6 +12,7 @@
 #include "tests/support/ledger.h"
 #include "tests/support/model.h"
 #include "tests/support/random.h"
+#include "tests/support/strain.h"
 
 enum {
     LEDGERS = 4,
@@ -232,7 +233,9 @@ START_TEST(no_flip_is_silently_wrong)
 {
     static const char *const names[TARGETS] = {"meta pages", "page headers", "pages' content",
                                                "any file"};
-    const int flips = suite_is_small() ? 24 : 500;
+    const int flips = suite_is_small()  ? 24
+                      : STRAIN_MEASURES ? 500
+                                        : 100; /* Sanitizers are slow. */
     int counts[TARGETS][2] = {0};
     uint64_t seed = 100 + (uint64_t)_i;
     make_state();

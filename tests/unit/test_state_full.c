@@ -17,7 +17,7 @@
 enum {
     ROWS = 4096,
     DIM = 256,
-    TABLE_BYTES = ROWS * DIM * sizeof(float),
+    TABLE_BYTES = sizeof(float) * ROWS * DIM,
 };
 
 enum trouble {
