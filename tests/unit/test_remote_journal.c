@@ -102,6 +102,10 @@ START_TEST(what_waits_behind_a_slow_writer_is_stored_once)
     wire_await_stats(fleet_wire(0), "{'tables':{'t':{'remote_claimed':2,'remote_pending':3}}}");
     remove_entry(slow);
     fleet_await(0, "t", "1,2,3", "0,5,5", 0);
+
+    /* Their witnesses have waited with them. */
+    FLEET_SEND("DEL", fleet_bucket_key("t", 3), {0});
+    wire_refused(fleet_wire(1), "create", "{'table':'t','remote':true}", "unavailable", "has lost");
     free(slow);
 }
 END_TEST

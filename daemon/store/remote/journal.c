@@ -95,9 +95,7 @@ static const char loss_script[] = PRELUDE
 /* ARGV: the witnesses. */
 static const char survey_script[] = PRELUDE
     "despite_oom()\n"
-    "for at = 1, #ARGV[1], 18 do\n"
-    "  redis.call('HSETNX', state, 'w' .. ARGV[1]:sub(at, at + 1), ARGV[1]:sub(at + 2, at + 17))\n"
-    "end\n"
+    "for at = 1, #ARGV, 2 do redis.call('HSETNX', state, ARGV[at], ARGV[at + 1]) end\n"
     "redis.call('HSET', state, 'surveyed', 1)\n"
     "return reply(DONE)\n";
 
@@ -141,25 +139,24 @@ static const char append_script[] = PRELUDE
     "end\n"
     "return reply(DONE, redis.call('XADD', intake, '*', unpack(ARGV, 4)))\n";
 
-/* ARGV: the fields of a journal_finish. A finished entry has a field in the state, which holds its
- * epoch, and while it waits another with its witnesses. After the clock was set back, ids stay in
- * one millisecond, and must leave it before their sequence numbers outgrow a stamp. */
+/* ARGV: the fields of a journal_finish, the witnesses last. A finished entry has a field in the
+ * state, which holds its epoch, and while it waits another with these arguments. After the clock was
+ * set back, ids stay in one millisecond, and must leave it before their sequence numbers outgrow a
+ * stamp. */
 static const char finish_script[] = PRELUDE
     MEASURE
-    "local id, witnesses, made = ARGV[1], ARGV[4], ARGV[5]\n"
+    "local id, made, WITNESSES = ARGV[1], ARGV[4], 6\n"
     "local function front() return redis.call('XRANGE', intake, '-', '+', 'COUNT', 1)[1] end\n"
-    "local function testify(list)\n"
-    "  local words, n = {}, 0\n"
-    "  for at = 1, #list, 18 do\n"
-    "    words[n + 1], words[n + 2], n = 'w' .. list:sub(at, at + 1), list:sub(at + 2, at + 17), n + 2\n"
-    "    if n == 1024 or at + 18 > #list then redis.call('HSET', state, unpack(words, 1, n)); n = 0 end\n"
+    "local function testify(words)\n"
+    "  for at = WITNESSES, #words, 1024 do\n"
+    "    redis.call('HSET', state, unpack(words, at, math.min(at + 1023, #words)))\n"
     "  end\n"
     "end\n"
     "local entry = front()\n"
     "if not (entry and entry[1] == id or find(intake, id)) then\n"
     "  return reply(find(log, id) and DONE or LOST)\n"
     "end\n"
-    "local since_low, since_high = struct.unpack('<I4I4', ARGV[6])\n"
+    "local since_low, since_high = struct.unpack('<I4I4', ARGV[5])\n"
     "for at = 1, #made, 2 do\n"
     "  local witness = redis.call('HGET', state, 'w' .. made:sub(at, at + 1))\n"
     "  if witness and not lost then\n"
@@ -172,7 +169,7 @@ static const char finish_script[] = PRELUDE
     "if lost then return reply(FORGOTTEN) end\n"
     "if epoch ~= ARGV[2] then return reply(AGAIN) end\n"
     "redis.call('HSET', state, id, epoch)\n"
-    "if entry[1] ~= id then redis.call('HSET', state, id .. 'w', witnesses) end\n"
+    "if entry[1] ~= id then redis.call('HSET', state, id .. 'w', cmsgpack.pack(ARGV)) end\n"
     "local unmeasured = tonumber(redis.call('HGET', state, 'unmeasured') or MEASURED_EVERY)\n"
     "while entry and redis.call('HGET', state, entry[1]) == epoch do\n"
     "  last, count = entry[1], count + 1\n"
@@ -191,7 +188,8 @@ static const char finish_script[] = PRELUDE
     "      redis.call('XTRIM', log, 'MAXLEN', math.floor(redis.call('XLEN', log) * 15 / 16))\n"
     "    end\n"
     "  end\n"
-    "  testify(last == id and witnesses or redis.call('HGET', state, last .. 'w') or '')\n"
+    "  local kept = last ~= id and redis.call('HGET', state, last .. 'w')\n"
+    "  if kept or last == id then testify(kept and cmsgpack.unpack(kept) or ARGV) end\n"
     "  redis.call('HSET', state, 'last', last, 'count', count, 'unmeasured', unmeasured)\n"
     "  redis.call('HDEL', state, last, last .. 'w')\n"
     "  local ms, sequence = last:match('(%d+)-(%d+)')\n"
@@ -296,7 +294,8 @@ struct redis_command *journal_survey(struct redis_client *client, const struct l
                                      const struct witness *witnesses, size_t count)
 {
     struct redis_command *command = start(client, head, survey_script);
-    redis_add(command, witnesses, count * sizeof *witnesses);
+    for (size_t i = 0; i < count; i++)
+        witness_add(command, &witnesses[i]);
     return command;
 }
 
@@ -330,9 +329,10 @@ struct redis_command *journal_finish(struct redis_client *client, const struct l
     entry_add_id(command, finish->id);
     redis_add_number(command, finish->epoch);
     redis_add_number(command, finish->log_length);
-    redis_add(command, finish->witnesses, finish->witness_count * sizeof *finish->witnesses);
     redis_add(command, finish->made, finish->made_count * sizeof *finish->made);
     redis_add(command, &finish->since, sizeof finish->since);
+    for (size_t i = 0; i < finish->witness_count; i++)
+        witness_add(command, &finish->witnesses[i]);
     return command;
 }
 

@@ -6,10 +6,21 @@
 
 /* KEYS: a bucket. ARGV: the stamp, the ids, their rows or nothing, their tags or nothing.
  * It replies 1 if it has made the bucket. Lua's numbers hold 53 bits, so stamps are compared in
- * halves. */
+ * halves. The usual case comes first: one row, which overwrites another and keeps its tags. */
 static const char store_script[] =
-    "local stamp, ids, rows, tags = unpack(ARGV)\n"
+    "local stamp, ids, rows, tags = ARGV[1], ARGV[2], ARGV[3], ARGV[4]\n"
     "local low, high = struct.unpack('<I4I4', stamp)\n"
+    "local olds\n"
+    "if #ids == 8 and #rows > 0 and #tags == 0 then\n"
+    "  local old = redis.call('HGET', KEYS[1], ids)\n"
+    "  if old and #old >= 24 then\n"
+    "    local its_low, its_high, rest = struct.unpack('<I4I4c16', old)\n"
+    "    if its_high < high or its_high == high and its_low < low then\n"
+    "      return redis.call('HSET', KEYS[1], ids, stamp .. rest .. rows)\n"
+    "    end\n"
+    "  end\n"
+    "  olds = {old}\n"
+    "end\n"
     "local function yields(value, at)\n"
     "  local its_low, its_high = struct.unpack('<I4I4', value, at)\n"
     "  return its_high < high or its_high == high and its_low < low\n"
@@ -19,7 +30,7 @@ static const char store_script[] =
     "if #rows == 0 then tags = string.rep('\\0', #ids) end\n"
     "local fields, changes, makes = {}, {}, true\n"
     "for i = 1, count do fields[i] = ids:sub(8 * i - 7, 8 * i) end\n"
-    "for i, old in ipairs(redis.call('HMGET', KEYS[1], unpack(fields))) do\n"
+    "for i, old in ipairs(olds or redis.call('HMGET', KEYS[1], unpack(fields))) do\n"
     "  if old then makes = false end\n"
     "  if not old or #old < 24 then old = unwritten end\n"
     "  local takes_row, takes_tags = yields(old, 1), #tags > 0 and yields(old, 9)\n"
@@ -73,7 +84,7 @@ static void take(struct fanout *fanout, struct piece piece, const struct redis_r
 
 static void end(struct push *push)
 {
-    free(push->finish.made);
+    free(push->finish.witnesses);
     push->done(push);
 }
 
@@ -114,20 +125,20 @@ static void finish(struct fanout *fanout)
         end(push);
 }
 
-/* The witnesses follow the parts that were made, in one block. */
+/* The parts that were made follow the witnesses, in one block. */
 static enum status_code prepare(struct push *push, const struct link *link)
 {
     const size_t most = min_u64(push->batch.count, WITNESS_PARTS) + 1;
-    uint16_t *made = malloc(most * (sizeof *made + sizeof(struct witness)));
+    struct witness *witnesses = malloc(most * (sizeof *witnesses + sizeof *push->finish.made));
     push->finish =
         (struct journal_finish){.id = push->id,
                                 .epoch = push->epoch,
                                 .log_length = link->follower.remote->config.stream_length,
-                                .made = made,
+                                .witnesses = witnesses,
                                 .since = entry_stamp(link->position.id)};
-    if (!made)
+    if (!witnesses)
         return status_fail(&push->fanout.status, STATUS_OUT_OF_MEMORY, "there is no memory for it");
-    push->finish.witnesses = (struct witness *)(made + most);
+    push->finish.made = (uint16_t *)(witnesses + most);
     return link->verdict.loss == LOSS_NONE ? STATUS_OK
                                            : journal_check(JOURNAL_FORGOTTEN, &push->fanout.status);
 }

@@ -11,9 +11,8 @@
 
 #define WITNESS_PARTS REDIS_SLOTS
 
-/* As the scripts take it. The state has it as a field of "w" and the part, with the rest as value.
- */
-struct __attribute__((packed)) witness {
+/* The state has it as a field of "w" and the part, whose value is the id and the stamp. */
+struct witness {
     uint16_t part;
     uint64_t id;
     uint64_t stamp;
@@ -36,6 +35,8 @@ static inline uint16_t witness_part(const struct layout_head *head, struct layou
 }
 
 void witness_add_field(struct redis_command *command, uint16_t part);
+/* The field, and its value. */
+void witness_add(struct redis_command *command, const struct witness *witness);
 /* Each is false for what is no witness of this table. The first leaves the part as it is. */
 bool witness_read_value(const struct layout_head *head, const struct redis_reply *value,
                         struct witness *witness);
