@@ -165,6 +165,16 @@ START_TEST(a_script_goes_by_its_digest_until_that_is_forgotten)
                   stats);
 }
 
+START_TEST(an_error_is_understood_as_redis_6_wraps_it)
+{
+    static const char script[] = "return {err = 'ERR Error running script (call to f_1): "
+                                 "@user_script:1: @user_script: 1: -OOM command not allowed'}";
+    start_plain(0);
+    redis_rig_send(redis_script(rig.client, script, 0), once, &outcome);
+    redis_rig_await_failure(&rig, &outcome, STATUS_OUT_OF_MEMORY, "OOM");
+    ck_assert(!outcome.uncertain);
+}
+
 START_TEST(blocked_reads_hold_up_nothing_and_can_be_cancelled)
 {
     start_plain(0);
@@ -262,6 +272,35 @@ START_TEST(writes_follow_the_master_among_the_seeds)
     ck_assert_uint_gt(rig.counters->upheavals, 0);
 }
 
+START_TEST(an_answer_waits_for_the_replica_until_its_deadline_or_the_close)
+{
+    start((struct cluster_options){.replicas = true}, (struct redis_config){0});
+    send_line("INCR k", (struct redis_call){.replicated = true}, &outcome);
+    redis_rig_await_text(&rig, &outcome, "1");
+    ck_assert(redis_equals(cluster_ask(&cluster, 1, "GET k"), "1"));
+
+    cluster_freeze(&cluster, 1, true);
+    struct redis_outcome patient;
+    send_line("INCR k", (struct redis_call){.replicated = true, .timeout_ms = 300}, &outcome);
+    send_line("INCR k", (struct redis_call){.replicated = true}, &patient);
+    redis_rig_expect(&rig, "GET k", "3");
+    redis_rig_await_failure(&rig, &outcome, STATUS_UNAVAILABLE, "its replicas within 300 ms");
+    ck_assert(outcome.uncertain && patient.calls == 0);
+    reopen((struct redis_config){0});
+    ck_assert(patient.calls == 1 && patient.uncertain);
+}
+
+START_TEST(a_steady_command_does_not_reach_a_restarted_server)
+{
+    start_plain(0);
+    redis_rig_expect(&rig, "SET k 1", "OK");
+    cluster_kill(&cluster, 0);
+    ASSERT_OK(cluster_restart(&cluster, 0, &status), &status);
+    send_line("SET k 2", (struct redis_call){.repeatable = true, .steady = true}, &outcome);
+    redis_rig_await_failure(&rig, &outcome, STATUS_BUSY, "replaced or restarted");
+    redis_rig_expect(&rig, "GET k", "nil");
+}
+
 static void send_while_closing(const struct redis_result *result)
 {
     ck_assert_ptr_nonnull(result->failure);
@@ -298,10 +337,13 @@ SUITE_WITH(redis_server, .skip_reason = cluster_skip_reason)
     tcase_add_loop_test(tests, a_refused_password_is_not_told_and_nothing_runs, 0, 2);
     tcase_add_test(tests, a_wait_ends_with_a_command_that_fails_before_the_loop_sleeps);
     tcase_add_test(tests, a_script_goes_by_its_digest_until_that_is_forgotten);
+    tcase_add_test(tests, an_error_is_understood_as_redis_6_wraps_it);
     tcase_add_test(tests, blocked_reads_hold_up_nothing_and_can_be_cancelled);
     tcase_add_test(tests, a_late_reply_goes_to_no_other_command);
     tcase_add_test(tests, a_server_that_hangs_gets_no_more_commands);
     tcase_add_test(tests, only_what_is_repeatable_or_unsent_outlasts_a_restart);
     tcase_add_test(tests, writes_follow_the_master_among_the_seeds);
+    tcase_add_test(tests, an_answer_waits_for_the_replica_until_its_deadline_or_the_close);
+    tcase_add_test(tests, a_steady_command_does_not_reach_a_restarted_server);
     tcase_add_test(tests, closing_ends_every_command);
 }

@@ -355,7 +355,8 @@ SUITE_WITH(remote_loss, .skip_reason = cluster_skip_reason)
                         1, 3);
     tcase_add_test(tests, an_older_generation_is_not_taken_for_a_newer_one);
     tcase_add_loop_test(tests, a_history_that_has_gone_another_way_is_not_followed, 0, 2);
-    tcase_add_test(tests, one_master_of_a_cluster_comes_back_empty);
+    if (!suite_is_small())
+        tcase_add_test(tests, one_master_of_a_cluster_comes_back_empty);
     tcase_add_test(tests, one_master_of_a_cluster_is_flushed);
     tcase_add_test(tests, a_table_that_is_removed_on_purpose_may_be_made_anew);
     tcase_add_test(tests, a_store_that_evicts_is_neither_joined_nor_published_to);

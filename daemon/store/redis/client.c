@@ -167,11 +167,12 @@ void redis_close(struct redis_client *client)
     uv_timer_stop(&client->timer);
     struct status cause;
     status_set(&cause, STATUS_UNAVAILABLE, "the connection to the store is closed");
+    /* First, or the standbys would seem to be down, and what waits for them would succeed. */
+    for (struct redis_node *node = client->nodes; node; node = node->next)
+        redis_standbys_void(node);
     for (struct redis_link *link = client->links; link; link = link->next)
         redis_link_drop(link, &cause);
     redis_links_watch(client, 0);
-    for (struct redis_node *node = client->nodes; node; node = node->next)
-        redis_standbys_void(node);
     for (struct redis_command *command; (command = redis_pop(&client->parked));)
         redis_command_finish(command, NULL, &cause);
     uv_close((uv_handle_t *)&client->flusher, on_flusher_closed);

@@ -177,6 +177,16 @@ static bool follow(struct redis_command *command, const struct redis_node *from,
     return true;
 }
 
+/* Redis 6.2 wraps the error of a script's command in one of its own, after ": -". */
+static bool has_cause(const struct redis_reply *error, const char *word)
+{
+    const char *inner =
+        redis_error_is(error, "ERR Error running script") ? strstr(error->bytes, ": -") : NULL;
+    const struct redis_reply cause = {.kind = REDIS_ERROR,
+                                      .bytes = inner ? inner + strlen(": -") : error->bytes};
+    return redis_error_is(&cause, word);
+}
+
 static bool wait_out(struct redis_command *command, const struct redis_node *node,
                      const struct redis_reply *error)
 {
@@ -194,7 +204,7 @@ static bool wait_out(struct redis_command *command, const struct redis_node *nod
         {.word = "UNBLOCKED", .remap = true, .demoted = true},
     };
     for (size_t i = 0; i < sizeof passing / sizeof *passing; i++) {
-        if (!redis_error_is(error, passing[i].word))
+        if (!has_cause(error, passing[i].word))
             continue;
         if (passing[i].remap)
             redis_map_want(command->client);
@@ -213,7 +223,7 @@ static void refused(struct redis_command *command, const struct redis_node *node
     enum status_code code = STATUS_UNAVAILABLE;
     if (redis_error_is(error, "NOAUTH") || redis_error_is(error, "NOPERM"))
         code = STATUS_DENIED;
-    else if (redis_error_is(error, "OOM"))
+    else if (has_cause(error, "OOM"))
         code = STATUS_OUT_OF_MEMORY;
     /* A script keeps what it wrote before it failed. A full store refuses only its first write. */
     command->uncertain |= command->script && code != STATUS_OUT_OF_MEMORY;

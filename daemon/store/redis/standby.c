@@ -228,17 +228,22 @@ void redis_standbys_probe(struct redis_node *master)
             ask(node);
 }
 
-static void expire(struct redis_node *master, const struct redis_queue *queue, uint64_t now)
+static void expire(struct redis_node *master, struct redis_queue *queue, uint64_t now)
 {
-    for (struct redis_command *command = queue->first; command; command = command->next) {
-        if (command->over || now < command->deadline)
+    struct redis_queue waiting = *queue;
+    *queue = (struct redis_queue){0};
+    for (struct redis_command *command; (command = redis_pop(&waiting));) {
+        if (now < command->deadline) {
+            redis_push(queue, command);
             continue;
+        }
         struct status failure;
         redis_node_fail(master, &failure, STATUS_UNAVAILABLE,
                         "did not pass it on to its replicas within %u ms",
                         command->call.timeout_ms);
         command->uncertain = true;
-        redis_command_report(command, NULL, &failure);
+        free(command->answer);
+        redis_command_finish(command, NULL, &failure);
     }
 }
 
