@@ -83,14 +83,26 @@ static void read_log(struct link *link)
 {
     struct follower *follower = &link->follower;
     struct redis_client *client = follower->remote->client;
-    if (follow_is_audited(link) && link->verdict.loss < LOSS_HISTORY && !follower->reading &&
-        !follower->stale && link->freezes == 0)
-        follower->reading =
-            ask(link, journal_follow(client, &link->head, link->position, link->page, BLOCK_MS),
-                (struct redis_call){.done = on_read,
+    if (!follow_is_audited(link) || link->verdict.loss >= LOSS_HISTORY || follower->reading ||
+        follower->stale || link->freezes > 0)
+        return;
+    struct redis_command *command =
+        journal_follow(client, &link->head, link->position, link->page, BLOCK_MS);
+    const struct redis_call call = {.done = on_read,
                                     .block_ms = BLOCK_MS,
                                     .steady = true,
-                                    .upheavals = link->verdict.upheavals});
+                                    .upheavals = link->verdict.upheavals};
+    follower->reading = ask(link, command, call) ? command : NULL;
+}
+
+/* It may be waiting at a master that has been replaced. */
+static void stop_reading(struct link *link)
+{
+    if (!link->follower.reading)
+        return;
+    redis_cancel(link->follower.reading);
+    link->follower.reading = NULL;
+    table_release(link->table);
 }
 
 /* The reply may have been too large. */
@@ -109,7 +121,7 @@ static void on_read(const struct redis_result *result)
     struct link *link = result->context;
     struct follower *follower = &link->follower;
     struct status status;
-    follower->reading = false;
+    follower->reading = NULL;
     if (result->failure && result->failure->code != STATUS_BUSY)
         note_failed_read(link, result->failure);
     lobby_admit(link);
@@ -223,6 +235,7 @@ static void audit_if_due(struct remote *remote, struct link *link, uint64_t now_
     struct follower *follower = &link->follower;
     if (follower->auditing || follow_is_audited(link) || now_ns < follower->audit_ns)
         return;
+    stop_reading(link);
     follower->auditing = true;
     follower->doubts = false;
     follower->audit =

@@ -18,7 +18,7 @@ struct follower {
     struct remote *remote;
     struct errand start;
     struct link *next;
-    bool reading;
+    struct redis_command *reading; /* or NULL */
     bool polling;
     bool removed; /* the store has no table of this name, or has lost this generation */
     bool bereft;  /* the store has lost rows, and that has been logged */
