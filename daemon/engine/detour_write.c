@@ -63,6 +63,13 @@ static enum status_code stand_in(struct write_detour *self, const struct row_set
     return STATUS_OK;
 }
 
+/* Each sidecar counts versions of its own, so sums are rounded by the stream's count: as in a local
+ * table that began at version 1, and has had the same writes. */
+static uint64_t fleet_version(const struct commit *commit)
+{
+    return 1 + commit->basis_position.number + 1;
+}
+
 /* Fails `conflict` if the table has been replaced. */
 static enum status_code encode(struct write_detour *self, const struct row_set *basis)
 {
@@ -77,7 +84,8 @@ static enum status_code encode(struct write_detour *self, const struct row_set *
                                 ? status_fail(status_of(self), STATUS_CONFLICT, "replaced")
                                 : table_check_alive(table, status_of(self));
     if (code == STATUS_OK)
-        code = update_prepare(&self->batch, table, basis ? stored : NULL, basis ? 2 : 0, batch);
+        code = update_prepare_as(&self->batch, table, fleet_version(&self->commit),
+                                 basis ? stored : NULL, basis ? 2 : 0, batch);
     table_read_unlock(table, TABLE_SLOW);
     TRY(code);
     if (basis && !is_drawn_from(batch, basis))

@@ -324,16 +324,16 @@ enum status_code update_list_ids(struct staging *staging, const struct table *ta
     return list_ids(&(struct update){.staging = staging, .table = table}, batch);
 }
 
-enum status_code update_prepare(struct staging *staging, const struct table *table,
-                                const struct pending_write *pending, size_t pending_count,
-                                struct write_batch *batch)
+enum status_code update_prepare_as(struct staging *staging, const struct table *table,
+                                   uint64_t version, const struct pending_write *pending,
+                                   size_t pending_count, struct write_batch *batch)
 {
     struct request *request = staging->request;
     const struct write_args *args = &request->args.write;
     struct update update = {.staging = staging,
                             .table = table,
                             .op = args->op,
-                            .version = table->version + 1,
+                            .version = version,
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .bad_value = UINT64_MAX};
     TRY(list_ids(&update, batch));
@@ -341,11 +341,19 @@ enum status_code update_prepare(struct staging *staging, const struct table *tab
         return STATUS_OK;
     if (pending_count > 0 && (args->op == UPDATE_ADD || !tensor_given(&args->values)))
         TRY(find_pending_rows(&update, pending, pending_count));
-    for (size_t i = 0; i < pending_count; i++)
-        update.version += pending[i].table == table;
     if (!tensor_given(&args->values))
         leave_out_missing(&update, batch);
     TRY(make_rows(&update));
     batch->rows = update.rows;
     return tensor_given(&args->tags) ? make_tags(&update, batch) : STATUS_OK;
+}
+
+enum status_code update_prepare(struct staging *staging, const struct table *table,
+                                const struct pending_write *pending, size_t pending_count,
+                                struct write_batch *batch)
+{
+    uint64_t version = table->version + 1;
+    for (size_t i = 0; i < pending_count; i++)
+        version += pending[i].table == table;
+    return update_prepare_as(staging, table, version, pending, pending_count, batch);
 }

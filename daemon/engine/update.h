@@ -10,6 +10,10 @@
 enum status_code update_prepare(struct staging *staging, const struct table *table,
                                 const struct pending_write *pending, size_t pending_count,
                                 struct write_batch *batch);
+/* The same, but sums are rounded as for a write that makes this version. */
+enum status_code update_prepare_as(struct staging *staging, const struct table *table,
+                                   uint64_t version, const struct pending_write *pending,
+                                   size_t pending_count, struct write_batch *batch);
 /* Only the batch's ids, which reads nothing of the table that a write changes. */
 enum status_code update_list_ids(struct staging *staging, const struct table *table,
                                  struct write_batch *batch);

@@ -222,6 +222,14 @@ static void connect_to(unsigned sidecar)
     wire_call(fleet_wire(sidecar), "update", "{'table':'beside','ids':[1],'values':[[9]]}");
 }
 
+/* Sums are rounded by the version, and a local table starts above those that were dropped. */
+static void catch_up_with(long long version)
+{
+    for (; 1 + writes < version; writes++)
+        wire_call(fleet_wire(0), "delete", "{'table':'t','ids':[]}");
+    fleet_await_figure(1, "t", "remote_applied", writes);
+}
+
 START_TEST(remote_tables_answer_as_a_local_one)
 {
     variant = &variants[_i];
@@ -229,10 +237,13 @@ START_TEST(remote_tables_answer_as_a_local_one)
     writes = 0;
     for (unsigned sidecar = 0; sidecar < SIDECARS; sidecar++)
         connect_to(sidecar);
-    wire_call(fleet_wire(0), "create",
-              wire_format("{'table':'local','dim':%d,%s}", DIM, variant->shape));
+    const long long version =
+        wire_integer(wire_call(fleet_wire(0), "create",
+                               wire_format("{'table':'local','dim':%d,%s}", DIM, variant->shape)),
+                     "version");
     fleet_join(0, "t", wire_format("'dim':%d,%s,%s", DIM, variant->shape, variant->bound));
     fleet_join(1, "t", wire_format("'dim':%d,%s", DIM, variant->shape));
+    catch_up_with(version);
     for (int round = 0; round < (suite_is_small() ? 20 : 60); round++) {
         write_both();
         compare_lookups();

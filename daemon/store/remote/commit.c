@@ -189,9 +189,7 @@ static void append(struct remote *remote, struct errand *errand)
                                     .replicated = true,
                                     .steady = true,
                                     .upheavals = link->verdict.upheavals};
-    /* An update of tags alone may have found none of its rows. */
-    const bool needless = commit->basis && commit->batch.count == 0 && commit->batch.missing > 0;
-    if (status->code != STATUS_OK || needless || remote_check_open(remote, status) != STATUS_OK ||
+    if (status->code != STATUS_OK || remote_check_open(remote, status) != STATUS_OK ||
         redis_send(journal_append(remote->client, &link->head, entry), &call, status) != STATUS_OK)
         finish(commit);
 }
