@@ -166,6 +166,9 @@ START_TEST(a_server_that_comes_back_empty_is_filled_from_a_snapshot)
     for (const struct kind *kind = kinds; kind < kinds_end; kind++) {
         refuse_lookup(BOUNDED, kind->table, 2);
         expect_holding(kind);
+        wire_refused(fleet_wire(LATE), "load",
+                     wire_format("{'table':'%s','path':'dense.csv','remote':true}", kind->table),
+                     "unavailable", "a sidecar still holds");
         come_back(kind);
     }
     for (const struct kind *kind = kinds; kind < kinds_end; kind++)
