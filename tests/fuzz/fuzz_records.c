@@ -19,7 +19,7 @@ void fuzz_start(void)
     struct record_text text;
     const struct optional one = {true, 1};
     seed(record_put_counters(&(struct counters_record){1, 2, 3}, &text));
-    seed(record_put_source(&(struct source_record){"t", 1, 2, 3, 4, 5}, &text));
+    seed(record_put_source(&(struct source_record){"t", 1, 2, 3, 4, 5, {true, 6}}, &text));
     seed(record_put_table(
         &(struct table_record){.dim = 4, .options = {.row_type = one, .cache_rows = one}}, &text));
     fuzz_seed((uint32_t[]){1, 3, 7, 0, 9, 0, 1, 2, 3, 4}, 40);
