@@ -42,7 +42,7 @@ struct tag_filter {
 };
 
 struct search_query {
-    const float *vector; /* dim values, which count as they are whatever the row type */
+    const float *vector; /* dim values; each counts as query_round() gives it */
     uint32_t k;
     float threshold; /* worse scores are dropped; the worst infinity drops none */
     struct tag_filter filter;

@@ -2,10 +2,11 @@
 
 #include <math.h>
 
-#include "protocol/clock.h"
+#include "protocol/spin.h"
 
 #define SHORT_STEPS 32    /* of a task, while short requests are about */
 #define SHORT_SHARE 0.125 /* of a task's cost, for a request to count as short beside it */
+#define LINGER_NS 500000  /* for a client to get its reply and ask again */
 #define CROWDED_NS UINT64_C(10000000000)
 
 static _Thread_local double waited_for; /* the cost of the last task, if a request waited for it */
@@ -25,6 +26,7 @@ struct task task_begin(struct agenda *agenda, const struct session *session, dou
         .session = session,
         .pace = pace_of(agenda->lane->store->backend),
         .cost = cost,
+        .step_start_ns = clock_ns(),
         /* The limit falls with each level, which bounds the depth. */
         .passing =
             agenda->paused ? fmin(passing, agenda->paused->passing * TASK_PASSING_SHARE) : passing,
@@ -81,6 +83,23 @@ static void serve_in_pause(struct task *task, struct request_queue *queue)
     inner.serve(&inner);
 }
 
+/* A client that awaits each reply would otherwise get one request a step, and fall behind. */
+static void serve_small(struct task *task, struct request_queue *small)
+{
+    struct lane *lane = task->agenda->lane;
+    const uint64_t until_ns = 2 * clock_ns() - task->step_start_ns;
+    while (small->first) {
+        serve_in_pause(task, small);
+        const uint64_t now_ns = clock_ns();
+        if (now_ns >= until_ns)
+            return;
+        const uint64_t limit_ns = min_u64(until_ns - now_ns, LINGER_NS);
+        for (struct spin spin = {0}; !lane->queue && !lane->backlogs && spin_turn(&spin, limit_ns);)
+            continue;
+        sort_out(task, lane_take_round(lane), small);
+    }
+}
+
 void task_pause(struct task *task)
 {
     struct request_queue small = {0};
@@ -88,14 +107,14 @@ void task_pause(struct task *task)
     sort_out(task, take_all(&task->agenda->waiting), &small);
     sort_out(task, take_all(&task->unsorted.first), &small);
     sort_out(task, lane_take_round(task->agenda->lane), &small);
-    if (small.first)
-        serve_in_pause(task, &small);
+    serve_small(task, &small);
     const uint64_t start_ns = task->medium.first ? clock_ns() : 0;
     if (task->medium.first && start_ns >= task->medium_due_ns) {
         serve_in_pause(task, &task->medium);
         task->medium_due_ns = 2 * clock_ns() - start_ns;
     }
     fit_step(task);
+    task->step_start_ns = clock_ns();
 }
 
 /* Pauses take many rounds at once. Sessions still take turns, since the task's own goes last. */

@@ -3,7 +3,8 @@
  * A long request is a task of several steps. At each pause between two, the lane takes what has
  * arrived, and sorts it by cost (see pace.h):
  *
- *   no more than a step     is served at once
+ *   no more than a step     is served at once, and so are those that follow on its heels, for at
+ *                           most as long as the last step took
  *   well below the task     is served too, but such requests get at most half of the lane's time
  *   the rest                waits for the task to end
  *
@@ -43,6 +44,7 @@ struct task {
     struct request_queue medium;
     struct request_queue later;
     uint64_t medium_due_ns;
+    uint64_t step_start_ns;
 };
 
 /* Requests that cost this part of another may pass it. */

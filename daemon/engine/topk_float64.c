@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/select_keys.h"
+#include "kernels/query.h"
 #include "kernels/score_key.h"
 
 /* Up to here, and down to its inverse, float32 holds the scores against rows of like norms. */
@@ -228,9 +229,12 @@ static enum status_code take_query(struct search *search)
 {
     const uint32_t dim = search->reader->pin.table->host.format.dim;
     const uint64_t bytes = dim * sizeof(float);
-    search->query.vector = copy_to_host(search, search->query.vector, bytes, bytes);
-    if (!search->query.vector)
+    float *vector = copy_to_host(search, search->query.vector, bytes, bytes);
+    if (!vector)
         return search->staging.request->status.code;
+    for (uint32_t i = 0; i < dim; i++)
+        vector[i] = query_round(search->reader->pin.table->host.format.type, vector[i]);
+    search->query.vector = vector;
     search->norm = norm_of(search->query.vector, dim);
     TRY(take_set(search, search->query.exclude, &search->exclude));
     return take_set(search, search->query.candidates, &search->candidates);

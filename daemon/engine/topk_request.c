@@ -129,6 +129,11 @@ static enum status_code stage_queries(struct topk *topk)
     const struct tensor *queries = &topk_args_of(topk)->queries;
     const uint32_t count = (uint32_t)topk->query_count;
     const uint32_t dim = topk->table->host.format.dim;
+    if (queries->memory != MEMORY_DEVICE && count > TOPK_RING_QUERIES) {
+        topk->vectors = topk->ring =
+            staging_take(staging, MEMORY_PINNED, sizeof(float) * dim * TOPK_RING_QUERIES);
+        return topk->ring ? STATUS_OK : staging->request->status.code;
+    }
     if (queries->memory != MEMORY_DEVICE || dtype_size(queries->dtype) != 2 || count == 0)
         return staging_floats(staging, queries, &topk->vectors);
     uint8_t *rows = staging_take(staging, MEMORY_DEVICE, tensor_bytes(queries));
@@ -203,6 +208,34 @@ enum status_code topk_fill_lists(struct topk *topk, struct reader *reader)
     return row_lists_fill(&topk->candidates, reader, topk_args_of(topk)->filter, status);
 }
 
+static uint64_t offset_of(const struct topk *topk, uint64_t query)
+{
+    return (topk->ring ? query % TOPK_RING_QUERIES : query) * topk->table->host.format.dim;
+}
+
+struct vector_staging {
+    const struct topk *topk;
+    uint64_t first;
+};
+
+static void stage_vectors_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct vector_staging *job = context;
+    const uint32_t dim = job->topk->table->host.format.dim;
+    for (uint64_t query = job->first + begin; query < job->first + end; query++)
+        tensor_read_floats(&topk_args_of(job->topk)->queries, query * dim, dim,
+                           job->topk->ring + offset_of(job->topk, query));
+}
+
+void topk_stage_vectors(const struct topk *topk, uint64_t first, uint64_t count)
+{
+    if (topk->ring)
+        workers_run(topk->staging.lane->store->backend->workers, count,
+                    PIECE_VALUES / topk->table->host.format.dim, stage_vectors_task,
+                    &(struct vector_staging){topk, first});
+}
+
 /* A query without a row has a stand-in. */
 static float threshold_of(const struct topk *topk, uint64_t query)
 {
@@ -217,7 +250,7 @@ struct search_query topk_query(const struct topk *topk, uint64_t query)
 {
     const uint32_t k = (uint32_t)topk_args_of(topk)->k;
     return (struct search_query){
-        .vector = topk->vectors + query * topk->table->host.format.dim,
+        .vector = topk->vectors + offset_of(topk, query),
         .k = k,
         .threshold = threshold_of(topk, query),
         .filter = topk->filter,
@@ -237,7 +270,7 @@ void topk_refuse_nan(struct topk *topk, uint64_t query)
                             .memory = MEMORY_DEVICE,
                             .rank = 1,
                             .shape = {dim},
-                            .data = (void *)(topk->vectors + query * dim)};
+                            .data = (void *)(topk->vectors + offset_of(topk, query))};
     if (staging_to_host(&topk->staging, &vector, &vector) != STATUS_OK)
         return;
     uint32_t column = 0;

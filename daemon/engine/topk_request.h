@@ -6,12 +6,16 @@
 #include "daemon/engine/ranked.h"
 #include "daemon/engine/topk_lists.h"
 
+/* A request of more queries, unless they lie on the device, is staged a part at a time. */
+#define TOPK_RING_QUERIES 1024
+
 /* Give it its staging and its table, and leave the rest zero. */
 struct topk {
     struct staging staging;
     struct table *table;
     uint64_t query_count;
     const float *vectors;
+    float *ring;              /* `vectors`, if they hold only the last TOPK_RING_QUERIES staged */
     struct tensor query_ids;  /* where the host reads them */
     bool *rowless;            /* for each of the query_ids; NULL until their rows have been read */
     struct tag_filter filter; /* what is left for kernels to apply */
@@ -40,6 +44,9 @@ enum status_code topk_prepare(struct topk *topk, struct table *source);
 enum status_code topk_bind(struct topk *topk);
 /* Completes the lists, which may pause the reader. */
 enum status_code topk_fill_lists(struct topk *topk, struct reader *reader);
+
+/* Has these queries' vectors ready, in place of earlier ones. At most TOPK_RING_QUERIES. */
+void topk_stage_vectors(const struct topk *topk, uint64_t first, uint64_t count);
 
 /* Makes a vector that stands in for a query that is to match nothing: its scores never reach the
  * best infinity, and a scan can tell that by its bound. */

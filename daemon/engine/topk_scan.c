@@ -151,6 +151,26 @@ static void fit_group(struct scan *scan)
     scan->job.query_count = count;
 }
 
+/* Where the queries end of the request that has the group's query `first`. */
+static uint32_t end_of_request(const struct scan *scan, uint32_t first)
+{
+    uint32_t end = first + 1;
+    while (end < scan->job.query_count &&
+           scan->origins[end].request == scan->origins[first].request)
+        end++;
+    return end;
+}
+
+static void stage_group(const struct scan *scan)
+{
+    _Static_assert(SCAN_GROUP_QUERIES <= TOPK_RING_QUERIES, "a group's vectors are staged at once");
+    for (uint32_t first = 0, end; first < scan->job.query_count; first = end) {
+        const struct origin origin = scan->origins[first];
+        end = end_of_request(scan, first);
+        topk_stage_vectors(scan->requests[origin.request], origin.query, end - first);
+    }
+}
+
 /* Fails the query's request, whose queries stay in the group as stand-ins. */
 static enum status_code refuse_nan(struct scan *scan, struct origin culprit)
 {
@@ -239,10 +259,9 @@ static enum status_code let_others_in(struct scan *scan)
 /* A request's queries lie side by side in the group, as they do in its results. */
 static enum status_code deliver(struct scan *scan, const struct merge *merge)
 {
-    for (uint32_t first = 0, end = 0; first < merge->query_count; first = end) {
+    for (uint32_t first = 0, end; first < merge->query_count; first = end) {
         const struct origin origin = scan->origins[first];
-        while (end < merge->query_count && scan->origins[end].request == origin.request)
-            end++;
+        end = end_of_request(scan, first);
         const struct topk *topk = scan->requests[origin.request];
         const struct search_query to = topk_query(topk, origin.query);
         ranked_put(&topk->staging, (struct ranking){to.numbers, to.scores, to.count},
@@ -317,6 +336,7 @@ static enum status_code run_groups(struct scan *scan)
     while (find_next(scan)) {
         fill_group(scan);
         fit_group(scan);
+        stage_group(scan);
         const enum status_code code = run_group(scan);
         lease_end(&scan->lease);
         TRY(code);

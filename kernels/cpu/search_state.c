@@ -1,6 +1,7 @@
 #include "kernels/cpu/search_state.h"
 
 #include "kernels/cpu/select_keys.h"
+#include "kernels/query.h"
 
 enum {
     BLOCK_BYTES = 32768
@@ -80,7 +81,9 @@ static void prepare_vector(const struct search_state *state, uint64_t query)
     const struct search_job *job = state->job;
     float *vector = state->vectors + query * state->width;
     memset(vector, 0, state->width * sizeof *vector);
-    memcpy(vector, job->queries[query].vector, job->format.dim * sizeof *vector);
+    const float *given = job->queries[query].vector;
+    for (uint32_t i = 0; i < job->format.dim; i++)
+        vector[i] = query_round(job->format.type, given[i]);
     if (job->norms)
         job->norms[query] = norm_of(vector, job->format.dim);
     if (job->metric == METRIC_COSINE)

@@ -32,7 +32,7 @@ struct search_state {
     uint32_t width;      /* floats in a padded row or query */
     uint32_t block_rows; /* so that a block stays in the first-level cache, if it can */
     struct query_state *queries;
-    float *vectors; /* padded, and of length 1 for cosine */
+    float *vectors; /* rounded, padded, and of length 1 for cosine */
     float *blocks;  /* one for each thread */
     uint64_t piece_rows;
     uint64_t pieces;

@@ -35,7 +35,7 @@ struct cuda_stream {
     tally *host_tallies;
     uint8_t *staging;    // pinned, staging_bytes; for an operation that waits before it returns
     bool expect_tallies; // the next collect() fetches them without first asking
-    bool expect_bounds;  // the last search's queries were not of its table's 16-bit type
+    bool expect_bounds;  // the last search for dot products of 16-bit rows went by a bound
     bool hurries;        // see small_job
     int urgent_priority;
     bool timing;

@@ -1,9 +1,9 @@
 // The fused search. Up to 1,024 queries go through rounds together, and nearly always need one:
 //
 //   1. A sample of the table gives each query a bar that a little over k rows should reach.
-//   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows with a
-//      query that their type holds, it has their scores. Otherwise it goes by a proven bound, and
-//      the survivors are scored exactly.
+//   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows it has
+//      their scores, unless the query's elements span more than the type's range. Otherwise it goes
+//      by a proven bound, and the survivors are scored exactly.
 //   3. The best k are selected and sorted.
 //
 // A result stands only if nothing overflowed and k rows did reach the bar. Otherwise the query goes

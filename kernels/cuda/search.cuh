@@ -81,12 +81,18 @@ PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
             queries <= narrow_panel ? narrow_panel : wide_panel};
 }
 
-// Whether a score is the tensor cores' product itself, for a query that the row type holds. The
-// scan then compares keys exactly, so nothing is scored twice and ties cost little. Elsewhere the
-// product only gives a bound.
+// Whether a score is the tensor cores' product itself, less the gain, for a query whose operand is
+// exact. The scan then compares keys exactly, so nothing is scored twice and ties cost little.
+// Elsewhere the product only gives a bound.
 PORTABLE bool score_is_product(row_type type, metric measure)
 {
     return measure == METRIC_DOT && (type == ROW_FLOAT16 || type == ROW_BFLOAT16);
+}
+
+// The gain is a power of two, so this is exact.
+__device__ __forceinline__ float score_of_product(float product, float gain)
+{
+    return product * __uint_as_float(0x7f000000U - __float_as_uint(gain));
 }
 
 // One round of one group of queries, as kernels see it.
@@ -107,7 +113,7 @@ struct search_pass {
 
     query_task *tasks;
     query_terms *terms;
-    float *vectors;   // [query_count, vector_stride()]
+    float *vectors;   // [query_count, vector_stride()], rounded
     uint4 *operands;  // see operand_layout
     uint32_t *counts; // of the keys offered
     uint64_t *keys;   // [query_count, capacity]

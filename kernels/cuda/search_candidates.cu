@@ -76,8 +76,9 @@ __global__ void __launch_bounds__(candidate_threads, 2)
     if (lowest == pass.row_count)
         return;
     const bool claimed = row < pass.row_count;
-    const uint64_t key =
-        rank_key(own_product<type>(pass, access, query, claimed ? row : lowest), row, true);
+    const float gain = SPAN(pass.terms, query, pass.query_count).gain;
+    const float product = own_product<type>(pass, access, query, claimed ? row : lowest);
+    const uint64_t key = rank_key(score_of_product(product, gain), row, true);
     if (claimed && key >= SPAN(pass.tasks, query, pass.query_count).bar)
         pass.offer(query, key);
 }

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/search_tile.cuh"
 #include "kernels/cuda/select_block.cuh"
+#include "kernels/query.h"
 
 namespace
 {
@@ -33,20 +34,24 @@ __device__ float round_to(row_type type, float value)
     return type == ROW_BFLOAT16 ? __bfloat162float(__float2bfloat16_rn(value)) : value;
 }
 
-// Whether the query's scores are products. Tensor cores lose the low bits of a float16 query whose
-// elements are all subnormal, or nearly.
-__device__ bool scores_by_product(const search_pass &pass, bool type_holds_it, double norm)
+// Whether tensor cores take an element whole, as that operand. They lose low bits of the products
+// of a subnormal float16.
+__device__ bool operand_holds(row_type type, float element, float operand)
 {
-    return score_is_product(pass.format.type, pass.measure) && type_holds_it &&
-           (pass.format.type != ROW_FLOAT16 || norm == 0 || norm >= 0x1p-8);
+    return round_to(type, operand) == operand &&
+           (type != ROW_FLOAT16 || element == 0 || fabsf(operand) >= 0x1p-14F);
 }
 
-// A float16 operand is scaled to a norm near 2^10, so that the type holds it. But a product must be
-// the score, and only the scan of codes can apply a gain to the squares of l2.
-__device__ bool takes_gain(const search_pass &pass)
+// A float16 operand is scaled into the type's range: against codes to a norm near 2^10, and against
+// float16 rows near 2^15, which leaves small elements the most room. Only the scan of codes can
+// apply a gain to the squares of l2.
+__device__ float gain_for(const search_pass &pass, float length)
 {
-    return row_is_quantised(pass.format.type) ||
-           (pass.format.type == ROW_FLOAT16 && !pass.by_product && pass.measure != METRIC_L2);
+    const int exponent = ilogbf(fmaxf(length, 1 / trusted_norm));
+    if (row_is_quantised(pass.format.type))
+        return scalbnf(1, 9 - exponent);
+    return pass.format.type == ROW_FLOAT16 && pass.measure != METRIC_L2 ? scalbnf(1, 14 - exponent)
+                                                                        : 1;
 }
 
 // All that does not depend on the operand.
@@ -58,8 +63,7 @@ __device__ query_terms terms_of(const search_pass &pass, double square)
         return {.length = INFINITY, .gain = 1, .unit = 1, .has_nan = isnan(square), .norm = norm};
     const row_type type = pass.format.type;
     const auto length = static_cast<float>(norm);
-    const float gain =
-        takes_gain(pass) ? scalbnf(1, 9 - ilogbf(fmaxf(length, 1 / trusted_norm))) : 1;
+    const float gain = gain_for(pass, length);
     const float floor = type == ROW_FLOAT32 || type == ROW_BFLOAT16
                             ? underflow_norm
                             : bound_constants::of(pass.format).subnormal_norm();
@@ -73,6 +77,7 @@ __device__ query_terms terms_of(const search_pass &pass, double square)
 struct operand_sums {
     double elements;
     double residual; // the squares of what rounding to 16 bits took from them
+    bool inexact;    // see operand_holds()
 };
 
 // Writes a query's column of its panel, and returns this thread's share of the column's sums.
@@ -92,7 +97,8 @@ __device__ operand_sums write_operands(const search_pass &pass, uint32_t query, 
         const uint32_t quad_lane = at / slots % quad_lanes;
         const uint32_t pair = at / slots / quad_lanes;
         const uint32_t element = operand_element(type, pair, quad_lane, slot);
-        const float value = vector && element < pass.format.dim ? gain * vector[element] : 0;
+        const float given = vector && element < pass.format.dim ? vector[element] : 0;
+        const float value = gain * given;
         const uint32_t matrix = (pair * layout.panel_queries + place) / 8 * 4 + slot / word_slots;
         uint4 &line = SPAN(panel, matrix * 8 + place % 8, layout.panel_vectors());
         void *to = reinterpret_cast<uint32_t *>(&line) + quad_lane;
@@ -106,6 +112,7 @@ __device__ operand_sums write_operands(const search_pass &pass, uint32_t query, 
         }
         const double lost = static_cast<double>(value) - round_to(type, value);
         sums.residual += lost * lost;
+        sums.inexact |= !operand_holds(type, given, value);
     }
     return sums;
 }
@@ -113,6 +120,9 @@ __device__ operand_sums write_operands(const search_pass &pass, uint32_t query, 
 // The whole block calls it. See search_bound.cuh for the residual, which is NaN beside an infinity.
 __device__ void add_operand_terms(const search_pass &pass, operand_sums own, query_terms &terms)
 {
+    const bool exact = !__syncthreads_or(own.inexact);
+    const bool by_product = exact && score_is_product(pass.format.type, pass.measure);
+    terms.sits_out = terms.has_nan || by_product != pass.by_product;
     if (row_is_quantised(pass.format.type)) {
         terms.sum = static_cast<float>(block_total(own.elements));
     } else if (pass.format.type != ROW_FLOAT32 && !pass.by_product) {
@@ -143,18 +153,14 @@ __global__ void __launch_bounds__(prepare_threads)
     const uint32_t dim = pass.format.dim;
     float *vector = SPAN_ROW(pass.vectors, query, pass.query_count, pass.vector_stride());
     double square = 0;
-    bool held = true;
 #pragma unroll 4
     for (uint32_t at = threadIdx.x; at < dim; at += prepare_threads) {
-        const float value = __ldg(&SPAN(task.asked.vector, at, dim));
-        held &= round_to(pass.format.type, value) == value;
+        const float value = query_round(pass.format.type, __ldg(&SPAN(task.asked.vector, at, dim)));
         vector[at] = value;
         square += static_cast<double>(value) * value;
     }
-    held = __syncthreads_and(held);
     query_terms terms = terms_of(pass, block_total(square));
     add_operand_terms(pass, write_operands(pass, query, vector, terms.gain), terms);
-    terms.sits_out = terms.has_nan || scores_by_product(pass, held, terms.norm) != pass.by_product;
     terms.zero_is_best = pass.measure == METRIC_L2 || terms.norm == 0;
     if (threadIdx.x == 0) {
         SPAN(pass.terms, query, pass.query_count) = terms;

@@ -223,10 +223,10 @@ struct warp_sieve {
     }
 
     // False if the query has no room for more.
-    __device__ __forceinline__ bool offer(uint32_t query, uint32_t row, float product) const
+    __device__ __forceinline__ bool offer(uint32_t query, uint32_t row, float score) const
     {
         const query_task &task = SPAN(pass.tasks, query, pass.query_count);
-        const uint64_t key = bounded ? row : rank_key(product, row, true);
+        const uint64_t key = bounded ? row : rank_key(score, row, true);
         const bool loses = bounded ? pass.terms[query].rules_out(row, task.bar) : key < task.bar;
         const row_set set = task.set;
         return !pass.overflowed(query) && (loses || set.has(row) || pass.offer(query, key));
@@ -242,7 +242,9 @@ struct warp_sieve {
         if (lane < taken) {
             const uint32_t at = queued + lane;
             const uint32_t query = SPAN(own.queries, at, queue_places);
-            if (!offer(block.first_query() + query, own.rows[at], bounded ? 0 : own.products[at]))
+            const float score =
+                bounded ? 0 : score_of_product(own.products[at], block.gains()[query]);
+            if (!offer(block.first_query() + query, own.rows[at], score))
                 atomicExch(&SPAN(block.bars(warp), query, shape.batch_queries), INFINITY);
         }
         __syncwarp();

@@ -4,6 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "protocol/half.h"
+#include "protocol/limits.h"
+
 #define WRONG(status, ...) status_fail(status, STATUS_INTERNAL, __VA_ARGS__)
 
 /* Merit is the score, negated for l2, so that more is always better. */
@@ -24,6 +27,18 @@ struct check {
 static double merit_of(const struct search_job *job, double score)
 {
     return job->metric == METRIC_L2 ? -score : score;
+}
+
+float search_reference_round(enum row_type type, float value)
+{
+    if ((type != ROW_FLOAT16 && type != ROW_BFLOAT16) || !isnormal(value))
+        return value;
+    int exponent;
+    const float fraction = frexpf(value, &exponent);
+    const float rounded = ldexpf(type == ROW_FLOAT16 ? float16_widen(float16_narrow(fraction))
+                                                     : bfloat16_widen(bfloat16_narrow(fraction)),
+                                 exponent);
+    return isinf(rounded) ? value : rounded;
 }
 
 static void score_row(const struct check *check, const float *query, struct scored_row *scored)
@@ -68,6 +83,9 @@ static void score_rows(const struct check *check, const struct search_query *que
                        struct scored_row *rows)
 {
     const struct search_job *job = check->job;
+    float vector[LIMIT_DIM];
+    for (uint32_t i = 0; i < job->format.dim; i++)
+        vector[i] = search_reference_round(job->format.type, query->vector[i]);
     for (uint32_t i = 0; i < job->row_count; i++)
         rows[i] = (struct scored_row){.position = i, .eligible = !job->by_candidates};
     if (job->by_candidates)
@@ -78,7 +96,7 @@ static void score_rows(const struct check *check, const struct search_query *que
             !tag_filter_passes(query->filter, job->tags ? job->tags[i] : 0))
             rows[i].eligible = false;
         if (rows[i].eligible)
-            score_row(check, query->vector, &rows[i]);
+            score_row(check, vector, &rows[i]);
     }
 }
 

@@ -8,6 +8,9 @@
 
 #include "kernels/backend.h"
 
+/* An element of a query as it counts against this row type. */
+float search_reference_round(enum row_type type, float value);
+
 /* Every array of the job lies in host memory, with the results in place. `exact` says that float32
  * holds each partial sum: rows and scores must then be those of a sort. Fails as `internal`, with
  * the first wrong query and what is wrong with it. */

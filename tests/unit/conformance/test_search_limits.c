@@ -18,7 +18,8 @@ static bool takes_step(enum row_type type, size_t step)
     return is_full_sweep() || step % ROW_TYPE_COUNT == type;
 }
 
-/* Dot products of 16-bit rows have kernels of their own for whole numbers. */
+/* Dot products of 16-bit rows have kernels of their own, so a full sweep takes them at each step.
+ */
 static void check_shape(struct search_shape shape, size_t step)
 {
     for (int whole = 0; whole < 2; whole++) {

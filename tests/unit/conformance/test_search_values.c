@@ -143,7 +143,7 @@ START_TEST(float32_rows_that_differ_in_their_last_bits)
 }
 END_TEST
 
-/* No 16-bit type holds these queries' low bits, which decide the order. */
+/* Only float32 and quantised tables keep a query's low bits, and here those decide the order. */
 START_TEST(queries_that_differ_in_their_last_bits)
 {
     struct search_case test = open_case(_i, 5, 25);
@@ -197,6 +197,11 @@ START_TEST(queries_outside_the_range_of_the_row_type)
         draw(&test, 0, spreads[i], test.vectors + i * DIM);
     search_case_check_metrics(&test);
     ck_assert_int_eq(*test.queries[0].count, 20);
+    for (size_t i = 0; i < 7; i++)
+        test.queries[i].threshold = 5 * spreads[i];
+    search_case_check(&test, METRIC_DOT);
+    for (size_t i = 0; i < 7; i++)
+        test.queries[i].threshold = NAN;
     test.job.by_candidates = true;
     for (size_t i = 0; i < 7; i++)
         for (int64_t *list = search_case_list(&test.queries[i].candidates, 99), n = 0; n < 99; n++)
@@ -221,14 +226,14 @@ START_TEST(a_query_of_mixed_magnitudes)
 }
 END_TEST
 
-/* A GPU has one way for queries that the row type holds and one for the others, and starts with the
- * way of its last search. */
-START_TEST(a_query_scores_the_same_beside_queries_of_the_other_precision)
+/* A GPU has one way for queries whose elements fit a 16-bit type's range together and one for the
+ * others, and starts with the way of its last search. */
+START_TEST(a_query_scores_the_same_beside_queries_of_a_wider_range)
 {
     struct search_case test = open_case(_i, 20, 30);
     struct search_query *const queries = test.queries;
-    for (uint32_t i = 0; i < 20; i += 2)
-        search_case_aim(&test, i, i);
+    for (size_t i = 1; i < 20; i += 2)
+        test.vectors[i * DIM + 3] = 1e-40F;
     for (uint32_t turn = 0; turn < 4; turn++) {
         test.job.queries = test.queries = queries;
         test.job.query_count = 20;
@@ -317,7 +322,7 @@ SUITE(search_values)
     tcase_add_loop_test(tests, cosine_ignores_magnitude, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, queries_outside_the_range_of_the_row_type, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, a_query_of_mixed_magnitudes, 0, ROW_TYPE_COUNT);
-    tcase_add_loop_test(tests, a_query_scores_the_same_beside_queries_of_the_other_precision, 0,
+    tcase_add_loop_test(tests, a_query_scores_the_same_beside_queries_of_a_wider_range, 0,
                         ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, a_cosine_passes_neither_end, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, norms_are_reported_in_float64, 0, ROW_TYPE_COUNT);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/pace.h"
+#include "tests/support/search_reference.h"
 #include "tests/support/topk_spy.h"
 
 enum {
@@ -41,8 +42,9 @@ static struct judged judge(const struct topk_model *model, enum metric metric, c
     double row_square = 0;
     row_decode(model->format, model->stored + (size_t)row * model->format.stride, values);
     for (int i = 0; i < DIM; i++) {
-        product += (double)query[i] * values[i];
-        query_square += (double)query[i] * query[i];
+        const double element = search_reference_round(model->type, query[i]);
+        product += element * values[i];
+        query_square += element * element;
         row_square += (double)values[i] * values[i];
     }
     if (metric == METRIC_L2)

@@ -1,4 +1,6 @@
 /* Short searches beside long ones. Steps are set small, so that small tables take many. */
+#include <unistd.h>
+
 #include "daemon/engine/topk_cost.h"
 #include "daemon/engine/topk_request.h"
 #include "tests/support/topk_spy.h"
@@ -6,6 +8,7 @@
 enum {
     DIM = 32,
     ROWS = 16384,
+    LONG_STEP_US = 1000000,
 };
 
 enum weight {
@@ -131,6 +134,41 @@ START_TEST(steps_shorten_once_a_short_search_has_waited)
 }
 END_TEST
 
+/* The second arrives while the first is served. A long step leaves time for both. */
+START_TEST(short_searches_that_follow_each_other_share_a_pause)
+{
+    open_tables(0);
+    const struct topk_args args = heavy_args(MANY_ROWS);
+    set_steps(&args, 8);
+    struct request *heavy = start_held(args);
+    struct request *first = submit(args_for(&tiny, 1, 1));
+    usleep(LONG_STEP_US);
+    spy_pass_job();
+    ck_assert(spy_await_job(first));
+    struct request *second = submit(args_for(&tiny, 1, 1));
+    spy_pass_job();
+    ck_assert(spy_await_job(second));
+    ck_assert_uint_eq(spy_held_rows(), tiny.rows);
+    spy_release();
+    check_done(&tiny, first);
+    check_done(&tiny, second);
+    check_done(&large, heavy);
+}
+END_TEST
+
+/* Small groups start anywhere in the ring of staged queries. */
+START_TEST(a_bulk_request_is_staged_a_group_at_a_time)
+{
+    open_tables(0);
+    struct topk_args args = args_for(&tiny, 2500, 2);
+    pace_set_longest_step(300 * 2 * pace_of(suite_backend()).place);
+    topk_model_search(&tiny, _i ? MEMORY_PINNED : MEMORY_HOST, args);
+    ((float *)args.queries.data)[2400 * DIM + 7] = NAN;
+    fixture_refused(topk_request_in(MEMORY_HOST, args), STATUS_BAD_REQUEST,
+                    "queries[2400][7] is NaN");
+}
+END_TEST
+
 /* The second passes the first, and the third the second. Another long one passes neither. */
 START_TEST(a_search_that_passes_another_is_passed_in_turn)
 {
@@ -206,6 +244,8 @@ SUITE(topk_steps)
     spy_add_fixture(tests);
     tcase_add_loop_test(tests, a_short_search_waits_for_one_step_of_many, 0, 2 * WEIGHT_COUNT);
     tcase_add_test(tests, steps_shorten_once_a_short_search_has_waited);
+    tcase_add_test(tests, short_searches_that_follow_each_other_share_a_pause);
+    tcase_add_loop_test(tests, a_bulk_request_is_staged_a_group_at_a_time, 0, 2);
     tcase_add_test(tests, a_search_that_passes_another_is_passed_in_turn);
     tcase_add_test(tests, a_long_search_goes_before_a_short_one_of_its_round_by_one_step);
     tcase_add_loop_test(tests, ids_of_a_long_list_are_those_of_the_pinned_version, TOPK_CACHED,
