@@ -22,7 +22,7 @@ struct moves {
 };
 
 struct compaction {
-    const struct backend_ops *ops;
+    const struct backend *backend;
     struct stream *stream;
     struct table *table;
     struct moves *moves;
@@ -81,39 +81,43 @@ static void move_on_host(const struct compaction *self)
     table_host_unlock(self->table);
 }
 
-/* The items come from `staged`, or without that from the moves' old places in the array itself. */
-static void scatter(const struct compaction *self, const struct gpu_array *array,
-                    const uint64_t *places, const void *staged, uint32_t stride)
+static void move_items(const struct compaction *self, const struct gpu_array *array,
+                       uint32_t stride)
 {
     const struct row_copy copy = {.to = array->data,
-                                  .to_rows = places,
+                                  .to_rows = self->moves->to,
                                   .to_count = array->bytes / stride,
-                                  .from = staged ? staged : array->data,
-                                  .from_rows = staged ? NULL : self->moves->from,
-                                  .from_count = staged ? self->count : array->bytes / stride,
+                                  .from = array->data,
+                                  .from_rows = self->moves->from,
+                                  .from_count = array->bytes / stride,
                                   .count = self->count,
                                   .stride = stride};
-    if (array->data)
-        self->ops->copy_rows(self->stream, &copy);
+    self->backend->ops->copy_rows(self->stream, &copy);
 }
 
 static void upload_deleted(const struct compaction *self, uint64_t first, uint64_t last)
 {
     uint32_t *copy = self->table->resident.deleted.data;
     if (copy)
-        self->ops->copy(self->stream, copy + first / 32,
-                        host_tier_deleted(&self->table->host) + first / 32,
-                        (last / 32 + 1 - first / 32) * sizeof *copy);
+        self->backend->ops->copy(self->stream, copy + first / 32,
+                                 host_tier_deleted(&self->table->host) + first / 32,
+                                 (last / 32 + 1 - first / 32) * sizeof *copy);
 }
 
 static void move_on_gpu(const struct compaction *self)
 {
     const struct table *table = self->table;
     const struct moves *moves = self->moves;
-    scatter(self, &table->resident.rows, moves->to, NULL, table->host.format.stride);
-    scatter(self, &table->resident.tags, moves->to, NULL, sizeof(uint64_t));
-    scatter(self, &table->resident.tags, moves->from, moves->no_tags, sizeof(uint64_t));
-    scatter(self, &table->resident.index, moves->positions, moves->entries, sizeof *moves->entries);
+    if (!table->resident.rows.data)
+        return;
+    move_items(self, &table->resident.rows, table->host.format.stride);
+    if (table->resident.tags.data) {
+        move_items(self, &table->resident.tags, sizeof(uint64_t));
+        gpu_array_scatter(self->backend, self->stream, &table->resident.tags, moves->from,
+                          moves->no_tags, self->count, sizeof(uint64_t));
+    }
+    gpu_array_scatter(self->backend, self->stream, &table->resident.index, moves->positions,
+                      moves->entries, self->count, sizeof *moves->entries);
     upload_deleted(self, moves->to[0], moves->to[self->count - 1]);
     upload_deleted(self, moves->from[self->count - 1], moves->from[0]);
 }
@@ -124,7 +128,7 @@ static enum status_code step(const struct compaction *self, struct status *statu
     exclude_readers_of(self->table, self->moves->from, self->count);
     move_on_host(self);
     move_on_gpu(self);
-    const enum status_code code = self->ops->wait(self->stream, status);
+    const enum status_code code = self->backend->ops->wait(self->stream, status);
     table_write_unlock(self->table);
     return code;
 }
@@ -138,7 +142,7 @@ static enum status_code drop_gaps(const struct compaction *self, struct status *
     host_tier_truncate(&table->host);
     table_host_unlock(table);
     upload_deleted(self, table->host.row_count, before - 1);
-    const enum status_code code = self->ops->wait(self->stream, status);
+    const enum status_code code = self->backend->ops->wait(self->stream, status);
     table_write_unlock(table);
     table->host.oversized = true;
     return code;
@@ -147,7 +151,7 @@ static enum status_code drop_gaps(const struct compaction *self, struct status *
 static enum status_code close_gaps(const struct reshaping *reshaping, struct lease *lease,
                                    struct status *status)
 {
-    struct compaction self = {.ops = reshaping->store->backend->ops,
+    struct compaction self = {.backend = reshaping->store->backend,
                               .stream = reshaping->stream,
                               .table = reshaping->table,
                               .end = reshaping->table->host.row_count};

@@ -2,24 +2,16 @@
 #ifndef HOTROW_STORE_EXCLUSION_H
 #define HOTROW_STORE_EXCLUSION_H
 
-#include "daemon/store/pin.h"
+#include "daemon/store/table.h"
 
 /* Waits for the pins to end. */
-static inline void exclude_all_readers(struct table *table)
-{
-    pthread_rwlock_wrlock(&table->pinning);
-    table_write_lock(table);
-    pthread_rwlock_unlock(&table->pinning);
-}
-
+void exclude_all_readers(struct table *table);
 /* For a change to these rows. It waits for the pins only if they cannot save them. */
-static inline void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count)
-{
-    table_write_lock(table);
-    if (pins_save(table, rows, count))
-        return;
-    table_write_unlock(table);
-    exclude_all_readers(table);
-}
+void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count);
+
+/* Whether the first would wait just now, and whether the second might for so many rows. Both are
+ * only advice, since a search may begin at any time. */
+bool exclusion_meets_pins(const struct table *table);
+bool exclusion_may_overfill_pins(const struct table *table, uint64_t count);
 
 #endif

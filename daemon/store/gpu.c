@@ -170,3 +170,17 @@ enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint
         TRY(grow_region(gpu, &array->region, bytes, status));
     return finish_growing(gpu, array, array->bytes, bytes, status);
 }
+
+void gpu_array_scatter(const struct backend *backend, struct stream *stream,
+                       const struct gpu_array *to, const uint64_t *places, const void *from,
+                       uint64_t count, uint32_t stride)
+{
+    const struct row_copy copy = {.to = to->data,
+                                  .to_rows = places,
+                                  .to_count = to->bytes / stride,
+                                  .from = from,
+                                  .from_count = count,
+                                  .count = count,
+                                  .stride = stride};
+    backend->ops->copy_rows(stream, &copy);
+}

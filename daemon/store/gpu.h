@@ -54,6 +54,12 @@ enum status_code gpu_array_duplicate(struct gpu *gpu, const struct gpu_array *ar
                                      uint64_t bytes, struct gpu_array *second,
                                      struct status *status);
 
+/* Copies `count` items that lie side by side to these places in an array, or to its start if
+ * `places` is NULL. It needs no mutex. */
+void gpu_array_scatter(const struct backend *backend, struct stream *stream,
+                       const struct gpu_array *to, const uint64_t *places, const void *from,
+                       uint64_t count, uint32_t stride);
+
 /* Fails `out_of_memory`, saying what was needed and what there is. */
 enum status_code gpu_refuse(const struct gpu *gpu, uint64_t needed, uint64_t available,
                             struct status *status);

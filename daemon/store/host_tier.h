@@ -26,9 +26,13 @@ struct host_tier {
     struct pages ids; /* of each row; for a deleted one, the next deleted row or ROW_NONE */
     struct host_index index;
     uint64_t first_deleted;
-    uint64_t renumberings;     /* rises when rows get other numbers, which changes no version */
-    bool oversized;            /* it has been compacted, and has yet to give the memory back */
+    uint64_t renumberings; /* rises when rows get other numbers, which changes no version */
+    bool oversized;        /* it has been compacted, and has yet to give the memory back */
+
+    /* The writer's notes. */
     const void *last_reserved; /* the workspace of the last batch that write.h has reserved for */
+    uint64_t reserved_ids;     /* of the batches up to that one */
+    uint64_t saved_rows;       /* by the fullest pin, after the last write */
 };
 
 static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)

@@ -13,6 +13,7 @@
 
 #define PIECE_BYTES (UINT64_C(512) << 10)
 #define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */
+#define QUICK_BYTES (UINT64_C(16) << 20)
 
 struct write {
     struct store *store;
@@ -152,14 +153,7 @@ static void change_host(struct write *write)
 static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
                     const void *from, uint64_t count, uint32_t stride)
 {
-    const struct row_copy copy = {.to = to->data,
-                                  .to_rows = places,
-                                  .to_count = to->bytes / stride,
-                                  .from = from,
-                                  .from_count = count,
-                                  .count = count,
-                                  .stride = stride};
-    write->store->backend->ops->copy_rows(write->stream, &copy);
+    gpu_array_scatter(write->store->backend, write->stream, to, places, from, count, stride);
 }
 
 /* Copies the items of a host array that hold the changed rows, `rows_an_item` to each. */
@@ -377,6 +371,7 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
                           .pending_additions = pending_additions};
     if (prepare(&write, lease, status) != STATUS_OK)
         return name_table(table, status);
+    table->host.reserved_ids += batch->count;
     table->host.last_reserved = batch->workspace = write.staged;
     batch->additions = batch->rows ? write.change_count : 0;
     return STATUS_OK;
@@ -393,20 +388,34 @@ enum status_code write_apply(struct store *store, struct stream *stream, struct 
     lease_end(&lease);
     /* Shrinking would take back the room that later batches have reserved. */
     const bool is_last = !batch->workspace || batch->workspace == table->host.last_reserved;
+    if (is_last)
+        table->host.reserved_ids = 0;
     const struct reshaping reshaping = reshaping_for(&write);
     if (code == STATUS_OK && is_last)
         code = compact_if_due(&reshaping, status);
     return code == STATUS_OK ? code : name_table(table, status);
 }
 
+/* Growing may resize a large cache, or move the table there, which waits for its pins. */
+static bool grows_slowly(const struct table *table)
+{
+    const struct host_tier *host = &table->host;
+    if (host->capacity > QUICK_ROWS || host->capacity * host->format.stride > QUICK_BYTES)
+        return true;
+    if (table->cached)
+        return table->cache->shared && table->shown_cache_rows > QUICK_ROWS;
+    return table->may_be_cached && exclusion_meets_pins(table);
+}
+
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)
 {
     const struct host_tier *host = &table->host;
-    if (!host->sparse || host->capacity <= QUICK_ROWS)
-        return false;
-    const uint64_t rows = host->row_count - host->deleted_count + count;
-    return compact_is_due(table, deletes ? count : 0) ||
-           (!deletes && rows > min_u64(host->capacity, host->index.capacity));
+    const uint64_t ids = host->reserved_ids + count;
+    if (compact_is_due(table, deletes ? ids : 0) || exclusion_may_overfill_pins(table, ids))
+        return true;
+    const uint64_t rows = host->row_count - host->deleted_count + ids;
+    return host->sparse && !deletes && rows > min_u64(host->capacity, host->index.capacity) &&
+           grows_slowly(table);
 }
 
 enum status_code write_trim(struct store *store, struct stream *stream, struct table *table,

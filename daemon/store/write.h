@@ -43,8 +43,9 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status);
 
-/* True if a batch of so many ids may take time in proportion to the table, since that grows a new
- * index or shrinks. For the table's writer, or while it has none. */
+/* True if a batch of so many ids, after those that have been reserved, may take time in proportion
+ * to the table or its cache, or wait for a search to end. For the table's writer, or while it has
+ * none. */
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes);
 
 /* Frees the room that `unserved` batches have left to spare. After a failure, free the table. */

@@ -90,10 +90,30 @@ START_TEST(a_search_keeps_its_version_while_the_table_shrinks)
 }
 END_TEST
 
+/* The deletion is a small write to a small table. */
+START_TEST(other_tables_are_written_while_a_shrinking_waits_for_a_search)
+{
+    struct topk_model model = opened(_i);
+    struct request *search = topk_request_in(MEMORY_HOST, filtered_args(&model, 1));
+    struct request *deletion = delete_most(&model);
+    fixture_create("other", 1, DIM, (struct table_options){0});
+    spy_hold();
+    fixture_submit(search);
+    ck_assert(spy_await_job(search));
+    fixture_submit(deletion);
+    fixture_set("other", (int64_t[]){0}, 1, topk_model_draw(&model, 1), DIM);
+    ck_assert(!fixture_place(search) && !fixture_place(deletion));
+    spy_release();
+    spy_await(search);
+    ASSERT_OK(fixture_await(deletion), &deletion->status);
+}
+END_TEST
+
 SUITE(sparse_search)
 {
     topk_add_fixtures(tests);
     spy_add_fixture(tests);
     tcase_add_loop_test(tests, rows_keep_their_ids_and_tags_and_new_ones_inherit_none, 0, 2);
     tcase_add_loop_test(tests, a_search_keeps_its_version_while_the_table_shrinks, 0, 2);
+    tcase_add_loop_test(tests, other_tables_are_written_while_a_shrinking_waits_for_a_search, 0, 2);
 }

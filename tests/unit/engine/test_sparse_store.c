@@ -1,6 +1,7 @@
 /* A sparse table's size, as the store's own callers see it: groups, captures and replays. */
 #include "daemon/store/build.h"
 #include "daemon/store/capture.h"
+#include "daemon/store/pin.h"
 #include "daemon/store/write.h"
 #include "tests/support/device.h"
 #include "tests/support/suite.h"
@@ -135,6 +136,38 @@ START_TEST(rows_that_come_and_go_at_the_threshold_move_once)
 }
 END_TEST
 
+START_TEST(deletions_that_are_reserved_count_towards_shrinking)
+{
+    apply(batch_of(0, ROWS, false));
+    struct write_batch batch = batch_of(0, ROWS / 2, true);
+    ASSERT_OK(write_reserve(&store, device_stream(), table, &batch, 0, &lease, &status), &status);
+    ck_assert(write_may_take_long(table, 1, true));
+    apply(batch);
+    ck_assert(!write_may_take_long(table, 0, true));
+}
+END_TEST
+
+/* Growing may make it cached, and a pin can save only so much. */
+START_TEST(a_write_that_may_wait_for_a_pin_takes_long)
+{
+    const uint64_t half_full = (UINT64_C(32) << 20) / (sizeof(uint64_t) + sizeof(struct saved_row));
+    struct pin pin;
+    apply(batch_of(0, 1000, false));
+    apply(batch_of(0, 100, true));
+    ck_assert(!write_may_take_long(table, 101, false));
+    pin_begin(&pin, table);
+    table_read_unlock(table, TABLE_SLOW);
+    ck_assert(write_may_take_long(table, 101, false) && !write_may_take_long(table, 100, false));
+    apply(batch_of(100, 900, false));
+    ck_assert_uint_eq(table->host.saved_rows, 900);
+    table->host.saved_rows = half_full;
+    ck_assert(write_may_take_long(table, 1, false));
+    table_read_lock(table, TABLE_SLOW);
+    pin_end(&pin);
+    ck_assert(!write_may_take_long(table, 1, false));
+}
+END_TEST
+
 SUITE(sparse_store)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -142,4 +175,6 @@ SUITE(sparse_store)
     tcase_add_loop_test(tests, a_capture_outlasts_shrinking_and_growing_again, 0, 2);
     tcase_add_test(tests, a_replay_ends_with_no_room_to_spare);
     tcase_add_test(tests, rows_that_come_and_go_at_the_threshold_move_once);
+    tcase_add_test(tests, deletions_that_are_reserved_count_towards_shrinking);
+    tcase_add_test(tests, a_write_that_may_wait_for_a_pin_takes_long);
 }
