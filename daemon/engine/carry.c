@@ -69,7 +69,8 @@ static struct carried *take_list(struct carry *carry)
 enum status_code carry_begin(const struct lane_context *context, struct request *request)
 {
     const struct load_args *args = &request->args.load;
-    if (request->kind != REQUEST_LOAD || !args->replace || !args->table || args->options.remote)
+    if (request->kind != REQUEST_LOAD || !args->replace || !args->table || args->options.remote ||
+        args->options.temporary)
         return STATUS_OK;
     struct carries *carries = context->carries;
     struct carry *carry = arena_alloc(&request->arena, 1, sizeof *carry);

@@ -210,7 +210,8 @@ static void follow(struct feature *feature)
     }
 }
 
-/* The outputs have been planned for the table that was found first. */
+/* The outputs have been planned for the table that was found first. This checks even the table that
+ * the feature has, since follow() may have got there in the middle of a rename. */
 static enum status_code move_to(struct feature *feature, struct table *table, struct status *status)
 {
     const uint32_t dim = feature->found->host.format.dim;
@@ -219,6 +220,8 @@ static enum status_code move_to(struct feature *feature, struct table *table, st
                            "since the request began, \"%s\" has become the name of a table that "
                            "is remote, or whose dim is not %u",
                            feature->name, dim);
+    if (table == feature->table)
+        return STATUS_OK;
     struct refound *refound = malloc(sizeof *refound);
     if (!refound)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the features");
@@ -238,7 +241,7 @@ static void find_again(struct store *store, struct feature *feature)
         return;
     if (store_find(store, request_owner(request), feature->name, (struct optional){0}, &table,
                    status) != STATUS_OK ||
-        (table != feature->table && move_to(feature, table, status) != STATUS_OK))
+        move_to(feature, table, status) != STATUS_OK)
         status_prefix(status, "features[%u]: ", feature->number);
     table_release(table);
 }

@@ -178,6 +178,17 @@ static enum status_code keep_names(struct rename *rename)
     return STATUS_OK;
 }
 
+/* Writes that wait for a swap stay only with a table that keeps its name. */
+static void forget_carried(struct carries *carries, const struct move *move)
+{
+    const bool public = !table_is_temporary(move->table);
+    if (public && move->name == move->table->name)
+        return;
+    if (public)
+        carry_forget(carries, move->table->name);
+    carry_forget(carries, move->name);
+}
+
 static enum status_code switch_names(struct rename *rename)
 {
     struct lane_context *context = rename->lane->context;
@@ -186,13 +197,10 @@ static enum status_code switch_names(struct rename *rename)
     TRY(state_commit_rename(context->state, rename->moves, rename->drafts, rename->count,
                             &rename->request->status));
     for (size_t i = 0; i < rename->count; i++)
-        if (!table_is_temporary(rename->moves[i].table))
-            carry_forget(context->carries, rename->renamings[i].from);
+        forget_carried(context->carries, &rename->moves[i]);
     store_rename(context->store, rename->moves, rename->count);
-    for (size_t i = 0; i < rename->count; i++) {
-        carry_forget(context->carries, rename->renamings[i].to);
+    for (size_t i = 0; i < rename->count; i++)
         table_describe(rename->moves[i].table, &rename->infos[i]);
-    }
     return STATUS_OK;
 }
 

@@ -91,7 +91,8 @@ static struct snapshot_shape shape_of(const struct capture *capture)
     const bool sparse = table->host.sparse;
     return (struct snapshot_shape){
         .table = table->name,
-        .version = capture->version,
+        /* A temporary table's says nothing of the public name's, by which files are judged. */
+        .version = table_is_temporary(table) ? 0 : capture->version,
         .format = table->host.format,
         .rows = capture->row_count - (sparse ? capture->deleted_count : 0),
         .deleted = sparse ? 0 : capture->deleted_count,
@@ -120,7 +121,8 @@ static enum status_code write_file(struct store *store, struct export_job *job,
         TRY(flush(job, &job->blocks[tensor]));
 
     char header[SNAPSHOT_HEADER_BYTES];
-    *exported = (struct exported){shape.version, snapshot_make_header(&shape, job->sum, header)};
+    *exported =
+        (struct exported){job->capture.version, snapshot_make_header(&shape, job->sum, header)};
     TRY(disk_write(job->file.descriptor, 0, header, sizeof header, job->status));
     return disk_sync(job->file.descriptor, job->status);
 }

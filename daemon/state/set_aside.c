@@ -40,15 +40,13 @@ static struct key_range writes_after(struct table_record record, uint64_t versio
 
 /* It has the writes up to the version `copied` already. */
 static enum status_code fill(struct state *state, const struct table_record *record,
-                             uint64_t copied, struct directory *aside, const char *path,
-                             struct status *status)
+                             uint64_t copied, struct directory *aside, struct status *status)
 {
     const struct key_range writes = writes_after(*record, copied);
     const struct counters_record counters = {.tables = 1, .last_generation = record->generation};
     struct record_text texts[2];
     const struct change changes[] = {record_put_table(record, &texts[0]),
                                      record_put_counters(&counters, &texts[1])};
-    TRY(directory_open(aside, path, status));
     TRY(link_checkpoint(&state->directory, aside, record->file, status));
     TRY(database_copy(&state->directory.database, &writes, &aside->database, status));
     TRY(write_files_link(&state->directory, record, aside, status));
@@ -82,27 +80,35 @@ static enum status_code make_parent(const struct state *state, struct status *st
     return STATUS_OK;
 }
 
-static enum status_code copy_rest(struct state *state, const struct table_record *record,
-                                  uint64_t copied, const char *why, struct status *status)
+static enum status_code report(enum status_code code, const struct table_record *record,
+                               const char *why, const char *path, struct status *status)
 {
-    const struct path path = final_path(state, record);
-    struct directory aside;
-    TRY(make_parent(state, status));
-    const enum status_code code = fill(state, record, copied, &aside, path.text, status);
-    directory_close(&aside);
     if (code != STATUS_OK)
         return status_prefix(status, "cannot set table \"%s\" aside: ", record->name);
     log_write(LOG_LEVEL_WARNING,
               "table \"%s\": %s; its earlier state, at version %" PRIu64 ", is set aside in %s",
-              record->name, why, record->last_version, path.text);
+              record->name, why, record->last_version, path);
     return STATUS_OK;
+}
+
+static enum status_code copy_whole(struct state *state, const struct table_record *record,
+                                   const char *why, struct status *status)
+{
+    const struct path path = final_path(state, record);
+    struct directory aside;
+    TRY(make_parent(state, status));
+    enum status_code code = directory_open(&aside, path.text, status);
+    if (code == STATUS_OK)
+        code = fill(state, record, 0, &aside, status);
+    directory_close(&aside);
+    return report(code, record, why, path.text, status);
 }
 
 enum status_code set_aside_copy(struct state *state, const struct stored_table *stored,
                                 const char *why, struct status *status)
 {
     struct store *store = state->store;
-    TRY(copy_rest(state, &stored->record, 0, why, status));
+    TRY(copy_whole(state, &stored->record, why, status));
     store->dropped_version = max_u64(store->dropped_version, stored->record.last_version);
     return STATUS_OK;
 }
@@ -213,14 +219,25 @@ enum status_code set_aside_prepare(struct set_aside *aside, struct status *statu
     if (aside->generation == 0)
         return STATUS_OK;
     const struct path path = path_of(aside->state, DRAFT_NAME);
-    struct directory draft;
     remove_folder(path.text); /* that a crash has left */
     TRY(make_parent(aside->state, status));
-    const enum status_code code = fill_draft(aside, &draft, path.text, status);
-    directory_close(&draft);
+    aside->opened = true;
+    const enum status_code code = fill_draft(aside, &aside->draft, path.text, status);
     return code == STATUS_OK
                ? code
                : status_prefix(status, "cannot set table \"%s\" aside: ", aside->name);
+}
+
+/* The draft has its final name by now. */
+static enum status_code complete_draft(struct set_aside *aside, const struct table_record *record,
+                                       struct status *status)
+{
+    int parent;
+    TRY(fill(aside->state, record, aside->copied, &aside->draft, status));
+    TRY(disk_make_folder(aside->state->directory.folder, DIRECTORY_SET_ASIDE, &parent, status));
+    const enum status_code code = disk_sync(parent, status);
+    close(parent);
+    return code;
 }
 
 /* If an earlier attempt has left a folder of this name, that is completed instead of the draft. */
@@ -230,10 +247,12 @@ static enum status_code finish(struct set_aside *aside, const struct table_recor
     struct state *state = aside->state;
     const struct path path = final_path(state, record);
     const bool is_new = access(path.text, F_OK) != 0;
+    const char *why = sources_why_replaced(state, aside->name);
     const bool drafted = is_new && aside->generation == record->generation &&
                          rename(path_of(state, DRAFT_NAME).text, path.text) == 0;
-    const enum status_code code = copy_rest(state, record, drafted ? aside->copied : 0,
-                                            sources_why_replaced(state, aside->name), status);
+    const enum status_code code =
+        drafted ? report(complete_draft(aside, record, status), record, why, path.text, status)
+                : copy_whole(state, record, why, status);
     if (code != STATUS_OK && is_new)
         remove_folder(path.text);
     return code;
@@ -252,6 +271,8 @@ enum status_code set_aside_finish(struct set_aside *aside, struct status *status
 
 void set_aside_end(struct set_aside *aside)
 {
+    if (aside->opened)
+        directory_close(&aside->draft);
     if (aside->generation != 0)
         remove_folder(path_of(aside->state, DRAFT_NAME).text);
 }

@@ -5,6 +5,7 @@
 #ifndef HOTROW_STATE_SET_ASIDE_H
 #define HOTROW_STATE_SET_ASIDE_H
 
+#include "daemon/state/directory.h"
 #include "daemon/state/state.h"
 
 /* Start with the state and the name, and otherwise zeros. */
@@ -13,6 +14,8 @@ struct set_aside {
     const char *name;
     uint64_t generation; /* whose writes the draft has; 0 while there is no draft */
     uint64_t copied;     /* up to this version */
+    bool opened;
+    struct directory draft; /* stays open, since opening it again would check all its pages */
 };
 
 enum status_code set_aside_prepare(struct set_aside *aside, struct status *status);

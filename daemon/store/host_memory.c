@@ -8,25 +8,6 @@ static struct memory_account account;
 static atomic_bool started;
 static _Thread_local enum memory_priority thread_priority;
 
-static struct memory_reading read_once(const char *root)
-{
-    struct memory_gauge gauge;
-    memory_gauge_open(&gauge, root);
-    const struct memory_reading reading = memory_gauge_read(&gauge);
-    memory_gauge_close(&gauge);
-    return reading;
-}
-
-uint64_t host_memory_total(const char *root)
-{
-    return read_once(root).total;
-}
-
-uint64_t host_memory_available(const char *root)
-{
-    return read_once(root).available;
-}
-
 static void open_account(void)
 {
     memory_account_open(&account, "");

@@ -12,9 +12,6 @@
 #include "daemon/store/memory_account.h"
 #include "protocol/status.h"
 
-/* What memory_gauge_read() tells just now. */
-uint64_t host_memory_available(const char *root);
-uint64_t host_memory_total(const char *root);
 /* The total as the account last read it, which costs nothing. */
 uint64_t host_memory_limit(void);
 

@@ -9,9 +9,18 @@ static void put(const char *name, const char *text)
     files_write(name, text, strlen(text));
 }
 
+static struct memory_reading reading(void)
+{
+    struct memory_gauge gauge;
+    memory_gauge_open(&gauge, files_folder());
+    const struct memory_reading read = memory_gauge_read(&gauge);
+    memory_gauge_close(&gauge);
+    return read;
+}
+
 static uint64_t available(void)
 {
-    return host_memory_available(files_folder());
+    return reading().available;
 }
 
 static void make_machine(void)
@@ -27,7 +36,7 @@ START_TEST(without_a_limit_the_machine_decides)
     ck_assert_uint_eq(available(), UINT64_MAX);
     make_machine();
     ck_assert_uint_eq(available(), 1024000);
-    ck_assert_uint_eq(host_memory_total(files_folder()), 9216000);
+    ck_assert_uint_eq(reading().total, 9216000);
     put("proc/self/cgroup", "0::/\n");
     put("sys/fs/cgroup/memory.max", "max\n");
     ck_assert_uint_eq(available(), 1024000);
@@ -60,7 +69,7 @@ START_TEST(the_tightest_of_the_cgroups_above_decides)
     put("sys/fs/cgroup/pod/memory.max", "8000\n");
     put("sys/fs/cgroup/pod/memory.current", "7000\n");
     ck_assert_uint_eq(available(), 1000);
-    ck_assert_uint_eq(host_memory_total(files_folder()), 5000);
+    ck_assert_uint_eq(reading().total, 5000);
 }
 END_TEST
 
@@ -74,7 +83,7 @@ START_TEST(a_version_1_container_finds_its_cgroup_at_the_mount)
     put("sys/fs/cgroup/memory/memory.stat",
         "active_file 1\ntotal_inactive_file 200\ntotal_active_file 100\n");
     ck_assert_uint_eq(available(), 2300);
-    ck_assert_uint_eq(host_memory_total(files_folder()), 5000);
+    ck_assert_uint_eq(reading().total, 5000);
 }
 END_TEST
 

@@ -1,4 +1,5 @@
 /* rename, and temporary tables. */
+#include <glob.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -286,12 +287,35 @@ START_TEST(a_renamed_temporary_table_is_stored_with_all_its_writes)
 }
 END_TEST
 
+/* As after a backup of the log has been put back. */
+START_TEST(an_upload_that_the_log_does_not_know_is_not_deleted)
+{
+    size_t bytes;
+    glob_t found;
+    ledger_restart(ledger_config("state"));
+    make("items", 1, false, false);
+    for (int i = 0; i < 10; i++)
+        fixture_set("items", &first_id, 1, (float[]){2}, 1);
+    const void *log = files_read(files_path("state/log.mdb"), &bytes);
+    make("items", 3, true, false);
+    FIXTURE_OK(RENAME(true, {"items", "items"}));
+    fixture_close();
+    files_write("state/log.mdb", log, bytes);
+    ledger_restart(ledger_config("state"));
+    while (ledger_count_checkpoints("state") > 0)
+        usleep(1000);
+    ck_assert_int_eq(glob(files_path("state/set-aside/*.safetensors"), 0, NULL, &found), 0);
+    globfree(&found);
+}
+END_TEST
+
 SUITE(engine_rename)
 {
     ledger_add_fixture(tests);
     tcase_add_test(tests, names_rotate_with_their_rows_and_generations_and_versions_rise);
     tcase_add_loop_test(tests, a_name_that_was_left_never_goes_back_in_version, 0, 2);
     tcase_add_test(tests, a_refused_rename_moves_no_name);
+    tcase_add_test(tests, an_upload_that_the_log_does_not_know_is_not_deleted);
     tcase_add_test(tests, a_rename_needs_no_free_place);
     tcase_add_loop_test(tests, a_ticket_follows_the_name, 0, 2);
     tcase_add_test(tests, a_write_that_names_the_replaced_generation_is_refused);
