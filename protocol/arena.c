@@ -54,9 +54,14 @@ void *arena_zeroed(struct arena *arena, size_t count, size_t size)
 
 void arena_clear(struct arena *arena)
 {
+    arena_clear_by(arena, free);
+}
+
+void arena_clear_by(struct arena *arena, void (*release)(void *block))
+{
     while (arena->blocks) {
         struct arena_block *older = arena->blocks->older;
-        free(arena->blocks);
+        release(arena->blocks);
         arena->blocks = older;
     }
     *arena = (struct arena){0};
@@ -70,6 +75,11 @@ static char *current_data(const struct arena *arena)
 
 void arena_rewind(struct arena *arena)
 {
+    arena_rewind_by(arena, free);
+}
+
+void arena_rewind_by(struct arena *arena, void (*release)(void *block))
+{
     char *data = current_data(arena);
     struct arena_block *kept = NULL;
     for (struct arena_block *block = arena->blocks, *older; block; block = older) {
@@ -77,7 +87,7 @@ void arena_rewind(struct arena *arena)
         if (block->data == data)
             kept = block;
         else
-            free(block);
+            release(block);
     }
     if (kept)
         kept->older = NULL;

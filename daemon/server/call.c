@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "daemon/server/connection.h"
+#include "daemon/server/discard.h"
 #include "daemon/server/fetching.h"
 #include "daemon/server/slow.h"
 #include "daemon/store/host_memory.h"
@@ -61,7 +62,7 @@ struct call *call_open(struct connection *connection, struct message *message)
 
 static void destroy(struct call *call)
 {
-    arena_clear(&call->request.arena);
+    arena_clear_by(&call->request.arena, discard);
     free(call);
 }
 
@@ -73,7 +74,7 @@ void call_close(struct call *call)
         destroy(call);
         return;
     }
-    arena_rewind(&call->request.arena);
+    arena_rewind_by(&call->request.arena, discard);
     call->next_spare = loop->spare_calls;
     loop->spare_calls = call;
     loop->spare_count++;

@@ -18,6 +18,9 @@ enum {
     MOST_BYTES = 64 << 20,
     /* Of a decoding on the thread pool. Smaller blocks could use up the memory's reserve. */
     ZONE_BYTES = 256 << 10,
+    /* A turn. One recv() goes on for as long as the client keeps up, and a huge message would hold
+     * up the other connections. */
+    MOST_READ_BYTES = 256 << 10,
     LINGER_NS = 1000000000,
 };
 
@@ -110,7 +113,8 @@ static void receive(struct connection *connection)
     struct iovec room;
     if (!may_read(connection) || !find_room(connection, &room))
         return;
-    const ssize_t received = recv(connection->socket, room.iov_base, room.iov_len, 0);
+    const ssize_t received =
+        recv(connection->socket, room.iov_base, MIN(room.iov_len, MOST_READ_BYTES), 0);
     patience_note_bytes(&connection->patience, (uint64_t)MAX(received, 0));
     if (received > 0 && !connection->refused)
         input_commit(&connection->input, (size_t)received);

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "daemon/server/discard.h"
+
 enum {
     LEAST_ROOM = 4096,
     ENVELOPE_BYTES = 32, /* It holds the type and the msgid, in any encoding. */
@@ -22,7 +24,7 @@ static void chunk_release(struct chunk *chunk)
     if (!chunk || --chunk->references > 0)
         return;
     chunk->input->chunk_bytes -= chunk->capacity;
-    free(chunk);
+    discard(chunk);
 }
 
 size_t input_pending(const struct input *input)
@@ -69,8 +71,11 @@ static size_t next_capacity(const struct input *input)
     if (can_rewind(input) || (input->chunk && input->chunk->capacity - input->end >= LEAST_ROOM))
         return 0;
     const size_t pending = input_pending(input);
-    const size_t declared = MIN(scanner_least_bytes(&input->scanner), MOST_GROWTH * pending);
-    return MAX(declared, 2 * pending) + INPUT_CHUNK_BYTES;
+    const size_t declared = scanner_least_bytes(&input->scanner);
+    const size_t trusted = MOST_GROWTH * pending;
+    /* Growing may copy, while the loop waits. So the last step starts as early as it can. */
+    const size_t wanted = declared <= trusted ? declared : MIN(trusted, declared / MOST_GROWTH);
+    return MAX(wanted, 2 * pending) + INPUT_CHUNK_BYTES;
 }
 
 size_t input_growth(const struct input *input)

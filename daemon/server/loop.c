@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/server/discard.h"
 #include "daemon/server/ration.h"
 #include "daemon/server/sweep.h"
 #include "protocol/spin.h"
@@ -160,6 +161,7 @@ static void serve(struct loop *loop)
         else
             sleep_until_woken(loop);
         take_completed(loop);
+        loop->worked |= discard_step();
     }
 }
 
@@ -167,7 +169,9 @@ static void *run(void *argument)
 {
     struct loop *loop = argument;
     pthread_setname_np(pthread_self(), "loop");
+    discard_begin();
     serve(loop);
+    discard_end();
     if (loop->connection_count > 0)
         log_write(LOG_LEVEL_WARNING, "closing %" PRIu64 " connections with replies outstanding",
                   (uint64_t)loop->connection_count);

@@ -2,12 +2,18 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/server/discard.h"
+
 enum {
     MOST_PIECES = 256,
-    MOST_SENDS = 4, /* a turn, so that a huge reply does not hold up other connections */
+    /* A turn, so that a huge reply does not hold up other connections. One sendmsg() goes on for as
+     * long as the client keeps up. */
+    MOST_SENDS = 4,
+    MOST_SENT_BYTES = 1 << 20,
 };
 
 /* It lies in the arena that it describes. */
@@ -21,7 +27,7 @@ static void reset_batch(struct output_batch *batch)
     while (batch->arenas) {
         struct kept_arena kept = *batch->arenas;
         batch->arenas = kept.next;
-        arena_clear(&kept.arena);
+        arena_clear_by(&kept.arena, discard);
     }
     batch->kept_bytes = 0;
     pack_reset(&batch->pack);
@@ -73,13 +79,26 @@ static bool find_unsent(struct output *output)
     return output->sending.pack.bytes > 0;
 }
 
-static ssize_t send_some(const struct output *output, int socket)
+/* Returns how many of the pieces are left. */
+static size_t cut_to(struct iovec *pieces, size_t count, size_t bytes)
+{
+    size_t kept = 0;
+    for (; kept < count && bytes > 0; kept++) {
+        pieces[kept].iov_len = MIN(pieces[kept].iov_len, bytes);
+        bytes -= pieces[kept].iov_len;
+    }
+    return kept;
+}
+
+static ssize_t send_some(const struct output *output, int socket, size_t most_bytes)
 {
     struct iovec pieces[MOST_PIECES];
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
     struct msghdr header = {
         .msg_iov = pieces,
-        .msg_iovlen = pack_pieces(&output->sending.pack, output->sent, pieces, MOST_PIECES),
+        .msg_iovlen =
+            cut_to(pieces, pack_pieces(&output->sending.pack, output->sent, pieces, MOST_PIECES),
+                   most_bytes),
     };
     if (output->has_descriptor) {
         header.msg_control = control;
@@ -97,10 +116,11 @@ enum output_result output_send(struct output *output, int socket)
 {
     if (output->filling.pack.failed)
         return OUTPUT_BROKEN;
+    const uint64_t turn_end = output->sent_in_all + MOST_SENT_BYTES;
     for (int sends = 0; find_unsent(output); sends++) {
-        if (sends == MOST_SENDS)
+        if (sends == MOST_SENDS || output->sent_in_all == turn_end)
             return OUTPUT_WAITING;
-        const ssize_t sent = send_some(output, socket);
+        const ssize_t sent = send_some(output, socket, turn_end - output->sent_in_all);
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR ? OUTPUT_WAITING : OUTPUT_BROKEN;
         output->sent += (uint64_t)sent;
