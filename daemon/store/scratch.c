@@ -147,13 +147,14 @@ static enum status_code allocate_pages(struct backend *backend, struct scratch_b
 }
 
 /* Tickets may hold all of the arena, and small requests are served all the same. */
-static enum status_code allocate_block(struct backend *backend, struct scratch_block *block,
-                                       struct status *status)
+static enum status_code allocate_block(struct backend *backend, enum memory_kind kind,
+                                       struct scratch_block *block, struct status *status)
 {
     void *data = NULL;
     const bool uses_reserve = !backend->shares_host_memory && block->bytes < SMALL_BYTES;
     TRY(host_memory_check_request(block->bytes, status));
-    if (!backend->shares_host_memory && block->bytes >= LARGE_BYTES)
+    /* What stands in for device memory is one allocation, since the driver clears no other. */
+    if (!backend->shares_host_memory && kind == MEMORY_PINNED && block->bytes >= LARGE_BYTES)
         return allocate_pages(backend, block, status);
     const bool before = uses_reserve && host_memory_use_reserve(true);
     const enum status_code code = allocate(backend, MEMORY_PINNED, block->bytes, &data, status);
@@ -180,7 +181,7 @@ static enum status_code find_room(struct scratch *scratch, enum memory_kind kind
         if (taken)
             return STATUS_OK;
     }
-    return allocate_block(backend, block, status);
+    return allocate_block(backend, kind, block, status);
 }
 
 void *lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes, struct status *status)

@@ -52,7 +52,33 @@ START_TEST(large_blocks_leave_room_and_are_pinned_in_pieces)
 }
 END_TEST
 
+/* Neither block fits an arena, and each is several pieces long. */
+START_TEST(overflow_can_be_cleared_and_copied)
+{
+    const uint64_t bytes = 130 * MIB;
+    struct backend *tested = suite_backend();
+    struct status status;
+    struct scratch scratch;
+    struct stream *stream;
+    ASSERT_OK(scratch_open(&scratch, tested, 0, &status), &status);
+    ASSERT_OK(tested->ops->stream_open(tested, false, &stream, &status), &status);
+    struct lease lease = {.scratch = &scratch};
+    uint8_t *device = lease_take(&lease, MEMORY_DEVICE, bytes, &status);
+    uint8_t *pinned = lease_take(&lease, MEMORY_PINNED, bytes, &status);
+    ck_assert(device && pinned);
+    pinned[0] = pinned[bytes - 1] = 1;
+    tested->ops->clear(stream, device, bytes);
+    tested->ops->copy(stream, pinned, device, bytes);
+    ASSERT_OK(tested->ops->wait(stream, &status), &status);
+    ck_assert(pinned[0] == 0 && pinned[bytes - 1] == 0);
+    lease_end(&lease);
+    tested->ops->stream_close(stream);
+    scratch_close(&scratch);
+}
+END_TEST
+
 SUITE(scratch)
 {
+    tcase_add_test(tests, overflow_can_be_cleared_and_copied);
     tcase_add_test(tests, large_blocks_leave_room_and_are_pinned_in_pieces);
 }
