@@ -34,10 +34,10 @@ uint64_t bulk_bytes(const struct lane *lane)
 /* A size that a test has set stays as it is. */
 static uint64_t step_factor(const struct lane *lane)
 {
-    static const enum lane_name cache_users[] = {LANE_LOOKUP, LANE_PREFETCH, LANE_WRITE};
+    static const enum lane_name others[] = {LANE_LOOKUP, LANE_PREFETCH, LANE_WRITE, LANE_TOPK};
     const uint64_t now_ns = clock_coarse_ns();
-    for (size_t i = 0; i < sizeof cache_users / sizeof *cache_users; i++)
-        if (now_ns < lane->context->lanes[cache_users[i]].served_ns + RECENT_NS)
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        if (now_ns < lane->context->lanes[others[i]].served_ns + RECENT_NS)
             return 1;
     return lane->context->bulk_bytes > 0 ? 1 : LONE_STEP_FACTOR;
 }

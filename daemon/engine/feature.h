@@ -25,6 +25,8 @@ struct feature {
     uint64_t located_version;
     uint64_t located_renumberings;
     uint64_t located_epoch;
+    float host_share; /* of its batch's distinct rows, those that found no line and stay on the host
+                       */
 
     /* Of the request that is running it. */
     struct staging *staging;

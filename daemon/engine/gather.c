@@ -88,14 +88,20 @@ static void launch_at_once(struct lane *lane, struct feature **features, uint32_
         features[i]->tally = lane->tallies[i];
 }
 
-/* A bulk lane keeps the caches from others only for a step at a time. */
+static bool takes_steps(struct feature *feature)
+{
+    return probes(feature) || (uses_cache(feature) && feature->host_share > 0 &&
+                               !feature->staging->lane->scratch->backend->shares_host_memory);
+}
+
+/* A bulk lane keeps the caches, and PCIe, from others only for a step at a time. */
 static void launch(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
 {
     struct status status;
-    const uint32_t stepped = lane->role->bulk ? choose(features, count, probes) : 0;
-    launch_at_once(lane, features + stepped, count - stepped, hold);
+    const uint32_t stepped = lane->role->bulk ? choose(features, count, takes_steps) : 0;
     if (stepped > 0 && gather_in_steps(lane, features, stepped, &status) != STATUS_OK)
         fail(features, stepped, &status);
+    launch_at_once(lane, features + stepped, count - stepped, hold);
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
         feature->finished =

@@ -9,6 +9,8 @@ enum {
     /* One thread pools a bag, however many the device has. */
     LONGEST_BAG_BYTES = 4 << 20,
     HOP_BAGS = 64,
+    /* A GPU reads scattered host rows more slowly still, but steps must keep PCIe busy. */
+    HOST_ROW_WEIGHT = 32,
 };
 
 /* Where the next step begins. */
@@ -20,9 +22,15 @@ struct cursor {
     struct integers offsets; /* the feature's, where the host reads them */
 };
 
+static bool probes(const struct feature *feature)
+{
+    return !feature->gather.locations;
+}
+
 static uint64_t id_bytes(const struct feature *feature)
 {
-    return grain_row_cost(feature->gather.table.format.stride);
+    const float weight = probes(feature) ? 1 : 1 + HOST_ROW_WEIGHT * feature->host_share;
+    return (uint64_t)(weight * (float)grain_row_cost(feature->gather.table.format.stride));
 }
 
 static uint64_t output_bytes(const struct feature *feature)
@@ -32,12 +40,8 @@ static uint64_t output_bytes(const struct feature *feature)
 
 static bool has_ended(const struct feature *feature)
 {
-    return feature->tally.misses > 0 || feature->tally.bad_bag || feature_failed(feature);
-}
-
-static void leave_to_pipeline(struct feature *feature)
-{
-    feature->tally.misses = 1;
+    return (probes(feature) && feature->tally.misses > 0) || feature->tally.bad_bag ||
+           feature_failed(feature);
 }
 
 /* A kernel that gets some of the bags cannot check the outer ends. */
@@ -54,7 +58,7 @@ static void read_offsets(struct lane *lane, struct cursor *cursor)
     cursor->offsets.data = readable.data;
     if (!gather->loose_ends && (integers_at(cursor->offsets, 0) != 0 ||
                                 integers_at(cursor->offsets, feature->rows) != gather->ids.count))
-        leave_to_pipeline(feature);
+        feature->tally.bad_bag = ~0U;
 }
 
 /* Offsets that fall give more than any bag may have. */
@@ -76,9 +80,10 @@ static uint64_t pass_bags(struct cursor *cursor, uint64_t room)
         if (ids_of_bags(cursor, bags) > most_ids)
             bags = 1;
         const uint64_t ids = ids_of_bags(cursor, bags);
-        if (ids > most_ids)
-            leave_to_pipeline(feature);
-        bytes += min_u64(ids, most_ids) * id_bytes(feature) + bags * output_bytes(feature);
+        if (ids > most_ids && probes(feature))
+            feature->tally.misses = 1;
+        bytes += min_u64(ids, feature->gather.ids.count) * id_bytes(feature) +
+                 bags * output_bytes(feature);
         cursor->row += bags;
     }
     return bytes;
@@ -103,6 +108,8 @@ static struct gather_feature slice(struct gather_feature gather, uint32_t first,
         gather.out =
             (uint8_t *)gather.out + first * gather.out_stride * dtype_size(gather.out_dtype);
     }
+    if (gather.locations && !pooled)
+        gather.locations += first;
     cut->count = end - first + pooled;
     gather.loose_ends = pooled;
     return gather;
@@ -156,11 +163,16 @@ enum status_code gather_in_steps(struct lane *lane, struct feature **features, u
     while (cursor.feature < cursor.end) {
         const struct cursor start = cursor;
         const uint32_t slices = plan_step(lane, &cursor);
-        caches_begin_probing(&lane->store->caches);
+        bool probing = false;
+        for (uint32_t i = 0; i < slices; i++)
+            probing |= probes(start.feature[i]);
+        if (probing)
+            caches_begin_probing(&lane->store->caches);
         lane->ops->gather(lane->stream, lane->gathers, slices);
         const enum status_code code =
             lane->ops->collect(lane->stream, lane->tallies, slices, status);
-        caches_end_probing(&lane->store->caches);
+        if (probing)
+            caches_end_probing(&lane->store->caches);
         TRY(code);
         for (uint32_t i = 0; i < slices; i++)
             add_tally(start.feature[i], &lane->tallies[i], i == 0 ? start.row : 0);

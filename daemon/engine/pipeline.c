@@ -46,6 +46,7 @@ struct run {
     bool entered; /* it holds `probing` */
     bool reserving;
     uint64_t probed_ns;
+    uint64_t conflicts;
     uint32_t *no_lines; /* a step's worth of LINE_NONE */
 
     /* For each of the hold's tables. */
@@ -203,6 +204,7 @@ static enum status_code collect(struct run *run, uint32_t tallies, struct status
         table_count(hold->tables[i], COUNTER_LOCKED, lane->tallies[i].locked);
         table_count(hold->tables[i], COUNTER_EVICTIONS, lane->tallies[i].evictions);
         table_count(hold->tables[i], COUNTER_CONFLICTS, lane->tallies[i].conflicts);
+        run->conflicts += lane->tallies[i].conflicts;
     }
     return STATUS_OK;
 }
@@ -499,6 +501,9 @@ static enum status_code run_stages(struct run *run, struct status *status)
         lane->ops->cache->expand(lane->stream, &expand);
     }
     TRY(collect(run, run->pipeline->hold.table_count, status));
+    for (uint32_t i = 0; i < run->feature_count; i++)
+        run->features[i]->host_share =
+            (float)run->conflicts / (float)max_u64(run->pipeline->unique, 1);
     lane->context->probe_ns += run->probed_ns - start_ns;
     lane->context->fetch_ns += fetched_ns - run->probed_ns;
     lane->context->finish_ns += clock_ns() - fetched_ns;
