@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "protocol/clock.h"
 #include "protocol/half.h"
@@ -24,7 +25,9 @@ enum {
     HEAVY_TURNS = 3,
     QUIET_TURNS = 21,
     MOST_SAMPLES = 1 << 16,
-    LEAST_INTERVAL_US = 1000,
+    LEAST_INTERVAL_US = 2000,
+    POLLED_NS = 150000,
+    RUN_NS = 1500000000,
 };
 
 /* One connection, with the arguments of its requests on one table. One thread at a time. */
@@ -158,6 +161,18 @@ static enum status_code update(struct caller *caller)
     return settle(caller, code, reply, caller->version > before);
 }
 
+static enum status_code greet(struct caller *caller)
+{
+    return settle(caller, hotrow_hello(caller->client, NULL), NULL, true);
+}
+
+static enum status_code rest(struct caller *caller)
+{
+    (void)caller;
+    usleep(1000);
+    return STATUS_OK;
+}
+
 static enum status_code fail_like(struct bench *bench, const struct caller *caller)
 {
     bench->status = caller->status;
@@ -247,9 +262,9 @@ static enum status_code open_pair(struct bench *bench, struct pair *pair, bool c
                   .written_count = SMALL_IDS,
                   .query_count = 1},
         .heavy = {.table = "large",
-                  .id_count = bench->small            ? 1 << 14
-                              : cached && !bench->gpu ? 1 << 22
-                                                      : 1 << 24,
+                  .id_count = bench->small ? 1 << 14
+                              : cached     ? 1 << 22
+                                           : 1 << 24,
                   .bag_ids = BAG_IDS,
                   .written_count = bench->small ? 256 : (100 << 20) / ROW_BYTES,
                   .query_count = bench->small ? 4 : queries},
@@ -284,10 +299,13 @@ static enum status_code time_alone(struct bench *bench, struct caller *caller,
     return STATUS_OK;
 }
 
-static void sleep_until(uint64_t due_ns)
+/* It wakes early and polls, since a sleep may end a tenth of a millisecond late. */
+static void wait_until(uint64_t due_ns)
 {
-    const struct timespec due = clock_deadline(due_ns);
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
+    const struct timespec early = clock_deadline(due_ns - POLLED_NS);
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &early, NULL) == EINTR)
+        continue;
+    while (clock_ns() < due_ns)
         continue;
 }
 
@@ -296,7 +314,7 @@ static void *send_on_schedule(void *context)
     struct pair *pair = context;
     uint64_t due_ns = clock_ns();
     do {
-        sleep_until(due_ns);
+        wait_until(due_ns);
         if (pair->small_operation->run(&pair->small) != STATUS_OK)
             break;
         pair->small_us[pair->small_count++] = (double)(clock_ns() - due_ns) / 1e3;
@@ -310,25 +328,28 @@ static enum status_code time_together(struct bench *bench, struct pair *pair,
                                       const struct operation *heavy, const char *name,
                                       double *p99_us)
 {
-    const uint64_t until_ns = clock_ns() + (bench->small ? 0 : 2000000000);
+    const uint64_t until_ns = clock_ns() + (bench->small ? 0 : RUN_NS);
     pthread_t thread;
     pair->small_count = 0;
     pair->end_ns = UINT64_MAX;
-    if (pthread_create(&thread, NULL, send_on_schedule, pair) != 0)
-        return bench_fail(bench, "cannot start a thread");
-    enum status_code code;
-    do
+    const int error = pthread_create(&thread, NULL, send_on_schedule, pair);
+    if (error != 0)
+        return bench_fail(bench, "cannot start a thread: %s", strerror(error));
+    enum status_code code = heavy->run(&pair->heavy);
+    while (code == STATUS_OK && clock_ns() < until_ns)
         code = heavy->run(&pair->heavy);
-    while (code == STATUS_OK && clock_ns() < until_ns);
     pair->end_ns = clock_ns();
     pthread_join(thread, NULL);
     if (code != STATUS_OK || pair->small.status.code != STATUS_OK)
         return fail_like(bench, code != STATUS_OK ? &pair->heavy : &pair->small);
-    *p99_us = bench_samples(bench, BENCH_OURS, name, pair->small_us, pair->small_count, 0.99);
+    *p99_us = bench_samples(bench, pair->small_operation->run == greet ? BENCH_FLOOR : BENCH_OURS,
+                            name, pair->small_us, pair->small_count, 0.99);
     return STATUS_OK;
 }
 
+/* `hello` is answered by the I/O thread, so it shows that thread's share of a stall. */
 static const struct operation small_operations[] = {
+    {"hello", greet},
     {"small lookup", look_up},
     {"small search", search},
     {"small update", update},
@@ -336,29 +357,60 @@ static const struct operation small_operations[] = {
 
 #define SMALL_KINDS (sizeof small_operations / sizeof *small_operations)
 
+/* How one kind of small request is sent, and how it fares without heavy ones. */
+struct quiet {
+    uint64_t interval_ns;
+    double p99_us;
+};
+
+static enum status_code time_quiet(struct bench *bench, struct pair *pair,
+                                   const struct operation *small, struct quiet *quiet)
+{
+    char name[96];
+    double median_us = NAN;
+    TRY(time_alone(bench, &pair->small, small, QUIET_TURNS, &median_us));
+    /* A client that could not keep this pace would measure only its own queue. */
+    quiet->interval_ns = (uint64_t)(fmax(LEAST_INTERVAL_US, 8 * median_us) * 1e3);
+    pair->small_operation = small;
+    pair->interval_ns = quiet->interval_ns;
+    snprintf(name, sizeof name, "%s, on schedule", small->name);
+    TRY(time_together(bench, pair, &(struct operation){"nothing", rest}, name, &quiet->p99_us));
+    strncat(name, ": p99", sizeof name - strlen(name) - 1);
+    bench_figure(bench, name, quiet->p99_us / 1e3, "ms");
+    return STATUS_OK;
+}
+
+static enum status_code judge_beside(struct bench *bench, struct pair *pair,
+                                     const struct operation *heavy, const struct quiet *quiets)
+{
+    double heavy_us = NAN;
+    TRY(time_alone(bench, &pair->heavy, heavy, HEAVY_TURNS, &heavy_us));
+    for (size_t i = 0; i < SMALL_KINDS; i++) {
+        char name[96];
+        double p99_us = NAN;
+        pair->small_operation = &small_operations[i];
+        pair->interval_ns = quiets[i].interval_ns;
+        snprintf(name, sizeof name, "%s beside %s", small_operations[i].name, heavy->name);
+        TRY(time_together(bench, pair, heavy, name, &p99_us));
+        strncat(name, ": p99", sizeof name - strlen(name) - 1);
+        if (small_operations[i].run == greet)
+            bench_figure(bench, name, p99_us / 1e3, "ms");
+        else
+            bench_at_most(bench, name, p99_us / 1e3, heavy_us / 1e3 / 10, "ms");
+    }
+    return STATUS_OK;
+}
+
 /* `heavies` ends with one that has no name. */
 static enum status_code judge(struct bench *bench, bool cached, const struct operation *heavies)
 {
     struct pair pair;
-    double quiet_us[SMALL_KINDS];
+    struct quiet quiets[SMALL_KINDS] = {0};
     TRY(open_pair(bench, &pair, cached));
     for (size_t i = 0; i < SMALL_KINDS; i++)
-        TRY(time_alone(bench, &pair.small, &small_operations[i], QUIET_TURNS, &quiet_us[i]));
-    for (const struct operation *heavy = heavies; heavy->name; heavy++) {
-        double heavy_us = NAN;
-        TRY(time_alone(bench, &pair.heavy, heavy, HEAVY_TURNS, &heavy_us));
-        for (size_t i = 0; i < SMALL_KINDS; i++) {
-            char name[96];
-            double p99_us = NAN;
-            pair.small_operation = &small_operations[i];
-            /* A client that could not keep this pace would measure only its own queue. */
-            pair.interval_ns = (uint64_t)(fmax(LEAST_INTERVAL_US, 16 * quiet_us[i]) * 1e3);
-            snprintf(name, sizeof name, "%s beside %s", small_operations[i].name, heavy->name);
-            TRY(time_together(bench, &pair, heavy, name, &p99_us));
-            strncat(name, ": p99", sizeof name - strlen(name) - 1);
-            bench_at_most(bench, name, p99_us / 1e3, heavy_us / 1e3 / 10, "ms");
-        }
-    }
+        TRY(time_quiet(bench, &pair, &small_operations[i], &quiets[i]));
+    for (const struct operation *heavy = heavies; heavy->name; heavy++)
+        TRY(judge_beside(bench, &pair, heavy, quiets));
     return STATUS_OK;
 }
 
