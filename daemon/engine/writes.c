@@ -46,6 +46,16 @@ static bool is_bulk(const struct request *request, const struct table *table)
     return is_large(request, table) || table_has_bulk_readers(table);
 }
 
+/* A heavy lookup that has ended may soon come again, but another table's bulk write is the surer
+ * wait. */
+static bool leaves_write_lane(const struct request *request, const struct table *table,
+                              const struct table *bulk_table)
+{
+    if (!bulk_table)
+        return is_bulk(request, table);
+    return table == bulk_table || table->bulk_readers > 0 || is_large(request, table);
+}
+
 /* These two take over the reference to the table. */
 
 static void pass_on(struct lane *lane, enum lane_name to, struct request *request,
@@ -78,10 +88,13 @@ static void drop(struct lane *lane, struct request *request, struct table *table
 static void take(struct group *group, struct request *request)
 {
     struct lane *lane = group->lane;
+    /* This comes first: the bulk lane may drop its table, and be done, right after that is found.
+     */
+    const struct table *bulk_table = lane->store->bulk_table;
     struct table *table = find_table(lane, request);
     if (!table)
         return;
-    if (!table->link && (table == lane->store->bulk_table || is_bulk(request, table)))
+    if (!table->link && leaves_write_lane(request, table, bulk_table))
         pass_on(lane, LANE_BULK_WRITE, request, table);
     else if (request->kind == REQUEST_DROP)
         drop(lane, request, table);

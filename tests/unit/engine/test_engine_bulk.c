@@ -328,6 +328,23 @@ START_TEST(a_write_to_its_table_holds_nobody_up)
 }
 END_TEST
 
+START_TEST(a_write_after_it_does_not_queue_behind_another_tables)
+{
+    open_engine(ROUTE_GPU, BULK_BYTES);
+    const struct model *large = table_of("large", ROWS, model_placed(0));
+    const struct model *earlier = table_of("earlier", ROWS / 8, model_placed(0));
+    struct request *heavy = model_request(REQUEST_LOOKUP, heavy_args(large, SHAPE_BAGS));
+    struct request *update = small_update(large);
+    model_lookup(heavy_args(earlier, SHAPE_BAGS));
+    start_and_stop(heavy, true);
+    fixture_submit(update);
+    ck_assert(!ends_within(update, 3 * TURN_NS));
+    overtake(small_update(earlier));
+    finish_and_check(heavy, large, SHAPE_BAGS);
+    ASSERT_OK(fixture_await(update), &update->status);
+}
+END_TEST
+
 START_TEST(writes_that_wait_for_it_share_a_commit)
 {
     struct engine_config config = fixture_config();
@@ -426,6 +443,7 @@ SUITE(engine_bulk)
     tcase_add_loop_test(tests, they_pass_between_the_steps_of_a_batch_that_misses, 0, 2);
     tcase_add_test(tests, a_batch_evicts_none_of_its_own_rows);
     tcase_add_test(tests, a_write_to_its_table_holds_nobody_up);
+    tcase_add_test(tests, a_write_after_it_does_not_queue_behind_another_tables);
     tcase_add_test(tests, writes_that_wait_for_it_share_a_commit);
     tcase_add_test(tests, the_cpu_route_has_a_lane_for_them_too);
     tcase_add_loop_test(tests, a_fault_in_a_late_step_has_its_own_position, 0, SHAPE_ONE_BAG);
