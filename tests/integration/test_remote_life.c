@@ -463,12 +463,12 @@ END_TEST
 START_TEST(a_sidecar_signs_in_and_never_shows_the_password)
 {
     const char *file = files_write("password", "stale-secret\n", 13);
-    ck_assert(redis_equals(
-        cluster_ask(
-            &fleet.store, 0,
-            "ACL SETUSER hotrow on >true-secret ~hotrow:* +@read +@write "
-            "+@scripting +@connection -@dangerous +asking +select +time +info +cluster|slots"),
-        "OK"));
+    ck_assert(
+        redis_equals(cluster_ask(&fleet.store, 0,
+                                 "ACL SETUSER hotrow on >true-secret ~hotrow:* +@read +@write "
+                                 "+@scripting +@connection -@dangerous +asking +select +time +info "
+                                 "+wait +cluster|slots"),
+                     "OK"));
     fleet_start_sidecar(0, DAEMON_FLAGS("--remote-user", "hotrow", "--remote-password-file", file));
     wire_refused(fleet_wire(0), "create", "{'table':'t','remote':true}", "unavailable",
                  "the password");

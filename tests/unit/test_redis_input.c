@@ -75,7 +75,7 @@ START_TEST(a_bad_address_is_explained_and_not_quoted)
 
 static void expect_refused(const char *user, const char *path, const char *words)
 {
-    ck_assert(redis_check(&(struct redis_config){"redis://a", user, path, 1}, &status));
+    ck_assert(redis_check(&(struct redis_config){"redis://a", user, path, 1, NULL}, &status));
     ck_assert_msg(strstr(status.message, words) && !strstr(status.message, "hush"), "%s",
                   status.message);
 }

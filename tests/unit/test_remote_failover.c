@@ -145,6 +145,48 @@ START_TEST(writes_go_on_without_a_replica_that_dies_or_hangs)
 }
 END_TEST
 
+START_TEST(a_master_takes_writes_again_once_its_successor_is_gone)
+{
+    daemon_start(&fleet.sidecars[0], DAEMON_FLAGS("--remote", fleet.store.nodes[MASTER].address,
+                                                  "--remote-timeout-ms", "1000"));
+    fleet.count = 1;
+    fleet_join(0, "t", "'dim':1,'rows':4");
+    promote();
+    const char *setting = "{'table':'t','ids':[1],'values':[[5]]}";
+    wire_refused(fleet_wire(0), "update", setting, "unavailable", "replaced by its replica");
+    cluster_kill(&fleet.store, REPLICA);
+    for (int tries = 0;; tries++) {
+        msgpack_object reply;
+        ck_assert_int_lt(tries, 20);
+        wire_send(fleet_wire(0), "update", setting);
+        ck_assert(wire_receive_raw(fleet_wire(0), &reply));
+        if (reply.via.array.ptr[2].type == MSGPACK_OBJECT_NIL)
+            break;
+    }
+    fleet_expect(0, "t", "1", "5", 0);
+}
+END_TEST
+
+/* While it is frozen, the second write does not reach the log. */
+START_TEST(a_replica_that_refuses_the_sidecar_is_waited_for)
+{
+    cluster_ask(&fleet.store, REPLICA, "CONFIG SET requirepass other");
+    fleet_start_sidecar(0, DAEMON_FLAGS("--remote-timeout-ms", "20000"));
+    fleet_join(0, "t", "'dim':1,'rows':4");
+    wire_call(fleet_wire(0), "update", adding());
+    daemon_await_log(&fleet.sidecars[0], "cannot ask a replica");
+    cluster_freeze(&fleet.store, REPLICA, true);
+    const uint32_t add = wire_send(fleet_wire(0), "update", adding());
+    for (unsigned polls = 0; !says(MASTER, "INFO replication", ",lag=2");)
+        fleet_pause(&polls, "the replica to lag");
+    ck_assert_int_eq(
+        cluster_ask(&fleet.store, MASTER, "XLEN %s", fleet_journal_key("t", "log"))->integer, 1);
+    cluster_freeze(&fleet.store, REPLICA, false);
+    wire_result(fleet_wire(0), add);
+    fleet_expect(0, "t", "1", "2", 0);
+}
+END_TEST
+
 SUITE_WITH(remote_failover, .skip_reason = cluster_skip_reason)
 {
     tcase_add_checked_fixture(tests, start, stop);
@@ -152,5 +194,7 @@ SUITE_WITH(remote_failover, .skip_reason = cluster_skip_reason)
     tcase_add_loop_test(tests, an_add_that_a_promotion_interrupts_counts_once, 0, 2);
     tcase_add_test(tests, who_comes_while_there_are_two_masters_writes_to_the_new_one);
     tcase_add_test(tests, a_master_whose_successor_is_not_named_gets_no_more_writes);
+    tcase_add_test(tests, a_master_takes_writes_again_once_its_successor_is_gone);
+    tcase_add_test(tests, a_replica_that_refuses_the_sidecar_is_waited_for);
     tcase_add_loop_test(tests, writes_go_on_without_a_replica_that_dies_or_hangs, 0, 2);
 }

@@ -113,6 +113,7 @@ static enum status_code configure(struct redis_client *client, const struct redi
     struct redis_address address;
     TRY(read_config(config, &address, &client->password, status));
     client->timeout_ms = config->timeout_ms;
+    client->warn = config->warn;
     client->database = address.database;
     if ((config->user && !(client->user = strdup(config->user))) ||
         (config->password_file && !(client->password_file = strdup(config->password_file))))

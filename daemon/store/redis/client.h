@@ -23,10 +23,11 @@ struct redis_client;
 struct redis_command;
 
 struct redis_config {
-    const char *address;       /* redis://HOST[:PORT][,HOST[:PORT]]...[/DATABASE] */
-    const char *user;          /* or NULL */
-    const char *password_file; /* or NULL; read again after a server refuses the password */
-    uint32_t timeout_ms;       /* of a command that gives none */
+    const char *address;               /* redis://HOST[:PORT][,HOST[:PORT]]...[/DATABASE] */
+    const char *user;                  /* or NULL */
+    const char *password_file;         /* or NULL; read again after a server refuses the password */
+    uint32_t timeout_ms;               /* of a command that gives none */
+    void (*warn)(const char *message); /* is told of trouble with a replica; may be NULL */
 };
 
 /* It and all that it points to last until the callback returns. */

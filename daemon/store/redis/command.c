@@ -167,6 +167,20 @@ bool redis_probe(struct redis_node *node, const char *name, const char *argument
     return start(command, &call, &(struct status){0}) == STATUS_OK;
 }
 
+/* No master has so many replicas, so it always asks them. */
+bool redis_prompt_replicas(struct redis_node *node, void (*done)(const struct redis_result *result))
+{
+    struct redis_command *command = redis_command(node->client, "WAIT");
+    if (!command)
+        return false;
+    const struct redis_call call = {.done = done, .context = node, .block_ms = 1};
+    redis_add_number(command, INT32_MAX);
+    redis_add_number(command, call.block_ms);
+    command->internal = command->probe = true;
+    redis_command_hold(command, node);
+    return start(command, &call, &(struct status){0}) == STATUS_OK;
+}
+
 void redis_command_write(const struct redis_command *command, struct resp *output)
 {
     if (command->asking) {

@@ -3,12 +3,13 @@
  * A master's standbys are the servers that could take its place: the replicas that it lists and,
  * outside a Cluster, the other seeds. Answers wait in rounds. A round reads the master's
  * replication offset, and asks each standby until it has come that far. One that is down, that does
- * not follow this master, or that may never be promoted, is not waited for.
+ * not follow this master, or that may never be promoted, is not waited for. But one that only this
+ * client cannot ask is still online to its master, which then tells how far it has come.
  *
- * WAIT would not do. It cannot tell a replica that has died from one that has been promoted, and
- * after a planned failover by Sentinel the old master takes writes for some seconds more. A standby
- * that says it has been promoted deposes its master: the answers that wait are void, and the next
- * seed that is a master takes over. */
+ * WAIT alone would not do. It cannot tell a replica that has died from one that has been promoted,
+ * and after a planned failover by Sentinel the old master takes writes for some seconds more. A
+ * standby that says it has been promoted deposes its master: the answers that wait are void, and
+ * the next seed that is a master takes over. */
 #include <stdlib.h>
 
 #include "daemon/store/redis/state.h"
@@ -22,7 +23,8 @@ enum {
     EAGER_PROBES = 8, /* of a round; later ones wait for the timer */
 };
 
-static void enlist(struct redis_node *master, const struct redis_endpoint *endpoint, uint64_t now)
+static struct redis_node *enlist(struct redis_node *master, const struct redis_endpoint *endpoint,
+                                 uint64_t now)
 {
     struct redis_node **at = &master->standbys;
     while (*at && !redis_endpoint_equals(&(*at)->endpoint, endpoint))
@@ -34,9 +36,33 @@ static void enlist(struct redis_node *master, const struct redis_endpoint *endpo
         (*at)->listed = true;
         (*at)->standby.listed_at = now;
     }
+    return *at;
 }
 
-/* Each replica has a line "slave0:ip=10.0.0.2,port=6379,state=online,...". */
+static void warn(const struct redis_node *node, const char *what)
+{
+    struct status trouble = node->trouble;
+    if (!trouble.code)
+        redis_node_fail(node, &trouble, STATUS_UNAVAILABLE, "does not answer INFO");
+    status_prefix(&trouble, "%s: ", what);
+    if (node->client->warn)
+        node->client->warn(trouble.message);
+}
+
+/* Behind NAT, several replicas may be listed with one address. The slowest counts. */
+static void take_account(struct redis_standby *standby, const char *line)
+{
+    static const char online_label[] = ",state=online,offset=";
+    const char *found = strstr(line, online_label);
+    if (!found || found > line + strcspn(line, "\r"))
+        return;
+    const uint64_t offset = strtoull(found + strlen(online_label), NULL, 10);
+    if (!standby->online || offset < standby->acknowledged)
+        standby->acknowledged = offset;
+    standby->online = true;
+}
+
+/* Each replica has a line "slave0:ip=10.0.0.2,port=6379,state=online,offset=14,...". */
 static void enlist_replicas(struct redis_node *master, const struct redis_reply *info, uint64_t now)
 {
     static const char host_label[] = ":ip=", port_label[] = ",port=";
@@ -44,11 +70,46 @@ static void enlist_replicas(struct redis_node *master, const struct redis_reply 
         host += strlen(host_label);
         const size_t length = strcspn(host, ",\r");
         struct redis_endpoint endpoint;
+        struct redis_node *node;
         if (strncmp(host + length, port_label, strlen(port_label)) == 0 &&
             redis_endpoint_set(&endpoint, host, length,
-                               strtoull(host + length + strlen(port_label), NULL, 10)))
-            enlist(master, &endpoint, now);
+                               strtoull(host + length + strlen(port_label), NULL, 10)) &&
+            (node = enlist(master, &endpoint, now)))
+            take_account(&node->standby, host);
     }
+}
+
+static void review_account(struct redis_node *node, uint64_t now)
+{
+    struct redis_standby *standby = &node->standby;
+    if (standby->online && standby->acknowledged != standby->acknowledged_before) {
+        standby->acknowledged_before = standby->acknowledged;
+        standby->acknowledged_at = now;
+        standby->stalled = false;
+    }
+    const bool hidden = standby->online && standby->standing == STANDING_DOWN;
+    if (hidden && !standby->reported)
+        warn(node, "cannot ask a replica, so a failover to it may go unnoticed and lose writes");
+    standby->reported = hidden;
+}
+
+/* A master that still is one takes writes again once no successor is left. */
+static void reinstate(struct redis_node *master, uint64_t now)
+{
+    bool gone = false;
+    for (const struct redis_node *node = master->standbys; node; node = node->next) {
+        const struct redis_standby *standby = &node->standby;
+        if (standby->succeeded && (standby->standing != STANDING_DOWN ||
+                                   now < standby->down_at + master->client->timeout_ms))
+            return;
+        gone |= standby->succeeded;
+    }
+    if (!gone)
+        return;
+    master->deposed_until = 0;
+    for (struct redis_node *node = master->standbys; node; node = node->next)
+        node->standby.succeeded = false;
+    redis_wake_at(master->client, 0);
 }
 
 void redis_standbys_note(struct redis_node *master, const struct redis_reply *info)
@@ -56,7 +117,13 @@ void redis_standbys_note(struct redis_node *master, const struct redis_reply *in
     const uint64_t now = redis_now();
     if (!redis_info_is(info, "role", "master"))
         return;
+    for (struct redis_node *node = master->standbys; node; node = node->next)
+        node->standby.online = false;
     enlist_replicas(master, info, now);
+    for (struct redis_node *node = master->standbys; node; node = node->next)
+        review_account(node, now);
+    if (master->master && redis_is_deposed(master))
+        reinstate(master, now);
     for (struct redis_node *node = master->client->nodes; node; node = node->next)
         if (master->standalone && node->seed && node != master)
             enlist(master, &node->endpoint, now);
@@ -107,6 +174,14 @@ static enum redis_standing judge(const struct redis_node *node, const struct red
                : STANDING_APART;
 }
 
+static void advance_soon(struct redis_node *master)
+{
+    if (master->round.probes++ < EAGER_PROBES)
+        advance(master);
+    else
+        redis_wake_at(master->client, 0);
+}
+
 static void standby_answered(const struct redis_result *result)
 {
     struct redis_node *node = result->context;
@@ -114,6 +189,8 @@ static void standby_answered(const struct redis_result *result)
     const enum redis_standing standing = judge(node, result->reply);
     const bool promoted = standing == STANDING_SUCCEEDS && !standby->succeeded;
     node->checked = false;
+    if (standing == STANDING_DOWN && standby->standing != STANDING_DOWN)
+        standby->down_at = redis_now();
     if (standing != STANDING_UNKNOWN || standby->standing != STANDING_DOWN)
         standby->standing = standing;
     if (redis_is(result->reply, REDIS_STRING))
@@ -122,10 +199,7 @@ static void standby_answered(const struct redis_result *result)
     standby->answered_round = standby->asked_round;
     if (promoted)
         depose(standby->master);
-    if (standby->master->round.probes++ < EAGER_PROBES)
-        advance(standby->master);
-    else
-        redis_wake_at(node->client, 0);
+    advance_soon(standby->master);
 }
 
 static void ask(struct redis_node *node)
@@ -143,12 +217,44 @@ static void master_answered(const struct redis_result *result)
     round->measuring = false;
     if (!redis_is(result->reply, REDIS_STRING))
         return;
-    round->offset = redis_info_number(result->reply, "master_repl_offset");
+    const bool again = round->measured;
+    if (!again)
+        round->offset = redis_info_number(result->reply, "master_repl_offset");
     round->measured = round->measured_round == round->number;
     redis_lineage_note(master->client, master, result->reply, false);
     if (!redis_info_is(result->reply, "role", "master"))
         redis_standbys_void(master);
-    advance(master);
+    if (again)
+        advance_soon(master);
+    else
+        advance(master);
+}
+
+static void prompt_answered(const struct redis_result *result)
+{
+    struct redis_node *master = result->context;
+    master->round.prompting = false;
+}
+
+static bool is_known_through_master(const struct redis_standby *standby)
+{
+    return standby->standing == STANDING_DOWN && standby->online && !standby->stalled;
+}
+
+/* Like one that is asked, it is given up after half the time-out without a sign of life. */
+static bool awaits_account(struct redis_node *node)
+{
+    struct redis_standby *standby = &node->standby;
+    const struct redis_round *round = &standby->master->round;
+    if (!is_known_through_master(standby) || !round->measured ||
+        standby->acknowledged >= round->offset)
+        return false;
+    const uint64_t since =
+        standby->acknowledged_at > round->began_at ? standby->acknowledged_at : round->began_at;
+    standby->stalled = redis_now() > since + node->client->timeout_ms / 2;
+    if (standby->stalled)
+        warn(node, "writes go on without a replica that acknowledges none");
+    return !standby->stalled;
 }
 
 static bool is_awaited(const struct redis_node *node)
@@ -167,8 +273,16 @@ static bool is_awaited(const struct redis_node *node)
 static bool poll_round(struct redis_node *master)
 {
     struct redis_round *round = &master->round;
-    bool complete = round->measured;
-    if (!round->measured && !round->measuring) {
+    bool behind = false;
+    for (struct redis_node *node = master->standbys; node; node = node->next)
+        behind |= awaits_account(node);
+    /* Unprompted, a replica tells its master only once a second. */
+    if (behind && !round->prompting && round->prompted_round != round->number) {
+        round->prompted_round = round->number;
+        round->prompting = redis_prompt_replicas(master, prompt_answered);
+    }
+    bool complete = round->measured && !behind;
+    if (!complete && !round->measuring) {
         round->measured_round = round->number;
         round->measuring = redis_probe(master, "INFO", "replication", master_answered);
     }
@@ -188,6 +302,7 @@ static void begin_round(struct redis_node *master)
     round->commands = round->next;
     round->next = (struct redis_queue){0};
     round->number++;
+    round->began_at = redis_now();
     round->probes = 0;
     round->measured = false;
     poll_round(master);
@@ -204,7 +319,8 @@ bool redis_standbys_hold(struct redis_node *master, struct redis_command *comman
                          const struct redis_reply *reply)
 {
     const struct redis_node *node = master->standbys;
-    while (node && node->standby.standing == STANDING_DOWN)
+    while (node && node->standby.standing == STANDING_DOWN &&
+           !is_known_through_master(&node->standby))
         node = node->next;
     if (!node && !redis_is_deposed(master))
         return false;
@@ -250,7 +366,8 @@ static void expire(struct redis_node *master, struct redis_queue *queue, uint64_
 static void forget_unlisted(struct redis_node *master, uint64_t now)
 {
     for (struct redis_node **at = &master->standbys, *node; (node = *at);) {
-        node->listed &= now < node->standby.listed_at + UNLISTED_MS;
+        node->listed &= now < node->standby.listed_at + UNLISTED_MS ||
+                        (node->standby.succeeded && redis_is_deposed(master));
         if (node->listed || node->holders > 0) {
             at = &node->next;
             continue;

@@ -66,17 +66,25 @@ struct redis_standby {
     bool succeeded; /* by its last answer */
     uint64_t offset;
     uint64_t asked_round, answered_round;
-    uint64_t listed_at;
+    uint64_t listed_at, down_at;
+
+    /* Its master's account of it, which serves while it is down to this client. */
+    bool online;
+    bool stalled; /* it was waited for in vain, and has acknowledged nothing since */
+    bool reported;
+    uint64_t acknowledged, acknowledged_before; /* offsets */
+    uint64_t acknowledged_at;
 };
 
 /* The answers of one master that wait for its standbys. */
 struct redis_round {
     struct redis_queue commands;
     struct redis_queue next; /* answered since the round began */
-    uint64_t number, measured_round;
+    uint64_t number, measured_round, prompted_round;
+    uint64_t began_at;
     uint64_t offset; /* that the standbys must reach, once it is measured */
     unsigned probes;
-    bool measuring, measured;
+    bool measuring, measured, prompting;
 };
 
 struct redis_node {
@@ -143,6 +151,7 @@ struct redis_client {
     uint32_t timeout_ms;
     unsigned database;
     char *user, *password_file;
+    void (*warn)(const char *message);
     struct redis_password password;
     bool unflushed, waiting, closing;
     struct redis_counters counters;
@@ -209,6 +218,9 @@ uint64_t redis_back_off(struct redis_client *client, unsigned attempts, unsigned
 /* Sends two words to one node, once, with the node as the context. False without memory. */
 bool redis_probe(struct redis_node *node, const char *name, const char *argument,
                  void (*done)(const struct redis_result *result));
+/* Likewise, has a master ask its replicas at once how far they have come. */
+bool redis_prompt_replicas(struct redis_node *node,
+                           void (*done)(const struct redis_result *result));
 void redis_command_write(const struct redis_command *command, struct resp *output);
 void redis_command_hold(struct redis_command *command, struct redis_node *node);
 /* Calls it back, unless it is over. `failure` may be NULL. */

@@ -145,8 +145,10 @@ static void *run_thread(void *argument)
 
 struct redis_config remote_redis_config(const struct remote_config *config)
 {
-    return (struct redis_config){config->address, config->user, config->password_file,
-                                 (uint32_t)config->timeout_ms};
+    return (struct redis_config){.address = config->address,
+                                 .user = config->user,
+                                 .password_file = config->password_file,
+                                 .timeout_ms = (uint32_t)config->timeout_ms};
 }
 
 enum status_code remote_check_config(const struct remote_config *config, struct status *status)
@@ -167,10 +169,16 @@ static void close_handle(uv_handle_t *handle, void *unused)
         uv_close(handle, NULL);
 }
 
+static void warn(const char *message)
+{
+    log_write(LOG_LEVEL_WARNING, "%s", message);
+}
+
 static enum status_code start(struct remote *remote, struct status *status)
 {
     struct backend *backend = remote->store->backend;
-    const struct redis_config config = remote_redis_config(&remote->config);
+    struct redis_config config = remote_redis_config(&remote->config);
+    config.warn = warn;
     TRY(backend->ops->stream_open(backend, true, &remote->stream, status));
     TRY(redis_open(&remote->loop, &config, &remote->client, status));
     remote->wake.data = remote->timer.data = remote;
