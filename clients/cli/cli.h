@@ -49,7 +49,7 @@ struct cli_command {
 extern const struct cli_command command_tables, command_create, command_load, command_drop,
     command_rename, command_snapshot, command_lookup, command_prefetch, command_update,
     command_delete, command_topk, command_stats, command_top, command_bench, command_publish,
-    command_unpublish;
+    command_unpublish, command_accept_loss;
 
 #define cli_refuse(cli, ...) status_fail(&(cli)->status, STATUS_BAD_REQUEST, __VA_ARGS__)
 #define cli_no_memory(cli) status_fail(&(cli)->status, STATUS_OUT_OF_MEMORY, "out of memory")

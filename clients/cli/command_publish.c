@@ -41,6 +41,11 @@ static bool on_progress(void *context, uint64_t rows_done)
     return !terminal_interrupted();
 }
 
+static void warn(const char *message)
+{
+    fprintf(stderr, "hotrow: %s\n", message);
+}
+
 static void on_contact(const struct redis_result *result)
 {
     if (result->failure)
@@ -103,7 +108,8 @@ static enum status_code read_job(struct cli *cli, struct job *job)
                         .config = {.address = values[OPTION_REMOTE],
                                    .user = values[OPTION_REMOTE_USER],
                                    .password_file = values[OPTION_REMOTE_PASSWORD_FILE],
-                                   .timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS},
+                                   .timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS,
+                                   .warn = warn},
                         .publish = {.table = cli->table, .progress = on_progress, .context = job}};
     if (!job->config.address || !job->config.address[0])
         return cli_refuse(cli, "name the store with --remote redis://HOST:PORT");
@@ -207,6 +213,17 @@ static enum status_code run_unpublish(struct cli *cli)
     return output_summary(cli, "removed %s from the store", cli->table);
 }
 
+static enum status_code run_accept_loss(struct cli *cli)
+{
+    struct job job;
+    TRY(read_job(cli, &job));
+    job.work = publish_accept_loss;
+    TRY(run_job(&job));
+    if (cli->json)
+        return output_json(cli, generation_json(&job.publish.head));
+    return output_summary(cli, "%s goes on with the rows that the store has", cli->table);
+}
+
 const struct cli_command command_publish = {
     .name = "publish",
     .usage = " TABLE FILE --remote redis://HOST:PORT",
@@ -230,4 +247,18 @@ const struct cli_command command_unpublish = {
     .least_operands = 1,
     .most_operands = 1,
     .run = run_unpublish,
+};
+
+const struct cli_command command_accept_loss = {
+    .name = "accept-loss",
+    .usage = " TABLE --remote redis://HOST:PORT",
+    .summary = "Go on with a table of which Redis or Valkey has lost rows",
+    .examples =
+        "  hotrow drop items  # first, on every host; lost rows will be old, missing or zeros\n"
+        "  hotrow accept-loss items --remote redis://store:6379\n"
+        "  hotrow create items --remote --host-rows 1000000  # on every host\n",
+    .options = STORE_OPTIONS,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run_accept_loss,
 };

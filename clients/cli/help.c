@@ -4,23 +4,12 @@
 #include <string.h>
 
 static const struct cli_command *const commands[] = {
-    &command_tables,
-    &command_create,
-    &command_load,
-    &command_drop,
-    &command_rename,
-    &command_snapshot,
-    &command_lookup,
-    &command_prefetch,
-    &command_update,
-    &command_delete,
-    &command_topk,
-    &command_stats,
-    &command_top,
-    &command_bench,
-    &command_publish,
-    &command_unpublish,
-    NULL,
+    &command_tables,    &command_create,      &command_load,
+    &command_drop,      &command_rename,      &command_snapshot,
+    &command_lookup,    &command_prefetch,    &command_update,
+    &command_delete,    &command_topk,        &command_stats,
+    &command_top,       &command_bench,       &command_publish,
+    &command_unpublish, &command_accept_loss, NULL,
 };
 
 const struct cli_command *help_find_command(const char *name)
@@ -48,7 +37,7 @@ static void print_overview(void)
          "Look up, update and search the embedding tables that hotrowd serves.\n\n"
          "Commands:");
     for (const struct cli_command *const *command = commands; *command; command++)
-        printf("  %-9s %s\n", (*command)->name, (*command)->summary);
+        printf("  %-11s %s\n", (*command)->name, (*command)->summary);
     print_options(OPTIONS_COMMON);
     puts("\nExamples:\n"
          "  hotrow load items items.safetensors\n"

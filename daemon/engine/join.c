@@ -94,13 +94,21 @@ static enum status_code find_head(struct join *join)
     struct layout_head *head = &join->head;
     const enum status_code code =
         layout_read_head(join->copy.client, join->build.name, head, join->status);
+    struct status held;
+    if (code == STATUS_NOT_FOUND && join->request->kind == REQUEST_CREATE &&
+        layout_check_not_held(join->copy.client, head, &held) != STATUS_OK) {
+        *join->status = held;
+        return held.code;
+    }
     join->creates = code == STATUS_NOT_FOUND && shaped;
-    if (join->creates)
+    if (join->creates) {
         *head =
             layout_new_head(join->build.name, row_format_of(row_type.value, (uint32_t)args->dim),
                             args->sparse, args->rows.value);
-    else
+        TRY(layout_raise_generation(join->copy.client, head, 0, join->status));
+    } else {
         TRY(code);
+    }
     if ((shaped && (args->dim != head->format.dim || args->rows.value != head->rows)) ||
         (row_type.given && row_type.value != head->format.type))
         return refuse_shape(join, "and not what was asked for");

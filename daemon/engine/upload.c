@@ -18,25 +18,27 @@ struct upload {
 };
 
 static enum status_code check_successor(const struct load_args *args, const struct table *old,
-                                        const struct source *source, struct status *status)
+                                        const struct source *source,
+                                        const struct publish_reader *reader, struct status *status)
 {
+    const char *subject = publish_subject(reader);
     const struct optional fallback = succession_options(old, args->options).fallback_id;
     if (old && !old->link)
         return status_fail(status, STATUS_BAD_REQUEST, "it is local: drop it first");
     if (old && old->link->head.format.dim != source->dim)
         return status_fail(status, STATUS_BAD_FILE,
-                           "the file has dim %u, but a replacement must have dim %u", source->dim,
-                           old->link->head.format.dim);
+                           "%s has dim %u, but a replacement must have dim %u", subject,
+                           source->dim, old->link->head.format.dim);
     if (old && old->link->head.sparse != source->has_ids)
-        return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but the file has %s",
-                           source->has_ids ? "dense" : "sparse",
-                           source->has_ids ? "ids" : "no ids");
+        return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but %s has %s",
+                           source->has_ids ? "dense" : "sparse", subject,
+                           publish_keys_text(source, reader));
     if (old && args->options.host_rows.given && !table_is_bounded(old))
         return status_fail(status, STATUS_BAD_REQUEST, "it has no host_rows so far: drop it first");
     if (fallback.given && fallback.value >= (source->has_ids ? UINT64_MAX : source->rows))
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
-                           "fallback_id is %" PRId64 ", which is not one of the file's ids",
-                           (int64_t)fallback.value);
+                           "fallback_id is %" PRId64 ", which is not one of %s's ids",
+                           (int64_t)fallback.value, subject);
     return STATUS_OK;
 }
 
@@ -47,7 +49,7 @@ static enum status_code meet_old(struct upload *upload, struct load_args *args,
 {
     struct table *old = NULL;
     store_find(upload->store, OWNER_PUBLIC, args->table, (struct optional){0}, &old, status);
-    const enum status_code code = check_successor(args, old, source, status);
+    const enum status_code code = check_successor(args, old, source, upload->reader, status);
     const struct optional row_type = args->options.row_type;
     args->options = succession_options(old, args->options);
     args->options.row_type = row_type; /* Its default is the store's. */

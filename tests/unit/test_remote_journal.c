@@ -208,6 +208,26 @@ START_TEST(the_streams_are_bounded_in_bytes)
 }
 END_TEST
 
+START_TEST(the_streams_are_bounded_where_they_may_not_be_measured)
+{
+    ASK("ACL", "SETUSER", "default", "-memory");
+    fleet_join(0, "t", "'dim':16384,'rows':256,'host_rows':1");
+    for (int write = 0; write <= MOST_STREAM_BYTES / WIDE_BYTES; write++)
+        wire_call(fleet_wire(0), "update", tagging_wide_rows());
+    const long long kept =
+        cluster_ask(&fleet.store, 0, "XLEN %s", fleet_journal_key("t", "log"))->integer;
+    ck_assert_int_le(kept * WIDE_BYTES, MOST_STREAM_BYTES);
+    ck_assert_int_gt(kept * WIDE_BYTES, MOST_STREAM_BYTES / 2);
+
+    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
+    FLEET_SEND("XTRIM", fleet_journal_key("t", "log"), FLEET_TEXT("MAXLEN"), FLEET_TEXT("0"));
+    add_ballast("intake", MOST_STREAM_BYTES / WIDE_BYTES);
+    fleet_join(0, "t", "'host_rows':1");
+    wire_refused(fleet_wire(0), "update", tagging_wide_rows(), "unavailable",
+                 "nothing was written: too many earlier writes");
+}
+END_TEST
+
 static uint64_t lease_end_ms(void)
 {
     uint64_t end;
@@ -292,6 +312,7 @@ SUITE_WITH(remote_journal, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, a_write_is_refused_if_it_or_the_intake_is_too_large);
     if (!suite_is_small()) {
         tcase_add_test(tests, the_streams_are_bounded_in_bytes);
+        tcase_add_test(tests, the_streams_are_bounded_where_they_may_not_be_measured);
         tcase_add_test(tests, a_large_backlog_is_not_searched_over_and_over);
     }
     tcase_add_test(tests, writes_go_on_after_the_stores_clock_is_set_back);

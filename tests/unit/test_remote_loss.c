@@ -136,6 +136,9 @@ static void expect_holding(const struct kind *kind)
     }
     fleet_expect(WHOLE, kind->table, ALL_IDS, ALL_VALUES, 0);
     wire_refused(fleet_wire(LATE), "create", creating(kind), "unavailable", "has lost");
+    wire_refused(fleet_wire(LATE), "create",
+                 wire_format("{'table':'%s','remote':true}", kind->table), "unavailable",
+                 "has lost");
 }
 
 /* As docs/remote.md gives it. */
@@ -271,23 +274,6 @@ START_TEST(one_master_of_a_cluster_comes_back_empty)
 }
 END_TEST
 
-/* As docs/remote.md gives it. */
-static void accept_loss(const char *table)
-{
-    static const char script[] = "for _, f in ipairs(redis.call('HKEYS', KEYS[1])) do "
-                                 "if f == 'lost' or f:sub(1, 1) == 'w' then "
-                                 "redis.call('HDEL', KEYS[1], f) end end";
-    const char *key = fleet_journal_key(table, "state");
-    struct resp words = {0};
-    resp_begin(&words, 4);
-    resp_text(&words, "EVAL");
-    resp_text(&words, script);
-    resp_number(&words, 1);
-    resp_text(&words, key);
-    ck_assert(redis_is(cluster_send(&fleet.store, 0, &words), REDIS_NIL));
-    resp_reset(&words, 0);
-}
-
 /* No connection breaks, so it is a lookup, a write or a join that must find it out. */
 START_TEST(one_master_of_a_cluster_is_flushed)
 {
@@ -312,7 +298,7 @@ START_TEST(one_master_of_a_cluster_is_flushed)
     const int safe = id_on(table, 0, 1);
     for (unsigned sidecar = WHOLE; sidecar <= BOUNDED; sidecar++)
         wire_call(fleet_wire(sidecar), "drop", wire_format("{'table':'%s'}", table));
-    accept_loss(table);
+    run(wire_format("accept-loss %s", table), 0);
     fleet_join(LATE, table, "");
     wire_call(fleet_wire(LATE), "update", setting(table, 0, 5));
     const int lost = id_on(table, 1, id_on(table, 1, 1));
@@ -333,11 +319,59 @@ START_TEST(a_table_that_is_removed_on_purpose_may_be_made_anew)
 }
 END_TEST
 
+/* As if a host whose clock is an hour ahead had made the first one. */
+START_TEST(a_table_is_made_anew_above_those_that_were_ended)
+{
+    start(0);
+    const char *table = kinds[_i].table;
+    const long long ahead =
+        wire_integer(wire_call(fleet_wire(LATE), "create", creating(&kinds[1])), "generation") +
+        3600000000;
+    cluster_ask(&fleet.store, 0, "HSET hotrow:{%s}:generations ended %lld", table, ahead);
+    make(&kinds[_i]);
+    uint64_t ended;
+    uint64_t generation;
+    ck_assert(redis_number(
+        cluster_ask(&fleet.store, 0, "HGET hotrow:{%s}:generations ended", table), &ended));
+    ck_assert(redis_number(cluster_ask(&fleet.store, 0, "HGET hotrow:{%s} generation", table),
+                           &generation));
+    ck_assert_uint_ge(ended, ahead);
+    ck_assert_uint_gt(generation, ended);
+}
+END_TEST
+
+START_TEST(a_fleet_without_a_whole_copy_goes_on_after_a_lost_write)
+{
+    start(0);
+    make(&kinds[0]);
+    wire_call(fleet_wire(WHOLE), "drop", "{'table':'dense'}");
+    cluster_ask(&fleet.store, 0, "SAVE");
+    wire_call(fleet_wire(BOUNDED), "update", setting("dense", 1, 0));
+    restart(0);
+    await_loss(BOUNDED, "dense");
+    wire_refused(fleet_wire(LATE), "create", creating(&kinds[0]), "unavailable",
+                 "hotrow accept-loss");
+    wire_call(fleet_wire(BOUNDED), "drop", "{'table':'dense'}");
+    run("accept-loss absent", 1);
+    command_expect_error(&command, "no table");
+    run("accept-loss dense", 0);
+    fleet_join(BOUNDED, "dense", "'host_rows':8");
+    fleet_expect(BOUNDED, "dense", ALL_IDS, ALL_VALUES, 0);
+    wire_call(fleet_wire(BOUNDED), "update", setting("dense", 1, 7));
+
+    /* The next loss is noticed as the first was. */
+    cluster_ask(&fleet.store, 0, "DEL %s", fleet_bucket_key("dense", 5));
+    wire_refused(fleet_wire(LATE), "create", creating(&kinds[0]), "unavailable", "has lost");
+}
+END_TEST
+
 START_TEST(a_store_that_evicts_is_neither_joined_nor_published_to)
 {
     start(0);
     make(&kinds[0]);
     cluster_ask(&fleet.store, 0, "CONFIG SET maxmemory-policy allkeys-lru");
+    make(&kinds[2]); /* Without a limit, nothing is evicted. */
+    cluster_ask(&fleet.store, 0, "CONFIG SET maxmemory 1gb");
     for (int kind = 0; kind < 2; kind++)
         wire_refused(fleet_wire(LATE), "create", creating(&kinds[kind]), "unavailable",
                      "maxmemory-policy allkeys-lru: set noeviction");
@@ -362,5 +396,8 @@ SUITE_WITH(remote_loss, .skip_reason = cluster_skip_reason)
         tcase_add_test(tests, one_master_of_a_cluster_comes_back_empty);
     tcase_add_test(tests, one_master_of_a_cluster_is_flushed);
     tcase_add_test(tests, a_table_that_is_removed_on_purpose_may_be_made_anew);
+    tcase_add_loop_test(tests, a_table_is_made_anew_above_those_that_were_ended, 0, 1);
+    tcase_add_loop_test(tests, a_table_is_made_anew_above_those_that_were_ended, 2, 3);
+    tcase_add_test(tests, a_fleet_without_a_whole_copy_goes_on_after_a_lost_write);
     tcase_add_test(tests, a_store_that_evicts_is_neither_joined_nor_published_to);
 }

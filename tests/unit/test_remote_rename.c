@@ -71,7 +71,7 @@ START_TEST(other_renames_of_remote_tables_are_refused)
         {"'local':'t'", "bad_request", "\"t\" is remote"},
         {"'up':'local'", "bad_request", "it is local"},
         {"'up':'u{'", "bad_request", "0x7b"},
-        {"'up':'t'", "conflict", "must have dim 2"},
+        {"'up':'t'", "conflict", "the new table has dim 1, but a replacement must have dim 2"},
     };
     fleet_join(0, "t", "'dim':2,'rows':3");
     wire_call(fleet_wire(0), "create", "{'table':'local','dim':1,'rows':3}");
@@ -85,11 +85,22 @@ START_TEST(other_renames_of_remote_tables_are_refused)
 }
 END_TEST
 
+/* The first sidecar has joined the table, and the second finds it only in the store. */
+START_TEST(other_keys_are_refused_with_no_word_of_a_file)
+{
+    fleet_join(0, "t", "'dim':1,'keys':'sparse'");
+    upload(_i, "'rows':3", 10);
+    wire_refused(fleet_wire(_i), "rename", "{'tables':{'up':'t'},'replace':true}", "conflict",
+                 "sparse, but the new table has dense keys");
+}
+END_TEST
+
 SUITE_WITH(remote_rename, .skip_reason = cluster_skip_reason)
 {
     tcase_add_unchecked_fixture(tests, start, fleet_stop);
     tcase_add_checked_fixture(tests, fleet_clear, fleet_clear);
     tcase_add_loop_test(tests, the_store_gets_the_table_whole_at_its_rename, 0, 4);
     tcase_add_test(tests, a_table_of_the_store_is_replaced_only_if_that_is_asked);
+    tcase_add_loop_test(tests, other_keys_are_refused_with_no_word_of_a_file, 0, 2);
     tcase_add_test(tests, other_renames_of_remote_tables_are_refused);
 }

@@ -6,7 +6,8 @@ static void take_policy(const struct redis_result *result)
 {
     struct status *status = result->context;
     const char *policy = redis_info(result->reply, "maxmemory_policy");
-    if (policy && strncmp(policy, "allkeys", strlen("allkeys")) == 0)
+    const bool unlimited = redis_info_is(result->reply, "maxmemory", "0");
+    if (policy && !unlimited && strncmp(policy, "allkeys", strlen("allkeys")) == 0)
         status_set(status, STATUS_UNAVAILABLE,
                    "the store would evict rows, since a master has maxmemory-policy %.*s: set "
                    "noeviction",

@@ -28,11 +28,13 @@ static const char install_script[] = LAYOUT_LUA_NOW
     "local CREATED, REPLACING = '0', '2'\n"
     "local ended, held = unpack(redis.call('HMGET', KEYS[8], 'ended', 'held'))\n"
     "if ARGV[3] ~= REPLACING and held and now < tonumber(held) then return 2 end\n"
+    "ended = tonumber(ended or 0)\n"
+    "if ARGV[2] ~= '0' and ended >= tonumber(ARGV[2]) then return 0 end\n"
     "local buckets = redis.call('HGET', KEYS[1], 'buckets')\n"
     "redis.call('HDEL', KEYS[8], ARGV[2], 'held')\n"
     "if ARGV[2] == '0' then\n"
-    "  redis.call('HSET', KEYS[8], 'ended', current)\n"
-    "elseif ARGV[3] == REPLACING or ended and tonumber(ended) >= tonumber(ARGV[2]) then\n"
+    "  if tonumber(current) > ended then redis.call('HSET', KEYS[8], 'ended', current) end\n"
+    "elseif ARGV[3] == REPLACING then\n"
     "  redis.call('HSET', KEYS[8], 'ended', string.format('%.0f', ARGV[2] - 1))\n"
     "end\n"
     "if buckets then\n"
@@ -47,6 +49,10 @@ static const char install_script[] = LAYOUT_LUA_NOW
     "redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4])\n"
     "if ARGV[2] ~= '0' then redis.call('HSET', KEYS[1], unpack(ARGV, 4)) end\n"
     "return 1\n";
+
+/* KEYS: the generations. It replies as the script above would. */
+static const char held_script[] =
+    LAYOUT_LUA_NOW "return now < tonumber(redis.call('HGET', KEYS[1], 'held') or 0) and 2 or 1\n";
 
 /* Ids that share a stride still spread over a prime number of buckets. */
 static uint64_t prime_from(uint64_t number)
@@ -257,6 +263,20 @@ static enum status_code take_number(const struct redis_reply *reply, void *numbe
     return status->code = STATUS_OK;
 }
 
+enum status_code layout_raise_generation(struct redis_client *client, struct layout_head *head,
+                                         uint64_t after, struct status *status)
+{
+    uint64_t ended = 0;
+    struct redis_command *command = redis_command(client, "HGET");
+    layout_add_key(command, head, LAYOUT_GENERATIONS);
+    redis_add_text(command, "ended");
+    TRY(layout_ask(client, command, take_number, &ended, status));
+    after = max_u64(after, ended);
+    if (head->generation <= after)
+        head->generation = after + 1 + head->generation % 1000000;
+    return STATUS_OK;
+}
+
 static enum status_code check_installed(uint64_t outcome, const char *table, struct status *status)
 {
     enum {
@@ -273,6 +293,16 @@ static enum status_code check_installed(uint64_t outcome, const char *table, str
     return status_fail(status, STATUS_CONFLICT,
                        "another program has meanwhile created, published or removed table \"%s\"",
                        table);
+}
+
+enum status_code layout_check_not_held(struct redis_client *client, const struct layout_head *head,
+                                       struct status *status)
+{
+    uint64_t outcome = 0;
+    struct redis_command *command = redis_script(client, held_script, 1);
+    layout_add_key(command, head, LAYOUT_GENERATIONS);
+    TRY(layout_ask(client, command, take_number, &outcome, status));
+    return check_installed(outcome, head->table, status);
 }
 
 enum status_code layout_install(struct redis_client *client, const struct layout_head *head,

@@ -81,7 +81,7 @@ void layout_add_row(struct redis_command *command, const struct layout_head *hea
 bool layout_read_value(const struct layout_head *head, const struct redis_reply *reply,
                        struct layout_prefix *prefix, const uint8_t **row);
 
-/* The three below run the loop until no command is in flight. */
+/* Those below run the loop until no command is in flight. */
 
 /* Sends a command, and has `take` read its reply. */
 enum status_code layout_ask(struct redis_client *client, struct redis_command *command,
@@ -93,6 +93,15 @@ enum status_code layout_ask(struct redis_client *client, struct redis_command *c
  * of another layout. */
 enum status_code layout_read_head(struct redis_client *client, const char *table,
                                   struct layout_head *head, struct status *status);
+
+/* Fails `unavailable` while a sidecar holds a table of this name that the store has lost. */
+enum status_code layout_check_not_held(struct redis_client *client, const struct layout_head *head,
+                                       struct status *status);
+
+/* Puts a new head's generation above `after`, and above all that were ended on purpose. Those may
+ * come from a host whose clock is ahead. */
+enum status_code layout_raise_generation(struct redis_client *client, struct layout_head *head,
+                                         uint64_t after, struct status *status);
 
 /* How a generation comes about, in the order of the script's own numbers. Sidecars give up their
  * rows only for one that was meant to replace them. */

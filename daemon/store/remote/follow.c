@@ -53,7 +53,7 @@ static void note_loss(struct link *link)
     if (!follower->bereft)
         log_write(LOG_LEVEL_ERROR,
                   "table \"%s\": the store has lost rows, so it takes no writes: publish it again, "
-                  "as from a snapshot of a whole copy",
+                  "as from a snapshot of a whole copy, or see `hotrow accept-loss --help`",
                   link->head.table);
     follower->troubled = follower->bereft = true;
 }

@@ -28,11 +28,11 @@ enum {
     "end\n"
 
 /* A key of over 512 MB cannot move to another master. The log may pass the limit by what is written
- * between two measurements. */
+ * between two measurements. A measurement is nil where MEMORY is denied. */
 #define MEASURE                                                                                    \
     "local MOST_BYTES, MEASURED_EVERY = 256 * MIB, 8 * MIB\n"                                      \
     "local function measure(stream)\n"                                                             \
-    "  return tonumber(redis.pcall('MEMORY', 'USAGE', stream, 'SAMPLES', 0)) or 0\n"               \
+    "  return tonumber(redis.pcall('MEMORY', 'USAGE', stream, 'SAMPLES', 0))\n"                    \
     "end\n"
 
 /* Entries may be large, so a script takes them one at a time, and counts their bytes. */
@@ -92,6 +92,14 @@ static const char loss_script[] = PRELUDE
     "if not lost then lost = ROWS; redis.call('HSET', state, 'lost', lost) end\n"
     "return reply(DONE)\n";
 
+static const char accept_script[] = PRELUDE
+    "if not lost then return reply(DONE) end\n"
+    "for _, name in ipairs(redis.call('HKEYS', state)) do\n"
+    "  if name:sub(1, 1) == 'w' then redis.call('HDEL', state, name) end\n"
+    "end\n"
+    "redis.call('HDEL', state, 'lost', 'surveyed')\n"
+    "return reply(DONE)\n";
+
 /* ARGV: the witnesses. */
 static const char survey_script[] = PRELUDE
     "despite_oom()\n"
@@ -112,8 +120,14 @@ static const char append_script[] = PRELUDE
     "end\n"
     "if lost then return reply(FORGOTTEN) end\n"
     "local waiting, bytes = redis.call('XLEN', intake), #ARGV[5] + #ARGV[7]\n"
-    "if waiting >= 1024 or waiting > 0 and bytes > 65536 and measure(intake) + bytes > MOST_BYTES then\n"
-    "  return reply(FULL)\n"
+    "if waiting >= 1024 then return reply(FULL) end\n"
+    "if waiting > 0 and bytes > 65536 then\n"
+    WALK
+    "  local measured = measure(intake)\n"
+    "  if not measured then\n"
+    "    for _ in walk('XRANGE', intake, '-', '+') do if walked > MOST_BYTES then break end end\n"
+    "  end\n"
+    "  if (measured or walked) + bytes > MOST_BYTES then return reply(FULL) end\n"
     "end\n"
     "if ARGV[1] ~= '' then\n"
     WALK
@@ -142,7 +156,8 @@ static const char append_script[] = PRELUDE
 /* ARGV: the fields of a journal_finish, the witnesses last. A finished entry has a field in the
  * state, which holds its epoch, and while it waits another with these arguments. After the clock was
  * set back, ids stay in one millisecond, and must leave it before their sequence numbers outgrow a
- * stamp. */
+ * stamp. A log that cannot be measured is trimmed by the state's `spans`, newest first: the number
+ * of the entry at each measurement, and the bytes written since the one before. */
 static const char finish_script[] = PRELUDE
     MEASURE
     "local id, made, WITNESSES = ARGV[1], ARGV[4], 6\n"
@@ -151,6 +166,19 @@ static const char finish_script[] = PRELUDE
     "  for at = WITNESSES, #words, 1024 do\n"
     "    redis.call('HSET', state, unpack(words, at, math.min(at + 1023, #words)))\n"
     "  end\n"
+    "end\n"
+    "local function trim_by_spans(bytes)\n"
+    "  local spans, total = redis.call('HGET', state, 'spans') or '', 0\n"
+    "  spans = string.format('%.0f:%.0f ', count, bytes) .. spans\n"
+    "  for number, size, after in spans:gmatch('(%d+):(%d+) ()') do\n"
+    "    total = total + size\n"
+    "    if total > MOST_BYTES then\n"
+    "      redis.call('XTRIM', log, 'MAXLEN', math.max(count - number, 1))\n"
+    "      spans = spans:sub(1, after - 1)\n"
+    "      break\n"
+    "    end\n"
+    "  end\n"
+    "  redis.call('HSET', state, 'spans', spans)\n"
     "end\n"
     "local entry = front()\n"
     "if not (entry and entry[1] == id or find(intake, id)) then\n"
@@ -183,10 +211,13 @@ static const char finish_script[] = PRELUDE
     "  end\n"
     "  redis.call('XADD', log, 'MAXLEN', ARGV[3], last, unpack(fields))\n"
     "  if unmeasured >= MEASURED_EVERY then\n"
-    "    unmeasured = 0\n"
-    "    while measure(log) > MOST_BYTES and redis.call('XLEN', log) > 1 do\n"
+    "    local measured = measure(log)\n"
+    "    if not measured then trim_by_spans(unmeasured) end\n"
+    "    while measured and measured > MOST_BYTES and redis.call('XLEN', log) > 1 do\n"
     "      redis.call('XTRIM', log, 'MAXLEN', math.floor(redis.call('XLEN', log) * 15 / 16))\n"
+    "      measured = measure(log)\n"
     "    end\n"
+    "    unmeasured = 0\n"
     "  end\n"
     "  local kept = last ~= id and redis.call('HGET', state, last .. 'w')\n"
     "  if kept or last == id then testify(kept and cmsgpack.unpack(kept) or ARGV) end\n"
@@ -256,7 +287,7 @@ enum status_code journal_check(enum journal_outcome outcome, struct status *stat
     case JOURNAL_FORGOTTEN:
         return status_fail(status, STATUS_UNAVAILABLE,
                            "the store has lost some of its rows: publish it again, as from a "
-                           "sidecar's snapshot");
+                           "sidecar's snapshot, or see `hotrow accept-loss --help`");
     default:
         return status_fail(status, STATUS_UNAVAILABLE, "its state in the store is damaged");
     }
@@ -288,6 +319,12 @@ struct redis_command *journal_poll(struct redis_client *client, const struct lay
 struct redis_command *journal_note_loss(struct redis_client *client, const struct layout_head *head)
 {
     return start(client, head, loss_script);
+}
+
+struct redis_command *journal_accept_loss(struct redis_client *client,
+                                          const struct layout_head *head)
+{
+    return start(client, head, accept_script);
 }
 
 struct redis_command *journal_survey(struct redis_client *client, const struct layout_head *head,

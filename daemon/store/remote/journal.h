@@ -63,6 +63,9 @@ struct redis_command *journal_poll(struct redis_client *client, const struct lay
 /* Notes that rows are lost. */
 struct redis_command *journal_note_loss(struct redis_client *client,
                                         const struct layout_head *head);
+/* Forgets a loss that has been noted, and the witnesses, which then need a new survey. */
+struct redis_command *journal_accept_loss(struct redis_client *client,
+                                          const struct layout_head *head);
 /* See witness_survey(). */
 struct redis_command *journal_survey(struct redis_client *client, const struct layout_head *head,
                                      const struct witness *witnesses, size_t count);

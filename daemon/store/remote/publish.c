@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/store/redis/generations.h"
-#include "daemon/store/remote/witness.h"
+#include "daemon/store/remote/journal.h"
 
 /* Sidecars that fetch rows as they need them get so long to leave the old generation. */
 #define GRACE_US 1000000
@@ -26,31 +26,40 @@ static enum status_code find_old(const struct publish *publish, struct layout_he
     return STATUS_OK;
 }
 
+const char *publish_subject(const struct publish_reader *reader)
+{
+    return reader ? "the new table" : "the file";
+}
+
+const char *publish_keys_text(const struct source *source, const struct publish_reader *reader)
+{
+    if (reader)
+        return source->has_ids ? "sparse keys" : "dense keys";
+    return source->has_ids ? "ids" : "no ids";
+}
+
 static enum status_code plan(struct publish *publish, const struct layout_head *old,
                              struct status *status)
 {
     const struct source *source = publish->source;
+    const char *subject = publish_subject(publish->reader);
     if (!source->has_ids && source->rows == 0)
-        return status_fail(status, STATUS_BAD_FILE, "the file has no rows");
+        return status_fail(status, STATUS_BAD_FILE, "%s has no rows", subject);
     if (old->generation && old->format.dim != source->dim)
-        return status_fail(status, STATUS_BAD_FILE,
-                           "the file has dim %u, but table \"%s\" has dim %u", source->dim,
-                           publish->table, old->format.dim);
+        return status_fail(status, STATUS_BAD_FILE, "%s has dim %u, but table \"%s\" has dim %u",
+                           subject, source->dim, publish->table, old->format.dim);
     if (old->generation && old->sparse != source->has_ids)
-        return status_fail(status, STATUS_BAD_FILE, "table \"%s\" is %s, but the file has %s",
-                           publish->table, old->sparse ? "sparse" : "dense",
-                           source->has_ids ? "ids" : "no ids");
+        return status_fail(status, STATUS_BAD_FILE, "table \"%s\" is %s, but %s has %s",
+                           publish->table, old->sparse ? "sparse" : "dense", subject,
+                           publish_keys_text(source, publish->reader));
     enum row_type type = old->generation ? old->format.type : source->row_type;
     if (publish->row_type.given)
         type = (enum row_type)publish->row_type.value;
     publish->head = layout_new_head(publish->table, row_format_of(type, source->dim),
                                     source->has_ids, source->rows);
     publish->head.filled = !source->has_ids;
-    /* The old one may come from a host whose clock is ahead. */
-    const uint64_t after = max_u64(old->generation, publish->after);
-    if (publish->head.generation <= after)
-        publish->head.generation = after + 1 + publish->head.generation % 1000000;
-    return STATUS_OK;
+    return layout_raise_generation(publish->client, &publish->head,
+                                   max_u64(old->generation, publish->after), status);
 }
 
 static enum status_code fill_and_install(struct publish *publish, const struct layout_head *old,
@@ -65,6 +74,16 @@ static enum status_code fill_and_install(struct publish *publish, const struct l
     return STATUS_OK;
 }
 
+/* To have been overtaken is the same as to have come late. */
+static enum status_code explain_conflict(const struct publish *publish, struct status *status)
+{
+    struct layout_head winner;
+    struct status found;
+    if (find_old(publish, &winner, &found) == STATUS_EXISTS)
+        *status = found;
+    return status->code;
+}
+
 enum status_code publish_table(struct publish *publish, struct status *status)
 {
     struct layout_head old;
@@ -75,7 +94,9 @@ enum status_code publish_table(struct publish *publish, struct status *status)
         TRY(source_verify(publish->source, publish->workers, status));
     TRY(generations_sweep(publish->client, publish->table, 0, status));
     TRY(generations_lease(publish->client, &publish->head, status));
-    const enum status_code code = fill_and_install(publish, &old, status);
+    enum status_code code = fill_and_install(publish, &old, status);
+    if (code == STATUS_CONFLICT && publish->only_new)
+        code = explain_conflict(publish, status);
     if (code == STATUS_OK && old.generation)
         usleep(GRACE_US);
     generations_sweep(publish->client, publish->table, publish->head.generation,
@@ -93,4 +114,23 @@ enum status_code publish_removal(struct publish *publish, struct status *status)
         return status_fail(status, STATUS_NOT_FOUND, "the store has no table \"%s\"",
                            publish->table);
     return STATUS_OK;
+}
+
+static enum status_code take_outcome(const struct redis_reply *reply, void *unused,
+                                     struct status *status)
+{
+    (void)unused;
+    return journal_check(journal_read(reply).outcome, status);
+}
+
+enum status_code publish_accept_loss(struct publish *publish, struct status *status)
+{
+    struct redis_client *client = publish->client;
+    TRY(find_old(publish, &publish->head, status));
+    if (!publish->head.generation)
+        return status_fail(status, STATUS_NOT_FOUND, "the store has no table \"%s\"",
+                           publish->table);
+    TRY(layout_ask(client, journal_accept_loss(client, &publish->head), take_outcome, NULL,
+                   status));
+    return witness_survey(client, &publish->head, status);
 }

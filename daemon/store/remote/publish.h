@@ -35,9 +35,16 @@ struct publish {
     struct status leftovers; /* why old rows could not be deleted; its code is 0 if they were */
 };
 
+/* For messages: what the source is, and what it has that decides the table's keys. */
+const char *publish_subject(const struct publish_reader *reader);
+const char *publish_keys_text(const struct source *source, const struct publish_reader *reader);
+
 enum status_code publish_table(struct publish *publish, struct status *status);
 /* Removes the table from the store. It needs only the first three fields. */
 enum status_code publish_removal(struct publish *publish, struct status *status);
+/* Takes what the store has left of the table for all of it. It needs the same fields. A sidecar
+ * that has applied a lost write notes the loss again. */
+enum status_code publish_accept_loss(struct publish *publish, struct status *status);
 
 /* publish_rows.c: fills the buckets of `head`, whose lease it renews, and counts what they hold. */
 enum status_code publish_rows(const struct publish *publish, struct status *status);
