@@ -4,8 +4,11 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import pytest
 from conftest import Daemon, eventually, python_blocks
@@ -118,3 +121,47 @@ def test_the_fleet_sees_an_upload_only_whole(
             described = [client.tables()[str(table)] for client in (first, second)]
             assert described[0]["remote"]
             assert described[0]["generation"] == described[1]["generation"]
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_every_host_may_offload_at_once(
+    start_daemon: Callable[..., Daemon],
+    flags: list[str],
+    monkeypatch: pytest.MonkeyPatch,
+    replace: bool,
+) -> None:
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    from hotrow.torch import offload
+
+    def rename_together(client: hotrow.Client, *names: Any, **options: Any) -> object:
+        together.wait(60)
+        return rename(client, *names, **options)
+
+    def serve(daemon: Daemon) -> bool:
+        model = torch.nn.Sequential(torch.nn.Embedding.from_pretrained(weight))
+        with hotrow.Client(daemon.socket) as client:
+            offload(model, client, remote=True, replace=replace)
+            return bool(torch.equal(model(torch.arange(len(weight))), weight))
+
+    weight, daemons = torch.randn(50_000, 4), [start_daemon(*flags) for _ in range(3)]
+    together, rename = threading.Barrier(len(daemons)), hotrow.Client.rename
+    if replace:
+        with hotrow.Client(daemons[0].socket) as client:
+            client.create("0", 4, len(weight), remote=True)
+    monkeypatch.setattr(hotrow.Client, "rename", rename_together)
+    with ThreadPoolExecutor(len(daemons)) as hosts:
+        assert all(hosts.map(serve, daemons))
+
+
+def test_an_upload_that_does_not_fit_names_the_way_on(
+    start_daemon: Callable[..., Daemon], flags: list[str]
+) -> None:
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    from hotrow.torch import offload
+
+    huge = torch.nn.Embedding.from_pretrained(torch.zeros(1, 4096).expand(10**9, -1))
+    with (
+        hotrow.Client(start_daemon(*flags).socket) as client,
+        pytest.raises(hotrow.OutOfMemory, match=r"hotrow publish.*upload=False"),
+    ):
+        offload(torch.nn.Sequential(huge), client, remote=True, host_rows=10)

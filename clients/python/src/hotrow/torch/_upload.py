@@ -59,9 +59,17 @@ class _Upload:
     def stage(self, table: str, source: Source) -> None:
         name = self.staged[table] = scratch_name()
         options = {**self.options, "row_type": self.row_type(source), "temporary": True}
-        self.own.create(name, source.embedding_dim, source.num_embeddings, **options)
-        for ids, rows in pieces(source):
-            self.own.update(name, ids, rows)
+        try:
+            self.own.create(name, source.embedding_dim, source.num_embeddings, **options)
+            for ids, rows in pieces(source):
+                self.own.update(name, ids, rows)
+        except errors.OutOfMemory as error:
+            if not self.options.get("remote"):
+                raise
+            raise errors.OutOfMemory(
+                f'the daemon needs room for all of table "{table}" to upload it, whatever its '
+                f"host_rows: use `hotrow publish`, and then upload=False ({error})"
+            ) from error
 
     def publish(self, sources: Mapping[str, Source], replace: bool) -> Iterator[tuple[str, int]]:
         """Yields each table's generation. A store takes remote tables only one at a time."""
@@ -108,9 +116,53 @@ class _Upload:
             and holds_exactly(self.own, table, described, source)
         )
 
+    def find(self, table: str) -> Description | None:
+        """A table that the store has lost cannot be joined, but it can be replaced."""
+        with contextlib.suppress(errors.Unavailable):
+            return find_tables(self.own, [table], self.options).get(table)
+        return None
+
+    def await_swap(self, table: str, old: Description | None, deadline: float) -> bool:
+        while time.monotonic() < deadline:
+            found = self.find(table)
+            if found and (not old or found["generation"] != old["generation"]):
+                return True
+            time.sleep(_RETRY_SECONDS)
+        return False
+
+    def switch(self, table: str, source: Source) -> int:
+        """Another host may be first. Its table is compared once this sidecar has swapped to it."""
+        while True:
+            found = self.find(table)
+            try:
+                if found and self.is_current(table, found, source):
+                    self.own.drop(self.staged.pop(table))
+                    return int(found["generation"])
+                return dict(self.publish({table: source}, replace=True))[table]
+            except errors.Conflict:
+                misfit = found and (found["dim"], found["keys"]) != (source.embedding_dim, "dense")
+                if misfit or not self.await_swap(table, found, _deadline({table: source})):
+                    raise
+
+    def replace_remote(self, sources: Mapping[str, Source]) -> dict[str, int]:
+        """Leaves each table alone that is current, since no lock keeps other hosts out."""
+        generations = {}
+        for table, source in sources.items():
+            found = self.find(table)
+            with contextlib.suppress(errors.Conflict):  # it was swapped as it was read
+                if found and self.is_current(table, found, source):
+                    generations[table] = found["generation"]
+                    continue
+            self.stage(table, source)
+        for table in list(self.staged):
+            generations[table] = self.switch(table, sources[table])
+        return generations
+
     def replace(self, sources: Mapping[str, Source]) -> dict[str, int]:
         """Only the first of a model's workers switches, or each would break the others' pins."""
         with _lock(self.own, sources):
+            if self.options.get("remote"):
+                return self.replace_remote(sources)
             found = find_tables(self.own, sources, self.options)
             if all(self.is_current(name, found.get(name), each) for name, each in sources.items()):
                 return {table: described["generation"] for table, described in found.items()}
