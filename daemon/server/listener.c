@@ -184,14 +184,18 @@ int listener_accept(const struct listener *listener)
     return accept4(listener->socket, NULL, NULL, SOCKET_FLAGS);
 }
 
-int listener_shed(struct listener *listener, void (*refuse)(int socket))
+int listener_shed(struct listener *listener, void (*refuse)(int socket), int *kept)
 {
     close_descriptor(&listener->spare);
     const int client = listener_accept(listener);
     const int error = errno;
-    if (client >= 0)
-        refuse(client);
     reserve_spare(listener);
+    if (listener->spare >= 0) {
+        *kept = client;
+    } else if (client >= 0) {
+        refuse(client);
+        reserve_spare(listener);
+    }
     errno = error;
     return client < 0 ? -1 : 0;
 }

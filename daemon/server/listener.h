@@ -41,7 +41,8 @@ void listener_release(struct listener *listener);
 /* A non-blocking connection, or -1 with errno set. */
 int listener_accept(const struct listener *listener);
 /* For when accepting fails for lack of descriptors: takes one client on the spare descriptor, and
- * has `refuse` answer and close it. Returns as listener_accept() does, with 0 for success. */
-int listener_shed(struct listener *listener, void (*refuse)(int socket));
+ * has `refuse` answer and close it. If a descriptor has come free meanwhile, the client goes to
+ * `kept` instead. Returns as listener_accept() does, with 0 for success. */
+int listener_shed(struct listener *listener, void (*refuse)(int socket), int *kept);
 
 #endif

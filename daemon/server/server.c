@@ -117,8 +117,13 @@ static bool accept_client(struct server *server)
         return true;
     }
     const int error = errno;
+    int kept = -1;
     const bool shed = (error == EMFILE || error == ENFILE) &&
-                      listener_shed(listener, refuse_for_descriptors) == 0;
+                      listener_shed(listener, refuse_for_descriptors, &kept) == 0;
+    if (kept >= 0) {
+        admit(server, kept);
+        return true;
+    }
     if (!shed && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED))
         return false;
     if (log_allow(&server->client_log))
