@@ -11,6 +11,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "daemon/heap.h"
 #include "daemon/store/host_memory.h"
 #include "kernels/portable.h"
 #include "protocol/standard_streams.h"
@@ -68,6 +69,7 @@ __attribute__((constructor)) static void start_counting(void)
 {
     standard_streams_reserve();
     limit_what_is_kept(host_memory_limit());
+    heap_start(mapped_bytes);
     account = host_memory_account();
 }
 
@@ -86,6 +88,7 @@ static bool admit_slowly(size_t bytes)
         return false;
     if (!account)
         return true;
+    heap_note_thread();
     if (bytes >= SMALL_BYTES)
         return take(bytes, host_memory_priority());
     const size_t owed = (size_t)(balance + (int64_t)bytes);
@@ -136,6 +139,8 @@ static inline void count_as_freed(uintptr_t start, size_t size)
     balance -= (int64_t)size;
     if (balance > -STEP_BYTES || !account)
         return;
+    if (size >= SMALL_BYTES)
+        heap_note_large_free(size);
     memory_account_note_freed(account, (uint64_t)-balance);
     balance = 0;
 }
