@@ -14,6 +14,8 @@
 /* How long a shortage is believed without a new reading. */
 #define SHORTAGE_NS UINT64_C(10000000)
 #define LEAST_TRIM_BYTES (UINT64_C(1) << 20)
+/* Figures that took a hard look stand for this many times as long as it took. */
+#define FIGURES_REST 50
 /* Page tables take half of this share. */
 #define BYTES_AN_OVERHEAD_BYTE 256
 
@@ -233,14 +235,30 @@ void memory_account_forget(struct memory_account *account, struct watched_block 
     pthread_mutex_unlock(&account->mutex);
 }
 
-/* Looking harder takes time, so the figure is exact only where it is low. */
+/* Looking harder takes time, so the figure is exact only where it is low. Any client may ask for
+ * it, so those looks get only a small share of the time. */
+static void renew_shown_room(struct memory_account *account)
+{
+    const uint64_t start_ns = clock_ns();
+    if (start_ns < account->shown_until_ns)
+        return;
+    const uint64_t low = account->total / 8;
+    uint64_t room = read_room(account, false);
+    if (low >= most_for(account, room, PRIORITY_ORDINARY)) {
+        room = find_room(account, low);
+        account->shown_until_ns = start_ns + (clock_ns() - start_ns) * FIGURES_REST;
+    }
+    account->shown_room = room;
+    renew_credit(account, room);
+}
+
 struct memory_figures memory_account_figures(struct memory_account *account)
 {
     pthread_mutex_lock(&account->mutex);
-    const uint64_t room = find_room(account, account->total / 8);
+    renew_shown_room(account);
     const struct memory_figures figures = {
-        account->total, most_for(account, room, PRIORITY_ORDINARY), account->refusals};
-    renew_credit(account, room);
+        account->total, most_for(account, account->shown_room, PRIORITY_ORDINARY),
+        account->refusals};
     pthread_mutex_unlock(&account->mutex);
     return figures;
 }

@@ -43,6 +43,8 @@ struct memory_account {
 
     pthread_mutex_t mutex; /* guards the rest, and is held during a reading */
     uint64_t reserve;
+    uint64_t shown_room;     /* by the last figures */
+    uint64_t shown_until_ns; /* and by the next ones, until then */
     unsigned watched_count;
     struct watched_block {
         uintptr_t start;
