@@ -1,5 +1,6 @@
 #include "daemon/engine/topk_request.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -122,6 +123,42 @@ static enum status_code stage_query_ids(struct topk *topk, struct table *source)
     return STATUS_OK;
 }
 
+/* The position that float32 cannot hold, or -1. Beside an element of its normal range, what smaller
+ * ones lose is no more than that one's rounding. */
+static int32_t find_beyond_float32(const struct tensor *queries, uint64_t query, uint32_t dim)
+{
+    int32_t rounded = -1;
+    bool has_normal = false;
+    for (uint32_t i = 0; i < dim; i++) {
+        const double value = tensor_real(queries, query * dim + i);
+        if (isfinite(value) && isinf((float)value))
+            return (int32_t)i;
+        if (isnan(value) || fabs(value) >= FLT_MIN)
+            has_normal = true;
+        else if (rounded < 0 && (float)value != value)
+            rounded = (int32_t)i;
+    }
+    return has_normal ? -1 : rounded;
+}
+
+static enum status_code check_float64_queries(struct topk *topk)
+{
+    const uint32_t dim = topk->table->host.format.dim;
+    struct tensor queries;
+    TRY(staging_to_host(&topk->staging, &topk_args_of(topk)->queries, &queries));
+    for (uint64_t query = 0; query < topk->query_count; query++) {
+        const int32_t column = find_beyond_float32(&queries, query, dim);
+        if (column < 0)
+            continue;
+        const double value = tensor_real(&queries, query * dim + (uint32_t)column);
+        return status_fail(&topk->staging.request->status, STATUS_BAD_REQUEST,
+                           "queries[%" PRIu64 "][%d] is %g, %s for float32", query, column, value,
+                           fabs(value) > 1 ? "which is too large"
+                                           : "and the whole query is too small");
+    }
+    return STATUS_OK;
+}
+
 /* 16-bit queries on the device stay there: an aligned copy is gathered as if it were a table. */
 static enum status_code stage_queries(struct topk *topk)
 {
@@ -129,6 +166,8 @@ static enum status_code stage_queries(struct topk *topk)
     const struct tensor *queries = &topk_args_of(topk)->queries;
     const uint32_t count = (uint32_t)topk->query_count;
     const uint32_t dim = topk->table->host.format.dim;
+    if (queries->dtype == DTYPE_FLOAT64)
+        TRY(check_float64_queries(topk));
     if (queries->memory != MEMORY_DEVICE && count > TOPK_RING_QUERIES) {
         topk->vectors = topk->ring =
             staging_take(staging, MEMORY_PINNED, sizeof(float) * dim * TOPK_RING_QUERIES);

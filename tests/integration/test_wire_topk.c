@@ -37,6 +37,17 @@ START_TEST(each_metric_ranks_the_rows)
 }
 END_TEST
 
+START_TEST(a_query_that_float32_cannot_hold_is_refused)
+{
+    refuse_topk("'k':1,'queries':[[1,0],[0,-1e39]]", "bad_request", "queries[1][1] is -1e+39");
+    refuse_topk("'k':1,'queries':[1e-50,0]", "bad_request", "queries[0][0] is 1e-50");
+    refuse_topk("'k':1,'queries':{'dtype':'float64','shape':[2],'data':[0,2e-45]}", "bad_request",
+                "queries[0][1] is 2e-45");
+    expect_ids("'k':1,'queries':[[3e38,0],[2e-38,0],[1,1e-50],[1.401298464324817e-45,0],[0,0]]",
+               "[7,7,7,7,0]");
+}
+END_TEST
+
 START_TEST(queries_may_be_rows_of_a_table)
 {
     expect_ids("'k':1,'metric':'l2','query_ids':[5,2]", "[5,2]");
@@ -115,6 +126,7 @@ SUITE(wire_topk)
 {
     served_add_fixtures(tests);
     tcase_add_test(tests, each_metric_ranks_the_rows);
+    tcase_add_test(tests, a_query_that_float32_cannot_hold_is_refused);
     tcase_add_test(tests, queries_may_be_rows_of_a_table);
     tcase_add_test(tests, lists_filters_and_thresholds_apply_before_the_cut);
     tcase_add_test(tests, a_cached_table_is_searched_with_its_writes);
