@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -51,6 +52,13 @@ static enum status_code on_switch(void *context, bool carried, struct status *st
     return set_aside_finish(&job->aside, status);
 }
 
+static void pass_on_notice(struct job *job)
+{
+    const size_t bytes = strlen(job->aside.notice) + 1;
+    char *notice = bytes > 1 ? arena_alloc(&job->request->arena, bytes, 1) : NULL;
+    job->history->notice = notice ? memcpy(notice, job->aside.notice, bytes) : NULL;
+}
+
 static enum status_code swap(struct job *job)
 {
     struct request *request = job->request;
@@ -61,6 +69,7 @@ static enum status_code swap(struct job *job)
     set_aside_end(&job->aside);
     TRY(code);
     builds_report(request, &info);
+    pass_on_notice(job);
     job->history->source = job->found;
     job->history->source.generation = info.generation;
     if (!identity_is_known(&job->found))
@@ -150,7 +159,7 @@ static enum status_code reload(struct job *job, struct status *status)
     TRY(identity_find(&job->source, &known, &job->found, status));
     if (identity_is_known(&job->found))
         return reload_same_file(job, status);
-    job->aside = (struct set_aside){.state = job->state, .name = job->source.name};
+    job->aside = (struct set_aside){.state = job->state, .found = &job->found};
     return swap_in_file(job);
 }
 
@@ -175,9 +184,11 @@ enum status_code configured_load(struct lane *lane, struct request *request,
                                 .replace = args->replace,
                                 .if_generation = args->if_generation}};
     TRY(store_check_name(args->table, &request->status));
+    const enum status_code code = (args->replace ? reload : start)(&job, &request->status);
+    if (job.state && code == STATUS_OK)
+        sources_note_path(job.state, args->table, file->path);
     if (!args->replace)
-        return start(&job, &request->status);
-    const enum status_code code = reload(&job, &request->status);
+        return code;
     job.history->refused = code != STATUS_OK;
     if (job.history->refused && job.state && !lane->store->closing)
         sources_refuse(job.state, &job.found);

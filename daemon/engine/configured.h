@@ -11,6 +11,7 @@ struct load_history {
     struct source_record source; /* stands in for the state directory's, if there is none */
     bool refused;                /* The table is not as its section says. */
     bool section_changed; /* The caller sets it: then a table that was dropped is loaded again. */
+    const char *notice;   /* in the request's arena, if that reload has set the table aside */
 };
 
 bool configured_takes(const struct lane *lane, const struct load_args *args);

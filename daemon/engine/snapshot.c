@@ -13,6 +13,7 @@
 #include "daemon/state/directory.h"
 #include "daemon/state/disk.h"
 #include "daemon/state/export.h"
+#include "daemon/state/sources.h"
 
 struct target {
     int folder;
@@ -56,6 +57,18 @@ static enum status_code check_target(const struct lane *lane, struct target *tar
         return status_fail(status, STATUS_BAD_FILE, "it is there already, and is no regular file");
     target->mode &= info.st_mode;
     return replace ? check_replaceable(target, status) : refuse_existing(status);
+}
+
+/* The state would take it for a new file, and set the table aside with all its later writes. */
+static enum status_code check_not_own_source(struct state *state, const char *table,
+                                             const struct target *target, struct status *status)
+{
+    if (!state || !sources_is_file_of(state, table, target->folder, target->name))
+        return STATUS_OK;
+    return status_fail(status, STATUS_DENIED,
+                       "table \"%s\" is configured with it, so the next start would set later "
+                       "writes aside; choose another name",
+                       table);
 }
 
 static enum status_code put_in_place(const struct target *target, bool replace,
@@ -102,6 +115,8 @@ static enum status_code write_target(struct lane *lane, struct request *request,
 {
     const bool replace = request->args.snapshot.replace;
     struct status *status = &request->status;
+    TRY(check_not_own_source(lane->context->state, request->args.snapshot.table.name, target,
+                             status));
     TRY(check_target(lane, target, replace, status));
     const int descriptor = open_draft(target);
     if (descriptor < 0)

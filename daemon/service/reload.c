@@ -185,6 +185,8 @@ static void on_loaded(uv_async_t *loaded)
     struct configured_table *table = table_at(reload, reload->position++);
     if (request->status.code == STATUS_OK) {
         table->loaded = reload->fingerprint;
+        if (table->history.notice)
+            reload_channel_tell(&reload->channel, table->history.notice);
         if (request->result.write.generation != 0) {
             server_note_load(reload->server, request);
             reload->swapped++;
@@ -193,6 +195,7 @@ static void on_loaded(uv_async_t *loaded)
         tables_locate(&reload->options, table, &request->status);
         fail(reload, request->status.message);
     }
+    table->history.notice = NULL;
     arena_clear(&request->arena);
     advance(reload);
 }

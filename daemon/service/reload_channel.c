@@ -15,6 +15,7 @@
 
 #define SUCCEEDED "S"
 #define FAILED "F"
+#define NOTICE "\t" /* starts a line that is no failure */
 
 /* Containers may share a network namespace, and have the same pid in each. */
 static socklen_t address_of(pid_t daemon, struct sockaddr_un *address)
@@ -118,6 +119,12 @@ void reload_channel_fail(struct reload_channel *channel, const char *message)
     snprintf(channel->report + length, sizeof channel->report - length, "%s\n", message);
 }
 
+void reload_channel_tell(struct reload_channel *channel, const char *notice)
+{
+    const size_t length = strlen(channel->report);
+    snprintf(channel->report + length, sizeof channel->report - length, NOTICE "%s\n", notice);
+}
+
 void reload_channel_end(struct reload_channel *channel)
 {
     for (size_t i = 0; i < channel->served_count; i++)
@@ -159,6 +166,9 @@ bool reload_channel_ask(pid_t daemon)
     char *rest;
     for (const char *line = strtok_r(report + 1, "\n", &rest); line;
          line = strtok_r(NULL, "\n", &rest))
-        log_write(LOG_LEVEL_ERROR, "cannot reload: %s", line);
+        if (line[0] == NOTICE[0])
+            log_write(LOG_LEVEL_WARNING, "%s", line + 1);
+        else
+            log_write(LOG_LEVEL_ERROR, "cannot reload: %s", line);
     return report[0] == SUCCEEDED[0];
 }

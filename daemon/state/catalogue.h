@@ -20,7 +20,8 @@ struct stored_table {
 
 struct stored_source {
     struct source_record record;
-    bool configured; /* in this run */
+    bool configured;     /* in this run */
+    char path[PATH_MAX]; /* as configured in this run, or empty */
     struct stored_source *next;
 };
 
@@ -123,7 +124,7 @@ void sources_forget_unused(struct state *state);
 /* True if the table is as its configured file made it. */
 bool sources_is_as_loaded(const struct state *state, const struct stored_table *stored);
 /* For the log, when the configured file takes a stored table's place. */
-const char *sources_why_replaced(const struct state *state, const char *name);
+const char *sources_why_replaced(const struct state *state, const struct source_record *found);
 
 /* keeper.c */
 enum status_code keeper_start(struct state *state, struct status *status);

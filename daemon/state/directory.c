@@ -140,12 +140,21 @@ static enum status_code open_writes(struct directory *directory, struct status *
     return disk_list(folder, count_write, directory, status);
 }
 
+static enum status_code write_format(struct directory *directory, struct status *status)
+{
+    TRY(disk_replace(directory->folder, FORMAT_FILE, FORMAT_TEXT, strlen(FORMAT_TEXT), status));
+    return open_writes(directory, status);
+}
+
 enum status_code directory_upgrade(struct directory *directory, struct status *status)
 {
     if (directory->writes >= 0)
         return STATUS_OK;
-    TRY(disk_replace(directory->folder, FORMAT_FILE, FORMAT_TEXT, strlen(FORMAT_TEXT), status));
-    return open_writes(directory, status);
+    TRY(write_format(directory, status));
+    log_write(LOG_LEVEL_WARNING,
+              "state directory %s: upgraded from format 1 to 2, which hotrowd 0.1 does not open",
+              directory->path);
+    return STATUS_OK;
 }
 
 /* Once the copy has the name, it takes the commits. Unless that name is known to be on disk, a
@@ -183,7 +192,7 @@ static enum status_code make_state(struct directory *directory, struct status *s
     TRY(open_log(directory, LOG_FILE, &directory->database, status));
     if (!database_is_empty(&directory->database))
         return refuse_missing(FORMAT_FILE, status);
-    return directory_upgrade(directory, status);
+    return write_format(directory, status);
 }
 
 /* LMDB would take a file that is missing or empty for a new one. */

@@ -140,7 +140,7 @@ static void remove_folder(const char *path)
 /* NULL unless there is a table that has something to lose. Needs the mutex. */
 static const struct table_record *find_written(const struct set_aside *aside)
 {
-    const struct stored_table *stored = catalogue_find(aside->state, aside->name);
+    const struct stored_table *stored = catalogue_find(aside->state, aside->found->name);
     return stored && !sources_is_as_loaded(aside->state, stored) ? &stored->record : NULL;
 }
 
@@ -225,7 +225,7 @@ enum status_code set_aside_prepare(struct set_aside *aside, struct status *statu
     const enum status_code code = fill_draft(aside, &aside->draft, path.text, status);
     return code == STATUS_OK
                ? code
-               : status_prefix(status, "cannot set table \"%s\" aside: ", aside->name);
+               : status_prefix(status, "cannot set table \"%s\" aside: ", aside->found->name);
 }
 
 /* The draft has its final name by now. */
@@ -247,7 +247,7 @@ static enum status_code finish(struct set_aside *aside, const struct table_recor
     struct state *state = aside->state;
     const struct path path = final_path(state, record);
     const bool is_new = access(path.text, F_OK) != 0;
-    const char *why = sources_why_replaced(state, aside->name);
+    const char *why = sources_why_replaced(state, aside->found);
     const bool drafted = is_new && aside->generation == record->generation &&
                          rename(path_of(state, DRAFT_NAME).text, path.text) == 0;
     const enum status_code code =
@@ -255,6 +255,10 @@ static enum status_code finish(struct set_aside *aside, const struct table_recor
                 : copy_whole(state, record, why, status);
     if (code != STATUS_OK && is_new)
         remove_folder(path.text);
+    if (code == STATUS_OK)
+        snprintf(aside->notice, sizeof aside->notice,
+                 "table \"%.255s\": %.128s; its earlier state is set aside in %.512s", record->name,
+                 why, path.text);
     return code;
 }
 

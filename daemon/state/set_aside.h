@@ -8,14 +8,17 @@
 #include "daemon/state/directory.h"
 #include "daemon/state/state.h"
 
-/* Start with the state and the name, and otherwise zeros. */
+#define SET_ASIDE_NOTICE_BYTES 1024
+
+/* Start with the state and the new file, and otherwise zeros. */
 struct set_aside {
     struct state *state;
-    const char *name;
+    const struct source_record *found;
     uint64_t generation; /* whose writes the draft has; 0 while there is no draft */
     uint64_t copied;     /* up to this version */
     bool opened;
     struct directory draft; /* stays open, since opening it again would check all its pages */
+    char notice[SET_ASIDE_NOTICE_BYTES]; /* for the operator, once the table has been set aside */
 };
 
 enum status_code set_aside_prepare(struct set_aside *aside, struct status *status);

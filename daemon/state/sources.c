@@ -1,8 +1,10 @@
 #include "daemon/state/sources.h"
 
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "daemon/state/catalogue.h"
 
@@ -118,15 +120,18 @@ enum status_code sources_match(struct state *state, const struct configured_sour
     }
     *verdict = SOURCE_TO_LOAD;
     return code == STATUS_OK && stored
-               ? set_aside_copy(state, stored, sources_why_replaced(state, name), status)
+               ? set_aside_copy(state, stored, sources_why_replaced(state, found), status)
                : code;
 }
 
-const char *sources_why_replaced(const struct state *state, const char *name)
+const char *sources_why_replaced(const struct state *state, const struct source_record *found)
 {
-    const struct stored_source *known = catalogue_find_source(state, name);
-    return known && identity_is_known(&known->record) ? "its file has changed"
-                                                      : "it is now configured with a file";
+    const struct stored_source *known = catalogue_find_source(state, found->name);
+    if (!known || !identity_is_known(&known->record))
+        return "it is now configured with a file";
+    return known->record.checksum == found->checksum
+               ? "its file is the same, but its section has another row_type or reads it otherwise"
+               : "its file has changed";
 }
 
 bool sources_is_as_loaded(const struct state *state, const struct stored_table *stored)
@@ -139,12 +144,46 @@ bool sources_is_as_loaded(const struct state *state, const struct stored_table *
 /* Without memory the source is unknown until the next start, and so counts as changed. */
 void sources_note(struct state *state, const struct source_record *source)
 {
-    sources_forget(state, source->name);
-    struct stored_source *known = malloc(sizeof *known);
-    if (!known)
-        return;
-    *known = (struct stored_source){.record = *source, .configured = true, .next = state->sources};
-    state->sources = known;
+    struct stored_source *known = catalogue_find_source(state, source->name);
+    if (!known) {
+        known = calloc(1, sizeof *known);
+        if (!known)
+            return;
+        known->next = state->sources;
+        state->sources = known;
+    }
+    known->record = *source;
+    known->configured = true;
+}
+
+void sources_note_path(struct state *state, const char *name, const char *path)
+{
+    catalogue_lock(state);
+    struct stored_source *known = catalogue_find_source(state, name);
+    if (known)
+        snprintf(known->path, sizeof known->path, "%s", path);
+    pthread_mutex_unlock(&state->mutex);
+}
+
+static bool is_same_file(const char *path, int folder, const char *name)
+{
+    struct stat one, other;
+    return stat(path, &one) == 0 && fstatat(folder, name, &other, 0) == 0 &&
+           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+bool sources_is_file_of(struct state *state, const char *table, int folder, const char *name)
+{
+    char path[PATH_MAX];
+    catalogue_lock(state);
+    const struct stored_source *known = catalogue_find_source(state, table);
+    snprintf(path, sizeof path, "%s", known ? known->path : "");
+    pthread_mutex_unlock(&state->mutex);
+    if (is_same_file(path, folder, name))
+        return true;
+    /* The file may have been removed. */
+    const char *slash = strrchr(path, '/');
+    return strcmp(slash ? slash + 1 : path, name) == 0 && is_same_file(dirname(path), folder, ".");
 }
 
 void sources_forget(struct state *state, const char *name)

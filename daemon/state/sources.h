@@ -24,4 +24,9 @@ void sources_renew(struct state *state, const struct source_record *found);
 /* A reload has failed on this file, so a start must not take it either. */
 void sources_refuse(struct state *state, const struct source_record *found);
 
+/* After a load: where the table's section has its file. */
+void sources_note_path(struct state *state, const char *name, const char *path);
+/* Whether that is this name in this folder. Any thread. */
+bool sources_is_file_of(struct state *state, const char *table, int folder, const char *name);
+
 #endif

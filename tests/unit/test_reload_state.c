@@ -208,12 +208,56 @@ START_TEST(another_meaning_or_content_sets_the_writes_aside)
     start_and_write(changes[_i][0]);
     configure(changes[_i][1]);
     reload_well();
+    const char *why = _i == 4 ? "\"t\": its file has changed" : "\"t\": its file is the same";
     daemon_await_log(&hotrowd, "is set aside in");
+    daemon_await_log(&hotrowd, why);
+    daemon_await_log(&asker, why);
     expect_rows(changes[_i][2]);
     crash_and_start();
     expect_rows(changes[_i][2]);
     serve_set_aside();
     expect_rows("[1,7]");
+}
+END_TEST
+
+static void start_with_root(const char *root)
+{
+    daemon_start(&hotrowd, DAEMON_FLAGS("--config", files_path("h.conf"), "--data-root", root,
+                                        "--state-dir", keeps_state ? files_path("state") : "none"));
+    wire = wire_open(&hotrowd);
+}
+
+START_TEST(a_snapshot_does_not_replace_the_file_that_a_stored_table_grew_from)
+{
+    static const char own[] = "{'table':'t','path':'t.safetensors','replace':true}";
+    keeps_state = _i == WITH_STATE;
+    write_other_formats();
+    configure(TWO "tensor = a");
+    start_with_root(files_folder());
+    if (!keeps_state) {
+        wire_call(&wire, "snapshot", own);
+        return;
+    }
+    wire_refused(&wire, "snapshot", own, "denied", "is configured with it");
+    wire_call(&wire, "snapshot", "{'table':'t','path':'other.safetensors'}");
+    crash();
+    ck_assert_int_eq(unlink(files_path("t.safetensors")), 0);
+    start_with_root(files_folder());
+    wire_refused(&wire, "snapshot", own, "denied", "is configured with it");
+}
+END_TEST
+
+START_TEST(a_state_directory_that_is_the_data_root_keeps_only_its_own_files)
+{
+    configure(NPY);
+    start();
+    crash();
+    start_with_root(files_path("state"));
+    wire_call(&wire, "snapshot", "{'table':'t','path':'s.safetensors'}");
+    wire_call(&wire, "load", "{'table':'u','path':'s.safetensors'}");
+    wire_refused(&wire, "snapshot", "{'table':'t','path':'checkpoints/s'}", "denied", "state");
+    wire_refused(&wire, "load", "{'table':'v','path':'log.mdb'}", "denied", "state");
+    ck_assert_ptr_null(strstr(daemon_log(&hotrowd), "upgraded"));
 }
 END_TEST
 
@@ -466,6 +510,7 @@ START_TEST(the_sample_of_format_1_is_the_same_with_its_defaults_spelt_out)
     configure(_i == 0 ? spelt : "[table items]\npath = sample/items.npy\nrow_type = float16\n");
     start();
     ck_assert_uint_eq(count_set_aside(), _i);
+    daemon_await_log(&hotrowd, "upgraded from format 1 to 2");
 }
 END_TEST
 
@@ -503,6 +548,9 @@ SUITE(reload_state)
                         2 * sizeof spellings / sizeof *spellings);
     tcase_add_loop_test(tests, another_meaning_or_content_sets_the_writes_aside, 0,
                         sizeof changes / sizeof *changes);
+    tcase_add_loop_test(tests, a_snapshot_does_not_replace_the_file_that_a_stored_table_grew_from,
+                        0, 2);
+    tcase_add_test(tests, a_state_directory_that_is_the_data_root_keeps_only_its_own_files);
     tcase_add_test(tests, only_a_table_with_something_to_lose_is_set_aside);
     tcase_add_loop_test(tests, options_come_and_go_and_the_writes_stay, 0, 2);
     tcase_add_loop_test(tests, an_option_that_goes_with_a_new_file_does_not_linger, 0, 2);
