@@ -244,7 +244,9 @@ START_TEST(remote_tables_answer_as_a_local_one)
     fleet_join(0, "t", wire_format("'dim':%d,%s,%s", DIM, variant->shape, variant->bound));
     fleet_join(1, "t", wire_format("'dim':%d,%s", DIM, variant->shape));
     catch_up_with(version);
-    for (int round = 0; round < (suite_is_small() ? 20 : 60); round++) {
+    for (int round = 0; round < (suite_is_small() ? 20 : 60) ||
+                        (round < 200 && fleet_figure(0, "t", "remote_evictions") == 0);
+         round++) {
         write_both();
         compare_lookups();
         compare_lookups();
