@@ -117,12 +117,17 @@ START_TEST(who_comes_while_there_are_two_masters_writes_to_the_new_one)
 END_TEST
 
 /* As where --remote has a name that follows the master. */
-START_TEST(a_master_whose_successor_is_not_named_gets_no_more_writes)
+static void join_through_the_master_alone(void)
 {
     daemon_start(&fleet.sidecars[0], DAEMON_FLAGS("--remote", fleet.store.nodes[MASTER].address,
                                                   "--remote-timeout-ms", "1000"));
     fleet.count = 1;
     fleet_join(0, "t", "'dim':1,'rows':4");
+}
+
+START_TEST(a_master_whose_successor_is_not_named_gets_no_more_writes)
+{
+    join_through_the_master_alone();
     wire_call(fleet_wire(0), "update", adding());
     promote();
     wire_refused(fleet_wire(0), "update", adding(), "unavailable", "replaced by its replica");
@@ -147,10 +152,7 @@ END_TEST
 
 START_TEST(a_master_takes_writes_again_once_its_successor_is_gone)
 {
-    daemon_start(&fleet.sidecars[0], DAEMON_FLAGS("--remote", fleet.store.nodes[MASTER].address,
-                                                  "--remote-timeout-ms", "1000"));
-    fleet.count = 1;
-    fleet_join(0, "t", "'dim':1,'rows':4");
+    join_through_the_master_alone();
     promote();
     const char *setting = "{'table':'t','ids':[1],'values':[[5]]}";
     wire_refused(fleet_wire(0), "update", setting, "unavailable", "replaced by its replica");

@@ -186,6 +186,16 @@ static const char *add_ballast(const char *part, int entries)
     return last;
 }
 
+static void expect_bounded_intake(void)
+{
+    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
+    FLEET_SEND("XTRIM", fleet_journal_key("t", "log"), FLEET_TEXT("MAXLEN"), FLEET_TEXT("0"));
+    add_ballast("intake", MOST_STREAM_BYTES / WIDE_BYTES);
+    fleet_join(0, "t", "'host_rows':1");
+    wire_refused(fleet_wire(0), "update", tagging_wide_rows(), "unavailable",
+                 "nothing was written: too many earlier writes");
+}
+
 /* Past 512 MB, a stream's slot could not move. */
 START_TEST(the_streams_are_bounded_in_bytes)
 {
@@ -199,12 +209,7 @@ START_TEST(the_streams_are_bounded_in_bytes)
     ck_assert_int_le(stream_bytes("log"), MOST_STREAM_BYTES);
     ck_assert_int_gt(stream_bytes("log"), MOST_STREAM_BYTES / 2);
 
-    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
-    FLEET_SEND("XTRIM", fleet_journal_key("t", "log"), FLEET_TEXT("MAXLEN"), FLEET_TEXT("0"));
-    add_ballast("intake", MOST_STREAM_BYTES / WIDE_BYTES);
-    fleet_join(0, "t", "'host_rows':1");
-    wire_refused(fleet_wire(0), "update", tagging_wide_rows(), "unavailable",
-                 "nothing was written: too many earlier writes");
+    expect_bounded_intake();
 }
 END_TEST
 
@@ -219,12 +224,7 @@ START_TEST(the_streams_are_bounded_where_they_may_not_be_measured)
     ck_assert_int_le(kept * WIDE_BYTES, MOST_STREAM_BYTES);
     ck_assert_int_gt(kept * WIDE_BYTES, MOST_STREAM_BYTES / 2);
 
-    wire_call(fleet_wire(0), "drop", "{'table':'t'}");
-    FLEET_SEND("XTRIM", fleet_journal_key("t", "log"), FLEET_TEXT("MAXLEN"), FLEET_TEXT("0"));
-    add_ballast("intake", MOST_STREAM_BYTES / WIDE_BYTES);
-    fleet_join(0, "t", "'host_rows':1");
-    wire_refused(fleet_wire(0), "update", tagging_wide_rows(), "unavailable",
-                 "nothing was written: too many earlier writes");
+    expect_bounded_intake();
 }
 END_TEST
 
