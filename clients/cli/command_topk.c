@@ -87,7 +87,7 @@ static enum status_code run_topk(struct cli *cli)
         return cli_refuse(cli, "topk needs either --query or --like");
     TRY(cli_integer(cli, OPTION_K, &args.k));
     TRY(cli_choice(cli, OPTION_METRIC, metric_names, &args.metric));
-    TRY(cli_tensor(cli, OPTION_QUERY, NUMBERS_VECTORS, &args.queries));
+    TRY(cli_tensor(cli, OPTION_QUERY, NUMBERS_QUERIES, &args.queries));
     TRY(cli_option_ids(cli, OPTION_LIKE, args.query_table ? args.query_table : cli->table,
                        &args.query_ids));
     TRY(read_limits(cli, &args));

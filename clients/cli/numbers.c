@@ -2,6 +2,8 @@
  * gaps are of one kind, which is what tells "1,5 2,5" from a list of four. */
 #include "clients/cli/numbers.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +34,8 @@ struct parser {
     size_t columns; /* of the first row */
 
     size_t in_row;
-    bool zero_padded; /* the row's first number starts with a zero */
+    bool zero_padded;             /* the row's first number starts with a zero */
+    bool has_nonzero, has_normal; /* of a query: as it is written, and in float32 */
     struct gap gap;
     struct gap row_gap; /* valid once has_row_gap */
     bool has_row_gap;
@@ -51,6 +54,9 @@ struct parser {
 static enum status_code end_row(struct parser *parser)
 {
     const size_t length = parser->in_row;
+    if (parser->has_nonzero && !parser->has_normal)
+        return refuse(parser, "a query that is too small for float32; scale it up");
+    parser->has_nonzero = parser->has_normal = false;
     parser->in_row = 0;
     parser->gap = (struct gap){0};
     parser->has_row_gap = false;
@@ -61,7 +67,7 @@ static enum status_code end_row(struct parser *parser)
         parser->columns = length;
         return STATUS_OK;
     }
-    if (parser->kind != NUMBERS_VECTORS && (length > 1 || parser->columns > 1))
+    if (!numbers_are_vectors(parser->kind) && (length > 1 || parser->columns > 1))
         return refuse(parser, "several rows and columns, where a list is one row or one column; "
                               "remove other columns, thousands separators and decimal commas");
     if (length != parser->columns)
@@ -112,7 +118,7 @@ static enum status_code check_quoting(struct parser *parser)
     const bool continues_quote = parser->quote && parser->in_quote > 0;
     if (parser->depth > 0 || parser->in_row == 0 || !(continues_quote || parser->quoted_row))
         return STATUS_OK;
-    const bool clear = parser->kind == NUMBERS_VECTORS || (parser->gap.mark && parser->gap.blank);
+    const bool clear = numbers_are_vectors(parser->kind) || (parser->gap.mark && parser->gap.blank);
     parser->quoted_row = true;
     if (!continues_quote || parser->in_row > parser->in_quote || !clear)
         return refuse(parser, "a separator inside a quoted number; remove thousands separators and "
@@ -135,6 +141,14 @@ static enum status_code make_room(struct parser *parser)
     return STATUS_OK;
 }
 
+static bool is_nonzero(const char *text, size_t length)
+{
+    for (size_t i = 0; i < length && text[i] != 'e' && text[i] != 'E'; i++)
+        if (text[i] >= '1' && text[i] <= '9')
+            return true;
+    return false;
+}
+
 static enum status_code read_number(struct parser *parser)
 {
     const char *text = parser->at;
@@ -150,6 +164,10 @@ static enum status_code read_number(struct parser *parser)
     TRY(check_gap(parser));
     TRY(check_grouping(parser, length));
     TRY(check_quoting(parser));
+    if (parser->kind == NUMBERS_QUERIES) {
+        parser->has_nonzero |= is_nonzero(text, length);
+        parser->has_normal |= fabsf(((float *)numbers->data)[numbers->count]) >= FLT_MIN;
+    }
     numbers->count++;
     parser->in_row++;
     parser->in_quote++;
@@ -175,7 +193,7 @@ static enum status_code close_bracket(struct parser *parser, char closer)
         return refuse(parser, "\"%c\" closes no bracket", closer);
     if (closer == ')' && parser->in_row == 1 && !parser->gap.mark)
         return refuse(parser, "one number in parentheses may mean a negative one; write its sign");
-    if (parser->kind == NUMBERS_VECTORS && parser->in_row == 0 && !parser->after_closer)
+    if (numbers_are_vectors(parser->kind) && parser->in_row == 0 && !parser->after_closer)
         return refuse(parser, "an empty vector");
     parser->depth--;
     parser->after_closer = true;

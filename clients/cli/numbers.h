@@ -13,7 +13,13 @@ enum numbers_kind {
     NUMBERS_INTEGERS, /* one row or one column; int64, where 2^63 and up keep their bits */
     NUMBERS_REALS,    /* one row or one column; float32 */
     NUMBERS_VECTORS,  /* rows of equal length; float32 */
+    NUMBERS_QUERIES,  /* vectors, but for one so small that rounding would lose its direction */
 };
+
+static inline bool numbers_are_vectors(enum numbers_kind kind)
+{
+    return kind == NUMBERS_VECTORS || kind == NUMBERS_QUERIES;
+}
 
 struct numbers {
     void *data; /* the caller frees it, after a success */

@@ -193,7 +193,7 @@ static enum status_code parse_text(struct text *text, enum numbers_kind kind,
     if (kind != NUMBERS_INTEGERS)
         change_decimal_commas(text);
     TRY(numbers_parse(text->bytes, text->size, kind, numbers, status));
-    if (kind != NUMBERS_VECTORS || !may_be_header(text, numbers))
+    if (!numbers_are_vectors(kind) || !may_be_header(text, numbers))
         return STATUS_OK;
     free(numbers->data);
     return status_fail(status, STATUS_BAD_REQUEST,

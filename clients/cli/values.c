@@ -28,7 +28,7 @@ static enum status_code read_tensor(struct cli *cli, const char *name, const cha
     free(numbers.data);
     if (!data)
         return cli_no_memory(cli);
-    if (kind != NUMBERS_VECTORS)
+    if (!numbers_are_vectors(kind))
         *tensor = hotrow_vector(kind == NUMBERS_INTEGERS ? HOTROW_INT64 : HOTROW_FLOAT32, data,
                                 numbers.count);
     else if (numbers.rows > 0)

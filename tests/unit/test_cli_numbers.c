@@ -20,7 +20,7 @@ static const char *outcome(const char *source, enum numbers_kind kind)
     text[0] = '\0';
     for (size_t i = 0; i < numbers.count; i++) {
         const size_t used = strlen(text);
-        const bool new_row = kind == NUMBERS_VECTORS && i % (numbers.count / numbers.rows) == 0;
+        const bool new_row = numbers_are_vectors(kind) && i % (numbers.count / numbers.rows) == 0;
         const char *gap = i == 0 ? "" : new_row ? "|" : " ";
         if (kind == NUMBERS_INTEGERS)
             snprintf(text + used, sizeof text - used, "%s%" PRId64, gap,
@@ -182,6 +182,9 @@ START_TEST(unclear_vectors_are_refused)
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         expect_refusal(cases[i][0], NUMBERS_VECTORS, cases[i][1]);
+    expect_refusal("1,0\n1e-50,0", NUMBERS_QUERIES, "line 2: a query that is too small");
+    expect_all((const char *[]){"1e-50,1\n0e1,0.0", NULL}, NUMBERS_QUERIES, "0 1|0 0");
+    expect_all((const char *[]){"1e-50,0", NULL}, NUMBERS_VECTORS, "0 0");
     static const char headed[] = "0,1,2\n0.5,1.5,2.5\n";
     expect_refusal(as_file(headed, strlen(headed)), NUMBERS_VECTORS, "may be a header");
     expect_all((const char *[]){"0.0,1,2\n3,4,5", "0,1,2\n3,4,5", NULL}, NUMBERS_VECTORS,
