@@ -67,10 +67,12 @@ START_TEST(memory_falls_once_large_updates_have_ended_and_their_table_is_gone)
 }
 END_TEST
 
-SUITE(heap)
+static const char *skip_reason(void)
 {
-    if (STRAIN_MEASURES)
-        tcase_add_test(tests, memory_falls_once_large_updates_have_ended_and_their_table_is_gone);
-    else
-        puts("heap: skipped: a sanitizer brings its own allocator");
+    return STRAIN_MEASURES ? NULL : "a sanitizer brings its own allocator";
+}
+
+SUITE_WITH(heap, .skip_reason = skip_reason)
+{
+    tcase_add_test(tests, memory_falls_once_large_updates_have_ended_and_their_table_is_gone);
 }
