@@ -1,5 +1,6 @@
 /* hotrowd as a process: its flags, its socket, and how it starts, idles and stops. */
 #include <fcntl.h>
+#include <glob.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -244,23 +245,34 @@ START_TEST(a_second_signal_gives_up_on_a_client_that_does_not_read)
 }
 END_TEST
 
+/* It depends on the depth of the cgroup, and on what the daemon has inherited. */
+static size_t count_descriptors(pid_t pid)
+{
+    glob_t found;
+    ck_assert_int_eq(glob(wire_format("/proc/%d/fd/*", pid), 0, NULL, &found), 0);
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
 START_TEST(without_descriptors_clients_are_told_busy_and_served_again_later)
 {
     enum {
-        DESCRIPTORS = 40
+        ROOM = 8,
+        CLIENTS = 40,
     };
     daemon_start(&hotrowd, NULL);
     struct wire first = wire_open(&hotrowd);
     wire_await_stats(&first, "{'connections':1}");
     struct rlimit usual;
     ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, NULL, &usual), 0);
-    const struct rlimit few = {DESCRIPTORS, usual.rlim_max};
+    const struct rlimit few = {count_descriptors(hotrowd.pid) + ROOM, usual.rlim_max};
     ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, &few, NULL), 0);
-    struct wire others[DESCRIPTORS];
-    for (int i = 0; i < DESCRIPTORS; i++)
+    struct wire others[CLIENTS];
+    for (int i = 0; i < CLIENTS; i++)
         others[i] = wire_open(&hotrowd);
-    wire_error(&others[DESCRIPTORS - 1], 0, "busy", "file descriptors");
-    for (int i = 0; i < DESCRIPTORS; i++)
+    wire_error(&others[CLIENTS - 1], 0, "busy", "file descriptors");
+    for (int i = 0; i < CLIENTS; i++)
         wire_close(&others[i]);
     wire_await_stats(&first, "{'connections':1}");
     expect_service();
