@@ -81,13 +81,38 @@ static void pack_remote(const struct table_info *table, struct pack *pack)
     pack_bool(pack, true);
 }
 
+static unsigned count_options(const struct table_options *options)
+{
+    return options->placement.given + options->policy.given + options->cache_rows.given +
+           options->fallback_id.given;
+}
+
+/* Those that the rest of a description does not tell. Left out if none was given. */
+static void pack_options(const struct table_options *options, struct pack *pack)
+{
+    if (count_options(options) == 0)
+        return;
+    pack_text(pack, "options");
+    pack_map(pack, count_options(options));
+    if (options->placement.given)
+        pack_text_entry(pack, "placement", placement_names[options->placement.value]);
+    if (options->policy.given)
+        pack_text_entry(pack, "policy", policy_names[options->policy.value]);
+    if (options->cache_rows.given)
+        pack_unsigned_entry(pack, "cache_rows", options->cache_rows.value);
+    if (options->fallback_id.given) {
+        pack_text(pack, "fallback_id");
+        pack_signed(pack, (int64_t)options->fallback_id.value);
+    }
+}
+
 static void pack_description(struct server *server, const struct table_info *table,
                              struct pack *pack)
 {
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
-    pack_map(pack,
-             8 + (cached ? 2 : 0) + table->is_remote + table->temporary + (table->host_rows > 0));
+    pack_map(pack, 8 + (cached ? 2 : 0) + table->is_remote + table->temporary +
+                       (table->host_rows > 0) + (count_options(&table->options) > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
     pack_unsigned_entry(pack, "dim", table->dim);
     pack_text_entry(pack, "keys", keys_names[table->sparse]);
@@ -104,6 +129,7 @@ static void pack_description(struct server *server, const struct table_info *tab
         pack_text(pack, "temporary");
         pack_bool(pack, true);
     }
+    pack_options(&table->options, pack);
     if (table->host_rows > 0)
         pack_unsigned_entry(pack, "host_rows", table->host_rows);
     pack_unsigned_entry(pack, "version", table->version);

@@ -301,6 +301,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .generation = table->generation,
         .host_bytes = table->shown_host_bytes,
         .gpu_bytes = table->shown_gpu_bytes,
+        .options = table->options,
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
     };

@@ -78,6 +78,7 @@ struct table_info {
     uint64_t host_bytes;
     uint64_t gpu_bytes; /* of the budget, apart from a shared cache */
     uint64_t counters[COUNTER_COUNT];
+    struct table_options options; /* as they were given */
     bool is_remote;
     uint64_t host_rows; /* 0 unless it is bounded */
     uint64_t remote[REMOTE_FIGURE_COUNT];

@@ -123,12 +123,13 @@ def test_the_fleet_sees_an_upload_only_whole(
             assert described[0]["generation"] == described[1]["generation"]
 
 
-@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize(("replace", "zeros"), [(False, False), (False, True), (True, True)])
 def test_every_host_may_offload_at_once(
     start_daemon: Callable[..., Daemon],
     flags: list[str],
     monkeypatch: pytest.MonkeyPatch,
     replace: bool,
+    zeros: bool,
 ) -> None:
     torch = pytest.importorskip("torch", reason="PyTorch is not installed")
     from hotrow.torch import offload
@@ -145,7 +146,7 @@ def test_every_host_may_offload_at_once(
 
     weight, daemons = torch.randn(50_000, 4), [start_daemon(*flags) for _ in range(3)]
     together, rename = threading.Barrier(len(daemons)), hotrow.Client.rename
-    if replace:
+    if zeros:
         with hotrow.Client(daemons[0].socket) as client:
             client.create("0", 4, len(weight), remote=True)
     monkeypatch.setattr(hotrow.Client, "rename", rename_together)

@@ -61,6 +61,36 @@ def test_no_table_shows_before_all_are_whole(
     assert list(client.tables()) == ["0", "1", "t"]
 
 
+def test_tables_of_zeros_are_replaced_whole_and_keep_their_options(
+    client: hotrow.Client, after_each_piece: Callable
+) -> None:
+    options = {"cache_rows": 32, "policy": "lru", "fallback_id": 44}
+    client.create("0", 4, 45, **options)
+    client.create("1", 4, 40)
+    client.update("0", [44], [[1, 2, 3, 4]])
+    pinned = ht.offload(make_model(1), client, upload=False, pin=True)
+    seen = []
+    after_each_piece(lambda: seen.append(any(module(IDS).any() for module in pinned)))
+    models = [make_model(1) for _ in range(3)]
+    with ThreadPoolExecutor(3) as workers:
+        list(workers.map(lambda each: ht.offload(each, client, pin=True), models))
+    assert seen == [False] * 8 and all(serves(model, 1) for model in models)
+    with pytest.raises(hotrow.Conflict):
+        pinned[0](IDS)
+    assert [table.get("options") for table in client.tables().values()] == [options, None]
+    assert client.rows("0", [44]).tolist() == [[1, 2, 3, 4]]
+
+
+def test_a_table_of_zeros_that_is_written_meanwhile_is_kept(
+    client: hotrow.Client, after_each_piece: Callable
+) -> None:
+    client.create("0", 4, 40)
+    after_each_piece(lambda: client.update("0", [3], [[1, 2, 3, 4]]))
+    with pytest.raises(hotrow.Exists, match="other rows"):
+        ht.offload(make_model(1), client)
+    assert client.rows("0", [3]).tolist() == [[1, 2, 3, 4]]
+
+
 def test_an_upload_that_fails_leaves_nothing(client: hotrow.Client) -> None:
     before = client.stats()["memory"]["host_bytes"]
     model = make_model(1)

@@ -8,6 +8,7 @@ worker that finds a name taken, at first or at the rename, compares that table w
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -16,7 +17,16 @@ from .. import errors
 from .._client import Client
 from .._lock import advisory_lock
 from ._exchange import DTYPE_NAMES
-from ._weights import Description, Source, adopt_table, holds_exactly, pieces, scratch_name
+from ._weights import (
+    Description,
+    Source,
+    awaits_rows,
+    check_shape,
+    further_pieces,
+    holds_exactly,
+    pieces,
+    scratch_name,
+)
 
 _RETRY_SECONDS = 0.02
 # How long to wait for another worker's upload, or for a table whose name is taken to appear.
@@ -47,6 +57,18 @@ def _lock(client: Client, sources: Mapping[str, Source]) -> contextlib.AbstractC
     return advisory_lock(client.socket, " ".join(sorted(sources)), _deadline(sources))
 
 
+def _state(described: Description | None) -> tuple[int, int | None] | None:
+    """What a write or a swap changes. The version of a bounded table also rises as it is read."""
+    if not described:
+        return None
+    return described["generation"], None if "host_rows" in described else described["version"]
+
+
+def _options_of(described: Description) -> dict[str, Any]:
+    told = {key: described[key] for key in ("row_type", "remote", "host_rows") if key in described}
+    return {**described.get("options", {}), **told}
+
+
 class _Upload:
     def __init__(self, own: Client, options: Mapping[str, Any]) -> None:
         self.own = own
@@ -56,32 +78,77 @@ class _Upload:
     def row_type(self, source: Source) -> str:
         return self.options.get("row_type") or DTYPE_NAMES.get(source.weight.dtype, "float32")
 
-    def stage(self, table: str, source: Source) -> None:
+    def stage(self, table: str, source: Source, like: Description | None = None) -> None:
+        """`like` is a table of zeros, whose options and further rows the new one takes over."""
         name = self.staged[table] = scratch_name()
-        options = {**self.options, "row_type": self.row_type(source), "temporary": True}
+        options = _options_of(like) if like else {**self.options, "row_type": self.row_type(source)}
+        count = like["rows"] if like else source.num_embeddings
+        further = further_pieces(self.own, table, like, source) if like else ()
         try:
-            self.own.create(name, source.embedding_dim, source.num_embeddings, **options)
-            for ids, rows in pieces(source):
+            self.own.create(name, source.embedding_dim, count, temporary=True, **options)
+            for ids, rows in itertools.chain(pieces(source), further):
                 self.own.update(name, ids, rows)
         except errors.OutOfMemory as error:
-            if not self.options.get("remote"):
+            if not options.get("remote"):
                 raise
             raise errors.OutOfMemory(
                 f'the daemon needs room for all of table "{table}" to upload it, whatever its '
                 f"host_rows: use `hotrow publish`, and then upload=False ({error})"
             ) from error
 
-    def publish(self, sources: Mapping[str, Source], replace: bool) -> Iterator[tuple[str, int]]:
+    def publish(
+        self, sources: Mapping[str, Source], replace: bool, remote: bool = False
+    ) -> Iterator[tuple[str, int]]:
         """Yields each table's generation. A store takes remote tables only one at a time."""
         for table, source in sources.items():
             if table not in self.staged:
                 self.stage(table, source)
-        groups = [[table] for table in sources] if self.options.get("remote") else [list(sources)]
+        singly = remote or self.options.get("remote")
+        groups = [[table] for table in sources] if singly else [list(sources)]
         for group in groups:
             names = {self.staged[table]: table for table in group}
             for table, made in self.own.rename(names, replace=replace).items():
                 del self.staged[table]
                 yield table, made.generation
+
+    def unstage(self, table: str) -> None:
+        if table in self.staged:
+            self.own.drop(self.staged.pop(table))
+
+    def adopt(
+        self, client: Client, found: Mapping[str, Description], sources: Mapping[str, Source]
+    ) -> Iterator[tuple[str, int]]:
+        """Tables of zeros are replaced together. Leaves out those that change meanwhile."""
+        blank = {}
+        for table, described in found.items():
+            self.unstage(table)
+            if awaits_rows(client, table, described, sources[table]):
+                if not described.get("temporary"):
+                    blank[table] = sources[table]
+                    continue
+                for ids, rows in pieces(sources[table]):  # Nobody else can see it.
+                    client.update(table, ids, rows)
+            yield table, described["generation"]
+        if not blank:
+            return
+
+        def unchanged() -> bool:
+            now = self.own.tables()
+            return all(_state(now.get(table)) == _state(found[table]) for table in blank)
+
+        with _lock(client, blank):
+            if not unchanged():
+                return
+            for table, source in blank.items():
+                self.stage(table, source, like=found[table])
+            if not unchanged():
+                return
+            try:
+                yield from self.publish(blank, True, any(found[t].get("remote") for t in blank))
+            except errors.Conflict:  # Another host was first with the next of them.
+                table = next(table for table in blank if table in self.staged)
+                if not self.await_swap(table, found[table], _deadline(blank)):
+                    raise
 
     def add(self, client: Client, sources: Mapping[str, Source]) -> dict[str, int]:
         generations: dict[str, int] = {}
@@ -91,19 +158,17 @@ class _Upload:
         }:
             found = find_tables(client, wanted, self.options)
             for table, described in found.items():
-                if table in self.staged:
-                    self.own.drop(self.staged.pop(table))
-                adopt_table(client, table, described, wanted[table])
-                generations[table] = described["generation"]
-            if found:
-                continue
+                check_shape(table, described, wanted[table])
             try:
+                if found:
+                    generations.update(self.adopt(client, found, wanted))
+                    continue
                 with _lock(client, wanted):
                     if not find_tables(client, wanted, self.options):
-                        for table, generation in self.publish(wanted, replace=False):
-                            generations[table] = generation
-            except errors.Exists:
-                if time.monotonic() > (deadline := deadline or _deadline(sources)):
+                        generations.update(self.publish(wanted, replace=False))
+            except (errors.Exists, errors.Conflict) as error:  # Another worker was first.
+                deadline = deadline or _deadline(sources)
+                if (found and isinstance(error, errors.Exists)) or time.monotonic() > deadline:
                     raise
                 time.sleep(_RETRY_SECONDS)
         return generations
@@ -136,7 +201,7 @@ class _Upload:
             found = self.find(table)
             try:
                 if found and self.is_current(table, found, source):
-                    self.own.drop(self.staged.pop(table))
+                    self.unstage(table)
                     return int(found["generation"])
                 return dict(self.publish({table: source}, replace=True))[table]
             except errors.Conflict:

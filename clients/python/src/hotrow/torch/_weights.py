@@ -77,15 +77,24 @@ def _is_blank(
     )
 
 
-def adopt_table(client: Client, table: str, described: Description, source: Source) -> None:
-    """Checks that the table has the weight's rows, and fills one that the caller has created.
-
-    Workers may all do so at once: each piece is one write, so it is zeros or some worker's copy.
-    """
+def awaits_rows(client: Client, table: str, described: Description, source: Source) -> bool:
+    """False for a table that has the weight's rows, and True if it has zeros in their place."""
     check_shape(table, described, source)
-    for ids, rows in pieces(source):
-        if _is_blank(client, table, described, ids, rows):
-            client.update(table, ids, rows, if_generation=described["generation"])
+    blank = [_is_blank(client, table, described, ids, rows) for ids, rows in pieces(source)]
+    return any(blank)
+
+
+def further_pieces(
+    client: Client, table: str, described: Description, source: Source
+) -> Iterator[tuple[Any, torch.Tensor]]:
+    """The rows of a table that lie beyond the weight's."""
+    step = _PIECE_VALUES // source.embedding_dim
+    for start in range(source.num_embeddings, described["rows"], step):
+        ids = np.arange(start, min(start + step, described["rows"]))
+        rows = _read(client, table, ids, described["generation"])
+        if rows is None:
+            raise errors.Exists(f'table "{table}" has deleted rows: replace or drop it')
+        yield ids, rows
 
 
 def holds_exactly(client: Client, table: str, described: Description, source: Source) -> bool:
