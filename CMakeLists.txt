@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(hotrow VERSION 0.1.0 LANGUAGES C)
+project(hotrow VERSION 0.2.0 LANGUAGES C)
 
 set(HOTROW_CUDA AUTO CACHE STRING "Build the CUDA backend: AUTO, ON or OFF")
 set(HOTROW_CUDA_ARCHITECTURES "80;90a" CACHE STRING "GPU architectures to compile for")
