@@ -77,6 +77,22 @@ START_TEST(a_grant_counts_until_it_is_settled)
 }
 END_TEST
 
+START_TEST(low_figures_rest_after_a_hard_look)
+{
+    open_with_room(RESERVE + 10 * MIB);
+    const uint64_t available = memory_account_figures(&account).available;
+    ck_assert_uint_gt(account.shown_until_ns, account.read_ns);
+    account.shown_until_ns = UINT64_MAX;
+    memory_account_note_freed(&account, 8 * MIB);
+    set_room(RESERVE + 20 * MIB);
+    ck_assert_uint_eq(memory_account_figures(&account).available, available);
+    ck_assert_uint_eq(account.freed, 8 * MIB);
+    account.shown_until_ns = 0;
+    ck_assert_uint_eq(memory_account_figures(&account).available, 2 * available);
+    ck_assert_uint_eq(account.freed, 0);
+}
+END_TEST
+
 START_TEST(small_grants_add_up)
 {
     uint64_t room = RESERVE + 8 * MIB;
@@ -194,6 +210,7 @@ SUITE(memory_account)
 {
     tcase_add_checked_fixture(tests, files_setup, teardown);
     tcase_add_test(tests, a_grant_counts_until_it_is_settled);
+    tcase_add_test(tests, low_figures_rest_after_a_hard_look);
     tcase_add_test(tests, small_grants_add_up);
     tcase_add_test(tests, threads_share_one_room);
     tcase_add_test(tests, each_priority_leaves_its_share_of_the_reserve);
