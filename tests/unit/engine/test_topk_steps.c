@@ -127,7 +127,9 @@ START_TEST(steps_shorten_once_a_short_search_has_waited)
     set_steps(&args, 0.9);
     check_done(&large, submit(args));
     check_done(&tiny, submit(args_for(&tiny, 1, 1)));
-    ck_assert_int_eq(pass_in_each_step(start_held(args)), 1);
+    struct request *first = start_held(args);
+    ck_assert_int_eq(pass_in_each_step(first), 1);
+    check_done(&large, first);
     struct request *heavy = start_held(args);
     ck_assert_int_ge(pass_in_each_step(heavy), 16);
     check_done(&large, heavy);
