@@ -140,7 +140,7 @@ build_tree() {
 
 build_programs() {
     prepare_tree "$root/build"
-    build_tree "$root/build" daemon/all clients/all systemd/packaging/all
+    build_tree "$root/build" daemon/all clients/all packaging/all
 }
 
 # Tests run in other folders, so the path is made absolute.

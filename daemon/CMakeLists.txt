@@ -1,17 +1,19 @@
 # The client of Redis. Without hiredis it refuses to open.
-file(GLOB sources CONFIGURE_DEPENDS store/redis/*.c)
+file(GLOB sources CONFIGURE_DEPENDS ../common/redis/client/*.c ../common/redis/generations.c
+                                    ../common/redis/layout.c)
 add_library(hotrow_redis STATIC ${sources})
 target_link_libraries(hotrow_redis PUBLIC hotrow_protocol PkgConfig::LIBUV)
 hotrow_optional(hotrow_redis HOTROW_REDIS HIREDIS hiredis "Work with Redis and Valkey")
 
-file(GLOB sources CONFIGURE_DEPENDS log.c engine/*.c state/*.c store/*.c store/remote/*.c formats/*.c
-                                    formats/text/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS durable/*.c engine/*.c remote/*.c store/*.c
+     ../common/base/id_map.c ../common/base/log.c ../common/base/memory/*.c ../common/formats/*.c
+     ../common/redis/publish*.c ../common/redis/witness.c)
 add_library(hotrow_engine STATIC ${sources})
 target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON PkgConfig::LMDB
                                            PkgConfig::XXHASH hotrow_redis)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c config/*.c server/*.c service/*.c)
-list(FILTER sources EXCLUDE REGEX "/(main|log|allocator)\\.c$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS config/*.c server/*.c service/*.c)
+list(FILTER sources EXCLUDE REGEX "/allocator\\.c$")
 add_library(hotrow_server STATIC ${sources})
 target_link_libraries(hotrow_server PUBLIC hotrow_engine PkgConfig::LIBUV PkgConfig::INIH)
 hotrow_optional(hotrow_server HOTROW_SYSTEMD SYSTEMD libsystemd "Work as a systemd service")
@@ -20,6 +22,6 @@ hotrow_optional(hotrow_server HOTROW_METRICS MICROHTTPD libmicrohttpd "Serve met
 add_executable(hotrowd main.c)
 target_link_libraries(hotrowd PRIVATE hotrow_server)
 if(NOT HOTROW_SANITIZE)
-  target_sources(hotrowd PRIVATE allocator.c)
+  target_sources(hotrowd PRIVATE service/allocator.c)
   target_link_libraries(hotrowd PRIVATE ${CMAKE_DL_LIBS})
 endif()

@@ -7,15 +7,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/base/log.h"
+#include "common/base/standard_streams.h"
+#include "daemon/config/options.h"
 #include "daemon/config/tables.h"
-#include "daemon/log.h"
-#include "daemon/options.h"
 #include "daemon/service/health.h"
 #include "daemon/service/reload.h"
 #include "daemon/service/startup.h"
-#include "daemon/systemd.h"
+#include "daemon/service/systemd.h"
 #include "kernels/fault.h"
-#include "protocol/standard_streams.h"
 
 enum {
     EXIT_USAGE = 2,

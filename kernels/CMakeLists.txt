@@ -1,6 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*/*.c ../common/base/workers.c)
 if(HOTROW_HAS_CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*/*.cu)
 endif()
 add_library(hotrow_kernels OBJECT ${sources} ${cuda_sources})
 target_compile_options(hotrow_kernels PRIVATE ${hotrow_cuda_options})

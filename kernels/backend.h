@@ -10,12 +10,12 @@
 #ifndef HOTROW_KERNELS_BACKEND_H
 #define HOTROW_KERNELS_BACKEND_H
 
+#include "common/base/status.h"
+#include "common/base/workers.h"
 #include "kernels/cache.h"
 #include "kernels/lengths.h"
 #include "kernels/lookup.h"
 #include "kernels/topk.h"
-#include "kernels/workers.h"
-#include "protocol/status.h"
 
 #ifdef __cplusplus
 extern "C" {

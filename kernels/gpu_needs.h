@@ -3,8 +3,8 @@
 #ifndef HOTROW_KERNELS_GPU_NEEDS_H
 #define HOTROW_KERNELS_GPU_NEEDS_H
 
-#include "kernels/portable.h"
-#include "protocol/status.h"
+#include "common/base/portable.h"
+#include "common/base/status.h"
 
 #ifdef __cplusplus
 extern "C" {

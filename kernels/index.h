@@ -7,7 +7,7 @@
 #ifndef HOTROW_KERNELS_INDEX_H
 #define HOTROW_KERNELS_INDEX_H
 
-#include "kernels/portable.h"
+#include "common/base/portable.h"
 
 /* With this bit the rest of a word is a row or line number. Without it the row is not here, and
  * the rest is what the cache policy remembers of it: 0 for nothing. */

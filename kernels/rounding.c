@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 
 /* A row that outgrows its range gets this share more, so that its other columns, which each new
  * scale rounds again, are seldom disturbed. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/row_kernels.h"
+#include "kernels/cpu/lookup/row_kernels.h"
 
 const char *const row_type_names[] = {"float32", "float16", "bfloat16", "int8", "int4", NULL};
 

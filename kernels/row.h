@@ -10,7 +10,7 @@
 #ifndef HOTROW_KERNELS_ROW_H
 #define HOTROW_KERNELS_ROW_H
 
-#include "kernels/portable.h"
+#include "common/base/portable.h"
 #include "protocol/tensor.h"
 
 #ifdef __cplusplus

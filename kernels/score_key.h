@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "kernels/portable.h"
+#include "common/base/portable.h"
 
 #define SCORE_SIGN 0x80000000U
 #define SCORE_KEY_WORST 0x007fffffU /* of the worst infinity */

@@ -5,12 +5,12 @@
 #ifndef HOTROW_KERNELS_SPAN_H
 #define HOTROW_KERNELS_SPAN_H
 
-#include "kernels/portable.h"
+#include "common/base/portable.h"
 
 #if HOTROW_CHECKED
 
 #ifdef __CUDACC__
-#include "kernels/cuda/span_fault.cuh"
+#include "kernels/cuda/runtime/span_fault.cuh"
 #else
 _Noreturn void span_fault(const char *kernel, const char *span, uint64_t index, uint64_t extent);
 #endif

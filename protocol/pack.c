@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "protocol/plain.h"
+#include "common/base/plain.h"
 
 enum {
     FIRST_CAPACITY = 256,

@@ -1,6 +1,6 @@
 #include "protocol/tensor.h"
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 
 const char *const dtype_names[] = {"float32", "float16", "bfloat16", "float64",
                                    "int32",   "int64",   "uint64",   NULL};

@@ -8,8 +8,8 @@
 
 #include <msgpack.h>
 
-#include "protocol/arena.h"
-#include "protocol/status.h"
+#include "common/base/arena.h"
+#include "common/base/status.h"
 #include "protocol/tensor.h"
 
 /* Unpacks a message that the scanner has passed, into `zone`. False only without memory. */

@@ -4,8 +4,8 @@
 #ifndef HOTROW_CLIENT_ARGUMENTS_H
 #define HOTROW_CLIENT_ARGUMENTS_H
 
+#include "common/base/status.h"
 #include "protocol/pack.h"
-#include "protocol/status.h"
 
 #define CLIENT_RESERVED_FAULT                                                                      \
     ".reserved must be zero: clear the struct first, or use a newer libhotrow"

@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "clients/c/include/hotrow.h"
-#include "protocol/arena.h"
+#include "common/base/arena.h"
 
 enum call_state {
     CALL_WAITING,

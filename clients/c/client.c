@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "clients/c/arguments.h"
-#include "protocol/address.h"
-#include "protocol/clock.h"
+#include "common/base/address.h"
+#include "common/base/clock.h"
 
 #define DEFAULT_SPIN_US 1000
 

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "protocol/status.h"
+#include "common/base/status.h"
 
 /* Zero is not mapped. */
 struct driver_mapping {

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "protocol/spin.h"
+#include "common/base/spin.h"
 
 #define LEAST_READ_BYTES ((size_t)128 << 10)
 #define KEPT_INPUT_BYTES ((size_t)64 << 20)

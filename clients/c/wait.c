@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "clients/c/arguments.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 
 static struct call *find_open(const struct hotrow_client *client, uint64_t number)
 {

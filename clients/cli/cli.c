@@ -1,6 +1,6 @@
 #include "clients/cli/cli.h"
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 
 enum status_code cli_begin_call(struct cli *cli)
 {

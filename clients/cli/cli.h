@@ -6,8 +6,8 @@
 #define HOTROW_CLI_CLI_H
 
 #include "clients/c/include/hotrow.h"
-#include "clients/cli/options.h"
-#include "protocol/arena.h"
+#include "clients/cli/input/options.h"
+#include "common/base/arena.h"
 
 enum cli_exit {
     CLI_EXIT_DONE,

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "clients/cli/help.h"
-#include "clients/cli/output.h"
-#include "clients/cli/text.h"
-#include "clients/cli/values.h"
-#include "protocol/standard_streams.h"
+#include "clients/cli/input/values.h"
+#include "clients/cli/output/output.h"
+#include "clients/cli/output/text.h"
+#include "common/base/standard_streams.h"
 
 static enum status_code check_usage(struct cli *cli, const struct cli_command *command)
 {

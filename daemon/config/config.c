@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/formats/checksum.h"
+#include "common/formats/reading/checksum.h"
 
 enum {
     MOST_FILE_BYTES = 4 << 20,

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "daemon/formats/roots.h"
-#include "daemon/store/remote/remote.h"
+#include "common/formats/reading/roots.h"
+#include "daemon/remote/remote.h"
 
 /* A `load` that fails quotes its file. */
 static enum status_code check_hidden(const struct options *options, struct status *status)

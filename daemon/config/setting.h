@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "protocol/arena.h"
-#include "protocol/status.h"
+#include "common/base/arena.h"
+#include "common/base/status.h"
 
 struct setting;
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/base/address.h"
 #include "daemon/store/store.h"
-#include "protocol/address.h"
 #include "protocol/scanner.h"
 
 enum {

@@ -2,11 +2,11 @@
 #ifndef HOTROW_CONFIG_SETTINGS_H
 #define HOTROW_CONFIG_SETTINGS_H
 
+#include "common/base/log.h"
 #include "daemon/config/setting.h"
 #include "daemon/config/state_directory.h"
-#include "daemon/engine/configured.h"
+#include "daemon/engine/admin/configured.h"
 #include "daemon/engine/engine.h"
-#include "daemon/log.h"
 #include "daemon/service/http.h"
 
 /* What a table is loaded from. Zeros match nothing. */

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/engine/join.h"
-#include "daemon/formats/source.h"
-#include "daemon/store/placement.h"
+#include "common/formats/source.h"
+#include "daemon/engine/admin/join.h"
+#include "daemon/store/device/placement.h"
 
 enum status_code tables_locate(const struct options *options, const struct configured_table *table,
                                struct status *status)

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "protocol/spin.h"
+#include "common/base/spin.h"
 
 #define SHORT_STEPS 32    /* of a task, while short requests are about */
 #define SHORT_SHARE 0.125 /* of a task's cost, for a request to count as short beside it */

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "daemon/engine/detour.h"
-#include "daemon/engine/tickets.h"
-#include "kernels/cpu/grain.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/miss/detour.h"
+#include "kernels/cpu/lookup/grain.h"
 
 enum {
     GPU_BYTES = 1 << 30,

@@ -5,16 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/spin.h"
+#include "daemon/engine/admin/join.h"
+#include "daemon/engine/admin/temporary.h"
+#include "daemon/engine/admin/upload.h"
 #include "daemon/engine/bulk.h"
-#include "daemon/engine/carry.h"
-#include "daemon/engine/join.h"
-#include "daemon/engine/router.h"
-#include "daemon/engine/temporary.h"
-#include "daemon/engine/tickets.h"
-#include "daemon/engine/upload.h"
-#include "daemon/store/remote/remote.h"
+#include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/lookup/router.h"
+#include "daemon/engine/write/carry.h"
+#include "daemon/remote/remote.h"
 #include "kernels/cpu/open.h"
-#include "protocol/spin.h"
 
 static const struct lane_role roles[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},

@@ -7,9 +7,9 @@
 #ifndef HOTROW_ENGINE_ENGINE_H
 #define HOTROW_ENGINE_ENGINE_H
 
+#include "daemon/durable/config.h"
 #include "daemon/engine/request.h"
-#include "daemon/state/config.h"
-#include "daemon/store/remote/config.h"
+#include "daemon/remote/config.h"
 #include "kernels/backend.h"
 
 struct engine;

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/engine/carry.h"
-#include "daemon/engine/detour.h"
+#include "common/base/spin.h"
+#include "daemon/engine/miss/detour.h"
 #include "daemon/engine/session.h"
-#include "protocol/spin.h"
+#include "daemon/engine/write/carry.h"
 
 static _Thread_local struct lane *own_lane;
 

@@ -5,8 +5,8 @@
 #ifndef HOTROW_ENGINE_LANE_H
 #define HOTROW_ENGINE_LANE_H
 
+#include "daemon/durable/state.h"
 #include "daemon/engine/engine.h"
-#include "daemon/state/state.h"
 
 /* In the order in which they stop: each after those that may hand it a request or a ticket.
  * Detours have ended before that. */

@@ -8,11 +8,11 @@
 #ifndef HOTROW_ENGINE_REQUEST_H
 #define HOTROW_ENGINE_REQUEST_H
 
-#include "daemon/formats/source.h"
+#include "common/base/arena.h"
+#include "common/base/status.h"
+#include "common/formats/source.h"
 #include "daemon/store/table_info.h"
 #include "kernels/topk.h"
-#include "protocol/arena.h"
-#include "protocol/status.h"
 
 enum request_kind {
     REQUEST_CREATE,

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/store/host_memory.h"
+#include "common/base/memory/host_memory.h"
 
 #define RESULT_ALIGNMENT 256
 #define COPY_PIECE_BYTES (UINT64_C(1) << 20)

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "protocol/optional.h"
+#include "common/base/optional.h"
 
 const char *const access_names[] = {"admin", "write", "read", "none"};
 

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/systemd.h"
+#include "daemon/service/systemd.h"
 
 enum {
     SOCKET_MODE = 0660,

@@ -8,8 +8,8 @@
 #include <stdbool.h>
 #include <sys/un.h>
 
-#include "protocol/optional.h"
-#include "protocol/status.h"
+#include "common/base/optional.h"
+#include "common/base/status.h"
 
 /* Who can connect. By default the mode is 0660, and the group that of any new file there. */
 struct socket_rights {

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/server/discard.h"
-#include "daemon/server/ration.h"
-#include "daemon/server/sweep.h"
-#include "protocol/spin.h"
+#include "common/base/spin.h"
+#include "daemon/server/connection/discard.h"
+#include "daemon/server/connection/ration.h"
+#include "daemon/server/connection/sweep.h"
 
 enum {
     ZONE_BYTES = 64 << 10,

@@ -8,11 +8,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/server/connection.h"
-#include "daemon/store/host_memory.h"
-#include "daemon/systemd.h"
+#include "common/base/clock.h"
+#include "common/base/memory/host_memory.h"
+#include "daemon/server/connection/connection.h"
+#include "daemon/service/systemd.h"
 #include "kernels/fault.h"
-#include "protocol/clock.h"
 
 enum {
     RETRY_MS = 100,

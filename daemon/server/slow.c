@@ -1,6 +1,6 @@
 #include "daemon/server/slow.h"
 
-#include "daemon/server/connection.h"
+#include "daemon/server/connection/connection.h"
 
 /* The first that it names, or NULL. A request that failed may be only half decoded. */
 static const char *table_of(const struct request *request)

@@ -5,12 +5,12 @@
 #include <pthread.h>
 #include <uv.h>
 
-#include "daemon/log.h"
-#include "daemon/server/leftovers.h"
-#include "daemon/server/pool.h"
+#include "common/base/histogram.h"
+#include "common/base/log.h"
+#include "daemon/server/buffers/leftovers.h"
+#include "daemon/server/connection/pool.h"
 #include "daemon/server/server.h"
 #include "daemon/server/traffic.h"
-#include "protocol/histogram.h"
 
 struct method_stats {
     uint64_t errors;

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "protocol/histogram.h"
+#include "common/base/histogram.h"
 
 /* A read that ends after its table's drop leaves a record behind, so their number needs a bound. */
 #define MOST_TABLES 16384

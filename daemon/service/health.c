@@ -1,8 +1,8 @@
 #include "daemon/service/health.h"
 
+#include "common/base/clock.h"
 #include "daemon/server/state.h"
-#include "daemon/systemd.h"
-#include "protocol/clock.h"
+#include "daemon/service/systemd.h"
 
 #define USUAL_PATIENCE_NS UINT64_C(30000000000)
 

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
+#include "common/base/log.h"
+#include "common/base/memory/host_memory.h"
 #include "daemon/service/health.h"
 #include "daemon/service/metrics.h"
-#include "daemon/store/host_memory.h"
 
 enum {
     MOST_CONNECTIONS = 16,

@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
-#include "daemon/server/method.h"
+#include "common/base/memory/host_memory.h"
+#include "daemon/server/rpc/method.h"
 #include "daemon/server/state.h"
-#include "daemon/store/host_memory.h"
 
 struct series {
     const char *name;

@@ -5,7 +5,7 @@
 
 #include "daemon/config/tables.h"
 #include "daemon/server/state.h"
-#include "daemon/systemd.h"
+#include "daemon/service/systemd.h"
 
 enum {
     PATIENCE_MS = 60000,

@@ -1,12 +1,12 @@
 /* SIGHUP and --reload: reads the configuration again, and hands each configured table whose file or
- * section may have changed to the engine (engine/configured.c), one after another. Whatever fails
- * is logged, and the old table serves on. The server's main thread only. */
+ * section may have changed to the engine (daemon/engine/admin/configured.c), one after another.
+ * Whatever fails is logged, and the old table serves on. The server's main thread only. */
 #ifndef HOTROW_SERVICE_RELOAD_H
 #define HOTROW_SERVICE_RELOAD_H
 
 #include <uv.h>
 
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 #include "daemon/server/server.h"
 #include "daemon/service/reload_channel.h"
 

@@ -11,7 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
+#include "common/base/log.h"
 
 #define SUCCEEDED "S"
 #define FAILED "F"

@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <uv.h>
 
-#include "protocol/status.h"
+#include "common/base/status.h"
 
 #define RELOAD_MOST_WAITERS 64
 #define RELOAD_REPORT_BYTES 65536

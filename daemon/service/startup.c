@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "daemon/systemd.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "daemon/service/systemd.h"
 
 enum {
     LEAST_WORK_NS = 1000000, /* a second */

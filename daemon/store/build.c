@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "daemon/store/courtesy.h"
-#include "daemon/store/host_memory.h"
-#include "daemon/store/placement.h"
+#include "common/base/memory/host_memory.h"
+#include "daemon/store/device/placement.h"
+#include "daemon/store/host/courtesy.h"
 #include "daemon/store/succession.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)

@@ -3,7 +3,7 @@
 #ifndef HOTROW_STORE_BUILD_H
 #define HOTROW_STORE_BUILD_H
 
-#include "daemon/formats/source.h"
+#include "common/formats/source.h"
 #include "daemon/store/store.h"
 
 struct build {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/store/host_memory.h"
+#include "common/base/memory/host_memory.h"
 
 #define PIECE_BYTES (UINT64_C(256) << 10)
 

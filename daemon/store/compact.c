@@ -1,8 +1,8 @@
 #include "daemon/store/compact.h"
 
+#include "common/base/memory/host_memory.h"
 #include "daemon/store/capture.h"
 #include "daemon/store/exclusion.h"
-#include "daemon/store/host_memory.h"
 
 enum {
     /* Lookups wait for a step: about a millisecond. */

@@ -1,7 +1,7 @@
 #include "daemon/store/reshape.h"
 
-#include "daemon/store/host_memory.h"
-#include "daemon/store/placement.h"
+#include "common/base/memory/host_memory.h"
+#include "daemon/store/device/placement.h"
 
 #define SPARE_BYTES (UINT64_C(16) << 20)
 

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/store/placement.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "daemon/store/device/placement.h"
 
 static uint64_t scratch_bytes_for(uint64_t budget)
 {

@@ -6,9 +6,9 @@
 #ifndef HOTROW_STORE_STORE_H
 #define HOTROW_STORE_STORE_H
 
-#include "daemon/store/caches.h"
-#include "daemon/store/name.h"
-#include "protocol/arena.h"
+#include "common/base/arena.h"
+#include "daemon/store/device/caches.h"
+#include "protocol/name.h"
 
 enum claim_kind {
     CLAIM_LOCAL,

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/store/cache.h"
-#include "daemon/store/remote/link.h"
-#include "protocol/spin.h"
+#include "common/base/spin.h"
+#include "daemon/remote/link.h"
+#include "daemon/store/device/cache.h"
 
 #define RECENT_NS UINT64_C(1000000000)
 

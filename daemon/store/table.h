@@ -15,10 +15,10 @@
 #ifndef HOTROW_STORE_TABLE_H
 #define HOTROW_STORE_TABLE_H
 
-#include "daemon/formats/labels.h"
-#include "daemon/log.h"
-#include "daemon/store/gpu.h"
-#include "daemon/store/host_tier.h"
+#include "common/base/log.h"
+#include "common/formats/reading/labels.h"
+#include "daemon/store/device/gpu.h"
+#include "daemon/store/host/host_tier.h"
 #include "daemon/store/table_info.h"
 
 enum table_lock {

@@ -2,9 +2,9 @@
 #ifndef HOTROW_STORE_TABLE_INFO_H
 #define HOTROW_STORE_TABLE_INFO_H
 
+#include "common/base/optional.h"
 #include "kernels/cache.h"
 #include "protocol/limits.h"
-#include "protocol/optional.h"
 
 enum placement {
     PLACEMENT_AUTO,

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/store/cache_steps.h"
+#include "common/base/memory/host_memory.h"
 #include "daemon/store/capture.h"
 #include "daemon/store/compact.h"
+#include "daemon/store/device/cache_steps.h"
+#include "daemon/store/device/placement.h"
 #include "daemon/store/exclusion.h"
-#include "daemon/store/host_memory.h"
-#include "daemon/store/placement.h"
 
 #define PIECE_BYTES (UINT64_C(512) << 10)
 #define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */

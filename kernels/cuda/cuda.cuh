@@ -4,7 +4,7 @@
 #include <cuda_runtime.h>
 
 #include "kernels/backend.h"
-#include "kernels/cuda/kernel.cuh"
+#include "kernels/cuda/runtime/kernel.cuh"
 #include "kernels/gpu_needs.h"
 #include "kernels/span.h"
 

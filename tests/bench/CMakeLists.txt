@@ -3,8 +3,8 @@ set(HOTROW_CCCL_DIR "" CACHE PATH "CCCL 3.2 or newer, whose DeviceTopK is a peer
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
 if(HOTROW_HAS_CUDA)
-  list(APPEND sources ${PROJECT_SOURCE_DIR}/kernels/cuda/bench/floors.cu)
-  file(GLOB cuda_peers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/bench/*.cu)
+  list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/cuda/floors.cu)
+  file(GLOB cuda_peers CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/*.cu)
   list(REMOVE_ITEM cuda_peers ${sources})
 endif()
 add_library(hotrow_harness STATIC ${sources})

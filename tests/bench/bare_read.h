@@ -4,7 +4,7 @@
 #ifndef HOTROW_BENCH_BARE_READ_H
 #define HOTROW_BENCH_BARE_READ_H
 
-#include "daemon/store/redis/layout.h"
+#include "common/redis/layout.h"
 #include "tests/bench/bench.h"
 #include "tests/support/cluster.h"
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/random.h"
 
 enum {

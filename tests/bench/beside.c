@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "protocol/half.h"
-#include "protocol/spin.h"
+#include "common/base/half.h"
+#include "common/base/spin.h"
 #include "tests/bench/floors.h"
 #include "tests/support/random.h"
 

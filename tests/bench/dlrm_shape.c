@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "clients/cli/load/zipf.h"
+#include "clients/cli/loadtest/generator/zipf.h"
 
 #define ZIPF_EXPONENT 1.05
 

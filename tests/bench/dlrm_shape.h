@@ -3,7 +3,7 @@
 #ifndef HOTROW_BENCH_DLRM_SHAPE_H
 #define HOTROW_BENCH_DLRM_SHAPE_H
 
-#include "clients/cli/load/dlrm.h"
+#include "clients/cli/loadtest/generator/dlrm.h"
 #include "tests/bench/batch.h"
 
 struct dlrm_shape {

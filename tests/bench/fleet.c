@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/store/remote/publish.h"
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
+#include "common/redis/publish.h"
 #include "tests/bench/floors.h"
 #include "tests/support/random.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 
 enum {
     READ_GRAIN_WORDS = 1 << 15,

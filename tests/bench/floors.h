@@ -2,8 +2,8 @@
 #ifndef HOTROW_BENCH_FLOORS_H
 #define HOTROW_BENCH_FLOORS_H
 
-#include "kernels/cuda/bench/floors.h"
 #include "tests/bench/bench.h"
+#include "tests/bench/cuda/floors.h"
 
 /* Times one read of 16-byte aligned memory, and reports it as the floor "read once". */
 enum status_code floor_time_read(struct bench *bench, const void *memory, size_t bytes,

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/log.h"
+#include "common/base/log.h"
 #include "tests/bench/harness/harness.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/bench/floors.h"
 
 #define MPS_SHARE "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE="

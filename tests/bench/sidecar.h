@@ -3,7 +3,7 @@
 #ifndef HOTROW_BENCH_SIDECAR_H
 #define HOTROW_BENCH_SIDECAR_H
 
-#include "clients/cli/load/load.h"
+#include "clients/cli/loadtest/generator/load.h"
 #include "tests/bench/child.h"
 #include "tests/bench/tables.h"
 

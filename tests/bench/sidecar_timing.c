@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
 #include "tests/bench/floors.h"
 #include "tests/support/random.h"
 

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/random.h"
 
 enum {

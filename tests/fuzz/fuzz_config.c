@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/config/config.h"
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *path;

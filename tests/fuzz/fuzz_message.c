@@ -2,7 +2,7 @@
  * into a call, which does not run. */
 #include <sys/param.h>
 
-#include "daemon/server/connection.h"
+#include "daemon/server/connection/connection.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/scripts.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/cli/numbers.h"
+#include "clients/cli/input/numbers.h"
 #include "tests/fuzz/reader.h"
 
 static char source[PATH_MAX];

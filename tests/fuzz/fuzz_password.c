@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "daemon/store/redis/password.h"
+#include "common/redis/client/password.h"
 #include "tests/fuzz/reader.h"
 
 static const char *path;

@@ -2,7 +2,7 @@
  * each kind, and what is accepted must come back the same when it is written again. */
 #include <string.h>
 
-#include "daemon/state/records.h"
+#include "daemon/durable/files/records.h"
 #include "tests/fuzz/fuzz.h"
 
 #define STRIDE 16

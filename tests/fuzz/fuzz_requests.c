@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/base/memory/host_memory.h"
 #include "daemon/server/loop.h"
-#include "daemon/store/host_memory.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/scripts.h"

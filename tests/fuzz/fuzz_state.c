@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/formats/reading/checksum.h"
+#include "daemon/durable/files/directory.h"
 #include "daemon/engine/engine.h"
-#include "daemon/formats/checksum.h"
-#include "daemon/state/directory.h"
 #include "tests/fuzz/reader.h"
 
 enum {

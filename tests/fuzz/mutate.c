@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "daemon/server/method.h"
+#include "daemon/server/rpc/method.h"
 #include "protocol/scanner.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/scripts.h"

@@ -2,7 +2,7 @@
 #ifndef HOTROW_TESTS_FUZZ_READER_H
 #define HOTROW_TESTS_FUZZ_READER_H
 
-#include "daemon/formats/source.h"
+#include "common/formats/source.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Opens the bytes as a file with these options, less the path, and reads all that it holds. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/store/host_memory.h"
+#include "common/base/memory/host_memory.h"
 #include "protocol/limits.h"
 #include "tests/support/client.h"
 #include "tests/support/daemon.h"

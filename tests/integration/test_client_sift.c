@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/cli/numbers.h"
+#include "clients/cli/input/numbers.h"
 #include "tests/support/client.h"
 #include "tests/support/daemon.h"
 #include "tests/support/files.h"

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/support/files.h"
 #include "tests/support/fleet.h"
 #include "tests/support/fleet_load.h"

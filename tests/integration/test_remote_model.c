@@ -1,7 +1,7 @@
 /* Random requests to a remote table, whole in one daemon and bounded in another, must give the very
  * bytes that a local table gives after the same writes. */
 #include "clients/c/include/hotrow.h"
-#include "kernels/random.h"
+#include "common/base/random.h"
 #include "tests/support/fleet.h"
 
 enum {

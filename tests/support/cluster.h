@@ -8,11 +8,11 @@
 
 #include <sys/types.h>
 
-#include "daemon/store/redis/reply.h"
-#include "daemon/store/redis/resp.h"
-#include "daemon/store/redis/slot.h"
-#include "protocol/arena.h"
-#include "protocol/status.h"
+#include "common/base/arena.h"
+#include "common/base/status.h"
+#include "common/redis/client/reply.h"
+#include "common/redis/client/resp.h"
+#include "common/redis/client/slot.h"
 
 enum {
     CLUSTER_MAX_NODES = 8

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/store/redis/reader.h"
+#include "common/redis/client/reader.h"
 #include "tests/support/cluster.h"
 
 enum {

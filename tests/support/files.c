@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "protocol/arena.h"
+#include "common/base/arena.h"
 
 static char folder[40];
 static struct arena memory;

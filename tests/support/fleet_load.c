@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "clients/c/include/hotrow.h"
-#include "kernels/random.h"
+#include "common/base/random.h"
 #include "tests/support/fleet.h"
 
 /* Write number n makes a row [id, n, id + n]. The first ids are counters: [id, sum, id + sum]. */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/base/half.h"
 #include "kernels/locate.h"
-#include "protocol/half.h"
 #include "tests/support/random.h"
 #include "tests/support/reference.h"
 

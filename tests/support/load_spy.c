@@ -5,8 +5,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "clients/cli/load/request.h"
-#include "protocol/clock.h"
+#include "clients/cli/loadtest/generator/request.h"
+#include "common/base/clock.h"
 
 #define MOST_TRIES 5
 

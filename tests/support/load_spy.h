@@ -4,7 +4,7 @@
 #ifndef HOTROW_TESTS_LOAD_SPY_H
 #define HOTROW_TESTS_LOAD_SPY_H
 
-#include "clients/cli/load/target.h"
+#include "clients/cli/loadtest/generator/target.h"
 #include "tests/support/suite.h"
 
 #define SPY_MOST_REQUESTS 8192

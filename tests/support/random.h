@@ -1,2 +1,2 @@
 /* Seeded random numbers for tests. */
-#include "kernels/random.h"
+#include "common/base/random.h"

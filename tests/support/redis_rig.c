@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 
 void redis_rig_open(struct redis_rig *rig, struct redis_config config)
 {

@@ -3,7 +3,7 @@
 #ifndef HOTROW_TESTS_REDIS_RIG_H
 #define HOTROW_TESTS_REDIS_RIG_H
 
-#include "daemon/store/redis/client.h"
+#include "common/redis/client/client.h"
 #include "tests/support/cluster.h"
 #include "tests/support/suite.h"
 

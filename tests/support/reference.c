@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/image.h"
 
 uint32_t reference_narrow(enum dtype dtype, float value)

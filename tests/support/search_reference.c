@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "protocol/limits.h"
 
 #define WRONG(status, ...) status_fail(status, STATUS_INTERNAL, __VA_ARGS__)

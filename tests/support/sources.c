@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 
 enum status_code sources_try(struct source_options options, struct source *source,
                              struct status *status)

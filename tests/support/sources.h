@@ -1,9 +1,9 @@
-/* Opens table files for the tests of daemon/formats, with files_folder() as the data root unless
+/* Opens table files for the tests of common/formats, with files_folder() as the data root unless
  * the options say otherwise. */
 #ifndef HOTROW_TESTS_SOURCES_H
 #define HOTROW_TESTS_SOURCES_H
 
-#include "daemon/formats/source.h"
+#include "common/formats/source.h"
 #include "tests/support/files.h"
 
 enum status_code sources_try(struct source_options options, struct source *source,

@@ -12,8 +12,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "common/base/log.h"
 #include "tests/support/parts.h"
 
 enum {

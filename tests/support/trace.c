@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "clients/cli/load/ids.h"
+#include "clients/cli/loadtest/generator/ids.h"
 
 /* Returns 0 or an error number. */
 static int start_xz(const char *path, int output, pid_t *child)

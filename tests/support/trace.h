@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "protocol/status.h"
+#include "common/base/status.h"
 
 #ifdef __cplusplus
 extern "C" {

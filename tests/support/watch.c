@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 
 #define PATIENCE_NS UINT64_C(20000000000)
 

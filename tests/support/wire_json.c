@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/suite.h"
 
 static json_t *parse(const char *text)

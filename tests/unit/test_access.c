@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/server/method.h"
+#include "daemon/server/rpc/method.h"
 #include "tests/support/files.h"
 #include "tests/support/wire.h"
 

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "daemon/server/leftovers.h"
+#include "daemon/server/buffers/leftovers.h"
 #include "protocol/limits.h"
 #include "tests/support/client.h"
 #include "tests/support/wire.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/cli/numbers.h"
+#include "clients/cli/input/numbers.h"
 #include "tests/support/files.h"
 
 /* What the source reads as ("1 2|3 4"), or "refused: " and the message. */

@@ -1,7 +1,7 @@
 /* The load tester's plots. */
 #include <stdlib.h>
 
-#include "clients/cli/bench/bench.h"
+#include "clients/cli/loadtest/bench.h"
 #include "tests/support/suite.h"
 
 static const struct plot rising = {

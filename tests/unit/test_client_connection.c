@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/time.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/support/client.h"
 #include "tests/support/files.h"
 #include "tests/support/mock.h"

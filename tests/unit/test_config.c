@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/config/config.h"
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 #include "tests/support/files.h"
 #include "tests/support/wire.h"
 

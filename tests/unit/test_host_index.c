@@ -1,5 +1,5 @@
 /* A sparse table's index, where random ids almost never take it: a key whose window is full. */
-#include "daemon/store/host_index.h"
+#include "daemon/store/host/host_index.h"
 #include "kernels/locate.h"
 #include "tests/support/suite.h"
 

@@ -1,7 +1,7 @@
 /* The memory that a machine and its cgroups leave, read from a tree like /proc and /sys. */
 #include <string.h>
 
-#include "daemon/store/host_memory.h"
+#include "common/base/memory/host_memory.h"
 #include "tests/support/files.h"
 
 static void put(const char *name, const char *text)

@@ -10,8 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/options.h"
-#include "protocol/address.h"
+#include "common/base/address.h"
+#include "daemon/config/options.h"
 #include "tests/support/files.h"
 #include "tests/support/wire.h"
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "daemon/state/identity.h"
+#include "daemon/durable/identity.h"
 #include "tests/support/suite.h"
 
 static const struct {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "clients/cli/load/sweep.h"
+#include "clients/cli/loadtest/generator/sweep.h"
 #include "tests/support/load_spy.h"
 
 #define MILLISECOND UINT64_C(1000000)

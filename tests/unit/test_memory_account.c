@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "daemon/store/memory_account.h"
+#include "common/base/memory/memory_account.h"
 #include "tests/support/files.h"
 
 #define MIB (UINT64_C(1) << 20)

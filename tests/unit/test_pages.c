@@ -1,7 +1,7 @@
 /* Host arrays that grow: where they stay, and how many addresses they take. */
-#include "daemon/store/address_space.h"
-#include "daemon/store/host_memory.h"
-#include "daemon/store/pages.h"
+#include "common/base/memory/host_memory.h"
+#include "daemon/store/host/address_space.h"
+#include "daemon/store/host/pages.h"
 #include "tests/support/suite.h"
 
 #define MIB (UINT64_C(1) << 20)

@@ -1,7 +1,7 @@
 /* Turns at the caches: a busy lookup lane must not keep a prefetch or a write waiting. */
 #include <unistd.h>
 
-#include "daemon/store/caches.h"
+#include "daemon/store/device/caches.h"
 #include "tests/support/suite.h"
 
 static struct caches caches;

@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "daemon/store/remote/publish.h"
-#include "protocol/half.h"
+#include "common/base/half.h"
+#include "common/redis/publish.h"
 #include "tests/support/command.h"
 #include "tests/support/daemon.h"
 #include "tests/support/files.h"

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/store/redis/address.h"
-#include "daemon/store/redis/reader.h"
-#include "daemon/store/redis/resp.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "common/redis/client/address.h"
+#include "common/redis/client/reader.h"
+#include "common/redis/client/resp.h"
 #include "tests/support/files.h"
 #include "tests/support/random.h"
 #include "tests/support/redis_rig.h"

@@ -1,5 +1,5 @@
 /* The router's choices for a client in a closed loop, on a simulated clock. */
-#include "daemon/engine/router.h"
+#include "daemon/engine/lookup/router.h"
 #include "tests/support/suite.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/image.h"
 #include "tests/support/random.h"
 #include "tests/support/reference.h"

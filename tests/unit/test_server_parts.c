@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "common/base/histogram.h"
 #include "daemon/config/setting.h"
-#include "daemon/server/input.h"
-#include "daemon/server/ranges.h"
-#include "protocol/histogram.h"
+#include "daemon/server/buffers/ranges.h"
+#include "daemon/server/connection/input.h"
 #include "protocol/pack.h"
 #include "tests/support/random.h"
 #include "tests/support/suite.h"

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/store/host_memory.h"
-#include "kernels/workers.h"
-#include "protocol/half.h"
+#include "common/base/half.h"
+#include "common/base/memory/host_memory.h"
+#include "common/base/workers.h"
 #include "protocol/limits.h"
 #include "tests/support/random.h"
 #include "tests/support/sources.h"

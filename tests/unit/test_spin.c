@@ -1,5 +1,5 @@
 /* How a waiting thread judges that its core is crowded. */
-#include "protocol/spin.h"
+#include "common/base/spin.h"
 #include "tests/support/suite.h"
 
 #define MS UINT64_C(1000000)

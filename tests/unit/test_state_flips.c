@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
-#include "daemon/state/records.h"
+#include "common/base/log.h"
+#include "daemon/durable/files/records.h"
 #include "tests/support/ledger.h"
 #include "tests/support/model.h"
 #include "tests/support/random.h"

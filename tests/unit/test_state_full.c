@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
-#include "daemon/state/disk.h"
+#include "common/base/log.h"
+#include "daemon/durable/files/disk.h"
 #include "tests/support/disk_spy.h"
 #include "tests/support/ledger.h"
 #include "tests/support/model.h"

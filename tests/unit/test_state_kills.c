@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "clients/c/include/hotrow.h"
-#include "daemon/log.h"
+#include "common/base/log.h"
 #include "tests/support/daemon.h"
 #include "tests/support/ledger.h"
 #include "tests/support/random.h"

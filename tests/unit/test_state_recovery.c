@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
+#include "common/base/log.h"
 #include "tests/support/disk_spy.h"
 #include "tests/support/ledger.h"
 

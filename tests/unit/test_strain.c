@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/server/pool.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "daemon/server/connection/pool.h"
 #include "tests/support/strain.h"
 
 enum {

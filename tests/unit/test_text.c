@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/formats/text/decimal.h"
-#include "protocol/half.h"
+#include "common/base/half.h"
+#include "common/formats/text/decimal.h"
 #include "tests/support/sources.h"
 
 enum row_keys {

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "clients/cli/output.h"
+#include "clients/cli/input/values.h"
+#include "clients/cli/output/output.h"
 #include "clients/cli/top/top.h"
-#include "clients/cli/values.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 
 #define LEAST_INTERVAL 0.01
 #define MOST_INTERVAL 86400

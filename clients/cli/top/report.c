@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "clients/cli/output.h"
-#include "clients/cli/text.h"
+#include "clients/cli/output/output.h"
+#include "clients/cli/output/text.h"
 #include "clients/cli/top/top.h"
 
 #define ROW_FORMAT "%-*s %6s %6s %8s %8s %6s %6s %10s %10s\n"

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "clients/cli/cli.h"
-#include "clients/cli/terminal.h"
+#include "clients/cli/output/terminal.h"
 
 enum top_order {
     TOP_BY_REQUESTS,

@@ -1,8 +1,8 @@
 /* Tables that change: lookups beside updates and swaps, and the speed and memory of a load. */
 #include <unistd.h>
 
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
 #include "tests/bench/batch.h"
 #include "tests/bench/beside.h"
 

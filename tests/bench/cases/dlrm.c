@@ -2,7 +2,7 @@
 #include <math.h>
 #include <semaphore.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/bench/cases/cache_misses.h"
 #include "tests/bench/dlrm_peer.h"
 #include "tests/bench/dlrm_shape.h"

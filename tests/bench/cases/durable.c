@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "clients/c/include/hotrow.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/bench/beside.h"
 #include "tests/bench/child.h"
 #include "tests/bench/floors.h"

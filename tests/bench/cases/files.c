@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/bench/child.h"
 #include "tests/bench/tables.h"
 

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
 #include "tests/bench/sidecar.h"
 
 enum {

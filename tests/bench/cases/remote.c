@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "clients/cli/load/zipf.h"
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "clients/cli/loadtest/generator/zipf.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
 #include "tests/bench/fleet.h"
 #include "tests/bench/floors.h"
 #include "tests/support/random.h"

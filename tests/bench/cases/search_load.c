@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
 #include "tests/bench/cases/search_shared.h"
 #include "tests/support/random.h"
 

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/bench/cases/search_shared.h"
 
 /* The ramp: a row's first three values are the bytes of its number, and the rest are the same in

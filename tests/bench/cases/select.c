@@ -1,10 +1,10 @@
 /* Select: the kernels alone, on scores that are already on the device. */
 #include <stdio.h>
 
-#include "kernels/cuda/bench/cub_select.h"
-#include "kernels/cuda/select.h"
+#include "common/base/half.h"
+#include "kernels/cuda/select/select.h"
 #include "kernels/score_key.h"
-#include "protocol/half.h"
+#include "tests/bench/cuda/cub_select.h"
 #include "tests/bench/floors.h"
 #include "tests/support/random.h"
 

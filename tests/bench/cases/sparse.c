@@ -4,8 +4,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
-#include "protocol/half.h"
+#include "common/base/clock.h"
+#include "common/base/half.h"
 #include "tests/bench/floors.h"
 #include "tests/bench/tables.h"
 

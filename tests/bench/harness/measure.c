@@ -8,8 +8,8 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "kernels/cuda/bench/floors.h"
-#include "protocol/clock.h"
+#include "common/base/clock.h"
+#include "tests/bench/cuda/floors.h"
 #include "tests/bench/harness/harness.h"
 
 enum {

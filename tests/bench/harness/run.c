@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/bench/harness/harness.h"
 
 enum {

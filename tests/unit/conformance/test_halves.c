@@ -1,7 +1,7 @@
 /* The 16-bit conversions of the gather: every value, and every point where rounding turns. */
 #include <math.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/image.h"
 #include "tests/support/reference.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/replicate.h"
+#include "kernels/cpu/lookup/replicate.h"
 #include "tests/support/image.h"
 #include "tests/support/random.h"
 

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "common/base/half.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/select_rules.h"
-#include "protocol/half.h"
 #include "tests/support/device.h"
 #include "tests/support/random.h"
 

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/support/disk_spy.h"
 #include "tests/support/files.h"
 #include "tests/support/model.h"

@@ -2,7 +2,7 @@
  * it resident, the CPU that poses as a GPU has it cached, and only a GPU has it both ways. */
 #include <string.h>
 
-#include "daemon/store/host_memory.h"
+#include "common/base/memory/host_memory.h"
 #include "tests/support/model.h"
 
 #define TABLE_BYTES (UINT64_C(1) << 32)

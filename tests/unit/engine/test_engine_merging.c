@@ -3,7 +3,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "protocol/clock.h"
+#include "common/base/clock.h"
 #include "tests/support/device.h"
 #include "tests/support/watch.h"
 

@@ -1,5 +1,5 @@
 /* What a heavy request takes of the scratch leaves small ones clear of the driver's allocator. */
-#include "daemon/store/scratch.h"
+#include "daemon/store/device/scratch.h"
 #include "tests/support/suite.h"
 
 #define MIB (UINT64_C(1) << 20)

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/device.h"
 #include "tests/support/engine.h"
 #include "tests/support/random.h"

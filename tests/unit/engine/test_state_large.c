@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
-#include "daemon/state/directory.h"
-#include "daemon/state/records.h"
+#include "common/base/log.h"
+#include "daemon/durable/files/directory.h"
+#include "daemon/durable/files/records.h"
 #include "tests/support/disk_spy.h"
 #include "tests/support/ledger.h"
 #include "tests/support/model.h"

@@ -1,7 +1,7 @@
 /* topk at the engine, on each kind of table: the inputs that searches tend to get wrong. */
 #include <math.h>
 
-#include "protocol/half.h"
+#include "common/base/half.h"
 #include "tests/support/topk_model.h"
 
 #define FLOATS(...) ((const float[]){__VA_ARGS__})

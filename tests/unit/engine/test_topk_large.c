@@ -1,7 +1,7 @@
 /* A table whose byte offsets pass 2^32. */
 #include <string.h>
 
-#include "daemon/store/host_memory.h"
+#include "common/base/memory/host_memory.h"
 #include "tests/support/topk_model.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "clients/cli/numbers.h"
+#include "clients/cli/input/numbers.h"
 #include "tests/support/topk_model.h"
 
 enum {

@@ -1,0 +1,185 @@
+#include "clients/cli/input/values.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "clients/cli/input/words.h"
+#include "clients/cli/output/text.h"
+
+static enum status_code read_tensor(struct cli *cli, const char *name, const char *source,
+                                    enum numbers_kind kind, struct hotrow_tensor *tensor)
+{
+    if (strcmp(source, "-") == 0) {
+        if (cli->input_taken)
+            return cli_refuse(cli, "%s: standard input can be read only once", name);
+        cli->input_taken = true;
+    }
+    struct numbers numbers;
+    const enum status_code code = numbers_read(source, kind, &numbers, &cli->status);
+    if (code != STATUS_OK) {
+        status_prefix(&cli->status, "%s: ", name);
+        return code;
+    }
+    const size_t size = kind == NUMBERS_INTEGERS ? sizeof(int64_t) : sizeof(float);
+    void *data = arena_alloc(&cli->arena, numbers.count, size);
+    if (data && numbers.count > 0)
+        memcpy(data, numbers.data, numbers.count * size);
+    free(numbers.data);
+    if (!data)
+        return cli_no_memory(cli);
+    if (!numbers_are_vectors(kind))
+        *tensor = hotrow_vector(kind == NUMBERS_INTEGERS ? HOTROW_INT64 : HOTROW_FLOAT32, data,
+                                numbers.count);
+    else if (numbers.rows > 0)
+        *tensor = hotrow_matrix(HOTROW_FLOAT32, data, numbers.rows, numbers.count / numbers.rows);
+    else
+        return cli_refuse(cli, "%s: there are no numbers", name);
+    return STATUS_OK;
+}
+
+enum status_code cli_tensor(struct cli *cli, enum cli_option option, enum numbers_kind kind,
+                            struct hotrow_tensor *tensor)
+{
+    const char *source = cli->line.values[option];
+    return source ? read_tensor(cli, cli_options[option].name, source, kind, tensor) : STATUS_OK;
+}
+
+/* Numbers in several sources are one list. */
+static enum status_code read_ids(struct cli *cli, const char *name, const char *table,
+                                 const char *const *sources, size_t count,
+                                 struct hotrow_tensor *ids)
+{
+    size_t bytes = 1;
+    for (size_t i = 0; i < count; i++)
+        bytes += strlen(sources[i]) + 1;
+    char *text = arena_zeroed(&cli->arena, bytes, 1);
+    if (!text)
+        return cli_no_memory(cli);
+    char *end = text;
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(stpcpy(end, i > 0 ? " " : ""), sources[i]);
+    const enum status_code code = cli->line.values[OPTION_WORDS]
+                                      ? STATUS_OK
+                                      : read_tensor(cli, name, text, NUMBERS_INTEGERS, ids);
+    return words_read(cli, table, sources, count, code, ids);
+}
+
+enum status_code cli_ids(struct cli *cli, struct hotrow_tensor *ids)
+{
+    TRY(read_ids(cli, "ids", cli->table, (const char *const *)cli->line.operands + 1,
+                 cli->line.operand_count - 1, ids));
+    return ids->shape[0] > 0 ? STATUS_OK : cli_refuse(cli, "ids: there are no numbers");
+}
+
+enum status_code cli_option_ids(struct cli *cli, enum cli_option option, const char *table,
+                                struct hotrow_tensor *ids)
+{
+    const char *const *source = &cli->line.values[option];
+    return *source ? read_ids(cli, cli_options[option].name, table, source, 1, ids) : STATUS_OK;
+}
+
+enum status_code cli_generation(struct cli *cli, uint64_t *if_generation)
+{
+    TRY(cli_positive(cli, OPTION_IF_GENERATION, if_generation));
+    if (*if_generation == 0)
+        *if_generation = cli->word_generation;
+    return STATUS_OK;
+}
+
+/* Copies the option's one number, of `size` bytes. */
+static enum status_code read_one(struct cli *cli, enum cli_option option, enum numbers_kind kind,
+                                 void *value, size_t size)
+{
+    struct hotrow_tensor tensor = {0};
+    TRY(cli_tensor(cli, option, kind, &tensor));
+    if (!tensor.data)
+        return STATUS_OK;
+    if (tensor.shape[0] != 1)
+        return cli_refuse(cli, "%s takes one number, not \"%s\"", cli_options[option].name,
+                          cli->line.values[option]);
+    memcpy(value, tensor.data, size);
+    return STATUS_OK;
+}
+
+enum status_code cli_integer(struct cli *cli, enum cli_option option, int64_t *value)
+{
+    return read_one(cli, option, NUMBERS_INTEGERS, value, sizeof *value);
+}
+
+enum status_code cli_mask(struct cli *cli, enum cli_option option, uint64_t *value)
+{
+    return read_one(cli, option, NUMBERS_INTEGERS, value, sizeof *value);
+}
+
+enum status_code cli_positive(struct cli *cli, enum cli_option option, uint64_t *value)
+{
+    const char *text = cli->line.values[option];
+    TRY(cli_mask(cli, option, value));
+    if (text && (*value == 0 || (*value > INT64_MAX && strchr(text, '-'))))
+        return cli_refuse(cli, "%s must be 1 or more, not %s", cli_options[option].name, text);
+    return STATUS_OK;
+}
+
+enum status_code cli_real(struct cli *cli, enum cli_option option, double *value)
+{
+    float single = 0;
+    TRY(read_one(cli, option, NUMBERS_REALS, &single, sizeof single));
+    if (cli->line.values[option])
+        *value = single;
+    return STATUS_OK;
+}
+
+enum status_code cli_decimal(struct cli *cli, enum cli_option option, double *value)
+{
+    TRY(cli_real(cli, option, value));
+    if (cli->line.values[option])
+        *value = strtod(text_float((float)*value).text, NULL);
+    return STATUS_OK;
+}
+
+enum status_code cli_choice(struct cli *cli, enum cli_option option, const char *const *names,
+                            unsigned *choice)
+{
+    const char *text = cli->line.values[option];
+    if (!text)
+        return STATUS_OK;
+    char list[128] = "";
+    for (unsigned i = 0; names[i]; i++) {
+        if (text[0] && strcmp(text, names[i]) == 0) {
+            *choice = i;
+            return STATUS_OK;
+        }
+        const size_t used = strlen(list);
+        snprintf(list + used, sizeof list - used, "%s%s", used ? ", " : "", names[i]);
+    }
+    return cli_refuse(cli, "%s must be one of %s, not \"%s\"", cli_options[option].name, list,
+                      text);
+}
+
+enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options *options)
+{
+    const char *const *values = cli->line.values;
+    options->row_type = values[OPTION_ROW_TYPE];
+    options->placement = values[OPTION_PLACEMENT];
+    options->policy = values[OPTION_POLICY];
+    options->has_fallback_id = values[OPTION_FALLBACK_ID] != NULL;
+    TRY(cli_integer(cli, OPTION_FALLBACK_ID, &options->fallback_id));
+    return cli_positive(cli, OPTION_CACHE_ROWS, &options->cache_rows);
+}
+
+enum status_code cli_orient_vectors(struct cli *cli, struct hotrow_tensor *vectors)
+{
+    if (vectors->shape[1] != 1 || vectors->shape[0] == 1)
+        return STATUS_OK;
+    struct hotrow_reply *reply;
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_tables(cli->client, &reply)));
+    for (size_t i = 0; i < reply->tables->table_count; i++) {
+        const struct hotrow_table *table = reply->tables->tables[i];
+        if (strcmp(table->name, cli->table) == 0 && table->dim != 1)
+            *vectors = hotrow_matrix(vectors->dtype, vectors->data, 1, vectors->shape[0]);
+    }
+    hotrow_reply_free(reply);
+    return STATUS_OK;
+}

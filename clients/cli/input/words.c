@@ -1,0 +1,153 @@
+#include "clients/cli/input/words.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "clients/cli/input/numbers.h"
+
+struct words {
+    const char **items;
+    size_t count;
+    size_t capacity;
+};
+
+static bool is_file(const char *source)
+{
+    return strcmp(source, "-") == 0 || (source[0] == '@' && source[1]);
+}
+
+static enum status_code add_word(struct cli *cli, struct words *words, const char *word)
+{
+    if (words->count == words->capacity) {
+        const char **items = reallocarray(words->items, words->capacity * 2 + 16, sizeof *items);
+        if (!items)
+            return cli_no_memory(cli);
+        *words = (struct words){items, words->count, words->capacity * 2 + 16};
+    }
+    words->items[words->count++] = word;
+    return STATUS_OK;
+}
+
+static enum status_code split(struct cli *cli, const char *text, const char *separators,
+                              struct words *words)
+{
+    char *rest = arena_alloc(&cli->arena, strlen(text) + 1, 1);
+    if (!rest)
+        return cli_no_memory(cli);
+    stpcpy(rest, text);
+    for (char *word; (word = strsep(&rest, separators));) {
+        word += strspn(word, " \t");
+        for (size_t length = strlen(word); length > 0 && strchr(" \t", word[length - 1]); length--)
+            word[length - 1] = '\0';
+        if (word[0])
+            TRY(add_word(cli, words, word));
+    }
+    return STATUS_OK;
+}
+
+static enum status_code add_source(struct cli *cli, const char *source, struct words *words)
+{
+    if (!is_file(source))
+        return split(cli, source, source[strspn(source, ",")] ? "," : "", words);
+    char *text;
+    TRY(numbers_read_text(source, &text, &cli->status));
+    const enum status_code code = split(cli, text, "\r\n", words);
+    free(text);
+    return code;
+}
+
+static enum status_code keep_ids(struct cli *cli, const char *table, const struct words *words,
+                                 const struct hotrow_labels_result *result,
+                                 struct hotrow_tensor *ids)
+{
+    int64_t *data = arena_alloc(&cli->arena, words->count, sizeof *data);
+    if (!data)
+        return cli_no_memory(cli);
+    for (size_t i = 0; i < words->count; i++) {
+        data[i] = i < result->ids.shape[0] ? ((const int64_t *)result->ids.data)[i] : -1;
+        if (data[i] == -1) {
+            cli->call_code = HOTROW_NOT_FOUND;
+            return status_fail(&cli->status, STATUS_NOT_FOUND,
+                               "table \"%s\" has no word \"%.100s\"", table, words->items[i]);
+        }
+    }
+    *ids = hotrow_vector(HOTROW_INT64, data, words->count);
+    if (strcmp(table, cli->table) == 0)
+        cli->word_generation = result->generation;
+    return STATUS_OK;
+}
+
+/* `*has_words` tells a word that is not there from a table that has none. */
+static enum status_code translate(struct cli *cli, const char *table, const struct words *words,
+                                  struct hotrow_tensor *ids, bool *has_words)
+{
+    if (words->count == 0)
+        return cli_refuse(cli, "there are no words");
+    const struct hotrow_labels_args args = {
+        .table = table,
+        .if_generation = strcmp(table, cli->table) == 0 ? cli->word_generation : 0,
+        .names = words->items,
+        .name_count = words->count};
+    struct hotrow_reply *reply;
+    TRY(cli_begin_call(cli));
+    TRY(cli_end_call(cli, hotrow_labels(cli->client, &args, &reply)));
+    *has_words = true;
+    const enum status_code code = keep_ids(cli, table, words, reply->labels, ids);
+    hotrow_reply_free(reply);
+    return code;
+}
+
+static bool starts_as_word(const char *source)
+{
+    return !is_file(source) && !strchr("0123456789+-[({\"'", source[0]);
+}
+
+enum status_code words_read(struct cli *cli, const char *table, const char *const *sources,
+                            size_t count, enum status_code numbers_code, struct hotrow_tensor *ids)
+{
+    const bool asked = cli->line.values[OPTION_WORDS] != NULL;
+    if (!asked && (numbers_code == STATUS_OK || !starts_as_word(sources[0])))
+        return numbers_code;
+    const struct status as_numbers = cli->status;
+    struct words words = {0};
+    bool has_words = false;
+    enum status_code code = STATUS_OK;
+    for (size_t i = 0; i < count && code == STATUS_OK; i++)
+        code = add_source(cli, sources[i], &words);
+    if (code == STATUS_OK)
+        code = translate(cli, table, &words, ids, &has_words);
+    free(words.items);
+    if (asked || has_words ||
+        (code != STATUS_OK && cli->call_code != HOTROW_OK && cli->call_code != HOTROW_BAD_REQUEST))
+        return code;
+    cli->status = as_numbers;
+    cli->call_code = HOTROW_OK;
+    return numbers_code;
+}
+
+static bool words_in_use(const struct cli *cli)
+{
+    return cli->word_generation != 0 || cli->line.values[OPTION_WORDS];
+}
+
+/* The time that a command reports is that of its own request. */
+enum status_code words_name(struct cli *cli, const struct hotrow_tensor *ids)
+{
+    if (!words_in_use(cli))
+        return STATUS_OK;
+    const uint64_t elapsed_ns = cli->elapsed_ns;
+    const struct hotrow_labels_args args = {
+        .table = cli->table,
+        .if_generation = cli->word_generation,
+        .ids = hotrow_vector(ids->dtype, ids->data,
+                             ids->shape[0] * (ids->rank == 2 ? ids->shape[1] : 1))};
+    TRY(cli_end_call(cli, hotrow_labels(cli->client, &args, &cli->names)));
+    cli->elapsed_ns = elapsed_ns;
+    return STATUS_OK;
+}
+
+const char *words_at(const struct cli *cli, uint64_t index)
+{
+    const struct hotrow_labels_result *result = cli->names->labels;
+    return index < result->name_count && result->names[index] ? result->names[index] : "";
+}

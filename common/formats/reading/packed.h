@@ -1,0 +1,13 @@
+/* Quantised rows, saved as a matrix of bytes with a scale and a bias in each row. Any thread. */
+#ifndef HOTROW_FORMATS_READING_PACKED_H
+#define HOTROW_FORMATS_READING_PACKED_H
+
+#include "common/formats/format.h"
+
+/* Makes the layout's matrix of bytes such rows. */
+enum status_code packed_describe(enum packing packing, struct layout *layout,
+                                 struct status *status);
+/* The same for rows that lie as a table's do. */
+void packed_describe_own(struct row_format format, struct layout *layout);
+
+#endif

@@ -1,0 +1,256 @@
+/* safetensors: the header's length in 8 bytes, the header in JSON, then the tensors' bytes.
+ * This file picks the table, its ids and its tags from among the tensors. */
+#include "common/formats/safetensors.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/formats/snapshot.h"
+
+enum {
+    ANY_RANK = -1,
+    LIST_BYTES = 360, /* of names in a message, which has the path and the cause to hold too */
+};
+
+struct list {
+    char text[LIST_BYTES + 32];
+};
+
+static bool recognise(const char *head, uint64_t file_bytes)
+{
+    (void)file_bytes;
+    /* The top bytes of any real length are zero, which no text file has. */
+    return head[SAFETENSORS_HEADER_OFFSET] == '{' && head[SAFETENSORS_HEADER_OFFSET - 1] == 0;
+}
+
+/* In a checkpoint the embedding tables have the most rows, so a list that is cut still has them. */
+static int compare_heights(const void *left, const void *right)
+{
+    const struct safetensors_tensor *a = left;
+    const struct safetensors_tensor *b = right;
+    if (a->array.rows != b->array.rows)
+        return a->array.rows > b->array.rows ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+/* The names of the tensors with this rank, or as many as fit. */
+static const char *list_tensors(const struct safetensors_header *header, int rank,
+                                struct list *list)
+{
+    size_t length = 0;
+    size_t left_out = 0;
+    for (size_t i = 0; i < header->count; i++) {
+        const struct safetensors_tensor *tensor = &header->tensors[i];
+        if (rank != ANY_RANK && tensor->rank != (size_t)rank)
+            continue;
+        if (length + strlen(tensor->name) + 4 > LIST_BYTES)
+            left_out++;
+        else
+            length += (size_t)snprintf(list->text + length, sizeof list->text - length, "%s\"%s\"",
+                                       length ? ", " : "", tensor->name);
+    }
+    if (left_out)
+        snprintf(list->text + length, sizeof list->text - length, " and %zu more", left_out);
+    return length || left_out ? list->text : "none";
+}
+
+static enum status_code find_named(const struct safetensors_header *header, const char *argument,
+                                   const char *name, int rank,
+                                   const struct safetensors_tensor **found, struct status *status)
+{
+    struct list list;
+    const struct safetensors_tensor *tensor = header->tensors;
+    while (tensor < header->tensors + header->count && strcmp(tensor->name, name) != 0)
+        tensor++;
+    if (tensor == header->tensors + header->count)
+        return status_fail(status, STATUS_NOT_FOUND, "it has no %s \"%.128s\"; %d-D tensors: %s",
+                           argument, name, rank, list_tensors(header, rank, &list));
+    if (tensor->rank != (size_t)rank)
+        return status_fail(status, STATUS_BAD_FILE, "%s \"%.128s\" is %zu-D, but must be %d-D",
+                           argument, name, tensor->rank, rank);
+    *found = tensor;
+    return STATUS_OK;
+}
+
+static enum status_code find_only(const struct safetensors_header *header, const char *argument,
+                                  int rank, const struct safetensors_tensor **found,
+                                  struct status *status)
+{
+    struct list list;
+    size_t count = 0;
+    for (size_t i = 0; i < header->count; i++) {
+        if (header->tensors[i].rank == (size_t)rank) {
+            *found = &header->tensors[i];
+            count++;
+        }
+    }
+    if (count == 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has no %d-D tensor; its tensors: %s", rank,
+                           list_tensors(header, ANY_RANK, &list));
+    if (count > 1)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "it has %zu %d-D tensors, so %s must name one: %s", count, rank,
+                           argument, list_tensors(header, rank, &list));
+    return STATUS_OK;
+}
+
+static enum status_code find(const struct safetensors_header *header, const char *argument,
+                             const char *name, int rank, const struct safetensors_tensor **found,
+                             struct status *status)
+{
+    TRY(name ? find_named(header, argument, name, rank, found, status)
+             : find_only(header, argument, rank, found, status));
+    const struct safetensors_tensor *tensor = *found;
+    if (rank == 1 && !element_is_integer(tensor->array.element))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "%s \"%.128s\" has dtype \"%.32s\", but must hold integers", argument,
+                           tensor->name, tensor->dtype);
+    if (tensor->array.element.bytes == 0)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "tensor \"%.128s\" has dtype \"%.32s\"; a table needs F64, F32, F16, "
+                           "BF16 or integers",
+                           tensor->name, tensor->dtype);
+    return STATUS_OK;
+}
+
+/* One integer for each row. */
+static enum status_code choose_column(const struct safetensors_header *header, const char *argument,
+                                      const char *name, uint64_t rows, struct array *column,
+                                      const struct safetensors_tensor **found,
+                                      struct status *status)
+{
+    if (!name)
+        return STATUS_OK;
+    TRY(find(header, argument, name, 1, found, status));
+    *column = (*found)->array;
+    if (column->rows != rows)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "%s \"%.128s\" has %" PRIu64 " entries, but the table has %" PRIu64
+                           " rows",
+                           argument, name, column->rows, rows);
+    return STATUS_OK;
+}
+
+enum status_code safetensors_choose(struct safetensors_header *header,
+                                    const struct source_options *options, struct layout *layout,
+                                    const struct safetensors_tensor *chosen[PART_COUNT],
+                                    struct status *status)
+{
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
+    TRY(find(header, "tensor", options->tensor, 2, &chosen[PART_ROWS], status));
+    layout->rows = chosen[PART_ROWS]->array;
+    const uint64_t rows = layout->rows.rows;
+    TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids,
+                      &chosen[PART_IDS], status));
+    return choose_column(header, "tags_tensor", options->tags_tensor, rows, &layout->tags,
+                         &chosen[PART_TAGS], status);
+}
+
+/* TorchRec names a table's tensor <module>.embedding_bags.<table>.weight. */
+static const char *torchrec_name(const char *name)
+{
+    static const char mark[] = "embedding_bags.";
+    const char *found = strstr(name, mark);
+    return found ? found + strlen(mark) : NULL;
+}
+
+static bool is_listed(const struct safetensors_tensor *tensor, const char *pattern)
+{
+    return tensor->rank == 2 && fnmatch(pattern, tensor->name, 0) == 0;
+}
+
+static size_t count_listed(const struct safetensors_header *header, const char *pattern)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < header->count; i++)
+        count += is_listed(&header->tensors[i], pattern);
+    return count;
+}
+
+static const char *copy_name(const char *name, const char *ending, struct arena *arena)
+{
+    size_t length = strlen(name);
+    if (length > strlen(ending) && strcmp(name + length - strlen(ending), ending) == 0)
+        length -= strlen(ending);
+    char *copy = arena_zeroed(arena, length + 1, 1);
+    if (copy)
+        snprintf(copy, length + 1, "%s", name);
+    return copy;
+}
+
+enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,
+                                  struct source_list *list, struct status *status)
+{
+    static const char torchrec_pattern[] = "*embedding_bags.*.weight";
+    struct list names;
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
+    if (!pattern)
+        pattern = count_listed(header, torchrec_pattern) > 0 ? torchrec_pattern : "*";
+    const size_t count = count_listed(header, pattern);
+    if (count == 0)
+        return status_fail(status, STATUS_NOT_FOUND,
+                           "it has no 2-D tensor that matches \"%.128s\"; 2-D tensors: %s", pattern,
+                           list_tensors(header, 2, &names));
+    list->tables = arena_alloc(list->arena, count, sizeof *list->tables);
+    for (size_t i = 0; list->tables && i < header->count; i++) {
+        const char *name = header->tensors[i].name;
+        if (!is_listed(&header->tensors[i], pattern))
+            continue;
+        const struct source_table table = {
+            copy_name(name, "", list->arena),
+            copy_name(torchrec_name(name) ? torchrec_name(name) : name, ".weight", list->arena)};
+        if (table.tensor && table.name)
+            list->tables[list->count++] = table;
+    }
+    return list->count == count ? STATUS_OK : file_fail(ENOMEM, status);
+}
+
+static enum status_code open_safetensors(const struct file *file,
+                                         const struct source_options *options,
+                                         struct layout *layout, struct status *status)
+{
+    struct safetensors_header header = {0};
+    const struct safetensors_tensor *chosen[PART_COUNT];
+    enum status_code code = safetensors_header_read(file, &header, status);
+    if (code == STATUS_OK)
+        code = safetensors_choose(&header, options, layout, chosen, status);
+    if (code == STATUS_OK)
+        code = snapshot_recognise(&header, layout, status);
+    safetensors_header_free(&header);
+    return code;
+}
+
+static enum status_code open_ids(const struct file *file, const struct source_options *options,
+                                 struct layout *layout, struct status *status)
+{
+    struct safetensors_header header = {0};
+    const struct safetensors_tensor *tensor = NULL;
+    enum status_code code = safetensors_header_read(file, &header, status);
+    if (code == STATUS_OK)
+        code = find(&header, "ids_tensor", options->ids_tensor, 1, &tensor, status);
+    if (code == STATUS_OK)
+        layout->ids = tensor->array;
+    safetensors_header_free(&header);
+    return code;
+}
+
+static enum status_code list_tables(const struct file *file, const struct source_options *options,
+                                    struct source_list *list, struct status *status)
+{
+    struct safetensors_header header = {0};
+    enum status_code code = safetensors_header_read(file, &header, status);
+    if (code == STATUS_OK)
+        code = safetensors_list(&header, options->tensor, list, status);
+    safetensors_header_free(&header);
+    return code;
+}
+
+const struct format format_safetensors = {.name = "safetensors",
+                                          .recognise = recognise,
+                                          .open = open_safetensors,
+                                          .open_ids = open_ids,
+                                          .list = list_tables};

@@ -1,0 +1,19 @@
+/* Picking tables from among safetensors tensors, of one file or of several shards. Any thread.
+ * Both functions reorder the tensors. */
+#ifndef HOTROW_FORMATS_SAFETENSORS_H
+#define HOTROW_FORMATS_SAFETENSORS_H
+
+#include "common/formats/format.h"
+#include "common/formats/safetensors_header.h"
+
+/* `chosen` gets the tensor of each part that there is. */
+enum status_code safetensors_choose(struct safetensors_header *header,
+                                    const struct source_options *options, struct layout *layout,
+                                    const struct safetensors_tensor *chosen[PART_COUNT],
+                                    struct status *status);
+
+/* See source_list_tables(). */
+enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,
+                                  struct source_list *list, struct status *status);
+
+#endif

@@ -1,0 +1,358 @@
+#include "common/formats/source.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/formats/reading/meaning.h"
+#include "common/formats/reading/packed.h"
+#include "common/formats/snapshot.h"
+#include "protocol/limits.h"
+
+const char *const decimal_names[] = {"auto", "point", "comma", NULL};
+
+struct source_state {
+    struct file file;
+    const struct format *format;
+    struct source_options options; /* with the path of `file`; only while it is being opened */
+    struct layout layout;
+    struct source_state *companion; /* the file of ids, or NULL */
+    char label[256]; /* the path, short enough to leave room in a message for the cause */
+    char path[PATH_MAX];
+};
+
+static enum status_code name_file(const struct source_state *state, struct status *status)
+{
+    return status_prefix(status, "file \"%s\": ", state->label);
+}
+
+static void free_state(struct source_state *state)
+{
+    while (state) {
+        struct source_state *companion = state->companion;
+        file_close(&state->file);
+        for (int part = 0; part < PART_COUNT; part++)
+            file_close(&state->layout.files[part]);
+        labels_free(&state->layout.labels);
+        if (state->layout.free_context)
+            state->layout.free_context(state->layout.context);
+        free(state);
+        state = companion;
+    }
+}
+
+/* Opens the file and chooses its format. Free `*made` even after a failure. */
+static enum status_code find_file(const struct source_options *options, struct source_state **made,
+                                  struct status *status)
+{
+    if (!options->path || !options->path[0])
+        return status_fail(status, STATUS_BAD_REQUEST, "path is empty");
+    struct source_state *state = *made = calloc(1, sizeof *state);
+    if (!state)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a reader");
+    state->file.descriptor = -1;
+    for (int part = 0; part < PART_COUNT; part++)
+        state->layout.files[part].descriptor = -1;
+    state->options = *options;
+    state->options.path = state->path;
+    snprintf(state->label, sizeof state->label, "%s", options->path);
+    const enum status_code code =
+        format_find(options, &state->file, state->path, &state->format, status);
+    if (code != STATUS_OK)
+        name_file(state, status);
+    return code;
+}
+
+/* With a file of ids, ids_tensor is about that file, and so is id_column. */
+static enum status_code find_files(const struct source_options *options, struct source_state **made,
+                                   struct status *status)
+{
+    TRY(find_file(options, made, status));
+    if (!options->ids_path)
+        return STATUS_OK;
+    struct source_options *own = &(*made)->options;
+    const struct source_options ids = {.path = options->ids_path,
+                                       .ids_tensor = options->ids_tensor,
+                                       .text.id_column = options->text.id_column,
+                                       .workers = options->workers,
+                                       .roots = options->roots,
+                                       .root_count = options->root_count,
+                                       .guard = options->guard,
+                                       .trusted = options->trusted};
+    own->ids_tensor = NULL;
+    own->text.id_column = (*made)->format->is_text ? "none" : NULL;
+    const enum status_code code = find_file(&ids, &(*made)->companion, status);
+    if (code != STATUS_OK)
+        status_prefix(status, "ids_path: ");
+    return code;
+}
+
+/* No argument is passed over in silence. */
+static enum status_code check_arguments(const struct source_state *state, struct status *status)
+{
+    const struct source_options *options = &state->options;
+    const struct text_options *text = &options->text;
+    if (!state->format->list && (options->tensor || options->ids_tensor || options->tags_tensor))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "format %s has no named tensors; leave out tensor, ids_tensor and "
+                           "tags_tensor",
+                           state->format->name);
+    if (!state->format->is_text && (text->id_column || text->label_column || text->skip_columns ||
+                                    text->header_lines.given || text->decimal != DECIMAL_AUTO))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "format %s is not text; leave out id_column, label_column, "
+                           "skip_columns, header_lines and decimal",
+                           state->format->name);
+    return STATUS_OK;
+}
+
+static enum status_code check_shape(const struct layout *layout, uint64_t most_dim,
+                                    struct status *status)
+{
+    const struct array *rows = &layout->rows;
+    const uint64_t dim = rows->columns;
+    if (dim > most_dim)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "its dim is %" PRIu64 ", and the limit is %" PRIu64, dim, most_dim);
+    if (layout->ids.columns != 0 && layout->deleted.columns != 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has both ids and a list of deleted rows");
+    if (layout->ids.columns != 0 && layout->label_bytes.columns != 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has both ids and labels");
+    /* A table with ids of its own can grow, so it may start empty. */
+    if (rows->columns == 0 || (rows->rows == 0 && layout->ids.columns == 0))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it holds no values: the shape is [%" PRIu64 ", %" PRIu64 "]",
+                           rows->rows, rows->columns);
+    return STATUS_OK;
+}
+
+static enum status_code open_companion(struct source_state *state, struct status *status)
+{
+    TRY(check_arguments(state, status));
+    if (!state->format->open_ids)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is %s, but a file of ids is npy, safetensors or text",
+                           state->format->name);
+    return state->format->open_ids(&state->file, &state->options, &state->layout, status);
+}
+
+static enum status_code join_companion(struct source_state *state, struct status *status)
+{
+    struct layout *layout = &state->layout;
+    if (layout->ids.columns != 0 || layout->labels.bytes > 0 || layout->label_bytes.columns != 0)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "it has ids or words of its own; leave out ids_path");
+    if (open_companion(state->companion, status) != STATUS_OK) {
+        name_file(state->companion, status);
+        return status_prefix(status, "ids_path: ");
+    }
+    layout->ids = state->companion->layout.ids;
+    if (layout->ids.rows != layout->rows.rows)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it has %" PRIu64 " rows, but file \"%s\" has %" PRIu64 " ids",
+                           layout->rows.rows, state->companion->label, layout->ids.rows);
+    return STATUS_OK;
+}
+
+static enum status_code open_table(struct source_state *state, struct status *status)
+{
+    const struct source_options *options = &state->options;
+    struct layout *layout = &state->layout;
+    TRY(check_arguments(state, status));
+    TRY(state->format->open(&state->file, options, layout, status));
+    if (options->checksum &&
+        (layout->seal.count == 0 || layout->seal.checksum != *options->checksum))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it is damaged, or is another file: it has not the expected checksum");
+    if (options->packing != PACKING_NONE)
+        TRY(packed_describe(options->packing, layout, status));
+    if (state->companion)
+        TRY(join_companion(state, status));
+    return check_shape(layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
+}
+
+enum status_code source_open(const struct source_options *options, struct source *source,
+                             struct status *status)
+{
+    *source = (struct source){0};
+    enum status_code code = find_files(options, &source->state, status);
+    if (code == STATUS_OK && (code = open_table(source->state, status)) != STATUS_OK)
+        name_file(source->state, status);
+    if (code != STATUS_OK) {
+        source_close(source);
+        return code;
+    }
+    const struct layout *layout = &source->state->layout;
+    source->rows = layout->rows.rows;
+    source->dim = (uint32_t)layout->rows.columns;
+    source->row_type = layout->packed.format.dim ? layout->packed.format.type
+                                                 : element_row_type(layout->rows.element);
+    source->deleted = layout->deleted.rows;
+    source->has_ids = layout->ids.columns != 0;
+    source->has_tags = layout->tags.columns != 0;
+    source->has_labels = layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
+    source->format = source->state->format->name;
+    for (const struct source_state *each = source->state; each; each = each->companion)
+        source->meaning = meaning_of_layout(each->format, &each->layout, source->meaning);
+    return STATUS_OK;
+}
+
+void source_close(struct source *source)
+{
+    free_state(source->state);
+    source->state = NULL;
+}
+
+static enum status_code list_tables(const struct source_state *state, struct source_list *list,
+                                    struct status *status)
+{
+    if (!state->format->list)
+        return status_fail(status, STATUS_BAD_REQUEST, "format %s holds one table; leave out all",
+                           state->format->name);
+    return state->format->list(&state->file, &state->options, list, status);
+}
+
+enum status_code source_list_tables(const struct source_options *options, struct source_list *list,
+                                    struct status *status)
+{
+    struct source_state *state = NULL;
+    enum status_code code = find_file(options, &state, status);
+    if (code == STATUS_OK && (code = list_tables(state, list, status)) != STATUS_OK)
+        name_file(state, status);
+    free_state(state);
+    return code;
+}
+
+static void hand_over(struct file *file, struct file *files, size_t *count)
+{
+    if (file->descriptor >= 0)
+        files[(*count)++] = *file;
+    file->descriptor = -1;
+}
+
+enum status_code source_open_files(const struct source_options *options,
+                                   struct file files[SOURCE_MOST_FILES], size_t *count,
+                                   struct status *status)
+{
+    struct source_state *state = NULL;
+    *count = 0;
+    enum status_code code = find_files(options, &state, status);
+    if (code == STATUS_OK &&
+        (state->format == &format_safetensors_index || state->format == &format_hugectr) &&
+        (code = state->format->open(&state->file, &state->options, &state->layout, status)) !=
+            STATUS_OK)
+        name_file(state, status);
+    for (struct source_state *each = state; code == STATUS_OK && each; each = each->companion) {
+        hand_over(&each->file, files, count);
+        for (int part = 0; part < PART_COUNT; part++)
+            hand_over(&each->layout.files[part], files, count);
+    }
+    free_state(state);
+    return code;
+}
+
+static enum status_code check_range(const struct array *array, uint64_t first, uint64_t count,
+                                    uint64_t columns, struct status *status)
+{
+    if (first <= array->rows && count <= array->rows - first && columns == array->columns)
+        return STATUS_OK;
+    return status_fail(status, STATUS_INTERNAL,
+                       "%" PRIu64 " x %" PRIu64 " values from row %" PRIu64
+                       " were asked of a file with %" PRIu64 " x %" PRIu64,
+                       count, columns, first, array->rows, array->columns);
+}
+
+static enum status_code finish_read(const struct source_state *state, enum status_code code,
+                                    struct status *status)
+{
+    if (code == STATUS_OK)
+        code = file_check_unchanged(&state->file, status);
+    for (int part = 0; part < PART_COUNT && code == STATUS_OK; part++)
+        if (state->layout.files[part].descriptor >= 0)
+            code = file_check_unchanged(&state->layout.files[part], status);
+    return code == STATUS_OK ? STATUS_OK : name_file(state, status);
+}
+
+enum status_code source_verify(const struct source *source, struct workers *workers,
+                               struct status *status)
+{
+    const struct source_state *state = source->state;
+    if (state->layout.seal.count == 0)
+        return STATUS_OK;
+    return finish_read(state, snapshot_verify(&state->file, &state->layout, workers, status),
+                       status);
+}
+
+enum status_code source_read_rows(const struct source *source, uint64_t first, uint64_t count,
+                                  struct row_format format, void *rows, struct status *status)
+{
+    const struct source_state *state = source->state;
+    const struct layout *layout = &state->layout;
+    const struct file *file = layout_file(layout, PART_ROWS, &state->file);
+    TRY(check_range(&layout->rows, first, count, format.dim, status));
+    const enum status_code code =
+        layout->read_rows
+            ? layout->read_rows(file, layout, (struct row_range){first, count, format, rows},
+                                status)
+            : array_read_rows(file, &layout->rows, first, count, format, rows, status);
+    return finish_read(state, code, status);
+}
+
+static enum status_code read_integers(const struct source_state *state, enum layout_part part,
+                                      const struct array *array, uint64_t first, uint64_t count,
+                                      uint64_t *values, struct status *status)
+{
+    const struct layout *layout = &state->layout;
+    TRY(check_range(array, first, count, 1, status));
+    const enum status_code code =
+        part == PART_IDS && layout->read_ids
+            ? layout->read_ids(layout_file(layout, PART_ROWS, &state->file), layout, first, count,
+                               values, status)
+            : array_read_integers(layout_file(layout, part, &state->file), array, first, count,
+                                  values, status);
+    return finish_read(state, code, status);
+}
+
+enum status_code source_read_ids(const struct source *source, uint64_t first, uint64_t count,
+                                 uint64_t *ids, struct status *status)
+{
+    const struct source_state *state =
+        source->state->companion ? source->state->companion : source->state;
+    return read_integers(state, PART_IDS, &state->layout.ids, first, count, ids, status);
+}
+
+enum status_code source_read_tags(const struct source *source, uint64_t first, uint64_t count,
+                                  uint64_t *tags, struct status *status)
+{
+    struct array masks = source->state->layout.tags;
+    masks.element.kind = ELEMENT_UNSIGNED; /* A narrow mask's top bit is one tag, not a sign. */
+    return read_integers(source->state, PART_TAGS, &masks, first, count, tags, status);
+}
+
+enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
+                                     uint64_t *ids, struct status *status)
+{
+    return read_integers(source->state, PART_ROWS, &source->state->layout.deleted, first, count,
+                         ids, status);
+}
+
+static enum status_code take_labels(struct source_state *state, struct labels *labels,
+                                    struct status *status)
+{
+    const struct array *stored = &state->layout.label_bytes;
+    *labels = state->layout.labels;
+    state->layout.labels = (struct labels){0};
+    if (stored->columns != 0) {
+        TRY(labels_extend(labels, stored->rows, status));
+        TRY(file_read(&state->file, stored->offset, stored->rows, labels->text, status));
+    }
+    return labels_index(labels, state->layout.rows.rows, status);
+}
+
+enum status_code source_take_labels(const struct source *source, struct labels *labels,
+                                    struct status *status)
+{
+    return finish_read(source->state, take_labels(source->state, labels, status), status);
+}

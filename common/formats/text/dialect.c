@@ -1,0 +1,359 @@
+/* Takes the first lines, finds the delimiter and the width that most of them have, and passes over
+ * what stands above the rows. A line that may be a damaged row is never passed over. */
+#include "common/formats/text/dialect.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/arena.h"
+#include "protocol/limits.h"
+
+enum {
+    SAMPLE_BYTES = 1 << 18,
+    LEAST_SAMPLE_LINES = 8,
+    MOST_COLUMNS = 4 * LIMIT_DIM,
+    LIKELY_COUNT = 3, /* above fractions, 1, 2, 3 may be no row */
+    SURE_COUNT = 4,   /* among fractions, 0, 1, 2, 3 is no row */
+};
+
+/* What a line holds, under some delimiter. */
+struct shape {
+    size_t width;
+    size_t used; /* without the empty fields at its end */
+    size_t kinds[FIELD_KIND_COUNT];
+    size_t numbers;  /* and vectors */
+    size_t counting; /* integers that run 0, 1, 2, or 1, 2, 3 */
+    bool from_one;
+    enum field_kind first;
+    bool first_enclosed;
+    bool stray_vector; /* a bare one before the last field, so the delimiter is another */
+};
+
+struct survey {
+    struct sample_line lines[SAMPLE_LINES];
+    struct shape shapes[SAMPLE_LINES];
+    size_t count;
+    struct arena arena;
+};
+
+static struct shape shape_of(struct slice line, char delimiter)
+{
+    struct shape shape = {0};
+    struct field field;
+    bool bare_vector = false;
+    for (struct fields fields = fields_of(line, delimiter); fields_next(&fields, &field);) {
+        const enum field_kind kind = field_kind(field);
+        int64_t integer;
+        if (shape.width++ == 0) {
+            shape.first = kind;
+            shape.first_enclosed = field_is_enclosed(field);
+        }
+        shape.kinds[kind]++;
+        shape.used = kind == FIELD_EMPTY ? shape.used : shape.width;
+        shape.numbers += kind >= FIELD_INTEGER && kind <= FIELD_VECTOR;
+        if (kind == FIELD_INTEGER && !field_integer(field, &integer)) {
+            shape.from_one |= shape.numbers == 1 && integer == 1;
+            shape.counting += integer == (int64_t)shape.counting + shape.from_one;
+        }
+        shape.stray_vector |= bare_vector && delimiter == ',';
+        bare_vector = kind == FIELD_VECTOR && !field_is_enclosed(field);
+    }
+    return shape;
+}
+
+static enum status_code find_start(const struct file *file, struct dialect *dialect,
+                                   struct status *status)
+{
+    struct window window = {.file = file};
+    const size_t bytes = min_u64(file->bytes, SAMPLE_BYTES);
+    const char *head;
+    if (bytes == 0) /* UTF-16 with nothing after its mark */
+        return status_fail(status, STATUS_BAD_FILE, "it has no rows");
+    const enum status_code code = window_take(&window, bytes, &head, status);
+    if (code == STATUS_OK) {
+        dialect->offset = strncmp(head, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        dialect->newline =
+            !memchr(head, '\n', bytes) && memchr(head, '\r', bytes - 1) ? '\r' : '\n';
+    }
+    window_close(&window);
+    return code;
+}
+
+/* Of the lines that the caller says are above the rows, only the last is kept. */
+static enum status_code take_lines(struct window *window, char newline, uint64_t above,
+                                   struct survey *survey, struct status *status)
+{
+    size_t bytes = 0;
+    for (uint64_t number = 1; !window_at_end(window) && survey->count < SAMPLE_LINES &&
+                              (bytes < SAMPLE_BYTES || survey->count < LEAST_SAMPLE_LINES);
+         number++) {
+        const uint64_t offset = window->offset;
+        struct slice line;
+        TRY(window_take_until(window, newline, &line, status));
+        line = line_trim(line);
+        const size_t length = slice_length(line);
+        if (number < above || strspn(line.start, " \t,;\"") >= length)
+            continue;
+        char *copy = arena_zeroed(&survey->arena, length + 1, 1);
+        if (!copy)
+            return file_fail(ENOMEM, status);
+        memcpy(copy, line.start, length);
+        survey->lines[survey->count++] =
+            (struct sample_line){{copy, copy + length}, number, offset, window->offset};
+        bytes += length;
+    }
+    return STATUS_OK;
+}
+
+/* Gives the lines their shapes, and counts those that look like rows. */
+static size_t try_delimiter(struct survey *survey, char delimiter)
+{
+    size_t rows = 0;
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct shape shape = shape_of(survey->lines[i].text, delimiter);
+        survey->shapes[i] = shape;
+        if (delimiter == DELIMITER_NONE)
+            rows += shape.first == FIELD_VECTOR && shape.first_enclosed;
+        else
+            rows += shape.numbers > 0 && shape.width > 1 && !shape.stray_vector;
+    }
+    return rows;
+}
+
+/* The first that suits most of the lines that any suits. A comma may be a decimal one, and blanks
+ * may lie inside a field, so those come last. */
+static char choose_delimiter(struct survey *survey)
+{
+    static const char delimiters[] = {'\t', ';', '|', ',', DELIMITER_NONE, DELIMITER_BLANKS};
+    size_t rows[sizeof delimiters];
+    size_t most = 0;
+    for (size_t i = 0; i < sizeof delimiters; i++) {
+        rows[i] = try_delimiter(survey, delimiters[i]);
+        if (rows[i] * 2 > survey->count)
+            return delimiters[i];
+        most = max_u64(most, rows[i]);
+    }
+    for (size_t i = 0; i < sizeof delimiters; i++)
+        if (rows[i] > 0 && (rows[i] * 2 > most || delimiters[i] == DELIMITER_BLANKS))
+            return delimiters[i];
+    return DELIMITER_NONE;
+}
+
+/* word2vec and fastText start with the rows and the dim. */
+static bool take_promise(const struct survey *survey, struct dialect *dialect)
+{
+    const struct shape first = shape_of(survey->lines[0].text, DELIMITER_BLANKS);
+    const struct shape *next = &survey->shapes[1];
+    if (survey->count < 2 || first.width != 2 || first.kinds[FIELD_INTEGER] != 2 ||
+        (next->width == 2 && next->numbers == 2))
+        return false;
+    struct fields fields = fields_of(survey->lines[0].text, DELIMITER_BLANKS);
+    struct field field;
+    int64_t counts[2] = {0};
+    for (size_t i = 0; i < 2; i++)
+        if (!fields_next(&fields, &field) || field_integer(field, &counts[i]) || counts[i] < 0)
+            return false;
+    if (next->width == 2 && counts[1] != 1 && next->kinds[FIELD_VECTOR] == 0)
+        return false;
+    dialect->promised_rows = (struct optional){true, (uint64_t)counts[0]};
+    dialect->promised_dim = (uint64_t)counts[1];
+    return true;
+}
+
+static size_t fractions_of(const struct shape *shape)
+{
+    return shape->numbers - shape->kinds[FIELD_INTEGER];
+}
+
+/* A line with the commonest width, among those with numbers; NULL if there is none. */
+static const struct shape *usual_shape(const struct survey *survey, size_t from)
+{
+    const struct shape *usual = NULL;
+    size_t most = 0;
+    for (size_t i = from; i < survey->count; i++) {
+        const struct shape *shape = &survey->shapes[i];
+        size_t votes = 0;
+        for (size_t j = from; j < survey->count && shape->numbers > 0; j++)
+            if (survey->shapes[j].numbers > 0 && survey->shapes[j].width == shape->width)
+                votes += survey->shapes[j].numbers > survey->shapes[j].kinds[FIELD_TEXT] ? 3 : 2;
+        if (votes > most ||
+            (usual && shape->width == usual->width && shape->numbers > usual->numbers)) {
+            usual = shape;
+            most = votes;
+        }
+    }
+    return usual;
+}
+
+static bool names_columns(const struct shape *shape, const struct shape *usual)
+{
+    return shape->used >= usual->used && shape->used <= usual->width &&
+           shape->kinds[FIELD_TEXT] + shape->numbers + 1 >=
+               usual->width - usual->kinds[FIELD_EMPTY];
+}
+
+static bool is_heading(const struct sample_line *line, const struct shape *shape,
+                       const struct shape *usual)
+{
+    if (shape->numbers == 0 && shape->kinds[FIELD_FLAWED] == 0)
+        return true;
+    if (*line->text.start == '#' && shape->kinds[FIELD_TEXT] > usual->kinds[FIELD_TEXT])
+        return true;
+    return shape->first == FIELD_TEXT && shape->kinds[FIELD_TEXT] > usual->kinds[FIELD_TEXT] &&
+           fractions_of(shape) == 0 && shape->kinds[FIELD_TEXT] > shape->numbers &&
+           shape->numbers < usual->numbers;
+}
+
+/* A data frame without names heads its columns 0, 1, 2, and R heads them 1, 2, 3. Those from 1, and
+ * any between blanks, are likelier to be typed rows, so it takes fractions below to doubt them. */
+static enum status_code is_counting_header(const struct survey *survey, size_t at, bool blanks,
+                                           bool *header, struct status *status)
+{
+    const struct shape *shape = &survey->shapes[at];
+    const struct shape *next = shape + 1;
+    *header = shape->counting >= 2 && shape->counting == shape->numbers && at + 1 < survey->count;
+    if (!*header)
+        return STATUS_OK;
+    const bool fractions = fractions_of(next) > 0;
+    const bool usual = !blanks && !shape->from_one;
+    const bool heads_key = shape->numbers < next->numbers ||
+                           (shape->first == FIELD_EMPTY && next->first != FIELD_EMPTY);
+    if (heads_key && (usual || (shape->width == next->width && shape->counting >= LIKELY_COUNT)))
+        return STATUS_OK;
+    *header = usual && fractions && shape->counting >= SURE_COUNT;
+    if (*header || !(usual || (fractions && shape->counting >= LIKELY_COUNT)))
+        return STATUS_OK;
+    const uint64_t line = survey->lines[at].number;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "line %" PRIu64 " counts from %d, so it may be a header or a row; set "
+                       "header_lines to %" PRIu64 " or %" PRIu64,
+                       line, shape->from_one, line, line - 1);
+}
+
+/* Moves `first` to the first row. Below the names, a lone word is a row that has lost its values.
+ */
+static enum status_code pass_headings(const struct survey *survey, const struct shape *usual,
+                                      bool blanks, size_t *first, struct status *status)
+{
+    bool named = false;
+    for (; &survey->shapes[*first] != usual; ++*first) {
+        const struct shape *shape = &survey->shapes[*first];
+        const bool names = names_columns(shape, usual);
+        if (!is_heading(&survey->lines[*first], shape, usual) || (named && !names && !blanks))
+            break;
+        named = names;
+    }
+    bool header = false;
+    if (!named || blanks)
+        TRY(is_counting_header(survey, *first, blanks, &header, status));
+    *first += header;
+    return STATUS_OK;
+}
+
+static bool has_letters(const char *text)
+{
+    while (*text && isascii(*text) && !isalpha((unsigned char)*text))
+        text++;
+    return *text != '\0';
+}
+
+/* Numbers with an unknown delimiter are quoted. Other text may be anything, and private. */
+static enum status_code refuse_rowless(const struct survey *survey, struct status *status)
+{
+    static const char fault[] =
+        "it is text, but has no row of numbers between commas, semicolons, tabs or spaces";
+    if (survey->count == 0)
+        return status_fail(status, STATUS_BAD_FILE, "it has no rows");
+    const struct sample_line *last = &survey->lines[survey->count - 1];
+    const struct field line = {last->text, false};
+    if (has_letters(field_excerpt(line).text))
+        return status_fail(status, STATUS_BAD_FILE, "%s, up to line %" PRIu64, fault, last->number);
+    return status_fail(status, STATUS_BAD_FILE, "%s: line %" PRIu64 " starts \"%s\"", fault,
+                       last->number, field_excerpt(line).text);
+}
+
+/* A data frame saves a cell that holds an array as NumPy prints it, on several lines. */
+static enum status_code check_unwrapped(const struct survey *survey, struct status *status)
+{
+    for (size_t i = 0; i < survey->count; i++) {
+        const char *line = survey->lines[i].text.start;
+        const char *vector = strstr(line, "\"[");
+        if (vector && (vector == line || strchr(",;\t|", vector[-1])) && !strchr(vector, ']') &&
+            strpbrk(vector, "0123456789") && !strchr(vector + 1, '"'))
+            return status_fail(status, STATUS_BAD_FILE,
+                               "line %" PRIu64 ": its vector is not closed; a row must lie on one "
+                               "line, so save lists and not NumPy arrays",
+                               survey->lines[i].number);
+    }
+    return STATUS_OK;
+}
+
+static enum status_code keep_names(struct slice names, struct dialect *dialect,
+                                   struct status *status)
+{
+    dialect->names = strndup(names.start, slice_length(names));
+    if (!dialect->names)
+        return file_fail(ENOMEM, status);
+    dialect->names_bytes = strlen(dialect->names);
+    return STATUS_OK;
+}
+
+static enum status_code read_survey(struct survey *survey, struct dialect_hints hints,
+                                    struct dialect *dialect, struct status *status)
+{
+    const struct optional above = hints.options->header_lines;
+    if (survey->count == 0)
+        return refuse_rowless(survey, status);
+    if (!hints.words)
+        TRY(check_unwrapped(survey, status));
+    dialect->delimiter = (char)(hints.delimiter ? hints.delimiter : choose_delimiter(survey));
+    try_delimiter(survey, dialect->delimiter);
+    const bool blanks = dialect->delimiter == DELIMITER_BLANKS;
+    size_t first =
+        above.given ? survey->lines[0].number <= above.value : take_promise(survey, dialect);
+    const struct shape *usual = usual_shape(survey, first);
+    if (!usual)
+        return refuse_rowless(survey, status);
+    if (usual->width > MOST_COLUMNS)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "it has %zu columns, and the limit on dim is %d", usual->width,
+                           LIMIT_DIM);
+    if (!above.given && !dialect->promised_rows.given)
+        TRY(pass_headings(survey, usual, blanks, &first, status));
+    const bool named = first > 0 && !dialect->promised_rows.given &&
+                       names_columns(&survey->shapes[first - 1], usual);
+    dialect->width = usual->width;
+    /* Right below the names, a line of empty fields may be the first row. */
+    dialect->offset = named ? survey->lines[first - 1].end : survey->lines[first].offset;
+    dialect->line = named ? survey->lines[first - 1].number + 1 : survey->lines[first].number;
+    hints.words |= dialect->promised_rows.given && dialect->promised_dim + 1 == usual->used;
+    const struct sample sample = {named ? &survey->lines[first - 1] : NULL, &survey->lines[first],
+                                  survey->count - first};
+    if (named)
+        TRY(keep_names(sample.names->text, dialect, status));
+    return columns_assign(sample, hints, dialect, status);
+}
+
+enum status_code dialect_find(const struct file *file, struct dialect_hints hints,
+                              struct dialect *dialect, struct status *status)
+{
+    TRY(find_start(file, dialect, status));
+    struct survey survey = {0};
+    struct window window = {.file = file, .offset = dialect->offset};
+    enum status_code code =
+        take_lines(&window, dialect->newline, hints.options->header_lines.value, &survey, status);
+    window_close(&window);
+    if (code == STATUS_OK)
+        code = read_survey(&survey, hints, dialect, status);
+    arena_clear(&survey.arena);
+    return code;
+}
+
+void dialect_free(struct dialect *dialect)
+{
+    free(dialect->roles);
+    free(dialect->names);
+}

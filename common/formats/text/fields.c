@@ -1,0 +1,225 @@
+#include "common/formats/text/fields.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "common/base/portable.h"
+#include "common/formats/text/decimal.h"
+#include "protocol/token.h"
+
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+static bool holds(struct slice text, char byte)
+{
+    return memchr(text.start, byte, slice_length(text)) != NULL;
+}
+
+static char closer_of(char opener)
+{
+    return (char)(opener == '[' ? ']' : opener == '{' ? '}' : opener == '(' ? ')' : '\0');
+}
+
+static struct slice trim(struct slice text)
+{
+    while (text.start < text.end && is_blank(*text.start))
+        text.start++;
+    while (text.start < text.end && is_blank(text.end[-1]))
+        text.end--;
+    return text;
+}
+
+struct slice line_trim(struct slice line)
+{
+    while (line.start < line.end && (line.end[-1] == ' ' || line.end[-1] == '\r'))
+        line.end--;
+    return line;
+}
+
+struct fields fields_of(struct slice line, char delimiter)
+{
+    return (struct fields){line, delimiter, false};
+}
+
+static bool next_between_blanks(struct fields *fields, struct field *field)
+{
+    const char *start = trim(fields->rest).start;
+    const char *end = start;
+    while (end < fields->rest.end && !is_blank(*end))
+        end++;
+    *field = (struct field){{start, end}, false};
+    fields->rest.start = end;
+    return start < end;
+}
+
+/* Where the quote or bracket that starts `text` is closed, or NULL. */
+static const char *find_closer(struct slice text)
+{
+    if (text.start == text.end)
+        return NULL;
+    const char closer = closer_of(*text.start);
+    if (closer)
+        return memchr(text.start, closer, slice_length(text));
+    for (const char *at = text.start + 1; *text.start == '"' && at < text.end; at++)
+        if (*at == '"' && (++at == text.end || *at != '"'))
+            return at - 1;
+    return NULL;
+}
+
+/* A quote that is never closed is a letter like any other, as in a file of tokens. */
+bool fields_next(struct fields *fields, struct field *field)
+{
+    if (fields->delimiter == DELIMITER_BLANKS)
+        return next_between_blanks(fields, field);
+    if (fields->done)
+        return false;
+    struct slice *rest = &fields->rest;
+    while (rest->start < rest->end && *rest->start == ' ')
+        rest->start++;
+    const char *closer = find_closer(*rest);
+    const char *from = closer ? closer : rest->start;
+    const char *end = memchr(from, fields->delimiter, (size_t)(rest->end - from));
+    *field = (struct field){trim((struct slice){rest->start, end ? end : rest->end}), false};
+    if (closer && *closer == '"' && closer + 1 == field->text.end)
+        *field = (struct field){{field->text.start + 1, closer}, true};
+    fields->done = !end;
+    rest->start = end ? end + 1 : rest->end;
+    return true;
+}
+
+void fields_extend_word(struct fields *fields, struct field *field, char mark)
+{
+    struct field next;
+    float value;
+    for (struct fields ahead = *fields;
+         fields->delimiter == DELIMITER_BLANKS && fields_next(&ahead, &next) &&
+         decimal_parse(next.text, mark, &value) == DECIMAL_NO_NUMBER;
+         *fields = ahead)
+        field->text.end = next.text.end;
+}
+
+static bool in_brackets(struct slice text)
+{
+    return slice_length(text) >= 2 && closer_of(*text.start) &&
+           text.end[-1] == closer_of(*text.start);
+}
+
+bool field_is_enclosed(struct field field)
+{
+    return field.quoted || in_brackets(field.text);
+}
+
+struct fields field_elements(struct field field, char *mark)
+{
+    struct slice text = trim(field.text);
+    if (in_brackets(text))
+        text = trim((struct slice){text.start + 1, text.end - 1});
+    const bool points = holds(text, '.');
+    char delimiter = DELIMITER_BLANKS;
+    if (holds(text, ';'))
+        delimiter = ';';
+    else if (holds(text, ',') &&
+             (points || !holds(text, ' ') || memmem(text.start, slice_length(text), ", ", 2)))
+        delimiter = ',';
+    *mark = points || delimiter == ',' ? '.' : ',';
+    return fields_of(text, delimiter);
+}
+
+/* 1,234.5 or 1.234,5, which would pass for two numbers. */
+static bool has_both_marks(struct slice text)
+{
+    const char *at = text.start + (*text.start == '-');
+    char separator = '\0';
+    size_t digits = 0;
+    for (; at < text.end; at++) {
+        if (isdigit((unsigned char)*at)) {
+            digits++;
+            continue;
+        }
+        if ((*at != '.' && *at != ',') || digits == 0 || digits > 3 || (separator && digits != 3))
+            return false;
+        if (separator && *at != separator)
+            break;
+        separator = *at;
+        digits = 0;
+    }
+    if (at == text.end)
+        return false;
+    while (++at < text.end && isdigit((unsigned char)*at))
+        ;
+    return at == text.end;
+}
+
+/* One number in parentheses is how accountants write a negative one. */
+static bool is_vector(struct field field)
+{
+    char mark;
+    float value;
+    size_t numbers = 0;
+    size_t others = 0;
+    struct field element;
+    for (struct fields elements = field_elements(field, &mark); fields_next(&elements, &element);)
+        ++*(decimal_parse(element.text, mark, &value) == DECIMAL_NO_NUMBER ? &others : &numbers);
+    return numbers > others &&
+           (numbers > 1 || (in_brackets(field.text) && *field.text.start != '('));
+}
+
+enum field_kind field_kind(struct field field)
+{
+    const struct slice text = trim(field.text);
+    size_t digits = 0;
+    size_t letters = 0;
+    float value;
+    for (const char *at = text.start; at < text.end; at++) {
+        digits += isdigit((unsigned char)*at) != 0;
+        letters += isalpha((unsigned char)*at) != 0;
+    }
+    if (text.start == text.end)
+        return FIELD_EMPTY;
+    if (digits > 0 && digits + (*text.start == '-' || *text.start == '+') == slice_length(text))
+        return FIELD_INTEGER;
+    if (decimal_parse(text, '.', &value) != DECIMAL_NO_NUMBER)
+        return FIELD_REAL;
+    if (decimal_parse(text, ',', &value) != DECIMAL_NO_NUMBER)
+        return FIELD_COMMA_REAL;
+    if (!has_both_marks(text) && is_vector(field))
+        return FIELD_VECTOR;
+    return (digits > 0 && letters == 0) || token_is_missing(text.start, slice_length(text))
+               ? FIELD_FLAWED
+               : FIELD_TEXT;
+}
+
+bool field_equals(struct field field, const char *text)
+{
+    return slice_length(field.text) == strlen(text) &&
+           strncasecmp(field.text.start, text, strlen(text)) == 0;
+}
+
+bool field_is_one_of(struct field field, const char *const *texts)
+{
+    while (*texts && !field_equals(field, *texts))
+        texts++;
+    return *texts != NULL;
+}
+
+const char *field_integer(struct field field, int64_t *value)
+{
+    char copy[64] = {0};
+    const size_t length = slice_length(field.text);
+    if (length >= sizeof copy || holds(field.text, '\0'))
+        return "is not a number";
+    memcpy(copy, field.text.start, length);
+    return token_integer(copy, length, value);
+}
+
+struct excerpt field_excerpt(struct field field)
+{
+    struct excerpt excerpt = {0};
+    const size_t length = min_u64(slice_length(field.text), sizeof excerpt.text - 1);
+    for (size_t i = 0; i < length; i++)
+        excerpt.text[i] =
+            (char)(iscntrl((unsigned char)field.text.start[i]) ? '?' : field.text.start[i]);
+    return excerpt;
+}

@@ -1,0 +1,195 @@
+#include "common/formats/text/row.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/formats/text/decimal.h"
+
+enum line_kind text_line_kind(const struct dialect *dialect, struct slice line)
+{
+    /* Among words, "#" is one more. */
+    if (line.start == line.end ||
+        (!dialect->has_labels && line.start[0] == '#' && line.start[1] == ' '))
+        return LINE_BLANK;
+    size_t delimiters = 0;
+    for (const char *at = line.start; at < line.end; at++) {
+        if (*at != dialect->delimiter && *at != ' ' && *at != '\t' && *at != '"')
+            return LINE_ROW;
+        delimiters += *at == dialect->delimiter;
+    }
+    if (dialect->delimiter == DELIMITER_BLANKS || dialect->width == 1)
+        return memchr(line.start, '"', slice_length(line)) ? LINE_ROW : LINE_BLANK;
+    return delimiters + 1 >= dialect->width ? LINE_HOLLOW : LINE_BLANK;
+}
+
+static const char *fault_of(struct field field, char mark, enum decimal_result result)
+{
+    const enum field_kind kind = field_kind(field);
+    if (result == DECIMAL_TOO_LARGE)
+        return "is too large for float32";
+    if (kind == FIELD_EMPTY)
+        return "is empty; write a number, or nan";
+    if (kind == (mark == '.' ? FIELD_COMMA_REAL : FIELD_REAL))
+        return "has not the file's decimal mark; use one kind, remove thousands separators, or "
+               "set decimal";
+    if (*field.text.start == '"' && slice_length(field.text) > 1 && field.text.end[-1] == '"')
+        return "is in quotes, which need commas, semicolons or tabs between the fields";
+    if (*field.text.start == '"' || *field.text.start == '[')
+        return "is not closed; a row must lie on one line";
+    if (kind == FIELD_TEXT)
+        return "is not a number; if it is no value, see header_lines, label_column and "
+               "skip_columns";
+    return "is not a number; write plain ASCII digits, without units or thousands separators";
+}
+
+static enum status_code read_number(struct field field, char mark, float *value,
+                                    struct status *status)
+{
+    const enum decimal_result result = decimal_parse(field.text, mark, value);
+    if (result == DECIMAL_OK)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE, "\"%s\" %s", field_excerpt(field).text,
+                       fault_of(field, mark, result));
+}
+
+static enum status_code read_vector(struct field vector, uint64_t dim, float *values,
+                                    struct status *status)
+{
+    char mark;
+    uint64_t count = 0;
+    float spare;
+    struct fields elements = field_elements(vector, &mark);
+    for (struct field field; fields_next(&elements, &field); count++)
+        TRY(read_number(field, mark, count < dim ? &values[count] : &spare, status));
+    if (count == dim)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "the vector has %" PRIu64 " values, but the first has %" PRIu64, count, dim);
+}
+
+static bool next_field(const struct dialect *dialect, size_t column, struct fields *fields,
+                       struct field *field)
+{
+    if (!fields_next(fields, field))
+        return false;
+    if (column + 1 < dialect->width && dialect->roles[column] == COLUMN_LABEL &&
+        dialect->roles[column + 1] != COLUMN_VECTOR)
+        fields_extend_word(fields, field, dialect->mark);
+    return true;
+}
+
+static enum status_code refuse_width(const struct dialect *dialect, struct slice line,
+                                     struct status *status)
+{
+    size_t width = 0;
+    struct field field;
+    for (struct fields fields = fields_of(line, dialect->delimiter);
+         next_field(dialect, width, &fields, &field);)
+        width++;
+    return status_fail(status, STATUS_BAD_FILE, "it has %zu field%s, but the other rows have %zu",
+                       width, width == 1 ? "" : "s", dialect->width);
+}
+
+/* Nearly all of a file: plain numbers, each with one delimiter after it. Returns how many. */
+static size_t read_plain(const struct dialect *dialect, size_t column, struct fields *fields,
+                         float *values)
+{
+    const char delimiter = dialect->delimiter;
+    const char mark = dialect->mark;
+    if (mark == delimiter) /* so fractions are quoted */
+        return 0;
+    const char *at = fields->rest.start;
+    size_t count = 0;
+    at += delimiter == DELIMITER_BLANKS && at < fields->rest.end && *at == ' ';
+    for (; column + count < dialect->width && dialect->roles[column + count] == COLUMN_VALUE &&
+           at < fields->rest.end;
+         count++) {
+        const char *end = decimal_scan(at, mark, &values[count]);
+        if (!end || end >= fields->rest.end || *end != delimiter)
+            break;
+        at = end + 1;
+    }
+    fields->rest.start = at;
+    return count;
+}
+
+static enum status_code read_field(const struct dialect *dialect, enum column_role role,
+                                   struct field field, float *values, struct status *status)
+{
+    if (role == COLUMN_VALUE)
+        return read_number(field, dialect->mark, values, status);
+    if (role == COLUMN_VECTOR)
+        return read_vector(field, dialect->dim, values, status);
+    if (role == COLUMN_EMPTY && slice_length(field.text) > 0)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "\"%s\" stands where the first rows have nothing",
+                           field_excerpt(field).text);
+    return STATUS_OK;
+}
+
+enum status_code text_row_values(const struct dialect *dialect, struct slice line, float *values,
+                                 struct status *status)
+{
+    struct fields fields = fields_of(line, dialect->delimiter);
+    struct field field;
+    size_t column = 0;
+    for (;; column++) {
+        const size_t plain = read_plain(dialect, column, &fields, values);
+        column += plain;
+        values += plain;
+        if (!next_field(dialect, column, &fields, &field))
+            break;
+        if (column >= dialect->width && slice_length(field.text) > 0)
+            return refuse_width(dialect, line, status);
+        const enum column_role role =
+            column < dialect->width ? dialect->roles[column] : COLUMN_EMPTY;
+        if (read_field(dialect, role, field, values, status) != STATUS_OK)
+            return status_prefix(status, "column %zu: ", column + 1);
+        values += role == COLUMN_VALUE;
+    }
+    for (; column < dialect->width; column++)
+        if (dialect->roles[column] != COLUMN_EMPTY)
+            return refuse_width(dialect, line, status);
+    return STATUS_OK;
+}
+
+/* The field with this role, which is empty in a line that is too short. */
+static struct field find_field(const struct dialect *dialect, struct slice line,
+                               enum column_role role)
+{
+    struct fields fields = fields_of(line, dialect->delimiter);
+    struct field field;
+    for (size_t column = 0; next_field(dialect, column, &fields, &field); column++)
+        if (dialect->roles[column] == role)
+            return field;
+    return (struct field){{line.end, line.end}, false};
+}
+
+enum status_code text_row_id(const struct dialect *dialect, struct slice line, uint64_t *id,
+                             struct status *status)
+{
+    const struct field field = find_field(dialect, line, COLUMN_ID);
+    const char *fault = field_integer(field, (int64_t *)id);
+    if (fault && dialect->dim > 0 && field_kind(field) == FIELD_TEXT)
+        fault = "is not a number; if the rows have names, give their column as label_column";
+    if (fault)
+        return status_fail(status, STATUS_BAD_FILE, "id \"%s\" %s", field_excerpt(field).text,
+                           fault);
+    /* A file of ids alone has its lines checked nowhere else. */
+    return dialect->dim == 0 ? text_row_values(dialect, line, &(float){0}, status) : STATUS_OK;
+}
+
+enum status_code text_row_label(const struct dialect *dialect, struct slice line, uint64_t offset,
+                                struct labels *labels, struct status *status)
+{
+    const struct field field = find_field(dialect, line, COLUMN_LABEL);
+    const uint64_t start = labels->bytes;
+    TRY(labels_add(labels, field.text, offset, status));
+    if (!field.quoted)
+        return STATUS_OK;
+    const uint64_t end = labels->bytes;
+    labels->bytes = start;
+    for (uint64_t at = start; at < end; at += labels->text[at] == '"' ? 2 : 1)
+        labels->text[labels->bytes++] = labels->text[at];
+    return STATUS_OK;
+}

@@ -1,0 +1,307 @@
+/* Removes what no table needs. The commit that makes a checkpoint or a stretch of the log needless
+ * says so in a leftover record, which goes once they have. What a crash or a failed swap cut short
+ * has no record, so after those the whole directory is swept.
+ *
+ * A whole checkpoint that no record names may belong to a commit that the log has lost, and be the
+ * only copy of its rows. It is set aside, unless the log has its table at that version or later. */
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/formats/snapshot.h"
+#include "daemon/durable/catalogue.h"
+#include "daemon/durable/files/disk.h"
+#include "daemon/durable/files/write_file.h"
+
+#define BATCH_LEFTOVERS 64
+
+struct leftovers {
+    struct leftover_record list[BATCH_LEFTOVERS];
+    size_t count;
+};
+
+static bool is_stopping(struct state *state)
+{
+    catalogue_lock(state);
+    const bool stopping = state->stopping;
+    pthread_mutex_unlock(&state->mutex);
+    return stopping;
+}
+
+static bool has_generation(struct state *state, uint64_t generation)
+{
+    catalogue_lock(state);
+    const bool found = catalogue_find_generation(state, generation) != NULL;
+    pthread_mutex_unlock(&state->mutex);
+    return found;
+}
+
+static bool is_needed(struct state *state, uint64_t file)
+{
+    catalogue_lock(state);
+    const bool needed = catalogue_needs_checkpoint(state, file);
+    pthread_mutex_unlock(&state->mutex);
+    return needed;
+}
+
+/* A table's writes are needed after this version. */
+struct log_start {
+    uint64_t generation;
+    uint64_t version;
+};
+
+/* Of the first table from `generation` on that is stored, or logs onto its draft. Needs the mutex.
+ */
+static struct log_start next_start(const struct state *state, uint64_t generation)
+{
+    const struct stored_table *stored = catalogue_from(state, generation);
+    struct log_start start = {UINT64_MAX, UINT64_MAX};
+    if (stored)
+        start = (struct log_start){stored->record.generation, stored->record.version};
+    for (const struct draft *draft = state->drafts; draft; draft = draft->next)
+        if (draft->generation && draft->generation >= generation &&
+            draft->generation < start.generation)
+            start = (struct log_start){draft->generation, draft->version};
+    return start;
+}
+
+/* Writes get their turn between the steps. A stop leaves the rest to the next start. */
+static enum status_code remove_writes(struct state *state, const struct key_range *range,
+                                      struct status *status)
+{
+    enum status_code code = STATUS_OK;
+    for (bool more = true; more && code == STATUS_OK;) {
+        catalogue_lock(state);
+        more = !state->stopping;
+        if (more)
+            code = database_remove_some(&state->directory.database, range, &more, status);
+        pthread_mutex_unlock(&state->mutex);
+    }
+    return code;
+}
+
+/* A file past its table's last version is on its way to a commit, or else a crash has left it. Then
+ * the next write would take its name, so it goes before the mutex does. */
+static enum status_code tidy_write_file(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    struct state *state = context;
+    uint64_t generation;
+    uint64_t version;
+    if (!directory_parse_write_name(name, &generation, &version))
+        return STATUS_OK;
+    catalogue_lock(state);
+    const struct log_start start = next_start(state, generation);
+    const struct stored_table *stored = catalogue_find_generation(state, generation);
+    const bool certain = !state->directory.database.broken;
+    if (certain && stored && version > stored->record.last_version && state->room.promised == 0)
+        write_file_remove(&state->directory, generation, version);
+    pthread_mutex_unlock(&state->mutex);
+    if (certain && (start.generation != generation || version <= start.version))
+        write_file_remove(&state->directory, generation, version);
+    return STATUS_OK;
+}
+
+static enum status_code tidy_write_files(struct state *state, struct status *status)
+{
+    const int folder = state->directory.writes;
+    return folder < 0 ? STATUS_OK : disk_list(folder, tidy_write_file, state, status);
+}
+
+/* Ends the reading, with `busy`, once the batch is full. */
+static enum status_code note_leftover(void *context, const struct key *key, struct bytes value,
+                                      struct status *status)
+{
+    (void)key;
+    struct leftovers *leftovers = context;
+    TRY(record_get_leftover(value, &leftovers->list[leftovers->count], status));
+    return ++leftovers->count < BATCH_LEFTOVERS ? STATUS_OK : STATUS_BUSY;
+}
+
+/* Needs the mutex. */
+static enum status_code read_leftovers(struct state *state, struct key_range range,
+                                       struct leftovers *leftovers, struct status *status)
+{
+    struct database *database = &state->directory.database;
+    leftovers->count = 0;
+    TRY(database_check_working(database, status));
+    const enum status_code code = database_read(database, &range, note_leftover, leftovers, status);
+    return code == STATUS_BUSY ? STATUS_OK : code;
+}
+
+static void remove_file(const struct state *state, uint64_t number, const char *suffix)
+{
+    unlinkat(state->directory.checkpoints, directory_name(number, suffix).text, 0);
+}
+
+static enum status_code remove_logs(struct state *state, const struct leftovers *leftovers,
+                                    struct status *status)
+{
+    TRY(tidy_write_files(state, status));
+    for (size_t i = 0; i < leftovers->count; i++) {
+        const struct leftover_record *leftover = &leftovers->list[i];
+        const struct key_range writes = {record_write_key(leftover->generation, 0),
+                                         record_write_key(leftover->generation, leftover->version)};
+        TRY(remove_writes(state, &writes, status));
+    }
+    return STATUS_OK;
+}
+
+/* While a checkpoint is being removed, its room is counted nowhere, so the logs give theirs first.
+ * If they cannot, it may be for want of that very room. */
+static enum status_code remove_leftovers(struct state *state, const struct leftovers *leftovers,
+                                         struct status *status)
+{
+    struct change changes[BATCH_LEFTOVERS];
+    const enum status_code logs = remove_logs(state, leftovers, status);
+    for (size_t i = 0; i < leftovers->count; i++) {
+        const struct leftover_record *leftover = &leftovers->list[i];
+        changes[i] =
+            (struct change){.key = record_leftover_key(leftover->file, leftover->generation)};
+        if (leftover->file && !is_needed(state, leftover->file))
+            remove_file(state, leftover->file, SUFFIX_CHECKPOINT);
+        if (!has_generation(state, leftover->generation))
+            remove_file(state, leftover->generation, SUFFIX_HOT);
+    }
+    TRY(logs);
+    TRY(disk_sync(state->directory.checkpoints, status));
+    catalogue_lock(state);
+    const enum status_code code =
+        state->stopping ? STATUS_OK
+                        : database_commit_with(&state->directory.database, COMMIT_FREEING, changes,
+                                               leftovers->count, status);
+    pthread_mutex_unlock(&state->mutex);
+    return code;
+}
+
+enum status_code tidy_leftovers(struct state *state, struct status *status)
+{
+    struct leftovers leftovers;
+    do {
+        catalogue_lock(state);
+        const enum status_code code =
+            read_leftovers(state, record_leftovers(0, UINT64_MAX), &leftovers, status);
+        pthread_mutex_unlock(&state->mutex);
+        if (code != STATUS_OK || leftovers.count == 0)
+            return code;
+        TRY(remove_leftovers(state, &leftovers, status));
+    } while (leftovers.count == BATCH_LEFTOVERS && !is_stopping(state));
+    return STATUS_OK;
+}
+
+static bool is_draft(const struct state *state, uint64_t file)
+{
+    const struct draft *draft = state->drafts;
+    while (draft && draft->file != file)
+        draft = draft->next;
+    return draft != NULL;
+}
+
+static bool is_named(struct state *state, uint64_t file)
+{
+    struct leftovers leftovers;
+    struct status status;
+    catalogue_lock(state);
+    const bool named =
+        catalogue_needs_checkpoint(state, file) || is_draft(state, file) ||
+        read_leftovers(state, record_leftovers(file, file), &leftovers, &status) != STATUS_OK ||
+        leftovers.count > 0;
+    pthread_mutex_unlock(&state->mutex);
+    return named;
+}
+
+static bool is_overtaken(struct state *state, const char header[SNAPSHOT_HEADER_BYTES])
+{
+    json_t *root = json_loadb(header + SAFETENSORS_HEADER_OFFSET,
+                              SNAPSHOT_HEADER_BYTES - SAFETENSORS_HEADER_OFFSET, 0, NULL);
+    const char *table;
+    const char *version;
+    bool overtaken = root && json_unpack(root, "{s:{s:s,s:s}}", "__metadata__", "table", &table,
+                                         "version", &version) == 0;
+    if (overtaken) {
+        catalogue_lock(state);
+        const struct stored_table *stored = catalogue_find(state, table);
+        overtaken = stored && stored->record.last_version >= strtoull(version, NULL, 10);
+        pthread_mutex_unlock(&state->mutex);
+    }
+    json_decref(root);
+    return overtaken;
+}
+
+/* A checkpoint's header is written last. */
+static bool may_be_only_copy(struct state *state, const char *name)
+{
+    static const char unwritten[SNAPSHOT_HEADER_BYTES];
+    char header[SNAPSHOT_HEADER_BYTES] = {0};
+    struct file file;
+    struct status status;
+    if (file_open(state->directory.checkpoints, name, true, &file, &status) != STATUS_OK)
+        return true;
+    const enum status_code code =
+        file_read(&file, 0, min_u64(file.bytes, sizeof header), header, &status);
+    file_close(&file);
+    return code != STATUS_OK ||
+           (memcmp(header, unwritten, sizeof header) != 0 && !is_overtaken(state, header));
+}
+
+static void set_file_aside(const struct directory *directory, const char *name)
+{
+    struct status status;
+    int folder = -1;
+    if (disk_make_folder(directory->folder, DIRECTORY_SET_ASIDE, &folder, &status) == STATUS_OK &&
+        renameat(directory->checkpoints, name, folder, name) == 0)
+        log_write(LOG_LEVEL_WARNING,
+                  "state directory: the log does not name a checkpoint that may be the only copy "
+                  "of its rows, as after a crash during a load; it is set aside as "
+                  "%s/" DIRECTORY_SET_ASIDE "/%s",
+                  directory->path, name);
+    disk_close(folder);
+}
+
+static enum status_code sweep_file(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    struct state *state = context;
+    uint64_t number;
+    bool needless = directory_parse_name(name, SUFFIX_HOT DISK_DRAFT_SUFFIX, &number);
+    if (directory_parse_name(name, SUFFIX_HOT, &number))
+        needless = !has_generation(state, number);
+    if (directory_parse_name(name, SUFFIX_CHECKPOINT, &number) && !is_named(state, number)) {
+        needless = !may_be_only_copy(state, name);
+        if (!needless)
+            set_file_aside(&state->directory, name);
+    }
+    if (needless)
+        unlinkat(state->directory.checkpoints, name, 0);
+    return STATUS_OK;
+}
+
+/* Writes are needless from the first of a generation up to the checkpoint of the next table. A
+ * temporary table may join between two others, so that holds only while the mutex is held. */
+static enum status_code sweep_writes(struct state *state, struct status *status)
+{
+    enum status_code code = STATUS_OK;
+    bool done = false;
+    for (uint64_t generation = 0; !done && code == STATUS_OK;) {
+        catalogue_lock(state);
+        const struct log_start start = next_start(state, generation);
+        const struct key_range needless = {record_write_key(generation, 0),
+                                           record_write_key(start.generation, start.version)};
+        bool more = false;
+        code = database_remove_some(&state->directory.database, &needless, &more, status);
+        done = state->stopping || (!more && start.generation == UINT64_MAX);
+        pthread_mutex_unlock(&state->mutex);
+        generation = more ? generation : start.generation + 1;
+    }
+    return code;
+}
+
+enum status_code tidy_sweep(struct state *state, struct status *status)
+{
+    TRY(disk_list(state->directory.checkpoints, sweep_file, state, status));
+    TRY(tidy_write_files(state, status));
+    return sweep_writes(state, status);
+}

@@ -1,0 +1,143 @@
+/* Logs a group of writes: asks for their room, gives each large one its file, and commits their
+ * records. Only the first and the last step hold the mutex, and neither takes longer for a large
+ * write than for a small one. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/base/memory/host_memory.h"
+#include "daemon/durable/catalogue.h"
+#include "daemon/durable/files/disk.h"
+#include "daemon/durable/files/write_file.h"
+
+struct commit {
+    struct state *state;
+    const struct pending_write *writes;
+    size_t count;
+    uint64_t filed_bytes;
+    enum commit_room room;
+    struct bytes checksums[STATE_GROUP_WRITES]; /* of each write that has a file */
+};
+
+static uint64_t filed_bytes_of(const struct pending_write *write)
+{
+    const uint64_t bytes = write_batch_bytes(write->table, &write->batch);
+    return bytes > WRITE_FILE_ABOVE_BYTES ? bytes : 0;
+}
+
+/* A broken log may hold a record that names the very file which is about to be written. */
+static enum status_code admit(struct commit *commit, struct status *status)
+{
+    struct state *state = commit->state;
+    TRY(database_check_working(&state->directory.database, status));
+    if (commit->filed_bytes > 0)
+        TRY(directory_upgrade(&state->directory, status));
+    return room_admit(state, commit->writes, commit->count, commit->filed_bytes, &commit->room,
+                      status);
+}
+
+static enum status_code make_files(struct commit *commit, struct status *status)
+{
+    for (size_t i = 0; i < commit->count; i++) {
+        const struct pending_write *write = &commit->writes[i];
+        if (filed_bytes_of(write) == 0)
+            continue;
+        commit->checksums[i] = record_checksum_write(write->table, &write->batch);
+        if (!commit->checksums[i].data)
+            return disk_fail(ENOMEM, "write the log", status);
+        TRY(write_file_make(&commit->state->directory, write, status));
+    }
+    return STATUS_OK;
+}
+
+static void end_files(struct commit *commit, bool needless)
+{
+    for (size_t i = 0; i < commit->count; i++) {
+        const struct pending_write *write = &commit->writes[i];
+        if (needless && commit->checksums[i].data)
+            write_file_remove(&commit->state->directory, write->table->generation, write->version);
+        free((void *)commit->checksums[i].data);
+    }
+}
+
+/* Of this write and the group's earlier ones, to its table. */
+static uint64_t deletes_until(const struct commit *commit, size_t last)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i <= last; i++)
+        if (commit->writes[i].table == commit->writes[last].table && !commit->writes[i].batch.rows)
+            count += commit->writes[i].batch.count;
+    return count;
+}
+
+/* The record of each table goes with its last write. One that logs onto its draft has none yet. */
+static enum status_code log_writes(const struct commit *commit, struct status *status)
+{
+    struct state *state = commit->state;
+    struct change changes[2 * STATE_GROUP_WRITES];
+    struct write_header headers[STATE_GROUP_WRITES];
+    struct record_text texts[STATE_GROUP_WRITES];
+    struct stored_table *stored[STATE_GROUP_WRITES];
+    size_t change_count = 0;
+    for (size_t i = 0; i < commit->count; i++) {
+        const struct pending_write *write = &commit->writes[i];
+        stored[i] = catalogue_find_generation(state, write->table->generation);
+        changes[change_count++] =
+            commit->checksums[i].data
+                ? record_put_filed_write(write, commit->checksums[i], &headers[i])
+                : record_put_write(write->table, write->version, &write->batch, &headers[i]);
+        if (!stored[i] || (i + 1 < commit->count && write[1].table == write->table))
+            continue;
+        struct table_record record = stored[i]->record;
+        record.last_version = write->version;
+        changes[change_count++] = record_put_table(&record, &texts[i]);
+    }
+    struct database *database = &state->directory.database;
+    if (database_commit_with(database, commit->room, changes, change_count, status) != STATUS_OK) {
+        if (database->full)
+            room_note_refusal(state);
+        return status->code;
+    }
+    for (size_t i = 0; i < commit->count; i++) {
+        const struct pending_write *write = &commit->writes[i];
+        if (stored[i])
+            stored[i]->record.last_version = write->version;
+        keeper_count_write(state, write->table, write_batch_bytes(write->table, &write->batch));
+        if (!write->batch.rows)
+            keeper_count_deletes(state, write->table, deletes_until(commit, i));
+    }
+    return STATUS_OK;
+}
+
+/* The mutex is let go meanwhile. */
+static enum status_code make_files_unlocked(struct commit *commit, struct status *status)
+{
+    struct state *state = commit->state;
+    state->room.promised += commit->filed_bytes;
+    pthread_mutex_unlock(&state->mutex);
+    const enum status_code code = make_files(commit, status);
+    catalogue_lock(state);
+    state->room.promised -= commit->filed_bytes;
+    return code;
+}
+
+enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,
+                                     size_t count, struct status *status)
+{
+    if (!state)
+        return STATUS_OK;
+    struct commit commit = {.state = state, .writes = writes, .count = count};
+    for (size_t i = 0; i < count; i++)
+        commit.filed_bytes += filed_bytes_of(&writes[i]);
+    catalogue_lock(state);
+    enum status_code code = admit(&commit, status);
+    if (code == STATUS_OK && commit.filed_bytes > 0)
+        code = make_files_unlocked(&commit, status);
+    const bool had_reserve = host_memory_use_reserve(true);
+    if (code == STATUS_OK)
+        code = log_writes(&commit, status);
+    host_memory_use_reserve(had_reserve);
+    const bool may_be_logged = code == STATUS_OK || state->directory.database.broken;
+    pthread_mutex_unlock(&state->mutex);
+    end_files(&commit, !may_be_logged);
+    return state_report(state, code, status);
+}

@@ -1,0 +1,71 @@
+/* Writing files so that they survive a power cut. A failure of the disk is `unavailable`, with the
+ * cause. Any thread. */
+#ifndef HOTROW_DURABLE_FILES_DISK_H
+#define HOTROW_DURABLE_FILES_DISK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/base/status.h"
+
+#define DISK_DRAFT_SUFFIX ".new"
+#define DISK_BLOCKS_IN_FLIGHT 4
+
+/* Fills `status` with "cannot <action>: " and an errno value's text. */
+enum status_code disk_fail(int error, const char *action, struct status *status);
+
+enum status_code disk_write(int descriptor, uint64_t offset, const void *data, uint64_t bytes,
+                            struct status *status);
+/* Of a file's content, or of the names in a folder. */
+enum status_code disk_sync(int descriptor, struct status *status);
+
+/* A long file on its way to the disk. The log's syncs queue behind whatever waits to be written,
+ * and a cgroup counts it as memory, so little is allowed to. Start with only the descriptor. */
+struct disk_stream {
+    int descriptor;
+    uint64_t unsynced_bytes;
+    uint64_t count;
+    bool in_memory; /* as its file system is */
+    struct disk_stretch {
+        uint64_t offset;
+        uint64_t bytes;
+    } in_flight[DISK_BLOCKS_IN_FLIGHT];
+};
+
+/* The file still needs its last disk_sync(). */
+enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, const void *data,
+                                   uint64_t bytes, struct status *status);
+
+/* Gives a stretch of a file its blocks, where that can be done. Returns an errno value, or 0. */
+int disk_allocate(int descriptor, bool in_memory, uint64_t offset, uint64_t bytes);
+
+/* True on a file system whose files take the daemon's memory. */
+bool disk_is_in_memory(int descriptor);
+/* What the file system of this file or folder has left; INT64_MAX if it does not tell. */
+uint64_t disk_free_bytes(int descriptor);
+/* Fails unless a file of this size fits. Filling the disk in a vain attempt would make other writes
+ * fail too, and on a file system in memory would get the daemon killed. */
+enum status_code disk_check_room(int descriptor, uint64_t bytes, const char *action,
+                                 struct status *status);
+/* What a file takes of the disk; 0 if it is not there. */
+uint64_t disk_file_bytes(int folder, const char *name);
+
+/* Opens a folder, as in openat(). It is made, for the daemon's user alone, if it is not there. */
+enum status_code disk_make_folder(int parent, const char *name, int *folder, struct status *status);
+/* Renames within a folder, replacing what is there, and syncs that. */
+enum status_code disk_rename(int folder, const char *from, const char *to, struct status *status);
+/* Gives `name` this content, at once or not at all, by way of a draft beside it. */
+enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
+                              struct status *status);
+
+/* The same without a sync, for a file whose loss or damage does no harm. */
+enum status_code disk_replace_unsynced(int folder, const char *name, const void *data,
+                                       uint64_t bytes, struct status *status);
+
+/* Calls `visit` with each name in a folder but "." and "..", until that fails. */
+typedef enum status_code disk_visit(void *context, const char *name, struct status *status);
+enum status_code disk_list(int folder, disk_visit *visit, void *context, struct status *status);
+
+void disk_close(int descriptor); /* takes -1 too */
+
+#endif

@@ -1,0 +1,370 @@
+/* Writes are binary. The other values are JSON objects of strings, with numbers in decimal, since
+ * they take all 64 bits. */
+#include "daemon/durable/files/records.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/formats/reading/checksum.h"
+#include "daemon/durable/files/disk.h"
+
+/* Stored checksums depend on both. The second stands for the memory that applying an id takes. */
+#define PIECE_BYTES (UINT64_C(1) << 20)
+#define PIECE_BYTES_AN_ID 64
+
+enum {
+    WRITE_HAS_ROWS = 1,
+    WRITE_HAS_TAGS = 2,
+    WRITE_IS_JUMP = 4,
+    WRITE_IS_FILED = 8,
+};
+
+/* A uint64_t of a record, or with `optional` a struct optional. */
+struct member {
+    const char *name;
+    size_t offset;
+    bool optional;
+    const char *const *words; /* stand for its values */
+};
+
+#define MEMBER(type, field) .name = #field, .offset = offsetof(struct type##_record, field)
+#define OPTION(field)                                                                              \
+    .name = #field, .offset = offsetof(struct table_record, options.field), .optional = true
+
+static const struct member counters_members[] = {
+    {MEMBER(counters, tables)},
+    {MEMBER(counters, last_generation)},
+    {MEMBER(counters, dropped_version)},
+    {0},
+};
+
+static const struct member table_members[] = {
+    {MEMBER(table, generation)},
+    {MEMBER(table, version)},
+    {MEMBER(table, last_version)},
+    {MEMBER(table, dim)},
+    {MEMBER(table, rows)},
+    {MEMBER(table, file)},
+    {MEMBER(table, checksum)},
+    {OPTION(row_type), .words = row_type_names},
+    {OPTION(placement), .words = placement_names},
+    {OPTION(policy), .words = policy_names},
+    {OPTION(cache_rows)},
+    {OPTION(fallback_id)},
+    {0},
+};
+
+static const struct member source_members[] = {
+    {MEMBER(source, generation)},
+    {MEMBER(source, version)},
+    {MEMBER(source, stamp)},
+    {MEMBER(source, checksum)},
+    {MEMBER(source, reading)},
+    {MEMBER(source, refused), .optional = true},
+    {0},
+};
+
+static const struct member leftover_members[] = {
+    {MEMBER(leftover, file)},
+    {MEMBER(leftover, generation)},
+    {MEMBER(leftover, version)},
+    {0},
+};
+
+struct key record_key(enum record_kind kind, const char *name)
+{
+    struct key key = {1 + strlen(name), {kind}};
+    memcpy(key.bytes + 1, name, key.size - 1);
+    return key;
+}
+
+struct key_range record_range(enum record_kind kind)
+{
+    return (struct key_range){record_key(kind, ""), record_key(kind, "\xff")};
+}
+
+static struct key numbered_key(enum record_kind kind, uint64_t first, uint64_t second)
+{
+    const uint64_t numbers[] = {htobe64(first), htobe64(second)};
+    struct key key = {1 + sizeof numbers, {kind}};
+    memcpy(key.bytes + 1, numbers, sizeof numbers);
+    return key;
+}
+
+struct key record_write_key(uint64_t generation, uint64_t version)
+{
+    return numbered_key(RECORD_WRITE, generation, version);
+}
+
+uint64_t record_write_version(const struct key *key)
+{
+    uint64_t version;
+    memcpy(&version, key->bytes + 1 + sizeof(uint64_t), sizeof version);
+    return be64toh(version);
+}
+
+struct key_range record_writes_of(const struct table_record *table)
+{
+    return (struct key_range){record_write_key(table->generation, table->version + 1),
+                              record_write_key(table->generation, table->last_version)};
+}
+
+bool record_needs_write(const struct table_record *table, uint64_t generation, uint64_t version)
+{
+    return generation == table->generation && version > table->version &&
+           version <= table->last_version;
+}
+
+struct key record_leftover_key(uint64_t file, uint64_t generation)
+{
+    return numbered_key(RECORD_LEFTOVER, file, generation);
+}
+
+struct key_range record_leftovers(uint64_t first_file, uint64_t last_file)
+{
+    return (struct key_range){record_leftover_key(first_file, 0),
+                              record_leftover_key(last_file, UINT64_MAX)};
+}
+
+static struct change put(struct key key, const struct member *members, const void *record,
+                         struct record_text *text)
+{
+    char *end = text->text;
+    for (const struct member *member = members; member->name; member++) {
+        const void *field = (const char *)record + member->offset;
+        const struct optional number = member->optional
+                                           ? *(const struct optional *)field
+                                           : (struct optional){true, *(const uint64_t *)field};
+        if (!number.given)
+            continue;
+        end += sprintf(end, "%c\"%s\":", member == members ? '{' : ',', member->name);
+        end += member->words ? sprintf(end, "\"%s\"", member->words[number.value])
+                             : sprintf(end, "\"%" PRIu64 "\"", number.value);
+    }
+    *end++ = '}';
+    return (struct change){key, {{text->text, (uint64_t)(end - text->text)}}};
+}
+
+struct change record_put_counters(const struct counters_record *counters, struct record_text *text)
+{
+    return put(record_key(RECORD_COUNTERS, ""), counters_members, counters, text);
+}
+
+struct change record_put_table(const struct table_record *table, struct record_text *text)
+{
+    return put(record_key(RECORD_TABLE, table->name), table_members, table, text);
+}
+
+struct change record_put_source(const struct source_record *source, struct record_text *text)
+{
+    return put(record_key(RECORD_SOURCE, source->name), source_members, source, text);
+}
+
+struct change record_put_leftover(const struct leftover_record *leftover, struct record_text *text)
+{
+    return put(record_leftover_key(leftover->file, leftover->generation), leftover_members,
+               leftover, text);
+}
+
+static bool parse(const char *text, const char *const *words, uint64_t *number)
+{
+    char *end;
+    if (!words) {
+        *number = strtoull(text, &end, 10);
+        return end > text && *end == '\0';
+    }
+    for (*number = 0; words[*number] && strcmp(words[*number], text) != 0;)
+        ++*number;
+    return words[*number] != NULL;
+}
+
+/* Takes the members out of the object. */
+static enum status_code take(json_t *object, const struct member *member, void *record,
+                             struct status *status)
+{
+    for (; member->name; member++) {
+        const char *text = json_string_value(json_object_get(object, member->name));
+        void *field = (char *)record + member->offset;
+        struct optional number = {.given = text != NULL};
+        if (text ? !parse(text, member->words, &number.value) : !member->optional)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "a record of the log has no %s that this release knows",
+                               member->name);
+        if (member->optional)
+            *(struct optional *)field = number;
+        else
+            *(uint64_t *)field = number.value;
+        if (text)
+            json_object_del(object, member->name);
+    }
+    return STATUS_OK;
+}
+
+/* A member that is left over would be passed over now, and lost when the record is next written. */
+static enum status_code get(struct bytes value, const struct member *members, void *record,
+                            struct status *status)
+{
+    json_t *object = json_loadb(value.data, value.size, 0, NULL);
+    if (!object) /* The text has passed its checksum. */
+        return disk_fail(ENOMEM, "read the log", status);
+    enum status_code code = take(object, members, record, status);
+    if (code == STATUS_OK && json_object_size(object) > 0)
+        code = status_fail(status, STATUS_BAD_FILE,
+                           "a record of the log has \"%.64s\", from a newer release",
+                           json_object_iter_key(json_object_iter(object)));
+    json_decref(object);
+    return code;
+}
+
+static void get_name(const struct key *key, char name[LIMIT_NAME_BYTES + 1])
+{
+    memcpy(name, key->bytes + 1, key->size - 1);
+    name[key->size - 1] = '\0';
+}
+
+enum status_code record_get_counters(struct bytes value, struct counters_record *counters,
+                                     struct status *status)
+{
+    return get(value, counters_members, counters, status);
+}
+
+enum status_code record_get_table(const struct key *key, struct bytes value,
+                                  struct table_record *table, struct status *status)
+{
+    get_name(key, table->name);
+    return get(value, table_members, table, status);
+}
+
+enum status_code record_get_source(const struct key *key, struct bytes value,
+                                   struct source_record *source, struct status *status)
+{
+    get_name(key, source->name);
+    return get(value, source_members, source, status);
+}
+
+enum status_code record_get_leftover(struct bytes value, struct leftover_record *leftover,
+                                     struct status *status)
+{
+    return get(value, leftover_members, leftover, status);
+}
+
+static struct write_header header_of(const struct write_batch *batch)
+{
+    return (struct write_header){(uint32_t)batch->count, (batch->rows ? WRITE_HAS_ROWS : 0) |
+                                                             (batch->tags ? WRITE_HAS_TAGS : 0)};
+}
+
+static struct write_record describe(struct write_header header, const struct table *table)
+{
+    struct write_record write = {
+        .count = header.count,
+        .id_bytes = {sizeof(uint64_t), header.flags & WRITE_HAS_TAGS ? sizeof(uint64_t) : 0,
+                     header.flags & WRITE_HAS_ROWS ? table->host.format.stride : 0},
+        .filed = header.flags & WRITE_IS_FILED};
+    const uint64_t id_bytes =
+        write.id_bytes[WRITE_IDS] + write.id_bytes[WRITE_TAGS] + write.id_bytes[WRITE_ROWS];
+    write.bytes = write.count * id_bytes;
+    write.piece_ids = max_u64(PIECE_BYTES / (id_bytes + PIECE_BYTES_AN_ID), 1);
+    write.pieces = max_u64((write.count + write.piece_ids - 1) / write.piece_ids, 1);
+    return write;
+}
+
+void record_write_parts(const struct table *table, const struct write_batch *batch,
+                        struct bytes parts[WRITE_PARTS])
+{
+    const uint64_t count = batch->count;
+    parts[WRITE_IDS] = (struct bytes){batch->ids, count * sizeof *batch->ids};
+    parts[WRITE_TAGS] = (struct bytes){batch->tags, batch->tags ? count * sizeof *batch->tags : 0};
+    parts[WRITE_ROWS] =
+        (struct bytes){batch->rows, batch->rows ? count * table->host.format.stride : 0};
+}
+
+static uint64_t checksum_of_piece(const struct bytes parts[WRITE_PARTS])
+{
+    uint64_t checksum = 0;
+    for (int part = 0; part < WRITE_PARTS; part++)
+        if (parts[part].size > 0)
+            checksum = checksum_bytes(parts[part].data, parts[part].size, checksum);
+    return checksum;
+}
+
+struct bytes record_checksum_write(const struct table *table, const struct write_batch *batch)
+{
+    const struct write_record write = describe(header_of(batch), table);
+    uint64_t *checksums = malloc(write.pieces * sizeof *checksums);
+    struct bytes whole[WRITE_PARTS];
+    record_write_parts(table, batch, whole);
+    for (uint64_t piece = 0; checksums && piece < write.pieces; piece++) {
+        const uint64_t first = piece * write.piece_ids;
+        const uint64_t count = min_u64(write.piece_ids, write.count - first);
+        struct bytes parts[WRITE_PARTS] = {0};
+        for (int part = 0; part < WRITE_PARTS; part++)
+            if (whole[part].size > 0)
+                parts[part] =
+                    (struct bytes){(const uint8_t *)whole[part].data + first * write.id_bytes[part],
+                                   count * write.id_bytes[part]};
+        checksums[piece] = checksum_of_piece(parts);
+    }
+    return (struct bytes){checksums, write.pieces * sizeof *checksums};
+}
+
+bool record_piece_is_sound(const struct write_record *write, uint64_t piece,
+                           const struct bytes parts[WRITE_PARTS])
+{
+    const uint64_t checksum = checksum_of_piece(parts);
+    return memcmp(write->content + piece * sizeof checksum, &checksum, sizeof checksum) == 0;
+}
+
+struct change record_put_write(const struct table *table, uint64_t version,
+                               const struct write_batch *batch, struct write_header *header)
+{
+    *header = header_of(batch);
+    struct change change = {record_write_key(table->generation, version),
+                            {{header, sizeof *header}}};
+    record_write_parts(table, batch, change.parts + 1);
+    return change;
+}
+
+struct change record_put_filed_write(const struct pending_write *write, struct bytes checksums,
+                                     struct write_header *header)
+{
+    *header = header_of(&write->batch);
+    header->flags |= WRITE_IS_FILED;
+    return (struct change){record_write_key(write->table->generation, write->version),
+                           {{header, sizeof *header}, checksums}};
+}
+
+struct change record_put_jump(uint64_t generation, uint64_t from, uint64_t to, struct jump *jump)
+{
+    *jump = (struct jump){{.flags = WRITE_IS_JUMP}, from};
+    return (struct change){record_write_key(generation, to), {{jump, sizeof *jump}}};
+}
+
+bool record_get_jump(struct bytes value, uint64_t *from)
+{
+    struct jump jump;
+    if (value.size != sizeof jump)
+        return false;
+    memcpy(&jump, value.data, sizeof jump);
+    *from = jump.from;
+    return jump.header.count == 0 && jump.header.flags == WRITE_IS_JUMP;
+}
+
+enum status_code record_get_write(struct bytes value, const struct table *table,
+                                  struct write_record *write, struct status *status)
+{
+    struct write_header header = {0};
+    memcpy(&header, value.data, min_u64(value.size, sizeof header));
+    *write = describe(header, table);
+    if ((header.flags & ~(uint32_t)(WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED)) != 0 ||
+        value.size !=
+            sizeof header + (write->filed ? write->pieces * sizeof(uint64_t) : write->bytes))
+        return status_fail(status, STATUS_BAD_FILE, "the log has a write of another shape");
+    write->content = (const uint8_t *)value.data + sizeof header;
+    return STATUS_OK;
+}

@@ -1,0 +1,140 @@
+/* Applies a table's log to its checkpoint. A write goes in pieces, so that a start needs little
+ * more memory than the tables, however large the writes were. Its ids are distinct, so the pieces
+ * add up to it. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/durable/catalogue.h"
+#include "daemon/durable/files/write_file.h"
+
+struct replay {
+    struct state *state;
+    struct table *table;
+    uint64_t writes;  /* so far */
+    uint64_t version; /* that the write makes */
+    struct write_record write;
+    struct file file; /* if it has one */
+};
+
+static enum status_code check_ids(const struct table *table, const struct write_batch *batch,
+                                  struct status *status)
+{
+    const uint64_t end = table->host.sparse ? (uint64_t)ID_PADDING : table->host.row_count;
+    for (uint64_t i = 0; i < batch->count; i++)
+        if (batch->ids[i] >= end)
+            return status_fail(status, STATUS_BAD_FILE, "the log has a write outside the table");
+    return STATUS_OK;
+}
+
+static enum status_code read_piece(const struct replay *replay, uint64_t piece, struct lease *lease,
+                                   struct write_batch *batch, struct status *status)
+{
+    const struct write_record *write = &replay->write;
+    const uint64_t first = piece * write->piece_ids;
+    const uint64_t count = min_u64(write->piece_ids, write->count - first);
+    struct bytes parts[WRITE_PARTS] = {0};
+    uint64_t start = 0;
+    for (int part = 0; part < WRITE_PARTS; start += write->count * write->id_bytes[part++]) {
+        if (write->id_bytes[part] == 0)
+            continue;
+        const uint64_t offset = start + first * write->id_bytes[part];
+        const uint64_t bytes = count * write->id_bytes[part];
+        void *data = lease_take(lease, MEMORY_PINNED, bytes, status);
+        if (!data)
+            return status->code;
+        if (write->filed)
+            TRY(file_read(&replay->file, offset, bytes, data, status));
+        else
+            memcpy(data, write->content + offset, bytes);
+        parts[part] = (struct bytes){data, bytes};
+    }
+    if (write->filed && !record_piece_is_sound(write, piece, parts))
+        return status_fail(status, STATUS_BAD_FILE, "it is damaged: it fails its checksum");
+    *batch = (struct write_batch){.ids = parts[WRITE_IDS].data,
+                                  .count = count,
+                                  .rows = parts[WRITE_ROWS].data,
+                                  .tags = parts[WRITE_TAGS].data,
+                                  .unserved = true};
+    return STATUS_OK;
+}
+
+static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
+                                    struct lease *lease, struct status *status)
+{
+    struct state *state = replay->state;
+    struct write_batch batch = {0};
+    TRY(read_piece(replay, piece, lease, &batch, status));
+    TRY(check_ids(replay->table, &batch, status));
+    if (!batch.rows)
+        keeper_count_deletes(state, replay->table, batch.count);
+    replay->table->version = replay->version - 1;
+    return write_apply(state->store, state->stream, replay->table, &batch, status);
+}
+
+static enum status_code apply_pieces(const struct replay *replay, struct status *status)
+{
+    struct lease lease = {.scratch = &replay->state->store->scratch};
+    enum status_code code = STATUS_OK;
+    for (uint64_t piece = 0; piece < replay->write.pieces && code == STATUS_OK; piece++) {
+        code = apply_piece(replay, piece, &lease, status);
+        lease_end(&lease);
+    }
+    return code;
+}
+
+static enum status_code apply_file(struct replay *replay, struct status *status)
+{
+    const uint64_t generation = replay->table->generation;
+    enum status_code code = write_file_open(&replay->state->directory, generation, replay->version,
+                                            replay->write.bytes, &replay->file, status);
+    if (code == STATUS_OK) {
+        code = apply_pieces(replay, status);
+        file_close(&replay->file);
+    }
+    if (code == STATUS_OK)
+        return STATUS_OK;
+    return status_prefix(status, "file \"" DIRECTORY_WRITES "/%s\": ",
+                         directory_write_name(generation, replay->version).text);
+}
+
+static enum status_code refuse_gap(const struct table *table, struct status *status)
+{
+    return status_fail(status, STATUS_BAD_FILE,
+                       "the log is damaged: it lacks the write of version %" PRIu64,
+                       table->version + 1);
+}
+
+static enum status_code replay_write(void *context, const struct key *key, struct bytes value,
+                                     struct status *status)
+{
+    struct replay *replay = context;
+    replay->version = record_write_version(key);
+    uint64_t from;
+    if (record_get_jump(value, &from)) {
+        if (from != replay->table->version)
+            return refuse_gap(replay->table, status);
+        replay->table->version = replay->version;
+        return STATUS_OK;
+    }
+    if (replay->version != replay->table->version + 1)
+        return refuse_gap(replay->table, status);
+    TRY(record_get_write(value, replay->table, &replay->write, status));
+    TRY(replay->write.filed ? apply_file(replay, status) : apply_pieces(replay, status));
+    keeper_count_write(replay->state, replay->table, replay->write.bytes);
+    replay->writes++;
+    return STATUS_OK;
+}
+
+enum status_code replay_log(struct state *state, const struct table_record *record,
+                            struct table *table, uint64_t *writes, struct status *status)
+{
+    struct replay replay = {.state = state, .table = table};
+    const struct key_range range = record_writes_of(record);
+    table->generation = record->generation;
+    table->version = record->version;
+    TRY(database_read(&state->directory.database, &range, replay_write, &replay, status));
+    *writes = replay.writes;
+    if (table->version != record->last_version)
+        return refuse_gap(table, status);
+    return replay.writes > 0 ? write_trim(state->store, state->stream, table, status) : STATUS_OK;
+}

@@ -1,0 +1,175 @@
+#include "daemon/engine/admin/swap.h"
+
+#include <stdlib.h>
+
+#include "daemon/engine/cache/warm.h"
+#include "daemon/engine/write/carry.h"
+
+/* So little is caught up with while writes are paused. */
+#define SHORT_BACKLOG_BYTES (UINT64_C(256) << 10)
+
+/* A temporary table is not stored. */
+static struct state *state_for(const struct lane *lane, const struct table *table)
+{
+    return table_is_temporary(table) ? NULL : lane->context->state;
+}
+
+/* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
+static uint64_t room_beside_old(const struct building *building, uint64_t hot)
+{
+    const uint64_t lines = building->table->shown_cache_rows;
+    if (building->table->options.cache_rows.given || building->old->options.cache_rows.given)
+        return hot;
+    return min_u64(hot, max_u64(lines - min_u64(hot, lines), hot / 2));
+}
+
+enum status_code swap_commit(struct lane *lane, struct building *building, struct table_info *info,
+                             struct status *status)
+{
+    struct table *table = building->table;
+    struct hot_ids hot = {0};
+    if (building->old && table->cached) {
+        hot = warm_list(lane, building->old, table);
+        warm_cache(lane, table, (struct hot_ids){hot.ids, room_beside_old(building, hot.count)});
+    }
+    const enum status_code code = build_commit(lane->store, building, info, status);
+    /* A shared cache has now got the old table's lines, or has shrunk by as many. */
+    if (code == STATUS_OK && !table->options.cache_rows.given)
+        warm_cache(lane, table, hot);
+    free(hot.ids);
+    return code;
+}
+
+static void finish(struct lane *lane, struct building *building, struct new_table *made)
+{
+    state_end_draft(lane->context->state, &made->draft);
+    build_end(building);
+}
+
+static enum status_code prepare(struct lane *lane, const struct build *build,
+                                struct building *building, struct new_table *made,
+                                struct status *status)
+{
+    TRY(build_begin(lane->store, lane->stream, build, building, status));
+    made->table = building->table;
+    enum status_code code = STATUS_OK;
+    if (build->file)
+        code = state_write_draft(state_for(lane, made->table), made->table, &made->draft, status);
+    if (code != STATUS_OK) {
+        build_abandon(lane->store, building);
+        finish(lane, building, made);
+    }
+    return code;
+}
+
+struct swap {
+    struct lane *lane;
+    const struct swap_steps *steps;
+    struct carry *carry;
+    struct building building;
+    struct new_table made;
+};
+
+static enum status_code catch_up(struct swap *swap, struct status *status)
+{
+    struct table *table = swap->made.table;
+    if (table->generation == 0 && carry_backlog(swap->carry) > 0) {
+        store_give_generation(swap->lane->store, table);
+        state_log_onto_draft(swap->lane->context->state, table, &swap->made.draft);
+    }
+    return carry_apply(swap->lane, swap->carry, table, status);
+}
+
+/* Stops once it gains no more on the writers, who then have to wait for the rest. */
+static enum status_code catch_up_ahead(struct swap *swap, struct status *status)
+{
+    uint64_t backlog = carry_backlog(swap->carry);
+    for (uint64_t before = UINT64_MAX; backlog > SHORT_BACKLOG_BYTES && backlog < before;) {
+        TRY(catch_up(swap, status));
+        before = backlog;
+        backlog = carry_backlog(swap->carry);
+    }
+    return STATUS_OK;
+}
+
+static enum status_code catch_up_wholly(void *context, struct status *status)
+{
+    struct swap *swap = context;
+    struct table *table = swap->made.table;
+    TRY(catch_up(swap, status));
+    swap->made.draft.last_version = table->version;
+    store_stamp(swap->lane->store, table, swap->building.old);
+    return STATUS_OK;
+}
+
+static enum status_code record(void *context, struct status *status)
+{
+    const struct swap *swap = context;
+    const struct swap_steps *steps = swap->steps;
+    if (steps)
+        TRY(steps->switching(steps->context, swap->made.draft.last_version > 0, status));
+    return state_commit_tables(state_for(swap->lane, swap->made.table), &swap->made, 1,
+                               steps ? steps->source : NULL, status);
+}
+
+enum status_code swap_in(struct lane *lane, const struct build *build,
+                         const struct swap_steps *steps, struct carry *carry,
+                         struct table_info *info, struct status *status)
+{
+    struct swap swap = {
+        .lane = lane, .steps = steps, .carry = build->owner == OWNER_PUBLIC ? carry : NULL};
+    TRY(prepare(lane, build, &swap.building, &swap.made, status));
+    swap.building.catch_up = swap.carry ? catch_up_wholly : NULL;
+    swap.building.record = record;
+    swap.building.context = &swap;
+    enum status_code code = steps ? steps->built(steps->context, status) : STATUS_OK;
+    if (code == STATUS_OK && swap.carry)
+        code = catch_up_ahead(&swap, status);
+    if (code == STATUS_OK)
+        code = swap_commit(lane, &swap.building, info, status);
+    else
+        build_abandon(lane->store, &swap.building);
+    finish(lane, &swap.building, &swap.made);
+    return code;
+}
+
+/* They replace none, so nothing can fail once they are stored. */
+static enum status_code commit_all(struct lane *lane, struct building *buildings,
+                                   const struct new_table *made, size_t count,
+                                   struct table_info *infos, struct status *status)
+{
+    struct store *store = lane->store;
+    store_pause_writes(store);
+    for (size_t i = 0; i < count; i++)
+        store_stamp(store, made[i].table, NULL);
+    const enum status_code code =
+        state_commit_tables(state_for(lane, made->table), made, count, NULL, status);
+    for (size_t i = 0; i < count && code == STATUS_OK; i++) {
+        store_settle(store, &buildings[i].claim, made[i].table, NULL);
+        table_describe(made[i].table, &infos[i]);
+    }
+    store_resume_writes(store);
+    return code;
+}
+
+enum status_code swap_in_all(struct lane *lane, const struct build *builds, size_t count,
+                             struct table_info *infos, struct status *status)
+{
+    struct building *buildings = calloc(count, sizeof *buildings + sizeof(struct new_table));
+    if (!buildings)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu tables", count);
+    struct new_table *made = (struct new_table *)(buildings + count);
+    size_t ready = 0;
+    while (ready < count &&
+           prepare(lane, &builds[ready], &buildings[ready], &made[ready], status) == STATUS_OK)
+        ready++;
+    const enum status_code code =
+        ready < count ? status->code : commit_all(lane, buildings, made, count, infos, status);
+    for (size_t i = 0; i < ready; i++) {
+        if (code != STATUS_OK)
+            build_abandon(lane->store, &buildings[i]);
+        finish(lane, &buildings[i], &made[i]);
+    }
+    free(buildings);
+    return code;
+}

@@ -1,0 +1,575 @@
+#include "daemon/engine/cache/pipeline.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "daemon/engine/bulk.h"
+#include "daemon/engine/cache/fetch.h"
+
+/* Kernels read this many misses' row numbers from host memory sooner than a copy would start. */
+#define FEW_MISSES 256
+/* Earlier groups may keep this much staging while the next one is filled. */
+#define KEPT_STAGING_BYTES (UINT64_C(32) << 20)
+
+/* The features that share one cache, or those that are resident. */
+struct group {
+    struct cache *cache;
+    struct feature **features;
+    uint32_t feature_count;
+    uint32_t first_table; /* among the hold's */
+    uint64_t fetched;
+
+    struct key_source *sources;
+    struct unique_job unique;
+    uint64_t *locations;
+    struct probe_job probe;
+    struct fetch fetch;
+    struct admit_job admit;
+    uint64_t *device_rows;
+    uint32_t *step_misses; /* how many each step's probe listed */
+};
+
+/* All groups go through a stage together, so that there are as few waits as with one. */
+struct run {
+    struct pipeline *pipeline;
+    struct lane *lane;
+    struct feature **features;
+    uint32_t feature_count;
+    struct group *groups;
+    struct group *end;
+    struct lease work;
+    struct lease staging;
+    uint32_t step_keys; /* 0 if all keys go through a stage at once */
+    bool shares_caches;
+    bool yields;  /* it lets others at the caches between its stages */
+    bool entered; /* it holds `probing` */
+    bool reserving;
+    uint64_t probed_ns;
+    uint64_t conflicts;
+    uint32_t *no_lines; /* a step's worth of LINE_NONE */
+
+    /* For each of the hold's tables. */
+    struct table_view *views;
+    struct table_view *device_views;
+    _Atomic uint32_t *missing;
+    struct tally *totals; /* of the steps' probes */
+};
+
+/* Takes arrays one after another, and remembers a failure. */
+struct taker {
+    struct status *status;
+    bool failed;
+};
+
+static void *take(struct taker *taker, struct lease *lease, enum memory_kind kind, uint64_t count,
+                  size_t size)
+{
+    void *memory = taker->failed ? NULL : lease_take(lease, kind, count * size, taker->status);
+    taker->failed = !memory;
+    return memory;
+}
+
+static struct keys take_keys(struct taker *taker, struct lease *ids, struct lease *tables,
+                             uint32_t count)
+{
+    return (struct keys){.ids = take(taker, ids, MEMORY_DEVICE, count, sizeof(uint64_t)),
+                         .tables = take(taker, tables, MEMORY_DEVICE, count, sizeof(uint16_t)),
+                         .capacity = count};
+}
+
+static void allocate_group(struct run *run, struct group *group, struct taker *taker)
+{
+    struct lease *keep = run->pipeline->keep;
+    struct lease *work = &run->work;
+    uint32_t keys = 0;
+    for (uint32_t i = 0; i < group->feature_count; i++)
+        keys += group->features[i]->gather.ids.count;
+    const uint32_t misses = group->cache ? keys : 0;
+    const uint32_t at_once = run->step_keys ? (uint32_t)min_u64(misses, run->step_keys) : misses;
+
+    group->sources = take(taker, work, MEMORY_PINNED, group->feature_count, sizeof *group->sources);
+    group->locations = take(taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
+    group->unique = (struct unique_job){
+        .keys = take_keys(taker, keep, work, keys),
+        .unique = take_keys(taker, work, keep, keys),
+        .inverse = take(taker, work, MEMORY_DEVICE, keys, sizeof(uint32_t)),
+        .scratch = take(taker, work, MEMORY_DEVICE, unique_scratch_words(keys), sizeof(uint32_t)),
+    };
+    group->unique.unique.count = take(taker, keep, MEMORY_DEVICE, 1, sizeof(uint32_t));
+    group->probe = (struct probe_job){
+        .tables = run->device_views,
+        .keys = group->unique.unique,
+        .locations = take(taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t)),
+        .misses = take(taker, work, MEMORY_DEVICE, misses, sizeof(struct miss)),
+        .host_misses = take(taker, work, MEMORY_PINNED, at_once, sizeof(struct miss)),
+        .miss_count = take(taker, work, MEMORY_DEVICE, 1, sizeof(uint32_t)),
+    };
+    group->fetch.rows = take(taker, work, MEMORY_PINNED, at_once, sizeof(uint64_t));
+    group->device_rows = take(taker, work, MEMORY_DEVICE, at_once, sizeof(uint64_t));
+    group->admit.reserved = take(taker, work, MEMORY_DEVICE, at_once, sizeof(uint32_t));
+    if (run->step_keys)
+        group->step_misses =
+            take(taker, work, MEMORY_PINNED, divide_up(keys, run->step_keys), sizeof(uint32_t));
+}
+
+/* Numbers the group's tables and features after those of earlier groups, so that one set of tallies
+ * serves them all. Equal tables are neighbours. A prefetch keeps a copy of its offsets. */
+static void describe(struct run *run, struct group *group, int64_t **kept_offsets)
+{
+    struct hold *hold = &run->pipeline->hold;
+    uint32_t first = 0;
+    group->first_table = hold->table_count;
+    for (uint32_t i = 0; i < group->feature_count; i++) {
+        const struct feature *feature = group->features[i];
+        const struct gather_feature *gather = &feature->gather;
+        if (i == 0 || feature->table != group->features[i - 1]->table) {
+            run->views[hold->table_count] = gather->table;
+            run->missing[hold->table_count] = 0;
+            hold->tables[hold->table_count++] = feature->table;
+        }
+        group->sources[i] = (struct key_source){
+            .ids = gather->ids,
+            .offsets = gather->loose_ends ? (struct integers){0} : gather->offsets,
+            .id_count = gather->table.id_count,
+            .first = first,
+            .table = (uint16_t)(hold->table_count - 1),
+            .tally = (uint16_t)(group->features + i - run->features),
+        };
+        first += gather->ids.count;
+        if (*kept_offsets && group->sources[i].offsets.count > 0) {
+            group->sources[i].kept_offsets = *kept_offsets;
+            *kept_offsets += gather->offsets.count;
+        }
+    }
+    group->probe.table_count = hold->table_count;
+}
+
+/* All that the stages need is taken first, so that none fails with lines half admitted. */
+static enum status_code prepare(struct run *run, struct status *status)
+{
+    struct taker taker = {status, false};
+    const uint32_t most_tables = run->feature_count;
+    uint64_t offsets = 0;
+    for (uint32_t i = 0; run->pipeline->prefetch && i < run->feature_count; i++)
+        offsets += run->features[i]->gather.offsets.count;
+    int64_t *kept_offsets =
+        offsets > 0 ? take(&taker, run->pipeline->keep, MEMORY_DEVICE, offsets, sizeof(int64_t))
+                    : NULL;
+    run->views = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->views);
+    run->device_views = take(&taker, &run->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
+    run->missing = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
+    if (run->step_keys) {
+        run->totals = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
+        run->no_lines = take(&taker, &run->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
+    }
+    for (struct group *group = run->groups; group < run->end; group++)
+        allocate_group(run, group, &taker);
+    if (taker.failed)
+        return status->code;
+    for (struct group *group = run->groups; group < run->end; group++)
+        describe(run, group, &kept_offsets);
+    return STATUS_OK;
+}
+
+/* Lookups keep the caches from the probe to the end. A run that yields takes them for each stage,
+ * once its stream has caught up. */
+static enum status_code enter_stage(struct run *run, struct status *status)
+{
+    struct lane *lane = run->lane;
+    if (!run->shares_caches || run->entered)
+        return STATUS_OK;
+    if (run->yields)
+        TRY(lane->ops->wait(lane->stream, status));
+    caches_begin_probing(&lane->store->caches);
+    run->entered = true;
+    return STATUS_OK;
+}
+
+static void leave_stage(struct run *run, bool last)
+{
+    if (run->entered && (last || run->yields)) {
+        caches_end_probing(&run->lane->store->caches);
+        run->entered = false;
+    }
+}
+
+static enum status_code collect(struct run *run, uint32_t tallies, struct status *status)
+{
+    struct lane *lane = run->lane;
+    const struct hold *hold = &run->pipeline->hold;
+    TRY(lane->ops->collect(lane->stream, lane->tallies, tallies, status));
+    leave_stage(run, false);
+    for (uint32_t i = 0; i < hold->table_count; i++) {
+        table_count(hold->tables[i], COUNTER_LOCKED, lane->tallies[i].locked);
+        table_count(hold->tables[i], COUNTER_EVICTIONS, lane->tallies[i].evictions);
+        table_count(hold->tables[i], COUNTER_CONFLICTS, lane->tallies[i].conflicts);
+        run->conflicts += lane->tallies[i].conflicts;
+    }
+    return STATUS_OK;
+}
+
+static void find_keys(struct run *run)
+{
+    struct lane *lane = run->lane;
+    const struct hold *hold = &run->pipeline->hold;
+    const struct cache_ops *stages = lane->ops->cache;
+    lane->ops->copy(lane->stream, run->device_views, run->views,
+                    hold->table_count * sizeof *run->views);
+    for (struct group *group = run->groups; group < run->end; group++) {
+        stages->linearise(lane->stream, group->sources, group->feature_count, group->unique.keys,
+                          group->locations);
+        stages->unique(lane->stream, &group->unique);
+    }
+}
+
+/* Has the group's probe lock its hits, for the hold to release. */
+static struct hold_part *begin_holding(struct run *run, struct group *group)
+{
+    struct hold *hold = &run->pipeline->hold;
+    group->probe.locks = cache_use_locks(group->cache);
+    hold->parts[hold->part_count] = (struct hold_part){
+        group->features[0]->table, group->cache->epoch, group->probe.keys, group->probe.locations};
+    return &hold->parts[hold->part_count++];
+}
+
+static enum status_code probe(struct run *run, struct status *status)
+{
+    struct lane *lane = run->lane;
+    uint32_t cached_keys = 0;
+    TRY(enter_stage(run, status));
+    for (struct group *group = run->groups; group < run->end; group++) {
+        if (group->cache)
+            cached_keys += begin_holding(run, group)->keys.capacity;
+        lane->ops->cache->probe(lane->stream, &group->probe);
+    }
+    fetch_expect(lane, cached_keys);
+    return collect(run, run->feature_count, status);
+}
+
+static void save_locations(const struct run *run, const struct group *group)
+{
+    for (uint32_t i = 0; i < group->feature_count; i++) {
+        struct feature *feature = group->features[i];
+        const struct key_source *source = &group->sources[i];
+        feature->tally = run->lane->tallies[source->tally];
+        feature->gather.ids.data = group->unique.keys.ids + source->first;
+        feature->gather.ids.size = sizeof(uint64_t);
+        if (source->kept_offsets) {
+            feature->gather.offsets.data = source->kept_offsets;
+            feature->gather.offsets.size = sizeof(int64_t);
+        }
+        feature->gather.locations = group->locations + source->first;
+        feature->located_version = feature->table->version;
+        feature->located_renumberings = feature->table->host.renumberings;
+        feature->located_epoch = group->cache ? group->cache->epoch : 0;
+    }
+}
+
+/* From the probe's tallies. */
+static uint32_t misses_of(const struct run *run, const struct group *group)
+{
+    uint32_t misses = 0;
+    for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
+        misses += run->lane->tallies[i].misses;
+    return misses;
+}
+
+static uint32_t missing_of(const struct run *run, const struct group *group)
+{
+    uint32_t missing = 0;
+    for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
+        missing += run->missing[i];
+    return missing;
+}
+
+/* Finds the rows of the misses that the host has been given. */
+static void find_rows(struct run *run, struct group *group, uint32_t misses)
+{
+    struct pipeline *pipeline = run->pipeline;
+    const uint32_t missing_before = missing_of(run, group);
+    group->fetch.cache = group->cache;
+    group->fetch.tables = pipeline->hold.tables;
+    group->fetch.misses = group->probe.host_misses;
+    group->fetch.missing = run->missing;
+    group->fetch.count = misses;
+    fetch_find(run->lane, &group->fetch, group->first_table, group->probe.table_count);
+    group->fetched = misses - (missing_of(run, group) - missing_before);
+}
+
+/* `tallies` are those of its probe, and the rows of all its misses have been looked for. */
+static void count_keys(struct run *run, const struct group *group, const struct tally *tallies)
+{
+    struct pipeline *pipeline = run->pipeline;
+    for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
+        const uint32_t fetched = tallies[i].misses - run->missing[i];
+        table_count(pipeline->hold.tables[i], COUNTER_FETCHED, fetched);
+        if (pipeline->prefetch)
+            table_count(pipeline->hold.tables[i], COUNTER_UNIQUE, tallies[i].found + fetched);
+        pipeline->unique += tallies[i].found + fetched;
+        pipeline->fetched += fetched;
+    }
+}
+
+static void plan_admission(struct run *run, struct group *group)
+{
+    const uint32_t count = group->fetch.count;
+    const bool copied = group->fetch.rows && count > FEW_MISSES;
+    if (copied)
+        run->lane->ops->copy(run->lane->stream, group->device_rows, group->fetch.rows,
+                             count * sizeof(uint64_t));
+    group->admit = (struct admit_job){
+        .tables = group->probe.tables,
+        .table_count = group->probe.table_count,
+        .misses = group->probe.misses,
+        .host_rows = copied ? group->device_rows : group->fetch.rows,
+        .count = count,
+        .reserved = group->admit.reserved,
+        .locations = group->probe.locations,
+        .location_count = group->probe.keys.capacity,
+    };
+}
+
+static void reserve(struct run *run, struct group *group)
+{
+    group->admit.lines = cache_lines(group->cache);
+    /* Ids that have no row must not age the cache. */
+    if (group->fetched > 0)
+        group->cache->hand += min_u64(group->admit.count, group->cache->line_count);
+    run->lane->ops->cache->reserve(run->lane->stream, &group->admit);
+    run->reserving = true;
+}
+
+/* A run that yields lets others in again. Meanwhile the workers are gathering its first rows. */
+static enum status_code finish_reserving(void *context, struct status *status)
+{
+    struct run *run = context;
+    if (run->reserving && run->yields)
+        TRY(run->lane->ops->wait(run->lane->stream, status));
+    run->reserving = false;
+    leave_stage(run, false);
+    return STATUS_OK;
+}
+
+static enum status_code fill(struct run *run, struct group *group, struct status *status)
+{
+    if (run->staging.bytes > KEPT_STAGING_BYTES) {
+        TRY(run->lane->ops->wait(run->lane->stream, status));
+        lease_end(&run->staging);
+    }
+    group->fetch.before_fill = finish_reserving;
+    group->fetch.context = run;
+    return fetch_fill(run->lane, &group->fetch, &group->admit, &run->staging, status);
+}
+
+static enum status_code admit(struct run *run, struct group *first, const struct group *end,
+                              struct status *status)
+{
+    struct lane *lane = run->lane;
+    TRY(enter_stage(run, status));
+    for (struct group *group = first; group < end; group++)
+        if (group->admit.count > 0)
+            reserve(run, group);
+    for (struct group *group = first; group < end; group++)
+        if (group->fetched > 0)
+            TRY(fill(run, group, status));
+    TRY(finish_reserving(run, status));
+    TRY(enter_stage(run, status));
+    for (struct group *group = first; group < end; group++)
+        if (group->admit.count > 0)
+            lane->ops->cache->publish(lane->stream, &group->admit);
+    return STATUS_OK;
+}
+
+static enum status_code locate_at_once(struct run *run, struct status *status)
+{
+    bool missed = false;
+    TRY(probe(run, status));
+    run->probed_ns = clock_ns();
+    for (struct group *group = run->groups; group < run->end; group++) {
+        save_locations(run, group);
+        find_rows(run, group, misses_of(run, group));
+        count_keys(run, group, run->lane->tallies);
+        plan_admission(run, group);
+        missed |= group->admit.count > 0;
+    }
+    return missed ? admit(run, run->groups, run->end, status) : STATUS_OK;
+}
+
+/* The group with only one step's share of its distinct keys, whose number is its capacity. */
+static struct group step_of(const struct run *run, const struct group *group, uint32_t first)
+{
+    const struct keys all = group->probe.keys;
+    struct group step = *group;
+    step.probe.keys =
+        (struct keys){.ids = all.ids + first,
+                      .tables = all.tables + first,
+                      .capacity = (uint32_t)min_u64(run->step_keys, all.capacity - first)};
+    step.probe.locations += first;
+    step.probe.misses = group->cache ? group->probe.misses + first : NULL;
+    step.step_misses += first / run->step_keys;
+    return step;
+}
+
+static enum status_code probe_in_steps(struct run *run, struct group *group, struct status *status)
+{
+    struct lane *lane = run->lane;
+    struct keys *keys = &group->probe.keys;
+    lane->ops->copy(lane->stream, &keys->capacity, keys->count, sizeof keys->capacity);
+    TRY(lane->ops->wait(lane->stream, status));
+    keys->count = NULL;
+    struct hold_part *part = group->cache ? begin_holding(run, group) : &(struct hold_part){0};
+    part->keys.capacity = 0;
+    for (uint32_t first = 0; first < keys->capacity; first += run->step_keys) {
+        struct group step = step_of(run, group, first);
+        step.probe.host_misses = NULL;
+        TRY(enter_stage(run, status));
+        lane->ops->cache->probe(lane->stream, &step.probe);
+        part->keys.capacity += step.probe.keys.capacity;
+        TRY(collect(run, run->pipeline->hold.table_count, status));
+        *step.step_misses = misses_of(run, group);
+        for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
+            run->totals[i].found += lane->tallies[i].found;
+            run->totals[i].misses += lane->tallies[i].misses;
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Publishes misses at their host rows. That touches no line, so it needs no turn at the caches. */
+static void leave_on_host(struct run *run, struct group *step)
+{
+    step->admit.reserved = run->no_lines;
+    run->lane->ops->cache->publish(run->lane->stream, &step->admit);
+}
+
+/* Once the hand has been round the cache, every line that the batch can have is its own. */
+static enum status_code admit_in_steps(struct run *run, struct group *group, struct status *status)
+{
+    struct lane *lane = run->lane;
+    uint64_t dealt = 0;
+    for (uint32_t first = 0; first < group->probe.keys.capacity; first += run->step_keys) {
+        struct group step = step_of(run, group, first);
+        const uint32_t misses = *step.step_misses;
+        if (misses == 0)
+            continue;
+        lane->ops->copy(lane->stream, step.probe.host_misses, step.probe.misses,
+                        misses * sizeof(struct miss));
+        TRY(lane->ops->wait(lane->stream, status));
+        find_rows(run, &step, misses);
+        plan_admission(run, &step);
+        if (dealt < group->cache->line_count)
+            TRY(admit(run, &step, &step + 1, status));
+        else
+            leave_on_host(run, &step);
+        TRY(collect(run, run->pipeline->hold.table_count, status));
+        lease_end(&run->staging);
+        dealt += step.fetched > 0 ? misses : 0;
+    }
+    count_keys(run, group, run->totals);
+    return STATUS_OK;
+}
+
+/* All hits are locked before any miss is admitted, so that the batch evicts none of its own rows.
+ */
+static enum status_code locate_in_steps(struct run *run, struct status *status)
+{
+    memset(run->totals, 0, run->feature_count * sizeof *run->totals);
+    memset(run->no_lines, 0xff, run->step_keys * sizeof *run->no_lines);
+    TRY(collect(run, run->feature_count, status));
+    for (struct group *group = run->groups; group < run->end; group++)
+        save_locations(run, group);
+    for (struct group *group = run->groups; group < run->end; group++)
+        TRY(probe_in_steps(run, group, status));
+    run->probed_ns = clock_ns();
+    for (struct group *group = run->groups; group < run->end; group++)
+        TRY(admit_in_steps(run, group, status));
+    return STATUS_OK;
+}
+
+static enum status_code run_stages(struct run *run, struct status *status)
+{
+    struct lane *lane = run->lane;
+    const uint64_t start_ns = clock_ns();
+    TRY(prepare(run, status));
+    find_keys(run);
+    TRY((run->step_keys ? locate_in_steps : locate_at_once)(run, status));
+    const uint64_t fetched_ns = clock_ns();
+    for (struct group *group = run->groups; group < run->end; group++) {
+        const struct expand_job expand = {group->unique.inverse, group->probe.locations,
+                                          group->locations, group->unique.keys.capacity};
+        lane->ops->cache->expand(lane->stream, &expand);
+    }
+    TRY(collect(run, run->pipeline->hold.table_count, status));
+    for (uint32_t i = 0; i < run->feature_count; i++)
+        run->features[i]->host_share =
+            (float)run->conflicts / (float)max_u64(run->pipeline->unique, 1);
+    lane->context->probe_ns += run->probed_ns - start_ns;
+    lane->context->fetch_ns += fetched_ns - run->probed_ns;
+    lane->context->finish_ns += clock_ns() - fetched_ns;
+    return STATUS_OK;
+}
+
+static int compare_features(const void *left, const void *right)
+{
+    const struct table *a = (*(struct feature *const *)left)->table;
+    const struct table *b = (*(struct feature *const *)right)->table;
+    if (a->cache != b->cache)
+        return (uintptr_t)a->cache < (uintptr_t)b->cache ? -1 : 1;
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+/* False without memory. */
+static bool form_groups(struct run *run)
+{
+    struct feature **features = run->features;
+    uint32_t count = 1;
+    qsort(features, run->feature_count, sizeof(struct feature *), compare_features);
+    for (uint32_t i = 1; i < run->feature_count; i++)
+        count += features[i]->table->cache != features[i - 1]->table->cache;
+    run->groups = run->end = malloc(count * sizeof *run->groups);
+    for (uint32_t i = 0; run->groups && i < run->feature_count; i++) {
+        struct cache *cache = features[i]->table->cache;
+        if (i == 0 || cache != run->end[-1].cache)
+            *run->end++ = (struct group){.cache = cache, .features = features + i};
+        run->end[-1].feature_count++;
+        run->shares_caches |= cache && !run->pipeline->alone;
+    }
+    return run->groups != NULL;
+}
+
+/* Hardly more than the batch has, since a step's arrays are sized by it; and never 0. */
+static uint32_t step_keys_of(const struct run *run)
+{
+    uint64_t keys = 1;
+    for (uint32_t i = 0; i < run->feature_count; i++)
+        keys += run->features[i]->gather.ids.count;
+    return (uint32_t)min_u64(keys, bulk_step_keys(run->lane));
+}
+
+enum status_code pipeline_run(struct pipeline *pipeline, struct feature **features, uint32_t count,
+                              struct status *status)
+{
+    struct run run = {.pipeline = pipeline,
+                      .lane = pipeline->lane,
+                      .features = features,
+                      .feature_count = count,
+                      .work = {.scratch = pipeline->keep->scratch},
+                      .staging = {.scratch = pipeline->keep->scratch}};
+    if (count == 0)
+        return STATUS_OK;
+    pipeline->hold.tables = calloc(count, sizeof(struct table *));
+    pipeline->hold.parts = calloc(count, sizeof *pipeline->hold.parts);
+    if (!pipeline->hold.tables || !pipeline->hold.parts || !form_groups(&run))
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "cannot allocate the list of locked lines");
+    if (run.lane->role->bulk && run.shares_caches)
+        run.step_keys = step_keys_of(&run);
+    run.yields = pipeline->prefetch || run.step_keys > 0;
+    const enum status_code code = run_stages(&run, status);
+    leave_stage(&run, true);
+    lease_end(&run.staging);
+    lease_end(&run.work);
+    free(run.groups);
+    return code;
+}

@@ -1,0 +1,72 @@
+/* The features of a lookup or prefetch: checked, with their inputs where kernels reach them, and
+ * their tables locked. For lanes. */
+#ifndef HOTROW_ENGINE_LOOKUP_FEATURE_H
+#define HOTROW_ENGINE_LOOKUP_FEATURE_H
+
+#include "daemon/engine/staging.h"
+
+struct feature {
+    struct table *found;     /* a reference */
+    struct table *table;     /* that, or the one that has its name now */
+    const char *name;        /* by which it was found */
+    uint64_t renames;        /* the store's count when `table` had that name */
+    struct refound *refound; /* references to the tables that renames have led it to */
+    struct optional if_generation;
+    enum bounds asked_bounds;
+    uint32_t number; /* its position in its request */
+    uint32_t rows;   /* that it computes, before any tiling */
+    bool tile;
+    bool from_lengths;
+    uint32_t unused_ids; /* that clamped offsets leave outside every bag */
+    struct gather_feature gather;
+    struct tensor given_ids; /* for a detour, since `gather.ids` may not outlast a gather */
+
+    /* Saved by the cache pipeline; `gather.locations` holds while all of these do. */
+    uint64_t located_version;
+    uint64_t located_renumberings;
+    uint64_t located_epoch;
+    float host_share; /* of its batch's distinct rows, those that found no line and stay on the host
+                       */
+
+    /* Of the request that is running it. */
+    struct staging *staging;
+    enum bounds bounds;
+    struct tally tally;
+    unsigned earlier_streak; /* of its table, while the new one is counted */
+    bool finished;
+    bool detoured; /* its output is void until it has been gathered from a parcel */
+};
+
+struct feature_list {
+    struct feature *features; /* from malloc, since a ticket outlives its request */
+    uint32_t count;
+};
+
+/* Checks and stages a request's features. Free the list even if this fails. */
+enum status_code features_prepare(struct staging *staging, struct feature_list *list);
+void features_free(struct feature_list *list);
+
+/* True if the request that the feature belongs to has failed. */
+static inline bool feature_failed(const struct feature *feature)
+{
+    return feature->staging->request->status.code != STATUS_OK;
+}
+
+/* The distinct tables of some features, locked for reading, and the caches entered if any is
+ * cached. */
+struct table_locks {
+    struct store *store;
+    struct table **tables;
+    uint32_t count;
+    enum table_lock lock;
+    bool cached;
+};
+
+/* A bulk lane gets TABLE_BULK in place of `lock`, which still chooses the tier that is read.
+ * `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
+ * one whose table was replaced or renamed moves on to the table that has the name now. */
+struct table_locks features_lock(struct store *store, struct feature *const *features,
+                                 uint32_t count, enum table_lock lock, struct table **room);
+void features_unlock(const struct table_locks *locks);
+
+#endif

@@ -1,0 +1,194 @@
+/* lookup. Small requests that are waiting together are merged into one launch; each still has its
+ * own outputs, counts and errors. The host lane runs the same code on the host tier. */
+#include "daemon/engine/lookup/lookup.h"
+
+#include "common/base/clock.h"
+#include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/lookup/gather.h"
+#include "daemon/engine/lookup/router.h"
+#include "daemon/engine/miss/detour.h"
+#include "daemon/store/host/courtesy.h"
+
+enum {
+    MAX_MERGED = 256,
+    /* Merging saves a launch, and costs the first request the time of the others. */
+    MAX_MERGED_IDS = 32768,
+    MAX_MERGED_BYTES = 16 << 20,
+    REQUEST_WEIGHT = 32, /* the ids that cost as much as a request by itself */
+};
+
+struct batch {
+    struct lookup *lookups[MAX_MERGED];
+    uint32_t count;
+    struct feature *features[LIMIT_FEATURES];
+    uint32_t feature_count;
+    struct table *tables[LIMIT_FEATURES];
+    uint64_t bytes;
+};
+
+static enum status_code take_features(struct lookup *lookup)
+{
+    struct request *request = lookup->staging.request;
+    const struct lookup_args *args = &request->args.lookup;
+    if (!args->ticket.given)
+        return features_prepare(&lookup->staging, &lookup->list);
+    if (args->features || jagged_given(args))
+        return status_fail(&request->status, STATUS_BAD_REQUEST, "%s and ticket exclude each other",
+                           args->features ? "features" : "jagged");
+    if (args->bounds_given)
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "bounds and ticket exclude each other: give bounds to the prefetch");
+    TRY(ticket_take(lookup->staging.lane, request, &lookup->ticket));
+    lookup->list = lookup->ticket->list;
+    for (uint32_t i = 0; i < lookup->list.count; i++) {
+        lookup->list.features[i].staging = &lookup->staging;
+        lookup->list.features[i].bounds = BOUNDS_IGNORE; /* The prefetch has judged them. */
+    }
+    return STATUS_OK;
+}
+
+static bool is_host(const struct lane *lane)
+{
+    return lane->role->on_host;
+}
+
+static void finish(struct lookup *lookup)
+{
+    const struct lane *lane = lookup->staging.lane;
+    struct request *request = lookup->staging.request;
+    if (request->status.code == STATUS_OK)
+        outputs_deliver(&lookup->staging, &lookup->outputs);
+    lease_end(&lookup->staging.lease);
+    if (!lookup->ticket)
+        features_free(&lookup->list);
+    if (request->timed.start_ns && request->status.code == STATUS_OK)
+        router_note(lane->context->router, is_host(lane) ? ROUTE_CPU : ROUTE_GPU,
+                    request->timed.bytes, clock_ns() - request->timed.start_ns);
+    request_finish(request, request->status.code);
+}
+
+/* A request that cannot run is finished at once, and its ticket stays. */
+static void add(struct lane *lane, struct batch *batch, struct request *request)
+{
+    struct staging staging = staging_for(lane, request, request->args.lookup.out);
+    struct lookup *lookup = staging_host_alloc(&staging, 1, sizeof *lookup);
+    if (!lookup) {
+        request_finish(request, STATUS_OUT_OF_MEMORY);
+        return;
+    }
+    lookup->staging = staging;
+    if (take_features(lookup) != STATUS_OK ||
+        outputs_plan(&lookup->staging, &lookup->list, &lookup->outputs) != STATUS_OK) {
+        if (lookup->ticket)
+            ticket_put_back(lane, lookup->ticket);
+        finish(lookup);
+        return;
+    }
+    batch->lookups[batch->count++] = lookup;
+    batch->bytes += lookup->outputs.bytes;
+    for (uint32_t i = 0; i < lookup->list.count; i++)
+        batch->features[batch->feature_count++] = &lookup->list.features[i];
+}
+
+/* A ticket runs alone, since its hold numbers its tables in its own way. */
+uint64_t lookup_weigh(const struct request *request)
+{
+    const struct lookup_args *args = &request->args.lookup;
+    uint64_t ids = REQUEST_WEIGHT + (args->ticket.given ? MAX_MERGED_IDS : 0) +
+                   (args->batch.given ? min_u64(args->batch.value, UINT32_MAX) : 0);
+    for (uint32_t i = 0; i < args->feature_count; i++)
+        ids += lookup_most_ids(args, i) + lookup_most_bags(args, i);
+    return ids;
+}
+
+/* Returns the requests that are left. */
+static struct request *fill(struct lane *lane, struct batch *batch, struct request *waiting)
+{
+    batch->count = batch->feature_count = 0;
+    batch->bytes = 0;
+    for (uint64_t weight = 0;
+         waiting && batch->count < MAX_MERGED && batch->bytes < MAX_MERGED_BYTES;) {
+        struct request *request = waiting;
+        weight += lookup_weigh(request);
+        if (batch->count > 0 &&
+            (weight > MAX_MERGED_IDS ||
+             request->args.lookup.feature_count > LIMIT_FEATURES - batch->feature_count))
+            break;
+        waiting = request->next;
+        add(lane, batch, request);
+    }
+    return waiting;
+}
+
+static void record(struct lookup *lookup)
+{
+    const struct lookup_result *result = &lookup->staging.request->result.lookup;
+    for (uint32_t i = 0; i < lookup->list.count; i++) {
+        struct feature *feature = &lookup->list.features[i];
+        const struct tally *tally = &feature->tally;
+        const uint32_t ids = feature->gather.ids.count;
+        struct table *table = feature->table;
+        result->versions[i] = table->version;
+        result->invalid[i] = tally->invalid;
+        result->missing[i] = tally->missing;
+        table_count(table, COUNTER_IDS, ids);
+        table_count(table, is_host(lookup->staging.lane) ? COUNTER_CPU_ROUTED : COUNTER_HITS,
+                    ids - feature->unused_ids - tally->padding - tally->invalid - tally->missing -
+                        tally->misses);
+        table_count(table, COUNTER_MISSES, tally->misses);
+        table_count(table, COUNTER_INVALID, tally->invalid);
+        feature->detoured = table_is_bounded(table) && detour_judge(feature);
+        lookup->detours |= feature->detoured;
+        table_count(table, COUNTER_MISSING, feature->detoured ? 0 : tally->missing);
+    }
+}
+
+static void replicate(struct lookup *lookup)
+{
+    struct lane *lane = lookup->staging.lane;
+    outputs_replicate(&lookup->staging, &lookup->list);
+    lane->ops->wait(lane->stream, &lookup->staging.request->status);
+}
+
+void lookup_complete(struct lookup *lookup)
+{
+    if (lookup->outputs.tiled && lookup->staging.request->status.code == STATUS_OK)
+        replicate(lookup);
+    if (lookup->ticket)
+        ticket_end(lookup->staging.lane, lookup->ticket);
+    finish(lookup);
+}
+
+static void run(struct lane *lane, struct batch *batch)
+{
+    struct ticket *ticket = batch->lookups[0]->ticket;
+    struct hold none = {0};
+    const struct table_locks locks =
+        features_lock(lane->store, batch->features, batch->feature_count,
+                      is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
+    gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->hold : &none);
+    for (uint32_t i = 0; i < batch->count; i++)
+        if (batch->lookups[i]->staging.request->status.code == STATUS_OK)
+            record(batch->lookups[i]);
+    features_unlock(&locks);
+
+    for (uint32_t i = 0; i < batch->count; i++)
+        (batch->lookups[i]->detours ? detour_lookup : lookup_complete)(batch->lookups[i]);
+}
+
+void lookup_serve(struct lane *lane, struct request *waiting)
+{
+    struct router *router =
+        !is_host(lane) && lane->context->route == ROUTE_AUTO ? lane->context->router : NULL;
+    struct batch batch;
+    courtesy_note_lookups(lane->store);
+    if (router)
+        router->gpu_busy_since_ns = clock_ns();
+    while (waiting) {
+        waiting = fill(lane, &batch, waiting);
+        if (batch.count > 0)
+            run(lane, &batch);
+    }
+    if (router)
+        router->gpu_busy_since_ns = 0;
+}

@@ -1,0 +1,164 @@
+/* Searches in bounded tables. The candidates, and the rows of `query_ids`, are collected in
+ * parcels. Each is dressed as a small cached table, which stands in for the real one in that
+ * search. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/engine/miss/detour.h"
+
+static const char *query_table_of(const struct topk_args *args)
+{
+    if (!tensor_given(&args->query_ids))
+        return NULL;
+    return args->query_table ? args->query_table : args->table.name;
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    const uint64_t a = *(const uint64_t *)left;
+    const uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Leaves it to the search to refuse a list that is malformed or too long. */
+static bool is_list(const struct lane *lane, const struct tensor *ids)
+{
+    struct status ignored;
+    return staging_check_integers(ids, "ids", &ignored) == STATUS_OK &&
+           ids->shape[0] <= lane->limits->ids;
+}
+
+/* Rows lie in the order of their ids, since ties fall by row number. */
+static enum status_code list_for(struct detour *detour, struct table *table)
+{
+    const struct lane *lane = detour->staging.lane;
+    const struct topk_args *args = &detour->staging.request->args.topk;
+    const char *query_table = query_table_of(args);
+    const struct tensor *lists[2];
+    size_t count = 0;
+    uint64_t most_ids = 0;
+    if (strcmp(table->name, args->table.name) == 0) {
+        if (!tensor_given(&args->candidates.ids))
+            return status_fail(&detour->staging.request->status, STATUS_BAD_REQUEST,
+                               "table \"%s\" has host_rows, so only part of it is here: topk needs "
+                               "candidates",
+                               table->name);
+        if (is_list(lane, &args->candidates.ids))
+            lists[count++] = &args->candidates.ids;
+    }
+    if (query_table && strcmp(table->name, query_table) == 0 && is_list(lane, &args->query_ids))
+        lists[count++] = &args->query_ids;
+    for (size_t i = 0; i < count; i++)
+        most_ids += lists[i]->shape[0];
+    struct parcel *parcel = parcel_open(detour, table, most_ids);
+    if (!parcel)
+        return STATUS_OUT_OF_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        TRY(parcel_add(detour, parcel, lists[i], NULL));
+    qsort(parcel->set.ids, parcel->set.count, sizeof(uint64_t), compare_ids);
+    return STATUS_OK;
+}
+
+static enum status_code list_if_bounded(struct detour *detour, struct table_reference reference)
+{
+    struct table *table;
+    TRY(store_find(detour->staging.lane->store, request_owner(detour->staging.request),
+                   reference.name, reference.if_generation, &table,
+                   &detour->staging.request->status));
+    const enum status_code code = table_is_bounded(table) ? list_for(detour, table) : STATUS_OK;
+    table_release(table);
+    return code;
+}
+
+static enum status_code dress(struct detour *detour, struct parcel *parcel)
+{
+    const struct row_set *set = &parcel->set;
+    const struct table *real = parcel->table;
+    const uint32_t buckets = (uint32_t)(2 * set->count / INDEX_BUCKET + 1);
+    struct index_entry *entries =
+        staging_host_alloc(&detour->staging, index_size(buckets), sizeof *entries);
+    struct table *table = entries ? table_new(real->name, real->host.format, true) : NULL;
+    if (!table)
+        return status_fail(&detour->staging.request->status, STATUS_OUT_OF_MEMORY,
+                           "cannot allocate an index of the candidates");
+    parcel->stand_in = table;
+    table->generation = real->generation;
+    table->version = parcel->want.version;
+    table->cached = true;
+    struct host_tier *host = &table->host;
+    host->row_count = host->capacity = set->count;
+    host->rows.base = set->rows;
+    host->ids.base = (uint8_t *)set->ids;
+    host->tags.base = (uint8_t *)set->tags;
+    host->index.view = (struct index_view){entries, buckets, (uint32_t)id_map_secret()};
+    for (uint64_t row = 0; row < set->count; row++)
+        if (set->states[row] == ROW_PRESENT)
+            host_index_insert(&host->index, set->ids[row], row);
+    return STATUS_OK;
+}
+
+static void collect(struct detour *detour);
+
+static void return_search(struct detour *detour)
+{
+    struct request *request = detour->staging.request;
+    if (parcels_are_outdated(detour)) {
+        collect(detour);
+        return;
+    }
+    for (struct parcel *parcel = detour->parcels; parcel && request->status.code == STATUS_OK;
+         parcel = parcel->next)
+        dress(detour, parcel);
+    request->next = NULL;
+    if (request->status.code == STATUS_OK)
+        lane_push(&detour->staging.lane->context->lanes[LANE_TOPK], request);
+    else
+        request_finish(request, request->status.code);
+}
+
+static void collect(struct detour *detour)
+{
+    struct request *request = detour->staging.request;
+    const struct topk_args *args = &request->args.topk;
+    const char *query_table = query_table_of(args);
+    if (list_if_bounded(detour, args->table) == STATUS_OK && query_table &&
+        strcmp(query_table, args->table.name) != 0 &&
+        list_if_bounded(detour, (struct table_reference){.name = query_table}) != STATUS_OK)
+        status_prefix(&request->status, "query_table: ");
+    parcels_fetch(detour, true, return_search);
+}
+
+bool detour_takes_topk(struct lane *lane, struct request *request)
+{
+    const struct topk_args *args = &request->args.topk;
+    if (!lane->context->remote || request->detour ||
+        !(detour_is_bounded(lane, request, args->table.name) ||
+          detour_is_bounded(lane, request, query_table_of(args))))
+        return false;
+    struct detour *detour = detour_begin(lane, request, sizeof *detour);
+    if (detour)
+        detour_continue(detour, collect);
+    else
+        request_finish(request, request->status.code);
+    return true;
+}
+
+enum status_code detour_keep(struct lane *lane, struct request *request,
+                             struct table_reference reference, struct table **table)
+{
+    for (struct parcel *parcel = request->detour ? request->detour->parcels : NULL; parcel;
+         parcel = parcel->next) {
+        if (strcmp(parcel->table->name, reference.name) == 0) {
+            *table = table_retain(parcel->stand_in);
+            (*table)->keepers++;
+            return STATUS_OK;
+        }
+    }
+    TRY(store_keep(lane->store, request_owner(request), reference.name, reference.if_generation,
+                   table, &request->status));
+    if (!table_is_bounded(*table))
+        return STATUS_OK;
+    /* It has been joined since the request arrived. */
+    table_let_go(*table);
+    return table_not_found(reference.name, &request->status);
+}

@@ -1,0 +1,179 @@
+/* update and delete in remote tables. The detour lane checks and encodes a write as the write lane
+ * would, and the remote thread commits it. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/write/update.h"
+#include "daemon/remote/journal/commit.h"
+
+/* The store copies an entry several times, and serves nobody else meanwhile. */
+#define MOST_ENTRY_BYTES (UINT64_C(64) << 20)
+
+struct write_detour {
+    struct detour detour;
+    struct table *found;  /* a reference */
+    struct table *table;  /* that, or its successor */
+    struct staging batch; /* whose lease lasts for one attempt */
+    struct row_set basis;
+    struct commit commit;
+};
+
+static struct status *status_of(struct write_detour *self)
+{
+    return &self->detour.staging.request->status;
+}
+
+static void finish(struct write_detour *self)
+{
+    lease_end(&self->batch.lease);
+    table_release(self->found);
+    request_finish(self->detour.staging.request, status_of(self)->code);
+}
+
+static enum status_code check_size(const struct table *table, uint64_t bytes, struct status *status)
+{
+    if (bytes <= MOST_ENTRY_BYTES)
+        return STATUS_OK;
+    return status_fail(status, STATUS_TOO_LARGE,
+                       "the write holds %" PRIu64 " bytes, but one to remote table \"%s\" may hold "
+                       "%" PRIu64,
+                       bytes, table->name, MOST_ENTRY_BYTES);
+}
+
+/* True if the batch has the basis's ids in their order, but for those that it found missing. */
+static bool is_drawn_from(const struct write_batch *batch, const struct row_set *basis)
+{
+    uint64_t matched = 0;
+    for (uint64_t i = 0; i < basis->count && matched < batch->count; i++)
+        matched += batch->ids[matched] == basis->ids[i];
+    return matched == batch->count && batch->count + batch->missing == basis->count;
+}
+
+/* The store's rows stand in for the table's, as two pending writes: all of the basis, and then a
+ * deletion of its ids that have no row. */
+static enum status_code stand_in(struct write_detour *self, const struct row_set *basis,
+                                 struct pending_write stored[2])
+{
+    struct row_set absent;
+    TRY(row_set_list_absent(basis, &self->batch.lease, &absent, status_of(self)));
+    stored[0] = (struct pending_write){.table = self->table, .batch = row_set_batch(basis, false)};
+    stored[1] =
+        (struct pending_write){.table = self->table, .batch = row_set_batch(&absent, false)};
+    return STATUS_OK;
+}
+
+/* Each sidecar counts versions of its own, so sums are rounded by the stream's count: as in a local
+ * table that began at version 1, and has had the same writes. */
+static uint64_t fleet_version(const struct commit *commit)
+{
+    return 1 + commit->basis_position.number + 1;
+}
+
+/* Fails `conflict` if the table has been replaced. */
+static enum status_code encode(struct write_detour *self, const struct row_set *basis)
+{
+    struct table *table = self->table;
+    struct write_batch *batch = &self->commit.batch;
+    struct pending_write stored[2];
+    lease_end(&self->batch.lease);
+    if (basis)
+        TRY(stand_in(self, basis, stored));
+    table_read_lock(table, TABLE_SLOW);
+    enum status_code code = table->successor
+                                ? status_fail(status_of(self), STATUS_CONFLICT, "replaced")
+                                : table_check_alive(table, status_of(self));
+    if (code == STATUS_OK)
+        code = update_prepare_as(&self->batch, table, fleet_version(&self->commit),
+                                 basis ? stored : NULL, basis ? 2 : 0, batch);
+    table_read_unlock(table, TABLE_SLOW);
+    TRY(code);
+    if (basis && !is_drawn_from(batch, basis))
+        return status_fail(status_of(self), STATUS_BAD_REQUEST,
+                           "ids changed while they were in use");
+    return check_size(table, write_batch_bytes(table, batch), status_of(self));
+}
+
+static enum status_code list_basis(struct write_detour *self)
+{
+    const uint32_t stride = self->table->host.format.stride;
+    struct write_batch listed;
+    TRY(update_list_ids(&self->batch, self->table, &listed));
+    TRY(check_size(self->table, listed.count * (sizeof *listed.ids + stride), status_of(self)));
+    lease_end(&self->detour.staging.lease);
+    TRY(row_set_open(&self->basis, listed.count, stride, &self->detour.staging.lease,
+                     status_of(self)));
+    for (uint64_t i = 0; i < listed.count; i++)
+        row_set_add(&self->basis, listed.ids[i]);
+    self->commit.basis = &self->basis;
+    return STATUS_OK;
+}
+
+static void begin(struct detour *detour);
+
+static void compute(struct detour *detour)
+{
+    struct write_detour *self = (struct write_detour *)detour;
+    if (encode(self, &self->basis) != STATUS_OK)
+        self->commit.status = *status_of(self);
+    commit_resume(&self->commit);
+}
+
+static void conclude(struct detour *detour)
+{
+    struct write_detour *self = (struct write_detour *)detour;
+    struct request *request = detour->staging.request;
+    const bool refused_here = request->status.code != STATUS_OK;
+    request->status = self->commit.status;
+    if (request->status.code == STATUS_CONFLICT) {
+        begin(detour);
+        return;
+    }
+    if (request->status.code != STATUS_OK && !refused_here)
+        remote_blame(self->table->name, &request->status);
+    request->result.write = (struct write_result){.version = self->commit.version,
+                                                  .generation = self->table->generation,
+                                                  .dim = self->table->host.format.dim,
+                                                  .missing = self->commit.batch.missing};
+    finish(self);
+}
+
+static void hand_back(struct commit *commit)
+{
+    detour_continue(commit->context, commit->finished ? conclude : compute);
+}
+
+static void begin(struct detour *detour)
+{
+    struct write_detour *self = (struct write_detour *)detour;
+    const struct request *request = detour->staging.request;
+    const struct write_args *args = &request->args.write;
+    const bool builds_on_rows =
+        request->kind == REQUEST_UPDATE && (args->op == UPDATE_ADD || !tensor_given(&args->values));
+    enum status_code code = STATUS_CONFLICT;
+    while (code == STATUS_CONFLICT) {
+        status_of(self)->code = STATUS_OK;
+        if (detour_follow(detour, &self->table, args->table.if_generation) != STATUS_OK)
+            break;
+        self->commit =
+            (struct commit){.table = self->table, .hand_back = hand_back, .context = self};
+        code = builds_on_rows ? list_basis(self) : encode(self, NULL);
+    }
+    if (code == STATUS_OK)
+        commit_post(detour->remote, &self->commit);
+    else
+        finish(self);
+}
+
+void detour_write(struct lane *lane, struct request *request, struct table *table)
+{
+    struct write_detour *self = detour_begin(lane, request, sizeof *self);
+    if (!self) {
+        table_release(table);
+        request_finish(request, request->status.code);
+        return;
+    }
+    self->found = self->table = table;
+    self->batch = self->detour.staging;
+    detour_continue(&self->detour, begin);
+}

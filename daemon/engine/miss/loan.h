@@ -1,0 +1,26 @@
+/* Loans: local rows of a bounded table that a waiting lookup will read in place, so that it need
+ * not copy them. Nothing keeps such a row from being evicted, so they are checked before use.
+ * Each function needs one of the table's locks. */
+#ifndef HOTROW_ENGINE_MISS_LOAN_H
+#define HOTROW_ENGINE_MISS_LOAN_H
+
+#include "daemon/store/table.h"
+
+struct loan {
+    uint64_t id;
+    uint64_t row;
+};
+
+struct loans {
+    struct loan *list; /* with room for one an id; NULL if rows are not borrowed */
+    uint64_t count;
+    uint64_t version; /* of the table before the first */
+};
+
+/* Turns each LOCATION_MISS whose id is local into its row's location. At most PROBE_MOST_KEYS. */
+void loans_take(struct loans *loans, struct table *table, const uint64_t *ids, uint32_t count,
+                uint64_t *locations);
+/* True if each row is still its id's. */
+bool loans_hold(const struct loans *loans, const struct table *table);
+
+#endif

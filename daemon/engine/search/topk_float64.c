@@ -1,0 +1,307 @@
+#include "daemon/engine/search/topk_float64.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/cpu/select/select_keys.h"
+#include "kernels/query.h"
+#include "kernels/score_key.h"
+
+/* Up to here, and down to its inverse, float32 holds the scores against rows of like norms. */
+#define ORDINARY_NORM 0x1p48
+/* From this many times the rows' norm, distances differ only in the last 12 bits of a float32. */
+#define FAR_RATIO 0x1p12
+
+enum {
+    SAMPLED_ROWS = 32,
+    PIECE_VALUES = 1 << 16,
+    STEP_PIECES = 8, /* for each worker */
+    MOST_STEP_ROWS = 1 << 15,
+};
+
+/* Rows go by merit, then by detail, and then by the lower number. */
+struct scored {
+    double merit; /* the score, negated for l2; NaN for a row that is left out */
+    double detail;
+    uint64_t number;
+    uint64_t id;
+};
+
+/* In falling order, each once. */
+struct number_set {
+    const uint64_t *numbers;
+    uint64_t count;
+};
+
+struct search {
+    struct reader *reader;
+    struct staging staging;
+    enum metric metric;
+    struct search_query query; /* with its vector on the host */
+    double norm;
+    struct number_set exclude;
+    struct number_set candidates;
+    bool by_candidates;
+    uint64_t first; /* of the step's rows, or candidates */
+    struct scored *step;
+    struct scored *best; /* a heap with the worst on top */
+    uint64_t best_count;
+};
+
+static double norm_of(const float *values, uint32_t dim)
+{
+    double square = 0;
+    for (uint32_t i = 0; i < dim; i++)
+        square += (double)values[i] * values[i];
+    return sqrt(square);
+}
+
+/* An ordinary query is settled by the first row. */
+static bool is_far(const struct reader *reader, double query_norm, struct row_sample *sample)
+{
+    const struct row_format format = reader->pin.table->host.format;
+    float values[LIMIT_DIM];
+    for (; sample->count < SAMPLED_ROWS && query_norm > sample->norm * FAR_RATIO; sample->count++) {
+        const uint8_t *row =
+            reader_row_at(reader, sample->count * reader->pin.row_count / SAMPLED_ROWS).data;
+        if (!row)
+            continue;
+        row_decode(format, row, values);
+        sample->norm = fmax(sample->norm, norm_of(values, format.dim));
+    }
+    return sample->norm > 0 && query_norm > sample->norm * FAR_RATIO;
+}
+
+bool float64_is_needed(const struct reader *reader, enum metric metric, double query_norm,
+                       struct row_sample *sample)
+{
+    if (query_norm == 0 || !isfinite(query_norm))
+        return false;
+    return query_norm > ORDINARY_NORM || query_norm < 1 / ORDINARY_NORM ||
+           (metric == METRIC_L2 && is_far(reader, query_norm, sample));
+}
+
+/* Far from the rows, even float64 rounds their distances alike. So the distance counts with the
+ * precision of a float32, and below that |x|^2 - 2 q.x decides, which leaves out the query's norm.
+ */
+static void score_distance(const float *query, const float *row, uint32_t dim,
+                           struct scored *scored)
+{
+    double distance = 0;
+    for (uint32_t i = 0; i < dim; i++) {
+        const double value = row[i];
+        distance += (value - query[i]) * (value - query[i]);
+        scored->detail += value * (2.0 * query[i] - value);
+    }
+    int exponent = 0;
+    const float fraction = (float)frexp(distance, &exponent);
+    scored->merit = -ldexp(fraction, exponent);
+    scored->detail = isfinite(scored->detail) ? scored->detail : 0;
+}
+
+static double product_score(const struct search *search, const float *row, uint32_t dim)
+{
+    double product = 0;
+    for (uint32_t i = 0; i < dim; i++)
+        product += (double)search->query.vector[i] * row[i];
+    if (search->metric == METRIC_DOT)
+        return product;
+    const double norms = search->norm * norm_of(row, dim);
+    return norms == 0 ? 0 : product / norms;
+}
+
+static float score_of(const struct search *search, double merit)
+{
+    const float score = (float)(search->metric == METRIC_L2 ? -merit : merit) + 0.0F;
+    return search->metric == METRIC_COSINE ? cosine_clamp(score) : score;
+}
+
+static int compare_falling(const void *left, const void *right)
+{
+    const uint64_t a = *(const uint64_t *)left;
+    const uint64_t b = *(const uint64_t *)right;
+    return (a < b) - (a > b);
+}
+
+static bool is_excluded(const struct search *search, uint64_t number)
+{
+    return search->exclude.count > 0 &&
+           bsearch(&number, search->exclude.numbers, search->exclude.count, sizeof number,
+                   compare_falling);
+}
+
+static struct scored score_row(const struct search *search, uint64_t number)
+{
+    const struct row_format format = search->reader->pin.table->host.format;
+    const struct pinned_row row = reader_row_at(search->reader, number);
+    if (!row.data || !tag_filter_passes(search->query.filter, row.tags) ||
+        is_excluded(search, number))
+        return (struct scored){.merit = NAN};
+    float values[LIMIT_DIM];
+    struct scored scored = {.number = number, .id = row.id};
+    row_decode(format, row.data, values);
+    if (search->metric == METRIC_L2)
+        score_distance(search->query.vector, values, format.dim, &scored);
+    else
+        scored.merit = product_score(search, values, format.dim);
+    const bool largest = search->metric != METRIC_L2;
+    if (score_key(score_of(search, scored.merit), largest) <
+        score_key(search->query.threshold, largest))
+        scored.merit = NAN;
+    return scored;
+}
+
+static void score_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct search *search = context;
+    for (uint64_t i = begin; i < end; i++) {
+        const uint64_t at = search->first + i;
+        search->step[i] =
+            score_row(search, search->by_candidates ? search->candidates.numbers[at] : at);
+    }
+}
+
+static bool is_worse(const struct scored *a, const struct scored *b)
+{
+    if (a->merit != b->merit)
+        return a->merit < b->merit;
+    return a->detail != b->detail ? a->detail < b->detail : a->number > b->number;
+}
+
+static void replace_worst(struct search *search, struct scored row)
+{
+    struct scored *heap = search->best;
+    uint64_t at = 0;
+    for (uint64_t child = 1; child < search->best_count; at = child, child = 2 * at + 1) {
+        child += child + 1 < search->best_count && is_worse(&heap[child + 1], &heap[child]);
+        if (!is_worse(&heap[child], &row))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = row;
+}
+
+static void consider(struct search *search, struct scored row)
+{
+    struct scored *heap = search->best;
+    if (search->best_count == search->query.k) {
+        if (is_worse(&heap[0], &row))
+            replace_worst(search, row);
+        return;
+    }
+    uint64_t at = search->best_count++;
+    for (; at > 0 && is_worse(&row, &heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = row;
+}
+
+/* Of an array that kernels reach, and that a client may be rewriting. NULL on failure. */
+static void *copy_to_host(struct search *search, const void *data, uint64_t bytes, uint64_t room)
+{
+    const struct lane *lane = search->staging.lane;
+    void *copy = staging_take(&search->staging, MEMORY_PINNED, room);
+    if (!copy)
+        return NULL;
+    lane->ops->copy(lane->stream, copy, data, bytes);
+    return lane->ops->wait(lane->stream, &search->staging.request->status) == STATUS_OK ? copy
+                                                                                        : NULL;
+}
+
+static enum status_code take_set(struct search *search, struct row_list list,
+                                 struct number_set *set)
+{
+    const uint64_t bytes = list.count * sizeof *list.numbers;
+    if (list.count == 0)
+        return STATUS_OK;
+    uint64_t *numbers = copy_to_host(search, list.numbers, bytes, 2 * bytes);
+    if (!numbers)
+        return search->staging.request->status.code;
+    keys_sort(numbers, (uint32_t)list.count, numbers + list.count);
+    *set = (struct number_set){numbers, 1};
+    for (uint64_t i = 1; i < list.count; i++)
+        if (numbers[i] != numbers[set->count - 1])
+            numbers[set->count++] = numbers[i];
+    return STATUS_OK;
+}
+
+static enum status_code take_query(struct search *search)
+{
+    const uint32_t dim = search->reader->pin.table->host.format.dim;
+    const uint64_t bytes = dim * sizeof(float);
+    float *vector = copy_to_host(search, search->query.vector, bytes, bytes);
+    if (!vector)
+        return search->staging.request->status.code;
+    for (uint32_t i = 0; i < dim; i++)
+        vector[i] = query_round(search->reader->pin.table->host.format.type, vector[i]);
+    search->query.vector = vector;
+    search->norm = norm_of(search->query.vector, dim);
+    TRY(take_set(search, search->query.exclude, &search->exclude));
+    return take_set(search, search->query.candidates, &search->candidates);
+}
+
+static enum status_code find_best(struct search *search)
+{
+    struct reader *reader = search->reader;
+    struct status *status = &search->staging.request->status;
+    struct workers *workers = reader->lane->store->backend->workers;
+    const uint64_t total = search->by_candidates ? search->candidates.count : reader->pin.row_count;
+    const uint64_t piece = PIECE_VALUES / max_u64(reader->pin.table->host.format.dim, 32);
+    const uint64_t step =
+        min_u64(min_u64(piece * STEP_PIECES * workers_count(workers), MOST_STEP_ROWS), total);
+    search->step = staging_take(&search->staging, MEMORY_PINNED,
+                                (step + min_u64(search->query.k, total)) * sizeof *search->step);
+    if (!search->step)
+        return status->code;
+    search->best = search->step + step;
+    for (; search->first < total; search->first += step) {
+        TRY(reader_pause(reader, status));
+        TRY(ranked_check_wanted(&search->staging));
+        TRY(reader_catch_up(reader, status));
+        const uint64_t count = min_u64(step, total - search->first);
+        workers_run(workers, count, piece, score_task, search);
+        for (uint64_t i = 0; i < count; i++)
+            if (!isnan(search->step[i].merit))
+                consider(search, search->step[i]);
+    }
+    return STATUS_OK;
+}
+
+static enum status_code deliver(struct search *search)
+{
+    const struct search_query *query = &search->query;
+    struct ranking found;
+    TRY(ranking_take(&found, query->k, 1, &search->staging.lease,
+                     &search->staging.request->status));
+    ranking_clear(found, query->k, 1, search->metric != METRIC_L2);
+    *found.counts = (int32_t)search->best_count;
+    while (search->best_count > 0) {
+        const uint64_t place = --search->best_count;
+        found.ids[place] = (int64_t)search->best[0].id;
+        found.scores[place] = score_of(search, search->best[0].merit);
+        replace_worst(search, search->best[place]);
+    }
+    ranked_put(&search->staging, (struct ranking){query->numbers, query->scores, query->count},
+               found, 1, query->k);
+    return search->staging.lane->ops->wait(search->staging.lane->stream,
+                                           &search->staging.request->status);
+}
+
+enum status_code float64_search(struct reader *reader, struct topk *topk, uint64_t query)
+{
+    const struct topk_args *args = topk_args_of(topk);
+    struct search search = {
+        .reader = reader,
+        .staging = staging_for(reader->lane, topk->staging.request, (struct out_range){0}),
+        .metric = args->metric,
+        .query = topk_query(topk, query),
+        .by_candidates = tensor_given(&args->candidates.ids),
+    };
+    enum status_code code = take_query(&search);
+    if (code == STATUS_OK)
+        code = find_best(&search);
+    if (code == STATUS_OK)
+        code = deliver(&search);
+    lease_end(&search.staging.lease);
+    return code;
+}

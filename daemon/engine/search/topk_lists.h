@@ -1,0 +1,31 @@
+/* A topk request's `exclude` or `candidates`, as lists of row numbers that kernels reach.
+ * For the topk lane. Failures are written to the request's status. */
+#ifndef HOTROW_ENGINE_SEARCH_TOPK_LISTS_H
+#define HOTROW_ENGINE_SEARCH_TOPK_LISTS_H
+
+#include "daemon/engine/search/topk_reader.h"
+#include "daemon/engine/staging.h"
+
+/* Zero gives every query an empty list. */
+struct row_lists {
+    const int64_t *numbers;
+    uint64_t count;
+    const uint64_t *offsets; /* NULL where one list serves all queries */
+    int64_t *unfilled;       /* `numbers`, if they are yet to be made from `ids` */
+    struct tensor ids;       /* where the host reads them */
+    bool resolves;
+};
+
+/* `name` is the argument's. Unless `resolves` is set, each id is taken as its row's number. */
+enum status_code row_lists_stage(struct staging *staging, const struct id_lists *given,
+                                 const char *name, uint64_t query_count, bool resolves,
+                                 struct row_lists *lists);
+
+/* Completes the lists, and pauses the reader if they are long. Where ids are resolved, one without
+ * a row, or whose tags fail the filter, becomes -1. */
+enum status_code row_lists_fill(struct row_lists *lists, struct reader *reader,
+                                struct tag_filter filter, struct status *status);
+
+struct row_list row_lists_at(const struct row_lists *lists, uint64_t query);
+
+#endif

@@ -1,0 +1,39 @@
+/* A reader: the hold that the requests of one scan have on one version of their table.
+ * It has the table's slow lock except in a pause, when writes and other searches get in (see pin.h
+ * and agenda.h). For the topk lane; workers may call the functions that take it as const. */
+#ifndef HOTROW_ENGINE_SEARCH_TOPK_READER_H
+#define HOTROW_ENGINE_SEARCH_TOPK_READER_H
+
+#include "common/base/id_map.h"
+#include "daemon/engine/agenda.h"
+#include "daemon/store/pin.h"
+
+struct reader {
+    struct lane *lane;
+    struct task *task;
+    struct pin pin;
+    /* Of the first `indexed` saved rows: each one's place among them, plus 1. */
+    struct id_map saved_by_number;
+    struct id_map saved_by_id;
+    uint64_t indexed;
+};
+
+/* A row as it was in the reader's version. */
+struct pinned_row {
+    const uint8_t *data; /* in host memory; NULL if there was no such row */
+    uint64_t number;
+    uint64_t id;
+    uint64_t tags;
+};
+
+void reader_open(struct reader *reader, struct task *task, struct table *table);
+void reader_close(struct reader *reader);
+/* Fails if the table has been dropped meanwhile, or the daemon is stopping. */
+enum status_code reader_pause(struct reader *reader, struct status *status);
+
+/* The two below need this after each pause, and the pin's cursor at 0. */
+enum status_code reader_catch_up(struct reader *reader, struct status *status);
+struct pinned_row reader_row_at(const struct reader *reader, uint64_t number);
+struct pinned_row reader_row_of(const struct reader *reader, uint64_t id);
+
+#endif

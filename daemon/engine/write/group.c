@@ -1,0 +1,105 @@
+#include "daemon/engine/write/group.h"
+
+#include "common/base/memory/host_memory.h"
+#include "daemon/engine/write/carry.h"
+
+#define FULL_BYTES (UINT64_C(8) << 20)
+
+void group_init(struct group *group, struct lane *lane)
+{
+    group->lane = lane;
+    group->count = 0;
+    group->bytes = 0;
+}
+
+bool group_is_full(const struct group *group)
+{
+    const size_t most = group->lane->context->state ? STATE_GROUP_WRITES : 1;
+    return group->count == most || group->bytes >= FULL_BYTES;
+}
+
+/* After this, applying the write cannot fail for want of memory. */
+static enum status_code reserve(struct group *group, struct pending_write *write,
+                                struct staging *staging)
+{
+    struct lane *lane = group->lane;
+    uint64_t earlier_additions = 0;
+    write->version = write->table->version + 1;
+    for (const struct pending_write *earlier = group->writes; earlier < write; earlier++) {
+        if (earlier->table == write->table) {
+            earlier_additions += earlier->batch.additions;
+            write->version++;
+        }
+    }
+    return write_reserve(lane->store, lane->stream, write->table, &write->batch, earlier_additions,
+                         &staging->lease, &staging->request->status);
+}
+
+void group_add(struct group *group, struct request *request, struct table *table)
+{
+    struct lane *lane = group->lane;
+    struct pending_write *write = &group->writes[group->count];
+    struct staging *staging = &group->stagings[group->count];
+    write->table = table;
+    *staging = staging_for(lane, request, (struct out_range){0});
+    const bool had_reserve = host_memory_use_reserve(request->kind == REQUEST_DELETE);
+    enum status_code code =
+        update_prepare(staging, table, group->writes, group->count, &write->batch);
+    if (code == STATUS_OK && lane->context->state)
+        code = reserve(group, write, staging);
+    host_memory_use_reserve(had_reserve);
+    if (code == STATUS_OK) {
+        group->count++;
+        group->bytes += write_batch_bytes(write->table, &write->batch);
+        return;
+    }
+    lease_end(&staging->lease);
+    table_release(write->table);
+    request_finish(request, code);
+}
+
+static enum status_code apply(const struct pending_write *write, struct staging *staging)
+{
+    struct lane *lane = staging->lane;
+    struct write_result *result = &staging->request->result.write;
+    struct table *table = write->table;
+    TRY(write_apply(lane->store, lane->stream, table, &write->batch, &staging->request->status));
+    *result = (struct write_result){.version = table->version,
+                                    .generation = table->generation,
+                                    .rows = table->shown_rows,
+                                    .dim = table->host.format.dim,
+                                    .missing = write->batch.missing};
+    carry_write(staging, table);
+    return STATUS_OK;
+}
+
+static enum status_code log_writes(const struct group *group, struct status *status)
+{
+    struct pending_write logged[STATE_GROUP_WRITES];
+    size_t count = 0;
+    for (size_t i = 0; i < group->count; i++)
+        if (!table_is_temporary(group->writes[i].table))
+            logged[count++] = group->writes[i];
+    return count == 0 ? STATUS_OK
+                      : state_commit_writes(group->lane->context->state, logged, count, status);
+}
+
+void group_commit(struct group *group)
+{
+    struct status failure;
+    const bool had_reserve = host_memory_use_reserve(true);
+    const bool logged = log_writes(group, &failure) == STATUS_OK;
+    for (size_t i = 0; i < group->count; i++) {
+        const struct pending_write *write = &group->writes[i];
+        struct staging *staging = &group->stagings[i];
+        const bool applies = logged || table_is_temporary(write->table);
+        if (!applies)
+            staging->request->status = failure;
+        const enum status_code code = applies ? apply(write, staging) : failure.code;
+        lease_end(&staging->lease);
+        table_release(write->table);
+        request_finish(staging->request, code);
+    }
+    host_memory_use_reserve(had_reserve);
+    group_init(group, group->lane);
+}

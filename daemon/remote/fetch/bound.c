@@ -1,0 +1,119 @@
+#include "daemon/remote/fetch/bound.h"
+
+#include <stdlib.h>
+
+#include "common/base/clock.h"
+
+enum {
+    FEWEST_ABSENT = 4096,
+    MOST_ABSENT = 1 << 20,
+};
+
+enum status_code bound_init(struct bound *bound, uint64_t rows, uint64_t absent_ms,
+                            struct status *status)
+{
+    *bound = (struct bound){.rows = rows,
+                            .heat = calloc(rows + 1, sizeof *bound->heat),
+                            .turned_away = calloc(rows + 1, sizeof *bound->turned_away),
+                            .seed = id_map_secret(),
+                            .absent_ns = absent_ms * 1000000,
+                            .mutex = PTHREAD_MUTEX_INITIALIZER};
+    return bound->heat && bound->turned_away
+               ? STATUS_OK
+               : status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate host_rows");
+}
+
+void bound_free(struct bound *bound)
+{
+    free(bound->heat);
+    free(bound->turned_away);
+    id_map_free(&bound->absent);
+}
+
+static uint16_t *door_of(const struct bound *bound, uint64_t hash)
+{
+    return &bound->turned_away[(hash >> 32) * bound->rows >> 32];
+}
+
+void bound_foresee(const struct bound *bound, uint64_t id)
+{
+    __builtin_prefetch(door_of(bound, mix_u64(id ^ bound->seed)), 1);
+}
+
+/* Two ids that share a place and come by turns would keep each other out for good, unless one
+ * sometimes left the other's fingerprint alone. */
+bool bound_lets_in(struct bound *bound, uint64_t id)
+{
+    const uint64_t hash = mix_u64(id ^ bound->seed);
+    const uint16_t fingerprint = (uint16_t)hash | 1;
+    uint16_t *door = door_of(bound, hash);
+    const bool again = *door == fingerprint;
+    const bool yields = (*door != 0) & (mix_u64(++bound->knocks) % 4 == 0);
+    *door = again ? 0 : yields ? *door : fingerprint;
+    return again;
+}
+
+enum status_code bound_choose(struct bound *bound, const struct host_tier *host, uint64_t more,
+                              struct lease *lease, struct row_set *victims, struct status *status)
+{
+    const uint64_t rows = host->row_count - host->deleted_count + more;
+    const uint64_t count = rows - min_u64(rows, bound->rows);
+    const uint32_t *deleted = host_tier_deleted(host);
+    struct id_map places = {0};
+    TRY(row_set_open(victims, count, 0, lease, status));
+    TRY(id_map_reserve(&places, count, status));
+    while (victims->count < count) {
+        const uint64_t row = bound->hand < host->row_count ? bound->hand : 0;
+        const uint8_t heat = atomic_load_explicit(&bound->heat[row], memory_order_relaxed);
+        bound->hand = row + 1;
+        if (heat > 0)
+            atomic_store_explicit(&bound->heat[row], heat - 1, memory_order_relaxed);
+        else if (!deleted || !bitmap_get(deleted, row))
+            row_set_add_once(victims, &places, host_tier_ids(host)[row]);
+    }
+    id_map_free(&places);
+    return STATUS_OK;
+}
+
+/* A full list starts again: the ids that matter are soon back. */
+void bound_remember(struct bound *bound, const struct row_set *set)
+{
+    const uint64_t most = min_u64(max_u64(bound->rows, FEWEST_ABSENT), MOST_ABSENT);
+    const uint64_t until_ns = clock_ns() + bound->absent_ns;
+    struct status ignored;
+    pthread_mutex_lock(&bound->mutex);
+    for (uint64_t i = 0; bound->absent_ns > 0 && i < set->count; i++) {
+        if (set->states[i] != ROW_ABSENT)
+            continue;
+        id_map_remove(&bound->absent, set->ids[i]);
+        if (bound->absent.count == most)
+            id_map_free(&bound->absent);
+        if (id_map_reserve(&bound->absent, 1, &ignored) == STATUS_OK)
+            id_map_add(&bound->absent, set->ids[i], until_ns);
+    }
+    pthread_mutex_unlock(&bound->mutex);
+}
+
+void bound_forget(struct bound *bound, const struct row_set *set)
+{
+    pthread_mutex_lock(&bound->mutex);
+    for (uint64_t i = 0; i < set->count; i++)
+        id_map_remove(&bound->absent, set->ids[i]);
+    pthread_mutex_unlock(&bound->mutex);
+}
+
+void bound_recall(struct bound *bound, struct row_set *set, struct lack *lack)
+{
+    const uint64_t now_ns = clock_ns();
+    uint64_t kept = 0;
+    pthread_mutex_lock(&bound->mutex);
+    for (uint64_t i = 0; i < lack->count; i++) {
+        const uint32_t place = lack->places[i];
+        if (id_map_get(&bound->absent, set->ids[place]) > now_ns)
+            row_set_put(set, place, NULL, 0);
+        else
+            lack->places[kept++] = place;
+    }
+    pthread_mutex_unlock(&bound->mutex);
+    lack->count = kept;
+}

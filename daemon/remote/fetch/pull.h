@@ -1,0 +1,41 @@
+/* A pull reads rows from the store. An id without a value has no row, or is a row of zeros in a
+ * dense table, but only if the store cannot have lost it: the generation was still the table's
+ * afterwards, no loss is known, and its bucket is there if it ever was. For the thread of the
+ * client's loop. */
+#ifndef HOTROW_REMOTE_FETCH_PULL_H
+#define HOTROW_REMOTE_FETCH_PULL_H
+
+#include "daemon/remote/link.h"
+
+/* Give it a set and `done`, which may be called from pull_start(). Then ids that could not be read
+ * are still unknown, and the fan-out's status says why: `conflict` if the generation is gone, and
+ * `busy` if the link needs an audit first. */
+struct pull {
+    struct fanout fanout;
+    struct row_set *set;
+    void (*done)(struct pull *pull);
+    /* Optional, for a set without rows: each id's goes to its place in this other set. */
+    const struct row_set *home;
+    const uint32_t *places;
+    void *context;
+
+    struct link *link;
+    uint64_t unwritten;
+    struct empty_bucket *empty; /* the buckets that had none of the ids that were asked of them */
+    uint64_t empty_count;
+    uint64_t questions; /* that are not answered yet */
+};
+
+static inline uint8_t *pull_row(const struct pull *pull, uint64_t place)
+{
+    return pull->home ? row_set_row(pull->home, pull->places[place])
+                      : row_set_row(pull->set, place);
+}
+
+void pull_start(struct pull *pull, struct redis_client *client, struct link *link);
+
+/* Fails `unavailable`, for a value that is no row of the table. */
+enum status_code pull_refuse_value(const struct layout_head *head, uint64_t id,
+                                   struct status *status);
+
+#endif

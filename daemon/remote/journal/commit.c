@@ -1,0 +1,264 @@
+#include "daemon/remote/journal/commit.h"
+
+#include "common/base/clock.h"
+#include "daemon/remote/follow.h"
+
+static struct commit *commit_of(struct errand *errand)
+{
+    return ERRAND_OWNER(errand, struct commit, errand);
+}
+
+/* A copy that has been read afresh goes on where the old one stopped. */
+static struct link *current_link(const struct commit *commit)
+{
+    struct table *table = commit->table;
+    while (table->successor && table->successor->generation == table->generation)
+        table = table->successor;
+    return table->link;
+}
+
+static bool has_reached(const struct link *link, struct entry_id id)
+{
+    return entry_stamp(link->position.id) >= entry_stamp(id);
+}
+
+static void finish(struct commit *commit)
+{
+    struct remote *remote = commit->remote;
+    struct link *link = commit->table->link;
+    struct status *status = &commit->status;
+    const bool had_turn = link->turn == commit;
+    if (had_turn)
+        link->turn = NULL;
+    if (status->code == STATUS_UNAVAILABLE ||
+        (commit->appended && status->code != STATUS_OK && status->code != STATUS_CONFLICT)) {
+        link->table->remote[REMOTE_FAILURES]++;
+        status->code = STATUS_UNAVAILABLE;
+        status_prefix(status, commit->appended ? "the write may yet be applied: "
+                                               : "nothing was written: ");
+    }
+    commit->version = current_link(commit)->table->version;
+    commit->finished = true;
+    commit->hand_back(commit);
+    if (had_turn)
+        remote_note_change(remote);
+}
+
+static void await_swap(struct remote *remote, struct errand *errand)
+{
+    struct commit *commit = commit_of(errand);
+    errand->run = await_swap;
+    if (follow_await_swap(remote, current_link(commit), errand, commit->deadline_ns,
+                          &commit->status) != STATUS_OK)
+        finish(commit);
+}
+
+static void await_audit(struct remote *remote, struct errand *errand)
+{
+    struct commit *commit = commit_of(errand);
+    struct link *link = current_link(commit);
+    errand->run = await_audit;
+    if (follow_is_audited(link)) {
+        commit->status.code = STATUS_OK;
+        commit->again(remote, errand);
+        return;
+    }
+    if (follow_await_audit(link, errand, commit->deadline_ns, &commit->status) == STATUS_OK)
+        return;
+    /* A fresh copy may have come this instant, and then the write must not be made again. */
+    if (current_link(commit) != link)
+        await_audit(remote, errand);
+    else
+        finish(commit);
+}
+
+static void take_again(struct commit *commit, void (*step)(struct remote *, struct errand *))
+{
+    if (!commit->interrupted)
+        commit->deadline_ns = remote_deadline(commit->remote);
+    commit->interrupted = true;
+    commit->again = step;
+    await_audit(commit->remote, &commit->errand);
+}
+
+/* What was appended to a generation that is gone has gone with it. */
+static void fail(struct commit *commit, const struct status *status)
+{
+    commit->status = *status;
+    if (status->code != STATUS_CONFLICT) {
+        commit->status.code = STATUS_UNAVAILABLE;
+        finish(commit);
+        return;
+    }
+    commit->appended = false;
+    await_swap(commit->remote, &commit->errand);
+}
+
+static void await_own_entry(struct remote *remote, struct errand *errand)
+{
+    struct commit *commit = commit_of(errand);
+    struct link *link = current_link(commit);
+    /* A fresh copy may have come this instant, and then the write must not be made again. */
+    const struct table *successor = link->table->successor;
+    errand->run = await_own_entry;
+    if (successor && successor->generation != link->table->generation)
+        status_set(&commit->status, STATUS_CONFLICT, "the table has been replaced");
+    else if (!link->left && !has_reached(link, commit->push.id)) {
+        if (remote_wait(remote, errand, commit->deadline_ns))
+            return;
+        status_set(&commit->status, STATUS_UNAVAILABLE,
+                   "it is stored, but this daemon has not caught up with it");
+    }
+    finish(commit);
+}
+
+static void push_rows(struct remote *remote, struct errand *errand)
+{
+    push_start(&commit_of(errand)->push, remote->client, current_link(commit_of(errand)));
+}
+
+static void on_pushed(struct push *push)
+{
+    struct commit *commit = push->context;
+    if (push->fanout.status.code == STATUS_BUSY) {
+        take_again(commit, push_rows);
+        return;
+    }
+    commit->deadline_ns = remote_deadline(commit->remote);
+    if (push->fanout.status.code == STATUS_OK)
+        await_own_entry(commit->remote, &commit->errand);
+    else
+        fail(commit, &push->fanout.status);
+}
+
+static void read_basis(struct remote *remote, struct errand *errand);
+static void append(struct remote *remote, struct errand *errand);
+
+/* A master that was being replaced has answered, or none has been asked. */
+static void append_again(struct commit *commit, struct journal_reply reply)
+{
+    if (reply.outcome == JOURNAL_DONE) {
+        commit->appended = true;
+        commit->push.id = reply.position.id;
+    }
+    take_again(commit, append);
+}
+
+static void on_appended(const struct redis_result *result)
+{
+    struct commit *commit = result->context;
+    const struct journal_reply reply = journal_read(result->reply);
+    struct status status;
+    if (result->failure && result->failure->code == STATUS_BUSY) {
+        append_again(commit, reply);
+        return;
+    }
+    commit->appended = result->failure
+                           ? commit->appended || result->uncertain
+                           : reply.outcome == JOURNAL_DONE || reply.outcome == JOURNAL_LOST;
+    if (result->failure) {
+        fail(commit, result->failure);
+    } else if (reply.outcome == JOURNAL_CONFLICT && commit->basis) {
+        commit->table->remote[REMOTE_RETRIES]++;
+        commit->contended = true;
+        commit->awaited = reply.position.id;
+        read_basis(commit->remote, &commit->errand);
+    } else if (journal_check(reply.outcome, &status) != STATUS_OK) {
+        fail(commit, &status);
+    } else {
+        commit->push = (struct push){.batch = commit->batch,
+                                     .id = reply.position.id,
+                                     .epoch = reply.epoch,
+                                     .done = on_pushed,
+                                     .context = commit};
+        push_rows(commit->remote, &commit->errand);
+    }
+}
+
+static void append(struct remote *remote, struct errand *errand)
+{
+    struct commit *commit = commit_of(errand);
+    const struct link *link = current_link(commit);
+    struct status *status = &commit->status;
+    const struct journal_append entry = {.batch = &commit->batch,
+                                         .basis = commit->basis ? &commit->basis_position : NULL,
+                                         .token = commit->token,
+                                         .earlier = commit->appended ? &commit->push.id : NULL};
+    const struct redis_call call = {.done = on_appended,
+                                    .context = commit,
+                                    .replicated = true,
+                                    .steady = true,
+                                    .upheavals = link->verdict.upheavals};
+    if (status->code != STATUS_OK || remote_check_open(remote, status) != STATUS_OK ||
+        redis_send(journal_append(remote->client, &link->head, entry), &call, status) != STATUS_OK)
+        finish(commit);
+}
+
+static void on_pulled(struct pull *pull)
+{
+    struct commit *commit = pull->context;
+    if (pull->fanout.status.code == STATUS_OK)
+        commit->hand_back(commit);
+    else if (pull->fanout.status.code == STATUS_BUSY)
+        take_again(commit, read_basis);
+    else
+        fail(commit, &pull->fanout.status);
+}
+
+static void give_up(struct commit *commit)
+{
+    if (current_link(commit)->position.number > commit->first_number)
+        status_set(&commit->status, STATUS_BUSY,
+                   "nothing was written, since other writes kept changing these rows: try again");
+    else
+        status_set(&commit->status, STATUS_UNAVAILABLE, "earlier writes are not getting through");
+    finish(commit);
+}
+
+static void read_basis(struct remote *remote, struct errand *errand)
+{
+    struct commit *commit = commit_of(errand);
+    struct link *link = current_link(commit);
+    struct commit **turn = &commit->table->link->turn;
+    errand->run = read_basis;
+    if (link->table->successor || link->left) {
+        await_swap(remote, errand);
+        return;
+    }
+    if (remote_check_open(remote, &commit->status) != STATUS_OK) {
+        finish(commit);
+        return;
+    }
+    if (!commit->contended)
+        commit->first_number = link->position.number;
+    commit->contended |= *turn != NULL;
+    if (commit->contended && !*turn)
+        *turn = commit;
+    const bool ready =
+        !commit->contended || (*turn == commit && has_reached(link, commit->awaited));
+    if (!ready && remote_wait(remote, errand, commit->deadline_ns))
+        return;
+    if (!ready || (commit->contended && clock_ns() >= commit->deadline_ns)) {
+        give_up(commit);
+        return;
+    }
+    commit->basis_position = link->position;
+    memset(commit->basis->states, ROW_UNKNOWN, commit->basis->count);
+    commit->pull = (struct pull){.set = commit->basis, .done = on_pulled, .context = commit};
+    pull_start(&commit->pull, remote->client, link);
+}
+
+void commit_post(struct remote *remote, struct commit *commit)
+{
+    commit->remote = remote;
+    commit->token = remote->tokens++;
+    commit->deadline_ns = remote_deadline(remote);
+    commit->errand.run = commit->basis ? read_basis : append;
+    remote_post(remote, &commit->errand);
+}
+
+void commit_resume(struct commit *commit)
+{
+    commit->errand.run = append;
+    remote_post(commit->remote, &commit->errand);
+}

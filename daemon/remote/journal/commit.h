@@ -1,0 +1,50 @@
+/* A commit takes one write through the store: its entry is appended, its rows are stored, and it is
+ * done once this sidecar has applied it from the log.
+ *
+ * A write that builds on its rows first reads them from the store, and its owner computes the new
+ * ones. The entry is refused if another has written one of its ids since, and then all that starts
+ * again; so it counts exactly once. A sidecar's writes that have met such a conflict take turns.
+ *
+ * A step that an upheaval interrupts waits for the audit, and is taken again. */
+#ifndef HOTROW_REMOTE_JOURNAL_COMMIT_H
+#define HOTROW_REMOTE_JOURNAL_COMMIT_H
+
+#include "daemon/remote/fetch/pull.h"
+#include "daemon/remote/journal/push.h"
+#include "daemon/remote/remote.h"
+
+/* Give it the first five fields, and leave the rest zero. */
+struct commit {
+    struct table *table;
+    struct row_set *basis;    /* the ids whose rows the write builds on, or NULL */
+    struct write_batch batch; /* with a basis, set each time that it is handed back unfinished */
+    /* On the remote thread: with the basis read, or else finished. The status is then `conflict` if
+     * the write is to start again on the table's successor. */
+    void (*hand_back)(struct commit *commit);
+    void *context;
+
+    bool finished;
+    struct status status;
+    uint64_t version; /* that has it */
+
+    struct errand errand;
+    struct remote *remote;
+    uint64_t deadline_ns;
+    bool contended;
+    uint64_t first_number; /* of the link's position, when it was not yet */
+    bool appended;
+    bool interrupted;
+    uint64_t token;
+    void (*again)(struct remote *remote, struct errand *errand); /* the step to take again */
+    struct position basis_position;
+    struct entry_id awaited;
+    struct pull pull;
+    struct push push;
+};
+
+/* Any thread. */
+void commit_post(struct remote *remote, struct commit *commit);
+/* Goes on once the batch has been computed, or the status says why it cannot be. Any thread. */
+void commit_resume(struct commit *commit);
+
+#endif

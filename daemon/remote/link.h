@@ -1,0 +1,96 @@
+/* A link ties a table to one generation in the store, and makes all changes to it. It belongs to
+ * the table, and a copy that is read afresh is a new table with a new link.
+ *
+ * The table is the store's state at the link's position, or with `host_rows` a part of that. The
+ * thread that builds it makes the first changes, and the remote thread all later ones, until the
+ * link is frozen. */
+#ifndef HOTROW_REMOTE_LINK_H
+#define HOTROW_REMOTE_LINK_H
+
+#include "daemon/remote/audit.h"
+#include "daemon/remote/errand.h"
+#include "daemon/remote/fetch/bound.h"
+#include "daemon/remote/fetch/lobby.h"
+#include "daemon/remote/journal/journal.h"
+
+/* What the remote thread keeps for following a link; see follow.h. */
+struct follower {
+    struct remote *remote;
+    struct errand start;
+    struct link *next;
+    struct redis_command *reading; /* or NULL */
+    bool polling;
+    bool removed; /* the store has no table of this name, or has lost this generation */
+    bool bereft;  /* the store has lost rows, and that has been logged */
+    bool auditing;
+    bool doubts; /* the verdict */
+    struct audit audit;
+    uint64_t audit_ns; /* not before */
+    bool troubled;
+    unsigned claims; /* claims and pushes under way */
+    bool claims_more;
+    bool swap_awaited; /* since the last tick */
+    uint64_t poll_ns;
+    uint64_t behind_since_ns; /* 0 while nothing is known to be left to apply */
+    uint64_t awaited_number;  /* which ends that */
+    uint64_t logged;          /* the log's count at the last poll */
+    const char *stale;        /* why it can follow no further, or NULL */
+    struct log_limit log_limit;
+
+    /* Shared with the thread that reads the table afresh. */
+    uint64_t upheavals; /* that had settled when this copy was begun */
+    _Atomic bool reloading;
+    _Atomic uint64_t retry_ns;
+    _Atomic uint64_t hurry_ns; /* when to give up warming, since requests wait; or 0 */
+    uint64_t pause_ns;
+};
+
+struct link {
+    struct table *table;
+    struct store *store;
+    struct layout_head head;
+    struct bound bound;
+
+    pthread_mutex_t mutex; /* held during a change */
+    _Atomic unsigned freezes;
+    _Atomic bool left; /* the table has been dropped */
+    struct position position;
+    uint32_t page; /* for the next reading of the log */
+
+    /* The remote thread's, once the table serves. */
+    struct verdict verdict;
+    struct follower follower;
+    struct id_map seats; /* the ids being fetched that no entry has written meanwhile */
+    struct lobby lobby;
+    struct commit *turn; /* see commit.h */
+};
+
+/* For a table that is being built, whose capacity is `host_rows` if that is not 0. */
+enum status_code link_attach(struct table *table, struct store *store,
+                             const struct layout_head *head, uint64_t host_rows, uint64_t absent_ms,
+                             struct status *status);
+void link_free(struct link *link);
+
+/* Waits for a change under way. No more is made until each freeze has been thawed. Any thread. */
+void link_freeze(struct link *link);
+void link_thaw(struct link *link);
+/* Freezes it for good, before its table is dropped. */
+void link_leave(struct link *link);
+
+/* Applies a reading of the log, which may be NULL. Fails `conflict` if that does not start at the
+ * position, and `busy` while the link is frozen. */
+enum status_code link_follow(struct link *link, struct stream *stream,
+                             const struct redis_reply *entries, struct status *status);
+
+/* Takes in rows from the store, and spoils the set. A bounded table keeps the ones that it
+ * has, and evicts others to make room. Fails `busy` while the link is frozen. */
+enum status_code link_admit(struct link *link, struct stream *stream, struct row_set *set,
+                            struct status *status);
+
+/* The two steps of reading a bounded table, under one of its locks. The first takes the ids that
+ * have a local row, or are remembered to have none, off the list, and moves the former to `local`,
+ * which needs as much room. The second fills in their rows. */
+void link_probe(struct link *link, struct row_set *set, struct lack *lack, struct lack *local);
+void link_copy(struct link *link, struct row_set *set, struct lack local);
+
+#endif

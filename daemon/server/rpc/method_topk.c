@@ -1,0 +1,104 @@
+/* topk and select. */
+#include <sys/param.h>
+
+#include "daemon/server/rpc/call.h"
+
+static const char *const metric_names[] = {
+    [METRIC_DOT] = "dot", [METRIC_COSINE] = "cosine", [METRIC_L2] = "l2", NULL};
+
+#define LISTS(field) .offset = offsetof(struct id_lists, field)
+#define FILTER(field) .offset = offsetof(struct tag_filter, field)
+#define TOPK(field) .offset = offsetof(struct topk_args, field)
+#define SELECT(field) .offset = offsetof(struct select_args, field)
+
+static const struct argument list_arguments[] = {
+    {"ids", argument_tensor, LISTS(ids), .required = true},
+    {"offsets", argument_tensor, LISTS(offsets)},
+    {0},
+};
+
+static const struct argument filter_arguments[] = {
+    {"all", argument_bits, FILTER(all)},
+    {"any", argument_bits, FILTER(any)},
+    {"none", argument_bits, FILTER(none)},
+    {0},
+};
+
+/* Its field is the whole of struct topk_args. */
+static enum status_code read_threshold(const struct reading *reading, struct status *status)
+{
+    struct topk_args *args = reading->field;
+    args->has_threshold = true;
+    if (!unpack_real(reading->value, &args->threshold))
+        return unpack_mismatch(reading->value, "a number", status);
+    return STATUS_OK;
+}
+
+const struct argument topk_arguments[] = {
+    TABLE_REFERENCE_ARGUMENTS(struct topk_args),
+    {"k", argument_signed, TOPK(k), .required = true},
+    {"queries", argument_real_tensor, TOPK(queries)},
+    {"query_ids", argument_tensor, TOPK(query_ids)},
+    {"query_table", argument_text, TOPK(query_table)},
+    {"metric", argument_choice, TOPK(metric), .choices = metric_names},
+    {"exclude", argument_map, TOPK(exclude), .members = list_arguments},
+    {"candidates", argument_map, TOPK(candidates), .members = list_arguments},
+    {"filter", argument_map, TOPK(filter), .members = filter_arguments},
+    {"threshold", read_threshold, .offset = 0},
+    {"out", argument_out, TOPK(out)},
+    {0},
+};
+
+const struct argument select_arguments[] = {
+    {"scores", argument_real_tensor, SELECT(scores), .required = true},
+    {"k", argument_signed, SELECT(k), .required = true},
+    {"offsets", argument_tensor, SELECT(offsets)},
+    {"largest", argument_negated_flag, SELECT(smallest)},
+    {"sorted", argument_negated_flag, SELECT(unsorted)},
+    {"out", argument_out, SELECT(out)},
+    {0},
+};
+
+/* `vectors` is one vector or a matrix of them; `list` has an entry for each, if it is given. */
+static double bound_best(const struct tensor *vectors, const struct tensor *list, int64_t k)
+{
+    const uint64_t count = MAX(vectors->rank == 2 ? vectors->shape[0] : 1, tensor_count(list));
+    return (double)count * (double)MAX(k, 0) * (double)(sizeof(int64_t) + sizeof(float));
+}
+
+double bound_topk(struct call *call)
+{
+    const struct topk_args *args = &call->request.args.topk;
+    return args->out.data ? 0 : bound_best(&args->queries, &args->query_ids, args->k);
+}
+
+double bound_select(struct call *call)
+{
+    const struct select_args *args = &call->request.args.select;
+    return args->out.data ? 0 : bound_best(&args->scores, &args->offsets, args->k);
+}
+
+static void pack_best(const struct call *call, struct pack *pack, const char *ids_key,
+                      const char *scores_key)
+{
+    const struct topk_result *result = &call->request.result.topk;
+    pack_text(pack, ids_key);
+    call_pack_tensor(call, pack, &result->ids);
+    pack_text(pack, scores_key);
+    call_pack_tensor(call, pack, &result->scores);
+    pack_text(pack, "counts");
+    call_pack_tensor(call, pack, &result->counts);
+}
+
+void pack_topk(const struct call *call, struct pack *pack)
+{
+    pack_map(pack, 4);
+    pack_best(call, pack, "ids", "scores");
+    pack_unsigned_entry(pack, "version", call->request.result.topk.version);
+}
+
+void pack_select(const struct call *call, struct pack *pack)
+{
+    pack_map(pack, 3);
+    pack_best(call, pack, "indices", "values");
+}

@@ -1,0 +1,186 @@
+#include "daemon/store/device/gpu.h"
+
+#include <inttypes.h>
+
+#include "common/base/memory/host_memory.h"
+#include "daemon/store/host/address_space.h"
+
+uint64_t gpu_cost(uint64_t bytes)
+{
+    return round_up(bytes, bytes > REGION_UNIT / 2 ? REGION_UNIT : 512);
+}
+
+uint64_t gpu_room(const struct gpu *gpu)
+{
+    return gpu->limit - min_u64(gpu->used, gpu->limit);
+}
+
+enum status_code gpu_refuse(const struct gpu *gpu, uint64_t needed, uint64_t available,
+                            struct status *status)
+{
+    status_set(status, STATUS_OUT_OF_MEMORY,
+               "needs %" PRIu64 " bytes of GPU memory, but only %" PRIu64
+               " of the budget of %" PRIu64 " are left (see --gpu-memory)",
+               needed, available, gpu->limit);
+    return STATUS_OUT_OF_MEMORY;
+}
+
+static bool stays_in_place(const struct gpu_array *array, uint64_t bytes)
+{
+    return array->unbacked || (array->region.base && bytes <= array->region.reserved);
+}
+
+uint64_t gpu_array_need(const struct gpu_array *array, uint64_t bytes)
+{
+    if (bytes <= array->bytes)
+        return 0;
+    /* A large array that moves is there twice for a moment. GPU_OVERHEAD covers a small one. */
+    if (array->charge >= REGION_UNIT && !stays_in_place(array, bytes))
+        return gpu_cost(bytes);
+    const uint64_t cost = array->region.base ? round_up(bytes, REGION_UNIT) : gpu_cost(bytes);
+    return cost - min_u64(cost, array->charge);
+}
+
+bool gpu_array_moves(const struct gpu_array *array, uint64_t bytes)
+{
+    const bool too_small = array->region.base && gpu_cost(bytes) < REGION_UNIT;
+    return bytes != array->bytes && (!stays_in_place(array, bytes) || too_small);
+}
+
+static void account(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
+{
+    const uint64_t charge = array->region.base ? array->region.bytes : gpu_cost(bytes);
+    gpu->used += charge - array->charge;
+    if (array->bookkeeping)
+        gpu->bookkeeping += bytes - array->bytes;
+    array->charge = charge;
+    array->bytes = bytes;
+}
+
+void gpu_array_free(struct gpu *gpu, struct gpu_array *array)
+{
+    struct backend *backend = gpu->backend;
+    if (array->region.base)
+        backend->ops->region_close(backend, &array->region);
+    else if (array->data)
+        backend->ops->free(backend, MEMORY_DEVICE, array->data);
+    address_space_give(array->addresses);
+    array->addresses = 0;
+    array->data = NULL;
+    account(gpu, array, 0);
+}
+
+/* The CPU backend's budget need not reflect what the machine has, and its regions take memory only
+ * once they are written. */
+static enum status_code grow_region(struct gpu *gpu, struct region *region, uint64_t bytes,
+                                    struct status *status)
+{
+    struct backend *backend = gpu->backend;
+    const uint64_t before = region->bytes;
+    if (!backend->shares_host_memory || bytes <= before)
+        return backend->ops->region_resize(backend, region, max_u64(bytes, before), status);
+    const uint64_t more = round_up(bytes, REGION_UNIT) - before;
+    TRY(host_memory_take(more, status));
+    const enum status_code code = backend->ops->region_resize(backend, region, bytes, status);
+    if (code == STATUS_OK)
+        backend->ops->clear(gpu->stream, region->base + before, more);
+    host_memory_settle(more);
+    return code;
+}
+
+/* Unlike the allocator, regions come and go without holding up the launches of other threads. */
+static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+                                 struct status *status)
+{
+    struct backend *backend = gpu->backend;
+    const uint64_t cost = gpu_cost(bytes);
+    if (cost < REGION_UNIT)
+        return backend->ops->alloc(backend, MEMORY_DEVICE, round_up(bytes, 16), &array->data,
+                                   status);
+    if (array->elastic)
+        array->addresses = address_space_take(
+            cost, backend->is_gpu ? gpu->limit : min_u64(gpu->limit, host_memory_limit()));
+    TRY(backend->ops->region_open(backend, &array->region, max_u64(array->addresses, cost),
+                                  status));
+    array->data = array->region.base;
+    return grow_region(gpu, &array->region, cost, status);
+}
+
+/* The bytes from `kept` on are new. */
+static enum status_code finish_growing(struct gpu *gpu, struct gpu_array *array, uint64_t kept,
+                                       uint64_t bytes, struct status *status)
+{
+    const struct backend_ops *ops = gpu->backend->ops;
+    account(gpu, array, bytes);
+    if (array->bookkeeping && array->data && bytes > kept)
+        ops->clear(gpu->stream, (uint8_t *)array->data + kept, bytes - kept);
+    return ops->wait(gpu->stream, status);
+}
+
+enum status_code gpu_array_duplicate(struct gpu *gpu, const struct gpu_array *array, uint64_t kept,
+                                     uint64_t bytes, struct gpu_array *second,
+                                     struct status *status)
+{
+    *second = (struct gpu_array){.elastic = array->elastic, .bookkeeping = array->bookkeeping};
+    enum status_code code = allocate(gpu, second, bytes, status);
+    if (code == STATUS_OK) {
+        gpu->backend->ops->copy(gpu->stream, second->data, array->data, min_u64(kept, bytes));
+        code = finish_growing(gpu, second, kept, bytes, status);
+    }
+    if (code != STATUS_OK)
+        gpu_array_free(gpu, second);
+    return code;
+}
+
+void gpu_array_trim(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
+{
+    if (bytes >= array->bytes || (array->data && !array->region.base))
+        return;
+    if (array->region.base)
+        gpu->backend->ops->region_resize(gpu->backend, &array->region, bytes, &(struct status){0});
+    account(gpu, array, bytes);
+}
+
+static enum status_code move(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+                             struct status *status)
+{
+    struct gpu_array moved;
+    TRY(gpu_array_duplicate(gpu, array, array->bytes, bytes, &moved, status));
+    gpu_array_free(gpu, array);
+    *array = moved;
+    return STATUS_OK;
+}
+
+enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+                                  struct status *status)
+{
+    if (bytes == 0) {
+        gpu_array_free(gpu, array);
+        return STATUS_OK;
+    }
+    if (gpu_array_need(array, bytes) > gpu_room(gpu))
+        return gpu_refuse(gpu, gpu_array_need(array, bytes), gpu_room(gpu), status);
+    if (gpu_array_moves(array, bytes))
+        return move(gpu, array, bytes, status);
+    if (bytes <= array->bytes) {
+        gpu_array_trim(gpu, array, bytes);
+        return STATUS_OK;
+    }
+    if (array->region.base)
+        TRY(grow_region(gpu, &array->region, bytes, status));
+    return finish_growing(gpu, array, array->bytes, bytes, status);
+}
+
+void gpu_array_scatter(const struct backend *backend, struct stream *stream,
+                       const struct gpu_array *to, const uint64_t *places, const void *from,
+                       uint64_t count, uint32_t stride)
+{
+    const struct row_copy copy = {.to = to->data,
+                                  .to_rows = places,
+                                  .to_count = to->bytes / stride,
+                                  .from = from,
+                                  .from_count = count,
+                                  .count = count,
+                                  .stride = stride};
+    backend->ops->copy_rows(stream, &copy);
+}

@@ -1,0 +1,18 @@
+/* The ids that a table has in its cache, for warming another one: its next generation's, or its own
+ * after a restart. Any thread that holds no lock, with a stream of its own. */
+#ifndef HOTROW_STORE_DEVICE_HOT_H
+#define HOTROW_STORE_DEVICE_HOT_H
+
+#include "daemon/store/store.h"
+
+struct hot_ids {
+    uint64_t *ids; /* the hottest first; from malloc, and NULL if there are none */
+    uint64_t count;
+};
+
+/* Lists at most `most`. A resident or dropped table has none. Requests go on meanwhile, so the list
+ * is only advice: it may lack an id, repeat one, or have one that is no longer there. */
+enum status_code hot_list(struct store *store, struct stream *stream, struct table *table,
+                          uint64_t most, struct hot_ids *hot, struct status *status);
+
+#endif

@@ -1,0 +1,123 @@
+/* The host tier: all of a table's rows. It is the truth, and the GPU only holds copies.
+ *
+ * A dense table's row number is its id. A sparse table numbers its rows as they come, and reuses
+ * the numbers of deleted ones until compact.h closes the gaps. Reading needs one of the table's
+ * locks, and changing needs all. */
+#ifndef HOTROW_STORE_HOST_HOST_TIER_H
+#define HOTROW_STORE_HOST_HOST_TIER_H
+
+#include "daemon/store/host/host_index.h"
+
+#define SPARSE_MAX_ROWS (UINT64_C(1) << 31)
+#define SPARSE_LEAST_CAPACITY 256
+
+struct host_tier {
+    struct row_format format;
+    bool sparse;
+    bool tagged;        /* a refused write may have made `tags`, but does not set this */
+    uint64_t row_count; /* row numbers in use, deleted rows included */
+    uint64_t deleted_count;
+    uint64_t capacity;
+    struct pages rows;
+    struct pages deleted; /* a bit a row; empty until a row is deleted */
+    struct pages tags;    /* a mask a row; empty until tags are written */
+
+    /* Sparse tables only. */
+    struct pages ids; /* of each row; for a deleted one, the next deleted row or ROW_NONE */
+    struct host_index index;
+    uint64_t first_deleted;
+    uint64_t renumberings; /* rises when rows get other numbers, which changes no version */
+    bool oversized;        /* it has been compacted, and has yet to give the memory back */
+
+    /* The writer's notes. */
+    const void *last_reserved; /* the workspace of the last batch that write.h has reserved for */
+    uint64_t reserved_ids;     /* of the batches up to that one */
+    uint64_t saved_rows;       /* by the fullest pin, after the last write */
+};
+
+static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)
+{
+    return host->rows.base + row * host->format.stride;
+}
+
+/* Each of these is NULL where the table has none. */
+static inline uint32_t *host_tier_deleted(const struct host_tier *host)
+{
+    return (uint32_t *)host->deleted.base;
+}
+
+static inline uint64_t *host_tier_tags(const struct host_tier *host)
+{
+    return (uint64_t *)host->tags.base;
+}
+
+static inline uint64_t *host_tier_ids(const struct host_tier *host)
+{
+    return (uint64_t *)host->ids.base;
+}
+
+/* What a host tier is to have room for. */
+struct host_shape {
+    uint64_t capacity;
+    bool deleted;
+    bool tags;
+    uint64_t keys; /* the capacity of a sparse table's index */
+};
+
+struct host_shape host_tier_shape(const struct host_tier *host);
+bool host_tier_has_shape(const struct host_tier *host, struct host_shape shape);
+uint64_t host_tier_bytes(const struct host_tier *host);
+
+void host_tier_init(struct host_tier *host, struct row_format format, bool sparse);
+/* Gives a new table every array but the index. */
+enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
+                                struct backend *backend, struct status *status);
+
+#define HOST_ARRAYS 4
+
+/* What is to take the place of a host tier's arrays, and after the switch what has left it. Those
+ * that can stay where they are, are empty here. Zero is none. */
+struct host_spares {
+    struct pages arrays[HOST_ARRAYS];
+    struct host_index index;
+};
+
+/* The steps to another shape, of which only the switch needs the locks; see reshape.h. */
+
+/* About how much memory preparing takes. */
+uint64_t host_tier_need(struct host_tier *host, struct host_shape shape);
+enum status_code host_tier_prepare(struct host_tier *host, struct host_shape shape,
+                                   struct host_spares *spares, struct backend *backend,
+                                   struct status *status);
+bool host_spares_any(const struct host_spares *spares);
+void host_tier_switch(struct host_tier *host, struct host_shape shape, struct host_spares *spares);
+/* Frees the spares, and all that the present shape does not need. */
+void host_tier_trim(struct host_tier *host, struct host_spares *spares, struct backend *backend);
+/* Frees the index of a table that nobody reads. Preparing then makes one from the rows' ids. */
+void host_tier_drop_index(struct host_tier *host, struct backend *backend);
+
+void host_tier_free(struct host_tier *host, struct backend *backend);
+
+/* An id's row number, or ROW_NONE if it is padding, invalid or missing. */
+uint64_t host_tier_find(const struct host_tier *host, uint64_t id);
+/* Starts loading what host_tier_find() will read first. */
+void host_tier_foresee(const struct host_tier *host, uint64_t id);
+
+/* Lists up to `most` ids that have a row, from `*row` on, and moves that past them. */
+uint64_t host_tier_list(const struct host_tier *host, uint64_t *row, uint64_t *ids, uint64_t most);
+
+/* The row numbers that the next additions to a sparse table will get: pass 0 in `taken` and
+ * ROW_NONE as the `previous` one at first. */
+uint64_t host_tier_next_row(const struct host_tier *host, uint64_t taken, uint64_t previous);
+
+/* Each makes an id's row exist, or not, and returns the index entry that changed (sparse tables).
+ * There must be room, and sparse rows must be added in the order of host_tier_next_row(). */
+uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row);
+uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row);
+
+/* Moves a sparse table's row to the number of a deleted one, and returns the entry that changed.
+ * Nothing can be added from then until host_tier_truncate(), which needs all deleted rows last. */
+uint64_t host_tier_move(struct host_tier *host, uint64_t from, uint64_t to);
+void host_tier_truncate(struct host_tier *host);
+
+#endif

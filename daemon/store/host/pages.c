@@ -1,0 +1,231 @@
+#include "daemon/store/host/pages.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/base/clock.h"
+#include "common/base/memory/host_memory.h"
+#include "daemon/store/host/address_space.h"
+
+#define HUGE_PAGE (UINT64_C(2) << 20)
+#define PIN_PIECE (16 * HUGE_PAGE)
+/* An elastic array reserves only this much until it has outgrown it, since there may be thousands.
+ */
+#define SMALL_BYTES (2 * HUGE_PAGE)
+
+static uint64_t page_bytes(void)
+{
+    return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The range starts at a huge page, so that all of it can use them. */
+static bool map(struct pages *pages, uint64_t bytes)
+{
+    uint8_t *start = mmap(NULL, bytes + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return false;
+    const uint64_t skipped = round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+    if (skipped > 0)
+        munmap(start, skipped);
+    munmap(start + skipped + bytes, HUGE_PAGE - skipped);
+    pages->base = start + skipped;
+    pages->reserved = bytes;
+    madvise(pages->base, bytes, MADV_HUGEPAGE);
+    return true;
+}
+
+/* The system may have fewer addresses than were planned for. */
+static enum status_code reserve(struct pages *pages, uint64_t bytes, struct status *status)
+{
+    uint64_t wanted = pages->elastic ? SMALL_BYTES : bytes;
+    if (wanted < bytes)
+        wanted = pages->addresses = address_space_take(bytes, host_memory_limit());
+    for (; !map(pages, wanted); wanted = max_u64(round_up(wanted / 8, page_bytes()), bytes))
+        if (wanted == bytes)
+            return status_fail(status, STATUS_OUT_OF_MEMORY,
+                               "cannot reserve %" PRIu64 " bytes of host memory", bytes);
+    return STATUS_OK;
+}
+
+static void touch(void *start, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    for (uint64_t at = begin, step = page_bytes(); at < end; at += step)
+        ((volatile uint8_t *)start)[at] = 0;
+}
+
+static enum status_code pin_toward(struct pages *pages, struct backend *backend, uint64_t end,
+                                   struct status *status)
+{
+    uint64_t *starts = reallocarray(pages->pinned_starts, pages->pinned_count + 1, sizeof *starts);
+    if (!starts)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot note pinned memory");
+    pages->pinned_starts = starts;
+    const uint64_t bytes = min_u64(end - pages->pinned_bytes, PIN_PIECE);
+    TRY(backend->ops->pin(backend, pages->base + pages->pinned_bytes, bytes, status));
+    starts[pages->pinned_count++] = pages->pinned_bytes;
+    pages->pinned_bytes += bytes;
+    return STATUS_OK;
+}
+
+/* The driver launches nothing while it pins or unpins, so launches get as long again after it. */
+static void let_launches_pass(const struct backend *backend, uint64_t start_ns)
+{
+    if (backend->is_gpu)
+        usleep((useconds_t)((clock_ns() - start_ns) / 1000));
+}
+
+static enum status_code pin_all(struct pages *pages, struct backend *backend, struct status *status)
+{
+    while (pages->pinned_bytes < pages->bytes) {
+        const uint64_t start_ns = clock_ns();
+        TRY(pin_toward(pages, backend, pages->bytes, status));
+        let_launches_pass(backend, start_ns);
+    }
+    return STATUS_OK;
+}
+
+static void unpin_last(struct pages *pages, struct backend *backend)
+{
+    pages->pinned_bytes = pages->pinned_starts[--pages->pinned_count];
+    backend->ops->unpin(backend, pages->base + pages->pinned_bytes);
+}
+
+/* In pieces, since no other thread can map or unmap memory meanwhile. */
+static void release_from(struct pages *pages, uint64_t bytes)
+{
+    while (pages->bytes > bytes) {
+        const uint64_t piece = min_u64(pages->bytes - bytes, PIN_PIECE);
+        pages->bytes -= piece;
+        madvise(pages->base + pages->bytes, piece, MADV_DONTNEED);
+        mprotect(pages->base + pages->bytes, piece, PROT_NONE);
+    }
+}
+
+static void cut(struct pages *pages, struct backend *backend, uint64_t bytes)
+{
+    while (pages->pinned_count > 0 && pages->pinned_starts[pages->pinned_count - 1] >= bytes) {
+        const uint64_t start_ns = clock_ns();
+        unpin_last(pages, backend);
+        let_launches_pass(backend, start_ns);
+    }
+    release_from(pages, max_u64(bytes, pages->pinned_bytes));
+}
+
+static enum status_code extend(struct pages *pages, struct backend *backend, uint64_t bytes,
+                               struct status *status)
+{
+    const uint64_t before = pages->bytes;
+    const uint64_t more = bytes - before;
+    TRY(host_memory_take(more, status));
+    const bool writable = mprotect(pages->base + before, more, PROT_READ | PROT_WRITE) == 0;
+    if (writable)
+        workers_run(backend->workers, more, 2 * HUGE_PAGE, touch, pages->base + before);
+    host_memory_settle(more);
+    if (!writable)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "cannot allocate %" PRIu64 " bytes of host memory", more);
+    pages->bytes = bytes;
+    if (!pages->pinned || pin_all(pages, backend, status) == STATUS_OK)
+        return STATUS_OK;
+    cut(pages, backend, before);
+    return status->code;
+}
+
+static uint64_t rounded(const struct pages *pages, uint64_t bytes)
+{
+    return round_up(bytes, pages->elastic && bytes > 8 * HUGE_PAGE ? HUGE_PAGE : page_bytes());
+}
+
+static enum status_code copy(const struct pages *pages, struct backend *backend, uint64_t bytes,
+                             struct pages *moved, struct status *status)
+{
+    *moved = (struct pages){.elastic = pages->elastic, .pinned = pages->pinned};
+    if (reserve(moved, bytes, status) != STATUS_OK ||
+        extend(moved, backend, bytes, status) != STATUS_OK) {
+        pages_free(moved, backend);
+        return status->code;
+    }
+    if (pages->base)
+        memcpy(moved->base, pages->base, min_u64(pages->bytes, bytes));
+    return STATUS_OK;
+}
+
+/* A pinned piece can only be freed whole, so a trim may keep far more than is asked for. */
+static bool trims_badly(const struct pages *pages, uint64_t bytes)
+{
+    uint64_t kept = pages->pinned_bytes;
+    for (size_t i = pages->pinned_count; i > 0 && pages->pinned_starts[i - 1] >= bytes; i--)
+        kept = pages->pinned_starts[i - 1];
+    return kept > bytes + bytes / 2;
+}
+
+enum status_code pages_prepare(struct pages *pages, struct backend *backend, uint64_t bytes,
+                               struct pages *moved, struct status *status)
+{
+    bytes = rounded(pages, bytes);
+    if (bytes > pages->reserved)
+        return copy(pages, backend, bytes, moved, status);
+    if (bytes > pages->bytes)
+        return extend(pages, backend, bytes, status);
+    if (bytes > 0 && trims_badly(pages, bytes))
+        copy(pages, backend, bytes, moved, &(struct status){0});
+    return STATUS_OK;
+}
+
+enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64_t bytes,
+                            struct status *status)
+{
+    struct pages moved = {0};
+    TRY(pages_prepare(pages, backend, max_u64(bytes, pages->bytes), &moved, status));
+    if (moved.base) {
+        pages_free(pages, backend);
+        *pages = moved;
+    }
+    return STATUS_OK;
+}
+
+void pages_trim(struct pages *pages, struct backend *backend, uint64_t bytes)
+{
+    cut(pages, backend, rounded(pages, bytes));
+}
+
+enum status_code pages_pin_piece(struct pages *pages, struct backend *backend,
+                                 struct status *status)
+{
+    if (pages->pinned_bytes < pages->bytes)
+        TRY(pin_toward(pages, backend, pages->bytes, status));
+    pages->pinned = pages->pinned_bytes >= pages->bytes;
+    return STATUS_OK;
+}
+
+enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status)
+{
+    TRY(pin_all(pages, backend, status));
+    pages->pinned = true;
+    return STATUS_OK;
+}
+
+bool pages_unpin_piece(struct pages *pages, struct backend *backend)
+{
+    if (pages->pinned_count == 0)
+        return false;
+    pages->pinned = false;
+    unpin_last(pages, backend);
+    return true;
+}
+
+void pages_free(struct pages *pages, struct backend *backend)
+{
+    while (pages_unpin_piece(pages, backend))
+        ;
+    free(pages->pinned_starts);
+    release_from(pages, min_u64(pages->bytes, PIN_PIECE));
+    if (pages->base)
+        munmap(pages->base, pages->reserved);
+    address_space_give(pages->addresses);
+    *pages = (struct pages){0};
+}

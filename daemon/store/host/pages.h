@@ -1,0 +1,40 @@
+/* A large array of host memory: zeroed, on huge pages where the system gives them, and pinned for
+ * the GPU if asked. One thread at a time. Zero is an empty one. */
+#ifndef HOTROW_STORE_HOST_PAGES_H
+#define HOTROW_STORE_HOST_PAGES_H
+
+#include "kernels/backend.h"
+
+struct pages {
+    uint8_t *base;
+    uint64_t bytes;
+    uint64_t reserved;
+    bool elastic;       /* it will grow, so addresses are reserved ahead */
+    uint64_t addresses; /* taken for that from address_space.h */
+    bool pinned;
+    uint64_t pinned_bytes;
+    uint64_t
+        *pinned_starts; /* it is pinned in pieces, since the driver launches nothing meanwhile */
+    size_t pinned_count;
+};
+
+/* Every new page is touched, so that memory the machine lacks is an error now, and not the end of
+ * the daemon later. The content may move. After a failure it is as it was. */
+enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64_t bytes,
+                            struct status *status);
+/* The same while others read it: if the content cannot stay where it is, `moved` gets a copy, for
+ * the caller to put in its place. For fewer bytes it frees nothing, and cannot fail. */
+enum status_code pages_prepare(struct pages *pages, struct backend *backend, uint64_t bytes,
+                               struct pages *moved, struct status *status);
+/* Frees what it can beyond `bytes`. The rest stays where it is, so others may be reading it. */
+void pages_trim(struct pages *pages, struct backend *backend, uint64_t bytes);
+/* Pins what there is, and all later growth. */
+enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status);
+/* Pins one more piece, and sets `pinned` after the last; unpins one, and is false if there was
+ * none. */
+enum status_code pages_pin_piece(struct pages *pages, struct backend *backend,
+                                 struct status *status);
+bool pages_unpin_piece(struct pages *pages, struct backend *backend);
+void pages_free(struct pages *pages, struct backend *backend);
+
+#endif

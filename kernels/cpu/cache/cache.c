@@ -1,0 +1,182 @@
+/* The cache stages on the CPU: plain loops over kernels/keys.h and kernels/admit.h. A cache makes
+ * nothing faster here; it runs so that a policy and a size can be tried without a GPU. */
+#include <string.h>
+
+#include "common/base/clock.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/keys.h"
+
+static struct tally *tally_of(struct stream *stream, uint32_t number)
+{
+    return &SPAN(cpu_stream(stream)->tallies, number, TALLY_COUNT);
+}
+
+static void move_row(struct row_move move, uint32_t stride)
+{
+    if (move.to && move.from)
+        memcpy(move.to, move.from, stride);
+}
+
+static void linearise(struct stream *stream, const struct key_source *sources, uint32_t count,
+                      struct keys keys, uint64_t *locations)
+{
+    for (const struct key_source *source = sources; source < sources + count; source++) {
+        struct tally *tally = tally_of(stream, source->tally);
+        for (uint32_t at = 0; at < source->ids.count; at++) {
+            const uint64_t location = key_linearise(source, at, keys, locations);
+            tally->padding += location == LOCATION_PADDING;
+            if (location == LOCATION_INVALID) {
+                tally->invalid++;
+                tally->bad_id = (uint32_t)max_u64(tally->bad_id, ~at);
+            }
+        }
+        for (uint32_t at = 0; source->kept_offsets && at < source->offsets.count; at++)
+            key_keep_offset(source, at);
+        for (uint32_t bag = 0; bag + 1 < source->offsets.count; bag++)
+            if (!key_bag_is_sound(source, bag))
+                tally->bad_bag = (uint32_t)max_u64(tally->bad_bag, ~bag);
+    }
+}
+
+static void unique(struct stream *stream, const struct unique_job *job)
+{
+    (void)stream;
+    const uint64_t seed = clock_ns();
+    uint32_t count = 0;
+    memset(job->scratch, 0, unique_scratch_words(job->keys.capacity) * sizeof *job->scratch);
+    for (uint32_t position = 0; position < job->keys.capacity; position++) {
+        if (job->keys.tables[position] == KEY_NONE)
+            continue;
+        const uint32_t first = key_representative(job, position, seed);
+        if (first == position)
+            key_put_unique(job, position, count++);
+        else
+            job->inverse[position] = job->inverse[first];
+    }
+    *job->unique.count = count;
+}
+
+static void probe(struct stream *stream, const struct probe_job *job)
+{
+    uint32_t misses = 0;
+    for (uint32_t position = 0; position < keys_count(job->keys); position++) {
+        if (job->keys.tables[position] == KEY_NONE)
+            continue;
+        const struct probe_outcome outcome = key_probe(job, position);
+        struct tally *tally = tally_of(stream, job->keys.tables[position]);
+        tally->found += outcome.found;
+        tally->misses += outcome.missed;
+        tally->locked += outcome.locked;
+        if (outcome.missed && job->misses)
+            key_put_miss(job, position, misses++);
+    }
+    if (job->miss_count)
+        *job->miss_count = misses;
+}
+
+/* Serves the misses of the group that `leader` reaches, if it is the first to. */
+static void reserve_group(struct stream *stream, const struct admit_job *job, uint32_t start,
+                          uint32_t leader)
+{
+    const struct line_group group = group_of_miss(&job->lines, start, leader);
+    uint32_t misses[POLICY_GROUP];
+    uint32_t count = 0;
+    for (uint32_t way = 0; way < group.ways; way++) {
+        const uint32_t miss = group_miss(&job->lines, start, group, way);
+        if (miss < leader)
+            return;
+        if (miss_has_row(job, miss))
+            misses[count++] = miss;
+    }
+    uint32_t ranks[POLICY_GROUP];
+    for (uint32_t way = 0; count > 0 && way < group.ways; way++)
+        ranks[way] = line_visit(&job->lines, group, way, count);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t best = VICTIM_NONE;
+        for (uint32_t way = 0; way < group.ways; way++)
+            best = (uint32_t)min_u64(best, ranks[way]);
+        if (best == VICTIM_NONE)
+            return;
+        ranks[best % POLICY_GROUP] = VICTIM_NONE;
+        struct tally *tally = tally_of(stream, job->misses[misses[i]].table);
+        tally->evictions += line_reserve(job, group.first + best % POLICY_GROUP, misses[i]);
+        tally->locked++;
+    }
+}
+
+static void reserve(struct stream *stream, const struct admit_job *job)
+{
+    if (job->count == 0)
+        return;
+    const uint32_t start = (uint32_t)(job->lines.hand % job->lines.count);
+    for (uint32_t miss = 0; miss < job->count; miss++)
+        job->reserved[miss] = LINE_NONE;
+    for (uint32_t leader = 0; leader < group_leaders(job); leader++)
+        reserve_group(stream, job, start, leader);
+}
+
+static void fill(struct stream *stream, const struct admit_job *job, struct fill_range range)
+{
+    (void)stream;
+    for (uint32_t at = 0; at < range.count; at++)
+        move_row(miss_fill(job, range, at), job->lines.stride);
+}
+
+static void publish(struct stream *stream, const struct admit_job *job)
+{
+    for (uint32_t miss = 0; miss < job->count; miss++)
+        if (miss_publish(job, miss) & LOCATION_HOST)
+            tally_of(stream, job->misses[miss].table)->conflicts++;
+}
+
+static void expand(struct stream *stream, const struct expand_job *job)
+{
+    (void)stream;
+    for (uint32_t position = 0; position < job->count; position++)
+        key_expand(job, position);
+}
+
+static void unlock(struct stream *stream, const struct unlock_job *job)
+{
+    for (uint32_t position = 0; position < keys_count(job->keys); position++)
+        if (job->keys.tables[position] != KEY_NONE && key_unlock(job, position))
+            tally_of(stream, job->keys.tables[position])->locked--;
+}
+
+static void patch(struct stream *stream, const struct patch_job *job)
+{
+    (void)stream;
+    for (uint32_t at = 0; at < job->count; at++)
+        move_row(line_patch(job, at), job->lines.stride);
+}
+
+static void evict(struct stream *stream, const struct lines_view *lines, uint32_t first,
+                  const struct table_view *table)
+{
+    (void)stream;
+    for (uint32_t line = first; line < lines->count; line++)
+        if (!table || line_belongs(lines, line, table))
+            line_free(lines, line, 0);
+}
+
+static void reindex(struct stream *stream, const struct lines_view *lines, struct index_view from,
+                    struct index_view to)
+{
+    (void)stream;
+    for (uint32_t line = 0; line < lines->count; line++)
+        line_reindex(lines, line, from, to);
+}
+
+const struct cache_ops cpu_cache_ops = {
+    .linearise = linearise,
+    .unique = unique,
+    .probe = probe,
+    .reserve = reserve,
+    .fill = fill,
+    .publish = publish,
+    .expand = expand,
+    .unlock = unlock,
+    .patch = patch,
+    .evict = evict,
+    .reindex = reindex,
+};

@@ -1,0 +1,324 @@
+/* The CPU's gather. The output rows of all features lie end to end, each as long as it costs, and
+ * threads take stretches of that line. A thread locates a window of ids, then reads their rows
+ * while it prefetches those ahead, across the ends of bags. Bound by memory latency. */
+#include <string.h>
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/lookup/grain.h"
+#include "kernels/cpu/lookup/probe.h"
+#include "kernels/cpu/lookup/row_kernels.h"
+#include "kernels/locate.h"
+#include "protocol/limits.h"
+
+enum {
+    WINDOW = PROBE_MOST_KEYS,
+    IDS_AHEAD = 24,
+};
+
+struct gather {
+    const struct gather_feature *features;
+    uint32_t count;
+    struct tally *tallies;
+    uint64_t starts[TALLY_COUNT + 1]; /* of each feature, on the line of costs */
+};
+
+/* One thread's work on one feature. */
+struct reader {
+    struct gather_feature feature;
+    const struct row_kernels *kernels;
+    uint64_t out_stride; /* bytes */
+    struct tally tally;
+    bool missed; /* The output is void, so only the counting goes on. */
+
+    /* The window holds positions [first, end), less a pooled feature's padding. */
+    uint32_t first;
+    uint32_t end;
+    uint16_t rows_before[WINDOW + 1];
+    const uint8_t *rows[WINDOW + ROWS_AHEAD];
+    float weights[WINDOW];
+};
+
+/* Never written; without `const` it takes no room in the program's file. */
+static uint8_t zero_row[LIMIT_DIM * sizeof(float)];
+
+static void prefetch_word(const struct gather_feature *feature, uint32_t position)
+{
+    const struct table_view *table = &feature->table;
+    const uint64_t id = (uint64_t)integers_at(feature->ids, position);
+    if (id >= table->id_count)
+        return;
+    __builtin_prefetch(table->slots
+                           ? (const void *)&table->slots[id]
+                           : &table->index.entries[index_home(table->index, table->tag, id)]);
+    __asm__ volatile(""); /* Or GCC finds that the function has no effect, and drops its calls. */
+}
+
+/* Locates a window of ids in a sparse table that is whole. */
+static void locate_keys(const struct gather_feature *feature, uint32_t first, uint32_t count,
+                        uint64_t *locations)
+{
+    const struct table_view table = feature->table;
+    const struct integers ids = feature->ids;
+    uint32_t words[WINDOW];
+    for (uint32_t i = 0; i < count; i++)
+        locations[i] = (uint64_t)integers_at(ids, first + i);
+    probe_keys(table.index, table.tag, locations, count, words);
+    for (uint32_t i = 0; i < count; i++) {
+        const uint64_t bounds = locate_bounds(&table, (int64_t)locations[i]);
+        const uint64_t found =
+            words[i] ? LOCATION_ROW | (words[i] & ~WORD_PRESENT) : LOCATION_MISSING;
+        locations[i] = bounds == LOCATION_MISS ? found : bounds;
+    }
+}
+
+static void count_location(struct reader *reader, uint64_t location, uint32_t position)
+{
+    struct tally *tally = &reader->tally;
+    tally->padding += location == LOCATION_PADDING;
+    tally->invalid += location == LOCATION_INVALID;
+    tally->missing += location == LOCATION_MISSING;
+    tally->misses += location == LOCATION_MISS || (location & LOCATION_FETCHED);
+    reader->missed |= location == LOCATION_MISS;
+    if (location == LOCATION_INVALID && tally->bad_id == 0)
+        tally->bad_id = ~position;
+}
+
+/* Moves the window to `first`. Each id is read, and counted, once. */
+static void locate_window(struct reader *reader, uint32_t first, uint32_t limit)
+{
+    const struct gather_feature *feature = &reader->feature;
+    const struct table_view *table = &feature->table;
+    const bool keyed =
+        !feature->locations && table->index.entries && !table->slots && !table->touched;
+    const bool probes = !feature->locations && !keyed && (table->slots || table->index.entries);
+    const uint32_t end = (uint32_t)min_u64((uint64_t)first + WINDOW, limit);
+    uint32_t count = 0;
+    uint64_t located[WINDOW];
+    if (keyed && end > first)
+        locate_keys(feature, first, end - first, located);
+    for (uint32_t position = first; position < end; position++) {
+        if (probes && limit - position > IDS_AHEAD)
+            prefetch_word(feature, position + IDS_AHEAD);
+        reader->rows_before[position - first] = (uint16_t)count;
+        const uint64_t location = keyed ? located[position - first] : locate_id(feature, position);
+        if ((location & ~LOCATION_NUMBER) != LOCATION_ROW)
+            count_location(reader, location, position);
+        if (location == LOCATION_PADDING && feature->pooling != POOLING_NONE)
+            continue;
+        const uint8_t *row = locate_row(table, location);
+        if (feature->weights)
+            reader->weights[count] = SPAN(feature->weights, position, feature->ids.count);
+        if (row && count < ROWS_AHEAD)
+            row_prefetch(row, table->format.stride);
+        reader->rows[count++] = row ? row : zero_row;
+    }
+    reader->rows_before[end - first] = (uint16_t)count;
+    for (uint32_t i = 0; i < ROWS_AHEAD; i++)
+        reader->rows[count + i] = zero_row;
+    reader->first = first;
+    reader->end = end;
+}
+
+static uint32_t output_rows(const struct gather_feature *feature)
+{
+    if (feature->pooling == POOLING_NONE)
+        return feature->ids.count;
+    return feature->offsets.count > 0 ? feature->offsets.count - 1 : 0;
+}
+
+static uint8_t *output_row(const struct reader *reader, uint32_t row)
+{
+    uint8_t *out = reader->feature.out;
+    return SPAN_ROW(out, row, output_rows(&reader->feature), reader->out_stride);
+}
+
+static bool is_byte_copy(enum row_type type, enum dtype dtype)
+{
+    return (type == ROW_FLOAT32 && dtype == DTYPE_FLOAT32) ||
+           (type == ROW_FLOAT16 && dtype == DTYPE_FLOAT16) ||
+           (type == ROW_BFLOAT16 && dtype == DTYPE_BFLOAT16);
+}
+
+static void gather_ids(struct reader *reader, uint32_t begin, uint32_t end)
+{
+    const struct row_format format = reader->feature.table.format;
+    const enum dtype dtype = reader->feature.out_dtype;
+    const bool copy = is_byte_copy(format.type, dtype);
+    for (; begin < end; begin = reader->end) {
+        locate_window(reader, begin, end);
+        for (uint32_t i = 0; i < reader->end - begin && !reader->missed; i++) {
+            row_prefetch(reader->rows[i + ROWS_AHEAD], format.stride);
+            if (copy)
+                memcpy(output_row(reader, begin + i), reader->rows[i], format.stride);
+            else
+                reader->kernels->convert(format, reader->rows[i], dtype,
+                                         output_row(reader, begin + i));
+        }
+    }
+}
+
+struct bag {
+    uint32_t begin;
+    uint32_t end;
+    uint32_t limit; /* where the ids of this thread's last bag end */
+    void *out;
+};
+
+/* A bag that outlasts the window keeps its float32 results in `carry` meanwhile. */
+static void pool_bag(struct reader *reader, struct bag bag, float *carry)
+{
+    const struct gather_feature *feature = &reader->feature;
+    struct row_pool pool = {.format = feature->table.format,
+                            .maximum = feature->pooling == POOLING_MAX};
+    uint32_t pooled = 0;
+    for (uint32_t stop; bag.begin < bag.end; bag.begin = stop, pool.start = carry) {
+        if (bag.begin == reader->end)
+            locate_window(reader, bag.begin, bag.limit);
+        stop = (uint32_t)min_u64(bag.end, reader->end);
+        const uint32_t skipped = reader->rows_before[bag.begin - reader->first];
+        const bool last = stop == bag.end;
+        pool.rows = reader->rows + skipped;
+        pool.weights = feature->weights ? reader->weights + skipped : NULL;
+        pool.count = reader->rows_before[stop - reader->first] - skipped;
+        pooled += pool.count;
+        pool.divisor = last && feature->pooling == POOLING_MEAN ? pooled : 0;
+        pool.out_dtype = last ? feature->out_dtype : DTYPE_FLOAT32;
+        pool.out = last ? bag.out : carry;
+        if (!reader->missed)
+            reader->kernels->pool(&pool);
+    }
+    if (pooled == 0)
+        memset(bag.out, 0, pool.format.dim * dtype_size(feature->out_dtype));
+}
+
+/* All offsets are checked before any row is read, so that a fault costs no pooling. The client may
+ * rewrite them meanwhile, so the second reading is not trusted either. */
+static void gather_bags(struct reader *reader, uint32_t begin, uint32_t end)
+{
+    float carry[LIMIT_DIM];
+    struct bag bag = {0};
+    for (uint32_t at = begin; at < end; at++) {
+        if (!locate_bag(&reader->feature, at, &bag.begin, &bag.limit)) {
+            reader->tally.bad_bag = ~at;
+            return;
+        }
+        if (at == begin)
+            reader->first = reader->end = bag.end = bag.begin;
+    }
+    for (uint32_t at = begin; at < end; at++) {
+        const uint32_t expected = bag.end;
+        if (!locate_bag(&reader->feature, at, &bag.begin, &bag.end) || bag.begin != expected ||
+            bag.end > bag.limit) {
+            reader->tally.bad_bag = ~at;
+            return;
+        }
+        bag.out = output_row(reader, at);
+        pool_bag(reader, bag, carry);
+    }
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the built-in writes through it. */
+static void add_count(uint32_t *total, uint32_t count)
+{
+    if (count > 0)
+        __atomic_fetch_add(total, count, __ATOMIC_RELAXED);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): likewise. */
+static void add_fault(uint32_t *lowest, uint32_t fault)
+{
+    uint32_t seen = __atomic_load_n(lowest, __ATOMIC_RELAXED);
+    while (seen < fault && !__atomic_compare_exchange_n(lowest, &seen, fault, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        continue;
+}
+
+static void gather_rows(const struct gather_feature *feature, struct tally *tally, uint32_t begin,
+                        uint32_t end)
+{
+    /* Stopping behind a fault keeps offsets such as 0, n, 0, n from costing n for each bag. */
+    if (begin >= end || __atomic_load_n(&tally->bad_bag, __ATOMIC_RELAXED) > ~begin)
+        return;
+    struct reader reader; /* An initialiser would clear the whole window. */
+    reader.feature = *feature;
+    reader.kernels = row_kernels();
+    reader.out_stride = feature->out_stride * dtype_size(feature->out_dtype);
+    reader.tally = (struct tally){0};
+    reader.missed = false;
+    (feature->pooling == POOLING_NONE ? gather_ids : gather_bags)(&reader, begin, end);
+    add_count(&tally->padding, reader.tally.padding);
+    add_count(&tally->invalid, reader.tally.invalid);
+    add_count(&tally->missing, reader.tally.missing);
+    add_count(&tally->misses, reader.tally.misses);
+    add_fault(&tally->bad_id, reader.tally.bad_id);
+    add_fault(&tally->bad_bag, reader.tally.bad_bag);
+}
+
+/* Loose offsets may cover few of the ids. */
+static uint64_t ids_read(const struct gather_feature *feature)
+{
+    const struct integers offsets = feature->offsets;
+    if (!feature->loose_ends || offsets.count == 0)
+        return feature->ids.count;
+    return min_u64((uint64_t)integers_at(offsets, offsets.count - 1) -
+                       (uint64_t)integers_at(offsets, 0),
+                   feature->ids.count);
+}
+
+/* Of one output row, on average. Ask once, since the client may rewrite its offsets. */
+static uint64_t row_cost(const struct gather_feature *feature)
+{
+    const struct row_format format = feature->table.format;
+    const uint64_t rows = max_u64(output_rows(feature), 1);
+    return divide_up(ids_read(feature) * grain_row_cost(format.stride), rows) +
+           format.dim * dtype_size(feature->out_dtype) / 2;
+}
+
+/* The last feature that starts at or before `place`. */
+static uint32_t feature_at(const struct gather *gather, uint64_t place)
+{
+    uint32_t low = 0;
+    for (uint32_t high = gather->count; high - low > 1;) {
+        const uint32_t middle = (low + high) / 2;
+        *(gather->starts[middle] <= place ? &low : &high) = middle;
+    }
+    return low;
+}
+
+/* A stretch owns the output rows that start within it. */
+static void gather_stretch(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct gather *gather = context;
+    for (uint32_t i = feature_at(gather, begin); gather->starts[i] < end; i++) {
+        const uint64_t start = gather->starts[i];
+        const uint64_t stop = min_u64(end, gather->starts[i + 1]);
+        const uint32_t rows = output_rows(&gather->features[i]);
+        if (rows == 0 || start == stop)
+            continue;
+        const uint64_t cost = (gather->starts[i + 1] - start) / rows;
+        gather_rows(&gather->features[i], &gather->tallies[i],
+                    (uint32_t)divide_up(max_u64(begin, start) - start, cost),
+                    (uint32_t)divide_up(stop - start, cost));
+    }
+}
+
+void cpu_gather(struct stream *stream, const struct gather_feature *features, uint32_t count)
+{
+    struct cpu_stream *self = cpu_stream(stream);
+    if (count > TALLY_COUNT)
+        status_set(&self->failure, STATUS_INTERNAL, "a gather has %u features, but %d tallies",
+                   count, TALLY_COUNT);
+    if (self->failure.code != STATUS_OK)
+        return;
+    struct gather gather; /* An initialiser would clear all of `starts`. */
+    gather.features = features;
+    gather.count = count;
+    gather.tallies = self->tallies;
+    uint64_t cost = gather.starts[0] = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        cost += output_rows(&features[i]) * row_cost(&features[i]);
+        gather.starts[i + 1] = cost;
+    }
+    workers_run(self->workers, cost, grain_of(self->workers, cost), gather_stretch, &gather);
+}

@@ -1,0 +1,170 @@
+#include "kernels/cpu/search/search_state.h"
+
+#include "kernels/cpu/select/select_keys.h"
+#include "kernels/query.h"
+
+enum {
+    BLOCK_BYTES = 32768
+};
+
+struct layout {
+    uint8_t *base; /* NULL to measure */
+    size_t bytes;
+};
+
+static void *carve(struct layout *layout, uint64_t count, size_t size)
+{
+    const size_t offset = layout->bytes;
+    layout->bytes += round_up(count * size, 64);
+    return layout->base ? layout->base + offset : NULL;
+}
+
+static bool same_list(struct row_list a, struct row_list b)
+{
+    return a.numbers == b.numbers && a.count == b.count;
+}
+
+/* A list that the query before has too gets no room: it is sorted once. */
+static struct position_set carve_set(struct layout *layout, struct row_list list, bool shared)
+{
+    return (struct position_set){shared ? NULL : carve(layout, 2 * list.count, 8), 0};
+}
+
+static void carve_query(struct layout *layout, const struct search_job *job, uint32_t index,
+                        struct query_state *state)
+{
+    const struct search_query *query = &job->queries[index];
+    const uint64_t rows = job->by_candidates ? query->candidates.count : job->row_count;
+    const uint32_t k = (uint32_t)max_u64(min_u64(query->k, rows), 1);
+    state->best = collector_start(carve(layout, collector_capacity(k), 8), k, true);
+    state->exclude = carve_set(layout, query->exclude,
+                               index > 0 && same_list(query->exclude, query[-1].exclude));
+    state->candidates = carve_set(
+        layout, query->candidates,
+        !job->by_candidates || (index > 0 && same_list(query->candidates, query[-1].candidates)));
+}
+
+size_t search_state_layout(struct search_state *state, unsigned threads, bool place)
+{
+    const struct search_job *job = state->job;
+    struct layout layout = {place ? job->scratch : NULL, 0};
+    state->width = (uint32_t)round_up(job->format.dim, SEARCH_LANES);
+    const uint64_t fitting = BLOCK_BYTES / sizeof(float) / state->width / SEARCH_LANES;
+    state->block_rows = (uint32_t)min_u64(max_u64(fitting, 1) * SEARCH_LANES, SEARCH_BLOCK);
+    state->queries = carve(&layout, job->query_count, sizeof *state->queries);
+    state->vectors = carve(&layout, (uint64_t)job->query_count * state->width, sizeof(float));
+    state->blocks = carve(&layout, (uint64_t)threads * state->block_rows * state->width, 4);
+    struct query_state unplaced;
+    for (uint32_t i = 0; i < job->query_count; i++)
+        carve_query(&layout, job, i, place ? &state->queries[i] : &unplaced);
+    return layout.bytes;
+}
+
+static double norm_of(const float *values, uint32_t count)
+{
+    double square = 0;
+    for (uint32_t i = 0; i < count; i++)
+        square += (double)values[i] * values[i];
+    return sqrt(square);
+}
+
+void search_normalise(float *values, uint32_t count)
+{
+    const double norm = norm_of(values, count);
+    const double factor = norm == 0 ? 0 : 1 / norm;
+    for (uint32_t i = 0; i < count; i++)
+        values[i] = (float)(values[i] * factor);
+}
+
+static void prepare_vector(const struct search_state *state, uint64_t query)
+{
+    const struct search_job *job = state->job;
+    float *vector = state->vectors + query * state->width;
+    memset(vector, 0, state->width * sizeof *vector);
+    const float *given = job->queries[query].vector;
+    for (uint32_t i = 0; i < job->format.dim; i++)
+        vector[i] = query_round(job->format.type, given[i]);
+    if (job->norms)
+        job->norms[query] = norm_of(vector, job->format.dim);
+    if (job->metric == METRIC_COSINE)
+        search_normalise(vector, job->format.dim);
+}
+
+/* Each number is read once, since a client may rewrite a shared list meanwhile. */
+static void prepare_set(const struct search_job *job, struct row_list list,
+                        struct position_set *set)
+{
+    if (!set->positions)
+        return;
+    const volatile int64_t *numbers = list.numbers;
+    uint32_t count = 0;
+    for (uint64_t i = 0; i < list.count; i++) {
+        const uint64_t position = (uint64_t)numbers[i] - job->first;
+        if (position < job->row_count)
+            set->positions[count++] = position;
+    }
+    keys_sort(set->positions, count, set->positions + list.count);
+    for (uint32_t i = 0; i < count; i++)
+        if (i == 0 || set->positions[i] != set->positions[set->count - 1])
+            set->positions[set->count++] = set->positions[i];
+}
+
+bool position_set_has(struct position_set set, uint64_t position)
+{
+    if (set.count == 0)
+        return false;
+    const uint64_t *first = set.positions;
+    for (uint32_t count = set.count; count > 1; count -= count / 2)
+        first += first[count / 2] >= position ? count / 2 : 0;
+    return *first == position;
+}
+
+void search_state_prepare(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct search_state *state = context;
+    const struct search_job *job = state->job;
+    for (uint64_t i = begin; i < end; i++) {
+        const struct search_query *query = &job->queries[i];
+        struct query_state *own = &state->queries[i];
+        prepare_vector(state, i);
+        prepare_set(job, query->exclude, &own->exclude);
+        prepare_set(job, query->candidates, &own->candidates);
+        own->best.floor = max_u64(
+            (uint64_t)score_key(query->threshold, job->metric != METRIC_L2) << 32, RANK_KEY_WORST);
+        atomic_init(&own->floor, own->best.floor);
+        pthread_mutex_init(&own->lock, NULL);
+    }
+}
+
+void search_state_share_lists(struct search_state *state)
+{
+    for (uint32_t i = 1; i < state->job->query_count; i++) {
+        struct query_state *own = &state->queries[i];
+        if (!own->exclude.positions)
+            own->exclude = own[-1].exclude;
+        if (!own->candidates.positions)
+            own->candidates = own[-1].candidates;
+    }
+}
+
+void search_state_finish(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct search_state *state = context;
+    const struct search_job *job = state->job;
+    const bool largest = job->metric != METRIC_L2;
+    for (uint64_t i = begin; i < end; i++) {
+        const struct search_query *query = &job->queries[i];
+        struct collector *best = &state->queries[i].best;
+        pthread_mutex_destroy(&state->queries[i].lock);
+        collector_finish(best, true);
+        for (uint32_t place = 0; place < query->k; place++) {
+            const bool used = place < best->count;
+            const uint64_t key = used ? best->keys[place] : RANK_KEY_WORST;
+            query->numbers[place] = used ? (int64_t)(job->first + rank_key_position(key)) : -1;
+            query->scores[place] = rank_key_score(key, largest);
+        }
+        *query->count = (int32_t)best->count;
+    }
+}

@@ -1,0 +1,165 @@
+// The cache stages that work on keys, one thread a key. Bound by random accesses to memory.
+#include "common/base/clock.h"
+#include "kernels/cuda/cache/cache.cuh"
+#include "kernels/cuda/runtime/overlap.cuh"
+#include "kernels/cuda/runtime/tally.cuh"
+#include "kernels/keys.h"
+
+namespace
+{
+
+constexpr unsigned threads = 256;
+constexpr uint32_t sources_a_launch = 56;
+constexpr uint32_t follows = 0x80000000U; // In `inverse`: the rest is an equal key's position.
+
+struct source_batch {
+    uint32_t first_blocks[sources_a_launch + 1];
+    key_source sources[sources_a_launch];
+};
+
+__global__ void linearise_kernel(const __grid_constant__ source_batch batch, keys all,
+                                 uint64_t *locations, tally *tallies)
+{
+    uint32_t which = 0;
+    while (blockIdx.x >= SPAN(batch.first_blocks, which + 1, sources_a_launch + 1))
+        which++;
+    const key_source &source = batch.sources[which];
+    const uint32_t at = (blockIdx.x - batch.first_blocks[which]) * threads + threadIdx.x;
+    const uint64_t location =
+        at < source.ids.count ? key_linearise(&source, at, all, locations) : LOCATION_MISS;
+    tally_lanes(tallies, source.tally, &tally::padding, location == LOCATION_PADDING);
+    tally_lanes(tallies, source.tally, &tally::invalid, location == LOCATION_INVALID);
+    if (location == LOCATION_INVALID)
+        atomicMax(&tallies[source.tally].bad_id, ~at);
+    if (source.kept_offsets && at < source.offsets.count)
+        key_keep_offset(&source, at);
+    if (at + 1 < source.offsets.count && !key_bag_is_sound(&source, at))
+        atomicMax(&tallies[source.tally].bad_bag, ~at);
+}
+
+__global__ void unique_kernel(const __grid_constant__ unique_job job, uint64_t seed)
+{
+    const uint32_t position = thread_number();
+    const bool real = position < job.keys.capacity && job.keys.tables[position] != KEY_NONE;
+    const uint32_t first = real ? key_representative(&job, position, seed) : ~position;
+    const uint32_t place = block_append(job.unique.count, first == position);
+    if (first == position)
+        key_put_unique(&job, position, place);
+    else if (position < job.keys.capacity)
+        job.inverse[position] = real ? follows | first : 0;
+}
+
+__global__ void inverse_kernel(uint32_t *inverse, uint32_t count)
+{
+    const uint32_t position = thread_number();
+    if (position < count && inverse[position] & follows)
+        inverse[position] = SPAN(inverse, inverse[position] & ~follows, count);
+}
+
+__device__ uint32_t table_at(keys all, uint32_t position)
+{
+    return position < keys_count(all) ? SPAN(all.tables, position, all.capacity) : KEY_NONE;
+}
+
+__global__ void probe_kernel(const __grid_constant__ probe_job job, tally *tallies)
+{
+    if (blockIdx.x * threads >= keys_count(job.keys))
+        return;
+    const uint32_t position = thread_number();
+    const uint32_t table = table_at(job.keys, position);
+    const uint32_t likely = table_at(job.keys, blockIdx.x * threads);
+    const probe_outcome outcome = table != KEY_NONE ? key_probe(&job, position) : probe_outcome{};
+    tally_block(tallies, table, likely, &tally::found, outcome.found);
+    tally_block(tallies, table, likely, &tally::misses, outcome.missed);
+    tally_block(tallies, table, likely, &tally::locked, outcome.locked);
+    if (!job.misses)
+        return;
+    const uint32_t place = block_append(job.miss_count, outcome.missed);
+    if (outcome.missed)
+        key_put_miss(&job, position, place);
+}
+
+__global__ void expand_kernel(const __grid_constant__ expand_job job)
+{
+    if (thread_number() < job.count)
+        key_expand(&job, thread_number());
+}
+
+// Only hints, since the kernel before this one may not have ended.
+__device__ void foresee_locks(const unlock_job &job)
+{
+    const uint32_t count =
+        job.keys.count ? min(__ldcg(job.keys.count), job.keys.capacity) : job.keys.capacity;
+#pragma unroll 4
+    for (uint32_t at = thread_number(); at < count; at += gridDim.x * threads) {
+        const uint64_t line = __ldcg(&job.locations[at]) & LOCATION_NUMBER;
+        prefetch_line(&job.keys.tables[at]);
+        if (line < job.lines.count)
+            prefetch_line(&job.lines.locks[line / 2]);
+    }
+}
+
+// One wave of blocks, which fetch the lock counts while the gather before them ends.
+__global__ void unlock_kernel(const __grid_constant__ unlock_job job, tally *tallies)
+{
+    foresee_locks(job);
+    await_earlier_kernels();
+    for (uint32_t first = blockIdx.x * threads; first < keys_count(job.keys);
+         first += gridDim.x * threads) {
+        const uint32_t table = table_at(job.keys, first + threadIdx.x);
+        const uint32_t likely = table_at(job.keys, first);
+        const bool freed = table != KEY_NONE && key_unlock(&job, first + threadIdx.x);
+        tally_block(tallies, table, likely, &tally::locked, freed, -1);
+    }
+}
+
+} // namespace
+
+void cuda_linearise(stream *opaque, const key_source *sources, uint32_t count, keys all,
+                    uint64_t *locations)
+{
+    cuda_stream *on = cuda_stream_of(opaque);
+    for (uint32_t done = 0; done < count; done += sources_a_launch) {
+        source_batch batch = {};
+        uint32_t blocks = 0;
+        for (uint32_t i = 0; i < sources_a_launch && done + i < count; i++) {
+            const key_source &source = batch.sources[i] = sources[done + i];
+            blocks += divide_up(max_u64(source.ids.count, source.offsets.count), threads);
+            batch.first_blocks[i + 1] = blocks;
+        }
+        cuda_launch(on, kernel_of<linearise_kernel, threads>(), {blocks, threads}, batch, all,
+                    locations, expected_tallies(on));
+    }
+}
+
+void cuda_unique(stream *opaque, const unique_job *job)
+{
+    cuda_stream *on = cuda_stream_of(opaque);
+    const uint32_t count = job->keys.capacity;
+    cuda_clear(opaque, job->scratch, unique_scratch_words(count) * sizeof *job->scratch);
+    cuda_clear(opaque, job->unique.count, sizeof *job->unique.count);
+    cuda_launch(on, kernel_of<unique_kernel>(), shape_for(count), *job, clock_ns());
+    cuda_launch(on, kernel_of<inverse_kernel>(), shape_for(count), job->inverse, count);
+}
+
+void cuda_probe(stream *opaque, const probe_job *job)
+{
+    cuda_stream *on = cuda_stream_of(opaque);
+    if (job->miss_count)
+        cuda_clear(opaque, job->miss_count, sizeof *job->miss_count);
+    cuda_launch(on, kernel_of<probe_kernel>(), shape_for(job->keys.capacity), *job,
+                expected_tallies(on));
+}
+
+void cuda_expand(stream *on, const expand_job *job)
+{
+    cuda_launch(cuda_stream_of(on), kernel_of<expand_kernel>(), shape_for(job->count), *job);
+}
+
+void cuda_unlock(stream *opaque, const unlock_job *job)
+{
+    cuda_stream *on = cuda_stream_of(opaque);
+    const uint64_t wave = on->backend->multiprocessors * 2048;
+    cuda_launch_overlapped<unlock_kernel>(on, shape_for(min_u64(job->keys.capacity, wave)), *job,
+                                          expected_tallies(on));
+}

@@ -1,0 +1,51 @@
+// The scan for many queries, and rows of one chunk.
+#include "kernels/cuda/search/search_sieve.cuh"
+
+namespace
+{
+
+constexpr unsigned resident_threads = 384;
+
+// A warp keeps 32 rows in registers, and multiplies them with one panel of the batch after another.
+// Bound by memory bandwidth up to about 128 queries, and then by the tensor cores.
+template <row_type type, bool bounded>
+__global__ void __launch_bounds__(resident_threads, 1)
+    scan_tiles(const __grid_constant__ search_pass pass, const __grid_constant__ scan_shape shape)
+{
+    constexpr uint32_t query_vectors = chunk_pairs * warp_lanes / 8;
+    extern __shared__ uint4 memory[];
+    warp_sieve<type, bounded, wide_columns> sieve = {{pass, shape, memory}};
+    sieve.run([&](uint32_t row) {
+        const row_scale scale = sieve.scale_of(row);
+        tile_chunk<type> chunk;
+        chunk.load(pass, shape.access, row, 0);
+        if constexpr (bounded) {
+            row_sums norms[quad_rows] = {};
+            chunk.measure(norms);
+            sieve.set_terms(norms, scale);
+        }
+        const chunk_fragments rows = chunk.fragments();
+        for (uint32_t start = 0; start < sieve.block.batch_size(); start += wide_panel) {
+            panel_products<wide_columns> sums;
+            multiply_panel<type>(sums, rows,
+                                 SPAN_RANGE(memory, start * query_vectors,
+                                            wide_panel * query_vectors, shape.staged_vectors));
+            sieve.take(sums, start);
+        }
+    });
+}
+
+template <row_type type, bool bounded>
+struct kernels {
+    static scan_kernel get()
+    {
+        return kernel_of<scan_tiles<type, bounded>, resident_threads, all_shared_bytes>();
+    }
+};
+
+} // namespace
+
+scan_kernel scan_by_panels(const search_pass &pass)
+{
+    return scan_kernel_for<kernels>(pass);
+}

@@ -1,0 +1,238 @@
+// What comes before a scan: the queries in the forms that kernels read, their sets, and their bars.
+#include <cuda_bf16.h>
+
+#include "kernels/cuda/search/search_tile.cuh"
+#include "kernels/cuda/select/select_block.cuh"
+#include "kernels/query.h"
+
+namespace
+{
+
+constexpr unsigned prepare_threads = 256;
+constexpr unsigned raise_threads = 512;
+
+// Every thread gets the total.
+__device__ double block_total(double own)
+{
+    __shared__ double totals[prepare_threads / warp_lanes];
+    for (unsigned step = 1; step < warp_lanes; step *= 2)
+        own += __shfl_xor_sync(all_lanes, own, step);
+    __syncthreads();
+    if (threadIdx.x % warp_lanes == 0)
+        totals[threadIdx.x / warp_lanes] = own;
+    __syncthreads();
+    double total = 0;
+    for (const double part : totals)
+        total += part;
+    return total;
+}
+
+__device__ float round_to(row_type type, float value)
+{
+    if (type == ROW_FLOAT16)
+        return __half2float(__float2half_rn(value));
+    return type == ROW_BFLOAT16 ? __bfloat162float(__float2bfloat16_rn(value)) : value;
+}
+
+// Whether tensor cores take an element whole, as that operand. They lose low bits of the products
+// of a subnormal float16.
+__device__ bool operand_holds(row_type type, float element, float operand)
+{
+    return round_to(type, operand) == operand &&
+           (type != ROW_FLOAT16 || element == 0 || fabsf(operand) >= 0x1p-14F);
+}
+
+// A float16 operand is scaled into the type's range: against codes to a norm near 2^10, and against
+// float16 rows near 2^15, which leaves small elements the most room. Only the scan of codes can
+// apply a gain to the squares of l2.
+__device__ float gain_for(const search_pass &pass, float length)
+{
+    const int exponent = ilogbf(fmaxf(length, 1 / trusted_norm));
+    if (row_is_quantised(pass.format.type))
+        return scalbnf(1, 9 - exponent);
+    return pass.format.type == ROW_FLOAT16 && pass.measure != METRIC_L2 ? scalbnf(1, 14 - exponent)
+                                                                        : 1;
+}
+
+// All that does not depend on the operand.
+__device__ query_terms terms_of(const search_pass &pass, double square)
+{
+    const double norm = sqrt(square);
+    const bool cosine = pass.measure == METRIC_COSINE;
+    if (!(norm <= trusted_norm) || (cosine && norm < 1 / trusted_norm))
+        return {.length = INFINITY, .gain = 1, .unit = 1, .has_nan = isnan(square), .norm = norm};
+    const row_type type = pass.format.type;
+    const auto length = static_cast<float>(norm);
+    const float gain = gain_for(pass, length);
+    const float floor = type == ROW_FLOAT32 || type == ROW_BFLOAT16
+                            ? underflow_norm
+                            : bound_constants::of(pass.format).subnormal_norm();
+    return {.length = gain * (length + underflow_norm) + floor,
+            .gain = gain,
+            .unit = cosine ? gain * length : gain,
+            .shift = pass.measure == METRIC_L2 ? static_cast<float>(gain * square) : 0,
+            .norm = norm};
+}
+
+struct operand_sums {
+    double elements;
+    double residual; // the squares of what rounding to 16 bits took from them
+    bool inexact;    // see operand_holds()
+};
+
+// Writes a query's column of its panel, and returns this thread's share of the column's sums.
+// A query past the last has no vector, and gets zeros.
+__device__ operand_sums write_operands(const search_pass &pass, uint32_t query, const float *vector,
+                                       float gain)
+{
+    const row_type type = pass.format.type;
+    const operand_layout layout = pass.layout();
+    const uint32_t word_slots = type == ROW_FLOAT32 ? 1 : 2;
+    const uint32_t slots = 4 * word_slots;
+    const uint32_t place = query % layout.panel_queries;
+    uint4 *panel = pass.operands + query / layout.panel_queries * layout.panel_vectors();
+    operand_sums sums = {};
+    for (uint32_t at = threadIdx.x; at < layout.chunks * chunk_elements(type); at += blockDim.x) {
+        const uint32_t slot = at % slots;
+        const uint32_t quad_lane = at / slots % quad_lanes;
+        const uint32_t pair = at / slots / quad_lanes;
+        const uint32_t element = operand_element(type, pair, quad_lane, slot);
+        const float given = vector && element < pass.format.dim ? vector[element] : 0;
+        const float value = gain * given;
+        const uint32_t matrix = (pair * layout.panel_queries + place) / 8 * 4 + slot / word_slots;
+        uint4 &line = SPAN(panel, matrix * 8 + place % 8, layout.panel_vectors());
+        void *to = reinterpret_cast<uint32_t *>(&line) + quad_lane;
+        if (type == ROW_FLOAT32) {
+            asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(*static_cast<uint32_t *>(to)) : "f"(value));
+        } else if (type == ROW_BFLOAT16) {
+            static_cast<__nv_bfloat16 *>(to)[slot % 2] = __float2bfloat16_rn(value);
+        } else {
+            static_cast<__half *>(to)[slot % 2] = __float2half_rn(value);
+            sums.elements += round_to(ROW_FLOAT16, value);
+        }
+        const double lost = static_cast<double>(value) - round_to(type, value);
+        sums.residual += lost * lost;
+        sums.inexact |= !operand_holds(type, given, value);
+    }
+    return sums;
+}
+
+// The whole block calls it. See search_bound.cuh for the residual, which is NaN beside an infinity.
+__device__ void add_operand_terms(const search_pass &pass, operand_sums own, query_terms &terms)
+{
+    const bool exact = !__syncthreads_or(own.inexact);
+    const bool by_product = exact && score_is_product(pass.format.type, pass.measure);
+    terms.sits_out = terms.has_nan || by_product != pass.by_product;
+    if (row_is_quantised(pass.format.type)) {
+        terms.sum = static_cast<float>(block_total(own.elements));
+    } else if (pass.format.type != ROW_FLOAT32 && !pass.by_product) {
+        const auto residual = static_cast<float>(sqrt(block_total(own.residual)));
+        const float growth = 1.03F * residual / bound_constants::of(pass.format).sum_error;
+        terms.length = fminf(terms.length + growth, INFINITY);
+    }
+}
+
+// A block a query, up to whole panels. Bound by the latency of host memory.
+__global__ void __launch_bounds__(prepare_threads)
+    prepare_queries(const __grid_constant__ search_pass pass, const query_task *tasks)
+{
+    __shared__ query_task task;
+    follow_previous_kernel();
+    const uint32_t query = blockIdx.x;
+    if (query >= pass.query_count) {
+        write_operands(pass, query, nullptr, 1);
+        return;
+    }
+    if (threadIdx.x < sizeof task / sizeof(uint64_t)) {
+        const uint64_t word = reinterpret_cast<const uint64_t *>(tasks + query)[threadIdx.x];
+        reinterpret_cast<uint64_t *>(&task)[threadIdx.x] = word;
+        reinterpret_cast<uint64_t *>(&SPAN(pass.tasks, query, pass.query_count))[threadIdx.x] =
+            word;
+    }
+    __syncthreads();
+    const uint32_t dim = pass.format.dim;
+    float *vector = SPAN_ROW(pass.vectors, query, pass.query_count, pass.vector_stride());
+    double square = 0;
+#pragma unroll 4
+    for (uint32_t at = threadIdx.x; at < dim; at += prepare_threads) {
+        const float value = query_round(pass.format.type, __ldg(&SPAN(task.asked.vector, at, dim)));
+        vector[at] = value;
+        square += static_cast<double>(value) * value;
+    }
+    query_terms terms = terms_of(pass, block_total(square));
+    add_operand_terms(pass, write_operands(pass, query, vector, terms.gain), terms);
+    terms.zero_is_best = pass.measure == METRIC_L2 || terms.norm == 0;
+    if (threadIdx.x == 0) {
+        SPAN(pass.terms, query, pass.query_count) = terms;
+        // A query that sits out counts as overflowed from the start, so that nothing works on it.
+        SPAN(pass.counts, query, pass.query_count) = terms.sits_out ? pass.capacity + 1 : 0;
+    }
+}
+
+// A thread an exclusion, and a row of blocks a query.
+__global__ void fill_sets(const __grid_constant__ search_pass pass)
+{
+    follow_previous_kernel();
+    const query_task &task = SPAN(pass.tasks, blockIdx.y, pass.query_count);
+    const row_list list = task.asked.exclude;
+    const uint64_t at = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+    if (!task.fills_set || at >= list.count)
+        return;
+    const uint32_t row = pass.row_of(SPAN(list.numbers, at, list.count));
+    if (row < pass.row_count)
+        task.set.add(row);
+}
+
+// A block a query.
+__global__ void __launch_bounds__(raise_threads)
+    raise_bars(const __grid_constant__ search_pass pass, uint32_t sample_tiles)
+{
+    __shared__ select_shared<raise_threads> shared;
+    follow_previous_kernel();
+    const uint32_t query = blockIdx.x;
+    query_task &task = SPAN(pass.tasks, query, pass.query_count);
+    const auto for_each = [&](auto visit) {
+#pragma unroll 4
+        for (uint32_t tile = threadIdx.x; tile < sample_tiles; tile += raise_threads)
+            visit(uint64_t{pass.sample_of(query, tile)} << 32 | tile);
+    };
+    // Tiles with no eligible row are left out. With too few others, the bar stays where it is.
+    const key_range merits = {RANK_KEY_WORST + (uint64_t{1} << 32), RANK_KEY_BEST};
+    const uint64_t key = block_select(shared, for_each, task.sample_rank, merits).low;
+    if (threadIdx.x == 0 && key > merits.low)
+        task.bar = max_u64(task.bar, bar_of_merit(rank_key_score(key, true), pass.terms[query],
+                                                  bound_constants::of(pass.format)));
+}
+
+} // namespace
+
+bool search_kernels_overlap()
+{
+    static const bool overlap = [] {
+        cudaFuncAttributes compiled = {};
+        return cudaFuncGetAttributes(&compiled, prepare_queries) == cudaSuccess &&
+               compiled.ptxVersion >= 90;
+    }();
+    return overlap;
+}
+
+void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *tasks)
+{
+    const uint32_t panel = pass.layout().panel_queries;
+    const auto blocks = static_cast<unsigned>(round_up(pass.query_count, panel));
+    cuda_launch(on, kernel_of<prepare_queries, prepare_threads>(), {blocks, prepare_threads}, pass,
+                tasks);
+}
+
+void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest)
+{
+    launch_shape shape = shape_for(longest);
+    shape.blocks.y = pass.query_count;
+    cuda_launch(on, kernel_of<fill_sets>(), shape, pass);
+}
+
+void search_raise_bars(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
+{
+    search_launch(on, kernel_of<raise_bars, raise_threads>(), {pass.query_count, raise_threads},
+                  pass, sample_tiles);
+}
