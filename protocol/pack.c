@@ -9,10 +9,10 @@
 enum {
     FIRST_CAPACITY = 256,
     KEPT_CAPACITY = 16384,
-    LEAST_LOAN_BYTES = 2048, /* Below this a copy costs less than a piece of its own. */
+    LEAST_REFERENCE_BYTES = 2048, /* Below this a copy costs less than a piece of its own. */
 };
 
-struct pack_loan {
+struct pack_reference {
     size_t position; /* it comes before own[position] */
     const void *data;
     size_t bytes;
@@ -22,14 +22,14 @@ void pack_reset(struct pack *pack)
 {
     if (pack->own_capacity > KEPT_CAPACITY)
         pack_free(pack);
-    pack->bytes = pack->own_bytes = pack->loan_count = 0;
+    pack->bytes = pack->own_bytes = pack->reference_count = 0;
     pack->failed = false;
 }
 
 void pack_free(struct pack *pack)
 {
     free(pack->own);
-    free(pack->loans);
+    free(pack->references);
     *pack = (struct pack){0};
 }
 
@@ -37,7 +37,7 @@ void pack_rewind(struct pack *pack, struct pack_mark mark)
 {
     pack->bytes = mark.bytes;
     pack->own_bytes = mark.own_bytes;
-    pack->loan_count = mark.loan_count;
+    pack->reference_count = mark.reference_count;
     pack->failed = mark.failed;
 }
 
@@ -72,17 +72,19 @@ static void borrow(struct pack *pack, const void *data, size_t bytes)
 {
     if (pack->failed)
         return;
-    if (pack->loan_count == pack->loan_capacity) {
-        const size_t capacity = 2 * pack->loan_capacity + 4;
-        struct pack_loan *loans = realloc(pack->loans, capacity * sizeof *loans);
-        if (!loans) {
+    if (pack->reference_count == pack->reference_capacity) {
+        const size_t capacity = 2 * pack->reference_capacity + 4;
+        struct pack_reference *references =
+            realloc(pack->references, capacity * sizeof *references);
+        if (!references) {
             pack->failed = true;
             return;
         }
-        pack->loans = loans;
-        pack->loan_capacity = capacity;
+        pack->references = references;
+        pack->reference_capacity = capacity;
     }
-    pack->loans[pack->loan_count++] = (struct pack_loan){pack->own_bytes, data, bytes};
+    pack->references[pack->reference_count++] =
+        (struct pack_reference){pack->own_bytes, data, bytes};
     pack->bytes += bytes;
 }
 
@@ -150,7 +152,7 @@ void pack_map(struct pack *pack, uint64_t count)
 void pack_binary(struct pack *pack, const void *data, uint64_t bytes)
 {
     msgpack_pack_bin(PACKER(pack), checked_length(pack, bytes));
-    if (bytes < LEAST_LOAN_BYTES)
+    if (bytes < LEAST_REFERENCE_BYTES)
         append(pack, data, bytes);
     else
         borrow(pack, data, bytes);
@@ -194,14 +196,15 @@ size_t pack_pieces(const struct pack *pack, uint64_t skip, struct iovec *pieces,
 {
     size_t count = 0;
     size_t position = 0;
-    /* Stretches of own bytes alternate with the loans. */
-    for (size_t i = 0; pack->own && i <= 2 * pack->loan_count && count < capacity; i++) {
+    /* Stretches of own bytes alternate with the references. */
+    for (size_t i = 0; pack->own && i <= 2 * pack->reference_count && count < capacity; i++) {
         struct iovec piece;
         if (i % 2 == 1) {
-            piece = (struct iovec){(void *)pack->loans[i / 2].data, pack->loans[i / 2].bytes};
+            piece =
+                (struct iovec){(void *)pack->references[i / 2].data, pack->references[i / 2].bytes};
         } else {
             const size_t end =
-                i / 2 < pack->loan_count ? pack->loans[i / 2].position : pack->own_bytes;
+                i / 2 < pack->reference_count ? pack->references[i / 2].position : pack->own_bytes;
             piece = (struct iovec){pack->own + position, end - position};
             position = end;
         }

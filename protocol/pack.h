@@ -28,9 +28,9 @@ struct pack {
     char *own; /* all but the borrowed data */
     size_t own_bytes;
     size_t own_capacity;
-    struct pack_loan *loans;
-    size_t loan_count;
-    size_t loan_capacity;
+    struct pack_reference *references;
+    size_t reference_count;
+    size_t reference_capacity;
 };
 
 /* Empties it, and keeps a modest amount of memory for the next message. */
@@ -41,13 +41,13 @@ void pack_free(struct pack *pack);
 struct pack_mark {
     uint64_t bytes;
     size_t own_bytes;
-    size_t loan_count;
+    size_t reference_count;
     bool failed;
 };
 
 static inline struct pack_mark pack_mark(const struct pack *pack)
 {
-    return (struct pack_mark){pack->bytes, pack->own_bytes, pack->loan_count, pack->failed};
+    return (struct pack_mark){pack->bytes, pack->own_bytes, pack->reference_count, pack->failed};
 }
 
 void pack_rewind(struct pack *pack, struct pack_mark mark);

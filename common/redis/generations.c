@@ -1,5 +1,5 @@
-/* The key LAYOUT_GENERATIONS is a hash from a generation to "BUCKETS TIME". The time is the
- * store's, in milliseconds: when the lease ends, or, if negative, when the generation was retired.
+/* The key LAYOUT_GENERATIONS is a hash from a generation to "BUCKETS TIME". The time is
+ * Redis's, in milliseconds: when the lease ends, or, if negative, when the generation was retired.
  *
  * Two more fields tell a table that was ended on purpose from one that was lost. No generation up
  * to `ended` is wanted any more. Until the time `held`, a sidecar holds one that was lost. */
@@ -23,7 +23,7 @@ static const char lease_script[] = LAYOUT_LUA_NOW
     "redis.call('HSET', KEYS[2], ARGV[1], string.format('%s %.0f', ARGV[2], now + ARGV[3]))\n"
     "return 1\n";
 
-/* ARGV: the abandoned generation, and the most to list. A full store lets a script write only once
+/* ARGV: the abandoned generation, and the most to list. A full Redis lets a script write only once
  * it has deleted. */
 static const char retire_script[] = LAYOUT_LUA_NOW
     "redis.call('HDEL', KEYS[2], redis.call('HGET', KEYS[1], 'generation') or '0')\n"

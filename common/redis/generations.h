@@ -1,5 +1,5 @@
 /* Keeps track of the generations of a table that are not current, so that their rows do not stay in
- * the store for ever. Each is either leased by the program that is writing it, or retired:
+ * Redis for ever. Each is either leased by the program that is writing it, or retired:
  * replaced, given up, or left until its lease ran out. A retired one can never become current.
  *
  * Each function that takes a status runs the client's loop until no command is in flight. */
@@ -27,7 +27,7 @@ enum status_code generations_sweep(struct redis_client *client, const char *tabl
 enum generations_fate {
     GENERATION_REPLACED,
     GENERATION_REMOVED,
-    GENERATION_LOST, /* the store has no such table, an older generation, or one made anew */
+    GENERATION_LOST, /* Redis has no such table, an older generation, or one made anew */
 };
 
 /* For a sidecar that holds the generation. If that was lost, asking keeps others from making the

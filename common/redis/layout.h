@@ -10,7 +10,7 @@
 
 #define LAYOUT_VERSION 1
 
-/* Starts a script that needs `now`, the store's time in milliseconds. */
+/* Starts a script that needs `now`, Redis's time in milliseconds. */
 #define LAYOUT_LUA_NOW                                                                             \
     "local clock = redis.call('TIME')\n"                                                           \
     "local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
@@ -89,12 +89,12 @@ enum status_code layout_ask(struct redis_client *client, struct redis_command *c
                                                      struct status *status),
                             void *context, struct status *status);
 
-/* Fails `not_found` if the store has no such table, and `unavailable` for a head that is damaged or
+/* Fails `not_found` if Redis has no such table, and `unavailable` for a head that is damaged or
  * of another layout. */
 enum status_code layout_read_head(struct redis_client *client, const char *table,
                                   struct layout_head *head, struct status *status);
 
-/* Fails `unavailable` while a sidecar holds a table of this name that the store has lost. */
+/* Fails `unavailable` while a sidecar holds a table of this name that Redis has lost. */
 enum status_code layout_check_not_held(struct redis_client *client, const struct layout_head *head,
                                        struct status *status);
 
@@ -106,7 +106,7 @@ enum status_code layout_raise_generation(struct redis_client *client, struct lay
 /* How a generation comes about, in the order of the script's own numbers. Sidecars give up their
  * rows only for one that was meant to replace them. */
 enum layout_origin {
-    LAYOUT_CREATED, /* without rows, since the store had no such table */
+    LAYOUT_CREATED, /* without rows, since Redis had no such table */
     LAYOUT_FIRST,   /* likewise, but with rows */
     LAYOUT_REPLACING,
 };
@@ -114,7 +114,7 @@ enum layout_origin {
 /* Makes `head` the table's, in place of `old`. Either may be NULL: for no table so far, or none
  * from now on. Fails `conflict` if `old` is not the current one. Its buckets stay, for
  * generations_sweep(). Unless it is replacing, it fails `unavailable` while a sidecar holds a
- * generation that the store has lost. */
+ * generation that Redis has lost. */
 enum status_code layout_install(struct redis_client *client, const struct layout_head *head,
                                 const struct layout_head *old, enum layout_origin origin,
                                 struct status *status);

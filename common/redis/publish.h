@@ -1,4 +1,4 @@
-/* Writes a table, usually a file, to the store as a new generation, and makes that the current one
+/* Writes a table, usually a file, to Redis as a new generation, and makes that the current one
  * once every row is there. Until then, and after any failure, the fleet has the old one. One
  * thread. */
 #ifndef HOTROW_REDIS_PUBLISH_H
@@ -21,8 +21,8 @@ struct publish {
     struct redis_client *client;
     const char *table;
     struct optional if_generation;
-    bool only_new;  /* fails `exists` if the store has the table */
-    uint64_t after; /* a generation that the new one must be above, though the store has lost it */
+    bool only_new;  /* fails `exists` if Redis has the table */
+    uint64_t after; /* a generation that the new one must be above, though Redis has lost it */
     const struct source *source;
     const struct publish_reader *reader; /* NULL if the source is a file */
     struct workers *workers;
@@ -40,9 +40,9 @@ const char *publish_subject(const struct publish_reader *reader);
 const char *publish_keys_text(const struct source *source, const struct publish_reader *reader);
 
 enum status_code publish_table(struct publish *publish, struct status *status);
-/* Removes the table from the store. It needs only the first three fields. */
+/* Removes the table from Redis. It needs only the first three fields. */
 enum status_code publish_removal(struct publish *publish, struct status *status);
-/* Takes what the store has left of the table for all of it. It needs the same fields. A sidecar
+/* Takes what Redis has left of the table for all of it. It needs the same fields. A sidecar
  * that has applied a lost write notes the loss again. */
 enum status_code publish_accept_loss(struct publish *publish, struct status *status);
 

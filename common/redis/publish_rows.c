@@ -219,9 +219,9 @@ static enum status_code find_repeat(struct writer *writer, uint64_t bucket, stru
 static enum status_code count_rows(struct writer *writer, struct status *status)
 {
     const struct redis_counters *counters = redis_counters(writer->publish->client);
-    uint64_t upheavals;
+    uint64_t failovers;
     do {
-        upheavals = counters->upheavals;
+        failovers = counters->failovers;
         for (uint64_t bucket = 0; bucket < writer->head->buckets; bucket++) {
             const struct redis_call call = {.done = counted,
                                             .context = writer,
@@ -233,7 +233,7 @@ static enum status_code count_rows(struct writer *writer, struct status *status)
             TRY(pace(writer, WINDOW_BYTES / 1024, status));
         }
         TRY(pace(writer, 0, status));
-    } while (upheavals != counters->upheavals);
+    } while (failovers != counters->failovers);
     if (!writer->short_bucket.given)
         return STATUS_OK;
     if (writer->head->sparse)

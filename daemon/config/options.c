@@ -81,7 +81,7 @@ static enum status_code read_flags(int argc, char **argv, struct options *option
             (struct option){daemon_settings[row].name,
                             daemon_settings[row].placeholder ? required_argument : no_argument,
                             NULL, FIRST_ROW + row};
-    optind = 0; /* starts getopt_long() afresh */
+    optind = 0; /* restarts getopt_long() */
     for (int word = 1, flag; (flag = getopt_long(argc, argv, "+:h", flags, NULL)) != -1;
          word = optind) {
         if (flag == 'h') {

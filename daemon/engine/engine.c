@@ -63,11 +63,14 @@ static const struct lane_role roles[LANE_COUNT] = {
                        .weight = LANE_TURN,
                        .tend = tickets_expire},
     [LANE_JOIN] = {.name = "join", .serve = join_serve, .weight = LANE_TURN},
-    [LANE_DETOUR] = {.name = "detour", .urgent = true, .serve = detour_serve, .weight = LANE_TURN},
-    [LANE_HOST_DETOUR] = {.name = "host-detour",
-                          .on_host = true,
-                          .serve = detour_serve,
-                          .weight = LANE_TURN},
+    [LANE_REMOTE_OP] = {.name = "remote-op",
+                        .urgent = true,
+                        .serve = remote_op_serve,
+                        .weight = LANE_TURN},
+    [LANE_HOST_REMOTE_OP] = {.name = "host-remote-op",
+                             .on_host = true,
+                             .serve = remote_op_serve,
+                             .weight = LANE_TURN},
 };
 
 static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
@@ -216,7 +219,7 @@ void engine_submit(struct engine *engine, struct request *request)
 {
     request->status.code = STATUS_OK;
     request->timed.start_ns = 0;
-    request->detour = NULL;
+    request->remote_op = NULL;
     request->carry = NULL;
     request->next = NULL;
     if (admit(engine, request) != STATUS_OK)

@@ -9,7 +9,7 @@
 #include "daemon/engine/engine.h"
 
 /* In the order in which they stop: each after those that may hand it a request or a ticket.
- * Detours have ended before that. */
+ * Remote operations have ended before that. */
 enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
@@ -29,8 +29,8 @@ enum lane_name {
     LANE_PREFETCH,
     /* These run only with a store for remote tables. */
     LANE_JOIN,
-    LANE_DETOUR,
-    LANE_HOST_DETOUR,
+    LANE_REMOTE_OP,
+    LANE_HOST_REMOTE_OP,
     LANE_COUNT,
 };
 
@@ -138,14 +138,15 @@ void prefetch_serve(struct lane *lane, struct request *waiting); /* and release 
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
 void rename_serve(struct lane *lane, struct request *waiting);
-void build_serve(struct lane *lane, struct request *waiting);       /* create, load and recover */
-void bulk_lookup_serve(struct lane *lane, struct request *waiting); /* and their detours */
+void build_serve(struct lane *lane, struct request *waiting); /* create, load and recover */
+void bulk_lookup_serve(struct lane *lane,
+                       struct request *waiting); /* and their remote operations */
 void labels_serve(struct lane *lane, struct request *waiting);
 void snapshot_serve(struct lane *lane, struct request *waiting);
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
 void join_serve(struct lane *lane, struct request *waiting);
-void detour_serve(struct lane *lane, struct request *waiting);
+void remote_op_serve(struct lane *lane, struct request *waiting);
 uint64_t probe_tend(struct lane *lane);
 
 uint64_t lookup_weigh(const struct request *request);

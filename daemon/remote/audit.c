@@ -16,7 +16,7 @@ static void send_step(struct audit *audit, struct redis_command *command,
                                     .context = audit,
                                     .repeatable = true,
                                     .steady = true,
-                                    .upheavals = audit->verdict.upheavals};
+                                    .failovers = audit->verdict.failovers};
     if (redis_send(command, &call, &audit->fanout.status) != STATUS_OK)
         end(audit);
 }
@@ -118,12 +118,12 @@ static void on_begun(const struct redis_result *result)
 void audit_start(struct audit *audit, struct redis_client *client, const struct layout_head *head)
 {
     static const struct fanout_work work = {fanout_ask_values, take_rows, conclude};
-    const uint64_t upheavals = redis_counters(client)->upheavals;
+    const uint64_t failovers = redis_counters(client)->failovers;
     *audit = (struct audit){
-        .fanout = {.work = &work, .client = client, .head = head, .upheavals = upheavals},
+        .fanout = {.work = &work, .client = client, .head = head, .failovers = failovers},
         .position = audit->position,
         .done = audit->done,
         .context = audit->context,
-        .verdict.upheavals = upheavals};
+        .verdict.failovers = failovers};
     send_step(audit, journal_begin(client, head, audit->position), on_begun);
 }

@@ -1,5 +1,5 @@
-/* An audit finds out whether the store still has all of a table. Each sidecar makes one as it
- * joins, and after each upheaval before it fetches or writes again, since a write could cover up a
+/* An audit finds out whether Redis still has all of a table. Each sidecar makes one as it
+ * joins, and after each failover before it fetches or writes again, since a write could cover up a
  * loss.
  *
  * The journal must still have the sidecar's position, and each witness its row. A loss is noted in
@@ -12,14 +12,14 @@
 #include "daemon/remote/journal/journal.h"
 
 struct verdict {
-    uint64_t upheavals; /* the client's counter, for as long as this holds */
-    bool gone;          /* the generation is not the store's */
+    uint64_t failovers; /* the client's counter, for as long as this holds */
+    bool gone;          /* the generation is not Redis's */
     enum journal_loss loss;
     struct parts lost; /* with LOSS_ROWS */
 };
 
 /* Give it `position`, `done` and `context`. `done` may be called from audit_start(). The fan-out's
- * status then tells whether there is a verdict: it is `busy` after another upheaval. */
+ * status then tells whether there is a verdict: it is `busy` after another failover. */
 struct audit {
     struct fanout fanout;
     struct position position; /* that a copy has reached; or zeros */

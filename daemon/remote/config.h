@@ -1,4 +1,4 @@
-/* What the operator says about the store of remote tables. */
+/* What the operator says about the Redis that holds remote tables. */
 #ifndef HOTROW_REMOTE_CONFIG_H
 #define HOTROW_REMOTE_CONFIG_H
 
@@ -10,7 +10,7 @@
 
 /* The strings are borrowed. */
 struct remote_config {
-    const char *address; /* NULL if there is no store */
+    const char *address; /* NULL if there is no Redis */
     const char *user;
     const char *password_file;
     uint64_t timeout_ms;

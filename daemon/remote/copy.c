@@ -206,7 +206,7 @@ static enum status_code read_rows(struct copy *copy, struct table *old, struct c
     if (!old || old->link->bound.rows == 0)
         return STATUS_OK;
     struct lease lease = {.scratch = &link->store->scratch};
-    link->verdict.upheavals = redis_counters(copy->client)->upheavals;
+    link->verdict.failovers = redis_counters(copy->client)->failovers;
     const enum status_code code = read_held(copy, old, &lease, status);
     lease_end(&lease);
     return code;
@@ -221,7 +221,7 @@ static enum status_code take_fate(const struct redis_reply *reply, void *unused,
                : STATUS_OK;
 }
 
-/* The store must have been through the old copy's position, or have ended its generation. */
+/* Redis must have been through the old copy's position, or have ended its generation. */
 static enum status_code begin(struct copy *copy, struct link *old, struct status *status)
 {
     struct link *link = copy->link;

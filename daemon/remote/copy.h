@@ -1,4 +1,4 @@
-/* Reading a table from the store, for the thread that builds it. That has a loop and connections
+/* Reading a table from Redis, for the thread that builds it. That has a loop and connections
  * of its own, so a long read delays no fetch. Every call blocks. */
 #ifndef HOTROW_REMOTE_COPY_H
 #define HOTROW_REMOTE_COPY_H
@@ -20,8 +20,8 @@ enum status_code copy_open(struct copy *copy, const struct remote_config *config
 void copy_close(struct copy *copy);
 
 /* Gives a new link its position, and reads its rows: all of them, or for a bounded table those that
- * `old` holds, if that is not NULL. The claim shows the progress. It fails `unavailable` if the
- * store has lost any of the table, or anything that `old` holds. */
+ * `old` holds, if that is not NULL. The claim shows the progress. It fails `unavailable` if
+ * Redis has lost any of the table, or anything that `old` holds. */
 enum status_code copy_fill(struct copy *copy, struct link *link, struct table *old,
                            struct claim *claim, struct status *status);
 /* Applies the log to its end, which must not be before the position of `old`. That is frozen, or

@@ -74,7 +74,7 @@ bool follow_is_audited(const struct link *link)
     const struct follower *follower = &link->follower;
     const struct redis_client *client = follower->remote->client;
     return client && !follower->doubts && !follower->auditing &&
-           link->verdict.upheavals == redis_counters(client)->upheavals;
+           link->verdict.failovers == redis_counters(client)->failovers;
 }
 
 static void on_read(const struct redis_result *result);
@@ -91,7 +91,7 @@ static void read_log(struct link *link)
     const struct redis_call call = {.done = on_read,
                                     .block_ms = BLOCK_MS,
                                     .steady = true,
-                                    .upheavals = link->verdict.upheavals};
+                                    .failovers = link->verdict.failovers};
     follower->reading = ask(link, command, call) ? command : NULL;
 }
 
@@ -124,7 +124,7 @@ static void on_read(const struct redis_result *result)
     follower->reading = NULL;
     if (result->failure && result->failure->code != STATUS_BUSY)
         note_failed_read(link, result->failure);
-    lobby_admit(link);
+    admission_queue_admit(link);
     const enum status_code code =
         result->failure
             ? STATUS_BUSY
@@ -248,7 +248,7 @@ static void reload_if_due(struct remote *remote, struct link *link, uint64_t now
 {
     struct follower *follower = &link->follower;
     const char *reason = follower->stale;
-    if (!reason && follower->upheavals != remote->upheavals)
+    if (!reason && follower->failovers != remote->failovers)
         reason = "a master of the store has been replaced or restarted";
     if (!reason || follower->reloading || follower->removed || follower->bereft ||
         link->freezes > 0 || now_ns < follower->retry_ns)
@@ -289,7 +289,7 @@ static void tend(struct remote *remote, struct link *link)
     if (!follower->swap_awaited)
         follower->hurry_ns = 0;
     follower->swap_awaited = false;
-    lobby_admit(link);
+    admission_queue_admit(link);
     audit_if_due(remote, link, now_ns);
     reload_if_due(remote, link, now_ns);
     show_lag(link);
@@ -304,15 +304,15 @@ void follow_tend(struct remote *remote)
             place = &link->follower.next;
         } else {
             *place = link->follower.next;
-            lobby_clear(&link->lobby);
+            admission_queue_clear(&link->admissions);
             table_release(link->table);
         }
     }
 }
 
-static void run_start(struct remote *remote, struct errand *errand)
+static void run_start(struct remote *remote, struct remote_task *task)
 {
-    struct link *link = ERRAND_OWNER(errand, struct link, follower.start);
+    struct link *link = REMOTE_TASK_OWNER(task, struct link, follower.start);
     link->follower.next = remote->links;
     remote->links = link;
     read_log(link);
@@ -333,20 +333,21 @@ static enum status_code check_serving(const struct link *link, struct status *st
     return link->left ? status_fail(status, STATUS_NOT_FOUND, "it has been dropped") : STATUS_OK;
 }
 
-enum status_code follow_await_audit(struct link *link, struct errand *errand, uint64_t deadline_ns,
-                                    struct status *status)
+enum status_code follow_await_audit(struct link *link, struct remote_task *task,
+                                    uint64_t deadline_ns, struct status *status)
 {
     struct remote *remote = link->follower.remote;
     TRY(check_serving(link, status));
     TRY(remote_check_open(remote, status));
-    if (!remote_wait(remote, errand, deadline_ns))
+    if (!remote_wait(remote, task, deadline_ns))
         return status_fail(status, STATUS_UNAVAILABLE,
                            "the store may have lost rows, and has not answered the check for that");
     return STATUS_OK;
 }
 
-enum status_code follow_await_swap(struct remote *remote, struct link *link, struct errand *errand,
-                                   uint64_t deadline_ns, struct status *status)
+enum status_code follow_await_swap(struct remote *remote, struct link *link,
+                                   struct remote_task *task, uint64_t deadline_ns,
+                                   struct status *status)
 {
     TRY(check_serving(link, status));
     if (link->follower.removed)
@@ -356,7 +357,7 @@ enum status_code follow_await_swap(struct remote *remote, struct link *link, str
     if (link->follower.hurry_ns == 0)
         link->follower.hurry_ns = clock_ns() + remote->config.timeout_ms * 1000000 / 4;
     TRY(remote_check_open(remote, status));
-    if (!remote_wait(remote, errand, deadline_ns))
+    if (!remote_wait(remote, task, deadline_ns))
         return status_fail(status, STATUS_UNAVAILABLE,
                            "the store has another generation, which is still being read");
     link->follower.swap_awaited = true;

@@ -30,8 +30,8 @@ void link_free(struct link *link)
     if (!link)
         return;
     bound_free(&link->bound);
-    id_map_free(&link->seats);
-    lobby_clear(&link->lobby);
+    id_map_free(&link->in_flight);
+    admission_queue_clear(&link->admissions);
     free(link);
 }
 
@@ -84,7 +84,7 @@ static enum status_code apply_entry(struct link *link, struct stream *stream, st
     if (link->bound.rows > 0) {
         bound_forget(&link->bound, set);
         for (uint64_t i = 0; i < set->count; i++)
-            id_map_remove(&link->seats, set->ids[i]);
+            id_map_remove(&link->in_flight, set->ids[i]);
         row_set_filter(set, is_local, &link->table->host);
     }
     if (set->count == 0)
@@ -176,31 +176,32 @@ enum status_code link_admit(struct link *link, struct stream *stream, struct row
 }
 
 /* Row numbers wait in the stamps. */
-void link_probe(struct link *link, struct row_set *set, struct lack *lack, struct lack *local)
+void link_probe(struct link *link, struct row_set *set, struct missing *missing,
+                struct missing *local)
 {
     uint64_t ids[PROBE_MOST_KEYS];
     uint32_t words[PROBE_MOST_KEYS];
     uint64_t kept = 0;
     uint64_t found = 0;
-    for (uint64_t first = 0; first < lack->count; first += PROBE_MOST_KEYS) {
-        const uint32_t count = (uint32_t)min_u64(PROBE_MOST_KEYS, lack->count - first);
+    for (uint64_t first = 0; first < missing->count; first += PROBE_MOST_KEYS) {
+        const uint32_t count = (uint32_t)min_u64(PROBE_MOST_KEYS, missing->count - first);
         for (uint32_t i = 0; i < count; i++)
-            ids[i] = set->ids[lack->places[first + i]];
+            ids[i] = set->ids[missing->places[first + i]];
         probe_keys(link->table->host.index.view, HOST_INDEX_TAG, ids, count, words);
         for (uint32_t i = 0; i < count; i++) {
-            const uint32_t place = lack->places[first + i];
+            const uint32_t place = missing->places[first + i];
             set->stamps[place] = words[i] & ~WORD_PRESENT;
-            lack->places[kept] = local->places[found] = place;
+            missing->places[kept] = local->places[found] = place;
             kept += words[i] == 0;
             found += words[i] != 0;
         }
     }
-    lack->count = kept;
+    missing->count = kept;
     local->count = found;
-    bound_recall(&link->bound, set, lack);
+    bound_recall(&link->bound, set, missing);
 }
 
-void link_copy(struct link *link, struct row_set *set, struct lack local)
+void link_copy(struct link *link, struct row_set *set, struct missing local)
 {
     const struct host_tier *host = &link->table->host;
     const uint64_t *tags = host_tier_tags(host);

@@ -1,27 +1,27 @@
-/* A link ties a table to one generation in the store, and makes all changes to it. It belongs to
- * the table, and a copy that is read afresh is a new table with a new link.
+/* A link ties a table to one generation in Redis, and makes all changes to it. It belongs to
+ * the table, and a resync makes a new table with a new link.
  *
- * The table is the store's state at the link's position, or with `host_rows` a part of that. The
+ * The table is Redis's state at the link's position, or with `host_rows` a part of that. The
  * thread that builds it makes the first changes, and the remote thread all later ones, until the
  * link is frozen. */
 #ifndef HOTROW_REMOTE_LINK_H
 #define HOTROW_REMOTE_LINK_H
 
 #include "daemon/remote/audit.h"
-#include "daemon/remote/errand.h"
+#include "daemon/remote/fetch/admission_queue.h"
 #include "daemon/remote/fetch/bound.h"
-#include "daemon/remote/fetch/lobby.h"
 #include "daemon/remote/journal/journal.h"
+#include "daemon/remote/task.h"
 
 /* What the remote thread keeps for following a link; see follow.h. */
 struct follower {
     struct remote *remote;
-    struct errand start;
+    struct remote_task start;
     struct link *next;
     struct redis_command *reading; /* or NULL */
     bool polling;
-    bool removed; /* the store has no table of this name, or has lost this generation */
-    bool bereft;  /* the store has lost rows, and that has been logged */
+    bool removed; /* Redis has no table of this name, or has lost this generation */
+    bool bereft;  /* Redis has lost rows, and that has been logged */
     bool auditing;
     bool doubts; /* the verdict */
     struct audit audit;
@@ -37,8 +37,8 @@ struct follower {
     const char *stale;        /* why it can follow no further, or NULL */
     struct log_limit log_limit;
 
-    /* Shared with the thread that reads the table afresh. */
-    uint64_t upheavals; /* that had settled when this copy was begun */
+    /* Shared with the thread that resyncs the table. */
+    uint64_t failovers; /* that had settled when this copy was begun */
     _Atomic bool reloading;
     _Atomic uint64_t retry_ns;
     _Atomic uint64_t hurry_ns; /* when to give up warming, since requests wait; or 0 */
@@ -60,8 +60,8 @@ struct link {
     /* The remote thread's, once the table serves. */
     struct verdict verdict;
     struct follower follower;
-    struct id_map seats; /* the ids being fetched that no entry has written meanwhile */
-    struct lobby lobby;
+    struct id_map in_flight; /* the ids being fetched that no entry has written meanwhile */
+    struct admission_queue admissions;
     struct commit *turn; /* see commit.h */
 };
 
@@ -82,7 +82,7 @@ void link_leave(struct link *link);
 enum status_code link_follow(struct link *link, struct stream *stream,
                              const struct redis_reply *entries, struct status *status);
 
-/* Takes in rows from the store, and spoils the set. A bounded table keeps the ones that it
+/* Takes in rows from Redis, and spoils the set. A bounded table keeps the ones that it
  * has, and evicts others to make room. Fails `busy` while the link is frozen. */
 enum status_code link_admit(struct link *link, struct stream *stream, struct row_set *set,
                             struct status *status);
@@ -90,7 +90,8 @@ enum status_code link_admit(struct link *link, struct stream *stream, struct row
 /* The two steps of reading a bounded table, under one of its locks. The first takes the ids that
  * have a local row, or are remembered to have none, off the list, and moves the former to `local`,
  * which needs as much room. The second fills in their rows. */
-void link_probe(struct link *link, struct row_set *set, struct lack *lack, struct lack *local);
-void link_copy(struct link *link, struct row_set *set, struct lack local);
+void link_probe(struct link *link, struct row_set *set, struct missing *missing,
+                struct missing *local);
+void link_copy(struct link *link, struct row_set *set, struct missing local);
 
 #endif

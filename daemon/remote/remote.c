@@ -10,31 +10,31 @@
 #define FETCH_SPIN_NS 5000000
 #define LONGEST_TICK_MS 25
 
-/* Errands wait a tick at a time, so several must fit into the time-out. */
+/* Tasks wait a tick at a time, so several must fit into the time-out. */
 static uint64_t tick_ms(const struct remote *remote)
 {
     return min_u64(divide_up(remote->config.timeout_ms, 8), LONGEST_TICK_MS);
 }
 
-static void append(struct errands *errands, struct errand *errand)
+static void append(struct tasks *tasks, struct remote_task *task)
 {
-    errand->next = NULL;
-    *(errands->first ? errands->end : &errands->first) = errand;
-    errands->end = &errand->next;
+    task->next = NULL;
+    *(tasks->first ? tasks->end : &tasks->first) = task;
+    tasks->end = &task->next;
 }
 
-static void run_all(struct remote *remote, struct errand *errands)
+static void run_all(struct remote *remote, struct remote_task *tasks)
 {
-    while (errands) {
-        struct errand *errand = errands;
-        errands = errand->next;
-        errand->run(remote, errand);
+    while (tasks) {
+        struct remote_task *task = tasks;
+        tasks = task->next;
+        task->run(remote, task);
     }
 }
 
 void remote_note_change(struct remote *remote)
 {
-    struct errand *waiting = remote->waiting.first;
+    struct remote_task *waiting = remote->waiting.first;
     remote->waiting.first = NULL;
     run_all(remote, waiting);
 }
@@ -44,11 +44,11 @@ uint64_t remote_deadline(const struct remote *remote)
     return clock_ns() + remote->config.timeout_ms * 1000000;
 }
 
-bool remote_wait(struct remote *remote, struct errand *errand, uint64_t deadline_ns)
+bool remote_wait(struct remote *remote, struct remote_task *task, uint64_t deadline_ns)
 {
     if (!remote->client || clock_ns() + tick_ms(remote) * 1000000 > deadline_ns)
         return false;
-    append(&remote->waiting, errand);
+    append(&remote->waiting, task);
     return true;
 }
 
@@ -63,14 +63,14 @@ enum status_code remote_check_open(const struct remote *remote, struct status *s
 }
 
 /* A writer whose entry was lost with a master may go on storing its rows for one time-out. */
-static void watch_upheavals(struct remote *remote)
+static void watch_failovers(struct remote *remote)
 {
-    const uint64_t upheavals = redis_counters(remote->client)->upheavals;
-    if (upheavals != remote->seen_upheavals)
+    const uint64_t failovers = redis_counters(remote->client)->failovers;
+    if (failovers != remote->seen_failovers)
         remote->settled_ns = remote_deadline(remote);
-    remote->seen_upheavals = upheavals;
+    remote->seen_failovers = failovers;
     if (clock_ns() >= remote->settled_ns)
-        remote->upheavals = upheavals;
+        remote->failovers = failovers;
 }
 
 static void close_client(struct remote *remote)
@@ -90,7 +90,7 @@ static void on_tick(uv_timer_t *timer)
         close_client(remote);
         return;
     }
-    watch_upheavals(remote);
+    watch_failovers(remote);
     follow_tend(remote);
     remote_note_change(remote);
 }
@@ -99,7 +99,7 @@ static void on_wake(uv_async_t *wake)
 {
     struct remote *remote = wake->data;
     pthread_mutex_lock(&remote->mutex);
-    struct errand *posted = remote->posted.first;
+    struct remote_task *posted = remote->posted.first;
     const bool stopping = remote->stopping;
     remote->posted.first = NULL;
     pthread_mutex_unlock(&remote->mutex);
@@ -111,11 +111,11 @@ static void on_wake(uv_async_t *wake)
     uv_close((uv_handle_t *)&remote->wake, NULL);
 }
 
-/* The loop is woken under the mutex, since it may end as soon as it has seen the errand. */
-void remote_post(struct remote *remote, struct errand *errand)
+/* The loop is woken under the mutex, since it may end as soon as it has seen the task. */
+void remote_post(struct remote *remote, struct remote_task *task)
 {
     pthread_mutex_lock(&remote->mutex);
-    append(&remote->posted, errand);
+    append(&remote->posted, task);
     uv_async_send(&remote->wake);
     pthread_mutex_unlock(&remote->mutex);
 }
@@ -220,15 +220,15 @@ enum status_code remote_open(const struct remote_config *config, struct store *s
     return code;
 }
 
-static void run_closing(struct remote *remote, struct errand *errand)
+static void run_closing(struct remote *remote, struct remote_task *task)
 {
-    (void)errand;
+    (void)task;
     close_client(remote);
 }
 
 void remote_stop(struct remote *remote)
 {
-    struct errand closing = {.run = run_closing};
+    struct remote_task closing = {.run = run_closing};
     if (!remote)
         return;
     remote_post(remote, &closing);
@@ -273,7 +273,7 @@ enum status_code remote_blame(const char *table, struct status *status)
 }
 
 struct greeting {
-    struct errand errand;
+    struct remote_task task;
     sem_t answered;
     struct status *status;
 };
@@ -286,9 +286,9 @@ static void on_greeted(const struct redis_result *result)
     sem_post(&greeting->answered);
 }
 
-static void run_greeting(struct remote *remote, struct errand *errand)
+static void run_greeting(struct remote *remote, struct remote_task *task)
 {
-    struct greeting *greeting = (struct greeting *)errand;
+    struct greeting *greeting = (struct greeting *)task;
     const struct redis_call call = {.done = on_greeted, .context = greeting, .repeatable = true};
     if (remote_check_open(remote, greeting->status) != STATUS_OK ||
         redis_send(redis_command(remote->client, "PING"), &call, greeting->status) != STATUS_OK)
@@ -297,10 +297,10 @@ static void run_greeting(struct remote *remote, struct errand *errand)
 
 enum status_code remote_await_store(struct remote *remote, struct status *status)
 {
-    struct greeting greeting = {.errand.run = run_greeting, .status = status};
+    struct greeting greeting = {.task.run = run_greeting, .status = status};
     status->code = STATUS_OK;
     sem_init(&greeting.answered, 0, 0);
-    remote_post(remote, &greeting.errand);
+    remote_post(remote, &greeting.task);
     while (sem_wait(&greeting.answered) != 0)
         ;
     sem_destroy(&greeting.answered);

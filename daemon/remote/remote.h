@@ -1,7 +1,7 @@
-/* The remote thread: the daemon's side of the store. It runs a libuv loop, on which it follows
+/* The remote thread: the daemon's side of Redis. It runs a libuv loop, on which it follows
  * every remote table's log, fetches the rows that requests want, and commits their writes.
  *
- * Other threads reach it by posting errands, and only between remote_enter() and remote_leave().
+ * Other threads reach it by posting tasks, and only between remote_enter() and remote_leave().
  * It stops once the last of them has left. */
 #ifndef HOTROW_REMOTE_REMOTE_H
 #define HOTROW_REMOTE_REMOTE_H
@@ -9,12 +9,12 @@
 #include "daemon/remote/config.h"
 #include "daemon/remote/link.h"
 
-struct errands {
-    struct errand *first;
-    struct errand **end;
+struct tasks {
+    struct remote_task *first;
+    struct remote_task **end;
 };
 
-/* Has a table read afresh, on another thread. It gets a reference, and must end with
+/* Has a table resynced, on another thread. It gets a reference, and must end with
  * follow_reloaded(). It must not block. */
 struct reloader {
     void (*start)(void *context, struct table *table);
@@ -25,17 +25,17 @@ struct remote {
     struct remote_config config;
     struct store *store;
     struct reloader reloader;
-    /* The replacements and restarts of the store's masters, once no write can still be under way
+    /* The replacements and restarts of Redis's masters, once no write can still be under way
      * that began before them. */
-    _Atomic uint64_t upheavals;
-    _Atomic uint64_t seen_upheavals; /* the same, at once */
+    _Atomic uint64_t failovers;
+    _Atomic uint64_t seen_failovers; /* the same, at once */
     _Atomic uint64_t tokens;         /* for entries: they count up from a random number */
     _Atomic uint64_t entered;
     _Atomic uint64_t wanted_ns; /* when rows were last asked for */
     pthread_t thread;
     uv_async_t wake;
     pthread_mutex_t mutex; /* guards the next two */
-    struct errands posted;
+    struct tasks posted;
     bool stopping;
 
     /* The thread's own. */
@@ -44,19 +44,19 @@ struct remote {
     struct redis_client *client; /* NULL once it is stopping */
     struct stream *stream;
     struct link *links;
-    struct errands waiting;
+    struct tasks waiting;
     uint64_t settled_ns;
 };
 
 struct redis_config remote_redis_config(const struct remote_config *config);
-/* Checks all that can be without asking the store. */
+/* Checks all that can be without asking Redis. */
 enum status_code remote_check_config(const struct remote_config *config, struct status *status);
 
-/* `*remote` stays NULL if the configuration names no store. The store need not be up. */
+/* `*remote` stays NULL if the configuration names no Redis. Redis need not be up. */
 enum status_code remote_open(const struct remote_config *config, struct store *store,
                              struct reloader reloader, struct remote **remote,
                              struct status *status);
-/* After the store's `closing` is set: fails what is under way, and ends the thread. Takes NULL. */
+/* After `store->closing` is set: fails what is under way, and ends the thread. Takes NULL. */
 void remote_stop(struct remote *remote);
 /* Once no thread can call remote_enter() any more. */
 void remote_close(struct remote *remote);
@@ -64,16 +64,16 @@ void remote_close(struct remote *remote);
 /* Fails `unavailable` once the daemon is stopping. */
 enum status_code remote_enter(struct remote *remote, struct status *status);
 void remote_leave(struct remote *remote);
-void remote_post(struct remote *remote, struct errand *errand);
+void remote_post(struct remote *remote, struct remote_task *task);
 
 /* How long a thread that lookups pass through should poll before it sleeps. While rows are being
  * fetched that outlasts a round trip, or each miss would have to wake them all. Takes NULL. */
 uint64_t remote_spin_limit(const struct remote *remote);
 
-/* Waits until the thread has met the store, and so will notice every later upheaval. */
+/* Waits until the thread has met Redis, and so will notice every later failover. */
 enum status_code remote_await_store(struct remote *remote, struct status *status);
 
-/* Names the table in a failure of the store. What the store denies the daemon is `unavailable` to a
+/* Names the table in a failure of Redis. What Redis denies the daemon is `unavailable` to a
  * client. */
 enum status_code remote_blame(const char *table, struct status *status);
 
@@ -83,10 +83,10 @@ enum status_code remote_blame(const char *table, struct status *status);
 enum status_code remote_check_open(const struct remote *remote, struct status *status);
 /* The time-out from now. */
 uint64_t remote_deadline(const struct remote *remote);
-/* Has an errand run again after the next change, or in a moment. False, and it does not, if that
+/* Has a task run again after the next change, or in a moment. False, and it does not, if that
  * could pass the deadline. */
-bool remote_wait(struct remote *remote, struct errand *errand, uint64_t deadline_ns);
-/* Runs the errands that wait. */
+bool remote_wait(struct remote *remote, struct remote_task *task, uint64_t deadline_ns);
+/* Runs the tasks that wait. */
 void remote_note_change(struct remote *remote);
 
 #endif

@@ -1,4 +1,4 @@
-/* Rows on their way between the store and a table: distinct ids, each with what is known of it.
+/* Rows on their way between Redis and a table: distinct ids, each with what is known of it.
  * The arrays lie in pinned memory, from a lease. One thread at a time. */
 #ifndef HOTROW_REMOTE_ROW_SET_H
 #define HOTROW_REMOTE_ROW_SET_H
@@ -12,7 +12,7 @@ enum row_state {
     ROW_UNKNOWN,
     ROW_PRESENT,
     ROW_ABSENT,
-    ROW_UNWRITTEN, /* the store has no value; see pull.h */
+    ROW_UNWRITTEN, /* Redis has no value; see pull.h */
 };
 
 struct row_set {
@@ -27,7 +27,7 @@ struct row_set {
 
 /* Some places of a set. The thread that has the list may work on those while another has the rest.
  */
-struct lack {
+struct missing {
     uint32_t *places;
     uint64_t count;
 };

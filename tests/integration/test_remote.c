@@ -184,7 +184,7 @@ START_TEST(rows_that_keep_coming_all_get_in)
 }
 END_TEST
 
-/* Each id is fetched twice, so its row is in the lobby when the write comes. */
+/* Each id is fetched twice, so its row is in the admission queue when the write comes. */
 START_TEST(a_write_reaches_a_row_that_waits_to_be_admitted)
 {
     fleet_join(0, "t", "'dim':1,'rows':1000,'host_rows':640");

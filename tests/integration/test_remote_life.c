@@ -53,7 +53,7 @@ static void pause_sidecar(unsigned sidecar, bool paused)
     ck_assert_int_eq(kill(fleet.sidecars[sidecar].pid, paused ? SIGSTOP : SIGCONT), 0);
 }
 
-START_TEST(a_sidecar_catches_up_or_starts_afresh)
+START_TEST(a_sidecar_catches_up_or_resyncs)
 {
     for (unsigned sidecar = 0; sidecar < 3; sidecar++) {
         fleet_start_sidecar(
@@ -491,7 +491,7 @@ END_TEST
 SUITE_WITH(remote_life, .skip_reason = cluster_skip_reason)
 {
     tcase_add_checked_fixture(tests, start_store, stop);
-    tcase_add_test(tests, a_sidecar_catches_up_or_starts_afresh);
+    tcase_add_test(tests, a_sidecar_catches_up_or_resyncs);
     tcase_add_test(tests, a_sidecar_loads_a_file_for_the_fleet);
     tcase_add_test(tests, a_load_that_cannot_be_served_is_not_published);
     tcase_add_test(tests, a_table_that_is_dropped_while_it_is_replaced_keeps_its_options);

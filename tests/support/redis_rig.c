@@ -38,10 +38,10 @@ void redis_rig_idle(struct redis_rig *rig, unsigned ms)
     uv_run(&rig->loop, UV_RUN_NOWAIT);
 }
 
-void redis_rig_await_upheaval(struct redis_rig *rig, uint64_t before)
+void redis_rig_await_failover(struct redis_rig *rig, uint64_t before)
 {
-    for (int polls = 0; rig->counters->upheavals == before; polls++) {
-        ck_assert_msg(polls < 500, "no upheaval was noticed");
+    for (int polls = 0; rig->counters->failovers == before; polls++) {
+        ck_assert_msg(polls < 500, "no failover was noticed");
         redis_rig_idle(rig, 10);
     }
 }

@@ -27,7 +27,7 @@ void redis_rig_open(struct redis_rig *rig, struct redis_config config);
 void redis_rig_close(struct redis_rig *rig);
 /* Runs the loop for so long. */
 void redis_rig_idle(struct redis_rig *rig, unsigned ms);
-void redis_rig_await_upheaval(struct redis_rig *rig, uint64_t before);
+void redis_rig_await_failover(struct redis_rig *rig, uint64_t before);
 
 /* `line` is split at spaces, and its second word is the key. */
 struct redis_command *redis_rig_command(struct redis_rig *rig, const char *line);

@@ -166,7 +166,7 @@ START_TEST(slots_are_found_and_followed)
     ask_leaves_the_map_alone();
     slots_move_under_load();
     a_blocked_read_follows_its_slot();
-    ck_assert_uint_eq(rig.counters->upheavals, 0);
+    ck_assert_uint_eq(rig.counters->failovers, 0);
     a_slot_with_no_node_is_waited_for();
     a_user_who_may_not_see_the_map_follows_redirections();
 }
@@ -192,7 +192,7 @@ static void a_master_that_hangs_is_left_for_its_replica(void)
     redis_rig_await_text(&rig, &read, "7");
     redis_rig_await_failure(&rig, &write, STATUS_UNAVAILABLE, "does not answer");
     ck_assert(write.uncertain);
-    ck_assert_uint_gt(rig.counters->upheavals, 0);
+    ck_assert_uint_gt(rig.counters->failovers, 0);
     redis_rig_expect(&rig, "GET " ON_1, "7");
 }
 
@@ -211,17 +211,17 @@ static void a_write_waits_for_an_election(void)
     for (int node = 2; node < 6; node++)
         cluster_ask(&cluster, node, "CONFIG SET cluster-node-timeout 400");
     redis_rig_expect(&rig, "INCR " ON_0, "6");
-    ck_assert_uint_gt(rig.counters->upheavals, 0);
+    ck_assert_uint_gt(rig.counters->failovers, 0);
     for (int node = 2; node < 6; node++)
         cluster_ask(&cluster, node, "CONFIG SET cluster-node-timeout 60000");
 }
 
 static void a_failover_is_noticed_without_commands(void)
 {
-    const uint64_t before = rig.counters->upheavals;
+    const uint64_t before = rig.counters->failovers;
     cluster_kill(&cluster, 2);
     ASSERT_OK(cluster_promote(&cluster, 5, &status), &status);
-    redis_rig_await_upheaval(&rig, before);
+    redis_rig_await_failover(&rig, before);
     redis_rig_expect(&rig, "INCR " ON_2, "1");
 }
 

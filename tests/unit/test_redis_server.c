@@ -121,7 +121,7 @@ START_TEST(users_and_passwords_are_checked_and_read_again)
     redis_rig_expect_failure(&rig, "SET k w", STATUS_DENIED, "NOPERM");
     /* This user may not see whether the server restarted, so a new connection counts as that. */
     cluster_ask(&cluster, 0, "CLIENT KILL USER reader");
-    redis_rig_await_upheaval(&rig, 0);
+    redis_rig_await_failover(&rig, 0);
 }
 
 /* Without AUTH, Redis answers with the arguments that it got. */
@@ -221,7 +221,7 @@ START_TEST(a_server_that_hangs_gets_no_more_commands)
     cluster_freeze(&cluster, 0, false);
     send_line("GET k", patient, &outcome);
     redis_rig_await_text(&rig, &outcome, "0");
-    ck_assert_uint_eq(rig.counters->upheavals, 0);
+    ck_assert_uint_eq(rig.counters->failovers, 0);
 }
 
 START_TEST(only_what_is_repeatable_or_unsent_outlasts_a_restart)
@@ -251,7 +251,7 @@ START_TEST(only_what_is_repeatable_or_unsent_outlasts_a_restart)
     ASSERT_OK(cluster_restart(&cluster, 0, &status), &status);
     redis_rig_await_text(&rig, &outcome, "1");
     redis_rig_await_text(&rig, &read, "2001");
-    ck_assert_uint_eq(rig.counters->upheavals, 1);
+    ck_assert_uint_eq(rig.counters->failovers, 1);
 }
 
 START_TEST(writes_follow_the_master_among_the_seeds)
@@ -269,7 +269,7 @@ START_TEST(writes_follow_the_master_among_the_seeds)
     redis_wait(rig.client, 0);
     ck_assert(redis_equals(cluster_ask(&cluster, 1, "GET k"), "50"));
     ck_assert_uint_eq(rig.counters->failures, 0);
-    ck_assert_uint_gt(rig.counters->upheavals, 0);
+    ck_assert_uint_gt(rig.counters->failovers, 0);
 }
 
 START_TEST(an_answer_waits_for_the_replica_until_its_deadline_or_the_close)

@@ -110,7 +110,7 @@ START_TEST(what_waits_behind_a_slow_writer_is_stored_once)
 }
 END_TEST
 
-/* A sidecar starts afresh when the store may have lost rows, so a join stands for that. */
+/* A sidecar resyncs when the store may have lost rows, so a join stands for that. */
 START_TEST(rows_of_a_waiting_entry_are_stored_again_after_a_loss_and_not_kept_early)
 {
     fleet_join(0, "t", "'dim':1,'rows':4,'host_rows':4");

@@ -1,4 +1,4 @@
-/* The commands that talk to the store, and not to a daemon. */
+/* The commands that talk to Redis, and not to a daemon. */
 #include <inttypes.h>
 #include <unistd.h>
 

@@ -22,7 +22,7 @@ static void on_timer(uv_timer_t *timer)
     redis_links_watch(client, now);
     redis_route_parked(client, now);
     redis_map_refresh(client, now);
-    redis_lineage_watch(client, now);
+    redis_replication_watch(client, now);
     redis_standbys_watch(client, now);
     /* libuv would go to sleep, though what redis_wait() waits for may just have failed. */
     if (client->waiting)

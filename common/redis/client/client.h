@@ -52,17 +52,17 @@ struct redis_call {
     /* It is answered once the master's replicas have all that the master had then. If the master
      * is replaced first, that is like a broken connection, except that the failure is `busy`. */
     bool replicated;
-    /* It fails `busy` rather than be sent, or sent again, once the counter of upheavals has left
+    /* It fails `busy` rather than be sent, or sent again, once the counter of failovers has left
      * this value. So it never reaches a master that has lost writes since the caller looked. */
     bool steady;
-    uint64_t upheavals;
+    uint64_t failovers;
 };
 
 struct redis_counters {
     uint64_t commands, failures, redirections, retries, connections;
     /* Rises within about a second when a master has restarted or been replaced, and so may have
      * lost writes. It may rise without cause, but not for a slot that moves. */
-    uint64_t upheavals;
+    uint64_t failovers;
     size_t in_flight;
     size_t masters; /* 0 until a server has answered */
 };

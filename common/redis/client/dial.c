@@ -146,7 +146,7 @@ static void become_ready(struct redis_link *link, const struct redis_reply *info
 {
     struct redis_node *node = link->node;
     if (!node->standby.master)
-        redis_lineage_note(link->client, node, info, !link->blocking);
+        redis_replication_note(link->client, node, info, !link->blocking);
     node->trouble.code = STATUS_OK;
     node->failures = 0;
     node->retry_at = 0;

@@ -141,7 +141,7 @@ static void count_masters(struct redis_client *client)
         }
     }
     for (struct redis_node *node = client->nodes; node; node = node->next) {
-        client->counters.upheavals += node->mapped && !node->master;
+        client->counters.failovers += node->mapped && !node->master;
         node->mapped = node->master;
     }
 }

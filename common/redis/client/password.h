@@ -1,4 +1,4 @@
-/* The store's password, which comes only from a file. Any thread. */
+/* Redis's password, which comes only from a file. Any thread. */
 #ifndef HOTROW_REDIS_CLIENT_PASSWORD_H
 #define HOTROW_REDIS_CLIENT_PASSWORD_H
 

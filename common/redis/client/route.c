@@ -21,7 +21,7 @@ static void park(struct redis_command *command, uint64_t until)
 
 static bool is_outdated(const struct redis_command *command)
 {
-    return command->call.steady && command->call.upheavals != command->client->counters.upheavals;
+    return command->call.steady && command->call.failovers != command->client->counters.failovers;
 }
 
 static void interrupt(struct redis_command *command, const struct redis_reply *reply)
@@ -167,7 +167,7 @@ static bool follow(struct redis_command *command, const struct redis_node *from,
     client->counters.redirections++;
     command->slot = (unsigned)slot;
     if (moved) {
-        client->counters.upheavals += node->listed && !node->master; /* It was a replica. */
+        client->counters.failovers += node->listed && !node->master; /* It was a replica. */
         client->owners[slot] = node;
         node->master = true;
         redis_map_want(client);
@@ -225,7 +225,7 @@ static void refused(struct redis_command *command, const struct redis_node *node
         code = STATUS_DENIED;
     else if (has_cause(error, "OOM"))
         code = STATUS_OUT_OF_MEMORY;
-    /* A script keeps what it wrote before it failed. A full store refuses only its first write. */
+    /* A script keeps what it wrote before it failed. A full Redis refuses only its first write. */
     command->uncertain |= command->script && code != STATUS_OUT_OF_MEMORY;
     struct status failure;
     redis_node_fail(node, &failure, code, "answered: %.300s", error->bytes);

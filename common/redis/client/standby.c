@@ -161,13 +161,13 @@ static void depose(struct redis_node *master)
 
 static enum redis_standing judge(const struct redis_node *node, const struct redis_reply *info)
 {
-    const char *lineage = node->standby.master->lineage;
+    const char *replication_id = node->standby.master->replication_id;
     /* A link that breaks for the first time proves nothing: Sentinel closes them as it promotes. */
     if (!redis_is(info, REDIS_STRING))
         return node->failures == 1 ? STANDING_UNKNOWN : STANDING_DOWN;
-    if (redis_info_is(info, "master_replid2", lineage))
+    if (redis_info_is(info, "master_replid2", replication_id))
         return STANDING_SUCCEEDS;
-    return redis_info_is(info, "master_replid", lineage) &&
+    return redis_info_is(info, "master_replid", replication_id) &&
                    redis_info_is(info, "master_link_status", "up") &&
                    !redis_info_is(info, "slave_priority", "0")
                ? STANDING_FOLLOWS
@@ -221,7 +221,7 @@ static void master_answered(const struct redis_result *result)
     if (!again)
         round->offset = redis_info_number(result->reply, "master_repl_offset");
     round->measured = round->measured_round == round->number;
-    redis_lineage_note(master->client, master, result->reply, false);
+    redis_replication_note(master->client, master, result->reply, false);
     if (!redis_info_is(result->reply, "role", "master"))
         redis_standbys_void(master);
     if (again)

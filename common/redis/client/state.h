@@ -95,9 +95,9 @@ struct redis_node {
     struct status trouble;   /* why the last link failed, until one works */
     uint64_t retry_at;
     unsigned failures;
-    unsigned turn;    /* among the addresses that its name has */
-    unsigned holders; /* links and commands */
-    char lineage[41]; /* its replication id; "?" if it would not say; empty before its first link */
+    unsigned turn;           /* among the addresses that its name has */
+    unsigned holders;        /* links and commands */
+    char replication_id[41]; /* "?" if it would not say; empty before its first link */
     bool seed;
     bool listed;  /* in the last map */
     bool mapped;  /* as a master */
@@ -251,11 +251,11 @@ void redis_map_want(struct redis_client *client);
 void redis_map_refresh(struct redis_client *client, uint64_t now);
 void redis_map_free(struct redis_client *client);
 
-/* lineage.c */
+/* replication_id.c */
 /* Takes an answer to INFO. */
-void redis_lineage_note(struct redis_client *client, struct redis_node *node,
-                        const struct redis_reply *info, bool fresh_link);
-void redis_lineage_watch(struct redis_client *client, uint64_t now);
+void redis_replication_note(struct redis_client *client, struct redis_node *node,
+                            const struct redis_reply *info, bool fresh_link);
+void redis_replication_watch(struct redis_client *client, uint64_t now);
 
 /* standby.c */
 /* Takes a master's answer to INFO. */

@@ -17,9 +17,9 @@ struct join {
     struct request *request;
     struct status *status;
     struct build build;
-    const struct table *expected; /* the table to replace, if it is read afresh */
-    uint64_t upheavals;           /* that had settled, and that had been seen, when it began */
-    uint64_t seen_upheavals;
+    const struct table *expected; /* the table to replace, if it is resynced */
+    uint64_t failovers;           /* that had settled, and that had been seen, when it began */
+    uint64_t seen_failovers;
     struct layout_head head;
     bool creates;
     struct copy copy;
@@ -84,7 +84,7 @@ static enum status_code refuse_shape(const struct join *join, const char *how)
                        head->format.dim, row_type_names[head->format.type], how);
 }
 
-/* A table that the store lacks gets a head here, which is installed once the table has been built.
+/* A table that Redis lacks gets a head here, which is installed once the table has been built.
  */
 static enum status_code find_head(struct join *join)
 {
@@ -163,8 +163,8 @@ static enum status_code start_following(void *context, struct status *status)
     table->generation = join->head.generation;
     for (int figure = REMOTE_FIRST_COUNTER; old && figure < REMOTE_FIGURE_COUNT; figure++)
         table->remote[figure] = old->remote[figure] + (figure == REMOTE_RESTARTS);
-    table->link->follower.upheavals = join->upheavals;
-    table->link->verdict = (struct verdict){.upheavals = join->seen_upheavals};
+    table->link->follower.failovers = join->failovers;
+    table->link->verdict = (struct verdict){.failovers = join->seen_failovers};
     follow_start(join->remote, table->link);
     return STATUS_OK;
 }
@@ -231,8 +231,8 @@ static enum status_code join_table(struct join *join, struct table_info *info)
     enum status_code code = STATUS_CONFLICT;
     if (remote_await_store(join->remote, join->status) != STATUS_OK)
         return remote_blame(asked.name, join->status);
-    join->upheavals = join->remote->upheavals;
-    join->seen_upheavals = join->remote->seen_upheavals;
+    join->failovers = join->remote->failovers;
+    join->seen_failovers = join->remote->seen_failovers;
     TRY(copy_open(&join->copy, &join->remote->config, join->lane->stream, join->status));
     for (int round = 0; round < 3 && code == STATUS_CONFLICT; round++) {
         join->build = asked;
@@ -290,7 +290,7 @@ static bool has_options(const struct table *table, struct table_options asked)
            is_same(wanted.host_rows, own->host_rows);
 }
 
-/* A table that is joined already has followed the store by itself, and may need nothing more. */
+/* A table that is joined already has followed Redis by itself, and may need nothing more. */
 static bool has_followed(struct store *store, struct request *request)
 {
     const struct load_args *args = &request->args.load;
@@ -305,7 +305,7 @@ static bool has_followed(struct store *store, struct request *request)
     return followed;
 }
 
-/* The store has changed by now, and only `unavailable` leaves room for that. */
+/* Redis has changed by now, and only `unavailable` leaves room for that. */
 static enum status_code join_uploaded(struct lane *lane, struct request *request)
 {
     const struct write_result published = request->result.write;

@@ -52,7 +52,7 @@ static enum status_code meet_old(struct upload *upload, struct load_args *args,
     const enum status_code code = check_successor(args, old, source, upload->reader, status);
     const struct optional row_type = args->options.row_type;
     args->options = succession_options(old, args->options);
-    args->options.row_type = row_type; /* Its default is the store's. */
+    args->options.row_type = row_type; /* Its default is Redis's. */
     upload->old_generation = old ? old->generation : 0;
     table_release(old);
     return code;
@@ -184,7 +184,7 @@ static struct load_args load_for(const struct rename_args *args, const struct ta
                                           .host_rows = own->once_renamed.host_rows}};
 }
 
-/* The table goes before the store's is joined, so that there need be room for only one. */
+/* The table goes before the one in Redis is joined, so that there need be room for only one. */
 static void publish_renamed(struct lane *lane, struct request *request, struct table *table)
 {
     struct table_info *info = arena_alloc(&request->arena, 1, sizeof *info);

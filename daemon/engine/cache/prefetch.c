@@ -5,7 +5,7 @@
 #include "daemon/engine/cache/pipeline.h"
 #include "daemon/engine/cache/tickets.h"
 #include "daemon/engine/lookup/bounds.h"
-#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/miss/remote_op.h"
 
 static enum status_code locate(struct staging *staging, struct ticket *ticket)
 {
@@ -81,7 +81,7 @@ void prefetch_serve(struct lane *lane, struct request *waiting)
     while (waiting) {
         struct request *request = waiting;
         waiting = request->next;
-        if (!detour_takes_prefetch(lane, request))
+        if (!read_through_takes_prefetch(lane, request))
             request_finish(request, run(lane, request));
     }
 }

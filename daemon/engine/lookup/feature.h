@@ -19,7 +19,8 @@ struct feature {
     bool from_lengths;
     uint32_t unused_ids; /* that clamped offsets leave outside every bag */
     struct gather_feature gather;
-    struct tensor given_ids; /* for a detour, since `gather.ids` may not outlast a gather */
+    /* for a remote operation, since `gather.ids` may not outlast a gather */
+    struct tensor given_ids;
 
     /* Saved by the cache pipeline; `gather.locations` holds while all of these do. */
     uint64_t located_version;
@@ -34,7 +35,7 @@ struct feature {
     struct tally tally;
     unsigned earlier_streak; /* of its table, while the new one is counted */
     bool finished;
-    bool detoured; /* its output is void until it has been gathered from a parcel */
+    bool reads_through; /* its output is void until it has been gathered from a fetch buffer */
 };
 
 struct feature_list {

@@ -6,7 +6,7 @@
 #include "daemon/engine/cache/tickets.h"
 #include "daemon/engine/lookup/gather.h"
 #include "daemon/engine/lookup/router.h"
-#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/miss/remote_op.h"
 #include "daemon/store/host/courtesy.h"
 
 enum {
@@ -137,9 +137,9 @@ static void record(struct lookup *lookup)
                         tally->misses);
         table_count(table, COUNTER_MISSES, tally->misses);
         table_count(table, COUNTER_INVALID, tally->invalid);
-        feature->detoured = table_is_bounded(table) && detour_judge(feature);
-        lookup->detours |= feature->detoured;
-        table_count(table, COUNTER_MISSING, feature->detoured ? 0 : tally->missing);
+        feature->reads_through = table_is_bounded(table) && read_through_is_needed(feature);
+        lookup->remote_ops |= feature->reads_through;
+        table_count(table, COUNTER_MISSING, feature->reads_through ? 0 : tally->missing);
     }
 }
 
@@ -173,7 +173,7 @@ static void run(struct lane *lane, struct batch *batch)
     features_unlock(&locks);
 
     for (uint32_t i = 0; i < batch->count; i++)
-        (batch->lookups[i]->detours ? detour_lookup : lookup_complete)(batch->lookups[i]);
+        (batch->lookups[i]->remote_ops ? read_through_lookup : lookup_complete)(batch->lookups[i]);
 }
 
 void lookup_serve(struct lane *lane, struct request *waiting)

@@ -5,7 +5,7 @@
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
  * turn. So does a write that may have to wait for a heavy lookup. */
 #include "common/base/memory/host_memory.h"
-#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/miss/remote_op.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/engine/write/group.h"
 #include "daemon/remote/link.h"
@@ -99,7 +99,7 @@ static void take(struct group *group, struct request *request)
     else if (request->kind == REQUEST_DROP)
         drop(lane, request, table);
     else if (table->link)
-        detour_write(lane, request, table);
+        write_through(lane, request, table);
     else
         group_add(group, request, table);
 }

@@ -102,18 +102,18 @@ void bound_forget(struct bound *bound, const struct row_set *set)
     pthread_mutex_unlock(&bound->mutex);
 }
 
-void bound_recall(struct bound *bound, struct row_set *set, struct lack *lack)
+void bound_recall(struct bound *bound, struct row_set *set, struct missing *missing)
 {
     const uint64_t now_ns = clock_ns();
     uint64_t kept = 0;
     pthread_mutex_lock(&bound->mutex);
-    for (uint64_t i = 0; i < lack->count; i++) {
-        const uint32_t place = lack->places[i];
+    for (uint64_t i = 0; i < missing->count; i++) {
+        const uint32_t place = missing->places[i];
         if (id_map_get(&bound->absent, set->ids[place]) > now_ns)
             row_set_put(set, place, NULL, 0);
         else
-            lack->places[kept++] = place;
+            missing->places[kept++] = place;
     }
     pthread_mutex_unlock(&bound->mutex);
-    lack->count = kept;
+    missing->count = kept;
 }

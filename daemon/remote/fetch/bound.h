@@ -49,7 +49,7 @@ enum status_code bound_choose(struct bound *bound, const struct host_tier *host,
 /* Remembers the set's absent ids, as far as there is room. */
 void bound_remember(struct bound *bound, const struct row_set *set);
 void bound_forget(struct bound *bound, const struct row_set *set);
-/* Marks the lacking ids that are remembered, and takes them off the list. */
-void bound_recall(struct bound *bound, struct row_set *set, struct lack *lack);
+/* Marks the missing ids that are remembered, and takes them off the list. */
+void bound_recall(struct bound *bound, struct row_set *set, struct missing *missing);
 
 #endif

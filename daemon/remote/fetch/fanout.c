@@ -53,7 +53,7 @@ static enum status_code send_piece(struct fanout *fanout)
                                     .repeatable = true,
                                     .replicated = fanout->replicated,
                                     .steady = true,
-                                    .upheavals = fanout->upheavals};
+                                    .failovers = fanout->failovers};
     TRY(redis_send(fanout->work->ask(fanout, bucket, piece), &call, &fanout->status));
     fanout->sent += piece.count;
     return STATUS_OK;

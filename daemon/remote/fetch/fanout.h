@@ -30,7 +30,7 @@ struct fanout {
     const struct layout_head *head;
     const uint64_t *ids;
     uint64_t count;
-    uint64_t upheavals; /* its commands are steady at this count */
+    uint64_t failovers; /* its commands are steady at this count */
     bool replicated;
 
     struct status status;

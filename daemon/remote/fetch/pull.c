@@ -149,7 +149,7 @@ static void ask(struct pull *pull, struct redis_command *command,
                                     .tag = tag,
                                     .repeatable = true,
                                     .steady = true,
-                                    .upheavals = pull->fanout.upheavals};
+                                    .failovers = pull->fanout.failovers};
     pull->questions += redis_send(command, &call, &pull->fanout.status) == STATUS_OK;
 }
 
@@ -188,7 +188,7 @@ void pull_start(struct pull *pull, struct redis_client *client, struct link *lin
                                    .head = &link->head,
                                    .ids = pull->set->ids,
                                    .count = pull->set->count,
-                                   .upheavals = verdict->upheavals};
+                                   .failovers = verdict->failovers};
     pull->link = link;
     pull->unwritten = pull->empty_count = 0;
     pull->empty = NULL;

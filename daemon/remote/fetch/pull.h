@@ -1,5 +1,5 @@
-/* A pull reads rows from the store. An id without a value has no row, or is a row of zeros in a
- * dense table, but only if the store cannot have lost it: the generation was still the table's
+/* A pull reads rows from Redis. An id without a value has no row, or is a row of zeros in a
+ * dense table, but only if Redis cannot have lost it: the generation was still the table's
  * afterwards, no loss is known, and its bucket is there if it ever was. For the thread of the
  * client's loop. */
 #ifndef HOTROW_REMOTE_FETCH_PULL_H

@@ -91,7 +91,7 @@ static void ask(struct link *link, bool renews)
                                     .repeatable = true,
                                     .replicated = true,
                                     .steady = true,
-                                    .upheavals = link->verdict.upheavals};
+                                    .failovers = link->verdict.failovers};
     struct status ignored;
     if (remote->client &&
         redis_send(journal_claim(remote->client, &link->head, remote->config.timeout_ms, renews),

@@ -1,5 +1,5 @@
 /* Claims: storing the entries of the intake that a trainer has put there, or that a writer has left
- * half done. The store lends them to one sidecar at a time. For the remote thread. */
+ * half done. Redis hands them to one sidecar at a time. For the remote thread. */
 #ifndef HOTROW_REMOTE_JOURNAL_CLAIM_H
 #define HOTROW_REMOTE_JOURNAL_CLAIM_H
 

@@ -3,12 +3,12 @@
 #include "common/base/clock.h"
 #include "daemon/remote/follow.h"
 
-static struct commit *commit_of(struct errand *errand)
+static struct commit *commit_of(struct remote_task *task)
 {
-    return ERRAND_OWNER(errand, struct commit, errand);
+    return REMOTE_TASK_OWNER(task, struct commit, task);
 }
 
-/* A copy that has been read afresh goes on where the old one stopped. */
+/* A copy that has been resynced goes on where the old one stopped. */
 static struct link *current_link(const struct commit *commit)
 {
     struct table *table = commit->table;
@@ -44,41 +44,41 @@ static void finish(struct commit *commit)
         remote_note_change(remote);
 }
 
-static void await_swap(struct remote *remote, struct errand *errand)
+static void await_swap(struct remote *remote, struct remote_task *task)
 {
-    struct commit *commit = commit_of(errand);
-    errand->run = await_swap;
-    if (follow_await_swap(remote, current_link(commit), errand, commit->deadline_ns,
+    struct commit *commit = commit_of(task);
+    task->run = await_swap;
+    if (follow_await_swap(remote, current_link(commit), task, commit->deadline_ns,
                           &commit->status) != STATUS_OK)
         finish(commit);
 }
 
-static void await_audit(struct remote *remote, struct errand *errand)
+static void await_audit(struct remote *remote, struct remote_task *task)
 {
-    struct commit *commit = commit_of(errand);
+    struct commit *commit = commit_of(task);
     struct link *link = current_link(commit);
-    errand->run = await_audit;
+    task->run = await_audit;
     if (follow_is_audited(link)) {
         commit->status.code = STATUS_OK;
-        commit->again(remote, errand);
+        commit->again(remote, task);
         return;
     }
-    if (follow_await_audit(link, errand, commit->deadline_ns, &commit->status) == STATUS_OK)
+    if (follow_await_audit(link, task, commit->deadline_ns, &commit->status) == STATUS_OK)
         return;
     /* A fresh copy may have come this instant, and then the write must not be made again. */
     if (current_link(commit) != link)
-        await_audit(remote, errand);
+        await_audit(remote, task);
     else
         finish(commit);
 }
 
-static void take_again(struct commit *commit, void (*step)(struct remote *, struct errand *))
+static void take_again(struct commit *commit, void (*step)(struct remote *, struct remote_task *))
 {
     if (!commit->interrupted)
         commit->deadline_ns = remote_deadline(commit->remote);
     commit->interrupted = true;
     commit->again = step;
-    await_audit(commit->remote, &commit->errand);
+    await_audit(commit->remote, &commit->task);
 }
 
 /* What was appended to a generation that is gone has gone with it. */
@@ -91,20 +91,20 @@ static void fail(struct commit *commit, const struct status *status)
         return;
     }
     commit->appended = false;
-    await_swap(commit->remote, &commit->errand);
+    await_swap(commit->remote, &commit->task);
 }
 
-static void await_own_entry(struct remote *remote, struct errand *errand)
+static void await_own_entry(struct remote *remote, struct remote_task *task)
 {
-    struct commit *commit = commit_of(errand);
+    struct commit *commit = commit_of(task);
     struct link *link = current_link(commit);
     /* A fresh copy may have come this instant, and then the write must not be made again. */
     const struct table *successor = link->table->successor;
-    errand->run = await_own_entry;
+    task->run = await_own_entry;
     if (successor && successor->generation != link->table->generation)
         status_set(&commit->status, STATUS_CONFLICT, "the table has been replaced");
     else if (!link->left && !has_reached(link, commit->push.id)) {
-        if (remote_wait(remote, errand, commit->deadline_ns))
+        if (remote_wait(remote, task, commit->deadline_ns))
             return;
         status_set(&commit->status, STATUS_UNAVAILABLE,
                    "it is stored, but this daemon has not caught up with it");
@@ -112,9 +112,9 @@ static void await_own_entry(struct remote *remote, struct errand *errand)
     finish(commit);
 }
 
-static void push_rows(struct remote *remote, struct errand *errand)
+static void push_rows(struct remote *remote, struct remote_task *task)
 {
-    push_start(&commit_of(errand)->push, remote->client, current_link(commit_of(errand)));
+    push_start(&commit_of(task)->push, remote->client, current_link(commit_of(task)));
 }
 
 static void on_pushed(struct push *push)
@@ -126,13 +126,13 @@ static void on_pushed(struct push *push)
     }
     commit->deadline_ns = remote_deadline(commit->remote);
     if (push->fanout.status.code == STATUS_OK)
-        await_own_entry(commit->remote, &commit->errand);
+        await_own_entry(commit->remote, &commit->task);
     else
         fail(commit, &push->fanout.status);
 }
 
-static void read_basis(struct remote *remote, struct errand *errand);
-static void append(struct remote *remote, struct errand *errand);
+static void read_basis(struct remote *remote, struct remote_task *task);
+static void append(struct remote *remote, struct remote_task *task);
 
 /* A master that was being replaced has answered, or none has been asked. */
 static void append_again(struct commit *commit, struct journal_reply reply)
@@ -162,7 +162,7 @@ static void on_appended(const struct redis_result *result)
         commit->table->remote[REMOTE_RETRIES]++;
         commit->contended = true;
         commit->awaited = reply.position.id;
-        read_basis(commit->remote, &commit->errand);
+        read_basis(commit->remote, &commit->task);
     } else if (journal_check(reply.outcome, &status) != STATUS_OK) {
         fail(commit, &status);
     } else {
@@ -171,13 +171,13 @@ static void on_appended(const struct redis_result *result)
                                      .epoch = reply.epoch,
                                      .done = on_pushed,
                                      .context = commit};
-        push_rows(commit->remote, &commit->errand);
+        push_rows(commit->remote, &commit->task);
     }
 }
 
-static void append(struct remote *remote, struct errand *errand)
+static void append(struct remote *remote, struct remote_task *task)
 {
-    struct commit *commit = commit_of(errand);
+    struct commit *commit = commit_of(task);
     const struct link *link = current_link(commit);
     struct status *status = &commit->status;
     const struct journal_append entry = {.batch = &commit->batch,
@@ -188,7 +188,7 @@ static void append(struct remote *remote, struct errand *errand)
                                     .context = commit,
                                     .replicated = true,
                                     .steady = true,
-                                    .upheavals = link->verdict.upheavals};
+                                    .failovers = link->verdict.failovers};
     if (status->code != STATUS_OK || remote_check_open(remote, status) != STATUS_OK ||
         redis_send(journal_append(remote->client, &link->head, entry), &call, status) != STATUS_OK)
         finish(commit);
@@ -215,14 +215,14 @@ static void give_up(struct commit *commit)
     finish(commit);
 }
 
-static void read_basis(struct remote *remote, struct errand *errand)
+static void read_basis(struct remote *remote, struct remote_task *task)
 {
-    struct commit *commit = commit_of(errand);
+    struct commit *commit = commit_of(task);
     struct link *link = current_link(commit);
     struct commit **turn = &commit->table->link->turn;
-    errand->run = read_basis;
+    task->run = read_basis;
     if (link->table->successor || link->left) {
-        await_swap(remote, errand);
+        await_swap(remote, task);
         return;
     }
     if (remote_check_open(remote, &commit->status) != STATUS_OK) {
@@ -236,7 +236,7 @@ static void read_basis(struct remote *remote, struct errand *errand)
         *turn = commit;
     const bool ready =
         !commit->contended || (*turn == commit && has_reached(link, commit->awaited));
-    if (!ready && remote_wait(remote, errand, commit->deadline_ns))
+    if (!ready && remote_wait(remote, task, commit->deadline_ns))
         return;
     if (!ready || (commit->contended && clock_ns() >= commit->deadline_ns)) {
         give_up(commit);
@@ -253,12 +253,12 @@ void commit_post(struct remote *remote, struct commit *commit)
     commit->remote = remote;
     commit->token = remote->tokens++;
     commit->deadline_ns = remote_deadline(remote);
-    commit->errand.run = commit->basis ? read_basis : append;
-    remote_post(remote, &commit->errand);
+    commit->task.run = commit->basis ? read_basis : append;
+    remote_post(remote, &commit->task);
 }
 
 void commit_resume(struct commit *commit)
 {
-    commit->errand.run = append;
-    remote_post(commit->remote, &commit->errand);
+    commit->task.run = append;
+    remote_post(commit->remote, &commit->task);
 }

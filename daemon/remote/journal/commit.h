@@ -1,11 +1,11 @@
-/* A commit takes one write through the store: its entry is appended, its rows are stored, and it is
+/* A commit takes one write through Redis: its entry is appended, its rows are stored, and it is
  * done once this sidecar has applied it from the log.
  *
- * A write that builds on its rows first reads them from the store, and its owner computes the new
+ * A write that builds on its rows first reads them from Redis, and its owner computes the new
  * ones. The entry is refused if another has written one of its ids since, and then all that starts
  * again; so it counts exactly once. A sidecar's writes that have met such a conflict take turns.
  *
- * A step that an upheaval interrupts waits for the audit, and is taken again. */
+ * A step that a failover interrupts waits for the audit, and is taken again. */
 #ifndef HOTROW_REMOTE_JOURNAL_COMMIT_H
 #define HOTROW_REMOTE_JOURNAL_COMMIT_H
 
@@ -27,7 +27,7 @@ struct commit {
     struct status status;
     uint64_t version; /* that has it */
 
-    struct errand errand;
+    struct remote_task task;
     struct remote *remote;
     uint64_t deadline_ns;
     bool contended;
@@ -35,7 +35,7 @@ struct commit {
     bool appended;
     bool interrupted;
     uint64_t token;
-    void (*again)(struct remote *remote, struct errand *errand); /* the step to take again */
+    void (*again)(struct remote *remote, struct remote_task *task); /* the step to take again */
     struct position basis_position;
     struct entry_id awaited;
     struct pull pull;

@@ -9,7 +9,7 @@ enum {
 };
 
 /* KEYS are the state, the intake and the log. A reply is an outcome, the epoch, an entry's id, the
- * log's count, the loss, and perhaps more. A full store lets a script write only once it has
+ * log's count, the loss, and perhaps more. A full Redis lets a script write only once it has
  * deleted, which is what `despite_oom` is for. */
 #define PRELUDE                                                                                    \
     "local DONE, GONE, FULL, CONFLICT, AGAIN, LOST, FORGOTTEN = 0, 1, 2, 3, 4, 5, 6\n"             \

@@ -6,7 +6,7 @@
  *
  * An entry is on the replicas before its rows are stored, and they are before it is finished. So a
  * replica that takes over has every write that any sidecar has applied, in its log or its intake.
- * A master may still lose stored rows. Whoever notices an upheaval raises the epoch, and then an
+ * A master may still lose stored rows. Whoever notices a failover raises the epoch, and then an
  * entry that has not yet moved must be stored again. For the thread of the client's loop. */
 #ifndef HOTROW_REMOTE_JOURNAL_JOURNAL_H
 #define HOTROW_REMOTE_JOURNAL_JOURNAL_H
@@ -28,11 +28,11 @@ enum journal_outcome {
     JOURNAL_CONFLICT,
     JOURNAL_AGAIN,
     JOURNAL_LOST,
-    JOURNAL_FORGOTTEN, /* the store has lost some of the table */
+    JOURNAL_FORGOTTEN, /* Redis has lost some of the table */
     JOURNAL_NONSENSE,
 };
 
-/* What the store is known to have lost, by the numbers of the state's field `lost`. */
+/* What Redis is known to have lost, by the numbers of the state's field `lost`. */
 enum journal_loss {
     LOSS_NONE,
     LOSS_ROWS,    /* of some buckets */
@@ -76,7 +76,7 @@ struct journal_append {
      * with an id to wait for. */
     const struct position *basis;
     uint64_t token; /* tells the entry from any other with its id */
-    /* If given, the id that a master gave it before an upheaval. It is not appended twice. */
+    /* If given, the id that a master gave it before a failover. It is not appended twice. */
     const struct entry_id *earlier;
 };
 
@@ -111,7 +111,7 @@ struct redis_command *journal_follow(struct redis_client *client, const struct l
                                      struct position after, uint32_t page, uint32_t block_ms);
 /* The entries of its reply: an array, or NULL if there are none. */
 const struct redis_reply *journal_entries(const struct redis_reply *reply);
-/* The page to ask for after these entries, which may be NULL. The store cannot limit a reply's
+/* The page to ask for after these entries, which may be NULL. Redis cannot limit a reply's
  * bytes, and one that is too large never arrives in time. */
 uint32_t journal_next_page(const struct redis_reply *entries);
 

@@ -118,7 +118,7 @@ static void finish(struct fanout *fanout)
                                     .context = push,
                                     .repeatable = true,
                                     .steady = true,
-                                    .upheavals = fanout->upheavals};
+                                    .failovers = fanout->failovers};
     if (fanout->status.code != STATUS_OK ||
         redis_send(journal_finish(fanout->client, fanout->head, &push->finish), &call,
                    &fanout->status) != STATUS_OK)
@@ -151,7 +151,7 @@ void push_start(struct push *push, struct redis_client *client, const struct lin
                                    .head = &link->head,
                                    .ids = push->batch.ids,
                                    .count = push->batch.count,
-                                   .upheavals = link->verdict.upheavals,
+                                   .failovers = link->verdict.failovers,
                                    .replicated = true};
     if (prepare(push, link) == STATUS_OK)
         store(push);

@@ -1,7 +1,7 @@
 #include "daemon/server/connection/pool.h"
 
 /* In whole allowances, so that a stream of small calls seldom touches the pool. */
-static uint64_t loan_for(uint64_t bytes)
+static uint64_t row_ref_for(uint64_t bytes)
 {
     return bytes == 0 ? 0 : (bytes - 1) / POOL_ALLOWANCE * POOL_ALLOWANCE;
 }
@@ -24,21 +24,21 @@ static bool overdraw(struct pool *pool, struct pool_share *share)
     return share->overdraws;
 }
 
-static bool lend(struct pool *pool, struct pool_share *share, uint64_t loan, bool idle)
+static bool lend(struct pool *pool, struct pool_share *share, uint64_t row_ref, bool idle)
 {
-    if (loan <= share->borrowed)
+    if (row_ref <= share->borrowed)
         return true;
     /* Clients that never read cannot have the last quarter. */
     const uint64_t ceiling = idle && share->has_repaid ? pool->limit : pool->limit / 4 * 3;
-    if (!take(pool, loan - share->borrowed, ceiling))
+    if (!take(pool, row_ref - share->borrowed, ceiling))
         return idle && overdraw(pool, share);
-    share->borrowed = loan;
+    share->borrowed = row_ref;
     return true;
 }
 
 bool pool_borrow(struct pool *pool, struct pool_share *share, uint64_t bytes, bool idle)
 {
-    if (lend(pool, share, loan_for(bytes), idle)) {
+    if (lend(pool, share, row_ref_for(bytes), idle)) {
         pool_stop_waiting(pool, share);
         return true;
     }
@@ -51,15 +51,15 @@ bool pool_borrow(struct pool *pool, struct pool_share *share, uint64_t bytes, bo
 
 bool pool_repay(struct pool *pool, struct pool_share *share, uint64_t bytes)
 {
-    const uint64_t loan = loan_for(bytes);
-    if (loan > share->borrowed || (loan == share->borrowed && !share->overdraws))
+    const uint64_t row_ref = row_ref_for(bytes);
+    if (row_ref > share->borrowed || (row_ref == share->borrowed && !share->overdraws))
         return false;
-    pool->lent -= share->borrowed - loan;
+    pool->lent -= share->borrowed - row_ref;
     if (share->overdraws)
         pool->overdrawn = false;
-    share->borrowed = loan;
+    share->borrowed = row_ref;
     share->overdraws = false;
-    share->has_repaid |= loan == 0;
+    share->has_repaid |= row_ref == 0;
     return pool->waiters > 0;
 }
 

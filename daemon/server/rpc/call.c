@@ -338,7 +338,7 @@ static void pack_result(struct call *call, struct output *output)
     (call->method->surveys ? pack_survey : call->method->pack)(call, pack);
     if (call->method->passes_descriptor)
         output_pass(output, buffer_take_descriptor(call->buffer.made));
-    if (pack->loan_count > mark.loan_count && !pack->failed)
+    if (pack->reference_count > mark.reference_count && !pack->failed)
         output_keep(output, &call->request.arena, call_decoded_bytes(call));
     /* A write has been made, and must not be reported as refused. */
     if (!pack->failed || call->method->role != ROLE_READ)

@@ -1,10 +1,10 @@
 /* Searches in bounded tables. The candidates, and the rows of `query_ids`, are collected in
- * parcels. Each is dressed as a small cached table, which stands in for the real one in that
+ * fetch buffers. Each is dressed as a small cached table, which stands in for the real one in that
  * search. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/miss/remote_op.h"
 
 static const char *query_table_of(const struct topk_args *args)
 {
@@ -29,17 +29,17 @@ static bool is_list(const struct lane *lane, const struct tensor *ids)
 }
 
 /* Rows lie in the order of their ids, since ties fall by row number. */
-static enum status_code list_for(struct detour *detour, struct table *table)
+static enum status_code list_for(struct remote_op *remote_op, struct table *table)
 {
-    const struct lane *lane = detour->staging.lane;
-    const struct topk_args *args = &detour->staging.request->args.topk;
+    const struct lane *lane = remote_op->staging.lane;
+    const struct topk_args *args = &remote_op->staging.request->args.topk;
     const char *query_table = query_table_of(args);
     const struct tensor *lists[2];
     size_t count = 0;
     uint64_t most_ids = 0;
     if (strcmp(table->name, args->table.name) == 0) {
         if (!tensor_given(&args->candidates.ids))
-            return status_fail(&detour->staging.request->status, STATUS_BAD_REQUEST,
+            return status_fail(&remote_op->staging.request->status, STATUS_BAD_REQUEST,
                                "table \"%s\" has host_rows, so only part of it is here: topk needs "
                                "candidates",
                                table->name);
@@ -50,40 +50,41 @@ static enum status_code list_for(struct detour *detour, struct table *table)
         lists[count++] = &args->query_ids;
     for (size_t i = 0; i < count; i++)
         most_ids += lists[i]->shape[0];
-    struct parcel *parcel = parcel_open(detour, table, most_ids);
-    if (!parcel)
+    struct fetch_buffer *buffer = fetch_buffer_open(remote_op, table, most_ids);
+    if (!buffer)
         return STATUS_OUT_OF_MEMORY;
     for (size_t i = 0; i < count; i++)
-        TRY(parcel_add(detour, parcel, lists[i], NULL));
-    qsort(parcel->set.ids, parcel->set.count, sizeof(uint64_t), compare_ids);
+        TRY(fetch_buffer_add(remote_op, buffer, lists[i], NULL));
+    qsort(buffer->set.ids, buffer->set.count, sizeof(uint64_t), compare_ids);
     return STATUS_OK;
 }
 
-static enum status_code list_if_bounded(struct detour *detour, struct table_reference reference)
+static enum status_code list_if_bounded(struct remote_op *remote_op,
+                                        struct table_reference reference)
 {
     struct table *table;
-    TRY(store_find(detour->staging.lane->store, request_owner(detour->staging.request),
+    TRY(store_find(remote_op->staging.lane->store, request_owner(remote_op->staging.request),
                    reference.name, reference.if_generation, &table,
-                   &detour->staging.request->status));
-    const enum status_code code = table_is_bounded(table) ? list_for(detour, table) : STATUS_OK;
+                   &remote_op->staging.request->status));
+    const enum status_code code = table_is_bounded(table) ? list_for(remote_op, table) : STATUS_OK;
     table_release(table);
     return code;
 }
 
-static enum status_code dress(struct detour *detour, struct parcel *parcel)
+static enum status_code dress(struct remote_op *remote_op, struct fetch_buffer *buffer)
 {
-    const struct row_set *set = &parcel->set;
-    const struct table *real = parcel->table;
+    const struct row_set *set = &buffer->set;
+    const struct table *real = buffer->table;
     const uint32_t buckets = (uint32_t)(2 * set->count / INDEX_BUCKET + 1);
     struct index_entry *entries =
-        staging_host_alloc(&detour->staging, index_size(buckets), sizeof *entries);
+        staging_host_alloc(&remote_op->staging, index_size(buckets), sizeof *entries);
     struct table *table = entries ? table_new(real->name, real->host.format, true) : NULL;
     if (!table)
-        return status_fail(&detour->staging.request->status, STATUS_OUT_OF_MEMORY,
+        return status_fail(&remote_op->staging.request->status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate an index of the candidates");
-    parcel->stand_in = table;
+    buffer->stand_in = table;
     table->generation = real->generation;
-    table->version = parcel->want.version;
+    table->version = buffer->miss.version;
     table->cached = true;
     struct host_tier *host = &table->host;
     host->row_count = host->capacity = set->count;
@@ -97,59 +98,59 @@ static enum status_code dress(struct detour *detour, struct parcel *parcel)
     return STATUS_OK;
 }
 
-static void collect(struct detour *detour);
+static void collect(struct remote_op *remote_op);
 
-static void return_search(struct detour *detour)
+static void return_search(struct remote_op *remote_op)
 {
-    struct request *request = detour->staging.request;
-    if (parcels_are_outdated(detour)) {
-        collect(detour);
+    struct request *request = remote_op->staging.request;
+    if (fetch_buffers_are_outdated(remote_op)) {
+        collect(remote_op);
         return;
     }
-    for (struct parcel *parcel = detour->parcels; parcel && request->status.code == STATUS_OK;
-         parcel = parcel->next)
-        dress(detour, parcel);
+    for (struct fetch_buffer *buffer = remote_op->buffers;
+         buffer && request->status.code == STATUS_OK; buffer = buffer->next)
+        dress(remote_op, buffer);
     request->next = NULL;
     if (request->status.code == STATUS_OK)
-        lane_push(&detour->staging.lane->context->lanes[LANE_TOPK], request);
+        lane_push(&remote_op->staging.lane->context->lanes[LANE_TOPK], request);
     else
         request_finish(request, request->status.code);
 }
 
-static void collect(struct detour *detour)
+static void collect(struct remote_op *remote_op)
 {
-    struct request *request = detour->staging.request;
+    struct request *request = remote_op->staging.request;
     const struct topk_args *args = &request->args.topk;
     const char *query_table = query_table_of(args);
-    if (list_if_bounded(detour, args->table) == STATUS_OK && query_table &&
+    if (list_if_bounded(remote_op, args->table) == STATUS_OK && query_table &&
         strcmp(query_table, args->table.name) != 0 &&
-        list_if_bounded(detour, (struct table_reference){.name = query_table}) != STATUS_OK)
+        list_if_bounded(remote_op, (struct table_reference){.name = query_table}) != STATUS_OK)
         status_prefix(&request->status, "query_table: ");
-    parcels_fetch(detour, true, return_search);
+    fetch_buffers_fetch(remote_op, true, return_search);
 }
 
-bool detour_takes_topk(struct lane *lane, struct request *request)
+bool read_through_takes_topk(struct lane *lane, struct request *request)
 {
     const struct topk_args *args = &request->args.topk;
-    if (!lane->context->remote || request->detour ||
-        !(detour_is_bounded(lane, request, args->table.name) ||
-          detour_is_bounded(lane, request, query_table_of(args))))
+    if (!lane->context->remote || request->remote_op ||
+        !(remote_op_is_bounded(lane, request, args->table.name) ||
+          remote_op_is_bounded(lane, request, query_table_of(args))))
         return false;
-    struct detour *detour = detour_begin(lane, request, sizeof *detour);
-    if (detour)
-        detour_continue(detour, collect);
+    struct remote_op *remote_op = remote_op_begin(lane, request, sizeof *remote_op);
+    if (remote_op)
+        remote_op_continue(remote_op, collect);
     else
         request_finish(request, request->status.code);
     return true;
 }
 
-enum status_code detour_keep(struct lane *lane, struct request *request,
-                             struct table_reference reference, struct table **table)
+enum status_code remote_op_keep(struct lane *lane, struct request *request,
+                                struct table_reference reference, struct table **table)
 {
-    for (struct parcel *parcel = request->detour ? request->detour->parcels : NULL; parcel;
-         parcel = parcel->next) {
-        if (strcmp(parcel->table->name, reference.name) == 0) {
-            *table = table_retain(parcel->stand_in);
+    for (struct fetch_buffer *buffer = request->remote_op ? request->remote_op->buffers : NULL;
+         buffer; buffer = buffer->next) {
+        if (strcmp(buffer->table->name, reference.name) == 0) {
+            *table = table_retain(buffer->stand_in);
             (*table)->keepers++;
             return STATUS_OK;
         }

@@ -1,17 +1,17 @@
-/* update and delete in remote tables. The detour lane checks and encodes a write as the write lane
- * would, and the remote thread commits it. */
+/* update and delete in remote tables. The remote-op lane checks and encodes a write as the write
+ * lane would, and the remote thread commits it. */
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/miss/remote_op.h"
 #include "daemon/engine/write/update.h"
 #include "daemon/remote/journal/commit.h"
 
-/* The store copies an entry several times, and serves nobody else meanwhile. */
+/* Redis copies an entry several times, and serves nobody else meanwhile. */
 #define MOST_ENTRY_BYTES (UINT64_C(64) << 20)
 
-struct write_detour {
-    struct detour detour;
+struct write_op {
+    struct remote_op remote_op;
     struct table *found;  /* a reference */
     struct table *table;  /* that, or its successor */
     struct staging batch; /* whose lease lasts for one attempt */
@@ -19,16 +19,16 @@ struct write_detour {
     struct commit commit;
 };
 
-static struct status *status_of(struct write_detour *self)
+static struct status *status_of(struct write_op *self)
 {
-    return &self->detour.staging.request->status;
+    return &self->remote_op.staging.request->status;
 }
 
-static void finish(struct write_detour *self)
+static void finish(struct write_op *self)
 {
     lease_end(&self->batch.lease);
     table_release(self->found);
-    request_finish(self->detour.staging.request, status_of(self)->code);
+    request_finish(self->remote_op.staging.request, status_of(self)->code);
 }
 
 static enum status_code check_size(const struct table *table, uint64_t bytes, struct status *status)
@@ -50,9 +50,9 @@ static bool is_drawn_from(const struct write_batch *batch, const struct row_set 
     return matched == batch->count && batch->count + batch->missing == basis->count;
 }
 
-/* The store's rows stand in for the table's, as two pending writes: all of the basis, and then a
+/* Redis's rows stand in for the table's, as two pending writes: all of the basis, and then a
  * deletion of its ids that have no row. */
-static enum status_code stand_in(struct write_detour *self, const struct row_set *basis,
+static enum status_code stand_in(struct write_op *self, const struct row_set *basis,
                                  struct pending_write stored[2])
 {
     struct row_set absent;
@@ -71,7 +71,7 @@ static uint64_t fleet_version(const struct commit *commit)
 }
 
 /* Fails `conflict` if the table has been replaced. */
-static enum status_code encode(struct write_detour *self, const struct row_set *basis)
+static enum status_code encode(struct write_op *self, const struct row_set *basis)
 {
     struct table *table = self->table;
     struct write_batch *batch = &self->commit.batch;
@@ -94,14 +94,14 @@ static enum status_code encode(struct write_detour *self, const struct row_set *
     return check_size(table, write_batch_bytes(table, batch), status_of(self));
 }
 
-static enum status_code list_basis(struct write_detour *self)
+static enum status_code list_basis(struct write_op *self)
 {
     const uint32_t stride = self->table->host.format.stride;
     struct write_batch listed;
     TRY(update_list_ids(&self->batch, self->table, &listed));
     TRY(check_size(self->table, listed.count * (sizeof *listed.ids + stride), status_of(self)));
-    lease_end(&self->detour.staging.lease);
-    TRY(row_set_open(&self->basis, listed.count, stride, &self->detour.staging.lease,
+    lease_end(&self->remote_op.staging.lease);
+    TRY(row_set_open(&self->basis, listed.count, stride, &self->remote_op.staging.lease,
                      status_of(self)));
     for (uint64_t i = 0; i < listed.count; i++)
         row_set_add(&self->basis, listed.ids[i]);
@@ -109,24 +109,24 @@ static enum status_code list_basis(struct write_detour *self)
     return STATUS_OK;
 }
 
-static void begin(struct detour *detour);
+static void begin(struct remote_op *remote_op);
 
-static void compute(struct detour *detour)
+static void compute(struct remote_op *remote_op)
 {
-    struct write_detour *self = (struct write_detour *)detour;
+    struct write_op *self = (struct write_op *)remote_op;
     if (encode(self, &self->basis) != STATUS_OK)
         self->commit.status = *status_of(self);
     commit_resume(&self->commit);
 }
 
-static void conclude(struct detour *detour)
+static void conclude(struct remote_op *remote_op)
 {
-    struct write_detour *self = (struct write_detour *)detour;
-    struct request *request = detour->staging.request;
+    struct write_op *self = (struct write_op *)remote_op;
+    struct request *request = remote_op->staging.request;
     const bool refused_here = request->status.code != STATUS_OK;
     request->status = self->commit.status;
     if (request->status.code == STATUS_CONFLICT) {
-        begin(detour);
+        begin(remote_op);
         return;
     }
     if (request->status.code != STATUS_OK && !refused_here)
@@ -140,40 +140,40 @@ static void conclude(struct detour *detour)
 
 static void hand_back(struct commit *commit)
 {
-    detour_continue(commit->context, commit->finished ? conclude : compute);
+    remote_op_continue(commit->context, commit->finished ? conclude : compute);
 }
 
-static void begin(struct detour *detour)
+static void begin(struct remote_op *remote_op)
 {
-    struct write_detour *self = (struct write_detour *)detour;
-    const struct request *request = detour->staging.request;
+    struct write_op *self = (struct write_op *)remote_op;
+    const struct request *request = remote_op->staging.request;
     const struct write_args *args = &request->args.write;
     const bool builds_on_rows =
         request->kind == REQUEST_UPDATE && (args->op == UPDATE_ADD || !tensor_given(&args->values));
     enum status_code code = STATUS_CONFLICT;
     while (code == STATUS_CONFLICT) {
         status_of(self)->code = STATUS_OK;
-        if (detour_follow(detour, &self->table, args->table.if_generation) != STATUS_OK)
+        if (remote_op_follow(remote_op, &self->table, args->table.if_generation) != STATUS_OK)
             break;
         self->commit =
             (struct commit){.table = self->table, .hand_back = hand_back, .context = self};
         code = builds_on_rows ? list_basis(self) : encode(self, NULL);
     }
     if (code == STATUS_OK)
-        commit_post(detour->remote, &self->commit);
+        commit_post(remote_op->remote, &self->commit);
     else
         finish(self);
 }
 
-void detour_write(struct lane *lane, struct request *request, struct table *table)
+void write_through(struct lane *lane, struct request *request, struct table *table)
 {
-    struct write_detour *self = detour_begin(lane, request, sizeof *self);
+    struct write_op *self = remote_op_begin(lane, request, sizeof *self);
     if (!self) {
         table_release(table);
         request_finish(request, request->status.code);
         return;
     }
     self->found = self->table = table;
-    self->batch = self->detour.staging;
-    detour_continue(&self->detour, begin);
+    self->batch = self->remote_op.staging;
+    remote_op_continue(&self->remote_op, begin);
 }

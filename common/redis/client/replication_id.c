@@ -10,20 +10,21 @@ enum {
 };
 
 /* What the master has answered before may be gone with its history. */
-static void begin_lineage(struct redis_client *client, struct redis_node *node, const char *id)
+static void begin_replication_id(struct redis_client *client, struct redis_node *node,
+                                 const char *id)
 {
-    client->counters.upheavals += node->lineage[0] != 0 && node->master;
-    snprintf(node->lineage, sizeof node->lineage, "%s", id);
+    client->counters.failovers += node->replication_id[0] != 0 && node->master;
+    snprintf(node->replication_id, sizeof node->replication_id, "%s", id);
     node->deposed_until = 0;
     redis_standbys_void(node);
 }
 
-void redis_lineage_note(struct redis_client *client, struct redis_node *node,
-                        const struct redis_reply *info, bool fresh_link)
+void redis_replication_note(struct redis_client *client, struct redis_node *node,
+                            const struct redis_reply *info, bool fresh_link)
 {
     const char *id = redis_info(info, "master_replid");
-    if (id ? strncmp(node->lineage, id, sizeof node->lineage - 1) != 0 : fresh_link)
-        begin_lineage(client, node, id ? id : "?");
+    if (id ? strncmp(node->replication_id, id, sizeof node->replication_id - 1) != 0 : fresh_link)
+        begin_replication_id(client, node, id ? id : "?");
     redis_standbys_note(node, info);
 }
 
@@ -32,7 +33,7 @@ static void heartbeat_answered(const struct redis_result *result)
     struct redis_node *node = result->context;
     struct redis_client *client = node->client;
     node->checked = false;
-    redis_lineage_note(client, node, result->reply, false);
+    redis_replication_note(client, node, result->reply, false);
     const bool demoted = redis_info_is(result->reply, "role", "slave");
     if (demoted)
         redis_links_retire(client, node);
@@ -41,7 +42,7 @@ static void heartbeat_answered(const struct redis_result *result)
     redis_standbys_probe(node);
 }
 
-void redis_lineage_watch(struct redis_client *client, uint64_t now)
+void redis_replication_watch(struct redis_client *client, uint64_t now)
 {
     if (client->counters.masters == 0)
         return;

@@ -1,19 +1,19 @@
 /* Lookups and prefetches in bounded tables.
  *
- * A lookup runs as in any table, so a hit costs nothing more. Ids that are only in the store count
- * as missing there, and a table's features are then gathered once more, with its parcel. A prefetch
- * has its rows admitted first, and then runs as in any table. */
+ * A lookup runs as in any table, so a hit costs nothing more. Ids that are only in Redis count
+ * as missing there, and a table's features are then gathered once more, with its fetch buffer. A
+ * prefetch has its rows admitted first, and then runs as in any table. */
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/lookup.h"
-#include "daemon/engine/miss/detour.h"
+#include "daemon/engine/miss/remote_op.h"
 
 enum {
     SAMPLED_LOOKUPS = 8, /* one in so many */
     SAMPLED_IDS = 16,
 };
 
-struct lookup_detour {
-    struct detour detour;
+struct lookup_op {
+    struct remote_op remote_op;
     struct lookup *lookup;
     bool moved; /* to a table that has replaced the first */
 };
@@ -37,7 +37,7 @@ static void sample(const struct feature *feature)
     }
 }
 
-bool detour_judge(const struct feature *feature)
+bool read_through_is_needed(const struct feature *feature)
 {
     const bool lacks_fallback =
         feature->table->fallback_id.given && !feature->gather.table.fallback;
@@ -52,13 +52,13 @@ static uint8_t *lent_rows(const struct lane *lane, const struct table *table)
     return table->cached || lane->role->on_host ? table->host.rows.base : table_view(table).rows;
 }
 
-static void aim(const struct lane *lane, struct feature *feature, const struct parcel *parcel)
+static void aim(const struct lane *lane, struct feature *feature, const struct fetch_buffer *buffer)
 {
-    const struct row_set *set = &parcel->set;
-    const struct table *table = parcel->table;
+    const struct row_set *set = &buffer->set;
+    const struct table *table = buffer->table;
     struct gather_feature *gather = &feature->gather;
     uint64_t *locations = (uint64_t *)gather->locations;
-    const bool lends = parcel->loans.count > 0;
+    const bool lends = buffer->row_refs.count > 0;
     const bool has_absent = memchr(set->states, ROW_ABSENT, set->count) != NULL;
     for (uint64_t i = 0; has_absent && i < feature->given_ids.shape[0]; i++)
         if ((locations[i] & LOCATION_HOST) &&
@@ -78,9 +78,9 @@ static void aim(const struct lane *lane, struct feature *feature, const struct p
 }
 
 /* The ids that the first gather took for missing, and that have a row, count as misses. */
-static void record(struct lookup_detour *self, struct feature *feature, struct tally tally)
+static void record(struct lookup_op *self, struct feature *feature, struct tally tally)
 {
-    struct request *request = self->detour.staging.request;
+    struct request *request = self->remote_op.staging.request;
     const struct lookup_result *result = &request->result.lookup;
     const uint32_t doubtful = feature->tally.missing;
     feature->tally = tally;
@@ -88,7 +88,8 @@ static void record(struct lookup_detour *self, struct feature *feature, struct t
         status_set(&request->status, STATUS_BAD_REQUEST, "offsets changed while they were in use");
     else if (self->moved)
         bounds_judge(feature);
-    result->versions[feature->number] = parcel_find(&self->detour, feature->table)->want.version;
+    result->versions[feature->number] =
+        fetch_buffer_find(&self->remote_op, feature->table)->miss.version;
     result->invalid[feature->number] = tally.invalid;
     result->missing[feature->number] = tally.missing;
     table_count(feature->table, COUNTER_MISSING, tally.missing);
@@ -96,66 +97,66 @@ static void record(struct lookup_detour *self, struct feature *feature, struct t
                 doubtful - (uint32_t)min_u64(doubtful, tally.missing));
 }
 
-static void gather(struct lookup_detour *self)
+static void gather(struct lookup_op *self)
 {
-    struct lane *lane = self->detour.staging.lane;
+    struct lane *lane = self->remote_op.staging.lane;
     const struct feature_list *list = &self->lookup->list;
     uint32_t count = 0;
     for (uint32_t i = 0; i < list->count; i++) {
-        if (!list->features[i].detoured)
+        if (!list->features[i].reads_through)
             continue;
-        aim(lane, &list->features[i], parcel_find(&self->detour, list->features[i].table));
+        aim(lane, &list->features[i], fetch_buffer_find(&self->remote_op, list->features[i].table));
         lane->gathers[count++] = list->features[i].gather;
     }
     lane->ops->gather(lane->stream, lane->gathers, count);
     if (lane->ops->collect(lane->stream, lane->tallies, count,
-                           &self->detour.staging.request->status) != STATUS_OK)
+                           &self->remote_op.staging.request->status) != STATUS_OK)
         return;
     for (uint32_t i = 0, at = 0; i < list->count; i++)
-        if (list->features[i].detoured)
+        if (list->features[i].reads_through)
             record(self, &list->features[i], lane->tallies[at++]);
 }
 
-/* False if a loan has been evicted. */
-static bool gather_if_held(struct lookup_detour *self)
+/* False if a row that it refers to has been evicted. */
+static bool gather_if_held(struct lookup_op *self)
 {
     bool held = true;
-    for (struct parcel *parcel = self->detour.parcels; parcel; parcel = parcel->next) {
-        if (parcel->loans.count > 0)
-            table_read_lock(parcel->table, TABLE_SLOW);
-        held &= loans_hold(&parcel->loans, parcel->table);
+    for (struct fetch_buffer *buffer = self->remote_op.buffers; buffer; buffer = buffer->next) {
+        if (buffer->row_refs.count > 0)
+            table_read_lock(buffer->table, TABLE_SLOW);
+        held &= row_refs_are_valid(&buffer->row_refs, buffer->table);
     }
     if (held)
         gather(self);
-    for (struct parcel *parcel = self->detour.parcels; parcel; parcel = parcel->next)
-        if (parcel->loans.count > 0)
-            table_read_unlock(parcel->table, TABLE_SLOW);
+    for (struct fetch_buffer *buffer = self->remote_op.buffers; buffer; buffer = buffer->next)
+        if (buffer->row_refs.count > 0)
+            table_read_unlock(buffer->table, TABLE_SLOW);
     return held;
 }
 
-static void collect(struct detour *detour);
+static void collect(struct remote_op *remote_op);
 
-static void complete(struct detour *detour)
+static void complete(struct remote_op *remote_op)
 {
-    struct lookup_detour *self = (struct lookup_detour *)detour;
-    if (parcels_are_outdated(detour)) {
-        collect(detour);
+    struct lookup_op *self = (struct lookup_op *)remote_op;
+    if (fetch_buffers_are_outdated(remote_op)) {
+        collect(remote_op);
         return;
     }
-    if (detour->staging.request->status.code != STATUS_OK || gather_if_held(self)) {
+    if (remote_op->staging.request->status.code != STATUS_OK || gather_if_held(self)) {
         lookup_complete(self->lookup);
         return;
     }
-    detour->borrows = false;
-    parcels_discard(detour);
-    collect(detour);
+    remote_op->borrows = false;
+    fetch_buffers_discard(remote_op);
+    collect(remote_op);
 }
 
-static enum status_code follow(struct lookup_detour *self, struct feature *feature)
+static enum status_code follow(struct lookup_op *self, struct feature *feature)
 {
     const struct table *before = feature->table;
-    if (detour_follow(&self->detour, &feature->table, feature->if_generation) != STATUS_OK)
-        return status_prefix(&self->detour.staging.request->status,
+    if (remote_op_follow(&self->remote_op, &feature->table, feature->if_generation) != STATUS_OK)
+        return status_prefix(&self->remote_op.staging.request->status,
                              "features[%u]: ", feature->number);
     self->moved |= feature->table != before;
     feature->bounds = feature->asked_bounds;
@@ -163,46 +164,46 @@ static enum status_code follow(struct lookup_detour *self, struct feature *featu
 }
 
 /* All features of a table go together, so that they read the same rows. */
-static void collect(struct detour *detour)
+static void collect(struct remote_op *remote_op)
 {
-    struct lookup_detour *self = (struct lookup_detour *)detour;
+    struct lookup_op *self = (struct lookup_op *)remote_op;
     const struct feature_list *list = &self->lookup->list;
     struct feature *const end = list->features + list->count;
     enum status_code code = STATUS_OK;
-    self->lookup->staging.lane = detour->staging.lane;
+    self->lookup->staging.lane = remote_op->staging.lane;
     for (struct feature *feature = list->features; feature < end; feature++)
         for (const struct feature *other = list->features;
-             table_is_bounded(feature->table) && !feature->detoured && other < end; other++)
-            feature->detoured = other->detoured && other->table == feature->table;
+             table_is_bounded(feature->table) && !feature->reads_through && other < end; other++)
+            feature->reads_through = other->reads_through && other->table == feature->table;
     for (struct feature *feature = list->features; feature < end && code == STATUS_OK; feature++)
-        code = feature->detoured ? follow(self, feature) : STATUS_OK;
+        code = feature->reads_through ? follow(self, feature) : STATUS_OK;
     if (code == STATUS_OK)
-        parcels_list_features(detour, list, true);
-    parcels_fetch(detour, true, complete);
+        fetch_buffers_list_features(remote_op, list, true);
+    fetch_buffers_fetch(remote_op, true, complete);
 }
 
-void detour_lookup(struct lookup *lookup)
+void read_through_lookup(struct lookup *lookup)
 {
-    struct lookup_detour *self =
-        detour_begin(lookup->staging.lane, lookup->staging.request, sizeof *self);
+    struct lookup_op *self =
+        remote_op_begin(lookup->staging.lane, lookup->staging.request, sizeof *self);
     if (!self) {
         lookup_complete(lookup);
         return;
     }
     self->lookup = lookup;
-    self->detour.borrows = true;
-    detour_continue(&self->detour, collect);
+    self->remote_op.borrows = true;
+    remote_op_continue(&self->remote_op, collect);
 }
 
-static void warm(struct detour *detour);
+static void warm(struct remote_op *remote_op);
 
-static void return_prefetch(struct detour *detour)
+static void return_prefetch(struct remote_op *remote_op)
 {
-    struct request *request = detour->staging.request;
-    const struct lane *lane = detour->staging.lane;
+    struct request *request = remote_op->staging.request;
+    const struct lane *lane = remote_op->staging.lane;
     request->next = NULL;
-    if (parcels_are_outdated(detour))
-        warm(detour);
+    if (fetch_buffers_are_outdated(remote_op))
+        warm(remote_op);
     else if (request->status.code == STATUS_OK)
         lane_push(&lane->context->lanes[lane->role->bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH],
                   request);
@@ -210,32 +211,32 @@ static void return_prefetch(struct detour *detour)
         request_finish(request, request->status.code);
 }
 
-static void warm(struct detour *detour)
+static void warm(struct remote_op *remote_op)
 {
     struct feature_list list = {0};
-    if (features_prepare(&detour->staging, &list) == STATUS_OK) {
+    if (features_prepare(&remote_op->staging, &list) == STATUS_OK) {
         for (uint32_t i = 0; i < list.count; i++)
-            list.features[i].detoured = table_is_bounded(list.features[i].table);
-        parcels_list_features(detour, &list, false);
+            list.features[i].reads_through = table_is_bounded(list.features[i].table);
+        fetch_buffers_list_features(remote_op, &list, false);
     }
     features_free(&list);
-    detour->staging.lane->ops->wait(detour->staging.lane->stream, &(struct status){0});
-    parcels_fetch(detour, false, return_prefetch);
+    remote_op->staging.lane->ops->wait(remote_op->staging.lane->stream, &(struct status){0});
+    fetch_buffers_fetch(remote_op, false, return_prefetch);
 }
 
-bool detour_takes_prefetch(struct lane *lane, struct request *request)
+bool read_through_takes_prefetch(struct lane *lane, struct request *request)
 {
     const struct lookup_args *args = &request->args.lookup;
     bool bounded = false;
-    if (!lane->context->remote || request->detour || request->kind != REQUEST_PREFETCH)
+    if (!lane->context->remote || request->remote_op || request->kind != REQUEST_PREFETCH)
         return false;
     for (uint32_t i = 0; !bounded && i < args->feature_count; i++)
-        bounded = detour_is_bounded(lane, request, args->features[i].table.name);
+        bounded = remote_op_is_bounded(lane, request, args->features[i].table.name);
     if (!bounded)
         return false;
-    struct detour *detour = detour_begin(lane, request, sizeof *detour);
-    if (detour)
-        detour_continue(detour, warm);
+    struct remote_op *remote_op = remote_op_begin(lane, request, sizeof *remote_op);
+    if (remote_op)
+        remote_op_continue(remote_op, warm);
     else
         request_finish(request, request->status.code);
     return true;

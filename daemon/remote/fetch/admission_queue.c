@@ -1,4 +1,4 @@
-#include "daemon/remote/fetch/lobby.h"
+#include "daemon/remote/fetch/admission_queue.h"
 
 #include "daemon/remote/remote.h"
 
@@ -21,37 +21,38 @@ static void admit(struct link *link, struct row_set *set)
         log_write(LOG_LEVEL_WARNING, "cannot keep fetched rows: %s", status.message);
 }
 
-void lobby_clear(struct lobby *lobby)
+void admission_queue_clear(struct admission_queue *admissions)
 {
-    lease_end(&lobby->lease);
-    id_map_free(&lobby->places);
-    *lobby = (struct lobby){0};
+    lease_end(&admissions->lease);
+    id_map_free(&admissions->places);
+    *admissions = (struct admission_queue){0};
 }
 
-void lobby_admit(struct link *link)
+void admission_queue_admit(struct link *link)
 {
-    admit(link, &link->lobby.set);
-    lobby_clear(&link->lobby);
+    admit(link, &link->admissions.set);
+    admission_queue_clear(&link->admissions);
 }
 
 static bool make_room(struct link *link, uint64_t count)
 {
-    struct lobby *lobby = &link->lobby;
+    struct admission_queue *admissions = &link->admissions;
     const uint64_t capacity = capacity_of(link);
     struct status ignored;
     if (count > capacity)
         return false;
-    if (lobby->set.count + count > capacity)
-        lobby_admit(link);
-    lobby->lease.scratch = &link->store->scratch;
-    return id_map_reserve(&lobby->places, count, &ignored) == STATUS_OK &&
-           (lobby->set.rows || row_set_open(&lobby->set, capacity, link->head.format.stride,
-                                            &lobby->lease, &ignored) == STATUS_OK);
+    if (admissions->set.count + count > capacity)
+        admission_queue_admit(link);
+    admissions->lease.scratch = &link->store->scratch;
+    return id_map_reserve(&admissions->places, count, &ignored) == STATUS_OK &&
+           (admissions->set.rows ||
+            row_set_open(&admissions->set, capacity, link->head.format.stride, &admissions->lease,
+                         &ignored) == STATUS_OK);
 }
 
-void lobby_enter(struct link *link, struct row_set *set, bool urgent)
+void admission_queue_enter(struct link *link, struct row_set *set, bool urgent)
 {
-    struct lobby *lobby = &link->lobby;
+    struct admission_queue *admissions = &link->admissions;
     if (urgent || set->count == 0 || link->freezes > 0 || !make_room(link, set->count)) {
         admit(link, set);
         return;
@@ -59,6 +60,7 @@ void lobby_enter(struct link *link, struct row_set *set, bool urgent)
     bound_remember(&link->bound, set);
     for (uint64_t i = 0; i < set->count; i++)
         if (set->states[i] == ROW_PRESENT)
-            row_set_put(&lobby->set, row_set_add_once(&lobby->set, &lobby->places, set->ids[i]),
+            row_set_put(&admissions->set,
+                        row_set_add_once(&admissions->set, &admissions->places, set->ids[i]),
                         row_set_row(set, i), set->tags[i]);
 }
