@@ -62,9 +62,9 @@ struct backend_ops {
                                     struct status *status);
     void (*stream_close)(struct stream *stream);
     enum status_code (*wait)(struct stream *stream, struct status *status);
-    /* Waits, then hands over the first `count` tallies and clears them. */
-    enum status_code (*collect)(struct stream *stream, struct tally *tallies, uint32_t count,
-                                struct status *status);
+    /* Waits, then hands over the first `count` counter sets and clears them. */
+    enum status_code (*collect)(struct stream *stream, struct kernel_counters *counter_sets,
+                                uint32_t count, struct status *status);
     /* The device's own time from timer_start() to the end of the work that was last waited for. */
     void (*timer_start)(struct stream *stream);
     double (*timer_stop_us)(struct stream *stream);
@@ -75,7 +75,7 @@ struct backend_ops {
     void (*copy_rows)(struct stream *stream, const struct row_copy *copy);
 
     void (*sum_lengths)(struct stream *stream, const struct length_sums *job);
-    /* Checks bounds, probes, dequantises, pools and writes. Feature i counts into tally i. */
+    /* Checks bounds, probes, dequantises, pools and writes. Feature i counts into set i. */
     void (*gather)(struct stream *stream, const struct gather_feature *features, uint32_t count);
     void (*replicate)(struct stream *stream, const struct replicate *replicate);
 

@@ -14,7 +14,7 @@
  * All tables of a batch share one set of lines, or are all resident (then nothing is locked, and
  * nothing misses). Probe, reserve, publish, patch, evict, reindex and a probing gather must not run
  * beside each other on the same lines; the rest may run beside anything. Stages count into the
- * tally of a key's table, except linearise, which counts into its feature's.
+ * counters of a key's table, except linearise, which counts into its feature's.
  * Every array lies where kernels reach it. */
 #ifndef HOTROW_KERNELS_CACHE_H
 #define HOTROW_KERNELS_CACHE_H
@@ -59,7 +59,7 @@ struct key_source {
     uint64_t id_count;       /* of its table, as in table_view */
     uint32_t first;          /* the position of its first key */
     uint16_t table;
-    uint16_t tally;
+    uint16_t counters;
 };
 
 struct unique_job {
@@ -82,7 +82,7 @@ struct probe_job {
     struct keys keys;
     uint64_t *locations; /* out: written for each key that is not KEY_NONE, and nowhere else */
     uint32_t *locks;     /* of the lines, to lock each hit; or NULL */
-    /* Out, in any order; room for every key. NULL lists none. The tallies' `misses` add up to how
+    /* Out, in any order; room for every key. NULL lists none. The counters' `misses` add up to how
      * many there are. */
     struct miss *misses;
     struct miss *host_misses; /* a second copy of that list, or NULL */

@@ -72,8 +72,8 @@ struct gather_feature {
     bool loose_ends; /* offsets need not start at 0 or end at the number of ids */
 };
 
-/* What kernels count, for a feature or for a table. Each stream keeps TALLY_COUNT of them. */
-struct tally {
+/* What kernels count, for a feature or for a table. Each stream keeps KERNEL_COUNTER_SETS sets. */
+struct kernel_counters {
     uint32_t padding;
     uint32_t invalid;
     uint32_t missing;
@@ -89,7 +89,7 @@ struct tally {
     int32_t locked; /* lines that became locked, less those that became free */
 };
 
-#define TALLY_COUNT 4096
+#define KERNEL_COUNTER_SETS 4096
 
 /* to[to_rows[i]] = from[from_rows[i]] for i below `count`. A list that is NULL stands for i. */
 struct row_copy {

@@ -53,7 +53,7 @@ struct search_query {
     int32_t *count;
 };
 
-/* Each query's k best rows in one stretch of a table. */
+/* Each query's k best rows in one chunk of a table. */
 struct search_job {
     struct row_format format;
     const uint8_t *rows;  /* 16-byte aligned, and readable up to the next multiple of 16 */

@@ -30,7 +30,7 @@ static inline uint64_t id_map_home(const struct id_map *map, uint64_t id)
     return mix_u64(id ^ map->seed) & map->mask;
 }
 
-static inline void id_map_foresee(const struct id_map *map, uint64_t id)
+static inline void id_map_prefetch(const struct id_map *map, uint64_t id)
 {
     if (map->entries)
         __builtin_prefetch(&map->entries[id_map_home(map, id)], 1);

@@ -187,8 +187,8 @@ enum status_code snapshot_verify(const struct file *file, const struct layout *l
     TRY(file_read(file, 0, min_u64(sizeof header, file->bytes), header, status));
     uint64_t sum = header_checksum(header);
     for (size_t i = 0; i < layout->seal.count; i++)
-        TRY(checksum_add_stretch(file, layout->seal.offsets[i], layout->seal.bytes[i], workers,
-                                 &sum, status));
+        TRY(checksum_add_range(file, layout->seal.offsets[i], layout->seal.bytes[i], workers, &sum,
+                               status));
     if (sum == layout->seal.checksum)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_FILE,

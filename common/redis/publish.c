@@ -99,8 +99,7 @@ enum status_code publish_table(struct publish *publish, struct status *status)
         code = explain_conflict(publish, status);
     if (code == STATUS_OK && old.generation)
         usleep(GRACE_US);
-    generations_sweep(publish->client, publish->table, publish->head.generation,
-                      &publish->leftovers);
+    generations_sweep(publish->client, publish->table, publish->head.generation, &publish->cleanup);
     return code;
 }
 
@@ -109,7 +108,7 @@ enum status_code publish_removal(struct publish *publish, struct status *status)
     TRY(find_old(publish, &publish->head, status));
     if (publish->head.generation)
         TRY(layout_install(publish->client, NULL, &publish->head, LAYOUT_REPLACING, status));
-    generations_sweep(publish->client, publish->table, 0, &publish->leftovers);
+    generations_sweep(publish->client, publish->table, 0, &publish->cleanup);
     if (!publish->head.generation)
         return status_fail(status, STATUS_NOT_FOUND, "the store has no table \"%s\"",
                            publish->table);

@@ -32,7 +32,7 @@ struct publish {
     void *context;
 
     struct layout_head head; /* the result */
-    struct status leftovers; /* why old rows could not be deleted; its code is 0 if they were */
+    struct status cleanup;   /* why old rows could not be deleted; its code is 0 if they were */
 };
 
 /* For messages: what the source is, and what it has that decides the table's keys. */

@@ -219,7 +219,7 @@ static bool comes_again(const struct exchange *exchange, const struct table_reco
     return added != NULL;
 }
 
-static void call_for_tidying(struct state *state)
+static void call_for_gc(struct state *state)
 {
     state->untidy = true;
     pthread_cond_signal(&state->wake);
@@ -242,8 +242,8 @@ static enum status_code commit_exchange(struct state *state, const struct exchan
         const struct table_record *old = &exchange->removed[i]->record;
         changes[count++] = (struct change){.key = record_key(RECORD_TABLE, old->name)};
         if (!comes_again(exchange, old))
-            changes[count++] = record_put_leftover(
-                &(struct leftover_record){old->file, old->generation, UINT64_MAX}, text++);
+            changes[count++] = record_put_garbage(
+                &(struct garbage_record){old->file, old->generation, UINT64_MAX}, text++);
         counters.tables--;
         if (exchange->frees_names)
             counters.dropped_version = max_u64(counters.dropped_version, old->last_version);
@@ -275,7 +275,7 @@ enum status_code catalogue_commit(struct state *state, const struct exchange *ex
         struct stored_table *old = exchange->removed[i];
         take_out(state, old);
         catalogue_discard(&old, old);
-        call_for_tidying(state);
+        call_for_gc(state);
     }
     for (struct stored_table *added = exchange->added, *next; added; added = next) {
         next = added->next;
@@ -302,18 +302,18 @@ enum status_code catalogue_exchange(struct state *state, struct stored_table *ol
 enum status_code catalogue_amend(struct state *state, struct stored_table *stored,
                                  const struct table_record *record, struct status *status)
 {
-    const struct leftover_record leftover = {stored->record.file, record->generation,
-                                             record->version};
-    const bool replaces = record->file != leftover.file;
+    const struct garbage_record garbage = {stored->record.file, record->generation,
+                                           record->version};
+    const bool replaces = record->file != garbage.file;
     struct record_text texts[2];
     const struct change changes[] = {record_put_table(record, &texts[0]),
-                                     record_put_leftover(&leftover, &texts[1])};
+                                     record_put_garbage(&garbage, &texts[1])};
     TRY(database_commit_with(&state->directory.database, replaces ? COMMIT_FREEING : COMMIT_GROWING,
                              changes, replaces ? 2 : 1, status));
     take_out(state, stored);
     stored->record = *record;
     insert(state, stored);
     if (replaces)
-        call_for_tidying(state);
+        call_for_gc(state);
     return STATUS_OK;
 }

@@ -10,8 +10,8 @@
 
 struct stored_table {
     struct table_record record;
-    struct table *table; /* a reference; NULL until it has been brought back */
-    uint64_t remembered; /* its count of fetched rows when its hot ids were last written */
+    struct table *table;    /* a reference; NULL until it has been brought back */
+    uint64_t saved_fetches; /* its count of fetched rows when its hot ids were last written */
     struct table_room room;
     uint64_t peak_rows; /* since its checkpoint, if it is sparse */
     bool shrunk;        /* so far below that, that a checkpoint is due */
@@ -39,9 +39,9 @@ struct state {
     struct directory directory;
     uint64_t checkpoint_after;
     struct log_limit failure_limit;
-    pthread_t keeper;
+    pthread_t checkpointer;
     bool started;
-    bool tidying_failed; /* the keeper's own, like the next */
+    bool gc_failed; /* the checkpointer's own, like the next */
     bool sweep_failed;
     _Atomic uint64_t checkpoint_count;
 
@@ -55,10 +55,10 @@ struct state {
     struct room room;
     struct stored_source *sources;
     struct draft *drafts;
-    pthread_cond_t wake; /* for the keeper, with `room.refused` or one of these set */
+    pthread_cond_t wake; /* for the checkpointer, with `room.refused` or one of these set */
     bool checkpoint_due;
     bool untidy;  /* There is something to remove. */
-    bool unswept; /* No leftover record may name it. */
+    bool unswept; /* No garbage record may name it. */
     bool stopping;
 };
 
@@ -126,21 +126,21 @@ bool sources_is_as_loaded(const struct state *state, const struct stored_table *
 /* For the log, when the configured file takes a stored table's place. */
 const char *sources_why_replaced(const struct state *state, const struct source_record *found);
 
-/* keeper.c */
-enum status_code keeper_start(struct state *state, struct status *status);
-void keeper_stop(struct state *state);
+/* checkpointer.c */
+enum status_code checkpointer_start(struct state *state, struct status *status);
+void checkpointer_stop(struct state *state);
 /* Counts a logged write towards the table's next checkpoint. */
-void keeper_count_write(struct state *state, struct table *table, uint64_t bytes);
+void checkpointer_count_write(struct state *state, struct table *table, uint64_t bytes);
 /* By the table's writer, before it deletes at most so many rows. */
-void keeper_count_deletes(struct state *state, const struct table *table, uint64_t count);
+void checkpointer_count_deletes(struct state *state, const struct table *table, uint64_t count);
 
-/* remember.c: writes the hot ids of the caches that have changed. It lets the mutex go meanwhile.
+/* hot_ids.c: writes the hot ids of the caches that have changed. It lets the mutex go meanwhile.
  */
-void remember_hot_ids(struct state *state);
+void hot_ids_save(struct state *state);
 
-/* tidy.c: the first removes what leftover records name, and the second whatever else no table
- * needs. For the keeper; they take the mutex themselves. */
-enum status_code tidy_leftovers(struct state *state, struct status *status);
-enum status_code tidy_sweep(struct state *state, struct status *status);
+/* gc.c: the first removes what garbage records name, and the second whatever else no table
+ * needs. For the checkpointer; they take the mutex themselves. */
+enum status_code gc_recorded(struct state *state, struct status *status);
+enum status_code gc_sweep(struct state *state, struct status *status);
 
 #endif

@@ -101,9 +101,10 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
         const struct pending_write *write = &commit->writes[i];
         if (stored[i])
             stored[i]->record.last_version = write->version;
-        keeper_count_write(state, write->table, write_batch_bytes(write->table, &write->batch));
+        checkpointer_count_write(state, write->table,
+                                 write_batch_bytes(write->table, &write->batch));
         if (!write->batch.rows)
-            keeper_count_deletes(state, write->table, deletes_until(commit, i));
+            checkpointer_count_deletes(state, write->table, deletes_until(commit, i));
     }
     return STATUS_OK;
 }

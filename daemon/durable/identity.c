@@ -144,8 +144,7 @@ static enum status_code sum_files(const struct source_options *options, const st
     uint64_t sum = 0;
     for (const struct file *file = set->files; file < set->files + set->count; file++) {
         sum *= 3; /* so that their order counts */
-        if (checksum_add_stretch(file, 0, file->bytes, options->workers, &sum, status) !=
-                STATUS_OK ||
+        if (checksum_add_range(file, 0, file->bytes, options->workers, &sum, status) != STATUS_OK ||
             file_check_unchanged(file, status) != STATUS_OK)
             return status_prefix(status, "file \"%.255s\": ", options->path);
     }

@@ -66,7 +66,7 @@ static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
     TRY(read_piece(replay, piece, lease, &batch, status));
     TRY(check_ids(replay->table, &batch, status));
     if (!batch.rows)
-        keeper_count_deletes(state, replay->table, batch.count);
+        checkpointer_count_deletes(state, replay->table, batch.count);
     replay->table->version = replay->version - 1;
     return write_apply(state->store, state->stream, replay->table, &batch, status);
 }
@@ -120,7 +120,7 @@ static enum status_code replay_write(void *context, const struct key *key, struc
         return refuse_gap(replay->table, status);
     TRY(record_get_write(value, replay->table, &replay->write, status));
     TRY(replay->write.filed ? apply_file(replay, status) : apply_pieces(replay, status));
-    keeper_count_write(replay->state, replay->table, replay->write.bytes);
+    checkpointer_count_write(replay->state, replay->table, replay->write.bytes);
     replay->writes++;
     return STATUS_OK;
 }

@@ -17,7 +17,7 @@
 struct survey {
     uint64_t tables; /* their checkpoints, if all were made now */
     uint64_t needed; /* for those with a log to get a checkpoint, and later another */
-    uint64_t logged; /* as the keeper counts it */
+    uint64_t logged; /* as the checkpointer counts it */
     uint64_t free;   /* with what will come back, and without what is promised */
     uint64_t held;   /* by the log */
     uint64_t vacant; /* of that, the free pages of its file */
@@ -84,7 +84,7 @@ static struct survey survey_disk(struct state *state)
     return survey;
 }
 
-static void call_keeper(struct state *state)
+static void call_checkpointer(struct state *state)
 {
     state->room.scarce = state->checkpoint_due = true;
     pthread_cond_signal(&state->wake);
@@ -94,7 +94,7 @@ void room_note_refusal(struct state *state)
 {
     state->room.refused = true;
     state->room.credit = 0;
-    call_keeper(state);
+    call_checkpointer(state);
 }
 
 static bool admit_beside_checkpoints(struct state *state, const struct survey *survey,
@@ -103,7 +103,7 @@ static bool admit_beside_checkpoints(struct state *state, const struct survey *s
     const uint64_t slack = survey->free - survey->needed;
     const uint64_t usable = less(slack, MARGIN_BYTES);
     if (usable + survey->vacant < survey->logged)
-        call_keeper(state);
+        call_checkpointer(state);
     if (demand.log + demand.checkpoints <= usable) {
         state->room.credit =
             min_u64((usable - demand.log - demand.checkpoints) / 4, MOST_CREDIT_BYTES);

@@ -13,7 +13,8 @@ struct stored_table;
 struct room {
     uint64_t credit;   /* what the log may gain before the disk is asked again */
     uint64_t promised; /* to the files of large writes that are under way */
-    /* Checkpoints whose room will come back: the keeper's draft, and then the one it replaced. */
+    /* Checkpoints whose room will come back: the checkpointer's draft, and then the one it
+     * replaced. */
     const struct draft *draft;
     uint64_t passing_file;
     bool scarce;  /* Checkpoints are wanted early. */
@@ -34,7 +35,7 @@ enum status_code room_admit(struct state *state, const struct pending_write *wri
                             uint64_t filed_bytes, enum commit_room *how, struct status *status);
 /* After replay, or when writes come with a new table. Only the table's writer may call it. */
 void room_measure(struct stored_table *stored);
-/* Has the keeper make what room it can. */
+/* Has the checkpointer make what room it can. */
 void room_note_refusal(struct state *state);
 
 bool room_fits_checkpoint(const struct state *state, const struct stored_table *stored);

@@ -53,14 +53,14 @@ enum status_code state_start(struct state *state, struct status *status)
         log_write(LOG_LEVEL_WARNING, "state directory: it keeps format 1 for now: %s",
                   status->message);
     sources_forget_unused(state);
-    return keeper_start(state, status);
+    return checkpointer_start(state, status);
 }
 
 void state_close(struct state *state)
 {
     if (!state)
         return;
-    keeper_stop(state);
+    checkpointer_stop(state);
     if (state->stream)
         state->store->backend->ops->stream_close(state->stream);
     catalogue_free(state);

@@ -47,7 +47,7 @@ void lane_serve_each(struct lane *lane, struct request *waiting,
 }
 
 /* Another core has just written what a lane reads, so it asks for all of that ahead. */
-static void foresee(const void *start, size_t bytes)
+static void prefetch_bytes(const void *start, size_t bytes)
 {
     for (size_t at = 0; start && at < bytes + 63; at += 64)
         __builtin_prefetch((const char *)start + at);
@@ -58,7 +58,7 @@ static struct request *reversed(struct request *requests)
     struct request *first = NULL;
     while (requests) {
         struct request *request = requests;
-        foresee(request, offsetof(struct request, status.message));
+        prefetch_bytes(request, offsetof(struct request, status.message));
         __builtin_prefetch(&request->arena);
         requests = request->next;
         request->next = first;
@@ -81,7 +81,7 @@ static void take_arrivals(struct lane *lane)
         struct backlog *backlog =
             request->session ? &request->session->backlogs[lane_name_of(lane)] : &lane->sessionless;
         if (request->kind == REQUEST_LOOKUP)
-            foresee(request->args.lookup.features, sizeof(struct feature_args));
+            prefetch_bytes(request->args.lookup.features, sizeof(struct feature_args));
         __builtin_prefetch(request->arena.next);
         arrived = request->next;
         request->next = NULL;
@@ -207,9 +207,9 @@ enum status_code lane_start(struct lane *lane, const struct lane_role *role,
     lane->backlogs_end = &lane->backlogs;
     clock_cond_init(&lane->wake);
     pthread_mutex_init(&lane->mutex, NULL);
-    lane->tallies = calloc(TALLY_COUNT, sizeof *lane->tallies);
-    lane->gathers = calloc(TALLY_COUNT, sizeof *lane->gathers);
-    if (!lane->tallies || !lane->gathers)
+    lane->counter_sets = calloc(KERNEL_COUNTER_SETS, sizeof *lane->counter_sets);
+    lane->gathers = calloc(KERNEL_COUNTER_SETS, sizeof *lane->gathers);
+    if (!lane->counter_sets || !lane->gathers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
 
     TRY(lane->ops->stream_open(backend, role->urgent, &lane->stream, status));
@@ -229,6 +229,6 @@ void lane_stop(struct lane *lane)
         pthread_join(lane->thread, NULL);
         lane->ops->stream_close(lane->stream);
     }
-    free(lane->tallies);
+    free(lane->counter_sets);
     free(lane->gathers);
 }

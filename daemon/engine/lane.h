@@ -86,9 +86,9 @@ struct lane {
     const struct backend_ops *ops;
     const struct limits *limits;
     struct stream *stream;
-    /* TALLY_COUNT of each, of which most lanes touch only a few. */
-    struct tally *tallies;          /* for collect() */
-    struct gather_feature *gathers; /* for gather() */
+    /* KERNEL_COUNTER_SETS of each, of which most lanes touch only a few. */
+    struct kernel_counters *counter_sets; /* for collect() */
+    struct gather_feature *gathers;       /* for gather() */
 
     const struct lane_role *role;
     pthread_t thread;

@@ -6,7 +6,7 @@
 #include "kernels/cpu/lookup/probe.h"
 #include "kernels/cpu/lookup/row_kernels.h"
 
-#define FORESIGHT 16
+#define PREFETCH_DISTANCE 16
 
 enum status_code link_attach(struct table *table, struct store *store,
                              const struct layout_head *head, uint64_t host_rows, uint64_t absent_ms,
@@ -207,7 +207,8 @@ void link_copy(struct link *link, struct row_set *set, struct missing local)
     const uint64_t *tags = host_tier_tags(host);
     for (uint64_t i = 0; i < local.count; i++) {
         const uint64_t row = set->stamps[local.places[i]];
-        const uint64_t later = set->stamps[local.places[min_u64(i + FORESIGHT, local.count - 1)]];
+        const uint64_t later =
+            set->stamps[local.places[min_u64(i + PREFETCH_DISTANCE, local.count - 1)]];
         row_prefetch(host_tier_row(host, later), set->stride);
         __builtin_prefetch(&link->bound.heat[later]);
         row_set_put(set, local.places[i], host_tier_row(host, row), tags ? tags[row] : 0);

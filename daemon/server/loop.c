@@ -5,8 +5,8 @@
 
 #include "common/base/spin.h"
 #include "daemon/server/connection/discard.h"
-#include "daemon/server/connection/ration.h"
-#include "daemon/server/connection/sweep.h"
+#include "daemon/server/connection/quota.h"
+#include "daemon/server/connection/timeouts.h"
 
 enum {
     ZONE_BYTES = 64 << 10,
@@ -73,25 +73,25 @@ static void take_arrivals(struct loop *loop)
     }
 }
 
-static void on_sweep(uv_timer_t *timer)
+static void on_timeouts_tick(uv_timer_t *timer)
 {
     struct loop *loop = timer->loop->data;
     bool needed = loop->draining;
     for (struct connection *connection = LIST_FIRST(&loop->connections); connection;) {
         struct connection *next = LIST_NEXT(connection, link);
-        sweep_connection(connection);
-        needed |= sweep_is_needed(connection);
+        timeouts_check(connection);
+        needed |= timeouts_are_pending(connection);
         connection = next;
     }
     if (!needed)
         uv_timer_stop(timer);
-    ration_resume(loop);
+    quota_resume(loop);
 }
 
-void loop_start_sweeping(struct loop *loop)
+void loop_watch_timeouts(struct loop *loop)
 {
-    if (!uv_is_active((uv_handle_t *)&loop->sweep))
-        uv_timer_start(&loop->sweep, on_sweep, SWEEP_MS, SWEEP_MS);
+    if (!uv_is_active((uv_handle_t *)&loop->timeout_timer))
+        uv_timer_start(&loop->timeout_timer, on_timeouts_tick, TIMEOUTS_TICK_MS, TIMEOUTS_TICK_MS);
 }
 
 void loop_stop(struct loop *loop, uint64_t deadline_ns)
@@ -116,14 +116,14 @@ static void on_wake(uv_async_t *wake)
     loop->worked = true;
     loop->pinged_ns = 0;
     take_arrivals(loop);
-    ration_resume(loop);
+    quota_resume(loop);
     if (!stopping || loop->draining)
         return;
     loop->draining = true;
     for (struct connection *connection = LIST_FIRST(&loop->connections); connection;
          connection = LIST_NEXT(connection, link))
         connection_drain(connection);
-    loop_start_sweeping(loop);
+    loop_watch_timeouts(loop);
 }
 
 static bool has_stopped(const struct loop *loop)
@@ -195,7 +195,7 @@ int loop_open(struct loop *loop, struct server *server)
     if (error != 0)
         goto destroy_zone;
     loop->events.data = loop;
-    uv_timer_init(&loop->events, &loop->sweep);
+    uv_timer_init(&loop->events, &loop->timeout_timer);
     error = uv_async_init(&loop->events, &loop->wake, on_wake);
     if (error == 0)
         error = uv_translate_sys_error(pthread_create(&loop->thread, NULL, run, loop));

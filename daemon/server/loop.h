@@ -14,7 +14,7 @@ struct loop {
     struct engine *engine; /* NULL once that may have closed */
     pthread_t thread;
     uv_loop_t events;
-    uv_timer_t sweep; /* runs only while something needs it */
+    uv_timer_t timeout_timer; /* runs only while something needs it */
 
     LIST_HEAD(, connection) connections;
     TAILQ_HEAD(waiting_connections, connection) waiting; /* for memory of the pool */
@@ -54,8 +54,8 @@ void loop_complete(struct request *request);
 /* Wakes it, and returns the time of the oldest such call that it has not heeded. Any thread. */
 uint64_t loop_ping(struct loop *loop);
 
-/* Sweeps the connections (sweep.h) for as long as one needs it. */
-void loop_start_sweeping(struct loop *loop);
+/* Checks the connections' time-outs (timeouts.h) for as long as one needs it. */
+void loop_watch_timeouts(struct loop *loop);
 
 /* Closes every handle of a libuv loop, and then the loop. */
 void loop_close_events(uv_loop_t *events);

@@ -54,10 +54,10 @@ void server_note_dim(struct server *server, uint64_t dim, bool bounded)
 
 void server_note_load(struct server *server, const struct request *load)
 {
-    pthread_mutex_lock(&server->ledger.mutex);
-    traffic_count(&server->ledger.traffic, load, 0);
+    pthread_mutex_lock(&server->statistics.mutex);
+    traffic_count(&server->statistics.traffic, load, 0);
     server_note_dim(server, load->result.write.dim, load->args.load.options.host_rows.given);
-    pthread_mutex_unlock(&server->ledger.mutex);
+    pthread_mutex_unlock(&server->statistics.mutex);
 }
 
 /* A few clients share a loop, which then sleeps less and leaves the other cores alone. */
@@ -278,13 +278,13 @@ enum status_code server_open(const struct server_config *config, struct server *
     *made = (struct server){.config = whole,
                             .loops = loops,
                             .pool.limit = whole.connection_memory,
-                            .ledger = {.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                       .buffers.last_id = clock_fresh_number(),
-                                       .methods = method_stats}};
+                            .statistics = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                           .buffers.last_id = clock_fresh_number(),
+                                           .methods = method_stats}};
     if (check_libuv(uv_loop_init(&made->events), status) != STATUS_OK)
         goto free_memory;
     made->events.data = made;
-    leftovers_open(&made->ledger.leftovers);
+    orphans_open(&made->statistics.orphans);
     if (start(made, status) != STATUS_OK) {
         server_abort(made);
         server_close(made);
@@ -306,9 +306,9 @@ void server_close(struct server *server)
     for (unsigned i = 0; i < server->loop_count; i++)
         loop_close(&server->loops[i]);
     loop_close_events(&server->events);
-    traffic_clear(&server->ledger.traffic);
-    leftovers_close(&server->ledger.leftovers);
-    free(server->ledger.methods);
+    traffic_clear(&server->statistics.traffic);
+    orphans_close(&server->statistics.orphans);
+    free(server->statistics.methods);
     free(server->loops);
     free(server);
 }

@@ -7,7 +7,7 @@
 
 #include "common/base/histogram.h"
 #include "common/base/log.h"
-#include "daemon/server/buffers/leftovers.h"
+#include "daemon/server/buffers/orphans.h"
 #include "daemon/server/connection/pool.h"
 #include "daemon/server/server.h"
 #include "daemon/server/traffic.h"
@@ -21,23 +21,23 @@ struct method_stats {
  */
 struct buffer_totals {
     uint64_t count;
-    uint64_t host_bytes; /* see ledger_host_buffer_bytes() */
+    uint64_t host_bytes; /* see statistics_host_buffer_bytes() */
     uint64_t gpu_bytes;
     uint64_t last_id;
 };
 
 /* All of it with its mutex. */
-struct ledger {
+struct statistics {
     _Alignas(64) pthread_mutex_t mutex;
     struct buffer_totals buffers;
     struct method_stats *methods; /* one for each row of the method table */
     struct traffic traffic;
-    struct leftovers leftovers;
+    struct orphans orphans;
 };
 
-static inline uint64_t ledger_host_buffer_bytes(struct ledger *ledger)
+static inline uint64_t statistics_host_buffer_bytes(struct statistics *statistics)
 {
-    return ledger->buffers.host_bytes + leftovers_bytes(&ledger->leftovers);
+    return statistics->buffers.host_bytes + orphans_bytes(&statistics->orphans);
 }
 
 struct server {
@@ -60,11 +60,11 @@ struct server {
 
     atomic_uint spare_connections; /* in use; see shortage_admit() */
     struct pool pool;
-    struct ledger ledger;
+    struct statistics statistics;
 };
 
 uint64_t server_connection_count(const struct server *server);
-/* With the ledger's mutex, once the loops run. */
+/* With the statistics' mutex, once the loops run. */
 void server_note_dim(struct server *server, uint64_t dim, bool bounded);
 
 /* msgpack-c takes 24 bytes to unpack a value that may have arrived as one, so a message is limited

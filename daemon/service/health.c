@@ -4,15 +4,15 @@
 #include "daemon/server/state.h"
 #include "daemon/service/systemd.h"
 
-#define USUAL_PATIENCE_NS UINT64_C(30000000000)
+#define USUAL_TIMEOUT_NS UINT64_C(30000000000)
 
 static enum status_code check_progress(struct server *server, struct status *status)
 {
     const uint64_t watchdog_ns = systemd_watchdog_ns();
-    const uint64_t patience_ns = watchdog_ns ? watchdog_ns / 2 : USUAL_PATIENCE_NS;
+    const uint64_t timeout_ns = watchdog_ns ? watchdog_ns / 2 : USUAL_TIMEOUT_NS;
     const struct stall stall = server_longest_stall(server);
     const uint64_t now_ns = clock_ns();
-    if (!stall.thread || now_ns < stall.since_ns + patience_ns)
+    if (!stall.thread || now_ns < stall.since_ns + timeout_ns)
         return STATUS_OK;
     return status_fail(status, STATUS_UNAVAILABLE, "the %s thread has made no progress for %.1f s",
                        stall.thread, (double)(now_ns - stall.since_ns) / 1e9);

@@ -64,10 +64,10 @@ static void describe(FILE *stream, const char *name, const char *type, const cha
 
 static void print_daemon(struct server *server, const struct engine_stats *survey, FILE *stream)
 {
-    pthread_mutex_lock(&server->ledger.mutex);
-    const struct buffer_totals buffers = server->ledger.buffers;
-    const uint64_t host_buffer_bytes = ledger_host_buffer_bytes(&server->ledger);
-    pthread_mutex_unlock(&server->ledger.mutex);
+    pthread_mutex_lock(&server->statistics.mutex);
+    const struct buffer_totals buffers = server->statistics.buffers;
+    const uint64_t host_buffer_bytes = statistics_host_buffer_bytes(&server->statistics);
+    pthread_mutex_unlock(&server->statistics.mutex);
     const struct memory_figures host = host_memory_figures();
     const struct series metrics[] = {
         {"connections", "gauge", "Open connections.", server_connection_count(server)},
@@ -116,23 +116,23 @@ static void print_latency(const char *method, const struct histogram *latency, F
 }
 
 /* Every reply waits for the mutex, so it is held only to copy. */
-static struct method_stats copy_stats(struct ledger *ledger, size_t method)
+static struct method_stats copy_stats(struct statistics *statistics, size_t method)
 {
-    pthread_mutex_lock(&ledger->mutex);
-    const struct method_stats stats = ledger->methods[method];
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_lock(&statistics->mutex);
+    const struct method_stats stats = statistics->methods[method];
+    pthread_mutex_unlock(&statistics->mutex);
     return stats;
 }
 
-static void print_methods(struct ledger *ledger, FILE *stream)
+static void print_methods(struct statistics *statistics, FILE *stream)
 {
     describe(stream, "request_errors_total", "counter", "Requests that failed.");
     for (size_t i = 0; i < method_count; i++)
         fprintf(stream, "hotrow_request_errors_total{method=\"%s\"} %" PRIu64 "\n", methods[i].name,
-                copy_stats(ledger, i).errors);
+                copy_stats(statistics, i).errors);
     describe(stream, "request_duration_seconds", "histogram", "From a request to its reply.");
     for (size_t i = 0; i < method_count; i++) {
-        const struct method_stats stats = copy_stats(ledger, i);
+        const struct method_stats stats = copy_stats(statistics, i);
         print_latency(methods[i].name, &stats.latency, stream);
     }
 }
@@ -176,7 +176,7 @@ enum status_code metrics_print(struct server *server, FILE *stream, struct statu
     const enum status_code code = engine_stats(server->config.engine, &arena, &survey, status);
     if (code == STATUS_OK) {
         print_daemon(server, &survey, stream);
-        print_methods(&server->ledger, stream);
+        print_methods(&server->statistics, stream);
         print_tables(&survey, stream);
         print_remote_tables(&survey, stream);
     }

@@ -8,7 +8,7 @@
 #include "daemon/service/systemd.h"
 
 enum {
-    PATIENCE_MS = 60000,
+    EXTENSION_MS = 60000,
 };
 
 struct former_table {
@@ -127,12 +127,12 @@ static void fail(struct reload *reload, const char *message)
 
 static void tell_outcome(struct reload *reload)
 {
-    uv_timer_stop(&reload->patience);
+    uv_timer_stop(&reload->extension);
     systemd_notify("READY=1\nSTATUS=Serving%s", reload->failed ? "; the last reload failed" : "");
     reload_channel_end(&reload->channel);
 }
 
-static void on_patience(uv_timer_t *timer)
+static void on_extension(uv_timer_t *timer)
 {
     (void)timer;
     systemd_extend_timeout();
@@ -150,7 +150,7 @@ static bool begin(struct reload *reload)
         return false;
     }
     systemd_notify("RELOADING=1\nSTATUS=Reloading the tables");
-    uv_timer_start(&reload->patience, on_patience, 0, PATIENCE_MS);
+    uv_timer_start(&reload->extension, on_extension, 0, EXTENSION_MS);
     return true;
 }
 
@@ -219,7 +219,7 @@ enum status_code reload_listen(struct reload *reload, struct server *server, str
     reload->server = server;
     reload->signal.data = reload->loaded.data = reload;
     reload->channel = (struct reload_channel){.on_request = on_request, .context = reload};
-    uv_timer_init(&server->events, &reload->patience);
+    uv_timer_init(&server->events, &reload->extension);
     if (reload_channel_open(&reload->channel, &server->events, status) != STATUS_OK)
         log_write(LOG_LEVEL_WARNING, "%s; SIGHUP still reloads", status->message);
     if (uv_async_init(&server->events, &reload->loaded, on_loaded) != 0 ||

@@ -16,7 +16,7 @@ struct reload {
     struct former_table *former; /* those whose sections have gone */
     struct reload_channel channel;
     uv_signal_t signal;
-    uv_timer_t patience; /* asks the service manager for more time */
+    uv_timer_t extension; /* asks the service manager for more time */
     uv_async_t loaded;
     struct request request;
     atomic_bool ended; /* that request; set by the engine */

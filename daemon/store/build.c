@@ -4,8 +4,8 @@
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/device/placement.h"
-#include "daemon/store/host/courtesy.h"
-#include "daemon/store/succession.h"
+#include "daemon/store/host/throttle.h"
+#include "daemon/store/inherit.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
 #define DELETED_BLOCK 2048
@@ -58,7 +58,7 @@ static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct 
 {
     const uint64_t *ids = host_tier_ids(host);
     for (uint64_t row = 0; row < rows; row++) {
-        host_tier_foresee(host, ids[min_u64(row + 16, rows - 1)]);
+        host_tier_prefetch(host, ids[min_u64(row + 16, rows - 1)]);
         if ((int64_t)ids[row] == ID_PADDING)
             return status_fail(status, STATUS_BAD_FILE,
                                "row %" PRIu64 " has id -1, which is kept for padding", row);
@@ -144,7 +144,7 @@ static enum status_code fill(struct store *store, struct building *building,
     };
     host->tagged = source->has_tags;
     if (building->old)
-        TRY(succession_check(building->old, host, status));
+        TRY(inherit_check(building->old, host, status));
     TRY(check_size(host, source->rows, &table->options, status));
     claim->rows = build->file ? source->rows : 0;
     if (build->file)
@@ -154,7 +154,7 @@ static enum status_code fill(struct store *store, struct building *building,
                               status));
         TRY(source_take_labels(source, &table->labels, status));
     }
-    TRY(placement_choose(store, table, shape, succession_placement(building->old, &build->options),
+    TRY(placement_choose(store, table, shape, inherit_placement(building->old, &build->options),
                          status));
     TRY(host_tier_grow(host, shape, store->backend, status));
     if (host->sparse)
@@ -169,7 +169,7 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
                              const struct source *source, struct status *status)
 {
     const struct build *build = building->build;
-    const struct table_options options = succession_options(building->old, build->options);
+    const struct table_options options = inherit_options(building->old, build->options);
     const enum row_type type = options.row_type.given ? options.row_type.value : source->row_type;
     struct table *table = table_new(build->name, row_format_of(type, source->dim), source->has_ids);
     if (!table)
@@ -259,7 +259,7 @@ static enum status_code take_name(struct store *store, struct building *building
     TRY(find_old(store, building->build, &building->old, status));
     if (building->catch_up)
         TRY(building->catch_up(building->context, status));
-    if (building->old && succession_check(building->old, &table->host, status) != STATUS_OK)
+    if (building->old && inherit_check(building->old, &table->host, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", table->name);
     if (table->generation == 0)
         store_stamp(store, table, building->old);
@@ -285,7 +285,7 @@ enum status_code build_commit(struct store *store, struct building *building,
 
 void build_free_replaced(struct store *store, struct table *old)
 {
-    courtesy_unpin(store, &old->host.rows);
+    throttle_unpin(store, &old->host.rows);
     host_tier_free(&old->host, store->backend);
 }
 

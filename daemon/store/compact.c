@@ -9,7 +9,7 @@ enum {
     STEP_ROWS = 4096,
     STEP_BYTES = 2 << 20,
     LEAST_GAIN_BYTES = 256 << 10,
-    FORESIGHT = 8,
+    PREFETCH_DISTANCE = 8,
 };
 
 /* One step's moves, where the GPU can read them. */
@@ -72,8 +72,8 @@ static void move_on_host(const struct compaction *self)
     struct moves *moves = self->moves;
     table_host_lock(self->table);
     for (uint64_t i = 0; i < self->count; i++) {
-        const uint64_t later = moves->from[min_u64(i + FORESIGHT, self->count - 1)];
-        host_tier_foresee(host, host_tier_ids(host)[later]);
+        const uint64_t later = moves->from[min_u64(i + PREFETCH_DISTANCE, self->count - 1)];
+        host_tier_prefetch(host, host_tier_ids(host)[later]);
         moves->positions[i] = host_tier_move(host, moves->from[i], moves->to[i]);
         moves->entries[i] = host->index.view.entries[moves->positions[i]];
     }

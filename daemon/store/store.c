@@ -150,7 +150,7 @@ enum status_code store_keep(struct store *store, uint64_t owner, const char *nam
 {
     for (;;) {
         TRY(store_find(store, owner, name, if_generation, table, status));
-        (*table)->keepers++;
+        (*table)->keep_count++;
         if (!(*table)->successor)
             return STATUS_OK;
         table_let_go(*table);
@@ -366,7 +366,7 @@ static void mark_dropped(struct table *table)
 
 void store_retire(struct store *store, struct table *table)
 {
-    while (table->keepers > 0)
+    while (table->keep_count > 0)
         usleep(500);
     pthread_rwlock_wrlock(&table->pinning);
     mark_dropped(table);

@@ -35,7 +35,7 @@ struct store {
     struct caches caches;
     _Atomic bool closing;          /* tells a load to give up */
     _Atomic uint32_t widest_dim;   /* of any table that it has had */
-    _Atomic uint64_t looked_up_ns; /* see courtesy.h */
+    _Atomic uint64_t looked_up_ns; /* see throttle.h */
     /* These two come before all other locks, in this order. A bulk write holds the first, and names
      * its table, which other writes then leave alone. Any other write holds the second for reading,
      * from finding its table to its end. */
@@ -114,7 +114,7 @@ struct move {
 /* Makes all the moves at once. Needs writes paused, and a claim on each name. */
 void store_rename(struct store *store, const struct move *moves, size_t count);
 
-/* Waits for the keepers and pins of a table that has been replaced, and frees its share of
+/* Waits for store_keep() and the pins of a table that has been replaced, and frees its share of
  * the GPU. Its host tier is left to the caller. */
 void store_retire(struct store *store, struct table *table);
 /* Of a table that nobody reads. */

@@ -98,7 +98,7 @@ void table_release(struct table *table)
 
 void table_let_go(struct table *table)
 {
-    table->keepers--;
+    table->keep_count--;
     table_release(table);
 }
 

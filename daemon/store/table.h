@@ -10,8 +10,8 @@
  * lookup that has the brief lock calls table_await_host() before it reads those.
  *
  * References keep only the struct alive. A dropped table has lost its rows: check `dropped` after
- * locking. A table that has been replaced takes no more writes, and keeps its rows for its keepers
- * and pins. The options, format, generation and atomic fields may be read without a lock. */
+ * locking. A table that has been replaced takes no more writes, and keeps its rows for store_keep()
+ * and its pins. The options, format, generation and atomic fields may be read without a lock. */
 #ifndef HOTROW_STORE_TABLE_H
 #define HOTROW_STORE_TABLE_H
 
@@ -39,7 +39,7 @@ struct table {
     uint64_t generation;
     _Atomic uint64_t version;
     _Atomic unsigned references;
-    _Atomic unsigned keepers;          /* see store_keep() */
+    _Atomic unsigned keep_count;       /* see store_keep() */
     _Atomic(struct table *) successor; /* a reference, once it has been replaced */
     bool dropped;
     _Atomic bool lacks_rows; /* It was made anew in the place of a remote table that was lost. */

@@ -40,7 +40,7 @@ static void find_rows(struct write *write)
     const struct host_tier *host = &write->table->host;
     uint64_t added = ROW_NONE;
     for (uint64_t i = 0; i < batch->count; i++) {
-        host_tier_foresee(host, batch->ids[min_u64(i + 16, batch->count - 1)]);
+        host_tier_prefetch(host, batch->ids[min_u64(i + 16, batch->count - 1)]);
         uint64_t row = host_tier_find(host, batch->ids[i]);
         const bool changes = batch->rows ? row == ROW_NONE : row != ROW_NONE;
         if (changes && batch->rows)
@@ -139,7 +139,7 @@ static void change_host(struct write *write)
     struct host_tier *host = &write->table->host;
     for (uint64_t change = 0; change < write->change_count; change++) {
         const uint64_t i = write->changes[change];
-        host_tier_foresee(host, batch->ids[min_u64(i + 8, batch->count - 1)]);
+        host_tier_prefetch(host, batch->ids[min_u64(i + 8, batch->count - 1)]);
         write->entries[change] = batch->rows
                                      ? host_tier_add(host, batch->ids[i], write->numbers[i])
                                      : host_tier_remove(host, batch->ids[i], write->numbers[i]);

@@ -21,7 +21,7 @@ struct cpu_stream {
     struct status failure;
     uint64_t timer_start_ns;
     uint64_t waited_ns;
-    struct tally tallies[TALLY_COUNT];
+    struct kernel_counters counter_sets[KERNEL_COUNTER_SETS];
 };
 
 static inline struct cpu_stream *cpu_stream(struct stream *stream)

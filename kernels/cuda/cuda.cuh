@@ -20,23 +20,23 @@ struct cuda_backend {
     status buffers;         // why there are no shared buffers, if there are none
 };
 
-// A stream's tallies as kernels see them. A kernel that counts anything also sets `dirty`, so
+// A stream's counter sets as kernels see them. A kernel that counts anything also sets `dirty`, so
 // collecting after a batch with nothing to report costs no second launch.
-struct tally_sink {
-    tally *tallies;
-    uint32_t *dirty; // in host memory; null when the tallies will be fetched anyway
+struct counters_sink {
+    kernel_counters *counter_sets;
+    uint32_t *dirty; // in host memory; null when the counter sets will be fetched anyway
 };
 
 struct cuda_stream {
     const cuda_backend *backend;
     cudaStream_t handle;
     cudaError_t failure;
-    tally_sink sink;
-    tally *host_tallies;
-    uint8_t *staging;    // pinned, staging_bytes; for an operation that waits before it returns
-    bool expect_tallies; // the next collect() fetches them without first asking
-    bool expect_bounds;  // the last search for dot products of 16-bit rows went by a bound
-    bool hurries;        // see small_job
+    counters_sink sink;
+    kernel_counters *host_counter_sets;
+    uint8_t *staging; // pinned, staging_bytes; for an operation that waits before it returns
+    bool expect_counter_sets; // the next collect() fetches them without first asking
+    bool expect_bounds;       // the last search for dot products of 16-bit rows went by a bound
+    bool hurries;             // see small_job
     int urgent_priority;
     bool timing;
     cudaEvent_t timer_start;
@@ -149,7 +149,8 @@ status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *d
 status_code cuda_stream_open(backend *self, bool urgent, stream **opened, status *failure);
 void cuda_stream_close(stream *on);
 status_code cuda_stream_wait(stream *on, status *failure);
-status_code cuda_collect(stream *on, tally *tallies, uint32_t count, status *failure);
+status_code cuda_collect(stream *on, kernel_counters *counter_sets, uint32_t count,
+                         status *failure);
 void cuda_timer_start(stream *on);
 double cuda_timer_stop_us(stream *on);
 void cuda_copy(stream *on, void *to, const void *from, size_t bytes);

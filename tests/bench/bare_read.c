@@ -10,7 +10,7 @@
 enum {
     SEND_BYTES = 4096,
     MOST_FRAMING = 32, /* of an array and of a string */
-    PATIENCE_MS = 30000,
+    TIMEOUT_MS = 30000,
 };
 
 #define NONE UINT32_MAX
@@ -159,7 +159,7 @@ static bool receive(struct bare_reader *reader)
             owed |= reader->nodes[i].received < reader->nodes[i].expected;
         if (!owed)
             return true;
-        if (poll(reader->sockets, reader->node_count, PATIENCE_MS) <= 0)
+        if (poll(reader->sockets, reader->node_count, TIMEOUT_MS) <= 0)
             return false;
         for (unsigned i = 0; i < reader->node_count; i++) {
             struct bare_node *node = &reader->nodes[i];

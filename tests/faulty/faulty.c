@@ -34,11 +34,12 @@ static enum status_code strike_and_wait(struct stream *stream, struct status *st
     return real.wait(stream, status);
 }
 
-static enum status_code strike_and_collect(struct stream *stream, struct tally *tallies,
-                                           uint32_t count, struct status *status)
+static enum status_code strike_and_collect(struct stream *stream,
+                                           struct kernel_counters *counter_sets, uint32_t count,
+                                           struct status *status)
 {
     TRY(strike(stream, status));
-    return real.collect(stream, tallies, count, status);
+    return real.collect(stream, counter_sets, count, status);
 }
 
 /* The linker's names for backend_open() and for what takes its place. */

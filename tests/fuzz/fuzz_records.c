@@ -24,7 +24,7 @@ void fuzz_start(void)
         &(struct table_record){.dim = 4, .options = {.row_type = one, .cache_rows = one}}, &text));
     fuzz_seed((uint32_t[]){1, 3, 7, 0, 9, 0, 1, 2, 3, 4}, 40);
     fuzz_seed((uint32_t[]){1, 9, 7, 0}, 16);
-    seed(record_put_leftover(&(struct leftover_record){1, 2, 3}, &text));
+    seed(record_put_garbage(&(struct garbage_record){1, 2, 3}, &text));
 }
 
 static void try_table(struct bytes value)
@@ -67,15 +67,15 @@ static void try_counters(struct bytes value)
     ck_assert_mem_eq(&records[0], &records[1], sizeof *records);
 }
 
-static void try_leftover(struct bytes value)
+static void try_garbage(struct bytes value)
 {
-    struct leftover_record records[2];
+    struct garbage_record records[2];
     struct record_text text;
     struct status status;
-    if (record_get_leftover(value, &records[0], &status) != STATUS_OK)
+    if (record_get_garbage(value, &records[0], &status) != STATUS_OK)
         return;
-    const struct change change = record_put_leftover(&records[0], &text);
-    ASSERT_OK(record_get_leftover(change.parts[0], &records[1], &status), &status);
+    const struct change change = record_put_garbage(&records[0], &text);
+    ASSERT_OK(record_get_garbage(change.parts[0], &records[1], &status), &status);
     ck_assert_mem_eq(&records[0], &records[1], sizeof *records);
 }
 
@@ -117,7 +117,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     try_table(value);
     try_source(value);
     try_counters(value);
-    try_leftover(value);
+    try_garbage(value);
     try_write(value);
     return 0;
 }

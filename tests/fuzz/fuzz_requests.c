@@ -35,7 +35,7 @@ struct client {
 };
 
 static struct server *server;
-static struct wire keeper;
+static struct wire expiry_lane;
 static uint64_t fresh_versions;
 
 /* The linker puts these in the place of the account's: the host has little memory. */
@@ -121,9 +121,9 @@ static bool has_remains(void)
     uint64_t count = stats.tickets + server->pool.lent + server_connection_count(server) - 1;
     for (size_t i = 0; i < stats.table_count; i++)
         count += stats.tables[i].counters[COUNTER_LOCKED];
-    pthread_mutex_lock(&server->ledger.mutex);
-    count += server->ledger.buffers.count;
-    pthread_mutex_unlock(&server->ledger.mutex);
+    pthread_mutex_lock(&server->statistics.mutex);
+    count += server->statistics.buffers.count;
+    pthread_mutex_unlock(&server->statistics.mutex);
     return count > 0;
 }
 
@@ -132,11 +132,12 @@ static void reset_tables(void)
 {
     const struct engine_stats stats = survey();
     for (size_t i = 0; i < stats.table_count; i++)
-        wire_call(&keeper, "drop", wire_format("{'table':'%s'}", stats.tables[i].name));
+        wire_call(&expiry_lane, "drop", wire_format("{'table':'%s'}", stats.tables[i].name));
     write_files(); /* A snapshot may have replaced them. */
-    wire_call(&keeper, "load", "{'table':'d','path':'t.npy'}");
-    wire_call(&keeper, "load", "{'table':'c','path':'t.npy','row_type':'float16','cache_rows':4}");
-    wire_call(&keeper, "load",
+    wire_call(&expiry_lane, "load", "{'table':'d','path':'t.npy'}");
+    wire_call(&expiry_lane, "load",
+              "{'table':'c','path':'t.npy','row_type':'float16','cache_rows':4}");
+    wire_call(&expiry_lane, "load",
               "{'table':'s','path':'t.safetensors','tensor':'rows','ids_tensor':'ids',"
               "'tags_tensor':'tags','row_type':'int8','placement':'cached'}");
     fresh_versions = sum_versions();
@@ -284,7 +285,7 @@ static void run(const uint8_t *data, size_t size, bool all_must_succeed)
 void fuzz_start(void)
 {
     open_server();
-    keeper = wire_open(NULL);
+    expiry_lane = wire_open(NULL);
     reset_tables();
     const msgpack_object_array scripts = scripts_all()->via.array;
     for (uint32_t i = 0; i < scripts.size; i++) {

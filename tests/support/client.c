@@ -5,7 +5,7 @@
 
 #include "tests/support/daemon.h"
 
-#define PATIENCE_MS 120000
+#define TIMEOUT_MS 120000
 
 struct hotrow_client *test_client;
 struct hotrow_reply *test_reply;
@@ -13,7 +13,7 @@ struct hotrow_reply *test_reply;
 void client_open(const char *socket)
 {
     client_close();
-    const struct hotrow_options options = {.socket = socket, .timeout_ms = PATIENCE_MS};
+    const struct hotrow_options options = {.socket = socket, .timeout_ms = TIMEOUT_MS};
     CLIENT_OK(hotrow_connect(&options, &test_client));
 }
 

@@ -18,7 +18,7 @@
 
 enum {
     POLL_US = 10000,
-    PATIENCE_S = 20,
+    TIMEOUT_S = 20,
     DEFAULT_NODE_TIMEOUT_MS = 60000
 };
 
@@ -183,7 +183,7 @@ static enum status_code await(struct cluster *cluster, unsigned node,
                               bool (*ready)(struct cluster *cluster, unsigned node),
                               struct status *status)
 {
-    const uint64_t deadline = clock_ns() + PATIENCE_S * UINT64_C(1000000000);
+    const uint64_t deadline = clock_ns() + TIMEOUT_S * UINT64_C(1000000000);
     while (!ready(cluster, node)) {
         const bool ended = waitpid(cluster->nodes[node].pid, NULL, WNOHANG) != 0;
         if (ended)

@@ -9,7 +9,7 @@
 #include "tests/support/cluster.h"
 
 enum {
-    PATIENCE_S = 10,
+    TIMEOUT_S = 10,
     KEYS_AT_ONCE = 1000
 };
 
@@ -18,11 +18,11 @@ int cluster_connect(const struct cluster *cluster, unsigned node)
     const struct sockaddr_in address = {.sin_family = AF_INET,
                                         .sin_port = htons((uint16_t)cluster->nodes[node].port),
                                         .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    const struct timeval patience = {.tv_sec = PATIENCE_S};
+    const struct timeval timeout = {.tv_sec = TIMEOUT_S};
     const int connection = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (connection < 0)
         return -1;
-    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     if (connect(connection, (const struct sockaddr *)&address, sizeof address) == 0)
         return connection;
     close(connection);
@@ -184,7 +184,7 @@ static enum status_code migrate(struct cluster *cluster, int from, unsigned to,
     resp_number(&command, cluster->nodes[to].port);
     resp_text(&command, "");
     resp_number(&command, 0);
-    resp_number(&command, PATIENCE_S * UINT64_C(1000));
+    resp_number(&command, TIMEOUT_S * UINT64_C(1000));
     if (password) {
         resp_text(&command, "AUTH");
         resp_text(&command, password);
@@ -241,7 +241,7 @@ static enum status_code await_epoch(struct cluster *cluster, unsigned node, long
                                     struct status *status)
 {
     for (int polls = 0; current_epoch(cluster, node) < epoch; polls++) {
-        if (polls == PATIENCE_S * 1000)
+        if (polls == TIMEOUT_S * 1000)
             return status_fail(status, STATUS_UNAVAILABLE, "node %u missed epoch %ld", node, epoch);
         usleep(1000);
     }

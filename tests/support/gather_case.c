@@ -261,13 +261,13 @@ static const uint8_t *expect_location(const struct builder *builder, uint64_t lo
 {
     struct gather_case *built = builder->built;
     const struct table_view *table = &built->feature.table;
-    built->tally.padding += location == LOCATION_PADDING;
-    built->tally.invalid += location == LOCATION_INVALID;
-    built->tally.missing += location == LOCATION_MISSING;
-    built->tally.misses += location == LOCATION_MISS || location & LOCATION_FETCHED;
+    built->counters.padding += location == LOCATION_PADDING;
+    built->counters.invalid += location == LOCATION_INVALID;
+    built->counters.missing += location == LOCATION_MISSING;
+    built->counters.misses += location == LOCATION_MISS || location & LOCATION_FETCHED;
     built->missed |= location == LOCATION_MISS;
-    if (location == LOCATION_INVALID && built->tally.invalid == 1)
-        built->tally.bad_id = ~position;
+    if (location == LOCATION_INVALID && built->counters.invalid == 1)
+        built->counters.bad_id = ~position;
     if (location == LOCATION_PADDING)
         return NULL;
     if (!(location & (LOCATION_ROW | LOCATION_HOST)))

@@ -42,7 +42,7 @@ struct gather_case {
     struct gather_feature feature; /* with the addresses of the image's host copy */
     uint32_t *expected;            /* the bits of each output element */
     uint8_t *touched;
-    struct tally tally;
+    struct kernel_counters counters;
     bool missed;
 };
 
@@ -50,11 +50,11 @@ struct gather_case {
 struct gather_shape gather_shape_random(uint64_t *seed);
 
 void gather_case_build(struct gather_case *built, struct gather_shape shape, uint64_t *seed);
-/* Changes an offset. If that is a fault, the caller also sets the tally's `bad_bag`. */
+/* Changes an offset. If that is a fault, the caller also sets the counters' `bad_bag`. */
 void gather_case_set_offset(struct gather_case *built, uint32_t position, int64_t offset);
 
 /* Gathers all the cases in one call at each CPU level, checks every byte of the image and the
- * tallies, and then frees the cases and clears the image. */
+ * counter sets, and then frees the cases and clears the image. */
 void gather_cases_check(struct gather_case *cases, uint32_t count);
 
 #endif

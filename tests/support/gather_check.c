@@ -61,10 +61,11 @@ static void check_touched(const struct gather_case *built, bool specified, const
 }
 
 #define REQUIRE_COUNT(field)                                                                       \
-    REQUIRE(tally->field == built->tally.field, "%s: " #field " is %#x, not %#x", name,            \
-            tally->field, built->tally.field)
+    REQUIRE(counters->field == built->counters.field, "%s: " #field " is %#x, not %#x", name,      \
+            counters->field, built->counters.field)
 
-static void check_case(const struct gather_case *built, const struct tally *tally, int level)
+static void check_case(const struct gather_case *built, const struct kernel_counters *counters,
+                       int level)
 {
     const struct gather_shape *shape = &built->shape;
     char name[200];
@@ -73,9 +74,9 @@ static void check_case(const struct gather_case *built, const struct tally *tall
              level, row_type_names[shape->type], shape->dim, dtype_names[shape->dtype],
              shape->pooling, shape->weighted ? " weighted" : "", shape->path,
              built->feature.ids.count, shape->outputs, shape->out_gap, shape->out_skew);
-    const bool specified = !built->missed && built->tally.bad_bag == 0;
+    const bool specified = !built->missed && built->counters.bad_bag == 0;
     REQUIRE_COUNT(bad_bag);
-    if (built->tally.bad_bag == 0)
+    if (built->counters.bad_bag == 0)
         REQUIRE_COUNT(misses);
     if (specified) {
         REQUIRE_COUNT(padding);
@@ -89,18 +90,18 @@ static void check_case(const struct gather_case *built, const struct tally *tall
 
 void gather_cases_check(struct gather_case *cases, uint32_t count)
 {
-    static struct gather_feature features[TALLY_COUNT];
-    static struct tally tallies[TALLY_COUNT];
+    static struct gather_feature features[KERNEL_COUNTER_SETS];
+    static struct kernel_counters counter_sets[KERNEL_COUNTER_SETS];
     for (uint32_t i = 0; i < count; i++)
         features[i] = on_device(cases[i].feature);
     for (int level = 0; image_enter_level(level); level++) {
         struct status status;
         image_upload();
         device_ops()->gather(device_stream(), features, count);
-        ASSERT_OK(device_ops()->collect(device_stream(), tallies, count, &status), &status);
+        ASSERT_OK(device_ops()->collect(device_stream(), counter_sets, count, &status), &status);
         image_download();
         for (uint32_t i = 0; i < count; i++)
-            check_case(&cases[i], &tallies[i], level);
+            check_case(&cases[i], &counter_sets[i], level);
         image_assert_rest_unchanged();
         image_revert();
     }

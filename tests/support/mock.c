@@ -10,7 +10,7 @@
 
 enum {
     BACKLOG = 4,
-    PATIENCE_MS = 120000,
+    TIMEOUT_MS = 120000,
     RECEIVE_BYTES = 65536,
 };
 
@@ -50,7 +50,7 @@ bool mock_has_caller(void)
 
 struct mock_peer mock_accept(void)
 {
-    ck_assert_msg(is_readable(listener, PATIENCE_MS), "nobody connects");
+    ck_assert_msg(is_readable(listener, TIMEOUT_MS), "nobody connects");
     struct mock_peer peer = {.wire.socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC),
                              .unpacker = msgpack_unpacker_new(RECEIVE_BYTES)};
     ck_assert(peer.wire.socket >= 0 && peer.unpacker);
@@ -73,7 +73,7 @@ const msgpack_object *mock_receive(struct mock_peer *peer)
     while ((state = msgpack_unpacker_next(peer->unpacker, &peer->message)) ==
            MSGPACK_UNPACK_CONTINUE) {
         if (!msgpack_unpacker_reserve_buffer(peer->unpacker, RECEIVE_BYTES) ||
-            !is_readable(peer->wire.socket, PATIENCE_MS))
+            !is_readable(peer->wire.socket, TIMEOUT_MS))
             ck_abort_msg("no request comes");
         const ssize_t got =
             read(peer->wire.socket, msgpack_unpacker_buffer(peer->unpacker), RECEIVE_BYTES);

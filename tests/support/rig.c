@@ -175,7 +175,8 @@ struct keys rig_device_keys(struct keys keys)
 void rig_collect(struct rig *rig)
 {
     struct status status;
-    REQUIRE(device_ops()->collect(device_stream(), rig->tallies, RIG_TABLES, &status) == STATUS_OK,
+    REQUIRE(device_ops()->collect(device_stream(), rig->counter_sets, RIG_TABLES, &status) ==
+                STATUS_OK,
             "%s", status.message);
     image_download();
 }

@@ -24,7 +24,7 @@ struct rig {
     struct lines_view lines;
     struct index_view index;
     struct table_view *device_tables;
-    struct tally tallies[RIG_TABLES]; /* of the last stage */
+    struct kernel_counters counter_sets[RIG_TABLES]; /* of the last stage */
     uint64_t seed;
 };
 
@@ -56,9 +56,9 @@ uint32_t rig_locks(const struct rig *rig, uint32_t line);
 /* Holds the words, owners, scores and rows against each other; returns how many keys are cached. */
 uint32_t rig_check(const struct rig *rig);
 
-/* The sum of a field over the tallies of the last stage. */
+/* The sum of a field over the counter sets of the last stage. */
 #define RIG_TOTAL(rig, field)                                                                      \
-    ((rig)->tallies[0].field + (rig)->tallies[1].field + (rig)->tallies[2].field)
+    ((rig)->counter_sets[0].field + (rig)->counter_sets[1].field + (rig)->counter_sets[2].field)
 
 /* For a stage that a test calls itself: after image_upload() and the call, rig_collect(). */
 struct lines_view rig_device_lines(const struct rig *rig);
@@ -79,7 +79,7 @@ void rig_reserve(struct rig *rig, struct rig_batch *batch);
 void rig_fill(struct rig *rig, struct rig_batch *batch, struct fill_range range);
 void rig_publish(struct rig *rig, struct rig_batch *batch);
 void rig_unlock(struct rig *rig, struct rig_batch *batch);
-/* Probe to publish. The tallies then cover all four stages. */
+/* Probe to publish. The counter sets then cover all four stages. */
 void rig_admit(struct rig *rig, struct rig_batch *batch);
 /* Admits and unlocks random batches until the cache has been turned over. */
 void rig_warm(struct rig *rig);

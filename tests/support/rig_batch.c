@@ -126,9 +126,9 @@ void rig_unlock(struct rig *rig, struct rig_batch *batch)
 /* The three stages follow each other on the stream, as they do in the engine. */
 void rig_admit(struct rig *rig, struct rig_batch *batch)
 {
-    struct tally probed[RIG_TABLES];
+    struct kernel_counters probed[RIG_TABLES];
     rig_probe(rig, batch, true);
-    memcpy(probed, rig->tallies, sizeof probed);
+    memcpy(probed, rig->counter_sets, sizeof probed);
     const struct admit_job job = begin_admit(rig, batch);
     device_ops()->cache->reserve(device_stream(), &job);
     device_ops()->cache->fill(device_stream(), &job, (struct fill_range){.count = job.count});
@@ -136,9 +136,9 @@ void rig_admit(struct rig *rig, struct rig_batch *batch)
     rig_collect(rig);
     rig->lines.hand += batch->miss_count;
     for (int i = 0; i < RIG_TABLES; i++) {
-        rig->tallies[i].found += probed[i].found;
-        rig->tallies[i].misses += probed[i].misses;
-        rig->tallies[i].locked += probed[i].locked;
+        rig->counter_sets[i].found += probed[i].found;
+        rig->counter_sets[i].misses += probed[i].misses;
+        rig->counter_sets[i].locked += probed[i].locked;
     }
 }
 

@@ -7,7 +7,7 @@
 
 #include "tests/support/suite.h"
 
-#define PATIENCE_MS 60000
+#define TIMEOUT_MS 60000
 
 void screen_open(struct screen *screen, int columns, int rows)
 {
@@ -21,7 +21,7 @@ void screen_await(struct screen *screen, const char *words)
     while (!strstr(screen->text, words)) {
         struct pollfd watched = {.fd = screen->master, .events = POLLIN};
         const size_t room = sizeof screen->text - 1 - screen->bytes;
-        const ssize_t got = poll(&watched, 1, PATIENCE_MS) == 1
+        const ssize_t got = poll(&watched, 1, TIMEOUT_MS) == 1
                                 ? read(screen->master, screen->text + screen->bytes, room)
                                 : 0;
         ck_assert_msg(got > 0, "no \"%s\" in: %.2000s", words, screen->text);

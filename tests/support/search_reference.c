@@ -9,9 +9,9 @@
 
 #define WRONG(status, ...) status_fail(status, STATUS_INTERNAL, __VA_ARGS__)
 
-/* Merit is the score, negated for l2, so that more is always better. */
+/* The ordered score is the score, negated for l2, so that more is always better. */
 struct scored_row {
-    double merit;
+    double ordered_score;
     float slack;
     uint32_t position : 31;
     uint32_t eligible : 1;
@@ -24,7 +24,7 @@ struct check {
     struct status *verdicts; /* one a query */
 };
 
-static double merit_of(const struct search_job *job, double score)
+static double ordered_score_of(const struct search_job *job, double score)
 {
     return job->metric == METRIC_L2 ? -score : score;
 }
@@ -65,7 +65,7 @@ static void score_row(const struct check *check, const float *query, struct scor
         magnitude = norms == 0 ? 0 : 2 * magnitude / norms;
     }
     const bool overflows = fabs(sum) >= 0x1.ffffffp127;
-    scored->merit = merit_of(job, overflows ? copysign(INFINITY, sum) : sum);
+    scored->ordered_score = ordered_score_of(job, overflows ? copysign(INFINITY, sum) : sum);
     if (!check->exact && !overflows)
         scored->slack = (float)((8 + 4 * sqrt(dim)) * 0x1p-24 * magnitude + dim * 0x1p-149);
     scored->eligible = !isnan(sum);
@@ -107,15 +107,15 @@ static enum status_code check_shape(const struct search_job *job, const struct s
     if (count < 0 || (uint32_t)count > query->k)
         return WRONG(status, "the count is %d", count);
     for (uint32_t i = (uint32_t)count; i < query->k; i++)
-        if (query->numbers[i] != -1 || merit_of(job, query->scores[i]) != -INFINITY)
+        if (query->numbers[i] != -1 || ordered_score_of(job, query->scores[i]) != -INFINITY)
             return WRONG(status, "place %u is not padding: row %" PRId64 ", score %g", i,
                          query->numbers[i], query->scores[i]);
     for (int32_t i = 0; i < count && job->metric == METRIC_COSINE; i++)
         if (fabsf(query->scores[i]) > 1)
             return WRONG(status, "place %d has the cosine %.9g", i, query->scores[i]);
     for (int32_t i = 1; i < count; i++) {
-        const double before = merit_of(job, query->scores[i - 1]);
-        const double here = merit_of(job, query->scores[i]);
+        const double before = ordered_score_of(job, query->scores[i - 1]);
+        const double here = ordered_score_of(job, query->scores[i]);
         if (!(before > here || (before == here && query->numbers[i - 1] < query->numbers[i])))
             return WRONG(status, "place %d is out of order: row %" PRId64 ", score %.9g", i,
                          query->numbers[i], query->scores[i]);
@@ -124,18 +124,18 @@ static enum status_code check_shape(const struct search_job *job, const struct s
 }
 
 /* What a row must beat to have deserved a place. */
-static double entry_merit(const struct search_job *job, const struct search_query *query)
+static double entry_ordered_score(const struct search_job *job, const struct search_query *query)
 {
     const bool full = (uint32_t)*query->count == query->k;
-    return merit_of(job, full ? query->scores[query->k - 1] : query->threshold);
+    return ordered_score_of(job, full ? query->scores[query->k - 1] : query->threshold);
 }
 
 static int compare_rows(const void *left, const void *right)
 {
     const struct scored_row *a = left;
     const struct scored_row *b = right;
-    if (a->merit != b->merit)
-        return a->merit > b->merit ? -1 : 1;
+    if (a->ordered_score != b->ordered_score)
+        return a->ordered_score > b->ordered_score ? -1 : 1;
     return a->position < b->position ? -1 : 1;
 }
 
@@ -145,19 +145,20 @@ static enum status_code check_against_sort(const struct search_job *job,
                                            const struct search_query *query,
                                            struct scored_row *rows, struct status *status)
 {
-    const double lowest = fmax(entry_merit(job, query), merit_of(job, query->threshold));
+    const double lowest =
+        fmax(entry_ordered_score(job, query), ordered_score_of(job, query->threshold));
     uint32_t count = 0;
     for (uint32_t i = 0; i < job->row_count; i++)
-        if (rows[i].eligible && rows[i].merit >= lowest)
+        if (rows[i].eligible && rows[i].ordered_score >= lowest)
             rows[count++] = rows[i];
     qsort(rows, count, sizeof *rows, compare_rows);
     count = (uint32_t)min_u64(count, query->k);
     for (uint32_t i = 0; i < count; i++)
         if ((uint64_t)query->numbers[i] != job->first + rows[i].position ||
-            merit_of(job, query->scores[i]) != rows[i].merit)
+            ordered_score_of(job, query->scores[i]) != rows[i].ordered_score)
             return WRONG(status, "place %u has row %" PRId64 " (%.9g), not %" PRIu64 " (%.9g)", i,
                          query->numbers[i], query->scores[i], job->first + rows[i].position,
-                         merit_of(job, rows[i].merit));
+                         ordered_score_of(job, rows[i].ordered_score));
     if ((uint32_t)*query->count != count)
         return WRONG(status, "the count is %d, but only %u rows qualify", *query->count, count);
     return STATUS_OK;
@@ -173,23 +174,25 @@ static enum status_code check_within_slack(const struct search_job *job,
             return WRONG(status, "place %d has row %" PRId64 ", a repeat or one that is left out",
                          i, query->numbers[i]);
         struct scored_row *row = &rows[position];
-        const double merit = merit_of(job, query->scores[i]);
-        if (!(merit == row->merit || fabs(merit - row->merit) <= row->slack) ||
-            merit < merit_of(job, query->threshold) || (job->metric == METRIC_L2 && merit > 0))
+        const double ordered_score = ordered_score_of(job, query->scores[i]);
+        if (!(ordered_score == row->ordered_score ||
+              fabs(ordered_score - row->ordered_score) <= row->slack) ||
+            ordered_score < ordered_score_of(job, query->threshold) ||
+            (job->metric == METRIC_L2 && ordered_score > 0))
             return WRONG(status, "row %" PRId64 " scores %.9g, not %.9g within %.3g (threshold %g)",
-                         query->numbers[i], query->scores[i], merit_of(job, row->merit), row->slack,
-                         query->threshold);
+                         query->numbers[i], query->scores[i],
+                         ordered_score_of(job, row->ordered_score), row->slack, query->threshold);
         row->eligible = false;
     }
-    const double entry = entry_merit(job, query);
+    const double entry = entry_ordered_score(job, query);
     const bool full = (uint32_t)*query->count == query->k;
     for (uint32_t i = 0; i < job->row_count; i++) {
-        const double least = rows[i].merit - rows[i].slack;
+        const double least = rows[i].ordered_score - rows[i].slack;
         const bool wins_tie = !full || job->first + i < (uint64_t)query->numbers[query->k - 1];
         if (rows[i].eligible && (least > entry || (least == entry && wins_tie)))
             return WRONG(status, "row %" PRIu64 " is missing, though %.9g beats %.9g (count %d)",
-                         job->first + i, merit_of(job, rows[i].merit), merit_of(job, entry),
-                         *query->count);
+                         job->first + i, ordered_score_of(job, rows[i].ordered_score),
+                         ordered_score_of(job, entry), *query->count);
     }
     return STATUS_OK;
 }

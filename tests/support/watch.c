@@ -8,7 +8,7 @@
 
 #include "common/base/clock.h"
 
-#define PATIENCE_NS UINT64_C(20000000000)
+#define TIMEOUT_NS UINT64_C(20000000000)
 
 enum {
     POLL_US = 50,
@@ -46,7 +46,7 @@ static void pass(enum watched operation)
             break;
         }
         stopped = true;
-        if (clock_ns() - start_ns > PATIENCE_NS)
+        if (clock_ns() - start_ns > TIMEOUT_NS)
             stop_at = WATCH_COUNT;
     }
     if (operation == WATCH_WAIT && delay_us > 0)
@@ -111,11 +111,11 @@ static enum status_code wait(struct stream *stream, struct status *status)
     return real->wait(stream, status);
 }
 
-static enum status_code collect(struct stream *stream, struct tally *tallies, uint32_t count,
-                                struct status *status)
+static enum status_code collect(struct stream *stream, struct kernel_counters *counter_sets,
+                                uint32_t count, struct status *status)
 {
     pass(WATCH_WAIT);
-    return real->collect(stream, tallies, count, status);
+    return real->collect(stream, counter_sets, count, status);
 }
 
 static enum status_code count_down(uint64_t bytes, struct status *status)

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "daemon/server/buffers/leftovers.h"
+#include "daemon/server/buffers/orphans.h"
 #include "protocol/limits.h"
 #include "tests/support/client.h"
 #include "tests/support/wire.h"
@@ -120,11 +120,11 @@ SUITE(buffer_limits)
     tcase_add_test(tests, the_number_of_buffers_is_limited);
     tcase_add_test(tests, a_buffer_that_comes_too_late_is_freed);
     tcase_add_test(tests, a_buffer_whose_descriptor_finds_no_room_is_freed);
-    static struct leftovers leftovers;
-    leftovers_open(&leftovers);
-    if (leftovers.inotify >= 0)
+    static struct orphans orphans;
+    orphans_open(&orphans);
+    if (orphans.inotify >= 0)
         tcase_add_test(tests, a_freed_buffer_counts_for_as_long_as_a_client_maps_it);
     else
         puts("buffer_limits: skipped: this kernel does not tell when a freed buffer is unmapped");
-    leftovers_close(&leftovers);
+    orphans_close(&orphans);
 }

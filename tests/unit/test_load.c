@@ -104,7 +104,7 @@ START_TEST(the_mix_has_its_weights_and_each_ticket_is_used)
 {
     spy_open((struct load_plan){.ids = 1, .dim = 1, .mix = {4, 3, 2, 1}});
     spy_run((struct load_pace){.rate = 40000, .seconds = 0.1});
-    const struct load_tally *kinds = spy.result.kinds;
+    const struct load_totals *kinds = spy.result.kinds;
     for (enum load_kind kind = 0; kind < LOAD_TICKET; kind++)
         EXPECT_NEAR(kinds[kind].latency.count, 400 * (4 - kind), 100);
     ck_assert_uint_eq(kinds[LOAD_TICKET].latency.count, kinds[LOAD_PREFETCH].latency.count);

@@ -256,7 +256,7 @@ static enum status_code publish_despite(void (*trouble)(void))
     meddle = trouble;
     const enum status_code code = publish_table(&publish, &status);
     ck_assert(!meddle);
-    ASSERT_OK(publish.leftovers.code, &publish.leftovers);
+    ASSERT_OK(publish.cleanup.code, &publish.cleanup);
     workers_close(publish.workers);
     source_close(&source);
     return code;

@@ -6,28 +6,28 @@
 
 #include "common/base/log.h"
 #include "daemon/durable/files/records.h"
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 #include "tests/support/random.h"
 
-static struct ledger ledgers[2];
+static struct oracle oracles[2];
 
 /* Both tables have a checkpoint, and writes in the log. */
 static void make_state(void)
 {
     uint64_t seed = 9;
     log_set_level(LOG_LEVEL_ERROR);
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     for (int i = 0; i < 2; i++) {
-        ledgers[i] = (struct ledger){i ? "sparse" : "dense", .sparse = i};
-        ledger_run(&ledgers[i], REQUEST_LOAD, &seed);
-        ledger_run(&ledgers[i], REQUEST_UPDATE, &seed);
+        oracles[i] = (struct oracle){i ? "sparse" : "dense", .sparse = i};
+        oracle_run(&oracles[i], REQUEST_LOAD, &seed);
+        oracle_run(&oracles[i], REQUEST_UPDATE, &seed);
     }
     fixture_close();
 }
 
 static void assert_refused(const char *directory, const char *words)
 {
-    struct engine_config config = ledger_config(directory);
+    struct engine_config config = oracle_config(directory);
     struct engine *engine;
     struct status status;
     config.backend = suite_backend();
@@ -41,9 +41,9 @@ static void assert_refused(const char *directory, const char *words)
 
 static void assert_whole(void)
 {
-    ledger_restart(ledger_config("state"));
-    ledger_check(&ledgers[0]);
-    ledger_check(&ledgers[1]);
+    oracle_restart(oracle_config("state"));
+    oracle_check(&oracles[0]);
+    oracle_check(&oracles[1]);
 }
 
 /* The name of a match, under the test's folder. */
@@ -88,7 +88,7 @@ START_TEST(a_damaged_log_is_refused)
 {
     size_t bytes;
     make_state();
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     fixture_create("marked", 1, 1, (struct table_options){0});
     const float mark = 12345.678F;
     fixture_set("marked", &(int64_t){0}, 1, &mark, 1);
@@ -122,24 +122,24 @@ START_TEST(a_log_that_has_lost_a_write_is_refused)
     size_t bytes;
     uint64_t seed = 4;
     make_state();
-    ledger_restart(ledger_config("state"));
-    ledger_run(&ledgers[1], REQUEST_UPDATE, &seed);
-    ledger_run(&ledgers[1], REQUEST_UPDATE, &seed);
+    oracle_restart(oracle_config("state"));
+    oracle_run(&oracles[1], REQUEST_UPDATE, &seed);
+    oracle_run(&oracles[1], REQUEST_UPDATE, &seed);
     fixture_close();
     const struct key key =
-        record_write_key(ledgers[1].generation, ledgers[1].version - (uint64_t)_i);
+        record_write_key(oracles[1].generation, oracles[1].version - (uint64_t)_i);
     uint8_t *log = files_read(files_path("state/log.mdb"), &bytes);
     for (uint8_t *at; (at = memmem(log, bytes, key.bytes, key.size));)
         at[1] ^= 0x40;
     files_write("state/log.mdb", log, bytes);
     assert_refused("state", "\"sparse\": the log is damaged");
 
-    struct engine_config config = ledger_config("state");
-    config.state.set_aside = &ledgers[1].name;
+    struct engine_config config = oracle_config("state");
+    config.state.set_aside = &oracles[1].name;
     config.state.set_aside_count = 1;
-    ledger_restart(config);
-    ledger_check(&ledgers[0]);
-    ledger_run(&ledgers[1], REQUEST_CREATE, &seed); /* at a version above the lost one */
+    oracle_restart(config);
+    oracle_check(&oracles[0]);
+    oracle_run(&oracles[1], REQUEST_CREATE, &seed); /* at a version above the lost one */
 }
 END_TEST
 
@@ -183,25 +183,25 @@ START_TEST(a_table_can_be_set_aside_and_mended)
     const char *content = files_read(files_path(name), &bytes);
     const bool sparse = memmem(content, bytes, "\"sparse\"", 8) != NULL;
     files_write(name, content, bytes - 1);
-    struct engine_config config = ledger_config("state");
-    config.state.set_aside = &ledgers[sparse].name;
+    struct engine_config config = oracle_config("state");
+    config.state.set_aside = &oracles[sparse].name;
     config.state.set_aside_count = 1;
-    ledger_restart(config);
-    ledger_check(&ledgers[!sparse]);
-    struct ledger successor = ledgers[sparse];
+    oracle_restart(config);
+    oracle_check(&oracles[!sparse]);
+    struct oracle successor = oracles[sparse];
     successor.exists = false;
-    ledger_check(&successor);
-    ledger_run(&successor, REQUEST_CREATE, &(uint64_t){0});
+    oracle_check(&successor);
+    oracle_run(&successor, REQUEST_CREATE, &(uint64_t){0});
 
     files_write(find("state/set-aside/*/checkpoints/*", 0), content, bytes);
-    ledger_restart(ledger_config(find("state/set-aside/*", 0)));
-    ledger_check(&ledgers[sparse]);
+    oracle_restart(oracle_config(find("state/set-aside/*", 0)));
+    oracle_check(&oracles[sparse]);
 }
 END_TEST
 
 SUITE(state_damage)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, a_damaged_checkpoint_is_never_served, 0, 2);
     tcase_add_test(tests, a_damaged_log_is_refused);
     tcase_add_loop_test(tests, a_log_that_has_lost_a_write_is_refused, 0, 3);

@@ -8,7 +8,7 @@
 
 #include "common/base/log.h"
 #include "tests/support/disk_spy.h"
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 
 static const struct fault faults[] = {
     {.error = EIO},
@@ -21,9 +21,9 @@ static const struct fault faults[] = {
 struct life {
     struct fault fault;
     struct engine *engine;
-    struct ledger ledgers[2];
+    struct oracle oracles[2];
     /* The first write that was refused since the last that was not, which the disk may hold. */
-    struct ledger_write doubtful;
+    struct oracle_write doubtful;
     int doubtful_table;
     int refusals;
 };
@@ -41,24 +41,24 @@ static void check_refusal(struct life *life, const struct status *status)
 static void attempt(struct life *life, int table, enum request_kind kind, uint64_t seed,
                     bool configured)
 {
-    struct ledger *ledger = &life->ledgers[table];
-    struct ledger_write write;
-    if (kind != REQUEST_LOAD && ledger->exists == (kind == REQUEST_CREATE))
+    struct oracle *oracle = &life->oracles[table];
+    struct oracle_write write;
+    if (kind != REQUEST_LOAD && oracle->exists == (kind == REQUEST_CREATE))
         return;
-    ledger_plan(ledger, kind, &(uint64_t){seed}, &write);
+    oracle_plan(oracle, kind, &(uint64_t){seed}, &write);
     if (configured) {
         write.request.args.load.trusted = true;
         write.request.args.load.replace = false;
         write.request.args.load.path = "dense";
     }
     if (engine_run(life->engine, &write.request) == STATUS_OK) {
-        ck_assert(ledger_enter(ledger, &write, &write.request.result.write));
+        ck_assert(oracle_enter(oracle, &write, &write.request.result.write));
         life->doubtful_table = -1;
     } else {
         check_refusal(life, &write.request.status);
         if (life->doubtful_table < 0 && life->fault.error != ENOMEM) {
             life->doubtful_table = table;
-            ledger_plan(ledger, kind, &seed, &life->doubtful);
+            oracle_plan(oracle, kind, &seed, &life->doubtful);
         }
     }
     arena_clear(&write.request.arena);
@@ -68,7 +68,7 @@ static void take_snapshot(struct life *life)
 {
     struct request request = {.kind = REQUEST_SNAPSHOT,
                               .args.snapshot = {.table.name = "dense", .path = "disk/snapshot"}};
-    if (life->ledgers[0].exists && engine_run(life->engine, &request) != STATUS_OK)
+    if (life->oracles[0].exists && engine_run(life->engine, &request) != STATUS_OK)
         check_refusal(life, &request.status);
 }
 
@@ -89,7 +89,7 @@ static void write_all_kinds(struct life *life)
 /* False if the daemon would not have started. */
 static bool start(struct life *life)
 {
-    struct engine_config config = ledger_config(NULL);
+    struct engine_config config = oracle_config(NULL);
     struct status status;
     config.backend = suite_backend();
     config.state = (struct state_config){.directory = "disk/state", .checkpoint_after = 8000};
@@ -123,7 +123,7 @@ static void live(struct life *life)
     stop(life);
     if (life->refusals > 0)
         return;
-    life->ledgers[0].options.row_type = given(ROW_FLOAT16);
+    life->oracles[0].options.row_type = given(ROW_FLOAT16);
     if (start(life))
         attempt(life, 1, REQUEST_UPDATE, 5, false);
     stop(life);
@@ -131,10 +131,10 @@ static void live(struct life *life)
 
 static void check_directory(const struct life *life, const char *directory)
 {
-    ledger_restart(ledger_config(directory));
+    oracle_restart(oracle_config(directory));
     for (int table = 0; table < 2; table++) {
-        struct ledger ledger = life->ledgers[table];
-        ledger_check_either(&ledger, table == life->doubtful_table ? &life->doubtful : NULL);
+        struct oracle oracle = life->oracles[table];
+        oracle_check_either(&oracle, table == life->doubtful_table ? &life->doubtful : NULL);
     }
     fixture_close();
     fixture_forget();
@@ -150,7 +150,7 @@ START_TEST(each_call_fails)
     for (bool failed = true; failed; after += step) {
         struct life life = {
             .fault = faults[_i],
-            .ledgers = {{.name = "dense"}, {"sparse", true, {.cache_rows = given(8)}}},
+            .oracles = {{.name = "dense"}, {"sparse", true, {.cache_rows = given(8)}}},
             .doubtful_table = -1};
         life.fault.after = after;
         disk_spy_start(files_make_folder("disk"));
@@ -175,23 +175,23 @@ START_TEST(a_full_disk_refuses_writes_until_there_is_room)
 {
     static const enum request_kind kinds[] = {REQUEST_UPDATE, REQUEST_DELETE, REQUEST_LOAD,
                                               REQUEST_DROP};
-    struct ledger ledger = {"sparse", .sparse = true};
+    struct oracle oracle = {"sparse", .sparse = true};
     uint64_t seed = 1;
     disk_spy_start(files_make_folder("disk"));
-    ledger_restart(ledger_config("disk/state"));
-    ledger_run(&ledger, REQUEST_LOAD, &seed);
+    oracle_restart(oracle_config("disk/state"));
+    oracle_run(&oracle, REQUEST_LOAD, &seed);
     disk_spy_fail((struct fault){.error = ENOSPC, .lasting = true});
     for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) {
-        struct ledger_write write;
-        ledger_plan(&ledger, kinds[i], &seed, &write);
+        struct oracle_write write;
+        oracle_plan(&oracle, kinds[i], &seed, &write);
         fixture_refused(&write.request, STATUS_UNAVAILABLE, "No space left on device");
-        ledger_check(&ledger);
+        oracle_check(&oracle);
     }
     disk_spy_heal();
-    ledger_run(&ledger, REQUEST_UPDATE, &seed);
+    oracle_run(&oracle, REQUEST_UPDATE, &seed);
     disk_spy_cut_power(files_path("cut"));
-    ledger_restart(ledger_config("cut/state"));
-    ledger_check(&ledger);
+    oracle_restart(oracle_config("cut/state"));
+    oracle_check(&oracle);
     fixture_close();
     disk_spy_stop();
 }
@@ -199,20 +199,20 @@ END_TEST
 
 START_TEST(refused_tags_leave_a_table_untagged)
 {
-    struct ledger ledger = {.name = "dense"};
-    struct ledger_write write;
+    struct oracle oracle = {.name = "dense"};
+    struct oracle_write write;
     uint64_t seed = 1;
     disk_spy_start(files_make_folder("disk"));
-    ledger_restart(ledger_config("disk/state"));
-    ledger_run(&ledger, REQUEST_CREATE, &seed);
+    oracle_restart(oracle_config("disk/state"));
+    oracle_run(&oracle, REQUEST_CREATE, &seed);
     do
-        ledger_plan(&ledger, REQUEST_UPDATE, &seed, &write);
+        oracle_plan(&oracle, REQUEST_UPDATE, &seed, &write);
     while (!tensor_given(&write.request.args.write.tags) ||
            write.request.args.write.ids.shape[0] == 0);
     disk_spy_fail((struct fault){.error = ENOSPC, .lasting = true});
     fixture_refused(&write.request, STATUS_UNAVAILABLE, "No space left on device");
     disk_spy_heal();
-    ledger_plan(&ledger, REQUEST_LOAD, &seed, &write);
+    oracle_plan(&oracle, REQUEST_LOAD, &seed, &write);
     write.request.args.load.tags_tensor = NULL;
     write.request.args.load.tensor = "rows";
     FIXTURE_OK(&write.request);
@@ -227,35 +227,35 @@ START_TEST(waiting_writes_share_one_sync)
     enum {
         WRITES = 40
     };
-    struct ledger ledgers[] = {{.name = "dense"}, {"sparse", .sparse = true}};
-    struct ledger_write *writes = fixture_alloc(WRITES, sizeof *writes);
+    struct oracle oracles[] = {{.name = "dense"}, {"sparse", .sparse = true}};
+    struct oracle_write *writes = fixture_alloc(WRITES, sizeof *writes);
     uint64_t seed = (uint64_t)_i;
     disk_spy_start(files_make_folder("disk"));
-    ledger_restart(ledger_config("disk/state"));
+    oracle_restart(oracle_config("disk/state"));
     for (int table = 0; table < 2; table++)
-        ledger_run(&ledgers[table], REQUEST_CREATE, &seed);
+        oracle_run(&oracles[table], REQUEST_CREATE, &seed);
     const int syncs = disk_spy_syncs();
     disk_spy_hold("write");
     for (int i = 0; i < WRITES; i++) {
-        ledger_plan(&ledgers[i % 3 > 0], i % 5 == 4 ? REQUEST_DELETE : REQUEST_UPDATE, &seed,
+        oracle_plan(&oracles[i % 3 > 0], i % 5 == 4 ? REQUEST_DELETE : REQUEST_UPDATE, &seed,
                     &writes[i]);
         fixture_submit(&writes[i].request);
         while (disk_spy_held() == 0)
             usleep(100);
     }
     for (int table = 0; table < 2; table++)
-        ledger_check(&ledgers[table]); /* Nothing shows before it is on disk. */
+        oracle_check(&oracles[table]); /* Nothing shows before it is on disk. */
     disk_spy_hold(NULL);
     for (int i = 0; i < WRITES; i++) {
         ASSERT_OK(fixture_await(&writes[i].request), &writes[i].request.status);
-        ck_assert(ledger_enter(&ledgers[i % 3 > 0], &writes[i], &writes[i].request.result.write));
+        ck_assert(oracle_enter(&oracles[i % 3 > 0], &writes[i], &writes[i].request.result.write));
     }
     ck_assert_int_eq(disk_spy_syncs() - syncs, 2);
     disk_spy_cut_power(files_path("cut"));
     for (int run = 0; run < 2; run++) {
         for (int table = 0; table < 2; table++)
-            ledger_check(&ledgers[table]);
-        ledger_restart(ledger_config("cut/state"));
+            oracle_check(&oracles[table]);
+        oracle_restart(oracle_config("cut/state"));
     }
     fixture_close();
     disk_spy_stop();
@@ -264,7 +264,7 @@ END_TEST
 
 SUITE(state_faults)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, each_call_fails, 0, sizeof faults / sizeof *faults);
     tcase_add_test(tests, a_full_disk_refuses_writes_until_there_is_room);
     tcase_add_test(tests, refused_tags_leave_a_table_untagged);

@@ -9,13 +9,13 @@
 
 #include "common/base/log.h"
 #include "daemon/durable/files/records.h"
-#include "tests/support/ledger.h"
 #include "tests/support/model.h"
+#include "tests/support/oracle.h"
 #include "tests/support/random.h"
 #include "tests/support/strain.h"
 
 enum {
-    LEDGERS = 4,
+    ORACLES = 4,
     FILLERS = 16, /* so that the records need a branch page */
     WIDE_DIM = 4096,
     WIDE_ROWS = 65, /* so that a write of them all has a file */
@@ -34,7 +34,7 @@ enum target {
     TARGETS,
 };
 
-static struct ledger ledgers[LEDGERS];
+static struct oracle oracles[ORACLES];
 static struct model *wide;
 static uint64_t gone_version;
 static struct kept_file {
@@ -47,21 +47,21 @@ static size_t kept_count;
 /* The first table is configured with its file. */
 static enum status_code load_configured(struct status *status)
 {
-    struct ledger_write write;
-    ledger_plan(&ledgers[0], REQUEST_LOAD, &(uint64_t){0}, &write);
+    struct oracle_write write;
+    oracle_plan(&oracles[0], REQUEST_LOAD, &(uint64_t){0}, &write);
     write.request.args.load.trusted = true;
     write.request.args.load.replace = false;
     write.request.args.load.path = files_path("dense");
     const enum status_code code = fixture_run(&write.request);
-    if (code == STATUS_OK && !ledgers[0].exists)
-        ck_assert(ledger_enter(&ledgers[0], &write, &write.request.result.write));
+    if (code == STATUS_OK && !oracles[0].exists)
+        ck_assert(oracle_enter(&oracles[0], &write, &write.request.result.write));
     *status = write.request.status;
     return code;
 }
 
 static enum status_code start(struct status *status)
 {
-    struct engine_config config = ledger_config("state");
+    struct engine_config config = oracle_config("state");
     config.gpu_memory = 32 << 20;
     TRY(fixture_try_reopen(config, status));
     TRY(load_configured(status));
@@ -100,9 +100,9 @@ static enum status_code refuse_any(void *context, const struct key *key, struct 
     return STATUS_EXISTS;
 }
 
-static bool has_leftovers(void)
+static bool has_garbage(void)
 {
-    const struct key_range range = record_leftovers(0, UINT64_MAX);
+    const struct key_range range = record_garbage_range(0, UINT64_MAX);
     struct database database;
     struct status status;
     ASSERT_OK(database_open(&database, files_path("state/log.mdb"), &status), &status);
@@ -113,29 +113,29 @@ static bool has_leftovers(void)
 
 static void make_state(void)
 {
-    static const char *const names[LEDGERS] = {"dense", "sparse", "logged", "last"};
+    static const char *const names[ORACLES] = {"dense", "sparse", "logged", "last"};
     struct status status;
     uint64_t seed = 11;
     log_set_level(LOG_LEVEL_ERROR);
-    for (int i = 0; i < LEDGERS; i++)
-        ledgers[i] =
-            (struct ledger){names[i], i == 1, .options = {.cache_rows = {i == 1, i == 1 ? 8 : 0}}};
+    for (int i = 0; i < ORACLES; i++)
+        oracles[i] =
+            (struct oracle){names[i], i == 1, .options = {.cache_rows = {i == 1, i == 1 ? 8 : 0}}};
     ASSERT_OK(start(&status), &status);
     for (int i = 0; i < FILLERS; i++)
         fixture_create((char[]){'f', (char)('a' + i), 0}, 1, 1, (struct table_options){0});
     wide = model_filled((struct model){"wide", WIDE_ROWS, .dim = WIDE_DIM});
-    ledger_run(&ledgers[1], REQUEST_LOAD, &seed);
-    ledger_run(&ledgers[2], REQUEST_CREATE, &seed);
+    oracle_run(&oracles[1], REQUEST_LOAD, &seed);
+    oracle_run(&oracles[2], REQUEST_CREATE, &seed);
     for (int i = 0; i < 18; i++)
-        ledger_run(&ledgers[i % 3], i % 5 ? REQUEST_UPDATE : REQUEST_DELETE, &seed);
+        oracle_run(&oracles[i % 3], i % 5 ? REQUEST_UPDATE : REQUEST_DELETE, &seed);
     fixture_create("gone", 1, 1, (struct table_options){0});
     for (int i = 0; i < 12; i++)
         gone_version = fixture_set("gone", &(int64_t){0}, 1, &(float){1}, 1);
     fixture_drop("gone");
-    ledger_check(&ledgers[1]); /* which gives it hot ids */
+    oracle_check(&oracles[1]); /* which gives it hot ids */
     fixture_close();
-    /* The keeper's commits must not be the last. */
-    while (has_leftovers()) {
+    /* The checkpointer's commits must not be the last. */
+    while (has_garbage()) {
         ASSERT_OK(start(&status), &status);
         usleep(1000);
         fixture_close();
@@ -148,8 +148,8 @@ static void end_state(int ending)
 {
     uint64_t seed = 5;
     for (int i = 0; i < ending / 2; i++)
-        ledger_run(&ledgers[2], REQUEST_UPDATE, &seed);
-    ledger_run(&ledgers[ending % 2 ? 0 : 3], ending % 2 ? REQUEST_UPDATE : REQUEST_LOAD, &seed);
+        oracle_run(&oracles[2], REQUEST_UPDATE, &seed);
+    oracle_run(&oracles[ending % 2 ? 0 : 3], ending % 2 ? REQUEST_UPDATE : REQUEST_LOAD, &seed);
     fixture_close();
     keep_files();
 }
@@ -159,9 +159,9 @@ static void check_right(void)
 {
     struct database database;
     struct status status;
-    for (int i = 0; i < LEDGERS; i++)
-        ledger_check(&ledgers[i]);
-    ck_assert_uint_eq(fixture_stats().table_count, FILLERS + LEDGERS + ledgers[3].exists);
+    for (int i = 0; i < ORACLES; i++)
+        oracle_check(&oracles[i]);
+    ck_assert_uint_eq(fixture_stats().table_count, FILLERS + ORACLES + oracles[3].exists);
     ck_assert_uint_eq(fixture_table("wide").version, wide->version);
     struct request *lookup =
         model_request(REQUEST_LOOKUP, model_args(wide, model_ids(wide, 0, WIDE_ROWS)));
@@ -240,7 +240,7 @@ START_TEST(no_flip_is_silently_wrong)
     uint64_t seed = 100 + (uint64_t)_i;
     make_state();
     end_state(_i);
-    ck_assert_uint_eq(kept_count, 6U + ledgers[3].exists);
+    ck_assert_uint_eq(kept_count, 6U + oracles[3].exists);
     for (int flip = 0; flip < flips; flip++) {
         const enum target target = flip % TARGETS;
         struct kept_file *file =
@@ -295,9 +295,9 @@ START_TEST(a_torn_commit_starts)
     ASSERT_OK(start(&status), &status);
     keep_files();
     const struct kept_file old = *log_file;
-    const struct ledger before = ledgers[2];
-    ledger_run(&ledgers[2], REQUEST_UPDATE, &seed);
-    const struct ledger after = ledgers[2];
+    const struct oracle before = oracles[2];
+    oracle_run(&oracles[2], REQUEST_UPDATE, &seed);
+    const struct oracle after = oracles[2];
     fixture_close();
     keep_files();
     uint8_t *torn = files_read(log_file->path, &(size_t){0});
@@ -311,7 +311,7 @@ START_TEST(a_torn_commit_starts)
             memcpy(torn + at, old.content + at, META_BYTES - written);
         put(log_file->path, torn, log_file->bytes);
         ASSERT_OK(start(&status), &status);
-        ledgers[2] = written && fixture_table("logged").version == after.version ? after : before;
+        oracles[2] = written && fixture_table("logged").version == after.version ? after : before;
         check_right();
     }
 }
@@ -326,12 +326,12 @@ START_TEST(a_checkpoint_that_the_log_has_forgotten_is_kept)
     make_state();
     end_state(1);
     ASSERT_OK(start(&status), &status);
-    ledger_run(&ledgers[3], REQUEST_LOAD, &seed);
+    oracle_run(&oracles[3], REQUEST_LOAD, &seed);
     fixture_close();
     put(log_file->path, log_file->content, log_file->bytes);
     const char *unfinished = files_write("state/checkpoints/0000000000000001.safetensors", "", 0);
     ASSERT_OK(start(&status), &status);
-    while (ledger_count_checkpoints("state") > 2)
+    while (oracle_count_checkpoints("state") > 2)
         usleep(1000);
     ck_assert_int_ne(access(unfinished, F_OK), 0);
     ck_assert_int_eq(glob(files_path("state/set-aside/*"), 0, NULL, &found), 0);
@@ -340,15 +340,15 @@ START_TEST(a_checkpoint_that_the_log_has_forgotten_is_kept)
     globfree(&found);
     struct request load = {.kind = REQUEST_LOAD, .args.load = {"last", "saved"}};
     FIXTURE_OK(&load);
-    ledgers[3].version = load.result.write.version;
-    ledgers[3].generation = load.result.write.generation;
-    ledger_check(&ledgers[3]);
+    oracles[3].version = load.result.write.version;
+    oracles[3].generation = load.result.write.generation;
+    oracle_check(&oracles[3]);
 }
 END_TEST
 
 SUITE(state_flips)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, no_flip_is_silently_wrong, 0, 4);
     tcase_add_loop_test(tests, a_flipped_commit_number_is_mended, 0, 4);
     tcase_add_test(tests, a_source_whose_key_is_flipped_is_refused);

@@ -11,8 +11,8 @@
 #include "common/base/log.h"
 #include "daemon/durable/files/disk.h"
 #include "tests/support/disk_spy.h"
-#include "tests/support/ledger.h"
 #include "tests/support/model.h"
+#include "tests/support/oracle.h"
 
 enum {
     ROWS = 4096,
@@ -64,7 +64,7 @@ static void mount_disk(uint64_t bytes)
     ck_assert(enter_namespace());
     ck_assert_int_eq(mount("none", files_make_folder("disk"), "tmpfs", 0, size), 0);
     log_set_level(LOG_LEVEL_ERROR);
-    ledger_restart(ledger_config("disk/state"));
+    oracle_restart(oracle_config("disk/state"));
 }
 
 static void unmount_disk(void)
@@ -106,7 +106,7 @@ static void keep_writing(struct model *model, uint64_t most, uint64_t wanted_byt
 
 static void check_restart(const struct model *model)
 {
-    ledger_restart(ledger_config("disk/state"));
+    oracle_restart(oracle_config("disk/state"));
     ck_assert_uint_eq(fixture_table(model->name).version, model->version);
     model_lookup_ids(model, model_ids(model, 0, model->size));
 }
@@ -120,7 +120,7 @@ START_TEST(writes_come_back_at_the_advised_size)
     mount_disk(4 * (uint64_t)TABLE_BYTES);
     struct model *model = model_create((struct model){"items", ROWS, DIM, .sparse = sparse});
     if (trouble == SLOW_CHECKPOINT)
-        disk_spy_hold("keeper");
+        disk_spy_hold("checkpointer");
     else
         fill_disk(trouble == NEARLY_FULL ? 3 * TABLE_BYTES / 4 : 0);
     for (uint64_t bytes = 0; try_write(model, most, &bytes);)
@@ -154,7 +154,7 @@ START_TEST(the_log_gives_its_room_to_a_load)
     free(values);
     mount_disk(4 * (uint64_t)TABLE_BYTES);
     struct model *model = model_create((struct model){"small", 200, .dim = DIM});
-    disk_spy_hold("keeper");
+    disk_spy_hold("checkpointer");
     for (uint64_t bytes = 0; try_write(model, 100, &bytes);)
         continue;
     fixture_refused(&load, STATUS_UNAVAILABLE, "No space left on device");
@@ -185,7 +185,7 @@ END_TEST
 
 SUITE_WITH(state_full, .skip_reason = without_mounts)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, writes_come_back_at_the_advised_size, 0, 4 * TROUBLES);
     tcase_add_test(tests, a_smaller_disk_gets_its_checkpoints_early);
     tcase_add_test(tests, the_log_gives_its_room_to_a_load);

@@ -9,7 +9,7 @@
 #include "clients/c/include/hotrow.h"
 #include "common/base/log.h"
 #include "tests/support/daemon.h"
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 #include "tests/support/random.h"
 
 #define WRITERS 4
@@ -20,8 +20,8 @@ struct writer {
     struct hotrow_client *client;
     int64_t number;
     uint64_t seed;
-    struct ledger ledger;
-    struct ledger_write write;
+    struct oracle oracle;
+    struct oracle_write write;
     bool unanswered;
     uint64_t additions; /* acknowledged, to the shared table */
     enum hotrow_code code;
@@ -67,16 +67,16 @@ static enum hotrow_code call(struct hotrow_client *client, const char *table,
 static enum hotrow_code write_own(struct writer *writer)
 {
     struct hotrow_reply *reply = NULL;
-    ledger_plan_any(&writer->ledger, &writer->seed, &writer->write);
+    oracle_plan_any(&writer->oracle, &writer->seed, &writer->write);
     enum hotrow_code code =
-        call(writer->client, writer->ledger.name, &writer->write.request, &reply);
+        call(writer->client, writer->oracle.name, &writer->write.request, &reply);
     writer->unanswered = code != HOTROW_OK;
     if (code == HOTROW_OK) {
         struct write_result result = {0};
         if (writer->write.request.kind != REQUEST_DROP)
             result = (struct write_result){reply->write->version,
                                            .generation = reply->write->generation};
-        code = ledger_enter(&writer->ledger, &writer->write, &result) ? code : HOTROW_CONFLICT;
+        code = oracle_enter(&writer->oracle, &writer->write, &result) ? code : HOTROW_CONFLICT;
     }
     hotrow_reply_free(reply);
     return code;
@@ -164,15 +164,15 @@ START_TEST(acknowledged_writes_survive)
                                  "--checkpoint-after",
                                  "20K",
                                  NULL};
-    const struct engine_config config = ledger_config("state");
+    const struct engine_config config = oracle_config("state");
     struct daemon daemon = {0};
     uint64_t seed = 2024;
     int kept = 0;
     log_set_level(LOG_LEVEL_WARNING);
     for (int i = 0; i < WRITERS; i++)
         writers[i] = (struct writer){
-            .number = i, .seed = random_next(&seed), .ledger = {names[i], .sparse = i % 2}};
-    ledger_restart(config);
+            .number = i, .seed = random_next(&seed), .oracle = {names[i], .sparse = i % 2}};
+    oracle_restart(config);
     fixture_create("shared", WRITERS + 1, 1, (struct table_options){0});
     for (int round = 0; round < KILLS; round++) {
         fixture_close();
@@ -183,9 +183,9 @@ START_TEST(acknowledged_writes_survive)
         }
         daemon_start(&daemon, flags);
         kill_under_writers(&daemon, writers, &seed);
-        ledger_restart(config);
+        oracle_restart(config);
         for (int i = 0; i < WRITERS; i++)
-            kept += ledger_check_either(&writers[i].ledger,
+            kept += oracle_check_either(&writers[i].oracle,
                                         writers[i].unanswered ? &writers[i].write : NULL);
         check_shared(writers);
     }
@@ -197,6 +197,6 @@ END_TEST
 
 SUITE(state_kills)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_test(tests, acknowledged_writes_survive);
 }

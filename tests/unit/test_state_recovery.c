@@ -8,7 +8,7 @@
 
 #include "common/base/log.h"
 #include "tests/support/disk_spy.h"
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 
 /* The operator has made the directory, and nobody has synced its name. */
 static void begin(uint64_t checkpoint_after)
@@ -16,9 +16,9 @@ static void begin(uint64_t checkpoint_after)
     log_set_level(LOG_LEVEL_ERROR);
     disk_spy_start(files_make_folder("disk"));
     files_make_folder("disk/state");
-    struct engine_config config = ledger_config("disk/state");
+    struct engine_config config = oracle_config("disk/state");
     config.state.checkpoint_after = checkpoint_after;
-    ledger_restart(config);
+    oracle_restart(config);
 }
 
 static void cut_power(void)
@@ -26,7 +26,7 @@ static void cut_power(void)
     disk_spy_cut_power(files_path("cut"));
     fixture_close();
     disk_spy_stop();
-    ledger_restart(ledger_config("cut/state"));
+    oracle_restart(oracle_config("cut/state"));
 }
 
 static void end(void)
@@ -37,13 +37,13 @@ static void end(void)
 }
 
 /* Only the very last step of a commit stops the writes, and with them the checkpoints. */
-static bool is_stopped(struct ledger *ledger)
+static bool is_stopped(struct oracle *oracle)
 {
     struct request request = {
         .kind = REQUEST_DELETE,
-        .args.write = {.table.name = ledger->name, .ids = vector_of(DTYPE_INT64, ledger, 0)}};
+        .args.write = {.table.name = oracle->name, .ids = vector_of(DTYPE_INT64, oracle, 0)}};
     if (fixture_run(&request) == STATUS_OK) {
-        ledger->version++;
+        oracle->version++;
         return false;
     }
     ck_assert_int_eq(request.status.code, STATUS_UNAVAILABLE);
@@ -62,12 +62,12 @@ START_TEST(a_checkpoint_that_fails_is_tried_again)
 {
     int after = 0;
     for (bool stopped = false; !stopped; after++) {
-        struct ledger ledger = {.name = "dense"};
+        struct oracle oracle = {.name = "dense"};
         uint64_t seed = 3;
         begin(1);
-        ledger_run(&ledger, REQUEST_LOAD, &seed);
-        disk_spy_hold("keeper");
-        ledger_run(&ledger, REQUEST_UPDATE, &seed);
+        oracle_run(&oracle, REQUEST_LOAD, &seed);
+        disk_spy_hold("checkpointer");
+        oracle_run(&oracle, REQUEST_UPDATE, &seed);
         while (disk_spy_held() == 0)
             usleep(100);
         disk_spy_fail((struct fault){after, EIO, .late = _i});
@@ -76,10 +76,10 @@ START_TEST(a_checkpoint_that_fails_is_tried_again)
             usleep(100);
         disk_spy_heal();
         while (!stopped && !checkpoint_comes())
-            stopped = is_stopped(&ledger);
-        ledger_check(&ledger);
+            stopped = is_stopped(&oracle);
+        oracle_check(&oracle);
         cut_power();
-        ledger_check(&ledger);
+        oracle_check(&oracle);
         end();
     }
     ck_assert_int_ge(after, 5);
@@ -133,7 +133,7 @@ static int fill_log(const char *table, uint64_t rows)
 
 START_TEST(a_drop_frees_a_log_that_has_filled_the_disk)
 {
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     limit_files(2 << 20);
     fixture_create("items", 8, 100U << _i, (struct table_options){0});
     fixture_create("wide", 8, LIMIT_DIM, (struct table_options){0});
@@ -149,18 +149,18 @@ END_TEST
 /* The pause after each failure doubles, and would soon outlast the test. */
 START_TEST(a_drop_frees_its_file_while_checkpoints_fail)
 {
-    struct engine_config config = ledger_config("state");
-    struct ledger ledger = {.name = "dense"};
+    struct engine_config config = oracle_config("state");
+    struct oracle oracle = {.name = "dense"};
     uint64_t seed = 1;
     config.state.checkpoint_after = 1;
-    ledger_restart(config);
+    oracle_restart(config);
     limit_files(512 << 10);
     fixture_create("large", 200000, 1, (struct table_options){0});
     fixture_set("large", &(int64_t){0}, 1, &(float){1}, 1);
     for (int round = 0; round < 20; round++) {
-        ledger_run(&ledger, REQUEST_LOAD, &seed);
-        ledger_run(&ledger, REQUEST_DROP, &seed);
-        while (ledger_count_checkpoints("state") > 0)
+        oracle_run(&oracle, REQUEST_LOAD, &seed);
+        oracle_run(&oracle, REQUEST_DROP, &seed);
+        while (oracle_count_checkpoints("state") > 0)
             usleep(1000);
     }
     ck_assert_uint_eq(engine_checkpoint_count(fixture_engine()), 0);
@@ -174,9 +174,9 @@ START_TEST(a_source_that_is_replaced_meanwhile_is_not_stored_as_the_other)
     struct request load = {.kind = REQUEST_LOAD,
                            .args.load = {"items", files_path("items.npy"), .trusted = true}};
     files_write_table("items.npy", 1, 1, &(float){1});
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     fixture_create("items", 1, 1, (struct table_options){0});
-    fixture_reopen(ledger_config("state"));
+    fixture_reopen(oracle_config("state"));
     disk_spy_hold("load");
     fixture_submit(&load);
     while (disk_spy_held() == 0)
@@ -192,7 +192,7 @@ END_TEST
 
 SUITE(state_recovery)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, a_checkpoint_that_fails_is_tried_again, 0, 2);
     tcase_add_loop_test(tests, a_load_of_all_tables_is_whole_or_nothing, 0, 2);
     tcase_add_loop_test(tests, a_drop_frees_a_log_that_has_filled_the_disk, 0, 6);

@@ -103,10 +103,10 @@ START_TEST(a_stuck_loop_starves_it_too)
     struct daemon address = {0};
     snprintf(address.socket, sizeof address.socket, "%s", files_path("socket"));
     struct wire wire = wire_open(&address);
-    pthread_mutex_lock(&server->ledger.mutex);
+    pthread_mutex_lock(&server->statistics.mutex);
     const uint32_t msgid = wire_send(&wire, "hello", "{}");
     expect_starvation("the I/O thread");
-    pthread_mutex_unlock(&server->ledger.mutex);
+    pthread_mutex_unlock(&server->statistics.mutex);
     wire_result(&wire, msgid);
     manager_await("WATCHDOG=1");
     wire_close(&wire);

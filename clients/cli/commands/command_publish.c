@@ -94,9 +94,9 @@ static enum status_code run_job(struct job *job)
     redis_close(job->publish.client);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
-    if (job->publish.leftovers.code)
+    if (job->publish.cleanup.code)
         fprintf(stderr, "hotrow: unused rows stay until the next publish or unpublish: %s\n",
-                job->publish.leftovers.message);
+                job->publish.cleanup.message);
     return code;
 }
 

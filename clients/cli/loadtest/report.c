@@ -88,12 +88,12 @@ static void add_latency(struct grid *grid, const struct histogram *latency, doub
     grid_right(grid, "%s", latency->count ? text_latency(microseconds).text : "-");
 }
 
-static void add_tally(struct grid *grid, const char *name, const struct load_tally *tally)
+static void add_totals(struct grid *grid, const char *name, const struct load_totals *totals)
 {
-    const struct histogram *latency = &tally->latency;
+    const struct histogram *latency = &totals->latency;
     grid_left(grid, name);
     grid_unsigned(grid, latency->count);
-    grid_unsigned(grid, tally->errors);
+    grid_unsigned(grid, totals->errors);
     for (size_t i = 0; i < BENCH_QUANTILES; i++)
         add_latency(grid, latency, histogram_quantile_us(latency, bench_quantiles[i].share));
     add_latency(grid, latency, (double)latency->max_ns / 1000);
@@ -109,12 +109,12 @@ static enum status_code print_kinds(const struct bench *bench, const struct subj
     for (enum load_kind kind = 0; kind < LOAD_KINDS; kind++) {
         if (!bench->plan.mix[kind == LOAD_TICKET ? LOAD_PREFETCH : kind])
             continue;
-        add_tally(&grid, load_kind_names[kind], &result->kinds[kind]);
+        add_totals(&grid, load_kind_names[kind], &result->kinds[kind]);
         grid_end_row(&grid);
         shown++;
     }
     if (shown > 1 || result->unsent > 0)
-        add_tally(&grid, "all", &result->all);
+        add_totals(&grid, "all", &result->all);
     return grid_print(bench->cli, &grid);
 }
 
@@ -185,7 +185,7 @@ static enum status_code print_sweep(const struct bench *bench, const struct subj
     grid_titles(&grid, "<limit");
     for (size_t i = 0; i < subject->step_count; i++) {
         const struct load_result *step = subject->steps[i];
-        add_tally(&grid, text_count(step->pace.rate).text, &step->all);
+        add_totals(&grid, text_count(step->pace.rate).text, &step->all);
         grid_left(&grid, sweep_is_met(bench->limit_us, step) ? "met" : "missed");
         grid_end_row(&grid);
     }

@@ -30,11 +30,11 @@ static json_t *latency_json(const struct histogram *latency)
     return output_set(object, "max", figure_if(any, (double)latency->max_ns / 1000));
 }
 
-static json_t *add_tally(json_t *object, const struct load_tally *tally)
+static json_t *add_totals(json_t *object, const struct load_totals *totals)
 {
-    object = output_set(object, "requests", output_unsigned(tally->latency.count));
-    object = output_set(object, "errors", output_unsigned(tally->errors));
-    return output_set(object, "latency_us", latency_json(&tally->latency));
+    object = output_set(object, "requests", output_unsigned(totals->latency.count));
+    object = output_set(object, "errors", output_unsigned(totals->errors));
+    return output_set(object, "latency_us", latency_json(&totals->latency));
 }
 
 static json_t *histogram_json(const struct histogram *latency)
@@ -62,7 +62,7 @@ static json_t *run_json(const struct bench *bench, const struct subject *subject
     json_t *kinds = json_object();
     for (enum load_kind kind = 0; kind < LOAD_KINDS; kind++)
         kinds = output_set(kinds, load_kind_names[kind],
-                           add_tally(json_object(), &result->kinds[kind]));
+                           add_totals(json_object(), &result->kinds[kind]));
     json_t *run =
         json_pack("{sssosososo}", "target", subject->name, "rate",
                   figure_if(paced, result->pace.rate), "within_limit",
@@ -72,7 +72,7 @@ static json_t *run_json(const struct bench *bench, const struct subject *subject
                   output_figure(result->throughput));
     run = output_set(run, "ids_per_second", output_figure(result->ids_per_second));
     run = output_set(run, "bytes_per_second", output_figure(result->bytes_per_second));
-    run = add_tally(run, &result->all);
+    run = add_totals(run, &result->all);
     run = output_set(run, "kinds", kinds);
     run = output_set(run, "first_error", text_or_null(result->first_error));
     run = output_set(run, "unsent", output_unsigned(result->unsent));

@@ -34,8 +34,8 @@ static void sum_block(void *context, uint64_t begin, uint64_t end, unsigned slot
     }
 }
 
-enum status_code checksum_add_stretch(const struct file *file, uint64_t offset, uint64_t bytes,
-                                      struct workers *workers, uint64_t *sum, struct status *status)
+enum status_code checksum_add_range(const struct file *file, uint64_t offset, uint64_t bytes,
+                                    struct workers *workers, uint64_t *sum, struct status *status)
 {
     if (bytes == 0)
         return STATUS_OK;

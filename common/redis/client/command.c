@@ -16,7 +16,7 @@ static struct redis_command *fresh_command(struct redis_client *client)
         client->spares = command->next;
         client->spare_count--;
         words = command->words;
-        redis_foresee(client->spares);
+        redis_prefetch(client->spares);
         __builtin_prefetch(words.bytes, 1);
     } else if (!(command = malloc(sizeof *command))) {
         return NULL;

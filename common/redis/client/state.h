@@ -187,7 +187,7 @@ static inline bool redis_is_deposed(const struct redis_node *node)
 }
 
 /* A large batch's commands have left the cache by the time that they are answered. Takes NULL. */
-static inline void redis_foresee(const struct redis_command *command)
+static inline void redis_prefetch(const struct redis_command *command)
 {
     for (size_t at = 0; command && at < sizeof *command + 63; at += 64)
         __builtin_prefetch((const char *)command + at, 1);
@@ -204,7 +204,7 @@ static inline struct redis_command *redis_pop(struct redis_queue *queue)
 {
     struct redis_command *command = queue->first;
     if (command)
-        redis_foresee(queue->first = command->next);
+        redis_prefetch(queue->first = command->next);
     return command;
 }
 

@@ -45,11 +45,11 @@ enum status_code disk_sync(int descriptor, struct status *status)
 }
 
 /* A write error that this call reports is not reported again by the next sync. */
-static enum status_code write_back(int descriptor, struct disk_stretch stretch, unsigned flags,
+static enum status_code write_back(int descriptor, struct disk_range range, unsigned flags,
                                    struct status *status)
 {
-    if (stretch.bytes == 0 ||
-        sync_file_range(descriptor, (off_t)stretch.offset, (off_t)stretch.bytes, flags) == 0 ||
+    if (range.bytes == 0 ||
+        sync_file_range(descriptor, (off_t)range.offset, (off_t)range.bytes, flags) == 0 ||
         errno == ENOSYS || errno == ESPIPE || errno == EINVAL || errno == EPERM)
         return STATUS_OK;
     return disk_fail(errno, "write", status);
@@ -61,7 +61,7 @@ bool disk_is_in_memory(int descriptor)
     return fstatfs(descriptor, &disk) == 0 && disk.f_type == TMPFS_MAGIC;
 }
 
-static enum status_code write_counted(const struct disk_stream *stream, struct disk_stretch block,
+static enum status_code write_counted(const struct disk_stream *stream, struct disk_range block,
                                       const void *data, struct status *status)
 {
     if (stream->in_memory)
@@ -73,10 +73,10 @@ static enum status_code write_counted(const struct disk_stream *stream, struct d
     return code;
 }
 
-static enum status_code write_block(struct disk_stream *stream, struct disk_stretch block,
+static enum status_code write_block(struct disk_stream *stream, struct disk_range block,
                                     const void *data, struct status *status)
 {
-    struct disk_stretch *oldest = &stream->in_flight[stream->count++ % DISK_BLOCKS_IN_FLIGHT];
+    struct disk_range *oldest = &stream->in_flight[stream->count++ % DISK_BLOCKS_IN_FLIGHT];
     TRY(write_back(stream->descriptor, *oldest, SYNC_FILE_RANGE_WAIT_BEFORE, status));
     *oldest = block;
     TRY(write_counted(stream, block, data, status));
@@ -94,7 +94,7 @@ enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, 
     if (stream->count == 0)
         stream->in_memory = disk_is_in_memory(stream->descriptor);
     for (uint64_t done = 0; done < bytes; done += BLOCK_BYTES) {
-        const struct disk_stretch block = {offset + done, min_u64(bytes - done, BLOCK_BYTES)};
+        const struct disk_range block = {offset + done, min_u64(bytes - done, BLOCK_BYTES)};
         TRY(write_block(stream, block, (const uint8_t *)data + done, status));
     }
     return STATUS_OK;

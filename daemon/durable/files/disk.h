@@ -26,7 +26,7 @@ struct disk_stream {
     uint64_t unsynced_bytes;
     uint64_t count;
     bool in_memory; /* as its file system is */
-    struct disk_stretch {
+    struct disk_range {
         uint64_t offset;
         uint64_t bytes;
     } in_flight[DISK_BLOCKS_IN_FLIGHT];
@@ -36,7 +36,7 @@ struct disk_stream {
 enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, const void *data,
                                    uint64_t bytes, struct status *status);
 
-/* Gives a stretch of a file its blocks, where that can be done. Returns an errno value, or 0. */
+/* Gives a range of a file its blocks, where that can be done. Returns an errno value, or 0. */
 int disk_allocate(int descriptor, bool in_memory, uint64_t offset, uint64_t bytes);
 
 /* True on a file system whose files take the daemon's memory. */

@@ -69,10 +69,10 @@ static const struct member source_members[] = {
     {0},
 };
 
-static const struct member leftover_members[] = {
-    {MEMBER(leftover, file)},
-    {MEMBER(leftover, generation)},
-    {MEMBER(leftover, version)},
+static const struct member garbage_members[] = {
+    {MEMBER(garbage, file)},
+    {MEMBER(garbage, generation)},
+    {MEMBER(garbage, version)},
     {0},
 };
 
@@ -120,15 +120,15 @@ bool record_needs_write(const struct table_record *table, uint64_t generation, u
            version <= table->last_version;
 }
 
-struct key record_leftover_key(uint64_t file, uint64_t generation)
+struct key record_garbage_key(uint64_t file, uint64_t generation)
 {
-    return numbered_key(RECORD_LEFTOVER, file, generation);
+    return numbered_key(RECORD_GARBAGE, file, generation);
 }
 
-struct key_range record_leftovers(uint64_t first_file, uint64_t last_file)
+struct key_range record_garbage_range(uint64_t first_file, uint64_t last_file)
 {
-    return (struct key_range){record_leftover_key(first_file, 0),
-                              record_leftover_key(last_file, UINT64_MAX)};
+    return (struct key_range){record_garbage_key(first_file, 0),
+                              record_garbage_key(last_file, UINT64_MAX)};
 }
 
 static struct change put(struct key key, const struct member *members, const void *record,
@@ -165,10 +165,10 @@ struct change record_put_source(const struct source_record *source, struct recor
     return put(record_key(RECORD_SOURCE, source->name), source_members, source, text);
 }
 
-struct change record_put_leftover(const struct leftover_record *leftover, struct record_text *text)
+struct change record_put_garbage(const struct garbage_record *garbage, struct record_text *text)
 {
-    return put(record_leftover_key(leftover->file, leftover->generation), leftover_members,
-               leftover, text);
+    return put(record_garbage_key(garbage->file, garbage->generation), garbage_members, garbage,
+               text);
 }
 
 static bool parse(const char *text, const char *const *words, uint64_t *number)
@@ -247,10 +247,10 @@ enum status_code record_get_source(const struct key *key, struct bytes value,
     return get(value, source_members, source, status);
 }
 
-enum status_code record_get_leftover(struct bytes value, struct leftover_record *leftover,
-                                     struct status *status)
+enum status_code record_get_garbage(struct bytes value, struct garbage_record *garbage,
+                                    struct status *status)
 {
-    return get(value, leftover_members, leftover, status);
+    return get(value, garbage_members, garbage, status);
 }
 
 static struct write_header header_of(const struct write_batch *batch)

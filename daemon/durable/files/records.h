@@ -9,7 +9,7 @@
 /* A key's first byte. */
 enum record_kind {
     RECORD_COUNTERS = 'c',
-    RECORD_LEFTOVER = 'l',
+    RECORD_GARBAGE = 'l',
     RECORD_SOURCE = 's',
     RECORD_TABLE = 't',
     RECORD_WRITE = 'w',
@@ -48,7 +48,7 @@ struct source_record {
 
 /* A checkpoint, unless `file` is 0, and a generation's writes up to `version`, which are needless.
  */
-struct leftover_record {
+struct garbage_record {
     uint64_t file;
     uint64_t generation;
     uint64_t version;
@@ -96,8 +96,8 @@ uint64_t record_write_version(const struct key *key);
 /* The writes that follow a table's record. */
 struct key_range record_writes_of(const struct table_record *table);
 bool record_needs_write(const struct table_record *table, uint64_t generation, uint64_t version);
-struct key record_leftover_key(uint64_t file, uint64_t generation);
-struct key_range record_leftovers(uint64_t first_file, uint64_t last_file);
+struct key record_garbage_key(uint64_t file, uint64_t generation);
+struct key_range record_garbage_range(uint64_t first_file, uint64_t last_file);
 
 void record_write_parts(const struct table *table, const struct write_batch *batch,
                         struct bytes parts[WRITE_PARTS]);
@@ -109,7 +109,7 @@ bool record_piece_is_sound(const struct write_record *write, uint64_t piece,
 struct change record_put_counters(const struct counters_record *counters, struct record_text *text);
 struct change record_put_table(const struct table_record *table, struct record_text *text);
 struct change record_put_source(const struct source_record *source, struct record_text *text);
-struct change record_put_leftover(const struct leftover_record *leftover, struct record_text *text);
+struct change record_put_garbage(const struct garbage_record *garbage, struct record_text *text);
 struct change record_put_filed_write(const struct pending_write *write, struct bytes checksums,
                                      struct write_header *header);
 struct change record_put_write(const struct table *table, uint64_t version,
@@ -124,8 +124,8 @@ enum status_code record_get_source(const struct key *key, struct bytes value,
                                    struct source_record *source, struct status *status);
 /* False for a write. */
 bool record_get_jump(struct bytes value, uint64_t *from);
-enum status_code record_get_leftover(struct bytes value, struct leftover_record *leftover,
-                                     struct status *status);
+enum status_code record_get_garbage(struct bytes value, struct garbage_record *garbage,
+                                    struct status *status);
 enum status_code record_get_write(struct bytes value, const struct table *table,
                                   struct write_record *write, struct status *status);
 

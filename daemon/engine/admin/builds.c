@@ -12,7 +12,7 @@
 #include "daemon/engine/admin/temporary.h"
 #include "daemon/engine/admin/upload.h"
 #include "daemon/engine/cache/warm.h"
-#include "daemon/store/host/courtesy.h"
+#include "daemon/store/host/throttle.h"
 
 static void log_table(const struct table_info *info)
 {
@@ -164,7 +164,7 @@ static enum status_code recover(struct lane *lane, const char *const *except, st
 
 static enum status_code run_build(struct lane *lane, struct request *request)
 {
-    workers_hold_back(courtesy_is_due(lane->store));
+    workers_hold_back(throttle_is_due(lane->store));
     if (request->kind == REQUEST_RECOVER)
         return recover(lane, request->args.recover_except, &request->status);
     return request->kind == REQUEST_CREATE ? create(lane, request) : load(lane, request);

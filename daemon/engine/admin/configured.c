@@ -23,7 +23,7 @@
 #include "daemon/engine/admin/builds.h"
 #include "daemon/engine/admin/swap.h"
 #include "daemon/engine/write/carry.h"
-#include "daemon/store/succession.h"
+#include "daemon/store/inherit.h"
 
 struct job {
     struct lane *lane;
@@ -131,7 +131,7 @@ static enum status_code apply_options(struct job *job, struct table *old, struct
     if (old->options.remote && job->history->section_changed)
         return swap_in_file(job); /* which says why it cannot */
     if (old->generation != job->found.generation ||
-        succession_changes_nothing(old, job->source.options))
+        inherit_changes_nothing(old, job->source.options))
         return STATUS_OK;
     carry_every_write(job->request->carry);
     job->build.if_generation = (struct optional){true, old->generation};

@@ -9,7 +9,7 @@
 #include "daemon/remote/copy.h"
 #include "daemon/remote/follow.h"
 #include "daemon/store/device/placement.h"
-#include "daemon/store/succession.h"
+#include "daemon/store/inherit.h"
 
 struct join {
     struct lane *lane;
@@ -140,7 +140,7 @@ static enum status_code plan(struct join *join, const struct table *old)
     const struct layout_head *head = &join->head;
     struct build *build = &join->build;
     TRY(check_old(join, old));
-    const struct table_options options = succession_options(old, build->options);
+    const struct table_options options = inherit_options(old, build->options);
     if (options.fallback_id.given && !layout_has_id(head, options.fallback_id.value))
         return status_fail(join->status, STATUS_OUT_OF_BOUNDS,
                            "fallback_id is %" PRId64 ", which is not one of its ids",
@@ -283,7 +283,7 @@ static bool is_same(struct optional a, struct optional b)
 static bool has_options(const struct table *table, struct table_options asked)
 {
     const struct table_options *own = &table->options;
-    const struct table_options wanted = succession_options(table, asked);
+    const struct table_options wanted = inherit_options(table, asked);
     return is_same(wanted.placement, own->placement) && is_same(wanted.policy, own->policy) &&
            is_same(wanted.cache_rows, own->cache_rows) &&
            is_same(wanted.fallback_id, own->fallback_id) &&

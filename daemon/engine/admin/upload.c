@@ -8,7 +8,7 @@
 #include "daemon/remote/copy.h"
 #include "daemon/remote/remote.h"
 #include "daemon/remote/table_source.h"
-#include "daemon/store/succession.h"
+#include "daemon/store/inherit.h"
 
 struct upload {
     struct store *store;
@@ -22,7 +22,7 @@ static enum status_code check_successor(const struct load_args *args, const stru
                                         const struct publish_reader *reader, struct status *status)
 {
     const char *subject = publish_subject(reader);
-    const struct optional fallback = succession_options(old, args->options).fallback_id;
+    const struct optional fallback = inherit_options(old, args->options).fallback_id;
     if (old && !old->link)
         return status_fail(status, STATUS_BAD_REQUEST, "it is local: drop it first");
     if (old && old->link->head.format.dim != source->dim)
@@ -51,7 +51,7 @@ static enum status_code meet_old(struct upload *upload, struct load_args *args,
     store_find(upload->store, OWNER_PUBLIC, args->table, (struct optional){0}, &old, status);
     const enum status_code code = check_successor(args, old, source, upload->reader, status);
     const struct optional row_type = args->options.row_type;
-    args->options = succession_options(old, args->options);
+    args->options = inherit_options(old, args->options);
     args->options.row_type = row_type; /* Its default is Redis's. */
     upload->old_generation = old ? old->generation : 0;
     table_release(old);
@@ -87,9 +87,9 @@ static enum status_code publish_source(struct lane *lane, struct request *reques
                               .context = upload};
     const enum status_code code = publish_table(&publish, status);
     copy_close(&copy);
-    if (publish.leftovers.code != STATUS_OK)
+    if (publish.cleanup.code != STATUS_OK)
         log_write(LOG_LEVEL_WARNING, "table \"%s\": unused rows stay in the store: %s", args->table,
-                  publish.leftovers.message);
+                  publish.cleanup.message);
     request->result.write = (struct write_result){
         .generation = publish.head.generation, .rows = source->rows, .dim = source->dim};
     return code;

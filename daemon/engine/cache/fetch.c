@@ -51,7 +51,7 @@ static void find_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     for (uint64_t at = begin; at < end; at++) {
         const struct miss later = fetch->misses[min_u64(at + AHEAD, end - 1)];
         const struct miss miss = fetch->misses[at];
-        host_tier_foresee(&fetch->tables[later.table]->host, later.id);
+        host_tier_prefetch(&fetch->tables[later.table]->host, later.id);
         fetch->rows[at] = host_tier_find(&fetch->tables[miss.table]->host, miss.id);
         if (fetch->rows[at] == ROW_NONE)
             fetch->missing[miss.table]++;
@@ -82,7 +82,7 @@ static const uint8_t *row_of(const struct fetch *fetch, uint64_t miss)
     return row == ROW_NONE ? NULL : host_tier_row(host, row);
 }
 
-static void foresee_row(const uint8_t *row, uint32_t stride)
+static void prefetch_row(const uint8_t *row, uint32_t stride)
 {
     for (uint32_t at = 0; row && at < stride && at < 512; at += 64)
         __builtin_prefetch(row + at, 0, 2);
@@ -125,7 +125,7 @@ static void gather_task(void *context, uint64_t begin, uint64_t end, unsigned sl
         __builtin_prefetch(&round->fetch->misses[round->first + at]);
     for (uint64_t at = begin; at < end + AHEAD; at++) {
         if (at < end)
-            foresee_row(row_of(round->fetch, round->first + at), stride);
+            prefetch_row(row_of(round->fetch, round->first + at), stride);
         const uint8_t *row =
             at >= begin + AHEAD ? row_of(round->fetch, round->first + at - AHEAD) : NULL;
         if (row)

@@ -17,7 +17,7 @@ struct group {
     struct cache *cache;
     struct feature **features;
     uint32_t feature_count;
-    uint32_t first_table; /* among the hold's */
+    uint32_t first_table; /* among the line locks' */
     uint64_t fetched;
 
     struct key_source *sources;
@@ -49,11 +49,11 @@ struct run {
     uint64_t conflicts;
     uint32_t *no_lines; /* a step's worth of LINE_NONE */
 
-    /* For each of the hold's tables. */
+    /* For each of the line locks' tables. */
     struct table_view *views;
     struct table_view *device_views;
     _Atomic uint32_t *missing;
-    struct tally *totals; /* of the steps' probes */
+    struct kernel_counters *totals; /* of the steps' probes */
 };
 
 /* Takes arrays one after another, and remembers a failure. */
@@ -113,28 +113,29 @@ static void allocate_group(struct run *run, struct group *group, struct taker *t
             take(taker, work, MEMORY_PINNED, divide_up(keys, run->step_keys), sizeof(uint32_t));
 }
 
-/* Numbers the group's tables and features after those of earlier groups, so that one set of tallies
- * serves them all. Equal tables are neighbours. A prefetch keeps a copy of its offsets. */
+/* Numbers the group's tables and features after those of earlier groups, so that one array of
+ * counter sets serves them all. Equal tables are neighbours. A prefetch keeps a copy of its
+ * offsets. */
 static void describe(struct run *run, struct group *group, int64_t **kept_offsets)
 {
-    struct hold *hold = &run->pipeline->hold;
+    struct line_locks *line_locks = &run->pipeline->line_locks;
     uint32_t first = 0;
-    group->first_table = hold->table_count;
+    group->first_table = line_locks->table_count;
     for (uint32_t i = 0; i < group->feature_count; i++) {
         const struct feature *feature = group->features[i];
         const struct gather_feature *gather = &feature->gather;
         if (i == 0 || feature->table != group->features[i - 1]->table) {
-            run->views[hold->table_count] = gather->table;
-            run->missing[hold->table_count] = 0;
-            hold->tables[hold->table_count++] = feature->table;
+            run->views[line_locks->table_count] = gather->table;
+            run->missing[line_locks->table_count] = 0;
+            line_locks->tables[line_locks->table_count++] = feature->table;
         }
         group->sources[i] = (struct key_source){
             .ids = gather->ids,
             .offsets = gather->loose_ends ? (struct integers){0} : gather->offsets,
             .id_count = gather->table.id_count,
             .first = first,
-            .table = (uint16_t)(hold->table_count - 1),
-            .tally = (uint16_t)(group->features + i - run->features),
+            .table = (uint16_t)(line_locks->table_count - 1),
+            .counters = (uint16_t)(group->features + i - run->features),
         };
         first += gather->ids.count;
         if (*kept_offsets && group->sources[i].offsets.count > 0) {
@@ -142,7 +143,7 @@ static void describe(struct run *run, struct group *group, int64_t **kept_offset
             *kept_offsets += gather->offsets.count;
         }
     }
-    group->probe.table_count = hold->table_count;
+    group->probe.table_count = line_locks->table_count;
 }
 
 /* All that the stages need is taken first, so that none fails with lines half admitted. */
@@ -194,17 +195,17 @@ static void leave_stage(struct run *run, bool last)
     }
 }
 
-static enum status_code collect(struct run *run, uint32_t tallies, struct status *status)
+static enum status_code collect(struct run *run, uint32_t counter_sets, struct status *status)
 {
     struct lane *lane = run->lane;
-    const struct hold *hold = &run->pipeline->hold;
-    TRY(lane->ops->collect(lane->stream, lane->tallies, tallies, status));
+    const struct line_locks *line_locks = &run->pipeline->line_locks;
+    TRY(lane->ops->collect(lane->stream, lane->counter_sets, counter_sets, status));
     leave_stage(run, false);
-    for (uint32_t i = 0; i < hold->table_count; i++) {
-        table_count(hold->tables[i], COUNTER_LOCKED, lane->tallies[i].locked);
-        table_count(hold->tables[i], COUNTER_EVICTIONS, lane->tallies[i].evictions);
-        table_count(hold->tables[i], COUNTER_CONFLICTS, lane->tallies[i].conflicts);
-        run->conflicts += lane->tallies[i].conflicts;
+    for (uint32_t i = 0; i < line_locks->table_count; i++) {
+        table_count(line_locks->tables[i], COUNTER_LOCKED, lane->counter_sets[i].locked);
+        table_count(line_locks->tables[i], COUNTER_EVICTIONS, lane->counter_sets[i].evictions);
+        table_count(line_locks->tables[i], COUNTER_CONFLICTS, lane->counter_sets[i].conflicts);
+        run->conflicts += lane->counter_sets[i].conflicts;
     }
     return STATUS_OK;
 }
@@ -212,10 +213,10 @@ static enum status_code collect(struct run *run, uint32_t tallies, struct status
 static void find_keys(struct run *run)
 {
     struct lane *lane = run->lane;
-    const struct hold *hold = &run->pipeline->hold;
+    const struct line_locks *line_locks = &run->pipeline->line_locks;
     const struct cache_ops *stages = lane->ops->cache;
     lane->ops->copy(lane->stream, run->device_views, run->views,
-                    hold->table_count * sizeof *run->views);
+                    line_locks->table_count * sizeof *run->views);
     for (struct group *group = run->groups; group < run->end; group++) {
         stages->linearise(lane->stream, group->sources, group->feature_count, group->unique.keys,
                           group->locations);
@@ -223,14 +224,14 @@ static void find_keys(struct run *run)
     }
 }
 
-/* Has the group's probe lock its hits, for the hold to release. */
-static struct hold_part *begin_holding(struct run *run, struct group *group)
+/* Has the group's probe lock its hits, for line_locks_release(). */
+static struct line_locks_part *begin_holding(struct run *run, struct group *group)
 {
-    struct hold *hold = &run->pipeline->hold;
+    struct line_locks *line_locks = &run->pipeline->line_locks;
     group->probe.locks = cache_use_locks(group->cache);
-    hold->parts[hold->part_count] = (struct hold_part){
+    line_locks->parts[line_locks->part_count] = (struct line_locks_part){
         group->features[0]->table, group->cache->epoch, group->probe.keys, group->probe.locations};
-    return &hold->parts[hold->part_count++];
+    return &line_locks->parts[line_locks->part_count++];
 }
 
 static enum status_code probe(struct run *run, struct status *status)
@@ -252,7 +253,7 @@ static void save_locations(const struct run *run, const struct group *group)
     for (uint32_t i = 0; i < group->feature_count; i++) {
         struct feature *feature = group->features[i];
         const struct key_source *source = &group->sources[i];
-        feature->tally = run->lane->tallies[source->tally];
+        feature->counters = run->lane->counter_sets[source->counters];
         feature->gather.ids.data = group->unique.keys.ids + source->first;
         feature->gather.ids.size = sizeof(uint64_t);
         if (source->kept_offsets) {
@@ -266,12 +267,12 @@ static void save_locations(const struct run *run, const struct group *group)
     }
 }
 
-/* From the probe's tallies. */
+/* From the probe's counter sets. */
 static uint32_t misses_of(const struct run *run, const struct group *group)
 {
     uint32_t misses = 0;
     for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
-        misses += run->lane->tallies[i].misses;
+        misses += run->lane->counter_sets[i].misses;
     return misses;
 }
 
@@ -289,7 +290,7 @@ static void find_rows(struct run *run, struct group *group, uint32_t misses)
     struct pipeline *pipeline = run->pipeline;
     const uint32_t missing_before = missing_of(run, group);
     group->fetch.cache = group->cache;
-    group->fetch.tables = pipeline->hold.tables;
+    group->fetch.tables = pipeline->line_locks.tables;
     group->fetch.misses = group->probe.host_misses;
     group->fetch.missing = run->missing;
     group->fetch.count = misses;
@@ -297,16 +298,18 @@ static void find_rows(struct run *run, struct group *group, uint32_t misses)
     group->fetched = misses - (missing_of(run, group) - missing_before);
 }
 
-/* `tallies` are those of its probe, and the rows of all its misses have been looked for. */
-static void count_keys(struct run *run, const struct group *group, const struct tally *tallies)
+/* `counter_sets` are those of its probe, and the rows of all its misses have been looked for. */
+static void count_keys(struct run *run, const struct group *group,
+                       const struct kernel_counters *counter_sets)
 {
     struct pipeline *pipeline = run->pipeline;
     for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
-        const uint32_t fetched = tallies[i].misses - run->missing[i];
-        table_count(pipeline->hold.tables[i], COUNTER_FETCHED, fetched);
+        const uint32_t fetched = counter_sets[i].misses - run->missing[i];
+        table_count(pipeline->line_locks.tables[i], COUNTER_FETCHED, fetched);
         if (pipeline->prefetch)
-            table_count(pipeline->hold.tables[i], COUNTER_UNIQUE, tallies[i].found + fetched);
-        pipeline->unique += tallies[i].found + fetched;
+            table_count(pipeline->line_locks.tables[i], COUNTER_UNIQUE,
+                        counter_sets[i].found + fetched);
+        pipeline->unique += counter_sets[i].found + fetched;
         pipeline->fetched += fetched;
     }
 }
@@ -389,7 +392,7 @@ static enum status_code locate_at_once(struct run *run, struct status *status)
     for (struct group *group = run->groups; group < run->end; group++) {
         save_locations(run, group);
         find_rows(run, group, misses_of(run, group));
-        count_keys(run, group, run->lane->tallies);
+        count_keys(run, group, run->lane->counter_sets);
         plan_admission(run, group);
         missed |= group->admit.count > 0;
     }
@@ -418,7 +421,8 @@ static enum status_code probe_in_steps(struct run *run, struct group *group, str
     lane->ops->copy(lane->stream, &keys->capacity, keys->count, sizeof keys->capacity);
     TRY(lane->ops->wait(lane->stream, status));
     keys->count = NULL;
-    struct hold_part *part = group->cache ? begin_holding(run, group) : &(struct hold_part){0};
+    struct line_locks_part *part =
+        group->cache ? begin_holding(run, group) : &(struct line_locks_part){0};
     part->keys.capacity = 0;
     for (uint32_t first = 0; first < keys->capacity; first += run->step_keys) {
         struct group step = step_of(run, group, first);
@@ -426,11 +430,11 @@ static enum status_code probe_in_steps(struct run *run, struct group *group, str
         TRY(enter_stage(run, status));
         lane->ops->cache->probe(lane->stream, &step.probe);
         part->keys.capacity += step.probe.keys.capacity;
-        TRY(collect(run, run->pipeline->hold.table_count, status));
+        TRY(collect(run, run->pipeline->line_locks.table_count, status));
         *step.step_misses = misses_of(run, group);
         for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
-            run->totals[i].found += lane->tallies[i].found;
-            run->totals[i].misses += lane->tallies[i].misses;
+            run->totals[i].found += lane->counter_sets[i].found;
+            run->totals[i].misses += lane->counter_sets[i].misses;
         }
     }
     return STATUS_OK;
@@ -462,7 +466,7 @@ static enum status_code admit_in_steps(struct run *run, struct group *group, str
             TRY(admit(run, &step, &step + 1, status));
         else
             leave_on_host(run, &step);
-        TRY(collect(run, run->pipeline->hold.table_count, status));
+        TRY(collect(run, run->pipeline->line_locks.table_count, status));
         lease_end(&run->staging);
         dealt += step.fetched > 0 ? misses : 0;
     }
@@ -500,7 +504,7 @@ static enum status_code run_stages(struct run *run, struct status *status)
                                           group->locations, group->unique.keys.capacity};
         lane->ops->cache->expand(lane->stream, &expand);
     }
-    TRY(collect(run, run->pipeline->hold.table_count, status));
+    TRY(collect(run, run->pipeline->line_locks.table_count, status));
     for (uint32_t i = 0; i < run->feature_count; i++)
         run->features[i]->host_share =
             (float)run->conflicts / (float)max_u64(run->pipeline->unique, 1);
@@ -558,9 +562,9 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
                       .staging = {.scratch = pipeline->keep->scratch}};
     if (count == 0)
         return STATUS_OK;
-    pipeline->hold.tables = calloc(count, sizeof(struct table *));
-    pipeline->hold.parts = calloc(count, sizeof *pipeline->hold.parts);
-    if (!pipeline->hold.tables || !pipeline->hold.parts || !form_groups(&run))
+    pipeline->line_locks.tables = calloc(count, sizeof(struct table *));
+    pipeline->line_locks.parts = calloc(count, sizeof *pipeline->line_locks.parts);
+    if (!pipeline->line_locks.tables || !pipeline->line_locks.parts || !form_groups(&run))
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate the list of locked lines");
     if (run.lane->role->bulk && run.shares_caches)

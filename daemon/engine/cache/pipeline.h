@@ -1,23 +1,23 @@
 /* The cache pipeline of kernels/cache.h, run for some features: afterwards each has its locations
- * saved and its tally of faults, and their rows are on the GPU in locked lines.
+ * saved and its count of faults, and their rows are on the GPU in locked lines.
  * A bulk lane probes and admits its keys in steps, and lets others at the caches in between.
  * For lanes, with the features' tables locked. */
 #ifndef HOTROW_ENGINE_CACHE_PIPELINE_H
 #define HOTROW_ENGINE_CACHE_PIPELINE_H
 
-#include "daemon/engine/cache/hold.h"
+#include "daemon/engine/cache/line_locks.h"
 #include "daemon/engine/lookup/feature.h"
 
 struct pipeline {
     struct lane *lane;
-    /* Takes what must outlive the run: locations, the hold's keys, and a copy of the ids, which
-     * replaces each feature's own. */
+    /* Takes what must outlive the run: locations, the line locks' keys, and a copy of the ids,
+     * which replaces each feature's own. */
     struct lease *keep;
     /* A prefetch lets lookups at the caches between its stages, at the cost of more waits. */
     bool prefetch;
     bool alone; /* nobody else can use the cache, so it needs no turn at `probing` */
 
-    struct hold hold; /* out, even after a failure */
+    struct line_locks line_locks; /* out, even after a failure */
     uint64_t unique;
     uint64_t fetched;
 };

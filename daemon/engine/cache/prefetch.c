@@ -33,7 +33,7 @@ static enum status_code locate(struct staging *staging, struct ticket *ticket)
         feature->given_ids.data = (void *)feature->gather.ids.data;
     }
 
-    ticket->hold = pipeline.hold;
+    ticket->line_locks = pipeline.line_locks;
     request->result.prefetch =
         (struct prefetch_result){.unique = pipeline.unique, .fetched = pipeline.fetched};
     return request->status.code;

@@ -10,10 +10,11 @@
 #define MAX_TICKETS 60000
 #define MAX_TICKET_BYTES (UINT64_C(4) << 30)
 
-void tickets_init(struct tickets *tickets, struct lane *keeper)
+void tickets_init(struct tickets *tickets, struct lane *expiry_lane)
 {
-    *tickets = (struct tickets){
-        .mutex = PTHREAD_MUTEX_INITIALIZER, .keeper = keeper, .last_id = clock_fresh_number()};
+    *tickets = (struct tickets){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .expiry_lane = expiry_lane,
+                                .last_id = clock_fresh_number()};
     TAILQ_INIT(&tickets->all);
 }
 
@@ -52,7 +53,7 @@ void tickets_abandon(struct tickets *tickets, struct session *session)
     const bool due = session->ticket_count > 0;
     pthread_mutex_unlock(&tickets->mutex);
     if (due)
-        lane_rouse(tickets->keeper);
+        lane_rouse(tickets->expiry_lane);
 }
 
 enum status_code tickets_check_room(struct lane *lane, const struct session *session,
@@ -88,7 +89,7 @@ void ticket_put_back(struct lane *lane, struct ticket *ticket)
     TAILQ_INSERT_TAIL(&ticket->session->tickets, ticket, in_session);
     ticket->session->ticket_count++;
     pthread_mutex_unlock(&tickets->mutex);
-    lane_rouse(tickets->keeper);
+    lane_rouse(tickets->expiry_lane);
 }
 
 uint64_t ticket_issue(struct lane *lane, struct session *session, struct ticket *ticket)
@@ -129,7 +130,7 @@ enum status_code ticket_take(struct lane *lane, struct request *request, struct 
 void ticket_end(struct lane *lane, struct ticket *ticket)
 {
     struct tickets *tickets = lane->context->tickets;
-    hold_end(lane, &ticket->hold);
+    line_locks_end(lane, &ticket->line_locks);
     if (ticket->session) {
         tickets->count--;
         tickets->bytes -= ticket->bytes;

@@ -4,7 +4,7 @@
 #ifndef HOTROW_ENGINE_CACHE_TICKETS_H
 #define HOTROW_ENGINE_CACHE_TICKETS_H
 
-#include "daemon/engine/cache/hold.h"
+#include "daemon/engine/cache/line_locks.h"
 #include "daemon/engine/lookup/feature.h"
 #include "daemon/engine/session.h"
 
@@ -14,7 +14,7 @@ struct ticket {
     uint64_t bytes;
     struct session *session;
     struct feature_list list;
-    struct hold hold;
+    struct line_locks line_locks;
     struct lease lease;
     TAILQ_ENTRY(ticket) in_session;
     TAILQ_ENTRY(ticket) in_all;
@@ -22,14 +22,14 @@ struct ticket {
 
 struct tickets {
     pthread_mutex_t mutex;
-    struct ticket_queue all; /* those not taken, by deadline */
-    struct lane *keeper;     /* ends those that are due */
+    struct ticket_queue all;  /* those not taken, by deadline */
+    struct lane *expiry_lane; /* ends those that are due */
     _Atomic uint64_t last_id;
     _Atomic uint64_t count; /* issued and not ended */
     _Atomic uint64_t bytes;
 };
 
-void tickets_init(struct tickets *tickets, struct lane *keeper);
+void tickets_init(struct tickets *tickets, struct lane *expiry_lane);
 
 /* Makes the session's tickets due, now and from now on. */
 void tickets_abandon(struct tickets *tickets, struct session *session);

@@ -19,7 +19,7 @@ static enum status_code fetch(struct lane *lane, struct table *table, const uint
     feature.gather.table = table_view(table);
     const enum status_code code = pipeline_run(&pipeline, &(struct feature *){&feature}, 1, status);
     caches_leave(&lane->store->caches);
-    hold_end(lane, &pipeline.hold);
+    line_locks_end(lane, &pipeline.line_locks);
     lease_end(&lease);
     table_count(table, COUNTER_UNIQUE, -(int64_t)pipeline.unique); /* That counts clients' ids. */
     return code;

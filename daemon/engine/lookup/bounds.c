@@ -133,10 +133,10 @@ bool bounds_judge(struct feature *feature)
 {
     if (feature_failed(feature))
         return false;
-    if (feature->tally.bad_bag)
+    if (feature->counters.bad_bag)
         return judge_offsets(feature, true);
-    if (feature->tally.bad_id && is_reported(feature))
-        judge_id(feature, ~feature->tally.bad_id);
+    if (feature->counters.bad_id && is_reported(feature))
+        judge_id(feature, ~feature->counters.bad_id);
     return false;
 }
 

@@ -5,7 +5,7 @@
 
 #include "daemon/engine/lookup/feature.h"
 
-/* Acts on the faults in a feature's tally; an error goes to its request's status. True if its
+/* Acts on the faults in a feature's counters; an error goes to its request's status. True if its
  * offsets were clamped, so that it must run again. */
 bool bounds_judge(struct feature *feature);
 

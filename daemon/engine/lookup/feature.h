@@ -32,7 +32,7 @@ struct feature {
     /* Of the request that is running it. */
     struct staging *staging;
     enum bounds bounds;
-    struct tally tally;
+    struct kernel_counters counters;
     unsigned earlier_streak; /* of its table, while the new one is counted */
     bool finished;
     bool reads_through; /* its output is void until it has been gathered from a fetch buffer */

@@ -64,9 +64,9 @@ static void drop_stale_locations(struct feature *feature)
         feature->gather.locations = NULL;
 }
 
-/* One launch, and with it the release of the hold that its saved locations relied on. */
+/* One launch, and with it the release of the line locks that its saved locations relied on. */
 static void launch_at_once(struct lane *lane, struct feature **features, uint32_t count,
-                           struct hold *hold)
+                           struct line_locks *line_locks)
 {
     bool probing = false;
     struct status status;
@@ -77,15 +77,15 @@ static void launch_at_once(struct lane *lane, struct feature **features, uint32_
     if (probing)
         caches_begin_probing(&lane->store->caches);
     lane->ops->gather(lane->stream, lane->gathers, count);
-    hold_release(lane, hold);
-    const uint32_t tallies = (uint32_t)max_u64(count, hold->table_count);
-    if (lane->ops->collect(lane->stream, lane->tallies, tallies, &status) != STATUS_OK)
+    line_locks_release(lane, line_locks);
+    const uint32_t counter_sets = (uint32_t)max_u64(count, line_locks->table_count);
+    if (lane->ops->collect(lane->stream, lane->counter_sets, counter_sets, &status) != STATUS_OK)
         fail(features, count, &status);
     if (probing)
         caches_end_probing(&lane->store->caches);
-    hold_settle(lane, hold);
+    line_locks_settle(lane, line_locks);
     for (uint32_t i = 0; i < count; i++)
-        features[i]->tally = lane->tallies[i];
+        features[i]->counters = lane->counter_sets[i];
 }
 
 static bool takes_steps(struct feature *feature)
@@ -95,17 +95,18 @@ static bool takes_steps(struct feature *feature)
 }
 
 /* A bulk lane keeps the caches, and PCIe, from others only for a step at a time. */
-static void launch(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
+static void launch(struct lane *lane, struct feature **features, uint32_t count,
+                   struct line_locks *line_locks)
 {
     struct status status;
     const uint32_t stepped = lane->role->bulk ? choose(features, count, takes_steps) : 0;
     if (stepped > 0 && gather_in_steps(lane, features, stepped, &status) != STATUS_OK)
         fail(features, stepped, &status);
-    launch_at_once(lane, features + stepped, count - stepped, hold);
+    launch_at_once(lane, features + stepped, count - stepped, line_locks);
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
         feature->finished =
-            !(probes(feature) && feature->tally.misses > 0) && !bounds_judge(feature);
+            !(probes(feature) && feature->counters.misses > 0) && !bounds_judge(feature);
         feature->gather.locations = NULL;
     }
 }
@@ -122,9 +123,9 @@ static void locate_and_launch(struct lane *lane, struct feature **features, uint
         fail(features, cached, &status);
     /* Invalid ids are judged after the gather, which passes over those outside every bag. */
     for (uint32_t i = 0; i < cached; i++)
-        if (features[i]->tally.bad_bag)
+        if (features[i]->counters.bad_bag)
             bounds_judge(features[i]);
-    launch(lane, features, choose(features, count, any), &pipeline.hold);
+    launch(lane, features, choose(features, count, any), &pipeline.line_locks);
 }
 
 /* A table's streak goes on if any of its features missed. An id without a row misses every time.
@@ -137,11 +138,12 @@ static void note_streaks(struct feature **features, uint32_t count)
     for (uint32_t i = 0; i < count; i++)
         features[i]->table->miss_streak = 0;
     for (uint32_t i = 0; i < count; i++)
-        if (features[i]->tally.misses + features[i]->tally.missing > 0)
+        if (features[i]->counters.misses + features[i]->counters.missing > 0)
             features[i]->table->miss_streak = features[i]->earlier_streak + 1;
 }
 
-void gather_run(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold)
+void gather_run(struct lane *lane, struct feature **features, uint32_t count,
+                struct line_locks *line_locks)
 {
     static const struct status changed = {STATUS_BAD_REQUEST,
                                           "offsets changed while they were in use"};
@@ -152,8 +154,8 @@ void gather_run(struct lane *lane, struct feature **features, uint32_t count, st
     }
     /* A batch that is bound for the pipeline anyway waits for it whole, and is launched once. */
     const bool direct = choose(features, count, expects_hits) == count;
-    if (direct || hold->tables)
-        launch(lane, features, count, hold);
+    if (direct || line_locks->tables)
+        launch(lane, features, count, line_locks);
     uint32_t left = choose(features, count, is_unfinished);
     struct lease lease = {.scratch = lane->scratch}; /* A round reads the last one's ids. */
     for (int round = 0; left > 0 && round < 2; round++) {

@@ -4,11 +4,12 @@
 #ifndef HOTROW_ENGINE_LOOKUP_GATHER_H
 #define HOTROW_ENGINE_LOOKUP_GATHER_H
 
-#include "daemon/engine/cache/hold.h"
+#include "daemon/engine/cache/line_locks.h"
 #include "daemon/engine/lookup/feature.h"
 
-/* Leaves each feature its tally; a failure goes to the status of each request that it touches.
- * Reorders `features`. `hold` is a ticket's, or empty, and is ended. */
-void gather_run(struct lane *lane, struct feature **features, uint32_t count, struct hold *hold);
+/* Leaves each feature its counters; a failure goes to the status of each request that it touches.
+ * Reorders `features`. `line_locks` is a ticket's, or empty, and is ended. */
+void gather_run(struct lane *lane, struct feature **features, uint32_t count,
+                struct line_locks *line_locks);
 
 #endif

@@ -40,7 +40,7 @@ static uint64_t output_bytes(const struct feature *feature)
 
 static bool has_ended(const struct feature *feature)
 {
-    return (probes(feature) && feature->tally.misses > 0) || feature->tally.bad_bag ||
+    return (probes(feature) && feature->counters.misses > 0) || feature->counters.bad_bag ||
            feature_failed(feature);
 }
 
@@ -58,7 +58,7 @@ static void read_offsets(struct lane *lane, struct cursor *cursor)
     cursor->offsets.data = readable.data;
     if (!gather->loose_ends && (integers_at(cursor->offsets, 0) != 0 ||
                                 integers_at(cursor->offsets, feature->rows) != gather->ids.count))
-        feature->tally.bad_bag = ~0U;
+        feature->counters.bad_bag = ~0U;
 }
 
 /* Offsets that fall give more than any bag may have. */
@@ -81,7 +81,7 @@ static uint64_t pass_bags(struct cursor *cursor, uint64_t room)
             bags = 1;
         const uint64_t ids = ids_of_bags(cursor, bags);
         if (ids > most_ids && probes(feature))
-            feature->tally.misses = 1;
+            feature->counters.misses = 1;
         bytes += min_u64(ids, feature->gather.ids.count) * id_bytes(feature) +
                  bags * output_bytes(feature);
         cursor->row += bags;
@@ -139,9 +139,10 @@ static uint32_t plan_step(struct lane *lane, struct cursor *cursor)
 }
 
 /* `first` is the slice's first row. Earlier slices have the lower positions. */
-static void add_tally(struct feature *feature, const struct tally *step, uint32_t first)
+static void add_counters(struct feature *feature, const struct kernel_counters *step,
+                         uint32_t first)
 {
-    struct tally *total = &feature->tally;
+    struct kernel_counters *total = &feature->counters;
     total->padding += step->padding;
     total->invalid += step->invalid;
     total->missing += step->missing;
@@ -156,7 +157,7 @@ enum status_code gather_in_steps(struct lane *lane, struct feature **features, u
                                  struct status *status)
 {
     for (uint32_t i = 0; i < count; i++)
-        features[i]->tally = (struct tally){0};
+        features[i]->counters = (struct kernel_counters){0};
     struct cursor cursor = {.feature = features,
                             .end = features + count,
                             .bag_bytes = min_u64(LONGEST_BAG_BYTES, bulk_bytes(lane))};
@@ -170,12 +171,12 @@ enum status_code gather_in_steps(struct lane *lane, struct feature **features, u
             caches_begin_probing(&lane->store->caches);
         lane->ops->gather(lane->stream, lane->gathers, slices);
         const enum status_code code =
-            lane->ops->collect(lane->stream, lane->tallies, slices, status);
+            lane->ops->collect(lane->stream, lane->counter_sets, slices, status);
         if (probing)
             caches_end_probing(&lane->store->caches);
         TRY(code);
         for (uint32_t i = 0; i < slices; i++)
-            add_tally(start.feature[i], &lane->tallies[i], i == 0 ? start.row : 0);
+            add_counters(start.feature[i], &lane->counter_sets[i], i == 0 ? start.row : 0);
         lane_note_progress();
     }
     return STATUS_OK;

@@ -9,9 +9,9 @@
 
 #include "daemon/engine/lookup/feature.h"
 
-/* Leaves each feature its tally. A feature that probes ends at its first miss. If it has a bag that
- * is too long for a step, it ends as if it had missed, since after the cache pipeline it need not
- * probe. Fails if the stream does. */
+/* Leaves each feature its counters. A feature that probes ends at its first miss. If it has a bag
+ * that is too long for a step, it ends as if it had missed, since after the cache pipeline it need
+ * not probe. Fails if the stream does. */
 enum status_code gather_in_steps(struct lane *lane, struct feature **features, uint32_t count,
                                  struct status *status);
 

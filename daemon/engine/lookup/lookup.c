@@ -7,7 +7,7 @@
 #include "daemon/engine/lookup/gather.h"
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/miss/remote_op.h"
-#include "daemon/store/host/courtesy.h"
+#include "daemon/store/host/throttle.h"
 
 enum {
     MAX_MERGED = 256,
@@ -90,7 +90,7 @@ static void add(struct lane *lane, struct batch *batch, struct request *request)
         batch->features[batch->feature_count++] = &lookup->list.features[i];
 }
 
-/* A ticket runs alone, since its hold numbers its tables in its own way. */
+/* A ticket runs alone, since its line locks number its tables in their own way. */
 uint64_t lookup_weigh(const struct request *request)
 {
     const struct lookup_args *args = &request->args.lookup;
@@ -125,21 +125,21 @@ static void record(struct lookup *lookup)
     const struct lookup_result *result = &lookup->staging.request->result.lookup;
     for (uint32_t i = 0; i < lookup->list.count; i++) {
         struct feature *feature = &lookup->list.features[i];
-        const struct tally *tally = &feature->tally;
+        const struct kernel_counters *counters = &feature->counters;
         const uint32_t ids = feature->gather.ids.count;
         struct table *table = feature->table;
         result->versions[i] = table->version;
-        result->invalid[i] = tally->invalid;
-        result->missing[i] = tally->missing;
+        result->invalid[i] = counters->invalid;
+        result->missing[i] = counters->missing;
         table_count(table, COUNTER_IDS, ids);
         table_count(table, is_host(lookup->staging.lane) ? COUNTER_CPU_ROUTED : COUNTER_HITS,
-                    ids - feature->unused_ids - tally->padding - tally->invalid - tally->missing -
-                        tally->misses);
-        table_count(table, COUNTER_MISSES, tally->misses);
-        table_count(table, COUNTER_INVALID, tally->invalid);
+                    ids - feature->unused_ids - counters->padding - counters->invalid -
+                        counters->missing - counters->misses);
+        table_count(table, COUNTER_MISSES, counters->misses);
+        table_count(table, COUNTER_INVALID, counters->invalid);
         feature->reads_through = table_is_bounded(table) && read_through_is_needed(feature);
         lookup->remote_ops |= feature->reads_through;
-        table_count(table, COUNTER_MISSING, feature->reads_through ? 0 : tally->missing);
+        table_count(table, COUNTER_MISSING, feature->reads_through ? 0 : counters->missing);
     }
 }
 
@@ -162,11 +162,11 @@ void lookup_complete(struct lookup *lookup)
 static void run(struct lane *lane, struct batch *batch)
 {
     struct ticket *ticket = batch->lookups[0]->ticket;
-    struct hold none = {0};
+    struct line_locks none = {0};
     const struct table_locks locks =
         features_lock(lane->store, batch->features, batch->feature_count,
                       is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
-    gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->hold : &none);
+    gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->line_locks : &none);
     for (uint32_t i = 0; i < batch->count; i++)
         if (batch->lookups[i]->staging.request->status.code == STATUS_OK)
             record(batch->lookups[i]);
@@ -181,7 +181,7 @@ void lookup_serve(struct lane *lane, struct request *waiting)
     struct router *router =
         !is_host(lane) && lane->context->route == ROUTE_AUTO ? lane->context->router : NULL;
     struct batch batch;
-    courtesy_note_lookups(lane->store);
+    throttle_note_lookups(lane->store);
     if (router)
         router->gpu_busy_since_ns = clock_ns();
     while (waiting) {

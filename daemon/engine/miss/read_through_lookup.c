@@ -29,7 +29,7 @@ static void sample(const struct feature *feature)
         return;
     const uint64_t step = max_u64(divide_up(ids->shape[0], SAMPLED_IDS), 1);
     for (uint64_t at = turn % step; at < ids->shape[0]; at += step)
-        host_tier_foresee(host, (uint64_t)tensor_integer(ids, at));
+        host_tier_prefetch(host, (uint64_t)tensor_integer(ids, at));
     for (uint64_t at = turn % step; at < ids->shape[0]; at += step) {
         const uint64_t row = host_tier_find(host, (uint64_t)tensor_integer(ids, at));
         if (row != ROW_NONE)
@@ -41,7 +41,7 @@ bool read_through_is_needed(const struct feature *feature)
 {
     const bool lacks_fallback =
         feature->table->fallback_id.given && !feature->gather.table.fallback;
-    if (feature->tally.missing > 0 || (feature->tally.invalid > 0 && lacks_fallback))
+    if (feature->counters.missing > 0 || (feature->counters.invalid > 0 && lacks_fallback))
         return true;
     sample(feature);
     return false;
@@ -78,23 +78,23 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
 }
 
 /* The ids that the first gather took for missing, and that have a row, count as misses. */
-static void record(struct lookup_op *self, struct feature *feature, struct tally tally)
+static void record(struct lookup_op *self, struct feature *feature, struct kernel_counters counters)
 {
     struct request *request = self->remote_op.staging.request;
     const struct lookup_result *result = &request->result.lookup;
-    const uint32_t doubtful = feature->tally.missing;
-    feature->tally = tally;
-    if (tally.bad_bag)
+    const uint32_t doubtful = feature->counters.missing;
+    feature->counters = counters;
+    if (counters.bad_bag)
         status_set(&request->status, STATUS_BAD_REQUEST, "offsets changed while they were in use");
     else if (self->moved)
         bounds_judge(feature);
     result->versions[feature->number] =
         fetch_buffer_find(&self->remote_op, feature->table)->miss.version;
-    result->invalid[feature->number] = tally.invalid;
-    result->missing[feature->number] = tally.missing;
-    table_count(feature->table, COUNTER_MISSING, tally.missing);
+    result->invalid[feature->number] = counters.invalid;
+    result->missing[feature->number] = counters.missing;
+    table_count(feature->table, COUNTER_MISSING, counters.missing);
     table_count(feature->table, COUNTER_MISSES,
-                doubtful - (uint32_t)min_u64(doubtful, tally.missing));
+                doubtful - (uint32_t)min_u64(doubtful, counters.missing));
 }
 
 static void gather(struct lookup_op *self)
@@ -109,12 +109,12 @@ static void gather(struct lookup_op *self)
         lane->gathers[count++] = list->features[i].gather;
     }
     lane->ops->gather(lane->stream, lane->gathers, count);
-    if (lane->ops->collect(lane->stream, lane->tallies, count,
+    if (lane->ops->collect(lane->stream, lane->counter_sets, count,
                            &self->remote_op.staging.request->status) != STATUS_OK)
         return;
     for (uint32_t i = 0, at = 0; i < list->count; i++)
         if (list->features[i].reads_through)
-            record(self, &list->features[i], lane->tallies[at++]);
+            record(self, &list->features[i], lane->counter_sets[at++]);
 }
 
 /* False if a row that it refers to has been evicted. */

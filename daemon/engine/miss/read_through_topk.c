@@ -151,7 +151,7 @@ enum status_code remote_op_keep(struct lane *lane, struct request *request,
          buffer; buffer = buffer->next) {
         if (strcmp(buffer->table->name, reference.name) == 0) {
             *table = table_retain(buffer->stand_in);
-            (*table)->keepers++;
+            (*table)->keep_count++;
             return STATUS_OK;
         }
     }

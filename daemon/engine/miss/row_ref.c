@@ -3,7 +3,7 @@
 #include "daemon/remote/link.h"
 #include "kernels/cpu/lookup/probe.h"
 
-#define FORESIGHT 16
+#define PREFETCH_DISTANCE 16
 
 void row_refs_take(struct row_refs *row_refs, struct table *table, const uint64_t *ids,
                    uint32_t count, uint64_t *locations)
@@ -23,7 +23,7 @@ void row_refs_take(struct row_refs *row_refs, struct table *table, const uint64_
     }
     for (uint64_t i = first; i < end; i++) {
         __builtin_prefetch(
-            &table->link->bound.heat[row_refs->list[min_u64(i + FORESIGHT, end - 1)].row]);
+            &table->link->bound.heat[row_refs->list[min_u64(i + PREFETCH_DISTANCE, end - 1)].row]);
         bound_warm(&table->link->bound, row_refs->list[i].row);
     }
     if (first == 0)

@@ -19,9 +19,9 @@ enum {
     MOST_STEP_ROWS = 1 << 15,
 };
 
-/* Rows go by merit, then by detail, and then by the lower number. */
+/* Rows go by ordered score, then by detail, and then by the lower number. */
 struct scored {
-    double merit; /* the score, negated for l2; NaN for a row that is left out */
+    double ordered_score; /* the score, negated for l2; NaN for a row that is left out */
     double detail;
     uint64_t number;
     uint64_t id;
@@ -95,7 +95,7 @@ static void score_distance(const float *query, const float *row, uint32_t dim,
     }
     int exponent = 0;
     const float fraction = (float)frexp(distance, &exponent);
-    scored->merit = -ldexp(fraction, exponent);
+    scored->ordered_score = -ldexp(fraction, exponent);
     scored->detail = isfinite(scored->detail) ? scored->detail : 0;
 }
 
@@ -110,9 +110,10 @@ static double product_score(const struct search *search, const float *row, uint3
     return norms == 0 ? 0 : product / norms;
 }
 
-static float score_of(const struct search *search, double merit)
+static float score_of(const struct search *search, double ordered_score)
 {
-    const float score = (float)(search->metric == METRIC_L2 ? -merit : merit) + 0.0F;
+    const float score =
+        (float)(search->metric == METRIC_L2 ? -ordered_score : ordered_score) + 0.0F;
     return search->metric == METRIC_COSINE ? cosine_clamp(score) : score;
 }
 
@@ -136,18 +137,18 @@ static struct scored score_row(const struct search *search, uint64_t number)
     const struct pinned_row row = reader_row_at(search->reader, number);
     if (!row.data || !tag_filter_passes(search->query.filter, row.tags) ||
         is_excluded(search, number))
-        return (struct scored){.merit = NAN};
+        return (struct scored){.ordered_score = NAN};
     float values[LIMIT_DIM];
     struct scored scored = {.number = number, .id = row.id};
     row_decode(format, row.data, values);
     if (search->metric == METRIC_L2)
         score_distance(search->query.vector, values, format.dim, &scored);
     else
-        scored.merit = product_score(search, values, format.dim);
+        scored.ordered_score = product_score(search, values, format.dim);
     const bool largest = search->metric != METRIC_L2;
-    if (score_key(score_of(search, scored.merit), largest) <
+    if (score_key(score_of(search, scored.ordered_score), largest) <
         score_key(search->query.threshold, largest))
-        scored.merit = NAN;
+        scored.ordered_score = NAN;
     return scored;
 }
 
@@ -164,8 +165,8 @@ static void score_task(void *context, uint64_t begin, uint64_t end, unsigned slo
 
 static bool is_worse(const struct scored *a, const struct scored *b)
 {
-    if (a->merit != b->merit)
-        return a->merit < b->merit;
+    if (a->ordered_score != b->ordered_score)
+        return a->ordered_score < b->ordered_score;
     return a->detail != b->detail ? a->detail < b->detail : a->number > b->number;
 }
 
@@ -261,7 +262,7 @@ static enum status_code find_best(struct search *search)
         const uint64_t count = min_u64(step, total - search->first);
         workers_run(workers, count, piece, score_task, search);
         for (uint64_t i = 0; i < count; i++)
-            if (!isnan(search->step[i].merit))
+            if (!isnan(search->step[i].ordered_score))
                 consider(search, search->step[i]);
     }
     return STATUS_OK;
@@ -278,7 +279,7 @@ static enum status_code deliver(struct search *search)
     while (search->best_count > 0) {
         const uint64_t place = --search->best_count;
         found.ids[place] = (int64_t)search->best[0].id;
-        found.scores[place] = score_of(search, search->best[0].merit);
+        found.scores[place] = score_of(search, search->best[0].ordered_score);
         replace_worst(search, search->best[place]);
     }
     ranked_put(&search->staging, (struct ranking){query->numbers, query->scores, query->count},

@@ -7,7 +7,7 @@
 enum {
     PIECE_IDS = 8192,
     STEP_PIECES = 4, /* for each worker */
-    FORESIGHT = 16,
+    PREFETCH_DISTANCE = 16,
 };
 
 static uint64_t step_ids(const struct lane *lane)
@@ -90,7 +90,7 @@ static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     int64_t *ids = job->lists->unfilled + job->first;
     tensor_read_integers(&job->lists->ids, job->first + begin, end - begin, ids + begin);
     for (uint64_t i = begin; job->lists->resolves && i < end; i++) {
-        host_tier_foresee(host, (uint64_t)ids[min_u64(i + FORESIGHT, end - 1)]);
+        host_tier_prefetch(host, (uint64_t)ids[min_u64(i + PREFETCH_DISTANCE, end - 1)]);
         const struct pinned_row row = reader_row_of(job->reader, (uint64_t)ids[i]);
         ids[i] = row.data && tag_filter_passes(job->filter, row.tags) ? (int64_t)row.number : -1;
     }

@@ -29,21 +29,21 @@ struct ranking merge_best(const struct merge *merge, uint32_t query)
 
 struct adding {
     const struct merge *merge;
-    const struct stretch *stretch;
+    const struct chunk *chunk;
 };
 
 static void add_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
     const struct adding *adding = context;
-    const struct stretch *stretch = adding->stretch;
+    const struct chunk *chunk = adding->chunk;
     const bool largest = adding->merge->largest;
     for (uint32_t i = (uint32_t)begin; i < end; i++) {
         struct search_query *query = &adding->merge->queries[i];
         const struct ranking best = merge_best(adding->merge, i);
-        for (int32_t place = 0; stretch->ids && place < *query->count; place++)
+        for (int32_t place = 0; chunk->ids && place < *query->count; place++)
             query->numbers[place] =
-                (int64_t)stretch->ids[(uint64_t)query->numbers[place] - stretch->first];
+                (int64_t)chunk->ids[(uint64_t)query->numbers[place] - chunk->first];
         ranking_merge(best, (struct ranking){query->numbers, query->scores, query->count}, query->k,
                       largest);
         if ((uint32_t)*best.counts == query->k)
@@ -51,8 +51,8 @@ static void add_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
     }
 }
 
-void merge_add(const struct merge *merge, const struct stretch *stretch, struct workers *workers)
+void merge_add(const struct merge *merge, const struct chunk *chunk, struct workers *workers)
 {
     workers_run(workers, merge->query_count, PIECE_QUERIES, add_task,
-                &(struct adding){merge, stretch});
+                &(struct adding){merge, chunk});
 }

@@ -1,4 +1,4 @@
-/* A reader: the hold that the requests of one scan have on one version of their table.
+/* A reader: the view that the requests of one scan have of one version of their table.
  * It has the table's slow lock except in a pause, when writes and other searches get in (see pin.h
  * and agenda.h). For the topk lane; workers may call the functions that take it as const. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_READER_H

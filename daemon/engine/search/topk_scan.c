@@ -62,12 +62,12 @@ static uint64_t rows_a_step(const struct scan *scan)
     if (!scan->job.by_candidates)
         rows = fmin(rows, task->step /
                               topk_row_cost(&task->pace, reader->pin.table, scan->job.query_count));
-    return min_u64(round_up((uint64_t)fmax(rows, 1), STRETCH_UNIT), MOST_STEP_ROWS);
+    return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
 }
 
-static struct stretch_order order_for(const struct scan *scan, uint64_t first)
+static struct chunk_order order_for(const struct scan *scan, uint64_t first)
 {
-    struct stretch_order order = {
+    struct chunk_order order = {
         .pin = &scan->reader.pin,
         .first = first,
         .most_rows = rows_a_step(scan),
@@ -127,9 +127,9 @@ static void fill_group(struct scan *scan)
 
 static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
 {
-    const struct stretch_order order = order_for(scan, 0);
+    const struct chunk_order order = order_for(scan, 0);
     struct search_job job = scan->job;
-    job.row_count = stretch_length(scan->lane, &order);
+    job.row_count = chunk_length(scan->lane, &order);
     job.query_count = queries;
     return scan->lane->ops->search_scratch(scan->lane->store->backend, &job);
 }
@@ -197,17 +197,16 @@ static bool group_is_wanted(const struct scan *scan)
     return false;
 }
 
-static enum status_code search(struct scan *scan, const struct stretch *stretch,
-                               struct lease *lease)
+static enum status_code search(struct scan *scan, const struct chunk *chunk, struct lease *lease)
 {
     struct lane *lane = scan->lane;
     int64_t nan_query = -1;
     struct search_job job = scan->job;
-    job.rows = stretch->rows;
-    job.row_count = stretch->count;
-    job.first = stretch->first;
-    job.skip = stretch->skip;
-    job.tags = stretch->tags;
+    job.rows = chunk->rows;
+    job.row_count = chunk->count;
+    job.first = chunk->first;
+    job.skip = chunk->skip;
+    job.tags = chunk->tags;
     job.nan_query = &nan_query;
     job.scratch = lease_take(lease, MEMORY_DEVICE,
                              lane->ops->search_scratch(lane->store->backend, &job), &scan->status);
@@ -222,24 +221,24 @@ static enum status_code search(struct scan *scan, const struct stretch *stretch,
     return STATUS_OK;
 }
 
-/* Searches the stretch from `first` on, and moves that past it. Without a merge, there is no other
- * stretch. */
+/* Searches the chunk from `first` on, and moves that past it. Without a merge, there is no other
+ * chunk. */
 static enum status_code step(struct scan *scan, const struct merge *merge, uint64_t *first)
 {
     struct lane *lane = scan->lane;
-    const struct stretch_order order = order_for(scan, *first);
+    const struct chunk_order order = order_for(scan, *first);
     struct lease lease = {.scratch = &lane->store->scratch};
-    struct stretch stretch;
-    enum status_code code = stretch_open(lane, &order, &lease, &stretch, &scan->status);
+    struct chunk chunk;
+    enum status_code code = chunk_open(lane, &order, &lease, &chunk, &scan->status);
     if (code == STATUS_OK)
-        code = search(scan, &stretch, &lease);
+        code = search(scan, &chunk, &lease);
     if (code != STATUS_OK)
         lane->ops->wait(lane->stream, &(struct status){0});
     else if (merge && group_is_wanted(scan))
-        merge_add(merge, &stretch, lane->store->backend->workers);
+        merge_add(merge, &chunk, lane->store->backend->workers);
     lease_end(&lease);
     lane_note_progress();
-    *first += stretch.count;
+    *first += chunk.count;
     return code;
 }
 
@@ -291,9 +290,9 @@ static enum status_code first_step(struct scan *scan, const struct merge *merge,
 static enum status_code run_group(struct scan *scan)
 {
     struct pin *pin = &scan->reader.pin;
-    const struct stretch_order order = order_for(scan, 0);
+    const struct chunk_order order = order_for(scan, 0);
     uint64_t first = 0;
-    if (!pin->table->host.sparse && stretch_length(scan->lane, &order) == pin->row_count)
+    if (!pin->table->host.sparse && chunk_length(scan->lane, &order) == pin->row_count)
         return first_step(scan, NULL, &first);
     struct merge merge = {.queries = scan->queries,
                           .query_count = scan->job.query_count,

@@ -35,7 +35,7 @@ static uint16_t *door_of(const struct bound *bound, uint64_t hash)
     return &bound->turned_away[(hash >> 32) * bound->rows >> 32];
 }
 
-void bound_foresee(const struct bound *bound, uint64_t id)
+void bound_prefetch(const struct bound *bound, uint64_t id)
 {
     __builtin_prefetch(door_of(bound, mix_u64(id ^ bound->seed)), 1);
 }

@@ -39,7 +39,7 @@ static inline void bound_warm(struct bound *bound, uint64_t row)
 
 /* Whether a fetched row may enter a full table. For the remote thread. */
 bool bound_lets_in(struct bound *bound, uint64_t id);
-void bound_foresee(const struct bound *bound, uint64_t id);
+void bound_prefetch(const struct bound *bound, uint64_t id);
 
 /* Lists the ids that must go before `more` rows, at most the bound, are added.
  * For the thread that writes the table. */

@@ -6,7 +6,7 @@
 #include "daemon/remote/fetch/pull.h"
 #include "daemon/remote/follow.h"
 
-#define FORESIGHT 16
+#define PREFETCH_DISTANCE 16
 #define MOST_IDLE_ENTRIES (1 << 17)
 
 /* A miss that waits for an entry of another's fetch. */
@@ -102,7 +102,7 @@ static void choose_admitted(struct inflight_fetch *fetch)
     const uint64_t free_places = takes_rows(fetch->owner) ? room : set->count;
     fetch->urgent = free_places > 0;
     for (uint64_t entry = 0; entry < set->count; entry++) {
-        bound_foresee(&link->bound, set->ids[min_u64(entry + FORESIGHT, set->count - 1)]);
+        bound_prefetch(&link->bound, set->ids[min_u64(entry + PREFETCH_DISTANCE, set->count - 1)]);
         fetch->keeps[entry] = entry < free_places || bound_lets_in(&link->bound, set->ids[entry]);
     }
 }
@@ -145,7 +145,7 @@ static void remove_entries(const struct inflight_fetch *fetch)
     struct id_map *entries = &fetch->link->in_flight;
     const struct row_set *set = &fetch->set;
     for (uint64_t entry = 0; entry < set->count; entry++) {
-        id_map_foresee(entries, set->ids[min_u64(entry + FORESIGHT, set->count - 1)]);
+        id_map_prefetch(entries, set->ids[min_u64(entry + PREFETCH_DISTANCE, set->count - 1)]);
         if (is_in_flight(fetch, entry))
             id_map_remove(entries, set->ids[entry]);
     }
@@ -229,8 +229,8 @@ static enum status_code board_all(struct inflight_fetch *own, struct remote_miss
     TRY(id_map_reserve(&link->in_flight, link->in_flight.count + 2 * missing.count, &miss->status));
     for (uint64_t i = 0; i < missing.count; i++) {
         const uint32_t place = missing.places[i];
-        id_map_foresee(&link->in_flight,
-                       ids[missing.places[min_u64(i + FORESIGHT, missing.count - 1)]]);
+        id_map_prefetch(&link->in_flight,
+                        ids[missing.places[min_u64(i + PREFETCH_DISTANCE, missing.count - 1)]]);
         struct inflight_fetch **free_entry = &own->entries[own->set.count];
         const uintptr_t taken = id_map_get(&link->in_flight, ids[place]);
         if (taken != 0) {

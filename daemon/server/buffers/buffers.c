@@ -20,14 +20,14 @@ int buffer_take_descriptor(struct buffer *buffer)
     return descriptor;
 }
 
-/* With the ledger's mutex. `sign` is 1 or -1. */
-static void account(struct ledger *ledger, const struct buffer *buffer, int sign)
+/* With the statistics' mutex. `sign` is 1 or -1. */
+static void account(struct statistics *statistics, const struct buffer *buffer, int sign)
 {
-    struct buffer_totals *totals = &ledger->buffers;
+    struct buffer_totals *totals = &statistics->buffers;
     const uint64_t bytes = (uint64_t)sign * buffer->memory.bytes;
     if (buffer->memory.kind == MEMORY_DEVICE)
         totals->gpu_bytes += bytes;
-    else if (buffer->watch < 0) /* Or it has become a leftover. */
+    else if (buffer->watch < 0) /* Or it has become an orphan. */
         totals->host_bytes += bytes;
     totals->count += (uint64_t)sign;
     if (buffer->owner) {
@@ -49,15 +49,15 @@ static void start_job(struct loop *loop, struct buffer *buffer, struct request *
 static void end_job(struct buffer *buffer, bool lives)
 {
     struct loop *loop = buffer->job.loop->data;
-    struct ledger *ledger = &loop->server->ledger;
+    struct statistics *statistics = &loop->server->statistics;
     struct request *request = buffer->request;
     loop->pool_jobs--;
     if (lives) {
         LIST_INSERT_HEAD(&buffer->owner->list, buffer, link);
     } else {
-        pthread_mutex_lock(&ledger->mutex);
-        account(ledger, buffer, -1);
-        pthread_mutex_unlock(&ledger->mutex);
+        pthread_mutex_lock(&statistics->mutex);
+        account(statistics, buffer, -1);
+        pthread_mutex_unlock(&statistics->mutex);
         free(buffer);
     }
     if (request)
@@ -78,7 +78,7 @@ static void on_opened(uv_work_t *job, int cancelled)
     const struct loop *loop = job->loop->data;
     const bool opened = buffer->request->status.code == STATUS_OK;
     if (opened && buffer->memory.kind == MEMORY_PINNED)
-        buffer->watch = leftovers_watch(&loop->server->ledger.leftovers, buffer->memory.descriptor);
+        buffer->watch = orphans_watch(&loop->server->statistics.orphans, buffer->memory.descriptor);
     end_job(buffer, opened);
 }
 
@@ -96,13 +96,13 @@ static void on_closed(uv_work_t *job, int cancelled)
 
 static void start_closing(struct loop *loop, struct buffer *buffer, struct request *request)
 {
-    struct ledger *ledger = &loop->server->ledger;
+    struct statistics *statistics = &loop->server->statistics;
     LIST_REMOVE(buffer, link);
     if (buffer->watch >= 0) {
-        pthread_mutex_lock(&ledger->mutex);
-        ledger->buffers.host_bytes -= buffer->memory.bytes;
-        leftovers_add(&ledger->leftovers, buffer->watch, buffer->memory.bytes);
-        pthread_mutex_unlock(&ledger->mutex);
+        pthread_mutex_lock(&statistics->mutex);
+        statistics->buffers.host_bytes -= buffer->memory.bytes;
+        orphans_add(&statistics->orphans, buffer->watch, buffer->memory.bytes);
+        pthread_mutex_unlock(&statistics->mutex);
     }
     start_job(loop, buffer, request, close_memory, on_closed);
 }
@@ -133,7 +133,7 @@ static enum status_code check_room(const struct buffers *buffers, enum memory_ki
     struct server *server = buffers->loop->server;
     const struct server_config *config = &server->config;
     const uint64_t host_room =
-        config->host_buffer_memory - ledger_host_buffer_bytes(&server->ledger);
+        config->host_buffer_memory - statistics_host_buffer_bytes(&server->statistics);
     if (buffers->count >= config->limits.buffers)
         return status_fail(status, STATUS_BUSY,
                            "this connection has its limit of %" PRIu64 " buffers",
@@ -149,11 +149,11 @@ static enum status_code check_room(const struct buffers *buffers, enum memory_ki
             "the buffer needs %" PRIu64 " bytes, but only %" PRIu64 " of the %" PRIu64
             " for host buffers are left (see --host-buffer-memory); freed ones that clients still "
             "map hold %" PRIu64,
-            bytes, host_room, config->host_buffer_memory, server->ledger.leftovers.bytes);
+            bytes, host_room, config->host_buffer_memory, server->statistics.orphans.bytes);
     return STATUS_OK;
 }
 
-/* With the ledger's mutex. */
+/* With the statistics' mutex. */
 static enum status_code add(struct buffers *buffers, enum memory_kind kind, uint64_t bytes,
                             struct buffer **added, struct status *status)
 {
@@ -164,22 +164,22 @@ static enum status_code add(struct buffers *buffers, enum memory_kind kind, uint
     if (!*added)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for another buffer");
     **added = (struct buffer){
-        .id = ++server->ledger.buffers.last_id,
+        .id = ++server->statistics.buffers.last_id,
         .memory = {.backend = server->config.backend, .kind = kind, .bytes = bytes},
         .watch = -1,
         .owner = buffers,
     };
-    account(&server->ledger, *added, 1);
+    account(&server->statistics, *added, 1);
     return STATUS_OK;
 }
 
 void buffers_alloc(struct buffers *buffers, enum memory_kind kind, uint64_t bytes,
                    struct request *request, struct buffer **made)
 {
-    struct ledger *ledger = &buffers->loop->server->ledger;
-    pthread_mutex_lock(&ledger->mutex);
+    struct statistics *statistics = &buffers->loop->server->statistics;
+    pthread_mutex_lock(&statistics->mutex);
     const enum status_code code = add(buffers, kind, bytes, made, &request->status);
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_unlock(&statistics->mutex);
     if (code == STATUS_OK)
         start_job(buffers->loop, *made, request, open_memory, on_opened);
     else

@@ -12,7 +12,7 @@
 struct buffer {
     uint64_t id; /* unique in the daemon, and never 0 */
     struct shared_memory memory;
-    int watch; /* for leftovers.h, or -1 */
+    int watch; /* for orphans.h, or -1 */
     LIST_ENTRY(buffer) link;
     struct buffers *owner;   /* NULL once that is gone */
     struct request *request; /* that waits for the job, if any does */

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
-#include "daemon/server/connection/ration.h"
+#include "daemon/server/connection/quota.h"
 #include "daemon/server/connection/shortage.h"
-#include "daemon/server/connection/sweep.h"
+#include "daemon/server/connection/timeouts.h"
 #include "kernels/fault.h"
 
 enum {
@@ -27,7 +27,7 @@ enum {
 static void release(struct connection *connection)
 {
     if (connection->closed)
-        ration_settle(connection);
+        quota_settle(connection);
     if (--connection->references > 0)
         return;
     buffers_abandon(&connection->buffers);
@@ -58,7 +58,7 @@ void connection_close(struct connection *connection)
     drop_held(connection);
     input_clear(&connection->input);
     output_clear(&connection->output);
-    ration_stop_waiting(connection);
+    quota_stop_waiting(connection);
     shortage_dismiss(connection);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
     close(connection->socket);
@@ -88,8 +88,8 @@ static bool may_read(struct connection *connection)
         return false;
     if (connection->held)
         return input_pending(&connection->input) < INPUT_CHUNK_BYTES && !connection->share.waits &&
-               !connection->reads_no_further && (growth == 0 || ration_ask(connection, growth));
-    return growth == 0 || ration_ask(connection, growth);
+               !connection->reads_no_further && (growth == 0 || quota_ask(connection, growth));
+    return growth == 0 || quota_ask(connection, growth);
 }
 
 /* A message that there is no memory for is skipped, and then refused like any other. */
@@ -115,7 +115,7 @@ static void receive(struct connection *connection)
         return;
     const ssize_t received =
         recv(connection->socket, room.iov_base, MIN(room.iov_len, MOST_READ_BYTES), 0);
-    patience_note_bytes(&connection->patience, (uint64_t)MAX(received, 0));
+    wait_timer_note_bytes(&connection->wait_timer, (uint64_t)MAX(received, 0));
     if (received > 0 && !connection->refused)
         input_commit(&connection->input, (size_t)received);
     else if (received == 0 || (received < 0 && errno != EAGAIN && errno != EINTR))
@@ -124,7 +124,7 @@ static void receive(struct connection *connection)
 
 static bool hold(struct connection *connection, struct message *message)
 {
-    connection->patience.message_ms = 0;
+    connection->wait_timer.message_ms = 0;
     connection->reads_no_further = false;
     connection->held = call_open(connection, message);
     if (!connection->held)
@@ -215,7 +215,7 @@ static bool decode(struct connection *connection, struct call *call)
         return true;
     const bool slow = call_is_slow_to_decode(call);
     if (call->decoding || (slow && connection->exclusive) ||
-        !ration_ask(connection, call_decoded_bytes(call)) ||
+        !quota_ask(connection, call_decoded_bytes(call)) ||
         (slow && start_decoding(connection, call)))
         return false;
     call_decode(call);
@@ -259,8 +259,8 @@ static bool is_pointless(const struct connection *connection, const struct call 
 static bool has_memory(struct connection *connection, const struct call *call)
 {
     if (call->request.status.code == STATUS_OK && !is_pointless(connection, call))
-        return ration_ask(connection, call->result_bytes + call->fetching_bytes);
-    ration_stop_waiting(connection);
+        return quota_ask(connection, call->result_bytes + call->fetching_bytes);
+    quota_stop_waiting(connection);
     return true;
 }
 
@@ -322,9 +322,9 @@ static bool send_replies(struct connection *connection)
         shortage_size_socket(connection);
     if (!connection->deaf && output_send(output, connection->socket) == OUTPUT_BROKEN)
         stop_replying(connection);
-    patience_note_bytes(&connection->patience, output->sent_in_all - sent);
+    wait_timer_note_bytes(&connection->wait_timer, output->sent_in_all - sent);
     shortage_note_sent(connection, output->sent_in_all - sent);
-    ration_settle(connection);
+    quota_settle(connection);
     return output_bytes(output) < unsent;
 }
 
@@ -381,10 +381,10 @@ void connection_advance(struct connection *connection)
     if (answered && connection->refused && connection->linger_until_ns == 0)
         linger(connection);
     watch(connection);
-    if (sweep_is_needed(connection))
-        loop_start_sweeping(connection->loop);
+    if (timeouts_are_pending(connection))
+        loop_watch_timeouts(connection->loop);
     else
-        connection->patience = (struct patience){0};
+        connection->wait_timer = (struct wait_timer){0};
 }
 
 void connection_finish_calls(struct request *requests)
@@ -434,7 +434,7 @@ void connection_drop_replies(struct connection *connection)
 void connection_give_up(struct connection *connection, enum status_code code, const char *reason)
 {
     struct message message;
-    connection->patience = (struct patience){0};
+    connection->wait_timer = (struct wait_timer){0};
     if (output_bytes(&connection->output) > 0) {
         connection_drop_replies(connection);
         return;

@@ -9,7 +9,7 @@
 #ifndef HOTROW_SERVER_CONNECTION_CONNECTION_H
 #define HOTROW_SERVER_CONNECTION_CONNECTION_H
 
-#include "daemon/server/connection/patience.h"
+#include "daemon/server/connection/wait_timer.h"
 #include "daemon/server/rpc/call.h"
 
 struct batch_size {
@@ -43,7 +43,7 @@ struct connection {
     struct pool_share share;
     uint64_t asked_bytes;
     TAILQ_ENTRY(connection) in_waiting;
-    struct patience patience;
+    struct wait_timer wait_timer;
     int send_buffer_bytes;
     bool is_spare;         /* see shortage_admit() */
     bool held_for_unread;  /* by shortage_holds_back() */

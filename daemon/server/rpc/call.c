@@ -352,13 +352,13 @@ static void record(const struct call *call, uint64_t now_ns)
 {
     struct server *server = call->server;
     const struct request *request = &call->request;
-    struct method_stats *stats = &server->ledger.methods[call->method - methods];
+    struct method_stats *stats = &server->statistics.methods[call->method - methods];
     histogram_add(&stats->latency, now_ns - call->start_ns);
     if (request->status.code != STATUS_OK) {
         stats->errors++;
         return;
     }
-    traffic_count(&server->ledger.traffic, request, now_ns - call->start_ns);
+    traffic_count(&server->statistics.traffic, request, now_ns - call->start_ns);
     if (call->method->role == ROLE_WRITE)
         server_note_dim(server, request->result.write.dim,
                         request->kind == REQUEST_CREATE &&
@@ -367,15 +367,15 @@ static void record(const struct call *call, uint64_t now_ns)
 
 void call_record(const struct request *requests)
 {
-    struct ledger *ledger = &((const struct call *)requests->owner)->server->ledger;
+    struct statistics *statistics = &((const struct call *)requests->owner)->server->statistics;
     const uint64_t now_ns = clock_ns();
-    pthread_mutex_lock(&ledger->mutex);
+    pthread_mutex_lock(&statistics->mutex);
     for (const struct request *request = requests; request; request = request->next) {
         const struct call *call = request->owner;
         if (call->method)
             record(call, now_ns);
     }
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_unlock(&statistics->mutex);
     slow_log(requests, now_ns);
 }
 

@@ -138,7 +138,8 @@ static void pack_description(struct server *server, const struct table_info *tab
 
 static void pack_counters(struct server *server, const struct table_info *table, struct pack *pack)
 {
-    const struct traffic_summary traffic = traffic_summarise(&server->ledger.traffic, table->name);
+    const struct traffic_summary traffic =
+        traffic_summarise(&server->statistics.traffic, table->name);
     const int figures = table->is_remote ? REMOTE_FIGURE_COUNT : 0;
     pack_map(pack, COUNTER_COUNT + 5 + table->is_remote + figures);
     pack_unsigned_entry(pack, "requests", traffic.requests);
@@ -191,8 +192,9 @@ static void pack_memory(const struct engine_stats *survey, struct server *server
         pack_unsigned(pack, survey->gpu_budget);
     pack_unsigned_entry(pack, "gpu_scratch_bytes", survey->gpu_scratch_bytes);
     pack_unsigned_entry(pack, "gpu_bookkeeping_bytes", survey->gpu_bookkeeping_bytes);
-    pack_unsigned_entry(pack, "host_buffer_bytes", ledger_host_buffer_bytes(&server->ledger));
-    pack_unsigned_entry(pack, "gpu_buffer_bytes", server->ledger.buffers.gpu_bytes);
+    pack_unsigned_entry(pack, "host_buffer_bytes",
+                        statistics_host_buffer_bytes(&server->statistics));
+    pack_unsigned_entry(pack, "gpu_buffer_bytes", server->statistics.buffers.gpu_bytes);
     pack_unsigned_entry(pack, "connection_bytes", server->pool.lent);
 }
 
@@ -201,7 +203,7 @@ static void pack_methods(const struct server *server, struct pack *pack)
     pack_text(pack, "methods");
     pack_map(pack, method_count);
     for (size_t i = 0; i < method_count; i++) {
-        const struct method_stats *stats = &server->ledger.methods[i];
+        const struct method_stats *stats = &server->statistics.methods[i];
         pack_text(pack, methods[i].name);
         pack_map(pack, 4);
         pack_unsigned_entry(pack, "count", stats->latency.count);
@@ -227,15 +229,15 @@ static void pack_loads(const struct engine_stats *survey, struct pack *pack)
 
 void pack_stats(const struct call *call, struct pack *pack)
 {
-    struct ledger *ledger = &call->server->ledger;
-    pthread_mutex_lock(&ledger->mutex);
+    struct statistics *statistics = &call->server->statistics;
+    pthread_mutex_lock(&statistics->mutex);
     pack_map(pack, 7);
     pack_unsigned_entry(pack, "connections", server_connection_count(call->server));
     pack_unsigned_entry(pack, "tickets", call->survey.tickets);
-    pack_unsigned_entry(pack, "buffers", ledger->buffers.count);
+    pack_unsigned_entry(pack, "buffers", statistics->buffers.count);
     pack_memory(&call->survey, call->server, pack);
     pack_methods(call->server, pack);
     pack_each_table(call, pack, pack_counters);
-    pthread_mutex_unlock(&ledger->mutex);
+    pthread_mutex_unlock(&statistics->mutex);
     pack_loads(&call->survey, pack);
 }

@@ -105,7 +105,7 @@ static enum status_code probe_ids(struct listing *listing, uint64_t *found, stru
         .keys = {.ids = questions->ids, .tables = questions->tables, .capacity = (uint32_t)count},
         .locations = questions->locations};
     ops->cache->probe(listing->stream, &job);
-    TRY(ops->collect(listing->stream, &(struct tally){0}, 1, status));
+    TRY(ops->collect(listing->stream, &(struct kernel_counters){0}, 1, status));
     for (uint64_t i = 0; i < count; i++) {
         const uint64_t location = questions->locations[i];
         if (!(location & LOCATION_ROW))

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/store/exclusion.h"
-#include "daemon/store/host/courtesy.h"
+#include "daemon/store/host/throttle.h"
 
 enum {
     RESIDENT_INDEX = RESIDENT_ARRAYS - 1,
@@ -168,7 +168,7 @@ enum status_code placement_upload(struct store *store, struct stream *stream, st
     struct resident_array arrays[RESIDENT_ARRAYS];
     list_arrays(table, host_tier_shape(&table->host), arrays);
     if (table->cached)
-        TRY(courtesy_pin(store, &table->host.rows, status));
+        TRY(throttle_pin(store, &table->host.rows, status));
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
         if (arrays[i].copy->data)
             ops->copy(stream, arrays[i].copy->data, arrays[i].original->base, arrays[i].bytes);

@@ -4,7 +4,7 @@
 
 #include "kernels/locate.h"
 
-#define FORESIGHT 16
+#define PREFETCH_DISTANCE 16
 
 void host_tier_init(struct host_tier *host, struct row_format format, bool sparse)
 {
@@ -78,7 +78,7 @@ static void index_rows(const struct host_tier *host, struct host_index *index)
 {
     const uint64_t *ids = host_tier_ids(host);
     for (uint64_t row = 0; row < host->row_count; row++) {
-        const uint64_t later = ids[min_u64(row + FORESIGHT, host->row_count - 1)];
+        const uint64_t later = ids[min_u64(row + PREFETCH_DISTANCE, host->row_count - 1)];
         __builtin_prefetch(&index->view.entries[index_home(index->view, HOST_INDEX_TAG, later)]);
         if (!is_deleted(host, row))
             host_index_insert(index, ids[row], row);
@@ -163,7 +163,7 @@ uint64_t host_tier_find(const struct host_tier *host, uint64_t id)
     return id >= host->row_count || (deleted && bitmap_get(deleted, id)) ? ROW_NONE : id;
 }
 
-void host_tier_foresee(const struct host_tier *host, uint64_t id)
+void host_tier_prefetch(const struct host_tier *host, uint64_t id)
 {
     if (host->sparse)
         __builtin_prefetch(

@@ -101,7 +101,7 @@ void host_tier_free(struct host_tier *host, struct backend *backend);
 /* An id's row number, or ROW_NONE if it is padding, invalid or missing. */
 uint64_t host_tier_find(const struct host_tier *host, uint64_t id);
 /* Starts loading what host_tier_find() will read first. */
-void host_tier_foresee(const struct host_tier *host, uint64_t id);
+void host_tier_prefetch(const struct host_tier *host, uint64_t id);
 
 /* Lists up to `most` ids that have a row, from `*row` on, and moves that past them. */
 uint64_t host_tier_list(const struct host_tier *host, uint64_t *row, uint64_t *ids, uint64_t most);

@@ -6,9 +6,9 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/keys.h"
 
-static struct tally *tally_of(struct stream *stream, uint32_t number)
+static struct kernel_counters *counters_of(struct stream *stream, uint32_t number)
 {
-    return &SPAN(cpu_stream(stream)->tallies, number, TALLY_COUNT);
+    return &SPAN(cpu_stream(stream)->counter_sets, number, KERNEL_COUNTER_SETS);
 }
 
 static void move_row(struct row_move move, uint32_t stride)
@@ -21,20 +21,20 @@ static void linearise(struct stream *stream, const struct key_source *sources, u
                       struct keys keys, uint64_t *locations)
 {
     for (const struct key_source *source = sources; source < sources + count; source++) {
-        struct tally *tally = tally_of(stream, source->tally);
+        struct kernel_counters *counters = counters_of(stream, source->counters);
         for (uint32_t at = 0; at < source->ids.count; at++) {
             const uint64_t location = key_linearise(source, at, keys, locations);
-            tally->padding += location == LOCATION_PADDING;
+            counters->padding += location == LOCATION_PADDING;
             if (location == LOCATION_INVALID) {
-                tally->invalid++;
-                tally->bad_id = (uint32_t)max_u64(tally->bad_id, ~at);
+                counters->invalid++;
+                counters->bad_id = (uint32_t)max_u64(counters->bad_id, ~at);
             }
         }
         for (uint32_t at = 0; source->kept_offsets && at < source->offsets.count; at++)
             key_keep_offset(source, at);
         for (uint32_t bag = 0; bag + 1 < source->offsets.count; bag++)
             if (!key_bag_is_sound(source, bag))
-                tally->bad_bag = (uint32_t)max_u64(tally->bad_bag, ~bag);
+                counters->bad_bag = (uint32_t)max_u64(counters->bad_bag, ~bag);
     }
 }
 
@@ -63,10 +63,10 @@ static void probe(struct stream *stream, const struct probe_job *job)
         if (job->keys.tables[position] == KEY_NONE)
             continue;
         const struct probe_outcome outcome = key_probe(job, position);
-        struct tally *tally = tally_of(stream, job->keys.tables[position]);
-        tally->found += outcome.found;
-        tally->misses += outcome.missed;
-        tally->locked += outcome.locked;
+        struct kernel_counters *counters = counters_of(stream, job->keys.tables[position]);
+        counters->found += outcome.found;
+        counters->misses += outcome.missed;
+        counters->locked += outcome.locked;
         if (outcome.missed && job->misses)
             key_put_miss(job, position, misses++);
     }
@@ -98,9 +98,9 @@ static void reserve_group(struct stream *stream, const struct admit_job *job, ui
         if (best == VICTIM_NONE)
             return;
         ranks[best % POLICY_GROUP] = VICTIM_NONE;
-        struct tally *tally = tally_of(stream, job->misses[misses[i]].table);
-        tally->evictions += line_reserve(job, group.first + best % POLICY_GROUP, misses[i]);
-        tally->locked++;
+        struct kernel_counters *counters = counters_of(stream, job->misses[misses[i]].table);
+        counters->evictions += line_reserve(job, group.first + best % POLICY_GROUP, misses[i]);
+        counters->locked++;
     }
 }
 
@@ -126,7 +126,7 @@ static void publish(struct stream *stream, const struct admit_job *job)
 {
     for (uint32_t miss = 0; miss < job->count; miss++)
         if (miss_publish(job, miss) & LOCATION_HOST)
-            tally_of(stream, job->misses[miss].table)->conflicts++;
+            counters_of(stream, job->misses[miss].table)->conflicts++;
 }
 
 static void expand(struct stream *stream, const struct expand_job *job)
@@ -140,7 +140,7 @@ static void unlock(struct stream *stream, const struct unlock_job *job)
 {
     for (uint32_t position = 0; position < keys_count(job->keys); position++)
         if (job->keys.tables[position] != KEY_NONE && key_unlock(job, position))
-            tally_of(stream, job->keys.tables[position])->locked--;
+            counters_of(stream, job->keys.tables[position])->locked--;
 }
 
 static void patch(struct stream *stream, const struct patch_job *job)

@@ -1,5 +1,5 @@
 /* The CPU's gather. The output rows of all features lie end to end, each as long as it costs, and
- * threads take stretches of that line. A thread locates a window of ids, then reads their rows
+ * threads take ranges of that line. A thread locates a window of ids, then reads their rows
  * while it prefetches those ahead, across the ends of bags. Bound by memory latency. */
 #include <string.h>
 
@@ -18,8 +18,8 @@ enum {
 struct gather {
     const struct gather_feature *features;
     uint32_t count;
-    struct tally *tallies;
-    uint64_t starts[TALLY_COUNT + 1]; /* of each feature, on the line of costs */
+    struct kernel_counters *counter_sets;
+    uint64_t starts[KERNEL_COUNTER_SETS + 1]; /* of each feature, on the line of costs */
 };
 
 /* One thread's work on one feature. */
@@ -27,7 +27,7 @@ struct reader {
     struct gather_feature feature;
     const struct row_kernels *kernels;
     uint64_t out_stride; /* bytes */
-    struct tally tally;
+    struct kernel_counters counters;
     bool missed; /* The output is void, so only the counting goes on. */
 
     /* The window holds positions [first, end), less a pooled feature's padding. */
@@ -73,14 +73,14 @@ static void locate_keys(const struct gather_feature *feature, uint32_t first, ui
 
 static void count_location(struct reader *reader, uint64_t location, uint32_t position)
 {
-    struct tally *tally = &reader->tally;
-    tally->padding += location == LOCATION_PADDING;
-    tally->invalid += location == LOCATION_INVALID;
-    tally->missing += location == LOCATION_MISSING;
-    tally->misses += location == LOCATION_MISS || (location & LOCATION_FETCHED);
+    struct kernel_counters *counters = &reader->counters;
+    counters->padding += location == LOCATION_PADDING;
+    counters->invalid += location == LOCATION_INVALID;
+    counters->missing += location == LOCATION_MISSING;
+    counters->misses += location == LOCATION_MISS || (location & LOCATION_FETCHED);
     reader->missed |= location == LOCATION_MISS;
-    if (location == LOCATION_INVALID && tally->bad_id == 0)
-        tally->bad_id = ~position;
+    if (location == LOCATION_INVALID && counters->bad_id == 0)
+        counters->bad_id = ~position;
 }
 
 /* Moves the window to `first`. Each id is read, and counted, once. */
@@ -199,7 +199,7 @@ static void gather_bags(struct reader *reader, uint32_t begin, uint32_t end)
     struct bag bag = {0};
     for (uint32_t at = begin; at < end; at++) {
         if (!locate_bag(&reader->feature, at, &bag.begin, &bag.limit)) {
-            reader->tally.bad_bag = ~at;
+            reader->counters.bad_bag = ~at;
             return;
         }
         if (at == begin)
@@ -209,7 +209,7 @@ static void gather_bags(struct reader *reader, uint32_t begin, uint32_t end)
         const uint32_t expected = bag.end;
         if (!locate_bag(&reader->feature, at, &bag.begin, &bag.end) || bag.begin != expected ||
             bag.end > bag.limit) {
-            reader->tally.bad_bag = ~at;
+            reader->counters.bad_bag = ~at;
             return;
         }
         bag.out = output_row(reader, at);
@@ -233,25 +233,25 @@ static void add_fault(uint32_t *lowest, uint32_t fault)
         continue;
 }
 
-static void gather_rows(const struct gather_feature *feature, struct tally *tally, uint32_t begin,
-                        uint32_t end)
+static void gather_rows(const struct gather_feature *feature, struct kernel_counters *counters,
+                        uint32_t begin, uint32_t end)
 {
     /* Stopping behind a fault keeps offsets such as 0, n, 0, n from costing n for each bag. */
-    if (begin >= end || __atomic_load_n(&tally->bad_bag, __ATOMIC_RELAXED) > ~begin)
+    if (begin >= end || __atomic_load_n(&counters->bad_bag, __ATOMIC_RELAXED) > ~begin)
         return;
     struct reader reader; /* An initialiser would clear the whole window. */
     reader.feature = *feature;
     reader.kernels = row_kernels();
     reader.out_stride = feature->out_stride * dtype_size(feature->out_dtype);
-    reader.tally = (struct tally){0};
+    reader.counters = (struct kernel_counters){0};
     reader.missed = false;
     (feature->pooling == POOLING_NONE ? gather_ids : gather_bags)(&reader, begin, end);
-    add_count(&tally->padding, reader.tally.padding);
-    add_count(&tally->invalid, reader.tally.invalid);
-    add_count(&tally->missing, reader.tally.missing);
-    add_count(&tally->misses, reader.tally.misses);
-    add_fault(&tally->bad_id, reader.tally.bad_id);
-    add_fault(&tally->bad_bag, reader.tally.bad_bag);
+    add_count(&counters->padding, reader.counters.padding);
+    add_count(&counters->invalid, reader.counters.invalid);
+    add_count(&counters->missing, reader.counters.missing);
+    add_count(&counters->misses, reader.counters.misses);
+    add_fault(&counters->bad_id, reader.counters.bad_id);
+    add_fault(&counters->bad_bag, reader.counters.bad_bag);
 }
 
 /* Loose offsets may cover few of the ids. */
@@ -285,8 +285,8 @@ static uint32_t feature_at(const struct gather *gather, uint64_t place)
     return low;
 }
 
-/* A stretch owns the output rows that start within it. */
-static void gather_stretch(void *context, uint64_t begin, uint64_t end, unsigned slot)
+/* A range owns the output rows that start within it. */
+static void gather_range(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
     const struct gather *gather = context;
@@ -297,7 +297,7 @@ static void gather_stretch(void *context, uint64_t begin, uint64_t end, unsigned
         if (rows == 0 || start == stop)
             continue;
         const uint64_t cost = (gather->starts[i + 1] - start) / rows;
-        gather_rows(&gather->features[i], &gather->tallies[i],
+        gather_rows(&gather->features[i], &gather->counter_sets[i],
                     (uint32_t)divide_up(max_u64(begin, start) - start, cost),
                     (uint32_t)divide_up(stop - start, cost));
     }
@@ -306,19 +306,19 @@ static void gather_stretch(void *context, uint64_t begin, uint64_t end, unsigned
 void cpu_gather(struct stream *stream, const struct gather_feature *features, uint32_t count)
 {
     struct cpu_stream *self = cpu_stream(stream);
-    if (count > TALLY_COUNT)
-        status_set(&self->failure, STATUS_INTERNAL, "a gather has %u features, but %d tallies",
-                   count, TALLY_COUNT);
+    if (count > KERNEL_COUNTER_SETS)
+        status_set(&self->failure, STATUS_INTERNAL, "a gather has %u features, but %d counter sets",
+                   count, KERNEL_COUNTER_SETS);
     if (self->failure.code != STATUS_OK)
         return;
     struct gather gather; /* An initialiser would clear all of `starts`. */
     gather.features = features;
     gather.count = count;
-    gather.tallies = self->tallies;
+    gather.counter_sets = self->counter_sets;
     uint64_t cost = gather.starts[0] = 0;
     for (uint32_t i = 0; i < count; i++) {
         cost += output_rows(&features[i]) * row_cost(&features[i]);
         gather.starts[i + 1] = cost;
     }
-    workers_run(self->workers, cost, grain_of(self->workers, cost), gather_stretch, &gather);
+    workers_run(self->workers, cost, grain_of(self->workers, cost), gather_range, &gather);
 }

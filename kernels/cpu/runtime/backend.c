@@ -110,11 +110,11 @@ static enum status_code wait(struct stream *stream, struct status *status)
     return status->code;
 }
 
-static enum status_code collect(struct stream *stream, struct tally *tallies, uint32_t count,
-                                struct status *status)
+static enum status_code collect(struct stream *stream, struct kernel_counters *counter_sets,
+                                uint32_t count, struct status *status)
 {
-    memcpy(tallies, cpu_stream(stream)->tallies, count * sizeof *tallies);
-    memset(cpu_stream(stream)->tallies, 0, count * sizeof *tallies);
+    memcpy(counter_sets, cpu_stream(stream)->counter_sets, count * sizeof *counter_sets);
+    memset(cpu_stream(stream)->counter_sets, 0, count * sizeof *counter_sets);
     return wait(stream, status);
 }
 

@@ -17,7 +17,7 @@ struct loaded {
     uint32_t count;              /* without the rows that pad the block */
     uint64_t first;              /* the position of its first row, or a lower one */
     const uint64_t *positions;   /* of each row; NULL if they follow `first` */
-    float factors[SEARCH_BLOCK]; /* from a sum to a merit */
+    float factors[SEARCH_BLOCK]; /* from a sum to an ordered score */
 };
 
 static const struct search_kernel *choose_kernel(void)
@@ -68,7 +68,7 @@ static struct search_block block_in(const struct search_state *state, const floa
                                  false};
 }
 
-static void load_stretch(const struct search_state *state, struct loaded *loaded, float *room)
+static void load_range(const struct search_state *state, struct loaded *loaded, float *room)
 {
     const struct search_job *job = state->job;
     const uint8_t *rows =
@@ -109,11 +109,12 @@ static bool is_eligible(const struct search_state *state, uint32_t query, uint64
 }
 
 /* Past the floor's own position a tie loses, so a table of equal scores stays on the fast path. */
-static float bar_for(uint64_t floor, uint64_t first, bool cosine)
+static float cutoff_for(uint64_t floor, uint64_t first, bool cosine)
 {
     const bool ties_lose = first > rank_key_position(floor);
-    const float bar = score_of_key((uint32_t)(floor >> 32) + ties_lose, true);
-    return cosine && bar <= -1 ? -INFINITY : bar; /* A cosine below -1 is yet to be clamped. */
+    const float cutoff = score_of_key((uint32_t)(floor >> 32) + ties_lose, true);
+    return cosine && cutoff <= -1 ? -INFINITY
+                                  : cutoff; /* A cosine below -1 is yet to be clamped. */
 }
 
 static void collect(const struct search_state *state, const struct loaded *loaded, uint32_t query,
@@ -123,16 +124,16 @@ static void collect(const struct search_state *state, const struct loaded *loade
     const uint64_t floor = atomic_load_explicit(&own->floor, memory_order_relaxed);
     const bool cosine = state->job->metric == METRIC_COSINE;
     uint64_t reached = state->kernel->reaching(sums, loaded->factors, loaded->block.count,
-                                               bar_for(floor, loaded->first, cosine));
+                                               cutoff_for(floor, loaded->first, cosine));
     uint64_t keys[SEARCH_BLOCK];
     uint32_t count = 0;
     for (reached &= UINT64_MAX >> (64 - loaded->count); reached; reached &= reached - 1) {
         const unsigned i = (unsigned)__builtin_ctzll(reached);
         const uint64_t position = loaded->positions ? loaded->positions[i] : loaded->first + i;
-        const float merit = sums[i] * loaded->factors[i];
+        const float ordered_score = sums[i] * loaded->factors[i];
         if (is_eligible(state, query, position))
-            keys[count++] =
-                rank_key(cosine ? cosine_clamp(merit) : merit, (uint32_t)position, true);
+            keys[count++] = rank_key(cosine ? cosine_clamp(ordered_score) : ordered_score,
+                                     (uint32_t)position, true);
     }
     if (count == 0)
         return;
@@ -174,7 +175,7 @@ static void scan_pieces(void *context, uint64_t begin, uint64_t end, unsigned sl
         struct loaded loaded = {0};
         for (loaded.first = first; loaded.first < last; loaded.first += state->block_rows) {
             loaded.count = (uint32_t)min_u64(last - loaded.first, state->block_rows);
-            load_stretch(state, &loaded, room);
+            load_range(state, &loaded, room);
             score(state, &loaded, 0, state->job->query_count);
         }
     }

@@ -24,9 +24,9 @@ static inline TARGET vector vector_totals(const vector *all)
     return _mm256_permute2f128_ps(a, b, 0x20) + _mm256_permute2f128_ps(a, b, 0x31);
 }
 
-static inline TARGET unsigned vector_at_least(vector values, vector bar)
+static inline TARGET unsigned vector_at_least(vector values, vector cutoff)
 {
-    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(values, bar, _CMP_GE_OQ));
+    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(values, cutoff, _CMP_GE_OQ));
 }
 
 static inline TARGET vector vector_widen(enum row_type type, const void *elements)

@@ -35,9 +35,9 @@ static inline TARGET vector vector_totals(const vector *all)
                              add_quarter_pairs(quarter_totals(all + 8), quarter_totals(all + 12)));
 }
 
-static inline TARGET unsigned vector_at_least(vector values, vector bar)
+static inline TARGET unsigned vector_at_least(vector values, vector cutoff)
 {
-    return _mm512_cmp_ps_mask(values, bar, _CMP_GE_OQ);
+    return _mm512_cmp_ps_mask(values, cutoff, _CMP_GE_OQ);
 }
 
 static inline TARGET vector vector_widen(enum row_type type, const void *elements)

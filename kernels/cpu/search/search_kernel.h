@@ -29,8 +29,8 @@ struct search_kernel {
     /* Dot products, or squared distances, for `count` queries that lie side by side. */
     void (*sums)(const struct search_block *block, const float *queries, uint32_t count,
                  bool distances, float (*sums)[SEARCH_BLOCK]);
-    /* A bit for each of `count` rows whose sum times its factor is at least `bar`. */
-    uint64_t (*reaching)(const float *sums, const float *factors, uint32_t count, float bar);
+    /* A bit for each of `count` rows whose sum times its factor is at least `cutoff`. */
+    uint64_t (*reaching)(const float *sums, const float *factors, uint32_t count, float cutoff);
 };
 
 extern const struct search_kernel search_kernel_portable;

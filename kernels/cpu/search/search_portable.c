@@ -21,11 +21,11 @@ static inline vector vector_totals(const vector *all)
     return totals;
 }
 
-static inline unsigned vector_at_least(vector values, vector bar)
+static inline unsigned vector_at_least(vector values, vector cutoff)
 {
     unsigned bits = 0;
     for (int i = 0; i < LANES; i++)
-        bits |= (unsigned)(values[i] >= bar[i]) << i;
+        bits |= (unsigned)(values[i] >= cutoff[i]) << i;
     return bits;
 }
 

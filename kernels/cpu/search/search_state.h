@@ -15,8 +15,8 @@ struct position_set {
     uint32_t count;
 };
 
-/* Rows are ranked by merit: the score, negated for l2. Threads share one collector a query, so each
- * gains from what the others have found, and memory does not grow with the threads. */
+/* Rows are ranked by ordered score: the score, negated for l2. Threads share one collector a query,
+ * so each gains from what the others have found, and memory does not grow with the threads. */
 struct query_state {
     _Alignas(64) _Atomic uint64_t floor; /* the collector's, to be read without the lock */
     struct position_set exclude;

@@ -134,11 +134,11 @@ static TARGET void tiles_squared_norms(const struct search_block *block, float *
 }
 
 static TARGET uint64_t tiles_reaching(const float *sums, const float *factors, uint32_t count,
-                                      float bar)
+                                      float cutoff)
 {
     uint64_t bits = 0;
     for (uint32_t i = 0; i < count; i += LANES)
-        bits |= (uint64_t)vector_at_least(load(sums + i) * load(factors + i), splat(bar)) << i;
+        bits |= (uint64_t)vector_at_least(load(sums + i) * load(factors + i), splat(cutoff)) << i;
     return bits;
 }
 

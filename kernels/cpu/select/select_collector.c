@@ -8,24 +8,24 @@
 #include "kernels/cpu/select/select_keys.h"
 #include "kernels/span.h"
 
-/* A bit for each of COLLECTOR_GROUP scores, set where score x sign >= bar. */
-typedef uint64_t group_test(const float *scores, float sign, float bar);
+/* A bit for each of COLLECTOR_GROUP scores, set where score x sign >= cutoff. */
+typedef uint64_t group_test(const float *scores, float sign, float cutoff);
 
-static inline uint64_t test_portable(const float *scores, float sign, float bar)
+static inline uint64_t test_portable(const float *scores, float sign, float cutoff)
 {
     /* The compiler vectorises this loop but not the next, which most groups skip. */
     uint32_t passed = 0;
     for (unsigned i = 0; i < COLLECTOR_GROUP; i++)
-        passed += scores[i] * sign >= bar;
+        passed += scores[i] * sign >= cutoff;
     uint64_t mask = 0;
     for (unsigned i = 0; passed > 0 && i < COLLECTOR_GROUP; i++)
-        mask |= (uint64_t)(scores[i] * sign >= bar) << i;
+        mask |= (uint64_t)(scores[i] * sign >= cutoff) << i;
     return mask;
 }
 
 /* The lowest score x sign that can enter at `position` or after it. Behind the floor's own position
  * a tie loses, which keeps a run of equal scores on the fast path. */
-static inline float bar_from(uint64_t floor, uint32_t position)
+static inline float cutoff_from(uint64_t floor, uint32_t position)
 {
     const uint32_t key = (uint32_t)(floor >> 32);
     if (position <= rank_key_position(floor))
@@ -40,7 +40,8 @@ static inline __attribute__((always_inline)) void add_groups(struct collector *c
     const bool largest = collector->largest;
     for (uint32_t at = 0; at < count; at += COLLECTOR_GROUP) {
         const float *group = SPAN_RANGE(scores, at, COLLECTOR_GROUP, count);
-        uint64_t mask = test(group, largest ? 1.0F : -1.0F, bar_from(collector->floor, first + at));
+        uint64_t mask =
+            test(group, largest ? 1.0F : -1.0F, cutoff_from(collector->floor, first + at));
         for (; mask != 0; mask &= mask - 1) {
             const unsigned i = __builtin_ctzll(mask);
             collector_add_key(collector, rank_key(group[i], first + at + i, largest));
@@ -50,24 +51,24 @@ static inline __attribute__((always_inline)) void add_groups(struct collector *c
 
 #ifdef __x86_64__
 __attribute__((target("avx2"))) static inline uint64_t test_avx2(const float *scores, float sign,
-                                                                 float bar)
+                                                                 float cutoff)
 {
     uint64_t mask = 0;
     for (unsigned i = 0; i < COLLECTOR_GROUP; i += 8) {
         const __m256 turned = _mm256_mul_ps(_mm256_loadu_ps(scores + i), _mm256_set1_ps(sign));
-        const __m256 passed = _mm256_cmp_ps(turned, _mm256_set1_ps(bar), _CMP_GE_OQ);
+        const __m256 passed = _mm256_cmp_ps(turned, _mm256_set1_ps(cutoff), _CMP_GE_OQ);
         mask |= (uint64_t)_mm256_movemask_ps(passed) << i;
     }
     return mask;
 }
 
 __attribute__((target("avx512f"))) static inline uint64_t test_avx512(const float *scores,
-                                                                      float sign, float bar)
+                                                                      float sign, float cutoff)
 {
     uint64_t mask = 0;
     for (unsigned i = 0; i < COLLECTOR_GROUP; i += 16) {
         const __m512 turned = _mm512_mul_ps(_mm512_loadu_ps(scores + i), _mm512_set1_ps(sign));
-        mask |= (uint64_t)_mm512_cmp_ps_mask(turned, _mm512_set1_ps(bar), _CMP_GE_OQ) << i;
+        mask |= (uint64_t)_mm512_cmp_ps_mask(turned, _mm512_set1_ps(cutoff), _CMP_GE_OQ) << i;
     }
     return mask;
 }

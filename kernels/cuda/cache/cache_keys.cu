@@ -1,8 +1,8 @@
 // The cache stages that work on keys, one thread a key. Bound by random accesses to memory.
 #include "common/base/clock.h"
 #include "kernels/cuda/cache/cache.cuh"
+#include "kernels/cuda/runtime/counters.cuh"
 #include "kernels/cuda/runtime/overlap.cuh"
-#include "kernels/cuda/runtime/tally.cuh"
 #include "kernels/keys.h"
 
 namespace
@@ -18,7 +18,7 @@ struct source_batch {
 };
 
 __global__ void linearise_kernel(const __grid_constant__ source_batch batch, keys all,
-                                 uint64_t *locations, tally *tallies)
+                                 uint64_t *locations, kernel_counters *counter_sets)
 {
     uint32_t which = 0;
     while (blockIdx.x >= SPAN(batch.first_blocks, which + 1, sources_a_launch + 1))
@@ -27,14 +27,16 @@ __global__ void linearise_kernel(const __grid_constant__ source_batch batch, key
     const uint32_t at = (blockIdx.x - batch.first_blocks[which]) * threads + threadIdx.x;
     const uint64_t location =
         at < source.ids.count ? key_linearise(&source, at, all, locations) : LOCATION_MISS;
-    tally_lanes(tallies, source.tally, &tally::padding, location == LOCATION_PADDING);
-    tally_lanes(tallies, source.tally, &tally::invalid, location == LOCATION_INVALID);
+    count_by_lanes(counter_sets, source.counters, &kernel_counters::padding,
+                   location == LOCATION_PADDING);
+    count_by_lanes(counter_sets, source.counters, &kernel_counters::invalid,
+                   location == LOCATION_INVALID);
     if (location == LOCATION_INVALID)
-        atomicMax(&tallies[source.tally].bad_id, ~at);
+        atomicMax(&counter_sets[source.counters].bad_id, ~at);
     if (source.kept_offsets && at < source.offsets.count)
         key_keep_offset(&source, at);
     if (at + 1 < source.offsets.count && !key_bag_is_sound(&source, at))
-        atomicMax(&tallies[source.tally].bad_bag, ~at);
+        atomicMax(&counter_sets[source.counters].bad_bag, ~at);
 }
 
 __global__ void unique_kernel(const __grid_constant__ unique_job job, uint64_t seed)
@@ -61,7 +63,7 @@ __device__ uint32_t table_at(keys all, uint32_t position)
     return position < keys_count(all) ? SPAN(all.tables, position, all.capacity) : KEY_NONE;
 }
 
-__global__ void probe_kernel(const __grid_constant__ probe_job job, tally *tallies)
+__global__ void probe_kernel(const __grid_constant__ probe_job job, kernel_counters *counter_sets)
 {
     if (blockIdx.x * threads >= keys_count(job.keys))
         return;
@@ -69,9 +71,9 @@ __global__ void probe_kernel(const __grid_constant__ probe_job job, tally *talli
     const uint32_t table = table_at(job.keys, position);
     const uint32_t likely = table_at(job.keys, blockIdx.x * threads);
     const probe_outcome outcome = table != KEY_NONE ? key_probe(&job, position) : probe_outcome{};
-    tally_block(tallies, table, likely, &tally::found, outcome.found);
-    tally_block(tallies, table, likely, &tally::misses, outcome.missed);
-    tally_block(tallies, table, likely, &tally::locked, outcome.locked);
+    count_by_block(counter_sets, table, likely, &kernel_counters::found, outcome.found);
+    count_by_block(counter_sets, table, likely, &kernel_counters::misses, outcome.missed);
+    count_by_block(counter_sets, table, likely, &kernel_counters::locked, outcome.locked);
     if (!job.misses)
         return;
     const uint32_t place = block_append(job.miss_count, outcome.missed);
@@ -86,7 +88,7 @@ __global__ void expand_kernel(const __grid_constant__ expand_job job)
 }
 
 // Only hints, since the kernel before this one may not have ended.
-__device__ void foresee_locks(const unlock_job &job)
+__device__ void prefetch_locks(const unlock_job &job)
 {
     const uint32_t count =
         job.keys.count ? min(__ldcg(job.keys.count), job.keys.capacity) : job.keys.capacity;
@@ -100,16 +102,16 @@ __device__ void foresee_locks(const unlock_job &job)
 }
 
 // One wave of blocks, which fetch the lock counts while the gather before them ends.
-__global__ void unlock_kernel(const __grid_constant__ unlock_job job, tally *tallies)
+__global__ void unlock_kernel(const __grid_constant__ unlock_job job, kernel_counters *counter_sets)
 {
-    foresee_locks(job);
+    prefetch_locks(job);
     await_earlier_kernels();
     for (uint32_t first = blockIdx.x * threads; first < keys_count(job.keys);
          first += gridDim.x * threads) {
         const uint32_t table = table_at(job.keys, first + threadIdx.x);
         const uint32_t likely = table_at(job.keys, first);
         const bool freed = table != KEY_NONE && key_unlock(&job, first + threadIdx.x);
-        tally_block(tallies, table, likely, &tally::locked, freed, -1);
+        count_by_block(counter_sets, table, likely, &kernel_counters::locked, freed, -1);
     }
 }
 
@@ -128,7 +130,7 @@ void cuda_linearise(stream *opaque, const key_source *sources, uint32_t count, k
             batch.first_blocks[i + 1] = blocks;
         }
         cuda_launch(on, kernel_of<linearise_kernel, threads>(), {blocks, threads}, batch, all,
-                    locations, expected_tallies(on));
+                    locations, expected_counter_sets(on));
     }
 }
 
@@ -148,7 +150,7 @@ void cuda_probe(stream *opaque, const probe_job *job)
     if (job->miss_count)
         cuda_clear(opaque, job->miss_count, sizeof *job->miss_count);
     cuda_launch(on, kernel_of<probe_kernel>(), shape_for(job->keys.capacity), *job,
-                expected_tallies(on));
+                expected_counter_sets(on));
 }
 
 void cuda_expand(stream *on, const expand_job *job)
@@ -161,5 +163,5 @@ void cuda_unlock(stream *opaque, const unlock_job *job)
     cuda_stream *on = cuda_stream_of(opaque);
     const uint64_t wave = on->backend->multiprocessors * 2048;
     cuda_launch_overlapped<unlock_kernel>(on, shape_for(min_u64(job->keys.capacity, wave)), *job,
-                                          expected_tallies(on));
+                                          expected_counter_sets(on));
 }

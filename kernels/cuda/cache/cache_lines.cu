@@ -43,21 +43,22 @@ __device__ reservation reserve_in_group(const admit_job &job, uint32_t start, ui
 
 // Bound by the latency of its few dependent loads.
 __global__ void reserve_kernel(const __grid_constant__ admit_job job, uint32_t start,
-                               uint32_t leaders, tally *tallies)
+                               uint32_t leaders, kernel_counters *counter_sets)
 {
     const uint32_t leader = thread_number() / warp_lanes;
     const uint32_t likely = SPAN(job.misses, blockIdx.x * blockDim.x / warp_lanes, job.count).table;
     const reservation mine =
         leader < leaders ? reserve_in_group(job, start, leader) : reservation{};
-    tally_block(tallies, mine.table, likely, &tally::evictions, mine.evicted);
-    tally_block(tallies, mine.table, likely, &tally::locked, mine.made);
+    count_by_block(counter_sets, mine.table, likely, &kernel_counters::evictions, mine.evicted);
+    count_by_block(counter_sets, mine.table, likely, &kernel_counters::locked, mine.made);
 }
 
-__global__ void publish_kernel(const __grid_constant__ admit_job job, tally *tallies)
+__global__ void publish_kernel(const __grid_constant__ admit_job job, kernel_counters *counter_sets)
 {
     const uint32_t miss = thread_number();
     const bool conflict = miss < job.count && miss_publish(&job, miss) & LOCATION_HOST;
-    tally_lanes(tallies, conflict ? job.misses[miss].table : 0, &tally::conflicts, conflict);
+    count_by_lanes(counter_sets, conflict ? job.misses[miss].table : 0, &kernel_counters::conflicts,
+                   conflict);
 }
 
 __global__ void evict_kernel(const __grid_constant__ lines_view lines, uint32_t first,
@@ -103,7 +104,7 @@ void reserve(stream *opaque, const admit_job *job)
     cuda_check(on, cudaMemsetAsync(job->reserved, 0xff, job->count * sizeof(uint32_t), on->handle));
     const uint32_t leaders = group_leaders(job);
     cuda_launch(on, kernel_of<reserve_kernel>(), shape_for(uint64_t{leaders} * warp_lanes), *job,
-                uint32_t(job->lines.hand % job->lines.count), leaders, expected_tallies(on));
+                uint32_t(job->lines.hand % job->lines.count), leaders, expected_counter_sets(on));
 }
 
 void fill(stream *on, const admit_job *job, fill_range range)
@@ -115,7 +116,8 @@ void fill(stream *on, const admit_job *job, fill_range range)
 void publish(stream *opaque, const admit_job *job)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    cuda_launch(on, kernel_of<publish_kernel>(), shape_for(job->count), *job, expected_tallies(on));
+    cuda_launch(on, kernel_of<publish_kernel>(), shape_for(job->count), *job,
+                expected_counter_sets(on));
 }
 
 void patch(stream *on, const patch_job *job)

@@ -21,7 +21,7 @@ constexpr size_t later_rows_bytes = (most_runs - 1) * threads * sizeof(void *);
 
 struct feature_plan {
     gather_feature feature;
-    uint32_t tally;
+    uint32_t counters;
     uint32_t chunk_bytes; // of a plain copy; 0 where values are converted
     uint32_t width;       // values a chunk, where they are
     row_split split;      // `units` are a row's chunks
@@ -37,13 +37,14 @@ struct plan_batch {
     feature_plan plans[Capacity];
 };
 
-__device__ __forceinline__ void note(const tally_sink &sink, uint32_t before)
+__device__ __forceinline__ void note(const counters_sink &sink, uint32_t before)
 {
     if (sink.dirty && before == 0)
         *sink.dirty = 1;
 }
 
-__device__ __forceinline__ void add_lanes(const tally_sink &sink, uint32_t &count, uint32_t amount)
+__device__ __forceinline__ void add_lanes(const counters_sink &sink, uint32_t &count,
+                                          uint32_t amount)
 {
     const uint32_t total = __reduce_add_sync(all_lanes, amount);
     if (total == 0 || lane_number() != 0)
@@ -54,10 +55,10 @@ __device__ __forceinline__ void add_lanes(const tally_sink &sink, uint32_t &coun
         atomicAdd(&count, total);
 }
 
-__device__ __noinline__ void count_unusual(tally_sink sink, uint32_t number, uint64_t location,
+__device__ __noinline__ void count_unusual(counters_sink sink, uint32_t number, uint64_t location,
                                            uint32_t position)
 {
-    tally &counts = SPAN(sink.tallies, number, TALLY_COUNT);
+    kernel_counters &counts = SPAN(sink.counter_sets, number, KERNEL_COUNTER_SETS);
     add_lanes(sink, counts.misses, location == LOCATION_MISS);
     add_lanes(sink, counts.padding, location == LOCATION_PADDING);
     add_lanes(sink, counts.missing, location == LOCATION_MISSING);
@@ -69,20 +70,21 @@ __device__ __noinline__ void count_unusual(tally_sink sink, uint32_t number, uin
 
 // Counts an id that has no row. Returns 1 for a row that was fetched: those are many, so a warp
 // counts them once, at its end.
-__device__ __forceinline__ uint32_t count(const tally_sink &sink, const feature_plan &plan,
+__device__ __forceinline__ uint32_t count(const counters_sink &sink, const feature_plan &plan,
                                           uint64_t location, uint32_t position, bool counted)
 {
     const bool plain = !counted || location & (LOCATION_ROW | LOCATION_HOST);
     if (!__all_sync(all_lanes, plain))
-        count_unusual(sink, plan.tally, plain ? LOCATION_ROW : location, position);
+        count_unusual(sink, plan.counters, plain ? LOCATION_ROW : location, position);
     return counted && location & LOCATION_FETCHED;
 }
 
-__device__ __forceinline__ void count_fetched(const tally_sink &sink, const feature_plan &plan,
+__device__ __forceinline__ void count_fetched(const counters_sink &sink, const feature_plan &plan,
                                               uint32_t fetched)
 {
     if (plan.feature.locations)
-        add_lanes(sink, SPAN(sink.tallies, plan.tally, TALLY_COUNT).misses, fetched);
+        add_lanes(sink, SPAN(sink.counter_sets, plan.counters, KERNEL_COUNTER_SETS).misses,
+                  fetched);
 }
 
 __device__ __forceinline__ uint8_t *output_row(const gather_feature &feature, uint32_t row,
@@ -136,7 +138,7 @@ __device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t fi
 // Without pooling: a warp takes runs of up to 32 ids, and finds all its rows before it moves any.
 template <bool Aligned>
 __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t warp,
-                                            const tally_sink &sink)
+                                            const counters_sink &sink)
 {
     extern __shared__ const uint8_t *later_rows[][threads];
     const uint8_t *first_row = nullptr;
@@ -163,9 +165,9 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, uint32_t w
 // A bag's range of ids, or an empty one once the offsets are known to be at fault: offsets that
 // swing to and fro would otherwise cost bags x ids.
 __device__ __forceinline__ uint2 bag_range(const feature_plan &plan, uint32_t bag,
-                                           const tally_sink &sink)
+                                           const counters_sink &sink)
 {
-    uint32_t *bad_bag = &SPAN(sink.tallies, plan.tally, TALLY_COUNT).bad_bag;
+    uint32_t *bad_bag = &SPAN(sink.counter_sets, plan.counters, KERNEL_COUNTER_SETS).bad_bag;
     uint2 range;
     if (!locate_bag(&plan.feature, bag, &range.x, &range.y))
         note(sink, atomicMax(bad_bag, ~bag));
@@ -230,7 +232,7 @@ __device__ __forceinline__ void store_bag(const feature_plan &plan, uint32_t bag
 
 // With pooling: a group of lanes takes a bag, a chunk a lane, and adds its rows in order.
 __device__ __forceinline__ void gather_bags(const feature_plan &plan, uint32_t warp,
-                                            const tally_sink &sink)
+                                            const counters_sink &sink)
 {
     const gather_feature &feature = plan.feature;
     const uint32_t lanes = 1U << plan.group_shift;
@@ -271,7 +273,7 @@ __device__ __forceinline__ void gather_bags(const feature_plan &plan, uint32_t w
 
 template <uint32_t Capacity>
 __global__ __launch_bounds__(threads, resident_blocks) void gather_kernel(
-    const __grid_constant__ plan_batch<Capacity> batch, const tally_sink sink)
+    const __grid_constant__ plan_batch<Capacity> batch, const counters_sink sink)
 {
     admit_next_kernel();
     uint32_t which = 0;
@@ -289,7 +291,7 @@ __global__ __launch_bounds__(threads, resident_blocks) void gather_kernel(
 // The commonest lookup, a lone feature copied in chunks of 16 bytes, has a short kernel of its own:
 // a launch of a few microseconds spends a good part of them fetching its code.
 __global__ __launch_bounds__(threads, resident_blocks) void copy_kernel(
-    const __grid_constant__ feature_plan plan, const tally_sink sink)
+    const __grid_constant__ feature_plan plan, const counters_sink sink)
 {
     admit_next_kernel();
     gather_rows<true>(plan, thread_number() / warp_lanes, sink);
@@ -381,9 +383,11 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
         batch.end_blocks[i] = blocks;
         if (has_later_runs(batch.plans[i]))
             shared_bytes = later_rows_bytes;
-        on->expect_tallies |= features[first + i].locations && features[first + i].table.touched;
+        on->expect_counter_sets |=
+            features[first + i].locations && features[first + i].table.touched;
     }
-    const tally_sink sink = {on->sink.tallies, on->expect_tallies ? nullptr : on->sink.dirty};
+    const counters_sink sink = {on->sink.counter_sets,
+                                on->expect_counter_sets ? nullptr : on->sink.dirty};
     const launch_shape shape = {blocks, threads, shared_bytes};
     if (count == 1 && batch.plans[0].chunk_bytes == 16)
         cuda_launch(on, kernel_of<copy_kernel, threads, later_rows_bytes>(), shape, batch.plans[0],

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/admit.h"
-#include "kernels/cuda/runtime/tally.cuh"
+#include "kernels/cuda/runtime/counters.cuh"
 
 // How a warp's lanes share the units of its rows.
 struct row_split {

@@ -1,4 +1,4 @@
-// Streams: waiting, tallies, timers and plain copies.
+// Streams: waiting, counter sets, timers and plain copies.
 // Waiting polls. A host callback would add 25 us, and never fires after a fault.
 #include <algorithm>
 #include <cstdlib>
@@ -14,7 +14,7 @@ namespace
 constexpr uint64_t poll_ns = 20000000; // Longer waits nap between polls.
 
 // One thread a word.
-__global__ void hand_over_tallies(uint32_t *device_words, uint32_t *host_words, uint32_t count)
+__global__ void hand_over_counter_sets(uint32_t *device_words, uint32_t *host_words, uint32_t count)
 {
     await_earlier_kernels();
     const uint32_t at = blockIdx.x * blockDim.x + threadIdx.x;
@@ -24,12 +24,12 @@ __global__ void hand_over_tallies(uint32_t *device_words, uint32_t *host_words, 
     device_words[at] = 0;
 }
 
-void fetch_tallies(cuda_stream *on, uint32_t count)
+void fetch_counter_sets(cuda_stream *on, uint32_t count)
 {
-    const uint32_t words = count * sizeof(tally) / sizeof(uint32_t);
-    cuda_launch_overlapped<hand_over_tallies>(
-        on, shape_for(words), reinterpret_cast<uint32_t *>(on->sink.tallies),
-        reinterpret_cast<uint32_t *>(on->host_tallies), words);
+    const uint32_t words = count * sizeof(kernel_counters) / sizeof(uint32_t);
+    cuda_launch_overlapped<hand_over_counter_sets>(
+        on, shape_for(words), reinterpret_cast<uint32_t *>(on->sink.counter_sets),
+        reinterpret_cast<uint32_t *>(on->host_counter_sets), words);
 }
 
 status_code take_failure(cuda_stream *on, status *failure)
@@ -41,19 +41,19 @@ status_code take_failure(cuda_stream *on, status *failure)
 
 void create_parts(cuda_stream *on, bool urgent)
 {
-    constexpr size_t bytes = TALLY_COUNT * sizeof(tally);
+    constexpr size_t bytes = KERNEL_COUNTER_SETS * sizeof(kernel_counters);
     int lowest = 0;
     if (cuda_check(on, cudaDeviceGetStreamPriorityRange(&lowest, &on->urgent_priority)) &&
         cuda_check(on, cudaStreamCreateWithPriority(&on->handle, cudaStreamNonBlocking,
                                                     urgent ? on->urgent_priority : lowest)) &&
         cuda_check(on, cudaEventCreate(&on->timer_start)) &&
         cuda_check(on, cudaEventCreate(&on->timer_stop)) &&
-        cuda_check(on, cudaMalloc(&on->sink.tallies, bytes)) &&
+        cuda_check(on, cudaMalloc(&on->sink.counter_sets, bytes)) &&
         cuda_check(on, cudaMallocHost(&on->staging, staging_bytes)) &&
-        cuda_check(on, cudaMallocHost(&on->host_tallies, bytes + sizeof *on->sink.dirty))) {
-        on->sink.dirty = reinterpret_cast<uint32_t *>(on->host_tallies + TALLY_COUNT);
+        cuda_check(on, cudaMallocHost(&on->host_counter_sets, bytes + sizeof *on->sink.dirty))) {
+        on->sink.dirty = reinterpret_cast<uint32_t *>(on->host_counter_sets + KERNEL_COUNTER_SETS);
         *on->sink.dirty = 0;
-        cuda_check(on, cudaMemsetAsync(on->sink.tallies, 0, bytes, on->handle));
+        cuda_check(on, cudaMemsetAsync(on->sink.counter_sets, 0, bytes, on->handle));
     }
 }
 
@@ -77,8 +77,8 @@ status_code cuda_stream_open(backend *self, bool urgent, stream **opened, status
 void cuda_stream_close(stream *opaque)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    cudaFree(on->sink.tallies);
-    cudaFreeHost(on->host_tallies);
+    cudaFree(on->sink.counter_sets);
+    cudaFreeHost(on->host_counter_sets);
     cudaFreeHost(on->staging);
     if (on->timer_start)
         cudaEventDestroy(on->timer_start);
@@ -106,22 +106,24 @@ status_code cuda_stream_wait(stream *opaque, status *failure)
     return take_failure(cuda_stream_of(opaque), failure);
 }
 
-status_code cuda_collect(stream *opaque, tally *tallies, uint32_t count, status *failure)
+status_code cuda_collect(stream *opaque, kernel_counters *counter_sets, uint32_t count,
+                         status *failure)
 {
     cuda_stream *on = cuda_stream_of(opaque);
     volatile uint32_t *dirty = on->sink.dirty;
-    const bool fetch = on->expect_tallies || (cuda_wait(on) && *dirty);
+    const bool fetch = on->expect_counter_sets || (cuda_wait(on) && *dirty);
     if (fetch) {
-        fetch_tallies(on, count);
+        fetch_counter_sets(on, count);
         cuda_wait(on);
-        memcpy(tallies, on->host_tallies, count * sizeof *tallies);
+        memcpy(counter_sets, on->host_counter_sets, count * sizeof *counter_sets);
     } else {
-        memset(tallies, 0, count * sizeof *tallies);
+        memset(counter_sets, 0, count * sizeof *counter_sets);
     }
     // Padding and missing ids tend to come in every batch or in none.
-    on->expect_tallies = fetch && std::any_of(tallies, tallies + count, [](const tally &counts) {
-                             return counts.padding || counts.invalid || counts.missing;
-                         });
+    on->expect_counter_sets =
+        fetch && std::any_of(counter_sets, counter_sets + count, [](const kernel_counters &counts) {
+            return counts.padding || counts.invalid || counts.missing;
+        });
     *dirty = 0;
     return take_failure(on, failure);
 }

@@ -1,18 +1,18 @@
 // The fused search. Up to 1,024 queries go through rounds together, and nearly always need one:
 //
-//   1. A sample of the table gives each query a bar that a little over k rows should reach.
+//   1. A sample of the table gives each query a cutoff that a little over k rows should reach.
 //   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows it has
 //      their scores, unless the query's elements span more than the type's range. Otherwise it goes
 //      by a proven bound, and the survivors are scored exactly.
 //   3. The best k are selected and sorted.
 //
-// A result stands only if nothing overflowed and k rows did reach the bar. Otherwise the query goes
-// again: from its own threshold if the bar was too high, and else from the k-th best key that was
-// stored, which no row of the answer can be below. Where so many rows tie, or nearly, that a bound
-// cannot tell them apart, rounds without the scan compare exact keys. Each of those raises the bar,
-// as a full buffer holds more than k distinct keys. Candidates need only such rounds. Ties at the
-// best score that there can be, as a query of zeros has, stay with the scan: the bar's position
-// rules out the rows after it.
+// A result stands only if nothing overflowed and k rows did reach the cutoff. Otherwise the query
+// goes again: from its own threshold if the cutoff was too high, and else from the k-th best key
+// that was stored, which no row of the answer can be below. Where so many rows tie, or nearly, that
+// a bound cannot tell them apart, rounds without the scan compare exact keys. Each of those raises
+// the cutoff, as a full buffer holds more than k distinct keys. Candidates need only such rounds.
+// Ties at the best score that there can be, as a query of zeros has, stay with the scan: the
+// cutoff's position rules out the rows after it.
 //
 // A round scores in one of those two ways. Only the device can tell which way a query needs, so the
 // first round goes the way of the stream's last search, and the queries that need the other sit it
@@ -42,10 +42,10 @@ enum class query_stage : uint8_t {
 };
 
 struct query_progress {
-    uint64_t bar;
+    uint64_t cutoff;
     query_stage stage;
     bool by_product;
-    bool guessed; // the bar may come from the sample, and be too high
+    bool guessed; // the cutoff may come from the sample, and be too high
 };
 
 // The longest of a round's lists, and the memory of its sets.
@@ -65,7 +65,7 @@ class group_search
           staged(*reinterpret_cast<staged_round *>(stream->staging))
     {
         for (uint32_t i = 0; i < plan.query_count; i++)
-            progress[i] = {lowest_bar(i), plan.scans ? query_stage::scan : query_stage::exact,
+            progress[i] = {lowest_cutoff(i), plan.scans ? query_stage::scan : query_stage::exact,
                            by_product, plan.sample_tiles > 0};
         repeats.fresh_tiles = divide_up(job.row_count, tile_rows);
     }
@@ -105,7 +105,7 @@ class group_search
         return reinterpret_cast<Item *>(static_cast<uint8_t *>(job.scratch) + offset);
     }
 
-    uint64_t lowest_bar(uint32_t query) const
+    uint64_t lowest_cutoff(uint32_t query) const
     {
         const uint64_t key = score_key(queries[query].threshold, job.metric != METRIC_L2);
         return max_u64(key << 32, RANK_KEY_WORST);
@@ -160,7 +160,7 @@ class group_search
         for (uint32_t i = 0; i < member_count; i++) {
             const search_query &query = queries[members[i]];
             query_task &task = staged.tasks[i];
-            task = {query, progress[members[i]].bar, search_set_for(job, query)};
+            task = {query, progress[members[i]].cutoff, search_set_for(job, query)};
             if (has_vectors)
                 task.asked.vector = scratch<float>(plan.scratch.first_vectors) +
                                     size_t{members[i]} * pass.vector_stride();
@@ -202,7 +202,7 @@ class group_search
         search_fill_sets(on, pass, lists.exclusions);
         if (samples) {
             search_sample(on, pass, plan.sample_tiles);
-            search_raise_bars(on, pass, plan.sample_tiles);
+            search_raise_cutoffs(on, pass, plan.sample_tiles);
         }
         if (stage == query_stage::scan) {
             search_scan(on, pass);
@@ -244,16 +244,16 @@ class group_search
         } else if (verdict.sat_out) {
             next.by_product = !by_product;
         } else if (verdict.offered > plan.capacity) {
-            next.bar = enough ? verdict.last_key : verdict.bar;
+            next.cutoff = enough ? verdict.last_key : verdict.cutoff;
             next.guessed = next.guessed && !enough;
-            const bool tied = next.bar >> 32 == verdict.bar >> 32 && !verdict.last_is_best;
+            const bool tied = next.cutoff >> 32 == verdict.cutoff >> 32 && !verdict.last_is_best;
             const bool crowded = tied || (round > 0 && verdict.kept < plan.capacity / 2);
             if (!by_product && (crowded || round >= scan_round_limit))
                 next.stage = query_stage::exact;
-        } else if (enough || !next.guessed || verdict.bar == lowest_bar(query)) {
+        } else if (enough || !next.guessed || verdict.cutoff == lowest_cutoff(query)) {
             next.stage = query_stage::done;
         } else {
-            next.bar = lowest_bar(query);
+            next.cutoff = lowest_cutoff(query);
             next.guessed = false;
         }
     }

@@ -14,18 +14,18 @@ static_assert(search_group_limit <= most_grid_rows, "kernels take a row of block
 // A query in one round.
 struct query_task {
     search_query asked;
-    uint64_t bar;         // the lowest rank key that is kept
+    uint64_t cutoff;      // the lowest rank key that is kept
     row_set set;          // rows that are excluded, or already seen as candidates
-    uint32_t sample_rank; // the bar rises to the sample's score of this rank
+    uint32_t sample_rank; // the cutoff rises to the sample's score of this rank
     bool fills_set;       // false if an earlier query has the same set
 };
 
 // What a round tells the host about a query.
 struct query_verdict {
-    uint64_t bar;      // as the sample left it
+    uint64_t cutoff;   // as the sample left it
     uint64_t last_key; // at most the key of the k-th row found, and above the next
     uint32_t offered;  // above the capacity, some rows were not stored
-    uint32_t kept;     // stored rows that reached the bar
+    uint32_t kept;     // stored rows that reached the cutoff
     bool has_nan;
     bool sat_out;      // nothing else holds then, but the norm
     bool last_is_best; // no row can have a better score than last_key's
@@ -37,17 +37,17 @@ struct query_terms {
     float length; // at least the norm of the operand; infinite if the bound does not hold
     float gain;   // the power of two by which the operand was scaled
     float sum;    // of the operand's elements
-    float unit;   // merit = unit * score + shift, where the score of l2 is negated
+    float unit;   // ordered score = unit * score + shift, where the score of l2 is negated
     float shift;
     bool has_nan;
     bool sits_out;     // for a NaN, or because the round scores the other way: see by_product
     bool zero_is_best; // for a distance, and for any score of a query of zeros
     double norm;       // of the query
 
-    // Whether that row and all after it miss the bar, whatever they hold.
-    __device__ bool rules_out(uint32_t row, uint64_t bar) const
+    // Whether that row and all after it miss the cutoff, whatever they hold.
+    __device__ bool rules_out(uint32_t row, uint64_t cutoff) const
     {
-        return zero_is_best && rank_key(0, row, true) < bar;
+        return zero_is_best && rank_key(0, row, true) < cutoff;
     }
 };
 
@@ -198,7 +198,7 @@ struct search_pass {
 };
 
 // Block `index` of `count` in a scattered order. What fills a buffer first is then a fair share of
-// the table, even of a sorted one, and gives a good bar for the next round.
+// the table, even of a sorted one, and gives a good cutoff for the next round.
 __device__ inline uint32_t scattered(uint32_t index, uint32_t count)
 {
     constexpr uint64_t prime = 2654435761; // above any count, so this is a permutation
@@ -231,11 +231,11 @@ void search_launch(cuda_stream *on, cuda_kernel<Function> kernel, launch_shape s
 void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *tasks);
 // Adds the exclusions, in lists of at most `longest`, to sets that are clear.
 void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest);
-void search_raise_bars(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles);
+void search_raise_cutoffs(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles);
 
 // search_scan.cu
 void search_sample(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles);
-// Offers the key of every eligible row that reaches its query's bar if scores are products, and
+// Offers the key of every eligible row that reaches its query's cutoff if scores are products, and
 // otherwise the number of every one that may.
 void search_scan(cuda_stream *on, const search_pass &pass);
 
@@ -243,7 +243,7 @@ void search_scan(cuda_stream *on, const search_pass &pass);
 void search_candidates(cuda_stream *on, const search_pass &pass, uint64_t longest);
 
 // search_exact.cu, for scores that are not products
-// Turns the offered row numbers into keys, or into 0 where they fall short of the bar.
+// Turns the offered row numbers into keys, or into 0 where they fall short of the cutoff.
 void search_rescore(cuda_stream *on, const search_pass &pass, uint32_t expected);
 
 // A bit for each tile whose rows all equal the row before it.
@@ -255,7 +255,7 @@ struct repeat_map {
 // Sets `bits`, and adds the number of other tiles to *fresh_tiles.
 void search_mark_repeats(cuda_stream *on, const search_pass &pass, uint32_t *bits,
                          uint32_t *fresh_tiles);
-// Offers the key of every eligible row that reaches its query's bar, without tensor cores.
+// Offers the key of every eligible row that reaches its query's cutoff, without tensor cores.
 void search_directly(cuda_stream *on, const search_pass &pass, repeat_map repeats);
 
 // search_finish.cu

@@ -1,4 +1,4 @@
-// What a block of the scan works on: a batch of queries in shared memory, and a stretch of tiles.
+// What a block of the scan works on: a batch of queries in shared memory, and a range of tiles.
 #pragma once
 
 #include <cuda_pipeline.h>
@@ -13,7 +13,7 @@ struct scan_shape {
     bound_constants constants;
     uint32_t batch_queries; // whole panels
     uint32_t batches;
-    uint32_t stretches;
+    uint32_t ranges;
     uint32_t tiles;
     uint32_t turns;          // in each, every warp of a block takes a tile
     uint32_t staged_vectors; // 0 if a batch's operands are too large for shared memory
@@ -66,7 +66,7 @@ struct scan_block {
     }
 
     // Each warp has its own, so that it can close one without a barrier.
-    __device__ float *bars(unsigned warp) const
+    __device__ float *cutoffs(unsigned warp) const
     {
         return reinterpret_cast<float *>(of_warp(warp) + 1);
     }
@@ -92,20 +92,23 @@ struct scan_block {
                first_query() / shape.layout.panel_queries * shape.layout.panel_vectors();
     }
 
-    // The stretch starts at tile(0) and ends at tile(1), which can lie past the last.
+    // The range starts at tile(0) and ends at tile(1), which can lie past the last.
     __device__ uint32_t tile(unsigned end) const
     {
-        const uint64_t stretch = scattered(blockIdx.y, shape.stretches) + end;
-        return static_cast<uint32_t>(stretch * shape.turns / shape.stretches) * warps();
+        const uint64_t range = scattered(blockIdx.y, shape.ranges) + end;
+        return static_cast<uint32_t>(range * shape.turns / shape.ranges) * warps();
     }
 
-    // What a row of this stretch must reach. Past the bar's own row, an equal product loses.
-    __device__ float merit_needed(uint64_t bar, const query_terms &terms, uint32_t first_tile) const
+    // What a row of this range must reach. Past the cutoff's own row, an equal product loses.
+    __device__ float ordered_score_needed(uint64_t cutoff, const query_terms &terms,
+                                          uint32_t first_tile) const
     {
-        float merit = merit_of_bar(bar, terms, shape.constants);
-        if (pass.by_product && first_tile * tile_rows > rank_key_position(bar))
-            merit = nextafterf(merit, FLT_MAX);
-        return merit == 0 ? -0.0F : merit; // so that subtracting it from either zero gives +0
+        float ordered_score = ordered_score_of_cutoff(cutoff, terms, shape.constants);
+        if (pass.by_product && first_tile * tile_rows > rank_key_position(cutoff))
+            ordered_score = nextafterf(ordered_score, FLT_MAX);
+        return ordered_score == 0
+                   ? -0.0F
+                   : ordered_score; // so that subtracting it from either zero gives +0
     }
 
     // True if the query takes rows.
@@ -115,15 +118,15 @@ struct scan_block {
         const query_terms &terms = SPAN(pass.terms, query, pass.query_count);
         const query_task &task = SPAN(pass.tasks, query, pass.query_count);
         const bool takes_rows = at < batch_size() && !pass.overflowed(query) &&
-                                !terms.rules_out(first_tile * tile_rows, task.bar);
-        const float merit = merit_needed(task.bar, terms, first_tile);
+                                !terms.rules_out(first_tile * tile_rows, task.cutoff);
+        const float ordered_score = ordered_score_needed(task.cutoff, terms, first_tile);
         lengths()[at] = takes_rows ? terms.length : 1;
         gains()[at] = terms.gain;
         sums()[at] = terms.sum;
         filters()[at] = task.asked.filter;
 #pragma unroll 1
         for (unsigned warp = 0; warp < warps(); warp++)
-            bars(warp)[at] = takes_rows ? merit : INFINITY;
+            cutoffs(warp)[at] = takes_rows ? ordered_score : INFINITY;
         return takes_rows;
     }
 

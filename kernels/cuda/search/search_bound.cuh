@@ -1,7 +1,7 @@
 // The scan's test where the product is not the score: an upper bound on a row's exact score.
 //
-// Scores are compared as merits, which rise with them. For a query q whose operand is p, about
-// gain * q, and a row x of dim d:
+// Scores are compared as ordered scores, which rise with them. For a query q whose operand is p,
+// about gain * q, and a row x of dim d:
 //
 //     dot      gain * q.x
 //     cosine   gain * q.x / |x|
@@ -21,11 +21,11 @@
 //    reach^2. This takes at most 3/4 of sum_error = (d + 64) 2^-22.
 // 3. The exact score is itself rounded, fewer than d / 8 + 8 times by 2^-24 of |q| |x|, or of
 //    2 (|q|^2 + |x|^2) for l2: 1/8 of sum_error at most. The last 1/8 is over 32 roundings, for
-//    the few operations here. For l2, the share of |q|^2 is taken off the bar.
+//    the few operations here. For l2, the share of |q|^2 is taken off the cutoff.
 // 4. Small values. A subnormal float16 is aligned as if it were 2^-14, so reach and length grow by
 //    2^-14 sqrt(d). In the other types, growing them by 2^-45 covers all that can underflow.
 // 5. Cosine divides by a norm whose square is off by a fraction f <= sum_error * reach^2 / |x|^2.
-//    For f <= 1/4 that moves the merit by less than f * length.
+//    For f <= 1/4 that moves the ordered score by less than f * length.
 // 6. With reach and |q| up to 2^36 nothing overflows. Beyond that, for an infinity or a NaN, and
 //    where 5 does not hold, margin or length is infinite. Both are always positive, so the bound is
 //    +inf or NaN, and either passes: the test is the sign bit, and the GPU's NaN is positive.
@@ -110,18 +110,19 @@ __device__ inline row_terms row_terms_of(row_size size, metric measure, bound_co
             lean * (trusted ? margin : INFINITY), offset};
 }
 
-// The merit that a row needs for the key `bar`. Never +inf, which marks a query that takes no rows.
-__device__ inline float merit_of_bar(uint64_t bar, const query_terms &terms,
-                                     bound_constants constants)
+// The ordered score that a row needs for the key `cutoff`. Never +inf, which marks a query that
+// takes no rows.
+__device__ inline float ordered_score_of_cutoff(uint64_t cutoff, const query_terms &terms,
+                                                bound_constants constants)
 {
     const float shift = terms.shift * (1 - constants.sum_error);
-    return fminf(fmaf(terms.unit, rank_key_score(bar, true), shift), FLT_MAX);
+    return fminf(fmaf(terms.unit, rank_key_score(cutoff, true), shift), FLT_MAX);
 }
 
 // The way back, again on the low side.
-__device__ inline uint64_t bar_of_merit(float merit, const query_terms &terms,
-                                        bound_constants constants)
+__device__ inline uint64_t cutoff_of_ordered_score(float ordered_score, const query_terms &terms,
+                                                   bound_constants constants)
 {
     const float shift = terms.shift * (1 + constants.sum_error / 2);
-    return uint64_t{score_key((merit - shift) / terms.unit, true)} << 32;
+    return uint64_t{score_key((ordered_score - shift) / terms.unit, true)} << 32;
 }

@@ -1,5 +1,5 @@
 // The scan for one panel of queries, and rows of any length.
-#include "kernels/cuda/search/search_sieve.cuh"
+#include "kernels/cuda/search/search_score_filter.cuh"
 
 namespace
 {
@@ -34,22 +34,22 @@ __global__ void __launch_bounds__(resident_threads(type, columns), 1)
     scan_tiles(const __grid_constant__ search_pass pass, const __grid_constant__ scan_shape shape)
 {
     extern __shared__ uint4 memory[];
-    warp_sieve<type, bounded, columns> sieve = {{pass, shape, memory}};
-    sieve.run([&](uint32_t row) {
-        const row_scale scale = sieve.scale_of(row);
+    warp_score_filter<type, bounded, columns> score_filter = {{pass, shape, memory}};
+    score_filter.run([&](uint32_t row) {
+        const row_scale scale = score_filter.scale_of(row);
         panel_products<columns> sums;
         clear_products(sums);
         row_sums norms[quad_rows] = {};
-        for (uint32_t at = 0; at < shape.layout.chunks && sieve.eligible; at++) {
+        for (uint32_t at = 0; at < shape.layout.chunks && score_filter.eligible; at++) {
             tile_chunk<type> chunk;
             chunk.load(pass, shape.access, row, at);
             if constexpr (bounded)
                 chunk.measure(norms);
-            add_chunk(sieve.block, chunk, at, sums);
+            add_chunk(score_filter.block, chunk, at, sums);
         }
         if constexpr (bounded)
-            sieve.set_terms(norms, scale);
-        sieve.take(sums, 0);
+            score_filter.set_terms(norms, scale);
+        score_filter.take(sums, 0);
     });
 }
 

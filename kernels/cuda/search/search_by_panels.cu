@@ -1,5 +1,5 @@
 // The scan for many queries, and rows of one chunk.
-#include "kernels/cuda/search/search_sieve.cuh"
+#include "kernels/cuda/search/search_score_filter.cuh"
 
 namespace
 {
@@ -14,23 +14,23 @@ __global__ void __launch_bounds__(resident_threads, 1)
 {
     constexpr uint32_t query_vectors = chunk_pairs * warp_lanes / 8;
     extern __shared__ uint4 memory[];
-    warp_sieve<type, bounded, wide_columns> sieve = {{pass, shape, memory}};
-    sieve.run([&](uint32_t row) {
-        const row_scale scale = sieve.scale_of(row);
+    warp_score_filter<type, bounded, wide_columns> score_filter = {{pass, shape, memory}};
+    score_filter.run([&](uint32_t row) {
+        const row_scale scale = score_filter.scale_of(row);
         tile_chunk<type> chunk;
         chunk.load(pass, shape.access, row, 0);
         if constexpr (bounded) {
             row_sums norms[quad_rows] = {};
             chunk.measure(norms);
-            sieve.set_terms(norms, scale);
+            score_filter.set_terms(norms, scale);
         }
         const chunk_fragments rows = chunk.fragments();
-        for (uint32_t start = 0; start < sieve.block.batch_size(); start += wide_panel) {
+        for (uint32_t start = 0; start < score_filter.block.batch_size(); start += wide_panel) {
             panel_products<wide_columns> sums;
             multiply_panel<type>(sums, rows,
                                  SPAN_RANGE(memory, start * query_vectors,
                                             wide_panel * query_vectors, shape.staged_vectors));
-            sieve.take(sums, start);
+            score_filter.take(sums, start);
         }
     });
 }

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(candidate_threads, 4)
     if (row == pass.row_count)
         return;
     const uint64_t key = exact_key(pass, query, row);
-    if (leads_team() && key >= SPAN(pass.tasks, query, pass.query_count).bar)
+    if (leads_team() && key >= SPAN(pass.tasks, query, pass.query_count).cutoff)
         pass.offer(query, key);
 }
 
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(candidate_threads, 2)
     const float gain = SPAN(pass.terms, query, pass.query_count).gain;
     const float product = own_product<type>(pass, access, query, claimed ? row : lowest);
     const uint64_t key = rank_key(score_of_product(product, gain), row, true);
-    if (claimed && key >= SPAN(pass.tasks, query, pass.query_count).bar)
+    if (claimed && key >= SPAN(pass.tasks, query, pass.query_count).cutoff)
         pass.offer(query, key);
 }
 

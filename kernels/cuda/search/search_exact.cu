@@ -16,14 +16,14 @@ __global__ void __launch_bounds__(exact_threads, 4)
 {
     follow_previous_kernel();
     const uint32_t query = blockIdx.y;
-    const uint64_t bar = SPAN(pass.tasks, query, pass.query_count).bar;
+    const uint64_t cutoff = SPAN(pass.tasks, query, pass.query_count).cutoff;
     const uint32_t count = pass.terms[query].sits_out ? 0 : pass.stored(query);
     uint64_t *keys = pass.keys_of(query);
     for (uint32_t at = blockIdx.x * block_teams + threadIdx.x / team_lanes; at < count;
          at += gridDim.x * block_teams) {
         const uint64_t key = exact_key(pass, query, static_cast<uint32_t>(SPAN(keys, at, count)));
         if (leads_team())
-            keys[at] = key >= bar ? key : 0;
+            keys[at] = key >= cutoff ? key : 0;
     }
 }
 
@@ -115,7 +115,7 @@ struct direct_walk {
         return pass.passes(task.asked.filter, row) && !task.set.has(row);
     }
 
-    // A run of repeated rows is scored once, and left as soon as one of them misses the bar.
+    // A run of repeated rows is scored once, and left as soon as one of them misses the cutoff.
     __device__ __forceinline__ void walk(uint32_t tile, uint32_t end) const
     {
         while (tile < end && !__any_sync(all_lanes, pass.overflowed(query))) {
@@ -130,7 +130,8 @@ struct direct_walk {
             for (; tile < stop; tile++) {
                 const uint32_t row = tile * tile_rows + lane;
                 const uint64_t key = rank_key(score, row, pass.largest());
-                const bool goes_on = key >= task.bar && (!eligible(row) || pass.offer(query, key));
+                const bool goes_on =
+                    key >= task.cutoff && (!eligible(row) || pass.offer(query, key));
                 if (!__all_sync(all_lanes, goes_on))
                     break;
             }

@@ -25,7 +25,7 @@ __device__ void write_verdict(const search_pass &pass, uint32_t query, uint32_t 
     *task.asked.count = static_cast<int32_t>(min(kept, task.asked.k));
     const query_terms &terms = SPAN(pass.terms, query, pass.query_count);
     SPAN(verdicts, query, pass.query_count) = {
-        .bar = task.bar,
+        .cutoff = task.cutoff,
         .last_key = last_key,
         .offered = pass.counts[query],
         .kept = kept,

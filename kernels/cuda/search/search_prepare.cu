@@ -1,4 +1,5 @@
-// What comes before a scan: the queries in the forms that kernels read, their sets, and their bars.
+// What comes before a scan: the queries in the forms that kernels read, their sets, and their
+// cutoffs.
 #include <cuda_bf16.h>
 
 #include "kernels/cuda/search/search_tile.cuh"
@@ -185,7 +186,7 @@ __global__ void fill_sets(const __grid_constant__ search_pass pass)
 
 // A block a query.
 __global__ void __launch_bounds__(raise_threads)
-    raise_bars(const __grid_constant__ search_pass pass, uint32_t sample_tiles)
+    raise_cutoffs(const __grid_constant__ search_pass pass, uint32_t sample_tiles)
 {
     __shared__ select_shared<raise_threads> shared;
     follow_previous_kernel();
@@ -196,12 +197,13 @@ __global__ void __launch_bounds__(raise_threads)
         for (uint32_t tile = threadIdx.x; tile < sample_tiles; tile += raise_threads)
             visit(uint64_t{pass.sample_of(query, tile)} << 32 | tile);
     };
-    // Tiles with no eligible row are left out. With too few others, the bar stays where it is.
-    const key_range merits = {RANK_KEY_WORST + (uint64_t{1} << 32), RANK_KEY_BEST};
-    const uint64_t key = block_select(shared, for_each, task.sample_rank, merits).low;
-    if (threadIdx.x == 0 && key > merits.low)
-        task.bar = max_u64(task.bar, bar_of_merit(rank_key_score(key, true), pass.terms[query],
-                                                  bound_constants::of(pass.format)));
+    // Tiles with no eligible row are left out. With too few others, the cutoff stays where it is.
+    const key_range ordered_scores = {RANK_KEY_WORST + (uint64_t{1} << 32), RANK_KEY_BEST};
+    const uint64_t key = block_select(shared, for_each, task.sample_rank, ordered_scores).low;
+    if (threadIdx.x == 0 && key > ordered_scores.low)
+        task.cutoff = max_u64(task.cutoff,
+                              cutoff_of_ordered_score(rank_key_score(key, true), pass.terms[query],
+                                                      bound_constants::of(pass.format)));
 }
 
 } // namespace
@@ -231,8 +233,8 @@ void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest
     cuda_launch(on, kernel_of<fill_sets>(), shape, pass);
 }
 
-void search_raise_bars(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
+void search_raise_cutoffs(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
 {
-    search_launch(on, kernel_of<raise_bars, raise_threads>(), {pass.query_count, raise_threads},
+    search_launch(on, kernel_of<raise_cutoffs, raise_threads>(), {pass.query_count, raise_threads},
                   pass, sample_tiles);
 }

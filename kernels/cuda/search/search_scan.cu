@@ -1,5 +1,5 @@
 // Launching the tensor-core scan, over the whole table or over a sample of it: how queries are cut
-// into batches, and the table into stretches.
+// into batches, and the table into ranges.
 #include <algorithm>
 
 #include "kernels/cuda/search/search_block.cuh"
@@ -66,11 +66,11 @@ void launch(cuda_stream *on, const search_pass &pass, uint32_t tiles, uint64_t s
     const uint64_t blocks =
         waves_for(shape, pass.format.stride, processors) * processors * (resident / threads);
     shape.turns = divide_up(tiles, threads / warp_lanes);
-    shape.stretches =
+    shape.ranges =
         std::clamp<uint64_t>(blocks / shape.batches, 1, std::min(shape.turns, most_grid_rows));
 
     search_launch(on, kernel,
-                  {dim3(shape.batches, shape.stretches), threads,
+                  {dim3(shape.batches, shape.ranges), threads,
                    scan_block::shared_bytes(shape, threads / warp_lanes)},
                   pass, shape);
 }

@@ -37,7 +37,7 @@ PORTABLE key_range all_keys()
     return {RANK_KEY_WORST, RANK_KEY_BEST};
 }
 
-// The digit of a radix pass: `bins` stretches of 2^shift keys from `low` on, the last one without
+// The digit of a radix pass: `bins` ranges of 2^shift keys from `low` on, the last one without
 // an end. It follows the range that is left, so keys that lie close together still spread out.
 template <unsigned bins>
 struct key_digit {

@@ -83,11 +83,12 @@ struct score_tile {
         if (plan.open.high != RANK_KEY_BEST || last < position || behind != (last > floor_position))
             return classify_keys(*this, plan);
         // Past the best infinity lies a NaN, which nothing reaches.
-        const float bar = score_of_key(static_cast<uint32_t>(plan.open.low >> 32) + behind, true);
+        const float cutoff =
+            score_of_key(static_cast<uint32_t>(plan.open.low >> 32) + behind, true);
         uint32_t marks = 0;
 #pragma unroll
         for (unsigned i = 0; i < share; i++)
-            if (turned[i] >= bar)
+            if (turned[i] >= cutoff)
                 marks |= 0x10000U << i;
         return marks;
     }

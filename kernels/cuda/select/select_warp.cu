@@ -48,8 +48,8 @@ __device__ uint64_t insert(uint64_t own, uint64_t key, unsigned lane)
     return own > key ? own : lane > 0 ? min_u64(before, key) : key;
 }
 
-// Lane l gets the l-th best key that reaches `bar`, or 0. Only the first k lanes are right.
-__device__ uint64_t best_from(const warp_task &task, float bar)
+// Lane l gets the l-th best key that reaches `cutoff`, or 0. Only the first k lanes are right.
+__device__ uint64_t best_from(const warp_task &task, float cutoff)
 {
     uint64_t own = 0;
     for (uint32_t first = 0; first < task.segment.length; first += in_flight * warp_lanes) {
@@ -57,7 +57,7 @@ __device__ uint64_t best_from(const warp_task &task, float bar)
         task.read(turned, first);
 #pragma unroll
         for (unsigned i = 0; i < in_flight; i++) {
-            uint32_t passed = __ballot_sync(all_lanes, turned[i] >= bar);
+            uint32_t passed = __ballot_sync(all_lanes, turned[i] >= cutoff);
             if (passed == 0)
                 continue;
             for (; passed != 0; passed &= passed - 1) {
@@ -67,7 +67,7 @@ __device__ uint64_t best_from(const warp_task &task, float bar)
             }
             // A later tie with the k-th best loses.
             if (const uint32_t last = __shfl_sync(all_lanes, own >> 32, task.job.k - 1))
-                bar = score_of_key(last + 1, true);
+                cutoff = score_of_key(last + 1, true);
         }
     }
     return own;

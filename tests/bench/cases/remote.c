@@ -19,7 +19,7 @@ enum {
     UPDATED_IDS = 1024,
     MANY_READERS = 100,
     POLL_US = 50,
-    PATIENCE_S = 10,
+    TIMEOUT_S = 10,
 };
 
 static struct fleet fleet;
@@ -234,7 +234,7 @@ BENCH_CASE(zipf, .name = "remote/zipf", .summary = "Zipf 1.05, with host_rows 10
 static enum status_code await_update(struct bench *bench, const struct member *member,
                                      const int64_t *ids, const uint16_t *values)
 {
-    const uint64_t deadline = clock_ns() + PATIENCE_S * UINT64_C(1000000000);
+    const uint64_t deadline = clock_ns() + TIMEOUT_S * UINT64_C(1000000000);
     for (;; usleep(POLL_US)) {
         TRY(member_look_up(bench, member, "live", ids, UPDATE_ROWS));
         if (memcmp(member->rows->data, values, UPDATE_ROWS * FLOOR_ROW_BYTES) == 0)
@@ -265,7 +265,7 @@ static enum status_code time_update(struct bench *bench, const struct member mem
     TRY(await_update(bench, &members[1], ids, values));
     TRY(await_update(bench, &members[2], ids, values));
     *time_us = (double)(clock_ns() - started) / 1e3;
-    return sidecar_check(bench, writer, hotrow_wait(writer, call, PATIENCE_S * 1000, NULL));
+    return sidecar_check(bench, writer, hotrow_wait(writer, call, TIMEOUT_S * 1000, NULL));
 }
 
 static void note_failure(const struct redis_result *result)

@@ -99,10 +99,10 @@ static bool segment_is_right(const struct select_job *job, const float *scores,
             return false;
         worst = min_u64(worst, key);
     }
-    const float bar = rank_key_score(worst, true);
+    const float cutoff = rank_key_score(worst, true);
     uint64_t as_high = 0;
     for (uint64_t at = 0; at < job->length; at++)
-        as_high += scores[at] > bar || (scores[at] == bar && at <= rank_key_position(worst));
+        as_high += scores[at] > cutoff || (scores[at] == cutoff && at <= rank_key_position(worst));
     return as_high == job->k;
 }
 

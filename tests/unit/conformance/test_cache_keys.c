@@ -47,9 +47,9 @@ static struct key_source draw_source(uint64_t *seed, uint32_t most, int64_t *ids
 }
 
 static void check_source(const struct key_source *source, const int64_t *ids, struct keys keys,
-                         const uint64_t *locations, const struct tally *tally)
+                         const uint64_t *locations, const struct kernel_counters *counters)
 {
-    struct tally expected = {0};
+    struct kernel_counters expected = {0};
     for (uint32_t i = 0, at = source->first; i < source->ids.count; i++, at++) {
         const bool padding = ids[at] == -1;
         const bool invalid = !padding && source->id_count == 100 && (ids[at] < 0 || ids[at] > 99);
@@ -65,14 +65,15 @@ static void check_source(const struct key_source *source, const int64_t *ids, st
                         locations[at] == LOCATION_MISS,
                     "id %zd became the wrong key", ids[at]);
     }
-    REQUIRE(memcmp(tally, &expected, sizeof expected) == 0, "counted %u padding, %u invalid at %u",
-            tally->padding, tally->invalid, ~tally->bad_id);
+    REQUIRE(memcmp(counters, &expected, sizeof expected) == 0,
+            "counted %u padding, %u invalid at %u", counters->padding, counters->invalid,
+            ~counters->bad_id);
 }
 
 START_TEST(linearise_checks_bounds_and_names_the_table)
 {
     static struct key_source sources[MOST_SOURCES];
-    static struct tally tallies[MOST_SOURCES];
+    static struct kernel_counters counter_sets[MOST_SOURCES];
     static int64_t ids[200000];
     uint64_t seed = 1;
     for (int round = 0; round < rounds(); round++) {
@@ -83,7 +84,7 @@ START_TEST(linearise_checks_bounds_and_names_the_table)
         for (uint32_t i = 0; i < count; total += sources[i++].ids.count) {
             sources[i] = draw_source(&seed, most, ids + total);
             sources[i].first = total;
-            sources[i].tally = (uint16_t)(count - 1 - i);
+            sources[i].counters = (uint16_t)(count - 1 - i);
         }
         const struct keys keys = rig_keys_take(total, false);
         uint64_t *locations = image_take(total * sizeof *locations);
@@ -91,10 +92,10 @@ START_TEST(linearise_checks_bounds_and_names_the_table)
         image_upload();
         device_ops()->cache->linearise(device_stream(), sources, count, rig_device_keys(keys),
                                        image_device(locations));
-        ASSERT_OK(device_ops()->collect(device_stream(), tallies, count, &status), &status);
+        ASSERT_OK(device_ops()->collect(device_stream(), counter_sets, count, &status), &status);
         image_download();
         for (uint32_t i = 0; i < count; i++)
-            check_source(&sources[i], ids, keys, locations, &tallies[sources[i].tally]);
+            check_source(&sources[i], ids, keys, locations, &counter_sets[sources[i].counters]);
         image_allow(keys.ids, total * sizeof *keys.ids);
         image_allow(keys.tables, total * sizeof *keys.tables);
         image_allow(locations, total * sizeof *locations);
@@ -129,7 +130,7 @@ START_TEST(linearise_checks_and_keeps_offsets)
         image_upload();
         device_ops()->cache->linearise(device_stream(), &source, 1, keys, locations);
         rig_collect(&rig);
-        ck_assert_uint_eq(rig.tallies[0].bad_bag, bad_bags[round % 4]);
+        ck_assert_uint_eq(rig.counter_sets[0].bad_bag, bad_bags[round % 4]);
         ck_assert_mem_eq(kept, offsets, (bags + 1) * sizeof *kept);
     }
 }
@@ -203,7 +204,7 @@ START_TEST(unique_keeps_each_pair_once_and_the_way_back)
 /* Holds a probe's locations, list of misses and counts against the index, and allows its writes. */
 static void check_probe(const struct rig *rig, const struct rig_batch *batch)
 {
-    struct tally expected[RIG_TABLES] = {0};
+    struct kernel_counters expected[RIG_TABLES] = {0};
     for (uint32_t i = 0; i < batch->count; i++) {
         const uint32_t table = batch->keys.tables[i];
         if (table == KEY_NONE)
@@ -220,8 +221,8 @@ static void check_probe(const struct rig *rig, const struct rig_batch *batch)
         expected[table].misses += !hit;
     }
     for (int table = 0; table < RIG_TABLES; table++) {
-        ck_assert_uint_eq(rig->tallies[table].found, expected[table].found);
-        ck_assert_uint_eq(rig->tallies[table].misses, expected[table].misses);
+        ck_assert_uint_eq(rig->counter_sets[table].found, expected[table].found);
+        ck_assert_uint_eq(rig->counter_sets[table].misses, expected[table].misses);
     }
     image_allow(batch->misses, batch->miss_count * sizeof *batch->misses);
     image_allow(batch->host_misses, batch->miss_count * sizeof *batch->misses);

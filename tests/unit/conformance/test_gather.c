@@ -179,7 +179,7 @@ static void plant_fault(struct gather_case *built, int kind)
         {bags / 2, bags / 2 - 1, integers_at(built->feature.offsets, bags / 2 - 1) - 1},
     };
     gather_case_set_offset(built, faults[kind].position, faults[kind].offset);
-    built->tally.bad_bag = ~faults[kind].bag;
+    built->counters.bad_bag = ~faults[kind].bag;
 }
 
 START_TEST(bad_offsets_are_reported_and_spoil_only_their_feature)
@@ -215,12 +215,13 @@ START_TEST(offsets_that_swing_cost_linear_work)
         .pooling = POOLING_SUM};
     image_upload();
     device_ops()->gather(device_stream(), &feature, 1);
-    struct tally tally;
+    struct kernel_counters counters;
     struct status status;
-    ASSERT_OK(device_ops()->collect(device_stream(), &tally, 1, &status), &status);
-    ck_assert_msg(tally.bad_bag != 0 && ~tally.bad_bag % 2 == 1, "bad_bag is %#x", tally.bad_bag);
+    ASSERT_OK(device_ops()->collect(device_stream(), &counters, 1, &status), &status);
+    ck_assert_msg(counters.bad_bag != 0 && ~counters.bad_bag % 2 == 1, "bad_bag is %#x",
+                  counters.bad_bag);
     if (strcmp(suite_backend_name(), "cpu") == 0)
-        ck_assert_uint_le(tally.invalid, count);
+        ck_assert_uint_le(counters.invalid, count);
 }
 
 SUITE(gather)

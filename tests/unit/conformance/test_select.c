@@ -129,13 +129,13 @@ static int better_first(const void *left, const void *right)
     return (a->index > b->index) - (a->index < b->index);
 }
 
-/* Sorts the scores of a segment that are no worse than `bar`. */
-static uint32_t sort_segment(const float *scores, uint32_t length, float sign, float bar,
+/* Sorts the scores of a segment that are no worse than `cutoff`. */
+static uint32_t sort_segment(const float *scores, uint32_t length, float sign, float cutoff,
                              struct item *items)
 {
     uint32_t count = 0;
     for (uint32_t at = 0; at < length; at++)
-        if (scores[at] * sign >= bar)
+        if (scores[at] * sign >= cutoff)
             items[count++] = (struct item){scores[at] * sign, at};
     qsort(items, count, sizeof *items, better_first);
     return count;
@@ -172,8 +172,8 @@ static void expect_segment(const struct select_job *job, uint32_t row, struct it
         qsort(found, count, sizeof *found, better_first);
 
     /* If k scores reach the worst one found, the rest cannot matter and need no sorting. */
-    const float bar = count == job->k ? found[count - 1].score : -INFINITY;
-    EXPECT(count == min_u64(job->k, sort_segment(scores, segment.length, sign, bar, sorted)));
+    const float cutoff = count == job->k ? found[count - 1].score : -INFINITY;
+    EXPECT(count == min_u64(job->k, sort_segment(scores, segment.length, sign, cutoff, sorted)));
     for (place = 0; place < count; place++)
         EXPECT(found[place].index == sorted[place].index);
 }

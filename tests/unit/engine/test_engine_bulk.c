@@ -9,7 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/model.h"
 
-#define PATIENCE_NS UINT64_C(20000000000)
+#define TIMEOUT_NS UINT64_C(20000000000)
 #define TURN_NS UINT64_C(100000000) /* for a small request to come to the lock that it waits at */
 
 enum {
@@ -109,7 +109,7 @@ static void start_and_stop(struct request *heavy, bool at_gather)
 static void overtake(struct request *small)
 {
     fixture_submit(small);
-    const bool ended = ends_within(small, PATIENCE_NS);
+    const bool ended = ends_within(small, TIMEOUT_NS);
     if (!ended)
         release();
     ASSERT_OK(fixture_await(small), &small->status);

@@ -1,21 +1,21 @@
 /* Writes that are acknowledged while their table is being swapped, and writes beside a bulk one. */
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 #include "tests/support/watch.h"
 
 static uint64_t seed;
-static struct ledger serving;
-static struct ledger coming; /* the file, and the writes that it must get */
-static struct ledger_write load;
+static struct oracle serving;
+static struct oracle coming; /* the file, and the writes that it must get */
+static struct oracle_write load;
 
 static struct engine_config config(void)
 {
-    return ledger_config("state");
+    return oracle_config("state");
 }
 
 static void open_engine(void)
 {
     struct status status;
-    ledger_write_files();
+    oracle_write_files();
     watch_open(config());
     ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
 }
@@ -25,27 +25,27 @@ static void start_swap(bool sparse)
 {
     seed = 11;
     open_engine();
-    serving = (struct ledger){"items", sparse, .options.cache_rows = given(128)};
-    ledger_run(&serving, REQUEST_LOAD, &seed);
-    ledger_run(&serving, REQUEST_UPDATE, &seed);
-    ledger_check(&serving);
-    ledger_plan(&serving, REQUEST_LOAD, &seed, &load);
+    serving = (struct oracle){"items", sparse, .options.cache_rows = given(128)};
+    oracle_run(&serving, REQUEST_LOAD, &seed);
+    oracle_run(&serving, REQUEST_UPDATE, &seed);
+    oracle_check(&serving);
+    oracle_plan(&serving, REQUEST_LOAD, &seed, &load);
     coming = serving;
-    ledger_enter(&coming, &load, NULL);
+    oracle_enter(&coming, &load, NULL);
     watch_stop_at(WATCH_FILL, &load.request);
 }
 
 static void write_meanwhile(int count, bool names_generation)
 {
-    static struct ledger_write write;
+    static struct oracle_write write;
     for (int i = 0; i < count; i++) {
-        ledger_plan(&serving, i % 5 == 4 ? REQUEST_DELETE : REQUEST_UPDATE, &seed, &write);
+        oracle_plan(&serving, i % 5 == 4 ? REQUEST_DELETE : REQUEST_UPDATE, &seed, &write);
         write.request.args.write.table.if_generation =
             (struct optional){names_generation, serving.generation};
         FIXTURE_OK(&write.request);
-        ck_assert(ledger_enter(&serving, &write, &write.request.result.write));
+        ck_assert(oracle_enter(&serving, &write, &write.request.result.write));
         if (!names_generation)
-            ledger_enter(&coming, &write, NULL);
+            oracle_enter(&coming, &write, NULL);
     }
 }
 
@@ -56,10 +56,10 @@ static void expect_swapped(struct request *request)
     coming.version = request->result.write.version;
     coming.generation = request->result.write.generation;
     coming.unstamped = false;
-    ledger_check(&coming);
-    ledger_run(&coming, REQUEST_UPDATE, &seed);
-    ledger_restart(config());
-    ledger_check(&coming);
+    oracle_check(&coming);
+    oracle_run(&coming, REQUEST_UPDATE, &seed);
+    oracle_restart(config());
+    oracle_check(&coming);
 }
 
 START_TEST(writes_of_every_kind_reach_the_new_table_in_order_and_stay)
@@ -76,12 +76,12 @@ END_TEST
 /* Its backlog is long enough to be caught up with before writes are paused. */
 START_TEST(a_swap_that_waits_behind_another_gets_them_too)
 {
-    static struct ledger_write second;
+    static struct oracle_write second;
     start_swap(_i);
     write_meanwhile(10, false);
-    ledger_plan(&serving, REQUEST_LOAD, &seed, &second);
+    oracle_plan(&serving, REQUEST_LOAD, &seed, &second);
     fixture_submit(&second.request);
-    ledger_enter(&coming, &second, NULL);
+    oracle_enter(&coming, &second, NULL);
     write_meanwhile(600, false);
     watch_release();
     ASSERT_OK(fixture_await(&load.request), &load.request.status);
@@ -92,8 +92,8 @@ END_TEST
 /* The file has fewer rows, or the new row type cannot hold the value. */
 START_TEST(a_write_that_the_new_table_cannot_take_fails_the_swap)
 {
-    const int64_t id = _i ? 0 : LEDGER_IDS;
-    const float values[LEDGER_DIM] = {1e6F, 2, 3};
+    const int64_t id = _i ? 0 : ORACLE_IDS;
+    const float values[ORACLE_DIM] = {1e6F, 2, 3};
     const struct feature_args feature = {.table.name = "items", .ids = INTEGERS(id, 1)};
     struct request lookup = {.kind = REQUEST_LOOKUP,
                              .args.lookup = {.features = &feature, .feature_count = 1}};
@@ -102,17 +102,17 @@ START_TEST(a_write_that_the_new_table_cannot_take_fails_the_swap)
         .args.load = {"items", "dense", .replace = true,
                       .options.row_type = given(_i ? ROW_FLOAT16 : ROW_FLOAT32)}};
     open_engine();
-    fixture_create("items", LEDGER_IDS + 1, LEDGER_DIM, model_placed(128));
+    fixture_create("items", ORACLE_IDS + 1, ORACLE_DIM, model_placed(128));
     swap.args.load.tags_tensor = "tags";
     FIXTURE_OK(&lookup);
     const uint64_t generation = fixture_table("items").generation;
     watch_stop_at(WATCH_FILL, &swap);
-    fixture_set("items", (int64_t[]){1}, 1, (float[]){1, 2, 3}, LEDGER_DIM);
-    fixture_set("items", &id, 1, values, LEDGER_DIM);
+    fixture_set("items", (int64_t[]){1}, 1, (float[]){1, 2, 3}, ORACLE_DIM);
+    fixture_set("items", &id, 1, values, ORACLE_DIM);
     watch_release();
     ck_assert_int_eq(fixture_await(&swap), STATUS_CONFLICT);
     ck_assert_ptr_nonnull(strstr(swap.status.message, "cannot take a write"));
-    ledger_restart(config());
+    oracle_restart(config());
     ck_assert_uint_eq(fixture_table("items").generation, generation);
     lookup = (struct request){.kind = REQUEST_LOOKUP, .args = lookup.args};
     FIXTURE_OK(&lookup);
@@ -125,7 +125,7 @@ START_TEST(writes_go_with_a_table_that_is_renamed_meanwhile)
     struct request rename = {.kind = REQUEST_RENAME,
                              .args.rename.tables = {&(struct renaming){"items", "old"}, 1}};
     start_swap(false);
-    const struct ledger file = coming;
+    const struct oracle file = coming;
     write_meanwhile(10, false);
     FIXTURE_OK(&rename);
     serving.name = "old";
@@ -133,7 +133,7 @@ START_TEST(writes_go_with_a_table_that_is_renamed_meanwhile)
     watch_release();
     expect_swapped(&load.request);
     serving.version = rename.result.write.tables[0].version;
-    ledger_check(&serving);
+    oracle_check(&serving);
 }
 END_TEST
 

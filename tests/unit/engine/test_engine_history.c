@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 #include "tests/support/replacement.h"
 
 enum {
@@ -138,7 +138,7 @@ START_TEST(no_reply_mixes_versions_or_goes_back)
     config.route = _i / 6 == 1 ? ROUTE_CPU : ROUTE_GPU;
     if (_i / 6 == 2)
         config.state = (struct state_config){files_path("state"), .checkpoint_after = 1};
-    ledger_restart(config);
+    oracle_restart(config);
     const struct model shape = {"items", _i % 2 ? WATCHED : ROWS, WIDE, .sparse = _i % 2};
     fixture_create("items", shape.sparse ? 0 : ROWS, WIDE, options[_i / 2 % 3]);
     answered_version = 0;

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "tests/support/ledger.h"
+#include "tests/support/oracle.h"
 
 #define RENAME(replacing, ...)                                                                     \
     (&(struct request){                                                                            \
@@ -63,38 +63,38 @@ static struct request *ticket_for(const char *name)
 
 START_TEST(names_rotate_with_their_rows_and_generations_and_versions_rise)
 {
-    struct ledger ledgers[] = {{.name = "a"}, {.name = "b", .sparse = true}, {.name = "c"}};
+    struct oracle oracles[] = {{.name = "a"}, {.name = "b", .sparse = true}, {.name = "c"}};
     uint64_t seed = 5;
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     for (int i = 0; i < 3; i++)
-        ledger_run(&ledgers[i], i == 0 ? REQUEST_CREATE : REQUEST_LOAD, &seed);
+        oracle_run(&oracles[i], i == 0 ? REQUEST_CREATE : REQUEST_LOAD, &seed);
     for (int round = 0; round < 7; round++) {
         for (int write = 0; write < 3 * (round + 1); write++)
-            ledger_run(&ledgers[write % 3 * (write % 2)], REQUEST_UPDATE, &seed);
-        const struct ledger before[] = {ledgers[0], ledgers[1], ledgers[2]};
+            oracle_run(&oracles[write % 3 * (write % 2)], REQUEST_UPDATE, &seed);
+        const struct oracle before[] = {oracles[0], oracles[1], oracles[2]};
         FIXTURE_OK(RENAME(false, {"a", "b"}, {"b", "c"}, {"c", "a"}));
         for (int i = 0; i < 3; i++) {
-            ledgers[i] = before[(i + 2) % 3];
-            ledgers[i].name = before[i].name;
-            ledgers[i].version = fixture_table(before[i].name).version;
-            ck_assert_uint_gt(ledgers[i].version, before[i].version);
+            oracles[i] = before[(i + 2) % 3];
+            oracles[i].name = before[i].name;
+            oracles[i].version = fixture_table(before[i].name).version;
+            ck_assert_uint_gt(oracles[i].version, before[i].version);
         }
         if (round % 2)
-            ledger_restart(ledger_config("state"));
+            oracle_restart(oracle_config("state"));
         for (int i = 0; i < 3; i++)
-            ledger_check(&ledgers[i]);
+            oracle_check(&oracles[i]);
     }
 }
 END_TEST
 
 START_TEST(a_name_that_was_left_never_goes_back_in_version)
 {
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     make("old", 1, false, false);
     const uint64_t version = fixture_table("old").version;
     FIXTURE_OK(RENAME(false, {"old", "new"}));
     if (_i)
-        ledger_restart(ledger_config("state"));
+        oracle_restart(oracle_config("state"));
     expect_absent("old", NULL);
     fixture_create("old", 1, 1, (struct table_options){0});
     ck_assert_uint_gt(fixture_table("old").version, version);
@@ -103,7 +103,7 @@ END_TEST
 
 START_TEST(a_refused_rename_moves_no_name)
 {
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     make("a", 1, false, false);
     make("b", 2, false, false);
     make("t", 3, true, false);
@@ -121,9 +121,9 @@ END_TEST
 
 START_TEST(a_rename_needs_no_free_place)
 {
-    struct engine_config config = ledger_config(NULL);
+    struct engine_config config = oracle_config(NULL);
     config.limits.tables = 1;
-    ledger_restart(config);
+    oracle_restart(config);
     make("a", 1, true, false);
     FIXTURE_OK(RENAME(false, {"a", "b"}));
     ck_assert(value_of("b") == 1);
@@ -132,7 +132,7 @@ END_TEST
 
 START_TEST(a_ticket_follows_the_name)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     make("live", 1, false, _i);
     make("next", 2, false, _i);
     make("last", 3, false, _i);
@@ -155,7 +155,7 @@ END_TEST
 
 START_TEST(a_write_that_names_the_replaced_generation_is_refused)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     make("live", 1, false, false);
     make("next", 2, false, false);
     struct request drop = {.kind = REQUEST_DROP,
@@ -196,7 +196,7 @@ static void *read_pairs(void *argument)
 
 START_TEST(no_lookup_mixes_old_and_new_names)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     const char *const names[] = {"x", "y", "x2", "y2"};
     for (int i = 0; i < 4; i++)
         make(names[i], i < 2 ? 1 : 2, false, _i);
@@ -218,7 +218,7 @@ END_TEST
 
 START_TEST(only_its_session_sees_a_temporary_table)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     struct session *other = engine_session_open(fixture_engine());
     make("t", 1, true, _i);
     expect_absent("t", other);
@@ -242,7 +242,7 @@ END_TEST
 
 START_TEST(a_temporary_table_ends_with_its_session_unless_it_is_renamed)
 {
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     struct session *session = engine_session_open(fixture_engine());
     const char *const names[] = {"kept", "lost", "lost-too"};
     for (int i = 0; i < 3; i++)
@@ -250,7 +250,7 @@ START_TEST(a_temporary_table_ends_with_its_session_unless_it_is_renamed)
             .kind = REQUEST_CREATE,
             .session = session,
             .args.create = {names[i], 4, given(1000), .options.temporary = true}}));
-    ck_assert_uint_eq(ledger_count_checkpoints("state"), 0);
+    ck_assert_uint_eq(oracle_count_checkpoints("state"), 0);
     struct request *rename = RENAME(false, {"kept", "public"});
     rename->session = session;
     FIXTURE_OK(rename);
@@ -259,7 +259,7 @@ START_TEST(a_temporary_table_ends_with_its_session_unless_it_is_renamed)
     engine_session_close(fixture_engine(), session);
     while (fixture_stats().host_bytes != kept_bytes)
         usleep(1000);
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     ck_assert_uint_eq(fixture_stats().table_count, 1);
     ck_assert_uint_eq(fixture_table("public").rows, 1000);
 }
@@ -267,22 +267,22 @@ END_TEST
 
 START_TEST(a_renamed_temporary_table_is_stored_with_all_its_writes)
 {
-    struct ledger ledger = {.name = "upload", .sparse = _i, .options.temporary = true};
+    struct oracle oracle = {.name = "upload", .sparse = _i, .options.temporary = true};
     uint64_t seed = 9;
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     make("items", 7, false, false);
-    ledger_run(&ledger, REQUEST_LOAD, &seed);
-    ledger.options.temporary = false; /* A swap of it leaves it temporary. */
-    ledger_run(&ledger, REQUEST_LOAD, &seed);
+    oracle_run(&oracle, REQUEST_LOAD, &seed);
+    oracle.options.temporary = false; /* A swap of it leaves it temporary. */
+    oracle_run(&oracle, REQUEST_LOAD, &seed);
     for (int write = 0; write < 20; write++)
-        ledger_run(&ledger, write % 4 ? REQUEST_UPDATE : REQUEST_DELETE, &seed);
-    ck_assert_uint_eq(ledger_count_checkpoints("state"), 0);
+        oracle_run(&oracle, write % 4 ? REQUEST_UPDATE : REQUEST_DELETE, &seed);
+    ck_assert_uint_eq(oracle_count_checkpoints("state"), 0);
     FIXTURE_OK(RENAME(true, {"upload", "items"}));
-    ledger.name = "items";
-    ledger.version = fixture_table("items").version;
-    ledger_run(&ledger, REQUEST_UPDATE, &seed);
-    ledger_restart(ledger_config("state"));
-    ledger_check(&ledger);
+    oracle.name = "items";
+    oracle.version = fixture_table("items").version;
+    oracle_run(&oracle, REQUEST_UPDATE, &seed);
+    oracle_restart(oracle_config("state"));
+    oracle_check(&oracle);
     ck_assert_uint_eq(fixture_stats().table_count, 1);
 }
 END_TEST
@@ -292,7 +292,7 @@ START_TEST(an_upload_that_the_log_does_not_know_is_not_deleted)
 {
     size_t bytes;
     glob_t found;
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     make("items", 1, false, false);
     for (int i = 0; i < 10; i++)
         fixture_set("items", &first_id, 1, (float[]){2}, 1);
@@ -301,8 +301,8 @@ START_TEST(an_upload_that_the_log_does_not_know_is_not_deleted)
     FIXTURE_OK(RENAME(true, {"items", "items"}));
     fixture_close();
     files_write("state/log.mdb", log, bytes);
-    ledger_restart(ledger_config("state"));
-    while (ledger_count_checkpoints("state") > 0)
+    oracle_restart(oracle_config("state"));
+    while (oracle_count_checkpoints("state") > 0)
         usleep(1000);
     ck_assert_int_eq(glob(files_path("state/set-aside/*.safetensors"), 0, NULL, &found), 0);
     globfree(&found);
@@ -311,7 +311,7 @@ END_TEST
 
 SUITE(engine_rename)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_test(tests, names_rotate_with_their_rows_and_generations_and_versions_rise);
     tcase_add_loop_test(tests, a_name_that_was_left_never_goes_back_in_version, 0, 2);
     tcase_add_test(tests, a_refused_rename_moves_no_name);

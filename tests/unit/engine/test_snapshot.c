@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "tests/support/disk_spy.h"
-#include "tests/support/ledger.h"
 #include "tests/support/model.h"
+#include "tests/support/oracle.h"
 
 #define SNAPSHOT(name, ...)                                                                        \
     (&(struct request){.kind = REQUEST_SNAPSHOT, .args.snapshot = {{name}, __VA_ARGS__}})
@@ -19,31 +19,31 @@ static void run(struct request *request)
     FIXTURE_OK(request);
 }
 
-static void check_copy(struct ledger ledger, const char *path)
+static void check_copy(struct oracle oracle, const char *path)
 {
-    ledger.name = "copy";
-    ledger.version = ledger.generation = 0;
-    ledger.unstamped = true;
-    run(LOAD("copy", .path = path, .options = ledger.options));
-    ledger_check(&ledger);
+    oracle.name = "copy";
+    oracle.version = oracle.generation = 0;
+    oracle.unstamped = true;
+    run(LOAD("copy", .path = path, .options = oracle.options));
+    oracle_check(&oracle);
     fixture_drop("copy");
 }
 
 START_TEST(ids_tags_and_deletions_are_read_back)
 {
-    struct ledger ledger = {"items", _i % 2, .options = model_placed(_i < 2 ? 0 : 20)};
+    struct oracle oracle = {"items", _i % 2, .options = model_placed(_i < 2 ? 0 : 20)};
     uint64_t seed = 3;
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     for (int i = 0; i < 12; i++) {
-        ledger_run(&ledger,
+        oracle_run(&oracle,
                    i == 0  ? REQUEST_CREATE
                    : i % 3 ? REQUEST_UPDATE
                            : REQUEST_DELETE,
                    &seed);
         struct request *snapshot = SNAPSHOT("items", "out", .replace = true);
         run(snapshot);
-        ck_assert_uint_eq(snapshot->result.write.version, ledger.version);
-        check_copy(ledger, "out");
+        ck_assert_uint_eq(snapshot->result.write.version, oracle.version);
+        check_copy(oracle, "out");
     }
 }
 END_TEST
@@ -60,7 +60,7 @@ static const void *rows_of(const char *table, struct tensor ids)
 START_TEST(every_row_type_is_read_back_bit_for_bit)
 {
     static const uint32_t dims[] = {1, 3, 100, 4100, LIMIT_DIM};
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     for (int i = 0; i < 5; i++) {
         const struct model *model = model_filled(
             (struct model){"items", 20, dims[i], i % 2, .options = {.row_type = given(_i)}});
@@ -91,7 +91,7 @@ static struct request *hold_snapshot(struct request *snapshot)
 /* It is held at its first block of 1 MiB, with three more to go, while every row changes. */
 START_TEST(writes_go_on_and_the_file_has_one_version)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     struct model *model = model_create((struct model){"items", 6000, 256, .sparse = _i});
     model_update(model, model_ids(model, 0, 4000), UPDATE_SET);
     model_delete(model, model_ids(model, 3000, 100));
@@ -123,7 +123,7 @@ static void assert_no_draft(void)
 
 START_TEST(what_happens_meanwhile_is_respected)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     fixture_create("items", 4000, 256, (struct table_options){0});
     struct request *snapshot = hold_snapshot(SNAPSHOT("items", .path = "out"));
     const int unnamed = open(files_folder(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600);
@@ -145,7 +145,7 @@ END_TEST
  * write. */
 START_TEST(a_snapshot_without_memory_gives_up)
 {
-    ledger_restart(ledger_config(NULL));
+    oracle_restart(oracle_config(NULL));
     fixture_create("items", 2000, 256, (struct table_options){0});
     int starved = 0;
     bool failed = true;
@@ -171,7 +171,7 @@ END_TEST
 
 START_TEST(nothing_is_overwritten_unasked)
 {
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     fixture_create("items", 4, 2, (struct table_options){0});
     files_write("mine", "mine", 4);
     files_make_folder("folder");
@@ -204,7 +204,7 @@ END_TEST
 
 SUITE(snapshot)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, ids_tags_and_deletions_are_read_back, 0, 4);
     tcase_add_loop_test(tests, every_row_type_is_read_back_bit_for_bit, 0, ROW_TYPE_COUNT);
     tcase_add_loop_test(tests, writes_go_on_and_the_file_has_one_version, 0, 2);

@@ -6,7 +6,7 @@
 enum {
     DIM = 16,
     ROWS = 12000,
-    WRITER_PATIENCE_US = 2000,
+    WRITER_TIMEOUT_US = 2000,
 };
 
 static struct topk_model opened(int cached)
@@ -77,7 +77,7 @@ START_TEST(a_search_keeps_its_version_while_the_table_shrinks)
     ck_assert(spy_await_job(search));
     fixture_submit(deletion);
     do {
-        usleep(WRITER_PATIENCE_US);
+        usleep(WRITER_TIMEOUT_US);
         spy_pass_job();
     } while (spy_await_job(search));
     spy_release();

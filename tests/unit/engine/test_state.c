@@ -4,32 +4,32 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tests/support/ledger.h"
 #include "tests/support/model.h"
+#include "tests/support/oracle.h"
 
 START_TEST(writes_of_every_kind_come_back)
 {
-    struct ledger ledgers[] = {
+    struct oracle oracles[] = {
         {.name = "a/dense"},
         {.name = "../sparse", .sparse = true},
         {.name = "dense.cached", .options = {.cache_rows = given(32), .policy = given(POLICY_LFU)}},
         {"sparse-cached", true, .options = {.placement = given(PLACEMENT_CACHED)}}};
-    struct engine_config config = ledger_config("state");
+    struct engine_config config = oracle_config("state");
     uint64_t seed = 5;
     config.state.checkpoint_after = _i ? 30000 : 0;
-    ledger_restart(config);
+    oracle_restart(config);
     for (int run = 0; run < 3; run++) {
         for (int i = 0; i < 240; i++) {
-            struct ledger_write write;
-            ledger_plan_any(&ledgers[i % 4], &seed, &write);
+            struct oracle_write write;
+            oracle_plan_any(&oracles[i % 4], &seed, &write);
             FIXTURE_OK(&write.request);
-            ck_assert(ledger_enter(&ledgers[i % 4], &write, &write.request.result.write));
+            ck_assert(oracle_enter(&oracles[i % 4], &write, &write.request.result.write));
         }
         while (_i && engine_checkpoint_count(fixture_engine()) == 0)
             usleep(1000);
-        ledger_restart(config);
+        oracle_restart(config);
         for (int i = 0; i < 4; i++)
-            ledger_check(&ledgers[i]);
+            oracle_check(&oracles[i]);
     }
 }
 END_TEST
@@ -39,10 +39,10 @@ START_TEST(every_row_type_and_option_comes_back)
 {
     static char names[ROW_TYPE_COUNT][2][8];
     struct model *models[ROW_TYPE_COUNT][2];
-    struct engine_config config = ledger_config("state");
+    struct engine_config config = oracle_config("state");
     for (int logged = 0; logged < 2; logged++) {
         config.state.checkpoint_after = logged ? 0 : 1;
-        ledger_restart(config);
+        oracle_restart(config);
         for (int type = 0; type < ROW_TYPE_COUNT; type++) {
             const struct table_options options = {.row_type = given(type),
                                                   .cache_rows = {type % 2, type % 2 ? 9 : 0},
@@ -57,7 +57,7 @@ START_TEST(every_row_type_and_option_comes_back)
     }
     for (int i = 0; i < 2 * ROW_TYPE_COUNT; i++)
         model_delete(models[i / 2][i % 2], model_ids(models[i / 2][i % 2], 10, 5));
-    ledger_restart(config);
+    oracle_restart(config);
     for (int i = 0; i < 2 * ROW_TYPE_COUNT; i++) {
         const struct model *model = models[i / 2][i % 2];
         model_lookup_ids(model, model_ids(model, 0, 50));
@@ -69,33 +69,33 @@ END_TEST
 
 START_TEST(a_version_rises_across_a_drop_and_a_restart)
 {
-    struct ledger ledger = {.name = "dense"};
+    struct oracle oracle = {.name = "dense"};
     uint64_t seed = 1;
-    ledger_restart(ledger_config("state"));
-    ledger_run(&ledger, REQUEST_CREATE, &seed);
+    oracle_restart(oracle_config("state"));
+    oracle_run(&oracle, REQUEST_CREATE, &seed);
     for (int i = 0; i < 5; i++)
-        ledger_run(&ledger, REQUEST_UPDATE, &seed);
-    ledger_run(&ledger, REQUEST_DROP, &seed);
-    ledger_restart(ledger_config("state"));
-    ledger_check(&ledger);
-    ledger_run(&ledger, REQUEST_LOAD, &seed);
-    ck_assert_uint_eq(ledger.version, 7);
+        oracle_run(&oracle, REQUEST_UPDATE, &seed);
+    oracle_run(&oracle, REQUEST_DROP, &seed);
+    oracle_restart(oracle_config("state"));
+    oracle_check(&oracle);
+    oracle_run(&oracle, REQUEST_LOAD, &seed);
+    ck_assert_uint_eq(oracle.version, 7);
     files_remove("dense");
-    ledger_restart(ledger_config("state"));
-    ledger_check(&ledger);
+    oracle_restart(oracle_config("state"));
+    oracle_check(&oracle);
 }
 END_TEST
 
 START_TEST(a_table_that_no_longer_fits_the_gpu_is_cached)
 {
-    struct engine_config config = ledger_config("state");
-    ledger_restart(config);
+    struct engine_config config = oracle_config("state");
+    oracle_restart(config);
     struct model *model =
         model_create((struct model){"big", 80000, 64, .options = model_placed(0)});
     model_update(model, model_ids(model, 79990, 10), UPDATE_SET);
     for (int run = 0; run < 2; run++) {
         config.gpu_memory = run == 0 ? UINT64_C(16) << 20 : FIXTURE_BUDGET;
-        ledger_restart(config);
+        oracle_restart(config);
         ck_assert_int_eq(fixture_table("big").placement,
                          run ? PLACEMENT_RESIDENT : PLACEMENT_CACHED);
         model_lookup_ids(model, model_ids(model, 79980, 20));
@@ -105,13 +105,13 @@ END_TEST
 
 START_TEST(hot_rows_are_fetched_before_the_first_request)
 {
-    const struct engine_config config = ledger_config("state");
-    ledger_restart(config);
+    const struct engine_config config = oracle_config("state");
+    oracle_restart(config);
     struct model *model = model_filled((struct model){
         "items", 2000, 8, _i % 2, .options = _i / 2 ? MODEL_SHARED : model_placed(400)});
     model_lookup_ids(model, model_ids(model, 1000, 150));
     for (int run = 0; run < 2; run++) {
-        ledger_restart(config);
+        oracle_restart(config);
         ck_assert_uint_eq(fixture_count("items", COUNTER_FETCHED), 150);
         model_lookup_ids(model, model_ids(model, 1000, 150));
         ck_assert_uint_eq(fixture_count("items", COUNTER_HITS), 150);
@@ -121,7 +121,7 @@ START_TEST(hot_rows_are_fetched_before_the_first_request)
              (unsigned long long)fixture_table("items").generation);
     fixture_close();
     ck_assert_int_eq(truncate(files_path(name), 100), 0);
-    ledger_restart(config);
+    oracle_restart(config);
     model_lookup_ids(model, model_ids(model, 1000, 150));
     ck_assert_uint_eq(fixture_count("items", COUNTER_HITS), 0);
 }
@@ -130,10 +130,10 @@ END_TEST
 /* Batches of many sizes write 60 times what calls for a checkpoint. */
 START_TEST(the_disk_use_levels_off)
 {
-    struct engine_config config = ledger_config("state");
+    struct engine_config config = oracle_config("state");
     struct stat log;
     config.state.checkpoint_after = 256 << 10;
-    ledger_restart(config);
+    oracle_restart(config);
     struct model *model = model_create((struct model){"items", 400, .dim = 64});
     uint64_t written = 0;
     for (int round = 0; round < 60; round++) {
@@ -149,14 +149,14 @@ START_TEST(the_disk_use_levels_off)
     ck_assert_int_eq(stat(files_path("state/log.mdb"), &log), 0);
     ck_assert_uint_le((uint64_t)log.st_size, written / 3);
     fixture_drop("items");
-    while (ledger_count_checkpoints("state") > 0)
+    while (oracle_count_checkpoints("state") > 0)
         usleep(1000);
 }
 END_TEST
 
 SUITE(state)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, writes_of_every_kind_come_back, 0, 2);
     tcase_add_test(tests, every_row_type_and_option_comes_back);
     tcase_add_test(tests, a_version_rises_across_a_drop_and_a_restart);

@@ -9,8 +9,8 @@
 #include "daemon/durable/files/directory.h"
 #include "daemon/durable/files/records.h"
 #include "tests/support/disk_spy.h"
-#include "tests/support/ledger.h"
 #include "tests/support/model.h"
+#include "tests/support/oracle.h"
 
 enum {
     ROWS = 3000, /* which make several pieces */
@@ -19,7 +19,7 @@ enum {
 
 static struct engine_config config_without_checkpoints(const char *directory)
 {
-    struct engine_config config = ledger_config(directory);
+    struct engine_config config = oracle_config(directory);
     config.state.checkpoint_after = UINT64_C(1) << 40;
     return config;
 }
@@ -44,7 +44,7 @@ START_TEST(large_writes_come_back_and_their_files_go)
 {
     const uint64_t rows = _i / 2 ? 150000 : ROWS;
     struct engine_config config = config_without_checkpoints("state");
-    ledger_restart(config);
+    oracle_restart(config);
     struct model *model =
         model_filled((struct model){"items", rows, _i / 2 ? 1 : DIM, .sparse = _i % 2});
     model_delete(model, model_ids(model, 7, rows - 100));
@@ -54,11 +54,11 @@ START_TEST(large_writes_come_back_and_their_files_go)
     ck_assert(_i == 3 || count_files("state/writes/*") == (_i / 2 ? 3U : 2U));
     fixture_close();
     config.state.checkpoint_after = 1;
-    ledger_restart(config);
+    oracle_restart(config);
     check_model(model);
     while (count_files("state/writes/*") > 0)
         usleep(1000);
-    ledger_restart(config_without_checkpoints("state"));
+    oracle_restart(config_without_checkpoints("state"));
     check_model(model);
     model_update(model, model_ids(model, 0, rows), UPDATE_SET);
     fixture_drop("items");
@@ -115,7 +115,7 @@ START_TEST(a_large_write_is_whole_or_nothing_whichever_call_fails)
     for (bool written = false; !written; after++) {
         struct request write = numbered_write();
         disk_spy_start(files_make_folder("disk"));
-        ledger_restart(config_without_checkpoints("disk/state"));
+        oracle_restart(config_without_checkpoints("disk/state"));
         fixture_create("items", ROWS, DIM, (struct table_options){0});
         disk_spy_fail((struct fault){after, EIO, .lasting = true, .late = _i});
         written = fixture_run(&write) == STATUS_OK;
@@ -125,7 +125,7 @@ START_TEST(a_large_write_is_whole_or_nothing_whichever_call_fails)
         disk_spy_cut_power(files_path("cut"));
         fixture_close();
         disk_spy_stop();
-        ledger_restart(config_without_checkpoints("cut/state"));
+        oracle_restart(config_without_checkpoints("cut/state"));
         const bool kept = has_numbered_write();
         ck_assert(kept || !written);
         while (count_files("cut/state/writes/*") != kept)
@@ -140,23 +140,23 @@ END_TEST
 
 START_TEST(small_writes_pass_a_large_one_on_its_way_to_the_disk)
 {
-    struct ledger ledger = {.name = "dense"};
+    struct oracle oracle = {.name = "dense"};
     struct request write = numbered_write();
     uint64_t seed = 1;
-    ledger_restart(config_without_checkpoints("state"));
+    oracle_restart(config_without_checkpoints("state"));
     fixture_create("items", ROWS, DIM, (struct table_options){0});
-    ledger_run(&ledger, REQUEST_CREATE, &seed);
+    oracle_run(&oracle, REQUEST_CREATE, &seed);
     disk_spy_hold("bulk-write");
     fixture_submit(&write);
     while (disk_spy_held() == 0)
         usleep(100);
     for (int i = 0; i < 10; i++)
-        ledger_run(&ledger, REQUEST_UPDATE, &seed);
+        oracle_run(&oracle, REQUEST_UPDATE, &seed);
     ck_assert_uint_eq(fixture_table("items").version, 1);
     disk_spy_hold(NULL);
     ASSERT_OK(fixture_await(&write), &write.status);
-    ledger_restart(config_without_checkpoints("state"));
-    ledger_check(&ledger);
+    oracle_restart(config_without_checkpoints("state"));
+    oracle_check(&oracle);
     ck_assert(has_numbered_write());
 }
 END_TEST
@@ -168,7 +168,7 @@ START_TEST(a_damaged_write_names_its_table_and_is_set_aside_with_it)
     struct status status;
     char name[128];
     size_t bytes;
-    ledger_restart(config);
+    oracle_restart(config);
     fixture_create("items", ROWS, DIM, (struct table_options){0});
     FIXTURE_OK(&write);
     const uint64_t generation = write.result.write.generation;
@@ -182,11 +182,11 @@ START_TEST(a_damaged_write_names_its_table_and_is_set_aside_with_it)
     files_write(name, content, bytes);
     config.state.set_aside = &write.args.write.table.name;
     config.state.set_aside_count = 1;
-    ledger_restart(config);
+    oracle_restart(config);
     while (count_files("state/writes/*") > 0)
         usleep(1000);
     snprintf(name, sizeof name, "state/set-aside/%llu-2", (unsigned long long)generation);
-    ledger_restart(config_without_checkpoints(name));
+    oracle_restart(config_without_checkpoints(name));
     ck_assert(has_numbered_write());
 }
 END_TEST
@@ -199,7 +199,7 @@ START_TEST(a_large_write_of_format_1_comes_back)
     struct database database;
     struct write_header header;
     struct status status;
-    ledger_restart(config_without_checkpoints("state"));
+    oracle_restart(config_without_checkpoints("state"));
     fixture_create("items", ROWS, DIM, (struct table_options){0});
     FIXTURE_OK(&write);
     fixture_close();
@@ -213,7 +213,7 @@ START_TEST(a_large_write_of_format_1_comes_back)
     database_close(&database);
     files_remove("state/writes");
     files_write("state/format", "hotrow state 1\n", 15);
-    ledger_restart(config_without_checkpoints("state"));
+    oracle_restart(config_without_checkpoints("state"));
     ck_assert(has_numbered_write());
 }
 END_TEST
@@ -224,13 +224,13 @@ START_TEST(a_table_that_has_shrunk_gets_a_checkpoint)
 {
     const uint64_t rows = 4 * (uint64_t)ROWS;
     const uint64_t step = _i ? 100 : rows - 100;
-    ledger_restart(config_without_checkpoints("state"));
+    oracle_restart(config_without_checkpoints("state"));
     struct model *model = model_filled((struct model){"items", rows, DIM, .sparse = true});
     for (uint64_t first = 0; first + step < rows; first += step)
         model_delete(model, model_ids(model, first, step));
     while (count_files("state/writes/*") > 0)
         usleep(1000);
-    ledger_restart(config_without_checkpoints("state"));
+    oracle_restart(config_without_checkpoints("state"));
     check_model(model);
 }
 END_TEST
@@ -247,14 +247,14 @@ START_TEST(thousands_of_tables_are_made_dropped_and_found_again)
 {
     const int tables = suite_is_small() || strcmp(suite_backend_name(), "cpu") != 0 ? 200 : 4000;
     log_set_level(LOG_LEVEL_WARNING);
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     for (int i = 0; i < tables; i++) {
         fixture_create(name_of(i), 1, 1, (struct table_options){0});
         fixture_set(name_of(i), &(int64_t){0}, 1, &(float){(float)i}, 1);
         if (i % 4 == 3)
             fixture_drop(name_of(i - 2));
     }
-    ledger_restart(ledger_config("state"));
+    oracle_restart(oracle_config("state"));
     ck_assert_uint_eq(fixture_stats().table_count, (size_t)(tables - tables / 4));
     for (int i = 0; i < tables; i += 2) {
         const struct feature_args feature = {.table.name = name_of(i), .ids = INTEGERS(0)};
@@ -269,7 +269,7 @@ END_TEST
 START_TEST(a_stop_syncs_nothing_for_each_table)
 {
     disk_spy_start(files_make_folder("disk"));
-    ledger_restart(ledger_config("disk/state"));
+    oracle_restart(oracle_config("disk/state"));
     for (int i = 0; i < 20; i++) {
         const struct model *model =
             model_filled((struct model){name_of(i), 50, 4, .options = model_placed(16)});
@@ -285,7 +285,7 @@ END_TEST
 
 SUITE(state_large)
 {
-    ledger_add_fixture(tests);
+    oracle_add_fixture(tests);
     tcase_add_loop_test(tests, large_writes_come_back_and_their_files_go, 0, 4);
     tcase_add_loop_test(tests, a_large_write_is_whole_or_nothing_whichever_call_fails, 0, 2);
     tcase_add_test(tests, small_writes_pass_a_large_one_on_its_way_to_the_disk);

@@ -20,7 +20,7 @@ enum {
 };
 
 struct judged {
-    double merit; /* orders the rows */
+    double ordered_score; /* orders the rows */
     double score;
     uint32_t row;
 };
@@ -29,8 +29,9 @@ static int better_first(const void *left, const void *right)
 {
     const struct judged *a = left;
     const struct judged *b = right;
-    return a->merit != b->merit ? (a->merit < b->merit) - (a->merit > b->merit)
-                                : (a->row > b->row) - (a->row < b->row);
+    return a->ordered_score != b->ordered_score
+               ? (a->ordered_score < b->ordered_score) - (a->ordered_score > b->ordered_score)
+               : (a->row > b->row) - (a->row < b->row);
 }
 
 static struct judged judge(const struct topk_model *model, enum metric metric, const float *query,

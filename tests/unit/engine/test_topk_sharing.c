@@ -10,7 +10,7 @@
 enum {
     DIM = 16,
     MERGED = 24,
-    WRITER_PATIENCE_US = 20000,
+    WRITER_TIMEOUT_US = 20000,
 };
 
 static struct topk_args random_args(struct topk_model *model, uint64_t queries, int64_t k)
@@ -165,8 +165,8 @@ static struct request *start_long_search(struct topk_args args)
 static bool write_in_mid_scan(struct request *search, struct request *write)
 {
     fixture_submit(write);
-    for (int patience = WRITER_PATIENCE_US; spy_await_job(search); patience += WRITER_PATIENCE_US) {
-        for (int waited = 0; waited < patience && !fixture_place(write); waited += 500)
+    for (int timeout = WRITER_TIMEOUT_US; spy_await_job(search); timeout += WRITER_TIMEOUT_US) {
+        for (int waited = 0; waited < timeout && !fixture_place(write); waited += 500)
             usleep(500);
         if (fixture_place(write))
             break;
@@ -212,7 +212,7 @@ START_TEST(a_search_keeps_its_version_while_writes_go_on)
 }
 END_TEST
 
-/* Only rows far into the table are written, so the stretch before them is searched in place. */
+/* Only rows far into the table are written, so the chunk before them is searched in place. */
 START_TEST(rows_that_would_win_arrive_in_mid_scan)
 {
     struct topk_model model = {.dim = DIM, .rows = 17000, .kind = _i};
@@ -249,7 +249,7 @@ START_TEST(lookups_pass_a_search_and_the_write_that_waits_for_its_step)
     struct request *search = start_long_search(random_args(&model, 1, 1));
     struct request *write = topk_model_delete(&model, (uint64_t[]){7}, 1);
     fixture_submit(write);
-    usleep(WRITER_PATIENCE_US);
+    usleep(WRITER_TIMEOUT_US);
     FIXTURE_OK(&lookup);
     ck_assert(!fixture_place(search));
     ck_assert_mem_eq(lookup.result.lookup.outputs[0].data, model.stored + 7 * sizeof(float) * DIM,
@@ -287,7 +287,7 @@ START_TEST(a_search_finishes_on_a_table_that_is_swapped_in_mid_scan)
     struct request *search = start_long_search(args);
     fixture_submit(load);
     while (fixture_table("t").version == model.version) {
-        usleep(WRITER_PATIENCE_US);
+        usleep(WRITER_TIMEOUT_US);
         spy_pass_job();
         ck_assert(spy_await_job(search));
     }
@@ -322,10 +322,10 @@ START_TEST(a_write_too_large_to_save_waits_for_the_search)
     struct request *passing = topk_request_in(MEMORY_HOST, args);
     passing->args.topk.query_ids.shape[0] = 1;
     fixture_submit(write);
-    usleep(WRITER_PATIENCE_US);
+    usleep(WRITER_TIMEOUT_US);
     spy_pass_job();
     ck_assert(spy_await_job(search));
-    usleep(WRITER_PATIENCE_US);
+    usleep(WRITER_TIMEOUT_US);
     fixture_submit(passing);
     spy_release();
     ASSERT_OK(fixture_await(write), &write->status);

@@ -39,8 +39,8 @@ static void read_to_end(int descriptor)
 static void await_open_requests(const struct load *load)
 {
     const int connection = hotrow_descriptor(load->client);
-    const struct timeval patience = {.tv_sec = load->plan.timeout_ms / 1000 + 1};
-    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    const struct timeval timeout = {.tv_sec = load->plan.timeout_ms / 1000 + 1};
+    setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     shutdown(connection, SHUT_WR);
     read_to_end(connection);
 }

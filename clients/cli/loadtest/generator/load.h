@@ -95,7 +95,7 @@ struct load_pace {
     double seconds; /* 1 */
 };
 
-struct load_tally {
+struct load_totals {
     struct histogram latency; /* with a rate, from the time at which a request was due */
     uint64_t errors;          /* refused requests, which have no latency */
 };
@@ -106,8 +106,8 @@ struct load_result {
     double seconds;        /* measured; less than asked for if `interrupted`, or a trace ended */
     bool interrupted;
     uint64_t sent_ids; /* those of the warm-up too */
-    struct load_tally all;
-    struct load_tally kinds[LOAD_KINDS];
+    struct load_totals all;
+    struct load_totals kinds[LOAD_KINDS];
     double throughput;       /* good replies a second, by their time of arrival */
     double ids_per_second;   /* of lookups, prefetches and updates */
     double bytes_per_second; /* of looked-up rows */

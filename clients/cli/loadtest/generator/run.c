@@ -156,21 +156,21 @@ static enum status_code supervise(struct crew *crew, struct status *status)
     return STATUS_OK;
 }
 
-static void add_tally(struct load_tally *tally, const struct load_tally *other)
+static void add_totals(struct load_totals *totals, const struct load_totals *other)
 {
-    histogram_merge(&tally->latency, &other->latency);
-    tally->errors += other->errors;
+    histogram_merge(&totals->latency, &other->latency);
+    totals->errors += other->errors;
 }
 
 static void add_worker(struct load_result *result, const struct worker *worker)
 {
     const struct load_result *part = &worker->result;
     const double per_second = result->seconds > 0 ? 1 / result->seconds : 0;
-    add_tally(&result->all, &part->all);
+    add_totals(&result->all, &part->all);
     for (enum load_kind kind = 0; kind < LOAD_KINDS; kind++)
-        add_tally(&result->kinds[kind], &part->kinds[kind]);
+        add_totals(&result->kinds[kind], &part->kinds[kind]);
     for (enum load_kind kind = 0; kind < LOAD_TICKET; kind++)
-        add_tally(&result->all, &part->kinds[kind]);
+        add_totals(&result->all, &part->kinds[kind]);
     result->all.errors += part->kinds[LOAD_TICKET].errors;
     histogram_merge(&result->lag, &part->lag);
     result->throughput += (double)worker->replies * per_second;

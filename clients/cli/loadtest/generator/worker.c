@@ -187,7 +187,7 @@ static void watch(struct worker *worker, uint64_t sleep_ns)
         ppoll(worker->watched, worker->link_count, &(struct timespec){0, (long)sleep_ns}, NULL);
 }
 
-static enum status_code check_patience(struct worker *worker, uint64_t now, bool *open)
+static enum status_code check_timeout(struct worker *worker, uint64_t now, bool *open)
 {
     struct load *load = worker->run->load;
     for (uint32_t i = 0; i < worker->link_count; i++) {
@@ -241,7 +241,7 @@ static enum status_code drive(struct worker *worker)
         for (uint32_t i = 0; i < worker->link_count; i++)
             TRY(offer(worker, &worker->links[i], &wake));
         const uint64_t now = clock_ns();
-        TRY(check_patience(worker, now, &open));
+        TRY(check_timeout(worker, now, &open));
         if (!open && wake == NEVER)
             break;
         TRY(await(worker, now, wake));

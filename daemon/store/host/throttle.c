@@ -1,4 +1,4 @@
-#include "daemon/store/host/courtesy.h"
+#include "daemon/store/host/throttle.h"
 
 #include <unistd.h>
 
@@ -12,14 +12,14 @@ enum {
     LONGEST_PAUSE_US = 500000,
 };
 
-void courtesy_note_lookups(struct store *store)
+void throttle_note_lookups(struct store *store)
 {
     const uint64_t now_ns = clock_ns();
     if (now_ns > store->looked_up_ns + RECENT_NS / 16) /* Other threads read its cache line. */
         store->looked_up_ns = now_ns;
 }
 
-bool courtesy_is_due(const struct store *store)
+bool throttle_is_due(const struct store *store)
 {
     const uint64_t looked_up_ns = store->looked_up_ns;
     return looked_up_ns != 0 && clock_ns() < looked_up_ns + RECENT_NS;
@@ -28,11 +28,11 @@ bool courtesy_is_due(const struct store *store)
 static void pause_after(const struct store *store, uint64_t start_ns)
 {
     const uint64_t pause_us = (clock_ns() - start_ns) * PAUSE_FACTOR / 1000;
-    if (!store->backend->shares_host_memory && !store->closing && courtesy_is_due(store))
+    if (!store->backend->shares_host_memory && !store->closing && throttle_is_due(store))
         usleep((useconds_t)min_u64(pause_us, LONGEST_PAUSE_US));
 }
 
-enum status_code courtesy_pin(struct store *store, struct pages *pages, struct status *status)
+enum status_code throttle_pin(struct store *store, struct pages *pages, struct status *status)
 {
     while (!pages->pinned) {
         const uint64_t start_ns = clock_ns();
@@ -43,7 +43,7 @@ enum status_code courtesy_pin(struct store *store, struct pages *pages, struct s
     return STATUS_OK;
 }
 
-void courtesy_unpin(struct store *store, struct pages *pages)
+void throttle_unpin(struct store *store, struct pages *pages)
 {
     for (uint64_t start_ns = clock_ns(); pages_unpin_piece(pages, store->backend);
          start_ns = clock_ns())

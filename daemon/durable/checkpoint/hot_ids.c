@@ -26,18 +26,18 @@ static enum status_code write_hot(struct state *state, struct table *table, stru
     return code;
 }
 
-void remember_hot_ids(struct state *state)
+void hot_ids_save(struct state *state)
 {
     for (struct stored_table *stored = state->tables; stored;) {
         const uint64_t fetched = stored->table->counters[COUNTER_FETCHED];
         const uint64_t next = stored->record.generation + 1;
-        if (!stored->table->cached || fetched == stored->remembered) {
+        if (!stored->table->cached || fetched == stored->saved_fetches) {
             stored = stored->next;
             continue;
         }
         struct table *table = table_retain(stored->table);
         struct status status;
-        stored->remembered = fetched;
+        stored->saved_fetches = fetched;
         pthread_mutex_unlock(&state->mutex);
         if (write_hot(state, table, &status) != STATUS_OK)
             log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot keep its hot ids: %s", table->name,

@@ -1,4 +1,4 @@
-#include "daemon/server/connection/ration.h"
+#include "daemon/server/connection/quota.h"
 
 static uint64_t held_bytes(const struct connection *connection)
 {
@@ -7,7 +7,7 @@ static uint64_t held_bytes(const struct connection *connection)
            output_bytes(&connection->output);
 }
 
-bool ration_ask(struct connection *connection, uint64_t more)
+bool quota_ask(struct connection *connection, uint64_t more)
 {
     struct pool_share *share = &connection->share;
     const bool waited = share->waits;
@@ -19,12 +19,12 @@ bool ration_ask(struct connection *connection, uint64_t more)
         TAILQ_REMOVE(&connection->loop->waiting, connection, in_waiting);
     } else if (!waited && share->waits) {
         TAILQ_INSERT_TAIL(&connection->loop->waiting, connection, in_waiting);
-        loop_start_sweeping(connection->loop); /* The memory may have come back just now. */
+        loop_watch_timeouts(connection->loop); /* The memory may have come back just now. */
     }
     return granted;
 }
 
-void ration_settle(struct connection *connection)
+void quota_settle(struct connection *connection)
 {
     struct server *server = connection->server;
     if (!pool_is_debtor(&connection->share))
@@ -37,21 +37,21 @@ void ration_settle(struct connection *connection)
         uv_async_send(&server->loops[i].wake);
 }
 
-void ration_stop_waiting(struct connection *connection)
+void quota_stop_waiting(struct connection *connection)
 {
     if (connection->share.waits)
         TAILQ_REMOVE(&connection->loop->waiting, connection, in_waiting);
     pool_stop_waiting(&connection->server->pool, &connection->share);
 }
 
-void ration_resume(struct loop *loop)
+void quota_resume(struct loop *loop)
 {
     struct connection *last = TAILQ_LAST(&loop->waiting, waiting_connections);
     struct connection *next = TAILQ_FIRST(&loop->waiting);
     while (next) {
         struct connection *connection = next;
         next = connection == last ? NULL : TAILQ_NEXT(connection, in_waiting);
-        if (ration_ask(connection, connection->asked_bytes))
+        if (quota_ask(connection, connection->asked_bytes))
             connection_advance(connection);
     }
 }

@@ -1,17 +1,17 @@
 /* A connection's dealings with the pool (pool.h). Its loop's thread only. */
-#ifndef HOTROW_SERVER_CONNECTION_RATION_H
-#define HOTROW_SERVER_CONNECTION_RATION_H
+#ifndef HOTROW_SERVER_CONNECTION_QUOTA_H
+#define HOTROW_SERVER_CONNECTION_QUOTA_H
 
 #include "daemon/server/connection/connection.h"
 
 /* True if it may hold `more` bytes than it does. Otherwise it asks again when one of its calls or
- * replies has gone; or, with none of those, when ration_resume() advances it. */
-bool ration_ask(struct connection *connection, uint64_t more);
+ * replies has gone; or, with none of those, when quota_resume() advances it. */
+bool quota_ask(struct connection *connection, uint64_t more);
 /* Returns what it no longer needs, and wakes the loops if somebody waits for that. */
-void ration_settle(struct connection *connection);
-void ration_stop_waiting(struct connection *connection);
+void quota_settle(struct connection *connection);
+void quota_stop_waiting(struct connection *connection);
 
 /* Advances those that wait and can have their memory now, oldest first. */
-void ration_resume(struct loop *loop);
+void quota_resume(struct loop *loop);
 
 #endif

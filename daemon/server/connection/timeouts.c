@@ -1,4 +1,4 @@
-#include "daemon/server/connection/sweep.h"
+#include "daemon/server/connection/timeouts.h"
 
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -32,7 +32,7 @@ static bool awaits_reading(const struct connection *connection)
            output_bytes(&connection->output) > 0;
 }
 
-bool sweep_is_needed(const struct connection *connection)
+bool timeouts_are_pending(const struct connection *connection)
 {
     return !connection->closed && (connection->linger_until_ns != 0 || connection->share.waits ||
                                    awaits_last_reads(connection) || awaits_message(connection) ||
@@ -46,22 +46,23 @@ static void give_up(struct connection *connection, enum status_code code, const 
     connection_give_up(connection, code, reason);
 }
 
-static void check_patience(struct connection *connection)
+static void check_wait_timer(struct connection *connection)
 {
     const struct server *server = connection->server;
     const struct limits *limits = &server->config.limits;
-    struct patience *patience = &connection->patience;
-    patience_sweep(patience, SWEEP_MS, awaits_message(connection), awaits_reading(connection));
-    if (patience->stall_ms > limits->stall_timeout_ms && pool_is_debtor(&connection->share) &&
+    struct wait_timer *wait_timer = &connection->wait_timer;
+    wait_timer_tick(wait_timer, TIMEOUTS_TICK_MS, awaits_message(connection),
+                    awaits_reading(connection));
+    if (wait_timer->stall_ms > limits->stall_timeout_ms && pool_is_debtor(&connection->share) &&
         server->pool.waiters > 0)
         give_up(connection, STATUS_BUSY,
                 "the client has stalled while it holds memory that others wait for (see "
                 "--connection-memory and --stall-timeout-ms)");
-    else if (patience->stall_ms > limits->stall_timeout_ms && connection->held_for_unread)
+    else if (wait_timer->stall_ms > limits->stall_timeout_ms && connection->held_for_unread)
         give_up(connection, STATUS_OUT_OF_MEMORY,
                 "the client does not read its replies, and host memory is short (see "
                 "--stall-timeout-ms)");
-    else if (patience->message_ms > limits->message_timeout_ms)
+    else if (wait_timer->message_ms > limits->message_timeout_ms)
         give_up(connection, STATUS_BAD_REQUEST,
                 "the rest of a message has not come in time (see --message-timeout-ms)");
 }
@@ -85,7 +86,7 @@ static void check_waiter(struct connection *connection)
         connection_drop_replies(connection);
 }
 
-void sweep_connection(struct connection *connection)
+void timeouts_check(struct connection *connection)
 {
     if (connection->linger_until_ns != 0 ? clock_ns() >= connection->linger_until_ns
                                          : awaits_last_reads(connection) && has_hung_up(connection))
@@ -95,5 +96,5 @@ void sweep_connection(struct connection *connection)
     else if (connection->held_for_unread && !shortage_holds_back(connection))
         connection_advance(connection);
     else
-        check_patience(connection);
+        check_wait_timer(connection);
 }

@@ -1,4 +1,4 @@
-#include "daemon/engine/search/topk_stretch.h"
+#include "daemon/engine/search/topk_chunk.h"
 
 #include <string.h>
 
@@ -7,10 +7,10 @@
 
 struct opening {
     struct lane *lane;
-    const struct stretch_order *order;
+    const struct chunk_order *order;
     const struct table *table;
     struct lease *lease;
-    struct stretch *stretch;
+    struct chunk *chunk;
     struct status *status;
     bool patched; /* it holds saved rows */
 };
@@ -20,7 +20,7 @@ static bool is_remote(const struct lane *lane, const struct table *table)
     return table->cached && !lane->store->backend->shares_host_memory;
 }
 
-static bool is_streamed(const struct lane *lane, const struct stretch_order *order)
+static bool is_streamed(const struct lane *lane, const struct chunk_order *order)
 {
     return is_remote(lane, order->pin->table) && !order->by_candidates;
 }
@@ -41,14 +41,14 @@ static uint64_t rows_of_a_copy(const struct lane *lane, const struct table *tabl
                                ? HOST_COPY_BYTES
                                : min_u64(lane->store->scratch.device_bytes / 4, DEVICE_COPY_BYTES);
     const uint64_t rows = bytes / (table->host.format.stride + sizeof(uint64_t));
-    return max_u64(rows / STRETCH_UNIT, 1) * STRETCH_UNIT;
+    return max_u64(rows / CHUNK_UNIT, 1) * CHUNK_UNIT;
 }
 
-uint32_t stretch_length(const struct lane *lane, const struct stretch_order *order)
+uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order)
 {
     const struct pin *pin = order->pin;
     const uint64_t unwritten = next_saved(pin, order->first) - order->first;
-    const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % STRETCH_UNIT;
+    const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
     const uint64_t rows = max_u64(in_place, rows_of_a_copy(lane, pin->table));
     return (uint32_t)min_u64(min_u64(rows, order->most_rows), pin->row_count - order->first);
 }
@@ -58,10 +58,10 @@ static void *take(const struct opening *opening, enum memory_kind kind, uint64_t
     return lease_take(opening->lease, kind, bytes, opening->status);
 }
 
-/* A saved row's place in the stretch, which is not below its count if it lies outside. */
+/* A saved row's place in the chunk, which is not below its count if it lies outside. */
 static uint64_t place_of(const struct opening *opening, uint64_t saved)
 {
-    return opening->order->pin->saved[saved].number - opening->stretch->first;
+    return opening->order->pin->saved[saved].number - opening->chunk->first;
 }
 
 /* Puts the saved items back into a copy. They lie `spacing` bytes apart, and each has `size`. */
@@ -69,7 +69,7 @@ static enum status_code put_back(const struct opening *opening, void *copy, cons
                                  size_t spacing, uint32_t size)
 {
     const uint64_t saved_count = opening->order->pin->saved_count;
-    const uint64_t most = min_u64(saved_count, opening->stretch->count);
+    const uint64_t most = min_u64(saved_count, opening->chunk->count);
     if (!opening->patched)
         return STATUS_OK;
     uint64_t *places = take(opening, MEMORY_PINNED, most * sizeof *places);
@@ -78,14 +78,14 @@ static enum status_code put_back(const struct opening *opening, void *copy, cons
         return opening->status->code;
     uint64_t count = 0;
     for (uint64_t i = 0; i < saved_count; i++) {
-        if (place_of(opening, i) >= opening->stretch->count)
+        if (place_of(opening, i) >= opening->chunk->count)
             continue;
         memcpy(staged + count * size, (const uint8_t *)items + i * spacing, size);
         places[count++] = place_of(opening, i);
     }
     const struct row_copy scatter = {.to = copy,
                                      .to_rows = places,
-                                     .to_count = opening->stretch->count,
+                                     .to_count = opening->chunk->count,
                                      .from = staged,
                                      .from_count = count,
                                      .count = count,
@@ -97,62 +97,61 @@ static enum status_code put_back(const struct opening *opening, void *copy, cons
 static enum status_code open_rows(const struct opening *opening)
 {
     const struct table *table = opening->table;
-    struct stretch *stretch = opening->stretch;
+    struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
     const uint8_t *rows = table->cached ? table->host.rows.base : table_view(table).rows;
-    stretch->rows = rows + stretch->first * stride;
+    chunk->rows = rows + chunk->first * stride;
     if (!opening->patched && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
     /* A plain copy cannot read across two pinned pieces of the host tier. */
-    const struct row_copy copy = {
-        .to = take(opening, MEMORY_DEVICE, (uint64_t)stretch->count * stride),
-        .to_count = stretch->count,
-        .from = stretch->rows,
-        .from_count = stretch->count,
-        .count = stretch->count,
-        .stride = stride};
+    const struct row_copy copy = {.to =
+                                      take(opening, MEMORY_DEVICE, (uint64_t)chunk->count * stride),
+                                  .to_count = chunk->count,
+                                  .from = chunk->rows,
+                                  .from_count = chunk->count,
+                                  .count = chunk->count,
+                                  .stride = stride};
     if (!copy.to)
         return opening->status->code;
     opening->lane->ops->copy_rows(opening->lane->stream, &copy);
-    stretch->rows = copy.to;
+    chunk->rows = copy.to;
     return put_back(opening, copy.to, opening->order->pin->saved_rows, stride, stride);
 }
 
 static enum status_code open_tags(const struct opening *opening)
 {
     const struct table *table = opening->table;
-    struct stretch *stretch = opening->stretch;
+    struct chunk *chunk = opening->chunk;
     const uint64_t *tags =
         table->cached ? host_tier_tags(&table->host) : table_resident_tags(table);
     if (!tags || !opening->order->filtered)
         return STATUS_OK;
-    stretch->tags = tags + stretch->first;
+    chunk->tags = tags + chunk->first;
     if (!opening->patched && !is_remote(opening->lane, table))
         return STATUS_OK;
-    uint64_t *copy = take(opening, MEMORY_DEVICE, stretch->count * sizeof *copy);
+    uint64_t *copy = take(opening, MEMORY_DEVICE, chunk->count * sizeof *copy);
     if (!copy)
         return opening->status->code;
-    opening->lane->ops->copy(opening->lane->stream, copy, stretch->tags,
-                             stretch->count * sizeof *copy);
-    stretch->tags = copy;
+    opening->lane->ops->copy(opening->lane->stream, copy, chunk->tags, chunk->count * sizeof *copy);
+    chunk->tags = copy;
     const struct saved_row *saved = opening->order->pin->saved;
     return saved ? put_back(opening, copy, &saved->tags, sizeof *saved, sizeof *copy) : STATUS_OK;
 }
 
 static enum status_code upload_skip(const struct opening *opening, const uint32_t *bitmap)
 {
-    struct stretch *stretch = opening->stretch;
-    const uint64_t bytes = bitmap_words(stretch->count) * sizeof *bitmap;
+    struct chunk *chunk = opening->chunk;
+    const uint64_t bytes = bitmap_words(chunk->count) * sizeof *bitmap;
     uint32_t *staged = take(opening, MEMORY_PINNED, bytes);
     uint32_t *copy = staged ? take(opening, MEMORY_DEVICE, bytes) : NULL;
     if (!copy)
         return opening->status->code;
-    memcpy(staged, bitmap + stretch->first / 32, bytes);
+    memcpy(staged, bitmap + chunk->first / 32, bytes);
     for (uint64_t i = 0; opening->patched && i < opening->order->pin->saved_count; i++)
-        if (place_of(opening, i) < stretch->count)
+        if (place_of(opening, i) < chunk->count)
             bitmap_put(staged, place_of(opening, i), false);
     opening->lane->ops->copy(opening->lane->stream, copy, staged, bytes);
-    stretch->skip = copy;
+    chunk->skip = copy;
     return STATUS_OK;
 }
 
@@ -167,43 +166,43 @@ static enum status_code open_skip(const struct opening *opening)
         table->cached ? host_tier_deleted(&table->host) : table_resident_deleted(table);
     if (deleted && is_remote(opening->lane, table))
         return upload_skip(opening, deleted);
-    opening->stretch->skip = deleted ? deleted + opening->stretch->first / 32 : NULL;
+    opening->chunk->skip = deleted ? deleted + opening->chunk->first / 32 : NULL;
     return STATUS_OK;
 }
 
 static enum status_code open_ids(const struct opening *opening)
 {
     const struct pin *pin = opening->order->pin;
-    struct stretch *stretch = opening->stretch;
+    struct chunk *chunk = opening->chunk;
     if (!opening->table->host.sparse)
         return STATUS_OK;
-    stretch->ids = host_tier_ids(&opening->table->host) + stretch->first;
+    chunk->ids = host_tier_ids(&opening->table->host) + chunk->first;
     if (!opening->patched)
         return STATUS_OK;
-    uint64_t *copy = take(opening, MEMORY_PINNED, stretch->count * sizeof *copy);
+    uint64_t *copy = take(opening, MEMORY_PINNED, chunk->count * sizeof *copy);
     if (!copy)
         return opening->status->code;
-    stretch->ids = memcpy(copy, stretch->ids, stretch->count * sizeof *copy);
+    chunk->ids = memcpy(copy, chunk->ids, chunk->count * sizeof *copy);
     for (uint64_t i = 0; i < pin->saved_count; i++)
-        if (place_of(opening, i) < stretch->count)
+        if (place_of(opening, i) < chunk->count)
             copy[place_of(opening, i)] = pin->saved[i].id;
     return STATUS_OK;
 }
 
-enum status_code stretch_open(struct lane *lane, const struct stretch_order *order,
-                              struct lease *lease, struct stretch *stretch, struct status *status)
+enum status_code chunk_open(struct lane *lane, const struct chunk_order *order, struct lease *lease,
+                            struct chunk *chunk, struct status *status)
 {
-    *stretch = (struct stretch){.first = order->first, .count = stretch_length(lane, order)};
-    if (stretch->count == 0)
+    *chunk = (struct chunk){.first = order->first, .count = chunk_length(lane, order)};
+    if (chunk->count == 0)
         return STATUS_OK;
     const struct opening opening = {
         .lane = lane,
         .order = order,
         .table = order->pin->table,
         .lease = lease,
-        .stretch = stretch,
+        .chunk = chunk,
         .status = status,
-        .patched = next_saved(order->pin, order->first) - order->first < stretch->count,
+        .patched = next_saved(order->pin, order->first) - order->first < chunk->count,
     };
     TRY(open_rows(&opening));
     TRY(open_tags(&opening));

@@ -1,6 +1,6 @@
-/* Removes what no table needs. The commit that makes a checkpoint or a stretch of the log needless
- * says so in a leftover record, which goes once they have. What a crash or a failed swap cut short
- * has no record, so after those the whole directory is swept.
+/* Garbage collection: removes what no table needs. The commit that makes a checkpoint or a range of
+ * the log needless says so in a garbage record, which goes once they have. What a crash or a failed
+ * swap cut short has no record, so after those the whole directory is swept.
  *
  * A whole checkpoint that no record names may belong to a commit that the log has lost, and be the
  * only copy of its rows. It is set aside, unless the log has its table at that version or later. */
@@ -16,10 +16,10 @@
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
 
-#define BATCH_LEFTOVERS 64
+#define BATCH_GARBAGE_RECORDS 64
 
-struct leftovers {
-    struct leftover_record list[BATCH_LEFTOVERS];
+struct garbage_records {
+    struct garbage_record list[BATCH_GARBAGE_RECORDS];
     size_t count;
 };
 
@@ -85,7 +85,7 @@ static enum status_code remove_writes(struct state *state, const struct key_rang
 
 /* A file past its table's last version is on its way to a commit, or else a crash has left it. Then
  * the next write would take its name, so it goes before the mutex does. */
-static enum status_code tidy_write_file(void *context, const char *name, struct status *status)
+static enum status_code gc_write_file(void *context, const char *name, struct status *status)
 {
     (void)status;
     struct state *state = context;
@@ -105,30 +105,31 @@ static enum status_code tidy_write_file(void *context, const char *name, struct 
     return STATUS_OK;
 }
 
-static enum status_code tidy_write_files(struct state *state, struct status *status)
+static enum status_code gc_write_files(struct state *state, struct status *status)
 {
     const int folder = state->directory.writes;
-    return folder < 0 ? STATUS_OK : disk_list(folder, tidy_write_file, state, status);
+    return folder < 0 ? STATUS_OK : disk_list(folder, gc_write_file, state, status);
 }
 
 /* Ends the reading, with `busy`, once the batch is full. */
-static enum status_code note_leftover(void *context, const struct key *key, struct bytes value,
-                                      struct status *status)
+static enum status_code note_garbage(void *context, const struct key *key, struct bytes value,
+                                     struct status *status)
 {
     (void)key;
-    struct leftovers *leftovers = context;
-    TRY(record_get_leftover(value, &leftovers->list[leftovers->count], status));
-    return ++leftovers->count < BATCH_LEFTOVERS ? STATUS_OK : STATUS_BUSY;
+    struct garbage_records *garbage_records = context;
+    TRY(record_get_garbage(value, &garbage_records->list[garbage_records->count], status));
+    return ++garbage_records->count < BATCH_GARBAGE_RECORDS ? STATUS_OK : STATUS_BUSY;
 }
 
 /* Needs the mutex. */
-static enum status_code read_leftovers(struct state *state, struct key_range range,
-                                       struct leftovers *leftovers, struct status *status)
+static enum status_code read_garbage(struct state *state, struct key_range range,
+                                     struct garbage_records *garbage_records, struct status *status)
 {
     struct database *database = &state->directory.database;
-    leftovers->count = 0;
+    garbage_records->count = 0;
     TRY(database_check_working(database, status));
-    const enum status_code code = database_read(database, &range, note_leftover, leftovers, status);
+    const enum status_code code =
+        database_read(database, &range, note_garbage, garbage_records, status);
     return code == STATUS_BUSY ? STATUS_OK : code;
 }
 
@@ -137,14 +138,15 @@ static void remove_file(const struct state *state, uint64_t number, const char *
     unlinkat(state->directory.checkpoints, directory_name(number, suffix).text, 0);
 }
 
-static enum status_code remove_logs(struct state *state, const struct leftovers *leftovers,
+static enum status_code remove_logs(struct state *state,
+                                    const struct garbage_records *garbage_records,
                                     struct status *status)
 {
-    TRY(tidy_write_files(state, status));
-    for (size_t i = 0; i < leftovers->count; i++) {
-        const struct leftover_record *leftover = &leftovers->list[i];
-        const struct key_range writes = {record_write_key(leftover->generation, 0),
-                                         record_write_key(leftover->generation, leftover->version)};
+    TRY(gc_write_files(state, status));
+    for (size_t i = 0; i < garbage_records->count; i++) {
+        const struct garbage_record *garbage = &garbage_records->list[i];
+        const struct key_range writes = {record_write_key(garbage->generation, 0),
+                                         record_write_key(garbage->generation, garbage->version)};
         TRY(remove_writes(state, &writes, status));
     }
     return STATUS_OK;
@@ -152,19 +154,19 @@ static enum status_code remove_logs(struct state *state, const struct leftovers 
 
 /* While a checkpoint is being removed, its room is counted nowhere, so the logs give theirs first.
  * If they cannot, it may be for want of that very room. */
-static enum status_code remove_leftovers(struct state *state, const struct leftovers *leftovers,
-                                         struct status *status)
+static enum status_code remove_garbage(struct state *state,
+                                       const struct garbage_records *garbage_records,
+                                       struct status *status)
 {
-    struct change changes[BATCH_LEFTOVERS];
-    const enum status_code logs = remove_logs(state, leftovers, status);
-    for (size_t i = 0; i < leftovers->count; i++) {
-        const struct leftover_record *leftover = &leftovers->list[i];
-        changes[i] =
-            (struct change){.key = record_leftover_key(leftover->file, leftover->generation)};
-        if (leftover->file && !is_needed(state, leftover->file))
-            remove_file(state, leftover->file, SUFFIX_CHECKPOINT);
-        if (!has_generation(state, leftover->generation))
-            remove_file(state, leftover->generation, SUFFIX_HOT);
+    struct change changes[BATCH_GARBAGE_RECORDS];
+    const enum status_code logs = remove_logs(state, garbage_records, status);
+    for (size_t i = 0; i < garbage_records->count; i++) {
+        const struct garbage_record *garbage = &garbage_records->list[i];
+        changes[i] = (struct change){.key = record_garbage_key(garbage->file, garbage->generation)};
+        if (garbage->file && !is_needed(state, garbage->file))
+            remove_file(state, garbage->file, SUFFIX_CHECKPOINT);
+        if (!has_generation(state, garbage->generation))
+            remove_file(state, garbage->generation, SUFFIX_HOT);
     }
     TRY(logs);
     TRY(disk_sync(state->directory.checkpoints, status));
@@ -172,23 +174,23 @@ static enum status_code remove_leftovers(struct state *state, const struct lefto
     const enum status_code code =
         state->stopping ? STATUS_OK
                         : database_commit_with(&state->directory.database, COMMIT_FREEING, changes,
-                                               leftovers->count, status);
+                                               garbage_records->count, status);
     pthread_mutex_unlock(&state->mutex);
     return code;
 }
 
-enum status_code tidy_leftovers(struct state *state, struct status *status)
+enum status_code gc_recorded(struct state *state, struct status *status)
 {
-    struct leftovers leftovers;
+    struct garbage_records garbage_records;
     do {
         catalogue_lock(state);
         const enum status_code code =
-            read_leftovers(state, record_leftovers(0, UINT64_MAX), &leftovers, status);
+            read_garbage(state, record_garbage_range(0, UINT64_MAX), &garbage_records, status);
         pthread_mutex_unlock(&state->mutex);
-        if (code != STATUS_OK || leftovers.count == 0)
+        if (code != STATUS_OK || garbage_records.count == 0)
             return code;
-        TRY(remove_leftovers(state, &leftovers, status));
-    } while (leftovers.count == BATCH_LEFTOVERS && !is_stopping(state));
+        TRY(remove_garbage(state, &garbage_records, status));
+    } while (garbage_records.count == BATCH_GARBAGE_RECORDS && !is_stopping(state));
     return STATUS_OK;
 }
 
@@ -202,13 +204,13 @@ static bool is_draft(const struct state *state, uint64_t file)
 
 static bool is_named(struct state *state, uint64_t file)
 {
-    struct leftovers leftovers;
+    struct garbage_records garbage_records;
     struct status status;
     catalogue_lock(state);
-    const bool named =
-        catalogue_needs_checkpoint(state, file) || is_draft(state, file) ||
-        read_leftovers(state, record_leftovers(file, file), &leftovers, &status) != STATUS_OK ||
-        leftovers.count > 0;
+    const bool named = catalogue_needs_checkpoint(state, file) || is_draft(state, file) ||
+                       read_garbage(state, record_garbage_range(file, file), &garbage_records,
+                                    &status) != STATUS_OK ||
+                       garbage_records.count > 0;
     pthread_mutex_unlock(&state->mutex);
     return named;
 }
@@ -299,9 +301,9 @@ static enum status_code sweep_writes(struct state *state, struct status *status)
     return code;
 }
 
-enum status_code tidy_sweep(struct state *state, struct status *status)
+enum status_code gc_sweep(struct state *state, struct status *status)
 {
     TRY(disk_list(state->directory.checkpoints, sweep_file, state, status));
-    TRY(tidy_write_files(state, status));
+    TRY(gc_write_files(state, status));
     return sweep_writes(state, status);
 }

@@ -1,4 +1,4 @@
-#include "daemon/store/succession.h"
+#include "daemon/store/inherit.h"
 
 static struct optional either(struct optional first, struct optional second)
 {
@@ -10,7 +10,7 @@ static enum placement placement_of(const struct table_options *options)
     return options->cache_rows.given ? PLACEMENT_CACHED : options->placement.value;
 }
 
-struct table_options succession_options(const struct table *old, struct table_options asked)
+struct table_options inherit_options(const struct table *old, struct table_options asked)
 {
     if (!old || asked.complete)
         return asked;
@@ -29,7 +29,7 @@ struct table_options succession_options(const struct table *old, struct table_op
     };
 }
 
-enum placement succession_placement(const struct table *old, const struct table_options *asked)
+enum placement inherit_placement(const struct table *old, const struct table_options *asked)
 {
     if (!old || placement_of(asked) != PLACEMENT_AUTO)
         return placement_of(asked);
@@ -43,17 +43,17 @@ static bool is_equal(struct optional a, struct optional b)
     return a.given == b.given && (!a.given || a.value == b.value);
 }
 
-bool succession_changes_nothing(const struct table *old, const struct table_options *asked)
+bool inherit_changes_nothing(const struct table *old, const struct table_options *asked)
 {
     const struct table_options *kept = &old->options;
-    const struct table_options next = succession_options(old, *asked);
+    const struct table_options next = inherit_options(old, *asked);
     return placement_of(&next) == placement_of(kept) && next.policy.value == kept->policy.value &&
            is_equal(next.cache_rows, kept->cache_rows) &&
            is_equal(next.fallback_id, kept->fallback_id);
 }
 
-enum status_code succession_check(struct table *old, const struct host_tier *host,
-                                  struct status *status)
+enum status_code inherit_check(struct table *old, const struct host_tier *host,
+                               struct status *status)
 {
     if (host->format.dim != old->host.format.dim)
         return status_fail(status, STATUS_BAD_FILE,

@@ -1,8 +1,8 @@
-/* The keeper: the thread that writes a checkpoint of each table whose log has grown long, and then
- * tidies. The checkpoint and its name are on disk before the record that names it is committed, and
- * only then may the old one and the log go. After a failure it tries again, ever more rarely.
- * When the disk is short of room, it writes checkpoints early, and shrinks the log's file.
- * Now and then, and when it stops, it also notes which ids are hot. */
+/* The checkpointer: the thread that writes a checkpoint of each table whose log has grown long, and
+ * then collects garbage. The checkpoint and its name are on disk before the record that names it is
+ * committed, and only then may the old one and the log go. After a failure it tries again, ever
+ * more rarely. When the disk is short of room, it writes checkpoints early, and shrinks the log's
+ * file. Now and then, and when it stops, it also notes which ids are hot. */
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -19,7 +19,7 @@
 /* A start has about this much memory to spare. */
 #define LEAST_SHRUNK_BYTES (UINT64_C(4) << 20)
 #define SPARSE_BYTES_A_ROW 40
-#define REMEMBER_NS UINT64_C(30000000000)
+#define HOT_IDS_NS UINT64_C(30000000000)
 #define FIRST_PAUSE_NS UINT64_C(100000000)
 #define LONGEST_PAUSE_NS UINT64_C(60000000000)
 /* Looking for room costs next to nothing, and writes may be waiting for it. */
@@ -40,7 +40,7 @@ static bool is_due(const struct state *state, const struct table *table)
     return table->logged_bytes >= (state->checkpoint_after ? state->checkpoint_after : own);
 }
 
-void keeper_count_write(struct state *state, struct table *table, uint64_t bytes)
+void checkpointer_count_write(struct state *state, struct table *table, uint64_t bytes)
 {
     table->logged_bytes += WRITE_COST_BYTES + bytes;
     if (!state->checkpoint_due && is_due(state, table)) {
@@ -61,7 +61,7 @@ static void note_rows(struct state *state, struct stored_table *stored, const st
     }
 }
 
-void keeper_count_deletes(struct state *state, const struct table *table, uint64_t count)
+void checkpointer_count_deletes(struct state *state, const struct table *table, uint64_t count)
 {
     struct stored_table *stored = catalogue_find_generation(state, table->generation);
     const uint64_t rows = table->host.row_count - table->host.deleted_count;
@@ -92,7 +92,7 @@ static enum status_code commit(struct state *state, struct table *table, const s
     return STATUS_OK;
 }
 
-/* The mutex is let go meanwhile, here and in tidy(). */
+/* The mutex is let go meanwhile, here and in collect_garbage(). */
 static enum outcome checkpoint(struct state *state, struct table *table)
 {
     const uint64_t covered = table->logged_bytes;
@@ -135,18 +135,18 @@ static void warn_of_space(const struct status *status)
     log_write(LOG_LEVEL_WARNING, "state directory: cannot free space: %s", status->message);
 }
 
-static void tidy(struct state *state)
+static void collect_garbage(struct state *state)
 {
     struct status status;
-    if (!state->untidy && !state->tidying_failed)
+    if (!state->untidy && !state->gc_failed)
         return;
     const bool sweep = state->unswept || state->sweep_failed;
     state->untidy = state->unswept = false;
     pthread_mutex_unlock(&state->mutex);
-    state->tidying_failed = tidy_leftovers(state, &status) != STATUS_OK;
-    state->sweep_failed = sweep && tidy_sweep(state, &status) != STATUS_OK;
-    state->tidying_failed |= state->sweep_failed;
-    if (state->tidying_failed)
+    state->gc_failed = gc_recorded(state, &status) != STATUS_OK;
+    state->sweep_failed = sweep && gc_sweep(state, &status) != STATUS_OK;
+    state->gc_failed |= state->sweep_failed;
+    if (state->gc_failed)
         warn_of_space(&status);
     catalogue_lock(state);
 }
@@ -186,7 +186,7 @@ static enum outcome write_checkpoints(struct state *state, uint64_t early_bytes)
         stored->room.awaited &= !fits;
         const enum outcome outcome = fits ? checkpoint(state, stored->table) : await_room(stored);
         worst = outcome > worst ? outcome : worst;
-        tidy(state);
+        collect_garbage(state);
         stored = catalogue_from(state, next);
     }
     return worst;
@@ -195,7 +195,7 @@ static enum outcome write_checkpoints(struct state *state, uint64_t early_bytes)
 static enum outcome make_round(struct state *state)
 {
     enum outcome outcome = OUTCOME_DONE;
-    tidy(state);
+    collect_garbage(state);
     const bool scarce = state->room.scarce;
     const bool refused = state->room.refused;
     state->room.scarce = state->room.refused = false;
@@ -210,7 +210,7 @@ static enum outcome make_round(struct state *state)
         state->room.scarce |= scarce;
         state->room.refused |= refused;
     }
-    return state->tidying_failed ? OUTCOME_FAILED : outcome;
+    return state->gc_failed ? OUTCOME_FAILED : outcome;
 }
 
 /* A drop cuts even the pause after a failure short, since it may be meant to make room. */
@@ -228,7 +228,7 @@ static void sleep_until(struct state *state, uint64_t until_ns, bool sound)
             return;
 }
 
-/* A full disk can also fail a checkpoint midway, or the tidying. */
+/* A full disk can also fail a checkpoint midway, or the garbage collection. */
 static uint64_t next_pause(const struct state *state, uint64_t pause_ns, enum outcome outcome)
 {
     const bool for_room = outcome == OUTCOME_NO_ROOM || state->room.refused;
@@ -239,37 +239,37 @@ static uint64_t next_pause(const struct state *state, uint64_t pause_ns, enum ou
 }
 
 /* Returns when to do it again: so that it takes at most a hundredth of the time. */
-static uint64_t remember(struct state *state)
+static uint64_t save_hot_ids(struct state *state)
 {
     const uint64_t start_ns = clock_ns();
-    remember_hot_ids(state);
-    return start_ns + max_u64(REMEMBER_NS, 100 * (clock_ns() - start_ns));
+    hot_ids_save(state);
+    return start_ns + max_u64(HOT_IDS_NS, 100 * (clock_ns() - start_ns));
 }
 
-static void *run_keeper(void *argument)
+static void *run_checkpointer(void *argument)
 {
     struct state *state = argument;
-    pthread_setname_np(pthread_self(), "keeper");
+    pthread_setname_np(pthread_self(), "checkpointer");
     host_memory_use_reserve(true);
     pthread_mutex_lock(&state->mutex);
-    uint64_t remember_ns = clock_ns() + REMEMBER_NS;
+    uint64_t hot_ids_ns = clock_ns() + HOT_IDS_NS;
     for (uint64_t pause_ns = 0; !state->stopping;) {
         const enum outcome outcome =
             state->directory.database.broken ? OUTCOME_DONE : make_round(state);
         const bool sound = outcome == OUTCOME_DONE;
         pause_ns = next_pause(state, pause_ns, outcome);
-        if (clock_ns() >= remember_ns)
-            remember_ns = remember(state);
-        sleep_until(state, sound ? remember_ns : clock_ns() + pause_ns, sound);
+        if (clock_ns() >= hot_ids_ns)
+            hot_ids_ns = save_hot_ids(state);
+        sleep_until(state, sound ? hot_ids_ns : clock_ns() + pause_ns, sound);
     }
-    remember_hot_ids(state);
+    hot_ids_save(state);
     pthread_mutex_unlock(&state->mutex);
     return NULL;
 }
 
-enum status_code keeper_start(struct state *state, struct status *status)
+enum status_code checkpointer_start(struct state *state, struct status *status)
 {
-    const int error = pthread_create(&state->keeper, NULL, run_keeper, state);
+    const int error = pthread_create(&state->checkpointer, NULL, run_checkpointer, state);
     if (error != 0)
         return status_fail(status, STATUS_UNAVAILABLE, "cannot start a thread: %s",
                            strerror(error));
@@ -277,7 +277,7 @@ enum status_code keeper_start(struct state *state, struct status *status)
     return STATUS_OK;
 }
 
-void keeper_stop(struct state *state)
+void checkpointer_stop(struct state *state)
 {
     if (!state->started)
         return;
@@ -285,5 +285,5 @@ void keeper_stop(struct state *state)
     state->stopping = true;
     pthread_cond_signal(&state->wake);
     pthread_mutex_unlock(&state->mutex);
-    pthread_join(state->keeper, NULL);
+    pthread_join(state->checkpointer, NULL);
 }

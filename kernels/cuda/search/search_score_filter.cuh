@@ -1,5 +1,5 @@
 // What a warp of the scan does with a tile's products while they are still in registers: it holds
-// them against their queries' bars, or for a sample notes each query's best.
+// them against their queries' cutoffs, or for a sample notes each query's best.
 #pragma once
 
 #include "kernels/cuda/search/search_block.cuh"
@@ -20,7 +20,7 @@ __device__ __forceinline__ void prefetch_range([[maybe_unused]] const void *star
 }
 
 template <row_type type, bool bounded, unsigned columns>
-struct warp_sieve {
+struct warp_score_filter {
     static constexpr bool quantised = tile_chunk<type>::quantised;
     using products = panel_products<columns>;
 
@@ -143,10 +143,11 @@ struct warp_sieve {
         }
     }
 
-    // Calls visit(bit, merit - bar) for each of the lane's pairs, from the highest bit down.
-    template <bool against_bars, typename Visit>
-    __device__ __forceinline__ void for_each_merit(const products &sums, uint32_t panel_start,
-                                                   Visit visit) const
+    // Calls visit(bit, ordered score - cutoff) for each of the lane's pairs, from the highest bit
+    // down.
+    template <bool against_cutoffs, typename Visit>
+    __device__ __forceinline__ void for_each_ordered_score(const products &sums,
+                                                           uint32_t panel_start, Visit visit) const
     {
         row_terms rows[quad_rows] = {};
 #pragma unroll
@@ -160,7 +161,7 @@ struct warp_sieve {
                 return *reinterpret_cast<const float2 *>(SPAN_RANGE(
                     values, query_of(panel_start, 0) + 8 * column, 2, shape.batch_queries));
             };
-            const float2 bars = against_bars ? both(block.bars(warp)) : float2{};
+            const float2 cutoffs = against_cutoffs ? both(block.cutoffs(warp)) : float2{};
             const float2 lengths = bounded ? both(block.lengths()) : float2{};
             const float2 gains = quantised ? both(block.gains()) : float2{1, 1};
             const float2 totals = quantised ? both(block.sums()) : float2{};
@@ -168,13 +169,13 @@ struct warp_sieve {
             for (int bit = 7; bit >= 0; bit--) {
                 const auto side = [&](float2 values) { return bit / 4 ? values.y : values.x; };
                 const row_terms &row = rows[bit % 4];
-                float rest = fmaf(row.offset, side(gains), -side(bars));
+                float rest = fmaf(row.offset, side(gains), -side(cutoffs));
                 rest = fmaf(row.margin, side(lengths), rest);
                 if constexpr (quantised)
                     rest = fmaf(row.bias, side(totals), rest);
                 const float product = product_at(sums, 8 * column + bit);
                 visit(8 * column + bit,
-                      bounded ? fmaf(row.factor, product, rest) : product - side(bars));
+                      bounded ? fmaf(row.factor, product, rest) : product - side(cutoffs));
             }
         }
     }
@@ -207,17 +208,17 @@ struct warp_sieve {
         }
     }
 
-    // Writes each query's best merit in the tile.
+    // Writes each query's best ordered score in the tile.
     __device__ __forceinline__ void sample(const products &sums, uint32_t panel_start) const
     {
         const pair_mask pairs = allowed(~pair_mask{0}, panel_start);
         float bests[2 * columns];
-        for_each_merit<false>(sums, panel_start, [&](unsigned bit, float merit) {
+        for_each_ordered_score<false>(sums, panel_start, [&](unsigned bit, float ordered_score) {
             float &best = bests[bit / quad_rows];
             if (bit % quad_rows == quad_rows - 1)
                 best = -INFINITY;
             if (pairs >> bit & 1U)
-                best = fmaxf(best, merit);
+                best = fmaxf(best, ordered_score);
         });
         write_bests<2 * columns>(bests, 0, panel_start);
     }
@@ -227,7 +228,8 @@ struct warp_sieve {
     {
         const query_task &task = SPAN(pass.tasks, query, pass.query_count);
         const uint64_t key = bounded ? row : rank_key(score, row, true);
-        const bool loses = bounded ? pass.terms[query].rules_out(row, task.bar) : key < task.bar;
+        const bool loses =
+            bounded ? pass.terms[query].rules_out(row, task.cutoff) : key < task.cutoff;
         const row_set set = task.set;
         return !pass.overflowed(query) && (loses || set.has(row) || pass.offer(query, key));
     }
@@ -245,7 +247,7 @@ struct warp_sieve {
             const float score =
                 bounded ? 0 : score_of_product(own.products[at], block.gains()[query]);
             if (!offer(block.first_query() + query, own.rows[at], score))
-                atomicExch(&SPAN(block.bars(warp), query, shape.batch_queries), INFINITY);
+                atomicExch(&SPAN(block.cutoffs(warp), query, shape.batch_queries), INFINITY);
         }
         __syncwarp();
     }
@@ -256,7 +258,8 @@ struct warp_sieve {
     {
         const unsigned bit = pairs ? __ffsll(static_cast<long long>(pairs)) - 1 : 0;
         const uint32_t query = query_of(panel_start, bit);
-        const bool wanted = pairs && SPAN(block.bars(warp), query, shape.batch_queries) < INFINITY;
+        const bool wanted =
+            pairs && SPAN(block.cutoffs(warp), query, shape.batch_queries) < INFINITY;
         const unsigned lanes = __ballot_sync(all_lanes, wanted);
         if (wanted) {
             warp_shared &own = *block.of_warp(warp);
@@ -269,11 +272,11 @@ struct warp_sieve {
         queued += __popc(lanes);
     }
 
-    // Queues the pairs whose merit reaches the bar, or is a NaN.
+    // Queues the pairs whose ordered score reaches the cutoff, or is a NaN.
     __device__ __forceinline__ void sift(const products &sums, uint32_t panel_start)
     {
         uint32_t below[2] = {UINT32_MAX, UINT32_MAX};
-        for_each_merit<true>(sums, panel_start, [&](unsigned bit, float excess) {
+        for_each_ordered_score<true>(sums, panel_start, [&](unsigned bit, float excess) {
             below[bit / 32] = __funnelshift_l(__float_as_uint(excess), below[bit / 32], 1);
         });
         if (__all_sync(all_lanes, (below[0] & below[1]) == UINT32_MAX))

@@ -14,35 +14,38 @@ __device__ __forceinline__ uint32_t thread_number()
 }
 
 // For kernels that nearly always count something.
-inline tally *expected_tallies(cuda_stream *on)
+inline kernel_counters *expected_counter_sets(cuda_stream *on)
 {
-    on->expect_tallies = true;
-    return on->sink.tallies;
+    on->expect_counter_sets = true;
+    return on->sink.counter_sets;
 }
 
-// Adds `amount` for each lane that `counts` to a member of that lane's tally.
+// Adds `amount` for each lane that `counts` to a member of that lane's counters.
 template <typename Count>
-__device__ __forceinline__ void tally_lanes(tally *tallies, uint32_t number, Count tally::*member,
-                                            bool counts, Count amount = 1)
+__device__ __forceinline__ void count_by_lanes(kernel_counters *counter_sets, uint32_t number,
+                                               Count kernel_counters::*member, bool counts,
+                                               Count amount = 1)
 {
     const unsigned counting = __ballot_sync(all_lanes, counts);
     if (!counts)
         return;
     const unsigned peers = __match_any_sync(counting, number);
     if (lane_number() == __ffs(peers) - 1U)
-        atomicAdd(&(SPAN(tallies, number, TALLY_COUNT).*member), amount * __popc(peers));
+        atomicAdd(&(SPAN(counter_sets, number, KERNEL_COUNTER_SETS).*member),
+                  amount * __popc(peers));
 }
 
-// The same for whole blocks, with one atomic for all the threads that count into the tally that is
+// The same for whole blocks, with one atomic for all the threads that count into the set that is
 // given as `likely`. Atomics on one address take a nanosecond each, however many run at once.
 template <typename Count>
-__device__ __forceinline__ void tally_block(tally *tallies, uint32_t number, uint32_t likely,
-                                            Count tally::*member, bool counts, Count amount = 1)
+__device__ __forceinline__ void count_by_block(kernel_counters *counter_sets, uint32_t number,
+                                               uint32_t likely, Count kernel_counters::*member,
+                                               bool counts, Count amount = 1)
 {
     const int total = __syncthreads_count(counts && number == likely);
     if (threadIdx.x == 0 && total > 0)
-        atomicAdd(&(SPAN(tallies, likely, TALLY_COUNT).*member), amount * total);
-    tally_lanes(tallies, number, member, counts && number != likely, amount);
+        atomicAdd(&(SPAN(counter_sets, likely, KERNEL_COUNTER_SETS).*member), amount * total);
+    count_by_lanes(counter_sets, number, member, counts && number != likely, amount);
 }
 
 // A place in a list for each thread that `appends`, for one atomic a block. Whole blocks call it,

@@ -1,27 +1,27 @@
-/* Stretches: consecutive rows of a pinned version, where kernels reach them.
+/* Chunks: consecutive rows of a pinned version, where kernels reach them.
  *
  * Rows that lie there already are used in place. A cached table's rows are streamed from the host
  * tier into scratch, past the cache. Rows among which some have been written since the pin are
  * copied too, and the saved ones put back. For the topk lane, which holds the table's slow lock
- * for as long as it uses a stretch. */
-#ifndef HOTROW_ENGINE_SEARCH_TOPK_STRETCH_H
-#define HOTROW_ENGINE_SEARCH_TOPK_STRETCH_H
+ * for as long as it uses a chunk. */
+#ifndef HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
+#define HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 
 #include "daemon/engine/lane.h"
 #include "daemon/store/pin.h"
 
-/* Every stretch starts at a multiple of this, which aligns its rows and its part of a bitmap. */
-#define STRETCH_UNIT 128
+/* Every chunk starts at a multiple of this, which aligns its rows and its part of a bitmap. */
+#define CHUNK_UNIT 128
 
-struct stretch_order {
+struct chunk_order {
     const struct pin *pin;
     uint64_t first;
-    uint64_t most_rows; /* a multiple of STRETCH_UNIT */
+    uint64_t most_rows; /* a multiple of CHUNK_UNIT */
     bool by_candidates; /* few rows will be read; of a cached table, none that is deleted */
     bool filtered;      /* tags will be read */
 };
 
-struct stretch {
+struct chunk {
     uint64_t first;
     uint32_t count;
     const uint8_t *rows;
@@ -30,10 +30,10 @@ struct stretch {
     const uint64_t *ids; /* a host array, of each row of a sparse table; else NULL */
 };
 
-/* The rows that the stretch would have. */
-uint32_t stretch_length(const struct lane *lane, const struct stretch_order *order);
+/* The rows that the chunk would have. */
+uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order);
 /* Queues its copies on the lane's stream. Their memory comes from the lease. */
-enum status_code stretch_open(struct lane *lane, const struct stretch_order *order,
-                              struct lease *lease, struct stretch *stretch, struct status *status);
+enum status_code chunk_open(struct lane *lane, const struct chunk_order *order, struct lease *lease,
+                            struct chunk *chunk, struct status *status);
 
 #endif
