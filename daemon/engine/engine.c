@@ -16,7 +16,7 @@
 #include "daemon/remote/remote.h"
 #include "kernels/cpu/open.h"
 
-static const struct lane_role roles[LANE_COUNT] = {
+static const struct lane_kind kinds[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
     [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
     [LANE_RENAME] = {.name = "rename", .serve = rename_serve, .weight = LANE_TURN},
@@ -34,7 +34,7 @@ static const struct lane_role roles[LANE_COUNT] = {
                    .on_host = true,
                    .serve = host_serve,
                    .weigh = lookup_weigh},
-    [LANE_PROBE] = {.name = "probe", .watched = true, .urgent = true, .tend = probe_tend},
+    [LANE_PING] = {.name = "ping", .watched = true, .urgent = true, .tend = ping_tend},
     [LANE_LOOKUP] = {.name = "lookup",
                      .watched = true,
                      .urgent = true,
@@ -133,8 +133,8 @@ static enum status_code start(struct engine *engine, const struct engine_config 
                     (struct reloader){join_again, &engine->context}, &engine->context.remote,
                     status));
     for (int lane = 0; lane < (engine->context.remote ? LANE_COUNT : LANE_JOIN); lane++)
-        TRY(lane_start(&engine->lanes[lane], &roles[lane], &engine->context,
-                       roles[lane].on_host ? &engine->host_scratch : &engine->store.scratch,
+        TRY(lane_start(&engine->lanes[lane], &kinds[lane], &engine->context,
+                       kinds[lane].on_host ? &engine->host_scratch : &engine->store.scratch,
                        status));
     return STATUS_OK;
 }
@@ -303,15 +303,16 @@ static bool lists_load(const struct engine_stats *stats, const char *name)
     return false;
 }
 
-/* With the store's mutex. Of two claims on a name, the later is listed. */
+/* With the store's mutex. Of two reservations of a name, the later is listed. */
 static bool list_tables(const struct store *store, uint64_t owner, struct arena *arena,
                         struct engine_stats *stats)
 {
-    size_t claims = 0;
-    for (const struct claim *claim = store->claims; claim; claim = claim->next)
-        claims++;
+    size_t reservations = 0;
+    for (const struct reservation *reservation = store->reservations; reservation;
+         reservation = reservation->next)
+        reservations++;
     stats->tables = arena_alloc(arena, store->table_count, sizeof *stats->tables);
-    stats->loads = arena_alloc(arena, claims, sizeof *stats->loads);
+    stats->loads = arena_alloc(arena, reservations, sizeof *stats->loads);
     if (!stats->tables || !stats->loads)
         return false;
     for (size_t i = 0; i < store->table_count; i++) {
@@ -319,14 +320,15 @@ static bool list_tables(const struct store *store, uint64_t owner, struct arena 
         if (store_shows(store, owner, store->tables[i]))
             table_describe(store->tables[i], &stats->tables[stats->table_count++]);
     }
-    for (const struct claim *claim = store->claims; claim; claim = claim->next) {
+    for (const struct reservation *reservation = store->reservations; reservation;
+         reservation = reservation->next) {
         struct load_progress *load = &stats->loads[stats->load_count];
-        *load = (struct load_progress){.rows = claim->rows};
-        load->rows_done = claim->rows_done;
-        snprintf(load->table, sizeof load->table, "%s", claim->name);
+        *load = (struct load_progress){.rows = reservation->rows};
+        load->rows_done = reservation->rows_done;
+        snprintf(load->table, sizeof load->table, "%s", reservation->name);
         stats->load_count += load->rows > 0 &&
-                             (claim->owner == OWNER_PUBLIC || claim->owner == owner) &&
-                             !lists_load(stats, claim->name);
+                             (reservation->owner == OWNER_PUBLIC || reservation->owner == owner) &&
+                             !lists_load(stats, reservation->name);
     }
     return true;
 }
@@ -363,8 +365,8 @@ struct stall engine_longest_stall(struct engine *engine)
     struct stall longest = {.since_ns = UINT64_MAX};
     for (int lane = 0; lane < LANE_COUNT; lane++) {
         const uint64_t since_ns = engine->lanes[lane].progress_ns;
-        if (roles[lane].watched && since_ns != 0 && since_ns < longest.since_ns)
-            longest = (struct stall){roles[lane].name, since_ns};
+        if (kinds[lane].watched && since_ns != 0 && since_ns < longest.since_ns)
+            longest = (struct stall){kinds[lane].name, since_ns};
     }
     return longest;
 }

@@ -93,13 +93,13 @@ static void take_arrivals(struct lane *lane)
 }
 
 /* Moves a turn's requests to the end of a list, and returns its new end. */
-static struct request **take_turn(const struct lane_role *role, struct backlog *backlog,
+static struct request **take_turn(const struct lane_kind *kind, struct backlog *backlog,
                                   struct request **end)
 {
     for (uint64_t weight = 0; backlog->first && weight < LANE_TURN; end = &(*end)->next) {
         *end = backlog->first;
         backlog->first = backlog->first->next;
-        weight += role->weigh ? role->weigh(*end) : role->weight;
+        weight += kind->weigh ? kind->weigh(*end) : kind->weight;
     }
     *end = NULL;
     return end;
@@ -116,7 +116,7 @@ struct request *lane_take_round(struct lane *lane)
     while (backlogs) {
         struct backlog *backlog = backlogs;
         backlogs = backlog->next;
-        end = take_turn(lane->role, backlog, end);
+        end = take_turn(lane->kind, backlog, end);
         if (backlog->first)
             await_turn(lane, backlog);
     }
@@ -147,7 +147,7 @@ static void await_work(struct lane *lane, uint64_t until_ns)
 static void *run_lane(void *argument)
 {
     struct lane *lane = argument;
-    pthread_setname_np(pthread_self(), lane->role->name);
+    pthread_setname_np(pthread_self(), lane->kind->name);
     own_lane = lane;
     for (;;) {
         lane_note_progress();
@@ -156,9 +156,9 @@ static void *run_lane(void *argument)
         struct request *waiting = lane_take_round(lane);
         if (waiting) {
             atomic_store_explicit(&lane->served_ns, lane->progress_ns, memory_order_relaxed);
-            lane->role->serve(lane, waiting);
+            lane->kind->serve(lane, waiting);
         }
-        const uint64_t until_ns = lane->role->tend ? lane->role->tend(lane) : 0;
+        const uint64_t until_ns = lane->kind->tend ? lane->kind->tend(lane) : 0;
         if (lane->backlogs)
             continue;
         if (stopping)
@@ -193,7 +193,7 @@ void lane_rouse(struct lane *lane)
     wake(lane);
 }
 
-enum status_code lane_start(struct lane *lane, const struct lane_role *role,
+enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
                             struct lane_context *context, struct scratch *scratch,
                             struct status *status)
 {
@@ -202,7 +202,7 @@ enum status_code lane_start(struct lane *lane, const struct lane_role *role,
     lane->store = context->store;
     lane->ops = backend->ops;
     lane->limits = &context->limits;
-    lane->role = role;
+    lane->kind = kind;
     lane->scratch = scratch;
     lane->backlogs_end = &lane->backlogs;
     clock_cond_init(&lane->wake);
@@ -212,7 +212,7 @@ enum status_code lane_start(struct lane *lane, const struct lane_role *role,
     if (!lane->counter_sets || !lane->gathers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
 
-    TRY(lane->ops->stream_open(backend, role->urgent, &lane->stream, status));
+    TRY(lane->ops->stream_open(backend, kind->urgent, &lane->stream, status));
     const int error = pthread_create(&lane->thread, NULL, run_lane, lane);
     if (error == 0)
         return STATUS_OK;

@@ -21,7 +21,7 @@ enum lane_name {
     LANE_TOPK,
     LANE_SELECT,
     LANE_HOST,
-    LANE_PROBE,
+    LANE_PING,
     LANE_LOOKUP,
     LANE_BULK_HOST, /* These three are described in bulk.h. */
     LANE_BULK_LOOKUP,
@@ -57,7 +57,7 @@ struct lane_context {
     _Atomic uint64_t finish_ns;
 };
 
-struct lane_role {
+struct lane_kind {
     const char *name;
     bool urgent;
     bool bulk;    /* It serves heavy lookups or prefetches. */
@@ -90,7 +90,7 @@ struct lane {
     struct kernel_counters *counter_sets; /* for collect() */
     struct gather_feature *gathers;       /* for gather() */
 
-    const struct lane_role *role;
+    const struct lane_kind *kind;
     pthread_t thread;
     _Alignas(64) _Atomic uint64_t progress_ns; /* of its latest step; 0 while it is idle */
     _Atomic uint64_t served_ns; /* when its latest round began, by the coarse clock */
@@ -105,7 +105,7 @@ struct lane {
     pthread_cond_t wake;
 };
 
-enum status_code lane_start(struct lane *lane, const struct lane_role *role,
+enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
                             struct lane_context *context, struct scratch *scratch,
                             struct status *status);
 /* Serves what is queued first. A lane that never started may be stopped. */
@@ -147,7 +147,7 @@ void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
 void join_serve(struct lane *lane, struct request *waiting);
 void remote_op_serve(struct lane *lane, struct request *waiting);
-uint64_t probe_tend(struct lane *lane);
+uint64_t ping_tend(struct lane *lane);
 
 uint64_t lookup_weigh(const struct request *request);
 /* True if a lookup is for the host lane. */

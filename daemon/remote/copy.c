@@ -49,29 +49,30 @@ static enum status_code take_entries(const struct redis_reply *reply, void *cont
     struct copy *copy = context;
     if (!journal_entries(reply))
         return status_fail(status, STATUS_CONFLICT, "its stream ends early");
-    return link_follow(copy->link, copy->stream, journal_entries(reply), status);
+    return replica_follow(copy->replica, copy->stream, journal_entries(reply), status);
 }
 
 /* The poll also tells that the generation was still there when the rows were read. */
 static enum status_code catch_up(struct copy *copy, struct status *status)
 {
-    struct link *link = copy->link;
+    struct replica *replica = copy->replica;
     struct position end;
-    if (link->store->closing)
+    if (replica->store->closing)
         return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
-    TRY(layout_ask(copy->client, journal_poll(copy->client, &link->head), take_position, &end,
+    TRY(layout_ask(copy->client, journal_poll(copy->client, &replica->head), take_position, &end,
                    status));
-    while (link->position.number < end.number)
-        TRY(layout_ask(copy->client,
-                       journal_follow(copy->client, &link->head, link->position, link->page, 0),
-                       take_entries, copy, status));
+    while (replica->position.number < end.number)
+        TRY(layout_ask(
+            copy->client,
+            journal_follow(copy->client, &replica->head, replica->position, replica->page, 0),
+            take_entries, copy, status));
     return STATUS_OK;
 }
 
 static enum status_code read_values(struct copy *copy, const struct redis_result *result,
                                     struct id_map *places, struct row_set *set)
 {
-    const struct layout_head *head = &copy->link->head;
+    const struct layout_head *head = &copy->replica->head;
     const struct redis_reply *items = result->reply->items;
     for (size_t i = 0; i + 1 < result->reply->length; i += 2) {
         struct layout_prefix prefix;
@@ -86,14 +87,14 @@ static enum status_code read_values(struct copy *copy, const struct redis_result
         row_set_put(set, row_set_add_once(set, places, id), row, prefix.tags);
     }
     copy->values += set->count;
-    return link_admit(copy->link, copy->stream, set, &copy->status);
+    return replica_admit(copy->replica, copy->stream, set, &copy->status);
 }
 
 static void on_bucket(const struct redis_result *result)
 {
     struct copy *copy = result->context;
     struct status *status = &copy->status;
-    struct lease lease = {.scratch = &copy->link->store->scratch};
+    struct lease lease = {.scratch = &copy->replica->store->scratch};
     struct id_map places = {0};
     struct row_set set;
     if (result->failure)
@@ -106,7 +107,7 @@ static void on_bucket(const struct redis_result *result)
     }
     const uint64_t count = result->reply->length / 2;
     if (count > 0 && id_map_reserve(&places, count, status) == STATUS_OK &&
-        row_set_open(&set, count, copy->link->head.format.stride, &lease, status) == STATUS_OK)
+        row_set_open(&set, count, copy->replica->head.format.stride, &lease, status) == STATUS_OK)
         read_values(copy, result, &places, &set);
     id_map_free(&places);
     lease_end(&lease);
@@ -115,13 +116,14 @@ static void on_bucket(const struct redis_result *result)
 /* As many buckets as hold a slice's bytes, judged by those that have come. */
 static size_t window_after(const struct copy *copy, uint64_t buckets)
 {
-    const uint64_t bytes = copy->values * copy->link->head.format.stride + 1;
+    const uint64_t bytes = copy->values * copy->replica->head.format.stride + 1;
     return min_u64(min_u64(SLICE_BYTES * buckets / bytes, buckets / 2), MOST_BUCKETS_IN_FLIGHT);
 }
 
-static enum status_code read_all(struct copy *copy, struct claim *claim, struct status *status)
+static enum status_code read_all(struct copy *copy, struct reservation *reservation,
+                                 struct status *status)
 {
-    const struct layout_head *head = &copy->link->head;
+    const struct layout_head *head = &copy->replica->head;
     for (uint64_t bucket = 0; bucket < head->buckets;) {
         const uint64_t end_ns = clock_ns() + SLICE_NS;
         do {
@@ -136,10 +138,10 @@ static enum status_code read_all(struct copy *copy, struct claim *claim, struct 
         *status = copy->status;
         TRY(status->code);
         TRY(catch_up(copy, status));
-        claim->rows =
+        reservation->rows =
             head->sparse ? (uint64_t)((double)copy->values * (double)head->buckets / (double)bucket)
                          : head->rows;
-        claim->rows_done = copy->values;
+        reservation->rows_done = copy->values;
     }
     if (head->filled && copy->values < head->rows)
         return status_fail(status, STATUS_UNAVAILABLE,
@@ -150,15 +152,15 @@ static enum status_code read_all(struct copy *copy, struct claim *claim, struct 
 
 /* Lists some of the old table's ids, from a row number on, and moves that past them. An id may come
  * twice, if it has been evicted and admitted meanwhile. */
-static void list_held(struct link *link, struct table *old, uint64_t *row, uint64_t most,
+static void list_held(struct replica *replica, struct table *old, uint64_t *row, uint64_t most,
                       struct row_set *set)
 {
     const struct host_tier *host = &old->host;
     table_read_lock(old, TABLE_SLOW);
     for (; !old->dropped && *row < host->row_count && set->count < most; ++*row) {
         const uint64_t id = host_tier_ids(host)[*row];
-        if (host_tier_find(host, id) == *row && layout_has_id(&link->head, id) &&
-            host_tier_find(&link->table->host, id) == ROW_NONE)
+        if (host_tier_find(host, id) == *row && layout_has_id(&replica->head, id) &&
+            host_tier_find(&replica->table->host, id) == ROW_NONE)
             row_set_add(set, id);
     }
     table_read_unlock(old, TABLE_SLOW);
@@ -171,7 +173,7 @@ static void ignore(struct pull *pull)
 
 static bool must_hurry(const struct table *old)
 {
-    const uint64_t hurry_ns = old->link->follower.hurry_ns;
+    const uint64_t hurry_ns = old->replica->follower.hurry_ns;
     return hurry_ns != 0 && clock_ns() >= hurry_ns;
 }
 
@@ -179,34 +181,34 @@ static bool must_hurry(const struct table *old)
 static enum status_code read_held(struct copy *copy, struct table *old, struct lease *lease,
                                   struct status *status)
 {
-    struct link *link = copy->link;
-    const uint64_t most = min_u64(SLICE_IDS, SLICE_BYTES / link->head.format.stride);
+    struct replica *replica = copy->replica;
+    const uint64_t most = min_u64(SLICE_IDS, SLICE_BYTES / replica->head.format.stride);
     struct row_set set;
     struct pull pull = {.set = &set, .done = ignore};
-    TRY(row_set_open(&set, most, link->head.format.stride, lease, status));
+    TRY(row_set_open(&set, most, replica->head.format.stride, lease, status));
     for (uint64_t row = 0; pull.fanout.status.code == STATUS_OK && !must_hurry(old);
          set.count = 0) {
-        list_held(link, old, &row, most, &set);
+        list_held(replica, old, &row, most, &set);
         if (set.count == 0)
             break;
-        pull_start(&pull, copy->client, link);
+        pull_start(&pull, copy->client, replica);
         redis_wait(copy->client, 0);
-        TRY(link_admit(link, copy->stream, &set, status));
+        TRY(replica_admit(replica, copy->stream, &set, status));
         TRY(catch_up(copy, status));
     }
     return STATUS_OK;
 }
 
-static enum status_code read_rows(struct copy *copy, struct table *old, struct claim *claim,
-                                  struct status *status)
+static enum status_code read_rows(struct copy *copy, struct table *old,
+                                  struct reservation *reservation, struct status *status)
 {
-    struct link *link = copy->link;
-    if (link->bound.rows == 0)
-        return read_all(copy, claim, status);
-    if (!old || old->link->bound.rows == 0)
+    struct replica *replica = copy->replica;
+    if (replica->host_cache.rows == 0)
+        return read_all(copy, reservation, status);
+    if (!old || old->replica->host_cache.rows == 0)
         return STATUS_OK;
-    struct lease lease = {.scratch = &link->store->scratch};
-    link->verdict.failovers = redis_counters(copy->client)->failovers;
+    struct lease lease = {.scratch = &replica->store->scratch};
+    replica->verdict.failovers = redis_counters(copy->client)->failovers;
     const enum status_code code = read_held(copy, old, &lease, status);
     lease_end(&lease);
     return code;
@@ -222,11 +224,11 @@ static enum status_code take_fate(const struct redis_reply *reply, void *unused,
 }
 
 /* Redis must have been through the old copy's position, or have ended its generation. */
-static enum status_code begin(struct copy *copy, struct link *old, struct status *status)
+static enum status_code begin(struct copy *copy, struct replica *old, struct status *status)
 {
-    struct link *link = copy->link;
+    struct replica *replica = copy->replica;
     struct position reached = {0};
-    if (old && old->head.generation == link->head.generation) {
+    if (old && old->head.generation == replica->head.generation) {
         pthread_mutex_lock(&old->mutex);
         reached = old->position;
         pthread_mutex_unlock(&old->mutex);
@@ -234,8 +236,8 @@ static enum status_code begin(struct copy *copy, struct link *old, struct status
         TRY(layout_ask(copy->client, generations_ask_fate(copy->client, &old->head), take_fate,
                        NULL, status));
     }
-    return layout_ask(copy->client, journal_begin(copy->client, &link->head, reached),
-                      take_position, &link->position, status);
+    return layout_ask(copy->client, journal_begin(copy->client, &replica->head, reached),
+                      take_position, &replica->position, status);
 }
 
 static void ignore_audit(struct audit *audit)
@@ -246,11 +248,11 @@ static void ignore_audit(struct audit *audit)
 /* It comes last, so that it covers a loss while the rows were read. */
 static enum status_code audit_store(struct copy *copy, struct status *status)
 {
-    struct audit audit = {.position = copy->link->position, .done = ignore_audit};
+    struct audit audit = {.position = copy->replica->position, .done = ignore_audit};
     do {
-        audit_start(&audit, copy->client, &copy->link->head);
+        audit_start(&audit, copy->client, &copy->replica->head);
         redis_wait(copy->client, 0);
-    } while (audit.fanout.status.code == STATUS_BUSY && !copy->link->store->closing);
+    } while (audit.fanout.status.code == STATUS_BUSY && !copy->replica->store->closing);
     *status = audit.fanout.status;
     TRY(status->code);
     if (audit.verdict.gone)
@@ -258,22 +260,22 @@ static enum status_code audit_store(struct copy *copy, struct status *status)
     return audit.verdict.loss == LOSS_NONE ? STATUS_OK : journal_check(JOURNAL_FORGOTTEN, status);
 }
 
-enum status_code copy_fill(struct copy *copy, struct link *link, struct table *old,
-                           struct claim *claim, struct status *status)
+enum status_code copy_fill(struct copy *copy, struct replica *replica, struct table *old,
+                           struct reservation *reservation, struct status *status)
 {
-    copy->link = link;
-    TRY(begin(copy, old ? old->link : NULL, status));
-    TRY(witness_survey(copy->client, &link->head, status));
-    TRY(read_rows(copy, old, claim, status));
+    copy->replica = replica;
+    TRY(begin(copy, old ? old->replica : NULL, status));
+    TRY(witness_survey(copy->client, &replica->head, status));
+    TRY(read_rows(copy, old, reservation, status));
     return audit_store(copy, status);
 }
 
 enum status_code copy_finish(struct copy *copy, const struct table *old, struct status *status)
 {
-    const struct link *link = copy->link;
+    const struct replica *replica = copy->replica;
     TRY(catch_up(copy, status));
-    if (old && old->link->head.generation == link->head.generation &&
-        old->link->position.number > link->position.number)
+    if (old && old->replica->head.generation == replica->head.generation &&
+        old->replica->position.number > replica->position.number)
         return status_fail(status, STATUS_UNAVAILABLE,
                            "the store's stream has yet to reach this copy");
     return STATUS_OK;

@@ -10,7 +10,7 @@ struct copy {
     uv_loop_t loop;
     struct redis_client *client;
     struct stream *stream;
-    struct link *link;
+    struct replica *replica;
     struct status status;
     uint64_t values; /* read so far */
 };
@@ -19,11 +19,11 @@ enum status_code copy_open(struct copy *copy, const struct remote_config *config
                            struct stream *stream, struct status *status);
 void copy_close(struct copy *copy);
 
-/* Gives a new link its position, and reads its rows: all of them, or for a bounded table those that
- * `old` holds, if that is not NULL. The claim shows the progress. It fails `unavailable` if
- * Redis has lost any of the table, or anything that `old` holds. */
-enum status_code copy_fill(struct copy *copy, struct link *link, struct table *old,
-                           struct claim *claim, struct status *status);
+/* Gives a new replica its position, and reads its rows: all of them, or for a bounded table those
+ * that `old` holds, if that is not NULL. The reservation shows the progress. It fails `unavailable`
+ * if Redis has lost any of the table, or anything that `old` holds. */
+enum status_code copy_fill(struct copy *copy, struct replica *replica, struct table *old,
+                           struct reservation *reservation, struct status *status);
 /* Applies the log to its end, which must not be before the position of `old`. That is frozen, or
  * NULL. */
 enum status_code copy_finish(struct copy *copy, const struct table *old, struct status *status);

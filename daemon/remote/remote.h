@@ -7,7 +7,7 @@
 #define HOTROW_REMOTE_REMOTE_H
 
 #include "daemon/remote/config.h"
-#include "daemon/remote/link.h"
+#include "daemon/remote/replica.h"
 
 struct tasks {
     struct remote_task *first;
@@ -43,7 +43,7 @@ struct remote {
     uv_timer_t timer;
     struct redis_client *client; /* NULL once it is stopping */
     struct stream *stream;
-    struct link *links;
+    struct replica *replicas;
     struct tasks waiting;
     uint64_t settled_ns;
 };

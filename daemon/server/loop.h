@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/server/state.h"
+#include "daemon/server/shared.h"
 #include "protocol/unpack.h"
 
 struct loop {

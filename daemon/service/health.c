@@ -1,7 +1,7 @@
 #include "daemon/service/health.h"
 
 #include "common/base/clock.h"
-#include "daemon/server/state.h"
+#include "daemon/server/shared.h"
 #include "daemon/service/systemd.h"
 
 #define USUAL_TIMEOUT_NS UINT64_C(30000000000)

@@ -5,7 +5,7 @@
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/server/rpc/method.h"
-#include "daemon/server/state.h"
+#include "daemon/server/shared.h"
 
 struct series {
     const char *name;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/config/tables.h"
-#include "daemon/server/state.h"
+#include "daemon/server/shared.h"
 #include "daemon/service/systemd.h"
 
 enum {

@@ -15,7 +15,7 @@ struct reading {
     const struct source *source;
     const struct host_tier *host;
     struct store *store;
-    struct claim *claim;
+    struct reservation *reservation;
     pthread_mutex_t mutex;
     _Atomic uint64_t failed_at; /* the lowest piece that failed, so that the error is repeatable */
     struct status failure;
@@ -43,7 +43,7 @@ static void read_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     if (begin > reading->failed_at)
         return;
     if (read_piece(reading, begin, end - begin, &status) == STATUS_OK) {
-        reading->claim->rows_done += end - begin;
+        reading->reservation->rows_done += end - begin;
         return;
     }
     pthread_mutex_lock(&reading->mutex);
@@ -91,13 +91,13 @@ static enum status_code delete_rows(const struct source *source, struct host_tie
 }
 
 static enum status_code read_source(struct store *store, const struct source *source,
-                                    struct host_tier *host, struct claim *claim,
+                                    struct host_tier *host, struct reservation *reservation,
                                     struct status *status)
 {
     struct reading reading = {.source = source,
                               .host = host,
                               .store = store,
-                              .claim = claim,
+                              .reservation = reservation,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
                               .failed_at = UINT64_MAX};
     workers_run(store->backend->workers, source->rows, PIECE_BYTES / host->format.stride, read_task,
@@ -134,7 +134,7 @@ static enum status_code fill(struct store *store, struct building *building,
                              const struct source *source, struct status *status)
 {
     const struct build *build = building->build;
-    struct claim *claim = &building->claim;
+    struct reservation *reservation = &building->reservation;
     struct table *table = building->table;
     struct host_tier *host = &table->host;
     const struct host_shape shape = {
@@ -146,7 +146,7 @@ static enum status_code fill(struct store *store, struct building *building,
     if (building->old)
         TRY(inherit_check(building->old, host, status));
     TRY(check_size(host, source->rows, &table->options, status));
-    claim->rows = build->file ? source->rows : 0;
+    reservation->rows = build->file ? source->rows : 0;
     if (build->file)
         TRY(source_verify(source, store->backend->workers, status));
     if (source->has_labels) {
@@ -162,7 +162,7 @@ static enum status_code fill(struct store *store, struct building *building,
                              status));
     else
         host->row_count = source->rows;
-    return build->file ? read_source(store, source, host, claim, status) : STATUS_OK;
+    return build->file ? read_source(store, source, host, reservation, status) : STATUS_OK;
 }
 
 static enum status_code make(struct store *store, struct stream *stream, struct building *building,
@@ -225,22 +225,22 @@ void build_abandon(struct store *store, struct building *building)
 {
     if (building->table)
         store_free_rows(store, building->table);
-    store_settle(store, &building->claim, NULL, NULL);
+    store_settle(store, &building->reservation, NULL, NULL);
 }
 
 enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
                              struct building *building, struct status *status)
 {
-    const enum claim_kind kind = build->options.remote ? CLAIM_JOIN : CLAIM_LOCAL;
+    const enum reservation_kind kind = build->options.remote ? RESERVATION_JOIN : RESERVATION_LOCAL;
     *building = (struct building){
         .store = store,
         .build = build,
-        .claim = {
+        .reservation = {
             .name = build->name, .owner = build->owner, .kind = kind, .replaces = build->replace}};
     if (build->if_generation.given && !build->replace)
         return status_fail(status, STATUS_BAD_REQUEST, "if_generation goes only with replace");
     TRY(placement_check(&build->options, status));
-    TRY(store_claim(store, &building->claim, status));
+    TRY(store_reserve(store, &building->reservation, status));
     const enum status_code code = open_and_make(store, stream, building, status);
     if (code != STATUS_OK) {
         build_abandon(store, building);
@@ -265,7 +265,7 @@ static enum status_code take_name(struct store *store, struct building *building
         store_stamp(store, table, building->old);
     if (building->record)
         TRY(building->record(building->context, status));
-    store_settle(store, &building->claim, table, building->old);
+    store_settle(store, &building->reservation, table, building->old);
     table_describe(table, info);
     return STATUS_OK;
 }

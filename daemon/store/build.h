@@ -22,7 +22,7 @@ struct build {
 struct building {
     struct store *store;
     const struct build *build;
-    struct claim claim;
+    struct reservation reservation;
     struct table *table;
     struct table *old; /* that it is to replace, or NULL */
     /* The caller may set these steps of the commit, during which no write runs. The first may still

@@ -1,9 +1,9 @@
 /* Captures: how a table is copied out at one version, however long that takes, while writes go on.
  *
  * The reader walks the row numbers a piece at a time. A write first saves the rows that it changes
- * and the reader has yet to reach, and they are freed as the reader passes. Unlike a pin, a capture
- * never makes a write wait for it to end: without memory it is the capture that fails.
- * Each capture belongs to one thread, and a table may have several. */
+ * and the reader has yet to reach, and they are freed as the reader passes. Unlike a view, a
+ * capture never makes a write wait for it to end: without memory it is the capture that fails. Each
+ * capture belongs to one thread, and a table may have several. */
 #ifndef HOTROW_STORE_CAPTURE_H
 #define HOTROW_STORE_CAPTURE_H
 

@@ -194,29 +194,31 @@ struct table *store_any_temporary(struct store *store, uint64_t owner)
     return table;
 }
 
-static bool can_share(enum claim_kind a, enum claim_kind b)
+static bool can_share(enum reservation_kind a, enum reservation_kind b)
 {
-    return (a == CLAIM_JOIN && b == CLAIM_PUBLISH) || (a == CLAIM_PUBLISH && b == CLAIM_JOIN);
+    return (a == RESERVATION_JOIN && b == RESERVATION_PUBLISH) ||
+           (a == RESERVATION_PUBLISH && b == RESERVATION_JOIN);
 }
 
-static bool same_name(const struct claim *a, const struct claim *b)
+static bool same_name(const struct reservation *a, const struct reservation *b)
 {
     return a->owner == b->owner && strcmp(a->name, b->name) == 0;
 }
 
-/* A name that two claims share counts for the later one in the list. */
-static bool adds_table(const struct store *store, const struct claim *claim)
+/* A name that two reservations share counts for the later one in the list. */
+static bool adds_table(const struct store *store, const struct reservation *reservation)
 {
-    if (claim->kind == CLAIM_RENAME || table_named(store, claim->owner, claim->name))
+    if (reservation->kind == RESERVATION_RENAME ||
+        table_named(store, reservation->owner, reservation->name))
         return false;
-    for (const struct claim *later = claim->next; later && claim->kind != CLAIM_LOCAL;
-         later = later->next)
-        if (same_name(claim, later))
+    for (const struct reservation *later = reservation->next;
+         later && reservation->kind != RESERVATION_LOCAL; later = later->next)
+        if (same_name(reservation, later))
             return false;
     return true;
 }
 
-static enum status_code check_free(const struct store *store, const struct claim *wanted,
+static enum status_code check_free(const struct store *store, const struct reservation *wanted,
                                    struct status *status)
 {
     const char *name = wanted->name;
@@ -224,26 +226,28 @@ static enum status_code check_free(const struct store *store, const struct claim
     size_t count = store->table_count;
     if (used && !wanted->replaces)
         return status_fail(status, STATUS_EXISTS, "table \"%s\" exists already", name);
-    for (const struct claim *claim = store->claims; claim; claim = claim->next) {
-        if (!same_name(claim, wanted))
-            count += adds_table(store, claim);
-        else if (!can_share(claim->kind, wanted->kind))
+    for (const struct reservation *reservation = store->reservations; reservation;
+         reservation = reservation->next) {
+        if (!same_name(reservation, wanted))
+            count += adds_table(store, reservation);
+        else if (!can_share(reservation->kind, wanted->kind))
             return status_fail(status, STATUS_EXISTS, "table \"%s\" is being built", name);
     }
-    if (!used && wanted->kind != CLAIM_RENAME && count >= store->table_limit)
+    if (!used && wanted->kind != RESERVATION_RENAME && count >= store->table_limit)
         return status_fail(status, STATUS_TOO_LARGE, "there are %zu tables, which is the limit",
                            count);
     return STATUS_OK;
 }
 
-enum status_code store_claim(struct store *store, struct claim *claim, struct status *status)
+enum status_code store_reserve(struct store *store, struct reservation *reservation,
+                               struct status *status)
 {
-    TRY(store_check_name(claim->name, status));
+    TRY(store_check_name(reservation->name, status));
     pthread_mutex_lock(&store->mutex);
-    const enum status_code code = check_free(store, claim, status);
+    const enum status_code code = check_free(store, reservation, status);
     if (code == STATUS_OK) {
-        claim->next = store->claims;
-        store->claims = claim;
+        reservation->next = store->reservations;
+        store->reservations = reservation;
     }
     pthread_mutex_unlock(&store->mutex);
     return code;
@@ -304,17 +308,18 @@ static void replace_table(struct store *store, struct table *table, struct table
     *entry_of(store, table) = table_retain(table);
 }
 
-void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old)
+void store_settle(struct store *store, struct reservation *reservation, struct table *table,
+                  struct table *old)
 {
     if (old) {
         table_write_lock(old);
         table_host_lock(old);
     }
     pthread_mutex_lock(&store->mutex);
-    struct claim **link = &store->claims;
-    while (*link != claim)
-        link = &(*link)->next;
-    *link = claim->next;
+    struct reservation **replica = &store->reservations;
+    while (*replica != reservation)
+        replica = &(*replica)->next;
+    *replica = reservation->next;
     if (table && table->host.format.dim > store->widest_dim)
         store->widest_dim = table->host.format.dim;
     if (table && old)
@@ -368,10 +373,10 @@ void store_retire(struct store *store, struct table *table)
 {
     while (table->keep_count > 0)
         usleep(500);
-    pthread_rwlock_wrlock(&table->pinning);
+    pthread_rwlock_wrlock(&table->view_lock);
     mark_dropped(table);
     table_write_unlock(table);
-    pthread_rwlock_unlock(&table->pinning);
+    pthread_rwlock_unlock(&table->view_lock);
     placement_free(store, table);
     table_release(table);
 }

@@ -10,22 +10,22 @@
 #include "daemon/store/device/caches.h"
 #include "protocol/name.h"
 
-enum claim_kind {
-    CLAIM_LOCAL,
-    CLAIM_JOIN,
-    CLAIM_PUBLISH, /* it may take hours, so it shares the name with a join */
-    CLAIM_RENAME,  /* for a table that exists, so it does not count towards the limit */
+enum reservation_kind {
+    RESERVATION_LOCAL,
+    RESERVATION_JOIN,
+    RESERVATION_PUBLISH, /* it may take hours, so it shares the name with a join */
+    RESERVATION_RENAME,  /* for a table that exists, so it does not count towards the limit */
 };
 
 /* A name that is taken while its table is being built. */
-struct claim {
+struct reservation {
     const char *name;
     uint64_t owner;
-    enum claim_kind kind;
+    enum reservation_kind kind;
     bool replaces; /* a table may have the name meanwhile */
     _Atomic uint64_t rows_done;
     _Atomic uint64_t rows; /* 0 until known */
-    struct claim *next;
+    struct reservation *next;
 };
 
 struct store {
@@ -50,7 +50,7 @@ struct store {
     struct table **tables; /* sorted by owner, and then by name */
     size_t table_count;
     size_t table_limit;
-    struct claim *claims;
+    struct reservation *reservations;
     uint64_t last_generation;
     uint64_t dropped_version; /* the highest of any dropped table */
 };
@@ -90,7 +90,8 @@ struct table *store_any_temporary(struct store *store, uint64_t owner);
 bool store_shows(const struct store *store, uint64_t owner, const struct table *table);
 
 /* Fails for a name that is malformed or in use, and for one table too many. */
-enum status_code store_claim(struct store *store, struct claim *claim, struct status *status);
+enum status_code store_reserve(struct store *store, struct reservation *reservation,
+                               struct status *status);
 /* Gives a new table its generation, unless it has one. */
 void store_give_generation(struct store *store, struct table *table);
 /* The version at which a table may take a name, which `old` has now unless that is NULL: above its
@@ -99,9 +100,10 @@ uint64_t store_next_version(struct store *store, const struct table *table,
                             const struct table *old);
 /* Gives a new table both. */
 void store_stamp(struct store *store, struct table *table, const struct table *old);
-/* Ends a claim. With a table, that starts serving under the name, and the store takes a reference.
- * `old` is the table that has the name now, if any: retire it next. */
-void store_settle(struct store *store, struct claim *claim, struct table *table, struct table *old);
+/* Ends a reservation. With a table, that starts serving under the name, and the store takes a
+ * reference. `old` is the table that has the name now, if any: retire it next. */
+void store_settle(struct store *store, struct reservation *reservation, struct table *table,
+                  struct table *old);
 
 /* One table of a rename. */
 struct move {
@@ -111,10 +113,10 @@ struct move {
     struct table *replaced; /* that has the name now, and gets no other; or NULL. Retire it next. */
 };
 
-/* Makes all the moves at once. Needs writes paused, and a claim on each name. */
+/* Makes all the moves at once. Needs writes paused, and a reservation on each name. */
 void store_rename(struct store *store, const struct move *moves, size_t count);
 
-/* Waits for store_keep() and the pins of a table that has been replaced, and frees its share of
+/* Waits for store_keep() and the views of a table that has been replaced, and frees its share of
  * the GPU. Its host tier is left to the caller. */
 void store_retire(struct store *store, struct table *table);
 /* Of a table that nobody reads. */

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/base/spin.h"
-#include "daemon/remote/link.h"
+#include "daemon/remote/replica.h"
 #include "daemon/store/device/cache.h"
 
 #define RECENT_NS UINT64_C(1000000000)
@@ -68,7 +68,7 @@ struct table *table_new(const char *name, struct row_format format, bool sparse)
     table->references = 1;
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks[lock]);
-    fair_lock_init(&table->pinning);
+    fair_lock_init(&table->view_lock);
     pthread_mutex_init(&table->capturing, NULL);
     host_tier_init(&table->host, format, sparse);
     return table;
@@ -86,10 +86,10 @@ void table_release(struct table *table)
         struct table *successor = table->successor;
         for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
             pthread_rwlock_destroy(&table->locks[lock]);
-        pthread_rwlock_destroy(&table->pinning);
+        pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->capturing);
         labels_free(&table->labels);
-        link_free(table->link);
+        replica_free(table->replica);
         free_names(table->names);
         free(table);
         table = successor;

@@ -11,7 +11,8 @@
  *
  * References keep only the struct alive. A dropped table has lost its rows: check `dropped` after
  * locking. A table that has been replaced takes no more writes, and keeps its rows for store_keep()
- * and its pins. The options, format, generation and atomic fields may be read without a lock. */
+ * and its read views. The options, format, generation and atomic fields may be read without a lock.
+ */
 #ifndef HOTROW_STORE_TABLE_H
 #define HOTROW_STORE_TABLE_H
 
@@ -47,8 +48,8 @@ struct table {
     pthread_rwlock_t locks[TABLE_LOCK_COUNT];
     _Atomic unsigned bulk_readers;
     _Atomic uint64_t bulk_read_ns; /* when the last of them ended; 0 if there was none */
-    pthread_rwlock_t pinning;      /* see pin.h */
-    struct pin *pins;
+    pthread_rwlock_t view_lock;    /* see read_view.h */
+    struct read_view *read_views;
     pthread_mutex_t capturing; /* see capture.h */
     struct capture *captures;
     uint64_t logged_bytes; /* since its checkpoint; the state's */
@@ -80,9 +81,9 @@ struct table {
     uint32_t tag;
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
 
-    /* A remote table's; see remote/link.h. With `host_rows` its host tier is sparse, even if its
-     * ids are dense: then `bounded_ids` is their number. */
-    struct link *link;
+    /* A remote table's; see daemon/remote/replica.h. With `host_rows` its host tier is sparse, even
+     * if its ids are dense: then `bounded_ids` is their number. */
+    struct replica *replica;
     uint64_t bounded_ids;
     _Atomic uint64_t remote[REMOTE_FIGURE_COUNT];
 

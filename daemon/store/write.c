@@ -396,7 +396,7 @@ enum status_code write_apply(struct store *store, struct stream *stream, struct 
     return code == STATUS_OK ? code : name_table(table, status);
 }
 
-/* Growing may resize a large cache, or move the table there, which waits for its pins. */
+/* Growing may resize a large cache, or move the table there, which waits for its read views. */
 static bool grows_slowly(const struct table *table)
 {
     const struct host_tier *host = &table->host;
@@ -404,14 +404,14 @@ static bool grows_slowly(const struct table *table)
         return true;
     if (table->cached)
         return table->cache->shared && table->shown_cache_rows > QUICK_ROWS;
-    return table->may_be_cached && exclusion_meets_pins(table);
+    return table->may_be_cached && exclusion_meets_views(table);
 }
 
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)
 {
     const struct host_tier *host = &table->host;
     const uint64_t ids = host->reserved_ids + count;
-    if (compact_is_due(table, deletes ? ids : 0) || exclusion_may_overfill_pins(table, ids))
+    if (compact_is_due(table, deletes ? ids : 0) || exclusion_may_overfill_views(table, ids))
         return true;
     const uint64_t rows = host->row_count - host->deleted_count + ids;
     return host->sparse && !deletes && rows > min_u64(host->capacity, host->index.capacity) &&

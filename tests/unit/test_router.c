@@ -33,9 +33,9 @@ static int run(struct world world, int batches)
         now_ns += took_ns + 10000;
         router.crowded = saturated && route == ROUTE_CPU;
         on_gpu += route == ROUTE_GPU;
-        probes += router.probe_due;
-        if (router.probe_due)
-            router_note_probe(&router, LAUNCH_NS + world.slice_ns, now_ns);
+        probes += router.ping_due;
+        if (router.ping_due)
+            router_note_ping(&router, LAUNCH_NS + world.slice_ns, now_ns);
     }
     return on_gpu;
 }

@@ -12,38 +12,38 @@ static void open_store(void)
 
 static void close_store(void)
 {
-    while (store.claims)
-        store_settle(&store, store.claims, NULL, NULL);
+    while (store.reservations)
+        store_settle(&store, store.reservations, NULL, NULL);
     store_close(&store);
 }
 
-static enum status_code claim(const char *name, enum claim_kind kind)
+static enum status_code reservation(const char *name, enum reservation_kind kind)
 {
-    static struct claim claims[8];
+    static struct reservation reservations[8];
     static unsigned count;
-    struct claim *next = &claims[count++ % 8];
-    *next = (struct claim){.name = name, .kind = kind};
-    return store_claim(&store, next, &status);
+    struct reservation *next = &reservations[count++ % 8];
+    *next = (struct reservation){.name = name, .kind = kind};
+    return store_reserve(&store, next, &status);
 }
 
 START_TEST(only_a_join_and_a_publishing_share_a_name)
 {
-    const enum claim_kind first = _i / 3;
-    const enum claim_kind second = _i % 3;
-    const bool share = (first == CLAIM_JOIN && second == CLAIM_PUBLISH) ||
-                       (first == CLAIM_PUBLISH && second == CLAIM_JOIN);
-    ck_assert_int_eq(claim("t", first), STATUS_OK);
-    ck_assert_int_eq(claim("t", second), share ? STATUS_OK : STATUS_EXISTS);
+    const enum reservation_kind first = _i / 3;
+    const enum reservation_kind second = _i % 3;
+    const bool share = (first == RESERVATION_JOIN && second == RESERVATION_PUBLISH) ||
+                       (first == RESERVATION_PUBLISH && second == RESERVATION_JOIN);
+    ck_assert_int_eq(reservation("t", first), STATUS_OK);
+    ck_assert_int_eq(reservation("t", second), share ? STATUS_OK : STATUS_EXISTS);
 }
 END_TEST
 
 START_TEST(a_shared_name_counts_as_one_table)
 {
-    ck_assert_int_eq(claim("t", CLAIM_PUBLISH), STATUS_OK);
-    ck_assert_int_eq(claim("t", CLAIM_JOIN), STATUS_OK);
-    ck_assert_int_eq(claim("u", CLAIM_PUBLISH), STATUS_OK);
-    ck_assert_int_eq(claim("u", CLAIM_JOIN), STATUS_OK);
-    ck_assert_int_eq(claim("v", CLAIM_LOCAL), STATUS_TOO_LARGE);
+    ck_assert_int_eq(reservation("t", RESERVATION_PUBLISH), STATUS_OK);
+    ck_assert_int_eq(reservation("t", RESERVATION_JOIN), STATUS_OK);
+    ck_assert_int_eq(reservation("u", RESERVATION_PUBLISH), STATUS_OK);
+    ck_assert_int_eq(reservation("u", RESERVATION_JOIN), STATUS_OK);
+    ck_assert_int_eq(reservation("v", RESERVATION_LOCAL), STATUS_TOO_LARGE);
     ck_assert_str_eq(status.message, "there are 2 tables, which is the limit");
 }
 END_TEST

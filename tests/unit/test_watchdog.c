@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/server/state.h"
+#include "daemon/server/shared.h"
 #include "daemon/service/health.h"
 #include "daemon/service/http.h"
 #include "tests/support/daemon.h"

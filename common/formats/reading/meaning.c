@@ -8,7 +8,8 @@ uint64_t meaning_of_dialect(const struct dialect *dialect)
 {
     const uint64_t facts[] = {(uint8_t)dialect->newline, (uint8_t)dialect->delimiter,
                               (uint8_t)dialect->mark, dialect->offset};
-    return checksum_bytes(dialect->roles, dialect->width, checksum_bytes(facts, sizeof facts, 0));
+    return checksum_bytes(dialect->purposes, dialect->width,
+                          checksum_bytes(facts, sizeof facts, 0));
 }
 
 static uint64_t add_array(const struct array *array, uint64_t seed)

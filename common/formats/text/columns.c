@@ -1,4 +1,4 @@
-/* Gives each column its role: first as the arguments say, then by its name and by what the first
+/* Gives each column its purpose: first as the arguments say, then by its name and by what the first
  * rows hold in it. */
 #include <errno.h>
 #include <inttypes.h>
@@ -26,7 +26,7 @@ struct column {
     size_t like_rows; /* words that end in a fraction, such as "king 0.5" */
     bool varies;
     size_t elements; /* of its first vector */
-    bool chosen;     /* its role is settled */
+    bool chosen;     /* its purpose is settled */
 };
 
 struct plan {
@@ -114,17 +114,17 @@ static bool has_name(const struct column *column, const char *const *names)
     return column->name.text.start && field_is_one_of(column->name, names);
 }
 
-static void settle(struct plan *plan, size_t column, enum column_role role)
+static void settle(struct plan *plan, size_t column, enum column_purpose purpose)
 {
     plan->columns[column].chosen = true;
-    plan->dialect->roles[column] = role;
-    plan->dialect->has_ids |= role == COLUMN_ID;
-    plan->dialect->has_labels |= role == COLUMN_LABEL;
+    plan->dialect->purposes[column] = purpose;
+    plan->dialect->has_ids |= purpose == COLUMN_ID;
+    plan->dialect->has_labels |= purpose == COLUMN_LABEL;
 }
 
 /* By its number from 1, or else by its name. */
 static enum status_code choose(struct plan *plan, const char *argument, struct field wanted,
-                               enum column_role role)
+                               enum column_purpose purpose)
 {
     const size_t width = plan->dialect->width;
     const struct excerpt name = field_excerpt(wanted);
@@ -141,7 +141,7 @@ static enum status_code choose(struct plan *plan, const char *argument, struct f
     if (plan->columns[number - 1].chosen)
         return status_fail(plan->status, STATUS_BAD_REQUEST,
                            "%s names column %" PRId64 ", which is named twice", argument, number);
-    settle(plan, (size_t)number - 1, role);
+    settle(plan, (size_t)number - 1, purpose);
     return STATUS_OK;
 }
 
@@ -272,7 +272,7 @@ static size_t find_whole_end(const struct plan *plan)
     size_t values = 0;
     for (size_t i = 0; i < plan->dialect->width; i++) {
         const struct column *column = &plan->columns[i];
-        if (plan->dialect->roles[i] != COLUMN_VALUE)
+        if (plan->dialect->purposes[i] != COLUMN_VALUE)
             continue;
         ends[0] = min_u64(ends[0], i);
         ends[1] = i;
@@ -310,7 +310,7 @@ static enum status_code check_ends(const struct plan *plan)
                          "skip_columns to none");
 }
 
-static enum status_code settle_roles(struct plan *plan)
+static enum status_code settle_purposes(struct plan *plan)
 {
     const struct column *first = &plan->columns[0];
     if (plan->hints.words && !first->chosen && !has_key(plan))
@@ -337,7 +337,7 @@ static enum status_code settle_mark(struct plan *plan)
     size_t grouped = 0;
     size_t example = 0;
     for (size_t i = dialect->width; i-- > 0;) {
-        if (dialect->roles[i] != COLUMN_VALUE)
+        if (dialect->purposes[i] != COLUMN_VALUE)
             continue;
         dialect->dim++;
         commas += plan->columns[i].kinds[FIELD_COMMA_REAL];
@@ -365,7 +365,7 @@ static enum status_code settle_only_ids(struct plan *plan)
     for (size_t i = 0; i < plan->dialect->width; i++)
         open += !plan->columns[i].chosen;
     for (size_t i = 0; i < plan->dialect->width; i++)
-        if (!plan->columns[i].chosen || plan->dialect->roles[i] == COLUMN_VECTOR)
+        if (!plan->columns[i].chosen || plan->dialect->purposes[i] == COLUMN_VECTOR)
             settle(plan, i,
                    !plan->dialect->has_ids && (open == 1 || is_named_as_id(&plan->columns[i]))
                        ? COLUMN_ID
@@ -381,7 +381,7 @@ static enum status_code assign(struct plan *plan)
     TRY(follow_arguments(plan));
     if (plan->hints.only_ids)
         return settle_only_ids(plan);
-    TRY(settle_roles(plan));
+    TRY(settle_purposes(plan));
     return settle_mark(plan);
 }
 
@@ -390,9 +390,9 @@ enum status_code columns_assign(struct sample sample, struct dialect_hints hints
 {
     struct plan plan = {sample, hints, dialect, calloc(dialect->width, sizeof *plan.columns),
                         0,      status};
-    dialect->roles = calloc(dialect->width, sizeof *dialect->roles);
+    dialect->purposes = calloc(dialect->width, sizeof *dialect->purposes);
     const enum status_code code =
-        plan.columns && dialect->roles ? assign(&plan) : file_fail(ENOMEM, status);
+        plan.columns && dialect->purposes ? assign(&plan) : file_fail(ENOMEM, status);
     free(plan.columns);
     return code;
 }

@@ -354,6 +354,6 @@ enum status_code dialect_find(const struct file *file, struct dialect_hints hint
 
 void dialect_free(struct dialect *dialect)
 {
-    free(dialect->roles);
+    free(dialect->purposes);
     free(dialect->names);
 }

@@ -8,7 +8,7 @@
 
 #define SAMPLE_LINES 128
 
-enum column_role {
+enum column_purpose {
     COLUMN_VALUE,
     COLUMN_VECTOR,
     COLUMN_ID,
@@ -20,12 +20,12 @@ enum column_role {
 struct dialect {
     char newline;
     char delimiter;
-    char mark;       /* the decimal one */
-    uint64_t offset; /* of the first row, or of empty lines before it */
-    uint64_t line;   /* that line's number, from 1 */
-    size_t width;    /* fields in a row */
-    uint8_t *roles;  /* of each */
-    char *names;     /* the line that names the columns, or NULL */
+    char mark;         /* the decimal one */
+    uint64_t offset;   /* of the first row, or of empty lines before it */
+    uint64_t line;     /* that line's number, from 1 */
+    size_t width;      /* fields in a row */
+    uint8_t *purposes; /* of each */
+    char *names;       /* the line that names the columns, or NULL */
     size_t names_bytes;
     uint64_t dim;
     bool has_ids;
@@ -61,7 +61,7 @@ enum status_code dialect_find(const struct file *file, struct dialect_hints hint
                               struct dialect *dialect, struct status *status);
 void dialect_free(struct dialect *dialect);
 
-/* The second half of dialect_find(), in columns.c: the roles, the dim and the mark. */
+/* The second half of dialect_find(), in columns.c: the purposes, the dim and the mark. */
 enum status_code columns_assign(struct sample sample, struct dialect_hints hints,
                                 struct dialect *dialect, struct status *status);
 

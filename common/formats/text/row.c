@@ -72,8 +72,8 @@ static bool next_field(const struct dialect *dialect, size_t column, struct fiel
 {
     if (!fields_next(fields, field))
         return false;
-    if (column + 1 < dialect->width && dialect->roles[column] == COLUMN_LABEL &&
-        dialect->roles[column + 1] != COLUMN_VECTOR)
+    if (column + 1 < dialect->width && dialect->purposes[column] == COLUMN_LABEL &&
+        dialect->purposes[column + 1] != COLUMN_VECTOR)
         fields_extend_word(fields, field, dialect->mark);
     return true;
 }
@@ -101,7 +101,7 @@ static size_t read_plain(const struct dialect *dialect, size_t column, struct fi
     const char *at = fields->rest.start;
     size_t count = 0;
     at += delimiter == DELIMITER_BLANKS && at < fields->rest.end && *at == ' ';
-    for (; column + count < dialect->width && dialect->roles[column + count] == COLUMN_VALUE &&
+    for (; column + count < dialect->width && dialect->purposes[column + count] == COLUMN_VALUE &&
            at < fields->rest.end;
          count++) {
         const char *end = decimal_scan(at, mark, &values[count]);
@@ -113,14 +113,14 @@ static size_t read_plain(const struct dialect *dialect, size_t column, struct fi
     return count;
 }
 
-static enum status_code read_field(const struct dialect *dialect, enum column_role role,
+static enum status_code read_field(const struct dialect *dialect, enum column_purpose purpose,
                                    struct field field, float *values, struct status *status)
 {
-    if (role == COLUMN_VALUE)
+    if (purpose == COLUMN_VALUE)
         return read_number(field, dialect->mark, values, status);
-    if (role == COLUMN_VECTOR)
+    if (purpose == COLUMN_VECTOR)
         return read_vector(field, dialect->dim, values, status);
-    if (role == COLUMN_EMPTY && slice_length(field.text) > 0)
+    if (purpose == COLUMN_EMPTY && slice_length(field.text) > 0)
         return status_fail(status, STATUS_BAD_FILE,
                            "\"%s\" stands where the first rows have nothing",
                            field_excerpt(field).text);
@@ -141,26 +141,26 @@ enum status_code text_row_values(const struct dialect *dialect, struct slice lin
             break;
         if (column >= dialect->width && slice_length(field.text) > 0)
             return refuse_width(dialect, line, status);
-        const enum column_role role =
-            column < dialect->width ? dialect->roles[column] : COLUMN_EMPTY;
-        if (read_field(dialect, role, field, values, status) != STATUS_OK)
+        const enum column_purpose purpose =
+            column < dialect->width ? dialect->purposes[column] : COLUMN_EMPTY;
+        if (read_field(dialect, purpose, field, values, status) != STATUS_OK)
             return status_prefix(status, "column %zu: ", column + 1);
-        values += role == COLUMN_VALUE;
+        values += purpose == COLUMN_VALUE;
     }
     for (; column < dialect->width; column++)
-        if (dialect->roles[column] != COLUMN_EMPTY)
+        if (dialect->purposes[column] != COLUMN_EMPTY)
             return refuse_width(dialect, line, status);
     return STATUS_OK;
 }
 
-/* The field with this role, which is empty in a line that is too short. */
+/* The field with this purpose, which is empty in a line that is too short. */
 static struct field find_field(const struct dialect *dialect, struct slice line,
-                               enum column_role role)
+                               enum column_purpose purpose)
 {
     struct fields fields = fields_of(line, dialect->delimiter);
     struct field field;
     for (size_t column = 0; next_field(dialect, column, &fields, &field); column++)
-        if (dialect->roles[column] == role)
+        if (dialect->purposes[column] == purpose)
             return field;
     return (struct field){{line.end, line.end}, false};
 }

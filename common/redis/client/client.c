@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 uint64_t redis_back_off(struct redis_client *client, unsigned attempts, unsigned first,
                         unsigned most)
@@ -19,7 +19,7 @@ static void on_timer(uv_timer_t *timer)
     struct redis_client *client = timer->data;
     const uint64_t now = redis_now();
     client->wake_at = UINT64_MAX;
-    redis_links_watch(client, now);
+    redis_connections_watch(client, now);
     redis_route_parked(client, now);
     redis_map_refresh(client, now);
     redis_replication_watch(client, now);
@@ -44,9 +44,10 @@ void redis_flush(struct redis_client *client)
     if (!client->unflushed)
         return;
     client->unflushed = false;
-    for (struct redis_link *link = client->links; link; link = link->next)
-        if (link->output.length > 0 && !(link->events & UV_WRITABLE))
-            redis_link_flush(link);
+    for (struct redis_connection *connection = client->connections; connection;
+         connection = connection->next)
+        if (connection->output.length > 0 && !(connection->events & UV_WRITABLE))
+            redis_connection_flush(connection);
 }
 
 static void on_prepare(uv_prepare_t *flusher)
@@ -171,9 +172,10 @@ void redis_close(struct redis_client *client)
     /* First, or the standbys would seem to be down, and what waits for them would succeed. */
     for (struct redis_node *node = client->nodes; node; node = node->next)
         redis_standbys_void(node);
-    for (struct redis_link *link = client->links; link; link = link->next)
-        redis_link_drop(link, &cause);
-    redis_links_watch(client, 0);
+    for (struct redis_connection *connection = client->connections; connection;
+         connection = connection->next)
+        redis_connection_drop(connection, &cause);
+    redis_connections_watch(client, 0);
     for (struct redis_command *command; (command = redis_pop(&client->parked));)
         redis_command_finish(command, NULL, &cause);
     uv_close((uv_handle_t *)&client->flusher, on_flusher_closed);

@@ -1,7 +1,7 @@
 /* A command's life: built, sent, called back, and kept for the next. */
 #include <stdlib.h>
 
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 enum {
     MAX_SPARES = 16384,

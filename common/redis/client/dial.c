@@ -1,29 +1,29 @@
-/* Brings a link up: resolves the name, connects, and sends AUTH, SELECT, HELLO and INFO. No command
- * goes before these are answered, so none runs as the wrong user, or is lost on a server that
- * hangs. */
+/* Brings a connection up: resolves the name, connects, and sends AUTH, SELECT, HELLO and INFO. No
+ * command goes before these are answered, so none runs as the wrong user, or is lost on a server
+ * that hangs. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
-static enum redis_link_state step_after(const struct redis_link *link)
+static enum redis_connection_state step_after(const struct redis_connection *connection)
 {
-    if (link->state < LINK_AUTHENTICATING && link->client->password_file)
-        return LINK_AUTHENTICATING;
-    if (link->state < LINK_SELECTING && link->client->database)
-        return LINK_SELECTING;
-    if (link->state < LINK_GREETING)
-        return LINK_GREETING;
-    return link->state < LINK_IDENTIFYING ? LINK_IDENTIFYING : LINK_READY;
+    if (connection->state < CONNECTION_AUTHENTICATING && connection->client->password_file)
+        return CONNECTION_AUTHENTICATING;
+    if (connection->state < CONNECTION_SELECTING && connection->client->database)
+        return CONNECTION_SELECTING;
+    if (connection->state < CONNECTION_GREETING)
+        return CONNECTION_GREETING;
+    return connection->state < CONNECTION_IDENTIFYING ? CONNECTION_IDENTIFYING : CONNECTION_READY;
 }
 
-static void greet(struct redis_link *link)
+static void greet(struct redis_connection *connection)
 {
-    const struct redis_client *client = link->client;
-    struct resp *output = &link->output;
+    const struct redis_client *client = connection->client;
+    struct resp *output = &connection->output;
     if (client->password_file) {
         resp_begin(output, client->user ? 3 : 2);
         resp_text(output, "AUTH");
@@ -42,14 +42,15 @@ static void greet(struct redis_link *link)
     resp_begin(output, 2);
     resp_text(output, "INFO");
     resp_text(output, "replication");
-    link->state = step_after(link);
+    connection->state = step_after(connection);
     if (output->broken)
-        redis_link_fail(link, STATUS_UNAVAILABLE, "cannot be reached", strerror(ENOMEM));
-    redis_link_flush(link);
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "cannot be reached",
+                              strerror(ENOMEM));
+    redis_connection_flush(connection);
 }
 
 /* Returns an errno. */
-static int open_socket(struct redis_link *link, const struct addrinfo *address)
+static int open_socket(struct redis_connection *connection, const struct addrinfo *address)
 {
     const int fresh = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fresh < 0)
@@ -59,125 +60,130 @@ static int open_socket(struct redis_link *link, const struct addrinfo *address)
     setsockopt(fresh, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     const bool begun =
         connect(fresh, address->ai_addr, address->ai_addrlen) == 0 || errno == EINPROGRESS;
-    const int error = begun ? -uv_poll_init_socket(link->client->loop, &link->poll, fresh) : errno;
+    const int error =
+        begun ? -uv_poll_init_socket(connection->client->loop, &connection->poll, fresh) : errno;
     if (error) {
         close(fresh);
         return error;
     }
-    link->socket = fresh;
-    link->poll.data = link;
+    connection->socket = fresh;
+    connection->poll.data = connection;
     return 0;
 }
 
 static void on_connected(uv_poll_t *poll, int failed, int events)
 {
     (void)events;
-    struct redis_link *link = poll->data;
+    struct redis_connection *connection = poll->data;
     int error = 0;
-    getsockopt(link->socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     if (failed || error)
-        redis_link_fail(link, STATUS_UNAVAILABLE, "cannot be reached",
-                        strerror(error ? error : -failed));
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "cannot be reached",
+                              strerror(error ? error : -failed));
     else
-        greet(link);
+        greet(connection);
 }
 
-static void connect_to(struct redis_link *link, const struct addrinfo *addresses)
+static void connect_to(struct redis_connection *connection, const struct addrinfo *addresses)
 {
     unsigned count = 1;
     for (const struct addrinfo *other = addresses->ai_next; other; other = other->ai_next)
         count++;
-    for (unsigned skipped = link->node->turn % count; skipped > 0; skipped--)
+    for (unsigned skipped = connection->node->turn % count; skipped > 0; skipped--)
         addresses = addresses->ai_next;
-    const int error = open_socket(link, addresses);
+    const int error = open_socket(connection, addresses);
     if (error)
-        redis_link_fail(link, STATUS_UNAVAILABLE, "cannot be reached", strerror(error));
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "cannot be reached", strerror(error));
     else
-        uv_poll_start(&link->poll, UV_WRITABLE, on_connected);
+        uv_poll_start(&connection->poll, UV_WRITABLE, on_connected);
 }
 
 static void on_resolved(uv_getaddrinfo_t *resolver, int error, struct addrinfo *addresses)
 {
-    struct redis_link *link = resolver->data;
-    link->resolving = false;
-    if (!link->client)
-        free(link);
-    else if (link->state == LINK_DIALLING && error)
-        redis_link_fail(link, STATUS_UNAVAILABLE, "has no address", uv_strerror(error));
-    else if (link->state == LINK_DIALLING)
-        connect_to(link, addresses);
+    struct redis_connection *connection = resolver->data;
+    connection->resolving = false;
+    if (!connection->client)
+        free(connection);
+    else if (connection->state == CONNECTION_DIALLING && error)
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "has no address", uv_strerror(error));
+    else if (connection->state == CONNECTION_DIALLING)
+        connect_to(connection, addresses);
     uv_freeaddrinfo(addresses);
 }
 
-void redis_dial(struct redis_link *link)
+void redis_dial(struct redis_connection *connection)
 {
-    const struct redis_endpoint *endpoint = &link->node->endpoint;
+    const struct redis_endpoint *endpoint = &connection->node->endpoint;
     char port[8];
     snprintf(port, sizeof port, "%u", endpoint->port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM,
                              .ai_flags = AI_NUMERICSERV | AI_NUMERICHOST};
     struct addrinfo *addresses;
     if (getaddrinfo(endpoint->host, port, &hints, &addresses) == 0) {
-        connect_to(link, addresses);
+        connect_to(connection, addresses);
         freeaddrinfo(addresses);
         return;
     }
     hints.ai_flags = AI_NUMERICSERV;
-    link->resolver.data = link;
-    const int error = uv_getaddrinfo(link->client->loop, &link->resolver, on_resolved,
+    connection->resolver.data = connection;
+    const int error = uv_getaddrinfo(connection->client->loop, &connection->resolver, on_resolved,
                                      endpoint->host, port, &hints);
-    link->resolving = !error;
+    connection->resolving = !error;
     if (error)
-        redis_link_fail(link, STATUS_UNAVAILABLE, "has no address", uv_strerror(error));
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "has no address", uv_strerror(error));
 }
 
 /* An answer to AUTH is never quoted: "unknown command" repeats the arguments. */
-static void refuse_password(struct redis_link *link, const struct redis_reply *reply)
+static void refuse_password(struct redis_connection *connection, const struct redis_reply *reply)
 {
-    struct redis_client *client = link->client;
-    redis_link_fail(link, STATUS_DENIED,
-                    redis_error_is(reply, "ERR AUTH") ? "has no password, but one was given"
-                                                      : "refused the user or the password",
-                    NULL);
+    struct redis_client *client = connection->client;
+    redis_connection_fail(connection, STATUS_DENIED,
+                          redis_error_is(reply, "ERR AUTH") ? "has no password, but one was given"
+                                                            : "refused the user or the password",
+                          NULL);
     redis_password_read(client->password_file, &client->password, &(struct status){0});
 }
 
-static void become_ready(struct redis_link *link, const struct redis_reply *info)
+static void become_ready(struct redis_connection *connection, const struct redis_reply *info)
 {
-    struct redis_node *node = link->node;
+    struct redis_node *node = connection->node;
     if (!node->standby.master)
-        redis_replication_note(link->client, node, info, !link->blocking);
+        redis_replication_note(connection->client, node, info, !connection->blocking);
     node->trouble.code = STATUS_OK;
     node->failures = 0;
     node->retry_at = 0;
-    link->client->counters.connections++;
-    redis_wake_at(link->client, 0);
+    connection->client->counters.connections++;
+    redis_wake_at(connection->client, 0);
 }
 
 /* Any other error is that of a server, or a proxy, that will not answer HELLO or INFO. */
-void redis_dial_answered(struct redis_link *link, const struct redis_reply *reply)
+void redis_dial_answered(struct redis_connection *connection, const struct redis_reply *reply)
 {
     const bool error = reply->kind == REDIS_ERROR;
-    struct redis_node *node = link->node;
-    if (link->state == LINK_GREETING)
+    struct redis_node *node = connection->node;
+    if (connection->state == CONNECTION_GREETING)
         node->standalone = redis_equals(redis_field(reply, "mode"), "standalone");
     if (redis_error_is(reply, "ERR max number of clients"))
-        redis_link_fail(link, STATUS_UNAVAILABLE, "has too many clients", NULL);
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "has too many clients", NULL);
     else if (redis_error_is(reply, "DENIED"))
-        redis_link_fail(link, STATUS_DENIED, "is in protected mode", NULL);
-    else if (error && link->state == LINK_AUTHENTICATING)
-        refuse_password(link, reply);
+        redis_connection_fail(connection, STATUS_DENIED, "is in protected mode", NULL);
+    else if (error && connection->state == CONNECTION_AUTHENTICATING)
+        refuse_password(connection, reply);
     else if (redis_error_is(reply, "NOAUTH"))
-        redis_link_fail(link, STATUS_DENIED, "needs a password", "give --remote-password-file");
-    else if (error && link->state == LINK_SELECTING)
-        redis_link_fail(link, STATUS_DENIED, "refused the database's number", reply->bytes);
+        redis_connection_fail(connection, STATUS_DENIED, "needs a password",
+                              "give --remote-password-file");
+    else if (error && connection->state == CONNECTION_SELECTING)
+        redis_connection_fail(connection, STATUS_DENIED, "refused the database's number",
+                              reply->bytes);
     else if (redis_equals(redis_field(reply, "mode"), "sentinel"))
-        redis_link_fail(link, STATUS_UNAVAILABLE, "is a Sentinel", "name the servers themselves");
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "is a Sentinel",
+                              "name the servers themselves");
     else if (node->standalone && !node->standby.master &&
              redis_equals(redis_field(reply, "role"), "replica"))
-        redis_link_fail(link, STATUS_UNAVAILABLE, "is a replica", "name its master too");
-    else if ((link->state = step_after(link)) == LINK_READY)
-        become_ready(link, reply);
+        redis_connection_fail(connection, STATUS_UNAVAILABLE, "is a replica",
+                              "name its master too");
+    else if ((connection->state = step_after(connection)) == CONNECTION_READY)
+        become_ready(connection, reply);
 }
 
 static void on_closed(uv_handle_t *poll)
@@ -185,15 +191,15 @@ static void on_closed(uv_handle_t *poll)
     free(poll->data);
 }
 
-void redis_hang_up(struct redis_link *link)
+void redis_hang_up(struct redis_connection *connection)
 {
-    link->client = NULL;
-    if (link->resolving) {
-        uv_cancel((uv_req_t *)&link->resolver);
-    } else if (link->socket >= 0) {
-        uv_close((uv_handle_t *)&link->poll, on_closed);
-        close(link->socket);
+    connection->client = NULL;
+    if (connection->resolving) {
+        uv_cancel((uv_req_t *)&connection->resolver);
+    } else if (connection->socket >= 0) {
+        uv_close((uv_handle_t *)&connection->poll, on_closed);
+        close(connection->socket);
     } else {
-        free(link);
+        free(connection);
     }
 }

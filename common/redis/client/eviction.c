@@ -1,5 +1,5 @@
 /* Asks each master whether it would evict keys that, like a table's, never expire. */
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 /* A server that refuses to tell is given the benefit of the doubt. */
 static void take_policy(const struct redis_result *result)

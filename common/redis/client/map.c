@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/plain.h"
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 enum {
     MAX_NODES = 4096,
@@ -168,9 +168,9 @@ static void probe_answered(const struct redis_result *result)
 
 static bool worth_probing(const struct redis_node *node, uint64_t now)
 {
-    const struct redis_link *link = node->link;
+    const struct redis_connection *connection = node->connection;
     return !node->probed && now >= node->retry_at &&
-           !(link && link->sent.first && now > link->heard_at + REDIS_SUSPECT_MS);
+           !(connection && connection->sent.first && now > connection->heard_at + REDIS_SUSPECT_MS);
 }
 
 /* They take turns. */

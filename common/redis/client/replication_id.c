@@ -1,9 +1,9 @@
 /* Notices that a master may have lost writes. A master's replication id names its history, and
- * changes when it restarts or is promoted. It is read as each link comes up, and then twice a
+ * changes when it restarts or is promoted. It is read as each connection comes up, and then twice a
  * second, which also finds a dead master that no command is going to. */
 #include <stdio.h>
 
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 enum {
     HEARTBEAT_MS = 600
@@ -20,10 +20,11 @@ static void begin_replication_id(struct redis_client *client, struct redis_node 
 }
 
 void redis_replication_note(struct redis_client *client, struct redis_node *node,
-                            const struct redis_reply *info, bool fresh_link)
+                            const struct redis_reply *info, bool fresh_connection)
 {
     const char *id = redis_info(info, "master_replid");
-    if (id ? strncmp(node->replication_id, id, sizeof node->replication_id - 1) != 0 : fresh_link)
+    if (id ? strncmp(node->replication_id, id, sizeof node->replication_id - 1) != 0
+           : fresh_connection)
         begin_replication_id(client, node, id ? id : "?");
     redis_standbys_note(node, info);
 }
@@ -36,7 +37,7 @@ static void heartbeat_answered(const struct redis_result *result)
     redis_replication_note(client, node, result->reply, false);
     const bool demoted = redis_info_is(result->reply, "role", "slave");
     if (demoted)
-        redis_links_retire(client, node);
+        redis_connections_retire(client, node);
     if (demoted || !result->reply || redis_is_deposed(node))
         redis_map_want(client);
     redis_standbys_probe(node);

@@ -1,6 +1,6 @@
 /* Where a command goes, and what follows from each answer. The errors that are acted on here all
  * mean that the command did not run, so it goes again whether it is repeatable or not. */
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 enum {
     FIRST_DELAY_MS = 4,
@@ -41,9 +41,9 @@ void redis_route(struct redis_command *command, uint64_t now)
     }
     if (command->call.replicated && node && redis_is_deposed(node))
         node = NULL;
-    struct redis_link *link =
-        node ? redis_link_to(client, node, command->call.block_ms > 0, now) : NULL;
-    if (link && redis_link_send(link, command, now))
+    struct redis_connection *connection =
+        node ? redis_connection_to(client, node, command->call.block_ms > 0, now) : NULL;
+    if (connection && redis_connection_send(connection, command, now))
         return;
     if (!command->probe && (!node || node->trouble.code)) {
         redis_map_want(client);
@@ -208,9 +208,10 @@ static bool wait_out(struct redis_command *command, const struct redis_node *nod
             continue;
         if (passing[i].remap)
             redis_map_want(command->client);
-        /* A new link asks for its role, and for its name's address, which may have changed. */
+        /* A new connection asks for its role, and for its name's address, which may have changed.
+         */
         if (passing[i].demoted)
-            redis_links_retire(command->client, node);
+            redis_connections_retire(command->client, node);
         put_off(command, passing[i].word);
         return true;
     }

@@ -12,7 +12,7 @@
  * the next seed that is a master takes over. */
 #include <stdlib.h>
 
-#include "common/redis/client/state.h"
+#include "common/redis/client/internal.h"
 
 enum {
     UNLISTED_MS = 60000, /* how long a replica is remembered once its master no longer lists it */
@@ -162,7 +162,8 @@ static void depose(struct redis_node *master)
 static enum redis_standing judge(const struct redis_node *node, const struct redis_reply *info)
 {
     const char *replication_id = node->standby.master->replication_id;
-    /* A link that breaks for the first time proves nothing: Sentinel closes them as it promotes. */
+    /* A connection that breaks for the first time proves nothing: Sentinel closes them as it
+     * promotes. */
     if (!redis_is(info, REDIS_STRING))
         return node->failures == 1 ? STANDING_UNKNOWN : STANDING_DOWN;
     if (redis_info_is(info, "master_replid2", replication_id))

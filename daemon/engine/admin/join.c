@@ -122,10 +122,10 @@ static enum status_code check_old(const struct join *join, const struct table *o
 {
     if (join->expected && old != join->expected)
         return table_not_found(join->build.name, join->status);
-    if (!old || !old->link)
+    if (!old || !old->replica)
         return STATUS_OK;
-    if (old->link->head.format.dim != join->head.format.dim ||
-        old->link->head.sparse != join->head.sparse)
+    if (old->replica->head.format.dim != join->head.format.dim ||
+        old->replica->head.sparse != join->head.sparse)
         return refuse_shape(join,
                             "which its clients could not go on with: drop it, and join again");
     if (join->build.options.host_rows.given && !table_is_bounded(old))
@@ -163,9 +163,9 @@ static enum status_code start_following(void *context, struct status *status)
     table->generation = join->head.generation;
     for (int figure = REMOTE_FIRST_COUNTER; old && figure < REMOTE_FIGURE_COUNT; figure++)
         table->remote[figure] = old->remote[figure] + (figure == REMOTE_RESTARTS);
-    table->link->follower.failovers = join->failovers;
-    table->link->verdict = (struct verdict){.failovers = join->seen_failovers};
-    follow_start(join->remote, table->link);
+    table->replica->follower.failovers = join->failovers;
+    table->replica->verdict = (struct verdict){.failovers = join->seen_failovers};
+    follow_start(join->remote, table->replica);
     return STATUS_OK;
 }
 
@@ -174,11 +174,12 @@ static enum status_code fill(struct join *join)
     struct building *building = &join->building;
     struct table *table = building->table;
     const uint64_t host_rows = table_is_bounded(table) ? join->build.rows : 0;
-    TRY(link_attach(table, join->lane->store, &join->head, host_rows,
-                    join->remote->config.absent_ms, join->status));
+    TRY(replica_attach(table, join->lane->store, &join->head, host_rows,
+                       join->remote->config.absent_ms, join->status));
     if (join->creates)
         TRY(layout_install(join->copy.client, &join->head, NULL, LAYOUT_CREATED, join->status));
-    return copy_fill(&join->copy, table->link, building->old, &building->claim, join->status);
+    return copy_fill(&join->copy, table->replica, building->old, &building->reservation,
+                     join->status);
 }
 
 static enum status_code fill_and_commit(struct join *join, struct table_info *info)
@@ -189,7 +190,7 @@ static enum status_code fill_and_commit(struct join *join, struct table_info *in
     building->context = join;
     enum status_code code = fill(join);
     if (old)
-        link_freeze(old->link);
+        replica_freeze(old->replica);
     if (code == STATUS_OK)
         code = copy_finish(&join->copy, old, join->status);
     if (code == STATUS_OK) {
@@ -199,7 +200,7 @@ static enum status_code fill_and_commit(struct join *join, struct table_info *in
         code = remote_blame(join->build.name, join->status);
     }
     if (old && code != STATUS_OK)
-        link_thaw(old->link);
+        replica_thaw(old->replica);
     table_release(old);
     return code;
 }
@@ -333,7 +334,7 @@ void join_serve(struct lane *lane, struct request *waiting)
 static void end_rejoin(struct request *request)
 {
     struct table *table = request->owner;
-    follow_reloaded(table->link, request->status.code == STATUS_OK ? NULL : &request->status);
+    follow_reloaded(table->replica, request->status.code == STATUS_OK ? NULL : &request->status);
     table_release(table);
     free(request);
 }
@@ -342,7 +343,7 @@ void join_again(void *context, struct table *table)
 {
     struct request *request = malloc(sizeof *request);
     if (!request) {
-        follow_reloaded(table->link, &(struct status){STATUS_OUT_OF_MEMORY, "out of memory"});
+        follow_reloaded(table->replica, &(struct status){STATUS_OUT_OF_MEMORY, "out of memory"});
         table_release(table);
         return;
     }

@@ -1,6 +1,6 @@
 /* rename: all the names move at once, or none.
  *
- * The new names are claimed, and each temporary table gets its checkpoint, while everything serves
+ * The new names are reserved, and each temporary table gets its checkpoint, while everything serves
  * on. Then writes are paused, the tables are found again, one commit goes to disk, and the names
  * change. Lookups and tickets follow the name; searches finish on the table that they have found.
  * A table that has been replaced is freed after them. */
@@ -17,7 +17,7 @@ struct rename {
     struct request *request;
     const struct renaming *renamings; /* sorted by `from` */
     size_t count;
-    struct claim *claims;
+    struct reservation *reservations;
     size_t claimed;
     struct move *moves;
     struct draft *drafts;
@@ -65,11 +65,11 @@ static enum status_code open_rename(struct rename *rename)
         return status_fail(status, STATUS_TOO_LARGE, "tables has %zu entries, but the limit is %zu",
                            list.count, rename->lane->store->table_limit);
     struct renaming *renamings = arena_alloc(arena, list.count, sizeof *renamings);
-    rename->claims = arena_zeroed(arena, list.count, sizeof *rename->claims);
+    rename->reservations = arena_zeroed(arena, list.count, sizeof *rename->reservations);
     rename->moves = arena_zeroed(arena, list.count, sizeof *rename->moves);
     rename->drafts = arena_zeroed(arena, list.count, sizeof *rename->drafts);
     rename->infos = arena_alloc(arena, list.count, sizeof *rename->infos);
-    if (!renamings || !rename->claims || !rename->moves || !rename->drafts || !rename->infos)
+    if (!renamings || !rename->reservations || !rename->moves || !rename->drafts || !rename->infos)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list %zu tables", list.count);
     memcpy(renamings, list.items, list.count * sizeof *renamings);
     rename->renamings = renamings;
@@ -145,13 +145,14 @@ static enum status_code plan(struct rename *rename)
     return STATUS_OK;
 }
 
-static enum status_code claim_names(struct rename *rename)
+static enum status_code reserve_names(struct rename *rename)
 {
     for (; rename->claimed < rename->count; rename->claimed++) {
-        struct claim *claim = &rename->claims[rename->claimed];
-        *claim = (struct claim){
-            .name = rename->renamings[rename->claimed].to, .kind = CLAIM_RENAME, .replaces = true};
-        TRY(store_claim(rename->lane->store, claim, &rename->request->status));
+        struct reservation *reservation = &rename->reservations[rename->claimed];
+        *reservation = (struct reservation){.name = rename->renamings[rename->claimed].to,
+                                            .kind = RESERVATION_RENAME,
+                                            .replaces = true};
+        TRY(store_reserve(rename->lane->store, reservation, &rename->request->status));
     }
     return STATUS_OK;
 }
@@ -209,7 +210,7 @@ static enum status_code move_tables(struct rename *rename)
     struct store *store = rename->lane->store;
     TRY(open_rename(rename));
     TRY(plan(rename));
-    TRY(claim_names(rename));
+    TRY(reserve_names(rename));
     TRY(write_drafts(rename));
     store_pause_writes(store);
     const enum status_code code = switch_names(rename);
@@ -239,7 +240,7 @@ static enum status_code run_rename(struct lane *lane, struct request *request)
     struct rename rename = {.lane = lane, .request = request};
     const enum status_code code = move_tables(&rename);
     while (rename.claimed > 0)
-        store_settle(lane->store, &rename.claims[--rename.claimed], NULL, NULL);
+        store_settle(lane->store, &rename.reservations[--rename.claimed], NULL, NULL);
     for (size_t i = rename.count; i-- > 0;)
         state_end_draft(lane->context->state, &rename.drafts[i]);
     if (code == STATUS_OK)

@@ -145,7 +145,7 @@ static enum status_code commit_all(struct lane *lane, struct building *buildings
     const enum status_code code =
         state_commit_tables(state_for(lane, made->table), made, count, NULL, status);
     for (size_t i = 0; i < count && code == STATUS_OK; i++) {
-        store_settle(store, &buildings[i].claim, made[i].table, NULL);
+        store_settle(store, &buildings[i].reservation, made[i].table, NULL);
         table_describe(made[i].table, &infos[i]);
     }
     store_resume_writes(store);

@@ -12,7 +12,7 @@
 
 struct upload {
     struct store *store;
-    struct claim claim;
+    struct reservation reservation;
     const struct publish_reader *reader;
     uint64_t old_generation; /* that this daemon has joined, or 0 */
 };
@@ -23,13 +23,13 @@ static enum status_code check_successor(const struct load_args *args, const stru
 {
     const char *subject = publish_subject(reader);
     const struct optional fallback = inherit_options(old, args->options).fallback_id;
-    if (old && !old->link)
+    if (old && !old->replica)
         return status_fail(status, STATUS_BAD_REQUEST, "it is local: drop it first");
-    if (old && old->link->head.format.dim != source->dim)
+    if (old && old->replica->head.format.dim != source->dim)
         return status_fail(status, STATUS_BAD_FILE,
                            "%s has dim %u, but a replacement must have dim %u", subject,
-                           source->dim, old->link->head.format.dim);
-    if (old && old->link->head.sparse != source->has_ids)
+                           source->dim, old->replica->head.format.dim);
+    if (old && old->replica->head.sparse != source->has_ids)
         return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but %s has %s",
                            source->has_ids ? "dense" : "sparse", subject,
                            publish_keys_text(source, reader));
@@ -61,7 +61,7 @@ static enum status_code meet_old(struct upload *upload, struct load_args *args,
 static bool goes_on(void *context, uint64_t rows_done)
 {
     struct upload *upload = context;
-    upload->claim.rows_done = rows_done;
+    upload->reservation.rows_done = rows_done;
     return !upload->store->closing;
 }
 
@@ -73,7 +73,7 @@ static enum status_code publish_source(struct lane *lane, struct request *reques
     struct copy copy;
     TRY(meet_old(upload, args, source, status));
     TRY(copy_open(&copy, &lane->context->remote->config, lane->stream, status));
-    upload->claim.rows = source->rows;
+    upload->reservation.rows = source->rows;
     struct publish publish = {.client = copy.client,
                               .table = args->table,
                               .if_generation = args->if_generation,
@@ -110,34 +110,36 @@ enum status_code upload_run(struct lane *lane, struct request *request,
 {
     const struct load_args *args = &request->args.load;
     struct status *status = &request->status;
-    struct upload upload = {
-        .store = lane->store,
-        .claim = {.name = args->table, .kind = CLAIM_PUBLISH, .replaces = args->replace}};
+    struct upload upload = {.store = lane->store,
+                            .reservation = {.name = args->table,
+                                            .kind = RESERVATION_PUBLISH,
+                                            .replaces = args->replace}};
     if (args->all)
         return status_fail(status, STATUS_BAD_REQUEST, "remote tables are loaded one at a time");
     if (args->if_generation.given && !args->replace)
         return status_fail(status, STATUS_BAD_REQUEST, "if_generation goes only with replace");
-    TRY(store_claim(lane->store, &upload.claim, status));
+    TRY(store_reserve(lane->store, &upload.reservation, status));
     const enum status_code code = publish_file(lane, request, file, &upload);
-    store_settle(lane->store, &upload.claim, NULL, NULL);
+    store_settle(lane->store, &upload.reservation, NULL, NULL);
     return code;
 }
 
 static enum status_code publish_local(struct lane *lane, struct request *load, struct table *table)
 {
     const struct load_args *args = &load->args.load;
-    struct upload upload = {
-        .store = lane->store,
-        .claim = {.name = args->table, .kind = CLAIM_PUBLISH, .replaces = args->replace},
-        .reader = &table_source_reader};
+    struct upload upload = {.store = lane->store,
+                            .reservation = {.name = args->table,
+                                            .kind = RESERVATION_PUBLISH,
+                                            .replaces = args->replace},
+                            .reader = &table_source_reader};
     struct table_source source;
     TRY(join_check(lane->context, load));
-    TRY(store_claim(lane->store, &upload.claim, &load->status));
+    TRY(store_reserve(lane->store, &upload.reservation, &load->status));
     enum status_code code = table_source_open(&source, table, &load->status);
     if (code == STATUS_OK)
         code = publish_source(lane, load, &source.source, &upload);
     table_source_close(&source);
-    store_settle(lane->store, &upload.claim, NULL, NULL);
+    store_settle(lane->store, &upload.reservation, NULL, NULL);
     /* There is no file to blame for a shape that does not fit. */
     if (code == STATUS_BAD_FILE)
         load->status.code = STATUS_CONFLICT;

@@ -13,7 +13,7 @@
 #define KEPT_STAGING_BYTES (UINT64_C(32) << 20)
 
 /* The features that share one cache, or those that are resident. */
-struct group {
+struct cache_group {
     struct cache *cache;
     struct feature **features;
     uint32_t feature_count;
@@ -36,8 +36,8 @@ struct run {
     struct lane *lane;
     struct feature **features;
     uint32_t feature_count;
-    struct group *groups;
-    struct group *end;
+    struct cache_group *groups;
+    struct cache_group *end;
     struct lease work;
     struct lease staging;
     uint32_t step_keys; /* 0 if all keys go through a stage at once */
@@ -78,7 +78,7 @@ static struct keys take_keys(struct taker *taker, struct lease *ids, struct leas
                          .capacity = count};
 }
 
-static void allocate_group(struct run *run, struct group *group, struct taker *taker)
+static void allocate_group(struct run *run, struct cache_group *group, struct taker *taker)
 {
     struct lease *keep = run->pipeline->keep;
     struct lease *work = &run->work;
@@ -116,7 +116,7 @@ static void allocate_group(struct run *run, struct group *group, struct taker *t
 /* Numbers the group's tables and features after those of earlier groups, so that one array of
  * counter sets serves them all. Equal tables are neighbours. A prefetch keeps a copy of its
  * offsets. */
-static void describe(struct run *run, struct group *group, int64_t **kept_offsets)
+static void describe(struct run *run, struct cache_group *group, int64_t **kept_offsets)
 {
     struct line_locks *line_locks = &run->pipeline->line_locks;
     uint32_t first = 0;
@@ -164,11 +164,11 @@ static enum status_code prepare(struct run *run, struct status *status)
         run->totals = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
         run->no_lines = take(&taker, &run->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
     }
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct cache_group *group = run->groups; group < run->end; group++)
         allocate_group(run, group, &taker);
     if (taker.failed)
         return status->code;
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct cache_group *group = run->groups; group < run->end; group++)
         describe(run, group, &kept_offsets);
     return STATUS_OK;
 }
@@ -217,7 +217,7 @@ static void find_keys(struct run *run)
     const struct cache_ops *stages = lane->ops->cache;
     lane->ops->copy(lane->stream, run->device_views, run->views,
                     line_locks->table_count * sizeof *run->views);
-    for (struct group *group = run->groups; group < run->end; group++) {
+    for (struct cache_group *group = run->groups; group < run->end; group++) {
         stages->linearise(lane->stream, group->sources, group->feature_count, group->unique.keys,
                           group->locations);
         stages->unique(lane->stream, &group->unique);
@@ -225,7 +225,7 @@ static void find_keys(struct run *run)
 }
 
 /* Has the group's probe lock its hits, for line_locks_release(). */
-static struct line_locks_part *begin_holding(struct run *run, struct group *group)
+static struct line_locks_part *begin_holding(struct run *run, struct cache_group *group)
 {
     struct line_locks *line_locks = &run->pipeline->line_locks;
     group->probe.locks = cache_use_locks(group->cache);
@@ -239,7 +239,7 @@ static enum status_code probe(struct run *run, struct status *status)
     struct lane *lane = run->lane;
     uint32_t cached_keys = 0;
     TRY(enter_stage(run, status));
-    for (struct group *group = run->groups; group < run->end; group++) {
+    for (struct cache_group *group = run->groups; group < run->end; group++) {
         if (group->cache)
             cached_keys += begin_holding(run, group)->keys.capacity;
         lane->ops->cache->probe(lane->stream, &group->probe);
@@ -248,7 +248,7 @@ static enum status_code probe(struct run *run, struct status *status)
     return collect(run, run->feature_count, status);
 }
 
-static void save_locations(const struct run *run, const struct group *group)
+static void save_locations(const struct run *run, const struct cache_group *group)
 {
     for (uint32_t i = 0; i < group->feature_count; i++) {
         struct feature *feature = group->features[i];
@@ -268,7 +268,7 @@ static void save_locations(const struct run *run, const struct group *group)
 }
 
 /* From the probe's counter sets. */
-static uint32_t misses_of(const struct run *run, const struct group *group)
+static uint32_t misses_of(const struct run *run, const struct cache_group *group)
 {
     uint32_t misses = 0;
     for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
@@ -276,7 +276,7 @@ static uint32_t misses_of(const struct run *run, const struct group *group)
     return misses;
 }
 
-static uint32_t missing_of(const struct run *run, const struct group *group)
+static uint32_t missing_of(const struct run *run, const struct cache_group *group)
 {
     uint32_t missing = 0;
     for (uint32_t i = group->first_table; i < group->probe.table_count; i++)
@@ -285,7 +285,7 @@ static uint32_t missing_of(const struct run *run, const struct group *group)
 }
 
 /* Finds the rows of the misses that the host has been given. */
-static void find_rows(struct run *run, struct group *group, uint32_t misses)
+static void find_rows(struct run *run, struct cache_group *group, uint32_t misses)
 {
     struct pipeline *pipeline = run->pipeline;
     const uint32_t missing_before = missing_of(run, group);
@@ -299,7 +299,7 @@ static void find_rows(struct run *run, struct group *group, uint32_t misses)
 }
 
 /* `counter_sets` are those of its probe, and the rows of all its misses have been looked for. */
-static void count_keys(struct run *run, const struct group *group,
+static void count_keys(struct run *run, const struct cache_group *group,
                        const struct kernel_counters *counter_sets)
 {
     struct pipeline *pipeline = run->pipeline;
@@ -314,7 +314,7 @@ static void count_keys(struct run *run, const struct group *group,
     }
 }
 
-static void plan_admission(struct run *run, struct group *group)
+static void plan_admission(struct run *run, struct cache_group *group)
 {
     const uint32_t count = group->fetch.count;
     const bool copied = group->fetch.rows && count > FEW_MISSES;
@@ -333,7 +333,7 @@ static void plan_admission(struct run *run, struct group *group)
     };
 }
 
-static void reserve(struct run *run, struct group *group)
+static void reserve(struct run *run, struct cache_group *group)
 {
     group->admit.lines = cache_lines(group->cache);
     /* Ids that have no row must not age the cache. */
@@ -354,7 +354,7 @@ static enum status_code finish_reserving(void *context, struct status *status)
     return STATUS_OK;
 }
 
-static enum status_code fill(struct run *run, struct group *group, struct status *status)
+static enum status_code fill(struct run *run, struct cache_group *group, struct status *status)
 {
     if (run->staging.bytes > KEPT_STAGING_BYTES) {
         TRY(run->lane->ops->wait(run->lane->stream, status));
@@ -365,20 +365,20 @@ static enum status_code fill(struct run *run, struct group *group, struct status
     return fetch_fill(run->lane, &group->fetch, &group->admit, &run->staging, status);
 }
 
-static enum status_code admit(struct run *run, struct group *first, const struct group *end,
-                              struct status *status)
+static enum status_code admit(struct run *run, struct cache_group *first,
+                              const struct cache_group *end, struct status *status)
 {
     struct lane *lane = run->lane;
     TRY(enter_stage(run, status));
-    for (struct group *group = first; group < end; group++)
+    for (struct cache_group *group = first; group < end; group++)
         if (group->admit.count > 0)
             reserve(run, group);
-    for (struct group *group = first; group < end; group++)
+    for (struct cache_group *group = first; group < end; group++)
         if (group->fetched > 0)
             TRY(fill(run, group, status));
     TRY(finish_reserving(run, status));
     TRY(enter_stage(run, status));
-    for (struct group *group = first; group < end; group++)
+    for (struct cache_group *group = first; group < end; group++)
         if (group->admit.count > 0)
             lane->ops->cache->publish(lane->stream, &group->admit);
     return STATUS_OK;
@@ -389,7 +389,7 @@ static enum status_code locate_at_once(struct run *run, struct status *status)
     bool missed = false;
     TRY(probe(run, status));
     run->probed_ns = clock_ns();
-    for (struct group *group = run->groups; group < run->end; group++) {
+    for (struct cache_group *group = run->groups; group < run->end; group++) {
         save_locations(run, group);
         find_rows(run, group, misses_of(run, group));
         count_keys(run, group, run->lane->counter_sets);
@@ -400,10 +400,11 @@ static enum status_code locate_at_once(struct run *run, struct status *status)
 }
 
 /* The group with only one step's share of its distinct keys, whose number is its capacity. */
-static struct group step_of(const struct run *run, const struct group *group, uint32_t first)
+static struct cache_group step_of(const struct run *run, const struct cache_group *group,
+                                  uint32_t first)
 {
     const struct keys all = group->probe.keys;
-    struct group step = *group;
+    struct cache_group step = *group;
     step.probe.keys =
         (struct keys){.ids = all.ids + first,
                       .tables = all.tables + first,
@@ -414,7 +415,8 @@ static struct group step_of(const struct run *run, const struct group *group, ui
     return step;
 }
 
-static enum status_code probe_in_steps(struct run *run, struct group *group, struct status *status)
+static enum status_code probe_in_steps(struct run *run, struct cache_group *group,
+                                       struct status *status)
 {
     struct lane *lane = run->lane;
     struct keys *keys = &group->probe.keys;
@@ -425,7 +427,7 @@ static enum status_code probe_in_steps(struct run *run, struct group *group, str
         group->cache ? begin_holding(run, group) : &(struct line_locks_part){0};
     part->keys.capacity = 0;
     for (uint32_t first = 0; first < keys->capacity; first += run->step_keys) {
-        struct group step = step_of(run, group, first);
+        struct cache_group step = step_of(run, group, first);
         step.probe.host_misses = NULL;
         TRY(enter_stage(run, status));
         lane->ops->cache->probe(lane->stream, &step.probe);
@@ -441,19 +443,20 @@ static enum status_code probe_in_steps(struct run *run, struct group *group, str
 }
 
 /* Publishes misses at their host rows. That touches no line, so it needs no turn at the caches. */
-static void leave_on_host(struct run *run, struct group *step)
+static void leave_on_host(struct run *run, struct cache_group *step)
 {
     step->admit.reserved = run->no_lines;
     run->lane->ops->cache->publish(run->lane->stream, &step->admit);
 }
 
 /* Once the hand has been round the cache, every line that the batch can have is its own. */
-static enum status_code admit_in_steps(struct run *run, struct group *group, struct status *status)
+static enum status_code admit_in_steps(struct run *run, struct cache_group *group,
+                                       struct status *status)
 {
     struct lane *lane = run->lane;
     uint64_t dealt = 0;
     for (uint32_t first = 0; first < group->probe.keys.capacity; first += run->step_keys) {
-        struct group step = step_of(run, group, first);
+        struct cache_group step = step_of(run, group, first);
         const uint32_t misses = *step.step_misses;
         if (misses == 0)
             continue;
@@ -481,12 +484,12 @@ static enum status_code locate_in_steps(struct run *run, struct status *status)
     memset(run->totals, 0, run->feature_count * sizeof *run->totals);
     memset(run->no_lines, 0xff, run->step_keys * sizeof *run->no_lines);
     TRY(collect(run, run->feature_count, status));
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct cache_group *group = run->groups; group < run->end; group++)
         save_locations(run, group);
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct cache_group *group = run->groups; group < run->end; group++)
         TRY(probe_in_steps(run, group, status));
     run->probed_ns = clock_ns();
-    for (struct group *group = run->groups; group < run->end; group++)
+    for (struct cache_group *group = run->groups; group < run->end; group++)
         TRY(admit_in_steps(run, group, status));
     return STATUS_OK;
 }
@@ -499,7 +502,7 @@ static enum status_code run_stages(struct run *run, struct status *status)
     find_keys(run);
     TRY((run->step_keys ? locate_in_steps : locate_at_once)(run, status));
     const uint64_t fetched_ns = clock_ns();
-    for (struct group *group = run->groups; group < run->end; group++) {
+    for (struct cache_group *group = run->groups; group < run->end; group++) {
         const struct expand_job expand = {group->unique.inverse, group->probe.locations,
                                           group->locations, group->unique.keys.capacity};
         lane->ops->cache->expand(lane->stream, &expand);
@@ -535,7 +538,7 @@ static bool form_groups(struct run *run)
     for (uint32_t i = 0; run->groups && i < run->feature_count; i++) {
         struct cache *cache = features[i]->table->cache;
         if (i == 0 || cache != run->end[-1].cache)
-            *run->end++ = (struct group){.cache = cache, .features = features + i};
+            *run->end++ = (struct cache_group){.cache = cache, .features = features + i};
         run->end[-1].feature_count++;
         run->shares_caches |= cache && !run->pipeline->alone;
     }
@@ -567,7 +570,7 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
     if (!pipeline->line_locks.tables || !pipeline->line_locks.parts || !form_groups(&run))
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate the list of locked lines");
-    if (run.lane->role->bulk && run.shares_caches)
+    if (run.lane->kind->bulk && run.shares_caches)
         run.step_keys = step_keys_of(&run);
     run.yields = pipeline->prefetch || run.step_keys > 0;
     const enum status_code code = run_stages(&run, status);

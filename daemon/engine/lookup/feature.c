@@ -283,7 +283,7 @@ static bool lock_tables(struct table_locks *locks, struct feature *const *featur
 struct table_locks features_lock(struct store *store, struct feature *const *features,
                                  uint32_t count, enum table_lock lock, struct table **room)
 {
-    const bool bulk = features[0]->staging->lane->role->bulk;
+    const bool bulk = features[0]->staging->lane->kind->bulk;
     struct table_locks locks = {.store = store, .tables = room, .lock = bulk ? TABLE_BULK : lock};
     while (!lock_tables(&locks, features, count)) {
         features_unlock(&locks);

@@ -99,7 +99,7 @@ static void launch(struct lane *lane, struct feature **features, uint32_t count,
                    struct line_locks *line_locks)
 {
     struct status status;
-    const uint32_t stepped = lane->role->bulk ? choose(features, count, takes_steps) : 0;
+    const uint32_t stepped = lane->kind->bulk ? choose(features, count, takes_steps) : 0;
     if (stepped > 0 && gather_in_steps(lane, features, stepped, &status) != STATUS_OK)
         fail(features, stepped, &status);
     launch_at_once(lane, features + stepped, count - stepped, line_locks);

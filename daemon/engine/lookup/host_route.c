@@ -11,7 +11,7 @@
 enum {
     /* More would keep the small ones behind it waiting. */
     MOST_BYTES = 8 << 20,
-    PROBE_BYTES = 16,
+    PING_BYTES = 16,
     COLD_LAUNCH_NS = 250000,
 };
 
@@ -92,8 +92,8 @@ static void dispatch(struct lane *lane, struct host_batch *batch)
     else
         lane_push(&context->lanes[LANE_LOOKUP], batch->first);
     context->router->crowded = route == ROUTE_CPU && (lane->backlogs || lane->queue);
-    if (context->router->probe_due)
-        lane_rouse(&context->lanes[LANE_PROBE]);
+    if (context->router->ping_due)
+        lane_rouse(&context->lanes[LANE_PING]);
     *batch = (struct host_batch){0};
 }
 
@@ -133,25 +133,25 @@ static uint64_t time_launch(struct lane *lane, const struct row_copy *copy)
 }
 
 /* A thread that has slept launches slowly at first, which says nothing about the GPU. */
-uint64_t probe_tend(struct lane *lane)
+uint64_t ping_tend(struct lane *lane)
 {
     struct router *router = lane->context->router;
     struct lease lease = {.scratch = lane->scratch};
     struct status ignored;
     uint8_t *rows =
-        router->probe_due ? lease_take(&lease, MEMORY_PINNED, PROBE_BYTES, &ignored) : NULL;
+        router->ping_due ? lease_take(&lease, MEMORY_PINNED, PING_BYTES, &ignored) : NULL;
     if (!rows)
         return 0;
     const struct row_copy copy = {.to = rows,
                                   .to_count = 1,
-                                  .from = rows + PROBE_BYTES / 2,
+                                  .from = rows + PING_BYTES / 2,
                                   .from_count = 1,
                                   .count = 1,
-                                  .stride = PROBE_BYTES / 2};
+                                  .stride = PING_BYTES / 2};
     uint64_t took_ns = time_launch(lane, &copy);
     if (took_ns < COLD_LAUNCH_NS)
         took_ns = time_launch(lane, &copy);
-    router_note_probe(router, took_ns, clock_ns());
+    router_note_ping(router, took_ns, clock_ns());
     lease_end(&lease);
     return 0;
 }

@@ -49,7 +49,7 @@ static enum status_code take_features(struct lookup *lookup)
 
 static bool is_host(const struct lane *lane)
 {
-    return lane->role->on_host;
+    return lane->kind->on_host;
 }
 
 static void finish(struct lookup *lookup)

@@ -6,9 +6,9 @@ enum {
     TRIAL_RUN = 8,
     STALL_FACTOR = 4,
     LEAST_ROUND_TRIP_NS = 6000, /* that any GPU has */
-    /* Each probe makes a time-sliced GPU switch away from the other process. */
-    PROBE_NS = 200000000,
-    RECOVERY_PROBE_NS = 20000000,
+    /* Each ping makes a time-sliced GPU switch away from the other process. */
+    PING_NS = 200000000,
+    RECOVERY_PING_NS = 20000000,
 };
 
 /* Two sizes to each doubling. */
@@ -33,8 +33,8 @@ enum route router_choose(struct router *router, uint64_t bytes, uint64_t now_ns)
     const uint64_t cpu_ns = size->cpu_ns;
     if (cpu_ns <= LEAST_ROUND_TRIP_NS || size->batches++ < TRIAL_RUN)
         return ROUTE_CPU;
-    if (now_ns >= router->next_probe_ns)
-        router->probe_due = true;
+    if (now_ns >= router->next_ping_ns)
+        router->ping_due = true;
     if (gpu_delay_ns(router, now_ns) >= cpu_ns)
         return ROUTE_CPU;
     const uint64_t gpu_ns = size->gpu_ns;
@@ -66,10 +66,10 @@ void router_note(struct router *router, enum route route, uint64_t bytes, uint64
 }
 
 /* The round trip rises at once and falls slowly, since a neighbour's work comes in bursts. */
-void router_note_probe(struct router *router, uint64_t took_ns, uint64_t now_ns)
+void router_note_ping(struct router *router, uint64_t took_ns, uint64_t now_ns)
 {
     const uint64_t before = router->round_trip_ns;
     router->round_trip_ns = max_u64(took_ns, before - before / 4);
-    router->next_probe_ns = now_ns + (took_ns < before / 2 ? RECOVERY_PROBE_NS : PROBE_NS);
-    router->probe_due = false;
+    router->next_ping_ns = now_ns + (took_ns < before / 2 ? RECOVERY_PING_NS : PING_NS);
+    router->ping_due = false;
 }

@@ -110,7 +110,7 @@ static enum status_code list_table(struct remote_op *remote_op, const struct fea
     TRY(id_map_reserve(&buffer->places, 1, &remote_op->staging.request->status));
     if (table->fallback_id.given)
         row_set_add_once(&buffer->set, &buffer->places, table->fallback_id.value);
-    if (!remote_op->borrows || most_ids > table->link->bound.rows)
+    if (!remote_op->borrows || most_ids > table->replica->host_cache.rows)
         return add_features(remote_op, buffer, list, locates);
     buffer->row_refs.list =
         staging_take(&remote_op->staging, MEMORY_PINNED, most_ids * sizeof(struct row_ref));
@@ -162,13 +162,13 @@ static void fill(struct remote_op *remote_op, struct fetch_buffer *buffer, uint3
     for (uint64_t i = 0; i < count; i++)
         places[i] = (uint32_t)i;
     miss->missing = (struct missing){places, count};
-    link_probe(buffer->table->link, &buffer->set, &miss->missing, &local);
+    replica_probe(buffer->table->replica, &buffer->set, &miss->missing, &local);
     miss->spare = local.places + local.count;
     if (miss->missing.count > 0) {
         remote_op->pending_misses++;
         remote_miss_post(remote_op->remote, miss);
     }
-    link_copy(buffer->table->link, &buffer->set, local);
+    replica_copy(buffer->table->replica, &buffer->set, local);
 }
 
 /* The slow lock keeps a writer waiting where it holds up no lookup. */

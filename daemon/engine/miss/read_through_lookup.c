@@ -21,10 +21,10 @@ struct lookup_op {
 /* Hits pass the host by, so a sample of them tells the clock which rows are in use. */
 static void sample(const struct feature *feature)
 {
-    struct bound *bound = &feature->table->link->bound;
+    struct host_cache *host_cache = &feature->table->replica->host_cache;
     const struct host_tier *host = &feature->table->host;
     const struct tensor *ids = &feature->given_ids;
-    const unsigned turn = atomic_fetch_add_explicit(&bound->lookups, 1, memory_order_relaxed);
+    const unsigned turn = atomic_fetch_add_explicit(&host_cache->lookups, 1, memory_order_relaxed);
     if (ids->memory == MEMORY_DEVICE || mix_u64(turn) % SAMPLED_LOOKUPS != 0)
         return;
     const uint64_t step = max_u64(divide_up(ids->shape[0], SAMPLED_IDS), 1);
@@ -33,7 +33,7 @@ static void sample(const struct feature *feature)
     for (uint64_t at = turn % step; at < ids->shape[0]; at += step) {
         const uint64_t row = host_tier_find(host, (uint64_t)tensor_integer(ids, at));
         if (row != ROW_NONE)
-            bound_warm(bound, row);
+            host_cache_warm(host_cache, row);
     }
 }
 
@@ -49,7 +49,7 @@ bool read_through_is_needed(const struct feature *feature)
 
 static uint8_t *lent_rows(const struct lane *lane, const struct table *table)
 {
-    return table->cached || lane->role->on_host ? table->host.rows.base : table_view(table).rows;
+    return table->cached || lane->kind->on_host ? table->host.rows.base : table_view(table).rows;
 }
 
 static void aim(const struct lane *lane, struct feature *feature, const struct fetch_buffer *buffer)
@@ -205,7 +205,7 @@ static void return_prefetch(struct remote_op *remote_op)
     if (fetch_buffers_are_outdated(remote_op))
         warm(remote_op);
     else if (request->status.code == STATUS_OK)
-        lane_push(&lane->context->lanes[lane->role->bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH],
+        lane_push(&lane->context->lanes[lane->kind->bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH],
                   request);
     else
         request_finish(request, request->status.code);

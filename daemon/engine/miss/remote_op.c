@@ -1,7 +1,7 @@
 #include "daemon/engine/miss/remote_op.h"
 
 /* A heavy request keeps off the lanes of the small ones here too. */
-static enum lane_name remote_op_lane(const struct lane_role *from)
+static enum lane_name remote_op_lane(const struct lane_kind *from)
 {
     if (from->bulk)
         return from->on_host ? LANE_BULK_HOST : LANE_BULK_LOOKUP;
@@ -12,7 +12,7 @@ void *remote_op_begin(struct lane *from, struct request *request, size_t size)
 {
     struct lane_context *context = from->context;
     struct staging staging =
-        staging_for(&context->lanes[remote_op_lane(from->role)], request, (struct out_range){0});
+        staging_for(&context->lanes[remote_op_lane(from->kind)], request, (struct out_range){0});
     struct remote_op *remote_op = staging_host_alloc(&staging, 1, size);
     if (!remote_op || remote_enter(context->remote, &request->status) != STATUS_OK)
         return NULL;

@@ -1,6 +1,6 @@
 #include "daemon/engine/miss/row_ref.h"
 
-#include "daemon/remote/link.h"
+#include "daemon/remote/replica.h"
 #include "kernels/cpu/lookup/probe.h"
 
 #define PREFETCH_DISTANCE 16
@@ -22,9 +22,9 @@ void row_refs_take(struct row_refs *row_refs, struct table *table, const uint64_
         end += local;
     }
     for (uint64_t i = first; i < end; i++) {
-        __builtin_prefetch(
-            &table->link->bound.heat[row_refs->list[min_u64(i + PREFETCH_DISTANCE, end - 1)].row]);
-        bound_warm(&table->link->bound, row_refs->list[i].row);
+        __builtin_prefetch(&table->replica->host_cache
+                                .heat[row_refs->list[min_u64(i + PREFETCH_DISTANCE, end - 1)].row]);
+        host_cache_warm(&table->replica->host_cache, row_refs->list[i].row);
     }
     if (first == 0)
         row_refs->version = table->version;

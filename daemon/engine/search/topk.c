@@ -125,12 +125,12 @@ static void fill(struct lane *lane, struct batch *batch, struct request **waitin
 {
     batch->count = 0;
     batch->queries = batch->places = batch->listed_ids = 0;
-    for (struct request **link = waiting; *link && batch->queries < SCAN_GROUP_QUERIES;) {
-        struct request *next = (*link)->next;
-        if (offer(lane, batch, *link))
-            *link = next;
+    for (struct request **replica = waiting; *replica && batch->queries < SCAN_GROUP_QUERIES;) {
+        struct request *next = (*replica)->next;
+        if (offer(lane, batch, *replica))
+            *replica = next;
         else
-            link = &(*link)->next;
+            replica = &(*replica)->next;
     }
 }
 

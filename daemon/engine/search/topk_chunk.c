@@ -22,16 +22,16 @@ static bool is_remote(const struct lane *lane, const struct table *table)
 
 static bool is_streamed(const struct lane *lane, const struct chunk_order *order)
 {
-    return is_remote(lane, order->pin->table) && !order->by_candidates;
+    return is_remote(lane, order->view->table) && !order->by_candidates;
 }
 
 /* The lowest saved row from `first` on, or else UINT64_MAX. */
-static uint64_t next_saved(const struct pin *pin, uint64_t first)
+static uint64_t next_saved(const struct read_view *view, uint64_t first)
 {
     uint64_t lowest = UINT64_MAX;
-    for (uint64_t i = 0; i < pin->saved_count; i++)
-        if (pin->saved[i].number >= first)
-            lowest = min_u64(lowest, pin->saved[i].number);
+    for (uint64_t i = 0; i < view->saved_count; i++)
+        if (view->saved[i].number >= first)
+            lowest = min_u64(lowest, view->saved[i].number);
     return lowest;
 }
 
@@ -46,11 +46,11 @@ static uint64_t rows_of_a_copy(const struct lane *lane, const struct table *tabl
 
 uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order)
 {
-    const struct pin *pin = order->pin;
-    const uint64_t unwritten = next_saved(pin, order->first) - order->first;
+    const struct read_view *view = order->view;
+    const uint64_t unwritten = next_saved(view, order->first) - order->first;
     const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
-    const uint64_t rows = max_u64(in_place, rows_of_a_copy(lane, pin->table));
-    return (uint32_t)min_u64(min_u64(rows, order->most_rows), pin->row_count - order->first);
+    const uint64_t rows = max_u64(in_place, rows_of_a_copy(lane, view->table));
+    return (uint32_t)min_u64(min_u64(rows, order->most_rows), view->row_count - order->first);
 }
 
 static void *take(const struct opening *opening, enum memory_kind kind, uint64_t bytes)
@@ -61,14 +61,14 @@ static void *take(const struct opening *opening, enum memory_kind kind, uint64_t
 /* A saved row's place in the chunk, which is not below its count if it lies outside. */
 static uint64_t place_of(const struct opening *opening, uint64_t saved)
 {
-    return opening->order->pin->saved[saved].number - opening->chunk->first;
+    return opening->order->view->saved[saved].number - opening->chunk->first;
 }
 
 /* Puts the saved items back into a copy. They lie `spacing` bytes apart, and each has `size`. */
 static enum status_code put_back(const struct opening *opening, void *copy, const void *items,
                                  size_t spacing, uint32_t size)
 {
-    const uint64_t saved_count = opening->order->pin->saved_count;
+    const uint64_t saved_count = opening->order->view->saved_count;
     const uint64_t most = min_u64(saved_count, opening->chunk->count);
     if (!opening->patched)
         return STATUS_OK;
@@ -115,7 +115,7 @@ static enum status_code open_rows(const struct opening *opening)
         return opening->status->code;
     opening->lane->ops->copy_rows(opening->lane->stream, &copy);
     chunk->rows = copy.to;
-    return put_back(opening, copy.to, opening->order->pin->saved_rows, stride, stride);
+    return put_back(opening, copy.to, opening->order->view->saved_rows, stride, stride);
 }
 
 static enum status_code open_tags(const struct opening *opening)
@@ -134,7 +134,7 @@ static enum status_code open_tags(const struct opening *opening)
         return opening->status->code;
     opening->lane->ops->copy(opening->lane->stream, copy, chunk->tags, chunk->count * sizeof *copy);
     chunk->tags = copy;
-    const struct saved_row *saved = opening->order->pin->saved;
+    const struct saved_row *saved = opening->order->view->saved;
     return saved ? put_back(opening, copy, &saved->tags, sizeof *saved, sizeof *copy) : STATUS_OK;
 }
 
@@ -147,7 +147,7 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
     if (!copy)
         return opening->status->code;
     memcpy(staged, bitmap + chunk->first / 32, bytes);
-    for (uint64_t i = 0; opening->patched && i < opening->order->pin->saved_count; i++)
+    for (uint64_t i = 0; opening->patched && i < opening->order->view->saved_count; i++)
         if (place_of(opening, i) < chunk->count)
             bitmap_put(staged, place_of(opening, i), false);
     opening->lane->ops->copy(opening->lane->stream, copy, staged, bytes);
@@ -160,8 +160,8 @@ static enum status_code open_skip(const struct opening *opening)
     const struct table *table = opening->table;
     if (table->cached && opening->order->by_candidates)
         return STATUS_OK;
-    if (opening->order->pin->skip)
-        return upload_skip(opening, opening->order->pin->skip);
+    if (opening->order->view->skip)
+        return upload_skip(opening, opening->order->view->skip);
     const uint32_t *deleted =
         table->cached ? host_tier_deleted(&table->host) : table_resident_deleted(table);
     if (deleted && is_remote(opening->lane, table))
@@ -172,7 +172,7 @@ static enum status_code open_skip(const struct opening *opening)
 
 static enum status_code open_ids(const struct opening *opening)
 {
-    const struct pin *pin = opening->order->pin;
+    const struct read_view *view = opening->order->view;
     struct chunk *chunk = opening->chunk;
     if (!opening->table->host.sparse)
         return STATUS_OK;
@@ -183,9 +183,9 @@ static enum status_code open_ids(const struct opening *opening)
     if (!copy)
         return opening->status->code;
     chunk->ids = memcpy(copy, chunk->ids, chunk->count * sizeof *copy);
-    for (uint64_t i = 0; i < pin->saved_count; i++)
+    for (uint64_t i = 0; i < view->saved_count; i++)
         if (place_of(opening, i) < chunk->count)
-            copy[place_of(opening, i)] = pin->saved[i].id;
+            copy[place_of(opening, i)] = view->saved[i].id;
     return STATUS_OK;
 }
 
@@ -198,11 +198,11 @@ enum status_code chunk_open(struct lane *lane, const struct chunk_order *order, 
     const struct opening opening = {
         .lane = lane,
         .order = order,
-        .table = order->pin->table,
+        .table = order->view->table,
         .lease = lease,
         .chunk = chunk,
         .status = status,
-        .patched = next_saved(order->pin, order->first) - order->first < chunk->count,
+        .patched = next_saved(order->view, order->first) - order->first < chunk->count,
     };
     TRY(open_rows(&opening));
     TRY(open_tags(&opening));

@@ -1,20 +1,20 @@
-/* Chunks: consecutive rows of a pinned version, where kernels reach them.
+/* Chunks: consecutive rows of a read view, where kernels reach them.
  *
  * Rows that lie there already are used in place. A cached table's rows are streamed from the host
- * tier into scratch, past the cache. Rows among which some have been written since the pin are
- * copied too, and the saved ones put back. For the topk lane, which holds the table's slow lock
+ * tier into scratch, past the cache. Rows among which some have been written since the view began
+ * are copied too, and the saved ones put back. For the topk lane, which holds the table's slow lock
  * for as long as it uses a chunk. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 #define HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 
 #include "daemon/engine/lane.h"
-#include "daemon/store/pin.h"
+#include "daemon/store/read_view.h"
 
 /* Every chunk starts at a multiple of this, which aligns its rows and its part of a bitmap. */
 #define CHUNK_UNIT 128
 
 struct chunk_order {
-    const struct pin *pin;
+    const struct read_view *view;
     uint64_t first;
     uint64_t most_rows; /* a multiple of CHUNK_UNIT */
     bool by_candidates; /* few rows will be read; of a cached table, none that is deleted */

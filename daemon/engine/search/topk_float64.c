@@ -59,11 +59,11 @@ static double norm_of(const float *values, uint32_t dim)
 /* An ordinary query is settled by the first row. */
 static bool is_far(const struct reader *reader, double query_norm, struct row_sample *sample)
 {
-    const struct row_format format = reader->pin.table->host.format;
+    const struct row_format format = reader->view.table->host.format;
     float values[LIMIT_DIM];
     for (; sample->count < SAMPLED_ROWS && query_norm > sample->norm * FAR_RATIO; sample->count++) {
         const uint8_t *row =
-            reader_row_at(reader, sample->count * reader->pin.row_count / SAMPLED_ROWS).data;
+            reader_row_at(reader, sample->count * reader->view.row_count / SAMPLED_ROWS).data;
         if (!row)
             continue;
         row_decode(format, row, values);
@@ -133,8 +133,8 @@ static bool is_excluded(const struct search *search, uint64_t number)
 
 static struct scored score_row(const struct search *search, uint64_t number)
 {
-    const struct row_format format = search->reader->pin.table->host.format;
-    const struct pinned_row row = reader_row_at(search->reader, number);
+    const struct row_format format = search->reader->view.table->host.format;
+    const struct viewed_row row = reader_row_at(search->reader, number);
     if (!row.data || !tag_filter_passes(search->query.filter, row.tags) ||
         is_excluded(search, number))
         return (struct scored){.ordered_score = NAN};
@@ -228,13 +228,13 @@ static enum status_code take_set(struct search *search, struct row_list list,
 
 static enum status_code take_query(struct search *search)
 {
-    const uint32_t dim = search->reader->pin.table->host.format.dim;
+    const uint32_t dim = search->reader->view.table->host.format.dim;
     const uint64_t bytes = dim * sizeof(float);
     float *vector = copy_to_host(search, search->query.vector, bytes, bytes);
     if (!vector)
         return search->staging.request->status.code;
     for (uint32_t i = 0; i < dim; i++)
-        vector[i] = query_round(search->reader->pin.table->host.format.type, vector[i]);
+        vector[i] = query_round(search->reader->view.table->host.format.type, vector[i]);
     search->query.vector = vector;
     search->norm = norm_of(search->query.vector, dim);
     TRY(take_set(search, search->query.exclude, &search->exclude));
@@ -246,8 +246,9 @@ static enum status_code find_best(struct search *search)
     struct reader *reader = search->reader;
     struct status *status = &search->staging.request->status;
     struct workers *workers = reader->lane->store->backend->workers;
-    const uint64_t total = search->by_candidates ? search->candidates.count : reader->pin.row_count;
-    const uint64_t piece = PIECE_VALUES / max_u64(reader->pin.table->host.format.dim, 32);
+    const uint64_t total =
+        search->by_candidates ? search->candidates.count : reader->view.row_count;
+    const uint64_t piece = PIECE_VALUES / max_u64(reader->view.table->host.format.dim, 32);
     const uint64_t step =
         min_u64(min_u64(piece * STEP_PIECES * workers_count(workers), MOST_STEP_ROWS), total);
     search->step = staging_take(&search->staging, MEMORY_PINNED,

@@ -86,12 +86,12 @@ static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 {
     (void)slot;
     const struct filling *job = context;
-    const struct host_tier *host = &job->reader->pin.table->host;
+    const struct host_tier *host = &job->reader->view.table->host;
     int64_t *ids = job->lists->unfilled + job->first;
     tensor_read_integers(&job->lists->ids, job->first + begin, end - begin, ids + begin);
     for (uint64_t i = begin; job->lists->resolves && i < end; i++) {
         host_tier_prefetch(host, (uint64_t)ids[min_u64(i + PREFETCH_DISTANCE, end - 1)]);
-        const struct pinned_row row = reader_row_of(job->reader, (uint64_t)ids[i]);
+        const struct viewed_row row = reader_row_of(job->reader, (uint64_t)ids[i]);
         ids[i] = row.data && tag_filter_passes(job->filter, row.tags) ? (int64_t)row.number : -1;
     }
 }

@@ -3,78 +3,78 @@
 void reader_open(struct reader *reader, struct task *task, struct table *table)
 {
     *reader = (struct reader){.lane = task->agenda->lane, .task = task};
-    pin_begin(&reader->pin, table);
+    read_view_begin(&reader->view, table);
 }
 
 void reader_close(struct reader *reader)
 {
-    pin_end(&reader->pin);
+    read_view_end(&reader->view);
     id_map_free(&reader->saved_by_number);
     id_map_free(&reader->saved_by_id);
 }
 
 enum status_code reader_pause(struct reader *reader, struct status *status)
 {
-    table_read_unlock(reader->pin.table, TABLE_SLOW);
+    table_read_unlock(reader->view.table, TABLE_SLOW);
     task_pause(reader->task);
-    table_read_lock(reader->pin.table, TABLE_SLOW);
+    table_read_lock(reader->view.table, TABLE_SLOW);
     if (reader->lane->store->closing)
         return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
-    return table_check_alive(reader->pin.table, status);
+    return table_check_alive(reader->view.table, status);
 }
 
 enum status_code reader_catch_up(struct reader *reader, struct status *status)
 {
-    const struct pin *pin = &reader->pin;
-    if (reader->indexed == pin->saved_count)
+    const struct read_view *view = &reader->view;
+    if (reader->indexed == view->saved_count)
         return STATUS_OK;
-    TRY(id_map_reserve(&reader->saved_by_number, pin->saved_count - reader->indexed, status));
-    TRY(id_map_reserve(&reader->saved_by_id, pin->saved_count - reader->indexed, status));
-    while (reader->indexed < pin->saved_count) {
-        const struct saved_row *saved = &pin->saved[reader->indexed++];
+    TRY(id_map_reserve(&reader->saved_by_number, view->saved_count - reader->indexed, status));
+    TRY(id_map_reserve(&reader->saved_by_id, view->saved_count - reader->indexed, status));
+    while (reader->indexed < view->saved_count) {
+        const struct saved_row *saved = &view->saved[reader->indexed++];
         id_map_add(&reader->saved_by_number, saved->number, reader->indexed);
         id_map_add(&reader->saved_by_id, saved->id, reader->indexed);
     }
     return STATUS_OK;
 }
 
-static struct pinned_row saved_row(const struct pin *pin, uint64_t place)
+static struct viewed_row saved_row(const struct read_view *view, uint64_t place)
 {
-    const struct saved_row *saved = &pin->saved[place];
-    return (struct pinned_row){pin->saved_rows + place * pin->table->host.format.stride,
+    const struct saved_row *saved = &view->saved[place];
+    return (struct viewed_row){view->saved_rows + place * view->table->host.format.stride,
                                saved->number, saved->id, saved->tags};
 }
 
 /* Without its id, which would cost a cache miss. */
-static struct pinned_row unwritten_row(const struct pin *pin, uint64_t number)
+static struct viewed_row unwritten_row(const struct read_view *view, uint64_t number)
 {
-    const struct host_tier *host = &pin->table->host;
-    const uint32_t *skip = pin->skip ? pin->skip : host_tier_deleted(host);
-    if (number >= pin->row_count || (skip && bitmap_get(skip, number)))
-        return (struct pinned_row){0};
-    return (struct pinned_row){.data = host_tier_row(host, number),
+    const struct host_tier *host = &view->table->host;
+    const uint32_t *skip = view->skip ? view->skip : host_tier_deleted(host);
+    if (number >= view->row_count || (skip && bitmap_get(skip, number)))
+        return (struct viewed_row){0};
+    return (struct viewed_row){.data = host_tier_row(host, number),
                                .number = number,
                                .tags = host_tier_tags(host) ? host_tier_tags(host)[number] : 0};
 }
 
-struct pinned_row reader_row_at(const struct reader *reader, uint64_t number)
+struct viewed_row reader_row_at(const struct reader *reader, uint64_t number)
 {
-    const struct host_tier *host = &reader->pin.table->host;
+    const struct host_tier *host = &reader->view.table->host;
     const uint64_t saved = id_map_get(&reader->saved_by_number, number);
     if (saved)
-        return saved_row(&reader->pin, saved - 1);
-    struct pinned_row row = unwritten_row(&reader->pin, number);
+        return saved_row(&reader->view, saved - 1);
+    struct viewed_row row = unwritten_row(&reader->view, number);
     row.id = row.data && host->sparse ? host_tier_ids(host)[number] : number;
     return row;
 }
 
-struct pinned_row reader_row_of(const struct reader *reader, uint64_t id)
+struct viewed_row reader_row_of(const struct reader *reader, uint64_t id)
 {
     const uint64_t saved = id_map_get(&reader->saved_by_id, id);
     if (saved)
-        return saved_row(&reader->pin, saved - 1);
-    struct pinned_row row =
-        unwritten_row(&reader->pin, host_tier_find(&reader->pin.table->host, id));
+        return saved_row(&reader->view, saved - 1);
+    struct viewed_row row =
+        unwritten_row(&reader->view, host_tier_find(&reader->view.table->host, id));
     row.id = id;
     return row;
 }

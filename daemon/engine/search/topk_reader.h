@@ -1,17 +1,18 @@
 /* A reader: the view that the requests of one scan have of one version of their table.
- * It has the table's slow lock except in a pause, when writes and other searches get in (see pin.h
- * and agenda.h). For the topk lane; workers may call the functions that take it as const. */
+ * It has the table's slow lock except in a pause, when writes and other searches get in (see
+ * read_view.h and agenda.h). For the topk lane; workers may call the functions that take it as
+ * const. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_READER_H
 #define HOTROW_ENGINE_SEARCH_TOPK_READER_H
 
 #include "common/base/id_map.h"
 #include "daemon/engine/agenda.h"
-#include "daemon/store/pin.h"
+#include "daemon/store/read_view.h"
 
 struct reader {
     struct lane *lane;
     struct task *task;
-    struct pin pin;
+    struct read_view view;
     /* Of the first `indexed` saved rows: each one's place among them, plus 1. */
     struct id_map saved_by_number;
     struct id_map saved_by_id;
@@ -19,7 +20,7 @@ struct reader {
 };
 
 /* A row as it was in the reader's version. */
-struct pinned_row {
+struct viewed_row {
     const uint8_t *data; /* in host memory; NULL if there was no such row */
     uint64_t number;
     uint64_t id;
@@ -31,9 +32,9 @@ void reader_close(struct reader *reader);
 /* Fails if the table has been dropped meanwhile, or the daemon is stopping. */
 enum status_code reader_pause(struct reader *reader, struct status *status);
 
-/* The two below need this after each pause, and the pin's cursor at 0. */
+/* The two below need this after each pause, and the view's cursor at 0. */
 enum status_code reader_catch_up(struct reader *reader, struct status *status);
-struct pinned_row reader_row_at(const struct reader *reader, uint64_t number);
-struct pinned_row reader_row_of(const struct reader *reader, uint64_t id);
+struct viewed_row reader_row_at(const struct reader *reader, uint64_t number);
+struct viewed_row reader_row_of(const struct reader *reader, uint64_t id);
 
 #endif

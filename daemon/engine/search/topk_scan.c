@@ -48,7 +48,7 @@ static struct group_cost cost_of_query(const struct scan *scan, uint32_t at)
     return (struct group_cost){query->k * pace->place,
                                (shared ? 0 : (double)query->exclude.count * pace->listed_id) +
                                    (double)query->candidates.count *
-                                       topk_candidate_cost(pace, scan->reader.pin.table)};
+                                       topk_candidate_cost(pace, scan->reader.view.table)};
 }
 
 /* A first query that alone costs several steps is spread over them by its rows. */
@@ -58,17 +58,17 @@ static uint64_t rows_a_step(const struct scan *scan)
     const struct task *task = reader->task;
     const struct group_cost first = cost_of_query(scan, 0);
     const double parts = fmin(floor((first.places + first.lists) / task->step), MOST_QUERY_PARTS);
-    double rows = parts > 1 ? (double)reader->pin.row_count / parts : (double)MOST_STEP_ROWS;
+    double rows = parts > 1 ? (double)reader->view.row_count / parts : (double)MOST_STEP_ROWS;
     if (!scan->job.by_candidates)
-        rows = fmin(rows, task->step /
-                              topk_row_cost(&task->pace, reader->pin.table, scan->job.query_count));
+        rows = fmin(rows, task->step / topk_row_cost(&task->pace, reader->view.table,
+                                                     scan->job.query_count));
     return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
 }
 
 static struct chunk_order order_for(const struct scan *scan, uint64_t first)
 {
     struct chunk_order order = {
-        .pin = &scan->reader.pin,
+        .view = &scan->reader.view,
         .first = first,
         .most_rows = rows_a_step(scan),
         .by_candidates = scan->job.by_candidates,
@@ -96,11 +96,12 @@ static bool find_next(struct scan *scan)
 static bool overfills_step(const struct scan *scan, uint32_t queries, struct group_cost cost)
 {
     const struct task *task = scan->reader.task;
-    const struct pin *pin = &scan->reader.pin;
-    const double rows = scan->job.by_candidates ? 0 : fmin((double)pin->row_count, USUAL_STEP_ROWS);
+    const struct read_view *view = &scan->reader.view;
+    const double rows =
+        scan->job.by_candidates ? 0 : fmin((double)view->row_count, USUAL_STEP_ROWS);
     return cost.lists > task->step || (queries > task->pace.sorters && cost.places > task->step) ||
            (queries > task->pace.free_queries &&
-            rows * topk_row_cost(&task->pace, pin->table, queries) > task->step);
+            rows * topk_row_cost(&task->pace, view->table, queries) > task->step);
 }
 
 static void fill_group(struct scan *scan)
@@ -289,19 +290,19 @@ static enum status_code first_step(struct scan *scan, const struct merge *merge,
 
 static enum status_code run_group(struct scan *scan)
 {
-    struct pin *pin = &scan->reader.pin;
+    struct read_view *view = &scan->reader.view;
     const struct chunk_order order = order_for(scan, 0);
     uint64_t first = 0;
-    if (!pin->table->host.sparse && chunk_length(scan->lane, &order) == pin->row_count)
+    if (!view->table->host.sparse && chunk_length(scan->lane, &order) == view->row_count)
         return first_step(scan, NULL, &first);
     struct merge merge = {.queries = scan->queries,
                           .query_count = scan->job.query_count,
                           .largest = scan->job.metric != METRIC_L2};
     TRY(merge_open(&merge, &scan->lease, &scan->status));
     TRY(first_step(scan, &merge, &first));
-    while (first < pin->row_count && group_is_wanted(scan)) {
+    while (first < view->row_count && group_is_wanted(scan)) {
         if (!find_next(scan) && scan->extreme_count == 0)
-            pin->cursor = first;
+            view->cursor = first;
         TRY(let_others_in(scan));
         TRY(step(scan, &merge, &first));
     }
@@ -311,7 +312,7 @@ static enum status_code run_group(struct scan *scan)
 /* For after a request has paused the reader by itself, and kept any failure as its own. */
 static enum status_code check_table(struct scan *scan)
 {
-    return table_check_alive(scan->reader.pin.table, &scan->status);
+    return table_check_alive(scan->reader.view.table, &scan->status);
 }
 
 static enum status_code search_extremes(struct scan *scan)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
-#include "daemon/engine/write/group.h"
+#include "daemon/engine/write/write_group.h"
 
 /* Several swaps of one name share a copy. */
 struct write_copy {
@@ -243,18 +243,18 @@ static void note_outcome(struct request *request)
 static struct carried *apply_group(struct lane *lane, struct carried *list, struct table *table,
                                    struct request *requests, struct status *status)
 {
-    struct group group;
+    struct write_group group;
     struct carried *rest = list;
-    group_init(&group, lane);
-    for (; rest && status->code == STATUS_OK && !group_is_full(&group); rest = rest->next) {
+    write_group_init(&group, lane);
+    for (; rest && status->code == STATUS_OK && !write_group_is_full(&group); rest = rest->next) {
         struct request *request = &requests[group.count];
         *request = (struct request){.kind = rest->copy->kind,
                                     .args.write = rest->copy->args,
                                     .done = note_outcome,
                                     .owner = status};
-        group_add(&group, request, table_retain(table));
+        write_group_add(&group, request, table_retain(table));
     }
-    group_commit(&group);
+    write_group_commit(&group);
     free_carried(list, rest);
     return rest;
 }

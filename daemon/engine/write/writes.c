@@ -7,8 +7,8 @@
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/miss/remote_op.h"
 #include "daemon/engine/write/carry.h"
-#include "daemon/engine/write/group.h"
-#include "daemon/remote/link.h"
+#include "daemon/engine/write/write_group.h"
+#include "daemon/remote/replica.h"
 #include "daemon/store/write.h"
 
 /* Each takes milliseconds: writing more than the first, and freeing the second. */
@@ -38,7 +38,7 @@ static bool is_large(const struct request *request, const struct table *table)
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
     return count * id_bytes > BULK_WRITE_BYTES ||
-           (!table->link && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
+           (!table->replica && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }
 
 static bool is_bulk(const struct request *request, const struct table *table)
@@ -71,8 +71,8 @@ static void drop(struct lane *lane, struct request *request, struct table *table
     const bool public = !table_is_temporary(table);
     const bool had_reserve = host_memory_use_reserve(true);
     enum status_code code = STATUS_OK;
-    if (table->link)
-        link_leave(table->link);
+    if (table->replica)
+        replica_leave(table->replica);
     else if (public)
         code = state_commit_drop(lane->context->state, table, &request->status);
     if (code == STATUS_OK && public)
@@ -85,7 +85,7 @@ static void drop(struct lane *lane, struct request *request, struct table *table
 }
 
 /* A drop finds the group empty. */
-static void take(struct group *group, struct request *request)
+static void take(struct write_group *group, struct request *request)
 {
     struct lane *lane = group->lane;
     /* This comes first: the bulk lane may drop its table, and be done, right after that is found.
@@ -94,34 +94,34 @@ static void take(struct group *group, struct request *request)
     struct table *table = find_table(lane, request);
     if (!table)
         return;
-    if (!table->link && leaves_write_lane(request, table, bulk_table))
+    if (!table->replica && leaves_write_lane(request, table, bulk_table))
         pass_on(lane, LANE_BULK_WRITE, request, table);
     else if (request->kind == REQUEST_DROP)
         drop(lane, request, table);
-    else if (table->link)
+    else if (table->replica)
         write_through(lane, request, table);
     else
-        group_add(group, request, table);
+        write_group_add(group, request, table);
 }
 
 /* Those that arrive while the group is being prepared join it. Returns the requests that are left.
  */
 static struct request *serve_group(struct lane *lane, struct request *waiting)
 {
-    struct group group;
-    group_init(&group, lane);
+    struct write_group group;
+    write_group_init(&group, lane);
     for (int taken = 0; waiting && taken < STATE_GROUP_WRITES; taken++) {
         struct request *request = waiting;
         if (request->kind == REQUEST_DROP && group.count > 0)
             break;
         waiting = request->next;
         take(&group, request);
-        if (group_is_full(&group))
+        if (write_group_is_full(&group))
             break;
         if (!waiting)
             waiting = lane_take_round(lane);
     }
-    group_commit(&group);
+    write_group_commit(&group);
     return waiting;
 }
 
@@ -135,9 +135,10 @@ void write_serve(struct lane *lane, struct request *waiting)
 }
 
 /* Small writes that have come here for their table's sake still share a commit. */
-static void add_companions(struct group *group, const struct table *table, struct request **waiting)
+static void add_companions(struct write_group *group, const struct table *table,
+                           struct request **waiting)
 {
-    for (int taken = 1; *waiting && taken < STATE_GROUP_WRITES && !group_is_full(group);) {
+    for (int taken = 1; *waiting && taken < STATE_GROUP_WRITES && !write_group_is_full(group);) {
         struct request *request = *waiting;
         const struct table_reference reference = request->args.write.table;
         struct table *found = NULL;
@@ -149,7 +150,7 @@ static void add_companions(struct group *group, const struct table *table, struc
             return;
         }
         *waiting = request->next;
-        group_add(group, request, found);
+        write_group_add(group, request, found);
         taken++;
     }
 }
@@ -157,18 +158,18 @@ static void add_companions(struct group *group, const struct table *table, struc
 static void write_alone(struct lane *lane, struct request *request, struct table *table,
                         struct request **waiting)
 {
-    if (table->link) { /* The name has been joined since. */
+    if (table->replica) { /* The name has been joined since. */
         pass_on(lane, LANE_WRITE, request, table);
     } else if (request->kind == REQUEST_DROP) {
         drop(lane, request, table);
     } else {
-        struct group group;
+        struct write_group group;
         const bool large = is_large(request, table);
-        group_init(&group, lane);
-        group_add(&group, request, table);
+        write_group_init(&group, lane);
+        write_group_add(&group, request, table);
         if (!large && group.count > 0)
             add_companions(&group, table, waiting);
-        group_commit(&group);
+        write_group_commit(&group);
     }
 }
 

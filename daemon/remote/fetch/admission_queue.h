@@ -1,12 +1,12 @@
 /* The admission queue of a full bounded table: fetched rows that wait to be admitted together,
- * since each admission stops the table's lookups twice. They are right only at the link's position,
- * so admit them before that moves. For the remote thread. */
+ * since each admission stops the table's lookups twice. They are right only at the replica's
+ * position, so admit them before that moves. For the remote thread. */
 #ifndef HOTROW_REMOTE_FETCH_ADMISSION_QUEUE_H
 #define HOTROW_REMOTE_FETCH_ADMISSION_QUEUE_H
 
 #include "daemon/remote/row_set.h"
 
-struct link;
+struct replica;
 
 /* Zero is an empty one. */
 struct admission_queue {
@@ -15,11 +15,11 @@ struct admission_queue {
     struct id_map places;
 };
 
-/* Takes rows that link_admit() could, and spoils the set. Unless they are `urgent`, or many, they
- * wait. Rows that cannot be admitted are dropped. */
-void admission_queue_enter(struct link *link, struct row_set *set, bool urgent);
-void admission_queue_admit(struct link *link);
-/* Drops the rows. Any thread, once the remote thread has let go of the link. */
+/* Takes rows that replica_admit() could, and spoils the set. Unless they are `urgent`, or many,
+ * they wait. Rows that cannot be admitted are dropped. */
+void admission_queue_enter(struct replica *replica, struct row_set *set, bool urgent);
+void admission_queue_admit(struct replica *replica);
+/* Drops the rows. Any thread, once the remote thread has let go of the replica. */
 void admission_queue_clear(struct admission_queue *admissions);
 
 #endif

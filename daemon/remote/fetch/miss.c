@@ -19,7 +19,7 @@ struct waiter {
 struct inflight_fetch {
     struct pull pull;
     struct remote *remote;
-    struct link *link;
+    struct replica *replica;
     struct lease lease;
     struct row_set set;
     struct remote_miss *owner; /* whose `missing` gives the place of each entry */
@@ -28,7 +28,7 @@ struct inflight_fetch {
     struct waiter *waiters;
     uint64_t waiter_count;
     uint64_t waiter_capacity;
-    /* each points to the fetch; the link's map holds their addresses */
+    /* each points to the fetch; the replica's map holds their addresses */
     struct inflight_fetch *entries[];
 };
 
@@ -52,7 +52,7 @@ static void hand_back(struct remote_miss *miss)
 static void await_swap(struct remote *remote, struct remote_task *task)
 {
     struct remote_miss *miss = miss_of(task);
-    if (follow_await_swap(remote, miss->table->link, task, miss->deadline_ns, &miss->status) !=
+    if (follow_await_swap(remote, miss->table->replica, task, miss->deadline_ns, &miss->status) !=
         STATUS_OK)
         hand_back(miss);
 }
@@ -62,10 +62,10 @@ static void await_audit(struct remote *remote, struct remote_task *task)
 {
     (void)remote;
     struct remote_miss *miss = miss_of(task);
-    struct link *link = miss->table->link;
-    if (follow_is_audited(link))
+    struct replica *replica = miss->table->replica;
+    if (follow_is_audited(replica))
         status_set(&miss->status, STATUS_CONFLICT, "the store has changed");
-    else if (follow_await_audit(link, task, miss->deadline_ns, &miss->status) == STATUS_OK)
+    else if (follow_await_audit(replica, task, miss->deadline_ns, &miss->status) == STATUS_OK)
         return;
     hand_back(miss);
 }
@@ -96,20 +96,22 @@ static void deliver(const struct inflight_fetch *fetch, struct waiter waiter)
 
 static void choose_admitted(struct inflight_fetch *fetch)
 {
-    struct link *link = fetch->link;
+    struct replica *replica = fetch->replica;
     const struct row_set *set = &fetch->set;
-    const uint64_t room = link->bound.rows - link->table->remote[REMOTE_HELD];
+    const uint64_t room = replica->host_cache.rows - replica->table->remote[REMOTE_HELD];
     const uint64_t free_places = takes_rows(fetch->owner) ? room : set->count;
     fetch->urgent = free_places > 0;
     for (uint64_t entry = 0; entry < set->count; entry++) {
-        bound_prefetch(&link->bound, set->ids[min_u64(entry + PREFETCH_DISTANCE, set->count - 1)]);
-        fetch->keeps[entry] = entry < free_places || bound_lets_in(&link->bound, set->ids[entry]);
+        host_cache_prefetch(&replica->host_cache,
+                            set->ids[min_u64(entry + PREFETCH_DISTANCE, set->count - 1)]);
+        fetch->keeps[entry] =
+            entry < free_places || host_cache_lets_in(&replica->host_cache, set->ids[entry]);
     }
 }
 
 static bool is_in_flight(const struct inflight_fetch *fetch, uint64_t entry)
 {
-    return id_map_get(&fetch->link->in_flight, fetch->set.ids[entry]) ==
+    return id_map_get(&fetch->replica->in_flight, fetch->set.ids[entry]) ==
            (uintptr_t)&fetch->entries[entry];
 }
 
@@ -124,12 +126,12 @@ static bool is_wanted(const struct inflight_fetch *fetch, uint64_t entry)
 static struct row_set copy_admitted(struct inflight_fetch *fetch)
 {
     const struct row_set *set = &fetch->set;
-    const uint64_t latest = entry_stamp(fetch->link->position.id);
+    const uint64_t latest = entry_stamp(fetch->replica->position.id);
     struct row_set kept;
     uint64_t most = 0;
     for (uint64_t entry = 0; entry < set->count; entry++)
         most += is_wanted(fetch, entry);
-    if (most == 0 || row_set_open(&kept, most, fetch->link->head.format.stride, &fetch->lease,
+    if (most == 0 || row_set_open(&kept, most, fetch->replica->head.format.stride, &fetch->lease,
                                   &(struct status){0}) != STATUS_OK)
         return (struct row_set){0};
     for (uint64_t entry = 0; entry < set->count; entry++)
@@ -142,7 +144,7 @@ static struct row_set copy_admitted(struct inflight_fetch *fetch)
 
 static void remove_entries(const struct inflight_fetch *fetch)
 {
-    struct id_map *entries = &fetch->link->in_flight;
+    struct id_map *entries = &fetch->replica->in_flight;
     const struct row_set *set = &fetch->set;
     for (uint64_t entry = 0; entry < set->count; entry++) {
         id_map_prefetch(entries, set->ids[min_u64(entry + PREFETCH_DISTANCE, set->count - 1)]);
@@ -171,7 +173,7 @@ static void end_waits(struct inflight_fetch *fetch, bool with_rows)
 static void free_fetch(struct inflight_fetch *fetch)
 {
     lease_end(&fetch->lease);
-    table_release(fetch->link->table);
+    table_release(fetch->replica->table);
     free(fetch->waiters);
     free(fetch);
 }
@@ -186,13 +188,13 @@ static void land(struct pull *pull)
         fetched += fetch->set.states[entry] != ROW_UNKNOWN;
         deliver(fetch, (struct waiter){owner, owner->missing.places[entry], entry});
     }
-    fetch->link->table->remote[REMOTE_FETCHED] += fetched;
+    fetch->replica->table->remote[REMOTE_FETCHED] += fetched;
     for (uint64_t i = 0; i < fetch->waiter_count; i++)
         deliver(fetch, fetch->waiters[i]);
     struct row_set kept = copy_admitted(fetch);
     end_waits(fetch, true);
     remove_entries(fetch);
-    admission_queue_enter(fetch->link, &kept, fetch->urgent);
+    admission_queue_enter(fetch->replica, &kept, fetch->urgent);
     end_waits(fetch, false);
     free_fetch(fetch);
 }
@@ -220,26 +222,27 @@ static enum status_code board(struct inflight_fetch **entry, struct remote_miss 
 /* Leaves in the miss's `missing` the places that have an entry in its own fetch. */
 static enum status_code board_all(struct inflight_fetch *own, struct remote_miss *miss)
 {
-    struct link *link = own->link;
+    struct replica *replica = own->replica;
     const uint64_t *ids = miss->set->ids;
     const struct missing missing = miss->missing;
-    TRY(row_set_open(&own->set, missing.count, own->pull.home ? 0 : link->head.format.stride,
+    TRY(row_set_open(&own->set, missing.count, own->pull.home ? 0 : replica->head.format.stride,
                      &own->lease, &miss->status));
     /* Twice the room makes nearly every probe end at once. */
-    TRY(id_map_reserve(&link->in_flight, link->in_flight.count + 2 * missing.count, &miss->status));
+    TRY(id_map_reserve(&replica->in_flight, replica->in_flight.count + 2 * missing.count,
+                       &miss->status));
     for (uint64_t i = 0; i < missing.count; i++) {
         const uint32_t place = missing.places[i];
-        id_map_prefetch(&link->in_flight,
+        id_map_prefetch(&replica->in_flight,
                         ids[missing.places[min_u64(i + PREFETCH_DISTANCE, missing.count - 1)]]);
         struct inflight_fetch **free_entry = &own->entries[own->set.count];
-        const uintptr_t taken = id_map_get(&link->in_flight, ids[place]);
+        const uintptr_t taken = id_map_get(&replica->in_flight, ids[place]);
         if (taken != 0) {
             /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
             TRY(board((struct inflight_fetch **)taken, miss, place));
             continue;
         }
         *free_entry = own;
-        id_map_add(&link->in_flight, ids[place], (uintptr_t)free_entry);
+        id_map_add(&replica->in_flight, ids[place], (uintptr_t)free_entry);
         missing.places[row_set_add(&own->set, ids[place])] = place;
     }
     return STATUS_OK;
@@ -248,14 +251,14 @@ static enum status_code board_all(struct inflight_fetch *own, struct remote_miss
 /* Rows that were admitted since the probe need no fetch. */
 static void probe_again(struct remote_miss *miss)
 {
-    struct link *link = miss->table->link;
+    struct replica *replica = miss->table->replica;
     struct missing local = {.places = miss->spare};
-    pthread_mutex_lock(&link->mutex);
-    if (link->freezes == 0 && miss->table->version != miss->version) {
-        link_probe(link, miss->set, &miss->missing, &local);
-        link_copy(link, miss->set, local);
+    pthread_mutex_lock(&replica->mutex);
+    if (replica->freezes == 0 && miss->table->version != miss->version) {
+        replica_probe(replica, miss->set, &miss->missing, &local);
+        replica_copy(replica, miss->set, local);
     }
-    pthread_mutex_unlock(&link->mutex);
+    pthread_mutex_unlock(&replica->mutex);
 }
 
 static void take_off(struct remote *remote, struct remote_miss *miss)
@@ -271,7 +274,7 @@ static void take_off(struct remote *remote, struct remote_miss *miss)
                                               .home = takes_rows(miss) ? miss->set : NULL,
                                               .places = miss->missing.places},
                                      .remote = remote,
-                                     .link = table_retain(miss->table)->link,
+                                     .replica = table_retain(miss->table)->replica,
                                      .lease = {.scratch = &remote->store->scratch},
                                      .owner = miss,
                                      .keeps = (bool *)(fetch->entries + miss->missing.count)};
@@ -282,7 +285,7 @@ static void take_off(struct remote *remote, struct remote_miss *miss)
     }
     miss->awaited++;
     choose_admitted(fetch);
-    pull_start(&fetch->pull, remote->client, fetch->link);
+    pull_start(&fetch->pull, remote->client, fetch->replica);
 }
 
 static void run_miss(struct remote *remote, struct remote_task *task)

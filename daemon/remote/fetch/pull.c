@@ -37,7 +37,7 @@ static void refuse_lost(struct pull *pull, uint64_t id)
 static bool is_lost(struct pull *pull, uint64_t id)
 {
     struct fanout *fanout = &pull->fanout;
-    return bitmap_get(pull->link->verdict.lost.bits,
+    return bitmap_get(pull->replica->verdict.lost.bits,
                       witness_part(fanout->head, &fanout->stem, layout_bucket(fanout->head, id)));
 }
 
@@ -54,7 +54,7 @@ static void take(struct fanout *fanout, struct piece piece, const struct redis_r
     struct pull *pull = (struct pull *)fanout;
     struct row_set *set = pull->set;
     const uint64_t unwritten = pull->unwritten;
-    if (pull->link->verdict.loss != LOSS_NONE && is_lost(pull, set->ids[piece.places[0]])) {
+    if (pull->replica->verdict.loss != LOSS_NONE && is_lost(pull, set->ids[piece.places[0]])) {
         refuse_lost(pull, set->ids[piece.places[0]]);
         return;
     }
@@ -82,7 +82,7 @@ static void doubt_missing_buckets(struct pull *pull)
 {
     for (uint64_t i = 0; i < pull->empty_count && pull->fanout.status.code == STATUS_OK; i++)
         if (pull->empty[i].witnessed && !pull->empty[i].exists) {
-            pull->link->follower.doubts = true;
+            pull->replica->follower.doubts = true;
             status_set(&pull->fanout.status, STATUS_BUSY, "the store may have lost rows");
         }
 }
@@ -179,17 +179,17 @@ static void confirm(struct fanout *fanout)
     end_question(pull, NULL);
 }
 
-void pull_start(struct pull *pull, struct redis_client *client, struct link *link)
+void pull_start(struct pull *pull, struct redis_client *client, struct replica *replica)
 {
     static const struct fanout_work work = {fanout_ask_values, take, confirm};
-    const struct verdict *verdict = &link->verdict;
+    const struct verdict *verdict = &replica->verdict;
     pull->fanout = (struct fanout){.work = &work,
                                    .client = client,
-                                   .head = &link->head,
+                                   .head = &replica->head,
                                    .ids = pull->set->ids,
                                    .count = pull->set->count,
                                    .failovers = verdict->failovers};
-    pull->link = link;
+    pull->replica = replica;
     pull->unwritten = pull->empty_count = 0;
     pull->empty = NULL;
     if (!verdict->gone && verdict->loss < LOSS_HISTORY) {

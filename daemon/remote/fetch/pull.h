@@ -5,11 +5,11 @@
 #ifndef HOTROW_REMOTE_FETCH_PULL_H
 #define HOTROW_REMOTE_FETCH_PULL_H
 
-#include "daemon/remote/link.h"
+#include "daemon/remote/replica.h"
 
 /* Give it a set and `done`, which may be called from pull_start(). Then ids that could not be read
  * are still unknown, and the fan-out's status says why: `conflict` if the generation is gone, and
- * `busy` if the link needs an audit first. */
+ * `busy` if the replica needs an audit first. */
 struct pull {
     struct fanout fanout;
     struct row_set *set;
@@ -19,7 +19,7 @@ struct pull {
     const uint32_t *places;
     void *context;
 
-    struct link *link;
+    struct replica *replica;
     uint64_t unwritten;
     struct empty_bucket *empty; /* the buckets that had none of the ids that were asked of them */
     uint64_t empty_count;
@@ -32,7 +32,7 @@ static inline uint8_t *pull_row(const struct pull *pull, uint64_t place)
                       : row_set_row(pull->set, place);
 }
 
-void pull_start(struct pull *pull, struct redis_client *client, struct link *link);
+void pull_start(struct pull *pull, struct redis_client *client, struct replica *replica);
 
 /* Fails `unavailable`, for a value that is no row of the table. */
 enum status_code pull_refuse_value(const struct layout_head *head, uint64_t id,

@@ -10,51 +10,51 @@ struct claimed {
     struct lease lease;
 };
 
-static void ask(struct link *link, bool renews);
+static void ask(struct replica *replica, bool renews);
 
-static void begin_step(struct link *link)
+static void begin_step(struct replica *replica)
 {
-    link->follower.claims++;
-    table_retain(link->table);
+    replica->follower.claims++;
+    table_retain(replica->table);
 }
 
-static void end_step(struct link *link, const struct status *status)
+static void end_step(struct replica *replica, const struct status *status)
 {
-    struct follower *follower = &link->follower;
+    struct follower *follower = &replica->follower;
     if (status->code != STATUS_OK) {
         follower->claims_more = false;
         if (status->code != STATUS_CONFLICT && status->code != STATUS_BUSY &&
             follower->remote->client && log_allow(&follower->log_limit))
             log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot store a waiting write: %s",
-                      link->head.table, status->message);
+                      replica->head.table, status->message);
     }
-    if (--follower->claims == 0 && follower->claims_more && link->freezes == 0)
-        ask(link, true);
-    table_release(link->table);
+    if (--follower->claims == 0 && follower->claims_more && replica->freezes == 0)
+        ask(replica, true);
+    table_release(replica->table);
 }
 
 static void on_pushed(struct push *push)
 {
     struct claimed *claimed = (struct claimed *)push;
-    struct link *link = push->context;
-    link->table->remote[REMOTE_CLAIMED] += push->fanout.status.code == STATUS_OK;
-    end_step(link, &push->fanout.status);
+    struct replica *replica = push->context;
+    replica->table->remote[REMOTE_CLAIMED] += push->fanout.status.code == STATUS_OK;
+    end_step(replica, &push->fanout.status);
     lease_end(&claimed->lease);
     free(claimed);
 }
 
 /* One that is no write is finished without rows, so that it holds up no other. */
-static enum status_code push_entry(struct link *link, const struct redis_reply *item,
+static enum status_code push_entry(struct replica *replica, const struct redis_reply *item,
                                    uint64_t epoch, struct status *status)
 {
-    struct remote *remote = link->follower.remote;
-    struct lease lease = {.scratch = &link->store->scratch};
-    struct push push = {.epoch = epoch, .done = on_pushed, .context = link};
+    struct remote *remote = replica->follower.remote;
+    struct lease lease = {.scratch = &replica->store->scratch};
+    struct push push = {.epoch = epoch, .done = on_pushed, .context = replica};
     struct entry entry;
     if (!entry_read_id(redis_item(item, 0), &push.id))
         return journal_check(JOURNAL_NONSENSE, status);
     const enum status_code code =
-        entry_read(&link->head, redis_item(item, 1), &lease, &entry, status);
+        entry_read(&replica->head, redis_item(item, 1), &lease, &entry, status);
     if (code == STATUS_OK)
         push.batch = row_set_batch(&entry.set, entry.has_tags);
     struct claimed *claimed = code != STATUS_OUT_OF_MEMORY ? malloc(sizeof *claimed) : NULL;
@@ -63,44 +63,44 @@ static enum status_code push_entry(struct link *link, const struct redis_reply *
         return status_fail(status, STATUS_OUT_OF_MEMORY, "there is no memory for it");
     }
     *claimed = (struct claimed){push, lease};
-    begin_step(link);
-    push_start(&claimed->push, remote->client, link);
+    begin_step(replica);
+    push_start(&claimed->push, remote->client, replica);
     return status->code = STATUS_OK;
 }
 
 static void on_claimed(const struct redis_result *result)
 {
-    struct link *link = result->context;
+    struct replica *replica = result->context;
     const struct journal_reply reply = journal_read(result->reply);
     struct status status = {.code = STATUS_OK};
     if (result->failure)
         status = *result->failure;
     else
         journal_check(reply.outcome, &status);
-    link->follower.claims_more = redis_item(reply.more, 0) != NULL;
+    replica->follower.claims_more = redis_item(reply.more, 0) != NULL;
     for (size_t i = 0; status.code == STATUS_OK && redis_item(reply.more, i); i++)
-        push_entry(link, redis_item(reply.more, i), reply.epoch, &status);
-    end_step(link, &status);
+        push_entry(replica, redis_item(reply.more, i), reply.epoch, &status);
+    end_step(replica, &status);
 }
 
-static void ask(struct link *link, bool renews)
+static void ask(struct replica *replica, bool renews)
 {
-    struct remote *remote = link->follower.remote;
+    struct remote *remote = replica->follower.remote;
     const struct redis_call call = {.done = on_claimed,
-                                    .context = link,
+                                    .context = replica,
                                     .repeatable = true,
                                     .replicated = true,
                                     .steady = true,
-                                    .failovers = link->verdict.failovers};
+                                    .failovers = replica->verdict.failovers};
     struct status ignored;
     if (remote->client &&
-        redis_send(journal_claim(remote->client, &link->head, remote->config.timeout_ms, renews),
+        redis_send(journal_claim(remote->client, &replica->head, remote->config.timeout_ms, renews),
                    &call, &ignored) == STATUS_OK)
-        begin_step(link);
+        begin_step(replica);
 }
 
-void claim_start(struct link *link)
+void claim_start(struct replica *replica)
 {
-    if (link->follower.claims == 0)
-        ask(link, false);
+    if (replica->follower.claims == 0)
+        ask(replica, false);
 }

@@ -3,9 +3,9 @@
 #ifndef HOTROW_REMOTE_JOURNAL_CLAIM_H
 #define HOTROW_REMOTE_JOURNAL_CLAIM_H
 
-#include "daemon/remote/link.h"
+#include "daemon/remote/replica.h"
 
 /* Goes on for as long as it finds entries. Does nothing if it is under way. */
-void claim_start(struct link *link);
+void claim_start(struct replica *replica);
 
 #endif

@@ -9,35 +9,35 @@ static struct commit *commit_of(struct remote_task *task)
 }
 
 /* A copy that has been resynced goes on where the old one stopped. */
-static struct link *current_link(const struct commit *commit)
+static struct replica *current_replica(const struct commit *commit)
 {
     struct table *table = commit->table;
     while (table->successor && table->successor->generation == table->generation)
         table = table->successor;
-    return table->link;
+    return table->replica;
 }
 
-static bool has_reached(const struct link *link, struct entry_id id)
+static bool has_reached(const struct replica *replica, struct entry_id id)
 {
-    return entry_stamp(link->position.id) >= entry_stamp(id);
+    return entry_stamp(replica->position.id) >= entry_stamp(id);
 }
 
 static void finish(struct commit *commit)
 {
     struct remote *remote = commit->remote;
-    struct link *link = commit->table->link;
+    struct replica *replica = commit->table->replica;
     struct status *status = &commit->status;
-    const bool had_turn = link->turn == commit;
+    const bool had_turn = replica->turn == commit;
     if (had_turn)
-        link->turn = NULL;
+        replica->turn = NULL;
     if (status->code == STATUS_UNAVAILABLE ||
         (commit->appended && status->code != STATUS_OK && status->code != STATUS_CONFLICT)) {
-        link->table->remote[REMOTE_FAILURES]++;
+        replica->table->remote[REMOTE_FAILURES]++;
         status->code = STATUS_UNAVAILABLE;
         status_prefix(status, commit->appended ? "the write may yet be applied: "
                                                : "nothing was written: ");
     }
-    commit->version = current_link(commit)->table->version;
+    commit->version = current_replica(commit)->table->version;
     commit->finished = true;
     commit->hand_back(commit);
     if (had_turn)
@@ -48,7 +48,7 @@ static void await_swap(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
     task->run = await_swap;
-    if (follow_await_swap(remote, current_link(commit), task, commit->deadline_ns,
+    if (follow_await_swap(remote, current_replica(commit), task, commit->deadline_ns,
                           &commit->status) != STATUS_OK)
         finish(commit);
 }
@@ -56,17 +56,17 @@ static void await_swap(struct remote *remote, struct remote_task *task)
 static void await_audit(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
-    struct link *link = current_link(commit);
+    struct replica *replica = current_replica(commit);
     task->run = await_audit;
-    if (follow_is_audited(link)) {
+    if (follow_is_audited(replica)) {
         commit->status.code = STATUS_OK;
         commit->again(remote, task);
         return;
     }
-    if (follow_await_audit(link, task, commit->deadline_ns, &commit->status) == STATUS_OK)
+    if (follow_await_audit(replica, task, commit->deadline_ns, &commit->status) == STATUS_OK)
         return;
     /* A fresh copy may have come this instant, and then the write must not be made again. */
-    if (current_link(commit) != link)
+    if (current_replica(commit) != replica)
         await_audit(remote, task);
     else
         finish(commit);
@@ -97,13 +97,13 @@ static void fail(struct commit *commit, const struct status *status)
 static void await_own_entry(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
-    struct link *link = current_link(commit);
+    struct replica *replica = current_replica(commit);
     /* A fresh copy may have come this instant, and then the write must not be made again. */
-    const struct table *successor = link->table->successor;
+    const struct table *successor = replica->table->successor;
     task->run = await_own_entry;
-    if (successor && successor->generation != link->table->generation)
+    if (successor && successor->generation != replica->table->generation)
         status_set(&commit->status, STATUS_CONFLICT, "the table has been replaced");
-    else if (!link->left && !has_reached(link, commit->push.id)) {
+    else if (!replica->left && !has_reached(replica, commit->push.id)) {
         if (remote_wait(remote, task, commit->deadline_ns))
             return;
         status_set(&commit->status, STATUS_UNAVAILABLE,
@@ -114,7 +114,7 @@ static void await_own_entry(struct remote *remote, struct remote_task *task)
 
 static void push_rows(struct remote *remote, struct remote_task *task)
 {
-    push_start(&commit_of(task)->push, remote->client, current_link(commit_of(task)));
+    push_start(&commit_of(task)->push, remote->client, current_replica(commit_of(task)));
 }
 
 static void on_pushed(struct push *push)
@@ -178,7 +178,7 @@ static void on_appended(const struct redis_result *result)
 static void append(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
-    const struct link *link = current_link(commit);
+    const struct replica *replica = current_replica(commit);
     struct status *status = &commit->status;
     const struct journal_append entry = {.batch = &commit->batch,
                                          .basis = commit->basis ? &commit->basis_position : NULL,
@@ -188,9 +188,10 @@ static void append(struct remote *remote, struct remote_task *task)
                                     .context = commit,
                                     .replicated = true,
                                     .steady = true,
-                                    .failovers = link->verdict.failovers};
+                                    .failovers = replica->verdict.failovers};
     if (status->code != STATUS_OK || remote_check_open(remote, status) != STATUS_OK ||
-        redis_send(journal_append(remote->client, &link->head, entry), &call, status) != STATUS_OK)
+        redis_send(journal_append(remote->client, &replica->head, entry), &call, status) !=
+            STATUS_OK)
         finish(commit);
 }
 
@@ -207,7 +208,7 @@ static void on_pulled(struct pull *pull)
 
 static void give_up(struct commit *commit)
 {
-    if (current_link(commit)->position.number > commit->first_number)
+    if (current_replica(commit)->position.number > commit->first_number)
         status_set(&commit->status, STATUS_BUSY,
                    "nothing was written, since other writes kept changing these rows: try again");
     else
@@ -218,10 +219,10 @@ static void give_up(struct commit *commit)
 static void read_basis(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
-    struct link *link = current_link(commit);
-    struct commit **turn = &commit->table->link->turn;
+    struct replica *replica = current_replica(commit);
+    struct commit **turn = &commit->table->replica->turn;
     task->run = read_basis;
-    if (link->table->successor || link->left) {
+    if (replica->table->successor || replica->left) {
         await_swap(remote, task);
         return;
     }
@@ -230,22 +231,22 @@ static void read_basis(struct remote *remote, struct remote_task *task)
         return;
     }
     if (!commit->contended)
-        commit->first_number = link->position.number;
+        commit->first_number = replica->position.number;
     commit->contended |= *turn != NULL;
     if (commit->contended && !*turn)
         *turn = commit;
     const bool ready =
-        !commit->contended || (*turn == commit && has_reached(link, commit->awaited));
+        !commit->contended || (*turn == commit && has_reached(replica, commit->awaited));
     if (!ready && remote_wait(remote, task, commit->deadline_ns))
         return;
     if (!ready || (commit->contended && clock_ns() >= commit->deadline_ns)) {
         give_up(commit);
         return;
     }
-    commit->basis_position = link->position;
+    commit->basis_position = replica->position;
     memset(commit->basis->states, ROW_UNKNOWN, commit->basis->count);
     commit->pull = (struct pull){.set = commit->basis, .done = on_pulled, .context = commit};
-    pull_start(&commit->pull, remote->client, link);
+    pull_start(&commit->pull, remote->client, replica);
 }
 
 void commit_post(struct remote *remote, struct commit *commit)

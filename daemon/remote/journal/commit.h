@@ -31,7 +31,7 @@ struct commit {
     struct remote *remote;
     uint64_t deadline_ns;
     bool contended;
-    uint64_t first_number; /* of the link's position, when it was not yet */
+    uint64_t first_number; /* of the replica's position, when it was not yet */
     bool appended;
     bool interrupted;
     uint64_t token;

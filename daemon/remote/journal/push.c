@@ -126,34 +126,35 @@ static void finish(struct fanout *fanout)
 }
 
 /* The parts that were made follow the witnesses, in one block. */
-static enum status_code prepare(struct push *push, const struct link *link)
+static enum status_code prepare(struct push *push, const struct replica *replica)
 {
     const size_t most = min_u64(push->batch.count, WITNESS_PARTS) + 1;
     struct witness *witnesses = malloc(most * (sizeof *witnesses + sizeof *push->finish.made));
     push->finish =
         (struct journal_finish){.id = push->id,
                                 .epoch = push->epoch,
-                                .log_length = link->follower.remote->config.stream_length,
+                                .log_length = replica->follower.remote->config.stream_length,
                                 .witnesses = witnesses,
-                                .since = entry_stamp(link->position.id)};
+                                .since = entry_stamp(replica->position.id)};
     if (!witnesses)
         return status_fail(&push->fanout.status, STATUS_OUT_OF_MEMORY, "there is no memory for it");
     push->finish.made = (uint16_t *)(witnesses + most);
-    return link->verdict.loss == LOSS_NONE ? STATUS_OK
-                                           : journal_check(JOURNAL_FORGOTTEN, &push->fanout.status);
+    return replica->verdict.loss == LOSS_NONE
+               ? STATUS_OK
+               : journal_check(JOURNAL_FORGOTTEN, &push->fanout.status);
 }
 
-void push_start(struct push *push, struct redis_client *client, const struct link *link)
+void push_start(struct push *push, struct redis_client *client, const struct replica *replica)
 {
     static const struct fanout_work work = {ask, take, finish};
     push->fanout = (struct fanout){.work = &work,
                                    .client = client,
-                                   .head = &link->head,
+                                   .head = &replica->head,
                                    .ids = push->batch.ids,
                                    .count = push->batch.count,
-                                   .failovers = link->verdict.failovers,
+                                   .failovers = replica->verdict.failovers,
                                    .replicated = true};
-    if (prepare(push, link) == STATUS_OK)
+    if (prepare(push, replica) == STATUS_OK)
         store(push);
     else
         end(push);

@@ -4,11 +4,11 @@
 #ifndef HOTROW_REMOTE_JOURNAL_PUSH_H
 #define HOTROW_REMOTE_JOURNAL_PUSH_H
 
-#include "daemon/remote/link.h"
+#include "daemon/remote/replica.h"
 
 /* Give it the fields from `batch` to `context`. `done` may be called from push_start(). The
  * fan-out's status then tells the outcome: `conflict` if the generation is gone, and `busy` if the
- * link needs an audit first. */
+ * replica needs an audit first. */
 struct push {
     struct fanout fanout;
     struct write_batch batch;
@@ -21,6 +21,6 @@ struct push {
     struct parts written;
 };
 
-void push_start(struct push *push, struct redis_client *client, const struct link *link);
+void push_start(struct push *push, struct redis_client *client, const struct replica *replica);
 
 #endif

@@ -226,12 +226,12 @@ static bool decode(struct connection *connection, struct call *call)
 
 static bool is_write(const struct call *call)
 {
-    return call->method && call->method->role == ROLE_WRITE;
+    return call->method && call->method->ordering == ORDERING_WRITE;
 }
 
 static bool runs_alone(const struct call *call)
 {
-    return call->method && call->method->role != ROLE_READ;
+    return call->method && call->method->ordering != ORDERING_READ;
 }
 
 static bool can_start(const struct connection *connection, const struct call *call)

@@ -209,7 +209,8 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
     const msgpack_object *map = NULL;
     TRY(find_arguments(name + 1, &map, status));
     call->request.kind = call->method->kind;
-    void *args = call->method->role == ROLE_BUFFER ? (void *)&call->buffer : &call->request.args;
+    void *args =
+        call->method->ordering == ORDERING_BUFFER ? (void *)&call->buffer : &call->request.args;
     TRY(arguments_decode(call->method->arguments, map, args, &call->request.arena, &call->ranges,
                          status));
     return ranges_separate(&call->ranges, status);
@@ -341,7 +342,7 @@ static void pack_result(struct call *call, struct output *output)
     if (pack->reference_count > mark.reference_count && !pack->failed)
         output_keep(output, &call->request.arena, call_decoded_bytes(call));
     /* A write has been made, and must not be reported as refused. */
-    if (!pack->failed || call->method->role != ROLE_READ)
+    if (!pack->failed || call->method->ordering != ORDERING_READ)
         return;
     pack_rewind(pack, mark);
     status_set(&call->request.status, STATUS_OUT_OF_MEMORY, "no memory for the reply");
@@ -359,7 +360,7 @@ static void record(const struct call *call, uint64_t now_ns)
         return;
     }
     traffic_count(&server->statistics.traffic, request, now_ns - call->start_ns);
-    if (call->method->role == ROLE_WRITE)
+    if (call->method->ordering == ORDERING_WRITE)
         server_note_dim(server, request->result.write.dim,
                         request->kind == REQUEST_CREATE &&
                             request->args.create.options.host_rows.given);

@@ -10,10 +10,10 @@
 
 struct call;
 
-enum role {
-    ROLE_READ,   /* runs beside the other reads of its connection */
-    ROLE_WRITE,  /* runs alone: after what was sent before it, and before what follows */
-    ROLE_BUFFER, /* runs alone too, and changes no table */
+enum ordering {
+    ORDERING_READ,   /* runs beside the other reads of its connection */
+    ORDERING_WRITE,  /* runs alone: after what was sent before it, and before what follows */
+    ORDERING_BUFFER, /* runs alone too, and changes no table */
 };
 
 /* Packs the result map of a call that has succeeded. */
@@ -23,7 +23,7 @@ typedef double result_bound(struct call *call);
 
 struct method {
     const char *name;
-    enum role role;
+    enum ordering ordering;
     const struct argument *arguments; /* into the request's `args`, or the call's `buffer` */
     /* The engine runs it as a request of this kind, unless it is `immediate` or has a `start`. */
     enum request_kind kind;

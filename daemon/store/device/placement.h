@@ -23,7 +23,7 @@ enum status_code placement_upload(struct store *store, struct stream *stream, st
                                   struct status *status);
 
 /* Moves a table that `auto` made resident to the shared cache, if it would not be resident at this
- * shape. That waits for its pins. */
+ * shape. That waits for its read views. */
 enum status_code placement_demote_if_outgrown(struct store *store, struct table *table,
                                               struct host_shape shape, struct status *status);
 

@@ -32,7 +32,7 @@ struct host_tier {
     /* The writer's notes. */
     const void *last_reserved; /* the workspace of the last batch that write.h has reserved for */
     uint64_t reserved_ids;     /* of the batches up to that one */
-    uint64_t saved_rows;       /* by the fullest pin, after the last write */
+    uint64_t saved_rows;       /* by the fullest view, after the last write */
 };
 
 static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)

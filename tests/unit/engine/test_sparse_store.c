@@ -1,7 +1,7 @@
 /* A sparse table's size, as the store's own callers see it: groups, captures and replays. */
 #include "daemon/store/build.h"
 #include "daemon/store/capture.h"
-#include "daemon/store/pin.h"
+#include "daemon/store/read_view.h"
 #include "daemon/store/write.h"
 #include "tests/support/device.h"
 #include "tests/support/suite.h"
@@ -147,15 +147,15 @@ START_TEST(deletions_that_are_reserved_count_towards_shrinking)
 }
 END_TEST
 
-/* Growing may make it cached, and a pin can save only so much. */
+/* Growing may make it cached, and a view can save only so much. */
 START_TEST(a_write_that_may_wait_for_a_pin_takes_long)
 {
     const uint64_t half_full = (UINT64_C(32) << 20) / (sizeof(uint64_t) + sizeof(struct saved_row));
-    struct pin pin;
+    struct read_view view;
     apply(batch_of(0, 1000, false));
     apply(batch_of(0, 100, true));
     ck_assert(!write_may_take_long(table, 101, false));
-    pin_begin(&pin, table);
+    read_view_begin(&view, table);
     table_read_unlock(table, TABLE_SLOW);
     ck_assert(write_may_take_long(table, 101, false) && !write_may_take_long(table, 100, false));
     apply(batch_of(100, 900, false));
@@ -163,7 +163,7 @@ START_TEST(a_write_that_may_wait_for_a_pin_takes_long)
     table->host.saved_rows = half_full;
     ck_assert(write_may_take_long(table, 1, false));
     table_read_lock(table, TABLE_SLOW);
-    pin_end(&pin);
+    read_view_end(&view);
     ck_assert(!write_may_take_long(table, 1, false));
 }
 END_TEST

@@ -4,7 +4,7 @@
 #ifndef HOTROW_CLI_LOADTEST_GENERATOR_CLEANER_H
 #define HOTROW_CLI_LOADTEST_GENERATOR_CLEANER_H
 
-#include "clients/cli/loadtest/generator/state.h"
+#include "clients/cli/loadtest/generator/internal.h"
 
 /* Once the load is connected and laid out, and before it makes a table. */
 enum status_code cleaner_start(struct load *load, struct status *status);

@@ -7,7 +7,7 @@
 #include <sys/param.h>
 
 #include "clients/cli/loadtest/generator/ids.h"
-#include "clients/cli/loadtest/generator/state.h"
+#include "clients/cli/loadtest/generator/internal.h"
 
 #define MOST_IDS (UINT64_C(1) << 28)
 #define MOST_ROWS (UINT64_C(1) << 40)

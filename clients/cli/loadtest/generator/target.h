@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "clients/cli/loadtest/generator/state.h"
+#include "clients/cli/loadtest/generator/internal.h"
 #include "clients/cli/loadtest/generator/verify.h"
 
 struct slot {

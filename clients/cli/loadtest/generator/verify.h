@@ -2,7 +2,7 @@
 #ifndef HOTROW_CLI_LOADTEST_GENERATOR_VERIFY_H
 #define HOTROW_CLI_LOADTEST_GENERATOR_VERIFY_H
 
-#include "clients/cli/loadtest/generator/state.h"
+#include "clients/cli/loadtest/generator/internal.h"
 
 struct verifier {
     const struct load *load;

@@ -1,12 +1,13 @@
 /* What the parts of the client share. A command is built (command.c), routed by the map of slots
- * (route.c, map.c), and written to a link (link.c, dial.c). One that cannot go yet is parked, and
- * the client's timer (client.c) offers it again until its deadline. Its answer may have to wait for
- * the replicas (standby.c). Times are in milliseconds.
+ * (route.c, map.c), and written to a connection (connection.c, dial.c). One that cannot go yet is
+ * parked, and the client's timer (client.c) offers it again until its deadline. Its answer may have
+ * to wait for the replicas (standby.c). Times are in milliseconds.
  *
- * Callbacks run only from that timer and from a link's events. Links are dropped only there too,
- * and freed only by the timer, so a callback cannot pull anything from under its caller. */
-#ifndef HOTROW_REDIS_CLIENT_STATE_H
-#define HOTROW_REDIS_CLIENT_STATE_H
+ * Callbacks run only from that timer and from a connection's events. Connections are dropped only
+ * there too, and freed only by the timer, so a callback cannot pull anything from under its caller.
+ */
+#ifndef HOTROW_REDIS_CLIENT_INTERNAL_H
+#define HOTROW_REDIS_CLIENT_INTERNAL_H
 
 #include "common/base/clock.h"
 #include "common/redis/client/address.h"
@@ -38,11 +39,11 @@ struct redis_command {
     struct redis_reply *answer; /* a copy, while it waits for the replicas */
     uint64_t deadline, not_before;
     unsigned slot, attempts;
-    bool placed;    /* its slot is chosen */
-    bool internal;  /* the client's own, and not counted */
-    bool probe;     /* tries `node` once */
-    bool asking;    /* ASKING goes before it, and while it is on a link, is not answered yet */
-    bool in_full;   /* the script's source goes, not its digest */
+    bool placed;   /* its slot is chosen */
+    bool internal; /* the client's own, and not counted */
+    bool probe;    /* tries `node` once */
+    bool asking;   /* ASKING goes before it, and while it is on a connection, is not answered yet */
+    bool in_full;  /* the script's source goes, not its digest */
     bool uncertain; /* it may have run */
     bool over;      /* called back or cancelled, but still in a queue */
 };
@@ -91,13 +92,13 @@ struct redis_node {
     struct redis_node *next;
     struct redis_client *client;
     struct redis_endpoint endpoint;
-    struct redis_link *link; /* that commands share */
-    struct status trouble;   /* why the last link failed, until one works */
+    struct redis_connection *connection; /* that commands share */
+    struct status trouble;               /* why the last connection failed, until one works */
     uint64_t retry_at;
     unsigned failures;
     unsigned turn;           /* among the addresses that its name has */
-    unsigned holders;        /* links and commands */
-    char replication_id[41]; /* "?" if it would not say; empty before its first link */
+    unsigned holders;        /* connections and commands */
+    char replication_id[41]; /* "?" if it would not say; empty before its first connection */
     bool seed;
     bool listed;  /* in the last map */
     bool mapped;  /* as a master */
@@ -112,21 +113,21 @@ struct redis_node {
     uint64_t deposed_until; /* or 0 */
 };
 
-enum redis_link_state {
-    LINK_DIALLING,
-    LINK_AUTHENTICATING,
-    LINK_SELECTING,
-    LINK_GREETING,
-    LINK_IDENTIFYING,
-    LINK_READY,
-    LINK_DROPPED,
+enum redis_connection_state {
+    CONNECTION_DIALLING,
+    CONNECTION_AUTHENTICATING,
+    CONNECTION_SELECTING,
+    CONNECTION_GREETING,
+    CONNECTION_IDENTIFYING,
+    CONNECTION_READY,
+    CONNECTION_DROPPED,
 };
 
-struct redis_link {
-    struct redis_link *next;
+struct redis_connection {
+    struct redis_connection *next;
     struct redis_client *client;
     struct redis_node *node;
-    enum redis_link_state state;
+    enum redis_connection_state state;
     bool blocking;  /* takes one blocking command at a time */
     bool retired;   /* takes no more, and ends when it has its answers */
     bool resolving; /* `resolver` is under way */
@@ -156,7 +157,7 @@ struct redis_client {
     bool unflushed, waiting, closing;
     struct redis_counters counters;
 
-    struct redis_link *links;
+    struct redis_connection *connections;
     struct redis_queue parked;
     struct redis_command *spares;
     size_t spare_count;
@@ -232,7 +233,7 @@ void redis_command_finish(struct redis_command *command, const struct redis_repl
 void redis_commands_free(struct redis_client *client);
 
 /* route.c */
-/* Writes it to a link, or parks it. Never calls back. */
+/* Writes it to a connection, or parks it. Never calls back. */
 void redis_route(struct redis_command *command, uint64_t now);
 void redis_route_parked(struct redis_client *client, uint64_t now);
 void redis_route_answered(struct redis_command *command, struct redis_node *node,
@@ -254,7 +255,7 @@ void redis_map_free(struct redis_client *client);
 /* replication_id.c */
 /* Takes an answer to INFO. */
 void redis_replication_note(struct redis_client *client, struct redis_node *node,
-                            const struct redis_reply *info, bool fresh_link);
+                            const struct redis_reply *info, bool fresh_connection);
 void redis_replication_watch(struct redis_client *client, uint64_t now);
 
 /* standby.c */
@@ -268,27 +269,28 @@ void redis_standbys_void(struct redis_node *master);
 void redis_standbys_probe(struct redis_node *master);
 void redis_standbys_watch(struct redis_client *client, uint64_t now);
 
-/* link.c */
+/* connection.c */
 /* One that can take a command now. If there is none it may start one. */
-struct redis_link *redis_link_to(struct redis_client *client, struct redis_node *node,
-                                 bool blocking, uint64_t now);
+struct redis_connection *redis_connection_to(struct redis_client *client, struct redis_node *node,
+                                             bool blocking, uint64_t now);
 /* False without memory. */
-bool redis_link_send(struct redis_link *link, struct redis_command *command, uint64_t now);
-void redis_link_flush(struct redis_link *link);
-void redis_link_on_event(uv_poll_t *poll, int error, int events);
-void redis_link_drop(struct redis_link *link, const struct status *cause);
+bool redis_connection_send(struct redis_connection *connection, struct redis_command *command,
+                           uint64_t now);
+void redis_connection_flush(struct redis_connection *connection);
+void redis_connection_on_event(uv_poll_t *poll, int error, int events);
+void redis_connection_drop(struct redis_connection *connection, const struct status *cause);
 /* Drops it, and leaves its node alone for a while. */
-void redis_link_fail(struct redis_link *link, enum status_code code, const char *what,
-                     const char *why);
-void redis_links_retire(struct redis_client *client, const struct redis_node *node);
+void redis_connection_fail(struct redis_connection *connection, enum status_code code,
+                           const char *what, const char *why);
+void redis_connections_retire(struct redis_client *client, const struct redis_node *node);
 /* Ends what is overdue, and frees what was dropped. */
-void redis_links_watch(struct redis_client *client, uint64_t now);
+void redis_connections_watch(struct redis_client *client, uint64_t now);
 
 /* dial.c */
-void redis_dial(struct redis_link *link);
-/* Takes a reply that comes before the link is ready. */
-void redis_dial_answered(struct redis_link *link, const struct redis_reply *reply);
-/* Frees the link, once libuv has let go of it. */
-void redis_hang_up(struct redis_link *link);
+void redis_dial(struct redis_connection *connection);
+/* Takes a reply that comes before the connection is ready. */
+void redis_dial_answered(struct redis_connection *connection, const struct redis_reply *reply);
+/* Frees the connection, once libuv has let go of it. */
+void redis_hang_up(struct redis_connection *connection);
 
 #endif

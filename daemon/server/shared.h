@@ -1,6 +1,6 @@
 /* What all loops share. Any thread. */
-#ifndef HOTROW_SERVER_STATE_H
-#define HOTROW_SERVER_STATE_H
+#ifndef HOTROW_SERVER_SHARED_H
+#define HOTROW_SERVER_SHARED_H
 
 #include <pthread.h>
 #include <uv.h>

@@ -1,7 +1,7 @@
 /* What the parts of the generator share. During a run, its threads only read all but the atomics.
  */
-#ifndef HOTROW_CLI_LOADTEST_GENERATOR_STATE_H
-#define HOTROW_CLI_LOADTEST_GENERATOR_STATE_H
+#ifndef HOTROW_CLI_LOADTEST_GENERATOR_INTERNAL_H
+#define HOTROW_CLI_LOADTEST_GENERATOR_INTERNAL_H
 
 #include <sys/types.h>
 

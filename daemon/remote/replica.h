@@ -1,23 +1,23 @@
-/* A link ties a table to one generation in Redis, and makes all changes to it. It belongs to
- * the table, and a resync makes a new table with a new link.
+/* A replica ties a table to one generation in Redis, and makes all changes to the table, which owns
+ * it. A resync makes a new table with a new replica.
  *
- * The table is Redis's state at the link's position, or with `host_rows` a part of that. The
+ * The table is Redis's state at the replica's position, or with `host_rows` a part of that. The
  * thread that builds it makes the first changes, and the remote thread all later ones, until the
- * link is frozen. */
-#ifndef HOTROW_REMOTE_LINK_H
-#define HOTROW_REMOTE_LINK_H
+ * replica is frozen. */
+#ifndef HOTROW_REMOTE_REPLICA_H
+#define HOTROW_REMOTE_REPLICA_H
 
 #include "daemon/remote/audit.h"
 #include "daemon/remote/fetch/admission_queue.h"
-#include "daemon/remote/fetch/bound.h"
+#include "daemon/remote/fetch/host_cache.h"
 #include "daemon/remote/journal/journal.h"
 #include "daemon/remote/task.h"
 
-/* What the remote thread keeps for following a link; see follow.h. */
+/* What the remote thread keeps for following a replica; see follow.h. */
 struct follower {
     struct remote *remote;
     struct remote_task start;
-    struct link *next;
+    struct replica *next;
     struct redis_command *reading; /* or NULL */
     bool polling;
     bool removed; /* Redis has no table of this name, or has lost this generation */
@@ -45,11 +45,11 @@ struct follower {
     uint64_t pause_ns;
 };
 
-struct link {
+struct replica {
     struct table *table;
     struct store *store;
     struct layout_head head;
-    struct bound bound;
+    struct host_cache host_cache;
 
     pthread_mutex_t mutex; /* held during a change */
     _Atomic unsigned freezes;
@@ -66,32 +66,32 @@ struct link {
 };
 
 /* For a table that is being built, whose capacity is `host_rows` if that is not 0. */
-enum status_code link_attach(struct table *table, struct store *store,
-                             const struct layout_head *head, uint64_t host_rows, uint64_t absent_ms,
-                             struct status *status);
-void link_free(struct link *link);
+enum status_code replica_attach(struct table *table, struct store *store,
+                                const struct layout_head *head, uint64_t host_rows,
+                                uint64_t absent_ms, struct status *status);
+void replica_free(struct replica *replica);
 
 /* Waits for a change under way. No more is made until each freeze has been thawed. Any thread. */
-void link_freeze(struct link *link);
-void link_thaw(struct link *link);
+void replica_freeze(struct replica *replica);
+void replica_thaw(struct replica *replica);
 /* Freezes it for good, before its table is dropped. */
-void link_leave(struct link *link);
+void replica_leave(struct replica *replica);
 
 /* Applies a reading of the log, which may be NULL. Fails `conflict` if that does not start at the
- * position, and `busy` while the link is frozen. */
-enum status_code link_follow(struct link *link, struct stream *stream,
-                             const struct redis_reply *entries, struct status *status);
+ * position, and `busy` while the replica is frozen. */
+enum status_code replica_follow(struct replica *replica, struct stream *stream,
+                                const struct redis_reply *entries, struct status *status);
 
 /* Takes in rows from Redis, and spoils the set. A bounded table keeps the ones that it
- * has, and evicts others to make room. Fails `busy` while the link is frozen. */
-enum status_code link_admit(struct link *link, struct stream *stream, struct row_set *set,
-                            struct status *status);
+ * has, and evicts others to make room. Fails `busy` while the replica is frozen. */
+enum status_code replica_admit(struct replica *replica, struct stream *stream, struct row_set *set,
+                               struct status *status);
 
 /* The two steps of reading a bounded table, under one of its locks. The first takes the ids that
  * have a local row, or are remembered to have none, off the list, and moves the former to `local`,
  * which needs as much room. The second fills in their rows. */
-void link_probe(struct link *link, struct row_set *set, struct missing *missing,
-                struct missing *local);
-void link_copy(struct link *link, struct row_set *set, struct missing local);
+void replica_probe(struct replica *replica, struct row_set *set, struct missing *missing,
+                   struct missing *local);
+void replica_copy(struct replica *replica, struct row_set *set, struct missing local);
 
 #endif

@@ -1,25 +1,25 @@
-#include "daemon/engine/write/group.h"
+#include "daemon/engine/write/write_group.h"
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/write/carry.h"
 
 #define FULL_BYTES (UINT64_C(8) << 20)
 
-void group_init(struct group *group, struct lane *lane)
+void write_group_init(struct write_group *group, struct lane *lane)
 {
     group->lane = lane;
     group->count = 0;
     group->bytes = 0;
 }
 
-bool group_is_full(const struct group *group)
+bool write_group_is_full(const struct write_group *group)
 {
     const size_t most = group->lane->context->state ? STATE_GROUP_WRITES : 1;
     return group->count == most || group->bytes >= FULL_BYTES;
 }
 
 /* After this, applying the write cannot fail for want of memory. */
-static enum status_code reserve(struct group *group, struct pending_write *write,
+static enum status_code reserve(struct write_group *group, struct pending_write *write,
                                 struct staging *staging)
 {
     struct lane *lane = group->lane;
@@ -35,7 +35,7 @@ static enum status_code reserve(struct group *group, struct pending_write *write
                          &staging->lease, &staging->request->status);
 }
 
-void group_add(struct group *group, struct request *request, struct table *table)
+void write_group_add(struct write_group *group, struct request *request, struct table *table)
 {
     struct lane *lane = group->lane;
     struct pending_write *write = &group->writes[group->count];
@@ -73,7 +73,7 @@ static enum status_code apply(const struct pending_write *write, struct staging 
     return STATUS_OK;
 }
 
-static enum status_code log_writes(const struct group *group, struct status *status)
+static enum status_code log_writes(const struct write_group *group, struct status *status)
 {
     struct pending_write logged[STATE_GROUP_WRITES];
     size_t count = 0;
@@ -84,7 +84,7 @@ static enum status_code log_writes(const struct group *group, struct status *sta
                       : state_commit_writes(group->lane->context->state, logged, count, status);
 }
 
-void group_commit(struct group *group)
+void write_group_commit(struct write_group *group)
 {
     struct status failure;
     const bool had_reserve = host_memory_use_reserve(true);
@@ -101,5 +101,5 @@ void group_commit(struct group *group)
         request_finish(staging->request, code);
     }
     host_memory_use_reserve(had_reserve);
-    group_init(group, group->lane);
+    write_group_init(group, group->lane);
 }
