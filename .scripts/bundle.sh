@@ -25,7 +25,7 @@ END
 
 bundle_fill() {
     local tree=$1 bundle=$2 library
-    local programs=("$tree"/bin/{hotrowd,hotrowd-faulty,hotrow,hotrow-tests,hotrow-bench})
+    local programs=("$tree"/bin/{hotrowd,hotrowd-faulty,hotrow,hotrow-tests,hotrow-perf})
     rm -rf "$bundle"
     mkdir -p "$bundle"/{bin,lib}
     install --strip "${programs[@]}" "$bundle/bin"

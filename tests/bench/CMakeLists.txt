@@ -1,4 +1,4 @@
-# hotrow-bench. The harness is a library of its own, so that the unit tests can run it.
+# hotrow-perf. The harness is a library of its own, so that the unit tests can run it.
 set(HOTROW_CCCL_DIR "" CACHE PATH "CCCL 3.2 or newer, whose DeviceTopK is a peer in the benchmark")
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
@@ -13,10 +13,10 @@ target_link_libraries(hotrow_harness PUBLIC hotrow_engine)
 target_link_libraries(hotrow-tests PRIVATE hotrow_harness)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c cases/*.c)
-add_executable(hotrow-bench ${sources} ../support/trace.c ../support/s3fifo.c
-                            ../support/cluster.c ../support/cluster_commands.c ${cuda_peers})
-target_link_libraries(hotrow-bench PRIVATE hotrow_harness hotrow_cli)
-add_dependencies(hotrow-bench hotrowd)
+add_executable(hotrow-perf ${sources} ../support/trace.c ../support/s3fifo.c
+                           ../support/cluster.c ../support/cluster_commands.c ${cuda_peers})
+target_link_libraries(hotrow-perf PRIVATE hotrow_harness hotrow_cli)
+add_dependencies(hotrow-perf hotrowd)
 
 # CUDA peers see HOTROW_HAS_CCCL, and that CCCL's headers before the toolkit's own.
 if(HOTROW_HAS_CUDA AND HOTROW_CCCL_DIR)
@@ -25,7 +25,7 @@ if(HOTROW_HAS_CUDA AND HOTROW_CCCL_DIR)
                           targets/x86_64-linux/include/cccl NO_CACHE REQUIRED)
   set_source_files_properties(${cuda_peers} PROPERTIES INCLUDE_DIRECTORIES ${cccl_include})
 endif()
-target_compile_definitions(hotrow-bench PRIVATE HOTROW_HAS_CCCL=$<BOOL:${cccl_include}>)
+target_compile_definitions(hotrow-perf PRIVATE HOTROW_HAS_CCCL=$<BOOL:${cccl_include}>)
 
 set(python ${PROJECT_SOURCE_DIR}/clients/python)
 file(GLOB peers CONFIGURE_DEPENDS peers/*.py ${python}/examples/dlrm.py)
@@ -38,5 +38,5 @@ foreach(module IN LISTS modules)
   configure_file(${python}/src/${module} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/peers/${module} COPYONLY)
 endforeach()
 
-add_test(NAME bench.small COMMAND hotrow-bench --backend cpu --small --warmup 0 --repeat 0)
+add_test(NAME bench.small COMMAND hotrow-perf --backend cpu --small --warmup 0 --repeat 0)
 set_tests_properties(bench.small PROPERTIES SKIP_RETURN_CODE 77 LABELS cpu)

@@ -1,4 +1,4 @@
-/* What a case of hotrow-bench is written against. A file in cases/ holds any number of
+/* What a case of hotrow-perf is written against. A file in cases/ holds any number of
  *
  *     BENCH_CASE(gather, .name = "lookup/gather", .summary = "1,048,576 ids of 256-byte rows")
  *     {

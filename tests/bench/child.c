@@ -14,7 +14,7 @@
 
 #include "clients/c/include/hotrow.h"
 
-#define FOLDER_PATTERN "/tmp/hotrow-bench-XXXXXX" /* TMPDIR may be too long for a socket */
+#define FOLDER_PATTERN "/tmp/hotrow-perf-XXXXXX" /* TMPDIR may be too long for a socket */
 #define OUTPUT_NAME "output.log"
 
 enum {

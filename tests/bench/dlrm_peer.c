@@ -38,7 +38,7 @@ static char *describe_tables(const struct batch *batch)
 enum status_code dlrm_peer_time(struct bench *bench, struct batch *batch, double *median_us)
 {
     char *tables = describe_tables(batch);
-    const int file = memfd_create("hotrow-bench-ids", MFD_CLOEXEC);
+    const int file = memfd_create("hotrow-perf-ids", MFD_CLOEXEC);
     const enum status_code code =
         tables && file >= 0 ? write_batches(bench, batch, file)
                             : bench_fail(bench, "cannot set up the peer: %s", strerror(errno));

@@ -1,4 +1,4 @@
-/* hotrow-bench: its options. docs/benchmarks.md describes the method and the JSON. */
+/* hotrow-perf: its options. docs/benchmarks.md describes the method and the JSON. */
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@ enum {
 };
 
 static const char usage[] =
-    "usage: hotrow-bench [OPTION]... [CASE | PREFIX]...\n"
+    "usage: hotrow-perf [OPTION]... [CASE | PREFIX]...\n"
     "Times hotrow beside its floors and peers, and checks every result.\n\n"
     "  --list            name the cases, and run none\n"
     "  --backend NAME    auto (default), cuda or cpu\n"
@@ -22,7 +22,7 @@ static const char usage[] =
     "  --json FILE       write the results there too, after each case\n"
     "  --no-peers        leave out the Python peers\n"
     "  --small           tiny inputs: check the cases, and judge no target\n\n"
-    "  hotrow-bench lookup/ cache/hits --json results.json\n";
+    "  hotrow-perf lookup/ cache/hits --json results.json\n";
 
 static bool parse_budget(const char *text, double *budget_ms)
 {
@@ -73,7 +73,7 @@ static bool patterns_are_known(const struct bench_options *options)
         while (entry && !harness_selects(options->patterns[i], entry))
             entry = entry->next;
         if (!entry) {
-            fprintf(stderr, "hotrow-bench: no case starts with \"%s\"; --list names them\n",
+            fprintf(stderr, "hotrow-perf: no case starts with \"%s\"; --list names them\n",
                     options->patterns[i]);
             return false;
         }
@@ -108,7 +108,7 @@ int main(int argc, char **argv)
             return list_cases();
         const char *expected = apply_option(option, optarg, &options);
         if (expected) {
-            fprintf(stderr, "hotrow-bench: --%s is \"%s\", but must be %s\n", known[index].name,
+            fprintf(stderr, "hotrow-perf: --%s is \"%s\", but must be %s\n", known[index].name,
                     optarg, expected);
             return EXIT_USAGE;
         }

@@ -45,7 +45,7 @@ enum status_code sidecar_write_table(struct bench *bench, const struct bench_tab
 {
     const size_t bytes = HEADER_BYTES + table->rows * FLOOR_ROW_BYTES;
     char *data = MAP_FAILED;
-    *descriptor = memfd_create("hotrow-bench", MFD_CLOEXEC);
+    *descriptor = memfd_create("hotrow-perf", MFD_CLOEXEC);
     if (*descriptor >= 0 && ftruncate(*descriptor, (off_t)bytes) == 0)
         data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, *descriptor, 0);
     if (data == MAP_FAILED)

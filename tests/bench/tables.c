@@ -123,7 +123,7 @@ static enum status_code write_words(struct bench *bench, struct fill fill, uint6
 static enum status_code grow_sequence(struct bench *bench, uint64_t values)
 {
     if (file.descriptor < 0) {
-        file.descriptor = memfd_create("hotrow-bench", MFD_CLOEXEC);
+        file.descriptor = memfd_create("hotrow-perf", MFD_CLOEXEC);
         if (file.descriptor < 0)
             return file_failed(bench);
     }

@@ -93,7 +93,7 @@ static struct bench_options default_options(void)
 /* Runs what `pattern` selects, expects `exit_status`, and returns the JSON document. */
 static json_t *run(struct bench_options options, char *pattern, int exit_status)
 {
-    char path[] = "/tmp/hotrow-bench-XXXXXX";
+    char path[] = "/tmp/hotrow-perf-XXXXXX";
     ck_assert_int_eq(close(mkstemp(path)), 0);
     ck_assert_ptr_nonnull(freopen("/dev/null", "w", stdout));
     options.json_path = path;

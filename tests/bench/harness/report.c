@@ -163,7 +163,7 @@ bool report_save(const struct report *report)
     if (!report->incomplete &&
         json_dump_file(report->document, path, JSON_INDENT(1) | JSON_REAL_PRECISION(9)) == 0)
         return true;
-    fprintf(stderr, "hotrow-bench: cannot write %s: %s\n", path,
+    fprintf(stderr, "hotrow-perf: cannot write %s: %s\n", path,
             report->incomplete ? "a result could not be recorded" : strerror(errno));
     return false;
 }

@@ -193,7 +193,7 @@ int harness_run(const struct bench_options *options)
     if (run.workers && open_bench(&run, options->backend, &run.chosen) == STATUS_OK)
         exit_status = run_cases(&run);
     else
-        fprintf(stderr, "hotrow-bench: %s\n", run.chosen.status.message);
+        fprintf(stderr, "hotrow-perf: %s\n", run.chosen.status.message);
     python_stop(&run.harness.python);
     close_bench(&run.cpu);
     close_bench(&run.chosen);

@@ -1,6 +1,6 @@
 """A stand-in for a model: float16 matrix products that keep the GPU busy.
 
-hotrow-bench starts this with a socket as standard input. A line starts the products, and is
+hotrow-perf starts this with a socket as standard input. A line starts the products, and is
 answered once they run. The next line stops them, and is answered with their TFLOP/s.
 """
 

@@ -1,4 +1,4 @@
-"""Times peers for hotrow-bench, which starts this with a socket as standard input.
+"""Times peers for hotrow-perf, which starts this with a socket as standard input.
 
 A request is a line of JSON that names a function of a module in this folder, and its keyword
 arguments. The function returns a method.Call. The reply has its times, or says why it is absent.
