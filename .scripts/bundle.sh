@@ -35,7 +35,7 @@ bundle_fill() {
     bundle_libraries "${programs[@]}" | while read -r library; do
         install --strip "$library" "$bundle/lib"
     done
-    install "$root/tests/scripts/soak.sh" "$bundle/bin"
+    install "$root/tests/system/scripts/soak.sh" "$bundle/bin"
     install "$root/.scripts/bundle-run" "$bundle/run"
 }
 

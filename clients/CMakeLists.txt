@@ -42,7 +42,7 @@ if(HOTROW_TESTS)
   target_link_libraries(hotrow-example PRIVATE hotrow_shared)
 
   enable_testing()
-  add_test(NAME client_library COMMAND ${PROJECT_SOURCE_DIR}/tests/scripts/test_library.sh
+  add_test(NAME client_library COMMAND ${PROJECT_SOURCE_DIR}/tests/system/scripts/test_library.sh
                                        $<TARGET_FILE:hotrow_shared>)
   set_tests_properties(client_library PROPERTIES LABELS cpu)
 endif()

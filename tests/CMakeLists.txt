@@ -1,10 +1,27 @@
 # Every suite is one file, test_<name>.c, and all of them link into one program, hotrow-tests.
-# Those directly in unit/ run once; the others run on each backend.
 pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
-file(GLOB once CONFIGURE_DEPENDS unit/test_*.c)
-file(GLOB per_backend CONFIGURE_DEPENDS unit/*/test_*.c integration/test_*.c)
+file(GLOB_RECURSE once CONFIGURE_DEPENDS unit/test_*.c)
+file(GLOB_RECURSE per_backend CONFIGURE_DEPENDS conformance/test_*.c engine/test_*.c)
+file(GLOB_RECURSE system CONFIGURE_DEPENDS system/test_*.c)
+
+# Suites in unit/ run once, and those in conformance/ and engine/ on each backend. In system/, these
+# run on each backend and the others once.
+set(system_per_backend
+    cli cli_bench cli_files rollout
+    client client_buffers client_example client_replay client_sift
+    wire_buffers wire_lookup wire_mutation wire_rename wire_sharing wire_tables wire_topk
+    gpu_fault memory_cap no_lost_write
+    fleet remote remote_life remote_model sparse_remote)
+foreach(file IN LISTS system)
+  string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
+  if(name IN_LIST system_per_backend)
+    list(APPEND per_backend ${file})
+  else()
+    list(APPEND once ${file})
+  endif()
+endforeach()
 
 add_executable(hotrow-tests ${support} ${once} ${per_backend})
 target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cli PkgConfig::CHECK)
@@ -16,7 +33,7 @@ foreach(function malloc calloc realloc reallocarray aligned_alloc strdup strndup
   target_link_options(hotrow-tests PRIVATE LINKER:--wrap=${function})
 endforeach()
 
-add_executable(hotrowd-faulty ../daemon/main.c faulty/faulty.c)
+add_executable(hotrowd-faulty ../daemon/main.c support/faulty/faulty.c)
 target_link_libraries(hotrowd-faulty PRIVATE hotrow_server)
 target_link_options(hotrowd-faulty PRIVATE LINKER:--wrap=backend_open)
 
@@ -38,7 +55,7 @@ endforeach()
 foreach(file IN LISTS per_backend)
   add_suite(${file} cpu .cpu)
   add_suite(${file} cuda .cuda)
-  if(file MATCHES "/unit/engine/")
+  if(file MATCHES "/tests/engine/")
     add_suite(${file} cpu .separate --separate)
   endif()
 endforeach()
@@ -50,7 +67,7 @@ target_link_libraries(hotrow_fuzz_sources PRIVATE hotrow_server PkgConfig::CHECK
 
 # These install the build, which is of no use with sanitizers.
 function(add_script name)
-  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_${name}.sh
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_${name}.sh
                                 ${PROJECT_BINARY_DIR})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS cpu RESOURCE_LOCK install)
 endfunction()
@@ -63,7 +80,7 @@ endif()
 
 # The Python package's tests take a while, and say nothing new about an instrumented daemon.
 if(NOT HOTROW_SANITIZE AND NOT HOTROW_CHECKED)
-  add_test(NAME python COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/test_python.sh $<TARGET_FILE:hotrowd>)
+  add_test(NAME python COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_python.sh $<TARGET_FILE:hotrowd>)
   set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python COST 60)
 endif()
 

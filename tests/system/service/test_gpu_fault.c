@@ -1,4 +1,4 @@
-/* The GPU faults under a serving daemon, which is tests/faulty's. */
+/* The GPU faults under a serving daemon, which is tests/support/faulty's. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/wait.h>

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # test_promtool.sh BUILD: Prometheus's own checker accepts /metrics.
 set -euo pipefail
-# shellcheck source=tests/scripts/installed.sh
+# shellcheck source=tests/system/scripts/installed.sh
 source "$(dirname "${BASH_SOURCE[0]}")/installed.sh"
 
 need_library libmicrohttpd

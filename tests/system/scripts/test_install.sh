@@ -2,7 +2,7 @@
 # test_install.sh BUILD: an installed tree, once moved, does the main job and builds the manual's C
 # example through pkg-config and through CMake.
 set -euo pipefail
-# shellcheck source=tests/scripts/installed.sh
+# shellcheck source=tests/system/scripts/installed.sh
 source "$(dirname "${BASH_SOURCE[0]}")/installed.sh"
 
 install_build

@@ -2,7 +2,7 @@
 # ./run demo shows what it promises, and however it ends it leaves no daemon and no files.
 set -euo pipefail
 
-run=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../../run
+run=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../../../run
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 output=$folder/output

@@ -2,7 +2,7 @@
 # test_units.sh BUILD: systemd's own tools accept the installed units, and start the daemon.
 # No manager is involved.
 set -euo pipefail
-# shellcheck source=tests/scripts/installed.sh
+# shellcheck source=tests/system/scripts/installed.sh
 source "$(dirname "${BASH_SOURCE[0]}")/installed.sh"
 
 need_library libsystemd

@@ -2,7 +2,7 @@
 # test_deb.sh BUILD: dpkg installs the package under a temporary root, where it does the main job,
 # and an upgrade keeps the operator's configuration.
 set -euo pipefail
-# shellcheck source=tests/scripts/installed.sh
+# shellcheck source=tests/system/scripts/installed.sh
 source "$(dirname "${BASH_SOURCE[0]}")/installed.sh"
 
 need_library libsystemd
