@@ -4,14 +4,14 @@
 set -euo pipefail
 
 scripts=$(dirname "${BASH_SOURCE[0]}")
-header=$scripts/../../clients/c/include/hotrow.h
+header=$scripts/../../../clients/c/include/hotrow.h
 
 declared=$(cc -E -P -x c "$header" | grep -oE 'hotrow_[a-z_]+\(' | tr -d '(' | sort)
 exported=$(nm -D --defined-only "$1" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
 diff <(echo "$declared") <(echo "$exported")
 
 abi=$("$scripts/list_abi.sh" "$header")
-if grep -vxF "$abi" "$scripts/../samples/libhotrow-0.abi"; then
+if grep -vxF "$abi" "$scripts/../../samples/libhotrow-0.abi"; then
     echo "FAILED: compiled programs rely on these, and the header has lost them"
     exit 1
 fi
