@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*/*.c ../common/base/workers.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c cpu/*/*.c ../common/rows/*.c ../common/base/workers.c)
 if(HOTROW_HAS_CUDA)
   file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*/*.cu)
 endif()

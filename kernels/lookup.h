@@ -2,8 +2,8 @@
 #ifndef HOTROW_KERNELS_LOOKUP_H
 #define HOTROW_KERNELS_LOOKUP_H
 
+#include "common/rows/row.h"
 #include "kernels/index.h"
-#include "kernels/row.h"
 #include "protocol/tensor.h"
 
 #define ID_PADDING (-1)

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 /* Against 16-bit rows an element has as many significant bits as they have, so that tensor cores
  * multiply it exactly. It keeps float32's range: one that is subnormal there, or that rounding to

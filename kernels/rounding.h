@@ -7,7 +7,7 @@
 #ifndef HOTROW_KERNELS_ROUNDING_H
 #define HOTROW_KERNELS_ROUNDING_H
 
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 /* `row` comes as it was before the addition, and `sums` is used up. `version` is the one that the
  * write makes. A quantised row keeps its scale while the sums fit, and then the codes of the

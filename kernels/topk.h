@@ -4,7 +4,7 @@
 #ifndef HOTROW_KERNELS_TOPK_H
 #define HOTROW_KERNELS_TOPK_H
 
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 /* The k best of scores that already exist, in each of `segments` segments. */
 struct select_job {

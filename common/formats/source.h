@@ -11,7 +11,7 @@
 #include "common/base/workers.h"
 #include "common/formats/reading/labels.h"
 #include "common/formats/reading/roots.h"
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 #define SOURCE_MOST_FILES 5
 

@@ -5,7 +5,7 @@
 #define HOTROW_REDIS_LAYOUT_H
 
 #include "common/redis/client/client.h"
-#include "kernels/row.h"
+#include "common/rows/row.h"
 #include "protocol/limits.h"
 
 #define LAYOUT_VERSION 1

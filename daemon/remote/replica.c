@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/rows/row_kernels.h"
 #include "kernels/cpu/lookup/probe.h"
-#include "kernels/cpu/lookup/row_kernels.h"
 
 #define PREFETCH_DISTANCE 16
 

@@ -2,19 +2,8 @@
 #ifndef HOTROW_KERNELS_CPU_CPU_H
 #define HOTROW_KERNELS_CPU_CPU_H
 
+#include "common/base/cpu_level.h"
 #include "kernels/backend.h"
-
-enum cpu_level {
-    CPU_PORTABLE,
-    CPU_AVX2,   /* with FMA and F16C */
-    CPU_AVX512, /* F, BW, DQ and VL */
-};
-
-/* The widest vectors that this processor has. The variable HOTROW_CPU_LEVEL (portable, avx2 or
- * avx512) lowers it. */
-enum cpu_level cpu_level(void);
-/* Lowers it, or raises it back as far as the processor allows: for tests of each twin. */
-void cpu_level_set(enum cpu_level level);
 
 struct cpu_stream {
     struct workers *workers;

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "kernels/cpu/cpu.h"
+#include "common/base/cpu_level.h"
 #include "tests/support/search_case.h"
 
 static const uint32_t dims[] = {1, 3, 100, 128, 768, 1025, 4100, 16384};

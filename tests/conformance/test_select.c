@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "common/base/cpu_level.h"
 #include "common/base/half.h"
-#include "kernels/cpu/cpu.h"
 #include "kernels/select_rules.h"
 #include "tests/support/device.h"
 #include "tests/support/random.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "kernels/cpu/cpu.h"
+#include "common/base/cpu_level.h"
 
 enum {
     GAP = 48

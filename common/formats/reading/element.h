@@ -2,7 +2,7 @@
 #ifndef HOTROW_FORMATS_READING_ELEMENT_H
 #define HOTROW_FORMATS_READING_ELEMENT_H
 
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 enum element_kind {
     ELEMENT_FLOAT,

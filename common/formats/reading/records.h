@@ -3,7 +3,7 @@
 #define HOTROW_FORMATS_READING_RECORDS_H
 
 #include "common/formats/reading/window.h"
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 /* Rows of a file, and the memory that they go to. */
 struct row_range {

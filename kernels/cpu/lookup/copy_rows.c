@@ -1,9 +1,9 @@
 /* Copies rows between two arrays, prefetching those that lie scattered. Bound by memory latency. */
 #include <string.h>
 
+#include "common/rows/row_kernels.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/lookup/grain.h"
-#include "kernels/cpu/lookup/row_kernels.h"
 #include "kernels/span.h"
 
 static const uint8_t *source_row(const struct row_copy *copy, uint64_t at)

@@ -3,10 +3,10 @@
  * while it prefetches those ahead, across the ends of bags. Bound by memory latency. */
 #include <string.h>
 
+#include "common/rows/row_kernels.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/lookup/grain.h"
 #include "kernels/cpu/lookup/probe.h"
-#include "kernels/cpu/lookup/row_kernels.h"
 #include "kernels/locate.h"
 #include "protocol/limits.h"
 

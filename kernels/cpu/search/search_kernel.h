@@ -6,7 +6,7 @@
 #ifndef HOTROW_KERNELS_CPU_SEARCH_SEARCH_KERNEL_H
 #define HOTROW_KERNELS_CPU_SEARCH_SEARCH_KERNEL_H
 
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 enum {
     SEARCH_LANES = 16,

@@ -1,9 +1,9 @@
 /* The arithmetic on rows: decoding, pooling and encoding. row_kernels_body.h writes it once, and is
  * compiled for each vector width. Every width gives the same bits. Any thread; nothing fails. */
-#ifndef HOTROW_KERNELS_CPU_LOOKUP_ROW_KERNELS_H
-#define HOTROW_KERNELS_CPU_LOOKUP_ROW_KERNELS_H
+#ifndef HOTROW_ROWS_ROW_KERNELS_H
+#define HOTROW_ROWS_ROW_KERNELS_H
 
-#include "kernels/lookup.h"
+#include "common/rows/row.h"
 
 /* How far ahead rows are prefetched: enough to cover a read from memory. */
 #define ROWS_AHEAD 16

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "common/base/half.h"
-#include "kernels/cpu/lookup/row_kernels.h"
+#include "common/rows/row_kernels.h"
 
 #define LANES 1
 #define KERNEL static
@@ -62,6 +62,6 @@ KERNEL_PART void lanes_store(enum dtype dtype, uint8_t *out, size_t column, uint
         store_half(dtype, out + 2 * column, value);
 }
 
-#include "kernels/cpu/lookup/row_kernels_body.h"
+#include "common/rows/row_kernels_body.h"
 
 const struct row_kernels row_kernels_portable = {convert_row, pool_rows, encode_row};

@@ -7,13 +7,13 @@
  *   lanes_load            `count` values, or codes, of a row from `column` on
  *   lanes_store           the same into an output
  */
-#ifndef HOTROW_KERNELS_CPU_LOOKUP_ROW_KERNELS_BODY_H
-#define HOTROW_KERNELS_CPU_LOOKUP_ROW_KERNELS_BODY_H
+#ifndef HOTROW_ROWS_ROW_KERNELS_BODY_H
+#define HOTROW_ROWS_ROW_KERNELS_BODY_H
 
 #include <math.h>
 
 #include "common/base/half.h"
-#include "kernels/cpu/lookup/row_kernels.h"
+#include "common/rows/row_kernels.h"
 
 /* Vectors of running results that stay in registers. */
 #define POOL_VECTORS 8

@@ -1,9 +1,10 @@
-/* Run-time dispatch: which vector instructions the CPU kernels use. */
+#include "common/base/cpu_level.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernels/cpu/cpu.h"
+#include "common/base/portable.h"
 
 static _Atomic int chosen = -1;
 

@@ -1,5 +1,5 @@
 /* The row kernels for AVX-512. */
-#include "kernels/cpu/lookup/row_kernels.h"
+#include "common/rows/row_kernels.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -86,7 +86,7 @@ KERNEL_PART void lanes_store(enum dtype dtype, uint8_t *out, size_t column, uint
         _mm256_mask_storeu_epi16(out + 2 * column, first_lanes(count), narrow(dtype, values));
 }
 
-#include "kernels/cpu/lookup/row_kernels_body.h"
+#include "common/rows/row_kernels_body.h"
 
 const struct row_kernels row_kernels_avx512 = {convert_row, pool_rows, encode_row};
 #endif

@@ -7,8 +7,8 @@
  *
  * A quantised value is fmaf(code, scale, bias). Zero bytes are a row of zeros in every type.
  * Any thread. */
-#ifndef HOTROW_KERNELS_ROW_H
-#define HOTROW_KERNELS_ROW_H
+#ifndef HOTROW_ROWS_ROW_H
+#define HOTROW_ROWS_ROW_H
 
 #include "common/base/portable.h"
 #include "protocol/tensor.h"

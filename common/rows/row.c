@@ -1,9 +1,9 @@
-#include "kernels/row.h"
+#include "common/rows/row.h"
 
 #include <string.h>
 
-#include "kernels/cpu/cpu.h"
-#include "kernels/cpu/lookup/row_kernels.h"
+#include "common/base/cpu_level.h"
+#include "common/rows/row_kernels.h"
 
 const char *const row_type_names[] = {"float32", "float16", "bfloat16", "int8", "int4", NULL};
 

@@ -1,5 +1,5 @@
 /* The row kernels for AVX2 with FMA and F16C. */
-#include "kernels/cpu/lookup/row_kernels.h"
+#include "common/rows/row_kernels.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -99,7 +99,7 @@ KERNEL_PART void lanes_store(enum dtype dtype, uint8_t *out, size_t column, uint
         _mm256_maskstore_ps((void *)(out + 4 * column), first_words(count), values);
 }
 
-#include "kernels/cpu/lookup/row_kernels_body.h"
+#include "common/rows/row_kernels_body.h"
 
 const struct row_kernels row_kernels_avx2 = {convert_row, pool_rows, encode_row};
 #endif
