@@ -4,7 +4,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/cache/tickets.h"
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 #include "kernels/cpu/lookup/grain.h"
 
 enum {
@@ -234,6 +234,6 @@ void bulk_lookup_serve(struct lane *lane, struct request *waiting)
         struct request *request = waiting;
         waiting = request->next;
         request->next = NULL;
-        (request->remote_op ? remote_op_serve : lookup_serve)(lane, request);
+        (request->deferred ? deferred_serve : lookup_serve)(lane, request);
     }
 }

@@ -63,14 +63,14 @@ static const struct lane_kind kinds[LANE_COUNT] = {
                        .weight = LANE_TURN,
                        .tend = tickets_expire},
     [LANE_JOIN] = {.name = "join", .serve = join_serve, .weight = LANE_TURN},
-    [LANE_REMOTE_OP] = {.name = "remote-op",
-                        .urgent = true,
-                        .serve = remote_op_serve,
-                        .weight = LANE_TURN},
-    [LANE_HOST_REMOTE_OP] = {.name = "host-remote-op",
-                             .on_host = true,
-                             .serve = remote_op_serve,
-                             .weight = LANE_TURN},
+    [LANE_DEFERRED] = {.name = "deferred",
+                       .urgent = true,
+                       .serve = deferred_serve,
+                       .weight = LANE_TURN},
+    [LANE_HOST_DEFERRED] = {.name = "host-deferred",
+                            .on_host = true,
+                            .serve = deferred_serve,
+                            .weight = LANE_TURN},
 };
 
 static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
@@ -219,7 +219,7 @@ void engine_submit(struct engine *engine, struct request *request)
 {
     request->status.code = STATUS_OK;
     request->timed.start_ns = 0;
-    request->remote_op = NULL;
+    request->deferred = NULL;
     request->carry = NULL;
     request->next = NULL;
     if (admit(engine, request) != STATUS_OK)

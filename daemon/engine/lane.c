@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/base/spin.h"
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/session.h"
 #include "daemon/engine/write/carry.h"
 
@@ -28,8 +28,8 @@ void request_finish(struct request *request, enum status_code code)
     if (code == STATUS_OK)
         request->status.message[0] = '\0';
     lane_note_progress();
-    if (request->remote_op)
-        remote_op_end(request);
+    if (request->deferred)
+        deferred_end(request);
     if (request->carry)
         carry_end(request);
     session_leave(request->session);

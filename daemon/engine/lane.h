@@ -9,7 +9,7 @@
 #include "daemon/engine/engine.h"
 
 /* In the order in which they stop: each after those that may hand it a request or a ticket.
- * Remote operations have ended before that. */
+ * Deferred requests have ended before that. */
 enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
@@ -27,10 +27,10 @@ enum lane_name {
     LANE_BULK_LOOKUP,
     LANE_BULK_PREFETCH,
     LANE_PREFETCH,
-    /* These run only with a store for remote tables. */
+    /* These run only if tables can have a backing. */
     LANE_JOIN,
-    LANE_REMOTE_OP,
-    LANE_HOST_REMOTE_OP,
+    LANE_DEFERRED,
+    LANE_HOST_DEFERRED,
     LANE_COUNT,
 };
 
@@ -138,15 +138,14 @@ void prefetch_serve(struct lane *lane, struct request *waiting); /* and release 
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
 void rename_serve(struct lane *lane, struct request *waiting);
-void build_serve(struct lane *lane, struct request *waiting); /* create, load and recover */
-void bulk_lookup_serve(struct lane *lane,
-                       struct request *waiting); /* and their remote operations */
+void build_serve(struct lane *lane, struct request *waiting);       /* create, load and recover */
+void bulk_lookup_serve(struct lane *lane, struct request *waiting); /* and their deferred steps */
 void labels_serve(struct lane *lane, struct request *waiting);
 void snapshot_serve(struct lane *lane, struct request *waiting);
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
 void join_serve(struct lane *lane, struct request *waiting);
-void remote_op_serve(struct lane *lane, struct request *waiting);
+void deferred_serve(struct lane *lane, struct request *waiting);
 uint64_t ping_tend(struct lane *lane);
 
 uint64_t lookup_weigh(const struct request *request);

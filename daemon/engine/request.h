@@ -285,7 +285,7 @@ struct route_timing {
 struct request {
     enum request_kind kind;
     struct session *session;
-    struct remote_op *remote_op; /* the engine's; NULL unless it is on one */
+    struct deferred *deferred; /* the engine's; NULL unless it waits for a backing */
     union {
         struct create_args create;
         struct load_args load;

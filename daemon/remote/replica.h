@@ -9,9 +9,9 @@
 
 #include "daemon/remote/audit.h"
 #include "daemon/remote/fetch/admission_queue.h"
-#include "daemon/remote/fetch/host_cache.h"
 #include "daemon/remote/journal/journal.h"
 #include "daemon/remote/task.h"
+#include "daemon/store/backing/host_cache.h"
 
 /* What the remote thread keeps for following a replica; see follow.h. */
 struct follower {

@@ -316,10 +316,10 @@ void store_settle(struct store *store, struct reservation *reservation, struct t
         table_host_lock(old);
     }
     pthread_mutex_lock(&store->mutex);
-    struct reservation **replica = &store->reservations;
-    while (*replica != reservation)
-        replica = &(*replica)->next;
-    *replica = reservation->next;
+    struct reservation **place = &store->reservations;
+    while (*place != reservation)
+        place = &(*place)->next;
+    *place = reservation->next;
     if (table && table->host.format.dim > store->widest_dim)
         store->widest_dim = table->host.format.dim;
     if (table && old)

@@ -5,7 +5,7 @@
 #include "daemon/engine/cache/pipeline.h"
 #include "daemon/engine/cache/tickets.h"
 #include "daemon/engine/lookup/bounds.h"
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 
 static enum status_code locate(struct staging *staging, struct ticket *ticket)
 {

@@ -19,7 +19,7 @@ struct feature {
     bool from_lengths;
     uint32_t unused_ids; /* that clamped offsets leave outside every bag */
     struct gather_feature gather;
-    /* for a remote operation, since `gather.ids` may not outlast a gather */
+    /* for a read-through, since `gather.ids` may not outlast a gather */
     struct tensor given_ids;
 
     /* Saved by the cache pipeline; `gather.locations` holds while all of these do. */

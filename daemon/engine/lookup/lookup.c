@@ -6,7 +6,7 @@
 #include "daemon/engine/cache/tickets.h"
 #include "daemon/engine/lookup/gather.h"
 #include "daemon/engine/lookup/router.h"
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 #include "daemon/store/host/throttle.h"
 
 enum {
@@ -138,7 +138,7 @@ static void record(struct lookup *lookup)
         table_count(table, COUNTER_MISSES, counters->misses);
         table_count(table, COUNTER_INVALID, counters->invalid);
         feature->reads_through = table_is_bounded(table) && read_through_is_needed(feature);
-        lookup->remote_ops |= feature->reads_through;
+        lookup->reads_through |= feature->reads_through;
         table_count(table, COUNTER_MISSING, feature->reads_through ? 0 : counters->missing);
     }
 }
@@ -173,7 +173,8 @@ static void run(struct lane *lane, struct batch *batch)
     features_unlock(&locks);
 
     for (uint32_t i = 0; i < batch->count; i++)
-        (batch->lookups[i]->remote_ops ? read_through_lookup : lookup_complete)(batch->lookups[i]);
+        (batch->lookups[i]->reads_through ? read_through_lookup
+                                          : lookup_complete)(batch->lookups[i]);
 }
 
 void lookup_serve(struct lane *lane, struct request *waiting)

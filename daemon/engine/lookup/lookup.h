@@ -1,4 +1,4 @@
-/* A lookup that has been started, as its lane and a remote operation share it. */
+/* A lookup that has been started, as its lane and the deferred lane share it. */
 #ifndef HOTROW_ENGINE_LOOKUP_LOOKUP_H
 #define HOTROW_ENGINE_LOOKUP_LOOKUP_H
 
@@ -9,7 +9,7 @@ struct lookup {
     struct ticket *ticket;
     struct feature_list list; /* borrowed, if there is a ticket */
     struct outputs outputs;
-    bool remote_ops;
+    bool reads_through;
 };
 
 /* After the gather, or a failure: tiles the outputs, ends the ticket and hands the request back. */

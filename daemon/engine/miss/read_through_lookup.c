@@ -5,7 +5,7 @@
  * prefetch has its rows admitted first, and then runs as in any table. */
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/lookup.h"
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 
 enum {
     SAMPLED_LOOKUPS = 8, /* one in so many */
@@ -13,7 +13,7 @@ enum {
 };
 
 struct lookup_op {
-    struct remote_op remote_op;
+    struct deferred deferred;
     struct lookup *lookup;
     bool moved; /* to a table that has replaced the first */
 };
@@ -80,7 +80,7 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
 /* The ids that the first gather took for missing, and that have a row, count as misses. */
 static void record(struct lookup_op *self, struct feature *feature, struct kernel_counters counters)
 {
-    struct request *request = self->remote_op.staging.request;
+    struct request *request = self->deferred.staging.request;
     const struct lookup_result *result = &request->result.lookup;
     const uint32_t doubtful = feature->counters.missing;
     feature->counters = counters;
@@ -89,7 +89,7 @@ static void record(struct lookup_op *self, struct feature *feature, struct kerne
     else if (self->moved)
         bounds_judge(feature);
     result->versions[feature->number] =
-        fetch_buffer_find(&self->remote_op, feature->table)->miss.version;
+        fetch_buffer_find(&self->deferred, feature->table)->miss.version;
     result->invalid[feature->number] = counters.invalid;
     result->missing[feature->number] = counters.missing;
     table_count(feature->table, COUNTER_MISSING, counters.missing);
@@ -99,18 +99,18 @@ static void record(struct lookup_op *self, struct feature *feature, struct kerne
 
 static void gather(struct lookup_op *self)
 {
-    struct lane *lane = self->remote_op.staging.lane;
+    struct lane *lane = self->deferred.staging.lane;
     const struct feature_list *list = &self->lookup->list;
     uint32_t count = 0;
     for (uint32_t i = 0; i < list->count; i++) {
         if (!list->features[i].reads_through)
             continue;
-        aim(lane, &list->features[i], fetch_buffer_find(&self->remote_op, list->features[i].table));
+        aim(lane, &list->features[i], fetch_buffer_find(&self->deferred, list->features[i].table));
         lane->gathers[count++] = list->features[i].gather;
     }
     lane->ops->gather(lane->stream, lane->gathers, count);
     if (lane->ops->collect(lane->stream, lane->counter_sets, count,
-                           &self->remote_op.staging.request->status) != STATUS_OK)
+                           &self->deferred.staging.request->status) != STATUS_OK)
         return;
     for (uint32_t i = 0, at = 0; i < list->count; i++)
         if (list->features[i].reads_through)
@@ -121,42 +121,42 @@ static void gather(struct lookup_op *self)
 static bool gather_if_held(struct lookup_op *self)
 {
     bool held = true;
-    for (struct fetch_buffer *buffer = self->remote_op.buffers; buffer; buffer = buffer->next) {
+    for (struct fetch_buffer *buffer = self->deferred.buffers; buffer; buffer = buffer->next) {
         if (buffer->row_refs.count > 0)
             table_read_lock(buffer->table, TABLE_SLOW);
         held &= row_refs_are_valid(&buffer->row_refs, buffer->table);
     }
     if (held)
         gather(self);
-    for (struct fetch_buffer *buffer = self->remote_op.buffers; buffer; buffer = buffer->next)
+    for (struct fetch_buffer *buffer = self->deferred.buffers; buffer; buffer = buffer->next)
         if (buffer->row_refs.count > 0)
             table_read_unlock(buffer->table, TABLE_SLOW);
     return held;
 }
 
-static void collect(struct remote_op *remote_op);
+static void collect(struct deferred *deferred);
 
-static void complete(struct remote_op *remote_op)
+static void complete(struct deferred *deferred)
 {
-    struct lookup_op *self = (struct lookup_op *)remote_op;
-    if (fetch_buffers_are_outdated(remote_op)) {
-        collect(remote_op);
+    struct lookup_op *self = (struct lookup_op *)deferred;
+    if (fetch_buffers_are_outdated(deferred)) {
+        collect(deferred);
         return;
     }
-    if (remote_op->staging.request->status.code != STATUS_OK || gather_if_held(self)) {
+    if (deferred->staging.request->status.code != STATUS_OK || gather_if_held(self)) {
         lookup_complete(self->lookup);
         return;
     }
-    remote_op->borrows = false;
-    fetch_buffers_discard(remote_op);
-    collect(remote_op);
+    deferred->borrows = false;
+    fetch_buffers_discard(deferred);
+    collect(deferred);
 }
 
 static enum status_code follow(struct lookup_op *self, struct feature *feature)
 {
     const struct table *before = feature->table;
-    if (remote_op_follow(&self->remote_op, &feature->table, feature->if_generation) != STATUS_OK)
-        return status_prefix(&self->remote_op.staging.request->status,
+    if (deferred_follow(&self->deferred, &feature->table, feature->if_generation) != STATUS_OK)
+        return status_prefix(&self->deferred.staging.request->status,
                              "features[%u]: ", feature->number);
     self->moved |= feature->table != before;
     feature->bounds = feature->asked_bounds;
@@ -164,13 +164,13 @@ static enum status_code follow(struct lookup_op *self, struct feature *feature)
 }
 
 /* All features of a table go together, so that they read the same rows. */
-static void collect(struct remote_op *remote_op)
+static void collect(struct deferred *deferred)
 {
-    struct lookup_op *self = (struct lookup_op *)remote_op;
+    struct lookup_op *self = (struct lookup_op *)deferred;
     const struct feature_list *list = &self->lookup->list;
     struct feature *const end = list->features + list->count;
     enum status_code code = STATUS_OK;
-    self->lookup->staging.lane = remote_op->staging.lane;
+    self->lookup->staging.lane = deferred->staging.lane;
     for (struct feature *feature = list->features; feature < end; feature++)
         for (const struct feature *other = list->features;
              table_is_bounded(feature->table) && !feature->reads_through && other < end; other++)
@@ -178,32 +178,32 @@ static void collect(struct remote_op *remote_op)
     for (struct feature *feature = list->features; feature < end && code == STATUS_OK; feature++)
         code = feature->reads_through ? follow(self, feature) : STATUS_OK;
     if (code == STATUS_OK)
-        fetch_buffers_list_features(remote_op, list, true);
-    fetch_buffers_fetch(remote_op, true, complete);
+        fetch_buffers_list_features(deferred, list, true);
+    fetch_buffers_fetch(deferred, true, complete);
 }
 
 void read_through_lookup(struct lookup *lookup)
 {
     struct lookup_op *self =
-        remote_op_begin(lookup->staging.lane, lookup->staging.request, sizeof *self);
+        deferred_begin(lookup->staging.lane, lookup->staging.request, sizeof *self);
     if (!self) {
         lookup_complete(lookup);
         return;
     }
     self->lookup = lookup;
-    self->remote_op.borrows = true;
-    remote_op_continue(&self->remote_op, collect);
+    self->deferred.borrows = true;
+    deferred_continue(&self->deferred, collect);
 }
 
-static void warm(struct remote_op *remote_op);
+static void warm(struct deferred *deferred);
 
-static void return_prefetch(struct remote_op *remote_op)
+static void return_prefetch(struct deferred *deferred)
 {
-    struct request *request = remote_op->staging.request;
-    const struct lane *lane = remote_op->staging.lane;
+    struct request *request = deferred->staging.request;
+    const struct lane *lane = deferred->staging.lane;
     request->next = NULL;
-    if (fetch_buffers_are_outdated(remote_op))
-        warm(remote_op);
+    if (fetch_buffers_are_outdated(deferred))
+        warm(deferred);
     else if (request->status.code == STATUS_OK)
         lane_push(&lane->context->lanes[lane->kind->bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH],
                   request);
@@ -211,32 +211,32 @@ static void return_prefetch(struct remote_op *remote_op)
         request_finish(request, request->status.code);
 }
 
-static void warm(struct remote_op *remote_op)
+static void warm(struct deferred *deferred)
 {
     struct feature_list list = {0};
-    if (features_prepare(&remote_op->staging, &list) == STATUS_OK) {
+    if (features_prepare(&deferred->staging, &list) == STATUS_OK) {
         for (uint32_t i = 0; i < list.count; i++)
             list.features[i].reads_through = table_is_bounded(list.features[i].table);
-        fetch_buffers_list_features(remote_op, &list, false);
+        fetch_buffers_list_features(deferred, &list, false);
     }
     features_free(&list);
-    remote_op->staging.lane->ops->wait(remote_op->staging.lane->stream, &(struct status){0});
-    fetch_buffers_fetch(remote_op, false, return_prefetch);
+    deferred->staging.lane->ops->wait(deferred->staging.lane->stream, &(struct status){0});
+    fetch_buffers_fetch(deferred, false, return_prefetch);
 }
 
 bool read_through_takes_prefetch(struct lane *lane, struct request *request)
 {
     const struct lookup_args *args = &request->args.lookup;
     bool bounded = false;
-    if (!lane->context->remote || request->remote_op || request->kind != REQUEST_PREFETCH)
+    if (!lane->context->remote || request->deferred || request->kind != REQUEST_PREFETCH)
         return false;
     for (uint32_t i = 0; !bounded && i < args->feature_count; i++)
-        bounded = remote_op_is_bounded(lane, request, args->features[i].table.name);
+        bounded = read_through_applies(lane, request, args->features[i].table.name);
     if (!bounded)
         return false;
-    struct remote_op *remote_op = remote_op_begin(lane, request, sizeof *remote_op);
-    if (remote_op)
-        remote_op_continue(remote_op, warm);
+    struct deferred *deferred = deferred_begin(lane, request, sizeof *deferred);
+    if (deferred)
+        deferred_continue(deferred, warm);
     else
         request_finish(request, request->status.code);
     return true;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 
 static const char *query_table_of(const struct topk_args *args)
 {
@@ -29,17 +29,17 @@ static bool is_list(const struct lane *lane, const struct tensor *ids)
 }
 
 /* Rows lie in the order of their ids, since ties fall by row number. */
-static enum status_code list_for(struct remote_op *remote_op, struct table *table)
+static enum status_code list_for(struct deferred *deferred, struct table *table)
 {
-    const struct lane *lane = remote_op->staging.lane;
-    const struct topk_args *args = &remote_op->staging.request->args.topk;
+    const struct lane *lane = deferred->staging.lane;
+    const struct topk_args *args = &deferred->staging.request->args.topk;
     const char *query_table = query_table_of(args);
     const struct tensor *lists[2];
     size_t count = 0;
     uint64_t most_ids = 0;
     if (strcmp(table->name, args->table.name) == 0) {
         if (!tensor_given(&args->candidates.ids))
-            return status_fail(&remote_op->staging.request->status, STATUS_BAD_REQUEST,
+            return status_fail(&deferred->staging.request->status, STATUS_BAD_REQUEST,
                                "table \"%s\" has host_rows, so only part of it is here: topk needs "
                                "candidates",
                                table->name);
@@ -50,37 +50,36 @@ static enum status_code list_for(struct remote_op *remote_op, struct table *tabl
         lists[count++] = &args->query_ids;
     for (size_t i = 0; i < count; i++)
         most_ids += lists[i]->shape[0];
-    struct fetch_buffer *buffer = fetch_buffer_open(remote_op, table, most_ids);
+    struct fetch_buffer *buffer = fetch_buffer_open(deferred, table, most_ids);
     if (!buffer)
         return STATUS_OUT_OF_MEMORY;
     for (size_t i = 0; i < count; i++)
-        TRY(fetch_buffer_add(remote_op, buffer, lists[i], NULL));
+        TRY(fetch_buffer_add(deferred, buffer, lists[i], NULL));
     qsort(buffer->set.ids, buffer->set.count, sizeof(uint64_t), compare_ids);
     return STATUS_OK;
 }
 
-static enum status_code list_if_bounded(struct remote_op *remote_op,
-                                        struct table_reference reference)
+static enum status_code list_if_bounded(struct deferred *deferred, struct table_reference reference)
 {
     struct table *table;
-    TRY(store_find(remote_op->staging.lane->store, request_owner(remote_op->staging.request),
+    TRY(store_find(deferred->staging.lane->store, request_owner(deferred->staging.request),
                    reference.name, reference.if_generation, &table,
-                   &remote_op->staging.request->status));
-    const enum status_code code = table_is_bounded(table) ? list_for(remote_op, table) : STATUS_OK;
+                   &deferred->staging.request->status));
+    const enum status_code code = table_is_bounded(table) ? list_for(deferred, table) : STATUS_OK;
     table_release(table);
     return code;
 }
 
-static enum status_code dress(struct remote_op *remote_op, struct fetch_buffer *buffer)
+static enum status_code dress(struct deferred *deferred, struct fetch_buffer *buffer)
 {
     const struct row_set *set = &buffer->set;
     const struct table *real = buffer->table;
     const uint32_t buckets = (uint32_t)(2 * set->count / INDEX_BUCKET + 1);
     struct index_entry *entries =
-        staging_host_alloc(&remote_op->staging, index_size(buckets), sizeof *entries);
+        staging_host_alloc(&deferred->staging, index_size(buckets), sizeof *entries);
     struct table *table = entries ? table_new(real->name, real->host.format, true) : NULL;
     if (!table)
-        return status_fail(&remote_op->staging.request->status, STATUS_OUT_OF_MEMORY,
+        return status_fail(&deferred->staging.request->status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate an index of the candidates");
     buffer->stand_in = table;
     table->generation = real->generation;
@@ -98,56 +97,56 @@ static enum status_code dress(struct remote_op *remote_op, struct fetch_buffer *
     return STATUS_OK;
 }
 
-static void collect(struct remote_op *remote_op);
+static void collect(struct deferred *deferred);
 
-static void return_search(struct remote_op *remote_op)
+static void return_search(struct deferred *deferred)
 {
-    struct request *request = remote_op->staging.request;
-    if (fetch_buffers_are_outdated(remote_op)) {
-        collect(remote_op);
+    struct request *request = deferred->staging.request;
+    if (fetch_buffers_are_outdated(deferred)) {
+        collect(deferred);
         return;
     }
-    for (struct fetch_buffer *buffer = remote_op->buffers;
+    for (struct fetch_buffer *buffer = deferred->buffers;
          buffer && request->status.code == STATUS_OK; buffer = buffer->next)
-        dress(remote_op, buffer);
+        dress(deferred, buffer);
     request->next = NULL;
     if (request->status.code == STATUS_OK)
-        lane_push(&remote_op->staging.lane->context->lanes[LANE_TOPK], request);
+        lane_push(&deferred->staging.lane->context->lanes[LANE_TOPK], request);
     else
         request_finish(request, request->status.code);
 }
 
-static void collect(struct remote_op *remote_op)
+static void collect(struct deferred *deferred)
 {
-    struct request *request = remote_op->staging.request;
+    struct request *request = deferred->staging.request;
     const struct topk_args *args = &request->args.topk;
     const char *query_table = query_table_of(args);
-    if (list_if_bounded(remote_op, args->table) == STATUS_OK && query_table &&
+    if (list_if_bounded(deferred, args->table) == STATUS_OK && query_table &&
         strcmp(query_table, args->table.name) != 0 &&
-        list_if_bounded(remote_op, (struct table_reference){.name = query_table}) != STATUS_OK)
+        list_if_bounded(deferred, (struct table_reference){.name = query_table}) != STATUS_OK)
         status_prefix(&request->status, "query_table: ");
-    fetch_buffers_fetch(remote_op, true, return_search);
+    fetch_buffers_fetch(deferred, true, return_search);
 }
 
 bool read_through_takes_topk(struct lane *lane, struct request *request)
 {
     const struct topk_args *args = &request->args.topk;
-    if (!lane->context->remote || request->remote_op ||
-        !(remote_op_is_bounded(lane, request, args->table.name) ||
-          remote_op_is_bounded(lane, request, query_table_of(args))))
+    if (!lane->context->remote || request->deferred ||
+        !(read_through_applies(lane, request, args->table.name) ||
+          read_through_applies(lane, request, query_table_of(args))))
         return false;
-    struct remote_op *remote_op = remote_op_begin(lane, request, sizeof *remote_op);
-    if (remote_op)
-        remote_op_continue(remote_op, collect);
+    struct deferred *deferred = deferred_begin(lane, request, sizeof *deferred);
+    if (deferred)
+        deferred_continue(deferred, collect);
     else
         request_finish(request, request->status.code);
     return true;
 }
 
-enum status_code remote_op_keep(struct lane *lane, struct request *request,
-                                struct table_reference reference, struct table **table)
+enum status_code read_through_keep(struct lane *lane, struct request *request,
+                                   struct table_reference reference, struct table **table)
 {
-    for (struct fetch_buffer *buffer = request->remote_op ? request->remote_op->buffers : NULL;
+    for (struct fetch_buffer *buffer = request->deferred ? request->deferred->buffers : NULL;
          buffer; buffer = buffer->next) {
         if (strcmp(buffer->table->name, reference.name) == 0) {
             *table = table_retain(buffer->stand_in);

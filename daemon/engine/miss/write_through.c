@@ -1,9 +1,9 @@
-/* update and delete in remote tables. The remote-op lane checks and encodes a write as the write
+/* update and delete in remote tables. The deferred lane checks and encodes a write as the write
  * lane would, and the remote thread commits it. */
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/update.h"
 #include "daemon/remote/journal/commit.h"
 
@@ -11,7 +11,7 @@
 #define MOST_ENTRY_BYTES (UINT64_C(64) << 20)
 
 struct write_op {
-    struct remote_op remote_op;
+    struct deferred deferred;
     struct table *found;  /* a reference */
     struct table *table;  /* that, or its successor */
     struct staging batch; /* whose lease lasts for one attempt */
@@ -21,14 +21,14 @@ struct write_op {
 
 static struct status *status_of(struct write_op *self)
 {
-    return &self->remote_op.staging.request->status;
+    return &self->deferred.staging.request->status;
 }
 
 static void finish(struct write_op *self)
 {
     lease_end(&self->batch.lease);
     table_release(self->found);
-    request_finish(self->remote_op.staging.request, status_of(self)->code);
+    request_finish(self->deferred.staging.request, status_of(self)->code);
 }
 
 static enum status_code check_size(const struct table *table, uint64_t bytes, struct status *status)
@@ -100,8 +100,8 @@ static enum status_code list_basis(struct write_op *self)
     struct write_batch listed;
     TRY(update_list_ids(&self->batch, self->table, &listed));
     TRY(check_size(self->table, listed.count * (sizeof *listed.ids + stride), status_of(self)));
-    lease_end(&self->remote_op.staging.lease);
-    TRY(row_set_open(&self->basis, listed.count, stride, &self->remote_op.staging.lease,
+    lease_end(&self->deferred.staging.lease);
+    TRY(row_set_open(&self->basis, listed.count, stride, &self->deferred.staging.lease,
                      status_of(self)));
     for (uint64_t i = 0; i < listed.count; i++)
         row_set_add(&self->basis, listed.ids[i]);
@@ -109,24 +109,24 @@ static enum status_code list_basis(struct write_op *self)
     return STATUS_OK;
 }
 
-static void begin(struct remote_op *remote_op);
+static void begin(struct deferred *deferred);
 
-static void compute(struct remote_op *remote_op)
+static void compute(struct deferred *deferred)
 {
-    struct write_op *self = (struct write_op *)remote_op;
+    struct write_op *self = (struct write_op *)deferred;
     if (encode(self, &self->basis) != STATUS_OK)
         self->commit.status = *status_of(self);
     commit_resume(&self->commit);
 }
 
-static void conclude(struct remote_op *remote_op)
+static void conclude(struct deferred *deferred)
 {
-    struct write_op *self = (struct write_op *)remote_op;
-    struct request *request = remote_op->staging.request;
+    struct write_op *self = (struct write_op *)deferred;
+    struct request *request = deferred->staging.request;
     const bool refused_here = request->status.code != STATUS_OK;
     request->status = self->commit.status;
     if (request->status.code == STATUS_CONFLICT) {
-        begin(remote_op);
+        begin(deferred);
         return;
     }
     if (request->status.code != STATUS_OK && !refused_here)
@@ -140,40 +140,40 @@ static void conclude(struct remote_op *remote_op)
 
 static void hand_back(struct commit *commit)
 {
-    remote_op_continue(commit->context, commit->finished ? conclude : compute);
+    deferred_continue(commit->context, commit->finished ? conclude : compute);
 }
 
-static void begin(struct remote_op *remote_op)
+static void begin(struct deferred *deferred)
 {
-    struct write_op *self = (struct write_op *)remote_op;
-    const struct request *request = remote_op->staging.request;
+    struct write_op *self = (struct write_op *)deferred;
+    const struct request *request = deferred->staging.request;
     const struct write_args *args = &request->args.write;
     const bool builds_on_rows =
         request->kind == REQUEST_UPDATE && (args->op == UPDATE_ADD || !tensor_given(&args->values));
     enum status_code code = STATUS_CONFLICT;
     while (code == STATUS_CONFLICT) {
         status_of(self)->code = STATUS_OK;
-        if (remote_op_follow(remote_op, &self->table, args->table.if_generation) != STATUS_OK)
+        if (deferred_follow(deferred, &self->table, args->table.if_generation) != STATUS_OK)
             break;
         self->commit =
             (struct commit){.table = self->table, .hand_back = hand_back, .context = self};
         code = builds_on_rows ? list_basis(self) : encode(self, NULL);
     }
     if (code == STATUS_OK)
-        commit_post(remote_op->remote, &self->commit);
+        commit_post(deferred->remote, &self->commit);
     else
         finish(self);
 }
 
 void write_through(struct lane *lane, struct request *request, struct table *table)
 {
-    struct write_op *self = remote_op_begin(lane, request, sizeof *self);
+    struct write_op *self = deferred_begin(lane, request, sizeof *self);
     if (!self) {
         table_release(table);
         request_finish(request, request->status.code);
         return;
     }
     self->found = self->table = table;
-    self->batch = self->remote_op.staging;
-    remote_op_continue(&self->remote_op, begin);
+    self->batch = self->deferred.staging;
+    deferred_continue(&self->deferred, begin);
 }

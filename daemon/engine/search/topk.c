@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "daemon/engine/miss/remote_op.h"
+#include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/search/topk_cost.h"
 #include "daemon/engine/search/topk_scan.h"
 
@@ -70,8 +70,8 @@ static enum status_code keep_source(struct lane *lane, struct request *request,
     if (!tensor_given(&args->query_ids) || !args->query_table ||
         strcmp(args->query_table, args->table.name) == 0)
         return STATUS_OK;
-    if (remote_op_keep(lane, request, (struct table_reference){.name = args->query_table},
-                       source) == STATUS_OK)
+    if (read_through_keep(lane, request, (struct table_reference){.name = args->query_table},
+                          source) == STATUS_OK)
         return STATUS_OK;
     *source = NULL;
     return status_prefix(&request->status, "query_table: ");
@@ -83,7 +83,7 @@ static enum status_code keep_tables(struct lane *lane, struct request *request,
 {
     for (;;) {
         const uint64_t renames = lane->store->renames;
-        TRY(remote_op_keep(lane, request, request->args.topk.table, table));
+        TRY(read_through_keep(lane, request, request->args.topk.table, table));
         const enum status_code code = keep_source(lane, request, source);
         const bool current = lane->store->renames == renames;
         if (code == STATUS_OK && current)
@@ -125,12 +125,12 @@ static void fill(struct lane *lane, struct batch *batch, struct request **waitin
 {
     batch->count = 0;
     batch->queries = batch->places = batch->listed_ids = 0;
-    for (struct request **replica = waiting; *replica && batch->queries < SCAN_GROUP_QUERIES;) {
-        struct request *next = (*replica)->next;
-        if (offer(lane, batch, *replica))
-            *replica = next;
+    for (struct request **place = waiting; *place && batch->queries < SCAN_GROUP_QUERIES;) {
+        struct request *next = (*place)->next;
+        if (offer(lane, batch, *place))
+            *place = next;
         else
-            replica = &(*replica)->next;
+            place = &(*place)->next;
     }
 }
 

@@ -4,7 +4,7 @@
 #ifndef HOTROW_REMOTE_FETCH_ADMISSION_QUEUE_H
 #define HOTROW_REMOTE_FETCH_ADMISSION_QUEUE_H
 
-#include "daemon/remote/row_set.h"
+#include "daemon/store/backing/row_set.h"
 
 struct replica;
 

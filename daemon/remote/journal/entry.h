@@ -4,7 +4,7 @@
 #define HOTROW_REMOTE_JOURNAL_ENTRY_H
 
 #include "common/redis/layout.h"
-#include "daemon/remote/row_set.h"
+#include "daemon/store/backing/row_set.h"
 
 struct entry_id {
     uint64_t milliseconds;

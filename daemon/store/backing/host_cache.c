@@ -1,4 +1,4 @@
-#include "daemon/remote/fetch/host_cache.h"
+#include "daemon/store/backing/host_cache.h"
 
 #include <stdlib.h>
 

@@ -4,10 +4,10 @@
  * and takes those that are cold. A full table lets a row in only when it is fetched for the second
  * time in a while: that fetches no more, and spares most evictions. Any thread, except where noted.
  */
-#ifndef HOTROW_REMOTE_FETCH_HOST_CACHE_H
-#define HOTROW_REMOTE_FETCH_HOST_CACHE_H
+#ifndef HOTROW_STORE_BACKING_HOST_CACHE_H
+#define HOTROW_STORE_BACKING_HOST_CACHE_H
 
-#include "daemon/remote/row_set.h"
+#include "daemon/store/backing/row_set.h"
 
 #define HOST_CACHE_HOTTEST 3
 

@@ -1,7 +1,7 @@
 /* Rows on their way between Redis and a table: distinct ids, each with what is known of it.
  * The arrays lie in pinned memory, from a lease. One thread at a time. */
-#ifndef HOTROW_REMOTE_ROW_SET_H
-#define HOTROW_REMOTE_ROW_SET_H
+#ifndef HOTROW_STORE_BACKING_ROW_SET_H
+#define HOTROW_STORE_BACKING_ROW_SET_H
 
 #include <string.h>
 

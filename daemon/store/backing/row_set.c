@@ -1,4 +1,4 @@
-#include "daemon/remote/row_set.h"
+#include "daemon/store/backing/row_set.h"
 
 #include "common/base/memory/host_memory.h"
 
