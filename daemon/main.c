@@ -11,10 +11,10 @@
 #include "common/base/standard_streams.h"
 #include "daemon/config/options.h"
 #include "daemon/config/tables.h"
+#include "daemon/server/systemd.h"
 #include "daemon/service/health.h"
 #include "daemon/service/reload.h"
 #include "daemon/service/startup.h"
-#include "daemon/service/systemd.h"
 #include "kernels/fault.h"
 
 enum {

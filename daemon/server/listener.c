@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/service/systemd.h"
+#include "daemon/server/systemd.h"
 
 enum {
     SOCKET_MODE = 0660,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/spin.h"
-#include "daemon/server/connection/discard.h"
+#include "daemon/server/buffers/discard.h"
 #include "daemon/server/connection/quota.h"
 #include "daemon/server/connection/timeouts.h"
 

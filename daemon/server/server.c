@@ -11,7 +11,7 @@
 #include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
 #include "daemon/server/connection/connection.h"
-#include "daemon/service/systemd.h"
+#include "daemon/server/systemd.h"
 #include "kernels/fault.h"
 
 enum {

@@ -8,7 +8,7 @@
 #include "common/base/histogram.h"
 #include "common/base/log.h"
 #include "daemon/server/buffers/orphans.h"
-#include "daemon/server/connection/pool.h"
+#include "daemon/server/buffers/pool.h"
 #include "daemon/server/server.h"
 #include "daemon/server/traffic.h"
 

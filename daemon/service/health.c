@@ -2,7 +2,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/server/shared.h"
-#include "daemon/service/systemd.h"
+#include "daemon/server/systemd.h"
 
 #define USUAL_TIMEOUT_NS UINT64_C(30000000000)
 

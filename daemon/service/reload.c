@@ -5,7 +5,7 @@
 
 #include "daemon/config/tables.h"
 #include "daemon/server/shared.h"
-#include "daemon/service/systemd.h"
+#include "daemon/server/systemd.h"
 
 enum {
     EXTENSION_MS = 60000,

@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "common/base/clock.h"
-#include "daemon/service/systemd.h"
+#include "daemon/server/systemd.h"
 
 enum {
     LEAST_WORK_NS = 1000000, /* a second */

@@ -7,10 +7,10 @@
 #include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
 #include "common/base/plain.h"
+#include "daemon/server/buffers/discard.h"
 #include "daemon/server/connection/connection.h"
-#include "daemon/server/connection/discard.h"
-#include "daemon/server/connection/fetching.h"
-#include "daemon/server/slow.h"
+#include "daemon/server/rpc/fetching.h"
+#include "daemon/server/rpc/slow.h"
 #include "kernels/fault.h"
 
 enum {

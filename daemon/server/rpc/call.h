@@ -4,8 +4,8 @@
 #ifndef HOTROW_SERVER_RPC_CALL_H
 #define HOTROW_SERVER_RPC_CALL_H
 
-#include "daemon/server/connection/input.h"
-#include "daemon/server/connection/output.h"
+#include "daemon/server/buffers/input.h"
+#include "daemon/server/buffers/output.h"
 #include "daemon/server/loop.h"
 #include "daemon/server/rpc/method.h"
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
-#include "daemon/server/connection/pool.h"
+#include "daemon/server/buffers/pool.h"
 #include "tests/support/strain.h"
 
 enum {

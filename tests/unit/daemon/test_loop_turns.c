@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/server/connection/discard.h"
-#include "daemon/server/connection/output.h"
+#include "daemon/server/buffers/discard.h"
+#include "daemon/server/buffers/output.h"
 #include "tests/support/suite.h"
 
 #define MIB ((size_t)1 << 20)

@@ -5,8 +5,8 @@
 
 #include "common/base/histogram.h"
 #include "daemon/config/setting.h"
+#include "daemon/server/buffers/input.h"
 #include "daemon/server/buffers/ranges.h"
-#include "daemon/server/connection/input.h"
 #include "protocol/pack.h"
 #include "tests/support/random.h"
 #include "tests/support/suite.h"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/server/connection/input.h"
+#include "daemon/server/buffers/input.h"
 #include "tests/support/suite.h"
 #include "tests/support/wire_json.h"
 

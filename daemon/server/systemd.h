@@ -1,7 +1,7 @@
 /* The service manager. Where there is none, or the build has no libsystemd, nothing is sent and
  * nothing is inherited. Any thread. */
-#ifndef HOTROW_SERVICE_SYSTEMD_H
-#define HOTROW_SERVICE_SYSTEMD_H
+#ifndef HOTROW_SERVER_SYSTEMD_H
+#define HOTROW_SERVER_SYSTEMD_H
 
 #include <stdbool.h>
 #include <stdint.h>

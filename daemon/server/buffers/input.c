@@ -1,10 +1,10 @@
-#include "daemon/server/connection/input.h"
+#include "daemon/server/buffers/input.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/server/connection/discard.h"
+#include "daemon/server/buffers/discard.h"
 
 enum {
     LEAST_ROOM = 4096,

@@ -1,4 +1,4 @@
-#include "daemon/server/slow.h"
+#include "daemon/server/rpc/slow.h"
 
 #include "daemon/server/connection/connection.h"
 

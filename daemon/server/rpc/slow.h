@@ -1,6 +1,6 @@
 /* The slow-request log. A loop's thread. */
-#ifndef HOTROW_SERVER_SLOW_H
-#define HOTROW_SERVER_SLOW_H
+#ifndef HOTROW_SERVER_RPC_SLOW_H
+#define HOTROW_SERVER_RPC_SLOW_H
 
 #include "daemon/engine/request.h"
 

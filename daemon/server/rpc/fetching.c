@@ -1,4 +1,4 @@
-#include "daemon/server/connection/fetching.h"
+#include "daemon/server/rpc/fetching.h"
 
 #include <sys/param.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/server/connection/output.h"
+#include "daemon/server/buffers/output.h"
 
 #include <errno.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/server/connection/discard.h"
+#include "daemon/server/buffers/discard.h"
 
 enum {
     MOST_PIECES = 256,

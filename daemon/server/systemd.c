@@ -1,4 +1,4 @@
-#include "daemon/service/systemd.h"
+#include "daemon/server/systemd.h"
 
 #include <stdarg.h>
 #include <stdio.h>

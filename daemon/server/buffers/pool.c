@@ -1,4 +1,4 @@
-#include "daemon/server/connection/pool.h"
+#include "daemon/server/buffers/pool.h"
 
 /* In whole allowances, so that a stream of small calls seldom touches the pool. */
 static uint64_t row_ref_for(uint64_t bytes)

@@ -3,8 +3,8 @@
  * Replies are packed one after another into a batch, which leaves in as few sendmsg() calls as the
  * socket allows. Large tensors stay where the engine put them, and their arenas are kept until the
  * batch has gone. While one batch is being sent, the next one fills. */
-#ifndef HOTROW_SERVER_CONNECTION_OUTPUT_H
-#define HOTROW_SERVER_CONNECTION_OUTPUT_H
+#ifndef HOTROW_SERVER_BUFFERS_OUTPUT_H
+#define HOTROW_SERVER_BUFFERS_OUTPUT_H
 
 #include "common/base/arena.h"
 #include "protocol/pack.h"

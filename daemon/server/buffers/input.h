@@ -3,8 +3,8 @@
  * Requests read their tensors where they arrived, so the bytes lie in counted chunks, and a chunk
  * that a message still holds is never moved or overwritten. Memory follows the bytes that have
  * come, not those that a header promises. */
-#ifndef HOTROW_SERVER_CONNECTION_INPUT_H
-#define HOTROW_SERVER_CONNECTION_INPUT_H
+#ifndef HOTROW_SERVER_BUFFERS_INPUT_H
+#define HOTROW_SERVER_BUFFERS_INPUT_H
 
 #include <stdbool.h>
 #include <sys/uio.h>

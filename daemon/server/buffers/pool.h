@@ -4,8 +4,8 @@
  * rest. Requests that are half received could fill the pool and wait for each other, and one may be
  * larger than the pool. So one connection at a time may overdraw it, for one request.
  * The pool is for any thread, and a share for one. */
-#ifndef HOTROW_SERVER_CONNECTION_POOL_H
-#define HOTROW_SERVER_CONNECTION_POOL_H
+#ifndef HOTROW_SERVER_BUFFERS_POOL_H
+#define HOTROW_SERVER_BUFFERS_POOL_H
 
 #include <stdatomic.h>
 #include <stdbool.h>

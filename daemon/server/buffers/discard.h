@@ -1,7 +1,7 @@
 /* Frees large heap blocks a piece at a time. Unmapping a message or a reply of 100 MiB takes
  * milliseconds, in which a loop would serve nobody. Each thread has its own list. */
-#ifndef HOTROW_SERVER_CONNECTION_DISCARD_H
-#define HOTROW_SERVER_CONNECTION_DISCARD_H
+#ifndef HOTROW_SERVER_BUFFERS_DISCARD_H
+#define HOTROW_SERVER_BUFFERS_DISCARD_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/server/connection/discard.h"
+#include "daemon/server/buffers/discard.h"
 
 #include <malloc.h>
 #include <stdlib.h>
