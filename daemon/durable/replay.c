@@ -73,7 +73,7 @@ static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
 
 static enum status_code apply_pieces(const struct replay *replay, struct status *status)
 {
-    struct lease lease = {.scratch = &replay->state->store->scratch};
+    struct lease lease = {.scratch = &replay->state->store->device.scratch};
     enum status_code code = STATUS_OK;
     for (uint64_t piece = 0; piece < replay->write.pieces && code == STATUS_OK; piece++) {
         code = apply_piece(replay, piece, &lease, status);

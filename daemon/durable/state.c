@@ -13,7 +13,7 @@
 static enum status_code open_parts(struct state *state, const struct state_config *config,
                                    struct status *status)
 {
-    struct backend *backend = state->store->backend;
+    struct backend *backend = state->store->device.backend;
     TRY(directory_open(&state->directory, config->directory, status));
     TRY(catalogue_read(state, status));
     for (size_t i = 0; i < config->set_aside_count; i++)
@@ -62,7 +62,7 @@ void state_close(struct state *state)
         return;
     checkpointer_stop(state);
     if (state->stream)
-        state->store->backend->ops->stream_close(state->stream);
+        state->store->device.backend->ops->stream_close(state->stream);
     catalogue_free(state);
     directory_close(&state->directory);
     pthread_cond_destroy(&state->wake);

@@ -24,7 +24,7 @@ struct task task_begin(struct agenda *agenda, const struct session *session, dou
     struct task task = {
         .agenda = agenda,
         .session = session,
-        .pace = pace_of(agenda->lane->store->backend),
+        .pace = pace_of(agenda->lane->device->backend),
         .cost = cost,
         .step_start_ns = clock_ns(),
         /* The limit falls with each level, which bounds the depth. */

@@ -70,8 +70,9 @@ static double weight_of(const struct estimate *estimate, enum memory_kind memory
 static double id_work(const struct estimate *estimate, const struct table *table)
 {
     const uint32_t stride = table->host.format.stride;
-    const double misses = table->miss_streak > 0 ? (double)table->counters[COUNTER_MISSES] : 0;
-    const double share = misses / (misses + (double)table->counters[COUNTER_HITS] + 1);
+    const double misses =
+        table->residency.miss_streak > 0 ? (double)table->stats.counters[COUNTER_MISSES] : 0;
+    const double share = misses / (misses + (double)table->stats.counters[COUNTER_HITS] + 1);
     return (double)grain_row_cost(stride) + share * stride * weight_of(estimate, MEMORY_HOST);
 }
 

@@ -134,7 +134,7 @@ static enum status_code start(struct engine *engine, const struct engine_config 
                     status));
     for (int lane = 0; lane < (engine->context.remote ? LANE_COUNT : LANE_JOIN); lane++)
         TRY(lane_start(&engine->lanes[lane], &kinds[lane], &engine->context,
-                       kinds[lane].on_host ? &engine->host_scratch : &engine->store.scratch,
+                       kinds[lane].on_host ? &engine->host_scratch : &engine->store.device.scratch,
                        status));
     return STATUS_OK;
 }
@@ -177,7 +177,7 @@ enum status_code engine_recover_placed(struct engine *engine, const char *const 
 
 void engine_give_up(struct engine *engine)
 {
-    engine->store.closing = true;
+    store_give_up(&engine->store);
 }
 
 void engine_close(struct engine *engine)
@@ -258,27 +258,12 @@ enum status_code engine_run(struct engine *engine, struct request *request)
 
 enum status_code engine_charge_gpu(struct engine *engine, uint64_t bytes, struct status *status)
 {
-    struct store *store = &engine->store;
-    pthread_mutex_lock(&store->gpu.mutex);
-    /* A client's buffers do not starve the caches that others depend on. */
-    const uint64_t room = caches_room(&store->caches, store->gpu.limit / 8);
-    const enum status_code code = bytes > room ? gpu_refuse(&store->gpu, bytes, room, status)
-                                               : caches_make_room(&store->caches, bytes, status);
-    if (code == STATUS_OK)
-        store->gpu.used += bytes;
-    pthread_mutex_unlock(&store->gpu.mutex);
-    return code;
+    return device_charge(&engine->store.device, bytes, status);
 }
 
 void engine_refund_gpu(struct engine *engine, uint64_t bytes)
 {
-    struct store *store = &engine->store;
-    pthread_mutex_lock(&store->gpu.mutex);
-    store->gpu.used -= bytes;
-    /* Resizing costs tickets their locks, which is too much for a buffer that comes and goes. */
-    if (gpu_room(&store->gpu) > store->gpu.limit / 64)
-        caches_rebalance(&store->caches);
-    pthread_mutex_unlock(&store->gpu.mutex);
+    device_refund(&engine->store.device, bytes);
 }
 
 size_t engine_table_count(struct engine *engine)
@@ -316,7 +301,7 @@ static bool list_tables(const struct store *store, uint64_t owner, struct arena 
     if (!stats->tables || !stats->loads)
         return false;
     for (size_t i = 0; i < store->table_count; i++) {
-        stats->host_bytes += store->tables[i]->shown_host_bytes;
+        stats->host_bytes += store->tables[i]->stats.host_bytes;
         if (store_shows(store, owner, store->tables[i]))
             table_describe(store->tables[i], &stats->tables[stats->table_count++]);
     }
@@ -340,10 +325,10 @@ enum status_code engine_stats_for(struct engine *engine, const struct session *s
     struct store *store = &engine->store;
     *stats = (struct engine_stats){
         .tickets = engine->tickets.count,
-        .gpu_bytes = store->gpu.used,
-        .gpu_budget = store->gpu.limit,
-        .gpu_scratch_bytes = store->scratch.device_bytes,
-        .gpu_bookkeeping_bytes = store->gpu.bookkeeping,
+        .gpu_bytes = store->device.budget.used,
+        .gpu_budget = store->device.budget.limit,
+        .gpu_scratch_bytes = store->device.scratch.device_bytes,
+        .gpu_bookkeeping_bytes = store->device.budget.bookkeeping,
         .probe_ns = engine->context.probe_ns,
         .fetch_ns = engine->context.fetch_ns,
         .finish_ns = engine->context.finish_ns,
@@ -390,7 +375,7 @@ const void *engine_host_rows(struct engine *engine, const char *name)
         return NULL;
     struct pages *rows = &table->host.rows;
     const bool pinned =
-        rows->pinned || pages_pin(rows, engine->store.backend, &status) == STATUS_OK;
+        rows->pinned || pages_pin(rows, engine->store.device.backend, &status) == STATUS_OK;
     const void *base = pinned ? rows->base : NULL;
     table_release(table);
     return base;

@@ -200,6 +200,7 @@ enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
     struct backend *backend = scratch->backend;
     lane->context = context;
     lane->store = context->store;
+    lane->device = &context->store->device;
     lane->ops = backend->ops;
     lane->limits = &context->limits;
     lane->kind = kind;

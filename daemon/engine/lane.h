@@ -82,7 +82,9 @@ struct backlog {
 struct lane {
     struct lane_context *context;
     struct store *store;
-    struct scratch *scratch; /* whose backend is the lane's */
+    struct device *device;
+    struct scratch
+        *scratch; /* whose backend is the lane's: the device's, unless it is on the host */
     const struct backend_ops *ops;
     const struct limits *limits;
     struct stream *stream;

@@ -94,7 +94,7 @@ static void on_bucket(const struct redis_result *result)
 {
     struct copy *copy = result->context;
     struct status *status = &copy->status;
-    struct lease lease = {.scratch = &copy->replica->store->scratch};
+    struct lease lease = {.scratch = &copy->replica->store->device.scratch};
     struct id_map places = {0};
     struct row_set set;
     if (result->failure)
@@ -207,7 +207,7 @@ static enum status_code read_rows(struct copy *copy, struct table *old,
         return read_all(copy, reservation, status);
     if (!old || old->replica->host_cache.rows == 0)
         return STATUS_OK;
-    struct lease lease = {.scratch = &replica->store->scratch};
+    struct lease lease = {.scratch = &replica->store->device.scratch};
     replica->verdict.failovers = redis_counters(copy->client)->failovers;
     const enum status_code code = read_held(copy, old, &lease, status);
     lease_end(&lease);

@@ -122,7 +122,7 @@ void remote_post(struct remote *remote, struct remote_task *task)
 
 static bool is_fetching(const struct remote *remote)
 {
-    return remote && remote->store->backend->is_gpu &&
+    return remote && remote->store->device.backend->is_gpu &&
            clock_ns() < remote->wanted_ns + FETCH_SPIN_NS;
 }
 
@@ -176,7 +176,7 @@ static void warn(const char *message)
 
 static enum status_code start(struct remote *remote, struct status *status)
 {
-    struct backend *backend = remote->store->backend;
+    struct backend *backend = remote->store->device.backend;
     struct redis_config config = remote_redis_config(&remote->config);
     config.warn = warn;
     TRY(backend->ops->stream_open(backend, true, &remote->stream, status));
@@ -246,7 +246,7 @@ void remote_close(struct remote *remote)
     if (!remote)
         return;
     if (remote->stream)
-        remote->store->backend->ops->stream_close(remote->stream);
+        remote->store->device.backend->ops->stream_close(remote->stream);
     uv_loop_close(&remote->loop);
     free(remote);
 }

@@ -117,7 +117,7 @@ static enum status_code follow_entry(struct replica *replica, struct stream *str
 enum status_code replica_follow(struct replica *replica, struct stream *stream,
                                 const struct redis_reply *entries, struct status *status)
 {
-    struct lease lease = {.scratch = &replica->store->scratch};
+    struct lease lease = {.scratch = &replica->store->device.scratch};
     enum status_code code = STATUS_OK;
     TRY(begin_change(replica, status));
     replica->page = journal_next_page(entries);
@@ -168,7 +168,7 @@ static enum status_code admit(struct replica *replica, struct stream *stream, st
 enum status_code replica_admit(struct replica *replica, struct stream *stream, struct row_set *set,
                                struct status *status)
 {
-    struct lease lease = {.scratch = &replica->store->scratch};
+    struct lease lease = {.scratch = &replica->store->device.scratch};
     TRY(begin_change(replica, status));
     const enum status_code code = admit(replica, stream, set, &lease, status);
     pthread_mutex_unlock(&replica->mutex);

@@ -100,8 +100,8 @@ static enum status_code read_source(struct store *store, const struct source *so
                               .reservation = reservation,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
                               .failed_at = UINT64_MAX};
-    workers_run(store->backend->workers, source->rows, PIECE_BYTES / host->format.stride, read_task,
-                &reading);
+    workers_run(store->device.backend->workers, source->rows, PIECE_BYTES / host->format.stride,
+                read_task, &reading);
     if (reading.failed_at != UINT64_MAX) {
         *status = reading.failure;
         return status->code;
@@ -148,18 +148,18 @@ static enum status_code fill(struct store *store, struct building *building,
     TRY(check_size(host, source->rows, &table->options, status));
     reservation->rows = build->file ? source->rows : 0;
     if (build->file)
-        TRY(source_verify(source, store->backend->workers, status));
+        TRY(source_verify(source, store->device.backend->workers, status));
     if (source->has_labels) {
         TRY(host_memory_check(source->rows * (host->format.stride + LABELS_INDEX_BYTES_A_ROW),
                               status));
         TRY(source_take_labels(source, &table->labels, status));
     }
-    TRY(placement_choose(store, table, shape, inherit_placement(building->old, &build->options),
-                         status));
-    TRY(host_tier_grow(host, shape, store->backend, status));
+    TRY(placement_choose(&table->residency, shape,
+                         inherit_placement(building->old, &build->options), status));
+    TRY(host_tier_grow(host, shape, store->device.backend, status));
     if (host->sparse)
-        TRY(host_index_build(&host->index, &(struct host_index){0}, shape.capacity, store->backend,
-                             status));
+        TRY(host_index_build(&host->index, &(struct host_index){0}, shape.capacity,
+                             store->device.backend, status));
     else
         host->row_count = source->rows;
     return build->file ? read_source(store, source, host, reservation, status) : STATUS_OK;
@@ -171,7 +171,8 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     const struct build *build = building->build;
     const struct table_options options = inherit_options(building->old, build->options);
     const enum row_type type = options.row_type.given ? options.row_type.value : source->row_type;
-    struct table *table = table_new(build->name, row_format_of(type, source->dim), source->has_ids);
+    struct table *table =
+        table_new(&store->device, build->name, row_format_of(type, source->dim), source->has_ids);
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
     table->options = options;
@@ -179,7 +180,8 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     table->owner = build->owner;
     building->table = table;
     if (fill(store, building, source, status) != STATUS_OK ||
-        placement_upload(store, stream, table, status) != STATUS_OK)
+        (table->residency.cached && throttle_pin(store, &table->host.rows, status) != STATUS_OK) ||
+        placement_upload(&table->residency, stream, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
     table_show(table);
     return STATUS_OK;
@@ -279,14 +281,14 @@ enum status_code build_commit(struct store *store, struct building *building,
     if (code != STATUS_OK)
         build_abandon(store, building);
     else if (building->old)
-        store_retire(store, building->old);
+        store_retire(building->old);
     return code;
 }
 
 void build_free_replaced(struct store *store, struct table *old)
 {
     throttle_unpin(store, &old->host.rows);
-    host_tier_free(&old->host, store->backend);
+    host_tier_free(&old->host, store->device.backend);
 }
 
 void build_end(struct building *building)

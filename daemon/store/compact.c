@@ -97,7 +97,7 @@ static void move_items(const struct compaction *self, const struct gpu_array *ar
 
 static void upload_deleted(const struct compaction *self, uint64_t first, uint64_t last)
 {
-    uint32_t *copy = self->table->resident.deleted.data;
+    uint32_t *copy = self->table->residency.resident.deleted.data;
     if (copy)
         self->backend->ops->copy(self->stream, copy + first / 32,
                                  host_tier_deleted(&self->table->host) + first / 32,
@@ -108,16 +108,16 @@ static void move_on_gpu(const struct compaction *self)
 {
     const struct table *table = self->table;
     const struct moves *moves = self->moves;
-    if (!table->resident.rows.data)
+    if (!table->residency.resident.rows.data)
         return;
-    move_items(self, &table->resident.rows, table->host.format.stride);
-    if (table->resident.tags.data) {
-        move_items(self, &table->resident.tags, sizeof(uint64_t));
-        gpu_array_scatter(self->backend, self->stream, &table->resident.tags, moves->from,
+    move_items(self, &table->residency.resident.rows, table->host.format.stride);
+    if (table->residency.resident.tags.data) {
+        move_items(self, &table->residency.resident.tags, sizeof(uint64_t));
+        gpu_array_scatter(self->backend, self->stream, &table->residency.resident.tags, moves->from,
                           moves->no_tags, self->count, sizeof(uint64_t));
     }
-    gpu_array_scatter(self->backend, self->stream, &table->resident.index, moves->positions,
-                      moves->entries, self->count, sizeof *moves->entries);
+    gpu_array_scatter(self->backend, self->stream, &table->residency.resident.index,
+                      moves->positions, moves->entries, self->count, sizeof *moves->entries);
     upload_deleted(self, moves->to[0], moves->to[self->count - 1]);
     upload_deleted(self, moves->from[self->count - 1], moves->from[0]);
 }
@@ -151,7 +151,7 @@ static enum status_code drop_gaps(const struct compaction *self, struct status *
 static enum status_code close_gaps(const struct reshaping *reshaping, struct lease *lease,
                                    struct status *status)
 {
-    struct compaction self = {.backend = reshaping->store->backend,
+    struct compaction self = {.backend = reshaping->store->device.backend,
                               .stream = reshaping->stream,
                               .table = reshaping->table,
                               .end = reshaping->table->host.row_count};
@@ -165,7 +165,7 @@ static enum status_code close_gaps(const struct reshaping *reshaping, struct lea
 
 static enum status_code compact(const struct reshaping *reshaping, struct status *status)
 {
-    struct lease lease = {.scratch = &reshaping->store->scratch};
+    struct lease lease = {.scratch = &reshaping->store->device.scratch};
     const enum status_code code =
         has_many_gaps(reshaping->table, 0) ? close_gaps(reshaping, &lease, status) : STATUS_OK;
     lease_end(&lease);

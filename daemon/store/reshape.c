@@ -14,11 +14,11 @@ static enum status_code prepare(const struct reshaping *self, struct host_shape 
                                 struct spares *spares, struct status *status)
 {
     struct store *store = self->store;
-    TRY(placement_demote_if_outgrown(store, self->table, shape, status));
-    TRY(placement_prepare(store, self->table, shape, &spares->resident, status));
-    TRY(host_tier_prepare(&self->table->host, shape, &spares->host, store->backend, status));
-    return placement_upload_index(store, self->stream, &spares->host.index, &spares->resident,
-                                  status);
+    TRY(placement_demote_if_outgrown(&self->table->residency, shape, status));
+    TRY(placement_prepare(&self->table->residency, shape, &spares->resident, status));
+    TRY(host_tier_prepare(&self->table->host, shape, &spares->host, store->device.backend, status));
+    return placement_upload_index(&store->device, self->stream, &spares->host.index,
+                                  &spares->resident, status);
 }
 
 static enum status_code switch_in(const struct reshaping *self, struct host_shape shape,
@@ -34,8 +34,8 @@ static enum status_code switch_in(const struct reshaping *self, struct host_shap
     table_host_lock(table);
     host_tier_switch(&table->host, shape, &spares->host);
     table_host_unlock(table);
-    const enum status_code code = placement_switch(self->store, self->stream, table, has_new_index,
-                                                   &spares->resident, status);
+    const enum status_code code =
+        placement_switch(&table->residency, self->stream, has_new_index, &spares->resident, status);
     table_write_unlock(table);
     return code;
 }
@@ -48,15 +48,15 @@ static enum status_code reshape(const struct reshaping *self, struct host_shape 
     if (host_tier_has_shape(host, shape))
         return STATUS_OK;
     if (self->unserved && shape.keys != host->index.capacity)
-        host_tier_drop_index(host, self->store->backend);
+        host_tier_drop_index(host, self->store->device.backend);
     const uint64_t need = host_tier_need(host, shape);
     if (need > 0)
         TRY(host_memory_check(need, status));
     enum status_code code = prepare(self, shape, &spares, status);
     if (code == STATUS_OK)
         code = switch_in(self, shape, &spares, status);
-    host_tier_trim(host, &spares.host, self->store->backend);
-    placement_trim(self->store, self->table, &spares.resident);
+    host_tier_trim(host, &spares.host, self->store->device.backend);
+    placement_trim(&self->table->residency, &spares.resident);
     table_show(self->table);
     return code;
 }

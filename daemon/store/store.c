@@ -1,6 +1,5 @@
 #include "daemon/store/store.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,22 +7,10 @@
 #include "common/base/clock.h"
 #include "daemon/store/device/placement.h"
 
-static uint64_t scratch_bytes_for(uint64_t budget)
-{
-    const uint64_t wanted = min_u64(max_u64(budget / 32, UINT64_C(512) << 20), UINT64_C(2) << 30);
-    const uint64_t bytes = min_u64(budget / 4, wanted);
-    return bytes - bytes % (bytes > REGION_UNIT ? REGION_UNIT : 256);
-}
-
 enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
                             size_t table_limit, struct status *status)
 {
-    const uint64_t free_bytes = backend->free_bytes;
-    if (budget == 0)
-        budget = free_bytes == UINT64_MAX ? UINT64_MAX : free_bytes / 2;
     *store = (struct store){
-        .backend = backend,
-        .gpu = {.backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER, .limit = budget},
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .tables = calloc(table_limit, sizeof(struct table *)),
         .table_limit = table_limit,
@@ -31,30 +18,24 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
     };
     fair_lock_init(&store->bulk_writing);
     fair_lock_init(&store->switching);
-    caches_init(&store->caches, &store->gpu, &store->scratch);
     if (!store->tables)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
-    if (budget > free_bytes)
-        return status_fail(status, STATUS_OUT_OF_MEMORY,
-                           "--gpu-memory is %" PRIu64 " bytes, but the GPU has only %" PRIu64
-                           " free",
-                           budget, free_bytes);
-    const uint64_t scratch_bytes = budget == UINT64_MAX ? 0 : scratch_bytes_for(budget);
-    if (budget != UINT64_MAX)
-        store->gpu.used = scratch_bytes + min_u64(GPU_OVERHEAD, budget / 8);
-    TRY(scratch_open(&store->scratch, backend, scratch_bytes, status));
-    return backend->ops->stream_open(backend, false, &store->gpu.stream, status);
+    return device_open(&store->device, backend, budget, status);
+}
+
+void store_give_up(struct store *store)
+{
+    store->closing = true;
+    store->device.closing = true;
 }
 
 void store_close(struct store *store)
 {
-    store->closing = true;
-    store->caches.closed = true;
+    store_give_up(store);
+    store->device.caches.closed = true;
     while (store->table_count > 0)
         store_drop(store, store->tables[store->table_count - 1]);
-    if (store->gpu.stream)
-        store->backend->ops->stream_close(store->gpu.stream);
-    scratch_close(&store->scratch);
+    device_close(&store->device);
     free(store->tables);
 }
 
@@ -303,7 +284,7 @@ static void replace_table(struct store *store, struct table *table, struct table
 {
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         if (counter != COUNTER_LOCKED)
-            table->counters[counter] += old->counters[counter];
+            table->stats.counters[counter] += old->stats.counters[counter];
     old->successor = table_retain(table);
     *entry_of(store, table) = table_retain(table);
 }
@@ -356,8 +337,8 @@ void store_rename(struct store *store, const struct move *moves, size_t count)
 
 void store_free_rows(struct store *store, struct table *table)
 {
-    placement_free(store, table);
-    host_tier_free(&table->host, store->backend);
+    placement_free(&table->residency);
+    host_tier_free(&table->host, store->device.backend);
 }
 
 /* Returns with the write lock held. */
@@ -369,7 +350,7 @@ static void mark_dropped(struct table *table)
     table_host_unlock(table);
 }
 
-void store_retire(struct store *store, struct table *table)
+void store_retire(struct table *table)
 {
     while (table->keep_count > 0)
         usleep(500);
@@ -377,7 +358,7 @@ void store_retire(struct store *store, struct table *table)
     mark_dropped(table);
     table_write_unlock(table);
     pthread_rwlock_unlock(&table->view_lock);
-    placement_free(store, table);
+    placement_free(&table->residency);
     table_release(table);
 }
 

@@ -1,4 +1,4 @@
-/* The store: the catalogue of tables, and the GPU memory that they share. Any thread.
+/* The store: the catalogue of tables, and the device that serves them. Any thread.
  * Finding and listing tables never wait for the GPU or the disk.
  *
  * A temporary table has an owner, and only that finds it. For its owner it hides a public table of
@@ -7,7 +7,7 @@
 #define HOTROW_STORE_STORE_H
 
 #include "common/base/arena.h"
-#include "daemon/store/device/caches.h"
+#include "daemon/store/device/device.h"
 #include "protocol/name.h"
 
 enum reservation_kind {
@@ -29,10 +29,7 @@ struct reservation {
 };
 
 struct store {
-    struct backend *backend;
-    struct gpu gpu;
-    struct scratch scratch;
-    struct caches caches;
+    struct device device;
     _Atomic bool closing;          /* tells a load to give up */
     _Atomic uint32_t widest_dim;   /* of any table that it has had */
     _Atomic uint64_t looked_up_ns; /* see throttle.h */
@@ -55,9 +52,11 @@ struct store {
     uint64_t dropped_version; /* the highest of any dropped table */
 };
 
-/* A `budget` of 0 is half of what the device has free. Close the store even if this fails. */
+/* The `budget` is that of device_open(). Close the store even if this fails. */
 enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
                             size_t table_limit, struct status *status);
+/* Sets `closing`. */
+void store_give_up(struct store *store);
 void store_close(struct store *store);
 
 /* Waits until no write is under way, and lets none start. While it waits for a bulk write, the
@@ -118,7 +117,7 @@ void store_rename(struct store *store, const struct move *moves, size_t count);
 
 /* Waits for store_keep() and the views of a table that has been replaced, and frees its share of
  * the GPU. Its host tier is left to the caller. */
-void store_retire(struct store *store, struct table *table);
+void store_retire(struct table *table);
 /* Of a table that nobody reads. */
 void store_free_rows(struct store *store, struct table *table);
 

@@ -5,20 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/spin.h"
 #include "daemon/remote/replica.h"
-#include "daemon/store/device/cache.h"
-
-#define RECENT_NS UINT64_C(1000000000)
-
-void fair_lock_init(pthread_rwlock_t *lock)
-{
-    pthread_rwlockattr_t attributes;
-    pthread_rwlockattr_init(&attributes);
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(lock, &attributes);
-    pthread_rwlockattr_destroy(&attributes);
-}
 
 struct table_name {
     struct table_name *next;
@@ -56,7 +43,8 @@ static void free_names(struct table_name *names)
     }
 }
 
-struct table *table_new(const char *name, struct row_format format, bool sparse)
+struct table *table_new(struct device *device, const char *name, struct row_format format,
+                        bool sparse)
 {
     struct table *table = calloc(1, sizeof *table);
     const char *kept = table ? table_keep_name(table, name) : NULL;
@@ -66,8 +54,10 @@ struct table *table_new(const char *name, struct row_format format, bool sparse)
     }
     table->name = kept;
     table->references = 1;
+    table->residency.table = table;
+    table->residency.device = device;
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
-        fair_lock_init(&table->locks[lock]);
+        fair_lock_init(&table->locks.each[lock]);
     fair_lock_init(&table->view_lock);
     pthread_mutex_init(&table->capturing, NULL);
     host_tier_init(&table->host, format, sparse);
@@ -85,7 +75,7 @@ void table_release(struct table *table)
     while (table && --table->references == 0) {
         struct table *successor = table->successor;
         for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
-            pthread_rwlock_destroy(&table->locks[lock]);
+            pthread_rwlock_destroy(&table->locks.each[lock]);
         pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->capturing);
         labels_free(&table->labels);
@@ -100,87 +90,6 @@ void table_let_go(struct table *table)
 {
     table->keep_count--;
     table_release(table);
-}
-
-/* Most writes and lookups are over before a sleeping thread could wake. */
-static bool try_for_a_while(int (*try_lock)(pthread_rwlock_t *), pthread_rwlock_t *lock)
-{
-    for (struct spin spin = {0}; try_lock(lock) != 0;)
-        if (!spin_turn(&spin, SPIN_NS))
-            return false;
-    return true;
-}
-
-static void write_lock(struct table *table, enum table_lock lock)
-{
-    if (!try_for_a_while(pthread_rwlock_trywrlock, &table->locks[lock]))
-        pthread_rwlock_wrlock(&table->locks[lock]);
-}
-
-static void read_lock(struct table *table, enum table_lock lock)
-{
-    if (!try_for_a_while(pthread_rwlock_tryrdlock, &table->locks[lock]))
-        pthread_rwlock_rdlock(&table->locks[lock]);
-}
-
-void table_read_lock(struct table *table, enum table_lock lock)
-{
-    read_lock(table, lock);
-    if (lock == TABLE_BULK) {
-        table->bulk_readers++;
-        read_lock(table, TABLE_SLOW);
-    }
-}
-
-void table_read_unlock(struct table *table, enum table_lock lock)
-{
-    if (lock == TABLE_BULK) {
-        pthread_rwlock_unlock(&table->locks[TABLE_SLOW]);
-        table->bulk_read_ns = clock_coarse_ns();
-        table->bulk_readers--;
-    }
-    pthread_rwlock_unlock(&table->locks[lock]);
-}
-
-bool table_has_bulk_readers(const struct table *table)
-{
-    return table->bulk_readers > 0 ||
-           (table->bulk_read_ns != 0 && clock_coarse_ns() < table->bulk_read_ns + RECENT_NS);
-}
-
-void table_write_lock(struct table *table)
-{
-    pthread_rwlock_wrlock(&table->locks[TABLE_BULK]);
-    pthread_rwlock_wrlock(&table->locks[TABLE_SLOW]);
-    pthread_rwlock_unlock(&table->locks[TABLE_BULK]);
-    write_lock(table, TABLE_BRIEF);
-}
-
-void table_write_unlock_one(struct table *table, enum table_lock lock)
-{
-    pthread_rwlock_unlock(&table->locks[lock]);
-}
-
-void table_write_unlock(struct table *table)
-{
-    table_write_unlock_one(table, TABLE_BRIEF);
-    table_write_unlock_one(table, TABLE_SLOW);
-}
-
-void table_host_lock(struct table *table)
-{
-    write_lock(table, TABLE_HOST);
-}
-
-void table_host_unlock(struct table *table)
-{
-    table_write_unlock_one(table, TABLE_HOST);
-}
-
-void table_await_host(struct table *table)
-{
-    table_read_lock(table, TABLE_HOST);
-    table_read_unlock(table, TABLE_HOST);
 }
 
 enum status_code table_not_found(const char *name, struct status *status)
@@ -209,57 +118,12 @@ enum status_code table_check_generation(const struct table *table, struct option
     return STATUS_OK;
 }
 
-static void *copy_of(const struct gpu_array *copy, const struct pages *original)
-{
-    if (!original->base)
-        return NULL;
-    return copy->unbacked ? original->base : copy->data;
-}
-
-const uint32_t *table_resident_deleted(const struct table *table)
-{
-    return copy_of(&table->resident.deleted, &table->host.deleted);
-}
-
-const uint64_t *table_resident_tags(const struct table *table)
-{
-    return copy_of(&table->resident.tags, &table->host.tags);
-}
-
-struct table_view table_view(const struct table *table)
-{
-    const struct host_tier *host = &table->host;
-    struct table_view view = {
-        .format = host->format,
-        .id_count = table_id_count(table),
-        .fallback = table->has_fallback_row ? table->fallback.data : NULL,
-    };
-    if (table->cached) {
-        const struct lines_view lines = cache_lines(table->cache);
-        view.tag = table->tag;
-        view.rows = lines.rows;
-        view.row_count = lines.count;
-        view.touched = lines.touched;
-        view.slots = table->slots.data;
-        view.index = cache_index(table->cache);
-        view.host_rows = host->rows.base;
-        view.host_row_count = host->row_count;
-        return view;
-    }
-    view.rows = copy_of(&table->resident.rows, &host->rows);
-    view.row_count = host->row_count;
-    view.deleted = table_resident_deleted(table);
-    view.tag = HOST_INDEX_TAG;
-    view.index = host->index.view;
-    view.index.entries = copy_of(&table->resident.index, &host->index.pages);
-    return view;
-}
-
 struct table_view table_host_view(const struct table *table)
 {
     const struct host_tier *host = &table->host;
-    const uint64_t fallback =
-        table->fallback_id.given ? host_tier_find(host, table->fallback_id.value) : ROW_NONE;
+    const uint64_t fallback = table->options.fallback_id.given
+                                  ? host_tier_find(host, table->options.fallback_id.value)
+                                  : ROW_NONE;
     return (struct table_view){
         .format = host->format,
         .tag = HOST_INDEX_TAG,
@@ -276,38 +140,34 @@ void table_show(struct table *table)
 {
     const uint64_t held = table->host.row_count - table->host.deleted_count;
     table->remote[REMOTE_HELD] = held;
-    table->shown_rows = table_id_count(table) == UINT64_MAX ? held : table_id_count(table);
-    table->shown_host_bytes = host_tier_bytes(&table->host) + labels_memory(&table->labels);
-    table->shown_gpu_bytes =
-        table->resident.rows.charge + table->resident.deleted.charge + table->resident.tags.charge +
-        table->resident.index.charge + table->fallback.charge + table->slots.charge +
-        table->page_tables.charge +
-        (table->cache && !table->cache->shared ? cache_charge(table->cache) : 0);
+    table->stats.rows = table_id_count(table) == UINT64_MAX ? held : table_id_count(table);
+    table->stats.host_bytes = host_tier_bytes(&table->host) + labels_memory(&table->labels);
+    table->residency.gpu_bytes = residency_charge(&table->residency);
 }
 
 void table_describe(const struct table *table, struct table_info *info)
 {
     *info = (struct table_info){
-        .rows = table->shown_rows,
+        .rows = table->stats.rows,
         .dim = table->host.format.dim,
         .sparse = table->host.sparse && table->bounded_ids == 0,
         .has_labels = table->labels.count > 0,
         .temporary = table_is_temporary(table),
         .row_type = table->host.format.type,
-        .placement = table->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
-        .policy = table->policy,
-        .cache_rows = table->shown_cache_rows,
+        .placement = table->residency.cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
+        .policy = table->options.policy.value,
+        .cache_rows = table->residency.cache_rows,
         .version = table->version,
         .generation = table->generation,
-        .host_bytes = table->shown_host_bytes,
-        .gpu_bytes = table->shown_gpu_bytes,
+        .host_bytes = table->stats.host_bytes,
+        .gpu_bytes = table->residency.gpu_bytes,
         .options = table->options,
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
     };
     snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
-        info->counters[counter] = table->counters[counter];
+        info->counters[counter] = table->stats.counters[counter];
     for (int figure = 0; figure < REMOTE_FIGURE_COUNT; figure++)
         info->remote[figure] = table->remote[figure];
     /* Two lanes may report a line's unlocking before its locking. */

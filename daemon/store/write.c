@@ -118,7 +118,7 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 
 static void copy_rows(const struct write *write, uint64_t lowest, uint64_t beyond)
 {
-    workers_run(write->store->backend->workers, write->batch->count,
+    workers_run(write->store->device.backend->workers, write->batch->count,
                 PIECE_BYTES / write->table->host.format.stride, copy_task,
                 &(struct copying){write, lowest, beyond});
 }
@@ -153,7 +153,7 @@ static void change_host(struct write *write)
 static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
                     const void *from, uint64_t count, uint32_t stride)
 {
-    gpu_array_scatter(write->store->backend, write->stream, to, places, from, count, stride);
+    gpu_array_scatter(write->store->device.backend, write->stream, to, places, from, count, stride);
 }
 
 /* Copies the items of a host array that hold the changed rows, `rows_an_item` to each. */
@@ -187,9 +187,9 @@ static void start_resident_rows(const struct write *write)
 {
     const struct write_batch *batch = write->batch;
     const struct table *table = write->table;
-    if (batch->rows && table->resident.rows.data)
-        scatter(write, &table->resident.rows, write->gpu_places, write->gpu_rows, batch->count,
-                table->host.format.stride);
+    if (batch->rows && table->residency.resident.rows.data)
+        scatter(write, &table->residency.resident.rows, write->gpu_places, write->gpu_rows,
+                batch->count, table->host.format.stride);
 }
 
 static void change_resident(const struct write *write)
@@ -197,32 +197,32 @@ static void change_resident(const struct write *write)
     const struct write_batch *batch = write->batch;
     struct table *table = write->table;
     const struct host_tier *host = &table->host;
-    if (table->resident.rows.unbacked)
+    if (table->residency.resident.rows.unbacked)
         return;
     if (batch->tags)
-        scatter(write, &table->resident.tags, write->numbers, batch->tags, batch->count,
+        scatter(write, &table->residency.resident.tags, write->numbers, batch->tags, batch->count,
                 sizeof *batch->tags);
     else if (!batch->rows)
-        patch_changes(write, &table->resident.tags, &host->tags, sizeof(uint64_t), 1,
+        patch_changes(write, &table->residency.resident.tags, &host->tags, sizeof(uint64_t), 1,
                       write->staged + batch->count);
-    patch_changes(write, &table->resident.deleted, &host->deleted, sizeof(uint32_t), 32,
+    patch_changes(write, &table->residency.resident.deleted, &host->deleted, sizeof(uint32_t), 32,
                   write->staged + 2 * batch->count);
     if (!host->sparse)
         return;
-    placement_sync_index(write->store, write->stream, table);
+    placement_sync_index(&table->residency, write->stream);
     for (uint64_t change = 0; change < write->change_count; change++)
         write->staged[change] = host->index.view.entries[write->entries[change]];
-    scatter(write, &table->resident.index, write->entries, write->staged, write->change_count,
-            sizeof *write->staged);
+    scatter(write, &table->residency.resident.index, write->entries, write->staged,
+            write->change_count, sizeof *write->staged);
 }
 
 static enum status_code finish_on_gpu(const struct write *write, struct status *status)
 {
-    if (write->table->cached)
-        return cache_patch(&write->store->caches, write->stream, write->table, write->gpu_places,
-                           write->gpu_rows, write->batch->count, status);
+    if (write->table->residency.cached)
+        return cache_patch(&write->store->device.caches, write->stream, &write->table->residency,
+                           write->gpu_places, write->gpu_rows, write->batch->count, status);
     change_resident(write);
-    return write->store->backend->ops->wait(write->stream, status);
+    return write->store->device.backend->ops->wait(write->stream, status);
 }
 
 static enum status_code change(struct write *write, struct status *status)
@@ -233,7 +233,7 @@ static enum status_code change(struct write *write, struct status *status)
     change_host(write);
     table->version++;
     table_host_unlock(table);
-    placement_sync_fallback(write->store, write->stream, table);
+    placement_sync_fallback(&table->residency, write->stream);
     return finish_on_gpu(write, status);
 }
 
@@ -248,10 +248,10 @@ static bool only_overwrites(const struct write *write)
 {
     const struct table *table = write->table;
     if (!is_small_update(write) || write->change_count > 0 ||
-        (!table->cached && table->resident.rows.unbacked))
+        (!table->residency.cached && table->residency.resident.rows.unbacked))
         return false;
-    for (uint64_t i = 0; table->fallback_id.given && i < write->batch->count; i++)
-        if (write->batch->ids[i] == table->fallback_id.value)
+    for (uint64_t i = 0; table->options.fallback_id.given && i < write->batch->count; i++)
+        if (write->batch->ids[i] == table->options.fallback_id.value)
             return false;
     return true;
 }
@@ -299,7 +299,7 @@ static enum status_code bring_near(struct write *write, struct lease *lease, str
     const struct write_batch *batch = write->batch;
     const struct host_tier *host = &write->table->host;
     const uint32_t stride = host->format.stride;
-    const bool on_gpu = !write->store->backend->shares_host_memory;
+    const bool on_gpu = !write->store->device.backend->shares_host_memory;
     if (on_gpu)
         write->gpu_rows = bring_to_gpu(write, write->gpu_rows, stride, lease);
     for (uint64_t i = 0; i < batch->count; i++) {
@@ -308,7 +308,7 @@ static enum status_code bring_near(struct write *write, struct lease *lease, str
     }
     if (on_gpu)
         write->gpu_places = bring_to_gpu(write, write->gpu_places, sizeof(uint64_t), lease);
-    return write->store->backend->ops->wait(write->stream, status);
+    return write->store->device.backend->ops->wait(write->stream, status);
 }
 
 static enum status_code lock_and_change(struct write *write, struct lease *lease,
@@ -318,7 +318,7 @@ static enum status_code lock_and_change(struct write *write, struct lease *lease
     const uint64_t count = write->batch->count;
     captures_save(table, write->numbers, count);
     write->gpu_rows = write->batch->rows;
-    write->gpu_places = table->cached ? write->batch->ids : write->numbers;
+    write->gpu_places = table->residency.cached ? write->batch->ids : write->numbers;
     write->copied_from = ROW_NONE;
     if (is_small_update(write))
         TRY(bring_near(write, lease, status));
@@ -380,7 +380,7 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status)
 {
-    struct lease lease = {.scratch = &store->scratch};
+    struct lease lease = {.scratch = &store->device.scratch};
     struct write write = {.store = store, .stream = stream, .table = table, .batch = batch};
     enum status_code code = prepare(&write, &lease, status);
     if (code == STATUS_OK)
@@ -402,9 +402,9 @@ static bool grows_slowly(const struct table *table)
     const struct host_tier *host = &table->host;
     if (host->capacity > QUICK_ROWS || host->capacity * host->format.stride > QUICK_BYTES)
         return true;
-    if (table->cached)
-        return table->cache->shared && table->shown_cache_rows > QUICK_ROWS;
-    return table->may_be_cached && exclusion_meets_views(table);
+    if (table->residency.cached)
+        return table->residency.cache->shared && table->residency.cache_rows > QUICK_ROWS;
+    return table->residency.may_be_cached && exclusion_meets_views(table);
 }
 
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)

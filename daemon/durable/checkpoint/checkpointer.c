@@ -36,7 +36,7 @@ static bool is_due(const struct state *state, const struct table *table)
 {
     const uint64_t least =
         max_u64(SHARED_LOG_BYTES / max_u64(state->counters.tables, 1), LEAST_LOG_BYTES);
-    const uint64_t own = max_u64(table->shown_rows * table->host.format.stride, least);
+    const uint64_t own = max_u64(table->stats.rows * table->host.format.stride, least);
     return table->logged_bytes >= (state->checkpoint_after ? state->checkpoint_after : own);
 }
 
@@ -86,7 +86,7 @@ static enum status_code commit(struct state *state, struct table *table, const s
     /* What was deleted meanwhile is not in the checkpoint. */
     stored->peak_rows = rows;
     stored->shrunk = false;
-    note_rows(state, stored, table, table->shown_rows);
+    note_rows(state, stored, table, table->stats.rows);
     state->room.passing_file = replaced;
     state->checkpoint_count++;
     return STATUS_OK;
@@ -96,7 +96,7 @@ static enum status_code commit(struct state *state, struct table *table, const s
 static enum outcome checkpoint(struct state *state, struct table *table)
 {
     const uint64_t covered = table->logged_bytes;
-    const uint64_t rows = table->shown_rows;
+    const uint64_t rows = table->stats.rows;
     struct draft draft = {0};
     struct status status;
     table_retain(table);

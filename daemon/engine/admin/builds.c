@@ -122,7 +122,7 @@ static enum status_code load(struct lane *lane, struct request *request)
     file.roots = lane->context->data_roots;
     file.root_count = lane->context->data_root_count;
     file.guard = state_guard(lane->context->state);
-    file.workers = lane->store->backend->workers;
+    file.workers = lane->device->backend->workers;
     if (upload_takes(request))
         return upload_run(lane, request, &file);
     if (args->all)
@@ -141,7 +141,7 @@ static enum status_code load(struct lane *lane, struct request *request)
 
 static void warm_stored(struct lane *lane, struct table *table)
 {
-    if (!table->cached)
+    if (!table->residency.cached)
         return;
     const struct hot_ids hot = state_recall_hot(lane->context->state, table);
     warm_cache(lane, table, hot);

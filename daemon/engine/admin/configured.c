@@ -100,7 +100,7 @@ static enum status_code open_copy(const struct job *job, const struct table *old
 {
     if (job->state)
         return state_open_scratch(job->state, descriptor, status);
-    TRY(host_memory_check(old->shown_host_bytes, status));
+    TRY(host_memory_check(old->stats.host_bytes, status));
     *descriptor = memfd_create("hotrow-copy", MFD_CLOEXEC);
     return *descriptor < 0 ? disk_fail(errno, "copy the table", status) : STATUS_OK;
 }

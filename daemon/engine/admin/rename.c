@@ -229,7 +229,7 @@ static void conclude(struct rename *rename)
         log_write(LOG_LEVEL_INFO, "table \"%s\" is now \"%s\"%s", rename->renamings[i].from,
                   rename->renamings[i].to, replaced ? ", in the place of another" : "");
         if (replaced) {
-            store_retire(store, replaced);
+            store_retire(replaced);
             build_free_replaced(store, replaced);
         }
     }

@@ -17,7 +17,7 @@ static struct state *state_for(const struct lane *lane, const struct table *tabl
 /* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
 static uint64_t room_beside_old(const struct building *building, uint64_t hot)
 {
-    const uint64_t lines = building->table->shown_cache_rows;
+    const uint64_t lines = building->table->residency.cache_rows;
     if (building->table->options.cache_rows.given || building->old->options.cache_rows.given)
         return hot;
     return min_u64(hot, max_u64(lines - min_u64(hot, lines), hot / 2));
@@ -28,7 +28,7 @@ enum status_code swap_commit(struct lane *lane, struct building *building, struc
 {
     struct table *table = building->table;
     struct hot_ids hot = {0};
-    if (building->old && table->cached) {
+    if (building->old && table->residency.cached) {
         hot = warm_list(lane, building->old, table);
         warm_cache(lane, table, (struct hot_ids){hot.ids, room_beside_old(building, hot.count)});
     }

@@ -81,7 +81,7 @@ static enum status_code publish_source(struct lane *lane, struct request *reques
                               .after = upload->old_generation,
                               .source = source,
                               .reader = upload->reader,
-                              .workers = lane->store->backend->workers,
+                              .workers = lane->device->backend->workers,
                               .row_type = args->options.row_type,
                               .progress = goes_on,
                               .context = upload};

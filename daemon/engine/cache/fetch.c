@@ -61,7 +61,7 @@ static void find_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 void fetch_expect(struct lane *lane, uint32_t keys)
 {
     if (keys >= TELLING_ROWS)
-        workers_rouse(lane->store->backend->workers);
+        workers_rouse(lane->device->backend->workers);
 }
 
 void fetch_find(struct lane *lane, struct fetch *fetch, uint32_t first, uint32_t end)
@@ -72,7 +72,7 @@ void fetch_find(struct lane *lane, struct fetch *fetch, uint32_t first, uint32_t
     if (whole)
         fetch->rows = NULL;
     else
-        workers_run(lane->store->backend->workers, fetch->count, FIND_PIECE, find_task, fetch);
+        workers_run(lane->device->backend->workers, fetch->count, FIND_PIECE, find_task, fetch);
 }
 
 static const uint8_t *row_of(const struct fetch *fetch, uint64_t miss)
@@ -144,7 +144,7 @@ static float direct_share(const struct cache *cache)
 
 static uint32_t direct_rows(const struct round *round)
 {
-    if (round->lane->store->backend->shares_host_memory || round->count <= 2 * DIRECT_ROWS)
+    if (round->lane->device->backend->shares_host_memory || round->count <= 2 * DIRECT_ROWS)
         return round->count;
     return (uint32_t)fmaxf((float)round->count * direct_share(round->fetch->cache), DIRECT_ROWS);
 }
@@ -172,7 +172,8 @@ static enum status_code fill_round(struct round *round)
     round->direct = (struct fill_range){round->first, direct, NULL};
     round->first += direct;
     round->count -= direct;
-    workers_run(lane->store->backend->workers, round->count, round->piece_rows, gather_task, round);
+    workers_run(lane->device->backend->workers, round->count, round->piece_rows, gather_task,
+                round);
     open_round(round);
     queue_gathered(round, 1);
     if (round->failed)

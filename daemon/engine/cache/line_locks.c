@@ -6,7 +6,7 @@ void line_locks_release(struct lane *lane, const struct line_locks *line_locks)
 {
     for (uint32_t i = 0; i < line_locks->part_count; i++) {
         const struct line_locks_part *part = &line_locks->parts[i];
-        const struct cache *cache = part->member->cache;
+        const struct cache *cache = part->member->residency.cache;
         if (!cache || cache->epoch != part->epoch)
             continue;
         const struct unlock_job job = {cache_lines(cache), part->keys, part->locations};
@@ -30,11 +30,11 @@ void line_locks_end(struct lane *lane, struct line_locks *line_locks)
         line_locks_settle(lane, line_locks);
         return;
     }
-    caches_enter(&lane->store->caches);
+    caches_enter(&lane->device->caches);
     line_locks_release(lane, line_locks);
     if (lane->ops->collect(lane->stream, lane->counter_sets, line_locks->table_count, &status) !=
         STATUS_OK)
         log_write(LOG_LEVEL_ERROR, "cannot unlock cache lines: %s", status.message);
     line_locks_settle(lane, line_locks);
-    caches_leave(&lane->store->caches);
+    caches_leave(&lane->device->caches);
 }

@@ -182,7 +182,7 @@ static enum status_code enter_stage(struct run *run, struct status *status)
         return STATUS_OK;
     if (run->yields)
         TRY(lane->ops->wait(lane->stream, status));
-    caches_begin_probing(&lane->store->caches);
+    caches_begin_probing(&lane->device->caches);
     run->entered = true;
     return STATUS_OK;
 }
@@ -190,7 +190,7 @@ static enum status_code enter_stage(struct run *run, struct status *status)
 static void leave_stage(struct run *run, bool last)
 {
     if (run->entered && (last || run->yields)) {
-        caches_end_probing(&run->lane->store->caches);
+        caches_end_probing(&run->lane->device->caches);
         run->entered = false;
     }
 }
@@ -521,8 +521,8 @@ static int compare_features(const void *left, const void *right)
 {
     const struct table *a = (*(struct feature *const *)left)->table;
     const struct table *b = (*(struct feature *const *)right)->table;
-    if (a->cache != b->cache)
-        return (uintptr_t)a->cache < (uintptr_t)b->cache ? -1 : 1;
+    if (a->residency.cache != b->residency.cache)
+        return (uintptr_t)a->residency.cache < (uintptr_t)b->residency.cache ? -1 : 1;
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
@@ -533,10 +533,10 @@ static bool form_groups(struct run *run)
     uint32_t count = 1;
     qsort(features, run->feature_count, sizeof(struct feature *), compare_features);
     for (uint32_t i = 1; i < run->feature_count; i++)
-        count += features[i]->table->cache != features[i - 1]->table->cache;
+        count += features[i]->table->residency.cache != features[i - 1]->table->residency.cache;
     run->groups = run->end = malloc(count * sizeof *run->groups);
     for (uint32_t i = 0; run->groups && i < run->feature_count; i++) {
-        struct cache *cache = features[i]->table->cache;
+        struct cache *cache = features[i]->table->residency.cache;
         if (i == 0 || cache != run->end[-1].cache)
             *run->end++ = (struct cache_group){.cache = cache, .features = features + i};
         run->end[-1].feature_count++;

@@ -19,7 +19,7 @@ static enum status_code locate(struct staging *staging, struct ticket *ticket)
         features[i] = &ticket->list.features[i];
 
     struct pipeline pipeline = {.lane = staging->lane, .keep = &staging->lease, .prefetch = true};
-    const struct table_locks locks =
+    const struct locked_tables locks =
         features_lock(staging->lane->store, features, count, TABLE_SLOW, tables);
     if (request->status.code == STATUS_OK)
         pipeline_run(&pipeline, features, count, &request->status);

@@ -14,11 +14,11 @@ static enum status_code fetch(struct lane *lane, struct table *table, const uint
     struct pipeline pipeline = {.lane = lane,
                                 .keep = &lease,
                                 .prefetch = true,
-                                .alone = table->version == 0 && !table->cache->shared};
-    caches_enter(&lane->store->caches);
-    feature.gather.table = table_view(table);
+                                .alone = table->version == 0 && !table->residency.cache->shared};
+    caches_enter(&lane->device->caches);
+    feature.gather.table = residency_view(&table->residency);
     const enum status_code code = pipeline_run(&pipeline, &(struct feature *){&feature}, 1, status);
-    caches_leave(&lane->store->caches);
+    caches_leave(&lane->device->caches);
     line_locks_end(lane, &pipeline.line_locks);
     lease_end(&lease);
     table_count(table, COUNTER_UNIQUE, -(int64_t)pipeline.unique); /* That counts clients' ids. */
@@ -41,7 +41,7 @@ static uint32_t take_batch(const struct host_tier *host, struct hot_ids *hot, ui
 static enum status_code fetch_all(struct lane *lane, struct table *table, struct hot_ids hot,
                                   struct status *status)
 {
-    hot.count = min_u64(hot.count, table->shown_cache_rows);
+    hot.count = min_u64(hot.count, table->residency.cache_rows);
     if (hot.count == 0)
         return STATUS_OK;
     struct lease lease = {.scratch = lane->scratch};
@@ -79,7 +79,7 @@ struct hot_ids warm_list(struct lane *lane, struct table *old, const struct tabl
 {
     struct hot_ids hot;
     struct status status;
-    if (hot_list(lane->store, lane->stream, old, table->shown_cache_rows, &hot, &status) !=
+    if (hot_list(&old->residency, lane->stream, table->residency.cache_rows, &hot, &status) !=
         STATUS_OK)
         log_failure(table, &status);
     return hot;

@@ -69,7 +69,7 @@ static enum status_code describe_offsets(const struct tensor *offsets, int64_t i
 static bool is_reported(struct feature *feature)
 {
     return feature->bounds == BOUNDS_ERROR ||
-           (feature->bounds == BOUNDS_WARN && log_allow(&feature->table->bounds_limit));
+           (feature->bounds == BOUNDS_WARN && log_allow(&feature->table->stats.bounds_limit));
 }
 
 static void report(struct feature *feature, struct status *fault)

@@ -258,7 +258,8 @@ static void move_on(struct store *store, struct feature *const *features, uint32
 }
 
 /* False if one of the tables has been replaced, or any table renamed. */
-static bool lock_tables(struct table_locks *locks, struct feature *const *features, uint32_t count)
+static bool lock_tables(struct locked_tables *locks, struct feature *const *features,
+                        uint32_t count)
 {
     struct table **room = locks->tables;
     bool current = true;
@@ -280,11 +281,11 @@ static bool lock_tables(struct table_locks *locks, struct feature *const *featur
     return current;
 }
 
-struct table_locks features_lock(struct store *store, struct feature *const *features,
-                                 uint32_t count, enum table_lock lock, struct table **room)
+struct locked_tables features_lock(struct store *store, struct feature *const *features,
+                                   uint32_t count, enum table_lock lock, struct table **room)
 {
     const bool bulk = features[0]->staging->lane->kind->bulk;
-    struct table_locks locks = {.store = store, .tables = room, .lock = bulk ? TABLE_BULK : lock};
+    struct locked_tables locks = {.store = store, .tables = room, .lock = bulk ? TABLE_BULK : lock};
     while (!lock_tables(&locks, features, count)) {
         features_unlock(&locks);
         locks.count = 0;
@@ -292,9 +293,10 @@ struct table_locks features_lock(struct store *store, struct feature *const *fea
     }
     /* A ticket's hold is on the table that was found, or on one that came after it. */
     for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)
-        locks.cached |= features[i]->table->cached || features[i]->table != features[i]->found;
+        locks.cached |=
+            features[i]->table->residency.cached || features[i]->table != features[i]->found;
     if (locks.cached)
-        caches_enter(&store->caches);
+        caches_enter(&store->device.caches);
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
         struct status *status = &feature->staging->request->status;
@@ -302,18 +304,18 @@ struct table_locks features_lock(struct store *store, struct feature *const *fea
             continue;
         if (table_check_alive(feature->table, status) == STATUS_OK &&
             table_check_generation(feature->table, feature->if_generation, status) == STATUS_OK)
-            feature->gather.table =
-                (lock == TABLE_HOST ? table_host_view : table_view)(feature->table);
+            feature->gather.table = lock == TABLE_HOST ? table_host_view(feature->table)
+                                                       : residency_view(&feature->table->residency);
         else
             status_prefix(status, "features[%u]: ", feature->number);
     }
     return locks;
 }
 
-void features_unlock(const struct table_locks *locks)
+void features_unlock(const struct locked_tables *locks)
 {
     if (locks->cached)
-        caches_leave(&locks->store->caches);
+        caches_leave(&locks->store->device.caches);
     for (uint32_t i = 0; i < locks->count; i++)
         table_read_unlock(locks->tables[i], locks->lock);
 }

@@ -55,7 +55,7 @@ static inline bool feature_failed(const struct feature *feature)
 
 /* The distinct tables of some features, locked for reading, and the caches entered if any is
  * cached. */
-struct table_locks {
+struct locked_tables {
     struct store *store;
     struct table **tables;
     uint32_t count;
@@ -66,8 +66,8 @@ struct table_locks {
 /* A bulk lane gets TABLE_BULK in place of `lock`, which still chooses the tier that is read.
  * `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
  * one whose table was replaced or renamed moves on to the table that has the name now. */
-struct table_locks features_lock(struct store *store, struct feature *const *features,
-                                 uint32_t count, enum table_lock lock, struct table **room);
-void features_unlock(const struct table_locks *locks);
+struct locked_tables features_lock(struct store *store, struct feature *const *features,
+                                   uint32_t count, enum table_lock lock, struct table **room);
+void features_unlock(const struct locked_tables *locks);
 
 #endif

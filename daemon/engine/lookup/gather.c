@@ -40,7 +40,7 @@ static bool probes(struct feature *feature)
 
 static bool expects_hits(struct feature *feature)
 {
-    return !probes(feature) || feature->table->miss_streak < MISS_STREAK;
+    return !probes(feature) || feature->table->residency.miss_streak < MISS_STREAK;
 }
 
 static bool is_unfinished(struct feature *feature)
@@ -60,7 +60,7 @@ static void drop_stale_locations(struct feature *feature)
     const struct table *table = feature->table;
     if (feature->located_version != table->version ||
         feature->located_renumberings != table->host.renumberings ||
-        (uses_cache(feature) && feature->located_epoch != table->cache->epoch))
+        (uses_cache(feature) && feature->located_epoch != table->residency.cache->epoch))
         feature->gather.locations = NULL;
 }
 
@@ -75,14 +75,14 @@ static void launch_at_once(struct lane *lane, struct feature **features, uint32_
         probing |= probes(features[i]);
     }
     if (probing)
-        caches_begin_probing(&lane->store->caches);
+        caches_begin_probing(&lane->device->caches);
     lane->ops->gather(lane->stream, lane->gathers, count);
     line_locks_release(lane, line_locks);
     const uint32_t counter_sets = (uint32_t)max_u64(count, line_locks->table_count);
     if (lane->ops->collect(lane->stream, lane->counter_sets, counter_sets, &status) != STATUS_OK)
         fail(features, count, &status);
     if (probing)
-        caches_end_probing(&lane->store->caches);
+        caches_end_probing(&lane->device->caches);
     line_locks_settle(lane, line_locks);
     for (uint32_t i = 0; i < count; i++)
         features[i]->counters = lane->counter_sets[i];
@@ -134,12 +134,12 @@ static void note_streaks(struct feature **features, uint32_t count)
 {
     count = choose(features, count, uses_cache);
     for (uint32_t i = 0; i < count; i++)
-        features[i]->earlier_streak = features[i]->table->miss_streak;
+        features[i]->earlier_streak = features[i]->table->residency.miss_streak;
     for (uint32_t i = 0; i < count; i++)
-        features[i]->table->miss_streak = 0;
+        features[i]->table->residency.miss_streak = 0;
     for (uint32_t i = 0; i < count; i++)
         if (features[i]->counters.misses + features[i]->counters.missing > 0)
-            features[i]->table->miss_streak = features[i]->earlier_streak + 1;
+            features[i]->table->residency.miss_streak = features[i]->earlier_streak + 1;
 }
 
 void gather_run(struct lane *lane, struct feature **features, uint32_t count,

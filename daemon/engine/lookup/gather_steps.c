@@ -168,12 +168,12 @@ enum status_code gather_in_steps(struct lane *lane, struct feature **features, u
         for (uint32_t i = 0; i < slices; i++)
             probing |= probes(start.feature[i]);
         if (probing)
-            caches_begin_probing(&lane->store->caches);
+            caches_begin_probing(&lane->device->caches);
         lane->ops->gather(lane->stream, lane->gathers, slices);
         const enum status_code code =
             lane->ops->collect(lane->stream, lane->counter_sets, slices, status);
         if (probing)
-            caches_end_probing(&lane->store->caches);
+            caches_end_probing(&lane->device->caches);
         TRY(code);
         for (uint32_t i = 0; i < slices; i++)
             add_counters(start.feature[i], &lane->counter_sets[i], i == 0 ? start.row : 0);

@@ -163,7 +163,7 @@ static void run(struct lane *lane, struct batch *batch)
 {
     struct ticket *ticket = batch->lookups[0]->ticket;
     struct line_locks none = {0};
-    const struct table_locks locks =
+    const struct locked_tables locks =
         features_lock(lane->store, batch->features, batch->feature_count,
                       is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
     gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->line_locks : &none);

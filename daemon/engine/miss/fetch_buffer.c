@@ -108,8 +108,8 @@ static enum status_code list_table(struct deferred *deferred, const struct featu
     if (!buffer)
         return STATUS_OUT_OF_MEMORY;
     TRY(id_map_reserve(&buffer->places, 1, &deferred->staging.request->status));
-    if (table->fallback_id.given)
-        row_set_add_once(&buffer->set, &buffer->places, table->fallback_id.value);
+    if (table->options.fallback_id.given)
+        row_set_add_once(&buffer->set, &buffer->places, table->options.fallback_id.value);
     if (!deferred->borrows || most_ids > table->replica->host_cache.rows)
         return add_features(deferred, buffer, list, locates);
     buffer->row_refs.list =

@@ -40,7 +40,7 @@ static void sample(const struct feature *feature)
 bool read_through_is_needed(const struct feature *feature)
 {
     const bool lacks_fallback =
-        feature->table->fallback_id.given && !feature->gather.table.fallback;
+        feature->table->options.fallback_id.given && !feature->gather.table.fallback;
     if (feature->counters.missing > 0 || (feature->counters.invalid > 0 && lacks_fallback))
         return true;
     sample(feature);
@@ -49,7 +49,8 @@ bool read_through_is_needed(const struct feature *feature)
 
 static uint8_t *lent_rows(const struct lane *lane, const struct table *table)
 {
-    return table->cached || lane->kind->on_host ? table->host.rows.base : table_view(table).rows;
+    return table->residency.cached || lane->kind->on_host ? table->host.rows.base
+                                                          : residency_view(&table->residency).rows;
 }
 
 static void aim(const struct lane *lane, struct feature *feature, const struct fetch_buffer *buffer)
@@ -73,7 +74,7 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
         .row_count = lends ? table->host.row_count : 0,
         .host_rows = set->rows,
         .host_row_count = set->count,
-        .fallback = table->fallback_id.given ? set->rows : NULL, /* zeros if it is absent */
+        .fallback = table->options.fallback_id.given ? set->rows : NULL, /* zeros if it is absent */
     };
 }
 

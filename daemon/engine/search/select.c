@@ -90,7 +90,7 @@ static double score_cost(const struct pace *pace, const struct tensor *scores)
 static double cost_of(struct lane *lane, const struct request *request)
 {
     const struct select_args *args = &request->args.select;
-    const struct pace pace = pace_of(lane->store->backend);
+    const struct pace pace = pace_of(lane->device->backend);
     const uint64_t segments = tensor_given(&args->offsets) ? tensor_count(&args->offsets)
                               : args->scores.rank == 2     ? args->scores.shape[0]
                                                            : 1;
@@ -116,8 +116,9 @@ static struct select_job slice_from(const struct selection *selection, uint32_t 
     const struct store *store = selection->staging.lane->store;
     const struct task *task = &selection->task;
     const struct select_job *job = &selection->job;
-    const uint64_t room =
-        store->backend->shares_host_memory ? UINT64_MAX : store->scratch.device_bytes / 2;
+    const uint64_t room = store->device.backend->shares_host_memory
+                              ? UINT64_MAX
+                              : store->device.scratch.device_bytes / 2;
     const double lists = fmax(task->step / (job->k * task->pace.place), task->pace.sorters);
     const uint64_t end = start_of(job, first) + scores_a_step(selection);
     struct select_job slice = *job;
@@ -128,7 +129,7 @@ static struct select_job slice_from(const struct selection *selection, uint32_t 
     slice.counts += first;
     while (slice.segments > 1 &&
            (start_of(job, (uint64_t)first + slice.segments) > end ||
-            store->backend->ops->select_scratch(store->backend, &slice) > room))
+            store->device.backend->ops->select_scratch(store->device.backend, &slice) > room))
         slice.segments = (uint32_t)divide_up(slice.segments, 2);
     return slice;
 }
@@ -153,7 +154,7 @@ static enum status_code stage_slice(struct staging *staging, uint64_t start,
     TRY(staging_to_kernels(staging, &scores, &slice->scores));
     const struct lane *lane = staging->lane;
     slice->scratch = staging_take(staging, MEMORY_DEVICE,
-                                  lane->ops->select_scratch(lane->store->backend, slice));
+                                  lane->ops->select_scratch(lane->device->backend, slice));
     return slice->scratch ? STATUS_OK : staging->request->status.code;
 }
 

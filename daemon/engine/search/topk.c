@@ -138,7 +138,7 @@ static void fill(struct lane *lane, struct batch *batch, struct request **waitin
 static double cost_of(struct lane *lane, const struct request *request)
 {
     const struct topk_args *args = &request->args.topk;
-    const struct pace pace = pace_of(lane->store->backend);
+    const struct pace pace = pace_of(lane->device->backend);
     struct table *table;
     struct status ignored;
     if (!args->table.name || store_find(lane->store, request_owner(request), args->table.name,
@@ -153,7 +153,7 @@ static double cost_of(struct lane *lane, const struct request *request)
  * requests just like its own. A request of several groups lets in what costs as much as one. */
 static struct task begin_batch(struct agenda *agenda, const struct batch *batch)
 {
-    const struct pace pace = pace_of(agenda->lane->store->backend);
+    const struct pace pace = pace_of(agenda->lane->device->backend);
     const struct topk *first = batch->requests[0];
     double most = 0;
     for (uint32_t i = 0; i < batch->count; i++) {

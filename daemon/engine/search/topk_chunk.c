@@ -17,7 +17,7 @@ struct opening {
 
 static bool is_remote(const struct lane *lane, const struct table *table)
 {
-    return table->cached && !lane->store->backend->shares_host_memory;
+    return table->residency.cached && !lane->device->backend->shares_host_memory;
 }
 
 static bool is_streamed(const struct lane *lane, const struct chunk_order *order)
@@ -37,9 +37,9 @@ static uint64_t next_saved(const struct read_view *view, uint64_t first)
 
 static uint64_t rows_of_a_copy(const struct lane *lane, const struct table *table)
 {
-    const uint64_t bytes = lane->store->backend->shares_host_memory
+    const uint64_t bytes = lane->device->backend->shares_host_memory
                                ? HOST_COPY_BYTES
-                               : min_u64(lane->store->scratch.device_bytes / 4, DEVICE_COPY_BYTES);
+                               : min_u64(lane->device->scratch.device_bytes / 4, DEVICE_COPY_BYTES);
     const uint64_t rows = bytes / (table->host.format.stride + sizeof(uint64_t));
     return max_u64(rows / CHUNK_UNIT, 1) * CHUNK_UNIT;
 }
@@ -99,7 +99,8 @@ static enum status_code open_rows(const struct opening *opening)
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
-    const uint8_t *rows = table->cached ? table->host.rows.base : table_view(table).rows;
+    const uint8_t *rows =
+        table->residency.cached ? table->host.rows.base : residency_view(&table->residency).rows;
     chunk->rows = rows + chunk->first * stride;
     if (!opening->patched && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
@@ -123,7 +124,7 @@ static enum status_code open_tags(const struct opening *opening)
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint64_t *tags =
-        table->cached ? host_tier_tags(&table->host) : table_resident_tags(table);
+        table->residency.cached ? host_tier_tags(&table->host) : residency_tags(&table->residency);
     if (!tags || !opening->order->filtered)
         return STATUS_OK;
     chunk->tags = tags + chunk->first;
@@ -158,12 +159,12 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
 static enum status_code open_skip(const struct opening *opening)
 {
     const struct table *table = opening->table;
-    if (table->cached && opening->order->by_candidates)
+    if (table->residency.cached && opening->order->by_candidates)
         return STATUS_OK;
     if (opening->order->view->skip)
         return upload_skip(opening, opening->order->view->skip);
-    const uint32_t *deleted =
-        table->cached ? host_tier_deleted(&table->host) : table_resident_deleted(table);
+    const uint32_t *deleted = table->residency.cached ? host_tier_deleted(&table->host)
+                                                      : residency_deleted(&table->residency);
     if (deleted && is_remote(opening->lane, table))
         return upload_skip(opening, deleted);
     opening->chunk->skip = deleted ? deleted + opening->chunk->first / 32 : NULL;

@@ -8,7 +8,7 @@ double topk_row_cost(const struct pace *pace, const struct table *table, double 
 {
     const struct row_format format = table->host.format;
     const double scoring = fmax(format.dim, 32) * fmax(queries, pace->free_queries);
-    return table->cached ? fmax(scoring, format.stride * pace->host_byte) : scoring;
+    return table->residency.cached ? fmax(scoring, format.stride * pace->host_byte) : scoring;
 }
 
 double topk_candidate_cost(const struct pace *pace, const struct table *table)
@@ -25,7 +25,7 @@ double topk_cost(const struct pace *pace, const struct table *table, const struc
                               (tensor_given(&args->candidates.offsets) ? share : count);
     const double scoring = tensor_given(&args->candidates.ids)
                                ? candidates * topk_candidate_cost(pace, table)
-                               : (double)table->shown_rows * topk_row_cost(pace, table, count);
+                               : (double)table->stats.rows * topk_row_cost(pace, table, count);
     return scoring + count * (double)args->k * pace->place +
            (double)tensor_count(&args->exclude.ids) * share * pace->listed_id;
 }

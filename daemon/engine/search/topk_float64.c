@@ -245,7 +245,7 @@ static enum status_code find_best(struct search *search)
 {
     struct reader *reader = search->reader;
     struct status *status = &search->staging.request->status;
-    struct workers *workers = reader->lane->store->backend->workers;
+    struct workers *workers = reader->lane->device->backend->workers;
     const uint64_t total =
         search->by_candidates ? search->candidates.count : reader->view.row_count;
     const uint64_t piece = PIECE_VALUES / max_u64(reader->view.table->host.format.dim, 32);

@@ -12,7 +12,7 @@ enum {
 
 static uint64_t step_ids(const struct lane *lane)
 {
-    return (uint64_t)PIECE_IDS * STEP_PIECES * workers_count(lane->store->backend->workers);
+    return (uint64_t)PIECE_IDS * STEP_PIECES * workers_count(lane->device->backend->workers);
 }
 
 static enum status_code check_shapes(const struct id_lists *given, uint64_t query_count,
@@ -37,7 +37,7 @@ static enum status_code check_shapes(const struct id_lists *given, uint64_t quer
 /* True if kernels need a copy that is better made in steps. */
 static bool is_long_copy(const struct staging *staging, const struct tensor *ids)
 {
-    const bool in_reach = staging->lane->store->backend->shares_host_memory &&
+    const bool in_reach = staging->lane->device->backend->shares_host_memory &&
                           (uintptr_t)ids->data % sizeof(int64_t) == 0;
     return ids->memory == MEMORY_HOST && !in_reach && ids->shape[0] > step_ids(staging->lane);
 }
@@ -104,7 +104,7 @@ enum status_code row_lists_fill(struct row_lists *lists, struct reader *reader,
         if (first > 0)
             TRY(reader_pause(reader, status));
         TRY(reader_catch_up(reader, status));
-        workers_run(reader->lane->store->backend->workers, min_u64(step, lists->count - first),
+        workers_run(reader->lane->device->backend->workers, min_u64(step, lists->count - first),
                     PIECE_IDS, fill_task, &(struct filling){lists, reader, filter, first});
     }
     lists->unfilled = NULL;

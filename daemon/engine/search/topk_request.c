@@ -86,7 +86,7 @@ static enum status_code read_query_rows(struct topk *topk, const struct table *s
     topk->rowless = vectors ? staging_host_alloc(staging, topk->query_count, sizeof(bool)) : NULL;
     if (!topk->rowless)
         return staging->request->status.code;
-    workers_run(staging->lane->store->backend->workers, topk->query_count, PIECE_VALUES / dim,
+    workers_run(staging->lane->device->backend->workers, topk->query_count, PIECE_VALUES / dim,
                 read_rows_task, &(struct row_reading){topk, &source->host, vectors});
     topk->vectors = vectors;
     return STATUS_OK;
@@ -208,7 +208,7 @@ static enum status_code stage_lists(struct topk *topk)
     TRY(row_lists_stage(&topk->staging, &args->exclude, "exclude", topk->query_count, sparse,
                         &topk->exclude));
     TRY(row_lists_stage(&topk->staging, &args->candidates, "candidates", topk->query_count,
-                        sparse || topk->table->cached, &topk->candidates));
+                        sparse || topk->table->residency.cached, &topk->candidates));
     topk->filter = topk->candidates.resolves ? (struct tag_filter){0} : args->filter;
     return STATUS_OK;
 }
@@ -270,7 +270,7 @@ static void stage_vectors_task(void *context, uint64_t begin, uint64_t end, unsi
 void topk_stage_vectors(const struct topk *topk, uint64_t first, uint64_t count)
 {
     if (topk->ring)
-        workers_run(topk->staging.lane->store->backend->workers, count,
+        workers_run(topk->staging.lane->device->backend->workers, count,
                     PIECE_VALUES / topk->table->host.format.dim, stage_vectors_task,
                     &(struct vector_staging){topk, first});
 }

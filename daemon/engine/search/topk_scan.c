@@ -132,13 +132,13 @@ static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
     struct search_job job = scan->job;
     job.row_count = chunk_length(scan->lane, &order);
     job.query_count = queries;
-    return scan->lane->ops->search_scratch(scan->lane->store->backend, &job);
+    return scan->lane->ops->search_scratch(scan->lane->device->backend, &job);
 }
 
 /* Halves the group until its scratch fits, or is mostly what its queries share. */
 static void fit_group(struct scan *scan)
 {
-    const uint64_t arena = scan->lane->store->scratch.device_bytes;
+    const uint64_t arena = scan->lane->device->scratch.device_bytes;
     const uint64_t limit = arena > 0 ? min_u64(arena / 2, SCRATCH_BYTES) : SCRATCH_BYTES;
     uint32_t count = scan->job.query_count;
     for (uint64_t bytes = count > 1 ? scratch_for(scan, count) : 0; bytes > limit;) {
@@ -210,7 +210,7 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     job.tags = chunk->tags;
     job.nan_query = &nan_query;
     job.scratch = lease_take(lease, MEMORY_DEVICE,
-                             lane->ops->search_scratch(lane->store->backend, &job), &scan->status);
+                             lane->ops->search_scratch(lane->device->backend, &job), &scan->status);
     if (!job.scratch)
         return scan->status.code;
     do {
@@ -228,7 +228,7 @@ static enum status_code step(struct scan *scan, const struct merge *merge, uint6
 {
     struct lane *lane = scan->lane;
     const struct chunk_order order = order_for(scan, *first);
-    struct lease lease = {.scratch = &lane->store->scratch};
+    struct lease lease = {.scratch = &lane->device->scratch};
     struct chunk chunk;
     enum status_code code = chunk_open(lane, &order, &lease, &chunk, &scan->status);
     if (code == STATUS_OK)
@@ -236,7 +236,7 @@ static enum status_code step(struct scan *scan, const struct merge *merge, uint6
     if (code != STATUS_OK)
         lane->ops->wait(lane->stream, &(struct status){0});
     else if (merge && group_is_wanted(scan))
-        merge_add(merge, &chunk, lane->store->backend->workers);
+        merge_add(merge, &chunk, lane->device->backend->workers);
     lease_end(&lease);
     lane_note_progress();
     *first += chunk.count;
@@ -362,7 +362,7 @@ void scan_run(struct task *task, struct topk *const *requests, uint32_t count)
                 .metric = args->metric,
                 .by_candidates = tensor_given(&args->candidates.ids),
                 .queries = queries},
-        .lease = {.scratch = &lane->store->scratch},
+        .lease = {.scratch = &lane->device->scratch},
         .queries = queries,
         .origins = origins,
         .extremes = extremes,

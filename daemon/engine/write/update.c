@@ -267,7 +267,7 @@ static void rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 static enum status_code make_rows(struct update *update)
 {
     struct staging *staging = update->staging;
-    struct workers *workers = staging->lane->store->backend->workers;
+    struct workers *workers = staging->lane->device->backend->workers;
     const struct row_format format = update->table->host.format;
     const uint64_t grain = PIECE_VALUES / format.dim;
     const uint64_t slots = update->count > grain ? workers_count(workers) : 1;

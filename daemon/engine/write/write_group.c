@@ -66,7 +66,7 @@ static enum status_code apply(const struct pending_write *write, struct staging 
     TRY(write_apply(lane->store, lane->stream, table, &write->batch, &staging->request->status));
     *result = (struct write_result){.version = table->version,
                                     .generation = table->generation,
-                                    .rows = table->shown_rows,
+                                    .rows = table->stats.rows,
                                     .dim = table->host.format.dim,
                                     .missing = write->batch.missing};
     carry_write(staging, table);

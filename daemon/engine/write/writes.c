@@ -33,7 +33,7 @@ static bool is_large(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
     if (request->kind == REQUEST_DROP)
-        return table->shown_host_bytes > BULK_DROP_BYTES;
+        return table->stats.host_bytes > BULK_DROP_BYTES;
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
@@ -53,7 +53,7 @@ static bool leaves_write_lane(const struct request *request, const struct table 
 {
     if (!bulk_table)
         return is_bulk(request, table);
-    return table == bulk_table || table->bulk_readers > 0 || is_large(request, table);
+    return table == bulk_table || table->locks.bulk_readers > 0 || is_large(request, table);
 }
 
 /* These two take over the reference to the table. */

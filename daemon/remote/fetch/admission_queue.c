@@ -44,7 +44,7 @@ static bool make_room(struct replica *replica, uint64_t count)
         return false;
     if (admissions->set.count + count > capacity)
         admission_queue_admit(replica);
-    admissions->lease.scratch = &replica->store->scratch;
+    admissions->lease.scratch = &replica->store->device.scratch;
     return id_map_reserve(&admissions->places, count, &ignored) == STATUS_OK &&
            (admissions->set.rows ||
             row_set_open(&admissions->set, capacity, replica->head.format.stride,

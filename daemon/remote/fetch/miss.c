@@ -275,7 +275,7 @@ static void take_off(struct remote *remote, struct remote_miss *miss)
                                               .places = miss->missing.places},
                                      .remote = remote,
                                      .replica = table_retain(miss->table)->replica,
-                                     .lease = {.scratch = &remote->store->scratch},
+                                     .lease = {.scratch = &remote->store->device.scratch},
                                      .owner = miss,
                                      .keeps = (bool *)(fetch->entries + miss->missing.count)};
     board_all(fetch, miss);

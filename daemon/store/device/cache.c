@@ -22,10 +22,10 @@ struct cache *cache_new(uint32_t stride, enum policy policy, bool shared)
     return cache;
 }
 
-void cache_free(struct cache *cache, struct gpu *gpu)
+void cache_free(struct cache *cache, struct budget *budget)
 {
     for (int array = 0; array < CACHE_ARRAY_COUNT; array++)
-        gpu_array_free(gpu, &cache->arrays[array]);
+        gpu_array_free(budget, &cache->arrays[array]);
     free(cache);
 }
 
@@ -125,7 +125,7 @@ bool cache_has_size(const struct cache *cache, struct cache_size size)
     return cache->line_count == size.lines && cache->index.buckets == cache_buckets(cache, size);
 }
 
-void cache_drop_locks(struct cache *cache, struct gpu *gpu)
+void cache_drop_locks(struct cache *cache, struct budget *budget)
 {
     const struct gpu_array *locks = &cache->arrays[CACHE_LOCKS];
     struct status status;
@@ -133,9 +133,10 @@ void cache_drop_locks(struct cache *cache, struct gpu *gpu)
     if (!cache->has_locks)
         return;
     cache->has_locks = false;
-    gpu->backend->ops->clear(gpu->stream, locks->data, locks->bytes);
-    for (struct table *table = cache->tables; table; table = table->next_in_cache)
-        table->counters[COUNTER_LOCKED] = 0;
-    if (gpu->backend->ops->wait(gpu->stream, &status) != STATUS_OK)
+    budget->backend->ops->clear(budget->stream, locks->data, locks->bytes);
+    for (struct residency *residency = cache->tables; residency;
+         residency = residency->next_in_cache)
+        residency->table->stats.counters[COUNTER_LOCKED] = 0;
+    if (budget->backend->ops->wait(budget->stream, &status) != STATUS_OK)
         log_write(LOG_LEVEL_ERROR, "cannot unlock cache lines: %s", status.message);
 }

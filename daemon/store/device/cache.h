@@ -29,7 +29,7 @@ struct cache {
     uint32_t stride;
     enum policy policy;
     bool shared;
-    struct table *tables;
+    struct residency *tables;
     struct cache *next;
     struct cache_size members; /* that would hold all their rows */
     struct cache_size planned; /* the same, or a little more */
@@ -49,7 +49,7 @@ struct cache {
 
 /* With no lines. NULL without memory. */
 struct cache *cache_new(uint32_t stride, enum policy policy, bool shared);
-void cache_free(struct cache *cache, struct gpu *gpu);
+void cache_free(struct cache *cache, struct budget *budget);
 
 struct lines_view cache_lines(const struct cache *cache);
 /* The lines' locks, for a batch that is about to take some. */
@@ -57,9 +57,9 @@ uint32_t *cache_use_locks(struct cache *cache);
 struct index_view cache_index(const struct cache *cache);
 
 /* True if a table's lines are sooner found by its ids than by going through the cache. */
-static inline bool cache_dwarfs(const struct cache *cache, const struct table *table)
+static inline bool cache_dwarfs(const struct cache *cache, const struct residency *residency)
 {
-    return table->host.row_count < cache->line_count / 4;
+    return residency->table->host.row_count < cache->line_count / 4;
 }
 
 uint64_t cache_cost(const struct cache *cache, struct cache_size size);
@@ -72,7 +72,7 @@ uint32_t cache_buckets(const struct cache *cache, struct cache_size size);
 uint64_t cache_array_bytes(const struct cache *cache, enum cache_array array,
                            struct cache_size size);
 
-/* Ends all holds on its lines. Needs the GPU's mutex, and `layout` for writing. */
-void cache_drop_locks(struct cache *cache, struct gpu *gpu);
+/* Ends all holds on its lines. Needs the budget's mutex, and `layout` for writing. */
+void cache_drop_locks(struct cache *cache, struct budget *budget);
 
 #endif

@@ -10,41 +10,41 @@ enum {
 
 static uint32_t lines_a_step(const struct caches *caches)
 {
-    return caches->gpu->backend->is_gpu ? GPU_STEP_LINES : CPU_STEP_LINES;
+    return caches->budget->backend->is_gpu ? GPU_STEP_LINES : CPU_STEP_LINES;
 }
 
 static uint64_t ids_a_step(const struct caches *caches)
 {
-    return caches->gpu->backend->is_gpu ? GPU_STEP_IDS : CPU_STEP_IDS;
+    return caches->budget->backend->is_gpu ? GPU_STEP_IDS : CPU_STEP_IDS;
 }
 
 static enum status_code end_step(struct caches *caches, struct stream *stream,
                                  struct status *status)
 {
-    const enum status_code code = caches->gpu->backend->ops->wait(stream, status);
+    const enum status_code code = caches->budget->backend->ops->wait(stream, status);
     caches_end_probing(caches);
     return code;
 }
 
 enum status_code cache_patch(struct caches *caches, struct stream *stream,
-                             const struct table *table, const uint64_t *ids, const uint8_t *rows,
-                             uint64_t count, struct status *status)
+                             const struct residency *residency, const uint64_t *ids,
+                             const uint8_t *rows, uint64_t count, struct status *status)
 {
-    const struct cache_ops *ops = caches->gpu->backend->ops->cache;
-    const uint32_t stride = table->host.format.stride;
+    const struct cache_ops *ops = caches->budget->backend->ops->cache;
+    const uint32_t stride = residency->table->host.format.stride;
     const uint64_t step =
         min_u64(ids_a_step(caches), rows ? divide_up(STEP_BYTES, stride) : UINT64_MAX);
     enum status_code code = STATUS_OK;
     for (uint64_t first = 0; code == STATUS_OK && first < count; first += step) {
         caches_enter(caches);
-        struct patch_job job = {.table = table_view(table),
-                                .lines = cache_lines(table->cache),
+        struct patch_job job = {.table = residency_view(residency),
+                                .lines = cache_lines(residency->cache),
                                 .ids = ids + first,
                                 .rows = rows ? rows + first * stride : NULL,
                                 .count = (uint32_t)min_u64(step, count - first)};
         caches_begin_probing(caches);
         ops->patch(stream, &job);
-        job.table.index = table->cache->old_index;
+        job.table.index = residency->cache->old_index;
         if (job.table.index.entries && !job.table.slots)
             ops->patch(stream, &job);
         code = end_step(caches, stream, status);
@@ -53,45 +53,46 @@ enum status_code cache_patch(struct caches *caches, struct stream *stream,
     return code;
 }
 
-static enum status_code evict_by_ids(struct caches *caches, const struct table *table,
+static enum status_code evict_by_ids(struct caches *caches, const struct residency *residency,
                                      uint64_t *ids, struct status *status)
 {
-    for (uint64_t row = 0; row < table->host.row_count;) {
-        const uint64_t count = host_tier_list(&table->host, &row, ids, ids_a_step(caches));
-        TRY(cache_patch(caches, caches->gpu->stream, table, ids, NULL, count, status));
+    for (uint64_t row = 0; row < residency->table->host.row_count;) {
+        const uint64_t count =
+            host_tier_list(&residency->table->host, &row, ids, ids_a_step(caches));
+        TRY(cache_patch(caches, caches->budget->stream, residency, ids, NULL, count, status));
     }
     return STATUS_OK;
 }
 
-static enum status_code evict_by_lines(struct caches *caches, const struct table *table,
+static enum status_code evict_by_lines(struct caches *caches, const struct residency *residency,
                                        struct status *status)
 {
-    const struct table_view view = table_view(table);
-    struct lines_view lines = cache_lines(table->cache);
-    for (uint32_t first = 0; first < table->cache->line_count; first = lines.count) {
-        lines.count = (uint32_t)min_u64(first + lines_a_step(caches), table->cache->line_count);
+    const struct table_view view = residency_view(residency);
+    struct lines_view lines = cache_lines(residency->cache);
+    for (uint32_t first = 0; first < residency->cache->line_count; first = lines.count) {
+        lines.count = (uint32_t)min_u64(first + lines_a_step(caches), residency->cache->line_count);
         caches_begin_probing(caches);
-        caches->gpu->backend->ops->cache->evict(caches->gpu->stream, &lines, first, &view);
-        TRY(end_step(caches, caches->gpu->stream, status));
+        caches->budget->backend->ops->cache->evict(caches->budget->stream, &lines, first, &view);
+        TRY(end_step(caches, caches->budget->stream, status));
     }
     return STATUS_OK;
 }
 
-void cache_evict_table(struct caches *caches, const struct table *table)
+void cache_evict_table(struct caches *caches, const struct residency *residency)
 {
     /* One that failed as it joined has no lines. */
-    if (!table->cached || (!table->slots.data && !table->cache->index.entries))
+    if (!residency->cached || (!residency->slots.data && !residency->cache->index.entries))
         return;
     struct status status;
     struct lease lease = {.scratch = caches->scratch};
-    const uint64_t most = min_u64(table->host.row_count, ids_a_step(caches));
-    uint64_t *ids = cache_dwarfs(table->cache, table)
+    const uint64_t most = min_u64(residency->table->host.row_count, ids_a_step(caches));
+    uint64_t *ids = cache_dwarfs(residency->cache, residency)
                         ? lease_take(&lease, MEMORY_PINNED, most * sizeof *ids, &status)
                         : NULL;
-    const enum status_code code =
-        ids ? evict_by_ids(caches, table, ids, &status) : evict_by_lines(caches, table, &status);
+    const enum status_code code = ids ? evict_by_ids(caches, residency, ids, &status)
+                                      : evict_by_lines(caches, residency, &status);
     if (code != STATUS_OK)
-        log_write(LOG_LEVEL_ERROR, "table \"%s\": %s", table->name, status.message);
+        log_write(LOG_LEVEL_ERROR, "table \"%s\": %s", residency->table->name, status.message);
     lease_end(&lease);
 }
 
@@ -120,8 +121,8 @@ static enum status_code move_keys(struct caches *caches, struct cache *cache, vo
         part.touched += first;
         part.count = (uint32_t)min_u64(lines_a_step(caches), count - first);
         caches_begin_probing(caches);
-        caches->gpu->backend->ops->cache->reindex(caches->gpu->stream, &part, from, to);
-        code = end_step(caches, caches->gpu->stream, status);
+        caches->budget->backend->ops->cache->reindex(caches->budget->stream, &part, from, to);
+        code = end_step(caches, caches->budget->stream, status);
     }
     set_indexes(caches, cache, to, (struct index_view){0});
     return code;
@@ -130,10 +131,10 @@ static enum status_code move_keys(struct caches *caches, struct cache *cache, vo
 static enum status_code clear_and_move_keys(struct caches *caches, struct cache *cache,
                                             void *entries, uint32_t buckets, struct status *status)
 {
-    const struct gpu *gpu = caches->gpu;
-    gpu->backend->ops->clear(gpu->stream, entries,
-                             index_size(buckets) * sizeof(struct index_entry));
-    TRY(gpu->backend->ops->wait(gpu->stream, status));
+    const struct budget *budget = caches->budget;
+    budget->backend->ops->clear(budget->stream, entries,
+                                index_size(buckets) * sizeof(struct index_entry));
+    TRY(budget->backend->ops->wait(budget->stream, status));
     return move_keys(caches, cache, entries, buckets, status);
 }
 
@@ -150,7 +151,7 @@ static enum status_code resize_index_in_place(struct caches *caches, struct cach
         return status->code;
     enum status_code code = clear_and_move_keys(caches, cache, waiting, before, status);
     if (code == STATUS_OK)
-        code = gpu_array_resize(caches->gpu, array, bytes, status);
+        code = gpu_array_resize(caches->budget, array, bytes, status);
     if (clear_and_move_keys(caches, cache, array->data, code == STATUS_OK ? buckets : before,
                             status) != STATUS_OK)
         code = status->code;
@@ -166,12 +167,12 @@ static enum status_code resize_index(struct caches *caches, struct cache *cache,
     const uint64_t bytes = cache_array_bytes(cache, CACHE_INDEX, size);
     if (buckets == cache->index.buckets)
         return STATUS_OK;
-    if (array->data && gpu_cost(bytes) > gpu_room(caches->gpu))
+    if (array->data && gpu_cost(bytes) > budget_room(caches->budget))
         return resize_index_in_place(caches, cache, buckets, bytes, status);
     struct gpu_array next = {.elastic = array->elastic, .bookkeeping = true};
-    TRY(gpu_array_resize(caches->gpu, &next, bytes, status));
+    TRY(gpu_array_resize(caches->budget, &next, bytes, status));
     const enum status_code code = move_keys(caches, cache, next.data, buckets, status);
-    gpu_array_free(caches->gpu, array);
+    gpu_array_free(caches->budget, array);
     *array = next;
     return code;
 }
@@ -181,15 +182,15 @@ static enum status_code resize_array(struct caches *caches, struct gpu_array *ar
                                      struct status *status)
 {
     if (gpu_array_moves(array, bytes) && array->data) {
-        gpu_array_trim(caches->gpu, array, max_u64(bytes, REGION_UNIT));
+        gpu_array_trim(caches->budget, array, max_u64(bytes, REGION_UNIT));
         const bool grows_on = array->elastic && !array->region.base;
         pthread_rwlock_wrlock(&caches->layout);
         const enum status_code code = gpu_array_resize(
-            caches->gpu, array, grows_on ? min_u64(bytes, REGION_UNIT) : bytes, status);
+            caches->budget, array, grows_on ? min_u64(bytes, REGION_UNIT) : bytes, status);
         pthread_rwlock_unlock(&caches->layout);
         TRY(code);
     }
-    return gpu_array_resize(caches->gpu, array, bytes, status);
+    return gpu_array_resize(caches->budget, array, bytes, status);
 }
 
 static enum status_code resize_lines(struct caches *caches, struct cache *cache, uint64_t lines,
@@ -205,15 +206,15 @@ static enum status_code resize_lines(struct caches *caches, struct cache *cache,
 static enum status_code evict_from(struct caches *caches, struct cache *cache, uint64_t first,
                                    struct status *status)
 {
-    struct gpu *gpu = caches->gpu;
+    struct budget *budget = caches->budget;
     enum status_code code = STATUS_OK;
     while (code == STATUS_OK && cache->line_count > first) {
         const struct lines_view lines = cache_lines(cache);
         pthread_rwlock_wrlock(&caches->layout);
-        cache_drop_locks(cache, gpu);
+        cache_drop_locks(cache, budget);
         cache->line_count -= (uint32_t)min_u64(lines.count - first, lines_a_step(caches));
-        gpu->backend->ops->cache->evict(gpu->stream, &lines, cache->line_count, NULL);
-        code = gpu->backend->ops->wait(gpu->stream, status);
+        budget->backend->ops->cache->evict(budget->stream, &lines, cache->line_count, NULL);
+        code = budget->backend->ops->wait(budget->stream, status);
         pthread_rwlock_unlock(&caches->layout);
     }
     return code;
@@ -241,7 +242,8 @@ enum status_code cache_resize(struct caches *caches, struct cache *cache, struct
     const enum status_code code = resize(caches, cache, size, status);
     if (code != STATUS_OK) /* Arrays that stay too large do no harm. */
         resize_lines(caches, cache, cache->line_count, &(struct status){0});
-    for (struct table *table = cache->tables; table; table = table->next_in_cache)
-        table->shown_cache_rows = cache->line_count;
+    for (struct residency *residency = cache->tables; residency;
+         residency = residency->next_in_cache)
+        residency->cache_rows = cache->line_count;
     return code;
 }

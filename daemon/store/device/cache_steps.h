@@ -12,15 +12,15 @@
 /* Gives the cached ones among distinct ids their new rows, or drops them if `rows` is NULL. Both
  * lie where kernels reach them. Needs the table's write lock. */
 enum status_code cache_patch(struct caches *caches, struct stream *stream,
-                             const struct table *table, const uint64_t *ids, const uint8_t *rows,
-                             uint64_t count, struct status *status);
+                             const struct residency *residency, const uint64_t *ids,
+                             const uint8_t *rows, uint64_t count, struct status *status);
 
-/* These two need the GPU's mutex. */
+/* These two need the budget's mutex. */
 
 /* Keeps the rows of the lines that stay. After a failure it still works, at one of the sizes. */
 enum status_code cache_resize(struct caches *caches, struct cache *cache, struct cache_size size,
                               struct status *status);
 /* Frees the lines of a table that nobody reads any more, and that still has its host tier. */
-void cache_evict_table(struct caches *caches, const struct table *table);
+void cache_evict_table(struct caches *caches, const struct residency *residency);
 
 #endif

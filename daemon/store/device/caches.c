@@ -7,9 +7,9 @@
  * that comes or goes would add up, so the caches leave some slack. */
 #define FEW_TABLES 32
 
-void caches_init(struct caches *caches, struct gpu *gpu, struct scratch *scratch)
+void caches_init(struct caches *caches, struct budget *budget, struct scratch *scratch)
 {
-    *caches = (struct caches){.gpu = gpu,
+    *caches = (struct caches){.budget = budget,
                               .scratch = scratch,
                               .probing = PTHREAD_MUTEX_INITIALIZER,
                               .next_to_probe = PTHREAD_MUTEX_INITIALIZER};
@@ -30,20 +30,20 @@ static void replan(struct caches *caches, uint64_t *planned, uint64_t rows)
     caches->replanned = true;
 }
 
-static void count_rows(struct caches *caches, struct table *table, uint64_t rows)
+static void count_rows(struct caches *caches, struct residency *residency, uint64_t rows)
 {
-    struct cache *cache = table->cache;
-    cache->members.lines += rows - table->rows_in_cache;
-    if (!table->slots.data)
-        cache->members.hashed += rows - table->rows_in_cache;
-    table->rows_in_cache = rows;
+    struct cache *cache = residency->cache;
+    cache->members.lines += rows - residency->rows_in_cache;
+    if (!residency->slots.data)
+        cache->members.hashed += rows - residency->rows_in_cache;
+    residency->rows_in_cache = rows;
     replan(caches, &cache->planned.lines, cache->members.lines);
     replan(caches, &cache->planned.hashed, cache->members.hashed);
 }
 
-void caches_recount(struct caches *caches, struct table *table)
+void caches_recount(struct caches *caches, struct residency *residency)
 {
-    count_rows(caches, table, table->host.capacity);
+    count_rows(caches, residency, residency->table->host.capacity);
 }
 
 /* The size of a shared cache that holds this share of its tables' rows. */
@@ -66,7 +66,7 @@ static uint64_t cost_at(const struct caches *caches, double share)
 /* What the shared caches hold, and what is free. */
 static uint64_t shareable(const struct caches *caches)
 {
-    uint64_t bytes = gpu_room(caches->gpu);
+    uint64_t bytes = budget_room(caches->budget);
     for (const struct cache *cache = caches->shared; cache; cache = cache->next)
         bytes += cache_charge(cache);
     return bytes;
@@ -86,7 +86,8 @@ static double largest_share(const struct caches *caches, uint64_t bytes)
 uint64_t caches_room(const struct caches *caches, uint64_t kept)
 {
     kept = max_u64(cost_at(caches, 0), min_u64(kept, cost_at(caches, 1)));
-    return max_u64(shareable(caches) - min_u64(kept, shareable(caches)), gpu_room(caches->gpu));
+    return max_u64(shareable(caches) - min_u64(kept, shareable(caches)),
+                   budget_room(caches->budget));
 }
 
 static void resize(struct caches *caches, struct cache *cache, struct cache_size size)
@@ -113,7 +114,7 @@ static double shrink(struct caches *caches, uint64_t spare)
             else if (!cache_has_size(cache, size) && spare == 0)
                 needed += cache_need(cache, size);
         }
-        if (gpu_room(caches->gpu) >= needed || share == 0)
+        if (budget_room(caches->budget) >= needed || share == 0)
             return share;
     }
 }
@@ -121,16 +122,16 @@ static double shrink(struct caches *caches, uint64_t spare)
 enum status_code caches_make_room(struct caches *caches, uint64_t bytes, struct status *status)
 {
     if (bytes > caches_room(caches, 0))
-        return gpu_refuse(caches->gpu, bytes, caches_room(caches, 0), status);
-    if (bytes > gpu_room(caches->gpu))
-        shrink(caches, bytes + (is_crowded(caches) ? caches->gpu->limit / 64 : 0));
+        return budget_refuse(caches->budget, bytes, caches_room(caches, 0), status);
+    if (bytes > budget_room(caches->budget))
+        shrink(caches, bytes + (is_crowded(caches) ? caches->budget->limit / 64 : 0));
     return STATUS_OK;
 }
 
 void caches_rebalance(struct caches *caches)
 {
     if (is_crowded(caches) && !caches->replanned &&
-        gpu_room(caches->gpu) <= caches->gpu->limit / 32)
+        budget_room(caches->budget) <= caches->budget->limit / 32)
         return;
     caches->replanned = false;
     const double share = shrink(caches, 0);
@@ -140,31 +141,34 @@ void caches_rebalance(struct caches *caches)
 
 /* A slot map finds a line with one small read, but all of them may take only a quarter of the
  * budget. A table that gets none is hashed. */
-static void try_slot_map(struct caches *caches, struct table *table)
+static void try_slot_map(struct caches *caches, struct residency *residency)
 {
-    const uint64_t bytes = table->host.capacity * sizeof(uint32_t);
+    const uint64_t bytes = residency->table->host.capacity * sizeof(uint32_t);
     struct status status;
-    table->slots.bookkeeping = true;
-    if (!table->host.sparse && caches->slot_map_bytes + bytes <= caches->gpu->limit / 4 &&
+    residency->slots.bookkeeping = true;
+    if (!residency->table->host.sparse &&
+        caches->slot_map_bytes + bytes <= caches->budget->limit / 4 &&
         caches_make_room(caches, gpu_cost(bytes), &status) == STATUS_OK)
-        gpu_array_resize(caches->gpu, &table->slots, bytes, &status);
-    caches->slot_map_bytes += table->slots.bytes;
+        gpu_array_resize(caches->budget, &residency->slots, bytes, &status);
+    caches->slot_map_bytes += residency->slots.bytes;
 }
 
-static struct cache *find_shared(const struct caches *caches, const struct table *table)
+static struct cache *find_shared(const struct caches *caches, const struct residency *residency)
 {
     for (struct cache *cache = caches->shared; cache; cache = cache->next)
-        if (cache->stride == table->host.format.stride && cache->policy == table->policy)
+        if (cache->stride == residency->table->host.format.stride &&
+            cache->policy == residency->table->options.policy.value)
             return cache;
     return NULL;
 }
 
-static enum status_code join(struct caches *caches, struct table *table, bool shared,
+static enum status_code join(struct caches *caches, struct residency *residency, bool shared,
                              struct status *status)
 {
-    struct cache *cache = shared ? find_shared(caches, table) : NULL;
+    struct cache *cache = shared ? find_shared(caches, residency) : NULL;
     if (!cache) {
-        cache = cache_new(table->host.format.stride, table->policy, shared);
+        cache = cache_new(residency->table->host.format.stride,
+                          residency->table->options.policy.value, shared);
         if (!cache)
             return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a cache");
         if (shared) {
@@ -172,34 +176,34 @@ static enum status_code join(struct caches *caches, struct table *table, bool sh
             caches->shared = cache;
         }
     }
-    table->tag = ++caches->last_tag;
-    table->cache = cache;
-    table->shown_cache_rows = cache->line_count;
-    table->next_in_cache = cache->tables;
-    table->link_in_cache = &cache->tables;
+    residency->tag = ++caches->last_tag;
+    residency->cache = cache;
+    residency->cache_rows = cache->line_count;
+    residency->next_in_cache = cache->tables;
+    residency->link_in_cache = &cache->tables;
     if (cache->tables)
-        cache->tables->link_in_cache = &table->next_in_cache;
-    cache->tables = table;
+        cache->tables->link_in_cache = &residency->next_in_cache;
+    cache->tables = residency;
     caches->sharing_tables += shared;
-    caches_recount(caches, table);
+    caches_recount(caches, residency);
     return STATUS_OK;
 }
 
-enum status_code caches_attach(struct caches *caches, struct table *table, uint64_t own_lines,
-                               struct status *status)
+enum status_code caches_attach(struct caches *caches, struct residency *residency,
+                               uint64_t own_lines, struct status *status)
 {
-    try_slot_map(caches, table);
-    TRY(join(caches, table, own_lines == 0, status));
-    struct cache *cache = table->cache;
-    if (cache->line_count > 0 && (cache->index.buckets > 0 || table->slots.data))
+    try_slot_map(caches, residency);
+    TRY(join(caches, residency, own_lines == 0, status));
+    struct cache *cache = residency->cache;
+    if (cache->line_count > 0 && (cache->index.buckets > 0 || residency->slots.data))
         return STATUS_OK;
 
     /* A shared cache gets only what makes it usable. Rebalancing gives it the rest. */
-    struct cache_size size = {own_lines, table->slots.data ? 0 : own_lines};
+    struct cache_size size = {own_lines, residency->slots.data ? 0 : own_lines};
     if (cache->shared)
         size = size_at(cache, 0);
     const uint64_t needed = cache_cost(cache, size);
-    if (cache->shared && needed > gpu_room(caches->gpu))
+    if (cache->shared && needed > budget_room(caches->budget))
         shrink(caches, needed);
     else
         TRY(caches_make_room(caches, needed, status));
@@ -215,33 +219,33 @@ static void remove_cache(struct caches *caches, struct cache *cache)
             place = &(*place)->next;
         *place = cache->next;
     }
-    cache_free(cache, caches->gpu);
+    cache_free(cache, caches->budget);
 }
 
-static void leave(struct caches *caches, struct table *table)
+static void leave(struct caches *caches, struct residency *residency)
 {
-    struct cache *cache = table->cache;
-    *table->link_in_cache = table->next_in_cache;
-    if (table->next_in_cache)
-        table->next_in_cache->link_in_cache = table->link_in_cache;
+    struct cache *cache = residency->cache;
+    *residency->link_in_cache = residency->next_in_cache;
+    if (residency->next_in_cache)
+        residency->next_in_cache->link_in_cache = residency->link_in_cache;
     caches->sharing_tables -= cache->shared;
-    count_rows(caches, table, 0);
+    count_rows(caches, residency, 0);
     const bool goes_on = cache->tables && !caches->closed;
     if (goes_on)
-        cache_evict_table(caches, table);
+        cache_evict_table(caches, residency);
     pthread_rwlock_wrlock(&caches->layout);
     if (goes_on)
-        cache_drop_locks(cache, caches->gpu);
-    table->cache = NULL;
+        cache_drop_locks(cache, caches->budget);
+    residency->cache = NULL;
     pthread_rwlock_unlock(&caches->layout);
     if (!cache->tables)
         remove_cache(caches, cache);
 }
 
-void caches_detach(struct caches *caches, struct table *table)
+void caches_detach(struct caches *caches, struct residency *residency)
 {
-    if (table->cache)
-        leave(caches, table);
-    caches->slot_map_bytes -= table->slots.bytes;
-    gpu_array_free(caches->gpu, &table->slots);
+    if (residency->cache)
+        leave(caches, residency);
+    caches->slot_map_bytes -= residency->slots.bytes;
+    gpu_array_free(caches->budget, &residency->slots);
 }

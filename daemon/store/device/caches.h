@@ -6,14 +6,14 @@
  *
  * Whoever uses a cache is between caches_enter() and caches_leave(), which keeps sizes fixed, and
  * has its turn at `probing` while the stages that kernels/cache.h names are on a stream. Locks are
- * taken in the order: tables, the GPU's mutex, `layout`, `probing`. */
+ * taken in the order: tables, the budget's mutex, `layout`, `probing`. */
 #ifndef HOTROW_STORE_DEVICE_CACHES_H
 #define HOTROW_STORE_DEVICE_CACHES_H
 
 #include "daemon/store/device/cache.h"
 
 struct caches {
-    struct gpu *gpu;
+    struct budget *budget;
     struct scratch *scratch;
     pthread_rwlock_t layout;
     pthread_mutex_t probing;
@@ -27,27 +27,27 @@ struct caches {
     uint32_t last_tag;
 };
 
-void caches_init(struct caches *caches, struct gpu *gpu, struct scratch *scratch);
+void caches_init(struct caches *caches, struct budget *budget, struct scratch *scratch);
 void caches_enter(struct caches *caches);
 void caches_leave(struct caches *caches);
 /* A thread that is waiting goes before one that has just had its turn. */
 void caches_begin_probing(struct caches *caches);
 void caches_end_probing(struct caches *caches);
 
-/* The rest need the GPU's mutex. */
+/* The rest need the budget's mutex. */
 
 /* The room that could be made, leaving the shared caches `kept` bytes if they can use as many. */
 uint64_t caches_room(const struct caches *caches, uint64_t kept);
 /* Shrinks the shared caches until the budget has room, or fails `out_of_memory`. */
 enum status_code caches_make_room(struct caches *caches, uint64_t bytes, struct status *status);
 /* Notes a cached table's new capacity. */
-void caches_recount(struct caches *caches, struct table *table);
+void caches_recount(struct caches *caches, struct residency *residency);
 /* Divides the budget anew, after tables have changed. */
 void caches_rebalance(struct caches *caches);
 
 /* Gives a table a cache of its own with `own_lines`, or with 0 a place in a shared one. */
-enum status_code caches_attach(struct caches *caches, struct table *table, uint64_t own_lines,
-                               struct status *status);
-void caches_detach(struct caches *caches, struct table *table);
+enum status_code caches_attach(struct caches *caches, struct residency *residency,
+                               uint64_t own_lines, struct status *status);
+void caches_detach(struct caches *caches, struct residency *residency);
 
 #endif

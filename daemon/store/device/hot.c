@@ -35,7 +35,7 @@ struct piece {
 };
 
 struct listing {
-    struct store *store;
+    struct residency *residency;
     struct stream *stream;
     struct table *table;
     struct piece *piece;
@@ -51,12 +51,13 @@ struct listing {
 static uint64_t note_rows(struct listing *listing, uint64_t bytes)
 {
     struct piece *piece = listing->piece;
-    const bool hashed = !listing->table->slots.data;
+    const bool hashed = !listing->residency->slots.data;
     const uint64_t size = hashed ? sizeof *piece->entries : sizeof *piece->words;
     uint64_t found = 0;
     for (uint64_t at = 0; at < bytes / size; at++) {
         const uint32_t word = hashed ? piece->entries[at].word : piece->words[at];
-        if (!(word & WORD_PRESENT) || (hashed && piece->entries[at].table != listing->table->tag))
+        if (!(word & WORD_PRESENT) ||
+            (hashed && piece->entries[at].table != listing->residency->tag))
             continue;
         listing->rows[listing->count + found] =
             (struct hot_row){.id = hashed ? piece->entries[at].id : listing->offset / size + at,
@@ -68,12 +69,13 @@ static uint64_t note_rows(struct listing *listing, uint64_t bytes)
 
 static enum status_code scan_words(struct listing *listing, uint64_t *found, struct status *status)
 {
-    const struct backend_ops *ops = listing->store->backend->ops;
-    const struct table *table = listing->table;
-    const struct index_view index = cache_index(table->cache);
-    const uint8_t *words = table->slots.data ? table->slots.data : index.entries;
-    const uint64_t all =
-        table->slots.data ? table->slots.bytes : index_size(index.buckets) * sizeof *index.entries;
+    const struct backend_ops *ops = listing->residency->device->backend->ops;
+    const struct index_view index = cache_index(listing->residency->cache);
+    const uint8_t *words =
+        listing->residency->slots.data ? listing->residency->slots.data : index.entries;
+    const uint64_t all = listing->residency->slots.data
+                             ? listing->residency->slots.bytes
+                             : index_size(index.buckets) * sizeof *index.entries;
     const uint64_t left = all - min_u64(listing->offset, all);
     const uint64_t bytes = min_u64(left, PIECE_BYTES);
     listing->finished = bytes == left;
@@ -89,14 +91,14 @@ static enum status_code scan_words(struct listing *listing, uint64_t *found, str
 /* Without `touched`, a probe counts as no use of a line, and its location is the line's word. */
 static enum status_code probe_ids(struct listing *listing, uint64_t *found, struct status *status)
 {
-    const struct backend_ops *ops = listing->store->backend->ops;
+    const struct backend_ops *ops = listing->residency->device->backend->ops;
     const struct host_tier *host = &listing->table->host;
     struct questions *questions = &listing->piece->questions;
     const uint64_t count = host_tier_list(host, &listing->offset, questions->ids, PIECE_IDS);
     listing->finished = listing->offset >= host->row_count;
     if (count == 0)
         return STATUS_OK;
-    questions->table = table_view(listing->table);
+    questions->table = residency_view(listing->residency);
     questions->table.touched = NULL;
     memset(questions->tables, 0, count * sizeof *questions->tables);
     const struct probe_job job = {
@@ -119,13 +121,13 @@ static enum status_code probe_ids(struct listing *listing, uint64_t *found, stru
 
 static enum status_code read_piece(struct listing *listing, struct status *status)
 {
-    const struct backend_ops *ops = listing->store->backend->ops;
-    const struct table *table = listing->table;
+    const struct backend_ops *ops = listing->residency->device->backend->ops;
     uint64_t found = 0;
     if (listing->offset == 0)
-        listing->by_ids = !table->slots.data && cache_dwarfs(table->cache, table);
+        listing->by_ids = !listing->residency->slots.data &&
+                          cache_dwarfs(listing->residency->cache, listing->residency);
     TRY((listing->by_ids ? probe_ids : scan_words)(listing, &found, status));
-    const struct lines_view lines = cache_lines(table->cache);
+    const struct lines_view lines = cache_lines(listing->residency->cache);
     const struct row_copy scores = {.to = listing->piece->scores,
                                     .to_count = PIECE_WORDS,
                                     .from = lines.scores,
@@ -146,11 +148,11 @@ static enum status_code read_piece(struct listing *listing, struct status *statu
 /* The GPU copies whole words while lookups change them. Only the CPU has to keep those out. */
 static enum status_code lock_and_read(struct listing *listing, struct status *status)
 {
-    struct caches *caches = &listing->store->caches;
-    const bool excludes = !listing->store->backend->is_gpu;
+    struct caches *caches = &listing->residency->device->caches;
+    const bool excludes = !listing->residency->device->backend->is_gpu;
     enum status_code code = STATUS_OK;
     table_read_lock(listing->table, TABLE_SLOW);
-    listing->finished = listing->table->dropped || !listing->table->cached;
+    listing->finished = listing->table->dropped || !listing->residency->cached;
     if (!listing->finished) {
         caches_enter(caches);
         if (excludes)
@@ -211,14 +213,14 @@ static enum status_code rank(const struct listing *listing, uint64_t most, struc
     return STATUS_OK;
 }
 
-enum status_code hot_list(struct store *store, struct stream *stream, struct table *table,
-                          uint64_t most, struct hot_ids *hot, struct status *status)
+enum status_code hot_list(struct residency *residency, struct stream *stream, uint64_t most,
+                          struct hot_ids *hot, struct status *status)
 {
     *hot = (struct hot_ids){0};
-    if (!table->cached)
+    if (!residency->cached)
         return STATUS_OK;
-    struct lease lease = {.scratch = &store->scratch};
-    struct listing listing = {.store = store, .stream = stream, .table = table};
+    struct lease lease = {.scratch = &residency->device->scratch};
+    struct listing listing = {.residency = residency, .stream = stream, .table = residency->table};
     listing.piece = lease_take(&lease, MEMORY_PINNED, sizeof *listing.piece, status);
     enum status_code code = listing.piece ? read_all(&listing, status) : status->code;
     if (code == STATUS_OK)

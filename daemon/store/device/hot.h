@@ -3,7 +3,7 @@
 #ifndef HOTROW_STORE_DEVICE_HOT_H
 #define HOTROW_STORE_DEVICE_HOT_H
 
-#include "daemon/store/store.h"
+#include "daemon/store/device/device.h"
 
 struct hot_ids {
     uint64_t *ids; /* the hottest first; from malloc, and NULL if there are none */
@@ -12,7 +12,7 @@ struct hot_ids {
 
 /* Lists at most `most`. A resident or dropped table has none. Requests go on meanwhile, so the list
  * is only advice: it may lack an id, repeat one, or have one that is no longer there. */
-enum status_code hot_list(struct store *store, struct stream *stream, struct table *table,
-                          uint64_t most, struct hot_ids *hot, struct status *status);
+enum status_code hot_list(struct residency *residency, struct stream *stream, uint64_t most,
+                          struct hot_ids *hot, struct status *status);
 
 #endif

@@ -4,7 +4,7 @@
 #ifndef HOTROW_STORE_DEVICE_PLACEMENT_H
 #define HOTROW_STORE_DEVICE_PLACEMENT_H
 
-#include "daemon/store/store.h"
+#include "daemon/store/device/device.h"
 
 enum status_code placement_check(const struct table_options *options, struct status *status);
 
@@ -16,16 +16,16 @@ static inline bool placement_is_claimed(const struct table_options *options)
 
 /* Takes the GPU memory that a new table of this shape needs, and sets its capacity. This comes
  * before its rows are read, so that a table that cannot fit fails at once. */
-enum status_code placement_choose(struct store *store, struct table *table, struct host_shape shape,
+enum status_code placement_choose(struct residency *residency, struct host_shape shape,
                                   enum placement wanted, struct status *status);
-/* Makes a new table's rows reachable: uploads them, or pins them behind a cache. */
-enum status_code placement_upload(struct store *store, struct stream *stream, struct table *table,
+/* Makes a new table's rows reachable: uploads a resident one's. A cached one's must be pinned. */
+enum status_code placement_upload(struct residency *residency, struct stream *stream,
                                   struct status *status);
 
 /* Moves a table that `auto` made resident to the shared cache, if it would not be resident at this
  * shape. That waits for its read views. */
-enum status_code placement_demote_if_outgrown(struct store *store, struct table *table,
-                                              struct host_shape shape, struct status *status);
+enum status_code placement_demote_if_outgrown(struct residency *residency, struct host_shape shape,
+                                              struct status *status);
 
 #define RESIDENT_ARRAYS 4
 
@@ -37,27 +37,26 @@ struct resident_spares {
 
 /* The steps to another shape, of which only the switch needs the locks; see reshape.h. */
 
-enum status_code placement_prepare(struct store *store, struct table *table,
-                                   struct host_shape shape, struct resident_spares *spares,
-                                   struct status *status);
+enum status_code placement_prepare(struct residency *residency, struct host_shape shape,
+                                   struct resident_spares *spares, struct status *status);
 /* Gives the spare index its content, if there is one. */
-enum status_code placement_upload_index(struct store *store, struct stream *stream,
+enum status_code placement_upload_index(struct device *device, struct stream *stream,
                                         const struct host_index *index,
                                         const struct resident_spares *spares,
                                         struct status *status);
 bool resident_spares_any(const struct resident_spares *spares);
 /* After the host tier's. A new index that has no spare is copied over the old one here. */
-enum status_code placement_switch(struct store *store, struct stream *stream, struct table *table,
+enum status_code placement_switch(struct residency *residency, struct stream *stream,
                                   bool has_new_index, struct resident_spares *spares,
                                   struct status *status);
 /* Frees the spares, and all that the host tier's present shape does not need. */
-void placement_trim(struct store *store, struct table *table, struct resident_spares *spares);
+void placement_trim(struct residency *residency, struct resident_spares *spares);
 
 /* Under the write lock, each brings a copy up to date once the stream has run: the shuffled parts
  * of a resident table's index, and the fallback row. */
-void placement_sync_index(struct store *store, struct stream *stream, struct table *table);
-void placement_sync_fallback(struct store *store, struct stream *stream, struct table *table);
+void placement_sync_index(struct residency *residency, struct stream *stream);
+void placement_sync_fallback(struct residency *residency, struct stream *stream);
 
-void placement_free(struct store *store, struct table *table);
+void placement_free(struct residency *residency);
 
 #endif

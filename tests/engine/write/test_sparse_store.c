@@ -24,7 +24,7 @@ static void setup(void)
     ASSERT_OK(store_open(&store, suite_backend(), UINT64_C(256) << 20, 1, &status), &status);
     ASSERT_OK(build_begin(&store, device_stream(), &build, &building, &status), &status);
     table = building.table;
-    lease = (struct lease){.scratch = &store.scratch};
+    lease = (struct lease){.scratch = &store.device.scratch};
 }
 
 static void teardown(void)

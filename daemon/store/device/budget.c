@@ -1,4 +1,4 @@
-#include "daemon/store/device/gpu.h"
+#include "daemon/store/device/budget.h"
 
 #include <inttypes.h>
 
@@ -10,18 +10,18 @@ uint64_t gpu_cost(uint64_t bytes)
     return round_up(bytes, bytes > REGION_UNIT / 2 ? REGION_UNIT : 512);
 }
 
-uint64_t gpu_room(const struct gpu *gpu)
+uint64_t budget_room(const struct budget *budget)
 {
-    return gpu->limit - min_u64(gpu->used, gpu->limit);
+    return budget->limit - min_u64(budget->used, budget->limit);
 }
 
-enum status_code gpu_refuse(const struct gpu *gpu, uint64_t needed, uint64_t available,
-                            struct status *status)
+enum status_code budget_refuse(const struct budget *budget, uint64_t needed, uint64_t available,
+                               struct status *status)
 {
     status_set(status, STATUS_OUT_OF_MEMORY,
                "needs %" PRIu64 " bytes of GPU memory, but only %" PRIu64
-               " of the budget of %" PRIu64 " are left (see --gpu-memory)",
-               needed, available, gpu->limit);
+               " of the budget of %" PRIu64 " are left (see --budget-memory)",
+               needed, available, budget->limit);
     return STATUS_OUT_OF_MEMORY;
 }
 
@@ -47,19 +47,19 @@ bool gpu_array_moves(const struct gpu_array *array, uint64_t bytes)
     return bytes != array->bytes && (!stays_in_place(array, bytes) || too_small);
 }
 
-static void account(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
+static void account(struct budget *budget, struct gpu_array *array, uint64_t bytes)
 {
     const uint64_t charge = array->region.base ? array->region.bytes : gpu_cost(bytes);
-    gpu->used += charge - array->charge;
+    budget->used += charge - array->charge;
     if (array->bookkeeping)
-        gpu->bookkeeping += bytes - array->bytes;
+        budget->bookkeeping += bytes - array->bytes;
     array->charge = charge;
     array->bytes = bytes;
 }
 
-void gpu_array_free(struct gpu *gpu, struct gpu_array *array)
+void gpu_array_free(struct budget *budget, struct gpu_array *array)
 {
-    struct backend *backend = gpu->backend;
+    struct backend *backend = budget->backend;
     if (array->region.base)
         backend->ops->region_close(backend, &array->region);
     else if (array->data)
@@ -67,15 +67,15 @@ void gpu_array_free(struct gpu *gpu, struct gpu_array *array)
     address_space_give(array->addresses);
     array->addresses = 0;
     array->data = NULL;
-    account(gpu, array, 0);
+    account(budget, array, 0);
 }
 
 /* The CPU backend's budget need not reflect what the machine has, and its regions take memory only
  * once they are written. */
-static enum status_code grow_region(struct gpu *gpu, struct region *region, uint64_t bytes,
+static enum status_code grow_region(struct budget *budget, struct region *region, uint64_t bytes,
                                     struct status *status)
 {
-    struct backend *backend = gpu->backend;
+    struct backend *backend = budget->backend;
     const uint64_t before = region->bytes;
     if (!backend->shares_host_memory || bytes <= before)
         return backend->ops->region_resize(backend, region, max_u64(bytes, before), status);
@@ -83,92 +83,93 @@ static enum status_code grow_region(struct gpu *gpu, struct region *region, uint
     TRY(host_memory_take(more, status));
     const enum status_code code = backend->ops->region_resize(backend, region, bytes, status);
     if (code == STATUS_OK)
-        backend->ops->clear(gpu->stream, region->base + before, more);
+        backend->ops->clear(budget->stream, region->base + before, more);
     host_memory_settle(more);
     return code;
 }
 
 /* Unlike the allocator, regions come and go without holding up the launches of other threads. */
-static enum status_code allocate(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+static enum status_code allocate(struct budget *budget, struct gpu_array *array, uint64_t bytes,
                                  struct status *status)
 {
-    struct backend *backend = gpu->backend;
+    struct backend *backend = budget->backend;
     const uint64_t cost = gpu_cost(bytes);
     if (cost < REGION_UNIT)
         return backend->ops->alloc(backend, MEMORY_DEVICE, round_up(bytes, 16), &array->data,
                                    status);
     if (array->elastic)
         array->addresses = address_space_take(
-            cost, backend->is_gpu ? gpu->limit : min_u64(gpu->limit, host_memory_limit()));
+            cost, backend->is_gpu ? budget->limit : min_u64(budget->limit, host_memory_limit()));
     TRY(backend->ops->region_open(backend, &array->region, max_u64(array->addresses, cost),
                                   status));
     array->data = array->region.base;
-    return grow_region(gpu, &array->region, cost, status);
+    return grow_region(budget, &array->region, cost, status);
 }
 
 /* The bytes from `kept` on are new. */
-static enum status_code finish_growing(struct gpu *gpu, struct gpu_array *array, uint64_t kept,
-                                       uint64_t bytes, struct status *status)
+static enum status_code finish_growing(struct budget *budget, struct gpu_array *array,
+                                       uint64_t kept, uint64_t bytes, struct status *status)
 {
-    const struct backend_ops *ops = gpu->backend->ops;
-    account(gpu, array, bytes);
+    const struct backend_ops *ops = budget->backend->ops;
+    account(budget, array, bytes);
     if (array->bookkeeping && array->data && bytes > kept)
-        ops->clear(gpu->stream, (uint8_t *)array->data + kept, bytes - kept);
-    return ops->wait(gpu->stream, status);
+        ops->clear(budget->stream, (uint8_t *)array->data + kept, bytes - kept);
+    return ops->wait(budget->stream, status);
 }
 
-enum status_code gpu_array_duplicate(struct gpu *gpu, const struct gpu_array *array, uint64_t kept,
-                                     uint64_t bytes, struct gpu_array *second,
+enum status_code gpu_array_duplicate(struct budget *budget, const struct gpu_array *array,
+                                     uint64_t kept, uint64_t bytes, struct gpu_array *second,
                                      struct status *status)
 {
     *second = (struct gpu_array){.elastic = array->elastic, .bookkeeping = array->bookkeeping};
-    enum status_code code = allocate(gpu, second, bytes, status);
+    enum status_code code = allocate(budget, second, bytes, status);
     if (code == STATUS_OK) {
-        gpu->backend->ops->copy(gpu->stream, second->data, array->data, min_u64(kept, bytes));
-        code = finish_growing(gpu, second, kept, bytes, status);
+        budget->backend->ops->copy(budget->stream, second->data, array->data, min_u64(kept, bytes));
+        code = finish_growing(budget, second, kept, bytes, status);
     }
     if (code != STATUS_OK)
-        gpu_array_free(gpu, second);
+        gpu_array_free(budget, second);
     return code;
 }
 
-void gpu_array_trim(struct gpu *gpu, struct gpu_array *array, uint64_t bytes)
+void gpu_array_trim(struct budget *budget, struct gpu_array *array, uint64_t bytes)
 {
     if (bytes >= array->bytes || (array->data && !array->region.base))
         return;
     if (array->region.base)
-        gpu->backend->ops->region_resize(gpu->backend, &array->region, bytes, &(struct status){0});
-    account(gpu, array, bytes);
+        budget->backend->ops->region_resize(budget->backend, &array->region, bytes,
+                                            &(struct status){0});
+    account(budget, array, bytes);
 }
 
-static enum status_code move(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+static enum status_code move(struct budget *budget, struct gpu_array *array, uint64_t bytes,
                              struct status *status)
 {
     struct gpu_array moved;
-    TRY(gpu_array_duplicate(gpu, array, array->bytes, bytes, &moved, status));
-    gpu_array_free(gpu, array);
+    TRY(gpu_array_duplicate(budget, array, array->bytes, bytes, &moved, status));
+    gpu_array_free(budget, array);
     *array = moved;
     return STATUS_OK;
 }
 
-enum status_code gpu_array_resize(struct gpu *gpu, struct gpu_array *array, uint64_t bytes,
+enum status_code gpu_array_resize(struct budget *budget, struct gpu_array *array, uint64_t bytes,
                                   struct status *status)
 {
     if (bytes == 0) {
-        gpu_array_free(gpu, array);
+        gpu_array_free(budget, array);
         return STATUS_OK;
     }
-    if (gpu_array_need(array, bytes) > gpu_room(gpu))
-        return gpu_refuse(gpu, gpu_array_need(array, bytes), gpu_room(gpu), status);
+    if (gpu_array_need(array, bytes) > budget_room(budget))
+        return budget_refuse(budget, gpu_array_need(array, bytes), budget_room(budget), status);
     if (gpu_array_moves(array, bytes))
-        return move(gpu, array, bytes, status);
+        return move(budget, array, bytes, status);
     if (bytes <= array->bytes) {
-        gpu_array_trim(gpu, array, bytes);
+        gpu_array_trim(budget, array, bytes);
         return STATUS_OK;
     }
     if (array->region.base)
-        TRY(grow_region(gpu, &array->region, bytes, status));
-    return finish_growing(gpu, array, array->bytes, bytes, status);
+        TRY(grow_region(budget, &array->region, bytes, status));
+    return finish_growing(budget, array, array->bytes, bytes, status);
 }
 
 void gpu_array_scatter(const struct backend *backend, struct stream *stream,
