@@ -9,6 +9,9 @@
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
 
+/* Checkpoints pause for these, and write a block for each, so they still outrun the log. */
+#define SMALL_COMMIT_BYTES (UINT64_C(256) << 10)
+
 struct commit {
     struct state *state;
     const struct pending_write *writes;
@@ -127,8 +130,14 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
     if (!state)
         return STATUS_OK;
     struct commit commit = {.state = state, .writes = writes, .count = count};
-    for (size_t i = 0; i < count; i++)
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
         commit.filed_bytes += filed_bytes_of(&writes[i]);
+        bytes += write_batch_bytes(writes[i].table, &writes[i].batch);
+    }
+    const bool small = bytes <= SMALL_COMMIT_BYTES;
+    if (small)
+        disk_begin_small_commit();
     catalogue_lock(state);
     enum status_code code = admit(&commit, status);
     if (code == STATUS_OK && commit.filed_bytes > 0)
@@ -139,6 +148,8 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
     host_memory_use_reserve(had_reserve);
     const bool may_be_logged = code == STATUS_OK || state->directory.database.broken;
     pthread_mutex_unlock(&state->mutex);
+    if (small)
+        disk_end_small_commit();
     end_files(&commit, !may_be_logged);
     return state_report(state, code, status);
 }

@@ -135,7 +135,7 @@ static enum status_code read_garbage(struct state *state, struct key_range range
 
 static void remove_file(const struct state *state, uint64_t number, const char *suffix)
 {
-    unlinkat(state->directory.checkpoints, directory_name(number, suffix).text, 0);
+    disk_remove(state->directory.checkpoints, directory_name(number, suffix).text);
 }
 
 static enum status_code remove_logs(struct state *state,

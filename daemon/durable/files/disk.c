@@ -11,12 +11,47 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
 #include "common/base/portable.h"
 
 #define FOLDER_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define BLOCK_BYTES (UINT64_C(1) << 20)
 #define MOST_UNSYNCED_BYTES (UINT64_C(16) << 20)
+/* Steps beside small commits. */
+#define STEP_UNSYNCED_BYTES (UINT64_C(2) << 20)
+#define STEP_REMOVED_BYTES (UINT64_C(8) << 20)
+#define NAP_US 100
+#define MOST_NAPS 50
+#define RECENT_NS UINT64_C(1000000000)
+
+static _Atomic uint64_t gives_way_until_ns;
+static _Atomic uint64_t small_commits_begun;
+static _Atomic uint64_t small_commits_ended;
+
+void disk_begin_small_commit(void)
+{
+    gives_way_until_ns = clock_coarse_ns() + RECENT_NS;
+    small_commits_begun++;
+}
+
+void disk_end_small_commit(void)
+{
+    small_commits_ended++;
+}
+
+/* Only for those under way, and not for long, so that a long file still gets on. */
+static void await_small_commits(void)
+{
+    const uint64_t begun = small_commits_begun;
+    for (int naps = 0; small_commits_ended < begun && naps < MOST_NAPS; naps++)
+        usleep(NAP_US);
+}
+
+static bool gives_way(void)
+{
+    return clock_coarse_ns() < gives_way_until_ns;
+}
 
 enum status_code disk_fail(int error, const char *action, struct status *status)
 {
@@ -79,10 +114,11 @@ static enum status_code write_block(struct disk_stream *stream, struct disk_rang
     struct disk_range *oldest = &stream->in_flight[stream->count++ % DISK_BLOCKS_IN_FLIGHT];
     TRY(write_back(stream->descriptor, *oldest, SYNC_FILE_RANGE_WAIT_BEFORE, status));
     *oldest = block;
+    await_small_commits();
     TRY(write_counted(stream, block, data, status));
     TRY(write_back(stream->descriptor, block, SYNC_FILE_RANGE_WRITE, status));
     stream->unsynced_bytes += block.bytes;
-    if (stream->unsynced_bytes < MOST_UNSYNCED_BYTES)
+    if (stream->unsynced_bytes < (gives_way() ? STEP_UNSYNCED_BYTES : MOST_UNSYNCED_BYTES))
         return STATUS_OK;
     stream->unsynced_bytes = 0;
     return disk_sync(stream->descriptor, status);
@@ -207,6 +243,40 @@ enum status_code disk_replace_unsynced(int folder, const char *name, const void 
                                        uint64_t bytes, struct status *status)
 {
     return replace(folder, name, data, bytes, false, status);
+}
+
+/* A lease is granted only if nobody else has the file open. */
+static bool is_last_holder(int descriptor, const struct stat *file)
+{
+    return file->st_nlink == 0 && fcntl(descriptor, F_SETLEASE, F_WRLCK) == 0 &&
+           fcntl(descriptor, F_SETLEASE, F_UNLCK) == 0;
+}
+
+/* A file system may discard the blocks at once, which keeps the disk busy. Others get as long again
+ * after each step. */
+static void shorten_in_steps(int descriptor)
+{
+    struct stat file;
+    if (fstat(descriptor, &file) != 0 || !is_last_holder(descriptor, &file))
+        return;
+    for (uint64_t bytes = (uint64_t)file.st_size; bytes > STEP_REMOVED_BYTES && gives_way();) {
+        const uint64_t start_ns = clock_ns();
+        bytes -= STEP_REMOVED_BYTES;
+        if (ftruncate(descriptor, (off_t)bytes) != 0)
+            return;
+        usleep((useconds_t)((clock_ns() - start_ns) / 1000));
+    }
+}
+
+bool disk_remove(int folder, const char *name)
+{
+    const bool in_steps = gives_way() && disk_file_bytes(folder, name) > STEP_REMOVED_BYTES;
+    const int descriptor = in_steps ? openat(folder, name, O_WRONLY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    const bool removed = unlinkat(folder, name, 0) == 0;
+    if (removed && descriptor >= 0)
+        shorten_in_steps(descriptor);
+    disk_close(descriptor);
+    return removed;
 }
 
 enum status_code disk_list(int folder, disk_visit *visit, void *context, struct status *status)

@@ -19,6 +19,11 @@ enum status_code disk_write(int descriptor, uint64_t offset, const void *data, u
 /* Of a file's content, or of the names in a folder. */
 enum status_code disk_sync(int descriptor, struct status *status);
 
+/* Around a small commit, each of whose syncs waits for whatever the disk has been given. Meanwhile
+ * long files pause, and for a second after it they are written and removed in small steps. */
+void disk_begin_small_commit(void);
+void disk_end_small_commit(void);
+
 /* A long file on its way to the disk. The log's syncs queue behind whatever waits to be written,
  * and a cgroup counts it as memory, so little is allowed to. Start with only the descriptor. */
 struct disk_stream {
@@ -61,6 +66,9 @@ enum status_code disk_replace(int folder, const char *name, const void *data, ui
 /* The same without a sync, for a file whose loss or damage does no harm. */
 enum status_code disk_replace_unsynced(int folder, const char *name, const void *data,
                                        uint64_t bytes, struct status *status);
+
+/* unlinkat(), for a file that may be long. False if that fails. */
+bool disk_remove(int folder, const char *name);
 
 /* Calls `visit` with each name in a folder but "." and "..", until that fails. */
 typedef enum status_code disk_visit(void *context, const char *name, struct status *status);

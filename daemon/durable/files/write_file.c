@@ -46,7 +46,7 @@ void write_file_remove(struct directory *directory, uint64_t generation, uint64_
 {
     const struct file_name name = directory_write_name(generation, version);
     const uint64_t bytes = disk_file_bytes(directory->writes, name.text);
-    if (unlinkat(directory->writes, name.text, 0) == 0)
+    if (disk_remove(directory->writes, name.text))
         directory->write_bytes -= (int64_t)bytes;
 }
 
