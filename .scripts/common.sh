@@ -39,6 +39,10 @@ has_library() {
     has pkg-config && pkg-config --exists "$1"
 }
 
+has_header() {
+    has c++ && c++ -E -x c++ -include "$1" /dev/null &>/dev/null
+}
+
 install_packages() {
     (($# > 0)) || return 0
     has apt-get || die "there is no apt-get here; install what Debian calls: $*"
@@ -76,6 +80,8 @@ need_build_packages() {
     has_library lmdb || missing+=(liblmdb-dev)
     has_library libxxhash || missing+=(libxxhash-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
+    has_header fast_float/fast_float.h || missing+=(libfast-float-dev)
+    has_header unictype.h || missing+=(libunistring-dev)
     has_library check || missing+=(check)
     has_library libsystemd || missing+=(libsystemd-dev)
     has_library libmicrohttpd || missing+=(libmicrohttpd-dev)

@@ -42,7 +42,8 @@ command_fuzz() {
             die "fuzz takes a number of seconds and the targets ${targets[*]}, not \"$target\""
     done
     compiler=$(fuzz_compiler)
-    prepare_tree "$fuzz_tree" -DCMAKE_C_COMPILER="$compiler" -DHOTROW_CUDA=OFF -DHOTROW_FUZZ=ON
+    prepare_tree "$fuzz_tree" -DCMAKE_C_COMPILER="$compiler" -DCMAKE_CXX_COMPILER="$compiler" \
+        -DHOTROW_CUDA=OFF -DHOTROW_FUZZ=ON
     build_tree "$fuzz_tree" fuzzers
     for target; do
         ((running++ < $(nproc))) || wait -n || failed=1

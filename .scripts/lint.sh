@@ -20,7 +20,7 @@ lint_clang_tool() {
 }
 
 lint_format() {
-    lint_files '*.[ch]' '*.cu' '*.cuh' |
+    lint_files '*.[ch]' '*.cpp' '*.cu' '*.cuh' |
         xargs -0 "$(lint_clang_tool clang-format)" --dry-run --Werror
 }
 

@@ -26,7 +26,7 @@ target_link_libraries(hotrow_load PUBLIC hotrow_client hotrow_redis Threads::Thr
 file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/*/*.c)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(hotrow_cli STATIC ${command_sources})
-target_link_libraries(hotrow_cli PUBLIC hotrow_load hotrow_engine PkgConfig::JANSSON)
+target_link_libraries(hotrow_cli PUBLIC hotrow_load hotrow_engine PkgConfig::JANSSON ${UNISTRING})
 
 add_executable(hotrow cli/main.c)
 target_link_libraries(hotrow PRIVATE hotrow_cli)

@@ -1,5 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c ../common/base/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ../common/base/*.c ../common/base/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(id_map|log|workers)\\.c$")
 add_library(hotrow_protocol STATIC ${sources})
 set_target_properties(hotrow_protocol PROPERTIES C_VISIBILITY_PRESET hidden)
-target_link_libraries(hotrow_protocol PUBLIC PkgConfig::MSGPACK m)
+target_link_libraries(hotrow_protocol PUBLIC PkgConfig::MSGPACK m PRIVATE FastFloat::fast_float)

@@ -6,6 +6,7 @@
 
 #include "common/formats/reading/json_text.h"
 #include "common/formats/safetensors.h"
+#include "common/formats/text/encoding.h"
 
 enum {
     MOST_INDEX_MIB = 16,
@@ -25,15 +26,9 @@ struct checkpoint {
     struct shard shards[MOST_SHARDS];
 };
 
-static const char *skip_mark(const char *text)
-{
-    return text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-}
-
 static bool recognise(const char *head, uint64_t file_bytes)
 {
-    (void)file_bytes;
-    head = skip_mark(head);
+    head += encoding_start(head, file_bytes);
     head += strspn(head, " \t\r\n");
     return head[0] == '{' && head[1 + strspn(head + 1, " \t\r\n")] == '"';
 }
@@ -47,9 +42,10 @@ static enum status_code read_index(const struct file *file, json_t **index, stru
     const char *text;
     json_error_t error;
     enum status_code code = window_take(&window, file->bytes, &text, status);
-    if (code == STATUS_OK)
-        code = json_text_parse(skip_mark(text), file->bytes - (size_t)(skip_mark(text) - text),
-                               index, &error, status);
+    if (code == STATUS_OK) {
+        const size_t start = encoding_start(text, file->bytes);
+        code = json_text_parse(text + start, file->bytes - start, index, &error, status);
+    }
     window_close(&window);
     if (code != STATUS_OK || *index)
         return code;

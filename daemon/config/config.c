@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/formats/reading/checksum.h"
+#include "common/formats/text/encoding.h"
 
 enum {
     MOST_FILE_BYTES = 4 << 20,
@@ -202,10 +203,6 @@ static void configure_inih(void)
 
 static enum status_code parse(struct parser *parser)
 {
-    static const char mark[] = "\xef\xbb\xbf";
-    const size_t bytes = (size_t)(parser->end - parser->next);
-    if (bytes >= strlen(mark) && memcmp(parser->next, mark, strlen(mark)) == 0)
-        parser->next += strlen(mark);
     configure_inih();
     const int bad_line = ini_parse_stream(next_line, parser, on_key, parser);
     TRY(parser->status->code);
@@ -218,8 +215,10 @@ static enum status_code parse(struct parser *parser)
 enum status_code config_parse(const char *path, const char *text, size_t bytes,
                               struct options *options, struct status *status)
 {
-    struct parser parser = {
-        .next = text, .end = text + bytes, .options = options, .status = status};
+    struct parser parser = {.next = text + encoding_start(text, bytes),
+                            .end = text + bytes,
+                            .options = options,
+                            .status = status};
     const char *slash = strrchr(path, '/');
     status->code = STATUS_OK;
     if (slash)

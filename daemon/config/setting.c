@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/number.h"
 #include "daemon/store/table_info.h"
 
 static void *allocate(struct arena *arena, size_t count, size_t size, struct status *status)
@@ -52,9 +53,9 @@ enum status_code setting_refuse(const struct setting_value *value, const char *e
 bool setting_parse_size(const char *text, uint64_t *bytes)
 {
     static const char prefixes[] = "KMGT";
-    char *unit;
-    double size = strtod(text, &unit);
-    if (unit == text || unit != text + strspn(text, "0123456789."))
+    double size;
+    const char *unit = number_scan_double(text, text + strlen(text), &size);
+    if (!unit || unit != text + strspn(text, "0123456789."))
         return false;
     unit += unit[0] == ' ' && unit[1];
     const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;

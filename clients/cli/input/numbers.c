@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "protocol/token.h"
+#include "common/base/number.h"
 
 #define MAX_DEPTH 4
 #define QUOTED_BYTES 40
@@ -149,15 +149,24 @@ static bool is_nonzero(const char *text, size_t length)
     return false;
 }
 
+static const char *read_real(const char *text, size_t length, float *value)
+{
+    const enum number_result result = number_real(text, text + length, '.', value);
+    if (result == NUMBER_TOO_LARGE)
+        return "is too large for float32";
+    return result == NUMBER_OK ? NULL : number_fault(text, length);
+}
+
 static enum status_code read_number(struct parser *parser)
 {
     const char *text = parser->at;
     const size_t length = strcspn(text, delimiters);
     struct numbers *numbers = &parser->numbers;
     TRY(make_room(parser));
-    const char *fault = parser->kind == NUMBERS_INTEGERS
-                            ? token_integer(text, length, (int64_t *)numbers->data + numbers->count)
-                            : token_real(text, length, (float *)numbers->data + numbers->count);
+    const char *fault =
+        parser->kind == NUMBERS_INTEGERS
+            ? number_integer(text, length, (int64_t *)numbers->data + numbers->count)
+            : read_real(text, length, (float *)numbers->data + numbers->count);
     if (fault)
         return refuse(parser, "\"%.*s\" %s", (int)(length < QUOTED_BYTES ? length : QUOTED_BYTES),
                       text, fault);

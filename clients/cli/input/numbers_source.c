@@ -3,36 +3,24 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <iconv.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unictype.h>
+#include <unistd.h>
+#include <unistr.h>
 
-#include "protocol/token.h"
+#include "common/formats/text/encoding.h"
+#include "common/formats/text/fields.h"
 
 struct text {
     char *bytes; /* followed by a NUL */
     size_t size;
 };
-
-static enum status_code read_all(FILE *file, struct text *text, struct status *status)
-{
-    size_t capacity = 0;
-    do {
-        capacity = capacity * 2 + 65536;
-        char *bytes = realloc(text->bytes, capacity + 1);
-        if (!bytes)
-            return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for %zu bytes", capacity);
-        text->bytes = bytes;
-        text->size += fread(bytes + text->size, 1, capacity - text->size, file);
-        bytes[text->size] = '\0';
-    } while (text->size == capacity);
-    if (ferror(file))
-        return status_fail(status, STATUS_BAD_FILE, "%s", strerror(errno));
-    return STATUS_OK;
-}
 
 static bool starts_with(const struct text *text, const char *mark)
 {
@@ -51,65 +39,14 @@ static enum status_code check_bare(const struct text *text, struct status *statu
     return STATUS_OK;
 }
 
-/* Windows shells and spreadsheets save UTF-16. */
-static enum status_code convert_utf16(struct text *text, struct status *status)
-{
-    size_t room = text->size * 2;
-    char *converted = malloc(room + 1);
-    if (!converted)
-        return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for %zu bytes", room);
-    char *in = text->bytes;
-    char *out = converted;
-    size_t left = text->size;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter != -1) {
-        iconv(converter, &in, &left, &out, &room);
-        iconv_close(converter);
-    }
-    *out = '\0';
-    const size_t offset = text->size - left;
-    free(text->bytes);
-    *text = (struct text){.bytes = converted, .size = (size_t)(out - converted)};
-    if (left > 0)
-        return status_fail(status, STATUS_BAD_FILE, "byte %zu cannot be read as UTF-16", offset);
-    return STATUS_OK;
-}
-
-static void drop_front(struct text *text, size_t bytes)
-{
-    text->size -= bytes;
-    memmove(text->bytes, text->bytes + bytes, text->size + 1);
-}
-
-static enum status_code decode(struct text *text, struct status *status)
-{
-    static const char utf8_mark[] = "\xef\xbb\xbf";
-    TRY(check_bare(text, status));
-    if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
-        TRY(convert_utf16(text, status));
-    if (starts_with(text, utf8_mark))
-        drop_front(text, strlen(utf8_mark));
-    return STATUS_OK;
-}
-
-/* Outside ASCII, all but the signs, spaces and digits with which a number may have been written. */
+/* Not with a sign, a space or a digit of any script, as a number may. The byte that starts a
+ * character counts as a letter where the rest of it is no UTF-8. */
 static bool starts_with_letter(const char *word)
 {
-    /* UTF-8 sorts as its code points do. */
-    static const char *const others[][2] = {
-        {"\x80", "\u00c0"},   /* Latin-1's signs */
-        {"\u0660", "\u066d"}, /* Arabic digits */
-        {"\u06f0", "\u06fa"}, /* Persian digits */
-        {"\u0966", "\u0970"}, /* Devanagari digits */
-        {"\u2000", "\u2c00"}, /* spaces, dashes, currencies and operators */
-        {"\u3000", "\u3005"}, /* the ideographic space and marks */
-        {"\ufe50", "\ufe70"}, /* small signs */
-        {"\ufeff", "\uff21"}, /* a byte-order mark, and full-width signs and digits */
-    };
-    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-        if (strcmp(word, others[i][0]) >= 0 && strcmp(word, others[i][1]) < 0)
-            return false;
-    return (unsigned char)*word >= 0x80 || isalpha((unsigned char)*word);
+    ucs4_t first;
+    if (u8_strmbtouc(&first, (const uint8_t *)word) < 0)
+        return (uint8_t)*word >= 0xc0;
+    return uc_is_general_category(first, UC_LETTER);
 }
 
 /* A title or a header starts with a letter, and has more words than numbers. It is never what a
@@ -123,9 +60,8 @@ static bool is_heading(const char *line, size_t length)
         return true;
     for (const char *at = line; (at += strspn(at, separators)) < line + length;) {
         const size_t size = strcspn(at, separators);
-        float value;
-        const bool number = size == 0 || !token_real(at, size, &value) ||
-                            token_is_missing(at, size) || !starts_with_letter(at);
+        const struct field field = {{at, at + size}, false};
+        const bool number = !starts_with_letter(at) || field_kind(field) != FIELD_TEXT;
         if (number && (words == 0 || size == 0))
             return false;
         ++*(number ? &numbers : &words);
@@ -188,7 +124,6 @@ static bool may_be_header(const struct text *text, const struct numbers *numbers
 static enum status_code parse_text(struct text *text, enum numbers_kind kind,
                                    struct numbers *numbers, struct status *status)
 {
-    TRY(decode(text, status));
     blank_headings(text);
     if (kind != NUMBERS_INTEGERS)
         change_decimal_commas(text);
@@ -204,7 +139,6 @@ static enum status_code parse_text(struct text *text, enum numbers_kind kind,
 /* Any bytes would pass for ids, so a likely slip is told by its content. */
 static enum status_code check_binary(const struct text *text, size_t width, struct status *status)
 {
-    TRY(check_bare(text, status));
     if (text->size >= 8 && strspn(text->bytes, "0123456789-,; \t\r\n") == text->size)
         return status_fail(status, STATUS_BAD_FILE, "it is text, not binary");
     if (text->size % width != 0)
@@ -229,15 +163,47 @@ static enum status_code parse_binary(const struct text *text, size_t width, bool
     return STATUS_OK;
 }
 
-static enum status_code read_source(const char *source, struct text *text, struct status *status)
+/* A pipe has no offsets to read at, so the source is copied to a file in memory. */
+static enum status_code spool(int from, struct file *file, struct status *status)
 {
-    if (strcmp(source, "-") == 0)
-        return read_all(stdin, text, status);
-    FILE *file = fopen(source + 1, "rbe");
-    if (!file)
+    char block[1 << 16];
+    file->descriptor = memfd_create("hotrow-input", MFD_CLOEXEC);
+    for (ssize_t got; (got = read(from, block, sizeof block)) != 0;)
+        if (got < 0 || write(file->descriptor, block, (size_t)got) != got)
+            return status_fail(status, STATUS_BAD_FILE, "%s", strerror(got < 0 ? errno : ENOMEM));
+    return file_adopt(file->descriptor, file, status);
+}
+
+static enum status_code read_whole(const struct file *file, bool binary, struct text *text,
+                                   struct status *status)
+{
+    *text = (struct text){calloc(file->bytes + 1, 1), file->bytes};
+    if (!text->bytes)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for %zu bytes", text->size);
+    TRY(file_read(file, 0, text->size, text->bytes, status));
+    TRY(check_bare(text, status));
+    const size_t start = binary ? 0 : encoding_start(text->bytes, text->size);
+    text->size -= start;
+    memmove(text->bytes, text->bytes + start, text->size + 1);
+    return STATUS_OK;
+}
+
+static enum status_code read_source(const char *source, bool binary, struct text *text,
+                                    struct status *status)
+{
+    const int from = source[0] == '@' ? open(source + 1, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
+    if (from < 0)
         return status_fail(status, STATUS_BAD_FILE, "%s", strerror(errno));
-    const enum status_code code = read_all(file, text, status);
-    fclose(file);
+    struct file file;
+    struct file converted = {.descriptor = -1};
+    enum status_code code = spool(from, &file, status);
+    close(from);
+    if (code == STATUS_OK && !binary)
+        code = encoding_convert(&file, UINT_MAX, &converted, status);
+    if (code == STATUS_OK)
+        code = read_whole(converted.descriptor < 0 ? &file : &converted, binary, text, status);
+    file_close(&converted);
+    file_close(&file);
     return code;
 }
 
@@ -257,7 +223,7 @@ enum status_code numbers_read(const char *source, enum numbers_kind kind, struct
     if (strcmp(source, "-") != 0 && source[0] != '@')
         return numbers_parse(source, strlen(source), kind, numbers, status);
     struct text text = {0};
-    enum status_code code = read_source(source, &text, status);
+    enum status_code code = read_source(source, false, &text, status);
     if (code == STATUS_OK)
         code = parse_text(&text, kind, numbers, status);
     return end_source(source, &text, code, status);
@@ -266,9 +232,7 @@ enum status_code numbers_read(const char *source, enum numbers_kind kind, struct
 enum status_code numbers_read_text(const char *source, char **result, struct status *status)
 {
     struct text text = {0};
-    enum status_code code = read_source(source, &text, status);
-    if (code == STATUS_OK)
-        code = decode(&text, status);
+    const enum status_code code = read_source(source, false, &text, status);
     if (code != STATUS_OK)
         return end_source(source, &text, code, status);
     *result = text.bytes;
@@ -279,7 +243,7 @@ enum status_code numbers_read_binary(const char *source, size_t width, bool big_
                                      struct numbers *numbers, struct status *status)
 {
     struct text text = {0};
-    enum status_code code = read_source(source, &text, status);
+    enum status_code code = read_source(source, true, &text, status);
     if (code == STATUS_OK)
         code = parse_binary(&text, width, big_endian, numbers, status);
     return end_source(source, &text, code, status);

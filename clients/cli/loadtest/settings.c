@@ -6,6 +6,7 @@
 
 #include "clients/cli/input/values.h"
 #include "clients/cli/loadtest/bench.h"
+#include "common/base/number.h"
 
 static bool given(const struct cli *cli, enum cli_option option)
 {
@@ -47,11 +48,10 @@ static enum status_code read_limit(struct cli *cli, double *limit_us)
     const char *text = cli->line.values[OPTION_SWEEP];
     if (!text)
         return STATUS_OK;
-    char *unit;
-    const double amount = strtod(text, &unit);
-    unit += *unit == ' ';
-    for (int i = 0; i < 3; i++)
-        if (strcmp(unit, units[i]) == 0)
+    double amount;
+    const char *unit = number_scan_double(text, text + strlen(text), &amount);
+    for (int i = 0; unit && i < 3; i++)
+        if (strcmp(unit + (*unit == ' '), units[i]) == 0)
             *limit_us = amount * pow(1000, i);
     if (!(*limit_us > 0 && isfinite(*limit_us)))
         return cli_refuse(

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "common/base/arena.h"
+#include "common/formats/text/encoding.h"
 #include "protocol/limits.h"
 
 enum {
@@ -74,7 +75,7 @@ static enum status_code find_start(const struct file *file, struct dialect *dial
         return status_fail(status, STATUS_BAD_FILE, "it has no rows");
     const enum status_code code = window_take(&window, bytes, &head, status);
     if (code == STATUS_OK) {
-        dialect->offset = strncmp(head, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        dialect->offset = encoding_start(head, bytes);
         dialect->newline =
             !memchr(head, '\n', bytes) && memchr(head, '\r', bytes - 1) ? '\r' : '\n';
     }

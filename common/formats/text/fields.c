@@ -3,9 +3,12 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "common/base/number.h"
 #include "common/base/portable.h"
-#include "common/formats/text/decimal.h"
-#include "protocol/token.h"
+
+/* How spreadsheets and data frames write a missing value. */
+static const char *const missing_values[] = {"NA",  "N/A",     "#N/A",  "null",  "None",    "<NA>",
+                                             "\\N", "#VALUE!", "#NUM!", "#REF!", "#DIV/0!", NULL};
 
 static bool is_blank(char byte)
 {
@@ -15,6 +18,12 @@ static bool is_blank(char byte)
 static bool holds(struct slice text, char byte)
 {
     return memchr(text.start, byte, slice_length(text)) != NULL;
+}
+
+static bool is_real(struct slice text, char mark)
+{
+    float value;
+    return number_real(text.start, text.end, mark, &value) != NUMBER_NONE;
 }
 
 static char closer_of(char opener)
@@ -92,10 +101,8 @@ bool fields_next(struct fields *fields, struct field *field)
 void fields_extend_word(struct fields *fields, struct field *field, char mark)
 {
     struct field next;
-    float value;
-    for (struct fields ahead = *fields;
-         fields->delimiter == DELIMITER_BLANKS && fields_next(&ahead, &next) &&
-         decimal_parse(next.text, mark, &value) == DECIMAL_NO_NUMBER;
+    for (struct fields ahead = *fields; fields->delimiter == DELIMITER_BLANKS &&
+                                        fields_next(&ahead, &next) && !is_real(next.text, mark);
          *fields = ahead)
         field->text.end = next.text.end;
 }
@@ -156,12 +163,11 @@ static bool has_both_marks(struct slice text)
 static bool is_vector(struct field field)
 {
     char mark;
-    float value;
     size_t numbers = 0;
     size_t others = 0;
     struct field element;
     for (struct fields elements = field_elements(field, &mark); fields_next(&elements, &element);)
-        ++*(decimal_parse(element.text, mark, &value) == DECIMAL_NO_NUMBER ? &others : &numbers);
+        ++*(is_real(element.text, mark) ? &numbers : &others);
     return numbers > others &&
            (numbers > 1 || (in_brackets(field.text) && *field.text.start != '('));
 }
@@ -171,7 +177,6 @@ enum field_kind field_kind(struct field field)
     const struct slice text = trim(field.text);
     size_t digits = 0;
     size_t letters = 0;
-    float value;
     for (const char *at = text.start; at < text.end; at++) {
         digits += isdigit((unsigned char)*at) != 0;
         letters += isalpha((unsigned char)*at) != 0;
@@ -180,13 +185,14 @@ enum field_kind field_kind(struct field field)
         return FIELD_EMPTY;
     if (digits > 0 && digits + (*text.start == '-' || *text.start == '+') == slice_length(text))
         return FIELD_INTEGER;
-    if (decimal_parse(text, '.', &value) != DECIMAL_NO_NUMBER)
+    if (is_real(text, '.'))
         return FIELD_REAL;
-    if (decimal_parse(text, ',', &value) != DECIMAL_NO_NUMBER)
+    if (is_real(text, ','))
         return FIELD_COMMA_REAL;
     if (!has_both_marks(text) && is_vector(field))
         return FIELD_VECTOR;
-    return (digits > 0 && letters == 0) || token_is_missing(text.start, slice_length(text))
+    return (digits > 0 && letters == 0) ||
+                   field_is_one_of((struct field){text, false}, missing_values)
                ? FIELD_FLAWED
                : FIELD_TEXT;
 }
@@ -211,7 +217,7 @@ const char *field_integer(struct field field, int64_t *value)
     if (length >= sizeof copy || holds(field.text, '\0'))
         return "is not a number";
     memcpy(copy, field.text.start, length);
-    return token_integer(copy, length, value);
+    return number_integer(copy, length, value);
 }
 
 struct excerpt field_excerpt(struct field field)

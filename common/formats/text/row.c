@@ -1,9 +1,10 @@
 #include "common/formats/text/row.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
-#include "common/formats/text/decimal.h"
+#include "common/base/number.h"
 
 enum line_kind text_line_kind(const struct dialect *dialect, struct slice line)
 {
@@ -22,10 +23,10 @@ enum line_kind text_line_kind(const struct dialect *dialect, struct slice line)
     return delimiters + 1 >= dialect->width ? LINE_HOLLOW : LINE_BLANK;
 }
 
-static const char *fault_of(struct field field, char mark, enum decimal_result result)
+static const char *fault_of(struct field field, char mark, enum number_result result)
 {
     const enum field_kind kind = field_kind(field);
-    if (result == DECIMAL_TOO_LARGE)
+    if (result == NUMBER_TOO_LARGE)
         return "is too large for float32";
     if (kind == FIELD_EMPTY)
         return "is empty; write a number, or nan";
@@ -45,8 +46,8 @@ static const char *fault_of(struct field field, char mark, enum decimal_result r
 static enum status_code read_number(struct field field, char mark, float *value,
                                     struct status *status)
 {
-    const enum decimal_result result = decimal_parse(field.text, mark, value);
-    if (result == DECIMAL_OK)
+    const enum number_result result = number_real(field.text.start, field.text.end, mark, value);
+    if (result == NUMBER_OK)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_FILE, "\"%s\" %s", field_excerpt(field).text,
                        fault_of(field, mark, result));
@@ -104,8 +105,8 @@ static size_t read_plain(const struct dialect *dialect, size_t column, struct fi
     for (; column + count < dialect->width && dialect->purposes[column + count] == COLUMN_VALUE &&
            at < fields->rest.end;
          count++) {
-        const char *end = decimal_scan(at, mark, &values[count]);
-        if (!end || end >= fields->rest.end || *end != delimiter)
+        const char *end = number_scan(at, fields->rest.end, mark, &values[count]);
+        if (!end || end >= fields->rest.end || *end != delimiter || !isfinite(values[count]))
             break;
         at = end + 1;
     }

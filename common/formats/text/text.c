@@ -7,8 +7,10 @@
 #include <string.h>
 
 #include "common/formats/reading/meaning.h"
+#include "common/formats/text/encoding.h"
 #include "common/formats/text/index.h"
-#include "common/formats/text/utf16.h"
+
+#define MOST_UTF16_MIB 256
 
 struct text_reader {
     struct dialect dialect;
@@ -17,7 +19,7 @@ struct text_reader {
 
 static bool recognise(const char *head, uint64_t bytes)
 {
-    if (utf16_has_mark(head))
+    if (encoding_is_utf16(head))
         return true;
     size_t controls = 0;
     const size_t length = min_u64(bytes, FORMAT_HEAD_BYTES);
@@ -108,7 +110,7 @@ static enum status_code open_with(const struct file *file, const struct source_o
     layout->free_context = free_reader;
     layout->read_rows = read_rows;
     layout->read_ids = read_ids;
-    TRY(utf16_convert(file, &layout->files[PART_ROWS], status));
+    TRY(encoding_convert(file, MOST_UTF16_MIB, &layout->files[PART_ROWS], status));
     file = layout_file(layout, PART_ROWS, file);
     hints.options = &options->text;
     TRY(dialect_find(file, hints, &reader->dialect, status));

@@ -78,6 +78,7 @@ START_TEST(ids_as_people_save_them)
         "Items\n\"\"\nid\n7\n-8\n900",
         "\u7f16\u53f7\n7\n-8\n900",
         "\u00c9l\u00e9ment\n7\n-8\n900",
+        "\xc9l\xe9ment\n7\n-8\n900",
         "# ids\n7 # first\n-8\n900",
         "7.0\n-8.0\n900.0",
         "7E+00 -8.000000000000000000e+00 9.00e+02",
@@ -116,6 +117,17 @@ START_TEST(vectors_as_people_save_them)
     };
     expect_all(texts, NUMBERS_VECTORS, "0.5 -1|2 0.001");
     ck_assert_str_eq(outcome("nan -inf 1e-60", NUMBERS_REALS), "nan -inf 0");
+}
+END_TEST
+
+/* Just above the middle between two floats, which is the nearest double. */
+START_TEST(a_value_is_rounded_once)
+{
+    struct numbers numbers;
+    struct status status;
+    ASSERT_OK(numbers_read("1.0000000596046448", NUMBERS_VECTORS, &numbers, &status), &status);
+    ck_assert(*(float *)numbers.data == 0x1.000002p0F);
+    free(numbers.data);
 }
 END_TEST
 
@@ -159,8 +171,8 @@ START_TEST(unclear_ids_are_refused)
         expect_refusal(cases[i][0], NUMBERS_INTEGERS, cases[i][1]);
 
     /* None of these first lines is a header. */
-    static const char *const texts[] = {"\u22127\n12", "\u20137\n12", "\uff17\n12",
-                                        "\u0667\n12",  "\u200b7\n12", "\u00a07\n12"};
+    static const char *const texts[] = {"\u22127\n12", "\u20137\n12", "\uff17\n12", "\u0667\n12",
+                                        "\u200b7\n12", "\u00a07\n12", "\u09ed\n12", "\u0e57\n12"};
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
         expect_refusal(as_file(texts[i], strlen(texts[i])), NUMBERS_INTEGERS, "line 1: ");
 }
@@ -266,6 +278,7 @@ SUITE(cli_numbers)
     tcase_add_test(tests, ids_as_people_save_them);
     tcase_add_test(tests, ids_use_all_64_bits);
     tcase_add_test(tests, vectors_as_people_save_them);
+    tcase_add_test(tests, a_value_is_rounded_once);
     tcase_add_test(tests, unclear_ids_are_refused);
     tcase_add_test(tests, unclear_vectors_are_refused);
     tcase_add_test(tests, files_of_other_kinds);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/half.h"
-#include "common/formats/text/decimal.h"
+#include "common/base/number.h"
 #include "tests/support/sources.h"
 
 enum row_keys {
@@ -124,6 +124,9 @@ static const struct {
     {.text = "5%,2.5\n6%,2\n7%,4.5\n", "line 1: column 1: \"5%\" is not a number"},
     {.text = "1.5,2.5\n3,0x10\n", "column 2"},
     {.text = "1.5,2.5\n3,1e39\n", "line 2: column 2: \"1e39\" is too large for float32"},
+    {.text = "1.5,2.5\n-1e400,3\n", "line 2: column 1: \"-1e400\" is too large for float32"},
+    {.text = "1.5,2.5\n+-3,4\n5,6\n", "line 2: column 1: \"+-3\" is not a number"},
+    {.text = "1.5,2.5\nnan(1),4\n5,6\n", "line 2: column 1: \"nan(1)\" is not a number"},
     {.text = "1.5,2.5\n,\n3,4\n", "line 2 has only empty fields"},
     {.text = "1,5;2,5\n3.5;4\n", "line 2: column 1: \"3.5\" has not the file's decimal mark"},
     {.text = "1.234,5;2,5\n3;4\n5;6\n", "line 1: column 1: \"1.234,5\" is not a number"},
@@ -280,7 +283,7 @@ START_TEST(a_large_file_is_read_in_any_ranges)
 END_TEST
 
 /* Half of the numbers lie at or next to the middle between two floats. */
-START_TEST(numbers_round_as_strtod_and_a_cast_do)
+START_TEST(numbers_are_rounded_once)
 {
     for (uint64_t i = 0; i < 200000; i++) {
         const uint64_t bits = (i + 1) * UINT64_C(0x9e3779b97f4a7c15);
@@ -290,10 +293,13 @@ START_TEST(numbers_round_as_strtod_and_a_cast_do)
         const int length = sprintf(text, i % 3 ? "%.*e" : "%.*g", (int)(bits >> 8 & 0xff) % 22,
                                    i % 5 ? real : -real);
         float value;
-        if (decimal_parse((struct slice){text, text + length}, '.', &value) != DECIMAL_OK ||
-            float_bits(value) != float_bits((float)strtod(text, NULL)))
+        if (number_real(text, text + length, '.', &value) != NUMBER_OK ||
+            float_bits(value) != float_bits(strtof(text, NULL)))
             ck_abort_msg("%s is read as %a", text, value);
     }
+    /* Just above the middle between two floats, which is the nearest double. */
+    sources_assert_values(SOURCE_AT(write_text("1.0000000596046448 1.0000000596046448\n")), 1, 2,
+                          (float[]){0x1.000002p0F, 0x1.000002p0F});
 }
 END_TEST
 
@@ -308,5 +314,5 @@ SUITE(text)
     tcase_add_test(tests, utf16_is_read);
     tcase_add_test(tests, any_token_is_a_word);
     tcase_add_test(tests, a_large_file_is_read_in_any_ranges);
-    tcase_add_test(tests, numbers_round_as_strtod_and_a_cast_do);
+    tcase_add_test(tests, numbers_are_rounded_once);
 }

@@ -1,4 +1,4 @@
-#include "common/formats/text/utf16.h"
+#include "common/formats/text/encoding.h"
 
 #include <errno.h>
 #include <iconv.h>
@@ -10,12 +10,14 @@
 #include "common/base/memory/host_memory.h"
 #include "common/base/portable.h"
 
-enum {
-    BLOCK_BYTES = 1 << 14,
-    MOST_MIB = 256,
-};
+#define BLOCK_BYTES (1 << 14)
 
-bool utf16_has_mark(const char head[2])
+size_t encoding_start(const char *head, size_t bytes)
+{
+    return bytes >= 3 && memcmp(head, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
+bool encoding_is_utf16(const char head[2])
 {
     return memcmp(head, "\xff\xfe", 2) == 0 || memcmp(head, "\xfe\xff", 2) == 0;
 }
@@ -33,8 +35,8 @@ static enum status_code copy(const struct file *file, iconv_t converter, int des
         TRY(file_read(file, offset, left, from, status));
         iconv(converter, &in, &left, &out, &room);
         if (in == from)
-            return status_fail(status, STATUS_BAD_FILE,
-                               "offset %" PRIu64 " cannot be read as UTF-16", offset);
+            return status_fail(status, STATUS_BAD_FILE, "byte %" PRIu64 " cannot be read as UTF-16",
+                               offset);
         if (host_memory_check((size_t)(out - to), status) != STATUS_OK)
             return status_prefix(status, "its copy in UTF-8 ");
         if (write(descriptor, to, (size_t)(out - to)) != out - to)
@@ -44,16 +46,16 @@ static enum status_code copy(const struct file *file, iconv_t converter, int des
     return STATUS_OK;
 }
 
-enum status_code utf16_convert(const struct file *file, struct file *converted,
-                               struct status *status)
+enum status_code encoding_convert(const struct file *file, unsigned most_mib,
+                                  struct file *converted, struct status *status)
 {
     char head[2] = {0};
     TRY(file_read(file, 0, min_u64(sizeof head, file->bytes), head, status));
-    if (!utf16_has_mark(head))
+    if (!encoding_is_utf16(head))
         return STATUS_OK;
-    if (file->bytes > MOST_MIB << 20)
+    if (file->bytes > (uint64_t)most_mib << 20)
         return status_fail(status, STATUS_TOO_LARGE,
-                           "it is UTF-16, and over %d MiB; save it as UTF-8", MOST_MIB);
+                           "it is UTF-16, and over %u MiB; save it as UTF-8", most_mib);
     converted->descriptor = memfd_create("hotrow-text", MFD_CLOEXEC);
     if (converted->descriptor < 0)
         return file_fail(errno, status);

@@ -1,4 +1,4 @@
-#include "protocol/token.h"
+#include "common/base/number.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -11,7 +11,7 @@
 
 #define DIGITS "0123456789"
 
-static const char *not_a_number(const char *text, size_t length)
+const char *number_fault(const char *text, size_t length)
 {
     for (size_t i = 0; i < length; i++)
         if ((unsigned char)text[i] >= 0x80)
@@ -23,9 +23,9 @@ static const char *not_a_number(const char *text, size_t length)
  * written and a double held them all. A bare "7.000" may be seven thousand. */
 static bool read_whole_real(const char *digits, const char *end, uint64_t *magnitude)
 {
-    char *stop;
-    const double real = strtod(digits, &stop);
-    if (stop != end || real >= (double)EXACT_IN_DOUBLE || real != floor(real))
+    double real;
+    if (number_scan_double(digits, end, &real) != end || real >= (double)EXACT_IN_DOUBLE ||
+        real != floor(real))
         return false;
     const char *point = digits + strspn(digits, DIGITS);
     const long decimals = *point == '.' ? (long)strspn(point + 1, DIGITS) : 0;
@@ -36,12 +36,12 @@ static bool read_whole_real(const char *digits, const char *end, uint64_t *magni
     return tolower((unsigned char)*exponent) == 'e' && strtol(exponent + 1, NULL, 10) <= decimals;
 }
 
-const char *token_integer(const char *text, size_t length, int64_t *value)
+const char *number_integer(const char *text, size_t length, int64_t *value)
 {
     const bool negative = text[0] == '-';
     const char *digits = text + (negative || text[0] == '+');
     if (!isdigit((unsigned char)digits[0]))
-        return not_a_number(text, length);
+        return number_fault(text, length);
     const bool hexadecimal = digits[0] == '0' && tolower((unsigned char)digits[1]) == 'x';
     char *end;
     errno = 0;
@@ -49,7 +49,7 @@ const char *token_integer(const char *text, size_t length, int64_t *value)
     if (errno == ERANGE || (negative && magnitude > (uint64_t)INT64_MAX + 1))
         return "does not fit in 64 bits";
     if (end != text + length && !strchr(".eE", *end))
-        return not_a_number(text, length);
+        return number_fault(text, length);
     if (end != text + length && !read_whole_real(digits, text + length, &magnitude))
         return "has a point or an exponent, so it may have been rounded; write integers in plain "
                "digits";
@@ -57,24 +57,14 @@ const char *token_integer(const char *text, size_t length, int64_t *value)
     return NULL;
 }
 
-const char *token_real(const char *text, size_t length, float *value)
+enum number_result number_real(const char *text, const char *end, char mark, float *value)
 {
-    char *end;
-    errno = 0;
-    *value = strtof(text, &end);
-    if (end != text + length)
-        return not_a_number(text, length);
-    return errno == ERANGE && isinf(*value) ? "is too large for float32" : NULL;
-}
-
-bool token_is_missing(const char *text, size_t length)
-{
-    static const char *const missing_values[] = {"NA",    "N/A",   "#N/A",    "null",
-                                                 "None",  "<NA>",  "\\N",     "#VALUE!",
-                                                 "#NUM!", "#REF!", "#DIV/0!", NULL};
-
-    const char *const *value = missing_values;
-    while (*value && (strlen(*value) != length || strncasecmp(*value, text, length) != 0))
-        value++;
-    return *value != NULL;
+    while (text < end && isspace((unsigned char)*text))
+        text++;
+    if (text == end)
+        return NUMBER_NONE;
+    /* The scan would also take nan(...). */
+    if (number_scan(text, end, mark, value) != end || end[-1] == ')')
+        return NUMBER_NONE;
+    return isinf(*value) && !isalpha((unsigned char)end[-1]) ? NUMBER_TOO_LARGE : NUMBER_OK;
 }
