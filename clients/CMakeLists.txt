@@ -33,7 +33,7 @@ target_link_libraries(hotrow PRIVATE hotrow_cli)
 
 if(HOTROW_TESTS)
   # The manual's example is built as it stands there, against the shared library.
-  set(manual ${PROJECT_SOURCE_DIR}/docs/c-client.md)
+  set(manual ${PROJECT_SOURCE_DIR}/docs/reference/c-client.md)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
   file(READ ${manual} manual_text)
   string(REGEX MATCH "```c\n([^`]*)```" fenced "${manual_text}")

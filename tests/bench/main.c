@@ -1,4 +1,4 @@
-/* hotrow-perf: its options. docs/benchmarks.md describes the method and the JSON. */
+/* hotrow-perf: its options. docs/development/benchmarks.md describes the method and the JSON. */
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>

@@ -39,7 +39,7 @@ def api(request: pytest.FixtureRequest, client: hotrow.Client) -> Iterator[Any]:
 
 
 def test_every_documented_method_and_code_is_there() -> None:
-    manual = (PROJECT.parent.parent / "docs/protocol.md").read_text()
+    manual = (PROJECT.parent.parent / "docs/reference/protocol.md").read_text()
     methods = re.findall(r"^### ([a-z]+)$", manual, re.MULTILINE)
     codes = re.findall(r"^\| `(\w+)` \|", manual.split("### Errors")[1].split("\n#")[0], re.M)
     assert len(methods) >= 15 and len(codes) >= 13

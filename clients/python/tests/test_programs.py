@@ -55,7 +55,7 @@ def test_retrieval_on_movietweetings(client: hotrow.Client) -> None:
 
 
 def test_the_protocols_client_of_twenty_lines(client: hotrow.Client) -> None:
-    code = python_blocks("protocol.md")[0]
+    code = python_blocks("reference/protocol.md")[0]
     assert len(code.splitlines()) <= 20
     code = code.replace("/tmp/hotrow.sock", client.socket)
     assert run_python("-c", code, socket="").stdout == "(0.5, 2.0)\n"
@@ -67,7 +67,7 @@ def test_the_manuals_code_runs(client: hotrow.Client, daemon: Daemon) -> None:
     names = {"model": torch.nn.Sequential(torch.nn.Embedding(9, 2))}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOTROW_SOCKET", client.socket)
-        for block in python_blocks("python.md"):
+        for block in python_blocks("reference/python.md"):
             exec(block, names)
     assert type(names["model"][0]).__module__.startswith("hotrow")
 
@@ -137,6 +137,6 @@ def test_the_manuals_git_url_installs(
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in ["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message", "Add"]:
         subprocess.run([*git, *command], check=True)
-    (url,) = re.findall(r"pip install '(git\+URL\S*)'", (root / "docs/python.md").read_text())
+    (url,) = re.findall(r"pip install '(git\+URL\S*)'", (root / "docs/reference/python.md").read_text())
     pip("install", "--target", tmp_path / "target", url.replace("URL", repository.as_uri()))
     check_installed(tmp_path / "target", daemon)

@@ -46,7 +46,7 @@ def test_a_trainers_write_reaches_the_fleet(
     start_daemon: Callable[..., Daemon], port: int, flags: list[str]
 ) -> None:
     names = {}
-    exec(python_blocks("remote.md")[0], names)
+    exec(python_blocks("guides/remote.md")[0], names)
     with (
         hotrow.Client(start_daemon(*flags).socket) as whole,
         hotrow.Client(start_daemon(*flags).socket) as bounded,

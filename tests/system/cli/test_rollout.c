@@ -1,4 +1,5 @@
-/* The roll-out and rollback of docs/rollout.md, by the hotrow command, while a client reads. */
+/* The roll-out and rollback of docs/guides/rollout.md, by the hotrow command, while a client reads.
+ */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The example of docs/c-client.md, as the build takes it from there. */
+/* The example of docs/reference/c-client.md, as the build takes it from there. */
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>

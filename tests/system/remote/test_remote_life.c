@@ -459,7 +459,7 @@ START_TEST(wrong_settings_are_named)
 }
 END_TEST
 
-/* The rights are those that docs/remote.md gives. */
+/* The rights are those that docs/guides/remote.md gives. */
 START_TEST(a_sidecar_signs_in_and_never_shows_the_password)
 {
     const char *file = files_write("password", "stale-secret\n", 13);

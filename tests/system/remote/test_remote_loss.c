@@ -141,7 +141,7 @@ static void expect_holding(const struct kind *kind)
                  "has lost");
 }
 
-/* As docs/remote.md gives it. */
+/* As docs/guides/remote.md gives it. */
 static void come_back(const struct kind *kind)
 {
     const char *table = kind->table;

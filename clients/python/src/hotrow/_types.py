@@ -1,4 +1,4 @@
-"""Arguments and results of the methods. docs/protocol.md says what each field means."""
+"""Arguments and results of the methods. docs/reference/protocol.md says what each field means."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
