@@ -158,7 +158,8 @@ START_TEST(a_candidate_past_4_gib)
     test.job.by_candidates = true;
     search_case_list(&test.queries[0].candidates, 2)[1] = (int64_t)(offset / 16);
     search_case_run(&test, METRIC_L2);
-    ck_assert(test.queries[0].numbers[0] == offset / 16 && test.queries[0].scores[0] == 0);
+    ck_assert(test.queries[0].numbers[0] == (int64_t)(offset / 16) &&
+              test.queries[0].scores[0] == 0);
     munmap(rows, offset + 16);
 }
 END_TEST
