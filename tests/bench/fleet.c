@@ -103,10 +103,15 @@ enum status_code member_start(struct bench *bench, const struct fleet *fleet, bo
 {
     char table[96];
     snprintf(table, sizeof table, "--table=local=%s", fleet->path);
-    *member = (struct member){
-        .sidecar = {.route = "auto",
-                    .empty = true,
-                    .flags = {"--remote", fleet->cluster.address, local ? table : NULL}}};
+    return member_start_with(bench, fleet, local ? table : NULL, member);
+}
+
+enum status_code member_start_with(struct bench *bench, const struct fleet *fleet, const char *flag,
+                                   struct member *member)
+{
+    *member = (struct member){.sidecar = {.route = "auto",
+                                          .empty = true,
+                                          .flags = {"--remote", fleet->cluster.address, flag}}};
     TRY(sidecar_open(bench, &member->sidecar));
     TRY(sidecar_connect(bench, &member->sidecar, &member->client));
     TRY(sidecar_alloc(bench, member->client, HOTROW_MEMORY_HOST, FLEET_MOST_IDS * sizeof(int64_t),

@@ -37,6 +37,9 @@ struct member {
 /* With `local`, it also has the same rows as an ordinary table, "local". */
 enum status_code member_start(struct bench *bench, const struct fleet *fleet, bool local,
                               struct member *member);
+/* With one more flag, or NULL. */
+enum status_code member_start_with(struct bench *bench, const struct fleet *fleet, const char *flag,
+                                   struct member *member);
 /* `host_rows` is 0 for all. */
 enum status_code member_join(struct bench *bench, const struct member *member, const char *table,
                              uint64_t host_rows);

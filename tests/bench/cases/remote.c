@@ -415,3 +415,54 @@ BENCH_CASE(memory, .name = "remote/memory", .summary = "Every row of a table of 
     bench_at_most(bench, "that over what it adds when first full", most / full, 1.05, "x");
     return STATUS_OK;
 }
+
+static void freeze_store(bool frozen)
+{
+    for (unsigned node = 0; node < fleet.cluster.count; node++)
+        cluster_freeze(&fleet.cluster, node, frozen);
+}
+
+/* An update and a miss, sent together. Gives the time until both have been refused. */
+static enum status_code time_outage(struct bench *bench, const struct member *member,
+                                    double *took_ms)
+{
+    static const uint16_t values[FLOOR_DIM];
+    const int64_t ids[] = {0, 1};
+    const struct hotrow_update_args update = {
+        .table = "outage",
+        .ids = hotrow_vector(HOTROW_INT64, &ids[0], 1),
+        .values = hotrow_matrix(HOTROW_FLOAT16, values, 1, FLOOR_DIM)};
+    const struct hotrow_feature feature = {.table = "outage",
+                                           .ids = hotrow_vector(HOTROW_INT64, &ids[1], 1)};
+    const struct hotrow_lookup_args lookup = {.features = &feature, .feature_count = 1};
+    struct hotrow_client *writer;
+    uint64_t call;
+    TRY(sidecar_connect(bench, &member->sidecar, &writer));
+    const uint64_t start_ns = clock_ns();
+    TRY(sidecar_check(bench, writer, hotrow_send_update(writer, &update, &call)));
+    if (hotrow_lookup(member->client, &lookup, NULL) != HOTROW_UNAVAILABLE ||
+        hotrow_wait(writer, call, TIMEOUT_S * 1000, NULL) != HOTROW_UNAVAILABLE)
+        return bench_fail(bench, "a request was not answered `unavailable`");
+    *took_ms = (double)(clock_ns() - start_ns) / 1e6;
+    return STATUS_OK;
+}
+
+BENCH_CASE(outage, .name = "remote/outage", .summary = "An update and a miss while the store hangs",
+           SHARED)
+{
+    static struct member member;
+    const struct hotrow_create_args args = {
+        .table = "outage",
+        .dim = FLOOR_DIM,
+        .rows = tenth(),
+        .options = {.row_type = "float16", .remote = true, .host_rows = tenth() / 2}};
+    double took_ms = 0;
+    TRY(member_start_with(bench, &fleet, "--remote-timeout-ms=1000", &member));
+    TRY(sidecar_check(bench, member.client, hotrow_create(member.client, &args, NULL)));
+    freeze_store(true);
+    const enum status_code code = time_outage(bench, &member, &took_ms);
+    freeze_store(false);
+    TRY(code);
+    bench_at_most(bench, "time to refuse both, with a time-out of 1,000 ms", took_ms, 1900, "ms");
+    return STATUS_OK;
+}

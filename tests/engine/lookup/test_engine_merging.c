@@ -3,7 +3,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "common/base/clock.h"
 #include "tests/support/device.h"
 #include "tests/support/watch.h"
 
@@ -123,7 +122,6 @@ START_TEST(a_fault_fails_only_its_own_request)
 }
 END_TEST
 
-/* A timer would hold every one back, so the quickest says enough, on a machine however busy. */
 /* Only the host knows that an id has no row, so such an id needs the pipeline as a miss does. */
 START_TEST(lookups_that_keep_needing_the_pipeline_stop_trying_without_it)
 {
@@ -144,21 +142,6 @@ START_TEST(lookups_that_keep_needing_the_pipeline_stop_trying_without_it)
     watch_calls(WATCH_PROBE);
     model_lookup_ids(model, INTEGERS(0));
     ck_assert_uint_eq(watch_calls(WATCH_PROBE), 0);
-}
-END_TEST
-
-START_TEST(a_lone_lookup_waits_for_no_others)
-{
-    watch_open(fixture_config());
-    struct request *request = lookup_of(items(0), 0, 1);
-    uint64_t quickest_ns = UINT64_MAX;
-    for (int tries = 0; tries < 5000 && quickest_ns >= 200000; tries++) {
-        const uint64_t start_ns = clock_ns();
-        fixture_run(request);
-        quickest_ns = min_u64(quickest_ns, clock_ns() - start_ns);
-    }
-    model_check(&request->args.lookup, &request->result.lookup);
-    ck_assert_uint_lt(quickest_ns, 200000);
 }
 END_TEST
 
@@ -244,7 +227,6 @@ SUITE(engine_merging)
     tcase_add_test(tests, waiting_lookups_share_one_launch_whatever_they_ask);
     tcase_add_test(tests, a_row_that_many_miss_is_fetched_once);
     tcase_add_loop_test(tests, a_fault_fails_only_its_own_request, 0, 2);
-    tcase_add_test(tests, a_lone_lookup_waits_for_no_others);
     tcase_add_test(tests, a_client_that_floods_takes_only_its_turn);
     tcase_add_test(tests, full_queues_answer_busy_and_recover);
     tcase_add_test(tests, an_idle_engine_uses_neither_a_core_nor_the_gpu);

@@ -1,4 +1,5 @@
-/* What bad clients, and large loads, cost the daemon. Each test prints its figures. */
+/* What bad clients, and large loads, cost the daemon in memory and processor time. Each test
+ * prints its figures. The benchmark waits/refusals times the refusals. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -11,11 +12,16 @@
 
 enum {
     TRIES = 5,
+    LEAST_ROUNDS = 2,
+    MOST_ROUNDS = 12,
+    MOST_TIMES = 20,
 };
 
-static double milliseconds_since(uint64_t start_ns)
+static double daemon_cpu_ms(void)
 {
-    return (double)(clock_ns() - start_ns) / 1e6;
+    clockid_t clock;
+    ck_assert_int_eq(clock_getcpuclockid(strained.pid, &clock), 0);
+    return (double)clock_read_ns(clock) / 1e6;
 }
 
 static double mebibytes(uint64_t bytes)
@@ -63,28 +69,20 @@ static const struct {
     {"a small topk for 3 GiB", ask_for_3_gib_of_neighbours},
 };
 
-/* A busy machine may be late with one or two. */
-START_TEST(an_excess_is_refused_at_once_and_for_nothing)
+START_TEST(an_excess_is_refused_for_nothing)
 {
     strain_start(NULL);
     strain_mark_memory();
-    double slowest_ms = 0;
-    int late = 0;
     for (int i = 0; i < TRIES; i++) {
         struct wire wire = wire_open(&strained);
-        const uint64_t start_ns = clock_ns();
         excesses[_i].send(&wire);
         wire_error(&wire, wire.msgid, "too_large", "");
-        const double took_ms = milliseconds_since(start_ns);
-        slowest_ms = fmax(slowest_ms, took_ms);
-        late += took_ms >= 50;
         wire_close(&wire);
     }
     const uint64_t rise = strain_memory_rise();
     if (STRAIN_MEASURES)
-        printf("%s: refused within %.2f ms, memory up %.2f MiB\n", excesses[_i].name, slowest_ms,
-               mebibytes(rise));
-    ck_assert(!STRAIN_MEASURES || (late <= TRIES / 2 && rise < 16000000));
+        printf("%s: refused, memory up %.2f MiB\n", excesses[_i].name, mebibytes(rise));
+    ck_assert(!STRAIN_MEASURES || rise < 16000000);
 }
 END_TEST
 
@@ -127,7 +125,6 @@ START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
     const uint64_t bound = pool + (uint64_t)count * POOL_ALLOWANCE + 8 * MIB;
     struct rogue *rogues = calloc((size_t)count, sizeof *rogues);
     struct pack large = strain_pack_select(4 * MIB);
-    double slowest_ms[2] = {0};
     strain_start(DAEMON_FLAGS("--connection-memory", wire_format("%" PRIu64, pool)));
     strain_mark_memory();
     strain_send_lookup(&polite, 1024);
@@ -139,10 +136,8 @@ START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
             if (i % (count / 20) != 0)
                 continue;
             const bool is_large = i % (count / 4) == 0;
-            const uint64_t start_ns = clock_ns();
             strain_send_lookup(&polite, is_large ? 1024 : 16);
             strain_expect_rows(&polite, is_large ? 1024 : 16);
-            slowest_ms[is_large] = fmax(slowest_ms[is_large], milliseconds_since(start_ns));
             answered++;
         }
     }
@@ -154,9 +149,8 @@ START_TEST(a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error)
     }
     const uint64_t rise = strain_memory_rise();
     if (STRAIN_MEASURES)
-        printf("%d rogues: memory up %.0f MiB of at most %.0f; %d polite lookups, "
-               "no error, the slowest %.1f ms for 64 KiB and %.1f ms for 4 MiB\n",
-               count, mebibytes(rise), mebibytes(bound), answered, slowest_ms[0], slowest_ms[1]);
+        printf("%d rogues: memory up %.0f MiB of at most %.0f; %d polite lookups, no error\n",
+               count, mebibytes(rise), mebibytes(bound), answered);
     ck_assert(!STRAIN_MEASURES || rise < bound);
     for (int i = 0; i < count; i++)
         if (rogues[i].wire.zone)
@@ -216,35 +210,52 @@ static const struct {
     {"100 connections", open_many_connections},
 };
 
-/* The best of three, each on a new daemon. Linear is 10 times, and quadratic 100. The limits leave
- * room for the processor's caches and for a busy machine. */
+struct cost {
+    double cpu_ms;
+    uint64_t rise;
+};
+
+static struct cost cost_on_a_new_daemon(void (*run)(int times), int times)
+{
+    strain_stop();
+    strain_start(NULL);
+    strain_mark_memory();
+    const double before_ms = daemon_cpu_ms();
+    run(times);
+    return (struct cost){daemon_cpu_ms() - before_ms, strain_memory_rise()};
+}
+
+/* Linear is 10 times, and quadratic 100. A busy machine adds even to processor time, so the large
+ * load may try again, against the mean of the small one's rounds. */
 START_TEST(ten_times_the_load_costs_ten_times_as_much)
 {
-    double best_ms[2] = {INFINITY, INFINITY};
-    uint64_t rise[2] = {0};
-    for (int i = 0; i < 6; i++) {
-        const int large = i % 2;
-        if (i > 0)
-            strain_stop();
-        strain_start(NULL);
-        strain_mark_memory();
-        const uint64_t start_ns = clock_ns();
-        loads[_i].run(large ? 10 : 1);
-        best_ms[large] = fmin(best_ms[large], milliseconds_since(start_ns));
-        rise[large] = strain_memory_rise();
+    double small_sum_ms = 0;
+    double large_ms = INFINITY;
+    double times = INFINITY;
+    struct cost small;
+    struct cost large;
+    strain_start(NULL);
+    for (int round = 1; round <= LEAST_ROUNDS || (times > MOST_TIMES && round <= MOST_ROUNDS);
+         round++) {
+        small = cost_on_a_new_daemon(loads[_i].run, 1);
+        large = cost_on_a_new_daemon(loads[_i].run, 10);
+        small_sum_ms += small.cpu_ms;
+        large_ms = fmin(large_ms, large.cpu_ms);
+        times = large_ms / (small_sum_ms / round);
     }
-    printf("%s, then 10 times that: %.1f and %.1f ms (%.1f x), %.1f and %.1f MiB (%.1f x)\n",
-           loads[_i].name, best_ms[0], best_ms[1], best_ms[1] / best_ms[0], mebibytes(rise[0]),
-           mebibytes(rise[1]), (double)rise[1] / (double)rise[0]);
-    ck_assert(best_ms[1] < 40 * best_ms[0] + 100);
-    ck_assert(rise[1] < 10 * (rise[0] + MIB));
+    printf("%s, then 10 times that: %.1f and %.1f ms of processor time (%.1f x), %.1f and %.1f MiB "
+           "(%.1f x)\n",
+           loads[_i].name, large_ms / times, large_ms, times, mebibytes(small.rise),
+           mebibytes(large.rise), (double)large.rise / (double)small.rise);
+    ck_assert_double_le(times, MOST_TIMES);
+    ck_assert(large.rise < 10 * (small.rise + MIB));
 }
 END_TEST
 
 SUITE(strain)
 {
     tcase_add_checked_fixture(tests, NULL, strain_stop);
-    tcase_add_loop_test(tests, an_excess_is_refused_at_once_and_for_nothing, 0,
+    tcase_add_loop_test(tests, an_excess_is_refused_for_nothing, 0,
                         sizeof excesses / sizeof *excesses);
     tcase_add_test(tests, a_thousand_rogues_cost_bounded_memory_and_a_polite_client_no_error);
     if (!STRAIN_MEASURES) {

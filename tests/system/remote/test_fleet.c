@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/base/clock.h"
 #include "tests/support/files.h"
 #include "tests/support/fleet.h"
 #include "tests/support/fleet_load.h"
@@ -143,13 +142,11 @@ static void stop_the_store_under_load(void (*stop_all)(bool stopped))
     fleet_load_start();
     fleet_load_await(5);
     stop_all(true);
-    const uint64_t start_ns = clock_ns();
     wire_send(&writer, "update", setting("quiet", 3, 30));
     wire_send(&reader, "lookup", fleet_lookup("quiet", "1,2"));
     fleet_expect(1, "quiet", "1", "10", 0);
     wire_error(&reader, reader.msgid, "unavailable", "table \"quiet\"");
     wire_error(&writer, writer.msgid, "unavailable", "table \"quiet\"");
-    ck_assert_uint_lt(clock_ns() - start_ns, TIMEOUT_MS * UINT64_C(1900000));
     fleet_await_figure(0, "t", "remote_lag_ms", TIMEOUT_MS / 2);
     fleet_expect(1, "quiet", "1", "10", 0);
     stop_all(false);
