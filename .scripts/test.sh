@@ -88,21 +88,35 @@ require_test_python() {
         die "$HOTROW_TEST_PYTHON cannot import PyTorch; $remedy"
 }
 
-# test_tree FOLDER [CTEST OPTIONS]. Two at a time, since some tests take gigabytes.
+# test_tree FOLDER [CTEST OPTIONS]. Two at a time, since some tests take gigabytes, and beside them
+# one that mostly waits. tests/CMakeLists.txt says how many slots each takes.
 test_tree() {
     local log=$1/Testing/Temporary/LastTest.log status=0 reasons
-    need_redis_server
     without_default_state ctest --test-dir "$1" --output-on-failure --no-tests=error \
-        --parallel "${CTEST_PARALLEL_LEVEL:-2}" "${@:2}" || status=$?
+        --parallel "$((2 * ${CTEST_PARALLEL_LEVEL:-2} + 1))" "${@:2}" || status=$?
     if reasons=$(grep -aos ': skipped: .*' "$log" | cut -d ' ' -f 3- | sort | uniq -c); then
         printf '\nSkipped, by reason:\n%s\n' "$reasons"
     fi
     return "$status"
 }
 
+# It fetches nothing for the tests: what needs Redis or public data runs if that is here.
+test_fast() {
+    prepare_tree "$root/build"
+    build_tree "$root/build"
+    find_test_data
+    PATH+=:$cache/bin
+    test_tree "$root/build" -LE 'slow|cuda' "$@"
+}
+
 command_test() {
+    if [[ ${1:-} == --fast ]]; then
+        test_fast "${@:2}"
+        return
+    fi
     need_programs curl file git groff:groff-base pgrep:procps systemd-analyze:systemd
     need_promtool
+    need_redis_server
     prepare_tree "$root/build"
     build_tree "$root/build"
     find_test_data

@@ -6,14 +6,7 @@ file(GLOB_RECURSE once CONFIGURE_DEPENDS unit/test_*.c)
 file(GLOB_RECURSE per_backend CONFIGURE_DEPENDS conformance/test_*.c engine/test_*.c)
 file(GLOB_RECURSE system CONFIGURE_DEPENDS system/test_*.c)
 
-# Suites in unit/ run once, and those in conformance/ and engine/ on each backend. In system/, these
-# run on each backend and the others once.
-set(system_per_backend
-    cli cli_bench cli_files rollout
-    client client_buffers client_example client_replay client_sift
-    wire_buffers wire_lookup wire_mutation wire_rename wire_sharing wire_tables wire_topk
-    gpu_fault memory_cap no_lost_write
-    fleet remote remote_life remote_model sparse_remote)
+include(suites.cmake)
 foreach(file IN LISTS system)
   string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
   if(name IN_LIST system_per_backend)
@@ -28,6 +21,9 @@ target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cl
 target_link_options(hotrow-tests PRIVATE LINKER:--wrap=_tcase_add_test) # See support/parts.c.
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrowd-faulty hotrow)
+# For support/topk_spy.c and support/watch.c.
+target_link_options(hotrow-tests PRIVATE LINKER:--wrap=pthread_rwlock_wrlock
+                                         LINKER:--wrap=router_note_ping)
 # For support/disk_spy.c.
 foreach(function malloc calloc realloc reallocarray aligned_alloc strdup strndup)
   target_link_options(hotrow-tests PRIVATE LINKER:--wrap=${function})
@@ -43,10 +39,33 @@ endif()
 
 file(COPY samples DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
+# Gives a test its labels, and the place and the room that suites.cmake asks for. A suite takes two
+# of CTest's slots and one that mostly waits takes one, so an odd number leaves room for the latter.
+function(schedule test name)
+  set(labels ${ARGN})
+  set(slots 2)
+  if(name IN_LIST slowest OR name IN_LIST slow)
+    list(APPEND labels slow)
+  endif()
+  if(name IN_LIST waiting)
+    set(slots 1)
+    set_tests_properties(${test} PROPERTIES COST 1)
+  elseif(name IN_LIST slowest)
+    set_tests_properties(${test} PROPERTIES COST 1000)
+  elseif(name IN_LIST slow)
+    set_tests_properties(${test} PROPERTIES COST 100)
+  endif()
+  set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77 LABELS "${labels}" PROCESSORS ${slots})
+endfunction()
+
+# Its labels are the backend and the names of its folders.
 function(add_suite file backend suffix)
   string(REGEX REPLACE "^.*/test_(.*)\\.c$" "\\1" name ${file})
+  file(RELATIVE_PATH path ${CMAKE_CURRENT_SOURCE_DIR} ${file})
+  string(REPLACE "/" ";" folders ${path})
+  list(POP_BACK folders)
   add_test(NAME ${name}${suffix} COMMAND hotrow-tests --backend ${backend} ${size} ${ARGN} ${name})
-  set_tests_properties(${name}${suffix} PROPERTIES SKIP_RETURN_CODE 77 LABELS ${backend})
+  schedule(${name}${suffix} ${name} ${backend} ${folders})
 endfunction()
 
 foreach(file IN LISTS once)
@@ -65,23 +84,24 @@ file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
 add_library(hotrow_fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
 target_link_libraries(hotrow_fuzz_sources PRIVATE hotrow_server PkgConfig::CHECK)
 
-# These install the build, which is of no use with sanitizers.
 function(add_script name)
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_${name}.sh
                                 ${PROJECT_BINARY_DIR})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS cpu RESOURCE_LOCK install)
+  schedule(${name} ${name} cpu system scripts)
 endfunction()
 
+# These install the build, which is of no use with sanitizers.
 if(NOT HOTROW_SANITIZE)
   foreach(name install units deb promtool)
     add_script(${name})
+    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK install)
   endforeach()
 endif()
 
 # The Python package's tests take a while, and say nothing new about an instrumented daemon.
 if(NOT HOTROW_SANITIZE AND NOT HOTROW_CHECKED)
   add_test(NAME python COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_python.sh $<TARGET_FILE:hotrowd>)
-  set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77 LABELS python COST 60)
+  schedule(python python python)
 endif()
 
 add_subdirectory(bench)

@@ -39,4 +39,4 @@ foreach(module IN LISTS modules)
 endforeach()
 
 add_test(NAME bench.small COMMAND hotrow-perf --backend cpu --small --warmup 0 --repeat 0)
-set_tests_properties(bench.small PROPERTIES SKIP_RETURN_CODE 77 LABELS cpu)
+schedule(bench.small bench.small cpu bench)
