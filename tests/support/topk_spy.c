@@ -1,6 +1,7 @@
 #include "tests/support/topk_spy.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -8,6 +9,8 @@
 
 enum {
     POLL_US = 50,
+    MOST_POLLS = 600000,
+    MOST_WRITERS = 16,
 };
 
 static const struct backend_ops *real_ops;
@@ -18,6 +21,7 @@ static uint32_t group_limit;
 static atomic_bool holding;
 static atomic_bool stopped;
 static _Atomic uint64_t held_rows;
+static _Atomic(pthread_rwlock_t *) awaited[MOST_WRITERS];
 
 /* The engine keeps a stand-in where the host can read it. */
 static bool is_zero_stand_in(const struct search_job *job, const struct search_query *query)
@@ -130,4 +134,47 @@ void spy_pass_job(void)
 void spy_release(void)
 {
     holding = false;
+}
+
+/* The linker sends every write lock here. While jobs are held, it notes those that must wait. */
+typeof(pthread_rwlock_wrlock) __real_pthread_rwlock_wrlock, __wrap_pthread_rwlock_wrlock;
+
+int __wrap_pthread_rwlock_wrlock(pthread_rwlock_t *lock)
+{
+    if (holding && pthread_rwlock_trywrlock(lock) == 0)
+        return 0;
+    for (int i = 0; holding && i < MOST_WRITERS; i++) {
+        if (atomic_compare_exchange_strong(&awaited[i], &(pthread_rwlock_t *){NULL}, lock)) {
+            const int error = __real_pthread_rwlock_wrlock(lock);
+            awaited[i] = NULL;
+            return error;
+        }
+    }
+    return __real_pthread_rwlock_wrlock(lock);
+}
+
+/* A table's locks refuse new readers once a writer is in their queue. */
+bool spy_writer_waits(void)
+{
+    for (int i = 0; i < MOST_WRITERS; i++) {
+        pthread_rwlock_t *lock = awaited[i];
+        if (!lock)
+            continue;
+        if (pthread_rwlock_tryrdlock(lock) != 0)
+            return true;
+        pthread_rwlock_unlock(lock);
+    }
+    return false;
+}
+
+bool spy_await_writer(const struct request *write)
+{
+    for (int polls = 0; !fixture_place(write); polls++) {
+        if (spy_writer_waits())
+            return true;
+        if (polls == MOST_POLLS)
+            ck_abort_msg("the write neither ends nor waits for a lock");
+        usleep(POLL_US);
+    }
+    return false;
 }

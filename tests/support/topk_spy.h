@@ -34,4 +34,10 @@ uint64_t spy_held_rows(void);
 void spy_pass_job(void);
 void spy_release(void);
 
+/* While a job is stopped: true if a writer is queued at a lock, where it goes before the search's
+ * next step. */
+bool spy_writer_waits(void);
+/* Waits for that, which is true, or else until this write is done. */
+bool spy_await_writer(const struct request *write);
+
 #endif

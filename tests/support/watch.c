@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "daemon/engine/lookup/router.h"
 
 #define TIMEOUT_NS UINT64_C(20000000000)
 
@@ -25,6 +26,7 @@ static atomic_bool stopped;
 static atomic_bool may_step;
 static _Atomic uint64_t work;
 static _Atomic uint64_t delay_us;
+static _Atomic uint64_t round_trip_ns;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the rest */
 static struct {
@@ -237,6 +239,7 @@ static void reset(void)
 {
     stop_at = WATCH_COUNT;
     delay_us = 0;
+    round_trip_ns = 0;
     watch_stop_failing();
     fixture_close();
     fixture_teardown();
@@ -322,6 +325,20 @@ bool watch_step(const struct request *request)
 void watch_delay(uint64_t microseconds)
 {
     delay_us = microseconds;
+}
+
+void watch_round_trip(uint64_t nanoseconds)
+{
+    round_trip_ns = nanoseconds;
+}
+
+/* The linker sends the engine's pings here. */
+typeof(router_note_ping) __real_router_note_ping, __wrap_router_note_ping;
+
+void __wrap_router_note_ping(struct router *router, uint64_t took_ns, uint64_t now_ns)
+{
+    const uint64_t told_ns = round_trip_ns;
+    __real_router_note_ping(router, told_ns ? told_ns : took_ns, now_ns);
 }
 
 void watch_fail_after(int successes, int failures)

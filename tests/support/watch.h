@@ -44,6 +44,8 @@ bool watch_step(const struct request *request);
 
 /* From now on each wait for a stream takes this much longer. */
 void watch_delay(uint64_t microseconds);
+/* From now on the router is told that each ping took this long, whoever else uses the GPU. */
+void watch_round_trip(uint64_t nanoseconds);
 
 /* Lets `successes` allocations and pinnings pass, then fails `failures` of them. */
 void watch_fail_after(int successes, int failures);

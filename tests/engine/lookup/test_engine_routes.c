@@ -77,7 +77,7 @@ START_TEST(a_gpu_that_takes_turns_gets_no_small_lookup)
     watch_calls(WATCH_WAIT);
     for (int i = 0; i < 40; i++) {
         FIXTURE_OK(request);
-        if (i == 20 && !one_route) /* The rest come after the probe's answer. */
+        if (i == 20 && !one_route) /* The rest come after the ping's answer. */
             usleep(350000);
     }
     ck_assert_uint_gt(watch_calls(WATCH_WAIT), 0);
@@ -85,8 +85,10 @@ START_TEST(a_gpu_that_takes_turns_gets_no_small_lookup)
 }
 END_TEST
 
+/* Other processes may be using the real one. */
 START_TEST(an_idle_gpu_is_tried)
 {
+    watch_round_trip(1000);
     const struct model *model = open_items(ROUTE_AUTO);
     const struct lookup_args args = model_args(model, model_ids(model, 0, 3000));
     struct request request = {.kind = REQUEST_LOOKUP, .args.lookup = args};

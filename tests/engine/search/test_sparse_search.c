@@ -1,12 +1,9 @@
 /* Searches of a sparse table that shrinks. */
-#include <unistd.h>
-
 #include "tests/support/topk_spy.h"
 
 enum {
     DIM = 16,
     ROWS = 12000,
-    WRITER_TIMEOUT_US = 2000,
 };
 
 static struct topk_model opened(int cached)
@@ -76,8 +73,9 @@ START_TEST(a_search_keeps_its_version_while_the_table_shrinks)
     fixture_submit(search);
     ck_assert(spy_await_job(search));
     fixture_submit(deletion);
+    ck_assert(spy_await_writer(deletion));
     do {
-        usleep(WRITER_TIMEOUT_US);
+        spy_await_writer(deletion);
         spy_pass_job();
     } while (spy_await_job(search));
     spy_release();
@@ -101,6 +99,7 @@ START_TEST(other_tables_are_written_while_a_shrinking_waits_for_a_search)
     fixture_submit(search);
     ck_assert(spy_await_job(search));
     fixture_submit(deletion);
+    ck_assert(spy_await_writer(deletion));
     fixture_set("other", (int64_t[]){0}, 1, topk_model_draw(&model, 1), DIM);
     ck_assert(!fixture_place(search) && !fixture_place(deletion));
     spy_release();

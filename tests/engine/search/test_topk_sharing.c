@@ -10,7 +10,7 @@
 enum {
     DIM = 16,
     MERGED = 24,
-    WRITER_TIMEOUT_US = 20000,
+    POLL_US = 50,
 };
 
 static struct topk_args random_args(struct topk_model *model, uint64_t queries, int64_t k)
@@ -160,18 +160,12 @@ static struct request *start_long_search(struct topk_args args)
     return search;
 }
 
-/* Steps the search on until the write is done. True if the search has steps left by then.
- * Nothing shows that the writer has reached the table's lock, so each step gives it longer. */
+/* Steps the search on until the write is done. True if the search has steps left by then. */
 static bool write_in_mid_scan(struct request *search, struct request *write)
 {
     fixture_submit(write);
-    for (int timeout = WRITER_TIMEOUT_US; spy_await_job(search); timeout += WRITER_TIMEOUT_US) {
-        for (int waited = 0; waited < timeout && !fixture_place(write); waited += 500)
-            usleep(500);
-        if (fixture_place(write))
-            break;
+    while (spy_await_job(search) && spy_await_writer(write))
         spy_pass_job();
-    }
     ASSERT_OK(fixture_await(write), &write->status);
     return spy_await_job(search);
 }
@@ -249,9 +243,9 @@ START_TEST(lookups_pass_a_search_and_the_write_that_waits_for_its_step)
     struct request *search = start_long_search(random_args(&model, 1, 1));
     struct request *write = topk_model_delete(&model, (uint64_t[]){7}, 1);
     fixture_submit(write);
-    usleep(WRITER_TIMEOUT_US);
+    ck_assert(spy_await_writer(write));
     FIXTURE_OK(&lookup);
-    ck_assert(!fixture_place(search));
+    ck_assert(!fixture_place(search) && !fixture_place(write));
     ck_assert_mem_eq(lookup.result.lookup.outputs[0].data, model.stored + 7 * sizeof(float) * DIM,
                      sizeof(float) * DIM);
     spy_release();
@@ -287,8 +281,10 @@ START_TEST(a_search_finishes_on_a_table_that_is_swapped_in_mid_scan)
     struct request *search = start_long_search(args);
     fixture_submit(load);
     while (fixture_table("t").version == model.version) {
-        usleep(WRITER_TIMEOUT_US);
-        spy_pass_job();
+        if (spy_writer_waits())
+            spy_pass_job();
+        else
+            usleep(POLL_US);
         ck_assert(spy_await_job(search));
     }
     ck_assert(!fixture_place(load));
@@ -304,7 +300,7 @@ START_TEST(a_search_finishes_on_a_table_that_is_swapped_in_mid_scan)
 }
 END_TEST
 
-/* 1,200 rows of 64 KiB are more than a pin saves. Another search passes the waiting write. */
+/* 1,200 rows of 64 KiB are more than a read view saves. Another search passes the waiting write. */
 START_TEST(a_write_too_large_to_save_waits_for_the_search)
 {
     struct topk_model model = {.dim = LIMIT_DIM, .rows = 1200};
@@ -322,10 +318,10 @@ START_TEST(a_write_too_large_to_save_waits_for_the_search)
     struct request *passing = topk_request_in(MEMORY_HOST, args);
     passing->args.topk.query_ids.shape[0] = 1;
     fixture_submit(write);
-    usleep(WRITER_TIMEOUT_US);
+    ck_assert(spy_await_writer(write));
     spy_pass_job();
     ck_assert(spy_await_job(search));
-    usleep(WRITER_TIMEOUT_US);
+    ck_assert(spy_await_writer(write));
     fixture_submit(passing);
     spy_release();
     ASSERT_OK(fixture_await(write), &write->status);
@@ -337,7 +333,7 @@ START_TEST(a_write_too_large_to_save_waits_for_the_search)
 }
 END_TEST
 
-/* The write comes while both searches have the table pinned, each at its own version. */
+/* The write comes while both searches have a view of the table, each at its own version. */
 START_TEST(small_searches_pass_a_bulk_one)
 {
     struct topk_model model = {.dim = DIM, .rows = 300, .kind = _i};
