@@ -172,12 +172,15 @@ static struct task begin_batch(struct agenda *agenda, const struct batch *batch)
 static void serve(struct agenda *agenda)
 {
     struct batch batch;
+    struct scan scan;
     while (agenda->waiting) {
         fill(agenda->lane, &batch, &agenda->waiting);
         if (batch.count == 0)
             continue;
         struct task task = begin_batch(agenda, &batch);
-        scan_run(&task, batch.requests, batch.count);
+        scan_init(&scan, &task, batch.requests, batch.count);
+        while (scan_step(&scan))
+            task_pause(&task);
         task_end(&task);
         for (uint32_t i = 0; i < batch.count; i++)
             topk_finish(batch.requests[i]);

@@ -27,27 +27,6 @@ struct scored {
     uint64_t id;
 };
 
-/* In falling order, each once. */
-struct number_set {
-    const uint64_t *numbers;
-    uint64_t count;
-};
-
-struct search {
-    struct reader *reader;
-    struct staging staging;
-    enum metric metric;
-    struct search_query query; /* with its vector on the host */
-    double norm;
-    struct number_set exclude;
-    struct number_set candidates;
-    bool by_candidates;
-    uint64_t first; /* of the step's rows, or candidates */
-    struct scored *step;
-    struct scored *best; /* a heap with the worst on top */
-    uint64_t best_count;
-};
-
 static double norm_of(const float *values, uint32_t dim)
 {
     double square = 0;
@@ -99,7 +78,7 @@ static void score_distance(const float *query, const float *row, uint32_t dim,
     scored->detail = isfinite(scored->detail) ? scored->detail : 0;
 }
 
-static double product_score(const struct search *search, const float *row, uint32_t dim)
+static double product_score(const struct float64_search *search, const float *row, uint32_t dim)
 {
     double product = 0;
     for (uint32_t i = 0; i < dim; i++)
@@ -110,7 +89,7 @@ static double product_score(const struct search *search, const float *row, uint3
     return norms == 0 ? 0 : product / norms;
 }
 
-static float score_of(const struct search *search, double ordered_score)
+static float score_of(const struct float64_search *search, double ordered_score)
 {
     const float score =
         (float)(search->metric == METRIC_L2 ? -ordered_score : ordered_score) + 0.0F;
@@ -124,14 +103,14 @@ static int compare_falling(const void *left, const void *right)
     return (a < b) - (a > b);
 }
 
-static bool is_excluded(const struct search *search, uint64_t number)
+static bool is_excluded(const struct float64_search *search, uint64_t number)
 {
     return search->exclude.count > 0 &&
            bsearch(&number, search->exclude.numbers, search->exclude.count, sizeof number,
                    compare_falling);
 }
 
-static struct scored score_row(const struct search *search, uint64_t number)
+static struct scored score_row(const struct float64_search *search, uint64_t number)
 {
     const struct row_format format = search->reader->view.table->host.format;
     const struct viewed_row row = reader_row_at(search->reader, number);
@@ -155,7 +134,7 @@ static struct scored score_row(const struct search *search, uint64_t number)
 static void score_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
-    const struct search *search = context;
+    const struct float64_search *search = context;
     for (uint64_t i = begin; i < end; i++) {
         const uint64_t at = search->first + i;
         search->step[i] =
@@ -170,7 +149,7 @@ static bool is_worse(const struct scored *a, const struct scored *b)
     return a->detail != b->detail ? a->detail < b->detail : a->number > b->number;
 }
 
-static void replace_worst(struct search *search, struct scored row)
+static void replace_worst(struct float64_search *search, struct scored row)
 {
     struct scored *heap = search->best;
     uint64_t at = 0;
@@ -183,7 +162,7 @@ static void replace_worst(struct search *search, struct scored row)
     heap[at] = row;
 }
 
-static void consider(struct search *search, struct scored row)
+static void consider(struct float64_search *search, struct scored row)
 {
     struct scored *heap = search->best;
     if (search->best_count == search->query.k) {
@@ -198,7 +177,8 @@ static void consider(struct search *search, struct scored row)
 }
 
 /* Of an array that kernels reach, and that a client may be rewriting. NULL on failure. */
-static void *copy_to_host(struct search *search, const void *data, uint64_t bytes, uint64_t room)
+static void *copy_to_host(struct float64_search *search, const void *data, uint64_t bytes,
+                          uint64_t room)
 {
     const struct lane *lane = search->staging.lane;
     void *copy = staging_take(&search->staging, MEMORY_PINNED, room);
@@ -209,7 +189,7 @@ static void *copy_to_host(struct search *search, const void *data, uint64_t byte
                                                                                         : NULL;
 }
 
-static enum status_code take_set(struct search *search, struct row_list list,
+static enum status_code take_set(struct float64_search *search, struct row_list list,
                                  struct number_set *set)
 {
     const uint64_t bytes = list.count * sizeof *list.numbers;
@@ -226,7 +206,7 @@ static enum status_code take_set(struct search *search, struct row_list list,
     return STATUS_OK;
 }
 
-static enum status_code take_query(struct search *search)
+static enum status_code take_query(struct float64_search *search)
 {
     const uint32_t dim = search->reader->view.table->host.format.dim;
     const uint64_t bytes = dim * sizeof(float);
@@ -241,35 +221,36 @@ static enum status_code take_query(struct search *search)
     return take_set(search, search->query.candidates, &search->candidates);
 }
 
-static enum status_code find_best(struct search *search)
+static uint64_t rows_a_piece(const struct float64_search *search)
 {
-    struct reader *reader = search->reader;
-    struct status *status = &search->staging.request->status;
-    struct workers *workers = reader->lane->device->backend->workers;
-    const uint64_t total =
-        search->by_candidates ? search->candidates.count : reader->view.row_count;
-    const uint64_t piece = PIECE_VALUES / max_u64(reader->view.table->host.format.dim, 32);
-    const uint64_t step =
-        min_u64(min_u64(piece * STEP_PIECES * workers_count(workers), MOST_STEP_ROWS), total);
-    search->step = staging_take(&search->staging, MEMORY_PINNED,
-                                (step + min_u64(search->query.k, total)) * sizeof *search->step);
+    return PIECE_VALUES / max_u64(search->reader->view.table->host.format.dim, 32);
+}
+
+static enum status_code begin(struct float64_search *search, struct reader *reader,
+                              const struct topk *topk, uint64_t query)
+{
+    const struct topk_args *args = topk_args_of(topk);
+    *search = (struct float64_search){
+        .reader = reader,
+        .staging = staging_for(reader->lane, topk->staging.request, (struct out_range){0}),
+        .workers = reader->lane->device->backend->workers,
+        .metric = args->metric,
+        .query = topk_query(topk, query),
+        .by_candidates = tensor_given(&args->candidates.ids),
+    };
+    TRY(take_query(search));
+    search->total = search->by_candidates ? search->candidates.count : reader->view.row_count;
+    const uint64_t rows = rows_a_piece(search) * STEP_PIECES * workers_count(search->workers);
+    search->step_rows = min_u64(min_u64(rows, MOST_STEP_ROWS), search->total);
+    const uint64_t room = search->step_rows + min_u64(search->query.k, search->total);
+    search->step = staging_take(&search->staging, MEMORY_PINNED, room * sizeof *search->step);
     if (!search->step)
-        return status->code;
-    search->best = search->step + step;
-    for (; search->first < total; search->first += step) {
-        TRY(reader_pause(reader, status));
-        TRY(ranked_check_wanted(&search->staging));
-        TRY(reader_catch_up(reader, status));
-        const uint64_t count = min_u64(step, total - search->first);
-        workers_run(workers, count, piece, score_task, search);
-        for (uint64_t i = 0; i < count; i++)
-            if (!isnan(search->step[i].ordered_score))
-                consider(search, search->step[i]);
-    }
+        return search->staging.request->status.code;
+    search->best = search->step + search->step_rows;
     return STATUS_OK;
 }
 
-static enum status_code deliver(struct search *search)
+static enum status_code deliver(struct float64_search *search)
 {
     const struct search_query *query = &search->query;
     struct ranking found;
@@ -289,21 +270,25 @@ static enum status_code deliver(struct search *search)
                                            &search->staging.request->status);
 }
 
-enum status_code float64_search(struct reader *reader, struct topk *topk, uint64_t query)
+bool float64_step(struct float64_search *search, struct reader *reader, const struct topk *topk,
+                  uint64_t query)
 {
-    const struct topk_args *args = topk_args_of(topk);
-    struct search search = {
-        .reader = reader,
-        .staging = staging_for(reader->lane, topk->staging.request, (struct out_range){0}),
-        .metric = args->metric,
-        .query = topk_query(topk, query),
-        .by_candidates = tensor_given(&args->candidates.ids),
-    };
-    enum status_code code = take_query(&search);
-    if (code == STATUS_OK)
-        code = find_best(&search);
-    if (code == STATUS_OK)
-        code = deliver(&search);
-    lease_end(&search.staging.lease);
-    return code;
+    if ((!search->reader && begin(search, reader, topk, query) != STATUS_OK) ||
+        reader_catch_up(reader, &topk->staging.request->status) != STATUS_OK)
+        return false;
+    const uint64_t count = min_u64(search->step_rows, search->total - search->first);
+    workers_run(search->workers, count, rows_a_piece(search), score_task, search);
+    for (uint64_t i = 0; i < count; i++)
+        if (!isnan(search->step[i].ordered_score))
+            consider(search, search->step[i]);
+    search->first += count;
+    if (search->first == search->total)
+        deliver(search);
+    return search->first < search->total;
+}
+
+void float64_end(struct float64_search *search)
+{
+    lease_end(&search->staging.lease);
+    search->reader = NULL;
 }

@@ -17,8 +17,36 @@ struct row_sample {
 bool float64_is_needed(const struct reader *reader, enum metric metric, double query_norm,
                        struct row_sample *sample);
 
-/* Overwrites the query's results. It pauses the reader, whose cursor must be at 0, and gives up if
- * the request's client has left. Failures are written to the request's status. */
-enum status_code float64_search(struct reader *reader, struct topk *topk, uint64_t query);
+/* In falling order, each once. */
+struct number_set {
+    const uint64_t *numbers;
+    uint64_t count;
+};
+
+/* The search for one query. Zero is one that has yet to begin. */
+struct float64_search {
+    struct reader *reader;
+    struct staging staging;
+    struct workers *workers;
+    enum metric metric;
+    struct search_query query; /* with its vector on the host */
+    double norm;
+    struct number_set exclude;
+    struct number_set candidates;
+    bool by_candidates;
+    uint64_t total; /* of rows, or candidates */
+    uint64_t first; /* of those, that the next step has */
+    uint64_t step_rows;
+    struct scored *step;
+    struct scored *best; /* a heap with the worst on top */
+    uint64_t best_count;
+};
+
+/* True while there are steps left; the last overwrites the query's results. The view's cursor must
+ * be at 0. Failures are written to the request's status. */
+bool float64_step(struct float64_search *search, struct reader *reader, const struct topk *topk,
+                  uint64_t query);
+/* At any time. The next step then begins another search. */
+void float64_end(struct float64_search *search);
 
 #endif

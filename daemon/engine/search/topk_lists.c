@@ -79,7 +79,6 @@ struct filling {
     const struct row_lists *lists;
     const struct reader *reader;
     struct tag_filter filter;
-    uint64_t first;
 };
 
 static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -87,8 +86,8 @@ static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     (void)slot;
     const struct filling *job = context;
     const struct host_tier *host = &job->reader->view.table->host;
-    int64_t *ids = job->lists->unfilled + job->first;
-    tensor_read_integers(&job->lists->ids, job->first + begin, end - begin, ids + begin);
+    int64_t *ids = job->lists->unfilled + job->lists->filled;
+    tensor_read_integers(&job->lists->ids, job->lists->filled + begin, end - begin, ids + begin);
     for (uint64_t i = begin; job->lists->resolves && i < end; i++) {
         host_tier_prefetch(host, (uint64_t)ids[min_u64(i + PREFETCH_DISTANCE, end - 1)]);
         const struct viewed_row row = reader_row_of(job->reader, (uint64_t)ids[i]);
@@ -96,19 +95,15 @@ static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     }
 }
 
-enum status_code row_lists_fill(struct row_lists *lists, struct reader *reader,
-                                struct tag_filter filter, struct status *status)
+bool row_lists_fill(struct row_lists *lists, const struct reader *reader, struct tag_filter filter)
 {
-    const uint64_t step = step_ids(reader->lane);
-    for (uint64_t first = 0; lists->unfilled && first < lists->count; first += step) {
-        if (first > 0)
-            TRY(reader_pause(reader, status));
-        TRY(reader_catch_up(reader, status));
-        workers_run(reader->lane->device->backend->workers, min_u64(step, lists->count - first),
-                    PIECE_IDS, fill_task, &(struct filling){lists, reader, filter, first});
-    }
-    lists->unfilled = NULL;
-    return STATUS_OK;
+    if (!lists->unfilled || lists->filled == lists->count)
+        return true;
+    const uint64_t count = min_u64(step_ids(reader->lane), lists->count - lists->filled);
+    workers_run(reader->lane->device->backend->workers, count, PIECE_IDS, fill_task,
+                &(struct filling){lists, reader, filter});
+    lists->filled += count;
+    return lists->filled == lists->count;
 }
 
 struct row_list row_lists_at(const struct row_lists *lists, uint64_t query)

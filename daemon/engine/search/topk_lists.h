@@ -12,6 +12,7 @@ struct row_lists {
     uint64_t count;
     const uint64_t *offsets; /* NULL where one list serves all queries */
     int64_t *unfilled;       /* `numbers`, if they are yet to be made from `ids` */
+    uint64_t filled;         /* of those, so far */
     struct tensor ids;       /* where the host reads them */
     bool resolves;
 };
@@ -21,10 +22,10 @@ enum status_code row_lists_stage(struct staging *staging, const struct id_lists 
                                  const char *name, uint64_t query_count, bool resolves,
                                  struct row_lists *lists);
 
-/* Completes the lists, and pauses the reader if they are long. Where ids are resolved, one without
- * a row, or whose tags fail the filter, becomes -1. */
-enum status_code row_lists_fill(struct row_lists *lists, struct reader *reader,
-                                struct tag_filter filter, struct status *status);
+/* Does one step's part of the lists, and is true once they are complete. Where ids are resolved,
+ * one without a row, or whose tags fail the filter, becomes -1. Needs a reader that has caught up.
+ */
+bool row_lists_fill(struct row_lists *lists, const struct reader *reader, struct tag_filter filter);
 
 struct row_list row_lists_at(const struct row_lists *lists, uint64_t query);
 

@@ -1,8 +1,8 @@
 #include "daemon/engine/search/topk_reader.h"
 
-void reader_open(struct reader *reader, struct task *task, struct table *table)
+void reader_open(struct reader *reader, struct lane *lane, struct table *table)
 {
-    *reader = (struct reader){.lane = task->agenda->lane, .task = task};
+    *reader = (struct reader){.lane = lane};
     read_view_begin(&reader->view, table);
 }
 
@@ -11,16 +11,6 @@ void reader_close(struct reader *reader)
     read_view_end(&reader->view);
     id_map_free(&reader->saved_by_number);
     id_map_free(&reader->saved_by_id);
-}
-
-enum status_code reader_pause(struct reader *reader, struct status *status)
-{
-    table_read_unlock(reader->view.table, TABLE_SLOW);
-    task_pause(reader->task);
-    table_read_lock(reader->view.table, TABLE_SLOW);
-    if (reader->lane->store->closing)
-        return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
-    return table_check_alive(reader->view.table, status);
 }
 
 enum status_code reader_catch_up(struct reader *reader, struct status *status)

@@ -1,17 +1,15 @@
-/* A reader: the view that the requests of one scan have of one version of their table.
- * It has the table's slow lock except in a pause, when writes and other searches get in (see
- * read_view.h and agenda.h). For the topk lane; workers may call the functions that take it as
+/* A reader: finds single rows in the view that the requests of one scan have of their table (see
+ * read_view.h). For the topk lane, during a step; workers may call the functions that take it as
  * const. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_READER_H
 #define HOTROW_ENGINE_SEARCH_TOPK_READER_H
 
 #include "common/base/id_map.h"
-#include "daemon/engine/agenda.h"
+#include "daemon/engine/lane.h"
 #include "daemon/store/read_view.h"
 
 struct reader {
     struct lane *lane;
-    struct task *task;
     struct read_view view;
     /* Of the first `indexed` saved rows: each one's place among them, plus 1. */
     struct id_map saved_by_number;
@@ -27,12 +25,10 @@ struct viewed_row {
     uint64_t tags;
 };
 
-void reader_open(struct reader *reader, struct task *task, struct table *table);
+void reader_open(struct reader *reader, struct lane *lane, struct table *table);
 void reader_close(struct reader *reader);
-/* Fails if the table has been dropped meanwhile, or the daemon is stopping. */
-enum status_code reader_pause(struct reader *reader, struct status *status);
 
-/* The two below need this after each pause, and the view's cursor at 0. */
+/* The two below need this in each step, and the view's cursor at 0. */
 enum status_code reader_catch_up(struct reader *reader, struct status *status);
 struct viewed_row reader_row_at(const struct reader *reader, uint64_t number);
 struct viewed_row reader_row_of(const struct reader *reader, uint64_t id);

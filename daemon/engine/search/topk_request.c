@@ -240,11 +240,12 @@ enum status_code topk_bind(struct topk *topk)
     return STATUS_OK;
 }
 
-enum status_code topk_fill_lists(struct topk *topk, struct reader *reader)
+bool topk_fill_lists(struct topk *topk, struct reader *reader)
 {
-    struct status *status = &topk->staging.request->status;
-    TRY(row_lists_fill(&topk->exclude, reader, (struct tag_filter){0}, status));
-    return row_lists_fill(&topk->candidates, reader, topk_args_of(topk)->filter, status);
+    if (topk_failed(topk) || reader_catch_up(reader, &topk->staging.request->status) != STATUS_OK)
+        return true;
+    return row_lists_fill(&topk->exclude, reader, (struct tag_filter){0}) &&
+           row_lists_fill(&topk->candidates, reader, topk_args_of(topk)->filter);
 }
 
 static uint64_t offset_of(const struct topk *topk, uint64_t query)

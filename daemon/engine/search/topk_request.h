@@ -40,10 +40,10 @@ uint64_t topk_query_count(const struct topk_args *args);
 /* Checks the arguments and stages all that does not depend on the table's version.
  * `source` is the table of `query_ids`, or NULL if they are of the table itself. */
 enum status_code topk_prepare(struct topk *topk, struct table *source);
-/* Reads the queries that are rows of the table. Needs the lock under which it was pinned. */
+/* Reads the queries that are rows of the table. Needs the lock under which its view began. */
 enum status_code topk_bind(struct topk *topk);
-/* Completes the lists, which may pause the reader. */
-enum status_code topk_fill_lists(struct topk *topk, struct reader *reader);
+/* Does one step's part of the lists. True once they are complete, or the request has failed. */
+bool topk_fill_lists(struct topk *topk, struct reader *reader);
 
 /* Has these queries' vectors ready, in place of earlier ones. At most TOPK_RING_QUERIES. */
 void topk_stage_vectors(const struct topk *topk, uint64_t first, uint64_t count);

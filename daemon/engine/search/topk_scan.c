@@ -1,36 +1,14 @@
 #include "daemon/engine/search/topk_scan.h"
 
+#include <string.h>
+
 #include "daemon/engine/search/topk_cost.h"
-#include "daemon/engine/search/topk_float64.h"
-#include "daemon/engine/search/topk_merge.h"
 #include "kernels/score_key.h"
 
 #define SCRATCH_BYTES UINT64_C(256000000)
 #define USUAL_STEP_ROWS 2048 /* a group is small enough for a step to have this many */
 #define MOST_QUERY_PARTS 32  /* since each part reads the query's lists again */
 #define MOST_STEP_ROWS (UINT64_C(1) << 31)
-
-/* A query of a request. */
-struct origin {
-    uint32_t request;
-    uint32_t query;
-};
-
-struct scan {
-    struct lane *lane;
-    struct topk *const *requests;
-    uint32_t request_count;
-    struct reader reader;
-    struct search_job job; /* of the group */
-    struct origin next;    /* the first query that no group has had */
-    struct lease lease;    /* for as long as the group lasts */
-    struct status status;
-    struct search_query *queries;
-    struct origin *origins;
-    struct origin *extremes; /* the group's queries that are beyond float32 */
-    uint32_t extreme_count;
-    struct row_sample sample;
-};
 
 /* What a group's queries cost, apart from scanning the rows. */
 struct group_cost {
@@ -41,7 +19,7 @@ struct group_cost {
 /* A list of exclusions that is also the last query's costs nothing more. */
 static struct group_cost cost_of_query(const struct scan *scan, uint32_t at)
 {
-    const struct pace *pace = &scan->reader.task->pace;
+    const struct pace *pace = &scan->task->pace;
     const struct search_query *query = &scan->queries[at];
     const bool shared = at > 0 && query->exclude.numbers == query[-1].exclude.numbers &&
                         query->exclude.count == query[-1].exclude.count;
@@ -55,7 +33,7 @@ static struct group_cost cost_of_query(const struct scan *scan, uint32_t at)
 static uint64_t rows_a_step(const struct scan *scan)
 {
     const struct reader *reader = &scan->reader;
-    const struct task *task = reader->task;
+    const struct task *task = scan->task;
     const struct group_cost first = cost_of_query(scan, 0);
     const double parts = fmin(floor((first.places + first.lists) / task->step), MOST_QUERY_PARTS);
     double rows = parts > 1 ? (double)reader->view.row_count / parts : (double)MOST_STEP_ROWS;
@@ -65,11 +43,11 @@ static uint64_t rows_a_step(const struct scan *scan)
     return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
 }
 
-static struct chunk_order order_for(const struct scan *scan, uint64_t first)
+static struct chunk_order order_for(const struct scan *scan)
 {
     struct chunk_order order = {
         .view = &scan->reader.view,
-        .first = first,
+        .first = scan->first_row,
         .most_rows = rows_a_step(scan),
         .by_candidates = scan->job.by_candidates,
     };
@@ -95,7 +73,7 @@ static bool find_next(struct scan *scan)
 /* True if a step of this many queries would be too long, however few its rows. */
 static bool overfills_step(const struct scan *scan, uint32_t queries, struct group_cost cost)
 {
-    const struct task *task = scan->reader.task;
+    const struct task *task = scan->task;
     const struct read_view *view = &scan->reader.view;
     const double rows =
         scan->job.by_candidates ? 0 : fmin((double)view->row_count, USUAL_STEP_ROWS);
@@ -106,7 +84,7 @@ static bool overfills_step(const struct scan *scan, uint32_t queries, struct gro
 
 static void fill_group(struct scan *scan)
 {
-    const struct pace *pace = &scan->reader.task->pace;
+    const struct pace *pace = &scan->task->pace;
     struct group_cost total = {0};
     uint64_t places = 0;
     uint32_t count = 0;
@@ -128,7 +106,7 @@ static void fill_group(struct scan *scan)
 
 static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
 {
-    const struct chunk_order order = order_for(scan, 0);
+    const struct chunk_order order = order_for(scan);
     struct search_job job = scan->job;
     job.row_count = chunk_length(scan->lane, &order);
     job.query_count = queries;
@@ -222,12 +200,11 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     return STATUS_OK;
 }
 
-/* Searches the chunk from `first` on, and moves that past it. Without a merge, there is no other
- * chunk. */
-static enum status_code step(struct scan *scan, const struct merge *merge, uint64_t *first)
+/* Searches the group's next chunk. */
+static enum status_code search_chunk(struct scan *scan)
 {
     struct lane *lane = scan->lane;
-    const struct chunk_order order = order_for(scan, *first);
+    const struct chunk_order order = order_for(scan);
     struct lease lease = {.scratch = &lane->device->scratch};
     struct chunk chunk;
     enum status_code code = chunk_open(lane, &order, &lease, &chunk, &scan->status);
@@ -235,49 +212,36 @@ static enum status_code step(struct scan *scan, const struct merge *merge, uint6
         code = search(scan, &chunk, &lease);
     if (code != STATUS_OK)
         lane->ops->wait(lane->stream, &(struct status){0});
-    else if (merge && group_is_wanted(scan))
-        merge_add(merge, &chunk, lane->device->backend->workers);
+    else if (scan->merges && group_is_wanted(scan))
+        merge_add(&scan->merge, &chunk, lane->device->backend->workers);
     lease_end(&lease);
     lane_note_progress();
-    *first += chunk.count;
+    scan->first_row += chunk.count;
     return code;
 }
 
-static void fail_abandoned(const struct scan *scan)
-{
-    for (uint32_t i = 0; i < scan->request_count; i++)
-        ranked_check_wanted(&scan->requests[i]->staging);
-}
-
-static enum status_code let_others_in(struct scan *scan)
-{
-    TRY(reader_pause(&scan->reader, &scan->status));
-    fail_abandoned(scan);
-    return STATUS_OK;
-}
-
 /* A request's queries lie side by side in the group, as they do in its results. */
-static enum status_code deliver(struct scan *scan, const struct merge *merge)
+static enum status_code deliver(struct scan *scan)
 {
-    for (uint32_t first = 0, end; first < merge->query_count; first = end) {
+    for (uint32_t first = 0, end; first < scan->job.query_count; first = end) {
         const struct origin origin = scan->origins[first];
         end = end_of_request(scan, first);
         const struct topk *topk = scan->requests[origin.request];
         const struct search_query to = topk_query(topk, origin.query);
         ranked_put(&topk->staging, (struct ranking){to.numbers, to.scores, to.count},
-                   merge_best(merge, first), end - first, to.k);
+                   merge_best(&scan->merge, first), end - first, to.k);
     }
     return scan->lane->ops->wait(scan->lane->stream, &scan->status);
 }
 
-/* The first step also tells which of the group's queries are beyond float32. */
-static enum status_code first_step(struct scan *scan, const struct merge *merge, uint64_t *first)
+/* The first chunk also tells which of the group's queries are beyond float32. */
+static enum status_code search_first_chunk(struct scan *scan)
 {
     double norms[SCAN_GROUP_QUERIES];
     scan->job.norms = norms;
-    const enum status_code code = step(scan, merge, first);
+    const enum status_code code = search_chunk(scan);
     scan->job.norms = NULL;
-    scan->extreme_count = 0;
+    scan->next_extreme = scan->extreme_count = 0;
     if (code != STATUS_OK || !group_is_wanted(scan))
         return code;
     if (scan->job.metric == METRIC_L2)
@@ -288,92 +252,122 @@ static enum status_code first_step(struct scan *scan, const struct merge *merge,
     return STATUS_OK;
 }
 
-static enum status_code run_group(struct scan *scan)
+static enum status_code begin_group(struct scan *scan)
+{
+    const struct read_view *view = &scan->reader.view;
+    fill_group(scan);
+    fit_group(scan);
+    stage_group(scan);
+    const struct chunk_order order = order_for(scan);
+    scan->merges = view->table->host.sparse || chunk_length(scan->lane, &order) < view->row_count;
+    scan->merge = (struct merge){.queries = scan->queries,
+                                 .query_count = scan->job.query_count,
+                                 .largest = scan->job.metric != METRIC_L2};
+    if (scan->merges)
+        TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
+    return search_first_chunk(scan);
+}
+
+static enum status_code step_group(struct scan *scan)
 {
     struct read_view *view = &scan->reader.view;
-    const struct chunk_order order = order_for(scan, 0);
-    uint64_t first = 0;
-    if (!view->table->host.sparse && chunk_length(scan->lane, &order) == view->row_count)
-        return first_step(scan, NULL, &first);
-    struct merge merge = {.queries = scan->queries,
-                          .query_count = scan->job.query_count,
-                          .largest = scan->job.metric != METRIC_L2};
-    TRY(merge_open(&merge, &scan->lease, &scan->status));
-    TRY(first_step(scan, &merge, &first));
-    while (first < view->row_count && group_is_wanted(scan)) {
+    TRY(scan->first_row == 0 ? begin_group(scan) : search_chunk(scan));
+    if (scan->first_row < view->row_count && group_is_wanted(scan)) {
         if (!find_next(scan) && scan->extreme_count == 0)
-            view->cursor = first;
-        TRY(let_others_in(scan));
-        TRY(step(scan, &merge, &first));
+            view->cursor = scan->first_row;
+        return STATUS_OK;
     }
-    return deliver(scan, &merge);
-}
-
-/* For after a request has paused the reader by itself, and kept any failure as its own. */
-static enum status_code check_table(struct scan *scan)
-{
-    return table_check_alive(scan->reader.view.table, &scan->status);
-}
-
-static enum status_code search_extremes(struct scan *scan)
-{
-    for (uint32_t i = 0; i < scan->extreme_count; i++) {
-        struct topk *topk = scan->requests[scan->extremes[i].request];
-        if (!topk_failed(topk))
-            float64_search(&scan->reader, topk, scan->extremes[i].query);
-        TRY(check_table(scan));
-    }
+    scan->first_row = 0;
+    if (scan->merges)
+        TRY(deliver(scan));
+    lease_end(&scan->lease);
     return STATUS_OK;
 }
 
-static enum status_code run_groups(struct scan *scan)
+/* Moves `next_extreme` past those whose requests have failed. False if none is left. */
+static bool find_extreme(struct scan *scan)
 {
-    for (uint32_t i = 0; i < scan->request_count; i++) {
+    for (; scan->next_extreme < scan->extreme_count; scan->next_extreme++) {
+        if (!topk_failed(scan->requests[scan->extremes[scan->next_extreme].request]))
+            return true;
+        float64_end(&scan->float64);
+    }
+    return false;
+}
+
+static void step_extreme(struct scan *scan)
+{
+    const struct origin origin = scan->extremes[scan->next_extreme];
+    if (float64_step(&scan->float64, &scan->reader, scan->requests[origin.request], origin.query))
+        return;
+    float64_end(&scan->float64);
+    scan->next_extreme++;
+}
+
+/* Does the next piece of work. False if it has failed, or was the last. */
+static bool advance(struct scan *scan)
+{
+    for (uint32_t i = 0; i < scan->request_count; i++)
+        ranked_check_wanted(&scan->requests[i]->staging);
+    for (; scan->next_lists < scan->request_count; scan->next_lists++)
+        if (!topk_fill_lists(scan->requests[scan->next_lists], &scan->reader))
+            return true;
+    if (scan->first_row == 0 && find_extreme(scan))
+        step_extreme(scan);
+    else if ((scan->first_row > 0 || find_next(scan)) && step_group(scan) != STATUS_OK)
+        return false;
+    return scan->first_row > 0 || find_extreme(scan) || find_next(scan);
+}
+
+/* Takes the table's slow lock, whatever it returns. The first step also begins the view. */
+static enum status_code enter(struct scan *scan)
+{
+    struct table *table = scan->requests[0]->table;
+    if (!scan->reader.view.table) {
+        reader_open(&scan->reader, scan->lane, table);
+        for (uint32_t i = 0; i < scan->request_count; i++)
+            topk_bind(scan->requests[i]);
+    } else {
+        table_read_lock(table, TABLE_SLOW);
+        if (scan->lane->store->closing)
+            return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
+    }
+    return table_check_alive(table, &scan->status);
+}
+
+static void end(struct scan *scan)
+{
+    float64_end(&scan->float64);
+    lease_end(&scan->lease);
+    reader_close(&scan->reader);
+    for (uint32_t i = 0; scan->status.code != STATUS_OK && i < scan->request_count; i++)
         if (!topk_failed(scan->requests[i]))
-            topk_fill_lists(scan->requests[i], &scan->reader);
-        TRY(check_table(scan));
-    }
-    while (find_next(scan)) {
-        fill_group(scan);
-        fit_group(scan);
-        stage_group(scan);
-        const enum status_code code = run_group(scan);
-        lease_end(&scan->lease);
-        TRY(code);
-        TRY(search_extremes(scan));
-        if (find_next(scan))
-            TRY(let_others_in(scan));
-    }
-    return STATUS_OK;
+            scan->requests[i]->staging.request->status = scan->status;
 }
 
-void scan_run(struct task *task, struct topk *const *requests, uint32_t count)
+void scan_init(struct scan *scan, const struct task *task, struct topk *const *requests,
+               uint32_t count)
 {
     struct lane *lane = task->agenda->lane;
     const struct topk_args *args = topk_args_of(requests[0]);
-    struct search_query queries[SCAN_GROUP_QUERIES];
-    struct origin origins[SCAN_GROUP_QUERIES];
-    struct origin extremes[SCAN_GROUP_QUERIES];
-    struct scan scan = {
-        .lane = lane,
-        .requests = requests,
-        .request_count = count,
-        .job = {.format = requests[0]->table->host.format,
-                .metric = args->metric,
-                .by_candidates = tensor_given(&args->candidates.ids),
-                .queries = queries},
-        .lease = {.scratch = &lane->device->scratch},
-        .queries = queries,
-        .origins = origins,
-        .extremes = extremes,
-    };
-    reader_open(&scan.reader, task, requests[0]->table);
-    for (uint32_t i = 0; i < count; i++)
-        topk_bind(requests[i]);
-    fail_abandoned(&scan);
-    const enum status_code code = run_groups(&scan);
-    reader_close(&scan.reader);
-    for (uint32_t i = 0; code != STATUS_OK && i < count; i++)
-        if (!topk_failed(requests[i]))
-            requests[i]->staging.request->status = scan.status;
+    memset(scan, 0, offsetof(struct scan, queries));
+    scan->lane = lane;
+    scan->task = task;
+    scan->requests = requests;
+    scan->request_count = count;
+    scan->job = (struct search_job){.format = requests[0]->table->host.format,
+                                    .metric = args->metric,
+                                    .by_candidates = tensor_given(&args->candidates.ids),
+                                    .queries = scan->queries};
+    scan->lease = (struct lease){.scratch = &lane->device->scratch};
+}
+
+bool scan_step(struct scan *scan)
+{
+    const bool more = enter(scan) == STATUS_OK && advance(scan);
+    if (more)
+        table_read_unlock(scan->reader.view.table, TABLE_SLOW);
+    else
+        end(scan);
+    return more;
 }
