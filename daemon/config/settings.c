@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <uv.h>
 
 #include "common/base/address.h"
 #include "daemon/store/store.h"
@@ -15,7 +16,7 @@ enum {
     MOST_TIMEOUT_MS = INT32_MAX,
 };
 
-static setting_reader read_set_aside, read_table_flag;
+static setting_reader read_metrics, read_set_aside, read_table_flag;
 
 #define OPTION(field) offsetof(struct options, field)
 #define LOAD(field) offsetof(struct load_args, field)
@@ -29,9 +30,9 @@ const struct setting daemon_settings[] = {
      .help = "have that daemon reload its tables, wait for the outcome, and exit"},
     {"socket", "PATH", setting_path, OPTION(socket),
      .help = "where to listen (default: $" ADDRESS_VARIABLE ", or " ADDRESS_DEFAULT ")"},
-    {"socket-mode", "MODE", access_read_socket_mode, OPTION(socket_rights.mode),
+    {"socket-mode", "MODE", grants_read_socket_mode, OPTION(socket_rights.mode),
      .help = "the socket's mode, in octal (default: 0660)"},
-    {"socket-group", "GROUP", access_read_socket_group, OPTION(socket_rights.group),
+    {"socket-group", "GROUP", grants_read_socket_group, OPTION(socket_rights.group),
      .help = "the socket's group, which the daemon's user must be in (default: its own)"},
     {"backend", "NAME", setting_choice, OPTION(backend), .choices = backend_choice_names,
      .help = "auto (default: cuda if there is a GPU), cuda or cpu"},
@@ -110,15 +111,14 @@ const struct setting daemon_settings[] = {
     {"remote-stream-length", "N", setting_number, OPTION(remote.stream_length), .most = INT32_MAX,
      .help = "how many of a table's writes the store keeps for sidecars that are behind (default: "
              "10000)"},
-    {"allow-read", "WHO", access_read_grants, OPTION(access.grants[ACCESS_READ]),
-     .repeatable = true,
+    {"allow-read", "WHO", grants_read, OPTION(access.grants[ACCESS_READ]), .repeatable = true,
      .help = "users, @groups or * that may look up and search; repeatable. Once any role is "
              "granted, clients without one are refused"},
-    {"allow-write", "WHO", access_read_grants, OPTION(access.grants[ACCESS_WRITE]),
-     .repeatable = true, .help = "those that may also update and delete rows"},
-    {"allow-admin", "WHO", access_read_grants, OPTION(access.grants[ACCESS_ADMIN]),
-     .repeatable = true, .help = "those that may do everything (default: all who can connect)"},
-    {"metrics", "ADDRESS", http_read_address, OPTION(metrics),
+    {"allow-write", "WHO", grants_read, OPTION(access.grants[ACCESS_WRITE]), .repeatable = true,
+     .help = "those that may also update and delete rows"},
+    {"allow-admin", "WHO", grants_read, OPTION(access.grants[ACCESS_ADMIN]), .repeatable = true,
+     .help = "those that may do everything (default: all who can connect)"},
+    {"metrics", "ADDRESS", read_metrics, OPTION(metrics),
      .help = "serve /metrics and /healthz on an address such as 127.0.0.1:9464"},
     {"slow-request-ms", "N", setting_number, OPTION(slow_request_ms), .zero = true,
      .help = "log requests that take this long; 0 for none (default: 1000)"},
@@ -222,6 +222,19 @@ static enum status_code read_table_flag(const struct setting_value *value, struc
         return status_fail(status, STATUS_BAD_REQUEST, " names \"%s\" twice", name);
     table->load.path = equals + 1;
     table->line = 0;
+    return STATUS_OK;
+}
+
+static enum status_code read_metrics(const struct setting_value *value, struct status *status)
+{
+    union http_address *metrics = value->field;
+    struct address address;
+    if (!HOTROW_HAS_MICROHTTPD)
+        return status_fail(status, STATUS_BAD_REQUEST, " needs a build with libmicrohttpd");
+    if (address_parse(value->text, strlen(value->text), 0, &address) != ADDRESS_OK ||
+        (*value->text == '[' ? uv_ip6_addr(address.host, address.port, &metrics->v6)
+                             : uv_ip4_addr(address.host, address.port, &metrics->v4)) != 0)
+        return setting_refuse(value, "an address such as 127.0.0.1:9464 or [::1]:9464", status);
     return STATUS_OK;
 }
 

@@ -2,12 +2,14 @@
 #ifndef HOTROW_CONFIG_SETTINGS_H
 #define HOTROW_CONFIG_SETTINGS_H
 
+#include <netinet/in.h>
+
 #include "common/base/log.h"
+#include "daemon/config/grants.h"
 #include "daemon/config/setting.h"
 #include "daemon/config/state_directory.h"
 #include "daemon/engine/admin/configured.h"
 #include "daemon/engine/engine.h"
-#include "daemon/service/http.h"
 
 /* What a table is loaded from. Zeros match nothing. */
 struct fingerprint {
@@ -22,6 +24,13 @@ struct configured_table {
     uint64_t digest;           /* of its section's keys and values */
     struct fingerprint loaded; /* the last time */
     struct load_history history;
+};
+
+/* Its family is 0 where there is none. */
+union http_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
 };
 
 /* Strings lie in the arguments, the environment or the arena. A number is 0 where absent. */

@@ -8,14 +8,7 @@
 #include <stdbool.h>
 #include <sys/un.h>
 
-#include "common/base/optional.h"
-#include "common/base/status.h"
-
-/* Who can connect. By default the mode is 0660, and the group that of any new file there. */
-struct socket_rights {
-    struct optional mode;
-    struct optional group;
-};
+#include "daemon/config/grants.h"
 
 struct listener {
     struct sockaddr_un address;

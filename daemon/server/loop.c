@@ -18,17 +18,6 @@ struct arrival {
     int socket;
 };
 
-void loop_complete(struct request *request)
-{
-    struct loop *loop = ((const struct call *)request->owner)->loop;
-    struct request *newest = atomic_load_explicit(&loop->completed, memory_order_relaxed);
-    do {
-        request->next = newest;
-    } while (!atomic_compare_exchange_weak(&loop->completed, &newest, request));
-    if (atomic_load(&loop->sleeping))
-        uv_async_send(&loop->wake);
-}
-
 static void take_completed(struct loop *loop)
 {
     if (!atomic_load_explicit(&loop->completed, memory_order_relaxed))
@@ -73,6 +62,19 @@ static void take_arrivals(struct loop *loop)
     }
 }
 
+/* Advances the connections that wait for memory and can have it now, oldest first. */
+static void resume_waiting(struct loop *loop)
+{
+    struct connection *last = TAILQ_LAST(&loop->waiting, waiting_connections);
+    struct connection *next = TAILQ_FIRST(&loop->waiting);
+    while (next) {
+        struct connection *connection = next;
+        next = connection == last ? NULL : TAILQ_NEXT(connection, in_waiting);
+        if (quota_ask(connection, connection->asked_bytes))
+            connection_advance(connection);
+    }
+}
+
 static void on_timeouts_tick(uv_timer_t *timer)
 {
     struct loop *loop = timer->loop->data;
@@ -80,18 +82,12 @@ static void on_timeouts_tick(uv_timer_t *timer)
     for (struct connection *connection = LIST_FIRST(&loop->connections); connection;) {
         struct connection *next = LIST_NEXT(connection, link);
         timeouts_check(connection);
-        needed |= timeouts_are_pending(connection);
+        needed |= connection_needs_ticks(connection);
         connection = next;
     }
     if (!needed)
         uv_timer_stop(timer);
-    quota_resume(loop);
-}
-
-void loop_watch_timeouts(struct loop *loop)
-{
-    if (!uv_is_active((uv_handle_t *)&loop->timeout_timer))
-        uv_timer_start(&loop->timeout_timer, on_timeouts_tick, TIMEOUTS_TICK_MS, TIMEOUTS_TICK_MS);
+    resume_waiting(loop);
 }
 
 void loop_stop(struct loop *loop, uint64_t deadline_ns)
@@ -116,7 +112,7 @@ static void on_wake(uv_async_t *wake)
     loop->worked = true;
     loop->pinged_ns = 0;
     take_arrivals(loop);
-    quota_resume(loop);
+    resume_waiting(loop);
     if (!stopping || loop->draining)
         return;
     loop->draining = true;
@@ -132,7 +128,7 @@ static bool has_stopped(const struct loop *loop)
            (LIST_EMPTY(&loop->connections) || clock_ns() >= loop->stop_deadline_ns);
 }
 
-/* Either this thread sees the request, or loop_complete() sees that it sleeps. */
+/* Either this thread sees the request, or call_complete() sees that it sleeps. */
 static void sleep_until_woken(struct loop *loop)
 {
     atomic_store(&loop->sleeping, true);
@@ -196,6 +192,9 @@ int loop_open(struct loop *loop, struct server *server)
         goto destroy_zone;
     loop->events.data = loop;
     uv_timer_init(&loop->events, &loop->timeout_timer);
+    /* It keeps its callback and its period, for loop_watch_timeouts(). */
+    uv_timer_start(&loop->timeout_timer, on_timeouts_tick, TIMEOUTS_TICK_MS, TIMEOUTS_TICK_MS);
+    uv_timer_stop(&loop->timeout_timer);
     error = uv_async_init(&loop->events, &loop->wake, on_wake);
     if (error == 0)
         error = uv_translate_sys_error(pthread_create(&loop->thread, NULL, run, loop));

@@ -4,38 +4,7 @@
 #ifndef HOTROW_SERVER_LOOP_H
 #define HOTROW_SERVER_LOOP_H
 
-#include <sys/queue.h>
-
 #include "daemon/server/shared.h"
-#include "protocol/unpack.h"
-
-struct loop {
-    struct server *server;
-    struct engine *engine; /* NULL once that may have closed */
-    pthread_t thread;
-    uv_loop_t events;
-    uv_timer_t timeout_timer; /* runs only while something needs it */
-
-    LIST_HEAD(, connection) connections;
-    TAILQ_HEAD(waiting_connections, connection) waiting; /* for memory of the pool */
-    uint64_t running_calls;
-    uint64_t pool_jobs; /* on the thread pool: of buffers, and decodings */
-    struct call *spare_calls;
-    unsigned spare_count;
-    msgpack_zone zone; /* of the message being decoded */
-    bool worked;       /* since the loop last looked */
-    bool draining;
-    uint64_t unnoted_bytes; /* see shortage_note_sent() */
-
-    /* Any thread. */
-    _Alignas(64) struct request *_Atomic completed; /* newest first */
-    atomic_bool sleeping;
-    struct arrival *_Atomic arrivals;
-    _Atomic uint64_t connection_count; /* arrivals included */
-    _Atomic uint64_t stop_deadline_ns; /* 0 until it is to stop */
-    _Atomic uint64_t pinged_ns;        /* 0 once it has woken since */
-    uv_async_t wake;
-};
 
 /* The main thread calls these, in this order. The first starts the thread, and returns 0 or an
  * error of libuv's. */
@@ -48,14 +17,8 @@ void loop_join(struct loop *loop);
 /* When the engine has no request of it any more. */
 void loop_close(struct loop *loop);
 
-/* The `done` of every request: hands it back to its loop. Any thread. */
-void loop_complete(struct request *request);
-
 /* Wakes it, and returns the time of the oldest such call that it has not heeded. Any thread. */
 uint64_t loop_ping(struct loop *loop);
-
-/* Checks the connections' time-outs (timeouts.h) for as long as one needs it. */
-void loop_watch_timeouts(struct loop *loop);
 
 /* Closes every handle of a libuv loop, and then the loop. */
 void loop_close_events(uv_loop_t *events);

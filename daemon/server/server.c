@@ -11,6 +11,7 @@
 #include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
 #include "daemon/server/connection/connection.h"
+#include "daemon/server/loop.h"
 #include "daemon/server/systemd.h"
 #include "kernels/fault.h"
 
@@ -25,14 +26,6 @@ enum {
 #define STOP_GRACE_NS UINT64_C(10000000000)
 #define FAULT_GRACE_NS UINT64_C(2000000000)
 
-uint64_t server_connection_count(const struct server *server)
-{
-    uint64_t count = 0;
-    for (unsigned i = 0; i < server->loop_count; i++)
-        count += server->loops[i].connection_count;
-    return count;
-}
-
 struct stall server_longest_stall(struct server *server)
 {
     struct stall longest = engine_longest_stall(server->config.engine);
@@ -42,14 +35,6 @@ struct stall server_longest_stall(struct server *server)
             longest = (struct stall){"I/O", since_ns};
     }
     return longest;
-}
-
-void server_note_dim(struct server *server, uint64_t dim, bool bounded)
-{
-    if (dim > server->widest_dim)
-        server->widest_dim = dim;
-    if (bounded && dim > server->widest_bounded_dim)
-        server->widest_bounded_dim = dim;
 }
 
 void server_note_load(struct server *server, const struct request *load)

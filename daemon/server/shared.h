@@ -1,8 +1,9 @@
-/* What all loops share. Any thread. */
+/* The state of the server and of its loops, which connections, calls and buffers all work on. */
 #ifndef HOTROW_SERVER_SHARED_H
 #define HOTROW_SERVER_SHARED_H
 
 #include <pthread.h>
+#include <sys/queue.h>
 #include <uv.h>
 
 #include "common/base/histogram.h"
@@ -11,6 +12,7 @@
 #include "daemon/server/buffers/pool.h"
 #include "daemon/server/server.h"
 #include "daemon/server/traffic.h"
+#include "protocol/unpack.h"
 
 struct method_stats {
     uint64_t errors;
@@ -40,6 +42,43 @@ static inline uint64_t statistics_host_buffer_bytes(struct statistics *statistic
     return statistics->buffers.host_bytes + orphans_bytes(&statistics->orphans);
 }
 
+/* Its own thread only, unless marked: see loop.h. */
+struct loop {
+    struct server *server;
+    struct engine *engine; /* NULL once that may have closed */
+    pthread_t thread;
+    uv_loop_t events;
+    uv_timer_t timeout_timer; /* runs only while something needs it */
+
+    LIST_HEAD(, connection) connections;
+    TAILQ_HEAD(waiting_connections, connection) waiting; /* for memory of the pool */
+    uint64_t running_calls;
+    uint64_t pool_jobs; /* on the thread pool: of buffers, and decodings */
+    struct call *spare_calls;
+    unsigned spare_count;
+    msgpack_zone zone; /* of the message being decoded */
+    bool worked;       /* since the loop last looked */
+    bool draining;
+    uint64_t unnoted_bytes; /* see shortage_note_sent() */
+
+    /* Any thread. */
+    _Alignas(64) struct request *_Atomic completed; /* newest first */
+    atomic_bool sleeping;
+    struct arrival *_Atomic arrivals;
+    _Atomic uint64_t connection_count; /* arrivals included */
+    _Atomic uint64_t stop_deadline_ns; /* 0 until it is to stop */
+    _Atomic uint64_t pinged_ns;        /* 0 once it has woken since */
+    uv_async_t wake;
+};
+
+/* Has the loop check its connections' time-outs (timeouts.h) for as long as one needs it. */
+static inline void loop_watch_timeouts(struct loop *loop)
+{
+    if (!uv_is_active((uv_handle_t *)&loop->timeout_timer))
+        uv_timer_again(&loop->timeout_timer);
+}
+
+/* Any thread, unless marked. */
 struct server {
     struct server_config config;
     struct loop *loops;
@@ -63,9 +102,22 @@ struct server {
     struct statistics statistics;
 };
 
-uint64_t server_connection_count(const struct server *server);
+static inline uint64_t server_connection_count(const struct server *server)
+{
+    uint64_t count = 0;
+    for (unsigned i = 0; i < server->loop_count; i++)
+        count += server->loops[i].connection_count;
+    return count;
+}
+
 /* With the statistics' mutex, once the loops run. */
-void server_note_dim(struct server *server, uint64_t dim, bool bounded);
+static inline void server_note_dim(struct server *server, uint64_t dim, bool bounded)
+{
+    if (dim > server->widest_dim)
+        server->widest_dim = dim;
+    if (bounded && dim > server->widest_bounded_dim)
+        server->widest_bounded_dim = dim;
+}
 
 /* msgpack-c takes 24 bytes to unpack a value that may have arrived as one, so a message is limited
  * in values as well as in bytes. The most ids of a request still fit in a plain array. */

@@ -22,26 +22,6 @@ struct address_text {
     char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
 };
 
-static bool parse_address(const char *text, union http_address *address)
-{
-    char host[INET6_ADDRSTRLEN];
-    char digits[sizeof "65535"];
-    int length = 0;
-    const bool v6 = sscanf(text, "[%45[^]]]:%5[0-9]%n", host, digits, &length) == 2;
-    if ((!v6 && sscanf(text, "%45[^:]:%5[0-9]%n", host, digits, &length) != 2) || text[length])
-        return false;
-    const int port = (int)strtol(digits, NULL, 10);
-    return port <= UINT16_MAX && (v6 ? uv_ip6_addr(host, port, &address->v6)
-                                     : uv_ip4_addr(host, port, &address->v4)) == 0;
-}
-
-enum status_code http_read_address(const struct setting_value *value, struct status *status)
-{
-    if (!parse_address(value->text, value->field))
-        return setting_refuse(value, "an address such as 127.0.0.1:9464 or [::1]:9464", status);
-    return STATUS_OK;
-}
-
 static struct address_text describe(const union http_address *address)
 {
     const bool v6 = address->any.sa_family == AF_INET6;
@@ -163,12 +143,6 @@ void http_close(struct http *http)
 }
 
 #else
-
-enum status_code http_read_address(const struct setting_value *value, struct status *status)
-{
-    (void)value;
-    return status_fail(status, STATUS_BAD_REQUEST, " needs a build with libmicrohttpd");
-}
 
 enum status_code http_bind(struct http *http, const union http_address *address,
                            struct status *status)

@@ -75,7 +75,7 @@ static bool decode(struct connection *connection, bool ended)
             input_next(&connection->input, &server.config.limits, &message);
         if (scan == SCANNER_MORE && (!ended || message.bytes == 0))
             return true;
-        struct call *call = call_open(connection, &message);
+        struct call *call = call_open(&loop, &connection->caller, &message);
         if (scan == SCANNER_DONE) {
             check_cut(&message);
             call_decode(call);
@@ -93,7 +93,7 @@ static bool decode(struct connection *connection, bool ended)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct connection connection = {.server = &server, .loop = &loop, .buffers.loop = &loop};
+    struct connection connection = {.server = &server, .loop = &loop, .caller.buffers.loop = &loop};
     const size_t piece = size % 3 ? size : 1 + size % 13;
     for (size_t at = 0; at < size;) {
         struct iovec room;

@@ -113,7 +113,7 @@ static void on_resolved(uv_getaddrinfo_t *resolver, int error, struct addrinfo *
 
 void redis_dial(struct redis_connection *connection)
 {
-    const struct redis_endpoint *endpoint = &connection->node->endpoint;
+    const struct address *endpoint = &connection->node->endpoint;
     char port[8];
     snprintf(port, sizeof port, "%u", endpoint->port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM,

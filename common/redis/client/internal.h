@@ -91,7 +91,7 @@ struct redis_round {
 struct redis_node {
     struct redis_node *next;
     struct redis_client *client;
-    struct redis_endpoint endpoint;
+    struct address endpoint;
     struct redis_connection *connection; /* that commands share */
     struct status trouble;               /* why the last connection failed, until one works */
     uint64_t retry_at;
@@ -244,7 +244,7 @@ void redis_route_voided(struct redis_command *command, const struct redis_reply 
 
 /* map.c */
 /* Finds or adds it. NULL without memory, or if there are too many. */
-struct redis_node *redis_node(struct redis_client *client, const struct redis_endpoint *endpoint);
+struct redis_node *redis_node(struct redis_client *client, const struct address *endpoint);
 /* Fills `status` with "the store at HOST:PORT ..." */
 void redis_node_fail(const struct redis_node *node, struct status *status, enum status_code code,
                      const char *format, ...) __attribute__((format(printf, 4, 5)));

@@ -14,11 +14,11 @@ enum {
     CALM_MS = 2000, /* without a probe, which ends a spell of trouble */
 };
 
-struct redis_node *redis_node(struct redis_client *client, const struct redis_endpoint *endpoint)
+struct redis_node *redis_node(struct redis_client *client, const struct address *endpoint)
 {
     struct redis_node **at = &client->nodes;
     for (; *at; at = &(*at)->next)
-        if (redis_endpoint_equals(&(*at)->endpoint, endpoint))
+        if (address_equals(&(*at)->endpoint, endpoint))
             return *at;
     if (client->node_count == MAX_NODES || !(*at = calloc(1, sizeof **at)))
         return NULL;
@@ -52,8 +52,8 @@ static struct redis_node *listed_node(struct redis_client *client, const struct 
         !(redis_is(host, REDIS_STRING) || redis_is(host, REDIS_NIL)))
         return NULL;
     const char *name = host->length > 0 ? host->bytes : from->endpoint.host;
-    struct redis_endpoint endpoint;
-    if (!redis_endpoint_set(&endpoint, name, strlen(name), port))
+    struct address endpoint;
+    if (!address_set(&endpoint, name, strlen(name), port))
         return NULL;
     struct redis_node *node = redis_node(client, &endpoint);
     if (node)

@@ -147,8 +147,8 @@ static struct redis_node *redirection(struct redis_client *client, const struct 
         return NULL;
     const bool same = colon == second + 1;
     const char *host = same ? from->endpoint.host : second + 1;
-    struct redis_endpoint endpoint;
-    if (!redis_endpoint_set(&endpoint, host, same ? strlen(host) : (size_t)(colon - host), port))
+    struct address endpoint;
+    if (!address_set(&endpoint, host, same ? strlen(host) : (size_t)(colon - host), port))
         return NULL;
     return redis_node(client, &endpoint);
 }

@@ -23,11 +23,11 @@ enum {
     EAGER_PROBES = 8, /* of a round; later ones wait for the timer */
 };
 
-static struct redis_node *enlist(struct redis_node *master, const struct redis_endpoint *endpoint,
+static struct redis_node *enlist(struct redis_node *master, const struct address *endpoint,
                                  uint64_t now)
 {
     struct redis_node **at = &master->standbys;
-    while (*at && !redis_endpoint_equals(&(*at)->endpoint, endpoint))
+    while (*at && !address_equals(&(*at)->endpoint, endpoint))
         at = &(*at)->next;
     if (!*at && (*at = calloc(1, sizeof **at)))
         **at = (struct redis_node){
@@ -69,11 +69,11 @@ static void enlist_replicas(struct redis_node *master, const struct redis_reply 
     for (const char *host = info->bytes; (host = strstr(host, host_label));) {
         host += strlen(host_label);
         const size_t length = strcspn(host, ",\r");
-        struct redis_endpoint endpoint;
+        struct address endpoint;
         struct redis_node *node;
         if (strncmp(host + length, port_label, strlen(port_label)) == 0 &&
-            redis_endpoint_set(&endpoint, host, length,
-                               strtoull(host + length + strlen(port_label), NULL, 10)) &&
+            address_set(&endpoint, host, length,
+                        strtoull(host + length + strlen(port_label), NULL, 10)) &&
             (node = enlist(master, &endpoint, now)))
             take_account(&node->standby, host);
     }

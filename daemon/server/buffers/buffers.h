@@ -7,7 +7,7 @@
 #define HOTROW_SERVER_BUFFERS_BUFFERS_H
 
 #include "daemon/server/buffers/shared_memory.h"
-#include "daemon/server/loop.h"
+#include "daemon/server/shared.h"
 
 struct buffer {
     uint64_t id; /* unique in the daemon, and never 0 */

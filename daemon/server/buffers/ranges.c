@@ -196,3 +196,11 @@ struct place ranges_place(const struct ranges *ranges, const void *data)
     const struct buffer *buffer = ranges->list[low].buffer;
     return (struct place){buffer->id, (uintptr_t)data - (uintptr_t)buffer->memory.data};
 }
+
+void ranges_pack_tensor(const struct ranges *ranges, struct pack *pack, const struct tensor *tensor)
+{
+    if (tensor->memory == MEMORY_HOST)
+        pack_tensor(pack, tensor);
+    else
+        pack_placed_tensor(pack, tensor, ranges_place(ranges, tensor->data));
+}

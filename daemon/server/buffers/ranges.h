@@ -8,6 +8,7 @@
 #define HOTROW_SERVER_BUFFERS_RANGES_H
 
 #include "daemon/server/buffers/buffers.h"
+#include "protocol/pack.h"
 
 /* The map that holds an argument: none, `exclude`, or the `features` at a position. */
 struct range_path {
@@ -44,5 +45,8 @@ enum status_code ranges_separate(struct ranges *ranges, struct status *status);
 void ranges_explain_overrun(const struct ranges *ranges, const void *data, struct status *status);
 /* Of a result that the engine has put in one of the outputs. */
 struct place ranges_place(const struct ranges *ranges, const void *data);
+/* A result tensor: inline, or by that place. */
+void ranges_pack_tensor(const struct ranges *ranges, struct pack *pack,
+                        const struct tensor *tensor);
 
 #endif

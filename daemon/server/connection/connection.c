@@ -9,7 +9,6 @@
 #include "common/base/clock.h"
 #include "daemon/server/connection/quota.h"
 #include "daemon/server/connection/shortage.h"
-#include "daemon/server/connection/timeouts.h"
 #include "kernels/fault.h"
 
 enum {
@@ -30,7 +29,7 @@ static void release(struct connection *connection)
         quota_settle(connection);
     if (--connection->references > 0)
         return;
-    buffers_abandon(&connection->buffers);
+    buffers_abandon(&connection->caller.buffers);
     free(connection);
 }
 
@@ -54,7 +53,7 @@ void connection_close(struct connection *connection)
     connection->closed = connection->deaf = true;
     LIST_REMOVE(connection, link);
     connection->loop->connection_count--;
-    engine_session_close(connection->server->config.engine, connection->session);
+    engine_session_close(connection->server->config.engine, connection->caller.session);
     drop_held(connection);
     input_clear(&connection->input);
     output_clear(&connection->output);
@@ -126,8 +125,10 @@ static bool hold(struct connection *connection, struct message *message)
 {
     connection->wait_timer.message_ms = 0;
     connection->reads_no_further = false;
-    connection->held = call_open(connection, message);
-    if (!connection->held)
+    connection->held = call_open(connection->loop, &connection->caller, message);
+    if (connection->held)
+        connection->held->connection = connection;
+    else
         close_for_memory(connection);
     return connection->held != NULL;
 }
@@ -286,7 +287,7 @@ static void start(struct connection *connection, struct call *call)
         connection->fetching_bytes += call->fetching_bytes;
         connection->exclusive = runs_alone(call);
         connection->surveying |= call->method->surveys;
-        call->request.session = connection->session;
+        call->request.session = connection->caller.session;
         if (call->method->surveys)
             call_start_survey(call);
         else if (call->method->start)
@@ -363,6 +364,32 @@ static void linger(struct connection *connection)
     connection->linger_until_ns = clock_ns() + LINGER_NS;
 }
 
+bool connection_awaits_last_reads(const struct connection *connection)
+{
+    return connection->ended && !connection->held && connection->running > 0 &&
+           !connection->exclusive;
+}
+
+bool connection_awaits_message(const struct connection *connection)
+{
+    return !connection->held && (connection->events & UV_READABLE) &&
+           input_pending(&connection->input) > 0;
+}
+
+bool connection_awaits_reading(const struct connection *connection)
+{
+    return (pool_is_debtor(&connection->share) || connection->held_for_unread) &&
+           output_bytes(&connection->output) > 0;
+}
+
+bool connection_needs_ticks(const struct connection *connection)
+{
+    return !connection->closed &&
+           (connection->linger_until_ns != 0 || connection->share.waits ||
+            connection_awaits_last_reads(connection) || connection_awaits_message(connection) ||
+            connection_awaits_reading(connection));
+}
+
 void connection_advance(struct connection *connection)
 {
     if (connection->closed)
@@ -381,7 +408,7 @@ void connection_advance(struct connection *connection)
     if (answered && connection->refused && connection->linger_until_ns == 0)
         linger(connection);
     watch(connection);
-    if (timeouts_are_pending(connection))
+    if (connection_needs_ticks(connection))
         loop_watch_timeouts(connection->loop);
     else
         connection->wait_timer = (struct wait_timer){0};
@@ -512,10 +539,8 @@ bool connection_open(struct loop *loop, int socket)
         return false;
     }
     connection->loop = loop;
-    connection->session = session;
-    connection->peer = peer;
+    connection->caller = (struct caller){.peer = peer, .session = session, .buffers.loop = loop};
     connection->references = 1;
-    connection->buffers.loop = loop;
     connection->socket = socket;
     connection->poll.data = connection;
     LIST_INSERT_HEAD(&loop->connections, connection, link);

@@ -12,16 +12,10 @@
 #include "daemon/server/connection/wait_timer.h"
 #include "daemon/server/rpc/call.h"
 
-struct batch_size {
-    uint64_t rows;
-    uint64_t features;
-};
-
 struct connection {
     struct server *server;
     struct loop *loop;
-    struct session *session;
-    struct peer peer;
+    struct caller caller;
     LIST_ENTRY(connection) link;
     unsigned references;
     int socket;
@@ -29,7 +23,6 @@ struct connection {
     int events; /* that the poll watches */
     struct input input;
     struct output output;
-    struct buffers buffers;
 
     struct call *held;
     unsigned running; /* calls in the engine */
@@ -37,8 +30,6 @@ struct connection {
     uint64_t fetching_bytes; /* of those calls; only the pool limits it, as it is seldom used */
     bool exclusive;          /* the one that runs must run alone */
     bool surveying;          /* one of them `surveys` */
-    struct batch_size largest_prefetch; /* bounds the reply to a ticket's lookup */
-    double most_prefetched_ids;         /* bounds what that may fetch */
 
     struct pool_share share;
     uint64_t asked_bytes;
@@ -69,6 +60,13 @@ void connection_refuse_for_memory(int socket);
 void connection_advance(struct connection *connection);
 /* Replies to a list of requests that the engine has finished, and starts what they held up. */
 void connection_finish_calls(struct request *requests);
+
+/* Only reads are left, which matter to nobody if the client is not there for their replies. */
+bool connection_awaits_last_reads(const struct connection *connection);
+bool connection_awaits_message(const struct connection *connection);
+bool connection_awaits_reading(const struct connection *connection);
+/* True while it waits for anything that timeouts.h watches. */
+bool connection_needs_ticks(const struct connection *connection);
 
 /* Takes no more messages than the client has sent by now, and closes when they are answered. */
 void connection_drain(struct connection *connection);

@@ -43,15 +43,3 @@ void quota_stop_waiting(struct connection *connection)
         TAILQ_REMOVE(&connection->loop->waiting, connection, in_waiting);
     pool_stop_waiting(&connection->server->pool, &connection->share);
 }
-
-void quota_resume(struct loop *loop)
-{
-    struct connection *last = TAILQ_LAST(&loop->waiting, waiting_connections);
-    struct connection *next = TAILQ_FIRST(&loop->waiting);
-    while (next) {
-        struct connection *connection = next;
-        next = connection == last ? NULL : TAILQ_NEXT(connection, in_waiting);
-        if (quota_ask(connection, connection->asked_bytes))
-            connection_advance(connection);
-    }
-}

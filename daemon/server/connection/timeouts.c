@@ -6,37 +6,11 @@
 #include "common/base/clock.h"
 #include "daemon/server/connection/shortage.h"
 
-/* Only reads are left, which matter to nobody if the client is not there for their replies. */
-static bool awaits_last_reads(const struct connection *connection)
-{
-    return connection->ended && !connection->held && connection->running > 0 &&
-           !connection->exclusive;
-}
-
 /* Unlike a client that has only shut down its sending side. */
 static bool has_hung_up(const struct connection *connection)
 {
     struct pollfd watched = {.fd = connection->socket};
     return poll(&watched, 1, 0) == 1 && (watched.revents & POLLHUP);
-}
-
-static bool awaits_message(const struct connection *connection)
-{
-    return !connection->held && (connection->events & UV_READABLE) &&
-           input_pending(&connection->input) > 0;
-}
-
-static bool awaits_reading(const struct connection *connection)
-{
-    return (pool_is_debtor(&connection->share) || connection->held_for_unread) &&
-           output_bytes(&connection->output) > 0;
-}
-
-bool timeouts_are_pending(const struct connection *connection)
-{
-    return !connection->closed && (connection->linger_until_ns != 0 || connection->share.waits ||
-                                   awaits_last_reads(connection) || awaits_message(connection) ||
-                                   awaits_reading(connection));
 }
 
 static void give_up(struct connection *connection, enum status_code code, const char *reason)
@@ -51,8 +25,8 @@ static void check_wait_timer(struct connection *connection)
     const struct server *server = connection->server;
     const struct limits *limits = &server->config.limits;
     struct wait_timer *wait_timer = &connection->wait_timer;
-    wait_timer_tick(wait_timer, TIMEOUTS_TICK_MS, awaits_message(connection),
-                    awaits_reading(connection));
+    wait_timer_tick(wait_timer, TIMEOUTS_TICK_MS, connection_awaits_message(connection),
+                    connection_awaits_reading(connection));
     if (wait_timer->stall_ms > limits->stall_timeout_ms && pool_is_debtor(&connection->share) &&
         server->pool.waiters > 0)
         give_up(connection, STATUS_BUSY,
@@ -88,8 +62,9 @@ static void check_waiter(struct connection *connection)
 
 void timeouts_check(struct connection *connection)
 {
-    if (connection->linger_until_ns != 0 ? clock_ns() >= connection->linger_until_ns
-                                         : awaits_last_reads(connection) && has_hung_up(connection))
+    if (connection->linger_until_ns != 0
+            ? clock_ns() >= connection->linger_until_ns
+            : connection_awaits_last_reads(connection) && has_hung_up(connection))
         connection_close(connection);
     else if (connection->share.waits)
         check_waiter(connection);

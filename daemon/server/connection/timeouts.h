@@ -7,8 +7,7 @@
 
 #define TIMEOUTS_TICK_MS 100
 
-bool timeouts_are_pending(const struct connection *connection);
-/* Every TIMEOUTS_TICK_MS while that is so. It may close the connection. */
+/* Every TIMEOUTS_TICK_MS while connection_needs_ticks(). It may close the connection. */
 void timeouts_check(struct connection *connection);
 
 #endif

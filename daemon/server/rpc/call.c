@@ -8,7 +8,6 @@
 #include "common/base/memory/host_memory.h"
 #include "common/base/plain.h"
 #include "daemon/server/buffers/discard.h"
-#include "daemon/server/connection/connection.h"
 #include "daemon/server/rpc/fetching.h"
 #include "daemon/server/rpc/slow.h"
 #include "kernels/fault.h"
@@ -40,20 +39,31 @@ static struct call *take_spare(struct loop *loop)
     return call;
 }
 
-struct call *call_open(struct connection *connection, struct message *message)
+/* Hands a finished request back to its loop. Any thread. */
+static void call_complete(struct request *request)
 {
-    struct loop *loop = connection->loop;
+    struct loop *loop = ((const struct call *)request->owner)->loop;
+    struct request *newest = atomic_load_explicit(&loop->completed, memory_order_relaxed);
+    do {
+        request->next = newest;
+    } while (!atomic_compare_exchange_weak(&loop->completed, &newest, request));
+    if (atomic_load(&loop->sleeping))
+        uv_async_send(&loop->wake);
+}
+
+struct call *call_open(struct loop *loop, struct caller *caller, struct message *message)
+{
     struct call *call = take_spare(loop);
     if (!call) {
         message_release(message);
         return NULL;
     }
-    call->request.done = loop_complete;
+    call->request.done = call_complete;
     call->request.owner = call;
     call->server = loop->server;
     call->loop = loop;
-    call->connection = connection;
-    call->ranges.buffers = &connection->buffers;
+    call->caller = caller;
+    call->ranges.buffers = &caller->buffers;
     call->ranges.arena = &call->request.arena;
     call->message = *message;
     call->start_ns = clock_ns();
@@ -203,9 +213,9 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
     if (!call->method)
         return status_fail(status, STATUS_UNKNOWN_METHOD, "there is no method %s",
                            unpack_describe(name).text);
-    TRY(access_check(&call->connection->peer, call->method->needs, call->method->name, status));
+    TRY(access_check(&call->caller->peer, call->method->needs, call->method->name, status));
     if (call->method->names_files)
-        TRY(access_check_files(&call->connection->peer, call->method->name, status));
+        TRY(access_check_files(&call->caller->peer, call->method->name, status));
     const msgpack_object *map = NULL;
     TRY(find_arguments(name + 1, &map, status));
     call->request.kind = call->method->kind;
@@ -303,14 +313,6 @@ void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status)
     pack_text(pack, status_name(status->code));
     pack_text(pack, status->message);
     pack_nil(pack);
-}
-
-void call_pack_tensor(const struct call *call, struct pack *pack, const struct tensor *tensor)
-{
-    if (tensor->memory == MEMORY_HOST)
-        pack_tensor(pack, tensor);
-    else
-        pack_placed_tensor(pack, tensor, ranges_place(&call->ranges, tensor->data));
 }
 
 /* An operator chooses from the list of tables what to drop, so it may use the reserve. */

@@ -6,8 +6,8 @@
 
 #include "daemon/server/buffers/input.h"
 #include "daemon/server/buffers/output.h"
-#include "daemon/server/loop.h"
 #include "daemon/server/rpc/method.h"
+#include "daemon/server/shared.h"
 
 /* Of alloc and free. */
 struct buffer_args {
@@ -17,6 +17,20 @@ struct buffer_args {
     struct buffer *made;
 };
 
+struct batch_size {
+    uint64_t rows;
+    uint64_t features;
+};
+
+/* What the calls of one connection share. */
+struct caller {
+    struct peer peer;
+    struct session *session;
+    struct buffers buffers;
+    struct batch_size largest_prefetch; /* bounds the reply to a ticket's lookup */
+    double most_prefetched_ids;         /* bounds what that may fetch */
+};
+
 struct call {
     struct request request;     /* its `owner` is the call */
     struct engine_stats survey; /* the result of `tables` and `stats` */
@@ -24,8 +38,9 @@ struct call {
     struct ranges ranges;
     struct server *server;
     struct loop *loop;
-    struct connection *connection;
-    const struct method *method; /* NULL if there is no such method */
+    struct caller *caller;
+    struct connection *connection; /* for its own use */
+    const struct method *method;   /* NULL if there is no such method */
     struct message message;
     uint64_t msgid;
     bool notification;
@@ -40,7 +55,7 @@ struct call {
 };
 
 /* Takes over `message`. NULL without memory, and the message is released. */
-struct call *call_open(struct connection *connection, struct message *message);
+struct call *call_open(struct loop *loop, struct caller *caller, struct message *message);
 /* The loop keeps some closed calls for their memory, until call_free_spares(). */
 void call_close(struct call *call);
 void call_free_spares(struct loop *loop);
@@ -70,9 +85,6 @@ void call_blame_fault(struct call *call);
 void call_record(const struct request *requests);
 /* Adds a finished call's reply to `output` unless that is NULL. */
 void call_reply(struct call *call, struct output *output);
-
-/* A result tensor: inline, or by its place in a buffer. */
-void call_pack_tensor(const struct call *call, struct pack *pack, const struct tensor *tensor);
 
 /* A whole error reply. */
 void call_pack_error(struct pack *pack, uint64_t msgid, struct status *status);

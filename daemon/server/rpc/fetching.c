@@ -2,8 +2,6 @@
 
 #include <sys/param.h>
 
-#include "daemon/server/connection/connection.h"
-
 enum {
     ROW_OVERHEAD_BYTES = 64, /* its id, tags, stamp and place, and a scale and a bias */
 };
@@ -32,7 +30,7 @@ static double count_feature_ids(const struct lookup_args *args)
 static double count_ids(const struct call *call)
 {
     const struct request *request = &call->request;
-    double *prefetched = &call->connection->most_prefetched_ids;
+    double *prefetched = &call->caller->most_prefetched_ids;
     switch (request->kind) {
     case REQUEST_LOOKUP:
         return request->args.lookup.ticket.given ? *prefetched

@@ -28,9 +28,9 @@ struct method {
     /* The engine runs it as a request of this kind, unless it is `immediate` or has a `start`. */
     enum request_kind kind;
     bool immediate;                   /* There is nothing to do but pack the result. */
-    void (*start)(struct call *call); /* It ends, with the request's status, by loop_complete(). */
-    bool
-        surveys; /* It takes the loop's own time, so a connection gets one for each turn of that. */
+    void (*start)(struct call *call); /* It sets the request's status, and calls its `done`. */
+    /* It takes the loop's own time, so a connection gets one for each turn of that. */
+    bool surveys;
     bool passes_descriptor; /* with its reply's first byte, so that starts a send of its own */
     enum access needs;      /* the least role of a client that may call it */
     bool names_files;

@@ -1,5 +1,5 @@
 /* alloc and free. */
-#include "daemon/server/connection/connection.h"
+#include "daemon/server/rpc/call.h"
 
 static const char *const memory_names[] = {"host", "gpu", NULL};
 
@@ -21,16 +21,16 @@ void start_alloc(struct call *call)
     struct buffer_args *args = &call->buffer;
     if (call->notification) {
         status_set(&call->request.status, STATUS_BAD_REQUEST, "its buffer needs a reply");
-        loop_complete(&call->request);
+        call->request.done(&call->request);
         return;
     }
-    buffers_alloc(&call->connection->buffers, args->on_gpu ? MEMORY_DEVICE : MEMORY_PINNED,
-                  args->bytes, &call->request, &args->made);
+    buffers_alloc(&call->caller->buffers, args->on_gpu ? MEMORY_DEVICE : MEMORY_PINNED, args->bytes,
+                  &call->request, &args->made);
 }
 
 void start_free(struct call *call)
 {
-    buffers_free(&call->connection->buffers, call->buffer.id, &call->request);
+    buffers_free(&call->caller->buffers, call->buffer.id, &call->request);
 }
 
 void pack_alloc(const struct call *call, struct pack *pack)

@@ -1,7 +1,7 @@
 /* labels. */
 #include <inttypes.h>
 
-#include "daemon/server/connection/connection.h"
+#include "daemon/server/rpc/call.h"
 
 enum {
     WORD_HEADER_BYTES = 5,
@@ -41,8 +41,8 @@ const struct argument labels_arguments[] = {
 double bound_labels(struct call *call)
 {
     const struct labels_args *args = &call->request.args.labels;
-    const uint64_t word = engine_longest_label(call->server->config.engine,
-                                               call->connection->session, args->table.name);
+    const uint64_t word =
+        engine_longest_label(call->server->config.engine, call->caller->session, args->table.name);
     return (double)tensor_count(&args->ids) *
                (double)(sizeof(struct slice) + 2 * (word + WORD_HEADER_BYTES)) +
            (double)args->names.count * (double)(sizeof(struct slice) + sizeof(int64_t));

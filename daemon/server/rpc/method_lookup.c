@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-#include "daemon/server/connection/connection.h"
+#include "daemon/server/rpc/call.h"
 
 static const char *const pool_names[] = {[POOLING_NONE] = "none",
                                          [POOLING_SUM] = "sum",
@@ -120,7 +120,7 @@ double bound_lookup(struct call *call)
     if (args->out.data)
         return 0;
     const struct batch_size size =
-        args->ticket.given ? call->connection->largest_prefetch : measure_features(args);
+        args->ticket.given ? call->caller->largest_prefetch : measure_features(args);
     const double rows =
         args->batch.given ? (double)args->batch.value * (double)size.features : (double)size.rows;
     return rows * (double)(call->server->widest_dim * dtype_size(args->dtype));
@@ -130,7 +130,7 @@ double bound_lookup(struct call *call)
 double bound_prefetch(struct call *call)
 {
     const struct batch_size size = measure_features(&call->request.args.lookup);
-    struct batch_size *largest = &call->connection->largest_prefetch;
+    struct batch_size *largest = &call->caller->largest_prefetch;
     largest->rows = MAX(largest->rows, size.rows);
     largest->features = MAX(largest->features, size.features);
     return 0;
@@ -151,7 +151,7 @@ void pack_lookup(const struct call *call, struct pack *pack)
     pack_text(pack, "outputs");
     pack_array(pack, result->output_count);
     for (uint32_t i = 0; i < result->output_count; i++)
-        call_pack_tensor(call, pack, &result->outputs[i]);
+        ranges_pack_tensor(&call->ranges, pack, &result->outputs[i]);
     pack_counts(pack, "versions", result->versions, result->feature_count);
     pack_counts(pack, "invalid", result->invalid, result->feature_count);
     pack_counts(pack, "missing", result->missing, result->feature_count);

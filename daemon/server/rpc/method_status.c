@@ -1,6 +1,6 @@
 /* hello, tables and stats, which the server answers by itself. */
 #include "common/base/memory/host_memory.h"
-#include "daemon/server/connection/connection.h"
+#include "daemon/server/rpc/call.h"
 
 enum {
     SURVEY_TABLE_BYTES = 960, /* the longest name, and each counter with its key */
@@ -52,7 +52,7 @@ void pack_hello(const struct call *call, struct pack *pack)
     pack_text_entry(pack, "device", backend->device);
     pack_text_entry(pack, "gpu_sharing", backend->shares_host_memory ? "none" : sharing);
     pack_text_entry(pack, "route", route_names[call->server->config.route]);
-    pack_text_entry(pack, "role", access_names[call->connection->peer.access]);
+    pack_text_entry(pack, "role", access_names[call->caller->peer.access]);
     pack_text(pack, "durable");
     pack_bool(pack, call->server->config.durable);
     pack_text(pack, "limits");
@@ -62,9 +62,9 @@ void pack_hello(const struct call *call, struct pack *pack)
 void start_survey(struct call *call)
 {
     struct request *request = &call->request;
-    engine_stats_for(call->server->config.engine, call->connection->session, &request->arena,
+    engine_stats_for(call->server->config.engine, call->caller->session, &request->arena,
                      &call->survey, &request->status);
-    loop_complete(request);
+    request->done(request);
 }
 
 double bound_survey(struct call *call)

@@ -83,11 +83,11 @@ static void pack_best(const struct call *call, struct pack *pack, const char *id
 {
     const struct topk_result *result = &call->request.result.topk;
     pack_text(pack, ids_key);
-    call_pack_tensor(call, pack, &result->ids);
+    ranges_pack_tensor(&call->ranges, pack, &result->ids);
     pack_text(pack, scores_key);
-    call_pack_tensor(call, pack, &result->scores);
+    ranges_pack_tensor(&call->ranges, pack, &result->scores);
     pack_text(pack, "counts");
-    call_pack_tensor(call, pack, &result->counts);
+    ranges_pack_tensor(&call->ranges, pack, &result->counts);
 }
 
 void pack_topk(const struct call *call, struct pack *pack)

@@ -1,6 +1,6 @@
 #include "daemon/server/rpc/slow.h"
 
-#include "daemon/server/connection/connection.h"
+#include "daemon/server/rpc/call.h"
 
 /* The first that it names, or NULL. A request that failed may be only half decoded. */
 static const char *table_of(const struct request *request)
@@ -25,7 +25,7 @@ static const char *table_of(const struct request *request)
 static void log_call(const struct call *call, uint64_t now_ns)
 {
     const char *table = table_of(&call->request);
-    const struct ucred *client = &call->connection->peer.credentials;
+    const struct ucred *client = &call->caller->peer.credentials;
     log_write(LOG_LEVEL_WARNING,
               "slow request: %s%s%s took %.1f ms: %s, %zu bytes from pid %d, uid %u",
               call->method->name, table ? " on " : "", table ? table : "",

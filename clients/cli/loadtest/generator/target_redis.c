@@ -2,6 +2,7 @@
  * Only keys under this load's own prefix are written, and none that exists is replaced. They have
  * no time to live, which would slow each read. */
 #include "clients/cli/loadtest/generator/request.h"
+#include "common/base/address.h"
 
 #if HOTROW_HAS_HIREDIS
 
@@ -39,20 +40,15 @@ static enum status_code dial(struct session *session, struct status *status)
 {
     const struct load_plan *plan = &session->load->plan;
     const struct timeval timeout = {plan->timeout_ms / 1000, plan->timeout_ms % 1000 * 1000L};
-    const char *address = plan->redis + (strncmp(plan->redis, "redis://", 8) == 0 ? 8 : 0);
-    const char *colon = strrchr(address, ':');
-    char host[256];
-    char *end;
-    if (address == plan->redis && (strchr(address, '/') || !colon)) {
-        session->context = redisConnectUnixWithTimeout(address, timeout);
-    } else {
-        const long port = colon ? strtol(colon + 1, &end, 10) : 0;
-        if (port < 1 || port > UINT16_MAX || *end || colon == address || strchr(address, '@'))
-            return status_fail(status, STATUS_BAD_REQUEST,
-                               "Redis's address must be a socket's path or HOST:PORT");
-        snprintf(host, sizeof host, "%.*s", (int)(colon - address), address);
-        session->context = redisConnectWithTimeout(host, (int)port, timeout);
-    }
+    const char *text = plan->redis + (strncmp(plan->redis, "redis://", 8) == 0 ? 8 : 0);
+    struct address address;
+    if (text == plan->redis && (strchr(text, '/') || !strchr(text, ':')))
+        session->context = redisConnectUnixWithTimeout(text, timeout);
+    else if (address_parse(text, strlen(text), 0, &address) == ADDRESS_OK && address.port != 0)
+        session->context = redisConnectWithTimeout(address.host, address.port, timeout);
+    else
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "Redis's address must be a socket's path or HOST:PORT");
     if (!session->context)
         return load_no_memory(status, "a connection");
     if (session->context->err || redisSetTimeout(session->context, timeout) != REDIS_OK)
