@@ -13,6 +13,7 @@
 #include "daemon/config/tables.h"
 #include "daemon/server/systemd.h"
 #include "daemon/service/health.h"
+#include "daemon/service/http.h"
 #include "daemon/service/reload.h"
 #include "daemon/service/startup.h"
 #include "kernels/fault.h"

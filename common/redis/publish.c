@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "common/redis/generations.h"
-#include "daemon/remote/journal/journal.h"
+#include "common/redis/journal.h"
 
 /* Sidecars that fetch rows as they need them get so long to leave the old generation. */
 #define GRACE_US 1000000
@@ -115,13 +115,6 @@ enum status_code publish_removal(struct publish *publish, struct status *status)
     return STATUS_OK;
 }
 
-static enum status_code take_outcome(const struct redis_reply *reply, void *unused,
-                                     struct status *status)
-{
-    (void)unused;
-    return journal_check(journal_read(reply).outcome, status);
-}
-
 enum status_code publish_accept_loss(struct publish *publish, struct status *status)
 {
     struct redis_client *client = publish->client;
@@ -129,7 +122,7 @@ enum status_code publish_accept_loss(struct publish *publish, struct status *sta
     if (!publish->head.generation)
         return status_fail(status, STATUS_NOT_FOUND, "the store has no table \"%s\"",
                            publish->table);
-    TRY(layout_ask(client, journal_accept_loss(client, &publish->head), take_outcome, NULL,
+    TRY(layout_ask(client, journal_accept_loss(client, &publish->head), journal_take_outcome, NULL,
                    status));
     return witness_survey(client, &publish->head, status);
 }

@@ -8,8 +8,8 @@
 #ifndef HOTROW_REMOTE_AUDIT_H
 #define HOTROW_REMOTE_AUDIT_H
 
+#include "common/redis/journal.h"
 #include "daemon/remote/fetch/fanout.h"
-#include "daemon/remote/journal/journal.h"
 
 struct verdict {
     uint64_t failovers; /* the client's counter, for as long as this holds */

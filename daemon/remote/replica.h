@@ -9,7 +9,7 @@
 
 #include "daemon/remote/audit.h"
 #include "daemon/remote/fetch/admission_queue.h"
-#include "daemon/remote/journal/journal.h"
+#include "daemon/remote/journal/entry.h"
 #include "daemon/remote/task.h"
 #include "daemon/store/backing/host_cache.h"
 

@@ -180,7 +180,10 @@ static void append(struct remote *remote, struct remote_task *task)
     struct commit *commit = commit_of(task);
     const struct replica *replica = current_replica(commit);
     struct status *status = &commit->status;
-    const struct journal_append entry = {.batch = &commit->batch,
+    const struct journal_append entry = {.ids = commit->batch.ids,
+                                         .count = commit->batch.count,
+                                         .rows = commit->batch.rows,
+                                         .tags = commit->batch.tags,
                                          .basis = commit->basis ? &commit->basis_position : NULL,
                                          .token = commit->token,
                                          .earlier = commit->appended ? &commit->push.id : NULL};

@@ -1,45 +1,7 @@
 #include "daemon/remote/journal/entry.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-bool entry_read_id(const struct redis_reply *reply, struct entry_id *id)
-{
-    char *end;
-    if (!redis_is(reply, REDIS_STRING))
-        return false;
-    id->milliseconds = strtoull(reply->bytes, &end, 10);
-    if (*end != '-')
-        return false;
-    id->sequence = strtoull(end + 1, &end, 10);
-    return end == reply->bytes + reply->length;
-}
-
-void entry_add_id(struct redis_command *command, struct entry_id id)
-{
-    char text[48];
-    snprintf(text, sizeof text, "%" PRIu64 "-%" PRIu64, id.milliseconds, id.sequence);
-    redis_add_text(command, text);
-}
-
-static void add_field(struct redis_command *command, const char *name, const void *bytes,
-                      uint64_t length)
-{
-    if (!bytes)
-        return;
-    redis_add_text(command, name);
-    redis_add(command, bytes, length);
-}
-
-void entry_add_fields(struct redis_command *command, const struct write_batch *batch,
-                      uint32_t stride)
-{
-    add_field(command, batch->rows ? "ids" : "deleted", batch->ids,
-              batch->count * sizeof *batch->ids);
-    add_field(command, "rows", batch->rows, batch->count * stride);
-    add_field(command, "tags", batch->tags, batch->count * sizeof *batch->tags);
-}
 
 struct fields {
     const struct redis_reply *ids;

@@ -1,4 +1,8 @@
-#include "daemon/remote/journal/journal.h"
+#include "common/redis/journal.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum {
     /* How long others leave an entry to its writer. */
@@ -256,6 +260,25 @@ static const char claim_script[] = PRELUDE
     "return reply(DONE, last, claimed)\n";
 /* clang-format on */
 
+bool entry_read_id(const struct redis_reply *reply, struct entry_id *id)
+{
+    char *end;
+    if (!redis_is(reply, REDIS_STRING))
+        return false;
+    id->milliseconds = strtoull(reply->bytes, &end, 10);
+    if (*end != '-')
+        return false;
+    id->sequence = strtoull(end + 1, &end, 10);
+    return end == reply->bytes + reply->length;
+}
+
+static void entry_add_id(struct redis_command *command, struct entry_id id)
+{
+    char text[48];
+    snprintf(text, sizeof text, "%" PRIu64 "-%" PRIu64, id.milliseconds, id.sequence);
+    redis_add_text(command, text);
+}
+
 struct journal_reply journal_read(const struct redis_reply *reply)
 {
     struct journal_reply read = {.outcome = JOURNAL_NONSENSE, .more = redis_item(reply, 5)};
@@ -291,6 +314,13 @@ enum status_code journal_check(enum journal_outcome outcome, struct status *stat
     default:
         return status_fail(status, STATUS_UNAVAILABLE, "its state in the store is damaged");
     }
+}
+
+enum status_code journal_take_outcome(const struct redis_reply *reply, void *unused,
+                                      struct status *status)
+{
+    (void)unused;
+    return journal_check(journal_read(reply).outcome, status);
 }
 
 static struct redis_command *start(struct redis_client *client, const struct layout_head *head,
@@ -336,6 +366,15 @@ struct redis_command *journal_survey(struct redis_client *client, const struct l
     return command;
 }
 
+static void add_field(struct redis_command *command, const char *name, const void *bytes,
+                      uint64_t length)
+{
+    if (!bytes)
+        return;
+    redis_add_text(command, name);
+    redis_add(command, bytes, length);
+}
+
 struct redis_command *journal_append(struct redis_client *client, const struct layout_head *head,
                                      struct journal_append append)
 {
@@ -351,9 +390,12 @@ struct redis_command *journal_append(struct redis_client *client, const struct l
         entry_add_id(command, *append.earlier);
     else
         redis_add_text(command, "");
-    entry_add_fields(command, append.batch, head->format.stride);
+    add_field(command, append.rows ? "ids" : "deleted", append.ids,
+              append.count * sizeof *append.ids);
+    add_field(command, "rows", append.rows, append.count * head->format.stride);
+    add_field(command, "tags", append.tags, append.count * sizeof *append.tags);
     redis_add_text(command, "grace");
-    redis_add_number(command, GRACE_MS + append.batch->count / IDS_A_GRACE_MS);
+    redis_add_number(command, GRACE_MS + append.count / IDS_A_GRACE_MS);
     redis_add_text(command, "token");
     redis_add(command, &append.token, sizeof append.token);
     return command;

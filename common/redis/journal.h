@@ -8,11 +8,23 @@
  * replica that takes over has every write that any sidecar has applied, in its log or its intake.
  * A master may still lose stored rows. Whoever notices a failover raises the epoch, and then an
  * entry that has not yet moved must be stored again. For the thread of the client's loop. */
-#ifndef HOTROW_REMOTE_JOURNAL_JOURNAL_H
-#define HOTROW_REMOTE_JOURNAL_JOURNAL_H
+#ifndef HOTROW_REDIS_JOURNAL_H
+#define HOTROW_REDIS_JOURNAL_H
 
 #include "common/redis/witness.h"
-#include "daemon/remote/journal/entry.h"
+
+struct entry_id {
+    uint64_t milliseconds;
+    uint64_t sequence;
+};
+
+/* Entries are ordered by this, and stored rows carry it. */
+static inline uint64_t entry_stamp(struct entry_id id)
+{
+    return min_u64(id.milliseconds, UINT64_MAX >> 20) << 20 | min_u64(id.sequence, (1 << 20) - 1);
+}
+
+bool entry_read_id(const struct redis_reply *reply, struct entry_id *id);
 
 /* A place in the log: its latest entry, and how many it has had. */
 struct position {
@@ -53,6 +65,9 @@ struct journal_reply journal_read(const struct redis_reply *reply);
 /* Explains any outcome but JOURNAL_DONE: JOURNAL_GONE as `conflict`, the others as `unavailable`.
  */
 enum status_code journal_check(enum journal_outcome outcome, struct status *status);
+/* The same of a whole reply, for layout_ask(). */
+enum status_code journal_take_outcome(const struct redis_reply *reply, void *unused,
+                                      struct status *status);
 
 /* Raises the epoch, and gives the end of the log. If the journal has not been through `reached`, it
  * notes that it has lost its history. */
@@ -71,7 +86,10 @@ struct redis_command *journal_survey(struct redis_client *client, const struct l
                                      const struct witness *witnesses, size_t count);
 
 struct journal_append {
-    const struct write_batch *batch;
+    const uint64_t *ids;
+    uint64_t count;
+    const uint8_t *rows;  /* NULL deletes the ids */
+    const uint64_t *tags; /* or NULL */
     /* If given, an entry that has come since then and names one of the ids is a JOURNAL_CONFLICT,
      * with an id to wait for. */
     const struct position *basis;
