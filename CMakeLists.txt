@@ -53,6 +53,28 @@ function(hotrow_optional target switch name module help)
   endif()
 endfunction()
 
+# A layer: a static library of the sources in a folder, EXCEPT some, which LINKS only what lies below
+# it. A program has all the layers, and would hide a call upward. So each layer is also linked whole
+# into an empty program, where such a call is an undefined symbol.
+function(hotrow_layer name folder)
+  cmake_parse_arguments(PARSE_ARGV 2 layer "" EXCEPT LINKS)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+       ${folder}/*.c ${folder}/*.cpp ${folder}/*.cu)
+  if(layer_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "^(${layer_EXCEPT})")
+  endif()
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${layer_LINKS})
+
+  add_executable(${name}_alone ${PROJECT_BINARY_DIR}/layers/main.c)
+  target_link_libraries(${name}_alone PRIVATE -Wl,--whole-archive ${name} -Wl,--no-whole-archive)
+  set_target_properties(${name}_alone PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/layers)
+  add_dependencies(check-layers ${name}_alone)
+endfunction()
+file(CONFIGURE OUTPUT layers/main.c CONTENT "int main(void) { return 0; }\n")
+add_custom_target(check-layers)
+
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE HOTROW_VERSION="${PROJECT_VERSION}"
                         HOTROW_CHECKED=$<BOOL:${HOTROW_CHECKED}>
@@ -63,10 +85,14 @@ set(c_options -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmis
               -Wformat=2 -Wundef -Wvla)
 if(HOTROW_WERROR)
   list(APPEND c_options -Werror)
+else()
+  list(APPEND c_options -Werror=switch) # A dispatcher may never forget a row type.
 endif()
 if(HOTROW_FUZZ)
   set(HOTROW_SANITIZE address,undefined,fuzzer-no-link)
   set(CMAKE_C_FLAGS_RELEASE "-O1")
+else()
+  set(hotrow_kernel_options $<$<COMPILE_LANGUAGE:C>:-O3>)
 endif()
 if(HOTROW_SANITIZE)
   list(APPEND c_options -fsanitize=${HOTROW_SANITIZE} -fno-sanitize-recover=all
@@ -77,6 +103,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 list(REMOVE_ITEM c_options -Wstrict-prototypes -Wmissing-prototypes)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${c_options};-fno-exceptions;-fno-rtti>")
 
+add_subdirectory(common)
 add_subdirectory(protocol)
 add_subdirectory(kernels)
 add_subdirectory(daemon)

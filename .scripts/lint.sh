@@ -47,10 +47,10 @@ lint_mypy() {
 
 command_lint() {
     local check failed=()
-    (($# > 0)) || set -- format tidy shell ruff mypy
+    (($# > 0)) || set -- format layers tidy shell ruff mypy
     for check; do
-        [[ $check =~ ^(format|tidy|shell|ruff|mypy)$ ]] ||
-            die "lint takes format, tidy, shell, ruff and mypy, not \"$check\""
+        [[ $check =~ ^(format|layers|tidy|shell|ruff|mypy)$ ]] ||
+            die "lint takes format, layers, tidy, shell, ruff and mypy, not \"$check\""
     done
     lint_install
     cd "$root" || exit

@@ -19,14 +19,10 @@ set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJ
                                                SOVERSION 0 LINK_DEPENDS ${exports})
 
 # The load generator. Without hiredis it has no Redis baseline.
-file(GLOB load_sources CONFIGURE_DEPENDS cli/loadtest/generator/*.c)
-add_library(hotrow_load STATIC ${load_sources})
-target_link_libraries(hotrow_load PUBLIC hotrow_client hotrow_redis Threads::Threads m)
+hotrow_layer(hotrow_load cli/loadtest/generator LINKS hotrow_client hotrow_redis_client)
 
-file(GLOB command_sources CONFIGURE_DEPENDS cli/*.c cli/*/*.c)
-list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
-add_library(hotrow_cli STATIC ${command_sources})
-target_link_libraries(hotrow_cli PUBLIC hotrow_load hotrow_engine PkgConfig::JANSSON ${UNISTRING})
+hotrow_layer(hotrow_cli cli EXCEPT cli/main.c|cli/loadtest/generator/
+                        LINKS hotrow_load hotrow_redis ${UNISTRING})
 
 add_executable(hotrow cli/main.c)
 target_link_libraries(hotrow PRIVATE hotrow_cli)

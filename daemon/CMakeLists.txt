@@ -1,26 +1,18 @@
-# The client of Redis. Without hiredis it refuses to open.
-file(GLOB sources CONFIGURE_DEPENDS ../common/redis/client/*.c ../common/redis/generations.c
-                                    ../common/redis/layout.c)
-add_library(hotrow_redis STATIC ${sources})
-target_link_libraries(hotrow_redis PUBLIC hotrow_protocol PkgConfig::LIBUV)
-hotrow_optional(hotrow_redis HOTROW_REDIS HIREDIS hiredis "Work with Redis and Valkey")
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS durable/*.c engine/*.c remote/*.c store/*.c
-     ../common/base/id_map.c ../common/base/log.c ../common/base/memory/*.c ../common/formats/*.c
-     ../common/redis/publish*.c ../common/redis/witness.c)
-add_library(hotrow_engine STATIC ${sources})
-target_link_libraries(hotrow_engine PUBLIC hotrow_kernels PkgConfig::JANSSON PkgConfig::LMDB
-                                           PkgConfig::XXHASH hotrow_redis)
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS config/*.c server/*.c service/*.c)
-list(FILTER sources EXCLUDE REGEX "/allocator\\.c$")
-add_library(hotrow_server STATIC ${sources})
-target_link_libraries(hotrow_server PUBLIC hotrow_engine PkgConfig::LIBUV PkgConfig::INIH)
+# The daemon's layers, from the bottom up.
+hotrow_layer(hotrow_store store LINKS hotrow_kernels hotrow_formats)
+hotrow_layer(hotrow_durable durable LINKS hotrow_store PkgConfig::LMDB)
+hotrow_layer(hotrow_remote remote LINKS hotrow_store hotrow_redis)
+target_link_libraries(hotrow_store PUBLIC hotrow_remote) # Pending: table.c frees its replica.
+hotrow_layer(hotrow_engine engine LINKS hotrow_durable hotrow_remote)
+hotrow_layer(hotrow_config config LINKS hotrow_engine PkgConfig::INIH)
+hotrow_layer(hotrow_server server LINKS hotrow_config)
+hotrow_layer(hotrow_service service EXCEPT service/allocator.c LINKS hotrow_server)
 hotrow_optional(hotrow_server HOTROW_SYSTEMD SYSTEMD libsystemd "Work as a systemd service")
-hotrow_optional(hotrow_server HOTROW_METRICS MICROHTTPD libmicrohttpd "Serve metrics over HTTP")
+hotrow_optional(hotrow_service HOTROW_METRICS MICROHTTPD libmicrohttpd "Serve metrics over HTTP")
+target_compile_definitions(hotrow_config PRIVATE HOTROW_HAS_MICROHTTPD=$<BOOL:${MICROHTTPD_FOUND}>)
 
 add_executable(hotrowd main.c)
-target_link_libraries(hotrowd PRIVATE hotrow_server)
+target_link_libraries(hotrowd PRIVATE hotrow_service)
 if(NOT HOTROW_SANITIZE)
   target_sources(hotrowd PRIVATE service/allocator.c)
   target_link_libraries(hotrowd PRIVATE ${CMAKE_DL_LIBS})

@@ -1,5 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c ../common/base/*.c ../common/base/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/(id_map|log|workers)\\.c$")
-add_library(hotrow_protocol STATIC ${sources})
+hotrow_layer(hotrow_protocol ${CMAKE_CURRENT_SOURCE_DIR} LINKS hotrow_base PkgConfig::MSGPACK)
 set_target_properties(hotrow_protocol PROPERTIES C_VISIBILITY_PRESET hidden)
-target_link_libraries(hotrow_protocol PUBLIC PkgConfig::MSGPACK m PRIVATE FastFloat::fast_float)

@@ -17,7 +17,7 @@ foreach(file IN LISTS system)
 endforeach()
 
 add_executable(hotrow-tests ${support} ${once} ${per_backend})
-target_link_libraries(hotrow-tests PRIVATE hotrow_server hotrow_client hotrow_cli PkgConfig::CHECK)
+target_link_libraries(hotrow-tests PRIVATE hotrow_service hotrow_client hotrow_cli PkgConfig::CHECK)
 target_link_options(hotrow-tests PRIVATE LINKER:--wrap=_tcase_add_test) # See support/parts.c.
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrowd-faulty hotrow)
@@ -30,7 +30,7 @@ foreach(function malloc calloc realloc reallocarray aligned_alloc strdup strndup
 endforeach()
 
 add_executable(hotrowd-faulty ../daemon/main.c support/faulty/faulty.c)
-target_link_libraries(hotrowd-faulty PRIVATE hotrow_server)
+target_link_libraries(hotrowd-faulty PRIVATE hotrow_service)
 target_link_options(hotrowd-faulty PRIVATE LINKER:--wrap=backend_open)
 
 if(HOTROW_SANITIZE MATCHES "thread")
@@ -82,7 +82,7 @@ endforeach()
 # The fuzzers have a build of their own. This gives clang-tidy their commands.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
 add_library(hotrow_fuzz_sources OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
-target_link_libraries(hotrow_fuzz_sources PRIVATE hotrow_server PkgConfig::CHECK)
+target_link_libraries(hotrow_fuzz_sources PRIVATE hotrow_service PkgConfig::CHECK)
 
 function(add_script name)
   add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_${name}.sh
@@ -90,6 +90,7 @@ function(add_script name)
   schedule(${name} ${name} cpu system scripts)
 endfunction()
 
+add_script(layers)
 # These install the build, which is of no use with sanitizers.
 if(NOT HOTROW_SANITIZE)
   foreach(name install units deb promtool)

@@ -4,13 +4,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "daemon/store/host/host_index.h"
+#include "common/base/secret.h"
 
 static uint64_t secret;
 
 static void choose_secret(void)
 {
-    secret = mix_u64(host_index_seed());
+    secret = mix_u64(secret_seed());
 }
 
 uint64_t id_map_secret(void)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/secret.h"
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/disk.h"
@@ -97,7 +98,7 @@ enum status_code state_write_draft(struct state *state, struct table *table, str
         return STATUS_OK;
     const int folder = state->directory.checkpoints;
     catalogue_lock(state);
-    *draft = (struct draft){.file = (uint64_t)host_index_seed() << 32 | host_index_seed() | 1,
+    *draft = (struct draft){.file = (uint64_t)secret_seed() << 32 | secret_seed() | 1,
                             .next = state->drafts};
     state->drafts = draft;
     state->room.credit = 0;

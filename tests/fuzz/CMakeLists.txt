@@ -6,7 +6,7 @@ add_library(hotrow_fuzz STATIC fuzz.c mutate.c reader.c scripts.c ../support/fil
 target_include_directories(hotrow_fuzz PUBLIC ${CHECK_INCLUDE_DIRS})
 set_source_files_properties(mutate.c ../support/wire.c ../support/wire_json.c
                             PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
-target_link_libraries(hotrow_fuzz PUBLIC hotrow_server)
+target_link_libraries(hotrow_fuzz PUBLIC hotrow_service)
 
 add_custom_target(fuzzers)
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/secret.h"
 #include "common/formats/reading/roots.h"
 #include "common/formats/safetensors_header.h"
 #include "daemon/durable/checkpoint/export.h"
@@ -88,7 +89,7 @@ static enum status_code put_in_place(const struct target *target, bool replace,
 static int open_draft(struct target *target)
 {
     snprintf(target->draft, sizeof target->draft, ".hotrow-snapshot-%08" PRIx32 "%08" PRIx32,
-             host_index_seed(), host_index_seed());
+             secret_seed(), secret_seed());
     const int descriptor =
         openat(target->folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, target->mode);
     snprintf(target->unnamed, sizeof target->unnamed, "/proc/self/fd/%d", descriptor);

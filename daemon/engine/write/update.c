@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/base/secret.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "kernels/rounding.h"
 
@@ -106,7 +107,7 @@ static enum status_code group_ids(struct update *update, const struct tensor *te
         return STATUS_OUT_OF_MEMORY;
     update->set = set;
     update->set_size = size;
-    update->seed = mix_u64(host_index_seed());
+    update->seed = mix_u64(secret_seed());
     update->first = set + size;
     update->last = update->first + count;
     update->later = update->last + count;

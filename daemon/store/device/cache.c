@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/base/secret.h"
+
 /* What is left of 40 bytes a line after its owner, lock, score and touched byte. */
 #define INDEX_BYTES_A_LINE 27
 #define FEW_BUCKETS 32768
@@ -15,7 +17,7 @@ struct cache *cache_new(uint32_t stride, enum policy policy, bool shared)
                             .policy = policy,
                             .shared = shared,
                             .epoch = 1,
-                            .index.seed = host_index_seed()};
+                            .index.seed = secret_seed()};
     for (int array = 0; array < CACHE_ARRAY_COUNT; array++)
         cache->arrays[array] =
             (struct gpu_array){.elastic = shared, .bookkeeping = array != CACHE_ROWS};

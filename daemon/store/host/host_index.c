@@ -1,10 +1,9 @@
 #include "daemon/store/host/host_index.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
 
-#include "common/base/clock.h"
 #include "common/base/log.h"
+#include "common/base/secret.h"
 #include "kernels/admit.h"
 
 static uint32_t buckets_for(uint64_t capacity)
@@ -103,12 +102,6 @@ uint64_t host_index_renumber(struct host_index *index, uint64_t id, uint64_t row
     return (uint64_t)(entry - index->view.entries);
 }
 
-uint32_t host_index_seed(void)
-{
-    uint32_t seed;
-    return getrandom(&seed, sizeof seed, 0) == sizeof seed ? seed : (uint32_t)mix_u64(clock_ns());
-}
-
 enum status_code host_index_build(struct host_index *index, const struct host_index *from,
                                   uint64_t capacity, struct backend *backend, struct status *status)
 {
@@ -118,7 +111,7 @@ enum status_code host_index_build(struct host_index *index, const struct host_in
     /* With the same seed the keys keep their order, so both indexes are walked in sequence. */
     index->view =
         (struct index_view){(struct index_entry *)index->pages.base, buckets_for(capacity),
-                            old.entries ? old.seed : host_index_seed()};
+                            old.entries ? old.seed : secret_seed()};
     const uint64_t size = index_size(index->view.buckets);
     index->passed = (uint8_t *)(index->view.entries + size);
     for (uint64_t at = 0; at < size; at++)

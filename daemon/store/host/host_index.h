@@ -37,8 +37,6 @@ static inline uint64_t host_index_most_keys(const struct host_index *index)
     return index->capacity + index->capacity / 32;
 }
 uint64_t host_index_bytes(uint64_t capacity);
-/* A secret seed, so that clients cannot choose ids that collide. */
-uint32_t host_index_seed(void);
 
 /* Each returns the position of the entry that it changed. Only for the first is the key absent. */
 uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row);
