@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "common/base/spin.h"
-#include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/session.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/store/backing/backing.h"
 
 static _Thread_local struct lane *own_lane;
 
@@ -28,8 +28,6 @@ void request_finish(struct request *request, enum status_code code)
     if (code == STATUS_OK)
         request->status.message[0] = '\0';
     lane_note_progress();
-    if (request->deferred)
-        deferred_end(request);
     if (request->carry)
         carry_end(request);
     session_leave(request->session);
@@ -130,7 +128,7 @@ static bool has_work(struct lane *lane)
 
 static void await_work(struct lane *lane, uint64_t until_ns)
 {
-    const uint64_t limit_ns = remote_spin_limit(lane->context->remote);
+    const uint64_t limit_ns = backing_spin_limit(lane->store);
     for (struct spin spin = {0}; spin_turn(&spin, limit_ns);)
         if (has_work(lane))
             return;

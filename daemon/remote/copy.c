@@ -57,7 +57,7 @@ static enum status_code catch_up(struct copy *copy, struct status *status)
 {
     struct replica *replica = copy->replica;
     struct position end;
-    if (replica->store->closing)
+    if (replica->backing.store->closing)
         return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
     TRY(layout_ask(copy->client, journal_poll(copy->client, &replica->head), take_position, &end,
                    status));
@@ -87,14 +87,14 @@ static enum status_code read_values(struct copy *copy, const struct redis_result
         row_set_put(set, row_set_add_once(set, places, id), row, prefix.tags);
     }
     copy->values += set->count;
-    return replica_admit(copy->replica, copy->stream, set, &copy->status);
+    return backing_admit(copy->replica->table, copy->stream, set, &copy->status);
 }
 
 static void on_bucket(const struct redis_result *result)
 {
     struct copy *copy = result->context;
     struct status *status = &copy->status;
-    struct lease lease = {.scratch = &copy->replica->store->device.scratch};
+    struct lease lease = {.scratch = &copy->replica->backing.store->device.scratch};
     struct id_map places = {0};
     struct row_set set;
     if (result->failure)
@@ -173,7 +173,7 @@ static void ignore(struct pull *pull)
 
 static bool must_hurry(const struct table *old)
 {
-    const uint64_t hurry_ns = old->replica->follower.hurry_ns;
+    const uint64_t hurry_ns = replica_of(old)->follower.hurry_ns;
     return hurry_ns != 0 && clock_ns() >= hurry_ns;
 }
 
@@ -193,7 +193,7 @@ static enum status_code read_held(struct copy *copy, struct table *old, struct l
             break;
         pull_start(&pull, copy->client, replica);
         redis_wait(copy->client, 0);
-        TRY(replica_admit(replica, copy->stream, &set, status));
+        TRY(backing_admit(replica->table, copy->stream, &set, status));
         TRY(catch_up(copy, status));
     }
     return STATUS_OK;
@@ -203,11 +203,11 @@ static enum status_code read_rows(struct copy *copy, struct table *old,
                                   struct reservation *reservation, struct status *status)
 {
     struct replica *replica = copy->replica;
-    if (replica->host_cache.rows == 0)
+    if (replica->backing.host_cache.rows == 0)
         return read_all(copy, reservation, status);
-    if (!old || old->replica->host_cache.rows == 0)
+    if (!old || old->backing->host_cache.rows == 0)
         return STATUS_OK;
-    struct lease lease = {.scratch = &replica->store->device.scratch};
+    struct lease lease = {.scratch = &replica->backing.store->device.scratch};
     replica->verdict.failovers = redis_counters(copy->client)->failovers;
     const enum status_code code = read_held(copy, old, &lease, status);
     lease_end(&lease);
@@ -229,9 +229,9 @@ static enum status_code begin(struct copy *copy, struct replica *old, struct sta
     struct replica *replica = copy->replica;
     struct position reached = {0};
     if (old && old->head.generation == replica->head.generation) {
-        pthread_mutex_lock(&old->mutex);
+        pthread_mutex_lock(&old->backing.mutex);
         reached = old->position;
-        pthread_mutex_unlock(&old->mutex);
+        pthread_mutex_unlock(&old->backing.mutex);
     } else if (old) {
         TRY(layout_ask(copy->client, generations_ask_fate(copy->client, &old->head), take_fate,
                        NULL, status));
@@ -252,7 +252,7 @@ static enum status_code audit_store(struct copy *copy, struct status *status)
     do {
         audit_start(&audit, copy->client, &copy->replica->head);
         redis_wait(copy->client, 0);
-    } while (audit.fanout.status.code == STATUS_BUSY && !copy->replica->store->closing);
+    } while (audit.fanout.status.code == STATUS_BUSY && !copy->replica->backing.store->closing);
     *status = audit.fanout.status;
     TRY(status->code);
     if (audit.verdict.gone)
@@ -264,7 +264,7 @@ enum status_code copy_fill(struct copy *copy, struct replica *replica, struct ta
                            struct reservation *reservation, struct status *status)
 {
     copy->replica = replica;
-    TRY(begin(copy, old ? old->replica : NULL, status));
+    TRY(begin(copy, old ? replica_of(old) : NULL, status));
     TRY(witness_survey(copy->client, &replica->head, status));
     TRY(read_rows(copy, old, reservation, status));
     return audit_store(copy, status);
@@ -274,8 +274,8 @@ enum status_code copy_finish(struct copy *copy, const struct table *old, struct 
 {
     const struct replica *replica = copy->replica;
     TRY(catch_up(copy, status));
-    if (old && old->replica->head.generation == replica->head.generation &&
-        old->replica->position.number > replica->position.number)
+    if (old && replica_of(old)->head.generation == replica->head.generation &&
+        replica_of(old)->position.number > replica->position.number)
         return status_fail(status, STATUS_UNAVAILABLE,
                            "the store's stream has yet to reach this copy");
     return STATUS_OK;

@@ -15,8 +15,8 @@ static void show_lag(struct replica *replica)
     const uint64_t number = replica->position.number;
     if (number >= follower->awaited_number && !follower->stale)
         follower->behind_since_ns = 0;
-    replica->table->remote[REMOTE_LAG] = follower->logged - min_u64(number, follower->logged);
-    replica->table->remote[REMOTE_LAG_MS] =
+    replica->backing.figures[REMOTE_LAG] = follower->logged - min_u64(number, follower->logged);
+    replica->backing.figures[REMOTE_LAG_MS] =
         follower->behind_since_ns ? (clock_ns() - follower->behind_since_ns) / 1000000 : 0;
 }
 
@@ -84,7 +84,7 @@ static void read_log(struct replica *replica)
     struct follower *follower = &replica->follower;
     struct redis_client *client = follower->remote->client;
     if (!follow_is_audited(replica) || replica->verdict.loss >= LOSS_HISTORY || follower->reading ||
-        follower->stale || replica->freezes > 0)
+        follower->stale || replica->backing.freezes > 0)
         return;
     struct redis_command *command =
         journal_follow(client, &replica->head, replica->position, replica->page, BLOCK_MS);
@@ -110,7 +110,7 @@ static void note_failed_read(struct replica *replica, const struct status *failu
 {
     struct follower *follower = &replica->follower;
     replica->page = 1;
-    if (!follower->troubled && follower->remote->client && log_allow(&follower->log_limit))
+    if (!follower->troubled && follower->remote->client && log_allow(&replica->backing.log_limit))
         log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot read the stream: %s",
                   replica->head.table, failure->message);
 }
@@ -124,7 +124,7 @@ static void on_read(const struct redis_result *result)
     follower->reading = NULL;
     if (result->failure && result->failure->code != STATUS_BUSY)
         note_failed_read(replica, result->failure);
-    admission_queue_admit(replica);
+    admission_queue_admit(replica->table);
     const enum status_code code = result->failure
                                       ? STATUS_BUSY
                                       : replica_follow(replica, follower->remote->stream,
@@ -133,7 +133,7 @@ static void on_read(const struct redis_result *result)
         read_log(replica);
     else if (code == STATUS_CONFLICT)
         go_stale(follower, "the stream has been trimmed past its place");
-    else if (code != STATUS_BUSY && log_allow(&follower->log_limit))
+    else if (code != STATUS_BUSY && log_allow(&replica->backing.log_limit))
         log_write(LOG_LEVEL_ERROR, "cannot apply a remote write: %s", status.message);
     show_lag(replica);
     remote_note_change(follower->remote);
@@ -148,7 +148,7 @@ static void take_state(struct replica *replica, struct journal_reply reply, uint
     replica->table->lacks_rows = reply.loss == LOSS_ALL;
     follower->removed = false;
     follower->logged = reply.position.number;
-    replica->table->remote[REMOTE_PENDING] = pending;
+    replica->backing.figures[REMOTE_PENDING] = pending;
     /* After a failover, entries that have been applied may be back in the intake. */
     follower->doubts |= replica->verdict.gone || reply.loss != replica->verdict.loss ||
                         (follower->logged + pending < number_before && reply.loss == LOSS_NONE);
@@ -161,7 +161,7 @@ static void take_state(struct replica *replica, struct journal_reply reply, uint
         log_write(LOG_LEVEL_INFO, "table \"%s\": following the store again", replica->head.table);
     follower->troubled = follower->bereft = false;
     fall_behind(follower, follower->logged);
-    if (pending > 0 && replica->freezes == 0 && follow_is_audited(replica))
+    if (pending > 0 && replica->backing.freezes == 0 && follow_is_audited(replica))
         claim_start(replica);
 }
 
@@ -198,7 +198,7 @@ static void on_polled(const struct redis_result *result)
         note_trouble(replica, result->failure->message);
     else if (reply.outcome == JOURNAL_GONE)
         follower->polling =
-            !replica->left &&
+            !replica->backing.left &&
             ask(replica, generations_ask_fate(follower->remote->client, &replica->head),
                 (struct redis_call){.done = on_fate, .repeatable = true});
     else if (journal_check(reply.outcome, &status) != STATUS_OK)
@@ -223,7 +223,7 @@ static void on_audited(struct audit *audit)
         follower->audit_ns = code == STATUS_BUSY ? 0 : clock_ns() + POLL_NS;
     }
     if (code != STATUS_OK && code != STATUS_BUSY && follower->remote->client &&
-        log_allow(&follower->log_limit))
+        log_allow(&replica->backing.log_limit))
         log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot check the store: %s",
                   replica->head.table, audit->fanout.status.message);
     read_log(replica);
@@ -252,7 +252,7 @@ static void reload_if_due(struct remote *remote, struct replica *replica, uint64
     if (!reason && follower->failovers != remote->failovers)
         reason = "a master of the store has been replaced or restarted";
     if (!reason || follower->reloading || follower->removed || follower->bereft ||
-        replica->freezes > 0 || now_ns < follower->retry_ns)
+        replica->backing.freezes > 0 || now_ns < follower->retry_ns)
         return;
     if (follower->retry_ns == 0)
         log_write(LOG_LEVEL_WARNING, "table \"%s\": starting afresh, since %s", replica->head.table,
@@ -266,7 +266,7 @@ void follow_reloaded(struct replica *replica, const struct status *failure)
     struct follower *follower = &replica->follower;
     if (!failure)
         return;
-    if (!replica->store->closing && !replica->left)
+    if (!replica->backing.store->closing && !replica->backing.left)
         log_write(LOG_LEVEL_WARNING, "cannot start afresh, so the old copy serves on: %s",
                   failure->message);
     follower->pause_ns = min_u64(max_u64(2 * follower->pause_ns, FIRST_PAUSE_NS), LONGEST_PAUSE_NS);
@@ -290,7 +290,7 @@ static void tend(struct remote *remote, struct replica *replica)
     if (!follower->swap_awaited)
         follower->hurry_ns = 0;
     follower->swap_awaited = false;
-    admission_queue_admit(replica);
+    admission_queue_admit(replica->table);
     audit_if_due(remote, replica, now_ns);
     reload_if_due(remote, replica, now_ns);
     show_lag(replica);
@@ -300,12 +300,12 @@ void follow_tend(struct remote *remote)
 {
     for (struct replica **place = &remote->replicas; *place;) {
         struct replica *replica = *place;
-        if (remote->client && !replica->left && !replica->table->successor) {
+        if (remote->client && !replica->backing.left && !replica->table->successor) {
             tend(remote, replica);
             place = &replica->follower.next;
         } else {
             *place = replica->follower.next;
-            admission_queue_clear(&replica->admissions);
+            admission_queue_clear(&replica->backing.admissions);
             table_release(replica->table);
         }
     }
@@ -331,7 +331,8 @@ static enum status_code check_serving(const struct replica *replica, struct stat
 {
     if (replica->table->successor)
         return status_fail(status, STATUS_CONFLICT, "the table has been replaced");
-    return replica->left ? status_fail(status, STATUS_NOT_FOUND, "it has been dropped") : STATUS_OK;
+    return replica->backing.left ? status_fail(status, STATUS_NOT_FOUND, "it has been dropped")
+                                 : STATUS_OK;
 }
 
 enum status_code follow_await_audit(struct replica *replica, struct remote_task *task,

@@ -7,7 +7,6 @@
 #include "common/base/spin.h"
 #include "daemon/remote/follow.h"
 
-#define FETCH_SPIN_NS 5000000
 #define LONGEST_TICK_MS 25
 
 /* Tasks wait a tick at a time, so several must fit into the time-out. */
@@ -52,14 +51,10 @@ bool remote_wait(struct remote *remote, struct remote_task *task, uint64_t deadl
     return true;
 }
 
-static enum status_code refuse_stopping(struct status *status)
-{
-    return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
-}
-
 enum status_code remote_check_open(const struct remote *remote, struct status *status)
 {
-    return remote->client ? STATUS_OK : refuse_stopping(status);
+    return remote->client ? STATUS_OK
+                          : status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
 }
 
 /* A writer whose entry was lost with a master may go on storing its rows for one time-out. */
@@ -120,24 +115,14 @@ void remote_post(struct remote *remote, struct remote_task *task)
     pthread_mutex_unlock(&remote->mutex);
 }
 
-static bool is_fetching(const struct remote *remote)
-{
-    return remote && remote->store->device.backend->is_gpu &&
-           clock_ns() < remote->wanted_ns + FETCH_SPIN_NS;
-}
-
-uint64_t remote_spin_limit(const struct remote *remote)
-{
-    return is_fetching(remote) ? FETCH_SPIN_NS : SPIN_NS;
-}
-
 static void *run_thread(void *argument)
 {
     struct remote *remote = argument;
     pthread_setname_np(pthread_self(), "remote");
     for (bool alive = true; alive;) {
-        struct spin spin = {.start_ns = remote->wanted_ns};
-        const bool polls = is_fetching(remote) && spin_yield(&spin, FETCH_SPIN_NS);
+        const uint64_t limit_ns = backing_spin_limit(remote->store);
+        struct spin spin = {.start_ns = remote->store->missed_ns};
+        const bool polls = limit_ns > SPIN_NS && spin_yield(&spin, limit_ns);
         alive = uv_run(&remote->loop, polls ? UV_RUN_NOWAIT : UV_RUN_ONCE);
     }
     return NULL;
@@ -232,7 +217,7 @@ void remote_stop(struct remote *remote)
     if (!remote)
         return;
     remote_post(remote, &closing);
-    while (remote->entered > 0)
+    while (remote->store->backing_users > 0)
         usleep(500);
     pthread_mutex_lock(&remote->mutex);
     remote->stopping = true;
@@ -249,27 +234,6 @@ void remote_close(struct remote *remote)
         remote->store->device.backend->ops->stream_close(remote->stream);
     uv_loop_close(&remote->loop);
     free(remote);
-}
-
-enum status_code remote_enter(struct remote *remote, struct status *status)
-{
-    remote->entered++;
-    if (!remote->store->closing)
-        return STATUS_OK;
-    remote_leave(remote);
-    return refuse_stopping(status);
-}
-
-void remote_leave(struct remote *remote)
-{
-    remote->entered--;
-}
-
-enum status_code remote_blame(const char *table, struct status *status)
-{
-    if (status->code == STATUS_DENIED)
-        status->code = STATUS_UNAVAILABLE;
-    return status_prefix(status, "table \"%s\": ", table);
 }
 
 struct greeting {

@@ -1,7 +1,7 @@
 /* The remote thread: the daemon's side of Redis. It runs a libuv loop, on which it follows
  * every remote table's log, fetches the rows that requests want, and commits their writes.
  *
- * Other threads reach it by posting tasks, and only between remote_enter() and remote_leave().
+ * Other threads reach it by posting tasks, and only between backing_enter() and backing_leave().
  * It stops once the last of them has left. */
 #ifndef HOTROW_REMOTE_REMOTE_H
 #define HOTROW_REMOTE_REMOTE_H
@@ -30,8 +30,6 @@ struct remote {
     _Atomic uint64_t failovers;
     _Atomic uint64_t seen_failovers; /* the same, at once */
     _Atomic uint64_t tokens;         /* for entries: they count up from a random number */
-    _Atomic uint64_t entered;
-    _Atomic uint64_t wanted_ns; /* when rows were last asked for */
     pthread_t thread;
     uv_async_t wake;
     pthread_mutex_t mutex; /* guards the next two */
@@ -58,24 +56,18 @@ enum status_code remote_open(const struct remote_config *config, struct store *s
                              struct status *status);
 /* After `store->closing` is set: fails what is under way, and ends the thread. Takes NULL. */
 void remote_stop(struct remote *remote);
-/* Once no thread can call remote_enter() any more. */
+/* Once no thread can call backing_enter() any more. */
 void remote_close(struct remote *remote);
 
-/* Fails `unavailable` once the daemon is stopping. */
-enum status_code remote_enter(struct remote *remote, struct status *status);
-void remote_leave(struct remote *remote);
 void remote_post(struct remote *remote, struct remote_task *task);
 
-/* How long a thread that lookups pass through should poll before it sleeps. While rows are being
- * fetched that outlasts a round trip, or each miss would have to wake them all. Takes NULL. */
-uint64_t remote_spin_limit(const struct remote *remote);
+/* Gives a table that is being built a replica as its backing; see backing_attach(). */
+enum status_code redis_backing_attach(struct remote *remote, struct table *table,
+                                      const struct layout_head *head, uint64_t host_rows,
+                                      struct status *status);
 
 /* Waits until the thread has met Redis, and so will notice every later failover. */
 enum status_code remote_await_store(struct remote *remote, struct status *status);
-
-/* Names the table in a failure of Redis. What Redis denies the daemon is `unavailable` to a
- * client. */
-enum status_code remote_blame(const char *table, struct status *status);
 
 /* The rest is for the remote thread. */
 

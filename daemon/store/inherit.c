@@ -63,7 +63,7 @@ enum status_code inherit_check(struct table *old, const struct host_tier *host,
         return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but the file has %s",
                            old->host.sparse ? "sparse" : "dense", host->sparse ? "ids" : "no ids");
     table_read_lock(old, TABLE_SLOW);
-    const bool tagged = !old->dropped && !old->replica && old->host.tagged;
+    const bool tagged = !old->dropped && !old->backing && old->host.tagged;
     table_read_unlock(old, TABLE_SLOW);
     if (tagged && !host->tagged)
         return status_fail(status, STATUS_BAD_FILE,

@@ -30,9 +30,11 @@ struct reservation {
 
 struct store {
     struct device device;
-    _Atomic bool closing;          /* tells a load to give up */
-    _Atomic uint32_t widest_dim;   /* of any table that it has had */
-    _Atomic uint64_t looked_up_ns; /* see throttle.h */
+    _Atomic bool closing;           /* tells a load to give up */
+    _Atomic uint32_t widest_dim;    /* of any table that it has had */
+    _Atomic uint64_t looked_up_ns;  /* see throttle.h */
+    _Atomic uint64_t missed_ns;     /* see backing_spin_limit(); 0 without a GPU */
+    _Atomic uint64_t backing_users; /* see backing_enter() */
     /* These two come before all other locks, in this order. A bulk write holds the first, and names
      * its table, which other writes then leave alone. Any other write holds the second for reading,
      * from finding its table to its end. */

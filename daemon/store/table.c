@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/remote/replica.h"
+#include "daemon/store/backing/backing.h"
 
 struct table_name {
     struct table_name *next;
@@ -79,7 +79,8 @@ void table_release(struct table *table)
         pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->capturing);
         labels_free(&table->labels);
-        replica_free(table->replica);
+        if (table->backing)
+            table->backing->ops->close(table->backing);
         free_names(table->names);
         free(table);
         table = successor;
@@ -139,7 +140,8 @@ struct table_view table_host_view(const struct table *table)
 void table_show(struct table *table)
 {
     const uint64_t held = table->host.row_count - table->host.deleted_count;
-    table->remote[REMOTE_HELD] = held;
+    if (table->backing)
+        table->backing->figures[REMOTE_HELD] = held;
     table->stats.rows = table_id_count(table) == UINT64_MAX ? held : table_id_count(table);
     table->stats.host_bytes = host_tier_bytes(&table->host) + labels_memory(&table->labels);
     table->residency.gpu_bytes = residency_charge(&table->residency);
@@ -168,8 +170,8 @@ void table_describe(const struct table *table, struct table_info *info)
     snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         info->counters[counter] = table->stats.counters[counter];
-    for (int figure = 0; figure < REMOTE_FIGURE_COUNT; figure++)
-        info->remote[figure] = table->remote[figure];
+    for (int figure = 0; table->backing && figure < REMOTE_FIGURE_COUNT; figure++)
+        info->remote[figure] = table->backing->figures[figure];
     /* Two lanes may report a line's unlocking before its locking. */
     if ((int64_t)info->counters[COUNTER_LOCKED] < 0)
         info->counters[COUNTER_LOCKED] = 0;

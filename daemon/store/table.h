@@ -49,11 +49,10 @@ struct table {
     struct labels labels; /* empty without words; they last as long as the struct, unlocked */
     struct residency residency;
 
-    /* A remote table's; see daemon/remote/replica.h. With `host_rows` its host tier is sparse, even
-     * if its ids are dense: then `bounded_ids` is their number. */
-    struct replica *replica;
+    /* NULL unless its rows live elsewhere; see backing.h. With `host_rows` its host tier is sparse,
+     * even if its ids are dense: then `bounded_ids` is their number. */
+    struct backing *backing;
     uint64_t bounded_ids;
-    _Atomic uint64_t remote[REMOTE_FIGURE_COUNT];
 
     struct table_stats stats;
 };
@@ -83,7 +82,7 @@ static inline bool table_is_temporary(const struct table *table)
     return table->owner != OWNER_PUBLIC;
 }
 
-/* True if its host tier holds only some of the store's rows. */
+/* True if its host tier holds only some of its backing's rows. */
 static inline bool table_is_bounded(const struct table *table)
 {
     return table->options.host_rows.given;

@@ -122,10 +122,10 @@ static enum status_code check_old(const struct join *join, const struct table *o
 {
     if (join->expected && old != join->expected)
         return table_not_found(join->build.name, join->status);
-    if (!old || !old->replica)
+    if (!old || !old->backing)
         return STATUS_OK;
-    if (old->replica->head.format.dim != join->head.format.dim ||
-        old->replica->head.sparse != join->head.sparse)
+    if (replica_of(old)->head.format.dim != join->head.format.dim ||
+        replica_of(old)->head.sparse != join->head.sparse)
         return refuse_shape(join,
                             "which its clients could not go on with: drop it, and join again");
     if (join->build.options.host_rows.given && !table_is_bounded(old))
@@ -162,10 +162,11 @@ static enum status_code start_following(void *context, struct status *status)
     const struct table *old = join->building.old;
     table->generation = join->head.generation;
     for (int figure = REMOTE_FIRST_COUNTER; old && figure < REMOTE_FIGURE_COUNT; figure++)
-        table->remote[figure] = old->remote[figure] + (figure == REMOTE_RESTARTS);
-    table->replica->follower.failovers = join->failovers;
-    table->replica->verdict = (struct verdict){.failovers = join->seen_failovers};
-    follow_start(join->remote, table->replica);
+        table->backing->figures[figure] =
+            old->backing->figures[figure] + (figure == REMOTE_RESTARTS);
+    replica_of(table)->follower.failovers = join->failovers;
+    replica_of(table)->verdict = (struct verdict){.failovers = join->seen_failovers};
+    follow_start(join->remote, replica_of(table));
     return STATUS_OK;
 }
 
@@ -174,11 +175,10 @@ static enum status_code fill(struct join *join)
     struct building *building = &join->building;
     struct table *table = building->table;
     const uint64_t host_rows = table_is_bounded(table) ? join->build.rows : 0;
-    TRY(replica_attach(table, join->lane->store, &join->head, host_rows,
-                       join->remote->config.absent_ms, join->status));
+    TRY(redis_backing_attach(join->remote, table, &join->head, host_rows, join->status));
     if (join->creates)
         TRY(layout_install(join->copy.client, &join->head, NULL, LAYOUT_CREATED, join->status));
-    return copy_fill(&join->copy, table->replica, building->old, &building->reservation,
+    return copy_fill(&join->copy, replica_of(table), building->old, &building->reservation,
                      join->status);
 }
 
@@ -190,17 +190,17 @@ static enum status_code fill_and_commit(struct join *join, struct table_info *in
     building->context = join;
     enum status_code code = fill(join);
     if (old)
-        replica_freeze(old->replica);
+        backing_freeze(old->backing);
     if (code == STATUS_OK)
         code = copy_finish(&join->copy, old, join->status);
     if (code == STATUS_OK) {
         code = swap_commit(join->lane, building, info, join->status);
     } else {
         build_abandon(join->lane->store, building);
-        code = remote_blame(join->build.name, join->status);
+        code = backing_blame(join->build.name, join->status);
     }
     if (old && code != STATUS_OK)
-        replica_thaw(old->replica);
+        backing_thaw(old->backing);
     table_release(old);
     return code;
 }
@@ -218,7 +218,7 @@ static enum status_code attempt(struct join *join, struct table_info *info)
         code = redis_check_eviction(join->copy.client, join->status);
     table_release(old);
     if (code != STATUS_OK)
-        return remote_blame(join->build.name, join->status);
+        return backing_blame(join->build.name, join->status);
     TRY(build_begin(store, join->lane->stream, &join->build, &join->building, join->status));
     code = fill_and_commit(join, info);
     build_end(&join->building);
@@ -231,7 +231,7 @@ static enum status_code join_table(struct join *join, struct table_info *info)
     const struct build asked = join->build;
     enum status_code code = STATUS_CONFLICT;
     if (remote_await_store(join->remote, join->status) != STATUS_OK)
-        return remote_blame(asked.name, join->status);
+        return backing_blame(asked.name, join->status);
     join->failovers = join->remote->failovers;
     join->seen_failovers = join->remote->seen_failovers;
     TRY(copy_open(&join->copy, &join->remote->config, join->lane->stream, join->status));
@@ -268,9 +268,9 @@ static enum status_code run_join(struct lane *lane, struct request *request)
                         .build = build_for(request),
                         .expected = request->kind == REQUEST_REJOIN ? request->owner : NULL};
     struct table_info info;
-    TRY(remote_enter(join.remote, join.status));
+    TRY(backing_enter(lane->store, join.status));
     const enum status_code code = join_table(&join, &info);
-    remote_leave(join.remote);
+    backing_leave(lane->store);
     if (code == STATUS_OK)
         builds_report(request, &info);
     return code;
@@ -334,7 +334,7 @@ void join_serve(struct lane *lane, struct request *waiting)
 static void end_rejoin(struct request *request)
 {
     struct table *table = request->owner;
-    follow_reloaded(table->replica, request->status.code == STATUS_OK ? NULL : &request->status);
+    follow_reloaded(replica_of(table), request->status.code == STATUS_OK ? NULL : &request->status);
     table_release(table);
     free(request);
 }
@@ -343,7 +343,7 @@ void join_again(void *context, struct table *table)
 {
     struct request *request = malloc(sizeof *request);
     if (!request) {
-        follow_reloaded(table->replica, &(struct status){STATUS_OUT_OF_MEMORY, "out of memory"});
+        follow_reloaded(replica_of(table), &(struct status){STATUS_OUT_OF_MEMORY, "out of memory"});
         table_release(table);
         return;
     }

@@ -23,13 +23,13 @@ static enum status_code check_successor(const struct load_args *args, const stru
 {
     const char *subject = publish_subject(reader);
     const struct optional fallback = inherit_options(old, args->options).fallback_id;
-    if (old && !old->replica)
+    if (old && !old->backing)
         return status_fail(status, STATUS_BAD_REQUEST, "it is local: drop it first");
-    if (old && old->replica->head.format.dim != source->dim)
+    if (old && replica_of(old)->head.format.dim != source->dim)
         return status_fail(status, STATUS_BAD_FILE,
                            "%s has dim %u, but a replacement must have dim %u", subject,
-                           source->dim, old->replica->head.format.dim);
-    if (old && old->replica->head.sparse != source->has_ids)
+                           source->dim, replica_of(old)->head.format.dim);
+    if (old && replica_of(old)->head.sparse != source->has_ids)
         return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but %s has %s",
                            source->has_ids ? "dense" : "sparse", subject,
                            publish_keys_text(source, reader));
@@ -102,7 +102,7 @@ static enum status_code publish_file(struct lane *lane, struct request *request,
     TRY(source_open(file, &source, &request->status));
     const enum status_code code = publish_source(lane, request, &source, upload);
     source_close(&source);
-    return code == STATUS_OK ? code : remote_blame(request->args.load.table, &request->status);
+    return code == STATUS_OK ? code : backing_blame(request->args.load.table, &request->status);
 }
 
 enum status_code upload_run(struct lane *lane, struct request *request,
@@ -143,7 +143,7 @@ static enum status_code publish_local(struct lane *lane, struct request *load, s
     /* There is no file to blame for a shape that does not fit. */
     if (code == STATUS_BAD_FILE)
         load->status.code = STATUS_CONFLICT;
-    return code == STATUS_OK ? code : remote_blame(args->table, &load->status);
+    return code == STATUS_OK ? code : backing_blame(args->table, &load->status);
 }
 
 /* A rename that publishes goes on as a load of its own. */

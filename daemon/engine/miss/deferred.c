@@ -1,4 +1,128 @@
+/* The one step that may finish later. A lane hands a request over, and goes on with the next. A
+ * deferred lane asks the backings, serves others meanwhile, and resumes it once all have answered.
+ *
+ * A miss, in a bounded table:
+ *  1. A lookup runs as in any table, and comes here only if ids were missing. A prefetch and a
+ *     search come here first.
+ *  2. Ask: the distinct ids are listed in a fetch buffer for each table. No eviction can take a row
+ *     from that, and it may hold more rows than the table. A lookup first tries to do with row
+ *     references to the local ones.
+ *  3. backing_read() copies the local rows, and gives the other ids to the backing's `fetch`.
+ *  4. The backing's thread merges those with the fetches in flight, reads the rest, fills them in,
+ *     and admits some to the table; see inflight.h.
+ *  5. Resume: a lookup gathers again, with its buffers. A search goes back to its lane, and runs on
+ *     them. A prefetch goes back to its lane, and finds the rows admitted.
+ *
+ * A write, to any table with a backing:
+ *  1. Ask: it is checked and encoded as the write lane would, and given to the backing's `commit`.
+ *  2. If it builds on its rows, the backing first reads those and hands it back, and the lane
+ *     computes the new ones. That is repeated while other writes get in between.
+ *  3. The backing stores it, and applies it to the table.
+ *  4. Resume: the request is finished.
+ *
+ * What can go wrong:
+ *  - The table is replaced. The answer is `conflict`, and the request asks again, of the successor,
+ *    unless it has named a generation. A lookup also asks again if a row that it refers to is gone.
+ *  - The table is dropped, or the backing fails or is late. The request fails with the table's
+ *    name and the cause. For a write, that says whether it may yet be applied.
+ *  - Asking fails, on a bad argument or for lack of memory. What was asked so far is awaited.
+ *  - The daemon stops. No more requests are taken, and the backings fail those that wait.
+ * Every way leads through `resume` to request_finish(), which frees all of this by end(). */
 #include "daemon/engine/miss/deferred.h"
+
+static void discard_buffers(struct deferred *deferred)
+{
+    for (struct fetch_buffer *buffer = deferred->buffers; buffer; buffer = buffer->next) {
+        id_map_free(&buffer->places);
+        table_release(buffer->stand_in);
+        table_release(buffer->table);
+    }
+    deferred->buffers = NULL;
+    lease_end(&deferred->staging.lease);
+}
+
+static void end(struct request *request)
+{
+    struct deferred *deferred = request->deferred;
+    request->deferred = NULL;
+    request->done = deferred->done;
+    discard_buffers(deferred);
+    backing_leave(deferred->staging.lane->store);
+    request->done(request);
+}
+
+/* True if a table has been replaced. Otherwise the request's status tells how the misses went. */
+static bool are_buffers_outdated(struct deferred *deferred)
+{
+    struct status *status = &deferred->staging.request->status;
+    bool outdated = false;
+    for (struct fetch_buffer *buffer = deferred->buffers; buffer && status->code == STATUS_OK;
+         buffer = buffer->next) {
+        if (buffer->miss->status.code == STATUS_CONFLICT) {
+            outdated = true;
+        } else if (buffer->miss->status.code != STATUS_OK) {
+            *status = buffer->miss->status;
+            backing_blame(buffer->table->name, status);
+        }
+    }
+    return outdated && status->code == STATUS_OK;
+}
+
+static void ask(struct deferred *deferred);
+
+static void resume(struct deferred *deferred)
+{
+    if (!are_buffers_outdated(deferred) && deferred->kind->resume(deferred))
+        return;
+    discard_buffers(deferred);
+    ask(deferred);
+}
+
+void deferred_answer(struct deferred *deferred)
+{
+    if (--deferred->awaited == 0)
+        deferred_continue(deferred, resume);
+}
+
+static void on_read(struct backing_miss *miss)
+{
+    deferred_answer(miss->context);
+}
+
+static enum status_code read_buffer(struct deferred *deferred, struct fetch_buffer *buffer)
+{
+    struct staging *staging = &deferred->staging;
+    struct table *table = buffer->table;
+    const struct row_set listed = buffer->set;
+    id_map_free(&buffer->places);
+    if (!deferred->kind->only_admits) {
+        TRY(row_set_open(&buffer->set, listed.count, table->host.format.stride, &staging->lease,
+                         &staging->request->status));
+        for (uint64_t i = 0; i < listed.count; i++)
+            row_set_add(&buffer->set, listed.ids[i]);
+    }
+    uint32_t *places = staging_take(staging, MEMORY_PINNED, 2 * listed.count * sizeof *places);
+    buffer->miss = places ? staging_host_alloc(staging, 1, table->backing->ops->miss_size) : NULL;
+    if (!buffer->miss)
+        return STATUS_OUT_OF_MEMORY;
+    *buffer->miss = (struct backing_miss){
+        .table = table, .set = &buffer->set, .done = on_read, .context = deferred};
+    deferred->awaited++;
+    backing_read(buffer->miss, places);
+    return STATUS_OK;
+}
+
+static void ask(struct deferred *deferred)
+{
+    const struct status *status = &deferred->staging.request->status;
+    deferred->awaited = 1;
+    deferred->kind->ask(deferred);
+    for (struct fetch_buffer *buffer = deferred->buffers; buffer && status->code == STATUS_OK;
+         buffer = buffer->next)
+        read_buffer(deferred, buffer);
+    if (--deferred->awaited == 0)
+        resume(deferred);
+}
 
 /* A heavy request keeps off the lanes of the small ones here too. */
 static enum lane_name deferred_lane(const struct lane_kind *from)
@@ -8,17 +132,21 @@ static enum lane_name deferred_lane(const struct lane_kind *from)
     return from->on_host ? LANE_HOST_DEFERRED : LANE_DEFERRED;
 }
 
-void *deferred_begin(struct lane *from, struct request *request, size_t size)
+bool deferred_start(struct lane *from, struct request *request, const struct deferred_kind *kind,
+                    void *subject)
 {
-    struct lane_context *context = from->context;
-    struct staging staging =
-        staging_for(&context->lanes[deferred_lane(from->kind)], request, (struct out_range){0});
-    struct deferred *deferred = staging_host_alloc(&staging, 1, size);
-    if (!deferred || remote_enter(context->remote, &request->status) != STATUS_OK)
-        return NULL;
-    *deferred = (struct deferred){.staging = staging, .remote = context->remote};
+    struct lane *lane = &from->context->lanes[deferred_lane(from->kind)];
+    struct staging staging = staging_for(lane, request, (struct out_range){0});
+    struct deferred *deferred = staging_host_alloc(&staging, 1, kind->size);
+    if (!deferred || backing_enter(lane->store, &request->status) != STATUS_OK)
+        return false;
+    *deferred = (struct deferred){
+        .staging = staging, .kind = kind, .subject = subject, .done = request->done};
     request->timed.start_ns = 0;
-    return request->deferred = deferred;
+    request->deferred = deferred;
+    request->done = end;
+    deferred_continue(deferred, ask);
+    return true;
 }
 
 void deferred_continue(struct deferred *deferred, void (*step)(struct deferred *deferred))
@@ -39,24 +167,15 @@ void deferred_serve(struct lane *lane, struct request *waiting)
     }
 }
 
-void deferred_end(struct request *request)
+bool deferred_hand_on(struct deferred *deferred, enum lane_name to)
 {
-    struct deferred *deferred = request->deferred;
-    request->deferred = NULL;
-    fetch_buffers_discard(deferred);
-    remote_leave(deferred->remote);
-}
-
-bool read_through_applies(struct lane *lane, const struct request *request, const char *name)
-{
-    struct table *table;
-    struct status ignored;
-    if (!name || store_find(lane->store, request_owner(request), name, (struct optional){0}, &table,
-                            &ignored) != STATUS_OK)
-        return false;
-    const bool bounded = table_is_bounded(table);
-    table_release(table);
-    return bounded;
+    struct request *request = deferred->staging.request;
+    request->next = NULL;
+    if (request->status.code == STATUS_OK)
+        lane_push(&deferred->staging.lane->context->lanes[to], request);
+    else
+        request_finish(request, request->status.code);
+    return true;
 }
 
 enum status_code deferred_follow(struct deferred *deferred, struct table **table,
@@ -65,4 +184,21 @@ enum status_code deferred_follow(struct deferred *deferred, struct table **table
     while ((*table)->successor)
         *table = (*table)->successor;
     return table_check_generation(*table, if_generation, &deferred->staging.request->status);
+}
+
+/* The deferred lane runs only if tables can have a backing. */
+bool read_through_takes(struct lane *lane, struct request *request, const char *name,
+                        const struct deferred_kind *kind)
+{
+    struct table *table;
+    struct status ignored;
+    if (!lane->context->lanes[LANE_DEFERRED].stream || request->deferred || !name ||
+        store_find(lane->store, request_owner(request), name, (struct optional){0}, &table,
+                   &ignored) != STATUS_OK)
+        return false;
+    const bool bounded = table_is_bounded(table);
+    table_release(table);
+    if (bounded && !deferred_start(lane, request, kind, NULL))
+        request_finish(request, request->status.code);
+    return bounded;
 }

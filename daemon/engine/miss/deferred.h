@@ -1,50 +1,50 @@
-/* Remote operations: how requests read through and write through to Redis without holding up their
- * lane.
- *
- * A lane hands such a request to a deferred lane, which takes it in steps. Between two steps it is
- * with the remote thread. It ends on the deferred lane, or goes back to its own; in either case
- * request_finish() frees the remote operation.
- *
- * Rows are not pinned in a bounded table for a request that waits. It collects a fetch buffer of
- * its own: a copy of each distinct row that it needs, local or fetched. So no eviction can take one
- * away, and a request may need more rows than the table holds. A lookup first tries to do with row
- * references to the local ones. */
+/* Deferred requests: those that wait for a table's backing, without holding up their lane. The
+ * functions that take a `struct deferred` are for its lane, except where noted, and write failures
+ * to the request's status. deferred.c tells the whole sequence. */
 #ifndef HOTROW_ENGINE_MISS_DEFERRED_H
 #define HOTROW_ENGINE_MISS_DEFERRED_H
 
 #include "daemon/engine/lookup/feature.h"
 #include "daemon/engine/miss/row_ref.h"
-#include "daemon/remote/fetch/miss.h"
 
+/* A copy of each distinct row that a request needs of one table, local or fetched. */
 struct fetch_buffer {
     struct table *table;    /* a reference */
     struct table *stand_in; /* a reference, or NULL; see read_through_topk.c */
     struct row_set set;
     struct id_map places;
     struct row_refs row_refs;
-    struct remote_miss miss;
+    struct backing_miss *miss;
     struct fetch_buffer *next;
 };
 
-/* The first member of each kind of remote operation. */
 struct deferred {
     struct staging staging; /* of the deferred lane */
-    struct remote *remote;
-    void (*step)(struct deferred *deferred);
+    const struct deferred_kind *kind;
+    void *subject;                /* the kind's */
     struct fetch_buffer *buffers; /* in the order in which tables are locked */
-    bool borrows;
-    _Atomic unsigned pending_misses;
+    _Atomic unsigned awaited;     /* answers; each comes by deferred_answer() */
+    void (*step)(struct deferred *deferred);
+    void (*done)(struct request *request); /* the caller's */
 };
 
-/* Gives the request a zeroed remote operation of this size, for deferred_continue(). NULL, with
- * the request's status filled, on failure. */
-void *deferred_begin(struct lane *from, struct request *request, size_t size);
-/* Has the deferred lane take the next step. Any thread. */
+struct deferred_kind {
+    size_t size;      /* of a zeroed struct that begins with a `struct deferred` */
+    bool only_admits; /* Its fetch buffers take no rows. */
+    /* Lists ids in fetch buffers, or starts a commit and counts that as awaited. */
+    void (*ask)(struct deferred *deferred);
+    /* After the answers, or a failure: finishes the request, or hands it on. False to ask again. */
+    bool (*resume)(struct deferred *deferred);
+};
+
+/* Takes the request over. False, with its status filled, if it cannot. */
+bool deferred_start(struct lane *from, struct request *request, const struct deferred_kind *kind,
+                    void *subject);
+/* Any thread may call these two. The second has the lane take a step before the answer. */
+void deferred_answer(struct deferred *deferred);
 void deferred_continue(struct deferred *deferred, void (*step)(struct deferred *deferred));
-void deferred_end(struct request *request);
-
-/* The functions below are for the deferred lane, and write failures to the request's status. */
-
+/* For `resume`: queues the request at a lane, or finishes it if it has failed. Returns true. */
+bool deferred_hand_on(struct deferred *deferred, enum lane_name to);
 /* Moves on to the table that serves in place of this one, if it has been replaced. */
 enum status_code deferred_follow(struct deferred *deferred, struct table **table,
                                  struct optional if_generation);
@@ -59,39 +59,30 @@ struct fetch_buffer *fetch_buffer_open(struct deferred *deferred, struct table *
 enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer *buffer,
                                   const struct tensor *ids, uint64_t *locations);
 /* Opens a fetch buffer for each table of the features that have `reads_through` set, and adds their
- * ids and its fallback id, that first. With `locates`, the features get their locations, and if the
- * remote operation `borrows`, local rows get row references. */
+ * ids and its fallback id, that first. Unless the kind only admits, the features get their
+ * locations. With `refers`, local rows get row references. */
 enum status_code fetch_buffers_list_features(struct deferred *deferred,
-                                             const struct feature_list *list, bool locates);
-
-/* Has every fetch buffer filled, or without `with_rows` only admitted to its table, and then takes
- * the step. That may be at once. */
-void fetch_buffers_fetch(struct deferred *deferred, bool with_rows,
-                         void (*step)(struct deferred *deferred));
-/* For that step: true if a table has been replaced, so that the fetch buffers, which are then gone,
- * must be collected again. Otherwise the request's status tells how it went. */
-bool fetch_buffers_are_outdated(struct deferred *deferred);
-/* Makes way for collecting them again. */
-void fetch_buffers_discard(struct deferred *deferred);
+                                             const struct feature_list *list, bool refers);
 
 /* What the lanes call. */
 
 struct lookup;
 
 /* After the gather, with the table locked: whether its counts may stem from rows that are only in
- * Redis. */
+ * its backing. */
 bool read_through_is_needed(const struct feature *feature);
 /* Each takes the request over. */
 void read_through_lookup(struct lookup *lookup);
 void write_through(struct lane *lane, struct request *request, struct table *table);
-/* Each does that if the request needs it, and has not been there yet. */
+/* Each does that if the request needs it, and has not been deferred yet. */
 bool read_through_takes_prefetch(struct lane *lane, struct request *request);
 bool read_through_takes_topk(struct lane *lane, struct request *request);
 /* store_keep() for a search, which gets a stand-in for a bounded table. */
 enum status_code read_through_keep(struct lane *lane, struct request *request,
                                    struct table_reference reference, struct table **table);
 
-/* True if a table of this name is bounded. */
-bool read_through_applies(struct lane *lane, const struct request *request, const char *name);
+/* For those two: defers the request if a table of this name is bounded, and says whether it did. */
+bool read_through_takes(struct lane *lane, struct request *request, const char *name,
+                        const struct deferred_kind *kind);
 
 #endif

@@ -1,8 +1,5 @@
-/* Lookups and prefetches in bounded tables.
- *
- * A lookup runs as in any table, so a hit costs nothing more. Ids that are only in Redis count
- * as missing there, and a table's features are then gathered once more, with its fetch buffer. A
- * prefetch has its rows admitted first, and then runs as in any table. */
+/* Lookups and prefetches in bounded tables; see deferred.c. A hit costs nothing more than in any
+ * other table. */
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/lookup.h"
 #include "daemon/engine/miss/deferred.h"
@@ -14,14 +11,14 @@ enum {
 
 struct lookup_op {
     struct deferred deferred;
-    struct lookup *lookup;
-    bool moved; /* to a table that has replaced the first */
+    bool copies; /* Row references have failed it once. */
+    bool moved;  /* to a table that has replaced the first */
 };
 
 /* Hits pass the host by, so a sample of them tells the clock which rows are in use. */
 static void sample(const struct feature *feature)
 {
-    struct host_cache *host_cache = &feature->table->replica->host_cache;
+    struct host_cache *host_cache = &feature->table->backing->host_cache;
     const struct host_tier *host = &feature->table->host;
     const struct tensor *ids = &feature->given_ids;
     const unsigned turn = atomic_fetch_add_explicit(&host_cache->lookups, 1, memory_order_relaxed);
@@ -47,7 +44,7 @@ bool read_through_is_needed(const struct feature *feature)
     return false;
 }
 
-static uint8_t *lent_rows(const struct lane *lane, const struct table *table)
+static uint8_t *referenced_rows(const struct lane *lane, const struct table *table)
 {
     return table->residency.cached || lane->kind->on_host ? table->host.rows.base
                                                           : residency_view(&table->residency).rows;
@@ -59,7 +56,7 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
     const struct table *table = buffer->table;
     struct gather_feature *gather = &feature->gather;
     uint64_t *locations = (uint64_t *)gather->locations;
-    const bool lends = buffer->row_refs.count > 0;
+    const bool refers = buffer->row_refs.count > 0;
     const bool has_absent = memchr(set->states, ROW_ABSENT, set->count) != NULL;
     for (uint64_t i = 0; has_absent && i < feature->given_ids.shape[0]; i++)
         if ((locations[i] & LOCATION_HOST) &&
@@ -70,8 +67,8 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
     gather->table = (struct table_view){
         .format = table->host.format,
         .id_count = table_id_count(table),
-        .rows = lends ? lent_rows(lane, table) : NULL,
-        .row_count = lends ? table->host.row_count : 0,
+        .rows = refers ? referenced_rows(lane, table) : NULL,
+        .row_count = refers ? table->host.row_count : 0,
         .host_rows = set->rows,
         .host_row_count = set->count,
         .fallback = table->options.fallback_id.given ? set->rows : NULL, /* zeros if it is absent */
@@ -90,7 +87,7 @@ static void record(struct lookup_op *self, struct feature *feature, struct kerne
     else if (self->moved)
         bounds_judge(feature);
     result->versions[feature->number] =
-        fetch_buffer_find(&self->deferred, feature->table)->miss.version;
+        fetch_buffer_find(&self->deferred, feature->table)->miss->version;
     result->invalid[feature->number] = counters.invalid;
     result->missing[feature->number] = counters.missing;
     table_count(feature->table, COUNTER_MISSING, counters.missing);
@@ -101,7 +98,7 @@ static void record(struct lookup_op *self, struct feature *feature, struct kerne
 static void gather(struct lookup_op *self)
 {
     struct lane *lane = self->deferred.staging.lane;
-    const struct feature_list *list = &self->lookup->list;
+    const struct feature_list *list = &((struct lookup *)self->deferred.subject)->list;
     uint32_t count = 0;
     for (uint32_t i = 0; i < list->count; i++) {
         if (!list->features[i].reads_through)
@@ -135,22 +132,15 @@ static bool gather_if_held(struct lookup_op *self)
     return held;
 }
 
-static void collect(struct deferred *deferred);
-
-static void complete(struct deferred *deferred)
+static bool resume_lookup(struct deferred *deferred)
 {
     struct lookup_op *self = (struct lookup_op *)deferred;
-    if (fetch_buffers_are_outdated(deferred)) {
-        collect(deferred);
-        return;
+    if (deferred->staging.request->status.code == STATUS_OK && !gather_if_held(self)) {
+        self->copies = true;
+        return false;
     }
-    if (deferred->staging.request->status.code != STATUS_OK || gather_if_held(self)) {
-        lookup_complete(self->lookup);
-        return;
-    }
-    deferred->borrows = false;
-    fetch_buffers_discard(deferred);
-    collect(deferred);
+    lookup_complete(deferred->subject);
+    return true;
 }
 
 static enum status_code follow(struct lookup_op *self, struct feature *feature)
@@ -165,13 +155,14 @@ static enum status_code follow(struct lookup_op *self, struct feature *feature)
 }
 
 /* All features of a table go together, so that they read the same rows. */
-static void collect(struct deferred *deferred)
+static void ask_lookup(struct deferred *deferred)
 {
     struct lookup_op *self = (struct lookup_op *)deferred;
-    const struct feature_list *list = &self->lookup->list;
+    struct lookup *lookup = deferred->subject;
+    const struct feature_list *list = &lookup->list;
     struct feature *const end = list->features + list->count;
     enum status_code code = STATUS_OK;
-    self->lookup->staging.lane = deferred->staging.lane;
+    lookup->staging.lane = deferred->staging.lane;
     for (struct feature *feature = list->features; feature < end; feature++)
         for (const struct feature *other = list->features;
              table_is_bounded(feature->table) && !feature->reads_through && other < end; other++)
@@ -179,40 +170,18 @@ static void collect(struct deferred *deferred)
     for (struct feature *feature = list->features; feature < end && code == STATUS_OK; feature++)
         code = feature->reads_through ? follow(self, feature) : STATUS_OK;
     if (code == STATUS_OK)
-        fetch_buffers_list_features(deferred, list, true);
-    fetch_buffers_fetch(deferred, true, complete);
+        fetch_buffers_list_features(deferred, list, !self->copies);
 }
 
 void read_through_lookup(struct lookup *lookup)
 {
-    struct lookup_op *self =
-        deferred_begin(lookup->staging.lane, lookup->staging.request, sizeof *self);
-    if (!self) {
+    static const struct deferred_kind kind = {
+        .size = sizeof(struct lookup_op), .ask = ask_lookup, .resume = resume_lookup};
+    if (!deferred_start(lookup->staging.lane, lookup->staging.request, &kind, lookup))
         lookup_complete(lookup);
-        return;
-    }
-    self->lookup = lookup;
-    self->deferred.borrows = true;
-    deferred_continue(&self->deferred, collect);
 }
 
-static void warm(struct deferred *deferred);
-
-static void return_prefetch(struct deferred *deferred)
-{
-    struct request *request = deferred->staging.request;
-    const struct lane *lane = deferred->staging.lane;
-    request->next = NULL;
-    if (fetch_buffers_are_outdated(deferred))
-        warm(deferred);
-    else if (request->status.code == STATUS_OK)
-        lane_push(&lane->context->lanes[lane->kind->bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH],
-                  request);
-    else
-        request_finish(request, request->status.code);
-}
-
-static void warm(struct deferred *deferred)
+static void ask_prefetch(struct deferred *deferred)
 {
     struct feature_list list = {0};
     if (features_prepare(&deferred->staging, &list) == STATUS_OK) {
@@ -222,23 +191,23 @@ static void warm(struct deferred *deferred)
     }
     features_free(&list);
     deferred->staging.lane->ops->wait(deferred->staging.lane->stream, &(struct status){0});
-    fetch_buffers_fetch(deferred, false, return_prefetch);
+}
+
+static bool resume_prefetch(struct deferred *deferred)
+{
+    const bool bulk = deferred->staging.lane->kind->bulk;
+    return deferred_hand_on(deferred, bulk ? LANE_BULK_PREFETCH : LANE_PREFETCH);
 }
 
 bool read_through_takes_prefetch(struct lane *lane, struct request *request)
 {
+    static const struct deferred_kind kind = {.size = sizeof(struct deferred),
+                                              .only_admits = true,
+                                              .ask = ask_prefetch,
+                                              .resume = resume_prefetch};
     const struct lookup_args *args = &request->args.lookup;
-    bool bounded = false;
-    if (!lane->context->remote || request->deferred || request->kind != REQUEST_PREFETCH)
-        return false;
-    for (uint32_t i = 0; !bounded && i < args->feature_count; i++)
-        bounded = read_through_applies(lane, request, args->features[i].table.name);
-    if (!bounded)
-        return false;
-    struct deferred *deferred = deferred_begin(lane, request, sizeof *deferred);
-    if (deferred)
-        deferred_continue(deferred, warm);
-    else
-        request_finish(request, request->status.code);
-    return true;
+    for (uint32_t i = 0; request->kind == REQUEST_PREFETCH && i < args->feature_count; i++)
+        if (read_through_takes(lane, request, args->features[i].table.name, &kind))
+            return true;
+    return false;
 }

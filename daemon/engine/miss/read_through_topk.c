@@ -1,5 +1,5 @@
 /* Searches in bounded tables. The candidates, and the rows of `query_ids`, are collected in
- * fetch buffers. Each is dressed as a small cached table, which stands in for the real one in that
+ * fetch buffers. Each is made into a small cached table, which stands in for the real one in that
  * search. */
 #include <stdlib.h>
 #include <string.h>
@@ -70,7 +70,7 @@ static enum status_code list_if_bounded(struct deferred *deferred, struct table_
     return code;
 }
 
-static enum status_code dress(struct deferred *deferred, struct fetch_buffer *buffer)
+static enum status_code make_stand_in(struct deferred *deferred, struct fetch_buffer *buffer)
 {
     const struct row_set *set = &buffer->set;
     const struct table *real = buffer->table;
@@ -84,7 +84,7 @@ static enum status_code dress(struct deferred *deferred, struct fetch_buffer *bu
                            "cannot allocate an index of the candidates");
     buffer->stand_in = table;
     table->generation = real->generation;
-    table->version = buffer->miss.version;
+    table->version = buffer->miss->version;
     table->residency.cached = true;
     struct host_tier *host = &table->host;
     host->row_count = host->capacity = set->count;
@@ -98,26 +98,15 @@ static enum status_code dress(struct deferred *deferred, struct fetch_buffer *bu
     return STATUS_OK;
 }
 
-static void collect(struct deferred *deferred);
-
-static void return_search(struct deferred *deferred)
+static bool resume_search(struct deferred *deferred)
 {
-    struct request *request = deferred->staging.request;
-    if (fetch_buffers_are_outdated(deferred)) {
-        collect(deferred);
-        return;
-    }
     for (struct fetch_buffer *buffer = deferred->buffers;
-         buffer && request->status.code == STATUS_OK; buffer = buffer->next)
-        dress(deferred, buffer);
-    request->next = NULL;
-    if (request->status.code == STATUS_OK)
-        lane_push(&deferred->staging.lane->context->lanes[LANE_TOPK], request);
-    else
-        request_finish(request, request->status.code);
+         buffer && deferred->staging.request->status.code == STATUS_OK; buffer = buffer->next)
+        make_stand_in(deferred, buffer);
+    return deferred_hand_on(deferred, LANE_TOPK);
 }
 
-static void collect(struct deferred *deferred)
+static void ask_search(struct deferred *deferred)
 {
     struct request *request = deferred->staging.request;
     const struct topk_args *args = &request->args.topk;
@@ -126,22 +115,15 @@ static void collect(struct deferred *deferred)
         strcmp(query_table, args->table.name) != 0 &&
         list_if_bounded(deferred, (struct table_reference){.name = query_table}) != STATUS_OK)
         status_prefix(&request->status, "query_table: ");
-    fetch_buffers_fetch(deferred, true, return_search);
 }
 
 bool read_through_takes_topk(struct lane *lane, struct request *request)
 {
+    static const struct deferred_kind kind = {
+        .size = sizeof(struct deferred), .ask = ask_search, .resume = resume_search};
     const struct topk_args *args = &request->args.topk;
-    if (!lane->context->remote || request->deferred ||
-        !(read_through_applies(lane, request, args->table.name) ||
-          read_through_applies(lane, request, query_table_of(args))))
-        return false;
-    struct deferred *deferred = deferred_begin(lane, request, sizeof *deferred);
-    if (deferred)
-        deferred_continue(deferred, collect);
-    else
-        request_finish(request, request->status.code);
-    return true;
+    return read_through_takes(lane, request, args->table.name, &kind) ||
+           read_through_takes(lane, request, query_table_of(args), &kind);
 }
 
 enum status_code read_through_keep(struct lane *lane, struct request *request,

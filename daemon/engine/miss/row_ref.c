@@ -1,6 +1,5 @@
 #include "daemon/engine/miss/row_ref.h"
 
-#include "daemon/remote/replica.h"
 #include "kernels/cpu/lookup/probe.h"
 
 #define PREFETCH_DISTANCE 16
@@ -21,10 +20,11 @@ void row_refs_take(struct row_refs *row_refs, struct table *table, const uint64_
         row_refs->list[end] = (struct row_ref){ids[i], row};
         end += local;
     }
+    struct host_cache *host_cache = &table->backing->host_cache;
     for (uint64_t i = first; i < end; i++) {
-        __builtin_prefetch(&table->replica->host_cache
-                                .heat[row_refs->list[min_u64(i + PREFETCH_DISTANCE, end - 1)].row]);
-        host_cache_warm(&table->replica->host_cache, row_refs->list[i].row);
+        const uint64_t later = row_refs->list[min_u64(i + PREFETCH_DISTANCE, end - 1)].row;
+        __builtin_prefetch(&host_cache->heat[later]);
+        host_cache_warm(host_cache, row_refs->list[i].row);
     }
     if (first == 0)
         row_refs->version = table->version;

@@ -4,7 +4,7 @@
 #ifndef HOTROW_ENGINE_MISS_ROW_REF_H
 #define HOTROW_ENGINE_MISS_ROW_REF_H
 
-#include "daemon/store/table.h"
+#include "daemon/store/backing/backing.h"
 
 struct row_ref {
     uint64_t id;

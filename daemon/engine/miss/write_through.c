@@ -1,22 +1,17 @@
-/* update and delete in remote tables. The deferred lane checks and encodes a write as the write
- * lane would, and the remote thread commits it. */
+/* update and delete in tables that have a backing; see deferred.c. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/update.h"
-#include "daemon/remote/journal/commit.h"
 
-/* Redis copies an entry several times, and serves nobody else meanwhile. */
-#define MOST_ENTRY_BYTES (UINT64_C(64) << 20)
-
+/* Its subject is a reference to the table that was found. */
 struct write_op {
     struct deferred deferred;
-    struct table *found;  /* a reference */
     struct table *table;  /* that, or its successor */
     struct staging batch; /* whose lease lasts for one attempt */
     struct row_set basis;
-    struct commit commit;
+    struct backing_commit *commit;
 };
 
 static struct status *status_of(struct write_op *self)
@@ -24,21 +19,15 @@ static struct status *status_of(struct write_op *self)
     return &self->deferred.staging.request->status;
 }
 
-static void finish(struct write_op *self)
-{
-    lease_end(&self->batch.lease);
-    table_release(self->found);
-    request_finish(self->deferred.staging.request, status_of(self)->code);
-}
-
 static enum status_code check_size(const struct table *table, uint64_t bytes, struct status *status)
 {
-    if (bytes <= MOST_ENTRY_BYTES)
+    const uint64_t most = table->backing->ops->most_commit_bytes;
+    if (bytes <= most)
         return STATUS_OK;
     return status_fail(status, STATUS_TOO_LARGE,
                        "the write holds %" PRIu64 " bytes, but one to remote table \"%s\" may hold "
                        "%" PRIu64,
-                       bytes, table->name, MOST_ENTRY_BYTES);
+                       bytes, table->name, most);
 }
 
 /* True if the batch has the basis's ids in their order, but for those that it found missing. */
@@ -50,7 +39,7 @@ static bool is_drawn_from(const struct write_batch *batch, const struct row_set 
     return matched == batch->count && batch->count + batch->missing == basis->count;
 }
 
-/* Redis's rows stand in for the table's, as two pending writes: all of the basis, and then a
+/* The backing's rows stand in for the table's, as two pending writes: all of the basis, and then a
  * deletion of its ids that have no row. */
 static enum status_code stand_in(struct write_op *self, const struct row_set *basis,
                                  struct pending_write stored[2])
@@ -63,18 +52,18 @@ static enum status_code stand_in(struct write_op *self, const struct row_set *ba
     return STATUS_OK;
 }
 
-/* Each sidecar counts versions of its own, so sums are rounded by the stream's count: as in a local
- * table that began at version 1, and has had the same writes. */
-static uint64_t fleet_version(const struct commit *commit)
+/* Each sidecar counts versions of its own, so sums are rounded by the backing's count: as in a
+ * local table that began at version 1, and has had the same writes. */
+static uint64_t fleet_version(const struct backing_commit *commit)
 {
-    return 1 + commit->basis_position.number + 1;
+    return 1 + commit->basis_writes + 1;
 }
 
 /* Fails `conflict` if the table has been replaced. */
 static enum status_code encode(struct write_op *self, const struct row_set *basis)
 {
     struct table *table = self->table;
-    struct write_batch *batch = &self->commit.batch;
+    struct write_batch *batch = &self->commit->batch;
     struct pending_write stored[2];
     lease_end(&self->batch.lease);
     if (basis)
@@ -84,7 +73,7 @@ static enum status_code encode(struct write_op *self, const struct row_set *basi
                                 ? status_fail(status_of(self), STATUS_CONFLICT, "replaced")
                                 : table_check_alive(table, status_of(self));
     if (code == STATUS_OK)
-        code = update_prepare_as(&self->batch, table, fleet_version(&self->commit),
+        code = update_prepare_as(&self->batch, table, fleet_version(self->commit),
                                  basis ? stored : NULL, basis ? 2 : 0, batch);
     table_read_unlock(table, TABLE_SLOW);
     TRY(code);
@@ -100,80 +89,83 @@ static enum status_code list_basis(struct write_op *self)
     struct write_batch listed;
     TRY(update_list_ids(&self->batch, self->table, &listed));
     TRY(check_size(self->table, listed.count * (sizeof *listed.ids + stride), status_of(self)));
-    lease_end(&self->deferred.staging.lease);
     TRY(row_set_open(&self->basis, listed.count, stride, &self->deferred.staging.lease,
                      status_of(self)));
     for (uint64_t i = 0; i < listed.count; i++)
         row_set_add(&self->basis, listed.ids[i]);
-    self->commit.basis = &self->basis;
+    self->commit->basis = &self->basis;
     return STATUS_OK;
 }
-
-static void begin(struct deferred *deferred);
 
 static void compute(struct deferred *deferred)
 {
     struct write_op *self = (struct write_op *)deferred;
     if (encode(self, &self->basis) != STATUS_OK)
-        self->commit.status = *status_of(self);
-    commit_resume(&self->commit);
+        self->commit->status = *status_of(self);
+    self->table->backing->ops->commit(self->commit);
 }
 
-static void conclude(struct deferred *deferred)
+static void hand_back(struct backing_commit *commit)
 {
-    struct write_op *self = (struct write_op *)deferred;
-    struct request *request = deferred->staging.request;
-    const bool refused_here = request->status.code != STATUS_OK;
-    request->status = self->commit.status;
-    if (request->status.code == STATUS_CONFLICT) {
-        begin(deferred);
-        return;
-    }
-    if (request->status.code != STATUS_OK && !refused_here)
-        remote_blame(self->table->name, &request->status);
-    request->result.write = (struct write_result){.version = self->commit.version,
-                                                  .generation = self->table->generation,
-                                                  .dim = self->table->host.format.dim,
-                                                  .missing = self->commit.batch.missing};
-    finish(self);
+    if (commit->finished)
+        deferred_answer(commit->context);
+    else
+        deferred_continue(commit->context, compute);
 }
 
-static void hand_back(struct commit *commit)
-{
-    deferred_continue(commit->context, commit->finished ? conclude : compute);
-}
-
-static void begin(struct deferred *deferred)
+static void ask_write(struct deferred *deferred)
 {
     struct write_op *self = (struct write_op *)deferred;
     const struct request *request = deferred->staging.request;
     const struct write_args *args = &request->args.write;
     const bool builds_on_rows =
         request->kind == REQUEST_UPDATE && (args->op == UPDATE_ADD || !tensor_given(&args->values));
+    self->table = deferred->subject;
+    self->batch = deferred->staging;
+    self->commit = staging_host_alloc(&self->batch, 1, self->table->backing->ops->commit_size);
     enum status_code code = STATUS_CONFLICT;
-    while (code == STATUS_CONFLICT) {
+    while (self->commit && code == STATUS_CONFLICT) {
         status_of(self)->code = STATUS_OK;
         if (deferred_follow(deferred, &self->table, args->table.if_generation) != STATUS_OK)
-            break;
-        self->commit =
-            (struct commit){.table = self->table, .hand_back = hand_back, .context = self};
+            return;
+        *self->commit =
+            (struct backing_commit){.table = self->table, .hand_back = hand_back, .context = self};
         code = builds_on_rows ? list_basis(self) : encode(self, NULL);
     }
-    if (code == STATUS_OK)
-        commit_post(deferred->remote, &self->commit);
-    else
-        finish(self);
+    if (code != STATUS_OK)
+        return;
+    deferred->awaited++;
+    self->table->backing->ops->commit(self->commit);
+}
+
+static bool resume_write(struct deferred *deferred)
+{
+    struct write_op *self = (struct write_op *)deferred;
+    struct request *request = deferred->staging.request;
+    lease_end(&self->batch.lease);
+    if (self->commit && self->commit->finished) {
+        const bool refused_here = request->status.code != STATUS_OK;
+        request->status = self->commit->status;
+        if (request->status.code == STATUS_CONFLICT)
+            return false;
+        if (request->status.code != STATUS_OK && !refused_here)
+            backing_blame(self->table->name, &request->status);
+        request->result.write = (struct write_result){.version = self->commit->version,
+                                                      .generation = self->table->generation,
+                                                      .dim = self->table->host.format.dim,
+                                                      .missing = self->commit->batch.missing};
+    }
+    table_release(deferred->subject);
+    request_finish(request, request->status.code);
+    return true;
 }
 
 void write_through(struct lane *lane, struct request *request, struct table *table)
 {
-    struct write_op *self = deferred_begin(lane, request, sizeof *self);
-    if (!self) {
-        table_release(table);
-        request_finish(request, request->status.code);
+    static const struct deferred_kind kind = {
+        .size = sizeof(struct write_op), .ask = ask_write, .resume = resume_write};
+    if (deferred_start(lane, request, &kind, table))
         return;
-    }
-    self->found = self->table = table;
-    self->batch = self->deferred.staging;
-    deferred_continue(&self->deferred, begin);
+    table_release(table);
+    request_finish(request, request->status.code);
 }

@@ -8,7 +8,6 @@
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/engine/write/write_group.h"
-#include "daemon/remote/replica.h"
 #include "daemon/store/write.h"
 
 /* Each takes milliseconds: writing more than the first, and freeing the second. */
@@ -28,7 +27,7 @@ static struct table *find_table(struct lane *lane, struct request *request)
     return NULL;
 }
 
-/* While no other thread writes to the table, unless that is remote. */
+/* While no other thread writes to the table, unless that has a backing. */
 static bool is_large(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
@@ -38,7 +37,7 @@ static bool is_large(const struct request *request, const struct table *table)
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
     return count * id_bytes > BULK_WRITE_BYTES ||
-           (!table->replica && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
+           (!table->backing && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }
 
 static bool is_bulk(const struct request *request, const struct table *table)
@@ -71,8 +70,8 @@ static void drop(struct lane *lane, struct request *request, struct table *table
     const bool public = !table_is_temporary(table);
     const bool had_reserve = host_memory_use_reserve(true);
     enum status_code code = STATUS_OK;
-    if (table->replica)
-        replica_leave(table->replica);
+    if (table->backing)
+        backing_drop(table->backing);
     else if (public)
         code = state_commit_drop(lane->context->state, table, &request->status);
     if (code == STATUS_OK && public)
@@ -94,11 +93,11 @@ static void take(struct write_group *group, struct request *request)
     struct table *table = find_table(lane, request);
     if (!table)
         return;
-    if (!table->replica && leaves_write_lane(request, table, bulk_table))
+    if (!table->backing && leaves_write_lane(request, table, bulk_table))
         pass_on(lane, LANE_BULK_WRITE, request, table);
     else if (request->kind == REQUEST_DROP)
         drop(lane, request, table);
-    else if (table->replica)
+    else if (table->backing)
         write_through(lane, request, table);
     else
         write_group_add(group, request, table);
@@ -158,7 +157,7 @@ static void add_companions(struct write_group *group, const struct table *table,
 static void write_alone(struct lane *lane, struct request *request, struct table *table,
                         struct request **waiting)
 {
-    if (table->replica) { /* The name has been joined since. */
+    if (table->backing) { /* The name has been joined since. */
         pass_on(lane, LANE_WRITE, request, table);
     } else if (request->kind == REQUEST_DROP) {
         drop(lane, request, table);

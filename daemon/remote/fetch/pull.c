@@ -22,10 +22,12 @@ static void put(struct pull *pull, uint64_t place, const uint8_t *row, uint64_t 
     const uint32_t stride = pull->fanout.head->format.stride;
     pull->set->states[place] = row ? ROW_PRESENT : ROW_ABSENT;
     pull->set->tags[place] = tags;
+    uint8_t *target =
+        pull->home ? row_set_row(pull->home, pull->places[place]) : row_set_row(pull->set, place);
     if (row)
-        memcpy(pull_row(pull, place), row, stride);
+        memcpy(target, row, stride);
     else
-        memset(pull_row(pull, place), 0, stride);
+        memset(target, 0, stride);
 }
 
 static void refuse_lost(struct pull *pull, uint64_t id)

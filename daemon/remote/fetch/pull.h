@@ -26,12 +26,6 @@ struct pull {
     uint64_t questions; /* that are not answered yet */
 };
 
-static inline uint8_t *pull_row(const struct pull *pull, uint64_t place)
-{
-    return pull->home ? row_set_row(pull->home, pull->places[place])
-                      : row_set_row(pull->set, place);
-}
-
 void pull_start(struct pull *pull, struct redis_client *client, struct replica *replica);
 
 /* Fails `unavailable`, for a value that is no row of the table. */

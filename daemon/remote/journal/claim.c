@@ -24,11 +24,11 @@ static void end_step(struct replica *replica, const struct status *status)
     if (status->code != STATUS_OK) {
         follower->claims_more = false;
         if (status->code != STATUS_CONFLICT && status->code != STATUS_BUSY &&
-            follower->remote->client && log_allow(&follower->log_limit))
+            follower->remote->client && log_allow(&replica->backing.log_limit))
             log_write(LOG_LEVEL_WARNING, "table \"%s\": cannot store a waiting write: %s",
                       replica->head.table, status->message);
     }
-    if (--follower->claims == 0 && follower->claims_more && replica->freezes == 0)
+    if (--follower->claims == 0 && follower->claims_more && replica->backing.freezes == 0)
         ask(replica, true);
     table_release(replica->table);
 }
@@ -37,7 +37,7 @@ static void on_pushed(struct push *push)
 {
     struct claimed *claimed = (struct claimed *)push;
     struct replica *replica = push->context;
-    replica->table->remote[REMOTE_CLAIMED] += push->fanout.status.code == STATUS_OK;
+    replica->backing.figures[REMOTE_CLAIMED] += push->fanout.status.code == STATUS_OK;
     end_step(replica, &push->fanout.status);
     lease_end(&claimed->lease);
     free(claimed);
@@ -48,7 +48,7 @@ static enum status_code push_entry(struct replica *replica, const struct redis_r
                                    uint64_t epoch, struct status *status)
 {
     struct remote *remote = replica->follower.remote;
-    struct lease lease = {.scratch = &replica->store->device.scratch};
+    struct lease lease = {.scratch = &replica->backing.store->device.scratch};
     struct push push = {.epoch = epoch, .done = on_pushed, .context = replica};
     struct entry entry;
     if (!entry_read_id(redis_item(item, 0), &push.id))

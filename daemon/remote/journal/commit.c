@@ -11,10 +11,10 @@ static struct commit *commit_of(struct remote_task *task)
 /* A copy that has been resynced goes on where the old one stopped. */
 static struct replica *current_replica(const struct commit *commit)
 {
-    struct table *table = commit->table;
+    struct table *table = commit->write.table;
     while (table->successor && table->successor->generation == table->generation)
         table = table->successor;
-    return table->replica;
+    return replica_of(table);
 }
 
 static bool has_reached(const struct replica *replica, struct entry_id id)
@@ -25,21 +25,21 @@ static bool has_reached(const struct replica *replica, struct entry_id id)
 static void finish(struct commit *commit)
 {
     struct remote *remote = commit->remote;
-    struct replica *replica = commit->table->replica;
-    struct status *status = &commit->status;
+    struct replica *replica = replica_of(commit->write.table);
+    struct status *status = &commit->write.status;
     const bool had_turn = replica->turn == commit;
     if (had_turn)
         replica->turn = NULL;
     if (status->code == STATUS_UNAVAILABLE ||
         (commit->appended && status->code != STATUS_OK && status->code != STATUS_CONFLICT)) {
-        replica->table->remote[REMOTE_FAILURES]++;
+        replica->backing.figures[REMOTE_FAILURES]++;
         status->code = STATUS_UNAVAILABLE;
         status_prefix(status, commit->appended ? "the write may yet be applied: "
                                                : "nothing was written: ");
     }
-    commit->version = current_replica(commit)->table->version;
-    commit->finished = true;
-    commit->hand_back(commit);
+    commit->write.version = current_replica(commit)->table->version;
+    commit->write.finished = true;
+    commit->write.hand_back(&commit->write);
     if (had_turn)
         remote_note_change(remote);
 }
@@ -49,7 +49,7 @@ static void await_swap(struct remote *remote, struct remote_task *task)
     struct commit *commit = commit_of(task);
     task->run = await_swap;
     if (follow_await_swap(remote, current_replica(commit), task, commit->deadline_ns,
-                          &commit->status) != STATUS_OK)
+                          &commit->write.status) != STATUS_OK)
         finish(commit);
 }
 
@@ -59,11 +59,11 @@ static void await_audit(struct remote *remote, struct remote_task *task)
     struct replica *replica = current_replica(commit);
     task->run = await_audit;
     if (follow_is_audited(replica)) {
-        commit->status.code = STATUS_OK;
+        commit->write.status.code = STATUS_OK;
         commit->again(remote, task);
         return;
     }
-    if (follow_await_audit(replica, task, commit->deadline_ns, &commit->status) == STATUS_OK)
+    if (follow_await_audit(replica, task, commit->deadline_ns, &commit->write.status) == STATUS_OK)
         return;
     /* A fresh copy may have come this instant, and then the write must not be made again. */
     if (current_replica(commit) != replica)
@@ -84,9 +84,9 @@ static void take_again(struct commit *commit, void (*step)(struct remote *, stru
 /* What was appended to a generation that is gone has gone with it. */
 static void fail(struct commit *commit, const struct status *status)
 {
-    commit->status = *status;
+    commit->write.status = *status;
     if (status->code != STATUS_CONFLICT) {
-        commit->status.code = STATUS_UNAVAILABLE;
+        commit->write.status.code = STATUS_UNAVAILABLE;
         finish(commit);
         return;
     }
@@ -102,11 +102,11 @@ static void await_own_entry(struct remote *remote, struct remote_task *task)
     const struct table *successor = replica->table->successor;
     task->run = await_own_entry;
     if (successor && successor->generation != replica->table->generation)
-        status_set(&commit->status, STATUS_CONFLICT, "the table has been replaced");
-    else if (!replica->left && !has_reached(replica, commit->push.id)) {
+        status_set(&commit->write.status, STATUS_CONFLICT, "the table has been replaced");
+    else if (!replica->backing.left && !has_reached(replica, commit->push.id)) {
         if (remote_wait(remote, task, commit->deadline_ns))
             return;
-        status_set(&commit->status, STATUS_UNAVAILABLE,
+        status_set(&commit->write.status, STATUS_UNAVAILABLE,
                    "it is stored, but this daemon has not caught up with it");
     }
     finish(commit);
@@ -158,15 +158,15 @@ static void on_appended(const struct redis_result *result)
                            : reply.outcome == JOURNAL_DONE || reply.outcome == JOURNAL_LOST;
     if (result->failure) {
         fail(commit, result->failure);
-    } else if (reply.outcome == JOURNAL_CONFLICT && commit->basis) {
-        commit->table->remote[REMOTE_RETRIES]++;
+    } else if (reply.outcome == JOURNAL_CONFLICT && commit->write.basis) {
+        commit->write.table->backing->figures[REMOTE_RETRIES]++;
         commit->contended = true;
         commit->awaited = reply.position.id;
         read_basis(commit->remote, &commit->task);
     } else if (journal_check(reply.outcome, &status) != STATUS_OK) {
         fail(commit, &status);
     } else {
-        commit->push = (struct push){.batch = commit->batch,
+        commit->push = (struct push){.batch = commit->write.batch,
                                      .id = reply.position.id,
                                      .epoch = reply.epoch,
                                      .done = on_pushed,
@@ -179,12 +179,14 @@ static void append(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
     const struct replica *replica = current_replica(commit);
-    struct status *status = &commit->status;
-    const struct journal_append entry = {.ids = commit->batch.ids,
-                                         .count = commit->batch.count,
-                                         .rows = commit->batch.rows,
-                                         .tags = commit->batch.tags,
-                                         .basis = commit->basis ? &commit->basis_position : NULL,
+    struct status *status = &commit->write.status;
+    const struct write_batch *batch = &commit->write.batch;
+    const struct journal_append entry = {.ids = batch->ids,
+                                         .count = batch->count,
+                                         .rows = batch->rows,
+                                         .tags = batch->tags,
+                                         .basis =
+                                             commit->write.basis ? &commit->basis_position : NULL,
                                          .token = commit->token,
                                          .earlier = commit->appended ? &commit->push.id : NULL};
     const struct redis_call call = {.done = on_appended,
@@ -202,7 +204,7 @@ static void on_pulled(struct pull *pull)
 {
     struct commit *commit = pull->context;
     if (pull->fanout.status.code == STATUS_OK)
-        commit->hand_back(commit);
+        commit->write.hand_back(&commit->write);
     else if (pull->fanout.status.code == STATUS_BUSY)
         take_again(commit, read_basis);
     else
@@ -212,10 +214,11 @@ static void on_pulled(struct pull *pull)
 static void give_up(struct commit *commit)
 {
     if (current_replica(commit)->position.number > commit->first_number)
-        status_set(&commit->status, STATUS_BUSY,
+        status_set(&commit->write.status, STATUS_BUSY,
                    "nothing was written, since other writes kept changing these rows: try again");
     else
-        status_set(&commit->status, STATUS_UNAVAILABLE, "earlier writes are not getting through");
+        status_set(&commit->write.status, STATUS_UNAVAILABLE,
+                   "earlier writes are not getting through");
     finish(commit);
 }
 
@@ -223,13 +226,13 @@ static void read_basis(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
     struct replica *replica = current_replica(commit);
-    struct commit **turn = &commit->table->replica->turn;
+    struct commit **turn = &replica_of(commit->write.table)->turn;
     task->run = read_basis;
-    if (replica->table->successor || replica->left) {
+    if (replica->table->successor || replica->backing.left) {
         await_swap(remote, task);
         return;
     }
-    if (remote_check_open(remote, &commit->status) != STATUS_OK) {
+    if (remote_check_open(remote, &commit->write.status) != STATUS_OK) {
         finish(commit);
         return;
     }
@@ -247,22 +250,20 @@ static void read_basis(struct remote *remote, struct remote_task *task)
         return;
     }
     commit->basis_position = replica->position;
-    memset(commit->basis->states, ROW_UNKNOWN, commit->basis->count);
-    commit->pull = (struct pull){.set = commit->basis, .done = on_pulled, .context = commit};
+    commit->write.basis_writes = replica->position.number;
+    memset(commit->write.basis->states, ROW_UNKNOWN, commit->write.basis->count);
+    commit->pull = (struct pull){.set = commit->write.basis, .done = on_pulled, .context = commit};
     pull_start(&commit->pull, remote->client, replica);
 }
 
-void commit_post(struct remote *remote, struct commit *commit)
+void commit_post(struct backing_commit *write)
 {
-    commit->remote = remote;
-    commit->token = remote->tokens++;
-    commit->deadline_ns = remote_deadline(remote);
-    commit->task.run = commit->basis ? read_basis : append;
-    remote_post(remote, &commit->task);
-}
-
-void commit_resume(struct commit *commit)
-{
-    commit->task.run = append;
+    struct commit *commit = (struct commit *)write;
+    commit->task.run = write->basis && !commit->remote ? read_basis : append;
+    if (!commit->remote) {
+        commit->remote = remote_of(write->table);
+        commit->token = commit->remote->tokens++;
+        commit->deadline_ns = remote_deadline(commit->remote);
+    }
     remote_post(commit->remote, &commit->task);
 }

@@ -13,22 +13,10 @@
 #include "daemon/remote/journal/push.h"
 #include "daemon/remote/remote.h"
 
-/* Give it the first five fields, and leave the rest zero. */
 struct commit {
-    struct table *table;
-    struct row_set *basis;    /* the ids whose rows the write builds on, or NULL */
-    struct write_batch batch; /* with a basis, set each time that it is handed back unfinished */
-    /* On the remote thread: with the basis read, or else finished. The status is then `conflict` if
-     * the write is to start again on the table's successor. */
-    void (*hand_back)(struct commit *commit);
-    void *context;
-
-    bool finished;
-    struct status status;
-    uint64_t version; /* that has it */
-
+    struct backing_commit write;
     struct remote_task task;
-    struct remote *remote;
+    struct remote *remote; /* NULL until it has been posted */
     uint64_t deadline_ns;
     bool contended;
     uint64_t first_number; /* of the replica's position, when it was not yet */
@@ -42,9 +30,7 @@ struct commit {
     struct push push;
 };
 
-/* Any thread. */
-void commit_post(struct remote *remote, struct commit *commit);
-/* Goes on once the batch has been computed, or the status says why it cannot be. Any thread. */
-void commit_resume(struct commit *commit);
+/* The backing's `commit`. */
+void commit_post(struct backing_commit *write);
 
 #endif

@@ -3,8 +3,11 @@
 #include <stdlib.h>
 
 #include "common/base/clock.h"
+#include "common/rows/row_kernels.h"
+#include "kernels/cpu/lookup/probe.h"
 
 enum {
+    PREFETCH_DISTANCE = 16,
     FEWEST_ABSENT = 4096,
     MOST_ABSENT = 1 << 20,
 };
@@ -31,14 +34,14 @@ void host_cache_free(struct host_cache *host_cache)
     id_map_free(&host_cache->absent);
 }
 
-static uint16_t *door_of(const struct host_cache *host_cache, uint64_t hash)
+static uint16_t *fingerprint_place(const struct host_cache *host_cache, uint64_t hash)
 {
     return &host_cache->turned_away[(hash >> 32) * host_cache->rows >> 32];
 }
 
 void host_cache_prefetch(const struct host_cache *host_cache, uint64_t id)
 {
-    __builtin_prefetch(door_of(host_cache, mix_u64(id ^ host_cache->seed)), 1);
+    __builtin_prefetch(fingerprint_place(host_cache, mix_u64(id ^ host_cache->seed)), 1);
 }
 
 /* Two ids that share a place and come by turns would keep each other out for good, unless one
@@ -47,10 +50,10 @@ bool host_cache_lets_in(struct host_cache *host_cache, uint64_t id)
 {
     const uint64_t hash = mix_u64(id ^ host_cache->seed);
     const uint16_t fingerprint = (uint16_t)hash | 1;
-    uint16_t *door = door_of(host_cache, hash);
-    const bool again = *door == fingerprint;
-    const bool yields = (*door != 0) & (mix_u64(++host_cache->knocks) % 4 == 0);
-    *door = again ? 0 : yields ? *door : fingerprint;
+    uint16_t *place = fingerprint_place(host_cache, hash);
+    const bool again = *place == fingerprint;
+    const bool yields = (*place != 0) & (mix_u64(++host_cache->offers) % 4 == 0);
+    *place = again ? 0 : yields ? *place : fingerprint;
     return again;
 }
 
@@ -104,7 +107,9 @@ void host_cache_forget(struct host_cache *host_cache, const struct row_set *set)
     pthread_mutex_unlock(&host_cache->mutex);
 }
 
-void host_cache_recall(struct host_cache *host_cache, struct row_set *set, struct missing *missing)
+/* Marks the missing ids that are remembered, and takes them off the list. */
+static void recall_absent(struct host_cache *host_cache, struct row_set *set,
+                          struct missing *missing)
 {
     const uint64_t now_ns = clock_ns();
     uint64_t kept = 0;
@@ -118,4 +123,45 @@ void host_cache_recall(struct host_cache *host_cache, struct row_set *set, struc
     }
     pthread_mutex_unlock(&host_cache->mutex);
     missing->count = kept;
+}
+
+/* Row numbers wait in the stamps. */
+void host_cache_probe(struct host_cache *host_cache, const struct host_tier *host,
+                      struct row_set *set, struct missing *missing, struct missing *local)
+{
+    uint64_t ids[PROBE_MOST_KEYS];
+    uint32_t words[PROBE_MOST_KEYS];
+    uint64_t kept = 0;
+    uint64_t found = 0;
+    for (uint64_t first = 0; first < missing->count; first += PROBE_MOST_KEYS) {
+        const uint32_t count = (uint32_t)min_u64(PROBE_MOST_KEYS, missing->count - first);
+        for (uint32_t i = 0; i < count; i++)
+            ids[i] = set->ids[missing->places[first + i]];
+        probe_keys(host->index.view, HOST_INDEX_TAG, ids, count, words);
+        for (uint32_t i = 0; i < count; i++) {
+            const uint32_t place = missing->places[first + i];
+            set->stamps[place] = words[i] & ~WORD_PRESENT;
+            missing->places[kept] = local->places[found] = place;
+            kept += words[i] == 0;
+            found += words[i] != 0;
+        }
+    }
+    missing->count = kept;
+    local->count = found;
+    recall_absent(host_cache, set, missing);
+}
+
+void host_cache_copy(struct host_cache *host_cache, const struct host_tier *host,
+                     struct row_set *set, struct missing local)
+{
+    const uint64_t *tags = host_tier_tags(host);
+    for (uint64_t i = 0; i < local.count; i++) {
+        const uint64_t row = set->stamps[local.places[i]];
+        const uint64_t later =
+            set->stamps[local.places[min_u64(i + PREFETCH_DISTANCE, local.count - 1)]];
+        row_prefetch(host_tier_row(host, later), set->stride);
+        __builtin_prefetch(&host_cache->heat[later]);
+        row_set_put(set, local.places[i], host_tier_row(host, row), tags ? tags[row] : 0);
+        host_cache_warm(host_cache, row);
+    }
 }

@@ -17,7 +17,7 @@ struct host_cache {
     uint64_t hand;
     uint16_t *turned_away; /* fingerprints of ids, each in the place that its hash gives */
     uint64_t seed;
-    uint64_t knocks;
+    uint64_t offers;
     _Atomic unsigned lookups; /* to sample them */
 
     uint64_t absent_ns;
@@ -37,7 +37,7 @@ static inline void host_cache_warm(struct host_cache *host_cache, uint64_t row)
         atomic_store_explicit(&host_cache->heat[row], heat + 1, memory_order_relaxed);
 }
 
-/* Whether a fetched row may enter a full table. For the remote thread. */
+/* Whether a fetched row may enter a full table. For the backing's thread. */
 bool host_cache_lets_in(struct host_cache *host_cache, uint64_t id);
 void host_cache_prefetch(const struct host_cache *host_cache, uint64_t id);
 
@@ -50,7 +50,13 @@ enum status_code host_cache_choose(struct host_cache *host_cache, const struct h
 /* Remembers the set's absent ids, as far as there is room. */
 void host_cache_remember(struct host_cache *host_cache, const struct row_set *set);
 void host_cache_forget(struct host_cache *host_cache, const struct row_set *set);
-/* Marks the missing ids that are remembered, and takes them off the list. */
-void host_cache_recall(struct host_cache *host_cache, struct row_set *set, struct missing *missing);
+
+/* The two steps of reading a bounded table, under one of its locks. The first takes the ids that
+ * have a local row, or are remembered to have none, off the list, and moves the former to `local`,
+ * which needs as much room. The second fills in their rows. */
+void host_cache_probe(struct host_cache *host_cache, const struct host_tier *host,
+                      struct row_set *set, struct missing *missing, struct missing *local);
+void host_cache_copy(struct host_cache *host_cache, const struct host_tier *host,
+                     struct row_set *set, struct missing local);
 
 #endif

@@ -1,4 +1,4 @@
-/* Rows on their way between Redis and a table: distinct ids, each with what is known of it.
+/* Rows on their way between a backing and a table: distinct ids, each with what is known of it.
  * The arrays lie in pinned memory, from a lease. One thread at a time. */
 #ifndef HOTROW_STORE_BACKING_ROW_SET_H
 #define HOTROW_STORE_BACKING_ROW_SET_H
@@ -12,7 +12,7 @@ enum row_state {
     ROW_UNKNOWN,
     ROW_PRESENT,
     ROW_ABSENT,
-    ROW_UNWRITTEN, /* Redis has no value; see pull.h */
+    ROW_UNWRITTEN, /* for the backing's own use, while it reads */
 };
 
 struct row_set {
@@ -20,7 +20,7 @@ struct row_set {
     uint32_t stride; /* 0 for a set without rows */
     uint64_t *ids;
     uint64_t *tags;
-    uint64_t *stamps; /* of the latest entry that wrote each */
+    uint64_t *stamps; /* of each one's latest write, in the backing's order */
     uint8_t *states;
     uint8_t *rows;
 };

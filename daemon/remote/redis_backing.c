@@ -1,0 +1,115 @@
+/* Redis as a backing: a table's misses and commits become tasks of the remote thread. */
+#include "daemon/remote/follow.h"
+#include "daemon/remote/journal/commit.h"
+#include "daemon/store/backing/inflight.h"
+
+/* Redis copies an entry several times, and serves nobody else meanwhile. */
+#define MOST_ENTRY_BYTES (UINT64_C(64) << 20)
+
+struct remote_miss {
+    struct backing_miss miss;
+    struct remote_task task;
+    uint64_t deadline_ns;
+};
+
+struct remote_fetch {
+    struct inflight_fetch inflight;
+    struct pull pull;
+};
+
+static void hand_back(struct backing_miss *miss)
+{
+    if (miss->status.code != STATUS_OK && miss->status.code != STATUS_CONFLICT)
+        miss->table->backing->figures[REMOTE_FAILURES]++;
+    miss->done(miss);
+}
+
+static void await_swap(struct remote *remote, struct remote_task *task)
+{
+    struct remote_miss *self = REMOTE_TASK_OWNER(task, struct remote_miss, task);
+    if (follow_await_swap(remote, replica_of(self->miss.table), task, self->deadline_ns,
+                          &self->miss.status) != STATUS_OK)
+        hand_back(&self->miss);
+}
+
+/* The request then starts again, as it does after a swap. */
+static void await_audit(struct remote *remote, struct remote_task *task)
+{
+    (void)remote;
+    struct remote_miss *self = REMOTE_TASK_OWNER(task, struct remote_miss, task);
+    struct replica *replica = replica_of(self->miss.table);
+    if (follow_is_audited(replica))
+        status_set(&self->miss.status, STATUS_CONFLICT, "the store has changed");
+    else if (follow_await_audit(replica, task, self->deadline_ns, &self->miss.status) == STATUS_OK)
+        return;
+    hand_back(&self->miss);
+}
+
+static void on_answered(struct backing_miss *miss)
+{
+    struct remote_task *task = &((struct remote_miss *)miss)->task;
+    task->run = miss->status.code == STATUS_BUSY ? await_audit : await_swap;
+    if (miss->status.code == STATUS_CONFLICT || miss->status.code == STATUS_BUSY)
+        task->run(remote_of(miss->table), task);
+    else
+        hand_back(miss);
+}
+
+static void on_pulled(struct pull *pull)
+{
+    inflight_finish(pull->context, &pull->fanout.status, entry_stamp(pull->replica->position.id));
+}
+
+static void start_pull(struct remote *remote, struct backing_miss *miss)
+{
+    struct remote_fetch *fetch = (struct remote_fetch *)inflight_join(miss, sizeof *fetch);
+    if (!fetch)
+        return;
+    fetch->pull = (struct pull){.set = &fetch->inflight.set,
+                                .done = on_pulled,
+                                .home = miss->set->stride > 0 ? miss->set : NULL,
+                                .places = miss->missing.places,
+                                .context = fetch};
+    pull_start(&fetch->pull, remote->client, replica_of(miss->table));
+}
+
+static void run_miss(struct remote *remote, struct remote_task *task)
+{
+    struct remote_miss *self = REMOTE_TASK_OWNER(task, struct remote_miss, task);
+    self->deadline_ns = remote_deadline(remote);
+    if (inflight_begin_wait(&self->miss, on_answered) &&
+        remote_check_open(remote, &self->miss.status) == STATUS_OK)
+        start_pull(remote, &self->miss);
+    inflight_end_wait(&self->miss);
+}
+
+static void post_miss(struct backing_miss *miss)
+{
+    struct remote_task *task = &((struct remote_miss *)miss)->task;
+    task->run = run_miss;
+    remote_post(remote_of(miss->table), task);
+}
+
+static const struct backing_ops redis_ops = {
+    .size = sizeof(struct replica),
+    .miss_size = sizeof(struct remote_miss),
+    .commit_size = sizeof(struct commit),
+    .most_commit_bytes = MOST_ENTRY_BYTES,
+    .fetch = post_miss,
+    .commit = commit_post,
+    .close = backing_free,
+};
+
+enum status_code redis_backing_attach(struct remote *remote, struct table *table,
+                                      const struct layout_head *head, uint64_t host_rows,
+                                      struct status *status)
+{
+    TRY(backing_attach(table, remote->store, &redis_ops, head->rows, host_rows,
+                       remote->config.absent_ms, status));
+    struct replica *replica = replica_of(table);
+    replica->backing.stream = remote->stream;
+    replica->table = table;
+    replica->head = *head;
+    replica->page = 1;
+    return STATUS_OK;
+}
