@@ -2,7 +2,6 @@
 hotrow_layer(hotrow_store store LINKS hotrow_kernels hotrow_formats)
 hotrow_layer(hotrow_durable durable LINKS hotrow_store PkgConfig::LMDB)
 hotrow_layer(hotrow_remote remote LINKS hotrow_store hotrow_redis)
-target_link_libraries(hotrow_store PUBLIC hotrow_remote) # Pending: table.c frees its replica.
 hotrow_layer(hotrow_engine engine LINKS hotrow_durable hotrow_remote)
 hotrow_layer(hotrow_config config LINKS hotrow_engine PkgConfig::INIH)
 hotrow_layer(hotrow_server server LINKS hotrow_config)
