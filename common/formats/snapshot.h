@@ -1,6 +1,6 @@
 /* Snapshots: the safetensors files that the daemon writes, for clients and as its checkpoints.
  * Their metadata lets `load` read back ids, tags, deleted rows and quantised rows as they were.
- * docs/durability.md gives the format. Any thread. */
+ * docs/reference/storage.md gives the format. Any thread. */
 #ifndef HOTROW_FORMATS_SNAPSHOT_H
 #define HOTROW_FORMATS_SNAPSHOT_H
 

@@ -1,6 +1,6 @@
 /* How a table lies in Redis or Valkey: its keys, its head, and the value of a row.
- * This is a stored format, which docs/remote.md describes. Functions that take a client are for its
- * loop's thread; the others for any. */
+ * This is a stored format, which docs/reference/storage.md describes. Functions that take a client
+ * are for its loop's thread; the others for any. */
 #ifndef HOTROW_REDIS_LAYOUT_H
 #define HOTROW_REDIS_LAYOUT_H
 

@@ -47,7 +47,8 @@ void fleet_expect(unsigned sidecar, const char *table, const char *ids, const ch
 void fleet_await(unsigned sidecar, const char *table, const char *ids, const char *values,
                  int missing);
 
-/* The keys of docs/remote.md, for the current generation. The last four results stay valid. */
+/* The keys of docs/reference/storage.md, for the current generation. The last four results stay
+ * valid. */
 const char *fleet_journal_key(const char *table, const char *part);
 const char *fleet_bucket_key(const char *table, uint64_t id);
 

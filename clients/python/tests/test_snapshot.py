@@ -1,4 +1,4 @@
-"""Snapshots, read with the safetensors package and nothing but what docs/durability.md says."""
+"""Snapshots, read with the safetensors package and only what docs/reference/storage.md says."""
 
 import json
 from pathlib import Path

@@ -1,5 +1,5 @@
-/* What the database holds: the keys and values of state format 2, which docs/durability.md gives
- * and every later release must read. Any thread. */
+/* What the database holds: the keys and values of state format 2, which docs/reference/storage.md
+ * gives and every later release must read. Any thread. */
 #ifndef HOTROW_DURABLE_FILES_RECORDS_H
 #define HOTROW_DURABLE_FILES_RECORDS_H
 
