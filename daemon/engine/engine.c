@@ -373,7 +373,7 @@ const void *engine_host_rows(struct engine *engine, const char *name)
     if (store_find(&engine->store, OWNER_PUBLIC, name, (struct optional){0}, &table, &status) !=
         STATUS_OK)
         return NULL;
-    struct pages *rows = &table->host.rows;
+    struct pages *rows = &table->host.columns[COLUMN_ROWS];
     const bool pinned =
         rows->pinned || pages_pin(rows, engine->store.device.backend, &status) == STATUS_OK;
     const void *base = pinned ? rows->base : NULL;

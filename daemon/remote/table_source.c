@@ -46,18 +46,17 @@ static const struct host_tier *host_of(const struct source *source)
     return &((const struct table_source *)source)->table->host;
 }
 
-/* From one of the host tier's arrays, whose items have this size. */
-static enum status_code copy_items(const struct source *source, const struct pages *array,
-                                   size_t size, uint64_t first, uint64_t count, void *items,
-                                   struct status *status)
+static enum status_code copy_items(const struct source *source, enum column column, uint64_t first,
+                                   uint64_t count, void *items, struct status *status)
 {
     const struct table_source *self = (const struct table_source *)source;
     const uint64_t *rows = source->has_ids ? self->listed : NULL;
+    const size_t size = column_width(host_of(source)->format, column);
     table_read_lock(self->table, TABLE_SLOW);
     const bool same = !self->table->dropped && self->table->version == self->version;
     for (uint64_t i = 0; same && i < count; i++)
         memcpy((uint8_t *)items + i * size,
-               array->base + (rows ? rows[first + i] : first + i) * size, size);
+               host_tier_value(host_of(source), column, rows ? rows[first + i] : first + i), size);
     table_read_unlock(self->table, TABLE_SLOW);
     return same ? STATUS_OK
                 : status_fail(status, STATUS_CONFLICT, "it changed while it was being published");
@@ -66,19 +65,20 @@ static enum status_code copy_items(const struct source *source, const struct pag
 static enum status_code read_rows(const struct source *source, uint64_t first, uint64_t count,
                                   struct row_format format, void *rows, struct status *status)
 {
-    return copy_items(source, &host_of(source)->rows, format.stride, first, count, rows, status);
+    (void)format;
+    return copy_items(source, COLUMN_ROWS, first, count, rows, status);
 }
 
 static enum status_code read_ids(const struct source *source, uint64_t first, uint64_t count,
                                  uint64_t *ids, struct status *status)
 {
-    return copy_items(source, &host_of(source)->ids, sizeof *ids, first, count, ids, status);
+    return copy_items(source, COLUMN_IDS, first, count, ids, status);
 }
 
 static enum status_code read_tags(const struct source *source, uint64_t first, uint64_t count,
                                   uint64_t *tags, struct status *status)
 {
-    return copy_items(source, &host_of(source)->tags, sizeof *tags, first, count, tags, status);
+    return copy_items(source, COLUMN_TAGS, first, count, tags, status);
 }
 
 static enum status_code read_deleted(const struct source *source, uint64_t first, uint64_t count,

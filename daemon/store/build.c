@@ -139,8 +139,10 @@ static enum status_code fill(struct store *store, struct building *building,
     struct host_tier *host = &table->host;
     const struct host_shape shape = {
         .capacity = max_u64(source->rows, host->sparse ? SPARSE_LEAST_CAPACITY : 0),
-        .deleted = source->deleted > 0,
-        .tags = source->has_tags,
+        .has = {[COLUMN_ROWS] = true,
+                [COLUMN_TAGS] = source->has_tags,
+                [COLUMN_IDS] = host->sparse,
+                [COLUMN_DELETED] = source->deleted > 0},
     };
     host->tagged = source->has_tags;
     if (building->old)
@@ -180,7 +182,8 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     table->owner = build->owner;
     building->table = table;
     if (fill(store, building, source, status) != STATUS_OK ||
-        (table->residency.cached && throttle_pin(store, &table->host.rows, status) != STATUS_OK) ||
+        (table->residency.cached &&
+         throttle_pin(store, &table->host.columns[COLUMN_ROWS], status) != STATUS_OK) ||
         placement_upload(&table->residency, stream, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
     table_show(table);
@@ -287,7 +290,7 @@ enum status_code build_commit(struct store *store, struct building *building,
 
 void build_free_replaced(struct store *store, struct table *old)
 {
-    throttle_unpin(store, &old->host.rows);
+    throttle_unpin(store, &old->host.columns[COLUMN_ROWS]);
     host_tier_free(&old->host, store->device.backend);
 }
 

@@ -1,8 +1,7 @@
 #include "daemon/store/compact.h"
 
 #include "common/base/memory/host_memory.h"
-#include "daemon/store/capture.h"
-#include "daemon/store/exclusion.h"
+#include "daemon/store/read_view.h"
 
 enum {
     /* Lookups wait for a step: about a millisecond. */
@@ -18,7 +17,7 @@ struct moves {
     uint64_t positions[STEP_ROWS]; /* of those entries */
     uint64_t from[STEP_ROWS];      /* falling */
     uint64_t to[STEP_ROWS];        /* rising */
-    uint64_t no_tags[STEP_ROWS];
+    uint64_t zeros[STEP_ROWS];
 };
 
 struct compaction {
@@ -61,7 +60,7 @@ static bool plan_step(struct compaction *self)
             ;
         self->moves->from[self->count] = self->end;
         self->moves->to[self->count] = self->gap;
-        self->moves->no_tags[self->count++] = 0;
+        self->moves->zeros[self->count++] = 0;
     }
     return self->count > 0;
 }
@@ -81,9 +80,10 @@ static void move_on_host(const struct compaction *self)
     table_host_unlock(self->table);
 }
 
-static void move_items(const struct compaction *self, const struct gpu_array *array,
-                       uint32_t stride)
+static void move_values(const struct compaction *self, enum column column)
 {
+    const struct gpu_array *array = &self->table->residency.resident[column];
+    const uint32_t stride = column_width(self->table->host.format, column);
     const struct row_copy copy = {.to = array->data,
                                   .to_rows = self->moves->to,
                                   .to_count = array->bytes / stride,
@@ -97,7 +97,7 @@ static void move_items(const struct compaction *self, const struct gpu_array *ar
 
 static void upload_deleted(const struct compaction *self, uint64_t first, uint64_t last)
 {
-    uint32_t *copy = self->table->residency.resident.deleted.data;
+    uint32_t *copy = self->table->residency.resident[COLUMN_DELETED].data;
     if (copy)
         self->backend->ops->copy(self->stream, copy + first / 32,
                                  host_tier_deleted(&self->table->host) + first / 32,
@@ -108,15 +108,13 @@ static void move_on_gpu(const struct compaction *self)
 {
     const struct table *table = self->table;
     const struct moves *moves = self->moves;
-    if (!table->residency.resident.rows.data)
+    if (!table->residency.resident[COLUMN_ROWS].data)
         return;
-    move_items(self, &table->residency.resident.rows, table->host.format.stride);
-    if (table->residency.resident.tags.data) {
-        move_items(self, &table->residency.resident.tags, sizeof(uint64_t));
-        gpu_array_scatter(self->backend, self->stream, &table->residency.resident.tags, moves->from,
-                          moves->no_tags, self->count, sizeof(uint64_t));
-    }
-    gpu_array_scatter(self->backend, self->stream, &table->residency.resident.index,
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        if (table->residency.resident[column].data)
+            move_values(self, column);
+    residency_clear_rows(&table->residency, self->stream, moves->from, moves->zeros, self->count);
+    gpu_array_scatter(self->backend, self->stream, &table->residency.resident[RESIDENT_INDEX],
                       moves->positions, moves->entries, self->count, sizeof *moves->entries);
     upload_deleted(self, moves->to[0], moves->to[self->count - 1]);
     upload_deleted(self, moves->from[self->count - 1], moves->from[0]);
@@ -124,7 +122,6 @@ static void move_on_gpu(const struct compaction *self)
 
 static enum status_code step(const struct compaction *self, struct status *status)
 {
-    captures_save(self->table, self->moves->from, self->count);
     exclude_readers_of(self->table, self->moves->from, self->count);
     move_on_host(self);
     move_on_gpu(self);

@@ -3,42 +3,219 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_SAVED_BYTES (UINT64_C(64) << 20)
+#include "common/base/memory/host_memory.h"
 
-void read_view_begin(struct read_view *view, struct table *table)
+#define MAX_SAVED_BYTES (UINT64_C(64) << 20) /* by a search */
+#define PIECE_BYTES (UINT64_C(256) << 10)
+#define PIECE_UNIT 32 /* so that no two pieces share a word of `skip` */
+
+uint64_t read_view_row_bytes(const struct table *table)
 {
-    if (!table->read_views)
+    uint64_t bytes = sizeof(uint64_t);
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        bytes += column_width(table->host.format, column);
+    return bytes;
+}
+
+static bool resize(const struct read_view *view, struct row_copies *copies, uint64_t capacity)
+{
+    uint64_t *numbers = reallocarray(copies->numbers, capacity, sizeof *numbers);
+    if (!numbers)
+        return false;
+    copies->numbers = numbers;
+    for (int column = 0; column < VALUE_COLUMNS; column++) {
+        if (view->widths[column] == 0)
+            continue;
+        uint8_t *values = reallocarray(copies->values[column], capacity, view->widths[column]);
+        if (!values)
+            return false;
+        copies->values[column] = values;
+    }
+    copies->capacity = capacity;
+    return true;
+}
+
+static void empty(struct row_copies *copies)
+{
+    free(copies->numbers);
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        free(copies->values[column]);
+    *copies = (struct row_copies){0};
+}
+
+/* Copies the table's rows from `first` on to this place. */
+static void copy_out(const struct read_view *view, uint64_t first, uint64_t count,
+                     const struct row_copies *to, uint64_t place)
+{
+    for (int column = 0; column < VALUE_COLUMNS; column++) {
+        const uint64_t width = view->widths[column];
+        if (width > 0)
+            memcpy(to->values[column] + place * width,
+                   host_tier_value(&view->table->host, column, first), count * width);
+    }
+}
+
+static bool is_snapshot(const struct read_view *view)
+{
+    return view->piece_rows > 0;
+}
+
+static uint64_t piece_count(const struct read_view *view)
+{
+    return divide_up(view->row_count, view->piece_rows);
+}
+
+static void empty_pieces(struct read_view *view)
+{
+    for (uint64_t piece = 0; view->saved_by_piece && piece < piece_count(view); piece++)
+        empty(&view->saved_by_piece[piece]);
+}
+
+static void free_view(struct read_view *view)
+{
+    empty_pieces(view);
+    empty(&view->saved);
+    empty(&view->piece);
+    free(view->saved_by_piece);
+    free(view->skip);
+}
+
+/* Needs the slow lock. */
+static struct read_view present_version(struct table *table)
+{
+    const struct host_tier *host = &table->host;
+    struct read_view view = {.table = table,
+                             .version = table->version,
+                             .row_count = host->row_count,
+                             .deleted_count = host->deleted_count};
+    for (int column = 0; !table->dropped && column < VALUE_COLUMNS; column++)
+        view.widths[column] = host->columns[column].base ? column_width(host->format, column) : 0;
+    return view;
+}
+
+/* Before the first change to the table. */
+static bool start_skipping(struct read_view *view)
+{
+    const uint64_t words = bitmap_words(view->row_count);
+    view->skip = calloc(words + 1, sizeof *view->skip);
+    if (view->skip && view->deleted_count > 0)
+        memcpy(view->skip, host_tier_deleted(&view->table->host), words * sizeof *view->skip);
+    return view->skip != NULL;
+}
+
+static void link_view(struct read_view **list, struct read_view *view)
+{
+    view->next = *list;
+    *list = view;
+}
+
+static void unlink_view(struct read_view **list, const struct read_view *view)
+{
+    while (*list != view)
+        list = &(*list)->next;
+    *list = view->next;
+}
+
+void read_view_begin_search(struct read_view *view, struct table *table)
+{
+    if (!table->search_views)
         pthread_rwlock_rdlock(&table->view_lock);
     table_read_lock(table, TABLE_SLOW);
-    *view = (struct read_view){.table = table,
-                               .version = table->version,
-                               .row_count = table->host.row_count,
-                               .next = table->read_views};
-    table->read_views = view;
+    *view = present_version(table);
+    link_view(&table->search_views, view);
+}
+
+static enum status_code start_snapshot(struct read_view *view, struct table *table,
+                                       struct status *status)
+{
+    TRY(table_check_alive(table, status));
+    *view = present_version(table);
+    view->piece_rows = round_up(PIECE_BYTES / read_view_row_bytes(table), PIECE_UNIT);
+    view->saved_by_piece = calloc(piece_count(view) + 1, sizeof *view->saved_by_piece);
+    if (!view->saved_by_piece || !start_skipping(view) ||
+        !resize(view, &view->piece, view->piece_rows)) {
+        free_view(view);
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory to copy the table out");
+    }
+    pthread_mutex_lock(&table->snapshot_mutex);
+    link_view(&table->snapshot_views, view);
+    pthread_mutex_unlock(&table->snapshot_mutex);
+    return STATUS_OK;
+}
+
+/* A table that has been replaced loses its rows even while writes are paused. */
+enum status_code read_view_begin_snapshot(struct read_view *view, struct table *table,
+                                          struct status *status)
+{
+    table_read_lock(table, TABLE_SLOW);
+    const enum status_code code = start_snapshot(view, table, status);
+    table_read_unlock(table, TABLE_SLOW);
+    return code;
 }
 
 void read_view_end(struct read_view *view)
 {
     struct table *table = view->table;
-    struct read_view **link = &table->read_views;
-    while (*link != view)
-        link = &(*link)->next;
-    *link = view->next;
-    table_read_unlock(table, TABLE_SLOW);
-    if (!table->read_views)
-        pthread_rwlock_unlock(&table->view_lock);
-    free(view->skip);
-    free(view->saved);
-    free(view->saved_rows);
+    if (is_snapshot(view)) {
+        pthread_mutex_lock(&table->snapshot_mutex);
+        unlink_view(&table->snapshot_views, view);
+        pthread_mutex_unlock(&table->snapshot_mutex);
+    } else {
+        unlink_view(&table->search_views, view);
+        table_read_unlock(table, TABLE_SLOW);
+        if (!table->search_views)
+            pthread_rwlock_unlock(&table->view_lock);
+    }
+    free_view(view);
 }
 
-static bool start_skipping(struct read_view *view, const struct host_tier *host)
+static enum status_code copy_piece(const struct read_view *view, struct status *status)
 {
-    const uint64_t words = bitmap_words(view->row_count);
-    view->skip = calloc(words + 1, sizeof *view->skip);
-    if (view->skip && host_tier_deleted(host))
-        memcpy(view->skip, host_tier_deleted(host), words * sizeof *view->skip);
-    return view->skip != NULL;
+    const struct host_tier *host = &view->table->host;
+    table_read_lock(view->table, TABLE_SLOW);
+    const enum status_code code = table_check_alive(view->table, status);
+    /* The table may have shrunk. What it had beyond its present end has been saved. */
+    if (code == STATUS_OK && view->cursor < host->row_count)
+        copy_out(view, view->cursor, min_u64(view->piece.count, host->row_count - view->cursor),
+                 &view->piece, 0);
+    table_read_unlock(view->table, TABLE_SLOW);
+    return code;
+}
+
+static void put_back(struct read_view *view, const struct row_copies *saved, uint64_t first)
+{
+    for (uint64_t i = 0; i < saved->count; i++) {
+        for (int column = 0; column < VALUE_COLUMNS; column++) {
+            const uint64_t width = view->widths[column];
+            if (width > 0)
+                memcpy(view->piece.values[column] + (saved->numbers[i] - first) * width,
+                       saved->values[column] + i * width, width);
+        }
+        bitmap_put(view->skip, saved->numbers[i], false);
+    }
+}
+
+/* Writes go on saving a piece's rows until it has been copied, so none that changed is missed. */
+enum status_code read_view_advance(struct read_view *view, struct status *status)
+{
+    const uint64_t first = view->cursor;
+    view->piece.count = min_u64(view->piece_rows, view->row_count - first);
+    if (view->piece.count == 0)
+        return STATUS_OK;
+    TRY(copy_piece(view, status));
+
+    pthread_mutex_lock(&view->table->snapshot_mutex);
+    struct row_copies saved = view->saved_by_piece[first / view->piece_rows];
+    view->saved_by_piece[first / view->piece_rows] = (struct row_copies){0};
+    view->cursor += view->piece.count;
+    const bool starved = view->starved;
+    pthread_mutex_unlock(&view->table->snapshot_mutex);
+    put_back(view, &saved, first);
+    empty(&saved);
+    if (starved)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "no memory for the rows that changed while the table was copied out");
+    return STATUS_OK;
 }
 
 static bool needs_saving(const struct read_view *view, uint64_t row)
@@ -46,49 +223,96 @@ static bool needs_saving(const struct read_view *view, uint64_t row)
     return row >= view->cursor && row < view->row_count && !bitmap_get(view->skip, row);
 }
 
-static bool make_room(struct read_view *view, uint32_t stride, const uint64_t *rows, uint64_t count)
+static void save(struct read_view *view, struct row_copies *saved, uint64_t row)
 {
-    uint64_t needed = view->saved_count;
-    for (uint64_t i = 0; i < count; i++)
-        needed += needs_saving(view, rows[i]);
-    const uint64_t most = MAX_SAVED_BYTES / (stride + sizeof *view->saved);
-    if (needed <= view->saved_capacity || needed > most)
-        return needed <= most;
-    const uint64_t capacity = min_u64(2 * needed, most);
-    struct saved_row *saved = reallocarray(view->saved, capacity, sizeof *saved);
-    if (!saved)
-        return false;
-    view->saved = saved;
-    uint8_t *bytes = reallocarray(view->saved_rows, capacity, stride);
-    if (!bytes)
-        return false;
-    view->saved_rows = bytes;
-    view->saved_capacity = capacity;
-    return true;
-}
-
-static void save(struct read_view *view, const struct host_tier *host, uint64_t row)
-{
-    const uint32_t stride = host->format.stride;
-    memcpy(view->saved_rows + view->saved_count * stride, host_tier_row(host, row), stride);
-    view->saved[view->saved_count++] = (struct saved_row){
-        .number = row,
-        .id = host->sparse ? host_tier_ids(host)[row] : row,
-        .tags = host_tier_tags(host) ? host_tier_tags(host)[row] : 0,
-    };
+    copy_out(view, row, 1, saved, saved->count);
+    saved->numbers[saved->count++] = row;
     bitmap_put(view->skip, row, true);
 }
 
-bool read_views_save(struct table *table, const uint64_t *rows, uint64_t count)
+/* All of the rows, or none. */
+static bool save_for_search(struct read_view *view, const uint64_t *rows, uint64_t count)
 {
-    for (struct read_view *view = table->read_views; view; view = view->next) {
-        if (!view->skip && !start_skipping(view, &table->host))
-            return false;
-        if (!make_room(view, table->host.format.stride, rows, count))
-            return false;
-        for (uint64_t i = 0; i < count; i++)
-            if (needs_saving(view, rows[i]))
-                save(view, &table->host, rows[i]);
-    }
+    if (!view->skip && !start_skipping(view))
+        return false;
+    const uint64_t most = MAX_SAVED_BYTES / read_view_row_bytes(view->table);
+    uint64_t needed = view->saved.count;
+    for (uint64_t i = 0; i < count; i++)
+        needed += needs_saving(view, rows[i]);
+    if (needed > view->saved.capacity &&
+        (needed > most || !resize(view, &view->saved, min_u64(2 * needed, most))))
+        return false;
+    for (uint64_t i = 0; i < count; i++)
+        if (needs_saving(view, rows[i]))
+            save(view, &view->saved, rows[i]);
     return true;
+}
+
+/* Small writes go on while memory is short, and a checkpoint must be able to end beside them. */
+static bool grow_for_snapshot(const struct read_view *view, struct row_copies *saved)
+{
+    struct status status;
+    const uint64_t capacity = (saved->count + 1) * 3 / 2;
+    const uint64_t bytes = (capacity - saved->capacity) * read_view_row_bytes(view->table);
+    const enum memory_priority before = host_memory_set_priority(PRIORITY_PREFERRED);
+    const bool grew =
+        host_memory_check(bytes, &status) == STATUS_OK && resize(view, saved, capacity);
+    host_memory_set_priority(before);
+    return grew;
+}
+
+static void save_for_snapshot(struct read_view *view, const uint64_t *rows, uint64_t count)
+{
+    for (uint64_t i = 0; i < count && !view->starved; i++) {
+        if (!needs_saving(view, rows[i]))
+            continue;
+        struct row_copies *saved = &view->saved_by_piece[rows[i] / view->piece_rows];
+        view->starved = saved->count == saved->capacity && !grow_for_snapshot(view, saved);
+        if (view->starved)
+            empty_pieces(view); /* now, since the reader may be waiting for its disk */
+        else
+            save(view, saved, rows[i]);
+    }
+}
+
+void exclude_all_readers(struct table *table)
+{
+    pthread_rwlock_wrlock(&table->view_lock);
+    table_write_lock(table);
+    pthread_rwlock_unlock(&table->view_lock);
+}
+
+void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count)
+{
+    pthread_mutex_lock(&table->snapshot_mutex);
+    for (struct read_view *view = table->snapshot_views; view; view = view->next)
+        save_for_snapshot(view, rows, count);
+    pthread_mutex_unlock(&table->snapshot_mutex);
+
+    table_write_lock(table);
+    table->host.saved_rows = 0;
+    for (struct read_view *view = table->search_views; view; view = view->next) {
+        if (!save_for_search(view, rows, count)) {
+            table_write_unlock(table);
+            exclude_all_readers(table);
+            table->host.saved_rows = 0;
+            return;
+        }
+        table->host.saved_rows = max_u64(table->host.saved_rows, view->saved.count);
+    }
+}
+
+bool exclusion_meets_views(const struct table *table)
+{
+    pthread_rwlock_t *view_lock = (pthread_rwlock_t *)&table->view_lock;
+    if (pthread_rwlock_trywrlock(view_lock) != 0)
+        return true;
+    pthread_rwlock_unlock(view_lock);
+    return false;
+}
+
+bool exclusion_may_overfill_views(const struct table *table, uint64_t count)
+{
+    return (table->host.saved_rows + count) * read_view_row_bytes(table) > MAX_SAVED_BYTES / 2 &&
+           exclusion_meets_views(table);
 }

@@ -1,48 +1,74 @@
-/* Read views: how a long reader stays on one version of a table without holding writes back.
+/* Read views: how a long reader stays on one version of a table while writes go on.
  *
  * The reader walks the row numbers in steps, and holds the table's slow lock only during a step.
- * A write in between first saves the rows that it changes and the reader has yet to reach, and
- * marks them in `skip`. So the viewed version is the table without those, plus the saved rows.
- * What a view may save is bounded; a write past that waits for the views to end.
+ * A write first saves the rows that it changes and the reader has yet to reach, and marks them in
+ * `skip`. So the viewed version is the table without those, plus the saved rows. A table may have
+ * several views, of two kinds:
  *
- * A view's fields may be used while its reader holds the slow lock. Only one thread opens views.
- * Between the steps of one view it may begin others, which share the first one's hold on
- * `view_lock`. */
+ *   A search's never fails. What it may save is bounded, and a write past that waits for it to end.
+ *   The table's slow lock guards it. One thread has all of them, and they share its hold on
+ *   `view_lock`.
+ *
+ *   A snapshot's never makes a write wait for it to end: without memory it is the view that fails.
+ *   It frees saved rows as it passes them. The table's `snapshot_mutex` guards it, so that writes
+ *   save for it before they lock the table. Each belongs to one thread. */
 #ifndef HOTROW_STORE_READ_VIEW_H
 #define HOTROW_STORE_READ_VIEW_H
 
 #include "daemon/store/table.h"
 
-struct saved_row {
-    uint64_t number;
-    uint64_t id;
-    uint64_t tags;
+/* Copies of rows, with an array for each column that their view has. */
+struct row_copies {
+    uint64_t count;
+    uint64_t capacity;
+    uint64_t *numbers;
+    uint8_t *values[VALUE_COLUMNS];
 };
 
 struct read_view {
     struct table *table;
     uint64_t version;
     uint64_t row_count; /* rows from here on came later */
-    uint64_t cursor;    /* set by the reader: it is done with the rows below */
-    /* NULL until a write comes. Then a bit a row, set for rows that were deleted in the viewed
-     * version or have been saved; it replaces the table's own deleted bitmap. */
+    uint64_t deleted_count;
+    uint32_t widths[VALUE_COLUMNS]; /* 0 for a column that the version lacks */
+    uint64_t cursor;                /* the reader is done with the rows below; a search sets it */
+    /* A bit a row, set for rows that were deleted in the viewed version or have been saved. It
+     * replaces the table's own deleted bitmap. A search's is NULL until a write comes. */
     uint32_t *skip;
-    struct saved_row *saved; /* in the order of the writes */
-    uint8_t *saved_rows;
-    uint64_t saved_count;
-    uint64_t saved_capacity;
     struct read_view *next;
+
+    struct row_copies saved; /* a search's, in the order of the writes */
+
+    /* A snapshot's. */
+    uint64_t piece_rows;
+    struct row_copies *saved_by_piece;
+    struct row_copies piece; /* the last rows below the cursor, without their numbers */
+    bool starved;
 };
 
-/* Opens a view of the current version. Returns with the slow lock held; check that the table is
- * alive. */
-void read_view_begin(struct read_view *view, struct table *table);
-/* Needs the slow lock, and releases it. */
+/* Returns with the slow lock held; check that the table is alive. */
+void read_view_begin_search(struct read_view *view, struct table *table);
+/* Needs the store's writes paused. The caller keeps a reference to the table. */
+enum status_code read_view_begin_snapshot(struct read_view *view, struct table *table,
+                                          struct status *status);
+/* A search's needs the slow lock, and releases it. */
 void read_view_end(struct read_view *view);
 
-/* For a writer that holds the write lock: saves these rows (ROW_NONE is passed over) for every
- * view. False if a view cannot take them. The writer then unlocks, takes `view_lock` for writing,
- * which waits for the views to end, and locks again. */
-bool read_views_save(struct table *table, const uint64_t *rows, uint64_t count);
+/* Copies a snapshot's next `piece`, whose count is 0 after the last. Below the cursor, `skip` then
+ * marks only deleted rows. Fails `not_found` if the table has gone. */
+enum status_code read_view_advance(struct read_view *view, struct status *status);
+
+/* What a saved row counts for. */
+uint64_t read_view_row_bytes(const struct table *table);
+
+/* How a table's writer takes the write lock. The first waits for the searches to end. The second is
+ * for a change to these rows (ROW_NONE is passed over), which it saves for every view; it waits
+ * only if a search cannot take them. */
+void exclude_all_readers(struct table *table);
+void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count);
+/* Whether the first would wait just now, and whether the second might for so many rows. Both are
+ * only advice, since a search may begin at any time. */
+bool exclusion_meets_views(const struct table *table);
+bool exclusion_may_overfill_views(const struct table *table, uint64_t count);
 
 #endif

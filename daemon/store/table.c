@@ -59,7 +59,7 @@ struct table *table_new(struct device *device, const char *name, struct row_form
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks.each[lock]);
     fair_lock_init(&table->view_lock);
-    pthread_mutex_init(&table->capturing, NULL);
+    pthread_mutex_init(&table->snapshot_mutex, NULL);
     host_tier_init(&table->host, format, sparse);
     return table;
 }
@@ -77,7 +77,7 @@ void table_release(struct table *table)
         for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
             pthread_rwlock_destroy(&table->locks.each[lock]);
         pthread_rwlock_destroy(&table->view_lock);
-        pthread_mutex_destroy(&table->capturing);
+        pthread_mutex_destroy(&table->snapshot_mutex);
         labels_free(&table->labels);
         if (table->backing)
             table->backing->ops->close(table->backing);
@@ -129,7 +129,7 @@ struct table_view table_host_view(const struct table *table)
         .format = host->format,
         .tag = HOST_INDEX_TAG,
         .id_count = table_id_count(table),
-        .rows = host->rows.base,
+        .rows = host->columns[COLUMN_ROWS].base,
         .row_count = host->row_count,
         .fallback = fallback == ROW_NONE ? NULL : host_tier_row(host, fallback),
         .deleted = host_tier_deleted(host),

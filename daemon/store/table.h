@@ -39,10 +39,11 @@ struct table {
     struct table_options options;
 
     struct table_locks locks;
-    pthread_rwlock_t view_lock; /* see read_view.h */
-    struct read_view *read_views;
-    pthread_mutex_t capturing; /* see capture.h */
-    struct capture *captures;
+    /* These four belong to read_view.h. */
+    pthread_rwlock_t view_lock;
+    struct read_view *search_views;
+    pthread_mutex_t snapshot_mutex;
+    struct read_view *snapshot_views;
     uint64_t logged_bytes; /* since its checkpoint; the state's */
 
     struct host_tier host;

@@ -5,11 +5,10 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
-#include "daemon/store/capture.h"
 #include "daemon/store/compact.h"
 #include "daemon/store/device/cache_steps.h"
 #include "daemon/store/device/placement.h"
-#include "daemon/store/exclusion.h"
+#include "daemon/store/read_view.h"
 
 #define PIECE_BYTES (UINT64_C(512) << 10)
 #define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */
@@ -33,6 +32,14 @@ struct write {
     uint64_t pending_additions;
     uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
 };
+
+/* The batch's values for a column, or NULL if it gives none. */
+static const uint8_t *values_of(const struct write_batch *batch, enum column column)
+{
+    const void *const values[VALUE_COLUMNS] = {
+        [COLUMN_ROWS] = batch->rows, [COLUMN_TAGS] = batch->tags};
+    return values[column];
+}
 
 static void find_rows(struct write *write)
 {
@@ -68,8 +75,9 @@ static enum status_code make_room(const struct write *write, struct status *stat
         return status_fail(status, STATUS_TOO_LARGE,
                            "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
     struct host_shape shape = host_tier_shape(host);
-    shape.tags |= batch->tags != NULL;
-    shape.deleted |= !batch->rows && changes > 0;
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        shape.has[column] |= values_of(batch, column) != NULL;
+    shape.has[COLUMN_DELETED] |= !batch->rows && changes > 0;
     if (rows <= shape.capacity && rows <= shape.keys && host_tier_has_shape(host, shape))
         return STATUS_OK;
     const struct reshaping reshaping = reshaping_for(write);
@@ -103,16 +111,17 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     (void)slot;
     const struct copying copying = *(struct copying *)context;
     const uint64_t *numbers = copying.write->numbers;
-    const struct write_batch *batch = copying.write->batch;
     const struct host_tier *host = &copying.write->table->host;
-    const uint32_t stride = host->format.stride;
-    for (uint64_t i = begin; i < end; i++) {
-        if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)
-            continue;
-        __builtin_prefetch(host_tier_row(host, numbers[min_u64(i + 8, end - 1)]), 1);
-        memcpy(host_tier_row(host, numbers[i]), batch->rows + i * stride, stride);
-        if (batch->tags)
-            host_tier_tags(host)[numbers[i]] = batch->tags[i];
+    for (int column = 0; column < VALUE_COLUMNS; column++) {
+        const uint8_t *from = values_of(copying.write->batch, column);
+        uint8_t *to = host->columns[column].base;
+        const uint64_t width = column_width(host->format, column);
+        for (uint64_t i = begin; from && i < end; i++) {
+            if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)
+                continue;
+            __builtin_prefetch(to + numbers[min_u64(i + 8, end - 1)] * width, 1);
+            memcpy(to + numbers[i] * width, from + i * width, width);
+        }
     }
 }
 
@@ -156,30 +165,36 @@ static void scatter(const struct write *write, const struct gpu_array *to, const
     gpu_array_scatter(write->store->device.backend, write->stream, to, places, from, count, stride);
 }
 
-/* Copies the items of a host array that hold the changed rows, `rows_an_item` to each. */
-static void patch_changes(const struct write *write, const struct gpu_array *to,
-                          const struct pages *from, uint32_t stride, uint64_t rows_an_item,
-                          void *staged)
+static void clear_resident(const struct write *write, uint64_t *rows)
 {
-    if (!to->data || !from->base)
+    uint64_t *zeros = memset(rows + write->change_count, 0, write->change_count * sizeof *zeros);
+    for (uint64_t change = 0; change < write->change_count; change++)
+        rows[change] = write->numbers[write->changes[change]];
+    residency_clear_rows(&write->table->residency, write->stream, rows, zeros, write->change_count);
+}
+
+/* Copies the words of the deleted bitmap that hold the changed rows. */
+static void patch_deleted(const struct write *write, uint64_t *places)
+{
+    const struct gpu_array *to = &write->table->residency.resident[COLUMN_DELETED];
+    const uint32_t *from = host_tier_deleted(&write->table->host);
+    if (!to->data || !from)
         return;
-    uint64_t *places = staged;
-    uint8_t *items = (uint8_t *)(places + write->change_count);
-    /* Without this list an item may be copied twice, which does no harm. */
-    uint32_t *seen =
-        rows_an_item > 1 ? calloc(bitmap_words(to->bytes / stride), sizeof *seen) : NULL;
+    uint32_t *words = (uint32_t *)(places + write->change_count);
+    /* Without this list a word may be copied twice, which does no harm. */
+    uint32_t *seen = calloc(bitmap_words(to->bytes / sizeof *words), sizeof *seen);
     uint64_t count = 0;
     for (uint64_t change = 0; change < write->change_count; change++) {
-        const uint64_t place = write->numbers[write->changes[change]] / rows_an_item;
+        const uint64_t place = write->numbers[write->changes[change]] / 32;
         if (seen && bitmap_get(seen, place))
             continue;
         if (seen)
             bitmap_put(seen, place, true);
-        memcpy(items + count * stride, from->base + place * stride, stride);
+        words[count] = from[place];
         places[count++] = place;
     }
     free(seen);
-    scatter(write, to, places, items, count, stride);
+    scatter(write, to, places, words, count, sizeof *words);
 }
 
 /* The GPU does this while the host changes its own rows. */
@@ -187,8 +202,8 @@ static void start_resident_rows(const struct write *write)
 {
     const struct write_batch *batch = write->batch;
     const struct table *table = write->table;
-    if (batch->rows && table->residency.resident.rows.data)
-        scatter(write, &table->residency.resident.rows, write->gpu_places, write->gpu_rows,
+    if (batch->rows && table->residency.resident[COLUMN_ROWS].data)
+        scatter(write, &table->residency.resident[COLUMN_ROWS], write->gpu_places, write->gpu_rows,
                 batch->count, table->host.format.stride);
 }
 
@@ -197,22 +212,21 @@ static void change_resident(const struct write *write)
     const struct write_batch *batch = write->batch;
     struct table *table = write->table;
     const struct host_tier *host = &table->host;
-    if (table->residency.resident.rows.unbacked)
+    if (table->residency.resident[COLUMN_ROWS].unbacked)
         return;
-    if (batch->tags)
-        scatter(write, &table->residency.resident.tags, write->numbers, batch->tags, batch->count,
-                sizeof *batch->tags);
-    else if (!batch->rows)
-        patch_changes(write, &table->residency.resident.tags, &host->tags, sizeof(uint64_t), 1,
-                      write->staged + batch->count);
-    patch_changes(write, &table->residency.resident.deleted, &host->deleted, sizeof(uint32_t), 32,
-                  write->staged + 2 * batch->count);
+    for (int column = COLUMN_ROWS + 1; column < VALUE_COLUMNS; column++)
+        if (column_traits[column].resident && values_of(batch, column))
+            scatter(write, &table->residency.resident[column], write->numbers,
+                    values_of(batch, column), batch->count, column_width(host->format, column));
+    if (!batch->rows)
+        clear_resident(write, (uint64_t *)(write->staged + batch->count));
+    patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count));
     if (!host->sparse)
         return;
     placement_sync_index(&table->residency, write->stream);
     for (uint64_t change = 0; change < write->change_count; change++)
         write->staged[change] = host->index.view.entries[write->entries[change]];
-    scatter(write, &table->residency.resident.index, write->entries, write->staged,
+    scatter(write, &table->residency.resident[RESIDENT_INDEX], write->entries, write->staged,
             write->change_count, sizeof *write->staged);
 }
 
@@ -248,7 +262,7 @@ static bool only_overwrites(const struct write *write)
 {
     const struct table *table = write->table;
     if (!is_small_update(write) || write->change_count > 0 ||
-        (!table->residency.cached && table->residency.resident.rows.unbacked))
+        (!table->residency.cached && table->residency.resident[COLUMN_ROWS].unbacked))
         return false;
     for (uint64_t i = 0; table->options.fallback_id.given && i < write->batch->count; i++)
         if (write->batch->ids[i] == table->options.fallback_id.value)
@@ -316,7 +330,6 @@ static enum status_code lock_and_change(struct write *write, struct lease *lease
 {
     struct table *table = write->table;
     const uint64_t count = write->batch->count;
-    captures_save(table, write->numbers, count);
     write->gpu_rows = write->batch->rows;
     write->gpu_places = table->residency.cached ? write->batch->ids : write->numbers;
     write->copied_from = ROW_NONE;
@@ -356,8 +369,10 @@ static enum status_code name_table(const struct table *table, struct status *sta
 
 uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch)
 {
-    return batch->count * (sizeof *batch->ids + (batch->tags ? sizeof *batch->tags : 0) +
-                           (batch->rows ? table->host.format.stride : 0));
+    uint64_t bytes = sizeof *batch->ids;
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        bytes += values_of(batch, column) ? column_width(table->host.format, column) : 0;
+    return batch->count * bytes;
 }
 
 enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,

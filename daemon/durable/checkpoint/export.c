@@ -7,7 +7,13 @@
 #include "common/formats/reading/checksum.h"
 #include "common/formats/snapshot.h"
 #include "daemon/durable/files/disk.h"
-#include "daemon/store/capture.h"
+#include "daemon/store/read_view.h"
+
+static const enum snapshot_tensor tensors[VALUE_COLUMNS] = {
+    [COLUMN_ROWS] = SNAPSHOT_ROWS,
+    [COLUMN_TAGS] = SNAPSHOT_TAGS,
+    [COLUMN_IDS] = SNAPSHOT_IDS,
+};
 
 /* A tensor's next block, as far as it has been filled. */
 struct block {
@@ -17,7 +23,8 @@ struct block {
 };
 
 struct export_job {
-    struct capture capture;
+    struct read_view view;
+    bool stored[VALUE_COLUMNS];
     struct disk_stream file;
     uint64_t sum;
     struct status *status;
@@ -52,60 +59,60 @@ static enum status_code append(struct export_job *job, enum snapshot_tensor tens
 /* Of the piece's rows, counted from its first. */
 static enum status_code append_run(struct export_job *job, uint64_t begin, uint64_t end)
 {
-    const struct capture *capture = &job->capture;
-    const struct capture_piece *piece = &capture->piece;
-    const uint32_t stride = capture->table->host.format.stride;
-    if (capture->table->host.sparse)
-        TRY(append(job, SNAPSHOT_IDS, piece->ids + begin, (end - begin) * sizeof *piece->ids));
-    if (capture->has_tags)
-        TRY(append(job, SNAPSHOT_TAGS, piece->tags + begin, (end - begin) * sizeof *piece->tags));
-    return append(job, SNAPSHOT_ROWS, piece->rows + begin * stride, (end - begin) * stride);
+    const struct read_view *view = &job->view;
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        if (job->stored[column])
+            TRY(append(job, tensors[column],
+                       view->piece.values[column] + begin * view->widths[column],
+                       (end - begin) * view->widths[column]));
+    return STATUS_OK;
 }
 
 /* A sparse table's deleted rows are left out. A dense table's are zeros, and listed. */
 static enum status_code append_piece(struct export_job *job)
 {
-    const struct capture *capture = &job->capture;
-    const struct capture_piece *piece = &capture->piece;
-    const uint32_t stride = capture->table->host.format.stride;
+    const struct read_view *view = &job->view;
+    const struct row_copies *piece = &view->piece;
     uint64_t begin = 0;
-    for (uint64_t i = 0; capture->deleted && i < piece->count; i++) {
-        const uint64_t row = piece->first + i;
-        if (!capture_is_deleted(capture, row))
+    for (uint64_t i = 0; view->deleted_count > 0 && i < piece->count; i++) {
+        const uint64_t row = view->cursor - piece->count + i;
+        if (!bitmap_get(view->skip, row))
             continue;
-        if (capture->table->host.sparse) {
+        if (view->table->host.sparse) {
             TRY(append_run(job, begin, i));
             begin = i + 1;
-        } else {
-            memset(piece->rows + i * stride, 0, stride);
-            piece->tags[i] = 0;
-            TRY(append(job, SNAPSHOT_DELETED, &row, sizeof row));
+            continue;
         }
+        for (int column = 0; column < VALUE_COLUMNS; column++)
+            if (job->stored[column])
+                memset(piece->values[column] + i * view->widths[column], 0, view->widths[column]);
+        TRY(append(job, SNAPSHOT_DELETED, &row, sizeof row));
     }
     return append_run(job, begin, piece->count);
 }
 
-static struct snapshot_shape shape_of(const struct capture *capture)
+static struct snapshot_shape shape_of(const struct export_job *job)
 {
-    const struct table *table = capture->table;
+    const struct read_view *view = &job->view;
+    const struct table *table = view->table;
     const bool sparse = table->host.sparse;
     return (struct snapshot_shape){
         .table = table->name,
         /* A temporary table's says nothing of the public name's, by which files are judged. */
-        .version = table_is_temporary(table) ? 0 : capture->version,
+        .version = table_is_temporary(table) ? 0 : view->version,
         .format = table->host.format,
-        .rows = capture->row_count - (sparse ? capture->deleted_count : 0),
-        .deleted = sparse ? 0 : capture->deleted_count,
+        .rows = view->row_count - (sparse ? view->deleted_count : 0),
+        .deleted = sparse ? 0 : view->deleted_count,
         .label_bytes = table->labels.bytes,
         .ids = sparse,
-        .tags = capture->has_tags,
+        .tags = job->stored[COLUMN_TAGS],
     };
 }
 
 static enum status_code write_file(struct store *store, struct export_job *job,
                                    struct exported *exported)
 {
-    const struct snapshot_shape shape = shape_of(&job->capture);
+    const struct snapshot_shape shape = shape_of(job);
     TRY(disk_check_room(job->file.descriptor, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT),
                         "write the table", job->status));
     for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
@@ -113,16 +120,16 @@ static enum status_code write_file(struct store *store, struct export_job *job,
     do {
         if (store->closing)
             return status_fail(job->status, STATUS_UNAVAILABLE, "the daemon is stopping");
-        TRY(capture_advance(&job->capture, job->status));
+        TRY(read_view_advance(&job->view, job->status));
         TRY(append_piece(job));
-    } while (job->capture.piece.count > 0);
-    TRY(append(job, SNAPSHOT_LABELS, job->capture.table->labels.text, shape.label_bytes));
+    } while (job->view.piece.count > 0);
+    TRY(append(job, SNAPSHOT_LABELS, job->view.table->labels.text, shape.label_bytes));
     for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
         TRY(flush(job, &job->blocks[tensor]));
 
     char header[SNAPSHOT_HEADER_BYTES];
     *exported =
-        (struct exported){job->capture.version, snapshot_make_header(&shape, job->sum, header)};
+        (struct exported){job->view.version, snapshot_make_header(&shape, job->sum, header)};
     TRY(disk_write(job->file.descriptor, 0, header, sizeof header, job->status));
     return disk_sync(job->file.descriptor, job->status);
 }
@@ -136,11 +143,14 @@ enum status_code export_table(struct store *store, struct table *table, int desc
     job->file.descriptor = descriptor;
     job->status = status;
     store_pause_writes(store);
-    enum status_code code = capture_begin(&job->capture, table, status);
+    enum status_code code = read_view_begin_snapshot(&job->view, table, status);
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        job->stored[column] = job->view.widths[column] > 0;
+    job->stored[COLUMN_TAGS] &= table->host.tagged;
     store_resume_writes(store);
     if (code == STATUS_OK) {
         code = write_file(store, job, exported);
-        capture_end(&job->capture);
+        read_view_end(&job->view);
     }
     free(job);
     return code;

@@ -46,7 +46,7 @@ bool read_through_is_needed(const struct feature *feature)
 
 static uint8_t *referenced_rows(const struct lane *lane, const struct table *table)
 {
-    return table->residency.cached || lane->kind->on_host ? table->host.rows.base
+    return table->residency.cached || lane->kind->on_host ? table->host.columns[COLUMN_ROWS].base
                                                           : residency_view(&table->residency).rows;
 }
 

@@ -88,9 +88,9 @@ static enum status_code make_stand_in(struct deferred *deferred, struct fetch_bu
     table->residency.cached = true;
     struct host_tier *host = &table->host;
     host->row_count = host->capacity = set->count;
-    host->rows.base = set->rows;
-    host->ids.base = (uint8_t *)set->ids;
-    host->tags.base = (uint8_t *)set->tags;
+    host->columns[COLUMN_ROWS].base = set->rows;
+    host->columns[COLUMN_IDS].base = (uint8_t *)set->ids;
+    host->columns[COLUMN_TAGS].base = (uint8_t *)set->tags;
     host->index.view = (struct index_view){entries, buckets, (uint32_t)id_map_secret()};
     for (uint64_t row = 0; row < set->count; row++)
         if (set->states[row] == ROW_PRESENT)

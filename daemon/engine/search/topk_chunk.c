@@ -29,9 +29,9 @@ static bool is_streamed(const struct lane *lane, const struct chunk_order *order
 static uint64_t next_saved(const struct read_view *view, uint64_t first)
 {
     uint64_t lowest = UINT64_MAX;
-    for (uint64_t i = 0; i < view->saved_count; i++)
-        if (view->saved[i].number >= first)
-            lowest = min_u64(lowest, view->saved[i].number);
+    for (uint64_t i = 0; i < view->saved.count; i++)
+        if (view->saved.numbers[i] >= first)
+            lowest = min_u64(lowest, view->saved.numbers[i]);
     return lowest;
 }
 
@@ -61,14 +61,15 @@ static void *take(const struct opening *opening, enum memory_kind kind, uint64_t
 /* A saved row's place in the chunk, which is not below its count if it lies outside. */
 static uint64_t place_of(const struct opening *opening, uint64_t saved)
 {
-    return opening->order->view->saved[saved].number - opening->chunk->first;
+    return opening->order->view->saved.numbers[saved] - opening->chunk->first;
 }
 
-/* Puts the saved items back into a copy. They lie `spacing` bytes apart, and each has `size`. */
-static enum status_code put_back(const struct opening *opening, void *copy, const void *items,
-                                 size_t spacing, uint32_t size)
+/* Puts the saved values back into the chunk's copy of a column. */
+static enum status_code put_back(const struct opening *opening, enum column column, void *copy)
 {
-    const uint64_t saved_count = opening->order->view->saved_count;
+    const uint8_t *values = opening->order->view->saved.values[column];
+    const uint32_t size = opening->order->view->widths[column];
+    const uint64_t saved_count = opening->order->view->saved.count;
     const uint64_t most = min_u64(saved_count, opening->chunk->count);
     if (!opening->patched)
         return STATUS_OK;
@@ -80,7 +81,7 @@ static enum status_code put_back(const struct opening *opening, void *copy, cons
     for (uint64_t i = 0; i < saved_count; i++) {
         if (place_of(opening, i) >= opening->chunk->count)
             continue;
-        memcpy(staged + count * size, (const uint8_t *)items + i * spacing, size);
+        memcpy(staged + count * size, values + i * size, size);
         places[count++] = place_of(opening, i);
     }
     const struct row_copy scatter = {.to = copy,
@@ -94,13 +95,19 @@ static enum status_code put_back(const struct opening *opening, void *copy, cons
     return STATUS_OK;
 }
 
+/* On the device if the table is resident, and else on the host. NULL if it lacks the column. */
+static const void *column_of(const struct table *table, enum column column)
+{
+    return table->residency.cached ? table->host.columns[column].base
+                                   : residency_array(&table->residency, column);
+}
+
 static enum status_code open_rows(const struct opening *opening)
 {
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
-    const uint8_t *rows =
-        table->residency.cached ? table->host.rows.base : residency_view(&table->residency).rows;
+    const uint8_t *rows = column_of(table, COLUMN_ROWS);
     chunk->rows = rows + chunk->first * stride;
     if (!opening->patched && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
@@ -116,16 +123,15 @@ static enum status_code open_rows(const struct opening *opening)
         return opening->status->code;
     opening->lane->ops->copy_rows(opening->lane->stream, &copy);
     chunk->rows = copy.to;
-    return put_back(opening, copy.to, opening->order->view->saved_rows, stride, stride);
+    return put_back(opening, COLUMN_ROWS, copy.to);
 }
 
 static enum status_code open_tags(const struct opening *opening)
 {
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
-    const uint64_t *tags =
-        table->residency.cached ? host_tier_tags(&table->host) : residency_tags(&table->residency);
-    if (!tags || !opening->order->filtered)
+    const uint64_t *tags = column_of(table, COLUMN_TAGS);
+    if (opening->order->view->widths[COLUMN_TAGS] == 0 || !opening->order->filtered)
         return STATUS_OK;
     chunk->tags = tags + chunk->first;
     if (!opening->patched && !is_remote(opening->lane, table))
@@ -135,8 +141,7 @@ static enum status_code open_tags(const struct opening *opening)
         return opening->status->code;
     opening->lane->ops->copy(opening->lane->stream, copy, chunk->tags, chunk->count * sizeof *copy);
     chunk->tags = copy;
-    const struct saved_row *saved = opening->order->view->saved;
-    return saved ? put_back(opening, copy, &saved->tags, sizeof *saved, sizeof *copy) : STATUS_OK;
+    return put_back(opening, COLUMN_TAGS, copy);
 }
 
 static enum status_code upload_skip(const struct opening *opening, const uint32_t *bitmap)
@@ -148,7 +153,7 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
     if (!copy)
         return opening->status->code;
     memcpy(staged, bitmap + chunk->first / 32, bytes);
-    for (uint64_t i = 0; opening->patched && i < opening->order->view->saved_count; i++)
+    for (uint64_t i = 0; opening->patched && i < opening->order->view->saved.count; i++)
         if (place_of(opening, i) < chunk->count)
             bitmap_put(staged, place_of(opening, i), false);
     opening->lane->ops->copy(opening->lane->stream, copy, staged, bytes);
@@ -163,8 +168,7 @@ static enum status_code open_skip(const struct opening *opening)
         return STATUS_OK;
     if (opening->order->view->skip)
         return upload_skip(opening, opening->order->view->skip);
-    const uint32_t *deleted = table->residency.cached ? host_tier_deleted(&table->host)
-                                                      : residency_deleted(&table->residency);
+    const uint32_t *deleted = column_of(table, COLUMN_DELETED);
     if (deleted && is_remote(opening->lane, table))
         return upload_skip(opening, deleted);
     opening->chunk->skip = deleted ? deleted + opening->chunk->first / 32 : NULL;
@@ -184,9 +188,9 @@ static enum status_code open_ids(const struct opening *opening)
     if (!copy)
         return opening->status->code;
     chunk->ids = memcpy(copy, chunk->ids, chunk->count * sizeof *copy);
-    for (uint64_t i = 0; i < view->saved_count; i++)
+    for (uint64_t i = 0; i < view->saved.count; i++)
         if (place_of(opening, i) < chunk->count)
-            copy[place_of(opening, i)] = view->saved[i].id;
+            copy[place_of(opening, i)] = ((const uint64_t *)view->saved.values[COLUMN_IDS])[i];
     return STATUS_OK;
 }
 

@@ -3,7 +3,7 @@
 void reader_open(struct reader *reader, struct lane *lane, struct table *table)
 {
     *reader = (struct reader){.lane = lane};
-    read_view_begin(&reader->view, table);
+    read_view_begin_search(&reader->view, table);
 }
 
 void reader_close(struct reader *reader)
@@ -13,26 +13,32 @@ void reader_close(struct reader *reader)
     id_map_free(&reader->saved_by_id);
 }
 
+static struct viewed_row saved_row(const struct read_view *view, uint64_t place)
+{
+    const struct row_copies *saved = &view->saved;
+    const uint64_t *ids = (const uint64_t *)saved->values[COLUMN_IDS];
+    const uint64_t *tags = (const uint64_t *)saved->values[COLUMN_TAGS];
+    return (struct viewed_row){
+        .data = saved->values[COLUMN_ROWS] + place * view->widths[COLUMN_ROWS],
+        .number = saved->numbers[place],
+        .id = ids ? ids[place] : saved->numbers[place],
+        .tags = tags ? tags[place] : 0,
+    };
+}
+
 enum status_code reader_catch_up(struct reader *reader, struct status *status)
 {
     const struct read_view *view = &reader->view;
-    if (reader->indexed == view->saved_count)
+    if (reader->indexed == view->saved.count)
         return STATUS_OK;
-    TRY(id_map_reserve(&reader->saved_by_number, view->saved_count - reader->indexed, status));
-    TRY(id_map_reserve(&reader->saved_by_id, view->saved_count - reader->indexed, status));
-    while (reader->indexed < view->saved_count) {
-        const struct saved_row *saved = &view->saved[reader->indexed++];
-        id_map_add(&reader->saved_by_number, saved->number, reader->indexed);
-        id_map_add(&reader->saved_by_id, saved->id, reader->indexed);
+    TRY(id_map_reserve(&reader->saved_by_number, view->saved.count - reader->indexed, status));
+    TRY(id_map_reserve(&reader->saved_by_id, view->saved.count - reader->indexed, status));
+    while (reader->indexed < view->saved.count) {
+        const struct viewed_row saved = saved_row(view, reader->indexed++);
+        id_map_add(&reader->saved_by_number, saved.number, reader->indexed);
+        id_map_add(&reader->saved_by_id, saved.id, reader->indexed);
     }
     return STATUS_OK;
-}
-
-static struct viewed_row saved_row(const struct read_view *view, uint64_t place)
-{
-    const struct saved_row *saved = &view->saved[place];
-    return (struct viewed_row){view->saved_rows + place * view->table->host.format.stride,
-                               saved->number, saved->id, saved->tags};
 }
 
 /* Without its id, which would cost a cache miss. */

@@ -2,43 +2,27 @@
 
 #include <inttypes.h>
 
-#include "daemon/store/exclusion.h"
+#include "daemon/store/read_view.h"
 
 enum {
-    RESIDENT_INDEX = RESIDENT_ARRAYS - 1,
     UPLOAD_BYTES = 4 << 20,        /* that reach the GPU in well under a millisecond */
     PINNED_BYTES_A_GPU_BYTE = 512, /* The driver maps each 4 KiB page with 8 bytes. */
 };
 
-struct resident_array {
-    struct gpu_array *copy;
-    const struct pages *original;
-    uint64_t bytes;
-};
-
-static void list_arrays(struct residency *residency, struct host_shape shape,
-                        struct resident_array arrays[RESIDENT_ARRAYS])
+static uint64_t resident_bytes(const struct residency *residency, struct host_shape shape,
+                               int array)
 {
     const struct host_tier *host = &residency->table->host;
-    const uint64_t rows = shape.capacity;
-    arrays[0] =
-        (struct resident_array){&residency->resident.rows, &host->rows, rows * host->format.stride};
-    arrays[1] = (struct resident_array){&residency->resident.deleted, &host->deleted,
-                                        shape.deleted ? bitmap_words(rows) * sizeof(uint32_t) : 0};
-    arrays[2] = (struct resident_array){&residency->resident.tags, &host->tags,
-                                        shape.tags ? rows * sizeof(uint64_t) : 0};
-    arrays[RESIDENT_INDEX] =
-        (struct resident_array){&residency->resident.index, &host->index.pages,
-                                host->sparse ? host_index_bytes(shape.keys) : 0};
+    if (array == RESIDENT_INDEX)
+        return host->sparse ? host_index_bytes(shape.keys) : 0;
+    return column_traits[array].resident ? host_shape_bytes(host, shape, array) : 0;
 }
 
 static uint64_t resident_need(struct residency *residency, struct host_shape shape)
 {
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, shape, arrays);
     uint64_t need = 0;
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        need += gpu_array_need(arrays[i].copy, arrays[i].bytes);
+        need += gpu_array_need(&residency->resident[i], resident_bytes(residency, shape, i));
     return need;
 }
 
@@ -46,25 +30,21 @@ static enum status_code grow_resident(struct residency *residency, struct host_s
                                       struct status *status)
 {
     struct device *device = residency->device;
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, shape, arrays);
     TRY(caches_make_room(&device->caches, resident_need(residency, shape), status));
     for (int i = 0; i < RESIDENT_ARRAYS; i++) {
-        struct gpu_array *copy = arrays[i].copy;
+        struct gpu_array *copy = &residency->resident[i];
         copy->elastic = residency->table->host.sparse;
-        copy->bookkeeping = copy != &residency->resident.rows;
+        copy->bookkeeping = i != COLUMN_ROWS;
         copy->unbacked = device->backend->shares_host_memory;
-        TRY(gpu_array_resize(&device->budget, copy, arrays[i].bytes, status));
+        TRY(gpu_array_resize(&device->budget, copy, resident_bytes(residency, shape, i), status));
     }
     return STATUS_OK;
 }
 
 static void free_resident(struct residency *residency)
 {
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, (struct host_shape){0}, arrays);
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        gpu_array_free(&residency->device->budget, arrays[i].copy);
+        gpu_array_free(&residency->device->budget, &residency->resident[i]);
 }
 
 /* Left to choose, a table does not starve the caches that others depend on. */
@@ -171,11 +151,11 @@ enum status_code placement_upload(struct residency *residency, struct stream *st
                                   struct status *status)
 {
     const struct backend_ops *ops = residency->device->backend->ops;
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, host_tier_shape(&residency->table->host), arrays);
+    const struct host_shape shape = host_tier_shape(&residency->table->host);
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        if (arrays[i].copy->data)
-            ops->copy(stream, arrays[i].copy->data, arrays[i].original->base, arrays[i].bytes);
+        if (residency->resident[i].data)
+            ops->copy(stream, residency->resident[i].data, residency_original(residency, i),
+                      resident_bytes(residency, shape, i));
     residency->table->host.index.shuffle_count = 0;
     placement_sync_fallback(residency, stream);
     return ops->wait(stream, status);
@@ -198,11 +178,9 @@ static enum status_code attach_in_place_of_resident(struct residency *residency,
                                                     struct status *status)
 {
     struct device *device = residency->device;
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, (struct host_shape){0}, arrays);
     uint64_t charge = 0;
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        charge += arrays[i].copy->charge;
+        charge += residency->resident[i].charge;
     device->budget.used -= charge;
     const enum status_code code = caches_attach(&device->caches, residency, 0, status);
     device->budget.used += charge;
@@ -229,7 +207,7 @@ enum status_code placement_demote_if_outgrown(struct residency *residency, struc
     struct table *table = residency->table;
     if (!is_outgrown(residency, shape))
         return STATUS_OK;
-    TRY(pages_pin(&table->host.rows, residency->device->backend, status));
+    TRY(pages_pin(&table->host.columns[COLUMN_ROWS], residency->device->backend, status));
     lock_table_and_budget(residency);
     const enum status_code code = attach_in_place_of_resident(residency, status);
     if (code == STATUS_OK)
@@ -248,13 +226,12 @@ enum status_code placement_demote_if_outgrown(struct residency *residency, struc
 
 /* Lookups wait while a new index is copied over the old one, so one that takes long goes beside it.
  * Only where the budget has no room for both do they have to wait for that too. */
-static bool index_goes_beside(struct device *device, const struct resident_array *index,
+static bool index_goes_beside(struct device *device, const struct gpu_array *index, uint64_t bytes,
                               uint64_t other_need)
 {
-    if (index->copy->unbacked || index->bytes == index->copy->bytes)
+    if (index->unbacked || bytes == index->bytes)
         return false;
-    return index->bytes > UPLOAD_BYTES &&
-           other_need + gpu_cost(index->bytes) <= caches_room(&device->caches, 0);
+    return bytes > UPLOAD_BYTES && other_need + gpu_cost(bytes) <= caches_room(&device->caches, 0);
 }
 
 static enum status_code prepare_resident(struct residency *residency, struct host_shape shape,
@@ -262,14 +239,13 @@ static enum status_code prepare_resident(struct residency *residency, struct hos
 {
     struct device *device = residency->device;
     struct budget *budget = &device->budget;
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, shape, arrays);
-    const struct resident_array *index = &arrays[RESIDENT_INDEX];
+    const struct gpu_array *index = &residency->resident[RESIDENT_INDEX];
+    const uint64_t index_bytes = resident_bytes(residency, shape, RESIDENT_INDEX);
     uint64_t need = resident_need(residency, shape);
-    const uint64_t other_need = need - gpu_array_need(index->copy, index->bytes);
-    const bool beside = index_goes_beside(device, index, other_need);
+    const uint64_t other_need = need - gpu_array_need(index, index_bytes);
+    const bool beside = index_goes_beside(device, index, index_bytes, other_need);
     if (beside)
-        need = other_need + gpu_cost(index->bytes);
+        need = other_need + gpu_cost(index_bytes);
     TRY(caches_make_room(&device->caches, need, status));
     if (need > budget_room(budget))
         return budget_refuse(budget, need, budget_room(budget), status);
@@ -279,16 +255,18 @@ static enum status_code prepare_resident(struct residency *residency, struct hos
      */
     bool moves[RESIDENT_ARRAYS];
     for (int i = 0; i < RESIDENT_ARRAYS; i++) {
+        const uint64_t bytes = resident_bytes(residency, shape, i);
         moves[i] =
-            gpu_array_moves(arrays[i].copy, arrays[i].bytes) || (i == RESIDENT_INDEX && beside);
-        if (!moves[i] && arrays[i].bytes > arrays[i].copy->bytes)
-            TRY(gpu_array_resize(budget, arrays[i].copy, arrays[i].bytes, status));
+            gpu_array_moves(&residency->resident[i], bytes) || (i == RESIDENT_INDEX && beside);
+        if (!moves[i] && bytes > residency->resident[i].bytes)
+            TRY(gpu_array_resize(budget, &residency->resident[i], bytes, status));
     }
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
         if (moves[i])
-            TRY(gpu_array_duplicate(budget, arrays[i].copy,
-                                    i == RESIDENT_INDEX ? 0 : arrays[i].copy->bytes,
-                                    arrays[i].bytes, &spares->arrays[i], status));
+            TRY(gpu_array_duplicate(budget, &residency->resident[i],
+                                    i == RESIDENT_INDEX ? 0 : residency->resident[i].bytes,
+                                    resident_bytes(residency, shape, i), &spares->arrays[i],
+                                    status));
     return STATUS_OK;
 }
 
@@ -336,16 +314,14 @@ enum status_code placement_switch(struct residency *residency, struct stream *st
                                   bool has_new_index, struct resident_spares *spares,
                                   struct status *status)
 {
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, (struct host_shape){0}, arrays);
     if (has_new_index && !spares->arrays[RESIDENT_INDEX].data)
         TRY(upload_index(residency->device, stream, &residency->table->host.index,
-                         &residency->resident.index, status));
+                         &residency->resident[RESIDENT_INDEX], status));
     for (int i = 0; i < RESIDENT_ARRAYS; i++) {
         if (!spares->arrays[i].data)
             continue;
-        const struct gpu_array old = *arrays[i].copy;
-        *arrays[i].copy = spares->arrays[i];
+        const struct gpu_array old = residency->resident[i];
+        residency->resident[i] = spares->arrays[i];
         spares->arrays[i] = old;
     }
     return STATUS_OK;
@@ -355,12 +331,11 @@ void placement_trim(struct residency *residency, struct resident_spares *spares)
 {
     struct device *device = residency->device;
     const struct host_shape shape = host_tier_shape(&residency->table->host);
-    struct resident_array arrays[RESIDENT_ARRAYS];
-    list_arrays(residency, shape, arrays);
     pthread_mutex_lock(&device->budget.mutex);
     for (int i = 0; i < RESIDENT_ARRAYS; i++) {
         gpu_array_free(&device->budget, &spares->arrays[i]);
-        gpu_array_trim(&device->budget, arrays[i].copy, arrays[i].bytes);
+        gpu_array_trim(&device->budget, &residency->resident[i],
+                       resident_bytes(residency, shape, i));
     }
     gpu_array_trim(&device->budget, &residency->page_tables, page_table_bytes(residency, shape));
     if (residency->cached)
@@ -371,7 +346,7 @@ void placement_trim(struct residency *residency, struct resident_spares *spares)
 void placement_sync_index(struct residency *residency, struct stream *stream)
 {
     struct host_index *index = &residency->table->host.index;
-    struct index_entry *copy = residency->resident.index.data;
+    struct index_entry *copy = residency->resident[RESIDENT_INDEX].data;
     for (; index->shuffle_count > 0; index->shuffle_count--) {
         const struct entry_range range = index->shuffles[index->shuffle_count - 1];
         residency->device->backend->ops->copy(stream, copy + range.begin,

@@ -27,8 +27,6 @@ enum status_code placement_upload(struct residency *residency, struct stream *st
 enum status_code placement_demote_if_outgrown(struct residency *residency, struct host_shape shape,
                                               struct status *status);
 
-#define RESIDENT_ARRAYS 4
-
 /* What is to take the place of a resident table's arrays, and after the switch what has left it.
  * Those that can stay where they are, are empty here. Zero is none. */
 struct resident_spares {

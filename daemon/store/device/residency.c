@@ -1,22 +1,28 @@
 #include "daemon/store/device/residency.h"
 
 #include "daemon/store/device/cache.h"
+#include "daemon/store/device/device.h"
 
-static void *copy_of(const struct gpu_array *copy, const struct pages *original)
+void *residency_original(const struct residency *residency, int array)
 {
-    if (!original->base)
-        return NULL;
-    return copy->unbacked ? original->base : copy->data;
+    const struct host_tier *host = &residency->table->host;
+    return array == RESIDENT_INDEX ? host->index.pages.base : host->columns[array].base;
 }
 
-const uint32_t *residency_deleted(const struct residency *residency)
+void *residency_array(const struct residency *residency, int array)
 {
-    return copy_of(&residency->resident.deleted, &residency->table->host.deleted);
+    void *original = residency_original(residency, array);
+    const struct gpu_array *copy = &residency->resident[array];
+    return !original || copy->unbacked ? original : copy->data;
 }
 
-const uint64_t *residency_tags(const struct residency *residency)
+void residency_clear_rows(const struct residency *residency, struct stream *stream,
+                          const uint64_t *rows, const uint64_t *zeros, uint64_t count)
 {
-    return copy_of(&residency->resident.tags, &residency->table->host.tags);
+    for (int i = 0; i < VALUE_COLUMNS; i++)
+        if (column_traits[i].cleared && residency->resident[i].data)
+            gpu_array_scatter(residency->device->backend, stream, &residency->resident[i], rows,
+                              zeros, count, column_traits[i].width);
 }
 
 struct table_view residency_view(const struct residency *residency)
@@ -35,23 +41,25 @@ struct table_view residency_view(const struct residency *residency)
         view.touched = lines.touched;
         view.slots = residency->slots.data;
         view.index = cache_index(residency->cache);
-        view.host_rows = host->rows.base;
+        view.host_rows = host->columns[COLUMN_ROWS].base;
         view.host_row_count = host->row_count;
         return view;
     }
-    view.rows = copy_of(&residency->resident.rows, &host->rows);
+    view.rows = residency_array(residency, COLUMN_ROWS);
     view.row_count = host->row_count;
-    view.deleted = residency_deleted(residency);
+    view.deleted = residency_array(residency, COLUMN_DELETED);
     view.tag = HOST_INDEX_TAG;
     view.index = host->index.view;
-    view.index.entries = copy_of(&residency->resident.index, &host->index.pages);
+    view.index.entries = residency_array(residency, RESIDENT_INDEX);
     return view;
 }
 
 uint64_t residency_charge(const struct residency *residency)
 {
-    return residency->resident.rows.charge + residency->resident.deleted.charge +
-           residency->resident.tags.charge + residency->resident.index.charge +
-           residency->fallback.charge + residency->slots.charge + residency->page_tables.charge +
+    uint64_t charge = 0;
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        charge += residency->resident[i].charge;
+    return charge + residency->fallback.charge + residency->slots.charge +
+           residency->page_tables.charge +
            (residency->cache && !residency->cache->shared ? cache_charge(residency->cache) : 0);
 }

@@ -3,7 +3,12 @@
 #ifndef HOTROW_STORE_DEVICE_RESIDENCY_H
 #define HOTROW_STORE_DEVICE_RESIDENCY_H
 
+#include "daemon/store/column.h"
 #include "daemon/store/device/budget.h"
+
+/* A resident table's arrays are its columns, and then its index. */
+#define RESIDENT_INDEX COLUMN_COUNT
+#define RESIDENT_ARRAYS (COLUMN_COUNT + 1)
 
 struct residency {
     struct table *table;
@@ -14,13 +19,7 @@ struct residency {
     struct gpu_array fallback;
     _Atomic uint64_t gpu_bytes; /* as table_show() last found them */
 
-    /* A resident table's copies. Reach them through residency_view(). */
-    struct {
-        struct gpu_array rows;
-        struct gpu_array deleted;
-        struct gpu_array tags;
-        struct gpu_array index;
-    } resident;
+    struct gpu_array resident[RESIDENT_ARRAYS]; /* reach them through the functions below */
 
     /* A cached table's. The cache, and the link, belong to caches.h. */
     struct cache *cache;
@@ -37,9 +36,13 @@ struct residency {
 /* The table as the device's kernels see it. Needs a lock, and for a cached table caches_enter()
  * too. A resident table's `rows` and `row_count` cover its row numbers. */
 struct table_view residency_view(const struct residency *residency);
-/* A resident table's deleted bitmap and tags where kernels reach them, or NULL if it has none. */
-const uint32_t *residency_deleted(const struct residency *residency);
-const uint64_t *residency_tags(const struct residency *residency);
+/* One of a resident table's arrays where kernels reach it, or NULL if it has none. */
+void *residency_array(const struct residency *residency, int array);
+/* The host's array of which that is the copy. */
+void *residency_original(const struct residency *residency, int array);
+/* Queues the clearing of these deleted rows. Kernels reach the numbers, and as many zeros. */
+void residency_clear_rows(const struct residency *residency, struct stream *stream,
+                          const uint64_t *rows, const uint64_t *zeros, uint64_t count);
 /* What it takes from the budget, apart from a shared cache. */
 uint64_t residency_charge(const struct residency *residency);
 

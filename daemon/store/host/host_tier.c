@@ -8,47 +8,37 @@
 
 void host_tier_init(struct host_tier *host, struct row_format format, bool sparse)
 {
-    const struct pages empty = {.elastic = sparse};
-    *host = (struct host_tier){.format = format,
-                               .sparse = sparse,
-                               .rows = empty,
-                               .deleted = empty,
-                               .tags = empty,
-                               .ids = empty,
-                               .first_deleted = ROW_NONE};
+    *host = (struct host_tier){.format = format, .sparse = sparse, .first_deleted = ROW_NONE};
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        host->columns[i].elastic = sparse;
 }
 
 struct host_shape host_tier_shape(const struct host_tier *host)
 {
-    return (struct host_shape){host->capacity, host->deleted.base != NULL, host->tags.base != NULL,
-                               host->index.capacity};
+    struct host_shape shape = {.capacity = host->capacity, .keys = host->index.capacity};
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        shape.has[i] = host->columns[i].base != NULL;
+    return shape;
 }
 
 bool host_tier_has_shape(const struct host_tier *host, struct host_shape shape)
 {
     const struct host_shape now = host_tier_shape(host);
-    return shape.capacity == now.capacity && shape.deleted == now.deleted &&
-           shape.tags == now.tags && shape.keys == now.keys;
+    return shape.capacity == now.capacity && shape.keys == now.keys &&
+           memcmp(shape.has, now.has, sizeof now.has) == 0;
+}
+
+uint64_t host_shape_bytes(const struct host_tier *host, struct host_shape shape, enum column column)
+{
+    return shape.has[column] ? column_bytes(host->format, column, shape.capacity) : 0;
 }
 
 uint64_t host_tier_bytes(const struct host_tier *host)
 {
-    return host->rows.bytes + host->deleted.bytes + host->tags.bytes + host->ids.bytes +
-           host->index.pages.bytes;
-}
-
-struct host_arrays {
-    struct pages *pages[HOST_ARRAYS];
-    uint64_t bytes[HOST_ARRAYS];
-};
-
-static struct host_arrays arrays_of(struct host_tier *host, struct host_shape shape)
-{
-    const uint64_t rows = shape.capacity;
-    return (struct host_arrays){
-        {&host->rows, &host->deleted, &host->tags, &host->ids},
-        {rows * host->format.stride, shape.deleted ? bitmap_words(rows) * sizeof(uint32_t) : 0,
-         shape.tags ? rows * sizeof(uint64_t) : 0, host->sparse ? rows * sizeof(uint64_t) : 0}};
+    uint64_t bytes = host->index.pages.bytes;
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        bytes += host->columns[i].bytes;
+    return bytes;
 }
 
 static bool is_deleted(const struct host_tier *host, uint64_t row)
@@ -59,18 +49,17 @@ static bool is_deleted(const struct host_tier *host, uint64_t row)
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status)
 {
-    const struct host_arrays arrays = arrays_of(host, shape);
-    for (int i = 0; i < HOST_ARRAYS; i++)
-        TRY(pages_grow(arrays.pages[i], backend, arrays.bytes[i], status));
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        TRY(pages_grow(&host->columns[i], backend, host_shape_bytes(host, shape, i), status));
     return STATUS_OK;
 }
 
 uint64_t host_tier_need(struct host_tier *host, struct host_shape shape)
 {
-    const struct host_arrays arrays = arrays_of(host, shape);
     uint64_t need = shape.keys == host->index.capacity ? 0 : host_index_bytes(shape.keys);
-    for (int i = 0; i < HOST_ARRAYS; i++)
-        need += arrays.bytes[i] - min_u64(arrays.pages[i]->bytes, arrays.bytes[i]);
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        need += max_u64(host_shape_bytes(host, shape, i), host->columns[i].bytes) -
+                host->columns[i].bytes;
     return need;
 }
 
@@ -89,9 +78,9 @@ enum status_code host_tier_prepare(struct host_tier *host, struct host_shape sha
                                    struct host_spares *spares, struct backend *backend,
                                    struct status *status)
 {
-    const struct host_arrays arrays = arrays_of(host, shape);
-    for (int i = 0; i < HOST_ARRAYS; i++)
-        TRY(pages_prepare(arrays.pages[i], backend, arrays.bytes[i], &spares->arrays[i], status));
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        TRY(pages_prepare(&host->columns[i], backend, host_shape_bytes(host, shape, i),
+                          &spares->columns[i], status));
     if (shape.keys == host->index.capacity)
         return STATUS_OK;
     TRY(host_index_build(&spares->index, &host->index, shape.keys, backend, status));
@@ -104,20 +93,19 @@ enum status_code host_tier_prepare(struct host_tier *host, struct host_shape sha
 bool host_spares_any(const struct host_spares *spares)
 {
     bool any = spares->index.pages.base != NULL;
-    for (int i = 0; i < HOST_ARRAYS; i++)
-        any |= spares->arrays[i].base != NULL;
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        any |= spares->columns[i].base != NULL;
     return any;
 }
 
 void host_tier_switch(struct host_tier *host, struct host_shape shape, struct host_spares *spares)
 {
-    const struct host_arrays arrays = arrays_of(host, shape);
-    for (int i = 0; i < HOST_ARRAYS; i++) {
-        if (!spares->arrays[i].base)
+    for (int i = 0; i < COLUMN_COUNT; i++) {
+        if (!spares->columns[i].base)
             continue;
-        const struct pages old = *arrays.pages[i];
-        *arrays.pages[i] = spares->arrays[i];
-        spares->arrays[i] = old;
+        const struct pages old = host->columns[i];
+        host->columns[i] = spares->columns[i];
+        spares->columns[i] = old;
     }
     if (spares->index.pages.base) {
         const struct host_index old = host->index;
@@ -129,11 +117,11 @@ void host_tier_switch(struct host_tier *host, struct host_shape shape, struct ho
 
 void host_tier_trim(struct host_tier *host, struct host_spares *spares, struct backend *backend)
 {
-    const struct host_arrays arrays = arrays_of(host, host_tier_shape(host));
-    for (int i = 0; i < HOST_ARRAYS; i++) {
-        pages_trim(&spares->arrays[i], backend, 0);
-        pages_free(&spares->arrays[i], backend);
-        pages_trim(arrays.pages[i], backend, arrays.bytes[i]);
+    const struct host_shape shape = host_tier_shape(host);
+    for (int i = 0; i < COLUMN_COUNT; i++) {
+        pages_trim(&spares->columns[i], backend, 0);
+        pages_free(&spares->columns[i], backend);
+        pages_trim(&host->columns[i], backend, host_shape_bytes(host, shape, i));
     }
     pages_free(&spares->index.pages, backend);
 }
@@ -146,10 +134,8 @@ void host_tier_drop_index(struct host_tier *host, struct backend *backend)
 
 void host_tier_free(struct host_tier *host, struct backend *backend)
 {
-    pages_free(&host->rows, backend);
-    pages_free(&host->deleted, backend);
-    pages_free(&host->tags, backend);
-    pages_free(&host->ids, backend);
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        pages_free(&host->columns[i], backend);
     pages_free(&host->index.pages, backend);
 }
 
@@ -202,12 +188,18 @@ uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row)
     return host_index_insert(&host->index, id, row);
 }
 
-uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
+static void mark_deleted(struct host_tier *host, uint64_t row)
 {
     bitmap_put(host_tier_deleted(host), row, true);
+    for (int i = 0; i < VALUE_COLUMNS; i++)
+        if (column_traits[i].cleared && host->columns[i].base)
+            memset(host_tier_value(host, i, row), 0, column_traits[i].width);
+}
+
+uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
+{
+    mark_deleted(host, row);
     host->deleted_count++;
-    if (host->tags.base)
-        host_tier_tags(host)[row] = 0;
     if (!host->sparse)
         return 0;
     host_tier_ids(host)[row] = host->first_deleted;
@@ -217,17 +209,13 @@ uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
 
 uint64_t host_tier_move(struct host_tier *host, uint64_t from, uint64_t to)
 {
-    uint64_t *ids = host_tier_ids(host);
-    uint64_t *tags = host_tier_tags(host);
-    memcpy(host_tier_row(host, to), host_tier_row(host, from), host->format.stride);
-    ids[to] = ids[from];
-    if (tags) {
-        tags[to] = tags[from];
-        tags[from] = 0;
-    }
+    for (int i = 0; i < VALUE_COLUMNS; i++)
+        if (host->columns[i].base)
+            memcpy(host_tier_value(host, i, to), host_tier_value(host, i, from),
+                   column_width(host->format, i));
     bitmap_put(host_tier_deleted(host), to, false);
-    bitmap_put(host_tier_deleted(host), from, true);
-    return host_index_renumber(&host->index, ids[to], to);
+    mark_deleted(host, from);
+    return host_index_renumber(&host->index, host_tier_ids(host)[to], to);
 }
 
 void host_tier_truncate(struct host_tier *host)

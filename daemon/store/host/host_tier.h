@@ -6,6 +6,7 @@
 #ifndef HOTROW_STORE_HOST_HOST_TIER_H
 #define HOTROW_STORE_HOST_HOST_TIER_H
 
+#include "daemon/store/column.h"
 #include "daemon/store/host/host_index.h"
 
 #define SPARSE_MAX_ROWS (UINT64_C(1) << 31)
@@ -14,16 +15,13 @@
 struct host_tier {
     struct row_format format;
     bool sparse;
-    bool tagged;        /* a refused write may have made `tags`, but does not set this */
+    bool tagged; /* a refused write may have made the column of tags, but does not set this */
     uint64_t row_count; /* row numbers in use, deleted rows included */
     uint64_t deleted_count;
     uint64_t capacity;
-    struct pages rows;
-    struct pages deleted; /* a bit a row; empty until a row is deleted */
-    struct pages tags;    /* a mask a row; empty until tags are written */
+    struct pages columns[COLUMN_COUNT]; /* empty for those that it lacks */
 
     /* Sparse tables only. */
-    struct pages ids; /* of each row; for a deleted one, the next deleted row or ROW_NONE */
     struct host_index index;
     uint64_t first_deleted;
     uint64_t renumberings; /* rises when rows get other numbers, which changes no version */
@@ -35,50 +33,55 @@ struct host_tier {
     uint64_t saved_rows;       /* by the fullest view, after the last write */
 };
 
+static inline uint8_t *host_tier_value(const struct host_tier *host, enum column column,
+                                       uint64_t row)
+{
+    return host->columns[column].base + row * column_width(host->format, column);
+}
+
 static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)
 {
-    return host->rows.base + row * host->format.stride;
+    return host_tier_value(host, COLUMN_ROWS, row);
 }
 
 /* Each of these is NULL where the table has none. */
 static inline uint32_t *host_tier_deleted(const struct host_tier *host)
 {
-    return (uint32_t *)host->deleted.base;
+    return (uint32_t *)host->columns[COLUMN_DELETED].base;
 }
 
 static inline uint64_t *host_tier_tags(const struct host_tier *host)
 {
-    return (uint64_t *)host->tags.base;
+    return (uint64_t *)host->columns[COLUMN_TAGS].base;
 }
 
 static inline uint64_t *host_tier_ids(const struct host_tier *host)
 {
-    return (uint64_t *)host->ids.base;
+    return (uint64_t *)host->columns[COLUMN_IDS].base;
 }
 
 /* What a host tier is to have room for. */
 struct host_shape {
     uint64_t capacity;
-    bool deleted;
-    bool tags;
+    bool has[COLUMN_COUNT];
     uint64_t keys; /* the capacity of a sparse table's index */
 };
 
 struct host_shape host_tier_shape(const struct host_tier *host);
 bool host_tier_has_shape(const struct host_tier *host, struct host_shape shape);
+uint64_t host_shape_bytes(const struct host_tier *host, struct host_shape shape,
+                          enum column column);
 uint64_t host_tier_bytes(const struct host_tier *host);
 
 void host_tier_init(struct host_tier *host, struct row_format format, bool sparse);
-/* Gives a new table every array but the index. */
+/* Gives a new table its columns, but no index. */
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status);
-
-#define HOST_ARRAYS 4
 
 /* What is to take the place of a host tier's arrays, and after the switch what has left it. Those
  * that can stay where they are, are empty here. Zero is none. */
 struct host_spares {
-    struct pages arrays[HOST_ARRAYS];
+    struct pages columns[COLUMN_COUNT];
     struct host_index index;
 };
 

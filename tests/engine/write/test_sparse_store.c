@@ -1,6 +1,5 @@
-/* A sparse table's size, as the store's own callers see it: groups, captures and replays. */
+/* A sparse table's size, as the store's own callers see it: groups, views and replays. */
 #include "daemon/store/build.h"
-#include "daemon/store/capture.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write.h"
 #include "tests/support/device.h"
@@ -75,24 +74,25 @@ START_TEST(a_group_keeps_its_room_until_its_last_write)
 }
 END_TEST
 
-START_TEST(a_capture_outlasts_shrinking_and_growing_again)
+START_TEST(a_snapshot_outlasts_shrinking_and_growing_again)
 {
-    struct capture capture;
+    struct read_view view;
     apply(batch_of(0, ROWS, false));
-    ASSERT_OK(capture_begin(&capture, table, &status), &status);
+    ASSERT_OK(read_view_begin_snapshot(&view, table, &status), &status);
     apply(batch_of(0, ROWS - 1000, true));
     ck_assert_uint_eq(table->host.row_count, 1000);
     if (_i)
         apply(batch_of(ROWS, ROWS, false));
     uint64_t next = 0;
     do {
-        ASSERT_OK(capture_advance(&capture, &status), &status);
-        const uint64_t *rows = (const uint64_t *)capture.piece.rows;
-        for (uint64_t i = 0; i < capture.piece.count; i++, next++)
-            if (capture.piece.ids[i] != next || rows[i] != next)
+        ASSERT_OK(read_view_advance(&view, &status), &status);
+        const uint64_t *rows = (const uint64_t *)view.piece.values[COLUMN_ROWS];
+        const uint64_t *ids = (const uint64_t *)view.piece.values[COLUMN_IDS];
+        for (uint64_t i = 0; i < view.piece.count; i++, next++)
+            if (ids[i] != next || rows[i] != next)
                 ck_abort_msg("row %d is not as it was", (int)next);
-    } while (capture.piece.count > 0);
-    capture_end(&capture);
+    } while (view.piece.count > 0);
+    read_view_end(&view);
     ck_assert_uint_eq(next, ROWS);
 }
 END_TEST
@@ -148,14 +148,14 @@ START_TEST(deletions_that_are_reserved_count_towards_shrinking)
 END_TEST
 
 /* Growing may make it cached, and a view can save only so much. */
-START_TEST(a_write_that_may_wait_for_a_pin_takes_long)
+START_TEST(a_write_that_may_wait_for_a_search_takes_long)
 {
-    const uint64_t half_full = (UINT64_C(32) << 20) / (sizeof(uint64_t) + sizeof(struct saved_row));
+    const uint64_t half_full = (UINT64_C(32) << 20) / read_view_row_bytes(table);
     struct read_view view;
     apply(batch_of(0, 1000, false));
     apply(batch_of(0, 100, true));
     ck_assert(!write_may_take_long(table, 101, false));
-    read_view_begin(&view, table);
+    read_view_begin_search(&view, table);
     table_read_unlock(table, TABLE_SLOW);
     ck_assert(write_may_take_long(table, 101, false) && !write_may_take_long(table, 100, false));
     apply(batch_of(100, 900, false));
@@ -172,9 +172,9 @@ SUITE(sparse_store)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_group_keeps_its_room_until_its_last_write);
-    tcase_add_loop_test(tests, a_capture_outlasts_shrinking_and_growing_again, 0, 2);
+    tcase_add_loop_test(tests, a_snapshot_outlasts_shrinking_and_growing_again, 0, 2);
     tcase_add_test(tests, a_replay_ends_with_no_room_to_spare);
     tcase_add_test(tests, rows_that_come_and_go_at_the_threshold_move_once);
     tcase_add_test(tests, deletions_that_are_reserved_count_towards_shrinking);
-    tcase_add_test(tests, a_write_that_may_wait_for_a_pin_takes_long);
+    tcase_add_test(tests, a_write_that_may_wait_for_a_search_takes_long);
 }
