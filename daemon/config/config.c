@@ -32,7 +32,7 @@ struct parser {
 
 static bool spells(const char *key, const char *name)
 {
-    while (*key && (*key == *name || (*key == '_' && *name == '-'))) {
+    while (*key && (*key == *name || (strchr("-_", *key) && *name && strchr("-_", *name)))) {
         key++;
         name++;
     }
@@ -112,7 +112,7 @@ static enum status_code end_section(struct parser *parser)
 {
     const struct configured_table *table = parser->table;
     parser->table = NULL;
-    if (!table || table->load.path || table->load.options.remote)
+    if (!table || table->load.file.path || table->load.options.remote)
         return STATUS_OK;
     parser->line = table->line;
     return status_fail(parser->status, STATUS_BAD_REQUEST, "[table %s] has no path",

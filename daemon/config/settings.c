@@ -5,6 +5,7 @@
 #include <uv.h>
 
 #include "common/base/address.h"
+#include "daemon/config/load_keys.h"
 #include "daemon/store/store.h"
 #include "protocol/scanner.h"
 
@@ -132,28 +133,15 @@ const struct setting daemon_settings[] = {
 
 _Static_assert(sizeof daemon_settings / sizeof *daemon_settings <= SETTINGS_MOST, "too many rows");
 
+/* clang-format off */
+#define TABLE_SETTING(key, field, words, argument, ...)                                            \
+    {key, .offset = LOAD(field), .choices = words, .read = __VA_ARGS__}
+/* clang-format on */
+
 const struct setting table_settings[] = {
-    {"path", .read = setting_path, LOAD(path)},
-    {"format", .read = setting_text, LOAD(format)},
-    {"tensor", .read = setting_text, LOAD(tensor)},
-    {"ids-tensor", .read = setting_text, LOAD(ids_tensor)},
-    {"tags-tensor", .read = setting_text, LOAD(tags_tensor)},
-    {"ids-path", .read = setting_path, LOAD(ids_path)},
-    {"packing", .read = setting_choice, LOAD(packing), .choices = packing_names},
-    {"id-column", .read = setting_text, LOAD(text.id_column)},
-    {"label-column", .read = setting_text, LOAD(text.label_column)},
-    {"skip-columns", .read = setting_text, LOAD(text.skip_columns)},
-    {"header-lines", .read = setting_optional_number, LOAD(text.header_lines), .zero = true},
-    {"decimal", .read = setting_choice, LOAD(text.decimal), .choices = decimal_names},
-    {"row-type", .read = setting_optional_choice, LOAD(options.row_type),
-     .choices = row_type_names},
-    {"placement", .read = setting_optional_choice, LOAD(options.placement),
-     .choices = placement_names},
-    {"policy", .read = setting_optional_choice, LOAD(options.policy), .choices = policy_names},
-    {"cache-rows", .read = setting_optional_number, LOAD(options.cache_rows)},
-    {"fallback-id", .read = setting_optional_id, LOAD(options.fallback_id)},
-    {"remote", .read = setting_boolean, LOAD(options.remote)},
-    {"host-rows", .read = setting_optional_number, LOAD(options.host_rows)},
+    {"path", .read = setting_path, LOAD(file.path)},
+    LOAD_FILE_KEYS(TABLE_SETTING),
+    TABLE_OPTION_KEYS(TABLE_SETTING),
     {0},
 };
 
@@ -201,7 +189,8 @@ enum status_code settings_add_table(struct setting_list *tables, const char *nam
     *table = setting_append(tables, sizeof **table, arena, status);
     if (!*table)
         return STATUS_OUT_OF_MEMORY;
-    (*table)->load = (struct load_args){.table = name, .trusted = true, .options.complete = true};
+    (*table)->load =
+        (struct load_args){.table = name, .file.trusted = true, .options.complete = true};
     return STATUS_OK;
 }
 
@@ -220,7 +209,7 @@ static enum status_code read_table_flag(const struct setting_value *value, struc
         TRY(settings_add_table(value->field, name, value->arena, &table, status));
     else if (table->line == 0)
         return status_fail(status, STATUS_BAD_REQUEST, " names \"%s\" twice", name);
-    table->load.path = equals + 1;
+    table->load.file.path = equals + 1;
     table->line = 0;
     return STATUS_OK;
 }

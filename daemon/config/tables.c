@@ -11,7 +11,7 @@ enum status_code tables_locate(const struct options *options, const struct confi
                                struct status *status)
 {
     if (table->line == 0)
-        return status_prefix(status, "--table %s=%s: ", table->load.table, table->load.path);
+        return status_prefix(status, "--table %s=%s: ", table->load.table, table->load.file.path);
     return status_prefix(status, "%s:%u: [table %s]: ", options->config, table->line,
                          table->load.table);
 }
@@ -19,7 +19,7 @@ enum status_code tables_locate(const struct options *options, const struct confi
 static enum status_code check(const struct load_args *load, const struct options *options,
                               struct status *status)
 {
-    struct source_options file = load_source(load);
+    struct source_options file = load->file;
     file.most_dim = options->limits.dim;
     struct source source;
     TRY(placement_check(&load->options, status));
@@ -89,13 +89,12 @@ enum status_code tables_load(struct engine *engine, const struct options *option
 
 struct fingerprint tables_fingerprint(const struct configured_table *table)
 {
-    const struct source_options options = load_source(&table->load);
     struct file files[SOURCE_MOST_FILES];
     size_t count = 0;
     struct status status;
     uint64_t stamp = 1;
-    if (options.path)
-        source_open_files(&options, files, &count, &status);
+    if (table->load.file.path)
+        source_open_files(&table->load.file, files, &count, &status);
     for (size_t i = 0; i < count; i++) {
         stamp = file_stamp(&files[i], stamp);
         file_close(&files[i]);

@@ -56,36 +56,14 @@ struct create_args {
 
 struct load_args {
     const char *table;
-    const char *path;
-    const char *format; /* NULL where absent, like the four below */
-    const char *tensor;
-    const char *ids_tensor;
-    const char *tags_tensor;
-    const char *ids_path;
-    enum packing packing;
-    struct text_options text;
-    bool all; /* every table of a checkpoint: `table` starts their names, and `tensor` is a pattern
-               */
+    struct source_options file; /* The engine adds the data roots, the limit and the workers. */
+    /* Every table of a checkpoint: `table` starts their names, and `tensor` is a pattern. */
+    bool all;
     bool replace;
     struct optional if_generation; /* of the table that it replaces */
-    bool trusted; /* the operator's own path, which need not lie under a data root */
-    struct load_history *history; /* of a configured table: see configured.h */
+    struct load_history *history;  /* of a configured table: see configured.h */
     struct table_options options;
 };
-
-/* Without the data roots. */
-static inline struct source_options load_source(const struct load_args *args)
-{
-    return (struct source_options){.path = args->path,
-                                   .format = args->format,
-                                   .tensor = args->tensor,
-                                   .ids_tensor = args->ids_tensor,
-                                   .tags_tensor = args->tags_tensor,
-                                   .ids_path = args->ids_path,
-                                   .packing = args->packing,
-                                   .text = args->text,
-                                   .trusted = args->trusted};
-}
 
 struct word_list {
     const struct slice *words; /* NULL where the list is absent */

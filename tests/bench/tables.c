@@ -190,11 +190,11 @@ enum status_code bench_table_write(struct bench *bench, const struct bench_table
     *load = (struct request){.kind = REQUEST_LOAD};
     load->args.load = (struct load_args){
         .table = table->name,
-        .path = path,
-        .trusted = true,
-        .tensor = "rows",
-        .ids_tensor = table->sparse ? "ids" : NULL,
-        .tags_tensor = table->tagged ? "tags" : NULL,
+        .file.path = path,
+        .file.trusted = true,
+        .file.tensor = "rows",
+        .file.ids_tensor = table->sparse ? "ids" : NULL,
+        .file.tags_tensor = table->tagged ? "tags" : NULL,
         .options.row_type = {true, table->row_type},
         .options.placement = {table->placement != PLACEMENT_AUTO, table->placement},
         .options.cache_rows = {table->cache_rows > 0, table->cache_rows},

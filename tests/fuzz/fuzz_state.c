@@ -44,9 +44,9 @@ static void make_tables(void)
     for (int i = 0; i < TABLES; i++) {
         struct request request = {.kind = REQUEST_LOAD,
                                   .args.load = {.table = names[i],
-                                                .path = path,
-                                                .tensor = "rows",
-                                                .ids_tensor = i ? "ids" : NULL,
+                                                .file.path = path,
+                                                .file.tensor = "rows",
+                                                .file.ids_tensor = i ? "ids" : NULL,
                                                 .options.cache_rows = {true, ROWS / 4}}};
         ASSERT_OK(engine_run(engine, &request), &request.status);
         char name[64] = "state/" DIRECTORY_CHECKPOINTS "/";

@@ -77,9 +77,9 @@ void oracle_plan(const struct oracle *oracle, enum request_kind kind, uint64_t *
             oracle->sparse, oracle->options};
     else if (kind == REQUEST_LOAD)
         request->args.load = (struct load_args){.table = oracle->name,
-                                                .path = oracle->sparse ? "sparse" : "dense",
-                                                .ids_tensor = oracle->sparse ? "ids" : NULL,
-                                                .tags_tensor = "tags",
+                                                .file.path = oracle->sparse ? "sparse" : "dense",
+                                                .file.ids_tensor = oracle->sparse ? "ids" : NULL,
+                                                .file.tags_tensor = "tags",
                                                 .replace = oracle->exists,
                                                 .options = oracle->options};
     else if (kind != REQUEST_DROP)

@@ -28,12 +28,12 @@ struct replacement *replacement_of(struct model shape, const float *values, bool
     replacement->load.kind = REQUEST_LOAD;
     replacement->load.args.load = (struct load_args){
         .table = shape.name,
-        .path = files_write_safetensors(name, tensors, 2),
-        .tensor = "rows",
-        .ids_tensor = shape.sparse ? "numbers" : NULL,
-        .tags_tensor = tagged ? "numbers" : NULL,
+        .file.path = files_write_safetensors(name, tensors, 2),
+        .file.tensor = "rows",
+        .file.ids_tensor = shape.sparse ? "numbers" : NULL,
+        .file.tags_tensor = tagged ? "numbers" : NULL,
         .replace = true,
-        .trusted = true,
+        .file.trusted = true,
     };
     return replacement;
 }

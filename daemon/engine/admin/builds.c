@@ -78,8 +78,8 @@ static enum status_code load_all(struct lane *lane, struct request *request,
     const struct load_args *args = &request->args.load;
     struct status *status = &request->status;
     struct arena *arena = &request->arena;
-    if (args->replace || args->if_generation.given || args->ids_tensor || args->tags_tensor ||
-        args->ids_path)
+    if (args->replace || args->if_generation.given || args->file.ids_tensor ||
+        args->file.tags_tensor || args->file.ids_path)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "all goes with none of replace, if_generation, ids_tensor, tags_tensor "
                            "and ids_path, which are about one table");
@@ -115,9 +115,9 @@ static enum status_code load_all(struct lane *lane, struct request *request,
 static enum status_code load(struct lane *lane, struct request *request)
 {
     const struct load_args *args = &request->args.load;
-    if (!args->path)
+    if (!args->file.path)
         return status_fail(&request->status, STATUS_BAD_REQUEST, "path is required");
-    struct source_options file = load_source(args);
+    struct source_options file = args->file;
     file.most_dim = lane->limits->dim;
     file.roots = lane->context->data_roots;
     file.root_count = lane->context->data_root_count;

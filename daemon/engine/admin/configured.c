@@ -165,7 +165,7 @@ static enum status_code reload(struct job *job, struct status *status)
 
 bool configured_takes(const struct lane *lane, const struct load_args *args)
 {
-    return args->trusted && (args->history || lane->context->state);
+    return args->file.trusted && (args->history || lane->context->state);
 }
 
 enum status_code configured_load(struct lane *lane, struct request *request,

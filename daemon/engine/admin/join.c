@@ -45,9 +45,10 @@ static enum status_code check_table(const char *name, const struct table_options
 enum status_code join_check_load(const struct load_args *args, bool has_store,
                                  struct status *status)
 {
-    const struct text_options *text = &args->text;
-    if (args->path || args->format || args->tensor || args->ids_tensor || args->tags_tensor ||
-        args->ids_path || args->packing || text->id_column || text->label_column ||
+    const struct source_options *file = &args->file;
+    const struct text_options *text = &file->text;
+    if (file->path || file->format || file->tensor || file->ids_tensor || file->tags_tensor ||
+        file->ids_path || file->packing || text->id_column || text->label_column ||
         text->skip_columns || text->header_lines.given || text->decimal)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "a configured remote table is not loaded from a file, but only joined: "

@@ -10,7 +10,7 @@
 static inline bool upload_takes(const struct request *request)
 {
     const struct load_args *args = &request->args.load;
-    return request->kind == REQUEST_LOAD && args->options.remote && !args->trusted;
+    return request->kind == REQUEST_LOAD && args->options.remote && !args->file.trusted;
 }
 
 /* Gives the request its result, but for the version. */

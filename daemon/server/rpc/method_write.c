@@ -2,36 +2,29 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "daemon/config/load_keys.h"
 #include "daemon/server/rpc/call.h"
 
 const char *const keys_names[] = {"dense", "sparse", NULL};
 static const char *const op_names[] = {[UPDATE_SET] = "set", [UPDATE_ADD] = "add", NULL};
-
-/* clang-format off */
-#define OPTION(type, field) .offset = offsetof(type, options.field)
-#define OPTION_ARGUMENTS(type)                                                                     \
-    {"row_type", argument_optional_choice, OPTION(type, row_type), .choices = row_type_names},     \
-    {"placement", argument_optional_choice, OPTION(type, placement), .choices = placement_names},  \
-    {"policy", argument_optional_choice, OPTION(type, policy), .choices = policy_names},           \
-    {"cache_rows", argument_optional, OPTION(type, cache_rows)},                                   \
-    {"fallback_id", argument_optional_bits, OPTION(type, fallback_id)},                            \
-    {"remote", argument_flag, OPTION(type, remote)},                                               \
-    {"host_rows", argument_optional, OPTION(type, host_rows)},                                     \
-    {"temporary", argument_flag, OPTION(type, temporary)}
-/* clang-format on */
 
 #define CREATE(field) .offset = offsetof(struct create_args, field)
 #define LOAD(field) .offset = offsetof(struct load_args, field)
 #define RENAME(field) .offset = offsetof(struct rename_args, field)
 #define SNAPSHOT(field) .offset = offsetof(struct snapshot_args, field)
 #define WRITE(field) .offset = offsetof(struct write_args, field)
+/* clang-format off */
+#define CREATE_KEY(key, field, words, reader, ...) {key, reader, CREATE(field), .choices = words}
+#define LOAD_KEY(key, field, words, reader, ...) {key, reader, LOAD(field), .choices = words}
+/* clang-format on */
 
 const struct argument create_arguments[] = {
     {"table", argument_text, CREATE(table), .required = true},
     {"dim", argument_unsigned, CREATE(dim)},
     {"rows", argument_optional, CREATE(rows)},
     {"keys", argument_second_choice, CREATE(sparse), .choices = keys_names},
-    OPTION_ARGUMENTS(struct create_args),
+    TABLE_OPTION_KEYS(CREATE_KEY),
+    {"temporary", argument_flag, CREATE(options.temporary)},
     {0},
 };
 
@@ -81,22 +74,13 @@ static enum status_code read_column_list(const struct reading *reading, struct s
 
 const struct argument load_arguments[] = {
     {"table", argument_text, LOAD(table), .required = true},
-    {"path", argument_text, LOAD(path), .required = true},
-    {"format", argument_text, LOAD(format)},
-    {"tensor", argument_text, LOAD(tensor)},
-    {"ids_tensor", argument_text, LOAD(ids_tensor)},
-    {"tags_tensor", argument_text, LOAD(tags_tensor)},
-    {"ids_path", argument_text, LOAD(ids_path)},
-    {"packing", argument_choice, LOAD(packing), .choices = packing_names},
-    {"id_column", read_column, LOAD(text.id_column)},
-    {"label_column", read_column, LOAD(text.label_column)},
-    {"skip_columns", read_column_list, LOAD(text.skip_columns)},
-    {"header_lines", argument_optional, LOAD(text.header_lines)},
-    {"decimal", argument_choice, LOAD(text.decimal), .choices = decimal_names},
+    {"path", argument_text, LOAD(file.path), .required = true},
+    LOAD_FILE_KEYS(LOAD_KEY),
     {"all", argument_flag, LOAD(all)},
     {"replace", argument_flag, LOAD(replace)},
     {"if_generation", argument_optional, LOAD(if_generation)},
-    OPTION_ARGUMENTS(struct load_args),
+    TABLE_OPTION_KEYS(LOAD_KEY),
+    {"temporary", argument_flag, LOAD(options.temporary)},
     {0},
 };
 

@@ -67,10 +67,11 @@ static enum status_code time_load(struct bench *bench, const struct bench_engine
                                   const char *path, double *time_us, uint64_t *peak)
 {
     _Atomic uint64_t end_ns = 0;
-    struct request request = {.kind = REQUEST_LOAD,
-                              .args.load = {.table = "glove", .path = path, .trusted = true},
-                              .done = note_end,
-                              .owner = (void *)&end_ns};
+    struct request request = {
+        .kind = REQUEST_LOAD,
+        .args.load = {.table = "glove", .file.path = path, .file.trusted = true},
+        .done = note_end,
+        .owner = (void *)&end_ns};
     const uint64_t start_ns = clock_ns();
     engine_submit(engine->engine, &request);
     for (bool last = false; !last; usleep(1000)) {

@@ -55,9 +55,9 @@ static enum status_code load_ramp_from(struct bench *bench, const struct bench_t
     snprintf(text, sizeof text, "/proc/self/fd/%d", file);
     struct request request = {.kind = REQUEST_LOAD};
     request.args.load = (struct load_args){.table = table->name,
-                                           .path = text,
-                                           .format = "npy",
-                                           .trusted = true,
+                                           .file.path = text,
+                                           .file.format = "npy",
+                                           .file.trusted = true,
                                            .options.placement = {true, PLACEMENT_RESIDENT}};
     return bench_engine_run(bench, &search_engine, &request);
 }

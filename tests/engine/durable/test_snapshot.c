@@ -24,7 +24,7 @@ static void check_copy(struct oracle oracle, const char *path)
     oracle.name = "copy";
     oracle.version = oracle.generation = 0;
     oracle.unstamped = true;
-    run(LOAD("copy", .path = path, .options = oracle.options));
+    run(LOAD("copy", .file.path = path, .options = oracle.options));
     oracle_check(&oracle);
     fixture_drop("copy");
 }
@@ -66,8 +66,8 @@ START_TEST(every_row_type_is_read_back_bit_for_bit)
             (struct model){"items", 20, dims[i], i % 2, .options = {.row_type = given(_i)}});
         const struct tensor ids = model_ids(model, 0, 20);
         run(SNAPSHOT("items", "out", .replace = true));
-        run(LOAD("same", .path = "out"));
-        run(LOAD("wide", .path = "out", .options.row_type = given(ROW_FLOAT32)));
+        run(LOAD("same", .file.path = "out"));
+        run(LOAD("wide", .file.path = "out", .options.row_type = given(ROW_FLOAT32)));
         ck_assert_int_eq(fixture_table("same").row_type, _i);
         const size_t bytes = sizeof(float) * 20 * dims[i];
         ck_assert(memcmp(rows_of("same", ids), rows_of("items", ids), bytes) == 0);
@@ -106,7 +106,7 @@ START_TEST(writes_go_on_and_the_file_has_one_version)
     disk_spy_hold(NULL);
     ASSERT_OK(fixture_await(snapshot), &snapshot->status);
     ck_assert_uint_eq(snapshot->result.write.version, version);
-    run(LOAD("copy", .path = "out"));
+    run(LOAD("copy", .file.path = "out"));
     ck_assert(memcmp(rows_of("copy", all), before, sizeof(float) * 6000 * 256) == 0);
     model_lookup_ids(model, all);
 }
@@ -197,7 +197,7 @@ START_TEST(nothing_is_overwritten_unasked)
     ck_assert_int_eq(chmod(files_path("mine"), 0600), 0);
     run(SNAPSHOT("items", "mine", true));
     ck_assert(stat(files_path("mine"), &file) == 0 && (file.st_mode & 0777) == 0600);
-    run(LOAD("copy", .path = "mine"));
+    run(LOAD("copy", .file.path = "mine"));
     assert_no_draft();
 }
 END_TEST

@@ -39,9 +39,9 @@ static struct topk_model load(enum row_type type, enum placement placement)
     struct request request = {
         .kind = REQUEST_LOAD,
         .args.load = {.table = model.name,
-                      .path = path,
-                      .tensor = "wte.weight",
-                      .trusted = true,
+                      .file.path = path,
+                      .file.tensor = "wte.weight",
+                      .file.trusted = true,
                       .options = {.row_type = given(type), .placement = given(placement)}}};
     topk_model_apply(&model, &request);
     struct source source = sources_open(SOURCE_AT(path, .tensor = "wte.weight", .trusted = true));

@@ -17,7 +17,8 @@ static struct request *load_of(const char *path, struct table_options options)
     struct request *request = fixture_alloc(1, sizeof *request);
     *request = (struct request){
         .kind = REQUEST_LOAD,
-        .args.load = {.table = "items", .path = path, .trusted = true, .options = options}};
+        .args.load = {
+            .table = "items", .file.path = path, .file.trusted = true, .options = options}};
     return request;
 }
 
@@ -28,7 +29,7 @@ static struct request *load_keyed(const int64_t *ids, uint64_t rows, const float
                                            {"keys", "I64", 1, {rows}, ids, false}};
     struct request *request =
         load_of(files_write_safetensors("t.safetensors", tensors, 2), options);
-    request->args.load.ids_tensor = "keys";
+    request->args.load.file.ids_tensor = "keys";
     return request;
 }
 
@@ -45,7 +46,7 @@ START_TEST(a_load_encodes_rows_as_an_update_does)
         shape.sparse ? load_keyed(ids.data, ROWS, values, shape.options)
                      : load_of(files_write_table("t.npy", ROWS, DIM, values), shape.options);
     FIXTURE_OK(load);
-    ck_assert_int_eq(truncate(load->args.load.path, 0), 0);
+    ck_assert_int_eq(truncate(load->args.load.file.path, 0), 0);
     struct model *model = model_adopt(shape);
     for (uint64_t row = 0; row < ROWS; row++) {
         row_encode(model->format, values + row * DIM, model->rows + row * model->format.stride);

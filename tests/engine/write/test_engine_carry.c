@@ -99,11 +99,11 @@ START_TEST(a_write_that_the_new_table_cannot_take_fails_the_swap)
                              .args.lookup = {.features = &feature, .feature_count = 1}};
     struct request swap = {
         .kind = REQUEST_LOAD,
-        .args.load = {"items", "dense", .replace = true,
+        .args.load = {"items", .file.path = "dense", .replace = true,
                       .options.row_type = given(_i ? ROW_FLOAT16 : ROW_FLOAT32)}};
     open_engine();
     fixture_create("items", ORACLE_IDS + 1, ORACLE_DIM, model_placed(128));
-    swap.args.load.tags_tensor = "tags";
+    swap.args.load.file.tags_tensor = "tags";
     FIXTURE_OK(&lookup);
     const uint64_t generation = fixture_table("items").generation;
     watch_stop_at(WATCH_FILL, &swap);

@@ -51,8 +51,8 @@ static enum hotrow_code call(struct hotrow_client *client, const char *table,
         return CALL(create, .dim = create->dim, .rows = create->rows.value,
                     .sparse = create->sparse);
     case REQUEST_LOAD:
-        return CALL(load, .path = load->path, .ids_tensor = load->ids_tensor,
-                    .tags_tensor = load->tags_tensor, .replace = load->replace);
+        return CALL(load, .path = load->file.path, .ids_tensor = load->file.ids_tensor,
+                    .tags_tensor = load->file.tags_tensor, .replace = load->replace);
     case REQUEST_DROP:
         return CALL(drop, .if_generation = 0);
     case REQUEST_DELETE:

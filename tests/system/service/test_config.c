@@ -53,14 +53,16 @@ START_TEST(keys_fill_the_daemon_and_each_table)
     ck_assert_uint_eq(options.gpu_memory, UINT64_C(8) << 30);
     ck_assert_uint_eq(options.tables.count, 2);
     ck_assert_str_eq(table(0)->table, "a/b");
-    ck_assert_str_eq(table(0)->path, "etc/my rows #1.npy");
-    ck_assert_str_eq(table(0)->text.id_column, "item no#1");
-    ck_assert(table(0)->text.header_lines.given && table(0)->text.header_lines.value == 0);
+    ck_assert_str_eq(table(0)->file.path, "etc/my rows #1.npy");
+    ck_assert_str_eq(table(0)->file.text.id_column, "item no#1");
+    ck_assert(table(0)->file.text.header_lines.given &&
+              table(0)->file.text.header_lines.value == 0);
     ck_assert(table(0)->options.row_type.value == ROW_INT8 && !table(0)->options.policy.given);
     ck_assert_int_eq((int64_t)table(0)->options.fallback_id.value, -2);
     const struct load_args *second = table(1);
-    ck_assert_str_eq(wire_format("%s %s %s %s %s", second->path, second->format, second->tensor,
-                                 second->ids_tensor, second->tags_tensor),
+    ck_assert_str_eq(wire_format("%s %s %s %s %s", second->file.path, second->file.format,
+                                 second->file.tensor, second->file.ids_tensor,
+                                 second->file.tags_tensor),
                      "/c safetensors t i g");
     ck_assert(second->options.placement.value == PLACEMENT_CACHED &&
               second->options.policy.value == POLICY_LRU && second->options.cache_rows.value == 64);
@@ -75,7 +77,7 @@ START_TEST(long_names_and_lines_stay_whole)
     ASSERT_OK(parse(text), &status);
     ck_assert_str_eq(table(0)->table, wire_format("%0255d", 1));
     ck_assert_str_eq(table(1)->table, wire_format("%0255d", 2));
-    ck_assert(strlen(table(0)->path) == 3001 && table(0)->path[3000] == '7');
+    ck_assert(strlen(table(0)->file.path) == 3001 && table(0)->file.path[3000] == '7');
 
     snprintf(text, sizeof text, "\nsocket=%070000d\n", 0);
     ck_assert_int_ne(parse(text), STATUS_OK);
@@ -138,9 +140,9 @@ START_TEST(flags_override_the_file_wherever_they_stand)
     ck_assert(options.threads == 5 && options.route == ROUTE_CPU);
     ck_assert_uint_eq(options.data_roots.count, 1);
     ck_assert_ptr_nonnull(strstr(*(const char **)options.data_roots.items, "/flag"));
-    ck_assert_str_eq(table(0)->path, "new");
-    ck_assert_str_eq(table(0)->tensor, "t");
-    ck_assert_str_eq(table(1)->path, "more");
+    ck_assert_str_eq(table(0)->file.path, "new");
+    ck_assert_str_eq(table(0)->file.tensor, "t");
+    ck_assert_str_eq(table(1)->file.path, "more");
 }
 END_TEST
 

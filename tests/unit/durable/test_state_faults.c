@@ -47,9 +47,9 @@ static void attempt(struct life *life, int table, enum request_kind kind, uint64
         return;
     oracle_plan(oracle, kind, &(uint64_t){seed}, &write);
     if (configured) {
-        write.request.args.load.trusted = true;
+        write.request.args.load.file.trusted = true;
         write.request.args.load.replace = false;
-        write.request.args.load.path = "dense";
+        write.request.args.load.file.path = "dense";
     }
     if (engine_run(life->engine, &write.request) == STATUS_OK) {
         ck_assert(oracle_enter(oracle, &write, &write.request.result.write));
@@ -213,8 +213,8 @@ START_TEST(refused_tags_leave_a_table_untagged)
     fixture_refused(&write.request, STATUS_UNAVAILABLE, "No space left on device");
     disk_spy_heal();
     oracle_plan(&oracle, REQUEST_LOAD, &seed, &write);
-    write.request.args.load.tags_tensor = NULL;
-    write.request.args.load.tensor = "rows";
+    write.request.args.load.file.tags_tensor = NULL;
+    write.request.args.load.file.tensor = "rows";
     FIXTURE_OK(&write.request);
     fixture_close();
     disk_spy_stop();

@@ -49,9 +49,9 @@ static enum status_code load_configured(struct status *status)
 {
     struct oracle_write write;
     oracle_plan(&oracles[0], REQUEST_LOAD, &(uint64_t){0}, &write);
-    write.request.args.load.trusted = true;
+    write.request.args.load.file.trusted = true;
     write.request.args.load.replace = false;
-    write.request.args.load.path = files_path("dense");
+    write.request.args.load.file.path = files_path("dense");
     const enum status_code code = fixture_run(&write.request);
     if (code == STATUS_OK && !oracles[0].exists)
         ck_assert(oracle_enter(&oracles[0], &write, &write.request.result.write));
@@ -338,7 +338,7 @@ START_TEST(a_checkpoint_that_the_log_has_forgotten_is_kept)
     ck_assert_uint_eq(found.gl_pathc, 1);
     ck_assert_int_eq(rename(found.gl_pathv[0], files_path("saved")), 0);
     globfree(&found);
-    struct request load = {.kind = REQUEST_LOAD, .args.load = {"last", "saved"}};
+    struct request load = {.kind = REQUEST_LOAD, .args.load = {"last", .file.path = "saved"}};
     FIXTURE_OK(&load);
     oracles[3].version = load.result.write.version;
     oracles[3].generation = load.result.write.generation;

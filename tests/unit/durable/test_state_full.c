@@ -148,7 +148,7 @@ END_TEST
 /* The small table's log takes nearly all of the disk, as it may, and leaves it as free pages. */
 START_TEST(the_log_gives_its_room_to_a_load)
 {
-    struct request load = {.kind = REQUEST_LOAD, .args.load = {"large", "large.npy"}};
+    struct request load = {.kind = REQUEST_LOAD, .args.load = {"large", .file.path = "large.npy"}};
     float *values = calloc((size_t)ROWS * DIM, sizeof *values);
     files_write_table("large.npy", ROWS, DIM, values);
     free(values);

@@ -95,7 +95,8 @@ START_TEST(a_load_of_all_tables_is_whole_or_nothing)
     files_write_safetensors("model", tensors, 3);
     int after = 0;
     for (bool loaded = false; !loaded; after += suite_is_small() ? 5 : 1) {
-        struct request load = {.kind = REQUEST_LOAD, .args.load = {"m", "model", .all = true}};
+        struct request load = {.kind = REQUEST_LOAD,
+                               .args.load = {"m", .file.path = "model", .all = true}};
         begin(0);
         disk_spy_fail((struct fault){after, _i ? ENOMEM : EIO, .lasting = true});
         loaded = fixture_run(&load) == STATUS_OK;
@@ -171,8 +172,9 @@ END_TEST
 /* The load is held while it sets the old state aside: after the checksum, and before the rows. */
 START_TEST(a_source_that_is_replaced_meanwhile_is_not_stored_as_the_other)
 {
-    struct request load = {.kind = REQUEST_LOAD,
-                           .args.load = {"items", files_path("items.npy"), .trusted = true}};
+    struct request load = {
+        .kind = REQUEST_LOAD,
+        .args.load = {"items", .file.path = files_path("items.npy"), .file.trusted = true}};
     files_write_table("items.npy", 1, 1, &(float){1});
     oracle_restart(oracle_config("state"));
     fixture_create("items", 1, 1, (struct table_options){0});
@@ -181,8 +183,8 @@ START_TEST(a_source_that_is_replaced_meanwhile_is_not_stored_as_the_other)
     fixture_submit(&load);
     while (disk_spy_held() == 0)
         usleep(100);
-    ck_assert_int_eq(rename(files_write_table("next.npy", 1, 1, &(float){2}), load.args.load.path),
-                     0);
+    ck_assert_int_eq(
+        rename(files_write_table("next.npy", 1, 1, &(float){2}), load.args.load.file.path), 0);
     disk_spy_hold(NULL);
     ck_assert_int_eq(fixture_await(&load), STATUS_BAD_FILE);
     ck_assert_ptr_nonnull(strstr(load.status.message, "changed while it was being read"));
