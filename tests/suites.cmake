@@ -10,16 +10,15 @@ set(system_per_backend
     fleet remote remote_life remote_model sparse_remote)
 
 # `./run test --fast` leaves these out, and a whole run starts with them. The slowest take tens of
-# seconds, at least under a sanitizer. The slow take over two in a release build, or take gigabytes,
-# or need a download.
+# seconds, at least under a sanitizer. The slow take about two or more in a release build, or
+# take gigabytes, or need a download.
 set(slowest
     python bench.small fleet memory_cap sparse_growth topk_sharing topk_steps
     state_faults state_flips state_kills state_large)
 set(slow
     state_damage state_full state_recovery trace
     search select
-    engine_adds engine_bulk engine_history engine_large engine_model engine_swap engine_tickets
-    many_tables snapshot state topk topk_extreme topk_gpt2 topk_large topk_random
+    engine_bulk engine_history engine_large engine_model topk_gpt2 topk_large topk_random
     cli_bench cli_redis heap no_lost_write reload_state state_daemon strain
     redis_cluster remote_failover remote_journal remote_life remote_loss
     install units deb promtool)
