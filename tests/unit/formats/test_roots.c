@@ -171,19 +171,22 @@ static void *swap_until_stopped(void *context)
     return NULL;
 }
 
-static void assert_inside_or_refused(const char *path)
+/* False if it is refused. */
+static bool opens_inside(const char *path)
 {
     struct source source;
     struct status status;
     if (sources_try(at(path), &source, &status) != STATUS_OK)
-        return;
+        return false;
     float value;
     ASSERT_OK(source_read_rows(&source, 0, 1, row_format_of(ROW_FLOAT32, 1), &value, &status),
               &status);
     ck_assert_float_eq(value, in_root);
     source_close(&source);
+    return true;
 }
 
+/* It goes on until some have opened, since refusing them all would prove nothing. */
 START_TEST(a_link_swapped_in_meanwhile_never_leads_outside)
 {
     make_link("root/link", files_path(_i ? "root-other/t" : "root-other"));
@@ -192,8 +195,8 @@ START_TEST(a_link_swapped_in_meanwhile_never_leads_outside)
     ck_assert_int_eq(renameat2(AT_FDCWD, swapper.real, AT_FDCWD, swapper.link, RENAME_EXCHANGE), 0);
     pthread_t thread;
     ck_assert_int_eq(pthread_create(&thread, NULL, swap_until_stopped, &swapper), 0);
-    for (int round = 0; round < 3000 || swapper.swaps < 3000; round++)
-        assert_inside_or_refused("folder/t");
+    for (int round = 0, opened = 0; round < 3000 || swapper.swaps < 3000 || opened < 100; round++)
+        opened += opens_inside("folder/t");
     swapper.stop = true;
     pthread_join(thread, NULL);
 }
