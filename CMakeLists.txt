@@ -83,10 +83,9 @@ add_compile_definitions(_GNU_SOURCE HOTROW_VERSION="${PROJECT_VERSION}"
 # Pooling promises the same bits everywhere, so the compiler may not fuse a multiply and an add.
 set(c_options -ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
               -Wformat=2 -Wundef -Wvla)
+list(APPEND c_options -Werror=switch) # A dispatcher may never forget a row type.
 if(HOTROW_WERROR)
   list(APPEND c_options -Werror)
-else()
-  list(APPEND c_options -Werror=switch) # A dispatcher may never forget a row type.
 endif()
 if(HOTROW_FUZZ)
   set(HOTROW_SANITIZE address,undefined,fuzzer-no-link)

@@ -180,7 +180,6 @@ int32_t row_encode_sums(struct row_format format, float *sums, uint64_t id, uint
         round_mantissas(sums, format.dim, draws_for(id, version), 16, 0, 0x1.fep127F);
         break;
     case ROW_FLOAT32:
-    case ROW_TYPE_COUNT:
         break;
     }
     return row_encode(format, sums, row);

@@ -91,6 +91,11 @@ function(add_script name)
 endfunction()
 
 add_script(layers)
+add_script(row_types)
+add_test(NAME row_types.nvcc COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_row_types.sh
+                                     ${PROJECT_BINARY_DIR} cuda)
+schedule(row_types.nvcc row_types cpu system scripts)
+
 # These install the build, which is of no use with sanitizers.
 if(NOT HOTROW_SANITIZE)
   foreach(name install units deb promtool)

@@ -8,8 +8,10 @@
 
 #ifdef __CUDACC__
 #define PORTABLE static __host__ __device__ __forceinline__
+#define PORTABLE_CONSTEXPR PORTABLE constexpr
 #else
 #define PORTABLE static inline
+#define PORTABLE_CONSTEXPR PORTABLE
 #endif
 
 PORTABLE uint64_t min_u64(uint64_t a, uint64_t b)

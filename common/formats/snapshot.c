@@ -20,7 +20,22 @@ enum {
 
 static const char *const tensor_names[SNAPSHOT_TENSOR_COUNT] = {"ids", "tags", "deleted", "rows",
                                                                 "labels"};
-static const char *const row_dtypes[ROW_TYPE_COUNT] = {"F32", "F16", "BF16", "U8", "U8"};
+
+static const char *dtype_of_rows(enum row_type type)
+{
+    switch (type) {
+    case ROW_FLOAT32:
+        return "F32";
+    case ROW_FLOAT16:
+        return "F16";
+    case ROW_BFLOAT16:
+        return "BF16";
+    case ROW_INT8:
+    case ROW_INT4:
+        break;
+    }
+    return "U8";
+}
 
 static uint64_t length_of(const struct snapshot_shape *shape, enum snapshot_tensor tensor)
 {
@@ -56,7 +71,7 @@ static char *put_tensor(char *text, const struct snapshot_shape *shape, enum sna
 {
     const struct row_format format = shape->format;
     text += sprintf(text, ",\"%s\":{\"dtype\":\"%s\",\"shape\":[%" PRIu64, tensor_names[tensor],
-                    tensor == SNAPSHOT_ROWS ? row_dtypes[format.type] : dtype_of(tensor),
+                    tensor == SNAPSHOT_ROWS ? dtype_of_rows(format.type) : dtype_of(tensor),
                     length_of(shape, tensor));
     if (tensor == SNAPSHOT_ROWS)
         text += sprintf(text, ",%u", row_is_quantised(format.type) ? format.stride : format.dim);

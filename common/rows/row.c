@@ -5,7 +5,8 @@
 #include "common/base/cpu_level.h"
 #include "common/rows/row_kernels.h"
 
-const char *const row_type_names[] = {"float32", "float16", "bfloat16", "int8", "int4", NULL};
+#define NAME(type, name, ...) name,
+const char *const row_type_names[] = {ROW_TYPES(NAME) NULL};
 
 const struct row_kernels *row_kernels(void)
 {

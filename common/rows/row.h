@@ -10,21 +10,12 @@
 #ifndef HOTROW_ROWS_ROW_H
 #define HOTROW_ROWS_ROW_H
 
-#include "common/base/portable.h"
+#include "kernels/row_types.h"
 #include "protocol/tensor.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-enum row_type {
-    ROW_FLOAT32,
-    ROW_FLOAT16,
-    ROW_BFLOAT16,
-    ROW_INT8,
-    ROW_INT4,
-    ROW_TYPE_COUNT,
-};
 
 struct row_format {
     enum row_type type;
@@ -41,22 +32,12 @@ struct row_scale {
 /* Indexed by row type, and ended by NULL. */
 extern const char *const row_type_names[];
 
-PORTABLE bool row_is_quantised(enum row_type type)
-{
-    return type == ROW_INT8 || type == ROW_INT4;
-}
-
 /* True if a row is just its values in this dtype. */
 PORTABLE bool row_holds_dtype(enum row_type type, enum dtype dtype)
 {
     return (type == ROW_FLOAT32 && dtype == DTYPE_FLOAT32) ||
            (type == ROW_FLOAT16 && dtype == DTYPE_FLOAT16) ||
            (type == ROW_BFLOAT16 && dtype == DTYPE_BFLOAT16);
-}
-
-PORTABLE uint32_t row_element_bits(enum row_type type)
-{
-    return type == ROW_FLOAT32 ? 32 : type == ROW_INT8 ? 8 : type == ROW_INT4 ? 4 : 16;
 }
 
 PORTABLE struct row_format row_format_of(enum row_type type, uint32_t dim)

@@ -24,14 +24,6 @@ enum fold {
     FOLD_MAX,
 };
 
-/* Runs `function` with the row type as a constant, so that each type gets loops of its own. */
-#define WITH_ROW_TYPE(type, function, ...)                                                         \
-    ((type) == ROW_FLOAT16    ? function(ROW_FLOAT16, __VA_ARGS__)                                 \
-     : (type) == ROW_FLOAT32  ? function(ROW_FLOAT32, __VA_ARGS__)                                 \
-     : (type) == ROW_BFLOAT16 ? function(ROW_BFLOAT16, __VA_ARGS__)                                \
-     : (type) == ROW_INT8     ? function(ROW_INT8, __VA_ARGS__)                                    \
-                              : function(ROW_INT4, __VA_ARGS__))
-
 KERNEL_PART struct row_scale scale_of(enum row_type type, const uint8_t *row, uint32_t stride)
 {
     struct row_scale scale = {0};
@@ -221,7 +213,17 @@ KERNEL int32_t encode_codes(struct row_format format, const float *values, uint8
 
 KERNEL int32_t encode_row(struct row_format format, const float *values, uint8_t *row)
 {
-    return (row_is_quantised(format.type) ? encode_codes : encode_halves)(format, values, row);
+    switch (format.type) {
+    case ROW_FLOAT16:
+    case ROW_BFLOAT16:
+        return encode_halves(format, values, row);
+    case ROW_INT8:
+    case ROW_INT4:
+        return encode_codes(format, values, row);
+    case ROW_FLOAT32: /* row_encode() copies these. */
+        break;
+    }
+    __builtin_unreachable();
 }
 
 #endif

@@ -34,16 +34,22 @@ static float widen_quietly(uint16_t half)
 KERNEL_PART lanes lanes_load(enum row_type type, const uint8_t *row, size_t column, uint32_t count)
 {
     (void)count;
-    if (row_is_quantised(type))
-        return (float)(type == ROW_INT8 ? row[column] : row[column / 2] >> column % 2 * 4 & 15);
-    if (type == ROW_FLOAT32) {
-        float value;
+    float value;
+    uint16_t half;
+    switch (type) {
+    case ROW_FLOAT32:
         memcpy(&value, row + 4 * column, sizeof value);
         return value;
+    case ROW_FLOAT16:
+    case ROW_BFLOAT16:
+        memcpy(&half, row + 2 * column, sizeof half);
+        return type == ROW_FLOAT16 ? widen_quietly(half) : bfloat16_widen(half);
+    case ROW_INT8:
+        return row[column];
+    case ROW_INT4:
+        return (float)(row[column / 2] >> column % 2 * 4 & 15);
     }
-    uint16_t half;
-    memcpy(&half, row + 2 * column, sizeof half);
-    return type == ROW_FLOAT16 ? widen_quietly(half) : bfloat16_widen(half);
+    __builtin_unreachable();
 }
 
 static void store_half(enum dtype dtype, uint8_t *out, float value)

@@ -27,7 +27,8 @@ endif()
 
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-set(options -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers -Xfatbin=-compress-all)
+set(options -Xcompiler=-Wall,-Wextra,-Werror=switch,-Wno-missing-field-initializers
+            -Xfatbin=-compress-all)
 foreach(architecture IN LISTS HOTROW_CUDA_ARCHITECTURES)
   list(APPEND options -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()

@@ -5,7 +5,10 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "kernels/row_types.h"
+
 _Static_assert(OPTION_COUNT < 8 * sizeof(option_set), "a set has a bit for each option");
+_Static_assert(ROW_TYPE_COUNT == 5, "the help of --row-type names each row type");
 
 const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_SOCKET] = {"--socket", "PATH",

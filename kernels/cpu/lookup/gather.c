@@ -132,18 +132,11 @@ static uint8_t *output_row(const struct reader *reader, uint32_t row)
     return SPAN_ROW(out, row, output_rows(&reader->feature), reader->out_stride);
 }
 
-static bool is_byte_copy(enum row_type type, enum dtype dtype)
-{
-    return (type == ROW_FLOAT32 && dtype == DTYPE_FLOAT32) ||
-           (type == ROW_FLOAT16 && dtype == DTYPE_FLOAT16) ||
-           (type == ROW_BFLOAT16 && dtype == DTYPE_BFLOAT16);
-}
-
 static void gather_ids(struct reader *reader, uint32_t begin, uint32_t end)
 {
     const struct row_format format = reader->feature.table.format;
     const enum dtype dtype = reader->feature.out_dtype;
-    const bool copy = is_byte_copy(format.type, dtype);
+    const bool copy = row_holds_dtype(format.type, dtype);
     for (; begin < end; begin = reader->end) {
         locate_window(reader, begin, end);
         for (uint32_t i = 0; i < reader->end - begin && !reader->missed; i++) {

@@ -2,19 +2,11 @@
 #include "kernels/cpu/search/search_kernel.h"
 
 #ifdef __x86_64__
-#include <immintrin.h>
+#include "common/rows/lanes_avx512.h"
 
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
-#define LANES 16
 #define TILE_QUERIES 4
-#define WIDENS
 
-typedef __m512 vector;
-
-static inline TARGET vector vector_fma(vector a, vector b, vector c)
-{
-    return _mm512_fmadd_ps(a, b, c);
-}
+typedef lanes vector;
 
 /* Four vectors, each added up within its 128-bit quarters. */
 static inline TARGET vector quarter_totals(const vector *four)
@@ -38,21 +30,6 @@ static inline TARGET vector vector_totals(const vector *all)
 static inline TARGET unsigned vector_at_least(vector values, vector cutoff)
 {
     return _mm512_cmp_ps_mask(values, cutoff, _CMP_GE_OQ);
-}
-
-static inline TARGET vector vector_widen(enum row_type type, const void *elements)
-{
-    if (type == ROW_FLOAT32)
-        return _mm512_loadu_ps(elements);
-    if (type == ROW_FLOAT16)
-        return _mm512_cvtph_ps(_mm256_loadu_si256(elements));
-    if (type == ROW_BFLOAT16)
-        return (vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(elements)), 16);
-    if (type == ROW_INT8)
-        return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(elements)));
-    const __m128i pairs = _mm_loadu_si64(elements);
-    const __m128i codes = _mm_unpacklo_epi8(pairs, _mm_srli_epi16(pairs, 4)) & _mm_set1_epi8(15);
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(codes));
 }
 
 #include "kernels/cpu/search/search_tiles.h"

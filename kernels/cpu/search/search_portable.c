@@ -8,7 +8,7 @@
 typedef float vector __attribute__((vector_size(LANES * sizeof(float))));
 
 /* Not fused: without the instruction that would be a library call. */
-static inline vector vector_fma(vector a, vector b, vector c)
+static inline vector lanes_fma(vector a, vector b, vector c)
 {
     return a * b + c;
 }

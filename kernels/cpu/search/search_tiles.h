@@ -2,10 +2,10 @@
  *
  *   TARGET, LANES, vector   the function attribute, and a vector of LANES floats
  *   TILE_QUERIES            the queries in a register tile of LANES sums
- *   vector_fma()            a * b + c
+ *   lanes_fma()             a * b + c
  *   vector_totals()         lane i is the total of vector i, added in the same order for each i
  *   vector_at_least()       a bit a lane
- *   WIDENS, vector_widen()  if it can: LANES elements of a row, quantised ones as their codes
+ *   KERNEL, lanes_load()    if it can load rows of every type, as in common/rows/
  *
  * One query is bound by memory bandwidth, and a batch by multiply-adds. */
 #include <string.h>
@@ -58,10 +58,10 @@ INLINE void prefetch_range(const void *memory, size_t bytes)
 INLINE vector add_term(enum term term, vector row, vector query, vector sum)
 {
     if (term == TERM_PRODUCT)
-        return vector_fma(row, query, sum);
+        return lanes_fma(row, query, sum);
     if (term == TERM_DISTANCE)
         row -= query;
-    return vector_fma(row, row, sum);
+    return lanes_fma(row, row, sum);
 }
 
 /* Reads memory in order, one row after another. */
@@ -142,7 +142,7 @@ static TARGET uint64_t tiles_reaching(const float *sums, const float *factors, u
     return bits;
 }
 
-#ifdef WIDENS
+#ifdef KERNEL
 /* The last vector overlaps the one before it, so that nothing past the row is read. */
 INLINE void decode_typed(enum row_type type, struct row_format format, const uint8_t *rows,
                          uint32_t count, float *block, size_t width)
@@ -155,9 +155,9 @@ INLINE void decode_typed(enum row_type type, struct row_format format, const uin
         prefetch_range(rows, format.stride);
         for (size_t next = 0; next < format.dim; next += LANES) {
             const size_t i = next < last ? next : last;
-            const vector values = vector_widen(type, rows + i * row_element_bits(type) / 8);
+            const vector values = lanes_load(type, rows, i, LANES);
             store(block + i, row_is_quantised(type)
-                                 ? vector_fma(values, splat(scale.scale), splat(scale.bias))
+                                 ? lanes_fma(values, splat(scale.scale), splat(scale.bias))
                                  : values);
         }
     }
@@ -166,17 +166,9 @@ INLINE void decode_typed(enum row_type type, struct row_format format, const uin
 static TARGET void tiles_decode(struct row_format format, const uint8_t *rows, uint32_t count,
                                 float *block, uint32_t width)
 {
-    if (format.dim < LANES || (format.type == ROW_INT4 && format.dim % 2))
+    if (format.dim < LANES || format.dim * row_element_bits(format.type) % 8 != 0)
         search_kernel_portable.decode(format, rows, count, block, width);
-    else if (format.type == ROW_FLOAT32)
-        decode_typed(ROW_FLOAT32, format, rows, count, block, width);
-    else if (format.type == ROW_FLOAT16)
-        decode_typed(ROW_FLOAT16, format, rows, count, block, width);
-    else if (format.type == ROW_BFLOAT16)
-        decode_typed(ROW_BFLOAT16, format, rows, count, block, width);
-    else if (format.type == ROW_INT8)
-        decode_typed(ROW_INT8, format, rows, count, block, width);
     else
-        decode_typed(ROW_INT4, format, rows, count, block, width);
+        WITH_ROW_TYPE(format.type, decode_typed, format, rows, count, block, width);
 }
 #endif

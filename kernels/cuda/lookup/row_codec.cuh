@@ -76,10 +76,7 @@ __device__ __forceinline__ void store_values(uint8_t *row, uint32_t chunk, dtype
 template <row_type Type, uint32_t Width>
 struct value_codec {
     static constexpr uint32_t width = Width;
-    static constexpr uint32_t bits = Type == ROW_FLOAT32 ? 32
-                                     : Type == ROW_INT8  ? 8
-                                     : Type == ROW_INT4  ? 4
-                                                         : 16;
+    static constexpr uint32_t bits = row_element_bits(Type);
 
     // A quantised chunk carries its row's scale and bias in its last two words.
     static __device__ __forceinline__ uint4 load(const uint8_t *row, uint32_t chunk,
@@ -89,7 +86,7 @@ struct value_codec {
         uint4 raw = load_bytes<bytes>(SPAN_RANGE(row, chunk * Width * bits / 8, bytes, stride));
         if constexpr (Width * bits == 4)
             raw.x >>= chunk % 2 * 4;
-        if constexpr (bits <= 8) {
+        if constexpr (row_is_quantised(Type)) {
             raw.z = load_bytes<4>(row + stride - sizeof(row_scale)).x;
             raw.w = load_bytes<4>(row + stride - sizeof(float)).x;
         }
@@ -156,6 +153,7 @@ __device__ __forceinline__ void with_width(uint32_t width, Use use)
         use(value_codec<Type, 8>{});
 }
 
+static_assert(ROW_TYPE_COUNT == 5, "a row type needs a branch here and in value_codec");
 template <typename Use>
 __device__ __forceinline__ void with_value_codec(row_type type, uint32_t width, Use use)
 {

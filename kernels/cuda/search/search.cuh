@@ -70,9 +70,25 @@ __host__ __device__ inline uint32_t operand_layout::panel_vectors() const
     return chunks * chunk_pairs * (panel_queries / 8) * warp_lanes;
 }
 
+// What the tensor cores take a row's elements and the queries as. Float32 goes as tf32.
+PORTABLE_CONSTEXPR dtype operand_dtype(row_type type)
+{
+    switch (type) {
+    case ROW_FLOAT32:
+        return DTYPE_FLOAT32;
+    case ROW_BFLOAT16:
+        return DTYPE_BFLOAT16;
+    case ROW_FLOAT16:
+    case ROW_INT8:
+    case ROW_INT4:
+        break;
+    }
+    return DTYPE_FLOAT16;
+}
+
 PORTABLE uint32_t chunk_elements(row_type type)
 {
-    return type == ROW_FLOAT32 ? 64 : 128;
+    return operand_dtype(type) == DTYPE_FLOAT32 ? 64 : 128;
 }
 
 PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
@@ -86,6 +102,7 @@ PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
 // Elsewhere the product only gives a bound.
 PORTABLE bool score_is_product(row_type type, metric measure)
 {
+    static_assert(ROW_TYPE_COUNT == 5, "a row type with products needs search_candidates() too");
     return measure == METRIC_DOT && (type == ROW_FLOAT16 || type == ROW_BFLOAT16);
 }
 

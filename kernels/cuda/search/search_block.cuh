@@ -168,10 +168,11 @@ scan_kernel scan_kernel_for(const search_pass &pass)
         return Kernels<ROW_INT8, true>::get();
     case ROW_INT4:
         return Kernels<ROW_INT4, true>::get();
-    default:
+    case ROW_FLOAT16:
         return pass.by_product ? Kernels<ROW_FLOAT16, false>::get()
                                : Kernels<ROW_FLOAT16, true>::get();
     }
+    __builtin_unreachable();
 }
 
 // search_by_chunks.cu: for one panel, and rows of any length.

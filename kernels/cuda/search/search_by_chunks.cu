@@ -24,7 +24,7 @@ __device__ __forceinline__ void add_chunk(const scan_block &block, const tile_ch
 
 constexpr unsigned resident_threads(row_type type, unsigned columns)
 {
-    return columns == wide_columns ? 256 : type == ROW_INT8 || type == ROW_INT4 ? 512 : 384;
+    return columns == wide_columns ? 256 : row_is_quantised(type) ? 512 : 384;
 }
 
 // A warp takes 32 rows at a time, and sums their products a chunk at a time. Blocks with the same

@@ -26,9 +26,9 @@ __device__ __forceinline__ void multiply(float (&sums)[4], uint4 a, uint32_t b0,
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                          \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
-    if constexpr (type == ROW_FLOAT32)
+    if constexpr (operand_dtype(type) == DTYPE_FLOAT32)
         MULTIPLY("m16n8k8", "tf32");
-    else if constexpr (type == ROW_BFLOAT16)
+    else if constexpr (operand_dtype(type) == DTYPE_BFLOAT16)
         MULTIPLY("m16n8k16", "bf16");
     else
         MULTIPLY("m16n8k16", "f16");
@@ -45,7 +45,7 @@ __device__ __forceinline__ void multiply_half(float (&sums)[4], uint32_t a0, uin
         "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                                      \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a0), "r"(a1), "r"(b))
-    if constexpr (type == ROW_BFLOAT16)
+    if constexpr (operand_dtype(type) == DTYPE_BFLOAT16)
         MULTIPLY("bf16");
     else
         MULTIPLY("f16");
@@ -122,9 +122,9 @@ __device__ __forceinline__ void start_group_step(float (&sums)[wide_columns][4],
                  : COLUMN(0), COLUMN(1), COLUMN(2), COLUMN(3), COLUMN(4), COLUMN(5), COLUMN(6),    \
                    COLUMN(7)                                                                       \
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor), "n"(int{adds}))
-    if constexpr (type == ROW_FLOAT32)
+    if constexpr (operand_dtype(type) == DTYPE_FLOAT32)
         MULTIPLY("m64n64k8", "tf32", "1, 1");
-    else if constexpr (type == ROW_BFLOAT16)
+    else if constexpr (operand_dtype(type) == DTYPE_BFLOAT16)
         MULTIPLY("m64n64k16", "bf16", "1, 1, 0");
     else
         MULTIPLY("m64n64k16", "f16", "1, 1, 0");

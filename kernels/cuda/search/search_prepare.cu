@@ -28,6 +28,8 @@ __device__ double block_total(double own)
     return total;
 }
 
+static_assert(ROW_TYPE_COUNT == 5, "a row type needs its gain, operands and terms in this file");
+
 __device__ float round_to(row_type type, float value)
 {
     if (type == ROW_FLOAT16)

@@ -45,6 +45,7 @@ struct score_sums {
 // The element in the low bits of `bits`.
 __device__ __forceinline__ float element_value(row_type type, uint32_t bits, row_scale scale)
 {
+    static_assert(ROW_TYPE_COUNT == 5, "a row type needs a branch");
     if (type == ROW_FLOAT32)
         return __uint_as_float(bits);
     if (type == ROW_FLOAT16)
@@ -66,10 +67,7 @@ struct score_operands {
     template <row_type type>
     __device__ __forceinline__ score_sums<float> sum_runs() const
     {
-        constexpr unsigned bits = type == ROW_FLOAT32 ? 32
-                                  : type == ROW_INT8  ? 8
-                                  : type == ROW_INT4  ? 4
-                                                      : 16;
+        constexpr unsigned bits = row_element_bits(type);
         struct alignas(bits >= 16 ? 16 : bits) run {
             uint32_t words[bits / 4];
         };
@@ -121,6 +119,7 @@ struct score_operands {
         case ROW_INT4:
             return sum_runs<ROW_INT4>();
         default:
+            static_assert(ROW_TYPE_COUNT == 5, "float16 is the only row type without a case");
             return sum_runs<ROW_FLOAT16>();
         }
     }

@@ -15,7 +15,7 @@ constexpr unsigned widest_load = 16;
 // What a lane loads at once. Quantised rows end in a scale, so few start at a multiple of 16.
 __host__ __device__ constexpr unsigned piece_bytes_of(row_type type)
 {
-    return type == ROW_INT8 || type == ROW_INT4 ? 8 : widest_load;
+    return row_is_quantised(type) ? 8 : widest_load;
 }
 
 // Lane i of a quad looks after the quad's row i: this one of the tile's.
@@ -91,9 +91,11 @@ struct row_sums {
     uint32_t squares; // of the codes
 };
 
+static_assert(ROW_TYPE_COUNT == 5, "a row type needs its pieces, operands and size in this file");
+
 template <row_type type>
 struct tile_chunk {
-    static constexpr bool quantised = type == ROW_INT8 || type == ROW_INT4;
+    static constexpr bool quantised = row_is_quantised(type);
     static constexpr unsigned piece_bytes = piece_bytes_of(type);
     static constexpr unsigned piece_words = piece_bytes / sizeof(uint32_t);
     static constexpr unsigned pieces = type == ROW_INT4 ? 2 : 4;

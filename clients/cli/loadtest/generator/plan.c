@@ -8,6 +8,7 @@
 
 #include "clients/cli/loadtest/generator/ids.h"
 #include "clients/cli/loadtest/generator/internal.h"
+#include "kernels/row_types.h"
 
 #define MOST_IDS (UINT64_C(1) << 28)
 #define MOST_ROWS (UINT64_C(1) << 40)
@@ -134,6 +135,7 @@ static enum status_code lay_out_table(struct load *load, uint32_t index, struct 
     load->lookup_ids += table->id_count;
     table->truth.dim = plan->dim;
     table->truth.salt = mix_u64(index + 1);
+    _Static_assert(ROW_TYPE_COUNT == 5, "a row type must hold the truth, or verify.c allow for it");
     table->truth.quantised = strncmp(plan->options.row_type, "int", 3) == 0;
     if ((dlrm || plan->draw == LOAD_ZIPF) &&
         !zipf_init(&table->zipf, table->rows, plan->exponent, &load->arena))
