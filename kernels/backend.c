@@ -1,6 +1,6 @@
 #include "kernels/backend.h"
 
-#include "kernels/cpu/open.h"
+#include "kernels/cpu/interface.h"
 #include "kernels/cuda/open.h"
 
 const char *const backend_choice_names[] = {"auto", "cuda", "cpu", NULL};

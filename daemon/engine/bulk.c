@@ -5,7 +5,7 @@
 #include "common/base/clock.h"
 #include "daemon/engine/cache/tickets.h"
 #include "daemon/engine/miss/deferred.h"
-#include "kernels/cpu/lookup/grain.h"
+#include "kernels/cpu/interface.h"
 
 enum {
     GPU_BYTES = 1 << 30,
@@ -73,7 +73,7 @@ static double id_work(const struct estimate *estimate, const struct table *table
     const double misses =
         table->residency.miss_streak > 0 ? (double)table->stats.counters[COUNTER_MISSES] : 0;
     const double share = misses / (misses + (double)table->stats.counters[COUNTER_HITS] + 1);
-    return (double)grain_row_cost(stride) + share * stride * weight_of(estimate, MEMORY_HOST);
+    return (double)cpu_row_cost(stride) + share * stride * weight_of(estimate, MEMORY_HOST);
 }
 
 static double output_work(const struct estimate *estimate, const struct table *table, uint64_t rows,
@@ -171,7 +171,7 @@ static double list_work(const struct estimate *estimate, const struct feature_li
     for (const struct feature *feature = list->features; feature < list->features + list->count;
          feature++) {
         const uint64_t ids = feature->gather.ids.count;
-        work += (double)(ids * grain_row_cost(feature->found->host.format.stride)) +
+        work += (double)(ids * cpu_row_cost(feature->found->host.format.stride)) +
                 bag_work(estimate, &(struct tensor){0}, ids, feature->rows) +
                 output_work(estimate, feature->found, feature->rows, (struct out_range){0});
     }
@@ -198,7 +198,7 @@ static bool is_surely_small(const struct estimate *estimate)
     const struct lookup_args *args = &estimate->request->args.lookup;
     const uint64_t ids = lookup_weigh(estimate->request);
     const uint64_t rows = ids + (args->batch.given ? args->batch.value * args->feature_count : 0);
-    const uint64_t row_bytes = grain_row_cost(estimate->lane->store->widest_dim * sizeof(float));
+    const uint64_t row_bytes = cpu_row_cost(estimate->lane->store->widest_dim * sizeof(float));
     return !args->ticket.given && ids <= GPU_BAG_IDS &&
            (double)(rows * row_bytes) * (1 + 2 * weight_of(estimate, MEMORY_HOST)) <=
                (double)bulk_bytes(estimate->lane);

@@ -14,7 +14,7 @@
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/remote/remote.h"
-#include "kernels/cpu/open.h"
+#include "kernels/cpu/interface.h"
 
 static const struct lane_kind kinds[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},

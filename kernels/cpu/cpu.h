@@ -3,7 +3,7 @@
 #define HOTROW_KERNELS_CPU_CPU_H
 
 #include "common/base/cpu_level.h"
-#include "kernels/backend.h"
+#include "kernels/cpu/interface.h"
 
 struct cpu_stream {
     struct workers *workers;
@@ -23,6 +23,8 @@ void cpu_sum_lengths(struct stream *stream, const struct length_sums *job);
 void cpu_gather(struct stream *stream, const struct gather_feature *features, uint32_t count);
 void cpu_replicate(struct stream *stream, const struct replicate *replicate);
 extern const struct cache_ops cpu_cache_ops;
+/* Moves the highest `wanted` keys (1 to `count`) to the front, and returns the lowest of them. */
+uint64_t keys_select(uint64_t *keys, uint32_t count, uint32_t wanted);
 size_t cpu_select_scratch(const struct backend *backend, const struct select_job *job);
 void cpu_select(struct stream *stream, const struct select_job *job);
 size_t cpu_search_scratch(const struct backend *backend, const struct search_job *job);

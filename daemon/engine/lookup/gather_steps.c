@@ -2,7 +2,7 @@
 
 #include "daemon/engine/bulk.h"
 #include "daemon/engine/lookup/bounds.h"
-#include "kernels/cpu/lookup/grain.h"
+#include "kernels/cpu/interface.h"
 #include "kernels/locate.h"
 
 enum {
@@ -30,7 +30,7 @@ static bool probes(const struct feature *feature)
 static uint64_t id_bytes(const struct feature *feature)
 {
     const float weight = probes(feature) ? 1 : 1 + HOST_ROW_WEIGHT * feature->host_share;
-    return (uint64_t)(weight * (float)grain_row_cost(feature->gather.table.format.stride));
+    return (uint64_t)(weight * (float)cpu_row_cost(feature->gather.table.format.stride));
 }
 
 static uint64_t output_bytes(const struct feature *feature)

@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "daemon/engine/lane.h"
 #include "daemon/engine/lookup/router.h"
-#include "kernels/cpu/lookup/grain.h"
+#include "kernels/cpu/interface.h"
 
 enum {
     /* More would keep the small ones behind it waiting. */
@@ -32,7 +32,7 @@ bool host_route_takes(const struct request *request, enum route route)
     for (uint32_t i = 0; i < args->feature_count; i++)
         if (!lies_on_host(&args->features[i]))
             return false;
-    return route == ROUTE_CPU || lookup_weigh(request) <= MOST_BYTES / grain_row_cost(0);
+    return route == ROUTE_CPU || lookup_weigh(request) <= MOST_BYTES / cpu_row_cost(0);
 }
 
 /* The table that a round asked about last. That spares the store's mutex, which the lookup lane
@@ -68,7 +68,7 @@ static uint64_t bytes_of(struct store *store, struct known_table *known,
         const uint64_t ids = lookup_most_ids(args, i);
         const uint64_t bags = lookup_most_bags(args, i);
         const uint64_t rows = args->batch.given ? args->batch.value : bags > 0 ? bags : ids;
-        bytes += ids * grain_row_cost(format.stride) + rows * format.dim * dtype_size(args->dtype);
+        bytes += ids * cpu_row_cost(format.stride) + rows * format.dim * dtype_size(args->dtype);
     }
     return bytes;
 }

@@ -1,6 +1,7 @@
 /* Listing a deferred request's ids in its fetch buffers. */
 #include "daemon/engine/miss/deferred.h"
-#include "kernels/cpu/lookup/probe.h"
+#include "kernels/cpu/interface.h"
+#include "kernels/locate.h"
 
 #define BLOCK_IDS PROBE_MOST_KEYS
 

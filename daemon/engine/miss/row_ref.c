@@ -1,6 +1,6 @@
 #include "daemon/engine/miss/row_ref.h"
 
-#include "kernels/cpu/lookup/probe.h"
+#include "kernels/cpu/interface.h"
 
 #define PREFETCH_DISTANCE 16
 

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/select/select_keys.h"
+#include "kernels/cpu/interface.h"
 #include "kernels/query.h"
 #include "kernels/score_key.h"
 

@@ -4,7 +4,7 @@
 
 #include "common/base/clock.h"
 #include "common/rows/row_kernels.h"
-#include "kernels/cpu/lookup/probe.h"
+#include "kernels/cpu/interface.h"
 
 enum {
     PREFETCH_DISTANCE = 16,

@@ -6,7 +6,6 @@
 #include "common/rows/row_kernels.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/lookup/grain.h"
-#include "kernels/cpu/lookup/probe.h"
 #include "kernels/locate.h"
 #include "protocol/limits.h"
 
@@ -263,7 +262,7 @@ static uint64_t row_cost(const struct gather_feature *feature)
 {
     const struct row_format format = feature->table.format;
     const uint64_t rows = max_u64(output_rows(feature), 1);
-    return divide_up(ids_read(feature) * grain_row_cost(format.stride), rows) +
+    return divide_up(ids_read(feature) * cpu_row_cost(format.stride), rows) +
            format.dim * dtype_size(feature->out_dtype) / 2;
 }
 

@@ -2,13 +2,7 @@
 #ifndef HOTROW_KERNELS_CPU_LOOKUP_GRAIN_H
 #define HOTROW_KERNELS_CPU_LOOKUP_GRAIN_H
 
-#include "common/base/workers.h"
-
-/* A row costs its bytes, and about a cache line more to find. */
-static inline uint64_t grain_row_cost(uint64_t bytes)
-{
-    return bytes + 64;
-}
+#include "kernels/cpu/interface.h"
 
 /* The cost of one piece of a job. A job that is over before a thread could wake stays whole; a
  * larger one has several pieces a thread, so that late and slow threads even out. */
@@ -22,7 +16,7 @@ static inline uint64_t grain_of(const struct workers *workers, uint64_t cost)
 /* The same in rows of `bytes` each. */
 static inline uint64_t grain_in_rows(const struct workers *workers, uint64_t rows, uint64_t bytes)
 {
-    return divide_up(grain_of(workers, rows * grain_row_cost(bytes)), grain_row_cost(bytes));
+    return divide_up(grain_of(workers, rows * cpu_row_cost(bytes)), cpu_row_cost(bytes));
 }
 
 #endif

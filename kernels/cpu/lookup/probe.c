@@ -1,4 +1,6 @@
-#include "kernels/cpu/lookup/probe.h"
+/* Probes an index for many keys at once. */
+#include "kernels/cpu/interface.h"
+#include "kernels/locate.h"
 
 #define KEYS_AHEAD 8
 

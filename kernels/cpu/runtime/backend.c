@@ -6,7 +6,6 @@
 
 #include "common/base/clock.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/open.h"
 
 static void close_backend(struct backend *backend)
 {

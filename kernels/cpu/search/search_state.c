@@ -1,6 +1,6 @@
 #include "kernels/cpu/search/search_state.h"
 
-#include "kernels/cpu/select/select_keys.h"
+#include "kernels/cpu/cpu.h"
 #include "kernels/query.h"
 
 enum {

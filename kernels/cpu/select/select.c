@@ -4,7 +4,6 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/select/select_collector.h"
-#include "kernels/cpu/select/select_keys.h"
 #include "kernels/select_rules.h"
 
 #define MOST_THREADS 64

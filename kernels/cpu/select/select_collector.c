@@ -5,7 +5,6 @@
 #endif
 
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/select/select_keys.h"
 #include "kernels/span.h"
 
 /* A bit for each of COLLECTOR_GROUP scores, set where score x sign >= cutoff. */

@@ -1,6 +1,8 @@
-/* Each digit follows the range of the keys that are left, so keys that lie close together still
+/* Radix select and sort of 64-bit keys on one thread.
+ *
+ * Each digit follows the range of the keys that are left, so keys that lie close together still
  * spread over the bins, and no input needs more than eight digits. */
-#include "kernels/cpu/select/select_keys.h"
+#include "kernels/cpu/cpu.h"
 
 #include <string.h>
 
