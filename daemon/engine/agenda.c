@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/base/spin.h"
+#include "common/base/clock.h"
 
 #define SHORT_STEPS 32    /* of a task, while short requests are about */
 #define SHORT_SHARE 0.125 /* of a task's cost, for a request to count as short beside it */
@@ -94,8 +94,8 @@ static void serve_small(struct task *task, struct request_queue *small)
         if (now_ns >= until_ns)
             return;
         const uint64_t limit_ns = min_u64(until_ns - now_ns, LINGER_NS);
-        for (struct spin spin = {0}; !lane->queue && !lane->backlogs && spin_turn(&spin, limit_ns);)
-            continue;
+        if (!lane->queue && !lane->backlogs)
+            lane_await_work(lane, limit_ns, now_ns + limit_ns);
         sort_out(task, lane_take_round(lane), small);
     }
 }

@@ -126,16 +126,15 @@ static bool has_work(struct lane *lane)
     return lane->queue || lane->roused || lane->stopping;
 }
 
-static void await_work(struct lane *lane, uint64_t until_ns)
+void lane_await_work(struct lane *lane, uint64_t spin_ns, uint64_t until_ns)
 {
-    const uint64_t limit_ns = backing_spin_limit(lane->store);
-    for (struct spin spin = {0}; spin_turn(&spin, limit_ns);)
+    for (struct spin spin = {0}; spin_turn(&spin, spin_ns);)
         if (has_work(lane))
             return;
     const struct timespec until = clock_deadline(until_ns);
     pthread_mutex_lock(&lane->mutex);
     lane->sleeping = true;
-    for (int late = 0; !has_work(lane) && !late;)
+    for (int late = until_ns && clock_ns() >= until_ns; !has_work(lane) && !late;)
         late = until_ns ? pthread_cond_timedwait(&lane->wake, &lane->mutex, &until)
                         : pthread_cond_wait(&lane->wake, &lane->mutex);
     lane->sleeping = false;
@@ -162,7 +161,7 @@ static void *run_lane(void *argument)
         if (stopping)
             return NULL;
         atomic_store_explicit(&lane->progress_ns, 0, memory_order_relaxed);
-        await_work(lane, until_ns);
+        lane_await_work(lane, backing_spin_limit(lane->store), until_ns);
     }
 }
 

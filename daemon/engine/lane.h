@@ -116,6 +116,9 @@ void lane_stop(struct lane *lane);
 void lane_push(struct lane *lane, struct request *requests);
 /* The next round, or NULL. For the lane's own thread, which must then serve it. */
 struct request *lane_take_round(struct lane *lane);
+/* For its own thread: polls for at most `spin_ns`, and then sleeps, until a request arrives or
+ * clock_ns() is `until_ns`, unless that is 0. */
+void lane_await_work(struct lane *lane, uint64_t spin_ns, uint64_t until_ns);
 /* Notes a step of a long request, on a lane's thread. Finishing a request is one too. */
 void lane_note_progress(void);
 /* Has the lane tend soon. */
