@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/miss/deferred.h"
 #include "kernels/cpu/interface.h"
 

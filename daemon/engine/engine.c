@@ -11,67 +11,11 @@
 #include "daemon/engine/admin/upload.h"
 #include "daemon/engine/bulk.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/remote/remote.h"
 #include "kernels/cpu/interface.h"
-
-static const struct lane_kind kinds[LANE_COUNT] = {
-    [LANE_LOAD] = {.name = "load", .serve = build_serve, .weight = LANE_TURN},
-    [LANE_CREATE] = {.name = "create", .serve = build_serve, .weight = LANE_TURN},
-    [LANE_RENAME] = {.name = "rename", .serve = rename_serve, .weight = LANE_TURN},
-    [LANE_LABELS] = {.name = "labels", .serve = labels_serve, .weight = LANE_TURN},
-    [LANE_SNAPSHOT] = {.name = "snapshot", .serve = snapshot_serve, .weight = LANE_TURN},
-    [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .weight = LANE_TURN},
-    [LANE_BULK_WRITE] = {.name = "bulk-write",
-                         .serve = bulk_write_serve,
-                         .weight = LANE_TURN,
-                         .tend = temporary_tend},
-    [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weight = LANE_TURN / 256},
-    [LANE_SELECT] = {.name = "select", .watched = true, .serve = select_serve, .weight = LANE_TURN},
-    [LANE_HOST] = {.name = "host",
-                   .watched = true,
-                   .on_host = true,
-                   .serve = host_serve,
-                   .weigh = lookup_weigh},
-    [LANE_PING] = {.name = "ping", .watched = true, .urgent = true, .tend = ping_tend},
-    [LANE_LOOKUP] = {.name = "lookup",
-                     .watched = true,
-                     .urgent = true,
-                     .serve = lookup_serve,
-                     .weigh = lookup_weigh},
-    [LANE_BULK_HOST] = {.name = "bulk-host",
-                        .watched = true,
-                        .bulk = true,
-                        .on_host = true,
-                        .serve = bulk_lookup_serve,
-                        .weight = LANE_TURN},
-    [LANE_BULK_LOOKUP] = {.name = "bulk-lookup",
-                          .watched = true,
-                          .bulk = true,
-                          .serve = bulk_lookup_serve,
-                          .weight = LANE_TURN},
-    [LANE_BULK_PREFETCH] = {.name = "bulk-prefetch",
-                            .watched = true,
-                            .bulk = true,
-                            .serve = prefetch_serve,
-                            .weight = LANE_TURN},
-    [LANE_PREFETCH] = {.name = "prefetch",
-                       .watched = true,
-                       .urgent = true,
-                       .serve = prefetch_serve,
-                       .weight = LANE_TURN,
-                       .tend = tickets_expire},
-    [LANE_JOIN] = {.name = "join", .serve = join_serve, .weight = LANE_TURN},
-    [LANE_DEFERRED] = {.name = "deferred",
-                       .urgent = true,
-                       .serve = deferred_serve,
-                       .weight = LANE_TURN},
-    [LANE_HOST_DEFERRED] = {.name = "host-deferred",
-                            .on_host = true,
-                            .serve = deferred_serve,
-                            .weight = LANE_TURN},
-};
 
 static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
     [REQUEST_CREATE] = LANE_CREATE,     [REQUEST_LOAD] = LANE_LOAD,
@@ -114,7 +58,6 @@ static void configure(struct engine *engine, const struct engine_config *config)
                                             .lanes = engine->lanes,
                                             .router = &engine->router,
                                             .route = one_route ? ROUTE_GPU : config->route,
-                                            .bulk_bytes = config->bulk_bytes,
                                             .limits = config->limits,
                                             .data_roots = config->data_roots,
                                             .data_root_count = config->data_root_count};
@@ -123,6 +66,7 @@ static void configure(struct engine *engine, const struct engine_config *config)
 static enum status_code start(struct engine *engine, const struct engine_config *config,
                               struct status *status)
 {
+    struct device *device = &engine->store.device;
     struct backend *host;
     TRY(store_open(&engine->store, config->backend, config->gpu_memory, config->limits.tables,
                    status));
@@ -133,8 +77,8 @@ static enum status_code start(struct engine *engine, const struct engine_config 
                     (struct reloader){join_again, &engine->context}, &engine->context.remote,
                     status));
     for (int lane = 0; lane < (engine->context.remote ? LANE_COUNT : LANE_JOIN); lane++)
-        TRY(lane_start(&engine->lanes[lane], &kinds[lane], &engine->context,
-                       kinds[lane].on_host ? &engine->host_scratch : &engine->store.device.scratch,
+        TRY(lane_start(&engine->lanes[lane], &lane_kinds[lane], &engine->context, device,
+                       lane_kinds[lane].on_host ? &engine->host_scratch : &device->scratch,
                        status));
     return STATUS_OK;
 }
@@ -155,8 +99,8 @@ enum status_code engine_open(const struct engine_config *config, struct engine *
     return code;
 }
 
-static enum status_code recover(struct engine *engine, const char *const *except,
-                                struct status *status)
+enum status_code engine_recover_placed(struct engine *engine, const char *const *except,
+                                       struct status *status)
 {
     struct request request = {.kind = REQUEST_RECOVER, .args.recover_except = except};
     const enum status_code code = engine_run(engine, &request);
@@ -166,13 +110,7 @@ static enum status_code recover(struct engine *engine, const char *const *except
 
 enum status_code engine_recover(struct engine *engine, struct status *status)
 {
-    return recover(engine, NULL, status);
-}
-
-enum status_code engine_recover_placed(struct engine *engine, const char *const *except,
-                                       struct status *status)
-{
-    return recover(engine, except, status);
+    return engine_recover_placed(engine, NULL, status);
 }
 
 void engine_give_up(struct engine *engine)
@@ -329,9 +267,6 @@ enum status_code engine_stats_for(struct engine *engine, const struct session *s
         .gpu_budget = store->device.budget.limit,
         .gpu_scratch_bytes = store->device.scratch.device_bytes,
         .gpu_bookkeeping_bytes = store->device.budget.bookkeeping,
-        .probe_ns = engine->context.probe_ns,
-        .fetch_ns = engine->context.fetch_ns,
-        .finish_ns = engine->context.finish_ns,
     };
     pthread_mutex_lock(&store->mutex);
     const bool listed = list_tables(store, session_owner(session), arena, stats);
@@ -350,33 +285,13 @@ struct stall engine_longest_stall(struct engine *engine)
     struct stall longest = {.since_ns = UINT64_MAX};
     for (int lane = 0; lane < LANE_COUNT; lane++) {
         const uint64_t since_ns = engine->lanes[lane].progress_ns;
-        if (kinds[lane].watched && since_ns != 0 && since_ns < longest.since_ns)
-            longest = (struct stall){kinds[lane].name, since_ns};
+        if (lane_kinds[lane].watched && since_ns != 0 && since_ns < longest.since_ns)
+            longest = (struct stall){lane_kinds[lane].name, since_ns};
     }
     return longest;
 }
 
-uint64_t engine_checkpoint_count(struct engine *engine)
+struct lane_context *engine_context(struct engine *engine)
 {
-    return state_checkpoint_count(engine->context.state);
-}
-
-struct stream *engine_stream(struct engine *engine, enum request_kind kind)
-{
-    return engine->lanes[lane_names[kind]].stream;
-}
-
-const void *engine_host_rows(struct engine *engine, const char *name)
-{
-    struct table *table;
-    struct status status;
-    if (store_find(&engine->store, OWNER_PUBLIC, name, (struct optional){0}, &table, &status) !=
-        STATUS_OK)
-        return NULL;
-    struct pages *rows = &table->host.columns[COLUMN_ROWS];
-    const bool pinned =
-        rows->pinned || pages_pin(rows, engine->store.device.backend, &status) == STATUS_OK;
-    const void *base = pinned ? rows->base : NULL;
-    table_release(table);
-    return base;
+    return &engine->context;
 }

@@ -40,7 +40,6 @@ struct engine_config {
      * 0 for the defaults above. */
     uint64_t queue;
     uint64_t session_queue;
-    uint64_t bulk_bytes; /* for tests; see bulk.h. 0 for what suits the backend */
 };
 
 enum status_code engine_open(const struct engine_config *config, struct engine **engine,
@@ -90,11 +89,6 @@ struct engine_stats {
     uint64_t gpu_budget; /* UINT64_MAX if there is none */
     uint64_t gpu_scratch_bytes;
     uint64_t gpu_bookkeeping_bytes;
-    /* Time that batches have spent in the cache pipeline so far: up to the list of misses, fetching
-     * those, and from there to the end. */
-    uint64_t probe_ns;
-    uint64_t fetch_ns;
-    uint64_t finish_ns;
 };
 
 size_t engine_table_count(struct engine *engine);
@@ -116,14 +110,5 @@ struct stall {
 
 /* Of the lanes that serve reads, the busy one that has gone longest without a step. */
 struct stall engine_longest_stall(struct engine *engine);
-
-/* How many checkpoints have taken the place of a log since the start. */
-uint64_t engine_checkpoint_count(struct engine *engine);
-
-/* The stream that runs this kind of request, for a benchmark to time while the engine is idle. */
-struct stream *engine_stream(struct engine *engine, enum request_kind kind);
-/* For a benchmark's floors: pins a table's host tier and returns it, or NULL. The engine must be
- * idle. The rows stay there until the table grows or is dropped. */
-const void *engine_host_rows(struct engine *engine, const char *name);
 
 #endif

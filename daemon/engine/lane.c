@@ -191,13 +191,13 @@ void lane_rouse(struct lane *lane)
 }
 
 enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
-                            struct lane_context *context, struct scratch *scratch,
-                            struct status *status)
+                            struct lane_context *context, struct device *device,
+                            struct scratch *scratch, struct status *status)
 {
     struct backend *backend = scratch->backend;
     lane->context = context;
     lane->store = context->store;
-    lane->device = &context->store->device;
+    lane->device = device;
     lane->ops = backend->ops;
     lane->limits = &context->limits;
     lane->kind = kind;

@@ -5,57 +5,10 @@
 #ifndef HOTROW_ENGINE_LANE_H
 #define HOTROW_ENGINE_LANE_H
 
-#include "daemon/durable/state.h"
-#include "daemon/engine/engine.h"
-
-/* In the order in which they stop: each after those that may hand it a request or a ticket.
- * Deferred requests have ended before that. */
-enum lane_name {
-    LANE_LOAD,
-    LANE_CREATE,
-    LANE_RENAME,
-    LANE_SNAPSHOT,
-    LANE_LABELS,
-    LANE_WRITE,
-    LANE_BULK_WRITE,
-    LANE_TOPK,
-    LANE_SELECT,
-    LANE_HOST,
-    LANE_PING,
-    LANE_LOOKUP,
-    LANE_BULK_HOST, /* These three are described in bulk.h. */
-    LANE_BULK_LOOKUP,
-    LANE_BULK_PREFETCH,
-    LANE_PREFETCH,
-    /* These run only if tables can have a backing. */
-    LANE_JOIN,
-    LANE_DEFERRED,
-    LANE_HOST_DEFERRED,
-    LANE_COUNT,
-};
+#include "daemon/engine/context.h"
 
 /* The weight of a session's requests that ends its turn: about as many ids of lookups. */
 #define LANE_TURN 8192
-
-/* What the lanes share. */
-struct lane_context {
-    struct store *store;
-    struct state *state;   /* NULL if writes are not kept */
-    struct remote *remote; /* NULL without a store for remote tables */
-    struct tickets *tickets;
-    struct carries *carries;
-    struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
-    struct lane *lanes;
-    struct router *router;
-    enum route route;
-    uint64_t bulk_bytes; /* 0 for what suits the backend */
-    struct limits limits;
-    const char *const *data_roots;
-    size_t data_root_count;
-    _Atomic uint64_t probe_ns;
-    _Atomic uint64_t fetch_ns;
-    _Atomic uint64_t finish_ns;
-};
 
 struct lane_kind {
     const char *name;
@@ -108,8 +61,8 @@ struct lane {
 };
 
 enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
-                            struct lane_context *context, struct scratch *scratch,
-                            struct status *status);
+                            struct lane_context *context, struct device *device,
+                            struct scratch *scratch, struct status *status);
 /* Serves what is queued first. A lane that never started may be stopped. */
 void lane_stop(struct lane *lane);
 /* Queues a list of requests, linked by `next`, so that they arrive together. */
@@ -136,25 +89,5 @@ void request_finish(struct request *request, enum status_code code);
 /* Serves a list of requests one after another. */
 void lane_serve_each(struct lane *lane, struct request *waiting,
                      enum status_code (*run)(struct lane *lane, struct request *request));
-
-void lookup_serve(struct lane *lane, struct request *waiting);
-void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
-void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
-void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
-void bulk_write_serve(struct lane *lane, struct request *waiting);
-void rename_serve(struct lane *lane, struct request *waiting);
-void build_serve(struct lane *lane, struct request *waiting);       /* create, load and recover */
-void bulk_lookup_serve(struct lane *lane, struct request *waiting); /* and their deferred steps */
-void labels_serve(struct lane *lane, struct request *waiting);
-void snapshot_serve(struct lane *lane, struct request *waiting);
-void topk_serve(struct lane *lane, struct request *waiting);
-void select_serve(struct lane *lane, struct request *waiting);
-void join_serve(struct lane *lane, struct request *waiting);
-void deferred_serve(struct lane *lane, struct request *waiting);
-uint64_t ping_tend(struct lane *lane);
-
-uint64_t lookup_weigh(const struct request *request);
-/* True if a lookup is for the host lane. */
-bool host_route_takes(const struct request *request, enum route route);
 
 #endif

@@ -185,7 +185,7 @@ enum status_code batch_time_engine(struct bench *bench, struct batch *batch, dou
         .prepare = batch_refresh,
         .run = batch_lookup,
         .context = batch,
-        .stream = engine_stream(batch->engine->engine, REQUEST_LOOKUP),
+        .stream = inspect_lookup_stream(batch->engine->engine),
     };
     TRY(bench_time(bench, BENCH_OURS, "lookup", &call, median_us));
     return batch_check(bench, batch);
@@ -216,6 +216,6 @@ enum status_code batch_time_floor(struct bench *bench, struct batch *batch, cons
 enum status_code batch_host_rows(struct bench *bench, const struct bench_engine *engine,
                                  const struct bench_table *table, const void **rows)
 {
-    *rows = engine_host_rows(engine->engine, table->name);
+    *rows = inspect_host_rows(engine->engine, table->name);
     return *rows ? STATUS_OK : bench_fail(bench, "table \"%s\" has no host rows", table->name);
 }

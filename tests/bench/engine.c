@@ -103,8 +103,8 @@ double bench_engine_counted(const struct engine_stats *before, const struct engi
     return (double)total;
 }
 
-void bench_engine_stages(struct bench *bench, const struct engine_stats *before,
-                         const struct engine_stats *after, double batches)
+void bench_engine_stages(struct bench *bench, const struct stage_times *before,
+                         const struct stage_times *after, double batches)
 {
     const double scale = 1e-3 / batches;
     bench_figure(bench, "stage: finding the misses",

@@ -8,6 +8,7 @@
 
 #include "daemon/engine/engine.h"
 #include "tests/bench/bench.h"
+#include "tests/support/inspect.h"
 
 struct bench_engine {
     struct engine *engine;
@@ -51,8 +52,8 @@ enum status_code bench_engine_counters(struct bench *bench, const struct bench_e
 double bench_engine_counted(const struct engine_stats *before, const struct engine_stats *after,
                             enum counter counter);
 /* Reports the mean time that some batches spent in each stage of the cache pipeline. */
-void bench_engine_stages(struct bench *bench, const struct engine_stats *before,
-                         const struct engine_stats *after, double batches);
+void bench_engine_stages(struct bench *bench, const struct stage_times *before,
+                         const struct stage_times *after, double batches);
 
 /* Writes the file, and makes the request that loads it. That holds until the next file is written.
  */

@@ -12,6 +12,7 @@
 #include "daemon/engine/admin/temporary.h"
 #include "daemon/engine/admin/upload.h"
 #include "daemon/engine/cache/warm.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/store/host/throttle.h"
 
 static void log_table(const struct table_info *info)

@@ -6,6 +6,7 @@
 #include "daemon/engine/admin/builds.h"
 #include "daemon/engine/admin/swap.h"
 #include "daemon/engine/admin/upload.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/remote/copy.h"
 #include "daemon/remote/follow.h"
 #include "daemon/store/device/placement.h"

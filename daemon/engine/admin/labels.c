@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/staging.h"
 
 static enum status_code check_count(const struct staging *staging, const char *argument,

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/engine/admin/upload.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/store/build.h"
 

@@ -14,7 +14,7 @@
 #include "daemon/durable/files/directory.h"
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/sources.h"
-#include "daemon/engine/lane.h"
+#include "daemon/engine/lane_kinds.h"
 
 struct target {
     int folder;

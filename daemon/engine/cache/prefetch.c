@@ -4,6 +4,7 @@
 
 #include "daemon/engine/cache/pipeline.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/miss/deferred.h"
 
@@ -20,7 +21,7 @@ static enum status_code locate(struct staging *staging, struct ticket *ticket)
 
     struct pipeline pipeline = {.lane = staging->lane, .keep = &staging->lease, .prefetch = true};
     const struct locked_tables locks =
-        features_lock(staging->lane->store, features, count, TABLE_SLOW, tables);
+        features_lock(staging->lane, features, count, TABLE_SLOW, tables);
     if (request->status.code == STATUS_OK)
         pipeline_run(&pipeline, features, count, &request->status);
     for (uint32_t i = 0; i < count; i++)

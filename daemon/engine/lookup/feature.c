@@ -258,8 +258,8 @@ static void move_on(struct store *store, struct feature *const *features, uint32
 }
 
 /* False if one of the tables has been replaced, or any table renamed. */
-static bool lock_tables(struct locked_tables *locks, struct feature *const *features,
-                        uint32_t count)
+static bool lock_tables(const struct store *store, struct locked_tables *locks,
+                        struct feature *const *features, uint32_t count)
 {
     struct table **room = locks->tables;
     bool current = true;
@@ -275,28 +275,27 @@ static bool lock_tables(struct locked_tables *locks, struct feature *const *feat
         table_read_lock(room[i], locks->lock);
         current &= !room[i]->successor;
     }
-    const uint64_t renames = locks->store->renames;
+    const uint64_t renames = store->renames;
     for (uint32_t i = 0; i < count; i++)
         current &= features[i]->renames == renames;
     return current;
 }
 
-struct locked_tables features_lock(struct store *store, struct feature *const *features,
+struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room)
 {
-    const bool bulk = features[0]->staging->lane->kind->bulk;
-    struct locked_tables locks = {.store = store, .tables = room, .lock = bulk ? TABLE_BULK : lock};
-    while (!lock_tables(&locks, features, count)) {
+    struct locked_tables locks = {.tables = room, .lock = lane->kind->bulk ? TABLE_BULK : lock};
+    while (!lock_tables(lane->store, &locks, features, count)) {
         features_unlock(&locks);
         locks.count = 0;
-        move_on(store, features, count);
+        move_on(lane->store, features, count);
     }
-    /* A ticket's hold is on the table that was found, or on one that came after it. */
+    /* A ticket's line locks are on the table that was found, or on one that came after it. */
     for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)
-        locks.cached |=
-            features[i]->table->residency.cached || features[i]->table != features[i]->found;
-    if (locks.cached)
-        caches_enter(&store->device.caches);
+        if (features[i]->table->residency.cached || features[i]->table != features[i]->found)
+            locks.entered = &lane->device->caches;
+    if (locks.entered)
+        caches_enter(locks.entered);
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
         struct status *status = &feature->staging->request->status;
@@ -314,8 +313,8 @@ struct locked_tables features_lock(struct store *store, struct feature *const *f
 
 void features_unlock(const struct locked_tables *locks)
 {
-    if (locks->cached)
-        caches_leave(&locks->store->device.caches);
+    if (locks->entered)
+        caches_leave(locks->entered);
     for (uint32_t i = 0; i < locks->count; i++)
         table_read_unlock(locks->tables[i], locks->lock);
 }

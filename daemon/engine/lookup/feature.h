@@ -56,17 +56,16 @@ static inline bool feature_failed(const struct feature *feature)
 /* The distinct tables of some features, locked for reading, and the caches entered if any is
  * cached. */
 struct locked_tables {
-    struct store *store;
     struct table **tables;
     uint32_t count;
     enum table_lock lock;
-    bool cached;
+    struct caches *entered; /* or NULL */
 };
 
 /* A bulk lane gets TABLE_BULK in place of `lock`, which still chooses the tier that is read.
  * `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
  * one whose table was replaced or renamed moves on to the table that has the name now. */
-struct locked_tables features_lock(struct store *store, struct feature *const *features,
+struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct locked_tables *locks);
 

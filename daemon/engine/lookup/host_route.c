@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/clock.h"
-#include "daemon/engine/lane.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/router.h"
 #include "kernels/cpu/interface.h"
 

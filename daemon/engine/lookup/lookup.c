@@ -4,6 +4,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/gather.h"
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/miss/deferred.h"
@@ -164,7 +165,7 @@ static void run(struct lane *lane, struct batch *batch)
     struct ticket *ticket = batch->lookups[0]->ticket;
     struct line_locks none = {0};
     const struct locked_tables locks =
-        features_lock(lane->store, batch->features, batch->feature_count,
+        features_lock(lane, batch->features, batch->feature_count,
                       is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
     gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->line_locks : &none);
     for (uint32_t i = 0; i < batch->count; i++)

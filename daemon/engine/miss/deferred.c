@@ -30,6 +30,8 @@
  * Every way leads through `resume` to request_finish(), which frees all of this by end(). */
 #include "daemon/engine/miss/deferred.h"
 
+#include "daemon/engine/lane_kinds.h"
+
 static void discard_buffers(struct deferred *deferred)
 {
     for (struct fetch_buffer *buffer = deferred->buffers; buffer; buffer = buffer->next) {

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "daemon/engine/agenda.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/search/ranked.h"
 
 struct selection {

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/search/topk_cost.h"
 #include "daemon/engine/search/topk_scan.h"

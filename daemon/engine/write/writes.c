@@ -5,6 +5,7 @@
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
  * turn. So does a write that may have to wait for a heavy lookup. */
 #include "common/base/memory/host_memory.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/engine/write/write_group.h"

@@ -75,8 +75,10 @@ static enum status_code time_misses(struct bench *bench, uint32_t ids, double *r
     double floor;
     TRY(open_batch(bench, bench->small ? ids / 256 : ids, &batch));
     TRY(bench_engine_stats(bench, &cold.engine, &before));
+    const struct stage_times stages_before = inspect_stage_times(cold.engine.engine);
     TRY(batch_time_engine(bench, &batch, &ours));
     TRY(bench_engine_stats(bench, &cold.engine, &after));
+    const struct stage_times stages_after = inspect_stage_times(cold.engine.engine);
     const double asked = (double)(batch.serial - cold.drawn);
     TRY(batch_time_floor(bench, &batch, "plain gather from pinned memory", &floor));
     cold.drawn = batch.serial;
@@ -88,7 +90,7 @@ static enum status_code time_misses(struct bench *bench, uint32_t ids, double *r
     *rate = missed * batch.samples / ours;
     bench_figure(bench, "ids that missed", 100 * missed, "%");
     bench_figure(bench, "ids that evicted a row", 100 * evicted, "%");
-    bench_engine_stages(bench, &before, &after, asked / batch.samples);
+    bench_engine_stages(bench, &stages_before, &stages_after, asked / batch.samples);
     bench_figure(bench, "misses served", *rate, "M rows/s");
     bench_figure(bench, "the plain gather", floor_rate, "M rows/s");
     bench_at_least(bench, "speed over the plain gather's", *rate / floor_rate, 2, "x");

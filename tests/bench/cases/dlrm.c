@@ -79,9 +79,11 @@ BENCH_CASE(lookup, .name = "dlrm/lookup",
     double by_events;
     double zero_copy;
     TRY(bench_engine_stats(bench, &model.engine, &before));
+    const struct stage_times stages_before = inspect_stage_times(model.engine.engine);
     TRY(time_lookups(bench, &ours));
     TRY(batch_time_engine(bench, &model.batches[0], &by_events));
     TRY(bench_engine_stats(bench, &model.engine, &after));
+    const struct stage_times stages_after = inspect_stage_times(model.engine.engine);
     TRY(footprint_gpu(bench, &model.engine, model.gpu_used_before));
     TRY(footprint_bookkeeping(bench, &model.engine));
     TRY(time_zero_copy(bench, &zero_copy));
@@ -93,7 +95,7 @@ BENCH_CASE(lookup, .name = "dlrm/lookup",
                  "%");
     bench_figure(bench, "rows fetched a batch", round(fetched), "");
     bench_figure(bench, "misses served, over the whole lookup", fetched / by_events, "M rows/s");
-    bench_engine_stages(bench, &before, &after, batches);
+    bench_engine_stages(bench, &stages_before, &stages_after, batches);
     bench_at_least(bench, "speed over the pinned bags'", zero_copy / ours, 2, "x");
     bench_at_least(bench, "speed over PyTorch's", model.torch_us / ours, 2, "x");
     bench_at_least(bench, "miss rate over cache/misses-256k's",
@@ -198,7 +200,7 @@ static enum status_code time_pipeline(struct bench *bench, struct pipeline *pipe
     const struct bench_call alone = {.prepare = prefetch_other,
                                      .run = step_after_prefetch,
                                      .context = pipeline,
-                                     .stream = engine_stream(model.engine.engine, REQUEST_LOOKUP)};
+                                     .stream = inspect_lookup_stream(model.engine.engine)};
     const struct bench_call together = {.prepare = refresh_other,
                                         .run = step_beside_prefetch,
                                         .context = pipeline,
@@ -207,12 +209,10 @@ static enum status_code time_pipeline(struct bench *bench, struct pipeline *pipe
     swap_batches(pipeline);
     TRY(bench_time(bench, BENCH_OURS, "ticket's lookup", &alone, ticket_us));
     TRY(batch_check(bench, pipeline->other));
-    struct engine_stats before;
-    struct engine_stats after;
-    TRY(bench_engine_stats(bench, &model.engine, &before));
+    const struct stage_times stages_before = inspect_stage_times(model.engine.engine);
     TRY(bench_time(bench, BENCH_OURS, "ticket's lookup and the next prefetch", &together, step_us));
-    TRY(bench_engine_stats(bench, &model.engine, &after));
-    bench_engine_stages(bench, &before, &after, (double)pipeline->steps);
+    const struct stage_times stages_after = inspect_stage_times(model.engine.engine);
+    bench_engine_stages(bench, &stages_before, &stages_after, (double)pipeline->steps);
     TRY(batch_check(bench, pipeline->other));
     bench_samples(bench, BENCH_OURS, "of which the ticket's lookup", pipeline->latencies_us,
                   min_u64(pipeline->steps, MOST_LATENCIES), 0.5);

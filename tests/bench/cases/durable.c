@@ -286,7 +286,7 @@ static enum status_code checkpoint_once(struct bench *bench, void *context)
 {
     struct checkpoints *checkpoints = context;
     const uint64_t start_ns = clock_ns();
-    const uint64_t before = engine_checkpoint_count(checkpoints->engine->engine);
+    const uint64_t before = inspect_checkpoint_count(checkpoints->engine->engine);
     float row[FLOOR_DIM];
     bench_table_row(checkpoints->table, 0, row);
     struct request request = {.kind = REQUEST_UPDATE};
@@ -295,7 +295,7 @@ static enum status_code checkpoint_once(struct bench *bench, void *context)
                             .ids = {DTYPE_INT64, MEMORY_HOST, 1, {1}, &(int64_t){0}},
                             .values = {DTYPE_FLOAT32, MEMORY_HOST, 1, {FLOOR_DIM}, row}};
     TRY(bench_engine_run(bench, checkpoints->engine, &request));
-    for (; engine_checkpoint_count(checkpoints->engine->engine) == before; usleep(1000))
+    for (; inspect_checkpoint_count(checkpoints->engine->engine) == before; usleep(1000))
         if (clock_ns() - start_ns > UINT64_C(120000000000))
             return bench_fail(bench, "no checkpoint came within two minutes");
     checkpoints->took_ns += clock_ns() - start_ns;

@@ -88,7 +88,7 @@ static enum status_code time_load(struct bench *bench, const struct bench_engine
 static enum status_code check_rows(struct bench *bench, const struct bench_engine *engine,
                                    uint64_t rows)
 {
-    const float *table = engine_host_rows(engine->engine, "glove");
+    const float *table = inspect_host_rows(engine->engine, "glove");
     for (uint64_t i = 0; i < CHECKED_ROWS; i++) {
         const uint64_t row = i == 0 ? rows - 1 : mix_u64(i) % rows;
         for (uint64_t column = 0; column < DIM; column++)

@@ -144,7 +144,7 @@ enum status_code search_run_time(struct bench *bench, struct search_run *run, co
         .prepare = wake_engine,
         .run = run_once,
         .context = run,
-        .stream = engine_stream(run->engine->engine, REQUEST_TOPK),
+        .stream = inspect_topk_stream(run->engine->engine),
     };
     return bench_time(bench, BENCH_OURS, name, &call, median_us);
 }

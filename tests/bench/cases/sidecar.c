@@ -62,7 +62,7 @@ static enum status_code time_kernel(struct bench *bench, uint32_t ids, double *m
     const struct bench_call call = {.prepare = batch_refresh,
                                     .run = batch_lookup,
                                     .context = &batch,
-                                    .stream = engine_stream(engine.engine, REQUEST_LOOKUP)};
+                                    .stream = inspect_lookup_stream(engine.engine)};
     TRY(bench_time(bench, BENCH_FLOOR, "the kernel alone", &call, median_us));
     return batch_check(bench, &batch);
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tests/support/inspect.h"
 #include "tests/support/model.h"
 #include "tests/support/oracle.h"
 
@@ -25,7 +26,7 @@ START_TEST(writes_of_every_kind_come_back)
             FIXTURE_OK(&write.request);
             ck_assert(oracle_enter(&oracles[i % 4], &write, &write.request.result.write));
         }
-        while (_i && engine_checkpoint_count(fixture_engine()) == 0)
+        while (_i && inspect_checkpoint_count(fixture_engine()) == 0)
             usleep(1000);
         oracle_restart(config);
         for (int i = 0; i < 4; i++)
@@ -47,11 +48,11 @@ START_TEST(every_row_type_and_option_comes_back)
             const struct table_options options = {.row_type = given(type),
                                                   .cache_rows = {type % 2, type % 2 ? 9 : 0},
                                                   .fallback_id = given(logged ? 0 : -2)};
-            const uint64_t checkpoints = engine_checkpoint_count(fixture_engine());
+            const uint64_t checkpoints = inspect_checkpoint_count(fixture_engine());
             snprintf(names[type][logged], sizeof names[type][logged], "t%d%d", type, logged);
             models[type][logged] = model_filled(
                 (struct model){names[type][logged], 50, 7, !logged, .options = options});
-            while (!logged && engine_checkpoint_count(fixture_engine()) == checkpoints)
+            while (!logged && inspect_checkpoint_count(fixture_engine()) == checkpoints)
                 usleep(1000);
         }
     }
@@ -137,13 +138,13 @@ START_TEST(the_disk_use_levels_off)
     struct model *model = model_create((struct model){"items", 400, .dim = 64});
     uint64_t written = 0;
     for (int round = 0; round < 60; round++) {
-        const uint64_t checkpoints = engine_checkpoint_count(fixture_engine());
+        const uint64_t checkpoints = inspect_checkpoint_count(fixture_engine());
         for (const uint64_t end = written + config.state.checkpoint_after; written < end;) {
             const uint64_t rows = 1 + mix_u64(written) % 400;
             model_update(model, model_ids(model, 0, rows), UPDATE_SET);
             written += rows * 256;
         }
-        while (engine_checkpoint_count(fixture_engine()) == checkpoints)
+        while (inspect_checkpoint_count(fixture_engine()) == checkpoints)
             usleep(1000);
     }
     ck_assert_int_eq(stat(files_path("state/log.mdb"), &log), 0);

@@ -7,6 +7,7 @@
 #include "common/base/clock.h"
 #include "tests/support/disk_spy.h"
 #include "tests/support/files.h"
+#include "tests/support/inspect.h"
 #include "tests/support/model.h"
 
 #define TIMEOUT_NS UINT64_C(20000000000)
@@ -76,8 +77,8 @@ static void open_engine(enum route route, uint64_t bulk_bytes)
 {
     struct engine_config config = fixture_config();
     config.route = route;
-    config.bulk_bytes = bulk_bytes;
     open_with(config);
+    inspect_set_bulk_bytes(fixture_engine(), bulk_bytes);
 }
 
 static bool ends_within(const struct request *request, uint64_t limit_ns)
@@ -352,9 +353,9 @@ START_TEST(writes_that_wait_for_it_share_a_commit)
     struct request *updates[WRITERS];
     files_setup_in_memory();
     disk_spy_start(files_folder());
-    config.bulk_bytes = BULK_BYTES / 16;
     config.state.directory = files_folder();
     open_with(config);
+    inspect_set_bulk_bytes(fixture_engine(), BULK_BYTES / 16);
     ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
     const struct model *large = table_of("large", ROWS / 16, model_placed(0));
     const struct model *small = table_of("small", 64, model_placed(0));

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tests/support/device.h"
+#include "tests/support/inspect.h"
 #include "tests/support/model.h"
 #include "tests/support/random.h"
 
@@ -244,11 +245,11 @@ START_TEST(so_do_those_that_run_in_steps)
 {
     const enum layout layout = _i % LAYOUT_COUNT;
     struct engine_config config = fixture_config();
-    config.bulk_bytes = _i < LAYOUT_COUNT ? 1000 : 4000;
     config.route = _i == 2 * LAYOUT_COUNT ? ROUTE_CPU : ROUTE_GPU;
     if (layout == LAYOUT_SHARED)
         config.gpu_memory = 128 << 10;
     fixture_reopen(config);
+    inspect_set_bulk_bytes(fixture_engine(), _i < LAYOUT_COUNT ? 1000 : 4000);
     seed = 200 + (uint64_t)_i;
     run_sequence(layout, _i % ROW_TYPE_COUNT, _i / 2 % 3);
 }

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tests/support/inspect.h"
 #include "tests/support/model.h"
 
 static struct request *update_of(struct tensor ids, struct tensor values, enum update_op op)
@@ -122,7 +123,7 @@ START_TEST(a_miss_waits_for_the_hosts_copy_of_an_update)
                              .session = engine_session_open(fixture_engine()),
                              .args.lookup = {.features = &feature, .feature_count = 1}};
     struct sigaction before;
-    guarded_rows = (void *)engine_host_rows(fixture_engine(), "items");
+    guarded_rows = (void *)inspect_host_rows(fixture_engine(), "items");
     writer_is_held = false;
     ck_assert_int_eq(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold_writer}, &before),
                      0);

@@ -8,6 +8,7 @@
 
 #include "common/base/log.h"
 #include "tests/support/disk_spy.h"
+#include "tests/support/inspect.h"
 #include "tests/support/oracle.h"
 
 /* The operator has made the directory, and nobody has synced its name. */
@@ -53,9 +54,9 @@ static bool is_stopped(struct oracle *oracle)
 
 static bool checkpoint_comes(void)
 {
-    for (int waited = 0; waited < 20 && engine_checkpoint_count(fixture_engine()) == 0; waited++)
+    for (int waited = 0; waited < 20 && inspect_checkpoint_count(fixture_engine()) == 0; waited++)
         usleep(1000);
-    return engine_checkpoint_count(fixture_engine()) > 0;
+    return inspect_checkpoint_count(fixture_engine()) > 0;
 }
 
 START_TEST(a_checkpoint_that_fails_is_tried_again)
@@ -164,7 +165,7 @@ START_TEST(a_drop_frees_its_file_while_checkpoints_fail)
         while (oracle_count_checkpoints("state") > 0)
             usleep(1000);
     }
-    ck_assert_uint_eq(engine_checkpoint_count(fixture_engine()), 0);
+    ck_assert_uint_eq(inspect_checkpoint_count(fixture_engine()), 0);
     limit_files(RLIM_INFINITY);
 }
 END_TEST

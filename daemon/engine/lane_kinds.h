@@ -1,0 +1,29 @@
+/* What each lane does: the table of lanes, and the entry points that it names. */
+#ifndef HOTROW_ENGINE_LANE_KINDS_H
+#define HOTROW_ENGINE_LANE_KINDS_H
+
+#include "daemon/engine/lane.h"
+
+extern const struct lane_kind lane_kinds[LANE_COUNT];
+
+void lookup_serve(struct lane *lane, struct request *waiting);
+void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
+void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
+void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
+void bulk_write_serve(struct lane *lane, struct request *waiting);
+void rename_serve(struct lane *lane, struct request *waiting);
+void build_serve(struct lane *lane, struct request *waiting);       /* create, load and recover */
+void bulk_lookup_serve(struct lane *lane, struct request *waiting); /* and their deferred steps */
+void labels_serve(struct lane *lane, struct request *waiting);
+void snapshot_serve(struct lane *lane, struct request *waiting);
+void topk_serve(struct lane *lane, struct request *waiting);
+void select_serve(struct lane *lane, struct request *waiting);
+void join_serve(struct lane *lane, struct request *waiting);
+void deferred_serve(struct lane *lane, struct request *waiting);
+uint64_t ping_tend(struct lane *lane);
+
+uint64_t lookup_weigh(const struct request *request);
+/* True if a lookup is for the host lane. */
+bool host_route_takes(const struct request *request, enum route route);
+
+#endif
