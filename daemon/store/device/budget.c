@@ -20,7 +20,7 @@ enum status_code budget_refuse(const struct budget *budget, uint64_t needed, uin
 {
     status_set(status, STATUS_OUT_OF_MEMORY,
                "needs %" PRIu64 " bytes of GPU memory, but only %" PRIu64
-               " of the budget of %" PRIu64 " are left (see --budget-memory)",
+               " of the budget of %" PRIu64 " are left (see --gpu-memory)",
                needed, available, budget->limit);
     return STATUS_OUT_OF_MEMORY;
 }

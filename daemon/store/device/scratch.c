@@ -176,7 +176,7 @@ static enum status_code find_room(struct scratch *scratch, enum memory_kind kind
         if (kind == MEMORY_DEVICE && !on_device && log_allow(&scratch->spill_limit))
             log_write(LOG_LEVEL_WARNING,
                       "%" PRIu64 " bytes did not fit the %" PRIu64 " bytes of GPU scratch and use "
-                      "host memory, which is slower; a larger --budget-memory has more scratch",
+                      "host memory, which is slower; a larger --gpu-memory has more scratch",
                       block->bytes, scratch->device_bytes);
         if (taken)
             return STATUS_OK;
