@@ -1,7 +1,6 @@
 /* Redis as a backing: a table's misses and commits become tasks of the remote thread. */
 #include "daemon/remote/follow.h"
 #include "daemon/remote/journal/commit.h"
-#include "daemon/store/backing/inflight.h"
 
 /* Redis copies an entry several times, and serves nobody else meanwhile. */
 #define MOST_ENTRY_BYTES (UINT64_C(64) << 20)
@@ -17,47 +16,36 @@ struct remote_fetch {
     struct pull pull;
 };
 
-static void hand_back(struct backing_miss *miss)
+/* A miss that has found the generation gone waits for the swap, and one that has met a failover for
+ * the audit. Its request then starts again. */
+static void conclude(struct remote *remote, struct remote_task *task)
 {
-    if (miss->status.code != STATUS_OK && miss->status.code != STATUS_CONFLICT)
-        miss->table->backing->figures[REMOTE_FAILURES]++;
-    miss->done(miss);
-}
-
-static void await_swap(struct remote *remote, struct remote_task *task)
-{
-    struct remote_miss *self = REMOTE_TASK_OWNER(task, struct remote_miss, task);
-    if (follow_await_swap(remote, replica_of(self->miss.table), task, self->deadline_ns,
-                          &self->miss.status) != STATUS_OK)
-        hand_back(&self->miss);
-}
-
-/* The request then starts again, as it does after a swap. */
-static void await_audit(struct remote *remote, struct remote_task *task)
-{
-    (void)remote;
     struct remote_miss *self = REMOTE_TASK_OWNER(task, struct remote_miss, task);
     struct replica *replica = replica_of(self->miss.table);
-    if (follow_is_audited(replica))
-        status_set(&self->miss.status, STATUS_CONFLICT, "the store has changed");
-    else if (follow_await_audit(replica, task, self->deadline_ns, &self->miss.status) == STATUS_OK)
+    struct status *status = &self->miss.status;
+    bool waits = false;
+    task->run = conclude;
+    if (status->code == STATUS_CONFLICT)
+        waits = follow_await_swap(remote, replica, task, self->deadline_ns, status) == STATUS_OK;
+    else if (status->code == STATUS_BUSY && follow_is_audited(replica))
+        status_set(status, STATUS_CONFLICT, "the store has changed");
+    else if (status->code == STATUS_BUSY)
+        waits = follow_await_audit(replica, task, self->deadline_ns, status) == STATUS_OK;
+    if (waits)
         return;
-    hand_back(&self->miss);
+    if (status->code != STATUS_OK && status->code != STATUS_CONFLICT)
+        replica->backing.figures[REMOTE_FAILURES]++;
+    self->miss.done(&self->miss);
 }
 
 static void on_answered(struct backing_miss *miss)
 {
-    struct remote_task *task = &((struct remote_miss *)miss)->task;
-    task->run = miss->status.code == STATUS_BUSY ? await_audit : await_swap;
-    if (miss->status.code == STATUS_CONFLICT || miss->status.code == STATUS_BUSY)
-        task->run(remote_of(miss->table), task);
-    else
-        hand_back(miss);
+    conclude(remote_of(miss->table), &((struct remote_miss *)miss)->task);
 }
 
 static void on_pulled(struct pull *pull)
 {
-    inflight_finish(pull->context, &pull->fanout.status, entry_stamp(pull->replica->position.id));
+    inflight_finish(pull->fetch, &pull->fanout.status, entry_stamp(pull->replica->position.id));
 }
 
 static void start_pull(struct remote *remote, struct backing_miss *miss)
@@ -65,11 +53,8 @@ static void start_pull(struct remote *remote, struct backing_miss *miss)
     struct remote_fetch *fetch = (struct remote_fetch *)inflight_join(miss, sizeof *fetch);
     if (!fetch)
         return;
-    fetch->pull = (struct pull){.set = &fetch->inflight.set,
-                                .done = on_pulled,
-                                .home = miss->set->stride > 0 ? miss->set : NULL,
-                                .places = miss->missing.places,
-                                .context = fetch};
+    fetch->pull =
+        (struct pull){.set = &fetch->inflight.set, .done = on_pulled, .fetch = &fetch->inflight};
     pull_start(&fetch->pull, remote->client, replica_of(miss->table));
 }
 

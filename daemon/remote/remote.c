@@ -142,9 +142,7 @@ enum status_code remote_check_config(const struct remote_config *config, struct 
     if (!config->address && (config->user || config->password_file))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "--remote-user and --remote-password-file need --remote");
-    if (config->address && redis_check(&redis, status) != STATUS_OK)
-        return status->code;
-    return STATUS_OK;
+    return config->address ? redis_check(&redis, status) : STATUS_OK;
 }
 
 static void close_handle(uv_handle_t *handle, void *unused)

@@ -5,7 +5,20 @@
 #define HOTROW_ENGINE_MISS_DEFERRED_H
 
 #include "daemon/engine/lookup/feature.h"
-#include "daemon/engine/miss/row_ref.h"
+#include "daemon/store/backing/backing.h"
+
+/* A local row that a waiting lookup will read in place, so that it need not copy it. Nothing keeps
+ * the row from being evicted, so it is checked before use. */
+struct row_ref {
+    uint64_t id;
+    uint64_t row;
+};
+
+struct row_refs {
+    struct row_ref *list; /* with room for one an id; NULL if all rows are copied */
+    uint64_t count;
+    uint64_t version; /* of the table before the first */
+};
 
 /* A copy of each distinct row that a request needs of one table, local or fetched. */
 struct fetch_buffer {
@@ -63,6 +76,8 @@ enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer
  * locations. With `refers`, local rows get row references. */
 enum status_code fetch_buffers_list_features(struct deferred *deferred,
                                              const struct feature_list *list, bool refers);
+/* True if each row is still its id's. Needs a lock. */
+bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *table);
 
 /* What the lanes call. */
 

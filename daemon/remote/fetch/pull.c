@@ -23,7 +23,7 @@ static void put(struct pull *pull, uint64_t place, const uint8_t *row, uint64_t 
     pull->set->states[place] = row ? ROW_PRESENT : ROW_ABSENT;
     pull->set->tags[place] = tags;
     uint8_t *target =
-        pull->home ? row_set_row(pull->home, pull->places[place]) : row_set_row(pull->set, place);
+        pull->fetch ? inflight_row(pull->fetch, place) : row_set_row(pull->set, place);
     if (row)
         memcpy(target, row, stride);
     else

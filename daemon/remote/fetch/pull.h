@@ -6,6 +6,7 @@
 #define HOTROW_REMOTE_FETCH_PULL_H
 
 #include "daemon/remote/replica.h"
+#include "daemon/store/backing/inflight.h"
 
 /* Give it a set and `done`, which may be called from pull_start(). Then ids that could not be read
  * are still unknown, and the fan-out's status says why: `conflict` if the generation is gone, and
@@ -14,9 +15,7 @@ struct pull {
     struct fanout fanout;
     struct row_set *set;
     void (*done)(struct pull *pull);
-    /* Optional, for a set without rows: each id's goes to its place in this other set. */
-    const struct row_set *home;
-    const uint32_t *places;
+    struct inflight_fetch *fetch; /* if the set is that one's */
     void *context;
 
     struct replica *replica;

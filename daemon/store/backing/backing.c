@@ -151,15 +151,10 @@ enum status_code backing_apply(struct table *table, struct stream *stream, struc
     return apply(table, stream, set, with_tags, status);
 }
 
-static bool is_present(void *context, const struct row_set *set, uint64_t place)
+/* If a host tier is given, the rows that it has are left out. */
+static bool enters(void *host, const struct row_set *set, uint64_t place)
 {
-    (void)context;
-    return set->states[place] == ROW_PRESENT;
-}
-
-static bool is_new(void *host, const struct row_set *set, uint64_t place)
-{
-    return set->states[place] == ROW_PRESENT && !is_local(host, set, place);
+    return set->states[place] == ROW_PRESENT && !(host && is_local(host, set, place));
 }
 
 static enum status_code admit(struct table *table, struct stream *stream, struct row_set *set,
@@ -169,13 +164,13 @@ static enum status_code admit(struct table *table, struct stream *stream, struct
     struct row_set leaving;
     if (host_cache->rows > 0) {
         host_cache_remember(host_cache, set);
-        row_set_filter(set, is_new, &table->host);
+        row_set_filter(set, enters, &table->host);
         set->count = min_u64(set->count, host_cache->rows);
         TRY(host_cache_choose(host_cache, &table->host, set->count, lease, &leaving, status));
         table->backing->figures[REMOTE_EVICTIONS] += leaving.count;
     } else {
         TRY(row_set_list_absent(set, lease, &leaving, status));
-        row_set_filter(set, is_present, NULL);
+        row_set_filter(set, enters, NULL);
     }
     TRY(apply(table, stream, &leaving, false, status));
     bool with_tags = host_tier_tags(&table->host) != NULL;

@@ -17,13 +17,6 @@ static bool takes_rows(const struct backing_miss *miss)
     return miss->set->stride > 0;
 }
 
-static const uint8_t *fetched_row(const struct inflight_fetch *fetch, uint64_t entry)
-{
-    const struct backing_miss *owner = fetch->owner;
-    return takes_rows(owner) ? row_set_row(owner->set, owner->missing.places[entry])
-                             : row_set_row(&fetch->set, entry);
-}
-
 void inflight_end_wait(struct backing_miss *miss)
 {
     if (--miss->awaited == 0)
@@ -38,7 +31,8 @@ static void deliver(const struct inflight_fetch *fetch, struct waiter waiter,
     if (set->states[waiter.entry] == ROW_UNKNOWN && waiter.miss->status.code == STATUS_OK)
         waiter.miss->status = *failure;
     if (waiter.miss != fetch->owner && set->states[waiter.entry] != ROW_UNKNOWN)
-        memcpy(row_set_row(wanted, waiter.place), fetched_row(fetch, waiter.entry), wanted->stride);
+        memcpy(row_set_row(wanted, waiter.place), inflight_row(fetch, waiter.entry),
+               wanted->stride);
     wanted->states[waiter.place] = set->states[waiter.entry];
     wanted->tags[waiter.place] = set->tags[waiter.entry];
 }
@@ -85,7 +79,7 @@ static struct row_set copy_admitted(struct inflight_fetch *fetch, uint64_t lates
     for (uint64_t entry = 0; entry < set->count; entry++)
         if (is_wanted(fetch, entry) && set->stamps[entry] <= latest && is_in_flight(fetch, entry))
             row_set_put(&kept, row_set_add(&kept, set->ids[entry]),
-                        set->states[entry] == ROW_PRESENT ? fetched_row(fetch, entry) : NULL,
+                        set->states[entry] == ROW_PRESENT ? inflight_row(fetch, entry) : NULL,
                         set->tags[entry]);
     return kept;
 }

@@ -10,18 +10,25 @@
 
 struct inflight_fetch {
     struct table *table; /* a reference */
-    /* For the backing to fill in. If this takes no rows, each goes straight to the owner's set. */
-    struct row_set set;
-    struct backing_miss *owner; /* whose `missing` gives the place of each entry there */
+    struct row_set set;  /* for the backing to fill in; the rows go to inflight_row() */
 
     struct lease lease;
-    bool urgent; /* a prefetch waits for the admission, or the table has room */
-    bool *keeps; /* for each entry, whether its row is to be admitted */
+    struct backing_miss *owner; /* whose `missing` gives the place of each entry */
+    bool urgent;                /* a prefetch waits for the admission, or the table has room */
+    bool *keeps;                /* for each entry, whether its row is to be admitted */
     struct waiter *waiters;
     uint64_t waiter_count;
     uint64_t waiter_capacity;
     struct inflight_fetch **entries; /* each points to the fetch; `in_flight` has their addresses */
 };
+
+/* A row goes straight to the owner's set, if that takes rows. */
+static inline uint8_t *inflight_row(const struct inflight_fetch *fetch, uint64_t entry)
+{
+    const struct backing_miss *owner = fetch->owner;
+    return owner->set->stride > 0 ? row_set_row(owner->set, owner->missing.places[entry])
+                                  : row_set_row(&fetch->set, entry);
+}
 
 /* Begins a wait, and takes the rows that were admitted since the probe. False if none is missing
  * now. `answered` is called once this wait, and those for its rows, have ended. */
