@@ -103,12 +103,6 @@ static bool start_skipping(struct read_view *view)
     return view->skip != NULL;
 }
 
-static void link_view(struct read_view **list, struct read_view *view)
-{
-    view->next = *list;
-    *list = view;
-}
-
 static void unlink_view(struct read_view **list, const struct read_view *view)
 {
     while (*list != view)
@@ -122,7 +116,8 @@ void read_view_begin_search(struct read_view *view, struct table *table)
         pthread_rwlock_rdlock(&table->view_lock);
     table_read_lock(table, TABLE_SLOW);
     *view = present_version(table);
-    link_view(&table->search_views, view);
+    view->next = table->search_views;
+    table->search_views = view;
 }
 
 static enum status_code start_snapshot(struct read_view *view, struct table *table,
@@ -138,7 +133,8 @@ static enum status_code start_snapshot(struct read_view *view, struct table *tab
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory to copy the table out");
     }
     pthread_mutex_lock(&table->snapshot_mutex);
-    link_view(&table->snapshot_views, view);
+    view->next = table->snapshot_views;
+    table->snapshot_views = view;
     pthread_mutex_unlock(&table->snapshot_mutex);
     return STATUS_OK;
 }

@@ -18,7 +18,7 @@ static enum status_code prepare(const struct reshaping *self, struct host_shape 
     TRY(placement_prepare(&self->table->residency, shape, &spares->resident, status));
     TRY(host_tier_prepare(&self->table->host, shape, &spares->host, store->device.backend, status));
     return placement_upload_index(&store->device, self->stream, &spares->host.index,
-                                  &spares->resident, status);
+                                  &spares->resident.arrays[RESIDENT_INDEX], status);
 }
 
 static enum status_code switch_in(const struct reshaping *self, struct host_shape shape,

@@ -105,9 +105,9 @@ static int compare_falling(const void *left, const void *right)
 
 static bool is_excluded(const struct float64_search *search, uint64_t number)
 {
-    return search->exclude.count > 0 &&
-           bsearch(&number, search->exclude.numbers, search->exclude.count, sizeof number,
-                   compare_falling);
+    return search->query.exclude.count > 0 &&
+           bsearch(&number, search->query.exclude.numbers, search->query.exclude.count,
+                   sizeof number, compare_falling);
 }
 
 static struct scored score_row(const struct float64_search *search, uint64_t number)
@@ -137,8 +137,8 @@ static void score_task(void *context, uint64_t begin, uint64_t end, unsigned slo
     const struct float64_search *search = context;
     for (uint64_t i = begin; i < end; i++) {
         const uint64_t at = search->first + i;
-        search->step[i] =
-            score_row(search, search->by_candidates ? search->candidates.numbers[at] : at);
+        search->step[i] = score_row(
+            search, search->by_candidates ? (uint64_t)search->query.candidates.numbers[at] : at);
     }
 }
 
@@ -189,20 +189,20 @@ static void *copy_to_host(struct float64_search *search, const void *data, uint6
                                                                                         : NULL;
 }
 
-static enum status_code take_set(struct float64_search *search, struct row_list list,
-                                 struct number_set *set)
+static enum status_code take_list(struct float64_search *search, struct row_list *list)
 {
-    const uint64_t bytes = list.count * sizeof *list.numbers;
-    if (list.count == 0)
+    const uint64_t count = list->count;
+    const uint64_t bytes = count * sizeof *list->numbers;
+    if (count == 0)
         return STATUS_OK;
-    uint64_t *numbers = copy_to_host(search, list.numbers, bytes, 2 * bytes);
+    uint64_t *numbers = copy_to_host(search, list->numbers, bytes, 2 * bytes);
     if (!numbers)
         return search->staging.request->status.code;
-    keys_sort(numbers, (uint32_t)list.count, numbers + list.count);
-    *set = (struct number_set){numbers, 1};
-    for (uint64_t i = 1; i < list.count; i++)
-        if (numbers[i] != numbers[set->count - 1])
-            numbers[set->count++] = numbers[i];
+    keys_sort(numbers, (uint32_t)count, numbers + count);
+    *list = (struct row_list){(const int64_t *)numbers, 1};
+    for (uint64_t i = 1; i < count; i++)
+        if (numbers[i] != numbers[list->count - 1])
+            numbers[list->count++] = numbers[i];
     return STATUS_OK;
 }
 
@@ -217,8 +217,8 @@ static enum status_code take_query(struct float64_search *search)
         vector[i] = query_round(search->reader->view.table->host.format.type, vector[i]);
     search->query.vector = vector;
     search->norm = norm_of(search->query.vector, dim);
-    TRY(take_set(search, search->query.exclude, &search->exclude));
-    return take_set(search, search->query.candidates, &search->candidates);
+    TRY(take_list(search, &search->query.exclude));
+    return take_list(search, &search->query.candidates);
 }
 
 static uint64_t rows_a_piece(const struct float64_search *search)
@@ -239,7 +239,7 @@ static enum status_code begin(struct float64_search *search, struct reader *read
         .by_candidates = tensor_given(&args->candidates.ids),
     };
     TRY(take_query(search));
-    search->total = search->by_candidates ? search->candidates.count : reader->view.row_count;
+    search->total = search->by_candidates ? search->query.candidates.count : reader->view.row_count;
     const uint64_t rows = rows_a_piece(search) * STEP_PIECES * workers_count(search->workers);
     search->step_rows = min_u64(min_u64(rows, MOST_STEP_ROWS), search->total);
     const uint64_t room = search->step_rows + min_u64(search->query.k, search->total);

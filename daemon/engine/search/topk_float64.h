@@ -17,22 +17,14 @@ struct row_sample {
 bool float64_is_needed(const struct reader *reader, enum metric metric, double query_norm,
                        struct row_sample *sample);
 
-/* In falling order, each once. */
-struct number_set {
-    const uint64_t *numbers;
-    uint64_t count;
-};
-
 /* The search for one query. Zero is one that has yet to begin. */
 struct float64_search {
     struct reader *reader;
     struct staging staging;
     struct workers *workers;
     enum metric metric;
-    struct search_query query; /* with its vector on the host */
+    struct search_query query; /* on the host; its lists are in falling order, each row once */
     double norm;
-    struct number_set exclude;
-    struct number_set candidates;
     bool by_candidates;
     uint64_t total; /* of rows, or candidates */
     uint64_t first; /* of those, that the next step has */

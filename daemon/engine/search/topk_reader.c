@@ -1,11 +1,5 @@
 #include "daemon/engine/search/topk_reader.h"
 
-void reader_open(struct reader *reader, struct lane *lane, struct table *table)
-{
-    *reader = (struct reader){.lane = lane};
-    read_view_begin_search(&reader->view, table);
-}
-
 void reader_close(struct reader *reader)
 {
     read_view_end(&reader->view);

@@ -8,6 +8,7 @@
 #include "daemon/engine/lane.h"
 #include "daemon/store/read_view.h"
 
+/* Give it its lane, leave the rest zero, and begin the view. */
 struct reader {
     struct lane *lane;
     struct read_view view;
@@ -25,7 +26,7 @@ struct viewed_row {
     uint64_t tags;
 };
 
-void reader_open(struct reader *reader, struct lane *lane, struct table *table);
+/* Ends the view too. */
 void reader_close(struct reader *reader);
 
 /* The two below need this in each step, and the view's cursor at 0. */

@@ -324,7 +324,7 @@ static enum status_code enter(struct scan *scan)
 {
     struct table *table = scan->requests[0]->table;
     if (!scan->reader.view.table) {
-        reader_open(&scan->reader, scan->lane, table);
+        read_view_begin_search(&scan->reader.view, table);
         for (uint32_t i = 0; i < scan->request_count; i++)
             topk_bind(scan->requests[i]);
     } else {
@@ -351,7 +351,7 @@ void scan_init(struct scan *scan, const struct task *task, struct topk *const *r
     struct lane *lane = task->agenda->lane;
     const struct topk_args *args = topk_args_of(requests[0]);
     memset(scan, 0, offsetof(struct scan, queries));
-    scan->lane = lane;
+    scan->lane = scan->reader.lane = lane;
     scan->task = task;
     scan->requests = requests;
     scan->request_count = count;

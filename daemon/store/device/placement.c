@@ -282,9 +282,9 @@ enum status_code placement_prepare(struct residency *residency, struct host_shap
 }
 
 /* In pieces, since the driver stages pageable memory on the calling thread. */
-static enum status_code upload_index(struct device *device, struct stream *stream,
-                                     const struct host_index *index, const struct gpu_array *to,
-                                     struct status *status)
+enum status_code placement_upload_index(struct device *device, struct stream *stream,
+                                        const struct host_index *index, const struct gpu_array *to,
+                                        struct status *status)
 {
     const uint64_t bytes = index_size(index->view.buckets) * sizeof(struct index_entry);
     for (uint64_t at = 0; to->data && at < bytes; at += UPLOAD_BYTES) {
@@ -293,13 +293,6 @@ static enum status_code upload_index(struct device *device, struct stream *strea
         TRY(device->backend->ops->wait(stream, status));
     }
     return STATUS_OK;
-}
-
-enum status_code placement_upload_index(struct device *device, struct stream *stream,
-                                        const struct host_index *index,
-                                        const struct resident_spares *spares, struct status *status)
-{
-    return upload_index(device, stream, index, &spares->arrays[RESIDENT_INDEX], status);
 }
 
 bool resident_spares_any(const struct resident_spares *spares)
@@ -315,8 +308,8 @@ enum status_code placement_switch(struct residency *residency, struct stream *st
                                   struct status *status)
 {
     if (has_new_index && !spares->arrays[RESIDENT_INDEX].data)
-        TRY(upload_index(residency->device, stream, &residency->table->host.index,
-                         &residency->resident[RESIDENT_INDEX], status));
+        TRY(placement_upload_index(residency->device, stream, &residency->table->host.index,
+                                   &residency->resident[RESIDENT_INDEX], status));
     for (int i = 0; i < RESIDENT_ARRAYS; i++) {
         if (!spares->arrays[i].data)
             continue;

@@ -37,10 +37,9 @@ struct resident_spares {
 
 enum status_code placement_prepare(struct residency *residency, struct host_shape shape,
                                    struct resident_spares *spares, struct status *status);
-/* Gives the spare index its content, if there is one. */
+/* Does nothing if `to` is empty. */
 enum status_code placement_upload_index(struct device *device, struct stream *stream,
-                                        const struct host_index *index,
-                                        const struct resident_spares *spares,
+                                        const struct host_index *index, const struct gpu_array *to,
                                         struct status *status);
 bool resident_spares_any(const struct resident_spares *spares);
 /* After the host tier's. A new index that has no spare is copied over the old one here. */
