@@ -26,5 +26,5 @@ tables_to_lists() {
     sed -E '1d; s/^## (.*)/# \U\1/; s/^###/##/; s/\[([^]]*)\]\([^)]*\)/\1/g' "$2" | tables_to_lists
     printf '\n# SEE ALSO\n\nhotrow(1), hotrow.conf(5), hotrow-limits(7), hotrow-remote(7),\n'
     printf 'hotrow-service(7), hotrowd(8), and the manual in /usr/share/doc/hotrow.\n'
-} | "$1" -s -Tman --out-no-smarty -M "title=${page%.*}" -M "section=${page##*.}" \
-    -M "source=hotrow $5" -o "$3"
+} | "$1" -s -Tman --out-no-smarty --parse-no-super -M "title=${page%.*}" \
+    -M "section=${page##*.}" -M "source=hotrow $5" -o "$3"

@@ -50,6 +50,7 @@ done
 for flag in $(hotrowd --help | grep -oE '^  --[a-z-]+'); do
     grep -qF -- "$flag" pages || fail "no man page has $flag"
 done
+grep -qF '2^24' pages || fail "the man pages have lost the signs of their powers"
 
 run_dpkg --purge hotrow
 [[ ! -e root/etc/hotrow && ! -e root/usr/bin/hotrowd ]] || fail "a purge leaves files"
