@@ -90,7 +90,9 @@ function(add_script name)
   schedule(${name} ${name} cpu system scripts)
 endfunction()
 
+add_script(guide)
 add_script(layers)
+add_script(links)
 add_script(row_types)
 add_test(NAME row_types.nvcc COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/system/scripts/test_row_types.sh
                                      ${PROJECT_BINARY_DIR} cuda)
