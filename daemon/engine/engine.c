@@ -215,7 +215,7 @@ size_t engine_table_count(struct engine *engine)
 uint64_t engine_longest_label(struct engine *engine, const struct session *session,
                               const char *name)
 {
-    return store_longest_label(&engine->store, session_owner(session), name);
+    return store_peek(&engine->store, session_owner(session), name).longest_label;
 }
 
 static bool lists_load(const struct engine_stats *stats, const char *name)

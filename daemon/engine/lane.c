@@ -97,7 +97,7 @@ static struct request **take_turn(const struct lane_kind *kind, struct backlog *
     for (uint64_t weight = 0; backlog->first && weight < LANE_TURN; end = &(*end)->next) {
         *end = backlog->first;
         backlog->first = backlog->first->next;
-        weight += kind->weigh ? kind->weigh(*end) : kind->weight;
+        weight += kind->weigh ? kind->weigh(*end) : LANE_TURN;
     }
     *end = NULL;
     return end;

@@ -18,9 +18,8 @@ struct lane_kind {
     bool watched; /* It serves reads, so it never has reason to wait long. */
     /* Finishes every request of the list, which is linked by `next`. */
     void (*serve)(struct lane *lane, struct request *waiting);
-    /* Optional, where requests differ in weight; without it each weighs `weight`. */
+    /* Optional, where a turn has room for several requests. */
     uint64_t (*weigh)(const struct request *request);
-    uint64_t weight;
     /* Optional. Runs before each sleep, and returns the clock_ns() at which to run again, or 0. */
     uint64_t (*tend)(struct lane *lane);
 };
@@ -36,8 +35,7 @@ struct lane {
     struct lane_context *context;
     struct store *store;
     struct device *device;
-    struct scratch
-        *scratch; /* whose backend is the lane's: the device's, unless it is on the host */
+    struct scratch *scratch; /* the device's, or with `on_host` the host's; it has the backend */
     const struct backend_ops *ops;
     const struct limits *limits;
     struct stream *stream;

@@ -199,7 +199,7 @@ static enum status_code find_old(struct store *store, const struct build *build,
         return STATUS_OK;
     /* A temporary table never takes the place of a public one. */
     const enum status_code code =
-        build->owner == OWNER_PUBLIC || store_has_temporary(store, build->owner, build->name)
+        build->owner == OWNER_PUBLIC || store_peek(store, build->owner, build->name).temporary
             ? store_find(store, build->owner, build->name, build->if_generation, old, status)
             : table_not_found(build->name, status);
     if (code == STATUS_OK && (*old)->options.remote != build->options.remote)

@@ -138,31 +138,17 @@ enum status_code store_keep(struct store *store, uint64_t owner, const char *nam
     }
 }
 
-struct row_format store_format_of(struct store *store, uint64_t owner, const char *name)
+struct table_summary store_peek(struct store *store, uint64_t owner, const char *name)
 {
+    struct table_summary summary = {0};
     pthread_mutex_lock(&store->mutex);
     const struct table *table = resolve(store, owner, name);
-    const struct row_format format = table ? table->host.format : (struct row_format){0};
+    if (table)
+        summary = (struct table_summary){.format = table->host.format,
+                                         .longest_label = table->labels.longest,
+                                         .temporary = table_is_temporary(table)};
     pthread_mutex_unlock(&store->mutex);
-    return format;
-}
-
-uint64_t store_longest_label(struct store *store, uint64_t owner, const char *name)
-{
-    pthread_mutex_lock(&store->mutex);
-    const struct table *table = resolve(store, owner, name);
-    const uint64_t longest = table ? table->labels.longest : 0;
-    pthread_mutex_unlock(&store->mutex);
-    return longest;
-}
-
-bool store_has_temporary(struct store *store, uint64_t owner, const char *name)
-{
-    pthread_mutex_lock(&store->mutex);
-    const struct table *table = resolve(store, owner, name);
-    const bool temporary = table && table_is_temporary(table);
-    pthread_mutex_unlock(&store->mutex);
-    return temporary;
+    return summary;
 }
 
 struct table *store_any_temporary(struct store *store, uint64_t owner)

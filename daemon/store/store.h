@@ -80,11 +80,14 @@ enum status_code store_keep(struct store *store, uint64_t owner, const char *nam
                             struct optional if_generation, struct table **table,
                             struct status *status);
 
-/* Zeros if there is no such table. */
-struct row_format store_format_of(struct store *store, uint64_t owner, const char *name);
-uint64_t store_longest_label(struct store *store, uint64_t owner, const char *name);
-/* True if the owner has a temporary table of this name. */
-bool store_has_temporary(struct store *store, uint64_t owner, const char *name);
+struct table_summary {
+    struct row_format format;
+    uint64_t longest_label;
+    bool temporary;
+};
+
+/* Of the table that the owner finds by this name; zeros if there is none. It takes no reference. */
+struct table_summary store_peek(struct store *store, uint64_t owner, const char *name);
 /* A reference to one of an owner's temporary tables, or NULL. */
 struct table *store_any_temporary(struct store *store, uint64_t owner);
 /* With the mutex. True if the owner finds the table by its name. */

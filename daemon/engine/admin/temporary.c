@@ -34,8 +34,8 @@ uint64_t temporary_owner(struct lane *lane, const struct request *request, const
                          const struct table_options *options)
 {
     const uint64_t owner = request_owner(request);
-    return options->temporary || store_has_temporary(lane->store, owner, name) ? owner
-                                                                               : OWNER_PUBLIC;
+    return options->temporary || store_peek(lane->store, owner, name).temporary ? owner
+                                                                                : OWNER_PUBLIC;
 }
 
 /* Nobody can write to them any more, so they need none of the writers' locks. */

@@ -47,7 +47,7 @@ static struct row_format format_of(struct store *store, struct known_table *know
                                    const char *name)
 {
     if (name && (known->owner != owner || strcmp(known->name, name) != 0)) {
-        known->format = store_format_of(store, owner, name);
+        known->format = store_peek(store, owner, name).format;
         known->owner = owner;
         known->name[0] = '\0';
         strncat(known->name, name, LIMIT_NAME_BYTES);

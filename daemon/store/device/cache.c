@@ -136,9 +136,9 @@ void cache_drop_locks(struct cache *cache, struct budget *budget)
         return;
     cache->has_locks = false;
     budget->backend->ops->clear(budget->stream, locks->data, locks->bytes);
-    for (struct residency *residency = cache->tables; residency;
-         residency = residency->next_in_cache)
-        residency->table->stats.counters[COUNTER_LOCKED] = 0;
+    for (struct residency *each = LIST_FIRST(&cache->tables); each;
+         each = LIST_NEXT(each, in_cache))
+        each->table->stats.counters[COUNTER_LOCKED] = 0;
     if (budget->backend->ops->wait(budget->stream, &status) != STATUS_OK)
         log_write(LOG_LEVEL_ERROR, "cannot unlock cache lines: %s", status.message);
 }

@@ -29,7 +29,7 @@ struct cache {
     uint32_t stride;
     enum policy policy;
     bool shared;
-    struct residency *tables;
+    LIST_HEAD(, residency) tables;
     struct cache *next;
     struct cache_size members; /* that would hold all their rows */
     struct cache_size planned; /* the same, or a little more */
@@ -72,7 +72,7 @@ uint32_t cache_buckets(const struct cache *cache, struct cache_size size);
 uint64_t cache_array_bytes(const struct cache *cache, enum cache_array array,
                            struct cache_size size);
 
-/* Ends all holds on its lines. Needs the budget's mutex, and `layout` for writing. */
+/* Drops all locks on its lines. Needs the budget's mutex, and `layout` for writing. */
 void cache_drop_locks(struct cache *cache, struct budget *budget);
 
 #endif

@@ -242,8 +242,8 @@ enum status_code cache_resize(struct caches *caches, struct cache *cache, struct
     const enum status_code code = resize(caches, cache, size, status);
     if (code != STATUS_OK) /* Arrays that stay too large do no harm. */
         resize_lines(caches, cache, cache->line_count, &(struct status){0});
-    for (struct residency *residency = cache->tables; residency;
-         residency = residency->next_in_cache)
-        residency->cache_rows = cache->line_count;
+    for (struct residency *each = LIST_FIRST(&cache->tables); each;
+         each = LIST_NEXT(each, in_cache))
+        each->cache_rows = cache->line_count;
     return code;
 }

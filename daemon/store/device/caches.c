@@ -179,11 +179,7 @@ static enum status_code join(struct caches *caches, struct residency *residency,
     residency->tag = ++caches->last_tag;
     residency->cache = cache;
     residency->cache_rows = cache->line_count;
-    residency->next_in_cache = cache->tables;
-    residency->link_in_cache = &cache->tables;
-    if (cache->tables)
-        cache->tables->link_in_cache = &residency->next_in_cache;
-    cache->tables = residency;
+    LIST_INSERT_HEAD(&cache->tables, residency, in_cache);
     caches->sharing_tables += shared;
     caches_recount(caches, residency);
     return STATUS_OK;
@@ -225,12 +221,10 @@ static void remove_cache(struct caches *caches, struct cache *cache)
 static void leave(struct caches *caches, struct residency *residency)
 {
     struct cache *cache = residency->cache;
-    *residency->link_in_cache = residency->next_in_cache;
-    if (residency->next_in_cache)
-        residency->next_in_cache->link_in_cache = residency->link_in_cache;
+    LIST_REMOVE(residency, in_cache);
     caches->sharing_tables -= cache->shared;
     count_rows(caches, residency, 0);
-    const bool goes_on = cache->tables && !caches->closed;
+    const bool goes_on = !LIST_EMPTY(&cache->tables) && !caches->closed;
     if (goes_on)
         cache_evict_table(caches, residency);
     pthread_rwlock_wrlock(&caches->layout);
@@ -238,7 +232,7 @@ static void leave(struct caches *caches, struct residency *residency)
         cache_drop_locks(cache, caches->budget);
     residency->cache = NULL;
     pthread_rwlock_unlock(&caches->layout);
-    if (!cache->tables)
+    if (LIST_EMPTY(&cache->tables))
         remove_cache(caches, cache);
 }
 

@@ -36,8 +36,8 @@ struct piece {
 
 struct listing {
     struct residency *residency;
+    const struct backend_ops *ops;
     struct stream *stream;
-    struct table *table;
     struct piece *piece;
     bool by_ids;
     uint64_t offset; /* of the next piece: a row number if `by_ids`, or else in bytes */
@@ -69,20 +69,18 @@ static uint64_t note_rows(struct listing *listing, uint64_t bytes)
 
 static enum status_code scan_words(struct listing *listing, uint64_t *found, struct status *status)
 {
-    const struct backend_ops *ops = listing->residency->device->backend->ops;
     const struct index_view index = cache_index(listing->residency->cache);
-    const uint8_t *words =
-        listing->residency->slots.data ? listing->residency->slots.data : index.entries;
-    const uint64_t all = listing->residency->slots.data
-                             ? listing->residency->slots.bytes
-                             : index_size(index.buckets) * sizeof *index.entries;
+    const struct gpu_array *slots = &listing->residency->slots;
+    const uint8_t *words = slots->data ? slots->data : index.entries;
+    const uint64_t all =
+        slots->data ? slots->bytes : index_size(index.buckets) * sizeof *index.entries;
     const uint64_t left = all - min_u64(listing->offset, all);
     const uint64_t bytes = min_u64(left, PIECE_BYTES);
     listing->finished = bytes == left;
     if (bytes == 0)
         return STATUS_OK;
-    ops->copy(listing->stream, listing->piece, words + listing->offset, bytes);
-    TRY(ops->wait(listing->stream, status));
+    listing->ops->copy(listing->stream, listing->piece, words + listing->offset, bytes);
+    TRY(listing->ops->wait(listing->stream, status));
     *found = note_rows(listing, bytes);
     listing->offset += bytes;
     return STATUS_OK;
@@ -91,8 +89,7 @@ static enum status_code scan_words(struct listing *listing, uint64_t *found, str
 /* Without `touched`, a probe counts as no use of a line, and its location is the line's word. */
 static enum status_code probe_ids(struct listing *listing, uint64_t *found, struct status *status)
 {
-    const struct backend_ops *ops = listing->residency->device->backend->ops;
-    const struct host_tier *host = &listing->table->host;
+    const struct host_tier *host = &listing->residency->table->host;
     struct questions *questions = &listing->piece->questions;
     const uint64_t count = host_tier_list(host, &listing->offset, questions->ids, PIECE_IDS);
     listing->finished = listing->offset >= host->row_count;
@@ -106,8 +103,8 @@ static enum status_code probe_ids(struct listing *listing, uint64_t *found, stru
         .table_count = 1,
         .keys = {.ids = questions->ids, .tables = questions->tables, .capacity = (uint32_t)count},
         .locations = questions->locations};
-    ops->cache->probe(listing->stream, &job);
-    TRY(ops->collect(listing->stream, &(struct kernel_counters){0}, 1, status));
+    listing->ops->cache->probe(listing->stream, &job);
+    TRY(listing->ops->collect(listing->stream, &(struct kernel_counters){0}, 1, status));
     for (uint64_t i = 0; i < count; i++) {
         const uint64_t location = questions->locations[i];
         if (!(location & LOCATION_ROW))
@@ -121,7 +118,6 @@ static enum status_code probe_ids(struct listing *listing, uint64_t *found, stru
 
 static enum status_code read_piece(struct listing *listing, struct status *status)
 {
-    const struct backend_ops *ops = listing->residency->device->backend->ops;
     uint64_t found = 0;
     if (listing->offset == 0)
         listing->by_ids = !listing->residency->slots.data &&
@@ -135,8 +131,8 @@ static enum status_code read_piece(struct listing *listing, struct status *statu
                                     .from_count = lines.count,
                                     .count = found,
                                     .stride = sizeof *lines.scores};
-    ops->copy_rows(listing->stream, &scores);
-    TRY(ops->wait(listing->stream, status));
+    listing->ops->copy_rows(listing->stream, &scores);
+    TRY(listing->ops->wait(listing->stream, status));
     for (uint64_t i = 0; i < scores.count; i++) {
         struct hot_row *row = &listing->rows[listing->count++];
         row->score =
@@ -151,8 +147,8 @@ static enum status_code lock_and_read(struct listing *listing, struct status *st
     struct caches *caches = &listing->residency->device->caches;
     const bool excludes = !listing->residency->device->backend->is_gpu;
     enum status_code code = STATUS_OK;
-    table_read_lock(listing->table, TABLE_SLOW);
-    listing->finished = listing->table->dropped || !listing->residency->cached;
+    table_read_lock(listing->residency->table, TABLE_SLOW);
+    listing->finished = listing->residency->table->dropped || !listing->residency->cached;
     if (!listing->finished) {
         caches_enter(caches);
         if (excludes)
@@ -162,7 +158,7 @@ static enum status_code lock_and_read(struct listing *listing, struct status *st
             caches_end_probing(caches);
         caches_leave(caches);
     }
-    table_read_unlock(listing->table, TABLE_SLOW);
+    table_read_unlock(listing->residency->table, TABLE_SLOW);
     return code;
 }
 
@@ -220,7 +216,8 @@ enum status_code hot_list(struct residency *residency, struct stream *stream, ui
     if (!residency->cached)
         return STATUS_OK;
     struct lease lease = {.scratch = &residency->device->scratch};
-    struct listing listing = {.residency = residency, .stream = stream, .table = residency->table};
+    struct listing listing = {
+        .residency = residency, .stream = stream, .ops = residency->device->backend->ops};
     listing.piece = lease_take(&lease, MEMORY_PINNED, sizeof *listing.piece, status);
     enum status_code code = listing.piece ? read_all(&listing, status) : status->code;
     if (code == STATUS_OK)

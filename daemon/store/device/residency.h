@@ -3,6 +3,8 @@
 #ifndef HOTROW_STORE_DEVICE_RESIDENCY_H
 #define HOTROW_STORE_DEVICE_RESIDENCY_H
 
+#include <sys/queue.h>
+
 #include "daemon/store/column.h"
 #include "daemon/store/device/budget.h"
 
@@ -23,12 +25,11 @@ struct residency {
 
     /* A cached table's. The cache, and the link, belong to caches.h. */
     struct cache *cache;
-    struct residency *next_in_cache;
-    struct residency **link_in_cache; /* what points at it in that list */
-    uint64_t rows_in_cache;           /* that the cache counts for it */
-    _Atomic uint64_t cache_rows;      /* the cache's lines, for those who hold no lock */
-    struct gpu_array slots;           /* empty if its ids are hashed */
-    struct gpu_array page_tables;     /* the driver's, for its pinned rows */
+    LIST_ENTRY(residency) in_cache;
+    uint64_t rows_in_cache;       /* that the cache counts for it */
+    _Atomic uint64_t cache_rows;  /* the cache's lines, for those who hold no lock */
+    struct gpu_array slots;       /* empty if its ids are hashed */
+    struct gpu_array page_tables; /* the driver's, for its pinned rows */
     uint32_t tag;
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
 };
