@@ -21,6 +21,11 @@ enum number_result {
 const char *number_scan(const char *text, const char *end, char mark, float *value);
 const char *number_scan_double(const char *text, const char *end, double *value);
 
+/* Up to `most` finite reals, each followed by one delimiter or by the end: nearly all of a file.
+ * Returns how many, and moves `text` to the end of the last. */
+size_t number_scan_run(const char **text, const char *end, char mark, char delimiter, float *values,
+                       size_t most);
+
 /* A real that fills the text, "nan" and "inf" included. */
 enum number_result number_real(const char *text, const char *end, char mark, float *value);
 

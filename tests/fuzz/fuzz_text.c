@@ -5,6 +5,7 @@ void fuzz_start(void)
 {
     static const char *const seeds[] = {
         "0.5,-1.25,3\n40,1e-3,nan\n",
+        "a -0.0012345 1.6777217 +1e-05 0.123456789 1.0000000596046448\n",
         "\xef\xbb\xbfTitle;;\r\nid;x;y\r\n7;0,5;2\r\n;;\r\n-9;1,25;3\r\n",
         ",0,1\n0,\"1.5\",2\n1,3,4.5\n",
         "word\tvector\n\"a\"\"b\"\t\"[1, 2.5]\"\nc\t{3,4}\n",

@@ -1,7 +1,6 @@
 #include "common/formats/text/row.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "common/base/number.h"
@@ -95,23 +94,19 @@ static enum status_code refuse_width(const struct dialect *dialect, struct slice
 static size_t read_plain(const struct dialect *dialect, size_t column, struct fields *fields,
                          float *values)
 {
-    const char delimiter = dialect->delimiter;
-    const char mark = dialect->mark;
-    if (mark == delimiter) /* so fractions are quoted */
+    struct slice *rest = &fields->rest;
+    if (dialect->mark == dialect->delimiter) /* so fractions are quoted */
         return 0;
-    const char *at = fields->rest.start;
-    size_t count = 0;
-    at += delimiter == DELIMITER_BLANKS && at < fields->rest.end && *at == ' ';
-    for (; column + count < dialect->width && dialect->purposes[column + count] == COLUMN_VALUE &&
-           at < fields->rest.end;
-         count++) {
-        const char *end = number_scan(at, fields->rest.end, mark, &values[count]);
-        if (!end || end >= fields->rest.end || *end != delimiter || !isfinite(values[count]))
-            break;
-        at = end + 1;
-    }
-    fields->rest.start = at;
-    return count;
+    size_t run = 0;
+    while (column + run < dialect->width && dialect->purposes[column + run] == COLUMN_VALUE)
+        run++;
+    rest->start += rest->start < rest->end && *rest->start == ' ';
+    run = number_scan_run(&rest->start, rest->end, dialect->mark, dialect->delimiter, values, run);
+    if (run > 0 && rest->start < rest->end)
+        rest->start++;
+    else if (run > 0)
+        fields->done = true;
+    return run;
 }
 
 static enum status_code read_field(const struct dialect *dialect, enum column_purpose purpose,

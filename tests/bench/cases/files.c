@@ -92,8 +92,8 @@ static enum status_code check_rows(struct bench *bench, const struct bench_engin
     for (uint64_t i = 0; i < CHECKED_ROWS; i++) {
         const uint64_t row = i == 0 ? rows - 1 : mix_u64(i) % rows;
         for (uint64_t column = 0; column < DIM; column++)
-            if (!table || table[row * DIM + column] !=
-                              (float)strtod(numbers[number_at(row, column)].text, NULL))
+            if (!table ||
+                table[row * DIM + column] != strtof(numbers[number_at(row, column)].text, NULL))
                 return bench_fail(bench, "row %llu is wrong", (unsigned long long)row);
     }
     return STATUS_OK;

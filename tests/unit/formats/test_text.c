@@ -303,6 +303,23 @@ START_TEST(numbers_are_rounded_once)
 }
 END_TEST
 
+/* Values of every short length, whose digits a float holds or not, before a long one. */
+START_TEST(short_values_are_rounded_once)
+{
+    for (uint64_t i = 0; i < 200000; i++) {
+        const uint64_t bits = (i + 1) * UINT64_C(0x9e3779b97f4a7c15);
+        const double real = ldexp((double)(bits >> 24), -37 - (int)(i % 7));
+        char text[64];
+        const int length = sprintf(text, "%.*f 0.0009765625", (int)(i % 11), i % 3 ? real : -real);
+        const char *at = text;
+        float run[2];
+        if (number_scan_run(&at, text + length, '.', ' ', run, 2) != 2 || at != text + length ||
+            float_bits(run[0]) != float_bits(strtof(text, NULL)) || run[1] != 0x1p-10F)
+            ck_abort_msg("%s is read as %a", text, run[0]);
+    }
+}
+END_TEST
+
 SUITE(text)
 {
     tcase_add_checked_fixture(tests, files_setup, files_teardown);
@@ -315,4 +332,5 @@ SUITE(text)
     tcase_add_test(tests, any_token_is_a_word);
     tcase_add_test(tests, a_large_file_is_read_in_any_ranges);
     tcase_add_test(tests, numbers_are_rounded_once);
+    tcase_add_test(tests, short_values_are_rounded_once);
 }
