@@ -14,7 +14,7 @@ enum {
     TRIES = 5,
     LEAST_ROUNDS = 2,
     MOST_ROUNDS = 12,
-    MOST_TIMES = 20,
+    MOST_TIMES = 16,
 };
 
 static double daemon_cpu_ms(void)
