@@ -25,15 +25,11 @@ enum row_type {
 #define ROW_TYPE_PLUS_ONE(...) +1 /* NOLINT(bugprone-macro-parentheses) */
 #define ROW_TYPE_COUNT (0 ROW_TYPES(ROW_TYPE_PLUS_ONE))
 
-/* Runs `function` with the row type as a constant, so that each type gets loops of its own. */
-#define WITH_ROW_TYPE(type, function, ...)                                                         \
-    switch (type) {                                                                                \
-        ROW_TYPES(ROW_TYPE_CASE, function, __VA_ARGS__)                                            \
-    }
-#define ROW_TYPE_CASE(type, name, bits, quantised, function, ...)                                  \
-    case type:                                                                                     \
-        function(type, __VA_ARGS__);                                                               \
-        break;
+/* Runs `function` with the row type as a constant, so that each type gets loops of its own. It
+ * compares, because a switch's jump table would add a third to the time of converting a row. */
+#define ROW_TYPE_CALL_OR(listed, name, bits, quantised, type, function, ...)                       \
+    (type) == (listed) ? function(listed, __VA_ARGS__):
+#define WITH_ROW_TYPE(...) (ROW_TYPES(ROW_TYPE_CALL_OR, __VA_ARGS__) __builtin_unreachable())
 
 #define ROW_TYPE_QUANTISED_OR(listed, name, bits, quantised, type)                                 \
     ((quantised) && (type) == (listed)) ||
