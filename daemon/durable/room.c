@@ -84,6 +84,17 @@ static struct survey survey_disk(struct state *state)
     return survey;
 }
 
+/* A checkpoint that is being written or removed can hide room for a moment. The log would then take
+ * its share, which on a small disk is the room of the next checkpoint. */
+static struct survey survey_surely(struct state *state)
+{
+    const struct survey survey = survey_disk(state);
+    if (survey.needed <= survey.free)
+        return survey;
+    disk_await_removal();
+    return survey_disk(state);
+}
+
 static void call_checkpointer(struct state *state)
 {
     state->room.scarce = state->checkpoint_due = true;
@@ -158,7 +169,7 @@ enum status_code room_admit(struct state *state, const struct pending_write *wri
     if (demand.log + demand.checkpoints <= state->room.credit) {
         state->room.credit -= demand.log + demand.checkpoints;
     } else {
-        const struct survey survey = survey_disk(state);
+        const struct survey survey = survey_surely(state);
         state->room.credit = 0;
         if (!(survey.needed <= survey.free ? admit_beside_checkpoints
                                            : admit_within_share)(state, &survey, demand, how)) {

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -28,6 +29,7 @@
 static _Atomic uint64_t gives_way_until_ns;
 static _Atomic uint64_t small_commits_begun;
 static _Atomic uint64_t small_commits_ended;
+static pthread_rwlock_t removing = PTHREAD_RWLOCK_INITIALIZER; /* each removal reads */
 
 void disk_begin_small_commit(void)
 {
@@ -272,11 +274,19 @@ bool disk_remove(int folder, const char *name)
 {
     const bool in_steps = gives_way() && disk_file_bytes(folder, name) > STEP_REMOVED_BYTES;
     const int descriptor = in_steps ? openat(folder, name, O_WRONLY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    pthread_rwlock_rdlock(&removing);
     const bool removed = unlinkat(folder, name, 0) == 0;
     if (removed && descriptor >= 0)
         shorten_in_steps(descriptor);
     disk_close(descriptor);
+    pthread_rwlock_unlock(&removing);
     return removed;
+}
+
+void disk_await_removal(void)
+{
+    pthread_rwlock_wrlock(&removing);
+    pthread_rwlock_unlock(&removing);
 }
 
 enum status_code disk_list(int folder, disk_visit *visit, void *context, struct status *status)

@@ -69,6 +69,8 @@ enum status_code disk_replace_unsynced(int folder, const char *name, const void 
 
 /* unlinkat(), for a file that may be long. False if that fails. */
 bool disk_remove(int folder, const char *name);
+/* Until one that is under way ends, its file has no name and its room is not yet free. */
+void disk_await_removal(void);
 
 /* Calls `visit` with each name in a folder but "." and "..", until that fails. */
 typedef enum status_code disk_visit(void *context, const char *name, struct status *status);
