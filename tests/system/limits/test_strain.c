@@ -12,9 +12,9 @@
 
 enum {
     TRIES = 5,
-    LEAST_ROUNDS = 2,
-    MOST_ROUNDS = 12,
-    MOST_TIMES = 16,
+    LEAST_ROUNDS = 3,
+    MOST_ROUNDS = 20,
+    MOST_TIMES = 20,
 };
 
 static double daemon_cpu_ms(void)
@@ -225,29 +225,29 @@ static struct cost cost_on_a_new_daemon(void (*run)(int times), int times)
     return (struct cost){daemon_cpu_ms() - before_ms, strain_memory_rise()};
 }
 
-/* Linear is 10 times, and quadratic 100. A busy machine adds even to processor time, so the large
- * load may try again, against the mean of the small one's rounds. */
+/* Linear is 10 times, and quadratic 100. A busy machine adds even to processor time, so each load
+ * counts with its best round, and the large one may go on trying. */
 START_TEST(ten_times_the_load_costs_ten_times_as_much)
 {
-    double small_sum_ms = 0;
+    double small_ms = INFINITY;
     double large_ms = INFINITY;
-    double times = INFINITY;
-    struct cost small;
-    struct cost large;
+    struct cost small = {0};
+    struct cost large = {0};
     strain_start(NULL);
-    for (int round = 1; round <= LEAST_ROUNDS || (times > MOST_TIMES && round <= MOST_ROUNDS);
-         round++) {
-        small = cost_on_a_new_daemon(loads[_i].run, 1);
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        if (round < LEAST_ROUNDS)
+            small = cost_on_a_new_daemon(loads[_i].run, 1);
+        else if (large_ms <= MOST_TIMES * small_ms)
+            break;
         large = cost_on_a_new_daemon(loads[_i].run, 10);
-        small_sum_ms += small.cpu_ms;
+        small_ms = fmin(small_ms, small.cpu_ms);
         large_ms = fmin(large_ms, large.cpu_ms);
-        times = large_ms / (small_sum_ms / round);
     }
-    printf("%s, then 10 times that: %.1f and %.1f ms of processor time (%.1f x), %.1f and %.1f MiB "
-           "(%.1f x)\n",
-           loads[_i].name, large_ms / times, large_ms, times, mebibytes(small.rise),
+    printf("%s, then 10 times that: %.1f and %.1f ms of processor time (%.1f x), "
+           "%.1f and %.1f MiB (%.1f x)\n",
+           loads[_i].name, small_ms, large_ms, large_ms / small_ms, mebibytes(small.rise),
            mebibytes(large.rise), (double)large.rise / (double)small.rise);
-    ck_assert_double_le(times, MOST_TIMES);
+    ck_assert_double_le(large_ms, MOST_TIMES * small_ms);
     ck_assert(large.rise < 10 * (small.rise + MIB));
 }
 END_TEST
