@@ -146,11 +146,20 @@ void engine_session_close(struct engine *engine, struct session *session)
     session_close(session);
 }
 
-static enum status_code admit(struct engine *engine, struct request *request)
+/* Checks that a request may enter, and chooses its lane. */
+static enum status_code admit(struct engine *engine, struct request *request, enum lane_name *lane)
 {
     TRY(session_enter(request->session, &request->status));
     TRY(temporary_admit(&engine->context, request));
-    return carry_begin(&engine->context, request);
+    TRY(carry_begin(&engine->context, request));
+    *lane = lane_names[request->kind];
+    if (request->kind == REQUEST_LOOKUP || *lane == LANE_PREFETCH) {
+        *lane = bulk_choose_lane(&engine->context, request);
+    } else if (join_takes(request)) {
+        TRY(join_check(&engine->context, request));
+        *lane = upload_takes(request) ? LANE_LOAD : LANE_JOIN;
+    }
+    return STATUS_OK;
 }
 
 void engine_submit(struct engine *engine, struct request *request)
@@ -160,14 +169,9 @@ void engine_submit(struct engine *engine, struct request *request)
     request->deferred = NULL;
     request->carry = NULL;
     request->next = NULL;
-    if (admit(engine, request) != STATUS_OK)
-        request_finish(request, request->status.code);
-    else if (request->kind == REQUEST_LOOKUP || lane_names[request->kind] == LANE_PREFETCH)
-        lane_push(&engine->lanes[bulk_choose_lane(&engine->context, request)], request);
-    else if (!join_takes(request))
-        lane_push(&engine->lanes[lane_names[request->kind]], request);
-    else if (join_check(&engine->context, request) == STATUS_OK)
-        lane_push(&engine->lanes[upload_takes(request) ? LANE_LOAD : LANE_JOIN], request);
+    enum lane_name lane;
+    if (admit(engine, request, &lane) == STATUS_OK)
+        lane_push(&engine->lanes[lane], request);
     else
         request_finish(request, request->status.code);
 }
@@ -256,9 +260,9 @@ static bool list_tables(const struct store *store, uint64_t owner, struct arena 
     return true;
 }
 
-enum status_code engine_stats_for(struct engine *engine, const struct session *session,
-                                  struct arena *arena, struct engine_stats *stats,
-                                  struct status *status)
+enum status_code engine_stats(struct engine *engine, const struct session *session,
+                              struct arena *arena, struct engine_stats *stats,
+                              struct status *status)
 {
     struct store *store = &engine->store;
     *stats = (struct engine_stats){
@@ -272,12 +276,6 @@ enum status_code engine_stats_for(struct engine *engine, const struct session *s
     const bool listed = list_tables(store, session_owner(session), arena, stats);
     pthread_mutex_unlock(&store->mutex);
     return listed ? STATUS_OK : status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list the tables");
-}
-
-enum status_code engine_stats(struct engine *engine, struct arena *arena,
-                              struct engine_stats *stats, struct status *status)
-{
-    return engine_stats_for(engine, NULL, arena, stats, status);
 }
 
 struct stall engine_longest_stall(struct engine *engine)

@@ -95,13 +95,11 @@ size_t engine_table_count(struct engine *engine);
 /* The bytes of a table's longest word; 0 if there is no such table, or it has none. */
 uint64_t engine_longest_label(struct engine *engine, const struct session *session,
                               const char *name);
-/* The lists are put in `arena`. Fails only without memory. */
-enum status_code engine_stats(struct engine *engine, struct arena *arena,
-                              struct engine_stats *stats, struct status *status);
-/* The same with a session's temporary tables. */
-enum status_code engine_stats_for(struct engine *engine, const struct session *session,
-                                  struct arena *arena, struct engine_stats *stats,
-                                  struct status *status);
+/* A `session` adds its temporary tables. The lists are put in `arena`. Fails only without memory.
+ */
+enum status_code engine_stats(struct engine *engine, const struct session *session,
+                              struct arena *arena, struct engine_stats *stats,
+                              struct status *status);
 
 struct stall {
     const char *thread; /* NULL if all are idle */

@@ -208,7 +208,8 @@ static enum status_code find_widest_dim(struct server *server, struct status *st
 {
     struct arena arena = {0};
     struct engine_stats survey = {0};
-    const enum status_code code = engine_stats(server->config.engine, &arena, &survey, status);
+    const enum status_code code =
+        engine_stats(server->config.engine, NULL, &arena, &survey, status);
     for (size_t i = 0; code == STATUS_OK && i < survey.table_count; i++)
         server_note_dim(server, survey.tables[i].dim, survey.tables[i].host_rows > 0);
     arena_clear(&arena);

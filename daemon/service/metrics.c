@@ -173,7 +173,8 @@ enum status_code metrics_print(struct server *server, FILE *stream, struct statu
 {
     struct arena arena = {0};
     struct engine_stats survey;
-    const enum status_code code = engine_stats(server->config.engine, &arena, &survey, status);
+    const enum status_code code =
+        engine_stats(server->config.engine, NULL, &arena, &survey, status);
     if (code == STATUS_OK) {
         print_daemon(server, &survey, stream);
         print_methods(&server->statistics, stream);

@@ -21,7 +21,7 @@ static void report_load(struct engine *engine)
     struct arena arena = {0};
     struct engine_stats survey;
     struct status status;
-    if (engine_stats(engine, &arena, &survey, &status) == STATUS_OK && survey.load_count > 0)
+    if (engine_stats(engine, NULL, &arena, &survey, &status) == STATUS_OK && survey.load_count > 0)
         systemd_notify("STATUS=Loading %s: %" PRIu64 " of %" PRIu64 " rows", survey.loads->table,
                        survey.loads->rows_done, survey.loads->rows);
     arena_clear(&arena);

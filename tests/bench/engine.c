@@ -76,7 +76,7 @@ enum status_code bench_engine_stats(struct bench *bench, const struct bench_engi
     struct arena *arena;
     TRY(bench_alloc(bench, MEMORY_HOST, sizeof *arena, &arena));
     TRY(bench_defer(bench, clear_arena, arena));
-    return engine_stats(engine->engine, arena, stats, &bench->status);
+    return engine_stats(engine->engine, NULL, arena, stats, &bench->status);
 }
 
 enum status_code bench_engine_counters(struct bench *bench, const struct bench_engine *engine,
@@ -84,7 +84,8 @@ enum status_code bench_engine_counters(struct bench *bench, const struct bench_e
 {
     struct arena arena = {0};
     struct engine_stats stats;
-    const enum status_code code = engine_stats(engine->engine, &arena, &stats, &bench->status);
+    const enum status_code code =
+        engine_stats(engine->engine, NULL, &arena, &stats, &bench->status);
     for (int counter = 0; counter < COUNTER_COUNT; counter++) {
         counters[counter] = 0;
         for (size_t i = 0; code == STATUS_OK && i < stats.table_count; i++)

@@ -101,7 +101,7 @@ static struct engine_stats survey(void)
     struct engine_stats stats;
     struct status status;
     arena_rewind(&arena);
-    ASSERT_OK(engine_stats(server->config.engine, &arena, &stats, &status), &status);
+    ASSERT_OK(engine_stats(server->config.engine, NULL, &arena, &stats, &status), &status);
     return stats;
 }
 

@@ -99,7 +99,7 @@ static void check_recovery(struct engine *engine)
     struct engine_stats stats;
     struct status status;
     ASSERT_OK(engine_recover(engine, &status), &status);
-    ASSERT_OK(engine_stats(engine, &arena, &stats, &status), &status);
+    ASSERT_OK(engine_stats(engine, NULL, &arena, &stats, &status), &status);
     ck_assert_uint_eq(stats.table_count, TABLES);
     for (int i = 0; i < TABLES; i++)
         ck_assert_uint_eq(stats.tables[i].rows, ROWS);

@@ -195,7 +195,7 @@ struct engine_stats fixture_stats(void)
     struct arena arena = {0};
     struct engine_stats stats;
     struct status status;
-    ASSERT_OK(engine_stats(fixture_engine(), &arena, &stats, &status), &status);
+    ASSERT_OK(engine_stats(fixture_engine(), NULL, &arena, &stats, &status), &status);
     keep(arena);
     return stats;
 }

@@ -62,8 +62,8 @@ void pack_hello(const struct call *call, struct pack *pack)
 void start_survey(struct call *call)
 {
     struct request *request = &call->request;
-    engine_stats_for(call->server->config.engine, call->caller->session, &request->arena,
-                     &call->survey, &request->status);
+    engine_stats(call->server->config.engine, call->caller->session, &request->arena, &call->survey,
+                 &request->status);
     request->done(request);
 }
 

@@ -53,11 +53,6 @@ uint32_t *cache_use_locks(struct cache *cache)
     return cache->arrays[CACHE_LOCKS].data;
 }
 
-struct index_view cache_index(const struct cache *cache)
-{
-    return cache->index;
-}
-
 static uint32_t buckets_for(uint64_t hashed)
 {
     const uint64_t entries = hashed * INDEX_BYTES_A_LINE / sizeof(struct index_entry);

@@ -54,7 +54,6 @@ void cache_free(struct cache *cache, struct budget *budget);
 struct lines_view cache_lines(const struct cache *cache);
 /* The lines' locks, for a batch that is about to take some. */
 uint32_t *cache_use_locks(struct cache *cache);
-struct index_view cache_index(const struct cache *cache);
 
 /* True if a table's lines are sooner found by its ids than by going through the cache. */
 static inline bool cache_dwarfs(const struct cache *cache, const struct residency *residency)

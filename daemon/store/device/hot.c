@@ -69,7 +69,7 @@ static uint64_t note_rows(struct listing *listing, uint64_t bytes)
 
 static enum status_code scan_words(struct listing *listing, uint64_t *found, struct status *status)
 {
-    const struct index_view index = cache_index(listing->residency->cache);
+    const struct index_view index = listing->residency->cache->index;
     const struct gpu_array *slots = &listing->residency->slots;
     const uint8_t *words = slots->data ? slots->data : index.entries;
     const uint64_t all =

@@ -40,7 +40,7 @@ struct table_view residency_view(const struct residency *residency)
         view.row_count = lines.count;
         view.touched = lines.touched;
         view.slots = residency->slots.data;
-        view.index = cache_index(residency->cache);
+        view.index = residency->cache->index;
         view.host_rows = host->columns[COLUMN_ROWS].base;
         view.host_row_count = host->row_count;
         return view;
