@@ -232,190 +232,44 @@ static const struct client_method stats_method = {"stats", NULL, client_decode_s
 const struct client_method client_alloc_method = {"alloc", alloc_fields, client_decode_alloc};
 const struct client_method client_free_method = {"free", free_fields, NULL};
 
-enum hotrow_code hotrow_hello(struct hotrow_client *client, struct hotrow_reply **reply)
-{
-    return client_call(client, &hello_method, NULL, reply);
-}
+/* Defines a method's two public functions: the one that waits for the reply, and the one that only
+ * sends. The names are given whole, so that a search for either finds its definition. */
+#define FUNCTIONS(method, waiting, sending)                                                        \
+    enum hotrow_code waiting(struct hotrow_client *client,                                         \
+                             const struct hotrow_##method##_args *args,                            \
+                             struct hotrow_reply **reply)                                          \
+    {                                                                                              \
+        return client_call(client, &method##_method, args, reply);                                 \
+    }                                                                                              \
+    enum hotrow_code sending(struct hotrow_client *client,                                         \
+                             const struct hotrow_##method##_args *args, uint64_t *call)            \
+    {                                                                                              \
+        return client_send(client, &method##_method, args, call);                                  \
+    }
 
-enum hotrow_code hotrow_send_hello(struct hotrow_client *client, uint64_t *call)
-{
-    return client_send(client, &hello_method, NULL, call);
-}
+#define FUNCTIONS_WITHOUT_ARGUMENTS(method, waiting, sending)                                      \
+    enum hotrow_code waiting(struct hotrow_client *client, struct hotrow_reply **reply)            \
+    {                                                                                              \
+        return client_call(client, &method##_method, NULL, reply);                                 \
+    }                                                                                              \
+    enum hotrow_code sending(struct hotrow_client *client, uint64_t *call)                         \
+    {                                                                                              \
+        return client_send(client, &method##_method, NULL, call);                                  \
+    }
 
-enum hotrow_code hotrow_create(struct hotrow_client *client, const struct hotrow_create_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &create_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_create(struct hotrow_client *client,
-                                    const struct hotrow_create_args *args, uint64_t *call)
-{
-    return client_send(client, &create_method, args, call);
-}
-
-enum hotrow_code hotrow_load(struct hotrow_client *client, const struct hotrow_load_args *args,
-                             struct hotrow_reply **reply)
-{
-    return client_call(client, &load_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_load(struct hotrow_client *client, const struct hotrow_load_args *args,
-                                  uint64_t *call)
-{
-    return client_send(client, &load_method, args, call);
-}
-
-enum hotrow_code hotrow_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
-                             struct hotrow_reply **reply)
-{
-    return client_call(client, &drop_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_drop(struct hotrow_client *client, const struct hotrow_drop_args *args,
-                                  uint64_t *call)
-{
-    return client_send(client, &drop_method, args, call);
-}
-
-enum hotrow_code hotrow_rename(struct hotrow_client *client, const struct hotrow_rename_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &rename_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_rename(struct hotrow_client *client,
-                                    const struct hotrow_rename_args *args, uint64_t *call)
-{
-    return client_send(client, &rename_method, args, call);
-}
-
-enum hotrow_code hotrow_labels(struct hotrow_client *client, const struct hotrow_labels_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &labels_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_labels(struct hotrow_client *client,
-                                    const struct hotrow_labels_args *args, uint64_t *call)
-{
-    return client_send(client, &labels_method, args, call);
-}
-
-enum hotrow_code hotrow_snapshot(struct hotrow_client *client,
-                                 const struct hotrow_snapshot_args *args,
-                                 struct hotrow_reply **reply)
-{
-    return client_call(client, &snapshot_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_snapshot(struct hotrow_client *client,
-                                      const struct hotrow_snapshot_args *args, uint64_t *call)
-{
-    return client_send(client, &snapshot_method, args, call);
-}
-
-enum hotrow_code hotrow_tables(struct hotrow_client *client, struct hotrow_reply **reply)
-{
-    return client_call(client, &tables_method, NULL, reply);
-}
-
-enum hotrow_code hotrow_send_tables(struct hotrow_client *client, uint64_t *call)
-{
-    return client_send(client, &tables_method, NULL, call);
-}
-
-enum hotrow_code hotrow_lookup(struct hotrow_client *client, const struct hotrow_lookup_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &lookup_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_lookup(struct hotrow_client *client,
-                                    const struct hotrow_lookup_args *args, uint64_t *call)
-{
-    return client_send(client, &lookup_method, args, call);
-}
-
-enum hotrow_code hotrow_prefetch(struct hotrow_client *client,
-                                 const struct hotrow_prefetch_args *args,
-                                 struct hotrow_reply **reply)
-{
-    return client_call(client, &prefetch_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_prefetch(struct hotrow_client *client,
-                                      const struct hotrow_prefetch_args *args, uint64_t *call)
-{
-    return client_send(client, &prefetch_method, args, call);
-}
-
-enum hotrow_code hotrow_release(struct hotrow_client *client,
-                                const struct hotrow_release_args *args, struct hotrow_reply **reply)
-{
-    return client_call(client, &release_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_release(struct hotrow_client *client,
-                                     const struct hotrow_release_args *args, uint64_t *call)
-{
-    return client_send(client, &release_method, args, call);
-}
-
-enum hotrow_code hotrow_update(struct hotrow_client *client, const struct hotrow_update_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &update_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_update(struct hotrow_client *client,
-                                    const struct hotrow_update_args *args, uint64_t *call)
-{
-    return client_send(client, &update_method, args, call);
-}
-
-enum hotrow_code hotrow_delete(struct hotrow_client *client, const struct hotrow_delete_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &delete_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_delete(struct hotrow_client *client,
-                                    const struct hotrow_delete_args *args, uint64_t *call)
-{
-    return client_send(client, &delete_method, args, call);
-}
-
-enum hotrow_code hotrow_topk(struct hotrow_client *client, const struct hotrow_topk_args *args,
-                             struct hotrow_reply **reply)
-{
-    return client_call(client, &topk_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_topk(struct hotrow_client *client, const struct hotrow_topk_args *args,
-                                  uint64_t *call)
-{
-    return client_send(client, &topk_method, args, call);
-}
-
-enum hotrow_code hotrow_select(struct hotrow_client *client, const struct hotrow_select_args *args,
-                               struct hotrow_reply **reply)
-{
-    return client_call(client, &select_method, args, reply);
-}
-
-enum hotrow_code hotrow_send_select(struct hotrow_client *client,
-                                    const struct hotrow_select_args *args, uint64_t *call)
-{
-    return client_send(client, &select_method, args, call);
-}
-
-enum hotrow_code hotrow_stats(struct hotrow_client *client, struct hotrow_reply **reply)
-{
-    return client_call(client, &stats_method, NULL, reply);
-}
-
-enum hotrow_code hotrow_send_stats(struct hotrow_client *client, uint64_t *call)
-{
-    return client_send(client, &stats_method, NULL, call);
-}
+FUNCTIONS(create, hotrow_create, hotrow_send_create)
+FUNCTIONS(load, hotrow_load, hotrow_send_load)
+FUNCTIONS(drop, hotrow_drop, hotrow_send_drop)
+FUNCTIONS(rename, hotrow_rename, hotrow_send_rename)
+FUNCTIONS(labels, hotrow_labels, hotrow_send_labels)
+FUNCTIONS(snapshot, hotrow_snapshot, hotrow_send_snapshot)
+FUNCTIONS(lookup, hotrow_lookup, hotrow_send_lookup)
+FUNCTIONS(prefetch, hotrow_prefetch, hotrow_send_prefetch)
+FUNCTIONS(release, hotrow_release, hotrow_send_release)
+FUNCTIONS(update, hotrow_update, hotrow_send_update)
+FUNCTIONS(delete, hotrow_delete, hotrow_send_delete)
+FUNCTIONS(topk, hotrow_topk, hotrow_send_topk)
+FUNCTIONS(select, hotrow_select, hotrow_send_select)
+FUNCTIONS_WITHOUT_ARGUMENTS(hello, hotrow_hello, hotrow_send_hello)
+FUNCTIONS_WITHOUT_ARGUMENTS(tables, hotrow_tables, hotrow_send_tables)
+FUNCTIONS_WITHOUT_ARGUMENTS(stats, hotrow_stats, hotrow_send_stats)
