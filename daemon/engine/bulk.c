@@ -230,12 +230,7 @@ enum lane_name bulk_choose_lane(struct lane_context *context, const struct reque
     return on_host ? LANE_HOST : LANE_LOOKUP;
 }
 
-void bulk_lookup_serve(struct lane *lane, struct request *waiting)
+void bulk_lookup_serve(struct lane *lane, struct request *request)
 {
-    while (waiting) {
-        struct request *request = waiting;
-        waiting = request->next;
-        request->next = NULL;
-        (request->deferred ? deferred_serve : lookup_serve)(lane, request);
-    }
+    (request->deferred ? deferred_serve : lookup_serve)(lane, request);
 }

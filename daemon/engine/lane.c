@@ -34,16 +34,6 @@ void request_finish(struct request *request, enum status_code code)
     request->done(request);
 }
 
-void lane_serve_each(struct lane *lane, struct request *waiting,
-                     enum status_code (*run)(struct lane *lane, struct request *request))
-{
-    while (waiting) {
-        struct request *request = waiting;
-        waiting = request->next;
-        request_finish(request, run(lane, request));
-    }
-}
-
 /* Another core has just written what a lane reads, so it asks for all of that ahead. */
 static void prefetch_bytes(const void *start, size_t bytes)
 {
@@ -141,6 +131,20 @@ void lane_await_work(struct lane *lane, uint64_t spin_ns, uint64_t until_ns)
     pthread_mutex_unlock(&lane->mutex);
 }
 
+static void serve_round(struct lane *lane, struct request *waiting)
+{
+    if (lane->kind->serve) {
+        lane->kind->serve(lane, waiting);
+        return;
+    }
+    while (waiting) {
+        struct request *request = waiting;
+        waiting = request->next;
+        request->next = NULL;
+        lane->kind->serve_one(lane, request);
+    }
+}
+
 static void *run_lane(void *argument)
 {
     struct lane *lane = argument;
@@ -153,7 +157,7 @@ static void *run_lane(void *argument)
         struct request *waiting = lane_take_round(lane);
         if (waiting) {
             atomic_store_explicit(&lane->served_ns, lane->progress_ns, memory_order_relaxed);
-            lane->kind->serve(lane, waiting);
+            serve_round(lane, waiting);
         }
         const uint64_t until_ns = lane->kind->tend ? lane->kind->tend(lane) : 0;
         if (lane->backlogs)

@@ -18,6 +18,8 @@ struct lane_kind {
     bool watched; /* It serves reads, so it never has reason to wait long. */
     /* Finishes every request of the list, which is linked by `next`. */
     void (*serve)(struct lane *lane, struct request *waiting);
+    /* Instead, for a lane that merges nothing: finishes one request, or passes it on. */
+    void (*serve_one)(struct lane *lane, struct request *request);
     /* Optional, where a turn has room for several requests. */
     uint64_t (*weigh)(const struct request *request);
     /* Optional. Runs before each sleep, and returns the clock_ns() at which to run again, or 0. */
@@ -84,8 +86,5 @@ static inline enum lane_name lane_name_of(const struct lane *lane)
 uint64_t request_owner(const struct request *request);
 /* Hands a request back; with a failure, its status holds the message. Read `next` before. */
 void request_finish(struct request *request, enum status_code code);
-/* Serves a list of requests one after another. */
-void lane_serve_each(struct lane *lane, struct request *waiting,
-                     enum status_code (*run)(struct lane *lane, struct request *request));
 
 #endif

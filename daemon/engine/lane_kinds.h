@@ -8,18 +8,18 @@ extern const struct lane_kind lane_kinds[LANE_COUNT];
 
 void lookup_serve(struct lane *lane, struct request *waiting);
 void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
-void prefetch_serve(struct lane *lane, struct request *waiting); /* and release */
+void prefetch_serve(struct lane *lane, struct request *request); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
-void rename_serve(struct lane *lane, struct request *waiting);
-void build_serve(struct lane *lane, struct request *waiting);       /* create, load and recover */
-void bulk_lookup_serve(struct lane *lane, struct request *waiting); /* and their deferred steps */
-void labels_serve(struct lane *lane, struct request *waiting);
-void snapshot_serve(struct lane *lane, struct request *waiting);
+void rename_serve(struct lane *lane, struct request *request);
+void build_serve(struct lane *lane, struct request *request);       /* create, load and recover */
+void bulk_lookup_serve(struct lane *lane, struct request *request); /* and their deferred steps */
+void labels_serve(struct lane *lane, struct request *request);
+void snapshot_serve(struct lane *lane, struct request *request);
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
-void join_serve(struct lane *lane, struct request *waiting);
-void deferred_serve(struct lane *lane, struct request *waiting);
+void join_serve(struct lane *lane, struct request *request);
+void deferred_serve(struct lane *lane, struct request *request);
 uint64_t ping_tend(struct lane *lane);
 
 uint64_t lookup_weigh(const struct request *request);

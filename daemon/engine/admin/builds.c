@@ -171,16 +171,11 @@ static enum status_code run_build(struct lane *lane, struct request *request)
     return request->kind == REQUEST_CREATE ? create(lane, request) : load(lane, request);
 }
 
-void build_serve(struct lane *lane, struct request *waiting)
+void build_serve(struct lane *lane, struct request *request)
 {
-    while (waiting) {
-        struct request *request = waiting;
-        waiting = request->next;
-        request->next = NULL;
-        const enum status_code code = run_build(lane, request);
-        if (code == STATUS_OK && upload_takes(request))
-            lane_push(&lane->context->lanes[LANE_JOIN], request);
-        else
-            request_finish(request, code);
-    }
+    const enum status_code code = run_build(lane, request);
+    if (code == STATUS_OK && upload_takes(request))
+        lane_push(&lane->context->lanes[LANE_JOIN], request);
+    else
+        request_finish(request, code);
 }

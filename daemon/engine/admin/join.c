@@ -323,14 +323,10 @@ static enum status_code join_uploaded(struct lane *lane, struct request *request
         "it is published as generation %" PRIu64 ", but not served here: ", published.generation);
 }
 
-static enum status_code run_any(struct lane *lane, struct request *request)
+void join_serve(struct lane *lane, struct request *request)
 {
-    return upload_takes(request) ? join_uploaded(lane, request) : run_join(lane, request);
-}
-
-void join_serve(struct lane *lane, struct request *waiting)
-{
-    lane_serve_each(lane, waiting, run_any);
+    request_finish(request,
+                   upload_takes(request) ? join_uploaded(lane, request) : run_join(lane, request));
 }
 
 static void end_rejoin(struct request *request)

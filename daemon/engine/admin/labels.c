@@ -103,7 +103,7 @@ static enum status_code run_labels(struct lane *lane, struct request *request)
     return code;
 }
 
-void labels_serve(struct lane *lane, struct request *waiting)
+void labels_serve(struct lane *lane, struct request *request)
 {
-    lane_serve_each(lane, waiting, run_labels);
+    request_finish(request, run_labels(lane, request));
 }

@@ -251,13 +251,8 @@ static enum status_code run_rename(struct lane *lane, struct request *request)
     return code;
 }
 
-void rename_serve(struct lane *lane, struct request *waiting)
+void rename_serve(struct lane *lane, struct request *request)
 {
-    while (waiting) {
-        struct request *request = waiting;
-        waiting = request->next;
-        request->next = NULL;
-        if (!upload_takes_rename(lane, request))
-            lane_serve_each(lane, request, run_rename);
-    }
+    if (!upload_takes_rename(lane, request))
+        request_finish(request, run_rename(lane, request));
 }

@@ -169,7 +169,7 @@ static enum status_code run_snapshot(struct lane *lane, struct request *request)
     return code;
 }
 
-void snapshot_serve(struct lane *lane, struct request *waiting)
+void snapshot_serve(struct lane *lane, struct request *request)
 {
-    lane_serve_each(lane, waiting, run_snapshot);
+    request_finish(request, run_snapshot(lane, request));
 }

@@ -77,12 +77,8 @@ static enum status_code run(struct lane *lane, struct request *request)
     return STATUS_OK;
 }
 
-void prefetch_serve(struct lane *lane, struct request *waiting)
+void prefetch_serve(struct lane *lane, struct request *request)
 {
-    while (waiting) {
-        struct request *request = waiting;
-        waiting = request->next;
-        if (!read_through_takes_prefetch(lane, request))
-            request_finish(request, run(lane, request));
-    }
+    if (!read_through_takes_prefetch(lane, request))
+        request_finish(request, run(lane, request));
 }

@@ -158,15 +158,11 @@ void deferred_continue(struct deferred *deferred, void (*step)(struct deferred *
     lane_push(deferred->staging.lane, deferred->staging.request);
 }
 
-void deferred_serve(struct lane *lane, struct request *waiting)
+void deferred_serve(struct lane *lane, struct request *request)
 {
     (void)lane;
-    while (waiting) {
-        struct deferred *deferred = waiting->deferred;
-        waiting = waiting->next;
-        deferred->step(deferred);
-        lane_note_progress();
-    }
+    request->deferred->step(request->deferred);
+    lane_note_progress();
 }
 
 bool deferred_hand_on(struct deferred *deferred, enum lane_name to)
