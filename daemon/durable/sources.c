@@ -1,12 +1,13 @@
 #include "daemon/durable/sources.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "daemon/durable/catalogue.h"
+#include "daemon/durable/files/disk.h"
 
 static struct source_record recall(struct state *state, const char *name)
 {
@@ -165,13 +166,6 @@ void sources_note_path(struct state *state, const char *name, const char *path)
     pthread_mutex_unlock(&state->mutex);
 }
 
-static bool is_same_file(const char *path, int folder, const char *name)
-{
-    struct stat one, other;
-    return stat(path, &one) == 0 && fstatat(folder, name, &other, 0) == 0 &&
-           one.st_dev == other.st_dev && one.st_ino == other.st_ino;
-}
-
 bool sources_is_file_of(struct state *state, const char *table, int folder, const char *name)
 {
     char path[PATH_MAX];
@@ -179,11 +173,12 @@ bool sources_is_file_of(struct state *state, const char *table, int folder, cons
     const struct stored_source *known = catalogue_find_source(state, table);
     snprintf(path, sizeof path, "%s", known ? known->path : "");
     pthread_mutex_unlock(&state->mutex);
-    if (is_same_file(path, folder, name))
+    if (disk_is_same(AT_FDCWD, path, folder, name))
         return true;
     /* The file may have been removed. */
     const char *slash = strrchr(path, '/');
-    return strcmp(slash ? slash + 1 : path, name) == 0 && is_same_file(dirname(path), folder, ".");
+    return strcmp(slash ? slash + 1 : path, name) == 0 &&
+           disk_is_same(AT_FDCWD, dirname(path), folder, ".");
 }
 
 void sources_forget(struct state *state, const char *name)

@@ -238,11 +238,6 @@ enum status_code state_commit_drop(struct state *state, const struct table *tabl
     return state_report(state, code, status);
 }
 
-uint64_t state_checkpoint_count(const struct state *state)
-{
-    return state ? state->checkpoint_count : 0;
-}
-
 enum status_code state_open_scratch(struct state *state, int *descriptor, struct status *status)
 {
     static const char name[] = "scratch" DISK_DRAFT_SUFFIX;

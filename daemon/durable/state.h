@@ -80,8 +80,6 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
 /* The ids that were hot in the table's last run, if they are known; free them. */
 struct hot_ids state_recall_hot(struct state *state, const struct table *table);
 
-uint64_t state_checkpoint_count(const struct state *state);
-
 /* Keeps clients from the state's files, wherever the data roots lie. */
 struct roots_guard state_guard(const struct state *state);
 

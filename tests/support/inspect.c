@@ -1,10 +1,12 @@
 #include "tests/support/inspect.h"
 
+#include "daemon/durable/catalogue.h"
 #include "daemon/engine/lane.h"
 
 uint64_t inspect_checkpoint_count(struct engine *engine)
 {
-    return state_checkpoint_count(engine_context(engine)->state);
+    const struct state *state = engine_context(engine)->state;
+    return state ? state->checkpoint_count : 0;
 }
 
 struct stream *inspect_lookup_stream(struct engine *engine)

@@ -19,9 +19,9 @@ static enum status_code write_hot(struct state *state, struct table *table, stru
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for the list");
     }
     ids[hot.count] = checksum_bytes(ids, bytes, 0);
-    const enum status_code code = disk_replace_unsynced(
-        state->directory.checkpoints, directory_name(table->generation, SUFFIX_HOT).text, ids,
-        bytes + sizeof *ids, status);
+    const enum status_code code = disk_replace(state->directory.checkpoints,
+                                               directory_name(table->generation, SUFFIX_HOT).text,
+                                               ids, bytes + sizeof *ids, false, status);
     free(ids);
     return code;
 }

@@ -142,7 +142,8 @@ static enum status_code open_writes(struct directory *directory, struct status *
 
 static enum status_code write_format(struct directory *directory, struct status *status)
 {
-    TRY(disk_replace(directory->folder, FORMAT_FILE, FORMAT_TEXT, strlen(FORMAT_TEXT), status));
+    TRY(disk_replace(directory->folder, FORMAT_FILE, FORMAT_TEXT, strlen(FORMAT_TEXT), true,
+                     status));
     return open_writes(directory, status);
 }
 
@@ -255,32 +256,24 @@ void directory_close(struct directory *directory)
     disk_close(directory->folder);
 }
 
-static bool is_same(int folder, const char *path, int other, const char *other_path)
-{
-    struct stat a;
-    struct stat b;
-    return fstatat(folder, path, &a, 0) == 0 && fstatat(other, other_path, &b, 0) == 0 &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 bool directory_is_checkpoint(int folder, const char *name)
 {
     uint64_t number;
     return directory_parse_name(name, SUFFIX_CHECKPOINT, &number) &&
-           is_same(folder, ".", folder, "../" DIRECTORY_CHECKPOINTS) &&
+           disk_is_same(folder, ".", folder, "../" DIRECTORY_CHECKPOINTS) &&
            faccessat(folder, "../" FORMAT_FILE, F_OK, 0) == 0;
 }
 
 bool directory_owns(const struct directory *directory, int folder, const char *name)
 {
     static const char *const ups[] = {".", "..", "../.."};
-    if (is_same(folder, ".", directory->folder, "."))
+    if (disk_is_same(folder, ".", directory->folder, "."))
         return strcmp(name, FORMAT_FILE) == 0 || strcmp(name, LOG_FILE) == 0 ||
                strcmp(name, LOG_DRAFT) == 0 || strcmp(name, DIRECTORY_WRITES) == 0 ||
                strcmp(name, DIRECTORY_SET_ASIDE) == 0;
     for (size_t i = 0; i < sizeof ups / sizeof *ups; i++)
-        if (is_same(folder, ups[i], directory->folder, DIRECTORY_SET_ASIDE))
+        if (disk_is_same(folder, ups[i], directory->folder, DIRECTORY_SET_ASIDE))
             return true;
-    return is_same(folder, ".", directory->checkpoints, ".") ||
-           is_same(folder, ".", directory->folder, DIRECTORY_WRITES);
+    return disk_is_same(folder, ".", directory->checkpoints, ".") ||
+           disk_is_same(folder, ".", directory->folder, DIRECTORY_WRITES);
 }

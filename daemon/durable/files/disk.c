@@ -170,6 +170,14 @@ enum status_code disk_check_room(int descriptor, uint64_t bytes, const char *act
     return disk_is_in_memory(descriptor) ? host_memory_check(bytes, status) : STATUS_OK;
 }
 
+bool disk_is_same(int folder, const char *path, int other, const char *other_path)
+{
+    struct stat a;
+    struct stat b;
+    return fstatat(folder, path, &a, 0) == 0 && fstatat(other, other_path, &b, 0) == 0 &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
 uint64_t disk_file_bytes(int folder, const char *name)
 {
     struct stat file;
@@ -214,8 +222,8 @@ enum status_code disk_rename(int folder, const char *from, const char *to, struc
     return disk_sync(folder, status);
 }
 
-static enum status_code replace(int folder, const char *name, const void *data, uint64_t bytes,
-                                bool synced, struct status *status)
+enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
+                              bool synced, struct status *status)
 {
     char draft[NAME_MAX + 1];
     snprintf(draft, sizeof draft, "%s" DISK_DRAFT_SUFFIX, name);
@@ -233,18 +241,6 @@ static enum status_code replace(int folder, const char *name, const void *data, 
     if (code != STATUS_OK)
         unlinkat(folder, draft, 0);
     return code;
-}
-
-enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
-                              struct status *status)
-{
-    return replace(folder, name, data, bytes, true, status);
-}
-
-enum status_code disk_replace_unsynced(int folder, const char *name, const void *data,
-                                       uint64_t bytes, struct status *status)
-{
-    return replace(folder, name, data, bytes, false, status);
 }
 
 /* A lease is granted only if nobody else has the file open. */

@@ -52,6 +52,8 @@ uint64_t disk_free_bytes(int descriptor);
  * fail too, and on a file system in memory would get the daemon killed. */
 enum status_code disk_check_room(int descriptor, uint64_t bytes, const char *action,
                                  struct status *status);
+/* Whether two paths, each as in openat(), lead to one file. */
+bool disk_is_same(int folder, const char *path, int other, const char *other_path);
 /* What a file takes of the disk; 0 if it is not there. */
 uint64_t disk_file_bytes(int folder, const char *name);
 
@@ -59,13 +61,10 @@ uint64_t disk_file_bytes(int folder, const char *name);
 enum status_code disk_make_folder(int parent, const char *name, int *folder, struct status *status);
 /* Renames within a folder, replacing what is there, and syncs that. */
 enum status_code disk_rename(int folder, const char *from, const char *to, struct status *status);
-/* Gives `name` this content, at once or not at all, by way of a draft beside it. */
+/* Gives `name` this content, at once or not at all, by way of a draft beside it. Only a file
+ * whose loss or damage does no harm need not be `synced`. */
 enum status_code disk_replace(int folder, const char *name, const void *data, uint64_t bytes,
-                              struct status *status);
-
-/* The same without a sync, for a file whose loss or damage does no harm. */
-enum status_code disk_replace_unsynced(int folder, const char *name, const void *data,
-                                       uint64_t bytes, struct status *status);
+                              bool synced, struct status *status);
 
 /* unlinkat(), for a file that may be long. False if that fails. */
 bool disk_remove(int folder, const char *name);
