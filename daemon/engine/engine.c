@@ -125,7 +125,7 @@ void engine_close(struct engine *engine)
     remote_stop(engine->context.remote);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         lane_stop(&engine->lanes[lane]);
-    temporary_close(&engine->context);
+    temporary_end_sessions(&engine->context);
     remote_close(engine->context.remote);
     state_close(engine->context.state);
     store_close(&engine->store);

@@ -208,11 +208,6 @@ destroy_zone:
     return error;
 }
 
-void loop_join(struct loop *loop)
-{
-    pthread_join(loop->thread, NULL);
-}
-
 static void close_handle(uv_handle_t *handle, void *unused)
 {
     (void)unused;

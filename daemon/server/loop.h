@@ -13,8 +13,7 @@ int loop_open(struct loop *loop, struct server *server);
 void loop_adopt(struct loop *loop, int socket);
 /* It ends once what its clients have sent is answered, or at the latest deadline given. */
 void loop_stop(struct loop *loop, uint64_t deadline_ns);
-void loop_join(struct loop *loop);
-/* When the engine has no request of it any more. */
+/* When its thread has been joined, and the engine has no request of it any more. */
 void loop_close(struct loop *loop);
 
 /* Wakes it, and returns the time of the oldest such call that it has not heeded. Any thread. */

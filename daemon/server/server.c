@@ -163,7 +163,7 @@ static void on_signal(uv_signal_t *handle, int number)
 static void join_loops(struct server *server)
 {
     for (unsigned i = 0; i < server->loop_count; i++)
-        loop_join(&server->loops[i]);
+        pthread_join(server->loops[i].thread, NULL);
 }
 
 static void on_wake(uv_async_t *wake)

@@ -47,7 +47,7 @@ static void drop_tables(struct store *store, uint64_t owner)
     }
 }
 
-static void end_sessions(const struct lane_context *context)
+void temporary_end_sessions(const struct lane_context *context)
 {
     struct session *session = atomic_exchange(&context->ended_sessions->first, NULL);
     for (struct session *next; session; session = next) {
@@ -59,11 +59,6 @@ static void end_sessions(const struct lane_context *context)
 
 uint64_t temporary_tend(struct lane *lane)
 {
-    end_sessions(lane->context);
+    temporary_end_sessions(lane->context);
     return 0;
-}
-
-void temporary_close(const struct lane_context *context)
-{
-    end_sessions(context);
 }

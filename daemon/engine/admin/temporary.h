@@ -14,7 +14,7 @@ uint64_t temporary_owner(struct lane *lane, const struct request *request, const
 
 /* For the lane that drops the tables of ended sessions. */
 uint64_t temporary_tend(struct lane *lane);
-/* Frees the ended sessions that no lane is left to tend. */
-void temporary_close(const struct lane_context *context);
+/* Drops the tables of the ended sessions, and frees those: for a lane, or once none is left. */
+void temporary_end_sessions(const struct lane_context *context);
 
 #endif
