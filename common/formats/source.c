@@ -1,10 +1,8 @@
 #include "common/formats/source.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/formats/reading/meaning.h"
 #include "common/formats/reading/packed.h"

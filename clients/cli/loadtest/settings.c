@@ -1,5 +1,4 @@
 /* From the command line to a plan and a pace. An option that would have no effect is refused. */
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

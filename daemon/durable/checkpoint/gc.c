@@ -4,7 +4,6 @@
  *
  * A whole checkpoint that no record names may belong to a commit that the log has lost, and be the
  * only copy of its rows. It is set aside, unless the log has its table at that version or later. */
-#include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>

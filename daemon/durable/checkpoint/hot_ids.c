@@ -2,7 +2,6 @@
  * They are only advice, so a file that is missing or damaged just means a cold cache,
  * and none is worth a sync. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/formats/reading/checksum.h"
 #include "daemon/durable/catalogue.h"

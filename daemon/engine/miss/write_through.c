@@ -1,6 +1,5 @@
 /* update and delete in tables that have a backing; see deferred.c. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/update.h"

@@ -1,7 +1,6 @@
 #include "daemon/remote/journal/entry.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 struct fields {
     const struct redis_reply *ids;

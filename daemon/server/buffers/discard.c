@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 
 #include "common/base/memory/host_memory.h"
-#include "common/base/portable.h"
 
 /* glibc maps a block of this size by itself, and keeps a smaller one's pages for the next. */
 #define LEAST_BYTES ((size_t)32 << 20)

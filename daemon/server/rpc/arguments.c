@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/store/table_info.h"
-
 static enum status_code refuse_unknown(const struct argument *arguments, const msgpack_object *key,
                                        struct status *status)
 {

@@ -1,7 +1,5 @@
 #include "daemon/store/host/address_space.h"
 
-#include <stdatomic.h>
-
 #include "kernels/backend.h"
 
 #define SHARED_BYTES (UINT64_C(32) << 40) /* a quarter of what a process has */

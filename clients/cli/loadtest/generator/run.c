@@ -1,5 +1,4 @@
 /* One run: connects, starts the threads, reports their progress, and adds up their results. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
