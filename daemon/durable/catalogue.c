@@ -221,7 +221,7 @@ static bool comes_again(const struct exchange *exchange, const struct table_reco
 
 static void call_for_gc(struct state *state)
 {
-    state->untidy = true;
+    state->gc_due = true;
     pthread_cond_signal(&state->wake);
 }
 

@@ -57,7 +57,7 @@ struct state {
     struct draft *drafts;
     pthread_cond_t wake; /* for the checkpointer, with `room.refused` or one of these set */
     bool checkpoint_due;
-    bool untidy;  /* There is something to remove. */
+    bool gc_due;  /* There is something to remove. */
     bool unswept; /* No garbage record may name it. */
     bool stopping;
 };

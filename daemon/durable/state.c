@@ -36,7 +36,7 @@ enum status_code state_open(const struct state_config *config, struct store *sto
                              .checkpoint_after = config->checkpoint_after,
                              .mutex = PTHREAD_MUTEX_INITIALIZER,
                              .turnstile = PTHREAD_MUTEX_INITIALIZER,
-                             .untidy = true,
+                             .gc_due = true,
                              .unswept = true};
     clock_cond_init(&opened->wake);
     if (open_parts(opened, config, status) != STATUS_OK) {
@@ -136,7 +136,7 @@ void state_end_draft(struct state *state, struct draft *draft)
         link = &(*link)->next;
     *link = draft->next;
     if (needless && draft->generation) {
-        state->untidy = state->unswept = true;
+        state->gc_due = state->unswept = true;
         pthread_cond_signal(&state->wake);
     }
     pthread_mutex_unlock(&state->mutex);

@@ -257,7 +257,7 @@ static void run_greeting(struct remote *remote, struct remote_task *task)
         sem_post(&greeting->answered);
 }
 
-enum status_code remote_await_store(struct remote *remote, struct status *status)
+enum status_code remote_await_redis(struct remote *remote, struct status *status)
 {
     struct greeting greeting = {.task.run = run_greeting, .status = status};
     status->code = STATUS_OK;

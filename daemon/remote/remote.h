@@ -67,7 +67,7 @@ enum status_code redis_backing_attach(struct remote *remote, struct table *table
                                       struct status *status);
 
 /* Waits until the thread has met Redis, and so will notice every later failover. */
-enum status_code remote_await_store(struct remote *remote, struct status *status);
+enum status_code remote_await_redis(struct remote *remote, struct status *status);
 
 /* The rest is for the remote thread. */
 

@@ -138,10 +138,10 @@ static void warn_of_space(const struct status *status)
 static void collect_garbage(struct state *state)
 {
     struct status status;
-    if (!state->untidy && !state->gc_failed)
+    if (!state->gc_due && !state->gc_failed)
         return;
     const bool sweep = state->unswept || state->sweep_failed;
-    state->untidy = state->unswept = false;
+    state->gc_due = state->unswept = false;
     pthread_mutex_unlock(&state->mutex);
     state->gc_failed = gc_recorded(state, &status) != STATUS_OK;
     state->sweep_failed = sweep && gc_sweep(state, &status) != STATUS_OK;
@@ -217,7 +217,7 @@ static enum outcome make_round(struct state *state)
 static bool is_needed(const struct state *state, bool sound)
 {
     return !state->directory.database.broken &&
-           (state->untidy || (sound && (state->checkpoint_due || state->room.refused)));
+           (state->gc_due || (sound && (state->checkpoint_due || state->room.refused)));
 }
 
 static void sleep_until(struct state *state, uint64_t until_ns, bool sound)

@@ -34,16 +34,16 @@ bool join_takes(const struct request *request)
 }
 
 static enum status_code check_table(const char *name, const struct table_options *options,
-                                    bool has_store, struct status *status)
+                                    bool has_remote, struct status *status)
 {
-    if (!has_store)
+    if (!has_remote)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "remote needs a daemon that was started with --remote");
     TRY(placement_check(options, status));
     return store_check_name(name, status);
 }
 
-enum status_code join_check_load(const struct load_args *args, bool has_store,
+enum status_code join_check_load(const struct load_args *args, bool has_remote,
                                  struct status *status)
 {
     const struct source_options *file = &args->file;
@@ -54,7 +54,7 @@ enum status_code join_check_load(const struct load_args *args, bool has_store,
         return status_fail(status, STATUS_BAD_REQUEST,
                            "a configured remote table is not loaded from a file, but only joined: "
                            "write the file to the store with hotrow publish");
-    return check_table(args->table, &args->options, has_store, status);
+    return check_table(args->table, &args->options, has_remote, status);
 }
 
 enum status_code join_check(const struct lane_context *context, struct request *request)
@@ -232,7 +232,7 @@ static enum status_code join_table(struct join *join, struct table_info *info)
 {
     const struct build asked = join->build;
     enum status_code code = STATUS_CONFLICT;
-    if (remote_await_store(join->remote, join->status) != STATUS_OK)
+    if (remote_await_redis(join->remote, join->status) != STATUS_OK)
         return backing_blame(asked.name, join->status);
     join->failovers = join->remote->failovers;
     join->seen_failovers = join->remote->seen_failovers;

@@ -10,7 +10,7 @@
 bool join_takes(const struct request *request);
 /* Each refuses what it can without asking Redis. Any thread. */
 enum status_code join_check(const struct lane_context *context, struct request *request);
-enum status_code join_check_load(const struct load_args *args, bool has_store,
+enum status_code join_check_load(const struct load_args *args, bool has_remote,
                                  struct status *status);
 
 /* The remote thread's reloader, whose context is the lanes'. */

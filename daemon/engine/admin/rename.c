@@ -19,7 +19,7 @@ struct rename {
     const struct renaming *renamings; /* sorted by `from` */
     size_t count;
     struct reservation *reservations;
-    size_t claimed;
+    size_t reserved;
     struct move *moves;
     struct draft *drafts;
     struct table_info *infos;
@@ -148,9 +148,9 @@ static enum status_code plan(struct rename *rename)
 
 static enum status_code reserve_names(struct rename *rename)
 {
-    for (; rename->claimed < rename->count; rename->claimed++) {
-        struct reservation *reservation = &rename->reservations[rename->claimed];
-        *reservation = (struct reservation){.name = rename->renamings[rename->claimed].to,
+    for (; rename->reserved < rename->count; rename->reserved++) {
+        struct reservation *reservation = &rename->reservations[rename->reserved];
+        *reservation = (struct reservation){.name = rename->renamings[rename->reserved].to,
                                             .kind = RESERVATION_RENAME,
                                             .replaces = true};
         TRY(store_reserve(rename->lane->store, reservation, &rename->request->status));
@@ -240,8 +240,8 @@ static enum status_code run_rename(struct lane *lane, struct request *request)
 {
     struct rename rename = {.lane = lane, .request = request};
     const enum status_code code = move_tables(&rename);
-    while (rename.claimed > 0)
-        store_settle(lane->store, &rename.reservations[--rename.claimed], NULL, NULL);
+    while (rename.reserved > 0)
+        store_settle(lane->store, &rename.reservations[--rename.reserved], NULL, NULL);
     for (size_t i = rename.count; i-- > 0;)
         state_end_draft(lane->context->state, &rename.drafts[i]);
     if (code == STATUS_OK)

@@ -1,7 +1,7 @@
 #include "daemon/server/buffers/pool.h"
 
 /* In whole allowances, so that a stream of small calls seldom touches the pool. */
-static uint64_t row_ref_for(uint64_t bytes)
+static uint64_t debt_for(uint64_t bytes)
 {
     return bytes == 0 ? 0 : (bytes - 1) / POOL_ALLOWANCE * POOL_ALLOWANCE;
 }
@@ -24,21 +24,21 @@ static bool overdraw(struct pool *pool, struct pool_share *share)
     return share->overdraws;
 }
 
-static bool lend(struct pool *pool, struct pool_share *share, uint64_t row_ref, bool idle)
+static bool lend(struct pool *pool, struct pool_share *share, uint64_t debt, bool idle)
 {
-    if (row_ref <= share->borrowed)
+    if (debt <= share->borrowed)
         return true;
     /* Clients that never read cannot have the last quarter. */
     const uint64_t ceiling = idle && share->has_repaid ? pool->limit : pool->limit / 4 * 3;
-    if (!take(pool, row_ref - share->borrowed, ceiling))
+    if (!take(pool, debt - share->borrowed, ceiling))
         return idle && overdraw(pool, share);
-    share->borrowed = row_ref;
+    share->borrowed = debt;
     return true;
 }
 
 bool pool_borrow(struct pool *pool, struct pool_share *share, uint64_t bytes, bool idle)
 {
-    if (lend(pool, share, row_ref_for(bytes), idle)) {
+    if (lend(pool, share, debt_for(bytes), idle)) {
         pool_stop_waiting(pool, share);
         return true;
     }
@@ -51,15 +51,15 @@ bool pool_borrow(struct pool *pool, struct pool_share *share, uint64_t bytes, bo
 
 bool pool_repay(struct pool *pool, struct pool_share *share, uint64_t bytes)
 {
-    const uint64_t row_ref = row_ref_for(bytes);
-    if (row_ref > share->borrowed || (row_ref == share->borrowed && !share->overdraws))
+    const uint64_t debt = debt_for(bytes);
+    if (debt > share->borrowed || (debt == share->borrowed && !share->overdraws))
         return false;
-    pool->lent -= share->borrowed - row_ref;
+    pool->lent -= share->borrowed - debt;
     if (share->overdraws)
         pool->overdrawn = false;
-    share->borrowed = row_ref;
+    share->borrowed = debt;
     share->overdraws = false;
-    share->has_repaid |= row_ref == 0;
+    share->has_repaid |= debt == 0;
     return pool->waiters > 0;
 }
 
