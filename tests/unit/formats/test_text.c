@@ -303,14 +303,15 @@ START_TEST(numbers_are_rounded_once)
 }
 END_TEST
 
-/* Values of every short length, whose digits a float holds or not, before a long one. */
+/* Values of every short length, next to the middle between two floats, before another. */
 START_TEST(short_values_are_rounded_once)
 {
     for (uint64_t i = 0; i < 200000; i++) {
         const uint64_t bits = (i + 1) * UINT64_C(0x9e3779b97f4a7c15);
-        const double real = ldexp((double)(bits >> 24), -37 - (int)(i % 7));
+        const double real = ldexp((double)(bits >> 39 | 1), -21 - (int)(i % 7));
         char text[64];
-        const int length = sprintf(text, "%.*f 0.0009765625", (int)(i % 11), i % 3 ? real : -real);
+        const int length =
+            sprintf(text, "%.*f 0.00097656250000", (int)(i % 16), i % 3 ? real : -real);
         const char *at = text;
         float run[2];
         if (number_scan_run(&at, text + length, '.', ' ', run, 2) != 2 || at != text + length ||
