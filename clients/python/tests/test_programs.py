@@ -137,6 +137,7 @@ def test_the_manuals_git_url_installs(
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in ["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message", "Add"]:
         subprocess.run([*git, *command], check=True)
-    (url,) = re.findall(r"pip install '(git\+URL\S*)'", (root / "docs/reference/python.md").read_text())
+    manual = (root / "docs/reference/python.md").read_text()
+    (url,) = re.findall(r"pip install '(git\+URL\S*)'", manual)
     pip("install", "--target", tmp_path / "target", url.replace("URL", repository.as_uri()))
     check_installed(tmp_path / "target", daemon)
