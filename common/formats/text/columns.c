@@ -53,12 +53,6 @@ static bool ends_in_fraction(struct field field)
            field_kind((struct field){{blank + 1, field.text.end}, false}) == FIELD_REAL;
 }
 
-static bool has_text(struct field field, struct slice text)
-{
-    return slice_length(field.text) == slice_length(text) &&
-           strncasecmp(field.text.start, text.start, slice_length(text)) == 0;
-}
-
 static size_t count_fields(struct fields fields)
 {
     size_t count = 0;
@@ -79,7 +73,7 @@ static void note_field(const struct plan *plan, struct column *column, struct fi
         column->elements = count_fields(field_elements(field, &mark));
     if (!column->example.text.start)
         column->example = field;
-    column->varies |= !has_text(field, column->example.text);
+    column->varies |= !field_equals(field, column->example.text);
     column->kinds[kind]++;
     column->whole += kind == FIELD_REAL && !field_integer(field, &integer);
     column->like_rows += kind == FIELD_TEXT && ends_in_fraction(field);
@@ -131,7 +125,8 @@ static enum status_code choose(struct plan *plan, const char *argument, struct f
     int64_t number = 0;
     if (field_kind(wanted) != FIELD_INTEGER || field_integer(wanted, &number))
         for (size_t i = width; i-- > 0;)
-            if (plan->columns[i].name.text.start && has_text(plan->columns[i].name, wanted.text))
+            if (plan->columns[i].name.text.start &&
+                field_equals(plan->columns[i].name, wanted.text))
                 number = (int64_t)i + 1;
     if (number < 1 || (uint64_t)number > width)
         return status_fail(plan->status, STATUS_NOT_FOUND,

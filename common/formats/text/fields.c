@@ -197,15 +197,15 @@ enum field_kind field_kind(struct field field)
                : FIELD_TEXT;
 }
 
-bool field_equals(struct field field, const char *text)
+bool field_equals(struct field field, struct slice text)
 {
-    return slice_length(field.text) == strlen(text) &&
-           strncasecmp(field.text.start, text, strlen(text)) == 0;
+    return slice_length(field.text) == slice_length(text) &&
+           strncasecmp(field.text.start, text.start, slice_length(text)) == 0;
 }
 
 bool field_is_one_of(struct field field, const char *const *texts)
 {
-    while (*texts && !field_equals(field, *texts))
+    while (*texts && !field_equals(field, (struct slice){*texts, strchr(*texts, '\0')}))
         texts++;
     return *texts != NULL;
 }

@@ -42,7 +42,7 @@ void fields_extend_word(struct fields *fields, struct field *field, char mark);
 enum field_kind field_kind(struct field field);
 bool field_is_enclosed(struct field field); /* in quotes or brackets */
 /* Whatever the case. */
-bool field_equals(struct field field, const char *text);
+bool field_equals(struct field field, struct slice text);
 bool field_is_one_of(struct field field, const char *const *texts);
 /* Returns NULL, or the fault in words that follow the quoted text. */
 const char *field_integer(struct field field, int64_t *value);
