@@ -58,9 +58,12 @@ extern const struct cli_command command_tables, command_create, command_load, co
 enum status_code cli_begin_call(struct cli *cli);
 /* Stops the clock, and takes the code that the library gave. */
 enum status_code cli_end_call(struct cli *cli, enum hotrow_code code);
-/* Both, around a call of the library. A macro, since the call needs the connection. */
-#define cli_call(cli, call)                                                                        \
-    (cli_begin_call(cli) == STATUS_OK ? cli_end_call((cli), (call)) : (cli)->status.code)
+/* Both, around a call of the library. Like TRY, it returns from the caller after a failure. */
+#define TRY_CALL(cli, call)                                                                        \
+    do {                                                                                           \
+        TRY(cli_begin_call(cli));                                                                  \
+        TRY(cli_end_call((cli), (call)));                                                          \
+    } while (0)
 
 void cli_close(struct cli *cli);
 

@@ -246,7 +246,7 @@ static void ignore_audit(struct audit *audit)
 }
 
 /* It comes last, so that it covers a loss while the rows were read. */
-static enum status_code audit_store(struct copy *copy, struct status *status)
+static enum status_code audit_redis(struct copy *copy, struct status *status)
 {
     struct audit audit = {.position = copy->replica->position, .done = ignore_audit};
     do {
@@ -267,7 +267,7 @@ enum status_code copy_fill(struct copy *copy, struct replica *replica, struct ta
     TRY(begin(copy, old ? replica_of(old) : NULL, status));
     TRY(witness_survey(copy->client, &replica->head, status));
     TRY(read_rows(copy, old, reservation, status));
-    return audit_store(copy, status);
+    return audit_redis(copy, status);
 }
 
 enum status_code copy_finish(struct copy *copy, const struct table *old, struct status *status)

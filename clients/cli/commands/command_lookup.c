@@ -107,7 +107,7 @@ static enum status_code run_lookup(struct cli *cli)
     TRY(cli_choice(cli, OPTION_DTYPE, output_dtype_names, &args.dtype));
     TRY(read_feature(cli, &feature, &args.bounds));
     TRY(read_bags(cli, &feature));
-    TRY(cli_call(cli, hotrow_lookup(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_lookup(cli->client, &args, &cli->reply));
     const struct hotrow_lookup_result *result = cli->reply->lookup;
     if (result->feature_count != 1 ||
         (feature.pool == HOTROW_POOL_NONE && result->outputs[0].shape[0] != feature.ids.shape[0])) {
@@ -124,7 +124,7 @@ static enum status_code run_prefetch(struct cli *cli)
     struct hotrow_prefetch_args args = {
         .features = &feature, .feature_count = 1, .warm_only = true};
     TRY(read_feature(cli, &feature, &args.bounds));
-    TRY(cli_call(cli, hotrow_prefetch(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_prefetch(cli->client, &args, &cli->reply));
     const struct hotrow_prefetch_result *result = cli->reply->prefetch;
     if (cli->json)
         return output_json(cli, json_pack("{sososo}", "table", output_text(cli->table), "unique",

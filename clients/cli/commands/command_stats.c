@@ -167,7 +167,7 @@ static enum status_code run_stats(struct cli *cli)
 {
     static void (*const sections[])(struct grid *, const struct hotrow_stats_result *) = {
         fill_memory, fill_methods, fill_tables, fill_remote_tables, fill_loads};
-    TRY(cli_call(cli, hotrow_stats(cli->client, &cli->reply)));
+    TRY_CALL(cli, hotrow_stats(cli->client, &cli->reply));
     const struct hotrow_stats_result *stats = cli->reply->stats;
     if (cli->json)
         return output_json(cli, stats_json(stats));

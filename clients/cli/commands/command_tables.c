@@ -50,7 +50,7 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
 
 static enum status_code run_tables(struct cli *cli)
 {
-    TRY(cli_call(cli, hotrow_tables(cli->client, &cli->reply)));
+    TRY_CALL(cli, hotrow_tables(cli->client, &cli->reply));
     const struct hotrow_tables_result *result = cli->reply->tables;
     if (cli->json) {
         json_t *tables = json_object();
@@ -105,7 +105,7 @@ static enum status_code run_create(struct cli *cli)
     const bool joins = args.options.remote && args.dim == 0 && args.rows == 0 && !args.sparse;
     if (!joins && (args.dim == 0 || args.sparse == (args.rows > 0)))
         return cli_refuse(cli, "create needs --dim, and either --rows or --sparse");
-    TRY(cli_call(cli, hotrow_create(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_create(cli->client, &args, &cli->reply));
     if (cli->json)
         return output_json(cli, new_table_json(cli));
     return output_summary(cli, "%s%s %s (version %" PRIu64 ")", trial_note(cli),
@@ -182,7 +182,7 @@ static enum status_code run_load(struct cli *cli)
         TRY(make_absolute(cli, &args.ids_path));
     TRY(read_table_options(cli, &args.options));
     uint64_t call;
-    TRY(cli_call(cli, hotrow_send_load(cli->client, &args, &call)));
+    TRY_CALL(cli, hotrow_send_load(cli->client, &args, &call));
     if (cli_end_call(cli, progress_wait(cli, call)) != STATUS_OK) {
         if (cli->call_code == HOTROW_TIMED_OUT)
             status_set(&cli->status, STATUS_UNAVAILABLE,
@@ -205,7 +205,7 @@ static enum status_code run_drop(struct cli *cli)
 {
     struct hotrow_drop_args args = {.table = cli->table};
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
-    TRY(cli_call(cli, hotrow_drop(cli->client, &args, NULL)));
+    TRY_CALL(cli, hotrow_drop(cli->client, &args, NULL));
     if (cli->json)
         return output_json(cli, json_pack("{so}", "table", output_text(cli->table)));
     return output_summary(cli, "dropped %s", cli->table);
@@ -226,7 +226,7 @@ static enum status_code run_rename(struct cli *cli)
     const struct hotrow_rename_args args = {.tables = tables,
                                             .table_count = count,
                                             .replace = cli->line.values[OPTION_REPLACE] != NULL};
-    TRY(cli_call(cli, hotrow_rename(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_rename(cli->client, &args, &cli->reply));
     return print_tables(cli, "renamed");
 }
 
@@ -237,7 +237,7 @@ static enum status_code run_snapshot(struct cli *cli)
                                         .replace = cli->line.values[OPTION_REPLACE] != NULL};
     TRY(make_absolute(cli, &args.path));
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
-    TRY(cli_call(cli, hotrow_snapshot(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_snapshot(cli->client, &args, &cli->reply));
     const uint64_t version = cli->reply->write->version;
     if (cli->json)
         return output_json(cli,

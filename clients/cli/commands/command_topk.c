@@ -93,7 +93,7 @@ static enum status_code run_topk(struct cli *cli)
     TRY(read_limits(cli, &args));
     TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_orient_vectors(cli, &args.queries));
-    TRY(cli_call(cli, hotrow_topk(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_topk(cli->client, &args, &cli->reply));
     TRY(words_name(cli, &cli->reply->topk->ids));
     if (!cli->json)
         return print_ranks(cli, args.metric);

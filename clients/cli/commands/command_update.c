@@ -35,7 +35,7 @@ static enum status_code run_update(struct cli *cli)
     TRY(cli_tensor(cli, OPTION_VALUES, NUMBERS_VECTORS, &args.values));
     TRY(cli_tensor(cli, OPTION_TAGS, NUMBERS_INTEGERS, &args.tags));
     TRY(cli_orient_vectors(cli, &args.values));
-    TRY(cli_call(cli, hotrow_update(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_update(cli->client, &args, &cli->reply));
     if (cli->json)
         return output_json(cli, output_set(write_json(cli), "missing",
                                            output_unsigned(cli->reply->write->missing)));
@@ -47,7 +47,7 @@ static enum status_code run_delete(struct cli *cli)
     struct hotrow_delete_args args = {.table = cli->table};
     TRY(cli_ids(cli, &args.ids));
     TRY(cli_generation(cli, &args.if_generation));
-    TRY(cli_call(cli, hotrow_delete(cli->client, &args, &cli->reply)));
+    TRY_CALL(cli, hotrow_delete(cli->client, &args, &cli->reply));
     if (cli->json)
         return output_json(cli, write_json(cli));
     return print_write(cli, "deleted", args.ids.shape[0]);

@@ -173,7 +173,7 @@ enum status_code cli_orient_vectors(struct cli *cli, struct hotrow_tensor *vecto
     if (vectors->shape[1] != 1 || vectors->shape[0] == 1)
         return STATUS_OK;
     struct hotrow_reply *reply;
-    TRY(cli_call(cli, hotrow_tables(cli->client, &reply)));
+    TRY_CALL(cli, hotrow_tables(cli->client, &reply));
     for (size_t i = 0; i < reply->tables->table_count; i++) {
         const struct hotrow_table *table = reply->tables->tables[i];
         if (strcmp(table->name, cli->table) == 0 && table->dim != 1)

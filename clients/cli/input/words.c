@@ -89,7 +89,7 @@ static enum status_code translate(struct cli *cli, const char *table, const stru
         .names = words->items,
         .name_count = words->count};
     struct hotrow_reply *reply;
-    TRY(cli_call(cli, hotrow_labels(cli->client, &args, &reply)));
+    TRY_CALL(cli, hotrow_labels(cli->client, &args, &reply));
     *has_words = true;
     const enum status_code code = keep_ids(cli, table, words, reply->labels, ids);
     hotrow_reply_free(reply);

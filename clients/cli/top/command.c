@@ -108,7 +108,7 @@ static enum status_code run_top(struct cli *cli)
     static char screen[1 << 16]; /* A frame that is written at once does not flicker. */
     struct top top = {.cli = cli, .interval = 1, .frames = UINT64_MAX};
     TRY(read_settings(&top));
-    TRY(cli_call(cli, hotrow_hello(cli->client, &cli->reply)));
+    TRY_CALL(cli, hotrow_hello(cli->client, &cli->reply));
     TRY(take_reading(&top));
     if (top.redraws) {
         setvbuf(stdout, screen, _IOFBF, sizeof screen);
