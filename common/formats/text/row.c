@@ -90,18 +90,24 @@ static enum status_code refuse_width(const struct dialect *dialect, struct slice
                        width, width == 1 ? "" : "s", dialect->width);
 }
 
+/* The first column from this one on that holds no value. */
+static size_t end_of_values(const struct dialect *dialect, size_t column)
+{
+    while (column < dialect->width && dialect->purposes[column] == COLUMN_VALUE)
+        column++;
+    return column;
+}
+
 /* Nearly all of a file: plain numbers, each with one delimiter after it. Returns how many. */
-static size_t read_plain(const struct dialect *dialect, size_t column, struct fields *fields,
+static size_t read_plain(const struct dialect *dialect, size_t most, struct fields *fields,
                          float *values)
 {
     struct slice *rest = &fields->rest;
     if (dialect->mark == dialect->delimiter) /* so fractions are quoted */
         return 0;
-    size_t run = 0;
-    while (column + run < dialect->width && dialect->purposes[column + run] == COLUMN_VALUE)
-        run++;
     rest->start += rest->start < rest->end && *rest->start == ' ';
-    run = number_scan_run(&rest->start, rest->end, dialect->mark, dialect->delimiter, values, run);
+    const size_t run =
+        number_scan_run(&rest->start, rest->end, dialect->mark, dialect->delimiter, values, most);
     if (run > 0 && rest->start < rest->end)
         rest->start++;
     else if (run > 0)
@@ -129,8 +135,10 @@ enum status_code text_row_values(const struct dialect *dialect, struct slice lin
     struct fields fields = fields_of(line, dialect->delimiter);
     struct field field;
     size_t column = 0;
-    for (;; column++) {
-        const size_t plain = read_plain(dialect, column, &fields, values);
+    for (size_t values_end = 0;; column++) {
+        if (column >= values_end)
+            values_end = end_of_values(dialect, column);
+        const size_t plain = read_plain(dialect, values_end - column, &fields, values);
         column += plain;
         values += plain;
         if (!next_field(dialect, column, &fields, &field))
