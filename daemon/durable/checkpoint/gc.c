@@ -97,7 +97,7 @@ static enum status_code gc_write_file(void *context, const char *name, struct st
     const struct stored_table *stored = catalogue_find_generation(state, generation);
     const bool certain = !state->directory.database.broken;
     if (certain && stored && version > stored->record.last_version && state->room.promised == 0)
-        write_file_remove(&state->directory, generation, version);
+        write_file_remove_at_once(&state->directory, generation, version);
     pthread_mutex_unlock(&state->mutex);
     if (certain && (start.generation != generation || version <= start.version))
         write_file_remove(&state->directory, generation, version);

@@ -42,12 +42,24 @@ enum status_code write_file_make(struct directory *directory, const struct pendi
     return code;
 }
 
-void write_file_remove(struct directory *directory, uint64_t generation, uint64_t version)
+static void remove_file(struct directory *directory, uint64_t generation, uint64_t version,
+                        bool at_once)
 {
     const struct file_name name = directory_write_name(generation, version);
     const uint64_t bytes = disk_file_bytes(directory->writes, name.text);
-    if (disk_remove(directory->writes, name.text))
+    if (at_once ? unlinkat(directory->writes, name.text, 0) == 0
+                : disk_remove(directory->writes, name.text))
         directory->write_bytes -= (int64_t)bytes;
+}
+
+void write_file_remove(struct directory *directory, uint64_t generation, uint64_t version)
+{
+    remove_file(directory, generation, version, false);
+}
+
+void write_file_remove_at_once(struct directory *directory, uint64_t generation, uint64_t version)
+{
+    remove_file(directory, generation, version, true);
 }
 
 enum status_code write_file_open(const struct directory *directory, uint64_t generation,
