@@ -125,6 +125,8 @@ static enum status_code start_snapshot(struct read_view *view, struct table *tab
 {
     TRY(table_check_alive(table, status));
     *view = present_version(table);
+    if (!table->host.tagged)
+        view->widths[COLUMN_TAGS] = 0;
     view->piece_rows = round_up(PIECE_BYTES / read_view_row_bytes(table), PIECE_UNIT);
     view->saved_by_piece = calloc(piece_count(view) + 1, sizeof *view->saved_by_piece);
     if (!view->saved_by_piece || !start_skipping(view) ||
@@ -135,6 +137,7 @@ static enum status_code start_snapshot(struct read_view *view, struct table *tab
     pthread_mutex_lock(&table->snapshot_mutex);
     view->next = table->snapshot_views;
     table->snapshot_views = view;
+    table->snapshots_begun++;
     pthread_mutex_unlock(&table->snapshot_mutex);
     return STATUS_OK;
 }
@@ -278,13 +281,20 @@ void exclude_all_readers(struct table *table)
     pthread_rwlock_unlock(&table->view_lock);
 }
 
-void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count)
+/* Returns how many snapshots had begun by then. */
+static uint64_t save_for_snapshots(struct table *table, const uint64_t *rows, uint64_t count)
 {
     pthread_mutex_lock(&table->snapshot_mutex);
     for (struct read_view *view = table->snapshot_views; view; view = view->next)
         save_for_snapshot(view, rows, count);
+    const uint64_t begun = table->snapshots_begun;
     pthread_mutex_unlock(&table->snapshot_mutex);
+    return begun;
+}
 
+void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count)
+{
+    const uint64_t snapshots_begun = save_for_snapshots(table, rows, count);
     table_write_lock(table);
     table->host.saved_rows = 0;
     for (struct read_view *view = table->search_views; view; view = view->next) {
@@ -292,13 +302,16 @@ void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t coun
             table_write_unlock(table);
             exclude_all_readers(table);
             table->host.saved_rows = 0;
-            return;
+            break;
         }
         table->host.saved_rows = max_u64(table->host.saved_rows, view->saved.count);
     }
+    /* A backing's writes are never paused, so one may have begun while this waited for the lock. */
+    if (table->snapshots_begun != snapshots_begun)
+        save_for_snapshots(table, rows, count);
 }
 
-bool exclusion_meets_views(const struct table *table)
+bool read_view_any_search(const struct table *table)
 {
     pthread_rwlock_t *view_lock = (pthread_rwlock_t *)&table->view_lock;
     if (pthread_rwlock_trywrlock(view_lock) != 0)
@@ -307,8 +320,8 @@ bool exclusion_meets_views(const struct table *table)
     return false;
 }
 
-bool exclusion_may_overfill_views(const struct table *table, uint64_t count)
+bool read_view_may_overfill(const struct table *table, uint64_t count)
 {
     return (table->host.saved_rows + count) * read_view_row_bytes(table) > MAX_SAVED_BYTES / 2 &&
-           exclusion_meets_views(table);
+           read_view_any_search(table);
 }

@@ -48,7 +48,8 @@ struct read_view {
 
 /* Returns with the slow lock held; check that the table is alive. */
 void read_view_begin_search(struct read_view *view, struct table *table);
-/* Needs the store's writes paused. The caller keeps a reference to the table. */
+/* Needs the store's writes paused; a backing's may go on. The caller keeps a reference to the
+ * table. */
 enum status_code read_view_begin_snapshot(struct read_view *view, struct table *table,
                                           struct status *status);
 /* A search's needs the slow lock, and releases it. */
@@ -68,7 +69,7 @@ void exclude_all_readers(struct table *table);
 void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count);
 /* Whether the first would wait just now, and whether the second might for so many rows. Both are
  * only advice, since a search may begin at any time. */
-bool exclusion_meets_views(const struct table *table);
-bool exclusion_may_overfill_views(const struct table *table, uint64_t count);
+bool read_view_any_search(const struct table *table);
+bool read_view_may_overfill(const struct table *table, uint64_t count);
 
 #endif

@@ -43,6 +43,7 @@ struct table {
     pthread_rwlock_t view_lock;
     struct read_view *search_views;
     pthread_mutex_t snapshot_mutex;
+    uint64_t snapshots_begun; /* rises under that and the slow lock */
     struct read_view *snapshot_views;
     uint64_t logged_bytes; /* since its checkpoint; the state's */
 

@@ -112,15 +112,18 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     const struct copying copying = *(struct copying *)context;
     const uint64_t *numbers = copying.write->numbers;
     const struct host_tier *host = &copying.write->table->host;
-    for (int column = 0; column < VALUE_COLUMNS; column++) {
-        const uint8_t *from = values_of(copying.write->batch, column);
-        uint8_t *to = host->columns[column].base;
-        const uint64_t width = column_width(host->format, column);
-        for (uint64_t i = begin; from && i < end; i++) {
-            if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)
-                continue;
-            __builtin_prefetch(to + numbers[min_u64(i + 8, end - 1)] * width, 1);
-            memcpy(to + numbers[i] * width, from + i * width, width);
+    const struct write_batch batch = *copying.write->batch;
+    for (uint64_t i = begin; i < end; i++) {
+        if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)
+            continue;
+        __builtin_prefetch(host_tier_row(host, numbers[min_u64(i + 8, end - 1)]), 1);
+        /* Unrolled, a column of fixed width is copied without a call. */
+#pragma GCC unroll 8
+        for (int column = 0; column < VALUE_COLUMNS; column++) {
+            const uint8_t *from = values_of(&batch, column);
+            const uint64_t width = column_width(host->format, column);
+            if (from)
+                memcpy(host_tier_value(host, column, numbers[i]), from + i * width, width);
         }
     }
 }
@@ -218,7 +221,7 @@ static void change_resident(const struct write *write)
         if (column_traits[column].resident && values_of(batch, column))
             scatter(write, &table->residency.resident[column], write->numbers,
                     values_of(batch, column), batch->count, column_width(host->format, column));
-    if (!batch->rows)
+    if (!batch->rows && residency_needs_clearing(&table->residency))
         clear_resident(write, (uint64_t *)(write->staged + batch->count));
     patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count));
     if (!host->sparse)
@@ -419,14 +422,14 @@ static bool grows_slowly(const struct table *table)
         return true;
     if (table->residency.cached)
         return table->residency.cache->shared && table->residency.cache_rows > QUICK_ROWS;
-    return table->residency.may_be_cached && exclusion_meets_views(table);
+    return table->residency.may_be_cached && read_view_any_search(table);
 }
 
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)
 {
     const struct host_tier *host = &table->host;
     const uint64_t ids = host->reserved_ids + count;
-    if (compact_is_due(table, deletes ? ids : 0) || exclusion_may_overfill_views(table, ids))
+    if (compact_is_due(table, deletes ? ids : 0) || read_view_may_overfill(table, ids))
         return true;
     const uint64_t rows = host->row_count - host->deleted_count + ids;
     return host->sparse && !deletes && rows > min_u64(host->capacity, host->index.capacity) &&

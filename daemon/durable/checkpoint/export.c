@@ -24,7 +24,6 @@ struct block {
 
 struct export_job {
     struct read_view view;
-    bool stored[VALUE_COLUMNS];
     struct disk_stream file;
     uint64_t sum;
     struct status *status;
@@ -61,7 +60,7 @@ static enum status_code append_run(struct export_job *job, uint64_t begin, uint6
 {
     const struct read_view *view = &job->view;
     for (int column = 0; column < VALUE_COLUMNS; column++)
-        if (job->stored[column])
+        if (view->widths[column] > 0)
             TRY(append(job, tensors[column],
                        view->piece.values[column] + begin * view->widths[column],
                        (end - begin) * view->widths[column]));
@@ -84,16 +83,15 @@ static enum status_code append_piece(struct export_job *job)
             continue;
         }
         for (int column = 0; column < VALUE_COLUMNS; column++)
-            if (job->stored[column])
+            if (view->widths[column] > 0)
                 memset(piece->values[column] + i * view->widths[column], 0, view->widths[column]);
         TRY(append(job, SNAPSHOT_DELETED, &row, sizeof row));
     }
     return append_run(job, begin, piece->count);
 }
 
-static struct snapshot_shape shape_of(const struct export_job *job)
+static struct snapshot_shape shape_of(const struct read_view *view)
 {
-    const struct read_view *view = &job->view;
     const struct table *table = view->table;
     const bool sparse = table->host.sparse;
     return (struct snapshot_shape){
@@ -105,14 +103,14 @@ static struct snapshot_shape shape_of(const struct export_job *job)
         .deleted = sparse ? 0 : view->deleted_count,
         .label_bytes = table->labels.bytes,
         .ids = sparse,
-        .tags = job->stored[COLUMN_TAGS],
+        .tags = view->widths[COLUMN_TAGS] > 0,
     };
 }
 
 static enum status_code write_file(struct store *store, struct export_job *job,
                                    struct exported *exported)
 {
-    const struct snapshot_shape shape = shape_of(job);
+    const struct snapshot_shape shape = shape_of(&job->view);
     TRY(disk_check_room(job->file.descriptor, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT),
                         "write the table", job->status));
     for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
@@ -144,9 +142,6 @@ enum status_code export_table(struct store *store, struct table *table, int desc
     job->status = status;
     store_pause_writes(store);
     enum status_code code = read_view_begin_snapshot(&job->view, table, status);
-    for (int column = 0; column < VALUE_COLUMNS; column++)
-        job->stored[column] = job->view.widths[column] > 0;
-    job->stored[COLUMN_TAGS] &= table->host.tagged;
     store_resume_writes(store);
     if (code == STATUS_OK) {
         code = write_file(store, job, exported);

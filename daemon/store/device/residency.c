@@ -16,6 +16,20 @@ void *residency_array(const struct residency *residency, int array)
     return !original || copy->unbacked ? original : copy->data;
 }
 
+void *residency_column(const struct residency *residency, enum column column)
+{
+    return residency->cached ? residency_original(residency, column)
+                             : residency_array(residency, column);
+}
+
+bool residency_needs_clearing(const struct residency *residency)
+{
+    for (int i = 0; i < VALUE_COLUMNS; i++)
+        if (column_traits[i].cleared && residency->resident[i].data)
+            return true;
+    return false;
+}
+
 void residency_clear_rows(const struct residency *residency, struct stream *stream,
                           const uint64_t *rows, const uint64_t *zeros, uint64_t count)
 {

@@ -41,6 +41,10 @@ struct table_view residency_view(const struct residency *residency);
 void *residency_array(const struct residency *residency, int array);
 /* The host's array of which that is the copy. */
 void *residency_original(const struct residency *residency, int array);
+/* On the device if the table is resident, and else on the host. NULL if it lacks the column. */
+void *residency_column(const struct residency *residency, enum column column);
+/* Whether the device has a column whose values are cleared when their row is deleted. */
+bool residency_needs_clearing(const struct residency *residency);
 /* Queues the clearing of these deleted rows. Kernels reach the numbers, and as many zeros. */
 void residency_clear_rows(const struct residency *residency, struct stream *stream,
                           const uint64_t *rows, const uint64_t *zeros, uint64_t count);

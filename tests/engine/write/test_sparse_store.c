@@ -1,4 +1,6 @@
 /* A sparse table's size, as the store's own callers see it: groups, views and replays. */
+#include <sched.h>
+
 #include "daemon/store/build.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write.h"
@@ -97,6 +99,55 @@ START_TEST(a_snapshot_outlasts_shrinking_and_growing_again)
 }
 END_TEST
 
+struct overtaking {
+    pthread_barrier_t holding;
+    struct read_view early;
+    struct read_view late;
+    enum status_code code;
+};
+
+/* Keeps a write from the table's lock, and begins a snapshot once it has saved for the others. */
+static void *overtake_write(void *context)
+{
+    struct overtaking *overtaking = context;
+    struct status failure;
+    pthread_rwlock_rdlock(&table->locks.each[TABLE_BULK]);
+    pthread_barrier_wait(&overtaking->holding);
+    for (bool saved = false; !saved; sched_yield()) {
+        pthread_mutex_lock(&table->snapshot_mutex);
+        saved = bitmap_get(overtaking->early.skip, 0);
+        pthread_mutex_unlock(&table->snapshot_mutex);
+    }
+    overtaking->code = read_view_begin_snapshot(&overtaking->late, table, &failure);
+    pthread_rwlock_unlock(&table->locks.each[TABLE_BULK]);
+    return NULL;
+}
+
+START_TEST(a_snapshot_lacks_a_write_that_it_overtook)
+{
+    struct overtaking overtaking;
+    pthread_t thread;
+    apply(batch_of(0, 10, false));
+    struct write_batch batch = batch_of(0, 1, false);
+    batch.rows = batch_of(77, 1, false).rows;
+    ASSERT_OK(read_view_begin_snapshot(&overtaking.early, table, &status), &status);
+    pthread_barrier_init(&overtaking.holding, NULL, 2);
+    ck_assert_int_eq(pthread_create(&thread, NULL, overtake_write, &overtaking), 0);
+    pthread_barrier_wait(&overtaking.holding);
+    apply(batch);
+    pthread_join(thread, NULL);
+    pthread_barrier_destroy(&overtaking.holding);
+
+    ck_assert_int_eq(overtaking.code, STATUS_OK);
+    ck_assert_uint_eq(overtaking.late.version, table->version - 1);
+    ASSERT_OK(read_view_advance(&overtaking.late, &status), &status);
+    ck_assert_uint_eq(*(const uint64_t *)overtaking.late.piece.values[COLUMN_ROWS], 0);
+    ck_assert_uint_eq(*(const uint64_t *)host_tier_row(&table->host, 0), 77);
+    read_view_end(&overtaking.late);
+    read_view_end(&overtaking.early);
+}
+END_TEST
+
 START_TEST(a_replay_ends_with_no_room_to_spare)
 {
     int rebuilds = 0;
@@ -173,6 +224,7 @@ SUITE(sparse_store)
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_group_keeps_its_room_until_its_last_write);
     tcase_add_loop_test(tests, a_snapshot_outlasts_shrinking_and_growing_again, 0, 2);
+    tcase_add_test(tests, a_snapshot_lacks_a_write_that_it_overtook);
     tcase_add_test(tests, a_replay_ends_with_no_room_to_spare);
     tcase_add_test(tests, rows_that_come_and_go_at_the_threshold_move_once);
     tcase_add_test(tests, deletions_that_are_reserved_count_towards_shrinking);
