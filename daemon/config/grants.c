@@ -6,12 +6,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/base/number.h"
+
 static bool find_id(const char *name, struct grant *grant)
 {
     if (*name && !name[strspn(name, "0123456789")]) {
-        const unsigned long long number = strtoull(name, NULL, 10);
+        int64_t number;
+        if (number_integer(name, strlen(name), &number))
+            return false;
         grant->id = (id_t)number;
-        return number < (id_t)-1;
+        return (uint64_t)number < (id_t)-1;
     }
     const struct group *group = grant->to == GRANTEE_GROUP ? getgrnam(name) : NULL;
     const struct passwd *user = grant->to == GRANTEE_USER ? getpwnam(name) : NULL;

@@ -35,7 +35,7 @@ enum lane_name {
 struct lane_context {
     struct store *store;
     struct state *state;   /* NULL if writes are not kept */
-    struct remote *remote; /* NULL without a store for remote tables */
+    struct remote *remote; /* NULL without Redis */
     struct tickets *tickets;
     struct carries *carries;
     struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
@@ -52,6 +52,12 @@ struct lane_context {
     _Atomic uint64_t fetch_ns;  /* fetching those */
     _Atomic uint64_t finish_ns; /* from there to the end */
 };
+
+/* Whether tables can have a backing. */
+static inline bool context_has_backings(const struct lane_context *context)
+{
+    return context->remote != NULL;
+}
 
 /* The way into an engine for tests and benchmarks. */
 struct lane_context *engine_context(struct engine *engine);

@@ -76,7 +76,8 @@ static enum status_code start(struct engine *engine, const struct engine_config 
     TRY(remote_open(&config->remote, &engine->store,
                     (struct reloader){join_again, &engine->context}, &engine->context.remote,
                     status));
-    for (int lane = 0; lane < (engine->context.remote ? LANE_COUNT : LANE_JOIN); lane++)
+    for (int lane = 0; lane < (context_has_backings(&engine->context) ? LANE_COUNT : LANE_JOIN);
+         lane++)
         TRY(lane_start(&engine->lanes[lane], &lane_kinds[lane], &engine->context, device,
                        lane_kinds[lane].on_host ? &engine->host_scratch : &device->scratch,
                        status));

@@ -50,12 +50,12 @@ static void note_loss(struct replica *replica)
 {
     struct follower *follower = &replica->follower;
     fall_behind(follower, UINT64_MAX);
-    if (!follower->bereft)
+    if (!follower->lost_rows)
         log_write(LOG_LEVEL_ERROR,
                   "table \"%s\": the store has lost rows, so it takes no writes: publish it again, "
                   "as from a snapshot of a whole copy, or see `hotrow accept-loss --help`",
                   replica->head.table);
-    follower->troubled = follower->bereft = true;
+    follower->troubled = follower->lost_rows = true;
 }
 
 /* A command holds a reference to the table. */
@@ -159,7 +159,7 @@ static void take_state(struct replica *replica, struct journal_reply reply, uint
     }
     if (follower->troubled)
         log_write(LOG_LEVEL_INFO, "table \"%s\": following the store again", replica->head.table);
-    follower->troubled = follower->bereft = false;
+    follower->troubled = follower->lost_rows = false;
     fall_behind(follower, follower->logged);
     if (pending > 0 && replica->backing.freezes == 0 && follow_is_audited(replica))
         claim_start(replica);
@@ -180,7 +180,7 @@ static void on_fate(const struct redis_result *result)
         note_loss(replica);
         replica->verdict.gone = true;
     } else {
-        follower->bereft = false;
+        follower->lost_rows = false;
         go_stale(follower, "the store has another generation");
     }
     show_lag(replica);
@@ -251,7 +251,7 @@ static void reload_if_due(struct remote *remote, struct replica *replica, uint64
     const char *reason = follower->stale;
     if (!reason && follower->failovers != remote->failovers)
         reason = "a master of the store has been replaced or restarted";
-    if (!reason || follower->reloading || follower->removed || follower->bereft ||
+    if (!reason || follower->reloading || follower->removed || follower->lost_rows ||
         replica->backing.freezes > 0 || now_ns < follower->retry_ns)
         return;
     if (follower->retry_ns == 0)

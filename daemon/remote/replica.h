@@ -28,8 +28,8 @@ struct follower {
     struct replica *next;
     struct redis_command *reading; /* or NULL */
     bool polling;
-    bool removed; /* Redis has no table of this name, or has lost this generation */
-    bool bereft;  /* Redis has lost rows, and that has been logged */
+    bool removed;   /* Redis has no table of this name, or has lost this generation */
+    bool lost_rows; /* Redis has lost rows, and that has been logged */
     bool auditing;
     bool doubts; /* the verdict */
     struct audit audit;

@@ -20,13 +20,12 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
     fair_lock_init(&store->switching);
     if (!store->tables)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
-    return device_open(&store->device, backend, budget, status);
+    return device_open(&store->device, backend, budget, &store->closing, status);
 }
 
 void store_give_up(struct store *store)
 {
     store->closing = true;
-    store->device.closing = true;
 }
 
 void store_close(struct store *store)

@@ -170,7 +170,7 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
     return STATUS_OK;
 }
 
-/* A ticket's hold may be on any of them, so all are kept. */
+/* A ticket may have locked cache lines of any of these tables, so all are kept. */
 struct refound {
     struct table *table;
     struct refound *next;

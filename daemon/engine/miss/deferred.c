@@ -190,7 +190,7 @@ bool read_through_takes(struct lane *lane, struct request *request, const char *
 {
     struct table *table;
     struct status ignored;
-    if (!lane->context->lanes[LANE_DEFERRED].stream || request->deferred || !name ||
+    if (!context_has_backings(lane->context) || request->deferred || !name ||
         store_find(lane->store, request_owner(request), name, (struct optional){0}, &table,
                    &ignored) != STATUS_OK)
         return false;

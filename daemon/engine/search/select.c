@@ -114,12 +114,11 @@ static uint64_t start_of(const struct select_job *job, uint64_t segment)
  * one. */
 static struct select_job slice_from(const struct selection *selection, uint32_t first)
 {
-    const struct store *store = selection->staging.lane->store;
+    const struct device *device = selection->staging.lane->device;
     const struct task *task = &selection->task;
     const struct select_job *job = &selection->job;
-    const uint64_t room = store->device.backend->shares_host_memory
-                              ? UINT64_MAX
-                              : store->device.scratch.device_bytes / 2;
+    const uint64_t room =
+        device->backend->shares_host_memory ? UINT64_MAX : device->scratch.device_bytes / 2;
     const double lists = fmax(task->step / (job->k * task->pace.place), task->pace.sorters);
     const uint64_t end = start_of(job, first) + scores_a_step(selection);
     struct select_job slice = *job;
@@ -130,7 +129,7 @@ static struct select_job slice_from(const struct selection *selection, uint32_t 
     slice.counts += first;
     while (slice.segments > 1 &&
            (start_of(job, (uint64_t)first + slice.segments) > end ||
-            store->device.backend->ops->select_scratch(store->device.backend, &slice) > room))
+            device->backend->ops->select_scratch(device->backend, &slice) > room))
         slice.segments = (uint32_t)divide_up(slice.segments, 2);
     return slice;
 }

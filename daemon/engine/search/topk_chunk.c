@@ -15,14 +15,14 @@ struct opening {
     bool patched; /* it holds saved rows */
 };
 
-static bool is_remote(const struct lane *lane, const struct table *table)
+static bool is_cached_behind_gpu(const struct lane *lane, const struct table *table)
 {
     return table->residency.cached && !lane->device->backend->shares_host_memory;
 }
 
 static bool is_streamed(const struct lane *lane, const struct chunk_order *order)
 {
-    return is_remote(lane, order->view->table) && !order->by_candidates;
+    return is_cached_behind_gpu(lane, order->view->table) && !order->by_candidates;
 }
 
 /* The lowest saved row from `first` on, or else UINT64_MAX. */
@@ -95,19 +95,12 @@ static enum status_code put_back(const struct opening *opening, enum column colu
     return STATUS_OK;
 }
 
-/* On the device if the table is resident, and else on the host. NULL if it lacks the column. */
-static const void *column_of(const struct table *table, enum column column)
-{
-    return table->residency.cached ? table->host.columns[column].base
-                                   : residency_array(&table->residency, column);
-}
-
 static enum status_code open_rows(const struct opening *opening)
 {
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
-    const uint8_t *rows = column_of(table, COLUMN_ROWS);
+    const uint8_t *rows = residency_column(&table->residency, COLUMN_ROWS);
     chunk->rows = rows + chunk->first * stride;
     if (!opening->patched && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
@@ -130,11 +123,11 @@ static enum status_code open_tags(const struct opening *opening)
 {
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
-    const uint64_t *tags = column_of(table, COLUMN_TAGS);
+    const uint64_t *tags = residency_column(&table->residency, COLUMN_TAGS);
     if (opening->order->view->widths[COLUMN_TAGS] == 0 || !opening->order->filtered)
         return STATUS_OK;
     chunk->tags = tags + chunk->first;
-    if (!opening->patched && !is_remote(opening->lane, table))
+    if (!opening->patched && !is_cached_behind_gpu(opening->lane, table))
         return STATUS_OK;
     uint64_t *copy = take(opening, MEMORY_DEVICE, chunk->count * sizeof *copy);
     if (!copy)
@@ -168,8 +161,8 @@ static enum status_code open_skip(const struct opening *opening)
         return STATUS_OK;
     if (opening->order->view->skip)
         return upload_skip(opening, opening->order->view->skip);
-    const uint32_t *deleted = column_of(table, COLUMN_DELETED);
-    if (deleted && is_remote(opening->lane, table))
+    const uint32_t *deleted = residency_column(&table->residency, COLUMN_DELETED);
+    if (deleted && is_cached_behind_gpu(opening->lane, table))
         return upload_skip(opening, deleted);
     opening->chunk->skip = deleted ? deleted + opening->chunk->first / 32 : NULL;
     return STATUS_OK;

@@ -10,7 +10,7 @@ static uint64_t scratch_bytes_for(uint64_t budget)
 }
 
 enum status_code device_open(struct device *device, struct backend *backend, uint64_t budget,
-                             struct status *status)
+                             const _Atomic bool *closing, struct status *status)
 {
     const uint64_t free_bytes = backend->free_bytes;
     if (budget == 0)
@@ -18,6 +18,7 @@ enum status_code device_open(struct device *device, struct backend *backend, uin
     *device = (struct device){
         .backend = backend,
         .budget = {.backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER, .limit = budget},
+        .closing = closing,
     };
     caches_init(&device->caches, &device->budget, &device->scratch);
     if (budget > free_bytes)

@@ -10,12 +10,12 @@ struct device {
     struct budget budget;
     struct scratch scratch;
     struct caches caches;
-    _Atomic bool closing; /* the caches are not rebalanced any more */
+    const _Atomic bool *closing; /* the store's: the caches are not rebalanced any more */
 };
 
 /* A `budget` of 0 is half of what the GPU has free. Close the device even if this fails. */
 enum status_code device_open(struct device *device, struct backend *backend, uint64_t budget,
-                             struct status *status);
+                             const _Atomic bool *closing, struct status *status);
 void device_close(struct device *device);
 
 /* Charges memory that the caller allocates itself to the budget, and gives it back. Both may resize

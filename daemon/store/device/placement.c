@@ -126,7 +126,7 @@ static enum status_code place(struct residency *residency, struct host_shape sha
 
 static void unlock_budget(struct device *device)
 {
-    if (!device->closing)
+    if (!*device->closing)
         caches_rebalance(&device->caches);
     pthread_mutex_unlock(&device->budget.mutex);
 }
