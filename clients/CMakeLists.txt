@@ -22,7 +22,7 @@ set_target_properties(hotrow_shared PROPERTIES OUTPUT_NAME hotrow VERSION ${PROJ
 hotrow_layer(hotrow_load cli/loadtest/generator LINKS hotrow_client hotrow_redis_client)
 
 hotrow_layer(hotrow_cli cli EXCEPT cli/main.c|cli/loadtest/generator/
-                        LINKS hotrow_load hotrow_redis ${UNISTRING})
+                        LINKS hotrow_load hotrow_redis)
 
 add_executable(hotrow cli/main.c)
 target_link_libraries(hotrow PRIVATE hotrow_cli)

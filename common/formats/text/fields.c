@@ -15,9 +15,11 @@ static bool is_blank(char byte)
     return byte == ' ' || byte == '\t';
 }
 
-static bool holds(struct slice text, char byte)
+bool slice_holds(struct slice text, const char *bytes)
 {
-    return memchr(text.start, byte, slice_length(text)) != NULL;
+    while (*bytes && !memchr(text.start, *bytes, slice_length(text)))
+        bytes++;
+    return *bytes != '\0';
 }
 
 static bool is_real(struct slice text, char mark)
@@ -26,7 +28,7 @@ static bool is_real(struct slice text, char mark)
     return number_real(text.start, text.end, mark, &value) != NUMBER_NONE;
 }
 
-static char closer_of(char opener)
+char bracket_closer(char opener)
 {
     return (char)(opener == '[' ? ']' : opener == '{' ? '}' : opener == '(' ? ')' : '\0');
 }
@@ -68,7 +70,7 @@ static const char *find_closer(struct slice text)
 {
     if (text.start == text.end)
         return NULL;
-    const char closer = closer_of(*text.start);
+    const char closer = bracket_closer(*text.start);
     if (closer)
         return memchr(text.start, closer, slice_length(text));
     for (const char *at = text.start + 1; *text.start == '"' && at < text.end; at++)
@@ -109,8 +111,8 @@ void fields_extend_word(struct fields *fields, struct field *field, char mark)
 
 static bool in_brackets(struct slice text)
 {
-    return slice_length(text) >= 2 && closer_of(*text.start) &&
-           text.end[-1] == closer_of(*text.start);
+    return slice_length(text) >= 2 && bracket_closer(*text.start) &&
+           text.end[-1] == bracket_closer(*text.start);
 }
 
 bool field_is_enclosed(struct field field)
@@ -118,20 +120,33 @@ bool field_is_enclosed(struct field field)
     return field.quoted || in_brackets(field.text);
 }
 
+struct field field_unquote(struct field field)
+{
+    struct slice text = trim(field.text);
+    for (; slice_length(text) >= 2 && (*text.start == '"' || *text.start == '\'') &&
+           text.end[-1] == *text.start;
+         field.quoted = true)
+        text = trim((struct slice){text.start + 1, text.end - 1});
+    return (struct field){text, field.quoted};
+}
+
+struct fields fields_of_vector(struct slice text, char mark)
+{
+    if (slice_holds(text, ";"))
+        return fields_of(text, ';');
+    return fields_of(text, mark != ',' && slice_holds(text, ",") ? ',' : DELIMITER_BLANKS);
+}
+
 struct fields field_elements(struct field field, char *mark)
 {
     struct slice text = trim(field.text);
     if (in_brackets(text))
         text = trim((struct slice){text.start + 1, text.end - 1});
-    const bool points = holds(text, '.');
-    char delimiter = DELIMITER_BLANKS;
-    if (holds(text, ';'))
-        delimiter = ';';
-    else if (holds(text, ',') &&
-             (points || !holds(text, ' ') || memmem(text.start, slice_length(text), ", ", 2)))
-        delimiter = ',';
-    *mark = points || delimiter == ',' ? '.' : ',';
-    return fields_of(text, delimiter);
+    const bool commas_separate =
+        !slice_holds(text, ";") && slice_holds(text, ",") &&
+        (!slice_holds(text, " ") || memmem(text.start, slice_length(text), ", ", 2));
+    *mark = slice_holds(text, ".") || commas_separate ? '.' : ',';
+    return fields_of_vector(text, *mark);
 }
 
 /* 1,234.5 or 1.234,5, which would pass for two numbers. */
@@ -214,7 +229,7 @@ const char *field_integer(struct field field, int64_t *value)
 {
     char copy[64] = {0};
     const size_t length = slice_length(field.text);
-    if (length >= sizeof copy || holds(field.text, '\0'))
+    if (length >= sizeof copy || memchr(field.text.start, '\0', length))
         return "is not a number";
     memcpy(copy, field.text.start, length);
     return number_integer(copy, length, value);

@@ -30,10 +30,15 @@ enum field_kind {
     FIELD_KIND_COUNT,
 };
 
+bool slice_holds(struct slice text, const char *bytes); /* any of them */
+/* NUL for what is no opening bracket. */
+char bracket_closer(char opener);
 /* Without a CR or spaces at its end. */
 struct slice line_trim(struct slice line);
 
 struct fields fields_of(struct slice line, char delimiter);
+/* Between semicolons, or else commas unless they are the decimal `mark`, or else blanks. */
+struct fields fields_of_vector(struct slice text, char mark);
 /* False after the last. */
 bool fields_next(struct fields *fields, struct field *field);
 /* Between blanks, a word may have spaces: it goes on up to the next number. */
@@ -41,6 +46,8 @@ void fields_extend_word(struct fields *fields, struct field *field, char mark);
 
 enum field_kind field_kind(struct field field);
 bool field_is_enclosed(struct field field); /* in quotes or brackets */
+/* Without the quotes, single or double, that may stand around numbers. */
+struct field field_unquote(struct field field);
 /* Whatever the case. */
 bool field_equals(struct field field, struct slice text);
 bool field_is_one_of(struct field field, const char *const *texts);

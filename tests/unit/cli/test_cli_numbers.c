@@ -74,6 +74,8 @@ START_TEST(ids_as_people_save_them)
         "['7', '-8', '900']",
         "\"[7,-8,900]\"",
         "\"7, -8, 900\"",
+        "\"[\"\"7\"\", \"\"-8\"\", \"\"900\"\"]\"",
+        "[7\n, -8 # second\n, 900]",
         "# Exported: 2024-01-02\nid\n7\n-8\n900",
         "Items\n\"\"\nid\n7\n-8\n900",
         "\u7f16\u53f7\n7\n-8\n900",
@@ -113,6 +115,8 @@ START_TEST(vectors_as_people_save_them)
         "\"[0.5, -1]\"\n\"[2, 0.001]\"",
         "\"0.5\",\"-1\"\n\"2\",\"0.001\"",
         "\"0.5,-1\"\n\"2,0.001\"",
+        "\"0.5 -1\",\"\"\n\"2 0.001  \",\"\"",
+        "x;y\n\"0,5\";-1\n2;0,001",
         NULL,
     };
     expect_all(texts, NUMBERS_VECTORS, "0.5 -1|2 0.001");
@@ -155,6 +159,7 @@ START_TEST(unclear_ids_are_refused)
         {"1,234, 5,678", "mixed separators"},
         {"\"1,234\"", "inside a quoted number"},
         {"\"1 234\"", "inside a quoted number"},
+        {"[\"1,234\", \"5\"]", "inside a quoted number"},
         {"1'234'567", "a quote inside a number"},
         {"0,7\n1,8", "line 2: several rows and columns"},
         {"7,,8", "an empty field"},
