@@ -202,7 +202,7 @@ static enum status_code find_old(struct store *store, const struct build *build,
         build->owner == OWNER_PUBLIC || store_peek(store, build->owner, build->name).temporary
             ? store_find(store, build->owner, build->name, build->if_generation, old, status)
             : table_not_found(build->name, status);
-    if (code == STATUS_OK && (*old)->options.remote != build->options.remote)
+    if (*old && (*old)->options.remote != build->options.remote)
         return status_fail(
             status, STATUS_BAD_REQUEST,
             build->options.remote

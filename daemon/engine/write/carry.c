@@ -209,7 +209,7 @@ void carry_write(struct staging *staging, const struct table *table)
         append(carry, copy);
     pthread_mutex_unlock(&carries->mutex);
     release_copy(copy);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): it cannot count the atomic references */
 
 void carry_forget(struct carries *carries, const char *table)
 {
@@ -266,7 +266,7 @@ static enum status_code apply_list(struct lane *lane, struct carried *list, stru
     status->code = STATUS_OK;
     if (!requests)
         status_set(status, STATUS_OUT_OF_MEMORY, "cannot allocate the requests");
-    while (list && status->code == STATUS_OK)
+    while (requests && list && status->code == STATUS_OK)
         list = apply_group(lane, list, table, requests, status);
     free_carried(list, NULL);
     free(requests);

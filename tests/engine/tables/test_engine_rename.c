@@ -70,7 +70,7 @@ START_TEST(names_rotate_with_their_rows_and_generations_and_versions_rise)
         oracle_run(&oracles[i], i == 0 ? REQUEST_CREATE : REQUEST_LOAD, &seed);
     for (int round = 0; round < 7; round++) {
         for (int write = 0; write < 3 * (round + 1); write++)
-            oracle_run(&oracles[write % 3 * (write % 2)], REQUEST_UPDATE, &seed);
+            oracle_run(&oracles[write % 2 ? write % 3 : 0], REQUEST_UPDATE, &seed);
         const struct oracle before[] = {oracles[0], oracles[1], oracles[2]};
         FIXTURE_OK(RENAME(false, {"a", "b"}, {"b", "c"}, {"c", "a"}));
         for (int i = 0; i < 3; i++) {

@@ -127,8 +127,8 @@ END_TEST
 
 START_TEST(tags_alone_make_no_row)
 {
-    struct model *model =
-        model_filled((struct model){"items", 10, 2, _i % 2, .options = model_placed(_i / 2 * 8)});
+    struct model *model = model_filled(
+        (struct model){"items", 10, 2, _i % 2, .options = model_placed(_i < 2 ? 0 : 8)});
     model_delete(model, model_ids(model, 4, 2));
     const int64_t named[] = {model_id(model, 4), model_id(model, 7), model_id(model, 5),
                              model_id(model, 4), model_id(model, 7)};

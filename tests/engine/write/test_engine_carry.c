@@ -116,7 +116,8 @@ START_TEST(a_write_that_the_new_table_cannot_take_fails_the_swap)
     ck_assert_uint_eq(fixture_table("items").generation, generation);
     lookup = (struct request){.kind = REQUEST_LOOKUP, .args = lookup.args};
     FIXTURE_OK(&lookup);
-    ck_assert_mem_eq(lookup.result.lookup.outputs[0].data, values, sizeof values);
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++)
+        ck_assert_float_eq(((const float *)lookup.result.lookup.outputs[0].data)[i], values[i]);
 }
 END_TEST
 
