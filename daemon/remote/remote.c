@@ -251,7 +251,8 @@ static void on_greeted(const struct redis_result *result)
 static void run_greeting(struct remote *remote, struct remote_task *task)
 {
     struct greeting *greeting = (struct greeting *)task;
-    const struct redis_call call = {.done = on_greeted, .context = greeting, .repeatable = true};
+    const struct redis_call call = {
+        .done = on_greeted, .context = greeting, .repeatable = true, .replicated = true};
     if (remote_check_open(remote, greeting->status) != STATUS_OK ||
         redis_send(redis_command(remote->client, "PING"), &call, greeting->status) != STATUS_OK)
         sem_post(&greeting->answered);

@@ -66,7 +66,8 @@ enum status_code redis_backing_attach(struct remote *remote, struct table *table
                                       const struct layout_head *head, uint64_t host_rows,
                                       struct status *status);
 
-/* Waits until the thread has met Redis, and so will notice every later failover. */
+/* Waits until the thread has met Redis and left any master that has been replaced. It will notice
+ * every later failover. */
 enum status_code remote_await_redis(struct remote *remote, struct status *status);
 
 /* The rest is for the remote thread. */

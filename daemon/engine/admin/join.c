@@ -195,6 +195,10 @@ static enum status_code fill_and_commit(struct join *join, struct table_info *in
         backing_freeze(old->backing);
     if (code == STATUS_OK)
         code = copy_finish(&join->copy, old, join->status);
+    /* The copy may come from a master that has taken over since the join began. At the old one, the
+     * remote thread would take the table for lost. */
+    if (code == STATUS_OK)
+        code = remote_await_redis(join->remote, join->status);
     if (code == STATUS_OK) {
         code = swap_commit(join->lane, building, info, join->status);
     } else {

@@ -116,6 +116,22 @@ START_TEST(who_comes_while_there_are_two_masters_writes_to_the_new_one)
 }
 END_TEST
 
+/* The join finds the new master long before the sidecar's next heartbeat would. The old master has
+ * never had the table. */
+START_TEST(a_table_that_only_the_new_master_has_serves_at_once)
+{
+    fleet_start_sidecar(0, DAEMON_FLAGS("--remote-timeout-ms", "20000"));
+    fleet_join(0, "earlier", "'dim':1,'rows':4");
+    promote();
+    fleet_join(0, "t", _i ? "'dim':1,'rows':4,'host_rows':2" : "'dim':1,'rows':4");
+    fleet_expect(0, "t", "0", "0", 0);
+    wire_call(fleet_wire(0), "update", adding());
+    fleet_expect(0, "t", "1", "1", 0);
+    ck_assert_int_eq(cluster_ask(&fleet.store, MASTER, "EXISTS hotrow:{t}:generations")->integer,
+                     0);
+}
+END_TEST
+
 /* As where --remote has a name that follows the master. */
 static void join_through_the_master_alone(void)
 {
@@ -195,6 +211,7 @@ SUITE_WITH(remote_failover, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, a_failover_by_sentinel_loses_no_write_and_doubles_none);
     tcase_add_loop_test(tests, an_add_that_a_promotion_interrupts_counts_once, 0, 2);
     tcase_add_test(tests, who_comes_while_there_are_two_masters_writes_to_the_new_one);
+    tcase_add_loop_test(tests, a_table_that_only_the_new_master_has_serves_at_once, 0, 2);
     tcase_add_test(tests, a_master_whose_successor_is_not_named_gets_no_more_writes);
     tcase_add_test(tests, a_master_takes_writes_again_once_its_successor_is_gone);
     tcase_add_test(tests, a_replica_that_refuses_the_sidecar_is_waited_for);
