@@ -1,7 +1,8 @@
 # Every suite is one file, test_<name>.c, and all of them link into one program, hotrow-tests.
 pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
-file(GLOB support CONFIGURE_DEPENDS support/*.c)
+file(GLOB_RECURSE support CONFIGURE_DEPENDS support/*.c)
+list(FILTER support EXCLUDE REGEX "/faulty\\.c$")
 file(GLOB_RECURSE once CONFIGURE_DEPENDS unit/test_*.c)
 file(GLOB_RECURSE per_backend CONFIGURE_DEPENDS conformance/test_*.c engine/test_*.c)
 file(GLOB_RECURSE system CONFIGURE_DEPENDS system/test_*.c)
@@ -21,10 +22,10 @@ target_link_libraries(hotrow-tests PRIVATE hotrow_service hotrow_client hotrow_c
 target_link_options(hotrow-tests PRIVATE LINKER:--wrap=_tcase_add_test) # See support/parts.c.
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrowd-faulty hotrow)
-# For support/topk_spy.c and support/watch.c.
+# For support/engine/topk_spy.c and support/engine/watch.c.
 target_link_options(hotrow-tests PRIVATE LINKER:--wrap=pthread_rwlock_wrlock
                                          LINKER:--wrap=router_note_ping)
-# For support/disk_spy.c.
+# For support/engine/disk_spy.c.
 foreach(function malloc calloc realloc reallocarray aligned_alloc strdup strndup)
   target_link_options(hotrow-tests PRIVATE LINKER:--wrap=${function})
 endforeach()

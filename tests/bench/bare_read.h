@@ -6,7 +6,7 @@
 
 #include "common/redis/layout.h"
 #include "tests/bench/bench.h"
-#include "tests/support/cluster.h"
+#include "tests/support/redis/cluster.h"
 
 struct bare_reader;
 

@@ -8,7 +8,7 @@
 
 #include "daemon/engine/engine.h"
 #include "tests/bench/bench.h"
-#include "tests/support/inspect.h"
+#include "tests/support/engine/inspect.h"
 
 struct bench_engine {
     struct engine *engine;

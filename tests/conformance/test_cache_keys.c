@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/kernels/rig.h"
 #include "tests/support/random.h"
-#include "tests/support/rig.h"
 
 enum {
     MOST_SOURCES = 300

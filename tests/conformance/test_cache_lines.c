@@ -1,8 +1,8 @@
 /* The cache stages that change lines: reserve, fill, publish, unlock, patch, evict and reindex. */
 #include <string.h>
 
+#include "tests/support/kernels/rig.h"
 #include "tests/support/random.h"
-#include "tests/support/rig.h"
 
 static struct rig rig;
 

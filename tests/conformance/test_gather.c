@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "kernels/locate.h"
-#include "tests/support/gather_case.h"
+#include "tests/support/kernels/gather_case.h"
 #include "tests/support/random.h"
 
 enum {

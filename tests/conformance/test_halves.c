@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "common/base/half.h"
-#include "tests/support/image.h"
-#include "tests/support/reference.h"
+#include "tests/support/kernels/image.h"
+#include "tests/support/kernels/reference.h"
 
 enum {
     HALVES = 1 << 16,

@@ -1,5 +1,5 @@
 /* sum_lengths: the offsets and the total of each part of a jagged batch. */
-#include "tests/support/image.h"
+#include "tests/support/kernels/image.h"
 #include "tests/support/random.h"
 
 static int64_t draw_length(uint32_t size, bool wild, uint64_t *seed)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kernels/cpu/lookup/replicate.h"
-#include "tests/support/image.h"
+#include "tests/support/kernels/image.h"
 #include "tests/support/random.h"
 
 static const uint32_t widths[] = {2, 4, 6, 12, 16, 24, 136, 200, 256, 2050, 65536};

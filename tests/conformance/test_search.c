@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "common/base/cpu_level.h"
-#include "tests/support/search_case.h"
+#include "tests/support/kernels/search_case.h"
 
 static const uint32_t dims[] = {1, 3, 100, 128, 768, 1025, 4100, 16384};
 static const uint32_t query_counts[] = {1, 2, 7, 16, 33, 64, 130, 300};

@@ -1,7 +1,7 @@
 /* What keeps a row out of a search: skip, tags, exclusions, candidates and thresholds. */
 #include <math.h>
 
-#include "tests/support/search_case.h"
+#include "tests/support/kernels/search_case.h"
 
 static struct search_case open_case(enum row_type type, uint32_t queries, uint32_t k)
 {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "protocol/limits.h"
-#include "tests/support/search_case.h"
+#include "tests/support/kernels/search_case.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -2,7 +2,7 @@
  * digits of its score, and a query their weights, so every row type gives the same exact scores. */
 #include <string.h>
 
-#include "tests/support/search_case.h"
+#include "tests/support/kernels/search_case.h"
 
 enum {
     DIM = 16,

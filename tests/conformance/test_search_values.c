@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/support/search_case.h"
+#include "tests/support/kernels/search_case.h"
 
 enum {
     DIM = 64,

@@ -5,7 +5,7 @@
 #include "common/base/cpu_level.h"
 #include "common/base/half.h"
 #include "kernels/select_rules.h"
-#include "tests/support/device.h"
+#include "tests/support/kernels/device.h"
 #include "tests/support/random.h"
 
 enum pattern {

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/support/device.h"
+#include "tests/support/kernels/device.h"
 
 #define PLANT "HOTROW_TEST_PLANT"
 

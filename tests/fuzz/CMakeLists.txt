@@ -2,9 +2,9 @@
 pkg_check_modules(CHECK REQUIRED check)
 
 add_library(hotrow_fuzz STATIC fuzz.c mutate.c reader.c scripts.c ../support/files.c
-                               ../support/wire.c ../support/wire_json.c)
+                               ../support/daemon/wire.c ../support/daemon/wire_json.c)
 target_include_directories(hotrow_fuzz PUBLIC ${CHECK_INCLUDE_DIRS})
-set_source_files_properties(mutate.c ../support/wire.c ../support/wire_json.c
+set_source_files_properties(mutate.c ../support/daemon/wire.c ../support/daemon/wire_json.c
                             PROPERTIES COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 target_link_libraries(hotrow_fuzz PUBLIC hotrow_service)
 

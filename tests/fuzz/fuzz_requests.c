@@ -14,7 +14,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/fuzz/scripts.h"
-#include "tests/support/wire.h"
+#include "tests/support/daemon/wire.h"
 
 enum {
     MOST_CALLS = 16,
@@ -60,7 +60,7 @@ enum status_code __wrap_host_memory_check(uint64_t bytes, struct status *status)
     return STATUS_OK;
 }
 
-/* These two are what a wire needs of tests/support/daemon.h. */
+/* These two are what a wire needs of tests/support/daemon/daemon.h. */
 int daemon_connect(const struct daemon *daemon)
 {
     (void)daemon;

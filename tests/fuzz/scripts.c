@@ -1,7 +1,7 @@
 #include "tests/fuzz/scripts.h"
 
 #include "tests/fuzz/fuzz.h"
-#include "tests/support/wire_json.h"
+#include "tests/support/daemon/wire_json.h"
 
 #define LOOKUP(table) "['lookup',{'features':[{'table':'" table "','ids':[0,1,7,-1]}]}]"
 #define SEARCH(table) "['topk',{'table':'" table "','k':3,'query_ids':[1,7]}]"

@@ -1,5 +1,5 @@
 /* Requests that succeed, for seeds. A script is a list of calls, each [method, arguments], written
- * as tests/support/wire_json.h describes. The tables are those of fuzz_requests.c. */
+ * as tests/support/daemon/wire_json.h describes. The tables are those of fuzz_requests.c. */
 #ifndef HOTROW_TESTS_FUZZ_SCRIPTS_H
 #define HOTROW_TESTS_FUZZ_SCRIPTS_H
 

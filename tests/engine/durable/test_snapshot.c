@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tests/support/disk_spy.h"
-#include "tests/support/model.h"
-#include "tests/support/oracle.h"
+#include "tests/support/engine/disk_spy.h"
+#include "tests/support/engine/model.h"
+#include "tests/support/engine/oracle.h"
 
 #define SNAPSHOT(name, ...)                                                                        \
     (&(struct request){.kind = REQUEST_SNAPSHOT, .args.snapshot = {{name}, __VA_ARGS__}})

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tests/support/inspect.h"
-#include "tests/support/model.h"
-#include "tests/support/oracle.h"
+#include "tests/support/engine/inspect.h"
+#include "tests/support/engine/model.h"
+#include "tests/support/engine/oracle.h"
 
 START_TEST(writes_of_every_kind_come_back)
 {

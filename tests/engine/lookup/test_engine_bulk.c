@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
-#include "tests/support/disk_spy.h"
+#include "tests/support/engine/disk_spy.h"
+#include "tests/support/engine/inspect.h"
+#include "tests/support/engine/model.h"
 #include "tests/support/files.h"
-#include "tests/support/inspect.h"
-#include "tests/support/model.h"
 
 #define TIMEOUT_NS UINT64_C(20000000000)
 #define TURN_NS UINT64_C(100000000) /* for a small request to come to the lock that it waits at */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
-#include "tests/support/model.h"
+#include "tests/support/engine/model.h"
 
 #define TABLE_BYTES (UINT64_C(1) << 32)
 

@@ -2,8 +2,8 @@
  * on a resident table and on one behind a cache that is too small. */
 #include <string.h>
 
-#include "tests/support/device.h"
-#include "tests/support/model.h"
+#include "tests/support/engine/model.h"
+#include "tests/support/kernels/device.h"
 
 static struct table_options placed(bool cached)
 {

@@ -3,8 +3,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/support/device.h"
-#include "tests/support/watch.h"
+#include "tests/support/engine/watch.h"
+#include "tests/support/kernels/device.h"
 
 enum {
     CLIENTS = 24,

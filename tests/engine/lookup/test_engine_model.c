@@ -2,9 +2,9 @@
  * resident tables, equal an uncached table bit for bit. */
 #include <string.h>
 
-#include "tests/support/device.h"
-#include "tests/support/inspect.h"
-#include "tests/support/model.h"
+#include "tests/support/engine/inspect.h"
+#include "tests/support/engine/model.h"
+#include "tests/support/kernels/device.h"
 #include "tests/support/random.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* Which lookups take the CPU route. That its values are the same is engine_model's to check. */
 #include <unistd.h>
 
-#include "tests/support/device.h"
-#include "tests/support/watch.h"
+#include "tests/support/engine/watch.h"
+#include "tests/support/kernels/device.h"
 
 static struct model *open_items(enum route route)
 {

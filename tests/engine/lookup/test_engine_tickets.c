@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/device.h"
-#include "tests/support/watch.h"
+#include "tests/support/engine/watch.h"
+#include "tests/support/kernels/device.h"
 
 enum {
     LINES = 2048,

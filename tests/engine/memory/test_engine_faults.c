@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "tests/support/watch.h"
+#include "tests/support/engine/watch.h"
 
 #define BUDGET (UINT64_C(16) << 20)
 

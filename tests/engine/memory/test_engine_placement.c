@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/support/watch.h"
+#include "tests/support/engine/watch.h"
 
 #define MIB (UINT64_C(1) << 20)
 

@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "common/base/half.h"
-#include "tests/support/device.h"
-#include "tests/support/engine.h"
+#include "tests/support/engine/engine.h"
+#include "tests/support/kernels/device.h"
 #include "tests/support/random.h"
 
 #define LENGTH_OF(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "daemon/engine/pace.h"
-#include "tests/support/topk_spy.h"
+#include "tests/support/engine/topk_spy.h"
 
 enum {
     SCORES = 1 << 18,

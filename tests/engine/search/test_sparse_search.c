@@ -1,5 +1,5 @@
 /* Searches of a sparse table that shrinks. */
-#include "tests/support/topk_spy.h"
+#include "tests/support/engine/topk_spy.h"
 
 enum {
     DIM = 16,

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "common/base/half.h"
-#include "tests/support/topk_model.h"
+#include "tests/support/engine/topk_model.h"
 
 #define FLOATS(...) ((const float[]){__VA_ARGS__})
 

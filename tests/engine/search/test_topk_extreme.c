@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "daemon/engine/pace.h"
-#include "tests/support/search_reference.h"
-#include "tests/support/topk_spy.h"
+#include "tests/support/engine/topk_spy.h"
+#include "tests/support/kernels/search_reference.h"
 
 enum {
     DIM = 8,

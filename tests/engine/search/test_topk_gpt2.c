@@ -1,8 +1,8 @@
 /* The token embeddings of OpenAI's openai-community/gpt2 (MIT): 50,257 x 768, far from uniform. */
 #include <stdlib.h>
 
+#include "tests/support/engine/topk_model.h"
 #include "tests/support/sources.h"
-#include "tests/support/topk_model.h"
 
 enum {
     TOKENS = 3,

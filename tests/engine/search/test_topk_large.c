@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
-#include "tests/support/topk_model.h"
+#include "tests/support/engine/topk_model.h"
 
 enum {
     DIM = 1024,

@@ -1,6 +1,6 @@
 /* Seeded tables, requests and writes, against a full sort. The GPU budget is tight, so that small
  * tables already take several steps and groups. */
-#include "tests/support/topk_spy.h"
+#include "tests/support/engine/topk_spy.h"
 
 enum {
     DIM = 24,

@@ -1,7 +1,7 @@
 /* A wrong topk request is refused by name, and the next one is served. */
 #include <math.h>
 
-#include "tests/support/topk_model.h"
+#include "tests/support/engine/topk_model.h"
 
 #define INTEGERS(...)                                                                              \
     vector_of(DTYPE_INT64, (const int64_t[]){__VA_ARGS__},                                         \

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/support/engine/replacement.h"
+#include "tests/support/engine/topk_spy.h"
 #include "tests/support/files.h"
-#include "tests/support/replacement.h"
-#include "tests/support/topk_spy.h"
 
 enum {
     DIM = 16,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "clients/cli/input/numbers.h"
-#include "tests/support/topk_model.h"
+#include "tests/support/engine/topk_model.h"
 
 enum {
     ROWS = 5000,

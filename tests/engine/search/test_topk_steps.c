@@ -3,7 +3,7 @@
 
 #include "daemon/engine/search/topk_cost.h"
 #include "daemon/engine/search/topk_request.h"
-#include "tests/support/topk_spy.h"
+#include "tests/support/engine/topk_spy.h"
 
 enum {
     DIM = 32,

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "tests/support/oracle.h"
+#include "tests/support/engine/oracle.h"
 
 #define RENAME(replacing, ...)                                                                     \
     (&(struct request){                                                                            \

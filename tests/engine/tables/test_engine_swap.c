@@ -1,9 +1,9 @@
 /* load with replace: what the new table keeps, what is refused, and requests that are under way. */
 #include <unistd.h>
 
+#include "tests/support/engine/replacement.h"
+#include "tests/support/engine/watch.h"
 #include "tests/support/files.h"
-#include "tests/support/replacement.h"
-#include "tests/support/watch.h"
 
 enum {
     ROWS = 2000,

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/support/engine/model.h"
 #include "tests/support/files.h"
-#include "tests/support/model.h"
 #include "tests/support/random.h"
 
 enum {

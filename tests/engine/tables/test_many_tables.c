@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "tests/support/engine/watch.h"
 #include "tests/support/files.h"
-#include "tests/support/watch.h"
 
 enum {
     DIM = 4,

@@ -1,7 +1,7 @@
 /* Small adds to narrow rows, and updates of tags alone. */
 #include <math.h>
 
-#include "tests/support/model.h"
+#include "tests/support/engine/model.h"
 #include "tests/support/random.h"
 
 enum {

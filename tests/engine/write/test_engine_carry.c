@@ -1,6 +1,6 @@
 /* Writes that are acknowledged while their table is being swapped, and writes beside a bulk one. */
-#include "tests/support/oracle.h"
-#include "tests/support/watch.h"
+#include "tests/support/engine/oracle.h"
+#include "tests/support/engine/watch.h"
 
 static uint64_t seed;
 static struct oracle serving;

@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "tests/support/oracle.h"
-#include "tests/support/replacement.h"
+#include "tests/support/engine/oracle.h"
+#include "tests/support/engine/replacement.h"
 
 enum {
     WATCHED = 48,

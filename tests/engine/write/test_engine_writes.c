@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tests/support/inspect.h"
-#include "tests/support/model.h"
+#include "tests/support/engine/inspect.h"
+#include "tests/support/engine/model.h"
 
 static struct request *update_of(struct tensor ids, struct tensor values, enum update_op op)
 {

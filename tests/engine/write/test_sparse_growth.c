@@ -1,7 +1,7 @@
 /* Sparse tables that grow and shrink while they serve. */
 #include <string.h>
 
-#include "tests/support/watch.h"
+#include "tests/support/engine/watch.h"
 
 #define MIB (UINT64_C(1) << 20)
 

@@ -4,7 +4,7 @@
 #include "daemon/store/build.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write.h"
-#include "tests/support/device.h"
+#include "tests/support/kernels/device.h"
 #include "tests/support/suite.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* The hotrow command against a real daemon. */
-#include "tests/support/command.h"
-#include "tests/support/daemon.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/daemon.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 static struct daemon server;
 static struct command command;

@@ -5,9 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/support/command.h"
-#include "tests/support/screen.h"
-#include "tests/support/served.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/cli/screen.h"
+#include "tests/support/daemon/served.h"
 
 #define SMALL "--rows 300 --dim 12 --ids 16 "
 #define BRIEF "--rate 500 --depth 40 --duration 0.08 --warmup 0 " /* 40 requests */

@@ -1,8 +1,8 @@
 /* Words, text files and whole checkpoints, from the hotrow command to a real daemon's state. */
-#include "tests/support/command.h"
-#include "tests/support/daemon.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/daemon.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 static struct daemon server;
 static struct command command;

@@ -3,9 +3,9 @@
 #include <pty.h>
 #include <unistd.h>
 
-#include "tests/support/command.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/cli/mock.h"
 #include "tests/support/files.h"
-#include "tests/support/mock.h"
 
 #define IDS(count, data) MOCK_TENSOR("int64", count, data)
 #define LOOKUP_RESULT(output) "{'versions':[3],'invalid':[0],'missing':[1],'outputs':[" output "]}"

@@ -1,7 +1,7 @@
 /* `hotrow bench --redis`, against a Redis of the test's own that listens only on a Unix socket. */
-#include "tests/support/cluster.h"
-#include "tests/support/command.h"
-#include "tests/support/served.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/served.h"
+#include "tests/support/redis/cluster.h"
 
 #if HOTROW_HAS_HIREDIS
 

@@ -2,9 +2,9 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "tests/support/command.h"
-#include "tests/support/mock.h"
-#include "tests/support/screen.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/cli/mock.h"
+#include "tests/support/cli/screen.h"
 #include "tests/support/suite.h"
 
 static const char earlier[] =

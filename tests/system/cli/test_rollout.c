@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "tests/support/client.h"
-#include "tests/support/command.h"
-#include "tests/support/daemon.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/daemon.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 enum {
     TABLES = 26,

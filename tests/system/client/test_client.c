@@ -5,8 +5,8 @@
 
 #include "common/base/memory/host_memory.h"
 #include "protocol/limits.h"
-#include "tests/support/client.h"
-#include "tests/support/daemon.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/daemon.h"
 
 /* A table of ten rows, in which row i is (i, 10 - i). */
 static uint64_t make_table(const char *name, uint64_t cache_rows)

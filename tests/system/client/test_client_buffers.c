@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/support/client.h"
-#include "tests/support/wire.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/wire.h"
 
 enum {
     BYTES = 2 << 20,

@@ -6,9 +6,9 @@
 #include <sys/time.h>
 
 #include "common/base/clock.h"
-#include "tests/support/client.h"
+#include "tests/support/cli/mock.h"
+#include "tests/support/daemon/client.h"
 #include "tests/support/files.h"
-#include "tests/support/mock.h"
 
 enum {
     SHORT_MS = 20,

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/command.h"
-#include "tests/support/daemon.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/daemon.h"
 #include "tests/support/suite.h"
 
 static const char program[] = "hotrow-example";

@@ -1,8 +1,8 @@
 /* What libhotrow sends for each argument, and what it makes of each result, against a mock. */
 #include <math.h>
 
-#include "tests/support/client.h"
-#include "tests/support/mock.h"
+#include "tests/support/cli/mock.h"
+#include "tests/support/daemon/client.h"
 
 #define IDS_7_8 MOCK_TENSOR("int64", "2", "7,8")
 #define OFFSETS MOCK_TENSOR("int64", "2", "0,2")

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/support/client.h"
-#include "tests/support/daemon.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/daemon.h"
 #include "tests/support/random.h"
 #include "tests/support/trace.h"
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "clients/cli/input/numbers.h"
-#include "tests/support/client.h"
-#include "tests/support/daemon.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/daemon.h"
 #include "tests/support/files.h"
 
 enum {

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "daemon/config/state_directory.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 #define STATES DAEMON_STATE_HOME "/hotrow/*"
 

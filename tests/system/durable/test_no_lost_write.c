@@ -6,9 +6,9 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
 #include "tests/support/random.h"
-#include "tests/support/wire.h"
 
 enum {
     IDS = 8,           /* that are written and checked */

@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "daemon/service/reload_channel.h"
-#include "tests/support/client.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 #define NPY "[table t]\npath = t.npy\n"
 

@@ -10,11 +10,11 @@
 #include <unistd.h>
 
 #include "daemon/service/reload_channel.h"
-#include "tests/support/client.h"
-#include "tests/support/command.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/strain.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/strain.h"
-#include "tests/support/wire.h"
 
 static struct daemon subject;
 static struct wire wire;

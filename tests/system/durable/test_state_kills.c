@@ -8,8 +8,8 @@
 
 #include "clients/c/include/hotrow.h"
 #include "common/base/log.h"
-#include "tests/support/daemon.h"
-#include "tests/support/oracle.h"
+#include "tests/support/daemon/daemon.h"
+#include "tests/support/engine/oracle.h"
 #include "tests/support/random.h"
 
 #define WRITERS 4

@@ -7,8 +7,8 @@
 
 #include "daemon/server/buffers/orphans.h"
 #include "protocol/limits.h"
-#include "tests/support/client.h"
-#include "tests/support/wire.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/wire.h"
 
 static struct daemon hotrowd;
 static struct wire wire;

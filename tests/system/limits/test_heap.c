@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/client.h"
-#include "tests/support/strain.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/strain.h"
 
 enum {
     DIM = 64,

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/daemon/strain.h"
 #include "tests/support/files.h"
-#include "tests/support/strain.h"
 
 static const char one_prefetch[] = "{'features':[{'table':'wide','ids':[0]}]}";
 

@@ -8,10 +8,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/support/cgroup.h"
-#include "tests/support/demand.h"
+#include "tests/support/daemon/cgroup.h"
+#include "tests/support/daemon/demand.h"
+#include "tests/support/daemon/strain.h"
 #include "tests/support/random.h"
-#include "tests/support/strain.h"
 
 #define MIB_ROWS DEMAND_ROWS_A_MIB
 

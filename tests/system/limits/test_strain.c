@@ -8,7 +8,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/server/buffers/pool.h"
-#include "tests/support/strain.h"
+#include "tests/support/daemon/strain.h"
 
 enum {
     TRIES = 5,

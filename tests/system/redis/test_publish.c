@@ -5,11 +5,11 @@
 
 #include "common/base/half.h"
 #include "common/redis/publish.h"
-#include "tests/support/command.h"
-#include "tests/support/daemon.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/cli/screen.h"
+#include "tests/support/daemon/daemon.h"
 #include "tests/support/files.h"
-#include "tests/support/redis_rig.h"
-#include "tests/support/screen.h"
+#include "tests/support/redis/redis_rig.h"
 
 enum {
     ROWS = 1000,

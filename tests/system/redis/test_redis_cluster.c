@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/support/redis_rig.h"
+#include "tests/support/redis/redis_rig.h"
 
 enum {
     KEYS = 3000

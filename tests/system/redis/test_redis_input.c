@@ -13,7 +13,7 @@
 #include "common/redis/client/resp.h"
 #include "tests/support/files.h"
 #include "tests/support/random.h"
-#include "tests/support/redis_rig.h"
+#include "tests/support/redis/redis_rig.h"
 
 static struct status status;
 

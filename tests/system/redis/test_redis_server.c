@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "tests/support/files.h"
-#include "tests/support/redis_rig.h"
+#include "tests/support/redis/redis_rig.h"
 
 #define PASSWORD "s3cret-word"
 

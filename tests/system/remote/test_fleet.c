@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "tests/support/files.h"
-#include "tests/support/fleet.h"
-#include "tests/support/fleet_load.h"
+#include "tests/support/redis/fleet.h"
+#include "tests/support/redis/fleet_load.h"
 
 enum {
     MASTERS = 3,

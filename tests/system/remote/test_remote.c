@@ -1,8 +1,8 @@
 /* Remote tables in two daemons, over one server that stays up. */
 #include <unistd.h>
 
-#include "tests/support/command.h"
-#include "tests/support/fleet.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/redis/fleet.h"
 
 static void start(void)
 {

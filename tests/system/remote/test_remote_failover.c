@@ -1,10 +1,10 @@
 /* A single server with a replica that takes its place, or does not. */
 #include <stdio.h>
 
-#include "tests/support/command.h"
+#include "tests/support/cli/command.h"
 #include "tests/support/files.h"
-#include "tests/support/fleet.h"
-#include "tests/support/fleet_load.h"
+#include "tests/support/redis/fleet.h"
+#include "tests/support/redis/fleet_load.h"
 
 enum {
     MASTER,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 #define APPEND(...)                                                                                \
     FLEET_SEND("XADD", fleet_journal_key("t", "intake"), FLEET_TEXT("*"), __VA_ARGS__)

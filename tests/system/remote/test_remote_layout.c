@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "tests/support/files.h"
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 /* The sample is the commands that make its keys. The server has run them once it hangs up. */
 static void start(void)

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/support/client.h"
-#include "tests/support/command.h"
+#include "tests/support/cli/command.h"
+#include "tests/support/daemon/client.h"
 #include "tests/support/files.h"
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 enum {
     ROWS = 3000,

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/support/cluster.h"
-#include "tests/support/strain.h"
+#include "tests/support/daemon/strain.h"
+#include "tests/support/redis/cluster.h"
 
 enum {
     REQUESTS = 32,

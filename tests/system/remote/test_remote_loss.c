@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "tests/support/command.h"
+#include "tests/support/cli/command.h"
 #include "tests/support/files.h"
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 enum {
     WHOLE,

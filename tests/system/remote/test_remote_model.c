@@ -2,7 +2,7 @@
  * bytes that a local table gives after the same writes. */
 #include "clients/c/include/hotrow.h"
 #include "common/base/random.h"
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 enum {
     IDS = 120,

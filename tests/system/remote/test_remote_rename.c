@@ -1,5 +1,5 @@
 /* Temporary tables that become remote when they are renamed. */
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 static void start(void)
 {

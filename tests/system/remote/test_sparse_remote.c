@@ -1,7 +1,7 @@
 /* A remote sparse table shrinks in every sidecar. */
 #include <stdio.h>
 
-#include "tests/support/fleet.h"
+#include "tests/support/redis/fleet.h"
 
 enum {
     DIM = 64,

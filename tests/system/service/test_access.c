@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "daemon/server/rpc/method.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 static struct daemon hotrowd;
 static struct wire wire;

@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 #define SECRET "the password is swordfish\n"
 

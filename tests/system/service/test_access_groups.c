@@ -2,8 +2,8 @@
 #include <grp.h>
 #include <unistd.h>
 
+#include "tests/support/daemon/wire.h"
 #include "tests/support/suite.h"
-#include "tests/support/wire.h"
 
 START_TEST(a_connection_keeps_the_highest_role_of_the_groups_that_it_came_with)
 {

@@ -5,8 +5,8 @@
 
 #include "daemon/config/config.h"
 #include "daemon/config/options.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 static struct options options;
 static struct status status;

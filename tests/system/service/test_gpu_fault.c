@@ -4,8 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/support/client.h"
-#include "tests/support/wire.h"
+#include "tests/support/daemon/client.h"
+#include "tests/support/daemon/wire.h"
 
 enum {
     EXIT_FAULT = 3,

@@ -12,8 +12,8 @@
 
 #include "common/base/address.h"
 #include "daemon/config/options.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 static struct daemon hotrowd;
 

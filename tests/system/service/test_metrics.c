@@ -2,9 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/support/cluster.h"
+#include "tests/support/daemon/wire.h"
+#include "tests/support/redis/cluster.h"
 #include "tests/support/suite.h"
-#include "tests/support/wire.h"
 
 static struct daemon hotrowd;
 static const char *page;

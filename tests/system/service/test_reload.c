@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <string.h>
 
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/wire.h"
 
 #define TWO_TABLES "[table a]\npath = a.npy\n[table b]\npath = b.npy\n"
 

@@ -5,9 +5,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "tests/support/daemon/manager.h"
+#include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
-#include "tests/support/manager.h"
-#include "tests/support/wire.h"
 
 static struct daemon hotrowd;
 

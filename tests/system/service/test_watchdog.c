@@ -8,11 +8,11 @@
 #include "daemon/server/shared.h"
 #include "daemon/service/health.h"
 #include "daemon/service/http.h"
-#include "tests/support/daemon.h"
-#include "tests/support/engine.h"
+#include "tests/support/daemon/daemon.h"
+#include "tests/support/daemon/manager.h"
+#include "tests/support/daemon/wire.h"
+#include "tests/support/engine/engine.h"
 #include "tests/support/files.h"
-#include "tests/support/manager.h"
-#include "tests/support/wire.h"
 
 static struct listener listener;
 static struct server *server;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "protocol/scanner.h"
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 #include "tests/support/suite.h"
 
 #define BYTES 65536

@@ -4,7 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 
 enum {
     MANY = 1 << 17,

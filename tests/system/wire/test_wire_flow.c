@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "protocol/limits.h"
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 
 /* A request of some 70 bytes for a reply of 4 MiB. */
 static const char large_lookup[] =

@@ -1,5 +1,5 @@
 /* lookup, prefetch and release through the socket. */
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 
 static const char *const layouts[] = {
     "'rows':8,'placement':'resident'",

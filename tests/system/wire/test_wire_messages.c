@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "protocol/limits.h"
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 
 #define BYTES(literal) (literal), sizeof(literal) - 1
 

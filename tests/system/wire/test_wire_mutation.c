@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "tests/support/daemon/served.h"
 #include "tests/support/random.h"
-#include "tests/support/served.h"
 
 enum {
     MOST_BYTES = 1024,

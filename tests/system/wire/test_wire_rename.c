@@ -1,6 +1,6 @@
 /* rename, temporary tables and the result of an update, on the wire. */
+#include "tests/support/daemon/wire.h"
 #include "tests/support/suite.h"
-#include "tests/support/wire.h"
 
 START_TEST(an_upload_appears_only_when_it_is_renamed)
 {

@@ -1,8 +1,8 @@
 /* What the daemon says of the GPU that it shares, and the flag that pins a lookup's route. */
 #include <string.h>
 
+#include "tests/support/daemon/wire.h"
 #include "tests/support/suite.h"
-#include "tests/support/wire.h"
 
 static struct daemon hotrowd;
 static struct wire wire;

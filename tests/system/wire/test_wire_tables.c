@@ -1,7 +1,7 @@
 /* hello, stats, and the methods that make and change tables, through the socket. */
 #include <unistd.h>
 
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 
 static const float values[] = {1, 2, 3, 4, 5, 6};
 

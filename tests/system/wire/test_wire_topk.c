@@ -1,5 +1,5 @@
 /* topk and select through the socket. */
-#include "tests/support/served.h"
+#include "tests/support/daemon/served.h"
 
 static void expect_best(const char *arguments, const char *result)
 {

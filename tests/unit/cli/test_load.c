@@ -3,7 +3,7 @@
 #include <sys/param.h>
 
 #include "clients/cli/loadtest/generator/sweep.h"
-#include "tests/support/load_spy.h"
+#include "tests/support/cli/load_spy.h"
 
 #define MILLISECOND UINT64_C(1000000)
 #define EXPECT_NEAR(value, right, slack) ck_assert_double_eq_tol((double)(value), right, slack)

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tests/support/load_spy.h"
+#include "tests/support/cli/load_spy.h"
 
 enum {
     ROWS = 50,

@@ -6,7 +6,7 @@
 
 #include "common/base/log.h"
 #include "daemon/durable/files/records.h"
-#include "tests/support/oracle.h"
+#include "tests/support/engine/oracle.h"
 #include "tests/support/random.h"
 
 static struct oracle oracles[2];

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "tests/support/disk_spy.h"
-#include "tests/support/oracle.h"
+#include "tests/support/engine/disk_spy.h"
+#include "tests/support/engine/oracle.h"
 
 static const struct fault faults[] = {
     {.error = EIO},

@@ -9,10 +9,10 @@
 
 #include "common/base/log.h"
 #include "daemon/durable/files/records.h"
-#include "tests/support/model.h"
-#include "tests/support/oracle.h"
+#include "tests/support/daemon/strain.h"
+#include "tests/support/engine/model.h"
+#include "tests/support/engine/oracle.h"
 #include "tests/support/random.h"
-#include "tests/support/strain.h"
 
 enum {
     ORACLES = 4,

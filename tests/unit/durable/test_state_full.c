@@ -10,9 +10,9 @@
 
 #include "common/base/log.h"
 #include "daemon/durable/files/disk.h"
-#include "tests/support/disk_spy.h"
-#include "tests/support/model.h"
-#include "tests/support/oracle.h"
+#include "tests/support/engine/disk_spy.h"
+#include "tests/support/engine/model.h"
+#include "tests/support/engine/oracle.h"
 
 enum {
     ROWS = 4096,

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "tests/support/disk_spy.h"
-#include "tests/support/inspect.h"
-#include "tests/support/oracle.h"
+#include "tests/support/engine/disk_spy.h"
+#include "tests/support/engine/inspect.h"
+#include "tests/support/engine/oracle.h"
 
 /* The operator has made the directory, and nobody has synced its name. */
 static void begin(uint64_t checkpoint_after)

@@ -1,6 +1,6 @@
 /* What the cache stages rely on in kernels/policy.h. */
 #include "kernels/policy.h"
-#include "tests/support/image.h"
+#include "tests/support/kernels/image.h"
 
 static const uint32_t clocks[] = {0, 1, 0x7fff, 0x3fffffff, 0x40000000, 0x7fffffff, UINT32_MAX};
 

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "common/base/half.h"
-#include "tests/support/image.h"
+#include "tests/support/kernels/image.h"
+#include "tests/support/kernels/reference.h"
 #include "tests/support/random.h"
-#include "tests/support/reference.h"
 
 enum {
     MOST = 300

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "daemon/server/buffers/input.h"
+#include "tests/support/daemon/wire_json.h"
 #include "tests/support/suite.h"
-#include "tests/support/wire_json.h"
 
 #define SUITE_FILE "msgpack-test-suite/msgpack-test-suite.json"
 

@@ -1,0 +1,46 @@
+#include "tests/support/engine/inspect.h"
+
+#include "daemon/durable/catalogue.h"
+#include "daemon/engine/lane.h"
+
+uint64_t inspect_checkpoint_count(struct engine *engine)
+{
+    const struct state *state = engine_context(engine)->state;
+    return state ? state->checkpoint_count : 0;
+}
+
+struct stream *inspect_lookup_stream(struct engine *engine)
+{
+    return engine_context(engine)->lanes[LANE_LOOKUP].stream;
+}
+
+struct stream *inspect_topk_stream(struct engine *engine)
+{
+    return engine_context(engine)->lanes[LANE_TOPK].stream;
+}
+
+const void *inspect_host_rows(struct engine *engine, const char *name)
+{
+    struct store *store = engine_context(engine)->store;
+    struct table *table;
+    struct status status;
+    if (store_find(store, OWNER_PUBLIC, name, (struct optional){0}, &table, &status) != STATUS_OK)
+        return NULL;
+    struct pages *rows = &table->host.columns[COLUMN_ROWS];
+    const bool pinned =
+        rows->pinned || pages_pin(rows, store->device.backend, &status) == STATUS_OK;
+    const void *base = pinned ? rows->base : NULL;
+    table_release(table);
+    return base;
+}
+
+struct stage_times inspect_stage_times(struct engine *engine)
+{
+    const struct lane_context *context = engine_context(engine);
+    return (struct stage_times){context->probe_ns, context->fetch_ns, context->finish_ns};
+}
+
+void inspect_set_bulk_bytes(struct engine *engine, uint64_t bytes)
+{
+    engine_context(engine)->bulk_bytes = bytes;
+}
