@@ -2,8 +2,8 @@
  *
  * A reader holds one of four locks, and sees one version for as long as it does. Lookups take the
  * brief one; prefetches and the steps of a search take the slow one. A writer takes the slow lock
- * first, so while it waits for a slow reader, lookups still pass. Lookups on the CPU route take the
- * host lock, which a writer takes last, and never holds while it waits for the GPU.
+ * before the brief one, so while it waits for a slow reader, lookups still pass. Lookups on the CPU
+ * route take the host lock, which a writer takes last, and never holds while it waits for the GPU.
  * Heavy lookups and prefetches take the bulk lock, which includes the slow one. A writer waits for
  * them before it asks for any other lock, so that meanwhile it holds back no small reader.
  * A writer that only overwrites rows gives up the brief lock before it changes the host's, so a
