@@ -353,7 +353,7 @@ START_TEST(writes_that_wait_for_it_share_a_commit)
     struct request *updates[WRITERS];
     files_setup_in_memory();
     disk_spy_start(files_folder());
-    config.state.directory = files_folder();
+    config.state.directory = files_path("state");
     open_with(config);
     inspect_set_bulk_bytes(fixture_engine(), BULK_BYTES / 16);
     ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
