@@ -10,6 +10,7 @@ enum {
     LEAST_ROOM = 4096,
     ENVELOPE_BYTES = 32, /* It holds the type and the msgid, in any encoding. */
     MOST_GROWTH = 16,    /* How far a declared length is trusted, in multiples of what has come. */
+    MOST_SPARE = 4 << 20,
 };
 
 struct chunk {
@@ -73,8 +74,10 @@ static size_t next_capacity(const struct input *input)
     const size_t pending = input_pending(input);
     const size_t declared = scanner_least_bytes(&input->scanner);
     const size_t trusted = MOST_GROWTH * pending;
-    /* Growing may copy, while the loop waits. So the last step starts as early as it can. */
-    const size_t wanted = declared <= trusted ? declared : MIN(trusted, declared / MOST_GROWTH);
+    /* Growing may copy, while the loop waits. So the last step starts as early as it can, and
+     * leaves room for the small tensors that follow a large one, such as the offsets of its ids. */
+    const size_t whole = declared + MIN(declared / 8, MOST_SPARE);
+    const size_t wanted = declared <= trusted ? whole : MIN(trusted, declared / MOST_GROWTH);
     return MAX(wanted, 2 * pending) + INPUT_CHUNK_BYTES;
 }
 
