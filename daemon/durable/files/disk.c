@@ -114,13 +114,15 @@ static enum status_code write_block(struct disk_stream *stream, struct disk_rang
                                     const void *data, struct status *status)
 {
     struct disk_range *oldest = &stream->in_flight[stream->count++ % DISK_BLOCKS_IN_FLIGHT];
-    TRY(write_back(stream->descriptor, *oldest, SYNC_FILE_RANGE_WAIT_BEFORE, status));
+    const bool in_steps = small_commits_begun != stream->earlier_commits && gives_way();
+    if (in_steps)
+        TRY(write_back(stream->descriptor, *oldest, SYNC_FILE_RANGE_WAIT_BEFORE, status));
     *oldest = block;
     await_small_commits();
     TRY(write_counted(stream, block, data, status));
     TRY(write_back(stream->descriptor, block, SYNC_FILE_RANGE_WRITE, status));
     stream->unsynced_bytes += block.bytes;
-    if (stream->unsynced_bytes < (gives_way() ? STEP_UNSYNCED_BYTES : MOST_UNSYNCED_BYTES))
+    if (stream->unsynced_bytes < (in_steps ? STEP_UNSYNCED_BYTES : MOST_UNSYNCED_BYTES))
         return STATUS_OK;
     stream->unsynced_bytes = 0;
     return disk_sync(stream->descriptor, status);
@@ -129,8 +131,10 @@ static enum status_code write_block(struct disk_stream *stream, struct disk_rang
 enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, const void *data,
                                    uint64_t bytes, struct status *status)
 {
-    if (stream->count == 0)
+    if (stream->count == 0) {
         stream->in_memory = disk_is_in_memory(stream->descriptor);
+        stream->earlier_commits = small_commits_begun;
+    }
     for (uint64_t done = 0; done < bytes; done += BLOCK_BYTES) {
         const struct disk_range block = {offset + done, min_u64(bytes - done, BLOCK_BYTES)};
         TRY(write_block(stream, block, (const uint8_t *)data + done, status));

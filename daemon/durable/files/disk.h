@@ -20,7 +20,8 @@ enum status_code disk_write(int descriptor, uint64_t offset, const void *data, u
 enum status_code disk_sync(int descriptor, struct status *status);
 
 /* Around a small commit, each of whose syncs waits for whatever the disk has been given. Meanwhile
- * long files pause, and for a second after it they are written and removed in small steps. */
+ * long files pause. For a second after it, those that it met are written in small steps, and files
+ * are removed in such. */
 void disk_begin_small_commit(void);
 void disk_end_small_commit(void);
 
@@ -30,7 +31,8 @@ struct disk_stream {
     int descriptor;
     uint64_t unsynced_bytes;
     uint64_t count;
-    bool in_memory; /* as its file system is */
+    uint64_t earlier_commits; /* the small ones before it began, which it need not give way to */
+    bool in_memory;           /* as its file system is */
     struct disk_range {
         uint64_t offset;
         uint64_t bytes;
