@@ -9,11 +9,17 @@
 #include "daemon/engine/search/ranked.h"
 
 struct selection {
+    struct task task;
     struct staging staging;
     const struct select_args *args;
     struct status *status;
     struct select_job job; /* of the whole request, without scores and scratch */
-    struct task task;
+    uint32_t next;         /* the first segment that no slice has had */
+
+    /* If the segment before that goes in parts: the scores that are left, and the best so far. */
+    uint64_t at, end;
+    struct ranking best, found;
+    struct lease lease; /* of those two */
 };
 
 static enum status_code check_scores(const struct tensor *scores, struct status *status)
@@ -172,14 +178,6 @@ static enum status_code run_slice(struct selection *selection, uint64_t start,
     return code;
 }
 
-static enum status_code let_others_in(struct selection *selection)
-{
-    task_pause(&selection->task);
-    if (selection->staging.lane->store->closing)
-        return status_fail(selection->status, STATUS_UNAVAILABLE, "the daemon is stopping");
-    return ranked_check_wanted(&selection->staging);
-}
-
 /* Every part sorts k scores, so a part that did little else would be no shorter for being cut. */
 static uint64_t part_length(const struct selection *selection)
 {
@@ -189,103 +187,123 @@ static uint64_t part_length(const struct selection *selection)
                    (uint64_t)(sorting / score_cost(pace, &selection->args->scores)));
 }
 
-/* For a slice of one segment, whose scores are those from `start` to `end`. */
-static enum status_code run_parts(struct selection *selection, const struct select_job *slice,
-                                  uint64_t start, uint64_t end, struct lease *lease)
+static enum status_code run_part(struct selection *selection)
 {
+    const struct select_job *job = &selection->job;
+    const struct ranking found = selection->found;
     const struct lane *lane = selection->staging.lane;
-    struct ranking best;
-    struct ranking found;
-    TRY(ranking_take(&best, slice->k, 1, lease, selection->status));
-    TRY(ranking_take(&found, slice->k, 1, lease, selection->status));
-    ranking_clear(best, slice->k, 1, slice->largest);
-    struct select_job part = {.dtype = slice->dtype,
-                              .segments = 1,
-                              .k = slice->k,
-                              .largest = slice->largest,
-                              .sorted = true,
-                              .indices = found.ids,
-                              .values = found.scores,
-                              .counts = found.counts};
-    for (uint64_t at = start; at < end; at += part.length) {
-        if (at > start)
-            TRY(let_others_in(selection));
-        part.length = min_u64(part_length(selection), end - at);
-        TRY(run_slice(selection, at, part));
-        for (int32_t place = 0; place < *found.counts; place++)
-            found.ids[place] += (int64_t)(at - start);
-        ranking_merge(best, found, slice->k, slice->largest);
-    }
-    ranked_put(&selection->staging, (struct ranking){slice->indices, slice->values, slice->counts},
-               best, 1, slice->k);
+    const uint32_t segment = selection->next - 1;
+    const struct select_job part = {
+        .dtype = job->dtype,
+        .segments = 1,
+        .length = min_u64(part_length(selection), selection->end - selection->at),
+        .k = job->k,
+        .largest = job->largest,
+        .sorted = true,
+        .indices = found.ids,
+        .values = found.scores,
+        .counts = found.counts};
+    TRY(run_slice(selection, selection->at, part));
+    for (int32_t place = 0; place < *found.counts; place++)
+        found.ids[place] += (int64_t)(selection->at - start_of(job, segment));
+    ranking_merge(selection->best, found, job->k, job->largest);
+    selection->at += part.length;
+    if (selection->at < selection->end)
+        return STATUS_OK;
+    const uint64_t first = (uint64_t)segment * job->k;
+    const struct ranking to = {job->indices + first, job->values + first, job->counts + segment};
+    ranked_put(&selection->staging, to, selection->best, 1, job->k);
     return lane->ops->wait(lane->stream, selection->status);
 }
 
-static enum status_code run_slices(struct selection *selection)
+static enum status_code run_next_slice(struct selection *selection)
 {
     const struct select_job *job = &selection->job;
-    for (uint32_t first = 0; first < job->segments;) {
-        if (first > 0)
-            TRY(let_others_in(selection));
-        const struct select_job slice = slice_from(selection, first);
-        const uint64_t start = start_of(job, first);
-        const uint64_t end = start_of(job, first += slice.segments);
-        struct lease lease = {.scratch = selection->staging.lane->scratch};
-        const enum status_code code = end - start > 2 * part_length(selection)
-                                          ? run_parts(selection, &slice, start, end, &lease)
-                                          : run_slice(selection, start, slice);
-        lease_end(&lease);
-        TRY(code);
-    }
-    return STATUS_OK;
+    const struct select_job slice = slice_from(selection, selection->next);
+    const uint64_t start = start_of(job, selection->next);
+    selection->next += slice.segments;
+    selection->at = selection->end = start_of(job, selection->next);
+    lease_end(&selection->lease);
+    if (selection->end - start <= 2 * part_length(selection))
+        return run_slice(selection, start, slice);
+    TRY(ranking_take(&selection->best, job->k, 1, &selection->lease, selection->status));
+    TRY(ranking_take(&selection->found, job->k, 1, &selection->lease, selection->status));
+    ranking_clear(selection->best, job->k, 1, job->largest);
+    selection->at = start;
+    return run_part(selection);
 }
 
-static enum status_code produce_results(struct selection *selection)
-{
-    struct ranking targets;
-    TRY(ranked_place(&selection->staging, &targets));
-    selection->job.indices = targets.ids;
-    selection->job.values = targets.scores;
-    selection->job.counts = targets.counts;
-    TRY(run_slices(selection));
-    ranked_deliver(&selection->staging, targets);
-    return STATUS_OK;
-}
-
-static enum status_code run(struct selection *selection)
+static enum status_code prepare(struct selection *selection)
 {
     const struct select_args *args = selection->args;
+    struct select_job *job = &selection->job;
+    struct ranking targets;
     TRY(check_scores(&args->scores, selection->status));
     TRY(ranked_check_k(&selection->staging, args->k));
-    selection->job = (struct select_job){.dtype = args->scores.dtype,
-                                         .k = (uint32_t)args->k,
-                                         .largest = !args->smallest,
-                                         .sorted = !args->unsorted};
+    *job = (struct select_job){.dtype = args->scores.dtype,
+                               .k = (uint32_t)args->k,
+                               .largest = !args->smallest,
+                               .sorted = !args->unsorted};
     TRY(count_segments(selection));
-    TRY(ranked_count(&selection->staging, selection->job.segments, selection->job.k));
+    TRY(ranked_count(&selection->staging, job->segments, job->k));
     TRY(take_offsets(selection));
-    return produce_results(selection);
+    TRY(ranked_place(&selection->staging, &targets));
+    job->indices = targets.ids;
+    job->values = targets.scores;
+    job->counts = targets.counts;
+    return STATUS_OK;
 }
 
-static void serve(struct agenda *agenda)
+static enum status_code advance(struct selection *selection)
 {
-    while (agenda->waiting) {
-        struct request *request = agenda->waiting;
-        const double cost = cost_of(agenda->lane, request);
-        agenda->waiting = request->next;
-        struct selection selection = {
-            .staging = staging_for(agenda->lane, request, request->args.select.out),
-            .args = &request->args.select,
-            .status = &request->status,
-            .task = task_begin(agenda, request->session, cost, cost * TASK_PASSING_SHARE)};
-        const enum status_code code = run(&selection);
-        lease_end(&selection.staging.lease);
-        task_end(&selection.task);
-        request_finish(request, code);
+    if (selection->next == 0) {
+        TRY(prepare(selection));
+        return selection->job.segments > 0 ? run_next_slice(selection) : STATUS_OK;
     }
+    if (selection->staging.lane->store->closing)
+        return status_fail(selection->status, STATUS_UNAVAILABLE, "the daemon is stopping");
+    TRY(ranked_check_wanted(&selection->staging));
+    return selection->at < selection->end ? run_part(selection) : run_next_slice(selection);
+}
+
+static bool begin(struct task *task)
+{
+    struct request *request = task->waiting;
+    task->waiting = request->next;
+    task->session = request->session;
+    task->cost = cost_of(task->lane, request);
+    task->passing = task->cost * TASK_PASSING_SHARE;
+    *(struct selection *)task =
+        (struct selection){.task = *task,
+                           .staging = staging_for(task->lane, request, request->args.select.out),
+                           .args = &request->args.select,
+                           .status = &request->status,
+                           .lease = {.scratch = task->lane->scratch}};
+    return true;
+}
+
+static bool step(struct task *task)
+{
+    struct selection *selection = (struct selection *)task;
+    return advance(selection) == STATUS_OK &&
+           (selection->at < selection->end || selection->next < selection->job.segments);
+}
+
+static void finish(struct task *task)
+{
+    struct selection *selection = (struct selection *)task;
+    const struct select_job *job = &selection->job;
+    if (selection->status->code == STATUS_OK)
+        ranked_deliver(&selection->staging,
+                       (struct ranking){job->indices, job->values, job->counts});
+    lease_end(&selection->lease);
+    lease_end(&selection->staging.lease);
+    request_finish(selection->staging.request, selection->status->code);
 }
 
 void select_serve(struct lane *lane, struct request *waiting)
 {
-    serve(&(struct agenda){.lane = lane, .waiting = waiting, .cost_of = cost_of, .serve = serve});
+    static const struct task_kind kind = {sizeof(struct selection), cost_of, begin, step, finish};
+    struct selection selection;
+    agenda_serve(lane, &kind, &selection.task, waiting);
 }

@@ -150,45 +150,54 @@ static double cost_of(struct lane *lane, const struct request *request)
     return cost;
 }
 
+struct search {
+    struct task task;
+    struct batch batch;
+    struct scan scan;
+};
+
 /* What may pass goes by the costliest request and not by the batch, which would otherwise let in
  * requests just like its own. A request of several groups lets in what costs as much as one. */
-static struct task begin_batch(struct agenda *agenda, const struct batch *batch)
+static bool begin(struct task *task)
 {
-    const struct pace pace = pace_of(agenda->lane->device->backend);
+    struct search *search = (struct search *)task;
+    const struct batch *batch = &search->batch;
+    const struct pace *pace = &task->pace;
+    fill(task->lane, &search->batch, &task->waiting);
+    if (batch->count == 0)
+        return false;
     const struct topk *first = batch->requests[0];
     double most = 0;
     for (uint32_t i = 0; i < batch->count; i++) {
         const struct topk *topk = batch->requests[i];
-        most = fmax(most, topk_cost(&pace, topk->table, topk_args_of(topk), topk->query_count));
+        most = fmax(most, topk_cost(pace, topk->table, topk_args_of(topk), topk->query_count));
     }
-    const double whole = topk_cost(&pace, first->table, topk_args_of(first), batch->queries);
     const double group =
         first->query_count > SCAN_GROUP_QUERIES
-            ? topk_cost(&pace, first->table, topk_args_of(first), SCAN_GROUP_QUERIES)
+            ? topk_cost(pace, first->table, topk_args_of(first), SCAN_GROUP_QUERIES)
             : 0;
-    return task_begin(agenda, first->staging.request->session, fmax(most, whole),
-                      fmax(most * TASK_PASSING_SHARE, group));
+    task->session = first->staging.request->session;
+    task->cost = fmax(most, topk_cost(pace, first->table, topk_args_of(first), batch->queries));
+    task->passing = fmax(most * TASK_PASSING_SHARE, group);
+    scan_init(&search->scan, task, batch->requests, batch->count);
+    return true;
 }
 
-static void serve(struct agenda *agenda)
+static bool step(struct task *task)
 {
-    struct batch batch;
-    struct scan scan;
-    while (agenda->waiting) {
-        fill(agenda->lane, &batch, &agenda->waiting);
-        if (batch.count == 0)
-            continue;
-        struct task task = begin_batch(agenda, &batch);
-        scan_init(&scan, &task, batch.requests, batch.count);
-        while (scan_step(&scan))
-            task_pause(&task);
-        task_end(&task);
-        for (uint32_t i = 0; i < batch.count; i++)
-            topk_finish(batch.requests[i]);
-    }
+    return scan_step(&((struct search *)task)->scan);
+}
+
+static void finish(struct task *task)
+{
+    const struct batch *batch = &((struct search *)task)->batch;
+    for (uint32_t i = 0; i < batch->count; i++)
+        topk_finish(batch->requests[i]);
 }
 
 void topk_serve(struct lane *lane, struct request *waiting)
 {
-    serve(&(struct agenda){.lane = lane, .waiting = waiting, .cost_of = cost_of, .serve = serve});
+    static const struct task_kind kind = {sizeof(struct search), cost_of, begin, step, finish};
+    struct search search;
+    agenda_serve(lane, &kind, &search.task, waiting);
 }

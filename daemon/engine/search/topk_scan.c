@@ -348,7 +348,7 @@ static void end(struct scan *scan)
 void scan_init(struct scan *scan, const struct task *task, struct topk *const *requests,
                uint32_t count)
 {
-    struct lane *lane = task->agenda->lane;
+    struct lane *lane = task->lane;
     const struct topk_args *args = topk_args_of(requests[0]);
     memset(scan, 0, offsetof(struct scan, queries));
     scan->lane = scan->reader.lane = lane;
