@@ -132,18 +132,12 @@ static enum status_code read_file_options(struct cli *cli, struct source_options
         return cli_refuse(cli, "--header-lines must not be negative");
     *options = (struct source_options){
         .path = cli->line.operands[1],
-        .format = values[OPTION_FORMAT],
-        .tensor = values[OPTION_TENSOR],
-        .ids_tensor = values[OPTION_IDS_TENSOR],
-        .tags_tensor = values[OPTION_TAGS_TENSOR],
-        .ids_path = values[OPTION_IDS_PATH],
         .packing = packing,
-        .text = {.id_column = values[OPTION_ID_COLUMN],
-                 .label_column = values[OPTION_LABEL_COLUMN],
-                 .skip_columns = values[OPTION_SKIP_COLUMNS],
-                 .header_lines = {values[OPTION_HEADER_LINES] != NULL, (uint64_t)header_lines},
+        .text = {.header_lines = {values[OPTION_HEADER_LINES] != NULL, (uint64_t)header_lines},
                  .decimal = decimal},
         .trusted = true};
+#define READ(option, sent, read) options->read = values[option];
+    CLI_FILE_TEXTS(READ)
     return STATUS_OK;
 }
 

@@ -162,19 +162,13 @@ static enum status_code run_load(struct cli *cli)
     const char *const *values = cli->line.values;
     struct hotrow_load_args args = {.table = cli->table,
                                     .path = cli->line.operands[1],
-                                    .format = values[OPTION_FORMAT],
-                                    .tensor = values[OPTION_TENSOR],
-                                    .ids_tensor = values[OPTION_IDS_TENSOR],
-                                    .tags_tensor = values[OPTION_TAGS_TENSOR],
-                                    .ids_path = values[OPTION_IDS_PATH],
                                     .packing = values[OPTION_PACKING],
-                                    .id_column = values[OPTION_ID_COLUMN],
-                                    .label_column = values[OPTION_LABEL_COLUMN],
-                                    .skip_columns = values[OPTION_SKIP_COLUMNS],
                                     .decimal = values[OPTION_DECIMAL],
                                     .has_header_lines = values[OPTION_HEADER_LINES] != NULL,
                                     .all = values[OPTION_ALL] != NULL,
                                     .replace = values[OPTION_REPLACE] != NULL};
+#define SEND(option, sent, read) args.sent = values[option];
+    CLI_FILE_TEXTS(SEND)
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
     TRY(cli_integer(cli, OPTION_HEADER_LINES, &args.header_lines));
     TRY(make_absolute(cli, &args.path));

@@ -6,6 +6,18 @@
 #include "clients/cli/cli.h"
 #include "clients/cli/input/numbers.h"
 
+/* The options of a table file that are passed on as text: each with its field in a
+ * `struct hotrow_load_args`, for `load`, and in a `struct source_options`, for `publish`. */
+#define CLI_FILE_TEXTS(TEXT)                                                                       \
+    TEXT(OPTION_FORMAT, format, format)                                                            \
+    TEXT(OPTION_TENSOR, tensor, tensor)                                                            \
+    TEXT(OPTION_IDS_TENSOR, ids_tensor, ids_tensor)                                                \
+    TEXT(OPTION_TAGS_TENSOR, tags_tensor, tags_tensor)                                             \
+    TEXT(OPTION_IDS_PATH, ids_path, ids_path)                                                      \
+    TEXT(OPTION_ID_COLUMN, id_column, text.id_column)                                              \
+    TEXT(OPTION_LABEL_COLUMN, label_column, text.label_column)                                     \
+    TEXT(OPTION_SKIP_COLUMNS, skip_columns, text.skip_columns)
+
 enum status_code cli_integer(struct cli *cli, enum cli_option option, int64_t *value);
 enum status_code cli_mask(struct cli *cli, enum cli_option option, uint64_t *value);
 enum status_code cli_positive(struct cli *cli, enum cli_option option, uint64_t *value);
