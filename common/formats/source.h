@@ -29,6 +29,11 @@ enum decimal_mark {
     DECIMAL_COMMA,
 };
 
+enum source_keys {
+    SOURCE_KEYS_AUTO,
+    SOURCE_KEYS_STRING, /* the file's words are its rows' keys */
+};
+
 /* Each is indexed by its enum, and ended by NULL. */
 extern const char *const packing_names[];
 extern const char *const decimal_names[];
@@ -50,6 +55,7 @@ struct source_options {
     const char *tags_tensor;
     const char *ids_path;
     enum packing packing;
+    enum source_keys keys;
     struct text_options text;
     struct workers *workers;  /* to count the rows of a text file; may be NULL */
     const char *const *roots; /* a path outside them, by any route, is `denied` */

@@ -13,7 +13,7 @@ enum lane_name {
     LANE_CREATE,
     LANE_RENAME,
     LANE_SNAPSHOT,
-    LANE_LABELS,
+    LANE_BROWSE,
     LANE_WRITE,
     LANE_BULK_WRITE,
     LANE_TOPK,

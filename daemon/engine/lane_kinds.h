@@ -14,7 +14,7 @@ void bulk_write_serve(struct lane *lane, struct request *waiting);
 void rename_serve(struct lane *lane, struct request *request);
 void build_serve(struct lane *lane, struct request *request);       /* create, load and recover */
 void bulk_lookup_serve(struct lane *lane, struct request *request); /* and their deferred steps */
-void labels_serve(struct lane *lane, struct request *request);
+void browse_serve(struct lane *lane, struct request *request);      /* get, scan and labels */
 void snapshot_serve(struct lane *lane, struct request *request);
 void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);

@@ -26,6 +26,8 @@ enum request_kind {
     REQUEST_TOPK,
     REQUEST_SELECT,
     REQUEST_LABELS,
+    REQUEST_GET,
+    REQUEST_SCAN,
     REQUEST_SNAPSHOT,
     REQUEST_RENAME,
     REQUEST_RECOVER, /* see engine_recover() */
@@ -51,6 +53,7 @@ struct create_args {
     uint64_t dim;
     struct optional rows;
     bool sparse;
+    bool keyed; /* `keys: "string"`, which is sparse too */
     struct table_options options;
 };
 
@@ -74,6 +77,20 @@ struct labels_args {
     struct table_reference table;
     struct tensor ids;
     struct word_list names;
+};
+
+struct get_args {
+    struct table_reference table;
+    struct tensor ids;
+};
+
+#define SCAN_DEFAULT_LIMIT 1000
+#define SCAN_CURSOR_BYTES 32
+
+struct scan_args {
+    struct table_reference table;
+    const char *cursor;
+    struct optional limit;
 };
 
 struct snapshot_args {
@@ -231,6 +248,19 @@ struct labels_result {
     struct word_list names; /* one whose start is NULL is that of an id outside the table */
 };
 
+struct get_result {
+    uint64_t version;
+    const bool *found; /* one for each of the tags */
+    struct tensor tags;
+};
+
+struct scan_result {
+    uint64_t version;
+    struct tensor ids;
+    struct word_list names;             /* their keys, if those are strings */
+    char cursor[SCAN_CURSOR_BYTES + 1]; /* empty at the end */
+};
+
 struct lookup_result {
     struct tensor *outputs;
     uint32_t output_count;
@@ -251,6 +281,7 @@ struct topk_result {
     struct tensor ids;
     struct tensor scores;
     struct tensor counts;
+    struct word_list names; /* the keys of `ids`, if those are strings */
     uint64_t version;
 };
 
@@ -268,6 +299,8 @@ struct request {
         struct create_args create;
         struct load_args load;
         struct labels_args labels;
+        struct get_args get;
+        struct scan_args scan;
         struct snapshot_args snapshot;
         struct rename_args rename;
         struct lookup_args lookup;
@@ -279,6 +312,8 @@ struct request {
     union {
         struct write_result write;
         struct labels_result labels;
+        struct get_result get;
+        struct scan_result scan;
         struct lookup_result lookup;
         struct prefetch_result prefetch;
         struct topk_result topk;

@@ -67,6 +67,7 @@ struct table_info {
     uint64_t rows; /* dense: the number of ids; sparse: the rows that exist */
     uint32_t dim;
     bool sparse;
+    bool keyed; /* by strings */
     bool has_labels;
     bool temporary;
     enum row_type row_type;

@@ -72,6 +72,11 @@ extern const struct argument labels_arguments[];
 result_packer pack_labels;
 result_bound bound_labels;
 
+/* method_browse.c */
+extern const struct argument get_arguments[], scan_arguments[];
+result_packer pack_get, pack_scan;
+result_bound bound_get, bound_scan;
+
 /* method_buffer.c */
 extern const struct argument alloc_arguments[], free_arguments[];
 void start_alloc(struct call *call);

@@ -15,6 +15,7 @@
 struct host_tier {
     struct row_format format;
     bool sparse;
+    bool keyed;  /* its keys are strings, from which its sparse ids are made */
     bool tagged; /* a refused write may have made the column of tags, but does not set this */
     uint64_t row_count; /* row numbers in use, deleted rows included */
     uint64_t deleted_count;

@@ -2,25 +2,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/engine/lane_kinds.h"
-#include "daemon/engine/staging.h"
-
-static enum status_code check_count(const struct staging *staging, const char *argument,
-                                    uint64_t count)
-{
-    const uint64_t most = staging->lane->context->limits.ids;
-    if (count <= most)
-        return STATUS_OK;
-    return status_fail(&staging->request->status, STATUS_TOO_LARGE,
-                       "%s has %" PRIu64 " entries, and the limit is %" PRIu64, argument, count,
-                       most);
-}
+#include "daemon/engine/browse/browse.h"
 
 static enum status_code find_ids(struct staging *staging, const struct labels *labels)
 {
     struct request *request = staging->request;
     const struct word_list names = request->args.labels.names;
-    TRY(check_count(staging, "names", names.count));
+    TRY(browse_check_count(staging, "names", names.count));
     int64_t *ids = staging_host_alloc(staging, names.count, sizeof *ids);
     if (!ids)
         return request->status.code;
@@ -59,7 +47,7 @@ static enum status_code find_names(struct staging *staging, const struct labels 
     struct tensor ids;
     TRY(staging_check_integers(&request->args.labels.ids, "ids", &request->status));
     const uint64_t count = tensor_count(&request->args.labels.ids);
-    TRY(check_count(staging, "ids", count));
+    TRY(browse_check_count(staging, "ids", count));
     TRY(staging_to_host(staging, &request->args.labels.ids, &ids));
     struct slice *words = staging_host_alloc(staging, count, sizeof *words);
     if (!words)
@@ -73,37 +61,18 @@ static enum status_code find_names(struct staging *staging, const struct labels 
     return copy_words(staging, words, count, bytes);
 }
 
-static enum status_code translate(struct lane *lane, struct request *request,
-                                  const struct table *table)
+enum status_code browse_labels(struct staging *staging, struct table *table)
 {
-    if (table->labels.count == 0)
-        return status_fail(&request->status, STATUS_BAD_REQUEST,
-                           "table \"%s\" has no words; they come from a file with one in each row",
-                           table->name);
-    struct staging staging = staging_for(lane, request, (struct out_range){0});
-    request->result.labels = (struct labels_result){.generation = table->generation};
-    const enum status_code code = request->args.labels.names.words
-                                      ? find_ids(&staging, &table->labels)
-                                      : find_names(&staging, &table->labels);
-    lease_end(&staging.lease);
-    return code;
-}
-
-static enum status_code run_labels(struct lane *lane, struct request *request)
-{
+    struct request *request = staging->request;
     const struct labels_args *args = &request->args.labels;
     if ((args->ids.rank != 0) == (args->names.words != NULL))
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "labels needs either ids or names");
-    struct table *table;
-    TRY(store_find(lane->store, request_owner(request), args->table.name, args->table.if_generation,
-                   &table, &request->status));
-    const enum status_code code = translate(lane, request, table);
-    table_release(table);
-    return code;
-}
-
-void labels_serve(struct lane *lane, struct request *request)
-{
-    request_finish(request, run_labels(lane, request));
+    if (table->labels.count == 0)
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "table \"%s\" has no words; they come from a file with one in each row",
+                           table->name);
+    request->result.labels = (struct labels_result){.generation = table->generation};
+    return args->names.words ? find_ids(staging, &table->labels)
+                             : find_names(staging, &table->labels);
 }
