@@ -70,9 +70,9 @@ static enum status_code claim_socket(const struct options *options, struct liste
 
 static enum status_code start_service(struct parts *parts, struct status *status)
 {
-    TRY(http_serve(&parts->http, parts->server, status));
     TRY(reload_listen(&parts->reload, parts->server, status));
     health_feed_watchdog(&parts->watchdog, parts->server);
+    parts->http.server = parts->server;
     log_write(LOG_LEVEL_INFO, "listening on %s", parts->listener.address.sun_path);
     systemd_notify("READY=1\nSTATUS=Serving");
     return STATUS_OK;
@@ -82,7 +82,7 @@ static enum status_code start(const struct options *options, struct parts *parts
                               struct status *status)
 {
     TRY(claim_socket(options, &parts->listener, status));
-    TRY(http_bind(&parts->http, &options->metrics, status));
+    TRY(http_open(&parts->http, &options->metrics, status));
     parts->workers = workers_open((unsigned)options->threads);
     if (!parts->workers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot start the worker threads");

@@ -120,7 +120,7 @@ const struct setting daemon_settings[] = {
     {"allow-admin", "WHO", grants_read, OPTION(access.grants[ACCESS_ADMIN]), .repeatable = true,
      .help = "those that may do everything (default: all who can connect)"},
     {"metrics", "ADDRESS", read_metrics, OPTION(metrics),
-     .help = "serve /metrics and /healthz on an address such as 127.0.0.1:9464"},
+     .help = "serve metrics and probes on an address such as 127.0.0.1:9464"},
     {"slow-request-ms", "N", setting_number, OPTION(slow_request_ms), .zero = true,
      .help = "log requests that take this long; 0 for none (default: 1000)"},
     {"log-level", "NAME", setting_choice, OPTION(log_level), .choices = log_level_names,

@@ -1,6 +1,6 @@
-/* /metrics and /healthz, served by a thread of libmicrohttpd's. One thread calls these.
- * Zero is a closed one. The address is taken early, so that a wrong one fails before a long load,
- * and refuses connections until the daemon serves. */
+/* /metrics, /healthz and /readyz, served by a thread of libmicrohttpd's. One thread calls these.
+ * Zero is a closed one. It opens before the tables load, so that a wrong address fails early, and a
+ * probe can tell a long start from a dead daemon. */
 #ifndef HOTROW_SERVICE_HTTP_H
 #define HOTROW_SERVICE_HTTP_H
 
@@ -8,15 +8,14 @@
 #include "daemon/server/server.h"
 
 struct http {
-    bool bound;
-    int socket;
     struct MHD_Daemon *daemon;
+    uint16_t port;
+    _Atomic(struct server *) server; /* Set it once the daemon serves. */
 };
 
-/* Without an address, both do nothing. */
-enum status_code http_bind(struct http *http, const union http_address *address,
+/* Without an address, it does nothing. */
+enum status_code http_open(struct http *http, const union http_address *address,
                            struct status *status);
-enum status_code http_serve(struct http *http, struct server *server, struct status *status);
 /* Before the engine closes. */
 void http_close(struct http *http);
 

@@ -197,7 +197,7 @@ void daemon_expect_exit(const char *const *arguments, int exit_status, const cha
 unsigned daemon_http_port(const struct daemon *daemon)
 {
     static const char words[] = "metrics are at http://127.0.0.1:";
-    daemon_await_log(daemon, "listening on");
+    daemon_await_log(daemon, "/metrics\n");
     const char *line = strstr(daemon_log(daemon), words);
     ck_assert_ptr_nonnull(line);
     return (unsigned)strtoul(line + strlen(words), NULL, 10);

@@ -1,4 +1,4 @@
-/* /metrics and /healthz, on a loopback port that the system chooses. */
+/* /metrics and the probes, on a loopback port that the system chooses. */
 #include <string.h>
 #include <unistd.h>
 
@@ -12,6 +12,7 @@ static const char *page;
 static void start(void)
 {
     daemon_start(&hotrowd, DAEMON_FLAGS("--metrics", "127.0.0.1:0"));
+    daemon_await_log(&hotrowd, "listening on");
 }
 
 static void stop(void)
@@ -125,6 +126,43 @@ START_TEST(health_is_served_beside_a_stalled_client_and_nothing_else_is)
 }
 END_TEST
 
+/* A store that is frozen holds the start up, as a long load would. */
+START_TEST(while_tables_load_it_is_healthy_but_not_ready)
+{
+    struct cluster store;
+    struct status status;
+    ASSERT_OK(cluster_start(&store, &(struct cluster_options){0}, &status), &status);
+    daemon_stop(&hotrowd);
+    hotrowd = (struct daemon){0};
+    daemon_start(&hotrowd, DAEMON_FLAGS("--remote", store.address));
+    struct wire wire = wire_open(&hotrowd);
+    wire_call(&wire, "create", "{'table':'t','dim':1,'rows':1,'remote':true}");
+    wire_close(&wire);
+    daemon_stop(&hotrowd);
+
+    hotrowd = (struct daemon){0};
+    daemon_prepare(&hotrowd);
+    FILE *config = fopen(daemon_path(&hotrowd, "hotrow.conf"), "w");
+    ck_assert_ptr_nonnull(config);
+    fputs("[table t]\nremote = true\n", config);
+    ck_assert_int_eq(fclose(config), 0);
+    cluster_freeze(&store, 0, true);
+    daemon_spawn(&hotrowd, DAEMON_FLAGS("--metrics", "127.0.0.1:0", "--config", "hotrow.conf",
+                                        "--remote", store.address, "--remote-timeout-ms", "60000"));
+    request("GET /healthz", "200");
+    request("GET /metrics", "503");
+    request("GET /readyz", "503");
+    expect_line("the daemon is loading its tables");
+
+    cluster_freeze(&store, 0, false);
+    daemon_await_log(&hotrowd, "listening on");
+    request("GET /readyz", "200");
+    request("GET /metrics", "200");
+    cluster_stop(&store);
+    expect_line("hotrow_table_rows{table=\"t\"} 1");
+}
+END_TEST
+
 START_TEST(a_wrong_or_taken_address_stops_the_start)
 {
     static const char *const wrong[] = {"9464",   ":9464",        "127.0.0.1", "127.0.0.1:65536",
@@ -149,6 +187,8 @@ SUITE_WITH(metrics, .skip_reason = skip_reason)
     tcase_add_test(tests, metrics_follow_the_requests_and_the_tables);
     tcase_add_test(tests, health_is_served_beside_a_stalled_client_and_nothing_else_is);
     tcase_add_test(tests, a_wrong_or_taken_address_stops_the_start);
-    if (!cluster_skip_reason())
-        tcase_add_test(tests, every_metric_keeps_its_name);
+    if (cluster_skip_reason())
+        return;
+    tcase_add_test(tests, every_metric_keeps_its_name);
+    tcase_add_test(tests, while_tables_load_it_is_healthy_but_not_ready);
 }

@@ -115,9 +115,8 @@ END_TEST
 
 static void expect_health_page(const struct http *http, const char *code)
 {
-    union http_address address = {0};
-    ck_assert_int_eq(getsockname(http->socket, &address.any, &(socklen_t){sizeof address}), 0);
-    daemon_fetch(ntohs(address.v4.sin_port), "GET /healthz", code);
+    daemon_fetch(http->port, "GET /healthz", code);
+    daemon_fetch(http->port, "GET /readyz", code);
 }
 
 START_TEST(healthz_fails_while_a_read_is_stuck)
@@ -125,9 +124,8 @@ START_TEST(healthz_fails_while_a_read_is_stuck)
     static struct request request = {.kind = REQUEST_SELECT};
     const union http_address loopback = {
         .v4 = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)}};
-    struct http http = {0};
-    ASSERT_OK(http_bind(&http, &loopback, &status), &status);
-    ASSERT_OK(http_serve(&http, server, &status), &status);
+    struct http http = {.server = server};
+    ASSERT_OK(http_open(&http, &loopback, &status), &status);
     submit_held(&request);
     expect_starvation("the select thread");
     expect_health_page(&http, "503");
