@@ -10,6 +10,10 @@
 #define LIMIT_NAME_BYTES 255
 #define LIMIT_DIM 16384
 #define LIMIT_FEATURES 4096
+#define LIMIT_QUERY_VECTORS 1024     /* of one query */
+#define LIMIT_WHERE_TESTS 1024       /* comparisons in one condition */
+#define LIMIT_WHERE_DEPTH 12         /* the deepest takes 31 of a message's `nesting` */
+#define LIMIT_WHERE_VALUES (1 << 20) /* in all the conditions of a request */
 
 struct limits {
     uint64_t message_bytes;
@@ -33,7 +37,7 @@ static inline struct limits limits_default(void)
 {
     const struct limits limits = {
         .message_bytes = UINT64_C(256) << 20,
-        .nesting = 16,
+        .nesting = 32,
         .reply_bytes = UINT64_C(1) << 30,
         .ids = UINT64_C(1) << 24,
         .lookup_values = UINT64_C(1) << 32,

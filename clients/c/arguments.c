@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "clients/c/json.h"
 #include "clients/c/tensor.h"
 
 #define AT(type, base, offset) (*(type const *)((const char *)(base) + (offset)))
@@ -18,6 +19,7 @@ static bool is_given(const struct client_argument *field, const void *base)
 {
     switch (field->kind) {
     case ARGUMENT_TEXT:
+    case ARGUMENT_JSON:
     case ARGUMENT_POINTER:
         return AT(char *, base, field->offset) != NULL;
     case ARGUMENT_UNSIGNED:
@@ -150,6 +152,8 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
     case ARGUMENT_TEXT:
         pack_text(pack, *(const char *const *)value);
         return STATUS_OK;
+    case ARGUMENT_JSON:
+        return client_pack_json(pack, *(const char *const *)value, status);
     case ARGUMENT_UNSIGNED:
         pack_unsigned(pack, *(const uint64_t *)value);
         return STATUS_OK;

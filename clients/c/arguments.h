@@ -13,6 +13,7 @@
 enum argument_kind {
     ARGUMENT_END, /* `offset` and `other` are the reserved space's place and size */
     ARGUMENT_TEXT,
+    ARGUMENT_JSON, /* text, sent as the value that it stands for */
     ARGUMENT_UNSIGNED,
     ARGUMENT_SIGNED, /* always sent, unless it has a guard */
     ARGUMENT_REAL,   /* likewise */

@@ -185,6 +185,18 @@ static const struct client_argument filter_fields[] = {
     {.kind = ARGUMENT_END},
 };
 
+static const struct client_argument boost_fields[] = {
+    FIELD(boost, attribute, TEXT),
+    FIELD(boost, weight, REAL),
+    {.kind = ARGUMENT_END},
+};
+
+static const struct client_argument group_fields[] = {
+    FIELD(group, attribute, TEXT),
+    FIELD(group, limit, SIGNED),
+    {.kind = ARGUMENT_END},
+};
+
 static const struct client_argument topk_fields[] = {
     FIELD(topk_args, table, TEXT),
     FIELD(topk_args, if_generation, UNSIGNED),
@@ -198,6 +210,10 @@ static const struct client_argument topk_fields[] = {
     FIELD(topk_args, filter, MAP, .fields = filter_fields),
     FIELD(topk_args, threshold, REAL, .guard = PLACE(topk_args, has_threshold)),
     FIELD(topk_args, out, MAP, .fields = out_fields),
+    FIELD(topk_args, where, JSON),
+    FIELD(topk_args, boost, POINTER, .fields = boost_fields),
+    FIELD(topk_args, group, POINTER, .fields = group_fields),
+    FIELD(topk_args, query_offsets, TENSOR),
     END(topk_args),
 };
 

@@ -11,6 +11,7 @@
 #include "common/base/arena.h"
 #include "common/base/status.h"
 #include "common/formats/source.h"
+#include "daemon/engine/where/condition.h"
 #include "daemon/store/table_info.h"
 #include "kernels/topk.h"
 
@@ -206,16 +207,31 @@ struct id_lists {
     struct tensor offsets;
 };
 
+/* Each of these two is absent without its attribute. */
+struct boost_args {
+    const char *attribute;
+    double weight;
+};
+
+struct group_args {
+    const char *attribute;
+    int64_t limit;
+};
+
 struct topk_args {
     struct table_reference table;
     int64_t k;
     struct tensor queries;
     struct tensor query_ids;
     const char *query_table;
+    struct tensor query_offsets;
     enum metric metric;
     struct id_lists exclude;
     struct id_lists candidates;
     struct tag_filter filter;
+    struct where_args where;
+    struct boost_args boost;
+    struct group_args group;
     bool has_threshold;
     double threshold;
     struct out_range out;

@@ -12,11 +12,17 @@
 
 static const char *const metric_names[] = {"dot", "cosine", "l2", NULL};
 
+static enum status_code check_needs(struct cli *cli, enum cli_option option, enum cli_option needed)
+{
+    if (cli->line.values[option] && !cli->line.values[needed])
+        return cli_refuse(cli, "%s needs %s", cli_options[option].name, cli_options[needed].name);
+    return STATUS_OK;
+}
+
 static enum status_code read_lists(struct cli *cli, enum cli_option ids, enum cli_option offsets,
                                    struct hotrow_id_lists *lists)
 {
-    if (cli->line.values[offsets] && !cli->line.values[ids])
-        return cli_refuse(cli, "%s needs %s", cli_options[offsets].name, cli_options[ids].name);
+    TRY(check_needs(cli, offsets, ids));
     TRY(cli_option_ids(cli, ids, cli->table, &lists->ids));
     return cli_tensor(cli, offsets, NUMBERS_INTEGERS, &lists->offsets);
 }
@@ -28,8 +34,23 @@ static enum status_code read_limits(struct cli *cli, struct hotrow_topk_args *ar
     TRY(cli_mask(cli, OPTION_FILTER_ALL, &args->filter.all));
     TRY(cli_mask(cli, OPTION_FILTER_ANY, &args->filter.any));
     TRY(cli_mask(cli, OPTION_FILTER_NONE, &args->filter.none));
+    TRY(cli_text(cli, OPTION_WHERE, &args->where));
     args->has_threshold = cli->line.values[OPTION_THRESHOLD] != NULL;
     return cli_real(cli, OPTION_THRESHOLD, &args->threshold);
+}
+
+/* The arguments point at `boost` and `group`, if they use them. */
+static enum status_code read_ranking(struct cli *cli, struct hotrow_topk_args *args,
+                                     struct hotrow_boost *boost, struct hotrow_group *group)
+{
+    *boost = (struct hotrow_boost){.attribute = cli->line.values[OPTION_BOOST], .weight = 1};
+    *group = (struct hotrow_group){.attribute = cli->line.values[OPTION_GROUP], .limit = 1};
+    args->boost = boost->attribute ? boost : NULL;
+    args->group = group->attribute ? group : NULL;
+    TRY(check_needs(cli, OPTION_BOOST_WEIGHT, OPTION_BOOST));
+    TRY(check_needs(cli, OPTION_GROUP_LIMIT, OPTION_GROUP));
+    TRY(cli_decimal(cli, OPTION_BOOST_WEIGHT, &boost->weight));
+    return cli_integer(cli, OPTION_GROUP_LIMIT, &group->limit);
 }
 
 static uint64_t count_of(const struct hotrow_topk_result *result, uint64_t query)
@@ -90,7 +111,11 @@ static enum status_code run_topk(struct cli *cli)
     TRY(cli_tensor(cli, OPTION_QUERY, NUMBERS_QUERIES, &args.queries));
     TRY(cli_option_ids(cli, OPTION_LIKE, args.query_table ? args.query_table : cli->table,
                        &args.query_ids));
+    TRY(cli_tensor(cli, OPTION_QUERY_OFFSETS, NUMBERS_INTEGERS, &args.query_offsets));
     TRY(read_limits(cli, &args));
+    struct hotrow_boost boost;
+    struct hotrow_group group;
+    TRY(read_ranking(cli, &args, &boost, &group));
     TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_orient_vectors(cli, &args.queries));
     TRY_CALL(cli, hotrow_topk(cli->client, &args, &cli->reply));
@@ -110,6 +135,7 @@ const struct cli_command command_topk = {
     .summary = "Find the best rows for each query, exactly",
     .examples = "  hotrow topk items --query 0.5,0.5,0,0 -k 5\n"
                 "  hotrow topk items --like 7 --exclude 7 --metric cosine\n"
+                "  hotrow topk shop --like 7 --where '{\"price\": {\"$lt\": 35}}' --group brand\n"
                 "  hotrow topk glove --like king\n"
                 "  hotrow topk items --query @queries.tsv --candidates @in_stock.txt --json\n",
     .options = OPTIONS_FROM(OPTION_QUERY, OPTION_IF_GENERATION),

@@ -7,14 +7,20 @@
 #include "clients/cli/input/words.h"
 #include "clients/cli/output/text.h"
 
+static enum status_code take_source(struct cli *cli, const char *name, const char *source)
+{
+    if (strcmp(source, "-") != 0)
+        return STATUS_OK;
+    if (cli->input_taken)
+        return cli_refuse(cli, "%s: standard input can be read only once", name);
+    cli->input_taken = true;
+    return STATUS_OK;
+}
+
 static enum status_code read_tensor(struct cli *cli, const char *name, const char *source,
                                     enum numbers_kind kind, struct hotrow_tensor *tensor)
 {
-    if (strcmp(source, "-") == 0) {
-        if (cli->input_taken)
-            return cli_refuse(cli, "%s: standard input can be read only once", name);
-        cli->input_taken = true;
-    }
+    TRY(take_source(cli, name, source));
     struct numbers numbers;
     const enum status_code code = numbers_read(source, kind, &numbers, &cli->status);
     if (code != STATUS_OK) {
@@ -155,6 +161,22 @@ enum status_code cli_choice(struct cli *cli, enum cli_option option, const char 
     }
     return cli_refuse(cli, "%s must be one of %s, not \"%s\"", cli_options[option].name, list,
                       text);
+}
+
+enum status_code cli_text(struct cli *cli, enum cli_option option, const char **text)
+{
+    const char *source = cli->line.values[option];
+    *text = source;
+    if (!source || (source[0] != '@' && strcmp(source, "-") != 0))
+        return STATUS_OK;
+    char *read;
+    TRY(take_source(cli, cli_options[option].name, source));
+    if (numbers_read_text(source, &read, &cli->status) != STATUS_OK)
+        return status_prefix(&cli->status, "%s: ", cli_options[option].name);
+    char *kept = arena_alloc(&cli->arena, strlen(read) + 1, 1);
+    *text = kept ? memcpy(kept, read, strlen(read) + 1) : NULL;
+    free(read);
+    return kept ? STATUS_OK : cli_no_memory(cli);
 }
 
 enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options *options)

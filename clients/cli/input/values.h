@@ -27,6 +27,8 @@ enum status_code cli_decimal(struct cli *cli, enum cli_option option, double *va
 /* The position in `names`, which ends with NULL. A name that is "" cannot be chosen. */
 enum status_code cli_choice(struct cli *cli, enum cli_option option, const char *const *names,
                             unsigned *choice);
+/* The option's own text, or that of "@" and a path, or of "-" for standard input. */
+enum status_code cli_text(struct cli *cli, enum cli_option option, const char **text);
 enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options *options);
 
 /* A list may be empty, but there is at least one vector. */

@@ -18,6 +18,10 @@ uint64_t topk_query_count(const struct topk_args *args)
 static enum status_code check_numbers(const struct topk_args *args, const struct limits *limits,
                                       struct status *status)
 {
+    if (args->where.conditions || args->boost.attribute || args->group.attribute ||
+        tensor_given(&args->query_offsets))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "where, boost, group and query_offsets are not served");
     if (args->has_threshold && isnan(args->threshold))
         return status_fail(status, STATUS_BAD_REQUEST, "threshold is NaN, but must be a number");
     if (topk_query_count(args) > limits->ids)

@@ -54,6 +54,7 @@ argument_reader argument_optional_choice; /* struct optional */
 argument_reader argument_tensor;          /* struct tensor */
 argument_reader argument_real_tensor;     /* struct tensor: a plain array becomes float64 */
 argument_reader argument_out;             /* struct out_range */
+argument_reader argument_where;           /* struct where_args */
 argument_reader argument_map;             /* the struct that `members` describes */
 
 #endif

@@ -8,6 +8,8 @@ static const char *const metric_names[] = {
 
 #define LISTS(field) .offset = offsetof(struct id_lists, field)
 #define FILTER(field) .offset = offsetof(struct tag_filter, field)
+#define BOOST(field) .offset = offsetof(struct boost_args, field)
+#define GROUP(field) .offset = offsetof(struct group_args, field)
 #define TOPK(field) .offset = offsetof(struct topk_args, field)
 #define SELECT(field) .offset = offsetof(struct select_args, field)
 
@@ -24,14 +26,31 @@ static const struct argument filter_arguments[] = {
     {0},
 };
 
+static enum status_code read_real(const struct reading *reading, struct status *status)
+{
+    if (!unpack_real(reading->value, reading->field))
+        return unpack_mismatch(reading->value, "a number", status);
+    return STATUS_OK;
+}
+
+static const struct argument boost_arguments[] = {
+    {"attribute", argument_text, BOOST(attribute), .required = true},
+    {"weight", read_real, BOOST(weight), .required = true},
+    {0},
+};
+
+static const struct argument group_arguments[] = {
+    {"attribute", argument_text, GROUP(attribute), .required = true},
+    {"limit", argument_signed, GROUP(limit), .required = true},
+    {0},
+};
+
 /* Its field is the whole of struct topk_args. */
 static enum status_code read_threshold(const struct reading *reading, struct status *status)
 {
     struct topk_args *args = reading->field;
     args->has_threshold = true;
-    if (!unpack_real(reading->value, &args->threshold))
-        return unpack_mismatch(reading->value, "a number", status);
-    return STATUS_OK;
+    return read_real(&(struct reading){.value = reading->value, .field = &args->threshold}, status);
 }
 
 const struct argument topk_arguments[] = {
@@ -40,10 +59,14 @@ const struct argument topk_arguments[] = {
     {"queries", argument_real_tensor, TOPK(queries)},
     {"query_ids", argument_tensor, TOPK(query_ids)},
     {"query_table", argument_text, TOPK(query_table)},
+    {"query_offsets", argument_tensor, TOPK(query_offsets)},
     {"metric", argument_choice, TOPK(metric), .choices = metric_names},
     {"exclude", argument_map, TOPK(exclude), .members = list_arguments},
     {"candidates", argument_map, TOPK(candidates), .members = list_arguments},
     {"filter", argument_map, TOPK(filter), .members = filter_arguments},
+    {"where", argument_where, TOPK(where)},
+    {"boost", argument_map, TOPK(boost), .members = boost_arguments},
+    {"group", argument_map, TOPK(group), .members = group_arguments},
     {"threshold", read_threshold, .offset = 0},
     {"out", argument_out, TOPK(out)},
     {0},
@@ -69,6 +92,8 @@ static double bound_best(const struct tensor *vectors, const struct tensor *list
 double bound_topk(struct call *call)
 {
     const struct topk_args *args = &call->request.args.topk;
+    if (!args->out.data && tensor_given(&args->query_offsets))
+        return bound_best(&(struct tensor){0}, &args->query_offsets, args->k);
     return args->out.data ? 0 : bound_best(&args->queries, &args->query_ids, args->k);
 }
 

@@ -21,7 +21,7 @@ START_TEST(hello_names_the_backend_and_the_limits)
 {
     const json_t *result = wire_call(&served, "hello", "{}");
     wire_match(result, wire_format("{'protocol':1,'version':'%s','backend':'%s','limits':{"
-                                   "'message_bytes':268435456,'nesting':16,'ids':16777216,"
+                                   "'message_bytes':268435456,'nesting':32,'ids':16777216,"
                                    "'reply_bytes':1073741824,'dim':16384,'k':1048576,"
                                    "'tables':4096,'connections':1024}}",
                                    HOTROW_VERSION, suite_backend_name()));

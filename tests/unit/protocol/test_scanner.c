@@ -57,11 +57,11 @@ START_TEST(nesting_is_limited_and_siblings_do_not_add_to_it)
     scanner = (struct scanner){0};
     ck_assert_int_eq(scanner_resume(&scanner, message, sizeof message, 2000, 2000),
                      SCANNER_TOO_DEEP);
-    message[16] = 0x90;
+    message[32] = 0x90;
     ck_assert_int_eq(scan(message, sizeof message, &scanner), SCANNER_TOO_DEEP);
-    message[16] = 0x00;
+    message[32] = 0x00;
     ck_assert_int_eq(scan(message, sizeof message, &scanner), SCANNER_DONE);
-    ck_assert_uint_eq(scanner.bytes, 17);
+    ck_assert_uint_eq(scanner.bytes, 33);
 
     memcpy(message, (uint8_t[]){0xdc, 0, 100}, 3);
     for (size_t i = 0; i < 100; i++)

@@ -196,6 +196,18 @@ struct hotrow_filter {
     uint64_t none;
 };
 
+/* Adds the weight times a row's value of the attribute to its score. */
+struct hotrow_boost {
+    const char *attribute;
+    double weight;
+};
+
+/* Keeps at most `limit` rows for each value of the attribute. */
+struct hotrow_group {
+    const char *attribute;
+    int64_t limit;
+};
+
 struct hotrow_topk_args {
     const char *table;
     uint64_t if_generation;
@@ -210,7 +222,11 @@ struct hotrow_topk_args {
     bool has_threshold;
     enum hotrow_metric metric;
     struct hotrow_out out;
-    uint64_t reserved[20];
+    const char *where; /* as JSON: one condition, or an array with one for each query */
+    const struct hotrow_boost *boost;
+    const struct hotrow_group *group;
+    struct hotrow_tensor query_offsets; /* cuts the vectors into queries */
+    uint64_t reserved[9];
 };
 
 struct hotrow_select_args {

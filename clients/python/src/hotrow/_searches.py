@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from ._session import Map, Session, Steps
 from ._transfer import Out, TensorLike, Transfer
 from ._types import IdLists, Selection, TopK
+
+Condition = Mapping[str, Any]
+"""On attributes, such as `{"price": {"$lt": 35}, "countries": "de"}`."""
 
 
 def _describe_lists(transfer: Transfer, lists: TensorLike | IdLists | None) -> Map | None:
@@ -38,10 +41,14 @@ def topk(
     *,
     query_ids: TensorLike | None = None,
     query_table: str | None = None,
+    query_offsets: TensorLike | None = None,
     metric: Literal["dot", "cosine", "l2"] = "dot",
     exclude: TensorLike | IdLists | None = None,
     candidates: TensorLike | IdLists | None = None,
     filter: Mapping[Literal["all", "any", "none"], int] | None = None,
+    where: Condition | Sequence[Condition | None] | None = None,
+    boost: Mapping[Literal["attribute", "weight"], str | float] | None = None,
+    group: Mapping[Literal["attribute", "limit"], str | int] | None = None,
     threshold: float | None = None,
     out: Out | None = None,
     if_generation: int | None = None,
@@ -50,20 +57,26 @@ def topk(
     transfer = Transfer(session)
     vectors = transfer.optional(queries, real=True)
     ids = transfer.optional(query_ids)
+    cuts = transfer.optional(query_offsets)
     arguments = {
         "table": table,
         "k": k,
         "queries": vectors,
         "query_ids": ids,
         "query_table": query_table,
+        "query_offsets": cuts,
         "metric": metric,
         "exclude": _describe_lists(transfer, exclude),
         "candidates": _describe_lists(transfer, candidates),
         "filter": None if filter is None else dict(filter),
+        "where": where,
+        "boost": boost,
+        "group": group,
         "threshold": threshold,
         "if_generation": if_generation,
     }
-    count = ids["shape"][0] if ids else _count_rows(vectors)
+    listed = cuts or ids
+    count = listed["shape"][0] if listed else _count_rows(vectors)
     result = yield from _rank(transfer, "topk", arguments, count, out)
     best, scores, counts = transfer.results([result["ids"], result["scores"], result["counts"]])
     return TopK(best, scores, counts, result["version"])

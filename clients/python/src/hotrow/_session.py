@@ -12,7 +12,7 @@ import os
 import socket
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Set
 from typing import Any, TypeVar
 
 import msgpack
@@ -190,6 +190,10 @@ def _plain(value: Any) -> Any:
         return os.fspath(value)
     if hasattr(value, "tolist") and not isinstance(value, type):
         return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set | range):
+        return list(value)
     raise TypeError(f"{value!r} is no value of the protocol")
 
 
