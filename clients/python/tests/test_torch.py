@@ -87,9 +87,10 @@ def test_the_arguments_are_pytorchs(kind: str, method: str) -> None:
         signature = inspect.signature(getattr(getattr(package, kind), method))
         return [(each.name, each.kind, each.default) for each in signature.parameters.values()]
 
-    added = [] if method == "forward" else ["client", "table"]
-    required = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
-    assert arguments(ht) == arguments(nn) + [(name, *required) for name in added]
+    required = inspect.Parameter.empty
+    defaults = {"client": required, "table": required, "attach": None, "bounds": "error"}
+    added = [(name, inspect.Parameter.KEYWORD_ONLY, value) for name, value in defaults.items()]
+    assert arguments(ht) == arguments(nn) + ([] if method == "forward" else added)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -301,6 +302,42 @@ def test_collection(client: hotrow.Client, device: str, weighted: bool) -> None:
         collection.ours(collection.batch("ab"))
 
 
+@pytest.mark.parametrize("library", ["hotrow.torch", "torchrec"])
+def test_a_collection_of_rows_is_one_lookup(
+    client: hotrow.Client, device: str, library: str
+) -> None:
+    kinds = pytest.importorskip(library, reason="TorchRec is not installed")
+    tables = nn.ModuleDict({name: nn.Embedding(20, 3) for name in "xy"})
+    ht.offload(copy.deepcopy(tables), client)
+    configs = [
+        kinds.EmbeddingConfig(name=name, num_embeddings=20, embedding_dim=3, feature_names=features)
+        for name, features in (("x", ["a", "b"]), ("y", ["b", "none"]))
+    ]
+    ours = ht.EmbeddingCollection(configs, need_indices=True, client=client, attach=False)
+    ids, lengths = torch.arange(9, dtype=torch.int32), torch.tensor([2, 1, 0, 0, 1, 0, 0, 5])
+    batch = kinds.KeyedJaggedTensor(["b", "none", "unread", "a"], ids, lengths=lengths)
+    before = client.stats()["methods"].get("lookup", {"count": 0})["count"]
+    outputs = [ours(batch), *map(ours, ht.prefetched([batch], ours))]
+    assert client.stats()["methods"]["lookup"]["count"] == before + 2
+    reads = {"a": ("x", 4, 9), "b@x": ("x", 0, 3), "b@y": ("y", 0, 3), "none": ("y", 3, 3)}
+    for output in outputs:
+        assert list(output) == list(reads) and type(output["a"]) is kinds.JaggedTensor
+        assert output["b@y"].lengths().tolist() == [2, 1]
+        for key, (table, start, end) in reads.items():
+            same(output[key].values(), tables[table](ids[start:end]))
+            same(output[key].weights(), ids[start:end])
+
+
+def test_bounds_let_an_id_pass(client: hotrow.Client, device: str) -> None:
+    client.create("t", 2, 3, fallback_id=1)
+    client.update("t", [1], [[5, 6]])
+    ours = ht.Embedding(3, 2, client=client, table="t", bounds="ignore")
+    for ids in [torch.tensor([7])], ht.prefetched([torch.tensor([7])], ours):
+        assert [ours(each).tolist() for each in ids] == [[[5, 6]]]
+    with pytest.raises(ValueError, match="'skip'"):
+        ht.Embedding(3, 2, client=client, table="t", bounds="skip")
+
+
 def test_the_next_batch_is_prefetched(client: hotrow.Client, device: str) -> None:
     collection = Collection(client, cache_rows=128)
     batches = [collection.batch() for _ in range(5)]
@@ -386,17 +423,6 @@ def test_torchrecs_collection_gives_float32_from_halves(client: hotrow.Client, s
     lengths = torch.tensor([2, 3])
     batch = torchrec.KeyedJaggedTensor.from_lengths_sync(["x", "y"], torch.arange(5), lengths)
     same(moved(theirs, client)(batch).values(), theirs(batch).values())
-
-
-def test_a_model_may_be_compiled_but_not_exported(client: hotrow.Client) -> None:
-    theirs = nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
-    ours = torch.compile(ht.offload(copy.deepcopy(theirs), client), backend="eager")
-    for ids in torch.tensor([[1, 2], [3, 8]]):
-        same(ours(ids), theirs(ids))
-    for record in torch.export.export, torch.jit.trace:
-        with pytest.raises(RuntimeError, match="cannot be exported"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            record(ours._orig_mod, (ids,))
 
 
 class Scaled(nn.Embedding):

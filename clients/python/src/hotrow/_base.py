@@ -23,6 +23,10 @@ class Repeatable(errors.Disconnected):
     """The connection was lost, but no harm comes of sending the request again."""
 
 
+def default_socket() -> str:
+    return os.environ.get("HOTROW_SOCKET") or "/run/hotrow/hotrow.sock"
+
+
 def resume(steps: Steps[Any], call: Call) -> Call:
     """Hands a call's outcome to its method, and gives the method's next call."""
     if not call.error:
@@ -48,9 +52,7 @@ class BaseClient:
         timeout: the seconds that a request may take; by default there is no limit.
         connect_timeout: the seconds to wait for a daemon that is not there yet.
         """
-        self.socket = os.fspath(
-            socket or os.environ.get("HOTROW_SOCKET") or "/run/hotrow/hotrow.sock"
-        )
+        self.socket = os.fspath(socket or default_socket())
         self.timeout = timeout
         self.connect_timeout = connect_timeout
         self._forget()

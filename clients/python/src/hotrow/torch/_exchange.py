@@ -6,6 +6,7 @@ copied out on it too, so it is an ordinary tensor; an event keeps the buffer unt
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ import torch
 from .. import _tables, errors
 from .._buffers import Buffer, Pool, aligned
 from .._session import Call, Map, Session, Steps
+from .._types import Bounds
+from ._plan import Batch, Plan
 
 DTYPE_NAMES = {
     torch.float32: "float32",
@@ -27,12 +30,34 @@ DTYPE_NAMES = {
 
 @dataclass
 class Request:
-    """`tensors` are flat, and belong to the one feature or, with `parts`, to `jagged`."""
+    """`tensors` are flat. They belong to `jagged` if there are `parts`, and else to the features,
+    which take `counts` ids each if there are several."""
 
     features: list[Map]
     tensors: dict[str, torch.Tensor]
     shape: tuple[int, int]  # of the output
-    parts: int | None = None
+    bounds: Bounds
+    parts: int = 0
+    counts: list[int] | None = None
+
+
+def describe(plan: Plan, batch: Batch) -> Request:
+    features = []
+    for position, read in enumerate(plan.features):
+        feature: Map = {"table": read.table}
+        if read.pool:
+            feature["pool"] = read.pool
+        if read.if_generation is not None:
+            feature["if_generation"] = read.if_generation
+        if batch.parts and batch.parts[position] != position:
+            feature["part"] = batch.parts[position]
+        features.append(feature)
+    if batch.lengths is not None and not batch.part_count:
+        counts = plan.counts(batch)
+        return Request(features, {"ids": batch.ids}, plan.shape(batch), plan.bounds, counts=counts)
+    named = zip(("ids", "offsets", "lengths", "weights"), batch, strict=False)
+    tensors = {name: tensor for name, tensor in named if tensor is not None}
+    return Request(features, tensors, plan.shape(batch), plan.bounds, batch.part_count)
 
 
 class _Block:
@@ -110,9 +135,29 @@ def _stage(request: Request, buffer: Buffer, block: _Block) -> Map:
         offset += aligned(tensor.nbytes)
     block.record()
     block.wait()
-    if request.parts is None:
+    return _place(request, wires) | {"bounds": request.bounds}
+
+
+def _place(request: Request, wires: Map) -> Map:
+    if request.parts:
+        return {"features": request.features, "jagged": wires | {"parts": request.parts}}
+    if request.counts is None:
         return {"features": [request.features[0] | wires]}
-    return {"features": request.features, "jagged": wires | {"parts": request.parts}}
+    size = request.tensors["ids"].itemsize
+    starts = itertools.accumulate(request.counts, initial=0)
+    return {
+        "features": [
+            feature | {"ids": wires["ids"] | {"shape": [count], "offset": start * size}}
+            for feature, count, start in zip(request.features, request.counts, starts, strict=False)
+        ]
+    }
+
+
+def _rows(wire: Map, block: _Block, dtype: torch.dtype, columns: int) -> torch.Tensor:
+    shape = wire["shape"]
+    if shape[1] != columns:
+        raise errors.Conflict(f"the tables give {shape[1]} columns, not {columns}")
+    return block.view(wire["offset"], dtype, math.prod(shape)).view(shape)
 
 
 def lookup(
@@ -121,16 +166,17 @@ def lookup(
     """The output has the dtype and the device of `like`."""
     dtype = like.dtype if like.dtype in DTYPE_NAMES else torch.float32
     start = _input_bytes(request) if ticket is None else 0
-    count = math.prod(request.shape)
-    pool, buffer, block = yield from _borrow(session, like.device, start + count * dtype.itemsize)
+    concat = request.counts is None
+    gaps = 0 if concat else aligned(1) * len(request.features)
+    size = start + math.prod(request.shape) * dtype.itemsize + gaps
+    pool, buffer, block = yield from _borrow(session, like.device, size)
     arguments = _stage(request, buffer, block) if ticket is None else {"ticket": ticket}
     out = {"buffer": buffer.handle.number, "offset": start}
-    call = Call("lookup", arguments | {"dtype": DTYPE_NAMES[dtype], "concat": True, "out": out})
+    call = Call("lookup", arguments | {"dtype": DTYPE_NAMES[dtype], "concat": concat, "out": out})
     try:
-        shape = (yield call)["outputs"][0]["shape"]
-        if tuple(shape) != request.shape:
-            raise errors.Conflict(f"the tables give {shape[1]} columns, not {request.shape[1]}")
-        output = block.view(start, dtype, count).view(shape).to(like.device, like.dtype, copy=True)
+        pieces = [_rows(wire, block, dtype, request.shape[1]) for wire in (yield call)["outputs"]]
+        joined = pieces[0] if concat else torch.cat(pieces)
+        output = joined.to(like.device, like.dtype, copy=concat)
         block.record()
         return output
     finally:

@@ -13,8 +13,10 @@ from torch import nn
 
 from .. import errors
 from .._client import Client
-from ._modules import Embedding, EmbeddingBag, EmbeddingBagCollection, _Lookup
+from ._collections import EmbeddingBagCollection
+from ._embeddings import Embedding, EmbeddingBag
 from ._pins import Generations, check_generations, generations_of
+from ._stand_in import StandIn
 from ._upload import find_tables, upload_tables
 from ._weights import Source, check_shape
 
@@ -103,7 +105,7 @@ class _Mover:
     def placement(self, source: Source) -> dict[str, Any]:
         return {"client": self.client, "device": source.weight.device, "dtype": source.weight.dtype}
 
-    def stand_in(self, path: str, module: Any) -> _Lookup:
+    def stand_in(self, path: str, module: Any) -> StandIn:
         if _is_collection(module):
             configs = module.embedding_bag_configs()
             bags = {config.name: module.embedding_bags[config.name] for config in configs}
@@ -126,7 +128,7 @@ class _Mover:
             mode=module.mode, include_last_offset=module.include_last_offset, **arguments
         )
 
-    def find(self, parent: nn.Module, path: str) -> Iterator[tuple[nn.Module, str, _Lookup]]:
+    def find(self, parent: nn.Module, path: str) -> Iterator[tuple[nn.Module, str, StandIn]]:
         for name, child in parent._modules.items():
             if child is None:
                 continue

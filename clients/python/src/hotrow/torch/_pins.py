@@ -9,7 +9,7 @@ from torch import nn
 
 from .. import errors
 from .._types import NewTable
-from ._modules import _Lookup
+from ._stand_in import StandIn
 from ._weights import Description
 
 Generations: TypeAlias = Mapping[str, int | NewTable] | int | NewTable
@@ -34,8 +34,8 @@ def check_generations(generations: Mapping[str, int], wanted: Generations) -> No
             raise errors.Conflict(f'table "{table}" has generation {generation}, not {number}')
 
 
-def _stand_ins(model: nn.Module) -> list[_Lookup]:
-    if found := [module for module in model.modules() if isinstance(module, _Lookup)]:
+def _stand_ins(model: nn.Module) -> list[StandIn]:
+    if found := [module for module in model.modules() if isinstance(module, StandIn)]:
         return found
     raise ValueError("the model has no module of hotrow.torch")
 

@@ -1,0 +1,35 @@
+"""Finds the faults that lookups in graphs have noted, since they may not raise them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from . import _operator
+from ._reader import Reader, readers
+from ._stand_in import StandIn
+
+
+def _readers_of(model: nn.Module) -> Iterator[Reader]:
+    for module in model.modules():
+        if isinstance(module, StandIn):
+            yield module._reader
+            yield _operator.reader_for(module._reader.portable_text)
+        elif isinstance(graph := getattr(module, "graph", None), torch.fx.Graph):
+            for node in graph.nodes:
+                if getattr(node.target, "namespace", None) == "hotrow":
+                    yield _operator.reader_for(node.args[-1])
+
+
+def check(model: object = None) -> None:
+    """Raises `OutOfBounds` if a compiled or exported lookup has given NaN since the last check.
+
+    It covers the lookups of `model`. Where it can see none, as in a compiled function or a loaded
+    AOTInductor package, and without a model, it covers all of the process.
+    """
+    found = list(_readers_of(model)) if isinstance(model, nn.Module) else []
+    faults = [fault for reader in found or list(readers.values()) if (fault := reader.take_fault())]
+    if faults:
+        raise faults[0]

@@ -1,0 +1,113 @@
+"""`torch.ops.hotrow.lookup`, which stands for a lookup in compiled and exported graphs.
+
+clients/torch has the same operator in C++, for processes without Python. Where both are loaded this
+one serves, since only it can tell the compiler not to fold a lookup, and reach a module's client.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._base import default_socket
+from .._client import Client
+from ._keyed import KeyedJaggedTensor
+from ._plan import Batch, Plan
+from ._reader import Reader, readers
+
+SCHEMA = (
+    "lookup(Tensor ids, Tensor? offsets, Tensor? lengths, Tensor? weights, int[] parts, "
+    "int part_count, Tensor like, str plan) -> Tensor"
+)
+# Before 2.8 an operator cannot keep itself out of the compiler's CUDA graphs.
+AVAILABLE = hasattr(torch.Tag, "cudagraph_unsafe")
+
+exported: dict[tuple[str, str], Reader] = {}  # by socket and plan
+_clients: dict[str, Client] = {}  # by socket
+
+
+def reader_for(text: str) -> Reader:
+    plan = Plan.parse(text)
+    if plan.reader is not None:
+        return readers[plan.reader]
+    socket = plan.socket or default_socket()
+    if (socket, text) not in exported:
+        client = _clients.setdefault(socket, Client(socket))
+        exported.setdefault((socket, text), Reader(client, plan))
+    return exported[socket, text]
+
+
+def _lookup(
+    ids: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None,
+    weights: Tensor | None,
+    parts: Sequence[int],
+    part_count: int,
+    like: Tensor,
+    plan: str,
+) -> Tensor:
+    batch = Batch(ids, offsets, lengths, weights, tuple(parts), part_count)
+    return reader_for(plan).look_up_in_graph(batch, like)
+
+
+def _fake(
+    ids: Tensor,
+    offsets: Tensor | None,
+    lengths: Tensor | None,
+    weights: Tensor | None,
+    parts: Sequence[int],
+    part_count: int,
+    like: Tensor,
+    plan: str,
+) -> Tensor:
+    batch = Batch(ids, offsets, lengths, weights, tuple(parts), part_count)
+    return like.new_empty(Plan.parse(plan).shape(batch))
+
+
+def _exporting() -> bool:
+    return bool(torch.compiler.is_exporting())
+
+
+# Dynamo takes is_exporting() to be true whenever it traces, so it must run this instead. The mark
+# is that of torch.compiler.assume_constant_result(), which would take seconds to import.
+_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def record(reader: Reader, batch: Batch, like: Tensor) -> Tensor:
+    """Calls the operator, so that whatever is tracing sees the lookup."""
+    if not AVAILABLE:
+        raise RuntimeError("to export a lookup in hotrowd, use PyTorch 2.8 or later")
+    plan = reader.portable_text if _exporting() else reader.local_text
+    ids, offsets, lengths, weights, parts, part_count = batch
+    output: Tensor = torch.ops.hotrow.lookup.default(
+        ids, offsets, lengths, weights, list(parts), part_count, like, plan
+    )
+    return output
+
+
+def _register() -> torch.library.Library:
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libhotrow_torch.so", os.RTLD_NOLOAD).hotrow_torch_unregister()
+    library = torch.library.Library("hotrow", "FRAGMENT")  # type: ignore[no-untyped-call]
+    # The same ids may give other rows the next time. Without the first tag, a lookup of constant
+    # ids is folded into the rows of that moment.
+    tags = (
+        torch.Tag.nondeterministic_seeded,
+        torch.Tag.cudagraph_unsafe,
+        torch.Tag.pt2_compliant_tag,
+    )
+    library.define(SCHEMA, tags=tags)
+    library.impl("lookup", _lookup, "CompositeExplicitAutograd")
+    torch.library.register_fake("hotrow::lookup", _fake, lib=library)
+    # A saved program has its example inputs.
+    torch.serialization.add_safe_globals([KeyedJaggedTensor])
+    return library
+
+
+_library = _register() if AVAILABLE else None
