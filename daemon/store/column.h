@@ -1,10 +1,11 @@
 /* Columns: the arrays of a table that go by row number. Growth, placement, writes, compaction, read
  * views and snapshots loop over this list. A table has its rows, and of the others those it needs.
- */
+ * The columns of its attributes follow these, and lie only on the host. */
 #ifndef HOTROW_STORE_COLUMN_H
 #define HOTROW_STORE_COLUMN_H
 
 #include "common/rows/row.h"
+#include "protocol/schema.h"
 
 enum column {
     COLUMN_ROWS,
@@ -14,7 +15,19 @@ enum column {
     VALUE_COLUMNS,
     COLUMN_DELETED = VALUE_COLUMNS, /* a bit a row, once a row is deleted */
     COLUMN_COUNT,
+    /* From there on each attribute has two: its values, and for a number whether it has one. */
+    MOST_COLUMNS = COLUMN_COUNT + 2 * SCHEMA_MOST,
 };
+
+static inline enum column column_of_values(uint32_t attribute)
+{
+    return COLUMN_COUNT + 2 * attribute;
+}
+
+static inline enum column column_of_presence(uint32_t attribute)
+{
+    return column_of_values(attribute) + 1;
+}
 
 struct column_traits {
     uint32_t width; /* of a value, in bytes; 0 where the row format gives it */
@@ -34,10 +47,9 @@ static inline uint32_t column_width(struct row_format format, enum column column
     return column == COLUMN_ROWS ? format.stride : column_traits[column].width;
 }
 
-static inline uint64_t column_bytes(struct row_format format, enum column column, uint64_t rows)
+static inline bool column_is_cleared(enum column column)
 {
-    return column == COLUMN_DELETED ? bitmap_words(rows) * sizeof(uint32_t)
-                                    : rows * column_width(format, column);
+    return column >= COLUMN_COUNT || column_traits[column].cleared;
 }
 
 #endif

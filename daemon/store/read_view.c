@@ -12,8 +12,8 @@
 uint64_t read_view_row_bytes(const struct table *table)
 {
     uint64_t bytes = sizeof(uint64_t);
-    for (int column = 0; column < VALUE_COLUMNS; column++)
-        bytes += column_width(table->host.format, column);
+    for (int column = 0; column < table->host.column_count; column++)
+        bytes += table->host.widths[column];
     return bytes;
 }
 
@@ -23,7 +23,7 @@ static bool resize(const struct read_view *view, struct row_copies *copies, uint
     if (!numbers)
         return false;
     copies->numbers = numbers;
-    for (int column = 0; column < VALUE_COLUMNS; column++) {
+    for (int column = 0; column < view->table->host.column_count; column++) {
         if (view->widths[column] == 0)
             continue;
         uint8_t *values = reallocarray(copies->values[column], capacity, view->widths[column]);
@@ -38,16 +38,16 @@ static bool resize(const struct read_view *view, struct row_copies *copies, uint
 static void empty(struct row_copies *copies)
 {
     free(copies->numbers);
-    for (int column = 0; column < VALUE_COLUMNS; column++)
+    for (int column = 0; column < MOST_COLUMNS; column++)
         free(copies->values[column]);
     *copies = (struct row_copies){0};
 }
 
-/* Copies the table's rows from `first` on to this place. */
-static void copy_out(const struct read_view *view, uint64_t first, uint64_t count,
+/* Copies the table's rows from `first` on to this place, in the columns from `lowest` on. */
+static void copy_out(const struct read_view *view, int lowest, uint64_t first, uint64_t count,
                      const struct row_copies *to, uint64_t place)
 {
-    for (int column = 0; column < VALUE_COLUMNS; column++) {
+    for (int column = lowest; column < view->table->host.column_count; column++) {
         const uint64_t width = view->widths[column];
         if (width > 0)
             memcpy(to->values[column] + place * width,
@@ -78,6 +78,8 @@ static void free_view(struct read_view *view)
     empty(&view->piece);
     free(view->saved_by_piece);
     free(view->skip);
+    for (uint32_t i = 0; i < view->table->host.schema->total; i++)
+        dictionaries_release(&view->dictionaries[i]);
 }
 
 /* Needs the slow lock. */
@@ -88,8 +90,10 @@ static struct read_view present_version(struct table *table)
                              .version = table->version,
                              .row_count = host->row_count,
                              .deleted_count = host->deleted_count};
-    for (int column = 0; !table->dropped && column < VALUE_COLUMNS; column++)
-        view.widths[column] = host->columns[column].base ? column_width(host->format, column) : 0;
+    for (int column = 0; !table->dropped && column < host->column_count; column++)
+        view.widths[column] = host->columns[column].base ? host->widths[column] : 0;
+    for (uint32_t i = 0; !table->dropped && i < host->schema->total; i++)
+        view.dictionaries[i] = dictionaries_retain(host->dictionaries[i]);
     return view;
 }
 
@@ -168,14 +172,16 @@ void read_view_end(struct read_view *view)
     free_view(view);
 }
 
-static enum status_code copy_piece(const struct read_view *view, struct status *status)
+static enum status_code copy_piece(struct read_view *view, int lowest, uint64_t first,
+                                   struct status *status)
 {
+    view->piece.count = min_u64(view->piece_rows, view->row_count - first);
     const struct host_tier *host = &view->table->host;
     table_read_lock(view->table, TABLE_SLOW);
     const enum status_code code = table_check_alive(view->table, status);
     /* The table may have shrunk. What it had beyond its present end has been saved. */
-    if (code == STATUS_OK && view->cursor < host->row_count)
-        copy_out(view, view->cursor, min_u64(view->piece.count, host->row_count - view->cursor),
+    if (code == STATUS_OK && first < host->row_count)
+        copy_out(view, lowest, first, min_u64(view->piece.count, host->row_count - first),
                  &view->piece, 0);
     table_read_unlock(view->table, TABLE_SLOW);
     return code;
@@ -184,13 +190,12 @@ static enum status_code copy_piece(const struct read_view *view, struct status *
 static void put_back(struct read_view *view, const struct row_copies *saved, uint64_t first)
 {
     for (uint64_t i = 0; i < saved->count; i++) {
-        for (int column = 0; column < VALUE_COLUMNS; column++) {
+        for (int column = 0; column < view->table->host.column_count; column++) {
             const uint64_t width = view->widths[column];
             if (width > 0)
                 memcpy(view->piece.values[column] + (saved->numbers[i] - first) * width,
                        saved->values[column] + i * width, width);
         }
-        bitmap_put(view->skip, saved->numbers[i], false);
     }
 }
 
@@ -198,10 +203,10 @@ static void put_back(struct read_view *view, const struct row_copies *saved, uin
 enum status_code read_view_advance(struct read_view *view, struct status *status)
 {
     const uint64_t first = view->cursor;
-    view->piece.count = min_u64(view->piece_rows, view->row_count - first);
-    if (view->piece.count == 0)
+    view->piece.count = 0;
+    if (first == view->row_count)
         return STATUS_OK;
-    TRY(copy_piece(view, status));
+    TRY(copy_piece(view, 0, first, status));
 
     pthread_mutex_lock(&view->table->snapshot_mutex);
     struct row_copies saved = view->saved_by_piece[first / view->piece_rows];
@@ -210,10 +215,61 @@ enum status_code read_view_advance(struct read_view *view, struct status *status
     const bool starved = view->starved;
     pthread_mutex_unlock(&view->table->snapshot_mutex);
     put_back(view, &saved, first);
+    for (uint64_t i = 0; i < saved.count; i++)
+        bitmap_put(view->skip, saved.numbers[i], false);
     empty(&saved);
     if (starved)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "no memory for the rows that changed while the table was copied out");
+    return STATUS_OK;
+}
+
+struct attribute_column read_view_attribute(const struct read_view *view,
+                                            const struct row_copies *copies, uint32_t attribute)
+{
+    const struct host_tier *host = &view->table->host;
+    const enum column values = column_of_values(attribute);
+    const enum column presence = column_of_presence(attribute);
+    return (struct attribute_column){
+        .type = host->schema->items[attribute].type,
+        .values = copies ? copies->values[values] : host->columns[values].base,
+        .present = copies ? copies->values[presence] : host->columns[presence].base,
+        .strings = view->dictionaries[attribute].strings,
+        .sets = view->dictionaries[attribute].sets};
+}
+
+/* Gives the piece the attributes that its rows had, and leaves the view as it is. */
+static enum status_code peek_attributes(struct read_view *view, uint64_t first,
+                                        struct status *status)
+{
+    TRY(copy_piece(view, COLUMN_COUNT, first, status));
+    pthread_mutex_lock(&view->table->snapshot_mutex);
+    for (uint64_t i = 0; i < view->piece.count; i++)
+        for (int column = COLUMN_COUNT;
+             bitmap_get(view->skip, first + i) && column < view->table->host.column_count; column++)
+            if (view->widths[column] > 0)
+                memset(view->piece.values[column] + i * view->widths[column], 0,
+                       view->widths[column]);
+    put_back(view, &view->saved_by_piece[first / view->piece_rows], first);
+    pthread_mutex_unlock(&view->table->snapshot_mutex);
+    return STATUS_OK;
+}
+
+enum status_code read_view_measure(struct read_view *view, struct attribute_extent *extents,
+                                   struct status *status)
+{
+    const uint32_t total = view->table->host.schema->total;
+    memset(extents, 0, total * sizeof *extents);
+    for (uint64_t first = 0; total > 0 && first < view->row_count; first += view->piece_rows) {
+        TRY(peek_attributes(view, first, status));
+        for (uint32_t i = 0; i < total; i++) {
+            const struct attribute_column column = read_view_attribute(view, &view->piece, i);
+            const struct attribute_extent more =
+                attribute_measure(&column, (struct row_selection){.count = view->piece.count});
+            extents[i].members += more.members;
+            extents[i].bytes += more.bytes;
+        }
+    }
     return STATUS_OK;
 }
 
@@ -224,7 +280,7 @@ static bool needs_saving(const struct read_view *view, uint64_t row)
 
 static void save(struct read_view *view, struct row_copies *saved, uint64_t row)
 {
-    copy_out(view, row, 1, saved, saved->count);
+    copy_out(view, 0, row, 1, saved, saved->count);
     saved->numbers[saved->count++] = row;
     bitmap_put(view->skip, row, true);
 }

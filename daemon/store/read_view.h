@@ -22,7 +22,7 @@ struct row_copies {
     uint64_t count;
     uint64_t capacity;
     uint64_t *numbers;
-    uint8_t *values[VALUE_COLUMNS];
+    uint8_t *values[MOST_COLUMNS];
 };
 
 struct read_view {
@@ -30,12 +30,13 @@ struct read_view {
     uint64_t version;
     uint64_t row_count; /* rows from here on came later */
     uint64_t deleted_count;
-    uint32_t widths[VALUE_COLUMNS]; /* 0 for a column that the version lacks */
-    uint64_t cursor;                /* the reader is done with the rows below; a search sets it */
+    uint32_t widths[MOST_COLUMNS]; /* 0 for a column that the version lacks */
+    uint64_t cursor;               /* the reader is done with the rows below; a search sets it */
     /* A bit a row, set for rows that were deleted in the viewed version or have been saved. It
      * replaces the table's own deleted bitmap. A search's is NULL until a write comes. */
     uint32_t *skip;
     struct read_view *next;
+    struct dictionaries dictionaries[SCHEMA_MOST]; /* references to those of the version */
 
     struct row_copies saved; /* a search's, in the order of the writes */
 
@@ -58,6 +59,15 @@ void read_view_end(struct read_view *view);
 /* Copies a snapshot's next `piece`, whose count is 0 after the last. Below the cursor, `skip` then
  * marks only deleted rows. Fails `not_found` if the table has gone. */
 enum status_code read_view_advance(struct read_view *view, struct status *status);
+
+/* An attribute of the view's `saved` rows or `piece`, by their places there. With NULL, that of the
+ * table's rows, by row number: take it anew in each step, under the slow lock. Rows in `skip` may
+ * then have any code. The dictionaries stay the same, and need no lock, until the view ends. */
+struct attribute_column read_view_attribute(const struct read_view *view,
+                                            const struct row_copies *copies, uint32_t attribute);
+/* What each attribute adds up to in a snapshot's version, before its first piece. */
+enum status_code read_view_measure(struct read_view *view, struct attribute_extent *extents,
+                                   struct status *status);
 
 /* What a saved row counts for. */
 uint64_t read_view_row_bytes(const struct table *table);

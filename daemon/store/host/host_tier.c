@@ -8,9 +8,34 @@
 
 void host_tier_init(struct host_tier *host, struct row_format format, bool sparse)
 {
+    static const struct schema no_attributes;
     *host = (struct host_tier){.format = format, .sparse = sparse, .first_deleted = ROW_NONE};
-    for (int i = 0; i < COLUMN_COUNT; i++)
-        host->columns[i].elastic = sparse;
+    for (int i = 0; i < VALUE_COLUMNS; i++)
+        host->widths[i] = column_width(format, i);
+    host_tier_declare(host, &no_attributes);
+}
+
+void host_tier_declare(struct host_tier *host, const struct schema *schema)
+{
+    host->schema = schema;
+    host->column_count = column_of_values(schema->total);
+    for (uint32_t i = 0; i < schema->total; i++) {
+        const enum attribute_type type = schema->items[i].type;
+        host->widths[column_of_values(i)] =
+            type == ATTRIBUTE_INT ? sizeof(int64_t) : sizeof(uint32_t);
+        host->widths[column_of_presence(i)] = attribute_is_number(type);
+    }
+    for (int i = 0; i < host->column_count; i++)
+        host->columns[i].elastic = host->sparse;
+}
+
+struct attribute_column host_tier_attribute(const struct host_tier *host, uint32_t attribute)
+{
+    return (struct attribute_column){.type = host->schema->items[attribute].type,
+                                     .values = host->columns[column_of_values(attribute)].base,
+                                     .present = host->columns[column_of_presence(attribute)].base,
+                                     .strings = host->dictionaries[attribute].strings,
+                                     .sets = host->dictionaries[attribute].sets};
 }
 
 struct host_shape host_tier_shape(const struct host_tier *host)
@@ -30,14 +55,20 @@ bool host_tier_has_shape(const struct host_tier *host, struct host_shape shape)
 
 uint64_t host_shape_bytes(const struct host_tier *host, struct host_shape shape, enum column column)
 {
-    return shape.has[column] ? column_bytes(host->format, column, shape.capacity) : 0;
+    if (column < COLUMN_COUNT && !shape.has[column])
+        return 0;
+    return column == COLUMN_DELETED ? bitmap_words(shape.capacity) * sizeof(uint32_t)
+                                    : shape.capacity * host->widths[column];
 }
 
 uint64_t host_tier_bytes(const struct host_tier *host)
 {
     uint64_t bytes = host->index.pages.bytes;
-    for (int i = 0; i < COLUMN_COUNT; i++)
+    for (int i = 0; i < host->column_count; i++)
         bytes += host->columns[i].bytes;
+    for (uint32_t i = 0; i < host->schema->total; i++)
+        bytes += dictionary_memory(host->dictionaries[i].strings) +
+                 dictionary_memory(host->dictionaries[i].sets);
     return bytes;
 }
 
@@ -49,7 +80,7 @@ static bool is_deleted(const struct host_tier *host, uint64_t row)
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status)
 {
-    for (int i = 0; i < COLUMN_COUNT; i++)
+    for (int i = 0; i < host->column_count; i++)
         TRY(pages_grow(&host->columns[i], backend, host_shape_bytes(host, shape, i), status));
     return STATUS_OK;
 }
@@ -57,7 +88,7 @@ enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
 uint64_t host_tier_need(struct host_tier *host, struct host_shape shape)
 {
     uint64_t need = shape.keys == host->index.capacity ? 0 : host_index_bytes(shape.keys);
-    for (int i = 0; i < COLUMN_COUNT; i++)
+    for (int i = 0; i < host->column_count; i++)
         need += max_u64(host_shape_bytes(host, shape, i), host->columns[i].bytes) -
                 host->columns[i].bytes;
     return need;
@@ -78,7 +109,7 @@ enum status_code host_tier_prepare(struct host_tier *host, struct host_shape sha
                                    struct host_spares *spares, struct backend *backend,
                                    struct status *status)
 {
-    for (int i = 0; i < COLUMN_COUNT; i++)
+    for (int i = 0; i < host->column_count; i++)
         TRY(pages_prepare(&host->columns[i], backend, host_shape_bytes(host, shape, i),
                           &spares->columns[i], status));
     if (shape.keys == host->index.capacity)
@@ -93,14 +124,14 @@ enum status_code host_tier_prepare(struct host_tier *host, struct host_shape sha
 bool host_spares_any(const struct host_spares *spares)
 {
     bool any = spares->index.pages.base != NULL;
-    for (int i = 0; i < COLUMN_COUNT; i++)
+    for (int i = 0; i < MOST_COLUMNS; i++)
         any |= spares->columns[i].base != NULL;
     return any;
 }
 
 void host_tier_switch(struct host_tier *host, struct host_shape shape, struct host_spares *spares)
 {
-    for (int i = 0; i < COLUMN_COUNT; i++) {
+    for (int i = 0; i < host->column_count; i++) {
         if (!spares->columns[i].base)
             continue;
         const struct pages old = host->columns[i];
@@ -118,7 +149,7 @@ void host_tier_switch(struct host_tier *host, struct host_shape shape, struct ho
 void host_tier_trim(struct host_tier *host, struct host_spares *spares, struct backend *backend)
 {
     const struct host_shape shape = host_tier_shape(host);
-    for (int i = 0; i < COLUMN_COUNT; i++) {
+    for (int i = 0; i < host->column_count; i++) {
         pages_trim(&spares->columns[i], backend, 0);
         pages_free(&spares->columns[i], backend);
         pages_trim(&host->columns[i], backend, host_shape_bytes(host, shape, i));
@@ -134,8 +165,10 @@ void host_tier_drop_index(struct host_tier *host, struct backend *backend)
 
 void host_tier_free(struct host_tier *host, struct backend *backend)
 {
-    for (int i = 0; i < COLUMN_COUNT; i++)
+    for (int i = 0; i < host->column_count; i++)
         pages_free(&host->columns[i], backend);
+    for (uint32_t i = 0; i < host->schema->total; i++)
+        dictionaries_release(&host->dictionaries[i]);
     pages_free(&host->index.pages, backend);
 }
 
@@ -191,9 +224,9 @@ uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row)
 static void mark_deleted(struct host_tier *host, uint64_t row)
 {
     bitmap_put(host_tier_deleted(host), row, true);
-    for (int i = 0; i < VALUE_COLUMNS; i++)
-        if (column_traits[i].cleared && host->columns[i].base)
-            memset(host_tier_value(host, i, row), 0, column_traits[i].width);
+    for (int i = 0; i < host->column_count; i++)
+        if (column_is_cleared(i) && host->columns[i].base)
+            memset(host_tier_value(host, i, row), 0, host->widths[i]);
 }
 
 uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
@@ -209,10 +242,9 @@ uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
 
 uint64_t host_tier_move(struct host_tier *host, uint64_t from, uint64_t to)
 {
-    for (int i = 0; i < VALUE_COLUMNS; i++)
-        if (host->columns[i].base)
-            memcpy(host_tier_value(host, i, to), host_tier_value(host, i, from),
-                   column_width(host->format, i));
+    for (int i = 0; i < host->column_count; i++)
+        if (host->widths[i] > 0 && host->columns[i].base)
+            memcpy(host_tier_value(host, i, to), host_tier_value(host, i, from), host->widths[i]);
     bitmap_put(host_tier_deleted(host), to, false);
     mark_deleted(host, from);
     return host_index_renumber(&host->index, host_tier_ids(host)[to], to);

@@ -6,6 +6,7 @@
 #ifndef HOTROW_STORE_HOST_HOST_TIER_H
 #define HOTROW_STORE_HOST_HOST_TIER_H
 
+#include "daemon/store/attributes/attribute_column.h"
 #include "daemon/store/column.h"
 #include "daemon/store/host/host_index.h"
 
@@ -20,7 +21,12 @@ struct host_tier {
     uint64_t row_count; /* row numbers in use, deleted rows included */
     uint64_t deleted_count;
     uint64_t capacity;
-    struct pages columns[COLUMN_COUNT]; /* empty for those that it lacks */
+    /* These three never change, and may be read without a lock. */
+    const struct schema *schema;
+    int column_count;
+    uint32_t widths[MOST_COLUMNS];      /* 0 for a column that holds no value for each row */
+    struct pages columns[MOST_COLUMNS]; /* empty for those that it lacks */
+    struct dictionaries dictionaries[SCHEMA_MOST];
 
     /* Sparse tables only. */
     struct host_index index;
@@ -37,7 +43,7 @@ struct host_tier {
 static inline uint8_t *host_tier_value(const struct host_tier *host, enum column column,
                                        uint64_t row)
 {
-    return host->columns[column].base + row * column_width(host->format, column);
+    return host->columns[column].base + row * host->widths[column];
 }
 
 static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)
@@ -61,7 +67,10 @@ static inline uint64_t *host_tier_ids(const struct host_tier *host)
     return (uint64_t *)host->columns[COLUMN_IDS].base;
 }
 
-/* What a host tier is to have room for. */
+/* Needs the slow or the host lock, for as long as the result is used. */
+struct attribute_column host_tier_attribute(const struct host_tier *host, uint32_t attribute);
+
+/* What a host tier is to have room for. It always has its attributes' columns. */
 struct host_shape {
     uint64_t capacity;
     bool has[COLUMN_COUNT];
@@ -75,6 +84,8 @@ uint64_t host_shape_bytes(const struct host_tier *host, struct host_shape shape,
 uint64_t host_tier_bytes(const struct host_tier *host);
 
 void host_tier_init(struct host_tier *host, struct row_format format, bool sparse);
+/* Before it has any column. The schema must outlast it. */
+void host_tier_declare(struct host_tier *host, const struct schema *schema);
 /* Gives a new table its columns, but no index. */
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status);
@@ -82,7 +93,7 @@ enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
 /* What is to take the place of a host tier's arrays, and after the switch what has left it. Those
  * that can stay where they are, are empty here. Zero is none. */
 struct host_spares {
-    struct pages columns[COLUMN_COUNT];
+    struct pages columns[MOST_COLUMNS];
     struct host_index index;
 };
 
