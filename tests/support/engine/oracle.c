@@ -74,7 +74,7 @@ void oracle_plan(const struct oracle *oracle, enum request_kind kind, uint64_t *
     if (kind == REQUEST_CREATE)
         request->args.create = (struct create_args){
             oracle->name, ORACLE_DIM, oracle->sparse ? (struct optional){0} : given(ORACLE_IDS),
-            oracle->sparse, oracle->options};
+            oracle->sparse, .options = oracle->options};
     else if (kind == REQUEST_LOAD)
         request->args.load = (struct load_args){.table = oracle->name,
                                                 .file.path = oracle->sparse ? "sparse" : "dense",
