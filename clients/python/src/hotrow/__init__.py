@@ -3,6 +3,7 @@
 from ._async_client import AsyncClient
 from ._buffers import Buffer, BufferTensor, bfloat16
 from ._client import Client
+from ._serve import serve
 from ._types import (
     Feature,
     IdLists,
@@ -68,4 +69,5 @@ __all__ = [
     "UnknownMethod",
     "Version",
     "bfloat16",
+    "serve",
 ]
