@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(hotrow VERSION 0.2.0 LANGUAGES C CXX)
 
 set(HOTROW_CUDA AUTO CACHE STRING "Build the CUDA backend: AUTO, ON or OFF")
-set(HOTROW_CUDA_ARCHITECTURES "80;90a" CACHE STRING "GPU architectures to compile for")
+set(HOTROW_CUDA_ARCHITECTURES "80;90a" CACHE STRING "GPU architectures to compile for, or release")
 set(HOTROW_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 option(HOTROW_CHECKED "Check every index in the kernels" OFF)
 option(HOTROW_FUZZ "Build the fuzzers, with Clang, in place of the tests" OFF)

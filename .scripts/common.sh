@@ -123,14 +123,18 @@ make_venv() {
     "$1" -m venv --clear "${@:3}" "$2"
 }
 
+find_nvcc() {
+    if ! has nvcc && [[ -x /usr/local/cuda/bin/nvcc ]]; then
+        PATH+=:/usr/local/cuda/bin
+    fi
+}
+
 # prepare_tree FOLDER [CMAKE ARGUMENTS]. CMake says so when it leaves the CUDA backend out.
 prepare_tree() {
     local tree=$1 extra
     shift
     need_build_packages
-    if ! has nvcc && [[ -x /usr/local/cuda/bin/nvcc ]]; then
-        PATH+=:/usr/local/cuda/bin
-    fi
+    find_nvcc
     # CMake would remember for good that there was no nvcc.
     if has nvcc && grep -qs '^CMAKE_CUDA_COMPILER:.*NOTFOUND' "$tree/CMakeCache.txt"; then
         set -- -UCMAKE_CUDA_COMPILER "$@"

@@ -1,4 +1,9 @@
 # What `cmake --install` and `cpack` lay down. The installed tree can be moved.
+if(SKBUILD)
+  include(wheel/wheel.cmake)
+  return()
+endif()
+
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

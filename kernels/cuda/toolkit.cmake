@@ -25,6 +25,17 @@ if(NOT HOTROW_HAS_CUDA)
   return()
 endif()
 
+# What is installed elsewhere has machine code for each generation of cards, since compiling at
+# start-up takes half a minute, and a container does not keep the result.
+if(HOTROW_CUDA_ARCHITECTURES STREQUAL "release")
+  set(HOTROW_CUDA_ARCHITECTURES 80 89 90a)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND HOTROW_CUDA_ARCHITECTURES 100 120)
+  else()
+    message(WARNING "nvcc is older than 12.8, so Blackwell will compile the kernels at start-up")
+  endif()
+endif()
+
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 set(options -Xcompiler=-Wall,-Wextra,-Werror=switch,-Wno-missing-field-initializers
