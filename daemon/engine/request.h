@@ -92,6 +92,7 @@ struct scan_args {
     struct table_reference table;
     const char *cursor;
     struct optional limit;
+    struct where_args where;
 };
 
 struct snapshot_args {

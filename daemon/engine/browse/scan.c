@@ -6,9 +6,17 @@
 #include <string.h>
 
 #include "daemon/engine/browse/browse.h"
+#include "daemon/engine/where/where.h"
 #include "daemon/store/host/host_walk.h"
 
 #define ID_DIGITS (SCAN_CURSOR_BYTES / 2)
+#define TESTS_A_ROW 16 /* take about as long as walking to it */
+
+/* Which rows belong on a page. */
+struct page_filter {
+    const struct where_program *program; /* NULL for all */
+    struct value_column columns[LIMIT_ATTRIBUTES];
+};
 
 static void write_cursor(const struct table *table, uint64_t id, char cursor[SCAN_CURSOR_BYTES + 1])
 {
@@ -44,15 +52,36 @@ static uint64_t limit_of(const struct staging *staging)
     return limit.given ? limit.value : min_u64(SCAN_DEFAULT_LIMIT, staging->lane->limits->ids);
 }
 
-/* Fills the page, and gives the id behind which the next one starts, unless there is none. */
-static struct optional walk_page(struct host_walk *walk, uint64_t limit, struct tensor *page)
+static enum status_code open_filter(struct request *request, const struct table *table,
+                                    struct page_filter *filter)
 {
+    const struct host_tier *host = &table->host;
+    struct where where;
+    if (request->args.scan.where.listed)
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "where must be one condition, not an array of them");
+    TRY(where_compile(&request->args.scan.where, table, host->dictionaries, &request->arena, &where,
+                      &request->status));
+    filter->program = where.programs;
+    for (uint32_t i = 0; i < host->schema->count; i++)
+        filter->columns[i] = where_column(host_tier_attribute(host, i), 0);
+    return STATUS_OK;
+}
+
+/* Fills the page, and gives the id behind which the next one starts, unless there is none. */
+static struct optional walk_page(struct host_walk *walk, const struct page_filter *filter,
+                                 uint64_t limit, struct tensor *page)
+{
+    const struct where_program *program = filter->program;
+    const uint64_t most_seen = divide_up(max_u64(limit, BROWSE_LIGHT_ROWS),
+                                         1 + (program ? program->test_count / TESTS_A_ROW : 0));
     uint64_t *ids = page->data;
     struct optional last = {0};
     struct walked_row next;
     for (uint64_t seen = 0; host_walk_next(walk, &next); seen++) {
-        const bool wanted = next.row != ROW_NONE;
-        if (seen == max_u64(limit, BROWSE_LIGHT_ROWS) || (wanted && page->shape[0] == limit))
+        const bool wanted =
+            next.row != ROW_NONE && (!program || where_passes(program, filter->columns, next.row));
+        if (seen == most_seen || (wanted && page->shape[0] == limit))
             return last;
         if (wanted)
             ids[page->shape[0]++] = next.id;
@@ -68,6 +97,8 @@ static enum status_code read_page(struct staging *staging, const struct table *t
     const struct host_tier *host = &table->host;
     const uint64_t limit = min_u64(limit_of(staging), host->row_count - host->deleted_count);
     struct optional last;
+    struct page_filter filter;
+    TRY(open_filter(request, table, &filter));
     TRY(read_cursor(table, request->args.scan.cursor, &last, &request->status));
     *result = (struct scan_result){.version = table->version,
                                    .ids = {.dtype = DTYPE_INT64, .rank = 1, .shape = {limit}}};
@@ -78,7 +109,7 @@ static enum status_code read_page(struct staging *staging, const struct table *t
     result->ids.shape[0] = 0;
     struct host_walk walk;
     host_walk_begin(&walk, host, last);
-    last = walk_page(&walk, limit, &result->ids);
+    last = walk_page(&walk, &filter, limit, &result->ids);
     if (last.given)
         write_cursor(table, last.value, result->cursor);
     return STATUS_OK;

@@ -14,6 +14,7 @@ const struct argument scan_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct scan_args),
     {"cursor", argument_text, SCAN(cursor)},
     {"limit", argument_optional, SCAN(limit)},
+    {"where", argument_where, SCAN(where)},
     {0},
 };
 
