@@ -8,6 +8,7 @@
 
 /* Fixed by the data structures. */
 #define LIMIT_NAME_BYTES 255
+#define LIMIT_KEY_BYTES 1024
 #define LIMIT_DIM 16384
 #define LIMIT_FEATURES 4096
 #define LIMIT_QUERY_VECTORS 1024     /* of one query */

@@ -69,6 +69,25 @@ static enum status_code pack_choice(struct pack *pack, const char *const *names,
                        (int)choice);
 }
 
+static enum status_code pack_strings(struct pack *pack, const struct hotrow_tensor *tensor,
+                                     struct status *status)
+{
+    const char *const *strings = tensor->data;
+    if (tensor->rank != 1 || tensor->buffer || tensor->offset)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           " has strings, so it must have rank 1, and lie in no buffer");
+    if (tensor->shape[0] > 0 && !strings)
+        return status_fail(status, STATUS_BAD_REQUEST, ".data is NULL");
+    pack_array(pack, tensor->shape[0]);
+    for (uint64_t i = 0; i < tensor->shape[0] && !pack->failed; i++) {
+        if (strings[i])
+            pack_word(pack, strings[i], strlen(strings[i]));
+        else
+            pack_nil(pack);
+    }
+    return STATUS_OK;
+}
+
 static enum status_code pack_checked_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
                                             struct status *status)
 {
@@ -77,6 +96,8 @@ static enum status_code pack_checked_tensor(struct pack *pack, const struct hotr
     if (tensor->rank != 1 && tensor->rank != 2)
         return status_fail(status, STATUS_BAD_REQUEST, ".rank must be 1 or 2, not %u",
                            tensor->rank);
+    if (tensor->dtype == HOTROW_STRING)
+        return pack_strings(pack, tensor, status);
     if ((unsigned)tensor->dtype >= DTYPE_COUNT)
         return status_fail(status, STATUS_BAD_REQUEST, ".dtype is %d, which is no dtype",
                            (int)tensor->dtype);

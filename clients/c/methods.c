@@ -16,6 +16,7 @@ static const char *const bounds_names[] = {"error", "warn", "ignore", NULL};
 static const char *const op_names[] = {"set", "add", NULL};
 static const char *const metric_names[] = {"dot", "cosine", "l2", NULL};
 static const char *const memory_names[] = {"host", "gpu", NULL};
+static const char *const string_name[] = {"string", NULL};
 static const char *const sparse_name[] = {"sparse", NULL};
 
 static const struct client_argument option_fields[] = {
@@ -27,6 +28,7 @@ static const struct client_argument option_fields[] = {
     FIELD(table_options, host_rows, UNSIGNED),
     FIELD(table_options, remote, TRUE),
     FIELD(table_options, temporary, TRUE),
+    NAMED("keys", table_options, string_keys, WORD, .names = string_name),
     END(table_options),
 };
 
@@ -66,6 +68,19 @@ static const struct client_argument labels_fields[] = {
     FIELD(labels_args, ids, TENSOR),
     FIELD(labels_args, names, TEXTS, .other = PLACE(labels_args, name_count)),
     END(labels_args),
+};
+
+static const struct client_argument get_fields[] = {
+    FIELD(get_args, table, TEXT),
+    FIELD(get_args, if_generation, UNSIGNED),
+    FIELD(get_args, ids, TENSOR),
+    END(get_args),
+};
+
+static const struct client_argument scan_fields[] = {
+    FIELD(scan_args, table, TEXT),  FIELD(scan_args, if_generation, UNSIGNED),
+    FIELD(scan_args, cursor, TEXT), FIELD(scan_args, limit, UNSIGNED),
+    FIELD(scan_args, where, JSON),  END(scan_args),
 };
 
 static const struct client_argument drop_fields[] = {
@@ -233,6 +248,8 @@ static const struct client_method load_method = {"load", load_fields, client_dec
 static const struct client_method drop_method = {"drop", drop_fields, NULL};
 static const struct client_method rename_method = {"rename", rename_fields, client_decode_write};
 static const struct client_method labels_method = {"labels", labels_fields, client_decode_labels};
+static const struct client_method get_method = {"get", get_fields, client_decode_get};
+static const struct client_method scan_method = {"scan", scan_fields, client_decode_scan};
 static const struct client_method snapshot_method = {"snapshot", snapshot_fields,
                                                      client_decode_write};
 static const struct client_method tables_method = {"tables", NULL, client_decode_tables};
@@ -278,6 +295,8 @@ FUNCTIONS(load, hotrow_load, hotrow_send_load)
 FUNCTIONS(drop, hotrow_drop, hotrow_send_drop)
 FUNCTIONS(rename, hotrow_rename, hotrow_send_rename)
 FUNCTIONS(labels, hotrow_labels, hotrow_send_labels)
+FUNCTIONS(get, hotrow_get, hotrow_send_get)
+FUNCTIONS(scan, hotrow_scan, hotrow_send_scan)
 FUNCTIONS(snapshot, hotrow_snapshot, hotrow_send_snapshot)
 FUNCTIONS(lookup, hotrow_lookup, hotrow_send_lookup)
 FUNCTIONS(prefetch, hotrow_prefetch, hotrow_send_prefetch)

@@ -16,7 +16,8 @@ client_decoder client_decode_hello, client_decode_write, client_decode_tables,
     client_decode_prefetch, client_decode_stats, client_decode_alloc;
 
 /* tensor_results.c */
-client_decoder client_decode_lookup, client_decode_topk, client_decode_select, client_decode_labels;
+client_decoder client_decode_lookup, client_decode_topk, client_decode_select, client_decode_labels,
+    client_decode_get, client_decode_scan;
 
 /* Zeroed room in the arena; NULL, with the status filled, without memory. */
 void *client_result_alloc(struct arena *arena, size_t count, size_t size, struct status *status);

@@ -21,6 +21,11 @@ struct hotrow_tensor hotrow_matrix(enum hotrow_dtype dtype, const void *data, ui
         .dtype = dtype, .rank = 2, .shape = {rows, columns}, .data = data};
 }
 
+struct hotrow_tensor hotrow_strings(const char *const *keys, uint64_t count)
+{
+    return hotrow_vector(HOTROW_STRING, keys, count);
+}
+
 struct hotrow_tensor hotrow_in_buffer(struct hotrow_tensor tensor,
                                       const struct hotrow_buffer *buffer, uint64_t offset)
 {

@@ -138,6 +138,47 @@ static enum status_code read_ranking(const msgpack_object *map, const struct ran
     return STATUS_OK;
 }
 
+static bool is_list_of(const msgpack_object *value, uint64_t count)
+{
+    return value->type == MSGPACK_OBJECT_ARRAY && value->via.array.size == count;
+}
+
+/* `names` has room for the list, and stays NULL where that has nil. */
+static enum status_code copy_names(msgpack_object_array list, struct arena *arena,
+                                   const char **names, struct status *status)
+{
+    for (size_t i = 0; i < list.size; i++)
+        if (list.ptr[i].type != MSGPACK_OBJECT_NIL &&
+            client_read_text(&list.ptr[i], arena, &names[i], status) != STATUS_OK)
+            return status_prefix(status, ".names[%zu]", i);
+    return STATUS_OK;
+}
+
+/* The names that go with ids, if there are any: a list, or for a matrix a list of lists. */
+static enum status_code read_names(const msgpack_object *map, const struct hotrow_tensor *ids,
+                                   struct arena *arena, const char *const **result,
+                                   struct status *status)
+{
+    const msgpack_object *value = unpack_find(map, "names");
+    if (!value)
+        return STATUS_OK;
+    const uint64_t count = ids->rank == 2 ? ids->shape[0] : 1;
+    const uint64_t length = ids->shape[ids->rank - 1];
+    bool fits = is_list_of(value, ids->shape[0]);
+    const msgpack_object *lists = fits && ids->rank == 2 ? value->via.array.ptr : value;
+    for (uint64_t i = 0; fits && i < count; i++)
+        fits = is_list_of(&lists[i], length);
+    if (!fits)
+        return status_fail(status, STATUS_BAD_REQUEST, ".names must have the shape of the ids");
+    const char **names = client_result_alloc(arena, count * length, sizeof *names, status);
+    if (!names)
+        return STATUS_OUT_OF_MEMORY;
+    for (uint64_t i = 0; i < count; i++)
+        TRY(copy_names(lists[i].via.array, arena, names + i * length, status));
+    *result = names;
+    return STATUS_OK;
+}
+
 enum status_code client_decode_topk(const msgpack_object *map, struct call *call,
                                     struct status *status)
 {
@@ -149,6 +190,7 @@ enum status_code client_decode_topk(const msgpack_object *map, struct call *call
     const struct ranking_part parts[] = {
         {"ids", &result->ids}, {"scores", &result->scores}, {"counts", &result->counts}};
     TRY(read_ranking(map, parts, call, status));
+    TRY(read_names(map, &result->ids, &call->arena, &result->names, status));
     return read_version(map, &result->version, status);
 }
 
@@ -165,21 +207,14 @@ enum status_code client_decode_select(const msgpack_object *map, struct call *ca
     return read_ranking(map, parts, call, status);
 }
 
-static enum status_code read_names(const msgpack_object *list, struct arena *arena,
-                                   struct hotrow_labels_result *result, struct status *status)
+static enum status_code read_vector(const msgpack_object *map, const char *key,
+                                    enum hotrow_dtype dtype, struct call *call,
+                                    struct hotrow_tensor *vector, struct status *status)
 {
-    if (list->type != MSGPACK_OBJECT_ARRAY)
-        return unpack_mismatch(list, "an array", status);
-    const msgpack_object_array items = list->via.array;
-    const char **names = client_result_alloc(arena, items.size, sizeof *names, status);
-    if (!names)
-        return STATUS_OUT_OF_MEMORY;
-    for (size_t i = 0; i < items.size; i++)
-        if (items.ptr[i].type != MSGPACK_OBJECT_NIL &&
-            client_read_text(&items.ptr[i], arena, &names[i], status) != STATUS_OK)
-            return status_prefix(status, "[%zu]", i);
-    result->names = names;
-    result->name_count = items.size;
+    if (read_tensor(unpack_find(map, key), call, vector, status) != STATUS_OK)
+        return status_prefix(status, ".%s", key);
+    if (vector->dtype != dtype || vector->rank != 1 || vector->buffer)
+        return status_fail(status, STATUS_BAD_REQUEST, ".%s has the wrong dtype or shape", key);
     return STATUS_OK;
 }
 
@@ -194,14 +229,59 @@ enum status_code client_decode_labels(const msgpack_object *map, struct call *ca
     if (client_read_unsigned(unpack_find(map, "generation"), &result->generation, status) !=
         STATUS_OK)
         return status_prefix(status, ".generation");
-    const msgpack_object *names = unpack_find(map, "names");
-    if (names)
-        return read_names(names, &call->arena, result, status) == STATUS_OK
-                   ? STATUS_OK
-                   : status_prefix(status, ".names");
-    if (read_tensor(unpack_find(map, "ids"), call, &result->ids, status) != STATUS_OK)
-        return status_prefix(status, ".ids");
-    if (result->ids.dtype != HOTROW_INT64 || result->ids.rank != 1 || result->ids.buffer)
-        return status_fail(status, STATUS_BAD_REQUEST, ".ids has the wrong dtype or shape");
+    if (!unpack_find(map, "names"))
+        return read_vector(map, "ids", HOTROW_INT64, call, &result->ids, status);
+    msgpack_object_array names;
+    TRY(find_list(map, "names", &names, status));
+    result->name_count = names.size;
+    const struct hotrow_tensor shape = hotrow_vector(HOTROW_INT64, NULL, names.size);
+    return read_names(map, &shape, &call->arena, &result->names, status);
+}
+
+static enum status_code read_found(const msgpack_object *map, struct arena *arena,
+                                   struct hotrow_get_result *result, struct status *status)
+{
+    msgpack_object_array list;
+    TRY(find_list(map, "found", &list, status));
+    if (list.size != result->tags.shape[0])
+        return status_fail(status, STATUS_BAD_REQUEST, ".found must be as long as the tags");
+    bool *found = client_result_alloc(arena, list.size, sizeof *found, status);
+    if (!found)
+        return STATUS_OUT_OF_MEMORY;
+    for (size_t i = 0; i < list.size; i++) {
+        if (list.ptr[i].type != MSGPACK_OBJECT_BOOLEAN)
+            return status_fail(status, STATUS_BAD_REQUEST, ".found[%zu] must be true or false", i);
+        found[i] = list.ptr[i].via.boolean;
+    }
+    result->found = found;
+    result->count = list.size;
     return STATUS_OK;
+}
+
+enum status_code client_decode_get(const msgpack_object *map, struct call *call,
+                                   struct status *status)
+{
+    struct hotrow_get_result *result = client_result_alloc(&call->arena, 1, sizeof *result, status);
+    if (!result)
+        return STATUS_OUT_OF_MEMORY;
+    call->reply.get = result;
+    TRY(read_vector(map, "tags", HOTROW_UINT64, call, &result->tags, status));
+    TRY(read_found(map, &call->arena, result, status));
+    return read_version(map, &result->version, status);
+}
+
+enum status_code client_decode_scan(const msgpack_object *map, struct call *call,
+                                    struct status *status)
+{
+    struct hotrow_scan_result *result =
+        client_result_alloc(&call->arena, 1, sizeof *result, status);
+    if (!result)
+        return STATUS_OUT_OF_MEMORY;
+    call->reply.scan = result;
+    TRY(read_vector(map, "ids", HOTROW_INT64, call, &result->ids, status));
+    TRY(read_names(map, &result->ids, &call->arena, &result->names, status));
+    const msgpack_object *cursor = unpack_find(map, "cursor");
+    if (cursor && client_read_text(cursor, &call->arena, &result->cursor, status) != STATUS_OK)
+        return status_prefix(status, ".cursor");
+    return read_version(map, &result->version, status);
 }

@@ -21,6 +21,7 @@ struct hotrow_table_options {
     bool remote; /* of create: its rows live in the daemon's store, and may be there already */
     uint8_t padding[7]; /* never read */
     bool temporary;     /* only this connection sees it, and it ends with that unless renamed */
+    bool string_keys;   /* a sparse table whose ids are given by hotrow_strings() */
     uint64_t reserved[7];
 };
 
@@ -81,6 +82,22 @@ struct hotrow_labels_args {
     const char *const *names; /* instead of ids */
     size_t name_count;
     uint64_t reserved[8];
+};
+
+struct hotrow_get_args {
+    const char *table;
+    uint64_t if_generation;
+    struct hotrow_tensor ids;
+    uint64_t reserved[8];
+};
+
+struct hotrow_scan_args {
+    const char *table;
+    uint64_t if_generation;
+    const char *cursor; /* of the page before; NULL at the start */
+    uint64_t limit;     /* the most ids of the page; 0 for the daemon's default */
+    const char *where;  /* a condition, as JSON */
+    uint64_t reserved[11];
 };
 
 struct hotrow_snapshot_args {

@@ -27,6 +27,10 @@ enum hotrow_code hotrow_rename(struct hotrow_client *client, const struct hotrow
                                struct hotrow_reply **reply);
 enum hotrow_code hotrow_labels(struct hotrow_client *client, const struct hotrow_labels_args *args,
                                struct hotrow_reply **reply);
+enum hotrow_code hotrow_get(struct hotrow_client *client, const struct hotrow_get_args *args,
+                            struct hotrow_reply **reply);
+enum hotrow_code hotrow_scan(struct hotrow_client *client, const struct hotrow_scan_args *args,
+                             struct hotrow_reply **reply);
 enum hotrow_code hotrow_snapshot(struct hotrow_client *client,
                                  const struct hotrow_snapshot_args *args,
                                  struct hotrow_reply **reply);
@@ -64,6 +68,10 @@ enum hotrow_code hotrow_send_rename(struct hotrow_client *client,
                                     const struct hotrow_rename_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_labels(struct hotrow_client *client,
                                     const struct hotrow_labels_args *args, uint64_t *call);
+enum hotrow_code hotrow_send_get(struct hotrow_client *client, const struct hotrow_get_args *args,
+                                 uint64_t *call);
+enum hotrow_code hotrow_send_scan(struct hotrow_client *client, const struct hotrow_scan_args *args,
+                                  uint64_t *call);
 enum hotrow_code hotrow_send_snapshot(struct hotrow_client *client,
                                       const struct hotrow_snapshot_args *args, uint64_t *call);
 enum hotrow_code hotrow_send_tables(struct hotrow_client *client, uint64_t *call);

@@ -65,11 +65,25 @@ struct hotrow_labels_result {
     size_t name_count;
 };
 
+struct hotrow_get_result {
+    uint64_t version;
+    size_t count; /* of the ids */
+    const bool *found;
+    struct hotrow_tensor tags; /* uint64; 0 where there is no row */
+};
+
+struct hotrow_scan_result {
+    uint64_t version;
+    struct hotrow_tensor ids; /* int64; it may be empty before the end */
+    const char *const *names; /* their keys, if the table has string keys; else NULL */
+    const char *cursor;       /* for the next page; NULL at the end */
+};
+
 struct hotrow_table {
     const char *name;
     uint64_t rows;
     uint64_t dim;
-    const char *keys; /* "dense" or "sparse" */
+    const char *keys; /* "dense", "sparse" or "string" */
     const char *row_type;
     const char *placement;
     uint64_t version;
@@ -107,6 +121,8 @@ struct hotrow_topk_result {
     struct hotrow_tensor scores; /* float32 [queries, k] */
     struct hotrow_tensor counts; /* int32 [queries], each from 0 to k */
     uint64_t version;
+    /* With string keys, those of `ids`, which are NULL past a count. Otherwise NULL. */
+    const char *const *names;
 };
 
 struct hotrow_select_result {
@@ -199,6 +215,8 @@ struct hotrow_reply {
     const struct hotrow_select_result *select;
     const struct hotrow_stats_result *stats;
     const struct hotrow_labels_result *labels;
+    const struct hotrow_get_result *get;
+    const struct hotrow_scan_result *scan;
 };
 
 /* Takes NULL too. */

@@ -18,6 +18,7 @@ enum hotrow_dtype {
     HOTROW_INT32 = 4,
     HOTROW_INT64 = 5,
     HOTROW_UINT64 = 6,
+    HOTROW_STRING = 16, /* inputs only: see hotrow_strings() */
 };
 
 /* A row-major view: of `data`, or of a shared buffer from `offset` on. In a result, `data` is
@@ -35,6 +36,9 @@ struct hotrow_tensor {
 struct hotrow_tensor hotrow_vector(enum hotrow_dtype dtype, const void *data, uint64_t count);
 struct hotrow_tensor hotrow_matrix(enum hotrow_dtype dtype, const void *data, uint64_t rows,
                                    uint64_t columns);
+
+/* The ids of a table with string keys. One that is NULL is padding. */
+struct hotrow_tensor hotrow_strings(const char *const *keys, uint64_t count);
 
 /* A tensor of the same dtype and shape that lies in a buffer. Nothing is copied. */
 struct hotrow_tensor hotrow_in_buffer(struct hotrow_tensor tensor,

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec
 
-from . import _lookups, _searches, _tables, errors
+from . import _browsing, _lookups, _searches, _tables, errors
 from ._async_connection import Connection
 from ._base import ATTEMPTS, RETRY_SECONDS, BaseClient, Repeatable, resume
 from ._session import Session, Steps, T
@@ -42,6 +42,8 @@ class AsyncClient(BaseClient):
     drop = _method(_tables.drop)
     rename = _method(_tables.rename)
     labels = _method(_tables.labels)
+    get = _method(_browsing.get)
+    scan = _method(_browsing.scan)
     update = _method(_tables.update)
     delete = _method(_tables.delete)
     alloc = _method(_tables.alloc)

@@ -15,7 +15,19 @@ ATTEMPTS = 3  # The second may reach a daemon that is still dying.
 
 # The rest may have been carried out when the connection was lost.
 _REPEATABLE = frozenset(
-    ("hello", "tables", "stats", "labels", "lookup", "prefetch", "topk", "select", "alloc")
+    (
+        "hello",
+        "tables",
+        "stats",
+        "labels",
+        "get",
+        "scan",
+        "lookup",
+        "prefetch",
+        "topk",
+        "select",
+        "alloc",
+    )
 )
 
 

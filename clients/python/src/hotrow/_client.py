@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
-from . import _lookups, _searches, _tables, errors
+from . import _browsing, _lookups, _searches, _tables, errors
 from ._base import ATTEMPTS, RETRY_SECONDS, BaseClient, Repeatable, resume
 from ._blocking import Connection
 from ._session import Session, Steps, T
@@ -92,6 +92,8 @@ class Client(BaseClient):
     drop = blocking(_tables.drop)
     rename = blocking(_tables.rename)
     labels = blocking(_tables.labels)
+    get = blocking(_browsing.get)
+    scan = blocking(_browsing.scan)
     update = blocking(_tables.update)
     delete = blocking(_tables.delete)
     alloc = blocking(_tables.alloc)

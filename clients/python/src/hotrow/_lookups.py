@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from . import errors
 from ._session import Call, Map, Session, Steps
 from ._tables import tables
-from ._transfer import Out, Transfer, as_array
+from ._transfer import Ids, Out, Transfer, as_array, as_keys, count_ids
 from ._types import Bounds, Feature, Jagged, Lookup, OutputType, Ticket
 
 Rows = list[tuple[str, int]]
@@ -21,7 +21,7 @@ Rows = list[tuple[str, int]]
 def _describe_feature(transfer: Transfer, feature: Feature) -> Map:
     wire: Map = {"table": feature.table}
     if feature.ids is not None:
-        wire["ids"] = transfer.tensor(feature.ids)
+        wire["ids"] = transfer.ids(feature.ids)
     if feature.offsets is not None:
         wire["offsets"] = transfer.tensor(feature.offsets)
     if feature.lengths is not None:
@@ -45,7 +45,7 @@ def _count_rows(wire: Map) -> int:
     if "offsets" in wire:
         return max(int(wire["offsets"]["shape"][0]) - 1, 0)
     counted = wire.get("lengths") or wire.get("ids")
-    return counted["shape"][0] if counted else 0
+    return count_ids(counted) if counted else 0
 
 
 def _describe(
@@ -59,7 +59,7 @@ def _describe(
         lengths = transfer.tensor(jagged.lengths)
         bags = lengths["shape"][0] // (jagged.parts or len(listed) or 1)
         arguments["jagged"] = {
-            "ids": transfer.tensor(jagged.ids),
+            "ids": transfer.ids(jagged.ids),
             "lengths": lengths,
             "weights": transfer.optional(jagged.weights, real=True),
             "parts": jagged.parts,
@@ -136,17 +136,18 @@ def lookup(
 
 
 def rows(
-    session: Session, /, table: str, ids: ArrayLike, *, dtype: OutputType = "float32"
+    session: Session, /, table: str, ids: Ids, *, dtype: OutputType = "float32"
 ) -> Steps[NDArray[Any]]:
     """The rows of `ids`, which may have any shape: a lookup of one feature without bags."""
     transfer = Transfer(session)
-    array = as_array(ids, real=False)
-    feature = {"table": table, "ids": transfer.tensor(array.ravel())}
+    keys = as_keys(ids)
+    array = as_array(ids, real=False) if keys is None else keys
+    feature = {"table": table, "ids": transfer.ids(array.ravel())}
     result = yield from _run(
         transfer, {"features": [feature], "dtype": dtype}, [(table, array.size)]
     )
     output: NDArray[Any] = transfer.results(result["outputs"])[0]
-    shape = array.shape if array.size != 1 else np.shape(ids)
+    shape = array.shape if array.size != 1 else np.shape(cast(Any, ids))
     return output if len(shape) == 1 else output.reshape(*shape, output.shape[1])
 
 

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ._session import Map, Session, Steps
-from ._transfer import Out, TensorLike, Transfer
+from ._transfer import Ids, Out, TensorLike, Transfer, count_ids
 from ._types import IdLists, Selection, TopK
 
 Condition = Mapping[str, Any]
 """On attributes, such as `{"price": {"$lt": 35}, "countries": "de"}`."""
 
 
-def _describe_lists(transfer: Transfer, lists: TensorLike | IdLists | None) -> Map | None:
+def _describe_lists(transfer: Transfer, lists: Ids | IdLists | None) -> Map | None:
     if isinstance(lists, IdLists):
-        return {"ids": transfer.tensor(lists.ids), "offsets": transfer.tensor(lists.offsets)}
-    return None if lists is None else {"ids": transfer.tensor(lists)}
+        return {"ids": transfer.ids(lists.ids), "offsets": transfer.tensor(lists.offsets)}
+    return None if lists is None else {"ids": transfer.ids(lists)}
 
 
 def _count_rows(wire: Map | None) -> int:
@@ -39,12 +39,12 @@ def topk(
     k: int,
     queries: TensorLike | None = None,
     *,
-    query_ids: TensorLike | None = None,
+    query_ids: Ids | None = None,
     query_table: str | None = None,
     query_offsets: TensorLike | None = None,
     metric: Literal["dot", "cosine", "l2"] = "dot",
-    exclude: TensorLike | IdLists | None = None,
-    candidates: TensorLike | IdLists | None = None,
+    exclude: Ids | IdLists | None = None,
+    candidates: Ids | IdLists | None = None,
     filter: Mapping[Literal["all", "any", "none"], int] | None = None,
     where: Condition | Sequence[Condition | None] | None = None,
     boost: Mapping[Literal["attribute", "weight"], str | float] | None = None,
@@ -56,7 +56,7 @@ def topk(
     """The k best rows for each query, exactly. A plain list of ids serves all queries."""
     transfer = Transfer(session)
     vectors = transfer.optional(queries, real=True)
-    ids = transfer.optional(query_ids)
+    ids = None if query_ids is None else transfer.ids(query_ids)
     cuts = transfer.optional(query_offsets)
     arguments = {
         "table": table,
@@ -76,10 +76,10 @@ def topk(
         "if_generation": if_generation,
     }
     listed = cuts or ids
-    count = listed["shape"][0] if listed else _count_rows(vectors)
+    count = count_ids(listed) if listed else _count_rows(vectors)
     result = yield from _rank(transfer, "topk", arguments, count, out)
     best, scores, counts = transfer.results([result["ids"], result["scores"], result["counts"]])
-    return TopK(best, scores, counts, result["version"])
+    return TopK(best, scores, counts, result["version"], result.get("names"))
 
 
 def select(

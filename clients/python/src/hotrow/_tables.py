@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ._buffers import Buffer, allocate
 from ._session import Call, Handle, Map, Session, Steps
-from ._transfer import TensorLike, Transfer
+from ._transfer import Ids, TensorLike, Transfer
 from ._types import Labels, NewTable, Version
 
 
@@ -47,10 +47,10 @@ def create(
     dim: int | None = None,
     rows: int | None = None,
     *,
-    keys: Literal["dense", "sparse"] | None = None,
+    keys: Literal["dense", "sparse", "string"] | None = None,
     **options: Any,
 ) -> Steps[NewTable]:
-    """Makes a table of `rows` rows of zeros, or an empty one with `keys="sparse"`.
+    """Makes a table of `rows` rows of zeros, or an empty one with "sparse" or "string" `keys`.
 
     The options are `row_type`, `placement`, `cache_rows`, `policy` and `fallback_id`.
     With `temporary=True` only this connection sees the table, which ends with it unless renamed.
@@ -161,7 +161,7 @@ def update(
     session: Session,
     /,
     table: str,
-    ids: TensorLike,
+    ids: Ids,
     values: TensorLike | None = None,
     *,
     op: Literal["set", "add"] = "set",
@@ -175,7 +175,7 @@ def update(
     transfer = Transfer(session)
     arguments = {
         "table": table,
-        "ids": transfer.tensor(ids),
+        "ids": transfer.ids(ids),
         "values": transfer.optional(values, real=True),
         "op": op,
         "tags": transfer.optional(tags),
@@ -189,11 +189,11 @@ def update(
 
 
 def delete(
-    session: Session, /, table: str, ids: TensorLike, *, if_generation: int | None = None
+    session: Session, /, table: str, ids: Ids, *, if_generation: int | None = None
 ) -> Steps[int]:
     """Removes rows, and gives the table's new version."""
     transfer = Transfer(session)
-    arguments = {"table": table, "ids": transfer.tensor(ids), "if_generation": if_generation}
+    arguments = {"table": table, "ids": transfer.ids(ids), "if_generation": if_generation}
     return int((yield from transfer.call("delete", arguments))["version"])
 
 

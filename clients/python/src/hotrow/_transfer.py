@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from ._session import Call, Map, Session, Steps
 
 TensorLike = ArrayLike | BufferTensor
 Out = Buffer | BufferTensor
+Key = str | bytes | None
+"""Of a table with string keys. None is padding. What is not printable UTF-8 comes as bytes."""
+Ids = TensorLike | Sequence[Key]
 
 SHARED_BYTES = 1 << 14  # From here on a buffer is faster than the socket.
 
@@ -51,6 +55,24 @@ def _wide_integers(values: Any, guess: NDArray[Any]) -> NDArray[Any]:
     return guess
 
 
+def as_keys(ids: Any) -> NDArray[np.object_] | None:
+    """Ids that are strings, in their shape. None if they are numbers, or there are none."""
+    if isinstance(ids, BufferTensor) or hasattr(ids, "detach"):
+        return None
+    first = ids
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if hasattr(first, "__array__"):
+        array = np.asarray(first)
+        first = array.flat[0] if array.size else 0
+    # As objects: NumPy's own strings would drop a final NUL, and turn a number into a key.
+    return np.array(ids, object) if isinstance(first, Key) else None
+
+
+def count_ids(wire: Map | list[Key]) -> int:
+    return len(wire) if isinstance(wire, list) else int(wire["shape"][0])
+
+
 class Transfer:
     """Describe the inputs with `tensor`, then `call`, and then read the `results`."""
 
@@ -83,6 +105,13 @@ class Transfer:
         wire = {"dtype": name, "shape": array.shape}
         self.large.append((wire, array))
         return wire
+
+    def ids(self, value: Any) -> Map | list[Key]:
+        numbers = type(value) is np.ndarray and value.dtype in _INTEGERS
+        if numbers or value is None or (keys := as_keys(value)) is None:
+            return self.tensor(value)
+        listed: list[Key] = np.atleast_1d(keys).tolist()
+        return listed
 
     def optional(self, value: TensorLike | None, real: bool = False) -> Map | None:
         return None if value is None else self.tensor(value, real)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ._session import Handle
-from ._transfer import Out, TensorLike
+from ._transfer import Ids, Key, Out, TensorLike
 
 Pooling = Literal["sum", "mean", "max"]
 Bounds = Literal["error", "warn", "ignore"]
@@ -19,7 +19,7 @@ class Feature:
     """`offsets` have one entry more than there are bags. With `jagged` there are no `ids`."""
 
     table: str
-    ids: TensorLike | None = None
+    ids: Ids | None = None
     offsets: TensorLike | None = field(default=None, kw_only=True)
     lengths: TensorLike | None = field(default=None, kw_only=True)
     weights: TensorLike | None = field(default=None, kw_only=True)
@@ -34,7 +34,7 @@ class Feature:
 class Jagged:
     """The ids of all features, part after part, with as many bags in each part."""
 
-    ids: TensorLike
+    ids: Ids
     lengths: TensorLike
     weights: TensorLike | None = None
     parts: int | None = None
@@ -44,7 +44,7 @@ class Jagged:
 class IdLists:
     """A list of ids for each query, cut by `offsets`."""
 
-    ids: TensorLike
+    ids: Ids
     offsets: TensorLike
 
 
@@ -85,6 +85,26 @@ class Labels:
 
 
 @dataclass(slots=True)
+class Records:
+    """Each list has an entry for each id."""
+
+    found: list[bool]
+    tags: Array
+    attributes: dict[str, list[Any]]
+    version: int
+
+
+@dataclass(slots=True)
+class Page:
+    """It may be empty before the end, where `cursor` is None. `names` are string keys."""
+
+    ids: Array
+    names: list[str | bytes] | None
+    cursor: str | None
+    version: int
+
+
+@dataclass(slots=True)
 class Lookup:
     outputs: list[Array]
     versions: list[int]
@@ -98,6 +118,8 @@ class TopK:
     scores: Array
     counts: Array
     version: int
+    names: list[list[Key]] | None = None
+    """With string keys: those of each query's ids, and None past its count."""
 
 
 @dataclass(slots=True)
