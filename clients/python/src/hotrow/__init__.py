@@ -1,6 +1,7 @@
 """The client of hotrowd, a GPU embedding cache with exact top-k. `hotrow.torch` has the modules."""
 
 from ._async_client import AsyncClient
+from ._attach.attached import Attached
 from ._buffers import Buffer, BufferTensor, bfloat16
 from ._client import Client
 from ._serve import serve
@@ -28,6 +29,7 @@ from .errors import (
     Error,
     Exists,
     Internal,
+    NotAttachable,
     NotFound,
     OutOfBounds,
     OutOfMemory,
@@ -41,6 +43,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "AsyncClient",
+    "Attached",
     "BadFile",
     "BadRequest",
     "Buffer",
@@ -59,6 +62,7 @@ __all__ = [
     "Labels",
     "Lookup",
     "NewTable",
+    "NotAttachable",
     "NotFound",
     "OutOfBounds",
     "OutOfMemory",

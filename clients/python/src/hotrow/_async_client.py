@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from . import _browsing, _lookups, _searches, _tables, errors
 from ._async_connection import Connection
+from ._attach.attached import Attached
 from ._base import ATTEMPTS, RETRY_SECONDS, BaseClient, Repeatable, resume
 from ._session import Session, Steps, T
 
@@ -54,6 +55,10 @@ class AsyncClient(BaseClient):
     release = _method(_lookups.release)
     topk = _method(_searches.topk)
     select = _method(_searches.select)
+
+    async def attach(self, *tables: str) -> Attached:
+        """The result's lookups send no request, so they are plain functions."""
+        return await asyncio.to_thread(Attached, self, tables)
 
     def _forget(self) -> None:
         super()._forget()

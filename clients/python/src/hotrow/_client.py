@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
 from . import _browsing, _lookups, _searches, _tables, errors
+from ._attach.attached import Attached
 from ._base import ATTEMPTS, RETRY_SECONDS, BaseClient, Repeatable, resume
 from ._blocking import Connection
 from ._session import Session, Steps, T
@@ -104,6 +105,10 @@ class Client(BaseClient):
     release = blocking(_lookups.release)
     topk = blocking(_searches.topk)
     select = blocking(_searches.select)
+
+    def attach(self, *tables: str) -> Attached:
+        """Maps the tables, so that this process looks their rows up itself."""
+        return Attached(self, tables)
 
     def _forget(self) -> None:
         super()._forget()

@@ -1,4 +1,4 @@
-"""An exception class for each of the daemon's error codes, and two for the connection."""
+"""An exception class for each of the daemon's error codes, and three of the client's own."""
 
 
 class Error(Exception):
@@ -57,6 +57,12 @@ class Unavailable(Error):
 
 class Internal(Error):
     code = "internal"
+
+
+class NotAttachable(Error):
+    """This process cannot read the tables itself. Requests still work."""
+
+    code = "not_attachable"
 
 
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from . import _operator
-from ._reader import Reader, readers
+from ._reader import Reader, every_reader
 from ._stand_in import StandIn
 
 
@@ -30,6 +30,6 @@ def check(model: object = None) -> None:
     AOTInductor package, and without a model, it covers all of the process.
     """
     found = list(_readers_of(model)) if isinstance(model, nn.Module) else []
-    faults = [fault for reader in found or list(readers.values()) if (fault := reader.take_fault())]
+    faults = [fault for reader in found or every_reader() if (fault := reader.take_fault())]
     if faults:
         raise faults[0]

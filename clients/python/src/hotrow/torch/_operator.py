@@ -18,7 +18,7 @@ from .._base import default_socket
 from .._client import Client
 from ._keyed import KeyedJaggedTensor
 from ._plan import Batch, Plan
-from ._reader import Reader, readers
+from ._reader import Reader, numbered_reader
 
 SCHEMA = (
     "lookup(Tensor ids, Tensor? offsets, Tensor? lengths, Tensor? weights, int[] parts, "
@@ -27,19 +27,19 @@ SCHEMA = (
 # Before 2.8 an operator cannot keep itself out of the compiler's CUDA graphs.
 AVAILABLE = hasattr(torch.Tag, "cudagraph_unsafe")
 
-exported: dict[tuple[str, str], Reader] = {}  # by socket and plan
+_exported: dict[tuple[str, str], Reader] = {}  # by socket and plan
 _clients: dict[str, Client] = {}  # by socket
 
 
 def reader_for(text: str) -> Reader:
     plan = Plan.parse(text)
     if plan.reader is not None:
-        return readers[plan.reader]
+        return numbered_reader(plan.reader)
     socket = plan.socket or default_socket()
-    if (socket, text) not in exported:
+    if (socket, text) not in _exported:
         client = _clients.setdefault(socket, Client(socket))
-        exported.setdefault((socket, text), Reader(client, plan))
-    return exported[socket, text]
+        _exported.setdefault((socket, text), Reader(client, plan))
+    return _exported[socket, text]
 
 
 def _lookup(

@@ -50,16 +50,24 @@ class Plan:
     socket: str | None = None  # by default, that of the process which runs the graph
     reader: int | None = None  # the number of a reader in this process, which has the rest
 
+    @property
+    def pooled(self) -> bool:
+        return self.features[0].pool is not None
+
     @functools.cached_property
     def columns(self) -> int:
-        first = self.features[0]
-        return sum(feature.dim for feature in self.features) if first.pool else first.dim
+        dims = [feature.dim for feature in self.features]
+        return sum(dims) if self.pooled else dims[0]
 
     def shape(self, batch: Batch) -> tuple[int, int]:
         """Of the output: bags side by side, or a row for each id."""
         if batch.part_count and batch.lengths is not None:
             return batch.lengths.shape[0] // batch.part_count, self.columns
         if batch.offsets is not None:
+            if batch.offsets.shape[0] == 0:
+                raise errors.BadRequest(
+                    "offsets is empty, but needs one entry more than there are bags"
+                )
             return batch.offsets.shape[0] - 1, self.columns
         return batch.ids.shape[0], self.columns
 

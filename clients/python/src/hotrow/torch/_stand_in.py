@@ -8,6 +8,7 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
+from .. import errors
 from .._client import Client
 from .._types import Bounds
 from . import _exchange, _operator
@@ -70,7 +71,15 @@ class StandIn(torch.nn.Module):
     @property
     def attached(self) -> bool:
         """Whether the module reads the rows itself. If it has yet to try, it tries now."""
-        return self._reader.attached(self._like)
+        try:
+            return self._reader.gatherer(self._like) is not None
+        except errors.Error:
+            return False
+
+    def _insist(self) -> None:
+        """With `attach=True`, attaches now, or raises."""
+        if self._attach:
+            self._reader.gatherer(self._like)
 
     def _reads(self) -> Sequence[Read]:
         raise NotImplementedError
