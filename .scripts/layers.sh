@@ -20,6 +20,7 @@ daemon/server/        daemon/config/
 daemon/service/       daemon/server/
 daemon/main.c         daemon/service/
 clients/c/            protocol/
+clients/torch/        clients/c/
 clients/cli/          clients/c/ common/redis/
 tests/                daemon/service/ clients/cli/
 '

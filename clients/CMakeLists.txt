@@ -27,6 +27,11 @@ hotrow_layer(hotrow_cli cli EXCEPT cli/main.c|cli/loadtest/generator/
 add_executable(hotrow cli/main.c)
 target_link_libraries(hotrow PRIVATE hotrow_cli)
 
+set(HOTROW_TORCH "" CACHE PATH "PyTorch's folder, with include and lib, for libhotrow_torch")
+if(HOTROW_TORCH)
+  add_subdirectory(torch)
+endif()
+
 if(HOTROW_TESTS)
   # The manual's example is built as it stands there, against the shared library.
   set(manual ${PROJECT_SOURCE_DIR}/docs/reference/c-client.md)
