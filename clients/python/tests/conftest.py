@@ -81,6 +81,16 @@ def items(client: hotrow.Client) -> np.ndarray:
     return rows
 
 
+@pytest.fixture
+def process_group(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+    """PyTorch's, of this process alone."""
+    distributed = pytest.importorskip("torch.distributed", reason="PyTorch is not installed")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    yield
+    distributed.destroy_process_group()
+
+
 def eventually(check: Callable[[], bool]) -> None:
     deadline = time.monotonic() + 10
     while not check():

@@ -1,45 +1,84 @@
-"""python -m hotrow convert: writes Parquet and PyTorch files as safetensors, for `load`."""
+"""python -m hotrow convert: writes the files that need a Python library as safetensors."""
 
 import argparse
+import codecs
 import shlex
 import sys
 from pathlib import Path
 
-from ._convert import convert
+from ._convert import Options, convert
 
 
-def main(arguments: list[str] | None = None) -> None:
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _encoding(text: str) -> str:
+    try:
+        return codecs.lookup(text).name
+    except LookupError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _delimiter(text: str) -> str:
+    character = "\t" if text in ("tab", r"\t") else text
+    if len(character) != 1 or not character.isascii() or character in '"\r\n':
+        raise argparse.ArgumentTypeError("give one ASCII character, or tab")
+    return character
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("give a number from 0")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m hotrow")
     command = parser.add_subparsers(dest="command", required=True).add_parser(
         "convert",
-        help="write a Parquet or PyTorch file as safetensors",
-        description="Writes a Parquet or PyTorch file as safetensors, which hotrowd loads.",
+        help="write a file or a folder as safetensors",
+        description="Writes Parquet, Arrow, JSON Lines, text or a PyTorch checkpoint as "
+        "safetensors, which hotrowd loads. SOURCE is a file, or a folder of parts.",
     )
     command.add_argument("source", type=Path)
     command.add_argument("target", type=Path, nargs="?", help="by default SOURCE as .safetensors")
-    command.add_argument("--tensor", help="PyTorch: the one to take, by default every 2-D one")
-    command.add_argument(
-        "--columns",
-        type=lambda names: names.split(","),
-        help="Parquet: those with the values, joined by commas",
-    )
-    command.add_argument("--id-column", help="Parquet: the one with the rows' ids, or none")
     command.add_argument("--replace", action="store_true", help="overwrite TARGET")
-    options = parser.parse_args(arguments)
+    add = command.add_argument_group("checkpoints").add_argument
+    add("--tensor", help="the one to take, by default every 2-D one")
+    add = command.add_argument_group("columns; a list has commas").add_argument
+    add("--columns", type=_names, help="those with the values")
+    add("--skip-columns", type=_names, help="all that hold no values, or none")
+    add("--id-column", help="the one with the rows' ids, or none")
+    add("--keys", choices=["string"], help="take ids that look like numbers as strings")
+    add("--attributes", type=_names, help="those to keep as attributes, NAME or NAME:TYPE; or all")
+    add = command.add_argument_group("text").add_argument
+    add("--encoding", type=_encoding, help="by default utf-8")
+    add("--delimiter", type=_delimiter, help="the character between fields, or tab")
+    add("--decimal", choices=["point", "comma"])
+    add("--header-lines", type=_count, help="lines above the first row; the last names the columns")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> None:
+    flags = vars(_parser().parse_args(arguments))
+    _, source, target, replace = map(flags.pop, ("command", "source", "target", "replace"))
     try:
-        target = options.target or options.source.with_suffix(".safetensors")
-        if target.exists() and not options.replace:
+        target = target or (source if source.name else source.resolve()).with_suffix(".safetensors")
+        if target.exists() and not replace:
             raise ValueError(f"{target} exists; --replace overwrites it")
-        shapes = convert(options.source, target, options.tensor, options.columns, options.id_column)
+        shapes, notes = convert(source, target, Options(**flags))
     except ModuleNotFoundError as error:
         sys.exit(f"hotrow convert: this file needs a package: pip install {error.name}")
     except (OSError, ValueError) as error:
         sys.exit(f"hotrow convert: {error}")
-    for name, shape in shapes.items():
-        print(name, " x ".join(map(str, shape)))
     tables = [name for name, shape in shapes.items() if len(shape) == 2]
-    flags = f" --tensor {shlex.quote(tables[0])}" if len(tables) > 1 else ""
-    print(f"load it with: hotrow load NAME {shlex.quote(str(target))}{flags}")
+    for name in tables:
+        print(name, " x ".join(map(str, shapes[name])))
+    for note in notes:
+        print(note)
+    choice = f" --tensor {shlex.quote(tables[0])}" if len(tables) > 1 else ""
+    print(f"load it with: hotrow load NAME {shlex.quote(str(target))}{choice}")
 
 
 if __name__ == "__main__":

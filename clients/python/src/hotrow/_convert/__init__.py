@@ -1,0 +1,45 @@
+"""Reads the formats that need a Python library, and writes safetensors. Faults are ValueError.
+
+A format is a module, which is imported, with its library, only for a source of that format. Each
+gives a `Conversion`, whose tensors are read a piece at a time as they are written.
+"""
+
+from pathlib import Path
+
+from ._conversion import Conversion, Options
+from ._safetensors import write_safetensors
+
+__all__ = ["Options", "convert"]
+
+_PYTORCH_MAGICS = (b"PK\x03\x04", b"\x80")
+
+
+def _starts_with(source: Path, magics: tuple[bytes, ...]) -> bool:
+    with open(source, "rb") as file:
+        return file.read(4).startswith(magics)
+
+
+def _read(source: Path, options: Options) -> Conversion:
+    if source.is_dir() and any(source.glob("*.distcp")):
+        from ._distributed import read_distributed
+
+        return read_distributed(source, options)
+    if not source.is_dir() and _starts_with(source, _PYTORCH_MAGICS):
+        from ._pytorch import read_pytorch
+
+        return read_pytorch(source, options)
+    from ._table import read_table
+
+    return read_table(source, options)
+
+
+def convert(
+    source: Path, target: Path, options: Options
+) -> tuple[dict[str, tuple[int, ...]], list[str]]:
+    """Gives the shapes of what it wrote, and notes on what it took and what it left out."""
+    if target.exists():
+        files = source.rglob("*") if source.is_dir() else [source]
+        if any(map(target.samefile, files)):
+            raise ValueError(f"{target} is read, and would be overwritten: name another target")
+    conversion = _read(source, options)
+    return write_safetensors(conversion, target), conversion.notes
