@@ -77,6 +77,7 @@ need_build_packages() {
     has_library libuv || missing+=(libuv1-dev)
     has_library jansson || missing+=(libjansson-dev)
     has_library inih || missing+=(libinih-dev)
+    has_library openssl || missing+=(libssl-dev)
     has_library lmdb || missing+=(liblmdb-dev)
     has_library libxxhash || missing+=(libxxhash-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)

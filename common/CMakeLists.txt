@@ -10,7 +10,7 @@ hotrow_layer(hotrow_formats formats LINKS hotrow_rows PkgConfig::JANSSON PkgConf
                                     ${UNISTRING})
 
 # Without hiredis the client refuses to open.
-hotrow_layer(hotrow_redis_client redis/client LINKS hotrow_base PkgConfig::LIBUV)
+hotrow_layer(hotrow_redis_client redis/client LINKS hotrow_base PkgConfig::LIBUV PkgConfig::OPENSSL)
 hotrow_optional(hotrow_redis_client HOTROW_REDIS HIREDIS hiredis "Work with Redis and Valkey")
 
 hotrow_layer(hotrow_redis redis EXCEPT redis/client/ LINKS hotrow_redis_client hotrow_formats)
