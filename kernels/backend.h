@@ -86,6 +86,7 @@ struct backend_ops {
     void (*select)(struct stream *stream, const struct select_job *job);
     size_t (*search_scratch)(const struct backend *backend, const struct search_job *job);
     void (*search)(struct stream *stream, const struct search_job *job);
+    bool search_is_complete; /* it reads every field of its job; see struct search_job */
 };
 
 struct backend {

@@ -53,6 +53,14 @@ struct search_query {
     int32_t *count;
 };
 
+/* Rows that lie elsewhere. Each counts in the place of the job's row of that number, whose bit in
+ * `skip` is set. Numbers are distinct, and those outside the job's rows are harmless. */
+struct replaced_rows {
+    const uint64_t *numbers;
+    const uint8_t *rows;
+    uint64_t count;
+};
+
 /* Each query's k best rows in one chunk of a table. */
 struct search_job {
     struct row_format format;
@@ -72,6 +80,13 @@ struct search_job {
     /* NULL, or a host array that gets each query's norm. Scores are float32, so by this the caller
      * knows the queries for which they may have left its range. */
     double *norms;
+
+    /* The rest is read only where the backend's `search_is_complete`. */
+
+    /* NULL, or one for each of these rows. Of rows that tie at the cut, those with the lower ids
+     * then stay. The results still give row numbers, and equal scores in their order. */
+    const int64_t *ids;
+    struct replaced_rows replaced; /* not with `by_candidates` */
 };
 
 /* Rounding can take a cosine past either end. A NaN stays one. */

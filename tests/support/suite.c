@@ -1,6 +1,7 @@
 /* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--part I/N] [SUITE | FOLDER/]...
  * Runs the suites named, those in the folders named (conformance/), or all that suit the backend.
- * With --separate the engine treats the CPU backend like a GPU, with copies and staging.
+ * With --separate the engine treats the CPU backend like a GPU, with copies, staging, and a search
+ * that is not complete.
  * Exits with 77, which CTest reports as skipped, if none of them could run. */
 #include "tests/support/suite.h"
 
@@ -33,6 +34,7 @@ static enum backend_choice choice = BACKEND_CPU;
 static struct backend *backend;
 static bool small;
 static bool separate;
+static const struct backend_ops *cpu_ops;
 
 void suite_register(struct suite *suite)
 {
@@ -45,6 +47,25 @@ const char *suite_backend_name(void)
     return backend_choice_names[choice];
 }
 
+static void search_as_on_a_gpu(struct stream *stream, const struct search_job *job)
+{
+    struct search_job basic = *job;
+    basic.ids = NULL;
+    basic.replaced.count = 0;
+    cpu_ops->search(stream, &basic);
+}
+
+static void treat_like_a_gpu(void)
+{
+    static struct backend_ops ops;
+    cpu_ops = backend->ops;
+    ops = *cpu_ops;
+    ops.search = search_as_on_a_gpu;
+    ops.search_is_complete = false;
+    backend->ops = &ops;
+    backend->shares_host_memory = false;
+}
+
 static enum status_code open_backend(struct status *status)
 {
     static struct workers *workers;
@@ -53,7 +74,8 @@ static enum status_code open_backend(struct status *status)
     if (!workers)
         workers = workers_open(choice == BACKEND_CPU ? CPU_THREADS : 0);
     TRY(backend_open(choice, workers, &backend, status));
-    backend->shares_host_memory &= !separate;
+    if (separate && !backend->is_gpu)
+        treat_like_a_gpu();
     return STATUS_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/engine/search/ranked.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/engine/session.h"
@@ -27,6 +28,13 @@ void ranking_clear(struct ranking ranking, uint64_t places, uint32_t lists, bool
     memset(ranking.counts, 0, lists * sizeof *ranking.counts);
 }
 
+static bool is_worse(struct ranking a, uint32_t at_a, struct ranking b, uint32_t at_b, bool largest)
+{
+    const uint32_t key_a = score_key(a.scores[at_a], largest);
+    const uint32_t key_b = score_key(b.scores[at_b], largest);
+    return key_a != key_b ? key_a < key_b : a.ids[at_a] > b.ids[at_b];
+}
+
 /* From the worst end, so that it needs no room beside the list. */
 void ranking_merge(struct ranking best, struct ranking found, uint32_t k, bool largest)
 {
@@ -35,14 +43,26 @@ void ranking_merge(struct ranking best, struct ranking found, uint32_t k, bool l
     *best.counts = (int32_t)min_u64(kept + left, k);
     while (left > 0) {
         const uint32_t place = kept + left - 1;
-        const bool moves = kept > 0 && score_key(best.scores[kept - 1], largest) <
-                                           score_key(found.scores[left - 1], largest);
+        const bool moves = kept > 0 && is_worse(best, kept - 1, found, left - 1, largest);
         const uint32_t from = moves ? --kept : --left;
         if (place >= k)
             continue;
         best.ids[place] = moves ? best.ids[from] : found.ids[from];
         best.scores[place] = moves ? best.scores[from] : found.scores[from];
     }
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    const int64_t a = *(const int64_t *)left;
+    const int64_t b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+void ids_sort(int64_t *ids, uint32_t count)
+{
+    if (count > 1)
+        qsort(ids, count, sizeof *ids, compare_ids);
 }
 
 enum status_code ranked_check_wanted(struct staging *staging)

@@ -16,8 +16,10 @@ struct ranking {
 enum status_code ranking_take(struct ranking *ranking, uint64_t places, uint32_t lists,
                               struct lease *lease, struct status *status);
 void ranking_clear(struct ranking ranking, uint64_t places, uint32_t lists, bool largest);
-/* Keeps the k best of two sorted lists in the first, which also wins ties. */
+/* Keeps the k best of two sorted lists in the first. The lower id wins a tie. */
 void ranking_merge(struct ranking best, struct ranking found, uint32_t k, bool largest);
+/* The lowest first. */
+void ids_sort(int64_t *ids, uint32_t count);
 
 /* Fails `unavailable` if the request's client has left. */
 enum status_code ranked_check_wanted(struct staging *staging);

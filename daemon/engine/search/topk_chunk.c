@@ -25,6 +25,11 @@ static bool is_streamed(const struct lane *lane, const struct chunk_order *order
     return is_cached_behind_gpu(lane, order->view->table) && !order->by_candidates;
 }
 
+static bool takes_replaced_rows(const struct lane *lane, const struct chunk_order *order)
+{
+    return lane->ops->search_is_complete && !order->by_candidates;
+}
+
 /* The lowest saved row from `first` on, or else UINT64_MAX. */
 static uint64_t next_saved(const struct read_view *view, uint64_t first)
 {
@@ -47,7 +52,9 @@ static uint64_t rows_of_a_copy(const struct lane *lane, const struct table *tabl
 uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order)
 {
     const struct read_view *view = order->view;
-    const uint64_t unwritten = next_saved(view, order->first) - order->first;
+    const uint64_t unwritten = takes_replaced_rows(lane, order)
+                                   ? UINT64_MAX
+                                   : next_saved(view, order->first) - order->first;
     const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
     const uint64_t rows = max_u64(in_place, rows_of_a_copy(lane, view->table));
     return (uint32_t)min_u64(min_u64(rows, order->most_rows), view->row_count - order->first);
@@ -102,6 +109,12 @@ static enum status_code open_rows(const struct opening *opening)
     const uint32_t stride = table->host.format.stride;
     const uint8_t *rows = residency_column(&table->residency, COLUMN_ROWS);
     chunk->rows = rows + chunk->first * stride;
+    if (opening->patched && takes_replaced_rows(opening->lane, opening->order)) {
+        const struct row_copies *saved = &opening->order->view->saved;
+        chunk->replaced =
+            (struct replaced_rows){saved->numbers, saved->values[COLUMN_ROWS], saved->count};
+        return STATUS_OK;
+    }
     if (!opening->patched && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
     /* A plain copy cannot read across two pinned pieces of the host tier. */
@@ -146,7 +159,8 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
     if (!copy)
         return opening->status->code;
     memcpy(staged, bitmap + chunk->first / 32, bytes);
-    for (uint64_t i = 0; opening->patched && i < opening->order->view->saved.count; i++)
+    const bool holds_saved_rows = opening->patched && chunk->replaced.count == 0;
+    for (uint64_t i = 0; holds_saved_rows && i < opening->order->view->saved.count; i++)
         if (place_of(opening, i) < chunk->count)
             bitmap_put(staged, place_of(opening, i), false);
     opening->lane->ops->copy(opening->lane->stream, copy, staged, bytes);
@@ -168,6 +182,18 @@ static enum status_code open_skip(const struct opening *opening)
     return STATUS_OK;
 }
 
+/* Most writes overwrite rows, and leave their ids. */
+static bool ids_have_changed(const struct opening *opening)
+{
+    const struct row_copies *saved = &opening->order->view->saved;
+    for (uint64_t i = 0; opening->patched && i < saved->count; i++)
+        if (place_of(opening, i) < opening->chunk->count &&
+            opening->chunk->ids[place_of(opening, i)] !=
+                ((const uint64_t *)saved->values[COLUMN_IDS])[i])
+            return true;
+    return false;
+}
+
 static enum status_code open_ids(const struct opening *opening)
 {
     const struct read_view *view = opening->order->view;
@@ -175,7 +201,7 @@ static enum status_code open_ids(const struct opening *opening)
     if (!opening->table->host.sparse)
         return STATUS_OK;
     chunk->ids = host_tier_ids(&opening->table->host) + chunk->first;
-    if (!opening->patched)
+    if (!ids_have_changed(opening))
         return STATUS_OK;
     uint64_t *copy = take(opening, MEMORY_PINNED, chunk->count * sizeof *copy);
     if (!copy)

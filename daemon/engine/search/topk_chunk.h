@@ -1,9 +1,9 @@
 /* Chunks: consecutive rows of a read view, where kernels reach them.
  *
  * Rows that lie there already are used in place. A cached table's rows are streamed from the host
- * tier into scratch, past the cache. Rows among which some have been written since the view began
- * are copied too, and the saved ones put back. For the topk lane, which holds the table's slow lock
- * for as long as it uses a chunk. */
+ * tier into scratch, past the cache. Where some have been written since the view began, a complete
+ * search takes the saved ones beside the rest; for any other they are put back into a copy. For the
+ * topk lane, which holds the table's slow lock for as long as it uses a chunk. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 #define HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 
@@ -28,6 +28,7 @@ struct chunk {
     const uint32_t *skip;
     const uint64_t *tags;
     const uint64_t *ids; /* a host array, of each row of a sparse table; else NULL */
+    struct replaced_rows replaced;
 };
 
 /* The rows that the chunk would have. */

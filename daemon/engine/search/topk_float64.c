@@ -19,12 +19,11 @@ enum {
     MOST_STEP_ROWS = 1 << 15,
 };
 
-/* Rows go by ordered score, then by detail, and then by the lower number. */
+/* Rows go by ordered score, then by detail, and then by the lower id. */
 struct scored {
     double ordered_score; /* the score, negated for l2; NaN for a row that is left out */
     double detail;
-    uint64_t number;
-    uint64_t id;
+    int64_t id;
 };
 
 static double norm_of(const float *values, uint32_t dim)
@@ -118,7 +117,7 @@ static struct scored score_row(const struct float64_search *search, uint64_t num
         is_excluded(search, number))
         return (struct scored){.ordered_score = NAN};
     float values[LIMIT_DIM];
-    struct scored scored = {.number = number, .id = row.id};
+    struct scored scored = {.id = (int64_t)row.id};
     row_decode(format, row.data, values);
     if (search->metric == METRIC_L2)
         score_distance(search->query.vector, values, format.dim, &scored);
@@ -146,7 +145,7 @@ static bool is_worse(const struct scored *a, const struct scored *b)
 {
     if (a->ordered_score != b->ordered_score)
         return a->ordered_score < b->ordered_score;
-    return a->detail != b->detail ? a->detail < b->detail : a->number > b->number;
+    return a->detail != b->detail ? a->detail < b->detail : a->id > b->id;
 }
 
 static void replace_worst(struct float64_search *search, struct scored row)
@@ -260,7 +259,7 @@ static enum status_code deliver(struct float64_search *search)
     *found.counts = (int32_t)search->best_count;
     while (search->best_count > 0) {
         const uint64_t place = --search->best_count;
-        found.ids[place] = (int64_t)search->best[0].id;
+        found.ids[place] = search->best[0].id;
         found.scores[place] = score_of(search, search->best[0].ordered_score);
         replace_worst(search, search->best[place]);
     }

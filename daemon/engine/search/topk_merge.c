@@ -1,18 +1,26 @@
 #include "daemon/engine/search/topk_merge.h"
 
+#include "daemon/engine/search/topk_ties.h"
 #include "kernels/score_key.h"
 
 #define PIECE_QUERIES 64
+
+static uint32_t spare_places(const struct merge *merge)
+{
+    return merge->settles_ties ? TIES_SPARE_PLACES : 0;
+}
 
 enum status_code merge_open(struct merge *merge, struct lease *lease, struct status *status)
 {
     uint64_t places = 0;
     for (uint32_t i = 0; i < merge->query_count; i++)
         places += merge->queries[i].k;
-    TRY(ranking_take(&merge->found, places, merge->query_count, lease, status));
+    TRY(ranking_take(&merge->found, places + (uint64_t)merge->query_count * spare_places(merge),
+                     merge->query_count, lease, status));
     TRY(ranking_take(&merge->best, places, merge->query_count, lease, status));
     ranking_clear(merge->best, places, merge->query_count, merge->largest);
     for (uint64_t i = 0, place = 0; i < merge->query_count; place += merge->queries[i++].k) {
+        merge->queries[i].k += spare_places(merge);
         merge->queries[i].numbers = merge->found.ids + place;
         merge->queries[i].scores = merge->found.scores + place;
         merge->queries[i].count = merge->found.counts + i;
@@ -22,37 +30,62 @@ enum status_code merge_open(struct merge *merge, struct lease *lease, struct sta
 
 struct ranking merge_best(const struct merge *merge, uint32_t query)
 {
-    const ptrdiff_t place = merge->queries[query].numbers - merge->found.ids;
+    const ptrdiff_t place =
+        merge->queries[query].numbers - merge->found.ids - (ptrdiff_t)query * spare_places(merge);
     return (struct ranking){merge->best.ids + place, merge->best.scores + place,
                             merge->best.counts + query};
 }
 
 struct adding {
     const struct merge *merge;
-    const struct chunk *chunk;
+    const struct search_job *job;
 };
 
+/* Turns a sparse table's row numbers into ids, and puts each run of equal scores in their order. */
+static void name_rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct search_job *job = ((const struct adding *)context)->job;
+    for (const struct search_query *query = job->queries + begin; query < job->queries + end;
+         query++) {
+        for (int32_t place = 0; place < *query->count; place++)
+            query->numbers[place] = job->ids[(uint64_t)query->numbers[place] - job->first];
+        for (int32_t first = 0, next = 1; first < *query->count; first = next++) {
+            while (next < *query->count && query->scores[next] == query->scores[first])
+                next++;
+            ids_sort(query->numbers + first, (uint32_t)(next - first));
+        }
+    }
+}
+
+/* Chunks come in rising order, so in a dense table a later one loses every tie. */
 static void add_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
     const struct adding *adding = context;
-    const struct chunk *chunk = adding->chunk;
     const bool largest = adding->merge->largest;
     for (uint32_t i = (uint32_t)begin; i < end; i++) {
         struct search_query *query = &adding->merge->queries[i];
+        const uint32_t k = query->k - spare_places(adding->merge);
         const struct ranking best = merge_best(adding->merge, i);
-        for (int32_t place = 0; chunk->ids && place < *query->count; place++)
-            query->numbers[place] =
-                (int64_t)chunk->ids[(uint64_t)query->numbers[place] - chunk->first];
-        ranking_merge(best, (struct ranking){query->numbers, query->scores, query->count}, query->k,
+        ranking_merge(best, (struct ranking){query->numbers, query->scores, query->count}, k,
                       largest);
-        if ((uint32_t)*best.counts == query->k)
-            query->threshold = nextafterf(best.scores[query->k - 1], -score_worst(largest));
+        if ((uint32_t)*best.counts < k)
+            continue;
+        const float last = best.scores[k - 1];
+        query->threshold = adding->job->ids ? last : nextafterf(last, -score_worst(largest));
     }
 }
 
-void merge_add(const struct merge *merge, const struct chunk *chunk, struct workers *workers)
+enum status_code merge_add(const struct merge *merge, struct lane *lane,
+                           const struct search_job *job, struct status *status)
 {
-    workers_run(workers, merge->query_count, PIECE_QUERIES, add_task,
-                &(struct adding){merge, chunk});
+    struct workers *workers = lane->device->backend->workers;
+    struct adding adding = {merge, job};
+    if (job->ids)
+        workers_run(workers, merge->query_count, PIECE_QUERIES, name_rows_task, &adding);
+    if (merge->settles_ties)
+        TRY(ties_settle(lane, job, status));
+    workers_run(workers, merge->query_count, PIECE_QUERIES, add_task, &adding);
+    return STATUS_OK;
 }

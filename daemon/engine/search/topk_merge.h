@@ -1,23 +1,25 @@
 /* The best rows so far of queries that meet a table one chunk at a time, kept on the host.
- * Chunks come in rising order, so a tie stays with the earlier one. For the topk lane. */
+ * A tie goes to the lower id. For the topk lane. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_MERGE_H
 #define HOTROW_ENGINE_SEARCH_TOPK_MERGE_H
 
 #include "daemon/engine/search/ranked.h"
-#include "daemon/engine/search/topk_chunk.h"
 
 struct merge {
     struct search_query *queries;
     uint32_t query_count;
     bool largest;
-    struct ranking found; /* in the last chunk; k places for each query */
-    struct ranking best;  /* padded, and pinned */
+    bool settles_ties;    /* since the kernels cannot; see topk_ties.h */
+    struct ranking found; /* in the last chunk */
+    struct ranking best;  /* k places for each query, padded, and pinned */
 };
 
-/* Given the first three fields, points the queries' results at `found`. */
+/* Given the first four fields, points the queries' results at `found`, and adds any spare places to
+ * their k. */
 enum status_code merge_open(struct merge *merge, struct lease *lease, struct status *status);
-/* Takes in what the chunk gave, and raises each query's threshold to what can still enter. */
-void merge_add(const struct merge *merge, const struct chunk *chunk, struct workers *workers);
+/* Takes in what the job gave, and raises each query's threshold to what can still enter. */
+enum status_code merge_add(const struct merge *merge, struct lane *lane,
+                           const struct search_job *job, struct status *status);
 /* The part of `best` that starts with this query. */
 struct ranking merge_best(const struct merge *merge, uint32_t query);
 

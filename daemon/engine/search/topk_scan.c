@@ -110,6 +110,7 @@ static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
     struct search_job job = scan->job;
     job.row_count = chunk_length(scan->lane, &order);
     job.query_count = queries;
+    job.ids = (const int64_t *)host_tier_ids(&order.view->table->host);
     return scan->lane->ops->search_scratch(scan->lane->device->backend, &job);
 }
 
@@ -186,6 +187,8 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     job.first = chunk->first;
     job.skip = chunk->skip;
     job.tags = chunk->tags;
+    job.ids = (const int64_t *)chunk->ids;
+    job.replaced = chunk->replaced;
     job.nan_query = &nan_query;
     job.scratch = lease_take(lease, MEMORY_DEVICE,
                              lane->ops->search_scratch(lane->device->backend, &job), &scan->status);
@@ -197,6 +200,8 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
         if (nan_query >= 0)
             TRY(refuse_nan(scan, scan->origins[nan_query]));
     } while (nan_query >= 0 && group_is_wanted(scan));
+    if (scan->merges && group_is_wanted(scan))
+        return merge_add(&scan->merge, lane, &job, &scan->status);
     return STATUS_OK;
 }
 
@@ -212,8 +217,6 @@ static enum status_code search_chunk(struct scan *scan)
         code = search(scan, &chunk, &lease);
     if (code != STATUS_OK)
         lane->ops->wait(lane->stream, &(struct status){0});
-    else if (scan->merges && group_is_wanted(scan))
-        merge_add(&scan->merge, &chunk, lane->device->backend->workers);
     lease_end(&lease);
     lane_note_progress();
     scan->first_row += chunk.count;
@@ -262,7 +265,9 @@ static enum status_code begin_group(struct scan *scan)
     scan->merges = view->table->host.sparse || chunk_length(scan->lane, &order) < view->row_count;
     scan->merge = (struct merge){.queries = scan->queries,
                                  .query_count = scan->job.query_count,
-                                 .largest = scan->job.metric != METRIC_L2};
+                                 .largest = scan->job.metric != METRIC_L2,
+                                 .settles_ties = view->table->host.sparse &&
+                                                 !scan->lane->ops->search_is_complete};
     if (scan->merges)
         TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
     return search_first_chunk(scan);

@@ -4,8 +4,8 @@
  *
  *   1. turn the ids of `exclude` and `candidates` into row numbers (topk_lists.h);
  *   2. take a group of queries, which bounds the scratch, through the table a chunk at a time
- *      (topk_chunk.h), and merge what each chunk gives (topk_merge.h). Where one chunk covers a
- *      dense table, kernels write straight into the results;
+ *      (topk_chunk.h), and merge what each chunk gives (topk_merge.h, topk_ties.h). Where one
+ *      chunk covers a dense table, kernels write straight into the results;
  *   3. search again for each of the group's queries that is beyond float32 (topk_float64.h);
  *
  * and go back to 2 while there are queries. A request that fails, or whose client leaves, drops
@@ -15,6 +15,7 @@
 #define HOTROW_ENGINE_SEARCH_TOPK_SCAN_H
 
 #include "daemon/engine/agenda.h"
+#include "daemon/engine/search/topk_chunk.h"
 #include "daemon/engine/search/topk_float64.h"
 #include "daemon/engine/search/topk_merge.h"
 

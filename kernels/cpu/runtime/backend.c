@@ -171,6 +171,7 @@ static const struct backend_ops ops = {
     .select = cpu_select,
     .search_scratch = cpu_search_scratch,
     .search = cpu_search,
+    .search_is_complete = true,
 };
 
 enum status_code cpu_open(struct workers *workers, struct backend **backend, struct status *status)

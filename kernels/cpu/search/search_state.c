@@ -37,6 +37,8 @@ static void carve_query(struct layout *layout, const struct search_job *job, uin
     const uint64_t rows = job->by_candidates ? query->candidates.count : job->row_count;
     const uint32_t k = (uint32_t)max_u64(min_u64(query->k, rows), 1);
     state->best = collector_start(carve(layout, collector_capacity(k), 8), k, true);
+    state->best.ids = job->ids;
+    state->best.spare = job->ids ? carve(layout, collector_capacity(k), 8) : NULL;
     state->exclude = carve_set(layout, query->exclude,
                                index > 0 && same_list(query->exclude, query[-1].exclude));
     state->candidates = carve_set(

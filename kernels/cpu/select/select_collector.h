@@ -16,7 +16,20 @@ struct collector {
     uint32_t count;
     uint32_t k;
     bool largest;
+    /* If a caller sets these, ties go to the lower id and not to the lower position, except in the
+     * final order. Only collector_add_key() may then add. */
+    const int64_t *ids; /* of each position */
+    uint64_t *spare;    /* as large as `keys` */
 };
+
+/* Whether a key is worse than a floor, which is another key or a bare score that every tie reaches.
+ * `ids` may be NULL. */
+static inline bool rank_key_is_below(uint64_t key, uint64_t floor, const int64_t *ids)
+{
+    if (!ids || key >> 32 != floor >> 32 || rank_key_position(floor) == UINT32_MAX)
+        return key < floor;
+    return ids[rank_key_position(key)] > ids[rank_key_position(floor)];
+}
 
 static inline uint64_t collector_capacity(uint32_t k)
 {
@@ -34,7 +47,7 @@ void collector_trim(struct collector *collector);
 
 static inline void collector_add_key(struct collector *collector, uint64_t key)
 {
-    if (key < collector->floor)
+    if (rank_key_is_below(key, collector->floor, collector->ids))
         return;
     collector->keys[collector->count++] = key;
     if (collector->count == collector_capacity(collector->k))

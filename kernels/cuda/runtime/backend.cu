@@ -40,6 +40,7 @@ const backend_ops ops = {
     .select = cuda_select,
     .search_scratch = cuda_search_scratch,
     .search = cuda_search,
+    .search_is_complete = false,
 };
 
 // Compiled like every other kernel, so it loads only if they do.

@@ -35,10 +35,12 @@ static void expect_order(unsigned kind, const float *values, uint32_t rows, cons
 
 START_TEST(infinities_nans_ties_and_zeros)
 {
-    expect_order(_i, FLOATS(0.5F, -INFINITY, -INFINITY, -INFINITY, -INFINITY), 5, (int[]){0, 1, 2});
+    const bool falling = _i & TOPK_SPARSE; /* The model's ids fall as its rows rise. */
+    expect_order(_i, FLOATS(0.5F, -INFINITY, -INFINITY, -INFINITY, -INFINITY), 5,
+                 falling ? (int[]){0, 4, 3} : (int[]){0, 1, 2});
     expect_order(_i, FLOATS(0.5F, NAN, -NAN, NAN), 4, (int[]){0, -1, -1});
-    expect_order(_i, FLOATS(3, 2, 3, 2, 1, 1), 6, (int[]){0, 2, 1});
-    expect_order(_i, FLOATS(-0.0F, 0.0F, -1), 3, (int[]){0, 1, 2});
+    expect_order(_i, FLOATS(3, 2, 3, 2, 1, 1), 6, falling ? (int[]){2, 0, 3} : (int[]){0, 2, 1});
+    expect_order(_i, FLOATS(-0.0F, 0.0F, -1), 3, falling ? (int[]){1, 0, 2} : (int[]){0, 1, 2});
 }
 END_TEST
 

@@ -128,14 +128,13 @@ static void search_twice(struct topk_model *model, enum pattern pattern)
     topk_model_search(model, MEMORY_HOST, args);
 }
 
-/* Rows do not come back to a sparse table, where that would change how ties fall. */
 static void write_some(struct topk_model *model)
 {
     const uint64_t step = 1 + random_below(&model->seed, 50);
     uint64_t *rows = topk_model_rows(random_below(&model->seed, step), step, model->rows / step);
     uint64_t count = 0;
     for (uint64_t i = 0; i < model->rows / step; i++)
-        if (!(model->kind & TOPK_SPARSE && bitmap_get(model->absent, rows[i])) && one_in(model, 2))
+        if (one_in(model, 2))
             rows[count++] = rows[i];
     topk_model_apply(model, one_in(model, 2) ? topk_model_delete(model, rows, count)
                                              : topk_model_update(model, rows, count, NULL));

@@ -98,6 +98,9 @@ void topk_model_check(const struct topk_model *model, const struct topk_args *ar
     ck_assert_uint_eq(result->version, model->version);
     for (uint64_t i = 0; i < checked; i++)
         queries[i] = query_of(model, args, result, i * (count - 1) / max_u64(checked - 1, 1));
+    int64_t *ids = model->kind & TOPK_SPARSE ? fixture_alloc(model->rows, sizeof *ids) : NULL;
+    for (uint32_t row = 0; ids && row < model->rows; row++)
+        ids[row] = topk_model_id(model, row);
     const struct search_job job = {.format = model->format,
                                    .rows = model->stored,
                                    .row_count = model->rows,
@@ -106,7 +109,8 @@ void topk_model_check(const struct topk_model *model, const struct topk_args *ar
                                    .metric = args->metric,
                                    .by_candidates = tensor_given(&args->candidates.ids),
                                    .queries = queries,
-                                   .query_count = (uint32_t)checked};
+                                   .query_count = (uint32_t)checked,
+                                   .ids = ids};
     const bool exact =
         model->whole && !row_is_quantised(model->type) && args->metric != METRIC_COSINE;
     struct status status;

@@ -12,6 +12,7 @@
 /* The ordered score is the score, negated for l2, so that more is always better. */
 struct scored_row {
     double ordered_score;
+    int64_t id;
     float slack;
     uint32_t position : 31;
     uint32_t eligible : 1;
@@ -27,6 +28,13 @@ struct check {
 static double ordered_score_of(const struct search_job *job, double score)
 {
     return job->metric == METRIC_L2 ? -score : score;
+}
+
+/* What a tie goes by. */
+static int64_t id_of(const struct search_job *job, int64_t number)
+{
+    const uint64_t position = (uint64_t)number - job->first;
+    return job->ids && position < job->row_count ? job->ids[position] : number;
 }
 
 float search_reference_round(enum row_type type, float value)
@@ -87,7 +95,9 @@ static void score_rows(const struct check *check, const struct search_query *que
     for (uint32_t i = 0; i < job->format.dim; i++)
         vector[i] = search_reference_round(job->format.type, query->vector[i]);
     for (uint32_t i = 0; i < job->row_count; i++)
-        rows[i] = (struct scored_row){.position = i, .eligible = !job->by_candidates};
+        rows[i] = (struct scored_row){.id = id_of(job, (int64_t)(job->first + i)),
+                                      .position = i,
+                                      .eligible = !job->by_candidates};
     if (job->by_candidates)
         mark(job, query->candidates, true, rows);
     mark(job, query->exclude, false, rows);
@@ -116,7 +126,8 @@ static enum status_code check_shape(const struct search_job *job, const struct s
     for (int32_t i = 1; i < count; i++) {
         const double before = ordered_score_of(job, query->scores[i - 1]);
         const double here = ordered_score_of(job, query->scores[i]);
-        if (!(before > here || (before == here && query->numbers[i - 1] < query->numbers[i])))
+        if (!(before > here || (before == here &&
+                                id_of(job, query->numbers[i - 1]) < id_of(job, query->numbers[i]))))
             return WRONG(status, "place %d is out of order: row %" PRId64 ", score %.9g", i,
                          query->numbers[i], query->scores[i]);
     }
@@ -136,7 +147,7 @@ static int compare_rows(const void *left, const void *right)
     const struct scored_row *b = right;
     if (a->ordered_score != b->ordered_score)
         return a->ordered_score > b->ordered_score ? -1 : 1;
-    return a->position < b->position ? -1 : 1;
+    return a->id < b->id ? -1 : 1;
 }
 
 /* Rows below the last score returned stay out of the sort: were they needed, the count would fall
@@ -188,7 +199,7 @@ static enum status_code check_within_slack(const struct search_job *job,
     const bool full = (uint32_t)*query->count == query->k;
     for (uint32_t i = 0; i < job->row_count; i++) {
         const double least = rows[i].ordered_score - rows[i].slack;
-        const bool wins_tie = !full || job->first + i < (uint64_t)query->numbers[query->k - 1];
+        const bool wins_tie = !full || rows[i].id < id_of(job, query->numbers[query->k - 1]);
         if (rows[i].eligible && (least > entry || (least == entry && wins_tie)))
             return WRONG(status, "row %" PRIu64 " is missing, though %.9g beats %.9g (count %d)",
                          job->first + i, ordered_score_of(job, rows[i].ordered_score),

@@ -1,0 +1,24 @@
+/* Scoring a block of true rows. Every score of the CPU's search is made here, so it has the same
+ * bits however its row was come upon. For the threads of one search. */
+#ifndef HOTROW_KERNELS_CPU_SEARCH_SEARCH_BLOCK_H
+#define HOTROW_KERNELS_CPU_SEARCH_SEARCH_BLOCK_H
+
+#include "kernels/cpu/search/search_state.h"
+
+/* At most `block_rows` of the job's rows. */
+struct block_source {
+    uint32_t count;
+    uint64_t first;            /* the position of its first row, or a lower one */
+    const uint64_t *positions; /* of each row; NULL if they follow `first` */
+    const uint64_t *places;    /* of each row among the job's `replaced`; NULL for its own rows */
+};
+
+/* The room in which a thread widens rows. Decoding leaves the padding alone, so this clears it. */
+float *search_block_room(const struct search_state *state, unsigned slot);
+
+/* Widens the rows once, scores the queries [first, end) against them from the cache, and collects
+ * the scores that reach a query's floor. */
+void search_block_score(const struct search_state *state, struct block_source source, float *room,
+                        uint32_t first, uint32_t end);
+
+#endif
