@@ -66,6 +66,15 @@ int schema_find(const struct schema *schema, const char *name, size_t name_bytes
     return -1;
 }
 
+enum status_code schema_check_remote(const struct schema *schema, struct status *status)
+{
+    if (schema->count == 0)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_REQUEST,
+                       "a remote table cannot have attributes, such as \"%s\"",
+                       schema->items[0].name);
+}
+
 /* Of the text up to `end`, without the spaces around it. */
 static size_t trim(const char **text, const char *end)
 {

@@ -64,6 +64,8 @@ enum status_code schema_add(struct schema *schema, const char *name, size_t name
 void schema_add_key(struct schema *schema);
 /* The number of an attribute that users see, or -1. */
 int schema_find(const struct schema *schema, const char *name, size_t name_bytes);
+/* Fails `bad_request` unless it is empty: Redis holds no attributes. */
+enum status_code schema_check_remote(const struct schema *schema, struct status *status);
 
 /* NULL is an empty one. Spaces may stand around names and types. */
 enum status_code schema_parse(const char *text, struct schema *schema, struct status *status);

@@ -232,6 +232,19 @@ static bool lists_load(const struct engine_stats *stats, const char *name)
     return false;
 }
 
+/* The description outlasts the table. */
+static bool describe(const struct table *table, struct arena *arena, struct table_info *info)
+{
+    table_describe(table, info);
+    if (!table->schema)
+        return true;
+    struct schema *copy = arena_alloc(arena, 1, sizeof *copy);
+    if (copy)
+        *copy = *table->schema;
+    info->schema = copy;
+    return copy != NULL;
+}
+
 /* With the store's mutex. Of two reservations of a name, the later is listed. */
 static bool list_tables(const struct store *store, uint64_t owner, struct arena *arena,
                         struct engine_stats *stats)
@@ -246,8 +259,9 @@ static bool list_tables(const struct store *store, uint64_t owner, struct arena 
         return false;
     for (size_t i = 0; i < store->table_count; i++) {
         stats->host_bytes += store->tables[i]->stats.host_bytes;
-        if (store_shows(store, owner, store->tables[i]))
-            table_describe(store->tables[i], &stats->tables[stats->table_count++]);
+        if (store_shows(store, owner, store->tables[i]) &&
+            !describe(store->tables[i], arena, &stats->tables[stats->table_count++]))
+            return false;
     }
     for (const struct reservation *reservation = store->reservations; reservation;
          reservation = reservation->next) {

@@ -10,6 +10,7 @@
 
 #include "common/base/arena.h"
 #include "common/base/status.h"
+#include "common/formats/attributes/values.h"
 #include "common/formats/source.h"
 #include "daemon/engine/where/condition.h"
 #include "daemon/store/table_info.h"
@@ -56,6 +57,7 @@ struct create_args {
     bool sparse;
     bool keyed; /* `keys: "string"`, which is sparse too */
     struct table_options options;
+    const char *attributes; /* the text of a schema */
 };
 
 struct load_args {
@@ -194,6 +196,20 @@ enum update_op {
     UPDATE_ADD,
 };
 
+/* An attribute's values as a request has them, whatever the table's type for it. */
+struct given_attribute {
+    char name[LIMIT_ATTRIBUTE_NAME_BYTES + 1];
+    uint64_t count;
+    struct tensor numbers;
+    /* Strings or sets. Beside `numbers` it has only `present`, or not even that. */
+    struct attribute_values values;
+};
+
+struct given_attributes {
+    const struct given_attribute *items; /* with distinct names */
+    uint32_t count;
+};
+
 /* Of update, delete (table and ids) and drop (table). */
 struct write_args {
     struct table_reference table;
@@ -201,6 +217,7 @@ struct write_args {
     struct tensor values;
     struct tensor tags;
     enum update_op op;
+    struct given_attributes attributes;
 };
 
 struct id_lists {
@@ -269,6 +286,8 @@ struct get_result {
     uint64_t version;
     const bool *found; /* one for each of the tags */
     struct tensor tags;
+    const struct schema *schema;
+    const struct attribute_values *attributes; /* one for each of the schema's `count` */
 };
 
 struct scan_result {

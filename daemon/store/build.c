@@ -167,6 +167,16 @@ static enum status_code fill(struct store *store, struct building *building,
     return build->file ? read_source(store, source, host, reservation, status) : STATUS_OK;
 }
 
+static enum status_code declare(struct table *table, const struct build *build,
+                                struct status *status)
+{
+    struct schema schema;
+    TRY(schema_parse(build->attributes, &schema, status));
+    if (build->options.remote || build->options.once_renamed.remote)
+        TRY(schema_check_remote(&schema, status));
+    return table_declare(table, &schema, status);
+}
+
 static enum status_code make(struct store *store, struct stream *stream, struct building *building,
                              const struct source *source, struct status *status)
 {
@@ -181,7 +191,8 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     table->options.once_renamed = build->options.once_renamed;
     table->owner = build->owner;
     building->table = table;
-    if (fill(store, building, source, status) != STATUS_OK ||
+    if (declare(table, build, status) != STATUS_OK ||
+        fill(store, building, source, status) != STATUS_OK ||
         (table->residency.cached &&
          throttle_pin(store, &table->host.columns[COLUMN_ROWS], status) != STATUS_OK) ||
         placement_upload(&table->residency, stream, status) != STATUS_OK)

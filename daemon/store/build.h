@@ -10,7 +10,8 @@ struct build {
     const char *name;
     uint64_t owner;
     struct table_options options;
-    const struct source_options *file; /* or NULL, and then the three below */
+    const struct source_options *file; /* or NULL, and then the four below */
+    const char *attributes;            /* the text of a schema */
     uint32_t dim;
     uint64_t rows; /* of a sparse table: how many it has room for at first */
     bool sparse;

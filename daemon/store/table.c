@@ -64,6 +64,22 @@ struct table *table_new(struct device *device, const char *name, struct row_form
     return table;
 }
 
+enum status_code table_declare(struct table *table, const struct schema *schema,
+                               struct status *status)
+{
+    if (schema->count == 0 && !table->host.keyed)
+        return STATUS_OK;
+    table->schema = malloc(sizeof *schema);
+    if (!table->schema)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate its attributes");
+    *table->schema = *schema;
+    table->schema->total = schema->count;
+    if (table->host.keyed)
+        schema_add_key(table->schema);
+    host_tier_declare(&table->host, table->schema);
+    return STATUS_OK;
+}
+
 struct table *table_retain(struct table *table)
 {
     table->references++;
@@ -82,6 +98,7 @@ void table_release(struct table *table)
         if (table->backing)
             table->backing->ops->close(table->backing);
         free_names(table->names);
+        free(table->schema);
         free(table);
         table = successor;
     }
@@ -164,6 +181,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .host_bytes = table->stats.host_bytes,
         .gpu_bytes = table->residency.gpu_bytes,
         .options = table->options,
+        .schema = table->host.schema,
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
     };

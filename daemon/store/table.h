@@ -48,7 +48,8 @@ struct table {
     uint64_t logged_bytes; /* since its checkpoint; the state's */
 
     struct host_tier host;
-    struct labels labels; /* empty without words; they last as long as the struct, unlocked */
+    struct schema *schema; /* the host tier's, unless that is empty */
+    struct labels labels;  /* empty without words; they last as long as the struct, unlocked */
     struct residency residency;
 
     /* NULL unless its rows live elsewhere; see backing.h. With `host_rows` its host tier is sparse,
@@ -62,6 +63,9 @@ struct table {
 /* With one reference and no rows. NULL without memory. */
 struct table *table_new(struct device *device, const char *name, struct row_format format,
                         bool sparse);
+/* Gives a new table a copy of these attributes, and that of its keys if they are strings. */
+enum status_code table_declare(struct table *table, const struct schema *schema,
+                               struct status *status);
 /* A copy of a name that lasts as long as the struct, or NULL. One thread at a time. */
 const char *table_keep_name(struct table *table, const char *name);
 /* That copy of a name which it has, or has had. Any thread. */

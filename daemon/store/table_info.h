@@ -5,6 +5,7 @@
 #include "common/base/optional.h"
 #include "kernels/cache.h"
 #include "protocol/limits.h"
+#include "protocol/schema.h"
 
 enum placement {
     PLACEMENT_AUTO,
@@ -80,6 +81,7 @@ struct table_info {
     uint64_t gpu_bytes; /* of the budget, apart from a shared cache */
     uint64_t counters[COUNTER_COUNT];
     struct table_options options; /* as they were given */
+    const struct schema *schema;  /* the table's own, except in the engine's statistics */
     bool is_remote;
     uint64_t host_rows; /* 0 unless it is bounded */
     uint64_t remote[REMOTE_FIGURE_COUNT];

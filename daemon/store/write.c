@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attributes/intern.h"
 #include "daemon/store/compact.h"
 #include "daemon/store/device/cache_steps.h"
 #include "daemon/store/device/placement.h"
@@ -24,6 +25,7 @@ struct write {
     uint64_t *changes;
     uint64_t *entries;
     uint64_t change_count;
+    uint32_t *codes; /* `count` for each of the batch's attributes; numbers leave theirs unused */
     /* Where a resident table's small arrays are patched from: three parts of `count` items. */
     struct index_entry *staged;
     /* Where the GPU reads the rows, and their ids or, for a resident table, their numbers. */
@@ -33,12 +35,10 @@ struct write {
     uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
 };
 
-/* The batch's values for a column, or NULL if it gives none. */
+/* What the batch stores in a column, or NULL. Its ids are stored only as rows are added. */
 static const uint8_t *values_of(const struct write_batch *batch, enum column column)
 {
-    const void *const values[VALUE_COLUMNS] = {
-        [COLUMN_ROWS] = batch->rows, [COLUMN_TAGS] = batch->tags};
-    return values[column];
+    return column == COLUMN_IDS ? NULL : batch->columns[column];
 }
 
 static void find_rows(struct write *write)
@@ -87,7 +87,8 @@ static enum status_code make_room(const struct write *write, struct status *stat
 static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
 {
     const uint64_t count = write->batch->count;
-    const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t));
+    const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t) +
+                                    write->batch->attributes.count * sizeof *write->codes);
     write->staged = write->batch->workspace;
     if (!write->staged)
         write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
@@ -96,7 +97,18 @@ static bool take_workspace(struct write *write, struct lease *lease, struct stat
     write->numbers = (uint64_t *)(write->staged + 3 * count);
     write->changes = write->numbers + count;
     write->entries = write->changes + count;
+    write->codes = (uint32_t *)(write->entries + count);
     return true;
+}
+
+static enum status_code intern_attributes(const struct write *write, struct status *status)
+{
+    const struct write_batch *batch = write->batch;
+    for (uint32_t i = 0; i < batch->attributes.count; i++)
+        if (!attribute_is_number(batch->attributes.items[i].type))
+            TRY(intern_values(write->table, &batch->attributes.items[i], batch->count,
+                              write->codes + i * batch->count, status));
+    return STATUS_OK;
 }
 
 /* Copies those of the batch's rows whose numbers are in [lowest, beyond). */
@@ -105,6 +117,32 @@ struct copying {
     uint64_t lowest;
     uint64_t beyond;
 };
+
+static void copy_column(const struct copying *copying, enum column column, const void *from,
+                        uint64_t begin, uint64_t end)
+{
+    const uint64_t *numbers = copying->write->numbers;
+    const struct host_tier *host = &copying->write->table->host;
+    const uint64_t width = host->widths[column];
+    for (uint64_t i = begin; i < end; i++)
+        if (numbers[i] >= copying->lowest && numbers[i] < copying->beyond)
+            memcpy(host_tier_value(host, column, numbers[i]), (const uint8_t *)from + i * width,
+                   width);
+}
+
+static void copy_attributes(const struct copying *copying, uint64_t begin, uint64_t end)
+{
+    const struct write_batch *batch = copying->write->batch;
+    for (uint32_t i = 0; i < batch->attributes.count; i++) {
+        const struct attribute_values *values = &batch->attributes.items[i];
+        const bool is_number = attribute_is_number(values->type);
+        copy_column(copying, column_of_values(values->number),
+                    is_number ? values->data : copying->write->codes + i * batch->count, begin,
+                    end);
+        if (is_number)
+            copy_column(copying, column_of_presence(values->number), values->present, begin, end);
+    }
+}
 
 static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
@@ -126,6 +164,7 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
                 memcpy(host_tier_value(host, column, numbers[i]), from + i * width, width);
         }
     }
+    copy_attributes(&copying, begin, end);
 }
 
 static void copy_rows(const struct write *write, uint64_t lowest, uint64_t beyond)
@@ -360,6 +399,8 @@ static enum status_code prepare(struct write *write, struct lease *lease, struct
         find_rows(write);
         code = make_room(write, status);
     }
+    if (code == STATUS_OK && !write->batch->workspace)
+        code = intern_attributes(write, status);
     if (deletes)
         host_memory_use_reserve(used_reserve);
     return code;
@@ -372,10 +413,12 @@ static enum status_code name_table(const struct table *table, struct status *sta
 
 uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch)
 {
-    uint64_t bytes = sizeof *batch->ids;
+    uint64_t bytes = 0;
     for (int column = 0; column < VALUE_COLUMNS; column++)
-        bytes += values_of(batch, column) ? column_width(table->host.format, column) : 0;
-    return batch->count * bytes;
+        bytes += batch->columns[column] ? batch->count * table->host.widths[column] : 0;
+    for (uint32_t i = 0; i < batch->attributes.count; i++)
+        bytes += attribute_values_bytes(&batch->attributes.items[i], batch->count);
+    return bytes;
 }
 
 enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,
@@ -395,6 +438,22 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
     return STATUS_OK;
 }
 
+/* True if no later batch is reserved. Shrinking would take back its room, and sweeping its codes.
+ */
+static bool end_reservation(struct table *table, const struct write_batch *batch)
+{
+    const bool is_last = !batch->workspace || batch->workspace == table->host.last_reserved;
+    if (is_last)
+        table->host.reserved_ids = 0;
+    return is_last;
+}
+
+void write_cancel(struct table *table, const struct write_batch *batch)
+{
+    if (end_reservation(table, batch))
+        intern_sweep_if_due(table, false);
+}
+
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status)
 {
@@ -404,13 +463,11 @@ enum status_code write_apply(struct store *store, struct stream *stream, struct 
     if (code == STATUS_OK)
         code = lock_and_change(&write, &lease, status);
     lease_end(&lease);
-    /* Shrinking would take back the room that later batches have reserved. */
-    const bool is_last = !batch->workspace || batch->workspace == table->host.last_reserved;
-    if (is_last)
-        table->host.reserved_ids = 0;
     const struct reshaping reshaping = reshaping_for(&write);
-    if (code == STATUS_OK && is_last)
+    if (end_reservation(table, batch) && code == STATUS_OK) {
+        intern_sweep_if_due(table, compact_is_due(table, 0));
         code = compact_if_due(&reshaping, status);
+    }
     return code == STATUS_OK ? code : name_table(table, status);
 }
 
@@ -429,7 +486,8 @@ bool write_may_take_long(const struct table *table, uint64_t count, bool deletes
 {
     const struct host_tier *host = &table->host;
     const uint64_t ids = host->reserved_ids + count;
-    if (compact_is_due(table, deletes ? ids : 0) || read_view_may_overfill(table, ids))
+    if (host->sweep_is_due || compact_is_due(table, deletes ? ids : 0) ||
+        read_view_may_overfill(table, ids))
         return true;
     const uint64_t rows = host->row_count - host->deleted_count + ids;
     return host->sparse && !deletes && rows > min_u64(host->capacity, host->index.capacity) &&

@@ -7,13 +7,19 @@
 
 #include "daemon/store/store.h"
 
-/* Its arrays lie in pinned memory. */
 struct write_batch {
-    const uint64_t *ids; /* distinct, and within the table's bounds */
+    /* These lie in pinned memory, and are reached by name or by `enum column`. */
+    union {
+        struct {
+            const uint8_t *rows;  /* in the table's format; NULL deletes the ids */
+            const uint64_t *tags; /* NULL keeps them */
+            const uint64_t *ids;  /* distinct, and within the table's bounds */
+        };
+        const void *columns[VALUE_COLUMNS];
+    };
     uint64_t count;
-    const uint8_t *rows;  /* in the table's format; NULL deletes the ids */
-    const uint64_t *tags; /* NULL keeps them */
-    uint64_t missing;     /* ids that were left out, since they have no row to give tags to */
+    struct attribute_batch attributes; /* only with rows; those that it lacks are kept */
+    uint64_t missing; /* ids that were left out, since they have no row and were given none */
     /* Nobody reads the table yet, so it grows with less memory. After a failure it must be freed.
      */
     bool unserved;
@@ -22,6 +28,10 @@ struct write_batch {
     void *workspace;
     uint64_t additions; /* at most so many ids get a row */
 };
+
+_Static_assert(offsetof(struct write_batch, tags) == COLUMN_TAGS * sizeof(void *) &&
+                   offsetof(struct write_batch, ids) == COLUMN_IDS * sizeof(void *),
+               "a batch names its columns in their order");
 
 /* A batch that has been accepted, and is not yet applied. */
 struct pending_write {
@@ -42,6 +52,9 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
  * have been reserved: then it does with the last. */
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status);
+
+/* In the place of write_apply(), for a batch that has been reserved. */
+void write_cancel(struct table *table, const struct write_batch *batch);
 
 /* True if a batch of so many ids, after those that have been reserved, may take time in proportion
  * to the table or its cache, or wait for a search to end. For the table's writer, or while it has

@@ -68,6 +68,7 @@ static enum status_code create(struct lane *lane, struct request *request)
         &(struct build){.name = args->table,
                         .owner = temporary_owner(lane, request, args->table, &args->options),
                         .options = args->options,
+                        .attributes = args->attributes,
                         .dim = (uint32_t)args->dim,
                         .rows = args->rows.value,
                         .sparse = args->sparse});

@@ -66,6 +66,9 @@ enum status_code join_check(const struct lane_context *context, struct request *
                            context->remote != NULL, status);
     if (request->kind == REQUEST_LOAD)
         return join_check_load(&request->args.load, context->remote != NULL, status);
+    struct schema schema;
+    TRY(schema_parse(args->attributes, &schema, status));
+    TRY(schema_check_remote(&schema, status));
     if (args->dim > 0 || args->rows.given || args->sparse)
         TRY(builds_check_shape(args, &context->limits, status));
     if ((int64_t)args->rows.value < 0)

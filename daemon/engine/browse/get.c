@@ -1,7 +1,11 @@
 /* get: which ids have a row, and what stands beside those rows, all of one version. */
 #include "daemon/engine/browse/browse.h"
 
+#include <inttypes.h>
+
 #define PREFETCH_DISTANCE 16
+#define MEASURED_ROWS 256 /* at a time, so that a reply that is far too large is soon refused */
+#define VALUE_BYTES 9 /* the most that a reply takes for a value or a member, without its text */
 
 /* Each id's row number, or ROW_NONE. */
 static enum status_code find_rows(struct staging *staging, const struct table *table,
@@ -15,6 +19,47 @@ static enum status_code find_rows(struct staging *staging, const struct table *t
         host_tier_prefetch(&table->host, rows[min_u64(i + PREFETCH_DISTANCE, count - 1)]);
         rows[i] = host_tier_find(&table->host, rows[i]);
     }
+    return STATUS_OK;
+}
+
+static enum status_code count_values(struct staging *staging, const struct attribute_column *column,
+                                     const uint64_t *rows, uint64_t count)
+{
+    const uint64_t limit = staging->lane->limits->reply_bytes;
+    for (uint64_t first = 0; first < count && staging->out_used <= limit; first += MEASURED_ROWS) {
+        const struct row_selection some = {rows + first, 0, min_u64(MEASURED_ROWS, count - first)};
+        const struct attribute_extent extent = attribute_measure(column, some);
+        staging->out_used += (some.count + extent.members) * VALUE_BYTES + extent.bytes;
+    }
+    if (staging->out_used <= limit)
+        return STATUS_OK;
+    return status_fail(&staging->request->status, STATUS_TOO_LARGE,
+                       "the attributes of these ids pass the limit of %" PRIu64
+                       " bytes for a reply; ask for fewer",
+                       limit);
+}
+
+static enum status_code read_attributes(struct staging *staging, const struct host_tier *host,
+                                        const uint64_t *rows, uint64_t count)
+{
+    struct request *request = staging->request;
+    struct schema *schema = staging_host_alloc(staging, 1, sizeof *schema);
+    struct attribute_values *values =
+        staging_host_alloc(staging, host->schema->count, sizeof *values);
+    if (!schema || !values)
+        return request->status.code;
+    *schema = *host->schema;
+    for (uint32_t i = 0; i < schema->count; i++) {
+        const struct attribute_column column = host_tier_attribute(host, i);
+        TRY(count_values(staging, &column, rows, count));
+        if (!attribute_gather(&column, (struct row_selection){rows, 0, count}, &request->arena,
+                              &values[i]))
+            return status_fail(&request->status, STATUS_OUT_OF_MEMORY,
+                               "cannot allocate the values of attribute \"%s\"",
+                               schema->items[i].name);
+    }
+    request->result.get.schema = schema;
+    request->result.get.attributes = values;
     return STATUS_OK;
 }
 
@@ -36,7 +81,7 @@ static enum status_code read_rows(struct staging *staging, const struct table *t
     request->result.get.version = table->version;
     request->result.get.found = found;
     request->result.get.tags.data = tags;
-    return STATUS_OK;
+    return read_attributes(staging, &table->host, rows, count);
 }
 
 enum status_code browse_get(struct staging *staging, struct table *table)

@@ -148,13 +148,54 @@ static bool copy_tensor(struct staging *staging, struct tensor *tensor, uint8_t 
     return true;
 }
 
+/* Of a part of its `values`, which beside numbers are all absent but one. */
+static uint64_t part_bytes(const struct given_attribute *given, enum attribute_part part)
+{
+    const struct attribute_values *values = &given->values;
+    if (!attribute_part(values, part))
+        return 0;
+    return attribute_part_range(values, part, 0, given->count).count *
+           attribute_part_width(values->type, part);
+}
+
+static uint64_t room_for_attributes(struct given_attributes given)
+{
+    uint64_t bytes = given.count * sizeof *given.items;
+    for (uint32_t i = 0; i < given.count; i++) {
+        bytes += room_for(&given.items[i].numbers);
+        for (int part = 0; part < VALUES_PARTS; part++)
+            bytes += round_up(part_bytes(&given.items[i], part), sizeof(uint64_t));
+    }
+    return bytes;
+}
+
+static bool copy_attributes(struct staging *staging, struct given_attributes *given, uint8_t **room)
+{
+    struct given_attribute *items = (struct given_attribute *)*room;
+    *room += given->count * sizeof *items;
+    for (uint32_t i = 0; i < given->count; i++) {
+        items[i] = given->items[i];
+        if (!copy_tensor(staging, &items[i].numbers, room))
+            return false;
+        for (int part = 0; part < VALUES_PARTS; part++) {
+            const void *from = attribute_part(&items[i].values, part);
+            const uint64_t bytes = part_bytes(&items[i], part);
+            attribute_set_part(&items[i].values, part, from ? memcpy(*room, from, bytes) : NULL);
+            *room += round_up(bytes, sizeof(uint64_t));
+        }
+    }
+    given->items = items;
+    return true;
+}
+
 /* NULL without memory. The write itself has succeeded, so its status stays as it is. */
 static struct write_copy *copy_write(struct staging *staging, uint64_t version)
 {
     struct request *request = staging->request;
     const struct write_args *args = &request->args.write;
     const uint64_t bytes = sizeof(struct write_copy) + room_for(&args->ids) +
-                           room_for(&args->values) + room_for(&args->tags);
+                           room_for(&args->values) + room_for(&args->tags) +
+                           room_for_attributes(args->attributes);
     const bool had_reserve = host_memory_use_reserve(false);
     struct write_copy *copy =
         host_memory_check(bytes, &(struct status){0}) == STATUS_OK ? malloc(bytes) : NULL;
@@ -167,7 +208,8 @@ static struct write_copy *copy_write(struct staging *staging, uint64_t version)
     uint8_t *room = (uint8_t *)copy->data;
     if (copy_tensor(staging, &copy->args.ids, &room) &&
         copy_tensor(staging, &copy->args.values, &room) &&
-        copy_tensor(staging, &copy->args.tags, &room))
+        copy_tensor(staging, &copy->args.tags, &room) &&
+        copy_attributes(staging, &copy->args.attributes, &room))
         return copy;
     request->status.code = STATUS_OK;
     free(copy);

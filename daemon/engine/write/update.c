@@ -6,6 +6,7 @@
 
 #include "common/base/secret.h"
 #include "daemon/engine/lookup/bounds.h"
+#include "daemon/engine/write/update_attributes.h"
 #include "kernels/rounding.h"
 
 #define PIECE_VALUES 262144
@@ -49,8 +50,8 @@ static enum status_code check_shapes(const struct request *request, const struct
                            limits->ids);
     if (request->kind == REQUEST_DELETE)
         return STATUS_OK;
-    if (!tensor_given(values) && !tensor_given(&args->tags))
-        return status_fail(status, STATUS_BAD_REQUEST, "update needs values, tags or both");
+    if (!tensor_given(values) && !tensor_given(&args->tags) && args->attributes.count == 0)
+        return status_fail(status, STATUS_BAD_REQUEST, "update needs values, tags or attributes");
     if (tensor_given(&args->tags)) {
         TRY(staging_check_integers(&args->tags, "tags", status));
         if (args->tags.shape[0] != count)
@@ -66,7 +67,7 @@ static enum status_code check_shapes(const struct request *request, const struct
                            ", %u]: a row of table \"%s\" for each id",
                            values->rank == 2 ? values->shape[0] : 1,
                            values->shape[values->rank - 1], count, dim, table->name);
-    /* Tags alone would otherwise let a small request copy any number of wide rows. */
+    /* Tags or attributes alone would otherwise let a small request copy any number of wide rows. */
     if (count * table->host.format.stride > 4 * limits->message_bytes)
         return status_fail(status, STATUS_TOO_LARGE,
                            "the update covers %" PRIu64 " bytes of rows, but the limit is %" PRIu64,
@@ -194,7 +195,7 @@ static void copy_stored(const struct update *update, uint32_t which, uint8_t *ro
         memset(row, 0, stride);
 }
 
-/* Tags alone make no row. After this, the set and the chains of positions are void. */
+/* Only values make a row. After this, the set and the chains of positions are void. */
 static void leave_out_missing(struct update *update, struct write_batch *batch)
 {
     uint32_t kept = 0;
@@ -344,6 +345,8 @@ enum status_code update_prepare_as(struct staging *staging, const struct table *
         TRY(find_pending_rows(&update, pending, pending_count));
     if (!tensor_given(&args->values))
         leave_out_missing(&update, batch);
+    if (args->attributes.count > 0)
+        TRY(update_take_attributes(staging, table, update.last, update.count, &batch->attributes));
     TRY(make_rows(&update));
     batch->rows = update.rows;
     return tensor_given(&args->tags) ? make_tags(&update, batch) : STATUS_OK;

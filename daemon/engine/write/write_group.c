@@ -93,8 +93,10 @@ void write_group_commit(struct write_group *group)
         const struct pending_write *write = &group->writes[i];
         struct staging *staging = &group->stagings[i];
         const bool applies = logged || table_is_temporary(write->table);
-        if (!applies)
+        if (!applies) {
             staging->request->status = failure;
+            write_cancel(write->table, &write->batch);
+        }
         const enum status_code code = applies ? apply(write, staging) : failure.code;
         lease_end(&staging->lease);
         table_release(write->table);

@@ -8,12 +8,14 @@
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_group.h"
 #include "daemon/store/write.h"
 
 /* Each takes milliseconds: writing more than the first, and freeing the second. */
 #define BULK_WRITE_BYTES (UINT64_C(1) << 20)
 #define BULK_DROP_BYTES (UINT64_C(64) << 20)
+#define ATTRIBUTE_COST 4 /* Strings and sets are checked, copied and hashed. */
 
 /* NULL if the request has been refused, and so finished. */
 static struct table *find_table(struct lane *lane, struct request *request)
@@ -37,7 +39,8 @@ static bool is_large(const struct request *request, const struct table *table)
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
-    return count * id_bytes > BULK_WRITE_BYTES ||
+    return count * id_bytes + ATTRIBUTE_COST * given_attributes_bytes(args->attributes) >
+               BULK_WRITE_BYTES ||
            (!table->backing && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }
 

@@ -1,4 +1,5 @@
 /* get and scan. */
+#include "daemon/server/rpc/attributes.h"
 #include "daemon/server/rpc/call.h"
 
 #define GET(field) .offset = offsetof(struct get_args, field)
@@ -42,7 +43,11 @@ void pack_get(const struct call *call, struct pack *pack)
     pack_text(pack, "tags");
     pack_tensor(pack, &result->tags);
     pack_text(pack, "attributes");
-    pack_map(pack, 0);
+    pack_map(pack, result->schema->count);
+    for (uint32_t i = 0; i < result->schema->count; i++) {
+        pack_text(pack, result->schema->items[i].name);
+        pack_attribute_values(pack, &result->attributes[i], result->tags.shape[0]);
+    }
     pack_unsigned_entry(pack, "version", result->version);
 }
 

@@ -1,5 +1,6 @@
 /* hello, tables and stats, which the server answers by itself. */
 #include "common/base/memory/host_memory.h"
+#include "daemon/server/rpc/attributes.h"
 #include "daemon/server/rpc/call.h"
 
 enum {
@@ -112,7 +113,8 @@ static void pack_description(struct server *server, const struct table_info *tab
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
     pack_map(pack, 8 + (cached ? 2 : 0) + table->is_remote + table->temporary +
-                       (table->host_rows > 0) + (count_options(&table->options) > 0));
+                       (table->host_rows > 0) + (table->schema->count > 0) +
+                       (count_options(&table->options) > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
     pack_unsigned_entry(pack, "dim", table->dim);
     pack_text_entry(pack, "keys", keys_names[table->sparse]);
@@ -130,6 +132,10 @@ static void pack_description(struct server *server, const struct table_info *tab
         pack_bool(pack, true);
     }
     pack_options(&table->options, pack);
+    if (table->schema->count > 0) {
+        pack_text(pack, "attributes");
+        pack_schema(pack, table->schema);
+    }
     if (table->host_rows > 0)
         pack_unsigned_entry(pack, "host_rows", table->host_rows);
     pack_unsigned_entry(pack, "version", table->version);

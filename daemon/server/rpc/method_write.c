@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "daemon/config/load_keys.h"
+#include "daemon/server/rpc/attributes.h"
 #include "daemon/server/rpc/call.h"
 
 const char *const keys_names[] = {"dense", "sparse", NULL};
@@ -23,6 +24,7 @@ const struct argument create_arguments[] = {
     {"dim", argument_unsigned, CREATE(dim)},
     {"rows", argument_optional, CREATE(rows)},
     {"keys", argument_second_choice, CREATE(sparse), .choices = keys_names},
+    {"attributes", argument_schema, CREATE(attributes)},
     TABLE_OPTION_KEYS(CREATE_KEY),
     {"temporary", argument_flag, CREATE(options.temporary)},
     {0},
@@ -128,6 +130,7 @@ const struct argument update_arguments[] = {
     {"values", argument_real_tensor, WRITE(values)},
     {"op", argument_choice, WRITE(op), .choices = op_names},
     {"tags", argument_tensor, WRITE(tags)},
+    {"attributes", argument_attributes, WRITE(attributes)},
     {0},
 };
 

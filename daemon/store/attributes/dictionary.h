@@ -33,6 +33,8 @@ struct dictionary {
     uint64_t most_count;
     uint64_t used_bytes;
     uint64_t most_bytes;
+    bool outgrew; /* It took the place of a full one, garbage and all. */
+    bool starved; /* There was no memory to replace it before it is full. */
 };
 
 /* An entry's bytes, which do not end in a zero. */

@@ -38,6 +38,8 @@ struct host_tier {
     const void *last_reserved; /* the workspace of the last batch that write.h has reserved for */
     uint64_t reserved_ids;     /* of the batches up to that one */
     uint64_t saved_rows;       /* by the fullest view, after the last write */
+    uint64_t most_rows;        /* since all its dictionaries were last swept; see intern.h */
+    bool sweep_is_due;
 };
 
 static inline uint8_t *host_tier_value(const struct host_tier *host, enum column column,

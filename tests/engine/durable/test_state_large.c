@@ -205,8 +205,8 @@ START_TEST(a_large_write_of_format_1_comes_back)
     fixture_close();
     const struct table table = {.generation = write.result.write.generation,
                                 .host.format.stride = DIM * sizeof(float)};
-    const struct write_batch batch = {args->ids.data, ROWS, args->values.data,
-                                      .tags = args->tags.data};
+    const struct write_batch batch = {
+        .ids = args->ids.data, .count = ROWS, .rows = args->values.data, .tags = args->tags.data};
     const struct change change = record_put_write(&table, 2, &batch, &header);
     ASSERT_OK(database_open(&database, files_path("state/log.mdb"), &status), &status);
     ASSERT_OK(database_commit(&database, &change, 1, &status), &status);
