@@ -21,6 +21,13 @@ PORTABLE uint64_t length_counted(int64_t length)
     return min_u64((uint64_t)length, UINT32_MAX);
 }
 
+static inline struct integers integers_of(const struct tensor *tensor)
+{
+    const struct integers integers = {tensor->data, (uint32_t)tensor->shape[0],
+                                      (uint32_t)dtype_size(tensor->dtype)};
+    return integers;
+}
+
 /* On the host the lengths need not be aligned. */
 static inline int64_t length_on_host(struct integers lengths, uint64_t at)
 {
@@ -48,6 +55,16 @@ static inline void length_sums_on_host(struct length_sums job)
         }
         SPAN(job.totals, part, job.parts) = total;
     }
+}
+
+/* Turns the totals of the parts, from `starts[1]` on, into where each part's ids start. Returns
+ * where the last one's end. */
+static inline uint64_t length_totals_to_starts(uint64_t *starts, uint64_t parts)
+{
+    starts[0] = 0;
+    for (uint64_t part = 0; part < parts; part++)
+        starts[part + 1] += starts[part];
+    return starts[parts];
 }
 
 #endif

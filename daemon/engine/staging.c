@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
+#include "kernels/lookup_checks.h"
 
 #define RESULT_ALIGNMENT 256
 #define COPY_PIECE_BYTES (UINT64_C(1) << 20)
@@ -35,28 +36,7 @@ void *staging_take(struct staging *staging, enum memory_kind kind, uint64_t byte
 enum status_code staging_check_integers(const struct tensor *tensor, const char *name,
                                         struct status *status)
 {
-    if (!tensor_given(tensor))
-        return status_fail(status, STATUS_BAD_REQUEST, "%s is required", name);
-    if (tensor->rank != 1)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "%s has shape [%" PRIu64 ", %" PRIu64 "], but must be one-dimensional",
-                           name, tensor->shape[0], tensor->shape[1]);
-    if (!dtype_is_integer(tensor->dtype))
-        return status_fail(status, STATUS_BAD_REQUEST, "%s is %s, but must be integers", name,
-                           dtype_names[tensor->dtype]);
-    return STATUS_OK;
-}
-
-enum status_code staging_check_weights(const struct tensor *weights, const struct tensor *ids,
-                                       struct status *status)
-{
-    if (tensor_given(weights) && (weights->rank != 1 || weights->shape[0] != ids->shape[0]))
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "weights has %" PRIu64
-                           " values in %u dimensions, but must be a list with "
-                           "one for each of the %" PRIu64 " ids",
-                           tensor_count(weights), weights->rank, ids->shape[0]);
-    return STATUS_OK;
+    return lookup_check_integers(tensor, name, status);
 }
 
 struct host_copy {

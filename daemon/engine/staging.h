@@ -25,9 +25,6 @@ void *staging_take(struct staging *staging, enum memory_kind kind, uint64_t byte
 /* Refuses a tensor that is absent, not one-dimensional or not of integers, calling it `name`. */
 enum status_code staging_check_integers(const struct tensor *tensor, const char *name,
                                         struct status *status);
-/* Refuses weights that are given, but not one for each id. */
-enum status_code staging_check_weights(const struct tensor *weights, const struct tensor *ids,
-                                       struct status *status);
 
 /* The tensor where the host can read it. One in device memory is copied, which waits. */
 enum status_code staging_to_host(struct staging *staging, const struct tensor *tensor,

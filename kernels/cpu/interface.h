@@ -20,6 +20,14 @@ static inline uint64_t cpu_row_cost(uint64_t bytes)
 void probe_keys(struct index_view index, uint32_t table, const uint64_t *ids, uint32_t count,
                 uint32_t *words);
 
+/* These three work on the calling thread alone, and need no backend: libhotrow has them too. */
+struct kernel_counters gather_on_caller(const struct gather_feature *feature);
+void replicate_on_caller(const struct replicate *replicate);
+/* Gives the location of each id in a table that lies under an overlay (kernels/attached.h). */
+struct overlay;
+void overlay_locate(const struct table_view *table, const struct overlay *overlay,
+                    struct integers ids, uint64_t *locations);
+
 /* A radix sort on one thread, with higher keys first. `spare` has room for `count` keys. */
 void keys_sort(uint64_t *keys, uint32_t count, uint64_t *spare);
 

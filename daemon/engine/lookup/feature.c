@@ -6,57 +6,9 @@
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/jagged.h"
 
-static enum status_code check_pooling(const struct feature_args *args, struct status *status)
-{
-    const bool offsets = tensor_given(&args->offsets);
-    const bool lengths = tensor_given(&args->lengths);
-    if (offsets && lengths)
-        return status_fail(status, STATUS_BAD_REQUEST, "offsets and lengths exclude each other");
-    if (!offsets && !lengths && args->pooling != POOLING_NONE)
-        return status_fail(status, STATUS_BAD_REQUEST, "pool needs offsets or lengths");
-    if ((offsets || lengths) && args->pooling == POOLING_NONE)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "pool must be sum, mean or max, since %s are given",
-                           offsets ? "offsets" : "lengths");
-    if (lengths)
-        return staging_check_integers(&args->lengths, "lengths", status);
-    if (!offsets)
-        return STATUS_OK;
-    TRY(staging_check_integers(&args->offsets, "offsets", status));
-    if (args->offsets.shape[0] == 0)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "offsets is empty, but needs one entry more than there are bags");
-    return STATUS_OK;
-}
-
-static enum status_code check_shapes(const struct feature_args *args, struct status *status)
-{
-    const struct tensor *weights = &args->weights;
-    if (args->part.given)
-        return status_fail(status, STATUS_BAD_REQUEST, "part needs jagged");
-    TRY(staging_check_integers(&args->ids, "ids", status));
-    TRY(check_pooling(args, status));
-    if (!tensor_given(weights))
-        return STATUS_OK;
-    if (args->pooling != POOLING_SUM)
-        return status_fail(status, STATUS_BAD_REQUEST, "weights go only with pool sum");
-    return staging_check_weights(weights, &args->ids, status);
-}
-
 static uint64_t bag_count(const struct feature_args *args)
 {
     return tensor_given(&args->offsets) ? args->offsets.shape[0] - 1 : tensor_count(&args->lengths);
-}
-
-static enum status_code check_count(const struct lookup_args *args, struct status *status)
-{
-    if (args->feature_count == 0)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "features is required, with at least one entry");
-    if (args->feature_count > LIMIT_FEATURES)
-        return status_fail(status, STATUS_TOO_LARGE, "features has %u entries, but the limit is %d",
-                           args->feature_count, LIMIT_FEATURES);
-    return STATUS_OK;
 }
 
 static enum status_code check_features(const struct request *request,
@@ -66,7 +18,8 @@ static enum status_code check_features(const struct request *request,
     uint64_t ids = 0;
     uint64_t bags = 0;
     for (uint32_t i = 0; i < request->args.lookup.feature_count; i++) {
-        if (check_shapes(&features[i], status) != STATUS_OK)
+        if (lookup_check_feature(feature_tensors_of(&features[i]), features[i].pooling,
+                                 features[i].part, status) != STATUS_OK)
             return status_prefix(status, "features[%u].", i);
         if (request->kind == REQUEST_PREFETCH && features[i].out.data)
             return status_fail(status, STATUS_BAD_REQUEST,
@@ -89,7 +42,6 @@ static enum status_code stage_integers(struct staging *staging, const struct ten
     return staging_to_kernels(staging, tensor, &integers->data);
 }
 
-/* Sums wrap, so that each length can be read back from the offsets, however wild it is. */
 static enum status_code stage_lengths(struct staging *staging, const struct tensor *tensor,
                                       struct integers *integers)
 {
@@ -99,10 +51,7 @@ static enum status_code stage_lengths(struct staging *staging, const struct tens
     uint64_t *offsets = staging_take(staging, MEMORY_PINNED, (bags + 1) * sizeof *offsets);
     if (!offsets)
         return STATUS_OUT_OF_MEMORY;
-    offsets[0] = 0;
-    tensor_read_integers(&lengths, 0, bags, (int64_t *)offsets + 1);
-    for (uint64_t bag = 0; bag < bags; bag++)
-        offsets[bag + 1] += offsets[bag];
+    lookup_sum_lengths(&lengths, offsets);
     *integers = (struct integers){offsets, (uint32_t)bags + 1, sizeof *offsets};
     return STATUS_OK;
 }
@@ -132,7 +81,7 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
     const struct lookup_args *args = &staging->request->args.lookup;
     struct status *status = &staging->request->status;
     const struct feature_args *features = args->features;
-    TRY(check_count(args, status));
+    TRY(lookup_check_count(args->feature_count, status));
     if (jagged_given(args))
         TRY(jagged_split(staging, &features));
     TRY(check_features(staging->request, features, staging->lane->limits, status));

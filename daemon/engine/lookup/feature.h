@@ -4,6 +4,7 @@
 #define HOTROW_ENGINE_LOOKUP_FEATURE_H
 
 #include "daemon/engine/staging.h"
+#include "kernels/lookup_checks.h"
 
 struct feature {
     struct table *found;     /* a reference */
@@ -42,6 +43,11 @@ struct feature_list {
     struct feature *features; /* from malloc, since a ticket outlives its request */
     uint32_t count;
 };
+
+static inline struct feature_tensors feature_tensors_of(const struct feature_args *args)
+{
+    return (struct feature_tensors){&args->ids, &args->offsets, &args->lengths, &args->weights};
+}
 
 /* Checks and stages a request's features. Free the list even if this fails. */
 enum status_code features_prepare(struct staging *staging, struct feature_list *list);

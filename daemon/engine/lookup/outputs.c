@@ -2,38 +2,10 @@
 
 #include <inttypes.h>
 
-static enum status_code check_rows(const struct lookup_args *args, const struct feature_list *list,
-                                   const struct feature *feature, struct status *status)
-{
-    const uint64_t batch = args->batch.value;
-    if (feature->tile && !args->batch.given)
-        return status_fail(status, STATUS_BAD_REQUEST, "features[%u].tile needs batch",
-                           feature->number);
-    if (feature->tile && (feature->rows < 1 || feature->rows > batch))
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "features[%u] has %u rows, but a tiled feature must have 1 to %" PRIu64
-                           ", the batch",
-                           feature->number, feature->rows, batch);
-    if (!feature->tile && args->batch.given && feature->rows != batch)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "features[%u] has %u rows, but batch is %" PRIu64 " and it is not tiled",
-                           feature->number, feature->rows, batch);
-    if (args->concat && !args->batch.given && feature->rows != list->features[0].rows)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "concat needs equal numbers of rows, but features[%u] has %u and "
-                           "features[0] has %u",
-                           feature->number, feature->rows, list->features[0].rows);
-    return STATUS_OK;
-}
-
 static enum status_code check(const struct lookup_args *args, const struct feature_list *list,
                               struct status *status)
 {
-    if (args->dtype != DTYPE_FLOAT32 && args->dtype != DTYPE_FLOAT16 &&
-        args->dtype != DTYPE_BFLOAT16)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "dtype is %s, but outputs are float32, float16 or bfloat16",
-                           dtype_names[args->dtype]);
+    TRY(lookup_check_dtype(args->dtype, status));
     if (args->batch.given && (int64_t)args->batch.value < 0)
         return status_fail(status, STATUS_TOO_LARGE, "batch is %" PRIu64 ", which is too large",
                            args->batch.value);
@@ -42,7 +14,13 @@ static enum status_code check(const struct lookup_args *args, const struct featu
             return status_fail(status, STATUS_BAD_REQUEST,
                                "features[%u].out and concat exclude each other", i);
     for (uint32_t i = 0; i < list->count; i++)
-        TRY(check_rows(args, list, &list->features[i], status));
+        TRY(lookup_check_rows((struct feature_rows){.number = i,
+                                                    .rows = list->features[i].rows,
+                                                    .tile = list->features[i].tile,
+                                                    .concat = args->concat,
+                                                    .first_rows = list->features[0].rows,
+                                                    .batch = args->batch},
+                              status));
     return STATUS_OK;
 }
 

@@ -33,6 +33,18 @@ static void mark_end(struct host_index *index, uint64_t bucket)
             entries[way].table = INDEX_END;
 }
 
+static void free_entry(struct index_entry *entry)
+{
+    entry->word = 0;
+    entry->id = (uint64_t)ID_PADDING;
+}
+
+static void note_move(const struct host_index *index)
+{
+    if (index->moves)
+        ++*index->moves;
+}
+
 /* Moves an earlier key into the free entry `hole`, if one may lie there. Returns the new hole. */
 static uint64_t pull_hole(struct host_index *index, uint64_t hole)
 {
@@ -40,6 +52,9 @@ static uint64_t pull_hole(struct host_index *index, uint64_t hole)
     for (uint64_t at = hole - (INDEX_WINDOW - 1); at < hole; at++) {
         if (index_home(view, HOST_INDEX_TAG, view.entries[at].id) + INDEX_WINDOW > hole) {
             view.entries[hole] = view.entries[at];
+            note_move(index);
+            free_entry(&view.entries[at]);
+            note_move(index);
             pass_buckets(index, at, hole);
             return at;
         }
@@ -84,7 +99,7 @@ uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row)
 uint64_t host_index_remove(struct host_index *index, uint64_t id)
 {
     struct index_entry *entry = index_entry_of(index->view, HOST_INDEX_TAG, id);
-    entry->word = 0;
+    free_entry(entry);
     const uint64_t at = (uint64_t)(entry - index->view.entries);
     const uint64_t home = index_home(index->view, HOST_INDEX_TAG, id);
     for (uint64_t bucket = home / INDEX_BUCKET; index->passed && bucket <= at / INDEX_BUCKET;
@@ -98,24 +113,41 @@ uint64_t host_index_remove(struct host_index *index, uint64_t id)
 uint64_t host_index_renumber(struct host_index *index, uint64_t id, uint64_t row)
 {
     struct index_entry *entry = index_entry_of(index->view, HOST_INDEX_TAG, id);
-    entry->word = WORD_PRESENT | (uint32_t)row;
+    /* Whoever sees the new number finds the row there. */
+    __atomic_store_n(&entry->word, WORD_PRESENT | (uint32_t)row, __ATOMIC_RELEASE);
     return (uint64_t)(entry - index->view.entries);
+}
+
+void host_index_clear(struct host_index *index)
+{
+    for (uint64_t at = 0, size = index_size(index->view.buckets); at < size; at++)
+        index->view.entries[at] = (struct index_entry){(uint64_t)ID_PADDING, INDEX_END, 0};
+}
+
+enum status_code host_index_copy(struct host_index *index, const struct host_index *from,
+                                 struct backend *backend, struct status *status)
+{
+    struct pages pages;
+    TRY(pages_copy(&from->pages, backend, &pages, status));
+    *index = *from;
+    index->pages = pages;
+    index->view.entries = (struct index_entry *)pages.base;
+    index->passed = from->passed ? pages.base + (from->passed - from->pages.base) : NULL;
+    return STATUS_OK;
 }
 
 enum status_code host_index_build(struct host_index *index, const struct host_index *from,
                                   uint64_t capacity, struct backend *backend, struct status *status)
 {
     const struct index_view old = from->view;
-    *index = (struct host_index){.capacity = capacity};
+    *index = (struct host_index){.capacity = capacity, .pages.shared = from->pages.shared};
     TRY(pages_grow(&index->pages, backend, host_index_bytes(capacity), status));
     /* With the same seed the keys keep their order, so both indexes are walked in sequence. */
     index->view =
         (struct index_view){(struct index_entry *)index->pages.base, buckets_for(capacity),
                             old.entries ? old.seed : secret_seed()};
-    const uint64_t size = index_size(index->view.buckets);
-    index->passed = (uint8_t *)(index->view.entries + size);
-    for (uint64_t at = 0; at < size; at++)
-        index->view.entries[at].table = INDEX_END;
+    index->passed = (uint8_t *)(index->view.entries + index_size(index->view.buckets));
+    host_index_clear(index);
     for (uint64_t at = 0; old.entries && at < index_size(old.buckets); at++)
         if (old.entries[at].word != 0)
             host_index_insert(index, old.entries[at].id, old.entries[at].word & ~WORD_PRESENT);

@@ -1,6 +1,10 @@
 /* A sparse table's index from id to row number: the layout of kernels/index.h, about half full at
  * most, and never short of a place for a key. A resident table's GPU index is a copy of it.
- * One thread may change it while no other reads it. */
+ * One thread may change it while no other of the daemon reads it.
+ *
+ * Attached clients do probe it meanwhile, for keys other than those that come or go, and may read
+ * an entry half old and half new. That is safe, because a free entry has the id of padding, which
+ * is no key, and because they probe again if `moves` has risen. */
 #ifndef HOTROW_STORE_HOST_HOST_INDEX_H
 #define HOTROW_STORE_HOST_HOST_INDEX_H
 
@@ -25,12 +29,19 @@ struct host_index {
     /* Where entries other than those returned have changed; the GPU's copy clears the list. */
     struct entry_range shuffles[HOST_INDEX_SHUFFLES];
     uint32_t shuffle_count;
+    _Atomic uint64_t
+        *moves; /* rises before and after a key leaves its entry for another; or NULL */
 };
 
-/* An index for `capacity` keys, holding those of `from`. */
+/* An index for `capacity` keys, holding those of `from`, and shared if that is. */
 enum status_code host_index_build(struct host_index *index, const struct host_index *from,
                                   uint64_t capacity, struct backend *backend,
                                   struct status *status);
+/* The same entries in other memory. */
+enum status_code host_index_copy(struct host_index *index, const struct host_index *from,
+                                 struct backend *backend, struct status *status);
+/* Frees every entry of one that is new. */
+void host_index_clear(struct host_index *index);
 /* The keys that it can take where there is no memory for a larger one. */
 static inline uint64_t host_index_most_keys(const struct host_index *index)
 {

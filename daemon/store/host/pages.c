@@ -1,5 +1,6 @@
 #include "daemon/store/host/pages.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
+#include "common/base/memory/shared_file.h"
 #include "daemon/store/host/address_space.h"
 
 #define HUGE_PAGE (UINT64_C(2) << 20)
@@ -35,6 +37,21 @@ static bool map(struct pages *pages, uint64_t bytes)
     pages->reserved = bytes;
     madvise(pages->base, bytes, MADV_HUGEPAGE);
     return true;
+}
+
+/* Whoever has the file can make it take memory up to its size, so that is no more than it must be.
+ */
+static enum status_code reserve_file(struct pages *pages, uint64_t bytes, struct status *status)
+{
+    const uint64_t wanted = pages->elastic ? 2 * bytes : bytes;
+    pages->base = shared_file_make(wanted, true, &pages->file);
+    if (!pages->base)
+        return status_fail(status, STATUS_OUT_OF_MEMORY,
+                           "cannot make %" PRIu64 " bytes of shared memory: %s", bytes,
+                           strerror(errno));
+    pages->has_file = true;
+    pages->reserved = wanted;
+    return STATUS_OK;
 }
 
 /* The system may have fewer addresses than were planned for. */
@@ -121,7 +138,9 @@ static enum status_code extend(struct pages *pages, struct backend *backend, uin
     const uint64_t before = pages->bytes;
     const uint64_t more = bytes - before;
     TRY(host_memory_take(more, status));
-    const bool writable = mprotect(pages->base + before, more, PROT_READ | PROT_WRITE) == 0;
+    const bool writable =
+        mprotect(pages->base + before, more, PROT_READ | PROT_WRITE) == 0 &&
+        (!pages->has_file || shared_file_fill(pages->file, pages->base, before, bytes));
     if (writable)
         workers_run(backend->workers, more, 2 * HUGE_PAGE, touch, pages->base + before);
     host_memory_settle(more);
@@ -143,8 +162,9 @@ static uint64_t rounded(const struct pages *pages, uint64_t bytes)
 static enum status_code copy(const struct pages *pages, struct backend *backend, uint64_t bytes,
                              struct pages *moved, struct status *status)
 {
-    *moved = (struct pages){.elastic = pages->elastic, .pinned = pages->pinned};
-    if (reserve(moved, bytes, status) != STATUS_OK ||
+    *moved =
+        (struct pages){.elastic = pages->elastic, .shared = pages->shared, .pinned = pages->pinned};
+    if ((moved->shared ? reserve_file : reserve)(moved, bytes, status) != STATUS_OK ||
         extend(moved, backend, bytes, status) != STATUS_OK) {
         pages_free(moved, backend);
         return status->code;
@@ -154,9 +174,17 @@ static enum status_code copy(const struct pages *pages, struct backend *backend,
     return STATUS_OK;
 }
 
+enum status_code pages_copy(const struct pages *pages, struct backend *backend, struct pages *made,
+                            struct status *status)
+{
+    return copy(pages, backend, pages->bytes, made, status);
+}
+
 /* A pinned piece can only be freed whole, so a trim may keep far more than is asked for. */
 static bool trims_badly(const struct pages *pages, uint64_t bytes)
 {
+    if (pages->has_file)
+        return pages->bytes > bytes + bytes / 2;
     uint64_t kept = pages->pinned_bytes;
     for (size_t i = pages->pinned_count; i > 0 && pages->pinned_starts[i - 1] >= bytes; i--)
         kept = pages->pinned_starts[i - 1];
@@ -167,7 +195,7 @@ enum status_code pages_prepare(struct pages *pages, struct backend *backend, uin
                                struct pages *moved, struct status *status)
 {
     bytes = rounded(pages, bytes);
-    if (bytes > pages->reserved)
+    if (bytes > pages->reserved || (bytes > 0 && pages->shared && !pages->has_file))
         return copy(pages, backend, bytes, moved, status);
     if (bytes > pages->bytes)
         return extend(pages, backend, bytes, status);
@@ -190,7 +218,8 @@ enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64
 
 void pages_trim(struct pages *pages, struct backend *backend, uint64_t bytes)
 {
-    cut(pages, backend, rounded(pages, bytes));
+    if (!pages->has_file || bytes == 0)
+        cut(pages, backend, rounded(pages, bytes));
 }
 
 enum status_code pages_pin_piece(struct pages *pages, struct backend *backend,
@@ -226,6 +255,8 @@ void pages_free(struct pages *pages, struct backend *backend)
     release_from(pages, min_u64(pages->bytes, PIN_PIECE));
     if (pages->base)
         munmap(pages->base, pages->reserved);
+    if (pages->has_file)
+        close(pages->file);
     address_space_give(pages->addresses);
     *pages = (struct pages){0};
 }

@@ -1,5 +1,9 @@
 /* A large array of host memory: zeroed, on huge pages where the system gives them, and pinned for
- * the GPU if asked. One thread at a time. Zero is an empty one. */
+ * the GPU if asked. One thread at a time. Zero is an empty one.
+ *
+ * A shared one lies in a file that other processes can map, but not write to. Such a file cannot
+ * give memory back or pass its size, so the array is copied to shrink, and whenever it has doubled.
+ */
 #ifndef HOTROW_STORE_HOST_PAGES_H
 #define HOTROW_STORE_HOST_PAGES_H
 
@@ -11,6 +15,9 @@ struct pages {
     uint64_t reserved;
     bool elastic;       /* it will grow, so addresses are reserved ahead */
     uint64_t addresses; /* taken for that from address_space.h */
+    bool shared;        /* if it is set later, the next pages_prepare() moves it */
+    bool has_file;
+    int file;
     bool pinned;
     uint64_t pinned_bytes;
     uint64_t
@@ -26,6 +33,8 @@ enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64
  * the caller to put in its place. For fewer bytes it frees nothing, and cannot fail. */
 enum status_code pages_prepare(struct pages *pages, struct backend *backend, uint64_t bytes,
                                struct pages *moved, struct status *status);
+enum status_code pages_copy(const struct pages *pages, struct backend *backend, struct pages *made,
+                            struct status *status);
 /* Frees what it can beyond `bytes`. The rest stays where it is, so others may be reading it. */
 void pages_trim(struct pages *pages, struct backend *backend, uint64_t bytes);
 /* Pins what there is, and all later growth. */

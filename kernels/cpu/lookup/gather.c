@@ -246,6 +246,13 @@ static void gather_rows(const struct gather_feature *feature, struct kernel_coun
     add_fault(&counters->bad_bag, reader.counters.bad_bag);
 }
 
+struct kernel_counters gather_on_caller(const struct gather_feature *feature)
+{
+    struct kernel_counters counters = {0};
+    gather_rows(feature, &counters, 0, output_rows(feature));
+    return counters;
+}
+
 /* Loose offsets may cover few of the ids. */
 static uint64_t ids_read(const struct gather_feature *feature)
 {

@@ -37,3 +37,11 @@ void cpu_replicate(struct stream *stream, const struct replicate *replicate)
         workers_run(self->workers, rows, grain_in_rows(self->workers, rows, replicate->row_bytes),
                     copy_prefix, &doubling);
 }
+
+void replicate_on_caller(const struct replicate *replicate)
+{
+    struct doubling doubling = {replicate, replicate->period};
+    for (uint64_t rows; (rows = replicate_step(replicate, doubling.valid)) > 0;
+         doubling.valid += rows)
+        copy_prefix(&doubling, 0, rows, 0);
+}
