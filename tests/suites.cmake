@@ -20,10 +20,10 @@ set(slow
     search select
     engine_bulk engine_history engine_large engine_model topk_gpt2 topk_large topk_random
     cli_bench cli_redis heap no_lost_write reload_state state_daemon strain
-    redis_cluster remote_failover remote_journal remote_life remote_loss
+    redis_cluster redis_tls remote_failover remote_journal remote_life remote_loss
     install units deb promtool)
 
 # These mostly wait, for servers or for time-outs, so they run beside the others.
 set(waiting
-    cli_output cli_redis publish redis_cluster redis_input redis_server
+    cli_output cli_redis publish redis_cluster redis_input redis_server redis_tls
     remote_failover remote_journal remote_life remote_loss)

@@ -6,11 +6,12 @@
 #include "daemon/remote/remote.h"
 
 /* A `load` that fails quotes its file. */
-static enum status_code check_hidden(const struct options *options, struct status *status)
+static enum status_code check_hidden(const struct options *options, const char *secret,
+                                     struct status *status)
 {
     const char *const *roots = options->data_roots.items;
     char path[PATH_MAX];
-    if (!options->remote.password_file || !realpath(options->remote.password_file, path))
+    if (!secret || !realpath(secret, path))
         return STATUS_OK;
     for (size_t i = 0; i < options->data_roots.count; i++) {
         struct file file;
@@ -25,18 +26,31 @@ static enum status_code check_hidden(const struct options *options, struct statu
     return STATUS_OK;
 }
 
+static enum status_code check_setting(const struct options *options,
+                                      const struct remote_config *config, const char *name,
+                                      const char *secret, struct status *status)
+{
+    if (remote_check_config(config, status) == STATUS_OK &&
+        check_hidden(options, secret, status) == STATUS_OK)
+        return STATUS_OK;
+    return settings_locate(options, name, status);
+}
+
 /* Each check adds one setting, so that a failure is that one's. */
 enum status_code remote_settings_check(const struct options *options, struct status *status)
 {
-    struct remote_config config = options->remote;
+    const struct remote_config *given = &options->remote;
+    struct remote_config config = *given;
     config.user = config.password_file = NULL;
-    if (remote_check_config(&config, status) != STATUS_OK)
-        return settings_locate(options, "remote", status);
-    config.password_file = options->remote.password_file;
-    if (remote_check_config(&config, status) != STATUS_OK ||
-        check_hidden(options, status) != STATUS_OK)
-        return settings_locate(options, "remote-password-file", status);
-    if (remote_check_config(&options->remote, status) != STATUS_OK)
-        return settings_locate(options, "remote-user", status);
-    return STATUS_OK;
+    config.tls = (struct tls_files){0};
+    TRY(check_setting(options, &config, "remote", NULL, status));
+    config.password_file = given->password_file;
+    TRY(check_setting(options, &config, "remote-password-file", config.password_file, status));
+    config.user = given->user;
+    TRY(check_setting(options, &config, "remote-user", NULL, status));
+    config.tls.ca = given->tls.ca;
+    TRY(check_setting(options, &config, "remote-ca-file", NULL, status));
+    return given->tls.key
+               ? check_setting(options, given, "remote-key-file", given->tls.key, status)
+               : check_setting(options, given, "remote-cert-file", given->tls.cert, status);
 }

@@ -133,15 +133,17 @@ struct redis_config remote_redis_config(const struct remote_config *config)
     return (struct redis_config){.address = config->address,
                                  .user = config->user,
                                  .password_file = config->password_file,
+                                 .tls = config->tls,
                                  .timeout_ms = (uint32_t)config->timeout_ms};
 }
 
 enum status_code remote_check_config(const struct remote_config *config, struct status *status)
 {
     const struct redis_config redis = remote_redis_config(config);
-    if (!config->address && (config->user || config->password_file))
+    if (!config->address && (config->user || config->password_file || config->tls.ca ||
+                             config->tls.cert || config->tls.key))
         return status_fail(status, STATUS_BAD_REQUEST,
-                           "--remote-user and --remote-password-file need --remote");
+                           "the store's user, password and certificates need --remote");
     return config->address ? redis_check(&redis, status) : STATUS_OK;
 }
 

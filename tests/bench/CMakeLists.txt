@@ -14,7 +14,7 @@ target_link_libraries(hotrow-tests PRIVATE hotrow_harness)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c cases/*.c)
 add_executable(hotrow-perf ${sources} ../support/engine/inspect.c ../support/trace.c
-                           ../support/s3fifo.c ../support/redis/cluster.c
+                           ../support/s3fifo.c ../support/redis/certificates.c ../support/redis/cluster.c
                            ../support/redis/cluster_commands.c ${cuda_peers})
 target_link_libraries(hotrow-perf PRIVATE hotrow_harness hotrow_cli)
 add_dependencies(hotrow-perf hotrowd)

@@ -66,7 +66,7 @@ static enum status_code shuffle(struct bench *bench, struct fleet *fleet)
     return STATUS_OK;
 }
 
-enum status_code fleet_open(struct bench *bench, struct fleet *fleet)
+enum status_code fleet_open(struct bench *bench, bool tls, struct fleet *fleet)
 {
     *fleet = (struct fleet){.table = {.name = "items",
                                       .rows = bench->small ? 10000 : 2000000,
@@ -75,7 +75,8 @@ enum status_code fleet_open(struct bench *bench, struct fleet *fleet)
     if (uv_loop_init(&fleet->loop) != 0)
         return bench_fail(bench, "cannot make a loop");
     TRY(bench_defer(bench, close_fleet, fleet));
-    TRY(cluster_start(&fleet->cluster, &(struct cluster_options){.masters = bench->small ? 0 : 3},
+    TRY(cluster_start(&fleet->cluster,
+                      &(struct cluster_options){.masters = bench->small ? 0 : 3, .tls = tls},
                       &bench->status));
     const struct redis_config config = {.address = fleet->cluster.address,
                                         .timeout_ms = TIMEOUT_MS};
@@ -106,18 +107,31 @@ enum status_code member_start(struct bench *bench, const struct fleet *fleet, bo
     return member_start_with(bench, fleet, local ? table : NULL, member);
 }
 
-enum status_code member_start_with(struct bench *bench, const struct fleet *fleet, const char *flag,
-                                   struct member *member)
+static enum status_code start(struct bench *bench, const char *address, const char *flag,
+                              struct member *member)
 {
-    *member = (struct member){.sidecar = {.route = "auto",
-                                          .empty = true,
-                                          .flags = {"--remote", fleet->cluster.address, flag}}};
+    *member = (struct member){
+        .sidecar = {.route = "auto", .empty = true, .flags = {"--remote", address, flag}}};
     TRY(sidecar_open(bench, &member->sidecar));
     TRY(sidecar_connect(bench, &member->sidecar, &member->client));
     TRY(sidecar_alloc(bench, member->client, HOTROW_MEMORY_HOST, FLEET_MOST_IDS * sizeof(int64_t),
                       &member->ids));
     return sidecar_alloc(bench, member->client, HOTROW_MEMORY_HOST,
                          FLEET_MOST_IDS * FLOOR_ROW_BYTES, &member->rows);
+}
+
+enum status_code member_start_with(struct bench *bench, const struct fleet *fleet, const char *flag,
+                                   struct member *member)
+{
+    return start(bench, fleet->cluster.address, flag, member);
+}
+
+enum status_code member_start_tls(struct bench *bench, const struct fleet *fleet,
+                                  struct member *member)
+{
+    char authority[96];
+    snprintf(authority, sizeof authority, "--remote-ca-file=%s", fleet->cluster.ca_file);
+    return start(bench, fleet->cluster.tls_address, authority, member);
 }
 
 enum status_code member_join(struct bench *bench, const struct member *member, const char *table,

@@ -23,7 +23,8 @@ struct fleet {
     struct bare_reader *bare[FLEET_MOST_DEPTH];
 };
 
-enum status_code fleet_open(struct bench *bench, struct fleet *fleet);
+/* With `tls`, the servers take both kinds of connection. */
+enum status_code fleet_open(struct bench *bench, bool tls, struct fleet *fleet);
 /* The processor time that the store's nodes have used, in microseconds. */
 double fleet_store_us(struct fleet *fleet);
 
@@ -40,6 +41,8 @@ enum status_code member_start(struct bench *bench, const struct fleet *fleet, bo
 /* With one more flag, or NULL. */
 enum status_code member_start_with(struct bench *bench, const struct fleet *fleet, const char *flag,
                                    struct member *member);
+enum status_code member_start_tls(struct bench *bench, const struct fleet *fleet,
+                                  struct member *member);
 /* `host_rows` is 0 for all. */
 enum status_code member_join(struct bench *bench, const struct member *member, const char *table,
                              uint64_t host_rows);

@@ -11,7 +11,7 @@
 #include "protocol/name.h"
 
 #define STORE_OPTIONS                                                                              \
-    (OPTIONS_FROM(OPTION_REMOTE, OPTION_REMOTE_PASSWORD_FILE) | OPTION_BIT(OPTION_IF_GENERATION))
+    (OPTIONS_FROM(OPTION_REMOTE, OPTION_REMOTE_KEY_FILE) | OPTION_BIT(OPTION_IF_GENERATION))
 
 enum {
     DEFAULT_TIMEOUT_MS = 30000, /* outlasts a failover with Redis's default settings */
@@ -104,13 +104,16 @@ static enum status_code read_job(struct cli *cli, struct job *job)
 {
     const char *const *values = cli->line.values;
     const uint32_t timeout_ms = cli->connection.timeout_ms;
-    *job = (struct job){.cli = cli,
-                        .config = {.address = values[OPTION_REMOTE],
-                                   .user = values[OPTION_REMOTE_USER],
-                                   .password_file = values[OPTION_REMOTE_PASSWORD_FILE],
-                                   .timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS,
-                                   .warn = warn},
-                        .publish = {.table = cli->table, .progress = on_progress, .context = job}};
+    *job = (struct job){
+        .cli = cli,
+        .config = {.address = values[OPTION_REMOTE],
+                   .user = values[OPTION_REMOTE_USER],
+                   .password_file = values[OPTION_REMOTE_PASSWORD_FILE],
+                   .tls = {values[OPTION_REMOTE_CA_FILE], values[OPTION_REMOTE_CERT_FILE],
+                           values[OPTION_REMOTE_KEY_FILE]},
+                   .timeout_ms = timeout_ms ? timeout_ms : DEFAULT_TIMEOUT_MS,
+                   .warn = warn},
+        .publish = {.table = cli->table, .progress = on_progress, .context = job}};
     if (!job->config.address || !job->config.address[0])
         return cli_refuse(cli, "name the store with --remote redis://HOST:PORT");
     TRY(store_check_name(cli->table, &cli->status));

@@ -30,11 +30,10 @@ enum status_code redis_address_parse(const char *text, struct redis_address *add
                                      struct status *status)
 {
     *address = (struct redis_address){0};
-    if (after_scheme(text, "rediss://", "valkeys://"))
-        return refuse("asks for TLS, which is not supported", status);
-    const char *at = after_scheme(text, "redis://", "valkey://");
-    if (!at)
-        return refuse("must start with redis://", status);
+    const char *at = after_scheme(text, "rediss://", "valkeys://");
+    address->tls = at != NULL;
+    if (!at && !(at = after_scheme(text, "redis://", "valkey://")))
+        return refuse("must start with redis://, or with rediss:// for TLS", status);
     if (strchr(at, '@'))
         return refuse("must not hold a user or a password; use --remote-user and "
                       "--remote-password-file",

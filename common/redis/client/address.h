@@ -13,6 +13,7 @@ struct redis_address {
     struct address seeds[REDIS_MAX_SEEDS];
     unsigned seed_count;
     unsigned database;
+    bool tls;
 };
 
 /* An error never quotes `text`, which may hold a password by mistake. */

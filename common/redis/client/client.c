@@ -70,7 +70,7 @@ const struct redis_counters *redis_counters(const struct redis_client *client)
 
 static enum status_code read_config(const struct redis_config *config,
                                     struct redis_address *address, struct redis_password *password,
-                                    struct status *status)
+                                    struct tls_context **tls, struct status *status)
 {
     if (!HOTROW_HAS_HIREDIS)
         return status_fail(status, STATUS_UNAVAILABLE,
@@ -80,15 +80,21 @@ static enum status_code read_config(const struct redis_config *config,
         return status_fail(status, STATUS_BAD_REQUEST, "the store's time-out must be 1 ms or more");
     if (config->user && !config->password_file)
         return status_fail(status, STATUS_BAD_REQUEST, "the store's user needs a password file");
-    return config->password_file ? redis_password_read(config->password_file, password, status)
-                                 : STATUS_OK;
+    if (!address->tls && (config->tls.ca || config->tls.cert || config->tls.key))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "the store's address asks for no TLS; start it with rediss://");
+    if (config->password_file)
+        TRY(redis_password_read(config->password_file, password, status));
+    return address->tls ? tls_context_open(&config->tls, tls, status) : STATUS_OK;
 }
 
 enum status_code redis_check(const struct redis_config *config, struct status *status)
 {
     struct redis_address address;
     struct redis_password password;
-    const enum status_code code = read_config(config, &address, &password, status);
+    struct tls_context *tls = NULL;
+    const enum status_code code = read_config(config, &address, &password, &tls, status);
+    tls_context_close(tls);
     explicit_bzero(&password, sizeof password);
     return code;
 }
@@ -98,6 +104,7 @@ static void free_client(struct redis_client *client)
     redis_commands_free(client);
     redis_map_free(client);
     explicit_bzero(&client->password, sizeof client->password);
+    tls_context_close(client->tls);
     free(client->user);
     free(client->password_file);
     free(client);
@@ -112,7 +119,7 @@ static enum status_code configure(struct redis_client *client, const struct redi
                                   struct status *status)
 {
     struct redis_address address;
-    TRY(read_config(config, &address, &client->password, status));
+    TRY(read_config(config, &address, &client->password, &client->tls, status));
     client->timeout_ms = config->timeout_ms;
     client->warn = config->warn;
     client->database = address.database;

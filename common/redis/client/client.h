@@ -1,5 +1,5 @@
 /* A client of Redis or Valkey, a single server or a Cluster, on a libuv loop. That loop's thread
- * only; nothing here blocks it, but for reading the password's file.
+ * only; nothing here blocks it, but for reading the password's and TLS's files.
  *
  *     struct redis_command *command = redis_command(client, "HGET");
  *     redis_add_key(command, key, key_length);
@@ -18,22 +18,24 @@
 #include "common/base/status.h"
 #include "common/redis/client/reply.h"
 #include "common/redis/client/slot.h"
+#include "common/redis/client/tls.h"
 
 struct redis_client;
 struct redis_command;
 
 struct redis_config {
-    const char *address;               /* redis://HOST[:PORT][,HOST[:PORT]]...[/DATABASE] */
+    const char *address;               /* redis[s]://HOST[:PORT][,HOST[:PORT]]...[/DATABASE] */
     const char *user;                  /* or NULL */
     const char *password_file;         /* or NULL; read again after a server refuses the password */
+    struct tls_files tls;              /* for rediss://; likewise after a failure of TLS */
     uint32_t timeout_ms;               /* of a command that gives none */
     void (*warn)(const char *message); /* is told of trouble with a replica; may be NULL */
 };
 
 /* It and all that it points to last until the callback returns. */
 struct redis_result {
-    /* NULL on success. Else `denied` (user, password or rights), `out_of_memory` (the server's) or
-     * `unavailable`, with a message that names the server; or `busy`, see `steady`. */
+    /* NULL on success. Else `denied` (user, password, rights or TLS), `out_of_memory` (the
+     * server's) or `unavailable`, with a message that names the server; or `busy`, see `steady`. */
     const struct status *failure;
     const struct redis_reply *reply; /* with a failure: the server's answer, or NULL */
     bool uncertain;                  /* with a failure: the command may have run, or may yet */

@@ -74,8 +74,11 @@ void redis_connection_flush(struct redis_connection *connection)
     if (connection->socket < 0 || connection->state == CONNECTION_DROPPED)
         return;
     while (connection->written < output->length) {
-        const ssize_t sent = send(connection->socket, output->bytes + connection->written,
-                                  output->length - connection->written, MSG_NOSIGNAL);
+        const char *bytes = output->bytes + connection->written;
+        const size_t length = output->length - connection->written;
+        const ssize_t sent = connection->tls
+                                 ? tls_send(connection->tls, bytes, length)
+                                 : send(connection->socket, bytes, length, MSG_NOSIGNAL);
         if (sent <= 0)
             break;
         connection->written += (size_t)sent;
@@ -177,25 +180,33 @@ static bool take_reply(void *context, const struct redis_reply *reply)
     return connection->state != CONNECTION_DROPPED;
 }
 
-static void socket_failed(struct redis_connection *connection, int error)
+void redis_connection_broke(struct redis_connection *connection, int error)
 {
+    const bool ready = connection->state == CONNECTION_READY;
+    const char *fault = tls_fault(connection->tls);
+    if (fault && !ready) {
+        redis_connection_fail(connection, STATUS_DENIED, "did not agree on TLS", fault);
+        tls_context_renew(connection->client->tls);
+        return;
+    }
+    if (!fault)
+        fault = error ? strerror(error) : "it closed the connection";
     redis_connection_fail(connection, STATUS_UNAVAILABLE,
-                          connection->state == CONNECTION_READY ? "broke the connection"
-                                                                : "cannot be reached",
-                          error ? strerror(error) : "it closed the connection");
+                          ready ? "broke the connection" : "cannot be reached", fault);
 }
 
 static void receive(struct redis_connection *connection)
 {
     char *incoming = connection->client->incoming;
-    ssize_t got = sizeof connection->client->incoming;
-    for (int reads = 0; reads < READS_A_TURN && got == sizeof connection->client->incoming;
-         reads++) {
-        got = recv(connection->socket, incoming, sizeof connection->client->incoming, 0);
+    const size_t room = sizeof connection->client->incoming;
+    ssize_t got = (ssize_t)room;
+    for (int reads = 0; reads < READS_A_TURN && (size_t)got == room; reads++) {
+        got = connection->tls ? tls_receive(connection->tls, incoming, room)
+                              : recv(connection->socket, incoming, room, 0);
         if (got < 0 && (errno == EAGAIN || errno == EINTR))
             return;
         if (got <= 0) {
-            socket_failed(connection, got < 0 ? errno : 0);
+            redis_connection_broke(connection, got < 0 ? errno : 0);
             return;
         }
         if (connection->state == CONNECTION_READY)
@@ -216,8 +227,8 @@ void redis_connection_on_event(uv_poll_t *poll, int error, int events)
     /* Replies that came before an error still count, and reading tells which error it is. */
     if (error || (events & UV_READABLE))
         receive(connection);
-    if (error && connection->state != CONNECTION_DROPPED)
-        socket_failed(connection, ECONNRESET);
+    if ((error || tls_fault(connection->tls)) && connection->state != CONNECTION_DROPPED)
+        redis_connection_broke(connection, ECONNRESET);
     if (events & UV_WRITABLE)
         redis_connection_flush(connection);
 }
@@ -301,6 +312,7 @@ void redis_connections_watch(struct redis_client *client, uint64_t now)
         *at = connection->next;
         connection->node->holders--;
         redis_reader_free(connection->reader);
+        tls_close(connection->tls);
         resp_reset(&connection->output, 0);
         redis_hang_up(connection);
     }

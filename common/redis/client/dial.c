@@ -1,6 +1,6 @@
-/* Brings a connection up: resolves the name, connects, and sends AUTH, SELECT, HELLO and INFO. No
- * command goes before these are answered, so none runs as the wrong user, or is lost on a server
- * that hangs. */
+/* Brings a connection up: resolves the name, connects, has the server prove itself if there is TLS,
+ * and only then sends AUTH, SELECT, HELLO and INFO. No command goes before these are answered, so
+ * none runs as the wrong user, or is lost on a server that hangs. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
@@ -71,17 +71,55 @@ static int open_socket(struct redis_connection *connection, const struct addrinf
     return 0;
 }
 
-static void on_connected(uv_poll_t *poll, int failed, int events)
+/* A Cluster's nodes often give IP addresses, and have certificates only for the Cluster's name.
+ * Whoever has one of those could as well pose as the seed. */
+static bool has_right_name(const struct redis_connection *connection)
+{
+    const struct redis_node *own = connection->node;
+    for (const struct redis_node *node = own->client->nodes; node && !own->seed; node = node->next)
+        if (node->seed && tls_certifies(connection->tls, node->endpoint.host))
+            return true;
+    return tls_certifies(connection->tls, own->endpoint.host);
+}
+
+static void distrust(struct redis_connection *connection, const char *why)
+{
+    redis_connection_fail(connection, STATUS_DENIED, "has a certificate that cannot be trusted",
+                          why);
+    tls_context_renew(connection->client->tls);
+}
+
+static void shake_hands(uv_poll_t *poll, int failed, int events)
 {
     (void)events;
     struct redis_connection *connection = poll->data;
+    const enum tls_progress progress = tls_handshake(connection->tls);
+    if (progress == TLS_UNTRUSTED)
+        distrust(connection, tls_fault(connection->tls));
+    else if (progress == TLS_FAILED || failed)
+        redis_connection_broke(connection, ECONNRESET);
+    else if (progress != TLS_DONE)
+        uv_poll_start(poll, progress == TLS_WANTS_READ ? UV_READABLE : UV_WRITABLE, shake_hands);
+    else if (!has_right_name(connection))
+        distrust(connection, "it is not for that name");
+    else
+        greet(connection);
+}
+
+static void on_connected(uv_poll_t *poll, int failed, int events)
+{
+    struct redis_connection *connection = poll->data;
+    struct tls_context *tls = connection->client->tls;
     int error = 0;
     getsockopt(connection->socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     if (failed || error)
-        redis_connection_fail(connection, STATUS_UNAVAILABLE, "cannot be reached",
-                              strerror(error ? error : -failed));
-    else
+        redis_connection_broke(connection, error ? error : -failed);
+    else if (!tls)
         greet(connection);
+    else if ((connection->tls = tls_open(tls, connection->socket, connection->node->endpoint.host)))
+        shake_hands(poll, 0, events);
+    else
+        redis_connection_broke(connection, ENOMEM);
 }
 
 static void connect_to(struct redis_connection *connection, const struct addrinfo *addresses)

@@ -135,6 +135,7 @@ struct redis_connection {
     int socket; /* and `poll` is open, unless this is -1 */
     uv_poll_t poll;
     int events;
+    struct tls *tls; /* or NULL */
     struct redis_reader *reader;
     struct resp output;
     size_t written;
@@ -154,6 +155,7 @@ struct redis_client {
     char *user, *password_file;
     void (*warn)(const char *message);
     struct redis_password password;
+    struct tls_context *tls; /* or NULL */
     bool unflushed, waiting, closing;
     struct redis_counters counters;
 
@@ -282,6 +284,8 @@ void redis_connection_drop(struct redis_connection *connection, const struct sta
 /* Drops it, and leaves its node alone for a while. */
 void redis_connection_fail(struct redis_connection *connection, enum status_code code,
                            const char *what, const char *why);
+/* For a socket that has failed with this errno, or 0 if it was closed. */
+void redis_connection_broke(struct redis_connection *connection, int error);
 void redis_connections_retire(struct redis_client *client, const struct redis_node *node);
 /* Ends what is overdue, and frees what was dropped. */
 void redis_connections_watch(struct redis_client *client, uint64_t now);

@@ -26,7 +26,12 @@ static struct fleet fleet;
 
 static enum status_code open_store(struct bench *bench)
 {
-    return fleet_open(bench, &fleet);
+    return fleet_open(bench, false, &fleet);
+}
+
+static enum status_code open_tls_store(struct bench *bench)
+{
+    return fleet_open(bench, true, &fleet);
 }
 
 static uint64_t tenth(void)
@@ -168,6 +173,36 @@ BENCH_CASE(misses, .name = "remote/misses",
     TRY(time_misses(bench, &member, request_ids(bench), FLEET_MOST_DEPTH, &position));
     TRY(time_misses(bench, &member, request_ids(bench), 1, &position));
     return time_misses(bench, &member, 256, 1, &position);
+}
+
+static enum status_code time_tls(struct bench *bench, const struct member members[2], uint32_t ids,
+                                 unsigned depth, uint64_t *position)
+{
+    struct way ways[] = {
+        {.name = "TLS", .role = BENCH_OURS, .member = &members[0], .table = fleet.table.name},
+        {.name = "plain", .role = BENCH_FLOOR, .member = &members[1], .table = fleet.table.name}};
+    const struct race race = {ways, 2, ids, depth, draw_unseen, position};
+    TRY(fleet_race(bench, &fleet, &race));
+    bench_at_least(bench, label(&race, "rate over plain"), ways[0].per_second / ways[1].per_second,
+                   0.7, "x");
+    return STATUS_OK;
+}
+
+BENCH_CASE(tls, .name = "remote/tls",
+           .summary = "Misses from the same servers, with TLS and without", .setup = open_tls_store,
+           .host_gib = 6, .skip_reason = cluster_skip_reason)
+{
+    static struct member members[2];
+    uint64_t position = 0;
+    TRY(member_start_tls(bench, &fleet, &members[0]));
+    TRY(member_start(bench, &fleet, false, &members[1]));
+    for (int i = 0; i < 2; i++) {
+        TRY(member_join(bench, &members[i], fleet.table.name, tenth()));
+        TRY(walk(bench, &members[i], &position, tenth()));
+    }
+    TRY(time_tls(bench, members, request_ids(bench), FLEET_MOST_DEPTH, &position));
+    TRY(time_tls(bench, members, request_ids(bench), 1, &position));
+    return time_tls(bench, members, 256, 1, &position);
 }
 
 struct skew {

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "tests/support/redis/certificates.h"
 
 enum {
     POLL_US = 10000,
@@ -57,6 +58,14 @@ static bool reserve_port(int *reservation, unsigned *port)
     return setsockopt(*reservation, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0;
 }
 
+static bool reserve_ports(struct cluster_node *node)
+{
+    node->reservations[1] = node->reservations[2] = -1;
+    return reserve_port(&node->reservations[0], &node->port) &&
+           reserve_port(&node->reservations[1], &node->bus_port) &&
+           reserve_port(&node->reservations[2], &node->tls_port);
+}
+
 static const char *node_path(const struct cluster *cluster, unsigned node, const char *name)
 {
     static char path[96];
@@ -72,8 +81,8 @@ static bool write_nodes(const struct cluster *cluster, unsigned self)
         return false;
     for (unsigned i = 0; i < cluster->count; i++) {
         const struct cluster_node *node = &cluster->nodes[i];
-        fprintf(file, "%s 127.0.0.1:%u@%u %s", node->id, node->port, node->bus_port,
-                i == self ? "myself," : "");
+        fprintf(file, "%s 127.0.0.1:%u@%u %s", node->id, cluster_peer_port(cluster, i),
+                node->bus_port, i == self ? "myself," : "");
         if (i < masters)
             fprintf(file, "master - 0 0 %u connected %u-%u\n", i + 1, i * REDIS_SLOTS / masters,
                     (i + 1) * REDIS_SLOTS / masters - 1);
@@ -83,6 +92,25 @@ static bool write_nodes(const struct cluster *cluster, unsigned self)
     }
     fprintf(file, "vars currentEpoch %u lastVoteEpoch 0\n", masters);
     return fclose(file) == 0;
+}
+
+static void write_tls(const struct cluster *cluster, unsigned node, FILE *file)
+{
+    if (cluster->options.tls)
+        fprintf(file,
+                "tls-port %u\ntls-ca-cert-file ../ca.crt\ntls-cert-file ../server.crt\n"
+                "tls-key-file ../server.key\ntls-auth-clients optional\ntls-replication yes\n"
+                "tls-cluster yes\n",
+                cluster->nodes[node].tls_port);
+}
+
+static bool write_certificates(struct cluster *cluster)
+{
+    snprintf(cluster->ca_file, sizeof cluster->ca_file, "%s/ca.crt", cluster->folder);
+    return certificate_write(cluster->folder, (struct certificate){.name = "ca"}) &&
+           certificate_write(
+               cluster->folder,
+               (struct certificate){.name = "server", .issuer = "ca", .hosts = "IP:127.0.0.1"});
 }
 
 static bool write_config(const struct cluster *cluster, unsigned node)
@@ -102,7 +130,8 @@ static bool write_config(const struct cluster *cluster, unsigned node)
                 cluster->nodes[node].bus_port,
                 options->node_timeout_ms ? options->node_timeout_ms : DEFAULT_NODE_TIMEOUT_MS);
     else if (node > 0)
-        fprintf(file, "replicaof 127.0.0.1 %u\n", cluster->nodes[0].port);
+        fprintf(file, "replicaof 127.0.0.1 %u\n", cluster_peer_port(cluster, 0));
+    write_tls(cluster, node, file);
     if (options->password)
         fprintf(file, "requirepass %s\nmasterauth %s\n", options->password, options->password);
     fprintf(file, "%s\n", options->config ? options->config : "");
@@ -111,18 +140,18 @@ static bool write_config(const struct cluster *cluster, unsigned node)
 
 static bool prepare(struct cluster *cluster, unsigned count)
 {
-    if (!mkdtemp(cluster->folder))
+    if (!mkdtemp(cluster->folder) || (cluster->options.tls && !write_certificates(cluster)))
         return false;
     char *address = stpcpy(cluster->address, "redis://");
+    char *tls_address = stpcpy(cluster->tls_address, "rediss://");
     for (unsigned i = 0; i < count; i++) {
         struct cluster_node *node = &cluster->nodes[cluster->count++];
-        node->reservations[1] = -1;
-        if (!reserve_port(&node->reservations[0], &node->port) ||
-            !reserve_port(&node->reservations[1], &node->bus_port))
+        if (!reserve_ports(node))
             return false;
         snprintf(node->id, sizeof node->id, "%040u", node->port);
         snprintf(node->address, sizeof node->address, "redis://127.0.0.1:%u", node->port);
         address += sprintf(address, "%s127.0.0.1:%u", i > 0 ? "," : "", node->port);
+        tls_address += sprintf(tls_address, "%s127.0.0.1:%u", i > 0 ? "," : "", node->tls_port);
     }
     for (unsigned i = 0; i < count; i++)
         if (mkdir(node_path(cluster, i, ""), 0700) != 0 || !write_config(cluster, i) ||
@@ -236,14 +265,14 @@ enum status_code cluster_start_sentinel(struct cluster *cluster, struct status *
     const unsigned number = cluster->count++;
     struct cluster_node *node = &cluster->nodes[number];
     FILE *file = NULL;
-    node->reservations[1] = -1;
-    if (reserve_port(&node->reservations[0], &node->port) &&
-        mkdir(node_path(cluster, number, ""), 0700) == 0 &&
-        (file = fopen(node_path(cluster, number, "redis.conf"), "we")))
+    if (reserve_ports(node) && mkdir(node_path(cluster, number, ""), 0700) == 0 &&
+        (file = fopen(node_path(cluster, number, "redis.conf"), "we"))) {
         fprintf(
             file,
             "bind 127.0.0.1\nport %u\nlogfile redis.log\nsentinel monitor store 127.0.0.1 %u 1\n",
-            node->port, cluster->nodes[0].port);
+            node->port, cluster_peer_port(cluster, 0));
+        write_tls(cluster, number, file);
+    }
     if (!file || fclose(file) != 0)
         return status_fail(status, STATUS_INTERNAL, "cannot prepare Sentinel: %s", strerror(errno));
     TRY(spawn_with(cluster, number, "--sentinel", status));
@@ -279,8 +308,8 @@ void cluster_stop(struct cluster *cluster)
 {
     for (unsigned i = 0; i < cluster->count; i++) {
         cluster_kill(cluster, i);
-        close(cluster->nodes[i].reservations[0]);
-        close(cluster->nodes[i].reservations[1]);
+        for (unsigned port = 0; port < 3; port++)
+            close(cluster->nodes[i].reservations[port]);
     }
     if (cluster->count > 0)
         nftw(cluster->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);

@@ -23,14 +23,17 @@ struct cluster_options {
     bool replicas;            /* one for each: node `masters + i` follows node i; or 1 follows 0 */
     unsigned node_timeout_ms; /* 0: a minute, so that only cluster_promote() fails over */
     const char *password;     /* of the default user */
-    const char *config;       /* further lines for each server */
+    /* They speak TLS to each other, and on a second port to clients. `folder` then has the
+     * certificates "ca" and "server", the latter for 127.0.0.1; see certificates.h. */
+    bool tls;
+    const char *config; /* further lines for each server */
 };
 
 struct cluster_node {
     pid_t pid; /* 0 while it is down */
     bool frozen;
-    unsigned port, bus_port;
-    int reservations[2];
+    unsigned port, bus_port, tls_port;
+    int reservations[3];
     char id[41];
     char address[32]; /* redis://127.0.0.1:PORT */
 };
@@ -39,6 +42,8 @@ struct cluster {
     struct cluster_options options;
     char folder[32];
     char address[160]; /* of all nodes */
+    char tls_address[160];
+    char ca_file[48];
     unsigned count;
     struct cluster_node nodes[CLUSTER_MAX_NODES];
     struct arena replies;
@@ -52,6 +57,12 @@ const char *cluster_skip_reason(void);
 enum status_code cluster_start(struct cluster *cluster, const struct cluster_options *options,
                                struct status *status);
 void cluster_stop(struct cluster *cluster);
+
+/* Where other servers reach a node. */
+static inline unsigned cluster_peer_port(const struct cluster *cluster, unsigned node)
+{
+    return cluster->options.tls ? cluster->nodes[node].tls_port : cluster->nodes[node].port;
+}
 
 void cluster_kill(struct cluster *cluster, unsigned node);
 /* A frozen node accepts connections, and answers nothing. */

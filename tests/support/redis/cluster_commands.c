@@ -181,7 +181,7 @@ static enum status_code migrate(struct cluster *cluster, int from, unsigned to,
     resp_begin(&command, 7 + (password ? 2 : 0) + keys->length);
     resp_text(&command, "MIGRATE");
     resp_text(&command, "127.0.0.1");
-    resp_number(&command, cluster->nodes[to].port);
+    resp_number(&command, cluster_peer_port(cluster, to));
     resp_text(&command, "");
     resp_number(&command, 0);
     resp_number(&command, TIMEOUT_S * UINT64_C(1000));

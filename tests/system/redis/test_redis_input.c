@@ -51,7 +51,7 @@ START_TEST(a_bad_address_is_explained_and_not_quoted)
     const char *const cases[][2] = {
         {"", "must start with"},
         {"hush:6379", "must start with"},
-        {"rediss://hush", "TLS"},
+        {"rediss://me:hush@a", "--remote-password-file"},
         {"redis://me:hush@a", "--remote-password-file"},
         {"redis://a?password=hush", "needs a host"},
         {"redis://a/0?password=hush", "database"},
@@ -75,7 +75,8 @@ START_TEST(a_bad_address_is_explained_and_not_quoted)
 
 static void expect_refused(const char *user, const char *path, const char *words)
 {
-    ck_assert(redis_check(&(struct redis_config){"redis://a", user, path, 1, NULL}, &status));
+    const struct redis_config config = {"redis://a", user, path, .timeout_ms = 1};
+    ck_assert(redis_check(&config, &status));
     ck_assert_msg(strstr(status.message, words) && !strstr(status.message, "hush"), "%s",
                   status.message);
 }
