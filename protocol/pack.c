@@ -130,13 +130,23 @@ void pack_any_text(struct pack *pack, const char *text, size_t length)
     append(pack, text, length);
 }
 
-void pack_word(struct pack *pack, const char *word, size_t length)
+static void pack_bytes(struct pack *pack, const char *bytes, size_t length, bool as_text)
 {
-    if (plain_holds(word, length))
+    if (as_text)
         msgpack_pack_str(PACKER(pack), checked_length(pack, length));
     else
         msgpack_pack_bin(PACKER(pack), checked_length(pack, length));
-    append(pack, word, length);
+    append(pack, bytes, length);
+}
+
+void pack_word(struct pack *pack, const char *word, size_t length)
+{
+    pack_bytes(pack, word, length, plain_holds(word, length));
+}
+
+void pack_string(struct pack *pack, const char *string, size_t length)
+{
+    pack_bytes(pack, string, length, plain_is_utf8(string, length));
 }
 
 void pack_array(struct pack *pack, uint64_t count)

@@ -60,6 +60,8 @@ void pack_real(struct pack *pack, double value);
 void pack_any_text(struct pack *pack, const char *text, size_t length);
 /* A `str` if it is printable UTF-8, and otherwise a `bin`. */
 void pack_word(struct pack *pack, const char *word, size_t length);
+/* A `str` if it is any UTF-8, and otherwise a `bin`. */
+void pack_string(struct pack *pack, const char *string, size_t length);
 /* Headers: `count` values, or keys with their values, must follow. */
 void pack_array(struct pack *pack, uint64_t count);
 void pack_map(struct pack *pack, uint64_t count);

@@ -33,6 +33,9 @@ struct tensor {
     unsigned rank; /* 1 or 2; 0 marks an argument that was not given */
     uint64_t shape[2];
     void *data;
+    /* Of ids that were given as strings; else NULL. `data` is then padding, until the engine has
+     * found their numbers. */
+    const struct slice *keys;
 };
 
 /* Where a tensor lies in a shared buffer. */

@@ -9,5 +9,7 @@
 void plain_text(char *text);
 /* Whether it would change none of these bytes. */
 bool plain_holds(const char *text, size_t length);
+/* Whether they are UTF-8 at all, printable or not. */
+bool plain_is_utf8(const char *text, size_t length);
 
 #endif

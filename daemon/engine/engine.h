@@ -95,6 +95,7 @@ size_t engine_table_count(struct engine *engine);
 /* The bytes of a table's longest word; 0 if there is no such table, or it has none. */
 uint64_t engine_longest_label(struct engine *engine, const struct session *session,
                               const char *name);
+bool engine_has_string_keys(struct engine *engine, const struct session *session, const char *name);
 /* A `session` adds its temporary tables. The lists are put in `arena`. Fails only without memory.
  */
 enum status_code engine_stats(struct engine *engine, const struct session *session,

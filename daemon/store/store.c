@@ -145,6 +145,7 @@ struct table_summary store_peek(struct store *store, uint64_t owner, const char 
     if (table)
         summary = (struct table_summary){.format = table->host.format,
                                          .longest_label = table->labels.longest,
+                                         .keyed = table->host.keyed,
                                          .temporary = table_is_temporary(table)};
     pthread_mutex_unlock(&store->mutex);
     return summary;

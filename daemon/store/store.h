@@ -83,6 +83,7 @@ enum status_code store_keep(struct store *store, uint64_t owner, const char *nam
 struct table_summary {
     struct row_format format;
     uint64_t longest_label;
+    bool keyed;
     bool temporary;
 };
 

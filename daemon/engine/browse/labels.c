@@ -1,8 +1,6 @@
 /* labels: between a table's words and its ids. Words never change, so this takes no lock. */
-#include <inttypes.h>
-#include <string.h>
-
 #include "daemon/engine/browse/browse.h"
+#include "daemon/engine/keys.h"
 
 static enum status_code find_ids(struct staging *staging, const struct labels *labels)
 {
@@ -19,28 +17,6 @@ static enum status_code find_ids(struct staging *staging, const struct labels *l
     return STATUS_OK;
 }
 
-/* The reply may outlive the table, so the words are copied. */
-static enum status_code copy_words(struct staging *staging, struct slice *words, uint64_t count,
-                                   uint64_t bytes)
-{
-    const uint64_t most = staging->lane->context->limits.reply_bytes;
-    if (bytes + count > most)
-        return status_fail(&staging->request->status, STATUS_TOO_LARGE,
-                           "the names take %" PRIu64 " bytes, and the limit on a reply is %" PRIu64,
-                           bytes + count, most);
-    char *end = staging_host_alloc(staging, bytes + 1, 1);
-    if (!end)
-        return staging->request->status.code;
-    for (uint64_t i = 0; i < count; i++) {
-        char *start = end;
-        if (!words[i].start)
-            continue;
-        end = mempcpy(start, words[i].start, slice_length(words[i]));
-        words[i] = (struct slice){start, end};
-    }
-    return STATUS_OK;
-}
-
 static enum status_code find_names(struct staging *staging, const struct labels *labels)
 {
     struct request *request = staging->request;
@@ -49,16 +25,13 @@ static enum status_code find_names(struct staging *staging, const struct labels 
     const uint64_t count = tensor_count(&request->args.labels.ids);
     TRY(browse_check_count(staging, "ids", count));
     TRY(staging_to_host(staging, &request->args.labels.ids, &ids));
-    struct slice *words = staging_host_alloc(staging, count, sizeof *words);
+    struct slice *words = keys_take_names(staging, count);
     if (!words)
         return request->status.code;
-    uint64_t bytes = 0;
-    for (uint64_t i = 0; i < count; i++) {
+    for (uint64_t i = 0; i < count; i++)
         words[i] = labels_name(labels, (uint64_t)tensor_integer(&ids, i));
-        bytes += slice_length(words[i]);
-    }
     request->result.labels.names = (struct word_list){words, count};
-    return copy_words(staging, words, count, bytes);
+    return keys_keep_names(staging, words, count);
 }
 
 enum status_code browse_labels(struct staging *staging, struct table *table)
@@ -68,6 +41,10 @@ enum status_code browse_labels(struct staging *staging, struct table *table)
     if ((args->ids.rank != 0) == (args->names.words != NULL))
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "labels needs either ids or names");
+    if (table->host.keyed)
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "table \"%s\" " NAME_HAS_STRING_KEYS ", which requests take as they are",
+                           table->name);
     if (table->labels.count == 0)
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "table \"%s\" has no words; they come from a file with one in each row",

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/engine/browse/browse.h"
+#include "daemon/engine/keys.h"
 #include "daemon/engine/where/where.h"
 #include "daemon/store/host/host_walk.h"
 
@@ -90,6 +91,20 @@ static struct optional walk_page(struct host_walk *walk, const struct page_filte
     return (struct optional){0};
 }
 
+static enum status_code name_page(struct staging *staging, const struct host_tier *host)
+{
+    struct scan_result *result = &staging->request->result.scan;
+    const uint64_t *ids = result->ids.data;
+    const uint64_t count = result->ids.shape[0];
+    struct slice *names = keys_take_names(staging, count);
+    if (!names)
+        return staging->request->status.code;
+    for (uint64_t i = 0; i < count; i++)
+        names[i] = keys_owner(host, ids[i]);
+    result->names = (struct word_list){names, count};
+    return keys_keep_names(staging, names, count);
+}
+
 static enum status_code read_page(struct staging *staging, const struct table *table)
 {
     struct request *request = staging->request;
@@ -112,7 +127,7 @@ static enum status_code read_page(struct staging *staging, const struct table *t
     last = walk_page(&walk, &filter, limit, &result->ids);
     if (last.given)
         write_cursor(table, last.value, result->cursor);
-    return STATUS_OK;
+    return host->keyed ? name_page(staging, host) : STATUS_OK;
 }
 
 enum status_code browse_scan(struct staging *staging, struct table *table)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/engine/keys.h"
 #include "kernels/score_key.h"
 
 #define PIECE_VALUES 65536
@@ -86,6 +87,7 @@ static enum status_code read_query_rows(struct topk *topk, const struct table *s
     struct staging *staging = &topk->staging;
     const uint32_t dim = source->host.format.dim;
     TRY(table_check_alive(source, &staging->request->status));
+    TRY(keys_to_ids(staging, source, &topk->query_ids));
     float *vectors = staging_take(staging, MEMORY_PINNED, topk->query_count * dim * sizeof(float));
     topk->rowless = vectors ? staging_host_alloc(staging, topk->query_count, sizeof(bool)) : NULL;
     if (!topk->rowless)
@@ -121,6 +123,7 @@ static enum status_code stage_query_ids(struct topk *topk, struct table *source)
                            "query_ids stands for %" PRIu64
                            " bytes of queries, but the limit is %" PRIu64,
                            bytes, staging->lane->limits->message_bytes);
+    TRY(keys_check(source ? source : topk->table, &args->query_ids, "query_ids", status));
     TRY(staging_to_host(staging, &args->query_ids, &topk->query_ids));
     if (source && read_other_table(topk, source) != STATUS_OK)
         return status_prefix(status, "query_table: ");
@@ -209,6 +212,9 @@ static enum status_code stage_lists(struct topk *topk)
 {
     const struct topk_args *args = topk_args_of(topk);
     const bool sparse = topk->table->host.sparse;
+    struct status *status = &topk->staging.request->status;
+    TRY(keys_check(topk->table, &args->exclude.ids, "exclude.ids", status));
+    TRY(keys_check(topk->table, &args->candidates.ids, "candidates.ids", status));
     TRY(row_lists_stage(&topk->staging, &args->exclude, "exclude", topk->query_count, sparse,
                         &topk->exclude));
     TRY(row_lists_stage(&topk->staging, &args->candidates, "candidates", topk->query_count,
@@ -239,6 +245,8 @@ enum status_code topk_bind(struct topk *topk)
     const struct table *table = topk->table;
     TRY(table_check_alive(table, &topk->staging.request->status));
     topk->staging.request->result.topk.version = table->version;
+    TRY(keys_to_ids(&topk->staging, table, &topk->exclude.ids));
+    TRY(keys_to_ids(&topk->staging, table, &topk->candidates.ids));
     if (tensor_given(&topk->query_ids) && !topk->rowless)
         return read_query_rows(topk, table);
     return STATUS_OK;
@@ -320,7 +328,10 @@ void topk_refuse_nan(struct topk *topk, uint64_t query)
     uint32_t column = 0;
     while (column + 1 < dim && !isnan(tensor_real(&vector, column)))
         column++;
-    if (topk->rowless)
+    if (topk->query_ids.keys)
+        status_set(status, STATUS_BAD_REQUEST,
+                   "the row of query_ids[%" PRIu64 "] has a NaN at position %u", query, column);
+    else if (topk->rowless)
         status_set(status, STATUS_BAD_REQUEST,
                    "query_ids[%" PRIu64 "] is %" PRId64 ", whose row has a NaN at position %u",
                    query, tensor_integer(&topk->query_ids, query), column);

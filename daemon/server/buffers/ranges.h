@@ -24,6 +24,7 @@ struct ranges {
     struct range *list;
     size_t count;
     size_t capacity;
+    uint64_t key_count; /* the call's ids that are strings, which lie in its message */
 };
 
 /* An `out` as the wire has it. */

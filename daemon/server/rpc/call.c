@@ -265,7 +265,7 @@ uint64_t call_decoded_bytes(const struct call *call)
 {
     const uint64_t features = MIN(call->message.values / LEAST_FEATURE_VALUES, LIMIT_FEATURES);
     return sizeof *call + call->message.values * sizeof(int64_t) +
-           features * sizeof(struct feature_args);
+           features * sizeof(struct feature_args) + call->ranges.key_count * sizeof(struct slice);
 }
 
 bool call_is_slow_to_decode(const struct call *call)

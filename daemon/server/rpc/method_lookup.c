@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-#include "daemon/server/rpc/call.h"
+#include "daemon/server/rpc/strings.h"
 
 static const char *const pool_names[] = {[POOLING_NONE] = "none",
                                          [POOLING_SUM] = "sum",
@@ -20,7 +20,7 @@ static const char *const output_dtype_names[] = {
 
 static const struct argument feature_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct feature_args),
-    {"ids", argument_tensor, FEATURE(ids)},
+    {"ids", argument_ids, FEATURE(ids)},
     {"offsets", argument_tensor, FEATURE(offsets)},
     {"lengths", argument_tensor, FEATURE(lengths)},
     {"weights", argument_real_tensor, FEATURE(weights)},
@@ -32,7 +32,7 @@ static const struct argument feature_arguments[] = {
 };
 
 static const struct argument jagged_arguments[] = {
-    {"ids", argument_tensor, JAGGED(ids), .required = true},
+    {"ids", argument_ids, JAGGED(ids), .required = true},
     {"lengths", argument_tensor, JAGGED(lengths), .required = true},
     {"weights", argument_real_tensor, JAGGED(weights)},
     {"parts", argument_optional, JAGGED(parts)},

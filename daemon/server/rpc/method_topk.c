@@ -1,10 +1,12 @@
 /* topk and select. */
 #include <sys/param.h>
 
-#include "daemon/server/rpc/call.h"
+#include "daemon/server/rpc/strings.h"
 
 static const char *const metric_names[] = {
     [METRIC_DOT] = "dot", [METRIC_COSINE] = "cosine", [METRIC_L2] = "l2", NULL};
+
+#define RESULT_BYTES ((double)(sizeof(int64_t) + sizeof(float)))
 
 #define LISTS(field) .offset = offsetof(struct id_lists, field)
 #define FILTER(field) .offset = offsetof(struct tag_filter, field)
@@ -14,7 +16,7 @@ static const char *const metric_names[] = {
 #define SELECT(field) .offset = offsetof(struct select_args, field)
 
 static const struct argument list_arguments[] = {
-    {"ids", argument_tensor, LISTS(ids), .required = true},
+    {"ids", argument_ids, LISTS(ids), .required = true},
     {"offsets", argument_tensor, LISTS(offsets)},
     {0},
 };
@@ -57,7 +59,7 @@ const struct argument topk_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct topk_args),
     {"k", argument_signed, TOPK(k), .required = true},
     {"queries", argument_real_tensor, TOPK(queries)},
-    {"query_ids", argument_tensor, TOPK(query_ids)},
+    {"query_ids", argument_ids, TOPK(query_ids)},
     {"query_table", argument_text, TOPK(query_table)},
     {"query_offsets", argument_tensor, TOPK(query_offsets)},
     {"metric", argument_choice, TOPK(metric), .choices = metric_names},
@@ -83,24 +85,26 @@ const struct argument select_arguments[] = {
 };
 
 /* `vectors` is one vector or a matrix of them; `list` has an entry for each, if it is given. */
-static double bound_best(const struct tensor *vectors, const struct tensor *list, int64_t k)
+static double count_best(const struct tensor *vectors, const struct tensor *list, int64_t k)
 {
     const uint64_t count = MAX(vectors->rank == 2 ? vectors->shape[0] : 1, tensor_count(list));
-    return (double)count * (double)MAX(k, 0) * (double)(sizeof(int64_t) + sizeof(float));
+    return (double)count * (double)MAX(k, 0);
 }
 
 double bound_topk(struct call *call)
 {
     const struct topk_args *args = &call->request.args.topk;
-    if (!args->out.data && tensor_given(&args->query_offsets))
-        return bound_best(&(struct tensor){0}, &args->query_offsets, args->k);
-    return args->out.data ? 0 : bound_best(&args->queries, &args->query_ids, args->k);
+    const double results = tensor_given(&args->query_offsets)
+                               ? count_best(&(struct tensor){0}, &args->query_offsets, args->k)
+                               : count_best(&args->queries, &args->query_ids, args->k);
+    return results *
+           ((args->out.data ? 0 : RESULT_BYTES) + strings_bound_name(call, args->table.name));
 }
 
 double bound_select(struct call *call)
 {
     const struct select_args *args = &call->request.args.select;
-    return args->out.data ? 0 : bound_best(&args->scores, &args->offsets, args->k);
+    return args->out.data ? 0 : count_best(&args->scores, &args->offsets, args->k) * RESULT_BYTES;
 }
 
 static void pack_best(const struct call *call, struct pack *pack, const char *ids_key,
@@ -117,9 +121,17 @@ static void pack_best(const struct call *call, struct pack *pack, const char *id
 
 void pack_topk(const struct call *call, struct pack *pack)
 {
-    pack_map(pack, 4);
+    const struct topk_result *result = &call->request.result.topk;
+    pack_map(pack, result->names.words ? 5 : 4);
     pack_best(call, pack, "ids", "scores");
-    pack_unsigned_entry(pack, "version", call->request.result.topk.version);
+    pack_unsigned_entry(pack, "version", result->version);
+    if (!result->names.words)
+        return;
+    const uint64_t k = result->ids.shape[1];
+    pack_text(pack, "names");
+    pack_array(pack, result->ids.shape[0]);
+    for (uint64_t query = 0; query < result->ids.shape[0]; query++)
+        strings_pack_names(pack, result->names.words + query * k, k);
 }
 
 void pack_select(const struct call *call, struct pack *pack)

@@ -16,7 +16,7 @@ from ._session import Call, Map, Session, Steps
 TensorLike = ArrayLike | BufferTensor
 Out = Buffer | BufferTensor
 Key = str | bytes | None
-"""Of a table with string keys. None is padding. What is not printable UTF-8 comes as bytes."""
+"""Of a table with string keys. None is padding. What is not UTF-8 comes as bytes."""
 Ids = TensorLike | Sequence[Key]
 
 SHARED_BYTES = 1 << 14  # From here on a buffer is faster than the socket.
