@@ -224,6 +224,11 @@ uint64_t engine_longest_label(struct engine *engine, const struct session *sessi
     return store_peek(&engine->store, session_owner(session), name).longest_label;
 }
 
+bool engine_has_string_keys(struct engine *engine, const struct session *session, const char *name)
+{
+    return store_peek(&engine->store, session_owner(session), name).keyed;
+}
+
 static bool lists_load(const struct engine_stats *stats, const char *name)
 {
     for (size_t i = 0; i < stats->load_count; i++)

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "daemon/engine/session.h"
-
 #define PIECE_KEYS 8192
 
 enum status_code keys_check(const struct table *table, const struct tensor *ids, const char *name,
@@ -113,9 +111,4 @@ enum status_code keys_keep_names(struct staging *staging, struct slice *names, u
         return staging->request->status.code;
     move_text(names, count, text);
     return STATUS_OK;
-}
-
-bool engine_has_string_keys(struct engine *engine, const struct session *session, const char *name)
-{
-    return store_peek(engine_context(engine)->store, session_owner(session), name).keyed;
 }

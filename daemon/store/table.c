@@ -170,6 +170,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .rows = table->stats.rows,
         .dim = table->host.format.dim,
         .sparse = table->host.sparse && table->bounded_ids == 0,
+        .keyed = table->host.keyed,
         .has_labels = table->labels.count > 0,
         .temporary = table_is_temporary(table),
         .row_type = table->host.format.type,

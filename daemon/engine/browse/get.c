@@ -1,5 +1,6 @@
 /* get: which ids have a row, and what stands beside those rows, all of one version. */
 #include "daemon/engine/browse/browse.h"
+#include "daemon/engine/keys.h"
 
 #include <inttypes.h>
 
@@ -13,6 +14,7 @@ static enum status_code find_rows(struct staging *staging, const struct table *t
 {
     struct tensor ids;
     TRY(staging_to_host(staging, &staging->request->args.get.ids, &ids));
+    TRY(keys_to_ids(staging, table, &ids));
     const uint64_t count = ids.shape[0];
     tensor_read_integers(&ids, 0, count, (int64_t *)rows);
     for (uint64_t i = 0; i < count; i++) {
@@ -88,6 +90,7 @@ enum status_code browse_get(struct staging *staging, struct table *table)
 {
     struct request *request = staging->request;
     TRY(staging_check_integers(&request->args.get.ids, "ids", &request->status));
+    TRY(keys_check(table, &request->args.get.ids, "ids", &request->status));
     const uint64_t count = request->args.get.ids.shape[0];
     TRY(browse_check_count(staging, "ids", count));
     request->result.get =

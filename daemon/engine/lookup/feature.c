@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/engine/keys.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/jagged.h"
 
@@ -56,6 +57,20 @@ static enum status_code stage_lengths(struct staging *staging, const struct tens
     return STATUS_OK;
 }
 
+/* A ticket keeps its keys, which may have other ids by the time of its lookup. */
+static enum status_code stage_keys(struct staging *staging, struct feature *feature)
+{
+    const uint64_t count = feature->given_ids.shape[0];
+    const uint64_t kept = staging->keeps ? keys_copy_bytes(&feature->given_ids) : 0;
+    feature->key_ids = staging_take(staging, MEMORY_PINNED, count * sizeof(uint64_t) + kept);
+    if (!feature->key_ids)
+        return STATUS_OUT_OF_MEMORY;
+    if (staging->keeps)
+        keys_copy(&feature->given_ids, feature->key_ids + count);
+    feature->gather.ids = (struct integers){feature->key_ids, (uint32_t)count, sizeof(uint64_t)};
+    return STATUS_OK;
+}
+
 static enum status_code stage(struct staging *staging, const struct feature_args *args,
                               struct feature *feature)
 {
@@ -66,7 +81,8 @@ static enum status_code stage(struct staging *staging, const struct feature_args
     feature->from_lengths = tensor_given(&args->lengths);
     feature->rows =
         (uint32_t)(args->pooling == POOLING_NONE ? args->ids.shape[0] : bag_count(args));
-    TRY(stage_integers(staging, &args->ids, &gather->ids));
+    TRY(args->ids.keys ? stage_keys(staging, feature)
+                       : stage_integers(staging, &args->ids, &gather->ids));
     if (feature->from_lengths)
         TRY(stage_lengths(staging, &args->lengths, &gather->offsets));
     else if (args->pooling != POOLING_NONE)
@@ -107,6 +123,8 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
         feature->table = feature->found;
         feature->name = table_name_as(feature->found, table.name);
         list->count++;
+        if (keys_check(feature->table, &features[i].ids, "ids", status) != STATUS_OK)
+            return status_prefix(status, "features[%u].", i);
         values += features[i].ids.shape[0] * feature->table->host.format.dim;
     }
     if (values > staging->lane->limits->lookup_values)
@@ -169,6 +187,11 @@ static enum status_code move_to(struct feature *feature, struct table *table, st
                            "since the request began, \"%s\" has become the name of a table that "
                            "is remote, or whose dim is not %u",
                            feature->name, dim);
+    if (table->host.keyed != feature->found->host.keyed)
+        return status_fail(status, STATUS_CONFLICT,
+                           "since the request began, \"%s\" has become the name of a table with "
+                           "another kind of keys",
+                           feature->name);
     if (table == feature->table)
         return STATUS_OK;
     struct refound *refound = malloc(sizeof *refound);
@@ -230,6 +253,23 @@ static bool lock_tables(const struct store *store, struct locked_tables *locks,
     return current;
 }
 
+/* The brief lock does not cover attributes. */
+static void find_keys(const struct lane *lane, struct feature *feature, enum table_lock held)
+{
+    struct table *table = feature->table;
+    if (feature->keys_table == table && feature->keys_version == table->version)
+        return;
+    if (held == TABLE_BRIEF)
+        table_read_lock(table, TABLE_HOST);
+    keys_find_all(lane, table, &feature->given_ids, feature->key_ids);
+    if (held == TABLE_BRIEF)
+        table_read_unlock(table, TABLE_HOST);
+    feature->keys_table = table;
+    feature->keys_version = table->version;
+    feature->gather.ids.data = feature->key_ids;
+    feature->gather.locations = NULL;
+}
+
 struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room)
 {
@@ -239,6 +279,10 @@ struct locked_tables features_lock(const struct lane *lane, struct feature *cons
         locks.count = 0;
         move_on(lane->store, features, count);
     }
+    for (uint32_t i = 0; i < count; i++)
+        if (features[i]->key_ids && !feature_failed(features[i]) && !features[i]->table->dropped &&
+            features[i]->table->host.keyed)
+            find_keys(lane, features[i], locks.lock);
     /* A ticket's line locks are on the table that was found, or on one that came after it. */
     for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)
         if (features[i]->table->residency.cached || features[i]->table != features[i]->found)

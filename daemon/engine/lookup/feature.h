@@ -22,6 +22,10 @@ struct feature {
     struct gather_feature gather;
     /* for a read-through, since `gather.ids` may not outlast a gather */
     struct tensor given_ids;
+    /* If those have keys: their numbers, in pinned memory, as of this table and version. */
+    uint64_t *key_ids;
+    const struct table *keys_table;
+    uint64_t keys_version;
 
     /* Saved by the cache pipeline; `gather.locations` holds while all of these do. */
     uint64_t located_version;
@@ -70,7 +74,8 @@ struct locked_tables {
 
 /* A bulk lane gets TABLE_BULK in place of `lock`, which still chooses the tier that is read.
  * `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
- * one whose table was replaced or renamed moves on to the table that has the name now. */
+ * one whose table was replaced or renamed moves on to the table that has the name now.
+ * String keys are turned into ids here, under the lock. */
 struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct locked_tables *locks);

@@ -51,6 +51,8 @@ static struct tensor slice(struct tensor tensor, uint64_t begin, uint64_t end)
         return tensor;
     if (begin > 0)
         tensor.data = (char *)tensor.data + begin * dtype_size(tensor.dtype);
+    if (tensor.keys)
+        tensor.keys += begin;
     tensor.shape[0] = end - begin;
     return tensor;
 }

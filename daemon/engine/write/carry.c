@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/engine/keys.h"
 #include "daemon/engine/write/write_group.h"
 
 /* Several swaps of one name share a copy. */
@@ -194,8 +195,8 @@ static struct write_copy *copy_write(struct staging *staging, uint64_t version)
     struct request *request = staging->request;
     const struct write_args *args = &request->args.write;
     const uint64_t bytes = sizeof(struct write_copy) + room_for(&args->ids) +
-                           room_for(&args->values) + room_for(&args->tags) +
-                           room_for_attributes(args->attributes);
+                           keys_copy_bytes(&args->ids) + room_for(&args->values) +
+                           room_for(&args->tags) + room_for_attributes(args->attributes);
     const bool had_reserve = host_memory_use_reserve(false);
     struct write_copy *copy =
         host_memory_check(bytes, &(struct status){0}) == STATUS_OK ? malloc(bytes) : NULL;
@@ -205,7 +206,8 @@ static struct write_copy *copy_write(struct staging *staging, uint64_t version)
     *copy = (struct write_copy){
         .references = 1, .kind = request->kind, .args = *args, .version = version, .bytes = bytes};
     copy->args.table = (struct table_reference){0};
-    uint8_t *room = (uint8_t *)copy->data;
+    keys_copy(&copy->args.ids, copy->data);
+    uint8_t *room = (uint8_t *)copy->data + keys_copy_bytes(&args->ids);
     if (copy_tensor(staging, &copy->args.ids, &room) &&
         copy_tensor(staging, &copy->args.values, &room) &&
         copy_tensor(staging, &copy->args.tags, &room) &&

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "common/base/secret.h"
+#include "daemon/engine/keys.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/write/update_attributes.h"
+#include "daemon/engine/write/write_keys.h"
 #include "kernels/rounding.h"
 
 #define PIECE_VALUES 262144
@@ -43,6 +45,7 @@ static enum status_code check_shapes(const struct request *request, const struct
     const struct tensor *values = &args->values;
     const uint32_t dim = table->host.format.dim;
     TRY(staging_check_integers(&args->ids, "ids", status));
+    TRY(keys_check(table, &args->ids, "ids", status));
     const uint64_t count = args->ids.shape[0];
     if (count > limits->ids)
         return status_fail(status, STATUS_TOO_LARGE,
@@ -308,13 +311,15 @@ static enum status_code make_tags(struct update *update, struct write_batch *bat
     return STATUS_OK;
 }
 
-static enum status_code list_ids(struct update *update, struct write_batch *batch)
+static enum status_code list_ids(struct update *update, const struct pending_write *pending,
+                                 size_t pending_count, struct write_batch *batch)
 {
     struct staging *staging = update->staging;
     struct request *request = staging->request;
     struct tensor ids;
     TRY(check_shapes(request, update->table, staging->lane->limits, &request->status));
     TRY(staging_to_host(staging, &request->args.write.ids, &ids));
+    TRY(write_keys_to_ids(staging, update->table, pending, pending_count, &ids));
     TRY(group_ids(update, &ids));
     *batch = (struct write_batch){.ids = update->ids, .count = update->count};
     return STATUS_OK;
@@ -323,7 +328,7 @@ static enum status_code list_ids(struct update *update, struct write_batch *batc
 enum status_code update_list_ids(struct staging *staging, const struct table *table,
                                  struct write_batch *batch)
 {
-    return list_ids(&(struct update){.staging = staging, .table = table}, batch);
+    return list_ids(&(struct update){.staging = staging, .table = table}, NULL, 0, batch);
 }
 
 enum status_code update_prepare_as(struct staging *staging, const struct table *table,
@@ -338,15 +343,16 @@ enum status_code update_prepare_as(struct staging *staging, const struct table *
                             .version = version,
                             .mutex = PTHREAD_MUTEX_INITIALIZER,
                             .bad_value = UINT64_MAX};
-    TRY(list_ids(&update, batch));
+    TRY(list_ids(&update, pending, pending_count, batch));
     if (request->kind == REQUEST_DELETE)
         return STATUS_OK;
     if (pending_count > 0 && (args->op == UPDATE_ADD || !tensor_given(&args->values)))
         TRY(find_pending_rows(&update, pending, pending_count));
     if (!tensor_given(&args->values))
         leave_out_missing(&update, batch);
-    if (args->attributes.count > 0)
+    if (args->attributes.count > 0 || args->ids.keys)
         TRY(update_take_attributes(staging, table, update.last, update.count, &batch->attributes));
+    TRY(write_keys_add(staging, table, update.last, update.count, &batch->attributes));
     TRY(make_rows(&update));
     batch->rows = update.rows;
     return tensor_given(&args->tags) ? make_tags(&update, batch) : STATUS_OK;

@@ -5,6 +5,7 @@
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
  * turn. So does a write that may have to wait for a heavy lookup. */
 #include "common/base/memory/host_memory.h"
+#include "daemon/engine/keys.h"
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/carry.h"
@@ -39,7 +40,8 @@ static bool is_large(const struct request *request, const struct table *table)
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
-    return count * id_bytes + ATTRIBUTE_COST * given_attributes_bytes(args->attributes) >
+    return count * id_bytes + keys_copy_bytes(&args->ids) +
+                   ATTRIBUTE_COST * given_attributes_bytes(args->attributes) >
                BULK_WRITE_BYTES ||
            (!table->backing && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }

@@ -57,7 +57,7 @@ result_packer pack_hello, pack_tables, pack_stats;
 result_bound bound_survey;
 
 /* method_write.c */
-extern const char *const keys_names[]; /* dense, sparse */
+extern const char *const keys_names[]; /* dense, sparse, string */
 extern const struct argument create_arguments[], load_arguments[], drop_arguments[],
     update_arguments[], delete_arguments[], snapshot_arguments[], rename_arguments[];
 result_packer pack_built, pack_version, pack_updated;

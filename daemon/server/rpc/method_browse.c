@@ -1,13 +1,13 @@
 /* get and scan. */
 #include "daemon/server/rpc/attributes.h"
-#include "daemon/server/rpc/call.h"
+#include "daemon/server/rpc/strings.h"
 
 #define GET(field) .offset = offsetof(struct get_args, field)
 #define SCAN(field) .offset = offsetof(struct scan_args, field)
 
 const struct argument get_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct get_args),
-    {"ids", argument_tensor, GET(ids), .required = true},
+    {"ids", argument_ids, GET(ids), .required = true},
     {0},
 };
 
@@ -29,7 +29,9 @@ double bound_get(struct call *call)
 double bound_scan(struct call *call)
 {
     const struct optional limit = call->request.args.scan.limit;
-    return (double)(limit.given ? limit.value : SCAN_DEFAULT_LIMIT) * (double)sizeof(uint64_t);
+    return (double)(limit.given ? limit.value : SCAN_DEFAULT_LIMIT) *
+           ((double)sizeof(uint64_t) +
+            strings_bound_name(call, call->request.args.scan.table.name));
 }
 
 void pack_get(const struct call *call, struct pack *pack)
@@ -54,9 +56,13 @@ void pack_get(const struct call *call, struct pack *pack)
 void pack_scan(const struct call *call, struct pack *pack)
 {
     const struct scan_result *result = &call->request.result.scan;
-    pack_map(pack, 3);
+    pack_map(pack, result->names.words ? 4 : 3);
     pack_text(pack, "ids");
     pack_tensor(pack, &result->ids);
+    if (result->names.words) {
+        pack_text(pack, "names");
+        strings_pack_names(pack, result->names.words, result->names.count);
+    }
     pack_text(pack, "cursor");
     if (result->cursor[0])
         pack_text(pack, result->cursor);

@@ -117,7 +117,7 @@ static void pack_description(struct server *server, const struct table_info *tab
                        (count_options(&table->options) > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
     pack_unsigned_entry(pack, "dim", table->dim);
-    pack_text_entry(pack, "keys", keys_names[table->sparse]);
+    pack_text_entry(pack, "keys", keys_names[table->sparse + table->keyed]);
     pack_text_entry(pack, "row_type", row_type_names[table->row_type]);
     pack_text_entry(pack, "placement", placement_names[table->placement]);
     pack_text(pack, "labels");

@@ -4,9 +4,9 @@
 
 #include "daemon/config/load_keys.h"
 #include "daemon/server/rpc/attributes.h"
-#include "daemon/server/rpc/call.h"
+#include "daemon/server/rpc/strings.h"
 
-const char *const keys_names[] = {"dense", "sparse", NULL};
+const char *const keys_names[] = {"dense", "sparse", "string", NULL};
 static const char *const op_names[] = {[UPDATE_SET] = "set", [UPDATE_ADD] = "add", NULL};
 
 #define CREATE(field) .offset = offsetof(struct create_args, field)
@@ -19,11 +19,22 @@ static const char *const op_names[] = {[UPDATE_SET] = "set", [UPDATE_ADD] = "add
 #define LOAD_KEY(key, field, words, reader, ...) {key, reader, LOAD(field), .choices = words}
 /* clang-format on */
 
+/* Its field is the whole of struct create_args. */
+static enum status_code read_keys(const struct reading *reading, struct status *status)
+{
+    struct create_args *args = reading->field;
+    unsigned choice;
+    TRY(unpack_choice(reading->value, keys_names, &choice, status));
+    args->sparse = choice > 0;
+    args->keyed = choice > 1;
+    return STATUS_OK;
+}
+
 const struct argument create_arguments[] = {
     {"table", argument_text, CREATE(table), .required = true},
     {"dim", argument_unsigned, CREATE(dim)},
     {"rows", argument_optional, CREATE(rows)},
-    {"keys", argument_second_choice, CREATE(sparse), .choices = keys_names},
+    {"keys", read_keys, .offset = 0},
     {"attributes", argument_schema, CREATE(attributes)},
     TABLE_OPTION_KEYS(CREATE_KEY),
     {"temporary", argument_flag, CREATE(options.temporary)},
@@ -126,7 +137,7 @@ const struct argument rename_arguments[] = {
 
 const struct argument update_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct write_args),
-    {"ids", argument_tensor, WRITE(ids), .required = true},
+    {"ids", argument_ids, WRITE(ids), .required = true},
     {"values", argument_real_tensor, WRITE(values)},
     {"op", argument_choice, WRITE(op), .choices = op_names},
     {"tags", argument_tensor, WRITE(tags)},
@@ -136,7 +147,7 @@ const struct argument update_arguments[] = {
 
 const struct argument delete_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct write_args),
-    {"ids", argument_tensor, WRITE(ids), .required = true},
+    {"ids", argument_ids, WRITE(ids), .required = true},
     {0},
 };
 

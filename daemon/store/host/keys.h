@@ -16,6 +16,9 @@
 /* Candidates are not negative, so this id never has a row. */
 #define KEY_MISSING ((uint64_t)-2)
 
+/* Follows the name of a key in a message. Only keys that were made to collide come to this. */
+#define KEY_NO_PLACE " cannot be stored: each id that its hashes give is another key's"
+
 /* Stored tables depend on this function. */
 uint64_t key_candidate(struct slice key, unsigned which);
 
