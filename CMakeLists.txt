@@ -37,9 +37,9 @@ pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl>=3)
+pkg_check_modules(ICU REQUIRED IMPORTED_TARGET icu-uc)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 find_package(FastFloat REQUIRED)
-find_library(UNISTRING unistring REQUIRED)
 
 # Links a library as a switch of AUTO, ON or OFF says, and sets HOTROW_HAS_<name> to 1 or 0.
 function(hotrow_optional target switch name module help)

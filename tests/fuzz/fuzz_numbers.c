@@ -57,17 +57,12 @@ static void try_binary(size_t width, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct status status;
-    char *words;
     reader_fill(file, data, size);
     try_text(NUMBERS_INTEGERS, size);
     try_text(NUMBERS_REALS, size);
     try_text(NUMBERS_VECTORS, size);
+    try_text(NUMBERS_QUERIES, size);
     try_binary(4, size);
     try_binary(8, size);
-    if (numbers_read_text(source, &words, &status) == STATUS_OK)
-        free(words);
-    else
-        fuzz_check_failure(&status);
     return 0;
 }

@@ -8,6 +8,10 @@
 enum status_code numbers_read(const char *source, enum numbers_kind kind, struct numbers *numbers,
                               struct status *status);
 
+/* Copies the source to a file in memory, as a pipe has no offsets to read at. The caller closes
+ * that, even after a failure. */
+enum status_code numbers_open(const char *source, struct file *file, struct status *status);
+
 /* The text of "@" and a path, or of "-", as UTF-8. The caller frees it, after a success. */
 enum status_code numbers_read_text(const char *source, char **result, struct status *status);
 

@@ -4,6 +4,9 @@
 #include <string.h>
 
 #include "clients/cli/input/numbers.h"
+#include "common/formats/text/encoding.h"
+#include "common/formats/text/fields.h"
+#include "common/formats/text/lines.h"
 
 struct words {
     const char **items;
@@ -16,43 +19,53 @@ static bool is_file(const char *source)
     return strcmp(source, "-") == 0 || (source[0] == '@' && source[1]);
 }
 
-static enum status_code add_word(struct cli *cli, struct words *words, const char *word)
+static enum status_code add_word(struct cli *cli, struct words *words, struct slice text)
 {
+    text = slice_trim(text);
+    if (text.start == text.end)
+        return STATUS_OK;
     if (words->count == words->capacity) {
         const char **items = reallocarray(words->items, words->capacity * 2 + 16, sizeof *items);
         if (!items)
             return cli_no_memory(cli);
         *words = (struct words){items, words->count, words->capacity * 2 + 16};
     }
-    words->items[words->count++] = word;
+    char *word = arena_zeroed(&cli->arena, slice_length(text) + 1, 1);
+    if (!word)
+        return cli_no_memory(cli);
+    words->items[words->count++] = memcpy(word, text.start, slice_length(text));
     return STATUS_OK;
 }
 
-static enum status_code split(struct cli *cli, const char *text, const char *separators,
-                              struct words *words)
+static enum status_code add_lines(struct cli *cli, struct file *file, struct words *words)
 {
-    char *rest = arena_alloc(&cli->arena, strlen(text) + 1, 1);
-    if (!rest)
-        return cli_no_memory(cli);
-    stpcpy(rest, text);
-    for (char *word; (word = strsep(&rest, separators));) {
-        word += strspn(word, " \t");
-        for (size_t length = strlen(word); length > 0 && strchr(" \t", word[length - 1]); length--)
-            word[length - 1] = '\0';
-        if (word[0])
-            TRY(add_word(cli, words, word));
-    }
+    struct lines lines;
+    TRY(encoding_convert(file, &cli->status));
+    enum status_code code = lines_open(file, true, &lines, &cli->status);
+    for (struct slice line; code == STATUS_OK && !window_at_end(&lines.window);)
+        if ((code = lines_next(&lines, &line, &cli->status)) == STATUS_OK)
+            code = add_word(cli, words, line);
+    window_close(&lines.window);
+    return code;
+}
+
+static enum status_code add_typed(struct cli *cli, const char *text, struct words *words)
+{
+    const char separator = text[strspn(text, ",")] ? ',' : '\0';
+    for (const char *end; *text; text = end + (*end != '\0'))
+        TRY(add_word(cli, words, (struct slice){text, end = strchrnul(text, separator)}));
     return STATUS_OK;
 }
 
 static enum status_code add_source(struct cli *cli, const char *source, struct words *words)
 {
     if (!is_file(source))
-        return split(cli, source, source[strspn(source, ",")] ? "," : "", words);
-    char *text;
-    TRY(numbers_read_text(source, &text, &cli->status));
-    const enum status_code code = split(cli, text, "\r\n", words);
-    free(text);
+        return add_typed(cli, source, words);
+    struct file file;
+    enum status_code code = numbers_open(source, &file, &cli->status);
+    if (code == STATUS_OK)
+        code = add_lines(cli, &file, words);
+    file_close(&file);
     return code;
 }
 

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <unistr.h>
+#include <unicode/ustring.h>
 
 size_t attribute_part_width(enum attribute_type type, enum attribute_part part)
 {
@@ -124,7 +124,11 @@ static enum status_code check_strings(const struct attribute_values *values, uin
             return status_fail(status, STATUS_TOO_LARGE,
                                " has a string of %" PRIu64 " bytes, but the limit is %d", bytes,
                                LIMIT_STRING_BYTES);
-        if (bytes > 0 && u8_check((const uint8_t *)values->data + values->strings[at], bytes))
+        UErrorCode error = U_ZERO_ERROR;
+        if (bytes > 0)
+            u_strFromUTF8(NULL, 0, NULL, (const char *)values->data + values->strings[at],
+                          (int32_t)bytes, &error);
+        if (error == U_INVALID_CHAR_FOUND)
             return status_fail(status, STATUS_BAD_REQUEST, " has a string that is not UTF-8");
     }
     return STATUS_OK;

@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/memory/host_memory.h"
 #include "common/formats/reading/checksum.h"
 
 static enum status_code code_of(int error)
@@ -75,6 +77,26 @@ enum status_code file_adopt(int descriptor, struct file *file, struct status *st
     TRY(check_regular(&info, status));
     *file = (struct file){descriptor, (uint64_t)info.st_size, info.st_mtim};
     return STATUS_OK;
+}
+
+enum status_code file_append(struct file *file, const void *data, size_t bytes,
+                             struct status *status)
+{
+    if (host_memory_check(bytes, status) != STATUS_OK)
+        return status_prefix(status, "its copy in memory ");
+    if (file->descriptor < 0 && (file->descriptor = memfd_create("hotrow-file", MFD_CLOEXEC)) < 0)
+        return file_fail(errno, status);
+    for (ssize_t done; bytes > 0; data = (const char *)data + done, bytes -= (size_t)done)
+        if ((done = write(file->descriptor, data, bytes)) < 0)
+            return file_fail(ENOMEM, status);
+    return file_adopt(file->descriptor, file, status);
+}
+
+enum status_code file_replace(struct file *file, struct file *copy, enum status_code code)
+{
+    file_close(code == STATUS_OK ? file : copy);
+    *file = code == STATUS_OK ? *copy : *file;
+    return code;
 }
 
 enum status_code file_duplicate(const struct file *file, struct file *copy, struct status *status)

@@ -20,6 +20,11 @@ enum status_code file_open(int folder, const char *path, bool follow_link, struc
                            struct status *status);
 /* Makes a file of a descriptor that the caller has written, as it stands now. */
 enum status_code file_adopt(int descriptor, struct file *file, struct status *status);
+/* Adds to a file in memory, which starts with a descriptor of -1. */
+enum status_code file_append(struct file *file, const void *data, size_t bytes,
+                             struct status *status);
+/* Ends the writing of `copy`, which takes the place of `file` if `code` is success. Returns it. */
+enum status_code file_replace(struct file *file, struct file *copy, enum status_code code);
 enum status_code file_duplicate(const struct file *file, struct file *copy, struct status *status);
 void file_close(struct file *file);
 

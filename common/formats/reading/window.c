@@ -28,7 +28,8 @@ static enum status_code fill(struct window *window, size_t bytes, struct status 
         window->buffer = buffer;
         window->capacity = wanted + wanted / 2 + 1;
     }
-    memmove(window->buffer, window->buffer + window->at, window->held);
+    if (window->at > 0)
+        memmove(window->buffer, window->buffer + window->at, window->held);
     window->at = 0;
     TRY(file_read(window->file, window->offset + window->held, wanted - window->held,
                   window->buffer + window->held, status));
@@ -69,7 +70,7 @@ enum status_code window_take_until(struct window *window, char mark, struct slic
             return STATUS_OK;
         }
         searched = window->held;
-        if (searched > MOST_LINE_MIB << 20)
+        if (searched > MOST_LINE_MIB << 20 && !window->any_length)
             return status_fail(status, STATUS_BAD_FILE,
                                "the line at offset %" PRIu64 " is longer than %d MiB",
                                window->offset, MOST_LINE_MIB);

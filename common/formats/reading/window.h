@@ -9,6 +9,7 @@
 struct window {
     const struct file *file;
     uint64_t offset; /* of the next byte */
+    bool any_length; /* of a line */
     char *buffer;
     size_t capacity;
     size_t at;

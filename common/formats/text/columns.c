@@ -67,7 +67,7 @@ static void note_field(const struct plan *plan, struct column *column, struct fi
     char mark;
     int64_t integer;
     if (kind == FIELD_COMMA_REAL && plan->hints.options->decimal == DECIMAL_POINT &&
-        !is_grouped(field))
+        !is_grouped(field) && (!plan->hints.only_values || plan->dialect->width == 1))
         kind = FIELD_VECTOR;
     if (kind == FIELD_VECTOR && column->elements == 0)
         column->elements = count_fields(field_elements(field, &mark));
@@ -211,7 +211,8 @@ static bool settle_plain(struct plan *plan)
         const struct column *column = &plan->columns[i];
         if (column->chosen)
             continue;
-        if (column->kinds[FIELD_EMPTY] == plan->rows && slice_length(column->name.text) == 0) {
+        if (column->kinds[FIELD_EMPTY] == plan->rows && slice_length(column->name.text) == 0 &&
+            (plan->rows > 1 || !plan->hints.only_values || i + 1 == plan->dialect->width)) {
             settle(plan, i, COLUMN_EMPTY);
         } else if (!vectors && holds_vectors(plan, column)) {
             settle(plan, i, COLUMN_VECTOR);
@@ -240,7 +241,8 @@ static enum status_code settle_key(struct plan *plan, size_t from, bool vectors)
         if (has_key(plan) || wants_no_key(plan->hints.options) || !placed ||
             (!words && !ids && column->kinds[FIELD_INTEGER] != plan->rows))
             return refuse_column(plan, i,
-                                 "seems to be no part of the vectors; name it in skip_columns, "
+                                 "seems to be no part of the vectors; remove it, or in load name "
+                                 "it in skip_columns, "
                                  "id_column or label_column");
         if (column->like_rows == plan->rows && !plan->sample.names)
             return refuse_column(plan, i,
@@ -291,7 +293,7 @@ static enum status_code check_ends(const struct plan *plan)
 {
     const struct text_options *options = plan->hints.options;
     const size_t column = find_whole_end(plan);
-    if (column == SIZE_MAX || wants_no_key(options))
+    if (column == SIZE_MAX || wants_no_key(options) || plan->hints.only_values)
         return STATUS_OK;
     if (!has_key(plan))
         return refuse_column(plan, column,
@@ -349,8 +351,8 @@ static enum status_code settle_mark(struct plan *plan)
         (grouped < commas + points && (dialect->dim > 1 || dialect->mark == '.')))
         return STATUS_OK;
     return refuse_column(plan, example,
-                         "has a mark that may be a decimal one or a separator; set decimal to "
-                         "point or comma, and remove thousands separators");
+                         "has a mark that may be a decimal one or a separator; remove thousands "
+                         "separators, and write decimal points or in load set decimal");
 }
 
 static enum status_code settle_only_ids(struct plan *plan)
@@ -376,7 +378,8 @@ static enum status_code assign(struct plan *plan)
     TRY(follow_arguments(plan));
     if (plan->hints.only_ids)
         return settle_only_ids(plan);
-    TRY(settle_purposes(plan));
+    if (!plan->hints.list)
+        TRY(settle_purposes(plan));
     return settle_mark(plan);
 }
 

@@ -10,11 +10,13 @@
 
 #include "common/base/arena.h"
 #include "common/formats/text/encoding.h"
+#include "common/formats/text/unwrap.h"
 #include "protocol/limits.h"
 
 enum {
     SAMPLE_BYTES = 1 << 18,
     LEAST_SAMPLE_LINES = 8,
+    LIST_SAMPLE_BYTES = 1024,
     MOST_COLUMNS = 4 * LIMIT_DIM,
     LIKELY_COUNT = 3, /* above fractions, 1, 2, 3 may be no row */
     SURE_COUNT = 4,   /* among fractions, 0, 1, 2, 3 is no row */
@@ -37,6 +39,7 @@ struct survey {
     struct sample_line lines[SAMPLE_LINES];
     struct shape shapes[SAMPLE_LINES];
     size_t count;
+    bool only_values;
     struct arena arena;
 };
 
@@ -65,45 +68,32 @@ static struct shape shape_of(struct slice line, char delimiter)
     return shape;
 }
 
-static enum status_code find_start(const struct file *file, struct dialect *dialect,
-                                   struct status *status)
-{
-    struct window window = {.file = file};
-    const size_t bytes = min_u64(file->bytes, SAMPLE_BYTES);
-    const char *head;
-    if (bytes == 0) /* UTF-16 with nothing after its mark */
-        return status_fail(status, STATUS_BAD_FILE, "it has no rows");
-    const enum status_code code = window_take(&window, bytes, &head, status);
-    if (code == STATUS_OK) {
-        dialect->offset = encoding_start(head, bytes);
-        dialect->newline =
-            !memchr(head, '\n', bytes) && memchr(head, '\r', bytes - 1) ? '\r' : '\n';
-    }
-    window_close(&window);
-    return code;
-}
-
-/* Of the lines that the caller says are above the rows, only the last is kept. */
-static enum status_code take_lines(struct window *window, char newline, uint64_t above,
+/* Of the lines that the caller says are above the rows, only the last is kept. A long list loses
+ * its middle. */
+static enum status_code take_lines(struct lines *lines, struct dialect_hints hints,
                                    struct survey *survey, struct status *status)
 {
     size_t bytes = 0;
-    for (uint64_t number = 1; !window_at_end(window) && survey->count < SAMPLE_LINES &&
-                              (bytes < SAMPLE_BYTES || survey->count < LEAST_SAMPLE_LINES);
-         number++) {
-        const uint64_t offset = window->offset;
+    while (!window_at_end(&lines->window) && survey->count < SAMPLE_LINES &&
+           (bytes < SAMPLE_BYTES || survey->count < LEAST_SAMPLE_LINES)) {
+        const uint64_t offset = lines->window.offset;
         struct slice line;
-        TRY(window_take_until(window, newline, &line, status));
-        line = line_trim(line);
-        const size_t length = slice_length(line);
-        if (number < above || strspn(line.start, " \t,;\"") >= length)
+        TRY(lines_next(lines, &line, status));
+        const size_t length =
+            min_u64(slice_length(line), hints.list ? LIST_SAMPLE_BYTES : SIZE_MAX);
+        if (memchr(line.start, '\0', length))
+            return status_fail(status, STATUS_BAD_FILE,
+                               "line %" PRIu64 ": a NUL byte; this is not text", lines->number);
+        if (lines->number < hints.options->header_lines.value ||
+            strspn(line.start, " \t,;\"") >= length)
             continue;
         char *copy = arena_zeroed(&survey->arena, length + 1, 1);
         if (!copy)
             return file_fail(ENOMEM, status);
-        memcpy(copy, line.start, length);
-        survey->lines[survey->count++] =
-            (struct sample_line){{copy, copy + length}, number, offset, window->offset};
+        memcpy(mempcpy(copy, line.start, length / 2), line.end - (length + 1) / 2,
+               (length + 1) / 2);
+        survey->lines[survey->count++] = (struct sample_line){
+            {copy, copy + length}, lines->number, offset, lines->window.offset};
         bytes += length;
     }
     return STATUS_OK;
@@ -200,16 +190,18 @@ static bool is_heading(const struct sample_line *line, const struct shape *shape
                        const struct shape *usual)
 {
     if (shape->numbers == 0 && shape->kinds[FIELD_FLAWED] == 0)
-        return true;
+        return usual->used > 1 || !strchr("0123456789+-", *line->text.start);
     if (*line->text.start == '#' && shape->kinds[FIELD_TEXT] > usual->kinds[FIELD_TEXT])
         return true;
     return shape->first == FIELD_TEXT && shape->kinds[FIELD_TEXT] > usual->kinds[FIELD_TEXT] &&
-           fractions_of(shape) == 0 && shape->kinds[FIELD_TEXT] > shape->numbers &&
-           shape->numbers < usual->numbers;
+           shape->kinds[FIELD_TEXT] > shape->numbers &&
+           ((fractions_of(shape) == 0 && shape->numbers < usual->numbers) ||
+            (usual->kinds[FIELD_TEXT] == 0 && shape->width != usual->width));
 }
 
 /* A data frame without names heads its columns 0, 1, 2, and R heads them 1, 2, 3. Those from 1, and
- * any between blanks, are likelier to be typed rows, so it takes fractions below to doubt them. */
+ * any between blanks, are likelier to be typed rows, so it takes fractions below to doubt them.
+ * So it does where no argument could settle the doubt. */
 static enum status_code is_counting_header(const struct survey *survey, size_t at, bool blanks,
                                            bool *header, struct status *status)
 {
@@ -225,13 +217,15 @@ static enum status_code is_counting_header(const struct survey *survey, size_t a
     if (heads_key && (usual || (shape->width == next->width && shape->counting >= LIKELY_COUNT)))
         return STATUS_OK;
     *header = usual && fractions && shape->counting >= SURE_COUNT;
-    if (*header || !(usual || (fractions && shape->counting >= LIKELY_COUNT)))
+    if (*header ||
+        !((usual && !survey->only_values) || (fractions && shape->counting >= LIKELY_COUNT)))
         return STATUS_OK;
     const uint64_t line = survey->lines[at].number;
-    return status_fail(status, STATUS_BAD_FILE,
-                       "line %" PRIu64 " counts from %d, so it may be a header or a row; set "
-                       "header_lines to %" PRIu64 " or %" PRIu64,
-                       line, shape->from_one, line, line - 1);
+    return status_fail(
+        status, STATUS_BAD_FILE,
+        "line %" PRIu64 " counts from %d, so it may be a header or a row; remove it, "
+        "write it with decimal points, or in load set header_lines to %" PRIu64 " or %" PRIu64,
+        line, shape->from_one, line, line - 1);
 }
 
 /* Moves `first` to the first row. Below the names, a lone word is a row that has lost its values.
@@ -276,22 +270,6 @@ static enum status_code refuse_rowless(const struct survey *survey, struct statu
                        last->number, field_excerpt(line).text);
 }
 
-/* A data frame saves a cell that holds an array as NumPy prints it, on several lines. */
-static enum status_code check_unwrapped(const struct survey *survey, struct status *status)
-{
-    for (size_t i = 0; i < survey->count; i++) {
-        const char *line = survey->lines[i].text.start;
-        const char *vector = strstr(line, "\"[");
-        if (vector && (vector == line || strchr(",;\t|", vector[-1])) && !strchr(vector, ']') &&
-            strpbrk(vector, "0123456789") && !strchr(vector + 1, '"'))
-            return status_fail(status, STATUS_BAD_FILE,
-                               "line %" PRIu64 ": its vector is not closed; a row must lie on one "
-                               "line, so save lists and not NumPy arrays",
-                               survey->lines[i].number);
-    }
-    return STATUS_OK;
-}
-
 static enum status_code keep_names(struct slice names, struct dialect *dialect,
                                    struct status *status)
 {
@@ -307,15 +285,15 @@ static enum status_code read_survey(struct survey *survey, struct dialect_hints 
 {
     const struct optional above = hints.options->header_lines;
     if (survey->count == 0)
-        return refuse_rowless(survey, status);
-    if (!hints.words)
-        TRY(check_unwrapped(survey, status));
+        return hints.only_values ? STATUS_OK : refuse_rowless(survey, status);
     dialect->delimiter = (char)(hints.delimiter ? hints.delimiter : choose_delimiter(survey));
     try_delimiter(survey, dialect->delimiter);
     const bool blanks = dialect->delimiter == DELIMITER_BLANKS;
-    size_t first =
-        above.given ? survey->lines[0].number <= above.value : take_promise(survey, dialect);
+    size_t first = above.given ? survey->lines[0].number <= above.value
+                               : !hints.list && take_promise(survey, dialect);
     const struct shape *usual = usual_shape(survey, first);
+    if (!usual && hints.only_values) /* whose fault its reader will name */
+        usual = &survey->shapes[first = 0];
     if (!usual)
         return refuse_rowless(survey, status);
     if (usual->width > MOST_COLUMNS)
@@ -338,15 +316,19 @@ static enum status_code read_survey(struct survey *survey, struct dialect_hints 
     return columns_assign(sample, hints, dialect, status);
 }
 
-enum status_code dialect_find(const struct file *file, struct dialect_hints hints,
+enum status_code dialect_find(struct file *file, struct dialect_hints hints,
                               struct dialect *dialect, struct status *status)
 {
-    TRY(find_start(file, dialect, status));
-    struct survey survey = {0};
-    struct window window = {.file = file, .offset = dialect->offset};
-    enum status_code code =
-        take_lines(&window, dialect->newline, hints.options->header_lines.value, &survey, status);
-    window_close(&window);
+    struct lines lines;
+    struct survey survey = {.only_values = hints.only_values};
+    TRY(encoding_convert(file, status));
+    if (!hints.words)
+        TRY(unwrap_brackets(file, status));
+    TRY(lines_open(file, hints.only_values, &lines, status));
+    *dialect = (struct dialect){
+        .newline = lines.newline, .offset = file->bytes, .any_length = hints.only_values};
+    enum status_code code = take_lines(&lines, hints, &survey, status);
+    window_close(&lines.window);
     if (code == STATUS_OK)
         code = read_survey(&survey, hints, dialect, status);
     arena_clear(&survey.arena);

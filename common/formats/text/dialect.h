@@ -5,6 +5,7 @@
 
 #include "common/formats/source.h"
 #include "common/formats/text/fields.h"
+#include "common/formats/text/lines.h"
 
 #define SAMPLE_LINES 128
 
@@ -28,6 +29,7 @@ struct dialect {
     char *names;       /* the line that names the columns, or NULL */
     size_t names_bytes;
     uint64_t dim;
+    bool any_length; /* of a line */
     bool has_ids;
     bool has_labels;
     struct optional promised_rows; /* by the first line of a word2vec file */
@@ -37,9 +39,11 @@ struct dialect {
 /* What the caller knows already. */
 struct dialect_hints {
     const struct text_options *options;
-    char delimiter; /* or 0 */
-    bool words;     /* each line starts with one */
-    bool only_ids;  /* the file has no values to read */
+    char delimiter;   /* or 0 */
+    bool words;       /* each line starts with one */
+    bool only_ids;    /* the file has no values to read */
+    bool only_values; /* no column holds ids, and there may be no rows */
+    bool list;        /* those values are one row of any length, or one column */
 };
 
 struct sample_line {
@@ -56,8 +60,8 @@ struct sample {
     size_t count;
 };
 
-/* Free the dialect even after a failure. */
-enum status_code dialect_find(const struct file *file, struct dialect_hints hints,
+/* Replaces a file that is not UTF-8 with a row a line. Free the dialect even after a failure. */
+enum status_code dialect_find(struct file *file, struct dialect_hints hints,
                               struct dialect *dialect, struct status *status);
 void dialect_free(struct dialect *dialect);
 

@@ -2,9 +2,13 @@
 
 #include <ctype.h>
 #include <string.h>
+#include <unicode/uchar.h>
+#include <unicode/utf8.h>
 
 #include "common/base/number.h"
 #include "common/base/portable.h"
+
+#define DIGITS "0123456789"
 
 /* How spreadsheets and data frames write a missing value. */
 static const char *const missing_values[] = {"NA",  "N/A",     "#N/A",  "null",  "None",    "<NA>",
@@ -25,6 +29,7 @@ bool slice_holds(struct slice text, const char *bytes)
 static bool is_real(struct slice text, char mark)
 {
     float value;
+    text = field_unquote((struct field){text, false}).text;
     return number_real(text.start, text.end, mark, &value) != NUMBER_NONE;
 }
 
@@ -33,20 +38,18 @@ char bracket_closer(char opener)
     return (char)(opener == '[' ? ']' : opener == '{' ? '}' : opener == '(' ? ')' : '\0');
 }
 
-static struct slice trim(struct slice text)
+bool bracket_closes(char byte)
+{
+    return byte == ']' || byte == '}' || byte == ')';
+}
+
+struct slice slice_trim(struct slice text)
 {
     while (text.start < text.end && is_blank(*text.start))
         text.start++;
     while (text.start < text.end && is_blank(text.end[-1]))
         text.end--;
     return text;
-}
-
-struct slice line_trim(struct slice line)
-{
-    while (line.start < line.end && (line.end[-1] == ' ' || line.end[-1] == '\r'))
-        line.end--;
-    return line;
 }
 
 struct fields fields_of(struct slice line, char delimiter)
@@ -56,7 +59,7 @@ struct fields fields_of(struct slice line, char delimiter)
 
 static bool next_between_blanks(struct fields *fields, struct field *field)
 {
-    const char *start = trim(fields->rest).start;
+    const char *start = slice_trim(fields->rest).start;
     const char *end = start;
     while (end < fields->rest.end && !is_blank(*end))
         end++;
@@ -73,6 +76,8 @@ static const char *find_closer(struct slice text)
     const char closer = bracket_closer(*text.start);
     if (closer)
         return memchr(text.start, closer, slice_length(text));
+    if (*text.start == '\'' && strchr("0123456789+-.[({", text.start[1]))
+        return memchr(text.start + 1, '\'', slice_length(text) - 1);
     for (const char *at = text.start + 1; *text.start == '"' && at < text.end; at++)
         if (*at == '"' && (++at == text.end || *at != '"'))
             return at - 1;
@@ -92,8 +97,8 @@ bool fields_next(struct fields *fields, struct field *field)
     const char *closer = find_closer(*rest);
     const char *from = closer ? closer : rest->start;
     const char *end = memchr(from, fields->delimiter, (size_t)(rest->end - from));
-    *field = (struct field){trim((struct slice){rest->start, end ? end : rest->end}), false};
-    if (closer && *closer == '"' && closer + 1 == field->text.end)
+    *field = (struct field){slice_trim((struct slice){rest->start, end ? end : rest->end}), false};
+    if (closer && !bracket_closes(*closer) && closer + 1 == field->text.end)
         *field = (struct field){{field->text.start + 1, closer}, true};
     fields->done = !end;
     rest->start = end ? end + 1 : rest->end;
@@ -122,56 +127,40 @@ bool field_is_enclosed(struct field field)
 
 struct field field_unquote(struct field field)
 {
-    struct slice text = trim(field.text);
+    struct slice text = slice_trim(field.text);
     for (; slice_length(text) >= 2 && (*text.start == '"' || *text.start == '\'') &&
            text.end[-1] == *text.start;
          field.quoted = true)
-        text = trim((struct slice){text.start + 1, text.end - 1});
+        text = slice_trim((struct slice){text.start + 1, text.end - 1});
     return (struct field){text, field.quoted};
-}
-
-struct fields fields_of_vector(struct slice text, char mark)
-{
-    if (slice_holds(text, ";"))
-        return fields_of(text, ';');
-    return fields_of(text, mark != ',' && slice_holds(text, ",") ? ',' : DELIMITER_BLANKS);
 }
 
 struct fields field_elements(struct field field, char *mark)
 {
-    struct slice text = trim(field.text);
+    struct slice text = slice_trim(field.text);
     if (in_brackets(text))
-        text = trim((struct slice){text.start + 1, text.end - 1});
+        text = slice_trim((struct slice){text.start + 1, text.end - 1});
+    text.end -= text.end > text.start && text.end[-1] == ',';
     const bool commas_separate =
         !slice_holds(text, ";") && slice_holds(text, ",") &&
         (!slice_holds(text, " ") || memmem(text.start, slice_length(text), ", ", 2));
     *mark = slice_holds(text, ".") || commas_separate ? '.' : ',';
-    return fields_of_vector(text, *mark);
+    return fields_of(text, (char)(slice_holds(text, ";")                   ? ';'
+                                  : *mark == '.' && slice_holds(text, ",") ? ','
+                                                                           : DELIMITER_BLANKS));
 }
 
 /* 1,234.5 or 1.234,5, which would pass for two numbers. */
 static bool has_both_marks(struct slice text)
 {
     const char *at = text.start + (*text.start == '-');
-    char separator = '\0';
-    size_t digits = 0;
-    for (; at < text.end; at++) {
-        if (isdigit((unsigned char)*at)) {
-            digits++;
-            continue;
-        }
-        if ((*at != '.' && *at != ',') || digits == 0 || digits > 3 || (separator && digits != 3))
-            return false;
-        if (separator && *at != separator)
-            break;
-        separator = *at;
-        digits = 0;
-    }
-    if (at == text.end)
+    const size_t lead = strspn(at, DIGITS);
+    const char separator = at[lead];
+    if (lead < 1 || lead > 3 || (separator != '.' && separator != ','))
         return false;
-    while (++at < text.end && isdigit((unsigned char)*at))
-        ;
-    return at == text.end;
+    for (at += lead; *at == separator && strspn(at + 1, DIGITS) == 3;)
+        at += 4;
+    return *at == (separator == '.' ? ',' : '.') && at + 1 + strspn(at + 1, DIGITS) == text.end;
 }
 
 /* One number in parentheses is how accountants write a negative one. */
@@ -189,12 +178,16 @@ static bool is_vector(struct field field)
 
 enum field_kind field_kind(struct field field)
 {
-    const struct slice text = trim(field.text);
+    const struct slice text = field_unquote(field).text;
     size_t digits = 0;
+    size_t numerals = 0; /* of any script */
     size_t letters = 0;
-    for (const char *at = text.start; at < text.end; at++) {
-        digits += isdigit((unsigned char)*at) != 0;
-        letters += isalpha((unsigned char)*at) != 0;
+    for (size_t at = 0; at < slice_length(text);) {
+        UChar32 character;
+        U8_NEXT((const uint8_t *)text.start, at, slice_length(text), character);
+        digits += character >= '0' && character <= '9';
+        numerals += u_isdigit(character) != 0;
+        letters += u_isalpha(character) != 0;
     }
     if (text.start == text.end)
         return FIELD_EMPTY;
@@ -206,7 +199,7 @@ enum field_kind field_kind(struct field field)
         return FIELD_COMMA_REAL;
     if (!has_both_marks(text) && is_vector(field))
         return FIELD_VECTOR;
-    return (digits > 0 && letters == 0) ||
+    return (numerals > 0 && letters == 0) ||
                    field_is_one_of((struct field){text, false}, missing_values)
                ? FIELD_FLAWED
                : FIELD_TEXT;
@@ -228,10 +221,11 @@ bool field_is_one_of(struct field field, const char *const *texts)
 const char *field_integer(struct field field, int64_t *value)
 {
     char copy[64] = {0};
-    const size_t length = slice_length(field.text);
-    if (length >= sizeof copy || memchr(field.text.start, '\0', length))
+    const struct slice text = field_unquote(field).text;
+    const size_t length = slice_length(text);
+    if (length >= sizeof copy || memchr(text.start, '\0', length))
         return "is not a number";
-    memcpy(copy, field.text.start, length);
+    memcpy(copy, text.start, length);
     return number_integer(copy, length, value);
 }
 

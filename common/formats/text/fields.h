@@ -31,14 +31,12 @@ enum field_kind {
 };
 
 bool slice_holds(struct slice text, const char *bytes); /* any of them */
+struct slice slice_trim(struct slice text);             /* without blanks around it */
 /* NUL for what is no opening bracket. */
 char bracket_closer(char opener);
-/* Without a CR or spaces at its end. */
-struct slice line_trim(struct slice line);
+bool bracket_closes(char byte);
 
 struct fields fields_of(struct slice line, char delimiter);
-/* Between semicolons, or else commas unless they are the decimal `mark`, or else blanks. */
-struct fields fields_of_vector(struct slice text, char mark);
 /* False after the last. */
 bool fields_next(struct fields *fields, struct field *field);
 /* Between blanks, a word may have spaces: it goes on up to the next number. */

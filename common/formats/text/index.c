@@ -25,8 +25,9 @@ struct counting {
 };
 
 static enum status_code count_piece(const struct counting *counting, uint64_t number,
-                                    struct window *window, struct status *status)
+                                    struct lines *lines, struct status *status)
 {
+    struct window *window = &lines->window;
     const struct dialect *dialect = counting->dialect;
     const uint64_t begin = dialect->offset + number * PIECE_BYTES;
     struct slice line;
@@ -34,16 +35,16 @@ static enum status_code count_piece(const struct counting *counting, uint64_t nu
     if (number > 0)
         TRY(window_take_until(window, dialect->newline, &line, status));
     struct text_piece piece = {.offset = window->offset};
-    for (; window->offset < begin + PIECE_BYTES && !window_at_end(window); piece.lines++) {
+    while (window->offset < begin + PIECE_BYTES && !window_at_end(window)) {
         const uint64_t offset = window->offset;
-        TRY(window_take_until(window, dialect->newline, &line, status));
-        line = line_trim(line);
+        TRY(lines_next(lines, &line, status));
         if (text_line_kind(dialect, line) != LINE_ROW)
             continue;
         piece.rows++;
         if (dialect->has_labels)
             TRY(text_row_label(dialect, line, offset, &counting->labels[number], status));
     }
+    piece.lines = lines->number;
     counting->pieces[number] = piece;
     return STATUS_OK;
 }
@@ -54,11 +55,11 @@ static void count_task(void *context, uint64_t begin, uint64_t end, unsigned slo
     struct counting *counting = context;
     struct status status;
     for (uint64_t number = begin; number < end && !counting->failed; number++) {
-        struct window window = {.file = counting->file};
-        if (count_piece(counting, number, &window, &status) != STATUS_OK &&
+        struct lines lines = text_cursor_at(counting->file, counting->dialect, 0, 0).lines;
+        if (count_piece(counting, number, &lines, &status) != STATUS_OK &&
             !atomic_exchange(&counting->failed, true))
             *counting->failure = status;
-        window_close(&window);
+        window_close(&lines.window);
     }
 }
 
@@ -111,6 +112,14 @@ enum status_code text_index_build(const struct file *file, const struct dialect 
     return code;
 }
 
+struct text_cursor text_cursor_at(const struct file *file, const struct dialect *dialect,
+                                  uint64_t offset, uint64_t lines)
+{
+    const struct window window = {
+        .file = file, .offset = offset, .any_length = dialect->any_length};
+    return (struct text_cursor){{window, dialect->newline, lines}, dialect};
+}
+
 /* It walks from before the row before, so that it sees every line between the two. */
 enum status_code text_cursor_open(const struct file *file, const struct dialect *dialect,
                                   const struct text_index *index, uint64_t row,
@@ -122,7 +131,7 @@ enum status_code text_cursor_open(const struct file *file, const struct dialect 
         *(index->pieces[middle].rows < row ? &low : &high) = middle;
     }
     const struct text_piece piece = index->pieces[low];
-    *cursor = (struct text_cursor){{.file = file, .offset = piece.offset}, dialect, piece.lines};
+    *cursor = text_cursor_at(file, dialect, piece.offset, piece.lines);
     struct slice line;
     for (uint64_t at = piece.rows; at < row; at++)
         TRY(text_cursor_next(cursor, &line, status));
@@ -138,29 +147,49 @@ static bool repeats_names(const struct dialect *dialect, struct slice line)
 
 /* A data frame writes a row of NaN as a spreadsheet writes an empty one. Where a row's place is its
  * id, the wrong guess would move all later rows. */
-enum status_code text_cursor_next(struct text_cursor *cursor, struct slice *line,
+enum status_code text_cursor_find(struct text_cursor *cursor, struct slice *line,
                                   struct status *status)
 {
     const struct dialect *dialect = cursor->dialect;
     uint64_t hollow = 0;
     for (enum line_kind kind = LINE_BLANK; kind != LINE_ROW;) {
-        if (window_at_end(&cursor->window))
-            return status_fail(status, STATUS_BAD_FILE, "it changed while it was being read");
-        TRY(window_take_until(&cursor->window, dialect->newline, line, status));
-        *line = line_trim(*line);
+        *line = (struct slice){0};
+        if (window_at_end(&cursor->lines.window))
+            return STATUS_OK;
+        TRY(lines_next(&cursor->lines, line, status));
         kind = text_line_kind(dialect, *line);
-        cursor->line++;
-        hollow = kind == LINE_HOLLOW ? cursor->line : hollow;
+        hollow = kind == LINE_HOLLOW ? cursor->lines.number : hollow;
     }
     if (repeats_names(dialect, *line))
         return status_fail(status, STATUS_BAD_FILE,
                            "line %" PRIu64 " repeats the header; remove it, or if it is a row, "
                            "write its values with decimal places",
-                           cursor->line);
+                           cursor->lines.number);
     if (hollow == 0 || dialect->has_ids || dialect->has_labels)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_FILE,
                        "line %" PRIu64 " has only empty fields, so it may be a gap or a row of "
                        "missing values; remove it, or fill it in",
                        hollow);
+}
+
+enum status_code text_cursor_next(struct text_cursor *cursor, struct slice *line,
+                                  struct status *status)
+{
+    TRY(text_cursor_find(cursor, line, status));
+    return line->start ? STATUS_OK
+                       : status_fail(status, STATUS_BAD_FILE, "it changed while it was being read");
+}
+
+enum status_code text_check_promise(const struct dialect *dialect, uint64_t rows,
+                                    struct status *status)
+{
+    if (!dialect->promised_rows.given ||
+        (dialect->promised_rows.value == rows && dialect->promised_dim == dialect->dim))
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "its first line promises %" PRIu64 " rows of %" PRIu64
+                       " values, but from line %" PRIu64 " it has %" PRIu64 " of %" PRIu64,
+                       dialect->promised_rows.value, dialect->promised_dim, dialect->line, rows,
+                       dialect->dim);
 }

@@ -19,16 +19,26 @@ enum status_code text_index_build(const struct file *file, const struct dialect 
 
 /* Rows in order. Close its window afterwards. */
 struct text_cursor {
-    struct window window;
+    struct lines lines;
     const struct dialect *dialect;
-    uint64_t line; /* the number of the latest */
 };
 
+/* `offset` is where a line starts, with `lines` before it. */
+struct text_cursor text_cursor_at(const struct file *file, const struct dialect *dialect,
+                                  uint64_t offset, uint64_t lines);
 /* The next row will be `row`. */
 enum status_code text_cursor_open(const struct file *file, const struct dialect *dialect,
                                   const struct text_index *index, uint64_t row,
                                   struct text_cursor *cursor, struct status *status);
+/* After the last row, the line's start is NULL. */
+enum status_code text_cursor_find(struct text_cursor *cursor, struct slice *line,
+                                  struct status *status);
+/* For a row that was counted. */
 enum status_code text_cursor_next(struct text_cursor *cursor, struct slice *line,
                                   struct status *status);
+
+/* Holds the file to its first line, if that gives the rows and the dim. */
+enum status_code text_check_promise(const struct dialect *dialect, uint64_t rows,
+                                    struct status *status);
 
 #endif

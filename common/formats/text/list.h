@@ -1,10 +1,8 @@
-/* Text that holds only numbers: a list, or vectors. Unlike a table it has no columns to tell apart,
- * and its brackets may span lines. What could be read in two ways is refused, with the line and the
- * cause. Any thread. */
+/* Text that holds only numbers, read as a table is: a list, or vectors. Any thread. */
 #ifndef HOTROW_FORMATS_TEXT_LIST_H
 #define HOTROW_FORMATS_TEXT_LIST_H
 
-#include "common/formats/text/fields.h"
+#include "common/formats/reading/file.h"
 
 enum numbers_kind {
     NUMBERS_INTEGERS, /* one row or one column; int64, where 2^63 and up keep their bits */
@@ -24,9 +22,8 @@ struct numbers {
     size_t rows;
 };
 
-/* `text` is UTF-8, and a NUL follows it. What was `saved` as a file may have headings and decimal
- * commas; in what was typed, those are slips. */
-enum status_code list_parse(struct slice text, enum numbers_kind kind, bool saved,
-                            struct numbers *numbers, struct status *status);
+/* In what was `typed`, headings and decimal commas are slips. The file may be replaced. */
+enum status_code list_read(struct file *file, enum numbers_kind kind, bool typed,
+                           struct numbers *numbers, struct status *status);
 
 #endif

@@ -8,12 +8,11 @@
 enum line_kind text_line_kind(const struct dialect *dialect, struct slice line)
 {
     /* Among words, "#" is one more. */
-    if (line.start == line.end ||
-        (!dialect->has_labels && line.start[0] == '#' && line.start[1] == ' '))
+    if (line.start == line.end || (!dialect->has_labels && line_is_comment(line)))
         return LINE_BLANK;
     size_t delimiters = 0;
     for (const char *at = line.start; at < line.end; at++) {
-        if (*at != dialect->delimiter && *at != ' ' && *at != '\t' && *at != '"')
+        if (*at != dialect->delimiter && !strchr(dialect->width == 1 ? " \t\",;" : " \t\"", *at))
             return LINE_ROW;
         delimiters += *at == dialect->delimiter;
     }
@@ -22,34 +21,52 @@ enum line_kind text_line_kind(const struct dialect *dialect, struct slice line)
     return delimiters + 1 >= dialect->width ? LINE_HOLLOW : LINE_BLANK;
 }
 
-static const char *fault_of(struct field field, char mark, enum number_result result)
+/* What reals and integers have in common. */
+static const char *fault_of(struct field field, const char *otherwise)
 {
-    const enum field_kind kind = field_kind(field);
-    if (result == NUMBER_TOO_LARGE)
-        return "is too large for float32";
-    if (kind == FIELD_EMPTY)
-        return "is empty; write a number, or nan";
-    if (kind == (mark == '.' ? FIELD_COMMA_REAL : FIELD_REAL))
-        return "has not the file's decimal mark; use one kind, remove thousands separators, or "
-               "set decimal";
-    if (*field.text.start == '"' && slice_length(field.text) > 1 && field.text.end[-1] == '"')
-        return "is in quotes, which need commas, semicolons or tabs between the fields";
-    if (*field.text.start == '"' || *field.text.start == '[')
-        return "is not closed; a row must lie on one line";
-    if (kind == FIELD_TEXT)
-        return "is not a number; if it is no value, see header_lines, label_column and "
-               "skip_columns";
-    return "is not a number; write plain ASCII digits, without units or thousands separators";
+    const char *start = field.text.start;
+    if (slice_length(field.text) == 0)
+        return "is empty; write a number in an empty field, or nan for a missing value";
+    if (*start == '(' && field.text.end[-1] == ')')
+        return "is in parentheses, which may mean a negative number; write its sign";
+    if ((*start == '"' || *start == '[') && !field_is_enclosed(field) && field.text.end[-1] != '"')
+        return "is not closed, or has more beside it";
+    if (field.quoted && slice_holds(field.text, ", ") && field_kind(field) != FIELD_TEXT)
+        return "is not a number; write plain digits, without thousands separators or decimal "
+               "commas inside a quoted number";
+    return otherwise;
 }
 
-static enum status_code read_number(struct field field, char mark, float *value,
-                                    struct status *status)
+enum status_code text_field_real(struct field field, char mark, float *value, struct status *status)
 {
+    field = field_unquote(field);
     const enum number_result result = number_real(field.text.start, field.text.end, mark, value);
     if (result == NUMBER_OK)
         return STATUS_OK;
+    const enum field_kind kind = field_kind(field);
+    const char *fault =
+        result == NUMBER_TOO_LARGE ? "is too large for float32"
+        : kind == (mark == '.' ? FIELD_COMMA_REAL : FIELD_REAL)
+            ? "has not the file's decimal mark; write decimal points, without thousands "
+              "separators, or in load set decimal"
+        : kind == FIELD_TEXT
+            ? "is not a number; remove it, or in load see header_lines, label_column and "
+              "skip_columns"
+            : "is not a number; write plain ASCII digits, without units, thousands separators or "
+              "mixed separators";
     return status_fail(status, STATUS_BAD_FILE, "\"%s\" %s", field_excerpt(field).text,
-                       fault_of(field, mark, result));
+                       fault_of(field, fault));
+}
+
+enum status_code text_field_integer(struct field field, int64_t *value, struct status *status)
+{
+    const char *fault = field_integer(field, value);
+    if (!fault)
+        return STATUS_OK;
+    if (slice_holds(field.text, " \t,;'") && field_kind(field) != FIELD_TEXT)
+        fault = "is not a number; remove thousands separators and mixed separators";
+    return status_fail(status, STATUS_BAD_FILE, "\"%s\" %s", field_excerpt(field).text,
+                       fault_of(field, fault));
 }
 
 static enum status_code read_vector(struct field vector, uint64_t dim, float *values,
@@ -60,7 +77,7 @@ static enum status_code read_vector(struct field vector, uint64_t dim, float *va
     float spare;
     struct fields elements = field_elements(vector, &mark);
     for (struct field field; fields_next(&elements, &field); count++)
-        TRY(read_number(field, mark, count < dim ? &values[count] : &spare, status));
+        TRY(text_field_real(field, mark, count < dim ? &values[count] : &spare, status));
     if (count == dim)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_FILE,
@@ -119,7 +136,7 @@ static enum status_code read_field(const struct dialect *dialect, enum column_pu
                                    struct field field, float *values, struct status *status)
 {
     if (purpose == COLUMN_VALUE)
-        return read_number(field, dialect->mark, values, status);
+        return text_field_real(field, dialect->mark, values, status);
     if (purpose == COLUMN_VECTOR)
         return read_vector(field, dialect->dim, values, status);
     if (purpose == COLUMN_EMPTY && slice_length(field.text) > 0)
@@ -173,12 +190,13 @@ enum status_code text_row_id(const struct dialect *dialect, struct slice line, u
                              struct status *status)
 {
     const struct field field = find_field(dialect, line, COLUMN_ID);
-    const char *fault = field_integer(field, (int64_t *)id);
-    if (fault && dialect->dim > 0 && field_kind(field) == FIELD_TEXT)
-        fault = "is not a number; if the rows have names, give their column as label_column";
-    if (fault)
-        return status_fail(status, STATUS_BAD_FILE, "id \"%s\" %s", field_excerpt(field).text,
-                           fault);
+    if (text_field_integer(field, (int64_t *)id, status) != STATUS_OK)
+        return dialect->dim > 0 && field_kind(field) == FIELD_TEXT
+                   ? status_fail(status, STATUS_BAD_FILE,
+                                 "id \"%s\" is not a number; if the rows have names, give their "
+                                 "column as label_column",
+                                 field_excerpt(field).text)
+                   : status_prefix(status, "id ");
     /* A file of ids alone has its lines checked nowhere else. */
     return dialect->dim == 0 ? text_row_values(dialect, line, &(float){0}, status) : STATUS_OK;
 }

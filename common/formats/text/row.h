@@ -1,5 +1,5 @@
 /* One line of a text file as a row, by the file's dialect. Any thread.
- * A line comes from line_trim(), and a failure's message lacks the line's number. */
+ * A line comes from lines_next(), and a failure's message lacks the line's number. */
 #ifndef HOTROW_FORMATS_TEXT_ROW_H
 #define HOTROW_FORMATS_TEXT_ROW_H
 
@@ -13,6 +13,10 @@ enum line_kind {
 };
 
 enum line_kind text_line_kind(const struct dialect *dialect, struct slice line);
+
+enum status_code text_field_real(struct field field, char mark, float *value,
+                                 struct status *status);
+enum status_code text_field_integer(struct field field, int64_t *value, struct status *status);
 
 /* Checks the whole line. */
 enum status_code text_row_values(const struct dialect *dialect, struct slice line, float *values,

@@ -2,15 +2,12 @@
  * only in their dialect. */
 #include <ctype.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/formats/reading/meaning.h"
 #include "common/formats/text/encoding.h"
 #include "common/formats/text/index.h"
-
-#define MOST_UTF16_MIB 256
 
 struct text_reader {
     struct dialect dialect;
@@ -19,7 +16,7 @@ struct text_reader {
 
 static bool recognise(const char *head, uint64_t bytes)
 {
-    if (encoding_is_utf16(head))
+    if (encoding_start(head, bytes) > 0)
         return true;
     size_t controls = 0;
     const size_t length = min_u64(bytes, FORMAT_HEAD_BYTES);
@@ -27,11 +24,6 @@ static bool recognise(const char *head, uint64_t bytes)
         controls += iscntrl((unsigned char)head[i]) && !isspace((unsigned char)head[i]);
     /* A vocabulary may have a few. */
     return controls * 50 <= length && !memchr(head, '\0', length);
-}
-
-static enum status_code name_line(const struct text_cursor *cursor, struct status *status)
-{
-    return status_prefix(status, "line %" PRIu64 ": ", cursor->line);
 }
 
 static enum status_code decode_row(void *context, struct window *window, uint64_t row,
@@ -42,7 +34,7 @@ static enum status_code decode_row(void *context, struct window *window, uint64_
     struct slice line;
     TRY(text_cursor_next(cursor, &line, status));
     if (text_row_values(cursor->dialect, line, values, status) != STATUS_OK)
-        return name_line(cursor, status);
+        return lines_blame(&cursor->lines, status);
     return STATUS_OK;
 }
 
@@ -54,8 +46,8 @@ static enum status_code read_rows(const struct file *file, const struct layout *
     const enum status_code code =
         text_cursor_open(file, &reader->dialect, &reader->index, range.first, &cursor, status);
     if (code == STATUS_OK)
-        return records_read(&cursor.window, range, decode_row, &cursor, status);
-    window_close(&cursor.window);
+        return records_read(&cursor.lines.window, range, decode_row, &cursor, status);
+    window_close(&cursor.lines.window);
     return code;
 }
 
@@ -71,9 +63,9 @@ static enum status_code read_ids(const struct file *file, const struct layout *l
         struct slice line;
         code = text_cursor_next(&cursor, &line, status);
         if (code == STATUS_OK && text_row_id(cursor.dialect, line, &ids[i], status) != STATUS_OK)
-            code = name_line(&cursor, status);
+            code = lines_blame(&cursor.lines, status);
     }
-    window_close(&cursor.window);
+    window_close(&cursor.lines.window);
     return code;
 }
 
@@ -83,20 +75,6 @@ static void free_reader(void *context)
     dialect_free(&reader->dialect);
     free(reader->index.pieces);
     free(reader);
-}
-
-static enum status_code check_promise(const struct text_reader *reader, struct status *status)
-{
-    const struct dialect *dialect = &reader->dialect;
-    const uint64_t rows = reader->index.rows;
-    if (!dialect->promised_rows.given ||
-        (dialect->promised_rows.value == rows && dialect->promised_dim == dialect->dim))
-        return STATUS_OK;
-    return status_fail(status, STATUS_BAD_FILE,
-                       "its first line promises %" PRIu64 " rows of %" PRIu64
-                       " values, but from line %" PRIu64 " it has %" PRIu64 " of %" PRIu64,
-                       dialect->promised_rows.value, dialect->promised_dim, dialect->line, rows,
-                       dialect->dim);
 }
 
 static enum status_code open_with(const struct file *file, const struct source_options *options,
@@ -110,16 +88,16 @@ static enum status_code open_with(const struct file *file, const struct source_o
     layout->free_context = free_reader;
     layout->read_rows = read_rows;
     layout->read_ids = read_ids;
-    TRY(encoding_convert(file, MOST_UTF16_MIB, &layout->files[PART_ROWS], status));
-    file = layout_file(layout, PART_ROWS, file);
     hints.options = &options->text;
-    TRY(dialect_find(file, hints, &reader->dialect, status));
-    TRY(text_index_build(file, &reader->dialect, options->workers, &reader->index, &layout->labels,
+    struct file *text = &layout->files[PART_ROWS];
+    TRY(file_duplicate(file, text, status));
+    TRY(dialect_find(text, hints, &reader->dialect, status));
+    TRY(text_index_build(text, &reader->dialect, options->workers, &reader->index, &layout->labels,
                          status));
     layout->dialect = meaning_of_dialect(&reader->dialect);
     layout->rows = array_of_floats(0, reader->index.rows, reader->dialect.dim);
     layout->ids = (struct array){.rows = reader->index.rows, .columns = reader->dialect.has_ids};
-    return check_promise(reader, status);
+    return text_check_promise(&reader->dialect, reader->index.rows, status);
 }
 
 static enum status_code open_any(const struct file *file, const struct source_options *options,

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "clients/cli/input/numbers.h"
-#include "tests/support/files.h"
+#include "tests/support/sources.h"
 
 /* What the source reads as ("1 2|3 4"), or "refused: " and the message. */
 static const char *outcome(const char *source, enum numbers_kind kind)
@@ -102,7 +102,7 @@ START_TEST(ids_use_all_64_bits)
 }
 END_TEST
 
-START_TEST(vectors_as_people_save_them)
+START_TEST(vectors_read_as_tables_do)
 {
     static const char *const texts[] = {
         "0.5 -1\n2 0.001",
@@ -117,9 +117,21 @@ START_TEST(vectors_as_people_save_them)
         "\"0.5,-1\"\n\"2,0.001\"",
         "\"0.5 -1\",\"\"\n\"2 0.001  \",\"\"",
         "x;y\n\"0,5\";-1\n2;0,001",
+        "0,5\t-1\n2\t0,001",
+        "0.5|-1\n2|0.001",
+        "\"0.5\" \"-1\"\n'2' '0.001'",
+        "'0.5,-1'\n'2,0.001'",
+        "[0.5, -1], [2, 0.001]",
+        "\"[[0.5, -1], [2, 0.001]]\"",
+        "Saved (twice\r\n[\r\n  [\r\n    0.5, # x\r\n    -1,\r\n  ],\r\n  (2, 0.001)\r\n]\r\n",
+        "Model 1.5 of ours\n\u7ef4\u5ea61 \u7ef4\u5ea62\n0.5 -1 # first\n  # second\n2 0.001",
+        ",0.5,-1\n,2,0.001",
         NULL,
     };
     expect_all(texts, NUMBERS_VECTORS, "0.5 -1|2 0.001");
+    for (const char *const *text = texts; *text; text++)
+        sources_assert_values(SOURCE_AT(as_file(*text, strlen(*text)) + 1), 2, 2,
+                              (float[]){0.5F, -1, 2, 0.001F});
     ck_assert_str_eq(outcome("nan -inf 1e-60", NUMBERS_REALS), "nan -inf 0");
 }
 END_TEST
@@ -159,16 +171,19 @@ START_TEST(unclear_ids_are_refused)
         {"1,234, 5,678", "mixed separators"},
         {"\"1,234\"", "inside a quoted number"},
         {"\"1 234\"", "inside a quoted number"},
-        {"[\"1,234\", \"5\"]", "inside a quoted number"},
-        {"1'234'567", "a quote inside a number"},
+        {"[\"1,234\", \"5\"]", "thousands separators"},
+        {"1'234'567", "thousands separators"},
         {"0,7\n1,8", "line 2: several rows and columns"},
         {"7,,8", "an empty field"},
         {",7", "an empty field"},
         {"(7)", "negative"},
         {"[7, 8", "ends before \"]\""},
-        {"[7, 8)", "closes no bracket"},
-        {"[7] 8", "outside the brackets"},
-        {"7 [8]", "outside the brackets"},
+        {"[7, 8)", "is not closed"},
+        {"[7,\n8)", "line 2: \")\" closes no bracket"},
+        {"[7] 8", "\"[7]\" is not a number"},
+        {"[[7] 8]", "outside the brackets"},
+        {"7 [8]", "\"[8]\" is not a number"},
+        {"[7 [8]]", "outside the brackets"},
         {"[[[[[7]]]]]", "nested"},
         {"\"7\n", "not closed"},
     };
@@ -191,8 +206,12 @@ START_TEST(unclear_vectors_are_refused)
         {"0,5, 1,5", "decimal points"},
         {"\"0,5\",\"1,5\"", "decimal commas"},
         {"\"0,5\",1", "decimal commas"},
-        {"1 2\n3\n", "line 2: a vector of length 1, but the first has length 2"},
-        {"[[1], []]", "an empty vector"},
+        {"1 2\n3\n", "line 2: it has 1 field, but the other rows have 2"},
+        {"[[1], []]", "line 1: column 1: the vector has 0 values"},
+        {"[\n[1,\n2], [3,\n4],\n[5]]", "line 5: column 1: the vector has 1 values"},
+        {"[[1, 2], [3, 4]", "ends before \"]\""},
+        {"1,,2", "is empty"},
+        {"7,[1,2]", "a column of ids"},
         {"[1 2 ... 9]", "\"...\" is not"},
         {"1e39", "too large for float32"},
         {"50%", "\"50%\" is not"},
@@ -226,15 +245,16 @@ START_TEST(files_of_other_kinds)
 }
 END_TEST
 
+/* On one line, it is longer than a table's may be. */
 START_TEST(a_long_file_is_read_whole)
 {
     enum {
         COUNT = 100000
     };
-    static char text[COUNT * 7];
+    static char text[COUNT * 48 + 1];
     size_t size = 0;
     for (int i = 0; i < COUNT; i++)
-        size += (size_t)snprintf(text + size, sizeof text - size, "%d\n", i);
+        size += (size_t)snprintf(text + size, sizeof text - size, "%47d%c", i, "\n ,"[_i]);
     struct numbers numbers;
     struct status status;
     ASSERT_OK(numbers_read(as_file(text, size), NUMBERS_INTEGERS, &numbers, &status), &status);
@@ -282,11 +302,11 @@ SUITE(cli_numbers)
     tcase_add_checked_fixture(tests, files_setup, files_teardown);
     tcase_add_test(tests, ids_as_people_save_them);
     tcase_add_test(tests, ids_use_all_64_bits);
-    tcase_add_test(tests, vectors_as_people_save_them);
+    tcase_add_test(tests, vectors_read_as_tables_do);
     tcase_add_test(tests, a_value_is_rounded_once);
     tcase_add_test(tests, unclear_ids_are_refused);
     tcase_add_test(tests, unclear_vectors_are_refused);
     tcase_add_test(tests, files_of_other_kinds);
-    tcase_add_test(tests, a_long_file_is_read_whole);
+    tcase_add_loop_test(tests, a_long_file_is_read_whole, 0, 3);
     tcase_add_loop_test(tests, binary_ids_in_each_layout, 0, 4);
 }
