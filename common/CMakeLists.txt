@@ -7,7 +7,7 @@ hotrow_layer(hotrow_rows rows LINKS hotrow_protocol)
 target_compile_options(hotrow_rows PRIVATE ${hotrow_kernel_options})
 
 hotrow_layer(hotrow_formats formats LINKS hotrow_rows PkgConfig::JANSSON PkgConfig::XXHASH
-                                    PkgConfig::ICU)
+                                    PkgConfig::ICU PkgConfig::ARCHIVE)
 
 # Without hiredis the client refuses to open.
 hotrow_layer(hotrow_redis_client redis/client LINKS hotrow_base PkgConfig::LIBUV PkgConfig::OPENSSL)
