@@ -57,7 +57,8 @@ static enum status_code look_up(struct traffic *traffic, struct session *session
     traffic->first = (traffic->first + shape.ids) % POOL_IDS;
     const struct feature_args feature = {
         .table.name = traffic->beside->table->name,
-        .ids = {DTYPE_INT64, shape.memory, 1, {shape.ids}, traffic->placed + traffic->first}};
+        .ids = {
+            DTYPE_INT64, shape.memory, 1, {shape.ids}, .data = traffic->placed + traffic->first}};
     struct request request = {.kind = REQUEST_LOOKUP, .session = session};
     request.args.lookup = (struct lookup_args){
         .features = &feature, .feature_count = 1, .dtype = DTYPE_FLOAT16, .out = traffic->out};
@@ -168,7 +169,7 @@ enum status_code beside_judge(struct bench *bench, const struct beside *beside)
         traffic.ids[i] = random_below(&seed, hot);
     const struct feature_args all = {
         .table.name = beside->table->name,
-        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {POOL_IDS}, traffic.ids}};
+        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {POOL_IDS}, .data = traffic.ids}};
     struct request warming = {.kind = REQUEST_PREFETCH};
     warming.args.lookup =
         (struct lookup_args){.features = &all, .feature_count = 1, .unlocked = true};

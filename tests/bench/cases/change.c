@@ -43,12 +43,12 @@ static enum status_code send_updates(struct bench *bench, void *context)
         struct request request = {.kind = REQUEST_UPDATE};
         request.args.write = (struct write_args){
             .table.name = updates->table->name,
-            .ids = {DTYPE_INT64, MEMORY_HOST, 1, {UPDATE_ROWS}, updates->ids + first},
+            .ids = {DTYPE_INT64, MEMORY_HOST, 1, {UPDATE_ROWS}, .data = updates->ids + first},
             .values = {DTYPE_FLOAT16,
                        MEMORY_HOST,
                        2,
                        {UPDATE_ROWS, FLOOR_DIM},
-                       updates->values + first * FLOOR_DIM}};
+                       .data = updates->values + first * FLOOR_DIM}};
         TRY(bench_engine_run(bench, updates->engine, &request));
         const uint64_t next_ns = start_ns + (batch + 1) * UPDATE_INTERVAL_NS;
         usleep((useconds_t)((next_ns - min_u64(clock_ns(), next_ns)) / 1000));

@@ -292,8 +292,8 @@ static enum status_code checkpoint_once(struct bench *bench, void *context)
     struct request request = {.kind = REQUEST_UPDATE};
     request.args.write =
         (struct write_args){.table.name = checkpoints->table->name,
-                            .ids = {DTYPE_INT64, MEMORY_HOST, 1, {1}, &(int64_t){0}},
-                            .values = {DTYPE_FLOAT32, MEMORY_HOST, 1, {FLOOR_DIM}, row}};
+                            .ids = {DTYPE_INT64, MEMORY_HOST, 1, {1}, .data = &(int64_t){0}},
+                            .values = {DTYPE_FLOAT32, MEMORY_HOST, 1, {FLOOR_DIM}, .data = row}};
     TRY(bench_engine_run(bench, checkpoints->engine, &request));
     for (; inspect_checkpoint_count(checkpoints->engine->engine) == before; usleep(1000))
         if (clock_ns() - start_ns > UINT64_C(120000000000))

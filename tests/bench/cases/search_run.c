@@ -90,7 +90,7 @@ enum status_code search_run_open(struct bench *bench, const struct search_table 
     *args = (struct topk_args){
         .table.name = table->table.name,
         .k = k,
-        .queries = {DTYPE_FLOAT32, MEMORY_DEVICE, 2, {queries, dim}, NULL},
+        .queries = {DTYPE_FLOAT32, MEMORY_DEVICE, 2, {queries, dim}, .data = NULL},
         .out = {NULL, counts_offset(run) + queries * sizeof(int32_t), MEMORY_DEVICE},
     };
     TRY(bench_upload(bench, run->vectors, queries * dim * sizeof(float), &args->queries.data));
@@ -113,7 +113,7 @@ enum status_code search_run_exclude_best(struct bench *bench, const struct searc
         offsets[i] = (int64_t)i * count;
     run->request.args.topk.exclude = (struct id_lists){
         bench_device_tensor(DTYPE_INT64, ids, total),
-        {DTYPE_INT64, MEMORY_HOST, 1, {run->queries + 1}, offsets},
+        {DTYPE_INT64, MEMORY_HOST, 1, {run->queries + 1}, .data = offsets},
     };
     return STATUS_OK;
 }

@@ -62,7 +62,7 @@ static enum status_code look_up_kept_rows(struct run *run, struct session *sessi
     }
     const struct feature_args feature = {
         .table.name = "keys",
-        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {LOOKUP_IDS}, run->lookup_ids}};
+        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {LOOKUP_IDS}, .data = run->lookup_ids}};
     struct request request = {.kind = REQUEST_LOOKUP, .session = session};
     request.args.lookup =
         (struct lookup_args){.features = &feature,
@@ -117,10 +117,10 @@ static enum status_code write_batch(struct bench *bench, struct run *run, const 
     struct request request = {
         .kind = choice == CHOOSE_OTHERS ? REQUEST_DELETE : REQUEST_UPDATE,
         .args.write = {.table.name = table,
-                       .ids = {DTYPE_INT64, MEMORY_HOST, 1, {count}, run->ids}}};
+                       .ids = {DTYPE_INT64, MEMORY_HOST, 1, {count}, .data = run->ids}}};
     if (choice != CHOOSE_OTHERS)
         request.args.write.values =
-            (struct tensor){DTYPE_FLOAT16, MEMORY_HOST, 2, {count, FLOOR_DIM}, run->values};
+            (struct tensor){DTYPE_FLOAT16, MEMORY_HOST, 2, {count, FLOOR_DIM}, .data = run->values};
     return bench_engine_run(bench, &run->engine, &request);
 }
 
@@ -188,7 +188,8 @@ static enum status_code search_once(struct bench *bench, void *context)
         .args.topk = {
             .table.name = search->table,
             .k = SEARCH_K,
-            .queries = {DTYPE_FLOAT16, MEMORY_HOST, 2, {1, FLOOR_DIM}, search->run->values}}};
+            .queries = {
+                DTYPE_FLOAT16, MEMORY_HOST, 2, {1, FLOOR_DIM}, .data = search->run->values}}};
     return bench_engine_run(bench, &search->run->engine, &request);
 }
 

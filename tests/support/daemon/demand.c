@@ -45,7 +45,7 @@ static int64_t *pack_rows(struct pack *pack, struct demand_rows rows, unsigned m
     pack_map(pack, 2 + more);
     pack_text_entry(pack, "table", rows.table);
     pack_text(pack, "ids");
-    pack_tensor(pack, &(struct tensor){DTYPE_INT64, MEMORY_HOST, 1, {rows.count}, ids});
+    pack_tensor(pack, &(struct tensor){DTYPE_INT64, MEMORY_HOST, 1, {rows.count}, .data = ids});
     return ids;
 }
 
@@ -59,8 +59,9 @@ bool demand_update(struct wire *wire, struct demand_rows rows, uint8_t value)
     pack_request(&pack, ++wire->msgid, "update");
     int64_t *ids = pack_rows(&pack, rows, 1);
     pack_text(&pack, "values");
-    pack_tensor(&pack,
-                &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 2, {rows.count, DEMAND_DIM}, values});
+    pack_tensor(
+        &pack,
+        &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 2, {rows.count, DEMAND_DIM}, .data = values});
     wire_send_pack(wire, &pack);
     free(values);
     free(ids);

@@ -100,7 +100,7 @@ struct pack strain_pack_select(uint64_t bytes)
     pack_map(&pack, 2);
     pack_unsigned_entry(&pack, "k", 1);
     pack_text(&pack, "scores");
-    pack_tensor(&pack, &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 1, {bytes / 4}, zeros});
+    pack_tensor(&pack, &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 1, {bytes / 4}, .data = zeros});
     return pack;
 }
 

@@ -70,7 +70,7 @@ START_TEST(large_tensors_go_in_and_come_back_whole)
         ids[i / DIM] = ROWS - 1 - i / DIM;
         values[i] = (float)i;
     }
-    const struct tensor id_tensor = {DTYPE_INT64, MEMORY_HOST, 1, {ROWS}, ids};
+    const struct tensor id_tensor = {DTYPE_INT64, MEMORY_HOST, 1, {ROWS}, .data = ids};
     wire_call(&served, "create", wire_format("{'table':'u','dim':%d,'rows':%d}", DIM, ROWS));
     struct pack pack = {0};
     for (uint32_t i = 0; i <= LOOKUPS; i++) {
@@ -78,8 +78,8 @@ START_TEST(large_tensors_go_in_and_come_back_whole)
         pack_map(&pack, i == 0 ? 3 : 1);
         pack_text(&pack, i == 0 ? "values" : "features");
         if (i == 0) {
-            pack_tensor(&pack,
-                        &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 2, {ROWS, DIM}, values});
+            pack_tensor(&pack, &(struct tensor){
+                                   DTYPE_FLOAT32, MEMORY_HOST, 2, {ROWS, DIM}, .data = values});
         } else {
             pack_array(&pack, 1);
             pack_map(&pack, 2);
@@ -181,7 +181,7 @@ START_TEST(the_search_of_a_client_that_left_is_given_up)
     pack_text_entry(&pack, "table", "large");
     pack_unsigned_entry(&pack, "k", 1);
     pack_text(&pack, "query_ids");
-    pack_tensor(&pack, &(struct tensor){DTYPE_INT64, MEMORY_HOST, 1, {200000}, zeros});
+    pack_tensor(&pack, &(struct tensor){DTYPE_INT64, MEMORY_HOST, 1, {200000}, .data = zeros});
     wire_send_pack(&other, &pack);
     if (_i == 1) {
         shutdown(other.socket, SHUT_WR);

@@ -13,7 +13,8 @@ START_TEST(large_data_is_borrowed_and_pieces_resume_at_any_byte)
     struct pack pack = {0};
     pack_array(&pack, 2);
     for (int i = 0; i < 2; i++)
-        pack_tensor(&pack, &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 2, {3, 200}, values[i]});
+        pack_tensor(&pack,
+                    &(struct tensor){DTYPE_FLOAT32, MEMORY_HOST, 2, {3, 200}, .data = values[i]});
     struct iovec pieces[8];
     ck_assert_uint_eq(pack_pieces(&pack, 0, pieces, 8), 4);
     ck_assert_ptr_eq(pieces[1].iov_base, values[0]);
