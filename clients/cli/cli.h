@@ -24,7 +24,11 @@ struct cli {
     struct hotrow_options connection;
     struct hotrow_client *client;
     struct hotrow_reply *reply;
-    struct hotrow_reply *names; /* see words.h, also for the next */
+    struct hotrow_reply *names; /* see words.h, also for the next five */
+    const char *const *words;
+    uint64_t word_count;
+    bool keys_expected;
+    bool ids_from_file;
     uint64_t word_generation;
     enum hotrow_code call_code;
     bool reported; /* the output is complete, though the command fails */
@@ -48,8 +52,8 @@ struct cli_command {
 
 extern const struct cli_command command_tables, command_create, command_load, command_drop,
     command_rename, command_snapshot, command_lookup, command_prefetch, command_update,
-    command_delete, command_topk, command_stats, command_top, command_bench, command_publish,
-    command_unpublish, command_accept_loss;
+    command_delete, command_get, command_scan, command_topk, command_stats, command_top,
+    command_bench, command_publish, command_unpublish, command_accept_loss;
 
 #define cli_refuse(cli, ...) status_fail(&(cli)->status, STATUS_BAD_REQUEST, __VA_ARGS__)
 #define cli_no_memory(cli) status_fail(&(cli)->status, STATUS_OUT_OF_MEMORY, "out of memory")

@@ -4,12 +4,10 @@
 #include <string.h>
 
 static const struct cli_command *const commands[] = {
-    &command_tables,    &command_create,      &command_load,
-    &command_drop,      &command_rename,      &command_snapshot,
-    &command_lookup,    &command_prefetch,    &command_update,
-    &command_delete,    &command_topk,        &command_stats,
-    &command_top,       &command_bench,       &command_publish,
-    &command_unpublish, &command_accept_loss, NULL,
+    &command_tables,   &command_create,  &command_load,      &command_drop,        &command_rename,
+    &command_snapshot, &command_lookup,  &command_prefetch,  &command_update,      &command_delete,
+    &command_get,      &command_scan,    &command_topk,      &command_stats,       &command_top,
+    &command_bench,    &command_publish, &command_unpublish, &command_accept_loss, NULL,
 };
 
 const struct cli_command *help_find_command(const char *name)

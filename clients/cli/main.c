@@ -7,6 +7,7 @@
 
 #include "clients/cli/help.h"
 #include "clients/cli/input/values.h"
+#include "clients/cli/input/words.h"
 #include "clients/cli/output/output.h"
 #include "clients/cli/output/text.h"
 #include "common/base/standard_streams.h"
@@ -60,7 +61,8 @@ static enum status_code run(struct cli *cli)
     TRY(check_usage(cli, command));
     TRY(read_connection(cli));
     cli->table = line->operand_count > 0 ? line->operands[0] : NULL;
-    return command->run(cli);
+    const enum status_code code = command->run(cli);
+    return code != STATUS_OK && words_try_as_keys(cli) ? command->run(cli) : code;
 }
 
 static enum cli_exit report(const struct cli *cli, enum status_code code)

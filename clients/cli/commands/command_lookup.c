@@ -83,7 +83,7 @@ static enum status_code print_rows(struct cli *cli, const struct hotrow_feature 
     for (uint64_t row = 0; row < rows; row++) {
         if (pooled)
             grid_right(&grid, "bag %" PRIu64 ":", row);
-        else if (cli->names)
+        else if (cli->words)
             grid_right(&grid, "%s:", words_at(cli, row));
         else
             grid_right(&grid, "%" PRId64 ":", ((const int64_t *)feature->ids.data)[row]);

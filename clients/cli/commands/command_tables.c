@@ -11,7 +11,7 @@
 #include "clients/cli/output/progress.h"
 #include "clients/cli/output/text.h"
 
-#define TABLE_OPTIONS OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_REMOTE)
+#define TABLE_OPTIONS (OPTION_BIT(OPTION_KEYS) | OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_REMOTE))
 
 static json_t *table_json(const struct hotrow_table *table)
 {
@@ -86,6 +86,9 @@ static const char *trial_note(const struct cli *cli)
 static enum status_code read_table_options(struct cli *cli, struct hotrow_table_options *options)
 {
     const char *store = cli->line.values[OPTION_REMOTE];
+    unsigned keys = 0;
+    TRY(cli_choice(cli, OPTION_KEYS, (const char *const[]){"", "string", NULL}, &keys));
+    options->string_keys = keys == 1;
     TRY(cli_table_options(cli, options));
     options->temporary = cli->line.values[OPTION_TEMPORARY] != NULL;
     options->remote = store != NULL;
@@ -102,9 +105,12 @@ static enum status_code run_create(struct cli *cli)
     TRY(cli_positive(cli, OPTION_DIM, &args.dim));
     TRY(cli_positive(cli, OPTION_ROWS, &args.rows));
     TRY(read_table_options(cli, &args.options));
-    const bool joins = args.options.remote && args.dim == 0 && args.rows == 0 && !args.sparse;
-    if (!joins && (args.dim == 0 || args.sparse == (args.rows > 0)))
-        return cli_refuse(cli, "create needs --dim, and either --rows or --sparse");
+    const bool sparse = args.sparse || args.options.string_keys;
+    args.sparse &= !args.options.string_keys;
+    const bool joins = args.options.remote && args.dim == 0 && args.rows == 0 && !sparse;
+    if (!joins && (args.dim == 0 || sparse == (args.rows > 0)))
+        return cli_refuse(cli,
+                          "create needs --dim, and either --rows or --sparse, or --keys string");
     TRY_CALL(cli, hotrow_create(cli->client, &args, &cli->reply));
     if (cli->json)
         return output_json(cli, new_table_json(cli));
@@ -252,10 +258,11 @@ const struct cli_command command_tables = {
 
 const struct cli_command command_create = {
     .name = "create",
-    .usage = " TABLE --dim N (--rows N | --sparse)",
+    .usage = " TABLE --dim N (--rows N | --sparse | --keys string)",
     .summary = "Make a table of zeros, or an empty sparse one, or join a remote one",
     .examples = "  hotrow create items --dim 4 --rows 1000\n"
                 "  hotrow create users --dim 64 --sparse --row-type float16\n"
+                "  hotrow create products --dim 64 --keys string\n"
                 "  hotrow create ads --remote --host-rows 1000000\n",
     .options = OPTIONS_FROM(OPTION_DIM, OPTION_SPARSE) | TABLE_OPTIONS,
     .least_operands = 1,

@@ -65,12 +65,12 @@ static json_t *query_json(const struct cli *cli, uint64_t query)
     const uint64_t count = count_of(result, query);
     json_t *object = json_pack("{soso}", "ids", output_elements(&result->ids, first, count),
                                "scores", output_elements(&result->scores, first, count));
-    if (!cli->names)
+    if (!cli->words)
         return object;
     json_t *words = json_array();
     for (uint64_t i = 0; i < count; i++)
         words = output_append(words, output_text(words_at(cli, first + i)));
-    return output_set(object, "words", words);
+    return output_set(object, result->names ? "names" : "words", words);
 }
 
 static enum status_code print_ranks(struct cli *cli, enum hotrow_metric metric)
@@ -79,7 +79,9 @@ static enum status_code print_ranks(struct cli *cli, enum hotrow_metric metric)
     const uint64_t queries = result->ids.shape[0];
     uint64_t found = 0;
     struct grid grid = {0};
-    const char *titles = cli->names ? "query|rank|id|score|<word" : "query|rank|id|score";
+    const char *titles = result->names ? "query|rank|score|<key"
+                         : cli->words  ? "query|rank|id|score|<word"
+                                       : "query|rank|id|score";
     grid_titles(&grid, titles + (queries > 1 ? 0 : strlen("query|")));
     for (uint64_t query = 0; query < queries; query++) {
         for (uint64_t rank = 0; rank < count_of(result, query); rank++, found++) {
@@ -87,9 +89,10 @@ static enum status_code print_ranks(struct cli *cli, enum hotrow_metric metric)
             if (queries > 1)
                 grid_unsigned(&grid, query);
             grid_unsigned(&grid, rank + 1);
-            grid_right(&grid, "%" PRId64, ((const int64_t *)result->ids.data)[index]);
+            if (!result->names)
+                grid_right(&grid, "%" PRId64, ((const int64_t *)result->ids.data)[index]);
             grid_right(&grid, "%.6g", hotrow_tensor_value(&result->scores, index));
-            if (cli->names)
+            if (cli->words)
                 grid_left(&grid, words_at(cli, index));
             grid_end_row(&grid);
         }
@@ -97,6 +100,14 @@ static enum status_code print_ranks(struct cli *cli, enum hotrow_metric metric)
     TRY(grid_print(cli, &grid));
     return output_summary(cli, "%" PRIu64 " result%s by %s from %s (version %" PRIu64 ")", found,
                           text_plural(found), metric_names[metric], cli->table, result->version);
+}
+
+static enum status_code name_results(struct cli *cli)
+{
+    const struct hotrow_topk_result *result = cli->reply->topk;
+    const struct hotrow_tensor keys =
+        hotrow_strings(result->names, result->ids.shape[0] * result->ids.shape[1]);
+    return words_name(cli, result->names ? &keys : &result->ids);
 }
 
 static enum status_code run_topk(struct cli *cli)
@@ -119,7 +130,7 @@ static enum status_code run_topk(struct cli *cli)
     TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_orient_vectors(cli, &args.queries));
     TRY_CALL(cli, hotrow_topk(cli->client, &args, &cli->reply));
-    TRY(words_name(cli, &cli->reply->topk->ids));
+    TRY(name_results(cli));
     if (!cli->json)
         return print_ranks(cli, args.metric);
     const struct hotrow_topk_result *result = cli->reply->topk;

@@ -7,6 +7,7 @@
 #include "common/formats/text/encoding.h"
 #include "common/formats/text/fields.h"
 #include "common/formats/text/lines.h"
+#include "protocol/name.h"
 
 struct words {
     const char **items;
@@ -90,9 +91,26 @@ static enum status_code keep_ids(struct cli *cli, const char *table, const struc
     return STATUS_OK;
 }
 
+static bool met_string_keys(const struct cli *cli)
+{
+    return cli->call_code == HOTROW_BAD_REQUEST &&
+           strstr(cli->status.message, NAME_HAS_STRING_KEYS);
+}
+
+static enum status_code keep_keys(struct cli *cli, const struct words *words,
+                                  struct hotrow_tensor *ids)
+{
+    const char **keys = arena_alloc(&cli->arena, words->count, sizeof *keys);
+    cli->call_code = HOTROW_OK;
+    if (!keys)
+        return cli_no_memory(cli);
+    *ids = hotrow_strings(memcpy(keys, words->items, words->count * sizeof *keys), words->count);
+    return STATUS_OK;
+}
+
 /* `*has_words` tells a word that is not there from a table that has none. */
 static enum status_code translate(struct cli *cli, const char *table, const struct words *words,
-                                  struct hotrow_tensor *ids, bool *has_words)
+                                  bool are_numbers, struct hotrow_tensor *ids, bool *has_words)
 {
     if (words->count == 0)
         return cli_refuse(cli, "there are no words");
@@ -102,9 +120,13 @@ static enum status_code translate(struct cli *cli, const char *table, const stru
         .names = words->items,
         .name_count = words->count};
     struct hotrow_reply *reply;
-    TRY_CALL(cli, hotrow_labels(cli->client, &args, &reply));
-    *has_words = true;
-    const enum status_code code = keep_ids(cli, table, words, reply->labels, ids);
+    TRY(cli_begin_call(cli));
+    enum status_code code = cli_end_call(cli, hotrow_labels(cli->client, &args, &reply));
+    *has_words = code == STATUS_OK || met_string_keys(cli);
+    if (code != STATUS_OK)
+        return *has_words ? keep_keys(cli, words, ids) : code;
+    if (!are_numbers)
+        code = keep_ids(cli, table, words, reply->labels, ids);
     hotrow_reply_free(reply);
     return code;
 }
@@ -118,7 +140,9 @@ enum status_code words_read(struct cli *cli, const char *table, const char *cons
                             size_t count, enum status_code numbers_code, struct hotrow_tensor *ids)
 {
     const bool asked = cli->line.values[OPTION_WORDS] != NULL;
-    if (!asked && (numbers_code == STATUS_OK || !starts_as_word(sources[0])))
+    const bool are_numbers = !asked && numbers_code == STATUS_OK;
+    cli->ids_from_file |= is_file(sources[0]);
+    if (!asked && !cli->keys_expected && (are_numbers || !starts_as_word(sources[0])))
         return numbers_code;
     const struct status as_numbers = cli->status;
     struct words words = {0};
@@ -127,7 +151,7 @@ enum status_code words_read(struct cli *cli, const char *table, const char *cons
     for (size_t i = 0; i < count && code == STATUS_OK; i++)
         code = add_source(cli, sources[i], &words);
     if (code == STATUS_OK)
-        code = translate(cli, table, &words, ids, &has_words);
+        code = translate(cli, table, &words, are_numbers, ids, &has_words);
     free(words.items);
     if (asked || has_words ||
         (code != STATUS_OK && cli->call_code != HOTROW_OK && cli->call_code != HOTROW_BAD_REQUEST))
@@ -135,6 +159,19 @@ enum status_code words_read(struct cli *cli, const char *table, const char *cons
     cli->status = as_numbers;
     cli->call_code = HOTROW_OK;
     return numbers_code;
+}
+
+bool words_try_as_keys(struct cli *cli)
+{
+    if (!met_string_keys(cli) || cli->keys_expected)
+        return false;
+    if (cli->input_taken || cli->ids_from_file) { /* A pipe cannot be read again. */
+        status_prefix(&cli->status, "give --words to send numbers as keys: ");
+        return false;
+    }
+    cli->keys_expected = true;
+    cli->call_code = HOTROW_OK;
+    return true;
 }
 
 static bool words_in_use(const struct cli *cli)
@@ -145,6 +182,11 @@ static bool words_in_use(const struct cli *cli)
 /* The time that a command reports is that of its own request. */
 enum status_code words_name(struct cli *cli, const struct hotrow_tensor *ids)
 {
+    if (ids->dtype == HOTROW_STRING) {
+        cli->words = ids->data;
+        cli->word_count = ids->shape[0];
+        return STATUS_OK;
+    }
     if (!words_in_use(cli))
         return STATUS_OK;
     const uint64_t elapsed_ns = cli->elapsed_ns;
@@ -155,11 +197,12 @@ enum status_code words_name(struct cli *cli, const struct hotrow_tensor *ids)
                              ids->shape[0] * (ids->rank == 2 ? ids->shape[1] : 1))};
     TRY(cli_end_call(cli, hotrow_labels(cli->client, &args, &cli->names)));
     cli->elapsed_ns = elapsed_ns;
+    cli->words = cli->names->labels->names;
+    cli->word_count = cli->names->labels->name_count;
     return STATUS_OK;
 }
 
 const char *words_at(const struct cli *cli, uint64_t index)
 {
-    const struct hotrow_labels_result *result = cli->names->labels;
-    return index < result->name_count && result->names[index] ? result->names[index] : "";
+    return index < cli->word_count && cli->words[index] ? cli->words[index] : "";
 }
