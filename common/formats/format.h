@@ -8,7 +8,7 @@
 #include "common/formats/source.h"
 
 #define FORMAT_HEAD_BYTES 512
-#define LAYOUT_SEALED_TENSORS 5
+#define LAYOUT_SEALED_TENSORS (5 + SCHEMA_MOST * VALUES_PARTS)
 
 enum layout_part {
     PART_ROWS,
@@ -35,6 +35,8 @@ struct layout {
     struct labels labels;          /* not yet indexed */
     struct packed_rows packed;
     uint64_t dialect; /* of text: its meaning_of_dialect() */
+    struct schema schema;
+    struct array attributes[SCHEMA_MOST][VALUES_PARTS]; /* of those that are tensors */
 
     /* For rows or ids that are no plain array, which then gives only their shape. */
     enum status_code (*read_rows)(const struct file *file, const struct layout *layout,
@@ -42,6 +44,10 @@ struct layout {
     enum status_code (*read_ids)(const struct file *file, const struct layout *layout,
                                  uint64_t first, uint64_t count, uint64_t *ids,
                                  struct status *status);
+    /* Set by a format that can hold attributes. `values` have their numbers and types. */
+    enum status_code (*read_attributes)(const struct file *file, const struct layout *layout,
+                                        uint64_t first, uint64_t count, struct arena *arena,
+                                        struct attribute_values *values, struct status *status);
     void *context;
     void (*free_context)(void *context);
 
@@ -50,6 +56,7 @@ struct layout {
     struct array label_bytes;
     struct {
         uint64_t checksum;
+        uint64_t header_bytes;
         size_t count; /* of its tensors; 0 without a checksum */
         uint64_t offsets[LAYOUT_SEALED_TENSORS];
         uint64_t bytes[LAYOUT_SEALED_TENSORS];

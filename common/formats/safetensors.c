@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/formats/attributes/tensors.h"
 #include "common/formats/snapshot.h"
 
 enum {
@@ -63,10 +64,8 @@ static enum status_code find_named(const struct safetensors_header *header, cons
                                    const struct safetensors_tensor **found, struct status *status)
 {
     struct list list;
-    const struct safetensors_tensor *tensor = header->tensors;
-    while (tensor < header->tensors + header->count && strcmp(tensor->name, name) != 0)
-        tensor++;
-    if (tensor == header->tensors + header->count)
+    const struct safetensors_tensor *tensor = safetensors_find(header, name);
+    if (!tensor)
         return status_fail(status, STATUS_NOT_FOUND, "it has no %s \"%.128s\"; %d-D tensors: %s",
                            argument, name, rank, list_tensors(header, rank, &list));
     if (tensor->rank != (size_t)rank)
@@ -220,6 +219,8 @@ static enum status_code open_safetensors(const struct file *file,
         code = safetensors_choose(&header, options, layout, chosen, status);
     if (code == STATUS_OK)
         code = snapshot_recognise(&header, layout, status);
+    if (code == STATUS_OK)
+        code = attribute_tensors_choose(&header, options, snapshot_is_one(&header), layout, status);
     safetensors_header_free(&header);
     return code;
 }

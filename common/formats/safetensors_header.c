@@ -174,3 +174,19 @@ void safetensors_header_free(struct safetensors_header *header)
     free(header->tensors);
     json_decref(header->json);
 }
+
+const struct safetensors_tensor *safetensors_find(const struct safetensors_header *header,
+                                                  const char *name)
+{
+    for (size_t i = 0; i < header->count; i++)
+        if (strcmp(header->tensors[i].name, name) == 0)
+            return &header->tensors[i];
+    return NULL;
+}
+
+const char *safetensors_metadata(const struct safetensors_header *header, const char *key)
+{
+    const char *value =
+        json_string_value(json_object_get(json_object_get(header->json, "__metadata__"), key));
+    return value ? value : "";
+}

@@ -27,4 +27,10 @@ enum status_code safetensors_header_read(const struct file *file, struct safeten
                                          struct status *status);
 void safetensors_header_free(struct safetensors_header *header);
 
+/* NULL if there is no such tensor. */
+const struct safetensors_tensor *safetensors_find(const struct safetensors_header *header,
+                                                  const char *name);
+/* Empty if there is no such key. */
+const char *safetensors_metadata(const struct safetensors_header *header, const char *key);
+
 #endif

@@ -7,17 +7,22 @@
 #include "common/formats/format.h"
 #include "common/formats/safetensors_header.h"
 
-#define SNAPSHOT_HEADER_BYTES 1024
+#define SNAPSHOT_HEADER_BYTES 1024 /* of a table without attributes */
 
-/* In the order of their bytes. */
 enum snapshot_tensor {
     SNAPSHOT_IDS,
     SNAPSHOT_TAGS,
     SNAPSHOT_DELETED,
     SNAPSHOT_ROWS,
     SNAPSHOT_LABELS,
-    SNAPSHOT_TENSOR_COUNT,
+    SNAPSHOT_ATTRIBUTES, /* From here on, each attribute has one for each of its parts. */
+    SNAPSHOT_MOST_TENSORS = SNAPSHOT_ATTRIBUTES + SCHEMA_MOST * VALUES_PARTS,
 };
+
+static inline enum snapshot_tensor snapshot_tensor_of(uint32_t attribute, enum attribute_part part)
+{
+    return SNAPSHOT_ATTRIBUTES + attribute * VALUES_PARTS + part;
+}
 
 struct snapshot_shape {
     const char *table;
@@ -28,14 +33,23 @@ struct snapshot_shape {
     uint64_t label_bytes;
     bool ids;
     bool tags;
+    const struct schema *schema; /* NULL is empty */
+    const struct attribute_extent *extents;
 };
 
-/* Where a tensor starts in the file. SNAPSHOT_TENSOR_COUNT gives its end. */
-uint64_t snapshot_offset(const struct snapshot_shape *shape, enum snapshot_tensor tensor);
-/* Makes the start of a file whose tensors have the checksum `sum`. Returns the whole file's. */
-uint64_t snapshot_make_header(const struct snapshot_shape *shape, uint64_t sum,
-                              char header[SNAPSHOT_HEADER_BYTES]);
+/* A tensor's place in the file. Its size is 0 if there is no such tensor. */
+struct snapshot_place {
+    uint64_t offset;
+    uint64_t bytes;
+};
 
+uint64_t snapshot_header_bytes(const struct snapshot_shape *shape);
+/* Returns the file's size. `places` may be NULL, and else has SNAPSHOT_MOST_TENSORS. */
+uint64_t snapshot_lay_out(const struct snapshot_shape *shape, struct snapshot_place *places);
+/* Makes the start of a file whose tensors have the checksum `sum`. Returns the whole file's. */
+uint64_t snapshot_make_header(const struct snapshot_shape *shape, uint64_t sum, char *header);
+
+bool snapshot_is_one(const struct safetensors_header *header);
 /* For a file whose table, ids and tags have been chosen as in any safetensors file: if it is a
  * snapshot, completes the layout. */
 enum status_code snapshot_recognise(const struct safetensors_header *header, struct layout *layout,

@@ -164,6 +164,10 @@ static enum status_code open_table(struct source_state *state, struct status *st
         (layout->seal.count == 0 || layout->seal.checksum != *options->checksum))
         return status_fail(status, STATUS_BAD_FILE,
                            "it is damaged, or is another file: it has not the expected checksum");
+    if (options->attributes && options->attributes[0] && !layout->read_attributes)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "format %s has no attributes; leave them out, or use safetensors or CSV",
+                           state->format->name);
     if (options->packing != PACKING_NONE)
         TRY(packed_describe(options->packing, layout, status));
     if (state->companion)
@@ -191,6 +195,7 @@ enum status_code source_open(const struct source_options *options, struct source
     source->has_ids = layout->ids.columns != 0;
     source->has_tags = layout->tags.columns != 0;
     source->has_labels = layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
+    source->schema = &layout->schema;
     source->format = source->state->format->name;
     for (const struct source_state *each = source->state; each; each = each->companion)
         source->meaning = meaning_of_layout(each->format, &each->layout, source->meaning);
@@ -327,6 +332,35 @@ enum status_code source_read_tags(const struct source *source, uint64_t first, u
     struct array masks = source->state->layout.tags;
     masks.element.kind = ELEMENT_UNSIGNED; /* A narrow mask's top bit is one tag, not a sign. */
     return read_integers(source->state, PART_TAGS, &masks, first, count, tags, status);
+}
+
+static enum status_code read_attributes(const struct source_state *state, uint64_t first,
+                                        uint64_t count, struct arena *arena,
+                                        struct attribute_values *values, struct status *status)
+{
+    const struct layout *layout = &state->layout;
+    const struct schema *schema = &layout->schema;
+    for (uint32_t i = 0; i < schema->total; i++)
+        values[i] = (struct attribute_values){.number = i, .type = schema->items[i].type};
+    TRY(layout->read_attributes(&state->file, layout, first, count, arena, values, status));
+    for (uint32_t i = 0; i < schema->total; i++) {
+        uint64_t row;
+        if (attribute_values_check(&values[i], count, i < schema->count, &row, status) == STATUS_OK)
+            continue;
+        status->code = status->code == STATUS_TOO_LARGE ? status->code : STATUS_BAD_FILE;
+        return status_prefix(status, "attribute \"%s\" of row %" PRIu64, schema->items[i].name,
+                             first + row);
+    }
+    return STATUS_OK;
+}
+
+enum status_code source_read_attributes(const struct source *source, uint64_t first, uint64_t count,
+                                        struct arena *arena, struct attribute_values *values,
+                                        struct status *status)
+{
+    const struct source_state *state = source->state;
+    TRY(check_range(&state->layout.rows, first, count, source->dim, status));
+    return finish_read(state, read_attributes(state, first, count, arena, values, status), status);
 }
 
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,

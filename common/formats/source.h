@@ -9,6 +9,7 @@
 #include "common/base/arena.h"
 #include "common/base/optional.h"
 #include "common/base/workers.h"
+#include "common/formats/attributes/values.h"
 #include "common/formats/reading/labels.h"
 #include "common/formats/reading/roots.h"
 #include "common/rows/row.h"
@@ -54,6 +55,10 @@ struct source_options {
     const char *ids_tensor;
     const char *tags_tensor;
     const char *ids_path;
+    /* The texts of schemas: the attributes to read, or NULL for those that the file declares; and
+     * those of a file that declares none, if its format has any. */
+    const char *attributes;
+    const char *default_attributes;
     enum packing packing;
     enum source_keys keys;
     struct text_options text;
@@ -73,9 +78,10 @@ struct source {
     bool has_ids;
     bool has_tags;
     bool has_labels;
-    uint64_t deleted;   /* how many rows a dense snapshot lists as deleted */
-    const char *format; /* its name */
-    uint64_t meaning;   /* see meaning.h */
+    const struct schema *schema; /* with the key, if it has strings as keys; NULL is empty */
+    uint64_t deleted;            /* how many rows a dense snapshot lists as deleted */
+    const char *format;          /* its name */
+    uint64_t meaning;            /* see meaning.h */
     struct source_state *state;
 };
 
@@ -96,6 +102,11 @@ enum status_code source_read_ids(const struct source *source, uint64_t first, ui
                                  uint64_t *ids, struct status *status);
 enum status_code source_read_tags(const struct source *source, uint64_t first, uint64_t count,
                                   uint64_t *tags, struct status *status);
+/* Gives `values` an item for each of the schema's `total`, within their limits. They lie in the
+ * arena, so ask for a few thousand rows at a time. */
+enum status_code source_read_attributes(const struct source *source, uint64_t first, uint64_t count,
+                                        struct arena *arena, struct attribute_values *values,
+                                        struct status *status);
 /* Part of the list of deleted ids. */
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
                                      uint64_t *ids, struct status *status);

@@ -18,7 +18,8 @@ struct commit {
     size_t count;
     uint64_t filed_bytes;
     enum commit_room room;
-    struct bytes checksums[STATE_GROUP_WRITES]; /* of each write that has a file */
+    struct write_content *contents;
+    size_t tried_files; /* No write from this one on has a file. */
 };
 
 static uint64_t filed_bytes_of(const struct pending_write *write)
@@ -38,16 +39,22 @@ static enum status_code admit(struct commit *commit, struct status *status)
                       status);
 }
 
+static bool make_contents(const struct commit *commit)
+{
+    bool made = true;
+    for (size_t i = 0; i < commit->count; i++)
+        made &= record_make_content(&commit->writes[i], filed_bytes_of(&commit->writes[i]) > 0,
+                                    &commit->contents[i]);
+    return made;
+}
+
 static enum status_code make_files(struct commit *commit, struct status *status)
 {
     for (size_t i = 0; i < commit->count; i++) {
-        const struct pending_write *write = &commit->writes[i];
-        if (filed_bytes_of(write) == 0)
-            continue;
-        commit->checksums[i] = record_checksum_write(write->table, &write->batch);
-        if (!commit->checksums[i].data)
-            return disk_fail(ENOMEM, "write the log", status);
-        TRY(write_file_make(&commit->state->directory, write, status));
+        commit->tried_files = i + 1;
+        if (commit->contents[i].checksums.data)
+            TRY(write_file_make(&commit->state->directory, &commit->writes[i], &commit->contents[i],
+                                status));
     }
     return STATUS_OK;
 }
@@ -56,9 +63,9 @@ static void end_files(struct commit *commit, bool needless)
 {
     for (size_t i = 0; i < commit->count; i++) {
         const struct pending_write *write = &commit->writes[i];
-        if (needless && commit->checksums[i].data)
+        if (needless && i < commit->tried_files && commit->contents[i].checksums.data)
             write_file_remove(&commit->state->directory, write->table->generation, write->version);
-        free((void *)commit->checksums[i].data);
+        record_free_content(&commit->contents[i]);
     }
 }
 
@@ -77,17 +84,13 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
 {
     struct state *state = commit->state;
     struct change changes[2 * STATE_GROUP_WRITES];
-    struct write_header headers[STATE_GROUP_WRITES];
     struct record_text texts[STATE_GROUP_WRITES];
     struct stored_table *stored[STATE_GROUP_WRITES];
     size_t change_count = 0;
     for (size_t i = 0; i < commit->count; i++) {
         const struct pending_write *write = &commit->writes[i];
         stored[i] = catalogue_find_generation(state, write->table->generation);
-        changes[change_count++] =
-            commit->checksums[i].data
-                ? record_put_filed_write(write, commit->checksums[i], &headers[i])
-                : record_put_write(write->table, write->version, &write->batch, &headers[i]);
+        changes[change_count++] = record_put_write(write, &commit->contents[i]);
         if (!stored[i] || (i + 1 < commit->count && write[1].table == write->table))
             continue;
         struct table_record record = stored[i]->record;
@@ -129,17 +132,20 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
 {
     if (!state)
         return STATUS_OK;
-    struct commit commit = {.state = state, .writes = writes, .count = count};
+    struct write_content contents[STATE_GROUP_WRITES];
+    struct commit commit = {.state = state, .writes = writes, .count = count, .contents = contents};
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         commit.filed_bytes += filed_bytes_of(&writes[i]);
         bytes += write_batch_bytes(writes[i].table, &writes[i].batch);
     }
+    const bool has_memory = make_contents(&commit);
     const bool small = bytes <= SMALL_COMMIT_BYTES;
     if (small)
         disk_begin_small_commit();
     catalogue_lock(state);
-    enum status_code code = admit(&commit, status);
+    enum status_code code =
+        has_memory ? admit(&commit, status) : disk_fail(ENOMEM, "write the log", status);
     if (code == STATUS_OK && commit.filed_bytes > 0)
         code = make_files_unlocked(&commit, status);
     const bool had_reserve = host_memory_use_reserve(true);

@@ -126,7 +126,10 @@ static enum status_code open_files(const struct configured_source *source, struc
 {
     const struct spelling spelling = spelling_of(source);
     TRY(source_open_files(source->file, set->files, &set->count, status));
+    const char *attributes = source->file->attributes;
     set->stamp = hash_spelling(&spelling) + 1;
+    if (attributes)
+        set->stamp = checksum_bytes(attributes, strlen(attributes), set->stamp);
     for (size_t i = 0; i < set->count; i++)
         set->stamp = file_stamp(&set->files[i], set->stamp);
     return STATUS_OK;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/durable/catalogue.h"
+#include "daemon/durable/files/logged_attributes.h"
 #include "daemon/durable/files/write_file.h"
 
 struct replay {
@@ -26,36 +27,64 @@ static enum status_code check_ids(const struct table *table, const struct write_
     return STATUS_OK;
 }
 
+static enum status_code read_content(const struct replay *replay, uint64_t offset, uint64_t bytes,
+                                     void *data, struct status *status)
+{
+    if (replay->write.filed)
+        return file_read(&replay->file, offset, bytes, data, status);
+    memcpy(data, replay->write.content + offset, bytes);
+    return STATUS_OK;
+}
+
+static enum status_code read_part(const struct replay *replay, uint64_t offset, uint64_t bytes,
+                                  struct lease *lease, struct bytes *part, struct status *status)
+{
+    void *data = lease_take(lease, MEMORY_PINNED, bytes, status);
+    *part = (struct bytes){data, bytes};
+    return data ? read_content(replay, offset, bytes, data, status) : status->code;
+}
+
+static enum status_code refuse_damage(struct status *status)
+{
+    return status_fail(status, STATUS_BAD_FILE, "it is damaged: it fails its checksum");
+}
+
+static enum status_code read_attributes(const struct replay *replay, uint64_t piece,
+                                        struct lease *lease, struct bytes *part,
+                                        struct status *status)
+{
+    const struct write_record *write = &replay->write;
+    const uint64_t start = write->bytes - write->attribute_bytes;
+    uint64_t offsets[2];
+    TRY(read_content(replay, start + piece * sizeof *offsets, sizeof offsets, offsets, status));
+    if (offsets[0] > offsets[1] || offsets[1] > write->attribute_bytes)
+        return refuse_damage(status);
+    return read_part(replay, start + offsets[0], offsets[1] - offsets[0], lease, part, status);
+}
+
 static enum status_code read_piece(const struct replay *replay, uint64_t piece, struct lease *lease,
-                                   struct write_batch *batch, struct status *status)
+                                   struct attribute_values *attributes, struct write_batch *batch,
+                                   struct status *status)
 {
     const struct write_record *write = &replay->write;
     const uint64_t first = piece * write->piece_ids;
     const uint64_t count = min_u64(write->piece_ids, write->count - first);
     struct bytes parts[WRITE_PARTS] = {0};
     uint64_t start = 0;
-    for (int part = 0; part < WRITE_PARTS; start += write->count * write->id_bytes[part++]) {
-        if (write->id_bytes[part] == 0)
-            continue;
-        const uint64_t offset = start + first * write->id_bytes[part];
-        const uint64_t bytes = count * write->id_bytes[part];
-        void *data = lease_take(lease, MEMORY_PINNED, bytes, status);
-        if (!data)
-            return status->code;
-        if (write->filed)
-            TRY(file_read(&replay->file, offset, bytes, data, status));
-        else
-            memcpy(data, write->content + offset, bytes);
-        parts[part] = (struct bytes){data, bytes};
+    *batch = (struct write_batch){.count = count, .unserved = true};
+    for (int part = 0; part < WRITE_ATTRIBUTES; start += write->count * write->id_bytes[part++]) {
+        const uint64_t width = write->id_bytes[part];
+        if (width > 0)
+            TRY(read_part(replay, start + first * width, count * width, lease, &parts[part],
+                          status));
+        batch->columns[write_columns[part]] = parts[part].data;
     }
+    if (write->attribute_bytes > 0)
+        TRY(read_attributes(replay, piece, lease, &parts[WRITE_ATTRIBUTES], status));
     if (write->filed && !record_piece_is_sound(write, piece, parts))
-        return status_fail(status, STATUS_BAD_FILE, "it is damaged: it fails its checksum");
-    *batch = (struct write_batch){.ids = parts[WRITE_IDS].data,
-                                  .count = count,
-                                  .rows = parts[WRITE_ROWS].data,
-                                  .tags = parts[WRITE_TAGS].data,
-                                  .unserved = true};
-    return STATUS_OK;
+        return refuse_damage(status);
+    return logged_attributes_unpack(parts[WRITE_ATTRIBUTES], count, replay->table->host.schema,
+                                    attributes, &batch->attributes, status);
 }
 
 static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
@@ -63,7 +92,8 @@ static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
 {
     struct state *state = replay->state;
     struct write_batch batch = {0};
-    TRY(read_piece(replay, piece, lease, &batch, status));
+    struct attribute_values attributes[SCHEMA_MOST];
+    TRY(read_piece(replay, piece, lease, attributes, &batch, status));
     TRY(check_ids(replay->table, &batch, status));
     if (!batch.rows)
         checkpointer_count_deletes(state, replay->table, batch.count);

@@ -20,6 +20,8 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
     const struct build build = {.name = record->name,
                                 .options = options,
                                 .file = record->file ? &file : NULL,
+                                .attributes = record->attributes.text,
+                                .keyed = record->keyed.given,
                                 .dim = (uint32_t)record->dim,
                                 .rows = record->rows,
                                 .sparse = record->rows == 0};

@@ -45,8 +45,10 @@ static uint64_t bytes_with(const struct table *table, uint64_t additions, bool t
         .deleted = host->sparse ? 0 : host->deleted_count,
         .label_bytes = table->labels.bytes,
         .ids = host->sparse,
-        .tags = host->tagged || tags};
-    return round_up(snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT), PAGE_BYTES);
+        .tags = host->tagged || tags,
+        .schema = host->schema,
+        .extents = host->extents};
+    return round_up(snapshot_lay_out(&shape, NULL), PAGE_BYTES);
 }
 
 void room_measure(struct stored_table *stored)
@@ -142,12 +144,16 @@ static uint64_t bytes_after(const struct pending_write *writes, size_t count)
 {
     const struct table *table = writes[count - 1].table;
     uint64_t additions = 0;
+    uint64_t attribute_bytes = 0;
     bool tags = false;
     for (size_t i = 0; i < count; i++) {
         additions += writes[i].table == table ? writes[i].batch.additions : 0;
         tags |= writes[i].table == table && writes[i].batch.tags;
+        const struct write_batch *batch = &writes[i].batch;
+        for (uint32_t j = 0; writes[i].table == table && j < batch->attributes.count; j++)
+            attribute_bytes += attribute_values_bytes(&batch->attributes.items[j], batch->count);
     }
-    return bytes_with(table, additions, tags);
+    return bytes_with(table, additions, tags) + attribute_bytes;
 }
 
 enum status_code room_admit(struct state *state, const struct pending_write *writes, size_t count,

@@ -162,6 +162,8 @@ struct table_record state_record_of(const struct table *table, const struct draf
                                   .file = draft->file,
                                   .checksum = draft->checksum};
     record.options.row_type = (struct optional){true, table->host.format.type};
+    record.keyed = (struct optional){.given = table->host.keyed};
+    schema_print(table->host.schema, &record.attributes);
     snprintf(record.name, sizeof record.name, "%s", table->name);
     return record;
 }

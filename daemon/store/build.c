@@ -1,19 +1,22 @@
 #include "daemon/store/build.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attributes/intern.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/host/throttle.h"
 #include "daemon/store/inherit.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
 #define DELETED_BLOCK 2048
+#define ATTRIBUTE_BLOCK 4096
 #define PIECE_BYTES (UINT64_C(2) << 20)
 
 struct reading {
     const struct source *source;
-    const struct host_tier *host;
+    struct table *table;
     struct store *store;
     struct reservation *reservation;
     pthread_mutex_t mutex;
@@ -21,17 +24,51 @@ struct reading {
     struct status failure;
 };
 
-static enum status_code read_piece(const struct reading *reading, uint64_t first, uint64_t count,
+/* Workers read at once, and take turns to intern. */
+static enum status_code store_values(struct reading *reading, const struct attribute_values *values,
+                                     uint64_t first, uint64_t count, struct status *status)
+{
+    const struct host_tier *host = &reading->table->host;
+    const enum column column = column_of_values(values->number);
+    void *to = host_tier_value(host, column, first);
+    if (attribute_is_number(values->type)) {
+        memcpy(to, values->data, count * host->widths[column]);
+        memcpy(host_tier_value(host, column_of_presence(values->number), first), values->present,
+               count);
+        return STATUS_OK;
+    }
+    pthread_mutex_lock(&reading->mutex);
+    const enum status_code code = intern_values(reading->table, values, count, to, status);
+    pthread_mutex_unlock(&reading->mutex);
+    return code;
+}
+
+static enum status_code read_attributes(struct reading *reading, uint64_t first, uint64_t count,
+                                        struct status *status)
+{
+    struct attribute_values values[SCHEMA_MOST];
+    struct arena arena = {0};
+    enum status_code code =
+        source_read_attributes(reading->source, first, count, &arena, values, status);
+    for (uint32_t i = 0; i < reading->source->schema->total && code == STATUS_OK; i++)
+        code = store_values(reading, &values[i], first, count, status);
+    arena_clear(&arena);
+    return code;
+}
+
+static enum status_code read_piece(struct reading *reading, uint64_t first, uint64_t count,
                                    struct status *status)
 {
     const struct source *source = reading->source;
-    const struct host_tier *host = reading->host;
+    const struct host_tier *host = &reading->table->host;
     if (reading->store->closing)
         return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
     if (source->has_ids)
         TRY(source_read_ids(source, first, count, host_tier_ids(host) + first, status));
     if (source->has_tags)
         TRY(source_read_tags(source, first, count, host_tier_tags(host) + first, status));
+    for (uint64_t done = 0; source->schema->total > 0 && done < count; done += ATTRIBUTE_BLOCK)
+        TRY(read_attributes(reading, first + done, min_u64(ATTRIBUTE_BLOCK, count - done), status));
     return source_read_rows(source, first, count, host->format, host_tier_row(host, first), status);
 }
 
@@ -91,11 +128,12 @@ static enum status_code delete_rows(const struct source *source, struct host_tie
 }
 
 static enum status_code read_source(struct store *store, const struct source *source,
-                                    struct host_tier *host, struct reservation *reservation,
+                                    struct table *table, struct reservation *reservation,
                                     struct status *status)
 {
+    struct host_tier *host = &table->host;
     struct reading reading = {.source = source,
-                              .host = host,
+                              .table = table,
                               .store = store,
                               .reservation = reservation,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -106,7 +144,14 @@ static enum status_code read_source(struct store *store, const struct source *so
         *status = reading.failure;
         return status->code;
     }
-    return host->sparse ? index_ids(host, source->rows, status) : delete_rows(source, host, status);
+    TRY(host->sparse ? index_ids(host, source->rows, status) : delete_rows(source, host, status));
+    for (uint32_t i = 0; i < host->schema->total; i++) {
+        const struct attribute_column column = host_tier_attribute(host, i);
+        host->extents[i] =
+            attribute_measure(&column, (struct row_selection){.count = host->row_count});
+    }
+    intern_sweep_if_due(table, true);
+    return STATUS_OK;
 }
 
 static enum status_code check_size(const struct host_tier *host, uint64_t rows,
@@ -164,17 +209,30 @@ static enum status_code fill(struct store *store, struct building *building,
                              store->device.backend, status));
     else
         host->row_count = source->rows;
-    return build->file ? read_source(store, source, host, reservation, status) : STATUS_OK;
+    return build->file ? read_source(store, source, table, reservation, status) : STATUS_OK;
 }
 
-static enum status_code declare(struct table *table, const struct build *build,
+/* The table whose attributes a file must have, or NULL. */
+static const struct table *model_for(const struct building *building)
+{
+    const struct build *build = building->build;
+    return build->file && !build->file->attributes && !build->options.complete ? building->old
+                                                                               : NULL;
+}
+
+static enum status_code declare(const struct building *building, const struct source *source,
                                 struct status *status)
 {
-    struct schema schema;
-    TRY(schema_parse(build->attributes, &schema, status));
+    const struct build *build = building->build;
+    struct schema created;
+    TRY(schema_parse(build->attributes, &created, status));
+    const struct schema *schema = build->file ? source->schema : &created;
     if (build->options.remote || build->options.once_renamed.remote)
-        TRY(schema_check_remote(&schema, status));
-    return table_declare(table, &schema, status);
+        TRY(schema_check_remote(schema, status));
+    if (model_for(building))
+        TRY(inherit_check_attributes(building->old, schema, status));
+    building->table->host.keyed = build->keyed || schema->total > schema->count;
+    return table_declare(building->table, schema, status);
 }
 
 static enum status_code make(struct store *store, struct stream *stream, struct building *building,
@@ -191,7 +249,7 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     table->options.once_renamed = build->options.once_renamed;
     table->owner = build->owner;
     building->table = table;
-    if (declare(table, build, status) != STATUS_OK ||
+    if (declare(building, source, status) != STATUS_OK ||
         fill(store, building, source, status) != STATUS_OK ||
         (table->residency.cached &&
          throttle_pin(store, &table->host.columns[COLUMN_ROWS], status) != STATUS_OK) ||
@@ -223,6 +281,18 @@ static enum status_code find_old(struct store *store, const struct build *build,
     return code == STATUS_NOT_FOUND && !build->if_generation.given ? STATUS_OK : code;
 }
 
+static enum status_code open_file(const struct building *building, struct source *source,
+                                  struct status *status)
+{
+    struct source_options file = *building->build->file;
+    struct schema_text inherited;
+    if (model_for(building)) {
+        schema_print(building->old->host.schema, &inherited);
+        file.default_attributes = inherited.text;
+    }
+    return source_open(&file, source, status);
+}
+
 static enum status_code open_and_make(struct store *store, struct stream *stream,
                                       struct building *building, struct status *status)
 {
@@ -230,7 +300,7 @@ static enum status_code open_and_make(struct store *store, struct stream *stream
     struct source source = {.rows = build->rows, .dim = build->dim, .has_ids = build->sparse};
     TRY(find_old(store, build, &building->old, status));
     if (build->file)
-        TRY(source_open(build->file, &source, status));
+        TRY(open_file(building, &source, status));
     const enum status_code code = make(store, stream, building, &source, status);
     if (build->file)
         source_close(&source);
@@ -275,7 +345,9 @@ static enum status_code take_name(struct store *store, struct building *building
     TRY(find_old(store, building->build, &building->old, status));
     if (building->catch_up)
         TRY(building->catch_up(building->context, status));
-    if (building->old && inherit_check(building->old, &table->host, status) != STATUS_OK)
+    if ((building->old && inherit_check(building->old, &table->host, status) != STATUS_OK) ||
+        (model_for(building) &&
+         inherit_check_attributes(building->old, table->host.schema, status) != STATUS_OK))
         return status_prefix(status, "table \"%s\": ", table->name);
     if (table->generation == 0)
         store_stamp(store, table, building->old);

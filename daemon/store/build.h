@@ -10,11 +10,12 @@ struct build {
     const char *name;
     uint64_t owner;
     struct table_options options;
-    const struct source_options *file; /* or NULL, and then the four below */
+    const struct source_options *file; /* or NULL, and then the five below */
     const char *attributes;            /* the text of a schema */
     uint32_t dim;
     uint64_t rows; /* of a sparse table: how many it has room for at first */
     bool sparse;
+    bool keyed;
     bool replace;
     struct optional if_generation; /* of the table that it replaces */
 };

@@ -1,5 +1,7 @@
 #include "daemon/store/inherit.h"
 
+#include <string.h>
+
 static struct optional either(struct optional first, struct optional second)
 {
     return first.given ? first : second;
@@ -68,5 +70,20 @@ enum status_code inherit_check(struct table *old, const struct host_tier *host,
     if (tagged && !host->tagged)
         return status_fail(status, STATUS_BAD_FILE,
                            "it has tags, but the file has none (see tags_tensor)");
+    return STATUS_OK;
+}
+
+enum status_code inherit_check_attributes(const struct table *old, const struct schema *schema,
+                                          struct status *status)
+{
+    for (uint32_t i = 0; i < old->host.schema->count; i++) {
+        const struct attribute *kept = &old->host.schema->items[i];
+        const int number = schema_find(schema, kept->name, strlen(kept->name));
+        if (number < 0 || schema->items[number].type != kept->type)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "it has the %s attribute \"%s\", but the file has not; to change "
+                               "its attributes, name all that it is to have",
+                               attribute_type_names[kept->type], kept->name);
+    }
     return STATUS_OK;
 }

@@ -16,5 +16,9 @@ bool inherit_changes_nothing(const struct table *old, const struct table_options
 /* Fails `bad_file` unless the old table's clients could go on with these rows. */
 enum status_code inherit_check(struct table *old, const struct host_tier *host,
                                struct status *status);
+/* The same for the old table's attributes, which the new one must have unless it was given a list.
+ */
+enum status_code inherit_check_attributes(const struct table *old, const struct schema *schema,
+                                          struct status *status);
 
 #endif

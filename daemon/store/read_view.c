@@ -43,11 +43,11 @@ static void empty(struct row_copies *copies)
     *copies = (struct row_copies){0};
 }
 
-/* Copies the table's rows from `first` on to this place, in the columns from `lowest` on. */
-static void copy_out(const struct read_view *view, int lowest, uint64_t first, uint64_t count,
+/* Copies the table's rows from `first` on to this place. */
+static void copy_out(const struct read_view *view, uint64_t first, uint64_t count,
                      const struct row_copies *to, uint64_t place)
 {
-    for (int column = lowest; column < view->table->host.column_count; column++) {
+    for (int column = 0; column < view->table->host.column_count; column++) {
         const uint64_t width = view->widths[column];
         if (width > 0)
             memcpy(to->values[column] + place * width,
@@ -92,8 +92,10 @@ static struct read_view present_version(struct table *table)
                              .deleted_count = host->deleted_count};
     for (int column = 0; !table->dropped && column < host->column_count; column++)
         view.widths[column] = host->columns[column].base ? host->widths[column] : 0;
-    for (uint32_t i = 0; !table->dropped && i < host->schema->total; i++)
+    for (uint32_t i = 0; !table->dropped && i < host->schema->total; i++) {
         view.dictionaries[i] = dictionaries_retain(host->dictionaries[i]);
+        view.extents[i] = host->extents[i];
+    }
     return view;
 }
 
@@ -172,16 +174,14 @@ void read_view_end(struct read_view *view)
     free_view(view);
 }
 
-static enum status_code copy_piece(struct read_view *view, int lowest, uint64_t first,
-                                   struct status *status)
+static enum status_code copy_piece(const struct read_view *view, struct status *status)
 {
-    view->piece.count = min_u64(view->piece_rows, view->row_count - first);
     const struct host_tier *host = &view->table->host;
     table_read_lock(view->table, TABLE_SLOW);
     const enum status_code code = table_check_alive(view->table, status);
     /* The table may have shrunk. What it had beyond its present end has been saved. */
-    if (code == STATUS_OK && first < host->row_count)
-        copy_out(view, lowest, first, min_u64(view->piece.count, host->row_count - first),
+    if (code == STATUS_OK && view->cursor < host->row_count)
+        copy_out(view, view->cursor, min_u64(view->piece.count, host->row_count - view->cursor),
                  &view->piece, 0);
     table_read_unlock(view->table, TABLE_SLOW);
     return code;
@@ -196,6 +196,7 @@ static void put_back(struct read_view *view, const struct row_copies *saved, uin
                 memcpy(view->piece.values[column] + (saved->numbers[i] - first) * width,
                        saved->values[column] + i * width, width);
         }
+        bitmap_put(view->skip, saved->numbers[i], false);
     }
 }
 
@@ -203,10 +204,10 @@ static void put_back(struct read_view *view, const struct row_copies *saved, uin
 enum status_code read_view_advance(struct read_view *view, struct status *status)
 {
     const uint64_t first = view->cursor;
-    view->piece.count = 0;
-    if (first == view->row_count)
+    view->piece.count = min_u64(view->piece_rows, view->row_count - first);
+    if (view->piece.count == 0)
         return STATUS_OK;
-    TRY(copy_piece(view, 0, first, status));
+    TRY(copy_piece(view, status));
 
     pthread_mutex_lock(&view->table->snapshot_mutex);
     struct row_copies saved = view->saved_by_piece[first / view->piece_rows];
@@ -215,8 +216,6 @@ enum status_code read_view_advance(struct read_view *view, struct status *status
     const bool starved = view->starved;
     pthread_mutex_unlock(&view->table->snapshot_mutex);
     put_back(view, &saved, first);
-    for (uint64_t i = 0; i < saved.count; i++)
-        bitmap_put(view->skip, saved.numbers[i], false);
     empty(&saved);
     if (starved)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
@@ -238,41 +237,6 @@ struct attribute_column read_view_attribute(const struct read_view *view,
         .sets = view->dictionaries[attribute].sets};
 }
 
-/* Gives the piece the attributes that its rows had, and leaves the view as it is. */
-static enum status_code peek_attributes(struct read_view *view, uint64_t first,
-                                        struct status *status)
-{
-    TRY(copy_piece(view, COLUMN_COUNT, first, status));
-    pthread_mutex_lock(&view->table->snapshot_mutex);
-    for (uint64_t i = 0; i < view->piece.count; i++)
-        for (int column = COLUMN_COUNT;
-             bitmap_get(view->skip, first + i) && column < view->table->host.column_count; column++)
-            if (view->widths[column] > 0)
-                memset(view->piece.values[column] + i * view->widths[column], 0,
-                       view->widths[column]);
-    put_back(view, &view->saved_by_piece[first / view->piece_rows], first);
-    pthread_mutex_unlock(&view->table->snapshot_mutex);
-    return STATUS_OK;
-}
-
-enum status_code read_view_measure(struct read_view *view, struct attribute_extent *extents,
-                                   struct status *status)
-{
-    const uint32_t total = view->table->host.schema->total;
-    memset(extents, 0, total * sizeof *extents);
-    for (uint64_t first = 0; total > 0 && first < view->row_count; first += view->piece_rows) {
-        TRY(peek_attributes(view, first, status));
-        for (uint32_t i = 0; i < total; i++) {
-            const struct attribute_column column = read_view_attribute(view, &view->piece, i);
-            const struct attribute_extent more =
-                attribute_measure(&column, (struct row_selection){.count = view->piece.count});
-            extents[i].members += more.members;
-            extents[i].bytes += more.bytes;
-        }
-    }
-    return STATUS_OK;
-}
-
 static bool needs_saving(const struct read_view *view, uint64_t row)
 {
     return row >= view->cursor && row < view->row_count && !bitmap_get(view->skip, row);
@@ -280,7 +244,7 @@ static bool needs_saving(const struct read_view *view, uint64_t row)
 
 static void save(struct read_view *view, struct row_copies *saved, uint64_t row)
 {
-    copy_out(view, 0, row, 1, saved, saved->count);
+    copy_out(view, row, 1, saved, saved->count);
     saved->numbers[saved->count++] = row;
     bitmap_put(view->skip, row, true);
 }

@@ -37,6 +37,7 @@ struct read_view {
     uint32_t *skip;
     struct read_view *next;
     struct dictionaries dictionaries[SCHEMA_MOST]; /* references to those of the version */
+    struct attribute_extent extents[SCHEMA_MOST];
 
     struct row_copies saved; /* a search's, in the order of the writes */
 
@@ -65,9 +66,6 @@ enum status_code read_view_advance(struct read_view *view, struct status *status
  * then have any code. The dictionaries stay the same, and need no lock, until the view ends. */
 struct attribute_column read_view_attribute(const struct read_view *view,
                                             const struct row_copies *copies, uint32_t attribute);
-/* What each attribute adds up to in a snapshot's version, before its first piece. */
-enum status_code read_view_measure(struct read_view *view, struct attribute_extent *extents,
-                                   struct status *status);
 
 /* What a saved row counts for. */
 uint64_t read_view_row_bytes(const struct table *table);

@@ -26,6 +26,7 @@ struct write {
     uint64_t *entries;
     uint64_t change_count;
     uint32_t *codes; /* `count` for each of the batch's attributes; numbers leave theirs unused */
+    struct attribute_extent *extents; /* that the table will have */
     /* Where a resident table's small arrays are patched from: three parts of `count` items. */
     struct index_entry *staged;
     /* Where the GPU reads the rows, and their ids or, for a resident table, their numbers. */
@@ -184,6 +185,34 @@ static void copy_ahead(struct write *write)
     copy_rows(write, write->copied_from, ROW_NONE);
 }
 
+static void add_extent(struct attribute_extent *sum, const struct attribute_column *column,
+                       struct row_selection rows, int sign)
+{
+    const struct attribute_extent extent = attribute_measure(column, rows);
+    sum->members += (uint64_t)sign * extent.members;
+    sum->bytes += (uint64_t)sign * extent.bytes;
+}
+
+/* Before any row is copied. Those that are to be added have no values yet. */
+static void find_extents(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    const uint32_t count = batch->rows ? batch->attributes.count : host->schema->total;
+    memcpy(write->extents, host->extents, host->schema->total * sizeof *host->extents);
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t number = batch->rows ? batch->attributes.items[i].number : i;
+        struct attribute_column column = host_tier_attribute(host, number);
+        add_extent(&write->extents[number], &column,
+                   (struct row_selection){write->numbers, 0, batch->count}, -1);
+        if (!batch->rows)
+            continue;
+        column.values = write->codes + i * batch->count;
+        add_extent(&write->extents[number], &column, (struct row_selection){.count = batch->count},
+                   1);
+    }
+}
+
 static void change_host(struct write *write)
 {
     const struct write_batch *batch = write->batch;
@@ -197,6 +226,7 @@ static void change_host(struct write *write)
     }
     if (batch->tags && batch->count > 0)
         host->tagged = true;
+    memcpy(host->extents, write->extents, host->schema->total * sizeof *host->extents);
     if (batch->rows)
         copy_rows(write, 0, write->copied_from);
 }
@@ -375,6 +405,7 @@ static enum status_code lock_and_change(struct write *write, struct lease *lease
     write->gpu_rows = write->batch->rows;
     write->gpu_places = table->residency.cached ? write->batch->ids : write->numbers;
     write->copied_from = ROW_NONE;
+    find_extents(write);
     if (is_small_update(write))
         TRY(bring_near(write, lease, status));
     else
@@ -458,7 +489,9 @@ enum status_code write_apply(struct store *store, struct stream *stream, struct 
                              const struct write_batch *batch, struct status *status)
 {
     struct lease lease = {.scratch = &store->device.scratch};
-    struct write write = {.store = store, .stream = stream, .table = table, .batch = batch};
+    struct attribute_extent extents[SCHEMA_MOST];
+    struct write write = {
+        .store = store, .stream = stream, .table = table, .batch = batch, .extents = extents};
     enum status_code code = prepare(&write, &lease, status);
     if (code == STATUS_OK)
         code = lock_and_change(&write, &lease, status);

@@ -16,7 +16,7 @@ static void seed_snapshot(enum row_type type, bool sparse)
                                          .tags = true};
     char file[SNAPSHOT_HEADER_BYTES + 128] = {0};
     snapshot_make_header(&shape, 0, file);
-    fuzz_seed(file, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT));
+    fuzz_seed(file, snapshot_lay_out(&shape, NULL));
 }
 
 void fuzz_start(void)

@@ -65,6 +65,15 @@ uint64_t attribute_values_bytes(const struct attribute_values *values, uint64_t 
     return bytes;
 }
 
+/* Zeros serve as each part. */
+bool attribute_values_absent(uint64_t count, struct arena *arena, struct attribute_values *values)
+{
+    const void *zeros = arena_zeroed(arena, count + 1, sizeof(uint64_t));
+    for (int part = 0; part < VALUES_PARTS; part++)
+        attribute_set_part(values, part, zeros);
+    return zeros != NULL;
+}
+
 static bool take_offsets(const struct attribute_values *from, enum attribute_part part,
                          const uint32_t *positions, uint64_t count, struct arena *arena,
                          struct attribute_values *to)
@@ -115,7 +124,7 @@ bool attribute_values_take(const struct attribute_values *from, const uint32_t *
 }
 
 static enum status_code check_strings(const struct attribute_values *values, uint64_t row,
-                                      struct status *status)
+                                      bool is_text, struct status *status)
 {
     const struct part_range range = attribute_part_range(values, VALUES_STRINGS, row, 1);
     for (uint64_t at = range.first; at + 1 < range.first + range.count; at++) {
@@ -125,7 +134,7 @@ static enum status_code check_strings(const struct attribute_values *values, uin
                                " has a string of %" PRIu64 " bytes, but the limit is %d", bytes,
                                LIMIT_STRING_BYTES);
         UErrorCode error = U_ZERO_ERROR;
-        if (bytes > 0)
+        if (is_text && bytes > 0)
             u_strFromUTF8(NULL, 0, NULL, (const char *)values->data + values->strings[at],
                           (int32_t)bytes, &error);
         if (error == U_INVALID_CHAR_FOUND)
@@ -135,7 +144,7 @@ static enum status_code check_strings(const struct attribute_values *values, uin
 }
 
 enum status_code attribute_values_check(const struct attribute_values *values, uint64_t count,
-                                        uint64_t *row, struct status *status)
+                                        bool is_text, uint64_t *row, struct status *status)
 {
     for (*row = 0; !attribute_is_number(values->type) && *row < count; ++*row) {
         const uint64_t members =
@@ -144,7 +153,7 @@ enum status_code attribute_values_check(const struct attribute_values *values, u
             return status_fail(status, STATUS_TOO_LARGE,
                                " has %" PRIu64 " members, but the limit is %d", members,
                                LIMIT_SET_MEMBERS);
-        TRY(check_strings(values, *row, status));
+        TRY(check_strings(values, *row, is_text, status));
     }
     return STATUS_OK;
 }

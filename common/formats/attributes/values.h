@@ -28,6 +28,12 @@ struct attribute_batch {
     uint32_t count;
 };
 
+/* What the values of some rows add up to. */
+struct attribute_extent {
+    uint64_t members; /* of sets */
+    uint64_t bytes;   /* of strings */
+};
+
 /* Those arrays, in the order in which they are stored. */
 enum attribute_part {
     VALUES_PRESENT,
@@ -55,13 +61,15 @@ struct part_range attribute_part_range(const struct attribute_values *values,
                                        enum attribute_part part, uint64_t first, uint64_t count);
 uint64_t attribute_values_bytes(const struct attribute_values *values, uint64_t count);
 
+/* Makes all of them absent, and keeps the number and the type. False without memory. */
+bool attribute_values_absent(uint64_t count, struct arena *arena, struct attribute_values *values);
 /* Copies the rows at these positions of strings or sets. False without memory. */
 bool attribute_values_take(const struct attribute_values *from, const uint32_t *positions,
                            uint64_t count, struct arena *arena, struct attribute_values *to);
 
-/* Refuses a string or a set past its limit as `too_large`, and text that is not UTF-8 as
- * `bad_request`. The message lacks its subject, which is the value of row `*row`. */
+/* Refuses a string or a set past its limit as `too_large`, and a string that `is_text` but not
+ * UTF-8 as `bad_request`. The message lacks its subject, which is the value of row `*row`. */
 enum status_code attribute_values_check(const struct attribute_values *values, uint64_t count,
-                                        uint64_t *row, struct status *status);
+                                        bool is_text, uint64_t *row, struct status *status);
 
 #endif

@@ -36,5 +36,9 @@ uint64_t meaning_of_layout(const struct format *format, const struct layout *lay
                                           &layout->deleted, &layout->label_bytes};
     for (size_t i = 0; i < sizeof arrays / sizeof(struct array *); i++)
         hash = add_array(arrays[i], hash);
+    for (uint32_t i = 0; i < layout->schema.total; i++) {
+        const struct attribute *attribute = &layout->schema.items[i];
+        hash = checksum_bytes(attribute->name, strlen(attribute->name), hash + attribute->type);
+    }
     return add_packing(&layout->packed, hash);
 }

@@ -9,6 +9,8 @@
 #include "daemon/durable/files/disk.h"
 #include "daemon/store/read_view.h"
 
+#define GATHERED_ROWS 256
+
 static const enum snapshot_tensor tensors[VALUE_COLUMNS] = {
     [COLUMN_ROWS] = SNAPSHOT_ROWS,
     [COLUMN_TAGS] = SNAPSHOT_TAGS,
@@ -19,7 +21,9 @@ static const enum snapshot_tensor tensors[VALUE_COLUMNS] = {
 struct block {
     uint64_t offset;
     uint64_t bytes;
-    uint8_t data[CHECKSUM_BLOCK_BYTES];
+    uint64_t room;
+    uint64_t items; /* of a tensor of offsets: the last one */
+    uint8_t *data;
 };
 
 struct export_job {
@@ -27,7 +31,10 @@ struct export_job {
     struct disk_stream file;
     uint64_t sum;
     struct status *status;
-    struct block blocks[SNAPSHOT_TENSOR_COUNT];
+    struct snapshot_place places[SNAPSHOT_MOST_TENSORS];
+    struct block blocks[SNAPSHOT_MOST_TENSORS];
+    struct arena memory;   /* of the blocks and the header */
+    struct arena gathered; /* some rows' values of one attribute */
 };
 
 static enum status_code flush(struct export_job *job, struct block *block)
@@ -41,16 +48,57 @@ static enum status_code flush(struct export_job *job, struct block *block)
     return STATUS_OK;
 }
 
+static enum status_code refuse_size(const struct export_job *job)
+{
+    return status_fail(job->status, STATUS_INTERNAL, "a tensor has not the size that was planned");
+}
+
 static enum status_code append(struct export_job *job, enum snapshot_tensor tensor,
                                const void *data, uint64_t bytes)
 {
     struct block *block = &job->blocks[tensor];
+    const struct snapshot_place place = job->places[tensor];
+    if (block->offset + block->bytes + bytes > place.offset + place.bytes)
+        return refuse_size(job);
     for (uint64_t done = 0, part; done < bytes; done += part) {
-        part = min_u64(bytes - done, sizeof block->data - block->bytes);
+        part = min_u64(bytes - done, block->room - block->bytes);
         memcpy(block->data + block->bytes, (const uint8_t *)data + done, part);
         block->bytes += part;
-        if (block->bytes == sizeof block->data)
+        if (block->bytes == block->room)
             TRY(flush(job, block));
+    }
+    return STATUS_OK;
+}
+
+/* Offsets go on from the tensor's last. */
+static enum status_code append_part(struct export_job *job, const struct attribute_values *values,
+                                    enum attribute_part part, uint64_t rows)
+{
+    const enum snapshot_tensor tensor = snapshot_tensor_of(values->number, part);
+    const uint64_t count = attribute_part_range(values, part, 0, rows).count;
+    if (part == VALUES_PRESENT || part == VALUES_DATA)
+        return append(job, tensor, attribute_part(values, part),
+                      count * attribute_part_width(values->type, part));
+    const uint64_t *offsets = attribute_part(values, part);
+    for (uint64_t i = 1; i < count; i++) {
+        job->blocks[tensor].items += offsets[i] - offsets[i - 1];
+        TRY(append(job, tensor, &job->blocks[tensor].items, sizeof *offsets));
+    }
+    return STATUS_OK;
+}
+
+static enum status_code append_attributes(struct export_job *job, struct row_selection rows)
+{
+    const struct read_view *view = &job->view;
+    for (uint32_t i = 0; i < view->table->host.schema->total; i++) {
+        const struct attribute_column column = read_view_attribute(view, &view->piece, i);
+        struct attribute_values values;
+        arena_rewind(&job->gathered);
+        if (!attribute_gather(&column, rows, &job->gathered, &values))
+            return disk_fail(ENOMEM, "copy the table out", job->status);
+        values.number = i;
+        for (int part = 0; part < VALUES_PARTS; part++)
+            TRY(append_part(job, &values, part, rows.count));
     }
     return STATUS_OK;
 }
@@ -64,6 +112,9 @@ static enum status_code append_run(struct export_job *job, uint64_t begin, uint6
             TRY(append(job, tensors[column],
                        view->piece.values[column] + begin * view->widths[column],
                        (end - begin) * view->widths[column]));
+    for (; begin < end; begin += GATHERED_ROWS)
+        TRY(append_attributes(
+            job, (struct row_selection){NULL, begin, min_u64(GATHERED_ROWS, end - begin)}));
     return STATUS_OK;
 }
 
@@ -82,7 +133,7 @@ static enum status_code append_piece(struct export_job *job)
             begin = i + 1;
             continue;
         }
-        for (int column = 0; column < VALUE_COLUMNS; column++)
+        for (int column = 0; column < view->table->host.column_count; column++)
             if (view->widths[column] > 0)
                 memset(piece->values[column] + i * view->widths[column], 0, view->widths[column]);
         TRY(append(job, SNAPSHOT_DELETED, &row, sizeof row));
@@ -104,17 +155,48 @@ static struct snapshot_shape shape_of(const struct read_view *view)
         .label_bytes = table->labels.bytes,
         .ids = sparse,
         .tags = view->widths[COLUMN_TAGS] > 0,
+        .schema = table->host.schema,
+        .extents = view->extents,
     };
+}
+
+static enum status_code start_tensors(struct export_job *job)
+{
+    for (int tensor = 0; tensor < SNAPSHOT_MOST_TENSORS; tensor++) {
+        const uint64_t room = min_u64(job->places[tensor].bytes, CHECKSUM_BLOCK_BYTES);
+        uint8_t *data = room > 0 ? arena_alloc(&job->memory, room, 1) : NULL;
+        if (room > 0 && !data)
+            return disk_fail(ENOMEM, "copy the table out", job->status);
+        job->blocks[tensor] =
+            (struct block){.offset = job->places[tensor].offset, .room = room, .data = data};
+    }
+    for (uint32_t i = 0; i < job->view.table->host.schema->total; i++)
+        for (int part = VALUES_MEMBERS; part <= VALUES_STRINGS; part++)
+            if (job->blocks[snapshot_tensor_of(i, part)].room > 0)
+                TRY(append(job, snapshot_tensor_of(i, part), &(uint64_t){0}, sizeof(uint64_t)));
+    return STATUS_OK;
+}
+
+static enum status_code end_tensors(struct export_job *job)
+{
+    for (int tensor = 0; tensor < SNAPSHOT_MOST_TENSORS; tensor++) {
+        TRY(flush(job, &job->blocks[tensor]));
+        if (job->blocks[tensor].offset != job->places[tensor].offset + job->places[tensor].bytes)
+            return refuse_size(job);
+    }
+    return STATUS_OK;
 }
 
 static enum status_code write_file(struct store *store, struct export_job *job,
                                    struct exported *exported)
 {
     const struct snapshot_shape shape = shape_of(&job->view);
-    TRY(disk_check_room(job->file.descriptor, snapshot_offset(&shape, SNAPSHOT_TENSOR_COUNT),
+    TRY(disk_check_room(job->file.descriptor, snapshot_lay_out(&shape, job->places),
                         "write the table", job->status));
-    for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
-        job->blocks[tensor].offset = snapshot_offset(&shape, tensor);
+    char *header = arena_alloc(&job->memory, snapshot_header_bytes(&shape), 1);
+    if (!header)
+        return disk_fail(ENOMEM, "copy the table out", job->status);
+    TRY(start_tensors(job));
     do {
         if (store->closing)
             return status_fail(job->status, STATUS_UNAVAILABLE, "the daemon is stopping");
@@ -122,13 +204,10 @@ static enum status_code write_file(struct store *store, struct export_job *job,
         TRY(append_piece(job));
     } while (job->view.piece.count > 0);
     TRY(append(job, SNAPSHOT_LABELS, job->view.table->labels.text, shape.label_bytes));
-    for (int tensor = 0; tensor < SNAPSHOT_TENSOR_COUNT; tensor++)
-        TRY(flush(job, &job->blocks[tensor]));
-
-    char header[SNAPSHOT_HEADER_BYTES];
+    TRY(end_tensors(job));
     *exported =
         (struct exported){job->view.version, snapshot_make_header(&shape, job->sum, header)};
-    TRY(disk_write(job->file.descriptor, 0, header, sizeof header, job->status));
+    TRY(disk_write(job->file.descriptor, 0, header, snapshot_header_bytes(&shape), job->status));
     return disk_sync(job->file.descriptor, job->status);
 }
 
@@ -147,6 +226,8 @@ enum status_code export_table(struct store *store, struct table *table, int desc
         code = write_file(store, job, exported);
         read_view_end(&job->view);
     }
+    arena_clear(&job->memory);
+    arena_clear(&job->gathered);
     free(job);
     return code;
 }

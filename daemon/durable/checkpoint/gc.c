@@ -4,7 +4,6 @@
  *
  * A whole checkpoint that no record names may belong to a commit that the log has lost, and be the
  * only copy of its rows. It is set aside, unless the log has its table at that version or later. */
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -214,21 +213,18 @@ static bool is_named(struct state *state, uint64_t file)
     return named;
 }
 
-static bool is_overtaken(struct state *state, const char header[SNAPSHOT_HEADER_BYTES])
+static bool is_overtaken(struct state *state, const struct file *file)
 {
-    json_t *root = json_loadb(header + SAFETENSORS_HEADER_OFFSET,
-                              SNAPSHOT_HEADER_BYTES - SAFETENSORS_HEADER_OFFSET, 0, NULL);
-    const char *table;
-    const char *version;
-    bool overtaken = root && json_unpack(root, "{s:{s:s,s:s}}", "__metadata__", "table", &table,
-                                         "version", &version) == 0;
-    if (overtaken) {
-        catalogue_lock(state);
-        const struct stored_table *stored = catalogue_find(state, table);
-        overtaken = stored && stored->record.last_version >= strtoull(version, NULL, 10);
-        pthread_mutex_unlock(&state->mutex);
-    }
-    json_decref(root);
+    struct safetensors_header header = {0};
+    safetensors_header_read(file, &header, &(struct status){0});
+    const char *version = safetensors_metadata(&header, "version");
+    catalogue_lock(state);
+    const struct stored_table *stored =
+        catalogue_find(state, safetensors_metadata(&header, "table"));
+    const bool overtaken =
+        stored && version[0] && stored->record.last_version >= strtoull(version, NULL, 10);
+    pthread_mutex_unlock(&state->mutex);
+    safetensors_header_free(&header);
     return overtaken;
 }
 
@@ -241,11 +237,11 @@ static bool may_be_only_copy(struct state *state, const char *name)
     struct status status;
     if (file_open(state->directory.checkpoints, name, true, &file, &status) != STATUS_OK)
         return true;
-    const enum status_code code =
-        file_read(&file, 0, min_u64(file.bytes, sizeof header), header, &status);
+    const bool may_be =
+        file_read(&file, 0, min_u64(file.bytes, sizeof header), header, &status) != STATUS_OK ||
+        (memcmp(header, unwritten, sizeof header) != 0 && !is_overtaken(state, &file));
     file_close(&file);
-    return code != STATUS_OK ||
-           (memcmp(header, unwritten, sizeof header) != 0 && !is_overtaken(state, header));
+    return may_be;
 }
 
 static void set_file_aside(const struct directory *directory, const char *name)

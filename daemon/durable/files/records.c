@@ -12,24 +12,29 @@
 
 #include "common/formats/reading/checksum.h"
 #include "daemon/durable/files/disk.h"
+#include "daemon/durable/files/logged_attributes.h"
 
-/* Stored checksums depend on both. The second stands for the memory that applying an id takes. */
+/* Stored checksums depend on these. The last two stand for the memory that applying an id takes. */
 #define PIECE_BYTES (UINT64_C(1) << 20)
 #define PIECE_BYTES_AN_ID 64
+#define PIECE_BYTES_AN_ATTRIBUTE 32
 
 enum {
     WRITE_HAS_ROWS = 1,
     WRITE_HAS_TAGS = 2,
     WRITE_IS_JUMP = 4,
     WRITE_IS_FILED = 8,
+    WRITE_HAS_ATTRIBUTES = 16,
 };
 
-/* A uint64_t of a record, or with `optional` a struct optional. */
+/* A uint64_t of a record, or with `optional` a struct optional, or with `room` a text that needs no
+ * escapes, and is left out if it is empty. */
 struct member {
     const char *name;
     size_t offset;
     bool optional;
     const char *const *words; /* stand for its values */
+    size_t room;
 };
 
 #define MEMBER(type, field) .name = #field, .offset = offsetof(struct type##_record, field)
@@ -56,6 +61,11 @@ static const struct member table_members[] = {
     {OPTION(policy), .words = policy_names},
     {OPTION(cache_rows)},
     {OPTION(fallback_id)},
+    {.name = "keys",
+     .offset = offsetof(struct table_record, keyed),
+     .optional = true,
+     .words = (const char *const[]){"string", NULL}},
+    {MEMBER(table, attributes), .room = sizeof(struct schema_text)},
     {0},
 };
 
@@ -137,6 +147,12 @@ static struct change put(struct key key, const struct member *members, const voi
     char *end = text->text;
     for (const struct member *member = members; member->name; member++) {
         const void *field = (const char *)record + member->offset;
+        if (member->room) {
+            end += *(const char *)field
+                       ? sprintf(end, ",\"%s\":\"%s\"", member->name, (const char *)field)
+                       : 0;
+            continue;
+        }
         const struct optional number = member->optional
                                            ? *(const struct optional *)field
                                            : (struct optional){true, *(const uint64_t *)field};
@@ -191,13 +207,16 @@ static enum status_code take(json_t *object, const struct member *member, void *
         const char *text = json_string_value(json_object_get(object, member->name));
         void *field = (char *)record + member->offset;
         struct optional number = {.given = text != NULL};
-        if (text ? !parse(text, member->words, &number.value) : !member->optional)
+        if (member->room
+                ? (size_t)snprintf(field, member->room, "%s", text ? text : "") >= member->room
+            : text ? !parse(text, member->words, &number.value)
+                   : !member->optional)
             return status_fail(status, STATUS_BAD_FILE,
                                "a record of the log has no %s that this release knows",
                                member->name);
         if (member->optional)
             *(struct optional *)field = number;
-        else
+        else if (!member->room)
             *(uint64_t *)field = number.value;
         if (text)
             json_object_del(object, member->name);
@@ -253,35 +272,37 @@ enum status_code record_get_garbage(struct bytes value, struct garbage_record *g
     return get(value, garbage_members, garbage, status);
 }
 
-static struct write_header header_of(const struct write_batch *batch)
+const enum column write_columns[WRITE_ATTRIBUTES] = {COLUMN_IDS, COLUMN_TAGS, COLUMN_ROWS};
+
+/* What says that a write has a column. It always has its ids. */
+static const uint32_t column_flags[VALUE_COLUMNS] = {
+    [COLUMN_ROWS] = WRITE_HAS_ROWS, [COLUMN_TAGS] = WRITE_HAS_TAGS};
+
+static struct write_header header_of(const struct write_batch *batch, bool filed)
 {
-    return (struct write_header){(uint32_t)batch->count, (batch->rows ? WRITE_HAS_ROWS : 0) |
-                                                             (batch->tags ? WRITE_HAS_TAGS : 0)};
+    uint32_t flags =
+        (batch->attributes.count > 0 ? WRITE_HAS_ATTRIBUTES : 0) | (filed ? WRITE_IS_FILED : 0);
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        flags |= batch->columns[column] ? column_flags[column] : 0;
+    return (struct write_header){(uint32_t)batch->count, flags};
 }
 
+/* Without its attributes' bytes. */
 static struct write_record describe(struct write_header header, const struct table *table)
 {
-    struct write_record write = {
-        .count = header.count,
-        .id_bytes = {sizeof(uint64_t), header.flags & WRITE_HAS_TAGS ? sizeof(uint64_t) : 0,
-                     header.flags & WRITE_HAS_ROWS ? table->host.format.stride : 0},
-        .filed = header.flags & WRITE_IS_FILED};
-    const uint64_t id_bytes =
-        write.id_bytes[WRITE_IDS] + write.id_bytes[WRITE_TAGS] + write.id_bytes[WRITE_ROWS];
+    struct write_record write = {.count = header.count, .filed = header.flags & WRITE_IS_FILED};
+    uint64_t id_bytes = 0;
+    for (int part = 0; part < WRITE_ATTRIBUTES; part++) {
+        const enum column column = write_columns[part];
+        if ((column_flags[column] & ~header.flags) == 0)
+            id_bytes += write.id_bytes[part] = column_width(table->host.format, column);
+    }
     write.bytes = write.count * id_bytes;
+    if (header.flags & WRITE_HAS_ATTRIBUTES)
+        id_bytes += PIECE_BYTES_AN_ATTRIBUTE * (uint64_t)table->host.schema->total;
     write.piece_ids = max_u64(PIECE_BYTES / (id_bytes + PIECE_BYTES_AN_ID), 1);
     write.pieces = max_u64((write.count + write.piece_ids - 1) / write.piece_ids, 1);
     return write;
-}
-
-void record_write_parts(const struct table *table, const struct write_batch *batch,
-                        struct bytes parts[WRITE_PARTS])
-{
-    const uint64_t count = batch->count;
-    parts[WRITE_IDS] = (struct bytes){batch->ids, count * sizeof *batch->ids};
-    parts[WRITE_TAGS] = (struct bytes){batch->tags, batch->tags ? count * sizeof *batch->tags : 0};
-    parts[WRITE_ROWS] =
-        (struct bytes){batch->rows, batch->rows ? count * table->host.format.stride : 0};
 }
 
 static uint64_t checksum_of_piece(const struct bytes parts[WRITE_PARTS])
@@ -293,24 +314,53 @@ static uint64_t checksum_of_piece(const struct bytes parts[WRITE_PARTS])
     return checksum;
 }
 
-struct bytes record_checksum_write(const struct table *table, const struct write_batch *batch)
+static struct bytes checksum_pieces(const struct write_record *write,
+                                    const struct bytes whole[WRITE_PARTS])
 {
-    const struct write_record write = describe(header_of(batch), table);
-    uint64_t *checksums = malloc(write.pieces * sizeof *checksums);
-    struct bytes whole[WRITE_PARTS];
-    record_write_parts(table, batch, whole);
-    for (uint64_t piece = 0; checksums && piece < write.pieces; piece++) {
-        const uint64_t first = piece * write.piece_ids;
-        const uint64_t count = min_u64(write.piece_ids, write.count - first);
+    uint64_t *checksums = malloc(write->pieces * sizeof *checksums);
+    const uint64_t *offsets = whole[WRITE_ATTRIBUTES].data;
+    for (uint64_t piece = 0; checksums && piece < write->pieces; piece++) {
+        const uint64_t first = piece * write->piece_ids;
+        const uint64_t count = min_u64(write->piece_ids, write->count - first);
         struct bytes parts[WRITE_PARTS] = {0};
-        for (int part = 0; part < WRITE_PARTS; part++)
+        for (int part = 0; part < WRITE_ATTRIBUTES; part++)
             if (whole[part].size > 0)
-                parts[part] =
-                    (struct bytes){(const uint8_t *)whole[part].data + first * write.id_bytes[part],
-                                   count * write.id_bytes[part]};
+                parts[part] = (struct bytes){(const uint8_t *)whole[part].data +
+                                                 first * write->id_bytes[part],
+                                             count * write->id_bytes[part]};
+        if (offsets)
+            parts[WRITE_ATTRIBUTES] = (struct bytes){(const uint8_t *)offsets + offsets[piece],
+                                                     offsets[piece + 1] - offsets[piece]};
         checksums[piece] = checksum_of_piece(parts);
     }
-    return (struct bytes){checksums, write.pieces * sizeof *checksums};
+    return (struct bytes){checksums, write->pieces * sizeof *checksums};
+}
+
+bool record_make_content(const struct pending_write *write, bool filed,
+                         struct write_content *content)
+{
+    const struct write_batch *batch = &write->batch;
+    *content = (struct write_content){.start.header = header_of(batch, filed)};
+    const struct write_record record = describe(content->start.header, write->table);
+    for (int part = 0; part < WRITE_ATTRIBUTES; part++)
+        content->parts[part] = (struct bytes){batch->columns[write_columns[part]],
+                                              batch->count * record.id_bytes[part]};
+    if (batch->attributes.count > 0) {
+        content->parts[WRITE_ATTRIBUTES] = logged_attributes_pack(batch->attributes, batch->count,
+                                                                  record.piece_ids, record.pieces);
+        content->start.attribute_bytes = content->parts[WRITE_ATTRIBUTES].size;
+        if (!content->parts[WRITE_ATTRIBUTES].data)
+            return false;
+    }
+    if (filed)
+        content->checksums = checksum_pieces(&record, content->parts);
+    return !filed || content->checksums.data;
+}
+
+void record_free_content(struct write_content *content)
+{
+    free((void *)content->parts[WRITE_ATTRIBUTES].data);
+    free((void *)content->checksums.data);
 }
 
 bool record_piece_is_sound(const struct write_record *write, uint64_t piece,
@@ -320,23 +370,21 @@ bool record_piece_is_sound(const struct write_record *write, uint64_t piece,
     return memcmp(write->content + piece * sizeof checksum, &checksum, sizeof checksum) == 0;
 }
 
-struct change record_put_write(const struct table *table, uint64_t version,
-                               const struct write_batch *batch, struct write_header *header)
+static uint64_t start_bytes(struct write_header header)
 {
-    *header = header_of(batch);
-    struct change change = {record_write_key(table->generation, version),
-                            {{header, sizeof *header}}};
-    record_write_parts(table, batch, change.parts + 1);
-    return change;
+    return sizeof header + (header.flags & WRITE_HAS_ATTRIBUTES ? sizeof(uint64_t) : 0);
 }
 
-struct change record_put_filed_write(const struct pending_write *write, struct bytes checksums,
-                                     struct write_header *header)
+struct change record_put_write(const struct pending_write *write,
+                               const struct write_content *content)
 {
-    *header = header_of(&write->batch);
-    header->flags |= WRITE_IS_FILED;
-    return (struct change){record_write_key(write->table->generation, write->version),
-                           {{header, sizeof *header}, checksums}};
+    _Static_assert(CHANGE_PARTS > WRITE_PARTS, "a change has room for a write's start and parts");
+    struct change change = {
+        record_write_key(write->table->generation, write->version),
+        {{&content->start, start_bytes(content->start.header)}, content->checksums}};
+    if (!content->checksums.data)
+        memcpy(change.parts + 1, content->parts, sizeof content->parts);
+    return change;
 }
 
 struct change record_put_jump(uint64_t generation, uint64_t from, uint64_t to, struct jump *jump)
@@ -358,13 +406,21 @@ bool record_get_jump(struct bytes value, uint64_t *from)
 enum status_code record_get_write(struct bytes value, const struct table *table,
                                   struct write_record *write, struct status *status)
 {
-    struct write_header header = {0};
-    memcpy(&header, value.data, min_u64(value.size, sizeof header));
+    const uint32_t known = WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED | WRITE_HAS_ATTRIBUTES;
+    struct write_content content = {0};
+    memcpy(&content.start, value.data, min_u64(value.size, sizeof content.start));
+    const struct write_header header = content.start.header;
+    const bool has_attributes = header.flags & WRITE_HAS_ATTRIBUTES;
     *write = describe(header, table);
-    if ((header.flags & ~(uint32_t)(WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED)) != 0 ||
-        value.size !=
-            sizeof header + (write->filed ? write->pieces * sizeof(uint64_t) : write->bytes))
+    write->attribute_bytes = has_attributes ? content.start.attribute_bytes : 0;
+    write->bytes += write->attribute_bytes;
+    if ((header.flags & ~known) != 0 || write->bytes < write->attribute_bytes ||
+        (has_attributes && (!(header.flags & WRITE_HAS_ROWS) ||
+                            write->attribute_bytes / sizeof(uint64_t) <= write->pieces)) ||
+        value.size < start_bytes(header) ||
+        value.size - start_bytes(header) !=
+            (write->filed ? write->pieces * sizeof(uint64_t) : write->bytes))
         return status_fail(status, STATUS_BAD_FILE, "the log has a write of another shape");
-    write->content = (const uint8_t *)value.data + sizeof header;
+    write->content = (const uint8_t *)value.data + start_bytes(header);
     return STATUS_OK;
 }

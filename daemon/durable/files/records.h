@@ -33,6 +33,8 @@ struct table_record {
     struct table_options options; /* always with the row type, which the log's rows have */
     uint64_t file;                /* the number in the checkpoint's name, or 0 */
     uint64_t checksum;
+    struct optional keyed; /* given if its keys are strings */
+    struct schema_text attributes;
 };
 
 /* The file that a configured table was last loaded from. */
@@ -56,7 +58,7 @@ struct garbage_record {
 
 /* Holds the bytes that a change points to. */
 struct record_text {
-    char text[640];
+    char text[704 + sizeof(struct schema_text)];
 };
 
 struct write_header {
@@ -70,18 +72,30 @@ struct jump {
     uint64_t from;
 };
 
-/* A write's content, in this order. */
-enum write_part {
-    WRITE_IDS,
-    WRITE_TAGS,
-    WRITE_ROWS,
+/* A write's content, in this order: a part for each of `write_columns`, and its attributes. */
+enum {
+    WRITE_ATTRIBUTES = 3,
     WRITE_PARTS,
+};
+
+extern const enum column write_columns[WRITE_ATTRIBUTES];
+
+/* A write that is about to be logged. It points into the batch. */
+struct write_content {
+    struct {
+        struct write_header header;
+        uint64_t attribute_bytes; /* stored only if there are any */
+    } start;
+    struct bytes parts[WRITE_PARTS];
+    struct bytes checksums; /* of its pieces, if it is filed */
 };
 
 /* A write as its record describes it. It points into the record. */
 struct write_record {
     uint64_t count;
-    uint64_t id_bytes[WRITE_PARTS]; /* what each part has for one id; 0 if there is no such part */
+    uint64_t
+        id_bytes[WRITE_ATTRIBUTES]; /* what each part has for one id; 0 if there is no such part */
+    uint64_t attribute_bytes;       /* which end its `bytes` */
     uint64_t bytes;
     uint64_t piece_ids;
     uint64_t pieces; /* at least one */
@@ -99,10 +113,10 @@ bool record_needs_write(const struct table_record *table, uint64_t generation, u
 struct key record_garbage_key(uint64_t file, uint64_t generation);
 struct key_range record_garbage_range(uint64_t first_file, uint64_t last_file);
 
-void record_write_parts(const struct table *table, const struct write_batch *batch,
-                        struct bytes parts[WRITE_PARTS]);
-/* The checksums of a write's pieces; free them. Their data is NULL without memory. */
-struct bytes record_checksum_write(const struct table *table, const struct write_batch *batch);
+/* False without memory. Free it in either case. */
+bool record_make_content(const struct pending_write *write, bool filed,
+                         struct write_content *content);
+void record_free_content(struct write_content *content);
 bool record_piece_is_sound(const struct write_record *write, uint64_t piece,
                            const struct bytes parts[WRITE_PARTS]);
 
@@ -110,10 +124,8 @@ struct change record_put_counters(const struct counters_record *counters, struct
 struct change record_put_table(const struct table_record *table, struct record_text *text);
 struct change record_put_source(const struct source_record *source, struct record_text *text);
 struct change record_put_garbage(const struct garbage_record *garbage, struct record_text *text);
-struct change record_put_filed_write(const struct pending_write *write, struct bytes checksums,
-                                     struct write_header *header);
-struct change record_put_write(const struct table *table, uint64_t version,
-                               const struct write_batch *batch, struct write_header *header);
+struct change record_put_write(const struct pending_write *write,
+                               const struct write_content *content);
 struct change record_put_jump(uint64_t generation, uint64_t from, uint64_t to, struct jump *jump);
 
 enum status_code record_get_counters(struct bytes value, struct counters_record *counters,

@@ -7,19 +7,17 @@
 
 #include "daemon/durable/files/disk.h"
 
-static enum status_code fill(int descriptor, const struct pending_write *write,
+static enum status_code fill(int descriptor, const struct bytes parts[WRITE_PARTS],
                              struct status *status)
 {
     struct disk_stream stream = {.descriptor = descriptor};
-    struct bytes parts[WRITE_PARTS];
-    record_write_parts(write->table, &write->batch, parts);
     for (uint64_t part = 0, offset = 0; part < WRITE_PARTS; offset += parts[part++].size)
         TRY(disk_stream_write(&stream, offset, parts[part].data, parts[part].size, status));
     return disk_sync(descriptor, status);
 }
 
 enum status_code write_file_make(struct directory *directory, const struct pending_write *write,
-                                 struct status *status)
+                                 const struct write_content *content, struct status *status)
 {
     const uint64_t generation = write->table->generation;
     const struct file_name name = directory_write_name(generation, write->version);
@@ -31,7 +29,7 @@ enum status_code write_file_make(struct directory *directory, const struct pendi
         openat(directory->writes, name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (descriptor < 0)
         return disk_fail(errno, "make a file for the write", status);
-    enum status_code code = fill(descriptor, write, status);
+    enum status_code code = fill(descriptor, content->parts, status);
     close(descriptor);
     if (code == STATUS_OK)
         code = disk_sync(directory->writes, status);

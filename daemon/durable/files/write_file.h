@@ -13,7 +13,7 @@
 
 /* The file and its name are on disk when this returns. After a failure there is none. */
 enum status_code write_file_make(struct directory *directory, const struct pending_write *write,
-                                 struct status *status);
+                                 const struct write_content *content, struct status *status);
 /* The first may sleep to give way to small commits, so the state's mutex allows only the second. */
 void write_file_remove(struct directory *directory, uint64_t generation, uint64_t version);
 void write_file_remove_at_once(struct directory *directory, uint64_t generation, uint64_t version);

@@ -91,16 +91,6 @@ static enum status_code take_numbers(const struct taking *self, const struct giv
     return STATUS_OK;
 }
 
-/* Zeros serve as each part. */
-static enum status_code take_absent(const struct taking *self, struct attribute_values *values)
-{
-    const void *zeros =
-        arena_zeroed(&self->staging->request->arena, (uint64_t)self->count + 1, sizeof(uint64_t));
-    for (int part = 0; part < VALUES_PARTS; part++)
-        attribute_set_part(values, part, zeros);
-    return zeros ? STATUS_OK : status_fail(self->status, STATUS_OUT_OF_MEMORY, " finds no memory");
-}
-
 static enum status_code take_strings_or_sets(const struct taking *self,
                                              const struct given_attribute *given,
                                              struct attribute_values *values)
@@ -111,7 +101,7 @@ static enum status_code take_strings_or_sets(const struct taking *self,
     if (all.type != values->type) /* There are no members, so all offsets are 0. */
         all.strings = all.members;
     all.type = values->type;
-    if (attribute_values_check(&all, given->count, &position, self->status) != STATUS_OK)
+    if (attribute_values_check(&all, given->count, true, &position, self->status) != STATUS_OK)
         return status_prefix(self->status, "[%" PRIu64 "]", position);
     if (!attribute_values_take(&all, self->positions, self->count, &self->staging->request->arena,
                                values))
@@ -144,7 +134,9 @@ static enum status_code take(const struct taking *self, const struct given_attri
                            " has %" PRIu64 " values, but there are %" PRIu64 " ids", given->count,
                            ids);
     if (has_no_value(given))
-        return take_absent(self, values);
+        return attribute_values_absent(self->count, &self->staging->request->arena, values)
+                   ? STATUS_OK
+                   : status_fail(self->status, STATUS_OUT_OF_MEMORY, " finds no memory");
     if (!has_type(given, values->type))
         return status_fail(self->status, STATUS_BAD_REQUEST, " has %s, but its type is %s",
                            describe(given), attribute_type_names[values->type]);

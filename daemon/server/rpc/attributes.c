@@ -249,8 +249,8 @@ void pack_schema(struct pack *pack, const struct schema *schema)
 static void pack_item(struct pack *pack, const struct attribute_values *values, uint64_t at)
 {
     if (attribute_has_strings(values->type))
-        pack_any_text(pack, (const char *)values->data + values->strings[at],
-                      values->strings[at + 1] - values->strings[at]);
+        pack_string(pack, (const char *)values->data + values->strings[at],
+                    values->strings[at + 1] - values->strings[at]);
     else if (values->type == ATTRIBUTE_FLOAT)
         pack_real(pack, ((const float *)values->data)[at]);
     else

@@ -94,12 +94,6 @@ struct row_selection {
     uint64_t count;
 };
 
-/* What the values of some rows add up to. */
-struct attribute_extent {
-    uint64_t members; /* of sets */
-    uint64_t bytes;   /* of strings */
-};
-
 struct attribute_extent attribute_measure(const struct attribute_column *column,
                                           struct row_selection rows);
 /* Copies values out, with each set's members in rising order, those of strings by their bytes.

@@ -27,6 +27,8 @@ struct host_tier {
     uint32_t widths[MOST_COLUMNS];      /* 0 for a column that holds no value for each row */
     struct pages columns[MOST_COLUMNS]; /* empty for those that it lacks */
     struct dictionaries dictionaries[SCHEMA_MOST];
+    struct attribute_extent
+        extents[SCHEMA_MOST]; /* of all rows, which a snapshot must know ahead */
 
     /* Sparse tables only. */
     struct host_index index;

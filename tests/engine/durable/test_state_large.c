@@ -197,17 +197,19 @@ START_TEST(a_large_write_of_format_1_comes_back)
     struct request write = numbered_write();
     const struct write_args *args = &write.args.write;
     struct database database;
-    struct write_header header;
+    struct write_content content;
     struct status status;
     oracle_restart(config_without_checkpoints("state"));
     fixture_create("items", ROWS, DIM, (struct table_options){0});
     FIXTURE_OK(&write);
     fixture_close();
-    const struct table table = {.generation = write.result.write.generation,
-                                .host.format.stride = DIM * sizeof(float)};
+    struct table table = {.generation = write.result.write.generation,
+                          .host.format.stride = DIM * sizeof(float)};
     const struct write_batch batch = {
         .ids = args->ids.data, .count = ROWS, .rows = args->values.data, .tags = args->tags.data};
-    const struct change change = record_put_write(&table, 2, &batch, &header);
+    const struct pending_write pending = {&table, 2, batch};
+    ck_assert(record_make_content(&pending, false, &content));
+    const struct change change = record_put_write(&pending, &content);
     ASSERT_OK(database_open(&database, files_path("state/log.mdb"), &status), &status);
     ASSERT_OK(database_commit(&database, &change, 1, &status), &status);
     database_close(&database);
