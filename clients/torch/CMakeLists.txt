@@ -10,9 +10,11 @@ target_link_libraries(pytorch INTERFACE ${torch_cpu})
 
 add_library(hotrow_torch SHARED call.cpp operator.cpp plan.cpp reader.cpp)
 target_link_libraries(hotrow_torch PRIVATE hotrow_shared PkgConfig::JANSSON pytorch)
+target_include_directories(hotrow_torch PUBLIC include)
 target_compile_definitions(hotrow_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000) # 2.10
 set_target_properties(hotrow_torch PROPERTIES INSTALL_RPATH $ORIGIN)
 
 # Only when asked for, so that no package depends on PyTorch.
 include(GNUInstallDirs)
 install(TARGETS hotrow_torch LIBRARY COMPONENT torch EXCLUDE_FROM_ALL)
+install(DIRECTORY include/ TYPE INCLUDE COMPONENT torch EXCLUDE_FROM_ALL)

@@ -65,8 +65,7 @@ uint64_t Batch::rows() const
         return lengths.shape[0] / part_count;
     if (!offsets.rank)
         return ids.shape[0];
-    require(offsets.shape[0] > 0, "offsets is empty, but needs one entry more than there are bags");
-    return offsets.shape[0] - 1;
+    return offsets.shape[0] ? offsets.shape[0] - 1 : 0;
 }
 
 Call::Call(const Plan &plan, const Batch &batch, hotrow_dtype dtype, void *output)

@@ -192,9 +192,11 @@ def test_pins_hold_in_graphs_and_need_no_recompiling(client: hotrow.Client, atta
     same(exported(ids), compiled(ids))
     client.create("next", 2, 9)
     client.rename({"next": "t"}, replace=True)
-    for graph in compiled, exported:
-        with pytest.raises(hotrow.Conflict, match="generation"):
-            graph(ids)
+    with pytest.raises(hotrow.Conflict, match="generation"):
+        compiled(ids)
+    assert exported(ids).isnan().all()
+    with pytest.raises(hotrow.Conflict, match="generation"):
+        ht.check(exported)
     ht.pin(model)
     assert compiled(ids).tolist() == [[0, 0]] and counter.frame_count == 1
 
@@ -210,7 +212,16 @@ def test_a_compiled_module_keeps_its_own_client(client: hotrow.Client) -> None:
 
 def test_the_operator_keeps_pytorchs_rules(client: hotrow.Client, attach: bool) -> None:
     model = table(client, attach).half()
-    arguments = torch.arange(8)[::2], None, None, None, [], 0, model._like, model._reader.local_text
+    arguments = (
+        torch.arange(8)[::2],
+        None,
+        None,
+        None,
+        None,
+        0,
+        model._like,
+        model._reader.local_text,
+    )
     torch.library.opcheck(torch.ops.hotrow.lookup.default, arguments)
 
 

@@ -2,8 +2,7 @@
 find_library(torch_c10 c10 PATHS ${HOTROW_TORCH}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
 add_executable(hotrow-serve-package serve_package.cpp)
 target_compile_options(hotrow-serve-package PRIVATE -O0)
-target_link_libraries(hotrow-serve-package PRIVATE hotrow_shared pytorch ${torch_c10}
-                                                   Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(hotrow-serve-package PRIVATE hotrow_shared hotrow_torch pytorch ${torch_c10}
+                                                   Threads::Threads)
 # PyTorch may bring a newer C++ library than the compiler's.
 target_link_options(hotrow-serve-package PRIVATE LINKER:--allow-shlib-undefined)
-add_dependencies(hotrow-serve-package hotrow_torch)

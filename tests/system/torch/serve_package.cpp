@@ -1,20 +1,20 @@
 /* Serves an AOTInductor package without Python, from several threads, while it writes the table.
  *
- *     hotrow-serve-package LIBHOTROW_TORCH PACKAGE
+ *     hotrow-serve-package PACKAGE
  *
  * The package takes 8 ids and 4 lengths, and each value that it gives is a value of the table "t",
  * or a mean of some. Every write sets all of the table to its own number. So an output must hold
  * one number, and none older than the last write that was acknowledged before the call. */
-#include <dlfcn.h>
+#include <ATen/ops/from_blob.h>
 #include <hotrow.h>
+#include <hotrow_torch.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstdio>
 #include <numeric>
 #include <thread>
-
-#include <ATen/ops/from_blob.h>
 
 namespace
 {
@@ -70,30 +70,25 @@ void serve(Package &package)
     }
 }
 
-bool refuses_a_bad_id(Package &package)
+void check_a_bad_id(Package &package)
 {
-    try {
-        run(package, ROWS);
-        return false;
-    } catch (const std::exception &) {
-        return true;
-    }
+    require(std::isnan(run(package, ROWS)[0].const_data_ptr<float>()[7 * DIM]), "a bad id passed");
+    const char *fault = hotrow_torch_check();
+    require(fault && !hotrow_torch_check(), "a bad id was not reported once");
 }
 
 } // namespace
 
 int main(int count, char **arguments)
 {
-    require(count == 3, "usage: hotrow-serve-package LIBHOTROW_TORCH PACKAGE");
-    if (!dlopen(arguments[1], RTLD_NOW))
-        require(false, dlerror());
+    require(count == 2, "usage: hotrow-serve-package PACKAGE");
     hotrow_client *client;
     const hotrow_code code = hotrow_connect(nullptr, &client);
     require(code == HOTROW_OK, hotrow_message(client));
     write_table(client, 0);
 
-    Package package(arguments[2], "model", false, THREADS);
-    require(refuses_a_bad_id(package), "a bad id passed");
+    Package package(arguments[1], "model", false, THREADS);
+    check_a_bad_id(package);
     std::vector<std::thread> servers;
     for (int i = 0; i < THREADS; i++)
         servers.emplace_back(serve, std::ref(package));

@@ -24,7 +24,7 @@ def _readers_of(model: nn.Module) -> Iterator[Reader]:
 
 
 def check(model: object = None) -> None:
-    """Raises `OutOfBounds` if a compiled or exported lookup has given NaN since the last check.
+    """Raises the cause if a compiled or exported lookup has given NaN since the last check.
 
     It covers the lookups of `model`. Where it can see none, as in a compiled function or a loaded
     AOTInductor package, and without a model, it covers all of the process.

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .. import errors
 from .._base import default_socket
 from .._client import Client
 from ._keyed import KeyedJaggedTensor
@@ -21,7 +22,7 @@ from ._plan import Batch, Plan
 from ._reader import Reader, numbered_reader
 
 SCHEMA = (
-    "lookup(Tensor ids, Tensor? offsets, Tensor? lengths, Tensor? weights, int[] parts, "
+    "lookup(Tensor ids, Tensor? offsets, Tensor? lengths, Tensor? weights, int[]? parts, "
     "int part_count, Tensor like, str plan) -> Tensor"
 )
 # Before 2.8 an operator cannot keep itself out of the compiler's CUDA graphs.
@@ -47,13 +48,15 @@ def _lookup(
     offsets: Tensor | None,
     lengths: Tensor | None,
     weights: Tensor | None,
-    parts: Sequence[int],
+    parts: Sequence[int] | None,
     part_count: int,
     like: Tensor,
     plan: str,
 ) -> Tensor:
-    batch = Batch(ids, offsets, lengths, weights, tuple(parts), part_count)
-    return reader_for(plan).look_up_in_graph(batch, like)
+    batch = Batch(ids, offsets, lengths, weights, tuple(parts or ()), part_count)
+    # An exported graph may be AOTInductor's, which goes on after an exception, with no tensor.
+    deferred = errors.Error if Plan.parse(plan).reader is None else errors.OutOfBounds
+    return reader_for(plan).look_up_in_graph(batch, like, deferred)
 
 
 def _fake(
@@ -61,12 +64,12 @@ def _fake(
     offsets: Tensor | None,
     lengths: Tensor | None,
     weights: Tensor | None,
-    parts: Sequence[int],
+    parts: Sequence[int] | None,
     part_count: int,
     like: Tensor,
     plan: str,
 ) -> Tensor:
-    batch = Batch(ids, offsets, lengths, weights, tuple(parts), part_count)
+    batch = Batch(ids, offsets, lengths, weights, tuple(parts or ()), part_count)
     return like.new_empty(Plan.parse(plan).shape(batch))
 
 
@@ -86,7 +89,7 @@ def record(reader: Reader, batch: Batch, like: Tensor) -> Tensor:
     plan = reader.portable_text if _exporting() else reader.local_text
     ids, offsets, lengths, weights, parts, part_count = batch
     output: Tensor = torch.ops.hotrow.lookup.default(
-        ids, offsets, lengths, weights, list(parts), part_count, like, plan
+        ids, offsets, lengths, weights, list(parts) if parts else None, part_count, like, plan
     )
     return output
 

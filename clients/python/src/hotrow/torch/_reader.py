@@ -66,7 +66,7 @@ class Reader:
 
     def __init__(self, client: Client, plan: Plan) -> None:
         self.client = client
-        self._fault: errors.OutOfBounds | None = None
+        self._fault: errors.Error | None = None
         self._tables = [read.table for read in plan.features]
         self._gatherer: Gatherer | None = None
         self._refused_until = 0.0
@@ -95,7 +95,7 @@ class Reader:
             if self._gatherer:
                 self._use(self._gatherer.view)
 
-    def take_fault(self) -> errors.OutOfBounds | None:
+    def take_fault(self) -> errors.Error | None:
         """The first that a graph has met since the last call."""
         fault, self._fault = self._fault, None
         return fault
@@ -165,11 +165,12 @@ class Reader:
             raise fault
         return self._read(batch, like)
 
-    def look_up_in_graph(self, batch: Batch, like: Tensor) -> Tensor:
+    def look_up_in_graph(self, batch: Batch, like: Tensor, deferred: type[errors.Error]) -> Tensor:
+        """A fault of the `deferred` kind gives NaN, and is raised later."""
         try:
             return self._read(batch, like)
-        except errors.OutOfBounds as error:
-            self._fault = self._fault or errors.OutOfBounds(f"a graph gave NaN, since {error}")
+        except deferred as error:
+            self._fault = self._fault or type(error)(f"a graph gave NaN: {error}")
             return like.new_full(self.plan.shape(batch), math.nan)
 
     def _read(self, batch: Batch, like: Tensor) -> Tensor:
