@@ -66,8 +66,10 @@ int schema_find(const struct schema *schema, const char *name, size_t name_bytes
     return -1;
 }
 
-enum status_code schema_check_remote(const struct schema *schema, struct status *status)
+enum status_code schema_check_remote(const struct schema *schema, bool keyed, struct status *status)
 {
+    if (keyed || schema->total > schema->count)
+        return status_fail(status, STATUS_BAD_REQUEST, "a remote table cannot have string keys");
     if (schema->count == 0)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_REQUEST,

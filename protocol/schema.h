@@ -65,7 +65,8 @@ void schema_add_key(struct schema *schema);
 /* The number of an attribute that users see, or -1. */
 int schema_find(const struct schema *schema, const char *name, size_t name_bytes);
 /* Fails `bad_request` unless it is empty: Redis holds no attributes. */
-enum status_code schema_check_remote(const struct schema *schema, struct status *status);
+enum status_code schema_check_remote(const struct schema *schema, bool keyed,
+                                     struct status *status);
 
 /* NULL is an empty one. Spaces may stand around names and types. */
 enum status_code schema_parse(const char *text, struct schema *schema, struct status *status);

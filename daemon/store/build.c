@@ -5,6 +5,7 @@
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/attributes/intern.h"
+#include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/host/throttle.h"
 #include "daemon/store/inherit.h"
@@ -127,6 +128,16 @@ static enum status_code delete_rows(const struct source *source, struct host_tie
     return STATUS_OK;
 }
 
+static enum status_code index_rows(const struct source *source, struct table *table,
+                                   struct status *status)
+{
+    struct host_tier *host = &table->host;
+    if (!host->sparse)
+        return delete_rows(source, host, status);
+    TRY(index_ids(host, source->rows, status));
+    return host->keyed ? build_keys_check(host, status) : STATUS_OK;
+}
+
 static enum status_code read_source(struct store *store, const struct source *source,
                                     struct table *table, struct reservation *reservation,
                                     struct status *status)
@@ -144,7 +155,7 @@ static enum status_code read_source(struct store *store, const struct source *so
         *status = reading.failure;
         return status->code;
     }
-    TRY(host->sparse ? index_ids(host, source->rows, status) : delete_rows(source, host, status));
+    TRY(index_rows(source, table, status));
     for (uint32_t i = 0; i < host->schema->total; i++) {
         const struct attribute_column column = host_tier_attribute(host, i);
         host->extents[i] =
@@ -164,6 +175,8 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
     if (!host->sparse && rows == 0)
         return status_fail(status, STATUS_BAD_FILE, "the file has no rows");
     const struct optional fallback = options->fallback_id;
+    if (fallback.given && host->keyed)
+        return status_fail(status, STATUS_BAD_REQUEST, "fallback_id does not go with string keys");
     if (fallback.given && (int64_t)fallback.value == ID_PADDING)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "fallback_id is -1, which is kept for padding");
@@ -227,11 +240,12 @@ static enum status_code declare(const struct building *building, const struct so
     struct schema created;
     TRY(schema_parse(build->attributes, &created, status));
     const struct schema *schema = build->file ? source->schema : &created;
+    const bool keyed = build->keyed || schema->total > schema->count;
     if (build->options.remote || build->options.once_renamed.remote)
-        TRY(schema_check_remote(schema, status));
+        TRY(schema_check_remote(schema, keyed, status));
     if (model_for(building))
         TRY(inherit_check_attributes(building->old, schema, status));
-    building->table->host.keyed = build->keyed || schema->total > schema->count;
+    building->table->host.keyed = keyed;
     return table_declare(building->table, schema, status);
 }
 

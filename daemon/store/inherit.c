@@ -61,6 +61,10 @@ enum status_code inherit_check(struct table *old, const struct host_tier *host,
         return status_fail(status, STATUS_BAD_FILE,
                            "the file has dim %u, but a replacement must have dim %u",
                            host->format.dim, old->host.format.dim);
+    if (host->keyed != old->host.keyed)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "its keys are %sstrings, but those of its replacement are%s",
+                           host->keyed ? "not " : "", host->keyed ? "" : " not");
     if (host->sparse != old->host.sparse)
         return status_fail(status, STATUS_BAD_FILE, "its keys are %s, but the file has %s",
                            old->host.sparse ? "sparse" : "dense", host->sparse ? "ids" : "no ids");

@@ -55,6 +55,19 @@ static const char *const scripts[] = {
     "'candidates':{'ids':[7,-2,7,5]},'filter':{'all':1,'any':3,'none':8}}]]",
     "[['topk',{'table':'c','k':2,'metric':'dot',"
     "'queries':{'dtype':'float64','shape':[4],'data':[1,2,3,4]}}]]",
+    "[['get',{'table':'d','ids':[1,-1,99]}],['scan',{'table':'s','limit':1}],"
+    "['scan',{'table':'d','cursor':'0123456789abcdef0123456789abcdef'}]]",
+    "[['create',{'table':'n','dim':1,'keys':'string','cache_rows':2}],"
+    "['update',{'table':'n','ids':['a','','b','a'],'values':[[1],[2],[3],[4]],'op':'add'}],"
+    "['prefetch',{'features':[{'table':'n','pool':'sum'}],"
+    "'jagged':{'ids':['a',null,'c'],'lengths':[1,2]}}],['delete',{'table':'n','ids':['a','c']}],"
+    "['lookup',{'ticket':1}],['get',{'table':'n','ids':['b']}],['scan',{'table':'n'}],"
+    "['topk',{'table':'n','k':3,'query_ids':['b'],'exclude':{'ids':['']},"
+    "'candidates':{'ids':['a','b']}}]]",
+    "[['load',{'table':'n','path':'t.txt','keys':'string'}],"
+    "['snapshot',{'table':'n','path':'out','replace':true}],"
+    "['load',{'table':'n','path':'out','replace':true}],"
+    "['lookup',{'features':[{'table':'n','ids':['b','z']}]}]]",
     "[['select',{'scores':[3,2,3,0.5,1],'k':2,'offsets':[0,0,3,5],'largest':false}],"
     "['select',{'scores':{'dtype':'float32','shape':[2,2],'data':[1,2,3,4]},'k':3,"
     "'sorted':false}]]",

@@ -18,8 +18,11 @@
 static void log_table(const struct table_info *info)
 {
     log_write(LOG_LEVEL_INFO, "table \"%s\": %" PRIu64 " %s rows of %u x %s, %s%s", info->name,
-              info->rows, info->sparse ? "sparse" : "dense", info->dim,
-              row_type_names[info->row_type], placement_names[info->placement],
+              info->rows,
+              info->keyed    ? "string-keyed"
+              : info->sparse ? "sparse"
+                             : "dense",
+              info->dim, row_type_names[info->row_type], placement_names[info->placement],
               info->is_remote   ? ", remote"
               : info->temporary ? ", temporary"
                                 : "");
@@ -53,7 +56,7 @@ enum status_code builds_check_shape(const struct create_args *args, const struct
                            "dim is %" PRIu64 ", but must be 1 to %" PRIu64, args->dim, limits->dim);
     if (args->rows.given == args->sparse)
         return status_fail(status, STATUS_BAD_REQUEST,
-                           "create needs either rows or keys: \"sparse\"");
+                           "create needs either rows or keys: \"sparse\" or \"string\"");
     if (args->rows.given && args->rows.value == 0)
         return status_fail(status, STATUS_BAD_REQUEST, "rows is 0, but must be at least 1");
     return STATUS_OK;
@@ -71,7 +74,8 @@ static enum status_code create(struct lane *lane, struct request *request)
                         .attributes = args->attributes,
                         .dim = (uint32_t)args->dim,
                         .rows = args->rows.value,
-                        .sparse = args->sparse});
+                        .sparse = args->sparse,
+                        .keyed = args->keyed});
 }
 
 static enum status_code load_all(struct lane *lane, struct request *request,

@@ -49,7 +49,7 @@ enum status_code join_check_load(const struct load_args *args, bool has_remote,
     const struct source_options *file = &args->file;
     const struct text_options *text = &file->text;
     if (file->path || file->format || file->tensor || file->ids_tensor || file->tags_tensor ||
-        file->ids_path || file->attributes || file->packing || text->id_column ||
+        file->ids_path || file->attributes || file->keys || file->packing || text->id_column ||
         text->label_column || text->skip_columns || text->header_lines.given || text->decimal)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "a configured remote table is not loaded from a file, but only joined: "
@@ -68,7 +68,7 @@ enum status_code join_check(const struct lane_context *context, struct request *
         return join_check_load(&request->args.load, context->remote != NULL, status);
     struct schema schema;
     TRY(schema_parse(args->attributes, &schema, status));
-    TRY(schema_check_remote(&schema, status));
+    TRY(schema_check_remote(&schema, args->keyed, status));
     if (args->dim > 0 || args->rows.given || args->sparse)
         TRY(builds_check_shape(args, &context->limits, status));
     if ((int64_t)args->rows.value < 0)
