@@ -245,7 +245,7 @@ def test_outputs_follow_the_module_and_outlive_later_calls(
     for twin in copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)):
         same(twin.half()(ids), theirs.weight.half())
         same(twin.cpu()(ids), theirs.weight.half().cpu())
-    assert not ours.state_dict()
+    assert not list(ours.parameters())
 
 
 class Collection:
@@ -405,8 +405,8 @@ def test_torchrecs_own_collection(client: hotrow.Client) -> None:
         def forward(self, features: object) -> torch.Tensor:
             return 2 * super().forward(features).values()
 
-    with pytest.warns(UserWarning, match="of its own: 0$"), pytest.raises(ValueError):
-        moved(Doubled(configs), client)
+    with pytest.warns(UserWarning, match="of its own: 0$"):
+        assert type(moved(Doubled(configs), client)) is Doubled
 
 
 @pytest.mark.parametrize("second", ["FP16", "FP32"])
@@ -446,7 +446,8 @@ def test_offload_finds_every_table_once(client: hotrow.Client, device: str) -> N
     with pytest.warns(UserWarning, match="of its own: scaled$"):
         assert ht.offload(model, client, prefix="v1/") is model
     assert sorted(client.tables()) == ["v1/deep.1", "v1/gr__e"]
-    assert list(model.state_dict()) == ["deep.0.weight", "deep.0.bias", "scaled.weight"]
+    assert list(dict(model.named_parameters())) == ["deep.0.weight", "deep.0.bias", "scaled.weight"]
+    assert list(model.state_dict()) == list(theirs.state_dict())
     ids = torch.tensor([[1, 8]])
     for path in "deep.1", "deep.2", "tied", "größe":
         torch.testing.assert_close(model.get_submodule(path)(ids), theirs.get_submodule(path)(ids))

@@ -10,7 +10,7 @@ from ._keyed import (
     KeyedJaggedTensor,
     KeyedTensor,
 )
-from ._offload import offload
+from ._offload import offload, restore
 from ._pins import pin, unpin
 from ._prefetch import prefetched
 
@@ -28,5 +28,6 @@ __all__ = [
     "offload",
     "pin",
     "prefetched",
+    "restore",
     "unpin",
 ]

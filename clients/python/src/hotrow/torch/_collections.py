@@ -6,12 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._client import Client
 from .._types import Bounds
 from ._keyed import EmbeddingBagConfig, EmbeddingConfig, keyed_like
 from ._plan import Batch, Read
 from ._stand_in import Identity, StandIn, integers, writes
+
+
+def _strides(batch: Any) -> list[int] | None:
+    """The number of bags for each key, in a batch of TorchRec's where that may differ."""
+    varies = hasattr(batch, "variable_stride_per_key") and batch.variable_stride_per_key()
+    return list(batch.stride_per_key()) if varies else None
+
+
+def _inverse_indices(batch: Any) -> tuple[list[str], Tensor] | None:
+    inverse = batch.inverse_indices_or_none() if hasattr(batch, "inverse_indices_or_none") else None
+    return inverse if inverse is not None and inverse[1].numel() else None
 
 
 class _Collection(StandIn):
@@ -99,18 +111,40 @@ class EmbeddingBagCollection(_Collection):
         return *super()._identify(inputs), weights
 
     def _batch(self, features: Any) -> Batch:  # type: ignore[override]
-        if hasattr(features, "variable_stride_per_key") and features.variable_stride_per_key():
-            raise ValueError("every feature of the batch must have the same number of bags")
         keys = list(features.keys())
         parts = self._parts(keys)
         ids = integers(features.values(), "values")
         lengths = integers(features.lengths(), "lengths")
+        if strides := _strides(features):  # Empty bags make them equal.
+            each = lengths.split_with_sizes(strides)
+            lengths = torch.nn.utils.rnn.pad_sequence(list(each), batch_first=True).flatten()
         weights = features.weights().detach().float() if self._is_weighted else None
         return Batch(ids, None, lengths, weights, parts, len(keys))
 
+    def _for_samples(self, features: Any, bags: Tensor) -> Tensor:
+        """A batch may hold each distinct bag of a feature once, and `inverse_indices` that say
+        which of them each sample has."""
+        strides, inverse = _strides(features), _inverse_indices(features)
+        if not strides and inverse is None:
+            return bags
+        parts = self._parts(list(features.keys()))
+        counts = [strides[part] if strides else bags.shape[0] for part in parts]
+        if inverse is None:
+            if min(counts) != max(counts):
+                raise ValueError("features with different numbers of bags need inverse_indices")
+            return bags[: counts[0]]
+        keys, indices = inverse
+        outputs = zip(self._features, counts, bags.split_with_sizes(self._dims, 1), strict=True)
+        samples = [
+            output[:count].index_select(0, indices[keys.index(key.split("@")[0])].to(bags.device))
+            for key, count, output in outputs
+        ]
+        return torch.cat(samples, dim=1)
+
     def forward(self, features: Any) -> Any:
         """Takes a KeyedJaggedTensor and gives a KeyedTensor, ours or TorchRec's."""
-        return keyed_like(features, self._keys, self._dims, self._look_up(features))
+        values = self._for_samples(features, self._look_up(features))
+        return keyed_like(features, self._keys, self._dims, values)
 
 
 class EmbeddingCollection(_Collection):

@@ -19,6 +19,7 @@ from .._lock import advisory_lock
 from ._exchange import DTYPE_NAMES
 from ._weights import (
     Description,
+    Encoded,
     Source,
     awaits_rows,
     check_shape,
@@ -76,7 +77,10 @@ class _Upload:
         self.staged: dict[str, str] = {}  # the temporary table for each name
 
     def row_type(self, source: Source) -> str:
-        return self.options.get("row_type") or DTYPE_NAMES.get(source.weight.dtype, "float32")
+        own = (
+            source.row_type if isinstance(source, Encoded) else DTYPE_NAMES.get(source.weight.dtype)
+        )
+        return self.options.get("row_type") or own or "float32"
 
     def stage(self, table: str, source: Source, like: Description | None = None) -> None:
         """`like` is a table of zeros, whose options and further rows the new one takes over."""
@@ -178,6 +182,7 @@ class _Upload:
             described is not None
             and described["row_type"] == self.row_type(source)
             and bool(described.get("remote")) == bool(self.options.get("remote"))
+            and self.options.get("fallback_id") in (None, _options_of(described).get("fallback_id"))
             and holds_exactly(self.own, table, described, source)
         )
 

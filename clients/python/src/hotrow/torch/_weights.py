@@ -15,7 +15,24 @@ from .. import errors
 from .._client import Client
 from .._types import Feature
 
-Source: TypeAlias = nn.Embedding | nn.EmbeddingBag
+
+class Encoded:
+    """A weight whose rows are bytes, until they are decoded."""
+
+    max_norm = None
+    norm_type = 2.0
+    row_type = "float32"  # the narrowest that holds its values
+
+    def __init__(self, weight: torch.Tensor, num_embeddings: int, embedding_dim: int) -> None:
+        self.weight = weight
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+
+    def decode(self, packed: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+
+Source: TypeAlias = nn.Embedding | nn.EmbeddingBag | Encoded
 Description: TypeAlias = dict[str, Any]
 
 _PIECE_VALUES = 1 << 22
@@ -33,6 +50,8 @@ def pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
     weight = source.weight.detach()
     for start in range(0, source.num_embeddings, step):
         rows = weight[start : start + step]
+        if isinstance(source, Encoded):
+            rows = source.decode(rows)
         if rows.element_size() == 1:  # NumPy has no float8.
             rows = rows.float()
         if source.max_norm is not None:
@@ -95,6 +114,35 @@ def further_pieces(
         if rows is None:
             raise errors.Exists(f'table "{table}" has deleted rows: replace or drop it')
         yield ids, rows
+
+
+def read_table(
+    client: Client, table: str, like: Any, generation: int | None
+) -> Iterator[tuple[int, torch.Tensor]]:
+    """Pieces of one generation, each with its first id, for a weight of the shape of `like`."""
+    described = client.tables().get(table, {})
+    check_shape(table, described, like)
+    if described["keys"] != "dense":
+        raise errors.Conflict(
+            f'table "{table}" is sparse, so no weight can hold it: save it with a snapshot, and '
+            "leave it out of the state_dict"
+        )
+    generation = generation or described["generation"]
+    step = _PIECE_VALUES // like.embedding_dim
+    for start in range(0, like.num_embeddings, step):
+        ids = np.arange(start, min(start + step, like.num_embeddings))
+        found = client.lookup(Feature(table, ids, if_generation=generation))
+        yield start, torch.from_numpy(found.outputs[0])
+
+
+def holds(client: Client, table: str, source: Source) -> bool:
+    """Whether the table has the weight's rows, as far as the narrower of their types tells."""
+    row_type = client.tables().get(table, {}).get("row_type", "")
+    both = zip(read_table(client, table, source, None), pieces(source), strict=True)
+    return all(
+        (_agree(stored, rows, row_type) | (stored.to(rows.dtype) == rows).all(dim=1)).all()
+        for (_, stored), (_, rows) in both
+    )
 
 
 def holds_exactly(client: Client, table: str, described: Description, source: Source) -> bool:
