@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "protocol/pack.h"
+
 const char *const attribute_type_names[] = {"int",     "float",      "string",
                                             "int_set", "string_set", NULL};
 
@@ -94,9 +96,10 @@ enum status_code schema_parse(const char *text, struct schema *schema, struct st
         end = name + strcspn(name, ",");
         const char *colon = memchr(name, ':', (size_t)(end - name));
         if (!colon)
-            return status_fail(status, STATUS_BAD_REQUEST,
-                               "attributes has \"%.*s\", where it needs NAME:TYPE",
-                               (int)min_u64((size_t)(end - name), 80), name);
+            return status_fail(
+                status, STATUS_BAD_REQUEST,
+                "\"%.*s\" needs a type: give attributes as NAME:TYPE, with commas between them",
+                (int)min_u64((size_t)(end - name), 80), name);
         const char *type = colon + 1;
         const size_t name_bytes = trim(&name, colon);
         const size_t type_bytes = trim(&type, end);
@@ -112,4 +115,11 @@ void schema_print(const struct schema *schema, struct schema_text *text)
     for (const struct attribute *item = schema->items; item < schema->items + schema->count; item++)
         end += sprintf(end, "%s%s:%s", item == schema->items ? "" : ",", item->name,
                        attribute_type_names[item->type]);
+}
+
+void pack_schema(struct pack *pack, const struct schema *schema)
+{
+    pack_map(pack, schema->count);
+    for (uint32_t i = 0; i < schema->count; i++)
+        pack_text_entry(pack, schema->items[i].name, attribute_type_names[schema->items[i].type]);
 }

@@ -72,4 +72,9 @@ enum status_code schema_check_remote(const struct schema *schema, bool keyed,
 enum status_code schema_parse(const char *text, struct schema *schema, struct status *status);
 void schema_print(const struct schema *schema, struct schema_text *text);
 
+struct pack;
+
+/* A map from names to types. */
+void pack_schema(struct pack *pack, const struct schema *schema);
+
 #endif

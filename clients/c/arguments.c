@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "clients/c/attributes.h"
 #include "clients/c/json.h"
 #include "clients/c/tensor.h"
 
@@ -20,6 +21,7 @@ static bool is_given(const struct client_argument *field, const void *base)
     switch (field->kind) {
     case ARGUMENT_TEXT:
     case ARGUMENT_JSON:
+    case ARGUMENT_SCHEMA:
     case ARGUMENT_POINTER:
         return AT(char *, base, field->offset) != NULL;
     case ARGUMENT_UNSIGNED:
@@ -39,6 +41,7 @@ static bool is_given(const struct client_argument *field, const void *base)
         return count_entries(field->fields, (const char *)base + field->offset) > 0;
     case ARGUMENT_TEXTS:
     case ARGUMENT_RENAMINGS:
+    case ARGUMENT_ATTRIBUTES:
     case ARGUMENT_FEATURES:
         return AT(void *, base, field->offset) != NULL || AT(size_t, base, field->other) != 0;
     default:
@@ -88,8 +91,8 @@ static enum status_code pack_strings(struct pack *pack, const struct hotrow_tens
     return STATUS_OK;
 }
 
-static enum status_code pack_checked_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
-                                            struct status *status)
+enum status_code client_pack_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
+                                    struct status *status)
 {
     if (!client_is_zero(tensor->reserved, sizeof tensor->reserved))
         return status_fail(status, STATUS_BAD_REQUEST, CLIENT_RESERVED_FAULT);
@@ -175,6 +178,8 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
         return STATUS_OK;
     case ARGUMENT_JSON:
         return client_pack_json(pack, *(const char *const *)value, status);
+    case ARGUMENT_SCHEMA:
+        return client_pack_schema(pack, *(const char *const *)value, status);
     case ARGUMENT_UNSIGNED:
         pack_unsigned(pack, *(const uint64_t *)value);
         return STATUS_OK;
@@ -189,7 +194,7 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
     case ARGUMENT_CHOICE:
         return pack_choice(pack, field->names, *(const unsigned *)value, status);
     case ARGUMENT_TENSOR:
-        return pack_checked_tensor(pack, value, status);
+        return client_pack_tensor(pack, value, status);
     case ARGUMENT_MAP:
         return client_pack_arguments(pack, field->fields, value, status);
     case ARGUMENT_POINTER:
@@ -200,6 +205,9 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
     case ARGUMENT_RENAMINGS:
         return pack_renamings(pack, *(const struct hotrow_renaming *const *)value,
                               AT(size_t, base, field->other), status);
+    case ARGUMENT_ATTRIBUTES:
+        return client_pack_attributes(pack, *(const struct hotrow_attribute *const *)value,
+                                      AT(size_t, base, field->other), status);
     case ARGUMENT_FEATURES:
         return pack_features(pack, field, base, status);
     default:

@@ -4,6 +4,7 @@
 #ifndef HOTROW_CLIENT_ARGUMENTS_H
 #define HOTROW_CLIENT_ARGUMENTS_H
 
+#include "clients/c/include/hotrow.h"
 #include "common/base/status.h"
 #include "protocol/pack.h"
 
@@ -13,7 +14,8 @@
 enum argument_kind {
     ARGUMENT_END, /* `offset` and `other` are the reserved space's place and size */
     ARGUMENT_TEXT,
-    ARGUMENT_JSON, /* text, sent as the value that it stands for */
+    ARGUMENT_JSON,   /* text, sent as the value that it stands for */
+    ARGUMENT_SCHEMA, /* text, sent as a map from names to types */
     ARGUMENT_UNSIGNED,
     ARGUMENT_SIGNED, /* always sent, unless it has a guard */
     ARGUMENT_REAL,   /* likewise */
@@ -22,12 +24,13 @@ enum argument_kind {
     ARGUMENT_WORD,   /* a bool, sent as names[0] */
     ARGUMENT_CHOICE, /* an enum, sent as names[value] */
     ARGUMENT_TENSOR,
-    ARGUMENT_MAP,       /* a struct of `fields` */
-    ARGUMENT_POINTER,   /* to such a struct, or NULL */
-    ARGUMENT_INLINE,    /* a struct whose `fields` join the outer map */
-    ARGUMENT_TEXTS,     /* a pointer to strings, with their count at `other` */
-    ARGUMENT_RENAMINGS, /* likewise to renamings, sent as a map */
-    ARGUMENT_FEATURES,  /* a pointer to features of `fields`, with their count at `other` */
+    ARGUMENT_MAP,        /* a struct of `fields` */
+    ARGUMENT_POINTER,    /* to such a struct, or NULL */
+    ARGUMENT_INLINE,     /* a struct whose `fields` join the outer map */
+    ARGUMENT_TEXTS,      /* a pointer to strings, with their count at `other` */
+    ARGUMENT_RENAMINGS,  /* likewise to renamings, sent as a map */
+    ARGUMENT_ATTRIBUTES, /* likewise to attributes */
+    ARGUMENT_FEATURES,   /* a pointer to features of `fields`, with their count at `other` */
 };
 
 struct client_argument {
@@ -43,6 +46,9 @@ struct client_argument {
 /* Packs one map. Without `fields` it is empty. */
 enum status_code client_pack_arguments(struct pack *pack, const struct client_argument *fields,
                                        const void *args, struct status *status);
+
+enum status_code client_pack_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
+                                    struct status *status);
 
 bool client_is_zero(const void *data, size_t bytes);
 

@@ -29,6 +29,7 @@ static const struct client_argument option_fields[] = {
     FIELD(table_options, remote, TRUE),
     FIELD(table_options, temporary, TRUE),
     NAMED("keys", table_options, string_keys, WORD, .names = string_name),
+    FIELD(table_options, attributes, SCHEMA),
     END(table_options),
 };
 
@@ -177,6 +178,8 @@ static const struct client_argument update_fields[] = {
     FIELD(update_args, values, TENSOR),
     FIELD(update_args, tags, TENSOR),
     FIELD(update_args, op, CHOICE, .names = op_names),
+    FIELD(update_args, attributes, ATTRIBUTES, .other = PLACE(update_args, attribute_count)),
+    NAMED("attributes", update_args, attributes_json, JSON),
     END(update_args),
 };
 

@@ -3,12 +3,15 @@
 
 #include <string.h>
 
+#include "clients/c/attributes.h"
+
 enum field_kind {
     FIELD_END, /* `offset` is the record's size */
     FIELD_UNSIGNED,
     FIELD_FLAG,
     FIELD_REAL,
     FIELD_TEXT,
+    FIELD_SCHEMA,  /* its text, from a map */
     FIELD_RECORD,  /* a pointer to one */
     FIELD_RECORDS, /* from a map by name: pointers to records that start with the name; a count */
 };
@@ -71,13 +74,21 @@ static const struct field hello_fields[] = {
 };
 
 static const struct field table_fields[] = {
-    FIELD(table, rows, UNSIGNED),       FIELD(table, dim, UNSIGNED),
-    FIELD(table, keys, TEXT),           FIELD(table, row_type, TEXT),
-    FIELD(table, placement, TEXT),      FIELD(table, version, UNSIGNED),
-    FIELD(table, generation, UNSIGNED), FIELD(table, policy, TEXT),
-    FIELD(table, cache_rows, UNSIGNED), FIELD(table, labels, FLAG),
-    FIELD(table, remote, FLAG),         FIELD(table, host_rows, UNSIGNED),
-    FIELD(table, temporary, FLAG),      END(table),
+    FIELD(table, rows, UNSIGNED),
+    FIELD(table, dim, UNSIGNED),
+    FIELD(table, keys, TEXT),
+    FIELD(table, row_type, TEXT),
+    FIELD(table, placement, TEXT),
+    FIELD(table, version, UNSIGNED),
+    FIELD(table, generation, UNSIGNED),
+    FIELD(table, policy, TEXT),
+    FIELD(table, cache_rows, UNSIGNED),
+    FIELD(table, labels, FLAG),
+    FIELD(table, remote, FLAG),
+    FIELD(table, host_rows, UNSIGNED),
+    FIELD(table, temporary, FLAG),
+    FIELD(table, attributes, SCHEMA),
+    END(table),
 };
 
 static const struct field write_fields[] = {
@@ -265,6 +276,8 @@ static enum status_code read_field(const msgpack_object *value, const struct fie
         return read_real(value, target, status);
     case FIELD_TEXT:
         return client_read_text(value, arena, target, status);
+    case FIELD_SCHEMA:
+        return client_read_schema(value, arena, target, status);
     case FIELD_RECORD: {
         const void *inner = read_record(value, field->fields, arena, status);
         memcpy(target, &inner, sizeof inner);

@@ -1,4 +1,5 @@
 /* Results that hold tensors. Inline data lies at any alignment, so it is copied. */
+#include "clients/c/attributes.h"
 #include "clients/c/results.h"
 
 #include <string.h>
@@ -267,6 +268,9 @@ enum status_code client_decode_get(const msgpack_object *map, struct call *call,
     call->reply.get = result;
     TRY(read_vector(map, "tags", HOTROW_UINT64, call, &result->tags, status));
     TRY(read_found(map, &call->arena, result, status));
+    if (client_read_attributes(unpack_find(map, "attributes"), &call->arena, result, status) !=
+        STATUS_OK)
+        return status_prefix(status, ".attributes");
     return read_version(map, &result->version, status);
 }
 

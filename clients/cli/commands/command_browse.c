@@ -1,6 +1,7 @@
 /* The commands that ask what a table holds: get and scan. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -17,11 +18,54 @@ static uint64_t tags_of(const struct hotrow_get_result *result, uint64_t index)
     return ((const uint64_t *)result->tags.data)[index];
 }
 
+static json_t *element_json(const struct hotrow_tensor *values, uint64_t at)
+{
+    const char *const *strings = values->data;
+    if (values->dtype == HOTROW_STRING)
+        return strings[at] ? output_text(strings[at]) : json_null();
+    return values->dtype == HOTROW_INT64 ? json_integer(((const int64_t *)values->data)[at])
+                                         : output_real(hotrow_tensor_value(values, at));
+}
+
+static json_t *attribute_json(const struct hotrow_attribute *attribute, uint64_t index)
+{
+    if (!attribute->present[index])
+        return json_null();
+    if (!attribute->offsets)
+        return element_json(&attribute->values, index);
+    json_t *members = json_array();
+    for (uint64_t at = attribute->offsets[index]; at < attribute->offsets[index + 1]; at++)
+        members = output_append(members, element_json(&attribute->values, at));
+    return members;
+}
+
+/* As JSON, so that an empty string or set differs from none. */
+static void add_attribute_cell(struct grid *grid, const struct hotrow_attribute *attribute,
+                               uint64_t index)
+{
+    if (!attribute->present[index]) {
+        grid_left(grid, "-");
+    } else if (attribute->values.dtype == HOTROW_FLOAT32) {
+        grid_left(grid, text_float((float)hotrow_tensor_value(&attribute->values, index)).text);
+    } else {
+        json_t *value = attribute_json(attribute, index);
+        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+        grid_left(grid, text ? text : "");
+        grid->failed |= !text;
+        free(text);
+        json_decref(value);
+    }
+}
+
 static json_t *row_json(const struct cli *cli, uint64_t index)
 {
     const struct hotrow_get_result *result = cli->reply->get;
-    return json_pack("{sbso}", "found", result->found[index], "tags",
-                     output_unsigned(tags_of(result, index)));
+    json_t *attributes = json_object();
+    for (size_t i = 0; i < result->attribute_count; i++)
+        attributes = output_set(attributes, result->attributes[i].name,
+                                attribute_json(&result->attributes[i], index));
+    return json_pack("{sbsoso}", "found", result->found[index], "tags",
+                     output_unsigned(tags_of(result, index)), "attributes", attributes);
 }
 
 static enum status_code print_rows(struct cli *cli, const struct hotrow_tensor *ids)
@@ -30,7 +74,12 @@ static enum status_code print_rows(struct cli *cli, const struct hotrow_tensor *
     uint64_t found = 0;
     struct grid grid = {0};
     TRY(words_name(cli, ids));
-    grid_titles(&grid, "id|<found|tags");
+    grid_right(&grid, "id");
+    grid_left(&grid, "found");
+    grid_right(&grid, "tags");
+    for (size_t i = 0; i < result->attribute_count; i++)
+        grid_left(&grid, result->attributes[i].name);
+    grid_end_row(&grid);
     for (uint64_t i = 0; i < result->count; i++) {
         if (cli->words)
             grid_right(&grid, "%s", words_at(cli, i));
@@ -39,6 +88,8 @@ static enum status_code print_rows(struct cli *cli, const struct hotrow_tensor *
         grid_left(&grid, result->found[i] ? "yes" : "no");
         if (result->found[i])
             grid_right(&grid, "0x%" PRIx64, tags_of(result, i));
+        for (size_t j = 0; result->found[i] && j < result->attribute_count; j++)
+            add_attribute_cell(&grid, &result->attributes[j], i);
         grid_end_row(&grid);
         found += result->found[i];
     }

@@ -10,12 +10,25 @@
 #include "clients/cli/output/output.h"
 #include "clients/cli/output/progress.h"
 #include "clients/cli/output/text.h"
+#include "protocol/schema.h"
 
-#define TABLE_OPTIONS (OPTION_BIT(OPTION_KEYS) | OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_REMOTE))
+#define TABLE_OPTIONS                                                                              \
+    (OPTIONS_FROM(OPTION_KEYS, OPTION_ATTRIBUTES) | OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_REMOTE))
+
+static json_t *schema_json(const char *text)
+{
+    struct schema schema;
+    json_t *types = json_object();
+    schema_parse(text, &schema, &(struct status){0});
+    for (uint32_t i = 0; i < schema.count; i++)
+        types = output_set(types, schema.items[i].name,
+                           output_text(attribute_type_names[schema.items[i].type]));
+    return types;
+}
 
 static json_t *table_json(const struct hotrow_table *table)
 {
-    return json_pack(
+    json_t *object = json_pack(
         "{sosososososososososbsbso}", "rows", output_unsigned(table->rows), "dim",
         output_unsigned(table->dim), "keys", output_text(table->keys), "row_type",
         output_text(table->row_type), "placement", output_text(table->placement), "policy",
@@ -24,6 +37,7 @@ static json_t *table_json(const struct hotrow_table *table)
         output_unsigned(table->version), "generation", output_unsigned(table->generation), "labels",
         table->labels, "remote", table->remote, "host_rows",
         table->host_rows ? output_unsigned(table->host_rows) : json_null());
+    return output_set(object, "attributes", schema_json(table->attributes));
 }
 
 static void add_table_row(struct grid *grid, const struct hotrow_table *table)
@@ -45,6 +59,8 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
         snprintf(note, sizeof note, "remote, at most %" PRIu64 " here", table->host_rows);
     if (table->remote)
         grid_left(grid, note);
+    if (table->attributes[0])
+        grid_left(grid, table->attributes);
     grid_end_row(grid);
 }
 
@@ -90,6 +106,7 @@ static enum status_code read_table_options(struct cli *cli, struct hotrow_table_
     TRY(cli_choice(cli, OPTION_KEYS, (const char *const[]){"", "string", NULL}, &keys));
     options->string_keys = keys == 1;
     TRY(cli_table_options(cli, options));
+    options->attributes = cli->line.values[OPTION_ATTRIBUTES];
     options->temporary = cli->line.values[OPTION_TEMPORARY] != NULL;
     options->remote = store != NULL;
     if (store && *store)
@@ -260,10 +277,11 @@ const struct cli_command command_create = {
     .name = "create",
     .usage = " TABLE --dim N (--rows N | --sparse | --keys string)",
     .summary = "Make a table of zeros, or an empty sparse one, or join a remote one",
-    .examples = "  hotrow create items --dim 4 --rows 1000\n"
-                "  hotrow create users --dim 64 --sparse --row-type float16\n"
-                "  hotrow create products --dim 64 --keys string\n"
-                "  hotrow create ads --remote --host-rows 1000000\n",
+    .examples =
+        "  hotrow create items --dim 4 --rows 1000\n"
+        "  hotrow create users --dim 64 --sparse --row-type float16\n"
+        "  hotrow create products --dim 64 --keys string --attributes price:float,brand:string\n"
+        "  hotrow create ads --remote --host-rows 1000000\n",
     .options = OPTIONS_FROM(OPTION_DIM, OPTION_SPARSE) | TABLE_OPTIONS,
     .least_operands = 1,
     .most_operands = 1,

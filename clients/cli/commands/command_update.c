@@ -27,13 +27,15 @@ static enum status_code print_write(struct cli *cli, const char *verb, uint64_t 
 static enum status_code run_update(struct cli *cli)
 {
     struct hotrow_update_args args = {.table = cli->table};
-    if (!cli->line.values[OPTION_VALUES] && !cli->line.values[OPTION_TAGS])
-        return cli_refuse(cli, "update needs --values, --tags or both");
+    if (!cli->line.values[OPTION_VALUES] && !cli->line.values[OPTION_TAGS] &&
+        !cli->line.values[OPTION_ATTRIBUTES])
+        return cli_refuse(cli, "update needs --values, --tags or --attributes");
     TRY(cli_choice(cli, OPTION_OP, op_names, &args.op));
     TRY(cli_ids(cli, &args.ids));
     TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_tensor(cli, OPTION_VALUES, NUMBERS_VECTORS, &args.values));
     TRY(cli_tensor(cli, OPTION_TAGS, NUMBERS_INTEGERS, &args.tags));
+    TRY(cli_text(cli, OPTION_ATTRIBUTES, &args.attributes_json));
     TRY(cli_orient_vectors(cli, &args.values));
     TRY_CALL(cli, hotrow_update(cli->client, &args, &cli->reply));
     if (cli->json)
@@ -56,12 +58,13 @@ static enum status_code run_delete(struct cli *cli)
 const struct cli_command command_update = {
     .name = "update",
     .usage = " TABLE IDS... --values VECTORS",
-    .summary = "Set rows or their tags, or add to rows",
+    .summary = "Set rows, their tags or their attributes, or add to rows",
     .examples = "  hotrow update items 7 --values 0.5,0.5,0,0\n"
                 "  hotrow update items 7 8 --values '[[1, 0, 0, 0], [0, 1, 0, 0]]' --op add\n"
-                "  hotrow update items @ids.txt --values @vectors.csv\n",
-    .options =
-        OPTIONS_FROM(OPTION_VALUES, OPTION_TAGS) | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
+                "  hotrow update items @ids.txt --values @vectors.csv\n"
+                "  hotrow update items 7 8 --attributes '{\"price\": [19.5, null]}'\n",
+    .options = OPTION_BIT(OPTION_ATTRIBUTES) | OPTIONS_FROM(OPTION_VALUES, OPTION_TAGS) |
+               OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_update,

@@ -22,6 +22,8 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_ROWS] = {"--rows", "N", "a dense table, with ids 0 to N-1"},
     [OPTION_SPARSE] = {"--sparse", NULL, "an empty table that takes 64-bit ids"},
     [OPTION_KEYS] = {"--keys", "string", "a sparse table whose keys are strings"},
+    [OPTION_ATTRIBUTES] = {"--attributes", "LIST",
+                           "price:float,brand:string; for update, their values as JSON"},
     [OPTION_FORMAT] = {"--format", "NAME", "the file's format (default: recognised by content)"},
     [OPTION_TENSOR] = {"--tensor", "NAME", "the tensor that holds the rows"},
     [OPTION_IDS_TENSOR] = {"--ids-tensor", "NAME", "the tensor that holds their ids"},

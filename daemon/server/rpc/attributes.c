@@ -238,13 +238,6 @@ enum status_code argument_attributes(const struct reading *reading, struct statu
     return STATUS_OK;
 }
 
-void pack_schema(struct pack *pack, const struct schema *schema)
-{
-    pack_map(pack, schema->count);
-    for (uint32_t i = 0; i < schema->count; i++)
-        pack_text_entry(pack, schema->items[i].name, attribute_type_names[schema->items[i].type]);
-}
-
 /* A value, or a set's member. */
 static void pack_item(struct pack *pack, const struct attribute_values *values, uint64_t at)
 {

@@ -7,8 +7,6 @@
 argument_reader argument_schema;     /* const char *: the text of protocol/schema.h */
 argument_reader argument_attributes; /* struct given_attributes */
 
-/* A map from names to types. */
-void pack_schema(struct pack *pack, const struct schema *schema);
 /* An array with an entry for each row: nil, a number, a string, or an array for a set. */
 void pack_attribute_values(struct pack *pack, const struct attribute_values *values,
                            uint64_t count);

@@ -19,10 +19,11 @@ struct hotrow_table_options {
     bool has_fallback_id;
     uint64_t host_rows; /* the most rows of a remote table in host memory; 0: all */
     bool remote; /* of create: its rows live in the daemon's store, and may be there already */
-    uint8_t padding[7]; /* never read */
-    bool temporary;     /* only this connection sees it, and it ends with that unless renamed */
-    bool string_keys;   /* a sparse table whose ids are given by hotrow_strings() */
-    uint64_t reserved[7];
+    uint8_t padding[7];     /* never read */
+    bool temporary;         /* only this connection sees it, and it ends with that unless renamed */
+    bool string_keys;       /* a sparse table whose ids are given by hotrow_strings() */
+    const char *attributes; /* their names and types, such as "price:float,sizes:int_set" */
+    uint64_t reserved[6];
 };
 
 struct hotrow_create_args {
@@ -184,7 +185,10 @@ struct hotrow_update_args {
     struct hotrow_tensor values;
     struct hotrow_tensor tags;
     enum hotrow_op op;
-    uint64_t reserved[13];
+    const struct hotrow_attribute *attributes; /* those that are not named stay */
+    size_t attribute_count;
+    const char *attributes_json; /* instead of those two: {"price": [9.5, null]} */
+    uint64_t reserved[10];
 };
 
 struct hotrow_delete_args {

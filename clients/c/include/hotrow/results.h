@@ -70,6 +70,10 @@ struct hotrow_get_result {
     size_t count; /* of the ids */
     const bool *found;
     struct hotrow_tensor tags; /* uint64; 0 where there is no row */
+    /* All of the table's, each with `present`, and as int64, float32 or strings. If no id has a
+     * value or a member, the dtype is int64, and if none has a set there are no offsets. */
+    const struct hotrow_attribute *attributes;
+    size_t attribute_count;
 };
 
 struct hotrow_scan_result {
@@ -94,6 +98,7 @@ struct hotrow_table {
     bool remote;
     uint64_t host_rows; /* 0 unless it is bounded */
     bool temporary;
+    const char *attributes; /* as in the options; empty if it has none */
 };
 
 struct hotrow_tables_result {

@@ -18,7 +18,7 @@ enum hotrow_dtype {
     HOTROW_INT32 = 4,
     HOTROW_INT64 = 5,
     HOTROW_UINT64 = 6,
-    HOTROW_STRING = 16, /* inputs only: see hotrow_strings() */
+    HOTROW_STRING = 16, /* see hotrow_strings() */
 };
 
 /* A row-major view: of `data`, or of a shared buffer from `offset` on. In a result, `data` is
@@ -33,11 +33,23 @@ struct hotrow_tensor {
     uint64_t reserved[2];
 };
 
+/* An attribute's values, one for each id. Those of `get` can be given to `update` as they are. */
+struct hotrow_attribute {
+    const char *name;
+    struct hotrow_tensor
+        values;          /* a vector of numbers, or hotrow_strings(); of sets, the members */
+    const bool *present; /* false for an id whose value is absent; NULL if all have one */
+    /* Of sets only: set i has the members from offsets[i] to offsets[i + 1]. */
+    const uint64_t *offsets;
+    uint64_t set_count;
+    uint64_t reserved[4];
+};
+
 struct hotrow_tensor hotrow_vector(enum hotrow_dtype dtype, const void *data, uint64_t count);
 struct hotrow_tensor hotrow_matrix(enum hotrow_dtype dtype, const void *data, uint64_t rows,
                                    uint64_t columns);
 
-/* The ids of a table with string keys. One that is NULL is padding. */
+/* The ids of a table with string keys, or an attribute's values. NULL is padding, or absent. */
 struct hotrow_tensor hotrow_strings(const char *const *keys, uint64_t count);
 
 /* A tensor of the same dtype and shape that lies in a buffer. Nothing is copied. */

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
 
@@ -53,6 +53,7 @@ def create(
     """Makes a table of `rows` rows of zeros, or an empty one with "sparse" or "string" `keys`.
 
     The options are `row_type`, `placement`, `cache_rows`, `policy` and `fallback_id`.
+    `attributes` maps names to "int", "float", "string", "int_set" or "string_set".
     With `temporary=True` only this connection sees the table, which ends with it unless renamed.
     With `remote=True` the rows live in the daemon's store, and `host_rows` bounds the local copy.
     A table that the store has already is joined, and needs no `dim`, `rows` or `keys`.
@@ -166,10 +167,12 @@ def update(
     *,
     op: Literal["set", "add"] = "set",
     tags: TensorLike | None = None,
+    attributes: Mapping[str, TensorLike | Sequence[Any]] | None = None,
     if_generation: int | None = None,
 ) -> Steps[Version]:
     """Writes rows, all or none, and gives the table's new version.
 
+    `attributes` has a value for each id under each name that it changes. None removes one.
     Without `values` a missing row stays so, and the version's `missing` counts it.
     """
     transfer = Transfer(session)
@@ -181,6 +184,8 @@ def update(
         "tags": transfer.optional(tags),
         "if_generation": if_generation,
     }
+    if attributes is not None:
+        arguments["attributes"] = {name: transfer.attribute(of) for name, of in attributes.items()}
     result = yield from transfer.call("update", arguments)
     version = Version(result["version"])
     if missing := result.get("missing"):

@@ -113,6 +113,19 @@ class Transfer:
         listed: list[Key] = np.atleast_1d(keys).tolist()
         return listed
 
+    def attribute(self, values: Any) -> Any:
+        """A vector of numbers goes as a tensor. All else is a list, with None where absent."""
+        if isinstance(values, BufferTensor):
+            return self.tensor(values)
+        if hasattr(values, "to_pylist"):  # Arrow
+            return values.to_pylist()
+        if hasattr(values, "isna") and (absent := values.isna()).any():  # pandas
+            return [None if no else value for value, no in zip(values, absent, strict=True)]
+        if not hasattr(values, "__array__") or np.ma.isMaskedArray(values):
+            return values
+        array = as_array(values, real=False) if hasattr(values, "detach") else np.asarray(values)
+        return self.tensor(array) if array.ndim == 1 and array.dtype.kind not in "OUSTb" else array
+
     def optional(self, value: TensorLike | None, real: bool = False) -> Map | None:
         return None if value is None else self.tensor(value, real)
 
