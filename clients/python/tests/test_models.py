@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
+from conftest import python_blocks
 
 import hotrow
 
@@ -272,6 +273,17 @@ def test_restore(client: hotrow.Client) -> None:
     for each in model, theirs:
         each(IDS).sum().backward()
     same(model.words.weight.grad, theirs.words.weight.grad)
+
+
+def test_the_guides_code_runs(client: hotrow.Client, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HOTROW_SOCKET", client.socket)
+    model = Model()
+    model.positions = nn.Embedding(3, 4)
+    names = {"model": model}
+    for block in python_blocks("guides/models.md"):
+        exec(block, names)
+    same(model(IDS), Model()(IDS))
+    assert isinstance(model.positions, ht.Embedding)
 
 
 @pytest.fixture

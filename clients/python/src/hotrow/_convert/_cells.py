@@ -41,6 +41,8 @@ def cell_kind(cell: str, decimal: str | None) -> Kind:
         return "empty"
     if _SCALAR.fullmatch(cell) and ("," not in cell or decimal == "comma"):
         return "float" if _whole(cell) is None else "integer"
+    if cell[0] + cell[-1] == "()" and _SCALAR.fullmatch(cell[1:-1]):
+        return "float"  # An accountant's negative number, which is then refused.
     return "vector" if _VECTOR.match(cell) or _SCALAR.fullmatch(cell) else "string"
 
 
@@ -51,7 +53,9 @@ def column_kind(cells: list[str], decimal: str | None) -> Kind:
         return "empty"
     if 2 * kinds.count("string") > len(kinds):
         return "string"
-    return "vector" if "vector" in kinds else "float" if "float" in kinds else "integer"
+    if 2 * kinds.count("vector") >= len(kinds):
+        return "vector"
+    return "float" if {"float", "vector"} & set(kinds) else "integer"
 
 
 def may_have_decimal_commas(cells: list[str]) -> bool:

@@ -44,8 +44,8 @@ def _kind(value: Any) -> Kind:
         return _SCALARS[type(value)]
     try:
         return kind_of(pa.array([value]).type)
-    except _NOT_ARROW:
-        return "other"
+    except _NOT_ARROW:  # Reading a vector tells which of its values is no number.
+        return "vector" if isinstance(value, list) and float in map(type, value) else "other"
 
 
 def _array(name: str, values: list[Any], kind: Kind) -> Any:

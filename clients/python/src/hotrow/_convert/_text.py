@@ -72,7 +72,9 @@ class TextPart(Part):
             has_header = _is_header(first, decimal) if given is None else given > 0
             self.lines_above = titles + reader.line_num if has_header else 0
             sample = [] if has_header else [first]
-            for row in filter(None, itertools.islice(reader, SAMPLE_ROWS)):
+            for row in itertools.islice(reader, SAMPLE_ROWS):
+                if len(row) < 2 and not "".join(row).strip():
+                    continue
                 if len(row) != len(first):
                     raise ValueError(
                         f"line {titles + reader.line_num} has {len(row)} fields, but line "
@@ -102,6 +104,7 @@ class TextPart(Part):
             delimiter=self.delimiter,
             newlines_in_values=True,
             ignore_empty_lines=len(self.kinds) > 1,  # In one column, it is a row without values.
+            invalid_row_handler=lambda row: "skip" if row.text.isspace() else "error",
         )
         converting = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()), include_columns=names
