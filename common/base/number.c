@@ -19,8 +19,8 @@ const char *number_fault(const char *text, size_t length)
     return "is not a number; remove any header, label or unit";
 }
 
-/* Data frames and NumPy save integers as "7.0" and "7.000e+00". That is safe where every digit is
- * written and a double held them all. A bare "7.000" may be seven thousand. */
+/* Data frames and NumPy save integers as "7.0", "7.000000" and "7.000e+00". That is safe where
+ * every digit is written and a double held them all. A bare "7.000" may be seven thousand. */
 static bool read_whole_real(const char *digits, const char *end, uint64_t *magnitude)
 {
     double real;
@@ -32,7 +32,7 @@ static bool read_whole_real(const char *digits, const char *end, uint64_t *magni
     const char *exponent = point + (*point == '.') + decimals;
     *magnitude = (uint64_t)real;
     if (exponent == end)
-        return decimals == 1 && point[1] == '0';
+        return decimals > 0 && decimals != 3 && (long)strspn(point + 1, "0") == decimals;
     return tolower((unsigned char)*exponent) == 'e' && strtol(exponent + 1, NULL, 10) <= decimals;
 }
 

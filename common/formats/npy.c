@@ -1,18 +1,19 @@
 /* NumPy's .npy: a signature, a version, the header's length, the header, then the values.
  * The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), } */
+#include "common/formats/npy.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "common/formats/format.h"
+#include <unicode/utf8.h>
 
 enum {
     VERSION_OFFSET = 6,
     LENGTH_OFFSET = 8,
     MOST_HEADER_BYTES = 1 << 20,
-    WORD_BYTES = 32,
+    MOST_STRING_CHARACTERS = 4096,
 };
 
 enum key {
@@ -24,7 +25,7 @@ enum key {
 
 struct header {
     unsigned keys;
-    char descr[WORD_BYTES];
+    char descr[NPY_WORD_BYTES];
     bool fortran_order;
     unsigned rank;
     uint64_t shape[2];
@@ -51,13 +52,13 @@ static bool take(const char **text, const char *word)
     return true;
 }
 
-static bool take_string(const char **text, char word[WORD_BYTES])
+static bool take_string(const char **text, char word[NPY_WORD_BYTES])
 {
     if (!take(text, "'") && !take(text, "\""))
         return false;
     const char quote = (*text)[-1];
     size_t length = 0;
-    while (**text != quote && **text >= ' ' && **text <= '~' && length < WORD_BYTES - 1)
+    while (**text != quote && **text >= ' ' && **text <= '~' && length < NPY_WORD_BYTES - 1)
         word[length++] = *(*text)++;
     word[length] = '\0';
     if (**text != quote)
@@ -96,7 +97,7 @@ static bool take_shape(const char **text, struct header *header)
 
 static bool take_entry(const char **text, struct header *header)
 {
-    char name[WORD_BYTES];
+    char name[NPY_WORD_BYTES];
     if (!take_string(text, name) || !take(text, ":"))
         return false;
     const unsigned key = strcmp(name, "descr") == 0           ? KEY_DESCR
@@ -186,14 +187,106 @@ static bool parse_element(const char *descr, struct element *element)
     return true;
 }
 
+bool npy_holds_strings(const struct npy_header *header)
+{
+    return header->array.element.bytes == 0 && header->stored.element.bytes != 0;
+}
+
+/* Each string has so many characters, with NULs after its end: bytes for S, UTF-32 for U. */
+static void parse_string(const char *descr, struct array *stored)
+{
+    const char *text = descr + 2;
+    uint64_t characters;
+    if (descr[0] && descr[1] && strchr("SU", descr[1]) && take_number(&text, &characters) &&
+        !*text && characters > 0 && characters <= MOST_STRING_CHARACTERS) {
+        stored->element =
+            (struct element){ELEMENT_UNSIGNED, descr[1] == 'U' ? 4 : 1, descr[0] == '>'};
+        stored->columns = characters;
+    }
+}
+
+enum status_code npy_read_header(const struct file *file, struct npy_header *described,
+                                 struct status *status)
+{
+    char signature[VERSION_OFFSET];
+    struct header header = {.shape = {1, 1}};
+    struct array *array = &described->array;
+    *described = (struct npy_header){0};
+    TRY(file_read(file, 0, sizeof signature, signature, status));
+    if (!recognise(signature, file->bytes))
+        return status_fail(status, STATUS_BAD_FILE, "it is no .npy file");
+    TRY(read_header(file, &header, &array->offset, status));
+    memcpy(described->descr, header.descr, sizeof header.descr);
+    described->rank = header.rank;
+    array->rows = header.shape[0];
+    array->columns = header.shape[1];
+    array->column_major = header.fortran_order;
+    described->stored = *array;
+    if (parse_element(header.descr, &array->element))
+        described->stored = *array;
+    else if (header.rank == 1)
+        parse_string(header.descr, &described->stored);
+    return STATUS_OK;
+}
+
+static enum status_code add_string(const struct array *stored, struct window *window,
+                                   struct labels *labels, struct status *status)
+{
+    const uint64_t offset = window->offset;
+    const size_t bytes = stored->columns * stored->element.bytes;
+    uint32_t points[MOST_STRING_CHARACTERS];
+    char text[MOST_STRING_CHARACTERS * U8_MAX_LENGTH];
+    const char *data;
+    TRY(window_take(window, bytes, &data, status));
+    memcpy(stored->element.bytes == 1 ? (void *)text : points, data, bytes);
+    size_t length = stored->element.bytes == 1 ? bytes : 0;
+    element_swap(stored->element, points, stored->columns);
+    for (size_t i = 0; stored->element.bytes > 1 && i < stored->columns; i++) {
+        if (points[i] > 0x10ffff)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "the string at offset %" PRIu64 " is no Unicode", offset);
+        U8_APPEND_UNSAFE(text, length, points[i]);
+    }
+    while (length > 0 && text[length - 1] == '\0')
+        length--;
+    return labels_add(labels, (struct slice){text, text + length}, offset, status);
+}
+
+enum status_code npy_read_keys(const struct file *file, const struct npy_header *header,
+                               const struct source_options *options, struct labels *labels,
+                               struct status *status)
+{
+    if (options->keys != SOURCE_KEYS_STRING)
+        return status_fail(status, STATUS_BAD_REQUEST, "its ids are strings; set keys to string");
+    struct window window = {.file = file, .offset = header->stored.offset};
+    enum status_code code = array_check_size(file, &header->stored, status);
+    for (uint64_t row = 0; row < header->stored.rows && code == STATUS_OK; row++)
+        code = add_string(&header->stored, &window, labels, status);
+    window_close(&window);
+    return code;
+}
+
+static enum status_code measure(const struct format *format, const struct file *start,
+                                struct extent *extent, struct status *status)
+{
+    (void)format;
+    struct npy_header header;
+    TRY(npy_read_header(start, &header, status));
+    *extent = array_extent(&header.stored);
+    return header.stored.element.bytes != 0 && header.rank <= 2
+               ? STATUS_OK
+               : status_fail(status, STATUS_BAD_FILE,
+                             "it is a %u-D array of \"%s\", but a table is 2-D, of numbers",
+                             header.rank, header.descr);
+}
+
 static enum status_code open_npy(const struct file *file, const struct source_options *options,
                                  struct layout *layout, struct status *status)
 {
     (void)options;
-    struct header header = {0};
-    struct array *array = &layout->rows;
-    TRY(read_header(file, &header, &array->offset, status));
-    if (!parse_element(header.descr, &array->element))
+    struct npy_header header;
+    TRY(npy_read_header(file, &header, status));
+    if (header.array.element.bytes == 0)
         return status_fail(status, STATUS_BAD_FILE,
                            "its dtype is \"%s\"; a table needs float16, float32, float64 or "
                            "integers",
@@ -205,29 +298,33 @@ static enum status_code open_npy(const struct file *file, const struct source_op
         return status_fail(status, STATUS_BAD_FILE,
                            "the array is %u-D, but a table is 2-D; reshape it to [rows, dim]",
                            header.rank);
-    array->rows = header.shape[0];
-    array->columns = header.shape[1];
-    array->column_major = header.fortran_order;
-    return array_check_size(file, array, status);
+    layout->rows = header.array;
+    return array_check_size(file, &layout->rows, status);
 }
 
 static enum status_code open_ids(const struct file *file, const struct source_options *options,
                                  struct layout *layout, struct status *status)
 {
-    (void)options;
-    struct header header = {0};
-    struct array *array = &layout->ids;
-    TRY(read_header(file, &header, &array->offset, status));
-    if (!parse_element(header.descr, &array->element) || !element_is_integer(array->element))
-        return status_fail(status, STATUS_BAD_FILE, "its dtype is \"%s\", but ids are integers",
+    struct npy_header header;
+    TRY(npy_read_header(file, &header, status));
+    layout->ids.rows = header.array.rows;
+    if (npy_holds_strings(&header))
+        return npy_read_keys(file, &header, options, &layout->labels, status);
+    if (!element_is_integer(header.array.element))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "its dtype is \"%s\", but ids are integers, or strings that were saved "
+                           "with astype(str)",
                            header.descr);
-    if (header.rank != 1 && (header.rank != 2 || header.shape[1] != 1))
+    if (header.rank != 1 && (header.rank != 2 || header.array.columns != 1))
         return status_fail(status, STATUS_BAD_FILE,
                            "the array is %u-D, but ids are 1-D, or one column", header.rank);
-    array->rows = header.shape[0];
-    array->columns = 1;
-    return array_check_size(file, array, status);
+    layout->ids = header.array;
+    layout->ids.column_major = false;
+    return array_check_size(file, &layout->ids, status);
 }
 
-const struct format format_npy = {
-    .name = "npy", .recognise = recognise, .open = open_npy, .open_ids = open_ids};
+const struct format format_npy = {.name = "npy",
+                                  .recognise = recognise,
+                                  .measure = measure,
+                                  .open = open_npy,
+                                  .open_ids = open_ids};

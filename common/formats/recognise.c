@@ -2,27 +2,29 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/formats/format.h"
+#include "common/formats/lookalikes.h"
 #include "common/formats/reading/roots.h"
 
-/* In the order in which they are tried: the surest signature first. Those after csv are chosen only
- * by name. */
-static const struct format *const formats[] = {&format_npy,
-                                               &format_safetensors,
-                                               &format_safetensors_index,
-                                               &format_word2vec_binary,
-                                               &format_fbin,
-                                               &format_fvecs,
-                                               &format_csv,
-                                               &format_tsv,
-                                               &format_glove,
-                                               &format_word2vec,
-                                               &format_fasttext,
-                                               &format_hugectr,
-                                               NULL};
+#define FIRST_UNPACKED_BYTES (1 << 20)
+
+static const struct format *const formats[] = {
+    &format_npy,      &format_safetensors,     &format_safetensors_index,
+    &format_npz,      &format_word2vec_binary, &format_fbin,
+    &format_fvecs,    &format_bvecs,           &format_u8bin,
+    &format_i8bin,    &format_f16bin,          &format_csv,
+    &format_tsv,      &format_glove,           &format_word2vec,
+    &format_fasttext, &format_hugectr,         NULL};
+
+/* Those that have a signature, the surest first; and those that go by the ending of their name. */
+static const struct format *const signed_formats[] = {
+    &format_npy, &format_safetensors, &format_safetensors_index, &format_word2vec_binary, NULL};
+static const struct format *const named_formats[] = {&format_bvecs, &format_u8bin, &format_i8bin,
+                                                     &format_f16bin, NULL};
 
 /* The files that make a folder a table. */
 static const struct {
@@ -32,23 +34,6 @@ static const struct {
     {"emb_vector", &format_hugectr},
     {"model.safetensors.index.json", &format_safetensors_index},
     {"model.safetensors", &format_safetensors},
-};
-
-/* Files that people mistake for a table. */
-static const struct {
-    const char *start;
-    const char *advice;
-} lookalikes[] = {
-    {"version https://git-lfs", "a Git LFS pointer; fetch the real file with git lfs pull"},
-    {"PK\3\4", "a zip archive, as .npz, .pt and .xlsx files are; save the table as .npy, "
-               "safetensors or CSV, or give a .pt file to python -m hotrow convert"},
-    {"PAR1\x15", "a Parquet file; give it to python -m hotrow convert first"},
-    {"\x89HDF", "an HDF5 file; save the table as .npy or safetensors"},
-    {"\xba\x16\x4f\x2f", "a fastText model; load its .vec file"},
-    {"\x1f\x8b", "compressed with gzip; unpack it first"},
-    {"BZh91AY", "compressed with bzip2; unpack it first"},
-    {"\3757zXZ", "compressed with xz; unpack it first"},
-    {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"},
 };
 
 static enum status_code open_path(const struct source_options *options, const char *path,
@@ -92,30 +77,31 @@ static enum status_code find_named(const char *name, const struct format **forma
     return list_formats(status);
 }
 
-/* A lookalike may pass for text, or for the counts that start a file of vectors. */
-static enum status_code choose(const struct file *file, const char *name,
-                               const struct format **format, struct status *status)
+/* Whether the path ends in the format's name, or in that and one more ending, such as ".gz". */
+static bool is_named_for(const char *path, const struct format *format)
 {
-    char head[FORMAT_HEAD_BYTES + 1] = {0};
-    if (file->bytes == 0)
-        return status_fail(status, STATUS_BAD_FILE, "it is empty");
-    TRY(file_read(file, 0, min_u64(FORMAT_HEAD_BYTES, file->bytes), head, status));
-    if (name) {
-        TRY(find_named(name, format, status));
-        if ((*format)->recognise(head, file->bytes))
+    char pattern[32];
+    snprintf(pattern, sizeof pattern, "*.%s?(.*([a-z0-9]))", format->name);
+    return fnmatch(pattern, path, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
+/* A lookalike may pass for text, or for the counts that start a file of vectors. */
+static enum status_code guess(const char *head, uint64_t bytes, const char *path,
+                              const struct format **format, struct status *status)
+{
+    for (const struct format *const *each = signed_formats; (*format = *each); each++)
+        if ((*each)->recognise(head, bytes))
             return STATUS_OK;
-        return status_fail(status, STATUS_BAD_FILE, "its first bytes are not those of format %s",
-                           name);
+    if (!vecs_is_whole_fbin(head, bytes)) {
+        for (const struct format *const *each = named_formats; (*format = *each); each++)
+            if (is_named_for(path, *each) && (*each)->recognise(head, bytes))
+                return STATUS_OK;
+        TRY(lookalikes_refuse(head, status));
     }
-    for (const struct format *const *each = formats; *each != &format_tsv; each++) {
-        *format = *each;
-        for (size_t i = 0; *each == &format_fvecs && i < sizeof lookalikes / sizeof *lookalikes;
-             i++)
-            if (strncmp(head, lookalikes[i].start, strlen(lookalikes[i].start)) == 0)
-                return status_fail(status, STATUS_BAD_FILE, "it is %s", lookalikes[i].advice);
-        if ((*each)->recognise(head, file->bytes))
-            return STATUS_OK;
-    }
+    *format = vecs_is_whole_fbin(head, bytes) ? &format_fbin : vecs_guess(head, bytes);
+    *format = !*format && format_csv.recognise(head, bytes) ? &format_csv : *format;
+    if (*format)
+        return STATUS_OK;
     size_t text = 0;
     while (!iscntrl((unsigned char)head[text]) || isspace((unsigned char)head[text]))
         text++;
@@ -126,9 +112,51 @@ static enum status_code choose(const struct file *file, const char *name,
     return list_formats(status);
 }
 
+static enum status_code read_head(const struct file *file, char head[FORMAT_HEAD_BYTES + 1],
+                                  struct status *status)
+{
+    memset(head, 0, FORMAT_HEAD_BYTES + 1);
+    if (file->bytes == 0)
+        return status_fail(status, STATUS_BAD_FILE, "it is empty");
+    return file_read(file, 0, min_u64(FORMAT_HEAD_BYTES, file->bytes), head, status);
+}
+
+/* Of a compressed file, the head is that of its content, whose size may not be known yet. */
+static enum status_code choose(const struct file *file, const char *path, const char *name,
+                               struct layout *layout, struct status *status)
+{
+    char head[FORMAT_HEAD_BYTES + 1];
+    struct unpacker *unpacker = &layout->unpacker;
+    uint64_t bytes = file->bytes;
+    bool arrays = false;
+    TRY(read_head(file, head, status));
+    if (name)
+        TRY(find_named(name, &layout->format, status));
+    const bool raw = layout->format == &format_hugectr || vecs_is_whole_fbin(head, bytes);
+    const enum archive_kind kind = raw ? ARCHIVE_KIND_NONE : archive_kind_of(head);
+    if (kind == ARCHIVE_KIND_ZIP)
+        TRY(lookalikes_refuse_zip(file, &arrays, status));
+    if (kind != ARCHIVE_KIND_NONE && !arrays) {
+        TRY(unpacker_open(file, kind, unpacker, status));
+        TRY(unpacker_fill(unpacker, FIRST_UNPACKED_BYTES, status));
+        TRY(read_head(&unpacker->copy, head, status));
+        bytes = unpacker->ended ? unpacker->copy.bytes : UINT64_MAX;
+        path = kind == ARCHIVE_KIND_ZIP ? unpacker->member : path;
+    }
+    if (name && !layout->format->recognise(head, bytes))
+        return status_fail(status, STATUS_BAD_FILE, "its first bytes are not those of format %s",
+                           name);
+    if (arrays && !name)
+        layout->format = &format_npz;
+    else if (!name)
+        TRY(guess(head, bytes, path, &layout->format, status));
+    if (unpacker->decoder && layout->format == &format_safetensors_index)
+        return status_fail(status, STATUS_BAD_FILE, "it is compressed JSON; " CONVERT_ADVICE);
+    return STATUS_OK;
+}
+
 enum status_code format_find(const struct source_options *options, struct file *file,
-                             char path[PATH_MAX], const struct format **format,
-                             struct status *status)
+                             char path[PATH_MAX], struct layout *layout, struct status *status)
 {
     snprintf(path, PATH_MAX, "%s", options->path);
     const enum status_code code = open_path(options, options->path, file, status);
@@ -138,12 +166,16 @@ enum status_code format_find(const struct source_options *options, struct file *
             break;
         const enum status_code found = open_path(options, path, file, &inner);
         if (found == STATUS_OK)
-            return choose(file, options->format ? options->format : members[i].format->name, format,
-                          status);
+            return choose(file, path, options->format ? options->format : members[i].format->name,
+                          layout, status);
         if (found == STATUS_DENIED) {
             *status = inner;
             return status_prefix(status, "%s: ", members[i].name);
         }
     }
-    return code == STATUS_OK ? choose(file, options->format, format, status) : code;
+    if (code == STATUS_BAD_FILE && strstr(status->message, "a folder"))
+        return status_fail(status, code,
+                           "it is a folder, not a regular file, and holds no checkpoint that load "
+                           "reads; if it has parts or a distributed checkpoint, " CONVERT_ADVICE);
+    return code == STATUS_OK ? choose(file, path, options->format, layout, status) : code;
 }

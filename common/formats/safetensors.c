@@ -11,6 +11,7 @@
 
 #include "common/formats/attributes/tensors.h"
 #include "common/formats/snapshot.h"
+#include "common/formats/torchrec.h"
 
 enum {
     ANY_RANK = -1,
@@ -82,7 +83,8 @@ static enum status_code find_only(const struct safetensors_header *header, const
     struct list list;
     size_t count = 0;
     for (size_t i = 0; i < header->count; i++) {
-        if (header->tensors[i].rank == (size_t)rank) {
+        if (header->tensors[i].rank == (size_t)rank &&
+            !torchrec_is_scale(header->tensors[i].name, NULL)) {
             *found = &header->tensors[i];
             count++;
         }
@@ -142,6 +144,7 @@ enum status_code safetensors_choose(struct safetensors_header *header,
     qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
     TRY(find(header, "tensor", options->tensor, 2, &chosen[PART_ROWS], status));
     layout->rows = chosen[PART_ROWS]->array;
+    TRY(torchrec_choose(header, options->packing, layout, chosen, status));
     const uint64_t rows = layout->rows.rows;
     TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids,
                       &chosen[PART_IDS], status));
@@ -149,17 +152,11 @@ enum status_code safetensors_choose(struct safetensors_header *header,
                          &chosen[PART_TAGS], status);
 }
 
-/* TorchRec names a table's tensor <module>.embedding_bags.<table>.weight. */
-static const char *torchrec_name(const char *name)
-{
-    static const char mark[] = "embedding_bags.";
-    const char *found = strstr(name, mark);
-    return found ? found + strlen(mark) : NULL;
-}
-
+/* Without a pattern, TorchRec's tables. */
 static bool is_listed(const struct safetensors_tensor *tensor, const char *pattern)
 {
-    return tensor->rank == 2 && fnmatch(pattern, tensor->name, 0) == 0;
+    return tensor->rank == 2 && !torchrec_is_scale(tensor->name, NULL) &&
+           (pattern ? fnmatch(pattern, tensor->name, 0) == 0 : torchrec_is_table(tensor->name));
 }
 
 static size_t count_listed(const struct safetensors_header *header, const char *pattern)
@@ -173,7 +170,7 @@ static size_t count_listed(const struct safetensors_header *header, const char *
 static const char *copy_name(const char *name, const char *ending, struct arena *arena)
 {
     size_t length = strlen(name);
-    if (length > strlen(ending) && strcmp(name + length - strlen(ending), ending) == 0)
+    if (length > strlen(ending) && name_ends_with(name, ending))
         length -= strlen(ending);
     char *copy = arena_zeroed(arena, length + 1, 1);
     if (copy)
@@ -181,14 +178,41 @@ static const char *copy_name(const char *name, const char *ending, struct arena 
     return copy;
 }
 
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp((*(struct source_table *const *)left)->name,
+                  (*(struct source_table *const *)right)->name);
+}
+
+/* Two towers may each have a table of one name. Those keep their tensors' whole names. */
+static enum status_code part_namesakes(struct source_list *list, struct status *status)
+{
+    struct source_table **sorted = arena_alloc(list->arena, list->count, sizeof(void *));
+    if (!sorted)
+        return file_fail(ENOMEM, status);
+    for (size_t i = 0; i < list->count; i++)
+        sorted[i] = &list->tables[i];
+    qsort(sorted, list->count, sizeof(void *), compare_names);
+    const char *before = "";
+    for (size_t i = 0; i < list->count; i++) {
+        const char *name = sorted[i]->name;
+        const bool shared = strcmp(name, before) == 0 ||
+                            (i + 1 < list->count && strcmp(name, sorted[i + 1]->name) == 0);
+        before = name;
+        if (shared && !(sorted[i]->name = copy_name(sorted[i]->tensor, ".weight", list->arena)))
+            return file_fail(ENOMEM, status);
+    }
+    return STATUS_OK;
+}
+
 enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,
                                   struct source_list *list, struct status *status)
 {
-    static const char torchrec_pattern[] = "*embedding_bags.*.weight";
     struct list names;
     qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
-    if (!pattern)
-        pattern = count_listed(header, torchrec_pattern) > 0 ? torchrec_pattern : "*";
+    /* Other models have an "embeddings" too, so it takes a bag to show that this is TorchRec's. */
+    if (!pattern && count_listed(header, "*embedding_bags.*.weight") == 0)
+        pattern = "*";
     const size_t count = count_listed(header, pattern);
     if (count == 0)
         return status_fail(status, STATUS_NOT_FOUND,
@@ -201,11 +225,12 @@ enum status_code safetensors_list(struct safetensors_header *header, const char 
             continue;
         const struct source_table table = {
             copy_name(name, "", list->arena),
-            copy_name(torchrec_name(name) ? torchrec_name(name) : name, ".weight", list->arena)};
+            copy_name(torchrec_bag_name(name) ? torchrec_bag_name(name) : name, ".weight",
+                      list->arena)};
         if (table.tensor && table.name)
             list->tables[list->count++] = table;
     }
-    return list->count == count ? STATUS_OK : file_fail(ENOMEM, status);
+    return list->count == count ? part_namesakes(list, status) : file_fail(ENOMEM, status);
 }
 
 static enum status_code open_safetensors(const struct file *file,
@@ -250,8 +275,16 @@ static enum status_code list_tables(const struct file *file, const struct source
     return code;
 }
 
+static enum status_code measure(const struct format *format, const struct file *start,
+                                struct extent *extent, struct status *status)
+{
+    (void)format;
+    return safetensors_header_measure(start, extent, status);
+}
+
 const struct format format_safetensors = {.name = "safetensors",
                                           .recognise = recognise,
+                                          .measure = measure,
                                           .open = open_safetensors,
                                           .open_ids = open_ids,
                                           .list = list_tables};

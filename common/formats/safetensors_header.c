@@ -147,11 +147,10 @@ static enum status_code check_places(const struct file *file, struct safetensors
                        end > file->bytes ? "cut short" : "too long", end, file->bytes);
 }
 
-enum status_code safetensors_header_read(const struct file *file, struct safetensors_header *header,
-                                         struct status *status)
+static enum status_code read_tensors(const struct file *file, struct safetensors_header *header,
+                                     uint64_t *data_offset, struct status *status)
 {
-    uint64_t data_offset = 0;
-    TRY(read_json(file, header, &data_offset, status));
+    TRY(read_json(file, header, data_offset, status));
     header->tensors = calloc(json_object_size(header->json) + 1, sizeof *header->tensors);
     if (!header->tensors)
         return file_fail(ENOMEM, status);
@@ -163,10 +162,31 @@ enum status_code safetensors_header_read(const struct file *file, struct safeten
         struct safetensors_tensor *tensor = &header->tensors[header->count++];
         tensor->file = file;
         tensor->name = name;
-        if (parse_tensor(json_object_iter_value(entry), data_offset, tensor, status) != STATUS_OK)
+        if (parse_tensor(json_object_iter_value(entry), *data_offset, tensor, status) != STATUS_OK)
             return status_prefix(status, "tensor \"%.128s\": ", name);
     }
+    return STATUS_OK;
+}
+
+enum status_code safetensors_header_read(const struct file *file, struct safetensors_header *header,
+                                         struct status *status)
+{
+    uint64_t data_offset = 0;
+    TRY(read_tensors(file, header, &data_offset, status));
     return check_places(file, header, data_offset, status);
+}
+
+enum status_code safetensors_header_measure(const struct file *start, struct extent *extent,
+                                            struct status *status)
+{
+    struct safetensors_header header = {0};
+    uint64_t end = 0;
+    const enum status_code code = read_tensors(start, &header, &end, status);
+    for (size_t i = 0; i < header.count; i++)
+        end = max_u64(end, header.tensors[i].array.offset + header.tensors[i].bytes);
+    *extent = (struct extent){end, end};
+    safetensors_header_free(&header);
+    return code;
 }
 
 void safetensors_header_free(struct safetensors_header *header)

@@ -25,6 +25,9 @@ struct safetensors_header {
 /* The header starts as zeros, and must be freed whether or not this succeeds. */
 enum status_code safetensors_header_read(const struct file *file, struct safetensors_header *header,
                                          struct status *status);
+/* The size of the file that starts so. */
+enum status_code safetensors_header_measure(const struct file *start, struct extent *extent,
+                                            struct status *status);
 void safetensors_header_free(struct safetensors_header *header);
 
 /* NULL if there is no such tensor. */

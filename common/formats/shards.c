@@ -4,9 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/formats/lookalikes.h"
 #include "common/formats/reading/json_text.h"
 #include "common/formats/safetensors.h"
 #include "common/formats/text/encoding.h"
+#include "common/formats/torchrec.h"
+
+#define ROWS_ADVICE "; if it holds rows, " CONVERT_ADVICE
 
 enum {
     MOST_INDEX_MIB = 16,
@@ -37,7 +41,8 @@ static enum status_code read_index(const struct file *file, json_t **index, stru
 {
     if (file->bytes > MOST_INDEX_MIB << 20)
         return status_fail(status, STATUS_BAD_FILE,
-                           "it is JSON, but over %d MiB, so no index of shards", MOST_INDEX_MIB);
+                           "it is JSON, but over %d MiB, so no index of shards" ROWS_ADVICE,
+                           MOST_INDEX_MIB);
     struct window window = {.file = file};
     const char *text;
     json_error_t error;
@@ -49,8 +54,9 @@ static enum status_code read_index(const struct file *file, json_t **index, stru
     window_close(&window);
     if (code != STATUS_OK || *index)
         return code;
-    return status_fail(status, STATUS_BAD_FILE, "line %d: it is no JSON index of shards: %s",
-                       error.line, error.text);
+    return status_fail(status, STATUS_BAD_FILE,
+                       "line %d: it is no JSON index of shards: %s" ROWS_ADVICE, error.line,
+                       error.text);
 }
 
 static enum status_code find_shard(struct checkpoint *checkpoint,
@@ -90,7 +96,7 @@ static enum status_code add_tensor(struct checkpoint *checkpoint,
 
 static bool is_named(const char *name, const struct source_options *options)
 {
-    return strcmp(name, options->tensor) == 0 ||
+    return strcmp(name, options->tensor) == 0 || torchrec_is_scale(name, options->tensor) ||
            (options->ids_tensor && strcmp(name, options->ids_tensor) == 0) ||
            (options->tags_tensor && strcmp(name, options->tags_tensor) == 0);
 }
@@ -101,8 +107,9 @@ static enum status_code gather(const struct file *file, const struct source_opti
     TRY(read_index(file, &checkpoint->index, status));
     json_t *map = json_object_get(checkpoint->index, "weight_map");
     if (!json_is_object(map))
-        return status_fail(status, STATUS_BAD_FILE,
-                           "it is JSON, but has not the weight_map of an index of shards");
+        return status_fail(
+            status, STATUS_BAD_FILE,
+            "it is JSON, but has not the weight_map of an index of shards" ROWS_ADVICE);
     checkpoint->all.tensors = calloc(json_object_size(map) + 1, sizeof *checkpoint->all.tensors);
     if (!checkpoint->all.tensors)
         return file_fail(ENOMEM, status);

@@ -13,7 +13,6 @@ const char *const decimal_names[] = {"auto", "point", "comma", NULL};
 
 struct source_state {
     struct file file;
-    const struct format *format;
     struct source_options options; /* with the path of `file`; only while it is being opened */
     struct layout layout;
     struct source_state *companion; /* the file of ids, or NULL */
@@ -30,6 +29,7 @@ static void free_state(struct source_state *state)
 {
     while (state) {
         struct source_state *companion = state->companion;
+        unpacker_close(&state->layout.unpacker);
         file_close(&state->file);
         for (int part = 0; part < PART_COUNT; part++)
             file_close(&state->layout.files[part]);
@@ -57,7 +57,7 @@ static enum status_code find_file(const struct source_options *options, struct s
     state->options.path = state->path;
     snprintf(state->label, sizeof state->label, "%s", options->path);
     const enum status_code code =
-        format_find(options, &state->file, state->path, &state->format, status);
+        format_find(options, &state->file, state->path, &state->layout, status);
     if (code != STATUS_OK)
         name_file(state, status);
     return code;
@@ -73,6 +73,7 @@ static enum status_code find_files(const struct source_options *options, struct 
     struct source_options *own = &(*made)->options;
     const struct source_options ids = {.path = options->ids_path,
                                        .ids_tensor = options->ids_tensor,
+                                       .keys = options->keys,
                                        .text.id_column = options->text.id_column,
                                        .workers = options->workers,
                                        .roots = options->roots,
@@ -80,7 +81,8 @@ static enum status_code find_files(const struct source_options *options, struct 
                                        .guard = options->guard,
                                        .trusted = options->trusted};
     own->ids_tensor = NULL;
-    own->text.id_column = (*made)->format->is_text ? "none" : NULL;
+    own->keys = SOURCE_KEYS_AUTO;
+    own->text.id_column = (*made)->layout.format->is_text ? "none" : NULL;
     const enum status_code code = find_file(&ids, &(*made)->companion, status);
     if (code != STATUS_OK)
         status_prefix(status, "ids_path: ");
@@ -92,17 +94,19 @@ static enum status_code check_arguments(const struct source_state *state, struct
 {
     const struct source_options *options = &state->options;
     const struct text_options *text = &options->text;
-    if (!state->format->list && (options->tensor || options->ids_tensor || options->tags_tensor))
+    if (!state->layout.format->list &&
+        (options->tensor || options->ids_tensor || options->tags_tensor))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "format %s has no named tensors; leave out tensor, ids_tensor and "
                            "tags_tensor",
-                           state->format->name);
-    if (!state->format->is_text && (text->id_column || text->label_column || text->skip_columns ||
-                                    text->header_lines.given || text->decimal != DECIMAL_AUTO))
+                           state->layout.format->name);
+    if (!state->layout.format->is_text &&
+        (text->id_column || text->label_column || text->skip_columns || text->header_lines.given ||
+         text->decimal != DECIMAL_AUTO))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "format %s is not text; leave out id_column, label_column, "
                            "skip_columns, header_lines and decimal",
-                           state->format->name);
+                           state->layout.format->name);
     return STATUS_OK;
 }
 
@@ -126,14 +130,40 @@ static enum status_code check_shape(const struct layout *layout, uint64_t most_d
     return STATUS_OK;
 }
 
+/* Puts the content of a compressed file in its place. */
+static enum status_code unpack(struct source_state *state, struct status *status)
+{
+    struct unpacker *unpacker = &state->layout.unpacker;
+    const struct format *format = state->layout.format;
+    struct extent extent = {0, UINT64_MAX};
+    if (!unpacker->decoder)
+        return STATUS_OK;
+    TRY(unpacker_fill(unpacker, FORMAT_MOST_HEADER_BYTES, status));
+    if (format->measure && !unpacker->ended)
+        TRY(format->measure(format, &unpacker->copy, &extent, status));
+    TRY(unpacker_finish(unpacker, extent, &state->file, status));
+    unpacker_close(unpacker);
+    return STATUS_OK;
+}
+
+/* Attributes are read from text as rows are asked for, so it must be kept. */
+static bool streams(const struct source_state *state)
+{
+    const struct source_options *options = &state->options;
+    const char *attributes =
+        options->attributes ? options->attributes : options->default_attributes;
+    return state->layout.format->is_text && !(attributes && attributes[0]);
+}
+
 static enum status_code open_companion(struct source_state *state, struct status *status)
 {
     TRY(check_arguments(state, status));
-    if (!state->format->open_ids)
+    if (!state->layout.format->open_ids)
         return status_fail(status, STATUS_BAD_FILE,
                            "it is %s, but a file of ids is npy, safetensors or text",
-                           state->format->name);
-    return state->format->open_ids(&state->file, &state->options, &state->layout, status);
+                           state->layout.format->name);
+    TRY(unpack(state, status));
+    return state->layout.format->open_ids(&state->file, &state->options, &state->layout, status);
 }
 
 static enum status_code join_companion(struct source_state *state, struct status *status)
@@ -142,11 +172,15 @@ static enum status_code join_companion(struct source_state *state, struct status
     if (layout->ids.columns != 0 || layout->labels.bytes > 0 || layout->label_bytes.columns != 0)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "it has ids or words of its own; leave out ids_path");
+    struct layout *other = &state->companion->layout;
+    other->rows.rows = layout->rows.rows;
     if (open_companion(state->companion, status) != STATUS_OK) {
         name_file(state->companion, status);
         return status_prefix(status, "ids_path: ");
     }
-    layout->ids = state->companion->layout.ids;
+    layout->ids = other->ids;
+    layout->labels = other->labels;
+    other->labels = (struct labels){0};
     if (layout->ids.rows != layout->rows.rows)
         return status_fail(status, STATUS_BAD_FILE,
                            "it has %" PRIu64 " rows, but file \"%s\" has %" PRIu64 " ids",
@@ -159,7 +193,9 @@ static enum status_code open_table(struct source_state *state, struct status *st
     const struct source_options *options = &state->options;
     struct layout *layout = &state->layout;
     TRY(check_arguments(state, status));
-    TRY(state->format->open(&state->file, options, layout, status));
+    if (!streams(state))
+        TRY(unpack(state, status));
+    TRY(state->layout.format->open(&state->file, options, layout, status));
     if (options->checksum &&
         (layout->seal.count == 0 || layout->seal.checksum != *options->checksum))
         return status_fail(status, STATUS_BAD_FILE,
@@ -167,9 +203,14 @@ static enum status_code open_table(struct source_state *state, struct status *st
     if (options->attributes && options->attributes[0] && !layout->read_attributes)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "format %s has no attributes; leave them out, or use safetensors or CSV",
-                           state->format->name);
+                           state->layout.format->name);
     if (options->packing != PACKING_NONE)
-        TRY(packed_describe(options->packing, layout, status));
+        TRY(packed_describe(layout_file(layout, PART_ROWS, &state->file), options->packing,
+                            options->dim.value, layout, status));
+    if (options->dim.given && options->dim.value != layout->rows.columns)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "dim is %" PRIu64 ", but its rows have %" PRIu64 " values",
+                           options->dim.value, layout->rows.columns);
     if (state->companion)
         TRY(join_companion(state, status));
     return check_shape(layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
@@ -195,10 +236,11 @@ enum status_code source_open(const struct source_options *options, struct source
     source->has_ids = layout->ids.columns != 0;
     source->has_tags = layout->tags.columns != 0;
     source->has_labels = layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
+    source->in_memory = layout_file(layout, PART_ROWS, &source->state->file)->in_memory;
     source->schema = &layout->schema;
-    source->format = source->state->format->name;
+    source->format = source->state->layout.format->name;
     for (const struct source_state *each = source->state; each; each = each->companion)
-        source->meaning = meaning_of_layout(each->format, &each->layout, source->meaning);
+        source->meaning = meaning_of_layout(each->layout.format, &each->layout, source->meaning);
     return STATUS_OK;
 }
 
@@ -211,10 +253,14 @@ void source_close(struct source *source)
 static enum status_code list_tables(const struct source_state *state, struct source_list *list,
                                     struct status *status)
 {
-    if (!state->format->list)
+    if (!state->layout.format->list)
         return status_fail(status, STATUS_BAD_REQUEST, "format %s holds one table; leave out all",
-                           state->format->name);
-    return state->format->list(&state->file, &state->options, list, status);
+                           state->layout.format->name);
+    if (state->layout.unpacker.decoder)
+        return status_fail(
+            status, STATUS_BAD_REQUEST,
+            "it is compressed, so all would unpack it for each table; unpack it first");
+    return state->layout.format->list(&state->file, &state->options, list, status);
 }
 
 enum status_code source_list_tables(const struct source_options *options, struct source_list *list,
@@ -243,9 +289,10 @@ enum status_code source_open_files(const struct source_options *options,
     *count = 0;
     enum status_code code = find_files(options, &state, status);
     if (code == STATUS_OK &&
-        (state->format == &format_safetensors_index || state->format == &format_hugectr) &&
-        (code = state->format->open(&state->file, &state->options, &state->layout, status)) !=
-            STATUS_OK)
+        (state->layout.format == &format_safetensors_index ||
+         state->layout.format == &format_hugectr) &&
+        (code = state->layout.format->open(&state->file, &state->options, &state->layout,
+                                           status)) != STATUS_OK)
         name_file(state, status);
     for (struct source_state *each = state; code == STATUS_OK && each; each = each->companion) {
         hand_over(&each->file, files, count);
@@ -368,6 +415,18 @@ enum status_code source_read_deleted(const struct source *source, uint64_t first
 {
     return read_integers(source->state, PART_ROWS, &source->state->layout.deleted, first, count,
                          ids, status);
+}
+
+/* In a file of records the rows lie further on than this reckons, but in text they may not. */
+void source_forget_rows(const struct source *source, uint64_t end)
+{
+    const struct layout *layout = &source->state->layout;
+    const struct array *rows = &layout->rows;
+    const uint64_t stride =
+        layout->packed.bytes ? layout->packed.bytes : rows->columns * rows->element.bytes;
+    if (!rows->column_major && !layout->read_ids)
+        file_forget(layout_file(layout, PART_ROWS, &source->state->file), rows->offset,
+                    end * stride);
 }
 
 static enum status_code take_labels(struct source_state *state, struct labels *labels,

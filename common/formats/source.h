@@ -14,7 +14,7 @@
 #include "common/formats/reading/roots.h"
 #include "common/rows/row.h"
 
-#define SOURCE_MOST_FILES 5
+#define SOURCE_MOST_FILES 7
 
 enum packing {
     PACKING_NONE,
@@ -22,6 +22,7 @@ enum packing {
     PACKING_TORCH_INT4,
     PACKING_FBGEMM_INT8,
     PACKING_FBGEMM_INT4,
+    PACKING_FBGEMM_FLOAT16,
 };
 
 enum decimal_mark {
@@ -60,6 +61,8 @@ struct source_options {
     const char *attributes;
     const char *default_attributes;
     enum packing packing;
+    struct optional dim;
+    struct optional row_type; /* that the rows will be read as, if it is known */
     enum source_keys keys;
     struct text_options text;
     struct workers *workers;  /* to count the rows of a text file; may be NULL */
@@ -78,6 +81,7 @@ struct source {
     bool has_ids;
     bool has_tags;
     bool has_labels;
+    bool in_memory;              /* it was unpacked, so see source_forget_rows() */
     const struct schema *schema; /* with the key, if it has strings as keys; NULL is empty */
     uint64_t deleted;            /* how many rows a dense snapshot lists as deleted */
     const char *format;          /* its name */
@@ -110,13 +114,16 @@ enum status_code source_read_attributes(const struct source *source, uint64_t fi
 /* Part of the list of deleted ids. */
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
                                      uint64_t *ids, struct status *status);
+/* The rows before `end` will not be read again, which frees their memory if they were unpacked. */
+void source_forget_rows(const struct source *source, uint64_t end);
 /* Hands over the words, indexed. The caller frees them, even after a failure. */
 enum status_code source_take_labels(const struct source *source, struct labels *labels,
                                     struct status *status);
 
 struct source_table {
     const char *tensor;
-    const char *name; /* without the tensor's ".weight", or what TorchRec puts before it */
+    const char
+        *name; /* without the tensor's ".weight", or what TorchRec puts before a unique name */
 };
 
 /* Give it an arena. */

@@ -11,6 +11,8 @@
 
 enum {
     MOST_COUNT_DIGITS = 12,
+    MOST_PHRASE_BYTES = 256, /* after its first space */
+    MOST_MEAN_WORD_BYTES = 1024,
 };
 
 static const char *take_count(const char *text, char after, uint64_t *count)
@@ -52,35 +54,60 @@ static bool recognise(const char *head, uint64_t file_bytes)
 static enum status_code decode_row(void *context, struct window *window, uint64_t row,
                                    float *values, struct status *status)
 {
-    (void)row;
-    const size_t bytes = *(const uint32_t *)context * sizeof(float);
-    struct slice word;
+    const struct layout *layout = context;
+    const size_t bytes = layout->rows.columns * sizeof(float);
+    const size_t word_bytes = ((const uint64_t *)layout->context)[row] - window->offset;
     const char *data;
-    TRY(window_take_until(window, ' ', &word, status));
-    TRY(window_take(window, bytes, &data, status));
-    memcpy(values, data, bytes);
+    TRY(window_take(window, word_bytes + bytes, &data, status));
+    memcpy(values, data + word_bytes, bytes);
     return STATUS_OK;
 }
 
-/* The context is the offset of each row. */
+/* The context is the offset of each row's values. */
 static enum status_code read_rows(const struct file *file, const struct layout *layout,
                                   struct row_range range, struct status *status)
 {
     struct window window = {.file = file,
                             .offset = ((const uint64_t *)layout->context)[range.first]};
-    return records_read(&window, range, decode_row, &range.format.dim, status);
+    return records_read(&window, range, decode_row, (void *)layout, status);
 }
 
-static enum status_code index_row(struct window *window, struct layout *layout,
+static bool are_likely(const char *values, uint64_t dim)
+{
+    uint64_t count = 0;
+    while (count < dim && element_is_likely_float(values + count * sizeof(float)))
+        count++;
+    return count == dim;
+}
+
+/* gensim writes a phrase with its spaces, so text may follow the first. Read as values, that gives
+ * absurd ones, which the true values are not. Returns the bytes of that text, with its space. */
+static size_t rest_of_phrase(const char *text, size_t spare, uint64_t dim)
+{
+    for (size_t at = 0; at < spare && (unsigned char)text[at] >= ' '; at++)
+        if (text[at] == ' ' && are_likely(text + at + 1, dim))
+            return are_likely(text, dim) ? 0 : at + 1;
+    return 0;
+}
+
+static enum status_code index_row(struct window *window, struct layout *layout, uint64_t *values_at,
                                   struct status *status)
 {
     const uint64_t offset = window->offset;
+    const size_t bytes = layout->rows.columns * sizeof(float);
     struct slice word;
-    const char *data;
     TRY(window_take_until(window, ' ', &word, status));
+    const size_t first = window->offset - offset;
+    const uint64_t left = window->file->bytes - window->offset;
+    const size_t spare = min_u64(MOST_PHRASE_BYTES, left > bytes ? left - bytes : 0);
+    window_return(window, first);
+    TRY(window_take(window, first + bytes + spare, &word.start, status));
+    const size_t rest = rest_of_phrase(word.start + first, spare, layout->rows.columns);
+    window_return(window, spare - rest);
+    *values_at = offset + first + rest;
+    word.end = word.start + first + rest - 1;
     word.start += *word.start == '\n';
-    TRY(labels_add(&layout->labels, word, offset, status));
-    return window_take(window, layout->rows.columns * sizeof(float), &data, status);
+    return labels_add(&layout->labels, word, offset, status);
 }
 
 static enum status_code index_rows(struct window *window, struct layout *layout,
@@ -88,8 +115,7 @@ static enum status_code index_rows(struct window *window, struct layout *layout,
 {
     uint64_t *offsets = layout->context;
     for (uint64_t row = 0; row < layout->rows.rows; row++) {
-        offsets[row] = window->offset;
-        if (index_row(window, layout, status) != STATUS_OK)
+        if (index_row(window, layout, &offsets[row], status) != STATUS_OK)
             return status_prefix(status, "row %" PRIu64 ": ", row);
     }
     const uint64_t end = window->offset;
@@ -103,17 +129,40 @@ static enum status_code index_rows(struct window *window, struct layout *layout,
                        layout->rows.rows, end, window->file->bytes);
 }
 
+/* The offset is where the rows start, or 0 without a first line. */
+static enum status_code read_shape(const struct file *file, struct array *shape,
+                                   struct status *status)
+{
+    char head[2 * MOST_COUNT_DIGITS + 3] = {0};
+    *shape = array_of_floats(0, 0, 0);
+    TRY(file_read(file, 0, min_u64(sizeof head - 1, file->bytes), head, status));
+    const char *first = take_shape(head, &shape->rows, &shape->columns);
+    shape->offset = first ? (uint64_t)(first - head) : 0;
+    return STATUS_OK;
+}
+
+static enum status_code measure(const struct format *format, const struct file *start,
+                                struct extent *extent, struct status *status)
+{
+    (void)format;
+    struct array shape;
+    TRY(read_shape(start, &shape, status));
+    extent->least = array_extent(&shape).least;
+    shape.columns += MOST_MEAN_WORD_BYTES / sizeof(float);
+    extent->most = array_extent(&shape).most;
+    return STATUS_OK;
+}
+
 static enum status_code open_binary(const struct file *file, const struct source_options *options,
                                     struct layout *layout, struct status *status)
 {
     (void)options;
-    char head[2 * MOST_COUNT_DIGITS + 3] = {0};
-    uint64_t rows = 0;
-    uint64_t dim = 0;
-    TRY(file_read(file, 0, min_u64(sizeof head - 1, file->bytes), head, status));
-    const char *first = take_shape(head, &rows, &dim);
+    struct array shape;
+    TRY(read_shape(file, &shape, status));
+    const uint64_t rows = shape.rows;
+    const uint64_t dim = shape.columns;
     layout->rows = array_of_floats(0, rows, dim);
-    if (!first || rows > file->bytes / (dim * sizeof(float) + 1))
+    if (shape.offset == 0 || rows > file->bytes / (dim * sizeof(float) + 1))
         return status_fail(status, STATUS_BAD_FILE,
                            "it is cut short: it promises %" PRIu64 " x %" PRIu64
                            " values, but ends at offset %" PRIu64,
@@ -125,11 +174,11 @@ static enum status_code open_binary(const struct file *file, const struct source
     layout->read_rows = read_rows;
     if (!layout->context)
         return file_fail(ENOMEM, status);
-    struct window window = {.file = file, .offset = (uint64_t)(first - head)};
+    struct window window = {.file = file, .offset = shape.offset};
     const enum status_code code = index_rows(&window, layout, status);
     window_close(&window);
     return code;
 }
 
 const struct format format_word2vec_binary = {
-    .name = "word2vec_binary", .recognise = recognise, .open = open_binary};
+    .name = "word2vec_binary", .recognise = recognise, .measure = measure, .open = open_binary};

@@ -56,7 +56,7 @@ static enum status_code blame(const char *source, enum status_code code, struct 
 
 enum status_code numbers_open(const char *source, struct file *file, struct status *status)
 {
-    file->descriptor = -1;
+    *file = (struct file){.descriptor = -1};
     if (is_typed(source))
         return file_append(file, source, strlen(source), status);
     const int from = source[0] == '@' ? open(source + 1, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);

@@ -142,19 +142,27 @@ enum status_code array_read_integers(const struct file *file, const struct array
     return STATUS_OK;
 }
 
+struct extent array_extent(const struct array *array)
+{
+    uint64_t bytes;
+    if (__builtin_mul_overflow(array->rows, array->columns, &bytes) ||
+        __builtin_mul_overflow(bytes, array->element.bytes, &bytes) ||
+        __builtin_add_overflow(bytes, array->offset, &bytes))
+        bytes = UINT64_MAX;
+    return (struct extent){bytes, bytes};
+}
+
 /* Spare bytes are refused too: they are how a shape that is too small shows. */
 enum status_code array_check_size(const struct file *file, const struct array *array,
                                   struct status *status)
 {
     const uint64_t present = file->bytes - array->offset;
-    uint64_t needed;
-    const bool vast = __builtin_mul_overflow(array->rows, array->columns, &needed) ||
-                      __builtin_mul_overflow(needed, array->element.bytes, &needed);
-    if (!vast && needed == present)
+    const uint64_t needed = array_extent(array).least;
+    if (needed == file->bytes)
         return STATUS_OK;
     return status_fail(status, STATUS_BAD_FILE,
                        "it is %s: the header promises %" PRIu64 " x %" PRIu64
                        " values of %u bytes, but %" PRIu64 " bytes follow offset %" PRIu64,
-                       vast || needed > present ? "cut short" : "too long", array->rows,
-                       array->columns, array->element.bytes, present, array->offset);
+                       needed > file->bytes ? "cut short" : "too long", array->rows, array->columns,
+                       array->element.bytes, present, array->offset);
 }

@@ -19,7 +19,8 @@ static inline struct array array_of_floats(uint64_t offset, uint64_t rows, uint6
     return (struct array){{ELEMENT_FLOAT, sizeof(float), false}, offset, rows, columns, false};
 }
 
-/* For an array that must fill the rest of its file. */
+/* Both are for an array that must fill the rest of its file. */
+struct extent array_extent(const struct array *array);
 enum status_code array_check_size(const struct file *file, const struct array *array,
                                   struct status *status);
 

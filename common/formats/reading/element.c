@@ -29,6 +29,13 @@ bool element_is_integer(struct element element)
     return element.kind == ELEMENT_SIGNED || element.kind == ELEMENT_UNSIGNED;
 }
 
+bool element_is_likely_float(const char *bytes)
+{
+    float value;
+    memcpy(&value, bytes, sizeof value);
+    return value == 0 || (fabsf(value) > 1e-14F && fabsf(value) < 1e6F);
+}
+
 enum row_type element_row_type(struct element element)
 {
     if (element.kind == ELEMENT_BFLOAT)

@@ -19,6 +19,9 @@ struct element {
 
 bool element_is_integer(struct element element);
 
+/* Whether these four bytes are a float32 that an embedding is likely to hold. */
+bool element_is_likely_float(const char *bytes);
+
 /* The row type that holds such values best. */
 enum row_type element_row_type(struct element element);
 /* Whether a row of this type is the same bytes as its values in the file. */

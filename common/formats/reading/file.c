@@ -75,7 +75,7 @@ enum status_code file_adopt(int descriptor, struct file *file, struct status *st
     if (fstat(descriptor, &info) != 0)
         return file_fail(errno, status);
     TRY(check_regular(&info, status));
-    *file = (struct file){descriptor, (uint64_t)info.st_size, info.st_mtim};
+    *file = (struct file){descriptor, (uint64_t)info.st_size, info.st_mtim, false};
     return STATUS_OK;
 }
 
@@ -86,10 +86,20 @@ enum status_code file_append(struct file *file, const void *data, size_t bytes,
         return status_prefix(status, "its copy in memory ");
     if (file->descriptor < 0 && (file->descriptor = memfd_create("hotrow-file", MFD_CLOEXEC)) < 0)
         return file_fail(errno, status);
-    for (ssize_t done; bytes > 0; data = (const char *)data + done, bytes -= (size_t)done)
+    file->in_memory = true;
+    for (ssize_t done; bytes > 0; data = (const char *)data + done, bytes -= (size_t)done) {
         if ((done = write(file->descriptor, data, bytes)) < 0)
             return file_fail(ENOMEM, status);
-    return file_adopt(file->descriptor, file, status);
+        file->bytes += (uint64_t)done;
+    }
+    return STATUS_OK;
+}
+
+void file_forget(const struct file *file, uint64_t offset, uint64_t bytes)
+{
+    if (file->in_memory && bytes > 0)
+        fallocate(file->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                  (off_t)bytes);
 }
 
 enum status_code file_replace(struct file *file, struct file *copy, enum status_code code)
@@ -136,6 +146,8 @@ enum status_code file_read(const struct file *file, uint64_t offset, uint64_t by
 enum status_code file_check_unchanged(const struct file *file, struct status *status)
 {
     struct stat info;
+    if (file->in_memory)
+        return STATUS_OK;
     if (fstat(file->descriptor, &info) != 0)
         return file_fail(errno, status);
     if ((uint64_t)info.st_size != file->bytes || info.st_mtim.tv_sec != file->modified.tv_sec ||

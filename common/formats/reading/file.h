@@ -13,6 +13,13 @@ struct file {
     int descriptor;
     uint64_t bytes;
     struct timespec modified;
+    bool in_memory; /* made by file_append() */
+};
+
+/* The sizes that a header allows its file. */
+struct extent {
+    uint64_t least;
+    uint64_t most;
 };
 
 /* `path` starts at `folder`, as in openat(). Anything but a regular file is `bad_file`, at once. */
@@ -23,6 +30,8 @@ enum status_code file_adopt(int descriptor, struct file *file, struct status *st
 /* Adds to a file in memory, which starts with a descriptor of -1. */
 enum status_code file_append(struct file *file, const void *data, size_t bytes,
                              struct status *status);
+/* Frees the memory of bytes that will not be read again, if the file lies in memory. */
+void file_forget(const struct file *file, uint64_t offset, uint64_t bytes);
 /* Ends the writing of `copy`, which takes the place of `file` if `code` is success. Returns it. */
 enum status_code file_replace(struct file *file, struct file *copy, enum status_code code);
 enum status_code file_duplicate(const struct file *file, struct file *copy, struct status *status);

@@ -7,7 +7,7 @@
 uint64_t meaning_of_dialect(const struct dialect *dialect)
 {
     const uint64_t facts[] = {(uint8_t)dialect->newline, (uint8_t)dialect->delimiter,
-                              (uint8_t)dialect->mark, dialect->offset};
+                              (uint8_t)dialect->mark, dialect->rows_offset};
     return checksum_bytes(dialect->purposes, dialect->width,
                           checksum_bytes(facts, sizeof facts, 0));
 }
@@ -40,5 +40,7 @@ uint64_t meaning_of_layout(const struct format *format, const struct layout *lay
         const struct attribute *attribute = &layout->schema.items[i];
         hash = checksum_bytes(attribute->name, strlen(attribute->name), hash + attribute->type);
     }
+    for (int i = 0; i < 2 && layout->scales[0].columns != 0; i++)
+        hash = add_array(&layout->scales[i], hash);
     return add_packing(&layout->packed, hash);
 }

@@ -2,60 +2,126 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/half.h"
 #include "protocol/limits.h"
 
-const char *const packing_names[] = {"none",        "torch_int8",  "torch_int4",
-                                     "fbgemm_int8", "fbgemm_int4", NULL};
+enum {
+    LEAST_ALIGNMENT = 8, /* to which rows may be padded; TorchRec's default is 16 */
+    MOST_ALIGNMENT = 128,
+    SAMPLE_ROWS = 64,
+};
+
+const char *const packing_names[] = {"none",        "torch_int8",     "torch_int4", "fbgemm_int8",
+                                     "fbgemm_int4", "fbgemm_float16", NULL};
+
+static const struct {
+    enum row_type type;
+    uint32_t scale_bytes; /* with the bias */
+    bool fbgemm;          /* the scale comes first or lies apart, and rows may be padded */
+} packings[] = {
+    [PACKING_TORCH_INT8] = {ROW_INT8, 8, false},       [PACKING_TORCH_INT4] = {ROW_INT4, 4, false},
+    [PACKING_FBGEMM_INT8] = {ROW_INT8, 4, true},       [PACKING_FBGEMM_INT4] = {ROW_INT4, 4, true},
+    [PACKING_FBGEMM_FLOAT16] = {ROW_FLOAT16, 0, true},
+};
 
 struct unpacking {
-    const struct packed_rows *packed;
+    const struct layout *layout;
+    struct window apart[2]; /* at the next scale and bias, where those are tensors */
     uint8_t *row;
 };
 
-/* Makes the row that a table of the same type holds, with no loss. */
-static enum status_code take_row(const struct packed_rows *packed, struct window *window,
-                                 uint8_t *row, struct status *status)
+static uint64_t code_bytes(enum row_type type, uint64_t dim)
 {
+    return divide_up(dim * row_element_bits(type), 8);
+}
+
+static float widen(const char *data, bool half)
+{
+    uint16_t bits;
+    float value;
+    if (half)
+        memcpy(&bits, data, sizeof bits);
+    else
+        memcpy(&value, data, sizeof value);
+    return half ? float16_widen(bits) : value;
+}
+
+static enum status_code take_scale(struct unpacking *unpacking, const char *data,
+                                   struct row_scale *scale, struct status *status)
+{
+    const struct packed_rows *packed = &unpacking->layout->packed;
+    const size_t bytes = packed->half_scale ? sizeof(uint16_t) : sizeof(float);
+    const char *places[2] = {data + packed->scale_at, data + packed->scale_at + bytes};
+    for (int i = 0; i < 2 && unpacking->layout->scales[0].columns != 0; i++)
+        TRY(window_take(&unpacking->apart[i], bytes, &places[i], status));
+    *scale = (struct row_scale){widen(places[0], packed->half_scale),
+                                widen(places[1], packed->half_scale)};
+    return STATUS_OK;
+}
+
+static enum status_code check_scale(struct row_format format, const uint8_t *row, uint64_t number,
+                                    struct status *status)
+{
+    float pair[2];
+    memcpy(pair, row + format.stride - sizeof pair, sizeof pair);
+    if (isfinite(pair[0]) && isfinite(pair[1]))
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "row %" PRIu64
+                       " has scale %g and bias %g, which must be finite; check packing",
+                       number, pair[0], pair[1]);
+}
+
+/* Makes the row that a table of the same type holds, with no loss. */
+static enum status_code take_row(struct unpacking *unpacking, struct window *window,
+                                 uint64_t number, uint8_t *row, struct status *status)
+{
+    const struct packed_rows *packed = &unpacking->layout->packed;
     const struct row_format format = packed->format;
-    const size_t codes = divide_up((uint64_t)format.dim * row_element_bits(format.type), 8);
+    const size_t codes = code_bytes(format.type, format.dim);
     const char *data;
     TRY(window_take(window, packed->bytes, &data, status));
-    struct row_scale scale;
-    uint16_t halves[2];
-    if (packed->half_scale) {
-        memcpy(halves, data + packed->scale_at, sizeof halves);
-        scale = (struct row_scale){float16_widen(halves[0]), float16_widen(halves[1])};
-    } else {
-        memcpy(&scale, data + packed->scale_at, sizeof scale);
-    }
+    for (uint32_t at = packed->bytes - packed->padding; at < packed->bytes; at++)
+        if (data[at] != 0)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "row %" PRIu64 " has values past dim %u; check dim and packing",
+                               number, format.dim);
     memcpy(row, data + packed->codes_at, codes);
-    memset(row + codes, 0, format.stride - sizeof scale - codes);
+    memset(row + codes, 0, format.stride - codes);
+    if (!row_is_quantised(format.type))
+        return STATUS_OK;
+    struct row_scale scale;
+    TRY(take_scale(unpacking, data, &scale, status));
     memcpy(row + format.stride - sizeof scale, &scale, sizeof scale);
-    return STATUS_OK;
+    return packed->own ? STATUS_OK : check_scale(format, row, number, status);
 }
 
 static enum status_code decode_row(void *context, struct window *window, uint64_t row,
                                    float *values, struct status *status)
 {
-    (void)row;
-    const struct unpacking *unpacking = context;
-    TRY(take_row(unpacking->packed, window, unpacking->row, status));
-    row_decode(unpacking->packed->format, unpacking->row, values);
+    struct unpacking *unpacking = context;
+    TRY(take_row(unpacking, window, row, unpacking->row, status));
+    row_decode(unpacking->layout->packed.format, unpacking->row, values);
     return STATUS_OK;
 }
 
-static enum status_code convert(const struct packed_rows *packed, struct window *window,
-                                struct row_range range, struct status *status)
+static enum status_code unpack(struct unpacking *unpacking, struct window *window,
+                               struct row_range range, struct status *status)
 {
-    struct unpacking unpacking = {packed, malloc(packed->format.stride)};
-    if (!unpacking.row)
-        return file_fail(ENOMEM, status);
-    const enum status_code code = records_read(window, range, decode_row, &unpacking, status);
-    free(unpacking.row);
+    const struct row_format format = unpacking->layout->packed.format;
+    if (range.format.type != format.type)
+        return (unpacking->row = malloc(format.stride))
+                   ? records_read(window, range, decode_row, unpacking, status)
+                   : file_fail(ENOMEM, status);
+    enum status_code code = STATUS_OK;
+    for (uint64_t i = 0; i < range.count && code == STATUS_OK; i++)
+        code = take_row(unpacking, window, range.first + i,
+                        (uint8_t *)range.rows + i * format.stride, status);
+    window_close(window);
     return code;
 }
 
@@ -63,17 +129,21 @@ static enum status_code read_rows(const struct file *file, const struct layout *
                                   struct row_range range, struct status *status)
 {
     const struct packed_rows *packed = &layout->packed;
-    const uint32_t stride = range.format.stride;
     struct window window = {.file = file,
                             .offset = layout->rows.offset + range.first * packed->bytes};
-    if (range.format.type != packed->format.type)
-        return convert(packed, &window, range, status);
-    if (packed->bytes == stride && !packed->half_scale)
-        return file_read(file, window.offset, range.count * stride, range.rows, status);
-    enum status_code code = STATUS_OK;
-    for (uint64_t i = 0; i < range.count && code == STATUS_OK; i++)
-        code = take_row(packed, &window, (uint8_t *)range.rows + i * stride, status);
-    window_close(&window);
+    if (packed->own && range.format.type == packed->format.type)
+        return file_read(file, window.offset, range.count * packed->bytes, range.rows, status);
+    struct unpacking unpacking = {.layout = layout};
+    for (int i = 0; i < 2; i++) {
+        const struct array *array = &layout->scales[i];
+        unpacking.apart[i] = (struct window){
+            .file = layout_file(layout, PART_SCALES + i, file),
+            .offset = array->offset + range.first * array->columns * array->element.bytes};
+    }
+    const enum status_code code = unpack(&unpacking, &window, range, status);
+    window_close(&unpacking.apart[0]);
+    window_close(&unpacking.apart[1]);
+    free(unpacking.row);
     return code;
 }
 
@@ -86,33 +156,73 @@ static void describe(struct packed_rows packed, struct layout *layout)
 
 void packed_describe_own(struct row_format format, struct layout *layout)
 {
-    describe((struct packed_rows){format, format.stride, 0,
-                                  format.stride - sizeof(struct row_scale), false},
+    const uint32_t scale_at =
+        row_is_quantised(format.type) ? format.stride - sizeof(struct row_scale) : 0;
+    describe((struct packed_rows){format, format.stride, .scale_at = scale_at, .own = true},
              layout);
 }
 
-enum status_code packed_describe(enum packing packing, struct layout *layout, struct status *status)
+/* Padding is zeros, and no column of real codes is. */
+static enum status_code check_unpadded(const struct file *file, const struct array *rows,
+                                       struct status *status)
+{
+    uint8_t last = rows->rows == 0 || rows->columns % LEAST_ALIGNMENT != 0;
+    const uint64_t step = divide_up(rows->rows, SAMPLE_ROWS);
+    for (uint64_t row = 0; last == 0 && row < rows->rows; row += step)
+        TRY(file_read(file, rows->offset + (row + 1) * rows->columns - 1, 1, &last, status));
+    if (last != 0)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_FILE,
+                       "its rows of %" PRIu64 " bytes end in zeros, so they may be padded, as "
+                       "TorchRec's are; give dim",
+                       rows->columns);
+}
+
+static bool is_padded_to(uint64_t used, uint64_t bytes)
+{
+    uint64_t alignment = 1;
+    while (alignment < MOST_ALIGNMENT && round_up(used, alignment) < bytes)
+        alignment *= 2;
+    return round_up(used, alignment) == bytes;
+}
+
+enum status_code packed_describe(const struct file *file, enum packing packing, uint64_t dim,
+                                 struct layout *layout, struct status *status)
 {
     const struct array *rows = &layout->rows;
-    const bool nibbles = packing == PACKING_TORCH_INT4 || packing == PACKING_FBGEMM_INT4;
-    const bool scale_first = packing == PACKING_FBGEMM_INT8 || packing == PACKING_FBGEMM_INT4;
-    const uint32_t extra = packing == PACKING_TORCH_INT8 ? 2 * sizeof(float) : 2 * sizeof(uint16_t);
+    const struct array *scales = &layout->scales[0];
+    const enum row_type type = packings[packing].type;
+    const bool fbgemm = packings[packing].fbgemm;
+    const bool apart = scales->columns != 0;
+    const uint32_t extra = apart ? 0 : packings[packing].scale_bytes;
     if (layout->read_rows || rows->element.bytes != 1 || rows->column_major ||
         rows->columns <= extra)
         return status_fail(status, STATUS_BAD_FILE,
                            "packing %s needs a row-major matrix of bytes, with over %u in a row",
                            packing_names[packing], extra);
-    const uint64_t codes = rows->columns - extra;
-    if (codes > LIMIT_DIM)
+    if (apart && !(fbgemm && row_is_quantised(type)))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "its scales lie apart, so packing is fbgemm_int8 or fbgemm_int4");
+    if (dim == 0 && fbgemm && !apart)
+        TRY(check_unpadded(file, rows, status));
+    dim = dim ? dim : (rows->columns - extra) * 8 / row_element_bits(type);
+    if (dim > LIMIT_DIM || rows->columns > UINT32_MAX)
         return status_fail(status, STATUS_TOO_LARGE,
-                           "its rows have %" PRIu64 " bytes of codes, and the limit on dim is %d",
-                           codes, LIMIT_DIM);
-    describe((struct packed_rows){.format = row_format_of(nibbles ? ROW_INT4 : ROW_INT8,
-                                                          (uint32_t)codes << nibbles),
+                           "its rows have %" PRIu64 " bytes, and the limit on dim is %d",
+                           rows->columns, LIMIT_DIM);
+    const uint64_t used = code_bytes(type, dim) + extra;
+    if (dim == 0 || (fbgemm ? !is_padded_to(used, rows->columns) : used != rows->columns))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "its rows have %" PRIu64 " bytes, but %s of dim %" PRIu64
+                           " needs %" PRIu64,
+                           rows->columns, packing_names[packing], dim, used);
+    describe((struct packed_rows){.format = row_format_of(type, (uint32_t)dim),
                                   .bytes = (uint32_t)rows->columns,
-                                  .codes_at = scale_first ? extra : 0,
-                                  .scale_at = scale_first ? 0 : (uint32_t)codes,
-                                  .half_scale = packing != PACKING_TORCH_INT8},
+                                  .codes_at = fbgemm ? extra : 0,
+                                  .scale_at = fbgemm ? 0 : (uint32_t)used - extra,
+                                  .padding = (uint32_t)(rows->columns - used),
+                                  .half_scale = (apart ? 2 * scales->columns * scales->element.bytes
+                                                       : extra) == 4},
              layout);
     return STATUS_OK;
 }

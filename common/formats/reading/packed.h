@@ -4,9 +4,10 @@
 
 #include "common/formats/format.h"
 
-/* Makes the layout's matrix of bytes such rows. */
-enum status_code packed_describe(enum packing packing, struct layout *layout,
-                                 struct status *status);
+/* Makes the layout's matrix of bytes, which lies in `file`, such rows. `dim` may be 0 for rows
+ * without padding. */
+enum status_code packed_describe(const struct file *file, enum packing packing, uint64_t dim,
+                                 struct layout *layout, struct status *status);
 /* The same for rows that lie as a table's do. */
 void packed_describe_own(struct row_format format, struct layout *layout);
 

@@ -8,7 +8,6 @@
 
 enum {
     READ_BYTES = 1 << 16, /* few enough to stay in the processor's cache */
-    MOST_LINE_MIB = 4,
 };
 
 /* Holds at least `bytes` afterwards. */
@@ -56,6 +55,13 @@ enum status_code window_take(struct window *window, size_t bytes, const char **d
     return STATUS_OK;
 }
 
+void window_return(struct window *window, size_t bytes)
+{
+    window->at -= bytes;
+    window->held += bytes;
+    window->offset -= bytes;
+}
+
 enum status_code window_take_until(struct window *window, char mark, struct slice *taken,
                                    struct status *status)
 {
@@ -70,10 +76,10 @@ enum status_code window_take_until(struct window *window, char mark, struct slic
             return STATUS_OK;
         }
         searched = window->held;
-        if (searched > MOST_LINE_MIB << 20 && !window->any_length)
+        if (searched > WINDOW_MOST_LINE_MIB << 20 && !window->any_length)
             return status_fail(status, STATUS_BAD_FILE,
                                "the line at offset %" PRIu64 " is longer than %d MiB",
-                               window->offset, MOST_LINE_MIB);
+                               window->offset, WINDOW_MOST_LINE_MIB);
         TRY(fill(window, searched + 1, status));
     }
 }

@@ -5,6 +5,8 @@
 
 #include "common/formats/reading/file.h"
 
+#define WINDOW_MOST_LINE_MIB 4
+
 /* Starts as {.file, .offset}. */
 struct window {
     const struct file *file;
@@ -34,6 +36,8 @@ static inline bool window_at_end(const struct window *window)
 /* Fails if the file ends before that many bytes. They lie at any alignment. */
 enum status_code window_take(struct window *window, size_t bytes, const char **data,
                              struct status *status);
+/* Gives back the end of what was taken last. */
+void window_return(struct window *window, size_t bytes);
 /* Takes all before the next `mark`, which it passes too; or else the rest of the file, and then a
  * NUL follows. */
 enum status_code window_take_until(struct window *window, char mark, struct slice *taken,

@@ -2,9 +2,11 @@
  * rows hold in it. */
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/number.h"
 #include "common/formats/text/dialect.h"
 
 static const char *const id_names[] = {"id", "ids", "key", "index", "idx", NULL};
@@ -24,6 +26,7 @@ struct column {
     size_t pointed;
     size_t whole;     /* reals such as 7.0 */
     size_t like_rows; /* words that end in a fraction, such as "king 0.5" */
+    size_t quoted;    /* between blanks */
     bool varies;
     size_t elements; /* of its first vector */
     bool chosen;     /* its purpose is settled */
@@ -53,6 +56,15 @@ static bool ends_in_fraction(struct field field)
            field_kind((struct field){{blank + 1, field.text.end}, false}) == FIELD_REAL;
 }
 
+static bool is_whole(struct field field, enum field_kind kind)
+{
+    float value;
+    const struct slice text = field_unquote(field).text;
+    return (kind == FIELD_REAL || kind == FIELD_COMMA_REAL) &&
+           number_real(text.start, text.end, kind == FIELD_REAL ? '.' : ',', &value) == NUMBER_OK &&
+           isfinite(value) && value == floorf(value);
+}
+
 static size_t count_fields(struct fields fields)
 {
     size_t count = 0;
@@ -65,7 +77,6 @@ static void note_field(const struct plan *plan, struct column *column, struct fi
 {
     enum field_kind kind = field_kind(field);
     char mark;
-    int64_t integer;
     if (kind == FIELD_COMMA_REAL && plan->hints.options->decimal == DECIMAL_POINT &&
         !is_grouped(field) && (!plan->hints.only_values || plan->dialect->width == 1))
         kind = FIELD_VECTOR;
@@ -75,7 +86,9 @@ static void note_field(const struct plan *plan, struct column *column, struct fi
         column->example = field;
     column->varies |= !field_equals(field, column->example.text);
     column->kinds[kind]++;
-    column->whole += kind == FIELD_REAL && !field_integer(field, &integer);
+    column->whole += is_whole(field, kind);
+    column->quoted += plan->dialect->delimiter == DELIMITER_BLANKS && *field.text.start == '"' &&
+                      field_unquote(field).quoted;
     column->like_rows += kind == FIELD_TEXT && ends_in_fraction(field);
     column->grouped += (kind == FIELD_REAL || kind == FIELD_COMMA_REAL) && is_grouped(field);
     column->pointed +=
@@ -110,6 +123,7 @@ static bool has_name(const struct column *column, const char *const *names)
 
 static void settle(struct plan *plan, size_t column, enum column_purpose purpose)
 {
+    purpose = purpose == COLUMN_ID && plan->hints.string_keys ? COLUMN_LABEL : purpose;
     plan->columns[column].chosen = true;
     plan->dialect->purposes[column] = purpose;
     plan->dialect->has_ids |= purpose == COLUMN_ID;
@@ -157,7 +171,7 @@ static enum status_code follow_arguments(struct plan *plan)
         TRY(choose(plan, "id_column", field_of(options->id_column), COLUMN_ID));
     if (options->label_column)
         TRY(choose(plan, "label_column", field_of(options->label_column), COLUMN_LABEL));
-    if (plan->dialect->has_ids && plan->dialect->has_labels)
+    if (options->id_column && !wants_no_key(options) && options->label_column)
         return status_fail(plan->status, STATUS_BAD_REQUEST,
                            "a table has ids or words, so give id_column or label_column, not both");
     if (!options->skip_columns || !options->skip_columns[0] ||
@@ -189,6 +203,12 @@ static bool is_named_as_id(const struct column *column)
     return has_name(column, id_names) || memcmp(name.end - 2, "Id", 2) == 0 ||
            memcmp(name.end - 2, "ID", 2) == 0 ||
            (strchr("_ -.", name.end[-3]) && memcmp(name.end - 2, "id", 2) == 0);
+}
+
+bool columns_names_key(struct field name)
+{
+    const struct column column = {.name = name};
+    return is_named_as_id(&column) || has_name(&column, word_names);
 }
 
 static enum status_code refuse_column(const struct plan *plan, size_t column, const char *why)
@@ -277,12 +297,16 @@ static size_t find_whole_end(const struct plan *plan)
         whole += column->kinds[FIELD_INTEGER] + column->whole == plan->rows;
         values++;
     }
+    const struct column *first = &plan->columns[values > 0 ? ends[0] : 0];
+    if (values > 1 && first->quoted == plan->rows && plan->columns[ends[1]].quoted == 0)
+        return ends[0]; /* R quotes the names of rows */
     if (plan->rows < 2 || values < 2)
         return SIZE_MAX;
-    const struct column *first = &plan->columns[ends[0]];
     const bool few = integers <= MOST_WHOLE_COLUMNS && 2 * integers <= values;
+    const bool few_whole = whole == 1 || (whole <= MOST_WHOLE_COLUMNS && 2 * whole <= values &&
+                                          plan->rows >= TELLING_ROWS);
     const bool at_start = (few && holds_integers(plan, first)) ||
-                          (whole == 1 && first->whole == plan->rows && first->varies);
+                          (few_whole && first->whole == plan->rows && first->varies);
     const bool at_end = few && holds_integers(plan, &plan->columns[ends[1]]) && values > 2 &&
                         plan->rows >= TELLING_ROWS;
     return at_start || at_end ? ends[!at_start] : SIZE_MAX;
@@ -320,6 +344,10 @@ static enum status_code settle_purposes(struct plan *plan)
         settle(plan, 0, COLUMN_SKIPPED);
     else if (indexed)
         settle(plan, 0, holds_words(plan, first) ? COLUMN_LABEL : COLUMN_ID);
+    for (size_t i = 0; plan->hints.string_keys && !has_key(plan) && i < plan->dialect->width; i++)
+        if (!plan->columns[i].chosen)
+            settle(plan, i, COLUMN_LABEL);
+    plan->dialect->quoted_words = first->quoted == plan->rows && plan->rows > 0;
     return check_ends(plan);
 }
 

@@ -32,6 +32,7 @@ struct shape {
     bool from_one;
     enum field_kind first;
     bool first_enclosed;
+    bool varies;       /* not all fields are the same, as marks of missing values are */
     bool stray_vector; /* a bare one before the last field, so the delimiter is another */
 };
 
@@ -39,23 +40,35 @@ struct survey {
     struct sample_line lines[SAMPLE_LINES];
     struct shape shapes[SAMPLE_LINES];
     size_t count;
+    struct sample_line start; /* the first line that the caller does not put above the rows */
     bool only_values;
     struct arena arena;
 };
+
+/* As in "7,0.5|1.5", where the comma parts a key from the vector that this delimiter is inside. */
+static bool ends_in_value(struct field field)
+{
+    const char *comma = memrchr(field.text.start, ',', slice_length(field.text));
+    return comma && !field_is_enclosed(field) &&
+           field_kind((struct field){{comma + 1, field.text.end}, false}) == FIELD_REAL;
+}
 
 static struct shape shape_of(struct slice line, char delimiter)
 {
     struct shape shape = {0};
     struct field field;
+    struct field first = {line, false};
     bool bare_vector = false;
     for (struct fields fields = fields_of(line, delimiter); fields_next(&fields, &field);) {
         const enum field_kind kind = field_kind(field);
         int64_t integer;
         if (shape.width++ == 0) {
+            first = field;
             shape.first = kind;
             shape.first_enclosed = field_is_enclosed(field);
         }
         shape.kinds[kind]++;
+        shape.varies |= !field_equals(field, first.text);
         shape.used = kind == FIELD_EMPTY ? shape.used : shape.width;
         shape.numbers += kind >= FIELD_INTEGER && kind <= FIELD_VECTOR;
         if (kind == FIELD_INTEGER && !field_integer(field, &integer)) {
@@ -65,6 +78,8 @@ static struct shape shape_of(struct slice line, char delimiter)
         shape.stray_vector |= bare_vector && delimiter == ',';
         bare_vector = kind == FIELD_VECTOR && !field_is_enclosed(field);
     }
+    shape.stray_vector |= (delimiter == '|' || delimiter == ';') && shape.kinds[FIELD_REAL] > 0 &&
+                          ends_in_value(first);
     return shape;
 }
 
@@ -79,6 +94,8 @@ static enum status_code take_lines(struct lines *lines, struct dialect_hints hin
         const uint64_t offset = lines->window.offset;
         struct slice line;
         TRY(lines_next(lines, &line, status));
+        if (lines->number == hints.options->header_lines.value + 1 && !survey->start.number)
+            survey->start = (struct sample_line){.number = lines->number, .offset = offset};
         const size_t length =
             min_u64(slice_length(line), hints.list ? LIST_SAMPLE_BYTES : SIZE_MAX);
         if (memchr(line.start, '\0', length))
@@ -179,6 +196,18 @@ static const struct shape *usual_shape(const struct survey *survey, size_t from)
     return usual;
 }
 
+/* Where many words are phrases, the usual width is not that of one word and its values. */
+static const struct shape *promised_shape(const struct survey *survey,
+                                          const struct dialect *dialect)
+{
+    for (size_t i = 1; dialect->promised_rows.given && i < survey->count; i++)
+        if (survey->shapes[i].width == dialect->promised_dim + 1 &&
+            dialect->delimiter == DELIMITER_BLANKS && survey->shapes[i].first == FIELD_TEXT &&
+            survey->shapes[i].numbers == dialect->promised_dim)
+            return &survey->shapes[i];
+    return NULL;
+}
+
 static bool names_columns(const struct shape *shape, const struct shape *usual)
 {
     return shape->used >= usual->used && shape->used <= usual->width &&
@@ -190,7 +219,8 @@ static bool is_heading(const struct sample_line *line, const struct shape *shape
                        const struct shape *usual)
 {
     if (shape->numbers == 0 && shape->kinds[FIELD_FLAWED] == 0)
-        return usual->used > 1 || !strchr("0123456789+-", *line->text.start);
+        return usual->used > 1 ? shape->varies || shape->width != usual->width
+                               : !strchr("0123456789+-", *line->text.start);
     if (*line->text.start == '#' && shape->kinds[FIELD_TEXT] > usual->kinds[FIELD_TEXT])
         return true;
     return shape->first == FIELD_TEXT && shape->kinds[FIELD_TEXT] > usual->kinds[FIELD_TEXT] &&
@@ -291,9 +321,13 @@ static enum status_code read_survey(struct survey *survey, struct dialect_hints 
     const bool blanks = dialect->delimiter == DELIMITER_BLANKS;
     size_t first = above.given ? survey->lines[0].number <= above.value
                                : !hints.list && take_promise(survey, dialect);
-    const struct shape *usual = usual_shape(survey, first);
+    const struct shape *usual = promised_shape(survey, dialect);
+    usual = usual ? usual : usual_shape(survey, first);
     if (!usual && hints.only_values) /* whose fault its reader will name */
         usual = &survey->shapes[first = 0];
+    if (!usual && hints.only_ids)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it has no numbers; if its ids are strings, set keys to string");
     if (!usual)
         return refuse_rowless(survey, status);
     if (usual->width > MOST_COLUMNS)
@@ -305,15 +339,24 @@ static enum status_code read_survey(struct survey *survey, struct dialect_hints 
     const bool named = first > 0 && !dialect->promised_rows.given &&
                        names_columns(&survey->shapes[first - 1], usual);
     dialect->width = usual->width;
-    /* Right below the names, a line of empty fields may be the first row. */
-    dialect->offset = named ? survey->lines[first - 1].end : survey->lines[first].offset;
-    dialect->line = named ? survey->lines[first - 1].number + 1 : survey->lines[first].number;
+    /* Right below the names, or at the top, a line of empty fields may be the first row. */
+    const struct sample_line *top = (first == 0 || above.given) && survey->start.number
+                                        ? &survey->start
+                                        : &survey->lines[first];
+    dialect->rows_offset = named ? survey->lines[first - 1].end : survey->lines[first].offset;
+    dialect->offset = named ? dialect->rows_offset : top->offset;
+    dialect->line = named ? survey->lines[first - 1].number + 1 : top->number;
     hints.words |= dialect->promised_rows.given && dialect->promised_dim + 1 == usual->used;
     const struct sample sample = {named ? &survey->lines[first - 1] : NULL, &survey->lines[first],
                                   survey->count - first};
     if (named)
         TRY(keep_names(sample.names->text, dialect, status));
     return columns_assign(sample, hints, dialect, status);
+}
+
+bool dialect_rewrites(const struct file *file, struct dialect_hints hints)
+{
+    return !encoding_is_utf8(file) || (!hints.words && unwrap_is_needed(file));
 }
 
 enum status_code dialect_find(struct file *file, struct dialect_hints hints,

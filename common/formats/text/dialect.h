@@ -21,17 +21,19 @@ enum column_purpose {
 struct dialect {
     char newline;
     char delimiter;
-    char mark;         /* the decimal one */
-    uint64_t offset;   /* of the first row, or of empty lines before it */
-    uint64_t line;     /* that line's number, from 1 */
-    size_t width;      /* fields in a row */
-    uint8_t *purposes; /* of each */
-    char *names;       /* the line that names the columns, or NULL */
+    char mark;            /* the decimal one */
+    uint64_t offset;      /* of the first row, or of empty lines before it */
+    uint64_t rows_offset; /* the same, but past empty lines with no header above them */
+    uint64_t line;        /* that line's number, from 1 */
+    size_t width;         /* fields in a row */
+    uint8_t *purposes;    /* of each */
+    char *names;          /* the line that names the columns, or NULL */
     size_t names_bytes;
     uint64_t dim;
     bool any_length; /* of a line */
     bool has_ids;
     bool has_labels;
+    bool quoted_words;             /* between blanks, as R writes them */
     struct optional promised_rows; /* by the first line of a word2vec file */
     uint64_t promised_dim;
 };
@@ -41,6 +43,7 @@ struct dialect_hints {
     const struct text_options *options;
     char delimiter;   /* or 0 */
     bool words;       /* each line starts with one */
+    bool string_keys; /* so the column of ids holds words */
     bool only_ids;    /* the file has no values to read */
     bool only_values; /* no column holds ids, and there may be no rows */
     bool list;        /* those values are one row of any length, or one column */
@@ -63,10 +66,14 @@ struct sample {
 /* Replaces a file that is not UTF-8 with a row a line. Free the dialect even after a failure. */
 enum status_code dialect_find(struct file *file, struct dialect_hints hints,
                               struct dialect *dialect, struct status *status);
+/* Whether it would replace a file that starts so. */
+bool dialect_rewrites(const struct file *file, struct dialect_hints hints);
 void dialect_free(struct dialect *dialect);
 
 /* The second half of dialect_find(), in columns.c: the purposes, the dim and the mark. */
 enum status_code columns_assign(struct sample sample, struct dialect_hints hints,
                                 struct dialect *dialect, struct status *status);
+/* Whether a column of this name holds ids or words. */
+bool columns_names_key(struct field name);
 
 #endif

@@ -40,13 +40,25 @@ static enum status_code convert(const struct file *file, uint64_t offset, const 
     return STATUS_OK;
 }
 
+/* NULL for UTF-8. A file that cannot be read fails again for its reader. */
+static const char *other_charset(const struct file *file, int32_t *mark_bytes)
+{
+    char head[4] = {0};
+    file_read(file, 0, min_u64(sizeof head, file->bytes), head, &(struct status){0});
+    const char *charset = charset_of(head, file->bytes, mark_bytes);
+    return charset && strcmp(charset, "UTF-8") != 0 ? charset : NULL;
+}
+
+bool encoding_is_utf8(const struct file *file)
+{
+    return !other_charset(file, &(int32_t){0});
+}
+
 enum status_code encoding_convert(struct file *file, struct status *status)
 {
-    char head[4];
     int32_t mark_bytes;
-    TRY(file_read(file, 0, min_u64(sizeof head, file->bytes), head, status));
-    const char *charset = charset_of(head, file->bytes, &mark_bytes);
-    if (!charset || strcmp(charset, "UTF-8") == 0)
+    const char *charset = other_charset(file, &mark_bytes);
+    if (!charset)
         return STATUS_OK;
     iconv_t converter = iconv_open("UTF-8", charset);
     if ((intptr_t)converter == -1)

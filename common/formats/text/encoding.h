@@ -9,6 +9,7 @@
 /* Where text starts: after its mark, if it has one. */
 size_t encoding_start(const char *head, size_t bytes);
 
+bool encoding_is_utf8(const struct file *file);
 /* Replaces the file by a copy in UTF-8, unless it is that already. */
 enum status_code encoding_convert(struct file *file, struct status *status);
 

@@ -142,12 +142,13 @@ struct fields field_elements(struct field field, char *mark)
         text = slice_trim((struct slice){text.start + 1, text.end - 1});
     text.end -= text.end > text.start && text.end[-1] == ',';
     const bool commas_separate =
-        !slice_holds(text, ";") && slice_holds(text, ",") &&
+        !slice_holds(text, ";|") && slice_holds(text, ",") &&
         (!slice_holds(text, " ") || memmem(text.start, slice_length(text), ", ", 2));
     *mark = slice_holds(text, ".") || commas_separate ? '.' : ',';
-    return fields_of(text, (char)(slice_holds(text, ";")                   ? ';'
-                                  : *mark == '.' && slice_holds(text, ",") ? ','
-                                                                           : DELIMITER_BLANKS));
+    const char *delimiter = *mark == '.' ? ";|," : ";|";
+    while (*delimiter && !memchr(text.start, *delimiter, slice_length(text)))
+        delimiter++;
+    return fields_of(text, (char)(*delimiter ? *delimiter : DELIMITER_BLANKS));
 }
 
 /* 1,234.5 or 1.234,5, which would pass for two numbers. */
@@ -176,6 +177,19 @@ static bool is_vector(struct field field)
            (numbers > 1 || (in_brackets(field.text) && *field.text.start != '('));
 }
 
+/* Also as a vector: "[]", "[null, null]". */
+static bool is_missing(struct slice text)
+{
+    char mark;
+    struct field first = {text, false};
+    if (in_brackets(text)) {
+        struct fields elements = field_elements(first, &mark);
+        if (!fields_next(&elements, &first) || slice_length(first.text) == 0)
+            return true;
+    }
+    return field_is_one_of(first, missing_values);
+}
+
 enum field_kind field_kind(struct field field)
 {
     const struct slice text = field_unquote(field).text;
@@ -199,10 +213,7 @@ enum field_kind field_kind(struct field field)
         return FIELD_COMMA_REAL;
     if (!has_both_marks(text) && is_vector(field))
         return FIELD_VECTOR;
-    return (numerals > 0 && letters == 0) ||
-                   field_is_one_of((struct field){text, false}, missing_values)
-               ? FIELD_FLAWED
-               : FIELD_TEXT;
+    return (numerals > 0 && letters == 0) || is_missing(text) ? FIELD_FLAWED : FIELD_TEXT;
 }
 
 bool field_equals(struct field field, struct slice text)

@@ -37,12 +37,19 @@ bool line_is_comment(struct slice line)
     return at < line.end && *at == '#' && (at + 1 == line.end || at[1] == ' ');
 }
 
-enum status_code lines_next(struct lines *lines, struct slice *line, struct status *status)
+enum status_code lines_next_whole(struct lines *lines, struct slice *line, struct status *status)
 {
     TRY(window_take_until(&lines->window, lines->newline, line, status));
     const bool continued = *line->start == LINE_CONTINUED;
     line->start += continued;
+    line->end -= line->start < line->end && line->end[-1] == '\r';
     lines->number += !continued;
+    return STATUS_OK;
+}
+
+enum status_code lines_next(struct lines *lines, struct slice *line, struct status *status)
+{
+    TRY(lines_next_whole(lines, line, status));
     const char *hash = memchr(line->start, '#', slice_length(*line));
     if (hash && hash > line->start + strspn(line->start, " \t") && hash[1] == ' ' &&
         strchr(" \t,;", hash[-1]) && line_is_numeric((struct slice){line->start, hash}))

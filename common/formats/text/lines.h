@@ -18,6 +18,8 @@ enum status_code lines_open(const struct file *file, bool any_length, struct lin
                             struct status *status);
 /* Without spaces at its end, or a comment after its numbers. */
 enum status_code lines_next(struct lines *lines, struct slice *line, struct status *status);
+/* For text that has no comments: only without a CR. */
+enum status_code lines_next_whole(struct lines *lines, struct slice *line, struct status *status);
 /* Puts the latest line's number before a failure. */
 enum status_code lines_blame(const struct lines *lines, struct status *status);
 

@@ -84,9 +84,48 @@ static enum status_code read_vector(struct field vector, uint64_t dim, float *va
                        "the vector has %" PRIu64 " values, but the first has %" PRIu64, count, dim);
 }
 
+/* The space before the last field up to `end`, or NULL. */
+static const char *blank_before_last(const char *start, const char *end)
+{
+    while (end > start && end[-1] == ' ')
+        end--;
+    return memrchr(start, ' ', (size_t)(end - start));
+}
+
+/* Where the dim is promised, a word may be blank or hold whole numbers: it is all that stands
+ * before so many values. Only a line that could have such a word is counted from its end. */
+static bool take_odd_word(const struct dialect *dialect, struct fields *fields, struct field *word)
+{
+    const struct slice line = fields->rest;
+    struct fields ahead = *fields;
+    struct field next;
+    if (!fields_next(&ahead, word))
+        return false;
+    fields_extend_word(&ahead, word, dialect->mark);
+    if (word->text.start == line.start &&
+        (!fields_next(&ahead, &next) || slice_holds(next.text, ".,eE")))
+        return false;
+    const char *end = line.end;
+    for (uint64_t i = 0; i < dialect->promised_dim && end; i++)
+        end = blank_before_last(line.start, end);
+    if (!end || end == word->text.end)
+        return false;
+    const struct slice trimmed = slice_trim((struct slice){line.start, end});
+    if (trimmed.end > word->text.end &&
+        slice_holds((struct slice){word->text.end, trimmed.end}, "."))
+        return false; /* likelier a value too many */
+    word->text = trimmed.start < trimmed.end ? trimmed : (struct slice){line.start, end};
+    fields->rest.start = end;
+    return true;
+}
+
 static bool next_field(const struct dialect *dialect, size_t column, struct fields *fields,
                        struct field *field)
 {
+    if (column == 0 && dialect->promised_dim + 1 == dialect->width && dialect->promised_dim > 0 &&
+        dialect->delimiter == DELIMITER_BLANKS && dialect->purposes[0] == COLUMN_LABEL &&
+        take_odd_word(dialect, fields, field))
+        return true;
     if (!fields_next(fields, field))
         return false;
     if (column + 1 < dialect->width && dialect->purposes[column] == COLUMN_LABEL &&
@@ -191,27 +230,50 @@ enum status_code text_row_id(const struct dialect *dialect, struct slice line, u
 {
     const struct field field = find_field(dialect, line, COLUMN_ID);
     if (text_field_integer(field, (int64_t *)id, status) != STATUS_OK)
-        return dialect->dim > 0 && field_kind(field) == FIELD_TEXT
+        return field_kind(field) == FIELD_TEXT
                    ? status_fail(status, STATUS_BAD_FILE,
                                  "id \"%s\" is not a number; if the rows have names, give their "
-                                 "column as label_column",
+                                 "column as label_column, or set keys to string",
                                  field_excerpt(field).text)
                    : status_prefix(status, "id ");
     /* A file of ids alone has its lines checked nowhere else. */
     return dialect->dim == 0 ? text_row_values(dialect, line, &(float){0}, status) : STATUS_OK;
 }
 
-enum status_code text_row_label(const struct dialect *dialect, struct slice line, uint64_t offset,
-                                struct labels *labels, struct status *status)
+/* A quote inside quotes is doubled, or else R has put a backslash before it. */
+static enum status_code add_label(struct field field, bool backslashes, uint64_t offset,
+                                  struct labels *labels, struct status *status)
 {
-    const struct field field = find_field(dialect, line, COLUMN_LABEL);
     const uint64_t start = labels->bytes;
     TRY(labels_add(labels, field.text, offset, status));
     if (!field.quoted)
         return STATUS_OK;
     const uint64_t end = labels->bytes;
     labels->bytes = start;
-    for (uint64_t at = start; at < end; at += labels->text[at] == '"' ? 2 : 1)
+    for (uint64_t at = start; at < end; at++) {
+        const char byte = labels->text[at];
+        at += (byte == '"' || (byte == '\\' && backslashes)) && labels->text[at + 1] == '"';
         labels->text[labels->bytes++] = labels->text[at];
+    }
     return STATUS_OK;
+}
+
+/* Between blanks a quote may be a token, or part of one. So quotes are taken off only where all
+ * words have them, or around a phrase. */
+enum status_code text_row_label(const struct dialect *dialect, struct slice line, uint64_t offset,
+                                struct labels *labels, struct status *status)
+{
+    struct field field = find_field(dialect, line, COLUMN_LABEL);
+    const struct slice text = field.text;
+    const bool bare = dialect->delimiter == DELIMITER_BLANKS;
+    if (bare && slice_length(text) >= 2 && *text.start == '"' && text.end[-1] == '"' &&
+        (dialect->quoted_words || slice_holds(text, " ")))
+        field = (struct field){{text.start + 1, text.end - 1}, true};
+    return add_label(field, bare, offset, labels, status);
+}
+
+enum status_code text_field_label(struct field field, uint64_t offset, struct labels *labels,
+                                  struct status *status)
+{
+    return add_label(field, false, offset, labels, status);
 }

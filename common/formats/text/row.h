@@ -17,6 +17,9 @@ enum line_kind text_line_kind(const struct dialect *dialect, struct slice line);
 enum status_code text_field_real(struct field field, char mark, float *value,
                                  struct status *status);
 enum status_code text_field_integer(struct field field, int64_t *value, struct status *status);
+/* Adds it as a word. `offset` is its line's. */
+enum status_code text_field_label(struct field field, uint64_t offset, struct labels *labels,
+                                  struct status *status);
 
 /* Checks the whole line. */
 enum status_code text_row_values(const struct dialect *dialect, struct slice line, float *values,

@@ -8,6 +8,8 @@
 #include "common/formats/reading/meaning.h"
 #include "common/formats/text/encoding.h"
 #include "common/formats/text/index.h"
+#include "common/formats/text/keys.h"
+#include "common/formats/text/stream.h"
 
 struct text_reader {
     struct dialect dialect;
@@ -81,6 +83,10 @@ static enum status_code open_with(const struct file *file, const struct source_o
                                   struct dialect_hints hints, struct layout *layout,
                                   struct status *status)
 {
+    hints.options = &options->text;
+    hints.string_keys = options->keys == SOURCE_KEYS_STRING;
+    if (layout->unpacker.decoder)
+        return text_stream_read(options, hints, layout, status);
     struct text_reader *reader = calloc(1, sizeof *reader);
     if (!reader)
         return file_fail(ENOMEM, status);
@@ -88,7 +94,6 @@ static enum status_code open_with(const struct file *file, const struct source_o
     layout->free_context = free_reader;
     layout->read_rows = read_rows;
     layout->read_ids = read_ids;
-    hints.options = &options->text;
     struct file *text = &layout->files[PART_ROWS];
     TRY(file_duplicate(file, text, status));
     TRY(dialect_find(text, hints, &reader->dialect, status));
@@ -109,7 +114,10 @@ static enum status_code open_any(const struct file *file, const struct source_op
 static enum status_code open_ids(const struct file *file, const struct source_options *options,
                                  struct layout *layout, struct status *status)
 {
-    return open_with(file, options, (struct dialect_hints){.only_ids = true}, layout, status);
+    if (options->keys != SOURCE_KEYS_STRING)
+        return open_with(file, options, (struct dialect_hints){.only_ids = true}, layout, status);
+    TRY(file_duplicate(file, &layout->files[PART_ROWS], status));
+    return text_keys_read(&layout->files[PART_ROWS], options->text.id_column, layout, status);
 }
 
 static enum status_code open_tsv(const struct file *file, const struct source_options *options,

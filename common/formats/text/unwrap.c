@@ -117,25 +117,40 @@ static enum status_code copy_lines(struct lines *lines, uint64_t first, struct u
                        : STATUS_OK;
 }
 
+/* A file that cannot be read fails again for its reader. */
+static uint64_t first_wrapped_line(const struct file *file)
+{
+    struct lines lines;
+    struct status status;
+    uint64_t first = 0;
+    const bool read = lines_open(file, true, &lines, &status) == STATUS_OK &&
+                      find_wrapped(&lines, &first, &status) == STATUS_OK;
+    window_close(&lines.window);
+    return read ? first : 0;
+}
+
+bool unwrap_is_needed(const struct file *file)
+{
+    return first_wrapped_line(file) != 0;
+}
+
 enum status_code unwrap_brackets(struct file *file, struct status *status)
 {
     struct lines lines;
-    uint64_t first = 0;
+    const uint64_t first = first_wrapped_line(file);
+    if (first == 0)
+        return STATUS_OK;
     TRY(lines_open(file, true, &lines, status));
-    struct lines head = lines;
-    enum status_code code = find_wrapped(&head, &first, status);
-    window_close(&head.window);
-    if (code != STATUS_OK || first == 0)
-        return code;
     /* A line end or a bracket takes two bytes at most. Unused pages cost no memory. */
     char *start = malloc(2 * file->bytes + 3);
     struct unwrapping text = {.out = start};
     struct file copy = {.descriptor = -1};
     if (!start)
         return file_fail(ENOMEM, status);
-    code = copy_lines(&lines, first, &text, status) == STATUS_OK
-               ? file_append(&copy, start, (size_t)(text.out - start), status)
-               : lines_blame(&lines, status);
+    const enum status_code code =
+        copy_lines(&lines, first, &text, status) == STATUS_OK
+            ? file_append(&copy, start, (size_t)(text.out - start), status)
+            : lines_blame(&lines, status);
     window_close(&lines.window);
     free(start);
     return file_replace(file, &copy, code);

@@ -4,7 +4,9 @@
 
 #include "common/formats/reading/file.h"
 
-/* If the file starts as such text, replaces it by a copy in which each innermost pair of brackets
+/* Whether the file starts as such text. */
+bool unwrap_is_needed(const struct file *file);
+/* If so, replaces it by a copy in which each innermost pair of brackets
  * has a line, with the number of the one that it started on. */
 enum status_code unwrap_brackets(struct file *file, struct status *status);
 
