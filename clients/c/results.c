@@ -88,6 +88,9 @@ static const struct field table_fields[] = {
     FIELD(table, host_rows, UNSIGNED),
     FIELD(table, temporary, FLAG),
     FIELD(table, attributes, SCHEMA),
+    FIELD(table, search_copy, TEXT),
+    FIELD(table, search_copy_rows, UNSIGNED),
+    FIELD(table, search_copy_bytes, UNSIGNED),
     END(table),
 };
 

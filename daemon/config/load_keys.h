@@ -29,6 +29,8 @@
         setting_optional_choice),                                                                  \
     KEY("cache_rows", options.cache_rows, NULL, argument_optional, setting_optional_number),       \
     KEY("fallback_id", options.fallback_id, NULL, argument_optional_bits, setting_optional_id),    \
+    KEY("search_copy", options.search_copy, search_copy_names, argument_optional_choice,           \
+        setting_optional_choice),                                                                  \
     KEY("remote", options.remote, NULL, argument_flag, setting_boolean),                           \
     KEY("host_rows", options.host_rows, NULL, argument_optional, setting_optional_number)
 /* clang-format on */

@@ -26,6 +26,7 @@ struct table_options inherit_options(const struct table *old, struct table_optio
         .cache_rows = wanted == PLACEMENT_RESIDENT ? asked.cache_rows
                                                    : either(asked.cache_rows, kept->cache_rows),
         .fallback_id = either(asked.fallback_id, kept->fallback_id),
+        .search_copy = either(asked.search_copy, kept->search_copy),
         .remote = asked.remote,
         .host_rows = either(asked.host_rows, kept->host_rows),
     };
@@ -51,7 +52,8 @@ bool inherit_changes_nothing(const struct table *old, const struct table_options
     const struct table_options next = inherit_options(old, *asked);
     return placement_of(&next) == placement_of(kept) && next.policy.value == kept->policy.value &&
            is_equal(next.cache_rows, kept->cache_rows) &&
-           is_equal(next.fallback_id, kept->fallback_id);
+           is_equal(next.fallback_id, kept->fallback_id) &&
+           next.search_copy.value == kept->search_copy.value;
 }
 
 enum status_code inherit_check(struct table *old, const struct host_tier *host,

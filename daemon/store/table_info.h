@@ -13,12 +13,21 @@ enum placement {
     PLACEMENT_CACHED,
 };
 
+/* The narrow copy that searches scan first; see search_copy.h. */
+enum search_copy_choice {
+    SEARCH_COPY_AUTO,
+    SEARCH_COPY_NONE,
+    SEARCH_COPY_INT8,
+    SEARCH_COPY_INT4,
+};
+
 struct table_options {
     struct optional row_type;  /* enum row_type */
     struct optional placement; /* enum placement */
     struct optional policy;    /* enum policy */
     struct optional cache_rows;
     struct optional fallback_id; /* the bits of an id */
+    struct optional search_copy; /* enum search_copy_choice */
     bool remote;
     struct optional host_rows;
     bool temporary;
@@ -78,7 +87,10 @@ struct table_info {
     uint64_t version;
     uint64_t generation;
     uint64_t host_bytes;
-    uint64_t gpu_bytes; /* of the budget, apart from a shared cache */
+    uint64_t gpu_bytes;                  /* of the budget, apart from a shared cache */
+    enum search_copy_choice search_copy; /* that it has now; never auto */
+    uint64_t search_copy_rows;
+    uint64_t search_copy_bytes;
     uint64_t counters[COUNTER_COUNT];
     struct table_options options; /* as they were given */
     const struct schema *schema;  /* the table's own, except in the engine's statistics */
@@ -90,6 +102,7 @@ struct table_info {
 /* Each is indexed by its enum, and ended by NULL. */
 extern const char *const placement_names[];
 extern const char *const policy_names[];
+extern const char *const search_copy_names[];
 extern const char *const counter_names[];
 extern const char *const remote_figure_names[];
 

@@ -37,6 +37,9 @@ static json_t *table_json(const struct hotrow_table *table)
         output_unsigned(table->version), "generation", output_unsigned(table->generation), "labels",
         table->labels, "remote", table->remote, "host_rows",
         table->host_rows ? output_unsigned(table->host_rows) : json_null());
+    object = output_set(object, "search_copy", output_text(table->search_copy));
+    object = output_set(object, "search_copy_rows", output_unsigned(table->search_copy_rows));
+    object = output_set(object, "search_copy_bytes", output_unsigned(table->search_copy_bytes));
     return output_set(object, "attributes", schema_json(table->attributes));
 }
 
@@ -59,6 +62,11 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
         snprintf(note, sizeof note, "remote, at most %" PRIu64 " here", table->host_rows);
     if (table->remote)
         grid_left(grid, note);
+    if (table->search_copy_bytes > 0) {
+        snprintf(note, sizeof note, "%s search copy of %s", table->search_copy,
+                 text_bytes(table->search_copy_bytes).text);
+        grid_left(grid, note);
+    }
     if (table->attributes[0])
         grid_left(grid, table->attributes);
     grid_end_row(grid);

@@ -44,6 +44,8 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_POLICY] = {"--policy", "NAME", "of the cache: auto (default), lru or lfu"},
     [OPTION_FALLBACK_ID] = {"--fallback-id", "ID",
                             "the row read in place of an invalid or missing id"},
+    [OPTION_SEARCH_COPY] = {"--search-copy", "TYPE",
+                            "that searches scan first: auto (default), none, int8 or int4"},
     [OPTION_TEMPORARY] = {"--temporary", NULL,
                           "a trial: nobody sees the table, and it ends with the command"},
     [OPTION_HOST_ROWS] = {"--host-rows", "N", "keep at most this many rows of a remote table"},

@@ -185,6 +185,7 @@ enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options 
     options->row_type = values[OPTION_ROW_TYPE];
     options->placement = values[OPTION_PLACEMENT];
     options->policy = values[OPTION_POLICY];
+    options->search_copy = values[OPTION_SEARCH_COPY];
     options->has_fallback_id = values[OPTION_FALLBACK_ID] != NULL;
     TRY(cli_integer(cli, OPTION_FALLBACK_ID, &options->fallback_id));
     return cli_positive(cli, OPTION_CACHE_ROWS, &options->cache_rows);

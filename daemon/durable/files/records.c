@@ -61,6 +61,7 @@ static const struct member table_members[] = {
     {OPTION(policy), .words = policy_names},
     {OPTION(cache_rows)},
     {OPTION(fallback_id)},
+    {OPTION(search_copy), .words = search_copy_names},
     {.name = "keys",
      .offset = offsetof(struct table_record, keyed),
      .optional = true,

@@ -297,6 +297,7 @@ static bool has_options(const struct table *table, struct table_options asked)
     return is_same(wanted.placement, own->placement) && is_same(wanted.policy, own->policy) &&
            is_same(wanted.cache_rows, own->cache_rows) &&
            is_same(wanted.fallback_id, own->fallback_id) &&
+           is_same(wanted.search_copy, own->search_copy) &&
            is_same(wanted.host_rows, own->host_rows);
 }
 

@@ -182,6 +182,7 @@ static struct load_args load_for(const struct rename_args *args, const struct ta
                                           .policy = own->policy,
                                           .cache_rows = own->cache_rows,
                                           .fallback_id = own->fallback_id,
+                                          .search_copy = own->search_copy,
                                           .remote = true,
                                           .host_rows = own->once_renamed.host_rows}};
 }

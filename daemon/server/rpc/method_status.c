@@ -85,7 +85,7 @@ static void pack_remote(const struct table_info *table, struct pack *pack)
 static unsigned count_options(const struct table_options *options)
 {
     return options->placement.given + options->policy.given + options->cache_rows.given +
-           options->fallback_id.given;
+           options->fallback_id.given + options->search_copy.given;
 }
 
 /* Those that the rest of a description does not tell. Left out if none was given. */
@@ -105,6 +105,8 @@ static void pack_options(const struct table_options *options, struct pack *pack)
         pack_text(pack, "fallback_id");
         pack_signed(pack, (int64_t)options->fallback_id.value);
     }
+    if (options->search_copy.given)
+        pack_text_entry(pack, "search_copy", search_copy_names[options->search_copy.value]);
 }
 
 static void pack_description(struct server *server, const struct table_info *table,
@@ -112,7 +114,7 @@ static void pack_description(struct server *server, const struct table_info *tab
 {
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
-    pack_map(pack, 8 + (cached ? 2 : 0) + table->is_remote + table->temporary +
+    pack_map(pack, 11 + (cached ? 2 : 0) + table->is_remote + table->temporary +
                        (table->host_rows > 0) + (table->schema->count > 0) +
                        (count_options(&table->options) > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
@@ -126,6 +128,9 @@ static void pack_description(struct server *server, const struct table_info *tab
         pack_text_entry(pack, "policy", policy_names[table->policy]);
         pack_unsigned_entry(pack, "cache_rows", table->cache_rows);
     }
+    pack_text_entry(pack, "search_copy", search_copy_names[table->search_copy]);
+    pack_unsigned_entry(pack, "search_copy_rows", table->search_copy_rows);
+    pack_unsigned_entry(pack, "search_copy_bytes", table->search_copy_bytes);
     pack_remote(table, pack);
     if (table->temporary) {
         pack_text(pack, "temporary");

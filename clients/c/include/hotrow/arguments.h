@@ -23,7 +23,8 @@ struct hotrow_table_options {
     bool temporary;         /* only this connection sees it, and it ends with that unless renamed */
     bool string_keys;       /* a sparse table whose ids are given by hotrow_strings() */
     const char *attributes; /* their names and types, such as "price:float,sizes:int_set" */
-    uint64_t reserved[6];
+    const char *search_copy; /* "auto", "none", "int8" or "int4" */
+    uint64_t reserved[5];
 };
 
 struct hotrow_create_args {

@@ -98,7 +98,10 @@ struct hotrow_table {
     bool remote;
     uint64_t host_rows; /* 0 unless it is bounded */
     bool temporary;
-    const char *attributes; /* as in the options; empty if it has none */
+    const char *attributes;  /* as in the options; empty if it has none */
+    const char *search_copy; /* the narrow copy that it has now: "none", "int8" or "int4" */
+    uint64_t search_copy_rows;
+    uint64_t search_copy_bytes;
 };
 
 struct hotrow_tables_result {

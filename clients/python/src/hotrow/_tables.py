@@ -52,7 +52,8 @@ def create(
 ) -> Steps[NewTable]:
     """Makes a table of `rows` rows of zeros, or an empty one with "sparse" or "string" `keys`.
 
-    The options are `row_type`, `placement`, `cache_rows`, `policy` and `fallback_id`.
+    The options are `row_type`, `placement`, `cache_rows`, `policy`, `fallback_id` and
+    `search_copy`.
     `attributes` maps names to "int", "float", "string", "int_set" or "string_set".
     With `temporary=True` only this connection sees the table, which ends with it unless renamed.
     With `remote=True` the rows live in the daemon's store, and `host_rows` bounds the local copy.

@@ -24,7 +24,16 @@ from ._survey import Survey
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_OPTIONS = {"row_type", "placement", "cache_rows", "policy", "fallback_id", "remote", "host_rows"}
+_OPTIONS = {
+    "row_type",
+    "placement",
+    "cache_rows",
+    "policy",
+    "fallback_id",
+    "search_copy",
+    "remote",
+    "host_rows",
+}
 
 
 def _check_arguments(
