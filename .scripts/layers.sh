@@ -19,7 +19,7 @@ daemon/config/        daemon/engine/
 daemon/server/        daemon/config/
 daemon/service/       daemon/server/
 daemon/main.c         daemon/service/
-clients/c/            protocol/
+clients/c/            kernels/
 clients/torch/        clients/c/
 clients/cli/          clients/c/ common/redis/
 tests/                daemon/service/ clients/cli/

@@ -91,19 +91,25 @@ static enum status_code pack_strings(struct pack *pack, const struct hotrow_tens
     return STATUS_OK;
 }
 
-enum status_code client_pack_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
-                                    struct status *status)
+enum status_code client_check_tensor(const struct hotrow_tensor *tensor, struct status *status)
 {
     if (!client_is_zero(tensor->reserved, sizeof tensor->reserved))
         return status_fail(status, STATUS_BAD_REQUEST, CLIENT_RESERVED_FAULT);
     if (tensor->rank != 1 && tensor->rank != 2)
         return status_fail(status, STATUS_BAD_REQUEST, ".rank must be 1 or 2, not %u",
                            tensor->rank);
-    if (tensor->dtype == HOTROW_STRING)
-        return pack_strings(pack, tensor, status);
-    if ((unsigned)tensor->dtype >= DTYPE_COUNT)
+    if ((unsigned)tensor->dtype >= DTYPE_COUNT && tensor->dtype != HOTROW_STRING)
         return status_fail(status, STATUS_BAD_REQUEST, ".dtype is %d, which is no dtype",
                            (int)tensor->dtype);
+    return STATUS_OK;
+}
+
+enum status_code client_pack_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
+                                    struct status *status)
+{
+    TRY(client_check_tensor(tensor, status));
+    if (tensor->dtype == HOTROW_STRING)
+        return pack_strings(pack, tensor, status);
     const struct tensor view = client_tensor_view(tensor);
     if (tensor->buffer) {
         pack_placed_tensor(pack, &view, (struct place){tensor->buffer, tensor->offset});

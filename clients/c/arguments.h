@@ -49,6 +49,8 @@ enum status_code client_pack_arguments(struct pack *pack, const struct client_ar
 
 enum status_code client_pack_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
                                     struct status *status);
+/* Checks its rank, its dtype and its reserved space. */
+enum status_code client_check_tensor(const struct hotrow_tensor *tensor, struct status *status);
 
 bool client_is_zero(const void *data, size_t bytes);
 

@@ -29,7 +29,7 @@ struct call {
     const char *message;
     const struct client_buffers *buffers; /* where its results may lie */
     const struct grant *grant;
-    int descriptor;     /* that came with the grant, or -1 */
+    int descriptor;     /* that came with the reply, or -1 */
     struct arena arena; /* holds the result or the message */
     TAILQ_ENTRY(call) link;
 };

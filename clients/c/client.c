@@ -27,6 +27,8 @@ const char *hotrow_code_name(enum hotrow_code code)
         return "disconnected";
     case HOTROW_BAD_REPLY:
         return "bad_reply";
+    case HOTROW_NOT_ATTACHABLE:
+        return "not_attachable";
     default:
         return (unsigned)code < STATUS_CODE_COUNT ? status_name((enum status_code)code)
                                                   : "other_error";

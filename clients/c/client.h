@@ -54,8 +54,15 @@ struct hotrow_client {
     char loss[CLIENT_MESSAGE_BYTES]; /* why there is no connection */
 };
 
+struct client_attach_args {
+    const char *const *tables;
+    size_t table_count;
+    uint64_t layout;
+    bool again;
+};
+
 /* methods.c. `free` takes the buffer's id. */
-extern const struct client_method client_alloc_method, client_free_method;
+extern const struct client_method client_alloc_method, client_free_method, client_attach_method;
 
 /* client.c. Both return `code`. */
 enum hotrow_code client_fail(struct hotrow_client *client, enum hotrow_code code,

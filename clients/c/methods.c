@@ -115,6 +115,19 @@ static const struct client_argument free_fields[] = {
     {.kind = ARGUMENT_END},
 };
 
+#define ATTACH(member, field_kind, ...)                                                            \
+    {                                                                                              \
+        .name = #member, .offset = offsetof(struct client_attach_args, member),                    \
+        .kind = ARGUMENT_##field_kind, __VA_ARGS__                                                 \
+    }
+
+static const struct client_argument attach_fields[] = {
+    ATTACH(tables, TEXTS, .other = offsetof(struct client_attach_args, table_count)),
+    ATTACH(layout, UNSIGNED),
+    ATTACH(again, TRUE),
+    {.kind = ARGUMENT_END},
+};
+
 static const struct client_argument out_fields[] = {
     FIELD(out, buffer, UNSIGNED),
     FIELD(out, offset, UNSIGNED),
@@ -266,6 +279,7 @@ static const struct client_method topk_method = {"topk", topk_fields, client_dec
 static const struct client_method select_method = {"select", select_fields, client_decode_select};
 static const struct client_method stats_method = {"stats", NULL, client_decode_stats};
 const struct client_method client_alloc_method = {"alloc", alloc_fields, client_decode_alloc};
+const struct client_method client_attach_method = {"attach", attach_fields, NULL};
 const struct client_method client_free_method = {"free", free_fields, NULL};
 
 /* Defines a method's two public functions: the one that waits for the reply, and the one that only

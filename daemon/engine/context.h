@@ -12,6 +12,7 @@ enum lane_name {
     LANE_LOAD,
     LANE_CREATE,
     LANE_RENAME,
+    LANE_ATTACH,
     LANE_SNAPSHOT,
     LANE_BROWSE,
     LANE_WRITE,

@@ -26,6 +26,7 @@ static const enum lane_name lane_names[REQUEST_KIND_COUNT] = {
     [REQUEST_SNAPSHOT] = LANE_SNAPSHOT, [REQUEST_RECOVER] = LANE_LOAD,
     [REQUEST_LABELS] = LANE_BROWSE,     [REQUEST_GET] = LANE_BROWSE,
     [REQUEST_SCAN] = LANE_BROWSE,       [REQUEST_RENAME] = LANE_RENAME,
+    [REQUEST_ATTACH] = LANE_ATTACH,
 };
 
 const char *const route_names[] = {"auto", "gpu", "cpu", NULL};
@@ -71,6 +72,8 @@ static enum status_code start(struct engine *engine, const struct engine_config 
     struct backend *host;
     TRY(store_open(&engine->store, config->backend, config->gpu_memory, config->limits.tables,
                    status));
+    engine->store.attachments.limit = config->limits.connections;
+    engine->store.attachments.stall_timeout_ms = config->limits.stall_timeout_ms;
     TRY(state_open(&config->state, &engine->store, &engine->context.state, status));
     TRY(cpu_open(config->backend->workers, &host, status));
     TRY(scratch_open(&engine->host_scratch, host, 0, status));
@@ -286,6 +289,7 @@ enum status_code engine_stats(struct engine *engine, const struct session *sessi
                               struct status *status)
 {
     struct store *store = &engine->store;
+    attachments_count(&store->attachments);
     *stats = (struct engine_stats){
         .tickets = engine->tickets.count,
         .gpu_bytes = store->device.budget.used,

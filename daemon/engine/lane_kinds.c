@@ -14,6 +14,7 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_CREATE] = {.name = "create", .serve_one = build_serve},
     [LANE_RENAME] = {.name = "rename", .serve_one = rename_serve},
     [LANE_BROWSE] = {.name = "browse", .serve_one = browse_serve},
+    [LANE_ATTACH] = {.name = "attach", .serve_one = attach_serve},
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve_one = snapshot_serve},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve},
     [LANE_BULK_WRITE] = {.name = "bulk-write", .serve = bulk_write_serve, .tend = temporary_tend},

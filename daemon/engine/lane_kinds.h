@@ -12,6 +12,7 @@ void prefetch_serve(struct lane *lane, struct request *request); /* and release 
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
 void rename_serve(struct lane *lane, struct request *request);
+void attach_serve(struct lane *lane, struct request *request);
 void build_serve(struct lane *lane, struct request *request);       /* create, load and recover */
 void bulk_lookup_serve(struct lane *lane, struct request *request); /* and their deferred steps */
 void browse_serve(struct lane *lane, struct request *request);      /* get, scan and labels */

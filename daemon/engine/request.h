@@ -32,6 +32,7 @@ enum request_kind {
     REQUEST_SCAN,
     REQUEST_SNAPSHOT,
     REQUEST_RENAME,
+    REQUEST_ATTACH,
     REQUEST_RECOVER, /* see engine_recover() */
     REQUEST_REJOIN,  /* see join_again() */
     REQUEST_KIND_COUNT,
@@ -116,6 +117,17 @@ struct renaming_list {
 struct rename_args {
     struct renaming_list tables;
     bool replace;
+};
+
+struct name_list {
+    const char *const *names;
+    size_t count;
+};
+
+struct attach_args {
+    struct name_list tables;
+    uint64_t layout;
+    bool again;
 };
 
 enum bounds {
@@ -339,6 +351,7 @@ struct request {
         struct scan_args scan;
         struct snapshot_args snapshot;
         struct rename_args rename;
+        struct attach_args attach;
         struct lookup_args lookup;
         struct write_args write;
         struct topk_args topk;
@@ -356,6 +369,7 @@ struct request {
     } result;
     struct status status;
     const void *overrun; /* after a failure, the `data` of the out range that was too small */
+    struct optional descriptor; /* a result of attach, which the caller must close */
     struct arena arena;
     /* Called once, on an engine thread or inside engine_submit(). It must not block. */
     void (*done)(struct request *request);

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/redis/generations.h"
 #include "daemon/remote/journal/claim.h"
+#include "daemon/store/attach/share.h"
 
 #define BLOCK_MS 1000
 #define POLL_NS UINT64_C(250000000)
@@ -146,6 +147,7 @@ static void take_state(struct replica *replica, struct journal_reply reply, uint
     uint64_t pending = 0;
     redis_number(reply.more, &pending);
     replica->table->lacks_rows = reply.loss == LOSS_ALL;
+    share_show(replica->table);
     follower->removed = false;
     follower->logged = reply.position.number;
     replica->backing.figures[REMOTE_PENDING] = pending;

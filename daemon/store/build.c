@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
@@ -216,10 +217,14 @@ static enum status_code fill(struct store *store, struct building *building,
     }
     TRY(placement_choose(&table->residency, shape,
                          inherit_placement(building->old, &build->options), status));
+    /* It need not be copied later, if it is made where attached clients can read it. */
+    host_tier_set_shared(host, !table_is_temporary(table) &&
+                                   attachments_want(&store->attachments, table->name) &&
+                                   share_check(table, &(struct status){0}) == STATUS_OK);
     TRY(host_tier_grow(host, shape, store->device.backend, status));
     if (host->sparse)
-        TRY(host_index_build(&host->index, &(struct host_index){0}, shape.capacity,
-                             store->device.backend, status));
+        TRY(host_index_build(&host->index, &(struct host_index){.pages = host->index.pages},
+                             shape.capacity, store->device.backend, status));
     else
         host->row_count = source->rows;
     return build->file ? read_source(store, source, table, reservation, status) : STATUS_OK;

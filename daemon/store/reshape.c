@@ -1,7 +1,9 @@
 #include "daemon/store/reshape.h"
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attach/share.h"
 #include "daemon/store/device/placement.h"
+#include "daemon/store/read_view.h"
 
 #define SPARE_BYTES (UINT64_C(16) << 20)
 
@@ -55,6 +57,7 @@ static enum status_code reshape(const struct reshaping *self, struct host_shape 
     enum status_code code = prepare(self, shape, &spares, status);
     if (code == STATUS_OK)
         code = switch_in(self, shape, &spares, status);
+    share_follow_arrays(self->table);
     host_tier_trim(host, &spares.host, self->store->device.backend);
     placement_trim(&self->table->residency, &spares.resident);
     table_show(self->table);
@@ -108,4 +111,28 @@ enum status_code reshape_shrink(const struct reshaping *reshaping, bool spares,
     TRY(reshape(reshaping, shape, status));
     shape.keys = min_u64(shape.keys, spares ? roomy_keys(rows) : rows);
     return reshape(reshaping, shape, status);
+}
+
+/* No row and no entry changes its number, so the GPU's copies stay as they are. */
+enum status_code reshape_share(struct store *store, struct table *table, struct status *status)
+{
+    struct host_tier *host = &table->host;
+    const struct host_shape shape = host_tier_shape(host);
+    struct host_spares spares = {0};
+    if (host->columns[COLUMN_ROWS].has_file)
+        return STATUS_OK;
+    host_tier_set_shared(host, true);
+    const enum status_code code =
+        host_tier_prepare(host, shape, &spares, store->device.backend, status);
+    if (code == STATUS_OK) {
+        exclude_all_readers(table);
+        table_host_lock(table);
+        host_tier_switch(host, shape, &spares);
+        table_host_unlock(table);
+        table_write_unlock(table);
+    } else {
+        host_tier_set_shared(host, false);
+    }
+    host_tier_trim(host, &spares, store->device.backend);
+    return code;
 }

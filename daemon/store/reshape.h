@@ -27,4 +27,7 @@ enum status_code reshape_grow(const struct reshaping *reshaping, struct host_sha
 enum status_code reshape_shrink(const struct reshaping *reshaping, bool spares,
                                 struct status *status);
 
+/* Moves the arrays that a lookup reads into shared memory, unless they are there. */
+enum status_code reshape_share(struct store *store, struct table *table, struct status *status);
+
 #endif

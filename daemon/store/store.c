@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "daemon/store/attach/share.h"
 #include "daemon/store/device/placement.h"
 
 enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
@@ -16,6 +17,7 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
         .table_limit = table_limit,
         .last_generation = clock_fresh_number(),
     };
+    attachments_init(&store->attachments);
     fair_lock_init(&store->bulk_writing);
     fair_lock_init(&store->switching);
     if (!store->tables)
@@ -31,6 +33,7 @@ void store_give_up(struct store *store)
 void store_close(struct store *store)
 {
     store_give_up(store);
+    attachments_close(store);
     store->device.caches.closed = true;
     while (store->table_count > 0)
         store_drop(store, store->tables[store->table_count - 1]);
@@ -278,6 +281,11 @@ static void replace_table(struct store *store, struct table *table, struct table
 void store_settle(struct store *store, struct reservation *reservation, struct table *table,
                   struct table *old)
 {
+    const bool public = table && !table_is_temporary(table);
+    if (public) {
+        attachments_prepare(store, table, table->name);
+        attachments_begin_change(store);
+    }
     if (old) {
         table_write_lock(old);
         table_host_lock(old);
@@ -298,11 +306,16 @@ void store_settle(struct store *store, struct reservation *reservation, struct t
         table_host_unlock(old);
         table_write_unlock(old);
     }
+    if (public)
+        attachments_end_change(store);
 }
 
 /* No table is locked: a reader checks `renames` once it has locked its own. */
 void store_rename(struct store *store, const struct move *moves, size_t count)
 {
+    for (const struct move *move = moves; move < moves + count; move++)
+        attachments_prepare(store, move->table, move->name);
+    attachments_begin_change(store);
     pthread_mutex_lock(&store->mutex);
     store->renames++;
     for (const struct move *move = moves; move < moves + count; move++) {
@@ -319,6 +332,9 @@ void store_rename(struct store *store, const struct move *moves, size_t count)
         list_table(store, move->table);
     }
     pthread_mutex_unlock(&store->mutex);
+    for (const struct move *move = moves; move < moves + count; move++)
+        share_show(move->table);
+    attachments_end_change(store);
 }
 
 void store_free_rows(struct store *store, struct table *table)
@@ -355,6 +371,10 @@ void store_drop(struct store *store, struct table *table)
     unlist_table(store, table);
     pthread_mutex_unlock(&store->mutex);
     table_write_unlock(table);
+    if (!table_is_temporary(table)) {
+        attachments_begin_change(store);
+        attachments_end_change(store);
+    }
 
     store_free_rows(store, table);
     table_release(table);

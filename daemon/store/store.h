@@ -7,6 +7,7 @@
 #define HOTROW_STORE_STORE_H
 
 #include "common/base/arena.h"
+#include "daemon/store/attach/attachments.h"
 #include "daemon/store/device/device.h"
 #include "protocol/name.h"
 
@@ -30,6 +31,7 @@ struct reservation {
 
 struct store {
     struct device device;
+    struct attachments attachments;
     _Atomic bool closing;           /* tells a load to give up */
     _Atomic uint32_t widest_dim;    /* of any table that it has had */
     _Atomic uint64_t looked_up_ns;  /* see throttle.h */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/store/attach/share.h"
 #include "daemon/store/backing/backing.h"
 
 struct table_name {
@@ -94,6 +95,7 @@ void table_release(struct table *table)
             pthread_rwlock_destroy(&table->locks.each[lock]);
         pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->snapshot_mutex);
+        share_close(table);
         labels_free(&table->labels);
         if (table->backing)
             table->backing->ops->close(table->backing);
@@ -160,7 +162,8 @@ void table_show(struct table *table)
     if (table->backing)
         table->backing->figures[REMOTE_HELD] = held;
     table->stats.rows = table_id_count(table) == UINT64_MAX ? held : table_id_count(table);
-    table->stats.host_bytes = host_tier_bytes(&table->host) + labels_memory(&table->labels);
+    table->stats.host_bytes =
+        host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels);
     table->residency.gpu_bytes = residency_charge(&table->residency);
 }
 

@@ -57,6 +57,8 @@ struct table {
     struct backing *backing;
     uint64_t bounded_ids;
 
+    _Atomic(struct share *) share; /* once it has been attached; see attach/share.h */
+
     struct table_stats stats;
 };
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/compact.h"
 #include "daemon/store/device/cache_steps.h"
@@ -430,6 +431,8 @@ static enum status_code prepare(struct write *write, struct lease *lease, struct
         find_rows(write);
         code = make_room(write, status);
     }
+    if (code == STATUS_OK)
+        code = share_reserve(write->table, write->batch, status);
     if (code == STATUS_OK && !write->batch->workspace)
         code = intern_attributes(write, status);
     if (deletes)
@@ -474,8 +477,10 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
 static bool end_reservation(struct table *table, const struct write_batch *batch)
 {
     const bool is_last = !batch->workspace || batch->workspace == table->host.last_reserved;
-    if (is_last)
+    if (is_last) {
         table->host.reserved_ids = 0;
+        share_trim(table);
+    }
     return is_last;
 }
 
@@ -493,8 +498,11 @@ enum status_code write_apply(struct store *store, struct stream *stream, struct 
     struct write write = {
         .store = store, .stream = stream, .table = table, .batch = batch, .extents = extents};
     enum status_code code = prepare(&write, &lease, status);
-    if (code == STATUS_OK)
+    if (code == STATUS_OK) {
+        share_begin_write(table, batch);
         code = lock_and_change(&write, &lease, status);
+        share_end_write(table);
+    }
     lease_end(&lease);
     const struct reshaping reshaping = reshaping_for(&write);
     if (end_reservation(table, batch) && code == STATUS_OK) {

@@ -16,6 +16,7 @@
 #define HOTROW_H
 
 #include "hotrow/arguments.h"
+#include "hotrow/attach.h"
 #include "hotrow/buffers.h"
 #include "hotrow/calls.h"
 #include "hotrow/client.h"

@@ -212,6 +212,8 @@ static enum status_code move_tables(struct rename *rename)
     TRY(open_rename(rename));
     TRY(plan(rename));
     TRY(reserve_names(rename));
+    for (size_t i = 0; i < rename->count; i++)
+        attachments_prepare_early(store, rename->moves[i].table, rename->renamings[i].to);
     TRY(write_drafts(rename));
     store_pause_writes(store);
     const enum status_code code = switch_names(rename);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
@@ -80,6 +81,8 @@ void call_close(struct call *call)
 {
     struct loop *loop = call->loop;
     message_release(&call->message);
+    if (call->request.descriptor.given)
+        close((int)call->request.descriptor.value);
     if (loop->spare_count == MOST_SPARES) {
         destroy(call);
         return;
@@ -330,6 +333,14 @@ static void pack_survey(const struct call *call, struct pack *pack)
     host_memory_use_reserve(before);
 }
 
+static int take_descriptor(struct call *call)
+{
+    if (!call->request.descriptor.given)
+        return buffer_take_descriptor(call->buffer.made);
+    call->request.descriptor.given = false;
+    return (int)call->request.descriptor.value;
+}
+
 static void pack_result(struct call *call, struct output *output)
 {
     struct pack *pack = output_pack(output);
@@ -340,7 +351,7 @@ static void pack_result(struct call *call, struct output *output)
     pack_nil(pack);
     (call->method->surveys ? pack_survey : call->method->pack)(call, pack);
     if (call->method->passes_descriptor)
-        output_pass(output, buffer_take_descriptor(call->buffer.made));
+        output_pass(output, take_descriptor(call));
     if (pack->reference_count > mark.reference_count && !pack->failed)
         output_keep(output, &call->request.arena, call_decoded_bytes(call));
     /* A write has been made, and must not be reported as refused. */

@@ -40,6 +40,8 @@ const struct method methods[] = {
      .pack = pack_built},
     {"snapshot", ORDERING_WRITE, snapshot_arguments, REQUEST_SNAPSHOT, .needs = ACCESS_ADMIN,
      .names_files = true, .pack = pack_version},
+    {"attach", ORDERING_ALONE, attach_arguments, REQUEST_ATTACH, .passes_descriptor = true,
+     .needs = ACCESS_READ, .pack = pack_nothing},
     {"alloc", ORDERING_BUFFER, alloc_arguments, .start = start_alloc, .passes_descriptor = true,
      .needs = ACCESS_READ, .pack = pack_alloc},
     {"free", ORDERING_BUFFER, free_arguments, .start = start_free, .needs = ACCESS_READ,

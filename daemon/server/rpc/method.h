@@ -13,7 +13,8 @@ struct call;
 enum ordering {
     ORDERING_READ,   /* runs beside the other reads of its connection */
     ORDERING_WRITE,  /* runs alone: after what was sent before it, and before what follows */
-    ORDERING_BUFFER, /* runs alone too, and changes no table */
+    ORDERING_ALONE,  /* runs alone too, and changes no table */
+    ORDERING_BUFFER, /* the same, and its arguments are the call's `buffer` */
 };
 
 /* Packs the result map of a call that has succeeded. */
@@ -76,6 +77,9 @@ result_bound bound_labels;
 extern const struct argument get_arguments[], scan_arguments[];
 result_packer pack_get, pack_scan;
 result_bound bound_get, bound_scan;
+
+/* method_attach.c */
+extern const struct argument attach_arguments[];
 
 /* method_buffer.c */
 extern const struct argument alloc_arguments[], free_arguments[];

@@ -1,4 +1,5 @@
 #include "daemon/store/backing/backing.h"
+#include "daemon/store/attach/share.h"
 
 #include <stdlib.h>
 
@@ -109,8 +110,10 @@ void backing_thaw(struct backing *backing)
 
 void backing_drop(struct backing *backing)
 {
-    backing_freeze(backing);
+    pthread_mutex_lock(&backing->mutex);
+    backing->freezes++;
     backing->left = true;
+    pthread_mutex_unlock(&backing->mutex);
 }
 
 enum status_code backing_begin_change(struct backing *backing, struct status *status)
@@ -146,8 +149,10 @@ enum status_code backing_apply(struct table *table, struct stream *stream, struc
             id_map_remove(&backing->in_flight, set->ids[i]);
         row_set_filter(set, is_local, &table->host);
     }
-    if (set->count == 0)
+    if (set->count == 0) {
         table->version++;
+        share_show(table);
+    }
     return apply(table, stream, set, with_tags, status);
 }
 

@@ -38,6 +38,12 @@ struct attribute_column host_tier_attribute(const struct host_tier *host, uint32
                                      .sets = host->dictionaries[attribute].sets};
 }
 
+void host_tier_set_shared(struct host_tier *host, bool shared)
+{
+    host->columns[COLUMN_ROWS].shared = shared;
+    (host->sparse ? &host->index.pages : &host->columns[COLUMN_DELETED])->shared = shared;
+}
+
 struct host_shape host_tier_shape(const struct host_tier *host)
 {
     struct host_shape shape = {.capacity = host->capacity, .keys = host->index.capacity};
@@ -112,6 +118,10 @@ enum status_code host_tier_prepare(struct host_tier *host, struct host_shape sha
     for (int i = 0; i < host->column_count; i++)
         TRY(pages_prepare(&host->columns[i], backend, host_shape_bytes(host, shape, i),
                           &spares->columns[i], status));
+    /* A client that was cut off may still read the old rows, so the index that it has must never
+     * lead beyond them. */
+    if (shape.keys == host->index.capacity && host->sparse && spares->columns[COLUMN_ROWS].has_file)
+        return host_index_copy(&spares->index, &host->index, backend, status);
     if (shape.keys == host->index.capacity)
         return STATUS_OK;
     TRY(host_index_build(&spares->index, &host->index, shape.keys, backend, status));
@@ -159,8 +169,9 @@ void host_tier_trim(struct host_tier *host, struct host_spares *spares, struct b
 
 void host_tier_drop_index(struct host_tier *host, struct backend *backend)
 {
+    const bool shared = host->index.pages.shared;
     pages_free(&host->index.pages, backend);
-    host->index = (struct host_index){0};
+    host->index = (struct host_index){.pages.shared = shared};
 }
 
 void host_tier_free(struct host_tier *host, struct backend *backend)

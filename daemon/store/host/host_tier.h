@@ -90,6 +90,9 @@ uint64_t host_tier_bytes(const struct host_tier *host);
 void host_tier_init(struct host_tier *host, struct row_format format, bool sparse);
 /* Before it has any column. The schema must outlast it. */
 void host_tier_declare(struct host_tier *host, const struct schema *schema);
+/* Says whether the arrays that a lookup reads are to lie in shared memory. Those that it has move
+ * there with the next host_tier_prepare(). */
+void host_tier_set_shared(struct host_tier *host, bool shared);
 /* Gives a new table its columns, but no index. */
 enum status_code host_tier_grow(struct host_tier *host, struct host_shape shape,
                                 struct backend *backend, struct status *status);

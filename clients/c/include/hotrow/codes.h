@@ -25,10 +25,11 @@ enum hotrow_code {
     HOTROW_UNAVAILABLE = 12,
     HOTROW_INTERNAL = 13,
 
-    HOTROW_OTHER_ERROR = 100,  /* A code from a newer daemon; the message starts with its name. */
-    HOTROW_TIMED_OUT = 101,    /* The daemon may still carry the request out. */
-    HOTROW_DISCONNECTED = 102, /* There is no connection, or it was lost. */
-    HOTROW_BAD_REPLY = 103,    /* The reply could not be read. */
+    HOTROW_OTHER_ERROR = 100,    /* A code from a newer daemon; the message starts with its name. */
+    HOTROW_TIMED_OUT = 101,      /* The daemon may still carry the request out. */
+    HOTROW_DISCONNECTED = 102,   /* There is no connection, or it was lost. */
+    HOTROW_BAD_REPLY = 103,      /* The reply could not be read. */
+    HOTROW_NOT_ATTACHABLE = 104, /* Use requests for these tables. */
 };
 
 /* The code as the protocol spells it, such as "not_found". */

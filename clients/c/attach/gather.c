@@ -1,0 +1,293 @@
+/* hotrow_gather(): plans the features, pins an image of each table, and runs the daemon's own CPU
+ * gather on the calling thread. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "clients/c/attach/plan.h"
+#include "clients/c/attach/view.h"
+#include "kernels/cpu/interface.h"
+#include "kernels/locate.h"
+#include "kernels/lookup_checks.h"
+
+/* A table of this gather, with the image that all of its features read. */
+struct pinned {
+    size_t position; /* in the view */
+    const struct mapped_table *table;
+    struct attached_slot *slot; /* NULL for an entry that is free */
+    unsigned image;
+    uint64_t counts[ATTACHED_COUNTS];
+};
+
+struct gather {
+    const struct hotrow_view *view;
+    const struct layout *layout;
+    const struct hotrow_gather_args *args;
+    struct arena arena;
+    struct planned_feature *features;
+    struct pinned **tables; /* of each feature */
+    struct pinned *pinned;  /* a hash table by position, with room for all */
+    size_t pinned_room;
+};
+
+static enum hotrow_code fail_as(const struct status *status)
+{
+    return view_fail((enum hotrow_code)status->code, "%s", status->message);
+}
+
+static struct pinned *pin(struct gather *self, size_t position)
+{
+    struct pinned *pinned = &self->pinned[position % self->pinned_room];
+    while (pinned->slot && pinned->position != position)
+        pinned = pinned + 1 < self->pinned + self->pinned_room ? pinned + 1 : self->pinned;
+    if (!pinned->slot) {
+        pinned->position = position;
+        pinned->table = &self->layout->tables[position];
+        pinned->slot = &self->layout->readers->slots[position];
+        pinned->image = pins_take(&pinned->slot->pins, &pinned->table->header->epoch);
+    }
+    return pinned;
+}
+
+static void unpin_all(const struct gather *self, bool counts)
+{
+    for (const struct pinned *pinned = self->pinned; pinned < self->pinned + self->pinned_room;
+         pinned++) {
+        if (!pinned->slot)
+            continue;
+        pins_give(&pinned->slot->pins, pinned->image);
+        for (int i = 0; counts && i < ATTACHED_COUNTS; i++)
+            if (pinned->counts[i] > 0)
+                pinned->slot->counts[i] += pinned->counts[i];
+    }
+}
+
+static enum hotrow_code find_table(struct gather *self, const struct hotrow_feature *feature,
+                                   struct pinned **pinned)
+{
+    const size_t position = view_find(self->view, feature->table);
+    if (position == SIZE_MAX)
+        return view_fail(HOTROW_NOT_FOUND, "the view has no table \"%s\"", feature->table);
+    const enum hotrow_code code = view_check_table(self->view, self->layout, position);
+    if (code != HOTROW_OK)
+        return code;
+    const uint64_t generation = self->layout->tables[position].generation;
+    if (feature->if_generation && feature->if_generation != generation)
+        return view_fail(HOTROW_CONFLICT,
+                         "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
+                         feature->if_generation, feature->table, generation);
+    *pinned = pin(self, position);
+    return HOTROW_OK;
+}
+
+static enum status_code check_output(const struct gather *self, size_t number, uint64_t columns,
+                                     struct status *status)
+{
+    const struct hotrow_output *output = &self->args->outputs[number];
+    const uint64_t rows = self->args->batch ? self->args->batch : self->features[number].rows;
+    if (output->rows != rows)
+        return status_fail(status, STATUS_CONFLICT,
+                           "outputs[%zu]: the features give %" PRIu64 " rows, not %" PRIu64, number,
+                           rows, output->rows);
+    if (output->columns != columns)
+        return status_fail(status, STATUS_CONFLICT,
+                           "outputs[%zu]: the tables give %" PRIu64 " columns, not %" PRIu64,
+                           number, columns, output->columns);
+    if ((!output->data && rows > 0) ||
+        (uintptr_t)output->data & (dtype_size((enum dtype)self->args->dtype) - 1))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "outputs[%zu].data is NULL, or not aligned to its elements", number);
+    return STATUS_OK;
+}
+
+static enum status_code place_outputs(const struct gather *self, struct status *status)
+{
+    const struct hotrow_gather_args *args = self->args;
+    uint64_t column = 0;
+    for (size_t i = 0; i < args->feature_count; i++)
+        if (args->concat)
+            column += self->tables[i]->table->view.format.dim;
+        else
+            TRY(check_output(self, i, self->tables[i]->table->view.format.dim, status));
+    if (args->concat)
+        TRY(check_output(self, 0, column, status));
+    column = 0;
+    for (size_t i = 0; i < args->feature_count; i++) {
+        const struct hotrow_output *output = &args->outputs[args->concat ? 0 : i];
+        struct gather_feature *gather = &self->features[i].gather;
+        gather->table = self->tables[i]->table->view;
+        gather->out_stride = output->columns;
+        if (output->rows > 0)
+            gather->out = (uint8_t *)output->data + column * dtype_size(gather->out_dtype);
+        column += args->concat ? gather->table.format.dim : 0;
+    }
+    return STATUS_OK;
+}
+
+static void locate_overlaid(const struct mapped_table *table, struct integers ids,
+                            uint64_t *locations)
+{
+    struct overlay overlay = table->overlay;
+    overlay.index.buckets = table->header->overlay_buckets;
+    overlay_locate(&table->view, &overlay, ids, locations);
+}
+
+static const uint8_t *find_fallback(const struct pinned *pinned)
+{
+    const struct mapped_table *table = pinned->table;
+    const uint64_t id = table->fallback_id.value;
+    uint64_t location = locate_bounds(&table->view, (int64_t)id);
+    if (pinned->image == IMAGE_OVERLAID)
+        locate_overlaid(table, (struct integers){&id, 1, sizeof id}, &location);
+    else if (location == LOCATION_MISS)
+        location = locate_key(&table->view, id);
+    return locate_row(&table->view, location);
+}
+
+/* Has the feature read its table's pinned image. */
+static enum status_code aim(struct gather *self, const struct pinned *pinned,
+                            struct gather_feature *gather, struct status *status)
+{
+    if (pinned->table->fallback_id.given)
+        gather->table.fallback = find_fallback(pinned);
+    if (pinned->image == IMAGE_PLAIN)
+        return STATUS_OK;
+    uint64_t *locations = plan_alloc(&self->arena, gather->ids.count, sizeof *locations, status);
+    if (!locations)
+        return STATUS_OUT_OF_MEMORY;
+    locate_overlaid(pinned->table, gather->ids, locations);
+    gather->locations = locations;
+    return STATUS_OK;
+}
+
+/* For offsets that may be at fault. Unless that is an error, the feature gets a clamped copy. */
+static enum status_code judge_offsets(struct gather *self, size_t number, uint32_t *unused_ids,
+                                      struct status *status)
+{
+    struct planned_feature *feature = &self->features[number];
+    struct gather_feature *gather = &feature->gather;
+    const struct integers given = gather->offsets;
+    void *copy = plan_alloc(&self->arena, given.count, given.size, status);
+    if (!copy)
+        return STATUS_OUT_OF_MEMORY;
+    struct tensor offsets = {.dtype = given.size == 4 ? DTYPE_INT32 : DTYPE_INT64,
+                             .rank = 1,
+                             .shape = {given.count},
+                             .data = memcpy(copy, given.data, (size_t)given.count * given.size)};
+    if (lookup_check_offsets(&offsets, feature->from_lengths, gather->ids.count, status) !=
+        STATUS_OK) {
+        if (self->args->bounds == HOTROW_BOUNDS_ERROR)
+            return status_prefix(status, "features[%zu].", number);
+        self->tables[number]->counts[ATTACHED_WARNINGS] += self->args->bounds == HOTROW_BOUNDS_WARN;
+    }
+    *unused_ids = lookup_clamp_offsets(&offsets, gather->ids.count);
+    gather->offsets.data = copy;
+    gather->loose_ends = true;
+    return STATUS_OK;
+}
+
+static void record(const struct gather *self, size_t number, const struct kernel_counters *counters,
+                   uint32_t unused_ids)
+{
+    struct pinned *pinned = self->tables[number];
+    const uint32_t ids = self->features[number].gather.ids.count;
+    pinned->counts[ATTACHED_IDS] += ids;
+    pinned->counts[ATTACHED_FOUND] +=
+        ids - unused_ids - counters->padding - counters->invalid - counters->missing;
+    pinned->counts[ATTACHED_INVALID] += counters->invalid;
+    pinned->counts[ATTACHED_MISSING] += counters->missing;
+    pinned->counts[ATTACHED_WARNINGS] +=
+        counters->bad_id && self->args->bounds == HOTROW_BOUNDS_WARN;
+    if (self->args->gathered)
+        self->args->gathered[number] =
+            (struct hotrow_gathered){.generation = pinned->table->generation,
+                                     .version = pinned->table->header->versions[pinned->image],
+                                     .invalid = counters->invalid,
+                                     .missing = counters->missing};
+}
+
+static void tile(const struct planned_feature *feature, uint64_t batch)
+{
+    const struct gather_feature *gather = &feature->gather;
+    const uint64_t size = dtype_size(gather->out_dtype);
+    replicate_on_caller(&(struct replicate){.out = gather->out,
+                                            .period = feature->rows,
+                                            .rows = batch,
+                                            .row_bytes = gather->table.format.dim * size,
+                                            .stride = gather->out_stride * size});
+}
+
+static enum status_code run_feature(struct gather *self, size_t number, struct status *status)
+{
+    const struct hotrow_feature *given = &self->args->features[number];
+    struct gather_feature *gather = &self->features[number].gather;
+    uint32_t unused_ids = 0;
+    TRY(aim(self, self->tables[number], gather, status));
+    struct kernel_counters counters = gather_on_caller(gather);
+    /* Without a bag, the kernel reads no offset. */
+    if (counters.bad_bag || gather->offsets.count == 1) {
+        TRY(judge_offsets(self, number, &unused_ids, status));
+        counters = gather_on_caller(gather);
+    }
+    if (counters.bad_id && self->args->bounds == HOTROW_BOUNDS_ERROR) {
+        lookup_refuse_id("ids", ~counters.bad_id, integers_at(gather->ids, ~counters.bad_id),
+                         given->table, gather->table.id_count, status);
+        return status_prefix(status, "features[%zu].", number);
+    }
+    if (given->tile)
+        tile(&self->features[number], self->args->batch);
+    record(self, number, &counters, unused_ids);
+    return STATUS_OK;
+}
+
+static enum hotrow_code run(struct gather *self)
+{
+    const struct hotrow_gather_args *args = self->args;
+    struct status status;
+    for (size_t i = 0; i < args->feature_count; i++) {
+        const enum hotrow_code code = find_table(self, &args->features[i], &self->tables[i]);
+        if (code != HOTROW_OK)
+            return view_fail(code, "features[%zu]: %s", i, hotrow_view_message());
+    }
+    if (place_outputs(self, &status) != STATUS_OK)
+        return fail_as(&status);
+    for (size_t i = 0; i < args->feature_count; i++)
+        if (run_feature(self, i, &status) != STATUS_OK)
+            return fail_as(&status);
+    return HOTROW_OK;
+}
+
+static enum status_code prepare(struct gather *self, const void *stream, struct status *status)
+{
+    if (!self->view)
+        return status_fail(status, STATUS_BAD_REQUEST, "the view is NULL");
+    if (stream)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "stream must be NULL, since the view is on the host");
+    TRY(plan_features(self->args, &self->arena, &self->features, status));
+    const size_t count = self->args->feature_count;
+    self->pinned_room = min_u64(2 * count, self->view->name_count);
+    self->tables = plan_alloc(&self->arena, count, sizeof(struct pinned *), status);
+    self->pinned = plan_alloc(&self->arena, self->pinned_room, sizeof *self->pinned, status);
+    if (!self->tables || !self->pinned)
+        return STATUS_OUT_OF_MEMORY;
+    memset(self->pinned, 0, self->pinned_room * sizeof *self->pinned);
+    return STATUS_OK;
+}
+
+enum hotrow_code hotrow_gather(struct hotrow_view *view, const struct hotrow_gather_args *args,
+                               void *stream)
+{
+    struct gather gather = {.view = view, .args = args};
+    struct held_layout held = {0};
+    struct status status;
+    enum hotrow_code code =
+        prepare(&gather, stream, &status) == STATUS_OK ? view_enter(view, &held) : fail_as(&status);
+    if (code == HOTROW_OK) {
+        gather.layout = held.layout;
+        code = run(&gather);
+        unpin_all(&gather, code == HOTROW_OK);
+        code = view_leave(view, held, code);
+    }
+    arena_clear(&gather.arena);
+    return code;
+}

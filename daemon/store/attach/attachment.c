@@ -1,0 +1,236 @@
+#include "daemon/store/attach/attachment.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/base/memory/host_memory.h"
+#include "common/base/memory/shared_file.h"
+#include "daemon/store/attach/share.h"
+
+#define SLEEP_US 50
+
+static bool send_with_files(int channel, const void *message, size_t bytes, const int *files,
+                            size_t file_count)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(ATTACHED_FILES * sizeof(int))] = {0};
+    struct iovec piece = {(void *)message, bytes};
+    struct msghdr header = {.msg_iov = &piece, .msg_iovlen = 1};
+    if (file_count > 0) {
+        header.msg_control = control;
+        header.msg_controllen = CMSG_SPACE(file_count * sizeof(int));
+        struct cmsghdr *rights = (struct cmsghdr *)control;
+        rights->cmsg_len = CMSG_LEN(file_count * sizeof(int));
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(rights), files, file_count * sizeof(int));
+    }
+    return sendmsg(channel, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+static bool keep_names(struct attachment *self, const char *const *names)
+{
+    for (size_t i = 0; i < self->binding_count; i++) {
+        const size_t bytes = strlen(names[i]) + 1;
+        char *name = arena_alloc(&self->arena, bytes, 1);
+        if (!name)
+            return false;
+        self->bindings[i] = (struct binding){.attachment = self,
+                                             .name = memcpy(name, names[i], bytes),
+                                             .slot = &self->readers->slots[i]};
+        binding_mark_untold(&self->bindings[i]);
+    }
+    return true;
+}
+
+static bool open_channel(struct attachment *self, const int *files, int *client_end)
+{
+    const struct attached_opening opening = {.name_count = self->binding_count};
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    self->channel = ends[0];
+    *client_end = ends[1];
+    if (send_with_files(self->channel, &opening, sizeof opening, files, OPENING_FILES))
+        return true;
+    close(ends[1]);
+    return false;
+}
+
+static bool open_parts(struct attachment *self, const char *const *names, int life_file,
+                       int *client_end)
+{
+    int files[OPENING_FILES] = {[OPENING_LIFE] = life_file};
+    self->readers = shared_file_make(self->readers_bytes, false, &files[OPENING_READERS]);
+    if (!self->readers)
+        return false;
+    const bool opened = shared_file_fill(files[OPENING_READERS], (uint8_t *)self->readers, 0,
+                                         self->readers_bytes) &&
+                        keep_names(self, names) && open_channel(self, files, client_end);
+    close(files[OPENING_READERS]);
+    return opened;
+}
+
+enum status_code attachment_new(const char *const *names, size_t count, int life_file,
+                                struct attachment **made, int *client_end, struct status *status)
+{
+    const uint64_t bytes =
+        round_up(sizeof(struct attached_readers) + count * sizeof(struct attached_slot),
+                 (uint64_t)sysconf(_SC_PAGESIZE));
+    TRY(host_memory_check(bytes + count * (sizeof(struct binding) + LIMIT_NAME_BYTES), status));
+    struct attachment *self = calloc(1, sizeof *self + count * sizeof *self->bindings);
+    if (!self)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a view");
+    self->channel = -1;
+    self->readers_bytes = bytes;
+    self->binding_count = count;
+    if (!open_parts(self, names, life_file, client_end)) {
+        status_set(status, STATUS_OUT_OF_MEMORY, "cannot make a view: %s", strerror(errno));
+        attachment_free(self);
+        return STATUS_OUT_OF_MEMORY;
+    }
+    *made = self;
+    return STATUS_OK;
+}
+
+void attachment_free(struct attachment *attachment)
+{
+    if (attachment->channel >= 0)
+        close(attachment->channel);
+    if (attachment->readers)
+        munmap(attachment->readers, attachment->readers_bytes);
+    arena_clear(&attachment->arena);
+    free(attachment);
+}
+
+void attachment_cut_off(struct attachment *attachment)
+{
+    attachment->cut_off = true;
+    attachment->readers->cut_off = true;
+    shutdown(attachment->channel, SHUT_RDWR);
+}
+
+void attachment_give_up(struct attachment *attachment, const char *what_it_did)
+{
+    log_write(LOG_LEVEL_WARNING, "cutting off a view of \"%s\"%s: it %s (see --stall-timeout-ms)",
+              attachment->bindings[0].name, attachment->binding_count > 1 ? " and others" : "",
+              what_it_did);
+    attachment_cut_off(attachment);
+}
+
+bool attachment_has_hung_up(const struct attachment *attachment)
+{
+    struct pollfd watched = {.fd = attachment->channel};
+    return poll(&watched, 1, 0) == 1;
+}
+
+static bool send_change(struct attachment *self, size_t position)
+{
+    const struct binding *binding = &self->bindings[position];
+    struct attached_change change;
+    int files[ATTACHED_FILES];
+    size_t file_count = 0;
+    memset(&change, 0, sizeof change); /* Its padding leaves the process too. */
+    change.position = (uint32_t)position;
+    change.last = self->untold_count == 1;
+    if (!binding->table)
+        table_not_found(binding->name, &change.refusal);
+    else if (binding->in_share)
+        file_count = share_describe(binding->table, &change.table, files);
+    else if (share_check(binding->table, &change.refusal) == STATUS_OK)
+        status_set(&change.refusal, STATUS_OUT_OF_MEMORY,
+                   "there was no room for table \"%s\" in shared memory", binding->name);
+    return send_with_files(self->channel, &change, sizeof change, files, file_count);
+}
+
+static bool send_untold(struct attachment *self)
+{
+    for (; self->untold_count > 0; self->next_untold++) {
+        struct binding *binding = &self->bindings[self->next_untold];
+        if (!binding->untold)
+            continue;
+        if (!send_change(self, self->next_untold))
+            return false;
+        binding->untold = false;
+        self->untold_count--;
+        self->awaits_answer = true;
+    }
+    return true;
+}
+
+static bool receive_answer(struct attachment *self)
+{
+    char answer;
+    errno = ECONNRESET;
+    self->awaits_answer = self->awaits_answer && recv(self->channel, &answer, 1, MSG_DONTWAIT) != 1;
+    return !self->awaits_answer;
+}
+
+bool attachment_tell(struct attachment *attachment)
+{
+    if (attachment->cut_off || (send_untold(attachment) && receive_answer(attachment)))
+        return true;
+    /* The system allows only so many descriptors on their way. */
+    if (errno != EAGAIN && errno != ETOOMANYREFS)
+        attachment_cut_off(attachment);
+    return attachment->cut_off;
+}
+
+void binding_mark_untold(struct binding *binding)
+{
+    struct attachment *attachment = binding->attachment;
+    attachment->untold_count += !binding->untold;
+    attachment->next_untold = 0;
+    binding->untold = true;
+}
+
+void binding_set(struct binding *binding, struct table *table)
+{
+    if (binding->in_share)
+        LIST_REMOVE(binding, link);
+    table_release(binding->table);
+    binding->table = table;
+    binding->in_share = table && table->share;
+    if (binding->in_share)
+        LIST_INSERT_HEAD(&table->share->bindings, binding, link);
+    binding_mark_untold(binding);
+}
+
+void binding_count(struct binding *binding)
+{
+    struct table *table = binding->table;
+    int64_t added[ATTACHED_COUNTS];
+    for (int i = 0; i < ATTACHED_COUNTS; i++) {
+        const uint64_t count = binding->slot->counts[i];
+        const uint64_t more = count - binding->counted[i];
+        added[i] = more <= INT64_MAX ? (int64_t)more : 0;
+        binding->counted[i] = count;
+    }
+    if (!table)
+        return;
+    /* Rows from the host tier say nothing of a cache's hit rate. */
+    const enum counter found = table->residency.cached ? COUNTER_CPU_ROUTED : COUNTER_HITS;
+    table_count(table, COUNTER_IDS, added[ATTACHED_IDS]);
+    table_count(table, found, added[ATTACHED_FOUND]);
+    table_count(table, COUNTER_INVALID, added[ATTACHED_INVALID]);
+    table_count(table, COUNTER_MISSING, added[ATTACHED_MISSING]);
+    if (added[ATTACHED_WARNINGS] > 0 && log_allow(&table->stats.bounds_limit))
+        log_write(LOG_LEVEL_WARNING,
+                  "table \"%s\": an attached lookup had ids or offsets that are out of bounds",
+                  table->name);
+}
+
+bool client_wait_turn(struct client_wait *wait)
+{
+    wait->sleeps = wait->sleeps || !spin_turn(&wait->spin, SPIN_NS);
+    if (!wait->sleeps)
+        return true;
+    if (clock_ns() >= wait->deadline_ns)
+        return false;
+    usleep(SLEEP_US);
+    return true;
+}

@@ -1,0 +1,49 @@
+/* A share: what a table has once it has been attached, and its writer's duties to those who read it
+ * from other processes. attachments.c tells the whole sequence.
+ *
+ * Unless it says otherwise, each function is for the table's writer, which holds none of its locks,
+ * and does nothing for a table without a share. */
+#ifndef HOTROW_STORE_ATTACH_SHARE_H
+#define HOTROW_STORE_ATTACH_SHARE_H
+
+#include "daemon/store/write.h"
+
+struct share {
+    struct store *store;
+    /* The writer changes these with both of the attachments' locks. */
+    struct pages overlay;
+    uint64_t key_room; /* the ids of a write that the overlay can take */
+    struct attached_table told;
+    int files[ATTACHED_FILES];
+
+    LIST_HEAD(, binding) bindings;
+};
+
+/* Any thread. Fails `bad_request`, with the reason, for a table that cannot have one. */
+enum status_code share_check(const struct table *table, struct status *status);
+/* Moves the table's arrays into shared memory, and gives it a share, unless it has one. It keeps a
+ * backing from writing meanwhile. After a failure the table serves as before. */
+enum status_code share_open(struct store *store, struct table *table, struct status *status);
+/* With the last reference to the table. */
+void share_close(struct table *table);
+/* Its memory, beside the host tier's. */
+uint64_t share_bytes(const struct table *table);
+
+/* With the attachments' `mutex`. Returns how many files it has listed. */
+size_t share_describe(const struct table *table, struct attached_table *description, int *files);
+
+/* A write takes these steps. Between the second and the third it is applied in place, and clients
+ * see all of it. Only the first can fail. */
+enum status_code share_reserve(struct table *table, const struct write_batch *batch,
+                               struct status *status);
+void share_begin_write(struct table *table, const struct write_batch *batch);
+void share_end_write(struct table *table);
+/* Frees the room that large writes have reserved. */
+void share_trim(struct table *table);
+
+/* Arrays of the host tier may have moved. The old ones must not have been freed yet. */
+void share_follow_arrays(struct table *table);
+/* The table's version or `lacks_rows` has changed without a write. Any locks may be held. */
+void share_show(struct table *table);
+
+#endif

@@ -1,0 +1,31 @@
+/* A view for a test, through the client of client.h. Every failure here fails the test. */
+#ifndef HOTROW_TESTS_ATTACHED_H
+#define HOTROW_TESTS_ATTACHED_H
+
+#include <sys/types.h>
+
+#include "tests/support/daemon/client.h"
+
+#define NAMES(...) ((const char *[]){__VA_ARGS__, NULL})
+
+struct hotrow_view *attached_open(const char *const *tables);
+
+/* Sets every value of these rows. */
+void attached_set(const char *table, struct hotrow_tensor ids, uint64_t dim, float value);
+/* Makes a dense table, with every value the same. */
+void attached_create(const char *table, uint64_t rows, uint64_t dim, float value);
+
+/* Gathers float32 rows, and fails no test. */
+enum hotrow_code attached_rows(struct hotrow_view *view, const char *table,
+                               struct hotrow_tensor ids, uint64_t dim, float *rows);
+/* The value of a row whose dim is 1. */
+float attached_value(struct hotrow_view *view, const char *table, int64_t id);
+/* A gather of such a row must fail, with these words in its message. */
+void attached_expect_failure(struct hotrow_view *view, const char *table, enum hotrow_code code,
+                             const char *words);
+
+/* How many files of attached tables and views a process has mapped. */
+int attached_mappings(pid_t pid);
+void attached_await_mappings(pid_t pid, int count);
+
+#endif
