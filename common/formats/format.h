@@ -44,6 +44,7 @@ struct layout {
     struct array scales[2];        /* and biases, where those lie outside the packed rows */
     struct file files[PART_COUNT]; /* open for a part that lies outside the named file */
     struct labels labels;          /* not yet indexed */
+    bool words_are_keys;           /* those, or `label_bytes` */
     struct packed_rows packed;
     uint64_t dialect; /* of text: its meaning_of_dialect() */
     struct schema schema;

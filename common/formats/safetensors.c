@@ -233,6 +233,33 @@ enum status_code safetensors_list(struct safetensors_header *header, const char 
     return list->count == count ? part_namesakes(list, status) : file_fail(ENOMEM, status);
 }
 
+/* String keys are bytes: each row's key with a NUL after it. A file in a snapshot's form needs no
+ * arguments for them. */
+static enum status_code choose_keys(const struct safetensors_header *header,
+                                    struct source_options *options, struct layout *layout,
+                                    struct status *status)
+{
+    const struct safetensors_tensor *tensor;
+    const char *name = options->ids_tensor ? options->ids_tensor : "keys";
+    const bool asked = options->keys == SOURCE_KEYS_STRING;
+    if (!asked && (options->ids_tensor || !snapshot_is_one(header)))
+        return STATUS_OK;
+    struct status absence;
+    const bool found = find_named(header, "ids_tensor", name, 1, &tensor, &absence) == STATUS_OK;
+    const bool has_bytes = found && strcmp(tensor->dtype, "U8") == 0;
+    if (!found || (!has_bytes && !options->ids_tensor))
+        return STATUS_OK;
+    if (!has_bytes)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "tensor \"%.128s\" has dtype \"%.32s\", but string keys are U8: each "
+                           "row's key with a NUL after it",
+                           name, tensor->dtype);
+    layout->label_bytes = tensor->array;
+    layout->words_are_keys = true;
+    options->ids_tensor = NULL;
+    return STATUS_OK;
+}
+
 static enum status_code open_safetensors(const struct file *file,
                                          const struct source_options *options,
                                          struct layout *layout, struct status *status)
@@ -240,8 +267,11 @@ static enum status_code open_safetensors(const struct file *file,
     struct safetensors_header header = {0};
     const struct safetensors_tensor *chosen[PART_COUNT];
     enum status_code code = safetensors_header_read(file, &header, status);
+    struct source_options rest = *options;
     if (code == STATUS_OK)
-        code = safetensors_choose(&header, options, layout, chosen, status);
+        code = choose_keys(&header, &rest, layout, status);
+    if (code == STATUS_OK)
+        code = safetensors_choose(&header, &rest, layout, chosen, status);
     if (code == STATUS_OK)
         code = snapshot_recognise(&header, layout, status);
     if (code == STATUS_OK)

@@ -9,6 +9,7 @@
 #include "common/formats/snapshot.h"
 #include "protocol/limits.h"
 
+const char *const source_keys_names[] = {"auto", "string", NULL};
 const char *const decimal_names[] = {"auto", "point", "comma", NULL};
 
 struct source_state {
@@ -110,6 +111,11 @@ static enum status_code check_arguments(const struct source_state *state, struct
     return STATUS_OK;
 }
 
+static bool has_words(const struct layout *layout)
+{
+    return layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
+}
+
 static enum status_code check_shape(const struct layout *layout, uint64_t most_dim,
                                     struct status *status)
 {
@@ -123,7 +129,8 @@ static enum status_code check_shape(const struct layout *layout, uint64_t most_d
     if (layout->ids.columns != 0 && layout->label_bytes.columns != 0)
         return status_fail(status, STATUS_BAD_FILE, "it has both ids and labels");
     /* A table with ids of its own can grow, so it may start empty. */
-    if (rows->columns == 0 || (rows->rows == 0 && layout->ids.columns == 0))
+    if (rows->columns == 0 ||
+        (rows->rows == 0 && layout->ids.columns == 0 && !layout->words_are_keys))
         return status_fail(status, STATUS_BAD_FILE,
                            "it holds no values: the shape is [%" PRIu64 ", %" PRIu64 "]",
                            rows->rows, rows->columns);
@@ -169,7 +176,7 @@ static enum status_code open_companion(struct source_state *state, struct status
 static enum status_code join_companion(struct source_state *state, struct status *status)
 {
     struct layout *layout = &state->layout;
-    if (layout->ids.columns != 0 || layout->labels.bytes > 0 || layout->label_bytes.columns != 0)
+    if (layout->ids.columns != 0 || has_words(layout))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "it has ids or words of its own; leave out ids_path");
     struct layout *other = &state->companion->layout;
@@ -185,6 +192,27 @@ static enum status_code join_companion(struct source_state *state, struct status
         return status_fail(status, STATUS_BAD_FILE,
                            "it has %" PRIu64 " rows, but file \"%s\" has %" PRIu64 " ids",
                            layout->rows.rows, state->companion->label, layout->ids.rows);
+    return STATUS_OK;
+}
+
+/* A snapshot of a table with string keys has them among its attributes, and ids beside them. */
+static enum status_code settle_keys(const struct source_options *options, struct layout *layout,
+                                    struct status *status)
+{
+    if (layout->schema.total > layout->schema.count)
+        return layout->ids.columns != 0 && !has_words(layout)
+                   ? STATUS_OK
+                   : status_fail(status, STATUS_BAD_FILE,
+                                 "it has a snapshot's keys, but not their ids, or words too");
+    layout->words_are_keys |= options->keys == SOURCE_KEYS_STRING;
+    if (!layout->words_are_keys)
+        return STATUS_OK;
+    if (!has_words(layout) && layout->rows.rows > 0)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it has no word for each row, which string keys need (see ids_path)");
+    if (layout->ids.columns != 0 || layout->deleted.columns != 0)
+        return status_fail(status, STATUS_BAD_FILE,
+                           "it has ids or deleted rows, which do not go with string keys");
     return STATUS_OK;
 }
 
@@ -213,6 +241,7 @@ static enum status_code open_table(struct source_state *state, struct status *st
                            options->dim.value, layout->rows.columns);
     if (state->companion)
         TRY(join_companion(state, status));
+    TRY(settle_keys(state->companion ? &state->companion->options : options, layout, status));
     return check_shape(layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
 }
 
@@ -235,7 +264,8 @@ enum status_code source_open(const struct source_options *options, struct source
     source->deleted = layout->deleted.rows;
     source->has_ids = layout->ids.columns != 0;
     source->has_tags = layout->tags.columns != 0;
-    source->has_labels = layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
+    source->has_labels = has_words(layout) && source->rows > 0;
+    source->words_are_keys = layout->words_are_keys;
     source->in_memory = layout_file(layout, PART_ROWS, &source->state->file)->in_memory;
     source->schema = &layout->schema;
     source->format = source->state->layout.format->name;

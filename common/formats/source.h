@@ -39,6 +39,7 @@ enum source_keys {
 /* Each is indexed by its enum, and ended by NULL. */
 extern const char *const packing_names[];
 extern const char *const decimal_names[];
+extern const char *const source_keys_names[];
 
 /* A column is its name, or its number from 1. */
 struct text_options {
@@ -81,7 +82,8 @@ struct source {
     bool has_ids;
     bool has_tags;
     bool has_labels;
-    bool in_memory;              /* it was unpacked, so see source_forget_rows() */
+    bool words_are_keys; /* Its labels, of which it may have none without rows, are string keys. */
+    bool in_memory;      /* it was unpacked, so see source_forget_rows() */
     const struct schema *schema; /* with the key, if it has strings as keys; NULL is empty */
     uint64_t deleted;            /* how many rows a dense snapshot lists as deleted */
     const char *format;          /* its name */

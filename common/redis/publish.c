@@ -44,7 +44,7 @@ static enum status_code plan(struct publish *publish, const struct layout_head *
     const struct source *source = publish->source;
     const char *subject = publish_subject(publish->reader);
     if (source->schema)
-        TRY(schema_check_remote(source->schema, false, status));
+        TRY(schema_check_remote(source->schema, source->words_are_keys, status));
     if (!source->has_ids && source->rows == 0)
         return status_fail(status, STATUS_BAD_FILE, "%s has no rows", subject);
     if (old->generation && old->format.dim != source->dim)

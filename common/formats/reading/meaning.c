@@ -42,5 +42,5 @@ uint64_t meaning_of_layout(const struct format *format, const struct layout *lay
     }
     for (int i = 0; i < 2 && layout->scales[0].columns != 0; i++)
         hash = add_array(&layout->scales[i], hash);
-    return add_packing(&layout->packed, hash);
+    return add_packing(&layout->packed, hash + layout->words_are_keys);
 }

@@ -243,6 +243,31 @@ START_TEST(error_codes_known_and_new)
 }
 END_TEST
 
+START_TEST(keys_are_sent_and_names_must_fit_their_ids)
+{
+    SEND(get, .table = "t", .ids = hotrow_strings((const char *[]){"a", NULL, ""}, 3));
+    mock_expect(&test_peer, "get", "{'table':'t','ids':['a',null,'']}");
+    CLIENT_FAILS(answer("{'found':[true],'tags':" MOCK_TENSOR("uint64", "2", "0,0") "}"),
+                 HOTROW_BAD_REPLY, "found must be as long");
+    REFUSED(HOTROW_BAD_REQUEST, "ids.data is NULL", get, .ids = hotrow_strings(NULL, 1));
+
+    SEND(scan, .table = "t", .cursor = "c", .limit = 2);
+    mock_expect(&test_peer, "scan", "{'table':'t','cursor':'c','limit':2}");
+    CLIENT_OK(answer("{'ids':" IDS_7_8 ",'names':['a','b'],'cursor':null}"));
+    ck_assert_str_eq(test_reply->scan->names[1], "b");
+    ck_assert_ptr_null(test_reply->scan->cursor);
+
+    static const char *const names[] = {"[['a',null]]", "[['a']]", "['a','b']", "[['a',7]]", "7"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        SEND(topk, .table = "t");
+        const enum hotrow_code code = answer(wire_format(
+            "{'ids':" BEST ",'scores':" ROW ",'counts':" COUNTS("1") ",'names':%s}", names[i]));
+        CLIENT_FAILS(code, i ? HOTROW_BAD_REPLY : HOTROW_OK, i ? "result.names" : "");
+        ck_assert(i || (test_reply->topk->names[0][0] == 'a' && !test_reply->topk->names[1]));
+    }
+}
+END_TEST
+
 SUITE(client_messages)
 {
     tcase_add_checked_fixture(tests, mock_client_setup, mock_client_teardown);
@@ -253,5 +278,6 @@ SUITE(client_messages)
     tcase_add_test(tests, unsendable_arguments_are_refused_by_name);
     tcase_add_test(tests, results_may_gain_and_lack_keys);
     tcase_add_test(tests, a_bad_result_fails_only_its_call);
+    tcase_add_test(tests, keys_are_sent_and_names_must_fit_their_ids);
     tcase_add_test(tests, error_codes_known_and_new);
 }
