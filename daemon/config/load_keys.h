@@ -11,6 +11,7 @@
     KEY("tags_tensor", file.tags_tensor, NULL, argument_text, setting_text),                       \
     KEY("ids_path", file.ids_path, NULL, argument_text, setting_path),                             \
     KEY("attributes", file.attributes, NULL, argument_schema, setting_text),                       \
+    KEY("keys", file.keys, source_keys_names, argument_choice, setting_choice),                    \
     KEY("packing", file.packing, packing_names, argument_choice, setting_choice),                  \
     KEY("id_column", file.text.id_column, NULL, read_column, setting_text),                        \
     KEY("label_column", file.text.label_column, NULL, read_column, setting_text),                  \

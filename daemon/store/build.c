@@ -135,6 +135,8 @@ static enum status_code index_rows(const struct source *source, struct table *ta
     struct host_tier *host = &table->host;
     if (!host->sparse)
         return delete_rows(source, host, status);
+    if (source->words_are_keys)
+        return build_keys_from_labels(table, status);
     TRY(index_ids(host, source->rows, status));
     return host->keyed ? build_keys_check(host, status) : STATUS_OK;
 }
@@ -245,7 +247,7 @@ static enum status_code declare(const struct building *building, const struct so
     struct schema created;
     TRY(schema_parse(build->attributes, &created, status));
     const struct schema *schema = build->file ? source->schema : &created;
-    const bool keyed = build->keyed || schema->total > schema->count;
+    const bool keyed = build->keyed || source->words_are_keys || schema->total > schema->count;
     if (build->options.remote || build->options.once_renamed.remote)
         TRY(schema_check_remote(schema, keyed, status));
     if (model_for(building))
@@ -260,8 +262,8 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     const struct build *build = building->build;
     const struct table_options options = inherit_options(building->old, build->options);
     const enum row_type type = options.row_type.given ? options.row_type.value : source->row_type;
-    struct table *table =
-        table_new(&store->device, build->name, row_format_of(type, source->dim), source->has_ids);
+    struct table *table = table_new(&store->device, build->name, row_format_of(type, source->dim),
+                                    source->has_ids || source->words_are_keys);
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
     table->options = options;
@@ -305,6 +307,8 @@ static enum status_code open_file(const struct building *building, struct source
 {
     struct source_options file = *building->build->file;
     struct schema_text inherited;
+    if (building->old && building->old->host.keyed && !building->build->options.complete)
+        file.keys = SOURCE_KEYS_STRING;
     if (model_for(building)) {
         schema_print(building->old->host.schema, &inherited);
         file.default_attributes = inherited.text;
