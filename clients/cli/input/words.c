@@ -1,5 +1,6 @@
 #include "clients/cli/input/words.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -131,9 +132,25 @@ static enum status_code translate(struct cli *cli, const char *table, const stru
     return code;
 }
 
-static bool starts_as_word(const char *source)
+/* Of a source that is no list of numbers. A SKU may start with a digit, but an exponent is no word.
+ */
+static bool looks_like_word(const char *source)
 {
-    return !is_file(source) && !strchr("0123456789+-[({\"'", source[0]);
+    if (is_file(source) || strchr("+-[({\"'", source[0]))
+        return false;
+    bool has_letter = !isdigit((unsigned char)source[0]);
+    for (const char *at = source; *at; at++)
+        has_letter |= isalpha((unsigned char)*at) && !strchr("eExX", *at);
+    return has_letter;
+}
+
+static enum status_code point_to_words(struct cli *cli, enum status_code code)
+{
+    const struct status cause = cli->status;
+    if (code == STATUS_OK)
+        return code;
+    return status_fail(&cli->status, code, "%.400s (words and keys may need --words)",
+                       cause.message);
 }
 
 enum status_code words_read(struct cli *cli, const char *table, const char *const *sources,
@@ -142,8 +159,8 @@ enum status_code words_read(struct cli *cli, const char *table, const char *cons
     const bool asked = cli->line.values[OPTION_WORDS] != NULL;
     const bool are_numbers = !asked && numbers_code == STATUS_OK;
     cli->ids_from_file |= is_file(sources[0]);
-    if (!asked && !cli->keys_expected && (are_numbers || !starts_as_word(sources[0])))
-        return numbers_code;
+    if (!asked && !cli->keys_expected && (are_numbers || !looks_like_word(sources[0])))
+        return point_to_words(cli, numbers_code);
     const struct status as_numbers = cli->status;
     struct words words = {0};
     bool has_words = false;
