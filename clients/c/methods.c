@@ -60,6 +60,7 @@ static const struct client_argument load_fields[] = {
     FIELD(load_args, decimal, TEXT),
     FIELD(load_args, header_lines, SIGNED, .guard = PLACE(load_args, has_header_lines)),
     FIELD(load_args, all, TRUE),
+    FIELD(load_args, dim, UNSIGNED),
     END(load_args),
 };
 

@@ -13,6 +13,7 @@
     KEY("attributes", file.attributes, NULL, argument_schema, setting_text),                       \
     KEY("keys", file.keys, source_keys_names, argument_choice, setting_choice),                    \
     KEY("packing", file.packing, packing_names, argument_choice, setting_choice),                  \
+    KEY("dim", file.dim, NULL, argument_optional, setting_optional_number),                        \
     KEY("id_column", file.text.id_column, NULL, read_column, setting_text),                        \
     KEY("label_column", file.text.label_column, NULL, read_column, setting_text),                  \
     KEY("skip_columns", file.text.skip_columns, NULL, read_column_list, setting_text),             \

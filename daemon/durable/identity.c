@@ -21,6 +21,7 @@ enum reading_key {
     KEY_SKIP_COLUMNS,
     KEY_HEADER_LINES,
     KEY_DECIMAL,
+    KEY_DIM,
     KEY_COUNT,
 };
 
@@ -48,6 +49,7 @@ static struct spelling keep_keys(const struct spelling *all, unsigned keys)
             *words[key] = NULL;
     some.row_type.given &= keys >> KEY_ROW_TYPE & 1;
     file->text.header_lines.given &= keys >> KEY_HEADER_LINES & 1;
+    file->dim = keys >> KEY_DIM & 1 ? file->dim : (struct optional){0};
     file->packing = keys >> KEY_PACKING & 1 ? file->packing : PACKING_NONE;
     file->text.decimal = keys >> KEY_DECIMAL & 1 ? file->text.decimal : DECIMAL_AUTO;
     return some;
@@ -59,6 +61,8 @@ static uint64_t hash_spelling(const struct spelling *spelling)
     const struct source_options *file = &spelling->file;
     const struct text_options *text = &file->text;
     char lines[24];
+    char dim[24];
+    snprintf(dim, sizeof dim, "%" PRIu64, file->dim.value);
     snprintf(lines, sizeof lines, "%" PRIu64, text->header_lines.value);
     const char *const keys[KEY_COUNT][2] = {
         {"format", file->format},
@@ -72,6 +76,7 @@ static uint64_t hash_spelling(const struct spelling *spelling)
         {"skip_columns", text->skip_columns},
         {"header_lines", text->header_lines.given ? lines : NULL},
         {"decimal", text->decimal ? decimal_names[text->decimal] : NULL},
+        {"dim", file->dim.given ? dim : NULL},
     };
     uint64_t sum = 0;
     for (size_t i = 0; i < KEY_COUNT; i++)

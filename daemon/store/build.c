@@ -15,12 +15,14 @@
 #define DELETED_BLOCK 2048
 #define ATTRIBUTE_BLOCK 4096
 #define PIECE_BYTES (UINT64_C(2) << 20)
+#define UNPACKED_STEP_BYTES (UINT64_C(32) << 20)
 
 struct reading {
     const struct source *source;
     struct table *table;
     struct store *store;
     struct reservation *reservation;
+    uint64_t first; /* the row at which the workers' job starts */
     pthread_mutex_t mutex;
     _Atomic uint64_t failed_at; /* the lowest piece that failed, so that the error is repeatable */
     struct status failure;
@@ -81,7 +83,7 @@ static void read_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     struct status status;
     if (begin > reading->failed_at)
         return;
-    if (read_piece(reading, begin, end - begin, &status) == STATUS_OK) {
+    if (read_piece(reading, reading->first + begin, end - begin, &status) == STATUS_OK) {
         reading->reservation->rows_done += end - begin;
         return;
     }
@@ -141,6 +143,26 @@ static enum status_code index_rows(const struct source *source, struct table *ta
     return host->keyed ? build_keys_check(host, status) : STATUS_OK;
 }
 
+/* Rows that were unpacked lie in memory already, so the table grows only as they are let go. */
+static enum status_code read_steps(struct reading *reading, struct status *status)
+{
+    const struct source *source = reading->source;
+    struct backend *backend = reading->store->device.backend;
+    struct host_tier *host = &reading->table->host;
+    const uint64_t stride = host->format.stride;
+    const uint64_t step = source->in_memory ? UNPACKED_STEP_BYTES / stride : source->rows;
+    for (uint64_t end; reading->first < source->rows; reading->first = end) {
+        end = min_u64(reading->first + step, source->rows);
+        TRY(pages_grow(&host->columns[COLUMN_ROWS], backend, end * stride, status));
+        workers_run(backend->workers, end - reading->first, PIECE_BYTES / stride, read_task,
+                    reading);
+        if (reading->failed_at != UINT64_MAX)
+            return (*status = reading->failure).code;
+        source_forget_rows(source, end);
+    }
+    return STATUS_OK;
+}
+
 static enum status_code read_source(struct store *store, const struct source *source,
                                     struct table *table, struct reservation *reservation,
                                     struct status *status)
@@ -152,12 +174,7 @@ static enum status_code read_source(struct store *store, const struct source *so
                               .reservation = reservation,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
                               .failed_at = UINT64_MAX};
-    workers_run(store->device.backend->workers, source->rows, PIECE_BYTES / host->format.stride,
-                read_task, &reading);
-    if (reading.failed_at != UINT64_MAX) {
-        *status = reading.failure;
-        return status->code;
-    }
+    TRY(read_steps(&reading, status));
     TRY(index_rows(source, table, status));
     for (uint32_t i = 0; i < host->schema->total; i++) {
         const struct attribute_column column = host_tier_attribute(host, i);
@@ -187,7 +204,20 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
         return status_fail(status, STATUS_OUT_OF_BOUNDS,
                            "fallback_id is %" PRId64 ", but the ids are 0 to %" PRIu64,
                            (int64_t)fallback.value, rows - 1);
-    return host_memory_check(rows * host->format.stride, status);
+    return STATUS_OK;
+}
+
+/* The rows of an unpacked source get only addresses here: see read_steps(). */
+static enum status_code grow(struct host_tier *host, struct host_shape shape,
+                             const struct source *source, struct backend *backend,
+                             struct status *status)
+{
+    if (!source->in_memory || source->rows <= SPARSE_LEAST_CAPACITY)
+        return host_tier_grow(host, shape, backend, status);
+    TRY(pages_reserve(&host->columns[COLUMN_ROWS], host_shape_bytes(host, shape, COLUMN_ROWS),
+                      status));
+    shape.has[COLUMN_ROWS] = false;
+    return host_tier_grow(host, shape, backend, status);
 }
 
 /* `source` gives the shape in either case, and is read if it is open. */
@@ -209,12 +239,13 @@ static enum status_code fill(struct store *store, struct building *building,
     if (building->old)
         TRY(inherit_check(building->old, host, status));
     TRY(check_size(host, source->rows, &table->options, status));
+    const uint64_t row_bytes = source->in_memory ? 0 : source->rows * host->format.stride;
+    TRY(host_memory_check(row_bytes, status));
     reservation->rows = build->file ? source->rows : 0;
     if (build->file)
         TRY(source_verify(source, store->device.backend->workers, status));
     if (source->has_labels) {
-        TRY(host_memory_check(source->rows * (host->format.stride + LABELS_INDEX_BYTES_A_ROW),
-                              status));
+        TRY(host_memory_check(row_bytes + source->rows * LABELS_INDEX_BYTES_A_ROW, status));
         TRY(source_take_labels(source, &table->labels, status));
     }
     TRY(placement_choose(&table->residency, shape,
@@ -223,7 +254,7 @@ static enum status_code fill(struct store *store, struct building *building,
     host_tier_set_shared(host, !table_is_temporary(table) &&
                                    attachments_want(&store->attachments, table->name) &&
                                    share_check(table, &(struct status){0}) == STATUS_OK);
-    TRY(host_tier_grow(host, shape, store->device.backend, status));
+    TRY(grow(host, shape, source, store->device.backend, status));
     if (host->sparse)
         TRY(host_index_build(&host->index, &(struct host_index){.pages = host->index.pages},
                              shape.capacity, store->device.backend, status));
@@ -307,6 +338,7 @@ static enum status_code open_file(const struct building *building, struct source
 {
     struct source_options file = *building->build->file;
     struct schema_text inherited;
+    file.row_type = inherit_options(building->old, building->build->options).row_type;
     if (building->old && building->old->host.keyed && !building->build->options.complete)
         file.keys = SOURCE_KEYS_STRING;
     if (model_for(building)) {

@@ -128,6 +128,8 @@ static enum status_code read_file_options(struct cli *cli, struct source_options
     unsigned packing = PACKING_NONE;
     unsigned decimal = DECIMAL_AUTO;
     int64_t header_lines = 0;
+    uint64_t dim = 0;
+    TRY(cli_positive(cli, OPTION_DIM, &dim));
     TRY(cli_choice(cli, OPTION_PACKING, packing_names, &packing));
     TRY(cli_choice(cli, OPTION_DECIMAL, decimal_names, &decimal));
     TRY(cli_integer(cli, OPTION_HEADER_LINES, &header_lines));
@@ -136,6 +138,7 @@ static enum status_code read_file_options(struct cli *cli, struct source_options
     *options = (struct source_options){
         .path = cli->line.operands[1],
         .packing = packing,
+        .dim = {dim != 0, dim},
         .text = {.header_lines = {values[OPTION_HEADER_LINES] != NULL, (uint64_t)header_lines},
                  .decimal = decimal},
         .trusted = true};
@@ -229,7 +232,7 @@ const struct cli_command command_publish = {
                 "  hotrow publish users users.csv --id-column user --row-type float16 \\\n"
                 "      --remote redis://a:6379,b:6379 --remote-password-file password\n",
     .options = (OPTIONS_FROM(OPTION_FORMAT, OPTION_DECIMAL) & ~OPTION_BIT(OPTION_ALL)) |
-               OPTION_BIT(OPTION_ROW_TYPE) | STORE_OPTIONS,
+               OPTION_BIT(OPTION_DIM) | OPTION_BIT(OPTION_ROW_TYPE) | STORE_OPTIONS,
     .least_operands = 2,
     .most_operands = 2,
     .run = run_publish,

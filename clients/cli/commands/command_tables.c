@@ -201,6 +201,7 @@ static enum status_code run_load(struct cli *cli)
 #define SEND(option, sent, read) args.sent = values[option];
     CLI_FILE_TEXTS(SEND)
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
+    TRY(cli_positive(cli, OPTION_DIM, &args.dim));
     TRY(cli_integer(cli, OPTION_HEADER_LINES, &args.header_lines));
     TRY(make_absolute(cli, &args.path));
     if (args.ids_path)
@@ -305,8 +306,8 @@ const struct cli_command command_load = {
                 "  hotrow load model checkpoint/ --all\n"
                 "  hotrow load users users.csv --id-column user --skip-columns city\n"
                 "  hotrow load items tonight.npy --replace\n",
-    .options = OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) | TABLE_OPTIONS |
-               OPTION_BIT(OPTION_IF_GENERATION),
+    .options = OPTION_BIT(OPTION_DIM) | OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) |
+               TABLE_OPTIONS | OPTION_BIT(OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = 2,
     .run = run_load,

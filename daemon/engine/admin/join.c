@@ -49,8 +49,9 @@ enum status_code join_check_load(const struct load_args *args, bool has_remote,
     const struct source_options *file = &args->file;
     const struct text_options *text = &file->text;
     if (file->path || file->format || file->tensor || file->ids_tensor || file->tags_tensor ||
-        file->ids_path || file->attributes || file->keys || file->packing || text->id_column ||
-        text->label_column || text->skip_columns || text->header_lines.given || text->decimal)
+        file->ids_path || file->attributes || file->keys || file->packing || file->dim.given ||
+        text->id_column || text->label_column || text->skip_columns || text->header_lines.given ||
+        text->decimal)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "a configured remote table is not loaded from a file, but only joined: "
                            "write the file to the store with hotrow publish");

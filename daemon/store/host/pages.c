@@ -174,6 +174,11 @@ static enum status_code copy(const struct pages *pages, struct backend *backend,
     return STATUS_OK;
 }
 
+enum status_code pages_reserve(struct pages *pages, uint64_t bytes, struct status *status)
+{
+    return (pages->shared ? reserve_file : reserve)(pages, rounded(pages, bytes), status);
+}
+
 enum status_code pages_copy(const struct pages *pages, struct backend *backend, struct pages *made,
                             struct status *status)
 {

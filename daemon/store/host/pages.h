@@ -29,8 +29,10 @@ struct pages {
  * the daemon later. The content may move. After a failure it is as it was. */
 enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64_t bytes,
                             struct status *status);
-/* The same while others read it: if the content cannot stay where it is, `moved` gets a copy, for
- * the caller to put in its place. For fewer bytes it frees nothing, and cannot fail. */
+/* For an empty one: takes the addresses and no memory, so that it grows to `bytes` in place. */
+enum status_code pages_reserve(struct pages *pages, uint64_t bytes, struct status *status);
+/* As pages_grow() while others read it: if the content cannot stay where it is, `moved` gets a
+ * copy, for the caller to put in its place. For fewer bytes it frees nothing, and cannot fail. */
 enum status_code pages_prepare(struct pages *pages, struct backend *backend, uint64_t bytes,
                                struct pages *moved, struct status *status);
 enum status_code pages_copy(const struct pages *pages, struct backend *backend, struct pages *made,

@@ -55,8 +55,9 @@ struct hotrow_load_args {
     const char *decimal;      /* "point" or "comma" */
     int64_t header_lines;
     bool has_header_lines;
-    bool all; /* every table of a checkpoint, as <table>/<name>; `tensor` is then a pattern */
-    uint64_t reserved[14];
+    bool all;     /* every table of a checkpoint, as <table>/<name>; `tensor` is then a pattern */
+    uint64_t dim; /* is checked against the file, and settles its padding */
+    uint64_t reserved[13];
 };
 
 struct hotrow_drop_args {
