@@ -67,7 +67,8 @@ install_test_python() {
     fi
     install_torchrec "$venv" || say "TorchRec could not be installed; its test is skipped"
     "$venv/bin/pip" install --quiet --disable-pip-version-check \
-        numpy msgpack pyarrow kubernetes-validate pynvim redis safetensors xxhash 'pytest>=8' 'flit_core<4'
+        numpy msgpack pyarrow kubernetes-validate pynvim redis safetensors transformers xxhash \
+        'pytest>=8' 'flit_core<4'
 }
 
 find_test_python() {

@@ -210,6 +210,58 @@ def test_ids_in_the_metadata_or_the_path_of_parts(client: hotrow.Client, folder:
     for number, row in zip(IDS, ROWS, strict=True):
         parquet(folder, f"hive/id={number}/part-0", v=pa.array([row], pa.list_(pa.float32())))
     check(client, convert(folder / "hive"), IDS)
+    parquet(folder, "sorted/land=de/part-0", v=ROWS)
+    with pytest.raises(SystemExit, match="changed the order"):
+        convert(folder / "sorted")
+
+
+def test_strings_become_keys(client: hotrow.Client, folder: Path) -> None:
+    keys = ["007", "größe", " x"]
+    for column in keys, pa.array(keys).dictionary_encode(), pa.array(keys, pa.large_string()):
+        client.load("t", convert(parquet(folder, id=column, v=ROWS)), replace=True)
+        assert client.rows("t", keys).tolist() == ROWS
+    client.load("u", convert(text(folder, CSV.replace("10", "010")), "--keys", "string"))
+    client.load("v", convert(text(folder, JSON_LINES.replace("10", "9")), "--keys", "string"))
+    assert client.rows("u", ["010", "20", "35"]).tolist() == ROWS
+    assert client.rows("v", ["9", "20", "35"]).tolist() == ROWS
+
+
+@pytest.mark.parametrize("format_name", ["parquet", "arrow", "json"])
+def test_columns_become_attributes(client: hotrow.Client, folder: Path, format_name: str) -> None:
+    columns = {
+        "count": [2**62 + 1, None, -3],
+        "price": [None, 2, 0.5],
+        "new": [True, False, None],
+        "brand": ["größe", None, ""],
+        "sizes": [[3, 17], None, [2**40]],
+        "countries": [None, ["de", "fr"], ["at"]],
+    }
+    table = pa.table({"id": IDS, "v": ROWS, **columns})
+    for name, part in ("0", table[:2]), ("1", table[2:]):
+        if format_name == "parquet":
+            pq.write_table(part, folder / name)
+        elif format_name == "arrow":
+            with pa.ipc.new_file(folder / name, part.schema) as file:
+                file.write_table(part)
+        else:
+            text(folder, "\n".join(map(json.dumps, part.to_pylist())), name)
+    check(client, convert(folder, "--attributes", "all"), IDS)
+    assert client.get("t", IDS).attributes == columns
+    client.load("u", convert(folder, "--attributes", "count:string,brand"))
+    counts = [str(2**62 + 1), None, "-3"]
+    assert client.get("u", IDS).attributes == {"count": counts, "brand": columns["brand"]}
+
+
+def test_attributes_of_folders_times_and_text(client: hotrow.Client, folder: Path) -> None:
+    seen = pa.array([1500, None, -1], pa.timestamp("ms", "UTC"))
+    day = pa.array([1, 2, None], pa.date32())
+    parquet(folder, "hive/land=a%2Fb/0", id=list("abc"), v=ROWS, seen=seen, day=day)
+    client.load("t", convert(folder / "hive", "--attributes", "all"))
+    expected = {"land": ["a/b"] * 3, "seen": [1, None, -1], "day": [86400, 172800, None]}
+    assert client.get("t", list("abc")).attributes == expected
+    source = text(folder, "id,n,brand,x\n1,,fig,0.5\n2,7,,1.5\n")
+    client.load("u", convert(source, "--attributes", "n,brand"))
+    assert client.get("u", [1, 2]).attributes == {"n": [None, 7], "brand": ["fig", None]}
 
 
 def test_sparks_vectors(client: hotrow.Client, folder: Path) -> None:
@@ -251,6 +303,7 @@ CSV = 'id,v\n10,"[0.5, 1]"\n20,"[2, -3]"\n35,"[4, 8]"\n'
         (CSV, "", IDS),
         ("\ufeff" + CSV.replace("\n", "\r\n"), "", IDS),
         (CSV.replace(", ", "\n  "), "", IDS),
+        (CSV.replace("20,", " \n\n20,"), "", IDS),
         (CSV.replace("[", "array([").replace("]", "], dtype=float32)"), "", IDS),
         (CSV.replace("[", "tensor([[").replace("]", "]])"), "", IDS),
         (CSV.replace("0.5", "np.float32(0.5)"), "", IDS),
@@ -292,6 +345,7 @@ def test_a_fault_far_down_has_its_row(tmp_path: Path) -> None:
     ("content", "message"),
     [
         (JSON_LINES[:-4], "line 3 is no whole JSON value"),
+        ('{"ids": [10, 20], "rows": [[0.5], [1.5]]}', "say which columns hold the values"),
         (JSON_LINES + "null", "line 4 is not one row"),
         ('[{"id": 1, "v": [0.5]}]', "lines=True"),
         (JSON_LINES.replace(',"id":20', ""), "id is empty in row 1"),
@@ -309,6 +363,9 @@ def test_a_fault_far_down_has_its_row(tmp_path: Path) -> None:
         ("1,2\n", "header or a row"),
         ("10.000000,0.5\n20.000000,1.5\n", "1 may hold ids"),
         ("x,y\n0.5,NA\n0.5,1.5\n", "y has 'NA', which is no number, in row 0"),
+        ("x,y\n0.5,(0.5)\n", "y has .*, which is no number, in row 0"),
+        ('x,y\n0.5,"1,234.5"\n0.5,1.5\n0.5,1.5\n', "y has '1,234.5', which is no number"),
+        (JSON_LINES.replace("0.5,1", '0.5,"n/a"'), "v has a value that does not fit it in row 0"),
         ("x,y\n0.5,\n0.5,1.5\n", "y is empty in row 0"),
         ('v\n"0,5 1,5"\n', "--decimal"),
         ("7,0.5|1.5\n", "--delimiter"),

@@ -142,10 +142,12 @@ def test_the_weight_can_be_read(client: hotrow.Client, mode: Callable) -> None:
         ours = model.words.weight
         assert (ours.shape, ours.dtype, ours.device) == (theirs.shape, theirs.dtype, theirs.device)
         assert (ours.size(1), len(ours.data), ours.detach().numel()) == (4, 9, 36)
+        assert IDS.to(ours).dtype == IDS.type_as(ours).dtype == ours.new_ones(1).dtype == ours.dtype
         assert "'words'" in repr(ours) and lookups(client) == before
         uses = [
             *(lambda w, n=n: w[n] for n in (-1, slice(2, 7, 2), slice(0), IDS, -IDS, (1, 2))),
             lambda w: nn.functional.linear(torch.ones(4), weight=w),
+            lambda w: w.to(torch.float64),
             lambda w: torch.cat([w, w * 2]).T,
             lambda w: torch.tensor(w.tolist()) + torch.from_numpy(w.numpy()),
             lambda w: copy.deepcopy(w) + pickle.loads(pickle.dumps(w)),
@@ -223,6 +225,18 @@ def test_a_checkpoint_has_the_tables(
     fresh = Model(1)
     fresh.load_state_dict(model.state_dict())
     same(fresh.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.usefixtures("process_group")
+def test_distributed_models_and_checkpoints(client: hotrow.Client, tmp_path: Path) -> None:
+    from torch.distributed import checkpoint, device_mesh, fsdp
+
+    sharded = fsdp.fully_shard(Model().float(), mesh=device_mesh.init_device_mesh("cpu", (1,)))
+    with pytest.raises(ValueError, match="words is a sharded Embedding"):
+        ht.offload(sharded, client)
+    checkpoint.save(ht.offload(Model(), client).state_dict(), checkpoint_id=tmp_path)
+    checkpoint.load(state := Model(1).state_dict(), checkpoint_id=tmp_path)
+    same(state, Model().state_dict())
 
 
 def test_a_table_that_cannot_be_read_whole_is_not_saved(client: hotrow.Client) -> None:

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import pickle
 import weakref
 
 import pytest
@@ -119,6 +120,8 @@ def test_a_collection_is_saved_and_restored(client: hotrow.Client, make: object)
     assert isinstance(ours[0], ht.EmbeddingBagCollection | ht.EmbeddingCollection)
     assert ours[0].device == theirs[0].device and not list(ours.parameters())
     agree(ours, theirs, batch((4, 9, 4, 4)))
+    if make is bags:
+        agree(torch.compile(ours, fullgraph=True, backend="eager"), theirs, batch())
     tensordict = pytest.importorskip("tensordict")
     jagged = torch.nested.nested_tensor_from_jagged(torch.arange(3), torch.tensor([0, 1, 3]))
     agree(ours, theirs, tensordict.TensorDict(dict.fromkeys("abc", jagged)))
@@ -134,6 +137,10 @@ def test_some_tables_of_a_collection(client: hotrow.Client) -> None:
     padded = nn.Sequential(bags())
     padded[0].embedding_bags["x"].padding_idx = 1
     agree(ht.offload(copy.deepcopy(padded), client), padded, batch(ids=3))
+    hooked = nn.Sequential(sequences())
+    hooked[0].register_forward_hook(lambda module, inputs, output: {"only": output["c"]})
+    agree(ht.offload(copy.deepcopy(hooked), client), hooked, batch())
+    assert "0.embeddings.t" in client.tables()
 
 
 @pytest.mark.parametrize(
@@ -209,7 +216,9 @@ def test_what_a_quantised_collection_may_not_have(client: hotrow.Client) -> None
 
 def test_a_model_as_torchrec_quantises_it_for_inference(client: hotrow.Client) -> None:
     theirs, ours = (quantize_inference_model(nn.Sequential(bags())) for _ in range(2))
-    agree(ht.offload(ours, client, pin=True), theirs, batch())
+    ht.offload(ours, client, pin=True, fallback_id=0)
+    for twin in ours, copy.deepcopy(ours), ht.restore(pickle.loads(pickle.dumps(ours))):
+        agree(twin, theirs, batch(ids=2 * ROWS))
     ht.offload(nn.Sequential(bags()), client, replace=True)
     with pytest.raises(hotrow.Conflict):
         ours(batch())

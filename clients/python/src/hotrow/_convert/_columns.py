@@ -41,7 +41,7 @@ def _find_values(free: Mapping[str, Kind], settled: bool, has_ids: bool) -> list
     """`settled` says that every column of numbers among `free` holds values."""
     vectors = [name for name, kind in free.items() if kind == "vector"]
     vectors = vectors or [name for name, kind in free.items() if kind == "integers"]
-    if len(vectors) == 1:
+    if len(vectors) == 1 and not _ID_NAME.fullmatch(vectors[0]):
         return vectors
     numbers = [name for name, kind in free.items() if kind in _NUMBERS]
     floats = [name for name in numbers if free[name] == "float"]

@@ -1,5 +1,6 @@
 """The files of `torch.save`, and the choice of tables that every checkpoint shares."""
 
+import contextlib
 import pickle
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,6 +16,23 @@ from ._conversion import PIECE_VALUES, Conversion, Options, listing
 _CONTAINERS = (Mapping, list, tuple)
 
 
+class _Packed(torch.Tensor):  # type: ignore[misc]
+    """Is unpickled in place of TorchRec's tensors of 4 and 2 bits, whose bytes are `elem`."""
+
+    elem: torch.Tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, *arguments: Any, **keywords: Any) -> Any:
+        return NotImplemented
+
+
+def _load(source: Path) -> Any:
+    packed = [(_Packed, f"torchrec.tensor_types.UInt{bits}Tensor") for bits in (2, 4)]
+    can_rename = torch.__version__ >= (2, 6)
+    with torch.serialization.safe_globals(packed) if can_rename else contextlib.nullcontext():
+        return torch.load(source, "cpu", weights_only=True, mmap=zipfile.is_zipfile(source))
+
+
 def _flatten(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping):
         inner = list(value.items())
@@ -23,7 +41,7 @@ def _flatten(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     ):
         inner = list(enumerate(value))
     else:
-        yield name or "weight", value
+        yield name or "weight", value.elem if isinstance(value, _Packed) else value
         return
     for key, each in inner:
         yield from _flatten(each, f"{name}.{key}" if name else str(key))
@@ -62,7 +80,10 @@ def convert_checkpoint(
     if not tables or (wanted and wanted not in tables):
         known = ", ".join(tables) or "none"
         raise ValueError(f"{source} has no 2-D tensor {wanted or 'of numbers'} (it has: {known})")
-    tables = [wanted] if wanted else tables
+    if wanted:  # with the scales and biases that TorchRec may keep beside it
+        tables = [
+            name for name in tables if name in (wanted, f"{wanted}_qscale", f"{wanted}_qbias")
+        ]
     heights = {tensors[name].shape[:1] for name in tables}
     ids = [
         name
@@ -80,7 +101,7 @@ def convert_checkpoint(
 def read_pytorch(source: Path, options: Options) -> Conversion:
     options.allow_only(["tensor"], source, "a PyTorch file")
     try:
-        saved = torch.load(source, "cpu", weights_only=True, mmap=zipfile.is_zipfile(source))
+        saved = _load(source)
     except pickle.UnpicklingError:
         raise ValueError(
             f"{source} is damaged or holds more than weights, and reading that could run its code: "

@@ -65,6 +65,11 @@ class _Table:
         types = {} if take_all else parse_attributes(named, self.kinds)
         index = {name for part in self.parts for name in part.index}
         roles = choose_roles(self.kinds, index, types, options)
+        if not (roles.ids or options.id_column) and partitions(source, self.parts[0]):
+            raise ValueError(
+                f"{source} has no ids, and partitioning has changed the order of its rows: give "
+                "--id-column, or --id-column none to number them as they lie"
+            )
         self._take_values(roles.values)
         self._take_ids(roles.ids, as_strings=bool(options.keys))
         if take_all:

@@ -68,7 +68,7 @@ class Move:
         for place in survey.quantised:
             if id(place.module) not in self.packed:
                 weights = dict(_quantised.packed_weights(place.module))
-                paths = {each.path.rpartition(".")[2]: each.path for each in tables_of(place)}
+                paths = {each.name: each.path for each in tables_of(place)}
                 names = {n: tables.table_for(paths[n], each, True) for n, each in weights.items()}
                 self.packed[id(place.module)] = place.module, weights, names
         self.stand_ins: dict[int, nn.Module] = {}  # by the id of the module that each replaces
@@ -87,7 +87,7 @@ class Move:
             moves = inner and all(each.path in alone for each in inner)
             if place.parent and moves and is_replaceable(place.module):
                 tables = {
-                    each.path.rpartition(".")[2]: _table_stand_in(
+                    each.name: _table_stand_in(
                         alone.pop(each.path).module, self.names[each.path], arguments
                     )
                     for each in inner

@@ -29,6 +29,10 @@ class Place:
     module: Any
     parent: Place | None = None
 
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
     def children(self) -> Iterator[Place]:
         for name, child in self.module._modules.items():
             if child is not None:
@@ -45,20 +49,22 @@ class Place:
 
     def put(self, module: nn.Module) -> None:
         assert self.parent
-        self.parent.module._modules[self.path.rpartition(".")[2]] = module
+        self.parent.module._modules[self.name] = module
 
 
 def tables_folder(module: nn.Module) -> str | None:
     """The child in which a collection, TorchRec's or one like it, has its tables."""
     for folder, configs in _COLLECTIONS.items():
-        if folder in module._modules and hasattr(type(module), configs):
+        if isinstance(module._modules.get(folder), nn.ModuleDict) and hasattr(
+            type(module), configs
+        ):
             return folder
     return None
 
 
 def tables_of(collection: Place) -> list[Place]:
     folder = tables_folder(collection.module)
-    holder = next(each for each in collection.children() if each.path.split(".")[-1] == folder)
+    holder = next(each for each in collection.children() if each.name == folder)
     return list(holder.children())
 
 
@@ -100,8 +106,12 @@ def _why_table_stays(module: Any, may_round: bool) -> str | None:
     return None
 
 
+def _only_looks_up(collection: nn.Module, folder: str) -> bool:
+    return not _is_altered(collection) and _COLLECTIONS[folder] in vars(forward_author(collection))
+
+
 def _why_collection_stays(module: nn.Module, folder: str) -> str | None:
-    if _is_altered(module) or _COLLECTIONS[folder] not in vars(forward_author(module)):
+    if folder == "embedding_bags" and not _only_looks_up(module, folder):
         return _OWN_FORWARD
     kinds = nn.Embedding, nn.EmbeddingBag, StandIn
     if not all(isinstance(table, kinds) for table in getattr(module, folder).values()):
@@ -113,7 +123,8 @@ def is_replaceable(collection: nn.Module) -> bool:
     """Whether one stand-in, with one lookup, gives what the collection and its tables do."""
     if (folder := tables_folder(collection)) == "embeddings":
         is_torchrecs = forward_author(collection).__module__.startswith("torchrec.")
-        return is_torchrecs and not _has_other_state(collection, {folder})
+        is_plain = _only_looks_up(collection, folder) and not _has_other_state(collection, {folder})
+        return is_torchrecs and is_plain
     module: Any = collection
     return not _has_other_state(module, {"embedding_bags"}) and all(
         (bag := module.embedding_bags[config.name]).padding_idx is None

@@ -22,8 +22,13 @@ _DESCRIPTIONS = {
     *("is_cpu", "is_cuda", "is_meta", "is_nested", "is_sparse", "is_quantized"),
     *("size", "dim", "numel", "nelement", "element_size", "stride", "storage_offset", "__len__"),
     *("is_floating_point", "is_complex", "is_contiguous", "is_inference", "get_device"),
+    "__hash__",
 }
 _SAME_TENSOR = {"data", "detach", "requires_grad_"}
+# Functions that take only the dtype and the device of the argument at this position.
+_TEMPLATES = {"to": 1, "type_as": 1} | {
+    f"new_{values}": 0 for values in ("empty", "zeros", "ones", "full", "tensor")
+}
 
 
 def _name(function: Any) -> str:
@@ -114,10 +119,12 @@ class TableWeight(Tensor):  # type: ignore[misc]
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, weight = kwargs or {}, args[0] if args else None
-        if isinstance(weight, cls):
-            name = _name(function)
-            if name in _DESCRIPTIONS or name == "__hash__":
+        name, args, kwargs = _name(function), list(args), kwargs or {}
+        at = _TEMPLATES.get(name, len(args))
+        if at < len(args) and isinstance(args[at], cls):
+            args[at] = torch.empty(0, dtype=args[at].dtype, device=args[at].device)
+        if args and isinstance(weight := args[0], cls):
+            if name in _DESCRIPTIONS:
                 with torch._C.DisableTorchFunctionSubclass():
                     return function(*args, **kwargs)
             if function.__name__ == "__set__":
