@@ -97,10 +97,30 @@ static enum status_code run_sweep(struct bench *bench, struct subject *subject)
     return STATUS_OK;
 }
 
+/* Each size gets a new table, and so a cold cache. An interruption keeps the sizes that are done.
+ */
+static enum status_code run_cache_sizes(struct bench *bench, struct subject *subject)
+{
+    for (size_t i = 0; i < bench->cache_size_count && !terminal_interrupted(); i++) {
+        struct load_result *step;
+        load_set_cache_rows(subject->load, (uint64_t)bench->cache_sizes[i]);
+        const enum status_code code = measure(bench, subject, bench->pace.rate, &step);
+        if (terminal_interrupted()) {
+            bench->cli->call_code = HOTROW_OK;
+            break;
+        }
+        TRY(code);
+        subject->steps[subject->step_count++] = step;
+    }
+    return STATUS_OK;
+}
+
 static enum status_code run_subject(struct bench *bench, struct subject *subject)
 {
     if (bench->limit_us > 0)
         return run_sweep(bench, subject);
+    if (bench->cache_size_count > 0)
+        return run_cache_sizes(bench, subject);
     struct load_result *result;
     TRY(measure(bench, subject, bench->pace.rate, &result));
     subject->result = result;
@@ -127,7 +147,7 @@ static enum status_code judge(struct bench *bench)
         TRY(judge_run(bench->cli, subject->name, subject->result, true));
         TRY(judge_run(bench->cli, subject->name, subject->capacity, !subject->result));
         for (size_t step = 0; step < subject->step_count; step++)
-            TRY(judge_run(bench->cli, subject->name, subject->steps[step], false));
+            TRY(judge_run(bench->cli, subject->name, subject->steps[step], bench->limit_us == 0));
     }
     if (bench->limit_us > 0 && !bench->subjects[0].result)
         return cli_refuse(bench->cli, "no rate kept p99 within %s",
@@ -217,7 +237,8 @@ const struct cli_command command_bench = {
     .examples = "  hotrow bench\n"
                 "  hotrow bench items --distribution zipf --connections 8 --buffers host\n"
                 "  hotrow bench --rate 20000 --arrivals poisson --mix lookup=9,update=1 --verify\n"
-                "  hotrow bench --sweep 200us --connections 4 --svg sweep.svg\n",
+                "  hotrow bench --sweep 200us --connections 4 --svg sweep.svg\n"
+                "  hotrow bench --trace ids.txt --cache-rows 1024,4096,16384\n",
     .options = BENCH_TABLE_OPTIONS | OPTION_BIT(OPTION_DTYPE) | OPTION_BIT(OPTION_K) |
                OPTIONS_FROM(OPTION_CONNECTIONS, OPTION_SVG),
     .most_operands = 1,

@@ -23,10 +23,22 @@ static double round_figure(int step)
     return LEAST_US * leads[step % 3] * pow(10, decade);
 }
 
-double plot_height(const struct plot_scale *scale, double microseconds)
+double plot_height(const struct plot_scale *scale, double y)
 {
-    return log(fmax(microseconds, scale->low_us) / scale->low_us) /
-           log(scale->high_us / scale->low_us);
+    if (scale->percent)
+        return y / 100;
+    return log(fmax(y, scale->low) / scale->low) / log(scale->high / scale->low);
+}
+
+static struct plot_scale percent_scale(void)
+{
+    struct plot_scale scale = {.percent = true};
+    for (int percent = 0; percent <= 100; percent += 25) {
+        struct plot_tick *tick = &scale.axis.ticks[scale.axis.count++];
+        tick->place = plot_height(&scale, percent);
+        snprintf(tick->label, sizeof tick->label, "%d%%", percent);
+    }
+    return scale;
 }
 
 struct plot_scale plot_scale(const struct plot *plot)
@@ -35,19 +47,21 @@ struct plot_scale plot_scale(const struct plot *plot)
     double most = 0;
     for (size_t i = 0; i < plot->series_count; i++) {
         for (size_t point = 0; point < plot->series[i].count; point++) {
-            least = fmin(least, plot->series[i].points[point].microseconds);
-            most = fmax(most, plot->series[i].points[point].microseconds);
+            least = fmin(least, plot->series[i].points[point].y);
+            most = fmax(most, plot->series[i].points[point].y);
         }
     }
     if (least > most)
         return (struct plot_scale){0};
+    if (plot->percent)
+        return percent_scale();
     int low = 0;
     while (round_figure(low + 1) <= least)
         low++;
     int high = low + 1;
     while (round_figure(high) < most)
         high++;
-    struct plot_scale scale = {.low_us = round_figure(low), .high_us = round_figure(high)};
+    struct plot_scale scale = {.low = round_figure(low), .high = round_figure(high)};
     for (int step = low; step <= high && scale.axis.count < PLOT_MOST_TICKS; step++) {
         if (high - low > 6 && step % 3 != 0)
             continue;
@@ -72,8 +86,8 @@ static void draw_series(char canvas[ROWS][MOST_WIDTH], int width, const struct p
         const struct plot_point *to = &series->points[i];
         const int first = cell(from->x, width);
         const int last = cell(to->x, width);
-        const double start = plot_height(scale, from->microseconds);
-        const double rise = plot_height(scale, to->microseconds) - start;
+        const double start = plot_height(scale, from->y);
+        const double rise = plot_height(scale, to->y) - start;
         for (int column = MIN(first + 1, last); column <= last; column++) {
             const double along = column < last ? (double)(column - first) / (last - first) : 1;
             canvas[cell(start + along * rise, ROWS)][column] = mark;

@@ -1,8 +1,9 @@
-/* A line plot of latency, on a logarithmic scale, as text or as SVG. Any thread.
+/* A line plot of latency on a logarithmic scale, or of percentages, as text or as SVG. Any thread.
  * Labels are the program's own words, and are not escaped. */
 #ifndef HOTROW_CLI_LOADTEST_PLOT_H
 #define HOTROW_CLI_LOADTEST_PLOT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 
@@ -12,7 +13,7 @@
 
 struct plot_point {
     double x; /* from 0 to 1, rising */
-    double microseconds;
+    double y; /* microseconds, or percent */
 };
 
 struct plot_series {
@@ -33,21 +34,23 @@ struct plot_axis {
 
 struct plot {
     const char *title;
+    bool percent;
     struct plot_axis x;
     struct plot_series series[PLOT_MOST_SERIES];
     size_t series_count;
 };
 
-/* The latency axis: round figures around all points. */
+/* The upright axis: round figures around all points. */
 struct plot_scale {
-    double low_us;
-    double high_us;
+    bool percent;
+    double low;
+    double high;
     struct plot_axis axis; /* no ticks if there are no points */
 };
 
 struct plot_scale plot_scale(const struct plot *plot);
 /* From 0 at the bottom to 1 at the top. */
-double plot_height(const struct plot_scale *scale, double microseconds);
+double plot_height(const struct plot_scale *scale, double y);
 
 /* Prints nothing if there are no points. */
 void plot_print(const struct plot *plot, int columns, FILE *file);

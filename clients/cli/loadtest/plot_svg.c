@@ -52,13 +52,12 @@ static void write_series(const struct plot *plot, size_t index, const struct plo
     fprintf(file, "<g stroke='%s' stroke-width='2' fill='none'>\n<polyline points='",
             colours[index]);
     for (const struct plot_point *point = series->points; point < end; point++)
-        fprintf(file, "%.1f,%.1f ", across(point->x),
-                down(plot_height(scale, point->microseconds)));
+        fprintf(file, "%.1f,%.1f ", across(point->x), down(plot_height(scale, point->y)));
     fputs("'/>\n", file);
     for (const struct plot_point *point = series->points;
          point < end && series->count <= MOST_DOTTED_POINTS; point++)
         fprintf(file, "<circle cx='%.1f' cy='%.1f' r='2'/>\n", across(point->x),
-                down(plot_height(scale, point->microseconds)));
+                down(plot_height(scale, point->y)));
     fprintf(file, "<path d='M%d %.1fh20'/>\n</g>\n", RIGHT + 16, legend_y);
     write_text(file, RIGHT + 42, legend_y + 4, "start", series->name);
 }

@@ -1,5 +1,6 @@
 /* The load tester's report, for people. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -118,6 +119,12 @@ static enum status_code print_kinds(const struct bench *bench, const struct subj
     return grid_print(bench->cli, &grid);
 }
 
+double bench_hit_percent(const struct load_result *result)
+{
+    const uint64_t asked = result->hits + result->misses;
+    return asked > 0 ? 100 * (double)result->hits / (double)asked : NAN;
+}
+
 static void print_figures(const struct load_plan *plan, const struct load_result *result)
 {
     printf("%s requests/s", text_count(result->throughput).text);
@@ -126,8 +133,7 @@ static void print_figures(const struct load_plan *plan, const struct load_result
     if (result->bytes_per_second > 0)
         printf(", %s/s of rows", text_bytes((uint64_t)result->bytes_per_second).text);
     if (result->hits + result->misses > 0)
-        printf(", %.1f%% hits",
-               100 * (double)result->hits / (double)(result->hits + result->misses));
+        printf(", %.1f%% hits", bench_hit_percent(result));
     if (result->cpu_routed > 0)
         printf(", %s ids routed to the CPU", text_count((double)result->cpu_routed).text);
     putchar('\n');
@@ -195,6 +201,34 @@ static enum status_code print_sweep(const struct bench *bench, const struct subj
     return STATUS_OK;
 }
 
+static enum status_code print_cache_sizes(const struct bench *bench, const struct subject *subject)
+{
+    struct grid grid = {0};
+    bool routed = false;
+    add_titles(&grid, "cache rows");
+    grid_titles(&grid, "of all rows|hits");
+    for (size_t i = 0; i < subject->step_count; i++) {
+        const struct load_result *step = subject->steps[i];
+        char rows[24];
+        snprintf(rows, sizeof rows, "%" PRId64, bench->cache_sizes[i]);
+        add_totals(&grid, rows, &step->all);
+        grid_right(&grid, "%.1f%%", 100 * (double)bench->cache_sizes[i] / (double)bench->plan.rows);
+        if (isnan(bench_hit_percent(step)))
+            grid_right(&grid, "-");
+        else
+            grid_right(&grid, "%.1f%%", bench_hit_percent(step));
+        grid_end_row(&grid);
+        routed |= step->cpu_routed > 0;
+    }
+    TRY(grid_print(bench->cli, &grid));
+    if (routed)
+        puts("some ids were routed to the CPU, past the cache; start the daemon with --route gpu");
+    if (subject->step_count > 0)
+        print_trace_cautions(&bench->plan, subject->steps[0]);
+    putchar('\n');
+    return STATUS_OK;
+}
+
 /* A given rate fixes the throughput, and a sweep's latencies are at different rates. */
 static void print_comparison(const struct bench *bench)
 {
@@ -226,6 +260,8 @@ enum status_code bench_print(const struct bench *bench)
         const struct subject *subject = &bench->subjects[i];
         if (subject->capacity)
             TRY(print_sweep(bench, subject));
+        if (bench->cache_size_count > 0)
+            TRY(print_cache_sizes(bench, subject));
         if (!subject->result)
             continue;
         TRY(print_kinds(bench, subject));

@@ -56,8 +56,10 @@ static json_t *verify_json(const struct load_result *result)
 }
 
 static json_t *run_json(const struct bench *bench, const struct subject *subject,
-                        const struct load_result *result)
+                        const struct load_result *result, size_t step)
 {
+    const uint64_t cache_rows = bench->cache_size_count > 0 ? (uint64_t)bench->cache_sizes[step]
+                                                            : bench->plan.options.cache_rows;
     const bool paced = result->pace.rate > 0;
     json_t *kinds = json_object();
     for (enum load_kind kind = 0; kind < LOAD_KINDS; kind++)
@@ -79,6 +81,7 @@ static json_t *run_json(const struct bench *bench, const struct subject *subject
     run = output_set(run, "lag_us", latency_json(&result->lag));
     run = output_set(run, "generator_busy", output_figure(result->busy));
     run = output_set(run, "sent_ids", output_unsigned(result->sent_ids));
+    run = output_set(run, "cache_rows", cache_rows ? output_unsigned(cache_rows) : json_null());
     run = output_set(run, "hits", output_unsigned(result->hits));
     run = output_set(run, "misses", output_unsigned(result->misses));
     run = output_set(run, "cpu_routed", output_unsigned(result->cpu_routed));
@@ -93,11 +96,11 @@ static json_t *add_runs(json_t *report, const struct bench *bench)
     for (size_t i = 0; i < bench->subject_count; i++) {
         const struct subject *subject = &bench->subjects[i];
         if (subject->result)
-            results = output_append(results, run_json(bench, subject, subject->result));
+            results = output_append(results, run_json(bench, subject, subject->result, 0));
         if (subject->capacity)
-            steps = output_append(steps, run_json(bench, subject, subject->capacity));
+            steps = output_append(steps, run_json(bench, subject, subject->capacity, 0));
         for (size_t step = 0; step < subject->step_count; step++)
-            steps = output_append(steps, run_json(bench, subject, subject->steps[step]));
+            steps = output_append(steps, run_json(bench, subject, subject->steps[step], step));
     }
     return output_set(output_set(report, "results", results), "steps", steps);
 }

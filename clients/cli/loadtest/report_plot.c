@@ -1,4 +1,4 @@
-/* What the plot shows: latency by percentile, or for a sweep, by rate. */
+/* What the plot shows: latency by percentile, or for a sweep by rate; or hits by cache size. */
 #include <math.h>
 #include <sys/param.h>
 
@@ -94,11 +94,32 @@ static void plot_sweep(const struct bench *bench, struct plot *plot)
         limit->points[limit->count] = (struct plot_point){(double)limit->count, bench->limit_us};
 }
 
+/* Each doubling of the size gets the same room. */
+static void plot_hits(const struct bench *bench, struct plot *plot)
+{
+    const struct subject *subject = &bench->subjects[0];
+    const double least = (double)bench->cache_sizes[0];
+    const double span = log((double)bench->cache_sizes[bench->cache_size_count - 1] / least);
+    struct plot_series *series = add_series(plot, "hits", "");
+    plot->title = "Hit rate by cache rows";
+    plot->percent = true;
+    for (size_t i = 0; i < subject->step_count; i++) {
+        const double rows = (double)bench->cache_sizes[i];
+        const struct plot_point point = {log(rows / least) / span,
+                                         bench_hit_percent(subject->steps[i])};
+        add_tick(plot, point.x, text_count(rows).text);
+        if (!isnan(point.y))
+            series->points[series->count++] = point;
+    }
+}
+
 void bench_plot(const struct bench *bench, struct plot *plot)
 {
     *plot = (struct plot){0};
     if (bench->limit_us > 0)
         plot_sweep(bench, plot);
+    else if (bench->cache_size_count > 0)
+        plot_hits(bench, plot);
     else
         plot_percentiles(bench, plot);
 }

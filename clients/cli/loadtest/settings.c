@@ -190,6 +190,31 @@ static enum status_code read_ids(struct bench *bench)
     return STATUS_OK;
 }
 
+/* cli_table_options() takes one size, so a list is taken out of its way. */
+static enum status_code read_cache_sizes(struct bench *bench)
+{
+    struct cli *cli = bench->cli;
+    const char *text = cli->line.values[OPTION_CACHE_ROWS];
+    struct hotrow_tensor list;
+    if (!text || !strpbrk(text, ", "))
+        return STATUS_OK;
+    TRY(cli_tensor(cli, OPTION_CACHE_ROWS, NUMBERS_INTEGERS, &list));
+    const int64_t *sizes = list.data;
+    bool rising = list.shape[0] >= 2 && list.shape[0] <= SWEEP_MOST_STEPS;
+    for (size_t i = 0; rising && i < list.shape[0]; i++)
+        rising = sizes[i] > (i > 0 ? sizes[i - 1] : 0);
+    if (!rising || !given(cli, OPTION_TRACE))
+        return cli_refuse(cli, "--cache-rows takes one size or, with --trace, up to %d rising ones",
+                          SWEEP_MOST_STEPS);
+    TRY(only(cli, OPTION_BIT(OPTION_SWEEP) | OPTION_BIT(OPTION_REDIS) | OPTION_BIT(OPTION_LOOP),
+             false, "with one size in --cache-rows"));
+    bench->cache_sizes = sizes;
+    bench->cache_size_count = list.shape[0];
+    bench->plan.options.cache_rows = (uint64_t)sizes[0];
+    cli->line.values[OPTION_CACHE_ROWS] = NULL;
+    return STATUS_OK;
+}
+
 enum status_code bench_read_settings(struct bench *bench)
 {
     struct cli *cli = bench->cli;
@@ -205,6 +230,7 @@ enum status_code bench_read_settings(struct bench *bench)
     TRY(only(cli, BENCH_TABLE_OPTIONS, !cli->table, "to a generated table, so name none"));
     TRY(cli_positive(cli, OPTION_ROWS, &plan->rows));
     TRY(cli_positive(cli, OPTION_DIM, &plan->dim));
+    TRY(read_cache_sizes(bench));
     TRY(cli_table_options(cli, &plan->options));
     TRY(read_requests(cli, plan));
     TRY(read_ids(bench));

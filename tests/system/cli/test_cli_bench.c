@@ -217,6 +217,36 @@ START_TEST(a_trace_gives_the_hit_rate_of_one_pass)
 }
 END_TEST
 
+/* Three rounds of 4,096 rows: a cache that holds them misses once each, and a tiny one hardly hits.
+ */
+START_TEST(one_run_gives_the_hit_rate_of_each_cache_size)
+{
+    static int64_t ids[3 * 4096];
+    for (int i = 0; i < 3 * 4096; i++)
+        ids[i] = i % 4096;
+    files_write("rounds.bin", ids, sizeof ids);
+    const char *const line = "--trace rounds.bin --trace-format le64 --dim 2 --cache-rows";
+    bench(wire_format("%s 64,65536 --verify --json", line), 0);
+    command_expect_json(&command, "{'results':[],'steps':[{'cache_rows':64,'sent_ids':12288},"
+                                  "{'cache_rows':65536,'sent_ids':12288}]}");
+    const json_t *report = command_json(&command);
+    ck_assert_double_le(wire_number(report, "steps.0.hits"), 2 * 64);
+    ck_assert(has_gpu() || wire_number(report, "steps.1.hits") == 2 * 4096);
+
+    bench(wire_format("%s 64,1024,65536 --svg hits.svg", line), 0);
+    command_expect_words(&command, has_gpu() ? "of all rows" : "66.7%");
+    size_t bytes;
+    ck_assert_ptr_nonnull(strstr(files_read(files_path("hits.svg"), &bytes), "Hit rate by cache"));
+    static const char *const wrong[] = {"1024,64", "1,000", "64,64", "0,64"};
+    for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
+        command_run(&command, wire_format("bench %s %s", line, wrong[i]), 2);
+        command_expect_error(&command, "--cache-rows");
+    }
+    command_run(&command, "bench --cache-rows 64,1024", 2);
+    command_expect_error(&command, "with --trace");
+}
+END_TEST
+
 START_TEST(workers_share_one_pass_whose_last_request_is_short)
 {
     static const char *const options[] = {EVERY_KIND "--ids 7", "--mix update --ids 16 --rate 5000",
@@ -398,6 +428,7 @@ SUITE(cli_bench)
     tcase_add_test(tests, a_named_table_is_only_read);
     tcase_add_test(tests, a_trace_reaches_a_sparse_table);
     tcase_add_test(tests, a_trace_gives_the_hit_rate_of_one_pass);
+    tcase_add_test(tests, one_run_gives_the_hit_rate_of_each_cache_size);
     tcase_add_loop_test(tests, workers_share_one_pass_whose_last_request_is_short, 0, 3);
     tcase_add_test(tests, the_report_says_when_it_is_not_of_one_pass);
     tcase_add_test(tests, a_killed_tester_leaves_no_table);

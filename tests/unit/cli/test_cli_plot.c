@@ -70,8 +70,8 @@ START_TEST(the_curve_passes_through_the_quantiles)
     ck_assert_str_eq(series->name, "topk");
     ck_assert_str_eq(plot.x.ticks[2].label, "p99");
     ck_assert_double_eq_tol(series->points[48].x, plot.x.ticks[2].place, 1e-9);
-    ck_assert_double_eq_tol(series->points[48].microseconds, 20, 0.2);
-    ck_assert_double_eq_tol(series->points[72].microseconds, 3000, 30);
+    ck_assert_double_eq_tol(series->points[48].y, 20, 0.2);
+    ck_assert_double_eq_tol(series->points[72].y, 3000, 30);
     ck_assert_double_lt(series->points[series->count - 1].x, 1); /* There is no p99.99. */
 }
 END_TEST

@@ -70,6 +70,11 @@ const struct load_plan *load_settled_plan(const struct load *load)
     return &load->plan;
 }
 
+void load_set_cache_rows(struct load *load, uint64_t cache_rows)
+{
+    load->plan.options.cache_rows = cache_rows;
+}
+
 enum hotrow_code load_call_code(const struct load *load)
 {
     return load ? load->call_code : HOTROW_OK;

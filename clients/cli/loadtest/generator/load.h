@@ -144,6 +144,8 @@ enum status_code load_run(struct load *load, const struct load_pace *pace,
                           struct load_result *result, struct status *status);
 /* The kind of the latest failure in libhotrow's terms; HOTROW_OK if the plan or the pace was at
  * fault. */
+/* For the next run, if that makes its table anew: one pass of a trace over a generated table. */
+void load_set_cache_rows(struct load *load, uint64_t cache_rows);
 enum hotrow_code load_call_code(const struct load *load);
 /* NULL for Redis. */
 const struct hotrow_hello_result *load_daemon(const struct load *load);
