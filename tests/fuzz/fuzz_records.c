@@ -1,13 +1,17 @@
 /* The input is a record of a state directory's log that has passed its checksum. It is tried as
  * each kind, and what is accepted must come back the same when it is written again. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "daemon/durable/files/logged_attributes.h"
 #include "daemon/durable/files/records.h"
 #include "tests/fuzz/fuzz.h"
 
 #define STRIDE 16
+#define ATTRIBUTE_ROWS 2
 
-static const struct table table = {.host.format.stride = STRIDE};
+static const struct schema schema = {2, 2, {{"a", ATTRIBUTE_FLOAT}, {"b", ATTRIBUTE_STRING_SET}}};
+static const struct table table = {.host.format.stride = STRIDE, .host.schema = &schema};
 
 static void seed(struct change change)
 {
@@ -20,10 +24,14 @@ void fuzz_start(void)
     const struct optional one = {true, 1};
     seed(record_put_counters(&(struct counters_record){1, 2, 3}, &text));
     seed(record_put_source(&(struct source_record){"t", 1, 2, 3, 4, 5, {true, 6}}, &text));
-    seed(record_put_table(
-        &(struct table_record){.dim = 4, .options = {.row_type = one, .cache_rows = one}}, &text));
+    seed(record_put_table(&(struct table_record){.dim = 4,
+                                                 .options = {.row_type = one, .cache_rows = one},
+                                                 .attributes = {"a:int"}},
+                          &text));
     fuzz_seed((uint32_t[]){1, 3, 7, 0, 9, 0, 1, 2, 3, 4}, 40);
     fuzz_seed((uint32_t[]){1, 9, 7, 0}, 16);
+    fuzz_seed((uint64_t[]){1 | (uint64_t)ATTRIBUTE_STRING_SET << 32, 1, 0, 2, 2, 0, 1, 2, 0x6261},
+              72);
     seed(record_put_garbage(&(struct garbage_record){1, 2, 3}, &text));
 }
 
@@ -79,29 +87,47 @@ static void try_garbage(struct bytes value)
     ck_assert_mem_eq(&records[0], &records[1], sizeof *records);
 }
 
+/* What is accepted must come back the same when it is written again. */
+static void try_attributes(struct bytes value)
+{
+    struct attribute_values items[2][SCHEMA_MOST];
+    struct attribute_batch batches[2];
+    struct status status;
+    if (logged_attributes_unpack(value, ATTRIBUTE_ROWS, &schema, items[0], &batches[0], &status) !=
+        STATUS_OK) {
+        fuzz_check_failure(&status);
+        return;
+    }
+    const struct bytes section =
+        logged_attributes_pack(batches[0], ATTRIBUTE_ROWS, ATTRIBUTE_ROWS, 1);
+    const struct bytes piece = {(const uint64_t *)section.data + 2,
+                                section.size - 2 * sizeof(uint64_t)};
+    ck_assert_uint_eq(piece.size, value.size);
+    ASSERT_OK(
+        logged_attributes_unpack(piece, ATTRIBUTE_ROWS, &schema, items[1], &batches[1], &status),
+        &status);
+    free((void *)section.data);
+}
+
 /* The batch points into the record, and is only copied as bytes. */
 static void try_write(struct bytes value)
 {
     struct write_record write;
-    struct write_header header;
     struct status status;
     if (record_get_write(value, &table, &write, &status) != STATUS_OK) {
         fuzz_check_failure(&status);
         return;
     }
-    const void *parts[WRITE_PARTS];
+    if (write.filed || write.attribute_bytes > 0)
+        return;
+    struct pending_write pending = {(struct table *)&table, 1, {.count = write.count}};
+    struct write_content content;
     uint64_t at = 0;
-    for (int part = 0; part < WRITE_PARTS; at += write.count * write.id_bytes[part++])
-        parts[part] = write.id_bytes[part] ? write.content + (write.filed ? 0 : at) : NULL;
-    const struct pending_write pending = {(struct table *)&table,
-                                          1,
-                                          {.ids = parts[WRITE_IDS],
-                                           .count = write.count,
-                                           .rows = parts[WRITE_ROWS],
-                                           .tags = parts[WRITE_TAGS]}};
-    const struct bytes checksums = {write.content, write.pieces * sizeof(uint64_t)};
-    const struct change change = write.filed ? record_put_filed_write(&pending, checksums, &header)
-                                             : record_put_write(&table, 1, &pending.batch, &header);
+    for (int part = 0; part < WRITE_ATTRIBUTES; at += write.count * write.id_bytes[part++])
+        pending.batch.columns[write_columns[part]] =
+            write.id_bytes[part] ? write.content + at : NULL;
+    ck_assert(record_make_content(&pending, false, &content));
+    const struct change change = record_put_write(&pending, &content);
     at = 0;
     for (const struct bytes *part = change.parts; part < change.parts + CHANGE_PARTS; part++) {
         ck_assert(!part->size ||
@@ -119,5 +145,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     try_counters(value);
     try_garbage(value);
     try_write(value);
+    try_attributes(value);
     return 0;
 }

@@ -7,14 +7,18 @@
 
 static void seed_snapshot(enum row_type type, bool sparse)
 {
+    const struct schema schema = {
+        1, 1, {{"a", (enum attribute_type)(type % (ATTRIBUTE_STRING_SET + 1))}}};
     const struct snapshot_shape shape = {.table = "t",
                                          .version = 7,
                                          .format = row_format_of(type, 3),
                                          .rows = 2,
                                          .deleted = !sparse,
                                          .ids = sparse,
-                                         .tags = true};
-    char file[SNAPSHOT_HEADER_BYTES + 128] = {0};
+                                         .tags = true,
+                                         .schema = &schema,
+                                         .extents = &(struct attribute_extent){2, 3}};
+    char file[2 * SNAPSHOT_HEADER_BYTES + 256] = {0};
     snapshot_make_header(&shape, 0, file);
     fuzz_seed(file, snapshot_lay_out(&shape, NULL));
 }

@@ -10,6 +10,7 @@ void fuzz_start(void)
         ",0,1\n0,\"1.5\",2\n1,3,4.5\n",
         "word\tvector\n\"a\"\"b\"\t\"[1, 2.5]\"\nc\t{3,4}\n",
         "2 2\nking 0.5 1 \n. . . 2 3.5 \n",
+        "id,x,n,f,s,a,b\n7,0.5,true,1.5,\"a\"\"\",1|2,\"['a', \"\"\\u00e9\"\"]\"\n8,1,,NA,,[],{}\n",
         "# x y\r1.5 2\r\r3 4.5\r",
     };
     for (size_t i = 0; i < sizeof seeds / sizeof *seeds; i++)
@@ -27,6 +28,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         {.text = {.id_column = "none", .skip_columns = "x"}},
     };
     reader_try(data, size, (struct source_options){0});
+    reader_try(
+        data, size,
+        (struct source_options){.attributes = "n:int,f:float,s:string,a:int_set,b:string_set"});
     reader_try(data, size, arguments[size % (sizeof arguments / sizeof *arguments)]);
     return 0;
 }

@@ -63,6 +63,18 @@ static void read_integers(const struct source *source)
     free(values);
 }
 
+static void read_attributes(const struct source *source)
+{
+    struct attribute_values values[SCHEMA_MOST];
+    struct arena arena = {0};
+    struct status status;
+    const uint64_t first = source->rows / 3;
+    if (source_read_attributes(source, first, source->rows - first, &arena, values, &status) !=
+        STATUS_OK)
+        fuzz_check_failure(&status);
+    arena_clear(&arena);
+}
+
 static void read_labels(const struct source *source)
 {
     struct labels labels;
@@ -94,6 +106,8 @@ void reader_try_path(size_t size, struct source_options options)
         }
         if (source.has_labels)
             read_labels(&source);
+        if (source.schema->total > 0)
+            read_attributes(&source);
         read_integers(&source);
         if (source_verify(&source, workers, &status) != STATUS_OK)
             fuzz_check_failure(&status);

@@ -68,6 +68,14 @@ static const char *const scripts[] = {
     "['snapshot',{'table':'n','path':'out','replace':true}],"
     "['load',{'table':'n','path':'out','replace':true}],"
     "['lookup',{'features':[{'table':'n','ids':['b','z']}]}]]",
+    "[['create',{'table':'n','dim':1,'keys':'sparse','attributes':{'i':'int','f':'float',"
+    "'s':'string','a':'int_set','b':'string_set'}}],['update',{'table':'n','ids':[1,2,1],"
+    "'values':[[1],[2],[3]],'attributes':{'i':{'dtype':'int32','shape':[3],'data':[1,2,3]},"
+    "'f':[0.5,null,2],'s':['a','',null],'a':[[2,1,2],[],null],'b':[['x'],null,['y','x']]}}],"
+    "['update',{'table':'n','ids':[2,9],'attributes':{'b':[[],null]}}],"
+    "['delete',{'table':'n','ids':[1]}],['snapshot',{'table':'n','path':'out','replace':true}],"
+    "['load',{'table':'n','path':'out','replace':true,'attributes':{'b':'string_set','z':'int'}}],"
+    "['get',{'table':'n','ids':[1,2]}],['tables',{}]]",
     "[['select',{'scores':[3,2,3,0.5,1],'k':2,'offsets':[0,0,3,5],'largest':false}],"
     "['select',{'scores':{'dtype':'float32','shape':[2,2],'data':[1,2,3,4]},'k':3,"
     "'sorted':false}]]",

@@ -1,6 +1,7 @@
 """Attributes from Python, and in files that the safetensors package writes and reads."""
 
 import asyncio
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,85 @@ def test_a_wrong_tensor_is_refused(client: hotrow.Client, path: Path, kind, tens
     with pytest.raises(hotrow.BadFile, match=f'attribute "a".*{words}'):
         client.load("t", path, attributes={"a": kind})
     assert not client.tables()
+
+
+SAVED = {
+    "pandas": """\
+,id,x,y,n,price,brand,sizes,tags
+0,5,0.5,1.5,7.0,2.5,"a,""b",[1 2],"['NA', ""it's""]"
+1,6,2.5,3.5,,,NA,set(),
+""",
+    "a German sheet": """\
+\ufeffArtikel;;;;;;;\r
+Brand;ID;Price;x;y;N;Sizes;Tags\r
+"a,""b";5;2,5;0,5;1,5;7;2|1;it's | NA\r
+NA;6;#N/A;2,5;3,5;;[];\r
+""",
+    "PostgreSQL": """\
+id\tvector\tn\tprice\tbrand\tsizes\ttags
+5\t[0.5,1.5]\t7\t2.5\ta,"b\t{1,2}\t{NA,"it's"}
+6\t[2.5,3.5]\t\\N\tNaN\tNA\t{}\t
+""",
+    "JSON in cells": """\
+sizes,tags,id,n,price,brand,x,y
+1|2|1,"[""it\\u0027s"", ""NA""]",5,7,2.5,"a,""b",0.5,1.5
+[],,6,null,,NA,2.5,3.5
+""",
+}
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_csv_as_people_save_it(client: hotrow.Client, path: Path, text: str, compressed: bool):
+    path.with_suffix(".csv").write_bytes((gzip.compress if compressed else bytes)(text.encode()))
+    client.load("t", path.with_suffix(".csv"), attributes=SCHEMA)
+    client.load("t", path.with_suffix(".csv"), replace=True)
+    assert client.rows("t", [5, 6]).tolist() == [[0.5, 1.5], [2.5, 3.5]]
+    assert client.get("t", [5, 6]).attributes == {
+        "n": [7, None],
+        "price": [2.5, None],
+        "brand": ['a,"b', "NA"],
+        "sizes": [[1, 2], []],
+        "tags": [["NA", "it's"], None],
+    }
+
+
+def test_a_long_csv_with_string_keys(client: hotrow.Client, path: Path):
+    keys = [f"sku{i}" for i in range(30000)]
+    rows = "".join(f"# {i % 9},{key},0.5,{i % 2 == 1},# {i}\n" for i, key in enumerate(keys))
+    path.with_suffix(".csv").write_text("rank,key,x,sold,name\n" + rows)
+    schema = {"name": "string", "sold": "int", "rank": "string"}
+    client.load("t", path.with_suffix(".csv"), keys="string", attributes=schema)
+    client.snapshot("t", path, replace=True)
+    client.load("copy", path)
+    assert client.get("copy", keys).attributes == {
+        "name": [f"# {i}" for i in range(30000)],
+        "sold": [0, 1] * 15000,
+        "rank": [f"# {i % 9}" for i in range(30000)],
+    }
+
+
+def test_a_cell_that_starts_like_a_comment_is_text(client: hotrow.Client, path: Path):
+    path.with_suffix(".csv").write_text("a,id,x,b\n# 1,5,0.5,b\n2,6,0.5,# 3\n")
+    client.load("t", path.with_suffix(".csv"), attributes={"a": "string", "b": "string"})
+    assert client.get("t", [5, 6]).attributes == {"a": ["# 1", "2"], "b": ["b", "# 3"]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "words"),
+    [
+        ("int", "x,a\n0.5,1\n0.5,1.5\n", 'line 3: attribute "a": "1.5" has a point'),
+        ("int", f"x,a\n0.5,{2**63}\n", "is 2\\^63 or more"),
+        ("float", 'x,a\n0.5,"1,234.5"\n', 'line 2: attribute "a": "1,234.5" is not a number'),
+        ("int_set", "x,a\n0.5,1|b\n", '"b" is not a number'),
+        ("string_set", "x,a\n0.5,['a]\n", "has a quote that is not closed"),
+        ("string", "x,a\n0.5,b\n0.5\n", "line 3: it has 1 field"),
+        ("string", "x,a\n0.5,b,c\n", "no row has the header's 2 fields"),
+        ("string", "x,b\n0.5,b\n", 'attribute "a" needs a column of that name'),
+        ("string", "x,a,A\n0.5,b,c\n", "the header has 2 of that name"),
+    ],
+)
+def test_a_wrong_csv_is_refused(client: hotrow.Client, path: Path, kind, text, words):
+    path.with_suffix(".csv").write_text(text)
+    with pytest.raises(hotrow.BadFile, match=words):
+        client.load("t", path.with_suffix(".csv"), attributes={"a": kind})

@@ -164,9 +164,32 @@ static bool wants_no_key(const struct text_options *options)
     return options->id_column && strcmp(options->id_column, "none") == 0;
 }
 
+static enum status_code choose_attributes(struct plan *plan, const struct schema *schema)
+{
+    struct dialect *dialect = plan->dialect;
+    for (uint32_t i = 0; i < schema->count; i++) {
+        const char *name = schema->items[i].name;
+        size_t found = 0;
+        for (size_t column = 0; column < dialect->width; column++)
+            if (has_name(&plan->columns[column], (const char *const[]){name, NULL}) && found++ == 0)
+                dialect->attribute_columns[i] = column;
+        if (found != 1 || plan->columns[dialect->attribute_columns[i]].chosen)
+            return status_fail(
+                plan->status, STATUS_BAD_FILE,
+                "attribute \"%s\" needs one column of its own, but the header has %zu "
+                "of that name",
+                name, found);
+        settle(plan, dialect->attribute_columns[i], COLUMN_ATTRIBUTE);
+    }
+    dialect->has_attributes = true;
+    return STATUS_OK;
+}
+
 static enum status_code follow_arguments(struct plan *plan)
 {
     const struct text_options *options = plan->hints.options;
+    if (plan->hints.schema)
+        TRY(choose_attributes(plan, plan->hints.schema));
     if (options->id_column && !wants_no_key(options))
         TRY(choose(plan, "id_column", field_of(options->id_column), COLUMN_ID));
     if (options->label_column)
@@ -403,6 +426,10 @@ static enum status_code settle_only_ids(struct plan *plan)
 static enum status_code assign(struct plan *plan)
 {
     note_sample(plan);
+    if (plan->rows == 0 && plan->hints.schema)
+        return status_fail(plan->status, STATUS_BAD_FILE,
+                           "line %" PRIu64 ": no row has the header's %zu fields",
+                           plan->sample.rows->number, plan->dialect->width);
     TRY(follow_arguments(plan));
     if (plan->hints.only_ids)
         return settle_only_ids(plan);

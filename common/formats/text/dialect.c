@@ -310,6 +310,53 @@ static enum status_code keep_names(struct slice names, struct dialect *dialect,
     return STATUS_OK;
 }
 
+static enum status_code check_width(size_t width, struct status *status)
+{
+    if (width <= MOST_COLUMNS)
+        return STATUS_OK;
+    return status_fail(status, STATUS_TOO_LARGE, "it has %zu columns, and the limit on dim is %d",
+                       width, LIMIT_DIM);
+}
+
+static bool names_an_attribute(struct slice line, char delimiter, const struct schema *schema)
+{
+    struct field field;
+    line.start += *line.start == '#';
+    for (struct fields fields = fields_of(line, delimiter); fields_next(&fields, &field);)
+        for (uint32_t i = 0; i < schema->count && slice_length(field.text) < slice_length(line);
+             i++)
+            if (field_is_one_of(field, (const char *const[]){schema->items[i].name, NULL}))
+                return true;
+    return false;
+}
+
+/* Attributes may hold any text, which would mislead the guesses. But their names show the header,
+ * and with it the delimiter and the width. */
+static enum status_code follow_header(const struct survey *survey, struct dialect_hints hints,
+                                      struct dialect *dialect, struct status *status)
+{
+    const char *delimiters = hints.delimiter ? (const char[]){hints.delimiter, '\0'} : "\t;|,";
+    for (const struct sample_line *line = survey->lines; line + 1 < survey->lines + survey->count;
+         line++) {
+        for (const char *delimiter = delimiters; *delimiter; delimiter++) {
+            if (!names_an_attribute(line->text, *delimiter, hints.schema))
+                continue;
+            dialect->delimiter = *delimiter;
+            dialect->width = shape_of(line->text, *delimiter).width;
+            dialect->offset = dialect->rows_offset = line->end;
+            dialect->line = line->number + 1;
+            TRY(check_width(dialect->width, status));
+            TRY(keep_names(line->text, dialect, status));
+            const size_t rows = (size_t)(survey->lines + survey->count - line) - 1;
+            return columns_assign((struct sample){line, line + 1, rows}, hints, dialect, status);
+        }
+    }
+    return status_fail(status, STATUS_BAD_FILE,
+                       "attribute \"%s\" needs a column of that name, in a header with commas, "
+                       "semicolons, tabs or | above the rows",
+                       hints.schema->items[0].name);
+}
+
 static enum status_code read_survey(struct survey *survey, struct dialect_hints hints,
                                     struct dialect *dialect, struct status *status)
 {
@@ -330,10 +377,7 @@ static enum status_code read_survey(struct survey *survey, struct dialect_hints 
                            "it has no numbers; if its ids are strings, set keys to string");
     if (!usual)
         return refuse_rowless(survey, status);
-    if (usual->width > MOST_COLUMNS)
-        return status_fail(status, STATUS_TOO_LARGE,
-                           "it has %zu columns, and the limit on dim is %d", usual->width,
-                           LIMIT_DIM);
+    TRY(check_width(usual->width, status));
     if (!above.given && !dialect->promised_rows.given)
         TRY(pass_headings(survey, usual, blanks, &first, status));
     const bool named = first > 0 && !dialect->promised_rows.given &&
@@ -365,7 +409,7 @@ enum status_code dialect_find(struct file *file, struct dialect_hints hints,
     struct lines lines;
     struct survey survey = {.only_values = hints.only_values};
     TRY(encoding_convert(file, status));
-    if (!hints.words)
+    if (!hints.words && !hints.schema)
         TRY(unwrap_brackets(file, status));
     TRY(lines_open(file, hints.only_values, &lines, status));
     *dialect = (struct dialect){
@@ -373,7 +417,8 @@ enum status_code dialect_find(struct file *file, struct dialect_hints hints,
     enum status_code code = take_lines(&lines, hints, &survey, status);
     window_close(&lines.window);
     if (code == STATUS_OK)
-        code = read_survey(&survey, hints, dialect, status);
+        code = hints.schema ? follow_header(&survey, hints, dialect, status)
+                            : read_survey(&survey, hints, dialect, status);
     arena_clear(&survey.arena);
     return code;
 }

@@ -16,6 +16,7 @@ enum column_purpose {
     COLUMN_LABEL,
     COLUMN_SKIPPED,
     COLUMN_EMPTY,
+    COLUMN_ATTRIBUTE,
 };
 
 struct dialect {
@@ -33,6 +34,8 @@ struct dialect {
     bool any_length; /* of a line */
     bool has_ids;
     bool has_labels;
+    bool has_attributes;
+    size_t attribute_columns[LIMIT_ATTRIBUTES];
     bool quoted_words;             /* between blanks, as R writes them */
     struct optional promised_rows; /* by the first line of a word2vec file */
     uint64_t promised_dim;
@@ -41,6 +44,8 @@ struct dialect {
 /* What the caller knows already. */
 struct dialect_hints {
     const struct text_options *options;
+    const struct schema
+        *schema;      /* of the attributes that the header names; NULL if there are none */
     char delimiter;   /* or 0 */
     bool words;       /* each line starts with one */
     bool string_keys; /* so the column of ids holds words */

@@ -117,7 +117,8 @@ struct text_cursor text_cursor_at(const struct file *file, const struct dialect 
 {
     const struct window window = {
         .file = file, .offset = offset, .any_length = dialect->any_length};
-    return (struct text_cursor){{window, dialect->newline, lines}, dialect};
+    return (struct text_cursor){{window, dialect->newline, lines, dialect->has_attributes},
+                                dialect};
 }
 
 /* It walks from before the row before, so that it sees every line between the two. */

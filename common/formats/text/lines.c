@@ -14,7 +14,7 @@ enum status_code lines_open(const struct file *file, bool any_length, struct lin
     struct window window = {.file = file};
     const size_t bytes = min_u64(file->bytes, HEAD_BYTES);
     const char *head;
-    *lines = (struct lines){{.file = file, .any_length = any_length}, '\n', 0};
+    *lines = (struct lines){{.file = file, .any_length = any_length}, '\n', .number = 0};
     const enum status_code code = window_take(&window, bytes, &head, status);
     if (code == STATUS_OK && bytes > 0) {
         lines->window.offset = encoding_start(head, bytes);
@@ -51,8 +51,9 @@ enum status_code lines_next(struct lines *lines, struct slice *line, struct stat
 {
     TRY(lines_next_whole(lines, line, status));
     const char *hash = memchr(line->start, '#', slice_length(*line));
-    if (hash && hash > line->start + strspn(line->start, " \t") && hash[1] == ' ' &&
-        strchr(" \t,;", hash[-1]) && line_is_numeric((struct slice){line->start, hash}))
+    if (hash && !lines->has_text && hash > line->start + strspn(line->start, " \t") &&
+        hash[1] == ' ' && strchr(" \t,;", hash[-1]) &&
+        line_is_numeric((struct slice){line->start, hash}))
         line->end = hash;
     while (line->start < line->end && (line->end[-1] == ' ' || line->end[-1] == '\r'))
         line->end--;

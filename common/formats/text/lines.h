@@ -11,6 +11,7 @@ struct lines {
     struct window window;
     char newline;
     uint64_t number; /* of the latest, from 1 */
+    bool has_text;   /* A field may start with "# ", so no line ends in a comment. */
 };
 
 /* Starts at the first line. Unless `any_length`, a line is held to the window's limit. */

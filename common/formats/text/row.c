@@ -8,7 +8,9 @@
 enum line_kind text_line_kind(const struct dialect *dialect, struct slice line)
 {
     /* Among words, "#" is one more. */
-    if (line.start == line.end || (!dialect->has_labels && line_is_comment(line)))
+    const bool has_words = dialect->has_labels ||
+                           (dialect->has_attributes && dialect->purposes[0] == COLUMN_ATTRIBUTE);
+    if (line.start == line.end || (!has_words && line_is_comment(line)))
         return LINE_BLANK;
     size_t delimiters = 0;
     for (const char *at = line.start; at < line.end; at++) {

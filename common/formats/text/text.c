@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/formats/reading/meaning.h"
+#include "common/formats/text/cells.h"
 #include "common/formats/text/encoding.h"
 #include "common/formats/text/index.h"
 #include "common/formats/text/keys.h"
@@ -71,6 +72,20 @@ static enum status_code read_ids(const struct file *file, const struct layout *l
     return code;
 }
 
+static enum status_code read_attributes(const struct file *file, const struct layout *layout,
+                                        uint64_t first, uint64_t count, struct arena *arena,
+                                        struct attribute_values *values, struct status *status)
+{
+    const struct text_reader *reader = layout->context;
+    struct text_cursor cursor;
+    enum status_code code = text_cursor_open(layout_file(layout, PART_ROWS, file), &reader->dialect,
+                                             &reader->index, first, &cursor, status);
+    if (code == STATUS_OK)
+        code = cells_read(&cursor, &layout->schema, count, arena, values, status);
+    window_close(&cursor.lines.window);
+    return code;
+}
+
 static void free_reader(void *context)
 {
     struct text_reader *reader = context;
@@ -85,6 +100,13 @@ static enum status_code open_with(const struct file *file, const struct source_o
 {
     hints.options = &options->text;
     hints.string_keys = options->keys == SOURCE_KEYS_STRING;
+    if (!hints.words && !hints.only_ids)
+        TRY(schema_parse(options->attributes ? options->attributes : options->default_attributes,
+                         &layout->schema, status));
+    if (layout->schema.count > 0) {
+        hints.schema = &layout->schema;
+        layout->read_attributes = read_attributes;
+    }
     if (layout->unpacker.decoder)
         return text_stream_read(options, hints, layout, status);
     struct text_reader *reader = calloc(1, sizeof *reader);

@@ -5,7 +5,7 @@
 
 #define QUICK_ROWS 262144                 /* whose codes are marked in about a millisecond */
 #define QUICK_BYTES (UINT64_C(512) << 10) /* of dictionaries that are copied in as long */
-#define LEAST_GAIN_BYTES (UINT64_C(64) << 10)
+#define LEAST_GAIN_BYTES (UINT64_C(8) << 10)
 
 static void install(struct table *table, struct dictionary **place, struct dictionary *copy)
 {
