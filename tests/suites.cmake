@@ -6,7 +6,7 @@ set(system_per_backend
     attach_lookups attach_life attach_stress
     cli cli_bench cli_files rollout
     client client_buffers client_example client_replay client_sift
-    wire_buffers wire_lookup wire_mutation wire_rename wire_sharing wire_tables wire_topk
+    wire_attributes wire_buffers wire_lookup wire_mutation wire_rename wire_sharing wire_tables wire_topk
     gpu_fault memory_cap no_lost_write
     fleet remote remote_life remote_model sparse_remote)
 
