@@ -274,15 +274,9 @@ void view_unfollow(struct hotrow_view *view)
     pthread_mutex_destroy(&view->mutex);
 }
 
-/* With the mutex. */
-static bool has_new_layout(const struct hotrow_view *view, uint64_t epoch)
-{
-    return view->epoch != epoch && view->layouts[view->epoch & 1];
-}
-
 /* An attempt that is under way may have begun before the daemon was back, so it takes the next one
  * to fail. A daemon that is slow to answer holds gathers up only at the start of its attempt. */
-void view_hurry(struct hotrow_view *view, uint64_t epoch, struct failure_note *loss)
+void view_hurry(struct hotrow_view *view, struct failure_note *loss)
 {
     pthread_mutex_lock(&view->mutex);
     const uint64_t last = view->attempts + (view->attempt_ns ? 2 : 1);
@@ -291,7 +285,7 @@ void view_hurry(struct hotrow_view *view, uint64_t epoch, struct failure_note *l
     bool waits = view->has_thread || start_thread(view);
     view->attempt_wanted = true;
     pthread_cond_broadcast(&view->changed);
-    while (waits && !has_new_layout(view, epoch) && view->attempts < last)
+    while (waits && !layout_is_sound(view->layouts[view->epoch & 1]) && view->attempts < last)
         waits = pthread_cond_timedwait(&view->changed, &view->mutex, &deadline) == 0;
     if (view->attempts >= last && view->loss.code != HOTROW_OK)
         *loss = view->loss;

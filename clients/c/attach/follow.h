@@ -9,8 +9,8 @@
 enum hotrow_code view_follow(struct hotrow_view *view, struct hotrow_client *client);
 void view_unfollow(struct hotrow_view *view);
 
-/* For a view that was found not to be attached, at this epoch: has the thread try at once, and
- * waits a while for that. Gives why it is not attached, if that is so. */
-void view_hurry(struct hotrow_view *view, uint64_t epoch, struct failure_note *loss);
+/* For a view that was found not to be attached: has the thread try at once, and waits a while for
+ * that. Gives what to report if the view is still not attached. */
+void view_hurry(struct hotrow_view *view, struct failure_note *loss);
 
 #endif

@@ -33,6 +33,12 @@ struct layout {
     struct mapped_table tables[];
 };
 
+/* False for NULL, and once the daemon has ended or has cut the view off. */
+static inline bool layout_is_sound(const struct layout *layout)
+{
+    return layout && attached_daemon_lives(layout->life) && !layout->readers->cut_off;
+}
+
 /* Reads a whole update from the channel, and gives the layout that it makes of `old`. Without one
  * it reads the opening first. It blocks, and fails `unavailable` once the channel has hung up. */
 enum status_code layout_receive(int channel, const struct layout *old, size_t name_count,

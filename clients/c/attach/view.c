@@ -30,8 +30,8 @@ enum hotrow_code view_fail(enum hotrow_code code, const char *format, ...)
 static bool try_enter(struct hotrow_view *view, struct held_layout *held)
 {
     held->copy = pins_take(&view->pins, &view->epoch);
-    const struct layout *layout = held->layout = view->layouts[held->copy];
-    if (layout && attached_daemon_lives(layout->life) && !layout->readers->cut_off)
+    held->layout = view->layouts[held->copy];
+    if (layout_is_sound(held->layout))
         return true;
     pins_give(&view->pins, held->copy);
     return false;
@@ -39,11 +39,10 @@ static bool try_enter(struct hotrow_view *view, struct held_layout *held)
 
 enum hotrow_code view_enter(struct hotrow_view *view, struct held_layout *held)
 {
-    const uint64_t epoch = view->epoch;
     if (try_enter(view, held))
         return HOTROW_OK;
     struct failure_note loss;
-    view_hurry(view, epoch, &loss);
+    view_hurry(view, &loss);
     return try_enter(view, held) ? HOTROW_OK : view_fail(loss.code, "%s", loss.status.message);
 }
 

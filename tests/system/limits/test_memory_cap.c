@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tests/support/daemon/attached.h"
 #include "tests/support/daemon/cgroup.h"
 #include "tests/support/daemon/demand.h"
 #include "tests/support/daemon/strain.h"
@@ -494,6 +495,27 @@ START_TEST(a_mixture_is_served_or_refused)
 }
 END_TEST
 
+START_TEST(attaching_is_refused_while_there_is_no_room_to_move_the_table)
+{
+    const struct demand_rows rows = {"large", 0, 8};
+    struct hotrow_view *view;
+    float row[DEMAND_DIM];
+    create_dense("large", 64 * MIB_ROWS);
+    ck_assert(demand_update(&wire, rows, 7));
+    leave_only(32 * MIB);
+    client_open(capped.socket);
+    CLIENT_FAILS(hotrow_attach(test_client, NAMES("large"), HOTROW_DEVICE_HOST, &view),
+                 HOTROW_NOT_ATTACHABLE, "table \"large\" cannot move into shared memory: needs");
+    ck_assert(demand_rows(&wire, rows, 7));
+    CLIENT_CALL(drop, .table = "ballast0");
+    view = attached_open(NAMES("large"));
+    ck_assert_int_eq(attached_rows(view, "large", CLIENT_IDS(3), DEMAND_DIM, row), HOTROW_OK);
+    ck_assert(row[DEMAND_DIM - 1] == 7);
+    hotrow_detach(view);
+    client_close();
+}
+END_TEST
+
 static const char *skip_reason(void)
 {
     if (!STRAIN_MEASURES)
@@ -506,6 +528,7 @@ SUITE_WITH(memory_cap, .skip_reason = skip_reason)
     tcase_add_unchecked_fixture(tests, set_up_suite, tear_down_suite);
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_loop_test(tests, unused_tickets_are_refused, 0, 2);
+    tcase_add_test(tests, attaching_is_refused_while_there_is_no_room_to_move_the_table);
     tcase_add_test(tests, many_small_tables_are_refused);
     tcase_add_test(tests, an_update_of_plain_arrays_is_refused);
     tcase_add_loop_test(tests, a_durable_update_of_97_mib_is_served_or_refused, 0, 3);

@@ -1,5 +1,11 @@
 /* A sparse table's index, where random ids almost never take it: a key whose window is full. */
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "common/base/memory/shared_file.h"
 #include "daemon/store/host/host_index.h"
+#include "kernels/attached.h"
+#include "kernels/cpu/interface.h"
 #include "kernels/locate.h"
 #include "tests/support/suite.h"
 
@@ -87,8 +93,76 @@ START_TEST(probes_stay_short_and_right_while_keys_come_and_go)
 }
 END_TEST
 
+struct prober {
+    struct table_view table;
+    struct overlay overlay;
+    const uint64_t *ids;
+    _Atomic unsigned wrong;
+    _Atomic unsigned rounds;
+    _Atomic bool done;
+};
+
+static void *probe_on(void *context)
+{
+    struct prober *prober = context;
+    uint64_t locations[SETTLED];
+    for (; !prober->done; prober->rounds++) {
+        overlay_locate(&prober->table, &prober->overlay,
+                       (struct integers){prober->ids, SETTLED, sizeof *prober->ids}, locations);
+        for (uint64_t row = 0; row < SETTLED; row++)
+            prober->wrong += locations[row] != (LOCATION_ROW | row);
+    }
+    return NULL;
+}
+
+/* As an attached client does, through a mapping of its own. Each new key moves some of the others.
+ */
+START_TEST(a_reader_beside_the_writer_finds_keys_that_are_being_moved)
+{
+    static struct index_entry no_entries[INDEX_BUCKET + INDEX_WINDOW];
+    struct host_index index;
+    struct status status;
+    _Atomic uint64_t moves = 0;
+    uint64_t ids[KEYS];
+    ASSERT_OK(host_index_build(&index, &(struct host_index){.pages.shared = true}, KEYS,
+                               suite_backend(), &status),
+              &status);
+    host_index_clear(&(struct host_index){.view = {no_entries, 1, 0}});
+    index.moves = &moves;
+    for (uint64_t row = 0; row < KEYS; row++)
+        ids[row] =
+            next_id_at(&index, row < SETTLED ? row / INDEX_BUCKET : 0, row > 0 ? ids[row - 1] : 0);
+    struct prober prober = {
+        .table = {.tag = HOST_INDEX_TAG, .id_count = UINT64_MAX, .index = index.view},
+        .overlay = {{no_entries, 1, 0}, &moves},
+        .ids = ids};
+    prober.table.index.entries = shared_file_map(index.pages.file, index.pages.bytes, false);
+    for (int turn = 0; turn < 200; turn++) {
+        pthread_t thread;
+        for (uint64_t row = 0; row < SETTLED; row++)
+            host_index_insert(&index, ids[row], row);
+        prober.done = false;
+        prober.rounds = 0;
+        ck_assert_int_eq(pthread_create(&thread, NULL, probe_on, &prober), 0);
+        while (prober.rounds == 0)
+            sched_yield();
+        for (uint64_t row = SETTLED; row < KEYS; row++)
+            host_index_insert(&index, ids[row], row);
+        prober.done = true;
+        pthread_join(thread, NULL);
+        for (uint64_t row = 0; row < KEYS; row++)
+            host_index_remove(&index, ids[row]);
+    }
+    ck_assert_uint_gt(moves, 0);
+    ck_assert_uint_eq(prober.wrong, 0);
+    munmap(prober.table.index.entries, index.pages.bytes);
+    pages_free(&index.pages, suite_backend());
+}
+END_TEST
+
 SUITE(host_index)
 {
+    tcase_add_test(tests, a_reader_beside_the_writer_finds_keys_that_are_being_moved);
     tcase_add_test(tests, a_key_whose_window_is_full_moves_its_neighbours_on);
     tcase_add_test(tests, probes_stay_short_and_right_while_keys_come_and_go);
 }
