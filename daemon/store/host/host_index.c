@@ -86,8 +86,8 @@ uint64_t host_index_insert(struct host_index *index, uint64_t id, uint64_t row)
     while (hole < size && hole >= home + INDEX_WINDOW)
         hole = pull_hole(index, hole);
     if (hole >= size) {
-        /* Some stretch has 60 more keys than entries. Half full, and with a seed that no client
-         * knows, that is rarer than one insert in 10^30, so memory is damaged. */
+        /* Some stretch has 60 more keys than entries. Half full, and with a seed that only attached
+         * clients know, that is rarer than one insert in 10^30, so memory is damaged. */
         log_write(LOG_LEVEL_ERROR, "a table's index is damaged");
         abort();
     }
