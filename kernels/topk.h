@@ -5,6 +5,7 @@
 #define HOTROW_KERNELS_TOPK_H
 
 #include "common/rows/row.h"
+#include "kernels/where.h"
 
 /* The k best of scores that already exist, in each of `segments` segments. */
 struct select_job {
@@ -53,6 +54,27 @@ struct search_query {
     int32_t *count;
 };
 
+/* Adds weight x value, rounded to float32, to each score. A weight of 0 is no boost. */
+struct search_boost {
+    uint32_t attribute; /* an int or a float */
+    double weight;
+};
+
+/* Of the rows that have the same value, only the best `limit` count. A limit of 0 is none. */
+struct search_group {
+    uint32_t attribute; /* no set */
+    uint32_t limit;
+};
+
+/* What a query may ask for beyond its `search_query`. The threshold holds for the boosted score. */
+struct search_options {
+    /* At least 1. They lie side by side, and a row gets the best of its scores that is no NaN. */
+    uint32_t vector_count;
+    const struct where_program *where; /* NULL lets every row pass */
+    struct search_boost boost;
+    struct search_group group;
+};
+
 /* Rows that lie elsewhere. Each counts in the place of the job's row of that number, whose bit in
  * `skip` is set. Numbers are distinct, and those outside the job's rows are harmless. */
 struct replaced_rows {
@@ -77,7 +99,7 @@ struct search_job {
     /* Set by the search, and then nothing else is specified: the lowest query with a NaN, else -1
      */
     int64_t *nan_query; /* host */
-    /* NULL, or a host array that gets each query's norm. Scores are float32, so by this the caller
+    /* NULL, or a host array that gets each vector's norm. Scores are float32, so by this the caller
      * knows the queries for which they may have left its range. */
     double *norms;
 
@@ -87,6 +109,10 @@ struct search_job {
      * then stay. The results still give row numbers, and equal scores in their order. */
     const int64_t *ids;
     struct replaced_rows replaced; /* not with `by_candidates` */
+    /* NULL, or a host array with one for each query. Unless `by_candidates`, a `where` takes a bit
+     * of scratch for each row. */
+    const struct search_options *options;
+    const struct value_column *columns; /* by attribute, of these rows, the replaced ones too */
 };
 
 /* Rounding can take a cosine past either end. A NaN stays one. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/base/secret.h"
 
@@ -20,15 +21,26 @@ uint64_t id_map_secret(void)
     return secret;
 }
 
+uint64_t id_map_size_for(uint64_t ids)
+{
+    uint64_t size = 16;
+    while (size < 2 * ids)
+        size *= 2;
+    return size;
+}
+
+struct id_map id_map_over(void *entries, uint64_t size)
+{
+    return (struct id_map){entries, size - 1, 0, id_map_secret()};
+}
+
 enum status_code id_map_reserve(struct id_map *map, uint64_t more, struct status *status)
 {
     const uint64_t old_size = map->entries ? map->mask + 1 : 0;
-    uint64_t size = max_u64(old_size, 16);
-    while (size < 2 * (map->count + more))
-        size *= 2;
-    if (size == old_size)
+    const uint64_t size = id_map_size_for(map->count + more);
+    if (size <= old_size)
         return STATUS_OK;
-    struct id_map grown = {calloc(size, sizeof *grown.entries), size - 1, 0, id_map_secret()};
+    struct id_map grown = id_map_over(calloc(size, sizeof *grown.entries), size);
     if (!grown.entries)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate a list of %" PRIu64 " ids", map->count + more);
@@ -44,6 +56,13 @@ void id_map_free(struct id_map *map)
 {
     free(map->entries);
     *map = (struct id_map){0};
+}
+
+void id_map_clear(struct id_map *map)
+{
+    if (map->entries)
+        memset(map->entries, 0, (map->mask + 1) * sizeof *map->entries);
+    map->count = 0;
 }
 
 /* Later entries move up into the hole, unless that would put them before their home. */

@@ -24,6 +24,13 @@ uint64_t id_map_secret(void);
 /* Makes room for this many more ids. */
 enum status_code id_map_reserve(struct id_map *map, uint64_t more, struct status *status);
 void id_map_free(struct id_map *map);
+/* Keeps the room. */
+void id_map_clear(struct id_map *map);
+
+/* A map that is never reserved or freed: the entries that it needs for this many ids, and one in
+ * the caller's memory for that many entries. Clear it before its first use. */
+uint64_t id_map_size_for(uint64_t ids);
+struct id_map id_map_over(void *entries, uint64_t size);
 
 static inline uint64_t id_map_home(const struct id_map *map, uint64_t id)
 {
@@ -60,6 +67,15 @@ static inline uint64_t id_map_add(struct id_map *map, uint64_t id, uint64_t valu
         map->count++;
     }
     return entry->value;
+}
+
+/* Adds 1 to the id's value, or makes that 1, and returns it. There must be room. */
+static inline uint64_t id_map_increment(struct id_map *map, uint64_t id)
+{
+    struct id_map_entry *entry = id_map_seek(map, id);
+    map->count += entry->value == 0;
+    entry->id = id;
+    return ++entry->value;
 }
 
 /* The id need not be there. */

@@ -51,6 +51,7 @@ static void search_as_on_a_gpu(struct stream *stream, const struct search_job *j
 {
     struct search_job basic = *job;
     basic.ids = NULL;
+    basic.options = NULL;
     basic.replaced.count = 0;
     cpu_ops->search(stream, &basic);
 }

@@ -1,5 +1,5 @@
-/* topk. Requests that are waiting together share a scan if they agree in table, metric and whether
- * they have candidates; each still has its own k, lists, filter, results and errors.
+/* topk. Requests that are waiting together share a scan if they agree in table, metric, site and
+ * whether they have candidates; each still has its own k, lists, options, results and errors.
  * A long scan lets shorter ones go between its steps. */
 #include <math.h>
 #include <string.h>
@@ -14,6 +14,7 @@ struct batch {
     struct topk *requests[SCAN_GROUP_QUERIES];
     uint32_t count;
     uint64_t queries;
+    uint64_t vectors;
     uint64_t places;
     uint64_t listed_ids;
 };
@@ -23,12 +24,12 @@ static uint64_t listed_ids(const struct topk_args *args)
     return tensor_count(&args->exclude.ids) + tensor_count(&args->candidates.ids);
 }
 
-/* Beside this many queries and places. */
-static bool fits_group(uint64_t queries, uint64_t places, const struct topk_args *args)
+static bool fits_group(const struct batch *batch, const struct topk_args *args)
 {
     const uint64_t own = topk_query_count(args);
-    return queries + own <= SCAN_GROUP_QUERIES &&
-           places + own * (uint64_t)args->k <= SCAN_GROUP_PLACES;
+    return batch->queries + own <= SCAN_GROUP_QUERIES &&
+           batch->vectors + topk_vector_count(args) <= SCAN_GROUP_QUERIES &&
+           batch->places + own * (uint64_t)args->k <= SCAN_GROUP_PLACES;
 }
 
 static bool may_join(const struct lane *lane, const struct batch *batch,
@@ -40,7 +41,7 @@ static bool may_join(const struct lane *lane, const struct batch *batch,
     return batch->count < SCAN_GROUP_QUERIES && args->table.name &&
            strcmp(args->table.name, first->table.name) == 0 && args->metric == first->metric &&
            tensor_given(&args->candidates.ids) == tensor_given(&first->candidates.ids) &&
-           fits_group(batch->queries, batch->places, args) &&
+           site_is_host(lane, args) == site_is_host(lane, first) && fits_group(batch, args) &&
            batch->listed_ids + listed_ids(args) <= lane->limits->ids;
 }
 
@@ -58,6 +59,7 @@ static void add(struct lane *lane, struct batch *batch, struct request *request,
     *topk = opened;
     batch->requests[batch->count++] = topk;
     batch->queries += topk->query_count;
+    batch->vectors += topk->vector_count;
     batch->places += topk->query_count * (uint64_t)args->k;
     batch->listed_ids += listed_ids(args);
 }
@@ -125,7 +127,7 @@ static bool offer(struct lane *lane, struct batch *batch, struct request *reques
 static void fill(struct lane *lane, struct batch *batch, struct request **waiting)
 {
     batch->count = 0;
-    batch->queries = batch->places = batch->listed_ids = 0;
+    batch->queries = batch->vectors = batch->places = batch->listed_ids = 0;
     for (struct request **place = waiting; *place && batch->queries < SCAN_GROUP_QUERIES;) {
         struct request *next = (*place)->next;
         if (offer(lane, batch, *place))
@@ -135,17 +137,24 @@ static void fill(struct lane *lane, struct batch *batch, struct request **waitin
     }
 }
 
+/* At the lane's pace. */
+static double price(const struct lane *lane, const struct table *table,
+                    const struct topk_args *args, uint64_t queries)
+{
+    const struct search_site site = site_for(lane, args);
+    return site.slowness * topk_cost(&site.pace, table, args, queries);
+}
+
 /* A request without a table fails at once. */
 static double cost_of(struct lane *lane, const struct request *request)
 {
     const struct topk_args *args = &request->args.topk;
-    const struct pace pace = pace_of(lane->device->backend);
     struct table *table;
     struct status ignored;
     if (!args->table.name || store_find(lane->store, request_owner(request), args->table.name,
                                         (struct optional){0}, &table, &ignored) != STATUS_OK)
         return 0;
-    const double cost = topk_cost(&pace, table, args, topk_query_count(args));
+    const double cost = price(lane, table, args, topk_query_count(args));
     table_release(table);
     return cost;
 }
@@ -162,7 +171,7 @@ static bool begin(struct task *task)
 {
     struct search *search = (struct search *)task;
     const struct batch *batch = &search->batch;
-    const struct pace *pace = &task->pace;
+    const struct lane *lane = task->lane;
     fill(task->lane, &search->batch, &task->waiting);
     if (batch->count == 0)
         return false;
@@ -170,14 +179,13 @@ static bool begin(struct task *task)
     double most = 0;
     for (uint32_t i = 0; i < batch->count; i++) {
         const struct topk *topk = batch->requests[i];
-        most = fmax(most, topk_cost(pace, topk->table, topk_args_of(topk), topk->query_count));
+        most = fmax(most, price(lane, topk->table, topk_args_of(topk), topk->query_count));
     }
-    const double group =
-        first->query_count > SCAN_GROUP_QUERIES
-            ? topk_cost(pace, first->table, topk_args_of(first), SCAN_GROUP_QUERIES)
-            : 0;
+    const double group = first->query_count > SCAN_GROUP_QUERIES
+                             ? price(lane, first->table, topk_args_of(first), SCAN_GROUP_QUERIES)
+                             : 0;
     task->session = first->staging.request->session;
-    task->cost = fmax(most, topk_cost(pace, first->table, topk_args_of(first), batch->queries));
+    task->cost = fmax(most, price(lane, first->table, topk_args_of(first), batch->queries));
     task->passing = fmax(most * TASK_PASSING_SHARE, group);
     scan_init(&search->scan, task, batch->requests, batch->count);
     return true;

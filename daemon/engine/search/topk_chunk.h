@@ -7,7 +7,8 @@
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 #define HOTROW_ENGINE_SEARCH_TOPK_CHUNK_H
 
-#include "daemon/engine/lane.h"
+#include "daemon/engine/search/topk_site.h"
+#include "daemon/engine/where/where.h"
 #include "daemon/store/read_view.h"
 
 /* Every chunk starts at a multiple of this, which aligns its rows and its part of a bitmap. */
@@ -16,9 +17,10 @@
 struct chunk_order {
     const struct read_view *view;
     uint64_t first;
-    uint64_t most_rows; /* a multiple of CHUNK_UNIT */
-    bool by_candidates; /* few rows will be read; of a cached table, none that is deleted */
-    bool filtered;      /* tags will be read */
+    uint64_t most_rows;       /* a multiple of CHUNK_UNIT */
+    bool by_candidates;       /* few rows will be read; of a cached table, none that is deleted */
+    bool filtered;            /* tags will be read */
+    attribute_set attributes; /* that will be read; only by kernels on the host */
 };
 
 struct chunk {
@@ -29,12 +31,13 @@ struct chunk {
     const uint64_t *tags;
     const uint64_t *ids; /* a host array, of each row of a sparse table; else NULL */
     struct replaced_rows replaced;
+    struct value_column columns[LIMIT_ATTRIBUTES]; /* those that were ordered */
 };
 
 /* The rows that the chunk would have. */
-uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order);
-/* Queues its copies on the lane's stream. Their memory comes from the lease. */
-enum status_code chunk_open(struct lane *lane, const struct chunk_order *order, struct lease *lease,
-                            struct chunk *chunk, struct status *status);
+uint32_t chunk_length(const struct search_site *site, const struct chunk_order *order);
+/* Queues its copies on the site's stream. Their memory comes from the lease. */
+enum status_code chunk_open(const struct search_site *site, const struct chunk_order *order,
+                            struct lease *lease, struct chunk *chunk, struct status *status);
 
 #endif

@@ -19,19 +19,17 @@ enum {
     MOST_STEP_ROWS = 1 << 15,
 };
 
-/* Rows go by ordered score, then by detail, and then by the lower id. */
-struct scored {
-    double ordered_score; /* the score, negated for l2; NaN for a row that is left out */
-    double detail;
-    int64_t id;
-};
-
-static double norm_of(const float *values, uint32_t dim)
+static double squared_norm_of(const float *values, uint32_t dim)
 {
     double square = 0;
     for (uint32_t i = 0; i < dim; i++)
         square += (double)values[i] * values[i];
-    return sqrt(square);
+    return square;
+}
+
+static double norm_of(const float *values, uint32_t dim)
+{
+    return sqrt(squared_norm_of(values, dim));
 }
 
 /* An ordinary query is settled by the first row. */
@@ -60,39 +58,52 @@ bool float64_is_needed(const struct reader *reader, enum metric metric, double q
 }
 
 /* Far from the rows, even float64 rounds their distances alike. So the distance counts with the
- * precision of a float32, and below that |x|^2 - 2 q.x decides, which leaves out the query's norm.
- */
-static void score_distance(const float *query, const float *row, uint32_t dim,
-                           struct scored *scored)
+ * precision of a float32, and below that |x|^2 - 2 q.x decides, which leaves out the norm of the
+ * query's shortest vector. */
+static struct scored score_distance(const float *query, double surplus, const float *row,
+                                    uint32_t dim, double boost)
 {
     double distance = 0;
+    double detail = 0;
     for (uint32_t i = 0; i < dim; i++) {
         const double value = row[i];
         distance += (value - query[i]) * (value - query[i]);
-        scored->detail += value * (2.0 * query[i] - value);
+        detail += value * (2.0 * query[i] - value);
     }
+    detail -= surplus + boost;
     int exponent = 0;
-    const float fraction = (float)frexp(distance, &exponent);
-    scored->ordered_score = -ldexp(fraction, exponent);
-    scored->detail = isfinite(scored->detail) ? scored->detail : 0;
+    const float fraction = (float)frexp(distance + boost, &exponent);
+    return (struct scored){.ordered_score = -ldexp(fraction, exponent),
+                           .detail = isfinite(detail) ? detail : 0};
 }
 
-static double product_score(const struct float64_search *search, const float *row, uint32_t dim)
+/* What float64 rounds away from the sum of a product and a boost is the detail. */
+static struct scored score_vector(const struct float64_search *search, uint32_t nth,
+                                  const float *row, double boost)
 {
+    const uint32_t dim = search->reader->view.table->host.format.dim;
+    const float *query = search->query.vector + (size_t)nth * dim;
+    if (search->metric == METRIC_L2)
+        return score_distance(query, search->surpluses[nth], row, dim, boost);
     double product = 0;
     for (uint32_t i = 0; i < dim; i++)
-        product += (double)search->query.vector[i] * row[i];
-    if (search->metric == METRIC_DOT)
-        return product;
-    const double norms = search->norm * norm_of(row, dim);
-    return norms == 0 ? 0 : product / norms;
+        product += (double)query[i] * row[i];
+    if (search->metric == METRIC_COSINE) {
+        const double norms = search->norms[nth] * norm_of(row, dim);
+        product = norms == 0 ? 0 : product / norms;
+    }
+    const double sum = product + boost;
+    const double lost =
+        fabs(product) > fabs(boost) ? boost - (sum - product) : product - (sum - boost);
+    return (struct scored){.ordered_score = sum, .detail = isfinite(lost) ? lost : 0};
 }
 
 static float score_of(const struct float64_search *search, double ordered_score)
 {
     const float score =
         (float)(search->metric == METRIC_L2 ? -ordered_score : ordered_score) + 0.0F;
-    return search->metric == METRIC_COSINE ? cosine_clamp(score) : score;
+    const bool clamps = search->metric == METRIC_COSINE && search->options.boost.weight == 0;
+    return clamps ? cosine_clamp(score) : score;
 }
 
 static int compare_falling(const void *left, const void *right)
@@ -109,20 +120,38 @@ static bool is_excluded(const struct float64_search *search, uint64_t number)
                    sizeof number, compare_falling);
 }
 
+static struct scored score_vectors(const struct float64_search *search, const uint8_t *row,
+                                   double boost)
+{
+    float values[LIMIT_DIM];
+    row_decode(search->reader->view.table->host.format, row, values);
+    struct scored best = {.ordered_score = NAN};
+    for (uint32_t nth = 0; nth < search->options.vector_count; nth++) {
+        const struct scored scored = score_vector(search, nth, values, boost);
+        if (isnan(best.ordered_score) || scored_is_worse(&best, &scored))
+            best = scored;
+    }
+    return best;
+}
+
 static struct scored score_row(const struct float64_search *search, uint64_t number)
 {
-    const struct row_format format = search->reader->view.table->host.format;
+    const struct search_options *options = &search->options;
     const struct viewed_row row = reader_row_at(search->reader, number);
+    const struct value_column *columns = row.saved ? search->saved_columns : search->columns;
     if (!row.data || !tag_filter_passes(search->query.filter, row.tags) ||
-        is_excluded(search, number))
+        is_excluded(search, number) ||
+        (options->where && !where_passes(options->where, columns, row.place)))
         return (struct scored){.ordered_score = NAN};
-    float values[LIMIT_DIM];
-    struct scored scored = {.id = (int64_t)row.id};
-    row_decode(format, row.data, values);
-    if (search->metric == METRIC_L2)
-        score_distance(search->query.vector, values, format.dim, &scored);
-    else
-        scored.ordered_score = product_score(search, values, format.dim);
+    const double weight = options->boost.weight;
+    struct scored scored = score_vectors(
+        search, row.data,
+        weight != 0 ? weight * value_number(&columns[options->boost.attribute], row.place) : 0);
+    scored.id = (int64_t)row.id;
+    if (options->group.limit > 0) {
+        scored.group = value_key(&columns[options->group.attribute], row.place);
+        scored.grouped = value_is_present(&columns[options->group.attribute], row.place);
+    }
     const bool largest = search->metric != METRIC_L2;
     if (score_key(score_of(search, scored.ordered_score), largest) <
         score_key(search->query.threshold, largest))
@@ -139,40 +168,6 @@ static void score_task(void *context, uint64_t begin, uint64_t end, unsigned slo
         search->step[i] = score_row(
             search, search->by_candidates ? (uint64_t)search->query.candidates.numbers[at] : at);
     }
-}
-
-static bool is_worse(const struct scored *a, const struct scored *b)
-{
-    if (a->ordered_score != b->ordered_score)
-        return a->ordered_score < b->ordered_score;
-    return a->detail != b->detail ? a->detail < b->detail : a->id > b->id;
-}
-
-static void replace_worst(struct float64_search *search, struct scored row)
-{
-    struct scored *heap = search->best;
-    uint64_t at = 0;
-    for (uint64_t child = 1; child < search->best_count; at = child, child = 2 * at + 1) {
-        child += child + 1 < search->best_count && is_worse(&heap[child + 1], &heap[child]);
-        if (!is_worse(&heap[child], &row))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = row;
-}
-
-static void consider(struct float64_search *search, struct scored row)
-{
-    struct scored *heap = search->best;
-    if (search->best_count == search->query.k) {
-        if (is_worse(&heap[0], &row))
-            replace_worst(search, row);
-        return;
-    }
-    uint64_t at = search->best_count++;
-    for (; at > 0 && is_worse(&row, &heap[(at - 1) / 2]); at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = row;
 }
 
 /* Of an array that kernels reach, and that a client may be rewriting. NULL on failure. */
@@ -207,22 +202,36 @@ static enum status_code take_list(struct float64_search *search, struct row_list
 
 static enum status_code take_query(struct float64_search *search)
 {
-    const uint32_t dim = search->reader->view.table->host.format.dim;
-    const uint64_t bytes = dim * sizeof(float);
-    float *vector = copy_to_host(search, search->query.vector, bytes, bytes);
-    if (!vector)
+    const struct row_format format = search->reader->view.table->host.format;
+    const uint64_t count = search->options.vector_count;
+    const uint64_t bytes = count * format.dim * sizeof(float);
+    float *vectors = copy_to_host(search, search->query.vector, bytes, bytes);
+    search->norms =
+        vectors ? staging_take(&search->staging, MEMORY_PINNED, 2 * count * sizeof(double)) : NULL;
+    if (!search->norms)
         return search->staging.request->status.code;
-    for (uint32_t i = 0; i < dim; i++)
-        vector[i] = query_round(search->reader->view.table->host.format.type, vector[i]);
-    search->query.vector = vector;
-    search->norm = norm_of(search->query.vector, dim);
+    for (uint64_t i = 0; i < count * format.dim; i++)
+        vectors[i] = query_round(format.type, vectors[i]);
+    search->query.vector = vectors;
+    search->surpluses = search->norms + count;
+    double least = INFINITY;
+    for (uint64_t i = 0; i < count; i++) {
+        search->surpluses[i] = squared_norm_of(vectors + i * format.dim, format.dim);
+        search->norms[i] = sqrt(search->surpluses[i]);
+        least = fmin(least, search->surpluses[i]);
+    }
+    for (uint64_t i = 0; i < count; i++)
+        search->surpluses[i] -= least;
     TRY(take_list(search, &search->query.exclude));
     return take_list(search, &search->query.candidates);
 }
 
 static uint64_t rows_a_piece(const struct float64_search *search)
 {
-    return PIECE_VALUES / max_u64(search->reader->view.table->host.format.dim, 32);
+    const struct search_options *options = &search->options;
+    const uint64_t dim = max_u64(search->reader->view.table->host.format.dim, 32);
+    const uint64_t tests = options->where ? options->where->test_count : 0;
+    return max_u64(PIECE_VALUES / (dim * options->vector_count + tests), 1);
 }
 
 static enum status_code begin(struct float64_search *search, struct reader *reader,
@@ -235,18 +244,34 @@ static enum status_code begin(struct float64_search *search, struct reader *read
         .workers = reader->lane->device->backend->workers,
         .metric = args->metric,
         .query = topk_query(topk, query),
+        .options = topk_query_options(topk, query),
         .by_candidates = tensor_given(&args->candidates.ids),
     };
     TRY(take_query(search));
     search->total = search->by_candidates ? search->query.candidates.count : reader->view.row_count;
     const uint64_t rows = rows_a_piece(search) * STEP_PIECES * workers_count(search->workers);
     search->step_rows = min_u64(min_u64(rows, MOST_STEP_ROWS), search->total);
-    const uint64_t room = search->step_rows + min_u64(search->query.k, search->total);
-    search->step = staging_take(&search->staging, MEMORY_PINNED, room * sizeof *search->step);
+    const uint64_t attributes = reader->view.table->host.schema->count;
+    search->step = staging_take(&search->staging, MEMORY_PINNED,
+                                search->step_rows * sizeof *search->step +
+                                    2 * attributes * sizeof *search->columns);
     if (!search->step)
         return search->staging.request->status.code;
-    search->best = search->step + search->step_rows;
-    return STATUS_OK;
+    search->columns = (struct value_column *)(search->step + search->step_rows);
+    search->saved_columns = search->columns + attributes;
+    return shortlist_open(&search->best, min_u64(search->query.k, search->total + 1),
+                          search->options.group.limit, &search->staging.lease,
+                          &search->staging.request->status);
+}
+
+/* A write between two steps may move them. */
+static void find_columns(const struct float64_search *search)
+{
+    const struct read_view *view = &search->reader->view;
+    for (uint32_t i = 0; i < view->table->host.schema->count; i++) {
+        search->columns[i] = where_column(read_view_attribute(view, NULL, i), 0);
+        search->saved_columns[i] = where_column(read_view_attribute(view, &view->saved, i), 0);
+    }
 }
 
 static enum status_code deliver(struct float64_search *search)
@@ -256,12 +281,11 @@ static enum status_code deliver(struct float64_search *search)
     TRY(ranking_take(&found, query->k, 1, &search->staging.lease,
                      &search->staging.request->status));
     ranking_clear(found, query->k, 1, search->metric != METRIC_L2);
-    *found.counts = (int32_t)search->best_count;
-    while (search->best_count > 0) {
-        const uint64_t place = --search->best_count;
-        found.ids[place] = search->best[0].id;
-        found.scores[place] = score_of(search, search->best[0].ordered_score);
-        replace_worst(search, search->best[place]);
+    shortlist_cut(&search->best);
+    *found.counts = (int32_t)search->best.count;
+    for (uint64_t place = 0; place < search->best.count; place++) {
+        found.ids[place] = search->best.rows[place].id;
+        found.scores[place] = score_of(search, search->best.rows[place].ordered_score);
     }
     ranked_put(&search->staging, (struct ranking){query->numbers, query->scores, query->count},
                found, 1, query->k);
@@ -276,10 +300,11 @@ bool float64_step(struct float64_search *search, struct reader *reader, const st
         reader_catch_up(reader, &topk->staging.request->status) != STATUS_OK)
         return false;
     const uint64_t count = min_u64(search->step_rows, search->total - search->first);
+    find_columns(search);
     workers_run(search->workers, count, rows_a_piece(search), score_task, search);
     for (uint64_t i = 0; i < count; i++)
         if (!isnan(search->step[i].ordered_score))
-            consider(search, search->step[i]);
+            shortlist_add(&search->best, search->step[i]);
     search->first += count;
     if (search->first == search->total)
         deliver(search);

@@ -4,6 +4,7 @@
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_FLOAT64_H
 #define HOTROW_ENGINE_SEARCH_TOPK_FLOAT64_H
 
+#include "daemon/engine/search/shortlist.h"
 #include "daemon/engine/search/topk_reader.h"
 #include "daemon/engine/search/topk_request.h"
 
@@ -24,14 +25,18 @@ struct float64_search {
     struct workers *workers;
     enum metric metric;
     struct search_query query; /* on the host; its lists are in falling order, each row once */
-    double norm;
+    struct search_options options;
+    double *norms;     /* of its vectors */
+    double *surpluses; /* of each one's squared norm, over the least */
+    /* In this step, by attribute: of the table's rows, and of the saved ones. */
+    struct value_column *columns;
+    struct value_column *saved_columns;
     bool by_candidates;
     uint64_t total; /* of rows, or candidates */
     uint64_t first; /* of those, that the next step has */
     uint64_t step_rows;
-    struct scored *step;
-    struct scored *best; /* a heap with the worst on top */
-    uint64_t best_count;
+    struct scored *step; /* with the score NaN for a row that is left out */
+    struct shortlist best;
 };
 
 /* True while there are steps left; the last overwrites the query's results. The view's cursor must

@@ -10,6 +10,26 @@ static uint32_t spare_places(const struct merge *merge)
     return merge->settles_ties ? TIES_SPARE_PLACES : 0;
 }
 
+static bool has_groups(const struct merge *merge, uint32_t query)
+{
+    return merge->options && merge->options[query].group.limit > 0;
+}
+
+static enum status_code open_shortlists(struct merge *merge, struct lease *lease,
+                                        struct status *status)
+{
+    merge->shortlists =
+        lease_take(lease, MEMORY_PINNED, merge->query_count * sizeof *merge->shortlists, status);
+    if (!merge->shortlists)
+        return status->code;
+    for (uint32_t i = 0; i < merge->query_count; i++)
+        if (has_groups(merge, i))
+            TRY(shortlist_open(&merge->shortlists[i],
+                               min_u64(merge->queries[i].k, merge->row_count + 1),
+                               merge->options[i].group.limit, lease, status));
+    return STATUS_OK;
+}
+
 enum status_code merge_open(struct merge *merge, struct lease *lease, struct status *status)
 {
     uint64_t places = 0;
@@ -25,7 +45,7 @@ enum status_code merge_open(struct merge *merge, struct lease *lease, struct sta
         merge->queries[i].scores = merge->found.scores + place;
         merge->queries[i].count = merge->found.counts + i;
     }
-    return STATUS_OK;
+    return merge->options ? open_shortlists(merge, lease, status) : STATUS_OK;
 }
 
 struct ranking merge_best(const struct merge *merge, uint32_t query)
@@ -40,6 +60,33 @@ struct adding {
     const struct merge *merge;
     const struct search_job *job;
 };
+
+/* A query with groups hands all that it found to its shortlist. */
+static void add_grouped_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct merge *merge = ((const struct adding *)context)->merge;
+    const struct search_job *job = ((const struct adding *)context)->job;
+    const float sign = merge->largest ? 1 : -1;
+    for (uint32_t i = (uint32_t)begin; i < end; i++) {
+        if (!has_groups(merge, i))
+            continue;
+        struct search_query *query = &merge->queries[i];
+        struct shortlist *list = &merge->shortlists[i];
+        const struct value_column *column = &job->columns[merge->options[i].group.attribute];
+        for (int32_t place = 0; place < *query->count; place++) {
+            const uint64_t row = (uint64_t)query->numbers[place] - job->first;
+            shortlist_add(list,
+                          (struct scored){.ordered_score = sign * query->scores[place],
+                                          .id = job->ids ? job->ids[row] : query->numbers[place],
+                                          .group = value_key(column, row),
+                                          .grouped = value_is_present(column, row)});
+        }
+        *query->count = 0;
+        if (shortlist_floor(list))
+            query->threshold = sign * (float)shortlist_floor(list)->ordered_score;
+    }
+}
 
 /* Turns a sparse table's row numbers into ids, and puts each run of equal scores in their order. */
 static void name_rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -82,10 +129,29 @@ enum status_code merge_add(const struct merge *merge, struct lane *lane,
 {
     struct workers *workers = lane->device->backend->workers;
     struct adding adding = {merge, job};
+    if (merge->options)
+        workers_run(workers, merge->query_count, PIECE_QUERIES, add_grouped_task, &adding);
     if (job->ids)
         workers_run(workers, merge->query_count, PIECE_QUERIES, name_rows_task, &adding);
     if (merge->settles_ties)
         TRY(ties_settle(lane, job, status));
     workers_run(workers, merge->query_count, PIECE_QUERIES, add_task, &adding);
     return STATUS_OK;
+}
+
+void merge_finish(const struct merge *merge)
+{
+    for (uint32_t i = 0; i < merge->query_count; i++) {
+        if (!has_groups(merge, i))
+            continue;
+        struct shortlist *list = &merge->shortlists[i];
+        const struct ranking best = merge_best(merge, i);
+        shortlist_cut(list);
+        *best.counts = (int32_t)list->count;
+        for (uint64_t place = 0; place < list->count; place++) {
+            const float ordered_score = (float)list->rows[place].ordered_score;
+            best.ids[place] = list->rows[place].id;
+            best.scores[place] = merge->largest ? ordered_score : 0.0F - ordered_score;
+        }
+    }
 }

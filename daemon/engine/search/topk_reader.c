@@ -17,6 +17,8 @@ static struct viewed_row saved_row(const struct read_view *view, uint64_t place)
         .number = saved->numbers[place],
         .id = ids ? ids[place] : saved->numbers[place],
         .tags = tags ? tags[place] : 0,
+        .saved = true,
+        .place = place,
     };
 }
 
@@ -44,6 +46,7 @@ static struct viewed_row unwritten_row(const struct read_view *view, uint64_t nu
         return (struct viewed_row){0};
     return (struct viewed_row){.data = host_tier_row(host, number),
                                .number = number,
+                               .place = number,
                                .tags = host_tier_tags(host) ? host_tier_tags(host)[number] : 0};
 }
 

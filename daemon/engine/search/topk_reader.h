@@ -24,6 +24,8 @@ struct viewed_row {
     uint64_t number;
     uint64_t id;
     uint64_t tags;
+    bool saved;
+    uint64_t place; /* of its attributes: among the saved rows, or else its number */
 };
 
 /* Ends the view too. */

@@ -5,30 +5,21 @@
 #include <string.h>
 
 #include "daemon/engine/keys.h"
+#include "daemon/engine/search/topk_site.h"
 #include "kernels/score_key.h"
 
 #define PIECE_VALUES 65536
 
-uint64_t topk_query_count(const struct topk_args *args)
-{
-    if (tensor_given(&args->query_ids))
-        return args->query_ids.shape[0];
-    return args->queries.rank == 2 ? args->queries.shape[0] : 1;
-}
-
 static enum status_code check_numbers(const struct topk_args *args, const struct limits *limits,
                                       struct status *status)
 {
-    if (args->where.conditions || args->boost.attribute || args->group.attribute ||
-        tensor_given(&args->query_offsets))
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "where, boost, group and query_offsets are not served");
+    const uint64_t queries = max_u64(topk_query_count(args), topk_vector_count(args));
     if (args->has_threshold && isnan(args->threshold))
         return status_fail(status, STATUS_BAD_REQUEST, "threshold is NaN, but must be a number");
-    if (topk_query_count(args) > limits->ids)
+    if (queries > limits->ids)
         return status_fail(status, STATUS_TOO_LARGE,
                            "the request has %" PRIu64 " queries, but the limit is %" PRIu64,
-                           topk_query_count(args), limits->ids);
+                           queries, limits->ids);
     return STATUS_OK;
 }
 
@@ -81,6 +72,33 @@ static void read_rows_task(void *context, uint64_t begin, uint64_t end, unsigned
     }
 }
 
+/* The query's first vector that is a row or was given, or else where its vectors end. */
+static uint64_t first_true_vector(const struct topk *topk, uint64_t query)
+{
+    const uint64_t end = options_first_vector(&topk->options, query + 1);
+    uint64_t vector = options_first_vector(&topk->options, query);
+    while (vector < end && topk->rowless && topk->rowless[vector])
+        vector++;
+    return vector;
+}
+
+static bool has_vector(const struct topk *topk, uint64_t query)
+{
+    return first_true_vector(topk, query) < options_first_vector(&topk->options, query + 1);
+}
+
+/* In a query of several vectors, an id without a row repeats one that has a row. */
+static void replace_stand_ins(const struct topk *topk, float *vectors, uint32_t dim)
+{
+    const uint64_t *offsets = topk->options.offsets;
+    for (uint64_t query = 0; offsets && query < topk->query_count; query++) {
+        const uint64_t model = first_true_vector(topk, query);
+        for (uint64_t i = offsets[query]; model < offsets[query + 1] && i < offsets[query + 1]; i++)
+            if (topk->rowless[i])
+                memcpy(vectors + i * dim, vectors + model * dim, dim * sizeof *vectors);
+    }
+}
+
 /* Needs one of the source's locks. */
 static enum status_code read_query_rows(struct topk *topk, const struct table *source)
 {
@@ -88,12 +106,13 @@ static enum status_code read_query_rows(struct topk *topk, const struct table *s
     const uint32_t dim = source->host.format.dim;
     TRY(table_check_alive(source, &staging->request->status));
     TRY(keys_to_ids(staging, source, &topk->query_ids));
-    float *vectors = staging_take(staging, MEMORY_PINNED, topk->query_count * dim * sizeof(float));
-    topk->rowless = vectors ? staging_host_alloc(staging, topk->query_count, sizeof(bool)) : NULL;
+    float *vectors = staging_take(staging, MEMORY_PINNED, topk->vector_count * dim * sizeof(float));
+    topk->rowless = vectors ? staging_host_alloc(staging, topk->vector_count, sizeof(bool)) : NULL;
     if (!topk->rowless)
         return staging->request->status.code;
-    workers_run(staging->lane->device->backend->workers, topk->query_count, PIECE_VALUES / dim,
+    workers_run(staging->lane->device->backend->workers, topk->vector_count, PIECE_VALUES / dim,
                 read_rows_task, &(struct row_reading){topk, &source->host, vectors});
+    replace_stand_ins(topk, vectors, dim);
     topk->vectors = vectors;
     return STATUS_OK;
 }
@@ -117,7 +136,7 @@ static enum status_code stage_query_ids(struct topk *topk, struct table *source)
     struct staging *staging = &topk->staging;
     struct status *status = &staging->request->status;
     const struct topk_args *args = topk_args_of(topk);
-    const uint64_t bytes = topk->query_count * topk->table->host.format.dim * sizeof(float);
+    const uint64_t bytes = topk->vector_count * topk->table->host.format.dim * sizeof(float);
     if (bytes > staging->lane->limits->message_bytes)
         return status_fail(status, STATUS_TOO_LARGE,
                            "query_ids stands for %" PRIu64
@@ -153,7 +172,7 @@ static enum status_code check_float64_queries(struct topk *topk)
     const uint32_t dim = topk->table->host.format.dim;
     struct tensor queries;
     TRY(staging_to_host(&topk->staging, &topk_args_of(topk)->queries, &queries));
-    for (uint64_t query = 0; query < topk->query_count; query++) {
+    for (uint64_t query = 0; query < topk->vector_count; query++) {
         const int32_t column = find_beyond_float32(&queries, query, dim);
         if (column < 0)
             continue;
@@ -171,14 +190,19 @@ static enum status_code stage_queries(struct topk *topk)
 {
     struct staging *staging = &topk->staging;
     const struct tensor *queries = &topk_args_of(topk)->queries;
-    const uint32_t count = (uint32_t)topk->query_count;
+    const uint32_t count = (uint32_t)topk->vector_count;
     const uint32_t dim = topk->table->host.format.dim;
     if (queries->dtype == DTYPE_FLOAT64)
         TRY(check_float64_queries(topk));
-    if (queries->memory != MEMORY_DEVICE && count > TOPK_RING_QUERIES) {
+    if (queries->memory != MEMORY_DEVICE && count > TOPK_RING_QUERIES && !topk->options.offsets) {
         topk->vectors = topk->ring =
             staging_take(staging, MEMORY_PINNED, sizeof(float) * dim * TOPK_RING_QUERIES);
         return topk->ring ? STATUS_OK : staging->request->status.code;
+    }
+    struct tensor readable;
+    if (site_is_host(staging->lane, topk_args_of(topk))) {
+        TRY(staging_to_host(staging, queries, &readable));
+        queries = &readable;
     }
     if (queries->memory != MEMORY_DEVICE || dtype_size(queries->dtype) != 2 || count == 0)
         return staging_floats(staging, queries, &topk->vectors);
@@ -207,19 +231,31 @@ static enum status_code stage_queries(struct topk *topk)
 }
 
 /* A cached table's tags and deleted rows are known only to the host, so its candidates are sifted
- * there. Kernels then read just the rows that are left. */
+ * there. Kernels then read just the rows that are left. Resolving also brings a list to the host.
+ */
 static enum status_code stage_lists(struct topk *topk)
 {
     const struct topk_args *args = topk_args_of(topk);
-    const bool sparse = topk->table->host.sparse;
+    const bool resolves = topk->table->host.sparse || site_is_host(topk->staging.lane, args);
     struct status *status = &topk->staging.request->status;
     TRY(keys_check(topk->table, &args->exclude.ids, "exclude.ids", status));
     TRY(keys_check(topk->table, &args->candidates.ids, "candidates.ids", status));
-    TRY(row_lists_stage(&topk->staging, &args->exclude, "exclude", topk->query_count, sparse,
+    TRY(row_lists_stage(&topk->staging, &args->exclude, "exclude", topk->query_count, resolves,
                         &topk->exclude));
     TRY(row_lists_stage(&topk->staging, &args->candidates, "candidates", topk->query_count,
-                        sparse || topk->table->residency.cached, &topk->candidates));
+                        resolves || topk->table->residency.cached, &topk->candidates));
     topk->filter = topk->candidates.resolves ? (struct tag_filter){0} : args->filter;
+    return STATUS_OK;
+}
+
+static enum status_code stage_stand_in(struct topk *topk)
+{
+    const uint32_t dim = topk->table->host.format.dim;
+    float *stand_in = staging_take(&topk->staging, MEMORY_PINNED, dim * sizeof *stand_in);
+    if (!stand_in)
+        return topk->staging.request->status.code;
+    topk_write_stand_in(topk_args_of(topk)->metric, dim, stand_in);
+    topk->stand_in = stand_in;
     return STATUS_OK;
 }
 
@@ -230,7 +266,11 @@ enum status_code topk_prepare(struct topk *topk, struct table *source)
     TRY(check_queries(args, topk->table, status));
     TRY(ranked_check_k(&topk->staging, args->k));
     TRY(check_numbers(args, topk->staging.lane->limits, status));
+    TRY(options_prepare(&topk->staging, topk->table, &topk->options));
     topk->query_count = topk_query_count(args);
+    topk->vector_count = topk_vector_count(args);
+    if (topk->options.offsets)
+        TRY(stage_stand_in(topk));
     TRY(ranked_count(&topk->staging, topk->query_count, (uint64_t)args->k));
     TRY(stage_lists(topk));
     if (tensor_given(&args->query_ids))
@@ -256,13 +296,14 @@ bool topk_fill_lists(struct topk *topk, struct reader *reader)
 {
     if (topk_failed(topk) || reader_catch_up(reader, &topk->staging.request->status) != STATUS_OK)
         return true;
-    return row_lists_fill(&topk->exclude, reader, (struct tag_filter){0}) &&
+    return options_compile(&topk->staging, &reader->view, &topk->options) &&
+           row_lists_fill(&topk->exclude, reader, (struct tag_filter){0}) &&
            row_lists_fill(&topk->candidates, reader, topk_args_of(topk)->filter);
 }
 
-static uint64_t offset_of(const struct topk *topk, uint64_t query)
+static uint64_t offset_of(const struct topk *topk, uint64_t vector)
 {
-    return (topk->ring ? query % TOPK_RING_QUERIES : query) * topk->table->host.format.dim;
+    return (topk->ring ? vector % TOPK_RING_QUERIES : vector) * topk->table->host.format.dim;
 }
 
 struct vector_staging {
@@ -288,12 +329,12 @@ void topk_stage_vectors(const struct topk *topk, uint64_t first, uint64_t count)
                     &(struct vector_staging){topk, first});
 }
 
-/* A query without a row has a stand-in. */
+/* A query without a vector has a stand-in. */
 static float threshold_of(const struct topk *topk, uint64_t query)
 {
     const struct topk_args *args = topk_args_of(topk);
     const float worst = score_worst(args->metric != METRIC_L2);
-    if (topk->rowless && topk->rowless[query])
+    if (!has_vector(topk, query))
         return -worst;
     return args->has_threshold ? (float)args->threshold : worst;
 }
@@ -301,8 +342,10 @@ static float threshold_of(const struct topk *topk, uint64_t query)
 struct search_query topk_query(const struct topk *topk, uint64_t query)
 {
     const uint32_t k = (uint32_t)topk_args_of(topk)->k;
+    const uint64_t first = options_first_vector(&topk->options, query);
+    const bool empty = first == options_first_vector(&topk->options, query + 1);
     return (struct search_query){
-        .vector = topk->vectors + offset_of(topk, query),
+        .vector = empty ? topk->stand_in : topk->vectors + offset_of(topk, first),
         .k = k,
         .threshold = threshold_of(topk, query),
         .filter = topk->filter,
@@ -314,29 +357,36 @@ struct search_query topk_query(const struct topk *topk, uint64_t query)
     };
 }
 
+struct search_options topk_query_options(const struct topk *topk, uint64_t query)
+{
+    return has_vector(topk, query) ? options_at(&topk->options, topk_args_of(topk), query)
+                                   : (struct search_options){.vector_count = 1};
+}
+
 void topk_refuse_nan(struct topk *topk, uint64_t query)
 {
     struct status *status = &topk->staging.request->status;
     const uint32_t dim = topk->table->host.format.dim;
-    struct tensor vector = {.dtype = DTYPE_FLOAT32,
+    const uint64_t first = first_true_vector(topk, query);
+    const uint64_t count = (options_first_vector(&topk->options, query + 1) - first) * dim;
+    struct tensor values = {.dtype = DTYPE_FLOAT32,
                             .memory = MEMORY_DEVICE,
                             .rank = 1,
-                            .shape = {dim},
-                            .data = (void *)(topk->vectors + offset_of(topk, query))};
-    if (staging_to_host(&topk->staging, &vector, &vector) != STATUS_OK)
+                            .shape = {count},
+                            .data = (void *)(topk->vectors + offset_of(topk, first))};
+    if (staging_to_host(&topk->staging, &values, &values) != STATUS_OK)
         return;
-    uint32_t column = 0;
-    while (column + 1 < dim && !isnan(tensor_real(&vector, column)))
-        column++;
-    if (topk->query_ids.keys)
-        status_set(status, STATUS_BAD_REQUEST,
-                   "the row of query_ids[%" PRIu64 "] has a NaN at position %u", query, column);
-    else if (topk->rowless)
+    uint64_t at = 0;
+    while (at + 1 < count && !isnan(tensor_real(&values, at)))
+        at++;
+    const uint64_t vector = first + at / dim;
+    const unsigned column = (unsigned)(at % dim);
+    if (topk->rowless)
         status_set(status, STATUS_BAD_REQUEST,
                    "query_ids[%" PRIu64 "] is %" PRId64 ", whose row has a NaN at position %u",
-                   query, tensor_integer(&topk->query_ids, query), column);
+                   vector, tensor_integer(&topk->query_ids, vector), column);
     else
-        status_set(status, STATUS_BAD_REQUEST, "queries[%" PRIu64 "][%u] is NaN", query, column);
+        status_set(status, STATUS_BAD_REQUEST, "queries[%" PRIu64 "][%u] is NaN", vector, column);
 }
 
 void topk_finish(struct topk *topk)

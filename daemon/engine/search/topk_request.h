@@ -5,8 +5,10 @@
 
 #include "daemon/engine/search/ranked.h"
 #include "daemon/engine/search/topk_lists.h"
+#include "daemon/engine/search/topk_options.h"
 
-/* A request of more queries, unless they lie on the device, is staged a part at a time. */
+/* A request of more queries, unless they lie on the device or have offsets, is staged a part at a
+ * time. */
 #define TOPK_RING_QUERIES 1024
 
 /* Give it its staging and its table, and leave the rest zero. */
@@ -14,13 +16,16 @@ struct topk {
     struct staging staging;
     struct table *table;
     uint64_t query_count;
+    uint64_t vector_count;
     const float *vectors;
+    const float *stand_in;    /* for a query without vectors */
     float *ring;              /* `vectors`, if they hold only the last TOPK_RING_QUERIES staged */
     struct tensor query_ids;  /* where the host reads them */
     bool *rowless;            /* for each of the query_ids; NULL until their rows have been read */
     struct tag_filter filter; /* what is left for kernels to apply */
     struct row_lists exclude;
     struct row_lists candidates;
+    struct topk_options options;
     struct ranking targets; /* where kernels write the result */
 };
 
@@ -34,15 +39,13 @@ static inline bool topk_failed(const struct topk *topk)
     return topk->staging.request->status.code != STATUS_OK;
 }
 
-/* Of arguments that need not have been checked. */
-uint64_t topk_query_count(const struct topk_args *args);
-
 /* Checks the arguments and stages all that does not depend on the table's version.
  * `source` is the table of `query_ids`, or NULL if they are of the table itself. */
 enum status_code topk_prepare(struct topk *topk, struct table *source);
 /* Reads the queries that are rows of the table. Needs the lock under which its view began. */
 enum status_code topk_bind(struct topk *topk);
-/* Does one step's part of the lists. True once they are complete, or the request has failed. */
+/* Does one step's part of the lists and conditions. True once they are complete, or the request has
+ * failed. */
 bool topk_fill_lists(struct topk *topk, struct reader *reader);
 
 /* Has these queries' vectors ready, in place of earlier ones. At most TOPK_RING_QUERIES. */
@@ -53,6 +56,7 @@ void topk_stage_vectors(const struct topk *topk, uint64_t first, uint64_t count)
 void topk_write_stand_in(enum metric metric, uint32_t dim, float *vector);
 /* A query that writes straight into the result. */
 struct search_query topk_query(const struct topk *topk, uint64_t query);
+struct search_options topk_query_options(const struct topk *topk, uint64_t query);
 /* Fails the request, saying where this query has its NaN. */
 void topk_refuse_nan(struct topk *topk, uint64_t query);
 

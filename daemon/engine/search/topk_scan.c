@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/engine/search/topk_cost.h"
+#include "daemon/engine/search/topk_names.h"
 #include "kernels/score_key.h"
 
 #define SCRATCH_BYTES UINT64_C(256000000)
@@ -10,36 +11,54 @@
 #define MOST_QUERY_PARTS 32  /* since each part reads the query's lists again */
 #define MOST_STEP_ROWS (UINT64_C(1) << 31)
 
-/* What a group's queries cost, apart from scanning the rows. */
+_Static_assert(LIMIT_QUERY_VECTORS <= SCAN_GROUP_QUERIES, "a query fits a group");
+
+/* What a group's queries cost, apart from scanning the rows; and what that goes by. */
 struct group_cost {
     double places;
     double lists;
+    uint32_t vectors;
+    uint32_t tests;
 };
 
-/* A list of exclusions that is also the last query's costs nothing more. */
-static struct group_cost cost_of_query(const struct scan *scan, uint32_t at)
+/* What the next step may cost, at the site's pace. */
+static double step_cost(const struct scan *scan)
 {
-    const struct pace *pace = &scan->task->pace;
+    return scan->task->step / scan->site.slowness;
+}
+
+/* A list of exclusions or a condition that is also the last query's costs nothing more. */
+static void add_cost(const struct scan *scan, uint32_t at, struct group_cost *total)
+{
+    const struct pace *pace = &scan->site.pace;
     const struct search_query *query = &scan->queries[at];
+    const struct search_options *options = &scan->options[at];
     const bool shared = at > 0 && query->exclude.numbers == query[-1].exclude.numbers &&
                         query->exclude.count == query[-1].exclude.count;
-    return (struct group_cost){query->k * pace->place,
-                               (shared ? 0 : (double)query->exclude.count * pace->listed_id) +
-                                   (double)query->candidates.count *
-                                       topk_candidate_cost(pace, scan->reader.view.table)};
+    const uint32_t tests = options->where ? options->where->test_count : 0;
+    total->places += query->k * pace->place;
+    total->lists +=
+        (shared ? 0 : (double)query->exclude.count * pace->listed_id) +
+        (double)query->candidates.count *
+            topk_candidate_cost(pace, scan->reader.view.table, options->vector_count, tests);
+    total->vectors += options->vector_count;
+    total->tests += at > 0 && options->where == options[-1].where ? 0 : tests;
 }
 
 /* A first query that alone costs several steps is spread over them by its rows. */
 static uint64_t rows_a_step(const struct scan *scan)
 {
-    const struct reader *reader = &scan->reader;
-    const struct task *task = scan->task;
-    const struct group_cost first = cost_of_query(scan, 0);
-    const double parts = fmin(floor((first.places + first.lists) / task->step), MOST_QUERY_PARTS);
-    double rows = parts > 1 ? (double)reader->view.row_count / parts : (double)MOST_STEP_ROWS;
+    const struct read_view *view = &scan->reader.view;
+    struct group_cost cost = {0};
+    add_cost(scan, 0, &cost);
+    const double parts =
+        fmin(floor((cost.places + cost.lists) / step_cost(scan)), MOST_QUERY_PARTS);
+    double rows = parts > 1 ? (double)view->row_count / parts : (double)MOST_STEP_ROWS;
+    for (uint32_t i = 1; i < scan->job.query_count; i++)
+        add_cost(scan, i, &cost);
     if (!scan->job.by_candidates)
-        rows = fmin(rows, task->step / topk_row_cost(&task->pace, reader->view.table,
-                                                     scan->job.query_count));
+        rows = fmin(rows, step_cost(scan) / topk_row_cost(&scan->site.pace, view->table,
+                                                          cost.vectors, cost.tests));
     return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
 }
 
@@ -54,6 +73,7 @@ static struct chunk_order order_for(const struct scan *scan)
     for (uint32_t i = 0; i < scan->request_count; i++) {
         const struct tag_filter filter = scan->requests[i]->filter;
         order.filtered |= filter.all || filter.any || filter.none;
+        order.attributes |= scan->requests[i]->options.attributes;
     }
     return order;
 }
@@ -73,31 +93,33 @@ static bool find_next(struct scan *scan)
 /* True if a step of this many queries would be too long, however few its rows. */
 static bool overfills_step(const struct scan *scan, uint32_t queries, struct group_cost cost)
 {
-    const struct task *task = scan->task;
+    const struct pace *pace = &scan->site.pace;
     const struct read_view *view = &scan->reader.view;
+    const double step = step_cost(scan);
     const double rows =
         scan->job.by_candidates ? 0 : fmin((double)view->row_count, USUAL_STEP_ROWS);
-    return cost.lists > task->step || (queries > task->pace.sorters && cost.places > task->step) ||
-           (queries > task->pace.free_queries &&
-            rows * topk_row_cost(&task->pace, view->table, queries) > task->step);
+    return cost.lists > step || (queries > pace->sorters && cost.places > step) ||
+           (cost.vectors > pace->free_queries &&
+            rows * topk_row_cost(pace, view->table, cost.vectors, cost.tests) > step);
 }
 
 static void fill_group(struct scan *scan)
 {
-    const struct pace *pace = &scan->task->pace;
+    const struct pace *pace = &scan->site.pace;
     struct group_cost total = {0};
     uint64_t places = 0;
     uint32_t count = 0;
     for (; count < SCAN_GROUP_QUERIES && find_next(scan); scan->next.query++) {
+        const struct topk *topk = scan->requests[scan->next.request];
         struct search_query *query = &scan->queries[count];
-        *query = topk_query(scan->requests[scan->next.request], scan->next.query);
-        const struct group_cost own = cost_of_query(scan, count);
+        *query = topk_query(topk, scan->next.query);
+        scan->options[count] = topk_query_options(topk, scan->next.query);
+        add_cost(scan, count, &total);
         places += query->k;
-        total.places += own.places;
-        total.lists += own.lists;
         if (count == 0) /* Every group would have a list that all queries share. */
             total.lists -= (double)query->exclude.count * pace->listed_id;
-        else if (places > SCAN_GROUP_PLACES || overfills_step(scan, count + 1, total))
+        else if (places > SCAN_GROUP_PLACES || total.vectors > SCAN_GROUP_QUERIES ||
+                 overfills_step(scan, count + 1, total))
             break;
         scan->origins[count++] = scan->next;
     }
@@ -108,16 +130,16 @@ static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
 {
     const struct chunk_order order = order_for(scan);
     struct search_job job = scan->job;
-    job.row_count = chunk_length(scan->lane, &order);
+    job.row_count = chunk_length(&scan->site, &order);
     job.query_count = queries;
     job.ids = (const int64_t *)host_tier_ids(&order.view->table->host);
-    return scan->lane->ops->search_scratch(scan->lane->device->backend, &job);
+    return scan->site.ops->search_scratch(scan->site.backend, &job);
 }
 
 /* Halves the group until its scratch fits, or is mostly what its queries share. */
 static void fit_group(struct scan *scan)
 {
-    const uint64_t arena = scan->lane->device->scratch.device_bytes;
+    const uint64_t arena = scan->site.scratch->device_bytes;
     const uint64_t limit = arena > 0 ? min_u64(arena / 2, SCRATCH_BYTES) : SCRATCH_BYTES;
     uint32_t count = scan->job.query_count;
     for (uint64_t bytes = count > 1 ? scratch_for(scan, count) : 0; bytes > limit;) {
@@ -164,6 +186,7 @@ static enum status_code refuse_nan(struct scan *scan, struct origin culprit)
         if (scan->origins[i].request != culprit.request)
             continue;
         scan->queries[i].vector = stand_in;
+        scan->options[i] = (struct search_options){.vector_count = 1};
         scan->queries[i].threshold = -score_worst(scan->job.metric != METRIC_L2);
     }
     return STATUS_OK;
@@ -179,7 +202,7 @@ static bool group_is_wanted(const struct scan *scan)
 
 static enum status_code search(struct scan *scan, const struct chunk *chunk, struct lease *lease)
 {
-    struct lane *lane = scan->lane;
+    const struct search_site *site = &scan->site;
     int64_t nan_query = -1;
     struct search_job job = scan->job;
     job.rows = chunk->rows;
@@ -189,34 +212,35 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     job.tags = chunk->tags;
     job.ids = (const int64_t *)chunk->ids;
     job.replaced = chunk->replaced;
+    job.columns = chunk->columns;
     job.nan_query = &nan_query;
-    job.scratch = lease_take(lease, MEMORY_DEVICE,
-                             lane->ops->search_scratch(lane->device->backend, &job), &scan->status);
+    job.scratch = lease_take(lease, MEMORY_DEVICE, site->ops->search_scratch(site->backend, &job),
+                             &scan->status);
     if (!job.scratch)
         return scan->status.code;
     do {
-        lane->ops->search(lane->stream, &job);
-        TRY(lane->ops->wait(lane->stream, &scan->status));
+        site->ops->search(site->stream, &job);
+        TRY(site->ops->wait(site->stream, &scan->status));
         if (nan_query >= 0)
             TRY(refuse_nan(scan, scan->origins[nan_query]));
     } while (nan_query >= 0 && group_is_wanted(scan));
     if (scan->merges && group_is_wanted(scan))
-        return merge_add(&scan->merge, lane, &job, &scan->status);
+        return merge_add(&scan->merge, scan->lane, &job, &scan->status);
     return STATUS_OK;
 }
 
 /* Searches the group's next chunk. */
 static enum status_code search_chunk(struct scan *scan)
 {
-    struct lane *lane = scan->lane;
+    const struct search_site *site = &scan->site;
     const struct chunk_order order = order_for(scan);
-    struct lease lease = {.scratch = &lane->device->scratch};
+    struct lease lease = {.scratch = site->scratch};
     struct chunk chunk;
-    enum status_code code = chunk_open(lane, &order, &lease, &chunk, &scan->status);
+    enum status_code code = chunk_open(site, &order, &lease, &chunk, &scan->status);
     if (code == STATUS_OK)
         code = search(scan, &chunk, &lease);
     if (code != STATUS_OK)
-        lane->ops->wait(lane->stream, &(struct status){0});
+        site->ops->wait(site->stream, &(struct status){0});
     lease_end(&lease);
     lane_note_progress();
     scan->first_row += chunk.count;
@@ -226,6 +250,7 @@ static enum status_code search_chunk(struct scan *scan)
 /* A request's queries lie side by side in the group, as they do in its results. */
 static enum status_code deliver(struct scan *scan)
 {
+    merge_finish(&scan->merge);
     for (uint32_t first = 0, end; first < scan->job.query_count; first = end) {
         const struct origin origin = scan->origins[first];
         end = end_of_request(scan, first);
@@ -249,9 +274,14 @@ static enum status_code search_first_chunk(struct scan *scan)
         return code;
     if (scan->job.metric == METRIC_L2)
         TRY(reader_catch_up(&scan->reader, &scan->status));
-    for (uint32_t i = 0; i < scan->job.query_count; i++)
-        if (float64_is_needed(&scan->reader, scan->job.metric, norms[i], &scan->sample))
+    const double *norm = norms;
+    for (uint32_t i = 0; i < scan->job.query_count; i++) {
+        bool extreme = false;
+        for (uint32_t vector = 0; vector < scan->options[i].vector_count; vector++)
+            extreme |= float64_is_needed(&scan->reader, scan->job.metric, *norm++, &scan->sample);
+        if (extreme)
             scan->extremes[scan->extreme_count++] = scan->origins[i];
+    }
     return STATUS_OK;
 }
 
@@ -262,12 +292,15 @@ static enum status_code begin_group(struct scan *scan)
     fit_group(scan);
     stage_group(scan);
     const struct chunk_order order = order_for(scan);
-    scan->merges = view->table->host.sparse || chunk_length(scan->lane, &order) < view->row_count;
+    scan->merges = view->table->host.sparse || scan->site.on_host ||
+                   chunk_length(&scan->site, &order) < view->row_count;
     scan->merge = (struct merge){.queries = scan->queries,
+                                 .options = scan->job.options,
                                  .query_count = scan->job.query_count,
+                                 .row_count = view->row_count,
                                  .largest = scan->job.metric != METRIC_L2,
                                  .settles_ties = view->table->host.sparse &&
-                                                 !scan->lane->ops->search_is_complete};
+                                                 !scan->site.ops->search_is_complete};
     if (scan->merges)
         TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
     return search_first_chunk(scan);
@@ -278,7 +311,8 @@ static enum status_code step_group(struct scan *scan)
     struct read_view *view = &scan->reader.view;
     TRY(scan->first_row == 0 ? begin_group(scan) : search_chunk(scan));
     if (scan->first_row < view->row_count && group_is_wanted(scan)) {
-        if (!find_next(scan) && scan->extreme_count == 0)
+        /* The view must keep the keys of the rows that were found, for their names. */
+        if (!find_next(scan) && scan->extreme_count == 0 && !view->table->host.keyed)
             view->cursor = scan->first_row;
         return STATUS_OK;
     }
@@ -332,6 +366,7 @@ static enum status_code enter(struct scan *scan)
         read_view_begin_search(&scan->reader.view, table);
         for (uint32_t i = 0; i < scan->request_count; i++)
             topk_bind(scan->requests[i]);
+        TRY(site_open(&scan->site, &scan->status));
     } else {
         table_read_lock(table, TABLE_SLOW);
         if (scan->lane->store->closing)
@@ -344,6 +379,9 @@ static void end(struct scan *scan)
 {
     float64_end(&scan->float64);
     lease_end(&scan->lease);
+    site_close(&scan->site);
+    for (uint32_t i = 0; scan->status.code == STATUS_OK && i < scan->request_count; i++)
+        topk_name_results(scan->requests[i], &scan->reader);
     reader_close(&scan->reader);
     for (uint32_t i = 0; scan->status.code != STATUS_OK && i < scan->request_count; i++)
         if (!topk_failed(scan->requests[i]))
@@ -357,6 +395,7 @@ void scan_init(struct scan *scan, const struct task *task, struct topk *const *r
     const struct topk_args *args = topk_args_of(requests[0]);
     memset(scan, 0, offsetof(struct scan, queries));
     scan->lane = scan->reader.lane = lane;
+    scan->site = site_for(lane, args);
     scan->task = task;
     scan->requests = requests;
     scan->request_count = count;
@@ -364,6 +403,9 @@ void scan_init(struct scan *scan, const struct task *task, struct topk *const *r
                                     .metric = args->metric,
                                     .by_candidates = tensor_given(&args->candidates.ids),
                                     .queries = scan->queries};
+    for (uint32_t i = 0; i < count; i++)
+        if (topk_has_options(topk_args_of(requests[i])))
+            scan->job.options = scan->options;
     scan->lease = (struct lease){.scratch = &lane->device->scratch};
 }
 

@@ -2,7 +2,8 @@
  *
  * It goes in steps, and has the table's slow lock only during one. In order, they
  *
- *   1. turn the ids of `exclude` and `candidates` into row numbers (topk_lists.h);
+ *   1. turn the ids of `exclude` and `candidates` into row numbers (topk_lists.h), and compile
+ *      the conditions (topk_options.h);
  *   2. take a group of queries, which bounds the scratch, through the table a chunk at a time
  *      (topk_chunk.h), and merge what each chunk gives (topk_merge.h, topk_ties.h). Where one
  *      chunk covers a dense table, kernels write straight into the results;
@@ -19,7 +20,7 @@
 #include "daemon/engine/search/topk_float64.h"
 #include "daemon/engine/search/topk_merge.h"
 
-/* What a group holds at most: queries, and the sum of their k. */
+/* What a group holds at most: vectors, and so queries; and the sum of their k. */
 #define SCAN_GROUP_QUERIES 1024
 #define SCAN_GROUP_PLACES (UINT64_C(1) << 21)
 
@@ -31,6 +32,7 @@ struct origin {
 
 struct scan {
     struct lane *lane;
+    struct search_site site;
     const struct task *task; /* says what a step may cost */
     struct topk *const *requests;
     uint32_t request_count;
@@ -51,11 +53,12 @@ struct scan {
     struct float64_search float64;
     /* These come last, since they are too large to clear. */
     struct search_query queries[SCAN_GROUP_QUERIES];
+    struct search_options options[SCAN_GROUP_QUERIES];
     struct origin origins[SCAN_GROUP_QUERIES];
     struct origin extremes[SCAN_GROUP_QUERIES]; /* its queries that are beyond float32 */
 };
 
-/* The requests are prepared, and agree in table, metric and whether they have candidates. */
+/* The requests are prepared, and agree in table, metric, site and whether they have candidates. */
 void scan_init(struct scan *scan, const struct task *task, struct topk *const *requests,
                uint32_t count);
 /* Call it until it is false. Then each request has its results where kernels write them, or a

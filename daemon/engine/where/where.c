@@ -214,11 +214,12 @@ static enum status_code compile_test(struct compiler *compiler, const struct con
 }
 
 static enum status_code compile(struct compiler *compiler, const struct condition *condition,
-                                struct where_test *tests, attribute_set *attributes)
+                                struct where_test *tests, struct where *where)
 {
     for (uint32_t i = condition->test_count; i-- > 0;) {
         TRY(compile_test(compiler, &condition->tests[i], &tests[i]));
-        *attributes |= (attribute_set)1 << tests[i].attribute;
+        where->attributes |= (attribute_set)1 << tests[i].attribute;
+        where->work += 1 + condition->tests[i].operand_count;
     }
     return STATUS_OK;
 }
@@ -238,11 +239,12 @@ enum status_code where_compile(const struct where_args *args, const struct table
     for (uint64_t i = 0; i < args->count; tests += args->conditions[i++].test_count) {
         const struct condition *condition = &args->conditions[i];
         programs[i] = (struct where_program){tests, condition->test_count, condition->start};
-        if (compile(&compiler, condition, tests, &where->attributes) != STATUS_OK)
+        if (compile(&compiler, condition, tests, where) != STATUS_OK)
             return args->listed ? status_prefix(status, "where[%" PRIu64 "]: ", i)
                                 : status_prefix(status, "where: ");
     }
     where->programs = programs;
+    where->work += compiler.tested_sets;
     return STATUS_OK;
 }
 

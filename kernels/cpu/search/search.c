@@ -2,6 +2,7 @@
  * block at a time (search_block.h). */
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/search/search_block.h"
+#include "kernels/cpu/search/search_where.h"
 
 enum {
     PIECE_TERMS = 1 << 18, /* multiply-adds that are worth handing to another thread */
@@ -24,7 +25,7 @@ static void scan_pieces(void *context, uint64_t begin, uint64_t end, unsigned sl
 {
     const struct search_state *state = context;
     for (uint64_t turn = begin; turn < end; turn++) {
-        const uint64_t first = turn * state->piece_step % state->pieces * state->piece_rows;
+        const uint64_t first = search_state_piece(state, turn);
         const uint64_t last = min_u64(first + state->piece_rows, state->job->row_count);
         float *room = search_block_room(state, slot);
         for (struct block_source source = {.first = first}; source.first < last;
@@ -54,30 +55,23 @@ static void score_replaced(void *context, uint64_t begin, uint64_t end, unsigned
     }
 }
 
-static uint64_t common_divisor(uint64_t a, uint64_t b)
-{
-    while (b != 0) {
-        const uint64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
-/* Pieces are visited in golden-ratio strides: in table order, rising scores would all be kept. */
 static void scan_rows(struct search_state *state, struct workers *workers)
 {
-    const struct search_job *job = state->job;
-    const uint64_t fewest = PIECE_TERMS / ((uint64_t)state->width * job->query_count);
-    const uint64_t even = job->row_count / (8 * (uint64_t)workers_count(workers));
+    const uint64_t fewest = PIECE_TERMS / ((uint64_t)state->width * state->vector_count);
+    const uint64_t even = state->job->row_count / (8 * (uint64_t)workers_count(workers));
     const uint64_t rows = max_u64(min_u64(even, PIECE_BYTES / 4 / state->width), fewest);
-    state->piece_rows = round_up(max_u64(rows, 1), state->block_rows);
-    state->pieces = divide_up(job->row_count, state->piece_rows);
-    state->piece_step = state->pieces * 618 / 1000 + 1;
-    while (common_divisor(state->piece_step, state->pieces) != 1)
-        state->piece_step++;
+    search_state_cut(state, round_up(max_u64(rows, 1), state->block_rows));
     workers_run(workers, state->pieces, 1, scan_pieces, state);
-    workers_run(workers, job->replaced.count, REPLACED_ROWS, score_replaced, state);
+}
+
+static void score_rows(struct search_state *state, struct workers *workers)
+{
+    search_where_mark(state, workers);
+    if (search_where_is_selective(state, 1))
+        search_where_gather(state, workers);
+    else
+        scan_rows(state, workers);
+    workers_run(workers, state->job->replaced.count, REPLACED_ROWS, score_replaced, state);
 }
 
 static uint32_t query_of_piece(const struct search_state *state, uint64_t piece)
@@ -119,8 +113,9 @@ static void score_candidates(struct search_state *state, struct workers *workers
 static int64_t find_nan_query(const struct search_job *job)
 {
     for (uint32_t query = 0; query < job->query_count; query++) {
+        const uint32_t vectors = job->options ? job->options[query].vector_count : 1;
         unsigned nans = 0;
-        for (uint32_t i = 0; i < job->format.dim; i++)
+        for (uint32_t i = 0; i < vectors * job->format.dim; i++)
             nans += isnan(job->queries[query].vector[i]) != 0;
         if (nans > 0)
             return query;
@@ -147,6 +142,6 @@ void cpu_search(struct stream *stream, const struct search_job *job)
     if (job->by_candidates)
         score_candidates(&state, workers);
     else
-        scan_rows(&state, workers);
+        score_rows(&state, workers);
     workers_run(workers, job->query_count, 1, search_state_finish, &state);
 }

@@ -21,4 +21,8 @@ float *search_block_room(const struct search_state *state, unsigned slot);
 void search_block_score(const struct search_state *state, struct block_source source, float *room,
                         uint32_t first, uint32_t end);
 
+/* What a boost adds to the ordered score of each of these rows. */
+void search_block_boosts(const struct search_job *job, struct search_boost boost,
+                         const struct block_source *source, float *boosts);
+
 #endif

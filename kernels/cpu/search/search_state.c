@@ -30,6 +30,36 @@ static struct position_set carve_set(struct layout *layout, struct row_list list
     return (struct position_set){shared ? NULL : carve(layout, 2 * list.count, 8), 0};
 }
 
+static struct search_options options_of(const struct search_job *job, uint32_t index)
+{
+    return job->options ? job->options[index] : (struct search_options){.vector_count = 1};
+}
+
+static struct grouping carve_grouping(struct layout *layout, const struct search_job *job,
+                                      struct search_group group, uint32_t k)
+{
+    if (group.limit == 0)
+        return (struct grouping){0};
+    const uint64_t entries = id_map_size_for(k);
+    struct grouping grouping = {.column = job->columns ? &job->columns[group.attribute] : NULL,
+                                .limit = group.limit,
+                                .floor_count = grouping_floor_count(k, group.limit)};
+    grouping.counts = id_map_over(carve(layout, entries, sizeof(struct id_map_entry)), entries);
+    grouping.floors = carve(layout, grouping.floor_count, sizeof *grouping.floors);
+    return grouping;
+}
+
+/* It has room for search_allowed() to read past the end. */
+static uint32_t *carve_bitmap(struct layout *layout, const struct search_job *job, uint32_t index,
+                              const struct query_state *state)
+{
+    if (!state->options.where || job->by_candidates)
+        return NULL;
+    if (index > 0 && state->options.where == job->options[index - 1].where)
+        return layout->base ? state[-1].allowed : NULL;
+    return carve(layout, bitmap_words(job->row_count) + 2, sizeof(uint32_t));
+}
+
 static void carve_query(struct layout *layout, const struct search_job *job, uint32_t index,
                         struct query_state *state)
 {
@@ -38,7 +68,11 @@ static void carve_query(struct layout *layout, const struct search_job *job, uin
     const uint32_t k = (uint32_t)max_u64(min_u64(query->k, rows), 1);
     state->best = collector_start(carve(layout, collector_capacity(k), 8), k, true);
     state->best.ids = job->ids;
-    state->best.spare = job->ids ? carve(layout, collector_capacity(k), 8) : NULL;
+    state->options = options_of(job, index);
+    state->allowed = carve_bitmap(layout, job, index, state);
+    state->grouping = carve_grouping(layout, job, state->options.group, k);
+    if (job->ids || state->grouping.limit > 0)
+        state->best.spare = carve(layout, collector_capacity(k), 8);
     state->exclude = carve_set(layout, query->exclude,
                                index > 0 && same_list(query->exclude, query[-1].exclude));
     state->candidates = carve_set(
@@ -54,12 +88,37 @@ size_t search_state_layout(struct search_state *state, unsigned threads, bool pl
     const uint64_t fitting = BLOCK_BYTES / sizeof(float) / state->width / SEARCH_LANES;
     state->block_rows = (uint32_t)min_u64(max_u64(fitting, 1) * SEARCH_LANES, SEARCH_BLOCK);
     state->queries = carve(&layout, job->query_count, sizeof *state->queries);
-    state->vectors = carve(&layout, (uint64_t)job->query_count * state->width, sizeof(float));
     state->blocks = carve(&layout, (uint64_t)threads * state->block_rows * state->width, 4);
     struct query_state unplaced;
-    for (uint32_t i = 0; i < job->query_count; i++)
-        carve_query(&layout, job, i, place ? &state->queries[i] : &unplaced);
+    for (uint32_t i = 0; i < job->query_count; i++) {
+        struct query_state *own = place ? &state->queries[i] : &unplaced;
+        carve_query(&layout, job, i, own);
+        own->first_vector = state->vector_count;
+        state->vector_count += own->options.vector_count;
+        state->has_bitmaps |= own->allowed != NULL;
+    }
+    state->vectors = carve(&layout, (uint64_t)state->vector_count * state->width, sizeof(float));
+    state->owners = carve(&layout, state->vector_count, sizeof *state->owners);
     return layout.bytes;
+}
+
+static uint64_t common_divisor(uint64_t a, uint64_t b)
+{
+    while (b != 0) {
+        const uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+void search_state_cut(struct search_state *state, uint64_t piece_rows)
+{
+    state->piece_rows = piece_rows;
+    state->pieces = divide_up(state->job->row_count, piece_rows);
+    state->piece_step = state->pieces * 618 / 1000 + 1;
+    while (common_divisor(state->piece_step, state->pieces) != 1)
+        state->piece_step++;
 }
 
 static double norm_of(const float *values, uint32_t count)
@@ -78,16 +137,18 @@ void search_normalise(float *values, uint32_t count)
         values[i] = (float)(values[i] * factor);
 }
 
-static void prepare_vector(const struct search_state *state, uint64_t query)
+static void prepare_vector(const struct search_state *state, uint32_t query, uint64_t nth)
 {
     const struct search_job *job = state->job;
-    float *vector = state->vectors + query * state->width;
+    const uint64_t index = state->queries[query].first_vector + nth;
+    float *vector = state->vectors + index * state->width;
+    state->owners[index] = query;
     memset(vector, 0, state->width * sizeof *vector);
-    const float *given = job->queries[query].vector;
+    const float *given = job->queries[query].vector + nth * job->format.dim;
     for (uint32_t i = 0; i < job->format.dim; i++)
         vector[i] = query_round(job->format.type, given[i]);
     if (job->norms)
-        job->norms[query] = norm_of(vector, job->format.dim);
+        job->norms[index] = norm_of(vector, job->format.dim);
     if (job->metric == METRIC_COSINE)
         search_normalise(vector, job->format.dim);
 }
@@ -129,7 +190,11 @@ void search_state_prepare(void *context, uint64_t begin, uint64_t end, unsigned 
     for (uint64_t i = begin; i < end; i++) {
         const struct search_query *query = &job->queries[i];
         struct query_state *own = &state->queries[i];
-        prepare_vector(state, i);
+        for (uint32_t nth = 0; nth < own->options.vector_count; nth++)
+            prepare_vector(state, (uint32_t)i, nth);
+        for (uint64_t at = 0; at < own->grouping.floor_count; at++)
+            atomic_init(&own->grouping.floors[at], 0);
+        atomic_init(&own->allowed_count, 0);
         prepare_set(job, query->exclude, &own->exclude);
         prepare_set(job, query->candidates, &own->candidates);
         own->best.floor = max_u64(
@@ -160,7 +225,10 @@ void search_state_finish(void *context, uint64_t begin, uint64_t end, unsigned s
         const struct search_query *query = &job->queries[i];
         struct collector *best = &state->queries[i].best;
         pthread_mutex_destroy(&state->queries[i].lock);
-        collector_finish(best, true);
+        if (state->queries[i].grouping.limit > 0)
+            grouping_trim(&state->queries[i].grouping, best);
+        else
+            collector_finish(best, true);
         for (uint32_t place = 0; place < query->k; place++) {
             const bool used = place < best->count;
             const uint64_t key = used ? best->keys[place] : RANK_KEY_WORST;

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "kernels/cpu/search/search_group.h"
 #include "kernels/cpu/search/search_kernel.h"
 #include "kernels/cpu/select/select_collector.h"
 #include "kernels/topk.h"
@@ -22,6 +23,13 @@ struct query_state {
     struct position_set exclude;
     struct position_set candidates;
     uint64_t first_piece; /* of the candidates of all queries */
+    struct search_options options;
+    uint32_t first_vector;
+    /* A bit for each row that is not skipped and passes `where`. NULL without one, and for
+     * candidates, which are tested one by one. Neighbours may share it. */
+    uint32_t *allowed;
+    _Atomic uint64_t allowed_count;
+    struct grouping grouping;
     _Alignas(64) pthread_mutex_t lock;
     struct collector best;
 };
@@ -32,8 +40,11 @@ struct search_state {
     uint32_t width;      /* floats in a padded row or query */
     uint32_t block_rows; /* so that a block stays in the first-level cache, if it can */
     struct query_state *queries;
-    float *vectors; /* rounded, padded, and of length 1 for cosine */
-    float *blocks;  /* one for each thread */
+    bool has_bitmaps;      /* some query has `allowed` */
+    uint32_t vector_count; /* of all queries */
+    uint32_t *owners;      /* the query of each vector */
+    float *vectors;        /* rounded, padded, and of length 1 for cosine */
+    float *blocks;         /* one for each thread */
     uint64_t piece_rows;
     uint64_t pieces;
     uint64_t piece_step;
@@ -47,6 +58,24 @@ size_t search_state_layout(struct search_state *state, unsigned threads, bool pl
 void search_state_prepare(void *context, uint64_t begin, uint64_t end, unsigned slot);
 void search_state_share_lists(struct search_state *state);
 void search_state_finish(void *context, uint64_t begin, uint64_t end, unsigned slot);
+
+/* Cuts the rows into pieces, and gives the first row of the one that is taken in this turn. They go
+ * in golden-ratio strides: in table order, rising scores would all be kept. */
+void search_state_cut(struct search_state *state, uint64_t piece_rows);
+
+static inline uint64_t search_state_piece(const struct search_state *state, uint64_t turn)
+{
+    return turn * state->piece_step % state->pieces * state->piece_rows;
+}
+
+/* Bits for the 64 rows from `first`, a multiple of 8, of which those past the job's end are any. */
+static inline uint64_t search_allowed(const struct query_state *own, uint64_t first)
+{
+    uint64_t bits = UINT64_MAX;
+    if (own->allowed)
+        memcpy(&bits, (const uint8_t *)own->allowed + first / 8, sizeof bits);
+    return bits;
+}
 
 bool position_set_has(struct position_set set, uint64_t position);
 

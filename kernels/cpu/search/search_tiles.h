@@ -152,7 +152,8 @@ INLINE void decode_typed(enum row_type type, struct row_format format, const uin
         struct row_scale scale = {0};
         if (row_is_quantised(type))
             memcpy(&scale, rows + format.stride - sizeof scale, sizeof scale);
-        prefetch_range(rows, format.stride);
+        if (count > 1) /* What follows a listed row is of no use. */
+            prefetch_range(rows, format.stride);
         for (size_t next = 0; next < format.dim; next += LANES) {
             const size_t i = next < last ? next : last;
             const vector values = lanes_load(type, rows, i, LANES);
