@@ -95,7 +95,8 @@ if(HOTROW_FUZZ)
   set(HOTROW_SANITIZE address,undefined,fuzzer-no-link)
   set(CMAKE_C_FLAGS_RELEASE "-O1")
 else()
-  set(hotrow_kernel_options $<$<COMPILE_LANGUAGE:C>:-O3>)
+  # A square root that may set errno keeps its loop from being vectorised.
+  set(hotrow_kernel_options $<$<COMPILE_LANGUAGE:C>:-O3> $<$<COMPILE_LANGUAGE:C>:-fno-math-errno>)
 endif()
 if(HOTROW_SANITIZE)
   list(APPEND c_options -fsanitize=${HOTROW_SANITIZE} -fno-sanitize-recover=all

@@ -15,6 +15,7 @@
 #include "kernels/cache.h"
 #include "kernels/lengths.h"
 #include "kernels/lookup.h"
+#include "kernels/narrow.h"
 #include "kernels/topk.h"
 
 #ifdef __cplusplus
@@ -87,6 +88,8 @@ struct backend_ops {
     size_t (*search_scratch)(const struct backend *backend, const struct search_job *job);
     void (*search)(struct stream *stream, const struct search_job *job);
     bool search_is_complete; /* it reads every field of its job; see struct search_job */
+    /* NULL where there are no narrow copies. It has run to its end when it returns. */
+    void (*narrow_rows)(struct stream *stream, const struct narrow_job *job);
 };
 
 struct backend {

@@ -1,5 +1,6 @@
 #include "daemon/engine/lane_kinds.h"
 
+#include "common/base/clock.h"
 #include "daemon/engine/admin/temporary.h"
 #include "daemon/engine/cache/tickets.h"
 
@@ -7,6 +8,11 @@ static uint64_t topk_weigh(const struct request *request)
 {
     (void)request;
     return LANE_TURN / 256;
+}
+
+static uint64_t tend_search_copies(struct lane *lane)
+{
+    return search_copies_tend(lane->device, lane->stream) ? clock_ns() : 0;
 }
 
 const struct lane_kind lane_kinds[LANE_COUNT] = {
@@ -18,7 +24,11 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve_one = snapshot_serve},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve},
     [LANE_BULK_WRITE] = {.name = "bulk-write", .serve = bulk_write_serve, .tend = temporary_tend},
-    [LANE_TOPK] = {.name = "topk", .watched = true, .serve = topk_serve, .weigh = topk_weigh},
+    [LANE_TOPK] = {.name = "topk",
+                   .watched = true,
+                   .serve = topk_serve,
+                   .weigh = topk_weigh,
+                   .tend = tend_search_copies},
     [LANE_SELECT] = {.name = "select", .watched = true, .serve = select_serve},
     [LANE_HOST] = {.name = "host",
                    .watched = true,

@@ -125,6 +125,7 @@ static enum status_code step(const struct compaction *self, struct status *statu
     exclude_readers_of(self->table, self->moves->from, self->count);
     move_on_host(self);
     move_on_gpu(self);
+    search_copy_update(self->table, self->stream, self->moves->to, self->count);
     const enum status_code code = self->backend->ops->wait(self->stream, status);
     table_write_unlock(self->table);
     return code;
@@ -138,6 +139,7 @@ static enum status_code drop_gaps(const struct compaction *self, struct status *
     table_host_lock(table);
     host_tier_truncate(&table->host);
     table_host_unlock(table);
+    search_copy_truncate(table);
     upload_deleted(self, table->host.row_count, before - 1);
     const enum status_code code = self->backend->ops->wait(self->stream, status);
     table_write_unlock(table);

@@ -339,6 +339,7 @@ void store_rename(struct store *store, const struct move *moves, size_t count)
 
 void store_free_rows(struct store *store, struct table *table)
 {
+    search_copy_free(table);
     placement_free(&table->residency);
     host_tier_free(&table->host, store->device.backend);
 }
@@ -360,6 +361,7 @@ void store_retire(struct table *table)
     mark_dropped(table);
     table_write_unlock(table);
     pthread_rwlock_unlock(&table->view_lock);
+    search_copy_free(table);
     placement_free(&table->residency);
     table_release(table);
 }

@@ -61,6 +61,7 @@ struct table *table_new(struct device *device, const char *name, struct row_form
         fair_lock_init(&table->locks.each[lock]);
     fair_lock_init(&table->view_lock);
     pthread_mutex_init(&table->snapshot_mutex, NULL);
+    pthread_mutex_init(&table->search_copy.mutex, NULL);
     host_tier_init(&table->host, format, sparse);
     return table;
 }
@@ -95,6 +96,7 @@ void table_release(struct table *table)
             pthread_rwlock_destroy(&table->locks.each[lock]);
         pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->snapshot_mutex);
+        pthread_mutex_destroy(&table->search_copy.mutex);
         share_close(table);
         labels_free(&table->labels);
         if (table->backing)
@@ -189,6 +191,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
     };
+    search_copy_describe(&table->search_copy, info);
     snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         info->counters[counter] = table->stats.counters[counter];

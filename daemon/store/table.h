@@ -11,6 +11,7 @@
 #include "common/formats/reading/labels.h"
 #include "daemon/store/device/residency.h"
 #include "daemon/store/host/host_tier.h"
+#include "daemon/store/search_copy.h"
 #include "daemon/store/table_info.h"
 #include "daemon/store/table_locks.h"
 
@@ -51,6 +52,7 @@ struct table {
     struct schema *schema; /* the host tier's, unless that is empty */
     struct labels labels;  /* empty without words; they last as long as the struct, unlocked */
     struct residency residency;
+    struct search_copy search_copy;
 
     /* NULL unless its rows live elsewhere; see backing.h. With `host_rows` its host tier is sparse,
      * even if its ids are dense: then `bounded_ids` is their number. */

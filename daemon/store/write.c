@@ -343,6 +343,14 @@ static bool only_overwrites(const struct write *write)
     return true;
 }
 
+/* Only searches read the narrow copy, so it changes last, when lookups no longer wait. */
+static void let_searches_in(const struct write *write)
+{
+    if (write->batch->rows)
+        search_copy_update(write->table, write->stream, write->numbers, write->batch->count);
+    table_write_unlock_one(write->table, TABLE_SLOW);
+}
+
 /* The GPU's lookups wait only for its copy, and the CPU's only for the host's. Unlocks the table.
  */
 static enum status_code overwrite(struct write *write, struct status *status)
@@ -354,7 +362,7 @@ static enum status_code overwrite(struct write *write, struct status *status)
     table_write_unlock_one(write->table, TABLE_BRIEF);
     change_host(write);
     table_host_unlock(write->table);
-    table_write_unlock_one(write->table, TABLE_SLOW);
+    let_searches_in(write);
     return code;
 }
 
@@ -417,7 +425,8 @@ static enum status_code lock_and_change(struct write *write, struct lease *lease
         return overwrite(write, status);
     const enum status_code code = change(write, status);
     table_show(table);
-    table_write_unlock(table);
+    table_write_unlock_one(table, TABLE_BRIEF);
+    let_searches_in(write);
     return code;
 }
 

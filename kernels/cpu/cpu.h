@@ -29,5 +29,6 @@ size_t cpu_select_scratch(const struct backend *backend, const struct select_job
 void cpu_select(struct stream *stream, const struct select_job *job);
 size_t cpu_search_scratch(const struct backend *backend, const struct search_job *job);
 void cpu_search(struct stream *stream, const struct search_job *job);
+void cpu_narrow_rows(struct stream *stream, const struct narrow_job *job);
 
 #endif

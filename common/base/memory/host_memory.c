@@ -83,6 +83,16 @@ void host_memory_note(uint64_t bytes)
     memory_account_note_taken(host_memory_account(), bytes);
 }
 
+void host_memory_on_shortage(void (*give_up)(uint64_t bytes))
+{
+    host_memory_account()->give_up = give_up;
+}
+
+void host_memory_note_spare(int64_t change)
+{
+    host_memory_account()->spare += (uint64_t)change;
+}
+
 bool host_memory_is_short(void)
 {
     return memory_account_is_short(&account);

@@ -37,6 +37,10 @@ void host_memory_end_start(void);
 
 /* For memory that the kernel has taken on the daemon's behalf, unasked. */
 void host_memory_note(uint64_t bytes);
+/* For the one owner of memory that can be done without: the function that frees some of it before
+ * anything is refused, even from within malloc(), and then each change in how much there is. */
+void host_memory_on_shortage(void (*give_up)(uint64_t bytes));
+void host_memory_note_spare(int64_t change);
 /* Whether the reserve is in use. It is cheap enough for every request. */
 bool host_memory_is_short(void);
 struct memory_figures host_memory_figures(void);

@@ -127,6 +127,20 @@ static uint64_t find_room(struct memory_account *account, uint64_t bytes)
     return room;
 }
 
+/* Spare memory stays if even with it there could be no room. Lets go of the mutex meanwhile. */
+static uint64_t make_room(struct memory_account *account, uint64_t bytes)
+{
+    const uint64_t room = find_room(account, bytes);
+    const uint64_t spare = account->spare;
+    if (spare == 0 || bytes > room + spare || bytes < most_for(account, room, PRIORITY_ORDINARY))
+        return room;
+    const uint64_t needed = bytes + 2 * (bytes / BYTES_AN_OVERHEAD_BYTE) + account->reserve;
+    pthread_mutex_unlock(&account->mutex);
+    account->give_up(less(needed, room) + 1);
+    pthread_mutex_lock(&account->mutex);
+    return find_room(account, bytes);
+}
+
 static bool overdraw(struct memory_account *account, uint64_t bytes, enum memory_priority priority)
 {
     if (priority != PRIORITY_SMALL && priority != PRIORITY_ESSENTIAL)
@@ -142,7 +156,7 @@ static bool take_by_reading(struct memory_account *account, uint64_t bytes,
                             enum memory_priority priority, uint64_t *most)
 {
     pthread_mutex_lock(&account->mutex);
-    const uint64_t room = find_room(account, bytes);
+    const uint64_t room = make_room(account, bytes);
     *most = most_for(account, room, priority);
     if (room >= account->reserve)
         account->overdraft = 0;
@@ -192,7 +206,7 @@ void memory_account_note_freed(struct memory_account *account, uint64_t bytes)
 static void read_again(struct memory_account *account)
 {
     pthread_mutex_lock(&account->mutex);
-    renew_credit(account, find_room(account, 0));
+    renew_credit(account, make_room(account, 0));
     pthread_mutex_unlock(&account->mutex);
 }
 

@@ -40,6 +40,10 @@ struct memory_account {
     _Atomic uint64_t room;  /* at that time */
     _Atomic uint64_t total; /* likewise */
     _Atomic uint64_t refusals;
+    /* Memory that is in use, but that its owner gives up before the reserve is touched. The
+     * function frees so many bytes if it can. It is called without the mutex, on any thread. */
+    _Atomic uint64_t spare;
+    void (*_Atomic give_up)(uint64_t bytes);
 
     pthread_mutex_t mutex; /* guards the rest, and is held during a reading */
     uint64_t reserve;

@@ -172,6 +172,7 @@ static const struct backend_ops ops = {
     .search_scratch = cpu_search_scratch,
     .search = cpu_search,
     .search_is_complete = true,
+    .narrow_rows = cpu_narrow_rows,
 };
 
 enum status_code cpu_open(struct workers *workers, struct backend **backend, struct status *status)

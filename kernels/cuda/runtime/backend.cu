@@ -41,6 +41,7 @@ const backend_ops ops = {
     .search_scratch = cuda_search_scratch,
     .search = cuda_search,
     .search_is_complete = false,
+    .narrow_rows = nullptr,
 };
 
 // Compiled like every other kernel, so it loads only if they do.

@@ -62,6 +62,26 @@ static bool fits(uint64_t bytes, enum memory_priority priority)
     return granted;
 }
 
+static void give_up_spare(uint64_t bytes)
+{
+    ck_assert_uint_le(bytes, account.spare);
+    account.spare -= bytes;
+    set_room(account.room + bytes);
+}
+
+START_TEST(spare_memory_goes_before_a_refusal_and_no_sooner)
+{
+    open_with_room(RESERVE + 100 * MIB);
+    account.give_up = give_up_spare;
+    account.spare = 200 * MIB;
+    ck_assert(fits(90 * MIB, PRIORITY_ORDINARY) && !fits(400 * MIB, PRIORITY_ORDINARY));
+    ck_assert_uint_eq(account.spare, 200 * MIB);
+    ck_assert(fits(250 * MIB, PRIORITY_ORDINARY));
+    ck_assert(account.spare > 40 * MIB && account.spare < 50 * MIB);
+    ck_assert_uint_eq(account.refusals, 1);
+}
+END_TEST
+
 START_TEST(a_grant_counts_until_it_is_settled)
 {
     open_with_room(RESERVE + 100 * MIB);
@@ -209,6 +229,7 @@ END_TEST
 SUITE(memory_account)
 {
     tcase_add_checked_fixture(tests, files_setup, teardown);
+    tcase_add_test(tests, spare_memory_goes_before_a_refusal_and_no_sooner);
     tcase_add_test(tests, a_grant_counts_until_it_is_settled);
     tcase_add_test(tests, low_figures_rest_after_a_hard_look);
     tcase_add_test(tests, small_grants_add_up);

@@ -1,0 +1,11 @@
+/* Where a table's narrow copy is centred: at the mean of a sample of its rows, less the longest
+ * tenth, so that a few huge ones cannot move it. Needs one of the table's locks. */
+#ifndef HOTROW_STORE_SEARCH_CENTRE_H
+#define HOTROW_STORE_SEARCH_CENTRE_H
+
+#include "daemon/store/host/host_tier.h"
+
+/* Turns `axis`, which has dim zeros, into the centre's direction, and returns its length. */
+float search_centre_find(const struct host_tier *host, double *axis);
+
+#endif
