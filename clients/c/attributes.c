@@ -108,7 +108,7 @@ static enum status_code read_map(const msgpack_object *value, msgpack_object_map
 enum status_code client_read_schema(const msgpack_object *map, struct arena *arena,
                                     const char **text, struct status *status)
 {
-    msgpack_object_map entries;
+    msgpack_object_map entries = {0};
     size_t bytes = 1;
     TRY(read_map(map, &entries, status));
     for (uint32_t i = 0; i < entries.size; i++) {
@@ -197,7 +197,7 @@ static enum status_code read_values(msgpack_object_array list, struct arena *are
 enum status_code client_read_attributes(const msgpack_object *map, struct arena *arena,
                                         struct hotrow_get_result *result, struct status *status)
 {
-    msgpack_object_map entries;
+    msgpack_object_map entries = {0};
     TRY(read_map(map, &entries, status));
     struct hotrow_attribute *attributes =
         client_result_alloc(arena, entries.size, sizeof *attributes, status);
