@@ -101,6 +101,7 @@ static const struct field write_fields[] = {
     FIELD(write_result, dim, UNSIGNED),
     RECORDS(write_result, tables, table_count, table_fields),
     FIELD(write_result, missing, UNSIGNED),
+    FIELD(write_result, skipped, TEXT),
     END(write_result),
 };
 

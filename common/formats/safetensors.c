@@ -205,6 +205,28 @@ static enum status_code part_namesakes(struct source_list *list, struct status *
     return STATUS_OK;
 }
 
+static bool is_skipped(const struct safetensors_tensor *tensor, const char *pattern)
+{
+    return is_listed(tensor, "*") && !is_listed(tensor, pattern);
+}
+
+static enum status_code list_skipped(const struct safetensors_header *header, const char *pattern,
+                                     struct source_list *list, struct status *status)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < header->count; i++)
+        bytes += is_skipped(&header->tensors[i], pattern) ? strlen(header->tensors[i].name) + 2 : 0;
+    if (bytes == 0)
+        return STATUS_OK;
+    char *end = arena_alloc(list->arena, bytes, 1);
+    if (!(list->skipped = end))
+        return file_fail(ENOMEM, status);
+    for (size_t i = 0; i < header->count; i++)
+        if (is_skipped(&header->tensors[i], pattern))
+            end = stpcpy(stpcpy(end, end == list->skipped ? "" : ", "), header->tensors[i].name);
+    return STATUS_OK;
+}
+
 enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,
                                   struct source_list *list, struct status *status)
 {
@@ -218,6 +240,7 @@ enum status_code safetensors_list(struct safetensors_header *header, const char 
         return status_fail(status, STATUS_NOT_FOUND,
                            "it has no 2-D tensor that matches \"%.128s\"; 2-D tensors: %s", pattern,
                            list_tensors(header, 2, &names));
+    TRY(list_skipped(header, pattern, list, status));
     list->tables = arena_alloc(list->arena, count, sizeof *list->tables);
     for (size_t i = 0; list->tables && i < header->count; i++) {
         const char *name = header->tensors[i].name;

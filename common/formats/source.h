@@ -133,6 +133,8 @@ struct source_list {
     struct arena *arena;
     struct source_table *tables;
     size_t count;
+    const char
+        *skipped; /* the other 2-D tensors, with commas between them; NULL if there are none */
 };
 
 /* The tables of a checkpoint, at least one: the 2-D tensors that match the pattern in `tensor`.

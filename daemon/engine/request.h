@@ -286,6 +286,7 @@ struct write_result {
     /* Of a rename, and of a load with `all`. The dim is then the largest. */
     const struct table_info *tables;
     size_t table_count;
+    const char *skipped; /* of that load: see `struct source_list` */
 };
 
 struct labels_result {

@@ -65,6 +65,19 @@ void sources_assert_ids(struct source_options options, uint64_t count, const int
     source_close(&source);
 }
 
+void sources_assert_words(struct source_options options, const char *words)
+{
+    struct source source = sources_open(options);
+    struct labels labels;
+    struct status status;
+    ASSERT_OK(source_take_labels(&source, &labels, &status), &status);
+    for (uint64_t row = 1; row < labels.count; row++)
+        labels.text[labels.offsets[row] - 1] = '|';
+    ck_assert_str_eq(labels.text, words);
+    labels_free(&labels);
+    source_close(&source);
+}
+
 void sources_assert_unreadable(struct source_options options, const char *words)
 {
     struct source source;

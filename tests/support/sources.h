@@ -19,6 +19,8 @@ enum row_type sources_assert_values(struct source_options options, uint64_t rows
                                     const float *values);
 
 void sources_assert_ids(struct source_options options, uint64_t count, const int64_t *ids);
+/* `words` has a bar between each two. */
+void sources_assert_words(struct source_options options, const char *words);
 
 /* Opening it, or else reading it, must be `bad_file` with these words. */
 void sources_assert_unreadable(struct source_options options, const char *words);

@@ -173,7 +173,10 @@ static enum status_code print_tables(struct cli *cli, const char *verb)
                                           output_unsigned(table->rows), "dim",
                                           output_unsigned(table->dim)));
         }
-        return output_json(cli, json_pack("{so}", "tables", tables));
+        json_t *all = json_pack("{so}", "tables", tables);
+        return output_json(cli, result->skipped[0]
+                                    ? output_set(all, "skipped", output_text(result->skipped))
+                                    : all);
     }
     struct grid grid = {0};
     grid_titles(&grid, "<table|rows|dim");
@@ -184,8 +187,9 @@ static enum status_code print_tables(struct cli *cli, const char *verb)
         grid_end_row(&grid);
     }
     TRY(grid_print(cli, &grid));
-    return output_summary(cli, "%s%s %zu table%s", trial_note(cli), verb, result->table_count,
-                          text_plural(result->table_count));
+    return output_summary(cli, "%s%s %zu table%s%s%s", trial_note(cli), verb, result->table_count,
+                          text_plural(result->table_count),
+                          result->skipped[0] ? ", and skipped " : "", result->skipped);
 }
 
 static enum status_code run_load(struct cli *cli)

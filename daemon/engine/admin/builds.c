@@ -110,7 +110,8 @@ static enum status_code load_all(struct lane *lane, struct request *request,
                            .file = &files[i]};
     }
     TRY(swap_in_all(lane, plans, list.count, infos, status));
-    request->result.write = (struct write_result){.tables = infos, .table_count = list.count};
+    request->result.write =
+        (struct write_result){.tables = infos, .table_count = list.count, .skipped = list.skipped};
     for (size_t i = 0; i < list.count; i++) {
         request->result.write.dim = max_u64(request->result.write.dim, infos[i].dim);
         log_table(&infos[i]);

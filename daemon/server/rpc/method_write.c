@@ -187,7 +187,11 @@ void pack_built(const struct call *call, struct pack *pack)
         pack_table(*result, pack);
         return;
     }
-    pack_map(pack, 1);
+    pack_map(pack, result->skipped ? 2 : 1);
+    if (result->skipped) {
+        pack_text(pack, "skipped");
+        pack_text(pack, result->skipped);
+    }
     pack_text(pack, "tables");
     pack_map(pack, result->table_count);
     for (size_t i = 0; i < result->table_count; i++) {

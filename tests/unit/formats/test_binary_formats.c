@@ -64,6 +64,75 @@ START_TEST(fvecs_and_fbin_are_told_apart_and_checked)
 }
 END_TEST
 
+/* The rest of each phrase has another length, and so shifts the values in another way. */
+START_TEST(a_word2vec_word_may_hold_spaces)
+{
+    static const char *const words[][2] = {{"blood orange", "fig"},
+                                           {"fig", "the cat"},
+                                           {"new york", "a b c"},
+                                           {"route 66", "\u65b0 \u5bbf"}};
+    static const float reals[] = {0.11F, -0.21F, 0.31F, 0.41F, 0.51F, -0.61F};
+    char bytes[128];
+    char *end = stpcpy(bytes, "2 3\n");
+    for (size_t row = 0; row < 2; row++)
+        end = mempcpy(stpcpy(stpcpy(end, words[_i][row]), " "), reals + 3 * row, 12);
+    const struct source_options options = SOURCE_AT(files_write("a", bytes, (size_t)(end - bytes)));
+    sources_assert_values(options, 2, 3, reals);
+    sprintf(bytes, "%s|%s", words[_i][0], words[_i][1]);
+    sources_assert_words(options, bytes);
+}
+END_TEST
+
+START_TEST(values_that_look_like_text_are_no_phrase)
+{
+    static const char bytes[] = "2 2\nfig ab \x3e\0\0\x80\x3fkiwi \0\0\0\x3f\0\0\0\x3f";
+    sources_assert_words(SOURCE_AT(files_write("a", bytes, sizeof bytes - 1)), "fig|kiwi");
+}
+END_TEST
+
+START_TEST(bytes_and_halves_go_by_name)
+{
+    static const char bin[] = "\2\0\0\0\2\0\0\0\1\xff\0\x3c\0\xc0\0\x38";
+    static const char bvecs[] = "\2\0\0\0\1\xff\2\0\0\0\0\x3c";
+    static const float unsigned_values[] = {1, 255, 0, 60};
+    sources_assert_values(SOURCE_AT(files_write("a.u8bin", bin, 12)), 2, 2, unsigned_values);
+    sources_assert_values(SOURCE_AT(files_write("a.I8BIN", bin, 12)), 2, 2,
+                          (float[]){1, -1, 0, 60});
+    sources_assert_values(SOURCE_AT(files_write("a", bin, 12), .format = "u8bin"), 2, 2,
+                          unsigned_values);
+    sources_assert_unreadable(SOURCE_AT("a"), "set format to u8bin or i8bin");
+    sources_assert_unreadable(SOURCE_AT(files_write("a", bin, 16)), "set format to f16bin");
+    sources_assert_unreadable(SOURCE_AT(files_write("a.u8bin", bin, 11)), "cut short");
+    static const char halves[] = "\1\0\0\0\2\0\0\0\0\xc0\0\x38";
+    ck_assert_int_eq(sources_assert_values(SOURCE_AT(files_write("a.f16bin", halves, 12)), 1, 2,
+                                           (float[]){-2, 0.5F}),
+                     ROW_FLOAT16);
+    sources_assert_values(SOURCE_AT(files_write("a", bvecs, 12)), 2, 2, unsigned_values);
+    sources_assert_values(SOURCE_AT(files_write("a.bvecs", bvecs, 6)), 1, 2, unsigned_values);
+    sources_assert_unreadable(SOURCE_AT(files_write("a.bvecs", bvecs, 11)), "as bvecs of dim 2");
+    /* Any file may have a small number in its second word. */
+    sources_assert_unreadable(SOURCE_AT(files_write("a", "ELF?\2\1\0\0\1\0\0\0more", 16)),
+                              "no known format");
+}
+END_TEST
+
+START_TEST(dim_tells_the_width_of_hugectr_keys)
+{
+    files_make_folder("table");
+    files_write("table/emb_vector", values, sizeof values);
+    files_write("table/key", (uint32_t[]){10, 20}, 8);
+    sources_assert_unreadable(SOURCE_AT("table"), "give dim");
+    sources_assert_ids(SOURCE_AT("table", .dim = {true, 3}), 2, (int64_t[]){10, 20});
+    sources_assert_values(SOURCE_AT("table", .dim = {true, 3}), 2, 3, values);
+    sources_assert_ids(SOURCE_AT("table", .dim = {true, 6}), 1,
+                       (int64_t[]){10 + (INT64_C(20) << 32)});
+    sources_assert_unreadable(SOURCE_AT("table", .dim = {true, 4}),
+                              "dim is 4, but its rows have 6");
+    files_write("table/key", (int64_t[]){10, 20}, 16);
+    sources_assert_values(SOURCE_AT("table"), 2, 3, values);
+}
+END_TEST
+
 START_TEST(a_hugectr_folder_is_a_sparse_table)
 {
     files_make_folder("table");
@@ -185,6 +254,10 @@ SUITE(binary_formats)
     tcase_add_checked_fixture(tests, files_setup, files_teardown);
     tcase_add_loop_test(tests, word2vec_is_read_with_and_without_newlines, 0, 2);
     tcase_add_test(tests, fvecs_and_fbin_are_told_apart_and_checked);
+    tcase_add_loop_test(tests, a_word2vec_word_may_hold_spaces, 0, 4);
+    tcase_add_test(tests, values_that_look_like_text_are_no_phrase);
+    tcase_add_test(tests, bytes_and_halves_go_by_name);
+    tcase_add_test(tests, dim_tells_the_width_of_hugectr_keys);
     tcase_add_test(tests, a_hugectr_folder_is_a_sparse_table);
     tcase_add_loop_test(tests, packed_rows_keep_their_codes, 0, sizeof packed / sizeof *packed);
     tcase_add_test(tests, shards_are_found_through_their_index);

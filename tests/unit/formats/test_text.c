@@ -55,6 +55,11 @@ static const struct {
     {.text = "item,embedding\n7,[ 0.5  -1.25  3.  ]\n-9,[40.  0.125 -6.5]\n", IDS},
     {.text = "7;\"0,5;-1,25;3\"\n-9;\"40;0,125;-6,5\"\n", IDS},
     {.text = "id,v\n7,\"[0.5  -1.25\n 3.]\"\n-9,\"[40. 0.125\n -6.5]\"\n", IDS},
+    {.text = "7,0.5|-1.25|3\n-9,40.0|0.125|-6.5\n", IDS},
+    {.text = "id,v\n7,0.5;-1.25;3\n-9,40.0;0.125;-6.5\n", IDS},
+    {.text = ",,,\n7,[0.5 -1.25 3]\n-9,[40 0.125 -6.5]\n", IDS},
+    {"7.000000,0.5,-1.25,3\n-9.000000,40,0.125,-6.5\n", IDS, {.id_column = "1"}},
+    {"\"V1\" \"V2\" \"V3\"\n\"7\" 0.5 -1.25 3\n\"-9\" 40 0.125 -6.5\n", IDS, {.id_column = "1"}},
     {.text = "7\t{0.5,-1.25,3}\n-9\t{40,0.125,-6.5}\n", IDS},
     {.text = "7\t0.5,-1.25,3\n-9\t40,0.125,-6.5\n", IDS},
     {"2 3\n7 0.5 -1.25 3\n-9 40 0.125 -6.5\n", IDS, {.id_column = "1"}},
@@ -156,6 +161,21 @@ static const struct {
     {.text = "king 0.5,1.5,2.5\nqueen 3.5,4.5,5.5\n", "a word and the first value"},
     {.text = "id,v\n7,\"[0.5  1.5\n 2.5\n", "line 3: the text ends before \"]\""},
     {.text = "\uff17\n0.5\n", "line 1: column 1: "},
+    {.text = ",,\n0.5,1,2\n3.5,4,5\n", "line 1 has only empty fields"},
+    {.text = "\n\t\n0.5\t1\n", "line 2 has only empty fields"},
+    {"Title\n,\n0.5,1\n", "line 2 has only empty fields", {.header_lines = {true, 1}}},
+    {.text = "\"\"\n0.5\n1.5\n", "line 1: column 1: \"\" is empty"},
+    {.text = "?,?\n0.5,1\n", "line 1: column 1: \"?\" is not"},
+    {.text = "x,y\nmissing,missing\n0.5,1\n2,3.5\n", "line 2: column 1: \"missing\" is not"},
+    {.text = "v\n[]\n\"[0.5, 1]\"\n", "line 2: column 1: the vector has 0 values"},
+    {.text = "\"[null, null]\"\n\"[0.5, 1]\"\n\"[2, 3]\"\n", "line 1: column 1: \"null\" is not"},
+    {.text = "7.000000,0.500000\n8.000000,1.500000\n", "with \"7.000000\", has whole numbers"},
+    {.text = "7.000,0.500\n8.000,1.500\n", "with \"7.000\", has whole numbers"},
+    {.text = "7,00;0,50\n8,00;1,50\n", "with \"7,00\", has whole numbers"},
+    {.text = "1.234567e+07 5e-01\n1.234568e+07 2.5e+00\n", "has whole numbers"},
+    {.text = "\"V1\" \"V2\"\n\"1\" 3 4\n\"2\" 5 6\n", "column 1, with \"\"1\"\""},
+    {.text = "2 2\na 0.5 1.5\nb 0.5 1.5 2.5\n", "line 3: it has 4 fields"},
+    {.text = "2 2\na 0.5 1.5\n0.5 1.5\n", "line 3: it has 2 fields"},
     {.text = "5kg\n0.5\n", "line 1: column 1: "},
     {.text = "\"7\" 0.5 1.5\n\"8\" 2.5 3.5\n", "has whole numbers"},
     {.text = "id,city,x\n7,Rome,0.5\n8,Oslo,1.5\n", "column 2, with \"Rome\", seems to be no part"},
@@ -248,6 +268,66 @@ START_TEST(any_token_is_a_word)
 }
 END_TEST
 
+static const struct {
+    const char *text;
+    const char *words;
+    struct source_options options;
+} worded[] = {
+    {.text = "\"V1\" \"V2\" \"V3\"\n\"fig\" 0.5 -1.25 3\n\"a \\\"b\" 40 0.125 -6.5\n", "fig|a \"b"},
+    {.text = "\"fig\" 0.5 -1.25 3\nkiwi 40 0.125 -6.5\n", "\"fig\"|kiwi"},
+    {.text = "fig 0.5 -1.25 3\n\"blood orange\" 40 0.125 -6.5\n", "fig|blood orange"},
+    {.text = "2 3\nfig 0.5 -1.25 3 \n  40 0.125 -6.5 \n", "fig| "},
+    {.text = "2 3\nroute 66 0.5 -1.25 3\nfig 40 0.125 -6.5\n", "route 66|fig"},
+    {.text = "fig,0.5|-1.25|3\nkiwi,40.0|0.125|-6.5\n", "fig|kiwi"},
+    {"007,0.5,-1.25,3\n7,40,0.125,-6.5\n", "007|7", {.keys = SOURCE_KEYS_STRING}},
+    {"x,y,z,id\n0.5,-1.25,3,B01\n40,0.125,-6.5,2\n", "B01|2", {.keys = SOURCE_KEYS_STRING}},
+    {"0.5,1,-1.25,3\n40,2,0.125,-6.5\n",
+     "1|2",
+     {.keys = SOURCE_KEYS_STRING, .text.id_column = "2"}},
+};
+
+START_TEST(words_are_what_their_writer_meant)
+{
+    struct source_options options = worded[_i].options;
+    options.path = write_text(worded[_i].text);
+    sources_assert_values(options, 2, 3, values);
+    sources_assert_words(options, worded[_i].words);
+}
+END_TEST
+
+START_TEST(strings_beside_a_matrix_are_its_keys)
+{
+    static const char *const lists[][2] = {
+        {"007\n7 # a,\u00e9\n"},
+        {"\xef\xbb\xbfitem_id\r\n007 \r\n\r\n\"7 # a,\u00e9\"\r\n"},
+        {"sku\n007\n\"7 # a,\u00e9\"", "SKU"},
+        {"n,sku\n1,007\n2,\"7 # a,\u00e9\"\n", "sku"},
+        {"1\t007\n2\t7 # a,\u00e9\n", "2"},
+    };
+    struct source_options options =
+        SOURCE_AT(files_write("rows.csv", "0.5,1\n2,3\n", 10), .keys = SOURCE_KEYS_STRING);
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+        options.ids_path = write_text(lists[i][0]);
+        options.text.id_column = lists[i][1];
+        sources_assert_words(options, "007|7 # a,\u00e9");
+    }
+    sources_assert_values(options, 2, 2, (float[]){0.5F, 1, 2, 3});
+    write_text("1,a\n2,\n");
+    sources_assert_unreadable(options, "line 2: it has no key");
+    options.text.id_column = NULL;
+    write_text("a\nb\nc\n");
+    sources_assert_unreadable(options, "has 3 ids");
+    options.keys = SOURCE_KEYS_AUTO;
+    sources_assert_unreadable(options, "set keys to string");
+    options.ids_path =
+        files_write_npy_raw("ids.npy", 1, "{'descr': '<U2', 'fortran_order': False, 'shape': (2,)}",
+                            U"a\0\u00e9\U0001f95d", 16);
+    sources_assert_refused(options, STATUS_BAD_REQUEST, "set keys to string");
+    options.keys = SOURCE_KEYS_STRING;
+    sources_assert_words(options, "a|\u00e9\U0001f95d");
+}
+END_TEST
+
 /* Lines cross the pieces of the index at every place, and ranges start anywhere. */
 START_TEST(a_large_file_is_read_in_any_ranges)
 {
@@ -334,6 +414,9 @@ SUITE(text)
     tcase_add_test(tests, arguments_settle_what_is_ambiguous);
     tcase_add_test(tests, utf16_is_read);
     tcase_add_test(tests, any_token_is_a_word);
+    tcase_add_loop_test(tests, words_are_what_their_writer_meant, 0,
+                        sizeof worded / sizeof *worded);
+    tcase_add_test(tests, strings_beside_a_matrix_are_its_keys);
     tcase_add_test(tests, a_large_file_is_read_in_any_ranges);
     tcase_add_test(tests, numbers_are_rounded_once);
     tcase_add_test(tests, short_values_are_rounded_once);

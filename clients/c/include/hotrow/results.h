@@ -55,7 +55,8 @@ struct hotrow_write_result {
      */
     const struct hotrow_table *const *tables;
     size_t table_count;
-    uint64_t missing; /* of an update without values: the ids that have no row, and got none */
+    uint64_t missing;    /* of an update without values: the ids that have no row, and got none */
+    const char *skipped; /* of a load with `all`: the 2-D tensors that it left out, or "" */
 };
 
 struct hotrow_labels_result {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal
@@ -106,6 +107,8 @@ def load_all(
     _refuse("load_all", options, "all", "table")
     table = prefix.removesuffix("/")  # So one prefix serves here and for offload().
     result = yield Call("load", {"table": table, "path": path, "all": True} | options)
+    if "skipped" in result:
+        logging.getLogger("hotrow").info("%s: skipped %s", path, result["skipped"])
     return _all_loaded(result)
 
 
