@@ -166,3 +166,29 @@ def test_an_upload_that_does_not_fit_names_the_way_on(
         pytest.raises(hotrow.OutOfMemory, match=r"hotrow publish.*upload=False"),
     ):
         offload(torch.nn.Sequential(huge), client, remote=True, host_rows=10)
+
+
+def test_string_keys_are_refused_and_a_whole_copy_can_be_browsed(start_daemon, flags):
+    daemon = start_daemon(*flags)
+    (daemon.folder / "words.txt").write_text("king 1 2\nqueen 3 4\n")
+    with hotrow.Client(daemon.socket) as client:
+        for temporary in False, True:
+            with pytest.raises(hotrow.BadRequest, match="cannot have string keys"):
+                client.create("words", 2, keys="string", remote=True, temporary=temporary)
+            with pytest.raises(hotrow.BadRequest, match="cannot have string keys"):
+                client.load("words", "words.txt", keys="string", remote=True, temporary=temporary)
+        client.create("whole", 1, keys="sparse", remote=True)
+        client.update("whole", [7], [[1]])
+        assert client.scan("whole").ids.tolist() == [7]
+        assert client.get("whole", [7, 8]).found == [True, False]
+        client.create("part", 1, 9, remote=True, host_rows=1)
+        for request, words in (
+            (lambda: client.scan("part"), "has host_rows"),
+            (lambda: client.get("part", [7]), "has host_rows"),
+            (lambda: client.rows("part", ["7"]), "must be a number"),
+            (lambda: client.prefetch(hotrow.Feature("part", ["7"])), "must be a number"),
+            (lambda: client.update("part", ["7"], [[1]], op="add"), "must be a number"),
+            (lambda: client.topk("part", 1, [1], candidates=["7"]), "must be a number"),
+        ):
+            with pytest.raises(hotrow.BadRequest, match=words):
+                request()
