@@ -62,7 +62,8 @@ static enum status_code run(struct cli *cli)
     TRY(read_connection(cli));
     cli->table = line->operand_count > 0 ? line->operands[0] : NULL;
     const enum status_code code = command->run(cli);
-    return code != STATUS_OK && words_try_as_keys(cli) ? command->run(cli) : code;
+    const bool takes_ids = command->options & OPTION_BIT(OPTION_WORDS);
+    return code != STATUS_OK && takes_ids && words_try_as_keys(cli) ? command->run(cli) : code;
 }
 
 static enum cli_exit report(const struct cli *cli, enum status_code code)

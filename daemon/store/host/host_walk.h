@@ -2,7 +2,8 @@
  *
  * A dense table is walked by id. A sparse table's row numbers change with compaction, so it is
  * walked in the order of its index, which is that of the ids' hashes: growing and shrinking keep
- * the index's seed, and with it that order. A walk needs one of the table's locks throughout. */
+ * the index's seed, and with it that order. (So the order betrays the seed to a client that cares
+ * to work it out.) A walk needs one of the table's locks throughout. */
 #ifndef HOTROW_STORE_HOST_HOST_WALK_H
 #define HOTROW_STORE_HOST_HOST_WALK_H
 
