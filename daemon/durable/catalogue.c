@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "daemon/durable/files/disk.h"
 
@@ -265,6 +266,15 @@ static enum status_code commit_exchange(struct state *state, const struct exchan
     return code;
 }
 
+void catalogue_date_checkpoint(const struct state *state, const struct stored_table *stored)
+{
+    struct stat about;
+    const struct file_name name = directory_name(stored->record.file, SUFFIX_CHECKPOINT);
+    if (stored->table && stored->record.file != 0 &&
+        fstatat(state->directory.checkpoints, name.text, &about, 0) == 0)
+        stored->table->stats.checkpoint_time = about.st_mtime;
+}
+
 enum status_code catalogue_commit(struct state *state, const struct exchange *exchange,
                                   struct status *status)
 {
@@ -280,6 +290,7 @@ enum status_code catalogue_commit(struct state *state, const struct exchange *ex
     for (struct stored_table *added = exchange->added, *next; added; added = next) {
         next = added->next;
         insert(state, added);
+        catalogue_date_checkpoint(state, added);
         if (added->table && added->table->logged_bytes > 0)
             room_measure(added);
     }
@@ -313,6 +324,7 @@ enum status_code catalogue_amend(struct state *state, struct stored_table *store
     take_out(state, stored);
     stored->record = *record;
     insert(state, stored);
+    catalogue_date_checkpoint(state, stored);
     if (replaces)
         call_for_gc(state);
     return STATUS_OK;

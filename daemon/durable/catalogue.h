@@ -79,6 +79,9 @@ struct stored_source *catalogue_find_source(const struct state *state, const cha
 /* True if a table's record names this file, or may: a broken database could hold any record. */
 bool catalogue_needs_checkpoint(const struct state *state, uint64_t file);
 
+/* Tells the table when its checkpoint was written, for the metrics. */
+void catalogue_date_checkpoint(const struct state *state, const struct stored_table *stored);
+
 /* What one commit does to the catalogue. */
 struct exchange {
     struct stored_table *const *removed;

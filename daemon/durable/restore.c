@@ -37,6 +37,7 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
         build_abandon(state->store, &building);
     if (code == STATUS_OK) {
         stored->table = table_retain(table);
+        catalogue_date_checkpoint(state, stored);
         if (record->last_version > record->version)
             room_measure(stored);
         log_write(LOG_LEVEL_INFO,

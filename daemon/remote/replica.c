@@ -22,6 +22,8 @@ static enum status_code follow_entry(struct replica *replica, struct stream *str
                 ? backing_apply(replica->table, stream, &entry.set, entry.has_tags, status)
                 : code);
     replica->backing.figures[code == STATUS_OK ? REMOTE_APPLIED : REMOTE_SKIPPED]++;
+    if (code == STATUS_OK)
+        table_note_write(replica->table, entry.set.count);
     replica->position = next;
     return STATUS_OK;
 }

@@ -33,6 +33,7 @@ struct statistics {
     _Alignas(64) pthread_mutex_t mutex;
     struct buffer_totals buffers;
     struct method_stats *methods; /* one for each row of the method table */
+    uint64_t errors[STATUS_CODE_COUNT];
     struct traffic traffic;
     struct orphans orphans;
 };
@@ -88,6 +89,8 @@ struct server {
     struct log_limit client_log;
     struct log_limit slow_log;
     atomic_bool stopping;
+    _Atomic uint64_t failed_reloads;
+    atomic_bool last_reload_failed;
     atomic_uint loops_running;
     uv_async_t wake; /* sent by a loop as it ends, and at a fault */
 

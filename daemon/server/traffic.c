@@ -9,11 +9,25 @@
 /* A read that ends after its table's drop leaves a record behind, so their number needs a bound. */
 #define MOST_TABLES 16384
 
+const uint64_t traffic_bounds_ns[TRAFFIC_BOUNDS] = {
+    10000,     25000,     50000,     100000,     250000,     500000,
+    1000000,   2500000,   5000000,   10000000,   25000000,   50000000,
+    100000000, 250000000, 500000000, 1000000000, 2500000000, 10000000000};
+
+unsigned traffic_bucket(uint64_t nanoseconds)
+{
+    unsigned bucket = 0;
+    while (bucket < TRAFFIC_BOUNDS && nanoseconds > traffic_bounds_ns[bucket])
+        bucket++;
+    return bucket;
+}
+
 struct table_traffic {
     struct table_traffic *next;
     uint64_t serial;
     uint64_t requests;
     struct traffic_summary summary; /* as of its own count of requests */
+    struct durations durations[TRAFFIC_KINDS];
     float latest_ns[TRAFFIC_LATEST];
     char name[];
 };
@@ -40,7 +54,8 @@ static void remove_at(struct traffic *traffic, struct table_traffic **link)
     free(table);
 }
 
-static void count(struct traffic *traffic, const char *name, uint64_t nanoseconds)
+static void count(struct traffic *traffic, const char *name, enum traffic_kind kind,
+                  uint64_t nanoseconds)
 {
     if (traffic->tables > MOST_TABLES)
         traffic_clear(traffic);
@@ -54,8 +69,11 @@ static void count(struct traffic *traffic, const char *name, uint64_t nanosecond
         traffic->tables++;
     }
     struct table_traffic *table = *link;
-    if (table->serial != traffic->serial)
-        table->latest_ns[table->requests++ % TRAFFIC_LATEST] = (float)nanoseconds;
+    if (table->serial == traffic->serial)
+        return;
+    table->latest_ns[table->requests++ % TRAFFIC_LATEST] = (float)nanoseconds;
+    table->durations[kind].counts[traffic_bucket(nanoseconds)]++;
+    table->durations[kind].total_ns += nanoseconds;
     table->serial = traffic->serial;
 }
 
@@ -65,11 +83,12 @@ void traffic_count(struct traffic *traffic, const struct request *request, uint6
     traffic->serial++;
     if (kind == REQUEST_LOOKUP || kind == REQUEST_PREFETCH)
         for (uint32_t i = 0; i < request->args.lookup.feature_count; i++)
-            count(traffic, request->args.lookup.features[i].table.name, nanoseconds);
+            count(traffic, request->args.lookup.features[i].table.name, TRAFFIC_LOOKUP,
+                  nanoseconds);
     else if (kind == REQUEST_UPDATE || kind == REQUEST_DELETE)
-        count(traffic, request->args.write.table.name, nanoseconds);
+        count(traffic, request->args.write.table.name, TRAFFIC_WRITE, nanoseconds);
     else if (kind == REQUEST_TOPK)
-        count(traffic, request->args.topk.table.name, nanoseconds);
+        count(traffic, request->args.topk.table.name, TRAFFIC_SEARCH, nanoseconds);
     else if (kind == REQUEST_DROP)
         remove_at(traffic, find(traffic, request->args.write.table.name));
     else if (kind == REQUEST_LOAD && !request->args.load.options.temporary)
@@ -97,6 +116,13 @@ struct traffic_summary traffic_summarise(struct traffic *traffic, const char *ta
                                      histogram_quantile_us(&histogram, 0.99)};
     }
     return record->summary;
+}
+
+struct durations traffic_durations(struct traffic *traffic, const char *table,
+                                   enum traffic_kind kind)
+{
+    const struct table_traffic *record = *find(traffic, table);
+    return record ? record->durations[kind] : (struct durations){0};
 }
 
 void traffic_clear(struct traffic *traffic)

@@ -2,6 +2,7 @@
 #include "daemon/service/metrics.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/server/rpc/method.h"
@@ -11,7 +12,9 @@ struct series {
     const char *name;
     const char *type;
     const char *help;
-    uint64_t value; /* for a table's metric, the offset of that in struct table_info */
+    /* UINT64_MAX if there is none, and milliseconds where the name says seconds. For a table's
+     * metric, the offset of that in struct table_info. */
+    uint64_t value;
 };
 
 #define FIELD(field) offsetof(struct table_info, field)
@@ -21,6 +24,11 @@ static const struct series table_metrics[] = {
     {"table_rows", "gauge", "Rows of the table.", FIELD(rows)},
     {"table_version", "gauge", "Rises with every write.", FIELD(version)},
     {"table_generation", "gauge", "Changes with every create or load.", FIELD(generation)},
+    {"table_write_age_seconds", "gauge", "Since its last write, or else its making.",
+     FIELD(write_age_ms)},
+    {"table_log_bytes", "gauge", "Writes that a restart would replay.", FIELD(log_bytes)},
+    {"table_checkpoint_age_seconds", "gauge", "Since its checkpoint.", FIELD(checkpoint_age_ms)},
+    {"table_written_rows_total", "counter", "Ids updated or deleted.", FIELD(written_rows)},
     {"table_host_bytes", "gauge", "Host memory of the table.", FIELD(host_bytes)},
     {"table_gpu_bytes", "gauge", "GPU memory, apart from a shared cache.", FIELD(gpu_bytes)},
     {"table_cache_rows", "gauge", "Cache lines that the table can use.", FIELD(cache_rows)},
@@ -54,9 +62,6 @@ static const struct series remote_metrics[] = {
     {"remote_failures_total", "counter", "Fetches and writes that failed.", REMOTE(FAILURES)},
 };
 
-static const double bucket_seconds[] = {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3,
-                                        0.01, 0.025,  0.05, 0.1,  0.25,   0.5,  1,    2.5,    10};
-
 static void describe(FILE *stream, const char *name, const char *type, const char *help)
 {
     fprintf(stream, "# HELP hotrow_%s %s\n# TYPE hotrow_%s %s\n", name, help, name, type);
@@ -74,6 +79,9 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
         {"tickets", "gauge", "Prefetches that hold their lines.", survey->tickets},
         {"buffers", "gauge", "Shared buffers.", buffers.count},
         {"loads", "gauge", "Loads under way.", survey->load_count},
+        {"reload_failures_total", "counter", "Reloads that failed.", server->failed_reloads},
+        {"last_reload_failed", "gauge", "1 if the latest reload failed.",
+         server->last_reload_failed},
         {"host_bytes", "gauge", "Host memory of all tables.", survey->host_bytes},
         {"host_buffer_bytes", "gauge", "Memory of host buffers.", host_buffer_bytes},
         {"connection_bytes", "gauge", "Memory lent for large requests and replies.",
@@ -91,28 +99,36 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
     fprintf(stream, "hotrow_info{version=\"" HOTROW_VERSION "\",backend=\"%s\"} 1\n",
             server->config.backend->name);
     for (size_t i = 0; i < sizeof metrics / sizeof *metrics; i++) {
-        if (metrics[i].value == UINT64_MAX) /* no budget */
+        if (metrics[i].value == UINT64_MAX)
             continue;
         describe(stream, metrics[i].name, metrics[i].type, metrics[i].help);
         fprintf(stream, "hotrow_%s %" PRIu64 "\n", metrics[i].name, metrics[i].value);
     }
 }
 
+static void print_durations(const char *name, const char *labels, const struct durations *durations,
+                            FILE *stream)
+{
+    uint64_t count = 0;
+    for (unsigned i = 0; i < TRAFFIC_BOUNDS; i++)
+        fprintf(stream, "hotrow_%s_bucket{%s,le=\"%g\"} %" PRIu64 "\n", name, labels,
+                (double)traffic_bounds_ns[i] / 1e9, count += durations->counts[i]);
+    count += durations->counts[TRAFFIC_BOUNDS];
+    fprintf(stream, "hotrow_%s_bucket{%s,le=\"+Inf\"} %" PRIu64 "\n", name, labels, count);
+    fprintf(stream, "hotrow_%s_sum{%s} %.9f\n", name, labels, (double)durations->total_ns / 1e9);
+    fprintf(stream, "hotrow_%s_count{%s} %" PRIu64 "\n", name, labels, count);
+}
+
 static void print_latency(const char *method, const struct histogram *latency, FILE *stream)
 {
-    static const char name[] = "hotrow_request_duration_seconds";
-    uint64_t count = 0;
-    unsigned bucket = 0;
-    for (size_t i = 0; i < sizeof bucket_seconds / sizeof *bucket_seconds; i++) {
-        while (histogram_bucket_middle(bucket) <= bucket_seconds[i] * 1e9)
-            count += latency->buckets[bucket++];
-        fprintf(stream, "%s_bucket{method=\"%s\",le=\"%g\"} %" PRIu64 "\n", name, method,
-                bucket_seconds[i], count);
-    }
-    fprintf(stream, "%s_bucket{method=\"%s\",le=\"+Inf\"} %" PRIu64 "\n", name, method,
-            latency->count);
-    fprintf(stream, "%s_sum{method=\"%s\"} %.9f\n", name, method, (double)latency->total_ns / 1e9);
-    fprintf(stream, "%s_count{method=\"%s\"} %" PRIu64 "\n", name, method, latency->count);
+    struct durations durations = {.total_ns = latency->total_ns};
+    char labels[64];
+    for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++)
+        if (latency->buckets[i] > 0)
+            durations.counts[traffic_bucket((uint64_t)histogram_bucket_middle(i))] +=
+                latency->buckets[i];
+    snprintf(labels, sizeof labels, "method=\"%s\"", method);
+    print_durations("request_duration_seconds", labels, &durations, stream);
 }
 
 /* Every reply waits for the mutex, so it is held only to copy. */
@@ -137,35 +153,56 @@ static void print_methods(struct statistics *statistics, FILE *stream)
     }
 }
 
-static void print_tables(const struct engine_stats *survey, FILE *stream)
+static void print_errors(struct statistics *statistics, FILE *stream)
 {
-    for (size_t i = 0; i < sizeof table_metrics / sizeof *table_metrics; i++) {
-        const struct series *metric = &table_metrics[i];
-        describe(stream, metric->name, metric->type, metric->help);
-        for (size_t j = 0; j < survey->table_count; j++) {
-            const struct table_info *table = &survey->tables[j];
-            fprintf(stream, "hotrow_%s{table=\"%s\"} %" PRIu64 "\n", metric->name, table->name,
-                    *(const uint64_t *)((const char *)table + metric->value));
+    uint64_t errors[STATUS_CODE_COUNT];
+    pthread_mutex_lock(&statistics->mutex);
+    memcpy(errors, statistics->errors, sizeof errors);
+    pthread_mutex_unlock(&statistics->mutex);
+    describe(stream, "errors_total", "counter", "Requests that failed, by their code.");
+    for (enum status_code code = STATUS_OK + 1; code < STATUS_CODE_COUNT; code++)
+        fprintf(stream, "hotrow_errors_total{code=\"%s\"} %" PRIu64 "\n", status_name(code),
+                errors[code]);
+}
+
+/* Only the kinds of request that a table has had, since a host may have thousands. */
+static void print_traffic(struct statistics *statistics, const struct engine_stats *survey,
+                          FILE *stream)
+{
+    static const char name[] = "table_request_duration_seconds";
+    static const char *const kinds[TRAFFIC_KINDS] = {"lookup", "write", "search"};
+    describe(stream, name, "histogram", "From a good request that names the table to its reply.");
+    for (size_t i = 0; i < survey->table_count; i++) {
+        for (enum traffic_kind kind = 0; kind < TRAFFIC_KINDS; kind++) {
+            const char *table = survey->tables[i].name;
+            char labels[LIMIT_NAME_BYTES + 32];
+            pthread_mutex_lock(&statistics->mutex);
+            const struct durations durations = traffic_durations(&statistics->traffic, table, kind);
+            pthread_mutex_unlock(&statistics->mutex);
+            snprintf(labels, sizeof labels, "table=\"%s\",kind=\"%s\"", table, kinds[kind]);
+            if (durations.total_ns > 0)
+                print_durations(name, labels, &durations, stream);
         }
     }
 }
 
-static void print_remote_tables(const struct engine_stats *survey, FILE *stream)
+static void print_tables(const struct series *metric, bool remote,
+                         const struct engine_stats *survey, FILE *stream)
 {
-    for (size_t i = 0; i < sizeof remote_metrics / sizeof *remote_metrics; i++) {
-        const struct series *metric = &remote_metrics[i];
-        bool described = false;
-        for (const struct table_info *table = survey->tables;
-             table < survey->tables + survey->table_count; table++) {
-            if (!table->is_remote)
-                continue;
-            if (!described)
-                describe(stream, metric->name, metric->type, metric->help);
-            described = true;
-            const uint64_t value = *(const uint64_t *)((const char *)table + metric->value);
-            fprintf(stream, "hotrow_%s{table=\"%s\"} %.15g\n", metric->name, table->name,
-                    (double)value / (metric->value == REMOTE(LAG_MS) ? 1000 : 1));
-        }
+    bool described = false;
+    for (size_t i = 0; i < survey->table_count; i++) {
+        const struct table_info *table = &survey->tables[i];
+        const uint64_t value = *(const uint64_t *)((const char *)table + metric->value);
+        if (value == UINT64_MAX || (remote && !table->is_remote))
+            continue;
+        if (!described)
+            describe(stream, metric->name, metric->type, metric->help);
+        described = true;
+        fprintf(stream, "hotrow_%s{table=\"%s\"} ", metric->name, table->name);
+        if (strstr(metric->name, "_seconds"))
+            fprintf(stream, "%.15g\n", (double)value / 1000);
+        else
+            fprintf(stream, "%" PRIu64 "\n", value);
     }
 }
 
@@ -178,8 +215,12 @@ enum status_code metrics_print(struct server *server, FILE *stream, struct statu
     if (code == STATUS_OK) {
         print_daemon(server, &survey, stream);
         print_methods(&server->statistics, stream);
-        print_tables(&survey, stream);
-        print_remote_tables(&survey, stream);
+        print_errors(&server->statistics, stream);
+        print_traffic(&server->statistics, &survey, stream);
+        for (size_t i = 0; i < sizeof table_metrics / sizeof *table_metrics; i++)
+            print_tables(&table_metrics[i], false, &survey, stream);
+        for (size_t i = 0; i < sizeof remote_metrics / sizeof *remote_metrics; i++)
+            print_tables(&remote_metrics[i], true, &survey, stream);
     }
     arena_clear(&arena);
     return code;

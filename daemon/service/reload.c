@@ -128,6 +128,8 @@ static void fail(struct reload *reload, const char *message)
 static void tell_outcome(struct reload *reload)
 {
     uv_timer_stop(&reload->extension);
+    reload->server->failed_reloads += reload->failed > 0;
+    reload->server->last_reload_failed = reload->failed > 0;
     systemd_notify("READY=1\nSTATUS=Serving%s", reload->failed ? "; the last reload failed" : "");
     reload_channel_end(&reload->channel);
 }

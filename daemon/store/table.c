@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "common/base/clock.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/backing/backing.h"
 
@@ -63,6 +65,7 @@ struct table *table_new(struct device *device, const char *name, struct row_form
     pthread_mutex_init(&table->snapshot_mutex, NULL);
     pthread_mutex_init(&table->search_copy.mutex, NULL);
     host_tier_init(&table->host, format, sparse);
+    table_note_write(table, 0);
     return table;
 }
 
@@ -158,6 +161,18 @@ struct table_view table_host_view(const struct table *table)
     };
 }
 
+void table_note_write(struct table *table, uint64_t ids)
+{
+    atomic_fetch_add_explicit(&table->stats.written_rows, ids, memory_order_relaxed);
+    atomic_store_explicit(&table->stats.written_ns, clock_coarse_ns(), memory_order_relaxed);
+}
+
+static uint64_t checkpoint_age_ms(const struct table *table)
+{
+    const time_t written = table->stats.checkpoint_time;
+    return written == 0 ? UINT64_MAX : (uint64_t)MAX(time(NULL) - written, 0) * 1000;
+}
+
 void table_show(struct table *table)
 {
     const uint64_t held = table->host.row_count - table->host.deleted_count;
@@ -171,6 +186,7 @@ void table_show(struct table *table)
 
 void table_describe(const struct table *table, struct table_info *info)
 {
+    const uint64_t written_ns = table->stats.written_ns; /* before the clock is read */
     *info = (struct table_info){
         .rows = table->stats.rows,
         .dim = table->host.format.dim,
@@ -186,6 +202,10 @@ void table_describe(const struct table *table, struct table_info *info)
         .generation = table->generation,
         .host_bytes = table->stats.host_bytes,
         .gpu_bytes = table->residency.gpu_bytes,
+        .written_rows = table->stats.written_rows,
+        .write_age_ms = (clock_coarse_ns() - written_ns) / 1000000,
+        .log_bytes = table->logged_bytes,
+        .checkpoint_age_ms = checkpoint_age_ms(table),
         .options = table->options,
         .schema = table->host.schema,
         .is_remote = table->options.remote,

@@ -23,7 +23,10 @@ struct table_stats {
     _Atomic uint64_t counters[COUNTER_COUNT];
     _Atomic uint64_t rows;
     _Atomic uint64_t host_bytes;
-    struct log_limit bounds_limit; /* on warnings of ids that are out of bounds */
+    _Atomic uint64_t written_rows;
+    _Atomic uint64_t written_ns;    /* by the coarse clock: its last write, or else its making */
+    _Atomic time_t checkpoint_time; /* 0 without one */
+    struct log_limit bounds_limit;  /* on warnings of ids that are out of bounds */
 };
 
 struct table {
@@ -46,7 +49,7 @@ struct table {
     pthread_mutex_t snapshot_mutex;
     uint64_t snapshots_begun; /* rises under that and the slow lock */
     struct read_view *snapshot_views;
-    uint64_t logged_bytes; /* since its checkpoint; the state's */
+    _Atomic uint64_t logged_bytes; /* since its checkpoint; the state's */
 
     struct host_tier host;
     struct schema *schema; /* the host tier's, unless that is empty */
@@ -116,6 +119,8 @@ static inline void table_count(struct table *table, enum counter counter, int64_
                                   memory_order_relaxed);
 }
 
+/* For the metrics: a write of so many ids has been applied. */
+void table_note_write(struct table *table, uint64_t ids);
 /* Brings the figures that table_describe() shows up to date, after a write. */
 void table_show(struct table *table);
 void table_describe(const struct table *table, struct table_info *info);

@@ -92,6 +92,10 @@ struct table_info {
     uint64_t search_copy_rows;
     uint64_t search_copy_bytes;
     uint64_t counters[COUNTER_COUNT];
+    uint64_t written_rows;
+    uint64_t write_age_ms;
+    uint64_t log_bytes;
+    uint64_t checkpoint_age_ms;   /* UINT64_MAX without one */
     struct table_options options; /* as they were given */
     const struct schema *schema;  /* the table's own, except in the engine's statistics */
     bool is_remote;

@@ -69,6 +69,7 @@ static enum status_code apply(const struct pending_write *write, struct staging 
                                     .rows = table->stats.rows,
                                     .dim = table->host.format.dim,
                                     .missing = write->batch.missing};
+    table_note_write(table, write->batch.count);
     carry_write(staging, table);
     return STATUS_OK;
 }

@@ -370,6 +370,7 @@ static void record(const struct call *call, uint64_t now_ns)
     histogram_add(&stats->latency, now_ns - call->start_ns);
     if (request->status.code != STATUS_OK) {
         stats->errors++;
+        server->statistics.errors[request->status.code]++;
         return;
     }
     traffic_count(&server->statistics.traffic, request, now_ns - call->start_ns);

@@ -1,5 +1,11 @@
 /* /metrics and the probes, on a loopback port that the system chooses. */
+#include <fcntl.h>
+#include <glob.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "tests/support/daemon/wire.h"
@@ -46,6 +52,11 @@ START_TEST(metrics_follow_the_requests_and_the_tables)
     expect_line("hotrow_connection_bytes 0");
     expect_line("hotrow_gpu_budget_bytes 1073741824");
     expect_line("hotrow_request_errors_total{method=\"lookup\"} 1");
+    expect_line("hotrow_errors_total{code=\"not_found\"} 1");
+    expect_line("hotrow_errors_total{code=\"bad_request\"} 1");
+    expect_line("hotrow_errors_total{code=\"internal\"} 0");
+    expect_line("hotrow_table_request_duration_seconds_count{table=\"a/b.c-d\",kind=\"lookup\"} 1");
+    ck_assert_ptr_null(strstr(page, "kind=\"search\""));
     expect_line("hotrow_request_duration_seconds_bucket{method=\"lookup\",le=\"10\"} 2");
     expect_line("hotrow_request_duration_seconds_count{method=\"lookup\"} 2");
     expect_line("hotrow_table_rows{table=\"a/b.c-d\"} 5");
@@ -56,6 +67,84 @@ START_TEST(metrics_follow_the_requests_and_the_tables)
     request("GET /metrics", "200");
     ck_assert_ptr_null(strstr(page, "{table="));
     wire_close(&wire);
+}
+END_TEST
+
+/* Fetches the page anew. -1 if it lacks the metric. */
+static double figure(const char *metric)
+{
+    request("GET /metrics", "200");
+    const char *start = wire_format("\nhotrow_%s ", metric);
+    const char *line = strstr(page, start);
+    return line ? strtod(line + strlen(start), NULL) : -1;
+}
+
+static void await_figure(const char *metric, double least)
+{
+    for (int polls = 0; figure(metric) < least; polls++, usleep(5000))
+        ck_assert_msg(polls < 6000, "%s stays below %g", metric, least);
+}
+
+static void restart(const char *const *flags)
+{
+    ck_assert_int_eq(kill(hotrowd.pid, SIGKILL), 0);
+    daemon_wait(&hotrowd);
+    daemon_start(&hotrowd, flags);
+    daemon_await_log(&hotrowd, "listening on");
+}
+
+#define DURABLE "--metrics", "127.0.0.1:0", "--state-dir", "state", "--checkpoint-after", "1M"
+
+START_TEST(writes_the_log_and_the_checkpoint_are_watched)
+{
+    restart(DAEMON_FLAGS(DURABLE));
+    struct wire wire = wire_open(&hotrowd);
+    wire_call(&wire, "create", "{'table':'t','dim':1,'rows':9}");
+    await_figure("table_write_age_seconds{table=\"t\"}", 0.5);
+    const double before = figure("table_write_age_seconds{table=\"t\"}");
+    wire_call(&wire, "update", "{'table':'t','ids':[1,2,3],'values':[[1],[2],[3]]}");
+    wire_call(&wire, "delete", "{'table':'t','ids':[3]}");
+    wire_close(&wire);
+    ck_assert_double_lt(figure("table_write_age_seconds{table=\"t\"}"), before);
+    expect_line("hotrow_table_written_rows_total{table=\"t\"} 4");
+    expect_line("hotrow_table_request_duration_seconds_count{table=\"t\",kind=\"write\"} 2");
+    ck_assert_double_gt(figure("table_log_bytes{table=\"t\"}"), 0);
+    ck_assert_double_eq(figure("table_checkpoint_age_seconds{table=\"t\"}"), -1);
+
+    restart(DAEMON_FLAGS(DURABLE, "--checkpoint-after", "1"));
+    await_figure("table_checkpoint_age_seconds{table=\"t\"}", 0);
+    ck_assert_double_lt(figure("table_checkpoint_age_seconds{table=\"t\"}"), 3600);
+    glob_t files;
+    const struct timespec yesterday[2] = {{time(NULL) - 86400, 0}, {time(NULL) - 86400, 0}};
+    ck_assert_int_eq(glob(daemon_path(&hotrowd, "state/*/*.safetensors"), 0, NULL, &files), 0);
+    ck_assert_int_eq(utimensat(AT_FDCWD, files.gl_pathv[0], yesterday, 0), 0);
+    globfree(&files);
+    restart(DAEMON_FLAGS(DURABLE));
+    ck_assert_double_ge(figure("table_checkpoint_age_seconds{table=\"t\"}"), 86400);
+    expect_line("hotrow_table_log_bytes{table=\"t\"} 0");
+}
+END_TEST
+
+static void write_config(const char *text)
+{
+    FILE *config = fopen(daemon_path(&hotrowd, "hotrow.conf"), "w");
+    ck_assert_ptr_nonnull(config);
+    fputs(text, config);
+    ck_assert_int_eq(fclose(config), 0);
+}
+
+START_TEST(a_failed_reload_shows_until_one_succeeds)
+{
+    write_config("");
+    restart(DAEMON_FLAGS("--metrics", "127.0.0.1:0", "--config", "hotrow.conf"));
+    write_config("[table t]\npath = absent.npy\n");
+    ck_assert_int_eq(kill(hotrowd.pid, SIGHUP), 0);
+    await_figure("last_reload_failed", 1);
+    write_config("");
+    ck_assert_int_eq(kill(hotrowd.pid, SIGHUP), 0);
+    for (int polls = 0; figure("last_reload_failed") != 0; polls++, usleep(5000))
+        ck_assert_int_lt(polls, 6000);
+    expect_line("hotrow_reload_failures_total 1");
 }
 END_TEST
 
@@ -103,9 +192,11 @@ START_TEST(every_metric_keeps_its_name)
     daemon_start(&hotrowd, DAEMON_FLAGS("--metrics", "127.0.0.1:0", "--remote", store.address));
     struct wire wire = wire_open(&hotrowd);
     wire_call(&wire, "create", "{'table':'t','dim':1,'rows':1,'remote':true}");
+    wire_call(&wire, "update", "{'table':'t','ids':[0],'values':[[1]]}");
     wire_close(&wire);
     request("GET /metrics", "200");
     cluster_stop(&store);
+    expect_line("hotrow_table_written_rows_total{table=\"t\"} 1");
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         ck_assert_msg(strstr(page, wire_format("\nhotrow_%s ", names[i])), "no %s", names[i]);
     for (size_t i = 0; i < sizeof table_names / sizeof *table_names; i++)
@@ -142,10 +233,7 @@ START_TEST(while_tables_load_it_is_healthy_but_not_ready)
 
     hotrowd = (struct daemon){0};
     daemon_prepare(&hotrowd);
-    FILE *config = fopen(daemon_path(&hotrowd, "hotrow.conf"), "w");
-    ck_assert_ptr_nonnull(config);
-    fputs("[table t]\nremote = true\n", config);
-    ck_assert_int_eq(fclose(config), 0);
+    write_config("[table t]\nremote = true\n");
     cluster_freeze(&store, 0, true);
     daemon_spawn(&hotrowd, DAEMON_FLAGS("--metrics", "127.0.0.1:0", "--config", "hotrow.conf",
                                         "--remote", store.address, "--remote-timeout-ms", "60000"));
@@ -185,6 +273,8 @@ SUITE_WITH(metrics, .skip_reason = skip_reason)
 {
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_test(tests, metrics_follow_the_requests_and_the_tables);
+    tcase_add_test(tests, writes_the_log_and_the_checkpoint_are_watched);
+    tcase_add_test(tests, a_failed_reload_shows_until_one_succeeds);
     tcase_add_test(tests, health_is_served_beside_a_stalled_client_and_nothing_else_is);
     tcase_add_test(tests, a_wrong_or_taken_address_stops_the_start);
     if (cluster_skip_reason())
