@@ -113,6 +113,10 @@ struct search_job {
      * of scratch for each row. */
     const struct search_options *options;
     const struct value_column *columns; /* by attribute, of these rows, the replaced ones too */
+    /* NULL, or a copy of the whole table (narrow.h), for a backend that makes them. It changes no
+     * result, and what it holds does not change the scratch. */
+    const struct narrow_copy *narrow;
+    struct narrow_counts *narrow_counts; /* host; added to */
 };
 
 /* Rounding can take a cosine past either end. A NaN stays one. */

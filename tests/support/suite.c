@@ -63,6 +63,7 @@ static void treat_like_a_gpu(void)
     ops = *cpu_ops;
     ops.search = search_as_on_a_gpu;
     ops.search_is_complete = false;
+    ops.narrow_rows = NULL;
     backend->ops = &ops;
     backend->shares_host_memory = false;
 }

@@ -196,11 +196,13 @@ static bool step(struct task *task)
     return scan_step(&((struct search *)task)->scan);
 }
 
+/* Under steady load a round may never end, so copies are built here too. */
 static void finish(struct task *task)
 {
     const struct batch *batch = &((struct search *)task)->batch;
     for (uint32_t i = 0; i < batch->count; i++)
         topk_finish(batch->requests[i]);
+    search_copies_tend(task->lane->device, task->lane->stream);
 }
 
 void topk_serve(struct lane *lane, struct request *waiting)

@@ -200,6 +200,15 @@ static bool group_is_wanted(const struct scan *scan)
     return false;
 }
 
+static void run_job(const struct scan *scan, struct search_job *job)
+{
+    struct table *table = scan->reader.view.table;
+    job->narrow_counts = job->narrow ? search_copy_hold(table) : NULL;
+    scan->site.ops->search(scan->site.stream, job);
+    if (job->narrow)
+        search_copy_release(table);
+}
+
 static enum status_code search(struct scan *scan, const struct chunk *chunk, struct lease *lease)
 {
     const struct search_site *site = &scan->site;
@@ -219,7 +228,7 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     if (!job.scratch)
         return scan->status.code;
     do {
-        site->ops->search(site->stream, &job);
+        run_job(scan, &job);
         TRY(site->ops->wait(site->stream, &scan->status));
         if (nan_query >= 0)
             TRY(refuse_nan(scan, scan->origins[nan_query]));
@@ -372,7 +381,10 @@ static enum status_code enter(struct scan *scan)
         if (scan->lane->store->closing)
             return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
     }
-    return table_check_alive(table, &scan->status);
+    TRY(table_check_alive(table, &scan->status));
+    if (!scan->job.by_candidates)
+        scan->job.narrow = search_copy_offer(table);
+    return STATUS_OK;
 }
 
 static void end(struct scan *scan)

@@ -1,6 +1,7 @@
 /* Exact search on the CPU. Threads take pieces of the rows, or of the candidates, and score each a
- * block at a time (search_block.h). */
+ * block at a time (search_block.h), unless the scan of a narrow copy spares them most. */
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/narrow/scan.h"
 #include "kernels/cpu/search/search_block.h"
 #include "kernels/cpu/search/search_where.h"
 
@@ -25,14 +26,12 @@ static void scan_pieces(void *context, uint64_t begin, uint64_t end, unsigned sl
 {
     const struct search_state *state = context;
     for (uint64_t turn = begin; turn < end; turn++) {
-        const uint64_t first = search_state_piece(state, turn);
+        uint64_t first = search_state_piece(state, turn);
         const uint64_t last = min_u64(first + state->piece_rows, state->job->row_count);
         float *room = search_block_room(state, slot);
-        for (struct block_source source = {.first = first}; source.first < last;
-             source.first += state->block_rows) {
-            source.count = (uint32_t)min_u64(last - source.first, state->block_rows);
-            search_block_score(state, source, room, 0, state->job->query_count);
-        }
+        if (state->narrow)
+            first = narrow_scan_rows(state->narrow, first, last, room, slot);
+        search_range_score(state, first, last, room);
     }
 }
 
@@ -60,14 +59,18 @@ static void scan_rows(struct search_state *state, struct workers *workers)
     const uint64_t fewest = PIECE_TERMS / ((uint64_t)state->width * state->vector_count);
     const uint64_t even = state->job->row_count / (8 * (uint64_t)workers_count(workers));
     const uint64_t rows = max_u64(min_u64(even, PIECE_BYTES / 4 / state->width), fewest);
-    search_state_cut(state, round_up(max_u64(rows, 1), state->block_rows));
+    search_state_cut(
+        state, round_up(max_u64(rows, 1), state->narrow ? NARROW_BLOCK_ROWS : state->block_rows));
     workers_run(workers, state->pieces, 1, scan_pieces, state);
+    if (state->narrow)
+        narrow_scan_end(state->narrow, workers);
 }
 
-static void score_rows(struct search_state *state, struct workers *workers)
+static void score_rows(struct search_state *state, void *narrow_scratch, struct workers *workers)
 {
+    state->narrow = narrow_scan_begin(state, narrow_scratch, workers);
     search_where_mark(state, workers);
-    if (search_where_is_selective(state, 1))
+    if (search_where_is_selective(state, state->narrow ? NARROW_SCAN_SHARE : 1))
         search_where_gather(state, workers);
     else
         scan_rows(state, workers);
@@ -126,7 +129,8 @@ static int64_t find_nan_query(const struct search_job *job)
 size_t cpu_search_scratch(const struct backend *backend, const struct search_job *job)
 {
     struct search_state state = {.job = job};
-    return search_state_layout(&state, workers_count(backend->workers), false);
+    const size_t bytes = search_state_layout(&state, workers_count(backend->workers), false);
+    return bytes + narrow_scan_bytes(&state, workers_count(backend->workers));
 }
 
 void cpu_search(struct stream *stream, const struct search_job *job)
@@ -136,12 +140,12 @@ void cpu_search(struct stream *stream, const struct search_job *job)
     if (*job->nan_query >= 0 || job->query_count == 0)
         return;
     struct search_state state = {.job = job, .kernel = choose_kernel()};
-    search_state_layout(&state, workers_count(workers), true);
+    const size_t bytes = search_state_layout(&state, workers_count(workers), true);
     workers_run(workers, job->query_count, PREPARE_QUERIES, search_state_prepare, &state);
     search_state_share_lists(&state);
     if (job->by_candidates)
         score_candidates(&state, workers);
     else
-        score_rows(&state, workers);
+        score_rows(&state, (uint8_t *)job->scratch + bytes, workers);
     workers_run(workers, job->query_count, 1, search_state_finish, &state);
 }

@@ -23,5 +23,5 @@ static inline TARGET unsigned vector_at_least(vector values, vector cutoff)
 #include "kernels/cpu/search/search_tiles.h"
 
 const struct search_kernel search_kernel_avx2 = {tiles_decode, tiles_squared_norms, tiles_sums,
-                                                 tiles_reaching};
+                                                 tiles_reaching, LANES};
 #endif

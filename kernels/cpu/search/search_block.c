@@ -13,7 +13,7 @@ struct loaded {
 };
 
 #define ONES_8 1, 1, 1, 1, 1, 1, 1, 1
-static const float ones[SEARCH_BLOCK] = {ONES_8, ONES_8, ONES_8, ONES_8,
+const float search_ones[SEARCH_BLOCK] = {ONES_8, ONES_8, ONES_8, ONES_8,
                                          ONES_8, ONES_8, ONES_8, ONES_8};
 
 /* A row whose squared norm is near either end of float32's range is normalised in float64. */
@@ -203,7 +203,7 @@ static void collect_boosted(const struct search_state *state, struct loaded *loa
     else
         for (uint32_t i = 0; i < count; i++)
             scores[i] = sums[i] * loaded->factors[i] + loaded->boosts[i];
-    collect(state, loaded, query, scores, ones, false);
+    collect(state, loaded, query, scores, search_ones, false);
 }
 
 /* A NaN gives way to any other sum. */
@@ -281,5 +281,14 @@ void search_block_score(const struct search_state *state, struct block_source so
         for (uint32_t i = 0; i < count; i++)
             if (wanted >> i & 1)
                 take_sums(state, &loaded, vector + i, sums[i]);
+    }
+}
+
+void search_range_score(const struct search_state *state, uint64_t first, uint64_t end, float *room)
+{
+    for (struct block_source source = {.first = first}; source.first < end;
+         source.first += state->block_rows) {
+        source.count = (uint32_t)min_u64(end - source.first, state->block_rows);
+        search_block_score(state, source, room, 0, state->job->query_count);
     }
 }

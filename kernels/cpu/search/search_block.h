@@ -21,6 +21,13 @@ float *search_block_room(const struct search_state *state, unsigned slot);
 void search_block_score(const struct search_state *state, struct block_source source, float *room,
                         uint32_t first, uint32_t end);
 
+/* The same for all queries, and the job's rows [first, end). */
+void search_range_score(const struct search_state *state, uint64_t first, uint64_t end,
+                        float *room);
+
+/* As the factors of sums that are ordered scores already. */
+extern const float search_ones[SEARCH_BLOCK];
+
 /* What a boost adds to the ordered score of each of these rows. */
 void search_block_boosts(const struct search_job *job, struct search_boost boost,
                          const struct block_source *source, float *boosts);

@@ -31,7 +31,14 @@ struct search_kernel {
                  bool distances, float (*sums)[SEARCH_BLOCK]);
     /* A bit for each of `count` rows whose sum times its factor is at least `cutoff`. */
     uint64_t (*reaching)(const float *sums, const float *factors, uint32_t count, float cutoff);
+    uint32_t lanes; /* the partial sums of one sum */
 };
+
+/* The most that any term of a sum meets: in its own making, in its lane, and in the total. */
+static inline uint32_t search_roundings(const struct search_kernel *kernel, uint32_t width)
+{
+    return width / kernel->lanes + 8;
+}
 
 extern const struct search_kernel search_kernel_portable;
 #ifdef __x86_64__

@@ -39,4 +39,4 @@ static void decode(struct row_format format, const uint8_t *rows, uint32_t count
 }
 
 const struct search_kernel search_kernel_portable = {decode, tiles_squared_norms, tiles_sums,
-                                                     tiles_reaching};
+                                                     tiles_reaching, LANES};

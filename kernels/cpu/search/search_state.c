@@ -7,27 +7,16 @@ enum {
     BLOCK_BYTES = 32768
 };
 
-struct layout {
-    uint8_t *base; /* NULL to measure */
-    size_t bytes;
-};
-
-static void *carve(struct layout *layout, uint64_t count, size_t size)
-{
-    const size_t offset = layout->bytes;
-    layout->bytes += round_up(count * size, 64);
-    return layout->base ? layout->base + offset : NULL;
-}
-
 static bool same_list(struct row_list a, struct row_list b)
 {
     return a.numbers == b.numbers && a.count == b.count;
 }
 
 /* A list that the query before has too gets no room: it is sorted once. */
-static struct position_set carve_set(struct layout *layout, struct row_list list, bool shared)
+static struct position_set carve_set(struct scratch_layout *layout, struct row_list list,
+                                     bool shared)
 {
-    return (struct position_set){shared ? NULL : carve(layout, 2 * list.count, 8), 0};
+    return (struct position_set){shared ? NULL : scratch_carve(layout, 2 * list.count, 8), 0};
 }
 
 static struct search_options options_of(const struct search_job *job, uint32_t index)
@@ -35,7 +24,7 @@ static struct search_options options_of(const struct search_job *job, uint32_t i
     return job->options ? job->options[index] : (struct search_options){.vector_count = 1};
 }
 
-static struct grouping carve_grouping(struct layout *layout, const struct search_job *job,
+static struct grouping carve_grouping(struct scratch_layout *layout, const struct search_job *job,
                                       struct search_group group, uint32_t k)
 {
     if (group.limit == 0)
@@ -44,35 +33,36 @@ static struct grouping carve_grouping(struct layout *layout, const struct search
     struct grouping grouping = {.column = job->columns ? &job->columns[group.attribute] : NULL,
                                 .limit = group.limit,
                                 .floor_count = grouping_floor_count(k, group.limit)};
-    grouping.counts = id_map_over(carve(layout, entries, sizeof(struct id_map_entry)), entries);
-    grouping.floors = carve(layout, grouping.floor_count, sizeof *grouping.floors);
+    grouping.counts =
+        id_map_over(scratch_carve(layout, entries, sizeof(struct id_map_entry)), entries);
+    grouping.floors = scratch_carve(layout, grouping.floor_count, sizeof *grouping.floors);
     return grouping;
 }
 
 /* It has room for search_allowed() to read past the end. */
-static uint32_t *carve_bitmap(struct layout *layout, const struct search_job *job, uint32_t index,
-                              const struct query_state *state)
+static uint32_t *carve_bitmap(struct scratch_layout *layout, const struct search_job *job,
+                              uint32_t index, const struct query_state *state)
 {
     if (!state->options.where || job->by_candidates)
         return NULL;
     if (index > 0 && state->options.where == job->options[index - 1].where)
         return layout->base ? state[-1].allowed : NULL;
-    return carve(layout, bitmap_words(job->row_count) + 2, sizeof(uint32_t));
+    return scratch_carve(layout, bitmap_words(job->row_count) + 2, sizeof(uint32_t));
 }
 
-static void carve_query(struct layout *layout, const struct search_job *job, uint32_t index,
+static void carve_query(struct scratch_layout *layout, const struct search_job *job, uint32_t index,
                         struct query_state *state)
 {
     const struct search_query *query = &job->queries[index];
     const uint64_t rows = job->by_candidates ? query->candidates.count : job->row_count;
     const uint32_t k = (uint32_t)max_u64(min_u64(query->k, rows), 1);
-    state->best = collector_start(carve(layout, collector_capacity(k), 8), k, true);
+    state->best = collector_start(scratch_carve(layout, collector_capacity(k), 8), k, true);
     state->best.ids = job->ids;
     state->options = options_of(job, index);
     state->allowed = carve_bitmap(layout, job, index, state);
     state->grouping = carve_grouping(layout, job, state->options.group, k);
     if (job->ids || state->grouping.limit > 0)
-        state->best.spare = carve(layout, collector_capacity(k), 8);
+        state->best.spare = scratch_carve(layout, collector_capacity(k), 8);
     state->exclude = carve_set(layout, query->exclude,
                                index > 0 && same_list(query->exclude, query[-1].exclude));
     state->candidates = carve_set(
@@ -83,12 +73,12 @@ static void carve_query(struct layout *layout, const struct search_job *job, uin
 size_t search_state_layout(struct search_state *state, unsigned threads, bool place)
 {
     const struct search_job *job = state->job;
-    struct layout layout = {place ? job->scratch : NULL, 0};
+    struct scratch_layout layout = {place ? job->scratch : NULL, 0};
     state->width = (uint32_t)round_up(job->format.dim, SEARCH_LANES);
     const uint64_t fitting = BLOCK_BYTES / sizeof(float) / state->width / SEARCH_LANES;
     state->block_rows = (uint32_t)min_u64(max_u64(fitting, 1) * SEARCH_LANES, SEARCH_BLOCK);
-    state->queries = carve(&layout, job->query_count, sizeof *state->queries);
-    state->blocks = carve(&layout, (uint64_t)threads * state->block_rows * state->width, 4);
+    state->queries = scratch_carve(&layout, job->query_count, sizeof *state->queries);
+    state->blocks = scratch_carve(&layout, (uint64_t)threads * state->block_rows * state->width, 4);
     struct query_state unplaced;
     for (uint32_t i = 0; i < job->query_count; i++) {
         struct query_state *own = place ? &state->queries[i] : &unplaced;
@@ -97,8 +87,9 @@ size_t search_state_layout(struct search_state *state, unsigned threads, bool pl
         state->vector_count += own->options.vector_count;
         state->has_bitmaps |= own->allowed != NULL;
     }
-    state->vectors = carve(&layout, (uint64_t)state->vector_count * state->width, sizeof(float));
-    state->owners = carve(&layout, state->vector_count, sizeof *state->owners);
+    state->vectors =
+        scratch_carve(&layout, (uint64_t)state->vector_count * state->width, sizeof(float));
+    state->owners = scratch_carve(&layout, state->vector_count, sizeof *state->owners);
     return layout.bytes;
 }
 

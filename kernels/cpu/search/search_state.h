@@ -40,15 +40,28 @@ struct search_state {
     uint32_t width;      /* floats in a padded row or query */
     uint32_t block_rows; /* so that a block stays in the first-level cache, if it can */
     struct query_state *queries;
-    bool has_bitmaps;      /* some query has `allowed` */
-    uint32_t vector_count; /* of all queries */
-    uint32_t *owners;      /* the query of each vector */
-    float *vectors;        /* rounded, padded, and of length 1 for cosine */
-    float *blocks;         /* one for each thread */
+    bool has_bitmaps;           /* some query has `allowed` */
+    uint32_t vector_count;      /* of all queries */
+    uint32_t *owners;           /* the query of each vector */
+    float *vectors;             /* rounded, padded, and of length 1 for cosine */
+    float *blocks;              /* one for each thread */
+    struct narrow_scan *narrow; /* NULL unless a narrow copy is scanned first */
     uint64_t piece_rows;
     uint64_t pieces;
     uint64_t piece_step;
 };
+
+struct scratch_layout {
+    uint8_t *base; /* NULL to measure */
+    size_t bytes;
+};
+
+static inline void *scratch_carve(struct scratch_layout *layout, uint64_t count, size_t size)
+{
+    const size_t offset = layout->bytes;
+    layout->bytes += round_up(count * size, 64);
+    return layout->base ? layout->base + offset : NULL;
+}
 
 /* Lays the state out in the job's scratch, or with `place` false only measures it. */
 size_t search_state_layout(struct search_state *state, unsigned threads, bool place);

@@ -1,0 +1,34 @@
+/* Tables of rows like embeddings, for the cases of the narrow copy, in the search cases' engine.
+ *
+ * A clustered row is one of 4,096 normal centres plus 0.7 x normal noise, with column j scaled by
+ * 1/sqrt(j), rotated, moved by 2 in a common direction, and brought to length 1. Queries are drawn
+ * as rows are. Any row can be computed again. */
+#ifndef HOTROW_BENCH_SEARCH_ROWS_H
+#define HOTROW_BENCH_SEARCH_ROWS_H
+
+#include "tests/bench/cases/search_shared.h"
+
+struct search_rows {
+    struct search_table search; /* from search_describe(); its dim is a multiple of 32 */
+    bool clustered;             /* or else normal */
+    float offset;               /* added to every value */
+    bool tenth_equal;           /* every tenth row, and every query, is one vector */
+    enum search_copy_choice search_copy;
+};
+
+enum status_code search_rows_load(struct bench *bench, const struct search_rows *rows);
+enum status_code search_rows_drop(struct bench *bench, const struct search_rows *rows);
+/* These two are for any thread. */
+struct request search_rows_update(const struct search_rows *rows, int64_t *ids, float *values,
+                                  uint64_t count);
+void search_rows_draw(const struct search_rows *rows, uint64_t row, float *values);
+
+/* Times a search once the table's copy has settled. Checks its first query's scores, their order,
+ * and a sample of the rows that it has left out. */
+enum status_code search_rows_time(struct bench *bench, const struct search_rows *rows,
+                                  uint32_t queries, enum metric metric, struct search_run *run,
+                                  double *time);
+enum status_code search_rows_describe(struct bench *bench, const struct search_rows *rows,
+                                      struct table_info *info);
+
+#endif
