@@ -144,7 +144,9 @@ class Worker:
         self.barrier.wait()
         model = copy.copy(self.model)
         model._modules = dict(model._modules)
-        return offload(model, self.client, prefix=prefix, upload=False)
+        # The cache serves requests. An attached model reads past it, from host memory.
+        attach = False if cached else None
+        return offload(model, self.client, prefix=prefix, upload=False, attach=attach)
 
     def serve(self, model: Dlrm, prefetch: bool = False) -> float:
         """Samples a second, once warm. Each batch's scores are brought to the host."""

@@ -14,8 +14,14 @@ import numpy as np
 import pytest
 
 import hotrow
+from hotrow._attach import library
 
 PROJECT = Path(__file__).parent.parent
+DAEMON = Path(shutil.which(os.environ.get("HOTROW_TEST_DAEMON", "hotrowd"))).resolve()
+BUILD = DAEMON.parent.parent
+
+# The package finds libhotrow beside it.
+os.environ["PATH"] = f"{DAEMON.parent}{os.pathsep}{os.environ['PATH']}"
 
 
 class Daemon:
@@ -26,8 +32,7 @@ class Daemon:
         self.start()
 
     def start(self) -> None:
-        program = os.environ.get("HOTROW_TEST_DAEMON", "hotrowd")
-        command = [program, "--socket", self.socket, "--log-level", "error", "--gpu-memory", "2G"]
+        command = [DAEMON, "--socket", self.socket, "--log-level", "error", "--gpu-memory", "2G"]
         if "--state-dir" not in self.flags:
             command += ["--state-dir", "none"]
         self.process = subprocess.Popen([*command, *self.flags], cwd=self.folder)
@@ -89,6 +94,13 @@ def process_group(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
     distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
     yield
     distributed.destroy_process_group()
+
+
+@pytest.fixture
+def no_library(monkeypatch: pytest.MonkeyPatch) -> None:
+    """The package as it is when installed alone."""
+    monkeypatch.setattr(library, "_places", lambda: ["libhotrow.so.absent"])
+    monkeypatch.setattr(library, "load", library.load.__wrapped__)
 
 
 def eventually(check: Callable[[], bool]) -> None:

@@ -21,7 +21,7 @@ import hotrow.torch as ht  # noqa: E402
 nn = torch.nn
 
 
-@pytest.fixture(params=[False], ids=["by request"])
+@pytest.fixture(params=[True, False], ids=["attached", "by request"])
 def attach(request: pytest.FixtureRequest) -> bool:
     return request.param
 

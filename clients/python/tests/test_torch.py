@@ -22,11 +22,17 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+pytestmark = pytest.mark.filterwarnings("ignore:hotrow looks rows up by request")
+by_request = pytest.mark.usefixtures("no_library")
+
+
+@pytest.fixture(params=["attached", "cpu", pytest.param("cuda", marks=needs_gpu)])
 def device(request: pytest.FixtureRequest) -> Iterator[str]:
     torch.manual_seed(0)
-    with torch.device(request.param):
-        yield request.param
+    if request.param == "cpu":
+        request.getfixturevalue("no_library")
+    with torch.device(name := "cuda" if request.param == "cuda" else "cpu"):
+        yield name
 
 
 def moved(module: nn.Module, client: hotrow.Client, **options: object) -> nn.Module:
@@ -296,7 +302,8 @@ def test_collection(client: hotrow.Client, device: str, weighted: bool) -> None:
     before = client.stats()["methods"].get("lookup", {"count": 0})["count"]
     for keys, size in ("abc", 6), ("cqba", 1), ("abc", 3000):
         collection.check(collection.batch(keys, size))
-    assert client.stats()["methods"]["lookup"]["count"] == before + 3
+    requests = client.stats()["methods"].get("lookup", {"count": 0})["count"] - before
+    assert requests == (0 if collection.ours.attached else 3)
     assert collection.ours(collection.batch(size=0)).values().shape == (0, 19)
     with pytest.raises(KeyError, match="no feature 'c'"):
         collection.ours(collection.batch("ab"))
@@ -313,12 +320,13 @@ def test_a_collection_of_rows_is_one_lookup(
         kinds.EmbeddingConfig(name=name, num_embeddings=20, embedding_dim=3, feature_names=features)
         for name, features in (("x", ["a", "b"]), ("y", ["b", "none"]))
     ]
-    ours = ht.EmbeddingCollection(configs, need_indices=True, client=client, attach=False)
+    ours = ht.EmbeddingCollection(configs, need_indices=True, client=client)
     ids, lengths = torch.arange(9, dtype=torch.int32), torch.tensor([2, 1, 0, 0, 1, 0, 0, 5])
     batch = kinds.KeyedJaggedTensor(["b", "none", "unread", "a"], ids, lengths=lengths)
     before = client.stats()["methods"].get("lookup", {"count": 0})["count"]
     outputs = [ours(batch), *map(ours, ht.prefetched([batch], ours))]
-    assert client.stats()["methods"]["lookup"]["count"] == before + 2
+    requests = client.stats()["methods"].get("lookup", {"count": 0})["count"] - before
+    assert requests == (0 if ours.attached else 2)
     reads = {"a": ("x", 4, 9), "b@x": ("x", 0, 3), "b@y": ("y", 0, 3), "none": ("y", 3, 3)}
     for output in outputs:
         assert list(output) == list(reads) and type(output["a"]) is kinds.JaggedTensor
@@ -338,6 +346,7 @@ def test_bounds_let_an_id_pass(client: hotrow.Client, device: str) -> None:
         ht.Embedding(3, 2, client=client, table="t", bounds="skip")
 
 
+@by_request
 def test_the_next_batch_is_prefetched(client: hotrow.Client, device: str) -> None:
     collection = Collection(client, cache_rows=128)
     batches = [collection.batch() for _ in range(5)]

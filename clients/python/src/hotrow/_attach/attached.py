@@ -106,7 +106,10 @@ class _Gather:
         shapes = [(self._rows(feature), dims.get(table, 0)) for feature, table in pairs]
         if self.args.concat and shapes:
             shapes = [(shapes[0][0], sum(columns for _, columns in shapes))]
-        arrays = [np.empty(shape, DTYPES[dtype]) for shape in shapes]
+        try:
+            arrays = [np.empty(shape, DTYPES[dtype]) for shape in shapes]
+        except (MemoryError, ValueError) as error:
+            raise errors.TooLarge(f"the outputs are too large: {error}") from None
         for position, array in enumerate(arrays):
             self.outputs[position] = library.Output(array.ctypes.data, *array.shape)
         view.gather(ctypes.addressof(self.args))

@@ -23,7 +23,7 @@ _OUTPUT_TYPES = {dtype: number for dtype, number in _NUMBERS.items() if dtype.is
 def _point(wire: library.Tensor, tensor: Tensor | None) -> Tensor | None:
     """Gives the tensor that the caller must keep while `wire` is in use."""
     if tensor is None:
-        wire.rank = 0
+        wire.rank, wire.data = 0, None
         return None
     if not (tensor.is_cpu and tensor.is_contiguous()):
         tensor = tensor.cpu().contiguous()

@@ -1,0 +1,117 @@
+"""AOTInductor packages, and the operator in C++ that runs them without Python."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, run_python
+
+import hotrow
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+
+import hotrow.torch as ht  # noqa: E402
+
+LIBRARY = BUILD / "lib/libhotrow_torch.so"
+pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="libhotrow_torch is not built")
+
+
+class Model(torch.nn.Module):
+    """Every form of the operator, attached and by request, as serve_package.cpp expects it."""
+
+    def __init__(self, client: hotrow.Client) -> None:
+        super().__init__()
+        config = ht.EmbeddingBagConfig(
+            name="t", num_embeddings=9, embedding_dim=2, feature_names=["b", "a"], pooling="mean"
+        )
+        self.rows = ht.Embedding(9, 2, client=client, table="t", attach=True)
+        self.pooled = ht.EmbeddingBagCollection([config], client=client, attach=True)
+        self.asked = ht.EmbeddingBagCollection([config], client=client, attach=False)
+        self.register_buffer("constant", torch.tensor([1, 2]))
+
+    def forward(self, ids: torch.Tensor, lengths: torch.Tensor) -> list[torch.Tensor]:
+        batch = ht.KeyedJaggedTensor(["a", "b"], ids, lengths=lengths)
+        pooled = [module(batch).values() for module in (self.pooled, self.asked)]
+        return [self.rows(ids), self.rows(self.constant), *pooled]
+
+
+def test_a_package_runs_without_python_under_writes(
+    client: hotrow.Client, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    client.create("t", 2, 9)
+    model, inputs = Model(client), (torch.arange(8), torch.tensor([1, 2, 4, 1]))
+    ht.pin(model)
+    quickly = {"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False}
+    package = torch._inductor.aoti_compile_and_package(
+        torch.export.export(model, inputs),
+        package_path=str(tmp_path / "model.pt2"),
+        inductor_configs=quickly | {"aot_inductor.compile_wrapper_opt_level": "O0"},
+    )
+    command = [BUILD / "bin/hotrow-serve-package", package]
+    environment = os.environ | {"HOTROW_SOCKET": client.socket}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "200 writes\n", done.stderr
+    assert "is 9, but table" in done.stderr
+
+    client.update("t", range(9), torch.randn(9, 2))
+    loaded = torch._C._aoti.AOTIModelPackageLoader(package, "model", False, 1, -1)
+    torch.testing.assert_close(loaded.run(list(inputs)), model(*inputs), rtol=0, atol=0)
+    client.drop("t")
+    assert all(output.isnan().all() for output in loaded.run(list(inputs)))
+    with pytest.raises(hotrow.NotFound, match="gave NaN"):
+        ht.check()
+
+
+# It calls the C++ operator, and then loads the Python one over it.
+BOTH = """
+import ctypes, json, sys, torch, hotrow
+torch.ops.load_library(sys.argv[1])
+check = ctypes.CDLL(sys.argv[1]).hotrow_torch_check
+check.restype = ctypes.c_char_p
+client = hotrow.Client()
+weight = torch.arange(18.0).view(9, 2)
+client.update("t", range(9), weight)
+
+def look_up(features, attach, ids, offsets=None, lengths=None, weights=None, like=weight):
+    plan = json.dumps({"features": features, "bounds": "error", "attach": attach})
+    return torch.ops.hotrow.lookup(ids, offsets, lengths, weights, None, 0, like, plan)
+
+def fails(*arguments, **keywords):
+    assert check() is None and look_up(*arguments, **keywords).isnan().all()
+    return check().decode()
+
+row, ids, two = {"table": "t", "dim": 2}, torch.arange(8)[::2], torch.tensor([1, 3])
+for attach in True, False:
+    for like in weight.half(), weight.bfloat16(), weight.double():
+        rows = look_up([row, row], attach, ids.int(), lengths=two, like=like)
+        assert rows.dtype == like.dtype and torch.equal(rows, like[ids])
+    bags = look_up([row | {"pool": "sum"}], attach, ids, torch.tensor([0, 0, 4]), None, ids.float())
+    assert bags.tolist() == [[0, 0], [112, 124]]
+    assert look_up([row], attach, ids[:0]).shape == (0, 2)
+    assert "2 columns, not 3" in fails([row | {"dim": 3}], attach, ids)
+    assert "generation" in fails([row | {"if_generation": 99999}], attach, ids)
+    assert "not_found" in fails([row | {"table": "absent"}], attach, ids)
+    assert "its share" in fails([row, row], attach, ids, lengths=two + 1)
+    assert "out_of_bounds" in fails([row], attach, ids + 9)
+try:
+    sys.exit(f"an unknown key gave {look_up([row | {'novelty': 1}], True, ids)}")
+except ValueError as error:
+    assert "novelty" in str(error)
+
+import hotrow.torch
+assert look_up([row], True, ids + 9).isnan().all() and check() is None
+assert torch.Tag.nondeterministic_seeded in torch.ops.hotrow.lookup.default.tags
+"""
+
+
+def test_the_operator_in_cpp_gives_way_to_pythons(client: hotrow.Client) -> None:
+    client.create("t", 2, 9)
+    run_python("-c", BOTH, LIBRARY, socket=client.socket)
+    torch.ops.load_library(LIBRARY)
+    module = ht.Embedding(9, 2, client=client, table="t")
+    program = torch.export.export(module, (torch.tensor([0]),)).module()
+    assert program(torch.tensor([9])).isnan().all()
+    with pytest.raises(hotrow.OutOfBounds):
+        ht.check(program)
