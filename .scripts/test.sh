@@ -81,6 +81,17 @@ find_test_python() {
     fi
 }
 
+# torch_folder PYTHON: the folder with its PyTorch's headers and libraries, if that is 2.10 or later.
+# conda keeps them outside the package.
+torch_folder() {
+    local folder
+    while read -r folder; do
+        [[ ! -f $folder/include/torch/csrc/stable/c/shim.h ]] || { echo "$folder" && return; }
+    done < <("$1" -c 'import importlib.util, sys
+torch = importlib.util.find_spec("torch")
+print(*torch.submodule_search_locations, sys.base_prefix, sep="\n")' 2>/dev/null)
+}
+
 # In CI, only an empty HOTROW_TEST_PYTHON lets the package's tests or PyTorch's skip.
 require_test_python() {
     local remedy="CI needs it, unless HOTROW_TEST_PYTHON is empty"
@@ -118,11 +129,11 @@ command_test() {
     need_programs curl file git groff:groff-base pgrep:procps systemd-analyze:systemd
     need_promtool
     need_redis_server
-    prepare_tree "$root/build"
+    find_test_python
+    [[ ${CI:-} != true ]] || require_test_python
+    prepare_tree "$root/build" -DHOTROW_TORCH="$(torch_folder "${HOTROW_TEST_PYTHON:-}")"
     build_tree "$root/build"
     find_test_data
     find_gpt2
-    find_test_python
-    [[ ${CI:-} != true ]] || require_test_python
     test_tree "$root/build" "$@"
 }
