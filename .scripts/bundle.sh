@@ -40,7 +40,7 @@ bundle_fill() {
 }
 
 command_bundle() {
-    local name=bundle checked=OFF architecture=90a limit=40000000 bytes
+    local name=bundle checked=OFF architecture=90a limit=100000000 bytes
     while (($# > 0)); do
         case $1 in
         --checked) name=bundle-checked checked=ON ;;

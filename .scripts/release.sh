@@ -25,17 +25,28 @@ make_wheel() {
         --no-build-isolation --wheel-dir "$2" "${@:3}" "$1"
 }
 
+# The C++ operator is compiled against the headers of the tests' PyTorch, and runs with any later one.
+operator_option() {
+    find_test_python >&2
+    if [[ -n ${HOTROW_TEST_PYTHON:-} ]] && has_torch "$HOTROW_TEST_PYTHON"; then
+        echo "-DHOTROW_TORCH=$(torch_folder "$HOTROW_TEST_PYTHON")"
+    else
+        say "there is no PyTorch, so the wheel goes without the C++ operator"
+    fi
+}
+
 make_wheels() {
     local wheels=$root/build/wheels tree=$root/build/trees/wheel limit=100000000 bytes
     wheel_install_tools
     rm -rf "$wheels" "$tree"/*.whl
     make_wheel "$root/clients/python" "$wheels"
     say "building hotrow-server"
-    CMAKE_ARGS=${HOTROW_CMAKE_ARGS:-} make_wheel "$root/packaging/wheel" "$tree" \
+    CMAKE_ARGS="$(operator_option) ${HOTROW_CMAKE_ARGS:-}" make_wheel "$root/packaging/wheel" "$tree" \
         --config-settings "build-dir=$tree"
     # The operator's libraries are PyTorch's own, which the process has loaded by then.
     PATH=$wheel_tools/bin:$PATH auditwheel repair --wheel-dir "$wheels" \
         --exclude 'libtorch*.so' --exclude libc10.so --exclude libhotrow.so.0 "$tree"/*.whl
+    chmod a+r "$wheels"/*.whl
     bytes=$(stat -c %s "$wheels"/hotrow_server-*.whl)
     ((bytes < limit)) || die "hotrow-server has $bytes bytes, and must stay under $limit"
     say "made the wheels ($((bytes / 1000000)) MB): pip install $wheels/*.whl"

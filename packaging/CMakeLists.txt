@@ -23,6 +23,7 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/hotrow.pc DESTINATION ${CMAKE_INSTALL_
 
 # Not into /etc, where it would overwrite the operator's.
 install(FILES ../systemd/hotrow.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/hotrow)
+install(DIRECTORY dashboards DESTINATION ${CMAKE_INSTALL_DATADIR}/hotrow)
 install(FILES ../systemd/hotrow.sysusers DESTINATION lib/sysusers.d RENAME hotrow.conf)
 if(SYSTEMD_FOUND)
   install(FILES ../systemd/hotrow.service ../systemd/hotrow.socket
