@@ -27,12 +27,11 @@ make_wheel() {
 
 # The C++ operator is compiled against the headers of the tests' PyTorch, and runs with any later one.
 operator_option() {
+    local folder
     find_test_python >&2
-    if [[ -n ${HOTROW_TEST_PYTHON:-} ]] && has_torch "$HOTROW_TEST_PYTHON"; then
-        echo "-DHOTROW_TORCH=$(torch_folder "$HOTROW_TEST_PYTHON")"
-    else
-        say "there is no PyTorch, so the wheel goes without the C++ operator"
-    fi
+    folder=$(torch_folder "${HOTROW_TEST_PYTHON:-}")
+    [[ -n $folder ]] || say "there is no PyTorch 2.10, so the wheel goes without the C++ operator"
+    echo "-DHOTROW_TORCH=$folder"
 }
 
 make_wheels() {
