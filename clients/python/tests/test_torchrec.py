@@ -186,6 +186,20 @@ def test_quantised_collections(
     agree(ours, theirs, batch())
 
 
+@pytest.mark.parametrize(("dtype", "bits"), [(torch.qint8, 8), (torch.quint4x2, 4)])
+def test_a_quantised_model_is_served_from_its_checkpoint(
+    client: hotrow.Client, daemon: Daemon, dtype: torch.dtype, bits: int
+) -> None:
+    theirs = quantised(sequences(), dtype)
+    torch.save(theirs.state_dict(), daemon.folder / "quantised.pt")
+    main(["convert", str(daemon.folder / "quantised.pt"), "--replace"])
+    client.load_all("m", "quantised.safetensors", packing=f"fbgemm_int{bits}", dim=16)
+    ours = ht.offload(quantised(sequences("meta"), dtype), client, prefix="m/")
+    agree(ours, theirs, batch())
+    ours.load_state_dict(theirs.state_dict())
+    agree(ht.restore(ours), theirs, batch())
+
+
 def test_rows_that_leave_codes_unused_are_not_rounded_again(client: hotrow.Client) -> None:
     """A table of millions of rows begins with values so small that float16 has no good scale."""
 
