@@ -1,7 +1,7 @@
 # Each fuzz_<name>.c is a libFuzzer program, hotrow-fuzz-<name>.
 pkg_check_modules(CHECK REQUIRED check)
 
-add_library(hotrow_fuzz STATIC fuzz.c mutate.c reader.c scripts.c ../support/files.c
+add_library(hotrow_fuzz STATIC fuzz.c mutate.c reader.c scripts.c ../support/files.c ../support/archives.c
                                ../support/daemon/wire.c ../support/daemon/wire_json.c)
 target_include_directories(hotrow_fuzz PUBLIC ${CHECK_INCLUDE_DIRS})
 set_source_files_properties(mutate.c ../support/daemon/wire.c ../support/daemon/wire_json.c

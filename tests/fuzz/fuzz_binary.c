@@ -1,5 +1,5 @@
-/* The input is a word2vec, fvecs or fbin file, a matrix of packed rows, or an index of shards. It
- * is also tried as a file of ids. */
+/* The input is a word2vec file, one of the benchmarks' vectors, a matrix of packed rows, or an
+ * index of shards. It is also tried as a file of ids. */
 #include "tests/fuzz/reader.h"
 
 static const char *table;
@@ -18,14 +18,33 @@ void fuzz_start(void)
         files_write_npy("seed", &(struct files_tensor){NULL, "|u1", 2, {2, 10}, bytes, false}));
     fuzz_seed_file(
         files_write_npy("seed", &(struct files_tensor){NULL, "<i8", 1, {2}, bytes, false}));
+    fuzz_seed("\2\0\0\0ab\2\0\0\0cd", 12);
+    fuzz_seed("2 1\na b \0\0\0\x3f"
+              "c \0\0\0\x3f",
+              18);
+    fuzz_seed_file(files_write_npy_raw(
+        "seed", 1, "{'descr':'<U1','fortran_order':False,'shape':(2,)}", U"a\u00e9", 8));
+    fuzz_seed_file(files_write_safetensors(
+        "seed",
+        (struct files_tensor[]){{"w", "U8", 2, {2, 2}, bytes, false},
+                                {"w_qscale", "F16", 2, {2, 1}, bytes, false},
+                                {"w_qbias", "F16", 2, {2, 1}, bytes, false}},
+        3));
     table = files_write_table("shard", 2, 1, (float[]){1, 2});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     reader_try(data, size, (struct source_options){0});
-    for (enum packing packing = PACKING_TORCH_INT8; packing <= PACKING_FBGEMM_INT4; packing++)
-        reader_try(data, size, (struct source_options){.packing = packing});
+    static const char *const named[] = {"bvecs", "u8bin", "f16bin"};
+    reader_try(data, size, (struct source_options){.format = named[size % 3]});
+    for (enum packing packing = PACKING_TORCH_INT8; packing <= PACKING_FBGEMM_FLOAT16; packing++)
+        reader_try(data, size,
+                   (struct source_options){.packing = packing, .dim = {size % 4 > 0, size % 4}});
+    reader_try(data, size,
+               (struct source_options){.path = table,
+                                       .keys = SOURCE_KEYS_STRING,
+                                       .text.id_column = size % 2 ? "id" : NULL});
     reader_try(data, size, (struct source_options){.path = table});
     return 0;
 }

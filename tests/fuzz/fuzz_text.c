@@ -11,6 +11,9 @@ void fuzz_start(void)
         "word\tvector\n\"a\"\"b\"\t\"[1, 2.5]\"\nc\t{3,4}\n",
         "2 2\nking 0.5 1 \n. . . 2 3.5 \n",
         "id,x,n,f,s,a,b\n7,0.5,true,1.5,\"a\"\"\",1|2,\"['a', \"\"\\u00e9\"\"]\"\n8,1,,NA,,[],{}\n",
+        "[[0.5, 1], # a\n [2,\n3]]\n",
+        "id,v\n7,\"[0.5\n 1]\"\n8,0.5|1\n",
+        "2 2\n\"a \\\"b\" 1 2\n  3 4\n",
         "# x y\r1.5 2\r\r3 4.5\r",
     };
     for (size_t i = 0; i < sizeof seeds / sizeof *seeds; i++)
@@ -22,6 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct source_options arguments[] = {
         {.format = "glove"},
+        {.keys = SOURCE_KEYS_STRING},
         {.format = "tsv", .text.decimal = DECIMAL_COMMA},
         {.text = {.id_column = "1", .decimal = DECIMAL_POINT}},
         {.text = {.label_column = "2", .skip_columns = "1", .header_lines = {true, 1}}},

@@ -98,7 +98,8 @@ void reader_try_path(size_t size, struct source_options options)
     options.trusted = true;
     if (source_open(&options, &source, &status) == STATUS_OK) {
         ck_assert(source.dim >= 1 && source.dim <= LIMIT_DIM);
-        ck_assert_msg(source.rows <= 2 * size, "the file cannot hold so many rows");
+        ck_assert_msg(source.in_memory || source.rows <= 2 * size,
+                      "the file cannot hold so many rows");
         /* A ragged text file shows only when it is read. */
         if (source.rows * source.dim <= MOST_VALUES) {
             read_rows(&source, source.row_type);

@@ -1,8 +1,10 @@
 /* Loading a table that is text. */
+#include <glob.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
@@ -63,6 +65,28 @@ static void note_end(struct request *request)
     *(_Atomic uint64_t *)request->owner = clock_ns();
 }
 
+/* What has been unpacked lies in files in memory, which the resident set leaves out. */
+static uint64_t held_bytes(void)
+{
+    uint64_t bytes = bench_resident_bytes();
+    uint64_t inodes[16];
+    size_t count = 0;
+    glob_t open_files;
+    glob("/proc/self/fd/*", 0, NULL, &open_files);
+    for (size_t i = 0; i < open_files.gl_pathc && count < sizeof inodes / sizeof *inodes; i++) {
+        char target[64] = "";
+        struct stat info;
+        if (readlink(open_files.gl_pathv[i], target, sizeof target - 1) < 0 ||
+            !strstr(target, "memfd:hotrow-file") || stat(open_files.gl_pathv[i], &info) != 0 ||
+            memmem(inodes, count * sizeof *inodes, &info.st_ino, sizeof *inodes))
+            continue;
+        inodes[count++] = info.st_ino;
+        bytes += (uint64_t)info.st_blocks * S_BLKSIZE;
+    }
+    globfree(&open_files);
+    return bytes;
+}
+
 static enum status_code time_load(struct bench *bench, const struct bench_engine *engine,
                                   const char *path, double *time_us, uint64_t *peak)
 {
@@ -74,9 +98,9 @@ static enum status_code time_load(struct bench *bench, const struct bench_engine
         .owner = (void *)&end_ns};
     const uint64_t start_ns = clock_ns();
     engine_submit(engine->engine, &request);
-    for (bool last = false; !last; usleep(1000)) {
+    for (bool last = false; !last; usleep(2000)) {
         last = end_ns != 0;
-        *peak = max_u64(*peak, bench_resident_bytes());
+        *peak = max_u64(*peak, held_bytes());
     }
     arena_clear(&request.arena);
     *time_us = (double)(end_ns - start_ns) / 1e3;
@@ -127,6 +151,50 @@ BENCH_CASE(glove, .name = "files/glove", .summary = "a GloVe text file of 1 GB, 
     bench_figure(bench, "threads", workers_count(bench->backend->workers), "");
     bench_at_least(bench, "the faster peer's time over ours", fmin(numpy, gensim) / ours, 5, "x");
     bench_at_most(bench, "peak growth of the resident set, over the table",
+                  (double)(peak - before) / (double)(rows * DIM * sizeof(float)), 1.5, "x");
+    return STATUS_OK;
+}
+
+static enum status_code time_shell(struct bench *bench, const char *folder, const char *script,
+                                   double *time_us)
+{
+    char command[128];
+    char answer[8];
+    struct child *shell;
+    snprintf(command, sizeof command, "read go && %s && echo done >&0", script);
+    TRY(child_start(bench, folder, (const char *[]){"sh", "-c", command, NULL}, 0, &shell));
+    const uint64_t start_ns = clock_ns();
+    if (!child_ask(shell, answer, sizeof answer))
+        return bench_fail(bench, "%s failed: %s", script, child_last_output(folder));
+    *time_us = (double)(clock_ns() - start_ns) / 1e3;
+    return STATUS_OK;
+}
+
+BENCH_CASE(gzipped, .name = "files/gzip", .summary = "that file, compressed by gzip",
+           .cpu_only = true, .host_gib = 4)
+{
+    const char *folder;
+    char path[PATH_MAX];
+    uint64_t rows = 0;
+    uint64_t peak = 0;
+    double ours_us;
+    double floor_us;
+    struct bench_engine engine;
+    TRY(child_folder(bench, &folder));
+    snprintf(path, sizeof path, "%s/glove.txt", folder);
+    make_numbers();
+    TRY(write_file(bench, path, bench->small ? 3000000 : 1000000000, &rows));
+    TRY(time_shell(bench, folder, "gzip -1 glove.txt", &floor_us));
+    TRY(time_shell(bench, folder, "gzip -dc glove.txt.gz >/dev/null", &floor_us));
+    snprintf(path, sizeof path, "%s/glove.txt.gz", folder);
+    const uint64_t before = bench_resident_bytes();
+    TRY(bench_engine_open(bench, 0, &engine));
+    TRY(time_load(bench, &engine, path, &ours_us, &peak));
+    TRY(check_rows(bench, &engine, rows));
+    bench_samples(bench, BENCH_OURS, "hotrow", &ours_us, 1, 0.5);
+    bench_samples(bench, BENCH_FLOOR, "gzip -dc", &floor_us, 1, 0.5);
+    bench_at_most(bench, "time over that of gzip -dc", ours_us / floor_us, 1.3, "x");
+    bench_at_most(bench, "peak growth of memory, over the table",
                   (double)(peak - before) / (double)(rows * DIM * sizeof(float)), 1.5, "x");
     return STATUS_OK;
 }

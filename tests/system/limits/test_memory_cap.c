@@ -7,7 +7,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "tests/support/archives.h"
 #include "tests/support/daemon/attached.h"
 #include "tests/support/daemon/cgroup.h"
 #include "tests/support/daemon/demand.h"
@@ -516,6 +518,31 @@ START_TEST(attaching_is_refused_while_there_is_no_room_to_move_the_table)
 }
 END_TEST
 
+static void expect_refused_archive(const char *start, const char *filler, size_t bytes)
+{
+    const char *path = archives_pack_vast("vast", start, filler, bytes);
+    ck_assert_int_eq(rename(path, daemon_path(&capped, "vast")), 0);
+    wire_refused(&wire, "load", "{'table':'vast','path':'vast'}", "out_of_memory", "");
+    expect_small_work();
+}
+
+START_TEST(an_archive_that_unpacks_past_the_cap_is_refused)
+{
+    static const uint32_t fvecs[] = {1, 0x3f000000};
+    static const char header[] =
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (4194304, 1024)}";
+    static const char row[] = "0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0\n";
+    files_setup();
+    leave_only(48 * MIB);
+    expect_refused_archive(files_write_npy_raw("start", 1, header, "", 0), "", 1);
+    expect_refused_archive(files_write("start", fvecs, sizeof fvecs), (const char *)fvecs,
+                           sizeof fvecs);
+    expect_refused_archive(files_write("start", row, strlen(row)), row, strlen(row));
+    ck_assert_uint_gt(available_bytes(), 32 * MIB);
+    files_teardown();
+}
+END_TEST
+
 static const char *skip_reason(void)
 {
     if (!STRAIN_MEASURES)
@@ -538,6 +565,7 @@ SUITE_WITH(memory_cap, .skip_reason = skip_reason)
     tcase_add_test(tests, clients_that_do_not_read_leave_the_reserve_to_others);
     tcase_add_test(tests, an_operator_can_drop_a_table_when_the_reserve_has_gone_too);
     tcase_add_test(tests, a_header_that_is_too_much_to_parse_is_refused);
+    tcase_add_test(tests, an_archive_that_unpacks_past_the_cap_is_refused);
     tcase_add_loop_test(tests, a_mixture_is_served_or_refused, 0,
                         (int)from_environment("HOTROW_TEST_MIXTURES", 1));
 }
