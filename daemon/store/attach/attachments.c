@@ -130,7 +130,7 @@ static void bind_names(struct store *store, struct attachment *attachment)
     for (size_t i = 0; i < attachment->binding_count; i++) {
         struct binding *binding = &attachment->bindings[i];
         struct table *table = find_public(store, binding->name);
-        if (table == binding->table) {
+        if (table == binding->table && binding->in_share == (table && table->share)) {
             table_release(table);
             continue;
         }
@@ -268,11 +268,9 @@ enum status_code attachments_open(struct store *store, const struct attaching *a
 void attachments_start(struct store *store, struct attachment *attachment)
 {
     struct attachments *self = &store->attachments;
-    pthread_mutex_lock(&self->mutex);
+    attachments_begin_change(store);
     attachment->started = true;
-    bind_names(store, attachment);
-    attachments_tell(self);
-    pthread_mutex_unlock(&self->mutex);
+    attachments_end_change(store);
     if (!watcher_add(&self->watcher, attachment->channel, attachment))
         end(self, attachment);
 }

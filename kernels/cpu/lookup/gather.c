@@ -82,6 +82,29 @@ static void count_location(struct reader *reader, uint64_t location, uint32_t po
         counters->bad_id = ~position;
 }
 
+/* The commonest case, in which ids are row numbers and need no counting. It fills the window up to
+ * the first id that is padding or invalid, and returns how many that was. */
+static uint32_t locate_row_numbers(struct reader *reader, uint32_t first, uint32_t end)
+{
+    const struct gather_feature *feature = &reader->feature;
+    const struct table_view table = feature->table;
+    const struct integers ids = feature->ids;
+    uint32_t count = 0;
+    if (feature->locations || feature->weights || table.slots || table.index.entries ||
+        table.deleted)
+        return 0;
+    for (; first + count < end; count++) {
+        const uint64_t id = (uint64_t)integers_at(ids, first + count);
+        if (id >= table.id_count)
+            break;
+        reader->rows_before[count] = (uint16_t)count;
+        reader->rows[count] = SPAN_ROW(table.rows, id, table.row_count, table.format.stride);
+    }
+    for (uint32_t i = 0; i < min_u64(count, ROWS_AHEAD); i++)
+        row_prefetch(reader->rows[i], table.format.stride);
+    return count;
+}
+
 /* Moves the window to `first`. Each id is read, and counted, once. */
 static void locate_window(struct reader *reader, uint32_t first, uint32_t limit)
 {
@@ -91,11 +114,11 @@ static void locate_window(struct reader *reader, uint32_t first, uint32_t limit)
         !feature->locations && table->index.entries && !table->slots && !table->touched;
     const bool probes = !feature->locations && !keyed && (table->slots || table->index.entries);
     const uint32_t end = (uint32_t)min_u64((uint64_t)first + WINDOW, limit);
-    uint32_t count = 0;
+    uint32_t count = locate_row_numbers(reader, first, end);
     uint64_t located[WINDOW];
     if (keyed && end > first)
         locate_keys(feature, first, end - first, located);
-    for (uint32_t position = first; position < end; position++) {
+    for (uint32_t position = first + count; position < end; position++) {
         if (probes && limit - position > IDS_AHEAD)
             prefetch_word(feature, position + IDS_AHEAD);
         reader->rows_before[position - first] = (uint16_t)count;
