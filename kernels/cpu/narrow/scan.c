@@ -1,34 +1,22 @@
 #include "kernels/cpu/narrow/scan.h"
 
-#include "common/rows/row_kernels.h"
 #include "kernels/cpu/narrow/narrow_kernel.h"
+#include "kernels/cpu/narrow/survivors.h"
 #include "kernels/cpu/search/search_block.h"
 
 _Static_assert(NARROW_BLOCK_ROWS == SEARCH_BLOCK, "a block's survivors are the bits of one word");
 
 enum {
-    FETCH_COST = 16,    /* of a true row, in the time of scoring it for one more query */
-    CROWDED_ROWS = 48,  /* survivors, for which their block is better read whole */
     LONGEST_PAUSE = 31, /* in blocks */
     PREPARE_QUERIES = 16,
     LINE_BYTES = 64,
 };
 
-/* Rows that are to be scored for one query. */
-struct own_list {
-    uint64_t positions[SEARCH_LANES];
-    uint32_t count;
-};
-
 struct thread_state {
-    _Alignas(64) uint64_t shared[SEARCH_BLOCK]; /* rows that are to be scored for all queries */
-    uint32_t shared_count;
-    struct own_list *lists;
-    uint64_t *survivors; /* of the present block, for each query */
+    _Alignas(64) struct survivors survivors;
     /* Where the copy rules out too little, it is left unread for ever longer pauses. */
     uint32_t next_pause;
     uint32_t pause_left;
-    uint64_t survivor_count;
 };
 
 struct narrow_scan {
@@ -50,19 +38,16 @@ static size_t code_bytes(const struct search_job *job)
 static struct narrow_scan *lay_out(struct scratch_layout *layout, const struct search_state *state,
                                    unsigned threads)
 {
-    const uint64_t count = state->job->query_count;
     struct narrow_scan *scan = scratch_carve(layout, 1, sizeof *scan);
     const struct narrow_scan parts = {
         .queries = scratch_carve(layout, state->vector_count, sizeof *parts.queries),
         .codes = scratch_carve(layout, state->vector_count, code_bytes(state->job)),
         .threads = scratch_carve(layout, threads, sizeof *parts.threads)};
     for (unsigned slot = 0; slot < threads; slot++) {
-        struct own_list *lists = scratch_carve(layout, count, sizeof *lists);
-        uint64_t *survivors = scratch_carve(layout, count, sizeof *survivors);
-        for (uint64_t i = 0; scan && i < count; i++)
-            lists[i].count = 0;
+        struct thread_state own = {0};
+        survivors_lay_out(&own.survivors, state, layout);
         if (scan)
-            parts.threads[slot] = (struct thread_state){.lists = lists, .survivors = survivors};
+            parts.threads[slot] = own;
     }
     if (scan)
         *scan = parts;
@@ -111,49 +96,6 @@ struct narrow_scan *narrow_scan_begin(const struct search_state *state, void *sc
     return scan;
 }
 
-static void score_list(const struct search_state *state, const uint64_t *positions, uint32_t *count,
-                       float *room, uint32_t first_query, uint32_t end_query)
-{
-    struct block_source source = {.count = *count, .first = UINT64_MAX, .positions = positions};
-    for (uint32_t i = 0; i < *count; i++)
-        source.first = min_u64(source.first, positions[i]);
-    if (*count > 0)
-        search_block_score(state, source, room, first_query, end_query);
-    *count = 0;
-}
-
-/* Takes the lowest of the rows, and starts to load it. */
-static uint64_t take_row(const struct search_job *job, uint64_t first, uint64_t *rows)
-{
-    const uint64_t position = first + (unsigned)__builtin_ctzll(*rows);
-    *rows &= *rows - 1;
-    row_prefetch(job->rows + position * job->format.stride, job->format.stride);
-    return position;
-}
-
-static void queue_for_all(const struct search_state *state, struct thread_state *own,
-                          uint64_t first, uint64_t rows, float *room)
-{
-    while (rows) {
-        if (own->shared_count == state->block_rows)
-            score_list(state, own->shared, &own->shared_count, room, 0, state->job->query_count);
-        own->shared[own->shared_count++] = take_row(state->job, first, &rows);
-    }
-}
-
-static void queue_for_each(const struct search_state *state, struct thread_state *own,
-                           uint64_t first, float *room)
-{
-    for (uint32_t query = 0; query < state->job->query_count; query++) {
-        struct own_list *list = &own->lists[query];
-        for (uint64_t rows = own->survivors[query]; rows;) {
-            if (list->count == SEARCH_LANES)
-                score_list(state, list->positions, &list->count, room, query, query + 1);
-            list->positions[list->count++] = take_row(state->job, first, &rows);
-        }
-    }
-}
-
 /* Those of the block's rows that the job has, and does not skip. */
 static uint64_t present_rows(const struct search_job *job, uint64_t first, uint32_t count)
 {
@@ -167,7 +109,8 @@ static uint64_t present_rows(const struct search_job *job, uint64_t first, uint3
 struct sifting {
     struct block_source source;
     uint64_t present;
-    struct search_boost boost; /* the one that `boosts` are of */
+    float highest[SEARCH_BLOCK]; /* of the bounds of the present query's vectors so far */
+    struct search_boost boost;   /* the one that `boosts` are of */
     float boosts[SEARCH_BLOCK];
 };
 
@@ -209,60 +152,50 @@ static uint64_t survivors_of(const struct search_state *state, uint32_t query,
     return rows;
 }
 
-/* A row survives for a query if it does for any of its vectors. */
-static void find_survivors(const struct narrow_scan *scan, uint64_t first, uint32_t row_count,
-                           uint64_t present, uint64_t *survivors)
+/* A query's vectors come in order, and the last one's bounds take in those of the others. False
+ * for any but the last. */
+static bool gather_bounds(const struct query_state *own, uint32_t vector, struct sifting *sifting,
+                          float *bounds)
+{
+    if (vector > own->first_vector)
+        for (size_t i = 0; i < SEARCH_BLOCK; i++)
+            bounds[i] = narrow_larger(bounds[i], sifting->highest[i]);
+    if (vector + 1 == own->first_vector + own->options.vector_count)
+        return true;
+    memcpy(sifting->highest, bounds, sizeof sifting->highest);
+    return false;
+}
+
+/* False if the block is left to the caller. */
+static bool sift_block(const struct narrow_scan *scan, struct survivors *survivors, uint64_t first,
+                       uint32_t row_count, float *room)
 {
     const struct search_state *state = scan->state;
     _Alignas(64) float bounds[NARROW_GROUP][NARROW_BLOCK_ROWS];
     struct sifting sifting;
     sifting.source = (struct block_source){.count = row_count, .first = first};
-    sifting.present = present;
+    sifting.present = present_rows(state->job, first, row_count);
     sifting.boost = (struct search_boost){0};
+    if (!sifting.present)
+        return true;
     struct narrow_block block;
     block.format = scan->copy->format;
     block.tiles = scan->copy->tiles + narrow_bytes(block.format, state->job->first + first);
     scan->kernel->find_terms(&block, scan->copy->centre, state->job->metric, scan->slack);
-    memset(survivors, 0, state->job->query_count * sizeof *survivors);
     for (uint32_t vector = 0; vector < state->vector_count; vector += NARROW_GROUP) {
         const uint32_t count = (uint32_t)min_u64(state->vector_count - vector, NARROW_GROUP);
         block.cold = vector == 0;
         scan->kernel->bounds(&block, scan->queries + vector, count, bounds);
         for (uint32_t i = 0; i < count; i++) {
             const uint32_t query = state->owners[vector + i];
-            survivors[query] |= survivors_of(state, query, &sifting, bounds[i]);
+            if (!gather_bounds(&state->queries[query], vector + i, &sifting, bounds[i]))
+                continue;
+            const uint64_t rows = survivors_of(state, query, &sifting, bounds[i]);
+            if (rows)
+                survivors_add(survivors, query, first, rows, bounds[i]);
         }
     }
-}
-
-/* Rows that many queries want, such as copies of a default vector, are read once for all. False if
- * nearly all of the block is like that, and then it is left to the caller. */
-static bool sift_block(const struct narrow_scan *scan, struct thread_state *own, uint64_t first,
-                       uint32_t count, float *room)
-{
-    const struct search_state *state = scan->state;
-    const uint32_t queries = state->job->query_count;
-    const uint64_t present = present_rows(state->job, first, count);
-    if (!present)
-        return true;
-    find_survivors(scan, first, count, present, own->survivors);
-    uint64_t wanted = 0;
-    uint64_t pairs = 0;
-    for (uint32_t query = 0; query < queries; query++) {
-        wanted |= own->survivors[query];
-        if (own->survivors[query])
-            pairs += (unsigned)__builtin_popcountll(own->survivors[query]);
-    }
-    const uint64_t rows = wanted ? (unsigned)__builtin_popcountll(wanted) : 0;
-    const bool shares = pairs * (FETCH_COST + 1) >= rows * (FETCH_COST + queries);
-    if (shares && rows >= CROWDED_ROWS)
-        return false;
-    own->survivor_count += shares ? rows : pairs;
-    if (shares)
-        queue_for_all(state, own, first, wanted, room);
-    else
-        queue_for_each(state, own, first, room);
-    return true;
+    return survivors_end_block(survivors, first, room);
 }
 
 uint64_t narrow_scan_rows(struct narrow_scan *scan, uint64_t first, uint64_t end, float *room,
@@ -272,13 +205,13 @@ uint64_t narrow_scan_rows(struct narrow_scan *scan, uint64_t first, uint64_t end
     for (end = min_u64(end, scan->row_count); first < end;) {
         const uint32_t count = (uint32_t)min_u64(end - first, NARROW_BLOCK_ROWS);
         const bool pauses = own->pause_left > 0;
-        if (!pauses && sift_block(scan, own, first, count, room)) {
+        if (!pauses && sift_block(scan, &own->survivors, first, count, room)) {
             own->next_pause = 0;
         } else {
             own->pause_left = pauses ? own->pause_left - 1 : own->next_pause;
             if (!pauses)
                 own->next_pause = (uint32_t)min_u64(2 * own->next_pause + 1, LONGEST_PAUSE);
-            own->survivor_count += count;
+            own->survivors.read_count += count;
             search_range_score(scan->state, first, first + count, room);
         }
         first += count;
@@ -289,14 +222,9 @@ uint64_t narrow_scan_rows(struct narrow_scan *scan, uint64_t first, uint64_t end
 static void finish_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     const struct narrow_scan *scan = context;
-    const struct search_state *state = scan->state;
-    float *room = search_block_room(state, slot);
-    for (struct thread_state *own = scan->threads + begin; own < scan->threads + end; own++) {
-        score_list(state, own->shared, &own->shared_count, room, 0, state->job->query_count);
-        for (uint32_t query = 0; query < state->job->query_count; query++)
-            score_list(state, own->lists[query].positions, &own->lists[query].count, room, query,
-                       query + 1);
-    }
+    float *room = search_block_room(scan->state, slot);
+    for (uint64_t i = begin; i < end; i++)
+        survivors_finish(&scan->threads[i].survivors, room);
 }
 
 void narrow_scan_end(struct narrow_scan *scan, struct workers *workers)
@@ -305,5 +233,5 @@ void narrow_scan_end(struct narrow_scan *scan, struct workers *workers)
     workers_run(workers, workers_count(workers), 1, finish_task, scan);
     job->narrow_counts->scanned += scan->row_count;
     for (unsigned slot = 0; slot < workers_count(workers); slot++)
-        job->narrow_counts->survivors += scan->threads[slot].survivor_count;
+        job->narrow_counts->survivors += scan->threads[slot].survivors.read_count;
 }

@@ -1,6 +1,5 @@
 /* The CPU's scan of a narrow copy. A row whose bound (kernels/narrow.h) is below a query's floor is
- * out. The survivors wait in short lists, while their true rows come from memory, and are then
- * scored as any others (search_block.h). For the threads of one search. */
+ * out. The others are scored from the true rows (survivors.h). For the threads of one search. */
 #ifndef HOTROW_KERNELS_CPU_NARROW_SCAN_H
 #define HOTROW_KERNELS_CPU_NARROW_SCAN_H
 

@@ -146,6 +146,16 @@ static void add_keys(struct query_state *own, const uint64_t *keys, uint32_t cou
     pthread_mutex_unlock(&own->lock);
 }
 
+void search_floor_tighten(struct query_state *own)
+{
+    pthread_mutex_lock(&own->lock);
+    if (own->grouping.limit == 0 && own->best.count > own->best.k + own->best.k / 8) {
+        collector_trim(&own->best);
+        atomic_store_explicit(&own->floor, own->best.floor, memory_order_relaxed);
+    }
+    pthread_mutex_unlock(&own->lock);
+}
+
 /* A row's ordered score is its sum times its factor, which `clamps` keeps from -1 to 1. */
 static void collect(const struct search_state *state, const struct loaded *loaded, uint32_t query,
                     const float *sums, const float *factors, bool clamps)

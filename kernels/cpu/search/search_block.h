@@ -25,6 +25,9 @@ void search_block_score(const struct search_state *state, struct block_source so
 void search_range_score(const struct search_state *state, uint64_t first, uint64_t end,
                         float *room);
 
+/* Raises a floor to the k-th best so far, which collecting does only now and then. */
+void search_floor_tighten(struct query_state *own);
+
 /* As the factors of sums that are ordered scores already. */
 extern const float search_ones[SEARCH_BLOCK];
 

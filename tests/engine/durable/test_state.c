@@ -47,7 +47,8 @@ START_TEST(every_row_type_and_option_comes_back)
         for (int type = 0; type < ROW_TYPE_COUNT; type++) {
             const struct table_options options = {.row_type = given(type),
                                                   .cache_rows = {type % 2, type % 2 ? 9 : 0},
-                                                  .fallback_id = given(logged ? 0 : -2)};
+                                                  .fallback_id = given(logged ? 0 : -2),
+                                                  .search_copy = given(type % 4)};
             const uint64_t checkpoints = inspect_checkpoint_count(fixture_engine());
             snprintf(names[type][logged], sizeof names[type][logged], "t%d%d", type, logged);
             models[type][logged] = model_filled(
@@ -64,6 +65,7 @@ START_TEST(every_row_type_and_option_comes_back)
         model_lookup_ids(model, model_ids(model, 0, 50));
         ck_assert_int_eq(fixture_table(model->name).row_type, i / 2);
         ck_assert_uint_eq(fixture_table(model->name).cache_rows, i / 2 % 2 ? 9 : 0);
+        ck_assert_uint_eq(fixture_table(model->name).options.search_copy.value, i / 2 % 4);
     }
 }
 END_TEST

@@ -191,11 +191,11 @@ static uint64_t survivors_of_a_search(const float *query)
     ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
                          (struct optional){0}, &table, &status),
               &status);
-    pthread_mutex_lock(&table->search_copy.mutex);
-    table->search_copy.counts = (struct narrow_counts){0};
-    pthread_mutex_unlock(&table->search_copy.mutex);
+    *search_copy_hold(table) = (struct narrow_counts){0};
+    search_copy_release(table);
     FIXTURE_OK(search_of("t", METRIC_L2, query, 1));
-    const uint64_t survivors = table->search_copy.counts.survivors;
+    const uint64_t survivors = search_copy_hold(table)->survivors;
+    search_copy_release(table);
     table_release(table);
     return survivors;
 }

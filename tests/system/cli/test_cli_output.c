@@ -175,15 +175,14 @@ END_TEST
 
 START_TEST(a_load_off_a_terminal_draws_nothing)
 {
-    command_start(
-        &command,
-        "load t sub/../f.npy --tensor w --row-type int8 --cache-rows 64 --fallback-id -2");
+    command_start(&command, "load t sub/../f.npy --tensor w --row-type int8 --cache-rows 64 "
+                            "--fallback-id -2 --search-copy none");
     struct mock_peer peer = mock_accept();
-    const uint32_t load = mock_expect(
-        &peer, "load",
-        wire_format("{'table':'t','path':'%s/sub/../"
-                    "f.npy','tensor':'w','row_type':'int8','cache_rows':64,'fallback_id':-2}",
-                    files_folder()));
+    const uint32_t load = mock_expect(&peer, "load",
+                                      wire_format("{'table':'t','path':'%s/sub/../"
+                                                  "f.npy','tensor':'w','row_type':'int8','cache_"
+                                                  "rows':64,'fallback_id':-2,'search_copy':'none'}",
+                                                  files_folder()));
     usleep(450000); /* two frames */
     mock_reply(&peer, load, LOADED);
     command_finish(&command, 0);

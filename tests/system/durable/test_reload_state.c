@@ -292,8 +292,10 @@ START_TEST(options_come_and_go_and_the_writes_stay)
     wire_call(&wire, "delete", "{'table':'t','ids':[0]}");
     configure(NPY);
     reload_well();
+    configure(NPY "search_copy = int4");
+    reload_well();
     for (int run = 0; run <= keeps_state; run++) {
-        expect_table("{'placement':'resident'}");
+        expect_table("{'placement':'resident','options':{'search_copy':'int4'}}");
         expect_rows("[0,7]");
         wire_expect(&wire, "lookup", invalid, "{'outputs':[{'data':[0]}]}");
         configure("");

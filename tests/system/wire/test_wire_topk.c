@@ -122,6 +122,17 @@ START_TEST(select_takes_flat_batched_and_ragged_scores)
 }
 END_TEST
 
+START_TEST(search_copy_is_an_option_and_tables_shows_both)
+{
+    wire_refused(&served, "create", "{'table':'u','dim':2,'rows':3,'search_copy':'int2'}",
+                 "bad_request", "search_copy");
+    wire_call(&served, "create", "{'table':'u','dim':2,'rows':3,'search_copy':'int8'}");
+    wire_expect(&served, "tables", "{}",
+                "{'tables':{'u':{'search_copy':'none','search_copy_rows':0,"
+                "'search_copy_bytes':0,'options':{'search_copy':'int8'}}}}");
+}
+END_TEST
+
 SUITE(wire_topk)
 {
     served_add_fixtures(tests);
@@ -131,5 +142,6 @@ SUITE(wire_topk)
     tcase_add_test(tests, lists_filters_and_thresholds_apply_before_the_cut);
     tcase_add_test(tests, a_cached_table_is_searched_with_its_writes);
     tcase_add_test(tests, wrong_searches_are_refused_by_name);
+    tcase_add_test(tests, search_copy_is_an_option_and_tables_shows_both);
     tcase_add_test(tests, select_takes_flat_batched_and_ragged_scores);
 }
