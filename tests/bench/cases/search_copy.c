@@ -29,7 +29,7 @@ static struct search_rows rows_of(const struct bench *bench, const char *name, u
 static void at_most(struct bench *bench, const struct search_rows *rows, const char *what,
                     double ratio, double bound)
 {
-    char name[NAME_BYTES];
+    char name[2 * NAME_BYTES];
     snprintf(name, sizeof name, "%s: %s", rows->search.table.name, what);
     bench_at_most(bench, name, ratio, bound, "x");
 }
