@@ -245,7 +245,7 @@ static enum status_code judge_reads(struct bench *bench, const struct search_row
     for (; targets->queries > 0; targets++) {
         const uint32_t queries = search_scaled_batch(bench, targets->queries);
         struct search_run run;
-        char what[NAME_BYTES];
+        char what[NAME_BYTES / 2];
         double time;
         TRY(search_rows_time(bench, rows, queries, METRIC_DOT, &run, &time));
         snprintf(what, sizeof what, "%u x k 100 over one read", queries);
