@@ -37,5 +37,5 @@ outside=$(ldd environment/lib/*/site-packages/hotrow_server/{bin/*,lib/libhotrow
 
 # Unoptimised, since only the way of building is in question.
 export SKBUILD_CMAKE_BUILD_TYPE=Debug CMAKE_ARGS=-DHOTROW_CUDA=OFF
-install_and_run "hotrow[server] @ git+file://$root#subdirectory=clients/python" \
-    "hotrow-server @ git+file://$root#subdirectory=packaging/wheel"
+install_and_run "hotrow[server] @ git+file://localhost$root#subdirectory=clients/python" \
+    "hotrow-server @ git+file://localhost$root#subdirectory=packaging/wheel"
