@@ -11,6 +11,7 @@
 #define LIMIT_KEY_BYTES 1024
 #define LIMIT_DIM 16384
 #define LIMIT_FEATURES 4096
+#define LIMIT_SOURCES 1024           /* whose positions one table keeps */
 #define LIMIT_QUERY_VECTORS 1024     /* of one query */
 #define LIMIT_WHERE_TESTS 1024       /* comparisons in one condition */
 #define LIMIT_WHERE_DEPTH 12         /* the deepest takes 31 of a message's `nesting` */

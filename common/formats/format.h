@@ -47,6 +47,7 @@ struct layout {
     bool words_are_keys;           /* those, or `label_bytes` */
     struct packed_rows packed;
     uint64_t dialect; /* of text: its meaning_of_dialect() */
+    struct positions positions;
     struct schema schema;
     struct array attributes[SCHEMA_MOST][VALUES_PARTS]; /* of those that are tensors */
 

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/formats/attributes/tensors.h"
+#include "common/formats/positions.h"
 #include "common/formats/snapshot.h"
 #include "common/formats/torchrec.h"
 
@@ -297,6 +298,8 @@ static enum status_code open_safetensors(const struct file *file,
         code = safetensors_choose(&header, &rest, layout, chosen, status);
     if (code == STATUS_OK)
         code = snapshot_recognise(&header, layout, status);
+    if (code == STATUS_OK)
+        code = positions_read_metadata(&header, &layout->positions, status);
     if (code == STATUS_OK)
         code = attribute_tensors_choose(&header, options, snapshot_is_one(&header), layout, status);
     safetensors_header_free(&header);

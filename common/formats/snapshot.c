@@ -7,12 +7,13 @@
 #include <string.h>
 
 #include "common/formats/attributes/tensors.h"
+#include "common/formats/positions.h"
 #include "common/formats/reading/checksum.h"
 #include "common/formats/reading/packed.h"
 #include "protocol/limits.h"
 
 #define FORMAT_PLAIN "1"
-#define FORMAT_WITH_ATTRIBUTES "2"
+#define FORMAT_EXTENDED "2"
 #define HEADER_START "{\"__metadata__\":{\"hotrow_checksum\":\""
 
 enum {
@@ -86,7 +87,9 @@ static int tensor_end(const struct snapshot_shape *shape)
 
 uint64_t snapshot_header_bytes(const struct snapshot_shape *shape)
 {
-    return SNAPSHOT_HEADER_BYTES * (1 + (uint64_t)attribute_count(shape));
+    const uint64_t positions = shape->positions ? positions_most_bytes(shape->positions) : 0;
+    return SNAPSHOT_HEADER_BYTES * (1 + (uint64_t)attribute_count(shape)) +
+           round_up(positions, SNAPSHOT_HEADER_BYTES);
 }
 
 /* Tensors may have no gaps between them, so those of wider items come first. The rows follow all
@@ -132,11 +135,12 @@ static uint64_t header_checksum(char *header, uint64_t bytes)
 
 static char *put_metadata(char *text, const struct snapshot_shape *shape)
 {
-    text += sprintf(text,
-                    HEADER_START "%016d\",\"hotrow_format\":\"%s"
-                                 "\",\"row_type\":\"%s\",\"dim\":\"%u\",\"table\":\"%s\"",
-                    0, attribute_count(shape) > 0 ? FORMAT_WITH_ATTRIBUTES : FORMAT_PLAIN,
-                    row_type_names[shape->format.type], shape->format.dim, shape->table);
+    text += sprintf(
+        text,
+        HEADER_START "%016d\",\"hotrow_format\":\"%s"
+                     "\",\"row_type\":\"%s\",\"dim\":\"%u\",\"table\":\"%s\"",
+        0, snapshot_header_bytes(shape) > SNAPSHOT_HEADER_BYTES ? FORMAT_EXTENDED : FORMAT_PLAIN,
+        row_type_names[shape->format.type], shape->format.dim, shape->table);
     if (shape->version > 0)
         text += sprintf(text, ",\"version\":\"%" PRIu64 "\"", shape->version);
     if (shape->schema && shape->schema->count > 0) {
@@ -144,6 +148,7 @@ static char *put_metadata(char *text, const struct snapshot_shape *shape)
         schema_print(shape->schema, &schema);
         text += sprintf(text, ",\"attributes\":\"%s\"", schema.text);
     }
+    text = positions_put_metadata(text, shape->positions);
     *text++ = '}';
     return text;
 }
@@ -243,10 +248,10 @@ enum status_code snapshot_recognise(const struct safetensors_header *header, str
     TRY(take_checksum(header, layout, status));
     if (!version[0])
         return STATUS_OK;
-    if (strcmp(version, FORMAT_PLAIN) != 0 && strcmp(version, FORMAT_WITH_ATTRIBUTES) != 0)
+    if (strcmp(version, FORMAT_PLAIN) != 0 && strcmp(version, FORMAT_EXTENDED) != 0)
         return status_fail(status, STATUS_BAD_FILE,
                            "it is a snapshot of format %.32s, but this release reads only "
-                           "formats " FORMAT_PLAIN " and " FORMAT_WITH_ATTRIBUTES,
+                           "formats " FORMAT_PLAIN " and " FORMAT_EXTENDED,
                            version);
     TRY(take_integers(header, SNAPSHOT_IDS, layout, &layout->ids, status));
     TRY(take_integers(header, SNAPSHOT_TAGS, layout, &layout->tags, status));

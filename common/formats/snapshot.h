@@ -7,7 +7,7 @@
 #include "common/formats/format.h"
 #include "common/formats/safetensors_header.h"
 
-#define SNAPSHOT_HEADER_BYTES 1024 /* of a table without attributes */
+#define SNAPSHOT_HEADER_BYTES 1024 /* of a table without attributes and positions */
 
 enum snapshot_tensor {
     SNAPSHOT_IDS,
@@ -35,6 +35,7 @@ struct snapshot_shape {
     bool tags;
     const struct schema *schema; /* NULL is empty */
     const struct attribute_extent *extents;
+    const struct positions *positions; /* NULL is none */
 };
 
 /* A tensor's place in the file. Its size is 0 if there is no such tensor. */

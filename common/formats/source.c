@@ -35,6 +35,7 @@ static void free_state(struct source_state *state)
         for (int part = 0; part < PART_COUNT; part++)
             file_close(&state->layout.files[part]);
         labels_free(&state->layout.labels);
+        positions_free(&state->layout.positions);
         if (state->layout.free_context)
             state->layout.free_context(state->layout.context);
         free(state);
@@ -268,6 +269,7 @@ enum status_code source_open(const struct source_options *options, struct source
     source->words_are_keys = layout->words_are_keys;
     source->in_memory = layout_file(layout, PART_ROWS, &source->state->file)->in_memory;
     source->schema = &layout->schema;
+    source->positions = &layout->positions;
     source->format = source->state->layout.format->name;
     for (const struct source_state *each = source->state; each; each = each->companion)
         source->meaning = meaning_of_layout(each->layout.format, &each->layout, source->meaning);

@@ -13,6 +13,7 @@
 #include "common/formats/reading/labels.h"
 #include "common/formats/reading/roots.h"
 #include "common/rows/row.h"
+#include "protocol/positions.h"
 
 #define SOURCE_MOST_FILES 7
 
@@ -84,10 +85,11 @@ struct source {
     bool has_labels;
     bool words_are_keys; /* Its labels, of which it may have none without rows, are string keys. */
     bool in_memory;      /* it was unpacked, so see source_forget_rows() */
-    const struct schema *schema; /* with the key, if it has strings as keys; NULL is empty */
-    uint64_t deleted;            /* how many rows a dense snapshot lists as deleted */
-    const char *format;          /* its name */
-    uint64_t meaning;            /* see meaning.h */
+    const struct schema *schema;       /* with the key, if it has strings as keys; NULL is empty */
+    uint64_t deleted;                  /* how many rows a dense snapshot lists as deleted */
+    const char *format;                /* its name */
+    uint64_t meaning;                  /* see meaning.h */
+    const struct positions *positions; /* that its rows have got to; NULL is none */
     struct source_state *state;
 };
 

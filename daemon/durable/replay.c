@@ -72,6 +72,9 @@ static enum status_code read_piece(const struct replay *replay, uint64_t piece, 
     struct bytes parts[WRITE_PARTS] = {0};
     uint64_t start = 0;
     *batch = (struct write_batch){.count = count, .unserved = true};
+    if (write->position.source[0])
+        batch->position =
+            (struct source_position){write->position.source, write->position.position};
     for (int part = 0; part < WRITE_ATTRIBUTES; start += write->count * write->id_bytes[part++]) {
         const uint64_t width = write->id_bytes[part];
         if (width > 0)

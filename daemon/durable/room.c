@@ -48,7 +48,9 @@ static uint64_t bytes_with(const struct table *table, uint64_t additions, bool t
         .tags = host->tagged || tags,
         .schema = host->schema,
         .extents = host->extents};
-    return round_up(snapshot_lay_out(&shape, NULL), PAGE_BYTES);
+    return round_up(snapshot_lay_out(&shape, NULL) +
+                        round_up(table_positions_most_bytes(table), SNAPSHOT_HEADER_BYTES),
+                    PAGE_BYTES);
 }
 
 void room_measure(struct stored_table *stored)

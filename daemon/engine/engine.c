@@ -221,6 +221,16 @@ size_t engine_table_count(struct engine *engine)
     return count;
 }
 
+uint64_t engine_position_bytes(struct engine *engine)
+{
+    uint64_t bytes = 0;
+    pthread_mutex_lock(&engine->store.mutex);
+    for (size_t i = 0; i < engine->store.table_count; i++)
+        bytes += table_positions_most_bytes(engine->store.tables[i]);
+    pthread_mutex_unlock(&engine->store.mutex);
+    return bytes;
+}
+
 uint64_t engine_longest_label(struct engine *engine, const struct session *session,
                               const char *name)
 {
@@ -244,6 +254,8 @@ static bool lists_load(const struct engine_stats *stats, const char *name)
 static bool describe(const struct table *table, struct arena *arena, struct table_info *info)
 {
     table_describe(table, info);
+    if (!table_copy_positions(table, arena, &info->positions))
+        return false;
     if (!table->schema)
         return true;
     struct schema *copy = arena_alloc(arena, 1, sizeof *copy);

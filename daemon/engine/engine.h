@@ -92,6 +92,8 @@ struct engine_stats {
 };
 
 size_t engine_table_count(struct engine *engine);
+/* At most what the positions of all tables take in a reply. */
+uint64_t engine_position_bytes(struct engine *engine);
 /* The bytes of a table's longest word; 0 if there is no such table, or it has none. */
 uint64_t engine_longest_label(struct engine *engine, const struct session *session,
                               const char *name);

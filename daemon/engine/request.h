@@ -230,6 +230,9 @@ struct write_args {
     struct tensor tags;
     enum update_op op;
     struct given_attributes attributes;
+    const char *source;
+    struct optional position;
+    struct optional if_position;
 };
 
 struct id_lists {
@@ -283,6 +286,7 @@ struct write_result {
     uint64_t rows;
     uint64_t dim;
     uint64_t missing; /* of an update without values: its distinct ids that have no row */
+    bool repeated;    /* The table has had the write's position, so nothing changed. */
     /* Of a rename, and of a load with `all`. The dim is then the largest. */
     const struct table_info *tables;
     size_t table_count;

@@ -1,4 +1,4 @@
-/* No label needs escaping: a table's name holds only A-Z a-z 0-9 _ . / - */
+/* No label needs escaping: the names of tables and sources hold no quote, backslash or newline. */
 #include "daemon/service/metrics.h"
 
 #include <inttypes.h>
@@ -206,6 +206,18 @@ static void print_tables(const struct series *metric, bool remote,
     }
 }
 
+static void print_positions(const struct engine_stats *survey, FILE *stream)
+{
+    describe(stream, "table_position", "gauge", "The last batch that it has had of a source.");
+    for (size_t i = 0; i < survey->table_count; i++) {
+        const struct positions *positions = &survey->tables[i].positions;
+        for (uint32_t at = 0; at < positions->count; at++)
+            fprintf(stream, "hotrow_table_position{table=\"%s\",source=\"%s\"} %" PRIu64 "\n",
+                    survey->tables[i].name, positions->items[at].source,
+                    positions->items[at].position);
+    }
+}
+
 enum status_code metrics_print(struct server *server, FILE *stream, struct status *status)
 {
     struct arena arena = {0};
@@ -217,6 +229,7 @@ enum status_code metrics_print(struct server *server, FILE *stream, struct statu
         print_methods(&server->statistics, stream);
         print_errors(&server->statistics, stream);
         print_traffic(&server->statistics, &survey, stream);
+        print_positions(&survey, stream);
         for (size_t i = 0; i < sizeof table_metrics / sizeof *table_metrics; i++)
             print_tables(&table_metrics[i], false, &survey, stream);
         for (size_t i = 0; i < sizeof remote_metrics / sizeof *remote_metrics; i++)

@@ -239,6 +239,7 @@ static enum status_code fill(struct store *store, struct building *building,
     if (building->old)
         TRY(inherit_check(building->old, host, status));
     TRY(check_size(host, source->rows, &table->options, status));
+    TRY(table_start_positions(table, source->positions, status));
     const uint64_t row_bytes = source->in_memory ? 0 : source->rows * host->format.stride;
     TRY(host_memory_check(row_bytes, status));
     reservation->rows = build->file ? source->rows : 0;

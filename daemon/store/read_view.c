@@ -78,6 +78,7 @@ static void free_view(struct read_view *view)
     empty(&view->piece);
     free(view->saved_by_piece);
     free(view->skip);
+    positions_free(&view->positions);
     for (uint32_t i = 0; i < view->table->host.schema->total; i++)
         dictionaries_release(&view->dictionaries[i]);
 }
@@ -136,6 +137,7 @@ static enum status_code start_snapshot(struct read_view *view, struct table *tab
     view->piece_rows = round_up(PIECE_BYTES / read_view_row_bytes(table), PIECE_UNIT);
     view->saved_by_piece = calloc(piece_count(view) + 1, sizeof *view->saved_by_piece);
     if (!view->saved_by_piece || !start_skipping(view) ||
+        !table_copy_positions(table, NULL, &view->positions) ||
         !resize(view, &view->piece, view->piece_rows)) {
         free_view(view);
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory to copy the table out");

@@ -45,6 +45,7 @@ struct read_view {
     uint64_t piece_rows;
     struct row_copies *saved_by_piece;
     struct row_copies piece; /* the last rows below the cursor, without their numbers */
+    struct positions positions;
     bool starved;
 };
 

@@ -64,6 +64,7 @@ struct table *table_new(struct device *device, const char *name, struct row_form
     fair_lock_init(&table->view_lock);
     pthread_mutex_init(&table->snapshot_mutex, NULL);
     pthread_mutex_init(&table->search_copy.mutex, NULL);
+    pthread_mutex_init(&table->positions.mutex, NULL);
     host_tier_init(&table->host, format, sparse);
     table_note_write(table, 0);
     return table;
@@ -100,6 +101,8 @@ void table_release(struct table *table)
         pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->snapshot_mutex);
         pthread_mutex_destroy(&table->search_copy.mutex);
+        pthread_mutex_destroy(&table->positions.mutex);
+        positions_free(&table->positions.list);
         share_close(table);
         labels_free(&table->labels);
         if (table->backing)

@@ -14,6 +14,7 @@
 #include "daemon/store/search_copy.h"
 #include "daemon/store/table_info.h"
 #include "daemon/store/table_locks.h"
+#include "daemon/store/table_positions.h"
 
 /* Names are the public ones, or those of one session's temporary tables. */
 #define OWNER_PUBLIC 0
@@ -56,6 +57,7 @@ struct table {
     struct labels labels;  /* empty without words; they last as long as the struct, unlocked */
     struct residency residency;
     struct search_copy search_copy;
+    struct table_positions positions;
 
     /* NULL unless its rows live elsewhere; see backing.h. With `host_rows` its host tier is sparse,
      * even if its ids are dense: then `bounded_ids` is their number. */

@@ -5,6 +5,7 @@
 #include "common/base/optional.h"
 #include "kernels/cache.h"
 #include "protocol/limits.h"
+#include "protocol/positions.h"
 #include "protocol/schema.h"
 
 enum placement {
@@ -98,6 +99,7 @@ struct table_info {
     uint64_t checkpoint_age_ms;   /* UINT64_MAX without one */
     struct table_options options; /* as they were given */
     const struct schema *schema;  /* the table's own, except in the engine's statistics */
+    struct positions positions;   /* only in those statistics */
     bool is_remote;
     uint64_t host_rows; /* 0 unless it is bounded */
     uint64_t remote[REMOTE_FIGURE_COUNT];

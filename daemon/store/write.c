@@ -225,6 +225,7 @@ static void change_host(struct write *write)
                                      ? host_tier_add(host, batch->ids[i], write->numbers[i])
                                      : host_tier_remove(host, batch->ids[i], write->numbers[i]);
     }
+    table_advance_position(write->table, batch->position);
     if (batch->tags && batch->count > 0)
         host->tagged = true;
     memcpy(host->extents, write->extents, host->schema->total * sizeof *host->extents);
@@ -436,7 +437,9 @@ static enum status_code prepare(struct write *write, struct lease *lease, struct
     const bool deletes = !write->batch->rows;
     const bool used_reserve = deletes && host_memory_use_reserve(true);
     enum status_code code = STATUS_OUT_OF_MEMORY;
-    if (take_workspace(write, lease, status)) {
+    if (take_workspace(write, lease, status))
+        code = table_reserve_position(write->table, write->batch->position.source, status);
+    if (code == STATUS_OK) {
         find_rows(write);
         code = make_room(write, status);
     }

@@ -19,6 +19,7 @@ struct write_batch {
     };
     uint64_t count;
     struct attribute_batch attributes; /* only with rows; those that it lacks are kept */
+    struct source_position position;   /* to which it takes the table */
     uint64_t missing; /* ids that were left out, since they have no row and were given none */
     /* Nobody reads the table yet, so it grows with less memory. After a failure it must be freed.
      */

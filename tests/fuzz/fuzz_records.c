@@ -121,6 +121,9 @@ static void try_write(struct bytes value)
     if (write.filed || write.attribute_bytes > 0)
         return;
     struct pending_write pending = {(struct table *)&table, 1, {.count = write.count}};
+    if (write.position.source[0])
+        pending.batch.position =
+            (struct source_position){write.position.source, write.position.position};
     struct write_content content;
     uint64_t at = 0;
     for (int part = 0; part < WRITE_ATTRIBUTES; at += write.count * write.id_bytes[part++])

@@ -157,6 +157,7 @@ static struct snapshot_shape shape_of(const struct read_view *view)
         .tags = view->widths[COLUMN_TAGS] > 0,
         .schema = table->host.schema,
         .extents = view->extents,
+        .positions = &view->positions,
     };
 }
 

@@ -25,6 +25,7 @@ enum {
     WRITE_IS_JUMP = 4,
     WRITE_IS_FILED = 8,
     WRITE_HAS_ATTRIBUTES = 16,
+    WRITE_HAS_POSITION = 32,
 };
 
 /* A uint64_t of a record, or with `optional` a struct optional, or with `room` a text that needs no
@@ -281,8 +282,9 @@ static const uint32_t column_flags[VALUE_COLUMNS] = {
 
 static struct write_header header_of(const struct write_batch *batch, bool filed)
 {
-    uint32_t flags =
-        (batch->attributes.count > 0 ? WRITE_HAS_ATTRIBUTES : 0) | (filed ? WRITE_IS_FILED : 0);
+    uint32_t flags = (batch->attributes.count > 0 ? WRITE_HAS_ATTRIBUTES : 0) |
+                     (filed ? WRITE_IS_FILED : 0) |
+                     (batch->position.source ? WRITE_HAS_POSITION : 0);
     for (int column = 0; column < VALUE_COLUMNS; column++)
         flags |= batch->columns[column] ? column_flags[column] : 0;
     return (struct write_header){(uint32_t)batch->count, flags};
@@ -337,11 +339,43 @@ static struct bytes checksum_pieces(const struct write_record *write,
     return (struct bytes){checksums, write->pieces * sizeof *checksums};
 }
 
+static uint64_t position_bytes(struct write_header header, const struct logged_position *position)
+{
+    return header.flags & WRITE_HAS_POSITION
+               ? offsetof(struct logged_position, source) + position->source_bytes
+               : 0;
+}
+
+static void put_position(struct source_position position, struct logged_position *logged)
+{
+    logged->position = position.position;
+    logged->source_bytes = (uint8_t)strlen(position.source);
+    memcpy(logged->source, position.source, logged->source_bytes);
+}
+
+/* Takes it off the front of `rest`. False if that has no sound one. */
+static bool take_position(struct write_header header, struct bytes *rest,
+                          struct position_entry *position)
+{
+    struct logged_position logged = {0};
+    if (!(header.flags & WRITE_HAS_POSITION))
+        return true;
+    memcpy(&logged, rest->data, min_u64(rest->size, sizeof logged));
+    const uint64_t bytes = position_bytes(header, &logged);
+    if (bytes > rest->size)
+        return false;
+    *rest = (struct bytes){(const uint8_t *)rest->data + bytes, rest->size - bytes};
+    return positions_make_entry(logged.source, logged.source_bytes, logged.position, position,
+                                &(struct status){0}) == STATUS_OK;
+}
+
 bool record_make_content(const struct pending_write *write, bool filed,
                          struct write_content *content)
 {
     const struct write_batch *batch = &write->batch;
     *content = (struct write_content){.start.header = header_of(batch, filed)};
+    if (batch->position.source)
+        put_position(batch->position, &content->position);
     const struct write_record record = describe(content->start.header, write->table);
     for (int part = 0; part < WRITE_ATTRIBUTES; part++)
         content->parts[part] = (struct bytes){batch->columns[write_columns[part]],
@@ -379,12 +413,14 @@ static uint64_t start_bytes(struct write_header header)
 struct change record_put_write(const struct pending_write *write,
                                const struct write_content *content)
 {
-    _Static_assert(CHANGE_PARTS > WRITE_PARTS, "a change has room for a write's start and parts");
+    _Static_assert(CHANGE_PARTS >= 2 + WRITE_PARTS, "a change has room for all of a write");
     struct change change = {
         record_write_key(write->table->generation, write->version),
-        {{&content->start, start_bytes(content->start.header)}, content->checksums}};
+        {{&content->start, start_bytes(content->start.header)},
+         {&content->position, position_bytes(content->start.header, &content->position)},
+         content->checksums}};
     if (!content->checksums.data)
-        memcpy(change.parts + 1, content->parts, sizeof content->parts);
+        memcpy(change.parts + 2, content->parts, sizeof content->parts);
     return change;
 }
 
@@ -407,7 +443,8 @@ bool record_get_jump(struct bytes value, uint64_t *from)
 enum status_code record_get_write(struct bytes value, const struct table *table,
                                   struct write_record *write, struct status *status)
 {
-    const uint32_t known = WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED | WRITE_HAS_ATTRIBUTES;
+    const uint32_t known = WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED | WRITE_HAS_ATTRIBUTES |
+                           WRITE_HAS_POSITION;
     struct write_content content = {0};
     memcpy(&content.start, value.data, min_u64(value.size, sizeof content.start));
     const struct write_header header = content.start.header;
@@ -415,13 +452,14 @@ enum status_code record_get_write(struct bytes value, const struct table *table,
     *write = describe(header, table);
     write->attribute_bytes = has_attributes ? content.start.attribute_bytes : 0;
     write->bytes += write->attribute_bytes;
+    const uint64_t start = min_u64(start_bytes(header), value.size);
+    struct bytes rest = {(const uint8_t *)value.data + start, value.size - start};
     if ((header.flags & ~known) != 0 || write->bytes < write->attribute_bytes ||
         (has_attributes && (!(header.flags & WRITE_HAS_ROWS) ||
                             write->attribute_bytes / sizeof(uint64_t) <= write->pieces)) ||
-        value.size < start_bytes(header) ||
-        value.size - start_bytes(header) !=
-            (write->filed ? write->pieces * sizeof(uint64_t) : write->bytes))
+        value.size < start_bytes(header) || !take_position(header, &rest, &write->position) ||
+        rest.size != (write->filed ? write->pieces * sizeof(uint64_t) : write->bytes))
         return status_fail(status, STATUS_BAD_FILE, "the log has a write of another shape");
-    write->content = (const uint8_t *)value.data + start_bytes(header);
+    write->content = rest.data;
     return STATUS_OK;
 }

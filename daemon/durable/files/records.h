@@ -80,12 +80,20 @@ enum {
 
 extern const enum column write_columns[WRITE_ATTRIBUTES];
 
+/* It is stored as far as its source goes. */
+struct __attribute__((packed)) logged_position {
+    uint64_t position;
+    uint8_t source_bytes;
+    char source[LIMIT_NAME_BYTES];
+};
+
 /* A write that is about to be logged. It points into the batch. */
 struct write_content {
     struct {
         struct write_header header;
         uint64_t attribute_bytes; /* stored only if there are any */
     } start;
+    struct logged_position position; /* stored only if it has a source */
     struct bytes parts[WRITE_PARTS];
     struct bytes checksums; /* of its pieces, if it is filed */
 };
@@ -98,7 +106,8 @@ struct write_record {
     uint64_t attribute_bytes;       /* which end its `bytes` */
     uint64_t bytes;
     uint64_t piece_ids;
-    uint64_t pieces; /* at least one */
+    uint64_t pieces;                /* at least one */
+    struct position_entry position; /* Its source is empty if it has none. */
     bool filed;
     const uint8_t *content; /* its parts, or if they are `filed` the checksum of each piece */
 };

@@ -163,7 +163,9 @@ void write_through(struct lane *lane, struct request *request, struct table *tab
 {
     static const struct deferred_kind kind = {
         .size = sizeof(struct write_op), .ask = ask_write, .resume = resume_write};
-    if (deferred_start(lane, request, &kind, table))
+    if (request->args.write.source)
+        status_set(&request->status, STATUS_BAD_REQUEST, "a remote table takes no position");
+    else if (deferred_start(lane, request, &kind, table))
         return;
     table_release(table);
     request_finish(request, request->status.code);

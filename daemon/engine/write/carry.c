@@ -12,7 +12,8 @@ struct write_copy {
     _Atomic unsigned references;
     enum request_kind kind;
     struct write_args args;
-    uint64_t version; /* that it made in the old table */
+    uint64_t version;         /* that it made in the old table */
+    struct optional previous; /* the old table's position in its source */
     uint64_t bytes;
     uint64_t data[];
 };
@@ -189,6 +190,11 @@ static bool copy_attributes(struct staging *staging, struct given_attributes *gi
     return true;
 }
 
+static uint64_t room_for_source(const char *source)
+{
+    return source ? round_up(strlen(source) + 1, sizeof(uint64_t)) : 0;
+}
+
 /* NULL without memory. The write itself has succeeded, so its status stays as it is. */
 static struct write_copy *copy_write(struct staging *staging, uint64_t version)
 {
@@ -196,7 +202,8 @@ static struct write_copy *copy_write(struct staging *staging, uint64_t version)
     const struct write_args *args = &request->args.write;
     const uint64_t bytes = sizeof(struct write_copy) + room_for(&args->ids) +
                            keys_copy_bytes(&args->ids) + room_for(&args->values) +
-                           room_for(&args->tags) + room_for_attributes(args->attributes);
+                           room_for(&args->tags) + room_for_attributes(args->attributes) +
+                           room_for_source(args->source);
     const bool had_reserve = host_memory_use_reserve(false);
     struct write_copy *copy =
         host_memory_check(bytes, &(struct status){0}) == STATUS_OK ? malloc(bytes) : NULL;
@@ -208,6 +215,9 @@ static struct write_copy *copy_write(struct staging *staging, uint64_t version)
     copy->args.table = (struct table_reference){0};
     keys_copy(&copy->args.ids, copy->data);
     uint8_t *room = (uint8_t *)copy->data + keys_copy_bytes(&args->ids);
+    if (args->source)
+        copy->args.source = memcpy(room, args->source, strlen(args->source) + 1);
+    room += room_for_source(args->source);
     if (copy_tensor(staging, &copy->args.ids, &room) &&
         copy_tensor(staging, &copy->args.values, &room) &&
         copy_tensor(staging, &copy->args.tags, &room) &&
@@ -241,13 +251,15 @@ static bool is_wanted(struct carries *carries, struct table_reference name)
     return wanted;
 }
 
-void carry_write(struct staging *staging, const struct table *table)
+void carry_write(struct staging *staging, const struct table *table, struct optional previous)
 {
     struct carries *carries = staging->lane->context->carries;
     const struct table_reference name = staging->request->args.write.table;
     if (!carries->first || !name.name || table_is_temporary(table) || !is_wanted(carries, name))
         return;
     struct write_copy *copy = copy_write(staging, table->version);
+    if (copy)
+        copy->previous = previous;
     pthread_mutex_lock(&carries->mutex);
     for (struct carry *carry = find(carries->first, name); carry; carry = find(carry->next, name))
         append(carry, copy);
@@ -283,6 +295,15 @@ static void note_outcome(struct request *request)
     arena_clear(&request->arena);
 }
 
+static bool would_skip_batches(const struct write_group *group, const struct table *table,
+                               const struct write_copy *copy)
+{
+    const struct optional own = write_group_position(group, table, copy->args.source);
+    if (copy->args.if_position.given)
+        return own.value != copy->args.if_position.value;
+    return own.given && copy->previous.given && own.value < copy->previous.value;
+}
+
 /* Applies a group's worth from the start of a list, and returns the rest. */
 static struct carried *apply_group(struct lane *lane, struct carried *list, struct table *table,
                                    struct request *requests, struct status *status)
@@ -290,8 +311,12 @@ static struct carried *apply_group(struct lane *lane, struct carried *list, stru
     struct write_group group;
     struct carried *rest = list;
     write_group_init(&group, lane);
-    for (; rest && status->code == STATUS_OK && !write_group_is_full(&group); rest = rest->next) {
-        struct request *request = &requests[group.count];
+    for (int taken = 0; rest && status->code == STATUS_OK && taken < STATE_GROUP_WRITES &&
+                        !write_group_is_full(&group);
+         rest = rest->next) {
+        if (would_skip_batches(&group, table, rest->copy))
+            continue;
+        struct request *request = &requests[taken++];
         *request = (struct request){.kind = rest->copy->kind,
                                     .args.write = rest->copy->args,
                                     .done = note_outcome,

@@ -4,7 +4,12 @@
  * it was asked for, unless it names a generation. Once the new table is built, the copies are
  * applied to it in order, the last of them while writes are paused. So an `add` is added to the new
  * row. A write that the new table cannot take, or that found no memory for its copy, fails the
- * swap. Any thread. */
+ * swap.
+ *
+ * A write with a position is left out if the new table has had it. It is also left out if the new
+ * table stands further back in that stream than the old one stood before the write, or is not at
+ * its `if_position`. So the table's position goes on telling the truth, and the stream is replayed
+ * from there. Any thread. */
 #ifndef HOTROW_ENGINE_WRITE_CARRY_H
 #define HOTROW_ENGINE_WRITE_CARRY_H
 
@@ -27,8 +32,9 @@ void carry_end(struct request *request);
 void carry_every_write(struct carry *carry);
 void carry_skip_through(struct carry *carry, uint64_t version);
 
-/* For the table's writer, once it has applied the staging's request. */
-void carry_write(struct staging *staging, const struct table *table);
+/* For the table's writer, once it has applied the staging's request, before which the table was at
+ * `previous` in the request's source. */
+void carry_write(struct staging *staging, const struct table *table, struct optional previous);
 /* The table of this name has been dropped or renamed, and its writes go with it. */
 void carry_forget(struct carries *carries, const char *table);
 

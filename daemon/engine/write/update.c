@@ -311,17 +311,28 @@ static enum status_code make_tags(struct update *update, struct write_batch *bat
     return STATUS_OK;
 }
 
+enum status_code update_check_position(const struct write_args *args,
+                                       struct source_position *position, struct status *status)
+{
+    TRY(positions_check(args->source, args->position, position, status));
+    if (args->if_position.given && !args->source)
+        return status_fail(status, STATUS_BAD_REQUEST, "if_position goes only with a position");
+    return STATUS_OK;
+}
+
 static enum status_code list_ids(struct update *update, const struct pending_write *pending,
                                  size_t pending_count, struct write_batch *batch)
 {
     struct staging *staging = update->staging;
     struct request *request = staging->request;
+    struct source_position position;
     struct tensor ids;
+    TRY(update_check_position(&request->args.write, &position, &request->status));
     TRY(check_shapes(request, update->table, staging->lane->limits, &request->status));
     TRY(staging_to_host(staging, &request->args.write.ids, &ids));
     TRY(write_keys_to_ids(staging, update->table, pending, pending_count, &ids));
     TRY(group_ids(update, &ids));
-    *batch = (struct write_batch){.ids = update->ids, .count = update->count};
+    *batch = (struct write_batch){.ids = update->ids, .count = update->count, .position = position};
     return STATUS_OK;
 }
 

@@ -14,6 +14,9 @@ enum status_code update_prepare(struct staging *staging, const struct table *tab
 enum status_code update_prepare_as(struct staging *staging, const struct table *table,
                                    uint64_t version, const struct pending_write *pending,
                                    size_t pending_count, struct write_batch *batch);
+/* Only its position. */
+enum status_code update_check_position(const struct write_args *args,
+                                       struct source_position *position, struct status *status);
 /* Only the batch's ids, which reads nothing of the table that a write changes. */
 enum status_code update_list_ids(struct staging *staging, const struct table *table,
                                  struct write_batch *batch);

@@ -1,5 +1,7 @@
 #include "daemon/engine/write/write_group.h"
 
+#include <string.h>
+
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/write/carry.h"
 
@@ -35,7 +37,37 @@ static enum status_code reserve(struct write_group *group, struct pending_write 
                          &staging->lease, &staging->request->status);
 }
 
-void write_group_add(struct write_group *group, struct request *request, struct table *table)
+struct optional write_group_position(const struct write_group *group, const struct table *table,
+                                     const char *source)
+{
+    for (size_t i = group->count; source && i-- > 0;) {
+        const struct source_position pending = group->writes[i].batch.position;
+        if (group->writes[i].table == table && pending.source &&
+            strcmp(pending.source, source) == 0)
+            return (struct optional){true, pending.position};
+    }
+    return table_position(table, source);
+}
+
+/* A repeat is answered only once the first is on disk, and a table has room for one new source. */
+static bool must_wait(const struct write_group *group, const struct table *table,
+                      struct source_position position)
+{
+    if (!position.source || group->count == 0 || table_has_had(table, position))
+        return false;
+    return !table_position(table, position.source).given ||
+           position.position <= write_group_position(group, table, position.source).value;
+}
+
+static struct write_result result_of(const struct table *table)
+{
+    return (struct write_result){.version = table->version,
+                                 .generation = table->generation,
+                                 .rows = table->stats.rows,
+                                 .dim = table->host.format.dim};
+}
+
+static void join(struct write_group *group, struct request *request, struct table *table)
 {
     struct lane *lane = group->lane;
     struct pending_write *write = &group->writes[group->count];
@@ -58,19 +90,46 @@ void write_group_add(struct write_group *group, struct request *request, struct 
     request_finish(request, code);
 }
 
+static enum status_code check_position(struct write_group *group, struct request *request,
+                                       const struct table *table, bool *repeated)
+{
+    const struct write_args *args = &request->args.write;
+    struct source_position position;
+    TRY(update_check_position(args, &position, &request->status));
+    if (must_wait(group, table, position))
+        write_group_commit(group);
+    *repeated = table_has_had(table, position);
+    return *repeated ? STATUS_OK
+                     : positions_check_last(args->source, args->if_position,
+                                            write_group_position(group, table, args->source).value,
+                                            &request->status);
+}
+
+void write_group_add(struct write_group *group, struct request *request, struct table *table)
+{
+    bool repeated = false;
+    const enum status_code code = check_position(group, request, table, &repeated);
+    if (code == STATUS_OK && !repeated) {
+        join(group, request, table);
+        return;
+    }
+    request->result.write = result_of(table);
+    request->result.write.repeated = repeated;
+    table_release(table);
+    request_finish(request, code);
+}
+
 static enum status_code apply(const struct pending_write *write, struct staging *staging)
 {
     struct lane *lane = staging->lane;
     struct write_result *result = &staging->request->result.write;
     struct table *table = write->table;
+    const struct optional previous = table_position(table, write->batch.position.source);
     TRY(write_apply(lane->store, lane->stream, table, &write->batch, &staging->request->status));
-    *result = (struct write_result){.version = table->version,
-                                    .generation = table->generation,
-                                    .rows = table->stats.rows,
-                                    .dim = table->host.format.dim,
-                                    .missing = write->batch.missing};
+    *result = result_of(table);
+    result->missing = write->batch.missing;
     table_note_write(table, write->batch.count);
-    carry_write(staging, table);
+    carry_write(staging, table, previous);
     return STATUS_OK;
 }
 

@@ -16,7 +16,11 @@ struct write_group {
 
 void write_group_init(struct write_group *group, struct lane *lane);
 bool write_group_is_full(const struct write_group *group);
-/* Takes over the reference to the table. A request that is refused is finished at once. */
+/* The table's position once the group has been applied. */
+struct optional write_group_position(const struct write_group *group, const struct table *table,
+                                     const char *source);
+/* Takes over the reference to the table. A request that is refused, or whose position the table has
+ * had, is finished at once. If that depends on the group's writes, they are committed first. */
 void write_group_add(struct write_group *group, struct request *request, struct table *table);
 /* Finishes every request, and leaves the group empty. */
 void write_group_commit(struct write_group *group);

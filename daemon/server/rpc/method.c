@@ -29,7 +29,7 @@ const struct method methods[] = {
     {"update", ORDERING_WRITE, update_arguments, REQUEST_UPDATE, .needs = ACCESS_WRITE,
      .pack = pack_updated},
     {"delete", ORDERING_WRITE, delete_arguments, REQUEST_DELETE, .needs = ACCESS_WRITE,
-     .pack = pack_version},
+     .pack = pack_deleted},
     {"create", ORDERING_WRITE, create_arguments, REQUEST_CREATE, .needs = ACCESS_ADMIN,
      .pack = pack_built},
     {"load", ORDERING_WRITE, load_arguments, REQUEST_LOAD, .needs = ACCESS_ADMIN,
@@ -49,7 +49,7 @@ const struct method methods[] = {
     {"hello", ORDERING_READ, no_arguments, .immediate = true, .needs = ACCESS_READ,
      .pack = pack_hello},
     {"tables", ORDERING_READ, no_arguments, .start = start_survey, .surveys = true,
-     .needs = ACCESS_READ, .pack = pack_tables, .bound = bound_survey},
+     .needs = ACCESS_READ, .pack = pack_tables, .bound = bound_tables},
     {"stats", ORDERING_READ, no_arguments, .start = start_survey, .surveys = true,
      .needs = ACCESS_READ, .pack = pack_stats, .bound = bound_survey},
 };

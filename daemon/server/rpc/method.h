@@ -55,13 +55,13 @@ const struct method *method_find(const msgpack_object *name);
 /* method_status.c */
 void start_survey(struct call *call);
 result_packer pack_hello, pack_tables, pack_stats;
-result_bound bound_survey;
+result_bound bound_survey, bound_tables;
 
 /* method_write.c */
 extern const char *const keys_names[]; /* dense, sparse, string */
 extern const struct argument create_arguments[], load_arguments[], drop_arguments[],
     update_arguments[], delete_arguments[], snapshot_arguments[], rename_arguments[];
-result_packer pack_built, pack_version, pack_updated;
+result_packer pack_built, pack_version, pack_updated, pack_deleted;
 
 /* method_lookup.c */
 extern const struct argument lookup_arguments[], prefetch_arguments[], release_arguments[];

@@ -26,6 +26,7 @@ static void pack_limits(const struct server *server, struct pack *pack)
         {"dim", limits->dim},
         {"k", limits->k},
         {"tables", limits->tables},
+        {"sources", LIMIT_SOURCES},
         {"connections", limits->connections},
         {"tickets", limits->tickets},
         {"ticket_timeout_ms", limits->ticket_timeout_ms},
@@ -73,6 +74,19 @@ double bound_survey(struct call *call)
     return (double)engine_table_count(call->server->config.engine) * SURVEY_TABLE_BYTES;
 }
 
+double bound_tables(struct call *call)
+{
+    return bound_survey(call) + (double)engine_position_bytes(call->server->config.engine);
+}
+
+static void pack_positions(const struct positions *positions, struct pack *pack)
+{
+    pack_text(pack, "positions");
+    pack_map(pack, positions->count);
+    for (uint32_t i = 0; i < positions->count; i++)
+        pack_unsigned_entry(pack, positions->items[i].source, positions->items[i].position);
+}
+
 /* Left out for a local table. */
 static void pack_remote(const struct table_info *table, struct pack *pack)
 {
@@ -114,7 +128,7 @@ static void pack_description(struct server *server, const struct table_info *tab
 {
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
-    pack_map(pack, 11 + (cached ? 2 : 0) + table->is_remote + table->temporary +
+    pack_map(pack, 12 + (cached ? 2 : 0) + table->is_remote + table->temporary +
                        (table->host_rows > 0) + (table->schema->count > 0) +
                        (count_options(&table->options) > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
@@ -143,6 +157,7 @@ static void pack_description(struct server *server, const struct table_info *tab
     }
     if (table->host_rows > 0)
         pack_unsigned_entry(pack, "host_rows", table->host_rows);
+    pack_positions(&table->positions, pack);
     pack_unsigned_entry(pack, "version", table->version);
     pack_unsigned_entry(pack, "generation", table->generation);
 }

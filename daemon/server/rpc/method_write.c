@@ -142,12 +142,18 @@ const struct argument update_arguments[] = {
     {"op", argument_choice, WRITE(op), .choices = op_names},
     {"tags", argument_tensor, WRITE(tags)},
     {"attributes", argument_attributes, WRITE(attributes)},
+    {"source", argument_text, WRITE(source)},
+    {"position", argument_optional, WRITE(position)},
+    {"if_position", argument_optional, WRITE(if_position)},
     {0},
 };
 
 const struct argument delete_arguments[] = {
     TABLE_REFERENCE_ARGUMENTS(struct write_args),
     {"ids", argument_ids, WRITE(ids), .required = true},
+    {"source", argument_text, WRITE(source)},
+    {"position", argument_optional, WRITE(position)},
+    {"if_position", argument_optional, WRITE(if_position)},
     {0},
 };
 
@@ -164,11 +170,25 @@ void pack_version(const struct call *call, struct pack *pack)
     pack_unsigned_entry(pack, "version", call->request.result.write.version);
 }
 
-void pack_updated(const struct call *call, struct pack *pack)
+static void pack_applied(const struct call *call, struct pack *pack)
+{
+    pack_text(pack, "applied");
+    pack_bool(pack, !call->request.result.write.repeated);
+}
+
+void pack_deleted(const struct call *call, struct pack *pack)
 {
     pack_map(pack, 2);
     pack_unsigned_entry(pack, "version", call->request.result.write.version);
+    pack_applied(call, pack);
+}
+
+void pack_updated(const struct call *call, struct pack *pack)
+{
+    pack_map(pack, 3);
+    pack_unsigned_entry(pack, "version", call->request.result.write.version);
     pack_unsigned_entry(pack, "missing", call->request.result.write.missing);
+    pack_applied(call, pack);
 }
 
 static void pack_table(struct write_result result, struct pack *pack)

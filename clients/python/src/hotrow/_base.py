@@ -13,7 +13,7 @@ from ._temporary import Temporaries
 RETRY_SECONDS = 0.02
 ATTEMPTS = 3  # The second may reach a daemon that is still dying.
 
-# The rest may have been carried out when the connection was lost.
+# The rest may have been carried out when the connection was lost, which only a position makes safe.
 _REPEATABLE = frozenset(
     (
         "hello",
@@ -45,7 +45,8 @@ def resume(steps: Steps[Any], call: Call) -> Call:
         return steps.send(call.result)
     # To the daemon, a request that was cut off is a bad one.
     unsent = not call.sent and isinstance(call.error, errors.Disconnected | errors.BadRequest)
-    if unsent or (isinstance(call.error, errors.Disconnected) and call.method in _REPEATABLE):
+    harmless = call.method in _REPEATABLE or call.arguments.get("position") is not None
+    if unsent or (isinstance(call.error, errors.Disconnected) and harmless):
         return steps.throw(Repeatable(str(call.error)))
     return steps.throw(copy.copy(call.error))  # Its traceback would keep the call in a cycle.
 

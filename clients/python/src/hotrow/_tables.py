@@ -162,6 +162,20 @@ def labels(
     return Labels(found, result.get("names", []), result["generation"])
 
 
+def _written(result: Map) -> Version:
+    version = Version(result["version"])
+    if missing := result.get("missing"):
+        version.missing = missing
+    if not result.get("applied", True):
+        version.applied = False
+    return version
+
+
+def _place(source: str | None, position: int | None, if_position: int | None) -> Map:
+    given = {"source": source, "position": position, "if_position": if_position}
+    return {name: value for name, value in given.items() if value is not None}
+
+
 def update(
     session: Session,
     /,
@@ -172,12 +186,18 @@ def update(
     op: Literal["set", "add"] = "set",
     tags: TensorLike | None = None,
     attributes: Mapping[str, TensorLike | Sequence[Any]] | None = None,
+    source: str | None = None,
+    position: int | None = None,
+    if_position: int | None = None,
     if_generation: int | None = None,
 ) -> Steps[Version]:
     """Writes rows, all or none, and gives the table's new version.
 
     `attributes` has a value for each id under each name that it changes. None removes one.
     Without `values` a missing row stays so, and the version's `missing` counts it.
+    A write at or below the table's `position` for its `source` changes nothing, and the version's
+    `applied` is then false. So it is safe to repeat, and is repeated if the connection is lost.
+    Any other write raises `Conflict` if `if_position` is given, and the table is not there.
     """
     transfer = Transfer(session)
     arguments = {
@@ -190,20 +210,28 @@ def update(
     }
     if attributes is not None:
         arguments["attributes"] = {name: transfer.attribute(of) for name, of in attributes.items()}
-    result = yield from transfer.call("update", arguments)
-    version = Version(result["version"])
-    if missing := result.get("missing"):
-        version.missing = missing
-    return version
+    return _written(
+        (yield from transfer.call("update", arguments | _place(source, position, if_position)))
+    )
 
 
 def delete(
-    session: Session, /, table: str, ids: Ids, *, if_generation: int | None = None
-) -> Steps[int]:
-    """Removes rows, and gives the table's new version."""
+    session: Session,
+    /,
+    table: str,
+    ids: Ids,
+    *,
+    source: str | None = None,
+    position: int | None = None,
+    if_position: int | None = None,
+    if_generation: int | None = None,
+) -> Steps[Version]:
+    """Removes rows, and gives the table's new version. A `position` works as in `update`."""
     transfer = Transfer(session)
     arguments = {"table": table, "ids": transfer.ids(ids), "if_generation": if_generation}
-    return int((yield from transfer.call("delete", arguments))["version"])
+    return _written(
+        (yield from transfer.call("delete", arguments | _place(source, position, if_position)))
+    )
 
 
 def alloc(

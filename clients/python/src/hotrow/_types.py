@@ -69,10 +69,12 @@ class NewTable:
 
 
 class Version(int):
-    """A table's version after an `update`."""
+    """A table's version after an `update` or a `delete`."""
 
     missing = 0
     """Of an update without values: the ids that have no row, and got none."""
+    applied = True
+    """False if the table had had the write's position, so that nothing changed."""
 
 
 @dataclass(slots=True)
