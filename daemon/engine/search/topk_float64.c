@@ -36,10 +36,12 @@ static double norm_of(const float *values, uint32_t dim)
 static bool is_far(const struct reader *reader, double query_norm, struct row_sample *sample)
 {
     const struct row_format format = reader->view.table->host.format;
+    const uint64_t rows = reader->view.row_count;
     float values[LIMIT_DIM];
     for (; sample->count < SAMPLED_ROWS && query_norm > sample->norm * FAR_RATIO; sample->count++) {
-        const uint8_t *row =
-            reader_row_at(reader, sample->count * reader->view.row_count / SAMPLED_ROWS).data;
+        const uint64_t first = sample->count * rows / SAMPLED_ROWS;
+        const uint64_t end = (sample->count + 1) * rows / SAMPLED_ROWS;
+        const uint8_t *row = reader_first_row(reader, first, end).data;
         if (!row)
             continue;
         row_decode(format, row, values);

@@ -61,6 +61,20 @@ struct viewed_row reader_row_at(const struct reader *reader, uint64_t number)
     return row;
 }
 
+struct viewed_row reader_first_row(const struct reader *reader, uint64_t first, uint64_t end)
+{
+    const struct read_view *view = &reader->view;
+    const uint32_t *deleted = view->skip ? NULL : host_tier_deleted(&view->table->host);
+    struct viewed_row row = {0};
+    for (uint64_t number = first; number < end && !row.data; number++) {
+        if (deleted && deleted[number / 32] == UINT32_MAX)
+            number |= 31;
+        else
+            row = reader_row_at(reader, number);
+    }
+    return row;
+}
+
 struct viewed_row reader_row_of(const struct reader *reader, uint64_t id)
 {
     const uint64_t saved = id_map_get(&reader->saved_by_id, id);

@@ -31,9 +31,11 @@ struct viewed_row {
 /* Ends the view too. */
 void reader_close(struct reader *reader);
 
-/* The two below need this in each step, and the view's cursor at 0. */
+/* Those below need this in each step, and the view's cursor at 0. */
 enum status_code reader_catch_up(struct reader *reader, struct status *status);
 struct viewed_row reader_row_at(const struct reader *reader, uint64_t number);
+/* The first that there was, of those with numbers from `first` up to `end`. */
+struct viewed_row reader_first_row(const struct reader *reader, uint64_t first, uint64_t end);
 struct viewed_row reader_row_of(const struct reader *reader, uint64_t id);
 
 #endif

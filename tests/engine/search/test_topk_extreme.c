@@ -142,6 +142,17 @@ static struct tensor ids_of(const struct topk_model *model, uint64_t step, uint6
     return vector_of(DTYPE_INT64, ids, count + 1);
 }
 
+/* Those that are left lie between the places at which the rows' norms are sampled. */
+START_TEST(a_table_whose_rows_are_mostly_deleted)
+{
+    struct topk_model model = {.type = ROW_FLOAT32, .dim = DIM, .rows = ROWS, .kind = _i};
+    topk_model_open(&model, NULL);
+    topk_model_apply(&model, topk_model_delete(&model, topk_model_rows(0, 1, 585), 585));
+    const struct topk_args args = extreme_args(&model);
+    check_metrics(&model, MEMORY_HOST, args, args.queries.data);
+}
+END_TEST
+
 START_TEST(lists_filters_and_thresholds_hold)
 {
     struct topk_model model = {.type = ROW_FLOAT16, .dim = DIM, .rows = ROWS, .kind = _i};
@@ -227,8 +238,10 @@ START_TEST(such_a_query_keeps_its_version_too)
     fixture_submit(search);
     ck_assert(spy_await_job(search));
     fixture_submit(small);
-    spy_pass_job();
-    ck_assert(spy_await_job(small) && !fixture_place(search));
+    do /* Settling ties takes a step several jobs. */
+        spy_pass_job();
+    while (spy_await_job(small) && spy_held_rows() != tiny.rows);
+    ck_assert(!fixture_place(small) && !fixture_place(search));
     topk_model_apply(&model, topk_model_delete(&model, topk_model_rows(0, 3, 200), 200));
     topk_model_apply(&model, topk_model_update(&model, topk_model_rows(0, 2, 300), 300, NULL));
     spy_release();
@@ -243,6 +256,7 @@ SUITE(topk_extreme)
     topk_add_fixtures(tests);
     spy_add_fixture(tests);
     tcase_add_loop_test(tests, every_magnitude_on_every_table, 0, ROW_TYPE_COUNT * TOPK_KINDS);
+    tcase_add_loop_test(tests, a_table_whose_rows_are_mostly_deleted, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, lists_filters_and_thresholds_hold, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, queries_from_a_table_of_a_wider_type, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, rows_as_extreme_as_their_queries, 0, 4);
