@@ -130,12 +130,13 @@ static void move_tensor(enum memory_kind memory, struct tensor *tensor)
 struct request *topk_request_in(enum memory_kind memory, struct topk_args args)
 {
     struct request *request = fixture_alloc(1, sizeof *request);
-    struct tensor *tensors[] = {&args.queries,        &args.query_ids,
-                                &args.exclude.ids,    &args.exclude.offsets,
-                                &args.candidates.ids, &args.candidates.offsets};
+    struct tensor *tensors[] = {
+        &args.queries,        &args.query_ids,          &args.exclude.ids,  &args.exclude.offsets,
+        &args.candidates.ids, &args.candidates.offsets, &args.query_offsets};
     if (memory != MEMORY_HOST) {
-        const uint64_t queries = max_u64(args.queries.rank == 2 ? args.queries.shape[0] : 1,
-                                         tensor_count(&args.query_ids));
+        const uint64_t queries =
+            max_u64(args.queries.rank == 2 ? args.queries.shape[0] : 1,
+                    max_u64(tensor_count(&args.query_ids), tensor_count(&args.query_offsets)));
         const uint64_t bytes = queries * ((uint64_t)args.k * 12 + 4) + 512;
         args.out = (struct out_range){device_alloc(memory, bytes), bytes, memory};
         for (size_t i = 0; i < sizeof tensors / sizeof tensors[0]; i++)

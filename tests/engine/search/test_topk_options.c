@@ -1,0 +1,211 @@
+/* where, boost, group and query_offsets, drawn at random with all other arguments. */
+#include "common/base/cpu_level.h"
+#include "daemon/engine/lane.h"
+#include "daemon/engine/pace.h"
+#include "tests/support/engine/topk_spy.h"
+#include "tests/support/engine/where_model.h"
+
+enum {
+    LEVELS = 3,
+    METRICS = 3,
+    TOGETHER = 5,
+};
+
+static struct where_model open_model(unsigned turn)
+{
+    static const enum row_type types[] = {ROW_FLOAT32, ROW_FLOAT16, ROW_BFLOAT16};
+    static const uint32_t dims[] = {16, 21, 32, 17, 170};
+    struct where_model model = {.kind = turn % TOPK_KINDS,
+                                .type = types[turn / TOPK_KINDS % 3],
+                                .dim = dims[turn % 5],
+                                .rows = (turn % 5 == 4 ? 300 : 700) + 37 * turn % 256,
+                                .seed = turn};
+    spy_open_engine(FIXTURE_BUDGET);
+    spy_watch_host();
+    where_model_open(&model);
+    return model;
+}
+
+static void apply(struct where_model *model, struct request *write)
+{
+    FIXTURE_OK(write);
+    model->version = write->result.write.version;
+}
+
+/* A search then takes a few hundred rows at a time, or fewer. */
+static void shorten_steps(void)
+{
+    pace_set_longest_step(300.0 * 32 * 16);
+}
+
+static void restore_level(void)
+{
+    cpu_level_set(CPU_AVX512);
+}
+
+START_TEST(every_combination_gives_the_models_answer)
+{
+    struct where_model model = open_model((unsigned)_i);
+    cpu_level_set((enum cpu_level)(_i / TOPK_KINDS % LEVELS));
+    for (unsigned round = 0; round < (suite_is_small() ? 6 : 36); round++) {
+        if (round % 6 == 2)
+            apply(&model, (round % 12 == 2 ? where_model_delete : where_model_update)(&model, 7));
+        pace_set_longest_step(0);
+        if (round % 2 == 1)
+            shorten_steps();
+        const struct where_search search = where_model_draw(
+            &model, round / 2 % METRICS, (enum memory_kind)random_below(&model.seed, 3));
+        FIXTURE_OK(search.request);
+        where_model_check(&search);
+    }
+    where_model_close(&model);
+}
+END_TEST
+
+/* The write is queued at the table's lock during the first step, so it comes before the second. */
+START_TEST(a_search_keeps_its_version_beside_a_write)
+{
+    struct where_model model = open_model((unsigned)_i);
+    unsigned met = 0;
+    shorten_steps();
+    for (unsigned round = 0; round < (suite_is_small() ? 6 : 18); round++) {
+        const struct where_search search = where_model_draw(&model, round % METRICS, MEMORY_HOST);
+        struct request *write =
+            round % 4 == 1 ? where_model_delete(&model, 5) : where_model_update(&model, 2);
+        spy_hold();
+        fixture_submit(search.request);
+        ck_assert(spy_await_job(search.request));
+        fixture_submit(write);
+        ck_assert(spy_await_writer(write));
+        spy_release();
+        fixture_await(search.request);
+        ASSERT_OK(fixture_await(write), &write->status);
+        met += spy_read().jobs > 1;
+        where_model_check(&search);
+        model.version = write->result.write.version;
+    }
+    ck_assert_uint_gt(met, 0);
+    where_model_close(&model);
+}
+END_TEST
+
+static struct where_search draw_scan(struct where_model *model)
+{
+    for (;;) {
+        const struct where_search search = where_model_draw(model, METRIC_DOT, MEMORY_HOST);
+        if (!tensor_given(&search.request->args.topk.candidates.ids) &&
+            search.request->args.topk.k < 100)
+            return search;
+    }
+}
+
+START_TEST(searches_with_different_options_share_a_scan_and_fail_alone)
+{
+    struct where_model model = open_model((unsigned)_i);
+    const struct where_search first = draw_scan(&model);
+    struct where_search searches[TOGETHER];
+    struct request *wrong =
+        json_request(REQUEST_TOPK, "{'table':'t','k':1,'query_ids':[1],'where':{'colour':'red'}}");
+    uint64_t queries = 0;
+    spy_hold();
+    fixture_submit(first.request);
+    ck_assert(spy_await_job(first.request));
+    fixture_submit(wrong);
+    for (int i = 0; i < TOGETHER; i++) {
+        searches[i] = draw_scan(&model);
+        queries += searches[i].queries;
+        fixture_submit(searches[i].request);
+    }
+    spy_release();
+    fixture_await(first.request);
+    ck_assert_int_eq(fixture_await(wrong), STATUS_BAD_REQUEST);
+    for (int i = 0; i < TOGETHER; i++) {
+        fixture_await(searches[i].request);
+        where_model_check(&searches[i]);
+    }
+    const struct spy_counts counts = spy_read();
+    ck_assert_uint_eq(counts.jobs, 2);
+    ck_assert_uint_eq(counts.most_queries, queries);
+    where_model_close(&model);
+}
+END_TEST
+
+static const struct backend_ops *host_ops;
+static const struct topk_args *watched;
+static const struct table *watched_table;
+static unsigned host_jobs;
+static unsigned device_reads;
+
+static bool lies_in(const void *pointer, const void *start, uint64_t bytes)
+{
+    return (uintptr_t)pointer - (uintptr_t)start < bytes;
+}
+
+/* Without a GPU the device's memory can be read, so only the addresses tell. */
+static void check_addresses(struct stream *stream, const struct search_job *job)
+{
+    const struct host_tier *host = &watched_table->host;
+    const struct tensor *lists[] = {&watched->exclude.ids, &watched->candidates.ids};
+    host_jobs++;
+    device_reads += job->rows != host_tier_row(host, job->first) ||
+                    (job->tags && job->tags != host_tier_tags(host) + job->first) ||
+                    (job->skip && job->skip != host_tier_deleted(host) + job->first / 32);
+    for (const struct search_query *query = job->queries; query < job->queries + job->query_count;
+         query++)
+        device_reads +=
+            lies_in(query->vector, watched->queries.data, tensor_bytes(&watched->queries)) ||
+            lies_in(query->exclude.numbers, lists[0]->data, tensor_bytes(lists[0])) ||
+            lies_in(query->candidates.numbers, lists[1]->data, tensor_bytes(lists[1])) ||
+            lies_in(query->numbers, watched->out.data, watched->out.bytes);
+    host_ops->search(stream, job);
+}
+
+START_TEST(only_what_the_device_lacks_runs_on_the_host_and_touches_no_device_memory)
+{
+    struct where_model model = open_model((unsigned)_i);
+    struct lane_context *context = engine_context(fixture_engine());
+    const bool complete = suite_backend()->ops->search_is_complete;
+    static struct backend_ops ops;
+    struct table *table;
+    struct status status;
+    apply(&model, where_model_delete(&model, 9));
+    ASSERT_OK(store_find(context->store, OWNER_PUBLIC, "t", (struct optional){0}, &table, &status),
+              &status);
+    watched_table = table;
+    host_ops = context->lanes[LANE_HOST].ops;
+    ops = *host_ops;
+    ops.search = check_addresses;
+    context->lanes[LANE_HOST].ops = &ops;
+    for (unsigned round = 0; round < 16; round++) {
+        const struct where_search search = where_model_draw(&model, METRIC_DOT, MEMORY_DEVICE);
+        watched = &search.request->args.topk;
+        host_jobs = device_reads = 0;
+        FIXTURE_OK(search.request);
+        where_model_check(&search);
+        ck_assert_uint_eq(device_reads, 0);
+        ck_assert_uint_eq(host_jobs > 0, !complete);
+    }
+    host_jobs = 0;
+    struct request *plain = json_request(REQUEST_TOPK, "{'table':'t','k':3,'query_ids':[1]}");
+    FIXTURE_OK(plain);
+    ck_assert_uint_eq(host_jobs, 0);
+    context->lanes[LANE_HOST].ops = host_ops;
+    table_release(table);
+    where_model_close(&model);
+}
+END_TEST
+
+SUITE(topk_options)
+{
+    topk_add_fixtures(tests);
+    spy_add_fixture(tests);
+    json_request_add_fixture(tests);
+    tcase_add_checked_fixture(tests, NULL, restore_level);
+    tcase_add_loop_test(tests, every_combination_gives_the_models_answer, 0, LEVELS * TOPK_KINDS);
+    tcase_add_loop_test(tests, a_search_keeps_its_version_beside_a_write, 0, TOPK_KINDS);
+    tcase_add_loop_test(tests, searches_with_different_options_share_a_scan_and_fail_alone, 0,
+                        TOPK_KINDS);
+    tcase_add_loop_test(tests,
+                        only_what_the_device_lacks_runs_on_the_host_and_touches_no_device_memory, 0,
+                        TOPK_KINDS);
+}
