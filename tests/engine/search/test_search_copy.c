@@ -184,6 +184,52 @@ START_TEST(a_search_beside_writes_keeps_its_version)
 }
 END_TEST
 
+/* Lets a stopped search end, and stops the next. So the lane is never idle, and never builds more
+ * than the little that it does between two searches. */
+static struct request *hand_over(struct request *stopped, struct request *next)
+{
+    fixture_submit(next);
+    do
+        spy_pass_job();
+    while (spy_await_job(next) && !fixture_place(stopped));
+    spy_await(stopped);
+    ASSERT_OK(stopped->status.code, &stopped->status);
+    return next;
+}
+
+/* Each twin is written while the other's search is stopped. The new rows lie all over the table
+ * and far from its centre, and are the queries. */
+START_TEST(it_changes_no_answer_while_it_is_built_and_written)
+{
+    const uint64_t rows = backend_has_copies() ? 300000 : ROWS;
+    open_twins(_i ? TOPK_SPARSE : 0, _i ? SEARCH_COPY_INT8 : SEARCH_COPY_INT4, rows);
+    struct request *search = search_of("t", METRIC_DOT, draw(1, 0, 1), 1);
+    spy_hold();
+    fixture_submit(search);
+    ck_assert(spy_await_job(search));
+    struct request *plain = NULL;
+    unsigned partial = 0;
+    for (unsigned round = 0; round < 4; round++) {
+        const enum metric metric = (round + _i) % 3;
+        const float *values = draw(QUERIES, round % 2 ? -5 : 0, 3);
+        int64_t *ids = (int64_t *)topk_model_rows(round, (rows - 9) / (QUERIES - 1), QUERIES);
+        fixture_set("plain", ids, QUERIES, values, DIM);
+        struct request *next = hand_over(search, search_of("plain", metric, values, QUERIES));
+        if (plain)
+            expect_same(search, plain);
+        plain = next;
+        fixture_set("t", ids, QUERIES, values, DIM);
+        search = hand_over(plain, search_of("t", metric, values, QUERIES));
+        const uint64_t built = fixture_table("t").search_copy_rows;
+        partial += built > 0 && built < rows;
+    }
+    spy_release();
+    spy_await(search);
+    expect_same(search, plain);
+    ck_assert(partial > 0 || !backend_has_copies());
+}
+END_TEST
+
 static uint64_t survivors_of_a_search(const float *query)
 {
     struct status status;
@@ -275,6 +321,7 @@ SUITE(search_copy)
     tcase_add_loop_test(tests, writes_keep_it_up_wherever_they_move_the_rows, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, it_follows_a_table_that_grows_and_is_compacted, 0, 2);
     tcase_add_loop_test(tests, a_search_beside_writes_keeps_its_version, 0, TOPK_KINDS);
+    tcase_add_loop_test(tests, it_changes_no_answer_while_it_is_built_and_written, 0, 2);
     tcase_add_test(tests, it_is_centred_again_after_the_rows_have_moved);
     tcase_add_test(tests,
                    left_to_choose_it_comes_for_a_large_table_and_widens_if_many_rows_survive);
