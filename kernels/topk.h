@@ -114,7 +114,8 @@ struct search_job {
     const struct search_options *options;
     const struct value_column *columns; /* by attribute, of these rows, the replaced ones too */
     /* NULL, or a copy of the whole table (narrow.h), for a backend that makes them. It changes no
-     * result, and what it holds does not change the scratch. */
+     * result, and what it holds does not change the scratch. Such a backend's search must not
+     * allocate, since an allocation may wait for the copy in order to free it. */
     const struct narrow_copy *narrow;
     struct narrow_counts *narrow_counts; /* host; added to */
 };

@@ -63,7 +63,9 @@ static void expect_same_answers(struct search_case *test, const struct narrow_co
     const struct search_query *plain =
         memcpy(device_alloc(MEMORY_HOST, bytes), test->queries, bytes);
     run_with(test, copy, metric);
-    ck_assert_uint_eq(counts.scanned, copy->row_count);
+    const uint64_t rows = copy->row_count;
+    ck_assert_uint_eq(counts.scanned,
+                      rows - (rows < test->job.row_count ? rows % NARROW_BLOCK_ROWS : 0));
     for (uint32_t i = 0; i < test->job.query_count; i++) {
         const struct search_query *query = &test->queries[i];
         ck_assert_msg(
@@ -102,6 +104,50 @@ START_TEST(answers_are_the_same_for_every_shape)
         }
         device_release();
     }
+}
+END_TEST
+
+/* As when rows have just been added. A third of all rows pass, and each of those is found. */
+START_TEST(a_condition_holds_for_the_rows_past_the_copy)
+{
+    struct search_case test =
+        search_case_open((struct search_shape){ROW_FLOAT32, DIM, ROWS, 1, ROWS, false});
+    uint32_t codes[ROWS];
+    for (uint32_t row = 0; row < ROWS; row++)
+        codes[row] = row % 3 + 1;
+    const struct where_test is_one = {
+        .kind = WHERE_RANGE, .next = {WHERE_PASS, WHERE_FAIL}, .low = 1, .high = 1};
+    const struct where_program program = {&is_one, 1, WHERE_FIRST_TEST};
+    test.job.columns = &(struct value_column){.type = ATTRIBUTE_STRING, .values = codes};
+    test.job.options = &(struct search_options){.vector_count = 1, .where = &program};
+    struct narrow_copy copy = copy_of(&test, 8, 0);
+    for (copy.row_count = 1; copy.row_count <= ROWS; copy.row_count++) {
+        expect_same_answers(&test, &copy, METRIC_DOT);
+        ck_assert_int_eq(*test.queries[0].count, ROWS / 3);
+    }
+}
+END_TEST
+
+/* All rows tie. Their ids fall, and differ in the upper half, in the lower, and in sign. */
+START_TEST(a_group_keeps_its_lowest_ids_among_ties)
+{
+    struct search_case test =
+        search_case_open((struct search_shape){ROW_FLOAT32, DIM, ROWS, 1, ROWS, false});
+    uint32_t codes[ROWS];
+    int64_t ids[ROWS];
+    for (uint32_t row = 0; row < ROWS; row++) {
+        codes[row] = row % 2 + 1;
+        ids[row] = (ROWS / 2 - (int64_t)row) * (INT64_C(1) << 29) + row % 5;
+    }
+    memset(test.vectors, 0, DIM * sizeof *test.vectors);
+    test.job.ids = ids;
+    test.job.columns = &(struct value_column){.type = ATTRIBUTE_STRING, .values = codes};
+    test.job.options = &(struct search_options){.vector_count = 1, .group.limit = 51};
+    const struct narrow_copy copy = copy_of(&test, 8, 0);
+    expect_same_answers(&test, &copy, METRIC_DOT);
+    ck_assert_int_eq(*test.queries[0].count, 102);
+    for (int place = 0; place < 102; place++)
+        ck_assert_int_eq(test.queries[0].numbers[place], ROWS - 1 - place);
 }
 END_TEST
 
@@ -148,7 +194,7 @@ static void make_tight_pair(bool row_loses, uint32_t bits, float *row, float *qu
         query[i] = row_loses ? sign : 0.49F * sign;
     }
     row[0] = half - 0.5F;
-    query[0] = row_loses ? 0 : short_codes ? 64 : 127;
+    query[0] = row_loses ? 0 : short_codes ? 64.0F : 127.0F;
     mirror(row);
     mirror(query);
 }
@@ -306,6 +352,8 @@ SUITE_WITH(narrow, .skip_reason = skip_reason)
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_checked_fixture(tests, note_level, restore_level);
     tcase_add_loop_test(tests, answers_are_the_same_for_every_shape, 0, LEVELS);
+    tcase_add_test(tests, a_condition_holds_for_the_rows_past_the_copy);
+    tcase_add_test(tests, a_group_keeps_its_lowest_ids_among_ties);
     tcase_add_loop_test(tests, few_rows_survive_even_under_a_common_offset, 0, 2);
     tcase_add_loop_test(tests, a_row_that_sits_on_its_bound_is_found, 0, 2 * LEVELS);
     tcase_add_loop_test(tests, no_score_is_above_its_bound_whatever_the_values, 0, 10);

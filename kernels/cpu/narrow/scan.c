@@ -23,7 +23,7 @@ struct narrow_scan {
     const struct search_state *state;
     const struct narrow_copy *copy;
     const struct narrow_kernel *kernel;
-    uint64_t row_count; /* the job's rows that are in the copy */
+    uint64_t row_count; /* the job's rows that it takes on */
     float slack;
     struct narrow_query *queries; /* one for each vector */
     int8_t *codes;
@@ -79,18 +79,27 @@ static void prepare_task(void *context, uint64_t begin, uint64_t end, unsigned s
     }
 }
 
+/* Where the table has outgrown the copy, the caller's rows start at a block too. */
+static uint64_t rows_in_copy(const struct search_job *job)
+{
+    if (!job->narrow || job->narrow->row_count <= job->first)
+        return 0;
+    const uint64_t rows = job->narrow->row_count - job->first;
+    return rows < job->row_count ? rows - rows % NARROW_BLOCK_ROWS : job->row_count;
+}
+
 struct narrow_scan *narrow_scan_begin(const struct search_state *state, void *scratch,
                                       struct workers *workers)
 {
     const struct search_job *job = state->job;
-    if (!job->narrow || job->narrow->row_count <= job->first)
+    if (rows_in_copy(job) == 0)
         return NULL;
     struct narrow_scan *scan =
         lay_out(&(struct scratch_layout){.base = scratch}, state, workers_count(workers));
     scan->state = state;
     scan->copy = job->narrow;
     scan->kernel = narrow_kernel_choose();
-    scan->row_count = min_u64(job->narrow->row_count - job->first, job->row_count);
+    scan->row_count = rows_in_copy(job);
     scan->slack = narrow_slack(search_roundings(state->kernel, state->width));
     workers_run(workers, state->vector_count, PREPARE_QUERIES, prepare_task, scan);
     return scan;

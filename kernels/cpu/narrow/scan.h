@@ -16,7 +16,7 @@ size_t narrow_scan_bytes(const struct search_state *state, unsigned threads);
 struct narrow_scan *narrow_scan_begin(const struct search_state *state, void *scratch,
                                       struct workers *workers);
 /* Takes on the rows from `first`, a multiple of NARROW_BLOCK_ROWS, up to `end` at most. Returns the
- * first that it leaves to the caller. */
+ * first that it leaves to the caller, which is `end` or another such multiple. */
 uint64_t narrow_scan_rows(struct narrow_scan *scan, uint64_t first, uint64_t end, float *room,
                           unsigned slot);
 /* Scores the survivors that still wait. */

@@ -1,7 +1,5 @@
 #include "kernels/cpu/search/search_group.h"
 
-#include <stdlib.h>
-
 #include "kernels/cpu/interface.h"
 
 enum {
@@ -17,22 +15,44 @@ uint64_t grouping_floor_count(uint32_t k, uint32_t limit)
     return count;
 }
 
-static int compare_by_id(const void *left, const void *right, void *ids)
+/* How many keys have the upper half of the first. */
+static uint32_t run_length(const uint64_t *keys, const uint64_t *end)
 {
-    const int64_t a = ((const int64_t *)ids)[rank_key_position(*(const uint64_t *)left)];
-    const int64_t b = ((const int64_t *)ids)[rank_key_position(*(const uint64_t *)right)];
-    return (a > b) - (a < b);
+    uint32_t length = 1;
+    while (keys + length < end && keys[length] >> 32 == keys[0] >> 32)
+        length++;
+    return length;
+}
+
+/* Sorts a run by 32 bits of its ids, which take the place of each key's upper half. */
+static void sort_by_id_bits(const struct collector *best, uint64_t *run, uint32_t length,
+                            unsigned shift)
+{
+    for (uint32_t i = 0; i < length; i++)
+        run[i] = collector_id_key(best, run[i]) >> shift << 32 | (uint32_t)run[i];
+    keys_sort(run, length, best->spare);
+}
+
+/* Not by qsort(), which allocates: see struct search_job's `narrow`. */
+static void sort_ties(const struct collector *best, uint64_t *ties, uint32_t count)
+{
+    const uint64_t score = ties[0] >> 32 << 32;
+    sort_by_id_bits(best, ties, count, 32);
+    for (uint32_t first = 0, length; first < count; first += length) {
+        length = run_length(ties + first, ties + count);
+        sort_by_id_bits(best, ties + first, length, 0);
+    }
+    for (uint32_t i = 0; i < count; i++)
+        ties[i] = score | (uint32_t)ties[i];
 }
 
 static void sort_keys(const struct collector *best)
 {
     keys_sort(best->keys, best->count, best->spare);
-    for (uint32_t first = 0, end = 1; best->ids && first < best->count; first = end++) {
-        while (end < best->count && best->keys[end] >> 32 == best->keys[first] >> 32)
-            end++;
-        if (end - first > 1)
-            qsort_r(best->keys + first, end - first, sizeof *best->keys, compare_by_id,
-                    (void *)best->ids);
+    for (uint32_t first = 0, length; best->ids && first < best->count; first += length) {
+        length = run_length(best->keys + first, best->keys + best->count);
+        if (length > 1)
+            sort_ties(best, best->keys + first, length);
     }
 }
 

@@ -106,12 +106,6 @@ void collector_add_scores(struct collector *collector, const float *scores, uint
                           rank_key(SPAN(scores, at, count), first + at, collector->largest));
 }
 
-/* Higher for a lower id. */
-static uint64_t id_key_of(const struct collector *collector, uint64_t key)
-{
-    return (uint64_t)collector->ids[rank_key_position(key)] ^ INT64_MAX;
-}
-
 /* Chooses again among the keys that tie with the k-th, and returns the last of those that stay. */
 static uint64_t select_ties_by_id(struct collector *collector, uint64_t lowest)
 {
@@ -120,16 +114,16 @@ static uint64_t select_ties_by_id(struct collector *collector, uint64_t lowest)
     for (uint32_t i = 0; i < collector->count; i++) {
         better += collector->keys[i] >> 32 > lowest >> 32;
         if (collector->keys[i] >> 32 == lowest >> 32)
-            collector->spare[ties++] = id_key_of(collector, collector->keys[i]);
+            collector->spare[ties++] = collector_id_key(collector, collector->keys[i]);
     }
     const uint64_t last = keys_select(collector->spare, ties, collector->k - better);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < collector->count; i++) {
         const uint64_t key = collector->keys[i];
         const bool tied = key >> 32 == lowest >> 32;
-        if (tied ? id_key_of(collector, key) >= last : key > lowest)
+        if (tied ? collector_id_key(collector, key) >= last : key > lowest)
             collector->keys[kept++] = key;
-        if (tied && id_key_of(collector, key) == last)
+        if (tied && collector_id_key(collector, key) == last)
             lowest = key;
     }
     return lowest;

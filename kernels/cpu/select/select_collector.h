@@ -31,6 +31,12 @@ static inline bool rank_key_is_below(uint64_t key, uint64_t floor, const int64_t
     return ids[rank_key_position(key)] > ids[rank_key_position(floor)];
 }
 
+/* Higher for a lower id. Needs `ids`. */
+static inline uint64_t collector_id_key(const struct collector *collector, uint64_t key)
+{
+    return (uint64_t)collector->ids[rank_key_position(key)] ^ INT64_MAX;
+}
+
 static inline uint64_t collector_capacity(uint32_t k)
 {
     return 2 * (uint64_t)k + 64;
