@@ -131,10 +131,10 @@ enum status_code merge_add(const struct merge *merge, struct lane *lane,
     struct adding adding = {merge, job};
     if (merge->options)
         workers_run(workers, merge->query_count, PIECE_QUERIES, add_grouped_task, &adding);
-    if (job->ids)
-        workers_run(workers, merge->query_count, PIECE_QUERIES, name_rows_task, &adding);
     if (merge->settles_ties)
         TRY(ties_settle(lane, job, status));
+    if (job->ids)
+        workers_run(workers, merge->query_count, PIECE_QUERIES, name_rows_task, &adding);
     workers_run(workers, merge->query_count, PIECE_QUERIES, add_task, &adding);
     return STATUS_OK;
 }

@@ -1,5 +1,6 @@
 #include "daemon/engine/search/topk_ties.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/engine/search/ranked.h"
@@ -17,6 +18,7 @@ struct open_query {
     const struct search_query *query;
     float score;     /* of the run */
     int64_t next_id; /* it has every tie below this one */
+    uint64_t likely_ties;
 };
 
 struct settling {
@@ -65,21 +67,21 @@ static enum status_code open_queries(struct settling *self, uint32_t count)
         if (!cuts_a_run(query))
             continue;
         const float score = query->scores[query->k - 1];
+        const uint64_t rows_seen = (uint64_t)query->numbers[query->k - 1] - self->job->first + 1;
         while (*query->count > 0 && query->scores[*query->count - 1] == score)
             --*query->count;
-        self->open[self->open_count++] = (struct open_query){query, score, INT64_MIN};
+        const uint64_t ties = query->k - (uint64_t)*query->count;
+        self->open[self->open_count++] =
+            (struct open_query){query, score, INT64_MIN, ties * self->job->row_count / rows_seen};
     }
     return STATUS_OK;
 }
 
-/* Candidates are few beside the chunk's rows, so they get one window, and more places instead. */
 static enum status_code open_windows(struct settling *self)
 {
     const struct search_job *job = self->job;
     const uint64_t bytes = bitmap_words(job->row_count) * sizeof *self->skip;
-    self->mark_count = job->by_candidates ? 1 : (uint32_t)min_u64(job->row_count, MOST_MARKS);
-    if (job->by_candidates)
-        return STATUS_OK;
+    self->mark_count = (uint32_t)min_u64(job->row_count, MOST_MARKS);
     self->marks = take(self, MEMORY_PINNED, self->mark_count * sizeof *self->marks);
     self->skip = self->marks ? take(self, MEMORY_PINNED, bytes) : NULL;
     self->staged_skip = self->skip ? take(self, MEMORY_PINNED, bytes) : NULL;
@@ -117,11 +119,21 @@ static void move_window(struct settling *self, uint32_t first, uint32_t end)
     const uint64_t words = bitmap_words(self->job->row_count);
     self->lowest_id = first > 0 ? self->marks[first] : INT64_MIN;
     self->highest_id = end < self->mark_count ? self->marks[end] : INT64_MAX;
-    if (!self->window_skip)
-        return;
     workers_run(self->lane->device->backend->workers, words, PIECE_WORDS, mark_outside_task, self);
     self->lane->ops->copy(self->lane->stream, self->window_skip, self->staged_skip,
                           words * sizeof *self->window_skip);
+}
+
+static int64_t id_of(const struct search_job *job, int64_t number)
+{
+    return job->ids[(uint64_t)number - job->first];
+}
+
+static int compare_by_id(const void *left, const void *right, void *job)
+{
+    const int64_t a = id_of(job, *(const int64_t *)left);
+    const int64_t b = id_of(job, *(const int64_t *)right);
+    return (a > b) - (a < b);
 }
 
 /* `found` has all of the query's ties in the window. */
@@ -130,12 +142,11 @@ static void take_ties(const struct settling *self, struct open_query *open,
 {
     const struct search_query *query = open->query;
     uint32_t ties = 0;
-    for (int32_t place = 0; place < *found->count; place++) {
-        const int64_t id = self->job->ids[(uint64_t)found->numbers[place] - self->job->first];
-        if (found->scores[place] == open->score && id >= open->next_id)
-            found->numbers[ties++] = id;
-    }
-    ids_sort(found->numbers, ties);
+    for (int32_t place = 0; place < *found->count; place++)
+        if (found->scores[place] == open->score &&
+            id_of(self->job, found->numbers[place]) >= open->next_id)
+            found->numbers[ties++] = found->numbers[place];
+    qsort_r(found->numbers, ties, sizeof *found->numbers, compare_by_id, (void *)self->job);
     for (uint32_t i = 0; i < ties && (uint32_t)*query->count < wanted_of(query); i++) {
         query->numbers[*query->count] = found->numbers[i];
         query->scores[(*query->count)++] = open->score;
@@ -219,12 +230,56 @@ static enum status_code search_window(struct settling *self, bool *too_many)
     return STATUS_OK;
 }
 
-/* The first window has places for all its ties if one row in GROWTH is one. */
-static enum status_code settle(struct settling *self, uint32_t count)
+/* The ties that a window should hold: those that the query lacks, and half of the places beyond. */
+static uint64_t aim_of(const struct settling *self, const struct open_query *open)
 {
-    TRY(open_queries(self, count));
+    return wanted_of(open->query) - (uint64_t)*open->query->count + self->window_ties / 2;
+}
+
+static bool is_short(const struct settling *self, const struct open_query *open)
+{
+    return open->likely_ties <= aim_of(self, open);
+}
+
+/* It needs no pass over the ids. A run that was not short after all is taken to be dense. */
+static enum status_code settle_short_runs(struct settling *self)
+{
+    bool any = false;
+    for (uint32_t i = 0; i < self->open_count; i++) {
+        if (!is_short(self, &self->open[i]))
+            continue;
+        any = true;
+        self->open[i].likely_ties = self->job->row_count / GROWTH + 1;
+    }
+    return any ? search_window(self, &(bool){false}) : STATUS_OK;
+}
+
+/* Candidates are few beside the chunk's rows, so they get no windows, and more places instead. */
+static enum status_code settle_candidates(struct settling *self)
+{
+    while (self->open_count > 0) {
+        TRY(search_window(self, &(bool){false}));
+        self->window_ties = min_u64(self->window_ties * GROWTH, self->job->row_count);
+    }
+    return STATUS_OK;
+}
+
+/* Gives its width, and makes places for the ties of GROWTH parts at least, since parts vary. */
+static uint64_t plan_first_window(struct settling *self)
+{
+    for (uint32_t i = 0; i < self->open_count; i++)
+        self->window_ties =
+            max_u64(self->window_ties, GROWTH * self->open[i].likely_ties / self->mark_count);
+    uint64_t width = self->mark_count;
+    for (const struct open_query *open = self->open; open < self->open + self->open_count; open++)
+        width = min_u64(width, divide_up(aim_of(self, open) * self->mark_count, open->likely_ties));
+    return width;
+}
+
+static enum status_code settle_in_windows(struct settling *self)
+{
     TRY(open_windows(self));
-    uint64_t width = divide_up(GROWTH * self->window_ties * self->mark_count, self->job->row_count);
+    uint64_t width = plan_first_window(self);
     uint32_t crowded_end = 0; /* of the last window that had too many ties */
     for (uint32_t first = 0; self->open_count > 0;) {
         const uint32_t end = first < crowded_end
@@ -248,6 +303,15 @@ static enum status_code settle(struct settling *self, uint32_t count)
     return STATUS_OK;
 }
 
+static enum status_code settle(struct settling *self, uint32_t count)
+{
+    TRY(open_queries(self, count));
+    if (self->job->by_candidates)
+        return settle_candidates(self);
+    TRY(settle_short_runs(self));
+    return self->open_count > 0 ? settle_in_windows(self) : STATUS_OK;
+}
+
 enum status_code ties_settle(struct lane *lane, const struct search_job *job, struct status *status)
 {
     uint32_t count = 0;
@@ -259,7 +323,8 @@ enum status_code ties_settle(struct lane *lane, const struct search_job *job, st
                             .job = job,
                             .status = status,
                             .lease = {.scratch = &lane->device->scratch},
-                            .window_ties = FIRST_WINDOW_TIES};
+                            .window_ties = FIRST_WINDOW_TIES,
+                            .highest_id = INT64_MAX};
     const enum status_code code = settle(&self, count);
     if (code != STATUS_OK)
         lane->ops->wait(lane->stream, &(struct status){0});

@@ -2,10 +2,12 @@
  *
  * Kernels are asked for TIES_SPARE_PLACES more than k, which shows whether the cut falls inside a
  * run of equal scores, and holds the whole of a short run. Only where a run goes on past them is
- * the chunk searched again, by the same kernels, in windows of rising ids: all other rows are
- * skipped. A window doubles back by halves if it has more ties than places, and else the next is
- * wider, until each such query has its k rows. The queries share the windows. For the topk lane,
- * within the step that opened the chunk. */
+ * the chunk searched again, by the same kernels. How far into the chunk they went for the ties that
+ * they gave tells how long the run is likely to be. If more places can hold it, one search of the
+ * whole chunk does. Else the search goes in windows of rising ids: all other rows are skipped.
+ * A window doubles back by halves if it has more ties than places, and else the next is wider,
+ * until each such query has its k rows. The queries share the windows. For the topk lane, within
+ * the step that opened the chunk. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_TIES_H
 #define HOTROW_ENGINE_SEARCH_TOPK_TIES_H
 
@@ -13,8 +15,8 @@
 
 #define TIES_SPARE_PLACES 16
 
-/* The job has run, with the spare places and its results in pinned memory, whose row numbers have
- * since become ids. Afterwards no row that they lack belongs among a query's first k. */
+/* The job has run, with the spare places and its results in pinned memory. Afterwards no row that
+ * they lack belongs among a query's first k. */
 enum status_code ties_settle(struct lane *lane, const struct search_job *job,
                              struct status *status);
 

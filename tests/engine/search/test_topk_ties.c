@@ -40,7 +40,8 @@ static struct topk_args args_for(struct topk_model *model, enum metric metric, i
 /* The model's ids fall as its rows rise, so the order of the rows is the wrong one. */
 START_TEST(runs_of_every_length_are_cut_by_id)
 {
-    static const uint32_t runs[][3] = {{0, ROWS, 10}, {0, 9000, 1}, {5, ROWS, 300}};
+    static const uint32_t runs[][3] = {
+        {0, ROWS, 10}, {0, 9000, 1}, {5, ROWS, 300}, {ROWS - 9000, ROWS, 1}};
     const uint32_t *run = runs[_i];
     struct topk_model model = opened(_i % 2, run[0], run[1], run[2]);
     topk_model_apply(&model, topk_model_delete(&model, topk_model_rows(0, 70, 400), 400));
@@ -111,6 +112,17 @@ START_TEST(only_a_long_run_at_the_cut_costs_another_search)
 }
 END_TEST
 
+/* From a few copies of one row, which are the commonest, to a table of nothing else. */
+START_TEST(a_run_that_is_spread_evenly_costs_one_more_search)
+{
+    static const uint32_t steps[] = {700, 100, 20, 3, 1};
+    struct topk_model model = opened(false, steps[_i] / 2, ROWS, steps[_i]);
+    const struct topk_args args = {.k = 20, .queries = matrix_of(DTYPE_FLOAT32, favourite, 1, DIM)};
+    topk_model_search(&model, MEMORY_HOST, args);
+    ck_assert_uint_eq(spy_read().jobs, suite_backend()->ops->search_is_complete ? 1 : 2);
+}
+END_TEST
+
 /* Deleted rows come back under other ids, in the places of others. */
 START_TEST(a_search_beside_writes_breaks_ties_by_the_ids_of_its_version)
 {
@@ -146,9 +158,10 @@ SUITE(topk_ties)
 {
     topk_add_fixtures(tests);
     spy_add_fixture(tests);
-    tcase_add_loop_test(tests, runs_of_every_length_are_cut_by_id, 0, 3);
+    tcase_add_loop_test(tests, runs_of_every_length_are_cut_by_id, 0, 4);
     tcase_add_loop_test(tests, candidates_and_exclusions_are_cut_by_id, 0, 2);
     tcase_add_test(tests, ids_count_as_signed_at_both_ends);
     tcase_add_test(tests, only_a_long_run_at_the_cut_costs_another_search);
+    tcase_add_loop_test(tests, a_run_that_is_spread_evenly_costs_one_more_search, 0, 5);
     tcase_add_loop_test(tests, a_search_beside_writes_breaks_ties_by_the_ids_of_its_version, 0, 2);
 }
