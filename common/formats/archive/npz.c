@@ -6,6 +6,7 @@
 
 #include "common/formats/npy.h"
 #include "common/formats/safetensors.h"
+#include "common/formats/text/dialect.h"
 
 #define MOST_MEMBERS 512
 #define SUFFIX ".npy"
@@ -100,15 +101,21 @@ static enum status_code unpack_member(const struct file *file, const struct cont
     return status_prefix(status, "array \"%.128s\": ", member->name);
 }
 
+/* Floats are mostly norms or biases, unless their name says otherwise. */
+static bool may_hold_ids(const struct member *member)
+{
+    const struct element element = member->header.array.element;
+    const struct field name = {{member->name, member->name + strlen(member->name)}, false};
+    return element.bytes == 0 || element_is_integer(element) || columns_names_key(name);
+}
+
 /* Ids that were saved with the rows are not left behind without a word. */
 static enum status_code check_no_ids(const struct contents *contents, uint64_t rows,
                                      const char *tags_tensor, struct status *status)
 {
     for (size_t i = 0; i < contents->all.count; i++) {
         const struct member *member = &contents->members[i];
-        const struct array *array = &member->header.array;
-        if (member->header.rank == 1 && array->rows == rows &&
-            (array->element.bytes == 0 || element_is_integer(array->element)) &&
+        if (member->header.rank == 1 && member->header.array.rows == rows && may_hold_ids(member) &&
             !(tags_tensor && strcmp(tags_tensor, member->name) == 0))
             return status_fail(status, STATUS_BAD_REQUEST,
                                "array \"%.128s\" may hold the rows' ids; name the ids in "

@@ -37,7 +37,8 @@ struct plan {
     struct dialect_hints hints;
     struct dialect *dialect;
     struct column *columns;
-    size_t rows; /* of the sample, with the usual width */
+    size_t rows;        /* of the sample, with the usual width */
+    bool has_named_key; /* ids or words, other than a data frame's index */
     struct status *status;
 };
 
@@ -301,10 +302,45 @@ static bool holds_integers(const struct plan *plan, const struct column *column)
     return column->kinds[FIELD_INTEGER] == plan->rows;
 }
 
+static bool holds_whole_numbers(const struct plan *plan, const struct column *column)
+{
+    return column->kinds[FIELD_INTEGER] + column->whole == plan->rows;
+}
+
+static bool all_differ(const struct plan *plan, size_t column)
+{
+    struct field seen[SAMPLE_LINES];
+    size_t count = 0;
+    for (size_t row = 0; row < plan->sample.count; row++) {
+        struct fields fields = fields_of(plan->sample.rows[row].text, plan->dialect->delimiter);
+        if (count_fields(fields) != plan->dialect->width)
+            continue;
+        for (size_t i = 0; i <= column; i++)
+            fields_next(&fields, &seen[count]);
+        for (size_t i = 0; i < count; i++)
+            if (field_equals(seen[i], seen[count].text))
+                return false;
+        count++;
+    }
+    return true;
+}
+
+/* Whole numbers that all differ may be ids wherever they stand, and however they are written. */
+static size_t find_distinct_column(const struct plan *plan)
+{
+    if (plan->has_named_key || plan->rows < TELLING_ROWS)
+        return SIZE_MAX;
+    for (size_t i = 0; i < plan->dialect->width; i++)
+        if (plan->dialect->purposes[i] == COLUMN_VALUE &&
+            holds_whole_numbers(plan, &plan->columns[i]) && all_differ(plan, i))
+            return i;
+    return SIZE_MAX;
+}
+
 /* Whole numbers at either end of rows of fractions are likely ids, or classes. NumPy saves ids
- * beside vectors as reals; a constant real, or one at the end, is likelier to be a value.
- * Returns the column, or SIZE_MAX. */
-static size_t find_whole_end(const struct plan *plan)
+ * beside vectors as reals; a constant real, or one at the end that repeats, is likelier to be a
+ * value. Returns the column, or SIZE_MAX. */
+static size_t find_whole_column(const struct plan *plan)
 {
     size_t ends[2] = {SIZE_MAX, 0};
     size_t integers = 0;
@@ -317,7 +353,7 @@ static size_t find_whole_end(const struct plan *plan)
         ends[0] = min_u64(ends[0], i);
         ends[1] = i;
         integers += holds_integers(plan, column);
-        whole += column->kinds[FIELD_INTEGER] + column->whole == plan->rows;
+        whole += holds_whole_numbers(plan, column);
         values++;
     }
     const struct column *first = &plan->columns[values > 0 ? ends[0] : 0];
@@ -332,14 +368,16 @@ static size_t find_whole_end(const struct plan *plan)
                           (few_whole && first->whole == plan->rows && first->varies);
     const bool at_end = few && holds_integers(plan, &plan->columns[ends[1]]) && values > 2 &&
                         plan->rows >= TELLING_ROWS;
-    return at_start || at_end ? ends[!at_start] : SIZE_MAX;
+    if (at_start || at_end)
+        return ends[!at_start];
+    return few_whole ? find_distinct_column(plan) : SIZE_MAX;
 }
 
 /* Beside a key, such a column may be a year, a class, or the ids after a data frame's index. */
-static enum status_code check_ends(const struct plan *plan)
+static enum status_code check_whole_columns(const struct plan *plan)
 {
     const struct text_options *options = plan->hints.options;
-    const size_t column = find_whole_end(plan);
+    const size_t column = find_whole_column(plan);
     if (column == SIZE_MAX || wants_no_key(options) || plan->hints.only_values)
         return STATUS_OK;
     if (!has_key(plan))
@@ -363,6 +401,7 @@ static enum status_code settle_purposes(struct plan *plan)
     /* A data frame's index is the key only if there is no other. */
     const bool indexed = !first->chosen && plan->dialect->width > 1 && has_name(first, index_names);
     TRY(settle_key(plan, indexed, vectors));
+    plan->has_named_key = has_key(plan);
     if (indexed && (has_key(plan) || wants_no_key(plan->hints.options)))
         settle(plan, 0, COLUMN_SKIPPED);
     else if (indexed)
@@ -371,7 +410,7 @@ static enum status_code settle_purposes(struct plan *plan)
         if (!plan->columns[i].chosen)
             settle(plan, i, COLUMN_LABEL);
     plan->dialect->quoted_words = first->quoted == plan->rows && plan->rows > 0;
-    return check_ends(plan);
+    return check_whole_columns(plan);
 }
 
 /* A mark before three digits may part thousands, unless it is the one that goes with the delimiter.
@@ -442,7 +481,7 @@ enum status_code columns_assign(struct sample sample, struct dialect_hints hints
                                 struct dialect *dialect, struct status *status)
 {
     struct plan plan = {sample, hints, dialect, calloc(dialect->width, sizeof *plan.columns),
-                        0,      status};
+                        .status = status};
     dialect->purposes = calloc(dialect->width, sizeof *dialect->purposes);
     const enum status_code code =
         plan.columns && dialect->purposes ? assign(&plan) : file_fail(ENOMEM, status);

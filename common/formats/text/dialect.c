@@ -258,16 +258,32 @@ static enum status_code is_counting_header(const struct survey *survey, size_t a
         line, shape->from_one, line, line - 1);
 }
 
+static bool starts_with_words(const struct survey *survey)
+{
+    size_t words = 0;
+    for (size_t i = 0; i < survey->count; i++)
+        words += survey->shapes[i].first == FIELD_TEXT && survey->shapes[i].numbers > 0;
+    return 2 * words >= survey->count;
+}
+
+/* The usual shape may be that of a word like "1999". Beside that, "#" would pass for a comment. */
+static bool is_word_and_values(const struct shape *shape, const struct shape *usual)
+{
+    return shape->width == usual->width && shape->kinds[FIELD_TEXT] == 1 && fractions_of(shape) > 0;
+}
+
 /* Moves `first` to the first row. Below the names, a lone word is a row that has lost its values.
  */
 static enum status_code pass_headings(const struct survey *survey, const struct shape *usual,
                                       bool blanks, size_t *first, struct status *status)
 {
+    const bool words = starts_with_words(survey);
     bool named = false;
     for (; &survey->shapes[*first] != usual; ++*first) {
         const struct shape *shape = &survey->shapes[*first];
         const bool names = names_columns(shape, usual);
-        if (!is_heading(&survey->lines[*first], shape, usual) || (named && !names && !blanks))
+        if (!is_heading(&survey->lines[*first], shape, usual) || (named && !names && !blanks) ||
+            (words && is_word_and_values(shape, usual)))
             break;
         named = names;
     }

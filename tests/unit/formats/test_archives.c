@@ -170,6 +170,9 @@ START_TEST(npz_arrays_are_picked_as_tensors)
     const char *path = archives_zip("a", (const char *[]){"norms.npy", "emb.npy", NULL});
     sources_assert_values(SOURCE_AT(path), 2, 3, values);
     sources_assert_values(SOURCE_AT(path, .format = "npz"), 2, 3, values);
+    write_array("item_id.npy", "<f8", (double[]){7, 9});
+    path = archives_zip("b", (const char *[]){"item_id.npy", "emb.npy", NULL});
+    sources_assert_refused(SOURCE_AT(path), STATUS_BAD_REQUEST, "\"item_id\" may hold");
     path = archives_zip("b", (const char *[]){"other.npy", "ids.npy", "emb.npy", NULL});
     sources_assert_refused(SOURCE_AT(path), STATUS_BAD_REQUEST, "\"other\", \"emb\"");
     sources_assert_values(SOURCE_AT(path, .tensor = "other"), 3, 2, values);

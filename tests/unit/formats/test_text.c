@@ -142,6 +142,9 @@ static const struct {
     {.text = "0,1,2\n0.5,1.5,2.5\n", "set header_lines to 1 or 0"},
     {.text = "7,0.5,1.5\n8,2.5,3.5\n", "column 1, with \"7\", has whole numbers"},
     {.text = "0.5,1.5,1\n2.5,3.5,0\n1,2,0\n3,4,1\n", "column 3, with \"1\", has whole numbers"},
+    {.text = "0.5,7.0\n1.5,3.0\n2.5,9.0\n3.5,5.0\n", "column 2, with \"7.0\", has whole numbers"},
+    {.text = "x,sku,y\n0.5,7,1\n1,3,2.5\n2,9,3\n3,5,4\n", "column 2, with \"7\", has whole"},
+    {.text = ",x,sku\n0,0.5,7e0\n1,1,3e0\n2,2,9e0\n3,3,5e0\n", "column 3, with \"7e0\", has"},
     {.text = "7,0.5,1.5,1\n8,2.5,3.5,0\n", "column 1, with \"7\", has whole numbers"},
     {.text = "7.0e+00 5.0e-01\n8.0e+00 2.5e+00\n", "with \"7.0e+00\", has whole numbers"},
     {.text = ",item,x,y\n0,7,0.5,1\n1,8,1.5,2.5\n2,9,3,4\n3,5,6,7\n",
@@ -229,6 +232,24 @@ START_TEST(arguments_settle_what_is_ambiguous)
     path = files_write_table("table.npy", 2, 3, values);
     sources_assert_refused(SOURCE_AT(path, .text.skip_columns = "1"), STATUS_BAD_REQUEST,
                            "not text");
+}
+END_TEST
+
+START_TEST(whole_numbers_that_repeat_are_values)
+{
+    sources_assert_values(SOURCE_AT(write_text("0.5,7,1.0\n1,3,0.0\n2,7,1.0\n3,5,2.5\n")), 4, 3,
+                          (float[]){0.5F, 7, 1, 1, 3, 0, 2, 7, 1, 3, 5, 2.5F});
+}
+END_TEST
+
+START_TEST(a_first_word_with_a_hash_is_no_comment)
+{
+    static const char *const texts[][2] = {
+        {"# 0.5 -1.25\n1999 3 40\nfig 0.125 -6.5\n", "#|1999|fig"},
+        {"#a,0.5,-1.25\n#b,3,40.0\n1999,0.125,-6.5\n", "#a|#b|1999"}};
+    const struct source_options options = SOURCE_AT(write_text(texts[_i][0]));
+    sources_assert_values(options, 3, 2, values);
+    sources_assert_words(options, texts[_i][1]);
 }
 END_TEST
 
@@ -412,6 +433,8 @@ SUITE(text)
     tcase_add_loop_test(tests, a_faulty_or_ambiguous_file_is_refused, 0,
                         sizeof faulty / sizeof *faulty);
     tcase_add_test(tests, arguments_settle_what_is_ambiguous);
+    tcase_add_test(tests, whole_numbers_that_repeat_are_values);
+    tcase_add_loop_test(tests, a_first_word_with_a_hash_is_no_comment, 0, 2);
     tcase_add_test(tests, utf16_is_read);
     tcase_add_test(tests, any_token_is_a_word);
     tcase_add_loop_test(tests, words_are_what_their_writer_meant, 0,
