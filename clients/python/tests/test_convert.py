@@ -1,6 +1,7 @@
 """python -m hotrow convert, checked by loading what it writes."""
 
 import gzip
+import io
 import json
 import os
 import pickle
@@ -95,6 +96,20 @@ def test_parquet_with_a_column_for_each_value(client: hotrow.Client, folder: Pat
     client.load("v", convert(parquet(folder, n=[5, 6, 7], v=ROWS), "--id-column", "none"))
     for table in "tuv":
         assert client.rows(table, [0, 1, 2]).tolist() == ROWS
+    source = parquet(folder, x=[0.5] * 4, n=[7.0, 3, 9, 5])
+    check(client, convert(source, "--skip-columns", "none"), None, [[0.5, n] for n in (7, 3, 9, 5)])
+    client.drop("t")
+    check(client, convert(source, "--id-column", "n"), [7, 3, 9, 5], [[0.5]] * 4)
+
+
+def test_a_page_with_a_wrong_checksum_is_refused(tmp_path: Path) -> None:
+    """Spark writes checksums."""
+    source = tmp_path / "table.parquet"
+    plain = {"compression": "none", "write_statistics": False}
+    pq.write_table(pa.table({"x": [0.3]}), source, write_page_checksum=True, **plain)
+    source.write_bytes(source.read_bytes().replace(np.float64(0.3).tobytes(), bytes(8)))
+    with pytest.raises(SystemExit, match="checksum"):
+        convert(source)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +120,7 @@ def test_parquet_with_a_column_for_each_value(client: hotrow.Client, folder: Pat
         ({"v": [[1.0, 2], [3, None]]}, [], "empty value in row 1"),
         ({"v": ROWS, "w": ROWS}, [], "--columns"),
         ({"n": [1, 2, 3], "v": ROWS}, [], "n may hold ids"),
+        ({"x": [0.5] * 4, "n": [7.0, 3, 9, 5]}, [], "column n has whole numbers that all differ"),
         ({"n": [1], "m": [2], "x": [0.5]}, ["--id-column", "n"], "--columns"),
         ({"n": [b"a"], "x": [0.5]}, ["--id-column", "n"], "n has binary in place of integers"),
         ({"x": [0.5]}, ["--id-column", "n"], "no column n, only"),
@@ -437,9 +453,11 @@ def test_a_pickled_model_and_other_files_are_refused(tmp_path: Path) -> None:
     torch.save(torch.nn.Embedding(2, 2), source)
     with pytest.raises(SystemExit, match="state_dict"):
         convert(source)
-    source.write_bytes(b"\x93NUMPY\x01\0")
-    with pytest.raises(SystemExit, match="neither"):
-        convert(source)
+    np.savez(archive := io.BytesIO(), rows=ROWS)
+    for other in b"\x93NUMPY\x01\0", archive.getvalue(), pickle.dumps(ROWS):
+        source.write_bytes(other)
+        with pytest.raises(SystemExit, match="neither.*hotrow load"):
+            convert(source)
 
 
 def test_a_checkpoint_keeps_what_may_be_ids(

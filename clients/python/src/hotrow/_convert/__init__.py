@@ -4,6 +4,7 @@ A format is a module, which is imported, with its library, only for a source of 
 gives a `Conversion`, whose tensors are read a piece at a time as they are written.
 """
 
+import re
 from pathlib import Path
 
 from ._conversion import Conversion, Options
@@ -11,12 +12,14 @@ from ._safetensors import write_safetensors
 
 __all__ = ["Options", "convert"]
 
-_PYTORCH_MAGICS = (b"PK\x03\x04", b"\x80")
+# A zip archive whose first member is PyTorch's pickle, or a pickle of its magic number.
+_PYTORCH_START = re.compile(rb"(?s)PK\x03\x04.{26}[^\0]*/data\.pkl|\x80.{1,24}l\xfc\x9cF\xf9 j")
+_HEAD_BYTES = 512
 
 
-def _starts_with(source: Path, magics: tuple[bytes, ...]) -> bool:
+def _is_pytorchs(source: Path) -> bool:
     with open(source, "rb") as file:
-        return file.read(4).startswith(magics)
+        return bool(_PYTORCH_START.match(file.read(_HEAD_BYTES)))
 
 
 def _read(source: Path, options: Options) -> Conversion:
@@ -24,7 +27,7 @@ def _read(source: Path, options: Options) -> Conversion:
         from ._distributed import read_distributed
 
         return read_distributed(source, options)
-    if not source.is_dir() and _starts_with(source, _PYTORCH_MAGICS):
+    if not source.is_dir() and _is_pytorchs(source):
         from ._pytorch import read_pytorch
 
         return read_pytorch(source, options)

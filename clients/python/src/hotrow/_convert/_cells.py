@@ -12,7 +12,7 @@ from ._conversion import RowError
 from ._part import Kind
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)"
-_WHOLE = re.compile(r"[-+]?\d+(?:[.,]0*)?|[-+]?\d[.,]\d+e\+\d+", re.IGNORECASE)
+_WHOLE = re.compile(r"[-+]?\d+(?:[.,]0*)?|[-+]?\d[.,]\d+e\+\d{1,3}", re.IGNORECASE)
 _SCALAR = re.compile(_NUMBER, re.IGNORECASE)
 # Only the start, so that a damaged vector is an error in its row, and no column of strings.
 _VECTOR = re.compile(

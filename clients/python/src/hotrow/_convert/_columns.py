@@ -3,12 +3,17 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ._conversion import Options, listing
 from ._part import UNNAMED_INDEX, Kind
 
 _ID_NAME = re.compile(r"(?i:ids?|key|index|idx|.*[_ .-]id)|.+I[dD]")
 _NUMBERS = ("float", "integer")
+_TELLING_ROWS = 4  # In fewer, a column of values may be whole by chance.
 
 
 @dataclass
@@ -84,7 +89,20 @@ def choose_roles(
     for name in unused:
         if free[name] == "integer":
             raise ValueError(
-                f"{name} may hold ids: give --id-column {name}, or --id-column none to number the "
-                "rows from 0"
+                f"column {name} may hold ids: give --id-column {name}, or --id-column none to "
+                "number the rows from 0"
             )
     return Roles(values, UNNAMED_INDEX if unnamed_index else None, unused)
+
+
+def refuse_ids_among_values(columns: Mapping[str, NDArray[Any]]) -> None:
+    """By their first rows. pandas turns integers into floats at many a step."""
+    whole = {name: each for name, each in columns.items() if (each == np.trunc(each)).all()}
+    if 2 * len(whole) > len(columns):
+        return
+    for name, each in whole.items():
+        if len(np.unique(each)) == len(each) >= _TELLING_ROWS:
+            raise ValueError(
+                f"column {name} has whole numbers that all differ, so it may hold ids: give "
+                f"--id-column {name}, or --skip-columns with it or none"
+            )

@@ -63,12 +63,9 @@ def _blocks(reader: Any, name: str, stored: Any) -> Iterator[torch.Tensor]:
         wanted = checkpoint.ChunkStorageMetadata(offsets, size)
         items = create_read_items_for_chunk_list(name, stored, [wanted])
         if sum(math.prod(item.lengths) for item in items) != size.numel():
-            raise ValueError(f"the shards of {name} do not cover its rows {start} to {end - 1}")
+            raise ValueError(f"its shards do not cover its rows {start} to {end - 1}")
         block = _Block(torch.empty(size, dtype=stored.properties.dtype))
-        try:
-            reader.read_data(checkpoint.LoadPlan(items), block).wait()
-        except Exception as error:  # A damaged file fails in many ways.
-            raise ValueError(f"cannot read {name}: {error}") from None
+        reader.read_data(checkpoint.LoadPlan(items), block).wait()
         yield block.rows
 
 
@@ -84,14 +81,14 @@ def read_distributed(source: Path, options: Options) -> Conversion:
             metadata = _MetadataUnpickler(file).load()
         reader.set_up_storage_reader(metadata, True)
         stored = metadata.state_dict_metadata
+        entries = {
+            name: torch.empty(each.size, dtype=each.properties.dtype, device="meta")
+            if isinstance(each, checkpoint.TensorStorageMetadata)
+            else None
+            for name, each in stored.items()
+        }
     except Exception as error:
         raise ValueError(f"cannot read {source}/.metadata: {error}") from None
-    entries = {
-        name: torch.empty(each.size, dtype=each.properties.dtype, device="meta")
-        if isinstance(each, checkpoint.TensorStorageMetadata)
-        else None
-        for name, each in stored.items()
-    }
     return convert_checkpoint(
         source, entries, options.tensor, lambda name: _blocks(reader, name, stored[name])
     )

@@ -86,7 +86,7 @@ def find_parts(source: Path, options: Options) -> tuple[list[Part], list[str]]:
     if not chosen:
         raise ValueError(
             f"{source} is empty, or neither Parquet, Arrow, PyTorch's nor text in "
-            f"{options.encoding or 'UTF-8'} (see --encoding); `hotrow load` reads the rest"
+            f"{options.encoding or 'UTF-8'} (see --encoding); `hotrow load` reads or names the rest"
         )
     shared = "columns", "skip_columns", "id_column", "keys", "attributes"
     options.allow_only(shared + chosen.option_names, source, chosen.format_name)

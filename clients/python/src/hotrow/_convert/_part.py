@@ -59,7 +59,12 @@ class Part:
 
     def take_schema(self, schema: Any) -> None:
         self.name_columns(schema.names, [kind_of(each) for each in schema.types])
-        pandas = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
+        try:
+            self._take_index(json.loads((schema.metadata or {}).get(b"pandas", "{}")))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"its pandas metadata is damaged ({error!r})") from None
+
+    def _take_index(self, pandas: Any) -> None:
         for level in pandas.get("index_columns", []):
             if isinstance(level, str):
                 self.index.append(level)

@@ -60,7 +60,7 @@ def _pieces(name: str, blocks: Iterable[torch.Tensor]) -> Iterator[NDArray[Any]]
             step = max(PIECE_VALUES // max(block.shape[1:].numel(), 1), 1)
             for start in range(0, max(len(block), 1), step):
                 yield _to_numpy(block[start : start + step])
-    except (TypeError, RuntimeError) as error:
+    except Exception as error:  # A damaged file fails in many ways.
         raise ValueError(f"cannot read {name}: {error}") from None
 
 
@@ -107,10 +107,8 @@ def read_pytorch(source: Path, options: Options) -> Conversion:
             f"{source} is damaged or holds more than weights, and reading that could run its code: "
             "save model.state_dict()"
         ) from None
-    except Exception as error:  # A damaged file fails in many ways.
-        raise ValueError(
-            f"cannot read {source} as a PyTorch file; `hotrow load` reads .npz files ({error})"
-        ) from None
+    except Exception as error:
+        raise ValueError(f"cannot read {source} as a PyTorch file: {error}") from None
     entries = dict(_flatten(saved, ""))
 
     def blocks(name: str) -> Iterator[torch.Tensor]:

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from ._arrays import read_ids, read_keys, read_values, to_float32
 from ._attributes import Attribute, can_be_attribute, parse_attributes
 from ._cells import column_kind, parse_cells
-from ._columns import choose_roles
+from ._columns import choose_roles, refuse_ids_among_values
 from ._conversion import Conversion, Options, RowError, listing
 from ._folder import blaming, find_parts, partitions
-from ._part import UNNAMED_INDEX, Kind, Part, Piece, wider
+from ._part import SAMPLE_ROWS, UNNAMED_INDEX, Kind, Part, Piece, wider
 from ._safetensors import Spool
 
 
@@ -59,6 +59,7 @@ class _Table:
         self.notes = [f"files left out: {listing(others)}"] if others else []
         self.dims: dict[str, int] = {}
         self.dtype: np.dtype[Any] | None = None
+        self.sample: list[NDArray[Any]] = []  # the first rows, before they are rounded
 
         named = options.attributes or []
         take_all = named == ["all"] and "all" not in self.kinds
@@ -70,6 +71,8 @@ class _Table:
                 f"{source} has no ids, and partitioning has changed the order of its rows: give "
                 "--id-column, or --id-column none to number them as they lie"
             )
+        told = options.columns or options.skip_columns or options.id_column
+        self.may_hide_ids = not told and roles.ids in (None, UNNAMED_INDEX)
         self._take_values(roles.values)
         self._take_ids(roles.ids, as_strings=bool(options.keys))
         if take_all:
@@ -132,6 +135,7 @@ class _Table:
         columns = [read_values(name, piece[name], self.dims.get(name)) for name in self.values]
         self.dims = {name: each.shape[1] for name, each in zip(self.values, columns, strict=True)}
         rows = columns[0] if len(columns) == 1 else np.hstack(columns)
+        self.sample.extend(row.copy() for row in rows[: SAMPLE_ROWS - len(self.sample)])
         if self.dtype is None:
             self.dtype = rows.dtype if rows.itemsize <= 2 else np.dtype(np.float32)
         if self.dtype == np.float32:
@@ -172,6 +176,8 @@ class _Table:
                 yield from self._read_part(part)
         if self.dtype is None:
             raise ValueError(f"{self.source} has no rows")
+        if self.may_hide_ids and len(self.values) > 1:
+            refuse_ids_among_values(dict(zip(self.values, np.transpose(self.sample), strict=True)))
         seen = self.kinds | {name: None for part in self.parts for name in part.kinds}
         if left := [name for name in seen if name not in self.wanted]:
             self.notes.append(
