@@ -1,16 +1,14 @@
 # ./run test
 
-download_gpt2() {
-    local file=$1
-    local url=${HF_ENDPOINT:-https://huggingface.co}/openai-community/gpt2/resolve/main/model.safetensors
-    local sha256=248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707
+# download_from_hub MODEL NAME FILE [SHA256]
+download_from_hub() {
+    local url=${HF_ENDPOINT:-https://huggingface.co}/$1/resolve/main/$2 file=$3 sha256=${4:-}
     # In a subshell, so that failing to install them only fails the download.
     has curl || (install_packages curl ca-certificates) || return
-    say "downloading GPT-2 (548 MB) to $file; HOTROW_TEST_GPT2='' goes without"
     mkdir -p "$(dirname "$file")" || return
     curl --fail --location --silent --show-error --connect-timeout 10 --max-time 300 \
         --continue-at - --output "$file.part" "$url" || return
-    if ! sha256sum --check --status <<<"$sha256  $file.part"; then
+    if [[ -n $sha256 ]] && ! sha256sum --check --status <<<"$sha256  $file.part"; then
         say "the download's SHA-256 is not $sha256"
         rm -f "$file.part"
         return 1
@@ -18,16 +16,35 @@ download_gpt2() {
     mv "$file.part" "$file"
 }
 
-find_gpt2() {
-    local file=$cache/gpt2/model.safetensors
-    if [[ -n ${HOTROW_TEST_GPT2:-} ]]; then
-        HOTROW_TEST_GPT2=$(realpath -m "$HOTROW_TEST_GPT2")
-    elif [[ -v HOTROW_TEST_GPT2 ]]; then
-        unset HOTROW_TEST_GPT2
-    elif [[ -f $file ]] || download_gpt2 "$file"; then
-        export HOTROW_TEST_GPT2=$file
+download_gpt2() {
+    [[ ! -f $1 ]] || return 0
+    say "downloading GPT-2 (548 MB) to $1; HOTROW_TEST_GPT2='' goes without"
+    download_from_hub openai-community/gpt2 model.safetensors "$1" \
+        248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707
+}
+
+# The weights come last, so a folder that has them is whole.
+download_minilm() {
+    local model=sentence-transformers/all-MiniLM-L6-v2 name
+    [[ ! -f $1/model.safetensors ]] || return 0
+    say "downloading all-MiniLM-L6-v2 (91 MB) to $1; HOTROW_TEST_MINILM='' goes without"
+    for name in config.json tokenizer.json tokenizer_config.json; do
+        download_from_hub "$model" "$name" "$1/$name" || return
+    done
+    download_from_hub "$model" model.safetensors "$1/model.safetensors" \
+        53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db
+}
+
+# find_model VARIABLE DOWNLOADER PATH
+find_model() {
+    if [[ -n ${!1:-} ]]; then
+        export "$1=$(realpath -m "${!1}")"
+    elif [[ -v $1 ]]; then
+        unset "$1"
+    elif "$2" "$3"; then
+        export "$1=$3"
     else
-        say "GPT-2 could not be downloaded; its tests are skipped"
+        say "$3 could not be downloaded; its tests are skipped"
     fi
 }
 
@@ -68,7 +85,7 @@ install_test_python() {
     install_torchrec "$venv" || say "TorchRec could not be installed; its test is skipped"
     "$venv/bin/pip" install --quiet --disable-pip-version-check \
         numpy msgpack pyarrow kubernetes-validate pynvim redis safetensors transformers xxhash \
-        'pytest>=8' 'flit_core<4'
+        faiss-cpu 'pytest>=8' 'flit_core<4'
 }
 
 find_test_python() {
@@ -134,6 +151,7 @@ command_test() {
     prepare_tree "$root/build" -DHOTROW_TORCH="$(torch_folder "${HOTROW_TEST_PYTHON:-}")"
     build_tree "$root/build"
     find_test_data
-    find_gpt2
+    find_model HOTROW_TEST_GPT2 download_gpt2 "$cache/gpt2/model.safetensors"
+    find_model HOTROW_TEST_MINILM download_minilm "$cache/minilm"
     test_tree "$root/build" "$@"
 }
