@@ -160,9 +160,8 @@ enum status_code search_rows_describe(struct bench *bench, const struct search_r
     return bench_fail(bench, "the table has gone");
 }
 
-/* Searches until the table's copy, if it gets one, is whole and keeps its width. */
-static enum status_code settle(struct bench *bench, const struct search_rows *rows,
-                               uint32_t queries, enum metric metric, struct search_run *run)
+static enum status_code open_run(struct bench *bench, const struct search_rows *rows,
+                                 uint32_t queries, enum metric metric, struct search_run *run)
 {
     const uint64_t dim = rows->search.table.dim;
     float *vectors;
@@ -171,6 +170,12 @@ static enum status_code settle(struct bench *bench, const struct search_rows *ro
         search_rows_draw(rows, FIRST_QUERY + i, vectors + i * dim);
     TRY(search_run_open(bench, &rows->search, queries, K, vectors, run));
     run->request.args.topk.metric = metric;
+    return STATUS_OK;
+}
+
+enum status_code search_rows_settle(struct bench *bench, const struct search_rows *rows,
+                                    struct search_run *run)
+{
     const bool may_have_copy = bench->ops->narrow_rows && rows->search_copy != SEARCH_COPY_NONE;
     uint64_t bytes = 0;
     for (int steady = 0; may_have_copy && steady < (bench->small ? 2 : STEADY_SEARCHES);) {
@@ -246,7 +251,8 @@ enum status_code search_rows_time(struct bench *bench, const struct search_rows 
     static const char *const metrics[] = {"dot", "cosine", "l2"};
     struct table_info info;
     char note[NAME_BYTES];
-    TRY(settle(bench, rows, queries, metric, run));
+    TRY(open_run(bench, rows, queries, metric, run));
+    TRY(search_rows_settle(bench, rows, run));
     TRY(search_rows_describe(bench, rows, &info));
     snprintf(note, sizeof note, ", %s, %s, copy %s", rows->search.table.name, metrics[metric],
              search_copy_names[info.search_copy]);

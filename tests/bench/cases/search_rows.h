@@ -23,6 +23,9 @@ struct request search_rows_update(const struct search_rows *rows, int64_t *ids, 
                                   uint64_t count);
 void search_rows_draw(const struct search_rows *rows, uint64_t row, float *values);
 
+/* Repeats a search until the table's copy, if it gets one, is whole and keeps its width. */
+enum status_code search_rows_settle(struct bench *bench, const struct search_rows *rows,
+                                    struct search_run *run);
 /* Times a search once the table's copy has settled. Checks its first query's scores, their order,
  * and a sample of the rows that it has left out. */
 enum status_code search_rows_time(struct bench *bench, const struct search_rows *rows,

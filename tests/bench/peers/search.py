@@ -13,6 +13,25 @@ def matmul_topk(gpu: bool, rows: int, dim: int, queries: int, k: int) -> Call:
     return Call(lambda: torch.topk(vectors @ table.T, k), gpu=gpu)
 
 
+def masked_topk(gpu: bool, rows: int, dim: int, queries: int, k: int) -> Call:
+    """The same among the rows in each query's quarter of the categories, and below its price."""
+    import torch
+
+    device = torch_device(gpu)
+    table = torch.empty(rows, dim, dtype=torch.float16, device=device).uniform_(-1, 1)
+    vectors = torch.empty(queries, dim, dtype=torch.float16, device=device).uniform_(-1, 1)
+    categories = torch.randint(100, (rows,), device=device)
+    prices = torch.rand(rows, device=device)
+    wanted = torch.rand(queries, 100, device=device) < 0.25
+    bounds = torch.full((queries, 1), 0.44, device=device)
+
+    def search() -> object:
+        passed = wanted[:, categories] & (prices < bounds)
+        return torch.topk((vectors @ table.T).masked_fill_(~passed, -torch.inf), k)
+
+    return Call(search, gpu=gpu)
+
+
 def matmul_argpartition(rows: int, dim: int, queries: int, k: int) -> Call:
     """The k highest dot products with a float32 table, unsorted."""
     import numpy as np
