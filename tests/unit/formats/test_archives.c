@@ -60,10 +60,10 @@ START_TEST(damage_never_gives_other_rows)
     size_t refused = 0;
     for (size_t trial = 8; trial < 2 * bytes; trial += step) {
         const size_t at = trial / 2;
-        data[at] ^= (char)(trial % 2);
+        data[at] = (char)(data[at] ^ trial % 2);
         const struct source_options options =
             SOURCE_AT(files_write("damaged", data, trial % 2 ? bytes : at));
-        data[at] ^= (char)(trial % 2);
+        data[at] = (char)(data[at] ^ trial % 2);
         struct source source;
         struct status status;
         if (sources_try(options, &source, &status) == STATUS_OK)
