@@ -377,3 +377,13 @@ def test_gpt2_writes_the_same(client: hotrow.Client, transformers: object, tmp_p
     same(model(counting).logits, expected)
     assert list(client.tables()) == ["transformer.wpe"]
     assert model.generate(counting, max_new_tokens=2)[0, 4:].tolist() == [642, 718]  # " 5 6"
+
+
+def test_a_shared_table_is_saved_once(client: hotrow.Client) -> None:
+    model = nn.ModuleList([nn.Embedding(9, 4), nn.Embedding(9, 4), nn.Embedding(9, 4)])
+    model[2].weight = model[0].weight
+    expected = {name: each.clone() for name, each in model.state_dict().items()}
+    torch.save(ht.offload(model, client).state_dict(), file := io.BytesIO())
+    saved = torch.load(io.BytesIO(file.getvalue()))
+    torch.testing.assert_close(dict(saved), expected, rtol=0, atol=0)
+    assert saved["0.weight"].data_ptr() == saved["2.weight"].data_ptr()

@@ -7,7 +7,7 @@ import pickle
 import weakref
 
 import pytest
-from conftest import Daemon
+from conftest import Daemon, eventually
 
 import hotrow
 from hotrow.__main__ import main
@@ -215,6 +215,24 @@ def test_rows_that_leave_codes_unused_are_not_rounded_again(client: hotrow.Clien
     torch.testing.assert_close(entries(ours), entries(make()), rtol=0, atol=0)
     ht.offload(make(), client, row_type="int8", replace=True)
     assert {table["row_type"] for table in client.tables().values()} == {"int8"}
+
+
+@pytest.mark.parametrize("make", [bags, lambda: bags(True), sequences])
+def test_a_quantised_collection_is_prefetched(client: hotrow.Client, make: object) -> None:
+    theirs = quantised(make())
+    ours = ht.offload(quantised(make()), client, cache_rows=64, attach=False)
+    kernels, batches = len(ours[0]._emb_modules), [batch() for _ in range(3)]
+    for each in ht.prefetched(batches, ours[0]):
+        ahead = kernels * (each is not batches[-1])
+        eventually(lambda ahead=ahead: client.stats()["tickets"] == kernels + ahead)
+        agree(ours, theirs, each)
+        eventually(lambda ahead=ahead: client.stats()["tickets"] == ahead)
+    in_order = batches[0].permute([batches[0].keys().index(k) for k in ours[0]._feature_names])
+    for each in ht.prefetched([in_order], ours[0]):
+        each.values().add_(1).remainder_(ROWS)
+        agree(ours, theirs, each)
+    with pytest.raises(TypeError, match="Sequential"):
+        next(ht.prefetched(batches, ours))
 
 
 def test_what_a_quantised_collection_may_not_have(client: hotrow.Client) -> None:

@@ -86,7 +86,10 @@ class OffloadedTable(Offloaded):
         return module
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        state[prefix + "weight"] = TableWeight(self, keep=True)
+        """Modules that share a table share their entry, so it is read and saved once."""
+        shared = (each for each in state.values() if isinstance(each, TableWeight))
+        same = (each for each in shared if each.stands_for(self))
+        state[prefix + "weight"] = next(same, TableWeight(self, keep=True))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """`state` is this module's own copy. The last argument collects the errors."""

@@ -8,13 +8,13 @@ bare module with views of the kernel's memory: those are its `state_dict`.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from .._plan import Batch, Read
-from .._stand_in import StandIn, integers
+from .._stand_in import Identity, StandIn, integers
 from .._weights import read_table
 from ._offloaded import compare_with_checkpoint
 from ._packed import BITS, FLOATS, HEAD_BYTES, PackedWeight, Packing
@@ -65,6 +65,25 @@ def packed_weights(collection: Any) -> Iterator[tuple[str, PackedWeight]]:
             yield name, weight
 
 
+def kernel_calls(collection: Any, features: Any) -> list[tuple[StandIn, tuple[Any, ...]]]:
+    """Copies of what the collection's `forward` will give each of its kernels."""
+    if {"_managed_collision_collection", "feature_processor"} & collection._modules.keys():
+        raise TypeError("managed collisions and feature processors change a batch: prefetch none")
+    order = [features.keys().index(name) for name in collection._feature_names]
+    parts = features.permute(order).split(collection._feature_splits)
+    weighted = "embedding_bags" in collection._modules and collection.is_weighted()
+    return [
+        (kernel, (part.values(), part.offsets(), part.weights() if weighted else None))
+        for kernel, part in zip(collection._emb_modules, parts, strict=True)
+    ]
+
+
+def _are_equal(ours: Tensor | None, theirs: Tensor | None) -> bool:
+    if ours is None or theirs is None:
+        return ours is theirs
+    return ours.shape == theirs.shape and bool((ours == theirs).all())
+
+
 class Kernel(StandIn):
     """Takes what FBGEMM's does: the bags of one feature after another."""
 
@@ -95,6 +114,13 @@ class Kernel(StandIn):
             return Batch(ids, None, lengths.view(len(self._parts), -1).sum(1).cpu())
         weights = None if weights is None else weights.detach().float()
         return Batch(ids, None, lengths, weights, self._parts, len(self._parts))
+
+    def _identify(self, inputs: tuple[Any, ...]) -> Identity:
+        """By their values, since the collection makes new tensors at each call."""
+        for identity, (prefetched, _) in list(self._ahead.items()):
+            if all(map(_are_equal, cast(tuple[Any, ...], prefetched), inputs)):
+                return identity
+        return super()._identify(inputs)
 
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None

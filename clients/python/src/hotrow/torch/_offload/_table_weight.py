@@ -60,6 +60,12 @@ class TableWeight(Tensor):  # type: ignore[misc]
     def __repr__(self) -> str:
         return f"<the weight in table {self._module.table!r}, {self.shape[0]} x {self.shape[1]}>"
 
+    def stands_for(self, module: Any) -> bool:
+        def described(each: Any) -> tuple[Any, ...]:
+            return each.table, each.client, each.num_embeddings, each._like.dtype, each._like.device
+
+        return described(self._module) == described(module)
+
     def _generation(self) -> int | None:
         pins: dict[str, int] = self._module._generations
         return pins.get(self._module.table)
