@@ -66,6 +66,8 @@ def test_a_failed_start_gives_the_cause(daemon):
     with pytest.raises(hotrow.Unavailable, match="did not start"):
         hotrow.serve(backend="cpu", socket=daemon.socket)
     assert is_served(daemon.socket)
+    with pytest.raises(hotrow.Unavailable, match="did not start.*107"):
+        hotrow.serve(backend="cpu", socket=daemon.folder / ("s" * 108))
 
 
 def test_without_a_daemon_it_says_what_to_install(monkeypatch, tmp_path):

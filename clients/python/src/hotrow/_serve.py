@@ -68,7 +68,9 @@ class _Daemon:
     def _listens(self) -> bool:
         """Another daemon may have the path, if the caller named it."""
         with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(self.socket):
+            try:
+                probe.connect(self.socket)
+            except OSError:  # For a path that is too long, the daemon gives the limit.
                 return False
             peer = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # its first field
         return peer == self.process.pid
