@@ -1,8 +1,9 @@
 #include "clients/torch/reader.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstring>
-#include <map>
 #include <set>
 #include <stdexcept>
 #include <thread>
@@ -127,9 +128,10 @@ bool Reader::gather(const Call &call)
 void Reader::request(const Call &call)
 {
     Client client(nullptr, hotrow_close);
-    if (const std::lock_guard held(lock); !idle.empty()) {
-        client = std::move(idle.back());
-        idle.pop_back();
+    const pid_t process = getpid();
+    if (const std::lock_guard held(lock); !idle[process].empty()) {
+        client = std::move(idle[process].back());
+        idle[process].pop_back();
     }
     if (!client)
         client = connect();
@@ -149,7 +151,7 @@ void Reader::request(const Call &call)
         copy_output(reply->lookup->outputs[i], call.outputs[i]);
 
     const std::lock_guard held(lock);
-    idle.push_back(std::move(client));
+    idle[process].push_back(std::move(client));
 }
 
 void Reader::look_up(const Call &call)

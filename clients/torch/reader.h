@@ -3,7 +3,10 @@
 #ifndef HOTROW_TORCH_READER_H
 #define HOTROW_TORCH_READER_H
 
+#include <sys/types.h>
+
 #include <chrono>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -35,7 +38,7 @@ class Reader
     std::mutex lock; /* over all below */
     std::shared_ptr<hotrow_view> attached;
     std::optional<std::chrono::steady_clock::time_point> refused_until;
-    std::vector<Client> idle;
+    std::map<pid_t, std::vector<Client>> idle; /* by process: a child may not use its parent's */
 };
 
 } // namespace hotrow

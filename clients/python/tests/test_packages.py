@@ -66,7 +66,7 @@ def test_a_package_runs_without_python_under_writes(
 
 # It calls the C++ operator, and then loads the Python one over it.
 BOTH = """
-import ctypes, json, sys, torch, hotrow
+import ctypes, json, os, sys, torch, hotrow
 torch.ops.load_library(sys.argv[1])
 check = ctypes.CDLL(sys.argv[1]).hotrow_torch_check
 check.restype = ctypes.c_char_p
@@ -95,6 +95,12 @@ for attach in True, False:
     assert "not_found" in fails([row | {"table": "absent"}], attach, ids)
     assert "its share" in fails([row, row], attach, ids, lengths=two + 1)
     assert "out_of_bounds" in fails([row], attach, ids + 9)
+    child = os.fork()
+    own = ids if child else ids + 1
+    right = all(torch.equal(look_up([row], attach, own), weight[own]) for _ in range(100))
+    if not child:
+        os._exit(not right)
+    assert right and os.wait()[1] == 0
 try:
     sys.exit(f"an unknown key gave {look_up([row | {'novelty': 1}], True, ids)}")
 except ValueError as error:
