@@ -251,10 +251,7 @@ static enum status_code fill(struct store *store, struct building *building,
     }
     TRY(placement_choose(&table->residency, shape,
                          inherit_placement(building->old, &build->options), status));
-    /* It need not be copied later, if it is made where attached clients can read it. */
-    host_tier_set_shared(host, !table_is_temporary(table) &&
-                                   attachments_want(&store->attachments, table->name) &&
-                                   share_check(table, &(struct status){0}) == STATUS_OK);
+    share_plan(store, table);
     TRY(grow(host, shape, source, store->device.backend, status));
     if (host->sparse)
         TRY(host_index_build(&host->index, &(struct host_index){.pages = host->index.pages},

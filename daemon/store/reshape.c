@@ -119,7 +119,7 @@ enum status_code reshape_share(struct store *store, struct table *table, struct 
     struct host_tier *host = &table->host;
     const struct host_shape shape = host_tier_shape(host);
     struct host_spares spares = {0};
-    if (host->columns[COLUMN_ROWS].has_file)
+    if (host->columns[COLUMN_ROWS].shared)
         return STATUS_OK;
     host_tier_set_shared(host, true);
     const enum status_code code =

@@ -32,22 +32,25 @@ void *shared_file_map(int file, uint64_t bytes, bool writable)
     return data;
 }
 
-void *shared_file_make(uint64_t bytes, bool sealed, int *file)
+void *shared_file_make(uint64_t bytes, int *file)
 {
-    const int seals =
-        F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (sealed ? F_SEAL_FUTURE_WRITE : 0);
     *file = memfd_create("hotrow-attached", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (*file < 0)
         return NULL;
     void *data = ftruncate(*file, (off_t)bytes) == 0 ? shared_file_map(*file, bytes, true) : NULL;
-    if (data && fcntl(*file, F_ADD_SEALS, seals) == 0)
+    if (data)
         return data;
     const int error = errno;
-    if (data)
-        munmap(data, bytes);
     close(*file);
     errno = error;
     return NULL;
+}
+
+bool shared_file_seal(int file, uint64_t bytes, bool read_only)
+{
+    const int seals =
+        F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL | (read_only ? F_SEAL_FUTURE_WRITE : 0);
+    return ftruncate(file, (off_t)bytes) == 0 && fcntl(file, F_ADD_SEALS, seals) == 0;
 }
 
 static bool allocate(int file, uint64_t begin, uint64_t end)
@@ -72,4 +75,18 @@ bool shared_file_fill(int file, uint8_t *data, uint64_t begin, uint64_t end)
     if (first < last)
         madvise(data + first, last - first, MADV_COLLAPSE);
     return allocate(file, begin, end);
+}
+
+/* Any error but EINVAL says only that no huge page was free just now. */
+bool shared_files_get_huge_pages(void)
+{
+    int file;
+    uint8_t *data = shared_file_make(HUGE_PAGE, &file);
+    if (!data)
+        return false;
+    const bool gets =
+        allocate(file, 0, 1) && (madvise(data, HUGE_PAGE, MADV_COLLAPSE) == 0 || errno != EINVAL);
+    munmap(data, HUGE_PAGE);
+    close(file);
+    return gets;
 }

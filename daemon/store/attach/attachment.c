@@ -65,10 +65,11 @@ static bool open_parts(struct attachment *self, const char *const *names, int li
                        int *client_end)
 {
     int files[OPENING_FILES] = {[OPENING_LIFE] = life_file};
-    self->readers = shared_file_make(self->readers_bytes, false, &files[OPENING_READERS]);
+    self->readers = shared_file_make(self->readers_bytes, &files[OPENING_READERS]);
     if (!self->readers)
         return false;
-    const bool opened = shared_file_fill(files[OPENING_READERS], (uint8_t *)self->readers, 0,
+    const bool opened = shared_file_seal(files[OPENING_READERS], self->readers_bytes, false) &&
+                        shared_file_fill(files[OPENING_READERS], (uint8_t *)self->readers, 0,
                                          self->readers_bytes) &&
                         keep_names(self, names) && open_channel(self, files, client_end);
     close(files[OPENING_READERS]);

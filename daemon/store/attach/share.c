@@ -31,6 +31,17 @@ enum status_code share_check(const struct table *table, struct status *status)
     return STATUS_OK;
 }
 
+/* A model beside a GPU seldom attaches, so there the rows stay in ordinary memory until one does.
+ */
+void share_plan(struct store *store, struct table *table)
+{
+    if (share_check(table, &(struct status){0}) != STATUS_OK)
+        return;
+    table->host.columns[COLUMN_ROWS].shareable = store->device.backend->shares_host_memory;
+    host_tier_set_shared(&table->host, !table_is_temporary(table) &&
+                                           attachments_want(&store->attachments, table->name));
+}
+
 /* With the attachments' `lists`. */
 static void show(const struct table *table)
 {
@@ -61,7 +72,7 @@ static bool note_files(const struct table *table, struct share *share)
                                                       &host->columns[COLUMN_DELETED]};
     bool changed = false;
     for (int i = 0; i < ATTACHED_FILES; i++) {
-        const int file = arrays[i]->has_file ? arrays[i]->file : -1;
+        const int file = arrays[i]->sealed ? arrays[i]->file : -1;
         changed |= file != share->files[i];
         share->files[i] = file;
         share->told.has_file[i] = file >= 0;

@@ -21,6 +21,9 @@ struct share {
 
 /* Any thread. Fails `bad_request`, with the reason, for a table that cannot have one. */
 enum status_code share_check(const struct table *table, struct status *status);
+/* For a table that has no arrays yet: has them made where clients can read them, if some view has
+ * its name, and else so that share_open() has little to copy. */
+void share_plan(struct store *store, struct table *table);
 /* Moves the table's arrays into shared memory, and gives it a share, unless it has one. It keeps a
  * backing from writing meanwhile. After a failure the table serves as before. */
 enum status_code share_open(struct store *store, struct table *table, struct status *status);

@@ -120,7 +120,9 @@ enum status_code host_tier_prepare(struct host_tier *host, struct host_shape sha
                           &spares->columns[i], status));
     /* A client that was cut off may still read the old rows, so the index that it has must never
      * lead beyond them. */
-    if (shape.keys == host->index.capacity && host->sparse && spares->columns[COLUMN_ROWS].has_file)
+    const struct pages *entries = &host->index.pages;
+    if (shape.keys == host->index.capacity && entries->shared &&
+        (spares->columns[COLUMN_ROWS].base || !entries->sealed))
         return host_index_copy(&spares->index, &host->index, backend, status);
     if (shape.keys == host->index.capacity)
         return STATUS_OK;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,6 +18,8 @@
 /* An elastic array reserves only this much until it has outgrown it, since there may be thousands.
  */
 #define SMALL_BYTES (2 * HUGE_PAGE)
+/* A smaller array is copied in a moment, and is not worth a descriptor before it is shared. */
+#define SHAREABLE_BYTES (32 * HUGE_PAGE)
 
 static uint64_t page_bytes(void)
 {
@@ -39,19 +42,38 @@ static bool map(struct pages *pages, uint64_t bytes)
     return true;
 }
 
+static bool map_file(struct pages *pages, uint64_t bytes)
+{
+    pages->base = shared_file_make(bytes, &pages->file);
+    pages->has_file = pages->base != NULL;
+    pages->reserved = pages->has_file ? bytes : 0;
+    return pages->has_file;
+}
+
 /* Whoever has the file can make it take memory up to its size, so that is no more than it must be.
  */
+static uint64_t sealed_size(const struct pages *pages, uint64_t bytes)
+{
+    return pages->elastic ? 2 * bytes : bytes;
+}
+
+static bool seal(struct pages *pages, uint64_t bytes)
+{
+    const uint64_t size = sealed_size(pages, bytes);
+    if (size < pages->reserved) {
+        munmap(pages->base + size, pages->reserved - size);
+        pages->reserved = size;
+    }
+    return pages->sealed = shared_file_seal(pages->file, pages->reserved, true);
+}
+
 static enum status_code reserve_file(struct pages *pages, uint64_t bytes, struct status *status)
 {
-    const uint64_t wanted = pages->elastic ? 2 * bytes : bytes;
-    pages->base = shared_file_make(wanted, true, &pages->file);
-    if (!pages->base)
-        return status_fail(status, STATUS_OUT_OF_MEMORY,
-                           "cannot make %" PRIu64 " bytes of shared memory: %s", bytes,
-                           strerror(errno));
-    pages->has_file = true;
-    pages->reserved = wanted;
-    return STATUS_OK;
+    if (map_file(pages, sealed_size(pages, bytes)) && seal(pages, bytes))
+        return STATUS_OK;
+    return status_fail(status, STATUS_OUT_OF_MEMORY,
+                       "cannot make %" PRIu64 " bytes of shared memory: %s", bytes,
+                       strerror(errno));
 }
 
 /* The system may have fewer addresses than were planned for. */
@@ -60,6 +82,9 @@ static enum status_code reserve(struct pages *pages, uint64_t bytes, struct stat
     uint64_t wanted = pages->elastic ? SMALL_BYTES : bytes;
     if (wanted < bytes)
         wanted = pages->addresses = address_space_take(bytes, host_memory_limit());
+    if (pages->shareable && bytes >= SHAREABLE_BYTES && shared_files_get_huge_pages() &&
+        map_file(pages, wanted))
+        return STATUS_OK;
     for (; !map(pages, wanted); wanted = max_u64(round_up(wanted / 8, page_bytes()), bytes))
         if (wanted == bytes)
             return status_fail(status, STATUS_OUT_OF_MEMORY,
@@ -72,6 +97,33 @@ static void touch(void *start, uint64_t begin, uint64_t end, unsigned slot)
     (void)slot;
     for (uint64_t at = begin, step = page_bytes(); at < end; at += step)
         ((volatile uint8_t *)start)[at] = 0;
+}
+
+struct filling {
+    const struct pages *pages;
+    uint64_t end;
+    atomic_bool failed;
+};
+
+/* Its range counts huge pages, from the one in which the array ends now. */
+static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    struct filling *filling = context;
+    const struct pages *pages = filling->pages;
+    const uint64_t start = pages->bytes - pages->bytes % HUGE_PAGE;
+    if (!shared_file_fill(pages->file, pages->base,
+                          max_u64(start + begin * HUGE_PAGE, pages->bytes),
+                          min_u64(start + end * HUGE_PAGE, filling->end)))
+        filling->failed = true;
+}
+
+static bool fill_file(const struct pages *pages, struct backend *backend, uint64_t end)
+{
+    struct filling filling = {.pages = pages, .end = end};
+    workers_run(backend->workers, divide_up(end, HUGE_PAGE) - pages->bytes / HUGE_PAGE, 2,
+                fill_task, &filling);
+    return !filling.failed;
 }
 
 static enum status_code pin_toward(struct pages *pages, struct backend *backend, uint64_t end,
@@ -117,7 +169,8 @@ static void release_from(struct pages *pages, uint64_t bytes)
     while (pages->bytes > bytes) {
         const uint64_t piece = min_u64(pages->bytes - bytes, PIN_PIECE);
         pages->bytes -= piece;
-        madvise(pages->base + pages->bytes, piece, MADV_DONTNEED);
+        madvise(pages->base + pages->bytes, piece,
+                pages->has_file && !pages->sealed ? MADV_REMOVE : MADV_DONTNEED);
         mprotect(pages->base + pages->bytes, piece, PROT_NONE);
     }
 }
@@ -138,9 +191,8 @@ static enum status_code extend(struct pages *pages, struct backend *backend, uin
     const uint64_t before = pages->bytes;
     const uint64_t more = bytes - before;
     TRY(host_memory_take(more, status));
-    const bool writable =
-        mprotect(pages->base + before, more, PROT_READ | PROT_WRITE) == 0 &&
-        (!pages->has_file || shared_file_fill(pages->file, pages->base, before, bytes));
+    const bool writable = mprotect(pages->base + before, more, PROT_READ | PROT_WRITE) == 0 &&
+                          (!pages->has_file || fill_file(pages, backend, bytes));
     if (writable)
         workers_run(backend->workers, more, 2 * HUGE_PAGE, touch, pages->base + before);
     host_memory_settle(more);
@@ -162,8 +214,10 @@ static uint64_t rounded(const struct pages *pages, uint64_t bytes)
 static enum status_code copy(const struct pages *pages, struct backend *backend, uint64_t bytes,
                              struct pages *moved, struct status *status)
 {
-    *moved =
-        (struct pages){.elastic = pages->elastic, .shared = pages->shared, .pinned = pages->pinned};
+    *moved = (struct pages){.elastic = pages->elastic,
+                            .shareable = pages->shareable,
+                            .shared = pages->shared,
+                            .pinned = pages->pinned};
     if ((moved->shared ? reserve_file : reserve)(moved, bytes, status) != STATUS_OK ||
         extend(moved, backend, bytes, status) != STATUS_OK) {
         pages_free(moved, backend);
@@ -188,7 +242,7 @@ enum status_code pages_copy(const struct pages *pages, struct backend *backend, 
 /* A pinned piece can only be freed whole, so a trim may keep far more than is asked for. */
 static bool trims_badly(const struct pages *pages, uint64_t bytes)
 {
-    if (pages->has_file)
+    if (pages->sealed)
         return pages->bytes > bytes + bytes / 2;
     uint64_t kept = pages->pinned_bytes;
     for (size_t i = pages->pinned_count; i > 0 && pages->pinned_starts[i - 1] >= bytes; i--)
@@ -200,7 +254,9 @@ enum status_code pages_prepare(struct pages *pages, struct backend *backend, uin
                                struct pages *moved, struct status *status)
 {
     bytes = rounded(pages, bytes);
-    if (bytes > pages->reserved || (bytes > 0 && pages->shared && !pages->has_file))
+    if (pages->shared && pages->has_file && !pages->sealed)
+        seal(pages, pages->bytes);
+    if (bytes > pages->reserved || (bytes > 0 && pages->shared && !pages->sealed))
         return copy(pages, backend, bytes, moved, status);
     if (bytes > pages->bytes)
         return extend(pages, backend, bytes, status);
@@ -223,7 +279,7 @@ enum status_code pages_grow(struct pages *pages, struct backend *backend, uint64
 
 void pages_trim(struct pages *pages, struct backend *backend, uint64_t bytes)
 {
-    if (!pages->has_file || bytes == 0)
+    if (!pages->sealed || bytes == 0)
         cut(pages, backend, rounded(pages, bytes));
 }
 

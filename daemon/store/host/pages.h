@@ -1,9 +1,9 @@
 /* A large array of host memory: zeroed, on huge pages where the system gives them, and pinned for
  * the GPU if asked. One thread at a time. Zero is an empty one.
  *
- * A shared one lies in a file that other processes can map, but not write to. Such a file cannot
- * give memory back or pass its size, so the array is copied to shrink, and whenever it has doubled.
- */
+ * A shared one lies in a sealed file, which other processes can map, but not write to. Such a file
+ * cannot give memory back or pass its size, so the array is copied to shrink, and whenever it has
+ * doubled. A file that is not sealed yet has neither drawback. */
 #ifndef HOTROW_STORE_HOST_PAGES_H
 #define HOTROW_STORE_HOST_PAGES_H
 
@@ -15,8 +15,10 @@ struct pages {
     uint64_t reserved;
     bool elastic;       /* it will grow, so addresses are reserved ahead */
     uint64_t addresses; /* taken for that from address_space.h */
-    bool shared;        /* if it is set later, the next pages_prepare() moves it */
+    bool shareable;     /* if it starts large it gets a file, so that sharing it needs no copy */
+    bool shared;        /* if it is set later, the next pages_prepare() seals or moves it */
     bool has_file;
+    bool sealed;
     int file;
     bool pinned;
     uint64_t pinned_bytes;

@@ -105,7 +105,7 @@ ATTACH_CASE(attach_time, .name = "attach/time", .summary = "attaching a table of
     double seconds;
     TRY(attach(bench, &view, &seconds));
     hotrow_detach(view);
-    bench_figure(bench, "the first view, which moves the table", attached.first_attach_s, "s");
+    bench_at_most(bench, "the first view", attached.first_attach_s, 1, "s");
     bench_at_most(bench, "a later view", seconds, 1, "s");
     return STATUS_OK;
 }

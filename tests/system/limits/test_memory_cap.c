@@ -502,7 +502,7 @@ START_TEST(attaching_is_refused_while_there_is_no_room_to_move_the_table)
     const struct demand_rows rows = {"large", 0, 8};
     struct hotrow_view *view;
     float row[DEMAND_DIM];
-    create_dense("large", 64 * MIB_ROWS);
+    create_dense("large", 63 * MIB_ROWS); /* A larger one need not move. */
     ck_assert(demand_update(&wire, rows, 7));
     leave_only(32 * MIB);
     client_open(capped.socket);
