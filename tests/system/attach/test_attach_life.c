@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "clients/c/attach/view.h"
 #include "tests/support/daemon/attached.h"
 #include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
@@ -321,6 +322,54 @@ START_TEST(a_killed_client_holds_up_no_write_and_leaves_nothing)
 }
 END_TEST
 
+static uint64_t send_write(bool deletes, const int64_t *ids)
+{
+    const struct hotrow_tensor list = hotrow_vector(HOTROW_INT64, ids, 2);
+    const struct hotrow_tensor values = hotrow_matrix(HOTROW_FLOAT32, (float[]){5, 5}, 2, 1);
+    uint64_t call;
+    CLIENT_OK(
+        deletes
+            ? hotrow_send_delete(test_client, CLIENT_ARGS(delete, .table = "t", .ids = list), &call)
+            : hotrow_send_update(test_client,
+                                 CLIENT_ARGS(update, .table = "t", .ids = list, .values = values),
+                                 &call));
+    return call;
+}
+
+/* A pin holds the write back, so that gathers have only its overlay. Row 0 is the fallback. */
+START_TEST(a_write_under_way_is_seen_whole)
+{
+    static const int64_t written[][2] = {{0, 1}, {0, 1}, {1, 2}};
+    static const float expected[][4] = {{5, 5, 2, 5}, {0, 0, 2, 0}, {1, 1, 1, 1}};
+    const bool sparse = _i % 2;
+    const int kind = _i / 2;
+    start(DAEMON_FLAGS("--stall-timeout-ms", "600000"));
+    CLIENT_CALL(create, .table = "t", .dim = 1, .rows = sparse ? 0 : 4, .sparse = sparse,
+                .options.has_fallback_id = true);
+    attached_set("t", CLIENT_IDS(0), 1, 1);
+    attached_set("t", CLIENT_IDS(1, 2), 1, 2);
+    CLIENT_CALL(delete, .table = "t", .ids = CLIENT_IDS(3));
+    view = attached_open(NAMES("t"));
+    struct held_layout held;
+    ck_assert_int_eq(view_enter(view, &held), HOTROW_OK);
+    const struct attached_header *header = held.layout->tables[0].header;
+    struct pins *pins = &held.layout->readers->slots[0].pins;
+    const unsigned image = pins_take(pins, &header->epoch);
+    const uint64_t call = send_write(kind > 0, written[kind]);
+    while (header->epoch % 2 == image)
+        usleep(100);
+
+    float rows[2][4];
+    ck_assert_int_eq(attached_rows(view, "t", CLIENT_IDS(0, 1, 2, 3), 1, rows[0]), HOTROW_OK);
+    pins_give(pins, image);
+    ck_assert_int_eq(view_leave(view, held, HOTROW_OK), HOTROW_OK);
+    CLIENT_OK(hotrow_wait(test_client, call, HOTROW_FOREVER, NULL));
+    ck_assert_int_eq(attached_rows(view, "t", CLIENT_IDS(0, 1, 2, 3), 1, rows[1]), HOTROW_OK);
+    for (int i = 0; i < 2; i++)
+        ck_assert_mem_eq(rows[i], expected[kind], sizeof *rows);
+}
+END_TEST
+
 static int use_inherited_view(bool gathers)
 {
     float value = 0;
@@ -410,6 +459,7 @@ SUITE(attach_life)
     tcase_add_loop_test(tests, a_client_that_is_stopped_through_a_restart_never_gets_old_rows, 0,
                         2);
     tcase_add_test(tests, a_killed_client_holds_up_no_write_and_leaves_nothing);
+    tcase_add_loop_test(tests, a_write_under_way_is_seen_whole, 0, 6);
     tcase_add_loop_test(tests, a_child_of_fork_goes_on_with_the_view, 0, FORK_CASES);
     tcase_add_test(tests, the_read_role_may_attach);
     tcase_add_test(tests, views_are_limited_and_checked_on_the_wire);
