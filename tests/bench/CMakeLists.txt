@@ -17,7 +17,7 @@ add_executable(hotrow-perf ${sources} ../support/engine/inspect.c ../support/tra
                            ../support/s3fifo.c ../support/redis/certificates.c ../support/redis/cluster.c
                            ../support/redis/cluster_commands.c ${cuda_peers})
 target_link_libraries(hotrow-perf PRIVATE hotrow_harness hotrow_cli)
-add_dependencies(hotrow-perf hotrowd)
+add_dependencies(hotrow-perf hotrowd hotrow_shared)
 
 # CUDA peers see HOTROW_HAS_CCCL, and that CCCL's headers before the toolkit's own.
 if(HOTROW_HAS_CUDA AND HOTROW_CCCL_DIR)
