@@ -57,6 +57,16 @@ KERNEL void convert_row(struct row_format format, const uint8_t *row, enum dtype
     WITH_ROW_TYPE(format.type, convert_typed, format, row, dtype, out);
 }
 
+/* Each pass down the rows asks only for its own columns, so that memory is busy during all. */
+KERNEL_PART void prefetch_columns(enum row_type type, struct row_format format, const uint8_t *row,
+                                  size_t column, size_t count)
+{
+    const size_t bits = row_element_bits(type);
+    row_prefetch(row + column * bits / 8, (uint32_t)divide_up(count * bits, 8));
+    if (row_is_quantised(type))
+        __builtin_prefetch(row + format.stride - 1);
+}
+
 /* Pools `vectors` vectors of `count` columns, down all the rows. */
 KERNEL_PART void pool_columns(enum row_type type, enum fold fold, const struct row_pool *pool,
                               size_t column, size_t vectors, uint32_t count)
@@ -70,8 +80,7 @@ KERNEL_PART void pool_columns(enum row_type type, enum fold fold, const struct r
     for (size_t i = 0; i < pool->count; i++) {
         const uint8_t *row = pool->rows[i];
         const struct row_scale scale = scale_of(type, row, pool->format.stride);
-        if (column == 0)
-            row_prefetch(pool->rows[i + ROWS_AHEAD], pool->format.stride);
+        prefetch_columns(type, pool->format, pool->rows[i + ROWS_AHEAD], column, vectors * count);
 #pragma GCC unroll 8
         for (size_t v = 0; v < vectors; v++) {
             const lanes values = values_at(type, row, scale, column + v * LANES, count);

@@ -12,6 +12,7 @@
 enum {
     WINDOW = PROBE_MOST_KEYS,
     IDS_AHEAD = 24,
+    BAGS_AHEAD = 8,
 };
 
 struct gather {
@@ -212,6 +213,8 @@ static void gather_bags(struct reader *reader, uint32_t begin, uint32_t end)
 {
     float carry[LIMIT_DIM];
     struct bag bag = {0};
+    const uint32_t row_bytes =
+        reader->feature.table.format.dim * (uint32_t)dtype_size(reader->feature.out_dtype);
     for (uint32_t at = begin; at < end; at++) {
         if (!locate_bag(&reader->feature, at, &bag.begin, &bag.limit)) {
             reader->counters.bad_bag = ~at;
@@ -227,6 +230,8 @@ static void gather_bags(struct reader *reader, uint32_t begin, uint32_t end)
             reader->counters.bad_bag = ~at;
             return;
         }
+        if (end - at > BAGS_AHEAD)
+            row_prefetch(output_row(reader, at + BAGS_AHEAD), row_bytes);
         bag.out = output_row(reader, at);
         pool_bag(reader, bag, carry);
     }
