@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import pickle
 import shutil
 import sys
 import threading
@@ -122,6 +123,16 @@ def test_what_cannot_be_attached(client: hotrow.Client, items: np.ndarray) -> No
     with pytest.raises(hotrow.NotAttachable, match="temporary"):
         client.attach("items")
     client.drop("items")
+
+
+def test_a_pickled_copy_attaches_by_itself(client: hotrow.Client, items: np.ndarray) -> None:
+    with client.attach("items") as tables:
+        copied = pickle.loads(pickle.dumps(tables))
+    assert np.array_equal(copied.rows("items", [3]), items[[3]])
+    with pytest.raises(hotrow.Disconnected, match="closed"):
+        pickle.dumps(tables)
+    with pytest.raises(hotrow.BadRequest, match="no name of a table"):
+        client.attach(["items"])
 
 
 def test_threads_see_each_write_whole(client: hotrow.Client) -> None:

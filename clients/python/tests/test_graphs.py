@@ -4,6 +4,7 @@ import copy
 import io
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -157,7 +158,8 @@ class Constant(nn.Module):
 
 def test_constant_ids_are_not_folded_into_rows(client: hotrow.Client) -> None:
     model = Constant(table(client, False)).eval()
-    with torch.no_grad(), torch._inductor.config.patch({"freezing": True, "cpp.simdlen": 0}):
+    quickly = {"cpp.simdlen": 0, "cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
+    with torch.no_grad(), torch._inductor.config.patch(quickly | {"freezing": True}):
         graphs = [torch.compile(model, fullgraph=True), torch.export.export(model, ()).module()]
         for value in 5.0, 6.0:
             client.update("t", [1], [[value, value]])
@@ -181,6 +183,16 @@ def test_a_bad_id_gives_nan_and_is_raised_once(client: hotrow.Client, attach: bo
         with pytest.raises(hotrow.OutOfBounds, match=r"NaN.*ids\[1\] is 9"):
             raises()
         raises()
+
+
+def test_a_thread_is_told_of_its_nan_though_another_checks_first(client: hotrow.Client) -> None:
+    exported = torch.export.export(table(client, True), (torch.tensor([1]),)).module()
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(exported, torch.tensor([9])).result().isnan().all()
+        for check in ht.check, lambda graph: other.submit(ht.check, graph).result():
+            with pytest.raises(hotrow.OutOfBounds, match="is 9"):
+                check(exported)
+            check(exported)
 
 
 def test_pins_hold_in_graphs_and_need_no_recompiling(client: hotrow.Client, attach: bool) -> None:

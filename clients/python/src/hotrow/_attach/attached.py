@@ -39,6 +39,14 @@ def _count(value: int | None, name: str, least: int) -> int:
     return value or 0
 
 
+def _address(array: NDArray[Any]) -> int:
+    """The first way takes a third of the time, but no array that is empty or read-only."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
 class _Gather:
     """The arguments of a lookup, and the arrays that they point into."""
 
@@ -68,7 +76,7 @@ class _Gather:
         if array.ndim != 1:
             raise errors.BadRequest(f"a feature's tensors have one dimension, not {array.ndim}")
         self.inputs.append(array)
-        return library.Tensor(_NUMBERS[array.dtype], 1, len(array), 0, array.ctypes.data)
+        return library.Tensor(_NUMBERS[array.dtype], 1, len(array), 0, _address(array))
 
     def _feature(self, feature: Feature) -> library.Feature:
         if not isinstance(feature, Feature):
@@ -111,7 +119,7 @@ class _Gather:
         except (MemoryError, ValueError) as error:
             raise errors.TooLarge(f"the outputs are too large: {error}") from None
         for position, array in enumerate(arrays):
-            self.outputs[position] = library.Output(array.ctypes.data, *array.shape)
+            self.outputs[position] = library.Output(_address(array), *array.shape)
         view.gather(ctypes.addressof(self.args))
         return arrays
 
@@ -126,14 +134,25 @@ class _Rows(threading.local):
 
 
 class Attached:
-    """Tables that this process reads itself. Threads may share it, and it may be forked."""
+    """Tables that this process reads itself. Threads may share it. It may be forked or pickled."""
 
     def __init__(self, client: BaseClient, tables: Sequence[str]) -> None:
+        for table in tables:
+            encode_name(table)
         if temporary := [table for table in tables if table in client._temporaries]:
             raise errors.NotAttachable(f'table "{temporary[0]}" is temporary')
+        self._client = client
         self._view: View | None = View(client, tables)
         self._dims = self._view.dims()
         self._rows = _Rows()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attached, (self._client, self._open_view().tables)
+
+    def _open_view(self) -> View:
+        if view := self._view:
+            return view
+        raise errors.Disconnected("the attached tables have been closed")
 
     def close(self) -> None:
         """Lets the tables go, once the lookups under way have ended."""
@@ -147,9 +166,7 @@ class Attached:
 
     def _sized(self, attempt: Callable[[View, Mapping[str, int]], T]) -> T:
         """The dims that size the outputs are remembered, and a swap may have changed them."""
-        view, dims = self._view, self._dims
-        if not view:
-            raise errors.Disconnected("the attached tables have been closed")
+        view, dims = self._open_view(), self._dims
         while True:
             try:
                 return attempt(view, dims)
@@ -192,13 +209,13 @@ class Attached:
         feature, wire, output, args, address = self._rows.parts
         feature.table = encode_name(table)
         args.dtype = _choose(_OUTPUT_TYPES, dtype, "dtype")
-        wire.dtype, wire.data = _NUMBERS[array.dtype], array.ctypes.data
+        wire.dtype, wire.data = _NUMBERS[array.dtype], _address(array)
         wire.rows = output.rows = array.size
 
         def attempt(view: View, dims: Mapping[str, int]) -> NDArray[Any]:
             output.columns = columns = dims.get(table, 0)
             rows = np.empty((*shape, columns), DTYPES[dtype])
-            output.data = rows.ctypes.data
+            output.data = _address(rows)
             view.gather(address)
             return rows
 

@@ -30,6 +30,6 @@ def check(model: object = None) -> None:
     AOTInductor package, and without a model, it covers all of the process.
     """
     found = list(_readers_of(model)) if isinstance(model, nn.Module) else []
-    faults = [fault for reader in found or every_reader() if (fault := reader.take_fault())]
+    faults = [fault for reader in found or every_reader() if (fault := reader.check())]
     if faults:
         raise faults[0]

@@ -57,6 +57,10 @@ def _refuse_capture() -> None:
         )
 
 
+class _OwnFault(threading.local):
+    fault: errors.Error | None = None
+
+
 class Reader:
     """`like` has the dtype and the device of an output.
 
@@ -67,6 +71,7 @@ class Reader:
     def __init__(self, client: Client, plan: Plan) -> None:
         self.client = client
         self._fault: errors.Error | None = None
+        self._own = _OwnFault()
         self._tables = [read.table for read in plan.features]
         self._gatherer: Gatherer | None = None
         self._refused_until = 0.0
@@ -98,7 +103,14 @@ class Reader:
     def take_fault(self) -> errors.Error | None:
         """The first that a graph has met since the last call."""
         fault, self._fault = self._fault, None
+        if fault is self._own.fault:
+            self._own.fault = None
         return fault
+
+    def check(self) -> errors.Error | None:
+        """This thread's own first, even if another thread has taken it; or else any thread's."""
+        own, self._own.fault = self._own.fault, None
+        return own if own and own is not self._fault else self.take_fault() or own
 
     def _use(self, view: View) -> Gatherer:
         with _lock():
@@ -170,7 +182,9 @@ class Reader:
         try:
             return self._read(batch, like)
         except deferred as error:
-            self._fault = self._fault or type(error)(f"a graph gave NaN: {error}")
+            fault = type(error)(f"a graph gave NaN: {error}")
+            self._fault = self._fault or fault
+            self._own.fault = self._own.fault or fault
             return like.new_full(self.plan.shape(batch), math.nan)
 
     def _read(self, batch: Batch, like: Tensor) -> Tensor:
