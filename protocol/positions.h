@@ -19,6 +19,12 @@ struct position_entry {
     uint64_t position;
 };
 
+/* It points into the entry. An empty name is no source. */
+static inline struct source_position position_of_entry(const struct position_entry *entry)
+{
+    return (struct source_position){entry->source[0] ? entry->source : NULL, entry->position};
+}
+
 /* Zero is an empty list. */
 struct positions {
     struct position_entry *items; /* sorted by source */

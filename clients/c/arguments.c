@@ -26,6 +26,8 @@ static bool is_given(const struct client_argument *field, const void *base)
         return AT(char *, base, field->offset) != NULL;
     case ARGUMENT_UNSIGNED:
         return AT(uint64_t, base, field->offset) != 0;
+    case ARGUMENT_POSITION:
+        return AT(uint64_t, base, field->offset) != 0 || AT(char *, base, field->other) != NULL;
     case ARGUMENT_TRUE:
     case ARGUMENT_FALSE:
     case ARGUMENT_WORD:
@@ -57,6 +59,16 @@ static size_t count_entries(const struct client_argument *fields, const void *ba
                      ? count_entries(field->fields, (const char *)base + field->offset)
                      : is_given(field, base);
     return count;
+}
+
+bool client_gives(const struct client_argument *fields, const void *args, const char *name)
+{
+    for (; fields && args && fields->kind != ARGUMENT_END; fields++)
+        if (fields->kind == ARGUMENT_INLINE
+                ? client_gives(fields->fields, (const char *)args + fields->offset, name)
+                : strcmp(fields->name, name) == 0 && is_given(fields, args))
+            return true;
+    return false;
 }
 
 static enum status_code pack_choice(struct pack *pack, const char *const *names, unsigned choice,
@@ -186,6 +198,8 @@ static enum status_code pack_entry(struct pack *pack, const struct client_argume
         return client_pack_json(pack, *(const char *const *)value, status);
     case ARGUMENT_SCHEMA:
         return client_pack_schema(pack, *(const char *const *)value, status);
+    case ARGUMENT_POSITION:
+    case ARGUMENT_GUARDED:
     case ARGUMENT_UNSIGNED:
         pack_unsigned(pack, *(const uint64_t *)value);
         return STATUS_OK;

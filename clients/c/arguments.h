@@ -17,12 +17,14 @@ enum argument_kind {
     ARGUMENT_JSON,   /* text, sent as the value that it stands for */
     ARGUMENT_SCHEMA, /* text, sent as a map from names to types */
     ARGUMENT_UNSIGNED,
-    ARGUMENT_SIGNED, /* always sent, unless it has a guard */
-    ARGUMENT_REAL,   /* likewise */
-    ARGUMENT_TRUE,   /* a bool, sent as true */
-    ARGUMENT_FALSE,  /* a bool, sent as false */
-    ARGUMENT_WORD,   /* a bool, sent as names[0] */
-    ARGUMENT_CHOICE, /* an enum, sent as names[value] */
+    ARGUMENT_POSITION, /* unsigned, and sent even as 0 if there is a text at `other` */
+    ARGUMENT_GUARDED,  /* unsigned, and sent if its guard is set */
+    ARGUMENT_SIGNED,   /* always sent, unless it has a guard */
+    ARGUMENT_REAL,     /* likewise */
+    ARGUMENT_TRUE,     /* a bool, sent as true */
+    ARGUMENT_FALSE,    /* a bool, sent as false */
+    ARGUMENT_WORD,     /* a bool, sent as names[0] */
+    ARGUMENT_CHOICE,   /* an enum, sent as names[value] */
     ARGUMENT_TENSOR,
     ARGUMENT_MAP,        /* a struct of `fields` */
     ARGUMENT_POINTER,    /* to such a struct, or NULL */
@@ -46,6 +48,9 @@ struct client_argument {
 /* Packs one map. Without `fields` it is empty. */
 enum status_code client_pack_arguments(struct pack *pack, const struct client_argument *fields,
                                        const void *args, struct status *status);
+
+/* Whether that map would have this key. */
+bool client_gives(const struct client_argument *fields, const void *args, const char *name);
 
 enum status_code client_pack_tensor(struct pack *pack, const struct hotrow_tensor *tensor,
                                     struct status *status);

@@ -157,6 +157,7 @@ static void clear_remains(struct hotrow_client *client)
             close(descriptor);
     }
     call_queue_clear(&client->orphans);
+    client->has_temporaries = false;
     free(client->input.data);
     client->input = (struct client_input){0};
 }

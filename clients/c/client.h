@@ -38,6 +38,7 @@ struct hotrow_client {
     int socket;                 /* -1 without a connection */
     struct sockaddr_un address; /* all zeros if the options were refused */
     bool loss_told;             /* the caller has had `loss` as a failure */
+    bool has_temporaries;       /* The connection may have temporary tables. */
     uint32_t timeout_ms;
     uint64_t spin_ns;
     struct pack output;

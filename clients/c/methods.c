@@ -10,6 +10,9 @@
 #define FIELD(type, member, field_kind, ...) NAMED(#member, type, member, field_kind, __VA_ARGS__)
 #define END(type)                                                                                  \
     NAMED(NULL, type, reserved, END, .other = sizeof((struct hotrow_##type *)0)->reserved)
+#define POSITION_FIELDS(type)                                                                      \
+    FIELD(type, source, TEXT), FIELD(type, position, POSITION, .other = PLACE(type, source)),      \
+        FIELD(type, if_position, GUARDED, .guard = PLACE(type, has_if_position))
 
 static const char *const pool_names[] = {"none", "sum", "mean", "max", NULL};
 static const char *const bounds_names[] = {"error", "warn", "ignore", NULL};
@@ -195,6 +198,7 @@ static const struct client_argument update_fields[] = {
     FIELD(update_args, op, CHOICE, .names = op_names),
     FIELD(update_args, attributes, ATTRIBUTES, .other = PLACE(update_args, attribute_count)),
     NAMED("attributes", update_args, attributes_json, JSON),
+    POSITION_FIELDS(update_args),
     END(update_args),
 };
 
@@ -202,6 +206,7 @@ static const struct client_argument delete_fields[] = {
     FIELD(delete_args, table, TEXT),
     FIELD(delete_args, if_generation, UNSIGNED),
     FIELD(delete_args, ids, TENSOR),
+    POSITION_FIELDS(delete_args),
     END(delete_args),
 };
 

@@ -9,6 +9,7 @@ enum field_kind {
     FIELD_END, /* `offset` is the record's size */
     FIELD_UNSIGNED,
     FIELD_FLAG,
+    FIELD_USUAL_FLAG, /* true where it is absent */
     FIELD_REAL,
     FIELD_TEXT,
     FIELD_SCHEMA,  /* its text, from a map */
@@ -57,6 +58,7 @@ static const struct field limits_fields[] = {
     FIELD(limits, features, UNSIGNED),
     FIELD(limits, message_timeout_ms, UNSIGNED),
     FIELD(limits, stall_timeout_ms, UNSIGNED),
+    FIELD(limits, sources, UNSIGNED),
     END(limits),
 };
 
@@ -71,6 +73,12 @@ static const struct field hello_fields[] = {
     FIELD(hello_result, durable, FLAG),
     FIELD(hello_result, role, TEXT),
     END(hello_result),
+};
+
+/* A field without a name is the whole value. */
+static const struct field position_fields[] = {
+    {.kind = FIELD_UNSIGNED, .offset = offsetof(struct hotrow_position, position)},
+    END(position),
 };
 
 static const struct field table_fields[] = {
@@ -91,6 +99,7 @@ static const struct field table_fields[] = {
     FIELD(table, search_copy, TEXT),
     FIELD(table, search_copy_rows, UNSIGNED),
     FIELD(table, search_copy_bytes, UNSIGNED),
+    RECORDS(table, positions, position_count, position_fields),
     END(table),
 };
 
@@ -102,6 +111,7 @@ static const struct field write_fields[] = {
     RECORDS(write_result, tables, table_count, table_fields),
     FIELD(write_result, missing, UNSIGNED),
     FIELD(write_result, skipped, TEXT),
+    FIELD(write_result, applied, USUAL_FLAG),
     END(write_result),
 };
 
@@ -276,6 +286,9 @@ static enum status_code read_field(const msgpack_object *value, const struct fie
         return client_read_unsigned(value, target, status);
     case FIELD_FLAG:
         return read_flag(value, target, status);
+    case FIELD_USUAL_FLAG:
+        *(bool *)target = true;
+        return value ? read_flag(value, target, status) : STATUS_OK;
     case FIELD_REAL:
         return read_real(value, target, status);
     case FIELD_TEXT:
@@ -296,7 +309,7 @@ static enum status_code read_field(const msgpack_object *value, const struct fie
 static void *read_record(const msgpack_object *map, const struct field *fields, struct arena *arena,
                          struct status *status)
 {
-    if (map && map->type != MSGPACK_OBJECT_MAP) {
+    if (map && fields->name && map->type != MSGPACK_OBJECT_MAP) {
         unpack_mismatch(map, "a map", status);
         return NULL;
     }
@@ -305,10 +318,12 @@ static void *read_record(const msgpack_object *map, const struct field *fields, 
         end++;
     char *record = client_result_alloc(arena, 1, end->offset, status);
     for (const struct field *field = fields; record && field < end; field++) {
-        if (read_field(unpack_find(map, field->name), field, arena, record, status) != STATUS_OK) {
+        const msgpack_object *value = field->name ? unpack_find(map, field->name) : map;
+        if (read_field(value, field, arena, record, status) == STATUS_OK)
+            continue;
+        if (field->name)
             status_prefix(status, ".%s", field->name);
-            return NULL;
-        }
+        return NULL;
     }
     return record;
 }

@@ -2,9 +2,14 @@
 #include "clients/c/client.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "clients/c/arguments.h"
 #include "common/base/clock.h"
+
+#define REPEATS 2 /* The first may reach a daemon that is still dying. */
+#define RECONNECT_NS UINT64_C(2000000000)
+#define RECONNECT_PAUSE_US 20000
 
 static struct call *find_open(const struct hotrow_client *client, uint64_t number)
 {
@@ -117,6 +122,7 @@ static struct call *start(struct hotrow_client *client, const struct client_meth
         return NULL;
     }
     client->waiting++;
+    client->has_temporaries |= client_gives(method->arguments, args, "temporary");
     *code = encode(client, call, args);
     if (*code == HOTROW_OK)
         *code = transmit(client, call, deadline);
@@ -154,12 +160,9 @@ enum hotrow_code client_send(struct hotrow_client *client, const struct client_m
     return code;
 }
 
-enum hotrow_code client_call(struct hotrow_client *client, const struct client_method *method,
-                             const void *args, struct hotrow_reply **reply)
+static enum hotrow_code call_once(struct hotrow_client *client, const struct client_method *method,
+                                  const void *args, uint64_t deadline, struct hotrow_reply **reply)
 {
-    if (reply)
-        *reply = NULL;
-    const uint64_t deadline = client_own_deadline(client);
     enum hotrow_code code;
     struct call *call = start(client, method, args, deadline, &code);
     if (!call)
@@ -169,6 +172,38 @@ enum hotrow_code client_call(struct hotrow_client *client, const struct client_m
     abandon(client, call);
     return client_fail(client, HOTROW_TIMED_OUT, "no reply to %s within %" PRIu32 " ms",
                        method->name, client->timeout_ms);
+}
+
+/* A repeat hides the loss from the caller, so nothing else may go with the connection. */
+static bool holds_nothing(const struct hotrow_client *client)
+{
+    return client->calls.count == 0 && LIST_EMPTY(&client->buffers) && !client->has_temporaries;
+}
+
+static bool await_daemon(struct hotrow_client *client, uint64_t deadline)
+{
+    const uint64_t latest = clock_ns() + RECONNECT_NS;
+    while (client_reconnect(client) != HOTROW_OK) {
+        if (clock_ns() >= latest || clock_ns() >= deadline)
+            return false;
+        usleep(RECONNECT_PAUSE_US);
+    }
+    return true;
+}
+
+enum hotrow_code client_call(struct hotrow_client *client, const struct client_method *method,
+                             const void *args, struct hotrow_reply **reply)
+{
+    if (reply)
+        *reply = NULL;
+    const uint64_t deadline = client_own_deadline(client);
+    const bool alone = holds_nothing(client) && (client->socket >= 0 || client->loss_told);
+    for (int repeats = 0;; repeats++) {
+        const enum hotrow_code code = call_once(client, method, args, deadline, reply);
+        if (code != HOTROW_DISCONNECTED || !alone || repeats == REPEATS ||
+            !client_gives(method->arguments, args, "position") || !await_daemon(client, deadline))
+            return code;
+    }
 }
 
 static enum hotrow_code wait_for(struct hotrow_client *client, struct call *wanted, int timeout_ms,

@@ -12,11 +12,15 @@ enum {
     PAGE_BYTES = 4 << 20,
 };
 
+#define MOST_SOURCES "1024"
+_Static_assert(LIMIT_SOURCES == 1024, "the scripts have this limit as text");
+
 /* KEYS are the state, the intake and the log. A reply is an outcome, the epoch, an entry's id, the
  * log's count, the loss, and perhaps more. A full Redis lets a script write only once it has
  * deleted, which is what `despite_oom` is for. */
 #define PRELUDE                                                                                    \
     "local DONE, GONE, FULL, CONFLICT, AGAIN, LOST, FORGOTTEN = 0, 1, 2, 3, 4, 5, 6\n"             \
+    "local REPEATED, ELSEWHERE, CROWDED = 7, 8, 9\n"                                               \
     "local ROWS, HISTORY, MIB = 1, 2, 1048576\n"                                                   \
     "local state, intake, log = KEYS[1], KEYS[2], KEYS[3]\n"                                       \
     "local epoch, last, count, lost =\n"                                                           \
@@ -91,6 +95,19 @@ static const char begin_script[] = PRELUDE
 static const char poll_script[] = PRELUDE
     "return reply(DONE, last, redis.call('XLEN', intake))\n";
 
+/* The state has two positions for each source: `a:SOURCE` of the last entry that was appended,
+ * which judges the next, and `p:SOURCE` of the last in the log, from which a new copy starts. */
+static const char positions_script[] = PRELUDE
+    "local listed = {}\n"
+    "for _, name in ipairs(redis.call('HEXISTS', state, 'sources') == 1\n"
+    "  and redis.call('HKEYS', state) or {}) do\n"
+    "  if name:sub(1, 2) == 'p:' then\n"
+    "    listed[#listed + 1] = name:sub(3)\n"
+    "    listed[#listed + 1] = redis.call('HGET', state, name)\n"
+    "  end\n"
+    "end\n"
+    "return reply(DONE, last, listed)\n";
+
 static const char loss_script[] = PRELUDE
     "despite_oom()\n"
     "if not lost then lost = ROWS; redis.call('HSET', state, 'lost', lost) end\n"
@@ -113,7 +130,7 @@ static const char survey_script[] = PRELUDE
 
 /* ARGV: the id and the number of the basis, or two empty strings; the earlier id, or an empty
  * string; the fields, ids first and the token last. A writer that is far behind, or ahead since a
- * failover, conflicts with anything. */
+ * failover, conflicts with anything. Lua's numbers hold 53 bits, so positions stay text. */
 static const char append_script[] = PRELUDE
     MEASURE
     "if ARGV[3] ~= '' then\n"
@@ -123,6 +140,19 @@ static const char append_script[] = PRELUDE
     "    and #redis.call('XRANGE', log, '-', ARGV[3], 'COUNT', 1) == 0 then return reply(LOST) end\n"
     "end\n"
     "if lost then return reply(FORGOTTEN) end\n"
+    "local given, had = {}, nil\n"
+    "for at = 4, #ARGV, 2 do given[ARGV[at]] = ARGV[at + 1] end\n"
+    "if given.source then\n"
+    "  local to = given.position\n"
+    "  had = redis.call('HGET', state, 'a:' .. given.source)\n"
+    "  if had and (#to < #had or #to == #had and to <= had) then return reply(REPEATED) end\n"
+    "  if given.if_position and given.if_position ~= (had or '0') then\n"
+    "    return reply(ELSEWHERE, last, had or '0')\n"
+    "  end\n"
+    "  if not had and tonumber(redis.call('HGET', state, 'sources') or 0) >= " MOST_SOURCES " then\n"
+    "    return reply(CROWDED)\n"
+    "  end\n"
+    "end\n"
     "local waiting, bytes = redis.call('XLEN', intake), #ARGV[5] + #ARGV[7]\n"
     "if waiting >= 1024 then return reply(FULL) end\n"
     "if waiting > 0 and bytes > 65536 then\n"
@@ -155,7 +185,12 @@ static const char append_script[] = PRELUDE
     "  end\n"
     "  if behind ~= 0 then return reply(CONFLICT) end\n"
     "end\n"
-    "return reply(DONE, redis.call('XADD', intake, '*', unpack(ARGV, 4)))\n";
+    "local id = redis.call('XADD', intake, '*', unpack(ARGV, 4))\n"
+    "if given.source then\n"
+    "  redis.call('HSET', state, 'a:' .. given.source, given.position)\n"
+    "  if not had then redis.call('HINCRBY', state, 'sources', 1) end\n"
+    "end\n"
+    "return reply(DONE, id)\n";
 
 /* ARGV: the fields of a journal_finish, the witnesses last. A finished entry has a field in the
  * state, which holds its epoch, and while it waits another with these arguments. After the clock was
@@ -206,7 +241,7 @@ static const char finish_script[] = PRELUDE
     "while entry and redis.call('HGET', state, entry[1]) == epoch do\n"
     "  last, count = entry[1], count + 1\n"
     "  local fields = {'number', count}\n"
-    "  for _, name in ipairs({'ids', 'deleted', 'rows', 'tags', 'token'}) do\n"
+    "  for _, name in ipairs({'ids', 'deleted', 'rows', 'tags', 'source', 'position', 'token'}) do\n"
     "    local value = field(entry, name)\n"
     "    if value then\n"
     "      fields[#fields + 1] = name; fields[#fields + 1] = value\n"
@@ -214,6 +249,10 @@ static const char finish_script[] = PRELUDE
     "    end\n"
     "  end\n"
     "  redis.call('XADD', log, 'MAXLEN', ARGV[3], last, unpack(fields))\n"
+    "  local source, position = field(entry, 'source'), field(entry, 'position')\n"
+    "  if source and position and redis.call('HEXISTS', state, 'a:' .. source) == 1 then\n"
+    "    redis.call('HSET', state, 'p:' .. source, position)\n"
+    "  end\n"
     "  if unmeasured >= MEASURED_EVERY then\n"
     "    local measured = measure(log)\n"
     "    if not measured then trim_by_spans(unmeasured) end\n"
@@ -305,6 +344,10 @@ enum status_code journal_check(enum journal_outcome outcome, struct status *stat
     case JOURNAL_FULL:
         return status_fail(status, STATUS_UNAVAILABLE,
                            "too many earlier writes are waiting to be stored");
+    case JOURNAL_CROWDED:
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "the source is new, but a table keeps the positions of at most %d",
+                           LIMIT_SOURCES);
     case JOURNAL_LOST:
         return status_fail(status, STATUS_UNAVAILABLE, "the store has lost the write's entry");
     case JOURNAL_FORGOTTEN:
@@ -346,6 +389,11 @@ struct redis_command *journal_poll(struct redis_client *client, const struct lay
     return start(client, head, poll_script);
 }
 
+struct redis_command *journal_positions(struct redis_client *client, const struct layout_head *head)
+{
+    return start(client, head, positions_script);
+}
+
 struct redis_command *journal_note_loss(struct redis_client *client, const struct layout_head *head)
 {
     return start(client, head, loss_script);
@@ -375,6 +423,20 @@ static void add_field(struct redis_command *command, const char *name, const voi
     redis_add(command, bytes, length);
 }
 
+static void add_position(struct redis_command *command, struct source_position position,
+                         struct optional if_position)
+{
+    if (!position.source)
+        return;
+    add_field(command, "source", position.source, strlen(position.source));
+    redis_add_text(command, "position");
+    redis_add_number(command, position.position);
+    if (!if_position.given)
+        return;
+    redis_add_text(command, "if_position");
+    redis_add_number(command, if_position.value);
+}
+
 struct redis_command *journal_append(struct redis_client *client, const struct layout_head *head,
                                      struct journal_append append)
 {
@@ -396,6 +458,7 @@ struct redis_command *journal_append(struct redis_client *client, const struct l
     add_field(command, "tags", append.tags, append.count * sizeof *append.tags);
     redis_add_text(command, "grace");
     redis_add_number(command, GRACE_MS + append.count / IDS_A_GRACE_MS);
+    add_position(command, append.position, append.if_position);
     redis_add_text(command, "token");
     redis_add(command, &append.token, sizeof append.token);
     return command;

@@ -41,6 +41,9 @@ enum journal_outcome {
     JOURNAL_AGAIN,
     JOURNAL_LOST,
     JOURNAL_FORGOTTEN, /* Redis has lost some of the table */
+    JOURNAL_REPEATED,  /* It has had the entry's position. */
+    JOURNAL_ELSEWHERE, /* It is not at `if_position`, but at `more`. */
+    JOURNAL_CROWDED,   /* It has no room for another source. */
     JOURNAL_NONSENSE,
 };
 
@@ -75,6 +78,9 @@ struct redis_command *journal_begin(struct redis_client *client, const struct la
                                     struct position reached);
 /* Gives the end of the log, and in `more` the length of the intake. */
 struct redis_command *journal_poll(struct redis_client *client, const struct layout_head *head);
+/* Gives in `more` each source, and the position that the log has reached in it. */
+struct redis_command *journal_positions(struct redis_client *client,
+                                        const struct layout_head *head);
 /* Notes that rows are lost. */
 struct redis_command *journal_note_loss(struct redis_client *client,
                                         const struct layout_head *head);
@@ -93,6 +99,8 @@ struct journal_append {
     /* If given, an entry that has come since then and names one of the ids is a JOURNAL_CONFLICT,
      * with an id to wait for. */
     const struct position *basis;
+    struct source_position position;
+    struct optional if_position;
     uint64_t token; /* tells the entry from any other with its id */
     /* If given, the id that a master gave it before a failover. It is not appended twice. */
     const struct entry_id *earlier;

@@ -18,14 +18,15 @@ static const char *const key_names[] = {
 static const char *const keys_names[] = {"dense", "sparse", NULL};
 
 /* KEYS: the head, and then the state, intake and log of the old generation and of the new one;
- * last the generations. ARGV: the old generation, the new one (0 for none), its origin, and its
- * head. generations.c explains `ended` and `held`. */
+ * last the generations. ARGV: the old generation, the new one (0 for none), its origin, its
+ * number of sources, each of those with its position, and its head. generations.c explains `ended`
+ * and `held`, and journal.c the fields of a source. */
 static const char install_script[] = LAYOUT_LUA_NOW
     "local current = redis.call('HGET', KEYS[1], 'generation') or '0'\n"
     "if current == ARGV[2] then return 1 end\n"
     "if current ~= ARGV[1] then return 0 end\n"
     "if (redis.call('HGET', KEYS[8], ARGV[2]) or ''):find(' %-') then return 0 end\n"
-    "local CREATED, REPLACING = '0', '2'\n"
+    "local CREATED, REPLACING, head = '0', '2', 5 + 2 * ARGV[4]\n"
     "local ended, held = unpack(redis.call('HMGET', KEYS[8], 'ended', 'held'))\n"
     "if ARGV[3] ~= REPLACING and held and now < tonumber(held) then return 2 end\n"
     "ended = tonumber(ended or 0)\n"
@@ -44,10 +45,15 @@ static const char install_script[] = LAYOUT_LUA_NOW
     "  redis.call('HSET', KEYS[5], 'count', 0, 'last', '0-0', 'epoch', 0, 'lease', 0)\n"
     "  if ARGV[3] ~= REPLACING then redis.call('HSET', KEYS[5], 'made', now) end\n"
     "  if ARGV[3] == CREATED then redis.call('HSET', KEYS[5], 'surveyed', 1) end\n"
+    "  for at = 5, head - 1, 2 do\n"
+    "    redis.call('HSET', KEYS[5], 'a:' .. ARGV[at], ARGV[at + 1], 'p:' .. ARGV[at], ARGV[at + "
+    "1])\n"
+    "  end\n"
+    "  if head > 5 then redis.call('HSET', KEYS[5], 'sources', ARGV[4]) end\n"
     "  for i = 6, 7 do redis.call('XADD', KEYS[i], 'MAXLEN', 0, '0-1', 'number', 0) end\n"
     "end\n"
     "redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[3], KEYS[4])\n"
-    "if ARGV[2] ~= '0' then redis.call('HSET', KEYS[1], unpack(ARGV, 4)) end\n"
+    "if ARGV[2] ~= '0' then redis.call('HSET', KEYS[1], unpack(ARGV, head)) end\n"
     "return 1\n";
 
 /* KEYS: the generations. It replies as the script above would. */
@@ -305,9 +311,19 @@ enum status_code layout_check_not_held(struct redis_client *client, const struct
     return check_installed(outcome, head->table, status);
 }
 
+static void add_positions(struct redis_command *command, const struct positions *positions)
+{
+    const uint32_t count = positions ? positions->count : 0;
+    redis_add_number(command, count);
+    for (uint32_t i = 0; i < count; i++) {
+        redis_add_text(command, positions->items[i].source);
+        redis_add_number(command, positions->items[i].position);
+    }
+}
+
 enum status_code layout_install(struct redis_client *client, const struct layout_head *head,
                                 const struct layout_head *old, enum layout_origin origin,
-                                struct status *status)
+                                const struct positions *positions, struct status *status)
 {
     struct layout_head none = head ? *head : *old;
     none.generation = 0;
@@ -321,6 +337,7 @@ enum status_code layout_install(struct redis_client *client, const struct layout
     for (int i = 0; i < 2; i++)
         redis_add_number(command, both[i]->generation);
     redis_add_number(command, origin);
+    add_positions(command, positions);
     add_head(command, both[1]);
     uint64_t outcome = 0;
     if (ask(client, command, (struct question){take_number, &outcome, status, STATUS_OK}, true) ==

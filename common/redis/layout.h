@@ -7,6 +7,7 @@
 #include "common/redis/client/client.h"
 #include "common/rows/row.h"
 #include "protocol/limits.h"
+#include "protocol/positions.h"
 
 #define LAYOUT_VERSION 1
 
@@ -114,9 +115,9 @@ enum layout_origin {
 /* Makes `head` the table's, in place of `old`. Either may be NULL: for no table so far, or none
  * from now on. Fails `conflict` if `old` is not the current one. Its buckets stay, for
  * generations_sweep(). Unless it is replacing, it fails `unavailable` while a sidecar holds a
- * generation that Redis has lost. */
+ * generation that Redis has lost. It starts at `positions`, which may be NULL. */
 enum status_code layout_install(struct redis_client *client, const struct layout_head *head,
                                 const struct layout_head *old, enum layout_origin origin,
-                                struct status *status);
+                                const struct positions *positions, struct status *status);
 
 #endif

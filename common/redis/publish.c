@@ -70,7 +70,8 @@ static enum status_code fill_and_install(struct publish *publish, const struct l
     TRY(publish_rows(publish, status));
     TRY(generations_renew(publish->client, &publish->head, status));
     TRY(layout_install(publish->client, &publish->head, old->generation ? old : NULL,
-                       publish->only_new ? LAYOUT_FIRST : LAYOUT_REPLACING, status));
+                       publish->only_new ? LAYOUT_FIRST : LAYOUT_REPLACING,
+                       publish->source->positions, status));
     /* If this fails, the first sidecar to join does it. */
     witness_survey(publish->client, &publish->head, &(struct status){0});
     return STATUS_OK;
@@ -109,7 +110,7 @@ enum status_code publish_removal(struct publish *publish, struct status *status)
 {
     TRY(find_old(publish, &publish->head, status));
     if (publish->head.generation)
-        TRY(layout_install(publish->client, NULL, &publish->head, LAYOUT_REPLACING, status));
+        TRY(layout_install(publish->client, NULL, &publish->head, LAYOUT_REPLACING, NULL, status));
     generations_sweep(publish->client, publish->table, 0, &publish->cleanup);
     if (!publish->head.generation)
         return status_fail(status, STATUS_NOT_FOUND, "the store has no table \"%s\"",

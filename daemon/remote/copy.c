@@ -240,6 +240,23 @@ static enum status_code begin(struct copy *copy, struct replica *old, struct sta
                       take_position, &replica->position, status);
 }
 
+/* They may be ahead of the copy, which catches up before it serves. */
+static enum status_code take_positions(const struct redis_reply *reply, void *table,
+                                       struct status *status)
+{
+    const struct journal_reply read = journal_read(reply);
+    TRY(journal_check(read.outcome, status));
+    for (size_t i = 0; redis_item(read.more, i); i += 2) {
+        struct position_entry entry;
+        if (entry_read_position(redis_item(read.more, i), redis_item(read.more, i + 1), &entry,
+                                status) != STATUS_OK)
+            return journal_check(JOURNAL_NONSENSE, status);
+        TRY(table_reserve_position(table, entry.source, status));
+        table_advance_position(table, position_of_entry(&entry));
+    }
+    return STATUS_OK;
+}
+
 static void ignore_audit(struct audit *audit)
 {
     (void)audit;
@@ -265,6 +282,8 @@ enum status_code copy_fill(struct copy *copy, struct replica *replica, struct ta
 {
     copy->replica = replica;
     TRY(begin(copy, old ? replica_of(old) : NULL, status));
+    TRY(layout_ask(copy->client, journal_positions(copy->client, &replica->head), take_positions,
+                   replica->table, status));
     TRY(witness_survey(copy->client, &replica->head, status));
     TRY(read_rows(copy, old, reservation, status));
     return audit_redis(copy, status);

@@ -18,9 +18,9 @@ static enum status_code follow_entry(struct replica *replica, struct stream *str
         log_write(LOG_LEVEL_WARNING, "table \"%s\": skipping entry %" PRIu64 "-%" PRIu64 ": %s",
                   replica->head.table, next.id.milliseconds, next.id.sequence, status->message);
     if (code != STATUS_BAD_REQUEST)
-        TRY(code == STATUS_OK
-                ? backing_apply(replica->table, stream, &entry.set, entry.has_tags, status)
-                : code);
+        TRY(code == STATUS_OK ? backing_apply(replica->table, stream, &entry.set, entry.has_tags,
+                                              position_of_entry(&entry.position), status)
+                              : code);
     replica->backing.figures[code == STATUS_OK ? REMOTE_APPLIED : REMOTE_SKIPPED]++;
     if (code == STATUS_OK)
         table_note_write(replica->table, entry.set.count);

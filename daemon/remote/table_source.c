@@ -7,12 +7,15 @@ static enum status_code describe(struct table_source *self, struct status *statu
     const struct host_tier *host = &self->table->host;
     TRY(table_check_alive(self->table, status));
     self->version = self->table->version;
+    if (!table_copy_positions(self->table, NULL, &self->positions))
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list its positions");
     self->source =
         (struct source){.rows = host->row_count - (host->sparse ? host->deleted_count : 0),
                         .dim = host->format.dim,
                         .row_type = host->format.type,
                         .has_ids = host->sparse,
                         .has_tags = host->tagged,
+                        .positions = &self->positions,
                         .deleted = host->sparse ? 0 : host->deleted_count};
     if (host->deleted_count == 0)
         return STATUS_OK;
@@ -39,6 +42,7 @@ enum status_code table_source_open(struct table_source *source, struct table *ta
 void table_source_close(struct table_source *source)
 {
     free(source->listed);
+    positions_free(&source->positions);
 }
 
 static const struct host_tier *host_of(const struct source *source)

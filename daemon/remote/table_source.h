@@ -10,6 +10,7 @@ struct table_source {
     struct source source; /* for table_source_reader alone */
     struct table *table;
     uint64_t version;
+    struct positions positions;
     /* If rows are deleted: the row numbers of a sparse table that are not, or of a dense one that
      * are. */
     uint64_t *listed;

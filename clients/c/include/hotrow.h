@@ -3,8 +3,8 @@
  * Threads.    A client is one connection, for one thread at a time; it does not survive a fork.
  *             A reply is independent of its client, and may outlive it.
  * Loss.       A lost connection fails its open calls, or else the next call. The call after those
- *             connects again. Nothing is ever sent twice. Tickets, buffers and temporary tables end
- *             with their connection.
+ *             connects again. Only a blocking write with a position is ever sent twice. Tickets,
+ *             buffers and temporary tables end with their connection.
  * Arguments.  Start each struct as all zeros: zero is every field's default. Later releases put new
  *             fields in the `reserved` space, which must stay zero. Arguments, and the data that
  *             they point to, are read only until the function returns.

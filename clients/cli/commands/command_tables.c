@@ -26,6 +26,15 @@ static json_t *schema_json(const char *text)
     return types;
 }
 
+static json_t *positions_json(const struct hotrow_table *table)
+{
+    json_t *positions = json_object();
+    for (size_t i = 0; i < table->position_count; i++)
+        positions = output_set(positions, table->positions[i]->source,
+                               output_unsigned(table->positions[i]->position));
+    return positions;
+}
+
 static json_t *table_json(const struct hotrow_table *table)
 {
     json_t *object = json_pack(
@@ -40,6 +49,7 @@ static json_t *table_json(const struct hotrow_table *table)
     object = output_set(object, "search_copy", output_text(table->search_copy));
     object = output_set(object, "search_copy_rows", output_unsigned(table->search_copy_rows));
     object = output_set(object, "search_copy_bytes", output_unsigned(table->search_copy_bytes));
+    object = output_set(object, "positions", positions_json(table));
     return output_set(object, "attributes", schema_json(table->attributes));
 }
 
@@ -65,6 +75,11 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
     if (table->search_copy_bytes > 0) {
         snprintf(note, sizeof note, "%s search copy of %s", table->search_copy,
                  text_bytes(table->search_copy_bytes).text);
+        grid_left(grid, note);
+    }
+    if (table->position_count > 0) {
+        snprintf(note, sizeof note, "%zu source%s", table->position_count,
+                 text_plural(table->position_count));
         grid_left(grid, note);
     }
     if (table->attributes[0])

@@ -9,8 +9,9 @@ static const char *const op_names[] = {"set", "add", NULL};
 
 static json_t *write_json(const struct cli *cli)
 {
-    return json_pack("{soso}", "table", output_text(cli->table), "version",
-                     output_unsigned(cli->reply->write->version));
+    return json_pack("{sososb}", "table", output_text(cli->table), "version",
+                     output_unsigned(cli->reply->write->version), "applied",
+                     cli->reply->write->applied);
 }
 
 static enum status_code print_write(struct cli *cli, const char *verb, uint64_t given)
@@ -18,6 +19,10 @@ static enum status_code print_write(struct cli *cli, const char *verb, uint64_t 
     const struct hotrow_write_result *result = cli->reply->write;
     const uint64_t ids = given - result->missing;
     char missing[48] = "";
+    if (!result->applied)
+        return output_summary(cli,
+                              "changed nothing: %s has had that position (version %" PRIu64 ")",
+                              cli->table, result->version);
     if (result->missing > 0)
         snprintf(missing, sizeof missing, ", %" PRIu64 " missing", result->missing);
     return output_summary(cli, "%s %" PRIu64 " id%s of %s%s (version %" PRIu64 ")", verb, ids,
@@ -31,6 +36,7 @@ static enum status_code run_update(struct cli *cli)
         !cli->line.values[OPTION_ATTRIBUTES])
         return cli_refuse(cli, "update needs --values, --tags or --attributes");
     TRY(cli_choice(cli, OPTION_OP, op_names, &args.op));
+    TRY(CLI_POSITION(cli, &args));
     TRY(cli_ids(cli, &args.ids));
     TRY(cli_generation(cli, &args.if_generation));
     TRY(cli_tensor(cli, OPTION_VALUES, NUMBERS_VECTORS, &args.values));
@@ -47,6 +53,7 @@ static enum status_code run_update(struct cli *cli)
 static enum status_code run_delete(struct cli *cli)
 {
     struct hotrow_delete_args args = {.table = cli->table};
+    TRY(CLI_POSITION(cli, &args));
     TRY(cli_ids(cli, &args.ids));
     TRY(cli_generation(cli, &args.if_generation));
     TRY_CALL(cli, hotrow_delete(cli->client, &args, &cli->reply));
@@ -61,10 +68,11 @@ const struct cli_command command_update = {
     .summary = "Set rows, their tags or their attributes, or add to rows",
     .examples = "  hotrow update items 7 --values 0.5,0.5,0,0\n"
                 "  hotrow update items 7 8 --values '[[1, 0, 0, 0], [0, 1, 0, 0]]' --op add\n"
+                "  hotrow update items 7 --values 1,0,0,0 --op add --source clicks --position 42\n"
                 "  hotrow update items @ids.txt --values @vectors.csv\n"
                 "  hotrow update items 7 8 --attributes '{\"price\": [19.5, null]}'\n",
     .options = OPTION_BIT(OPTION_ATTRIBUTES) | OPTIONS_FROM(OPTION_VALUES, OPTION_TAGS) |
-               OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
+               OPTIONS_POSITION | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_update,
@@ -75,7 +83,7 @@ const struct cli_command command_delete = {
     .usage = " TABLE IDS...",
     .summary = "Delete rows",
     .examples = "  hotrow delete items 7 8\n",
-    .options = OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
+    .options = OPTIONS_POSITION | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_delete,

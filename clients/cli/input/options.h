@@ -57,6 +57,9 @@ enum cli_option {
     OPTION_VALUES,
     OPTION_OP,
     OPTION_TAGS,
+    OPTION_SOURCE,
+    OPTION_POSITION,
+    OPTION_IF_POSITION,
     OPTION_LIMIT,
     OPTION_CURSOR,
     OPTION_QUERY,
@@ -114,6 +117,7 @@ enum cli_option {
 typedef unsigned __int128 option_set;
 #define OPTION_BIT(option) ((option_set)1 << (option))
 #define OPTIONS_FROM(first, last) (OPTION_BIT(last) * 2 - OPTION_BIT(first))
+#define OPTIONS_POSITION OPTIONS_FROM(OPTION_SOURCE, OPTION_IF_POSITION)
 #define OPTIONS_COMMON OPTIONS_FROM(OPTION_SOCKET, OPTION_VERSION)
 
 struct cli_option_info {

@@ -127,6 +127,26 @@ enum status_code cli_positive(struct cli *cli, enum cli_option option, uint64_t 
     return STATUS_OK;
 }
 
+static enum status_code read_position(struct cli *cli, enum cli_option option, uint64_t *value)
+{
+    TRY(cli_mask(cli, option, value));
+    if (*value > INT64_MAX)
+        return cli_refuse(cli, "%s must be from 0 to 2^63 - 1, not %s", cli_options[option].name,
+                          cli->line.values[option]);
+    return STATUS_OK;
+}
+
+enum status_code cli_position(struct cli *cli, const char **source, uint64_t *position,
+                              uint64_t *if_position, bool *has_if_position)
+{
+    *source = cli->line.values[OPTION_SOURCE];
+    *has_if_position = cli->line.values[OPTION_IF_POSITION] != NULL;
+    if (!*source != !cli->line.values[OPTION_POSITION])
+        return cli_refuse(cli, "--source and --position go together: give both or neither");
+    TRY(read_position(cli, OPTION_POSITION, position));
+    return read_position(cli, OPTION_IF_POSITION, if_position);
+}
+
 enum status_code cli_real(struct cli *cli, enum cli_option option, double *value)
 {
     float single = 0;

@@ -40,6 +40,12 @@ enum status_code cli_option_ids(struct cli *cli, enum cli_option option, const c
                                 struct hotrow_tensor *ids);
 /* After the ids: --if-generation, or else the generation that their words came from. */
 enum status_code cli_generation(struct cli *cli, uint64_t *if_generation);
+/* --source, --position and --if-position, into the fields of those names. */
+enum status_code cli_position(struct cli *cli, const char **source, uint64_t *position,
+                              uint64_t *if_position, bool *has_if_position);
+#define CLI_POSITION(cli, args)                                                                    \
+    cli_position(cli, &(args)->source, &(args)->position, &(args)->if_position,                    \
+                 &(args)->has_if_position)
 
 /* A column of numbers is one vector, unless the table's dim is 1. Only for a column does this
  * connect, and ask. */

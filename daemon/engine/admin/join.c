@@ -183,7 +183,8 @@ static enum status_code fill(struct join *join)
     const uint64_t host_rows = table_is_bounded(table) ? join->build.rows : 0;
     TRY(redis_backing_attach(join->remote, table, &join->head, host_rows, join->status));
     if (join->creates)
-        TRY(layout_install(join->copy.client, &join->head, NULL, LAYOUT_CREATED, join->status));
+        TRY(layout_install(join->copy.client, &join->head, NULL, LAYOUT_CREATED, NULL,
+                           join->status));
     return copy_fill(&join->copy, replica_of(table), building->old, &building->reservation,
                      join->status);
 }

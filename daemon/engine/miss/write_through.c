@@ -127,8 +127,10 @@ static void ask_write(struct deferred *deferred)
         status_of(self)->code = STATUS_OK;
         if (deferred_follow(deferred, &self->table, args->table.if_generation) != STATUS_OK)
             return;
-        *self->commit =
-            (struct backing_commit){.table = self->table, .hand_back = hand_back, .context = self};
+        *self->commit = (struct backing_commit){.table = self->table,
+                                                .if_position = args->if_position,
+                                                .hand_back = hand_back,
+                                                .context = self};
         code = builds_on_rows ? list_basis(self) : encode(self, NULL);
     }
     if (code != STATUS_OK)
@@ -145,14 +147,16 @@ static bool resume_write(struct deferred *deferred)
     if (self->commit && self->commit->finished) {
         const bool refused_here = request->status.code != STATUS_OK;
         request->status = self->commit->status;
-        if (request->status.code == STATUS_CONFLICT)
+        if (request->status.code == STATUS_CONFLICT && !self->commit->misplaced)
             return false;
         if (request->status.code != STATUS_OK && !refused_here)
             backing_blame(self->table->name, &request->status);
-        request->result.write = (struct write_result){.version = self->commit->version,
-                                                      .generation = self->table->generation,
-                                                      .dim = self->table->host.format.dim,
-                                                      .missing = self->commit->batch.missing};
+        request->result.write = (struct write_result){
+            .version = self->commit->version,
+            .generation = self->table->generation,
+            .dim = self->table->host.format.dim,
+            .missing = self->commit->repeated ? 0 : self->commit->batch.missing,
+            .repeated = self->commit->repeated};
     }
     table_release(deferred->subject);
     request_finish(request, request->status.code);
@@ -163,9 +167,7 @@ void write_through(struct lane *lane, struct request *request, struct table *tab
 {
     static const struct deferred_kind kind = {
         .size = sizeof(struct write_op), .ask = ask_write, .resume = resume_write};
-    if (request->args.write.source)
-        status_set(&request->status, STATUS_BAD_REQUEST, "a remote table takes no position");
-    else if (deferred_start(lane, request, &kind, table))
+    if (deferred_start(lane, request, &kind, table))
         return;
     table_release(table);
     request_finish(request, request->status.code);

@@ -94,6 +94,12 @@ static void fail(struct commit *commit, const struct status *status)
     await_swap(commit->remote, &commit->task);
 }
 
+static bool is_applied(const struct commit *commit, const struct replica *replica)
+{
+    return commit->write.repeated ? table_has_had(replica->table, commit->write.batch.position)
+                                  : has_reached(replica, commit->push.id);
+}
+
 static void await_own_entry(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
@@ -103,7 +109,7 @@ static void await_own_entry(struct remote *remote, struct remote_task *task)
     task->run = await_own_entry;
     if (successor && successor->generation != replica->table->generation)
         status_set(&commit->write.status, STATUS_CONFLICT, "the table has been replaced");
-    else if (!replica->backing.left && !has_reached(replica, commit->push.id)) {
+    else if (!replica->backing.left && !is_applied(commit, replica)) {
         if (remote_wait(remote, task, commit->deadline_ns))
             return;
         status_set(&commit->write.status, STATUS_UNAVAILABLE,
@@ -144,6 +150,27 @@ static void append_again(struct commit *commit, struct journal_reply reply)
     take_again(commit, append);
 }
 
+/* False unless the journal has turned the entry down for its position. */
+static bool settle_by_position(struct commit *commit, struct journal_reply reply)
+{
+    struct backing_commit *write = &commit->write;
+    uint64_t last;
+    if (reply.outcome == JOURNAL_REPEATED) {
+        write->repeated = commit->appended = true;
+        await_own_entry(commit->remote, &commit->task);
+        return true;
+    }
+    if (reply.outcome == JOURNAL_CROWDED)
+        journal_check(reply.outcome, &write->status);
+    else if (reply.outcome == JOURNAL_ELSEWHERE && redis_number(reply.more, &last))
+        write->misplaced = positions_check_last(write->batch.position.source, write->if_position,
+                                                last, &write->status) != STATUS_OK;
+    if (write->status.code == STATUS_OK)
+        return false;
+    finish(commit);
+    return true;
+}
+
 static void on_appended(const struct redis_result *result)
 {
     struct commit *commit = result->context;
@@ -156,6 +183,8 @@ static void on_appended(const struct redis_result *result)
     commit->appended = result->failure
                            ? commit->appended || result->uncertain
                            : reply.outcome == JOURNAL_DONE || reply.outcome == JOURNAL_LOST;
+    if (!result->failure && settle_by_position(commit, reply))
+        return;
     if (result->failure) {
         fail(commit, result->failure);
     } else if (reply.outcome == JOURNAL_CONFLICT && commit->write.basis) {
@@ -187,6 +216,8 @@ static void append(struct remote *remote, struct remote_task *task)
                                          .tags = batch->tags,
                                          .basis =
                                              commit->write.basis ? &commit->basis_position : NULL,
+                                         .position = batch->position,
+                                         .if_position = commit->write.if_position,
                                          .token = commit->token,
                                          .earlier = commit->appended ? &commit->push.id : NULL};
     const struct redis_call call = {.done = on_appended,

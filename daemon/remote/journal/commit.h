@@ -5,6 +5,9 @@
  * ones. The entry is refused if another has written one of its ids since, and then all that starts
  * again; so it counts exactly once. A sidecar's writes that have met such a conflict take turns.
  *
+ * A write whose position the journal has had is not appended. It is done once this sidecar has
+ * reached that position, since until then a failover could still take the first write back.
+ *
  * A step that a failover interrupts waits for the audit, and is taken again. */
 #ifndef HOTROW_REMOTE_JOURNAL_COMMIT_H
 #define HOTROW_REMOTE_JOURNAL_COMMIT_H

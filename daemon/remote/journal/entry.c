@@ -62,12 +62,27 @@ static enum status_code copy_rows(const struct layout_head *head, const struct f
     return STATUS_OK;
 }
 
+enum status_code entry_read_position(const struct redis_reply *source,
+                                     const struct redis_reply *position,
+                                     struct position_entry *read, struct status *status)
+{
+    uint64_t number;
+    *read = (struct position_entry){0};
+    if (!source && !position)
+        return STATUS_OK;
+    if (!redis_is(source, REDIS_STRING) || !redis_number(position, &number))
+        return status_fail(status, STATUS_BAD_REQUEST, "a source goes with a position in decimal");
+    return positions_make_entry(source->bytes, source->length, number, read, status);
+}
+
 enum status_code entry_read(const struct layout_head *head, const struct redis_reply *reply,
                             struct lease *lease, struct entry *entry, struct status *status)
 {
     struct fields fields;
     struct id_map places = {0};
     TRY(find_fields(reply, head->format.stride, &fields, status));
+    TRY(entry_read_position(redis_field(reply, "source"), redis_field(reply, "position"),
+                            &entry->position, status));
     TRY(row_set_open(&entry->set, fields.count, fields.rows ? head->format.stride : 0, lease,
                      status));
     TRY(id_map_reserve(&places, fields.count, status));

@@ -126,9 +126,11 @@ enum status_code backing_begin_change(struct backing *backing, struct status *st
 }
 
 static enum status_code apply(struct table *table, struct stream *stream, const struct row_set *set,
-                              bool with_tags, struct status *status)
+                              bool with_tags, struct source_position position,
+                              struct status *status)
 {
-    const struct write_batch batch = row_set_batch(set, with_tags);
+    struct write_batch batch = row_set_batch(set, with_tags);
+    batch.position = position;
     return set->count > 0 ? write_apply(table->backing->store, stream, table, &batch, status)
                           : STATUS_OK;
 }
@@ -140,9 +142,11 @@ static bool is_local(void *host, const struct row_set *set, uint64_t place)
 
 /* A bounded table takes only the rows that it has. What it knows of the others is now void. */
 enum status_code backing_apply(struct table *table, struct stream *stream, struct row_set *set,
-                               bool with_tags, struct status *status)
+                               bool with_tags, struct source_position position,
+                               struct status *status)
 {
     struct backing *backing = table->backing;
+    TRY(table_reserve_position(table, position.source, status));
     if (backing->host_cache.rows > 0) {
         host_cache_forget(&backing->host_cache, set);
         for (uint64_t i = 0; i < set->count; i++)
@@ -151,9 +155,10 @@ enum status_code backing_apply(struct table *table, struct stream *stream, struc
     }
     if (set->count == 0) {
         table->version++;
+        table_advance_position(table, position);
         share_show(table);
     }
-    return apply(table, stream, set, with_tags, status);
+    return apply(table, stream, set, with_tags, position, status);
 }
 
 /* If a host tier is given, the rows that it has are left out. */
@@ -177,11 +182,11 @@ static enum status_code admit(struct table *table, struct stream *stream, struct
         TRY(row_set_list_absent(set, lease, &leaving, status));
         row_set_filter(set, enters, NULL);
     }
-    TRY(apply(table, stream, &leaving, false, status));
+    TRY(apply(table, stream, &leaving, false, (struct source_position){0}, status));
     bool with_tags = host_tier_tags(&table->host) != NULL;
     for (uint64_t i = 0; !with_tags && i < set->count; i++)
         with_tags = set->tags[i] != 0;
-    return apply(table, stream, set, with_tags, status);
+    return apply(table, stream, set, with_tags, (struct source_position){0}, status);
 }
 
 enum status_code backing_admit(struct table *table, struct stream *stream, struct row_set *set,

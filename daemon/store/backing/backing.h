@@ -28,7 +28,8 @@ struct backing_miss {
 /* One write. Give it the fields down to `context`. */
 struct backing_commit {
     struct table *table;
-    struct row_set *basis;    /* the ids whose rows the write builds on, or NULL */
+    struct row_set *basis; /* the ids whose rows the write builds on, or NULL */
+    struct optional if_position;
     struct write_batch batch; /* with a basis, set each time that it is handed back unfinished */
     /* On any thread: with the basis read, or else finished. The status is then `conflict` if the
      * write is to start again on the table's successor. */
@@ -36,6 +37,8 @@ struct backing_commit {
     void *context;
 
     bool finished;
+    bool repeated;  /* The backing had had its position, and by now the table has too. */
+    bool misplaced; /* The `conflict` is over `if_position`, so the write does not start again. */
     struct status status;
     uint64_t basis_writes; /* how many the backing had taken when the basis was read */
     uint64_t version;      /* of the table that has it */
@@ -116,7 +119,8 @@ void backing_drop(struct backing *backing);
 enum status_code backing_begin_change(struct backing *backing, struct status *status);
 /* With the mutex: applies a write that the backing has taken, or without rows a deletion. */
 enum status_code backing_apply(struct table *table, struct stream *stream, struct row_set *set,
-                               bool with_tags, struct status *status);
+                               bool with_tags, struct source_position position,
+                               struct status *status);
 /* Takes in rows that have been read. A bounded table keeps the ones that it has, and evicts others
  * to make room. Fails `busy` while the backing is frozen. */
 enum status_code backing_admit(struct table *table, struct stream *stream, struct row_set *set,

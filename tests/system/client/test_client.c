@@ -54,7 +54,8 @@ START_TEST(hello_reports_every_limit)
                                            limits.lookup_values,
                                            LIMIT_FEATURES,
                                            limits.message_timeout_ms,
-                                           limits.stall_timeout_ms};
+                                           limits.stall_timeout_ms,
+                                           LIMIT_SOURCES};
     ck_assert_mem_eq(hello->limits, &expected, sizeof expected);
 }
 END_TEST

@@ -301,8 +301,9 @@ START_TEST(what_a_dead_publisher_left_is_deleted_and_never_current)
 {
     ck_assert_int_ne(publish_despite(its_lease_runs_out), STATUS_OK);
     expect_buckets(0);
-    ck_assert_int_eq(layout_install(rig.client, &publish.head, NULL, LAYOUT_REPLACING, &status),
-                     STATUS_CONFLICT);
+    ck_assert_int_eq(
+        layout_install(rig.client, &publish.head, NULL, LAYOUT_REPLACING, NULL, &status),
+        STATUS_CONFLICT);
     date_lease("-1");
     run("unpublish t", 1);
     ck_assert_int_eq(cluster_ask(&cluster, 0, "DBSIZE")->integer, 0);

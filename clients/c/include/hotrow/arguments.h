@@ -190,14 +190,22 @@ struct hotrow_update_args {
     const struct hotrow_attribute *attributes; /* those that are not named stay */
     size_t attribute_count;
     const char *attributes_json; /* instead of those two: {"price": [9.5, null]} */
-    uint64_t reserved[10];
+    const char *source; /* with it, a write at or below the table's position changes nothing */
+    uint64_t position;
+    uint64_t if_position;
+    bool has_if_position;
+    uint64_t reserved[6];
 };
 
 struct hotrow_delete_args {
     const char *table;
     uint64_t if_generation;
     struct hotrow_tensor ids;
-    uint64_t reserved[6];
+    const char *source; /* these four as in an update */
+    uint64_t position;
+    uint64_t if_position;
+    bool has_if_position;
+    uint64_t reserved[2];
 };
 
 enum hotrow_metric {

@@ -32,6 +32,7 @@ struct hotrow_limits {
     uint64_t features;
     uint64_t message_timeout_ms;
     uint64_t stall_timeout_ms;
+    uint64_t sources; /* a table */
 };
 
 struct hotrow_hello_result {
@@ -57,6 +58,7 @@ struct hotrow_write_result {
     size_t table_count;
     uint64_t missing;    /* of an update without values: the ids that have no row, and got none */
     const char *skipped; /* of a load with `all`: the 2-D tensors that it left out, or "" */
+    bool applied;        /* of update and delete: false if the table had had the position */
 };
 
 struct hotrow_labels_result {
@@ -84,6 +86,11 @@ struct hotrow_scan_result {
     const char *cursor;       /* for the next page; NULL at the end */
 };
 
+struct hotrow_position {
+    const char *source;
+    uint64_t position;
+};
+
 struct hotrow_table {
     const char *name;
     uint64_t rows;
@@ -103,6 +110,8 @@ struct hotrow_table {
     const char *search_copy; /* the narrow copy that it has now: "none", "int8" or "int4" */
     uint64_t search_copy_rows;
     uint64_t search_copy_bytes;
+    const struct hotrow_position *const *positions; /* of `tables` */
+    size_t position_count;
 };
 
 struct hotrow_tables_result {
