@@ -52,7 +52,7 @@ const struct setting daemon_settings[] = {
     {"max-reply-bytes", "SIZE", setting_size, OPTION(limits.reply_bytes), .most = UINT32_MAX,
      .help = "the most tensor data in one reply (default: 1G)"},
     {"max-nesting", "N", setting_number, OPTION(limits.nesting), .most = SCANNER_MAX_NESTING,
-     .help = "how deep a message may be nested (default: 16)"},
+     .help = "how deep a message may be nested (default: 32)"},
     {"max-ids", "N", setting_number, OPTION(limits.ids), .most = MOST_IDS,
      .help = "the most ids in a request (default: 16777216)"},
     {"max-lookup-values", "N", setting_number, OPTION(limits.lookup_values),
