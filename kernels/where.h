@@ -43,6 +43,7 @@ struct where_program {
     const struct where_test *tests;
     uint32_t test_count;
     uint32_t start;
+    uint32_t work; /* for a row: its tests, of which one on a set counts for each of its lookups */
 };
 
 PORTABLE bool where_lists(const struct where_test *test, int64_t key)
@@ -53,17 +54,36 @@ PORTABLE bool where_lists(const struct where_test *test, int64_t key)
     return *first == key;
 }
 
-/* `set` is an entry of a column's `sets`. */
+PORTABLE int64_t where_member(const struct value_column *column, const void *members, uint32_t at)
+{
+    return column->type == ATTRIBUTE_INT_SET ? ((const int64_t *)members)[at]
+                                             : (int64_t)((const uint32_t *)members)[at];
+}
+
+/* `count` is at least 1. */
+PORTABLE bool where_set_has(const struct value_column *column, const void *members, uint32_t count,
+                            int64_t key)
+{
+    uint32_t first = 0;
+    for (; count > 1; count -= count / 2)
+        first += where_member(column, members, first + count / 2) <= key ? count / 2 : 0;
+    return where_member(column, members, first) == key;
+}
+
+/* `set` is an entry of a column's `sets`. The shorter list is looked up in the longer. */
 PORTABLE bool where_lists_member(const struct where_test *test, const struct value_column *column,
                                  uint64_t set)
 {
-    const bool ints = column->type == ATTRIBUTE_INT_SET;
     const void *members = column->members + (set >> SET_LENGTH_BITS);
-    const uint32_t count = (uint32_t)(set & ((1U << SET_LENGTH_BITS) - 1)) / (ints ? 8 : 4);
+    const uint32_t bytes = (uint32_t)(set & ((1U << SET_LENGTH_BITS) - 1));
+    const uint32_t count = bytes / (column->type == ATTRIBUTE_INT_SET ? 8 : 4);
     bool listed = false;
-    for (uint32_t i = 0; i < count && !listed; i++)
-        listed = where_lists(test, ints ? ((const int64_t *)members)[i]
-                                        : (int64_t)((const uint32_t *)members)[i]);
+    if (test->key_count < count)
+        for (uint32_t i = 0; i < test->key_count && !listed; i++)
+            listed = where_set_has(column, members, count, test->keys[i]);
+    else
+        for (uint32_t i = 0; i < count && !listed; i++)
+            listed = where_lists(test, where_member(column, members, i));
     return listed;
 }
 

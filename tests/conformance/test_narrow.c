@@ -117,7 +117,7 @@ START_TEST(a_condition_holds_for_the_rows_past_the_copy)
         codes[row] = row % 3 + 1;
     const struct where_test is_one = {
         .kind = WHERE_RANGE, .next = {WHERE_PASS, WHERE_FAIL}, .low = 1, .high = 1};
-    const struct where_program program = {&is_one, 1, WHERE_FIRST_TEST};
+    const struct where_program program = {&is_one, 1, WHERE_FIRST_TEST, 1};
     test.job.columns = &(struct value_column){.type = ATTRIBUTE_STRING, .values = codes};
     test.job.options = &(struct search_options){.vector_count = 1, .where = &program};
     struct narrow_copy copy = copy_of(&test, 8, 0);

@@ -75,7 +75,7 @@ static struct optional walk_page(struct host_walk *walk, const struct page_filte
 {
     const struct where_program *program = filter->program;
     const uint64_t most_seen = divide_up(max_u64(limit, BROWSE_LIGHT_ROWS),
-                                         1 + (program ? program->test_count / TESTS_A_ROW : 0));
+                                         1 + (program ? program->work / TESTS_A_ROW : 0));
     uint64_t *ids = page->data;
     struct optional last = {0};
     struct walked_row next;

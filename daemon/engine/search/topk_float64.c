@@ -232,7 +232,7 @@ static uint64_t rows_a_piece(const struct float64_search *search)
 {
     const struct search_options *options = &search->options;
     const uint64_t dim = max_u64(search->reader->view.table->host.format.dim, 32);
-    const uint64_t tests = options->where ? options->where->test_count : 0;
+    const uint64_t tests = options->where ? options->where->work : 0;
     return max_u64(PIECE_VALUES / (dim * options->vector_count + tests), 1);
 }
 

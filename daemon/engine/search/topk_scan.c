@@ -35,7 +35,7 @@ static void add_cost(const struct scan *scan, uint32_t at, struct group_cost *to
     const struct search_options *options = &scan->options[at];
     const bool shared = at > 0 && query->exclude.numbers == query[-1].exclude.numbers &&
                         query->exclude.count == query[-1].exclude.count;
-    const uint32_t tests = options->where ? options->where->test_count : 0;
+    const uint32_t tests = options->where ? options->where->work : 0;
     total->places += query->k * pace->place;
     total->lists +=
         (shared ? 0 : (double)query->exclude.count * pace->listed_id) +

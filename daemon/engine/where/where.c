@@ -11,8 +11,8 @@ _Static_assert(LIMIT_ATTRIBUTES <= 8 * sizeof(attribute_set), "a set has a bit f
 enum {
     MOST_COMPARED_KEYS = 4, /* more go into a bitmap, if that is small enough */
     BITMAP_BITS_A_KEY = 256,
-    /* Sets that are tested here, in all, so that kernels need not test each row's. */
-    MOST_TESTED_SETS = 1 << 18,
+    /* For the sets that are tested here, in all, so that kernels need not test each row's. */
+    MOST_SET_LOOKUPS = 1 << 18,
     ROWS_A_TESTED_SET = 4,
 };
 
@@ -21,7 +21,7 @@ struct compiler {
     const struct dictionaries *dictionaries;
     struct arena *arena;
     struct status *status;
-    uint64_t tested_sets;
+    uint64_t set_lookups;
 };
 
 /* The keys that a type has. Wider than they are, so that the next one never overflows. */
@@ -116,6 +116,20 @@ static enum status_code list_to_bitmap(const struct compiler *compiler, struct w
     return bitmap ? STATUS_OK : no_memory(compiler);
 }
 
+/* About the most that testing so many of the table's sets takes. */
+static uint64_t lookups_for(const struct compiler *compiler, const struct where_test *test,
+                            uint64_t sets)
+{
+    return min_u64(sets * test->key_count,
+                   sets + compiler->table->host.extents[test->attribute].members);
+}
+
+static uint32_t work_of(const struct compiler *compiler, const struct where_test *test)
+{
+    const uint64_t rows = max_u64(compiler->table->stats.rows, 1);
+    return test->kind == WHERE_MEMBER ? (uint32_t)(lookups_for(compiler, test, rows) / rows) : 1;
+}
+
 /* Where rows share few sets, a bitmap of those that pass takes the place of the list. */
 static enum status_code members_to_bitmap(struct compiler *compiler, enum attribute_type type,
                                           struct where_test *test)
@@ -123,10 +137,11 @@ static enum status_code members_to_bitmap(struct compiler *compiler, enum attrib
     const struct dictionary *sets = compiler->dictionaries[test->attribute].sets;
     const struct where_test list = *test;
     const uint32_t last = dictionary_code_end(sets) - 1;
+    const uint64_t lookups = lookups_for(compiler, test, last);
     if (last == CODE_NONE || last > compiler->table->stats.rows / ROWS_A_TESTED_SET ||
-        compiler->tested_sets + last > MOST_TESTED_SETS)
+        compiler->set_lookups + lookups > MOST_SET_LOOKUPS)
         return STATUS_OK;
-    compiler->tested_sets += last;
+    compiler->set_lookups += lookups;
     const struct value_column column = {.type = type, .members = sets->bytes};
     uint32_t *bitmap = take_bitmap(compiler, test, CODE_NONE + 1, last);
     for (uint32_t code = last; bitmap && code > CODE_NONE; code--)
@@ -214,10 +229,13 @@ static enum status_code compile_test(struct compiler *compiler, const struct con
 }
 
 static enum status_code compile(struct compiler *compiler, const struct condition *condition,
-                                struct where_test *tests, struct where *where)
+                                struct where_test *tests, struct where_program *program,
+                                struct where *where)
 {
+    *program = (struct where_program){tests, condition->test_count, condition->start, 0};
     for (uint32_t i = condition->test_count; i-- > 0;) {
         TRY(compile_test(compiler, &condition->tests[i], &tests[i]));
+        program->work += work_of(compiler, &tests[i]);
         where->attributes |= (attribute_set)1 << tests[i].attribute;
         where->work += 1 + condition->tests[i].operand_count;
     }
@@ -237,14 +255,12 @@ enum status_code where_compile(const struct where_args *args, const struct table
     if (!programs || !tests)
         return no_memory(&compiler);
     for (uint64_t i = 0; i < args->count; tests += args->conditions[i++].test_count) {
-        const struct condition *condition = &args->conditions[i];
-        programs[i] = (struct where_program){tests, condition->test_count, condition->start};
-        if (compile(&compiler, condition, tests, where) != STATUS_OK)
+        if (compile(&compiler, &args->conditions[i], tests, &programs[i], where) != STATUS_OK)
             return args->listed ? status_prefix(status, "where[%" PRIu64 "]: ", i)
                                 : status_prefix(status, "where: ");
     }
     where->programs = programs;
-    where->work += compiler.tested_sets;
+    where->work += compiler.set_lookups;
     return STATUS_OK;
 }
 

@@ -235,6 +235,53 @@ START_TEST(the_limits_are_served_and_no_more)
 }
 END_TEST
 
+/* Row r has the 100 even numbers from 2 r on. */
+static void open_long_sets(void)
+{
+    json_t *ids = json_array();
+    json_t *sets = json_array();
+    for (int row = 0; row < ROWS; row++) {
+        json_t *set = json_array();
+        for (int member = 2 * row; member < 2 * (row + 100); member += 2)
+            json_array_append_new(set, json_integer(member));
+        json_array_append_new(sets, set);
+        json_array_append_new(ids, json_integer(row));
+    }
+    run_json(REQUEST_CREATE, "{'table':'t','dim':1,'rows':72,'attributes':{'ns':'int_set'}}");
+    FIXTURE_OK(json_request_of(REQUEST_UPDATE, json_pack("{ss so s{so}}", "table", "t", "ids", ids,
+                                                         "attributes", "ns", sets)));
+}
+
+START_TEST(a_member_is_found_anywhere_in_a_long_set)
+{
+    open_long_sets();
+    for (int key = -1; key < 2 * (ROWS + 100); key++) {
+        char condition[64];
+        snprintf(condition, sizeof condition, "{'ns':{'$in':[-5,%d,999]}}", key);
+        struct request *scan = request_with(REQUEST_SCAN, "'where':", condition);
+        FIXTURE_OK(scan);
+        uint64_t found = 0;
+        for (int row = 0; row < ROWS; row++)
+            if (key % 2 == 0 && key >= 2 * row && key < 2 * (row + 100))
+                ck_assert_int_eq(tensor_integer(&scan->result.scan.ids, found++), row);
+        ck_assert_uint_eq(scan->result.scan.ids.shape[0], found);
+    }
+}
+END_TEST
+
+/* Writes wait for a page, so it ends early where each row takes many lookups. */
+START_TEST(long_lists_against_long_sets_count_for_their_work)
+{
+    open_long_sets();
+    const char *test = repeated("{'ns':{'$in':[", "-1,", _i ? 99 : 0, "-2", "", "]}},");
+    struct request *scan =
+        request_with(REQUEST_SCAN, "'where':", repeated("{'$or':[", test, 999, "{}", "", "]}"));
+    FIXTURE_OK(scan);
+    ck_assert_uint_eq(scan->result.scan.ids.shape[0], _i ? 11 : ROWS);
+    ck_assert_int_eq(scan->result.scan.cursor[0] != '\0', _i);
+}
+END_TEST
+
 START_TEST(a_table_without_rows_or_values_matches_nothing)
 {
     const char *const all =
@@ -258,5 +305,7 @@ SUITE(topk_where)
     tcase_add_test(tests, comparisons_are_exact);
     tcase_add_test(tests, faults_are_refused_by_name);
     tcase_add_loop_test(tests, the_limits_are_served_and_no_more, 0, 2);
+    tcase_add_test(tests, a_member_is_found_anywhere_in_a_long_set);
+    tcase_add_loop_test(tests, long_lists_against_long_sets_count_for_their_work, 0, 2);
     tcase_add_test(tests, a_table_without_rows_or_values_matches_nothing);
 }
