@@ -324,7 +324,8 @@ SHOP_CASE(
         TRY(add_conditions(bench, &search, 25, bounds, MOST_TESTS - 1));
         TRY(time_search(bench, &search, "12 vectors", &time));
     }
-    judge(bench, bench_at_least, "queries that share a scan", search.queries * 1e6 / time, 10000, "/s");
+    judge(bench, bench_at_least, "queries that share a scan", search.queries * 1e6 / time, 10000,
+          "/s");
     return STATUS_OK;
 }
 

@@ -14,9 +14,12 @@ enum {
 static struct where_model open_model(unsigned turn)
 {
     static const enum row_type types[] = {ROW_FLOAT32, ROW_FLOAT16, ROW_BFLOAT16};
+    static const enum search_copy_choice copies[] = {SEARCH_COPY_INT4, SEARCH_COPY_NONE,
+                                                     SEARCH_COPY_INT8};
     static const uint32_t dims[] = {16, 21, 32, 17, 170};
     struct where_model model = {.kind = turn % TOPK_KINDS,
                                 .type = types[turn / TOPK_KINDS % 3],
+                                .search_copy = copies[turn % 3],
                                 .dim = dims[turn % 5],
                                 .rows = (turn % 5 == 4 ? 300 : 700) + 37 * turn % 256,
                                 .seed = turn};
@@ -58,6 +61,8 @@ START_TEST(every_combination_gives_the_models_answer)
         FIXTURE_OK(search.request);
         where_model_check(&search);
     }
+    if (suite_backend()->ops->narrow_rows)
+        ck_assert_int_eq(fixture_table("t").search_copy, model.search_copy);
     where_model_close(&model);
 }
 END_TEST

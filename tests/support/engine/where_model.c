@@ -133,6 +133,7 @@ void where_model_open(struct where_model *model)
     json_t *create = json_pack("{sssisssss{}}", "table", "t", "dim", (int)model->dim, "row_type",
                                row_type_names[model->type], "placement",
                                model->kind & TOPK_CACHED ? "cached" : "resident", "attributes");
+    json_object_set_new(create, "search_copy", json_string(search_copy_names[model->search_copy]));
     if (model->kind & TOPK_SPARSE)
         json_object_set_new(create, "keys", json_string("sparse"));
     else

@@ -11,6 +11,7 @@
 struct where_model {
     unsigned kind; /* as in topk_model.h */
     enum row_type type;
+    enum search_copy_choice search_copy;
     uint32_t dim; /* at least 16 */
     uint32_t rows;
     uint64_t seed;
