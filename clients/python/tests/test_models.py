@@ -387,3 +387,15 @@ def test_a_shared_table_is_saved_once(client: hotrow.Client) -> None:
     saved = torch.load(io.BytesIO(file.getvalue()))
     torch.testing.assert_close(dict(saved), expected, rtol=0, atol=0)
     assert saved["0.weight"].data_ptr() == saved["2.weight"].data_ptr()
+
+
+def test_a_model_that_asks_for_the_class_of_a_table(client: hotrow.Client) -> None:
+    class Features(nn.ModuleList):
+        def forward(self, ids: torch.Tensor) -> list[torch.Tensor]:
+            rows = [table(ids).sum(1) for table in self if isinstance(table, nn.Embedding)]
+            return rows + [table(ids) for table in self if isinstance(table, nn.EmbeddingBag)]
+
+    theirs = Features([nn.EmbeddingBag(9, 4), nn.Embedding(9, 4)])
+    ours = ht.offload(copy.deepcopy(theirs), client)
+    assert not list(ours.parameters())
+    torch.testing.assert_close(ours(IDS), theirs(IDS))

@@ -53,7 +53,7 @@ class StandIn(torch.nn.Module):
         attach: bool | None,
         bounds: Bounds,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)  # not that of a further base, which would make a weight
         if not isinstance(attach, bool | None):
             raise TypeError(f"attach must be True, False or None, not {attach!r}")
         if bounds not in get_args(Bounds):

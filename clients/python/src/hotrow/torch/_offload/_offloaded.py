@@ -1,7 +1,7 @@
 """The stand-ins that `offload` makes. They keep all of their module but its rows.
 
-So code that reads the module's attributes goes on working, a `state_dict` has the same entries as
-before, and `restore` can make the module again.
+So code that reads the module's attributes, or asks whether it is an `nn.Embedding`, goes on
+working. A `state_dict` has the same entries as before, and `restore` can make the module again.
 """
 
 from __future__ import annotations
@@ -104,12 +104,12 @@ class OffloadedTable(Offloaded):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-class OffloadedEmbedding(OffloadedTable, Embedding):
+class OffloadedEmbedding(OffloadedTable, Embedding, nn.Embedding):  # type: ignore[misc]
     def _rows_in_graph(self, ids: Tensor) -> Tensor:
         return self._look_up(ids)
 
 
-class OffloadedEmbeddingBag(OffloadedTable, EmbeddingBag):
+class OffloadedEmbeddingBag(OffloadedTable, EmbeddingBag, nn.EmbeddingBag):  # type: ignore[misc]
     def _rows_in_graph(self, ids: Tensor) -> Tensor:
         if self.padding_idx is not None:
             raise RuntimeError("a graph cannot read the weight of a bag with padding: exclude it")
