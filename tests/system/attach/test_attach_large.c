@@ -113,9 +113,9 @@ START_TEST(until_then_a_sparse_table_grows_and_shrinks_in_place)
 {
     make_table(true);
     const ino_t inode = only_file().st_ino;
-    for (int64_t first = ROWS; first < 2 * ROWS + STEP; first += STEP)
+    for (int64_t first = ROWS; first < INT64_C(2) * ROWS + STEP; first += STEP)
         attached_set("t", step_from(first), DIM, -1);
-    for (int64_t first = STEP; first < 2 * ROWS; first += STEP)
+    for (int64_t first = STEP; first < INT64_C(2) * ROWS; first += STEP)
         CLIENT_CALL(delete, .table = "t", .ids = step_from(first));
     const struct stat file = only_file();
     ck_assert_uint_eq(file.st_ino, inode);
@@ -123,7 +123,7 @@ START_TEST(until_then_a_sparse_table_grows_and_shrinks_in_place)
     view = attached_open(NAMES("t"));
     expect_row(0, 1);
     expect_row(STEP, 0);
-    expect_row(2 * ROWS, -1);
+    expect_row(INT64_C(2) * ROWS, -1);
 }
 END_TEST
 
