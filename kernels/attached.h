@@ -11,7 +11,7 @@
 #include "common/base/status.h"
 #include "kernels/lookup.h"
 
-#define ATTACHED_LAYOUT 1
+#define ATTACHED_LAYOUT 2
 
 /* ---- Pins. Of two copies of something, an epoch's last bit says which is current. Readers count
  * themselves in the pins of that one, and a writer changes a copy only while it has none. ---- */
@@ -59,6 +59,8 @@ struct attached_header {
     _Atomic uint64_t moves;       /* see struct overlay */
     _Atomic uint32_t overlay_buckets;
     _Atomic bool lacks_rows;
+    /* Set in all the tables of a joint write before the epoch of any rises, and until all have. */
+    _Atomic bool switching;
 };
 
 static inline uint64_t attached_overlay_index_offset(uint64_t row_room, uint32_t stride)

@@ -65,6 +65,8 @@ static const struct client_argument load_fields[] = {
     FIELD(load_args, header_lines, SIGNED, .guard = PLACE(load_args, has_header_lines)),
     FIELD(load_args, all, TRUE),
     FIELD(load_args, dim, UNSIGNED),
+    POSITION_FIELDS(load_args),
+    FIELD(load_args, merge, TRUE),
     END(load_args),
 };
 

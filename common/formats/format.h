@@ -20,6 +20,7 @@ enum layout_part {
     PART_TAGS,
     PART_SCALES,
     PART_BIASES,
+    PART_DELETED,
     PART_COUNT,
 };
 
@@ -64,8 +65,10 @@ struct layout {
     void *context;
     void (*free_context)(void *context);
 
+    struct array deleted;       /* of snapshots and deltas */
+    struct labels deleted_keys; /* in its place, with string keys; not yet indexed */
+
     /* Of snapshots only. */
-    struct array deleted;
     struct array label_bytes;
     struct {
         uint64_t checksum;

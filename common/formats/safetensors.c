@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/formats/attributes/tensors.h"
+#include "common/formats/delta.h"
 #include "common/formats/positions.h"
 #include "common/formats/snapshot.h"
 #include "common/formats/torchrec.h"
@@ -284,10 +285,66 @@ static enum status_code choose_keys(const struct safetensors_header *header,
     return STATUS_OK;
 }
 
+static enum status_code take_deleted(const struct file *file,
+                                     const struct safetensors_header *header,
+                                     const struct source_options *options, struct layout *layout,
+                                     struct status *status)
+{
+    const struct safetensors_tensor *tensor;
+    struct labels *keys = &layout->deleted_keys;
+    TRY(delta_find_deleted(header, &tensor, status));
+    if (!tensor)
+        return STATUS_OK;
+    if (options->keys != SOURCE_KEYS_STRING)
+        return delta_take_deleted_ids(tensor, layout, status);
+    if (strcmp(tensor->dtype, "U8") == 0) {
+        TRY(labels_extend(keys, tensor->bytes, status));
+        TRY(file_read(file, tensor->array.offset, tensor->bytes, keys->text, status));
+    }
+    if (keys->bytes == 0 || keys->text[keys->bytes - 1] != '\0')
+        return status_fail(status, STATUS_BAD_FILE,
+                           "with string keys, tensor \"deleted\" is U8: each key with a NUL after "
+                           "it");
+    return STATUS_OK;
+}
+
+/* A delta needs none of a snapshot's metadata, but may be one. */
+static enum status_code choose_delta(const struct file *file, struct safetensors_header *header,
+                                     const struct source_options *options, struct layout *layout,
+                                     struct status *status)
+{
+    const struct safetensors_tensor *chosen[PART_COUNT];
+    struct source_options named = *options;
+    struct schema_text attributes;
+    delta_name_tensors(header, &named, &attributes);
+    TRY(take_deleted(file, header, options, layout, status));
+    if (!delta_has_rows(header, options, layout))
+        return STATUS_OK;
+    TRY(choose_keys(header, &named, layout, status));
+    TRY(safetensors_choose(header, &named, layout, chosen, status));
+    if (!options->delta_stem)
+        TRY(snapshot_recognise(header, layout, status));
+    TRY(attribute_tensors_choose(header, &named, false, layout, status));
+    return delta_check_used(header, options, layout, status);
+}
+
+static enum status_code open_delta(const struct file *file, const struct source_options *options,
+                                   struct layout *layout, struct status *status)
+{
+    struct safetensors_header header = {0};
+    enum status_code code = safetensors_header_read(file, &header, status);
+    if (code == STATUS_OK)
+        code = choose_delta(file, &header, options, layout, status);
+    safetensors_header_free(&header);
+    return code;
+}
+
 static enum status_code open_safetensors(const struct file *file,
                                          const struct source_options *options,
                                          struct layout *layout, struct status *status)
 {
+    if (options->delta)
+        return open_delta(file, options, layout, status);
     struct safetensors_header header = {0};
     const struct safetensors_tensor *chosen[PART_COUNT];
     enum status_code code = safetensors_header_read(file, &header, status);
@@ -326,7 +383,8 @@ static enum status_code list_tables(const struct file *file, const struct source
     struct safetensors_header header = {0};
     enum status_code code = safetensors_header_read(file, &header, status);
     if (code == STATUS_OK)
-        code = safetensors_list(&header, options->tensor, list, status);
+        code = options->delta ? delta_list(&header, options->tensor, list, status)
+                              : safetensors_list(&header, options->tensor, list, status);
     safetensors_header_free(&header);
     return code;
 }

@@ -140,6 +140,9 @@ static void free_checkpoint(struct checkpoint *checkpoint)
 static enum status_code open_shards(const struct file *file, const struct source_options *options,
                                     struct layout *layout, struct status *status)
 {
+    if (options->delta)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "it is an index of shards, but a delta is one file");
     struct checkpoint checkpoint = {0};
     const struct safetensors_tensor *chosen[PART_COUNT] = {0};
     enum status_code code = gather(file, options, &checkpoint, status);

@@ -255,7 +255,8 @@ enum status_code snapshot_recognise(const struct safetensors_header *header, str
                            version);
     TRY(take_integers(header, SNAPSHOT_IDS, layout, &layout->ids, status));
     TRY(take_integers(header, SNAPSHOT_TAGS, layout, &layout->tags, status));
-    TRY(take_integers(header, SNAPSHOT_DELETED, layout, &layout->deleted, status));
+    if (layout->deleted_keys.bytes == 0)
+        TRY(take_integers(header, SNAPSHOT_DELETED, layout, &layout->deleted, status));
     TRY(take_integers(header, SNAPSHOT_LABELS, layout, &layout->label_bytes, status));
     return take_packing(header, layout, status);
 }

@@ -35,6 +35,7 @@ static void free_state(struct source_state *state)
         for (int part = 0; part < PART_COUNT; part++)
             file_close(&state->layout.files[part]);
         labels_free(&state->layout.labels);
+        labels_free(&state->layout.deleted_keys);
         positions_free(&state->layout.positions);
         if (state->layout.free_context)
             state->layout.free_context(state->layout.context);
@@ -117,16 +118,19 @@ static bool has_words(const struct layout *layout)
     return layout->labels.bytes > 0 || layout->label_bytes.columns != 0;
 }
 
-static enum status_code check_shape(const struct layout *layout, uint64_t most_dim,
-                                    struct status *status)
+static enum status_code check_shape(const struct layout *layout,
+                                    const struct source_options *options, struct status *status)
 {
+    const uint64_t most_dim = options->most_dim ? options->most_dim : LIMIT_DIM;
     const struct array *rows = &layout->rows;
     const uint64_t dim = rows->columns;
     if (dim > most_dim)
         return status_fail(status, STATUS_TOO_LARGE,
                            "its dim is %" PRIu64 ", and the limit is %" PRIu64, dim, most_dim);
-    if (layout->ids.columns != 0 && layout->deleted.columns != 0)
-        return status_fail(status, STATUS_BAD_FILE, "it has both ids and a list of deleted rows");
+    if (layout->ids.columns != 0 && layout->deleted.columns != 0 && !options->delta)
+        return status_fail(
+            status, STATUS_BAD_FILE,
+            "it has both ids and a list of deleted rows, as only a delta may (see merge)");
     if (layout->ids.columns != 0 && layout->label_bytes.columns != 0)
         return status_fail(status, STATUS_BAD_FILE, "it has both ids and labels");
     /* A table with ids of its own can grow, so it may start empty. */
@@ -233,6 +237,10 @@ static enum status_code open_table(struct source_state *state, struct status *st
         return status_fail(status, STATUS_BAD_REQUEST,
                            "format %s has no attributes; leave them out, or use safetensors or CSV",
                            state->layout.format->name);
+    if (options->delta && layout->rows.rows == 0) {
+        layout->words_are_keys = options->keys == SOURCE_KEYS_STRING;
+        return STATUS_OK;
+    }
     if (options->packing != PACKING_NONE)
         TRY(packed_describe(layout_file(layout, PART_ROWS, &state->file), options->packing,
                             options->dim.value, layout, status));
@@ -243,7 +251,15 @@ static enum status_code open_table(struct source_state *state, struct status *st
     if (state->companion)
         TRY(join_companion(state, status));
     TRY(settle_keys(state->companion ? &state->companion->options : options, layout, status));
-    return check_shape(layout, options->most_dim ? options->most_dim : LIMIT_DIM, status);
+    return check_shape(layout, options, status);
+}
+
+static uint64_t count_words(const struct labels *words)
+{
+    uint64_t count = 0;
+    for (uint64_t at = 0; at < words->bytes; at++)
+        count += words->text[at] == '\0';
+    return count;
 }
 
 enum status_code source_open(const struct source_options *options, struct source *source,
@@ -262,7 +278,8 @@ enum status_code source_open(const struct source_options *options, struct source
     source->dim = (uint32_t)layout->rows.columns;
     source->row_type = layout->packed.format.dim ? layout->packed.format.type
                                                  : element_row_type(layout->rows.element);
-    source->deleted = layout->deleted.rows;
+    source->deleted = layout->deleted.rows + count_words(&layout->deleted_keys);
+    source->stamp = file_stamp(&source->state->file, 0);
     source->has_ids = layout->ids.columns != 0;
     source->has_tags = layout->tags.columns != 0;
     source->has_labels = has_words(layout) && source->rows > 0;
@@ -288,6 +305,11 @@ static enum status_code list_tables(const struct source_state *state, struct sou
     if (!state->layout.format->list)
         return status_fail(status, STATUS_BAD_REQUEST, "format %s holds one table; leave out all",
                            state->layout.format->name);
+    if (state->options.delta && state->layout.format != &format_safetensors)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "it is %s, but the deltas of several tables are one safetensors file",
+                           state->layout.format->name);
+    list->stamp = file_stamp(&state->file, 0);
     if (state->layout.unpacker.decoder)
         return status_fail(
             status, STATUS_BAD_REQUEST,
@@ -445,8 +467,16 @@ enum status_code source_read_attributes(const struct source *source, uint64_t fi
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
                                      uint64_t *ids, struct status *status)
 {
-    return read_integers(source->state, PART_ROWS, &source->state->layout.deleted, first, count,
+    return read_integers(source->state, PART_DELETED, &source->state->layout.deleted, first, count,
                          ids, status);
+}
+
+enum status_code source_take_deleted_keys(const struct source *source, struct labels *keys,
+                                          struct status *status)
+{
+    *keys = source->state->layout.deleted_keys;
+    source->state->layout.deleted_keys = (struct labels){0};
+    return finish_read(source->state, labels_index(keys, source->deleted, status), status);
 }
 
 /* In a file of records the rows lie further on than this reckons, but in text they may not. */

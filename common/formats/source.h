@@ -15,7 +15,7 @@
 #include "common/rows/row.h"
 #include "protocol/positions.h"
 
-#define SOURCE_MOST_FILES 7
+#define SOURCE_MOST_FILES 8
 
 enum packing {
     PACKING_NONE,
@@ -67,6 +67,9 @@ struct source_options {
     struct optional row_type; /* that the rows will be read as, if it is known */
     enum source_keys keys;
     struct text_options text;
+    /* The file holds changes to a table, which has the `default_attributes`; see delta.h. */
+    bool delta;
+    const char *delta_stem;   /* picks one table's among several */
     struct workers *workers;  /* to count the rows of a text file; may be NULL */
     const char *const *roots; /* a path outside them, by any route, is `denied` */
     size_t root_count;
@@ -86,10 +89,11 @@ struct source {
     bool words_are_keys; /* Its labels, of which it may have none without rows, are string keys. */
     bool in_memory;      /* it was unpacked, so see source_forget_rows() */
     const struct schema *schema;       /* with the key, if it has strings as keys; NULL is empty */
-    uint64_t deleted;                  /* how many rows a dense snapshot lists as deleted */
+    uint64_t deleted;                  /* how many a dense snapshot or a delta lists as deleted */
     const char *format;                /* its name */
     uint64_t meaning;                  /* see meaning.h */
     const struct positions *positions; /* that its rows have got to; NULL is none */
+    uint64_t stamp;                    /* see file_stamp() */
     struct source_state *state;
 };
 
@@ -118,6 +122,9 @@ enum status_code source_read_attributes(const struct source *source, uint64_t fi
 /* Part of the list of deleted ids. */
 enum status_code source_read_deleted(const struct source *source, uint64_t first, uint64_t count,
                                      uint64_t *ids, struct status *status);
+/* In its place, for a delta with string keys. It is like source_take_labels(). */
+enum status_code source_take_deleted_keys(const struct source *source, struct labels *keys,
+                                          struct status *status);
 /* The rows before `end` will not be read again, which frees their memory if they were unpacked. */
 void source_forget_rows(const struct source *source, uint64_t end);
 /* Hands over the words, indexed. The caller frees them, even after a failure. */
@@ -135,6 +142,7 @@ struct source_list {
     struct arena *arena;
     struct source_table *tables;
     size_t count;
+    uint64_t stamp; /* of the file; see file_stamp() */
     const char
         *skipped; /* the other 2-D tensors, with commas between them; NULL if there are none */
 };

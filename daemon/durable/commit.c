@@ -18,7 +18,11 @@ struct commit {
     size_t count;
     uint64_t filed_bytes;
     enum commit_room room;
+    /* One for each write, but two changes. */
     struct write_content *contents;
+    struct change *changes;
+    struct stored_table **stored;
+    struct record_text *texts;
     size_t tried_files; /* No write from this one on has a file. */
 };
 
@@ -69,13 +73,20 @@ static void end_files(struct commit *commit, bool needless)
     }
 }
 
+/* At most so many rows does the table lose by a batch. */
+static uint64_t losses_of(const struct write_batch *batch)
+{
+    return batch->rows ? batch->deleted_count - min_u64(batch->additions, batch->deleted_count)
+                       : batch->count;
+}
+
 /* Of this write and the group's earlier ones, to its table. */
 static uint64_t deletes_until(const struct commit *commit, size_t last)
 {
     uint64_t count = 0;
     for (size_t i = 0; i <= last; i++)
-        if (commit->writes[i].table == commit->writes[last].table && !commit->writes[i].batch.rows)
-            count += commit->writes[i].batch.count;
+        if (commit->writes[i].table == commit->writes[last].table)
+            count += losses_of(&commit->writes[i].batch);
     return count;
 }
 
@@ -83,9 +94,8 @@ static uint64_t deletes_until(const struct commit *commit, size_t last)
 static enum status_code log_writes(const struct commit *commit, struct status *status)
 {
     struct state *state = commit->state;
-    struct change changes[2 * STATE_GROUP_WRITES];
-    struct record_text texts[STATE_GROUP_WRITES];
-    struct stored_table *stored[STATE_GROUP_WRITES];
+    struct change *changes = commit->changes;
+    struct stored_table **stored = commit->stored;
     size_t change_count = 0;
     for (size_t i = 0; i < commit->count; i++) {
         const struct pending_write *write = &commit->writes[i];
@@ -95,7 +105,7 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
             continue;
         struct table_record record = stored[i]->record;
         record.last_version = write->version;
-        changes[change_count++] = record_put_table(&record, &texts[i]);
+        changes[change_count++] = record_put_table(&record, &commit->texts[i]);
     }
     struct database *database = &state->directory.database;
     if (database_commit_with(database, commit->room, changes, change_count, status) != STATUS_OK) {
@@ -109,7 +119,7 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
             stored[i]->record.last_version = write->version;
         checkpointer_count_write(state, write->table,
                                  write_batch_bytes(write->table, &write->batch));
-        if (!write->batch.rows)
+        if (!write->batch.rows || write->batch.deleted_count > 0)
             checkpointer_count_deletes(state, write->table, deletes_until(commit, i));
     }
     return STATUS_OK;
@@ -127,13 +137,28 @@ static enum status_code make_files_unlocked(struct commit *commit, struct status
     return code;
 }
 
+/* Free its `contents`. */
+static bool allocate(struct commit *commit)
+{
+    commit->contents =
+        malloc(commit->count * (sizeof *commit->contents + 2 * sizeof *commit->changes +
+                                sizeof(struct stored_table *) + sizeof *commit->texts));
+    if (!commit->contents)
+        return false;
+    commit->changes = (struct change *)(commit->contents + commit->count);
+    commit->stored = (struct stored_table **)(commit->changes + 2 * commit->count);
+    commit->texts = (struct record_text *)(commit->stored + commit->count);
+    return true;
+}
+
 enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,
                                      size_t count, struct status *status)
 {
     if (!state)
         return STATUS_OK;
-    struct write_content contents[STATE_GROUP_WRITES];
-    struct commit commit = {.state = state, .writes = writes, .count = count, .contents = contents};
+    struct commit commit = {.state = state, .writes = writes, .count = count};
+    if (!allocate(&commit))
+        return disk_fail(ENOMEM, "write the log", status);
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
         commit.filed_bytes += filed_bytes_of(&writes[i]);
@@ -157,5 +182,6 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
     if (small)
         disk_end_small_commit();
     end_files(&commit, !may_be_logged);
+    free(commit.contents);
     return state_report(state, code, status);
 }

@@ -1,6 +1,6 @@
 /* Applies a table's log to its checkpoint. A write goes in pieces, so that a start needs little
  * more memory than the tables, however large the writes were. Its ids are distinct, so the pieces
- * add up to it. */
+ * add up to it. Those that delete go first. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -49,12 +49,31 @@ static enum status_code refuse_damage(struct status *status)
     return status_fail(status, STATUS_BAD_FILE, "it is damaged: it fails its checksum");
 }
 
+static uint64_t deleted_offset(const struct write_record *write)
+{
+    return write->bytes - write->deleted_count * sizeof(uint64_t);
+}
+
+static enum status_code read_deleted(const struct replay *replay, uint64_t piece,
+                                     struct lease *lease, struct write_batch *batch,
+                                     struct status *status)
+{
+    const struct write_record *write = &replay->write;
+    const struct part_range range = record_deleted_piece(write, piece);
+    struct bytes parts[WRITE_PARTS] = {0};
+    TRY(read_part(replay, deleted_offset(write) + range.first * sizeof(uint64_t),
+                  range.count * sizeof(uint64_t), lease, parts, status));
+    *batch = (struct write_batch){.ids = parts->data, .count = range.count, .unserved = true};
+    return !write->filed || record_piece_is_sound(write, piece, parts) ? STATUS_OK
+                                                                       : refuse_damage(status);
+}
+
 static enum status_code read_attributes(const struct replay *replay, uint64_t piece,
                                         struct lease *lease, struct bytes *part,
                                         struct status *status)
 {
     const struct write_record *write = &replay->write;
-    const uint64_t start = write->bytes - write->attribute_bytes;
+    const uint64_t start = deleted_offset(write) - write->attribute_bytes;
     uint64_t offsets[2];
     TRY(read_content(replay, start + piece * sizeof *offsets, sizeof offsets, offsets, status));
     if (offsets[0] > offsets[1] || offsets[1] > write->attribute_bytes)
@@ -96,7 +115,8 @@ static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
     struct state *state = replay->state;
     struct write_batch batch = {0};
     struct attribute_values attributes[SCHEMA_MOST];
-    TRY(read_piece(replay, piece, lease, attributes, &batch, status));
+    TRY(piece < replay->write.pieces ? read_piece(replay, piece, lease, attributes, &batch, status)
+                                     : read_deleted(replay, piece, lease, &batch, status));
     TRY(check_ids(replay->table, &batch, status));
     if (!batch.rows)
         checkpointer_count_deletes(state, replay->table, batch.count);
@@ -108,8 +128,9 @@ static enum status_code apply_pieces(const struct replay *replay, struct status 
 {
     struct lease lease = {.scratch = &replay->state->store->device.scratch};
     enum status_code code = STATUS_OK;
-    for (uint64_t piece = 0; piece < replay->write.pieces && code == STATUS_OK; piece++) {
-        code = apply_piece(replay, piece, &lease, status);
+    const uint64_t pieces = record_all_pieces(&replay->write);
+    for (uint64_t i = 0; i < pieces && code == STATUS_OK; i++) {
+        code = apply_piece(replay, (replay->write.pieces + i) % pieces, &lease, status);
         lease_end(&lease);
     }
     return code;

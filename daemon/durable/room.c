@@ -162,16 +162,15 @@ enum status_code room_admit(struct state *state, const struct pending_write *wri
                             uint64_t filed_bytes, enum commit_room *how, struct status *status)
 {
     struct demand demand = {.filed = filed_bytes};
-    struct stored_table *stored[STATE_GROUP_WRITES];
     for (size_t i = 0; i < count; i++) {
         demand.log += PAGE_BYTES + write_batch_bytes(writes[i].table, &writes[i].batch);
-        stored[i] = catalogue_find_generation(state, writes[i].table->generation);
-        if (!stored[i])
+        struct stored_table *stored = catalogue_find_generation(state, writes[i].table->generation);
+        if (!stored)
             continue;
-        const uint64_t before = stored[i]->room.next_bytes;
-        room_measure(stored[i]);
-        state->room.credit = less(state->room.credit, 2 * less(stored[i]->room.next_bytes, before));
-        demand.checkpoints += 2 * (bytes_after(&writes[i], 1) - stored[i]->room.next_bytes);
+        const uint64_t before = stored->room.next_bytes;
+        room_measure(stored);
+        state->room.credit = less(state->room.credit, 2 * less(stored->room.next_bytes, before));
+        demand.checkpoints += 2 * (bytes_after(&writes[i], 1) - stored->room.next_bytes);
     }
     *how = COMMIT_GROWING;
     if (demand.log + demand.checkpoints <= state->room.credit) {
@@ -185,9 +184,11 @@ enum status_code room_admit(struct state *state, const struct pending_write *wri
             return disk_fail(ENOSPC, "write the log and keep room for a checkpoint", status);
         }
     }
-    for (size_t i = 0; i < count; i++)
-        if (stored[i])
-            stored[i]->room.next_bytes = bytes_after(writes, i + 1);
+    for (size_t i = 0; i < count; i++) {
+        struct stored_table *stored = catalogue_find_generation(state, writes[i].table->generation);
+        if (stored)
+            stored->room.next_bytes = bytes_after(writes, i + 1);
+    }
     return STATUS_OK;
 }
 

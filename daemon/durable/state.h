@@ -73,7 +73,7 @@ enum status_code state_commit_rename(struct state *state, const struct move *mov
                                      const struct draft *drafts, size_t count,
                                      struct status *status);
 
-/* All or none, and at most STATE_GROUP_WRITES. */
+/* All or none. */
 enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,
                                      size_t count, struct status *status);
 

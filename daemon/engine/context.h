@@ -10,6 +10,7 @@
  * Deferred requests have ended before that. */
 enum lane_name {
     LANE_LOAD,
+    LANE_MERGE,
     LANE_CREATE,
     LANE_RENAME,
     LANE_ATTACH,

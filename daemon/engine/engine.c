@@ -14,6 +14,7 @@
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/engine/write/merge.h"
 #include "daemon/remote/remote.h"
 #include "kernels/cpu/interface.h"
 
@@ -155,9 +156,10 @@ void engine_session_close(struct engine *engine, struct session *session)
 static enum status_code admit(struct engine *engine, struct request *request, enum lane_name *lane)
 {
     TRY(session_enter(request->session, &request->status));
+    TRY(merge_check(request));
     TRY(temporary_admit(&engine->context, request));
     TRY(carry_begin(&engine->context, request));
-    *lane = lane_names[request->kind];
+    *lane = merge_takes(request) ? LANE_MERGE : lane_names[request->kind];
     if (request->kind == REQUEST_LOOKUP || *lane == LANE_PREFETCH) {
         *lane = bulk_choose_lane(&engine->context, request);
     } else if (join_takes(request)) {

@@ -17,6 +17,7 @@ static uint64_t tend_search_copies(struct lane *lane)
 
 const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve_one = build_serve},
+    [LANE_MERGE] = {.name = "merge", .serve_one = merge_serve},
     [LANE_CREATE] = {.name = "create", .serve_one = build_serve},
     [LANE_RENAME] = {.name = "rename", .serve_one = rename_serve},
     [LANE_BROWSE] = {.name = "browse", .serve_one = browse_serve},

@@ -11,6 +11,7 @@ void host_serve(struct lane *lane, struct request *waiting);     /* the CPU rout
 void prefetch_serve(struct lane *lane, struct request *request); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
+void merge_serve(struct lane *lane, struct request *request);
 void rename_serve(struct lane *lane, struct request *request);
 void attach_serve(struct lane *lane, struct request *request);
 void build_serve(struct lane *lane, struct request *request);       /* create, load and recover */

@@ -67,8 +67,12 @@ struct load_args {
     /* Every table of a checkpoint: `table` starts their names, and `tensor` is a pattern. */
     bool all;
     bool replace;
-    struct optional if_generation; /* of the table that it replaces */
-    struct load_history *history;  /* of a configured table: see configured.h */
+    bool merge;                    /* The file is a delta, and the table is there already. */
+    struct optional if_generation; /* of the table that it replaces or changes */
+    const char *source;            /* These three are a merge's, as they are an update's. */
+    struct optional position;
+    struct optional if_position;
+    struct load_history *history; /* of a configured table: see configured.h */
     struct table_options options;
 };
 
@@ -230,6 +234,7 @@ struct write_args {
     struct tensor tags;
     enum update_op op;
     struct given_attributes attributes;
+    struct delta *delta; /* the engine's: a merge's, in the place of those; see write/delta.h */
     const char *source;
     struct optional position;
     struct optional if_position;
@@ -290,6 +295,7 @@ struct write_result {
     /* Of a rename, and of a load with `all`. The dim is then the largest. */
     const struct table_info *tables;
     size_t table_count;
+    const bool *repeats; /* of a merge with `all`: each table's `repeated` */
     const char *skipped; /* of that load: see `struct source_list` */
 };
 

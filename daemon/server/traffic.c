@@ -77,6 +77,16 @@ static void count(struct traffic *traffic, const char *name, enum traffic_kind k
     table->serial = traffic->serial;
 }
 
+static void count_merge(struct traffic *traffic, const struct request *request,
+                        uint64_t nanoseconds)
+{
+    const struct write_result *result = &request->result.write;
+    if (!request->args.load.all)
+        count(traffic, request->args.load.table, TRAFFIC_WRITE, nanoseconds);
+    for (size_t i = 0; i < result->table_count; i++)
+        count(traffic, result->tables[i].name, TRAFFIC_WRITE, nanoseconds);
+}
+
 void traffic_count(struct traffic *traffic, const struct request *request, uint64_t nanoseconds)
 {
     const enum request_kind kind = request->kind;
@@ -87,6 +97,8 @@ void traffic_count(struct traffic *traffic, const struct request *request, uint6
                   nanoseconds);
     else if (kind == REQUEST_UPDATE || kind == REQUEST_DELETE)
         count(traffic, request->args.write.table.name, TRAFFIC_WRITE, nanoseconds);
+    else if (kind == REQUEST_LOAD && request->args.load.merge)
+        count_merge(traffic, request, nanoseconds);
     else if (kind == REQUEST_TOPK)
         count(traffic, request->args.topk.table.name, TRAFFIC_SEARCH, nanoseconds);
     else if (kind == REQUEST_DROP)

@@ -252,14 +252,16 @@ static void save(struct read_view *view, struct row_copies *saved, uint64_t row)
 }
 
 /* All of the rows, or none. */
-static bool save_for_search(struct read_view *view, const uint64_t *rows, uint64_t count)
+static bool save_for_search(struct read_view *view, const uint64_t *rows, uint64_t count,
+                            bool bounded)
 {
     if (!view->skip && !start_skipping(view))
         return false;
-    const uint64_t most = MAX_SAVED_BYTES / read_view_row_bytes(view->table);
     uint64_t needed = view->saved.count;
     for (uint64_t i = 0; i < count; i++)
         needed += needs_saving(view, rows[i]);
+    const uint64_t most =
+        max_u64(MAX_SAVED_BYTES / read_view_row_bytes(view->table), bounded ? 0 : needed);
     if (needed > view->saved.capacity &&
         (needed > most || !resize(view, &view->saved, min_u64(2 * needed, most))))
         return false;
@@ -314,23 +316,49 @@ static uint64_t save_for_snapshots(struct table *table, const uint64_t *rows, ui
     return begun;
 }
 
-void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count)
+/* Returns the first table with a search that cannot take its rows, or NULL. */
+static struct table *save_for_searches(const struct changed_rows *list)
 {
-    const uint64_t snapshots_begun = save_for_snapshots(table, rows, count);
-    table_write_lock(table);
-    table->host.saved_rows = 0;
-    for (struct read_view *view = table->search_views; view; view = view->next) {
-        if (!save_for_search(view, rows, count)) {
-            table_write_unlock(table);
-            exclude_all_readers(table);
-            table->host.saved_rows = 0;
-            break;
+    for (const struct changed_rows *each = list; each; each = each->next) {
+        struct host_tier *host = &each->table->host;
+        host->saved_rows = 0;
+        for (struct read_view *view = each->table->search_views; view; view = view->next) {
+            if (!save_for_search(view, each->rows, each->count, !list->next))
+                return each->table;
+            host->saved_rows = max_u64(host->saved_rows, view->saved.count);
         }
-        table->host.saved_rows = max_u64(table->host.saved_rows, view->saved.count);
+    }
+    return NULL;
+}
+
+static void lock_slow(const struct changed_rows *list)
+{
+    for (; list; list = list->next)
+        table_write_lock_slow(list->table);
+}
+
+void exclude_slow_readers_of(struct changed_rows *list)
+{
+    for (struct changed_rows *each = list; each; each = each->next)
+        each->snapshots_begun = save_for_snapshots(each->table, each->rows, each->count);
+    lock_slow(list);
+    for (struct table *searched; (searched = save_for_searches(list));) {
+        for (const struct changed_rows *each = list; each; each = each->next)
+            table_write_unlock_one(each->table, TABLE_SLOW);
+        pthread_rwlock_wrlock(&searched->view_lock);
+        lock_slow(list);
+        pthread_rwlock_unlock(&searched->view_lock);
     }
     /* A backing's writes are never paused, so one may have begun while this waited for the lock. */
-    if (table->snapshots_begun != snapshots_begun)
-        save_for_snapshots(table, rows, count);
+    for (const struct changed_rows *each = list; each; each = each->next)
+        if (each->table->snapshots_begun != each->snapshots_begun)
+            save_for_snapshots(each->table, each->rows, each->count);
+}
+
+void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count)
+{
+    exclude_slow_readers_of(&(struct changed_rows){.table = table, .rows = rows, .count = count});
+    table_write_lock_brief(table);
 }
 
 bool read_view_any_search(const struct table *table)

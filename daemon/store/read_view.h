@@ -76,8 +76,22 @@ uint64_t read_view_row_bytes(const struct table *table);
  * only if a search cannot take them. */
 void exclude_all_readers(struct table *table);
 void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t count);
-/* Whether the first would wait just now, and whether the second might for so many rows. Both are
- * only advice, since a search may begin at any time. */
+
+/* One table's part of a write. They are listed in the order of their tables' addresses. */
+struct changed_rows {
+    struct table *table;
+    const uint64_t *rows;
+    uint64_t count;
+    struct changed_rows *next;
+    uint64_t snapshots_begun;
+};
+
+/* The second for one table or several, but it takes only their slow locks. Searches of several may
+ * never all be over at once, so for those only memory bounds what is saved. */
+void exclude_slow_readers_of(struct changed_rows *list);
+
+/* Whether exclude_all_readers() would wait just now, and whether the others might for so many rows.
+ * Both are only advice, since a search may begin at any time. */
 bool read_view_any_search(const struct table *table);
 bool read_view_may_overfill(const struct table *table, uint64_t count);
 

@@ -59,12 +59,22 @@ bool table_has_bulk_readers(const struct table *table)
             clock_coarse_ns() < table->locks.bulk_read_ns + RECENT_NS);
 }
 
-void table_write_lock(struct table *table)
+void table_write_lock_slow(struct table *table)
 {
     pthread_rwlock_wrlock(&table->locks.each[TABLE_BULK]);
     pthread_rwlock_wrlock(&table->locks.each[TABLE_SLOW]);
     pthread_rwlock_unlock(&table->locks.each[TABLE_BULK]);
+}
+
+void table_write_lock_brief(struct table *table)
+{
     write_lock(table, TABLE_BRIEF);
+}
+
+void table_write_lock(struct table *table)
+{
+    table_write_lock_slow(table);
+    table_write_lock_brief(table);
 }
 
 void table_write_unlock_one(struct table *table, enum table_lock lock)

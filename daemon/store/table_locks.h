@@ -41,6 +41,10 @@ void table_read_unlock(struct table *table, enum table_lock lock);
 bool table_has_bulk_readers(const struct table *table);
 /* The slow and the brief lock. Changing the host tier needs the host lock on top. */
 void table_write_lock(struct table *table);
+/* Its two halves. A writer of several tables takes each kind of lock in all before the next kind.
+ */
+void table_write_lock_slow(struct table *table);
+void table_write_lock_brief(struct table *table);
 void table_write_unlock(struct table *table);
 void table_write_unlock_one(struct table *table, enum table_lock lock);
 void table_host_lock(struct table *table);

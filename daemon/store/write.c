@@ -10,12 +10,17 @@
 #include "daemon/store/compact.h"
 #include "daemon/store/device/cache_steps.h"
 #include "daemon/store/device/placement.h"
+#include "daemon/store/overlay.h"
 #include "daemon/store/read_view.h"
 
 #define PIECE_BYTES (UINT64_C(512) << 10)
 #define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */
 #define QUICK_BYTES (UINT64_C(16) << 20)
+#define OVERLAY_BYTES (UINT64_C(1) << 20) /* Lookups do not wait for a write of more. */
+#define OVERLAY_BYTES_AN_ID 64            /* Changing the index takes as long as copying these. */
+#define STEP_IDS 128                      /* for which they do wait: a few microseconds */
 
+/* Either rows or deletions. */
 struct write {
     struct store *store;
     struct stream *stream;
@@ -35,6 +40,20 @@ struct write {
     const uint64_t *gpu_places;
     uint64_t pending_additions;
     uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
+};
+
+/* One table's batch, as it is applied. Its `deleted` are a second part, whose arrays follow the
+ * first's. Rows are added before those go, so none takes the number of another. */
+struct change {
+    struct table *table;
+    const struct write_batch *batch;
+    struct write parts[2];
+    int part_count;
+    struct write_batch deletions;
+    struct attribute_extent extents[SCHEMA_MOST];
+    struct changed_rows rows;
+    struct table_overlay overlay;
+    struct lease *lease;
 };
 
 /* What the batch stores in a column, or NULL. Its ids are stored only as rows are added. */
@@ -88,7 +107,7 @@ static enum status_code make_room(const struct write *write, struct status *stat
 
 static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
 {
-    const uint64_t count = write->batch->count;
+    const uint64_t count = write_batch_ids(write->batch);
     const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t) +
                                     write->batch->attributes.count * sizeof *write->codes);
     write->staged = write->batch->workspace;
@@ -200,7 +219,6 @@ static void find_extents(const struct write *write)
     const struct write_batch *batch = write->batch;
     const struct host_tier *host = &write->table->host;
     const uint32_t count = batch->rows ? batch->attributes.count : host->schema->total;
-    memcpy(write->extents, host->extents, host->schema->total * sizeof *host->extents);
     for (uint32_t i = 0; i < count; i++) {
         const uint32_t number = batch->rows ? batch->attributes.items[i].number : i;
         struct attribute_column column = host_tier_attribute(host, number);
@@ -214,23 +232,35 @@ static void find_extents(const struct write *write)
     }
 }
 
-static void change_host(struct write *write)
+static void change_ids(const struct write *write, uint64_t begin, uint64_t end)
 {
     const struct write_batch *batch = write->batch;
     struct host_tier *host = &write->table->host;
-    for (uint64_t change = 0; change < write->change_count; change++) {
+    for (uint64_t change = begin; change < end; change++) {
         const uint64_t i = write->changes[change];
         host_tier_prefetch(host, batch->ids[min_u64(i + 8, batch->count - 1)]);
         write->entries[change] = batch->rows
                                      ? host_tier_add(host, batch->ids[i], write->numbers[i])
                                      : host_tier_remove(host, batch->ids[i], write->numbers[i]);
     }
+}
+
+static void change_values(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    struct host_tier *host = &write->table->host;
     table_advance_position(write->table, batch->position);
     if (batch->tags && batch->count > 0)
         host->tagged = true;
     memcpy(host->extents, write->extents, host->schema->total * sizeof *host->extents);
     if (batch->rows)
         copy_rows(write, 0, write->copied_from);
+}
+
+static void change_host(const struct write *write)
+{
+    change_ids(write, 0, write->change_count);
+    change_values(write);
 }
 
 static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
@@ -311,18 +341,6 @@ static enum status_code finish_on_gpu(const struct write *write, struct status *
                            write->gpu_places, write->gpu_rows, write->batch->count, status);
     change_resident(write);
     return write->store->device.backend->ops->wait(write->stream, status);
-}
-
-static enum status_code change(struct write *write, struct status *status)
-{
-    struct table *table = write->table;
-    start_resident_rows(write);
-    table_host_lock(table);
-    change_host(write);
-    table->version++;
-    table_host_unlock(table);
-    placement_sync_fallback(&table->residency, write->stream);
-    return finish_on_gpu(write, status);
 }
 
 static bool is_small_update(const struct write *write)
@@ -407,46 +425,206 @@ static enum status_code bring_near(struct write *write, struct lease *lease, str
     return write->store->device.backend->ops->wait(write->stream, status);
 }
 
-static enum status_code lock_and_change(struct write *write, struct lease *lease,
-                                        struct status *status)
+/* All that needs no lock. */
+static enum status_code get_ready(struct change *change, bool is_large, struct status *status)
+{
+    struct table *table = change->table;
+    struct write *first = &change->parts[0];
+    memcpy(change->extents, table->host.extents,
+           table->host.schema->total * sizeof *change->extents);
+    for (struct write *write = first; write < first + change->part_count; write++) {
+        write->gpu_rows = write->batch->rows;
+        write->gpu_places = table->residency.cached ? write->batch->ids : write->numbers;
+        write->copied_from = ROW_NONE;
+        find_extents(write);
+    }
+    change->rows = (struct changed_rows){
+        .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
+    if (is_large)
+        overlay_open(&change->overlay, table, change->batch);
+    if (is_small_update(first))
+        return bring_near(first, change->lease, status);
+    copy_ahead(first);
+    return STATUS_OK;
+}
+
+static bool is_overlaid(const struct change *change)
+{
+    return change->overlay.batch != NULL;
+}
+
+/* With the brief and the host lock. */
+static void show_version(struct change *change)
+{
+    if (is_overlaid(change))
+        change->table->overlay = &change->overlay;
+    for (int i = 0; i < change->part_count && !is_overlaid(change); i++)
+        change_host(&change->parts[i]);
+    change->table->version++;
+}
+
+/* With the brief lock, which it gives up. An earlier failure stays. */
+static void finish(const struct change *change, enum status_code *code, struct status *status)
+{
+    placement_sync_fallback(&change->table->residency, change->parts[0].stream);
+    for (int i = 0; i < change->part_count; i++) {
+        struct status failure;
+        if (finish_on_gpu(&change->parts[i], &failure) != STATUS_OK && *code == STATUS_OK)
+            *code = (*status = failure).code;
+    }
+    table_show(change->table);
+    table_write_unlock_one(change->table, TABLE_BRIEF);
+}
+
+/* A step lasts as long as it had to wait, so that lookups without pause cannot slow the write by
+ * more than half. */
+static void change_ids_in_steps(const struct write *write)
 {
     struct table *table = write->table;
-    const uint64_t count = write->batch->count;
-    write->gpu_rows = write->batch->rows;
-    write->gpu_places = table->residency.cached ? write->batch->ids : write->numbers;
-    write->copied_from = ROW_NONE;
-    find_extents(write);
-    if (is_small_update(write))
-        TRY(bring_near(write, lease, status));
-    else
-        copy_ahead(write);
-    const bool overwrites = only_overwrites(write);
-    exclude_readers_of(table, write->numbers, count);
-    if (overwrites)
-        return overwrite(write, status);
-    const enum status_code code = change(write, status);
-    table_show(table);
-    table_write_unlock_one(table, TABLE_BRIEF);
-    let_searches_in(write);
+    for (uint64_t done = 0; done < write->change_count;) {
+        for (uint64_t i = done; i < min_u64(done + STEP_IDS, write->change_count); i++)
+            host_tier_prefetch(&table->host, write->batch->ids[write->changes[i]]);
+        const uint64_t asked_ns = clock_ns();
+        table_write_lock_brief(table);
+        table_host_lock(table);
+        const uint64_t until_ns = 2 * clock_ns() - asked_ns;
+        do {
+            const uint64_t end = min_u64(done + STEP_IDS, write->change_count);
+            change_ids(write, done, end);
+            done = end;
+        } while (done < write->change_count && clock_ns() < until_ns);
+        table_host_unlock(table);
+        table_write_unlock_one(table, TABLE_BRIEF);
+    }
+}
+
+static void change_under_overlay(struct change *change, enum status_code *code,
+                                 struct status *status)
+{
+    struct table *table = change->table;
+    for (int i = 0; i < change->part_count; i++) {
+        change_values(&change->parts[i]);
+        change_ids_in_steps(&change->parts[i]);
+    }
+    table_write_lock_brief(table);
+    table_host_lock(table);
+    table->overlay = NULL;
+    table_host_unlock(table);
+    finish(change, code, status);
+}
+
+/* With the slow and the brief lock of every table, which it gives up. */
+static enum status_code change_tables(struct change *changes, const struct change *end,
+                                      struct status *status)
+{
+    enum status_code code = STATUS_OK;
+    for (struct change *change = changes; change < end; change++)
+        start_resident_rows(&change->parts[0]);
+    for (struct change *change = changes; change < end; change++)
+        table_host_lock(change->table);
+    for (struct change *change = changes; change < end; change++) {
+        show_version(change);
+        table_host_unlock(change->table);
+        if (is_overlaid(change))
+            table_write_unlock_one(change->table, TABLE_BRIEF);
+    }
+    for (struct change *change = changes; change < end; change++)
+        if (!is_overlaid(change))
+            finish(change, &code, status);
+    for (struct change *change = changes; change < end; change++) {
+        if (is_overlaid(change))
+            change_under_overlay(change, &code, status);
+        let_searches_in(&change->parts[0]);
+    }
     return code;
 }
 
-/* A deletion is how memory is freed, so it must work when there is little. */
-static enum status_code prepare(struct write *write, struct lease *lease, struct status *status)
+static bool are_large(const struct change *changes, const struct change *end)
 {
-    const bool deletes = !write->batch->rows;
-    const bool used_reserve = deletes && host_memory_use_reserve(true);
-    enum status_code code = STATUS_OUT_OF_MEMORY;
-    if (take_workspace(write, lease, status))
-        code = table_reserve_position(write->table, write->batch->position.source, status);
-    if (code == STATUS_OK) {
-        find_rows(write);
-        code = make_room(write, status);
+    uint64_t bytes = 0;
+    for (const struct change *change = changes; change < end; change++)
+        bytes +=
+            write_batch_ids(change->batch) * OVERLAY_BYTES_AN_ID +
+            (change->batch->rows ? change->batch->count : 0) * change->table->host.format.stride;
+    return bytes > OVERLAY_BYTES;
+}
+
+static enum status_code lock_and_change(struct change *changes, const struct change *end,
+                                        struct status *status)
+{
+    const bool large = are_large(changes, end);
+    for (struct change *change = changes; change < end; change++) {
+        TRY(get_ready(change, large, status));
+        change->rows.next = change + 1 < end ? &change[1].rows : NULL;
     }
-    if (code == STATUS_OK)
-        code = share_reserve(write->table, write->batch, status);
-    if (code == STATUS_OK && !write->batch->workspace)
-        code = intern_attributes(write, status);
+    const bool overwrites = changes + 1 == end && changes->part_count == 1 &&
+                            !is_overlaid(changes) && only_overwrites(changes->parts);
+    exclude_slow_readers_of(&changes->rows);
+    for (struct change *change = changes; change < end; change++)
+        table_write_lock_brief(change->table);
+    return overwrites ? overwrite(changes->parts, status) : change_tables(changes, end, status);
+}
+
+static void show_to_attached(const struct change *changes, const struct change *end)
+{
+    const bool joint = changes + 1 < end;
+    for (const struct change *change = changes; change < end; change++)
+        share_fill_overlay(change->table, change->batch);
+    for (const struct change *change = changes; joint && change < end; change++)
+        share_mark_switching(change->table, true);
+    for (const struct change *change = changes; change < end; change++)
+        share_show_overlay(change->table);
+    for (const struct change *change = changes; joint && change < end; change++)
+        share_mark_switching(change->table, false);
+    for (const struct change *change = changes; change < end; change++)
+        share_begin_write(change->table);
+}
+
+static void begin_change(struct change *change, struct write write, struct lease *lease)
+{
+    *change = (struct change){
+        .table = write.table, .batch = write.batch, .part_count = 1, .lease = lease};
+    write.extents = change->extents;
+    change->parts[0] = write;
+}
+
+/* Once the first part has its workspace. */
+static void add_deletions(struct change *change)
+{
+    const struct write_batch *batch = change->batch;
+    struct write *write = &change->parts[change->part_count++];
+    change->deletions = (struct write_batch){
+        .ids = batch->deleted, .count = batch->deleted_count, .unserved = batch->unserved};
+    *write = change->parts[0];
+    write->batch = &change->deletions;
+    write->staged += 3 * batch->count;
+    write->numbers += batch->count;
+    write->changes += batch->count;
+    write->entries += batch->count;
+}
+
+static enum status_code prepare_parts(struct change *change, struct status *status)
+{
+    struct write *first = &change->parts[0];
+    if (!take_workspace(first, change->lease, status))
+        return STATUS_OUT_OF_MEMORY;
+    TRY(table_reserve_position(change->table, change->batch->position.source, status));
+    if (change->batch->deleted_count > 0)
+        add_deletions(change);
+    for (struct write *write = first; write < first + change->part_count; write++) {
+        find_rows(write);
+        TRY(make_room(write, status));
+    }
+    TRY(share_reserve(change->table, change->batch, status));
+    return change->batch->workspace ? STATUS_OK : intern_attributes(first, status);
+}
+
+/* A deletion is how memory is freed, so it must work when there is little. */
+static enum status_code prepare(struct change *change, struct status *status)
+{
+    const bool deletes = !change->batch->rows;
+    const bool used_reserve = deletes && host_memory_use_reserve(true);
+    const enum status_code code = prepare_parts(change, status);
     if (deletes)
         host_memory_use_reserve(used_reserve);
     return code;
@@ -459,7 +637,7 @@ static enum status_code name_table(const struct table *table, struct status *sta
 
 uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = batch->deleted_count * sizeof *batch->deleted;
     for (int column = 0; column < VALUE_COLUMNS; column++)
         bytes += batch->columns[column] ? batch->count * table->host.widths[column] : 0;
     for (uint32_t i = 0; i < batch->attributes.count; i++)
@@ -471,16 +649,19 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
                                struct write_batch *batch, uint64_t pending_additions,
                                struct lease *lease, struct status *status)
 {
-    struct write write = {.store = store,
-                          .stream = stream,
-                          .table = table,
-                          .batch = batch,
-                          .pending_additions = pending_additions};
-    if (prepare(&write, lease, status) != STATUS_OK)
+    struct change change;
+    begin_change(&change,
+                 (struct write){.store = store,
+                                .stream = stream,
+                                .table = table,
+                                .batch = batch,
+                                .pending_additions = pending_additions},
+                 lease);
+    if (prepare(&change, status) != STATUS_OK)
         return name_table(table, status);
-    table->host.reserved_ids += batch->count;
-    table->host.last_reserved = batch->workspace = write.staged;
-    batch->additions = batch->rows ? write.change_count : 0;
+    table->host.reserved_ids += write_batch_ids(batch);
+    table->host.last_reserved = batch->workspace = change.parts[0].staged;
+    batch->additions = batch->rows ? change.parts[0].change_count : 0;
     return STATUS_OK;
 }
 
@@ -502,26 +683,75 @@ void write_cancel(struct table *table, const struct write_batch *batch)
         intern_sweep_if_due(table, false);
 }
 
+static enum status_code end_change(const struct change *change, enum status_code code,
+                                   struct status *status)
+{
+    struct table *table = change->table;
+    const struct reshaping reshaping = reshaping_for(&change->parts[0]);
+    if (!end_reservation(table, change->batch) || code != STATUS_OK)
+        return code;
+    intern_sweep_if_due(table, compact_is_due(table, 0));
+    return compact_if_due(&reshaping, status);
+}
+
+/* They are in the order of their tables' addresses, and share a lease. */
+static enum status_code apply_changes(struct change *changes, size_t count, struct status *status)
+{
+    const struct change *end = changes + count;
+    enum status_code code = STATUS_OK;
+    for (struct change *change = changes; change < end && code == STATUS_OK; change++)
+        code = prepare(change, status);
+    if (code == STATUS_OK) {
+        show_to_attached(changes, end);
+        code = lock_and_change(changes, end, status);
+        for (struct change *change = changes; change < end; change++) {
+            share_end_write(change->table);
+            overlay_close(&change->overlay, change->table);
+        }
+    }
+    lease_end(changes->lease);
+    for (const struct change *change = changes; change < end; change++)
+        code = end_change(change, code, status);
+    return code == STATUS_OK || count > 1 ? code : name_table(changes->table, status);
+}
+
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status)
 {
     struct lease lease = {.scratch = &store->device.scratch};
-    struct attribute_extent extents[SCHEMA_MOST];
-    struct write write = {
-        .store = store, .stream = stream, .table = table, .batch = batch, .extents = extents};
-    enum status_code code = prepare(&write, &lease, status);
-    if (code == STATUS_OK) {
-        share_begin_write(table, batch);
-        code = lock_and_change(&write, &lease, status);
-        share_end_write(table);
-    }
-    lease_end(&lease);
-    const struct reshaping reshaping = reshaping_for(&write);
-    if (end_reservation(table, batch) && code == STATUS_OK) {
-        intern_sweep_if_due(table, compact_is_due(table, 0));
-        code = compact_if_due(&reshaping, status);
-    }
-    return code == STATUS_OK ? code : name_table(table, status);
+    struct change change;
+    begin_change(&change,
+                 (struct write){.store = store, .stream = stream, .table = table, .batch = batch},
+                 &lease);
+    return apply_changes(&change, 1, status);
+}
+
+uint64_t write_joint_bytes(size_t count)
+{
+    return count * (sizeof(struct change) + sizeof(struct write));
+}
+
+static int compare_tables(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)((const struct write *)left)->table;
+    const uintptr_t b = (uintptr_t)((const struct write *)right)->table;
+    return (a > b) - (a < b);
+}
+
+enum status_code write_apply_jointly(struct store *store, struct stream *stream,
+                                     const struct pending_write *writes, size_t count, void *room,
+                                     struct status *status)
+{
+    struct lease lease = {.scratch = &store->device.scratch};
+    struct change *changes = room;
+    struct write *sorted = (struct write *)(changes + count);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = (struct write){
+            .store = store, .stream = stream, .table = writes[i].table, .batch = &writes[i].batch};
+    qsort(sorted, count, sizeof *sorted, compare_tables);
+    for (size_t i = 0; i < count; i++)
+        begin_change(&changes[i], sorted[i], &lease);
+    return count == 0 ? STATUS_OK : apply_changes(changes, count, status);
 }
 
 /* Growing may resize a large cache, or move the table there, which waits for its read views. */

@@ -1,7 +1,7 @@
-/* Writes: a batch of whole rows, or of deletions, applied to the host tier and to the GPU's copies
- * as one new version. Everything that can fail for want of memory comes before the first change.
- * A table has one writer at a time, which may read it without a lock. Different tables may be
- * written at once, each on a stream of its own. */
+/* Writes: a batch of whole rows, of deletions or of both, applied to the host tier and to the GPU's
+ * copies as one new version. Everything that can fail for want of memory comes before the first
+ * change. A table has one writer at a time, which may read it without a lock. Different tables may
+ * be written at once, each on a stream of its own. */
 #ifndef HOTROW_STORE_WRITE_H
 #define HOTROW_STORE_WRITE_H
 
@@ -18,6 +18,8 @@ struct write_batch {
         const void *columns[VALUE_COLUMNS];
     };
     uint64_t count;
+    const uint64_t *deleted; /* only with rows: other distinct ids, in pinned memory, which go */
+    uint64_t deleted_count;
     struct attribute_batch attributes; /* only with rows; those that it lacks are kept */
     struct source_position position;   /* to which it takes the table */
     uint64_t missing; /* ids that were left out, since they have no row and were given none */
@@ -41,6 +43,11 @@ struct pending_write {
     struct write_batch batch;
 };
 
+static inline uint64_t write_batch_ids(const struct write_batch *batch)
+{
+    return batch->count + batch->deleted_count;
+}
+
 uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch);
 
 /* Takes all the memory that a batch will need once the table's pending ones, with these additions,
@@ -53,6 +60,13 @@ enum status_code write_reserve(struct store *store, struct stream *stream, struc
  * have been reserved: then it does with the last. */
 enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
                              const struct write_batch *batch, struct status *status);
+
+/* A joint write: reserved batches for distinct tables, of which a reader sees all or none. `room`
+ * has write_joint_bytes(), so that nothing is allocated. */
+uint64_t write_joint_bytes(size_t count);
+enum status_code write_apply_jointly(struct store *store, struct stream *stream,
+                                     const struct pending_write *writes, size_t count, void *room,
+                                     struct status *status);
 
 /* In the place of write_apply(), for a batch that has been reserved. */
 void write_cancel(struct table *table, const struct write_batch *batch);

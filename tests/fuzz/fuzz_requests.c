@@ -90,6 +90,16 @@ static void write_files(void)
         {"tags", "I64", 1, {ROWS}, ids, false},
     };
     files_write_safetensors("t.safetensors", tensors, 3);
+    const struct files_tensor deltas[] = {
+        {"a.rows", "F32", 2, {2, DIM}, values, false},
+        {"a.ids", "I64", 1, {2}, ids, false},
+        {"a.p", "I64", 1, {2}, ids, false},
+        {"a.deleted", "I64", 1, {2}, ids + 2, false},
+        {"b.rows", "F32", 2, {1, DIM}, values, false},
+        {"b.keys", "U8", 1, {2}, "a", false},
+        {"b.deleted", "U8", 1, {2}, "b", false},
+    };
+    files_write_safetensors("delta", deltas, sizeof deltas / sizeof *deltas);
     files_write_table("t.npy", ROWS, DIM, values);
     files_write("t.txt", "a 0.5 1\nb 2 3\n", 14);
 }

@@ -12,7 +12,7 @@
 
 static const char *const scripts[] = {
     "[['hello',{}],['tables',{}],['stats',{}]]",
-    "[['attach',{'tables':['d','s'],'layout':1,'again':true}]]",
+    "[['attach',{'tables':['d','s'],'layout':2,'again':true}]]",
     "[['lookup',{'features':[{'table':'d','ids':[0,3,3,-1,9],'offsets':[0,2,2,5],'pool':'sum',"
     "'weights':[1,0.5,2,1,1]},{'table':'c','ids':{'dtype':'int32','shape':[3],'data':[1,2,63]}}],"
     "'dtype':'float16','concat':true,'bounds':'error'}]]",
@@ -77,6 +77,11 @@ static const char *const scripts[] = {
     "['delete',{'table':'n','ids':[1]}],['snapshot',{'table':'n','path':'out','replace':true}],"
     "['load',{'table':'n','path':'out','replace':true,'attributes':{'b':'string_set','z':'int'}}],"
     "['get',{'table':'n','ids':[1,2]}],['tables',{}]]",
+    "[" PREFETCH ",['load',{'table':'s','path':'t.safetensors','merge':true,'source':'a',"
+    "'position':2,'if_position':0}],['lookup',{'ticket':1}]," SEARCH("s") "]",
+    "[['create',{'table':'n/a','dim':4,'keys':'sparse','attributes':{'p':'int'}}],"
+    "['create',{'table':'n/b','dim':4,'keys':'string'}],"
+    "['load',{'table':'n','path':'delta','merge':true,'all':true,'tensor':'*'}]," LOOKUP("n/a") "]",
     "[['select',{'scores':[3,2,3,0.5,1],'k':2,'offsets':[0,0,3,5],'largest':false}],"
     "['select',{'scores':{'dtype':'float32','shape':[2,2],'data':[1,2,3,4]},'k':3,"
     "'sorted':false}]]",

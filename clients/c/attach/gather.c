@@ -1,6 +1,7 @@
 /* hotrow_gather(): plans the features, pins an image of each table, and runs the daemon's own CPU
  * gather on the calling thread. */
 #include <inttypes.h>
+#include <sched.h>
 #include <string.h>
 
 #include "clients/c/attach/plan.h"
@@ -239,15 +240,46 @@ static enum status_code run_feature(struct gather *self, size_t number, struct s
     return STATUS_OK;
 }
 
+/* False if a write to several tables may show in some of the pinned images, and not in others. */
+static bool pins_agree(const struct gather *self)
+{
+    size_t count = 0;
+    bool current = true;
+    for (size_t i = 0; i < self->pinned_room; i++) {
+        const struct pinned *pinned = &self->pinned[i];
+        if (!pinned->slot)
+            continue;
+        const struct attached_header *header = pinned->table->header;
+        current &= !header->switching && (header->epoch & 1) == pinned->image;
+        count++;
+    }
+    return current || count == 1;
+}
+
+static enum hotrow_code pin_tables(struct gather *self)
+{
+    const struct hotrow_gather_args *args = self->args;
+    for (;;) {
+        for (size_t i = 0; i < args->feature_count; i++) {
+            const enum hotrow_code code = find_table(self, &args->features[i], &self->tables[i]);
+            if (code != HOTROW_OK)
+                return view_fail(code, "features[%zu]: %s", i, hotrow_view_message());
+        }
+        if (pins_agree(self) || !layout_is_sound(self->layout))
+            return HOTROW_OK;
+        unpin_all(self, false);
+        memset(self->pinned, 0, self->pinned_room * sizeof *self->pinned);
+        sched_yield();
+    }
+}
+
 static enum hotrow_code run(struct gather *self)
 {
     const struct hotrow_gather_args *args = self->args;
     struct status status;
-    for (size_t i = 0; i < args->feature_count; i++) {
-        const enum hotrow_code code = find_table(self, &args->features[i], &self->tables[i]);
-        if (code != HOTROW_OK)
-            return view_fail(code, "features[%zu]: %s", i, hotrow_view_message());
-    }
+    const enum hotrow_code code = pin_tables(self);
+    if (code != HOTROW_OK)
+        return code;
     if (place_outputs(self, &status) != STATUS_OK)
         return fail_as(&status);
     for (size_t i = 0; i < args->feature_count; i++)

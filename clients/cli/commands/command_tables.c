@@ -189,6 +189,8 @@ static enum status_code print_tables(struct cli *cli, const char *verb)
                                           output_unsigned(table->dim)));
         }
         json_t *all = json_pack("{so}", "tables", tables);
+        if (cli->line.values[OPTION_MERGE])
+            all = output_set(all, "applied", json_boolean(result->applied));
         return output_json(cli, result->skipped[0]
                                     ? output_set(all, "skipped", output_text(result->skipped))
                                     : all);
@@ -207,6 +209,22 @@ static enum status_code print_tables(struct cli *cli, const char *verb)
                           result->skipped[0] ? ", and skipped " : "", result->skipped);
 }
 
+static enum status_code print_merged(struct cli *cli, bool all)
+{
+    const struct hotrow_write_result *result = cli->reply->write;
+    if (all)
+        return print_tables(cli, result->applied ? "merged into" : "changed nothing in");
+    if (cli->json)
+        return output_json(
+            cli, output_set(new_table_json(cli), "applied", json_boolean(result->applied)));
+    if (!result->applied)
+        return output_summary(cli,
+                              "changed nothing: %s has had that position (version %" PRIu64 ")",
+                              cli->table, result->version);
+    return output_summary(cli, "merged into %s, which has %" PRIu64 " row%s (version %" PRIu64 ")",
+                          cli->table, result->rows, text_plural(result->rows), result->version);
+}
+
 static enum status_code run_load(struct cli *cli)
 {
     const char *const *values = cli->line.values;
@@ -216,12 +234,14 @@ static enum status_code run_load(struct cli *cli)
                                     .decimal = values[OPTION_DECIMAL],
                                     .has_header_lines = values[OPTION_HEADER_LINES] != NULL,
                                     .all = values[OPTION_ALL] != NULL,
+                                    .merge = values[OPTION_MERGE] != NULL,
                                     .replace = values[OPTION_REPLACE] != NULL};
 #define SEND(option, sent, read) args.sent = values[option];
     CLI_FILE_TEXTS(SEND)
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
     TRY(cli_positive(cli, OPTION_DIM, &args.dim));
     TRY(cli_integer(cli, OPTION_HEADER_LINES, &args.header_lines));
+    TRY(CLI_POSITION(cli, &args));
     TRY(make_absolute(cli, &args.path));
     if (args.ids_path)
         TRY(make_absolute(cli, &args.ids_path));
@@ -236,6 +256,8 @@ static enum status_code run_load(struct cli *cli)
         return STATUS_UNAVAILABLE;
     }
     const struct hotrow_write_result *result = cli->reply->write;
+    if (args.merge)
+        return print_merged(cli, args.all);
     if (args.all)
         return print_tables(cli, "loaded");
     if (cli->json)
@@ -324,9 +346,10 @@ const struct cli_command command_load = {
                 "  hotrow load items model.safetensors --tensor items.weight --cache-rows 100000\n"
                 "  hotrow load model checkpoint/ --all\n"
                 "  hotrow load users users.csv --id-column user --skip-columns city\n"
-                "  hotrow load items tonight.npy --replace\n",
+                "  hotrow load items tonight.npy --replace\n"
+                "  hotrow load items delta.safetensors --merge --source trainer --position 42\n",
     .options = OPTION_BIT(OPTION_DIM) | OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) |
-               TABLE_OPTIONS | OPTION_BIT(OPTION_IF_GENERATION),
+               TABLE_OPTIONS | OPTIONS_POSITION | OPTION_BIT(OPTION_IF_GENERATION),
     .least_operands = 2,
     .most_operands = 2,
     .run = run_load,

@@ -38,6 +38,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_SKIP_COLUMNS] = {"--skip-columns", "LIST", "columns to leave out, or none"},
     [OPTION_HEADER_LINES] = {"--header-lines", "N", "lines above the first row"},
     [OPTION_DECIMAL] = {"--decimal", "MARK", "point or comma"},
+    [OPTION_MERGE] = {"--merge", NULL, "apply the file to the table as one write: a delta"},
     [OPTION_REPLACE] = {"--replace", NULL, "take the place of what has that name"},
     [OPTION_ROW_TYPE] = {"--row-type", "TYPE", "float32, float16, bfloat16, int8 or int4"},
     [OPTION_PLACEMENT] = {"--placement", "WHERE", "auto (default), resident or cached"},

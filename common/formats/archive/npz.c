@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/formats/delta.h"
 #include "common/formats/npy.h"
 #include "common/formats/safetensors.h"
 #include "common/formats/text/dialect.h"
@@ -137,7 +138,7 @@ static enum status_code open_contents(const struct file *file, struct contents *
         options.ids_tensor = NULL;
     const struct safetensors_tensor *chosen[PART_COUNT] = {0};
     TRY(safetensors_choose(&contents->all, &options, layout, chosen, status));
-    if (!ids_given)
+    if (!ids_given && !options.delta)
         TRY(check_no_ids(contents, layout->rows.rows, options.tags_tensor, status));
     for (int part = 0; part < PART_COUNT; part++)
         if (chosen[part])
@@ -152,13 +153,49 @@ static enum status_code open_contents(const struct file *file, struct contents *
     return npy_read_keys(&layout->files[PART_IDS], &ids->header, &options, &layout->labels, status);
 }
 
+static enum status_code take_deleted(const struct file *file, const struct contents *contents,
+                                     const struct source_options *options, struct layout *layout,
+                                     struct status *status)
+{
+    const struct safetensors_tensor *tensor;
+    struct file *copy = &layout->files[PART_DELETED];
+    TRY(delta_find_deleted(&contents->all, &tensor, status));
+    if (!tensor)
+        return STATUS_OK;
+    const struct member *member = find_member(contents, tensor->name);
+    const bool keyed = options->keys == SOURCE_KEYS_STRING;
+    if (keyed && !npy_holds_strings(&member->header))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "with string keys, array \"deleted\" must hold strings");
+    if (!keyed)
+        TRY(delta_take_deleted_ids(tensor, layout, status));
+    TRY(unpack_member(file, contents, member, copy, status));
+    return keyed ? npy_read_keys(copy, &member->header, options, &layout->deleted_keys, status)
+                 : STATUS_OK;
+}
+
+static enum status_code open_delta(const struct file *file, struct contents *contents,
+                                   const struct source_options *options, struct layout *layout,
+                                   struct status *status)
+{
+    struct source_options named = *options;
+    struct schema_text attributes;
+    delta_name_tensors(&contents->all, &named, &attributes);
+    TRY(take_deleted(file, contents, options, layout, status));
+    if (!delta_has_rows(&contents->all, options, layout))
+        return STATUS_OK;
+    TRY(open_contents(file, contents, named, layout, status));
+    return delta_check_used(&contents->all, options, layout, status);
+}
+
 static enum status_code open_npz(const struct file *file, const struct source_options *options,
                                  struct layout *layout, struct status *status)
 {
     struct contents *contents;
     enum status_code code = read_contents(file, &contents, status);
     if (code == STATUS_OK)
-        code = open_contents(file, contents, *options, layout, status);
+        code = options->delta ? open_delta(file, contents, options, layout, status)
+                              : open_contents(file, contents, *options, layout, status);
     free(contents);
     return code;
 }

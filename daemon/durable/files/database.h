@@ -14,7 +14,7 @@
 #include "common/base/status.h"
 #include "protocol/limits.h"
 
-#define CHANGE_PARTS 6
+#define CHANGE_PARTS 8
 
 struct database {
     struct MDB_env *environment;

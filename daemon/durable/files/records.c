@@ -26,6 +26,7 @@ enum {
     WRITE_IS_FILED = 8,
     WRITE_HAS_ATTRIBUTES = 16,
     WRITE_HAS_POSITION = 32,
+    WRITE_HAS_DELETED = 64,
 };
 
 /* A uint64_t of a record, or with `optional` a struct optional, or with `room` a text that needs no
@@ -284,6 +285,7 @@ static struct write_header header_of(const struct write_batch *batch, bool filed
 {
     uint32_t flags = (batch->attributes.count > 0 ? WRITE_HAS_ATTRIBUTES : 0) |
                      (filed ? WRITE_IS_FILED : 0) |
+                     (batch->deleted_count > 0 ? WRITE_HAS_DELETED : 0) |
                      (batch->position.source ? WRITE_HAS_POSITION : 0);
     for (int column = 0; column < VALUE_COLUMNS; column++)
         flags |= batch->columns[column] ? column_flags[column] : 0;
@@ -320,7 +322,7 @@ static uint64_t checksum_of_piece(const struct bytes parts[WRITE_PARTS])
 static struct bytes checksum_pieces(const struct write_record *write,
                                     const struct bytes whole[WRITE_PARTS])
 {
-    uint64_t *checksums = malloc(write->pieces * sizeof *checksums);
+    uint64_t *checksums = malloc(record_all_pieces(write) * sizeof *checksums);
     const uint64_t *offsets = whole[WRITE_ATTRIBUTES].data;
     for (uint64_t piece = 0; checksums && piece < write->pieces; piece++) {
         const uint64_t first = piece * write->piece_ids;
@@ -336,7 +338,13 @@ static struct bytes checksum_pieces(const struct write_record *write,
                                                      offsets[piece + 1] - offsets[piece]};
         checksums[piece] = checksum_of_piece(parts);
     }
-    return (struct bytes){checksums, write->pieces * sizeof *checksums};
+    for (uint64_t piece = write->pieces; checksums && piece < record_all_pieces(write); piece++) {
+        const struct part_range range = record_deleted_piece(write, piece);
+        const uint64_t *ids = whole[WRITE_DELETED].data;
+        checksums[piece] = checksum_of_piece(
+            (struct bytes[WRITE_PARTS]){{ids + range.first, range.count * sizeof *ids}});
+    }
+    return (struct bytes){checksums, record_all_pieces(write) * sizeof *checksums};
 }
 
 static uint64_t position_bytes(struct write_header header, const struct logged_position *position)
@@ -369,6 +377,22 @@ static bool take_position(struct write_header header, struct bytes *rest,
                                 &(struct status){0}) == STATUS_OK;
 }
 
+/* The same for the number of deleted ids. */
+static bool take_deleted_count(struct write_header header, struct bytes *rest,
+                               struct write_record *write)
+{
+    uint64_t count;
+    if (!(header.flags & WRITE_HAS_DELETED))
+        return true;
+    if (rest->size < sizeof count || !(header.flags & WRITE_HAS_ROWS))
+        return false;
+    memcpy(&count, rest->data, sizeof count);
+    *rest = (struct bytes){(const uint8_t *)rest->data + sizeof count, rest->size - sizeof count};
+    write->deleted_count = count;
+    return count > 0 && count <= UINT32_MAX &&
+           !__builtin_add_overflow(write->bytes, count * sizeof(uint64_t), &write->bytes);
+}
+
 bool record_make_content(const struct pending_write *write, bool filed,
                          struct write_content *content)
 {
@@ -376,7 +400,10 @@ bool record_make_content(const struct pending_write *write, bool filed,
     *content = (struct write_content){.start.header = header_of(batch, filed)};
     if (batch->position.source)
         put_position(batch->position, &content->position);
-    const struct write_record record = describe(content->start.header, write->table);
+    struct write_record record = describe(content->start.header, write->table);
+    content->deleted_count = record.deleted_count = batch->deleted_count;
+    content->parts[WRITE_DELETED] =
+        (struct bytes){batch->deleted, batch->deleted_count * sizeof *batch->deleted};
     for (int part = 0; part < WRITE_ATTRIBUTES; part++)
         content->parts[part] = (struct bytes){batch->columns[write_columns[part]],
                                               batch->count * record.id_bytes[part]};
@@ -413,14 +440,15 @@ static uint64_t start_bytes(struct write_header header)
 struct change record_put_write(const struct pending_write *write,
                                const struct write_content *content)
 {
-    _Static_assert(CHANGE_PARTS >= 2 + WRITE_PARTS, "a change has room for all of a write");
+    _Static_assert(CHANGE_PARTS >= 3 + WRITE_PARTS, "a change has room for all of a write");
     struct change change = {
         record_write_key(write->table->generation, write->version),
         {{&content->start, start_bytes(content->start.header)},
          {&content->position, position_bytes(content->start.header, &content->position)},
+         {&content->deleted_count, content->deleted_count > 0 ? sizeof(uint64_t) : 0},
          content->checksums}};
     if (!content->checksums.data)
-        memcpy(change.parts + 2, content->parts, sizeof content->parts);
+        memcpy(change.parts + 3, content->parts, sizeof content->parts);
     return change;
 }
 
@@ -444,7 +472,7 @@ enum status_code record_get_write(struct bytes value, const struct table *table,
                                   struct write_record *write, struct status *status)
 {
     const uint32_t known = WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED | WRITE_HAS_ATTRIBUTES |
-                           WRITE_HAS_POSITION;
+                           WRITE_HAS_POSITION | WRITE_HAS_DELETED;
     struct write_content content = {0};
     memcpy(&content.start, value.data, min_u64(value.size, sizeof content.start));
     const struct write_header header = content.start.header;
@@ -458,7 +486,8 @@ enum status_code record_get_write(struct bytes value, const struct table *table,
         (has_attributes && (!(header.flags & WRITE_HAS_ROWS) ||
                             write->attribute_bytes / sizeof(uint64_t) <= write->pieces)) ||
         value.size < start_bytes(header) || !take_position(header, &rest, &write->position) ||
-        rest.size != (write->filed ? write->pieces * sizeof(uint64_t) : write->bytes))
+        !take_deleted_count(header, &rest, write) ||
+        rest.size != (write->filed ? record_all_pieces(write) * sizeof(uint64_t) : write->bytes))
         return status_fail(status, STATUS_BAD_FILE, "the log has a write of another shape");
     write->content = rest.data;
     return STATUS_OK;

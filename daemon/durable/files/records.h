@@ -72,13 +72,18 @@ struct jump {
     uint64_t from;
 };
 
-/* A write's content, in this order: a part for each of `write_columns`, and its attributes. */
+/* A write's content, in this order: a part for each of `write_columns`, its attributes, and the ids
+ * that it deletes beside its rows. */
 enum {
     WRITE_ATTRIBUTES = 3,
+    WRITE_DELETED,
     WRITE_PARTS,
 };
 
 extern const enum column write_columns[WRITE_ATTRIBUTES];
+
+/* Those ids are pieces of their own, after the others. Stored checksums depend on this. */
+#define WRITE_PIECE_DELETED 16384
 
 /* It is stored as far as its source goes. */
 struct __attribute__((packed)) logged_position {
@@ -94,6 +99,7 @@ struct write_content {
         uint64_t attribute_bytes; /* stored only if there are any */
     } start;
     struct logged_position position; /* stored only if it has a source */
+    uint64_t deleted_count;          /* stored only if it is not 0 */
     struct bytes parts[WRITE_PARTS];
     struct bytes checksums; /* of its pieces, if it is filed */
 };
@@ -103,7 +109,8 @@ struct write_record {
     uint64_t count;
     uint64_t
         id_bytes[WRITE_ATTRIBUTES]; /* what each part has for one id; 0 if there is no such part */
-    uint64_t attribute_bytes;       /* which end its `bytes` */
+    uint64_t attribute_bytes;       /* which end its `bytes`, but for the deleted ids */
+    uint64_t deleted_count;
     uint64_t bytes;
     uint64_t piece_ids;
     uint64_t pieces;                /* at least one */
@@ -111,6 +118,19 @@ struct write_record {
     bool filed;
     const uint8_t *content; /* its parts, or if they are `filed` the checksum of each piece */
 };
+
+static inline uint64_t record_all_pieces(const struct write_record *write)
+{
+    return write->pieces + divide_up(write->deleted_count, WRITE_PIECE_DELETED);
+}
+
+/* Where such a piece lies among the deleted ids. */
+static inline struct part_range record_deleted_piece(const struct write_record *write,
+                                                     uint64_t piece)
+{
+    const uint64_t first = (piece - write->pieces) * WRITE_PIECE_DELETED;
+    return (struct part_range){first, min_u64(WRITE_PIECE_DELETED, write->deleted_count - first)};
+}
 
 struct key record_key(enum record_kind kind, const char *name);
 struct key_range record_range(enum record_kind kind);

@@ -78,17 +78,23 @@ static enum status_code create(struct lane *lane, struct request *request)
                         .keyed = args->keyed});
 }
 
+enum status_code builds_check_all(const struct load_args *args, struct status *status)
+{
+    if (args->replace || args->if_generation.given || args->file.ids_tensor ||
+        args->file.tags_tensor || args->file.ids_path)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "all goes with none of replace, if_generation, ids_tensor, tags_tensor "
+                           "and ids_path, which are about one table");
+    return STATUS_OK;
+}
+
 static enum status_code load_all(struct lane *lane, struct request *request,
                                  const struct source_options *file)
 {
     const struct load_args *args = &request->args.load;
     struct status *status = &request->status;
     struct arena *arena = &request->arena;
-    if (args->replace || args->if_generation.given || args->file.ids_tensor ||
-        args->file.tags_tensor || args->file.ids_path)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "all goes with none of replace, if_generation, ids_tensor, tags_tensor "
-                           "and ids_path, which are about one table");
+    TRY(builds_check_all(args, status));
     struct source_list list = {.arena = arena};
     TRY(store_check_name(args->table, status));
     TRY(source_list_tables(file, &list, status));
@@ -119,17 +125,23 @@ static enum status_code load_all(struct lane *lane, struct request *request,
     return STATUS_OK;
 }
 
-static enum status_code load(struct lane *lane, struct request *request)
+struct source_options builds_file_options(const struct lane *lane, const struct load_args *args)
 {
-    const struct load_args *args = &request->args.load;
-    if (!args->file.path)
-        return status_fail(&request->status, STATUS_BAD_REQUEST, "path is required");
     struct source_options file = args->file;
     file.most_dim = lane->limits->dim;
     file.roots = lane->context->data_roots;
     file.root_count = lane->context->data_root_count;
     file.guard = state_guard(lane->context->state);
     file.workers = lane->device->backend->workers;
+    return file;
+}
+
+static enum status_code load(struct lane *lane, struct request *request)
+{
+    const struct load_args *args = &request->args.load;
+    if (!args->file.path)
+        return status_fail(&request->status, STATUS_BAD_REQUEST, "path is required");
+    struct source_options file = builds_file_options(lane, args);
     if (upload_takes(request))
         return upload_run(lane, request, &file);
     if (args->all)

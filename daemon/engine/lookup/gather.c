@@ -3,6 +3,7 @@
 #include "daemon/engine/cache/pipeline.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/gather_steps.h"
+#include "daemon/store/overlay.h"
 
 /* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline.
  */
@@ -94,11 +95,29 @@ static bool takes_steps(struct feature *feature)
                                !feature->staging->lane->scratch->backend->shares_host_memory);
 }
 
+/* Returns how many features are left, at the front. */
+static uint32_t read_overlays(struct feature **features, uint32_t count)
+{
+    bool any_overlay = false;
+    for (uint32_t i = 0; i < count; i++) {
+        struct feature *feature = features[i];
+        if (!feature->table->overlay)
+            continue;
+        any_overlay = true;
+        uint64_t *locations =
+            staging_host_alloc(feature->staging, feature->gather.ids.count, sizeof *locations);
+        if (locations)
+            overlay_aim(feature->table, &feature->gather, locations);
+    }
+    return any_overlay ? choose(features, count, any) : count;
+}
+
 /* A bulk lane keeps the caches, and PCIe, from others only for a step at a time. */
 static void launch(struct lane *lane, struct feature **features, uint32_t count,
                    struct line_locks *line_locks)
 {
     struct status status;
+    count = read_overlays(features, count);
     const uint32_t stepped = lane->kind->bulk ? choose(features, count, takes_steps) : 0;
     if (stepped > 0 && gather_in_steps(lane, features, stepped, &status) != STATUS_OK)
         fail(features, stepped, &status);

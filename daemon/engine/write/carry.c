@@ -5,6 +5,7 @@
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/keys.h"
+#include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/write_group.h"
 
 /* Several swaps of one name share a copy. */
@@ -45,8 +46,10 @@ void carries_init(struct carries *carries)
 
 static void release_copy(struct write_copy *copy)
 {
-    if (copy && --copy->references == 0)
-        free(copy);
+    if (!copy || --copy->references > 0)
+        return;
+    delta_release(copy->args.delta);
+    free(copy);
 }
 
 /* Frees a list up to `end`. */
@@ -195,11 +198,30 @@ static uint64_t room_for_source(const char *source)
     return source ? round_up(strlen(source) + 1, sizeof(uint64_t)) : 0;
 }
 
+/* A delta is shared, not copied. */
+static struct write_args without_delta(struct write_args args)
+{
+    if (args.delta)
+        args.ids = (struct tensor){0};
+    args.delta = NULL;
+    return args;
+}
+
+static struct write_copy *share_delta(struct write_copy *copy, struct delta *delta)
+{
+    if (delta) {
+        delta_give(delta_retain(delta), &copy->args);
+        copy->bytes += delta_bytes(delta);
+    }
+    return copy;
+}
+
 /* NULL without memory. The write itself has succeeded, so its status stays as it is. */
 static struct write_copy *copy_write(struct staging *staging, uint64_t version)
 {
     struct request *request = staging->request;
-    const struct write_args *args = &request->args.write;
+    const struct write_args copied = without_delta(request->args.write);
+    const struct write_args *args = &copied;
     const uint64_t bytes = sizeof(struct write_copy) + room_for(&args->ids) +
                            keys_copy_bytes(&args->ids) + room_for(&args->values) +
                            room_for(&args->tags) + room_for_attributes(args->attributes) +
@@ -222,7 +244,7 @@ static struct write_copy *copy_write(struct staging *staging, uint64_t version)
         copy_tensor(staging, &copy->args.values, &room) &&
         copy_tensor(staging, &copy->args.tags, &room) &&
         copy_attributes(staging, &copy->args.attributes, &room))
-        return copy;
+        return share_delta(copy, request->args.write.delta);
     request->status.code = STATUS_OK;
     free(copy);
     return NULL;

@@ -7,6 +7,7 @@
 #include "common/base/secret.h"
 #include "daemon/engine/keys.h"
 #include "daemon/engine/lookup/bounds.h"
+#include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_keys.h"
 #include "kernels/rounding.h"
@@ -141,12 +142,14 @@ static enum status_code find_pending_rows(struct update *update,
         return STATUS_OUT_OF_MEMORY;
     for (const struct pending_write *write = pending; write < pending + count; write++) {
         const struct write_batch *batch = &write->batch;
-        for (uint64_t i = 0; write->table == update->table && i < batch->count; i++) {
-            const uint32_t entry = *entry_of(update, batch->ids[i]);
+        for (uint64_t i = 0; write->table == update->table && i < write_batch_ids(batch); i++) {
+            const bool has_row = batch->rows && i < batch->count;
+            const uint32_t entry = *entry_of(
+                update, i < batch->count ? batch->ids[i] : batch->deleted[i - batch->count]);
             if (entry != 0)
                 update->pending_rows[entry - 1] =
-                    batch->rows ? batch->rows + i * update->table->host.format.stride
-                                : &pending_deletion;
+                    has_row ? batch->rows + i * update->table->host.format.stride
+                            : &pending_deletion;
         }
     }
     return STATUS_OK;
@@ -373,6 +376,8 @@ enum status_code update_prepare(struct staging *staging, const struct table *tab
                                 const struct pending_write *pending, size_t pending_count,
                                 struct write_batch *batch)
 {
+    if (staging->request->args.write.delta)
+        return delta_prepare(staging, table, pending, pending_count, batch);
     uint64_t version = table->version + 1;
     for (size_t i = 0; i < pending_count; i++)
         version += pending[i].table == table;

@@ -7,11 +7,35 @@
 
 #define FULL_BYTES (UINT64_C(8) << 20)
 
+struct joint_group {
+    struct pending_write *logged;
+    struct optional *previous; /* each table's position before its write */
+    void *room;
+};
+
 void write_group_init(struct write_group *group, struct lane *lane)
 {
     group->lane = lane;
     group->count = 0;
     group->bytes = 0;
+    group->writes = group->own_writes;
+    group->stagings = group->own_stagings;
+    group->joint = NULL;
+}
+
+bool write_group_init_joint(struct write_group *group, struct lane *lane, size_t count,
+                            struct arena *arena)
+{
+    write_group_init(group, lane);
+    struct joint_group *joint = group->joint = arena_alloc(arena, 1, sizeof *joint);
+    if (!joint)
+        return false;
+    group->writes = arena_alloc(arena, count, sizeof *group->writes);
+    group->stagings = arena_alloc(arena, count, sizeof *group->stagings);
+    joint->logged = arena_alloc(arena, count, sizeof *joint->logged);
+    joint->previous = arena_alloc(arena, count, sizeof *joint->previous);
+    joint->room = arena_alloc(arena, write_joint_bytes(count), 1);
+    return group->writes && group->stagings && joint->logged && joint->previous && joint->room;
 }
 
 bool write_group_is_full(const struct write_group *group)
@@ -53,13 +77,13 @@ struct optional write_group_position(const struct write_group *group, const stru
 static bool must_wait(const struct write_group *group, const struct table *table,
                       struct source_position position)
 {
-    if (!position.source || group->count == 0 || table_has_had(table, position))
+    if (!position.source || group->count == 0 || group->joint || table_has_had(table, position))
         return false;
     return !table_position(table, position.source).given ||
            position.position <= write_group_position(group, table, position.source).value;
 }
 
-static struct write_result result_of(const struct table *table)
+struct write_result write_result_of(const struct table *table)
 {
     return (struct write_result){.version = table->version,
                                  .generation = table->generation,
@@ -77,7 +101,7 @@ static void join(struct write_group *group, struct request *request, struct tabl
     const bool had_reserve = host_memory_use_reserve(request->kind == REQUEST_DELETE);
     enum status_code code =
         update_prepare(staging, table, group->writes, group->count, &write->batch);
-    if (code == STATUS_OK && lane->context->state)
+    if (code == STATUS_OK && (lane->context->state || group->joint))
         code = reserve(group, write, staging);
     host_memory_use_reserve(had_reserve);
     if (code == STATUS_OK) {
@@ -113,29 +137,36 @@ void write_group_add(struct write_group *group, struct request *request, struct 
         join(group, request, table);
         return;
     }
-    request->result.write = result_of(table);
+    request->result.write = write_result_of(table);
     request->result.write.repeated = repeated;
     table_release(table);
     request_finish(request, code);
 }
 
+static void note_applied(const struct pending_write *write, struct staging *staging,
+                         struct optional previous)
+{
+    struct write_result *result = &staging->request->result.write;
+    *result = write_result_of(write->table);
+    result->missing = write->batch.missing;
+    table_note_write(write->table, write_batch_ids(&write->batch));
+    carry_write(staging, write->table, previous);
+}
+
 static enum status_code apply(const struct pending_write *write, struct staging *staging)
 {
     struct lane *lane = staging->lane;
-    struct write_result *result = &staging->request->result.write;
     struct table *table = write->table;
     const struct optional previous = table_position(table, write->batch.position.source);
     TRY(write_apply(lane->store, lane->stream, table, &write->batch, &staging->request->status));
-    *result = result_of(table);
-    result->missing = write->batch.missing;
-    table_note_write(table, write->batch.count);
-    carry_write(staging, table, previous);
+    note_applied(write, staging, previous);
     return STATUS_OK;
 }
 
 static enum status_code log_writes(const struct write_group *group, struct status *status)
 {
-    struct pending_write logged[STATE_GROUP_WRITES];
+    struct pending_write own[STATE_GROUP_WRITES];
+    struct pending_write *logged = group->joint ? group->joint->logged : own;
     size_t count = 0;
     for (size_t i = 0; i < group->count; i++)
         if (!table_is_temporary(group->writes[i].table))
@@ -144,24 +175,64 @@ static enum status_code log_writes(const struct write_group *group, struct statu
                       : state_commit_writes(group->lane->context->state, logged, count, status);
 }
 
+static void finish(const struct pending_write *write, struct staging *staging,
+                   enum status_code code)
+{
+    lease_end(&staging->lease);
+    table_release(write->table);
+    request_finish(staging->request, code);
+}
+
+static void cancel(const struct pending_write *write, struct staging *staging,
+                   const struct status *failure)
+{
+    staging->request->status = *failure;
+    write_cancel(write->table, &write->batch);
+    finish(write, staging, failure->code);
+}
+
+static void apply_jointly(const struct write_group *group)
+{
+    const struct joint_group *joint = group->joint;
+    const struct pending_write *writes = group->writes;
+    struct status failure;
+    for (size_t i = 0; i < group->count; i++)
+        joint->previous[i] = table_position(writes[i].table, writes[i].batch.position.source);
+    const enum status_code code = write_apply_jointly(group->lane->store, group->lane->stream,
+                                                      writes, group->count, joint->room, &failure);
+    for (size_t i = 0; i < group->count; i++) {
+        if (code == STATUS_OK)
+            note_applied(&writes[i], &group->stagings[i], joint->previous[i]);
+        else
+            group->stagings[i].request->status = failure;
+        finish(&writes[i], &group->stagings[i], code);
+    }
+}
+
 void write_group_commit(struct write_group *group)
 {
     struct status failure;
     const bool had_reserve = host_memory_use_reserve(true);
     const bool logged = log_writes(group, &failure) == STATUS_OK;
+    if (logged && group->joint) {
+        apply_jointly(group);
+        group->count = 0;
+    }
     for (size_t i = 0; i < group->count; i++) {
         const struct pending_write *write = &group->writes[i];
         struct staging *staging = &group->stagings[i];
-        const bool applies = logged || table_is_temporary(write->table);
-        if (!applies) {
-            staging->request->status = failure;
-            write_cancel(write->table, &write->batch);
-        }
-        const enum status_code code = applies ? apply(write, staging) : failure.code;
-        lease_end(&staging->lease);
-        table_release(write->table);
-        request_finish(staging->request, code);
+        if (logged || (table_is_temporary(write->table) && !group->joint))
+            finish(write, staging, apply(write, staging));
+        else
+            cancel(write, staging, &failure);
     }
     host_memory_use_reserve(had_reserve);
+    write_group_init(group, group->lane);
+}
+
+void write_group_cancel(struct write_group *group, const struct status *failure)
+{
+    for (size_t i = 0; i < group->count; i++)
+        cancel(&group->writes[i], &group->stagings[i], failure);
     write_group_init(group, group->lane);
 }

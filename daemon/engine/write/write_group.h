@@ -10,11 +10,18 @@ struct write_group {
     struct lane *lane;
     size_t count;
     uint64_t bytes;
-    struct pending_write writes[STATE_GROUP_WRITES];
-    struct staging stagings[STATE_GROUP_WRITES];
+    struct pending_write *writes; /* These two are its own, unless it is joint. */
+    struct staging *stagings;
+    struct joint_group *joint; /* or NULL */
+    struct pending_write own_writes[STATE_GROUP_WRITES];
+    struct staging own_stagings[STATE_GROUP_WRITES];
 };
 
 void write_group_init(struct write_group *group, struct lane *lane);
+/* A joint group takes one write for each of so many tables, however large, and readers see all of
+ * them or none. It serves once. False without memory. */
+bool write_group_init_joint(struct write_group *group, struct lane *lane, size_t count,
+                            struct arena *arena);
 bool write_group_is_full(const struct write_group *group);
 /* The table's position once the group has been applied. */
 struct optional write_group_position(const struct write_group *group, const struct table *table,
@@ -24,5 +31,10 @@ struct optional write_group_position(const struct write_group *group, const stru
 void write_group_add(struct write_group *group, struct request *request, struct table *table);
 /* Finishes every request, and leaves the group empty. */
 void write_group_commit(struct write_group *group);
+/* The same, but each fails, and nothing changes. */
+void write_group_cancel(struct write_group *group, const struct status *failure);
+
+/* That of a write which has left the table as it is now. */
+struct write_result write_result_of(const struct table *table);
 
 #endif

@@ -58,7 +58,8 @@ static bool leaves_write_lane(const struct request *request, const struct table 
 {
     if (!bulk_table)
         return is_bulk(request, table);
-    return table == bulk_table || table->locks.bulk_readers > 0 || is_large(request, table);
+    return table == bulk_table || table->in_joint_write || table->locks.bulk_readers > 0 ||
+           is_large(request, table);
 }
 
 /* These two take over the reference to the table. */

@@ -91,6 +91,10 @@ const struct argument load_arguments[] = {
     LOAD_FILE_KEYS(LOAD_KEY),
     {"all", argument_flag, LOAD(all)},
     {"replace", argument_flag, LOAD(replace)},
+    {"merge", argument_flag, LOAD(merge)},
+    {"source", argument_text, LOAD(source)},
+    {"position", argument_optional, LOAD(position)},
+    {"if_position", argument_optional, LOAD(if_position)},
     {"if_generation", argument_optional, LOAD(if_generation)},
     TABLE_OPTION_KEYS(LOAD_KEY),
     {"temporary", argument_flag, LOAD(options.temporary)},
@@ -191,9 +195,13 @@ void pack_updated(const struct call *call, struct pack *pack)
     pack_applied(call, pack);
 }
 
-static void pack_table(struct write_result result, struct pack *pack)
+static void pack_table(struct write_result result, bool merged, struct pack *pack)
 {
-    pack_map(pack, 4);
+    pack_map(pack, 4 + merged);
+    if (merged) {
+        pack_text(pack, "applied");
+        pack_bool(pack, !result.repeated);
+    }
     pack_unsigned_entry(pack, "version", result.version);
     pack_unsigned_entry(pack, "generation", result.generation);
     pack_unsigned_entry(pack, "rows", result.rows);
@@ -203,11 +211,14 @@ static void pack_table(struct write_result result, struct pack *pack)
 void pack_built(const struct call *call, struct pack *pack)
 {
     const struct write_result *result = &call->request.result.write;
+    const bool merged = call->request.kind == REQUEST_LOAD && call->request.args.load.merge;
     if (!result->tables) {
-        pack_table(*result, pack);
+        pack_table(*result, merged, pack);
         return;
     }
-    pack_map(pack, result->skipped ? 2 : 1);
+    pack_map(pack, 1 + merged + (result->skipped != NULL));
+    if (merged)
+        pack_applied(call, pack);
     if (result->skipped) {
         pack_text(pack, "skipped");
         pack_text(pack, result->skipped);
@@ -220,7 +231,8 @@ void pack_built(const struct call *call, struct pack *pack)
         pack_table((struct write_result){.version = table->version,
                                          .generation = table->generation,
                                          .rows = table->rows,
-                                         .dim = table->dim},
-                   pack);
+                                         .dim = table->dim,
+                                         .repeated = merged && result->repeats[i]},
+                   merged, pack);
     }
 }

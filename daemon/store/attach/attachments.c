@@ -12,6 +12,9 @@
  * in place, as in any table. Then the plain image becomes current again, and the write is answered.
  * The next write waits until the overlaid image has no pins.
  *
+ * A joint write makes the overlaid images of all its tables current between two marks. A lookup of
+ * several tables that finds a mark, or an image that is no longer current, pins them all again.
+ *
  * A swap, a rename, a drop or a growth gives names other files. The old ones never change again,
  * and last as long as they are mapped. Each client is told all the changes as one update. Its
  * thread maps the files, switches its lookups over at once, and answers when the last lookup on the

@@ -5,6 +5,7 @@
 
 #include "common/base/secret.h"
 #include "daemon/store/backing/backing.h"
+#include "daemon/store/overlay.h"
 #include "daemon/store/reshape.h"
 
 #define LEAST_OVERLAY_BYTES (UINT64_C(64) << 10)
@@ -226,7 +227,7 @@ enum status_code share_reserve(struct table *table, const struct write_batch *ba
     if (!share)
         return STATUS_OK;
     const struct overlay_room room = {
-        grown(share->key_room, batch->count),
+        grown(share->key_room, write_batch_ids(batch)),
         grown(share->told.overlay_row_room, batch->rows ? batch->count : 0)};
     if (room.keys == share->key_room && room.rows == share->told.overlay_row_room)
         return STATUS_OK;
@@ -253,11 +254,13 @@ static bool holds_pin(const struct binding *binding, unsigned image)
     return !binding->attachment->cut_off && binding->slot->pins.counts[image] != 0;
 }
 
-/* With the attachments' `mutex`. The image is not the current one, so no new reader keeps a pin. */
+/* The image is not the current one, so no new reader keeps a pin. */
 static void await_readers(const struct share *share, unsigned image)
 {
-    struct client_wait wait = attachments_wait(&share->store->attachments);
+    struct attachments *attachments = &share->store->attachments;
     const struct binding *binding;
+    pthread_mutex_lock(&attachments->mutex);
+    struct client_wait wait = attachments_wait(attachments);
     LIST_FOREACH(binding, &share->bindings, link)
     {
         while (holds_pin(binding, image)) {
@@ -267,6 +270,7 @@ static void await_readers(const struct share *share, unsigned image)
                 attachment_give_up(binding->attachment, "has stalled in a lookup");
         }
     }
+    pthread_mutex_unlock(&attachments->mutex);
 }
 
 static void fill_overlay(const struct table *table, const struct write_batch *batch)
@@ -277,30 +281,42 @@ static void fill_overlay(const struct table *table, const struct write_batch *ba
     uint8_t *entries =
         share->overlay.base + attached_overlay_index_offset(share->told.overlay_row_room, stride);
     struct host_index index = {.view = {(struct index_entry *)entries,
-                                        overlay_buckets(batch->count), share->told.overlay_seed}};
+                                        overlay_buckets(write_batch_ids(batch)),
+                                        share->told.overlay_seed}};
     host_index_clear(&index);
-    for (uint64_t i = 0; i < batch->count; i++)
-        host_index_insert(&index, batch->ids[i], batch->rows ? i : OVERLAY_DELETED);
+    overlay_fill_index(&index, batch);
     if (batch->rows)
         memcpy(header + 1, batch->rows, batch->count * stride);
     header->overlay_buckets = index.view.buckets;
     header->versions[IMAGE_OVERLAID] = table->version + 1;
 }
 
-void share_begin_write(struct table *table, const struct write_batch *batch)
+void share_fill_overlay(struct table *table, const struct write_batch *batch)
+{
+    if (!table->share)
+        return;
+    await_readers(table->share, IMAGE_OVERLAID);
+    fill_overlay(table, batch);
+}
+
+void share_mark_switching(struct table *table, bool switching)
+{
+    if (table->share)
+        header_of(table->share)->switching = switching;
+}
+
+void share_show_overlay(struct table *table)
+{
+    if (table->share)
+        header_of(table->share)->epoch++;
+}
+
+void share_begin_write(struct table *table)
 {
     struct share *share = table->share;
     if (!share)
         return;
-    pthread_mutex_t *mutex = &share->store->attachments.mutex;
-    pthread_mutex_lock(mutex);
-    await_readers(share, IMAGE_OVERLAID);
-    pthread_mutex_unlock(mutex);
-    fill_overlay(table, batch);
-    header_of(share)->epoch++;
-    pthread_mutex_lock(mutex);
     await_readers(share, IMAGE_PLAIN);
-    pthread_mutex_unlock(mutex);
     table->host.index.moves = &header_of(share)->moves;
 }
 

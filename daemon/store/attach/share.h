@@ -35,12 +35,16 @@ uint64_t share_bytes(const struct table *table);
 /* With the attachments' `mutex`. Returns how many files it has listed. */
 size_t share_describe(const struct table *table, struct attached_table *description, int *files);
 
-/* A write takes these steps. Between the second and the third it is applied in place, and clients
- * see all of it. Only the first can fail. */
+/* A write takes these steps. Clients see all of it from the third on, and it is applied in place
+ * before the last. Only the first can fail. A joint write takes each step in all its tables before
+ * the next, and has them marked around the third. */
 enum status_code share_reserve(struct table *table, const struct write_batch *batch,
                                struct status *status);
-void share_begin_write(struct table *table, const struct write_batch *batch);
+void share_fill_overlay(struct table *table, const struct write_batch *batch);
+void share_show_overlay(struct table *table);
+void share_begin_write(struct table *table);
 void share_end_write(struct table *table);
+void share_mark_switching(struct table *table, bool switching);
 /* Frees the room that large writes have reserved. */
 void share_trim(struct table *table);
 

@@ -422,11 +422,11 @@ START_TEST(views_are_limited_and_checked_on_the_wire)
     struct wire wire = wire_open(&hotrowd);
     wire_refused(&wire, "attach", "{'tables':['t'],'layout':999}", "bad_request",
                  "knows layout 999");
-    wire_refused(&wire, "attach", "{'tables':[],'layout':1}", "bad_request", "at least one name");
-    wire_refused(&wire, "attach", "{'tables':['t',7],'layout':1}", "bad_request", "tables[1]");
+    wire_refused(&wire, "attach", "{'tables':[],'layout':2}", "bad_request", "at least one name");
+    wire_refused(&wire, "attach", "{'tables':['t',7],'layout':2}", "bad_request", "tables[1]");
     /* Neither of these takes its channel. */
-    wire_send_json(&wire, "[2,'attach',[{'tables':['t'],'layout':1}]]");
-    wire_call(&wire, "attach", "{'tables':['t'],'layout':1}");
+    wire_send_json(&wire, "[2,'attach',[{'tables':['t'],'layout':2}]]");
+    wire_call(&wire, "attach", "{'tables':['t'],'layout':2}");
     wire_close(&wire);
     attached_await_mappings(hotrowd.pid, 3); /* its life, the rows and their overlay */
 

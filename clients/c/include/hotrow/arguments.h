@@ -57,7 +57,12 @@ struct hotrow_load_args {
     bool has_header_lines;
     bool all;     /* every table of a checkpoint, as <table>/<name>; `tensor` is then a pattern */
     uint64_t dim; /* is checked against the file, and settles its padding */
-    uint64_t reserved[13];
+    const char *source; /* of a merge; these four as in an update */
+    uint64_t position;
+    uint64_t if_position;
+    bool has_if_position;
+    bool merge; /* applies the file to the table as one write, with its tensor `deleted` */
+    uint64_t reserved[9];
 };
 
 struct hotrow_drop_args {

@@ -58,7 +58,7 @@ struct hotrow_write_result {
     size_t table_count;
     uint64_t missing;    /* of an update without values: the ids that have no row, and got none */
     const char *skipped; /* of a load with `all`: the 2-D tensors that it left out, or "" */
-    bool applied;        /* of update and delete: false if the table had had the position */
+    bool applied; /* of update, delete and a merge: false if the table had had the position */
 };
 
 struct hotrow_labels_result {

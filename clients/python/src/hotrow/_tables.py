@@ -72,7 +72,8 @@ def _refuse(method: str, options: Map, *reserved: str) -> None:
 
 
 def _loaded(result: Map) -> NewTable:
-    return NewTable(result["version"], result["generation"], result["rows"], result["dim"])
+    applied = result.get("applied", True)
+    return NewTable(result["version"], result["generation"], result["rows"], result["dim"], applied)
 
 
 def _all_loaded(result: Map) -> dict[str, NewTable]:
@@ -87,15 +88,20 @@ def load(
     *,
     tensor: str | None = None,
     replace: bool = False,
+    merge: bool = False,
     if_generation: int | None = None,
     **options: Any,
 ) -> Steps[NewTable]:
     """Makes a table from a file that the daemon can read, or with `replace` swaps one.
 
     The options are those of `create`, and those of the file, such as `format` and `ids_tensor`.
+    With `merge` the file is a delta, which is applied to the table as one write. That takes
+    `source`, `position` and `if_position` as `update` does.
     """
     _refuse("load", options, "all")
     arguments = {"table": table, "path": path, "tensor": tensor, "replace": replace}
+    if merge:
+        arguments["merge"] = True
     result = yield Call("load", arguments | {"if_generation": if_generation} | options)
     return _loaded(result)
 
@@ -103,7 +109,10 @@ def load(
 def load_all(
     session: Session, /, prefix: str, path: str | PathLike[str], **options: Any
 ) -> Steps[dict[str, NewTable]]:
-    """Loads every table of a checkpoint as `prefix/name`. The options are those of `load`."""
+    """Loads every table of a checkpoint as `prefix/name`. The options are those of `load`.
+
+    With `merge=True` the file has a delta for each of several such tables, which apply together.
+    """
     _refuse("load_all", options, "all", "table")
     table = prefix.removesuffix("/")  # So one prefix serves here and for offload().
     result = yield Call("load", {"table": table, "path": path, "all": True} | options)

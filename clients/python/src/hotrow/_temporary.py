@@ -16,7 +16,8 @@ NAMING_METHODS = frozenset(("create", "load", "rename", "drop"))
 
 
 def _tables_used(method: str, arguments: dict[str, Any]) -> Iterator[object]:
-    if method == "create" or (method == "load" and not arguments.get("replace")):
+    changes = arguments.get("replace") or arguments.get("merge")
+    if method == "create" or (method == "load" and not changes):
         return
     yield arguments.get("table")
     yield arguments.get("query_table")
@@ -30,7 +31,7 @@ class Temporaries(dict[str, "weakref.ref[Any]"]):
     """The session of each table, by name. Any thread."""
 
     def under(self, prefix: object) -> list[object]:
-        """Those that a `load_all` with this prefix could replace."""
+        """Those that a `load_all` with this prefix could replace or change."""
         start = str(prefix).removesuffix("/") + "/"
         return [table for table in list(self) if table.startswith(start)]
 

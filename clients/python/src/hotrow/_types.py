@@ -66,6 +66,8 @@ class NewTable:
     generation: int
     rows: int
     dim: int
+    applied: bool = field(default=True, repr=False)
+    """False if the table had had a merge's position, so that nothing changed."""
 
 
 class Version(int):
