@@ -43,6 +43,19 @@ static enum status_code take_position(const struct redis_reply *reply, void *pos
     return journal_check(read.loss == LOSS_NONE ? read.outcome : JOURNAL_FORGOTTEN, status);
 }
 
+struct journal_end {
+    struct position log;
+    uint64_t pending;
+};
+
+static enum status_code take_end(const struct redis_reply *reply, void *context,
+                                 struct status *status)
+{
+    struct journal_end *end = context;
+    redis_number(journal_read(reply).more, &end->pending);
+    return take_position(reply, &end->log, status);
+}
+
 static enum status_code take_entries(const struct redis_reply *reply, void *context,
                                      struct status *status)
 {
@@ -56,12 +69,14 @@ static enum status_code take_entries(const struct redis_reply *reply, void *cont
 static enum status_code catch_up(struct copy *copy, struct status *status)
 {
     struct replica *replica = copy->replica;
-    struct position end;
+    struct journal_end end = {0};
     if (replica->backing.store->closing)
         return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
-    TRY(layout_ask(copy->client, journal_poll(copy->client, &replica->head), take_position, &end,
+    TRY(layout_ask(copy->client, journal_poll(copy->client, &replica->head), take_end, &end,
                    status));
-    while (replica->position.number < end.number)
+    replica->settled_number = end.log.number + end.pending;
+    replica->backing.unsettled = replica->position.number < replica->settled_number;
+    while (replica->position.number < end.log.number)
         TRY(layout_ask(
             copy->client,
             journal_follow(copy->client, &replica->head, replica->position, replica->page, 0),

@@ -25,6 +25,7 @@ static enum status_code follow_entry(struct replica *replica, struct stream *str
     if (code == STATUS_OK)
         table_note_write(replica->table, entry.set.count);
     replica->position = next;
+    replica->backing.unsettled = next.number < replica->settled_number;
     return STATUS_OK;
 }
 

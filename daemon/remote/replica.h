@@ -57,7 +57,8 @@ struct replica {
     struct table *table;
     struct layout_head head;
     struct position position;
-    uint32_t page; /* for the next reading of the log */
+    uint64_t settled_number; /* from which on the backing is not `unsettled` */
+    uint32_t page;           /* for the next reading of the log */
 
     /* The remote thread's, once the table serves. */
     struct verdict verdict;

@@ -15,6 +15,7 @@
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/sources.h"
 #include "daemon/engine/lane_kinds.h"
+#include "daemon/store/backing/backing.h"
 
 struct target {
     int folder;
@@ -142,6 +143,8 @@ static enum status_code write_snapshot(struct lane *lane, struct request *reques
     const char *path = request->args.snapshot.path;
     struct status *status = &request->status;
     struct target target;
+    if (table->backing)
+        TRY(backing_await_settled(table, status));
     enum status_code code =
         roots_open_folder(lane->context->data_roots, lane->context->data_root_count, path,
                           &target.folder, target.name, status);

@@ -2,10 +2,13 @@
 #include "daemon/store/attach/share.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/spin.h"
 
 #define FETCH_SPIN_NS 5000000
+#define SETTLE_NS UINT64_C(2000000000)
+#define SETTLE_PAUSE_US 2000
 #define QUEUE_MOST_BYTES (256 << 10)
 #define QUEUE_LEAST_TABLE_MULTIPLE 64
 
@@ -94,6 +97,20 @@ void backing_read(struct backing_miss *miss, uint32_t *places)
     table_read_unlock(table, TABLE_SLOW);
     if (!fetches)
         miss->done(miss);
+}
+
+enum status_code backing_await_settled(const struct table *table, struct status *status)
+{
+    const struct backing *backing = table->backing;
+    const uint64_t end_ns = clock_ns() + SETTLE_NS;
+    while (backing->unsettled && !backing->store->closing && clock_ns() < end_ns)
+        usleep(SETTLE_PAUSE_US);
+    if (!backing->unsettled || table_positions_most_bytes(table) == 0)
+        return STATUS_OK;
+    return status_fail(status, STATUS_UNAVAILABLE,
+                       "table \"%s\" was joined while writes were being stored, and its positions "
+                       "have yet to catch up with its rows",
+                       table->name);
 }
 
 void backing_freeze(struct backing *backing)

@@ -77,6 +77,9 @@ struct backing {
     pthread_mutex_t mutex; /* held during a change */
     _Atomic unsigned freezes;
     _Atomic bool left; /* the table has been dropped */
+    /* Its rows were read while writes were being stored, so it may have rows of a write that it has
+     * yet to apply, and whose position it lacks. */
+    _Atomic bool unsettled;
 
     /* Its thread's, once the table serves. */
     struct stream *stream;
@@ -106,6 +109,10 @@ enum status_code backing_blame(const char *table, struct status *status);
 /* Copies the local rows, and has the others fetched. `places` has room for twice the set. All that
  * the miss points to must last until this has returned and `done` has been called. */
 void backing_read(struct backing_miss *miss, uint32_t *places);
+
+/* Waits a while for the table to be settled. Fails `unavailable` if it is not, and has positions.
+ */
+enum status_code backing_await_settled(const struct table *table, struct status *status);
 
 /* Waits for a change under way. No more is made until each freeze has been thawed. Any thread. */
 void backing_freeze(struct backing *backing);

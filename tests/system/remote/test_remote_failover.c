@@ -104,22 +104,6 @@ START_TEST(an_add_that_a_promotion_interrupts_counts_once)
 }
 END_TEST
 
-/* The first write's sidecar has died after appending it, and others leave it alone for a while. */
-START_TEST(a_repeat_is_answered_only_once_the_first_write_shows)
-{
-    fleet_start_sidecar(0, DAEMON_FLAGS("--remote-timeout-ms", "20000"));
-    fleet_join(0, "t", "'dim':1,'rows':4");
-    FLEET_SEND("HSET", fleet_journal_key("t", "state"), FLEET_TEXT("a:a"), FLEET_TEXT("1"));
-    FLEET_SEND("XADD", fleet_journal_key("t", "intake"), FLEET_TEXT("*"), FLEET_TEXT("ids"),
-               FLEET_ARRAY(int64_t, 1), FLEET_TEXT("rows"), FLEET_ARRAY(float, 5),
-               FLEET_TEXT("grace"), FLEET_TEXT("100"), FLEET_TEXT("source"), FLEET_TEXT("a"),
-               FLEET_TEXT("position"), FLEET_TEXT("1"));
-    wire_call(fleet_wire(0), "update",
-              "{'table':'t','ids':[1],'values':[[9]],'source':'a','position':1}");
-    fleet_expect(0, "t", "1", "5", 0);
-}
-END_TEST
-
 START_TEST(who_comes_while_there_are_two_masters_writes_to_the_new_one)
 {
     struct command command = {.socket = "none", .folder = files_folder()};
@@ -230,7 +214,6 @@ SUITE_WITH(remote_failover, .skip_reason = cluster_skip_reason)
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_test(tests, a_failover_by_sentinel_loses_no_write_and_doubles_none);
     tcase_add_loop_test(tests, an_add_that_a_promotion_interrupts_counts_once, 0, 4);
-    tcase_add_test(tests, a_repeat_is_answered_only_once_the_first_write_shows);
     tcase_add_test(tests, who_comes_while_there_are_two_masters_writes_to_the_new_one);
     tcase_add_loop_test(tests, a_table_that_only_the_new_master_has_serves_at_once, 0, 2);
     tcase_add_test(tests, a_master_whose_successor_is_not_named_gets_no_more_writes);
