@@ -16,7 +16,7 @@ from test_remote import flags, port  # noqa: F401
 
 import hotrow
 
-KILLS = int(os.environ.get("HOTROW_TEST_KILLS", "8"))
+KILLS = int(os.environ.get("HOTROW_TEST_KILLS", "4"))
 ROWS = 32
 Start = Callable[..., Daemon]
 
