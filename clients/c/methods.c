@@ -16,7 +16,7 @@
 
 static const char *const pool_names[] = {"none", "sum", "mean", "max", NULL};
 static const char *const bounds_names[] = {"error", "warn", "ignore", NULL};
-static const char *const op_names[] = {"set", "add", NULL};
+static const char *const op_names[] = {"set", "add", "codes", NULL};
 static const char *const metric_names[] = {"dot", "cosine", "l2", NULL};
 static const char *const memory_names[] = {"host", "gpu", NULL};
 static const char *const string_name[] = {"string", NULL};

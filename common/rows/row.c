@@ -1,5 +1,6 @@
 #include "common/rows/row.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "common/base/cpu_level.h"
@@ -24,6 +25,23 @@ int32_t row_encode(struct row_format format, const float *values, void *row)
         return row_kernels()->encode(format, values, row);
     memcpy(row, values, format.stride);
     return -1;
+}
+
+int32_t row_encode_codes(struct row_format format, const float *values, void *row)
+{
+    const uint32_t bits = row_element_bits(format.type);
+    const float top = (float)((1 << bits) - 1);
+    const struct row_scale scale = {values[format.dim], values[format.dim + 1]};
+    uint8_t *bytes = memset(row, 0, format.stride);
+    for (uint32_t i = 0; i < format.dim; i++) {
+        if (!(values[i] >= 0 && values[i] <= top) || values[i] != (float)(uint32_t)values[i])
+            return (int32_t)i;
+        bytes[i * bits / 8] |= (uint8_t)((uint32_t)values[i] << (i * bits % 8));
+    }
+    memcpy(bytes + format.stride - sizeof scale, &scale, sizeof scale);
+    if (!isfinite(scale.bias))
+        return (int32_t)format.dim + 1;
+    return isfinite(fmaf(top, scale.scale, scale.bias)) ? -1 : (int32_t)format.dim;
 }
 
 void row_decode(struct row_format format, const void *row, float *values)

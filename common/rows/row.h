@@ -52,6 +52,9 @@ PORTABLE struct row_format row_format_of(enum row_type type, uint32_t dim)
 /* Writes every byte of `row`. Returns the position of the first value that the type cannot hold,
  * or -1: a finite value that would become infinite, or any infinity or NaN in a quantised row. */
 int32_t row_encode(struct row_format format, const float *values, void *row);
+/* Of a quantised type, from dim codes and then the scale and the bias. It cannot hold a code that
+ * is no whole number in its range, nor a scale or a bias under which a code would not be finite. */
+int32_t row_encode_codes(struct row_format format, const float *values, void *row);
 void row_decode(struct row_format format, const void *row, float *values);
 
 #ifdef __cplusplus

@@ -210,6 +210,7 @@ static inline uint64_t lookup_most_bags(const struct lookup_args *args, uint32_t
 enum update_op {
     UPDATE_SET,
     UPDATE_ADD,
+    UPDATE_CODES,
 };
 
 /* An attribute's values as a request has them, whatever the table's type for it. */

@@ -5,7 +5,7 @@
 #include "clients/cli/output/output.h"
 #include "clients/cli/output/text.h"
 
-static const char *const op_names[] = {"set", "add", NULL};
+static const char *const op_names[] = {"set", "add", "codes", NULL};
 
 static json_t *write_json(const struct cli *cli)
 {

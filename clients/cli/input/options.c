@@ -70,7 +70,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
                        "for an id outside the table: error (default), warn or ignore"},
     [OPTION_FULL] = {"--full", NULL, "print every value of a row, with all its digits"},
     [OPTION_VALUES] = {"--values", "VECTORS", "one vector for each id"},
-    [OPTION_OP] = {"--op", "OP", "set (default) or add"},
+    [OPTION_OP] = {"--op", "OP", "set (default), add or codes"},
     [OPTION_TAGS] = {"--tags", "LIST", "one 64-bit mask for each id"},
     [OPTION_SOURCE] = {"--source", "NAME", "the stream that this write belongs to"},
     [OPTION_POSITION] = {"--position", "N",

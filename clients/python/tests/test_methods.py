@@ -212,3 +212,23 @@ def test_a_callers_own_buffer(api: Any, items: np.ndarray) -> None:
     with pytest.raises(hotrow.NotFound):
         api.topk("items", 1, items[0], out=buffer)
     assert_array_equal(output, items[[4, 9]])
+
+
+@pytest.mark.parametrize(("row_type", "top"), [("int8", 255), ("int4", 15)])
+def test_an_update_of_codes_keeps_them(api: Any, row_type: str, top: int) -> None:
+    api.create("t", 3, 4, row_type=row_type)
+    given = [[9, 9, 9, 1, 1], [1, 2, 7, 0.5, -1], [top, 0, 3, -2, 0.25]]
+    api.update("t", [2, 2, 0], given, op="codes")
+    expected = [[-0.5, 0, 2.5], [0.25 - 2 * top, 0.25, -5.75]]
+    assert api.rows("t", [2, 0]).tolist() == expected
+    for column, bad in (0, top + 1), (1, -1), (2, 0.5), (2, np.nan), (3, 1e38), (4, np.inf):
+        values = np.ones((2, 5))
+        values[1, column] = bad
+        with pytest.raises(hotrow.BadRequest, match=rf"values\[1\]\[{column}\] is"):
+            api.update("t", [0, 2], values, op="codes")
+    with pytest.raises(hotrow.BadRequest, match=r"must have \[1, 5\]"):
+        api.update("t", [0], [[1, 2, 3]], op="codes")
+    assert api.rows("t", [2, 0]).tolist() == expected
+    api.create("floats", 3, 4)
+    with pytest.raises(hotrow.BadRequest, match="needs int8 or int4 rows"):
+        api.update("floats", [0], given[:1], op="codes")

@@ -29,7 +29,7 @@ import hotrow.torch as ht  # noqa: E402
 nn = torch.nn
 Batch = torchrec.KeyedJaggedTensor
 ROWS = 50
-pytestmark = pytest.mark.filterwarnings("error:left in the model", "error:kept as float32")
+pytestmark = pytest.mark.filterwarnings("error:left in the model")
 
 
 def uniform(weight: torch.Tensor) -> None:
@@ -200,21 +200,32 @@ def test_a_quantised_model_is_served_from_its_checkpoint(
     agree(ht.restore(ours), theirs, batch())
 
 
-def test_rows_that_leave_codes_unused_are_not_rounded_again(client: hotrow.Client) -> None:
+@pytest.mark.parametrize(
+    ("dtype", "given", "row_type"),
+    [
+        (torch.qint8, None, "int8"),
+        (torch.quint4x2, None, "int4"),
+        (torch.quint4x2, "int8", "int8"),
+        (torch.qint8, "float32", "float32"),
+    ],
+)
+def test_rows_that_leave_codes_unused_are_not_rounded_again(
+    client: hotrow.Client, dtype: torch.dtype, given: str | None, row_type: str
+) -> None:
     """A table of millions of rows begins with values so small that float16 has no good scale."""
 
     def make() -> nn.Module:
-        return quantised(bags(init_fn=lambda weight: weight.data.uniform_(-3e-4, 3e-4)))
+        module = sequences()
+        for weight in module.parameters():
+            weight.data *= torch.logspace(-3, -6, ROWS)[:, None]
+        return quantised(module, dtype)
 
-    with pytest.warns(UserWarning, match="kept as float32"):
-        ours = ht.offload(make(), client)
-    features = batch()
-    torch.testing.assert_close(
-        tensors(ours(features)), tensors(make()(features)), rtol=0, atol=1e-9
-    )
+    options = {"row_type": given} if given else {}
+    ours, features = ht.offload(make(), client, pin=True, **options), batch()
+    assert {table["row_type"] for table in client.tables().values()} == {row_type}
+    ht.offload(make(), client, replace=True, **options)  # finds the same rows, and keeps the pin
+    torch.testing.assert_close(tensors(ours(features)), tensors(make()(features)), rtol=0, atol=0)
     torch.testing.assert_close(entries(ours), entries(make()), rtol=0, atol=0)
-    ht.offload(make(), client, row_type="int8", replace=True)
-    assert {table["row_type"] for table in client.tables().values()} == {"int8"}
 
 
 @pytest.mark.parametrize("make", [bags, lambda: bags(True), sequences])

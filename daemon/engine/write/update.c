@@ -39,12 +39,18 @@ struct update {
     uint64_t bad_value; /* the lowest, counted through all the values */
 };
 
+/* Of a row of `values`. Codes are followed by their scale and bias. */
+static uint32_t values_width(enum update_op op, const struct table *table)
+{
+    return table->host.format.dim + (op == UPDATE_CODES ? 2 : 0);
+}
+
 static enum status_code check_shapes(const struct request *request, const struct table *table,
                                      const struct limits *limits, struct status *status)
 {
     const struct write_args *args = &request->args.write;
     const struct tensor *values = &args->values;
-    const uint32_t dim = table->host.format.dim;
+    const uint32_t dim = values_width(args->op, table);
     TRY(staging_check_integers(&args->ids, "ids", status));
     TRY(keys_check(table, &args->ids, "ids", status));
     const uint64_t count = args->ids.shape[0];
@@ -63,6 +69,10 @@ static enum status_code check_shapes(const struct request *request, const struct
                                "tags has %" PRIu64 " masks, but there are %" PRIu64 " ids",
                                args->tags.shape[0], count);
     }
+    if (args->op == UPDATE_CODES && !row_is_quantised(table->host.format.type))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "op codes needs int8 or int4 rows, but table \"%s\" has %s", table->name,
+                           row_type_names[table->host.format.type]);
     const bool fits = values->rank == 2 ? values->shape[0] == count && values->shape[1] == dim
                                         : count <= 1 && values->shape[0] == count * dim;
     if (tensor_given(values) && !fits)
@@ -158,14 +168,14 @@ static enum status_code find_pending_rows(struct update *update,
 static void refuse_value(struct update *update, uint32_t position, uint64_t column)
 {
     pthread_mutex_lock(&update->mutex);
-    update->bad_value =
-        min_u64(update->bad_value, (uint64_t)position * update->table->host.format.dim + column);
+    update->bad_value = min_u64(
+        update->bad_value, (uint64_t)position * values_width(update->op, update->table) + column);
     pthread_mutex_unlock(&update->mutex);
 }
 
 static void read_values(struct update *update, uint32_t position, float *values)
 {
-    const uint32_t dim = update->table->host.format.dim;
+    const uint32_t dim = values_width(update->op, update->table);
     const uint64_t first = (uint64_t)position * dim;
     tensor_read_floats(&update->values, first, dim, values);
     for (uint32_t i = 0; update->values.dtype == DTYPE_FLOAT64 && i < dim; i++)
@@ -175,7 +185,9 @@ static void read_values(struct update *update, uint32_t position, float *values)
 
 static void encode(struct update *update, uint32_t position, const float *values, uint8_t *row)
 {
-    const int32_t bad = row_encode(update->table->host.format, values, row);
+    const struct row_format format = update->table->host.format;
+    const int32_t bad = update->op == UPDATE_CODES ? row_encode_codes(format, values, row)
+                                                   : row_encode(format, values, row);
     if (bad >= 0)
         refuse_value(update, position, (uint64_t)bad);
 }
@@ -260,12 +272,12 @@ static void rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 {
     struct update *update = context;
     const struct row_format format = update->table->host.format;
-    float *values = update->buffers + (uint64_t)slot * 2 * format.dim;
+    float *values = update->buffers + (uint64_t)slot * 2 * values_width(update->op, update->table);
     for (uint32_t which = (uint32_t)begin; which < end; which++) {
         uint8_t *row = update->rows + (uint64_t)which * format.stride;
         if (!tensor_given(&update->values))
             copy_stored(update, which, row);
-        else if (update->op == UPDATE_SET)
+        else if (update->op != UPDATE_ADD)
             set_row(update, which, values, row);
         else
             add_row(update, which, values, row);
@@ -277,10 +289,11 @@ static enum status_code make_rows(struct update *update)
     struct staging *staging = update->staging;
     struct workers *workers = staging->lane->device->backend->workers;
     const struct row_format format = update->table->host.format;
+    const uint32_t width = values_width(update->op, update->table);
     const uint64_t grain = PIECE_VALUES / format.dim;
     const uint64_t slots = update->count > grain ? workers_count(workers) : 1;
     TRY(staging_to_host(staging, &staging->request->args.write.values, &update->values));
-    update->buffers = staging_host_alloc(staging, slots * 2 * format.dim, sizeof(float));
+    update->buffers = staging_host_alloc(staging, slots * 2 * width, sizeof(float));
     if (update->buffers)
         update->rows =
             staging_take(staging, MEMORY_PINNED, (uint64_t)update->count * format.stride);
@@ -292,7 +305,7 @@ static enum status_code make_rows(struct update *update)
     return status_fail(&staging->request->status, STATUS_BAD_REQUEST,
                        "values[%" PRIu64 "][%" PRIu64
                        "] is %g, %s the %s rows of table \"%s\" cannot hold",
-                       update->bad_value / format.dim, update->bad_value % format.dim,
+                       update->bad_value / width, update->bad_value % width,
                        tensor_real(&update->values, update->bad_value),
                        update->op == UPDATE_ADD ? "and gives a sum that" : "which",
                        row_type_names[format.type], update->table->name);

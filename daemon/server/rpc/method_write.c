@@ -7,7 +7,8 @@
 #include "daemon/server/rpc/strings.h"
 
 const char *const keys_names[] = {"dense", "sparse", "string", NULL};
-static const char *const op_names[] = {[UPDATE_SET] = "set", [UPDATE_ADD] = "add", NULL};
+static const char *const op_names[] = {
+    [UPDATE_SET] = "set", [UPDATE_ADD] = "add", [UPDATE_CODES] = "codes", NULL};
 
 #define CREATE(field) .offset = offsetof(struct create_args, field)
 #define LOAD(field) .offset = offsetof(struct load_args, field)

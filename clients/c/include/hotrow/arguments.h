@@ -183,6 +183,7 @@ struct hotrow_release_args {
 enum hotrow_op {
     HOTROW_OP_SET = 0,
     HOTROW_OP_ADD = 1,
+    HOTROW_OP_CODES = 2, /* a row of values is its codes, its scale and its bias */
 };
 
 struct hotrow_update_args {

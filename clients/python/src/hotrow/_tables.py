@@ -192,7 +192,7 @@ def update(
     ids: Ids,
     values: TensorLike | None = None,
     *,
-    op: Literal["set", "add"] = "set",
+    op: Literal["set", "add", "codes"] = "set",
     tags: TensorLike | None = None,
     attributes: Mapping[str, TensorLike | Sequence[Any]] | None = None,
     source: str | None = None,

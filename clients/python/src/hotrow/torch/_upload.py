@@ -8,7 +8,6 @@ worker that finds a name taken, at first or at the rename, compares that table w
 from __future__ import annotations
 
 import contextlib
-import itertools
 import time
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -25,8 +24,8 @@ from ._weights import (
     check_shape,
     further_pieces,
     holds_exactly,
-    pieces,
     scratch_name,
+    updates,
 )
 
 _RETRY_SECONDS = 0.02
@@ -90,7 +89,9 @@ class _Upload:
         further = further_pieces(self.own, table, like, source) if like else ()
         try:
             self.own.create(name, source.embedding_dim, count, temporary=True, **options)
-            for ids, rows in itertools.chain(pieces(source), further):
+            for ids, values, op in updates(source, options["row_type"]):
+                self.own.update(name, ids, values, op=op)
+            for ids, rows in further:
                 self.own.update(name, ids, rows)
         except errors.OutOfMemory as error:
             if not options.get("remote"):
@@ -130,8 +131,8 @@ class _Upload:
                 if not described.get("temporary"):
                     blank[table] = sources[table]
                     continue
-                for ids, rows in pieces(sources[table]):  # Nobody else can see it.
-                    client.update(table, ids, rows)
+                for ids, values, op in updates(sources[table], described["row_type"]):
+                    client.update(table, ids, values, op=op)  # Nobody else can see it.
             yield table, described["generation"]
         if not blank:
             return

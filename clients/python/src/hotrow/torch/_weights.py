@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -31,6 +31,13 @@ class Encoded:
     def decode(self, packed: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
+    def keeps_codes_in(self, row_type: str) -> bool:
+        raise NotImplementedError
+
+    def codes(self, packed: torch.Tensor) -> torch.Tensor:
+        """As an update with the op "codes" takes them."""
+        raise NotImplementedError
+
 
 Source: TypeAlias = nn.Embedding | nn.EmbeddingBag | Encoded
 Description: TypeAlias = dict[str, Any]
@@ -45,11 +52,16 @@ def scratch_name() -> str:
     return f"upload/{uuid.uuid4().hex}"
 
 
-def pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
+def _slices(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
     step = _PIECE_VALUES // source.embedding_dim
     weight = source.weight.detach()
     for start in range(0, source.num_embeddings, step):
         rows = weight[start : start + step]
+        yield np.arange(start, start + len(rows)), rows
+
+
+def pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
+    for ids, rows in _slices(source):
         if isinstance(source, Encoded):
             rows = source.decode(rows)
         if rows.element_size() == 1:  # NumPy has no float8.
@@ -57,7 +69,16 @@ def pieces(source: Source) -> Iterator[tuple[Any, torch.Tensor]]:
         if source.max_norm is not None:
             every = torch.arange(len(rows), device=rows.device)
             rows = torch.embedding_renorm_(rows.clone(), every, source.max_norm, source.norm_type)
-        yield np.arange(start, start + len(rows)), rows.cpu()
+        yield ids, rows.cpu()
+
+
+def updates(
+    source: Source, row_type: str
+) -> Iterator[tuple[Any, torch.Tensor, Literal["set", "codes"]]]:
+    """The ids, the values and the op of each write to a table of this row type."""
+    if isinstance(source, Encoded) and source.keeps_codes_in(row_type):
+        return ((ids, source.codes(rows).cpu(), "codes") for ids, rows in _slices(source))
+    return ((ids, rows, "set") for ids, rows in pieces(source))
 
 
 def _agree(stored: torch.Tensor, rows: torch.Tensor, row_type: str) -> torch.Tensor:
@@ -154,8 +175,8 @@ def holds_exactly(client: Client, table: str, described: Description, source: So
     scratch = scratch_name()
     client.create(scratch, shape[1], step, row_type=described["row_type"], temporary=True)
     try:
-        for ids, rows in pieces(source):
-            client.update(scratch, ids - ids[0], rows)
+        for ids, values, op in updates(source, described["row_type"]):
+            client.update(scratch, ids - ids[0], values, op=op)
             rounded = torch.from_numpy(client.rows(scratch, ids - ids[0]))
             stored = _read(client, table, ids, described["generation"])
             if stored is None or not _agree(stored, rounded, "float32").all():

@@ -19,7 +19,6 @@ from .._stand_in import StandIn
 from .._upload import find_tables, upload_tables
 from ._move import Move, move_back
 from ._names import Tables
-from ._packed import BITS, PackedWeight
 from ._survey import Survey
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -57,20 +56,9 @@ def _warn(message: str, names: Collection[str]) -> None:
         warnings.warn(f"{message}: {', '.join(names)}", stacklevel=4)
 
 
-def _tell(survey: Survey, tables: Tables) -> None:
+def _tell(survey: Survey) -> None:
     for reason, paths in survey.left.items():
         _warn(f"left in the model, {reason}", paths)
-    widened = [
-        table
-        for table, each in tables.uploads.items()
-        if isinstance(each, PackedWeight) and each.packing.kind in BITS
-        if each.row_type == "float32" and not tables.options.get("row_type")
-    ]
-    _warn(
-        "kept as float32, since an upload would round them anew; give a row_type to allow that, or "
-        "load the state_dict with `hotrow load --all`, which keeps the codes",
-        widened,
-    )
 
 
 def _default_bounds(tables: Tables) -> Bounds:
@@ -125,7 +113,7 @@ def offload(
         raise ValueError("there is no Embedding, EmbeddingBag or collection to move in the model")
     tables = Tables(client, prefix, upload, options)
     move = Move(survey, tables)
-    _tell(survey, tables)
+    _tell(survey)
     if if_generation is not None:  # No table that is yet to be made could have it.
         described = find_tables(client, tables.weights, options)
         check_generations(generations_of(tables.weights, described), if_generation)

@@ -12,6 +12,7 @@ from .._weights import Encoded
 BITS = {"int8": 8, "int4": 4, "int2": 2}
 FLOATS = {"fp32": torch.float32, "fp16": torch.float16}
 HEAD_BYTES = 4
+_ROW_TYPES = {"int8": "int8", "int4": "int4", "int2": "int4", "fp32": "float32", "fp16": "float16"}
 _PIECE_ROWS = 1 << 14
 
 
@@ -59,37 +60,26 @@ class Packing:
 
 
 class PackedWeight(Encoded):
-    """The daemon quantises a row from its least value to its greatest. That gives the same codes
-    if the row uses its first and its last. FBGEMM's rounded scale may leave either unused, and a
-    table with such a row is kept as float32, unless its owner chooses a `row_type`.
-    """
-
     def __init__(self, packed: Tensor, packing: Packing) -> None:
         super().__init__(packed, len(packed), packing.dim)
         self.packing = packing
-        # The rows that do not use both, whose scales and biases cannot be told from their values.
-        self.uneven_ids = torch.empty(0, dtype=torch.int64, device="cpu")
-        self.uneven_heads = torch.empty(0, 2, dtype=torch.float16, device="cpu")
+        self.row_type = _ROW_TYPES[packing.kind]
 
     def decode(self, packed: Tensor) -> Tensor:
         return self.packing.decode(packed)
 
-    def survey(self) -> None:
-        """Settles `row_type`."""
-        packing = self.packing
-        if packing.kind in FLOATS:
-            self.row_type = str(FLOATS[packing.kind]).removeprefix("torch.")
-            return
-        if self.weight.is_meta:
-            return
-        uneven, varied = [], False
-        for packed in self.weight.split(_PIECE_ROWS):
-            low, high = packing.codes(packed).aminmax(dim=1)
-            uneven.append(high - low != packing.top)
-            varied = varied or bool((uneven[-1] & (high != low)).any())
-        ids = torch.cat(uneven).nonzero().flatten()
-        self.uneven_ids, self.uneven_heads = (
-            ids.cpu(),
-            packing.heads(self.weight[ids, :HEAD_BYTES]).cpu(),
-        )
-        self.row_type = "float32" if varied else "int8" if packing.kind == "int8" else "int4"
+    def keeps_codes_in(self, row_type: str) -> bool:
+        return self.packing.kind in BITS and row_type in (self.row_type, "int8")
+
+    def codes(self, packed: Tensor) -> Tensor:
+        return torch.cat([self.packing.codes(packed), self.packing.heads(packed).float()], dim=1)
+
+    def uneven_rows(self) -> tuple[Tensor, Tensor]:
+        """The ids and the heads of the rows that leave their first or last code unused, as FBGEMM's
+        rounded scale may. Their scales and biases cannot be told from their values."""
+        if self.packing.kind in FLOATS or self.weight.is_meta:
+            none = torch.empty(0, 2, dtype=torch.float16, device="cpu")
+            return torch.empty(0, dtype=torch.int64, device="cpu"), none
+        spans = (self.packing.codes(rows).aminmax(dim=1) for rows in self.weight.split(_PIECE_ROWS))
+        ids = torch.cat([high - low != self.packing.top for low, high in spans]).nonzero().flatten()
+        return ids.cpu(), self.packing.heads(self.weight[ids, :HEAD_BYTES]).cpu()

@@ -60,9 +60,7 @@ def packed_weights(collection: Any) -> Iterator[tuple[str, PackedWeight]]:
     for kernel in collection._emb_modules:
         views = kernel.split_embedding_weights_with_scale_bias(0)
         for (name, _, dim, kind, _), view in zip(kernel.embedding_specs, views, strict=True):
-            weight = PackedWeight(view[0], Packing(kind.value, dim))
-            weight.survey()
-            yield name, weight
+            yield name, PackedWeight(view[0], Packing(kind.value, dim))
 
 
 def kernel_calls(collection: Any, features: Any) -> list[tuple[StandIn, tuple[Any, ...]]]:
@@ -146,7 +144,7 @@ class PackedTable(nn.Module):  # type: ignore[misc]
         self.num_embeddings, self.embedding_dim = weight.num_embeddings, weight.embedding_dim
         self._packing = weight.packing
         self._row_bytes = weight.weight.shape[1]
-        self._uneven = weight.uneven_ids, weight.uneven_heads
+        self._uneven = weight.uneven_rows()
         self._kernel = (kernel,)  # so that it is no child here too
         self._is_split = "weight_qscale" in views._buffers
         self._wrapper = type(views.weight) if hasattr(views.weight, "elem") else None
