@@ -13,6 +13,7 @@ PATH=$build/bin:$PATH
 start hotrowd --backend cpu --state-dir state --checkpoint-after 1 --gpu-memory 1G --metrics 127.0.0.1:0
 run_main_job
 hotrow create a/b.c-d --dim 1 --sparse
+hotrow delete a/b.c-d 1 --source rows/0 --position 1
 for _ in {1..600}; do
     curl --fail --silent --show-error --noproxy '*' --output page "$(grep -o 'http://127.0.0.1:.*' log)"
     ! grep -q checkpoint_age page || break

@@ -1,4 +1,4 @@
-"""python -m hotrow convert: writes the files that need a Python library as safetensors."""
+"""python -m hotrow: the commands that need a Python library, convert and follow."""
 
 import argparse
 import codecs
@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from . import _follow
 from ._convert import Options, convert
 
 
@@ -35,12 +36,25 @@ def _count(text: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m hotrow")
-    command = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    convert = commands.add_parser(
         "convert",
         help="write a file or a folder as safetensors",
         description="Writes Parquet, Arrow, JSON Lines, text or a PyTorch checkpoint as "
         "safetensors, which hotrowd loads. SOURCE is a file, or a folder of parts.",
     )
+    _add_convert_arguments(convert)
+    follow = commands.add_parser(
+        "follow",
+        help="keep tables up with a folder of delta files or a Kafka topic",
+        description="Applies each delta file or record once. It keeps no state, and resumes from "
+        "the positions that the tables hold.",
+    )
+    _follow.add_arguments(follow)
+    return parser
+
+
+def _add_convert_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("source", type=Path)
     command.add_argument("target", type=Path, nargs="?", help="by default SOURCE as .safetensors")
     command.add_argument("--replace", action="store_true", help="overwrite TARGET")
@@ -57,11 +71,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--delimiter", type=_delimiter, help="the character between fields, or tab")
     add("--decimal", choices=["point", "comma"])
     add("--header-lines", type=_count, help="lines above the first row; the last names the columns")
-    return parser
 
 
-def main(arguments: list[str] | None = None) -> None:
-    flags = vars(_parser().parse_args(arguments))
+def _run_convert(arguments: argparse.Namespace) -> None:
+    flags = vars(arguments)
     _, source, target, replace = map(flags.pop, ("command", "source", "target", "replace"))
     try:
         target = target or (source if source.name else source.resolve()).with_suffix(".safetensors")
@@ -79,6 +92,11 @@ def main(arguments: list[str] | None = None) -> None:
         print(note)
     choice = f" --tensor {shlex.quote(tables[0])}" if len(tables) > 1 else ""
     print(f"load it with: hotrow load NAME {shlex.quote(str(target))}{choice}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    flags = _parser().parse_args(arguments)
+    {"convert": _run_convert, "follow": _follow.run}[flags.command](flags)
 
 
 if __name__ == "__main__":

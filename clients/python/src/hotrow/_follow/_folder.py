@@ -1,0 +1,170 @@
+"""Follows a folder of delta files. The number that ends a file's name is its position."""
+
+import errno
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+from ._faults import REFUSALS, Stop, Waiting, Warnings, log, reject
+from ._stream import Options
+from ._targets import Targets
+
+_SUFFIX = ".safetensors"
+_NUMBER = re.compile(r"[0-9]+\Z")
+_IDLE_SECONDS = 0.1
+_MOST_HEADER_BYTES = 100_000_000  # The format's own limit.
+
+
+class Folder:
+    def __init__(self, targets: Targets, path: Path, options: Options) -> None:
+        self._targets = targets
+        self._path = Path(os.path.abspath(path))
+        self._options = options
+        self._source = options.source
+        self._warnings = Warnings()
+        self._known: set[int] = set()  # in the listing before
+        self._merged = 0  # the last that this follower gave these tables
+        self._end: int | None = None  # the last in the first listing
+        self._unchanged: dict[int, tuple[tuple[int, ...], float]] = {}  # how, and since when
+
+    def close(self) -> None:
+        pass
+
+    def rewind(self) -> None:
+        for table in self._targets.tables.values():
+            if table.remote:  # The daemon's refusal would be taken for a bad file.
+                raise Stop(f"{table.name} is remote, and so cannot merge files; follow a topic")
+        self._merged = 0
+        log.info("following %s after number %d", self._path, self._position())
+
+    def skip_to_end(self) -> None:
+        self._targets.advance(self._source, max(self._list(), default=0))
+
+    def _position(self) -> int:
+        return self._targets.hindmost(self._source).position(self._source)
+
+    def step(self) -> bool:
+        start = time.monotonic()
+        files, position = self._list(), self._position()
+        if self._end is None:
+            self._end = max(files, default=0)
+        self._check_latecomers(files)
+        due = sorted(number for number in files if number > position)
+        self._unchanged = {number: self._observe(number, files[number]) for number in due}
+        listing_seconds = time.monotonic() - start
+        for number in due:
+            if self._options.once and number > self._end:
+                break
+            self._check_turn(number, oldest=number == due[0] and number == min(files))
+            if not self._settled(number, files[number]):
+                break
+            self._merge(number, files[number])
+        if self._options.once and self._position() >= self._end:
+            return True
+        if self._options.once and not due:
+            raise Waiting(f"number {self._end} has gone from {self._path}")
+        time.sleep(max(_IDLE_SECONDS, 4 * listing_seconds))
+        return False
+
+    def _list(self) -> dict[int, str]:
+        try:
+            names = os.listdir(self._path)
+        except (NotADirectoryError, PermissionError) as error:
+            raise Stop(str(error)) from None
+        except OSError as error:
+            raise Waiting(str(error)) from None
+        files: dict[int, str] = {}
+        for name in names:
+            if name.startswith((".", "_")):
+                continue
+            digits = name.endswith(_SUFFIX) and _NUMBER.search(name.removesuffix(_SUFFIX))
+            if not digits:
+                if _SUFFIX not in name or name.endswith(_SUFFIX):  # not one under way
+                    self._warnings.give(f"passing over {name!r}: it is no NAME-NUMBER{_SUFFIX}")
+            elif not 0 < (number := int(digits[0])) < 1 << 63:
+                raise Stop(f"{name!r}: a delta's number must be from 1 to 2^63 - 1")
+            elif files.setdefault(number, name) != name:
+                raise Stop(f"{files[number]!r} and {name!r} have the same number")
+        return files
+
+    def _check_latecomers(self, files: dict[int, str]) -> None:
+        if self._options.allow_gaps:
+            for number in sorted(files.keys() - self._known):
+                if number < self._merged:
+                    self._reject(number, files[number], f"it came after number {self._merged}")
+            self._known = set(files)
+
+    def _check_turn(self, number: int, oldest: bool) -> None:
+        wanted = self._position() + 1
+        if number == wanted or self._options.allow_gaps:
+            return
+        lack = f"{self._path} has number {number}, but not {wanted}"
+        if not (oldest and self._options.accept_loss):
+            raise Waiting(f"{lack}; see --allow-gaps{' and --accept-loss' if oldest else ''}")
+        self._warnings.give(f"{lack}; going on without")
+
+    def _observe(self, number: int, name: str) -> tuple[tuple[int, ...], float]:
+        try:
+            status = (self._path / name).stat()
+        except OSError as error:
+            raise Waiting(str(error)) from None
+        state = (status.st_ino, status.st_size, status.st_mtime_ns)
+        before = self._unchanged.get(number)
+        return before if before and before[0] == state else (state, time.monotonic())
+
+    def _settled(self, number: int, name: str) -> bool:
+        """False while the file changes. One that rests unfinished is a cause to wait."""
+        settle = self._options.settle
+        if time.monotonic() - self._observe(number, name)[1] < settle:
+            return False
+        path = self._path / name
+        if not path.is_file():
+            return True  # The daemon says what it is.
+        try:
+            with path.open("rb") as file:
+                if _is_short(file) or (settle and _ends_in_hole(file)):
+                    raise Waiting(f"{name!r} is not written to its end")
+        except OSError as error:
+            raise Waiting(str(error)) from None
+        return True
+
+    def _merge(self, number: int, name: str) -> None:
+        try:
+            self._targets.merge(self._source, number, self._path / name)
+            log.info("merged %r", name)
+        except REFUSALS as error:
+            self._reject(number, name, str(error))
+            self._targets.advance(self._source, number)
+        self._merged = number
+
+    def _reject(self, number: int, name: str, error: str) -> None:
+        note = {"position": number, "error": error, "path": str(self._path / name)}
+        reject(self._options.set_aside, self._source, number, f"{name!r}, position {number}", note)
+
+
+def _is_short(file: BinaryIO) -> bool:
+    """Whether it has fewer bytes than it declares. Other damage is the daemon's to name."""
+    size = os.fstat(file.fileno()).st_size
+    header_bytes = int.from_bytes(file.read(8), "little")
+    if header_bytes > _MOST_HEADER_BYTES:
+        return False
+    if size < 8 + header_bytes:
+        return True
+    try:
+        tensors = json.loads(file.read(header_bytes))
+        ends = [of["data_offsets"][1] for name, of in tensors.items() if name != "__metadata__"]
+        return bool(size < 8 + header_bytes + max(ends))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False
+
+
+def _ends_in_hole(file: BinaryIO) -> bool:
+    """Some writers give a file its whole length first, and fill it afterwards."""
+    try:
+        os.lseek(file.fileno(), os.fstat(file.fileno()).st_size - 1, os.SEEK_DATA)
+    except OSError as error:
+        return error.errno == errno.ENXIO
+    return False

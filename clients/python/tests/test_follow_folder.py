@@ -1,0 +1,203 @@
+"""python -m hotrow follow, for a folder of delta files."""
+
+import json
+import os
+import shutil
+import signal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import Daemon, eventually, python_blocks
+from following import Follower, follow
+from test_remote import flags, port  # noqa: F401
+
+import hotrow
+from hotrow._follow._targets import Targets
+
+save = pytest.importorskip("safetensors.numpy", reason="safetensors is not installed").save
+
+
+@pytest.fixture
+def folder(daemon: Daemon) -> Iterator[Path]:
+    (path := daemon.folder / "deltas").mkdir()
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def once(client: hotrow.Client, folder: Path) -> Callable[..., str | None]:
+    client.create("t", 2, 10_000)
+    usual = ["--once", "--folder", folder, "--settle", 0.001, "--timeout", 0.01]
+    return lambda *more, table="t": follow(client.socket, table, *usual, *more)
+
+
+def delta(number: int, *tables: str, ids: object = None) -> bytes:
+    """Sets row 0 and the row of its number to that number."""
+    ids = np.array([0, number] if ids is None else ids)
+    tensors = {"ids": ids, "rows": np.full((len(ids), 2), number, np.float32)}
+    return save({f"{t}.{name}": of for t in tables for name, of in tensors.items()} or tensors)
+
+
+def put(folder: Path, number: int, *tables: str, ids: object = None) -> None:
+    (folder / f"v2-{number}.safetensors").write_bytes(delta(number, *tables, ids=ids))
+
+
+def state(client: hotrow.Client, table: str = "t") -> tuple[int | None, list[int]]:
+    """The position, which must be what row 0 holds last, and the numbers that were merged."""
+    position = client.tables()[table]["positions"].get("deltas")
+    rows = client.rows(table, np.arange(100))[:, 0]
+    merged = (np.flatnonzero(rows[1:]) + 1).tolist()
+    assert rows[0] == max(merged, default=0)
+    return position, merged
+
+
+def test_files_merge_by_their_numbers(client, folder, once, caplog) -> None:
+    for number in range(1, 12):
+        put(folder, number)
+    for name in ".v2-12.safetensors", "v2-12.safetensors.tmp", "_SUCCESS", "v2-12.npz":
+        (folder / name).write_bytes(delta(12))
+    assert once() is None
+    assert state(client) == (11, list(range(1, 12)))
+    assert caplog.text.count("passing over") == 1 and "over 'v2-12.npz'" in caplog.text
+    version = client.tables()["t"]["version"]
+    assert once() is None and client.tables()["t"]["version"] == version
+
+
+def test_the_manuals_trainer(client, folder, once) -> None:
+    names = {}
+    exec(python_blocks("guides/streams.md")[0], names)
+    names["write_delta"](folder, 1, np.array([0, 1]), np.ones((2, 2), np.float32), np.array([5]))
+    assert once() is None
+    assert state(client) == (1, [1]) and client.get("t", [5]).found == [False]
+
+
+def test_a_file_that_comes_early_waits(client, folder, once) -> None:
+    put(folder, 1)
+    put(folder, 3)
+    assert "has number 3, but not 2" in once("--accept-loss")
+    assert state(client) == (1, [1])
+    put(folder, 2)
+    assert once() is None and state(client) == (3, [1, 2, 3])
+
+
+def test_files_that_were_cleared_away_are_not_passed_over(client, folder, once) -> None:
+    put(folder, 5)
+    assert "has number 5, but not 1" in once()
+    assert once("--accept-loss") is None and state(client) == (5, [5])
+    put(folder, 8)
+    assert follow(client.socket, "t", "--skip-to-end", "--folder", folder) is None
+    put(folder, 9)
+    assert once() is None and state(client) == (9, [5, 9])
+
+
+def test_a_half_written_file_waits(client, folder, once, tmp_path) -> None:
+    whole, path = delta(1, ids=[0, 1, *range(100, 9000)]), folder / "1.safetensors"
+    for length in 0, 5, 20, len(whole) - 1:
+        path.write_bytes(whole[:length])
+        assert "not written to its end" in once("--set-aside", tmp_path)
+    path.write_bytes(whole[:-20_000])
+    os.truncate(path, len(whole))
+    assert "not written to its end" in once("--set-aside", tmp_path)
+    assert state(client) == (None, []) and not list(tmp_path.iterdir())
+    path.write_bytes(whole)
+    assert once() is None and state(client) == (1, [1])
+
+
+def test_a_file_must_rest(client, folder, once, monkeypatch) -> None:
+    """It has its whole length from the start, and changes each time that the follower sleeps."""
+    clock, contents = [0.0], [delta(1), *[delta(n) for n in range(2, 7)]]
+
+    def sleep(seconds: float) -> None:
+        clock[0] += 0.6
+        if contents:
+            path.write_bytes(contents.pop())
+            os.utime(path, (clock[0], clock[0]))
+
+    (path := folder / "1.safetensors").write_bytes(delta(9))
+    monkeypatch.setattr("time.sleep", sleep)
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    assert follow(client.socket, "t", "--once", "--folder", folder) is None
+    assert state(client) == (1, [1])
+
+
+def test_a_bad_file_stops_it_unless_set_aside(client, folder, once, tmp_path) -> None:
+    put(folder, 1)
+    put(folder, 2, ids=[2, 10_000])
+    (folder / "v2-3.safetensors").write_text("<html>Not found</html>")
+    put(folder, 4)
+    assert "'v2-2.safetensors', position 2: " in once() and state(client) == (1, [1])
+    assert once("--set-aside", tmp_path) is None and state(client) == (4, [1, 4])
+    notes = [json.loads(path.read_text()) for path in sorted(tmp_path.iterdir())]
+    assert [Path(note["path"]).name for note in notes] == ["v2-2.safetensors", "v2-3.safetensors"]
+    assert len(list(folder.iterdir())) == 4
+
+
+def test_numbers_must_be_distinct_and_above_0(client, folder, once) -> None:
+    put(folder, 1)
+    (folder / "other-01.safetensors").write_bytes(delta(2))
+    assert "have the same number" in once()
+    (folder / "other-01.safetensors").rename(folder / "other-0.safetensors")
+    assert "must be from 1" in once() and state(client) == (None, [])
+
+
+def test_the_tables_of_a_model_move_together(client, folder, once) -> None:
+    for name in "m/a", "m/b":
+        client.create(name, 2, 100)
+    put(folder, 10, "a", "b")
+    put(folder, 20, "a")
+    put(folder, 30, "b")
+    assert once("--all", "--allow-gaps", table="m") is None
+    assert state(client, "m/a") == (30, [10, 20]) and state(client, "m/b") == (30, [10, 30])
+    client.drop("m/b")
+    client.create("m/b", 2, 100)
+    version = client.tables()["m/a"]["version"]
+    assert once("--all", "--allow-gaps", table="m") is None
+    assert state(client, "m/b") == (30, [10, 30]) and client.tables()["m/a"]["version"] == version
+
+
+@pytest.mark.parametrize("prefix", [False, True])
+def test_a_table_that_is_replaced_just_before_a_merge(client, folder, once, monkeypatch, prefix):
+    client.create("m/a", 2, 100)
+    client.create("fresh", 2, 100)
+    for number in 1, 2, 3:
+        put(folder, number, *["a"] * prefix)
+    merge = Targets.merge
+
+    def merge_late(targets: Targets, source: str, position: int, path: Path) -> None:
+        if position == 3 and "fresh" in client.tables():
+            client.rename({"fresh": "m/a"}, replace=True)
+        merge(targets, source, position, path)
+
+    monkeypatch.setattr(Targets, "merge", merge_late)
+    assert (once("--all", table="m") if prefix else once(table="m/a")) is None
+    assert state(client, "m/a") == (3, [1, 2, 3])
+
+
+def test_with_gaps_a_latecomer_stops_it(client, folder, once, capfd) -> None:
+    with Follower(client.socket, "t", "--folder", folder, "--allow-gaps", "--settle", 0) as running:
+        put(folder, 20)
+        eventually(lambda: client.tables()["t"]["positions"] == {"deltas": 20})
+        put(folder, 10)
+        assert running.process.wait(30) == 1
+    assert "position 10: it came after number 20" in capfd.readouterr().err
+
+
+def test_a_run_to_the_end_that_is_interrupted_fails(client, folder, once) -> None:
+    put(folder, 1)
+    put(folder, 3)
+    with Follower(client.socket, "t", "--folder", folder, "--once", "--settle", 0) as running:
+        eventually(lambda: client.tables()["t"]["positions"] == {"deltas": 1})
+        running.process.send_signal(signal.SIGINT)
+        assert running.process.wait(30) == 128 + signal.SIGINT
+
+
+def test_a_remote_table_is_refused(start_daemon, flags, tmp_path) -> None:  # noqa: F811
+    daemon = start_daemon(*flags)
+    put(daemon.folder, 1)
+    with hotrow.Client(daemon.socket) as client:
+        client.create("t", 2, 10, remote=True)
+        arguments = ["t", "--once", "--folder", daemon.folder, "--set-aside", tmp_path]
+        assert "t is remote" in follow(daemon.socket, *arguments)
+        assert client.tables()["t"]["positions"] == {}
