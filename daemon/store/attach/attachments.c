@@ -1,7 +1,7 @@
 /* Attached tables: a client maps a table's host tier, and gathers rows from it itself.
  * kernels/attached.h has the layout, and clients/c/attach/ is the other side.
  *
- * Attaching. The tables' arrays move into sealed files of shared memory (share.c), and the client
+ * Attaching. The tables' arrays come to lie in sealed files of memory (share.c), and the client
  * gets a channel (attachment.c). On that it is told, for each name, the table and its files.
  *
  * A lookup pins the current image of each of its tables, gathers, and unpins them. Then it checks
@@ -27,9 +27,9 @@
  *   A client dies               Its channel hangs up, and its pins count no more.
  *   A client stalls             It keeps a pin or owes an answer. After the stall time-out it is
  *                               cut off: its lookups under way fail, and it attaches again.
- *   A client writes nonsense    It can write only its pins and counts. So it can stall, or
- * miscount. The daemon dies             The kernel marks its life (watcher.c), so lookups fail from
- * that moment. The client's thread unmaps all, and attaches again. */
+ *   A client writes nonsense    It can write only its pins and counts, and so stall or miscount.
+ *   The daemon dies             The kernel marks its life (watcher.c), so lookups fail from that
+ *                               moment. The client's thread unmaps all, and attaches again. */
 #include "daemon/store/attach/attachments.h"
 
 #include <inttypes.h>
