@@ -11,6 +11,7 @@
 
 enum {
     INTERVAL_NS = 100000,
+    CPU_INTERVALS = 10, /* The larger lookup takes a CPU most of one. */
     MOST_LOOKUPS = 1 << 20,
     POOL_IDS = 1 << 20,
 };
@@ -68,6 +69,14 @@ static enum status_code look_up(struct traffic *traffic, struct session *session
     return request.status.code;
 }
 
+/* The CPU backend needs the core that waiting would take. */
+static void sleep_until(uint64_t due_ns)
+{
+    const uint64_t now_ns = clock_ns();
+    if (due_ns > now_ns + INTERVAL_NS)
+        usleep((useconds_t)((due_ns - now_ns - INTERVAL_NS) / 1000));
+}
+
 static void *keep_looking_up(void *context)
 {
     struct traffic *traffic = context;
@@ -75,6 +84,8 @@ static void *keep_looking_up(void *context)
     struct session *session = engine_session_open(engine);
     uint64_t due_ns = clock_ns();
     do {
+        if (traffic->interval_ns > INTERVAL_NS)
+            sleep_until(due_ns);
         for (struct spin spin = {0}; clock_ns() < due_ns;)
             spin_turn(&spin, UINT64_MAX);
         if (look_up(traffic, session) != STATUS_OK)
@@ -160,7 +171,10 @@ static enum status_code judge_shape(struct bench *bench, struct traffic *traffic
 enum status_code beside_judge(struct bench *bench, const struct beside *beside)
 {
     struct traffic traffic = {.beside = beside,
-                              .interval_ns = (bench->small ? 50 : 1) * (uint64_t)INTERVAL_NS};
+                              .interval_ns = (bench->small ? 50
+                                              : bench->gpu ? 1
+                                                           : CPU_INTERVALS) *
+                                             (uint64_t)INTERVAL_NS};
     uint64_t seed = 1;
     TRY(bench_alloc(bench, MEMORY_HOST, MOST_LOOKUPS * sizeof(double), &traffic.times_us));
     TRY(bench_alloc(bench, MEMORY_PINNED, POOL_IDS * sizeof *traffic.ids, &traffic.ids));

@@ -125,7 +125,10 @@ static enum status_code write_block(struct disk_stream *stream, struct disk_rang
     if (stream->unsynced_bytes < (in_steps ? STEP_UNSYNCED_BYTES : MOST_UNSYNCED_BYTES))
         return STATUS_OK;
     stream->unsynced_bytes = 0;
-    return disk_sync(stream->descriptor, status);
+    TRY(disk_sync(stream->descriptor, status));
+    if (stream->uncached)
+        posix_fadvise(stream->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    return STATUS_OK;
 }
 
 enum status_code disk_stream_write(struct disk_stream *stream, uint64_t offset, const void *data,

@@ -29,6 +29,7 @@ void disk_end_small_commit(void);
  * and a cgroup counts it as memory, so little is allowed to. Start with only the descriptor. */
 struct disk_stream {
     int descriptor;
+    bool uncached; /* It will hardly be read, so what has been synced leaves the page cache. */
     uint64_t unsynced_bytes;
     uint64_t count;
     uint64_t earlier_commits; /* the small ones before it began, which it need not give way to */

@@ -10,7 +10,7 @@
 static enum status_code fill(int descriptor, const struct bytes parts[WRITE_PARTS],
                              struct status *status)
 {
-    struct disk_stream stream = {.descriptor = descriptor};
+    struct disk_stream stream = {.descriptor = descriptor, .uncached = true};
     for (uint64_t part = 0, offset = 0; part < WRITE_PARTS; offset += parts[part++].size)
         TRY(disk_stream_write(&stream, offset, parts[part].data, parts[part].size, status));
     return disk_sync(descriptor, status);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/base/id_map.h"
+#include "common/base/secret.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/update.h"
@@ -58,17 +58,36 @@ static enum status_code refuse_repeat(const struct preparing *self, uint64_t row
                          row);
 }
 
-/* A deletion that comes again is left out. */
-static enum status_code keep_distinct(struct preparing *self, struct id_map *seen)
+/* A hash set of the ids that have been kept: their places, plus 1. Clearing the memory of an
+ * id_map would take longer than the second load does. */
+struct id_set {
+    uint32_t *places;
+    uint64_t size;
+    uint64_t seed;
+};
+
+static uint64_t home_of(struct id_set set, uint64_t id)
 {
-    uint64_t kept = 0;
+    return (mix_u64(id ^ set.seed) >> 32) * set.size >> 32;
+}
+
+/* A deletion that comes again is left out. */
+static enum status_code keep_distinct(struct preparing *self, struct id_set set)
+{
+    uint64_t *ids = self->ids;
+    uint32_t kept = 0;
     for (uint64_t i = 0; i < self->total; i++) {
-        id_map_prefetch(seen, self->ids[min_u64(i + PREFETCH_DISTANCE, self->total - 1)]);
-        const uint64_t first = id_map_add(seen, self->ids[i], i + 1) - 1;
-        if (first == i)
-            self->ids[kept++] = self->ids[i];
-        else if (first < self->delta->count)
-            return refuse_repeat(self, first, i);
+        const uint64_t later = ids[min_u64(i + PREFETCH_DISTANCE, self->total - 1)];
+        __builtin_prefetch(&set.places[home_of(set, later)], 1);
+        uint64_t at = home_of(set, ids[i]);
+        while (set.places[at] != 0 && ids[set.places[at] - 1] != ids[i])
+            at = at + 1 == set.size ? 0 : at + 1;
+        if (set.places[at] == 0) {
+            ids[kept] = ids[i];
+            set.places[at] = ++kept;
+        } else if (set.places[at] <= self->delta->count) {
+            return refuse_repeat(self, set.places[at] - 1, i);
+        }
     }
     self->total = kept;
     return STATUS_OK;
@@ -78,17 +97,16 @@ static enum status_code take_ids(struct preparing *self, const struct pending_wr
                                  size_t pending_count)
 {
     struct tensor ids = self->staging->request->args.write.ids;
-    struct id_map seen = {0};
     TRY(write_keys_to_ids(self->staging, self->table, pending, pending_count, &ids));
     self->ids = staging_take(self->staging, MEMORY_PINNED, self->total * sizeof *self->ids);
     if (!self->ids)
         return self->status->code;
     memcpy(self->ids, ids.data, self->total * sizeof *self->ids);
     TRY(check_bounds(self));
-    TRY(id_map_reserve(&seen, self->total, self->status));
-    const enum status_code code = keep_distinct(self, &seen);
-    id_map_free(&seen);
-    return code;
+    struct id_set set = {.size = min_u64(3 * self->total + 1, UINT32_MAX),
+                         .seed = mix_u64(secret_seed())};
+    set.places = staging_host_alloc(self->staging, set.size, sizeof *set.places);
+    return set.places ? keep_distinct(self, set) : self->status->code;
 }
 
 static enum status_code add_keys(const struct preparing *self, struct attribute_batch *batch)

@@ -7,6 +7,9 @@
 #include "common/base/clock.h"
 #include "kernels/cpu/cpu.h"
 
+#define HUGE_PAGE ((size_t)2 << 20)
+#define MAPPED_BYTES ((size_t)32 << 20) /* From here on, a block has a mapping of its own. */
+
 static void close_backend(struct backend *backend)
 {
     free(backend);
@@ -19,6 +22,11 @@ static enum status_code alloc(struct backend *backend, enum memory_kind kind, si
     (void)kind;
     if (posix_memalign(memory, 256, bytes) != 0)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
+    if (bytes >= MAPPED_BYTES) {
+        const size_t skipped = round_up((uintptr_t)*memory, HUGE_PAGE) - (uintptr_t)*memory;
+        madvise((uint8_t *)*memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE,
+                MADV_HUGEPAGE);
+    }
     return STATUS_OK;
 }
 
