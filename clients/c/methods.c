@@ -30,6 +30,8 @@ static const struct client_argument option_fields[] = {
     FIELD(table_options, fallback_id, SIGNED, .guard = PLACE(table_options, has_fallback_id)),
     FIELD(table_options, host_rows, UNSIGNED),
     FIELD(table_options, search_copy, TEXT),
+    FIELD(table_options, ttl_s, UNSIGNED),
+    FIELD(table_options, max_rows, UNSIGNED),
     FIELD(table_options, remote, TRUE),
     FIELD(table_options, temporary, TRUE),
     NAMED("keys", table_options, string_keys, WORD, .names = string_name),

@@ -99,6 +99,8 @@ static const struct field table_fields[] = {
     FIELD(table, search_copy, TEXT),
     FIELD(table, search_copy_rows, UNSIGNED),
     FIELD(table, search_copy_bytes, UNSIGNED),
+    FIELD(table, ttl_s, UNSIGNED),
+    FIELD(table, max_rows, UNSIGNED),
     RECORDS(table, positions, position_count, position_fields),
     END(table),
 };
@@ -159,6 +161,8 @@ static const struct field counter_fields[] = {
     FIELD(table_stats, locked, UNSIGNED),
     FIELD(table_stats, invalid, UNSIGNED),
     FIELD(table_stats, missing, UNSIGNED),
+    FIELD(table_stats, expired, UNSIGNED),
+    FIELD(table_stats, displaced, UNSIGNED),
     FIELD(table_stats, host_bytes, UNSIGNED),
     FIELD(table_stats, gpu_bytes, UNSIGNED),
     FIELD(table_stats, requests, UNSIGNED),

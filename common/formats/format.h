@@ -12,7 +12,7 @@
 
 #define FORMAT_HEAD_BYTES 512
 #define FORMAT_MOST_HEADER_BYTES (17 << 20)
-#define LAYOUT_SEALED_TENSORS (5 + SCHEMA_MOST * VALUES_PARTS)
+#define LAYOUT_SEALED_TENSORS (6 + SCHEMA_MOST * VALUES_PARTS)
 
 enum layout_part {
     PART_ROWS,
@@ -65,7 +65,9 @@ struct layout {
     void *context;
     void (*free_context)(void *context);
 
-    struct array deleted;       /* of snapshots and deltas */
+    struct array deleted;
+    struct array times;
+    int64_t clock_ahead_ns;     /* of snapshots and deltas */
     struct labels deleted_keys; /* in its place, with string keys; not yet indexed */
 
     /* Of snapshots only. */

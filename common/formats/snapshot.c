@@ -21,8 +21,8 @@ enum {
     CHECKSUM_DIGITS = 16,
 };
 
-static const char *const tensor_names[SNAPSHOT_ATTRIBUTES] = {"ids", "tags", "deleted", "rows",
-                                                              "labels"};
+static const char *const tensor_names[SNAPSHOT_ATTRIBUTES] = {"ids",     "tags", "$written",
+                                                              "deleted", "rows", "labels"};
 
 static const char *dtype_of_rows(enum row_type type)
 {
@@ -69,6 +69,7 @@ static struct description describe(const struct snapshot_shape *shape, int tenso
     const struct description fixed[SNAPSHOT_ATTRIBUTES] = {
         {shape->ids ? "I64" : NULL, shape->rows, 8, 8},
         {shape->tags ? "I64" : NULL, shape->rows, 8, 8},
+        {shape->times ? "I64" : NULL, shape->rows, 8, 8},
         {shape->deleted > 0 ? "I64" : NULL, shape->deleted, 8, 8},
         {dtype_of_rows(shape->format.type), shape->rows, shape->format.stride, 2},
         {shape->label_bytes > 0 ? "U8" : NULL, shape->label_bytes, 1, 1}};
@@ -143,6 +144,8 @@ static char *put_metadata(char *text, const struct snapshot_shape *shape)
         row_type_names[shape->format.type], shape->format.dim, shape->table);
     if (shape->version > 0)
         text += sprintf(text, ",\"version\":\"%" PRIu64 "\"", shape->version);
+    if (shape->clock_ahead_ns != 0)
+        text += sprintf(text, ",\"clock_ahead_ns\":\"%" PRId64 "\"", shape->clock_ahead_ns);
     if (shape->schema && shape->schema->count > 0) {
         struct schema_text schema;
         schema_print(shape->schema, &schema);
@@ -153,7 +156,7 @@ static char *put_metadata(char *text, const struct snapshot_shape *shape)
     return text;
 }
 
-/* No name needs escapes. With the longest ones the text is under 900 bytes, and as much again for
+/* No name needs escapes. With the longest ones the text is under 950 bytes, and as much again for
  * each attribute. */
 uint64_t snapshot_make_header(const struct snapshot_shape *shape, uint64_t sum, char *header)
 {
@@ -257,6 +260,8 @@ enum status_code snapshot_recognise(const struct safetensors_header *header, str
     TRY(take_integers(header, SNAPSHOT_TAGS, layout, &layout->tags, status));
     if (layout->deleted_keys.bytes == 0)
         TRY(take_integers(header, SNAPSHOT_DELETED, layout, &layout->deleted, status));
+    TRY(take_integers(header, SNAPSHOT_TIMES, layout, &layout->times, status));
+    layout->clock_ahead_ns = strtoll(safetensors_metadata(header, "clock_ahead_ns"), NULL, 10);
     TRY(take_integers(header, SNAPSHOT_LABELS, layout, &layout->label_bytes, status));
     return take_packing(header, layout, status);
 }

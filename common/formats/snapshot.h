@@ -9,9 +9,12 @@
 
 #define SNAPSHOT_HEADER_BYTES 1024 /* of a table without attributes and positions */
 
+#define SNAPSHOT_TIME_LIMIT (UINT64_C(1) << 62) /* Write times, in nanoseconds, lie below it. */
+
 enum snapshot_tensor {
     SNAPSHOT_IDS,
     SNAPSHOT_TAGS,
+    SNAPSHOT_TIMES,
     SNAPSHOT_DELETED,
     SNAPSHOT_ROWS,
     SNAPSHOT_LABELS,
@@ -33,6 +36,8 @@ struct snapshot_shape {
     uint64_t label_bytes;
     bool ids;
     bool tags;
+    bool times;
+    int64_t clock_ahead_ns;      /* of the clock that those go by, from the time of day */
     const struct schema *schema; /* NULL is empty */
     const struct attribute_extent *extents;
     const struct positions *positions; /* NULL is none */

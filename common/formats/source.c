@@ -282,6 +282,8 @@ enum status_code source_open(const struct source_options *options, struct source
     source->stamp = file_stamp(&source->state->file, 0);
     source->has_ids = layout->ids.columns != 0;
     source->has_tags = layout->tags.columns != 0;
+    source->has_times = layout->times.columns != 0;
+    source->clock_ahead_ns = layout->clock_ahead_ns;
     source->has_labels = has_words(layout) && source->rows > 0;
     source->words_are_keys = layout->words_are_keys;
     source->in_memory = layout_file(layout, PART_ROWS, &source->state->file)->in_memory;
@@ -433,6 +435,19 @@ enum status_code source_read_tags(const struct source *source, uint64_t first, u
     struct array masks = source->state->layout.tags;
     masks.element.kind = ELEMENT_UNSIGNED; /* A narrow mask's top bit is one tag, not a sign. */
     return read_integers(source->state, PART_TAGS, &masks, first, count, tags, status);
+}
+
+enum status_code source_read_times(const struct source *source, uint64_t first, uint64_t count,
+                                   uint64_t *times, struct status *status)
+{
+    const struct source_state *state = source->state;
+    TRY(read_integers(state, PART_ROWS, &state->layout.times, first, count, times, status));
+    for (uint64_t i = 0; i < count; i++)
+        if (times[i] >= SNAPSHOT_TIME_LIMIT)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "$written[%" PRIu64 "] is %" PRId64 ", which is no write time",
+                               first + i, (int64_t)times[i]);
+    return STATUS_OK;
 }
 
 static enum status_code read_attributes(const struct source_state *state, uint64_t first,

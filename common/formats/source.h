@@ -85,6 +85,8 @@ struct source {
     enum row_type row_type; /* the one that holds the file's values best */
     bool has_ids;
     bool has_tags;
+    bool has_times;         /* It is a snapshot of a table that keeps write times. */
+    int64_t clock_ahead_ns; /* of that table's clock */
     bool has_labels;
     bool words_are_keys; /* Its labels, of which it may have none without rows, are string keys. */
     bool in_memory;      /* it was unpacked, so see source_forget_rows() */
@@ -114,6 +116,8 @@ enum status_code source_read_ids(const struct source *source, uint64_t first, ui
                                  uint64_t *ids, struct status *status);
 enum status_code source_read_tags(const struct source *source, uint64_t first, uint64_t count,
                                   uint64_t *tags, struct status *status);
+enum status_code source_read_times(const struct source *source, uint64_t first, uint64_t count,
+                                   uint64_t *times, struct status *status);
 /* Gives `values` an item for each of the schema's `total`, within their limits. They lie in the
  * arena, so ask for a few thousand rows at a time. */
 enum status_code source_read_attributes(const struct source *source, uint64_t first, uint64_t count,

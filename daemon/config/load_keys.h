@@ -33,6 +33,8 @@
     KEY("fallback_id", options.fallback_id, NULL, argument_optional_bits, setting_optional_id),    \
     KEY("search_copy", options.search_copy, search_copy_names, argument_optional_choice,           \
         setting_optional_choice),                                                                  \
+    KEY("ttl_s", options.ttl_s, NULL, argument_optional, setting_optional_number), \
+    KEY("max_rows", options.max_rows, NULL, argument_optional, setting_optional_number), \
     KEY("remote", options.remote, NULL, argument_flag, setting_boolean),                           \
     KEY("host_rows", options.host_rows, NULL, argument_optional, setting_optional_number)
 /* clang-format on */

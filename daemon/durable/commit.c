@@ -8,6 +8,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
+#include "daemon/store/expiry.h"
 
 /* Checkpoints pause for these, and write a block for each, so they still outrun the log. */
 #define SMALL_COMMIT_BYTES (UINT64_C(256) << 10)
@@ -103,6 +104,7 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
         changes[change_count++] = record_put_write(write, &commit->contents[i]);
         if (!stored[i] || (i + 1 < commit->count && write[1].table == write->table))
             continue;
+        stored[i]->record.options.clock_ahead = expiry_clock_ahead(write->table);
         struct table_record record = stored[i]->record;
         record.last_version = write->version;
         changes[change_count++] = record_put_table(&record, &commit->texts[i]);
@@ -119,7 +121,7 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
             stored[i]->record.last_version = write->version;
         checkpointer_count_write(state, write->table,
                                  write_batch_bytes(write->table, &write->batch));
-        if (!write->batch.rows || write->batch.deleted_count > 0)
+        if (!write->batch.rows || write->batch.deleted_count > 0 || write->table->expiry.gone > 0)
             checkpointer_count_deletes(state, write->table, deletes_until(commit, i));
     }
     return STATUS_OK;

@@ -7,6 +7,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/logged_attributes.h"
 #include "daemon/durable/files/write_file.h"
+#include "daemon/store/expiry.h"
 
 struct replay {
     struct state *state;
@@ -91,6 +92,8 @@ static enum status_code read_piece(const struct replay *replay, uint64_t piece, 
     struct bytes parts[WRITE_PARTS] = {0};
     uint64_t start = 0;
     *batch = (struct write_batch){.count = count, .unserved = true};
+    batch->times = write->times;
+    batch->times.first += write->times.first > 0 ? first : 0;
     if (write->position.source[0])
         batch->position =
             (struct source_position){write->position.source, write->position.position};
@@ -118,7 +121,9 @@ static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
     TRY(piece < replay->write.pieces ? read_piece(replay, piece, lease, attributes, &batch, status)
                                      : read_deleted(replay, piece, lease, &batch, status));
     TRY(check_ids(replay->table, &batch, status));
-    if (!batch.rows)
+    TRY(expiry_replay(state->store, state->stream, replay->table, &batch, replay->write.has_times,
+                      status));
+    if (!batch.rows || replay->table->expiry.gone > 0)
         checkpointer_count_deletes(state, replay->table, batch.count);
     replay->table->version = replay->version - 1;
     return write_apply(state->store, state->stream, replay->table, &batch, status);
@@ -190,5 +195,6 @@ enum status_code replay_log(struct state *state, const struct table_record *reco
     *writes = replay.writes;
     if (table->version != record->last_version)
         return refuse_gap(table, status);
+    TRY(expiry_end_replay(state->store, state->stream, table, &record->options, status));
     return replay.writes > 0 ? write_trim(state->store, state->stream, table, status) : STATUS_OK;
 }

@@ -55,6 +55,7 @@ static void store_options(struct state *state, struct stored_table *stored,
 {
     struct status status;
     stored->record.options = options;
+    stored->record.options.timed_from = stored->table->options.timed_from;
     catalogue_amend(state, stored, &stored->record, &status);
 }
 
@@ -64,6 +65,8 @@ enum status_code restore_table(struct state *state, struct stored_table *stored,
     const char *name = stored->record.name;
     struct table_options options = configured ? *configured : stored->record.options;
     options.row_type = stored->record.options.row_type;
+    options.timed_from = stored->record.options.timed_from;
+    options.clock_ahead = stored->record.options.clock_ahead;
     enum status_code code = rebuild(state, stored, options, status);
     /* A smaller GPU must not lock anyone out of their rows. */
     if (code == STATUS_OUT_OF_MEMORY && placement_is_claimed(&options) && !configured) {

@@ -46,6 +46,7 @@ static uint64_t bytes_with(const struct table *table, uint64_t additions, bool t
         .label_bytes = table->labels.bytes,
         .ids = host->sparse,
         .tags = host->tagged || tags,
+        .times = host->order.kept,
         .schema = host->schema,
         .extents = host->extents};
     return round_up(snapshot_lay_out(&shape, NULL) +

@@ -10,6 +10,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/disk.h"
+#include "daemon/store/expiry.h"
 
 static enum status_code open_parts(struct state *state, const struct state_config *config,
                                    struct status *status)
@@ -163,6 +164,7 @@ struct table_record state_record_of(const struct table *table, const struct draf
                                   .checksum = draft->checksum};
     record.options.row_type = (struct optional){true, table->host.format.type};
     record.keyed = (struct optional){.given = table->host.keyed};
+    record.options.clock_ahead = expiry_clock_ahead(table);
     schema_print(table->host.schema, &record.attributes);
     snprintf(record.name, sizeof record.name, "%s", table->name);
     return record;

@@ -40,6 +40,7 @@ struct lane_context {
     struct remote *remote; /* NULL without Redis */
     struct tickets *tickets;
     struct carries *carries;
+    struct sweeps *sweeps;
     struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
     struct lane *lanes;
     struct router *router;

@@ -15,6 +15,7 @@
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/engine/write/merge.h"
+#include "daemon/engine/write/sweep.h"
 #include "daemon/remote/remote.h"
 #include "kernels/cpu/interface.h"
 
@@ -37,6 +38,7 @@ struct engine {
     struct scratch host_scratch; /* with a CPU backend of the host lane's own */
     struct tickets tickets;
     struct carries carries;
+    struct sweeps sweeps;
     struct session_list ended_sessions;
     struct admission admission;
     struct router router;
@@ -50,6 +52,7 @@ static void configure(struct engine *engine, const struct engine_config *config)
     const bool one_route = config->route == ROUTE_AUTO && config->backend->shares_host_memory;
     tickets_init(&engine->tickets, &engine->lanes[LANE_PREFETCH]);
     carries_init(&engine->carries);
+    engine->sweeps.started = !config->state.directory;
     engine->ended_sessions.dropper = &engine->lanes[LANE_BULK_WRITE];
     engine->admission.limit = config->queue ? config->queue : ENGINE_QUEUE_DEFAULT;
     engine->admission.session_limit =
@@ -57,6 +60,7 @@ static void configure(struct engine *engine, const struct engine_config *config)
     engine->context = (struct lane_context){.store = &engine->store,
                                             .tickets = &engine->tickets,
                                             .carries = &engine->carries,
+                                            .sweeps = &engine->sweeps,
                                             .ended_sessions = &engine->ended_sessions,
                                             .lanes = engine->lanes,
                                             .router = &engine->router,

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "daemon/engine/admin/temporary.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/write/sweep.h"
 
 static uint64_t topk_weigh(const struct request *request)
 {
@@ -15,6 +16,12 @@ static uint64_t tend_search_copies(struct lane *lane)
     return search_copies_tend(lane->device, lane->stream) ? clock_ns() : 0;
 }
 
+static uint64_t tend_bulk_writes(struct lane *lane)
+{
+    sweep_tend_bulk(lane);
+    return temporary_tend(lane);
+}
+
 const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_LOAD] = {.name = "load", .serve_one = build_serve},
     [LANE_MERGE] = {.name = "merge", .serve_one = merge_serve},
@@ -23,8 +30,8 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_BROWSE] = {.name = "browse", .serve_one = browse_serve},
     [LANE_ATTACH] = {.name = "attach", .serve_one = attach_serve},
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve_one = snapshot_serve},
-    [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve},
-    [LANE_BULK_WRITE] = {.name = "bulk-write", .serve = bulk_write_serve, .tend = temporary_tend},
+    [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .tend = sweep_tend},
+    [LANE_BULK_WRITE] = {.name = "bulk-write", .serve = bulk_write_serve, .tend = tend_bulk_writes},
     [LANE_TOPK] = {.name = "topk",
                    .watched = true,
                    .serve = topk_serve,

@@ -235,6 +235,8 @@ struct write_args {
     struct tensor tags;
     enum update_op op;
     struct given_attributes attributes;
+    struct optional uptime_ns; /* the engine's: when a carried write was first made */
+    bool is_sweep;             /* the engine's: see write/sweep.h */
     struct delta *delta; /* the engine's: a merge's, in the place of those; see write/delta.h */
     const char *source;
     struct optional position;

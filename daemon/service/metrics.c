@@ -29,6 +29,8 @@ static const struct series table_metrics[] = {
     {"table_log_bytes", "gauge", "Writes that a restart would replay.", FIELD(log_bytes)},
     {"table_checkpoint_age_seconds", "gauge", "Since its checkpoint.", FIELD(checkpoint_age_ms)},
     {"table_written_rows_total", "counter", "Ids updated or deleted.", FIELD(written_rows)},
+    {"table_expired_rows_total", "counter", "Rows that went for their age.", COUNTER(EXPIRED)},
+    {"table_displaced_rows_total", "counter", "Rows that went for max_rows.", COUNTER(DISPLACED)},
     {"table_host_bytes", "gauge", "Host memory of the table.", FIELD(host_bytes)},
     {"table_gpu_bytes", "gauge", "GPU memory, apart from a shared cache.", FIELD(gpu_bytes)},
     {"table_cache_rows", "gauge", "Cache lines that the table can use.", FIELD(cache_rows)},

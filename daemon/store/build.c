@@ -8,6 +8,7 @@
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
+#include "daemon/store/expiry.h"
 #include "daemon/store/host/throttle.h"
 #include "daemon/store/inherit.h"
 
@@ -71,6 +72,8 @@ static enum status_code read_piece(struct reading *reading, uint64_t first, uint
         TRY(source_read_ids(source, first, count, host_tier_ids(host) + first, status));
     if (source->has_tags)
         TRY(source_read_tags(source, first, count, host_tier_tags(host) + first, status));
+    if (source->has_times && host->order.kept)
+        TRY(source_read_times(source, first, count, host_tier_times(host) + first, status));
     for (uint64_t done = 0; source->schema->total > 0 && done < count; done += ATTRIBUTE_BLOCK)
         TRY(read_attributes(reading, first + done, min_u64(ATTRIBUTE_BLOCK, count - done), status));
     return source_read_rows(source, first, count, host->format, host_tier_row(host, first), status);
@@ -194,6 +197,10 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
                            "rows is %" PRIu64 ", but at most %" PRIu64 " fit", rows, most);
     if (!host->sparse && rows == 0)
         return status_fail(status, STATUS_BAD_FILE, "the file has no rows");
+    if (!host->sparse && (options->ttl_s.given || options->max_rows.given))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "%s goes only with sparse or string keys, but these are dense",
+                           options->ttl_s.given ? "ttl_s" : "max_rows");
     const struct optional fallback = options->fallback_id;
     if (fallback.given && host->keyed)
         return status_fail(status, STATUS_BAD_REQUEST, "fallback_id does not go with string keys");
@@ -233,6 +240,8 @@ static enum status_code fill(struct store *store, struct building *building,
         .has = {[COLUMN_ROWS] = true,
                 [COLUMN_TAGS] = source->has_tags,
                 [COLUMN_IDS] = host->sparse,
+                [COLUMN_TIMES] = host->order.kept,
+                [COLUMN_ORDER] = host->order.kept,
                 [COLUMN_DELETED] = source->deleted > 0},
     };
     host->tagged = source->has_tags;
@@ -297,6 +306,7 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
     table->options = options;
     table->options.once_renamed = build->options.once_renamed;
+    expiry_declare(table, source->clock_ahead_ns);
     table->owner = build->owner;
     building->table = table;
     if (declare(building, source, status) != STATUS_OK ||
@@ -305,6 +315,7 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
          throttle_pin(store, &table->host.columns[COLUMN_ROWS], status) != STATUS_OK) ||
         placement_upload(&table->residency, stream, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
+    expiry_begin(table, source->has_times);
     table_show(table);
     return STATUS_OK;
 }

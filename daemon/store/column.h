@@ -11,6 +11,9 @@ enum column {
     COLUMN_ROWS,
     COLUMN_TAGS, /* once tags are written */
     COLUMN_IDS,  /* of a sparse table; for a deleted row, the next deleted one or ROW_NONE */
+    /* These two, of a table whose rows expire, are the writer's own; see host/write_order.h. */
+    COLUMN_TIMES,
+    COLUMN_ORDER,
     /* Those above hold a value for each row. */
     VALUE_COLUMNS,
     COLUMN_DELETED = VALUE_COLUMNS, /* a bit a row, once a row is deleted */
@@ -39,6 +42,8 @@ static const struct column_traits column_traits[COLUMN_COUNT] = {
     [COLUMN_ROWS] = {.resident = true},
     [COLUMN_TAGS] = {.width = sizeof(uint64_t), .resident = true, .cleared = true},
     [COLUMN_IDS] = {.width = sizeof(uint64_t)},
+    [COLUMN_TIMES] = {.width = sizeof(uint64_t), .cleared = true},
+    [COLUMN_ORDER] = {.width = 2 * sizeof(uint32_t)},
     [COLUMN_DELETED] = {.resident = true},
 };
 

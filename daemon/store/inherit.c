@@ -27,6 +27,8 @@ struct table_options inherit_options(const struct table *old, struct table_optio
                                                    : either(asked.cache_rows, kept->cache_rows),
         .fallback_id = either(asked.fallback_id, kept->fallback_id),
         .search_copy = either(asked.search_copy, kept->search_copy),
+        .ttl_s = either(asked.ttl_s, kept->ttl_s),
+        .max_rows = either(asked.max_rows, kept->max_rows),
         .remote = asked.remote,
         .host_rows = either(asked.host_rows, kept->host_rows),
     };
@@ -52,7 +54,8 @@ bool inherit_changes_nothing(const struct table *old, const struct table_options
     const struct table_options next = inherit_options(old, *asked);
     return placement_of(&next) == placement_of(kept) && next.policy.value == kept->policy.value &&
            is_equal(next.cache_rows, kept->cache_rows) &&
-           is_equal(next.fallback_id, kept->fallback_id) &&
+           is_equal(next.fallback_id, kept->fallback_id) && is_equal(next.ttl_s, kept->ttl_s) &&
+           is_equal(next.max_rows, kept->max_rows) &&
            next.search_copy.value == kept->search_copy.value;
 }
 

@@ -13,7 +13,8 @@ uint64_t read_view_row_bytes(const struct table *table)
 {
     uint64_t bytes = sizeof(uint64_t);
     for (int column = 0; column < table->host.column_count; column++)
-        bytes += table->host.widths[column];
+        if (column != COLUMN_ORDER && (column != COLUMN_TIMES || table->host.order.kept))
+            bytes += table->host.widths[column];
     return bytes;
 }
 
@@ -93,6 +94,7 @@ static struct read_view present_version(struct table *table)
                              .deleted_count = host->deleted_count};
     for (int column = 0; !table->dropped && column < host->column_count; column++)
         view.widths[column] = host->columns[column].base ? host->widths[column] : 0;
+    view.widths[COLUMN_ORDER] = 0;
     for (uint32_t i = 0; !table->dropped && i < host->schema->total; i++) {
         view.dictionaries[i] = dictionaries_retain(host->dictionaries[i]);
         view.extents[i] = host->extents[i];

@@ -181,7 +181,10 @@ void table_show(struct table *table)
     const uint64_t held = table->host.row_count - table->host.deleted_count;
     if (table->backing)
         table->backing->figures[REMOTE_HELD] = held;
-    table->stats.rows = table_id_count(table) == UINT64_MAX ? held : table_id_count(table);
+    /* Rows beyond the bound go before the write that displaces them ends. */
+    const uint64_t most = table->options.max_rows.given ? table->options.max_rows.value : held;
+    table->stats.rows =
+        table_id_count(table) == UINT64_MAX ? min_u64(held, most) : table_id_count(table);
     table->stats.host_bytes =
         host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels);
     table->residency.gpu_bytes = residency_charge(&table->residency);

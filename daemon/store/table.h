@@ -12,6 +12,7 @@
 #include "daemon/store/device/residency.h"
 #include "daemon/store/host/host_tier.h"
 #include "daemon/store/search_copy.h"
+#include "daemon/store/table_clock.h"
 #include "daemon/store/table_info.h"
 #include "daemon/store/table_locks.h"
 #include "daemon/store/table_positions.h"
@@ -28,6 +29,17 @@ struct table_stats {
     _Atomic uint64_t written_ns;    /* by the coarse clock: its last write, or else its making */
     _Atomic time_t checkpoint_time; /* 0 without one */
     struct log_limit bounds_limit;  /* on warnings of ids that are out of bounds */
+};
+
+/* See expiry.h. The clock does not change once the table serves; the rest is its writer's. */
+struct table_expiry {
+    struct table_clock clock;
+    int64_t stored_ahead;   /* table_clock_ahead(), as the state has it */
+    uint64_t floor;         /* The rows that were written up to this time have gone. */
+    uint64_t gone;          /* so many of them since the last write */
+    uint64_t enforced_ns;   /* the uptime at which it was last looked at */
+    bool owed;              /* a write */
+    _Atomic bool passed_on; /* to the lane that sweeps what takes long */
 };
 
 struct table {
@@ -59,6 +71,7 @@ struct table {
     struct labels labels;  /* empty without words; they last as long as the struct, unlocked */
     struct residency residency;
     struct search_copy search_copy;
+    struct table_expiry expiry;
     struct table_positions positions;
 
     /* NULL unless its rows live elsewhere; see backing.h. With `host_rows` its host tier is sparse,

@@ -29,6 +29,13 @@ struct table_options {
     struct optional cache_rows;
     struct optional fallback_id; /* the bits of an id */
     struct optional search_copy; /* enum search_copy_choice */
+    struct optional ttl_s;
+    struct optional max_rows;
+    /* These two are stored with a table that keeps write times, which it does for good once it has
+     * had either of those. Rows that have no stored time count from the first. The second has the
+     * bits of table_clock_ahead(). */
+    struct optional timed_from;
+    struct optional clock_ahead;
     bool remote;
     struct optional host_rows;
     bool temporary;
@@ -52,6 +59,8 @@ enum counter {
     COUNTER_LOCKED,
     COUNTER_INVALID,
     COUNTER_MISSING,
+    COUNTER_EXPIRED,
+    COUNTER_DISPLACED,
     COUNTER_COUNT,
 };
 

@@ -362,11 +362,15 @@ static bool only_overwrites(const struct write *write)
     return true;
 }
 
-/* Only searches read the narrow copy, so it changes last, when lookups no longer wait. */
+/* Lookups read neither the narrow copy nor the write times, so those change last, when lookups no
+ * longer wait. */
 static void let_searches_in(const struct write *write)
 {
     if (write->batch->rows)
         search_copy_update(write->table, write->stream, write->numbers, write->batch->count);
+    if (write->batch->rows && write->table->host.order.kept)
+        write_order_renew(&write->table->host, write->numbers, write->batch->count,
+                          write->batch->times.first);
     table_write_unlock_one(write->table, TABLE_SLOW);
 }
 
@@ -460,7 +464,10 @@ static void show_version(struct change *change)
         change->table->overlay = &change->overlay;
     for (int i = 0; i < change->part_count && !is_overlaid(change); i++)
         change_host(&change->parts[i]);
-    change->table->version++;
+    if (change->batch->expires)
+        change->table->host.renumberings++;
+    else
+        change->table->version++;
 }
 
 /* With the brief lock, which it gives up. An earlier failure stays. */

@@ -7,6 +7,12 @@
 
 #include "daemon/store/store.h"
 
+/* Of a batch for a table that keeps write times; see expiry.h. */
+struct write_times {
+    uint64_t first; /* of its first row, and 1 more for each next one; 0 keeps their times */
+    uint64_t floor; /* the table's, before it */
+};
+
 struct write_batch {
     /* These lie in pinned memory, and are reached by name or by `enum column`. */
     union {
@@ -23,6 +29,8 @@ struct write_batch {
     struct attribute_batch attributes; /* only with rows; those that it lacks are kept */
     struct source_position position;   /* to which it takes the table */
     uint64_t missing; /* ids that were left out, since they have no row and were given none */
+    struct write_times times;
+    bool expires; /* It is a deletion that leaves the version as it is. */
     /* Nobody reads the table yet, so it grows with less memory. After a failure it must be freed.
      */
     bool unserved;

@@ -18,9 +18,9 @@ struct counter_field {
 };
 
 static const struct counter_field counters[] = {
-    COUNTER(ids),        COUNTER(unique),  COUNTER(hits),      COUNTER(misses),
-    COUNTER(cpu_routed), COUNTER(fetched), COUNTER(evictions), COUNTER(conflicts),
-    COUNTER(locked),     COUNTER(invalid), COUNTER(missing),
+    COUNTER(ids),     COUNTER(unique),    COUNTER(hits),      COUNTER(misses), COUNTER(cpu_routed),
+    COUNTER(fetched), COUNTER(evictions), COUNTER(conflicts), COUNTER(locked), COUNTER(invalid),
+    COUNTER(missing), COUNTER(expired),   COUNTER(displaced),
 };
 
 static const struct counter_field remote_counters[] = {

@@ -46,6 +46,10 @@ static json_t *table_json(const struct hotrow_table *table)
         output_unsigned(table->version), "generation", output_unsigned(table->generation), "labels",
         table->labels, "remote", table->remote, "host_rows",
         table->host_rows ? output_unsigned(table->host_rows) : json_null());
+    if (table->ttl_s > 0)
+        object = output_set(object, "ttl_s", output_unsigned(table->ttl_s));
+    if (table->max_rows > 0)
+        object = output_set(object, "max_rows", output_unsigned(table->max_rows));
     object = output_set(object, "search_copy", output_text(table->search_copy));
     object = output_set(object, "search_copy_rows", output_unsigned(table->search_copy_rows));
     object = output_set(object, "search_copy_bytes", output_unsigned(table->search_copy_bytes));
@@ -72,6 +76,14 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
         snprintf(note, sizeof note, "remote, at most %" PRIu64 " here", table->host_rows);
     if (table->remote)
         grid_left(grid, note);
+    if (table->ttl_s > 0) {
+        snprintf(note, sizeof note, "rows last %" PRIu64 " s", table->ttl_s);
+        grid_left(grid, note);
+    }
+    if (table->max_rows > 0) {
+        snprintf(note, sizeof note, "at most %" PRIu64 " rows", table->max_rows);
+        grid_left(grid, note);
+    }
     if (table->search_copy_bytes > 0) {
         snprintf(note, sizeof note, "%s search copy of %s", table->search_copy,
                  text_bytes(table->search_copy_bytes).text);

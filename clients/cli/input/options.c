@@ -48,6 +48,8 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
                             "the row read in place of an invalid or missing id"},
     [OPTION_SEARCH_COPY] = {"--search-copy", "TYPE",
                             "that searches scan first: auto (default), none, int8 or int4"},
+    [OPTION_TTL] = {"--ttl-s", "SECONDS", "a sparse table's row goes so long after it was written"},
+    [OPTION_MAX_ROWS] = {"--max-rows", "N", "beyond so many, the rows written longest ago go"},
     [OPTION_TEMPORARY] = {"--temporary", NULL,
                           "a trial: nobody sees the table, and it ends with the command"},
     [OPTION_HOST_ROWS] = {"--host-rows", "N", "keep at most this many rows of a remote table"},

@@ -208,6 +208,8 @@ enum status_code cli_table_options(struct cli *cli, struct hotrow_table_options 
     options->search_copy = values[OPTION_SEARCH_COPY];
     options->has_fallback_id = values[OPTION_FALLBACK_ID] != NULL;
     TRY(cli_integer(cli, OPTION_FALLBACK_ID, &options->fallback_id));
+    TRY(cli_positive(cli, OPTION_TTL, &options->ttl_s));
+    TRY(cli_positive(cli, OPTION_MAX_ROWS, &options->max_rows));
     return cli_positive(cli, OPTION_CACHE_ROWS, &options->cache_rows);
 }
 

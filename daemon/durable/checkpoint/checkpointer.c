@@ -67,7 +67,7 @@ void checkpointer_count_deletes(struct state *state, const struct table *table, 
     const uint64_t rows = table->host.row_count - table->host.deleted_count;
     if (!stored)
         return;
-    stored->peak_rows = max_u64(stored->peak_rows, rows);
+    stored->peak_rows = max_u64(stored->peak_rows, rows + table->expiry.gone);
     note_rows(state, stored, table, rows - min_u64(count, rows));
 }
 

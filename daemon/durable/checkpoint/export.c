@@ -7,6 +7,7 @@
 #include "common/formats/reading/checksum.h"
 #include "common/formats/snapshot.h"
 #include "daemon/durable/files/disk.h"
+#include "daemon/store/expiry.h"
 #include "daemon/store/read_view.h"
 
 #define GATHERED_ROWS 256
@@ -15,6 +16,7 @@ static const enum snapshot_tensor tensors[VALUE_COLUMNS] = {
     [COLUMN_ROWS] = SNAPSHOT_ROWS,
     [COLUMN_TAGS] = SNAPSHOT_TAGS,
     [COLUMN_IDS] = SNAPSHOT_IDS,
+    [COLUMN_TIMES] = SNAPSHOT_TIMES,
 };
 
 /* A tensor's next block, as far as it has been filled. */
@@ -155,6 +157,8 @@ static struct snapshot_shape shape_of(const struct read_view *view)
         .label_bytes = table->labels.bytes,
         .ids = sparse,
         .tags = view->widths[COLUMN_TAGS] > 0,
+        .times = table->host.order.kept,
+        .clock_ahead_ns = (int64_t)expiry_clock_ahead(table).value,
         .schema = table->host.schema,
         .extents = view->extents,
         .positions = &view->positions,

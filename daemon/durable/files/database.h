@@ -14,7 +14,7 @@
 #include "common/base/status.h"
 #include "protocol/limits.h"
 
-#define CHANGE_PARTS 8
+#define CHANGE_PARTS 9
 
 struct database {
     struct MDB_env *environment;

@@ -27,6 +27,7 @@ enum {
     WRITE_HAS_ATTRIBUTES = 16,
     WRITE_HAS_POSITION = 32,
     WRITE_HAS_DELETED = 64,
+    WRITE_HAS_TIMES = 128,
 };
 
 /* A uint64_t of a record, or with `optional` a struct optional, or with `room` a text that needs no
@@ -64,6 +65,10 @@ static const struct member table_members[] = {
     {OPTION(cache_rows)},
     {OPTION(fallback_id)},
     {OPTION(search_copy), .words = search_copy_names},
+    {OPTION(ttl_s)},
+    {OPTION(max_rows)},
+    {OPTION(timed_from)},
+    {OPTION(clock_ahead)},
     {.name = "keys",
      .offset = offsetof(struct table_record, keyed),
      .optional = true,
@@ -393,6 +398,23 @@ static bool take_deleted_count(struct write_header header, struct bytes *rest,
            !__builtin_add_overflow(write->bytes, count * sizeof(uint64_t), &write->bytes);
 }
 
+static uint64_t times_bytes(struct write_header header)
+{
+    return header.flags & WRITE_HAS_TIMES ? sizeof(struct write_times) : 0;
+}
+
+/* The same for the times. */
+static bool take_times(struct write_header header, struct bytes *rest, struct write_record *write)
+{
+    const uint64_t bytes = times_bytes(header);
+    if (bytes > rest->size)
+        return false;
+    write->has_times = bytes > 0;
+    memcpy(&write->times, rest->data, bytes);
+    *rest = (struct bytes){(const uint8_t *)rest->data + bytes, rest->size - bytes};
+    return max_u64(write->times.first, write->times.floor) <= INT64_MAX;
+}
+
 bool record_make_content(const struct pending_write *write, bool filed,
                          struct write_content *content)
 {
@@ -400,6 +422,8 @@ bool record_make_content(const struct pending_write *write, bool filed,
     *content = (struct write_content){.start.header = header_of(batch, filed)};
     if (batch->position.source)
         put_position(batch->position, &content->position);
+    content->start.header.flags |= write->table->host.order.kept ? WRITE_HAS_TIMES : 0;
+    content->times = batch->times;
     struct write_record record = describe(content->start.header, write->table);
     content->deleted_count = record.deleted_count = batch->deleted_count;
     content->parts[WRITE_DELETED] =
@@ -440,15 +464,16 @@ static uint64_t start_bytes(struct write_header header)
 struct change record_put_write(const struct pending_write *write,
                                const struct write_content *content)
 {
-    _Static_assert(CHANGE_PARTS >= 3 + WRITE_PARTS, "a change has room for all of a write");
+    _Static_assert(CHANGE_PARTS >= 4 + WRITE_PARTS, "a change has room for all of a write");
     struct change change = {
         record_write_key(write->table->generation, write->version),
         {{&content->start, start_bytes(content->start.header)},
          {&content->position, position_bytes(content->start.header, &content->position)},
          {&content->deleted_count, content->deleted_count > 0 ? sizeof(uint64_t) : 0},
+         {&content->times, times_bytes(content->start.header)},
          content->checksums}};
     if (!content->checksums.data)
-        memcpy(change.parts + 3, content->parts, sizeof content->parts);
+        memcpy(change.parts + 4, content->parts, sizeof content->parts);
     return change;
 }
 
@@ -471,8 +496,8 @@ bool record_get_jump(struct bytes value, uint64_t *from)
 enum status_code record_get_write(struct bytes value, const struct table *table,
                                   struct write_record *write, struct status *status)
 {
-    const uint32_t known = WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED | WRITE_HAS_ATTRIBUTES |
-                           WRITE_HAS_POSITION | WRITE_HAS_DELETED;
+    const uint32_t known = WRITE_HAS_TIMES | WRITE_HAS_ROWS | WRITE_HAS_TAGS | WRITE_IS_FILED |
+                           WRITE_HAS_ATTRIBUTES | WRITE_HAS_POSITION | WRITE_HAS_DELETED;
     struct write_content content = {0};
     memcpy(&content.start, value.data, min_u64(value.size, sizeof content.start));
     const struct write_header header = content.start.header;
@@ -486,7 +511,7 @@ enum status_code record_get_write(struct bytes value, const struct table *table,
         (has_attributes && (!(header.flags & WRITE_HAS_ROWS) ||
                             write->attribute_bytes / sizeof(uint64_t) <= write->pieces)) ||
         value.size < start_bytes(header) || !take_position(header, &rest, &write->position) ||
-        !take_deleted_count(header, &rest, write) ||
+        !take_deleted_count(header, &rest, write) || !take_times(header, &rest, write) ||
         rest.size != (write->filed ? record_all_pieces(write) * sizeof(uint64_t) : write->bytes))
         return status_fail(status, STATUS_BAD_FILE, "the log has a write of another shape");
     write->content = rest.data;

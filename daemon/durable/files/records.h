@@ -58,7 +58,7 @@ struct garbage_record {
 
 /* Holds the bytes that a change points to. */
 struct record_text {
-    char text[704 + sizeof(struct schema_text)];
+    char text[896 + sizeof(struct schema_text)];
 };
 
 struct write_header {
@@ -100,6 +100,7 @@ struct write_content {
     } start;
     struct logged_position position; /* stored only if it has a source */
     uint64_t deleted_count;          /* stored only if it is not 0 */
+    struct write_times times;        /* stored only if the table keeps them */
     struct bytes parts[WRITE_PARTS];
     struct bytes checksums; /* of its pieces, if it is filed */
 };
@@ -115,6 +116,8 @@ struct write_record {
     uint64_t piece_ids;
     uint64_t pieces;                /* at least one */
     struct position_entry position; /* Its source is empty if it has none. */
+    struct write_times times;
+    bool has_times;
     bool filed;
     const uint8_t *content; /* its parts, or if they are `filed` the checksum of each piece */
 };

@@ -13,6 +13,7 @@
 #include "daemon/engine/admin/upload.h"
 #include "daemon/engine/cache/warm.h"
 #include "daemon/engine/lane_kinds.h"
+#include "daemon/engine/write/sweep.h"
 #include "daemon/store/host/throttle.h"
 
 static void log_table(const struct table_info *info)
@@ -178,7 +179,8 @@ static enum status_code recover(struct lane *lane, const char *const *except, st
     TRY(state_restore(state, status));
     for (size_t i = 0; i < lane->store->table_count; i++)
         warm_stored(lane, lane->store->tables[i]);
-    return state_start(state, status);
+    TRY(state_start(state, status));
+    return sweep_start(lane, status);
 }
 
 static enum status_code run_build(struct lane *lane, struct request *request)
@@ -192,6 +194,7 @@ static enum status_code run_build(struct lane *lane, struct request *request)
 void build_serve(struct lane *lane, struct request *request)
 {
     const enum status_code code = run_build(lane, request);
+    sweep_soon(lane->context);
     if (code == STATUS_OK && upload_takes(request))
         lane_push(&lane->context->lanes[LANE_JOIN], request);
     else

@@ -135,7 +135,9 @@ static enum status_code apply_options(struct job *job, struct table *old, struct
         return STATUS_OK;
     carry_every_write(job->request->carry);
     job->build.if_generation = (struct optional){true, old->generation};
-    return old->version == job->found.version ? swap_in_file(job) : swap_in_copy(job, old, status);
+    /* The file has no write times, and has the rows that have gone. */
+    const bool is_as_loaded = old->version == job->found.version && !old->host.order.kept;
+    return is_as_loaded ? swap_in_file(job) : swap_in_copy(job, old, status);
 }
 
 static enum status_code reload_same_file(struct job *job, struct status *status)

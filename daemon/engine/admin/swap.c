@@ -4,6 +4,7 @@
 
 #include "daemon/engine/cache/warm.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/store/expiry.h"
 
 /* So little is caught up with while writes are paused. */
 #define SHORT_BACKLOG_BYTES (UINT64_C(256) << 10)
@@ -46,14 +47,17 @@ static void finish(struct lane *lane, struct building *building, struct new_tabl
     build_end(building);
 }
 
+/* A row that was there for a carried write must be there when that is applied. */
 static enum status_code prepare(struct lane *lane, const struct build *build,
-                                struct building *building, struct new_table *made,
-                                struct status *status)
+                                const struct carry *carry, struct building *building,
+                                struct new_table *made, struct status *status)
 {
     TRY(build_begin(lane->store, lane->stream, build, building, status));
     made->table = building->table;
-    enum status_code code = STATUS_OK;
-    if (build->file)
+    enum status_code code =
+        expiry_enforce(lane->store, lane->stream, made->table,
+                       carry ? carry_begun_ns(carry) : table_clock_uptime(), status);
+    if (code == STATUS_OK && build->file)
         code = state_write_draft(state_for(lane, made->table), made->table, &made->draft, status);
     if (code != STATUS_OK) {
         build_abandon(lane->store, building);
@@ -106,6 +110,8 @@ static enum status_code record(void *context, struct status *status)
 {
     const struct swap *swap = context;
     const struct swap_steps *steps = swap->steps;
+    TRY(expiry_enforce(swap->lane->store, swap->lane->stream, swap->made.table,
+                       table_clock_uptime(), status));
     if (steps)
         TRY(steps->switching(steps->context, swap->made.draft.last_version > 0, status));
     return state_commit_tables(state_for(swap->lane, swap->made.table), &swap->made, 1,
@@ -118,7 +124,7 @@ enum status_code swap_in(struct lane *lane, const struct build *build,
 {
     struct swap swap = {
         .lane = lane, .steps = steps, .carry = build->owner == OWNER_PUBLIC ? carry : NULL};
-    TRY(prepare(lane, build, &swap.building, &swap.made, status));
+    TRY(prepare(lane, build, swap.carry, &swap.building, &swap.made, status));
     swap.building.catch_up = swap.carry ? catch_up_wholly : NULL;
     swap.building.record = record;
     swap.building.context = &swap;
@@ -160,8 +166,8 @@ enum status_code swap_in_all(struct lane *lane, const struct build *builds, size
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu tables", count);
     struct new_table *made = (struct new_table *)(buildings + count);
     size_t ready = 0;
-    while (ready < count &&
-           prepare(lane, &builds[ready], &buildings[ready], &made[ready], status) == STATUS_OK)
+    while (ready < count && prepare(lane, &builds[ready], NULL, &buildings[ready], &made[ready],
+                                    status) == STATUS_OK)
         ready++;
     const enum status_code code =
         ready < count ? status->code : commit_all(lane, buildings, made, count, infos, status);

@@ -8,6 +8,8 @@
 #include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/write_group.h"
 
+#define GROUP_SPAN_NS UINT64_C(250000000)
+
 /* Several swaps of one name share a copy. */
 struct write_copy {
     _Atomic unsigned references;
@@ -27,6 +29,7 @@ struct carried {
 struct carry {
     struct carries *carries;
     const char *name;
+    uint64_t begun_ns; /* the uptime */
 
     /* Guarded by the carries' mutex. */
     struct carried *first;
@@ -82,8 +85,11 @@ enum status_code carry_begin(const struct lane_context *context, struct request 
     if (!carry)
         return status_fail(&request->status, STATUS_OUT_OF_MEMORY, "cannot allocate the request");
     pthread_mutex_lock(&carries->mutex);
-    *carry = (struct carry){
-        .carries = carries, .name = args->table, .end = &carry->first, .next = carries->first};
+    *carry = (struct carry){.carries = carries,
+                            .name = args->table,
+                            .begun_ns = table_clock_uptime(),
+                            .end = &carry->first,
+                            .next = carries->first};
     carries->first = carry;
     pthread_mutex_unlock(&carries->mutex);
     request->carry = carry;
@@ -280,8 +286,11 @@ void carry_write(struct staging *staging, const struct table *table, struct opti
     if (!carries->first || !name.name || table_is_temporary(table) || !is_wanted(carries, name))
         return;
     struct write_copy *copy = copy_write(staging, table->version);
-    if (copy)
+    if (copy) {
+        copy->args.uptime_ns = (struct optional){
+            true, table->host.order.kept ? table->expiry.enforced_ns : table_clock_uptime()};
         copy->previous = previous;
+    }
     pthread_mutex_lock(&carries->mutex);
     for (struct carry *carry = find(carries->first, name); carry; carry = find(carry->next, name))
         append(carry, copy);
@@ -299,6 +308,11 @@ void carry_forget(struct carries *carries, const char *table)
         carry->spoilt = carry->applied;
     }
     pthread_mutex_unlock(&carries->mutex);
+}
+
+uint64_t carry_begun_ns(const struct carry *carry)
+{
+    return carry->begun_ns;
 }
 
 uint64_t carry_backlog(struct carry *carry)
@@ -326,6 +340,14 @@ static bool would_skip_batches(const struct write_group *group, const struct tab
     return own.given && copy->previous.given && own.value < copy->previous.value;
 }
 
+/* Rows expire only between groups. */
+static bool is_much_later(const struct write_group *group, const struct table *table,
+                          const struct write_copy *copy)
+{
+    return group->count > 0 && table->host.order.kept &&
+           copy->args.uptime_ns.value > table->expiry.enforced_ns + GROUP_SPAN_NS;
+}
+
 /* Applies a group's worth from the start of a list, and returns the rest. */
 static struct carried *apply_group(struct lane *lane, struct carried *list, struct table *table,
                                    struct request *requests, struct status *status)
@@ -334,7 +356,7 @@ static struct carried *apply_group(struct lane *lane, struct carried *list, stru
     struct carried *rest = list;
     write_group_init(&group, lane);
     for (int taken = 0; rest && status->code == STATUS_OK && taken < STATE_GROUP_WRITES &&
-                        !write_group_is_full(&group);
+                        !write_group_is_full(&group) && !is_much_later(&group, table, rest->copy);
          rest = rest->next) {
         if (would_skip_batches(&group, table, rest->copy))
             continue;

@@ -38,6 +38,8 @@ void carry_write(struct staging *staging, const struct table *table, struct opti
 /* The table of this name has been dropped or renamed, and its writes go with it. */
 void carry_forget(struct carries *carries, const char *table);
 
+/* The uptime from which on writes have been kept. */
+uint64_t carry_begun_ns(const struct carry *carry);
 /* The bytes of the writes that wait. */
 uint64_t carry_backlog(struct carry *carry);
 /* Applies and logs those, for the lane that builds the table. */

@@ -4,6 +4,7 @@
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/store/expiry.h"
 
 #define FULL_BYTES (UINT64_C(8) << 20)
 
@@ -42,6 +43,29 @@ bool write_group_is_full(const struct write_group *group)
 {
     const size_t most = group->lane->context->state ? STATE_GROUP_WRITES : 1;
     return group->count == most || group->bytes >= FULL_BYTES;
+}
+
+static bool has_write_to(const struct pending_write *first, const struct pending_write *end,
+                         const struct table *table)
+{
+    while (first < end && first->table != table)
+        first++;
+    return first < end;
+}
+
+/* Expired rows go first, so that no write builds on one. */
+static enum status_code prepare(struct write_group *group, struct pending_write *write,
+                                struct staging *staging)
+{
+    struct lane *lane = group->lane;
+    struct table *table = write->table;
+    const struct write_args *args = &staging->request->args.write;
+    const uint64_t uptime_ns = args->uptime_ns.given ? args->uptime_ns.value : table_clock_uptime();
+    if (table->host.order.kept && !has_write_to(group->writes, write, table))
+        TRY(expiry_enforce(lane->store, lane->stream, table, uptime_ns, &staging->request->status));
+    TRY(update_prepare(staging, table, group->writes, group->count, &write->batch));
+    expiry_stamp(table, &write->batch, args->delta || tensor_given(&args->values), uptime_ns);
+    return STATUS_OK;
 }
 
 /* After this, applying the write cannot fail for want of memory. */
@@ -99,8 +123,7 @@ static void join(struct write_group *group, struct request *request, struct tabl
     write->table = table;
     *staging = staging_for(lane, request, (struct out_range){0});
     const bool had_reserve = host_memory_use_reserve(request->kind == REQUEST_DELETE);
-    enum status_code code =
-        update_prepare(staging, table, group->writes, group->count, &write->batch);
+    enum status_code code = prepare(group, write, staging);
     if (code == STATUS_OK && (lane->context->state || group->joint))
         code = reserve(group, write, staging);
     host_memory_use_reserve(had_reserve);
@@ -149,7 +172,8 @@ static void note_applied(const struct pending_write *write, struct staging *stag
     struct write_result *result = &staging->request->result.write;
     *result = write_result_of(write->table);
     result->missing = write->batch.missing;
-    table_note_write(write->table, write_batch_ids(&write->batch));
+    if (!staging->request->args.write.is_sweep)
+        table_note_write(write->table, write_batch_ids(&write->batch));
     carry_write(staging, write->table, previous);
 }
 
@@ -191,6 +215,15 @@ static void cancel(const struct pending_write *write, struct staging *staging,
     finish(write, staging, failure->code);
 }
 
+/* After a table's last write. That stands whatever this does, and a sweep tries again. */
+static void displace_rows(const struct write_group *group, const struct pending_write *write)
+{
+    if (write->table->host.order.kept &&
+        !has_write_to(write + 1, group->writes + group->count, write->table))
+        expiry_end_writes(group->lane->store, group->lane->stream, write->table,
+                          &(struct status){0});
+}
+
 static void apply_jointly(const struct write_group *group)
 {
     const struct joint_group *joint = group->joint;
@@ -201,10 +234,12 @@ static void apply_jointly(const struct write_group *group)
     const enum status_code code = write_apply_jointly(group->lane->store, group->lane->stream,
                                                       writes, group->count, joint->room, &failure);
     for (size_t i = 0; i < group->count; i++) {
-        if (code == STATUS_OK)
+        if (code == STATUS_OK) {
             note_applied(&writes[i], &group->stagings[i], joint->previous[i]);
-        else
+            displace_rows(group, &writes[i]);
+        } else {
             group->stagings[i].request->status = failure;
+        }
         finish(&writes[i], &group->stagings[i], code);
     }
 }
@@ -221,10 +256,14 @@ void write_group_commit(struct write_group *group)
     for (size_t i = 0; i < group->count; i++) {
         const struct pending_write *write = &group->writes[i];
         struct staging *staging = &group->stagings[i];
-        if (logged || (table_is_temporary(write->table) && !group->joint))
-            finish(write, staging, apply(write, staging));
-        else
+        if (!logged && (!table_is_temporary(write->table) || group->joint)) {
             cancel(write, staging, &failure);
+            continue;
+        }
+        const enum status_code code = apply(write, staging);
+        if (code == STATUS_OK)
+            displace_rows(group, write);
+        finish(write, staging, code);
     }
     host_memory_use_reserve(had_reserve);
     write_group_init(group, group->lane);

@@ -9,8 +9,10 @@
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/miss/deferred.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/engine/write/sweep.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_group.h"
+#include "daemon/store/expiry.h"
 #include "daemon/store/write.h"
 
 /* Each takes milliseconds: writing more than the first, and freeing the second. */
@@ -43,6 +45,7 @@ static bool is_large(const struct request *request, const struct table *table)
     return count * id_bytes + keys_copy_bytes(&args->ids) +
                    ATTRIBUTE_COST * given_attributes_bytes(args->attributes) >
                BULK_WRITE_BYTES ||
+           expiry_may_take_long(table, request->kind == REQUEST_UPDATE ? count : 0) ||
            (!table->backing && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }
 
@@ -137,6 +140,8 @@ void write_serve(struct lane *lane, struct request *waiting)
         pthread_rwlock_rdlock(&lane->store->switching);
         waiting = serve_group(lane, waiting);
         pthread_rwlock_unlock(&lane->store->switching);
+        if (waiting)
+            sweep_tend(lane);
     }
 }
 

@@ -129,7 +129,8 @@ static void pack_description(struct server *server, const struct table_info *tab
     (void)server;
     const bool cached = table->placement == PLACEMENT_CACHED;
     pack_map(pack, 12 + (cached ? 2 : 0) + table->is_remote + table->temporary +
-                       (table->host_rows > 0) + (table->schema->count > 0) +
+                       (table->host_rows > 0) + table->options.ttl_s.given +
+                       table->options.max_rows.given + (table->schema->count > 0) +
                        (count_options(&table->options) > 0));
     pack_unsigned_entry(pack, "rows", table->rows);
     pack_unsigned_entry(pack, "dim", table->dim);
@@ -158,6 +159,10 @@ static void pack_description(struct server *server, const struct table_info *tab
     if (table->host_rows > 0)
         pack_unsigned_entry(pack, "host_rows", table->host_rows);
     pack_positions(&table->positions, pack);
+    if (table->options.ttl_s.given)
+        pack_unsigned_entry(pack, "ttl_s", table->options.ttl_s.value);
+    if (table->options.max_rows.given)
+        pack_unsigned_entry(pack, "max_rows", table->options.max_rows.value);
     pack_unsigned_entry(pack, "version", table->version);
     pack_unsigned_entry(pack, "generation", table->generation);
 }

@@ -288,7 +288,7 @@ static void fill_overlay(const struct table *table, const struct write_batch *ba
     if (batch->rows)
         memcpy(header + 1, batch->rows, batch->count * stride);
     header->overlay_buckets = index.view.buckets;
-    header->versions[IMAGE_OVERLAID] = table->version + 1;
+    header->versions[IMAGE_OVERLAID] = table->version + !batch->expires;
 }
 
 void share_fill_overlay(struct table *table, const struct write_batch *batch)

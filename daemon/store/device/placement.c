@@ -77,6 +77,20 @@ static void free_cached(struct residency *residency)
     gpu_array_free(&residency->device->budget, &residency->page_tables);
 }
 
+#define LONGEST_TTL_S UINT32_MAX
+
+static enum status_code check_expiry(const char *name, struct optional option, uint64_t most,
+                                     const struct table_options *options, struct status *status)
+{
+    if (option.given && option.value - 1 >= most)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "%s is %" PRIu64 ", but must be 1 to %" PRIu64, name, option.value,
+                           most);
+    if (option.given && (options->remote || options->once_renamed.remote))
+        return status_fail(status, STATUS_BAD_REQUEST, "%s does not go with remote", name);
+    return STATUS_OK;
+}
+
 enum status_code placement_check(const struct table_options *options, struct status *status)
 {
     if (options->cache_rows.given && (int64_t)options->cache_rows.value < 1)
@@ -86,6 +100,8 @@ enum status_code placement_check(const struct table_options *options, struct sta
     if (options->cache_rows.given && options->placement.value == PLACEMENT_RESIDENT)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "cache_rows implies placement cached, but placement is resident");
+    TRY(check_expiry("ttl_s", options->ttl_s, LONGEST_TTL_S, options, status));
+    TRY(check_expiry("max_rows", options->max_rows, SPARSE_MAX_ROWS, options, status));
     if (options->host_rows.given && !options->remote)
         return status_fail(status, STATUS_BAD_REQUEST, "host_rows goes only with remote");
     if (options->host_rows.given && options->host_rows.value - 1 >= SPARSE_MAX_ROWS)

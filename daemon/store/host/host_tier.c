@@ -244,6 +244,8 @@ static void mark_deleted(struct host_tier *host, uint64_t row)
 
 uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
 {
+    if (host->order.kept)
+        write_order_remove(host, row);
     mark_deleted(host, row);
     host->deleted_count++;
     if (!host->sparse)
@@ -258,6 +260,8 @@ uint64_t host_tier_move(struct host_tier *host, uint64_t from, uint64_t to)
     for (int i = 0; i < host->column_count; i++)
         if (host->widths[i] > 0 && host->columns[i].base)
             memcpy(host_tier_value(host, i, to), host_tier_value(host, i, from), host->widths[i]);
+    if (host->order.kept)
+        write_order_follow_move(host, to);
     bitmap_put(host_tier_deleted(host), to, false);
     mark_deleted(host, from);
     return host_index_renumber(&host->index, host_tier_ids(host)[to], to);

@@ -9,6 +9,7 @@
 #include "daemon/store/attributes/attribute_column.h"
 #include "daemon/store/column.h"
 #include "daemon/store/host/host_index.h"
+#include "daemon/store/host/write_order.h"
 
 #define SPARSE_MAX_ROWS (UINT64_C(1) << 31)
 #define SPARSE_LEAST_CAPACITY 256
@@ -33,7 +34,8 @@ struct host_tier {
     /* Sparse tables only. */
     struct host_index index;
     uint64_t first_deleted;
-    uint64_t renumberings; /* rises when rows get other numbers, which changes no version */
+    struct write_order order;
+    uint64_t renumberings; /* rises when rows move or expire, which changes no version */
     bool oversized;        /* it has been compacted, and has yet to give the memory back */
 
     /* The writer's notes. */
@@ -69,6 +71,11 @@ static inline uint64_t *host_tier_tags(const struct host_tier *host)
 static inline uint64_t *host_tier_ids(const struct host_tier *host)
 {
     return (uint64_t *)host->columns[COLUMN_IDS].base;
+}
+
+static inline uint64_t *host_tier_times(const struct host_tier *host)
+{
+    return (uint64_t *)host->columns[COLUMN_TIMES].base;
 }
 
 /* Needs the slow or the host lock, for as long as the result is used. */

@@ -140,22 +140,24 @@ START_TEST(stats_in_both_forms)
         "'methods':{'drop':{'count':0},'lookup':{'count':9,'errors':1,'p50_us':21.0,'p99_us':1500."
         "0}},"
         "'tables':{'t':{'ids':1,'unique':2,'hits':3,'misses':1,'cpu_routed':5,'fetched':6,'"
-        "evictions':7,'conflicts':8,'locked':9,'invalid':10,'missing':11,'host_bytes':12,'gpu_"
+        "evictions':7,'conflicts':8,'locked':9,'invalid':10,'missing':11,'expired':15,"
+        "'displaced':16,'host_bytes':12,'gpu_"
         "bytes':13,'requests':14,'p50_us':1.5,'p99_us':2.5}}}";
     exchange("stats --json", "stats", "{}", result);
     command_expect_json(&command, result);
     exchange("stats", "stats", "{}", result);
-    command_expect_text(&command, "host memory  GPU memory  GPU budget  scratch  bookkeeping\n"
-                                  "    1.5 GiB     2.0 KiB           -      5 B          6 B\n\n"
-                                  "method  count  errors    p50     p99\n"
-                                  "lookup      9       1  21 us  1.5 ms\n\n"
-                                  "table  ids  unique  hits  misses  cpu_routed  fetched  "
-                                  "evictions  conflicts  locked  invalid  missing  hit rate\n"
-                                  "t        1       2     3       1           5        6          "
-                                  "7          8       9       10       11     75.0%\n\n"
-                                  "loading  rows done  rows\n"
-                                  "u                1     4\n\n"
-                                  "2 connections and 1 ticket; answered");
+    command_expect_text(
+        &command, "host memory  GPU memory  GPU budget  scratch  bookkeeping\n"
+                  "    1.5 GiB     2.0 KiB           -      5 B          6 B\n\n"
+                  "method  count  errors    p50     p99\n"
+                  "lookup      9       1  21 us  1.5 ms\n\n"
+                  "table  ids  unique  hits  misses  cpu_routed  fetched  "
+                  "evictions  conflicts  locked  invalid  missing  expired  displaced  hit rate\n"
+                  "t        1       2     3       1           5        6          "
+                  "7          8       9       10       11       15         16     75.0%\n\n"
+                  "loading  rows done  rows\n"
+                  "u                1     4\n\n"
+                  "2 connections and 1 ticket; answered");
 }
 END_TEST
 

@@ -24,7 +24,9 @@ struct hotrow_table_options {
     bool string_keys;       /* a sparse table whose ids are given by hotrow_strings() */
     const char *attributes; /* their names and types, such as "price:float,sizes:int_set" */
     const char *search_copy; /* "auto", "none", "int8" or "int4" */
-    uint64_t reserved[5];
+    uint64_t ttl_s;          /* a sparse table's row goes so long after it was written; 0: never */
+    uint64_t max_rows;       /* beyond so many, those that were written longest ago go; 0: none */
+    uint64_t reserved[3];
 };
 
 struct hotrow_create_args {

@@ -110,6 +110,8 @@ struct hotrow_table {
     const char *search_copy; /* the narrow copy that it has now: "none", "int8" or "int4" */
     uint64_t search_copy_rows;
     uint64_t search_copy_bytes;
+    uint64_t ttl_s; /* 0 without, like the next */
+    uint64_t max_rows;
     const struct hotrow_position *const *positions; /* of `tables` */
     size_t position_count;
 };
@@ -186,7 +188,7 @@ struct hotrow_table_stats {
     uint64_t requests;
     double p50_us; /* of the latest requests */
     double p99_us;
-    bool remote; /* The rest is 0 unless it is. */
+    bool remote; /* Those named after it are 0 unless it is. */
     uint64_t remote_held;
     uint64_t remote_lag;
     uint64_t remote_lag_ms;
@@ -199,6 +201,8 @@ struct hotrow_table_stats {
     uint64_t remote_retries;
     uint64_t remote_restarts;
     uint64_t remote_failures;
+    uint64_t expired;   /* rows that went for `ttl_s` */
+    uint64_t displaced; /* and for `max_rows` */
 };
 
 /* A load that is under way. */

@@ -56,6 +56,8 @@ def create(
     The options are `row_type`, `placement`, `cache_rows`, `policy`, `fallback_id` and
     `search_copy`.
     `attributes` maps names to "int", "float", "string", "int_set" or "string_set".
+    A row of a table with sparse or string keys goes `ttl_s` seconds after its values were written,
+    and beyond `max_rows` those that were written longest ago go.
     With `temporary=True` only this connection sees the table, which ends with it unless renamed.
     With `remote=True` the rows live in the daemon's store, and `host_rows` bounds the local copy.
     A table that the store has already is joined, and needs no `dim`, `rows` or `keys`.

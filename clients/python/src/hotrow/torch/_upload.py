@@ -65,7 +65,8 @@ def _state(described: Description | None) -> tuple[int, int | None] | None:
 
 
 def _options_of(described: Description) -> dict[str, Any]:
-    told = {key: described[key] for key in ("row_type", "remote", "host_rows") if key in described}
+    kept = ("row_type", "remote", "host_rows", "ttl_s", "max_rows")
+    told = {key: described[key] for key in kept if key in described}
     return {**described.get("options", {}), **told}
 
 
