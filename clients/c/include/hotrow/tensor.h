@@ -2,6 +2,7 @@
 #ifndef HOTROW_TENSOR_H
 #define HOTROW_TENSOR_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "buffers.h"
