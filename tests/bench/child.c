@@ -36,6 +36,22 @@ static void remove_folder(struct bench *bench, void *folder)
     nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
+static uint64_t disk_bytes;
+
+static int add_blocks(const char *path, const struct stat *info, int type, struct FTW *walk)
+{
+    (void)path, (void)walk;
+    disk_bytes += type == FTW_F ? (uint64_t)info->st_blocks * 512 : 0;
+    return 0;
+}
+
+uint64_t child_folder_bytes(const char *folder)
+{
+    disk_bytes = 0;
+    nftw(folder, add_blocks, 8, FTW_PHYS);
+    return disk_bytes;
+}
+
 enum status_code child_folder(struct bench *bench, const char **folder)
 {
     char *path;

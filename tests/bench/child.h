@@ -15,6 +15,8 @@ struct child {
 
 /* A new folder, which is removed with all that is in it. */
 enum status_code child_folder(struct bench *bench, const char **folder);
+/* What its files take of the disk. */
+uint64_t child_folder_bytes(const char *folder);
 
 /* It runs in `folder`, which is its MPS pipe directory too, and its output goes to a file there.
  * `command` ends with NULL. A program that is missing shows as one that ends at once. */

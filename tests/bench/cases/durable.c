@@ -1,7 +1,6 @@
 /* The state directory: durable updates, restarts, and lookups beside checkpoints. */
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
@@ -222,24 +221,13 @@ BENCH_CASE(updates, .name = "durable/updates",
     return kill_and_restart(bench, &durable, writers, &(double){0});
 }
 
-static uint64_t disk_bytes;
-
-static int add_blocks(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)path, (void)walk;
-    disk_bytes += type == FTW_F ? (uint64_t)info->st_blocks * 512 : 0;
-    return 0;
-}
-
 /* Writes a tenth of the updates in parts, and restarts after each if `restarts_us` is given. */
 static enum status_code write_tenth(struct bench *bench, struct durable *durable,
                                     struct writer *writers, double *restarts_us, double *most_bytes)
 {
     for (int part = 0; part < SAMPLES; part++) {
         TRY(run_writers(bench, durable, writers, bench->small ? 1 : 25));
-        disk_bytes = 0;
-        nftw(durable->folder, add_blocks, 8, FTW_PHYS);
-        *most_bytes = fmax(*most_bytes, (double)disk_bytes);
+        *most_bytes = fmax(*most_bytes, (double)child_folder_bytes(durable->folder));
         if (restarts_us)
             TRY(kill_and_restart(bench, durable, writers, &restarts_us[part]));
     }
