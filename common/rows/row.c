@@ -30,7 +30,7 @@ int32_t row_encode(struct row_format format, const float *values, void *row)
 int32_t row_encode_codes(struct row_format format, const float *values, void *row)
 {
     const uint32_t bits = row_element_bits(format.type);
-    const float top = (float)((1 << bits) - 1);
+    const float top = format.type == ROW_INT8 ? 255 : 15;
     const struct row_scale scale = {values[format.dim], values[format.dim + 1]};
     uint8_t *bytes = memset(row, 0, format.stride);
     for (uint32_t i = 0; i < format.dim; i++) {

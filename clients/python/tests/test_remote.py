@@ -192,3 +192,16 @@ def test_string_keys_are_refused_and_a_whole_copy_can_be_browsed(start_daemon, f
         ):
             with pytest.raises(hotrow.BadRequest, match=words):
                 request()
+
+
+def test_codes_reach_the_fleet_as_they_are(
+    start_daemon: Callable[..., Daemon], flags: list[str]
+) -> None:
+    with (
+        hotrow.Client(start_daemon(*flags).socket) as writer,
+        hotrow.Client(start_daemon(*flags).socket) as reader,
+    ):
+        writer.create("items", 3, keys="sparse", row_type="int4", remote=True)
+        writer.update("items", [7], [[1, 2, 8, 0.5, -1]], op="codes")
+        reader.create("items", remote=True, host_rows=1)
+        assert reader.rows("items", [7]).tolist() == [[-0.5, 0, 3]]
