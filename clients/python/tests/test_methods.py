@@ -99,7 +99,7 @@ def test_faults_name_their_cause_and_leave_the_client_usable(api: Any, items: np
         (hotrow.NotFound, "nothing", lambda: api.rows("nothing", [1])),
         (hotrow.OutOfBounds, r"ids\[999\] is 5000", lambda: api.rows("items", range(4001, 5001))),
         (hotrow.BadRequest, "must be integers", lambda: api.rows("items", [1.5])),
-        (hotrow.BadRequest, "must hold numbers", lambda: api.rows("items", ["1"])),
+        (hotrow.BadRequest, "not made with keys", lambda: api.rows("items", ["1"])),
         (hotrow.BadRequest, "must hold numbers", lambda: api.rows("items", [2**64])),
         (hotrow.BadRequest, "must hold numbers", lambda: api.rows("items", [True])),
         (hotrow.BadRequest, "equally long", lambda: api.rows("items", [[1], [2, 3]])),

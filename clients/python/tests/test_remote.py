@@ -102,15 +102,15 @@ def test_the_fleet_sees_an_upload_only_whole(
     def model() -> object:
         return torch.nn.ModuleList(torch.nn.Embedding.from_pretrained(w) for w in weights)
 
-    def overtaken(source: object) -> Iterator:
-        yield from pieces(source)
+    def overtaken(source: object, row_type: str) -> Iterator:
+        yield from updates(source, row_type)
         monkeypatch.undo()
         with pytest.raises(hotrow.NotFound):
             second.create("0", remote=True)
         offload(model(), second, remote=True)
 
-    weights, pieces = torch.randn(2, 9, 4), _upload.pieces
-    monkeypatch.setattr(_upload, "pieces", overtaken)
+    weights, updates = torch.randn(2, 9, 4), _upload.updates
+    monkeypatch.setattr(_upload, "updates", overtaken)
     with (
         hotrow.Client(start_daemon(*flags).socket) as first,
         hotrow.Client(start_daemon(*flags).socket) as second,

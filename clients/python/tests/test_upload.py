@@ -39,13 +39,13 @@ def after_each_piece(monkeypatch: pytest.MonkeyPatch) -> Callable[[Callable[[], 
     """Uploads then go in pieces of ten rows."""
 
     def watch(action: Callable[[], object]) -> None:
-        def pieces(source: nn.Module) -> Iterator:
-            for piece in _weights.pieces(source):
+        def updates(source: nn.Module, row_type: str) -> Iterator:
+            for piece in _weights.updates(source, row_type):
                 yield piece
                 action()
 
         monkeypatch.setattr(_weights, "_PIECE_VALUES", 40)
-        monkeypatch.setattr(_upload, "pieces", pieces)
+        monkeypatch.setattr(_upload, "updates", updates)
 
     return watch
 
@@ -104,7 +104,7 @@ def test_an_upload_that_fails_leaves_nothing(client: hotrow.Client) -> None:
 DYING_UPLOADER = """
 import os, signal, torch, hotrow, hotrow.torch
 update = hotrow.Client.update
-hotrow.Client.update = lambda *args: (update(*args), os.kill(os.getpid(), signal.SIGKILL))
+hotrow.Client.update = lambda *args, op: (update(*args), os.kill(os.getpid(), signal.SIGKILL))
 model = torch.nn.ModuleList([torch.nn.Embedding(40, 4), torch.nn.EmbeddingBag(40, 4)])
 hotrow.torch.offload(model, hotrow.Client())
 """
