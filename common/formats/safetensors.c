@@ -13,6 +13,7 @@
 #include "common/formats/delta.h"
 #include "common/formats/positions.h"
 #include "common/formats/snapshot.h"
+#include "common/formats/text/dialect.h"
 #include "common/formats/torchrec.h"
 
 enum {
@@ -138,6 +139,40 @@ static enum status_code choose_column(const struct safetensors_header *header, c
     return STATUS_OK;
 }
 
+enum status_code safetensors_refuse_ids(const struct safetensors_tensor *tensor,
+                                        struct status *status)
+{
+    return status_fail(status, STATUS_BAD_REQUEST,
+                       "\"%.128s\" may hold the rows' ids; name the ids in ids_tensor, or set it "
+                       "to none",
+                       tensor->name);
+}
+
+/* A checkpoint has many tensors as long as a table. Its ids stand beside it, or at the top. */
+static bool is_named_as_ids_of(const char *name, const char *table)
+{
+    const char *dot = strrchr(name, '.');
+    const char *last = dot ? dot + 1 : name;
+    return strncmp(name, table, (size_t)(last - name)) == 0 &&
+           columns_names_key((struct field){{last, last + strlen(last)}, false});
+}
+
+/* Ids that were saved with the rows are not left behind without a word. */
+static enum status_code check_no_ids(const struct safetensors_header *header,
+                                     const struct safetensors_tensor *chosen[PART_COUNT],
+                                     const struct layout *layout, struct status *status)
+{
+    for (size_t i = 0; i < header->count; i++) {
+        const struct safetensors_tensor *tensor = &header->tensors[i];
+        if (tensor->rank == 1 && tensor->array.rows == layout->rows.rows &&
+            tensor != chosen[PART_TAGS] &&
+            is_named_as_ids_of(tensor->name, chosen[PART_ROWS]->name) &&
+            schema_find(&layout->schema, tensor->name, strlen(tensor->name)) < 0)
+            return safetensors_refuse_ids(tensor, status);
+    }
+    return STATUS_OK;
+}
+
 enum status_code safetensors_choose(struct safetensors_header *header,
                                     const struct source_options *options, struct layout *layout,
                                     const struct safetensors_tensor *chosen[PART_COUNT],
@@ -148,8 +183,9 @@ enum status_code safetensors_choose(struct safetensors_header *header,
     layout->rows = chosen[PART_ROWS]->array;
     TRY(torchrec_choose(header, options->packing, layout, chosen, status));
     const uint64_t rows = layout->rows.rows;
-    TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids,
-                      &chosen[PART_IDS], status));
+    if (!source_declines_ids(options))
+        TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids,
+                          &chosen[PART_IDS], status));
     return choose_column(header, "tags_tensor", options->tags_tensor, rows, &layout->tags,
                          &chosen[PART_TAGS], status);
 }
@@ -346,7 +382,7 @@ static enum status_code open_safetensors(const struct file *file,
     if (options->delta)
         return open_delta(file, options, layout, status);
     struct safetensors_header header = {0};
-    const struct safetensors_tensor *chosen[PART_COUNT];
+    const struct safetensors_tensor *chosen[PART_COUNT] = {0};
     enum status_code code = safetensors_header_read(file, &header, status);
     struct source_options rest = *options;
     if (code == STATUS_OK)
@@ -359,6 +395,9 @@ static enum status_code open_safetensors(const struct file *file,
         code = positions_read_metadata(&header, &layout->positions, status);
     if (code == STATUS_OK)
         code = attribute_tensors_choose(&header, options, snapshot_is_one(&header), layout, status);
+    if (code == STATUS_OK && source_leaves_ids_open(options) && !layout->words_are_keys &&
+        !snapshot_is_one(&header))
+        code = check_no_ids(&header, chosen, layout, status);
     safetensors_header_free(&header);
     return code;
 }

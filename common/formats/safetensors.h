@@ -1,5 +1,5 @@
 /* Picking tables from among safetensors tensors, of one file or of several shards. Any thread.
- * Both functions reorder the tensors. */
+ * Choosing and listing reorder the tensors. */
 #ifndef HOTROW_FORMATS_SAFETENSORS_H
 #define HOTROW_FORMATS_SAFETENSORS_H
 
@@ -11,6 +11,10 @@ enum status_code safetensors_choose(struct safetensors_header *header,
                                     const struct source_options *options, struct layout *layout,
                                     const struct safetensors_tensor *chosen[PART_COUNT],
                                     struct status *status);
+
+/* Fails `bad_request`, for a tensor that may hold ids which the options do not mention. */
+enum status_code safetensors_refuse_ids(const struct safetensors_tensor *tensor,
+                                        struct status *status);
 
 /* See source_list_tables(). */
 enum status_code safetensors_list(struct safetensors_header *header, const char *pattern,

@@ -5,6 +5,7 @@
 #define HOTROW_FORMATS_SOURCE_H
 
 #include <limits.h>
+#include <string.h>
 
 #include "common/base/arena.h"
 #include "common/base/optional.h"
@@ -77,7 +78,19 @@ struct source_options {
     uint64_t most_dim; /* 0 for LIMIT_DIM */
     bool trusted; /* the operator's own path: roots do not apply, and it is opened as it stands */
     const uint64_t *checksum; /* if given, the file must be a snapshot with this one */
+    bool for_meaning;         /* no table is made, so ids that it would leave behind are no fault */
 };
+
+static inline bool source_declines_ids(const struct source_options *options)
+{
+    return options->ids_tensor && strcmp(options->ids_tensor, "none") == 0;
+}
+
+/* Whether a tensor that may hold ids makes the file ambiguous. */
+static inline bool source_leaves_ids_open(const struct source_options *options)
+{
+    return !options->ids_tensor && !options->ids_path && !options->for_meaning;
+}
 
 struct source {
     uint64_t rows;

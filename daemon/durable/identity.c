@@ -91,6 +91,7 @@ static enum status_code find_reading(struct spelling *spelling, uint64_t *readin
                                      struct status *status)
 {
     struct source source;
+    spelling->file.for_meaning = true;
     TRY(source_open(&spelling->file, &source, status));
     spelling->file.format = source.format;
     if (!spelling->row_type.given)

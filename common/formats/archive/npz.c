@@ -118,10 +118,7 @@ static enum status_code check_no_ids(const struct contents *contents, uint64_t r
         const struct member *member = &contents->members[i];
         if (member->header.rank == 1 && member->header.array.rows == rows && may_hold_ids(member) &&
             !(tags_tensor && strcmp(tags_tensor, member->name) == 0))
-            return status_fail(status, STATUS_BAD_REQUEST,
-                               "array \"%.128s\" may hold the rows' ids; name the ids in "
-                               "ids_tensor, or set it to none",
-                               member->name);
+            return safetensors_refuse_ids(safetensors_find(&contents->all, member->name), status);
     }
     return STATUS_OK;
 }
@@ -130,15 +127,15 @@ static enum status_code open_contents(const struct file *file, struct contents *
                                       struct source_options options, struct layout *layout,
                                       struct status *status)
 {
-    const bool ids_given = options.ids_tensor || options.ids_path;
+    const bool ids_open = source_leaves_ids_open(&options);
     const struct member *ids =
         options.ids_tensor ? find_member(contents, options.ids_tensor) : NULL;
     const bool strings = ids && npy_holds_strings(&ids->header);
-    if (strings || (!ids && options.ids_tensor && strcmp(options.ids_tensor, "none") == 0))
+    if (strings)
         options.ids_tensor = NULL;
     const struct safetensors_tensor *chosen[PART_COUNT] = {0};
     TRY(safetensors_choose(&contents->all, &options, layout, chosen, status));
-    if (!ids_given && !options.delta)
+    if (ids_open && !options.delta)
         TRY(check_no_ids(contents, layout->rows.rows, options.tags_tensor, status));
     for (int part = 0; part < PART_COUNT; part++)
         if (chosen[part])

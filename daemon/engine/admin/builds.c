@@ -81,8 +81,9 @@ static enum status_code create(struct lane *lane, struct request *request)
 
 enum status_code builds_check_all(const struct load_args *args, struct status *status)
 {
-    if (args->replace || args->if_generation.given || args->file.ids_tensor ||
-        args->file.tags_tensor || args->file.ids_path)
+    if (args->replace || args->if_generation.given ||
+        (args->file.ids_tensor && !source_declines_ids(&args->file)) || args->file.tags_tensor ||
+        args->file.ids_path)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "all goes with none of replace, if_generation, ids_tensor, tags_tensor "
                            "and ids_path, which are about one table");

@@ -177,7 +177,7 @@ START_TEST(npz_arrays_are_picked_as_tensors)
     sources_assert_refused(SOURCE_AT(path), STATUS_BAD_REQUEST, "\"other\", \"emb\"");
     sources_assert_values(SOURCE_AT(path, .tensor = "other"), 3, 2, values);
     sources_assert_refused(SOURCE_AT(path, .tensor = "emb"), STATUS_BAD_REQUEST,
-                           "array \"ids\" may hold the rows' ids");
+                           "\"ids\" may hold the rows' ids");
     sources_assert_values(SOURCE_AT(path, .tensor = "emb", .ids_tensor = "none"), 2, 3, values);
     sources_assert_ids(SOURCE_AT(path, .tensor = "emb", .ids_tensor = "ids"), 2, ids);
     static const char strings[] = "{'descr': '|S3', 'fortran_order': False, 'shape': (2,)}";

@@ -50,7 +50,7 @@ static const struct files_tensor checkpoint[] = {
 START_TEST(takes_the_only_matrix)
 {
     files_write_safetensors("t", checkpoint, 7);
-    sources_assert_values(SOURCE_AT("t"), 3, 2, six);
+    sources_assert_values(SOURCE_AT("t", .ids_tensor = "none"), 3, 2, six);
     files_write_safetensors("t", checkpoint, 1);
     sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_FILE, "no 2-D tensor; its tensors: \"bias\"");
 }
@@ -101,10 +101,32 @@ START_TEST(reads_ids_and_tags)
     ck_assert_mem_eq(got, ((const int64_t[]){-2, 0, 7}), sizeof got);
     source_close(&source);
 
-    source = sources_open(SOURCE_AT("t", .tags_tensor = "signed"));
+    source = sources_open(SOURCE_AT("t", .ids_tensor = "none", .tags_tensor = "signed"));
     ASSERT_OK(source_read_tags(&source, 0, 3, got, &status), &status);
     ck_assert_mem_eq(got, ((const uint64_t[]){0xfffffffe, 0, 7}), sizeof got);
     source_close(&source);
+}
+END_TEST
+
+static const struct {
+    const char *name;
+    bool is_ids;
+} neighbours[] = {{"ids", true},        {"item_id", true},     {"items.ids", true},
+                  {"users.ids", false}, {"items.bias", false}, {"counts", false}};
+
+START_TEST(leaves_no_ids_behind_without_a_word)
+{
+    const struct files_tensor tensors[] = {
+        {"items.weight", "F32", 2, {3, 2}, six, false},
+        {neighbours[_i].name, "I64", 1, {3}, (const int64_t[]){7, 8, 9}, false}};
+    files_write_safetensors("t", tensors, 2);
+    if (neighbours[_i].is_ids)
+        sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_REQUEST, "may hold the rows' ids");
+    else
+        sources_assert_values(SOURCE_AT("t"), 3, 2, six);
+    sources_assert_values(SOURCE_AT("t", .ids_tensor = "none"), 3, 2, six);
+    sources_assert_values(SOURCE_AT("t", .tags_tensor = neighbours[_i].name), 3, 2, six);
+    sources_assert_values(SOURCE_AT("t", .for_meaning = true), 3, 2, six);
 }
 END_TEST
 
@@ -146,7 +168,8 @@ START_TEST(only_a_table_with_ids_may_be_empty)
     const struct files_tensor tensors[] = {{"rows", "F32", 2, {0, 4}, six, false},
                                            {"ids", "I64", 1, {0}, six, false}};
     files_write_safetensors("t", tensors, 2);
-    sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_FILE, "no values: the shape is [0, 4]");
+    sources_assert_refused(SOURCE_AT("t", .ids_tensor = "none"), STATUS_BAD_FILE,
+                           "no values: the shape is [0, 4]");
     struct source source = sources_open(SOURCE_AT("t", .ids_tensor = "ids"));
     ck_assert(source.rows == 0 && source.dim == 4 && source.has_ids);
     source_close(&source);
@@ -222,6 +245,8 @@ SUITE(safetensors)
     tcase_add_test(tests, takes_the_named_tensor_or_lists_them);
     tcase_add_test(tests, a_long_list_keeps_the_tallest);
     tcase_add_test(tests, reads_ids_and_tags);
+    tcase_add_loop_test(tests, leaves_no_ids_behind_without_a_word, 0,
+                        sizeof neighbours / sizeof *neighbours);
     tcase_add_test(tests, reads_many_narrow_ids);
     tcase_add_test(tests, refuses_ids_and_tags_that_do_not_fit);
     tcase_add_test(tests, only_a_table_with_ids_may_be_empty);
