@@ -26,7 +26,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
                            "price:float,brand:string; for update, their values as JSON"},
     [OPTION_FORMAT] = {"--format", "NAME", "the file's format (default: recognised by content)"},
     [OPTION_TENSOR] = {"--tensor", "NAME", "the tensor that holds the rows"},
-    [OPTION_IDS_TENSOR] = {"--ids-tensor", "NAME", "the tensor that holds their ids"},
+    [OPTION_IDS_TENSOR] = {"--ids-tensor", "NAME", "the tensor that holds their ids, or none"},
     [OPTION_TAGS_TENSOR] = {"--tags-tensor", "NAME", "the tensor that holds their tags"},
     [OPTION_ALL] = {"--all", NULL, "load every table of a checkpoint, as TABLE/<name>"},
     [OPTION_PACKING] = {"--packing", "NAME",
