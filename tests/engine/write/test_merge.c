@@ -54,7 +54,7 @@ static unsigned tagger_of(uint64_t number, unsigned round)
 
 static float value_of(uint64_t number, unsigned writer)
 {
-    return writer ? (float)(writer * 8 + number % 7) : 0;
+    return writer ? (float)(number % 7 + writer * UINT64_C(8)) : 0;
 }
 
 static void add_tensor(const char *stem, const char *name, const char *dtype, uint64_t rows,

@@ -95,6 +95,15 @@ START_TEST(other_keys_are_refused_with_no_word_of_a_file)
 }
 END_TEST
 
+START_TEST(a_table_that_has_become_remote_takes_no_merge)
+{
+    upload(0, "'rows':3", 10);
+    wire_call(fleet_wire(0), "rename", "{'tables':{'up':'t'}}");
+    wire_refused(fleet_wire(0), "load", "{'table':'t','path':'delta','merge':true}", "bad_request",
+                 "merge does not work for remote tables, such as \"t\"");
+}
+END_TEST
+
 SUITE_WITH(remote_rename, .skip_reason = cluster_skip_reason)
 {
     tcase_add_unchecked_fixture(tests, start, fleet_stop);
@@ -103,4 +112,5 @@ SUITE_WITH(remote_rename, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, a_table_of_the_store_is_replaced_only_if_that_is_asked);
     tcase_add_loop_test(tests, other_keys_are_refused_with_no_word_of_a_file, 0, 2);
     tcase_add_test(tests, other_renames_of_remote_tables_are_refused);
+    tcase_add_test(tests, a_table_that_has_become_remote_takes_no_merge);
 }
