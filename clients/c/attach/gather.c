@@ -312,9 +312,9 @@ enum hotrow_code hotrow_gather(struct hotrow_view *view, const struct hotrow_gat
     struct gather gather = {.view = view, .args = args};
     struct held_layout held = {0};
     struct status status;
-    enum hotrow_code code =
-        prepare(&gather, stream, &status) == STATUS_OK ? view_enter(view, &held) : fail_as(&status);
-    if (code == HOTROW_OK) {
+    const bool prepared = prepare(&gather, stream, &status) == STATUS_OK;
+    enum hotrow_code code = prepared ? view_enter(view, &held) : fail_as(&status);
+    if (prepared && code == HOTROW_OK) {
         gather.layout = held.layout;
         code = run(&gather);
         unpin_all(&gather, code == HOTROW_OK);
