@@ -226,6 +226,7 @@ static enum status_code judge(struct bench *bench, bool by_age)
              (struct table_options){.ttl_s = {by_age, divide_up(run->rows, ROWS_A_SECOND)},
                                     .max_rows = {!by_age, run->rows}}));
     TRY(judge_stream(bench, run, &ours_us));
+    bench_figure(bench, "p99", ours_us, "us");
     bench_at_most(bench, "p99 over that without writes", ours_us / idle_us, 2, "x");
     bench_at_most(bench, "p99 over that beside overwrites", ours_us / written_us, 2, "x");
     return STATUS_OK;
