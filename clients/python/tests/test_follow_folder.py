@@ -6,6 +6,7 @@ import shutil
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from following import Follower, follow
 from test_remote import flags, port  # noqa: F401
 
 import hotrow
+from hotrow._follow import _folder
 from hotrow._follow._targets import Targets
 
 save = pytest.importorskip("safetensors.numpy", reason="safetensors is not installed").save
@@ -116,8 +118,7 @@ def test_a_file_must_rest(client, folder, once, monkeypatch) -> None:
             os.utime(path, (clock[0], clock[0]))
 
     (path := folder / "1.safetensors").write_bytes(delta(9))
-    monkeypatch.setattr("time.sleep", sleep)
-    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    monkeypatch.setattr(_folder, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock[0]))
     assert follow(client.socket, "t", "--once", "--folder", folder) is None
     assert state(client) == (1, [1])
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+import socket
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -305,6 +306,16 @@ def test_settings(client, topic, once, tmp_path, caplog, monkeypatch, lines, cau
     message = once("--kafka-config", tmp_path / "settings", "--timeout", 0.01)
     assert cause in message and "hunter2" not in message + caplog.text
     assert sums(client, 1) == [0]
+
+
+def test_a_broker_that_is_down_does_not_fill_the_log(topic, once, caplog, monkeypatch) -> None:
+    monkeypatch.setattr(_kafka, "_QUERY_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        message = once("--kafka", f"127.0.0.1:{deaf.getsockname()[1]}", "--timeout", 0.5)
+    assert "gave up after 0.5 s" in message
+    told = [record.message for record in caplog.records if record.name.startswith("hotrow")]
+    assert 1 <= sum("Connection refused" in line for line in told) <= 2
 
 
 def test_what_is_absent_is_named(client, topic, once, monkeypatch) -> None:

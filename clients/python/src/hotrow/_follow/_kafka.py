@@ -1,5 +1,8 @@
 """The consumer of one topic. It joins no group and commits nothing: each follower reads it all."""
 
+import logging
+import re
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from ._faults import Stop, Waiting, log
 _QUERY_SECONDS = 2.0
 _IDLE_SECONDS = 0.1
 _MOST_MESSAGES = 2000
+_REPEAT_SECONDS = 60.0
 
 _DEFAULTS = {
     "group.id": "hotrow",  # The library insists on one.
@@ -46,13 +50,34 @@ def read_settings(servers: str, file: Path | None) -> dict[str, str]:
     return settings | _FIXED | {"bootstrap.servers": servers}
 
 
+class _Repeats(logging.Filter):
+    """The library tells of a broker that is down many times a second. Once a minute will do."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+        self._until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if time.monotonic() > self._until:
+            self._seen, self._until = set(), time.monotonic() + _REPEAT_SECONDS
+        text = re.sub(r"\(after \d+ms.*", "", record.getMessage())
+        new = text not in self._seen
+        self._seen.add(text)
+        return new
+
+
+_library_log = log.getChild("kafka")
+_library_log.addFilter(_Repeats())
+
+
 class Reader:
     def __init__(self, topic: str, settings: Mapping[str, str]) -> None:
         self.topic = topic
         self._denial: str | None = None
         self._down: str | None = None
         try:
-            self._consumer = Consumer({**settings, "error_cb": self._note, "logger": log})
+            self._consumer = Consumer({**settings, "error_cb": self._note, "logger": _library_log})
         except KafkaException as error:
             raise Stop(f"Kafka's settings: {error.args[0].str()}") from None
         except (TypeError, ValueError) as error:
