@@ -77,7 +77,8 @@ const struct setting daemon_settings[] = {
      .most = MOST_TIMEOUT_MS, .help = "how long a message may take to arrive (default: 30000)"},
     {"stall-timeout-ms", "N", setting_number, OPTION(limits.stall_timeout_ms),
      .most = MOST_TIMEOUT_MS,
-     .help = "how long a stalled client may hold memory that others wait for (default: 2000)"},
+     .help = "how long a stalled client may hold memory that others wait for, or hold up a write "
+             "to a table that it has attached (default: 2000)"},
     {"threads", "N", setting_number, OPTION(threads), .most = MOST_THREADS,
      .help = "threads for work on the CPU (default: one a core)"},
     {"io-threads", "N", setting_number, OPTION(io_threads), .most = MOST_THREADS,
@@ -98,8 +99,8 @@ const struct setting daemon_settings[] = {
     {"set-aside", "NAME", read_set_aside, OPTION(set_aside), .flag_only = true,
      .help = "move a stored table out of the state directory before starting; repeatable"},
     {"remote", "URL", setting_text, OPTION(remote.address),
-     .help = "the Redis or Valkey that keeps remote tables: redis://HOST:PORT, or some nodes of a "
-             "cluster with commas between them"},
+     .help = "the Redis or Valkey that keeps remote tables: redis://HOST:PORT, or rediss:// for "
+             "TLS; put commas between a master and its replicas, or some nodes of a cluster"},
     {"remote-user", "NAME", setting_text, OPTION(remote.user),
      .help = "the user in that store (default: its default user)"},
     {"remote-password-file", "FILE", setting_path, OPTION(remote.password_file),
