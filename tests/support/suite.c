@@ -1,7 +1,6 @@
 /* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--part I/N] [SUITE | FOLDER/]...
  * Runs the suites named, those in the folders named (conformance/), or all that suit the backend.
- * With --separate the engine treats the CPU backend like a GPU, with copies, staging, and a search
- * that is not complete.
+ * With --separate the CPU's kernels run behind the stand-in for a GPU (stand_in/stand_in.h).
  * Exits with 77, which CTest reports as skipped, if none of them could run. */
 #include "tests/support/suite.h"
 
@@ -16,6 +15,7 @@
 #include "common/base/clock.h"
 #include "common/base/log.h"
 #include "tests/support/parts.h"
+#include "tests/support/stand_in/stand_in.h"
 
 enum {
     EXIT_SKIPPED = 77,
@@ -34,7 +34,6 @@ static enum backend_choice choice = BACKEND_CPU;
 static struct backend *backend;
 static bool small;
 static bool separate;
-static const struct backend_ops *cpu_ops;
 
 void suite_register(struct suite *suite)
 {
@@ -47,27 +46,6 @@ const char *suite_backend_name(void)
     return backend_choice_names[choice];
 }
 
-static void search_as_on_a_gpu(struct stream *stream, const struct search_job *job)
-{
-    struct search_job basic = *job;
-    basic.ids = NULL;
-    basic.options = NULL;
-    basic.replaced.count = 0;
-    cpu_ops->search(stream, &basic);
-}
-
-static void treat_like_a_gpu(void)
-{
-    static struct backend_ops ops;
-    cpu_ops = backend->ops;
-    ops = *cpu_ops;
-    ops.search = search_as_on_a_gpu;
-    ops.search_is_complete = false;
-    ops.narrow_rows = NULL;
-    backend->ops = &ops;
-    backend->shares_host_memory = false;
-}
-
 static enum status_code open_backend(struct status *status)
 {
     static struct workers *workers;
@@ -75,10 +53,15 @@ static enum status_code open_backend(struct status *status)
         return STATUS_OK;
     if (!workers)
         workers = workers_open(choice == BACKEND_CPU ? CPU_THREADS : 0);
-    TRY(backend_open(choice, workers, &backend, status));
-    if (separate && !backend->is_gpu)
-        treat_like_a_gpu();
-    return STATUS_OK;
+    return separate ? stand_in_open(workers, &backend, status)
+                    : backend_open(choice, workers, &backend, status);
+}
+
+/* LeakSanitizer cannot see the stand-in's memory. */
+static void check_for_leaks(void)
+{
+    const unsigned left = backend ? stand_in_pieces(backend) : 0;
+    ck_assert_msg(left == 0, "%u pieces of pinned or device memory were never freed", left);
 }
 
 struct backend *suite_backend(void)
@@ -139,6 +122,8 @@ static void run_suite(const struct suite *suite, struct totals *totals)
     Suite *check_suite = suite_create(suite->name);
     TCase *tests = tcase_create(suite->name);
     tcase_set_timeout(tests, TIMEOUT_SECONDS);
+    if (separate) /* The first fixture is torn down last. */
+        tcase_add_checked_fixture(tests, NULL, check_for_leaks);
     const unsigned before = parts_dealt();
     suite->add_tests(tests);
     const bool empty = parts_dealt() == before;
@@ -191,6 +176,7 @@ static bool parse_options(int argc, char **argv)
                                : option != 'b' || strcmp(optarg, "cpu") != 0)
             return false;
     }
+    separate = separate && choice == BACKEND_CPU;
     return true;
 }
 
@@ -205,6 +191,8 @@ int main(int argc, char **argv)
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
     log_set_level(LOG_LEVEL_WARNING);
+    if (separate && !stand_in_can_hide())
+        puts("device memory is not hidden from the host: this machine has no protection keys");
 
     struct totals totals = {0};
     if (optind == argc)

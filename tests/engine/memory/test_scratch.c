@@ -6,7 +6,6 @@
 
 static const struct backend_ops *real;
 static struct backend_ops ops;
-static struct backend backend;
 static uint64_t allocations;
 static uint64_t largest_call;
 
@@ -28,14 +27,15 @@ START_TEST(large_blocks_leave_room_and_are_pinned_in_pieces)
 {
     struct status status;
     struct scratch scratch;
-    backend = *suite_backend();
-    real = backend.ops;
+    struct backend *backend = suite_backend();
+    const struct backend before = *backend;
+    real = backend->ops;
     ops = *real;
     ops.alloc = alloc;
     ops.pin = pin;
-    backend.ops = &ops;
-    backend.shares_host_memory = false;
-    ASSERT_OK(scratch_open(&scratch, &backend, 0, &status), &status);
+    backend->ops = &ops;
+    backend->shares_host_memory = false;
+    ASSERT_OK(scratch_open(&scratch, backend, 0, &status), &status);
     const uint64_t arena_bytes = largest_call;
     allocations = largest_call = 0;
 
@@ -49,6 +49,7 @@ START_TEST(large_blocks_leave_room_and_are_pinned_in_pieces)
     ck_assert_uint_le(largest_call, 32 * MIB);
     lease_end(&lease);
     scratch_close(&scratch);
+    *backend = before;
 }
 END_TEST
 
