@@ -334,12 +334,14 @@ static void change_resident(const struct write *write)
             write->change_count, sizeof *write->staged);
 }
 
+/* It ends with a wait, even for an empty batch: the fallback row may be on its way. */
 static enum status_code finish_on_gpu(const struct write *write, struct status *status)
 {
-    if (write->table->residency.cached)
+    if (!write->table->residency.cached)
+        change_resident(write);
+    else if (write->batch->count > 0)
         return cache_patch(&write->store->device.caches, write->stream, &write->table->residency,
                            write->gpu_places, write->gpu_rows, write->batch->count, status);
-    change_resident(write);
     return write->store->device.backend->ops->wait(write->stream, status);
 }
 
@@ -429,8 +431,10 @@ static enum status_code bring_near(struct write *write, struct lease *lease, str
     return write->store->device.backend->ops->wait(write->stream, status);
 }
 
-/* All that needs no lock. */
-static enum status_code get_ready(struct change *change, bool is_large, struct status *status)
+/* All that needs no lock. The small parts of a large joint write are not brought near, since
+ * together they could fill the GPU's scratch. */
+static enum status_code get_ready(struct change *change, bool is_large, bool is_joint,
+                                  struct status *status)
 {
     struct table *table = change->table;
     struct write *first = &change->parts[0];
@@ -446,7 +450,7 @@ static enum status_code get_ready(struct change *change, bool is_large, struct s
         .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
     if (is_large)
         overlay_open(&change->overlay, table, change->batch);
-    if (is_small_update(first))
+    if (is_small_update(first) && !(is_large && is_joint))
         return bring_near(first, change->lease, status);
     copy_ahead(first);
     return STATUS_OK;
@@ -561,7 +565,7 @@ static enum status_code lock_and_change(struct change *changes, const struct cha
 {
     const bool large = are_large(changes, end);
     for (struct change *change = changes; change < end; change++) {
-        TRY(get_ready(change, large, status));
+        TRY(get_ready(change, large, changes + 1 < end, status));
         change->rows.next = change + 1 < end ? &change[1].rows : NULL;
     }
     const bool overwrites = changes + 1 == end && changes->part_count == 1 &&

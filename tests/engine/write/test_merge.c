@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/log.h"
+#include "daemon/engine/lane.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/keyed.h"
 #include "tests/support/engine/oracle.h"
@@ -416,6 +417,26 @@ START_TEST(more_tables_than_a_group_has_writes_apply_together)
 }
 END_TEST
 
+START_TEST(many_small_deltas_do_not_overfill_the_gpus_scratch)
+{
+    struct plain plains[12];
+    struct engine_config config = config_of(NULL);
+    config.gpu_memory = UINT64_C(4) << 20;
+    oracle_restart(config);
+    for (int i = 0; i < 12; i++) {
+        plains[i] = (struct plain){.size = 3000, .sparse = i % 2};
+        snprintf(plains[i].name, sizeof plains[i].name, "m/%d", i);
+        create(&plains[i], (struct table_options){.cache_rows = given(128)});
+    }
+    const struct scratch *scratch = &engine_context(fixture_engine())->store->device.scratch;
+    ck_assert_uint_lt(scratch->device_bytes, sizeof(float) * DIM * 12 * 2000);
+    merge_next(plains, 12);
+    ck_assert_uint_eq(scratch->spill_limit.next_ns, 0);
+    for (int i = 0; i < 12; i++)
+        check(&plains[i]);
+}
+END_TEST
+
 /* Returns the round that both have got to. */
 static unsigned check_together(struct plain plains[2])
 {
@@ -610,6 +631,7 @@ SUITE(merge)
     tcase_add_test(tests, arguments_that_do_not_go_with_it_are_refused);
     tcase_add_test(tests, each_table_takes_a_position_once);
     tcase_add_test(tests, more_tables_than_a_group_has_writes_apply_together);
+    tcase_add_test(tests, many_small_deltas_do_not_overfill_the_gpus_scratch);
     tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0, 3);
     tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 3);
     tcase_add_test(tests, a_fallback_row_follows_a_large_delta);

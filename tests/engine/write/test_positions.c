@@ -308,11 +308,28 @@ START_TEST(a_carried_write_keeps_its_condition)
 }
 END_TEST
 
+/* Such a write has no line to patch, but still copies the fallback row from the host tier. */
+START_TEST(an_empty_batch_leaves_no_work_on_the_gpu)
+{
+    struct request *empty = batch("a", 1);
+    empty->kind = REQUEST_DELETE;
+    empty->args.write.ids.shape[0] = 0;
+    watch_open(fixture_config());
+    fixture_create("items", 200, 1,
+                   (struct table_options){.cache_rows = given(128), .fallback_id = given(3)});
+    watch_calls(WATCH_WAIT);
+    ck_assert(applies(empty));
+    ck_assert_uint_gt(watch_calls(WATCH_WAIT), 0);
+    fixture_drop("items");
+}
+END_TEST
+
 SUITE(positions)
 {
     tcase_add_checked_fixture(tests, files_setup_in_memory, files_teardown);
     watch_add_fixture(tests);
     tcase_add_loop_test(tests, a_batch_at_or_below_the_position_changes_nothing, 0, 2);
+    tcase_add_test(tests, an_empty_batch_leaves_no_work_on_the_gpu);
     tcase_add_test(tests, a_refused_batch_leaves_the_position);
     tcase_add_test(tests, repeats_within_one_group_count_once);
     tcase_add_test(tests, a_write_that_has_a_file_of_its_own_keeps_its_position);
