@@ -19,7 +19,7 @@ set(slowest
 set(slow
     state_damage state_full state_recovery trace
     search select
-    engine_bulk engine_history engine_large engine_model topk_gpt2 topk_large topk_random
+    engine_bulk engine_history engine_large engine_model merge topk_gpt2 topk_large topk_random
     cli_bench cli_redis heap no_lost_write reload_state state_daemon strain
     redis_cluster redis_tls remote_failover remote_journal remote_life remote_loss
     install units deb promtool)

@@ -452,9 +452,10 @@ static unsigned check_together(struct plain plains[2])
 START_TEST(a_model_gets_all_its_deltas_or_none_whichever_call_fails)
 {
     const int error = _i == 2 ? ENOMEM : EIO;
+    const int step = (error == ENOMEM ? 3 : 1) * (suite_is_small() ? 7 : 1);
     int after = 0;
     log_set_level(LOG_LEVEL_ERROR);
-    for (bool failed = true; failed; after += error == ENOMEM ? 3 : 1) {
+    for (bool failed = true; failed; after += step) {
         struct plain plains[] = {{"m/a", .size = error == EIO ? LARGE : SMALL},
                                  {"m/b", SMALL, .sparse = true}};
         disk_spy_start(files_make_folder("disk"));
@@ -562,7 +563,8 @@ START_TEST(readers_see_all_of_a_models_delta_or_none)
         }
         ck_assert(!pthread_create(&readers[i].thread, NULL, i ? search : look_up, &readers[i]));
     }
-    while (plains->round < 5 || readers[0].reads < 20 || readers[1].reads < 4)
+    while (plains->round < (suite_is_small() ? 3 : 5) || readers[0].reads < 20 ||
+           readers[1].reads < 4)
         merge_beside_snapshot(plains);
     for (int i = 0; i < 2; i++) {
         readers[i].stops = true;
