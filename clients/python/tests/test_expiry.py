@@ -65,3 +65,25 @@ def test_a_remote_table_refuses_them_by_name(start_daemon, option, temporary):
         options = {"remote": True, "temporary": temporary, option: 5}
         with hotrow.Client(daemon.socket) as client, pytest.raises(hotrow.BadRequest, match=option):
             client.create("t", dim=1, keys="sparse", **options)
+
+
+@pytest.mark.parametrize("op", ["set", "add"])
+@pytest.mark.parametrize("keys", ["sparse", "string"])
+def test_a_repeated_id_counts_as_written_where_it_comes_last(start_daemon, op, keys):
+    daemon = start_daemon("--state-dir", "state")
+    key = str if keys == "string" else int
+    ids, every = [key(n) for n in (1, 2, 3, 2, 4, 5, 1)], [key(n) for n in range(1, 7)]
+    places = list(range(1, 8))
+    with hotrow.Client(daemon.socket) as client:
+        client.create("t", 1, keys=keys, max_rows=4, attributes={"place": "int"})
+        values = np.array(places, np.float32)[:, None]
+        client.update("t", ids, values, op=op, tags=places, attributes={"place": places})
+        sums = [8, 6, 0, 5, 6, 0] if op == "add" else [7, 4, 0, 5, 6, 0]
+        assert client.rows("t", every)[:, 0].tolist() == sums
+    daemon.kill()
+    daemon.start()
+    with hotrow.Client(daemon.socket) as client:
+        client.update("t", [key(6)], [[9]])
+        records = client.get("t", every)
+        assert records.tags.tolist() == [7, 0, 0, 5, 6, 0]
+        assert list(records.attributes["place"]) == [7, None, None, 5, 6, None]

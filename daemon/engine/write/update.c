@@ -143,6 +143,32 @@ static enum status_code group_ids(struct update *update, const struct tensor *te
     return STATUS_OK;
 }
 
+/* A batch's rows get their write times in its order, so a repeated id must stand where it came
+ * last. Otherwise `max_rows` would displace first the rows that are written most often. */
+static enum status_code order_by_last(struct update *update, uint32_t positions)
+{
+    struct {
+        uint64_t id;
+        uint32_t first;
+    } *ending = staging_host_alloc(update->staging, positions, sizeof *ending);
+    if (!ending)
+        return STATUS_OUT_OF_MEMORY;
+    for (uint32_t which = 0; which < update->count; which++) {
+        ending[update->last[which]].id = update->ids[which];
+        ending[update->last[which]].first = update->first[which];
+    }
+    memset(update->set, 0, update->set_size * sizeof *update->set);
+    for (uint32_t position = 0, which = 0; position < positions; position++) {
+        if (update->later[position] != NONE)
+            continue;
+        update->ids[which] = ending[position].id;
+        update->first[which] = ending[position].first;
+        update->last[which] = position;
+        *entry_of(update, ending[position].id) = ++which;
+    }
+    return STATUS_OK;
+}
+
 static enum status_code find_pending_rows(struct update *update,
                                           const struct pending_write *pending, size_t count)
 {
@@ -348,6 +374,8 @@ static enum status_code list_ids(struct update *update, const struct pending_wri
     TRY(staging_to_host(staging, &request->args.write.ids, &ids));
     TRY(write_keys_to_ids(staging, update->table, pending, pending_count, &ids));
     TRY(group_ids(update, &ids));
+    if (update->count < ids.shape[0] && update->table->host.order.kept)
+        TRY(order_by_last(update, (uint32_t)ids.shape[0]));
     *batch = (struct write_batch){.ids = update->ids, .count = update->count, .position = position};
     return STATUS_OK;
 }
