@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "common/formats/attributes/tensors.h"
+#include "common/formats/snapshot.h"
 #include "common/formats/torchrec.h"
 
 #define ROWS "rows"
@@ -170,8 +171,9 @@ static bool is_used(const struct safetensors_tensor *tensor, const struct source
         if (is_part_of(name, layout->schema.items[i].name))
             return true;
     return is_reserved(name) || is_named(name, given->ids_tensor) ||
-           is_named(name, given->tags_tensor) || torchrec_is_scale(name, NULL) ||
-           (tensor->rank == 2 && !has_named_rows) || layout->rows.rows == 0;
+           is_named(name, given->tags_tensor) || is_named(name, SNAPSHOT_TIMES_NAME) ||
+           torchrec_is_scale(name, NULL) || (tensor->rank == 2 && !has_named_rows) ||
+           layout->rows.rows == 0;
 }
 
 enum status_code delta_check_used(const struct safetensors_header *header,

@@ -21,8 +21,8 @@ enum {
     CHECKSUM_DIGITS = 16,
 };
 
-static const char *const tensor_names[SNAPSHOT_ATTRIBUTES] = {"ids",     "tags", "$written",
-                                                              "deleted", "rows", "labels"};
+static const char *const tensor_names[SNAPSHOT_ATTRIBUTES] = {
+    "ids", "tags", SNAPSHOT_TIMES_NAME, "deleted", "rows", "labels"};
 
 static const char *dtype_of_rows(enum row_type type)
 {

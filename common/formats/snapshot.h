@@ -10,6 +10,7 @@
 #define SNAPSHOT_HEADER_BYTES 1024 /* of a table without attributes and positions */
 
 #define SNAPSHOT_TIME_LIMIT (UINT64_C(1) << 62) /* Write times, in nanoseconds, lie below it. */
+#define SNAPSHOT_TIMES_NAME "$written"
 
 enum snapshot_tensor {
     SNAPSHOT_IDS,

@@ -72,3 +72,19 @@ def test_the_async_client_merges_a_model(client, daemon):
 
     assert {name: made.rows for name, made in asyncio.run(merge()).items()} == {"m/a": 4, "m/b": 2}
     assert client.rows("m/b", [0]).tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("ids", [[5, 6, 7], ["a", "b", "c"]])
+def test_a_snapshot_is_a_delta_without_its_times_and_positions(client, ids):
+    keys = "string" if ids[0] == "a" else "sparse"
+    for name in "from", "to":
+        client.create(name, 2, keys=keys, max_rows=2, attributes={"brand": "string"})
+    brands = {"brand": ["x", None]}
+    client.update("from", ids[:2], ROWS, tags=[1, 2], attributes=brands, source="s", position=4)
+    client.update("to", ids[2:], ROWS[:1])
+    client.snapshot("from", "as-delta.safetensors", replace=True)
+    client.load("to", "as-delta.safetensors", merge=True)
+    assert client.rows("to", ids).tolist() == [[1, 2], [3, 4], [0, 0]]
+    records = client.get("to", ids[:2])
+    assert records.tags.tolist() == [1, 2] and list(records.attributes["brand"]) == ["x", None]
+    assert client.tables()["to"]["positions"] == {}
