@@ -52,9 +52,14 @@ static enum status_code run_update(struct cli *cli)
 
 static enum status_code run_delete(struct cli *cli)
 {
-    struct hotrow_delete_args args = {.table = cli->table};
+    const int64_t no_id = 0;
+    struct hotrow_delete_args args = {.table = cli->table,
+                                      .ids = hotrow_vector(HOTROW_INT64, &no_id, 0)};
     TRY(CLI_POSITION(cli, &args));
-    TRY(cli_ids(cli, &args.ids));
+    if (cli->line.operand_count > 1)
+        TRY(cli_ids(cli, &args.ids));
+    else if (!args.source)
+        return cli_refuse(cli, "delete needs ids, or a position to move the table to");
     TRY(cli_generation(cli, &args.if_generation));
     TRY_CALL(cli, hotrow_delete(cli->client, &args, &cli->reply));
     if (cli->json)
@@ -82,9 +87,10 @@ const struct cli_command command_delete = {
     .name = "delete",
     .usage = " TABLE IDS...",
     .summary = "Delete rows",
-    .examples = "  hotrow delete items 7 8\n",
+    .examples = "  hotrow delete items 7 8\n"
+                "  hotrow delete items --source clicks --position 42\n",
     .options = OPTIONS_POSITION | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
-    .least_operands = 2,
+    .least_operands = 1,
     .most_operands = SIZE_MAX,
     .run = run_delete,
 };

@@ -109,8 +109,11 @@ START_TEST(the_command_takes_and_shows_positions)
     command_run(&command, "delete t 0 --source a", 2);
     command_run(&command, "delete t 0 --source a --position -1", 2);
     command_run(&command, "delete t 1 --source b --position 7", 0);
+    command_run(&command, "delete t", 2);
+    command_expect_error(&command, "needs ids");
+    command_run(&command, "delete t --source c --position 9", 0);
     command_run(&command, "tables --json", 0);
-    command_expect_json(&command, "{'tables':{'t':{'positions':{'a':0,'b':7}}}}");
+    command_expect_json(&command, "{'tables':{'t':{'positions':{'a':0,'b':7,'c':9}}}}");
     expect_sum("1");
 }
 END_TEST
