@@ -185,6 +185,38 @@ def test_with_gaps_a_latecomer_stops_it(client, folder, once, capfd) -> None:
     assert "position 10: it came after number 20" in capfd.readouterr().err
 
 
+def test_a_folder_that_is_numbered_anew_is_not_caught_up_with(client, folder, once) -> None:
+    client.delete("t", [], source="deltas", position=3)
+    assert once() is None
+    put(folder, 1)
+    assert f"t is at 3, but {folder} ends at 1" in once("--timeout", 0)
+    assert once("--allow-gaps") is None and state(client) == (3, [])
+    assert once("--source", "again") is None and state(client) == (3, [1])
+
+
+@pytest.mark.parametrize("merged_before", [False, True])
+def test_a_number_that_is_used_again_stops_it(client, folder, once, monkeypatch, merged_before):
+    """The trainer goes back to an earlier checkpoint, and writes other files 2 and 3."""
+    put(folder, 1)
+    put(folder, 2)
+    os.utime(folder / "v2-2.safetensors", (1, 1))
+    if merged_before:
+        assert once() is None
+    step = _folder.Folder.step
+
+    def step_and_go_back(stream: _folder.Folder) -> bool:
+        step(stream)
+        if (folder / "v2-3.safetensors").exists():
+            return True
+        put(folder, 2, ids=[0, 7])
+        put(folder, 3)
+        return False
+
+    monkeypatch.setattr(_folder.Folder, "step", step_and_go_back)
+    message = follow(client.socket, "t", "--folder", folder, "--settle", 0)
+    assert "position 2: it has been written again" in message and state(client) == (2, [1, 2])
+
+
 def test_a_run_to_the_end_that_is_interrupted_fails(client, folder, once) -> None:
     put(folder, 1)
     put(folder, 3)

@@ -14,6 +14,7 @@ from ._targets import Targets
 
 _SUFFIX = ".safetensors"
 _NUMBER = re.compile(r"[0-9]+\Z")
+_ANEW = "files that are numbered anew need a new --source"
 _IDLE_SECONDS = 0.1
 _MOST_HEADER_BYTES = 100_000_000  # The format's own limit.
 
@@ -29,6 +30,7 @@ class Folder:
         self._merged = 0  # the last that this follower gave these tables
         self._end: int | None = None  # the last in the first listing
         self._unchanged: dict[int, tuple[tuple[int, ...], float]] = {}  # how, and since when
+        self._had = (0, (0, 0))  # the file at the tables' position: its number, size and time
 
     def close(self) -> None:
         pass
@@ -49,9 +51,11 @@ class Folder:
     def step(self) -> bool:
         start = time.monotonic()
         files, position = self._list(), self._position()
+        self._check_latecomers(files)
+        self._check_rewritten(position, files)
+        self._check_end(position, files)
         if self._end is None:
             self._end = max(files, default=0)
-        self._check_latecomers(files)
         due = sorted(number for number in files if number > position)
         self._unchanged = {number: self._observe(number, files[number]) for number in due}
         listing_seconds = time.monotonic() - start
@@ -97,6 +101,26 @@ class Folder:
                     self._reject(number, files[number], f"it came after number {self._merged}")
             self._known = set(files)
 
+    def _check_rewritten(self, position: int, files: dict[int, str]) -> None:
+        """A trainer that uses numbers again comes to this one before any that would be merged."""
+        if position not in files:
+            return
+        (_, size, time_ns), _ = self._observe(position, files[position])
+        if self._had[0] != position:
+            if time.time() - time_ns / 1e9 >= self._options.settle:  # Else it may be under way.
+                self._had = (position, (size, time_ns))
+        elif self._had[1] != (size, time_ns):
+            self._reject(position, files[position], f"it has been written again; {_ANEW}")
+            self._had = (position, (size, time_ns))
+
+    def _check_end(self, position: int, files: dict[int, str]) -> None:
+        """It may also be a copy of the trainer's folder that lags, so this is no cause to stop."""
+        if files and max(files) < position and not self._options.allow_gaps:
+            name = self._targets.hindmost(self._source).name
+            raise Waiting(
+                f"{name} is at {position}, but {self._path} ends at {max(files)}; {_ANEW}"
+            )
+
     def _check_turn(self, number: int, oldest: bool) -> None:
         wanted = self._position() + 1
         if number == wanted or self._options.allow_gaps:
@@ -139,6 +163,8 @@ class Folder:
             self._reject(number, name, str(error))
             self._targets.advance(self._source, number)
         self._merged = number
+        (_, size, time_ns), _ = self._unchanged[number]
+        self._had = (number, (size, time_ns))
 
     def _reject(self, number: int, name: str, error: str) -> None:
         note = {"position": number, "error": error, "path": str(self._path / name)}

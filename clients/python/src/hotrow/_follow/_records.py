@@ -169,7 +169,9 @@ def _tensor(given: Map, what: str) -> tuple[NDArray[Any], tuple[int, ...]]:
             return elements, shape
     except (KeyError, TypeError, ValueError):
         pass
-    raise BadRecord(f"the tensor in {what} needs a dtype, a shape, and data of that size")
+    raise BadRecord(
+        f"the tensor in {what} needs a dtype ({', '.join(DTYPES)}), a shape, and data of that size"
+    )
 
 
 def _values(given: Any, wanted: tuple[int, ...]) -> NDArray[Any]:

@@ -73,7 +73,9 @@ class _Stall:
 
 def follow(stream: Stream, targets: Targets, options: Options) -> None:
     """Returns only with `once` or `skip_to_end`."""
-    timeout = options.timeout or (_ONCE_TIMEOUT_SECONDS if options.ends() else math.inf)
+    timeout = options.timeout
+    if timeout is None:
+        timeout = _ONCE_TIMEOUT_SECONDS if options.ends() else math.inf
     stall = None
     while True:
         try:
