@@ -197,3 +197,39 @@ void workers_run(struct workers *workers, uint64_t count, uint64_t grain, worker
     if (post)
         withdraw(post);
 }
+
+struct attempt {
+    workers_fallible_task *task;
+    void *context;
+    pthread_mutex_t mutex;
+    _Atomic uint64_t failed_at;
+    struct status *failure;
+};
+
+static void attempt_piece(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    struct attempt *attempt = context;
+    struct status status;
+    if (begin > attempt->failed_at ||
+        attempt->task(attempt->context, begin, end, &status) == STATUS_OK)
+        return;
+    pthread_mutex_lock(&attempt->mutex);
+    if (begin < attempt->failed_at) {
+        attempt->failed_at = begin;
+        *attempt->failure = status;
+    }
+    pthread_mutex_unlock(&attempt->mutex);
+}
+
+enum status_code workers_try(struct workers *workers, uint64_t count, uint64_t grain,
+                             workers_fallible_task *task, void *context, struct status *status)
+{
+    struct attempt attempt = {.task = task,
+                              .context = context,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .failed_at = UINT64_MAX,
+                              .failure = status};
+    workers_run(workers, count, grain, attempt_piece, &attempt);
+    return attempt.failed_at == UINT64_MAX ? STATUS_OK : status->code;
+}

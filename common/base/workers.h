@@ -5,6 +5,7 @@
 #define HOTROW_BASE_WORKERS_H
 
 #include "common/base/portable.h"
+#include "common/base/status.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -33,6 +34,14 @@ void workers_hold_back(bool on);
  * are done. The caller has slot 0. A job of one piece wakes nobody. */
 void workers_run(struct workers *workers, uint64_t count, uint64_t grain, workers_task *task,
                  void *context);
+
+typedef enum status_code workers_fallible_task(void *context, uint64_t begin, uint64_t end,
+                                               struct status *status);
+
+/* The same for pieces that can fail. It gives the failure of the lowest one, so that the error is
+ * repeatable, and leaves out the higher ones that have not begun. */
+enum status_code workers_try(struct workers *workers, uint64_t count, uint64_t grain,
+                             workers_fallible_task *task, void *context, struct status *status);
 
 #ifdef __cplusplus
 }

@@ -25,8 +25,6 @@ struct reading {
     struct reservation *reservation;
     uint64_t first; /* the row at which the workers' job starts */
     pthread_mutex_t mutex;
-    _Atomic uint64_t failed_at; /* the lowest piece that failed, so that the error is repeatable */
-    struct status failure;
 };
 
 /* Workers read at once, and take turns to intern. */
@@ -79,23 +77,13 @@ static enum status_code read_piece(struct reading *reading, uint64_t first, uint
     return source_read_rows(source, first, count, host->format, host_tier_row(host, first), status);
 }
 
-static void read_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+static enum status_code read_task(void *context, uint64_t begin, uint64_t end,
+                                  struct status *status)
 {
-    (void)slot;
     struct reading *reading = context;
-    struct status status;
-    if (begin > reading->failed_at)
-        return;
-    if (read_piece(reading, reading->first + begin, end - begin, &status) == STATUS_OK) {
-        reading->reservation->rows_done += end - begin;
-        return;
-    }
-    pthread_mutex_lock(&reading->mutex);
-    if (begin < reading->failed_at) {
-        reading->failed_at = begin;
-        reading->failure = status;
-    }
-    pthread_mutex_unlock(&reading->mutex);
+    TRY(read_piece(reading, reading->first + begin, end - begin, status));
+    reading->reservation->rows_done += end - begin;
+    return STATUS_OK;
 }
 
 static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct status *status)
@@ -157,10 +145,8 @@ static enum status_code read_steps(struct reading *reading, struct status *statu
     for (uint64_t end; reading->first < source->rows; reading->first = end) {
         end = min_u64(reading->first + step, source->rows);
         TRY(pages_grow(&host->columns[COLUMN_ROWS], backend, end * stride, status));
-        workers_run(backend->workers, end - reading->first, PIECE_BYTES / stride, read_task,
-                    reading);
-        if (reading->failed_at != UINT64_MAX)
-            return (*status = reading->failure).code;
+        TRY(workers_try(backend->workers, end - reading->first, PIECE_BYTES / stride, read_task,
+                        reading, status));
         source_forget_rows(source, end);
     }
     return STATUS_OK;
@@ -175,8 +161,7 @@ static enum status_code read_source(struct store *store, const struct source *so
                               .table = table,
                               .store = store,
                               .reservation = reservation,
-                              .mutex = PTHREAD_MUTEX_INITIALIZER,
-                              .failed_at = UINT64_MAX};
+                              .mutex = PTHREAD_MUTEX_INITIALIZER};
     TRY(read_steps(&reading, status));
     TRY(index_rows(source, table, status));
     for (uint32_t i = 0; i < host->schema->total; i++) {

@@ -13,14 +13,13 @@ struct reading {
     const struct source *source;
     struct delta *delta;
     const struct store *store;
-    pthread_mutex_t mutex;
-    _Atomic uint64_t failed_at; /* the lowest piece that failed, so that the error is repeatable */
-    struct status failure;
 };
 
-static enum status_code read_piece(const struct reading *reading, uint64_t first, uint64_t count,
+static enum status_code read_piece(void *context, uint64_t first, uint64_t end,
                                    struct status *status)
 {
+    const struct reading *reading = context;
+    const uint64_t count = end - first;
     const struct source *source = reading->source;
     const struct delta *delta = reading->delta;
     if (reading->store->closing)
@@ -33,29 +32,10 @@ static enum status_code read_piece(const struct reading *reading, uint64_t first
                             delta->rows + first * delta->format.stride, status);
 }
 
-static void read_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
-{
-    (void)slot;
-    struct reading *reading = context;
-    struct status status;
-    if (begin > reading->failed_at || read_piece(reading, begin, end - begin, &status) == STATUS_OK)
-        return;
-    pthread_mutex_lock(&reading->mutex);
-    if (begin < reading->failed_at) {
-        reading->failed_at = begin;
-        reading->failure = status;
-    }
-    pthread_mutex_unlock(&reading->mutex);
-}
-
 static enum status_code read_rows(struct lane *lane, const struct source *source,
                                   struct delta *delta, struct status *status)
 {
-    struct reading reading = {.source = source,
-                              .delta = delta,
-                              .store = lane->store,
-                              .mutex = PTHREAD_MUTEX_INITIALIZER,
-                              .failed_at = UINT64_MAX};
+    struct reading reading = {.source = source, .delta = delta, .store = lane->store};
     struct lease *lease = &delta->lease;
     delta->format = row_format_of(source->row_type, source->dim);
     delta->rows = lease_take(lease, MEMORY_PINNED, delta->count * delta->format.stride, status);
@@ -63,10 +43,8 @@ static enum status_code read_rows(struct lane *lane, const struct source *source
         delta->tags = lease_take(lease, MEMORY_PINNED, delta->count * sizeof *delta->tags, status);
     if (!delta->rows || (source->has_tags && !delta->tags))
         return status->code;
-    workers_run(lane->device->backend->workers, delta->count,
-                divide_up(PIECE_BYTES, delta->format.stride), read_task, &reading);
-    if (reading.failed_at != UINT64_MAX)
-        return (*status = reading.failure).code;
+    TRY(workers_try(lane->device->backend->workers, delta->count,
+                    divide_up(PIECE_BYTES, delta->format.stride), read_piece, &reading, status));
     delta->schema = *source->schema;
     if (delta->schema.total == 0)
         return STATUS_OK;

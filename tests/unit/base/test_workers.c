@@ -73,8 +73,34 @@ START_TEST(sleeping_workers_all_wake)
 }
 END_TEST
 
+/* The lowest piece that fails is the last to do so. */
+static enum status_code fail_from(void *context, uint64_t begin, uint64_t end,
+                                  struct status *status)
+{
+    (void)end;
+    const uint64_t lowest = *(const uint64_t *)context;
+    if (begin == lowest)
+        usleep(20000);
+    return begin < lowest ? STATUS_OK
+                          : status_fail(status, STATUS_BAD_FILE, "piece %d", (int)begin);
+}
+
+START_TEST(the_lowest_piece_that_fails_gives_the_error)
+{
+    struct workers *workers = workers_open(THREADS);
+    struct status status;
+    ck_assert_int_eq(workers_try(workers, ITEMS, 1, fail_from, &(uint64_t){ITEMS}, &status),
+                     STATUS_OK);
+    ck_assert_int_eq(workers_try(workers, ITEMS, 1, fail_from, &(uint64_t){7}, &status),
+                     STATUS_BAD_FILE);
+    ck_assert_str_eq(status.message, "piece 7");
+    workers_close(workers);
+}
+END_TEST
+
 SUITE(workers)
 {
     tcase_add_test(tests, concurrent_jobs_cover_each_item_once);
     tcase_add_test(tests, sleeping_workers_all_wake);
+    tcase_add_test(tests, the_lowest_piece_that_fails_gives_the_error);
 }
