@@ -8,6 +8,8 @@
 #include "tests/support/random.h"
 
 #define FILE_SPARSE_ROWS 200
+#define SOURCE "stream"
+#define DELTAS 4
 
 int64_t oracle_id(const struct oracle *oracle, unsigned number)
 {
@@ -20,7 +22,42 @@ static void fill_as_loaded(struct oracle *oracle)
         oracle->present[i] = !oracle->sparse || i < FILE_SPARSE_ROWS;
         oracle->values[i] = oracle->present[i] ? (float)i - 100 : 0;
         oracle->tags[i] = oracle->present[i] ? i % ORACLE_TAGS : 0;
+        oracle->places[i] = ++oracle->rows_written;
     }
+    oracle->position = (struct optional){0};
+}
+
+/* A delta has so many rows, and then deletions. One has tags. */
+static const struct delta_shape {
+    unsigned rows;
+    unsigned deleted;
+    bool tagged;
+} deltas[DELTAS] = {{5, 3, false}, {170, 90, true}, {40, 0, false}, {1, 120, false}};
+
+static void fill_delta(const struct oracle *oracle, unsigned which, struct oracle_write *write)
+{
+    snprintf(write->delta, sizeof write->delta, "%s-%u", oracle->sparse ? "sparse" : "dense",
+             which);
+    for (unsigned i = 0; i < ORACLE_IDS; i++) {
+        write->numbers[i] = (7 * i + which) % ORACLE_IDS;
+        write->ids[i] = oracle_id(oracle, write->numbers[i]);
+        write->tags[i] = (i + 1) % ORACLE_TAGS;
+        for (int column = 0; column < ORACLE_DIM; column++)
+            write->values[i][column] = (float)(i + which);
+    }
+}
+
+static void write_delta(const struct oracle *oracle, unsigned which)
+{
+    const struct delta_shape shape = deltas[which];
+    struct oracle_write content;
+    fill_delta(oracle, which, &content);
+    const struct files_tensor tensors[] = {
+        {"rows", "F32", 2, {shape.rows, ORACLE_DIM}, .data = content.values},
+        {"ids", "I64", 1, {shape.rows}, .data = content.ids},
+        {"deleted", "I64", 1, {shape.deleted}, .data = content.ids + shape.rows},
+        {"tags", "I64", 1, {shape.rows}, .data = content.tags}};
+    files_write_safetensors(content.delta, tensors, 3 + shape.tagged);
 }
 
 void oracle_write_files(void)
@@ -36,9 +73,11 @@ void oracle_write_files(void)
         }
         const struct files_tensor tensors[] = {
             {"rows", "F32", 2, {rows, ORACLE_DIM}, .data = content.values},
-            {"ids", "I64", 1, {rows}, .data = content.ids},
-            {"tags", "I64", 1, {rows}, .data = oracle.tags}};
-        files_write_safetensors(sparse ? "sparse" : "dense", tensors, 3);
+            {"tags", "I64", 1, {rows}, .data = oracle.tags},
+            {"ids", "I64", 1, {rows}, .data = content.ids}};
+        files_write_safetensors(sparse ? "sparse" : "dense", tensors, 2 + sparse);
+        for (unsigned which = 0; which < DELTAS; which++)
+            write_delta(&oracle, which);
     }
 }
 
@@ -86,15 +125,68 @@ void oracle_plan(const struct oracle *oracle, enum request_kind kind, uint64_t *
         plan_batch(oracle, seed, write);
 }
 
+static void plan_merge(const struct oracle *oracle, uint64_t *seed, struct oracle_write *write)
+{
+    write->which_delta = (unsigned)random_below(seed, DELTAS);
+    fill_delta(oracle, write->which_delta, write);
+    write->request = (struct request){
+        REQUEST_LOAD, .args.load = {oracle->name, .file.path = write->delta, .merge = true}};
+}
+
+static void plan_position(const struct oracle *oracle, uint64_t *seed, struct request *request)
+{
+    const uint64_t last = oracle->position.value;
+    const struct optional position = given(last - (last > 0) + random_below(seed, 6));
+    const struct optional if_position = {random_below(seed, 2), last};
+    if (request->kind == REQUEST_LOAD) {
+        request->args.load.source = SOURCE;
+        request->args.load.position = position;
+        request->args.load.if_position = if_position;
+    } else {
+        request->args.write.source = SOURCE;
+        request->args.write.position = position;
+        request->args.write.if_position = if_position;
+    }
+}
+
 void oracle_plan_any(const struct oracle *oracle, uint64_t *seed, struct oracle_write *write)
 {
     const uint64_t lot = random_below(seed, 32);
-    const enum request_kind kind = !oracle->exists ? (lot % 2 ? REQUEST_CREATE : REQUEST_LOAD)
-                                   : lot == 0      ? REQUEST_DROP
-                                   : lot == 1      ? REQUEST_LOAD
-                                   : lot < 8       ? REQUEST_DELETE
-                                                   : REQUEST_UPDATE;
-    oracle_plan(oracle, kind, seed, write);
+    if (!oracle->exists) {
+        oracle_plan(oracle, lot % 2 ? REQUEST_CREATE : REQUEST_LOAD, seed, write);
+        return;
+    }
+    if (lot < 2) {
+        oracle_plan(oracle, lot == 0 ? REQUEST_DROP : REQUEST_LOAD, seed, write);
+        return;
+    }
+    if (lot < 6)
+        plan_merge(oracle, seed, write);
+    else
+        oracle_plan(oracle, lot < 12 ? REQUEST_DELETE : REQUEST_UPDATE, seed, write);
+    if (random_below(seed, 2))
+        plan_position(oracle, seed, &write->request);
+}
+
+static void remove_row(struct oracle *oracle, unsigned number)
+{
+    oracle->present[number] = false;
+    oracle->values[number] = 0;
+    oracle->tags[number] = 0;
+}
+
+static void displace(struct oracle *oracle)
+{
+    while (oracle->options.max_rows.given) {
+        uint64_t count = 0;
+        unsigned oldest = 0;
+        for (unsigned i = 0; i < ORACLE_IDS; i++)
+            if (oracle->present[i] && (count++ == 0 || oracle->places[i] < oracle->places[oldest]))
+                oldest = i;
+        if (count <= oracle->options.max_rows.value)
+            return;
+        remove_row(oracle, oldest);
+    }
 }
 
 static void enter_batch(struct oracle *oracle, const struct oracle_write *write)
@@ -102,21 +194,49 @@ static void enter_batch(struct oracle *oracle, const struct oracle_write *write)
     const struct write_args *args = &write->request.args.write;
     for (uint64_t i = 0; i < args->ids.shape[0]; i++) {
         const unsigned number = write->numbers[i];
-        if (write->request.kind == REQUEST_UPDATE && !tensor_given(&args->values) &&
-            !oracle->present[number])
-            continue;
-        oracle->present[number] = write->request.kind == REQUEST_UPDATE;
-        if (!oracle->present[number]) {
-            oracle->values[number] = 0;
-            oracle->tags[number] = 0;
-        }
-        if (tensor_given(&args->values))
+        if (write->request.kind == REQUEST_DELETE)
+            remove_row(oracle, number);
+        if (tensor_given(&args->values)) {
+            oracle->present[number] = true;
             oracle->values[number] =
                 write->values[i][0] + (args->op == UPDATE_ADD ? oracle->values[number] : 0);
-        if (tensor_given(&args->tags))
+            oracle->places[number] = ++oracle->rows_written;
+        }
+        if (tensor_given(&args->tags) && oracle->present[number])
             oracle->tags[number] = (uint64_t)write->tags[i];
     }
+}
+
+static void enter_delta(struct oracle *oracle, const struct oracle_write *write)
+{
+    const struct delta_shape shape = deltas[write->which_delta];
+    for (unsigned i = 0; i < shape.rows; i++) {
+        const unsigned number = write->numbers[i];
+        oracle->present[number] = true;
+        oracle->values[number] = write->values[i][0];
+        oracle->places[number] = ++oracle->rows_written;
+        if (shape.tagged)
+            oracle->tags[number] = (uint64_t)write->tags[i];
+    }
+    for (unsigned i = 0; i < shape.deleted; i++)
+        remove_row(oracle, write->numbers[shape.rows + i]);
+}
+
+/* An update, a delete or a merge. False for a repeat. */
+static bool enter_write(struct oracle *oracle, const struct oracle_write *write)
+{
+    const struct request *request = &write->request;
+    const bool merges = request->kind == REQUEST_LOAD;
+    const struct optional position =
+        merges ? request->args.load.position : request->args.write.position;
+    if (position.given && oracle->position.given && position.value <= oracle->position.value)
+        return false;
+    if (position.given)
+        oracle->position = position;
+    (merges ? enter_delta : enter_batch)(oracle, write);
+    displace(oracle);
     oracle->version++;
+    return true;
 }
 
 static bool stamp(struct oracle *oracle, uint64_t version, uint64_t generation)
@@ -136,9 +256,10 @@ bool oracle_enter(struct oracle *oracle, const struct oracle_write *write,
     oracle->exists = kind != REQUEST_DROP;
     if (kind == REQUEST_DROP)
         return true;
-    if (kind == REQUEST_UPDATE || kind == REQUEST_DELETE) {
-        enter_batch(oracle, write);
-        return !result || result->version == oracle->version;
+    if (kind == REQUEST_UPDATE || kind == REQUEST_DELETE ||
+        (kind == REQUEST_LOAD && write->request.args.load.merge)) {
+        const bool applied = enter_write(oracle, write);
+        return !result || (result->version == oracle->version && result->repeated != applied);
     }
     fill_as_loaded(oracle);
     for (unsigned i = 0; kind == REQUEST_CREATE && i < ORACLE_IDS; i++) {
@@ -146,6 +267,7 @@ bool oracle_enter(struct oracle *oracle, const struct oracle_write *write,
         oracle->values[i] = 0;
         oracle->tags[i] = 0;
     }
+    displace(oracle);
     oracle->unstamped = true;
     return !result || stamp(oracle, result->version, result->generation);
 }
@@ -218,6 +340,10 @@ const char *oracle_compare(struct oracle *oracle)
         return DIFFER("it has version %" PRIu64 " and generation %" PRIu64 ", after %" PRIu64
                       " and %" PRIu64,
                       info->version, info->generation, oracle->version, oracle->generation);
+    const struct optional position = positions_find(&info->positions, SOURCE);
+    if (position.given != oracle->position.given || position.value != oracle->position.value)
+        return DIFFER("it is at position %" PRIu64 ", not %" PRIu64, position.value,
+                      oracle->position.value);
     int64_t ids[ORACLE_IDS];
     for (unsigned i = 0; i < ORACLE_IDS; i++)
         ids[i] = oracle_id(oracle, i);

@@ -20,6 +20,9 @@ struct oracle {
     bool unstamped;   /* made by a request with no reply: its version and generation are higher */
     uint64_t version; /* both stay after a drop */
     uint64_t generation;
+    struct optional position; /* in its one source */
+    uint64_t rows_written;
+    uint64_t places[ORACLE_IDS]; /* of each row among those, for `max_rows` */
     bool present[ORACLE_IDS];
     float values[ORACLE_IDS];
     uint64_t tags[ORACLE_IDS];
@@ -32,13 +35,17 @@ struct oracle_write {
     int64_t ids[ORACLE_IDS];
     float values[ORACLE_IDS][ORACLE_DIM];
     int64_t tags[ORACLE_IDS];
+    unsigned which_delta; /* of a merge, and its file */
+    char delta[16];
 };
 
-/* Writes the files that the loads read, "dense" and "sparse", with the tensors "ids" and "tags". */
+/* Writes the files that the loads read, "dense" and "sparse", with the tensor "tags" and the
+ * second with "ids", and those of the merges. */
 void oracle_write_files(void);
 int64_t oracle_id(const struct oracle *oracle, unsigned number);
 
-/* Makes a request of this kind, or of any that suits the table. Any thread, like the next. */
+/* Makes a request of this kind, or of any that suits the table. Only the second draws merges,
+ * and positions, of which some are repeats. Any thread, like the next. */
 void oracle_plan(const struct oracle *oracle, enum request_kind kind, uint64_t *seed,
                  struct oracle_write *write);
 void oracle_plan_any(const struct oracle *oracle, uint64_t *seed, struct oracle_write *write);

@@ -29,6 +29,7 @@ struct row {
 
 struct world {
     struct row rows[TABLES][IDS];
+    int positions[TABLES]; /* 0 for none */
 };
 
 static struct daemon hotrowd;
@@ -38,7 +39,8 @@ static struct wire admin;
 static uint64_t seed;
 static struct world now;  /* what has been acknowledged */
 static struct world next; /* the same, once the request that is under way has taken effect */
-static int carried;       /* writes that the old table took during a swap */
+static int last_position;
+static int carried; /* writes that the old table took during a swap */
 
 static unsigned draw(unsigned below)
 {
@@ -46,7 +48,7 @@ static unsigned draw(unsigned below)
 }
 
 /* Row i holds base + i, and has the tag i mod 2. */
-static void write_file(const char *name, int base, struct row *rows)
+static void write_file(const char *name, int base, unsigned table)
 {
     static float values[FILE_ROWS];
     static int64_t ids[FILE_ROWS];
@@ -57,12 +59,14 @@ static void write_file(const char *name, int base, struct row *rows)
         tags[i] = i % 2;
     }
     for (int i = 0; i < IDS; i++)
-        rows[i] = (struct row){1, base + i, i % 2};
+        next.rows[table][i] = (struct row){1, base + i, i % 2};
+    next.positions[table] = 0;
     const struct files_tensor tensors[] = {{"rows", "F32", 2, {FILE_ROWS, 1}, .data = values},
-                                           {"ids", "I64", 1, {FILE_ROWS}, .data = ids},
-                                           {"tags", "I64", 1, {FILE_ROWS}, .data = tags}};
-    ck_assert_int_eq(
-        rename(files_write_safetensors("draft", tensors, 3), daemon_path(&hotrowd, name)), 0);
+                                           {"tags", "I64", 1, {FILE_ROWS}, .data = tags},
+                                           {"ids", "I64", 1, {FILE_ROWS}, .data = ids}};
+    ck_assert_int_eq(rename(files_write_safetensors("draft", tensors, table < DENSE_TABLES ? 2 : 3),
+                            daemon_path(&hotrowd, name)),
+                     0);
 }
 
 static void configure(const char *option)
@@ -96,6 +100,10 @@ static struct world read_world(void)
             world.rows[search / 2][wire_integer(found, wire_format("ids.data.%d", i))] =
                 (struct row){1, (int)wire_number(found, wire_format("scores.data.%d", i)), tag};
     }
+    const json_t *tables = wire_call(&writer, "tables", "{}");
+    for (int table = 0; table < TABLES; table++)
+        world.positions[table] = (int)json_integer_value(
+            wire_find(tables, wire_format("tables.%s.positions.stream", names[table])));
     return world;
 }
 
@@ -109,6 +117,7 @@ static void check(void)
                       names[i / IDS], i % IDS, is->present, is->value, is->tag, must->present,
                       must->value, must->tag, daemon_log(&hotrowd));
     }
+    ck_assert_mem_eq(world.positions, now.positions, sizeof now.positions);
 }
 
 /* The request that was under way must be there whole, or not at all. */
@@ -131,6 +140,7 @@ enum write_kind {
     ADD,
     TAG,
     DELETE,
+    MERGE, /* sets the first id, and deletes the second */
     WRITE_KINDS
 };
 
@@ -139,13 +149,16 @@ struct write {
     unsigned table;
     unsigned ids[2];
     int number;
+    int position; /* or 0 */
 };
 
 static void enter(struct world *world, struct write write)
 {
+    if (write.position > 0)
+        world->positions[write.table] = write.position;
     for (int i = 0; i < 2; i++) {
         struct row *row = &world->rows[write.table][write.ids[i]];
-        if (write.kind == DELETE)
+        if (write.kind == DELETE || (write.kind == MERGE && i == 1))
             *row = (struct row){0};
         else if (write.kind == TAG)
             row->tag = row->present ? write.number % 2 : 0;
@@ -154,19 +167,56 @@ static void enter(struct world *world, struct write write)
     }
 }
 
+static const char *write_delta(struct write write)
+{
+    const struct files_tensor tensors[] = {
+        {"rows", "F32", 2, {1, 1}, .data = &(float){(float)write.number}},
+        {"ids", "I64", 1, {1}, .data = &(int64_t){write.ids[0]}},
+        {"deleted", "I64", 1, {1}, .data = &(int64_t){write.ids[1]}}};
+    ck_assert_int_eq(
+        rename(files_write_safetensors("draft", tensors, 3), daemon_path(&hotrowd, "delta")), 0);
+    return "'path':'delta','merge':true";
+}
+
+static const char *arguments_of(struct write write)
+{
+    if (write.kind == MERGE)
+        return write_delta(write);
+    const int number = write.number;
+    const char *rest = write.kind == DELETE ? ""
+                       : write.kind == TAG  ? wire_format(",'tags':[%d,%d]", number % 2, number % 2)
+                                            : wire_format(",'values':[[%d],[%d]],'op':'%s'", number,
+                                                          number, write.kind == ADD ? "add" : "set");
+    return wire_format("'ids':[%u,%u]%s", write.ids[0], write.ids[1], rest);
+}
+
+static struct write draw_write(unsigned table)
+{
+    struct write write = {draw(WRITE_KINDS),
+                          table,
+                          {draw(IDS), draw(IDS)},
+                          (int)draw(100),
+                          draw(2) ? ++last_position : 0};
+    if (write.kind == MERGE && write.ids[0] == write.ids[1])
+        write.ids[1] = (write.ids[1] + 1) % IDS;
+    return write;
+}
+
+static uint32_t send_drawn(struct write write)
+{
+    const char *method = write.kind == MERGE ? "load" : write.kind == DELETE ? "delete" : "update";
+    const char *place =
+        write.position > 0 ? wire_format(",'source':'stream','position':%d", write.position) : "";
+    return wire_send(
+        &writer, method,
+        wire_format("{'table':'%s',%s%s}", names[write.table], arguments_of(write), place));
+}
+
 static uint32_t send_write(unsigned table, struct write *write)
 {
-    *write = (struct write){draw(WRITE_KINDS), table, {draw(IDS), draw(IDS)}, (int)draw(100)};
-    const int number = write->number;
-    const char *rest = write->kind == DELETE ? ""
-                       : write->kind == TAG
-                           ? wire_format(",'tags':[%d,%d]", number % 2, number % 2)
-                           : wire_format(",'values':[[%d],[%d]],'op':'%s'", number, number,
-                                         write->kind == ADD ? "add" : "set");
+    *write = draw_write(table);
     enter(&next, *write);
-    return wire_send(&writer, write->kind == DELETE ? "delete" : "update",
-                     wire_format("{'table':'%s','ids':[%u,%u]%s}", names[table], write->ids[0],
-                                 write->ids[1], rest));
+    return send_drawn(*write);
 }
 
 /* Returns the version that the first one made. */
@@ -209,7 +259,7 @@ static void await_load(unsigned table, long long old_generation)
 
 static uint32_t send_load(unsigned table, const char *option)
 {
-    write_file("upload", (int)draw(1000), next.rows[table]);
+    write_file("upload", (int)draw(1000), table);
     return wire_send(&admin, "load",
                      wire_format("{'table':'%s','path':'upload','tensor':'rows',"
                                  "'tags_tensor':'tags','%s':true%s}",
@@ -220,6 +270,21 @@ static uint32_t send_load(unsigned table, const char *option)
 static void write_once(unsigned table)
 {
     conclude(&writer, send_write(table, &(struct write){0}));
+}
+
+/* Whether or not it was stored before the kill. */
+static void write_twice(unsigned table)
+{
+    struct write write = draw_write(table);
+    write.position = ++last_position;
+    enter(&next, write);
+    conclude(&writer, send_drawn(write));
+    const bool is_stored = now.positions[table] == write.position;
+    wire_match(wire_result(&writer, send_drawn(write)),
+               is_stored ? "{'applied':false}" : "{'applied':true}");
+    if (!is_stored)
+        enter(&now, write);
+    next = now;
 }
 
 static void swap(unsigned table)
@@ -247,8 +312,10 @@ static void upload(unsigned table)
 static void rotate(unsigned table)
 {
     (void)table;
-    for (int i = 0; i < DENSE_TABLES; i++)
+    for (int i = 0; i < DENSE_TABLES; i++) {
         memcpy(next.rows[(i + 1) % DENSE_TABLES], now.rows[i], sizeof now.rows[i]);
+        next.positions[(i + 1) % DENSE_TABLES] = now.positions[i];
+    }
     conclude(&admin,
              wire_send(&admin, "rename", "{'tables':{'configured':'a','a':'b','b':'configured'}}"));
 }
@@ -269,7 +336,7 @@ static void reload_another_file(unsigned table)
     static int base = 1000;
     (void)table;
     const long long generation = generation_of(CONFIGURED);
-    write_file("configured", ++base, next.rows[CONFIGURED]);
+    write_file("configured", ++base, CONFIGURED);
     begin_reload();
     await_load(CONFIGURED, generation);
     write_some(CONFIGURED);
@@ -290,7 +357,7 @@ static void reload_the_same_rows(unsigned table)
 START_TEST(no_acknowledged_write_is_lost)
 {
     void (*const steps[])(unsigned table) = {
-        write_once,          write_once,          swap, swap, upload, rotate,
+        write_once,          write_twice,         swap, swap, upload, rotate,
         reload_another_file, reload_the_same_rows};
     /* A daemon on a GPU takes a second to start. */
     const bool brief = suite_is_small() || strcmp(suite_backend_name(), "cuda") == 0;
@@ -299,7 +366,7 @@ START_TEST(no_acknowledged_write_is_lost)
     daemon_prepare(&hotrowd);
     hotrowd.default_flags = true;
     configure("");
-    write_file("configured", 0, next.rows[CONFIGURED]);
+    write_file("configured", 0, CONFIGURED);
     start();
     for (unsigned table = 1; table < TABLES; table++)
         wire_result(&admin, send_load(table, "replace"));

@@ -40,6 +40,10 @@ static struct hotrow_tensor sent(const struct tensor *tensor)
 #define CALL(method, ...)                                                                          \
     hotrow_##method(client, &(struct hotrow_##method##_args){table, __VA_ARGS__}, reply)
 
+#define POSITION(args)                                                                             \
+    .source = (args)->source, .position = (args)->position.value,                                  \
+    .if_position = (args)->if_position.value, .has_if_position = (args)->if_position.given
+
 static enum hotrow_code call(struct hotrow_client *client, const char *table,
                              const struct request *request, struct hotrow_reply **reply)
 {
@@ -49,18 +53,20 @@ static enum hotrow_code call(struct hotrow_client *client, const char *table,
     switch (request->kind) {
     case REQUEST_CREATE:
         return CALL(create, .dim = create->dim, .rows = create->rows.value,
-                    .sparse = create->sparse);
+                    .sparse = create->sparse, .options.max_rows = create->options.max_rows.value);
     case REQUEST_LOAD:
         return CALL(load, .path = load->file.path, .ids_tensor = load->file.ids_tensor,
-                    .tags_tensor = load->file.tags_tensor, .replace = load->replace);
+                    .tags_tensor = load->file.tags_tensor, .replace = load->replace,
+                    .options.max_rows = load->options.max_rows.value, .merge = load->merge,
+                    POSITION(load));
     case REQUEST_DROP:
         return CALL(drop, .if_generation = 0);
     case REQUEST_DELETE:
-        return CALL(delete, .ids = sent(&write->ids));
+        return CALL(delete, .ids = sent(&write->ids), POSITION(write));
     default:
         return CALL(update, .ids = sent(&write->ids), .values = sent(&write->values),
                     .tags = sent(&write->tags),
-                    .op = write->op == UPDATE_ADD ? HOTROW_OP_ADD : HOTROW_OP_SET);
+                    .op = write->op == UPDATE_ADD ? HOTROW_OP_ADD : HOTROW_OP_SET, POSITION(write));
     }
 }
 
@@ -74,8 +80,9 @@ static enum hotrow_code write_own(struct writer *writer)
     if (code == HOTROW_OK) {
         struct write_result result = {0};
         if (writer->write.request.kind != REQUEST_DROP)
-            result = (struct write_result){reply->write->version,
-                                           .generation = reply->write->generation};
+            result =
+                (struct write_result){reply->write->version, .generation = reply->write->generation,
+                                      .repeated = !reply->write->applied};
         code = oracle_enter(&writer->oracle, &writer->write, &result) ? code : HOTROW_CONFLICT;
     }
     hotrow_reply_free(reply);
@@ -140,6 +147,12 @@ static void kill_under_writers(struct daemon *daemon, struct writer *writers, ui
     for (int i = 0; i < WRITERS; i++) {
         const struct hotrow_options options = {.socket = daemon->socket, .spin_us = -1};
         ck_assert_int_eq(hotrow_connect(&options, &writers[i].client), HOTROW_OK);
+        /* A client that has a buffer does not wait for the daemon, to repeat a write. */
+        const struct hotrow_buffer *buffer;
+        ck_assert_int_eq(hotrow_alloc(writers[i].client,
+                                      &(struct hotrow_alloc_args){64, .memory = HOTROW_MEMORY_HOST},
+                                      &buffer),
+                         HOTROW_OK);
         pthread_create(&writers[i].thread, NULL, write_until_killed, &writers[i]);
     }
     while (answers < enough && stopped == 0)
@@ -172,6 +185,7 @@ START_TEST(acknowledged_writes_survive)
     for (int i = 0; i < WRITERS; i++)
         writers[i] = (struct writer){
             .number = i, .seed = random_next(&seed), .oracle = {names[i], .sparse = i % 2}};
+    writers[WRITERS - 1].oracle.options.max_rows = given(90);
     oracle_restart(config);
     fixture_create("shared", WRITERS + 1, 1, (struct table_options){0});
     for (int round = 0; round < KILLS; round++) {
