@@ -8,15 +8,13 @@
 #include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/write_group.h"
 
-#define GROUP_SPAN_NS UINT64_C(250000000)
-
 /* Several swaps of one name share a copy. */
 struct write_copy {
     _Atomic unsigned references;
     enum request_kind kind;
     struct write_args args;
-    uint64_t version;         /* that it made in the old table */
-    struct optional previous; /* the old table's position in its source */
+    uint64_t version; /* that it made in the old table */
+    struct write_origin origin;
     uint64_t bytes;
     uint64_t data[];
 };
@@ -279,7 +277,7 @@ static bool is_wanted(struct carries *carries, struct table_reference name)
     return wanted;
 }
 
-void carry_write(struct staging *staging, const struct table *table, struct optional previous)
+void carry_write(struct staging *staging, const struct table *table, struct write_origin origin)
 {
     struct carries *carries = staging->lane->context->carries;
     const struct table_reference name = staging->request->args.write.table;
@@ -289,7 +287,7 @@ void carry_write(struct staging *staging, const struct table *table, struct opti
     if (copy) {
         copy->args.uptime_ns = (struct optional){
             true, table->host.order.kept ? table->expiry.enforced_ns : table_clock_uptime()};
-        copy->previous = previous;
+        copy->origin = origin;
     }
     pthread_mutex_lock(&carries->mutex);
     for (struct carry *carry = find(carries->first, name); carry; carry = find(carry->next, name))
@@ -337,35 +335,43 @@ static bool would_skip_batches(const struct write_group *group, const struct tab
     const struct optional own = write_group_position(group, table, copy->args.source);
     if (copy->args.if_position.given)
         return own.value != copy->args.if_position.value;
-    return own.given && copy->previous.given && own.value < copy->previous.value;
+    return own.given && copy->origin.position.given && own.value < copy->origin.position.value;
 }
 
-/* Rows expire only between groups. */
-static bool is_much_later(const struct write_group *group, const struct table *table,
-                          const struct write_copy *copy)
+/* How many writes from the start of a list were in one group: at most STATE_GROUP_WRITES. */
+static size_t count_companions(const struct carried *list)
 {
-    return group->count > 0 && table->host.order.kept &&
-           copy->args.uptime_ns.value > table->expiry.enforced_ns + GROUP_SPAN_NS;
+    size_t count = 0;
+    for (const struct carried *each = list;
+         each && each->copy->origin.group_base == list->copy->origin.group_base; each = each->next)
+        count++;
+    return count;
 }
 
-/* Applies a group's worth from the start of a list, and returns the rest. */
-static struct carried *apply_group(struct lane *lane, struct carried *list, struct table *table,
-                                   struct request *requests, struct status *status)
+static void add_copy(struct write_group *group, const struct write_copy *copy, struct table *table,
+                     struct request *request, struct status *status)
+{
+    if (status->code != STATUS_OK || would_skip_batches(group, table, copy))
+        return;
+    *request = (struct request){
+        .kind = copy->kind, .args.write = copy->args, .done = note_outcome, .owner = status};
+    write_group_add(group, request, table_retain(table));
+}
+
+/* Applies a commit's worth from the start of a list, and returns the rest. */
+static struct carried *apply_some(struct lane *lane, struct carried *list, struct table *table,
+                                  struct request *requests, struct status *status)
 {
     struct write_group group;
     struct carried *rest = list;
     write_group_init(&group, lane);
-    for (int taken = 0; rest && status->code == STATUS_OK && taken < STATE_GROUP_WRITES &&
-                        !write_group_is_full(&group) && !is_much_later(&group, table, rest->copy);
-         rest = rest->next) {
-        if (would_skip_batches(&group, table, rest->copy))
-            continue;
-        struct request *request = &requests[taken++];
-        *request = (struct request){.kind = rest->copy->kind,
-                                    .args.write = rest->copy->args,
-                                    .done = note_outcome,
-                                    .owner = status};
-        write_group_add(&group, request, table_retain(table));
+    for (size_t taken = 0; rest && status->code == STATUS_OK && !write_group_is_full(&group);) {
+        const size_t end = taken + count_companions(rest);
+        if (end > STATE_GROUP_WRITES)
+            break;
+        for (; taken < end; rest = rest->next)
+            add_copy(&group, rest->copy, table, &requests[taken++], status);
+        write_group_apply_ahead(&group);
     }
     write_group_commit(&group);
     free_carried(list, rest);
@@ -380,7 +386,7 @@ static enum status_code apply_list(struct lane *lane, struct carried *list, stru
     if (!requests)
         status_set(status, STATUS_OUT_OF_MEMORY, "cannot allocate the requests");
     while (requests && list && status->code == STATUS_OK)
-        list = apply_group(lane, list, table, requests, status);
+        list = apply_some(lane, list, table, requests, status);
     free_carried(list, NULL);
     free(requests);
     if (status->code == STATUS_BAD_REQUEST || status->code == STATUS_OUT_OF_BOUNDS)

@@ -6,6 +6,9 @@
  * row. A write that the new table cannot take, or that found no memory for its copy, fails the
  * swap.
  *
+ * They are applied in the groups in which the old table had them, so rows expire and are displaced
+ * between the same writes. Many such groups share a commit.
+ *
  * A write with a position is left out if the new table has had it. It is also left out if the new
  * table stands further back in that stream than the old one stood before the write, or is not at
  * its `if_position`. So the table's position goes on telling the truth, and the stream is replayed
@@ -21,6 +24,12 @@ struct carries {
     _Atomic(struct carry *) first;
 };
 
+/* Where a table stood when it took a write. */
+struct write_origin {
+    uint64_t group_base;      /* its version before the first write of that group */
+    struct optional position; /* in the write's source */
+};
+
 void carries_init(struct carries *carries);
 
 /* Gives a request its `carry` if it is a swap. End it only then. */
@@ -32,9 +41,8 @@ void carry_end(struct request *request);
 void carry_every_write(struct carry *carry);
 void carry_skip_through(struct carry *carry, uint64_t version);
 
-/* For the table's writer, once it has applied the staging's request, before which the table was at
- * `previous` in the request's source. */
-void carry_write(struct staging *staging, const struct table *table, struct optional previous);
+/* For the table's writer, once it has applied the staging's request. */
+void carry_write(struct staging *staging, const struct table *table, struct write_origin origin);
 /* The table of this name has been dropped or renamed, and its writes go with it. */
 void carry_forget(struct carries *carries, const char *table);
 

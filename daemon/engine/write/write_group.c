@@ -3,24 +3,22 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
-#include "daemon/engine/write/carry.h"
 #include "daemon/store/expiry.h"
 
 #define FULL_BYTES (UINT64_C(8) << 20)
 
 struct joint_group {
     struct pending_write *logged;
-    struct optional *previous; /* each table's position before its write */
     void *room;
 };
 
 void write_group_init(struct write_group *group, struct lane *lane)
 {
     group->lane = lane;
-    group->count = 0;
+    group->count = group->applied = 0;
     group->bytes = 0;
     group->writes = group->own_writes;
-    group->stagings = group->own_stagings;
+    group->members = group->own_members;
     group->joint = NULL;
 }
 
@@ -32,11 +30,10 @@ bool write_group_init_joint(struct write_group *group, struct lane *lane, size_t
     if (!joint)
         return false;
     group->writes = arena_alloc(arena, count, sizeof *group->writes);
-    group->stagings = arena_alloc(arena, count, sizeof *group->stagings);
+    group->members = arena_alloc(arena, count, sizeof *group->members);
     joint->logged = arena_alloc(arena, count, sizeof *joint->logged);
-    joint->previous = arena_alloc(arena, count, sizeof *joint->previous);
     joint->room = arena_alloc(arena, write_joint_bytes(count), 1);
-    return group->writes && group->stagings && joint->logged && joint->previous && joint->room;
+    return group->writes && group->members && joint->logged && joint->room;
 }
 
 bool write_group_is_full(const struct write_group *group)
@@ -45,12 +42,13 @@ bool write_group_is_full(const struct write_group *group)
     return group->count == most || group->bytes >= FULL_BYTES;
 }
 
-static bool has_write_to(const struct pending_write *first, const struct pending_write *end,
-                         const struct table *table)
+static size_t count_writes_to(const struct write_group *group, size_t begin, size_t end,
+                              const struct table *table)
 {
-    while (first < end && first->table != table)
-        first++;
-    return first < end;
+    size_t count = 0;
+    for (size_t i = begin; i < end; i++)
+        count += group->writes[i].table == table;
+    return count;
 }
 
 /* Expired rows go first, so that no write builds on one. */
@@ -61,9 +59,12 @@ static enum status_code prepare(struct write_group *group, struct pending_write 
     struct table *table = write->table;
     const struct write_args *args = &staging->request->args.write;
     const uint64_t uptime_ns = args->uptime_ns.given ? args->uptime_ns.value : table_clock_uptime();
-    if (table->host.order.kept && !has_write_to(group->writes, write, table))
+    const size_t earlier = count_writes_to(group, group->applied, group->count, table);
+    write->version = table->version + earlier + 1;
+    if (earlier == 0)
         TRY(expiry_enforce(lane->store, lane->stream, table, uptime_ns, &staging->request->status));
-    TRY(update_prepare(staging, table, group->writes, group->count, &write->batch));
+    TRY(update_prepare(staging, table, group->writes + group->applied,
+                       group->count - group->applied, &write->batch));
     expiry_stamp(table, &write->batch, args->delta || tensor_given(&args->values), uptime_ns);
     return STATUS_OK;
 }
@@ -74,13 +75,9 @@ static enum status_code reserve(struct write_group *group, struct pending_write 
 {
     struct lane *lane = group->lane;
     uint64_t earlier_additions = 0;
-    write->version = write->table->version + 1;
-    for (const struct pending_write *earlier = group->writes; earlier < write; earlier++) {
-        if (earlier->table == write->table) {
-            earlier_additions += earlier->batch.additions;
-            write->version++;
-        }
-    }
+    for (size_t i = group->applied; i < group->count; i++)
+        if (group->writes[i].table == write->table)
+            earlier_additions += group->writes[i].batch.additions;
     return write_reserve(lane->store, lane->stream, write->table, &write->batch, earlier_additions,
                          &staging->lease, &staging->request->status);
 }
@@ -119,9 +116,13 @@ static void join(struct write_group *group, struct request *request, struct tabl
 {
     struct lane *lane = group->lane;
     struct pending_write *write = &group->writes[group->count];
-    struct staging *staging = &group->stagings[group->count];
+    struct group_member *member = &group->members[group->count];
+    struct staging *staging = &member->staging;
     write->table = table;
     *staging = staging_for(lane, request, (struct out_range){0});
+    member->origin = (struct write_origin){
+        .group_base = table->version,
+        .position = write_group_position(group, table, request->args.write.source)};
     const bool had_reserve = host_memory_use_reserve(request->kind == REQUEST_DELETE);
     enum status_code code = prepare(group, write, staging);
     if (code == STATUS_OK && (lane->context->state || group->joint))
@@ -166,25 +167,54 @@ void write_group_add(struct write_group *group, struct request *request, struct 
     request_finish(request, code);
 }
 
-static void note_applied(const struct pending_write *write, struct staging *staging,
-                         struct optional previous)
+/* Rows are displaced after a table's last write. That stands whatever becomes of this, and a sweep
+ * tries again. */
+static void note_applied(const struct write_group *group, size_t which)
 {
-    struct write_result *result = &staging->request->result.write;
-    *result = write_result_of(write->table);
-    result->missing = write->batch.missing;
-    if (!staging->request->args.write.is_sweep)
+    const struct pending_write *write = &group->writes[which];
+    struct group_member *member = &group->members[which];
+    struct request *request = member->staging.request;
+    if (count_writes_to(group, which + 1, group->count, write->table) == 0)
+        expiry_end_writes(group->lane->store, group->lane->stream, write->table,
+                          &(struct status){0});
+    request->status.code = STATUS_OK;
+    request->result.write = write_result_of(write->table);
+    request->result.write.missing = write->batch.missing;
+    if (!request->args.write.is_sweep)
         table_note_write(write->table, write_batch_ids(&write->batch));
-    carry_write(staging, write->table, previous);
+    carry_write(&member->staging, write->table, member->origin);
 }
 
-static enum status_code apply(const struct pending_write *write, struct staging *staging)
+/* These two leave each write's outcome in its request's status. */
+
+static void apply(const struct write_group *group, size_t which)
 {
-    struct lane *lane = staging->lane;
-    struct table *table = write->table;
-    const struct optional previous = table_position(table, write->batch.position.source);
-    TRY(write_apply(lane->store, lane->stream, table, &write->batch, &staging->request->status));
-    note_applied(write, staging, previous);
-    return STATUS_OK;
+    const struct pending_write *write = &group->writes[which];
+    if (write_apply(group->lane->store, group->lane->stream, write->table, &write->batch,
+                    &group->members[which].staging.request->status) == STATUS_OK)
+        note_applied(group, which);
+}
+
+static void apply_jointly(struct write_group *group)
+{
+    struct status failure;
+    const enum status_code code =
+        write_apply_jointly(group->lane->store, group->lane->stream, group->writes, group->count,
+                            group->joint->room, &failure);
+    for (; group->applied < group->count; group->applied++) {
+        if (code == STATUS_OK)
+            note_applied(group, group->applied);
+        else
+            group->members[group->applied].staging.request->status = failure;
+    }
+}
+
+void write_group_apply_ahead(struct write_group *group)
+{
+    const bool had_reserve = host_memory_use_reserve(true);
+    while (group->applied < group->count)
+        apply(group, group->applied++);
+    host_memory_use_reserve(had_reserve);
 }
 
 static enum status_code log_writes(const struct write_group *group, struct status *status)
@@ -199,49 +229,19 @@ static enum status_code log_writes(const struct write_group *group, struct statu
                       : state_commit_writes(group->lane->context->state, logged, count, status);
 }
 
-static void finish(const struct pending_write *write, struct staging *staging,
-                   enum status_code code)
+static void cancel(const struct write_group *group, size_t which, const struct status *failure)
 {
+    group->members[which].staging.request->status = *failure;
+    if (which >= group->applied)
+        write_cancel(group->writes[which].table, &group->writes[which].batch);
+}
+
+static void finish(const struct write_group *group, size_t which)
+{
+    struct staging *staging = &group->members[which].staging;
     lease_end(&staging->lease);
-    table_release(write->table);
-    request_finish(staging->request, code);
-}
-
-static void cancel(const struct pending_write *write, struct staging *staging,
-                   const struct status *failure)
-{
-    staging->request->status = *failure;
-    write_cancel(write->table, &write->batch);
-    finish(write, staging, failure->code);
-}
-
-/* After a table's last write. That stands whatever this does, and a sweep tries again. */
-static void displace_rows(const struct write_group *group, const struct pending_write *write)
-{
-    if (write->table->host.order.kept &&
-        !has_write_to(write + 1, group->writes + group->count, write->table))
-        expiry_end_writes(group->lane->store, group->lane->stream, write->table,
-                          &(struct status){0});
-}
-
-static void apply_jointly(const struct write_group *group)
-{
-    const struct joint_group *joint = group->joint;
-    const struct pending_write *writes = group->writes;
-    struct status failure;
-    for (size_t i = 0; i < group->count; i++)
-        joint->previous[i] = table_position(writes[i].table, writes[i].batch.position.source);
-    const enum status_code code = write_apply_jointly(group->lane->store, group->lane->stream,
-                                                      writes, group->count, joint->room, &failure);
-    for (size_t i = 0; i < group->count; i++) {
-        if (code == STATUS_OK) {
-            note_applied(&writes[i], &group->stagings[i], joint->previous[i]);
-            displace_rows(group, &writes[i]);
-        } else {
-            group->stagings[i].request->status = failure;
-        }
-        finish(&writes[i], &group->stagings[i], code);
-    }
+    table_release(group->writes[which].table);
+    request_finish(staging->request, staging->request->status.code);
 }
 
 void write_group_commit(struct write_group *group)
@@ -249,21 +249,14 @@ void write_group_commit(struct write_group *group)
     struct status failure;
     const bool had_reserve = host_memory_use_reserve(true);
     const bool logged = log_writes(group, &failure) == STATUS_OK;
-    if (logged && group->joint) {
+    if (logged && group->joint)
         apply_jointly(group);
-        group->count = 0;
-    }
     for (size_t i = 0; i < group->count; i++) {
-        const struct pending_write *write = &group->writes[i];
-        struct staging *staging = &group->stagings[i];
-        if (!logged && (!table_is_temporary(write->table) || group->joint)) {
-            cancel(write, staging, &failure);
-            continue;
-        }
-        const enum status_code code = apply(write, staging);
-        if (code == STATUS_OK)
-            displace_rows(group, write);
-        finish(write, staging, code);
+        if (!logged && (group->joint || !table_is_temporary(group->writes[i].table)))
+            cancel(group, i, &failure);
+        else if (i >= group->applied)
+            apply(group, i);
+        finish(group, i);
     }
     host_memory_use_reserve(had_reserve);
     write_group_init(group, group->lane);
@@ -271,7 +264,9 @@ void write_group_commit(struct write_group *group)
 
 void write_group_cancel(struct write_group *group, const struct status *failure)
 {
-    for (size_t i = 0; i < group->count; i++)
-        cancel(&group->writes[i], &group->stagings[i], failure);
+    for (size_t i = 0; i < group->count; i++) {
+        cancel(group, i, failure);
+        finish(group, i);
+    }
     write_group_init(group, group->lane);
 }

@@ -20,6 +20,7 @@
 
 static _Atomic int64_t uptime_s;
 static _Atomic int64_t time_of_day_s;
+static _Atomic int64_t fraction_ns; /* of both */
 static struct engine_config config;
 
 /* What table "t" must hold. Id n's row has one value throughout. */
@@ -37,12 +38,14 @@ static struct {
 
 static uint64_t read_clock(clockid_t clock)
 {
-    return (uint64_t)((clock == CLOCK_REALTIME ? time_of_day_s : uptime_s) * SECOND_NS);
+    return (uint64_t)((clock == CLOCK_REALTIME ? time_of_day_s : uptime_s) * SECOND_NS +
+                      fraction_ns);
 }
 
 static void setup(void)
 {
     uptime_s = 1000;
+    fraction_ns = 0;
     time_of_day_s = 56 * YEAR_S;
     table_clock_source = read_clock;
     memset(&expected, 0, sizeof expected);
@@ -166,8 +169,10 @@ static struct request *plan(enum edit change, unsigned first, unsigned count, in
     struct request *request = fixture_alloc(1, sizeof *request);
     float *values = fixture_alloc(count, DIM * sizeof *values);
     int64_t *tags = fixture_alloc(count, sizeof *tags);
-    for (unsigned i = 0; i < count * DIM; i++)
-        values[i] = (float)(tags[i / DIM] = value);
+    for (unsigned i = 0; i < count * DIM; i++) {
+        values[i] = (float)value;
+        tags[i / DIM] = value;
+    }
     request->kind = change == DELETE ? REQUEST_DELETE : REQUEST_UPDATE;
     request->args.write = (struct write_args){.table.name = "t",
                                               .ids = range(first, count),
@@ -203,7 +208,7 @@ static void check(void)
         if (get.result.get.found[id] != (row.place > 0) || tags != row.tags ||
             values[id * DIM + DIM - 1] != row.value)
             ck_abort_msg("at %d s, id %u has %g and tags %d, but must have %g and %d",
-                         (int)expected.now_s, id, values[id * DIM], (int)tags, row.value,
+                         (int)expected.now_s, id, values[(size_t)id * DIM], (int)tags, row.value,
                          (int)row.tags);
     }
     ck_assert_uint_eq(lookup.result.lookup.missing[0], IDS - count);
@@ -238,7 +243,7 @@ START_TEST(an_expired_key_is_missing_for_every_reader)
     model = (struct keyed){"t", 2000, {0}};
     oracle_restart(config = oracle_config("state"));
     keyed_create(&model,
-                 (struct table_options){.ttl_s = given(100), .cache_rows = {_i, _i * 4096}});
+                 (struct table_options){.ttl_s = given(100), .cache_rows = {_i, _i ? 4096 : 0}});
     keyed_run(keyed_set(&model, keyed_range(0, 1500), 1));
     pass(60);
     keyed_run(keyed_set(&model, keyed_range(1200, 800), 2));
@@ -482,26 +487,65 @@ START_TEST(a_reload_of_an_unwritten_table_keeps_its_times)
 }
 END_TEST
 
-/* The swap stops while it warms its cache. The sums build on rows that expire meanwhile. */
-START_TEST(writes_that_are_carried_over_a_swap_keep_their_times)
+/* With 30 rows. The swap stops while it warms its cache. */
+static struct request *begin_swap(struct table_options options)
 {
     struct status status;
     watch_open(config = oracle_config("state"));
     ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
-    expected.options = (struct table_options){.ttl_s = given(101), .cache_rows = given(128)};
-    fixture_create("t", 0, DIM, expected.options);
+    options.cache_rows = given(128);
+    fixture_create("t", 0, DIM, expected.options = options);
     write_rows(SET_TAGGED, 0, 30, 1);
     check();
     struct request *load = snapshot_and_plan_swap();
     watch_stop_at(WATCH_FILL, load);
+    return load;
+}
+
+static void end_swap(struct request *load)
+{
+    watch_release();
+    ASSERT_OK(fixture_await(load), &load->status);
+    check();
+    restart_after(0);
+    check();
+}
+
+START_TEST(a_swap_brings_back_no_row_that_a_carried_write_has_displaced)
+{
+    struct request *load = begin_swap((struct table_options){.max_rows = given(30)});
+    write_rows(SET, 30, 10, 2);
+    write_rows(ADD, 0, 3, 4);
+    write_rows(ONLY_TAGS, 3, 3, 2);
+    write_rows(DELETE, 20, 15, 0);
+    end_swap(load);
+}
+END_TEST
+
+/* The two writes are a tenth of a second apart, and the first rows expire between them. */
+START_TEST(a_carried_sum_builds_on_no_expired_row)
+{
+    struct request *load = begin_swap((struct table_options){.ttl_s = given(101)});
+    pass(101);
+    fraction_ns = -SECOND_NS / 20;
+    write_rows(SET, 30, 10, 2);
+    fraction_ns = SECOND_NS / 20;
+    memset(expected.rows, 0, 30 * sizeof *expected.rows);
+    write_rows(ADD, 0, 3, 4);
+    end_swap(load);
+}
+END_TEST
+
+/* The sums build on rows that expire meanwhile. */
+START_TEST(writes_that_are_carried_over_a_swap_keep_their_times)
+{
+    struct request *load = begin_swap((struct table_options){.ttl_s = given(101)});
     pass(60);
     write_rows(ADD, 0, 10, 2);
     pass(60);
     write_rows(ADD, 5, 10, 4);
     pass(20);
-    watch_release();
-    ASSERT_OK(fixture_await(load), &load->status);
-    check();
+    end_swap(load);
     restart_after(22);
     check();
     ck_assert_uint_eq(described().rows, 10);
@@ -519,6 +563,7 @@ START_TEST(merged_rows_expire_and_count)
     struct request merge = {REQUEST_LOAD,
                             .args.load = {"t", .file.path = "file.safetensors", .merge = true}};
     FIXTURE_OK(&merge);
+    ck_assert_uint_eq(merge.result.write.rows, 250);
     check();
     ck_assert_uint_eq(fixture_count("t", COUNTER_DISPLACED), _i ? 650 : 50);
     for (int i = 0; i < 3; i++) {
@@ -592,6 +637,8 @@ SUITE(expiry)
     tcase_add_test(tests, rows_expire_while_the_disk_is_full_and_leave_nothing_behind);
     tcase_add_loop_test(tests, a_reload_or_a_start_changes_the_limits_and_brings_no_row_back, 0, 2);
     tcase_add_test(tests, a_reload_of_an_unwritten_table_keeps_its_times);
+    tcase_add_test(tests, a_swap_brings_back_no_row_that_a_carried_write_has_displaced);
+    tcase_add_test(tests, a_carried_sum_builds_on_no_expired_row);
     tcase_add_test(tests, writes_that_are_carried_over_a_swap_keep_their_times);
     tcase_add_loop_test(tests, memory_and_disk_are_given_back_and_temporary_tables_expire_too, 0,
                         2);
