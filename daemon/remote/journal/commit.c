@@ -165,6 +165,8 @@ static bool settle_by_position(struct commit *commit, struct journal_reply reply
     else if (reply.outcome == JOURNAL_ELSEWHERE && redis_number(reply.more, &last))
         write->misplaced = positions_check_last(write->batch.position.source, write->if_position,
                                                 last, &write->status) != STATUS_OK;
+    if (write->status.code == STATUS_OK && reply.outcome == JOURNAL_ELSEWHERE)
+        write->status = commit->refusal;
     if (write->status.code == STATUS_OK)
         return false;
     finish(commit);
@@ -204,30 +206,43 @@ static void on_appended(const struct redis_result *result)
     }
 }
 
+/* For a refused write it only asks. A journal that has not had a position is not beyond it, and so
+ * turns that entry down in any case. */
+static struct journal_append entry_of(const struct commit *commit)
+{
+    const struct write_batch *batch = &commit->write.batch;
+    if (commit->refusal.code != STATUS_OK)
+        return (struct journal_append){.ids = batch->ids,
+                                       .position = batch->position,
+                                       .if_position = {true, batch->position.position + 1}};
+    return (struct journal_append){.ids = batch->ids,
+                                   .count = batch->count,
+                                   .rows = batch->rows,
+                                   .tags = batch->tags,
+                                   .basis = commit->write.basis ? &commit->basis_position : NULL,
+                                   .position = batch->position,
+                                   .if_position = commit->write.if_position,
+                                   .token = commit->token,
+                                   .earlier = commit->appended ? &commit->push.id : NULL};
+}
+
 static void append(struct remote *remote, struct remote_task *task)
 {
     struct commit *commit = commit_of(task);
     const struct replica *replica = current_replica(commit);
     struct status *status = &commit->write.status;
-    const struct write_batch *batch = &commit->write.batch;
-    const struct journal_append entry = {.ids = batch->ids,
-                                         .count = batch->count,
-                                         .rows = batch->rows,
-                                         .tags = batch->tags,
-                                         .basis =
-                                             commit->write.basis ? &commit->basis_position : NULL,
-                                         .position = batch->position,
-                                         .if_position = commit->write.if_position,
-                                         .token = commit->token,
-                                         .earlier = commit->appended ? &commit->push.id : NULL};
+    if (status->code == STATUS_BAD_REQUEST && commit->write.batch.position.source) {
+        commit->refusal = *status;
+        status->code = STATUS_OK;
+    }
     const struct redis_call call = {.done = on_appended,
                                     .context = commit,
                                     .replicated = true,
                                     .steady = true,
                                     .failovers = replica->verdict.failovers};
     if (status->code != STATUS_OK || remote_check_open(remote, status) != STATUS_OK ||
-        redis_send(journal_append(remote->client, &replica->head, entry), &call, status) !=
-            STATUS_OK)
+        redis_send(journal_append(remote->client, &replica->head, entry_of(commit)), &call,
+                   status) != STATUS_OK)
         finish(commit);
 }
 

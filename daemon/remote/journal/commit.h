@@ -6,7 +6,9 @@
  * again; so it counts exactly once. A sidecar's writes that have met such a conflict take turns.
  *
  * A write whose position the journal has had is not appended. It is done once this sidecar has
- * reached that position, since until then a failover could still take the first write back.
+ * reached that position, since until then a failover could still take the first write back. A
+ * repeat may be one that cannot be computed any more, as when its sum has grown too large. So the
+ * journal is asked about a write that its owner has refused, too.
  *
  * A step that a failover interrupts waits for the audit, and is taken again. */
 #ifndef HOTROW_REMOTE_JOURNAL_COMMIT_H
@@ -25,6 +27,7 @@ struct commit {
     uint64_t first_number; /* of the replica's position, when it was not yet */
     bool appended;
     bool interrupted;
+    struct status refusal; /* its owner's, which holds unless it is a repeat */
     uint64_t token;
     void (*again)(struct remote *remote, struct remote_task *task); /* the step to take again */
     struct position basis_position;

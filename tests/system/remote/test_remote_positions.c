@@ -37,9 +37,26 @@ START_TEST(a_snapshot_after_a_join_waits_for_it)
 }
 END_TEST
 
+START_TEST(a_repeat_is_not_refused_for_a_sum_that_it_would_make)
+{
+    const char *const add = "{'table':'half','op':'add','ids':[1],'values':[[40000]],'source':'a'";
+    fleet_join(0, "half", "'dim':1,'rows':4,'row_type':'float16'");
+    wire_expect(fleet_wire(0), "update", wire_format("%s,'position':0}", add), "{'applied':true}");
+    wire_expect(fleet_wire(0), "update", wire_format("%s,'position':0}", add), "{'applied':false}");
+    wire_refused(fleet_wire(0), "update", wire_format("%s,'position':1}", add), "bad_request",
+                 "gives a sum");
+    wire_refused(fleet_wire(0), "update", wire_format("%s,'position':9,'if_position':4}", add),
+                 "conflict", "is at 0");
+    wire_expect(fleet_wire(0), "delete", "{'table':'half','ids':[0],'source':'a','position':1}",
+                "{'applied':true}");
+    fleet_expect(0, "half", "1", "40000", 0);
+}
+END_TEST
+
 SUITE_WITH(remote_positions, .skip_reason = cluster_skip_reason)
 {
     tcase_add_checked_fixture(tests, start, fleet_stop);
     tcase_add_test(tests, a_repeat_is_answered_only_once_the_first_write_shows);
+    tcase_add_test(tests, a_repeat_is_not_refused_for_a_sum_that_it_would_make);
     tcase_add_test(tests, a_snapshot_after_a_join_waits_for_it);
 }
