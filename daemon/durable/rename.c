@@ -7,6 +7,7 @@
 
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/disk.h"
+#include "daemon/durable/files/write_record.h"
 
 /* The arrays have room for every move. */
 struct renaming_commit {

@@ -10,6 +10,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/disk.h"
+#include "daemon/durable/files/write_record.h"
 #include "daemon/store/expiry.h"
 
 static enum status_code open_parts(struct state *state, const struct state_config *config,

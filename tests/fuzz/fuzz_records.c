@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/durable/files/logged_attributes.h"
-#include "daemon/durable/files/records.h"
+#include "daemon/durable/files/write_record.h"
 #include "tests/fuzz/fuzz.h"
 
 #define STRIDE 16

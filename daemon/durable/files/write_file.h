@@ -6,7 +6,7 @@
 
 #include "common/formats/reading/file.h"
 #include "daemon/durable/files/directory.h"
-#include "daemon/durable/files/records.h"
+#include "daemon/durable/files/write_record.h"
 
 /* Of write_batch_bytes(). Up to here, a write lies in its record. */
 #define WRITE_FILE_ABOVE_BYTES (UINT64_C(1) << 20)

@@ -7,7 +7,7 @@
 
 #include "common/base/log.h"
 #include "daemon/durable/files/directory.h"
-#include "daemon/durable/files/records.h"
+#include "daemon/durable/files/write_record.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/model.h"
 #include "tests/support/engine/oracle.h"
