@@ -144,10 +144,12 @@ START_TEST(repeats_within_one_group_count_once)
     struct request *requests[90];
     unsigned applied = 0;
     start(200);
-    watch_stop_at(WATCH_PATCH, batch("first", 0));
+    struct request *first = batch("first", 0);
+    watch_stop_at(WATCH_PATCH, first);
     for (unsigned i = 0; i < 90; i++)
         fixture_submit(requests[i] = batch(i % 3 == 0 ? "a" : i % 3 == 1 ? "b" : "c", i / 9));
     watch_release();
+    ASSERT_OK(fixture_await(first), &first->status);
     for (unsigned i = 0; i < 90; i++) {
         ASSERT_OK(fixture_await(requests[i]), &requests[i]->status);
         applied += !requests[i]->result.write.repeated;
