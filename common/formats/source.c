@@ -6,7 +6,7 @@
 
 #include "common/formats/reading/meaning.h"
 #include "common/formats/reading/packed.h"
-#include "common/formats/snapshot.h"
+#include "common/formats/tensors/snapshot.h"
 #include "protocol/limits.h"
 
 const char *const source_keys_names[] = {"auto", "string", NULL};

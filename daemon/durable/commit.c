@@ -8,7 +8,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
-#include "daemon/store/expiry.h"
+#include "daemon/store/write/expiry.h"
 
 /* Checkpoints pause for these, and write a block for each, so they still outrun the log. */
 #define SMALL_COMMIT_BYTES (UINT64_C(256) << 10)

@@ -7,7 +7,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/logged_attributes.h"
 #include "daemon/durable/files/write_file.h"
-#include "daemon/store/expiry.h"
+#include "daemon/store/write/expiry.h"
 
 struct replay {
     struct state *state;

@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-#include "common/formats/snapshot.h"
+#include "common/formats/tensors/snapshot.h"
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/disk.h"
 

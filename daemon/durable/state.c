@@ -11,7 +11,7 @@
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_record.h"
-#include "daemon/store/expiry.h"
+#include "daemon/store/write/expiry.h"
 
 static enum status_code open_parts(struct state *state, const struct state_config *config,
                                    struct status *status)

@@ -8,9 +8,9 @@
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
-#include "daemon/store/expiry.h"
 #include "daemon/store/host/throttle.h"
 #include "daemon/store/inherit.h"
+#include "daemon/store/write/expiry.h"
 
 #define MAX_TABLE_BYTES (UINT64_C(1) << 50)
 #define DELETED_BLOCK 2048

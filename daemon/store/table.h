@@ -12,10 +12,10 @@
 #include "daemon/store/device/residency.h"
 #include "daemon/store/host/host_tier.h"
 #include "daemon/store/search_copy.h"
-#include "daemon/store/table_clock.h"
 #include "daemon/store/table_info.h"
 #include "daemon/store/table_locks.h"
 #include "daemon/store/table_positions.h"
+#include "daemon/store/write/table_clock.h"
 
 /* Names are the public ones, or those of one session's temporary tables. */
 #define OWNER_PUBLIC 0

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "common/formats/snapshot.h"
+#include "common/formats/tensors/snapshot.h"
 #include "tests/fuzz/reader.h"
 
 static void seed_snapshot(enum row_type type, bool sparse)

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/formats/delta.h"
 #include "common/formats/npy.h"
-#include "common/formats/safetensors.h"
+#include "common/formats/tensors/delta.h"
+#include "common/formats/tensors/safetensors.h"
 #include "common/formats/text/dialect.h"
 
 #define MOST_MEMBERS 512

@@ -4,7 +4,7 @@
 #define HOTROW_FORMATS_ATTRIBUTES_TENSORS_H
 
 #include "common/formats/format.h"
-#include "common/formats/safetensors_header.h"
+#include "common/formats/tensors/safetensors_header.h"
 
 /* Indexed by `enum attribute_part`. */
 extern const char *const attribute_part_names[VALUES_PARTS];

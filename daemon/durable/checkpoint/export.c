@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "common/formats/reading/checksum.h"
-#include "common/formats/snapshot.h"
+#include "common/formats/tensors/snapshot.h"
 #include "daemon/durable/files/disk.h"
-#include "daemon/store/expiry.h"
 #include "daemon/store/read_view.h"
+#include "daemon/store/write/expiry.h"
 
 #define GATHERED_ROWS 256
 

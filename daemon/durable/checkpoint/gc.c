@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/formats/snapshot.h"
+#include "common/formats/tensors/snapshot.h"
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"

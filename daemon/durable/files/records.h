@@ -5,7 +5,7 @@
 #define HOTROW_DURABLE_FILES_RECORDS_H
 
 #include "daemon/durable/files/database.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 /* A key's first byte. */
 enum record_kind {

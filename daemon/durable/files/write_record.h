@@ -5,7 +5,7 @@
 #define HOTROW_DURABLE_FILES_WRITE_RECORD_H
 
 #include "daemon/durable/files/records.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 struct write_header {
     uint32_t count;

@@ -9,7 +9,7 @@
 
 #include "common/base/secret.h"
 #include "common/formats/reading/roots.h"
-#include "common/formats/safetensors_header.h"
+#include "common/formats/tensors/safetensors_header.h"
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/directory.h"
 #include "daemon/durable/files/disk.h"

@@ -4,7 +4,7 @@
 
 #include "daemon/engine/cache/warm.h"
 #include "daemon/engine/write/carry.h"
-#include "daemon/store/expiry.h"
+#include "daemon/store/write/expiry.h"
 
 /* So little is caught up with while writes are paused. */
 #define SHORT_BACKLOG_BYTES (UINT64_C(256) << 10)

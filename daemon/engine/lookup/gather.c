@@ -3,7 +3,7 @@
 #include "daemon/engine/cache/pipeline.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/gather_steps.h"
-#include "daemon/store/overlay.h"
+#include "daemon/store/write/overlay.h"
 
 /* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline.
  */

@@ -5,7 +5,7 @@
 #define HOTROW_ENGINE_WRITE_DELTA_H
 
 #include "daemon/engine/staging.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 struct delta {
     _Atomic unsigned references;

@@ -2,7 +2,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/write/write_group.h"
-#include "daemon/store/expiry.h"
+#include "daemon/store/write/expiry.h"
 
 #define INTERVAL_NS UINT64_C(250000000)
 

@@ -1,6 +1,6 @@
 /* Sweeps: expiry in the tables that nobody writes to. Every write first takes the expired rows away
- * (see store/expiry.h), so a sweep is an empty `delete`. The write lane makes one for each table
- * that is due, four times a second. It leaves to the bulk lane those that take long, and the
+ * (see store/write/expiry.h), so a sweep is an empty `delete`. The write lane makes one for each
+ * table that is due, four times a second. It leaves to the bulk lane those that take long, and the
  * temporary tables, which that lane may drop at any moment. */
 #ifndef HOTROW_ENGINE_WRITE_SWEEP_H
 #define HOTROW_ENGINE_WRITE_SWEEP_H

@@ -5,7 +5,7 @@
 #define HOTROW_ENGINE_WRITE_UPDATE_H
 
 #include "daemon/engine/staging.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 enum status_code update_prepare(struct staging *staging, const struct table *table,
                                 const struct pending_write *pending, size_t pending_count,

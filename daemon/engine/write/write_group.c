@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/memory/host_memory.h"
-#include "daemon/store/expiry.h"
+#include "daemon/store/write/expiry.h"
 
 #define FULL_BYTES (UINT64_C(8) << 20)
 

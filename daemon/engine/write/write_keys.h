@@ -4,7 +4,7 @@
 #define HOTROW_ENGINE_WRITE_WRITE_KEYS_H
 
 #include "daemon/engine/staging.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 /* Does nothing unless the ids have keys. Then it points them to their numbers: distinct keys get
  * distinct ids, none of which is another key's, now or after the pending writes. A deletion's keys

@@ -12,8 +12,8 @@
 #include "daemon/engine/write/sweep.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_group.h"
-#include "daemon/store/expiry.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/expiry.h"
+#include "daemon/store/write/write.h"
 
 /* Each takes milliseconds: writing more than the first, and freeing the second. */
 #define BULK_WRITE_BYTES (UINT64_C(1) << 20)

@@ -5,8 +5,8 @@
 
 #include "common/base/secret.h"
 #include "daemon/store/backing/backing.h"
-#include "daemon/store/overlay.h"
-#include "daemon/store/reshape.h"
+#include "daemon/store/write/overlay.h"
+#include "daemon/store/write/reshape.h"
 
 #define LEAST_OVERLAY_BYTES (UINT64_C(64) << 10)
 #define KEPT_OVERLAY_BYTES (UINT64_C(16) << 20)

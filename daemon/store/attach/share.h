@@ -6,7 +6,7 @@
 #ifndef HOTROW_STORE_ATTACH_SHARE_H
 #define HOTROW_STORE_ATTACH_SHARE_H
 
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 struct share {
     struct store *store;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/base/id_map.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 
 enum row_state {
     ROW_UNKNOWN,

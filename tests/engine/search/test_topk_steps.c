@@ -1,8 +1,8 @@
 /* Short searches beside long ones. Steps are set small, so that small tables take many. */
 #include <unistd.h>
 
-#include "daemon/engine/search/topk_cost.h"
-#include "daemon/engine/search/topk_request.h"
+#include "daemon/engine/search/topk/topk_cost.h"
+#include "daemon/engine/search/topk/topk_request.h"
 #include "tests/support/engine/topk_spy.h"
 
 enum {

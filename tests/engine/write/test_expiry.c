@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "daemon/engine/admin/configured.h"
 #include "daemon/engine/write/sweep.h"
-#include "daemon/store/table_clock.h"
+#include "daemon/store/write/table_clock.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/inspect.h"
 #include "tests/support/engine/keyed.h"

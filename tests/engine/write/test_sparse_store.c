@@ -3,7 +3,7 @@
 
 #include "daemon/store/build.h"
 #include "daemon/store/read_view.h"
-#include "daemon/store/write.h"
+#include "daemon/store/write/write.h"
 #include "tests/support/kernels/device.h"
 #include "tests/support/suite.h"
 

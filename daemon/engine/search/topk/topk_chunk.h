@@ -1,0 +1,43 @@
+/* Chunks: consecutive rows of a read view, where kernels reach them.
+ *
+ * Rows that lie there already are used in place. A cached table's rows are streamed from the host
+ * tier into scratch, past the cache. Where some have been written since the view began, a complete
+ * search takes the saved ones beside the rest; for any other they are put back into a copy. For the
+ * topk lane, which holds the table's slow lock for as long as it uses a chunk. */
+#ifndef HOTROW_ENGINE_SEARCH_TOPK_TOPK_CHUNK_H
+#define HOTROW_ENGINE_SEARCH_TOPK_TOPK_CHUNK_H
+
+#include "daemon/engine/search/topk/topk_site.h"
+#include "daemon/engine/where/where.h"
+#include "daemon/store/read_view.h"
+
+/* Every chunk starts at a multiple of this, which aligns its rows and its part of a bitmap. */
+#define CHUNK_UNIT 128
+
+struct chunk_order {
+    const struct read_view *view;
+    uint64_t first;
+    uint64_t most_rows;       /* a multiple of CHUNK_UNIT */
+    bool by_candidates;       /* few rows will be read; of a cached table, none that is deleted */
+    bool filtered;            /* tags will be read */
+    attribute_set attributes; /* that will be read; only by kernels on the host */
+};
+
+struct chunk {
+    uint64_t first;
+    uint32_t count;
+    const uint8_t *rows;
+    const uint32_t *skip;
+    const uint64_t *tags;
+    const uint64_t *ids; /* a host array, of each row of a sparse table; else NULL */
+    struct replaced_rows replaced;
+    struct value_column columns[LIMIT_ATTRIBUTES]; /* those that were ordered */
+};
+
+/* The rows that the chunk would have. */
+uint32_t chunk_length(const struct search_site *site, const struct chunk_order *order);
+/* Queues its copies on the site's stream. Their memory comes from the lease. */
+enum status_code chunk_open(const struct search_site *site, const struct chunk_order *order,
+                            struct lease *lease, struct chunk *chunk, struct status *status);
+
+#endif

@@ -1,0 +1,432 @@
+#include "daemon/engine/search/topk/topk_scan.h"
+
+#include <string.h>
+
+#include "daemon/engine/search/topk/topk_cost.h"
+#include "daemon/engine/search/topk/topk_names.h"
+#include "kernels/score_key.h"
+
+#define SCRATCH_BYTES UINT64_C(256000000)
+#define USUAL_STEP_ROWS 2048 /* a group is small enough for a step to have this many */
+#define MOST_QUERY_PARTS 32  /* since each part reads the query's lists again */
+#define MOST_STEP_ROWS (UINT64_C(1) << 31)
+
+_Static_assert(LIMIT_QUERY_VECTORS <= SCAN_GROUP_QUERIES, "a query fits a group");
+
+/* What a group's queries cost, apart from scanning the rows; and what that goes by. */
+struct group_cost {
+    double places;
+    double lists;
+    uint32_t vectors;
+    uint32_t tests;
+};
+
+/* What the next step may cost, at the site's pace. */
+static double step_cost(const struct scan *scan)
+{
+    return scan->task->step / scan->site.slowness;
+}
+
+/* A list of exclusions or a condition that is also the last query's costs nothing more. */
+static void add_cost(const struct scan *scan, uint32_t at, struct group_cost *total)
+{
+    const struct pace *pace = &scan->site.pace;
+    const struct search_query *query = &scan->queries[at];
+    const struct search_options *options = &scan->options[at];
+    const bool shared = at > 0 && query->exclude.numbers == query[-1].exclude.numbers &&
+                        query->exclude.count == query[-1].exclude.count;
+    const uint32_t tests = options->where ? options->where->work : 0;
+    total->places += query->k * pace->place;
+    total->lists +=
+        (shared ? 0 : (double)query->exclude.count * pace->listed_id) +
+        (double)query->candidates.count *
+            topk_candidate_cost(pace, scan->reader.view.table, options->vector_count, tests);
+    total->vectors += options->vector_count;
+    total->tests += at > 0 && options->where == options[-1].where ? 0 : tests;
+}
+
+/* A first query that alone costs several steps is spread over them by its rows. */
+static uint64_t rows_a_step(const struct scan *scan)
+{
+    const struct read_view *view = &scan->reader.view;
+    struct group_cost cost = {0};
+    add_cost(scan, 0, &cost);
+    const double parts =
+        fmin(floor((cost.places + cost.lists) / step_cost(scan)), MOST_QUERY_PARTS);
+    double rows = parts > 1 ? (double)view->row_count / parts : (double)MOST_STEP_ROWS;
+    for (uint32_t i = 1; i < scan->job.query_count; i++)
+        add_cost(scan, i, &cost);
+    if (!scan->job.by_candidates)
+        rows = fmin(rows, step_cost(scan) / topk_row_cost(&scan->site.pace, view->table,
+                                                          cost.vectors, cost.tests));
+    return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
+}
+
+static struct chunk_order order_for(const struct scan *scan)
+{
+    struct chunk_order order = {
+        .view = &scan->reader.view,
+        .first = scan->first_row,
+        .most_rows = rows_a_step(scan),
+        .by_candidates = scan->job.by_candidates,
+    };
+    for (uint32_t i = 0; i < scan->request_count; i++) {
+        const struct tag_filter filter = scan->requests[i]->filter;
+        order.filtered |= filter.all || filter.any || filter.none;
+        order.attributes |= scan->requests[i]->options.attributes;
+    }
+    return order;
+}
+
+/* Moves `next` past the requests that have no query left. False if none has. */
+static bool find_next(struct scan *scan)
+{
+    for (struct origin *next = &scan->next; next->request < scan->request_count;
+         *next = (struct origin){next->request + 1, 0}) {
+        const struct topk *topk = scan->requests[next->request];
+        if (!topk_failed(topk) && next->query < topk->query_count)
+            return true;
+    }
+    return false;
+}
+
+/* True if a step of this many queries would be too long, however few its rows. */
+static bool overfills_step(const struct scan *scan, uint32_t queries, struct group_cost cost)
+{
+    const struct pace *pace = &scan->site.pace;
+    const struct read_view *view = &scan->reader.view;
+    const double step = step_cost(scan);
+    const double rows =
+        scan->job.by_candidates ? 0 : fmin((double)view->row_count, USUAL_STEP_ROWS);
+    return cost.lists > step || (queries > pace->sorters && cost.places > step) ||
+           (cost.vectors > pace->free_queries &&
+            rows * topk_row_cost(pace, view->table, cost.vectors, cost.tests) > step);
+}
+
+static void fill_group(struct scan *scan)
+{
+    const struct pace *pace = &scan->site.pace;
+    struct group_cost total = {0};
+    uint64_t places = 0;
+    uint32_t count = 0;
+    for (; count < SCAN_GROUP_QUERIES && find_next(scan); scan->next.query++) {
+        const struct topk *topk = scan->requests[scan->next.request];
+        struct search_query *query = &scan->queries[count];
+        *query = topk_query(topk, scan->next.query);
+        scan->options[count] = topk_query_options(topk, scan->next.query);
+        add_cost(scan, count, &total);
+        places += query->k;
+        if (count == 0) /* Every group would have a list that all queries share. */
+            total.lists -= (double)query->exclude.count * pace->listed_id;
+        else if (places > SCAN_GROUP_PLACES || total.vectors > SCAN_GROUP_QUERIES ||
+                 overfills_step(scan, count + 1, total))
+            break;
+        scan->origins[count++] = scan->next;
+    }
+    scan->job.query_count = count;
+}
+
+static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
+{
+    const struct chunk_order order = order_for(scan);
+    struct search_job job = scan->job;
+    job.row_count = chunk_length(&scan->site, &order);
+    job.query_count = queries;
+    job.ids = (const int64_t *)host_tier_ids(&order.view->table->host);
+    return scan->site.ops->search_scratch(scan->site.backend, &job);
+}
+
+/* Halves the group until its scratch fits, or is mostly what its queries share. */
+static void fit_group(struct scan *scan)
+{
+    const uint64_t arena = scan->site.scratch->device_bytes;
+    const uint64_t limit = arena > 0 ? min_u64(arena / 2, SCRATCH_BYTES) : SCRATCH_BYTES;
+    uint32_t count = scan->job.query_count;
+    for (uint64_t bytes = count > 1 ? scratch_for(scan, count) : 0; bytes > limit;) {
+        const uint64_t halved = scratch_for(scan, (count + 1) / 2);
+        if (halved > bytes / 8 * 7 && scratch_for(scan, 1) > bytes / 2)
+            break;
+        count = (count + 1) / 2;
+        bytes = halved;
+        scan->next = scan->origins[count];
+    }
+    scan->job.query_count = count;
+}
+
+/* Where the queries end of the request that has the group's query `first`. */
+static uint32_t end_of_request(const struct scan *scan, uint32_t first)
+{
+    uint32_t end = first + 1;
+    while (end < scan->job.query_count &&
+           scan->origins[end].request == scan->origins[first].request)
+        end++;
+    return end;
+}
+
+static void stage_group(const struct scan *scan)
+{
+    _Static_assert(SCAN_GROUP_QUERIES <= TOPK_RING_QUERIES, "a group's vectors are staged at once");
+    for (uint32_t first = 0, end; first < scan->job.query_count; first = end) {
+        const struct origin origin = scan->origins[first];
+        end = end_of_request(scan, first);
+        topk_stage_vectors(scan->requests[origin.request], origin.query, end - first);
+    }
+}
+
+/* Fails the query's request, whose queries stay in the group as stand-ins. */
+static enum status_code refuse_nan(struct scan *scan, struct origin culprit)
+{
+    const uint64_t bytes = scan->job.format.dim * sizeof(float);
+    float *stand_in = lease_take(&scan->lease, MEMORY_PINNED, bytes, &scan->status);
+    if (!stand_in)
+        return scan->status.code;
+    topk_write_stand_in(scan->job.metric, scan->job.format.dim, stand_in);
+    topk_refuse_nan(scan->requests[culprit.request], culprit.query);
+    for (uint32_t i = 0; i < scan->job.query_count; i++) {
+        if (scan->origins[i].request != culprit.request)
+            continue;
+        scan->queries[i].vector = stand_in;
+        scan->options[i] = (struct search_options){.vector_count = 1};
+        scan->queries[i].threshold = -score_worst(scan->job.metric != METRIC_L2);
+    }
+    return STATUS_OK;
+}
+
+static bool group_is_wanted(const struct scan *scan)
+{
+    for (uint32_t i = 0; i < scan->job.query_count; i++)
+        if (!topk_failed(scan->requests[scan->origins[i].request]))
+            return true;
+    return false;
+}
+
+static void run_job(const struct scan *scan, struct search_job *job)
+{
+    struct table *table = scan->reader.view.table;
+    job->narrow_counts = job->narrow ? search_copy_hold(table) : NULL;
+    scan->site.ops->search(scan->site.stream, job);
+    if (job->narrow)
+        search_copy_release(table);
+}
+
+static enum status_code search(struct scan *scan, const struct chunk *chunk, struct lease *lease)
+{
+    const struct search_site *site = &scan->site;
+    int64_t nan_query = -1;
+    struct search_job job = scan->job;
+    job.rows = chunk->rows;
+    job.row_count = chunk->count;
+    job.first = chunk->first;
+    job.skip = chunk->skip;
+    job.tags = chunk->tags;
+    job.ids = (const int64_t *)chunk->ids;
+    job.replaced = chunk->replaced;
+    job.columns = chunk->columns;
+    job.nan_query = &nan_query;
+    job.scratch = lease_take(lease, MEMORY_DEVICE, site->ops->search_scratch(site->backend, &job),
+                             &scan->status);
+    if (!job.scratch)
+        return scan->status.code;
+    do {
+        run_job(scan, &job);
+        TRY(site->ops->wait(site->stream, &scan->status));
+        if (nan_query >= 0)
+            TRY(refuse_nan(scan, scan->origins[nan_query]));
+    } while (nan_query >= 0 && group_is_wanted(scan));
+    if (scan->merges && group_is_wanted(scan))
+        return merge_add(&scan->merge, scan->lane, &job, &scan->status);
+    return STATUS_OK;
+}
+
+/* Searches the group's next chunk. */
+static enum status_code search_chunk(struct scan *scan)
+{
+    const struct search_site *site = &scan->site;
+    const struct chunk_order order = order_for(scan);
+    struct lease lease = {.scratch = site->scratch};
+    struct chunk chunk;
+    enum status_code code = chunk_open(site, &order, &lease, &chunk, &scan->status);
+    if (code == STATUS_OK)
+        code = search(scan, &chunk, &lease);
+    if (code != STATUS_OK)
+        site->ops->wait(site->stream, &(struct status){0});
+    lease_end(&lease);
+    lane_note_progress();
+    scan->first_row += chunk.count;
+    return code;
+}
+
+/* A request's queries lie side by side in the group, as they do in its results. */
+static enum status_code deliver(struct scan *scan)
+{
+    merge_finish(&scan->merge);
+    for (uint32_t first = 0, end; first < scan->job.query_count; first = end) {
+        const struct origin origin = scan->origins[first];
+        end = end_of_request(scan, first);
+        const struct topk *topk = scan->requests[origin.request];
+        const struct search_query to = topk_query(topk, origin.query);
+        ranked_put(&topk->staging, (struct ranking){to.numbers, to.scores, to.count},
+                   merge_best(&scan->merge, first), end - first, to.k);
+    }
+    return scan->lane->ops->wait(scan->lane->stream, &scan->status);
+}
+
+/* The first chunk also tells which of the group's queries are beyond float32. */
+static enum status_code search_first_chunk(struct scan *scan)
+{
+    double norms[SCAN_GROUP_QUERIES];
+    scan->job.norms = norms;
+    const enum status_code code = search_chunk(scan);
+    scan->job.norms = NULL;
+    scan->next_extreme = scan->extreme_count = 0;
+    if (code != STATUS_OK || !group_is_wanted(scan))
+        return code;
+    if (scan->job.metric == METRIC_L2)
+        TRY(reader_catch_up(&scan->reader, &scan->status));
+    const double *norm = norms;
+    for (uint32_t i = 0; i < scan->job.query_count; i++) {
+        bool extreme = false;
+        for (uint32_t vector = 0; vector < scan->options[i].vector_count; vector++)
+            extreme |= float64_is_needed(&scan->reader, scan->job.metric, *norm++, &scan->sample);
+        if (extreme)
+            scan->extremes[scan->extreme_count++] = scan->origins[i];
+    }
+    return STATUS_OK;
+}
+
+static enum status_code begin_group(struct scan *scan)
+{
+    const struct read_view *view = &scan->reader.view;
+    fill_group(scan);
+    fit_group(scan);
+    stage_group(scan);
+    const struct chunk_order order = order_for(scan);
+    scan->merges = view->table->host.sparse || scan->site.on_host ||
+                   chunk_length(&scan->site, &order) < view->row_count;
+    scan->merge = (struct merge){.queries = scan->queries,
+                                 .options = scan->job.options,
+                                 .query_count = scan->job.query_count,
+                                 .row_count = view->row_count,
+                                 .largest = scan->job.metric != METRIC_L2,
+                                 .settles_ties = view->table->host.sparse &&
+                                                 !scan->site.ops->search_is_complete};
+    if (scan->merges)
+        TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
+    return search_first_chunk(scan);
+}
+
+static enum status_code step_group(struct scan *scan)
+{
+    struct read_view *view = &scan->reader.view;
+    TRY(scan->first_row == 0 ? begin_group(scan) : search_chunk(scan));
+    if (scan->first_row < view->row_count && group_is_wanted(scan)) {
+        /* The view must keep the keys of the rows that were found, for their names. */
+        if (!find_next(scan) && scan->extreme_count == 0 && !view->table->host.keyed)
+            view->cursor = scan->first_row;
+        return STATUS_OK;
+    }
+    scan->first_row = 0;
+    if (scan->merges)
+        TRY(deliver(scan));
+    lease_end(&scan->lease);
+    return STATUS_OK;
+}
+
+/* Moves `next_extreme` past those whose requests have failed. False if none is left. */
+static bool find_extreme(struct scan *scan)
+{
+    for (; scan->next_extreme < scan->extreme_count; scan->next_extreme++) {
+        if (!topk_failed(scan->requests[scan->extremes[scan->next_extreme].request]))
+            return true;
+        float64_end(&scan->float64);
+    }
+    return false;
+}
+
+static void step_extreme(struct scan *scan)
+{
+    const struct origin origin = scan->extremes[scan->next_extreme];
+    if (float64_step(&scan->float64, &scan->reader, scan->requests[origin.request], origin.query))
+        return;
+    float64_end(&scan->float64);
+    scan->next_extreme++;
+}
+
+/* Does the next piece of work. False if it has failed, or was the last. */
+static bool advance(struct scan *scan)
+{
+    for (uint32_t i = 0; i < scan->request_count; i++)
+        ranked_check_wanted(&scan->requests[i]->staging);
+    for (; scan->next_lists < scan->request_count; scan->next_lists++)
+        if (!topk_fill_lists(scan->requests[scan->next_lists], &scan->reader))
+            return true;
+    if (scan->first_row == 0 && find_extreme(scan))
+        step_extreme(scan);
+    else if ((scan->first_row > 0 || find_next(scan)) && step_group(scan) != STATUS_OK)
+        return false;
+    return scan->first_row > 0 || find_extreme(scan) || find_next(scan);
+}
+
+/* Takes the table's slow lock, whatever it returns. The first step also begins the view. */
+static enum status_code enter(struct scan *scan)
+{
+    struct table *table = scan->requests[0]->table;
+    if (!scan->reader.view.table) {
+        read_view_begin_search(&scan->reader.view, table);
+        for (uint32_t i = 0; i < scan->request_count; i++)
+            topk_bind(scan->requests[i]);
+        TRY(site_open(&scan->site, &scan->status));
+    } else {
+        table_read_lock(table, TABLE_SLOW);
+        if (scan->lane->store->closing)
+            return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
+    }
+    TRY(table_check_alive(table, &scan->status));
+    if (!scan->job.by_candidates)
+        scan->job.narrow = search_copy_offer(table);
+    return STATUS_OK;
+}
+
+static void end(struct scan *scan)
+{
+    float64_end(&scan->float64);
+    lease_end(&scan->lease);
+    site_close(&scan->site);
+    for (uint32_t i = 0; scan->status.code == STATUS_OK && i < scan->request_count; i++)
+        topk_name_results(scan->requests[i], &scan->reader);
+    reader_close(&scan->reader);
+    for (uint32_t i = 0; scan->status.code != STATUS_OK && i < scan->request_count; i++)
+        if (!topk_failed(scan->requests[i]))
+            scan->requests[i]->staging.request->status = scan->status;
+}
+
+void scan_init(struct scan *scan, const struct task *task, struct topk *const *requests,
+               uint32_t count)
+{
+    struct lane *lane = task->lane;
+    const struct topk_args *args = topk_args_of(requests[0]);
+    memset(scan, 0, offsetof(struct scan, queries));
+    scan->lane = scan->reader.lane = lane;
+    scan->site = site_for(lane, args);
+    scan->task = task;
+    scan->requests = requests;
+    scan->request_count = count;
+    scan->job = (struct search_job){.format = requests[0]->table->host.format,
+                                    .metric = args->metric,
+                                    .by_candidates = tensor_given(&args->candidates.ids),
+                                    .queries = scan->queries};
+    for (uint32_t i = 0; i < count; i++)
+        if (topk_has_options(topk_args_of(requests[i])))
+            scan->job.options = scan->options;
+    scan->lease = (struct lease){.scratch = &lane->device->scratch};
+}
+
+bool scan_step(struct scan *scan)
+{
+    const bool more = enter(scan) == STATUS_OK && advance(scan);
+    if (more)
+        table_read_unlock(scan->reader.view.table, TABLE_SLOW);
+    else
+        end(scan);
+    return more;
+}

@@ -1,0 +1,79 @@
+/* A batch as it is applied, for store/write/write.c alone. That gets its memory, and show.c then
+ * takes the locks, under which host.c and device.c change the table. For the table's writer. */
+#ifndef HOTROW_STORE_WRITE_CHANGE_H
+#define HOTROW_STORE_WRITE_CHANGE_H
+
+#include "daemon/store/read_view.h"
+#include "daemon/store/write/overlay.h"
+
+#define WRITE_PIECE_BYTES (UINT64_C(512) << 10) /* that one worker copies */
+
+/* Either rows or deletions. */
+struct write {
+    struct store *store;
+    struct stream *stream;
+    struct table *table;
+    const struct write_batch *batch;
+    uint64_t *numbers; /* each id's row; ROW_NONE for a deleted id that had none */
+    /* Positions in the batch of the ids whose rows come or go, and the index entry of each. */
+    uint64_t *changes;
+    uint64_t *entries;
+    uint64_t change_count;
+    uint32_t *codes; /* `count` for each of the batch's attributes; numbers leave theirs unused */
+    struct attribute_extent *extents; /* that the table will have */
+    /* Where a resident table's small arrays are patched from: three parts of `count` items. */
+    struct index_entry *staged;
+    /* Where the GPU reads the rows, and their ids or, for a resident table, their numbers. */
+    const uint8_t *gpu_rows;
+    const uint64_t *gpu_places;
+    uint64_t pending_additions;
+    uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
+};
+
+/* One table's batch, as it is applied. Its `deleted` are a second part, whose arrays follow the
+ * first's. Rows are added before those go, so none takes the number of another. */
+struct table_change {
+    struct table *table;
+    const struct write_batch *batch;
+    struct write parts[2];
+    int part_count;
+    struct write_batch deletions;
+    struct attribute_extent extents[SCHEMA_MOST];
+    struct changed_rows rows;
+    struct table_overlay overlay;
+    struct lease *lease;
+};
+
+/* What the batch stores in a column, or NULL. Its ids are stored only as rows are added. */
+static inline const uint8_t *values_of(const struct write_batch *batch, enum column column)
+{
+    return column == COLUMN_IDS ? NULL : batch->columns[column];
+}
+
+/* In host.c. These two change nothing that a reader sees. */
+void write_find_rows(struct write *write);
+enum status_code write_intern_attributes(const struct write *write, struct status *status);
+/* Before any row is copied. Those that are to be added have no values yet. */
+void write_find_extents(const struct write *write);
+/* No reader looks beyond the table's end, so the rows that go there need no lock. */
+void write_copy_ahead(struct write *write);
+/* Which ids have a row, for a range of the `changes`; all else; and both. */
+void write_change_ids(const struct write *write, uint64_t begin, uint64_t end);
+void write_change_values(const struct write *write);
+void write_change_host(const struct write *write);
+
+/* In device.c. */
+/* Does what it can before lookups have to wait: brings the batch onto the GPU, and the rows into
+ * this core's cache. That also takes the first launch after a sleep, which is ten times slower. */
+enum status_code write_bring_near(struct write *write, struct lease *lease, struct status *status);
+/* The GPU does this while the host changes its own rows. */
+void write_start_on_gpu(const struct write *write);
+/* It ends with a wait, even for an empty batch: the fallback row may be on its way. */
+enum status_code write_finish_on_gpu(const struct write *write, struct status *status);
+
+/* In show.c. Makes the changes, which have their memory and are in the order of their tables'
+ * addresses, so that each reader sees all or none. It fails only with the GPU. */
+enum status_code write_show(struct table_change *changes, const struct table_change *end,
+                            struct status *status);
+
+#endif

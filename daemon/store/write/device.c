@@ -1,0 +1,125 @@
+/* What a batch changes in the GPU's copies. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/store/device/cache_steps.h"
+#include "daemon/store/device/placement.h"
+#include "daemon/store/write/change.h"
+
+static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
+                    const void *from, uint64_t count, uint32_t stride)
+{
+    gpu_array_scatter(write->store->device.backend, write->stream, to, places, from, count, stride);
+}
+
+static void clear_resident(const struct write *write, uint64_t *rows)
+{
+    uint64_t *zeros = memset(rows + write->change_count, 0, write->change_count * sizeof *zeros);
+    for (uint64_t change = 0; change < write->change_count; change++)
+        rows[change] = write->numbers[write->changes[change]];
+    residency_clear_rows(&write->table->residency, write->stream, rows, zeros, write->change_count);
+}
+
+/* Copies the words of the deleted bitmap that hold the changed rows. */
+static void patch_deleted(const struct write *write, uint64_t *places)
+{
+    const struct gpu_array *to = &write->table->residency.resident[COLUMN_DELETED];
+    const uint32_t *from = host_tier_deleted(&write->table->host);
+    if (!to->data || !from)
+        return;
+    uint32_t *words = (uint32_t *)(places + write->change_count);
+    /* Without this list a word may be copied twice, which does no harm. */
+    uint32_t *seen = calloc(bitmap_words(to->bytes / sizeof *words), sizeof *seen);
+    uint64_t count = 0;
+    for (uint64_t change = 0; change < write->change_count; change++) {
+        const uint64_t place = write->numbers[write->changes[change]] / 32;
+        if (seen && bitmap_get(seen, place))
+            continue;
+        if (seen)
+            bitmap_put(seen, place, true);
+        words[count] = from[place];
+        places[count++] = place;
+    }
+    free(seen);
+    scatter(write, to, places, words, count, sizeof *words);
+}
+
+void write_start_on_gpu(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    const struct table *table = write->table;
+    if (batch->rows && table->residency.resident[COLUMN_ROWS].data)
+        scatter(write, &table->residency.resident[COLUMN_ROWS], write->gpu_places, write->gpu_rows,
+                batch->count, table->host.format.stride);
+}
+
+static void change_resident(const struct write *write)
+{
+    const struct write_batch *batch = write->batch;
+    struct table *table = write->table;
+    const struct host_tier *host = &table->host;
+    if (table->residency.resident[COLUMN_ROWS].unbacked)
+        return;
+    for (int column = COLUMN_ROWS + 1; column < VALUE_COLUMNS; column++)
+        if (column_traits[column].resident && values_of(batch, column))
+            scatter(write, &table->residency.resident[column], write->numbers,
+                    values_of(batch, column), batch->count, column_width(host->format, column));
+    if (!batch->rows && residency_needs_clearing(&table->residency))
+        clear_resident(write, (uint64_t *)(write->staged + batch->count));
+    patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count));
+    if (!host->sparse)
+        return;
+    placement_sync_index(&table->residency, write->stream);
+    for (uint64_t change = 0; change < write->change_count; change++)
+        write->staged[change] = host->index.view.entries[write->entries[change]];
+    scatter(write, &table->residency.resident[RESIDENT_INDEX], write->entries, write->staged,
+            write->change_count, sizeof *write->staged);
+}
+
+enum status_code write_finish_on_gpu(const struct write *write, struct status *status)
+{
+    if (!write->table->residency.cached)
+        change_resident(write);
+    else if (write->batch->count > 0)
+        return cache_patch(&write->store->device.caches, write->stream, &write->table->residency,
+                           write->gpu_places, write->gpu_rows, write->batch->count, status);
+    return write->store->device.backend->ops->wait(write->stream, status);
+}
+
+static const void *bring_to_gpu(const struct write *write, const void *items, uint32_t stride,
+                                struct lease *lease)
+{
+    const uint64_t count = write->batch->count;
+    struct status ignored;
+    const struct gpu_array to = {.data = lease_take(lease, MEMORY_DEVICE, count * stride, &ignored),
+                                 .bytes = count * stride};
+    if (!to.data)
+        return items;
+    scatter(write, &to, NULL, items, count, stride);
+    return to.data;
+}
+
+/* A prefetch instruction may be dropped; a load is not. */
+static void touch(const volatile uint8_t *row, uint32_t stride)
+{
+    for (uint32_t at = 0; at < stride; at += 64)
+        (void)row[at];
+    (void)row[stride - 1];
+}
+
+enum status_code write_bring_near(struct write *write, struct lease *lease, struct status *status)
+{
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    const uint32_t stride = host->format.stride;
+    const bool on_gpu = !write->store->device.backend->shares_host_memory;
+    if (on_gpu)
+        write->gpu_rows = bring_to_gpu(write, write->gpu_rows, stride, lease);
+    for (uint64_t i = 0; i < batch->count; i++) {
+        touch(batch->rows + i * stride, stride);
+        touch(host_tier_row(host, write->numbers[i]), stride);
+    }
+    if (on_gpu)
+        write->gpu_places = bring_to_gpu(write, write->gpu_places, sizeof(uint64_t), lease);
+    return write->store->device.backend->ops->wait(write->stream, status);
+}

@@ -1,0 +1,257 @@
+#include "daemon/store/write/write.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/memory/host_memory.h"
+#include "daemon/store/attach/share.h"
+#include "daemon/store/attributes/intern.h"
+#include "daemon/store/read_view.h"
+#include "daemon/store/write/change.h"
+#include "daemon/store/write/compact.h"
+
+#define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */
+#define QUICK_BYTES (UINT64_C(16) << 20)
+
+static struct reshaping reshaping_for(const struct write *write)
+{
+    return (struct reshaping){write->store, write->stream, write->table, write->batch->unserved};
+}
+
+static enum status_code make_room(const struct write *write, struct status *status)
+{
+    const struct write_batch *batch = write->batch;
+    const struct host_tier *host = &write->table->host;
+    const uint64_t changes = write->pending_additions + write->change_count;
+    const bool adds = host->sparse && batch->rows && changes > 0;
+    const uint64_t rows = adds ? host->row_count - host->deleted_count + changes : 0;
+    if (rows > SPARSE_MAX_ROWS)
+        return status_fail(status, STATUS_TOO_LARGE,
+                           "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
+    struct host_shape shape = host_tier_shape(host);
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        shape.has[column] |= values_of(batch, column) != NULL;
+    shape.has[COLUMN_DELETED] |= !batch->rows && changes > 0;
+    if (rows <= shape.capacity && rows <= shape.keys && host_tier_has_shape(host, shape))
+        return STATUS_OK;
+    const struct reshaping reshaping = reshaping_for(write);
+    return reshape_grow(&reshaping, shape, rows, status);
+}
+
+static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
+{
+    const uint64_t count = write_batch_ids(write->batch);
+    const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t) +
+                                    write->batch->attributes.count * sizeof *write->codes);
+    write->staged = write->batch->workspace;
+    if (!write->staged)
+        write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
+    if (!write->staged)
+        return false;
+    write->numbers = (uint64_t *)(write->staged + 3 * count);
+    write->changes = write->numbers + count;
+    write->entries = write->changes + count;
+    write->codes = (uint32_t *)(write->entries + count);
+    return true;
+}
+
+static void begin_change(struct table_change *change, struct write write, struct lease *lease)
+{
+    *change = (struct table_change){
+        .table = write.table, .batch = write.batch, .part_count = 1, .lease = lease};
+    write.extents = change->extents;
+    change->parts[0] = write;
+}
+
+/* Once the first part has its workspace. */
+static void add_deletions(struct table_change *change)
+{
+    const struct write_batch *batch = change->batch;
+    struct write *write = &change->parts[change->part_count++];
+    change->deletions = (struct write_batch){
+        .ids = batch->deleted, .count = batch->deleted_count, .unserved = batch->unserved};
+    *write = change->parts[0];
+    write->batch = &change->deletions;
+    write->staged += 3 * batch->count;
+    write->numbers += batch->count;
+    write->changes += batch->count;
+    write->entries += batch->count;
+}
+
+static enum status_code prepare_parts(struct table_change *change, struct status *status)
+{
+    struct write *first = &change->parts[0];
+    if (!take_workspace(first, change->lease, status))
+        return STATUS_OUT_OF_MEMORY;
+    TRY(table_reserve_position(change->table, change->batch->position.source, status));
+    if (change->batch->deleted_count > 0)
+        add_deletions(change);
+    for (struct write *write = first; write < first + change->part_count; write++) {
+        write_find_rows(write);
+        TRY(make_room(write, status));
+    }
+    TRY(share_reserve(change->table, change->batch, status));
+    return change->batch->workspace ? STATUS_OK : write_intern_attributes(first, status);
+}
+
+/* A deletion is how memory is freed, so it must work when there is little. */
+static enum status_code prepare(struct table_change *change, struct status *status)
+{
+    const bool deletes = !change->batch->rows;
+    const bool used_reserve = deletes && host_memory_use_reserve(true);
+    const enum status_code code = prepare_parts(change, status);
+    if (deletes)
+        host_memory_use_reserve(used_reserve);
+    return code;
+}
+
+static enum status_code name_table(const struct table *table, struct status *status)
+{
+    return status_prefix(status, "table \"%s\": ", table->name);
+}
+
+uint64_t write_batch_bytes(const struct table *table, const struct write_batch *batch)
+{
+    uint64_t bytes = batch->deleted_count * sizeof *batch->deleted;
+    for (int column = 0; column < VALUE_COLUMNS; column++)
+        bytes += batch->columns[column] ? batch->count * table->host.widths[column] : 0;
+    for (uint32_t i = 0; i < batch->attributes.count; i++)
+        bytes += attribute_values_bytes(&batch->attributes.items[i], batch->count);
+    return bytes;
+}
+
+enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,
+                               struct write_batch *batch, uint64_t pending_additions,
+                               struct lease *lease, struct status *status)
+{
+    struct table_change change;
+    begin_change(&change,
+                 (struct write){.store = store,
+                                .stream = stream,
+                                .table = table,
+                                .batch = batch,
+                                .pending_additions = pending_additions},
+                 lease);
+    if (prepare(&change, status) != STATUS_OK)
+        return name_table(table, status);
+    table->host.reserved_ids += write_batch_ids(batch);
+    table->host.last_reserved = batch->workspace = change.parts[0].staged;
+    batch->additions = batch->rows ? change.parts[0].change_count : 0;
+    return STATUS_OK;
+}
+
+/* True if no later batch is reserved. Shrinking would take back its room, and sweeping its codes.
+ */
+static bool end_reservation(struct table *table, const struct write_batch *batch)
+{
+    const bool is_last = !batch->workspace || batch->workspace == table->host.last_reserved;
+    if (is_last) {
+        table->host.reserved_ids = 0;
+        share_trim(table);
+    }
+    return is_last;
+}
+
+void write_cancel(struct table *table, const struct write_batch *batch)
+{
+    if (end_reservation(table, batch))
+        intern_sweep_if_due(table, false);
+}
+
+static enum status_code end_change(const struct table_change *change, enum status_code code,
+                                   struct status *status)
+{
+    struct table *table = change->table;
+    const struct reshaping reshaping = reshaping_for(&change->parts[0]);
+    if (!end_reservation(table, change->batch) || code != STATUS_OK)
+        return code;
+    intern_sweep_if_due(table, compact_is_due(table, 0));
+    return compact_if_due(&reshaping, status);
+}
+
+/* They are in the order of their tables' addresses, and share a lease. */
+static enum status_code apply_changes(struct table_change *changes, size_t count,
+                                      struct status *status)
+{
+    const struct table_change *end = changes + count;
+    enum status_code code = STATUS_OK;
+    for (struct table_change *change = changes; change < end && code == STATUS_OK; change++)
+        code = prepare(change, status);
+    if (code == STATUS_OK)
+        code = write_show(changes, end, status);
+    lease_end(changes->lease);
+    for (const struct table_change *change = changes; change < end; change++)
+        code = end_change(change, code, status);
+    return code == STATUS_OK || count > 1 ? code : name_table(changes->table, status);
+}
+
+enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
+                             const struct write_batch *batch, struct status *status)
+{
+    struct lease lease = {.scratch = &store->device.scratch};
+    struct table_change change;
+    begin_change(&change,
+                 (struct write){.store = store, .stream = stream, .table = table, .batch = batch},
+                 &lease);
+    return apply_changes(&change, 1, status);
+}
+
+uint64_t write_joint_bytes(size_t count)
+{
+    return count * (sizeof(struct table_change) + sizeof(struct write));
+}
+
+static int compare_tables(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)((const struct write *)left)->table;
+    const uintptr_t b = (uintptr_t)((const struct write *)right)->table;
+    return (a > b) - (a < b);
+}
+
+enum status_code write_apply_jointly(struct store *store, struct stream *stream,
+                                     const struct pending_write *writes, size_t count, void *room,
+                                     struct status *status)
+{
+    struct lease lease = {.scratch = &store->device.scratch};
+    struct table_change *changes = room;
+    struct write *sorted = (struct write *)(changes + count);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = (struct write){
+            .store = store, .stream = stream, .table = writes[i].table, .batch = &writes[i].batch};
+    qsort(sorted, count, sizeof *sorted, compare_tables);
+    for (size_t i = 0; i < count; i++)
+        begin_change(&changes[i], sorted[i], &lease);
+    return count == 0 ? STATUS_OK : apply_changes(changes, count, status);
+}
+
+/* Growing may resize a large cache, or move the table there, which waits for its read views. */
+static bool grows_slowly(const struct table *table)
+{
+    const struct host_tier *host = &table->host;
+    if (host->capacity > QUICK_ROWS || host->capacity * host->format.stride > QUICK_BYTES)
+        return true;
+    if (table->residency.cached)
+        return table->residency.cache->shared && table->residency.cache_rows > QUICK_ROWS;
+    return table->residency.may_be_cached && read_view_any_search(table);
+}
+
+bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)
+{
+    const struct host_tier *host = &table->host;
+    const uint64_t ids = host->reserved_ids + count;
+    if (host->sweep_is_due || compact_is_due(table, deletes ? ids : 0) ||
+        read_view_may_overfill(table, ids))
+        return true;
+    const uint64_t rows = host->row_count - host->deleted_count + ids;
+    return host->sparse && !deletes && rows > min_u64(host->capacity, host->index.capacity) &&
+           grows_slowly(table);
+}
+
+enum status_code write_trim(struct store *store, struct stream *stream, struct table *table,
+                            struct status *status)
+{
+    const struct reshaping reshaping = {store, stream, table, .unserved = true};
+    if (table->host.sparse && reshape_shrink(&reshaping, false, status) != STATUS_OK)
+        return name_table(table, status);
+    return STATUS_OK;
+}
