@@ -14,7 +14,7 @@ struct npy_header {
 };
 
 /* Needs only the start of the file. */
-enum status_code npy_read_header(const struct file *file, struct npy_header *header,
+enum status_code npy_read_header(const struct file *file, struct npy_header *described,
                                  struct status *status);
 bool npy_holds_strings(const struct npy_header *header);
 /* Adds the strings as words, if the options ask for string keys. */

@@ -269,7 +269,7 @@ static enum status_code declare(const struct building *building, const struct so
     const struct build *build = building->build;
     struct schema created;
     TRY(schema_parse(build->attributes, &created, status));
-    const struct schema *schema = build->file ? source->schema : &created;
+    const struct schema *schema = build->file && source->schema ? source->schema : &created;
     const bool keyed = build->keyed || source->words_are_keys || schema->total > schema->count;
     if (build->options.remote || build->options.once_renamed.remote)
         TRY(schema_check_remote(schema, keyed, status));

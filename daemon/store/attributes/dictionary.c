@@ -73,7 +73,9 @@ static void put(struct dictionary *self, uint32_t code, const void *data, uint32
 
 uint32_t dictionary_add(struct dictionary *dictionary, const void *data, uint32_t bytes)
 {
-    while (dictionary_get(dictionary, dictionary->lowest_free).data)
+    while (
+        dictionary->lowest_free < dictionary_code_end(dictionary) &&
+        atomic_load_explicit(&dictionary->entries[dictionary->lowest_free], memory_order_relaxed))
         dictionary->lowest_free++;
     put(dictionary, dictionary->lowest_free, data, bytes);
     return dictionary->lowest_free++;

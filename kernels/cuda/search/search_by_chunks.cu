@@ -24,7 +24,7 @@ __device__ __forceinline__ void add_chunk(const scan_block &block, const tile_ch
 
 constexpr unsigned resident_threads(row_type type, unsigned columns)
 {
-    return columns == wide_columns ? 256 : row_is_quantised(type) ? 512 : 384;
+    return columns == wide_panel_columns ? 256 : row_is_quantised(type) ? 512 : 384;
 }
 
 // A warp takes 32 rows at a time, and sums their products a chunk at a time. Blocks with the same
@@ -57,8 +57,8 @@ template <row_type type, bool bounded>
 struct narrow_kernels {
     static scan_kernel get()
     {
-        return kernel_of<scan_tiles<type, bounded, narrow_columns>,
-                         resident_threads(type, narrow_columns), all_shared_bytes>();
+        return kernel_of<scan_tiles<type, bounded, narrow_panel_columns>,
+                         resident_threads(type, narrow_panel_columns), all_shared_bytes>();
     }
 };
 
@@ -66,8 +66,8 @@ template <row_type type, bool bounded>
 struct wide_kernels {
     static scan_kernel get()
     {
-        return kernel_of<scan_tiles<type, bounded, wide_columns>,
-                         resident_threads(type, wide_columns), all_shared_bytes>();
+        return kernel_of<scan_tiles<type, bounded, wide_panel_columns>,
+                         resident_threads(type, wide_panel_columns), all_shared_bytes>();
     }
 };
 

@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(resident_threads, 1)
 {
     constexpr uint32_t query_vectors = chunk_pairs * warp_lanes / 8;
     extern __shared__ uint4 memory[];
-    warp_score_filter<type, bounded, wide_columns> score_filter = {{pass, shape, memory}};
+    warp_score_filter<type, bounded, wide_panel_columns> score_filter = {{pass, shape, memory}};
     score_filter.run([&](uint32_t row) {
         const row_scale scale = score_filter.scale_of(row);
         tile_chunk<type> chunk;
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(resident_threads, 1)
         }
         const chunk_fragments rows = chunk.fragments();
         for (uint32_t start = 0; start < score_filter.block.batch_size(); start += wide_panel) {
-            panel_products<wide_columns> sums;
+            panel_products<wide_panel_columns> sums;
             multiply_panel<type>(sums, rows,
                                  SPAN_RANGE(memory, start * query_vectors,
                                             wide_panel * query_vectors, shape.staged_vectors));

@@ -103,14 +103,14 @@ __device__ __forceinline__ void clear_products(panel_products<columns> &sums)
 }
 
 constexpr unsigned group_warps = 4; // that call multiply_panel() together
-constexpr unsigned narrow_columns = narrow_panel / 8;
-constexpr unsigned wide_columns = wide_panel / 8;
+constexpr unsigned narrow_panel_columns = narrow_panel / 8;
+constexpr unsigned wide_panel_columns = wide_panel / 8;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 // Starts one step for 16 rows of each of the group's warps.
 template <row_type type, bool adds>
-__device__ __forceinline__ void start_group_step(float (&sums)[wide_columns][4], uint4 a,
+__device__ __forceinline__ void start_group_step(float (&sums)[wide_panel_columns][4], uint4 a,
                                                  uint64_t descriptor)
 {
 #define COLUMN(c) "+f"(sums[c][0]), "+f"(sums[c][1]), "+f"(sums[c][2]), "+f"(sums[c][3])
@@ -134,7 +134,7 @@ __device__ __forceinline__ void start_group_step(float (&sums)[wide_columns][4],
 
 // Sets the products of a row's only chunk with a wide panel in shared memory.
 template <row_type type>
-__device__ __forceinline__ void multiply_panel(panel_products<wide_columns> &sums,
+__device__ __forceinline__ void multiply_panel(panel_products<wide_panel_columns> &sums,
                                                const chunk_fragments &rows, const uint4 *panel)
 {
     // In units of 16 bytes: the address, and the distances to a step's second matrix and to the
@@ -146,7 +146,7 @@ __device__ __forceinline__ void multiply_panel(panel_products<wide_columns> &sum
     for (unsigned at = 0; at < 2 * chunk_steps; at++) {
         const unsigned step = at / 2;
         const uint64_t descriptor =
-            distances + (address + step / 2 * wide_columns * warp_lanes + step % 2 * 16);
+            distances + (address + step / 2 * wide_panel_columns * warp_lanes + step % 2 * 16);
         if (step == 0)
             start_group_step<type, false>(sums[at % 2], rows.at[at % 2][step], descriptor);
         else
@@ -154,7 +154,7 @@ __device__ __forceinline__ void multiply_panel(panel_products<wide_columns> &sum
     }
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
-    for (unsigned at = 0; at < 8 * wide_columns; at++) // keeps their readers after the wait
+    for (unsigned at = 0; at < 8 * wide_panel_columns; at++) // keeps their readers after the wait
         asm volatile("" : "+f"(sums[at / 4 % 2][at / 8][at % 4]));
 }
 
@@ -167,12 +167,12 @@ __device__ __forceinline__ void publish_operands()
 #else
 
 template <row_type type>
-__device__ __forceinline__ void multiply_panel(panel_products<wide_columns> &sums,
+__device__ __forceinline__ void multiply_panel(panel_products<wide_panel_columns> &sums,
                                                const chunk_fragments &rows, const uint4 *panel)
 {
     clear_products(sums);
     add_products<type>(sums, rows, [&](unsigned pair, unsigned column) {
-        return staged_operands(panel + (pair * wide_columns + column) * warp_lanes);
+        return staged_operands(panel + (pair * wide_panel_columns + column) * warp_lanes);
     });
 }
 

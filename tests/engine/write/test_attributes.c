@@ -167,7 +167,7 @@ static void run(struct planned_write *change)
 
 static void fill(void)
 {
-    run(plan(REQUEST_UPDATE, 3 * IDS, true, ALL_TYPES));
+    run(plan(REQUEST_UPDATE, 3UL * IDS, true, ALL_TYPES));
 }
 
 /* They are under way together, so they share commits. */
@@ -248,7 +248,7 @@ START_TEST(a_table_keeps_its_attributes_through_its_whole_life)
         if (step % 12 == 1)
             fill();
         else if (step % 12 == 5)
-            run(plan(REQUEST_DELETE, 2 * IDS, false, 0));
+            run(plan(REQUEST_DELETE, 2UL * IDS, false, 0));
         else if (step % 3 == 0)
             write_several();
         else
@@ -269,7 +269,7 @@ START_TEST(a_large_write_is_replayed_piece_by_piece)
     struct engine_config config = oracle_config("state");
     config.state.checkpoint_after = UINT64_C(1) << 40;
     oracle_restart(config);
-    dim = 4 * DIM;
+    dim = 4UL * DIM;
     create(true);
     fill();
     glob_t files;
@@ -336,7 +336,7 @@ START_TEST(a_read_view_keeps_the_values_of_its_version)
     read_view_end(&search);
 
     fill();
-    run(plan(REQUEST_DELETE, 3 * IDS, false, 0));
+    run(plan(REQUEST_DELETE, 3UL * IDS, false, 0));
     ck_assert_uint_gt(table->host.renumberings, 0);
     while (snapshot.cursor < snapshot.row_count) {
         ASSERT_OK(read_view_advance(&snapshot, &status), &status);
@@ -362,7 +362,7 @@ START_TEST(endless_rewriting_takes_no_more_memory)
         ck_assert_uint_lt(fixture_table("shop").host_bytes, filled + filled / 4);
     }
     check("shop");
-    run(plan(REQUEST_DELETE, 12 * IDS, false, 0));
+    run(plan(REQUEST_DELETE, 12UL * IDS, false, 0));
     ck_assert_uint_lt(fixture_table("shop").host_bytes, empty + (filled - empty) / 10);
 }
 END_TEST

@@ -176,8 +176,9 @@ static struct hotrow_tensor passing_ids(int round, int first, int count)
 static void set_steady_rows(void)
 {
     static rows_t rows;
-    for (int i = 0; i < IDS * DIM; i++)
-        rows[i / DIM][i % DIM] = (float)steady_ids[i / DIM];
+    for (int row = 0; row < IDS; row++)
+        for (int i = 0; i < DIM; i++)
+            rows[row][i] = (float)steady_ids[row];
     CLIENT_CALL(update, .table = "s", .ids = hotrow_vector(HOTROW_INT64, steady_ids, IDS),
                 .values = hotrow_matrix(HOTROW_FLOAT32, rows, IDS, DIM));
 }

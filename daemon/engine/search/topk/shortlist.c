@@ -29,7 +29,7 @@ enum status_code shortlist_open(struct shortlist *list, uint64_t k, uint32_t lim
 
 void shortlist_add(struct shortlist *list, struct scored row)
 {
-    if (shortlist_floor(list) && scored_is_worse(&row, shortlist_floor(list)))
+    if (list->kept == list->k && scored_is_worse(&row, shortlist_floor(list)))
         return;
     list->rows[list->count++] = row;
     if (list->count == list->kept + list->k)
