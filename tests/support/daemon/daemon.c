@@ -155,6 +155,13 @@ int daemon_wait(struct daemon *daemon)
     return exit_status;
 }
 
+void daemon_pause(const struct daemon *daemon, bool paused)
+{
+    ck_assert_int_eq(kill(daemon->pid, paused ? SIGSTOP : SIGCONT), 0);
+    if (paused)
+        ck_assert_int_eq(waitpid(daemon->pid, NULL, WUNTRACED), daemon->pid);
+}
+
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
 {
     (void)status;

@@ -86,7 +86,7 @@ START_TEST(none_is_repeated_if_more_has_gone_with_the_connection)
     if (_i == 0) {
         CLIENT_CALL(create, .table = "other", .dim = 1, .rows = 2, .options.temporary = true);
     } else {
-        kill(server.pid, SIGSTOP);
+        daemon_pause(&server, true);
         CLIENT_OK(hotrow_send_tables(test_client, &call));
         hotrow_abandon(test_client, call);
     }

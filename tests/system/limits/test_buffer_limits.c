@@ -89,13 +89,12 @@ static void expect_only_a_new_buffer(void)
 START_TEST(a_buffer_that_comes_too_late_is_freed)
 {
     const struct hotrow_buffer *buffer;
-    int status;
-    ck_assert(kill(hotrowd.pid, SIGSTOP) == 0 && waitpid(hotrowd.pid, &status, WUNTRACED) > 0);
+    daemon_pause(&hotrowd, true);
     hotrow_set_timeout(test_client, 1);
     CLIENT_FAILS(alloc(1, &buffer), HOTROW_TIMED_OUT, "alloc");
     CLIENT_FAILS(alloc(1, &buffer), HOTROW_TIMED_OUT, "alloc");
     hotrow_set_timeout(test_client, 0);
-    ck_assert_int_eq(kill(hotrowd.pid, SIGCONT), 0);
+    daemon_pause(&hotrowd, false);
     expect_only_a_new_buffer();
 }
 END_TEST

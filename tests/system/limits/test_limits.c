@@ -131,11 +131,10 @@ START_TEST(a_flood_of_stats_takes_turns_with_other_clients)
     struct pack pack = {0};
     for (int i = 0; i < FLOOD; i++)
         wire_json_pack(&pack, "[2,'tables',[]]");
-    int state;
-    ck_assert(kill(strained.pid, SIGSTOP) == 0 && waitpid(strained.pid, &state, WUNTRACED) > 0);
+    daemon_pause(&strained, true);
     wire_send_pack(&flooder, &pack);
     wire_send(&polite, "stats", "{}");
-    ck_assert_int_eq(kill(strained.pid, SIGCONT), 0);
+    daemon_pause(&strained, false);
     ck_assert_int_lt(wire_integer(wire_result(&polite, polite.msgid), "methods.tables.count"), 10);
     wire_await_stats(&polite, wire_format("{'methods':{'tables':{'count':%d}}}", FLOOD));
     wire_close(&flooder);

@@ -23,11 +23,6 @@ static const char *writing(const char *op, int id, int value)
     return wire_format("{'table':'t','op':'%s','ids':[%d],'values':[[%d]]}", op, id, value);
 }
 
-static void signal_sidecar(unsigned sidecar, int signal)
-{
-    ck_assert_int_eq(kill(fleet.sidecars[sidecar].pid, signal), 0);
-}
-
 #define ASK(...)                                                                                   \
     ask((const char *[]){__VA_ARGS__}, sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *))
 
@@ -54,7 +49,7 @@ START_TEST(large_entries_are_claimed_and_followed_a_few_at_a_time)
     static const int64_t ids[IDS];
     for (unsigned sidecar = 0; sidecar < 2; sidecar++) {
         fleet_join(sidecar, "t", "'dim':16384,'rows':1");
-        signal_sidecar(sidecar, SIGSTOP);
+        daemon_pause(&fleet.sidecars[sidecar], true);
     }
     ASK("CONFIG", "SET", "client-output-buffer-limit", "normal 10mb 0 0");
     for (int i = 0; i < SMALL; i++)
@@ -62,7 +57,7 @@ START_TEST(large_entries_are_claimed_and_followed_a_few_at_a_time)
     for (int i = 0; i < LARGE; i++)
         APPEND(FLEET_TEXT("ids"), {ids, sizeof ids}, FLEET_TEXT("rows"), {rows, sizeof rows});
     for (unsigned sidecar = 0; sidecar < 2; sidecar++) {
-        signal_sidecar(sidecar, SIGCONT);
+        daemon_pause(&fleet.sidecars[sidecar], false);
         fleet_await_figure(sidecar, "t", "remote_applied", SMALL + LARGE);
     }
     daemon_await_log(&fleet.sidecars[1], "cannot read the stream");

@@ -48,11 +48,6 @@ static void publish(int number, const char *more)
                 0);
 }
 
-static void pause_sidecar(unsigned sidecar, bool paused)
-{
-    ck_assert_int_eq(kill(fleet.sidecars[sidecar].pid, paused ? SIGSTOP : SIGCONT), 0);
-}
-
 START_TEST(a_sidecar_catches_up_or_resyncs)
 {
     for (unsigned sidecar = 0; sidecar < 3; sidecar++) {
@@ -67,7 +62,7 @@ START_TEST(a_sidecar_catches_up_or_resyncs)
         for (unsigned sidecar = 1; sidecar < 3; sidecar++) {
             fleet_await(sidecar, "t", "2", "2", 0);
             fleet_expect(sidecar, "t", wire_format("%d", writes), "0", 1);
-            pause_sidecar(sidecar, true);
+            daemon_pause(&fleet.sidecars[sidecar], true);
         }
         set(0, 3, 3); /* The read that was waiting takes this one. */
         set(0, writes, 5);
@@ -75,7 +70,7 @@ START_TEST(a_sidecar_catches_up_or_resyncs)
         for (int i = 3; i <= writes; i++)
             set(0, 3, i);
         for (unsigned sidecar = 1; sidecar < 3; sidecar++) {
-            pause_sidecar(sidecar, false);
+            daemon_pause(&fleet.sidecars[sidecar], false);
             fleet_await(sidecar, "t", wire_format("1,2,3,%d", writes),
                         wire_format("0,2,%d,5", writes), 1);
             ck_assert_int_eq(fleet_figure(sidecar, "t", "remote_restarts"), writes > 100);
@@ -261,12 +256,12 @@ START_TEST(the_fleet_swaps_to_what_is_published_while_it_serves)
 
     /* A sidecar that has yet to notice a generation sends its requests on to that. */
     for (unsigned i = 0; i < 2; i++)
-        pause_sidecar(i, true);
+        daemon_pause(&fleet.sidecars[i], true);
     publish(3, " --row-type bfloat16");
     wire_send(fleet_wire(0), "update", "{'table':'t','op':'add','ids':[80],'values':[[128]]}");
     wire_send(fleet_wire(1), "lookup", fleet_lookup("t", "2995"));
     for (unsigned i = 0; i < 2; i++)
-        pause_sidecar(i, false);
+        daemon_pause(&fleet.sidecars[i], false);
     wire_result(fleet_wire(0), fleet_wire(0)->msgid);
     wire_match(wire_result(fleet_wire(1), fleet_wire(1)->msgid), "{'outputs':[{'data':[33024]}]}");
     fleet_await(1, "t", "80", "30208", 0);

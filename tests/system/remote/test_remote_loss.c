@@ -105,11 +105,8 @@ static void restart(unsigned node)
 
 static void pause_holders(bool paused)
 {
-    for (unsigned sidecar = WHOLE; sidecar <= BOUNDED; sidecar++) {
-        const pid_t pid = fleet.sidecars[sidecar].pid;
-        ck_assert_int_eq(kill(pid, paused ? SIGSTOP : SIGCONT), 0);
-        ck_assert_int_eq(waitpid(pid, NULL, paused ? WUNTRACED : WCONTINUED), pid);
-    }
+    for (unsigned sidecar = WHOLE; sidecar <= BOUNDED; sidecar++)
+        daemon_pause(&fleet.sidecars[sidecar], paused);
 }
 
 static void await_loss(unsigned sidecar, const char *table)

@@ -153,8 +153,8 @@ START_TEST(check_reads_the_headers_and_starts_nothing)
     daemon_expect_exit(flags, 2, "h.conf: No such file");
     write_config("[table a]\npath = rows.npy");
     daemon_expect_exit(flags, 0, "the configuration is valid, with 1 table\n");
-    write_config("[table a]\npath = rows.npy\ndim = 1");
-    daemon_expect_exit(flags, 2, "h.conf:3: dim is an unknown key\n");
+    write_config("[table a]\npath = rows.npy\nrows = 1");
+    daemon_expect_exit(flags, 2, "h.conf:3: rows is an unknown key\n");
     write_config("[table a]\npath = rows.npy\n[table b]\npath = absent.npy");
     daemon_expect_exit(flags, 1, "h.conf:3: [table b]: ");
     write_config("[table a]\npath = rows.npy\nplacement = resident\ncache_rows = 1");

@@ -55,14 +55,14 @@ START_TEST(all_in_flight_is_answered_unavailable)
         clients[i] = wire_open(&hotrowd);
         wire_call(&clients[i], requests[i % 4][0], requests[i % 4][1]);
     }
-    ck_assert(kill(hotrowd.pid, SIGSTOP) == 0 && waitpid(hotrowd.pid, NULL, WUNTRACED) > 0);
+    daemon_pause(&hotrowd, true);
     arm();
     for (int i = 0; i < CLIENTS; i++) {
         for (int j = 1; j < REQUESTS; j++)
             wire_send(&clients[i], requests[(i + j) % 4][0], requests[(i + j) % 4][1]);
         wire_send(&clients[i], "update", "{'table':'t','ids':[1],'values':[[1,2]]}");
     }
-    ck_assert_int_eq(kill(hotrowd.pid, SIGCONT), 0);
+    daemon_pause(&hotrowd, false);
     for (int i = 0; i < CLIENTS; i++) {
         for (int j = 0; j < REQUESTS; j++) {
             const json_t *reply = wire_receive(&clients[i]);

@@ -113,6 +113,8 @@ START_TEST(an_error_that_quotes_any_bytes_is_valid_text)
 }
 END_TEST
 
+#define EIGHT_DEEP "\x91\x91\x91\x91\x91\x91\x91\x91"
+
 START_TEST(bytes_that_are_no_message_get_an_error_and_then_the_end)
 {
     static const struct {
@@ -131,8 +133,8 @@ START_TEST(bytes_that_are_no_message_get_an_error_and_then_the_end)
         {BYTES("\x94\x00\xcd\x01\x00\xc1"), 256, "bad_request", "byte 5"},
         {BYTES("\xdd\xff\xff\xff\xff"), 0, "too_large", "268435456"},
         {BYTES("\x94\x00\x07\xa1x\xc6\xff\xff\xff\xff"), 7, "too_large", "268435456"},
-        {BYTES("\x94\x00\x07\xa1x\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91\x91"),
-         7, "too_large", "nested more than 16"},
+        {BYTES("\x94\x00\x07\xa1x" EIGHT_DEEP EIGHT_DEEP EIGHT_DEEP EIGHT_DEEP), 7, "too_large",
+         "nested more than 32"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         struct wire wire = wire_open(&daemon_shared);
