@@ -297,11 +297,11 @@ START_TEST(a_swap_gives_up_warming_for_a_request_that_waits)
     ck_assert_int_eq(fleet_figure(0, "t", "remote_held"), 3);
 
     /* A head that it cannot read holds the swap up for over a quarter of the time-out. */
-    pause_sidecar(0, true);
+    daemon_pause(&fleet.sidecars[0], true);
     publish(3, "");
     set_layout("2");
     wire_send(fleet_wire(0), "lookup", fleet_lookup("t", "9"));
-    pause_sidecar(0, false);
+    daemon_pause(&fleet.sidecars[0], false);
     usleep(2300000);
     set_layout("1");
     wire_match(wire_result(fleet_wire(0), fleet_wire(0)->msgid), "{'outputs':[{'data':[30009]}]}");
@@ -314,10 +314,10 @@ START_TEST(a_swap_warms_its_copy_once_the_request_has_given_up)
 {
     hold_three_rows("1000");
 
-    pause_sidecar(0, true);
+    daemon_pause(&fleet.sidecars[0], true);
     publish(2, "");
     set_layout("2");
-    pause_sidecar(0, false);
+    daemon_pause(&fleet.sidecars[0], false);
     wire_refused(fleet_wire(0), "lookup", fleet_lookup("t", "9"), "unavailable",
                  "still being read");
     set_layout("1");
