@@ -13,7 +13,8 @@ static uint64_t topk_weigh(const struct request *request)
 
 static uint64_t tend_search_copies(struct lane *lane)
 {
-    return search_copies_tend(lane->device, lane->stream) ? clock_ns() : 0;
+    return lane->ops->narrow_rows && search_copies_tend(lane->device, lane->stream) ? clock_ns()
+                                                                                    : 0;
 }
 
 static uint64_t tend_bulk_writes(struct lane *lane)

@@ -227,7 +227,7 @@ static struct table *next_to_build(const struct device *device)
 
 bool search_copies_tend(struct device *device, struct stream *stream)
 {
-    struct table *table = device->backend->ops->narrow_rows ? next_to_build(device) : NULL;
+    struct table *table = next_to_build(device);
     if (!table)
         return false;
     struct search_copy *copy = &table->search_copy;

@@ -44,6 +44,13 @@ bool read_through_is_needed(const struct feature *feature)
     return false;
 }
 
+/* With the table's slow lock, which only a buffer that refers to rows takes. */
+static uint8_t *local_rows(const struct lane *lane, const struct table *table)
+{
+    return lane->kind->on_host ? table->host.columns[COLUMN_ROWS].base
+                               : residency_column(&table->residency, COLUMN_ROWS);
+}
+
 static void aim(const struct lane *lane, struct feature *feature, const struct fetch_buffer *buffer)
 {
     const struct row_set *set = &buffer->set;
@@ -51,8 +58,6 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
     struct gather_feature *gather = &feature->gather;
     uint64_t *locations = (uint64_t *)gather->locations;
     const bool refers = buffer->row_refs.count > 0;
-    uint8_t *rows = lane->kind->on_host ? table->host.columns[COLUMN_ROWS].base
-                                        : residency_column(&table->residency, COLUMN_ROWS);
     const bool has_absent = memchr(set->states, ROW_ABSENT, set->count) != NULL;
     for (uint64_t i = 0; has_absent && i < feature->given_ids.shape[0]; i++)
         if ((locations[i] & LOCATION_HOST) &&
@@ -63,7 +68,7 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
     gather->table = (struct table_view){
         .format = table->host.format,
         .id_count = table_id_count(table),
-        .rows = refers ? rows : NULL,
+        .rows = refers ? local_rows(lane, table) : NULL,
         .row_count = refers ? table->host.row_count : 0,
         .host_rows = set->rows,
         .host_row_count = set->count,

@@ -1,10 +1,10 @@
 #include "daemon/store/backing/backing.h"
-#include "daemon/store/attach/share.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/spin.h"
+#include "daemon/store/attach/share.h"
 
 #define FETCH_SPIN_NS 5000000
 #define SETTLE_NS UINT64_C(2000000000)

@@ -88,7 +88,7 @@ static const char *judge(rows_t *rows, const int *least, int least_pair)
 
 static void *read_on(void *unused)
 {
-    static _Thread_local rows_t rows[FEATURE_COUNT];
+    rows_t rows[FEATURE_COUNT];
     (void)unused;
     while (!done) {
         const int least[] = {acknowledged[A], acknowledged[B], acknowledged[S]};
