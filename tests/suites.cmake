@@ -10,6 +10,10 @@ set(system_per_backend
     gpu_fault memory_cap no_lost_write
     fleet remote remote_life remote_model sparse_remote)
 
+# Under ThreadSanitizer the engine's suites run on the stand-in for a GPU. These run on the CPU backend
+# too, where writes and searches lock in other ways.
+set(threads_differ engine_history engine_model merge search_copy topk_options topk_steps)
+
 # `./run test --fast` leaves these out, and a whole run starts with them. The slowest take tens of
 # seconds, at least under a sanitizer. The slow take about two or more in a release build, or
 # take gigabytes, or need a download.

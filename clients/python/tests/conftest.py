@@ -48,8 +48,9 @@ class Daemon:
         shutil.rmtree(self.folder)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def daemon() -> Iterator[Daemon]:
+    """One for each file, since an exported model's connection lasts as long as the process."""
     started = Daemon()
     yield started
     started.remove()

@@ -34,7 +34,8 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments);
 void daemon_start(struct daemon *daemon, const char *const *arguments);
 /* Waits for the end, and keeps the folder. Returns the exit status, or 128 plus the signal. */
 int daemon_wait(struct daemon *daemon);
-/* Stops it by SIGSTOP, and waits until every thread has stopped; or lets it go on. */
+/* Stops it by SIGSTOP, and waits until every thread has stopped; or lets it go on. Only for one
+ * that this process has started, so not for a suite's shared one. */
 void daemon_pause(const struct daemon *daemon, bool paused);
 /* Sends SIGTERM if it runs, demands the exit status 0, and removes the folder. */
 void daemon_stop(struct daemon *daemon);

@@ -123,9 +123,9 @@ START_TEST(a_stall_shows_in_the_quantiles)
 {
     start(SMALL "--rate 1000 --depth 1 --json");
     wire_await_calls(&served, "lookup", 50);
-    daemon_pause(&daemon_shared, true);
+    ck_assert_int_eq(kill(daemon_shared.pid, SIGSTOP), 0);
     usleep(310000);
-    daemon_pause(&daemon_shared, false);
+    ck_assert_int_eq(kill(daemon_shared.pid, SIGCONT), 0);
     wire_await_calls(&served, "lookup", 350);
     stop(0);
     ck_assert_double_ge(count_slower_than(99000), 200);
@@ -338,9 +338,9 @@ START_TEST(a_silent_daemon_ends_the_run)
 {
     start("t --timeout 0.5");
     wire_await_calls(&served, "lookup", 1);
-    daemon_pause(&daemon_shared, true);
+    ck_assert_int_eq(kill(daemon_shared.pid, SIGSTOP), 0);
     waitid(P_PID, (id_t)command.pid, &(siginfo_t){0}, WEXITED | WNOWAIT);
-    daemon_pause(&daemon_shared, false);
+    ck_assert_int_eq(kill(daemon_shared.pid, SIGCONT), 0);
     command_finish(&command, 3);
     command_expect_error(&command, "no reply to lookup within 500 ms");
 }

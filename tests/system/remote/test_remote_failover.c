@@ -137,8 +137,13 @@ START_TEST(a_table_that_only_the_new_master_has_serves_at_once)
 END_TEST
 
 /* As where --remote has a name that follows the master. */
+/* A master passes nothing on until its replica has acknowledged the first copy, which can take as
+ * long as this sidecar's time-out. */
 static void join_through_the_master_alone(void)
 {
+    cluster_ask(&fleet.store, MASTER, "SET probe passed");
+    for (unsigned polls = 0; !says(REPLICA, "GET probe", "passed");)
+        fleet_pause(&polls, "the replica to follow");
     daemon_start(&fleet.sidecars[0], DAEMON_FLAGS("--remote", fleet.store.nodes[MASTER].address,
                                                   "--remote-timeout-ms", "1000"));
     fleet.count = 1;

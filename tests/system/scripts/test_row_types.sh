@@ -39,7 +39,7 @@ check_c() {
     local compiler files
     compiler=$(compiler_of kernels/rounding.c)
     # These have a short cut for some types, and leave the others to a dispatcher.
-    local general='common/rows/row\.[ch]|common/formats/text/stream\.c|kernels/cpu/search/search\.c'
+    local general='common/rows/row\.[ch]|common/formats/text/stream\.c|kernels/cpu/search/search_block\.c'
     [[ $(uname -m) == x86_64 ]] || general+='|_avx'
     mapfile -t files < <(dispatchers --include='*.[ch]' clients common daemon kernels protocol |
         grep -vE "$general")
