@@ -223,7 +223,8 @@ static void keep_best(const struct search_job *job, struct loaded *loaded, const
     const uint32_t count = loaded->block.count;
     for (uint32_t i = 0; i < count; i++) {
         const float best = loaded->best[i];
-        loaded->best[i] = (sums[i] * sign > best * sign) | (isnan(best) != 0) ? sums[i] : best;
+        const bool is_better = (sums[i] * sign > best * sign) | (isnan(best) != 0);
+        loaded->best[i] = is_better ? sums[i] : best;
     }
 }
 
