@@ -14,13 +14,14 @@ fuzz_compiler() {
 
 # fuzz_one TARGET [LIBFUZZER OPTIONS]. The corpus stays for the next run.
 fuzz_one() {
-    local folder=$fuzz_tree/runs/$1 fixed=()
+    local folder=$fuzz_tree/runs/$1 fixed=() most_mb=64
+    [[ $1 != archive ]] || most_mb=192 # A header of zstd may ask for a window of 128 MiB.
     mkdir -p "$folder/corpus"
     # The sanitizers of older compilers cannot start among the wider random addresses of newer kernels.
     ! setarch -R true 2>/dev/null || fixed=(setarch -R)
     if UBSAN_OPTIONS=print_stacktrace=1 "${fixed[@]}" "$fuzz_tree/bin/hotrow-fuzz-$1" \
         "$folder/corpus" --seeds="$folder/corpus" -artifact_prefix="$folder/" -max_len=4096 \
-        -timeout=60 -malloc_limit_mb=64 "${@:2}" >"$folder/log" 2>&1; then
+        -timeout=60 -malloc_limit_mb="$most_mb" "${@:2}" >"$folder/log" 2>&1; then
         say "fuzz $1: $(grep -a '^Done ' "$folder/log"), no finding"
     else
         tail -n 80 "$folder/log" >&2

@@ -66,10 +66,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static uint8_t packed[2 * MOST_BYTES];
     if (size > MOST_BYTES)
         return 0;
-    reader_try(data, size, (struct source_options){0});
-    reader_try(data, size,
-               (struct source_options){.ids_tensor = "ids", .keys = SOURCE_KEYS_STRING});
-    reader_try(packed, gzip(data, size, packed, sizeof packed), (struct source_options){0});
-    reader_try(packed, zip(data, size, (char *)packed), (struct source_options){0});
+    reader_try_any(data, size, (struct source_options){0});
+    reader_try_any(data, size,
+                   (struct source_options){.ids_tensor = "ids", .keys = SOURCE_KEYS_STRING});
+    reader_try_any(packed, gzip(data, size, packed, sizeof packed), (struct source_options){0});
+    reader_try_any(packed, zip(data, size, (char *)packed), (struct source_options){0});
     return 0;
 }

@@ -11,7 +11,7 @@
 #define ATTRIBUTE_ROWS 2
 
 static const struct schema schema = {2, 2, {{"a", ATTRIBUTE_FLOAT}, {"b", ATTRIBUTE_STRING_SET}}};
-static const struct table table = {.host.format.stride = STRIDE, .host.schema = &schema};
+static struct table table = {.host.format.stride = STRIDE, .host.schema = &schema};
 
 static void seed(struct change change)
 {
@@ -120,7 +120,11 @@ static void try_write(struct bytes value)
     }
     if (write.filed || write.attribute_bytes > 0)
         return;
-    struct pending_write pending = {(struct table *)&table, 1, {.count = write.count}};
+    table.host.order.kept = write.has_times;
+    struct pending_write pending = {
+        &table,
+        1,
+        {.count = write.count, .deleted_count = write.deleted_count, .times = write.times}};
     if (write.position.source[0])
         pending.batch.position =
             (struct source_position){write.position.source, write.position.position};
@@ -129,6 +133,7 @@ static void try_write(struct bytes value)
     for (int part = 0; part < WRITE_ATTRIBUTES; at += write.count * write.id_bytes[part++])
         pending.batch.columns[write_columns[part]] =
             write.id_bytes[part] ? write.content + at : NULL;
+    pending.batch.deleted = (const void *)(write.content + at);
     ck_assert(record_make_content(&pending, false, &content));
     const struct change change = record_put_write(&pending, &content);
     at = 0;

@@ -46,7 +46,7 @@ static void make_tables(void)
                                   .args.load = {.table = names[i],
                                                 .file.path = path,
                                                 .file.tensor = "rows",
-                                                .file.ids_tensor = i ? "ids" : NULL,
+                                                .file.ids_tensor = i ? "ids" : "none",
                                                 .options.cache_rows = {true, ROWS / 4}}};
         ASSERT_OK(engine_run(engine, &request), &request.status);
         char name[64] = "state/" DIRECTORY_CHECKPOINTS "/";

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/formats/archive/unpacker.h"
 #include "protocol/limits.h"
 
 #define MOST_VALUES (1 << 22)
@@ -118,8 +119,16 @@ void reader_try_path(size_t size, struct source_options options)
     source_close(&source);
 }
 
-void reader_try(const uint8_t *data, size_t size, struct source_options options)
+void reader_try_any(const uint8_t *data, size_t size, struct source_options options)
 {
     *(options.path ? &options.ids_path : &options.path) = make_file(data, size);
     reader_try_path(size, options);
+}
+
+void reader_try(const uint8_t *data, size_t size, struct source_options options)
+{
+    char head[16] = {0};
+    memcpy(head, data, min_u64(size, sizeof head));
+    if (archive_kind_of(head) == ARCHIVE_KIND_NONE)
+        reader_try_any(data, size, options);
 }

@@ -41,7 +41,8 @@ static const char *const scripts[] = {
     "[['load',{'table':'n','path':'t.txt','label_column':1,'skip_columns':[3],'header_lines':0,"
     "'decimal':'point'}],['labels',{'table':'n','ids':[1,-1]}],"
     "['labels',{'table':'n','names':['b','']}]]",
-    "[['load',{'table':'n','path':'t.safetensors','all':true,'tensor':'r*'}]]",
+    "[['load',{'table':'n','path':'t.safetensors','all':true,'tensor':'r*',"
+    "'ids_tensor':'none'}]]",
     "[" PREFETCH ",['create',{'table':'c','dim':4,'rows':9,'temporary':true}]," LOOKUP(
         "c") ","
              "['rename',{'tables':{'c':'s','d':'c'},'replace':true}],['lookup',{'ticket':1}]]",
