@@ -58,7 +58,14 @@ static const char *const scripts[] = {
     "[['topk',{'table':'c','k':2,'metric':'dot',"
     "'queries':{'dtype':'float64','shape':[4],'data':[1,2,3,4]}}]]",
     "[['get',{'table':'d','ids':[1,-1,99]}],['scan',{'table':'s','limit':1}],"
-    "['scan',{'table':'d','cursor':'0123456789abcdef0123456789abcdef'}]]",
+    "['scan',{'table':'d','cursor':null}]]",
+    "[['create',{'table':'n','dim':1,'keys':'sparse','ttl_s':9,'max_rows':2,"
+    "'attributes':{'p':'float','g':'string'}}],['update',{'table':'n','ids':[1,2,3],"
+    "'values':[[1],[2],[3]],'attributes':{'p':[1,2,null],'g':['a','b','b']},'source':'a',"
+    "'position':1}],['delete',{'table':'n','ids':[],'source':'a','position':2,'if_position':1}],"
+    "['topk',{'table':'n','k':2,'queries':[[1],[2]],'query_offsets':[0,2],"
+    "'where':{'$or':[{'p':{'$lt':3}},{'g':'b'}]},'boost':{'attribute':'p','weight':2},"
+    "'group':{'attribute':'g','limit':1}}],['scan',{'table':'n','where':{'p':{'$exists':true}}}]]",
     "[['create',{'table':'n','dim':1,'keys':'string','cache_rows':2}],"
     "['update',{'table':'n','ids':['a','','b','a'],'values':[[1],[2],[3],[4]],'op':'add'}],"
     "['prefetch',{'features':[{'table':'n','pool':'sum'}],"
