@@ -131,6 +131,8 @@ json_t *wire_json_from(const msgpack_object *value)
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
         return from_real(value->via.f64);
+    case MSGPACK_OBJECT_BIN: /* such as a key that is not UTF-8 */
+        return json_pack("{sI}", "bin_bytes", (json_int_t)value->via.bin.size);
     case MSGPACK_OBJECT_MAP:
         return from_map(value);
     case MSGPACK_OBJECT_ARRAY:
