@@ -35,7 +35,7 @@ enum table_order {
 
 struct state {
     struct store *store;
-    struct stream *stream;
+    struct streams streams;
     struct directory directory;
     uint64_t checkpoint_after;
     struct log_limit failure_limit;

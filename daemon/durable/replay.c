@@ -121,17 +121,17 @@ static enum status_code apply_piece(const struct replay *replay, uint64_t piece,
     TRY(piece < replay->write.pieces ? read_piece(replay, piece, lease, attributes, &batch, status)
                                      : read_deleted(replay, piece, lease, &batch, status));
     TRY(check_ids(replay->table, &batch, status));
-    TRY(expiry_replay(state->store, state->stream, replay->table, &batch, replay->write.has_times,
+    TRY(expiry_replay(state->store, &state->streams, replay->table, &batch, replay->write.has_times,
                       status));
     if (!batch.rows || replay->table->expiry.gone > 0)
         checkpointer_count_deletes(state, replay->table, batch.count);
     replay->table->version = replay->version - 1;
-    return write_apply(state->store, state->stream, replay->table, &batch, status);
+    return write_apply(state->store, &state->streams, replay->table, &batch, status);
 }
 
 static enum status_code apply_pieces(const struct replay *replay, struct status *status)
 {
-    struct lease lease = {.scratch = &replay->state->store->device.scratch};
+    struct lease lease = {.scratch = replay->state->store->scratch};
     enum status_code code = STATUS_OK;
     const uint64_t pieces = record_all_pieces(&replay->write);
     for (uint64_t i = 0; i < pieces && code == STATUS_OK; i++) {
@@ -195,6 +195,6 @@ enum status_code replay_log(struct state *state, const struct table_record *reco
     *writes = replay.writes;
     if (table->version != record->last_version)
         return refuse_gap(table, status);
-    TRY(expiry_end_replay(state->store, state->stream, table, &record->options, status));
-    return replay.writes > 0 ? write_trim(state->store, state->stream, table, status) : STATUS_OK;
+    TRY(expiry_end_replay(state->store, &state->streams, table, &record->options, status));
+    return replay.writes > 0 ? write_trim(state->store, &state->streams, table, status) : STATUS_OK;
 }

@@ -26,7 +26,7 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
                                 .rows = record->rows,
                                 .sparse = record->rows == 0};
     struct building building;
-    TRY(build_begin(state->store, state->stream, &build, &building, status));
+    TRY(build_begin(state->store, &state->streams, &build, &building, status));
     struct table *table = building.table;
     struct table_info info;
     uint64_t writes;

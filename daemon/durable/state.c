@@ -16,12 +16,11 @@
 static enum status_code open_parts(struct state *state, const struct state_config *config,
                                    struct status *status)
 {
-    struct backend *backend = state->store->device.backend;
     TRY(directory_open(&state->directory, config->directory, status));
     TRY(catalogue_read(state, status));
     for (size_t i = 0; i < config->set_aside_count; i++)
         TRY(set_aside_table(state, config->set_aside[i], status));
-    return backend->ops->stream_open(backend, false, &state->stream, status);
+    return store_open_streams(state->store, false, &state->streams, status);
 }
 
 enum status_code state_open(const struct state_config *config, struct store *store,
@@ -64,8 +63,7 @@ void state_close(struct state *state)
     if (!state)
         return;
     checkpointer_stop(state);
-    if (state->stream)
-        state->store->device.backend->ops->stream_close(state->stream);
+    streams_close(&state->streams);
     catalogue_free(state);
     directory_close(&state->directory);
     pthread_cond_destroy(&state->wake);

@@ -38,7 +38,7 @@ static uint64_t step_factor(const struct lane *lane)
     static const enum lane_name others[] = {LANE_LOOKUP, LANE_PREFETCH, LANE_WRITE, LANE_TOPK};
     const uint64_t now_ns = clock_coarse_ns();
     for (size_t i = 0; i < sizeof others / sizeof *others; i++)
-        if (now_ns < lane->context->lanes[others[i]].served_ns + RECENT_NS)
+        if (now_ns < lane_beside(lane, others[i])->served_ns + RECENT_NS)
             return 1;
     return lane->context->bulk_bytes > 0 ? 1 : LONE_STEP_FACTOR;
 }
@@ -71,8 +71,9 @@ static double weight_of(const struct estimate *estimate, enum memory_kind memory
 static double id_work(const struct estimate *estimate, const struct table *table)
 {
     const uint32_t stride = table->host.format.stride;
-    const double misses =
-        table->residency.miss_streak > 0 ? (double)table->stats.counters[COUNTER_MISSES] : 0;
+    const double misses = residency_on(table, estimate->lane->device)->miss_streak > 0
+                              ? (double)table->stats.counters[COUNTER_MISSES]
+                              : 0;
     const double share = misses / (misses + (double)table->stats.counters[COUNTER_HITS] + 1);
     return (double)cpu_row_cost(stride) + share * stride * weight_of(estimate, MEMORY_HOST);
 }
@@ -220,12 +221,12 @@ static bool is_heavy(const struct lane *lane, const struct request *request)
 enum lane_name bulk_choose_lane(struct lane_context *context, const struct request *request)
 {
     if (request->kind != REQUEST_LOOKUP)
-        return is_heavy(&context->lanes[LANE_PREFETCH], request) ? LANE_BULK_PREFETCH
-                                                                 : LANE_PREFETCH;
+        return is_heavy(context_lane(context, LANE_PREFETCH, 0), request) ? LANE_BULK_PREFETCH
+                                                                          : LANE_PREFETCH;
     const bool on_host = host_route_takes(request, context->route);
     if (on_host && context->route == ROUTE_CPU)
-        return is_heavy(&context->lanes[LANE_HOST], request) ? LANE_BULK_HOST : LANE_HOST;
-    if (is_heavy(&context->lanes[LANE_LOOKUP], request))
+        return is_heavy(context_lane(context, LANE_HOST, 0), request) ? LANE_BULK_HOST : LANE_HOST;
+    if (is_heavy(context_lane(context, LANE_LOOKUP, 0), request))
         return LANE_BULK_LOOKUP;
     return on_host ? LANE_HOST : LANE_LOOKUP;
 }

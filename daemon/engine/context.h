@@ -42,7 +42,7 @@ struct lane_context {
     struct carries *carries;
     struct sweeps *sweeps;
     struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
-    struct lane *lanes;
+    struct lane *lanes;                  /* reach them through context_lane() */
     struct router *router;
     enum route route;
     struct limits limits;

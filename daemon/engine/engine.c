@@ -73,9 +73,9 @@ static void configure(struct engine *engine, const struct engine_config *config)
 static enum status_code start(struct engine *engine, const struct engine_config *config,
                               struct status *status)
 {
-    struct device *device = &engine->store.device;
+    struct device *device = engine->store.devices;
     struct backend *host;
-    TRY(store_open(&engine->store, config->backend, config->gpu_memory, config->limits.tables,
+    TRY(store_open(&engine->store, &config->backend, 1, config->gpu_memory, config->limits.tables,
                    status));
     engine->store.attachments.limit = config->limits.connections;
     engine->store.attachments.stall_timeout_ms = config->limits.stall_timeout_ms;
@@ -211,12 +211,12 @@ enum status_code engine_run(struct engine *engine, struct request *request)
 
 enum status_code engine_charge_gpu(struct engine *engine, uint64_t bytes, struct status *status)
 {
-    return device_charge(&engine->store.device, bytes, status);
+    return device_charge(engine->store.devices, bytes, status);
 }
 
 void engine_refund_gpu(struct engine *engine, uint64_t bytes)
 {
-    device_refund(&engine->store.device, bytes);
+    device_refund(engine->store.devices, bytes);
 }
 
 size_t engine_table_count(struct engine *engine)
@@ -310,10 +310,10 @@ enum status_code engine_stats(struct engine *engine, const struct session *sessi
     attachments_count(&store->attachments);
     *stats = (struct engine_stats){
         .tickets = engine->tickets.count,
-        .gpu_bytes = store->device.budget.used,
-        .gpu_budget = store->device.budget.limit,
-        .gpu_scratch_bytes = store->device.scratch.device_bytes,
-        .gpu_bookkeeping_bytes = store->device.budget.bookkeeping,
+        .gpu_bytes = store->devices->budget.used,
+        .gpu_budget = store->devices->budget.limit,
+        .gpu_scratch_bytes = store->devices->scratch.device_bytes,
+        .gpu_bookkeeping_bytes = store->devices->budget.bookkeeping,
     };
     pthread_mutex_lock(&store->mutex);
     const bool listed = list_tables(store, session_owner(session), arena, stats);

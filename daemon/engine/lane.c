@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/spin.h"
+#include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/session.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/store/backing/backing.h"
@@ -15,6 +16,11 @@ void lane_note_progress(void)
 {
     if (own_lane)
         atomic_store_explicit(&own_lane->progress_ns, clock_coarse_ns(), memory_order_relaxed);
+}
+
+struct lane *context_lane(const struct lane_context *context, enum lane_name name, uint32_t device)
+{
+    return &context->lanes[(lane_kinds[name].per_device ? device * LANE_COUNT : 0) + name];
 }
 
 uint64_t request_owner(const struct request *request)
@@ -67,7 +73,7 @@ static void take_arrivals(struct lane *lane)
     for (struct request *arrived = reversed(atomic_exchange(&lane->queue, NULL)); arrived;) {
         struct request *request = arrived;
         struct backlog *backlog =
-            request->session ? &request->session->backlogs[lane_name_of(lane)] : &lane->sessionless;
+            request->session ? &request->session->backlogs[lane_number(lane)] : &lane->sessionless;
         if (request->kind == REQUEST_LOOKUP)
             prefetch_bytes(request->args.lookup.features, sizeof(struct feature_args));
         __builtin_prefetch(request->arena.next);
@@ -194,6 +200,24 @@ void lane_rouse(struct lane *lane)
     wake(lane);
 }
 
+static enum status_code open_streams(struct lane *lane, struct status *status)
+{
+    const struct lane_kind *kind = lane->kind;
+    if (kind->per_device || kind->on_host)
+        return lane->ops->stream_open(lane->scratch->backend, kind->urgent, &lane->stream, status);
+    TRY(store_open_streams(lane->store, kind->urgent, &lane->streams, status));
+    lane->stream = lane->streams.on[lane->device->number];
+    return STATUS_OK;
+}
+
+static void close_streams(struct lane *lane)
+{
+    if (lane->stream && lane->streams.count == 0)
+        lane->ops->stream_close(lane->stream);
+    streams_close(&lane->streams);
+    lane->stream = NULL;
+}
+
 enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
                             struct lane_context *context, struct device *device,
                             struct scratch *scratch, struct status *status)
@@ -214,12 +238,11 @@ enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
     if (!lane->counter_sets || !lane->gathers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
 
-    TRY(lane->ops->stream_open(backend, kind->urgent, &lane->stream, status));
+    TRY(open_streams(lane, status));
     const int error = pthread_create(&lane->thread, NULL, run_lane, lane);
     if (error == 0)
         return STATUS_OK;
-    lane->ops->stream_close(lane->stream);
-    lane->stream = NULL;
+    close_streams(lane);
     return status_fail(status, STATUS_UNAVAILABLE, "cannot start a thread: %s", strerror(error));
 }
 
@@ -229,8 +252,8 @@ void lane_stop(struct lane *lane)
         lane->stopping = true;
         wake(lane);
         pthread_join(lane->thread, NULL);
-        lane->ops->stream_close(lane->stream);
     }
+    close_streams(lane);
     free(lane->counter_sets);
     free(lane->gathers);
 }

@@ -13,9 +13,10 @@
 struct lane_kind {
     const char *name;
     bool urgent;
-    bool bulk;    /* It serves heavy lookups or prefetches. */
-    bool on_host; /* It reads the host tier, with a CPU backend of its own. */
-    bool watched; /* It serves reads, so it never has reason to wait long. */
+    bool bulk;       /* It serves heavy lookups or prefetches. */
+    bool on_host;    /* It reads the host tier, with a CPU backend of its own. */
+    bool per_device; /* Each device has one. Of the other kinds there is one for all. */
+    bool watched;    /* It serves reads, so it never has reason to wait long. */
     /* Finishes every request of the list, which is linked by `next`. */
     void (*serve)(struct lane *lane, struct request *waiting);
     /* Instead, for a lane that merges nothing: finishes one request, or passes it on. */
@@ -41,6 +42,7 @@ struct lane {
     const struct backend_ops *ops;
     const struct limits *limits;
     struct stream *stream;
+    struct streams streams; /* on every device, unless it is `per_device` or `on_host` */
     /* KERNEL_COUNTER_SETS of each, of which most lanes touch only a few. */
     struct kernel_counters *counter_sets; /* for collect() */
     struct gather_feature *gathers;       /* for gather() */
@@ -77,9 +79,23 @@ void lane_note_progress(void);
 /* Has the lane tend soon. */
 void lane_rouse(struct lane *lane);
 
+/* That device's lane of this name, or the one that all devices share. */
+struct lane *context_lane(const struct lane_context *context, enum lane_name name, uint32_t device);
+
+static inline struct lane *lane_beside(const struct lane *lane, enum lane_name name)
+{
+    return context_lane(lane->context, name, lane->device->number);
+}
+
+/* Its place among the lanes of all devices. */
+static inline size_t lane_number(const struct lane *lane)
+{
+    return (size_t)(lane - lane->context->lanes);
+}
+
 static inline enum lane_name lane_name_of(const struct lane *lane)
 {
-    return (enum lane_name)(lane - lane->context->lanes);
+    return (enum lane_name)(lane_number(lane) % LANE_COUNT);
 }
 
 /* Whose temporary tables a request sees. */

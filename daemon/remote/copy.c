@@ -15,10 +15,10 @@
 #define MOST_BUCKETS_IN_FLIGHT 256
 
 enum status_code copy_open(struct copy *copy, const struct remote_config *config,
-                           struct stream *stream, struct status *status)
+                           const struct streams *streams, struct status *status)
 {
     const struct redis_config redis = remote_redis_config(config);
-    *copy = (struct copy){.stream = stream};
+    *copy = (struct copy){.streams = streams};
     if (uv_loop_init(&copy->loop) != 0)
         return status_fail(status, STATUS_UNAVAILABLE, "cannot make a loop to read the store");
     const enum status_code code = redis_open(&copy->loop, &redis, &copy->client, status);
@@ -62,7 +62,7 @@ static enum status_code take_entries(const struct redis_reply *reply, void *cont
     struct copy *copy = context;
     if (!journal_entries(reply))
         return status_fail(status, STATUS_CONFLICT, "its stream ends early");
-    return replica_follow(copy->replica, copy->stream, journal_entries(reply), status);
+    return replica_follow(copy->replica, copy->streams, journal_entries(reply), status);
 }
 
 /* The poll also tells that the generation was still there when the rows were read. */
@@ -102,14 +102,14 @@ static enum status_code read_values(struct copy *copy, const struct redis_result
         row_set_put(set, row_set_add_once(set, places, id), row, prefix.tags);
     }
     copy->values += set->count;
-    return backing_admit(copy->replica->table, copy->stream, set, &copy->status);
+    return backing_admit(copy->replica->table, copy->streams, set, &copy->status);
 }
 
 static void on_bucket(const struct redis_result *result)
 {
     struct copy *copy = result->context;
     struct status *status = &copy->status;
-    struct lease lease = {.scratch = &copy->replica->backing.store->device.scratch};
+    struct lease lease = {.scratch = copy->replica->backing.store->scratch};
     struct id_map places = {0};
     struct row_set set;
     if (result->failure)
@@ -208,7 +208,7 @@ static enum status_code read_held(struct copy *copy, struct table *old, struct l
             break;
         pull_start(&pull, copy->client, replica);
         redis_wait(copy->client, 0);
-        TRY(backing_admit(replica->table, copy->stream, &set, status));
+        TRY(backing_admit(replica->table, copy->streams, &set, status));
         TRY(catch_up(copy, status));
     }
     return STATUS_OK;
@@ -222,7 +222,7 @@ static enum status_code read_rows(struct copy *copy, struct table *old,
         return read_all(copy, reservation, status);
     if (!old || old->backing->host_cache.rows == 0)
         return STATUS_OK;
-    struct lease lease = {.scratch = &replica->backing.store->device.scratch};
+    struct lease lease = {.scratch = replica->backing.store->scratch};
     replica->verdict.failovers = redis_counters(copy->client)->failovers;
     const enum status_code code = read_held(copy, old, &lease, status);
     lease_end(&lease);

@@ -9,14 +9,14 @@
 struct copy {
     uv_loop_t loop;
     struct redis_client *client;
-    struct stream *stream;
+    const struct streams *streams;
     struct replica *replica;
     struct status status;
     uint64_t values; /* read so far */
 };
 
 enum status_code copy_open(struct copy *copy, const struct remote_config *config,
-                           struct stream *stream, struct status *status);
+                           const struct streams *streams, struct status *status);
 void copy_close(struct copy *copy);
 
 /* Gives a new replica its position, and reads its rows: all of them, or for a bounded table those

@@ -128,7 +128,7 @@ static void on_read(const struct redis_result *result)
     admission_queue_admit(replica->table);
     const enum status_code code = result->failure
                                       ? STATUS_BUSY
-                                      : replica_follow(replica, follower->remote->stream,
+                                      : replica_follow(replica, &follower->remote->streams,
                                                        journal_entries(result->reply), &status);
     if (code == STATUS_OK)
         read_log(replica);

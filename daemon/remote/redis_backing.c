@@ -92,7 +92,7 @@ enum status_code redis_backing_attach(struct remote *remote, struct table *table
     TRY(backing_attach(table, remote->store, &redis_ops, head->rows, host_rows,
                        remote->config.absent_ms, status));
     struct replica *replica = replica_of(table);
-    replica->backing.stream = remote->stream;
+    replica->backing.streams = &remote->streams;
     replica->table = table;
     replica->head = *head;
     replica->page = 1;

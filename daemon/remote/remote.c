@@ -161,10 +161,9 @@ static void warn(const char *message)
 
 static enum status_code start(struct remote *remote, struct status *status)
 {
-    struct backend *backend = remote->store->device.backend;
     struct redis_config config = remote_redis_config(&remote->config);
     config.warn = warn;
-    TRY(backend->ops->stream_open(backend, true, &remote->stream, status));
+    TRY(store_open_streams(remote->store, true, &remote->streams, status));
     TRY(redis_open(&remote->loop, &config, &remote->client, status));
     remote->wake.data = remote->timer.data = remote;
     if (uv_async_init(&remote->loop, &remote->wake, on_wake) != 0 ||
@@ -230,8 +229,7 @@ void remote_close(struct remote *remote)
 {
     if (!remote)
         return;
-    if (remote->stream)
-        remote->store->device.backend->ops->stream_close(remote->stream);
+    streams_close(&remote->streams);
     uv_loop_close(&remote->loop);
     free(remote);
 }

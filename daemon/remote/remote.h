@@ -40,7 +40,7 @@ struct remote {
     uv_loop_t loop;
     uv_timer_t timer;
     struct redis_client *client; /* NULL once it is stopping */
-    struct stream *stream;
+    struct streams streams;
     struct replica *replicas;
     struct tasks waiting;
     uint64_t settled_ns;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-static enum status_code follow_entry(struct replica *replica, struct stream *stream,
+static enum status_code follow_entry(struct replica *replica, const struct streams *streams,
                                      const struct redis_reply *item, struct lease *lease,
                                      struct status *status)
 {
@@ -18,7 +18,7 @@ static enum status_code follow_entry(struct replica *replica, struct stream *str
         log_write(LOG_LEVEL_WARNING, "table \"%s\": skipping entry %" PRIu64 "-%" PRIu64 ": %s",
                   replica->head.table, next.id.milliseconds, next.id.sequence, status->message);
     if (code != STATUS_BAD_REQUEST)
-        TRY(code == STATUS_OK ? backing_apply(replica->table, stream, &entry.set, entry.has_tags,
+        TRY(code == STATUS_OK ? backing_apply(replica->table, streams, &entry.set, entry.has_tags,
                                               position_of_entry(&entry.position), status)
                               : code);
     replica->backing.figures[code == STATUS_OK ? REMOTE_APPLIED : REMOTE_SKIPPED]++;
@@ -29,15 +29,15 @@ static enum status_code follow_entry(struct replica *replica, struct stream *str
     return STATUS_OK;
 }
 
-enum status_code replica_follow(struct replica *replica, struct stream *stream,
+enum status_code replica_follow(struct replica *replica, const struct streams *streams,
                                 const struct redis_reply *entries, struct status *status)
 {
-    struct lease lease = {.scratch = &replica->backing.store->device.scratch};
+    struct lease lease = {.scratch = replica->backing.store->scratch};
     enum status_code code = STATUS_OK;
     TRY(backing_begin_change(&replica->backing, status));
     replica->page = journal_next_page(entries);
     for (size_t i = 0; code == STATUS_OK && redis_item(entries, i); i++) {
-        code = follow_entry(replica, stream, redis_item(entries, i), &lease, status);
+        code = follow_entry(replica, streams, redis_item(entries, i), &lease, status);
         lease_end(&lease);
     }
     pthread_mutex_unlock(&replica->backing.mutex);

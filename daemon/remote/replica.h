@@ -78,7 +78,7 @@ static inline struct remote *remote_of(const struct table *table)
 
 /* Applies a reading of the log, which may be NULL. Fails `conflict` if that does not start at the
  * position, and `busy` while the backing is frozen. */
-enum status_code replica_follow(struct replica *replica, struct stream *stream,
+enum status_code replica_follow(struct replica *replica, const struct streams *streams,
                                 const struct redis_reply *entries, struct status *status);
 
 #endif

@@ -138,7 +138,7 @@ static enum status_code index_rows(const struct source *source, struct table *ta
 static enum status_code read_steps(struct reading *reading, struct status *status)
 {
     const struct source *source = reading->source;
-    struct backend *backend = reading->store->device.backend;
+    struct backend *backend = reading->store->backend;
     struct host_tier *host = &reading->table->host;
     const uint64_t stride = host->format.stride;
     const uint64_t step = source->in_memory ? UNPACKED_STEP_BYTES / stride : source->rows;
@@ -238,18 +238,17 @@ static enum status_code fill(struct store *store, struct building *building,
     TRY(host_memory_check(row_bytes, status));
     reservation->rows = build->file ? source->rows : 0;
     if (build->file)
-        TRY(source_verify(source, store->device.backend->workers, status));
+        TRY(source_verify(source, store->backend->workers, status));
     if (source->has_labels) {
         TRY(host_memory_check(row_bytes + source->rows * LABELS_INDEX_BYTES_A_ROW, status));
         TRY(source_take_labels(source, &table->labels, status));
     }
-    TRY(placement_choose(&table->residency, shape,
-                         inherit_placement(building->old, &build->options), status));
+    TRY(placement_choose(table, shape, inherit_placement(building->old, &build->options), status));
     share_plan(store, table);
-    TRY(grow(host, shape, source, store->device.backend, status));
+    TRY(grow(host, shape, source, store->backend, status));
     if (host->sparse)
         TRY(host_index_build(&host->index, &(struct host_index){.pages = host->index.pages},
-                             shape.capacity, store->device.backend, status));
+                             shape.capacity, store->backend, status));
     else
         host->row_count = source->rows;
     return build->file ? read_source(store, source, table, reservation, status) : STATUS_OK;
@@ -279,14 +278,16 @@ static enum status_code declare(const struct building *building, const struct so
     return table_declare(building->table, schema, status);
 }
 
-static enum status_code make(struct store *store, struct stream *stream, struct building *building,
-                             const struct source *source, struct status *status)
+static enum status_code make(struct store *store, const struct streams *streams,
+                             struct building *building, const struct source *source,
+                             struct status *status)
 {
     const struct build *build = building->build;
     const struct table_options options = inherit_options(building->old, build->options);
     const enum row_type type = options.row_type.given ? options.row_type.value : source->row_type;
-    struct table *table = table_new(&store->device, build->name, row_format_of(type, source->dim),
-                                    source->has_ids || source->words_are_keys);
+    struct table *table =
+        table_new(store->devices, store->device_count, build->name,
+                  row_format_of(type, source->dim), source->has_ids || source->words_are_keys);
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
     table->options = options;
@@ -296,9 +297,9 @@ static enum status_code make(struct store *store, struct stream *stream, struct 
     building->table = table;
     if (declare(building, source, status) != STATUS_OK ||
         fill(store, building, source, status) != STATUS_OK ||
-        (table->residency.cached &&
+        (table->cached &&
          throttle_pin(store, &table->host.columns[COLUMN_ROWS], status) != STATUS_OK) ||
-        placement_upload(&table->residency, stream, status) != STATUS_OK)
+        placement_upload(table, streams, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
     expiry_begin(table, source->has_times);
     table_show(table);
@@ -342,7 +343,7 @@ static enum status_code open_file(const struct building *building, struct source
     return source_open(&file, source, status);
 }
 
-static enum status_code open_and_make(struct store *store, struct stream *stream,
+static enum status_code open_and_make(struct store *store, const struct streams *streams,
                                       struct building *building, struct status *status)
 {
     const struct build *build = building->build;
@@ -350,7 +351,7 @@ static enum status_code open_and_make(struct store *store, struct stream *stream
     TRY(find_old(store, build, &building->old, status));
     if (build->file)
         TRY(open_file(building, &source, status));
-    const enum status_code code = make(store, stream, building, &source, status);
+    const enum status_code code = make(store, streams, building, &source, status);
     if (build->file)
         source_close(&source);
     return code;
@@ -363,8 +364,9 @@ void build_abandon(struct store *store, struct building *building)
     store_settle(store, &building->reservation, NULL, NULL);
 }
 
-enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
-                             struct building *building, struct status *status)
+enum status_code build_begin(struct store *store, const struct streams *streams,
+                             const struct build *build, struct building *building,
+                             struct status *status)
 {
     const enum reservation_kind kind = build->options.remote ? RESERVATION_JOIN : RESERVATION_LOCAL;
     *building = (struct building){
@@ -376,7 +378,7 @@ enum status_code build_begin(struct store *store, struct stream *stream, const s
         return status_fail(status, STATUS_BAD_REQUEST, "if_generation goes only with replace");
     TRY(placement_check(&build->options, status));
     TRY(store_reserve(store, &building->reservation, status));
-    const enum status_code code = open_and_make(store, stream, building, status);
+    const enum status_code code = open_and_make(store, streams, building, status);
     if (code != STATUS_OK) {
         build_abandon(store, building);
         build_end(building);
@@ -423,7 +425,7 @@ enum status_code build_commit(struct store *store, struct building *building,
 void build_free_replaced(struct store *store, struct table *old)
 {
     throttle_unpin(store, &old->host.columns[COLUMN_ROWS]);
-    host_tier_free(&old->host, store->device.backend);
+    host_tier_free(&old->host, store->backend);
 }
 
 void build_end(struct building *building)

@@ -35,8 +35,9 @@ struct building {
 };
 
 /* After a success, commit or abandon the building, and then end it. */
-enum status_code build_begin(struct store *store, struct stream *stream, const struct build *build,
-                             struct building *building, struct status *status);
+enum status_code build_begin(struct store *store, const struct streams *streams,
+                             const struct build *build, struct building *building,
+                             struct status *status);
 /* Gives the table its name, and retires the old one once its readers have finished. After
  * a failure it frees the new one's. On success `info` describes the table as it started.
  * A table that has a generation keeps it, and its version. */

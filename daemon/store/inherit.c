@@ -40,7 +40,7 @@ enum placement inherit_placement(const struct table *old, const struct table_opt
         return placement_of(asked);
     if (asked->complete && placement_of(&old->options) != PLACEMENT_AUTO)
         return PLACEMENT_AUTO;
-    return old->residency.cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
+    return old->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
 }
 
 static bool is_equal(struct optional a, struct optional b)

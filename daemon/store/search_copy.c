@@ -2,7 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
-#include "daemon/store/device/device.h"
+#include "daemon/store/device/streams.h"
 #include "daemon/store/search_centre.h"
 #include "daemon/store/table.h"
 
@@ -24,7 +24,7 @@ static _Thread_local bool growing;
 
 static struct backend *backend_of(const struct table *table)
 {
-    return table->residency.device->backend;
+    return table->residencies->device->backend;
 }
 
 /* Needs its mutex, as all that change it do. */
@@ -218,7 +218,7 @@ static struct table *next_to_build(const struct device *device)
 {
     pthread_mutex_lock(&list_mutex);
     struct search_copy *copy = LIST_FIRST(&copies);
-    while (copy && !(copy->has_work && copy->table->residency.device == device))
+    while (copy && !(copy->has_work && copy->table->residencies->device == device))
         copy = LIST_NEXT(copy, link);
     struct table *table = copy ? table_retain(copy->table) : NULL;
     pthread_mutex_unlock(&list_mutex);
@@ -243,14 +243,14 @@ bool search_copies_tend(struct device *device, struct stream *stream)
     return true;
 }
 
-void search_copy_update(struct table *table, struct stream *stream, const uint64_t *rows,
+void search_copy_update(struct table *table, const struct streams *streams, const uint64_t *rows,
                         uint64_t count)
 {
     struct search_copy *copy = &table->search_copy;
     if (copy->bits == 0)
         return;
     pthread_mutex_lock(&copy->mutex);
-    encode(table, stream, rows, 0, count);
+    encode(table, streams->on[0], rows, 0, count);
     copy->written += count;
     pthread_mutex_unlock(&copy->mutex);
 }

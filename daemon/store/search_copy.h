@@ -22,6 +22,7 @@
 #include "daemon/store/table_info.h"
 
 struct device;
+struct streams;
 struct table;
 
 /* Zero, with its mutex made, is none. */
@@ -58,7 +59,7 @@ bool search_copies_tend(struct device *device, struct stream *stream);
 
 /* For the table's writer, which holds the slow lock, and has changed the host's rows of these
  * numbers (ROW_NONE is passed over), or has cut the table short. */
-void search_copy_update(struct table *table, struct stream *stream, const uint64_t *rows,
+void search_copy_update(struct table *table, const struct streams *streams, const uint64_t *rows,
                         uint64_t count);
 void search_copy_truncate(struct table *table);
 

@@ -8,10 +8,12 @@
 #include "daemon/store/attach/share.h"
 #include "daemon/store/device/placement.h"
 
-enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
-                            size_t table_limit, struct status *status)
+enum status_code store_open(struct store *store, struct backend *const *backends, uint32_t count,
+                            uint64_t budget, size_t table_limit, struct status *status)
 {
     *store = (struct store){
+        .backend = backends[0],
+        .scratch = &store->devices[0].scratch,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .tables = calloc(table_limit, sizeof(struct table *)),
         .table_limit = table_limit,
@@ -22,7 +24,17 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
     fair_lock_init(&store->switching);
     if (!store->tables)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
-    return device_open(&store->device, backend, budget, &store->closing, status);
+    for (uint32_t i = 0; i < count; i++) {
+        store->device_count++;
+        TRY(device_open(&store->devices[i], i, backends[i], budget, &store->closing, status));
+    }
+    return STATUS_OK;
+}
+
+enum status_code store_open_streams(const struct store *store, bool urgent, struct streams *streams,
+                                    struct status *status)
+{
+    return streams_open(streams, store->devices, store->device_count, urgent, status);
 }
 
 void store_give_up(struct store *store)
@@ -34,10 +46,12 @@ void store_close(struct store *store)
 {
     store_give_up(store);
     attachments_close(store);
-    store->device.caches.closed = true;
+    for (uint32_t i = 0; i < store->device_count; i++)
+        store->devices[i].caches.closed = true;
     while (store->table_count > 0)
         store_drop(store, store->tables[store->table_count - 1]);
-    device_close(&store->device);
+    while (store->device_count > 0)
+        device_close(&store->devices[--store->device_count]);
     free(store->tables);
 }
 
@@ -340,8 +354,8 @@ void store_rename(struct store *store, const struct move *moves, size_t count)
 void store_free_rows(struct store *store, struct table *table)
 {
     search_copy_free(table);
-    placement_free(&table->residency);
-    host_tier_free(&table->host, store->device.backend);
+    placement_free(table);
+    host_tier_free(&table->host, store->backend);
 }
 
 /* Returns with the write lock held. */
@@ -362,7 +376,7 @@ void store_retire(struct table *table)
     table_write_unlock(table);
     pthread_rwlock_unlock(&table->view_lock);
     search_copy_free(table);
-    placement_free(&table->residency);
+    placement_free(table);
     table_release(table);
 }
 

@@ -1,4 +1,4 @@
-/* The store: the catalogue of tables, and the device that serves them. Any thread.
+/* The store: the catalogue of tables, and the devices that serve them. Any thread.
  * Finding and listing tables never wait for the GPU or the disk.
  *
  * A temporary table has an owner, and only that finds it. For its owner it hides a public table of
@@ -8,7 +8,7 @@
 
 #include "common/base/arena.h"
 #include "daemon/store/attach/attachments.h"
-#include "daemon/store/device/device.h"
+#include "daemon/store/device/streams.h"
 #include "protocol/name.h"
 
 enum reservation_kind {
@@ -30,7 +30,11 @@ struct reservation {
 };
 
 struct store {
-    struct device device;
+    struct device devices[DEVICE_LIMIT];
+    uint32_t device_count;
+    /* The first device's, for host memory. Every device reaches what they pin. */
+    struct backend *backend;
+    struct scratch *scratch;
     struct attachments attachments;
     _Atomic bool closing;           /* tells a load to give up */
     _Atomic uint32_t widest_dim;    /* of any table that it has had */
@@ -56,12 +60,16 @@ struct store {
     uint64_t dropped_version; /* the highest of any dropped table */
 };
 
-/* The `budget` is that of device_open(). Close the store even if this fails. */
-enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
-                            size_t table_limit, struct status *status);
+/* A device for each backend, with the `budget` of device_open(). Close the store even if this
+ * fails. */
+enum status_code store_open(struct store *store, struct backend *const *backends, uint32_t count,
+                            uint64_t budget, size_t table_limit, struct status *status);
 /* Sets `closing`. */
 void store_give_up(struct store *store);
 void store_close(struct store *store);
+/* Close them even if this fails. */
+enum status_code store_open_streams(const struct store *store, bool urgent, struct streams *streams,
+                                    struct status *status);
 
 /* Waits until no write is under way, and lets none start. While it waits for a bulk write, the
  * others go on. */

@@ -46,10 +46,10 @@ static void free_names(struct table_name *names)
     }
 }
 
-struct table *table_new(struct device *device, const char *name, struct row_format format,
-                        bool sparse)
+struct table *table_new(struct device *devices, uint32_t device_count, const char *name,
+                        struct row_format format, bool sparse)
 {
-    struct table *table = calloc(1, sizeof *table);
+    struct table *table = calloc(1, sizeof *table + device_count * sizeof(struct residency));
     const char *kept = table ? table_keep_name(table, name) : NULL;
     if (!kept) {
         free(table);
@@ -57,8 +57,10 @@ struct table *table_new(struct device *device, const char *name, struct row_form
     }
     table->name = kept;
     table->references = 1;
-    table->residency.table = table;
-    table->residency.device = device;
+    table->residencies = (struct residency *)(table + 1);
+    table->residency_count = device_count;
+    for (uint32_t i = 0; i < device_count; i++)
+        table->residencies[i] = (struct residency){.table = table, .device = &devices[i]};
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks.each[lock]);
     fair_lock_init(&table->view_lock);
@@ -68,6 +70,11 @@ struct table *table_new(struct device *device, const char *name, struct row_form
     host_tier_init(&table->host, format, sparse);
     table_note_write(table, 0);
     return table;
+}
+
+struct residency *residency_on(const struct table *table, const struct device *device)
+{
+    return &table->residencies[device->number];
 }
 
 enum status_code table_declare(struct table *table, const struct schema *schema,
@@ -187,7 +194,18 @@ void table_show(struct table *table)
         table_id_count(table) == UINT64_MAX ? min_u64(held, most) : table_id_count(table);
     table->stats.host_bytes =
         host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels);
-    table->residency.gpu_bytes = residency_charge(&table->residency);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        each->gpu_bytes = residency_charge(each);
+}
+
+/* The bytes on all devices, and the lines of the smallest cache. */
+static void describe_residencies(const struct table *table, struct table_info *info)
+{
+    info->cache_rows = UINT64_MAX;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        info->cache_rows = min_u64(info->cache_rows, each->cache_rows);
+        info->gpu_bytes += each->gpu_bytes;
+    }
 }
 
 void table_describe(const struct table *table, struct table_info *info)
@@ -201,13 +219,11 @@ void table_describe(const struct table *table, struct table_info *info)
         .has_labels = table->labels.count > 0,
         .temporary = table_is_temporary(table),
         .row_type = table->host.format.type,
-        .placement = table->residency.cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
+        .placement = table->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
         .policy = table->options.policy.value,
-        .cache_rows = table->residency.cache_rows,
         .version = table->version,
         .generation = table->generation,
         .host_bytes = table->stats.host_bytes,
-        .gpu_bytes = table->residency.gpu_bytes,
         .written_rows = table->stats.written_rows,
         .write_age_ms = (clock_coarse_ns() - written_ns) / 1000000,
         .log_bytes = table->logged_bytes,
@@ -217,6 +233,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
     };
+    describe_residencies(table, info);
     search_copy_describe(&table->search_copy, info);
     snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)

@@ -69,7 +69,10 @@ struct table {
     struct host_tier host;
     struct schema *schema; /* the host tier's, unless that is empty */
     struct labels labels;  /* empty without words; they last as long as the struct, unlocked */
-    struct residency residency;
+    struct residency *residencies; /* one for each device, by its number */
+    uint32_t residency_count;
+    _Atomic bool cached; /* on every device, or on none */
+    bool may_be_cached;  /* if it outgrows a budget while it is resident */
     struct search_copy search_copy;
     struct table_expiry expiry;
     struct table_positions positions;
@@ -85,8 +88,8 @@ struct table {
 };
 
 /* With one reference and no rows. NULL without memory. */
-struct table *table_new(struct device *device, const char *name, struct row_format format,
-                        bool sparse);
+struct table *table_new(struct device *devices, uint32_t device_count, const char *name,
+                        struct row_format format, bool sparse);
 /* Gives a new table a copy of these attributes, and that of its keys if they are strings. */
 enum status_code table_declare(struct table *table, const struct schema *schema,
                                struct status *status);
@@ -106,6 +109,13 @@ enum status_code table_check_alive(const struct table *table, struct status *sta
 enum status_code table_check_generation(const struct table *table, struct optional if_generation,
                                         struct status *status);
 enum status_code table_not_found(const char *name, struct status *status);
+
+static inline const struct residency *residencies_end(const struct table *table)
+{
+    return table->residencies + table->residency_count;
+}
+
+struct residency *residency_on(const struct table *table, const struct device *device);
 
 static inline bool table_is_temporary(const struct table *table)
 {

@@ -10,7 +10,8 @@
 static enum status_code write_hot(struct state *state, struct table *table, struct status *status)
 {
     struct hot_ids hot = {0};
-    TRY(hot_list(&table->residency, state->stream, table->residency.cache_rows, &hot, status));
+    TRY(hot_list(table->residencies, state->streams.on[0], table->residencies->cache_rows, &hot,
+                 status));
     const uint64_t bytes = hot.count * sizeof *hot.ids;
     uint64_t *ids = realloc(hot.ids, bytes + sizeof *ids);
     if (!ids) {
@@ -30,7 +31,7 @@ void hot_ids_save(struct state *state)
     for (struct stored_table *stored = state->tables; stored;) {
         const uint64_t fetched = stored->table->stats.counters[COUNTER_FETCHED];
         const uint64_t next = stored->record.generation + 1;
-        if (!stored->table->residency.cached || fetched == stored->saved_fetches) {
+        if (!stored->table->cached || fetched == stored->saved_fetches) {
             stored = stored->next;
             continue;
         }

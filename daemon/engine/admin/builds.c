@@ -162,7 +162,7 @@ static enum status_code load(struct lane *lane, struct request *request)
 
 static void warm_stored(struct lane *lane, struct table *table)
 {
-    if (!table->residency.cached)
+    if (!table->cached)
         return;
     const struct hot_ids hot = state_recall_hot(lane->context->state, table);
     warm_cache(lane, table, hot);
@@ -197,7 +197,7 @@ void build_serve(struct lane *lane, struct request *request)
     const enum status_code code = run_build(lane, request);
     sweep_soon(lane->context);
     if (code == STATUS_OK && upload_takes(request))
-        lane_push(&lane->context->lanes[LANE_JOIN], request);
+        lane_push(context_lane(lane->context, LANE_JOIN, 0), request);
     else
         request_finish(request, code);
 }

@@ -230,7 +230,7 @@ static enum status_code attempt(struct join *join, struct table_info *info)
     table_release(old);
     if (code != STATUS_OK)
         return backing_blame(join->build.name, join->status);
-    TRY(build_begin(store, join->lane->stream, &join->build, &join->building, join->status));
+    TRY(build_begin(store, &join->lane->streams, &join->build, &join->building, join->status));
     code = fill_and_commit(join, info);
     build_end(&join->building);
     return code;
@@ -245,7 +245,7 @@ static enum status_code join_table(struct join *join, struct table_info *info)
         return backing_blame(asked.name, join->status);
     join->failovers = join->remote->failovers;
     join->seen_failovers = join->remote->seen_failovers;
-    TRY(copy_open(&join->copy, &join->remote->config, join->lane->stream, join->status));
+    TRY(copy_open(&join->copy, &join->remote->config, &join->lane->streams, join->status));
     for (int round = 0; round < 3 && code == STATUS_CONFLICT; round++) {
         join->build = asked;
         code = attempt(join, info);

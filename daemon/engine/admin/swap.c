@@ -18,7 +18,7 @@ static struct state *state_for(const struct lane *lane, const struct table *tabl
 /* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
 static uint64_t room_beside_old(const struct building *building, uint64_t hot)
 {
-    const uint64_t lines = building->table->residency.cache_rows;
+    const uint64_t lines = building->table->residencies->cache_rows;
     if (building->table->options.cache_rows.given || building->old->options.cache_rows.given)
         return hot;
     return min_u64(hot, max_u64(lines - min_u64(hot, lines), hot / 2));
@@ -29,7 +29,7 @@ enum status_code swap_commit(struct lane *lane, struct building *building, struc
 {
     struct table *table = building->table;
     struct hot_ids hot = {0};
-    if (building->old && table->residency.cached) {
+    if (building->old && table->cached) {
         hot = warm_list(lane, building->old, table);
         warm_cache(lane, table, (struct hot_ids){hot.ids, room_beside_old(building, hot.count)});
     }
@@ -52,10 +52,10 @@ static enum status_code prepare(struct lane *lane, const struct build *build,
                                 const struct carry *carry, struct building *building,
                                 struct new_table *made, struct status *status)
 {
-    TRY(build_begin(lane->store, lane->stream, build, building, status));
+    TRY(build_begin(lane->store, &lane->streams, build, building, status));
     made->table = building->table;
     enum status_code code =
-        expiry_enforce(lane->store, lane->stream, made->table,
+        expiry_enforce(lane->store, &lane->streams, made->table,
                        carry ? carry_begun_ns(carry) : table_clock_uptime(), status);
     if (code == STATUS_OK && build->file)
         code = state_write_draft(state_for(lane, made->table), made->table, &made->draft, status);
@@ -110,7 +110,7 @@ static enum status_code record(void *context, struct status *status)
 {
     const struct swap *swap = context;
     const struct swap_steps *steps = swap->steps;
-    TRY(expiry_enforce(swap->lane->store, swap->lane->stream, swap->made.table,
+    TRY(expiry_enforce(swap->lane->store, &swap->lane->streams, swap->made.table,
                        table_clock_uptime(), status));
     if (steps)
         TRY(steps->switching(steps->context, swap->made.draft.last_version > 0, status));

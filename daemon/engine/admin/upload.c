@@ -72,7 +72,7 @@ static enum status_code publish_source(struct lane *lane, struct request *reques
     struct status *status = &request->status;
     struct copy copy;
     TRY(meet_old(upload, args, source, status));
-    TRY(copy_open(&copy, &lane->context->remote->config, lane->stream, status));
+    TRY(copy_open(&copy, &lane->context->remote->config, &lane->streams, status));
     upload->reservation.rows = source->rows;
     struct publish publish = {.client = copy.client,
                               .table = args->table,
@@ -208,7 +208,7 @@ static void publish_renamed(struct lane *lane, struct request *request, struct t
         return;
     }
     store_drop(lane->store, table);
-    lane_push(&lane->context->lanes[LANE_JOIN], &renamed->load);
+    lane_push(context_lane(lane->context, LANE_JOIN, 0), &renamed->load);
 }
 
 bool upload_takes_rename(struct lane *lane, struct request *request)

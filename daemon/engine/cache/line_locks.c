@@ -6,7 +6,7 @@ void line_locks_release(struct lane *lane, const struct line_locks *line_locks)
 {
     for (uint32_t i = 0; i < line_locks->part_count; i++) {
         const struct line_locks_part *part = &line_locks->parts[i];
-        const struct cache *cache = part->member->residency.cache;
+        const struct cache *cache = residency_on(part->member, lane->device)->cache;
         if (!cache || cache->epoch != part->epoch)
             continue;
         const struct unlock_job job = {cache_lines(cache), part->keys, part->locations};

@@ -517,12 +517,17 @@ static enum status_code run_stages(struct run *run, struct status *status)
     return STATUS_OK;
 }
 
-static int compare_features(const void *left, const void *right)
+static struct cache *cache_of(const struct table *table, const struct device *device)
+{
+    return residency_on(table, device)->cache;
+}
+
+static int compare_features(const void *left, const void *right, void *device)
 {
     const struct table *a = (*(struct feature *const *)left)->table;
     const struct table *b = (*(struct feature *const *)right)->table;
-    if (a->residency.cache != b->residency.cache)
-        return (uintptr_t)a->residency.cache < (uintptr_t)b->residency.cache ? -1 : 1;
+    if (cache_of(a, device) != cache_of(b, device))
+        return (uintptr_t)cache_of(a, device) < (uintptr_t)cache_of(b, device) ? -1 : 1;
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
 }
 
@@ -531,12 +536,13 @@ static bool form_groups(struct run *run)
 {
     struct feature **features = run->features;
     uint32_t count = 1;
-    qsort(features, run->feature_count, sizeof(struct feature *), compare_features);
+    struct device *device = run->lane->device;
+    qsort_r(features, run->feature_count, sizeof(struct feature *), compare_features, device);
     for (uint32_t i = 1; i < run->feature_count; i++)
-        count += features[i]->table->residency.cache != features[i - 1]->table->residency.cache;
+        count += cache_of(features[i]->table, device) != cache_of(features[i - 1]->table, device);
     run->groups = run->end = malloc(count * sizeof *run->groups);
     for (uint32_t i = 0; run->groups && i < run->feature_count; i++) {
-        struct cache *cache = features[i]->table->residency.cache;
+        struct cache *cache = cache_of(features[i]->table, device);
         if (i == 0 || cache != run->end[-1].cache)
             *run->end++ = (struct cache_group){.cache = cache, .features = features + i};
         run->end[-1].feature_count++;

@@ -10,13 +10,14 @@ static enum status_code fetch(struct lane *lane, struct table *table, const uint
                               uint32_t count, struct status *status)
 {
     struct lease lease = {.scratch = lane->scratch};
+    const struct residency *residency = residency_on(table, lane->device);
     struct feature feature = {.table = table, .gather.ids = {ids, count, sizeof *ids}};
     struct pipeline pipeline = {.lane = lane,
                                 .keep = &lease,
                                 .prefetch = true,
-                                .alone = table->version == 0 && !table->residency.cache->shared};
+                                .alone = table->version == 0 && !residency->cache->shared};
     caches_enter(&lane->device->caches);
-    feature.gather.table = residency_view(&table->residency);
+    feature.gather.table = residency_view(residency);
     const enum status_code code = pipeline_run(&pipeline, &(struct feature *){&feature}, 1, status);
     caches_leave(&lane->device->caches);
     line_locks_end(lane, &pipeline.line_locks);
@@ -41,7 +42,7 @@ static uint32_t take_batch(const struct host_tier *host, struct hot_ids *hot, ui
 static enum status_code fetch_all(struct lane *lane, struct table *table, struct hot_ids hot,
                                   struct status *status)
 {
-    hot.count = min_u64(hot.count, table->residency.cache_rows);
+    hot.count = min_u64(hot.count, residency_on(table, lane->device)->cache_rows);
     if (hot.count == 0)
         return STATUS_OK;
     struct lease lease = {.scratch = lane->scratch};
@@ -79,8 +80,8 @@ struct hot_ids warm_list(struct lane *lane, struct table *old, const struct tabl
 {
     struct hot_ids hot;
     struct status status;
-    if (hot_list(&old->residency, lane->stream, table->residency.cache_rows, &hot, &status) !=
-        STATUS_OK)
+    if (hot_list(residency_on(old, lane->device), lane->stream,
+                 residency_on(table, lane->device)->cache_rows, &hot, &status) != STATUS_OK)
         log_failure(table, &status);
     return hot;
 }

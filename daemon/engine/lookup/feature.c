@@ -285,7 +285,7 @@ struct locked_tables features_lock(const struct lane *lane, struct feature *cons
             find_keys(lane, features[i], locks.lock);
     /* A ticket's line locks are on the table that was found, or on one that came after it. */
     for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)
-        if (features[i]->table->residency.cached || features[i]->table != features[i]->found)
+        if (features[i]->table->cached || features[i]->table != features[i]->found)
             locks.entered = &lane->device->caches;
     if (locks.entered)
         caches_enter(locks.entered);
@@ -296,8 +296,9 @@ struct locked_tables features_lock(const struct lane *lane, struct feature *cons
             continue;
         if (table_check_alive(feature->table, status) == STATUS_OK &&
             table_check_generation(feature->table, feature->if_generation, status) == STATUS_OK)
-            feature->gather.table = lock == TABLE_HOST ? table_host_view(feature->table)
-                                                       : residency_view(&feature->table->residency);
+            feature->gather.table =
+                lock == TABLE_HOST ? table_host_view(feature->table)
+                                   : residency_view(residency_on(feature->table, lane->device));
         else
             status_prefix(status, "features[%u]: ", feature->number);
     }

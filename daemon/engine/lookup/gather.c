@@ -39,9 +39,14 @@ static bool probes(struct feature *feature)
     return uses_cache(feature) && !feature->gather.locations;
 }
 
+static struct residency *residency_of(const struct feature *feature)
+{
+    return residency_on(feature->table, feature->staging->lane->device);
+}
+
 static bool expects_hits(struct feature *feature)
 {
-    return !probes(feature) || feature->table->residency.miss_streak < MISS_STREAK;
+    return !probes(feature) || residency_of(feature)->miss_streak < MISS_STREAK;
 }
 
 static bool is_unfinished(struct feature *feature)
@@ -61,7 +66,7 @@ static void drop_stale_locations(struct feature *feature)
     const struct table *table = feature->table;
     if (feature->located_version != table->version ||
         feature->located_renumberings != table->host.renumberings ||
-        (uses_cache(feature) && feature->located_epoch != table->residency.cache->epoch))
+        (uses_cache(feature) && feature->located_epoch != residency_of(feature)->cache->epoch))
         feature->gather.locations = NULL;
 }
 
@@ -153,12 +158,12 @@ static void note_streaks(struct feature **features, uint32_t count)
 {
     count = choose(features, count, uses_cache);
     for (uint32_t i = 0; i < count; i++)
-        features[i]->earlier_streak = features[i]->table->residency.miss_streak;
+        features[i]->earlier_streak = residency_of(features[i])->miss_streak;
     for (uint32_t i = 0; i < count; i++)
-        features[i]->table->residency.miss_streak = 0;
+        residency_of(features[i])->miss_streak = 0;
     for (uint32_t i = 0; i < count; i++)
         if (features[i]->counters.misses + features[i]->counters.missing > 0)
-            features[i]->table->residency.miss_streak = features[i]->earlier_streak + 1;
+            residency_of(features[i])->miss_streak = features[i]->earlier_streak + 1;
 }
 
 void gather_run(struct lane *lane, struct feature **features, uint32_t count,

@@ -90,10 +90,10 @@ static void dispatch(struct lane *lane, struct host_batch *batch)
     if (route == ROUTE_CPU)
         lookup_serve(lane, batch->first);
     else
-        lane_push(&context->lanes[LANE_LOOKUP], batch->first);
+        lane_push(lane_beside(lane, LANE_LOOKUP), batch->first);
     context->router->crowded = route == ROUTE_CPU && (lane->backlogs || lane->queue);
     if (context->router->ping_due)
-        lane_rouse(&context->lanes[LANE_PING]);
+        lane_rouse(lane_beside(lane, LANE_PING));
     *batch = (struct host_batch){0};
 }
 
@@ -111,7 +111,7 @@ void host_serve(struct lane *lane, struct request *waiting)
         waiting = request->next;
         request->next = NULL;
         if (bytes > MOST_BYTES) {
-            lane_push(&lane->context->lanes[LANE_LOOKUP], request);
+            lane_push(lane_beside(lane, LANE_LOOKUP), request);
             continue;
         }
         if (batch.bytes + bytes > MOST_BYTES)

@@ -137,7 +137,7 @@ static enum lane_name deferred_lane(const struct lane_kind *from)
 bool deferred_start(struct lane *from, struct request *request, const struct deferred_kind *kind,
                     void *subject)
 {
-    struct lane *lane = &from->context->lanes[deferred_lane(from->kind)];
+    struct lane *lane = lane_beside(from, deferred_lane(from->kind));
     struct staging staging = staging_for(lane, request, (struct out_range){0});
     struct deferred *deferred = staging_host_alloc(&staging, 1, kind->size);
     if (!deferred || backing_enter(lane->store, &request->status) != STATUS_OK)
@@ -170,7 +170,7 @@ bool deferred_hand_on(struct deferred *deferred, enum lane_name to)
     struct request *request = deferred->staging.request;
     request->next = NULL;
     if (request->status.code == STATUS_OK)
-        lane_push(&deferred->staging.lane->context->lanes[to], request);
+        lane_push(lane_beside(deferred->staging.lane, to), request);
     else
         request_finish(request, request->status.code);
     return true;

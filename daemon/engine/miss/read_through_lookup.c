@@ -48,7 +48,7 @@ bool read_through_is_needed(const struct feature *feature)
 static uint8_t *local_rows(const struct lane *lane, const struct table *table)
 {
     return lane->kind->on_host ? table->host.columns[COLUMN_ROWS].base
-                               : residency_column(&table->residency, COLUMN_ROWS);
+                               : residency_column(residency_on(table, lane->device), COLUMN_ROWS);
 }
 
 static void aim(const struct lane *lane, struct feature *feature, const struct fetch_buffer *buffer)

@@ -77,15 +77,16 @@ static enum status_code make_stand_in(struct deferred *deferred, struct fetch_bu
     const uint32_t buckets = (uint32_t)(2 * set->count / INDEX_BUCKET + 1);
     struct index_entry *entries =
         staging_host_alloc(&deferred->staging, index_size(buckets), sizeof *entries);
-    struct table *table =
-        entries ? table_new(real->residency.device, real->name, real->host.format, true) : NULL;
+    struct table *table = entries ? table_new(real->residencies->device, real->residency_count,
+                                              real->name, real->host.format, true)
+                                  : NULL;
     if (!table)
         return status_fail(&deferred->staging.request->status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate an index of the candidates");
     buffer->stand_in = table;
     table->generation = real->generation;
     table->version = buffer->miss->version;
-    table->residency.cached = true;
+    table->cached = true;
     struct host_tier *host = &table->host;
     host->row_count = host->capacity = set->count;
     host->columns[COLUMN_ROWS].base = set->rows;

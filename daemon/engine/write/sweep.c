@@ -54,7 +54,7 @@ static void add(struct sweep *sweep, struct table *table)
 static void pass_on(const struct lane_context *context, struct table *table)
 {
     table->expiry.passed_on = context->sweeps->passed_on = true;
-    lane_rouse(&context->lanes[LANE_BULK_WRITE]);
+    lane_rouse(context_lane(context, LANE_BULK_WRITE, 0));
 }
 
 static void consider(struct sweep *sweep, struct table *table, const struct table *bulk_table)
@@ -134,7 +134,7 @@ void sweep_soon(const struct lane_context *context)
 {
     context->sweeps->next_ns = 0;
     context->sweeps->wanted = true;
-    lane_rouse(&context->lanes[LANE_WRITE]);
+    lane_rouse(context_lane(context, LANE_WRITE, 0));
 }
 
 enum status_code sweep_start(struct lane *lane, struct status *status)
@@ -145,7 +145,7 @@ enum status_code sweep_start(struct lane *lane, struct status *status)
     store_pause_writes(store);
     for (struct table *table; code == STATUS_OK && (table = next_table(store, &place));
          table_release(table))
-        code = expiry_enforce(store, lane->stream, table, table_clock_uptime(), status);
+        code = expiry_enforce(store, &lane->streams, table, table_clock_uptime(), status);
     store_resume_writes(store);
     lane->context->sweeps->started = code == STATUS_OK;
     return code;

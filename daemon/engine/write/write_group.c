@@ -62,7 +62,8 @@ static enum status_code prepare(struct write_group *group, struct pending_write 
     const size_t earlier = count_writes_to(group, group->applied, group->count, table);
     write->version = table->version + earlier + 1;
     if (earlier == 0)
-        TRY(expiry_enforce(lane->store, lane->stream, table, uptime_ns, &staging->request->status));
+        TRY(expiry_enforce(lane->store, &lane->streams, table, uptime_ns,
+                           &staging->request->status));
     TRY(update_prepare(staging, table, group->writes + group->applied,
                        group->count - group->applied, &write->batch));
     expiry_stamp(table, &write->batch, args->delta || tensor_given(&args->values), uptime_ns);
@@ -78,8 +79,8 @@ static enum status_code reserve(struct write_group *group, struct pending_write 
     for (size_t i = group->applied; i < group->count; i++)
         if (group->writes[i].table == write->table)
             earlier_additions += group->writes[i].batch.additions;
-    return write_reserve(lane->store, lane->stream, write->table, &write->batch, earlier_additions,
-                         &staging->lease, &staging->request->status);
+    return write_reserve(lane->store, &lane->streams, write->table, &write->batch,
+                         earlier_additions, &staging->lease, &staging->request->status);
 }
 
 struct optional write_group_position(const struct write_group *group, const struct table *table,
@@ -175,7 +176,7 @@ static void note_applied(const struct write_group *group, size_t which)
     struct group_member *member = &group->members[which];
     struct request *request = member->staging.request;
     if (count_writes_to(group, which + 1, group->count, write->table) == 0)
-        expiry_end_writes(group->lane->store, group->lane->stream, write->table,
+        expiry_end_writes(group->lane->store, &group->lane->streams, write->table,
                           &(struct status){0});
     request->status.code = STATUS_OK;
     request->result.write = write_result_of(write->table);
@@ -190,7 +191,7 @@ static void note_applied(const struct write_group *group, size_t which)
 static void apply(const struct write_group *group, size_t which)
 {
     const struct pending_write *write = &group->writes[which];
-    if (write_apply(group->lane->store, group->lane->stream, write->table, &write->batch,
+    if (write_apply(group->lane->store, &group->lane->streams, write->table, &write->batch,
                     &group->members[which].staging.request->status) == STATUS_OK)
         note_applied(group, which);
 }
@@ -199,7 +200,7 @@ static void apply_jointly(struct write_group *group)
 {
     struct status failure;
     const enum status_code code =
-        write_apply_jointly(group->lane->store, group->lane->stream, group->writes, group->count,
+        write_apply_jointly(group->lane->store, &group->lane->streams, group->writes, group->count,
                             group->joint->room, &failure);
     for (; group->applied < group->count; group->applied++) {
         if (code == STATUS_OK)

@@ -72,7 +72,7 @@ static void pass_on(struct lane *lane, enum lane_name to, struct request *reques
 {
     table_release(table);
     request->next = NULL;
-    lane_push(&lane->context->lanes[to], request);
+    lane_push(lane_beside(lane, to), request);
 }
 
 static void drop(struct lane *lane, struct request *request, struct table *table)

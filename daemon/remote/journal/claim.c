@@ -48,7 +48,7 @@ static enum status_code push_entry(struct replica *replica, const struct redis_r
                                    uint64_t epoch, struct status *status)
 {
     struct remote *remote = replica->follower.remote;
-    struct lease lease = {.scratch = &replica->backing.store->device.scratch};
+    struct lease lease = {.scratch = replica->backing.store->scratch};
     struct push push = {.epoch = epoch, .done = on_pushed, .context = replica};
     struct entry entry;
     if (!entry_read_id(redis_item(item, 0), &push.id))

@@ -214,7 +214,7 @@ void binding_count(struct binding *binding)
     if (!table)
         return;
     /* Rows from the host tier say nothing of a cache's hit rate. */
-    const enum counter found = table->residency.cached ? COUNTER_CPU_ROUTED : COUNTER_HITS;
+    const enum counter found = table->cached ? COUNTER_CPU_ROUTED : COUNTER_HITS;
     table_count(table, COUNTER_IDS, added[ATTACHED_IDS]);
     table_count(table, found, added[ATTACHED_FOUND]);
     table_count(table, COUNTER_INVALID, added[ATTACHED_INVALID]);

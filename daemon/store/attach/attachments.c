@@ -67,7 +67,7 @@ static void end(struct attachments *self, struct attachment *attachment)
 void attachments_close(struct store *store)
 {
     struct attachments *self = &store->attachments;
-    watcher_stop(&self->watcher, store->device.backend);
+    watcher_stop(&self->watcher, store->backend);
     for (struct attachment *attachment = LIST_FIRST(&self->all), *next; attachment;
          attachment = next) {
         next = LIST_NEXT(attachment, link);
@@ -256,7 +256,7 @@ enum status_code attachments_open(struct store *store, const struct attaching *a
     struct attachments *self = &store->attachments;
     for (size_t i = 0; i < attaching->count; i++)
         TRY(check_name(store, attaching, attaching->names[i], status));
-    TRY(watcher_start(&self->watcher, store->device.backend, on_watched, self, status));
+    TRY(watcher_start(&self->watcher, store->backend, on_watched, self, status));
     pthread_mutex_lock(&self->mutex);
     const enum status_code code = enlist(self, attaching, opened, client_end, status);
     pthread_mutex_unlock(&self->mutex);

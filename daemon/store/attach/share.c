@@ -38,7 +38,7 @@ void share_plan(struct store *store, struct table *table)
 {
     if (share_check(table, &(struct status){0}) != STATUS_OK)
         return;
-    table->host.columns[COLUMN_ROWS].shareable = store->device.backend->shares_host_memory;
+    table->host.columns[COLUMN_ROWS].shareable = store->backend->shares_host_memory;
     host_tier_set_shared(&table->host, !table_is_temporary(table) &&
                                            attachments_want(&store->attachments, table->name));
 }
@@ -136,7 +136,7 @@ static enum status_code make_overlay(struct store *store, const struct table *ta
     const uint64_t bytes = attached_overlay_index_offset(room.rows, table->host.format.stride) +
                            index_size(overlay_buckets(room.keys)) * sizeof(struct index_entry);
     *overlay = (struct pages){.shared = true};
-    return pages_grow(overlay, store->device.backend, bytes, status);
+    return pages_grow(overlay, store->backend, bytes, status);
 }
 
 static enum status_code replace_overlay(struct table *table, struct overlay_room room,
@@ -156,7 +156,7 @@ static enum status_code replace_overlay(struct table *table, struct overlay_room
     pthread_mutex_unlock(&attachments->lists);
     tell_files(table, share);
     pthread_mutex_unlock(&attachments->mutex);
-    pages_free(&old, share->store->device.backend);
+    pages_free(&old, share->store->backend);
     return STATUS_OK;
 }
 
@@ -168,7 +168,7 @@ static enum status_code open_share(struct store *store, struct table *table, str
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate its share");
     if (make_overlay(store, table, room, &share->overlay, status) != STATUS_OK ||
         reshape_share(store, table, status) != STATUS_OK) {
-        pages_free(&share->overlay, store->device.backend);
+        pages_free(&share->overlay, store->backend);
         free(share);
         return status->code;
     }
@@ -211,7 +211,7 @@ void share_close(struct table *table)
     struct share *share = table->share;
     if (!share)
         return;
-    pages_free(&share->overlay, share->store->device.backend);
+    pages_free(&share->overlay, share->store->backend);
     free(share);
 }
 

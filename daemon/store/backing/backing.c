@@ -73,7 +73,7 @@ static bool fill(struct backing_miss *miss, uint32_t *places)
     host_cache_probe(&backing->host_cache, host, set, &miss->missing, &local);
     miss->spare = local.places + local.count;
     const bool fetches = miss->missing.count > 0;
-    if (fetches && backing->store->device.backend->is_gpu)
+    if (fetches && backing->store->backend->is_gpu)
         backing->store->missed_ns = clock_ns();
     if (fetches)
         backing->ops->fetch(miss);
@@ -142,13 +142,13 @@ enum status_code backing_begin_change(struct backing *backing, struct status *st
     return status_fail(status, STATUS_BUSY, "the table is being replaced");
 }
 
-static enum status_code apply(struct table *table, struct stream *stream, const struct row_set *set,
-                              bool with_tags, struct source_position position,
-                              struct status *status)
+static enum status_code apply(struct table *table, const struct streams *streams,
+                              const struct row_set *set, bool with_tags,
+                              struct source_position position, struct status *status)
 {
     struct write_batch batch = row_set_batch(set, with_tags);
     batch.position = position;
-    return set->count > 0 ? write_apply(table->backing->store, stream, table, &batch, status)
+    return set->count > 0 ? write_apply(table->backing->store, streams, table, &batch, status)
                           : STATUS_OK;
 }
 
@@ -158,8 +158,8 @@ static bool is_local(void *host, const struct row_set *set, uint64_t place)
 }
 
 /* A bounded table takes only the rows that it has. What it knows of the others is now void. */
-enum status_code backing_apply(struct table *table, struct stream *stream, struct row_set *set,
-                               bool with_tags, struct source_position position,
+enum status_code backing_apply(struct table *table, const struct streams *streams,
+                               struct row_set *set, bool with_tags, struct source_position position,
                                struct status *status)
 {
     struct backing *backing = table->backing;
@@ -175,7 +175,7 @@ enum status_code backing_apply(struct table *table, struct stream *stream, struc
         table_advance_position(table, position);
         share_show(table);
     }
-    return apply(table, stream, set, with_tags, position, status);
+    return apply(table, streams, set, with_tags, position, status);
 }
 
 /* If a host tier is given, the rows that it has are left out. */
@@ -184,8 +184,8 @@ static bool enters(void *host, const struct row_set *set, uint64_t place)
     return set->states[place] == ROW_PRESENT && !(host && is_local(host, set, place));
 }
 
-static enum status_code admit(struct table *table, struct stream *stream, struct row_set *set,
-                              struct lease *lease, struct status *status)
+static enum status_code admit(struct table *table, const struct streams *streams,
+                              struct row_set *set, struct lease *lease, struct status *status)
 {
     struct host_cache *host_cache = &table->backing->host_cache;
     struct row_set leaving;
@@ -199,19 +199,19 @@ static enum status_code admit(struct table *table, struct stream *stream, struct
         TRY(row_set_list_absent(set, lease, &leaving, status));
         row_set_filter(set, enters, NULL);
     }
-    TRY(apply(table, stream, &leaving, false, (struct source_position){0}, status));
+    TRY(apply(table, streams, &leaving, false, (struct source_position){0}, status));
     bool with_tags = host_tier_tags(&table->host) != NULL;
     for (uint64_t i = 0; !with_tags && i < set->count; i++)
         with_tags = set->tags[i] != 0;
-    return apply(table, stream, set, with_tags, (struct source_position){0}, status);
+    return apply(table, streams, set, with_tags, (struct source_position){0}, status);
 }
 
-enum status_code backing_admit(struct table *table, struct stream *stream, struct row_set *set,
-                               struct status *status)
+enum status_code backing_admit(struct table *table, const struct streams *streams,
+                               struct row_set *set, struct status *status)
 {
-    struct lease lease = {.scratch = &table->backing->store->device.scratch};
+    struct lease lease = {.scratch = table->backing->store->scratch};
     TRY(backing_begin_change(table->backing, status));
-    const enum status_code code = admit(table, stream, set, &lease, status);
+    const enum status_code code = admit(table, streams, set, &lease, status);
     pthread_mutex_unlock(&table->backing->mutex);
     lease_end(&lease);
     return code;
@@ -220,7 +220,8 @@ enum status_code backing_admit(struct table *table, struct stream *stream, struc
 static void admit_or_drop(struct table *table, struct row_set *set)
 {
     struct status status;
-    if (set->count > 0 && backing_admit(table, table->backing->stream, set, &status) != STATUS_OK &&
+    if (set->count > 0 &&
+        backing_admit(table, table->backing->streams, set, &status) != STATUS_OK &&
         status.code != STATUS_BUSY && log_allow(&table->backing->log_limit))
         log_write(LOG_LEVEL_WARNING, "cannot keep fetched rows: %s", status.message);
 }
@@ -249,7 +250,7 @@ static bool make_room(struct table *table, uint64_t count)
         return false;
     if (admissions->set.count + count > capacity)
         admission_queue_admit(table);
-    admissions->lease.scratch = &table->backing->store->device.scratch;
+    admissions->lease.scratch = table->backing->store->scratch;
     return id_map_reserve(&admissions->places, count, &ignored) == STATUS_OK &&
            (admissions->set.rows || row_set_open(&admissions->set, capacity, stride,
                                                  &admissions->lease, &ignored) == STATUS_OK);

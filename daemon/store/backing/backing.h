@@ -82,7 +82,7 @@ struct backing {
     _Atomic bool unsettled;
 
     /* Its thread's, once the table serves. */
-    struct stream *stream;
+    const struct streams *streams;
     struct id_map in_flight; /* the ids being fetched that have not been written meanwhile */
     struct admission_queue admissions;
     struct log_limit log_limit;
@@ -125,13 +125,13 @@ void backing_drop(struct backing *backing);
 /* Takes the mutex, or fails `busy` while the backing is frozen. */
 enum status_code backing_begin_change(struct backing *backing, struct status *status);
 /* With the mutex: applies a write that the backing has taken, or without rows a deletion. */
-enum status_code backing_apply(struct table *table, struct stream *stream, struct row_set *set,
-                               bool with_tags, struct source_position position,
+enum status_code backing_apply(struct table *table, const struct streams *streams,
+                               struct row_set *set, bool with_tags, struct source_position position,
                                struct status *status);
 /* Takes in rows that have been read. A bounded table keeps the ones that it has, and evicts others
  * to make room. Fails `busy` while the backing is frozen. */
-enum status_code backing_admit(struct table *table, struct stream *stream, struct row_set *set,
-                               struct status *status);
+enum status_code backing_admit(struct table *table, const struct streams *streams,
+                               struct row_set *set, struct status *status);
 
 /* The same, but unless they are `urgent`, or many, they wait. Those that cannot enter are dropped.
  */

@@ -215,12 +215,11 @@ struct inflight_fetch *inflight_join(struct backing_miss *miss, size_t size)
         return NULL;
     }
     struct inflight_fetch **entries = (struct inflight_fetch **)((char *)fetch + size);
-    *fetch =
-        (struct inflight_fetch){.table = table_retain(miss->table),
-                                .lease = {.scratch = &miss->table->backing->store->device.scratch},
-                                .owner = miss,
-                                .keeps = (bool *)(entries + count),
-                                .entries = entries};
+    *fetch = (struct inflight_fetch){.table = table_retain(miss->table),
+                                     .lease = {.scratch = miss->table->backing->store->scratch},
+                                     .owner = miss,
+                                     .keeps = (bool *)(entries + count),
+                                     .entries = entries};
     add_entries(fetch, miss);
     if (fetch->set.count == 0) {
         free_fetch(fetch);

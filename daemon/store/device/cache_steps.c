@@ -81,7 +81,7 @@ static enum status_code evict_by_lines(struct caches *caches, const struct resid
 void cache_evict_table(struct caches *caches, const struct residency *residency)
 {
     /* One that failed as it joined has no lines. */
-    if (!residency->cached || (!residency->slots.data && !residency->cache->index.entries))
+    if (!residency->table->cached || (!residency->slots.data && !residency->cache->index.entries))
         return;
     struct status status;
     struct lease lease = {.scratch = caches->scratch};

@@ -9,13 +9,14 @@ static uint64_t scratch_bytes_for(uint64_t budget)
     return bytes - bytes % (bytes > REGION_UNIT ? REGION_UNIT : 256);
 }
 
-enum status_code device_open(struct device *device, struct backend *backend, uint64_t budget,
-                             const _Atomic bool *closing, struct status *status)
+enum status_code device_open(struct device *device, uint32_t number, struct backend *backend,
+                             uint64_t budget, const _Atomic bool *closing, struct status *status)
 {
     const uint64_t free_bytes = backend->free_bytes;
     if (budget == 0)
         budget = free_bytes == UINT64_MAX ? UINT64_MAX : free_bytes / 2;
     *device = (struct device){
+        .number = number,
         .backend = backend,
         .budget = {.backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER, .limit = budget},
         .closing = closing,

@@ -5,7 +5,10 @@
 
 #include "daemon/store/device/caches.h"
 
+#define DEVICE_LIMIT 16
+
 struct device {
+    uint32_t number; /* its position among the store's */
     struct backend *backend;
     struct budget budget;
     struct scratch scratch;
@@ -14,8 +17,8 @@ struct device {
 };
 
 /* A `budget` of 0 is half of what the GPU has free. Close the device even if this fails. */
-enum status_code device_open(struct device *device, struct backend *backend, uint64_t budget,
-                             const _Atomic bool *closing, struct status *status);
+enum status_code device_open(struct device *device, uint32_t number, struct backend *backend,
+                             uint64_t budget, const _Atomic bool *closing, struct status *status);
 void device_close(struct device *device);
 
 /* Charges memory that the caller allocates itself to the budget, and gives it back. Both may resize

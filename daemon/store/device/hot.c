@@ -148,7 +148,7 @@ static enum status_code lock_and_read(struct listing *listing, struct status *st
     const bool excludes = !listing->residency->device->backend->is_gpu;
     enum status_code code = STATUS_OK;
     table_read_lock(listing->residency->table, TABLE_SLOW);
-    listing->finished = listing->residency->table->dropped || !listing->residency->cached;
+    listing->finished = listing->residency->table->dropped || !listing->residency->table->cached;
     if (!listing->finished) {
         caches_enter(caches);
         if (excludes)
@@ -213,7 +213,7 @@ enum status_code hot_list(struct residency *residency, struct stream *stream, ui
                           struct hot_ids *hot, struct status *status)
 {
     *hot = (struct hot_ids){0};
-    if (!residency->cached)
+    if (!residency->table->cached)
         return STATUS_OK;
     struct lease lease = {.scratch = &residency->device->scratch};
     struct listing listing = {

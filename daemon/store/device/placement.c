@@ -111,33 +111,11 @@ enum status_code placement_check(const struct table_options *options, struct sta
     return STATUS_OK;
 }
 
-static enum status_code place(struct residency *residency, struct host_shape shape,
-                              enum placement wanted, struct status *status)
+/* In the order of the devices. */
+static void lock_budgets(const struct table *table)
 {
-    struct device *device = residency->device;
-    struct table *table = residency->table;
-    const struct table_options *options = &table->options;
-    residency->may_be_cached = options->placement.value == PLACEMENT_AUTO;
-    if (table->options.fallback_id.given) {
-        TRY(caches_make_room(&device->caches, gpu_cost(table->host.format.stride), status));
-        TRY(gpu_array_resize(&device->budget, &residency->fallback, table->host.format.stride,
-                             status));
-    }
-    if (wanted == PLACEMENT_RESIDENT)
-        return grow_resident(residency, shape, status);
-    if (wanted == PLACEMENT_AUTO && fits_resident(residency, shape)) {
-        if (grow_resident(residency, shape, status) == STATUS_OK)
-            return STATUS_OK;
-        log_write(LOG_LEVEL_WARNING, "table \"%s\" will be cached: %s", table->name,
-                  status->message);
-        free_resident(residency);
-    }
-    residency->cached = true;
-    TRY(grow_cached(residency, shape, status));
-    const uint64_t most =
-        min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
-    return caches_attach(&device->caches, residency, min_u64(options->cache_rows.value, most),
-                         status);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        pthread_mutex_lock(&each->device->budget.mutex);
 }
 
 static void unlock_budget(struct device *device)
@@ -147,45 +125,107 @@ static void unlock_budget(struct device *device)
     pthread_mutex_unlock(&device->budget.mutex);
 }
 
-enum status_code placement_choose(struct residency *residency, struct host_shape shape,
+static bool fits_everywhere(const struct table *table, struct host_shape shape)
+{
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        if (!fits_resident(each, shape))
+            return false;
+    return true;
+}
+
+static enum status_code place_fallback(const struct table *table, struct status *status)
+{
+    const uint32_t stride = table->host.format.stride;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        TRY(caches_make_room(&each->device->caches, gpu_cost(stride), status));
+        TRY(gpu_array_resize(&each->device->budget, &each->fallback, stride, status));
+    }
+    return STATUS_OK;
+}
+
+static enum status_code place_resident(const struct table *table, struct host_shape shape,
+                                       struct status *status)
+{
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        TRY(grow_resident(each, shape, status));
+    return STATUS_OK;
+}
+
+static enum status_code place_cached(struct table *table, struct host_shape shape,
+                                     struct status *status)
+{
+    const uint64_t most =
+        min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
+    table->cached = true;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        TRY(grow_cached(each, shape, status));
+        TRY(caches_attach(&each->device->caches, each,
+                          min_u64(table->options.cache_rows.value, most), status));
+    }
+    return STATUS_OK;
+}
+
+static enum status_code place(struct table *table, struct host_shape shape, enum placement wanted,
+                              struct status *status)
+{
+    table->may_be_cached = table->options.placement.value == PLACEMENT_AUTO;
+    if (table->options.fallback_id.given)
+        TRY(place_fallback(table, status));
+    if (wanted == PLACEMENT_RESIDENT)
+        return place_resident(table, shape, status);
+    if (wanted == PLACEMENT_AUTO && fits_everywhere(table, shape)) {
+        if (place_resident(table, shape, status) == STATUS_OK)
+            return STATUS_OK;
+        log_write(LOG_LEVEL_WARNING, "table \"%s\" will be cached: %s", table->name,
+                  status->message);
+        for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+            free_resident(each);
+    }
+    return place_cached(table, shape, status);
+}
+
+enum status_code placement_choose(struct table *table, struct host_shape shape,
                                   enum placement wanted, struct status *status)
 {
-    struct device *device = residency->device;
-    struct table *table = residency->table;
     shape.keys = shape.capacity;
     table->host.capacity = shape.capacity;
-    pthread_mutex_lock(&device->budget.mutex);
-    const enum status_code code = place(residency, shape, wanted, status);
-    if (code == STATUS_OK)
-        unlock_budget(device);
-    else /* Nothing is rebalanced around a table that is about to be freed. */
-        pthread_mutex_unlock(&device->budget.mutex);
+    lock_budgets(table);
+    const enum status_code code = place(table, shape, wanted, status);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        if (code == STATUS_OK)
+            unlock_budget(each->device);
+        else /* Nothing is rebalanced around a table that is about to be freed. */
+            pthread_mutex_unlock(&each->device->budget.mutex);
     return code;
 }
 
-enum status_code placement_upload(struct residency *residency, struct stream *stream,
+enum status_code placement_upload(struct table *table, const struct streams *streams,
                                   struct status *status)
 {
-    const struct backend_ops *ops = residency->device->backend->ops;
-    const struct host_shape shape = host_tier_shape(&residency->table->host);
-    for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        if (residency->resident[i].data)
-            ops->copy(stream, residency->resident[i].data, residency_original(residency, i),
-                      resident_bytes(residency, shape, i));
-    residency->table->host.index.shuffle_count = 0;
-    placement_sync_fallback(residency, stream);
-    return ops->wait(stream, status);
+    const struct host_shape shape = host_tier_shape(&table->host);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        for (int i = 0; i < RESIDENT_ARRAYS; i++)
+            if (each->resident[i].data)
+                each->device->backend->ops->copy(stream_for(streams, each), each->resident[i].data,
+                                                 residency_original(each, i),
+                                                 resident_bytes(each, shape, i));
+    table->host.index.shuffle_count = 0;
+    placement_sync_fallback(table, streams);
+    return streams_wait(streams, status);
 }
 
-static bool is_outgrown(struct residency *residency, struct host_shape shape)
+static bool is_outgrown(const struct table *table, struct host_shape shape)
 {
-    const struct host_shape now = host_tier_shape(&residency->table->host);
-    if (residency->cached || !residency->may_be_cached ||
+    const struct host_shape now = host_tier_shape(&table->host);
+    if (table->cached || !table->may_be_cached ||
         (shape.capacity <= now.capacity && shape.keys <= now.keys))
         return false;
-    pthread_mutex_lock(&residency->device->budget.mutex);
-    const bool fits = fits_resident(residency, shape);
-    pthread_mutex_unlock(&residency->device->budget.mutex);
+    bool fits = true;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        pthread_mutex_lock(&each->device->budget.mutex);
+        fits &= fits_resident(each, shape);
+        pthread_mutex_unlock(&each->device->budget.mutex);
+    }
     return !fits;
 }
 
@@ -203,40 +243,61 @@ static enum status_code attach_in_place_of_resident(struct residency *residency,
     return code;
 }
 
-/* Lookups must not wait for the budget's mutex, which another thread may hold for long. */
-static void lock_table_and_budget(struct residency *residency)
+/* Takes all of them, or else none, and then gives the one that is held. */
+static struct budget *try_budgets(const struct table *table)
 {
-    struct device *device = residency->device;
-    struct table *table = residency->table;
-    for (exclude_all_readers(table); pthread_mutex_trylock(&device->budget.mutex) != 0;
-         exclude_all_readers(table)) {
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct budget *budget = &each->device->budget;
+        if (pthread_mutex_trylock(&budget->mutex) == 0)
+            continue;
+        while (each > table->residencies)
+            pthread_mutex_unlock(&(--each)->device->budget.mutex);
+        return budget;
+    }
+    return NULL;
+}
+
+/* Lookups must not wait for a budget's mutex, which another thread may hold for long. */
+static void lock_table_and_budgets(struct table *table)
+{
+    struct budget *held;
+    for (exclude_all_readers(table); (held = try_budgets(table)); exclude_all_readers(table)) {
         table_write_unlock(table);
-        pthread_mutex_lock(&device->budget.mutex);
-        pthread_mutex_unlock(&device->budget.mutex);
+        pthread_mutex_lock(&held->mutex);
+        pthread_mutex_unlock(&held->mutex);
     }
 }
 
-/* The resident copy goes last, so that a failure leaves the table as it was. */
-enum status_code placement_demote_if_outgrown(struct residency *residency, struct host_shape shape,
+static enum status_code attach_everywhere(const struct table *table, struct status *status)
+{
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        TRY(attach_in_place_of_resident(each, status));
+    return STATUS_OK;
+}
+
+/* The resident copies go last, so that a failure leaves the table as it was. */
+enum status_code placement_demote_if_outgrown(struct table *table, struct host_shape shape,
                                               struct status *status)
 {
-    struct table *table = residency->table;
-    if (!is_outgrown(residency, shape))
+    if (!is_outgrown(table, shape))
         return STATUS_OK;
-    TRY(pages_pin(&table->host.columns[COLUMN_ROWS], residency->device->backend, status));
-    lock_table_and_budget(residency);
-    const enum status_code code = attach_in_place_of_resident(residency, status);
+    TRY(pages_pin(&table->host.columns[COLUMN_ROWS], table->residencies->device->backend, status));
+    lock_table_and_budgets(table);
+    const enum status_code code = attach_everywhere(table, status);
     if (code == STATUS_OK)
-        residency->cached = true;
+        table->cached = true;
     else
-        free_cached(residency);
+        for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+            free_cached(each);
     table_write_unlock(table);
-    if (code == STATUS_OK) {
-        free_resident(residency);
+    if (code == STATUS_OK)
         log_write(LOG_LEVEL_WARNING,
                   "table \"%s\" has outgrown the GPU's budget, and is now cached", table->name);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        if (code == STATUS_OK)
+            free_resident(each);
+        unlock_budget(each->device);
     }
-    unlock_budget(residency->device);
     return code;
 }
 
@@ -251,7 +312,7 @@ static bool index_goes_beside(struct device *device, const struct gpu_array *ind
 }
 
 static enum status_code prepare_resident(struct residency *residency, struct host_shape shape,
-                                         struct resident_spares *spares, struct status *status)
+                                         struct gpu_array *spares, struct status *status)
 {
     struct device *device = residency->device;
     struct budget *budget = &device->budget;
@@ -281,26 +342,29 @@ static enum status_code prepare_resident(struct residency *residency, struct hos
         if (moves[i])
             TRY(gpu_array_duplicate(budget, &residency->resident[i],
                                     i == RESIDENT_INDEX ? 0 : residency->resident[i].bytes,
-                                    resident_bytes(residency, shape, i), &spares->arrays[i],
-                                    status));
+                                    resident_bytes(residency, shape, i), &spares[i], status));
     return STATUS_OK;
 }
 
-enum status_code placement_prepare(struct residency *residency, struct host_shape shape,
+enum status_code placement_prepare(struct table *table, struct host_shape shape,
                                    struct resident_spares *spares, struct status *status)
 {
-    pthread_mutex_lock(&residency->device->budget.mutex);
-    const enum status_code code = residency->cached
-                                      ? grow_cached(residency, shape, status)
-                                      : prepare_resident(residency, shape, spares, status);
-    pthread_mutex_unlock(&residency->device->budget.mutex);
-    return code;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct device *device = each->device;
+        pthread_mutex_lock(&device->budget.mutex);
+        const enum status_code code =
+            table->cached ? grow_cached(each, shape, status)
+                          : prepare_resident(each, shape, spares->arrays[device->number], status);
+        pthread_mutex_unlock(&device->budget.mutex);
+        TRY(code);
+    }
+    return STATUS_OK;
 }
 
 /* In pieces, since the driver stages pageable memory on the calling thread. */
-enum status_code placement_upload_index(struct device *device, struct stream *stream,
-                                        const struct host_index *index, const struct gpu_array *to,
-                                        struct status *status)
+static enum status_code upload_index(const struct device *device, struct stream *stream,
+                                     const struct host_index *index, const struct gpu_array *to,
+                                     struct status *status)
 {
     const uint64_t bytes = index_size(index->view.buckets) * sizeof(struct index_entry);
     for (uint64_t at = 0; to->data && at < bytes; at += UPLOAD_BYTES) {
@@ -311,86 +375,112 @@ enum status_code placement_upload_index(struct device *device, struct stream *st
     return STATUS_OK;
 }
 
-bool resident_spares_any(const struct resident_spares *spares)
+enum status_code placement_upload_index(const struct streams *streams,
+                                        const struct host_index *index,
+                                        const struct resident_spares *spares, struct status *status)
+{
+    for (uint32_t i = 0; i < streams->count; i++)
+        TRY(upload_index(&streams->devices[i], streams->on[i], index,
+                         &spares->arrays[i][RESIDENT_INDEX], status));
+    return STATUS_OK;
+}
+
+bool resident_spares_any(const struct table *table, const struct resident_spares *spares)
 {
     bool any = false;
-    for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        any |= spares->arrays[i].data != NULL;
+    for (uint32_t device = 0; device < table->residency_count; device++)
+        for (int i = 0; i < RESIDENT_ARRAYS; i++)
+            any |= spares->arrays[device][i].data != NULL;
     return any;
 }
 
-enum status_code placement_switch(struct residency *residency, struct stream *stream,
+enum status_code placement_switch(struct table *table, const struct streams *streams,
                                   bool has_new_index, struct resident_spares *spares,
                                   struct status *status)
 {
-    if (has_new_index && !spares->arrays[RESIDENT_INDEX].data)
-        TRY(placement_upload_index(residency->device, stream, &residency->table->host.index,
-                                   &residency->resident[RESIDENT_INDEX], status));
-    for (int i = 0; i < RESIDENT_ARRAYS; i++) {
-        if (!spares->arrays[i].data)
-            continue;
-        const struct gpu_array old = residency->resident[i];
-        residency->resident[i] = spares->arrays[i];
-        spares->arrays[i] = old;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct gpu_array *own = spares->arrays[each->device->number];
+        if (has_new_index && !own[RESIDENT_INDEX].data)
+            TRY(upload_index(each->device, stream_for(streams, each), &table->host.index,
+                             &each->resident[RESIDENT_INDEX], status));
+        for (int i = 0; i < RESIDENT_ARRAYS; i++) {
+            if (!own[i].data)
+                continue;
+            const struct gpu_array old = each->resident[i];
+            each->resident[i] = own[i];
+            own[i] = old;
+        }
     }
     return STATUS_OK;
 }
 
-void placement_trim(struct residency *residency, struct resident_spares *spares)
+static void trim(struct residency *residency, struct gpu_array *spares)
 {
     struct device *device = residency->device;
     const struct host_shape shape = host_tier_shape(&residency->table->host);
     pthread_mutex_lock(&device->budget.mutex);
     for (int i = 0; i < RESIDENT_ARRAYS; i++) {
-        gpu_array_free(&device->budget, &spares->arrays[i]);
+        gpu_array_free(&device->budget, &spares[i]);
         gpu_array_trim(&device->budget, &residency->resident[i],
                        resident_bytes(residency, shape, i));
     }
     gpu_array_trim(&device->budget, &residency->page_tables, page_table_bytes(residency, shape));
-    if (residency->cached)
+    if (residency->table->cached)
         caches_recount(&device->caches, residency);
     unlock_budget(device);
 }
 
-void placement_sync_index(struct residency *residency, struct stream *stream)
+void placement_trim(struct table *table, struct resident_spares *spares)
 {
-    struct host_index *index = &residency->table->host.index;
-    struct index_entry *copy = residency->resident[RESIDENT_INDEX].data;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        trim(each, spares->arrays[each->device->number]);
+}
+
+void placement_sync_index(struct table *table, const struct streams *streams)
+{
+    struct host_index *index = &table->host.index;
     for (; index->shuffle_count > 0; index->shuffle_count--) {
         const struct entry_range range = index->shuffles[index->shuffle_count - 1];
-        residency->device->backend->ops->copy(stream, copy + range.begin,
-                                              index->view.entries + range.begin,
-                                              (range.end - range.begin) * sizeof *copy);
+        for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+            struct index_entry *copy = each->resident[RESIDENT_INDEX].data;
+            each->device->backend->ops->copy(stream_for(streams, each), copy + range.begin,
+                                             index->view.entries + range.begin,
+                                             (range.end - range.begin) * sizeof *copy);
+        }
     }
 }
 
-void placement_sync_fallback(struct residency *residency, struct stream *stream)
+void placement_sync_fallback(struct table *table, const struct streams *streams)
 {
-    struct table *table = residency->table;
     if (!table->options.fallback_id.given)
         return;
     const struct host_tier *host = &table->host;
     const uint64_t row = host_tier_find(host, table->options.fallback_id.value);
-    residency->has_fallback_row = row != ROW_NONE;
-    /* A row may straddle two pinned pieces, which a plain copy cannot read. */
-    const struct row_copy copy = {.to = residency->fallback.data,
-                                  .to_count = 1,
-                                  .from = row == ROW_NONE ? NULL : host_tier_row(host, row),
-                                  .from_count = 1,
-                                  .count = 1,
-                                  .stride = host->format.stride};
-    if (copy.from && residency->cached)
-        residency->device->backend->ops->copy_rows(stream, &copy);
-    else if (copy.from)
-        residency->device->backend->ops->copy(stream, copy.to, copy.from, copy.stride);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        const struct backend_ops *ops = each->device->backend->ops;
+        each->has_fallback_row = row != ROW_NONE;
+        /* A row may straddle two pinned pieces, which a plain copy cannot read. */
+        const struct row_copy copy = {.to = each->fallback.data,
+                                      .to_count = 1,
+                                      .from = row == ROW_NONE ? NULL : host_tier_row(host, row),
+                                      .from_count = 1,
+                                      .count = 1,
+                                      .stride = host->format.stride};
+        if (copy.from && table->cached)
+            ops->copy_rows(stream_for(streams, each), &copy);
+        else if (copy.from)
+            ops->copy(stream_for(streams, each), copy.to, copy.from, copy.stride);
+    }
 }
 
-void placement_free(struct residency *residency)
+void placement_free(struct table *table)
 {
-    struct device *device = residency->device;
-    pthread_mutex_lock(&device->budget.mutex);
-    free_cached(residency);
-    free_resident(residency);
-    gpu_array_free(&device->budget, &residency->fallback);
-    unlock_budget(device);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct device *device = each->device;
+        pthread_mutex_lock(&device->budget.mutex);
+        free_cached(each);
+        free_resident(each);
+        gpu_array_free(&device->budget, &each->fallback);
+        unlock_budget(device);
+    }
 }

@@ -18,8 +18,8 @@ void *residency_array(const struct residency *residency, int array)
 
 void *residency_column(const struct residency *residency, enum column column)
 {
-    return residency->cached ? residency_original(residency, column)
-                             : residency_array(residency, column);
+    return residency->table->cached ? residency_original(residency, column)
+                                    : residency_array(residency, column);
 }
 
 bool residency_needs_clearing(const struct residency *residency)
@@ -47,7 +47,7 @@ struct table_view residency_view(const struct residency *residency)
         .id_count = table_id_count(residency->table),
         .fallback = residency->has_fallback_row ? residency->fallback.data : NULL,
     };
-    if (residency->cached) {
+    if (residency->table->cached) {
         const struct lines_view lines = cache_lines(residency->cache);
         view.tag = residency->tag;
         view.rows = lines.rows;

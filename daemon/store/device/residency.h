@@ -15,8 +15,6 @@
 struct residency {
     struct table *table;
     struct device *device;
-    _Atomic bool cached;
-    bool may_be_cached; /* if it outgrows the budget while it is resident */
     bool has_fallback_row;
     struct gpu_array fallback;
     _Atomic uint64_t gpu_bytes; /* as table_show() last found them */

@@ -28,7 +28,7 @@ bool throttle_is_due(const struct store *store)
 static void pause_after(const struct store *store, uint64_t start_ns)
 {
     const uint64_t pause_us = (clock_ns() - start_ns) * PAUSE_FACTOR / 1000;
-    if (!store->device.backend->shares_host_memory && !store->closing && throttle_is_due(store))
+    if (!store->backend->shares_host_memory && !store->closing && throttle_is_due(store))
         usleep((useconds_t)min_u64(pause_us, LONGEST_PAUSE_US));
 }
 
@@ -36,7 +36,7 @@ enum status_code throttle_pin(struct store *store, struct pages *pages, struct s
 {
     while (!pages->pinned) {
         const uint64_t start_ns = clock_ns();
-        TRY(pages_pin_piece(pages, store->device.backend, status));
+        TRY(pages_pin_piece(pages, store->backend, status));
         if (!pages->pinned)
             pause_after(store, start_ns);
     }
@@ -45,7 +45,7 @@ enum status_code throttle_pin(struct store *store, struct pages *pages, struct s
 
 void throttle_unpin(struct store *store, struct pages *pages)
 {
-    for (uint64_t start_ns = clock_ns(); pages_unpin_piece(pages, store->device.backend);
+    for (uint64_t start_ns = clock_ns(); pages_unpin_piece(pages, store->backend);
          start_ns = clock_ns())
         if (pages->pinned_count > 0)
             pause_after(store, start_ns);

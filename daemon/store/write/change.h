@@ -11,7 +11,7 @@
 /* Either rows or deletions. */
 struct write {
     struct store *store;
-    struct stream *stream;
+    const struct streams *streams;
     struct table *table;
     const struct write_batch *batch;
     uint64_t *numbers; /* each id's row; ROW_NONE for a deleted id that had none */
@@ -23,9 +23,9 @@ struct write {
     struct attribute_extent *extents; /* that the table will have */
     /* Where a resident table's small arrays are patched from: three parts of `count` items. */
     struct index_entry *staged;
-    /* Where the GPU reads the rows, and their ids or, for a resident table, their numbers. */
-    const uint8_t *gpu_rows;
-    const uint64_t *gpu_places;
+    /* Where each device reads the rows, and their ids or, for a resident table, their numbers. */
+    const uint8_t *gpu_rows[DEVICE_LIMIT];
+    const uint64_t *gpu_places[DEVICE_LIMIT];
     uint64_t pending_additions;
     uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
 };
@@ -41,7 +41,8 @@ struct table_change {
     struct attribute_extent extents[SCHEMA_MOST];
     struct changed_rows rows;
     struct table_overlay overlay;
-    struct lease *lease;
+    struct lease
+        *leases; /* one for each device while it is applied; the first gives pinned memory */
 };
 
 /* What the batch stores in a column, or NULL. Its ids are stored only as rows are added. */
@@ -63,10 +64,10 @@ void write_change_values(const struct write *write);
 void write_change_host(const struct write *write);
 
 /* In device.c. */
-/* Does what it can before lookups have to wait: brings the batch onto the GPU, and the rows into
+/* Does what it can before lookups have to wait: brings the batch onto the GPUs, and the rows into
  * this core's cache. That also takes the first launch after a sleep, which is ten times slower. */
-enum status_code write_bring_near(struct write *write, struct lease *lease, struct status *status);
-/* The GPU does this while the host changes its own rows. */
+enum status_code write_bring_near(struct write *write, struct lease *leases, struct status *status);
+/* The GPUs do this while the host changes its own rows. */
 void write_start_on_gpu(const struct write *write);
 /* It ends with a wait, even for an empty batch: the fallback row may be on its way. */
 enum status_code write_finish_on_gpu(const struct write *write, struct status *status);

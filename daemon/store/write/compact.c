@@ -21,8 +21,7 @@ struct moves {
 };
 
 struct compaction {
-    const struct backend *backend;
-    struct stream *stream;
+    const struct streams *streams;
     struct table *table;
     struct moves *moves;
     uint64_t count;
@@ -80,9 +79,10 @@ static void move_on_host(const struct compaction *self)
     table_host_unlock(self->table);
 }
 
-static void move_values(const struct compaction *self, enum column column)
+static void move_values(const struct compaction *self, const struct residency *residency,
+                        enum column column)
 {
-    const struct gpu_array *array = &self->table->residency.resident[column];
+    const struct gpu_array *array = &residency->resident[column];
     const uint32_t stride = column_width(self->table->host.format, column);
     const struct row_copy copy = {.to = array->data,
                                   .to_rows = self->moves->to,
@@ -92,41 +92,45 @@ static void move_values(const struct compaction *self, enum column column)
                                   .from_count = array->bytes / stride,
                                   .count = self->count,
                                   .stride = stride};
-    self->backend->ops->copy_rows(self->stream, &copy);
+    residency->device->backend->ops->copy_rows(stream_for(self->streams, residency), &copy);
 }
 
-static void upload_deleted(const struct compaction *self, uint64_t first, uint64_t last)
+static void upload_deleted(const struct compaction *self, const struct residency *residency,
+                           uint64_t first, uint64_t last)
 {
-    uint32_t *copy = self->table->residency.resident[COLUMN_DELETED].data;
+    uint32_t *copy = residency->resident[COLUMN_DELETED].data;
     if (copy)
-        self->backend->ops->copy(self->stream, copy + first / 32,
-                                 host_tier_deleted(&self->table->host) + first / 32,
-                                 (last / 32 + 1 - first / 32) * sizeof *copy);
+        residency->device->backend->ops->copy(stream_for(self->streams, residency),
+                                              copy + first / 32,
+                                              host_tier_deleted(&self->table->host) + first / 32,
+                                              (last / 32 + 1 - first / 32) * sizeof *copy);
 }
 
-static void move_on_gpu(const struct compaction *self)
+static void move_on_gpu(const struct compaction *self, const struct residency *residency)
 {
-    const struct table *table = self->table;
+    struct stream *stream = stream_for(self->streams, residency);
     const struct moves *moves = self->moves;
-    if (!table->residency.resident[COLUMN_ROWS].data)
+    if (!residency->resident[COLUMN_ROWS].data)
         return;
     for (int column = 0; column < VALUE_COLUMNS; column++)
-        if (table->residency.resident[column].data)
-            move_values(self, column);
-    residency_clear_rows(&table->residency, self->stream, moves->from, moves->zeros, self->count);
-    gpu_array_scatter(self->backend, self->stream, &table->residency.resident[RESIDENT_INDEX],
+        if (residency->resident[column].data)
+            move_values(self, residency, column);
+    residency_clear_rows(residency, stream, moves->from, moves->zeros, self->count);
+    gpu_array_scatter(residency->device->backend, stream, &residency->resident[RESIDENT_INDEX],
                       moves->positions, moves->entries, self->count, sizeof *moves->entries);
-    upload_deleted(self, moves->to[0], moves->to[self->count - 1]);
-    upload_deleted(self, moves->from[self->count - 1], moves->from[0]);
+    upload_deleted(self, residency, moves->to[0], moves->to[self->count - 1]);
+    upload_deleted(self, residency, moves->from[self->count - 1], moves->from[0]);
 }
 
 static enum status_code step(const struct compaction *self, struct status *status)
 {
+    const struct table *table = self->table;
     exclude_readers_of(self->table, self->moves->from, self->count);
     move_on_host(self);
-    move_on_gpu(self);
-    search_copy_update(self->table, self->stream, self->moves->to, self->count);
-    const enum status_code code = self->backend->ops->wait(self->stream, status);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        move_on_gpu(self, each);
+    search_copy_update(self->table, self->streams, self->moves->to, self->count);
+    const enum status_code code = streams_wait(self->streams, status);
     table_write_unlock(self->table);
     return code;
 }
@@ -140,8 +144,9 @@ static enum status_code drop_gaps(const struct compaction *self, struct status *
     host_tier_truncate(&table->host);
     table_host_unlock(table);
     search_copy_truncate(table);
-    upload_deleted(self, table->host.row_count, before - 1);
-    const enum status_code code = self->backend->ops->wait(self->stream, status);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        upload_deleted(self, each, table->host.row_count, before - 1);
+    const enum status_code code = streams_wait(self->streams, status);
     table_write_unlock(table);
     table->host.oversized = true;
     return code;
@@ -150,8 +155,7 @@ static enum status_code drop_gaps(const struct compaction *self, struct status *
 static enum status_code close_gaps(const struct reshaping *reshaping, struct lease *lease,
                                    struct status *status)
 {
-    struct compaction self = {.backend = reshaping->store->device.backend,
-                              .stream = reshaping->stream,
+    struct compaction self = {.streams = reshaping->streams,
                               .table = reshaping->table,
                               .end = reshaping->table->host.row_count};
     self.moves = lease_take(lease, MEMORY_PINNED, sizeof *self.moves, status);
@@ -164,7 +168,7 @@ static enum status_code close_gaps(const struct reshaping *reshaping, struct lea
 
 static enum status_code compact(const struct reshaping *reshaping, struct status *status)
 {
-    struct lease lease = {.scratch = &reshaping->store->device.scratch};
+    struct lease lease = {.scratch = reshaping->store->scratch};
     const enum status_code code =
         has_many_gaps(reshaping->table, 0) ? close_gaps(reshaping, &lease, status) : STATUS_OK;
     lease_end(&lease);

@@ -1,4 +1,5 @@
-/* What a batch changes in the GPU's copies. */
+/* What a batch changes in the devices' copies. Each has the same arrays, so the first stands for
+ * all where that is asked. They are patched side by side, from the same pinned memory. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,24 +7,30 @@
 #include "daemon/store/device/placement.h"
 #include "daemon/store/write/change.h"
 
-static void scatter(const struct write *write, const struct gpu_array *to, const uint64_t *places,
-                    const void *from, uint64_t count, uint32_t stride)
+static void scatter(const struct write *write, int array, const uint64_t *places, const void *from,
+                    uint64_t count, uint32_t stride)
 {
-    gpu_array_scatter(write->store->device.backend, write->stream, to, places, from, count, stride);
+    const struct table *table = write->table;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        gpu_array_scatter(each->device->backend, stream_for(write->streams, each),
+                          &each->resident[array], places, from, count, stride);
 }
 
 static void clear_resident(const struct write *write, uint64_t *rows)
 {
+    const struct table *table = write->table;
     uint64_t *zeros = memset(rows + write->change_count, 0, write->change_count * sizeof *zeros);
     for (uint64_t change = 0; change < write->change_count; change++)
         rows[change] = write->numbers[write->changes[change]];
-    residency_clear_rows(&write->table->residency, write->stream, rows, zeros, write->change_count);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        residency_clear_rows(each, stream_for(write->streams, each), rows, zeros,
+                             write->change_count);
 }
 
 /* Copies the words of the deleted bitmap that hold the changed rows. */
 static void patch_deleted(const struct write *write, uint64_t *places)
 {
-    const struct gpu_array *to = &write->table->residency.resident[COLUMN_DELETED];
+    const struct gpu_array *to = &write->table->residencies->resident[COLUMN_DELETED];
     const uint32_t *from = host_tier_deleted(&write->table->host);
     if (!to->data || !from)
         return;
@@ -41,16 +48,19 @@ static void patch_deleted(const struct write *write, uint64_t *places)
         places[count++] = place;
     }
     free(seen);
-    scatter(write, to, places, words, count, sizeof *words);
+    scatter(write, COLUMN_DELETED, places, words, count, sizeof *words);
 }
 
 void write_start_on_gpu(const struct write *write)
 {
     const struct write_batch *batch = write->batch;
     const struct table *table = write->table;
-    if (batch->rows && table->residency.resident[COLUMN_ROWS].data)
-        scatter(write, &table->residency.resident[COLUMN_ROWS], write->gpu_places, write->gpu_rows,
-                batch->count, table->host.format.stride);
+    if (!batch->rows || !table->residencies->resident[COLUMN_ROWS].data)
+        return;
+    for (uint32_t i = 0; i < table->residency_count; i++)
+        gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
+                          &table->residencies[i].resident[COLUMN_ROWS], write->gpu_places[i],
+                          write->gpu_rows[i], batch->count, table->host.format.stride);
 }
 
 static void change_resident(const struct write *write)
@@ -58,36 +68,44 @@ static void change_resident(const struct write *write)
     const struct write_batch *batch = write->batch;
     struct table *table = write->table;
     const struct host_tier *host = &table->host;
-    if (table->residency.resident[COLUMN_ROWS].unbacked)
+    if (table->residencies->resident[COLUMN_ROWS].unbacked)
         return;
     for (int column = COLUMN_ROWS + 1; column < VALUE_COLUMNS; column++)
         if (column_traits[column].resident && values_of(batch, column))
-            scatter(write, &table->residency.resident[column], write->numbers,
-                    values_of(batch, column), batch->count, column_width(host->format, column));
-    if (!batch->rows && residency_needs_clearing(&table->residency))
+            scatter(write, column, write->numbers, values_of(batch, column), batch->count,
+                    column_width(host->format, column));
+    if (!batch->rows && residency_needs_clearing(table->residencies))
         clear_resident(write, (uint64_t *)(write->staged + batch->count));
     patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count));
     if (!host->sparse)
         return;
-    placement_sync_index(&table->residency, write->stream);
+    placement_sync_index(table, write->streams);
     for (uint64_t change = 0; change < write->change_count; change++)
         write->staged[change] = host->index.view.entries[write->entries[change]];
-    scatter(write, &table->residency.resident[RESIDENT_INDEX], write->entries, write->staged,
-            write->change_count, sizeof *write->staged);
+    scatter(write, RESIDENT_INDEX, write->entries, write->staged, write->change_count,
+            sizeof *write->staged);
+}
+
+static enum status_code patch_caches(const struct write *write, struct status *status)
+{
+    for (uint32_t i = 0; i < write->table->residency_count; i++)
+        TRY(cache_patch(&write->store->devices[i].caches, write->streams->on[i],
+                        &write->table->residencies[i], write->gpu_places[i], write->gpu_rows[i],
+                        write->batch->count, status));
+    return STATUS_OK;
 }
 
 enum status_code write_finish_on_gpu(const struct write *write, struct status *status)
 {
-    if (!write->table->residency.cached)
+    if (!write->table->cached)
         change_resident(write);
     else if (write->batch->count > 0)
-        return cache_patch(&write->store->device.caches, write->stream, &write->table->residency,
-                           write->gpu_places, write->gpu_rows, write->batch->count, status);
-    return write->store->device.backend->ops->wait(write->stream, status);
+        return patch_caches(write, status);
+    return streams_wait(write->streams, status);
 }
 
-static const void *bring_to_gpu(const struct write *write, const void *items, uint32_t stride,
-                                struct lease *lease)
+static const void *bring_to_gpu(const struct write *write, uint32_t device, const void *items,
+                                uint32_t stride, struct lease *lease)
 {
     const uint64_t count = write->batch->count;
     struct status ignored;
@@ -95,7 +113,8 @@ static const void *bring_to_gpu(const struct write *write, const void *items, ui
                                  .bytes = count * stride};
     if (!to.data)
         return items;
-    scatter(write, &to, NULL, items, count, stride);
+    gpu_array_scatter(write->store->devices[device].backend, write->streams->on[device], &to, NULL,
+                      items, count, stride);
     return to.data;
 }
 
@@ -107,19 +126,21 @@ static void touch(const volatile uint8_t *row, uint32_t stride)
     (void)row[stride - 1];
 }
 
-enum status_code write_bring_near(struct write *write, struct lease *lease, struct status *status)
+enum status_code write_bring_near(struct write *write, struct lease *leases, struct status *status)
 {
     const struct write_batch *batch = write->batch;
     const struct host_tier *host = &write->table->host;
     const uint32_t stride = host->format.stride;
-    const bool on_gpu = !write->store->device.backend->shares_host_memory;
-    if (on_gpu)
-        write->gpu_rows = bring_to_gpu(write, write->gpu_rows, stride, lease);
+    const uint32_t gpus =
+        write->store->backend->shares_host_memory ? 0 : write->store->device_count;
+    for (uint32_t i = 0; i < gpus; i++)
+        write->gpu_rows[i] = bring_to_gpu(write, i, write->gpu_rows[i], stride, &leases[i]);
     for (uint64_t i = 0; i < batch->count; i++) {
         touch(batch->rows + i * stride, stride);
         touch(host_tier_row(host, write->numbers[i]), stride);
     }
-    if (on_gpu)
-        write->gpu_places = bring_to_gpu(write, write->gpu_places, sizeof(uint64_t), lease);
-    return write->store->device.backend->ops->wait(write->stream, status);
+    for (uint32_t i = 0; i < gpus; i++)
+        write->gpu_places[i] =
+            bring_to_gpu(write, i, write->gpu_places[i], sizeof(uint64_t), &leases[i]);
+    return streams_wait(write->streams, status);
 }

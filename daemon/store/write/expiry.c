@@ -16,7 +16,7 @@ struct cut {
 
 struct removal {
     struct store *store;
-    struct stream *stream;
+    const struct streams *streams;
     struct table *table;
     uint64_t count; /* so far */
 };
@@ -68,7 +68,7 @@ static enum status_code remove_in_steps(struct removal *removal, struct cut cut,
     struct table *table = removal->table;
     struct write_batch batch = {.ids = ids, .expires = true};
     for (uint64_t time = 0; (batch.count = list_oldest(table, cut, STEP_ROWS, ids, &time)) > 0;) {
-        TRY(write_apply(removal->store, removal->stream, table, &batch, status));
+        TRY(write_apply(removal->store, removal->streams, table, &batch, status));
         table->expiry.floor = max_u64(table->expiry.floor, time);
         table->expiry.gone += batch.count;
         removal->count += batch.count;
@@ -81,7 +81,7 @@ static enum status_code remove_oldest(struct removal *removal, struct cut cut,
 {
     if (count_oldest(removal->table, cut, 1) == 0)
         return STATUS_OK;
-    struct lease lease = {.scratch = &removal->store->device.scratch};
+    struct lease lease = {.scratch = removal->store->scratch};
     const bool had_reserve = host_memory_use_reserve(true);
     uint64_t *ids = lease_take(&lease, MEMORY_PINNED, STEP_ROWS * sizeof *ids, status);
     const enum status_code code = ids ? remove_in_steps(removal, cut, ids, status) : status->code;
@@ -140,12 +140,12 @@ void expiry_begin(struct table *table, bool has_times)
     set_clock(table);
 }
 
-enum status_code expiry_enforce(struct store *store, struct stream *stream, struct table *table,
-                                uint64_t uptime_ns, struct status *status)
+enum status_code expiry_enforce(struct store *store, const struct streams *streams,
+                                struct table *table, uint64_t uptime_ns, struct status *status)
 {
     if (!table->host.order.kept)
         return STATUS_OK;
-    const struct removal removal = {store, stream, table, 0};
+    const struct removal removal = {store, streams, table, 0};
     table->expiry.enforced_ns = uptime_ns;
     TRY(expire(removal, uptime_ns, status));
     return displace(removal, status);
@@ -168,15 +168,15 @@ void expiry_stamp(struct table *table, struct write_batch *batch, bool has_value
         give_times(&table->host.order, batch, table_clock_at(expiry->clock, uptime_ns));
 }
 
-enum status_code expiry_end_writes(struct store *store, struct stream *stream, struct table *table,
-                                   struct status *status)
+enum status_code expiry_end_writes(struct store *store, const struct streams *streams,
+                                   struct table *table, struct status *status)
 {
     if (!table->host.order.kept)
         return STATUS_OK;
     table->expiry.stored_ahead = table_clock_ahead(table->expiry.clock);
     table->expiry.owed = false;
     table->expiry.gone = 0;
-    return displace((struct removal){store, stream, table, 0}, status);
+    return displace((struct removal){store, streams, table, 0}, status);
 }
 
 bool expiry_is_due(const struct table *table)
@@ -200,8 +200,9 @@ bool expiry_may_take_long(const struct table *table, uint64_t additions)
     return going >= QUICK_ROWS || (going > 0 && write_may_take_long(table, going, true));
 }
 
-enum status_code expiry_replay(struct store *store, struct stream *stream, struct table *table,
-                               struct write_batch *batch, bool is_stamped, struct status *status)
+enum status_code expiry_replay(struct store *store, const struct streams *streams,
+                               struct table *table, struct write_batch *batch, bool is_stamped,
+                               struct status *status)
 {
     struct write_order *order = &table->host.order;
     if (!order->kept)
@@ -211,21 +212,22 @@ enum status_code expiry_replay(struct store *store, struct stream *stream, struc
     table->expiry.gone = 0;
     table->expiry.floor = max_u64(table->expiry.floor, batch->times.floor);
     order->last = max_u64(order->last, batch->times.floor);
-    return remove_oldest(&(struct removal){store, stream, table, 0},
+    return remove_oldest(&(struct removal){store, streams, table, 0},
                          (struct cut){batch->times.floor, UINT64_MAX}, status);
 }
 
 /* A higher bound must not bring back what the last write displaced, at this start or the next. */
-enum status_code expiry_end_replay(struct store *store, struct stream *stream, struct table *table,
-                                   const struct table_options *stored, struct status *status)
+enum status_code expiry_end_replay(struct store *store, const struct streams *streams,
+                                   struct table *table, const struct table_options *stored,
+                                   struct status *status)
 {
     if (!table->host.order.kept)
         return STATUS_OK;
-    struct removal removal = {store, stream, table, 0};
+    struct removal removal = {store, streams, table, 0};
     const struct cut cut = cut_by_count(stored);
     set_clock(table);
     TRY(remove_oldest(&removal, cut, status));
     table->expiry.owed =
         removal.count > 0 && cut.most_rows != cut_by_count(&table->options).most_rows;
-    return expiry_enforce(store, stream, table, table_clock_uptime(), status);
+    return expiry_enforce(store, streams, table, table_clock_uptime(), status);
 }

@@ -24,15 +24,15 @@ void expiry_begin(struct table *table, bool has_times);
 struct optional expiry_clock_ahead(const struct table *table);
 
 /* Takes away the rows that have expired by this uptime, and those beyond `max_rows`. */
-enum status_code expiry_enforce(struct store *store, struct stream *stream, struct table *table,
-                                uint64_t uptime_ns, struct status *status);
+enum status_code expiry_enforce(struct store *store, const struct streams *streams,
+                                struct table *table, uint64_t uptime_ns, struct status *status);
 
 /* Gives a batch its `times`, as of this uptime. Other batches may be reserved. */
 void expiry_stamp(struct table *table, struct write_batch *batch, bool has_values,
                   uint64_t uptime_ns);
 /* After the last of the stamped batches has been applied: enforces `max_rows`. */
-enum status_code expiry_end_writes(struct store *store, struct stream *stream, struct table *table,
-                                   struct status *status);
+enum status_code expiry_end_writes(struct store *store, const struct streams *streams,
+                                   struct table *table, struct status *status);
 
 /* True if rows have to go, or the table is owed a write. */
 bool expiry_is_due(const struct table *table);
@@ -40,10 +40,12 @@ bool expiry_is_due(const struct table *table);
 bool expiry_may_take_long(const struct table *table, uint64_t additions);
 
 /* Before a batch of the log is applied. One from before the table kept times gets its own here. */
-enum status_code expiry_replay(struct store *store, struct stream *stream, struct table *table,
-                               struct write_batch *batch, bool is_stamped, struct status *status);
+enum status_code expiry_replay(struct store *store, const struct streams *streams,
+                               struct table *table, struct write_batch *batch, bool is_stamped,
+                               struct status *status);
 /* After the last. `stored` are the options under which the log was written. */
-enum status_code expiry_end_replay(struct store *store, struct stream *stream, struct table *table,
-                                   const struct table_options *stored, struct status *status);
+enum status_code expiry_end_replay(struct store *store, const struct streams *streams,
+                                   struct table *table, const struct table_options *stored,
+                                   struct status *status);
 
 #endif

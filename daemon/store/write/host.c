@@ -90,7 +90,7 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 
 static void copy_rows(const struct write *write, uint64_t lowest, uint64_t beyond)
 {
-    workers_run(write->store->device.backend->workers, write->batch->count,
+    workers_run(write->store->backend->workers, write->batch->count,
                 WRITE_PIECE_BYTES / write->table->host.format.stride, copy_task,
                 &(struct copying){write, lowest, beyond});
 }

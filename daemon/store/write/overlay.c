@@ -25,8 +25,8 @@ void overlay_fill_index(struct host_index *index, const struct write_batch *batc
 /* String keys are found through the attributes, which change without those locks. */
 static bool can_have_one(const struct table *table)
 {
-    const struct residency *residency = &table->residency;
-    return residency->device->backend->shares_host_memory && !residency->cached &&
+    const struct residency *residency = table->residencies;
+    return residency->device->backend->shares_host_memory && !table->cached &&
            residency->resident[COLUMN_ROWS].unbacked && !table->host.keyed && !table->backing;
 }
 
@@ -41,7 +41,7 @@ void overlay_open(struct table_overlay *overlay, const struct table *table,
     const bool had_reserve = host_memory_use_reserve(false);
     const bool made = host_memory_check(host_index_bytes(keys), &ignored) == STATUS_OK &&
                       host_index_build(&overlay->index, &(struct host_index){0}, keys,
-                                       table->residency.device->backend, &ignored) == STATUS_OK;
+                                       table->residencies->device->backend, &ignored) == STATUS_OK;
     host_memory_use_reserve(had_reserve);
     if (!made)
         return;
@@ -51,7 +51,7 @@ void overlay_open(struct table_overlay *overlay, const struct table *table,
 
 void overlay_close(struct table_overlay *overlay, const struct table *table)
 {
-    pages_free(&overlay->index.pages, table->residency.device->backend);
+    pages_free(&overlay->index.pages, table->residencies->device->backend);
     overlay->batch = NULL;
 }
 

@@ -16,11 +16,10 @@ static enum status_code prepare(const struct reshaping *self, struct host_shape 
                                 struct spares *spares, struct status *status)
 {
     struct store *store = self->store;
-    TRY(placement_demote_if_outgrown(&self->table->residency, shape, status));
-    TRY(placement_prepare(&self->table->residency, shape, &spares->resident, status));
-    TRY(host_tier_prepare(&self->table->host, shape, &spares->host, store->device.backend, status));
-    return placement_upload_index(&store->device, self->stream, &spares->host.index,
-                                  &spares->resident.arrays[RESIDENT_INDEX], status);
+    TRY(placement_demote_if_outgrown(self->table, shape, status));
+    TRY(placement_prepare(self->table, shape, &spares->resident, status));
+    TRY(host_tier_prepare(&self->table->host, shape, &spares->host, store->backend, status));
+    return placement_upload_index(self->streams, &spares->host.index, &spares->resident, status);
 }
 
 static enum status_code switch_in(const struct reshaping *self, struct host_shape shape,
@@ -28,7 +27,7 @@ static enum status_code switch_in(const struct reshaping *self, struct host_shap
 {
     struct table *table = self->table;
     const bool has_new_index = shape.keys != table->host.index.capacity;
-    if (!host_spares_any(&spares->host) && !resident_spares_any(&spares->resident)) {
+    if (!host_spares_any(&spares->host) && !resident_spares_any(table, &spares->resident)) {
         table->host.capacity = shape.capacity;
         return STATUS_OK;
     }
@@ -37,7 +36,7 @@ static enum status_code switch_in(const struct reshaping *self, struct host_shap
     host_tier_switch(&table->host, shape, &spares->host);
     table_host_unlock(table);
     const enum status_code code =
-        placement_switch(&table->residency, self->stream, has_new_index, &spares->resident, status);
+        placement_switch(table, self->streams, has_new_index, &spares->resident, status);
     table_write_unlock(table);
     return code;
 }
@@ -50,7 +49,7 @@ static enum status_code reshape(const struct reshaping *self, struct host_shape 
     if (host_tier_has_shape(host, shape))
         return STATUS_OK;
     if (self->unserved && shape.keys != host->index.capacity)
-        host_tier_drop_index(host, self->store->device.backend);
+        host_tier_drop_index(host, self->store->backend);
     const uint64_t need = host_tier_need(host, shape);
     if (need > 0)
         TRY(host_memory_check(need, status));
@@ -58,8 +57,8 @@ static enum status_code reshape(const struct reshaping *self, struct host_shape 
     if (code == STATUS_OK)
         code = switch_in(self, shape, &spares, status);
     share_follow_arrays(self->table);
-    host_tier_trim(host, &spares.host, self->store->device.backend);
-    placement_trim(&self->table->residency, &spares.resident);
+    host_tier_trim(host, &spares.host, self->store->backend);
+    placement_trim(self->table, &spares.resident);
     table_show(self->table);
     return code;
 }
@@ -122,8 +121,7 @@ enum status_code reshape_share(struct store *store, struct table *table, struct 
     if (host->columns[COLUMN_ROWS].shared)
         return STATUS_OK;
     host_tier_set_shared(host, true);
-    const enum status_code code =
-        host_tier_prepare(host, shape, &spares, store->device.backend, status);
+    const enum status_code code = host_tier_prepare(host, shape, &spares, store->backend, status);
     if (code == STATUS_OK) {
         exclude_all_readers(table);
         table_host_lock(table);
@@ -133,6 +131,6 @@ enum status_code reshape_share(struct store *store, struct table *table, struct 
     } else {
         host_tier_set_shared(host, false);
     }
-    host_tier_trim(host, &spares, store->device.backend);
+    host_tier_trim(host, &spares, store->backend);
     return code;
 }

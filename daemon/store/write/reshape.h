@@ -12,7 +12,7 @@
 
 struct reshaping {
     struct store *store;
-    struct stream *stream;
+    const struct streams *streams;
     struct table *table;
     /* Nobody reads it yet, so its index goes before the next is made. A failure may then leave it
      * without one, and fit only to be freed. */

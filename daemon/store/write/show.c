@@ -20,7 +20,7 @@ static bool only_overwrites(const struct write *write)
 {
     const struct table *table = write->table;
     if (!is_small_update(write) || write->change_count > 0 ||
-        (!table->residency.cached && table->residency.resident[COLUMN_ROWS].unbacked))
+        (!table->cached && table->residencies->resident[COLUMN_ROWS].unbacked))
         return false;
     for (uint64_t i = 0; table->options.fallback_id.given && i < write->batch->count; i++)
         if (write->batch->ids[i] == table->options.fallback_id.value)
@@ -33,7 +33,7 @@ static bool only_overwrites(const struct write *write)
 static void let_searches_in(const struct write *write)
 {
     if (write->batch->rows)
-        search_copy_update(write->table, write->stream, write->numbers, write->batch->count);
+        search_copy_update(write->table, write->streams, write->numbers, write->batch->count);
     if (write->batch->rows && write->table->host.order.kept)
         write_order_renew(&write->table->host, write->numbers, write->batch->count,
                           write->batch->times.first);
@@ -65,8 +65,10 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
     memcpy(change->extents, table->host.extents,
            table->host.schema->total * sizeof *change->extents);
     for (struct write *write = first; write < first + change->part_count; write++) {
-        write->gpu_rows = write->batch->rows;
-        write->gpu_places = table->residency.cached ? write->batch->ids : write->numbers;
+        for (uint32_t device = 0; device < table->residency_count; device++) {
+            write->gpu_rows[device] = write->batch->rows;
+            write->gpu_places[device] = table->cached ? write->batch->ids : write->numbers;
+        }
         write->copied_from = ROW_NONE;
         write_find_extents(write);
     }
@@ -75,7 +77,7 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
     if (is_large)
         overlay_open(&change->overlay, table, change->batch);
     if (is_small_update(first) && !(is_large && is_joint))
-        return write_bring_near(first, change->lease, status);
+        return write_bring_near(first, change->leases, status);
     write_copy_ahead(first);
     return STATUS_OK;
 }
@@ -101,7 +103,7 @@ static void show_version(struct table_change *change)
 /* With the brief lock, which it gives up. An earlier failure stays. */
 static void finish(const struct table_change *change, enum status_code *code, struct status *status)
 {
-    placement_sync_fallback(&change->table->residency, change->parts[0].stream);
+    placement_sync_fallback(change->table, change->parts[0].streams);
     for (int i = 0; i < change->part_count; i++) {
         struct status failure;
         if (write_finish_on_gpu(&change->parts[i], &failure) != STATUS_OK && *code == STATUS_OK)

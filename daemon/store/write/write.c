@@ -15,7 +15,7 @@
 
 static struct reshaping reshaping_for(const struct write *write)
 {
-    return (struct reshaping){write->store, write->stream, write->table, write->batch->unserved};
+    return (struct reshaping){write->store, write->streams, write->table, write->batch->unserved};
 }
 
 static enum status_code make_room(const struct write *write, struct status *status)
@@ -55,10 +55,10 @@ static bool take_workspace(struct write *write, struct lease *lease, struct stat
     return true;
 }
 
-static void begin_change(struct table_change *change, struct write write, struct lease *lease)
+static void begin_change(struct table_change *change, struct write write, struct lease *leases)
 {
     *change = (struct table_change){
-        .table = write.table, .batch = write.batch, .part_count = 1, .lease = lease};
+        .table = write.table, .batch = write.batch, .part_count = 1, .leases = leases};
     write.extents = change->extents;
     change->parts[0] = write;
 }
@@ -81,7 +81,7 @@ static void add_deletions(struct table_change *change)
 static enum status_code prepare_parts(struct table_change *change, struct status *status)
 {
     struct write *first = &change->parts[0];
-    if (!take_workspace(first, change->lease, status))
+    if (!take_workspace(first, change->leases, status))
         return STATUS_OUT_OF_MEMORY;
     TRY(table_reserve_position(change->table, change->batch->position.source, status));
     if (change->batch->deleted_count > 0)
@@ -120,14 +120,15 @@ uint64_t write_batch_bytes(const struct table *table, const struct write_batch *
     return bytes;
 }
 
-enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,
-                               struct write_batch *batch, uint64_t pending_additions,
-                               struct lease *lease, struct status *status)
+enum status_code write_reserve(struct store *store, const struct streams *streams,
+                               struct table *table, struct write_batch *batch,
+                               uint64_t pending_additions, struct lease *lease,
+                               struct status *status)
 {
     struct table_change change;
     begin_change(&change,
                  (struct write){.store = store,
-                                .stream = stream,
+                                .streams = streams,
                                 .table = table,
                                 .batch = batch,
                                 .pending_additions = pending_additions},
@@ -169,31 +170,37 @@ static enum status_code end_change(const struct table_change *change, enum statu
     return compact_if_due(&reshaping, status);
 }
 
-/* They are in the order of their tables' addresses, and share a lease. */
-static enum status_code apply_changes(struct table_change *changes, size_t count,
-                                      struct status *status)
+/* They are in the order of their tables' addresses, and share their leases. */
+static enum status_code apply_changes(struct store *store, struct table_change *changes,
+                                      size_t count, struct status *status)
 {
     const struct table_change *end = changes + count;
+    struct lease leases[DEVICE_LIMIT];
+    for (uint32_t i = 0; i < store->device_count; i++)
+        leases[i] = (struct lease){.scratch = &store->devices[i].scratch};
     enum status_code code = STATUS_OK;
-    for (struct table_change *change = changes; change < end && code == STATUS_OK; change++)
+    for (struct table_change *change = changes; change < end && code == STATUS_OK; change++) {
+        change->leases = leases;
         code = prepare(change, status);
+    }
     if (code == STATUS_OK)
         code = write_show(changes, end, status);
-    lease_end(changes->lease);
+    for (uint32_t i = 0; i < store->device_count; i++)
+        lease_end(&leases[i]);
     for (const struct table_change *change = changes; change < end; change++)
         code = end_change(change, code, status);
     return code == STATUS_OK || count > 1 ? code : name_table(changes->table, status);
 }
 
-enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
-                             const struct write_batch *batch, struct status *status)
+enum status_code write_apply(struct store *store, const struct streams *streams,
+                             struct table *table, const struct write_batch *batch,
+                             struct status *status)
 {
-    struct lease lease = {.scratch = &store->device.scratch};
     struct table_change change;
     begin_change(&change,
-                 (struct write){.store = store, .stream = stream, .table = table, .batch = batch},
-                 &lease);
-    return apply_changes(&change, 1, status);
+                 (struct write){.store = store, .streams = streams, .table = table, .batch = batch},
+                 NULL);
+    return apply_changes(store, &change, 1, status);
 }
 
 uint64_t write_joint_bytes(size_t count)
@@ -208,20 +215,21 @@ static int compare_tables(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-enum status_code write_apply_jointly(struct store *store, struct stream *stream,
+enum status_code write_apply_jointly(struct store *store, const struct streams *streams,
                                      const struct pending_write *writes, size_t count, void *room,
                                      struct status *status)
 {
-    struct lease lease = {.scratch = &store->device.scratch};
     struct table_change *changes = room;
     struct write *sorted = (struct write *)(changes + count);
     for (size_t i = 0; i < count; i++)
-        sorted[i] = (struct write){
-            .store = store, .stream = stream, .table = writes[i].table, .batch = &writes[i].batch};
+        sorted[i] = (struct write){.store = store,
+                                   .streams = streams,
+                                   .table = writes[i].table,
+                                   .batch = &writes[i].batch};
     qsort(sorted, count, sizeof *sorted, compare_tables);
     for (size_t i = 0; i < count; i++)
-        begin_change(&changes[i], sorted[i], &lease);
-    return count == 0 ? STATUS_OK : apply_changes(changes, count, status);
+        begin_change(&changes[i], sorted[i], NULL);
+    return count == 0 ? STATUS_OK : apply_changes(store, changes, count, status);
 }
 
 /* Growing may resize a large cache, or move the table there, which waits for its read views. */
@@ -230,9 +238,9 @@ static bool grows_slowly(const struct table *table)
     const struct host_tier *host = &table->host;
     if (host->capacity > QUICK_ROWS || host->capacity * host->format.stride > QUICK_BYTES)
         return true;
-    if (table->residency.cached)
-        return table->residency.cache->shared && table->residency.cache_rows > QUICK_ROWS;
-    return table->residency.may_be_cached && read_view_any_search(table);
+    if (table->cached)
+        return table->residencies->cache->shared && table->residencies->cache_rows > QUICK_ROWS;
+    return table->may_be_cached && read_view_any_search(table);
 }
 
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes)
@@ -247,10 +255,10 @@ bool write_may_take_long(const struct table *table, uint64_t count, bool deletes
            grows_slowly(table);
 }
 
-enum status_code write_trim(struct store *store, struct stream *stream, struct table *table,
+enum status_code write_trim(struct store *store, const struct streams *streams, struct table *table,
                             struct status *status)
 {
-    const struct reshaping reshaping = {store, stream, table, .unserved = true};
+    const struct reshaping reshaping = {store, streams, table, .unserved = true};
     if (table->host.sparse && reshape_shrink(&reshaping, false, status) != STATUS_OK)
         return name_table(table, status);
     return STATUS_OK;

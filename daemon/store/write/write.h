@@ -1,7 +1,7 @@
-/* Writes: a batch of whole rows, of deletions or of both, applied to the host tier and to the GPU's
- * copies as one new version. Everything that can fail for want of memory comes before the first
- * change. A table has one writer at a time, which may read it without a lock. Different tables may
- * be written at once, each on a stream of its own. */
+/* Writes: a batch of whole rows, of deletions or of both, applied to the host tier and to every
+ * device's copies as one new version. Everything that can fail for want of memory comes before the
+ * first change. A table has one writer at a time, which may read it without a lock. Different
+ * tables may be written at once, each on streams of its own. */
 #ifndef HOTROW_STORE_WRITE_WRITE_H
 #define HOTROW_STORE_WRITE_WRITE_H
 
@@ -60,19 +60,21 @@ uint64_t write_batch_bytes(const struct table *table, const struct write_batch *
 
 /* Takes all the memory that a batch will need once the table's pending ones, with these additions,
  * have been applied. Then write_apply() fails only with the GPU. Readers see no change. */
-enum status_code write_reserve(struct store *store, struct stream *stream, struct table *table,
-                               struct write_batch *batch, uint64_t pending_additions,
-                               struct lease *lease, struct status *status);
+enum status_code write_reserve(struct store *store, const struct streams *streams,
+                               struct table *table, struct write_batch *batch,
+                               uint64_t pending_additions, struct lease *lease,
+                               struct status *status);
 
 /* A sparse table that has lost half of its rows shrinks before this returns, unless later batches
  * have been reserved: then it does with the last. */
-enum status_code write_apply(struct store *store, struct stream *stream, struct table *table,
-                             const struct write_batch *batch, struct status *status);
+enum status_code write_apply(struct store *store, const struct streams *streams,
+                             struct table *table, const struct write_batch *batch,
+                             struct status *status);
 
 /* A joint write: reserved batches for distinct tables, of which a reader sees all or none. `room`
  * has write_joint_bytes(), so that nothing is allocated. */
 uint64_t write_joint_bytes(size_t count);
-enum status_code write_apply_jointly(struct store *store, struct stream *stream,
+enum status_code write_apply_jointly(struct store *store, const struct streams *streams,
                                      const struct pending_write *writes, size_t count, void *room,
                                      struct status *status);
 
@@ -85,7 +87,7 @@ void write_cancel(struct table *table, const struct write_batch *batch);
 bool write_may_take_long(const struct table *table, uint64_t count, bool deletes);
 
 /* Frees the room that `unserved` batches have left to spare. After a failure, free the table. */
-enum status_code write_trim(struct store *store, struct stream *stream, struct table *table,
+enum status_code write_trim(struct store *store, const struct streams *streams, struct table *table,
                             struct status *status);
 
 #endif

@@ -177,10 +177,10 @@ START_TEST(only_what_the_device_lacks_runs_on_the_host_and_touches_no_device_mem
     ASSERT_OK(store_find(context->store, OWNER_PUBLIC, "t", (struct optional){0}, &table, &status),
               &status);
     watched_table = table;
-    host_ops = context->lanes[LANE_HOST].ops;
+    host_ops = context_lane(context, LANE_HOST, 0)->ops;
     ops = *host_ops;
     ops.search = check_addresses;
-    context->lanes[LANE_HOST].ops = &ops;
+    context_lane(context, LANE_HOST, 0)->ops = &ops;
     for (unsigned round = 0; round < 16; round++) {
         const struct where_search search = where_model_draw(&model, METRIC_DOT, MEMORY_DEVICE);
         watched = &search.request->args.topk;
@@ -194,7 +194,7 @@ START_TEST(only_what_the_device_lacks_runs_on_the_host_and_touches_no_device_mem
     struct request *plain = json_request(REQUEST_TOPK, "{'table':'t','k':3,'query_ids':[1]}");
     FIXTURE_OK(plain);
     ck_assert_uint_eq(host_jobs, 0);
-    context->lanes[LANE_HOST].ops = host_ops;
+    context_lane(context, LANE_HOST, 0)->ops = host_ops;
     table_release(table);
     where_model_close(&model);
 }

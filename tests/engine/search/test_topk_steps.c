@@ -66,9 +66,8 @@ static struct topk_args heavy_args(enum weight weight)
 static void set_steps(const struct topk_args *args, double steps)
 {
     const struct pace pace = pace_of(suite_backend());
-    const struct table table = {.host.format = large.format,
-                                .stats.rows = ROWS,
-                                .residency.cached = (large.kind & TOPK_CACHED) != 0};
+    const struct table table = {
+        .host.format = large.format, .stats.rows = ROWS, .cached = (large.kind & TOPK_CACHED) != 0};
     pace_set_longest_step(topk_cost(&pace, &table, args, topk_query_count(args)) / steps);
 }
 

@@ -428,7 +428,7 @@ START_TEST(many_small_deltas_do_not_overfill_the_gpus_scratch)
         snprintf(plains[i].name, sizeof plains[i].name, "m/%d", i);
         create(&plains[i], (struct table_options){.cache_rows = given(128)});
     }
-    const struct scratch *scratch = &engine_context(fixture_engine())->store->device.scratch;
+    const struct scratch *scratch = engine_context(fixture_engine())->store->scratch;
     ck_assert_uint_lt(scratch->device_bytes, sizeof(float) * DIM * 12 * 2000);
     merge_next(plains, 12);
     ck_assert_uint_eq(scratch->spill_limit.next_ns, 0);

@@ -13,6 +13,7 @@ enum {
 };
 
 static struct store store;
+static struct streams streams;
 static struct lease lease;
 static struct building building;
 static struct table *table;
@@ -22,10 +23,13 @@ static void setup(void)
 {
     static const struct build build = {.name = "keys", .dim = DIM, .sparse = true};
     device_setup();
-    ASSERT_OK(store_open(&store, suite_backend(), UINT64_C(256) << 20, 1, &status), &status);
-    ASSERT_OK(build_begin(&store, device_stream(), &build, &building, &status), &status);
+    ASSERT_OK(store_open(&store, &(struct backend *){suite_backend()}, 1, UINT64_C(256) << 20, 1,
+                         &status),
+              &status);
+    ASSERT_OK(store_open_streams(&store, false, &streams, &status), &status);
+    ASSERT_OK(build_begin(&store, &streams, &build, &building, &status), &status);
     table = building.table;
-    lease = (struct lease){.scratch = &store.device.scratch};
+    lease = (struct lease){.scratch = store.scratch};
 }
 
 static void teardown(void)
@@ -33,6 +37,7 @@ static void teardown(void)
     lease_end(&lease);
     build_abandon(&store, &building);
     build_end(&building);
+    streams_close(&streams);
     store_close(&store);
     device_teardown();
 }
@@ -47,7 +52,7 @@ static struct write_batch batch_of(uint64_t first, uint64_t count, bool deletes)
 
 static void apply(struct write_batch batch)
 {
-    ASSERT_OK(write_apply(&store, device_stream(), table, &batch, &status), &status);
+    ASSERT_OK(write_apply(&store, &streams, table, &batch, &status), &status);
 }
 
 static void assert_has(uint64_t first, uint64_t count)
@@ -64,8 +69,7 @@ START_TEST(a_group_keeps_its_room_until_its_last_write)
     apply(batch_of(0, ROWS, false));
     struct write_batch batches[] = {batch_of(0, ROWS - 10, true), batch_of(0, ROWS / 4, false)};
     for (int i = 0; i < 2; i++)
-        ASSERT_OK(write_reserve(&store, device_stream(), table, &batches[i], 0, &lease, &status),
-                  &status);
+        ASSERT_OK(write_reserve(&store, &streams, table, &batches[i], 0, &lease, &status), &status);
     apply(batches[0]);
     ck_assert_uint_eq(table->host.capacity, ROWS);
     apply(batches[1]);
@@ -162,7 +166,7 @@ START_TEST(a_replay_ends_with_no_room_to_spare)
     }
     ck_assert_int_lt(rebuilds, 30);
     apply(batch_of(500, 10, true));
-    ASSERT_OK(write_trim(&store, device_stream(), table, &status), &status);
+    ASSERT_OK(write_trim(&store, &streams, table, &status), &status);
     ck_assert_uint_eq(table->host.capacity, ROWS - 500);
     ck_assert_uint_eq(table->host.index.capacity, ROWS - 500);
     assert_has(510, ROWS - 510);
@@ -191,7 +195,7 @@ START_TEST(deletions_that_are_reserved_count_towards_shrinking)
 {
     apply(batch_of(0, ROWS, false));
     struct write_batch batch = batch_of(0, ROWS / 2, true);
-    ASSERT_OK(write_reserve(&store, device_stream(), table, &batch, 0, &lease, &status), &status);
+    ASSERT_OK(write_reserve(&store, &streams, table, &batch, 0, &lease, &status), &status);
     ck_assert(write_may_take_long(table, 1, true));
     apply(batch);
     ck_assert(!write_may_take_long(table, 0, true));

@@ -27,8 +27,7 @@ const void *inspect_host_rows(struct engine *engine, const char *name)
     if (store_find(store, OWNER_PUBLIC, name, (struct optional){0}, &table, &status) != STATUS_OK)
         return NULL;
     struct pages *rows = &table->host.columns[COLUMN_ROWS];
-    const bool pinned =
-        rows->pinned || pages_pin(rows, store->device.backend, &status) == STATUS_OK;
+    const bool pinned = rows->pinned || pages_pin(rows, store->backend, &status) == STATUS_OK;
     const void *base = pinned ? rows->base : NULL;
     table_release(table);
     return base;

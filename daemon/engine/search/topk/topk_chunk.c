@@ -19,7 +19,7 @@ struct opening {
 
 static bool is_cached_behind_gpu(const struct search_site *site, const struct table *table)
 {
-    return table->residency.cached && !site->backend->shares_host_memory;
+    return table->cached && !site->backend->shares_host_memory;
 }
 
 static bool is_streamed(const struct search_site *site, const struct chunk_order *order)
@@ -78,7 +78,7 @@ static void *take(const struct opening *opening, enum memory_kind kind, uint64_t
 
 static const void *column_at_site(const struct opening *opening, enum column column)
 {
-    const struct residency *residency = &opening->table->residency;
+    const struct residency *residency = residency_on(opening->table, opening->site->device);
     return opening->site->on_host ? residency_original(residency, column)
                                   : residency_column(residency, column);
 }
@@ -189,7 +189,7 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
 static enum status_code open_skip(const struct opening *opening)
 {
     const struct table *table = opening->table;
-    if (table->residency.cached && opening->order->by_candidates)
+    if (table->cached && opening->order->by_candidates)
         return STATUS_OK;
     if (opening->order->view->skip)
         return upload_skip(opening, opening->order->view->skip);

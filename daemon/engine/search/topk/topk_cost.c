@@ -14,7 +14,7 @@ double topk_row_cost(const struct pace *pace, const struct table *table, double 
     const struct row_format format = table->host.format;
     const double scoring =
         fmax(format.dim, 32) * fmax(vectors, pace->free_queries) + tests * SCANNED_TEST;
-    return table->residency.cached ? fmax(scoring, format.stride * pace->host_byte) : scoring;
+    return table->cached ? fmax(scoring, format.stride * pace->host_byte) : scoring;
 }
 
 double topk_candidate_cost(const struct pace *pace, const struct table *table, double vectors,

@@ -243,7 +243,7 @@ static enum status_code stage_lists(struct topk *topk)
     TRY(row_lists_stage(&topk->staging, &args->exclude, "exclude", topk->query_count, resolves,
                         &topk->exclude));
     TRY(row_lists_stage(&topk->staging, &args->candidates, "candidates", topk->query_count,
-                        resolves || topk->table->residency.cached, &topk->candidates));
+                        resolves || topk->table->cached, &topk->candidates));
     topk->filter = topk->candidates.resolves ? (struct tag_filter){0} : args->filter;
     return STATUS_OK;
 }

@@ -3,10 +3,11 @@
 struct search_site site_for(const struct lane *lane, const struct topk_args *args)
 {
     const bool on_host = site_is_host(lane, args);
-    const struct lane *model = on_host ? &lane->context->lanes[LANE_HOST] : lane;
+    const struct lane *model = on_host ? context_lane(lane->context, LANE_HOST, 0) : lane;
     const struct pace pace = pace_of(model->scratch->backend);
     return (struct search_site){
         .on_host = on_host,
+        .device = lane->device,
         .backend = model->scratch->backend,
         .ops = model->ops,
         .scratch = model->scratch,

@@ -8,7 +8,8 @@
 #include "daemon/engine/pace.h"
 
 struct search_site {
-    bool on_host; /* Its kernels cannot reach the device's memory. */
+    bool on_host;                /* Its kernels cannot reach the device's memory. */
+    const struct device *device; /* the lane's */
     struct backend *backend;
     const struct backend_ops *ops;
     struct scratch *scratch;

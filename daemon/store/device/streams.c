@@ -1,0 +1,31 @@
+#include "daemon/store/device/streams.h"
+
+enum status_code streams_open(struct streams *streams, const struct device *devices, uint32_t count,
+                              bool urgent, struct status *status)
+{
+    for (*streams = (struct streams){.devices = devices}; streams->count < count;
+         streams->count++) {
+        struct backend *backend = devices[streams->count].backend;
+        TRY(backend->ops->stream_open(backend, urgent, &streams->on[streams->count], status));
+    }
+    return STATUS_OK;
+}
+
+void streams_close(struct streams *streams)
+{
+    for (uint32_t i = 0; i < streams->count; i++)
+        streams->devices[i].backend->ops->stream_close(streams->on[i]);
+    streams->count = 0;
+}
+
+enum status_code streams_wait(const struct streams *streams, struct status *status)
+{
+    enum status_code code = STATUS_OK;
+    for (uint32_t i = 0; i < streams->count; i++) {
+        struct status later;
+        const enum status_code waited = streams->devices[i].backend->ops->wait(
+            streams->on[i], code == STATUS_OK ? status : &later);
+        code = code == STATUS_OK ? waited : code;
+    }
+    return code;
+}
