@@ -23,6 +23,12 @@ END
     chmod +x "$1/bin/redis-server"
 }
 
+# The Python package attaches through these, which it finds beside the daemon.
+bundle_client_libraries() {
+    install --strip "$1/lib/libhotrow.so.0" "$2/lib"
+    [[ ! -f $1/lib/libhotrow_torch.so ]] || install --strip "$1/lib/libhotrow_torch.so" "$2/lib"
+}
+
 bundle_fill() {
     local tree=$1 bundle=$2 library
     local programs=("$tree"/bin/{hotrowd,hotrowd-faulty,hotrow,hotrow-tests,hotrow-perf})
@@ -32,6 +38,7 @@ bundle_fill() {
     cp -r "$tree"/bin/{peers,samples} "$bundle/bin"
     install "$(command -v xz)" "$bundle/bin" # The cache traces are xz files.
     bundle_redis "$bundle"
+    bundle_client_libraries "$tree" "$bundle"
     bundle_libraries "${programs[@]}" | while read -r library; do
         install --strip "$library" "$bundle/lib"
     done
@@ -55,7 +62,7 @@ command_bundle() {
     done
     local tree=$root/build/trees/$name bundle=$root/build/$name
     prepare_tree "$tree" -DHOTROW_CHECKED="$checked" -DHOTROW_CUDA_ARCHITECTURES="$architecture" \
-        -DHOTROW_SYSTEMD=OFF -DHOTROW_METRICS=OFF \
+        -DHOTROW_SYSTEMD=OFF -DHOTROW_METRICS=OFF "$(operator_option)" \
         -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="\$ORIGIN/../lib"
     build_tree "$tree"
     need_redis_server
