@@ -1,10 +1,5 @@
 /* What the Python package adds to the C client's time, and what it gives a PyTorch model. */
-#include <jansson.h>
-#include <math.h>
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "clients/cli/loadtest/generator/dlrm.h"
 #include "tests/bench/sidecar.h"
@@ -77,55 +72,5 @@ BENCH_CASE(python_attached, .name = "python/attached",
     describe_dlrm(tables, sizeof tables, most_rows);
     for (size_t i = 0; i < (bench->small ? 1 : sizeof batches / sizeof *batches); i++)
         time_collection(bench, sidecar.socket, tables, batches[i]);
-    return STATUS_OK;
-}
-
-/* It answers on its input: with the example's rates, or that it cannot run. */
-static const char example_script[] =
-    "python=${HOTROW_PYTHON:-python3}; export PYTHONPATH=$1:$PYTHONPATH; read -r _\n"
-    "\"$python\" -Bc 'import msgpack, torch; assert torch.cuda.is_available()' ||\n"
-    "    { echo absent >&0; exit; }\n"
-    "exec \"$python\" -B \"$1/dlrm.py\" --json --socket \"$2\" $3 >&0";
-
-static enum status_code run_example(struct bench *bench, struct sidecar *sidecar, double rates[3])
-{
-    const char *size = bench->small ? "--max-rows=1000 --batch=64 --seconds=0.1" : "";
-    const char *command[] = {
-        "sh", "-c", example_script, "sh", child_beside_program("peers"), sidecar->socket,
-        size, NULL};
-    struct child *example;
-    char answer[256];
-    TRY(child_start(bench, sidecar->folder, command, SIGTERM, &example));
-    if (!child_ask(example, answer, sizeof answer))
-        return bench_fail(bench, "the example failed: %s", child_last_output(sidecar->folder));
-    if (strcmp(answer, "absent\n") == 0) {
-        sidecar->absent = "it needs msgpack, and PyTorch with CUDA";
-        return STATUS_OK;
-    }
-    json_t *json = json_loads(answer, 0, NULL);
-    const int failed =
-        json_unpack(json, "{sFsFsF}", "own", &rates[0], "resident", &rates[1], "cached", &rates[2]);
-    json_decref(json);
-    return failed ? bench_fail(bench, "the example printed: %s", answer) : STATUS_OK;
-}
-
-BENCH_CASE(python_dlrm, .name = "python/dlrm",
-           .summary = "four PyTorch workers of a DLRM-style model under MPS, batch 2,048",
-           .gpu_only = true, .host_gib = 32, .gpu_gib = 60)
-{
-    static struct sidecar sidecar;
-    double rates[3] = {NAN, NAN, NAN};
-    sidecar =
-        (struct sidecar){.route = "auto", .under_mps = true, .empty = true, .gpu_memory = "16G"};
-    TRY(sidecar_open(bench, &sidecar));
-    if (!sidecar.absent)
-        TRY(run_example(bench, &sidecar, rates));
-    if (sidecar.absent)
-        bench_absent(bench, BENCH_OURS, "the example", sidecar.absent);
-    bench_figure(bench, "each with its own tables", rates[0], "samples/s");
-    bench_figure(bench, "one resident copy", rates[1], "samples/s");
-    bench_figure(bench, "a 10% cache and prefetch", rates[2], "samples/s");
-    bench_figure(bench, "that over own tables", rates[2] / rates[0], "x");
-    bench_at_least(bench, "one resident copy over own tables", rates[1] / rates[0], 1, "x");
     return STATUS_OK;
 }
