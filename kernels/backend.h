@@ -23,6 +23,7 @@ extern "C" {
 #endif
 
 struct backend;
+struct host_piece_ops;
 struct stream;
 
 /* Device memory that grows and shrinks at its end without moving. */
@@ -94,7 +95,8 @@ struct backend_ops {
 
 struct backend {
     const struct backend_ops *ops;
-    const char *name; /* "cuda" or "cpu" */
+    const struct host_piece_ops *host_pieces; /* see host_pieces.h; NULL where there are none */
+    const char *name;                         /* "cuda" or "cpu" */
     bool is_gpu;
     char device[256];
     uint64_t free_bytes; /* device memory that was free at the start; UINT64_MAX on the CPU */

@@ -98,6 +98,16 @@ enum status_code gpu_card_check_buffers(const struct gpu_card *card, struct stat
     return STATUS_OK;
 }
 
+enum status_code gpu_card_check_host_pieces(const struct gpu_card *card, struct status *status)
+{
+    if (card->host_pieces_error)
+        return LACKS(status,
+                     "%s, or its driver, cannot make host memory (cuMemCreate with HOST_NUMA: %s), "
+                     "so loading a cached table holds up lookups",
+                     card->name, card->host_pieces_error);
+    return STATUS_OK;
+}
+
 enum status_code gpu_kernel_check(const struct gpu_kernel *kernel, struct status *status)
 {
     if (kernel->threads > kernel->thread_limit)

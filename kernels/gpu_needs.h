@@ -32,8 +32,9 @@ struct gpu_card {
     bool keeps_host_addresses; /* kernels reach registered memory at the host's own address */
     bool virtual_memory;
     bool exports_descriptors;
-    size_t granularity;           /* of its virtual memory */
-    const char *missing_function; /* the first of the driver's that is absent, or NULL */
+    size_t granularity;            /* of its virtual memory */
+    const char *missing_function;  /* the first of the driver's that is absent, or NULL */
+    const char *host_pieces_error; /* why the driver made no host piece, or NULL */
 };
 
 /* One kernel: the most that its launches ask for, and what it may have on the card. */
@@ -51,9 +52,11 @@ void gpu_driver_inspect(const char *root, struct gpu_driver *driver);
 /* For a driver that gave no GPU: fails `unavailable`, with the likeliest cause. */
 enum status_code gpu_driver_explain(const struct gpu_driver *driver, struct status *status);
 
-/* Each fails `unavailable`, naming what is lacking. The backend runs without the second. */
+/* Each fails `unavailable`, naming what is lacking. The backend needs only the first and the last.
+ */
 enum status_code gpu_card_check(const struct gpu_card *card, struct status *status);
 enum status_code gpu_card_check_buffers(const struct gpu_card *card, struct status *status);
+enum status_code gpu_card_check_host_pieces(const struct gpu_card *card, struct status *status);
 enum status_code gpu_kernel_check(const struct gpu_kernel *kernel, struct status *status);
 
 #ifdef __cplusplus

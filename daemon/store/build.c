@@ -8,7 +8,6 @@
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
-#include "daemon/store/host/throttle.h"
 #include "daemon/store/inherit.h"
 #include "daemon/store/write/expiry.h"
 
@@ -206,8 +205,8 @@ static enum status_code grow(struct host_tier *host, struct host_shape shape,
 {
     if (!source->in_memory || source->rows <= SPARSE_LEAST_CAPACITY)
         return host_tier_grow(host, shape, backend, status);
-    TRY(pages_reserve(&host->columns[COLUMN_ROWS], host_shape_bytes(host, shape, COLUMN_ROWS),
-                      status));
+    TRY(pages_reserve(&host->columns[COLUMN_ROWS], backend,
+                      host_shape_bytes(host, shape, COLUMN_ROWS), status));
     shape.has[COLUMN_ROWS] = false;
     return host_tier_grow(host, shape, backend, status);
 }
@@ -244,6 +243,7 @@ static enum status_code fill(struct store *store, struct building *building,
         TRY(source_take_labels(source, &table->labels, status));
     }
     TRY(placement_choose(table, shape, inherit_placement(building->old, &build->options), status));
+    host->columns[COLUMN_ROWS].pinned = table->cached;
     share_plan(store, table);
     TRY(grow(host, shape, source, store->backend, status));
     if (host->sparse)
@@ -297,8 +297,6 @@ static enum status_code make(struct store *store, const struct streams *streams,
     building->table = table;
     if (declare(building, source, status) != STATUS_OK ||
         fill(store, building, source, status) != STATUS_OK ||
-        (table->cached &&
-         throttle_pin(store, &table->host.columns[COLUMN_ROWS], status) != STATUS_OK) ||
         placement_upload(table, streams, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
     expiry_begin(table, source->has_times);
@@ -422,16 +420,10 @@ enum status_code build_commit(struct store *store, struct building *building,
     return code;
 }
 
-void build_free_replaced(struct store *store, struct table *old)
-{
-    throttle_unpin(store, &old->host.columns[COLUMN_ROWS]);
-    host_tier_free(&old->host, store->backend);
-}
-
 void build_end(struct building *building)
 {
     if (building->table && building->old && building->old->successor == building->table)
-        build_free_replaced(building->store, building->old);
+        host_tier_free(&building->old->host, building->store->backend);
     if (building->table)
         table_release(building->table);
     if (building->old)

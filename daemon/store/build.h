@@ -46,7 +46,5 @@ enum status_code build_commit(struct store *store, struct building *building,
 void build_abandon(struct store *store, struct building *building);
 /* Frees what is left of the old table, which may take long. */
 void build_end(struct building *building);
-/* That step by itself, after store_retire(). */
-void build_free_replaced(struct store *store, struct table *old);
 
 #endif

@@ -8,6 +8,8 @@
 #include "daemon/store/attach/share.h"
 #include "daemon/store/device/placement.h"
 
+#define RECENT_NS 1000000000
+
 enum status_code store_open(struct store *store, struct backend *const *backends, uint32_t count,
                             uint64_t budget, size_t table_limit, struct status *status)
 {
@@ -394,4 +396,17 @@ void store_drop(struct store *store, struct table *table)
 
     store_free_rows(store, table);
     table_release(table);
+}
+
+bool store_has_lookups(const struct store *store)
+{
+    const uint64_t looked_up_ns = store->looked_up_ns;
+    return looked_up_ns != 0 && clock_ns() < looked_up_ns + RECENT_NS;
+}
+
+void store_note_lookups(struct store *store)
+{
+    const uint64_t now_ns = clock_ns();
+    if (now_ns > store->looked_up_ns + RECENT_NS / 16) /* Other threads read its cache line. */
+        store->looked_up_ns = now_ns;
 }

@@ -38,7 +38,7 @@ struct store {
     struct attachments attachments;
     _Atomic bool closing;           /* tells a load to give up */
     _Atomic uint32_t widest_dim;    /* of any table that it has had */
-    _Atomic uint64_t looked_up_ns;  /* see throttle.h */
+    _Atomic uint64_t looked_up_ns;  /* see store_has_lookups() */
     _Atomic uint64_t missed_ns;     /* see backing_spin_limit(); 0 without a GPU */
     _Atomic uint64_t backing_users; /* see backing_enter() */
     /* These two come before all other locks, in this order. A bulk write holds the first, and names
@@ -139,5 +139,9 @@ void store_free_rows(struct store *store, struct table *table);
 
 /* Waits for the table's readers, and frees its rows. For a thread that may write to it. */
 void store_drop(struct store *store, struct table *table);
+
+/* Whether there have been lookups in the last second, to which a load leaves most cores. */
+bool store_has_lookups(const struct store *store);
+void store_note_lookups(struct store *store);
 
 #endif

@@ -14,7 +14,6 @@
 #include "daemon/engine/cache/warm.h"
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/write/sweep.h"
-#include "daemon/store/host/throttle.h"
 
 static void log_table(const struct table_info *info)
 {
@@ -186,7 +185,7 @@ static enum status_code recover(struct lane *lane, const char *const *except, st
 
 static enum status_code run_build(struct lane *lane, struct request *request)
 {
-    workers_hold_back(throttle_is_due(lane->store));
+    workers_hold_back(store_has_lookups(lane->store));
     if (request->kind == REQUEST_RECOVER)
         return recover(lane, request->args.recover_except, &request->status);
     return request->kind == REQUEST_CREATE ? create(lane, request) : load(lane, request);

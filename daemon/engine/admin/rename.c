@@ -233,7 +233,7 @@ static void conclude(struct rename *rename)
                   rename->renamings[i].to, replaced ? ", in the place of another" : "");
         if (replaced) {
             store_retire(replaced);
-            build_free_replaced(store, replaced);
+            host_tier_free(&replaced->host, store->backend);
         }
     }
 }

@@ -8,7 +8,6 @@
 #include "daemon/engine/lookup/gather.h"
 #include "daemon/engine/lookup/router.h"
 #include "daemon/engine/miss/deferred.h"
-#include "daemon/store/host/throttle.h"
 
 enum {
     MAX_MERGED = 256,
@@ -183,7 +182,7 @@ void lookup_serve(struct lane *lane, struct request *waiting)
     struct router *router =
         !is_host(lane) && lane->context->route == ROUTE_AUTO ? lane->context->router : NULL;
     struct batch batch;
-    throttle_note_lookups(lane->store);
+    store_note_lookups(lane->store);
     if (router)
         router->gpu_busy_since_ns = clock_ns();
     while (waiting) {

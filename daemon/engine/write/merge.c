@@ -20,7 +20,6 @@
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/write_group.h"
-#include "daemon/store/host/throttle.h"
 
 struct member {
     const char *name;
@@ -250,7 +249,7 @@ void merge_serve(struct lane *lane, struct request *request)
     struct merge merge = {
         .lane = lane, .request = request, .args = &request->args.load, .status = &request->status};
     const struct source_options file = builds_file_options(lane, merge.args);
-    workers_hold_back(throttle_is_due(lane->store));
+    workers_hold_back(store_has_lookups(lane->store));
     const enum status_code code = (merge.args->all ? merge_all : merge_one)(&merge, file);
     for (size_t i = 0; i < merge.count; i++) {
         delta_release(merge.members[i].delta);

@@ -275,13 +275,30 @@ static enum status_code attach_everywhere(const struct table *table, struct stat
     return STATUS_OK;
 }
 
+static enum status_code pin_rows(struct table *table, struct status *status)
+{
+    struct host_tier *host = &table->host;
+    struct backend *backend = table->residencies->device->backend;
+    struct host_spares spares = {0};
+    TRY(pages_pin(&host->columns[COLUMN_ROWS], backend, &spares.columns[COLUMN_ROWS], status));
+    if (!host_spares_any(&spares))
+        return STATUS_OK;
+    exclude_all_readers(table);
+    table_host_lock(table);
+    host_tier_switch(host, host_tier_shape(host), &spares);
+    table_host_unlock(table);
+    table_write_unlock(table);
+    pages_free(&spares.columns[COLUMN_ROWS], backend);
+    return STATUS_OK;
+}
+
 /* The resident copies go last, so that a failure leaves the table as it was. */
 enum status_code placement_demote_if_outgrown(struct table *table, struct host_shape shape,
                                               struct status *status)
 {
     if (!is_outgrown(table, shape))
         return STATUS_OK;
-    TRY(pages_pin(&table->host.columns[COLUMN_ROWS], table->residencies->device->backend, status));
+    TRY(pin_rows(table, status));
     lock_table_and_budgets(table);
     const enum status_code code = attach_everywhere(table, status);
     if (code == STATUS_OK)

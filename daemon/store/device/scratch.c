@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/host/pages.h"
@@ -13,7 +12,6 @@
 #define SMALL_BYTES (UINT64_C(256) << 10)
 #define LARGE_BYTES (UINT64_C(2) << 20)
 #define ALIGNMENT 256
-#define PAUSE_US 50 /* for the launches that have waited for the driver */
 
 /* A gap of an arena, or a block of a lease. */
 struct scratch_block {
@@ -126,24 +124,14 @@ static void arena_give(struct scratch_block *block)
         join_next(before);
 }
 
-static void free_pages(struct backend *backend, struct pages *pages)
-{
-    while (pages_unpin_piece(pages, backend))
-        usleep(PAUSE_US);
-    pages_free(pages, backend);
-}
-
-/* The driver launches nothing while it allocates or pins, so it gets a piece at a time. */
+/* The driver's allocator would hold up launches for as long as the whole block takes. */
 static enum status_code allocate_pages(struct backend *backend, struct scratch_block *block,
                                        struct status *status)
 {
-    enum status_code code = pages_grow(&block->pages, backend, block->bytes, status);
-    for (; code == STATUS_OK && !block->pages.pinned; usleep(PAUSE_US))
-        code = pages_pin_piece(&block->pages, backend, status);
-    if (code != STATUS_OK)
-        free_pages(backend, &block->pages);
+    block->pages.pinned = true;
+    TRY(pages_grow(&block->pages, backend, block->bytes, status));
     block->data = block->pages.base;
-    return code;
+    return STATUS_OK;
 }
 
 /* Tickets may hold all of the arena, and small requests are served all the same. */
@@ -213,7 +201,7 @@ void lease_end(struct lease *lease)
             arena_give(block);
             pthread_mutex_unlock(&scratch->mutex);
         } else if (block->pages.base) {
-            free_pages(scratch->backend, &block->pages);
+            pages_free(&block->pages, scratch->backend);
             free(block);
         } else {
             scratch->backend->ops->free(scratch->backend, MEMORY_PINNED, block->data);

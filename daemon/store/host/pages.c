@@ -12,14 +12,18 @@
 #include "common/base/memory/host_memory.h"
 #include "common/base/memory/shared_file.h"
 #include "daemon/store/host/address_space.h"
+#include "kernels/host_pieces.h"
 
 #define HUGE_PAGE (UINT64_C(2) << 20)
 #define PIN_PIECE (16 * HUGE_PAGE)
+#define HOST_PIECE (128 * HUGE_PAGE)
 /* An elastic array reserves only this much until it has outgrown it, since there may be thousands.
  */
 #define SMALL_BYTES (2 * HUGE_PAGE)
 /* A smaller array is copied in a moment, and is not worth a descriptor before it is shared. */
 #define SHAREABLE_BYTES (32 * HUGE_PAGE)
+
+static _Atomic uint64_t last_stamp;
 
 static uint64_t page_bytes(void)
 {
@@ -76,16 +80,36 @@ static enum status_code reserve_file(struct pages *pages, uint64_t bytes, struct
                        strerror(errno));
 }
 
-/* The system may have fewer addresses than were planned for. */
-static enum status_code reserve(struct pages *pages, uint64_t bytes, struct status *status)
+/* A host piece takes whole huge pages, which is too much for each of thousands of small arrays. */
+static bool suits_pieces(const struct pages *pages, const struct backend *backend, uint64_t bytes)
 {
+    return backend->host_pieces && !pages->shared && bytes > SMALL_BYTES;
+}
+
+static bool map_for_pieces(struct pages *pages, struct backend *backend, uint64_t bytes)
+{
+    bytes = round_up(bytes, REGION_UNIT);
+    pages->base = backend->host_pieces->reserve(backend, bytes);
+    pages->in_pieces = pages->base != NULL;
+    pages->reserved = pages->in_pieces ? bytes : 0;
+    return pages->in_pieces;
+}
+
+/* The system may have fewer addresses than were planned for. */
+static enum status_code reserve(struct pages *pages, struct backend *backend, uint64_t bytes,
+                                struct status *status)
+{
+    if (pages->shared)
+        return reserve_file(pages, bytes, status);
+    const bool in_pieces = pages->pinned && suits_pieces(pages, backend, bytes);
     uint64_t wanted = pages->elastic ? SMALL_BYTES : bytes;
     if (wanted < bytes)
         wanted = pages->addresses = address_space_take(bytes, host_memory_limit());
-    if (pages->shareable && bytes >= SHAREABLE_BYTES && shared_files_get_huge_pages() &&
-        map_file(pages, wanted))
+    if (!in_pieces && pages->shareable && bytes >= SHAREABLE_BYTES &&
+        shared_files_get_huge_pages() && map_file(pages, wanted))
         return STATUS_OK;
-    for (; !map(pages, wanted); wanted = max_u64(round_up(wanted / 8, page_bytes()), bytes))
+    for (; !(in_pieces ? map_for_pieces(pages, backend, wanted) : map(pages, wanted));
+         wanted = max_u64(round_up(wanted / 8, page_bytes()), bytes))
         if (wanted == bytes)
             return status_fail(status, STATUS_OUT_OF_MEMORY,
                                "cannot reserve %" PRIu64 " bytes of host memory", bytes);
@@ -126,41 +150,64 @@ static bool fill_file(const struct pages *pages, struct backend *backend, uint64
     return !filling.failed;
 }
 
-static enum status_code pin_toward(struct pages *pages, struct backend *backend, uint64_t end,
-                                   struct status *status)
+/* Makes the next host piece, or pins the next piece of ordinary memory. */
+static enum status_code add_piece(struct pages *pages, struct backend *backend, uint64_t end,
+                                  struct status *status)
 {
-    uint64_t *starts = reallocarray(pages->pinned_starts, pages->pinned_count + 1, sizeof *starts);
+    uint64_t *starts = reallocarray(pages->piece_starts, pages->piece_count + 1, sizeof *starts);
     if (!starts)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot note pinned memory");
-    pages->pinned_starts = starts;
-    const uint64_t bytes = min_u64(end - pages->pinned_bytes, PIN_PIECE);
-    TRY(backend->ops->pin(backend, pages->base + pages->pinned_bytes, bytes, status));
-    starts[pages->pinned_count++] = pages->pinned_bytes;
+    pages->piece_starts = starts;
+    uint8_t *start = pages->base + pages->pinned_bytes;
+    const uint64_t bytes =
+        min_u64(end - pages->pinned_bytes, pages->in_pieces ? HOST_PIECE : PIN_PIECE);
+    TRY(pages->in_pieces ? backend->host_pieces->add(backend, start, bytes, status)
+                         : backend->ops->pin(backend, start, bytes, status));
+    starts[pages->piece_count++] = pages->pinned_bytes;
     pages->pinned_bytes += bytes;
+    pages->stamp = ++last_stamp;
     return STATUS_OK;
 }
 
-/* The driver launches nothing while it pins or unpins, so launches get as long again after it. */
-static void let_launches_pass(const struct backend *backend, uint64_t start_ns)
+static void remove_last_piece(struct pages *pages, struct backend *backend)
 {
-    if (backend->is_gpu)
+    const uint64_t start = pages->piece_starts[--pages->piece_count];
+    if (pages->in_pieces) {
+        backend->host_pieces->remove(backend, pages->base + start, pages->pinned_bytes - start);
+        pages->bytes = start;
+    } else {
+        backend->ops->unpin(backend, pages->base + start);
+    }
+    pages->pinned_bytes = start;
+    pages->stamp = ++last_stamp;
+}
+
+/* The driver launches nothing while it pins or unpins, so launches get as long again after it. */
+static void let_launches_pass(const struct pages *pages, const struct backend *backend,
+                              uint64_t start_ns)
+{
+    if (backend->is_gpu && !pages->in_pieces)
         usleep((useconds_t)((clock_ns() - start_ns) / 1000));
 }
 
-static enum status_code pin_all(struct pages *pages, struct backend *backend, struct status *status)
+static enum status_code pin_to(struct pages *pages, struct backend *backend, uint64_t end,
+                               struct status *status)
 {
-    while (pages->pinned_bytes < pages->bytes) {
+    while (pages->pinned_bytes < end) {
         const uint64_t start_ns = clock_ns();
-        TRY(pin_toward(pages, backend, pages->bytes, status));
-        let_launches_pass(backend, start_ns);
+        TRY(add_piece(pages, backend, end, status));
+        let_launches_pass(pages, backend, start_ns);
     }
     return STATUS_OK;
 }
 
-static void unpin_last(struct pages *pages, struct backend *backend)
+static void unpin_from(struct pages *pages, struct backend *backend, uint64_t bytes)
 {
-    pages->pinned_bytes = pages->pinned_starts[--pages->pinned_count];
-    backend->ops->unpin(backend, pages->base + pages->pinned_bytes);
+    while (pages->piece_count > 0 && pages->piece_starts[pages->piece_count - 1] >= bytes) {
+        const uint64_t start_ns = clock_ns();
+        remove_last_piece(pages, backend);
+        let_launches_pass(pages, backend, start_ns);
+    }
 }
 
 /* In pieces, since no other thread can map or unmap memory meanwhile. */
@@ -177,17 +224,29 @@ static void release_from(struct pages *pages, uint64_t bytes)
 
 static void cut(struct pages *pages, struct backend *backend, uint64_t bytes)
 {
-    while (pages->pinned_count > 0 && pages->pinned_starts[pages->pinned_count - 1] >= bytes) {
-        const uint64_t start_ns = clock_ns();
-        unpin_last(pages, backend);
-        let_launches_pass(backend, start_ns);
-    }
+    unpin_from(pages, backend, bytes);
     release_from(pages, max_u64(bytes, pages->pinned_bytes));
+}
+
+static enum status_code extend_by_pieces(struct pages *pages, struct backend *backend,
+                                         uint64_t bytes, struct status *status)
+{
+    const uint64_t before = pages->bytes;
+    TRY(host_memory_take(bytes - before, status));
+    const enum status_code code = pin_to(pages, backend, bytes, status);
+    host_memory_settle(bytes - before);
+    if (code == STATUS_OK)
+        pages->bytes = bytes;
+    else
+        unpin_from(pages, backend, before);
+    return code;
 }
 
 static enum status_code extend(struct pages *pages, struct backend *backend, uint64_t bytes,
                                struct status *status)
 {
+    if (pages->in_pieces)
+        return extend_by_pieces(pages, backend, round_up(bytes, REGION_UNIT), status);
     const uint64_t before = pages->bytes;
     const uint64_t more = bytes - before;
     TRY(host_memory_take(more, status));
@@ -200,7 +259,7 @@ static enum status_code extend(struct pages *pages, struct backend *backend, uin
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "cannot allocate %" PRIu64 " bytes of host memory", more);
     pages->bytes = bytes;
-    if (!pages->pinned || pin_all(pages, backend, status) == STATUS_OK)
+    if (!pages->pinned || pin_to(pages, backend, bytes, status) == STATUS_OK)
         return STATUS_OK;
     cut(pages, backend, before);
     return status->code;
@@ -218,7 +277,7 @@ static enum status_code copy(const struct pages *pages, struct backend *backend,
                             .shareable = pages->shareable,
                             .shared = pages->shared,
                             .pinned = pages->pinned};
-    if ((moved->shared ? reserve_file : reserve)(moved, bytes, status) != STATUS_OK ||
+    if (reserve(moved, backend, bytes, status) != STATUS_OK ||
         extend(moved, backend, bytes, status) != STATUS_OK) {
         pages_free(moved, backend);
         return status->code;
@@ -228,9 +287,10 @@ static enum status_code copy(const struct pages *pages, struct backend *backend,
     return STATUS_OK;
 }
 
-enum status_code pages_reserve(struct pages *pages, uint64_t bytes, struct status *status)
+enum status_code pages_reserve(struct pages *pages, struct backend *backend, uint64_t bytes,
+                               struct status *status)
 {
-    return (pages->shared ? reserve_file : reserve)(pages, rounded(pages, bytes), status);
+    return reserve(pages, backend, rounded(pages, bytes), status);
 }
 
 enum status_code pages_copy(const struct pages *pages, struct backend *backend, struct pages *made,
@@ -245,8 +305,8 @@ static bool trims_badly(const struct pages *pages, uint64_t bytes)
     if (pages->sealed)
         return pages->bytes > bytes + bytes / 2;
     uint64_t kept = pages->pinned_bytes;
-    for (size_t i = pages->pinned_count; i > 0 && pages->pinned_starts[i - 1] >= bytes; i--)
-        kept = pages->pinned_starts[i - 1];
+    for (size_t i = pages->piece_count; i > 0 && pages->piece_starts[i - 1] >= bytes; i--)
+        kept = pages->piece_starts[i - 1];
     return kept > bytes + bytes / 2;
 }
 
@@ -283,41 +343,44 @@ void pages_trim(struct pages *pages, struct backend *backend, uint64_t bytes)
         cut(pages, backend, rounded(pages, bytes));
 }
 
-enum status_code pages_pin_piece(struct pages *pages, struct backend *backend,
-                                 struct status *status)
+enum status_code pages_pin(struct pages *pages, struct backend *backend, struct pages *moved,
+                           struct status *status)
 {
-    if (pages->pinned_bytes < pages->bytes)
-        TRY(pin_toward(pages, backend, pages->bytes, status));
-    pages->pinned = pages->pinned_bytes >= pages->bytes;
-    return STATUS_OK;
-}
-
-enum status_code pages_pin(struct pages *pages, struct backend *backend, struct status *status)
-{
-    TRY(pin_all(pages, backend, status));
+    if (pages->pinned)
+        return STATUS_OK;
+    struct pages pinned = *pages;
+    pinned.pinned = true;
+    if (moved && suits_pieces(pages, backend, pages->bytes) &&
+        copy(&pinned, backend, pages->bytes, moved, &(struct status){0}) == STATUS_OK)
+        return STATUS_OK;
+    TRY(pin_to(pages, backend, pages->bytes, status));
     pages->pinned = true;
     return STATUS_OK;
 }
 
-bool pages_unpin_piece(struct pages *pages, struct backend *backend)
-{
-    if (pages->pinned_count == 0)
-        return false;
-    pages->pinned = false;
-    unpin_last(pages, backend);
-    return true;
-}
-
 void pages_free(struct pages *pages, struct backend *backend)
 {
-    while (pages_unpin_piece(pages, backend))
-        ;
-    free(pages->pinned_starts);
+    unpin_from(pages, backend, 0);
+    free(pages->piece_starts);
     release_from(pages, min_u64(pages->bytes, PIN_PIECE));
-    if (pages->base)
+    if (pages->in_pieces)
+        backend->host_pieces->release(backend, pages->base, pages->reserved);
+    else if (pages->base)
         munmap(pages->base, pages->reserved);
     if (pages->has_file)
         close(pages->file);
     address_space_give(pages->addresses);
     *pages = (struct pages){0};
+}
+
+enum status_code pages_export_piece(const struct pages *pages, struct backend *backend,
+                                    size_t number, struct exported_piece *piece,
+                                    struct status *status)
+{
+    const uint64_t end =
+        number + 1 < pages->piece_count ? pages->piece_starts[number + 1] : pages->pinned_bytes;
+    piece->offset = pages->piece_starts[number];
+    piece->bytes = end - piece->offset;
+    return backend->host_pieces->share(backend, pages->base + piece->offset, &piece->descriptor,
+                                       status);
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/cuda.cuh"
 #include "kernels/cuda/open.h"
+#include "kernels/cuda/runtime/host_pieces.cuh"
 
 namespace
 {
@@ -153,6 +154,9 @@ status_code cuda_open(workers *threads, backend **opened, status *failure)
     self->multiprocessors = properties.multiProcessorCount;
     self->compute_capability = card.capability;
     self->shared_bytes = properties.sharedMemPerBlockOptin;
+    self->base.host_pieces = cuda_host_pieces_open(0, &card);
+    if (status lack; gpu_card_check_host_pieces(&card, &lack) != STATUS_OK)
+        status_set(failure, STATUS_OK, "%s", lack.message);
     if (gpu_card_check_buffers(&card, &self->buffers) != STATUS_OK)
         status_set(failure, STATUS_OK, "%s", self->buffers.message);
     *opened = &self->base;

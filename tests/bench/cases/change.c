@@ -114,9 +114,9 @@ static enum status_code judge_swaps(struct bench *bench, bool cached)
     struct bench_table table = beside_table(bench, cached);
     struct bench_engine engine;
     struct swaps swaps = {.engine = &engine};
-    if (cached) { /* Its rows are pinned at a steady pace, so more would only take longer. */
-        table.rows /= 4;
-        table.cache_rows /= 4;
+    if (cached) {
+        table.rows *= 4;
+        table.cache_rows *= 4;
     }
     TRY(bench_engine_open(bench, 0, &engine));
     TRY(bench_table_write(bench, &table, &swaps.request));
@@ -125,7 +125,9 @@ static enum status_code judge_swaps(struct bench *bench, bool cached)
     TRY(beside_judge(bench, &(struct beside){&engine, &table, "during swaps", swap_once, &swaps}));
     uint64_t counters[COUNTER_COUNT];
     TRY(bench_engine_counters(bench, &engine, counters));
-    bench_figure(bench, "a swap", (double)swaps.took_ns / 1e9 / (double)swaps.count, "s");
+    const double swap_ns = (double)swaps.took_ns / (double)swaps.count;
+    bench_figure(bench, "a swap", swap_ns / 1e9, "s");
+    bench_at_least(bench, "its rate", (double)(table.rows * FLOOR_ROW_BYTES) / swap_ns, 2, "GB/s");
     bench_figure(bench, "ids that missed", (double)counters[COUNTER_MISSES], "");
     return STATUS_OK;
 }
@@ -136,8 +138,9 @@ CHANGE_CASE(swap_resident, .name = "change/swap-resident",
     return judge_swaps(bench, false);
 }
 
-CHANGE_CASE(swap_cached, .name = "change/swap-cached",
-            .summary = "lookups of a cached table of 1 GiB while it is swapped")
+BENCH_CASE(swap_cached, .name = "change/swap-cached",
+           .summary = "lookups of a cached table of 16 GiB while it is swapped", .gpu_sized = true,
+           .host_gib = 56, .gpu_gib = 24)
 {
     return judge_swaps(bench, true);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/support/engine/inspect.h"
 #include "tests/support/engine/watch.h"
 
 #define MIB (UINT64_C(1) << 20)
@@ -205,6 +206,23 @@ START_TEST(a_sparse_table_that_outgrows_the_budget_becomes_cached)
     ck_assert_int_eq(fixture_table("keys").placement, PLACEMENT_CACHED);
     model_redeem(ticket, model_args(model, model_ids(model, 0, 20)));
     read_range(model, model->size / 2, 5000);
+    ck_assert(inspect_rows_in_pieces(fixture_engine(), "keys") ==
+              (_i && suite_backend()->host_pieces));
+}
+END_TEST
+
+START_TEST(only_a_large_cached_table_takes_host_pieces)
+{
+    watch_open_within(64 * MIB);
+    struct model *large = model_create((struct model){"large", GROWN, 64, .options = MODEL_SHARED});
+    model_create((struct model){"small", GROWN, 4, .options = MODEL_SHARED});
+    model_create((struct model){"resident", GROWN, 64, .options = model_placed(0)});
+    ck_assert(inspect_rows_in_pieces(fixture_engine(), "large") ==
+              (suite_backend()->host_pieces != NULL));
+    ck_assert(!inspect_rows_in_pieces(fixture_engine(), "small"));
+    ck_assert(!inspect_rows_in_pieces(fixture_engine(), "resident"));
+    model_update(large, model_ids(large, GROWN - 50, 50), UPDATE_SET);
+    read_range(large, GROWN - 100, 100);
 }
 END_TEST
 
@@ -279,6 +297,7 @@ SUITE(engine_placement)
     tcase_add_test(tests, a_small_buffer_that_comes_and_goes_resizes_the_cache_once);
     tcase_add_test(tests, bookkeeping_and_page_tables_are_small_and_charged);
     tcase_add_loop_test(tests, a_sparse_table_that_outgrows_the_budget_becomes_cached, 0, 2);
+    tcase_add_test(tests, only_a_large_cached_table_takes_host_pieces);
     tcase_add_test(tests, it_does_so_when_nothing_of_the_budget_is_left);
     tcase_add_test(tests, one_that_must_be_resident_is_refused_and_serves_on);
     tcase_add_loop_test(tests, a_scan_flushes_lru_alone_and_old_favourites_fade_under_each_policy,

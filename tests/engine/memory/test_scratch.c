@@ -34,6 +34,7 @@ START_TEST(large_blocks_leave_room_and_are_pinned_in_pieces)
     ops.alloc = alloc;
     ops.pin = pin;
     backend->ops = &ops;
+    backend->host_pieces = NULL;
     backend->shares_host_memory = false;
     ASSERT_OK(scratch_open(&scratch, backend, 0, &status), &status);
     const uint64_t arena_bytes = largest_call;

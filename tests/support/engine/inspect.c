@@ -27,10 +27,21 @@ const void *inspect_host_rows(struct engine *engine, const char *name)
     if (store_find(store, OWNER_PUBLIC, name, (struct optional){0}, &table, &status) != STATUS_OK)
         return NULL;
     struct pages *rows = &table->host.columns[COLUMN_ROWS];
-    const bool pinned = rows->pinned || pages_pin(rows, store->backend, &status) == STATUS_OK;
+    const bool pinned = pages_pin(rows, store->backend, NULL, &status) == STATUS_OK;
     const void *base = pinned ? rows->base : NULL;
     table_release(table);
     return base;
+}
+
+bool inspect_rows_in_pieces(struct engine *engine, const char *name)
+{
+    struct table *table;
+    if (store_find(engine_context(engine)->store, OWNER_PUBLIC, name, (struct optional){0}, &table,
+                   &(struct status){0}) != STATUS_OK)
+        return false;
+    const bool in_pieces = table->host.columns[COLUMN_ROWS].in_pieces;
+    table_release(table);
+    return in_pieces;
 }
 
 struct stage_times inspect_stage_times(struct engine *engine)

@@ -8,6 +8,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/lookup/router.h"
+#include "kernels/host_pieces.h"
 
 #define TIMEOUT_NS UINT64_C(20000000000)
 
@@ -19,6 +20,8 @@ enum {
 static const struct backend_ops *real;
 static struct backend_ops ops;
 static struct cache_ops cache_ops;
+static const struct host_piece_ops *real_pieces;
+static struct host_piece_ops piece_ops;
 
 static _Atomic uint64_t calls[WATCH_COUNT];
 static _Atomic enum watched stop_at = WATCH_COUNT;
@@ -180,6 +183,34 @@ static void unpin(struct backend *backend, void *base)
     real->unpin(backend, base);
 }
 
+static enum status_code add_piece(struct backend *backend, uint8_t *start, size_t bytes,
+                                  struct status *status)
+{
+    pass(WATCH_MAPPING);
+    TRY(count_down(bytes, status));
+    TRY(real_pieces->add(backend, start, bytes, status));
+    note(NULL, start, 0);
+    return STATUS_OK;
+}
+
+static void remove_piece(struct backend *backend, uint8_t *start, size_t bytes)
+{
+    pass(WATCH_MAPPING);
+    note(start, NULL, 0);
+    real_pieces->remove(backend, start, bytes);
+}
+
+static void wrap_host_pieces(struct backend *backend)
+{
+    real_pieces = backend->host_pieces;
+    if (!real_pieces)
+        return;
+    piece_ops = *real_pieces;
+    piece_ops.add = add_piece;
+    piece_ops.remove = remove_piece;
+    backend->host_pieces = &piece_ops;
+}
+
 static enum status_code region_open(struct backend *backend, struct region *region, size_t reserved,
                                     struct status *status)
 {
@@ -232,6 +263,7 @@ static void wrap(struct backend *backend)
     ops.region_resize = region_resize;
     ops.region_close = region_close;
     backend->ops = &ops;
+    wrap_host_pieces(backend);
 }
 
 /* Also before each test, since one that failed in this process has not been torn down. */
@@ -243,8 +275,10 @@ static void reset(void)
     watch_stop_failing();
     fixture_close();
     fixture_teardown();
-    if (real)
+    if (real) {
         suite_backend()->ops = real;
+        suite_backend()->host_pieces = real_pieces;
+    }
     real = NULL;
 }
 

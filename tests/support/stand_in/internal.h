@@ -35,6 +35,8 @@ bool stand_in_reaches(const struct stand_in *device, const void *memory, size_t 
 /* Whether they are so within one piece. */
 bool stand_in_reaches_whole(const struct stand_in *device, const void *memory, size_t bytes);
 
+extern const struct host_piece_ops stand_in_host_pieces;
+
 void stand_in_set_memory_ops(struct backend_ops *ops);
 void stand_in_set_stream_ops(struct backend_ops *ops);
 

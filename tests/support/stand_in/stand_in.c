@@ -50,6 +50,7 @@ enum status_code stand_in_open(struct workers *workers, struct backend **backend
     stand_in_set_memory_ops(&device->ops);
     stand_in_set_stream_ops(&device->ops);
     device->backend = (struct backend){.ops = &device->ops,
+                                       .host_pieces = &stand_in_host_pieces,
                                        .name = device->cpu->name,
                                        .device = "a stand-in for a GPU",
                                        .free_bytes = device->cpu->free_bytes,

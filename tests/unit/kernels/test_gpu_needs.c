@@ -88,6 +88,16 @@ START_TEST(a_card_that_cannot_export_memory_serves_without_buffers)
 }
 END_TEST
 
+START_TEST(a_driver_that_makes_no_host_memory_is_named_and_serves)
+{
+    struct gpu_card card = sound_card();
+    ASSERT_OK(gpu_card_check_host_pieces(&card, &status), &status);
+    card.host_pieces_error = "invalid argument";
+    ASSERT_OK(gpu_card_check(&card, &status), &status);
+    expect_lack(gpu_card_check_host_pieces(&card, &status), "HOST_NUMA: invalid argument");
+}
+END_TEST
+
 START_TEST(static_and_dynamic_shared_memory_count_together)
 {
     struct gpu_kernel kernel = {.name = "finish",
@@ -110,5 +120,6 @@ SUITE(gpu_needs)
     tcase_add_test(tests, the_missing_part_of_a_driver_is_named);
     tcase_add_test(tests, what_a_card_lacks_is_named);
     tcase_add_test(tests, a_card_that_cannot_export_memory_serves_without_buffers);
+    tcase_add_test(tests, a_driver_that_makes_no_host_memory_is_named_and_serves);
     tcase_add_test(tests, static_and_dynamic_shared_memory_count_together);
 }
