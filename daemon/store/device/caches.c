@@ -83,11 +83,26 @@ static double largest_share(const struct caches *caches, uint64_t bytes)
     return share;
 }
 
+static uint64_t usable(const struct caches *caches, uint64_t kept)
+{
+    return max_u64(cost_at(caches, 0), min_u64(kept, cost_at(caches, 1)));
+}
+
+uint64_t caches_own_room(const struct caches *caches, uint64_t kept)
+{
+    return shareable(caches) - min_u64(usable(caches, kept), shareable(caches));
+}
+
+bool caches_could_keep(const struct caches *caches, uint64_t kept, uint64_t bytes)
+{
+    return usable(caches, kept) <= shareable(caches) && bytes <= caches_own_room(caches, kept);
+}
+
 uint64_t caches_room(const struct caches *caches, uint64_t kept)
 {
-    kept = max_u64(cost_at(caches, 0), min_u64(kept, cost_at(caches, 1)));
-    return max_u64(shareable(caches) - min_u64(kept, shareable(caches)),
-                   budget_room(caches->budget));
+    const uint64_t spare = spares_charge(caches);
+    const uint64_t all = shareable(caches) + spare;
+    return max_u64(all - min_u64(usable(caches, kept), all), budget_room(caches->budget) + spare);
 }
 
 static void resize(struct caches *caches, struct cache *cache, struct cache_size size)
@@ -119,17 +134,24 @@ static double shrink(struct caches *caches, uint64_t spare)
     }
 }
 
+void caches_shrink(struct caches *caches, uint64_t bytes)
+{
+    if (bytes > budget_room(caches->budget))
+        shrink(caches, bytes + (is_crowded(caches) ? caches->budget->limit / 64 : 0));
+}
+
 enum status_code caches_make_room(struct caches *caches, uint64_t bytes, struct status *status)
 {
     if (bytes > caches_room(caches, 0))
         return budget_refuse(caches->budget, bytes, caches_room(caches, 0), status);
-    if (bytes > budget_room(caches->budget))
-        shrink(caches, bytes + (is_crowded(caches) ? caches->budget->limit / 64 : 0));
+    spares_reclaim(caches, bytes);
+    caches_shrink(caches, bytes);
     return STATUS_OK;
 }
 
 void caches_rebalance(struct caches *caches)
 {
+    spares_reclaim(caches, 0);
     if (is_crowded(caches) && !caches->replanned &&
         budget_room(caches->budget) <= caches->budget->limit / 32)
         return;
@@ -199,6 +221,8 @@ enum status_code caches_attach(struct caches *caches, struct residency *residenc
     if (cache->shared)
         size = size_at(cache, 0);
     const uint64_t needed = cache_cost(cache, size);
+    if (cache->shared)
+        spares_reclaim(caches, needed);
     if (cache->shared && needed > budget_room(caches->budget))
         shrink(caches, needed);
     else

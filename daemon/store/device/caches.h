@@ -11,6 +11,7 @@
 #define HOTROW_STORE_DEVICE_CACHES_H
 
 #include "daemon/store/device/cache.h"
+#include "daemon/store/device/spare.h"
 
 struct caches {
     struct budget *budget;
@@ -19,6 +20,7 @@ struct caches {
     pthread_mutex_t probing;
     pthread_mutex_t next_to_probe;
     struct cache *shared;
+    LIST_HEAD(, spare) spares;
     uint64_t sharing_tables;
     bool replanned; /* some cache's `planned` has changed since the last rebalancing */
     bool closed;    /* no cache will be used again, so tables leave without clearing up */
@@ -38,7 +40,14 @@ void caches_end_probing(struct caches *caches);
 
 /* The room that could be made, leaving the shared caches `kept` bytes if they can use as many. */
 uint64_t caches_room(const struct caches *caches, uint64_t kept);
-/* Shrinks the shared caches until the budget has room, or fails `out_of_memory`. */
+/* The same without taking back any spare array. */
+uint64_t caches_own_room(const struct caches *caches, uint64_t kept);
+/* Whether the shared caches could keep as much, were `bytes` more in use. */
+bool caches_could_keep(const struct caches *caches, uint64_t kept, uint64_t bytes);
+/* Makes room that caches_own_room() has promised. */
+void caches_shrink(struct caches *caches, uint64_t bytes);
+/* Takes back spare arrays and shrinks the shared caches until the budget has room, or fails
+ * `out_of_memory`. */
 enum status_code caches_make_room(struct caches *caches, uint64_t bytes, struct status *status);
 /* Notes a cached table's new capacity. */
 void caches_recount(struct caches *caches, struct residency *residency);
