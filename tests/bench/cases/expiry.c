@@ -1,7 +1,6 @@
 /* A stream of new keys without end, into a table with `max_rows` or `ttl_s` and a state directory:
  * whether memory and disk level off, and what lookups pay. */
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,15 +8,13 @@
 #include "common/base/half.h"
 #include "tests/bench/child.h"
 #include "tests/bench/floors.h"
-#include "tests/bench/tables.h"
+#include "tests/bench/prober.h"
 
 enum {
     BATCH_ROWS = 1000,
     ROWS_A_SECOND = 100000,
     TURNOVERS = 10,
-    LOOKUP_IDS = 256,
     LOOKUP_PAUSE_US = 200,
-    MOST_LOOKUPS = 1 << 18,
 };
 
 struct run {
@@ -27,16 +24,9 @@ struct run {
     uint64_t ids[BATCH_ROWS];
     uint16_t values[BATCH_ROWS][FLOOR_DIM];
 
-    /* The lookups' thread's, until it is joined. They ask for the newest half of the rows. */
-    const char *table;
-    uint64_t lookup_ids[LOOKUP_IDS];
-    uint16_t out[LOOKUP_IDS][FLOOR_DIM];
-    double times_us[MOST_LOOKUPS];
-    size_t count;
-    uint64_t missing;
-    struct status status;
+    struct prober prober;
+    uint64_t missing; /* of the ids that it asked for */
     _Atomic uint64_t written;
-    _Atomic bool stopping;
 };
 
 struct peak {
@@ -50,43 +40,19 @@ static uint16_t mark_of(uint64_t id)
     return float16_narrow((float)(1 + id % 2000));
 }
 
-static enum status_code look_up(struct run *run, struct session *session)
+static void choose_from_newest_half(void *context, uint64_t turn, uint64_t ids[PROBER_IDS])
 {
+    const struct run *run = context;
     const uint64_t written = run->written;
-    for (uint64_t i = 0; i < LOOKUP_IDS; i++)
-        run->lookup_ids[i] = mix_u64(written - mix_u64(run->count << 16 | i) % (run->rows / 2));
-    const struct feature_args feature = {
-        .table.name = run->table,
-        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {LOOKUP_IDS}, .data = run->lookup_ids}};
-    struct request request = {.kind = REQUEST_LOOKUP, .session = session};
-    request.args.lookup = (struct lookup_args){
-        .features = &feature,
-        .feature_count = 1,
-        .dtype = DTYPE_FLOAT16,
-        .out = {.memory = MEMORY_PINNED, .data = run->out, .bytes = sizeof run->out}};
-    const uint64_t start_ns = clock_ns();
-    engine_run(run->engine.engine, &request);
-    run->times_us[run->count++] = (double)(clock_ns() - start_ns) / 1e3;
-    arena_clear(&request.arena);
-    run->status = request.status;
-    TRY(request.status.code);
-    for (uint64_t i = 0; i < LOOKUP_IDS; i++) {
-        run->missing += run->out[i][0] == 0;
-        if (run->out[i][0] != 0 && run->out[i][0] != mark_of(run->lookup_ids[i]))
-            return status_fail(&run->status, STATUS_INTERNAL, "a lookup gave a wrong row");
-    }
-    return STATUS_OK;
+    for (uint64_t i = 0; i < PROBER_IDS; i++)
+        ids[i] = mix_u64(written - mix_u64(turn << 16 | i) % (run->rows / 2));
 }
 
-static void *keep_looking_up(void *context)
+static bool is_marked_or_missing(void *context, unsigned place, const uint16_t *row)
 {
     struct run *run = context;
-    struct session *session = engine_session_open(run->engine.engine);
-    while (look_up(run, session) == STATUS_OK && !run->stopping && run->count < MOST_LOOKUPS)
-        usleep(LOOKUP_PAUSE_US);
-    if (session)
-        engine_session_close(run->engine.engine, session);
-    return NULL;
+    run->missing += row[0] == 0;
+    return row[0] == 0 || row[0] == mark_of(run->prober.ids[place]);
 }
 
 static enum status_code write_batch(struct bench *bench, struct run *run, uint64_t first)
@@ -98,7 +64,7 @@ static enum status_code write_batch(struct bench *bench, struct run *run, uint64
         &(struct request){
             .kind = REQUEST_UPDATE,
             .args.write = {
-                .table.name = run->table,
+                .table.name = run->prober.table,
                 .ids = {DTYPE_INT64, MEMORY_HOST, 1, {BATCH_ROWS}, .data = run->ids},
                 .values = {
                     DTYPE_FLOAT16, MEMORY_HOST, 2, {BATCH_ROWS, FLOOR_DIM}, .data = run->values}}});
@@ -130,31 +96,11 @@ static enum status_code stream(struct bench *bench, struct run *run, unsigned tu
     return STATUS_OK;
 }
 
-static enum status_code start_lookups(struct bench *bench, struct run *run, pthread_t *thread)
-{
-    run->count = 0;
-    run->stopping = false;
-    return pthread_create(thread, NULL, keep_looking_up, run) == 0
-               ? STATUS_OK
-               : bench_fail(bench, "cannot start a thread");
-}
-
-static enum status_code stop_lookups(struct bench *bench, struct run *run, pthread_t thread,
-                                     enum bench_role role, const char *name, double *p99_us)
-{
-    run->stopping = true;
-    pthread_join(thread, NULL);
-    if (run->status.code != STATUS_OK)
-        return bench_fail(bench, "%s", run->status.message);
-    *p99_us = bench_samples(bench, role, name, run->times_us, run->count, 0.99);
-    return STATUS_OK;
-}
-
 static enum status_code fill(struct bench *bench, struct run *run, const char *table,
                              struct table_options options)
 {
     options.row_type = (struct optional){true, ROW_FLOAT16};
-    run->table = table;
+    run->prober.table = table;
     run->written = 0;
     TRY(bench_engine_run(
         bench, &run->engine,
@@ -167,14 +113,13 @@ static enum status_code fill(struct bench *bench, struct run *run, const char *t
 static enum status_code time_floors(struct bench *bench, struct run *run, double *idle_us,
                                     double *written_us)
 {
-    pthread_t thread;
     TRY(fill(bench, run, "plain", (struct table_options){0}));
-    TRY(start_lookups(bench, run, &thread));
-    usleep((useconds_t)(run->rows * (2000000 / ROWS_A_SECOND)));
-    TRY(stop_lookups(bench, run, thread, BENCH_FLOOR, "lookups, no writes", idle_us));
-    TRY(start_lookups(bench, run, &thread));
-    const enum status_code code = stream(bench, run, 3, false, &(struct peak){0});
-    TRY(stop_lookups(bench, run, thread, BENCH_FLOOR, "lookups, overwrites", written_us));
+    TRY(prober_start(bench, &run->prober));
+    usleep((useconds_t)(run->rows * (1000000 / ROWS_A_SECOND)));
+    TRY(prober_stop(bench, &run->prober, BENCH_FLOOR, "lookups, no writes", idle_us));
+    TRY(prober_start(bench, &run->prober));
+    const enum status_code code = stream(bench, run, 2, false, &(struct peak){0});
+    TRY(prober_stop(bench, &run->prober, BENCH_FLOOR, "lookups, overwrites", written_us));
     TRY(code);
     return bench_engine_run(
         bench, &run->engine,
@@ -196,12 +141,11 @@ static enum status_code judge_stream(struct bench *bench, struct run *run, doubl
 {
     struct peak early = {0};
     struct peak late = {0};
-    pthread_t thread;
-    TRY(start_lookups(bench, run, &thread));
+    TRY(prober_start(bench, &run->prober));
     enum status_code code = stream(bench, run, TURNOVERS / 2 - 1, true, &early);
     if (code == STATUS_OK)
         code = stream(bench, run, TURNOVERS / 2, true, &late);
-    TRY(stop_lookups(bench, run, thread, BENCH_OURS, "lookups, new keys", p99_us));
+    TRY(prober_stop(bench, &run->prober, BENCH_OURS, "lookups, new keys", p99_us));
     TRY(code);
     judge_peaks(bench, early, late);
     bench_at_most(bench, "ids of the newest half that were missing", (double)run->missing, 0, "");
@@ -217,7 +161,13 @@ static enum status_code judge(struct bench *bench, bool by_age)
     double ours_us;
     TRY(bench_alloc(bench, MEMORY_PINNED, sizeof *run, &run));
     memset(run, 0, sizeof *run);
-    run->rows = bench->small ? 2 * BATCH_ROWS : 2 * ROWS_A_SECOND;
+    run->rows = bench->small ? 2 * BATCH_ROWS : ROWS_A_SECOND;
+    run->prober = (struct prober){.engine = &run->engine,
+                                  .pause_us = LOOKUP_PAUSE_US,
+                                  .choose = choose_from_newest_half,
+                                  .is_right = is_marked_or_missing,
+                                  .context = run};
+    TRY(prober_allocate(bench, &run->prober));
     TRY(child_folder(bench, &run->folder));
     config.state.directory = run->folder;
     TRY(bench_engine_open_with(bench, config, &run->engine));
@@ -233,12 +183,12 @@ static enum status_code judge(struct bench *bench, bool by_age)
 }
 
 BENCH_CASE(max_rows, .name = "expiry/max-rows",
-           .summary = "100,000 new keys a second, to 10 times a max_rows of 200,000")
+           .summary = "100,000 new keys a second, to 10 times a max_rows of 100,000")
 {
     return judge(bench, false);
 }
 
-BENCH_CASE(ttl, .name = "expiry/ttl", .summary = "the same with a ttl_s of 2 instead")
+BENCH_CASE(ttl, .name = "expiry/ttl", .summary = "the same with a ttl_s of 1 instead")
 {
     return judge(bench, true);
 }

@@ -1,19 +1,15 @@
 /* A sparse table that grows to 4 GiB and then loses 99% of its rows: the longest that a lookup
  * takes meanwhile, and what memory and a search cost at the end. */
 #include <math.h>
-#include <pthread.h>
-#include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/half.h"
 #include "tests/bench/floors.h"
-#include "tests/bench/tables.h"
+#include "tests/bench/prober.h"
 
 enum {
     BATCH_ROWS = 32768,
-    LOOKUP_IDS = 256,
     LOOKUP_PAUSE_US = 100,
-    MOST_LOOKUPS = 1 << 21,
     KEPT_ONE_IN = 100,
     SEARCH_K = 10,
 };
@@ -25,14 +21,9 @@ struct run {
     uint64_t *ids;    /* of a batch */
     uint16_t *values; /* the same for each batch, but for the marks */
 
-    /* The lookups' thread's, until it is joined. */
-    uint64_t *lookup_ids;
-    uint16_t *out;
-    double *times_us;
-    size_t count;
-    struct status status;
+    struct prober prober;
+    uint64_t chosen[PROBER_IDS]; /* the rows of its latest lookup */
     _Atomic uint64_t written;
-    _Atomic bool stopping;
 };
 
 static uint64_t id_of(uint64_t row)
@@ -51,49 +42,24 @@ static uint16_t mark_of(uint64_t row, int column)
     return float16_narrow((float)(row >> 8 * column & 255) / 256);
 }
 
-static enum status_code look_up_kept_rows(struct run *run, struct session *session)
-{
-    uint64_t rows[LOOKUP_IDS];
-    const uint64_t written = run->written;
-    for (uint64_t i = 0, draw = run->count << 32; i < LOOKUP_IDS; draw++) {
-        rows[i] = mix_u64(draw) % written;
-        run->lookup_ids[i] = id_of(rows[i]);
-        i += is_kept(rows[i]);
-    }
-    const struct feature_args feature = {
-        .table.name = "keys",
-        .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {LOOKUP_IDS}, .data = run->lookup_ids}};
-    struct request request = {.kind = REQUEST_LOOKUP, .session = session};
-    request.args.lookup =
-        (struct lookup_args){.features = &feature,
-                             .feature_count = 1,
-                             .dtype = DTYPE_FLOAT16,
-                             .out = {.memory = MEMORY_PINNED,
-                                     .data = run->out,
-                                     .bytes = sizeof *run->out * LOOKUP_IDS * FLOOR_DIM}};
-    const uint64_t start_ns = clock_ns();
-    engine_run(run->engine.engine, &request);
-    run->times_us[run->count++] = (double)(clock_ns() - start_ns) / 1e3;
-    arena_clear(&request.arena);
-    run->status = request.status;
-    TRY(request.status.code);
-    for (uint64_t i = 0; i < LOOKUP_IDS; i++)
-        for (int column = 0; column < 3; column++)
-            if (run->out[i * FLOOR_DIM + column] != mark_of(rows[i], column))
-                return status_fail(&run->status, STATUS_INTERNAL, "a lookup gave a wrong row");
-    return STATUS_OK;
-}
-
-static void *keep_looking_up(void *context)
+static void choose_kept_rows(void *context, uint64_t turn, uint64_t ids[PROBER_IDS])
 {
     struct run *run = context;
-    struct session *session = engine_session_open(run->engine.engine);
-    while (look_up_kept_rows(run, session) == STATUS_OK && !run->stopping &&
-           run->count < MOST_LOOKUPS)
-        usleep(LOOKUP_PAUSE_US);
-    if (session)
-        engine_session_close(run->engine.engine, session);
-    return NULL;
+    const uint64_t written = run->written;
+    for (uint64_t i = 0, draw = turn << 32; i < PROBER_IDS; draw++) {
+        run->chosen[i] = mix_u64(draw) % written;
+        ids[i] = id_of(run->chosen[i]);
+        i += is_kept(run->chosen[i]);
+    }
+}
+
+static bool has_its_marks(void *context, unsigned place, const uint16_t *row)
+{
+    const struct run *run = context;
+    for (int column = 0; column < 3; column++)
+        if (row[column] != mark_of(run->chosen[place], column))
+            return false;
+    return true;
 }
 
 enum choice {
@@ -147,22 +113,16 @@ struct phase {
 
 static enum status_code judge_lookups(struct bench *bench, struct run *run, struct phase phase)
 {
-    pthread_t thread;
-    run->count = 0;
-    run->stopping = false;
-    if (pthread_create(&thread, NULL, keep_looking_up, run) != 0)
-        return bench_fail(bench, "cannot start a thread");
+    struct prober *prober = &run->prober;
+    double p99_us;
+    TRY(prober_start(bench, prober));
     const uint64_t start_ns = clock_ns();
     const enum status_code code = phase.work(bench, run);
     const double took_s = (double)(clock_ns() - start_ns) / 1e9;
-    run->stopping = true;
-    pthread_join(thread, NULL);
+    TRY(prober_stop(bench, prober, BENCH_OURS, phase.lookups, &p99_us));
     TRY(code);
-    if (run->status.code != STATUS_OK)
-        return bench_fail(bench, "%s", run->status.message);
     bench_figure(bench, phase.name, took_s, "s");
-    bench_samples(bench, BENCH_OURS, phase.lookups, run->times_us, run->count, 0.99);
-    bench_at_most(bench, phase.longest, run->times_us[run->count - 1] / 1e3, 20, "ms");
+    bench_at_most(bench, phase.longest, prober->times_us[prober->count - 1] / 1e3, 20, "ms");
     return STATUS_OK;
 }
 
@@ -228,9 +188,7 @@ static enum status_code allocate(struct bench *bench, struct run *run)
     const uint64_t values = (uint64_t)BATCH_ROWS * FLOOR_DIM;
     TRY(bench_alloc(bench, MEMORY_HOST, BATCH_ROWS * sizeof *run->ids, &run->ids));
     TRY(bench_alloc(bench, MEMORY_HOST, values * sizeof *run->values, &run->values));
-    TRY(bench_alloc(bench, MEMORY_HOST, MOST_LOOKUPS * sizeof *run->times_us, &run->times_us));
-    TRY(bench_alloc(bench, MEMORY_PINNED, LOOKUP_IDS * sizeof *run->ids, &run->lookup_ids));
-    TRY(bench_alloc(bench, MEMORY_PINNED, sizeof *run->out * LOOKUP_IDS * FLOOR_DIM, &run->out));
+    TRY(prober_allocate(bench, &run->prober));
     for (uint64_t i = 0; i < values; i++)
         run->values[i] = float16_narrow((float)(mix_u64(i) % 2048) / 1024 - 1);
     return STATUS_OK;
@@ -241,6 +199,12 @@ static enum status_code judge(struct bench *bench, enum placement placement)
     struct run run = {.placement = placement,
                       .rows = bench->small ? 2 * BATCH_ROWS : 1 << 24,
                       .written = BATCH_ROWS};
+    run.prober = (struct prober){.engine = &run.engine,
+                                 .table = "keys",
+                                 .pause_us = LOOKUP_PAUSE_US,
+                                 .choose = choose_kept_rows,
+                                 .is_right = has_its_marks,
+                                 .context = &run};
     TRY(allocate(bench, &run));
     /* The CPU route would hide a stall of the GPU's. */
     TRY(bench_engine_open_with(bench, (struct engine_config){.route = ROUTE_GPU}, &run.engine));
