@@ -39,13 +39,16 @@ enum status_code checksum_add_range(const struct file *file, uint64_t offset, ui
 {
     if (bytes == 0)
         return STATUS_OK;
-    struct summing summing = {.file = file,
-                              .offset = offset,
-                              .blocks = malloc(workers_count(workers) * CHECKSUM_BLOCK_BYTES),
-                              .failure = status};
+    const bool one_block = bytes <= CHECKSUM_BLOCK_BYTES;
+    const uint64_t room = one_block ? bytes : workers_count(workers) * CHECKSUM_BLOCK_BYTES;
+    struct summing summing = {
+        .file = file, .offset = offset, .blocks = malloc(room), .failure = status};
     if (!summing.blocks)
         return file_fail(ENOMEM, status);
-    workers_run(workers, bytes, CHECKSUM_BLOCK_BYTES, sum_block, &summing);
+    if (one_block)
+        sum_block(&summing, 0, bytes, 0);
+    else
+        workers_run(workers, bytes, CHECKSUM_BLOCK_BYTES, sum_block, &summing);
     free(summing.blocks);
     *sum += summing.sum;
     return summing.failed ? status->code : STATUS_OK;
