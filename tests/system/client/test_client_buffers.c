@@ -1,6 +1,7 @@
 /* Every data method through shared buffers, held against the same request made inline. Each test
  * runs with host buffers and, on a GPU, with GPU buffers and both mixtures. */
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -97,8 +98,8 @@ static void share_features(struct hotrow_feature *features, size_t count)
 static uint64_t expect_at(const struct hotrow_tensor *result, uint64_t offset,
                           const struct hotrow_tensor *expected)
 {
-    static char found[BYTES];
     const uint64_t bytes = bytes_of(expected);
+    char *found = malloc(bytes + 1);
     ck_assert(result->buffer == outputs->id && result->dtype == expected->dtype);
     ck_assert_uint_eq(result->offset, offset);
     ck_assert_mem_eq(result->shape, expected->shape, sizeof result->shape);
@@ -107,13 +108,15 @@ static uint64_t expect_at(const struct hotrow_tensor *result, uint64_t offset,
     CLIENT_OK(hotrow_buffer_read(test_client, outputs, offset, found, bytes + 1));
     ck_assert_mem_eq(found, expected->data, bytes);
     ck_assert(bytes % 256 == 0 || found[bytes] == 0);
+    free(found);
     return offset + round_up(bytes, 256);
 }
 
 static void clear(const struct hotrow_buffer *buffer)
 {
-    static char zeros[BYTES];
+    char *zeros = calloc(1, BYTES);
     CLIENT_OK(hotrow_buffer_write(test_client, buffer, 0, zeros, BYTES));
+    free(zeros);
 }
 
 static void make_features(struct hotrow_feature features[3], const char *table)
@@ -263,8 +266,8 @@ END_TEST
 
 START_TEST(memory_that_is_used_again_holds_zeros)
 {
-    static char found[BYTES];
-    static char zeros[BYTES];
+    char *found = malloc(BYTES);
+    char *zeros = calloc(1, BYTES);
     open_buffers(_i);
     for (int round = 0; round < 3; round++) {
         CLIENT_OK(hotrow_buffer_read(test_client, inputs, 0, found, BYTES));
@@ -277,6 +280,8 @@ START_TEST(memory_that_is_used_again_holds_zeros)
     CLIENT_FAILS(hotrow_buffer_read(test_client, inputs, 1, found, BYTES), HOTROW_OUT_OF_BOUNDS,
                  "at offset 1");
     CLIENT_FAILS(hotrow_free(test_client, &(struct hotrow_buffer){0}), HOTROW_NOT_FOUND, "none of");
+    free(found);
+    free(zeros);
 }
 END_TEST
 
@@ -344,8 +349,8 @@ static void expect_others_unharmed(void)
 /* The inputs flicker between what is right and what is wild, so checks pass and then go stale. */
 START_TEST(scribbling_harms_nobody_else)
 {
-    static char right[BYTES];
-    static uint64_t wild[BYTES / sizeof(uint64_t)];
+    char *right = calloc(1, BYTES);
+    uint64_t wild[2048];
     struct hotrow_feature features[3];
     struct hotrow_tensor queries = hotrow_matrix(HOTROW_FLOAT32, values, BAGS, DIM);
     open_buffers(_i);
@@ -373,6 +378,7 @@ START_TEST(scribbling_harms_nobody_else)
             open -= code != HOTROW_TIMED_OUT;
         }
     }
+    free(right);
     CLIENT_CALL(drop, .table = "own");
     expect_others_unharmed();
 }

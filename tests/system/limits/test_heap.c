@@ -32,7 +32,7 @@ static uint64_t anonymous_kib(void)
 static void fill_table(void)
 {
     static int64_t ids[BATCH];
-    static float values[BATCH * DIM];
+    float *values = calloc((size_t)BATCH * DIM, sizeof *values);
     client_open(hotrowd.socket);
     const struct hotrow_update_args args = {.table = "t",
                                             .ids = hotrow_vector(HOTROW_INT64, ids, BATCH),
@@ -44,6 +44,7 @@ static void fill_table(void)
         CLIENT_OK(hotrow_update(test_client, &args, NULL));
     }
     client_close();
+    free(values);
 }
 
 /* The second round starts from the thresholds that a trim leaves. */

@@ -65,7 +65,8 @@ START_TEST(large_tensors_go_in_and_come_back_whole)
         LOOKUPS = 3
     };
     static int64_t ids[ROWS];
-    static float values[ROWS * DIM];
+    const size_t bytes = sizeof(float) * ROWS * DIM;
+    float *values = malloc(bytes);
     for (int i = 0; i < ROWS * DIM; i++) {
         ids[i / DIM] = ROWS - 1 - i / DIM;
         values[i] = (float)i;
@@ -93,9 +94,10 @@ START_TEST(large_tensors_go_in_and_come_back_whole)
     for (int i = 0; i < LOOKUPS; i++) {
         uint64_t msgid;
         const struct tensor rows = receive_output(&served, &msgid);
-        ck_assert_uint_eq(tensor_bytes(&rows), sizeof values);
-        ck_assert_int_eq(memcmp(rows.data, (const char *)values, sizeof values), 0);
+        ck_assert_uint_eq(tensor_bytes(&rows), bytes);
+        ck_assert_int_eq(memcmp(rows.data, (const char *)values, bytes), 0);
     }
+    free(values);
 }
 END_TEST
 
@@ -171,7 +173,7 @@ END_TEST
 /* It would take minutes. The client may shut down its sending side some time before it goes. */
 START_TEST(the_search_of_a_client_that_left_is_given_up)
 {
-    static int64_t zeros[200000];
+    int64_t *zeros = calloc(200000, sizeof *zeros);
     const long long errors = wire_integer(wire_call(&served, "stats", "{}"), "methods.topk.errors");
     struct wire other = wire_open(&daemon_shared);
     struct pack pack = {0};
@@ -183,6 +185,7 @@ START_TEST(the_search_of_a_client_that_left_is_given_up)
     pack_text(&pack, "query_ids");
     pack_tensor(&pack, &(struct tensor){DTYPE_INT64, MEMORY_HOST, 1, {200000}, .data = zeros});
     wire_send_pack(&other, &pack);
+    free(zeros);
     if (_i == 1) {
         shutdown(other.socket, SHUT_WR);
         usleep(250000);

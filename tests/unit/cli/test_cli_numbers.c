@@ -249,12 +249,13 @@ END_TEST
 START_TEST(a_long_file_is_read_whole)
 {
     enum {
-        COUNT = 100000
+        COUNT = 100000,
+        ROOM = COUNT * 48 + 1
     };
-    static char text[COUNT * 48 + 1];
+    char *text = malloc(ROOM);
     size_t size = 0;
     for (int i = 0; i < COUNT; i++)
-        size += (size_t)snprintf(text + size, sizeof text - size, "%47d%c", i, "\n ,"[_i]);
+        size += (size_t)snprintf(text + size, ROOM - size, "%47d%c", i, "\n ,"[_i]);
     struct numbers numbers;
     struct status status;
     ASSERT_OK(numbers_read(as_file(text, size), NUMBERS_INTEGERS, &numbers, &status), &status);
@@ -262,6 +263,7 @@ START_TEST(a_long_file_is_read_whole)
     for (size_t i = 0; i < numbers.count; i++)
         right += ((int64_t *)numbers.data)[i] == (int64_t)i;
     free(numbers.data);
+    free(text);
     ck_assert_uint_eq(right, COUNT);
 }
 END_TEST
