@@ -1,6 +1,7 @@
 # ./run lint
 
 lint_venv=$cache/lint
+lint_tree=$root/build/trees/lint
 
 lint_install() {
     need_programs git clang-format clang-tidy shellcheck python3
@@ -24,10 +25,17 @@ lint_format() {
         xargs -0 "$(lint_clang_tool clang-format)" --dry-run --Werror
 }
 
-lint_tidy() {
-    lint_files '*.c' |
-        xargs -0 -n 4 -P "$(nproc)" "$(lint_clang_tool clang-tidy)" --quiet -p build 2>&1 |
+tidy_files() {
+    xargs -0 -n 4 -P "$(nproc)" "$(lint_clang_tool clang-tidy)" --quiet -p "$lint_tree" "$@" 2>&1 |
         sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+# The analyser looks for bad paths. A suite has few, and the sanitizers watch it take them.
+lint_tidy() {
+    local suites='tests/*/test_*.c' status=0
+    lint_files '*.c' ":!$suites" | tidy_files || status=$?
+    lint_files "$suites" | tidy_files --checks='-clang-analyzer-*' || status=$?
+    return "$status"
 }
 
 # The files in .scripts are checked as parts of the scripts that source them.
@@ -54,7 +62,7 @@ command_lint() {
     done
     lint_install
     cd "$root" || exit
-    [[ $* != *tidy* ]] || prepare_tree "$root/build"
+    [[ $* != *tidy* ]] || prepare_tree "$lint_tree"
     for check; do
         say "lint: $check"
         "lint_$check" || failed+=("$check")

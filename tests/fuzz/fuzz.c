@@ -9,6 +9,7 @@
 #include "common/base/log.h"
 
 static const char *seed_folder;
+static unsigned seed_count;
 
 /* Check's assertions end in these two, which in its own library need a test runner. */
 void _mark_point(const char *file, int line)
@@ -32,11 +33,11 @@ void _ck_assert_failed(const char *file, int line, const char *expr, const char 
 
 void fuzz_seed(const void *data, size_t bytes)
 {
-    static unsigned count;
+    seed_count++;
     if (!seed_folder)
         return;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/seed-%u", seed_folder, count++);
+    snprintf(path, sizeof path, "%s/seed-%u", seed_folder, seed_count);
     FILE *file = fopen(path, "we");
     ck_assert_msg(file && fwrite(data, 1, bytes, file) == bytes && fclose(file) == 0,
                   "cannot write %s", path);
@@ -47,6 +48,11 @@ void fuzz_seed_file(const char *path)
     size_t bytes;
     const void *data = files_read(path, &bytes);
     fuzz_seed(data, bytes);
+}
+
+unsigned fuzz_seed_count(void)
+{
+    return seed_count;
 }
 
 void fuzz_check_failure(const struct status *status)

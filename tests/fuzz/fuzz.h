@@ -12,6 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* Each adds an input to the folder that --seeds=FOLDER names, if there is such a flag. */
 void fuzz_seed(const void *data, size_t bytes);
 void fuzz_seed_file(const char *path);
+unsigned fuzz_seed_count(void);
 
 /* A failure must be the input's fault, and say something. */
 void fuzz_check_failure(const struct status *status);

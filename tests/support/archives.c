@@ -18,6 +18,8 @@ static struct archive *start(const char *name, const char *method)
     ck_assert_int_eq(archive_write_set_format_by_name(archive, zip ? "zip" : "raw"), ARCHIVE_OK);
     ck_assert(zip || archive_write_add_filter_by_name(archive, method) == ARCHIVE_OK);
     ck_assert_int_eq(archive_write_set_options(archive, "compression-level=1"), ARCHIVE_OK);
+    ck_assert(strcmp(method, "gzip") != 0 ||
+              archive_write_set_options(archive, "!timestamp") == ARCHIVE_OK);
     ck_assert_int_eq(archive_write_open_filename(archive, files_path(name)), ARCHIVE_OK);
     return archive;
 }
