@@ -100,9 +100,11 @@ struct narrow_counts {
 struct narrow_job {
     struct narrow_copy copy;
     struct row_format format;
-    const uint8_t *rows;     /* from row number 0 on */
-    const uint64_t *numbers; /* distinct, and harmless outside the copy; NULL for a range */
-    uint64_t first;          /* of that range */
+    const uint8_t *rows;  /* from row number 0 on, */
+    bool rows_are_listed; /* or only those of the job, in its order */
+    /* A host array. They are distinct, and harmless outside the copy. NULL for a range. */
+    const uint64_t *numbers;
+    uint64_t first; /* of that range */
     uint64_t count;
 };
 
@@ -188,6 +190,35 @@ PORTABLE struct narrow_terms narrow_row_terms(const struct narrow_notes *notes, 
     return terms;
 }
 
+/* A query as it lies along the axis and across it: b, t, and the squares of v, t m and f. */
+struct narrow_query_split {
+    double along;
+    double scale;
+    double across_square;
+    double coded_square;
+    double lost_square;
+};
+
+PORTABLE struct narrow_terms narrow_split_terms(struct narrow_query_split split, float centre,
+                                                enum metric metric, float slack)
+{
+    const double factor = metric == METRIC_L2 ? 2 : 1;
+    const double along = split.along - (metric == METRIC_L2 ? centre : 0);
+    const double coded = sqrt(split.coded_square);
+    const double lost = sqrt(split.lost_square);
+    const double margin = slack * (fabs(along) + coded + lost + split.scale);
+    struct narrow_terms terms = {(float)(factor * split.scale),
+                                 (float)(factor * along),
+                                 (float)(factor * fabs(along) + (metric == METRIC_COSINE ? 2 : 0)),
+                                 (float)(factor * (coded + margin)),
+                                 (float)(factor * (lost + margin)),
+                                 metric == METRIC_DOT ? (float)((along + margin) * centre)
+                                                      : 2 * slack};
+    if (metric == METRIC_L2)
+        terms.rest = (float)((2.0 * slack - 1) * (along * along + split.across_square));
+    return terms;
+}
+
 /* Of a query as the search scores it: rounded, and for a cosine of length 1. Writes its
  * narrow_columns() codes, which are at most `largest_code` in size. */
 PORTABLE struct narrow_terms narrow_query_terms(const struct narrow_copy *copy, const float *query,
@@ -195,7 +226,7 @@ PORTABLE struct narrow_terms narrow_query_terms(const struct narrow_copy *copy, 
                                                 int8_t *codes)
 {
     const uint32_t dim = copy->format.dim;
-    struct narrow_terms terms = {0, 0, 0, 0, 0, INFINITY};
+    const struct narrow_terms unbounded = {0, 0, 0, 0, 0, INFINITY};
     memset(codes, 0, narrow_columns(copy->format));
     double along = 0;
     double square = 0;
@@ -204,37 +235,22 @@ PORTABLE struct narrow_terms narrow_query_terms(const struct narrow_copy *copy, 
         square += (double)query[i] * query[i];
     }
     if (!(square <= NARROW_LONGEST * NARROW_LONGEST))
-        return terms;
+        return unbounded;
 
     double largest = 0;
     for (uint32_t i = 0; i < dim; i++)
         largest = fmax(largest, fabs(query[i] - along * copy->axis[i]));
     const double scale = fmax(largest / largest_code, NARROW_LEAST_QUERY_SCALE);
-    double across_square = 0;
-    double coded_square = 0;
-    double lost_square = 0;
+    struct narrow_query_split split = {along, scale, 0, 0, 0};
     for (uint32_t i = 0; i < dim; i++) {
         const double across = query[i] - along * copy->axis[i];
         codes[i] = (int8_t)rint(across / scale);
         const double coded = codes[i] * scale;
-        across_square += across * across;
-        coded_square += coded * coded;
-        lost_square += (across - coded) * (across - coded);
+        split.across_square += across * across;
+        split.coded_square += coded * coded;
+        split.lost_square += (across - coded) * (across - coded);
     }
-
-    const double factor = metric == METRIC_L2 ? 2 : 1;
-    along -= metric == METRIC_L2 ? copy->centre : 0;
-    const double margin = slack * (fabs(along) + sqrt(coded_square) + sqrt(lost_square) + scale);
-    terms.scale = (float)(factor * scale);
-    terms.along = (float)(factor * along);
-    terms.step = (float)(factor * fabs(along) + (metric == METRIC_COSINE ? 2 : 0));
-    terms.error = (float)(factor * (sqrt(coded_square) + margin));
-    terms.span = (float)(factor * (sqrt(lost_square) + margin));
-    if (metric == METRIC_L2)
-        terms.rest = (float)((2.0 * slack - 1) * (along * along + across_square));
-    else
-        terms.rest = metric == METRIC_DOT ? (float)((along + margin) * copy->centre) : 2 * slack;
-    return terms;
+    return narrow_split_terms(split, copy->centre, metric, slack);
 }
 
 #endif

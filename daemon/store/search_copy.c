@@ -1,149 +1,32 @@
 #include "daemon/store/search_copy.h"
 
 #include "common/base/clock.h"
-#include "common/base/memory/host_memory.h"
 #include "daemon/store/device/streams.h"
 #include "daemon/store/search_centre.h"
 #include "daemon/store/table.h"
+#include "protocol/limits.h"
 
 #define LARGE_TABLE_BYTES (UINT64_C(16) << 20)
-#define STEP_VALUES (UINT64_C(1) << 20) /* for each thread: about 2 ms */
+#define LARGE_RESIDENT_BYTES                                                                       \
+    (UINT64_C(256) << 20)                   /* A GPU reads less in the time of few kernels. */
+#define STEP_VALUES (UINT64_C(1) << 20)     /* for each thread: about 2 ms */
+#define GPU_STEP_VALUES (UINT64_C(1) << 24) /* about as long from host memory */
 #define REST_NS UINT64_C(10000000000)
 
 enum {
-    JUDGED_SCANS = 8,    /* of the whole table */
-    FETCH_FACTOR = 2,    /* a byte of a survivor costs as much as so many that are read in order */
-    CHANGED_SHARE = 4,   /* one row in so many */
-    HEADROOM_SHARE = 16, /* of host memory, which a copy leaves available */
+    JUDGED_SCANS = 8,  /* of the whole table */
+    CHANGED_SHARE = 4, /* one row in so many */
+    /* A byte of a survivor costs as much as so many that are read in order. */
+    FETCH_FACTOR = 2,
+    HOST_FETCH_FACTOR = 128, /* for a GPU that reads it from the host */
 };
 
-/* Host memory is the process's, and so is this list. Its mutex comes before a copy's. */
 static pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, search_copy) copies;
-static _Thread_local bool growing;
 
-static struct backend *backend_of(const struct table *table)
+static void lock(struct search_copy *copy)
 {
-    return table->residencies->device->backend;
-}
-
-/* Needs its mutex, as all that change it do. */
-static void show(struct search_copy *copy)
-{
-    host_memory_note_spare((int64_t)(copy->pages.bytes - copy->bytes));
-    copy->bits = copy->narrow.format.bits;
-    copy->rows = copy->narrow.row_count;
-    copy->bytes = copy->pages.bytes;
-}
-
-static void empty(struct search_copy *copy, struct backend *backend)
-{
-    pages_free(&copy->pages, backend);
-    copy->narrow = (struct narrow_copy){0};
-    copy->counts = (struct narrow_counts){0};
-    show(copy);
-}
-
-static void rest(struct search_copy *copy)
-{
-    copy->rests_until_ns = clock_coarse_ns() + REST_NS;
-    copy->has_work = false;
-}
-
-/* It may be called from within malloc(). One copy never takes the place of another. */
-static void give_up(uint64_t bytes)
-{
-    if (growing)
-        return;
-    pthread_mutex_lock(&list_mutex);
-    for (struct search_copy *copy = LIST_FIRST(&copies); copy && bytes > 0;
-         copy = LIST_NEXT(copy, link)) {
-        pthread_mutex_lock(&copy->mutex);
-        bytes -= min_u64(bytes, copy->bytes);
-        empty(copy, backend_of(copy->table));
-        rest(copy);
-        pthread_mutex_unlock(&copy->mutex);
-    }
-    pthread_mutex_unlock(&list_mutex);
-}
-
-static bool is_narrow_enough(struct row_format format, uint32_t bits)
-{
-    return 3 * narrow_tile_bytes(narrow_format_of(bits, format.dim)) <=
-           UINT64_C(2) * NARROW_TILE_ROWS * format.stride;
-}
-
-/* 0 for no copy. A bounded table has too few of its rows to be scanned. */
-static uint32_t first_bits(const struct table *table)
-{
-    const struct host_tier *host = &table->host;
-    if (!backend_of(table)->ops->narrow_rows || table_is_bounded(table))
-        return 0;
-    switch ((enum search_copy_choice)table->options.search_copy.value) {
-    case SEARCH_COPY_AUTO:
-        return host->row_count * host->format.stride >= LARGE_TABLE_BYTES &&
-                       is_narrow_enough(host->format, 4)
-                   ? 4
-                   : 0;
-    case SEARCH_COPY_INT8:
-        return 8;
-    case SEARCH_COPY_INT4:
-        return 4;
-    case SEARCH_COPY_NONE:
-        break;
-    }
-    return 0;
-}
-
-/* Empties a copy that lets too many rows survive, if another would do better. */
-static void judge(struct search_copy *copy, const struct table *table)
-{
-    const struct row_format format = table->host.format;
-    const struct narrow_counts counts = copy->counts;
-    if (counts.scanned <= JUDGED_SCANS * table->host.row_count)
-        return;
-    copy->counts = (struct narrow_counts){0};
-    if (counts.survivors * FETCH_FACTOR * format.stride <= counts.scanned * format.dim / 2)
-        return;
-    const bool changed = copy->written > copy->centred_rows / CHANGED_SHARE;
-    const bool widens = !changed && copy->wanted_bits == 4 && is_narrow_enough(format, 8) &&
-                        table->options.search_copy.value == SEARCH_COPY_AUTO;
-    if (widens)
-        copy->wanted_bits = 8;
-    if (changed || widens)
-        empty(copy, backend_of(table));
-}
-
-const struct narrow_copy *search_copy_offer(struct table *table)
-{
-    struct search_copy *copy = &table->search_copy;
-    if (!copy->table) {
-        copy->wanted_bits = first_bits(table);
-        if (copy->wanted_bits == 0)
-            return NULL;
-        host_memory_on_shortage(give_up);
-        pthread_mutex_lock(&list_mutex);
-        copy->table = table;
-        LIST_INSERT_HEAD(&copies, copy, link);
-        pthread_mutex_unlock(&list_mutex);
-    }
-    pthread_mutex_lock(&copy->mutex);
-    judge(copy, table);
-    copy->has_work =
-        copy->narrow.row_count < table->host.row_count && clock_coarse_ns() >= copy->rests_until_ns;
-    pthread_mutex_unlock(&copy->mutex);
-    return &copy->narrow;
-}
-
-struct narrow_counts *search_copy_hold(struct table *table)
-{
-    pthread_mutex_lock(&table->search_copy.mutex);
-    return &table->search_copy.counts;
-}
-
-void search_copy_release(struct table *table)
-{
-    pthread_mutex_unlock(&table->search_copy.mutex);
+    pthread_mutex_lock(&copy->memory.mutex);
 }
 
 static uint64_t axis_bytes(uint32_t dim)
@@ -156,88 +39,246 @@ static uint64_t bytes_for(struct narrow_format format, uint64_t rows)
     return axis_bytes(format.dim) + narrow_bytes(format, rows);
 }
 
-/* It begins only if there is room for all of it. */
-static bool grow(struct search_copy *copy, const struct table *table, struct narrow_format format,
-                 uint64_t rows)
+static void show(struct search_copy *copy)
 {
-    if (bytes_for(format, rows) <= copy->pages.bytes)
-        return true;
-    const struct memory_figures memory = host_memory_figures();
-    if (bytes_for(format, table->host.row_count) + memory.total / HEADROOM_SHARE >
-        copy->pages.bytes + memory.available)
-        return false;
-    copy->pages.elastic = true;
-    growing = true;
-    const enum status_code code =
-        pages_grow(&copy->pages, backend_of(table), bytes_for(format, rows), &(struct status){0});
-    growing = false;
-    return code == STATUS_OK;
+    copy->bits = copy->narrow.format.bits;
+    copy->rows = copy->narrow.row_count;
+    copy->bytes = copy_memory_bytes(&copy->memory);
 }
 
-static void encode(const struct table *table, struct stream *stream, const uint64_t *numbers,
-                   uint64_t first, uint64_t count)
+static void unlock(struct search_copy *copy)
 {
-    const struct narrow_job job = {.copy = table->search_copy.narrow,
-                                   .format = table->host.format,
-                                   .rows = host_tier_row(&table->host, 0),
-                                   .numbers = numbers,
-                                   .first = first,
-                                   .count = count};
-    backend_of(table)->ops->narrow_rows(stream, &job);
+    show(copy);
+    pthread_mutex_unlock(&copy->memory.mutex);
 }
 
-static void build_step(struct search_copy *copy, const struct table *table, struct stream *stream)
+/* Needs its mutex, as do the next two. */
+static void empty(struct search_copy *copy)
 {
-    const struct host_tier *host = &table->host;
-    struct narrow_copy *narrow = &copy->narrow;
-    const struct narrow_format format = narrow_format_of(copy->wanted_bits, host->format.dim);
-    const uint64_t first = narrow->row_count;
-    const uint64_t step_rows =
-        STEP_VALUES * workers_count(backend_of(table)->workers) / max_u64(format.dim, 64);
-    const uint64_t end = min_u64(round_up(first + step_rows, NARROW_BLOCK_ROWS), host->row_count);
-    if (!grow(copy, table, format, end)) {
-        rest(copy);
-        return;
-    }
-    if (narrow->format.bits == 0) {
-        narrow->centre = search_centre_find(host, (double *)copy->pages.base);
-        copy->centred_rows = host->row_count;
-        copy->written = 0;
-    }
-    narrow->format = format;
-    narrow->axis = (const double *)copy->pages.base;
-    narrow->tiles = copy->pages.base + axis_bytes(format.dim);
-    narrow->row_count = end;
-    encode(table, stream, NULL, first, end - first);
-    copy->has_work = end < host->row_count;
+    copy->narrow = (struct narrow_copy){0};
+    copy->counts = (struct narrow_counts){0};
+}
+
+static void rest(struct search_copy *copy)
+{
+    copy->rests_until_ns = clock_coarse_ns() + REST_NS;
+    copy->has_work = false;
+}
+
+static void lose(struct copy_memory *memory)
+{
+    struct search_copy *copy = (struct search_copy *)memory;
+    empty(copy);
+    rest(copy);
     show(copy);
 }
 
-/* A reference, or NULL. */
-static struct table *next_to_build(const struct device *device)
+static bool is_narrow_enough(struct row_format format, uint32_t bits)
+{
+    return 3 * narrow_tile_bytes(narrow_format_of(bits, format.dim)) <=
+           UINT64_C(2) * NARROW_TILE_ROWS * format.stride;
+}
+
+static bool is_large(const struct residency *residency)
+{
+    const struct table *table = residency->table;
+    return table->host.row_count * table->host.format.stride >=
+           (residency->device->backend->is_gpu && !table->cached ? LARGE_RESIDENT_BYTES
+                                                                 : LARGE_TABLE_BYTES);
+}
+
+/* 0 for no copy. A bounded table has too few of its rows to be scanned. */
+static uint32_t first_bits(const struct residency *residency)
+{
+    const struct table *table = residency->table;
+    if (!residency->device->backend->ops->narrow_rows || table_is_bounded(table))
+        return 0;
+    switch ((enum search_copy_choice)table->options.search_copy.value) {
+    case SEARCH_COPY_AUTO:
+        return is_large(residency) && is_narrow_enough(table->host.format, 4) ? 4 : 0;
+    case SEARCH_COPY_INT8:
+        return 8;
+    case SEARCH_COPY_INT4:
+        return 4;
+    case SEARCH_COPY_NONE:
+        break;
+    }
+    return 0;
+}
+
+/* Whether too many rows have survived of late. Needs its mutex. */
+static bool is_leaky(struct search_copy *copy)
+{
+    const struct table *table = copy->residency->table;
+    const struct row_format format = table->host.format;
+    const struct narrow_counts counts = copy->counts;
+    if (counts.scanned <= JUDGED_SCANS * table->host.row_count)
+        return false;
+    copy->counts = (struct narrow_counts){0};
+    const bool is_far = table->cached && copy->residency->device->backend->is_gpu;
+    return counts.survivors * (is_far ? HOST_FETCH_FACTOR : FETCH_FACTOR) * format.stride >
+           counts.scanned * format.dim / 2;
+}
+
+static bool can_widen(struct search_copy *copy)
+{
+    const struct table *table = copy->residency->table;
+    const struct row_format format = table->host.format;
+    return copy->wanted_bits == 4 && table->options.search_copy.value == SEARCH_COPY_AUTO &&
+           is_narrow_enough(format, 8) &&
+           copy_memory_fits(&copy->memory,
+                            bytes_for(narrow_format_of(8, format.dim), table->host.row_count));
+}
+
+/* Empties a copy that lets too many rows survive, if another would do better. */
+static void judge(struct search_copy *copy)
+{
+    lock(copy);
+    const bool leaky = is_leaky(copy);
+    const bool changed = copy->written > copy->centred_rows / CHANGED_SHARE;
+    unlock(copy);
+    if (!leaky || (!changed && !can_widen(copy)))
+        return;
+    lock(copy);
+    copy->wanted_bits = changed ? copy->wanted_bits : 8;
+    empty(copy);
+    unlock(copy);
+    if (!changed)
+        copy_memory_free(&copy->memory);
+}
+
+static void enlist(struct search_copy *copy, struct residency *residency)
+{
+    copy->memory.lost = lose;
+    copy->memory.table = residency->table;
+    copy->memory.device = residency->device;
+    copy_memory_open(&copy->memory);
+    pthread_mutex_lock(&list_mutex);
+    copy->residency = residency;
+    LIST_INSERT_HEAD(&copies, copy, link);
+    pthread_mutex_unlock(&list_mutex);
+}
+
+const struct narrow_copy *search_copy_offer(struct residency *residency)
+{
+    struct search_copy *copy = &residency->search_copy;
+    if (!copy->residency) {
+        copy->wanted_bits = first_bits(residency);
+        if (copy->wanted_bits == 0)
+            return NULL;
+        enlist(copy, residency);
+    }
+    judge(copy);
+    lock(copy);
+    copy->has_work =
+        (copy->has_work || copy->narrow.row_count < residency->table->host.row_count) &&
+        clock_coarse_ns() >= copy->rests_until_ns;
+    unlock(copy);
+    return &copy->narrow;
+}
+
+struct narrow_counts *search_copy_hold(struct residency *residency)
+{
+    lock(&residency->search_copy);
+    return &residency->search_copy.counts;
+}
+
+void search_copy_release(struct residency *residency)
+{
+    unlock(&residency->search_copy);
+}
+
+/* Needs its mutex, as do the next two. */
+static void encode(const struct search_copy *copy, struct stream *stream, const uint64_t *numbers,
+                   uint64_t first, uint64_t count)
+{
+    const struct residency *residency = copy->residency;
+    const struct narrow_job job = {.copy = copy->narrow,
+                                   .format = residency->table->host.format,
+                                   .rows = residency_column(residency, COLUMN_ROWS),
+                                   .numbers = numbers,
+                                   .first = first,
+                                   .count = count};
+    if (job.copy.row_count > 0)
+        residency->device->backend->ops->narrow_rows(stream, &job);
+}
+
+static void centre(struct search_copy *copy, struct stream *stream)
+{
+    const struct backend_ops *ops = copy->residency->device->backend->ops;
+    const struct host_tier *host = &copy->residency->table->host;
+    double axis[LIMIT_DIM] = {0};
+    copy->narrow.centre = search_centre_find(host, axis);
+    ops->copy(stream, copy_memory_base(&copy->memory), axis, axis_bytes(host->format.dim));
+    ops->wait(stream, &(struct status){0});
+    copy->centred_rows = host->row_count;
+    copy->written = 0;
+}
+
+/* Its memory may have moved, whether or not there is room up to `end`. */
+static void extend(struct search_copy *copy, struct stream *stream, struct narrow_format format,
+                   uint64_t end)
+{
+    struct narrow_copy *narrow = &copy->narrow;
+    uint8_t *base = copy_memory_base(&copy->memory);
+    const uint64_t first = narrow->row_count;
+    if (copy->has_work && bytes_for(format, end) > copy_memory_bytes(&copy->memory))
+        rest(copy);
+    if (!base)
+        return;
+    narrow->axis = (const double *)base;
+    narrow->tiles = base + axis_bytes(format.dim);
+    if (!copy->has_work)
+        return;
+    if (narrow->format.bits == 0)
+        centre(copy, stream);
+    narrow->format = format;
+    narrow->row_count = end;
+    encode(copy, stream, NULL, first, end - first);
+    copy->has_work = end < copy->residency->table->host.row_count;
+}
+
+static void build_step(struct search_copy *copy, struct stream *stream)
+{
+    const struct backend *backend = copy->residency->device->backend;
+    const struct host_tier *host = &copy->residency->table->host;
+    const struct narrow_format format = narrow_format_of(copy->wanted_bits, host->format.dim);
+    const uint64_t values =
+        backend->is_gpu ? GPU_STEP_VALUES : STEP_VALUES * workers_count(backend->workers);
+    const uint64_t step_end = copy->rows + values / max_u64(format.dim, 64);
+    const uint64_t end = min_u64(round_up(step_end, NARROW_BLOCK_ROWS), host->row_count);
+    copy_memory_reserve(&copy->memory, bytes_for(format, end), bytes_for(format, host->row_count));
+    lock(copy);
+    extend(copy, stream, format, end);
+    unlock(copy);
+}
+
+/* Its table gets a reference. NULL if there is none. */
+static struct residency *next_to_build(const struct device *device)
 {
     pthread_mutex_lock(&list_mutex);
     struct search_copy *copy = LIST_FIRST(&copies);
-    while (copy && !(copy->has_work && copy->table->residencies->device == device))
+    while (copy && !(copy->has_work && copy->residency->device == device))
         copy = LIST_NEXT(copy, link);
-    struct table *table = copy ? table_retain(copy->table) : NULL;
+    struct residency *residency = copy ? copy->residency : NULL;
+    if (residency)
+        table_retain(residency->table);
     pthread_mutex_unlock(&list_mutex);
-    return table;
+    return residency;
 }
 
 bool search_copies_tend(struct device *device, struct stream *stream)
 {
-    struct table *table = next_to_build(device);
-    if (!table)
+    struct residency *residency = next_to_build(device);
+    if (!residency)
         return false;
-    struct search_copy *copy = &table->search_copy;
+    struct table *table = residency->table;
+    struct search_copy *copy = &residency->search_copy;
     table_read_lock(table, TABLE_SLOW);
-    pthread_mutex_lock(&copy->mutex);
     if (table->dropped)
         copy->has_work = false;
     if (copy->has_work)
-        build_step(copy, table, stream);
-    pthread_mutex_unlock(&copy->mutex);
+        build_step(copy, stream);
     table_read_unlock(table, TABLE_SLOW);
     table_release(table);
     return true;
@@ -246,48 +287,62 @@ bool search_copies_tend(struct device *device, struct stream *stream)
 void search_copy_update(struct table *table, const struct streams *streams, const uint64_t *rows,
                         uint64_t count)
 {
-    struct search_copy *copy = &table->search_copy;
-    if (copy->bits == 0)
-        return;
-    pthread_mutex_lock(&copy->mutex);
-    encode(table, streams->on[0], rows, 0, count);
-    copy->written += count;
-    pthread_mutex_unlock(&copy->mutex);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct search_copy *copy = &each->search_copy;
+        if (copy->bits == 0)
+            continue;
+        lock(copy);
+        encode(copy, stream_for(streams, each), rows, 0, count);
+        copy->written += count;
+        unlock(copy);
+    }
 }
 
 void search_copy_truncate(struct table *table)
 {
-    struct search_copy *copy = &table->search_copy;
-    pthread_mutex_lock(&copy->mutex);
-    if (copy->narrow.row_count > table->host.row_count) {
-        copy->narrow.row_count = table->host.row_count;
-        pages_trim(&copy->pages, backend_of(table),
-                   bytes_for(copy->narrow.format, copy->narrow.row_count));
-        show(copy);
+    const uint64_t rows = table->host.row_count;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct search_copy *copy = &each->search_copy;
+        if (copy->rows <= rows)
+            continue;
+        copy_memory_trim(
+            &copy->memory,
+            bytes_for(narrow_format_of(copy->wanted_bits, table->host.format.dim), rows));
+        lock(copy);
+        copy->narrow.row_count = min_u64(copy->narrow.row_count, rows);
+        copy->has_work = copy->narrow.format.bits != 0;
+        unlock(copy);
     }
-    pthread_mutex_unlock(&copy->mutex);
 }
 
-void search_copy_describe(const struct search_copy *copy, struct table_info *info)
+void search_copy_describe(const struct table *table, struct table_info *info)
 {
-    const uint32_t bits = copy->bits;
-    info->search_copy = bits == 0   ? SEARCH_COPY_NONE
-                        : bits == 4 ? SEARCH_COPY_INT4
-                                    : SEARCH_COPY_INT8;
-    info->search_copy_rows = copy->rows;
-    info->search_copy_bytes = copy->bytes;
+    info->search_copy = SEARCH_COPY_NONE;
+    info->search_copy_rows = info->search_copy_bytes = 0;
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        const uint32_t bits = each->search_copy.bits;
+        const uint64_t rows = each->search_copy.rows;
+        info->search_copy_bytes += each->search_copy.bytes;
+        if (bits == 0 || rows < info->search_copy_rows)
+            continue;
+        info->search_copy = bits == 4 ? SEARCH_COPY_INT4 : SEARCH_COPY_INT8;
+        info->search_copy_rows = rows;
+    }
 }
 
 void search_copy_free(struct table *table)
 {
-    struct search_copy *copy = &table->search_copy;
-    if (!copy->table)
-        return;
-    pthread_mutex_lock(&list_mutex);
-    LIST_REMOVE(copy, link);
-    copy->table = NULL;
-    pthread_mutex_unlock(&list_mutex);
-    pthread_mutex_lock(&copy->mutex);
-    empty(copy, backend_of(table));
-    pthread_mutex_unlock(&copy->mutex);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        struct search_copy *copy = &each->search_copy;
+        if (!copy->residency)
+            continue;
+        pthread_mutex_lock(&list_mutex);
+        LIST_REMOVE(copy, link);
+        pthread_mutex_unlock(&list_mutex);
+        copy_memory_close(&copy->memory);
+        lock(copy);
+        empty(copy);
+        copy->residency = NULL;
+        unlock(copy);
+    }
 }

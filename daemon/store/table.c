@@ -60,12 +60,14 @@ struct table *table_new(struct device *devices, uint32_t device_count, const cha
     table->residencies = (struct residency *)(table + 1);
     table->residency_count = device_count;
     for (uint32_t i = 0; i < device_count; i++)
-        table->residencies[i] = (struct residency){.table = table, .device = &devices[i]};
+        table->residencies[i] =
+            (struct residency){.table = table,
+                               .device = &devices[i],
+                               .search_copy.memory.mutex = PTHREAD_MUTEX_INITIALIZER};
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks.each[lock]);
     fair_lock_init(&table->view_lock);
     pthread_mutex_init(&table->snapshot_mutex, NULL);
-    pthread_mutex_init(&table->search_copy.mutex, NULL);
     pthread_mutex_init(&table->positions.mutex, NULL);
     host_tier_init(&table->host, format, sparse);
     table_note_write(table, 0);
@@ -107,7 +109,6 @@ void table_release(struct table *table)
             pthread_rwlock_destroy(&table->locks.each[lock]);
         pthread_rwlock_destroy(&table->view_lock);
         pthread_mutex_destroy(&table->snapshot_mutex);
-        pthread_mutex_destroy(&table->search_copy.mutex);
         pthread_mutex_destroy(&table->positions.mutex);
         positions_free(&table->positions.list);
         share_close(table);
@@ -234,7 +235,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .host_rows = table->options.host_rows.value,
     };
     describe_residencies(table, info);
-    search_copy_describe(&table->search_copy, info);
+    search_copy_describe(table, info);
     snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         info->counters[counter] = table->stats.counters[counter];

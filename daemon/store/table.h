@@ -11,7 +11,6 @@
 #include "common/formats/reading/labels.h"
 #include "daemon/store/device/residency.h"
 #include "daemon/store/host/host_tier.h"
-#include "daemon/store/search_copy.h"
 #include "daemon/store/table_info.h"
 #include "daemon/store/table_locks.h"
 #include "daemon/store/table_positions.h"
@@ -73,7 +72,6 @@ struct table {
     uint32_t residency_count;
     _Atomic bool cached; /* on every device, or on none */
     bool may_be_cached;  /* if it outgrows a budget while it is resident */
-    struct search_copy search_copy;
     struct table_expiry expiry;
     struct table_positions positions;
 

@@ -7,6 +7,7 @@
 
 #include "daemon/store/column.h"
 #include "daemon/store/device/budget.h"
+#include "daemon/store/search_copy.h"
 
 /* A resident table's arrays are its columns, and then its index. */
 #define RESIDENT_INDEX COLUMN_COUNT
@@ -20,6 +21,7 @@ struct residency {
     _Atomic uint64_t gpu_bytes; /* as table_show() last found them */
 
     struct gpu_array resident[RESIDENT_ARRAYS]; /* reach them through the functions below */
+    struct search_copy search_copy;
 
     /* A cached table's. The cache, and the link, belong to caches.h. */
     struct cache *cache;

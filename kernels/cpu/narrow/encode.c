@@ -1,21 +1,12 @@
 /* Makes the rows of a narrow copy, as kernels/narrow.h describes them. Sums go by GROUP columns
  * side by side, so that the compiler vectorises them. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/span.h"
+#include "kernels/narrow_notes.h"
 #include "protocol/limits.h"
 
 enum {
     GROUP = 8,
     PIECE_VALUES = 1 << 16,
-};
-
-/* A row as it lies along the axis. What lies across it has taken the place of its values. */
-struct split {
-    double norm;
-    double along;
-    double across;
-    float highest;
-    float lowest;
 };
 
 static double total_of(const double *sums)
@@ -26,9 +17,9 @@ static double total_of(const double *sums)
     return total;
 }
 
-/* False for a row that has no bound. */
+/* Leaves what lies across the axis in the place of the values. False for a row without a bound. */
 static bool split_row(const struct narrow_copy *copy, float *restrict values, size_t count,
-                      struct split *split)
+                      struct narrow_split *split)
 {
     const double *axis = copy->axis;
     double products[GROUP] = {0};
@@ -41,7 +32,7 @@ static bool split_row(const struct narrow_copy *copy, float *restrict values, si
         }
     }
     const double along = total_of(products);
-    *split = (struct split){.norm = sqrt(total_of(squares)), .along = along - copy->centre};
+    *split = (struct narrow_split){.norm = sqrt(total_of(squares)), .along = along - copy->centre};
     if (!(split->norm <= NARROW_LONGEST))
         return false;
 
@@ -66,23 +57,6 @@ static bool split_row(const struct narrow_copy *copy, float *restrict values, si
     return true;
 }
 
-/* The least bfloat16 under which the codes and the notes fit. */
-static float choose_scale(struct narrow_format format, const struct split *split)
-{
-    const float half = (float)(1U << (format.bits - 1));
-    const float for_codes =
-        narrow_larger(split->highest / (half - 0.5F), -split->lowest / (half + 0.5F));
-    const float least_step =
-        narrow_larger((float)fabs(split->along) / (INT16_MAX - 1), (float)(split->norm * 0x1p-30));
-    float scale = narrow_larger(narrow_larger(for_codes, least_step / format.unit),
-                                (float)NARROW_LEAST_ROW_SCALE);
-    uint32_t bits;
-    memcpy(&bits, &scale, sizeof bits);
-    bits = (bits + UINT16_MAX) >> 16 << 16;
-    memcpy(&scale, &bits, sizeof scale);
-    return scale;
-}
-
 /* Returns the norm of what the codes lose. A code times a bfloat16 is exact. */
 static double quantise(const float *restrict values, size_t count, uint32_t bits, float scale,
                        uint8_t *restrict codes)
@@ -93,8 +67,7 @@ static double quantise(const float *restrict values, size_t count, uint32_t bits
     for (size_t i = 0; i < count; i += GROUP) {
 #pragma GCC unroll 1
         for (size_t j = 0; j < GROUP; j++) {
-            int32_t code = (int32_t)(values[i + j] * inverse + ((float)half + 0.5F));
-            code = code < 2 * half ? code : 2 * half - 1;
+            const int32_t code = narrow_code_of(values[i + j], inverse, half);
             const float lost = values[i + j] - (float)(code - half) * scale;
             squares[j] += (double)lost * lost;
             codes[i + j] = (uint8_t)code;
@@ -114,48 +87,32 @@ static void store_codes(struct narrow_format format, const uint8_t *codes, uint3
     }
 }
 
-static uint8_t *tile_of(const struct narrow_copy *copy, uint64_t number)
-{
-    return copy->tiles + SPAN_CHECK("narrow rows", number, 1, copy->row_count) / NARROW_TILE_ROWS *
-                             narrow_tile_bytes(copy->format);
-}
-
-static void encode_row(const struct narrow_job *job, uint64_t number)
+static void encode_row(const struct narrow_job *job, uint64_t number, const uint8_t *row)
 {
     const struct narrow_format format = job->copy.format;
     const size_t count = round_up(format.dim, GROUP);
-    const size_t lane = number % NARROW_TILE_ROWS;
-    uint32_t *words = (uint32_t *)tile_of(&job->copy, number);
-    struct narrow_notes *notes =
-        (struct narrow_notes *)(words + (size_t)format.words * NARROW_TILE_ROWS);
     float values[LIMIT_DIM];
     uint8_t codes[LIMIT_DIM];
     memset(values + count - GROUP, 0, GROUP * sizeof *values);
-    row_decode(job->format, job->rows + number * job->format.stride, values);
+    row_decode(job->format, row, values);
 
-    struct split split;
+    struct narrow_split split;
     const bool bounded = split_row(&job->copy, values, count, &split);
     if (!bounded) {
-        split = (struct split){0};
+        split = (struct narrow_split){0};
         memset(values, 0, count * sizeof *values);
     }
-    const float scale = choose_scale(format, &split);
-    const double step = (double)scale * format.unit;
+    const float scale = narrow_scale_for(format, &split);
     const double error = quantise(values, count, format.bits, scale, codes);
-    uint32_t scale_bits;
-    memcpy(&scale_bits, &scale, sizeof scale_bits);
-    store_codes(format, codes, words + lane);
-    notes->scale[lane] = (uint16_t)(scale_bits >> 16);
-    notes->along[lane] = (int16_t)lrint(split.along / step);
-    notes->across[lane] = (uint16_t)lrint(split.across / step);
-    notes->error[lane] = bounded ? (uint16_t)(lrint(error / step) + 1) : NARROW_UNBOUNDED;
+    store_codes(format, codes, narrow_words_of(&job->copy, number));
+    narrow_note(&job->copy, number, &split, scale, bounded ? error : INFINITY);
 }
 
 /* A row's words lie in a cache line each. */
 static void prefetch_tile(const struct narrow_copy *copy, uint64_t number)
 {
     for (size_t at = 0; number < copy->row_count && at < narrow_tile_bytes(copy->format); at += 64)
-        __builtin_prefetch(tile_of(copy, number) + at, 1);
+        __builtin_prefetch((const uint8_t *)narrow_words_of(copy, number) + at, 1);
 }
 
 static void encode_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -167,7 +124,7 @@ static void encode_task(void *context, uint64_t begin, uint64_t end, unsigned sl
         if (job->numbers && i + 1 < end)
             prefetch_tile(&job->copy, job->numbers[i + 1]);
         if (number < job->copy.row_count)
-            encode_row(job, number);
+            encode_row(job, number, narrow_true_row(job, i, number));
     }
 }
 

@@ -1,5 +1,5 @@
 /* The life of a table's narrow copy. Every answer is held against that of a twin table which has
- * none. Where the backend builds no copy, the tests see that the option does no harm. */
+ * none. */
 #include <math.h>
 #include <string.h>
 
@@ -21,6 +21,11 @@ static uint64_t seed;
 static bool backend_has_copies(void)
 {
     return suite_backend()->ops->narrow_rows != NULL;
+}
+
+static bool copies_lie_on_the_host(void)
+{
+    return suite_backend()->shares_host_memory;
 }
 
 static float *draw(uint64_t count, float offset, float size)
@@ -49,16 +54,21 @@ static void delete_both(uint64_t first, uint64_t step, uint64_t count)
     }
 }
 
-static void open_twins(unsigned kind, enum search_copy_choice choice, uint64_t rows)
+static void make_twins(unsigned kind, enum search_copy_choice choice, uint64_t rows)
 {
     seed = kind;
-    spy_open_engine(0);
     for (int i = 0; i < 2; i++)
         fixture_create(twins[i], kind & TOPK_SPARSE ? 0 : rows, DIM,
                        (struct table_options){.row_type = given(ROW_FLOAT32),
                                               .cache_rows = {kind & TOPK_CACHED, 64},
                                               .search_copy = given(i ? SEARCH_COPY_NONE : choice)});
     set_both(0, 1, rows, draw(rows, 0, 1));
+}
+
+static void open_twins(unsigned kind, enum search_copy_choice choice, uint64_t rows)
+{
+    spy_open_engine(0);
+    make_twins(kind, choice, rows);
 }
 
 static struct request *search_of(const char *table, enum metric metric, const float *queries,
@@ -144,8 +154,10 @@ START_TEST(it_follows_a_table_that_grows_and_is_compacted)
     await_copy(SEARCH_COPY_INT4, 2 * ROWS + 5, added);
     const uint64_t full = fixture_table("t").search_copy_bytes;
     delete_both(5, 1, 3 * ROWS / 2);
-    ck_assert_uint_le(fixture_table("t").search_copy_bytes, full / 3);
+    if (copies_lie_on_the_host())
+        ck_assert_uint_le(fixture_table("t").search_copy_bytes, full / 3);
     await_copy(SEARCH_COPY_INT4, ROWS / 2 + 5, added + (size_t)(ROWS - 1500) * DIM);
+    ck_assert_uint_le(fixture_table("t").search_copy_bytes, full / 3);
     write_and_search(1000000, 1, 0, 3);
     fixture_drop("t");
     ck_assert_uint_eq(host_memory_account()->spare, 0);
@@ -201,7 +213,7 @@ static struct request *hand_over(struct request *stopped, struct request *next)
  * and far from its centre, and are the queries. */
 START_TEST(it_changes_no_answer_while_it_is_built_and_written)
 {
-    const uint64_t rows = backend_has_copies() ? 300000 : ROWS;
+    const uint64_t rows = suite_backend()->is_gpu ? 1100000 : 300000;
     open_twins(_i ? TOPK_SPARSE : 0, _i ? SEARCH_COPY_INT8 : SEARCH_COPY_INT4, rows);
     struct request *search = search_of("t", METRIC_DOT, draw(1, 0, 1), 1);
     spy_hold();
@@ -237,11 +249,11 @@ static uint64_t survivors_of_a_search(const float *query)
     ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
                          (struct optional){0}, &table, &status),
               &status);
-    *search_copy_hold(table) = (struct narrow_counts){0};
-    search_copy_release(table);
+    *search_copy_hold(table->residencies) = (struct narrow_counts){0};
+    search_copy_release(table->residencies);
     FIXTURE_OK(search_of("t", METRIC_L2, query, 1));
-    const uint64_t survivors = search_copy_hold(table)->survivors;
-    search_copy_release(table);
+    const uint64_t survivors = search_copy_hold(table->residencies)->survivors;
+    search_copy_release(table->residencies);
     table_release(table);
     return survivors;
 }
@@ -264,7 +276,7 @@ END_TEST
 START_TEST(left_to_choose_it_comes_for_a_large_table_and_widens_if_many_rows_survive)
 {
     const uint64_t large = (16 << 20) / (DIM * sizeof(float));
-    open_twins(TOPK_SPARSE, SEARCH_COPY_AUTO, ROWS);
+    open_twins(TOPK_SPARSE | (suite_backend()->is_gpu ? TOPK_CACHED : 0), SEARCH_COPY_AUTO, ROWS);
     for (int i = 0; i < 2; i++)
         search_both(draw(QUERIES, 0, 1));
     ck_assert_int_eq(fixture_table("t").search_copy, SEARCH_COPY_NONE);
@@ -286,7 +298,7 @@ START_TEST(it_is_given_up_when_memory_is_short_and_only_if_that_helps)
     const float *queries = draw(QUERIES, 0, 1);
     await_copy(SEARCH_COPY_INT8, ROWS, queries);
     const uint64_t bytes = fixture_table("t").search_copy_bytes;
-    ck_assert_uint_eq(account->spare, bytes);
+    ck_assert_uint_eq(account->spare, copies_lie_on_the_host() ? bytes : 0);
     ck_assert_int_eq(host_memory_check(2 * account->total, &status), STATUS_OUT_OF_MEMORY);
     ck_assert_uint_eq(fixture_table("t").search_copy_bytes, bytes);
 
@@ -297,7 +309,8 @@ START_TEST(it_is_given_up_when_memory_is_short_and_only_if_that_helps)
     account->granted -= all;
     ck_assert_uint_eq(account->spare, 0);
     search_both(queries);
-    ck_assert_int_eq(fixture_table("t").search_copy, SEARCH_COPY_NONE);
+    ck_assert_int_eq(fixture_table("t").search_copy == SEARCH_COPY_INT8,
+                     backend_has_copies() && !copies_lie_on_the_host());
 }
 END_TEST
 
@@ -310,7 +323,61 @@ START_TEST(it_is_not_built_without_memory_to_spare)
     search_both(draw(QUERIES, 0, 1));
     const uint64_t bytes = fixture_table("t").search_copy_bytes;
     account->granted -= most;
-    ck_assert_uint_eq(bytes, 0);
+    ck_assert(bytes == 0 || !copies_lie_on_the_host());
+}
+END_TEST
+
+static struct budget *budget(void)
+{
+    return &engine_context(fixture_engine())->store->devices->budget;
+}
+
+/* The largest table that the budget had room for before there was a copy. */
+static void create_filler(uint64_t room, enum placement placement)
+{
+    fixture_create("filler", room / REGION_UNIT * REGION_UNIT / (DIM * sizeof(float)), DIM,
+                   (struct table_options){.row_type = given(ROW_FLOAT32),
+                                          .placement = given(placement),
+                                          .search_copy = given(SEARCH_COPY_NONE)});
+}
+
+START_TEST(a_device_lends_it_budget_and_takes_that_back_for_a_table_or_a_cache)
+{
+    const uint64_t rows = 40000;
+    const float *queries = draw(QUERIES, 0, 1);
+    spy_open_engine(48 << 20);
+    make_twins(0, SEARCH_COPY_INT8, rows);
+    const uint64_t room = budget_room(budget());
+    await_copy(SEARCH_COPY_INT8, rows, queries);
+    const uint64_t bytes = copies_lie_on_the_host() ? 0 : fixture_table("t").search_copy_bytes;
+    ck_assert_uint_eq(room - budget_room(budget()), gpu_cost(bytes));
+
+    create_filler(room, _i ? PLACEMENT_CACHED : PLACEMENT_RESIDENT);
+    search_both(queries);
+    ck_assert_int_eq(fixture_table("t").search_copy_bytes > 0, copies_lie_on_the_host());
+    fixture_drop("filler");
+    ck_assert_uint_eq(budget_room(budget()), room);
+}
+END_TEST
+
+START_TEST(a_cached_table_takes_it_from_the_shared_cache)
+{
+    const uint64_t rows = 100000;
+    const float *queries = draw(QUERIES, 0, 1);
+    spy_open_engine(32 << 20);
+    for (int i = 0; i < 2; i++)
+        fixture_create(
+            twins[i], rows, DIM,
+            (struct table_options){.row_type = given(ROW_FLOAT32),
+                                   .placement = given(PLACEMENT_CACHED),
+                                   .search_copy = given(i ? SEARCH_COPY_NONE : SEARCH_COPY_INT4)});
+    set_both(0, 1, rows, draw(rows, 0, 1));
+    const uint64_t lines = fixture_table("t").cache_rows;
+    await_copy(SEARCH_COPY_INT4, rows, queries);
+    ck_assert_int_eq(fixture_table("t").cache_rows < lines,
+                     backend_has_copies() && !copies_lie_on_the_host());
+    ck_assert_uint_le(budget()->used, budget()->limit);
+    write_and_search(3000, 7, 0, 2);
 }
 END_TEST
 
@@ -327,4 +394,7 @@ SUITE(search_copy)
                    left_to_choose_it_comes_for_a_large_table_and_widens_if_many_rows_survive);
     tcase_add_test(tests, it_is_given_up_when_memory_is_short_and_only_if_that_helps);
     tcase_add_test(tests, it_is_not_built_without_memory_to_spare);
+    tcase_add_loop_test(tests, a_device_lends_it_budget_and_takes_that_back_for_a_table_or_a_cache,
+                        0, 2);
+    tcase_add_test(tests, a_cached_table_takes_it_from_the_shared_cache);
 }

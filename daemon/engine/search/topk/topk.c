@@ -191,12 +191,15 @@ static bool begin(struct task *task)
     return true;
 }
 
+/* Under steady load a round may never end, so copies are built after each step too. */
 static bool step(struct task *task)
 {
-    return scan_step(&((struct search *)task)->scan);
+    const bool more = scan_step(&((struct search *)task)->scan);
+    if (more)
+        search_copies_tend(task->lane->device, task->lane->stream);
+    return more;
 }
 
-/* Under steady load a round may never end, so copies are built here too. */
 static void finish(struct task *task)
 {
     const struct batch *batch = &((struct search *)task)->batch;

@@ -22,9 +22,22 @@ static bool is_cached_behind_gpu(const struct search_site *site, const struct ta
     return table->cached && !site->backend->shares_host_memory;
 }
 
+static uint64_t narrow_end(const struct chunk_order *order)
+{
+    return order->narrow_rows >= order->view->row_count
+               ? order->view->row_count
+               : order->narrow_rows - order->narrow_rows % CHUNK_UNIT;
+}
+
+bool chunk_is_narrow(const struct chunk_order *order)
+{
+    return order->first < narrow_end(order);
+}
+
 static bool is_streamed(const struct search_site *site, const struct chunk_order *order)
 {
-    return is_cached_behind_gpu(site, order->view->table) && !order->by_candidates;
+    return is_cached_behind_gpu(site, order->view->table) && !order->by_candidates &&
+           !chunk_is_narrow(order);
 }
 
 static bool takes_replaced_rows(const struct search_site *site, const struct chunk_order *order)
@@ -42,12 +55,12 @@ static uint64_t next_saved(const struct read_view *view, uint64_t first)
     return lowest;
 }
 
-static uint64_t rows_of_a_copy(const struct search_site *site, const struct table *table)
+static uint64_t rows_of_a_copy(const struct search_site *site, uint64_t row_bytes)
 {
     const uint64_t bytes = site->backend->shares_host_memory
                                ? HOST_COPY_BYTES
                                : min_u64(site->scratch->device_bytes / 4, DEVICE_COPY_BYTES);
-    const uint64_t rows = bytes / (table->host.format.stride + sizeof(uint64_t));
+    const uint64_t rows = bytes / row_bytes;
     return max_u64(rows / CHUNK_UNIT, 1) * CHUNK_UNIT;
 }
 
@@ -67,8 +80,12 @@ uint32_t chunk_length(const struct search_site *site, const struct chunk_order *
                                    ? UINT64_MAX
                                    : next_saved(view, order->first) - order->first;
     const uint64_t in_place = is_streamed(site, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
-    const uint64_t rows = max_u64(in_place, rows_of_a_copy(site, view->table));
-    return (uint32_t)min_u64(min_u64(rows, most_rows(order)), view->row_count - order->first);
+    const uint64_t end = chunk_is_narrow(order) ? narrow_end(order) : view->row_count;
+    uint64_t rows =
+        max_u64(in_place, rows_of_a_copy(site, view->table->host.format.stride + sizeof(uint64_t)));
+    if (order->filtered && !order->by_candidates && is_cached_behind_gpu(site, view->table))
+        rows = min_u64(rows, rows_of_a_copy(site, sizeof(uint64_t)));
+    return (uint32_t)min_u64(min_u64(rows, most_rows(order)), end - order->first);
 }
 
 static void *take(const struct opening *opening, enum memory_kind kind, uint64_t bytes)
@@ -147,6 +164,7 @@ static enum status_code open_rows(const struct opening *opening)
         return opening->status->code;
     opening->site->ops->copy_rows(opening->site->stream, &copy);
     chunk->rows = copy.to;
+    chunk->has_saved_rows = opening->patched;
     return put_back(opening, COLUMN_ROWS, copy.to);
 }
 

@@ -1,9 +1,10 @@
 /* Chunks: consecutive rows of a read view, where kernels reach them.
  *
- * Rows that lie there already are used in place. A cached table's rows are streamed from the host
- * tier into scratch, past the cache. Where some have been written since the view began, a complete
- * search takes the saved ones beside the rest; for any other they are put back into a copy. For the
- * topk lane, which holds the table's slow lock for as long as it uses a chunk. */
+ * Rows that lie there already are used in place, and so are those that the narrow copy holds, of
+ * which few are read. A cached table's other rows are streamed from the host tier into scratch,
+ * past the cache. Where some have been written since the view began, a complete search takes the
+ * saved ones beside the rest; for any other they are put back into a copy. For the topk lane, which
+ * holds the table's slow lock for as long as it uses a chunk. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_TOPK_CHUNK_H
 #define HOTROW_ENGINE_SEARCH_TOPK_TOPK_CHUNK_H
 
@@ -18,6 +19,7 @@ struct chunk_order {
     const struct read_view *view;
     uint64_t first;
     uint64_t most_rows;       /* a multiple of CHUNK_UNIT */
+    uint64_t narrow_rows;     /* that a narrow copy on a GPU holds */
     bool by_candidates;       /* few rows will be read; of a cached table, none that is deleted */
     bool filtered;            /* tags will be read */
     attribute_set attributes; /* that will be read; only by kernels on the host */
@@ -27,6 +29,7 @@ struct chunk {
     uint64_t first;
     uint32_t count;
     const uint8_t *rows;
+    bool has_saved_rows; /* among those, so that the narrow copy does not stand for them */
     const uint32_t *skip;
     const uint64_t *tags;
     const uint64_t *ids; /* a host array, of each row of a sparse table; else NULL */
@@ -34,6 +37,8 @@ struct chunk {
     struct value_column columns[LIMIT_ATTRIBUTES]; /* those that were ordered */
 };
 
+/* Whether the chunk would lie within `narrow_rows`. */
+bool chunk_is_narrow(const struct chunk_order *order);
 /* The rows that the chunk would have. */
 uint32_t chunk_length(const struct search_site *site, const struct chunk_order *order);
 /* Queues its copies on the site's stream. Their memory comes from the lease. */

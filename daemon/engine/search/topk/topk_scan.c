@@ -46,9 +46,11 @@ static void add_cost(const struct scan *scan, uint32_t at, struct group_cost *to
 }
 
 /* A first query that alone costs several steps is spread over them by its rows. */
-static uint64_t rows_a_step(const struct scan *scan)
+static uint64_t rows_a_step(const struct scan *scan, bool is_narrow)
 {
     const struct read_view *view = &scan->reader.view;
+    struct pace pace = scan->site.pace;
+    pace.host_byte = is_narrow ? 0 : pace.host_byte;
     struct group_cost cost = {0};
     add_cost(scan, 0, &cost);
     const double parts =
@@ -57,8 +59,8 @@ static uint64_t rows_a_step(const struct scan *scan)
     for (uint32_t i = 1; i < scan->job.query_count; i++)
         add_cost(scan, i, &cost);
     if (!scan->job.by_candidates)
-        rows = fmin(rows, step_cost(scan) / topk_row_cost(&scan->site.pace, view->table,
-                                                          cost.vectors, cost.tests));
+        rows = fmin(rows,
+                    step_cost(scan) / topk_row_cost(&pace, view->table, cost.vectors, cost.tests));
     return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
 }
 
@@ -67,9 +69,10 @@ static struct chunk_order order_for(const struct scan *scan)
     struct chunk_order order = {
         .view = &scan->reader.view,
         .first = scan->first_row,
-        .most_rows = rows_a_step(scan),
+        .narrow_rows = scan->narrow_rows,
         .by_candidates = scan->job.by_candidates,
     };
+    order.most_rows = rows_a_step(scan, chunk_is_narrow(&order));
     for (uint32_t i = 0; i < scan->request_count; i++) {
         const struct tag_filter filter = scan->requests[i]->filter;
         order.filtered |= filter.all || filter.any || filter.none;
@@ -202,11 +205,11 @@ static bool group_is_wanted(const struct scan *scan)
 
 static void run_job(const struct scan *scan, struct search_job *job)
 {
-    struct table *table = scan->reader.view.table;
-    job->narrow_counts = job->narrow ? search_copy_hold(table) : NULL;
+    struct residency *residency = residency_on(scan->reader.view.table, scan->lane->device);
+    job->narrow_counts = job->narrow ? search_copy_hold(residency) : NULL;
     scan->site.ops->search(scan->site.stream, job);
     if (job->narrow)
-        search_copy_release(table);
+        search_copy_release(residency);
 }
 
 static enum status_code search(struct scan *scan, const struct chunk *chunk, struct lease *lease)
@@ -222,6 +225,7 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     job.ids = (const int64_t *)chunk->ids;
     job.replaced = chunk->replaced;
     job.columns = chunk->columns;
+    job.narrow = chunk->has_saved_rows ? NULL : job.narrow;
     job.nan_query = &nan_query;
     job.scratch = lease_take(lease, MEMORY_DEVICE, site->ops->search_scratch(site->backend, &job),
                              &scan->status);
@@ -382,8 +386,11 @@ static enum status_code enter(struct scan *scan)
             return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
     }
     TRY(table_check_alive(table, &scan->status));
-    if (!scan->job.by_candidates)
-        scan->job.narrow = search_copy_offer(table);
+    if (scan->job.by_candidates || scan->site.on_host)
+        return STATUS_OK;
+    struct residency *residency = residency_on(table, scan->lane->device);
+    scan->job.narrow = search_copy_offer(residency);
+    scan->narrow_rows = scan->site.backend->shares_host_memory ? 0 : residency->search_copy.rows;
     return STATUS_OK;
 }
 

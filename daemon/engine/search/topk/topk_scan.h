@@ -39,8 +39,9 @@ struct scan {
     struct reader reader;
     struct status status;
     struct row_sample sample;
-    uint32_t next_lists; /* the first request whose lists are not complete */
-    struct origin next;  /* the first query that no group has had */
+    uint64_t narrow_rows; /* that a narrow copy on a GPU held when the step began */
+    uint32_t next_lists;  /* the first request whose lists are not complete */
+    struct origin next;   /* the first query that no group has had */
 
     /* The group. */
     struct search_job job;
