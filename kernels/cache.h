@@ -11,8 +11,9 @@
  *   expand      enter them in the locations of all keys
  *   unlock      when the gather has read them
  *
- * All tables of a batch share one set of lines, or are all resident (then nothing is locked, and
- * nothing misses). Probe, reserve, publish, patch, evict, reindex and a probing gather must not run
+ * All tables of a job share one set of lines, or are all resident (then nothing is locked, and
+ * nothing misses). A stage takes a host array of jobs, which write nothing in common and may run
+ * side by side: one for each cache that the batch uses. Probe, reserve, publish, patch, evict, reindex and a probing gather must not run
  * beside each other on the same lines; the rest may run beside anything. Stages count into the
  * counters of a key's table, except linearise, which counts into its feature's.
  * Every array lies where kernels reach it. */
@@ -114,6 +115,11 @@ struct fill_range {
     const uint8_t *staged;
 };
 
+struct fill_job {
+    struct admit_job admit;
+    struct fill_range range;
+};
+
 /* Where locations[i] is LOCATION_MISS, it becomes unique_locations[inverse[i]]. */
 struct expand_job {
     const uint32_t *inverse;
@@ -143,15 +149,15 @@ struct cache_ops {
      * `sources` is a host array. */
     void (*linearise)(struct stream *stream, const struct key_source *sources, uint32_t count,
                       struct keys keys, uint64_t *locations);
-    void (*unique)(struct stream *stream, const struct unique_job *job);
-    void (*probe)(struct stream *stream, const struct probe_job *job);
-    void (*reserve)(struct stream *stream, const struct admit_job *job);
-    void (*fill)(struct stream *stream, const struct admit_job *job, struct fill_range range);
+    void (*unique)(struct stream *stream, const struct unique_job *jobs, uint32_t count);
+    void (*probe)(struct stream *stream, const struct probe_job *jobs, uint32_t count);
+    void (*reserve)(struct stream *stream, const struct admit_job *jobs, uint32_t count);
+    void (*fill)(struct stream *stream, const struct fill_job *jobs, uint32_t count);
     /* A miss ends at its line, at its host row if it found none, or as LOCATION_MISSING. If another
      * batch cached the key meanwhile, the line serves this batch alone and is then free. */
-    void (*publish)(struct stream *stream, const struct admit_job *job);
-    void (*expand)(struct stream *stream, const struct expand_job *job);
-    void (*unlock)(struct stream *stream, const struct unlock_job *job);
+    void (*publish)(struct stream *stream, const struct admit_job *jobs, uint32_t count);
+    void (*expand)(struct stream *stream, const struct expand_job *jobs, uint32_t count);
+    void (*unlock)(struct stream *stream, const struct unlock_job *jobs, uint32_t count);
 
     void (*patch)(struct stream *stream, const struct patch_job *job);
     /* Frees the lines from `first` on: those of `table`, or all if it is NULL. Locks stay. */

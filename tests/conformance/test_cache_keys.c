@@ -161,7 +161,7 @@ static uint32_t *run_unique(struct rig *rig, const struct rig_batch *all, struct
     const struct unique_job job = {rig_device_keys(all->keys), rig_device_keys(unique->keys),
                                    image_device(inverse), image_device(scratch)};
     image_upload();
-    device_ops()->cache->unique(device_stream(), &job);
+    device_ops()->cache->unique(device_stream(), &job, 1);
     rig_collect(rig);
     unique->count = *unique->keys.count;
     ck_assert_uint_le(unique->count, all->count);
@@ -320,7 +320,7 @@ static void run_expand(struct rig *rig, const uint32_t *inverse, const struct ri
     const struct expand_job job = {image_device(inverse), image_device(unique->locations),
                                    image_device(all->locations), all->count};
     image_upload();
-    device_ops()->cache->expand(device_stream(), &job);
+    device_ops()->cache->expand(device_stream(), &job, 1);
     rig_collect(rig);
     image_allow(all->locations, all->count * sizeof *all->locations);
     image_assert_rest_unchanged();

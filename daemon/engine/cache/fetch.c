@@ -88,6 +88,11 @@ static void prefetch_row(const uint8_t *row, uint32_t stride)
         __builtin_prefetch(row + at, 0, 2);
 }
 
+static void queue_fill(const struct round *round, struct fill_range range)
+{
+    round->lane->ops->cache->fill(round->lane->stream, &(struct fill_job){*round->job, range}, 1);
+}
+
 static void open_round(struct round *round)
 {
     const struct fetch *fetch = round->fetch;
@@ -97,7 +102,7 @@ static void open_round(struct round *round)
     if (fetch->before_fill && round->direct.first == 0)
         round->failed = fetch->before_fill(fetch->context, round->status) != STATUS_OK;
     if (!round->failed)
-        round->lane->ops->cache->fill(round->lane->stream, round->job, round->direct);
+        queue_fill(round, round->direct);
 }
 
 static void queue_gathered(struct round *round, uint64_t least_bytes)
@@ -111,7 +116,7 @@ static void queue_gathered(struct round *round, uint64_t least_bytes)
         return;
     const struct fill_range range = {round->first + round->queued, ready - round->queued,
                                      round->staging + (uint64_t)round->queued * stride};
-    round->lane->ops->cache->fill(round->lane->stream, round->job, range);
+    queue_fill(round, range);
     round->queued = ready;
 }
 
@@ -142,9 +147,14 @@ static float direct_share(const struct cache *cache)
     return share > 0 ? share : FIRST_SHARE;
 }
 
+bool fetch_is_direct(const struct lane *lane, uint32_t misses)
+{
+    return lane->device->backend->shares_host_memory || misses <= 2 * DIRECT_ROWS;
+}
+
 static uint32_t direct_rows(const struct round *round)
 {
-    if (round->lane->device->backend->shares_host_memory || round->count <= 2 * DIRECT_ROWS)
+    if (fetch_is_direct(round->lane, round->count))
         return round->count;
     return (uint32_t)fmaxf((float)round->count * direct_share(round->fetch->cache), DIRECT_ROWS);
 }

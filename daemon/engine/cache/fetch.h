@@ -25,6 +25,9 @@ void fetch_expect(struct lane *lane, uint32_t keys);
  * NULL. */
 void fetch_find(struct lane *lane, struct fetch *fetch, uint32_t first, uint32_t end);
 
+/* True if kernels had better read so many rows by themselves, which takes no fetch_fill(). */
+bool fetch_is_direct(const struct lane *lane, uint32_t misses);
+
 /* Queues the filling of the job's lines. Staging comes from `lease`; without it the fill is only
  * slower. Fails if the stream does. */
 enum status_code fetch_fill(struct lane *lane, const struct fetch *fetch,

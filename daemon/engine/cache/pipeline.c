@@ -12,6 +12,8 @@
 /* Earlier groups may keep this much staging while the next one is filled. */
 #define KEPT_STAGING_BYTES (UINT64_C(32) << 20)
 
+#define GROUP_ARRAYS 16
+
 /* The features that share one cache, or those that are resident. */
 struct cache_group {
     struct cache *cache;
@@ -20,7 +22,6 @@ struct cache_group {
     uint32_t first_table; /* among the line locks' */
     uint64_t fetched;
 
-    struct key_source *sources;
     struct unique_job unique;
     uint64_t *locations;
     struct probe_job probe;
@@ -30,7 +31,14 @@ struct cache_group {
     uint32_t *step_misses; /* how many each step's probe listed */
 };
 
-/* All groups go through a stage together, so that there are as few waits as with one. */
+union stage_job {
+    struct unique_job unique;
+    struct probe_job probe;
+    struct fill_job fill;
+    struct expand_job expand;
+};
+
+/* All groups go through a stage together, so that there are as few launches and waits as with one. */
 struct run {
     struct pipeline *pipeline;
     struct lane *lane;
@@ -38,12 +46,13 @@ struct run {
     uint32_t feature_count;
     struct cache_group *groups;
     struct cache_group *end;
-    struct lease work;
-    struct lease staging;
+    void *jobs; /* room for one of any stage for each group */
+    struct key_source *sources; /* of all features, whose keys and locations lie side by side */
+    struct keys keys;
+    uint64_t *locations;
     uint32_t step_keys; /* 0 if all keys go through a stage at once */
     bool shares_caches;
     bool yields;  /* it lets others at the caches between its stages */
-    bool entered; /* it holds `probing` */
     bool reserving;
     uint64_t probed_ns;
     uint64_t conflicts;
@@ -70,47 +79,86 @@ static void *take(struct taker *taker, struct lease *lease, enum memory_kind kin
     return memory;
 }
 
-static struct keys take_keys(struct taker *taker, struct lease *ids, struct lease *tables,
-                             uint32_t count)
+/* Gives each group its slice of arrays that are taken once for all. The groups ask twice, in the
+ * same order: first only to add up the sizes. */
+struct slicer {
+    struct sliced_array {
+        struct lease *lease;
+        enum memory_kind kind;
+        uint64_t bytes;
+        uint8_t *base;
+    } arrays[GROUP_ARRAYS];
+    unsigned next;
+};
+
+static void *slice(struct slicer *slicer, struct lease *lease, enum memory_kind kind,
+                   uint64_t count, size_t size)
 {
-    return (struct keys){.ids = take(taker, ids, MEMORY_DEVICE, count, sizeof(uint64_t)),
-                         .tables = take(taker, tables, MEMORY_DEVICE, count, sizeof(uint16_t)),
-                         .capacity = count};
+    struct sliced_array *array = &slicer->arrays[slicer->next++];
+    const uint64_t offset = array->bytes;
+    array->lease = lease;
+    array->kind = kind;
+    array->bytes += count * size;
+    return array->base ? array->base + offset : NULL;
 }
 
-static void allocate_group(struct run *run, struct cache_group *group, struct taker *taker)
+static struct keys slice_keys(struct slicer *slicer, struct lease *ids, struct lease *tables,
+                              uint32_t count)
+{
+    struct keys keys = {.capacity = count};
+    keys.ids = slice(slicer, ids, MEMORY_DEVICE, count, sizeof *keys.ids);
+    keys.tables = slice(slicer, tables, MEMORY_DEVICE, count, sizeof *keys.tables);
+    return keys;
+}
+
+static void slice_group(struct run *run, struct cache_group *group, struct slicer *slicer)
 {
     struct lease *keep = run->pipeline->keep;
-    struct lease *work = &run->work;
+    struct lease *work = &run->pipeline->work;
+    struct unique_job *unique = &group->unique;
+    struct probe_job *probe = &group->probe;
     uint32_t keys = 0;
     for (uint32_t i = 0; i < group->feature_count; i++)
         keys += group->features[i]->gather.ids.count;
     const uint32_t misses = group->cache ? keys : 0;
     const uint32_t at_once = run->step_keys ? (uint32_t)min_u64(misses, run->step_keys) : misses;
 
-    group->sources = take(taker, work, MEMORY_PINNED, group->feature_count, sizeof *group->sources);
-    group->locations = take(taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
-    group->unique = (struct unique_job){
-        .keys = take_keys(taker, keep, work, keys),
-        .unique = take_keys(taker, work, keep, keys),
-        .inverse = take(taker, work, MEMORY_DEVICE, keys, sizeof(uint32_t)),
-        .scratch = take(taker, work, MEMORY_DEVICE, unique_scratch_words(keys), sizeof(uint32_t)),
-    };
-    group->unique.unique.count = take(taker, keep, MEMORY_DEVICE, 1, sizeof(uint32_t));
-    group->probe = (struct probe_job){
-        .tables = run->device_views,
-        .keys = group->unique.unique,
-        .locations = take(taker, keep, MEMORY_DEVICE, keys, sizeof(uint64_t)),
-        .misses = take(taker, work, MEMORY_DEVICE, misses, sizeof(struct miss)),
-        .host_misses = take(taker, work, MEMORY_PINNED, at_once, sizeof(struct miss)),
-        .miss_count = take(taker, work, MEMORY_DEVICE, 1, sizeof(uint32_t)),
-    };
-    group->fetch.rows = take(taker, work, MEMORY_PINNED, at_once, sizeof(uint64_t));
-    group->device_rows = take(taker, work, MEMORY_DEVICE, at_once, sizeof(uint64_t));
-    group->admit.reserved = take(taker, work, MEMORY_DEVICE, at_once, sizeof(uint32_t));
+    slicer->next = 0;
+    group->locations = slice(slicer, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
+    unique->keys = slice_keys(slicer, keep, work, keys);
+    unique->unique = slice_keys(slicer, work, keep, keys);
+    unique->unique.count = slice(slicer, keep, MEMORY_DEVICE, 1, sizeof(uint32_t));
+    unique->inverse = slice(slicer, work, MEMORY_DEVICE, keys, sizeof(uint32_t));
+    unique->scratch =
+        slice(slicer, work, MEMORY_DEVICE, unique_scratch_words(keys), sizeof(uint32_t));
+    *probe = (struct probe_job){.tables = run->device_views, .keys = unique->unique};
+    probe->locations = slice(slicer, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
+    probe->misses = slice(slicer, work, MEMORY_DEVICE, misses, sizeof(struct miss));
+    probe->host_misses = slice(slicer, work, MEMORY_PINNED, at_once, sizeof(struct miss));
+    probe->miss_count = slice(slicer, work, MEMORY_DEVICE, 1, sizeof(uint32_t));
+    group->fetch.rows = slice(slicer, work, MEMORY_PINNED, at_once, sizeof(uint64_t));
+    group->device_rows = slice(slicer, work, MEMORY_DEVICE, at_once, sizeof(uint64_t));
+    group->admit.reserved = slice(slicer, work, MEMORY_DEVICE, at_once, sizeof(uint32_t));
     if (run->step_keys)
         group->step_misses =
-            take(taker, work, MEMORY_PINNED, divide_up(keys, run->step_keys), sizeof(uint32_t));
+            slice(slicer, work, MEMORY_PINNED, divide_up(keys, run->step_keys), sizeof(uint32_t));
+}
+
+static void allocate_groups(struct run *run, struct taker *taker)
+{
+    struct slicer slicer = {0};
+    for (struct cache_group *group = run->groups; group < run->end; group++)
+        slice_group(run, group, &slicer);
+    for (unsigned i = 0; i < slicer.next; i++) {
+        slicer.arrays[i].base =
+            take(taker, slicer.arrays[i].lease, slicer.arrays[i].kind, slicer.arrays[i].bytes, 1);
+        slicer.arrays[i].bytes = 0;
+    }
+    for (struct cache_group *group = run->groups; group < run->end; group++)
+        slice_group(run, group, &slicer);
+    run->keys = run->groups->unique.keys;
+    run->keys.capacity = 0;
+    run->locations = run->groups->locations;
 }
 
 /* Numbers the group's tables and features after those of earlier groups, so that one array of
@@ -119,27 +167,28 @@ static void allocate_group(struct run *run, struct cache_group *group, struct ta
 static void describe(struct run *run, struct cache_group *group, int64_t **kept_offsets)
 {
     struct line_locks *line_locks = &run->pipeline->line_locks;
-    uint32_t first = 0;
     group->first_table = line_locks->table_count;
     for (uint32_t i = 0; i < group->feature_count; i++) {
         const struct feature *feature = group->features[i];
         const struct gather_feature *gather = &feature->gather;
+        const size_t number = (size_t)(group->features + i - run->features);
+        struct key_source *source = &run->sources[number];
         if (i == 0 || feature->table != group->features[i - 1]->table) {
             run->views[line_locks->table_count] = gather->table;
             run->missing[line_locks->table_count] = 0;
             line_locks->tables[line_locks->table_count++] = feature->table;
         }
-        group->sources[i] = (struct key_source){
+        *source = (struct key_source){
             .ids = gather->ids,
             .offsets = gather->loose_ends ? (struct integers){0} : gather->offsets,
             .id_count = gather->table.id_count,
-            .first = first,
+            .first = run->keys.capacity,
             .table = (uint16_t)(line_locks->table_count - 1),
-            .counters = (uint16_t)(group->features + i - run->features),
+            .counters = (uint16_t)number,
         };
-        first += gather->ids.count;
-        if (*kept_offsets && group->sources[i].offsets.count > 0) {
-            group->sources[i].kept_offsets = *kept_offsets;
+        run->keys.capacity += gather->ids.count;
+        if (*kept_offsets && source->offsets.count > 0) {
+            source->kept_offsets = *kept_offsets;
             *kept_offsets += gather->offsets.count;
         }
     }
@@ -157,15 +206,16 @@ static enum status_code prepare(struct run *run, struct status *status)
     int64_t *kept_offsets =
         offsets > 0 ? take(&taker, run->pipeline->keep, MEMORY_DEVICE, offsets, sizeof(int64_t))
                     : NULL;
-    run->views = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->views);
-    run->device_views = take(&taker, &run->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
-    run->missing = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
+    run->views = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->views);
+    run->device_views = take(&taker, &run->pipeline->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
+    run->missing = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
     if (run->step_keys) {
-        run->totals = take(&taker, &run->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
-        run->no_lines = take(&taker, &run->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
+        run->totals = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
+        run->no_lines = take(&taker, &run->pipeline->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
     }
-    for (struct cache_group *group = run->groups; group < run->end; group++)
-        allocate_group(run, group, &taker);
+    run->sources =
+        take(&taker, &run->pipeline->work, MEMORY_PINNED, run->feature_count, sizeof *run->sources);
+    allocate_groups(run, &taker);
     if (taker.failed)
         return status->code;
     for (struct cache_group *group = run->groups; group < run->end; group++)
@@ -178,50 +228,53 @@ static enum status_code prepare(struct run *run, struct status *status)
 static enum status_code enter_stage(struct run *run, struct status *status)
 {
     struct lane *lane = run->lane;
-    if (!run->shares_caches || run->entered)
+    if (!run->shares_caches || run->pipeline->entered)
         return STATUS_OK;
     if (run->yields)
         TRY(lane->ops->wait(lane->stream, status));
     caches_begin_probing(&lane->device->caches);
-    run->entered = true;
+    run->pipeline->entered = true;
     return STATUS_OK;
 }
 
-static void leave_stage(struct run *run, bool last)
+static void leave_caches(struct pipeline *pipeline)
 {
-    if (run->entered && (last || run->yields)) {
-        caches_end_probing(&run->lane->device->caches);
-        run->entered = false;
-    }
+    if (pipeline->entered)
+        caches_end_probing(&pipeline->lane->device->caches);
+    pipeline->entered = false;
+}
+
+static void leave_stage(struct run *run)
+{
+    if (run->yields)
+        leave_caches(run->pipeline);
 }
 
 static enum status_code collect(struct run *run, uint32_t counter_sets, struct status *status)
 {
     struct lane *lane = run->lane;
-    const struct line_locks *line_locks = &run->pipeline->line_locks;
     TRY(lane->ops->collect(lane->stream, lane->counter_sets, counter_sets, status));
-    leave_stage(run, false);
-    for (uint32_t i = 0; i < line_locks->table_count; i++) {
-        table_count(line_locks->tables[i], COUNTER_LOCKED, lane->counter_sets[i].locked);
-        table_count(line_locks->tables[i], COUNTER_EVICTIONS, lane->counter_sets[i].evictions);
-        table_count(line_locks->tables[i], COUNTER_CONFLICTS, lane->counter_sets[i].conflicts);
-        run->conflicts += lane->counter_sets[i].conflicts;
-    }
+    leave_stage(run);
+    run->conflicts += line_locks_count(lane, &run->pipeline->line_locks);
     return STATUS_OK;
+}
+
+static uint32_t group_total(const struct run *run)
+{
+    return (uint32_t)(run->end - run->groups);
 }
 
 static void find_keys(struct run *run)
 {
     struct lane *lane = run->lane;
-    const struct line_locks *line_locks = &run->pipeline->line_locks;
-    const struct cache_ops *stages = lane->ops->cache;
+    struct unique_job *jobs = run->jobs;
+    lane->ops->cache->linearise(lane->stream, run->sources, run->feature_count, run->keys,
+                                run->locations);
+    for (uint32_t i = 0; i < group_total(run); i++)
+        jobs[i] = run->groups[i].unique;
+    lane->ops->cache->unique(lane->stream, jobs, group_total(run));
     lane->ops->copy(lane->stream, run->device_views, run->views,
-                    line_locks->table_count * sizeof *run->views);
-    for (struct cache_group *group = run->groups; group < run->end; group++) {
-        stages->linearise(lane->stream, group->sources, group->feature_count, group->unique.keys,
-                          group->locations);
-        stages->unique(lane->stream, &group->unique);
-    }
+                    run->pipeline->line_locks.table_count * sizeof *run->views);
 }
 
 /* Has the group's probe lock its hits, for line_locks_release(). */
@@ -237,13 +290,15 @@ static struct line_locks_part *begin_holding(struct run *run, struct cache_group
 static enum status_code probe(struct run *run, struct status *status)
 {
     struct lane *lane = run->lane;
+    struct probe_job *jobs = run->jobs;
     uint32_t cached_keys = 0;
     TRY(enter_stage(run, status));
     for (struct cache_group *group = run->groups; group < run->end; group++) {
         if (group->cache)
             cached_keys += begin_holding(run, group)->keys.capacity;
-        lane->ops->cache->probe(lane->stream, &group->probe);
+        jobs[group - run->groups] = group->probe;
     }
+    lane->ops->cache->probe(lane->stream, jobs, group_total(run));
     fetch_expect(lane, cached_keys);
     return collect(run, run->feature_count, status);
 }
@@ -252,15 +307,15 @@ static void save_locations(const struct run *run, const struct cache_group *grou
 {
     for (uint32_t i = 0; i < group->feature_count; i++) {
         struct feature *feature = group->features[i];
-        const struct key_source *source = &group->sources[i];
+        const struct key_source *source = &run->sources[group->features + i - run->features];
         feature->counters = run->lane->counter_sets[source->counters];
-        feature->gather.ids.data = group->unique.keys.ids + source->first;
+        feature->gather.ids.data = run->keys.ids + source->first;
         feature->gather.ids.size = sizeof(uint64_t);
         if (source->kept_offsets) {
             feature->gather.offsets.data = source->kept_offsets;
             feature->gather.offsets.size = sizeof(int64_t);
         }
-        feature->gather.locations = group->locations + source->first;
+        feature->gather.locations = run->locations + source->first;
         feature->located_version = feature->table->version;
         feature->located_renumberings = feature->table->host.renumberings;
         feature->located_epoch = group->cache ? group->cache->epoch : 0;
@@ -333,13 +388,29 @@ static void plan_admission(struct run *run, struct cache_group *group)
     };
 }
 
-static void reserve(struct run *run, struct cache_group *group)
+/* Puts the admissions that have misses into the run's jobs, and returns how many they are. */
+static uint32_t list_admissions(struct run *run, const struct cache_group *first,
+                                const struct cache_group *end)
 {
-    group->admit.lines = cache_lines(group->cache);
-    /* Ids that have no row must not age the cache. */
-    if (group->fetched > 0)
-        group->cache->hand += min_u64(group->admit.count, group->cache->line_count);
-    run->lane->ops->cache->reserve(run->lane->stream, &group->admit);
+    struct admit_job *jobs = run->jobs;
+    uint32_t count = 0;
+    for (const struct cache_group *group = first; group < end; group++)
+        if (group->admit.count > 0)
+            jobs[count++] = group->admit;
+    return count;
+}
+
+static void reserve(struct run *run, struct cache_group *first, const struct cache_group *end)
+{
+    for (struct cache_group *group = first; group < end; group++) {
+        if (group->admit.count == 0)
+            continue;
+        group->admit.lines = cache_lines(group->cache);
+        /* Ids that have no row must not age the cache. */
+        if (group->fetched > 0)
+            group->cache->hand += min_u64(group->admit.count, group->cache->line_count);
+    }
+    run->lane->ops->cache->reserve(run->lane->stream, run->jobs, list_admissions(run, first, end));
     run->reserving = true;
 }
 
@@ -350,19 +421,39 @@ static enum status_code finish_reserving(void *context, struct status *status)
     if (run->reserving && run->yields)
         TRY(run->lane->ops->wait(run->lane->stream, status));
     run->reserving = false;
-    leave_stage(run, false);
+    leave_stage(run);
     return STATUS_OK;
 }
 
 static enum status_code fill(struct run *run, struct cache_group *group, struct status *status)
 {
-    if (run->staging.bytes > KEPT_STAGING_BYTES) {
+    if (run->pipeline->staging.bytes > KEPT_STAGING_BYTES) {
         TRY(run->lane->ops->wait(run->lane->stream, status));
-        lease_end(&run->staging);
+        lease_end(&run->pipeline->staging);
     }
     group->fetch.before_fill = finish_reserving;
     group->fetch.context = run;
-    return fetch_fill(run->lane, &group->fetch, &group->admit, &run->staging, status);
+    return fetch_fill(run->lane, &group->fetch, &group->admit, &run->pipeline->staging, status);
+}
+
+/* The groups with few misses go first, all in one launch. */
+static enum status_code fill_all(struct run *run, struct cache_group *first,
+                                 const struct cache_group *end, struct status *status)
+{
+    struct lane *lane = run->lane;
+    struct fill_job *jobs = run->jobs;
+    uint32_t count = 0;
+    for (const struct cache_group *group = first; group < end; group++)
+        if (group->fetched > 0 && fetch_is_direct(lane, group->admit.count))
+            jobs[count++] = (struct fill_job){group->admit, {.count = group->admit.count}};
+    if (count > 0) {
+        TRY(finish_reserving(run, status));
+        lane->ops->cache->fill(lane->stream, jobs, count);
+    }
+    for (struct cache_group *group = first; group < end; group++)
+        if (group->fetched > 0 && !fetch_is_direct(lane, group->admit.count))
+            TRY(fill(run, group, status));
+    return finish_reserving(run, status);
 }
 
 static enum status_code admit(struct run *run, struct cache_group *first,
@@ -370,17 +461,10 @@ static enum status_code admit(struct run *run, struct cache_group *first,
 {
     struct lane *lane = run->lane;
     TRY(enter_stage(run, status));
-    for (struct cache_group *group = first; group < end; group++)
-        if (group->admit.count > 0)
-            reserve(run, group);
-    for (struct cache_group *group = first; group < end; group++)
-        if (group->fetched > 0)
-            TRY(fill(run, group, status));
-    TRY(finish_reserving(run, status));
+    reserve(run, first, end);
+    TRY(fill_all(run, first, end, status));
     TRY(enter_stage(run, status));
-    for (struct cache_group *group = first; group < end; group++)
-        if (group->admit.count > 0)
-            lane->ops->cache->publish(lane->stream, &group->admit);
+    lane->ops->cache->publish(lane->stream, run->jobs, list_admissions(run, first, end));
     return STATUS_OK;
 }
 
@@ -430,7 +514,7 @@ static enum status_code probe_in_steps(struct run *run, struct cache_group *grou
         struct cache_group step = step_of(run, group, first);
         step.probe.host_misses = NULL;
         TRY(enter_stage(run, status));
-        lane->ops->cache->probe(lane->stream, &step.probe);
+        lane->ops->cache->probe(lane->stream, &step.probe, 1);
         part->keys.capacity += step.probe.keys.capacity;
         TRY(collect(run, run->pipeline->line_locks.table_count, status));
         *step.step_misses = misses_of(run, group);
@@ -446,7 +530,7 @@ static enum status_code probe_in_steps(struct run *run, struct cache_group *grou
 static void leave_on_host(struct run *run, struct cache_group *step)
 {
     step->admit.reserved = run->no_lines;
-    run->lane->ops->cache->publish(run->lane->stream, &step->admit);
+    run->lane->ops->cache->publish(run->lane->stream, &step->admit, 1);
 }
 
 /* Once the hand has been round the cache, every line that the batch can have is its own. */
@@ -470,7 +554,7 @@ static enum status_code admit_in_steps(struct run *run, struct cache_group *grou
         else
             leave_on_host(run, &step);
         TRY(collect(run, run->pipeline->line_locks.table_count, status));
-        lease_end(&run->staging);
+        lease_end(&run->pipeline->staging);
         dealt += step.fetched > 0 ? misses : 0;
     }
     count_keys(run, group, run->totals);
@@ -494,6 +578,20 @@ static enum status_code locate_in_steps(struct run *run, struct status *status)
     return STATUS_OK;
 }
 
+static void expand(struct run *run)
+{
+    struct expand_job *jobs = run->jobs;
+    for (const struct cache_group *group = run->groups; group < run->end; group++)
+        jobs[group - run->groups] = (struct expand_job){group->unique.inverse, group->probe.locations,
+                                          group->locations, group->unique.keys.capacity};
+    run->lane->ops->cache->expand(run->lane->stream, jobs, group_total(run));
+}
+
+static bool leaves_stages_queued(const struct run *run)
+{
+    return run->pipeline->gathers_next && !run->yields;
+}
+
 static enum status_code run_stages(struct run *run, struct status *status)
 {
     struct lane *lane = run->lane;
@@ -502,12 +600,9 @@ static enum status_code run_stages(struct run *run, struct status *status)
     find_keys(run);
     TRY((run->step_keys ? locate_in_steps : locate_at_once)(run, status));
     const uint64_t fetched_ns = clock_ns();
-    for (struct cache_group *group = run->groups; group < run->end; group++) {
-        const struct expand_job expand = {group->unique.inverse, group->probe.locations,
-                                          group->locations, group->unique.keys.capacity};
-        lane->ops->cache->expand(lane->stream, &expand);
-    }
-    TRY(collect(run, run->pipeline->line_locks.table_count, status));
+    expand(run);
+    if (!leaves_stages_queued(run))
+        TRY(collect(run, run->pipeline->line_locks.table_count, status));
     for (uint32_t i = 0; i < run->feature_count; i++)
         run->features[i]->host_share =
             (float)run->conflicts / (float)max_u64(run->pipeline->unique, 1);
@@ -526,6 +621,8 @@ static int compare_features(const void *left, const void *right, void *device)
 {
     const struct table *a = (*(struct feature *const *)left)->table;
     const struct table *b = (*(struct feature *const *)right)->table;
+    if (cache_of(a, device) && cache_of(b, device) && a->host.format.stride != b->host.format.stride)
+        return a->host.format.stride < b->host.format.stride ? -1 : 1;
     if (cache_of(a, device) != cache_of(b, device))
         return (uintptr_t)cache_of(a, device) < (uintptr_t)cache_of(b, device) ? -1 : 1;
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
@@ -540,7 +637,8 @@ static bool form_groups(struct run *run)
     qsort_r(features, run->feature_count, sizeof(struct feature *), compare_features, device);
     for (uint32_t i = 1; i < run->feature_count; i++)
         count += cache_of(features[i]->table, device) != cache_of(features[i - 1]->table, device);
-    run->groups = run->end = malloc(count * sizeof *run->groups);
+    run->groups = run->end = malloc(count * (sizeof *run->groups + sizeof(union stage_job)));
+    run->jobs = run->groups ? run->groups + count : NULL;
     for (uint32_t i = 0; run->groups && i < run->feature_count; i++) {
         struct cache *cache = cache_of(features[i]->table, device);
         if (i == 0 || cache != run->end[-1].cache)
@@ -566,9 +664,8 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
     struct run run = {.pipeline = pipeline,
                       .lane = pipeline->lane,
                       .features = features,
-                      .feature_count = count,
-                      .work = {.scratch = pipeline->keep->scratch},
-                      .staging = {.scratch = pipeline->keep->scratch}};
+                      .feature_count = count};
+    pipeline->work.scratch = pipeline->staging.scratch = pipeline->keep->scratch;
     if (count == 0)
         return STATUS_OK;
     pipeline->line_locks.tables = calloc(count, sizeof(struct table *));
@@ -580,9 +677,15 @@ enum status_code pipeline_run(struct pipeline *pipeline, struct feature **featur
         run.step_keys = step_keys_of(&run);
     run.yields = pipeline->prefetch || run.step_keys > 0;
     const enum status_code code = run_stages(&run, status);
-    leave_stage(&run, true);
-    lease_end(&run.staging);
-    lease_end(&run.work);
+    if (!leaves_stages_queued(&run))
+        pipeline_end(pipeline);
     free(run.groups);
     return code;
+}
+
+void pipeline_end(struct pipeline *pipeline)
+{
+    leave_caches(pipeline);
+    lease_end(&pipeline->staging);
+    lease_end(&pipeline->work);
 }

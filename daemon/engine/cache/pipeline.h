@@ -16,14 +16,23 @@ struct pipeline {
     /* A prefetch lets lookups at the caches between its stages, at the cost of more waits. */
     bool prefetch;
     bool alone; /* nobody else can use the cache, so it needs no turn at `probing` */
+    /* Unless it runs in steps, it does not wait for its last stages. The caller queues its gather
+     * behind them, releases and settles the line locks, and then calls pipeline_end(). */
+    bool gathers_next;
 
     struct line_locks line_locks; /* out, even after a failure */
     uint64_t unique;
     uint64_t fetched;
+
+    /* Its own. */
+    struct lease work;
+    struct lease staging;
+    bool entered; /* it holds `probing` */
 };
 
 /* Sorts `features`. */
 enum status_code pipeline_run(struct pipeline *pipeline, struct feature **features, uint32_t count,
                               struct status *status);
+void pipeline_end(struct pipeline *pipeline);
 
 #endif

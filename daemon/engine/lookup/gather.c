@@ -138,7 +138,7 @@ static void launch(struct lane *lane, struct feature **features, uint32_t count,
 static void locate_and_launch(struct lane *lane, struct feature **features, uint32_t count,
                               struct lease *lease)
 {
-    struct pipeline pipeline = {.lane = lane, .keep = lease};
+    struct pipeline pipeline = {.lane = lane, .keep = lease, .gathers_next = true};
     struct status status;
     const uint32_t cached = choose(features, count, probes);
     for (uint32_t i = 0; i < cached; i++)
@@ -150,6 +150,7 @@ static void locate_and_launch(struct lane *lane, struct feature **features, uint
         if (features[i]->counters.bad_bag)
             bounds_judge(features[i]);
     launch(lane, features, choose(features, count, any), &pipeline.line_locks);
+    pipeline_end(&pipeline);
 }
 
 /* A table's streak goes on if any of its features missed. An id without a row misses every time.

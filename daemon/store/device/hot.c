@@ -103,7 +103,7 @@ static enum status_code probe_ids(struct listing *listing, uint64_t *found, stru
         .table_count = 1,
         .keys = {.ids = questions->ids, .tables = questions->tables, .capacity = (uint32_t)count},
         .locations = questions->locations};
-    listing->ops->cache->probe(listing->stream, &job);
+    listing->ops->cache->probe(listing->stream, &job, 1);
     TRY(listing->ops->collect(listing->stream, &(struct kernel_counters){0}, 1, status));
     for (uint64_t i = 0; i < count; i++) {
         const uint64_t location = questions->locations[i];

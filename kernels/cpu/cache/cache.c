@@ -38,7 +38,7 @@ static void linearise(struct stream *stream, const struct key_source *sources, u
     }
 }
 
-static void unique(struct stream *stream, const struct unique_job *job)
+static void unique_one(struct stream *stream, const struct unique_job *job)
 {
     (void)stream;
     const uint64_t seed = clock_ns();
@@ -56,7 +56,7 @@ static void unique(struct stream *stream, const struct unique_job *job)
     *job->unique.count = count;
 }
 
-static void probe(struct stream *stream, const struct probe_job *job)
+static void probe_one(struct stream *stream, const struct probe_job *job)
 {
     uint32_t misses = 0;
     for (uint32_t position = 0; position < keys_count(job->keys); position++) {
@@ -104,7 +104,7 @@ static void reserve_group(struct stream *stream, const struct admit_job *job, ui
     }
 }
 
-static void reserve(struct stream *stream, const struct admit_job *job)
+static void reserve_one(struct stream *stream, const struct admit_job *job)
 {
     if (job->count == 0)
         return;
@@ -115,28 +115,28 @@ static void reserve(struct stream *stream, const struct admit_job *job)
         reserve_group(stream, job, start, leader);
 }
 
-static void fill(struct stream *stream, const struct admit_job *job, struct fill_range range)
+static void fill_one(struct stream *stream, const struct fill_job *job)
 {
     (void)stream;
-    for (uint32_t at = 0; at < range.count; at++)
-        move_row(miss_fill(job, range, at), job->lines.stride);
+    for (uint32_t at = 0; at < job->range.count; at++)
+        move_row(miss_fill(&job->admit, job->range, at), job->admit.lines.stride);
 }
 
-static void publish(struct stream *stream, const struct admit_job *job)
+static void publish_one(struct stream *stream, const struct admit_job *job)
 {
     for (uint32_t miss = 0; miss < job->count; miss++)
         if (miss_publish(job, miss) & LOCATION_HOST)
             counters_of(stream, job->misses[miss].table)->conflicts++;
 }
 
-static void expand(struct stream *stream, const struct expand_job *job)
+static void expand_one(struct stream *stream, const struct expand_job *job)
 {
     (void)stream;
     for (uint32_t position = 0; position < job->count; position++)
         key_expand(job, position);
 }
 
-static void unlock(struct stream *stream, const struct unlock_job *job)
+static void unlock_one(struct stream *stream, const struct unlock_job *job)
 {
     for (uint32_t position = 0; position < keys_count(job->keys); position++)
         if (job->keys.tables[position] != KEY_NONE && key_unlock(job, position))
@@ -166,6 +166,21 @@ static void reindex(struct stream *stream, const struct lines_view *lines, struc
     for (uint32_t line = 0; line < lines->count; line++)
         line_reindex(lines, line, from, to);
 }
+
+#define JOB_BY_JOB(stage, type) \
+    static void stage(struct stream *stream, const struct type *jobs, uint32_t count) \
+    { \
+        for (uint32_t i = 0; i < count; i++) \
+            stage##_one(stream, &jobs[i]); \
+    }
+
+JOB_BY_JOB(unique, unique_job)
+JOB_BY_JOB(probe, probe_job)
+JOB_BY_JOB(reserve, admit_job)
+JOB_BY_JOB(fill, fill_job)
+JOB_BY_JOB(publish, admit_job)
+JOB_BY_JOB(expand, expand_job)
+JOB_BY_JOB(unlock, unlock_job)
 
 const struct cache_ops cpu_cache_ops = {
     .linearise = linearise,

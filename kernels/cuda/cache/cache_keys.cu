@@ -1,6 +1,7 @@
 // The cache stages that work on keys, one thread a key. Bound by random accesses to memory.
 #include "common/base/clock.h"
 #include "kernels/cuda/cache/cache.cuh"
+#include "kernels/cuda/cache/job_batch.cuh"
 #include "kernels/cuda/runtime/counters.cuh"
 #include "kernels/cuda/runtime/overlap.cuh"
 #include "kernels/keys.h"
@@ -8,7 +9,7 @@
 namespace
 {
 
-constexpr unsigned threads = 256;
+constexpr unsigned threads = usual_threads;
 constexpr uint32_t sources_a_launch = 56;
 constexpr uint32_t follows = 0x80000000U; // In `inverse`: the rest is an equal key's position.
 
@@ -39,21 +40,36 @@ __global__ void linearise_kernel(const __grid_constant__ source_batch batch, key
         atomicMax(&counter_sets[source.counters].bad_bag, ~at);
 }
 
-__global__ void unique_kernel(const __grid_constant__ unique_job job, uint64_t seed)
+__global__ void clear_sets_kernel(const __grid_constant__ job_batch<unique_job> batch)
 {
-    const uint32_t position = thread_number();
+    const auto place = batch.find(blockIdx.x);
+    const uint64_t words = unique_scratch_words(place.job.keys.capacity);
+    if (place.thread() == 0)
+        *place.job.unique.count = 0;
+    for (uint64_t at = place.thread(); at < words; at += place.share * threads)
+        place.job.scratch[at] = 0;
+}
+
+__global__ void unique_kernel(const __grid_constant__ job_batch<unique_job> batch, uint64_t seed)
+{
+    const auto place = batch.find(blockIdx.x);
+    const unique_job &job = place.job;
+    const uint32_t position = place.thread();
     const bool real = position < job.keys.capacity && job.keys.tables[position] != KEY_NONE;
     const uint32_t first = real ? key_representative(&job, position, seed) : ~position;
-    const uint32_t place = block_append(job.unique.count, first == position);
+    const uint32_t listed = block_append(job.unique.count, first == position);
     if (first == position)
-        key_put_unique(&job, position, place);
+        key_put_unique(&job, position, listed);
     else if (position < job.keys.capacity)
         job.inverse[position] = real ? follows | first : 0;
 }
 
-__global__ void inverse_kernel(uint32_t *inverse, uint32_t count)
+__global__ void inverse_kernel(const __grid_constant__ job_batch<unique_job> batch)
 {
-    const uint32_t position = thread_number();
+    const auto place = batch.find(blockIdx.x);
+    uint32_t *inverse = place.job.inverse;
+    const uint32_t count = place.job.keys.capacity;
+    const uint32_t position = place.thread();
     if (position < count && inverse[position] & follows)
         inverse[position] = SPAN(inverse, inverse[position] & ~follows, count);
 }
@@ -63,37 +79,47 @@ __device__ uint32_t table_at(keys all, uint32_t position)
     return position < keys_count(all) ? SPAN(all.tables, position, all.capacity) : KEY_NONE;
 }
 
-__global__ void probe_kernel(const __grid_constant__ probe_job job, kernel_counters *counter_sets)
+__global__ void clear_miss_counts_kernel(const __grid_constant__ job_batch<probe_job> batch)
 {
-    if (blockIdx.x * threads >= keys_count(job.keys))
+    if (threadIdx.x == 0)
+        *batch.find(blockIdx.x).job.miss_count = 0;
+}
+
+__global__ void probe_kernel(const __grid_constant__ job_batch<probe_job> batch,
+                             kernel_counters *counter_sets)
+{
+    const auto place = batch.find(blockIdx.x);
+    const probe_job &job = place.job;
+    if (place.at * threads >= keys_count(job.keys))
         return;
-    const uint32_t position = thread_number();
+    const uint32_t position = place.thread();
     const uint32_t table = table_at(job.keys, position);
-    const uint32_t likely = table_at(job.keys, blockIdx.x * threads);
+    const uint32_t likely = table_at(job.keys, place.at * threads);
     const probe_outcome outcome = table != KEY_NONE ? key_probe(&job, position) : probe_outcome{};
     count_by_block(counter_sets, table, likely, &kernel_counters::found, outcome.found);
     count_by_block(counter_sets, table, likely, &kernel_counters::misses, outcome.missed);
     count_by_block(counter_sets, table, likely, &kernel_counters::locked, outcome.locked);
     if (!job.misses)
         return;
-    const uint32_t place = block_append(job.miss_count, outcome.missed);
+    const uint32_t listed = block_append(job.miss_count, outcome.missed);
     if (outcome.missed)
-        key_put_miss(&job, position, place);
+        key_put_miss(&job, position, listed);
 }
 
-__global__ void expand_kernel(const __grid_constant__ expand_job job)
+__global__ void expand_kernel(const __grid_constant__ job_batch<expand_job> batch)
 {
-    if (thread_number() < job.count)
-        key_expand(&job, thread_number());
+    const auto place = batch.find(blockIdx.x);
+    if (place.thread() < place.job.count)
+        key_expand(&place.job, place.thread());
 }
 
 // Only hints, since the kernel before this one may not have ended.
-__device__ void prefetch_locks(const unlock_job &job)
+__device__ void prefetch_locks(const unlock_job &job, uint32_t first, uint32_t step)
 {
     const uint32_t count =
         job.keys.count ? min(__ldcg(job.keys.count), job.keys.capacity) : job.keys.capacity;
 #pragma unroll 4
-    for (uint32_t at = thread_number(); at < count; at += gridDim.x * threads) {
+    for (uint32_t at = first; at < count; at += step) {
         const uint64_t line = __ldcg(&job.locations[at]) & LOCATION_NUMBER;
         prefetch_line(&job.keys.tables[at]);
         if (line < job.lines.count)
@@ -101,13 +127,16 @@ __device__ void prefetch_locks(const unlock_job &job)
     }
 }
 
-// One wave of blocks, which fetch the lock counts while the gather before them ends.
-__global__ void unlock_kernel(const __grid_constant__ unlock_job job, kernel_counters *counter_sets)
+// At most a wave of blocks a job, which fetch the lock counts while the gather before them ends.
+__global__ void unlock_kernel(const __grid_constant__ job_batch<unlock_job> batch,
+                              kernel_counters *counter_sets)
 {
-    prefetch_locks(job);
+    const auto place = batch.find(blockIdx.x);
+    const unlock_job &job = place.job;
+    const uint32_t step = place.share * threads;
+    prefetch_locks(job, place.thread(), step);
     await_earlier_kernels();
-    for (uint32_t first = blockIdx.x * threads; first < keys_count(job.keys);
-         first += gridDim.x * threads) {
+    for (uint32_t first = place.at * threads; first < keys_count(job.keys); first += step) {
         const uint32_t table = table_at(job.keys, first + threadIdx.x);
         const uint32_t likely = table_at(job.keys, first);
         const bool freed = table != KEY_NONE && key_unlock(&job, first + threadIdx.x);
@@ -134,34 +163,41 @@ void cuda_linearise(stream *opaque, const key_source *sources, uint32_t count, k
     }
 }
 
-void cuda_unique(stream *opaque, const unique_job *job)
+void cuda_unique(stream *opaque, const unique_job *jobs, uint32_t count)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    const uint32_t count = job->keys.capacity;
-    cuda_clear(opaque, job->scratch, unique_scratch_words(count) * sizeof *job->scratch);
-    cuda_clear(opaque, job->unique.count, sizeof *job->unique.count);
-    cuda_launch(on, kernel_of<unique_kernel>(), shape_for(count), *job, clock_ns());
-    cuda_launch(on, kernel_of<inverse_kernel>(), shape_for(count), job->inverse, count);
+    const auto keys_of = [](const unique_job &job) { return job.keys.capacity; };
+    launch_jobs<clear_sets_kernel>(on, jobs, count,
+                                   [](const unique_job &job) { return job.keys.capacity / 4 + 1; });
+    launch_jobs<unique_kernel>(on, jobs, count, keys_of, clock_ns());
+    launch_jobs<inverse_kernel>(on, jobs, count, keys_of);
 }
 
-void cuda_probe(stream *opaque, const probe_job *job)
+void cuda_probe(stream *opaque, const probe_job *jobs, uint32_t count)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    if (job->miss_count)
-        cuda_clear(opaque, job->miss_count, sizeof *job->miss_count);
-    cuda_launch(on, kernel_of<probe_kernel>(), shape_for(job->keys.capacity), *job,
-                expected_counter_sets(on));
+    launch_jobs<clear_miss_counts_kernel>(
+        on, jobs, count, [](const probe_job &job) { return job.miss_count ? 1 : 0; });
+    launch_jobs<probe_kernel>(
+        on, jobs, count, [](const probe_job &job) { return job.keys.capacity; },
+        expected_counter_sets(on));
 }
 
-void cuda_expand(stream *on, const expand_job *job)
+void cuda_expand(stream *on, const expand_job *jobs, uint32_t count)
 {
-    cuda_launch(cuda_stream_of(on), kernel_of<expand_kernel>(), shape_for(job->count), *job);
+    launch_jobs<expand_kernel>(cuda_stream_of(on), jobs, count,
+                               [](const expand_job &job) { return job.count; });
 }
 
-void cuda_unlock(stream *opaque, const unlock_job *job)
+void cuda_unlock(stream *opaque, const unlock_job *jobs, uint32_t count)
 {
     cuda_stream *on = cuda_stream_of(opaque);
     const uint64_t wave = on->backend->multiprocessors * 2048;
-    cuda_launch_overlapped<unlock_kernel>(on, shape_for(min_u64(job->keys.capacity, wave)), *job,
-                                          expected_counter_sets(on));
+    for_each_batch(
+        jobs, count,
+        [&](const unlock_job &job) { return divide_up(min_u64(job.keys.capacity, wave), threads); },
+        [&](const job_batch<unlock_job> &batch, uint32_t blocks) {
+            cuda_launch_overlapped<unlock_kernel>(on, {blocks, threads}, batch,
+                                                  expected_counter_sets(on));
+        });
 }

@@ -1,5 +1,6 @@
 // The cache stages that work on lines.
 #include "kernels/cuda/cache/cache.cuh"
+#include "kernels/cuda/cache/job_batch.cuh"
 #include "kernels/cuda/lookup/move_rows.cuh"
 
 namespace
@@ -19,6 +20,9 @@ __device__ reservation reserve_in_group(const admit_job &job, uint32_t start, ui
     const uint32_t miss = way < group.ways ? group_miss(&job.lines, start, group, way) : UINT32_MAX;
     if (__any_sync(all_lanes, miss < leader))
         return {};
+    if (miss < job.count)
+        job.reserved[miss] = LINE_NONE;
+    __syncwarp(); // Another lane may give this miss a line.
     const bool wants = miss_has_row(&job, miss);
     const unsigned wanting = __ballot_sync(all_lanes, wants);
     if (!wanting)
@@ -42,20 +46,30 @@ __device__ reservation reserve_in_group(const admit_job &job, uint32_t start, ui
 }
 
 // Bound by the latency of its few dependent loads.
-__global__ void reserve_kernel(const __grid_constant__ admit_job job, uint32_t start,
-                               uint32_t leaders, kernel_counters *counter_sets)
+__global__ void reserve_kernel(const __grid_constant__ job_batch<admit_job> batch,
+                               kernel_counters *counter_sets)
 {
-    const uint32_t leader = thread_number() / warp_lanes;
-    const uint32_t likely = SPAN(job.misses, blockIdx.x * blockDim.x / warp_lanes, job.count).table;
+    const auto place = batch.find(blockIdx.x);
+    const admit_job &job = place.job;
+    // Misses beyond the hand's first lap reach no group.
+    for (uint64_t miss = uint64_t{job.lines.count} + place.thread(); miss < job.count;
+         miss += place.share * blockDim.x)
+        job.reserved[miss] = LINE_NONE;
+    const uint32_t start = job.lines.hand % job.lines.count;
+    const uint32_t leader = place.thread() / warp_lanes;
+    const uint32_t likely = SPAN(job.misses, place.at * blockDim.x / warp_lanes, job.count).table;
     const reservation mine =
-        leader < leaders ? reserve_in_group(job, start, leader) : reservation{};
+        leader < group_leaders(&job) ? reserve_in_group(job, start, leader) : reservation{};
     count_by_block(counter_sets, mine.table, likely, &kernel_counters::evictions, mine.evicted);
     count_by_block(counter_sets, mine.table, likely, &kernel_counters::locked, mine.made);
 }
 
-__global__ void publish_kernel(const __grid_constant__ admit_job job, kernel_counters *counter_sets)
+__global__ void publish_kernel(const __grid_constant__ job_batch<admit_job> batch,
+                               kernel_counters *counter_sets)
 {
-    const uint32_t miss = thread_number();
+    const auto place = batch.find(blockIdx.x);
+    const admit_job &job = place.job;
+    const uint32_t miss = place.thread();
     const bool conflict = miss < job.count && miss_publish(&job, miss) & LOCATION_HOST;
     count_by_lanes(counter_sets, conflict ? job.misses[miss].table : 0, &kernel_counters::conflicts,
                    conflict);
@@ -76,13 +90,14 @@ __global__ void reindex_kernel(const __grid_constant__ lines_view lines, index_v
         line_reindex(&lines, thread_number(), from, to);
 }
 
+// The jobs' shares are rows.
 struct find_fill {
-    admit_job job;
-    fill_range range;
+    job_batch<fill_job> batch;
 
     __device__ row_move operator()(uint64_t at) const
     {
-        return miss_fill(&job, range, at);
+        const auto place = batch.find(at);
+        return miss_fill(&place.job.admit, place.job.range, place.at);
     }
 };
 
@@ -95,29 +110,36 @@ struct find_patch {
     }
 };
 
-void reserve(stream *opaque, const admit_job *job)
+void reserve(stream *opaque, const admit_job *jobs, uint32_t count)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    if (job->count == 0)
-        return;
-    static_assert(LINE_NONE == UINT32_MAX);
-    cuda_check(on, cudaMemsetAsync(job->reserved, 0xff, job->count * sizeof(uint32_t), on->handle));
-    const uint32_t leaders = group_leaders(job);
-    cuda_launch(on, kernel_of<reserve_kernel>(), shape_for(uint64_t{leaders} * warp_lanes), *job,
-                uint32_t(job->lines.hand % job->lines.count), leaders, expected_counter_sets(on));
+    launch_jobs<reserve_kernel>(
+        on, jobs, count,
+        [](const admit_job &job) { return uint64_t{group_leaders(&job)} * warp_lanes; },
+        expected_counter_sets(on));
 }
 
-void fill(stream *on, const admit_job *job, fill_range range)
+// Neighbours whose rows are equally wide share a launch.
+void fill(stream *on, const fill_job *jobs, uint32_t count)
 {
-    move_rows(cuda_stream_of(on), find_fill{*job, range}, range.count, job->lines.stride,
-              address_bits(range.staged));
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        const uint32_t stride = jobs[first].admit.lines.stride;
+        uint64_t alignment_bits = 0;
+        for (; end < count && jobs[end].admit.lines.stride == stride; end++)
+            alignment_bits |= address_bits(jobs[end].range.staged);
+        for_each_batch(
+            jobs + first, end - first, [](const fill_job &job) { return job.range.count; },
+            [&](const job_batch<fill_job> &batch, uint32_t rows) {
+                move_rows(cuda_stream_of(on), find_fill{batch}, rows, stride, alignment_bits);
+            });
+    }
 }
 
-void publish(stream *opaque, const admit_job *job)
+void publish(stream *opaque, const admit_job *jobs, uint32_t count)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    cuda_launch(on, kernel_of<publish_kernel>(), shape_for(job->count), *job,
-                expected_counter_sets(on));
+    launch_jobs<publish_kernel>(
+        on, jobs, count, [](const admit_job &job) { return job.count; }, expected_counter_sets(on));
 }
 
 void patch(stream *on, const patch_job *job)

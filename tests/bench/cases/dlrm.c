@@ -278,3 +278,62 @@ BENCH_CASE(prefetch, .name = "dlrm/prefetch", .summary = "the same, prefetched o
     bench_at_least(bench, "throughput over plain lookups'", plain / step, 1, "x");
     return STATUS_OK;
 }
+
+/* Each large table has at most 5,000,000 rows, and a cache of its own for a tenth of them. */
+static enum status_code load_with_own_caches(struct bench *bench)
+{
+    dlrm_shape_init(&model.shape, 1);
+    TRY(bench_engine_open(bench, UINT64_C(4) << 30, &model.engine));
+    for (int i = 0; i < DLRM_TABLES; i++) {
+        struct bench_table *table = &model.shape.tables[i];
+        table->rows = min_u64(table->rows, bench->small ? 2000 : 5000000);
+        table->cache_rows = table->rows >= 1000 ? table->rows / 10 : 0;
+        TRY(bench_table_load(bench, &model.engine, table));
+    }
+    struct batch *batch = &model.batches[1];
+    *batch = dlrm_shape_batch(&model.shape, bench->small ? 16 : 4096);
+    batch->engine = &model.engine;
+    TRY(batch_open(bench, batch));
+    for (int i = 0; i < (bench->small ? 2 : 100); i++) {
+        TRY(batch_refresh(bench, batch));
+        TRY(batch_lookup(bench, batch));
+    }
+    return STATUS_OK;
+}
+
+static enum status_code time_batches_of(struct bench *bench, uint32_t samples)
+{
+    struct batch *batch = &model.batches[0];
+    struct engine_stats before;
+    struct engine_stats after;
+    double fresh;
+    double repeated;
+    *batch = dlrm_shape_batch(&model.shape, samples);
+    batch->engine = &model.engine;
+    batch->serial = (uint64_t)samples << 32;
+    TRY(batch_open(bench, batch));
+    bench_figure(bench, "samples", samples, "");
+    TRY(bench_engine_stats(bench, &model.engine, &before));
+    const struct stage_times stages_before = inspect_stage_times(model.engine.engine);
+    TRY(time_lookups(bench, &fresh));
+    TRY(bench_engine_stats(bench, &model.engine, &after));
+    const struct stage_times stages_after = inspect_stage_times(model.engine.engine);
+    const struct bench_call again = {.run = batch_lookup, .context = batch, .wall_clock = true};
+    TRY(bench_time(bench, BENCH_FLOOR, "the same batch again", &again, &repeated));
+    const double batches =
+        bench_engine_counted(&before, &after, COUNTER_IDS) / (double)batch->id_count;
+    bench_figure(bench, "rows fetched a batch",
+                 round(bench_engine_counted(&before, &after, COUNTER_FETCHED) / batches), "");
+    bench_engine_stages(bench, &stages_before, &stages_after, batches);
+    bench_figure(bench, "what the misses add", fresh - repeated, "us");
+    return STATUS_OK;
+}
+
+BENCH_CASE(small_batches, .name = "dlrm/small-batches",
+           .summary = "batches of 1, 64 and 512; each table has a cache of a tenth of it",
+           .setup = load_with_own_caches, .gpu_sized = true, .host_gib = 16, .gpu_gib = 8)
+{
+    TRY(time_batches_of(bench, 1));
+    TRY(time_batches_of(bench, bench->small ? 4 : 64));
+    return time_batches_of(bench, bench->small ? 8 : 512);
+}

@@ -45,11 +45,11 @@ static void gather(struct stream *stream, const struct gather_feature *features,
     real->gather(stream, features, count);
 }
 
-static void probe(struct stream *stream, const struct probe_job *job)
+static void probe(struct stream *stream, const struct probe_job *jobs, uint32_t count)
 {
     if (!stops_at_gather)
         pass();
-    real->cache->probe(stream, job);
+    real->cache->probe(stream, jobs, count);
 }
 
 static void release(void)

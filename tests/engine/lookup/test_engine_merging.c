@@ -1,4 +1,5 @@
 /* Many clients at once: their lookups share a launch, take turns, and are refused past a bound. */
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -86,6 +87,41 @@ START_TEST(a_row_that_many_miss_is_fetched_once)
     ck_assert_uint_eq(fixture_count("items", COUNTER_FETCHED), CLIENTS - 1 + 40);
     for (int i = 0; i < CLIENTS; i++)
         model_await(requests[i]);
+}
+END_TEST
+
+/* More caches than one launch takes, of two widths, some too small for their misses. */
+START_TEST(the_caches_of_a_lookup_go_through_each_stage_together)
+{
+    enum { TABLES = 40, IDS = 300 };
+    static char names[TABLES][8];
+    struct feature_args features[TABLES];
+    const struct model *models[TABLES];
+    watch_open(fixture_config());
+    for (uint32_t i = 0; i < TABLES; i++) {
+        snprintf(names[i], sizeof names[i], "t%u", i);
+        models[i] = model_filled((struct model){names[i], 2 * IDS, i % 4 ? 4 : 7, i % 3 == 0,
+                                                .options = model_placed(i % 5 ? 2 * IDS : 16)});
+    }
+    for (uint64_t round = 0; round < 2; round++) {
+        for (uint32_t i = 0; i < TABLES; i++)
+            features[i] = (struct feature_args){
+                .table.name = names[i], .ids = model_ids(models[i], 100 * round, IDS - i)};
+        watch_calls(WATCH_PROBE);
+        watch_calls(WATCH_FILL);
+        watch_calls(WATCH_WAIT);
+        model_lookup((struct lookup_args){.features = features, .feature_count = TABLES});
+        ck_assert_uint_eq(watch_calls(WATCH_PROBE), 1);
+        ck_assert_uint_eq(watch_calls(WATCH_FILL), 1);
+        ck_assert_uint_eq(watch_calls(WATCH_WAIT), 3); /* the first gather, the probe, the second */
+    }
+    for (uint32_t i = 0; i < TABLES; i++) {
+        ck_assert_uint_eq(fixture_count(names[i], COUNTER_LOCKED), 0);
+        if (i % 5)
+            ck_assert_uint_eq(fixture_count(names[i], COUNTER_FETCHED), IDS - i + 100);
+        else
+            ck_assert_uint_gt(fixture_count(names[i], COUNTER_CONFLICTS), 0);
+    }
 }
 END_TEST
 
@@ -225,6 +261,7 @@ SUITE(engine_merging)
     watch_add_fixture(tests);
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_test(tests, waiting_lookups_share_one_launch_whatever_they_ask);
+    tcase_add_test(tests, the_caches_of_a_lookup_go_through_each_stage_together);
     tcase_add_test(tests, a_row_that_many_miss_is_fetched_once);
     tcase_add_loop_test(tests, a_fault_fails_only_its_own_request, 0, 2);
     tcase_add_test(tests, a_client_that_floods_takes_only_its_turn);

@@ -64,17 +64,18 @@ static void gather(struct stream *stream, const struct gather_feature *features,
     real->gather(stream, features, count);
 }
 
-static void probe(struct stream *stream, const struct probe_job *job)
+static void probe(struct stream *stream, const struct probe_job *jobs, uint32_t count)
 {
     pass(WATCH_PROBE);
-    work += job->keys.capacity;
-    real->cache->probe(stream, job);
+    for (uint32_t i = 0; i < count; i++)
+        work += jobs[i].keys.capacity;
+    real->cache->probe(stream, jobs, count);
 }
 
-static void fill(struct stream *stream, const struct admit_job *job, struct fill_range range)
+static void fill(struct stream *stream, const struct fill_job *jobs, uint32_t count)
 {
     pass(WATCH_FILL);
-    real->cache->fill(stream, job, range);
+    real->cache->fill(stream, jobs, count);
 }
 
 static void patch(struct stream *stream, const struct patch_job *job)

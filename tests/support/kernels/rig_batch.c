@@ -68,7 +68,7 @@ void rig_probe(struct rig *rig, struct rig_batch *batch, bool lock)
                                   .host_misses = image_device(batch->host_misses),
                                   .miss_count = image_device(batch->miss_scratch)};
     image_upload();
-    device_ops()->cache->probe(device_stream(), &job);
+    device_ops()->cache->probe(device_stream(), &job, 1);
     rig_collect(rig);
     batch->miss_count = RIG_TOTAL(rig, misses);
     REQUIRE(batch->miss_count <= batch->count, "%u of %u missed", batch->miss_count, batch->count);
@@ -94,7 +94,7 @@ static struct admit_job begin_admit(const struct rig *rig, const struct rig_batc
 void rig_reserve(struct rig *rig, struct rig_batch *batch)
 {
     const struct admit_job job = begin_admit(rig, batch);
-    device_ops()->cache->reserve(device_stream(), &job);
+    device_ops()->cache->reserve(device_stream(), &job, 1);
     rig_collect(rig);
     rig->lines.hand += batch->miss_count;
 }
@@ -103,14 +103,14 @@ void rig_fill(struct rig *rig, struct rig_batch *batch, struct fill_range range)
 {
     const struct admit_job job = begin_admit(rig, batch);
     range.staged = image_device(range.staged);
-    device_ops()->cache->fill(device_stream(), &job, range);
+    device_ops()->cache->fill(device_stream(), &(struct fill_job){job, range}, 1);
     rig_collect(rig);
 }
 
 void rig_publish(struct rig *rig, struct rig_batch *batch)
 {
     const struct admit_job job = begin_admit(rig, batch);
-    device_ops()->cache->publish(device_stream(), &job);
+    device_ops()->cache->publish(device_stream(), &job, 1);
     rig_collect(rig);
 }
 
@@ -119,7 +119,7 @@ void rig_unlock(struct rig *rig, struct rig_batch *batch)
     const struct unlock_job job = {rig_device_lines(rig), rig_device_keys(batch->keys),
                                    image_device(batch->locations)};
     image_upload();
-    device_ops()->cache->unlock(device_stream(), &job);
+    device_ops()->cache->unlock(device_stream(), &job, 1);
     rig_collect(rig);
 }
 
@@ -130,9 +130,9 @@ void rig_admit(struct rig *rig, struct rig_batch *batch)
     rig_probe(rig, batch, true);
     memcpy(probed, rig->counter_sets, sizeof probed);
     const struct admit_job job = begin_admit(rig, batch);
-    device_ops()->cache->reserve(device_stream(), &job);
-    device_ops()->cache->fill(device_stream(), &job, (struct fill_range){.count = job.count});
-    device_ops()->cache->publish(device_stream(), &job);
+    device_ops()->cache->reserve(device_stream(), &job, 1);
+    device_ops()->cache->fill(device_stream(), &(struct fill_job){job, {.count = job.count}}, 1);
+    device_ops()->cache->publish(device_stream(), &job, 1);
     rig_collect(rig);
     rig->lines.hand += batch->miss_count;
     for (int i = 0; i < RIG_TABLES; i++) {

@@ -149,40 +149,20 @@ static void linearise(struct stream *stream, const struct key_source *sources, u
     DEFER(stream, WORK_LINEARISE, sources, count * sizeof *sources, .linearise = {keys, locations});
 }
 
-static void unique(struct stream *stream, const struct unique_job *job)
-{
-    DEFER(stream, WORK_UNIQUE, .unique = *job);
-}
+#define DEFER_JOBS(stage, type, kind, member) \
+    static void stage(struct stream *stream, const struct type *jobs, uint32_t count) \
+    { \
+        for (uint32_t i = count; i-- > 0;) /* Nothing may rely on their order. */ \
+            DEFER(stream, kind, .member = jobs[i]); \
+    }
 
-static void probe(struct stream *stream, const struct probe_job *job)
-{
-    DEFER(stream, WORK_PROBE, .probe = *job);
-}
-
-static void reserve(struct stream *stream, const struct admit_job *job)
-{
-    DEFER(stream, WORK_RESERVE, .admit.job = *job);
-}
-
-static void fill(struct stream *stream, const struct admit_job *job, struct fill_range range)
-{
-    DEFER(stream, WORK_FILL, .admit = {*job, range});
-}
-
-static void publish(struct stream *stream, const struct admit_job *job)
-{
-    DEFER(stream, WORK_PUBLISH, .admit.job = *job);
-}
-
-static void expand(struct stream *stream, const struct expand_job *job)
-{
-    DEFER(stream, WORK_EXPAND, .expand = *job);
-}
-
-static void unlock(struct stream *stream, const struct unlock_job *job)
-{
-    DEFER(stream, WORK_UNLOCK, .unlock = *job);
-}
+DEFER_JOBS(unique, unique_job, WORK_UNIQUE, unique)
+DEFER_JOBS(probe, probe_job, WORK_PROBE, probe)
+DEFER_JOBS(reserve, admit_job, WORK_RESERVE, admit)
+DEFER_JOBS(fill, fill_job, WORK_FILL, fill)
+DEFER_JOBS(publish, admit_job, WORK_PUBLISH, admit)
+DEFER_JOBS(expand, expand_job, WORK_EXPAND, expand)
+DEFER_JOBS(unlock, unlock_job, WORK_UNLOCK, unlock)
 
 static void patch(struct stream *stream, const struct patch_job *job)
 {

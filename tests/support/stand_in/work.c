@@ -221,32 +221,32 @@ void work_run(const struct stand_in *device, struct stream *stream, const struct
         break;
     case WORK_UNIQUE:
         check_unique(device, &work->unique);
-        cpu->cache->unique(stream, &work->unique);
+        cpu->cache->unique(stream, &work->unique, 1);
         break;
     case WORK_PROBE:
         check_probe(device, &work->probe);
-        cpu->cache->probe(stream, &work->probe);
+        cpu->cache->probe(stream, &work->probe, 1);
         break;
     case WORK_RESERVE:
-        check_admit(device, &work->admit.job);
-        cpu->cache->reserve(stream, &work->admit.job);
+        check_admit(device, &work->admit);
+        cpu->cache->reserve(stream, &work->admit, 1);
         break;
     case WORK_FILL:
-        check_admit(device, &work->admit.job);
-        NEED_ROWS(work->admit.range.staged, work->admit.range.count, work->admit.job.lines.stride);
-        cpu->cache->fill(stream, &work->admit.job, work->admit.range);
+        check_admit(device, &work->fill.admit);
+        NEED_ROWS(work->fill.range.staged, work->fill.range.count, work->fill.admit.lines.stride);
+        cpu->cache->fill(stream, &work->fill, 1);
         break;
     case WORK_PUBLISH:
-        check_admit(device, &work->admit.job);
-        cpu->cache->publish(stream, &work->admit.job);
+        check_admit(device, &work->admit);
+        cpu->cache->publish(stream, &work->admit, 1);
         break;
     case WORK_EXPAND:
         check_expand(device, &work->expand);
-        cpu->cache->expand(stream, &work->expand);
+        cpu->cache->expand(stream, &work->expand, 1);
         break;
     case WORK_UNLOCK:
         check_unlock(device, &work->unlock);
-        cpu->cache->unlock(stream, &work->unlock);
+        cpu->cache->unlock(stream, &work->unlock, 1);
         break;
     case WORK_PATCH:
         check_patch(device, &work->patch);

@@ -48,10 +48,8 @@ struct work {
         } linearise;
         struct unique_job unique;
         struct probe_job probe;
-        struct {
-            struct admit_job job;
-            struct fill_range range;
-        } admit;
+        struct admit_job admit;
+        struct fill_job fill;
         struct expand_job expand;
         struct unlock_job unlock;
         struct patch_job patch;
