@@ -46,11 +46,24 @@ static void raise_descriptor_limit(void)
     }
 }
 
+static void log_devices(const struct backend *first)
+{
+    unsigned position = 0;
+    for (const struct backend *backend = first; first->next && backend;
+         backend = backend->next, position++)
+        if (backend->is_gpu)
+            log_write(LOG_LEVEL_INFO, "device %u is GPU %u, %s", position, backend->ordinal,
+                      backend->device);
+        else
+            log_write(LOG_LEVEL_INFO, "device %u is a stand-in, with its own copies in host memory",
+                      position);
+}
+
 static void log_sharing(const struct backend *backend)
 {
     if (backend->under_mps)
         log_write(LOG_LEVEL_INFO, "the GPU is shared under MPS");
-    else if (!backend->shares_host_memory)
+    else if (backend->is_gpu)
         log_write(LOG_LEVEL_INFO,
                   "the GPU is shared by time-slicing, not under MPS: while another process keeps "
                   "it busy, a request that needs it waits milliseconds for its turn");
@@ -86,8 +99,10 @@ static enum status_code start(const struct options *options, struct parts *parts
     parts->workers = workers_open((unsigned)options->threads);
     if (!parts->workers)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot start the worker threads");
-    TRY(backend_open(options->backend, parts->workers, &parts->backend, status));
+    TRY(backend_open_devices(options->backend, &options->devices, parts->workers, &parts->backend,
+                             status));
     log_write(LOG_LEVEL_INFO, "%s", status->message);
+    log_devices(parts->backend);
     log_sharing(parts->backend);
     const char *state_directory;
     TRY(state_directory_choose(&options->state, &parts->listener.address, parts->default_state,
@@ -140,8 +155,7 @@ static void stop(struct parts *parts)
     if (parts->server)
         server_close(parts->server);
     reload_clear(&parts->reload);
-    if (parts->backend)
-        parts->backend->ops->close(parts->backend);
+    backend_close_devices(parts->backend);
     if (parts->workers)
         workers_close(parts->workers);
     listener_release(&parts->listener);

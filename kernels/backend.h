@@ -104,6 +104,11 @@ struct backend {
     bool shares_host_memory;
     bool under_mps;          /* its kernels run beside those of other processes, and not in turns */
     struct workers *workers; /* borrowed */
+    uint32_t ordinal;        /* among the GPUs that the process sees */
+    uint8_t uuid[16];        /* a GPU's, which is the same in every process */
+    /* The next of the devices that were opened together. Each reaches what any of them has pinned,
+     * but only its own device memory. */
+    struct backend *next;
 };
 
 enum backend_choice {
@@ -119,6 +124,23 @@ extern const char *const backend_choice_names[];
  * On success the status's message says which backend was chosen and why. */
 enum status_code backend_open(enum backend_choice choice, struct workers *workers,
                               struct backend **backend, struct status *status);
+
+#define DEVICE_LIMIT 16
+
+/* Zero is the first GPU, or the CPU. */
+struct device_list {
+    bool all;
+    uint32_t count;
+    uint32_t ordinals[DEVICE_LIMIT];
+};
+
+/* The same for several devices, linked by `next`. A GPU that the list names must exist, unless the
+ * choice is BACKEND_CPU: then each of several entries is a stand-in, with memory of its own. */
+enum status_code backend_open_devices(enum backend_choice choice, const struct device_list *list,
+                                      struct workers *workers, struct backend **first,
+                                      struct status *status);
+/* Takes NULL too. */
+void backend_close_devices(struct backend *first);
 
 #ifdef __cplusplus
 }

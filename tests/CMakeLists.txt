@@ -32,7 +32,7 @@ endforeach()
 
 add_executable(hotrowd-faulty ../daemon/main.c support/faulty/faulty.c)
 target_link_libraries(hotrowd-faulty PRIVATE hotrow_service)
-target_link_options(hotrowd-faulty PRIVATE LINKER:--wrap=backend_open)
+target_link_options(hotrowd-faulty PRIVATE LINKER:--wrap=backend_open_devices)
 
 if(HOTROW_SANITIZE MATCHES "thread")
   set(size --small)

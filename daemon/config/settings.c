@@ -5,6 +5,7 @@
 #include <uv.h>
 
 #include "common/base/address.h"
+#include "common/base/number.h"
 #include "daemon/config/load_keys.h"
 #include "daemon/store/store.h"
 #include "protocol/scanner.h"
@@ -17,7 +18,7 @@ enum {
     MOST_TIMEOUT_MS = INT32_MAX,
 };
 
-static setting_reader read_metrics, read_set_aside, read_table_flag;
+static setting_reader read_devices, read_metrics, read_set_aside, read_table_flag;
 
 #define OPTION(field) offsetof(struct options, field)
 #define LOAD(field) offsetof(struct load_args, field)
@@ -37,8 +38,11 @@ const struct setting daemon_settings[] = {
      .help = "the socket's group, which the daemon's user must be in (default: its own)"},
     {"backend", "NAME", setting_choice, OPTION(backend), .choices = backend_choice_names,
      .help = "auto (default: cuda if there is a GPU), cuda or cpu"},
+    {"devices", "LIST", read_devices, OPTION(devices),
+     .help = "the GPUs to serve, such as 0,1, or all (default: the first)"},
     {"gpu-memory", "SIZE", setting_size, OPTION(gpu_memory),
-     .help = "the most GPU memory to use, such as 8G or 512MiB (default: half of what is free)"},
+     .help = "the most memory to use on each GPU, such as 8G or 512MiB (default: half of what is "
+             "free)"},
     {"route", "NAME", setting_choice, OPTION(route), .choices = route_names,
      .help = "where a lookup into host memory runs: auto (default: where it is measured to be "
              "faster), gpu or cpu"},
@@ -218,6 +222,28 @@ static enum status_code read_table_flag(const struct setting_value *value, struc
         return status_fail(status, STATUS_BAD_REQUEST, " names \"%s\" twice", name);
     table->load.file.path = equals + 1;
     table->line = 0;
+    return STATUS_OK;
+}
+
+static enum status_code read_devices(const struct setting_value *value, struct status *status)
+{
+    struct device_list *list = value->field;
+    *list = (struct device_list){.all = strcmp(value->text, "all") == 0};
+    for (const char *next = value->text; !list->all; next++) {
+        int64_t ordinal;
+        next += strspn(next, " ");
+        const size_t digits = strspn(next, "0123456789");
+        const char *end = next + digits + strspn(next + digits, " ");
+        if (digits == 0 || (*end != ',' && *end != '\0') ||
+            number_integer(next, digits, &ordinal) || (uint64_t)ordinal > INT32_MAX)
+            return setting_refuse(value, "all, or numbers of GPUs such as 0,1", status);
+        if (list->count == DEVICE_LIMIT)
+            return status_fail(status, STATUS_BAD_REQUEST, " names more than %d devices",
+                               DEVICE_LIMIT);
+        list->ordinals[list->count++] = (uint32_t)ordinal;
+        if (*(next = end) == '\0')
+            break;
+    }
     return STATUS_OK;
 }
 

@@ -41,6 +41,7 @@ struct options {
     const char *socket;
     struct socket_rights socket_rights;
     enum backend_choice backend;
+    struct device_list devices;
     enum route route;
     uint64_t gpu_memory;
     uint64_t host_buffer_memory;

@@ -220,13 +220,15 @@ static bool is_heavy(const struct lane *lane, const struct request *request)
 
 enum lane_name bulk_choose_lane(struct lane_context *context, const struct request *request)
 {
+    const uint32_t device = (uint32_t)request->device.value;
     if (request->kind != REQUEST_LOOKUP)
-        return is_heavy(context_lane(context, LANE_PREFETCH, 0), request) ? LANE_BULK_PREFETCH
-                                                                          : LANE_PREFETCH;
+        return is_heavy(context_lane(context, LANE_PREFETCH, device), request) ? LANE_BULK_PREFETCH
+                                                                               : LANE_PREFETCH;
     const bool on_host = host_route_takes(request, context->route);
     if (on_host && context->route == ROUTE_CPU)
-        return is_heavy(context_lane(context, LANE_HOST, 0), request) ? LANE_BULK_HOST : LANE_HOST;
-    if (is_heavy(context_lane(context, LANE_LOOKUP, 0), request))
+        return is_heavy(context_lane(context, LANE_HOST, device), request) ? LANE_BULK_HOST
+                                                                           : LANE_HOST;
+    if (is_heavy(context_lane(context, LANE_LOOKUP, device), request))
         return LANE_BULK_LOOKUP;
     return on_host ? LANE_HOST : LANE_LOOKUP;
 }

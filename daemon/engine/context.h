@@ -43,7 +43,7 @@ struct lane_context {
     struct sweeps *sweeps;
     struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
     struct lane *lanes;                  /* reach them through context_lane() */
-    struct router *router;
+    struct device_load *loads;           /* by the device's number; see dispatch.h */
     enum route route;
     struct limits limits;
     const char *const *data_roots;

@@ -11,8 +11,8 @@
 #include "daemon/engine/admin/upload.h"
 #include "daemon/engine/bulk.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/dispatch.h"
 #include "daemon/engine/lane_kinds.h"
-#include "daemon/engine/lookup/router.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/engine/write/merge.h"
 #include "daemon/engine/write/sweep.h"
@@ -41,16 +41,16 @@ struct engine {
     struct sweeps sweeps;
     struct session_list ended_sessions;
     struct admission admission;
-    struct router router;
+    struct device_load loads[DEVICE_LIMIT];
     struct lane_context context;
-    struct lane lanes[LANE_COUNT];
+    struct lane lanes[]; /* LANE_COUNT places for each device, of which not all are used */
 };
 
 static void configure(struct engine *engine, const struct engine_config *config)
 {
     /* A backend that is the CPU has no faster route. */
     const bool one_route = config->route == ROUTE_AUTO && config->backend->shares_host_memory;
-    tickets_init(&engine->tickets, &engine->lanes[LANE_PREFETCH]);
+    tickets_init(&engine->tickets, &engine->context);
     carries_init(&engine->carries);
     engine->sweeps.started = !config->state.directory;
     engine->ended_sessions.dropper = &engine->lanes[LANE_BULK_WRITE];
@@ -63,43 +63,58 @@ static void configure(struct engine *engine, const struct engine_config *config)
                                             .sweeps = &engine->sweeps,
                                             .ended_sessions = &engine->ended_sessions,
                                             .lanes = engine->lanes,
-                                            .router = &engine->router,
+                                            .loads = engine->loads,
                                             .route = one_route ? ROUTE_GPU : config->route,
                                             .limits = config->limits,
                                             .data_roots = config->data_roots,
                                             .data_root_count = config->data_root_count};
 }
 
+static enum status_code start_lanes(struct engine *engine, struct device *device,
+                                    struct status *status)
+{
+    const enum lane_name end = context_has_backings(&engine->context) ? LANE_COUNT : LANE_JOIN;
+    for (enum lane_name name = 0; name < end; name++) {
+        const struct lane_kind *kind = &lane_kinds[name];
+        if (kind->per_device || device->number == 0)
+            TRY(lane_start(context_lane(&engine->context, name, device->number), kind,
+                           &engine->context, device,
+                           kind->on_host ? &engine->host_scratch : &device->scratch, status));
+    }
+    return STATUS_OK;
+}
+
 static enum status_code start(struct engine *engine, const struct engine_config *config,
                               struct status *status)
 {
-    struct device *device = engine->store.devices;
     struct backend *host;
-    TRY(store_open(&engine->store, &config->backend, 1, config->gpu_memory, config->limits.tables,
+    TRY(store_open(&engine->store, config->backend, config->gpu_memory, config->limits.tables,
                    status));
     engine->store.attachments.limit = config->limits.connections;
     engine->store.attachments.stall_timeout_ms = config->limits.stall_timeout_ms;
     TRY(state_open(&config->state, &engine->store, &engine->context.state, status));
     TRY(cpu_open(config->backend->workers, &host, status));
-    TRY(scratch_open(&engine->host_scratch, host, 0, status));
+    TRY(scratch_open(&engine->host_scratch, &engine->host_scratch, host, 0, status));
     TRY(remote_open(&config->remote, &engine->store,
                     (struct reloader){join_again, &engine->context}, &engine->context.remote,
                     status));
-    for (int lane = 0; lane < (context_has_backings(&engine->context) ? LANE_COUNT : LANE_JOIN);
-         lane++)
-        TRY(lane_start(&engine->lanes[lane], &lane_kinds[lane], &engine->context, device,
-                       lane_kinds[lane].on_host ? &engine->host_scratch : &device->scratch,
-                       status));
+    for (uint32_t i = 0; i < engine->store.device_count; i++)
+        TRY(start_lanes(engine, &engine->store.devices[i], status));
     return STATUS_OK;
 }
 
 enum status_code engine_open(const struct engine_config *config, struct engine **engine,
                              struct status *status)
 {
-    struct engine *opened = aligned_alloc(_Alignof(struct engine), sizeof *opened);
+    size_t lane_count = 0;
+    for (const struct backend *backend = config->backend; backend; backend = backend->next)
+        lane_count += LANE_COUNT;
+    const size_t bytes = sizeof(struct engine) + lane_count * sizeof(struct lane);
+    struct engine *opened = aligned_alloc(_Alignof(struct engine), bytes);
     if (!opened)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the engine");
-    memset(opened, 0, sizeof *opened);
+    memset(opened, 0, bytes);
+    opened->admission.lane_count = lane_count;
     configure(opened, config);
     const enum status_code code = start(opened, config, status);
     if (code == STATUS_OK)
@@ -133,8 +148,9 @@ void engine_close(struct engine *engine)
     struct backend *host = engine->host_scratch.backend;
     engine_give_up(engine);
     remote_stop(engine->context.remote);
-    for (int lane = 0; lane < LANE_COUNT; lane++)
-        lane_stop(&engine->lanes[lane]);
+    for (size_t name = 0; name < LANE_COUNT; name++)
+        for (size_t lane = name; lane < engine->admission.lane_count; lane += LANE_COUNT)
+            lane_stop(&engine->lanes[lane]);
     temporary_end_sessions(&engine->context);
     remote_close(engine->context.remote);
     state_close(engine->context.state);
@@ -160,6 +176,7 @@ void engine_session_close(struct engine *engine, struct session *session)
 static enum status_code admit(struct engine *engine, struct request *request, enum lane_name *lane)
 {
     TRY(session_enter(request->session, &request->status));
+    TRY(dispatch_choose(&engine->context, request));
     TRY(merge_check(request));
     TRY(temporary_admit(&engine->context, request));
     TRY(carry_begin(&engine->context, request));
@@ -179,10 +196,11 @@ void engine_submit(struct engine *engine, struct request *request)
     request->timed.start_ns = 0;
     request->deferred = NULL;
     request->carry = NULL;
+    request->counted = NULL;
     request->next = NULL;
     enum lane_name lane;
     if (admit(engine, request, &lane) == STATUS_OK)
-        lane_push(&engine->lanes[lane], request);
+        lane_push(context_lane(&engine->context, lane, (uint32_t)request->device.value), request);
     else
         request_finish(request, request->status.code);
 }
@@ -209,14 +227,22 @@ enum status_code engine_run(struct engine *engine, struct request *request)
     return request->status.code;
 }
 
-enum status_code engine_charge_gpu(struct engine *engine, uint64_t bytes, struct status *status)
+struct backend *engine_backend(struct engine *engine, uint64_t device, struct status *status)
 {
-    return device_charge(engine->store.devices, bytes, status);
+    return dispatch_check(&engine->context, device, status) == STATUS_OK
+               ? engine->store.devices[device].backend
+               : NULL;
 }
 
-void engine_refund_gpu(struct engine *engine, uint64_t bytes)
+enum status_code engine_charge_gpu(struct engine *engine, uint32_t device, uint64_t bytes,
+                                   struct status *status)
 {
-    device_refund(engine->store.devices, bytes);
+    return device_charge(&engine->store.devices[device], bytes, status);
+}
+
+void engine_refund_gpu(struct engine *engine, uint32_t device, uint64_t bytes)
+{
+    device_refund(&engine->store.devices[device], bytes);
 }
 
 size_t engine_table_count(struct engine *engine)
@@ -302,21 +328,37 @@ static bool list_tables(const struct store *store, uint64_t owner, struct arena 
     return true;
 }
 
+static bool list_devices(struct engine *engine, struct arena *arena, struct engine_stats *stats)
+{
+    stats->devices = arena_alloc(arena, engine->store.device_count, sizeof *stats->devices);
+    if (!stats->devices)
+        return false;
+    for (uint32_t i = 0; i < engine->store.device_count; i++) {
+        const struct device *device = &engine->store.devices[i];
+        const struct device_stats own = {.backend = device->backend,
+                                         .requests = dispatch_requests(&engine->context, i),
+                                         .searches = engine->loads[i].searches,
+                                         .gpu_bytes = device->budget.used,
+                                         .gpu_budget = device->budget.limit};
+        stats->devices[stats->device_count++] = own;
+        stats->gpu_bytes += own.gpu_bytes;
+        stats->gpu_budget += min_u64(own.gpu_budget, UINT64_MAX - stats->gpu_budget);
+        stats->gpu_scratch_bytes += device->scratch.device_bytes;
+        stats->gpu_bookkeeping_bytes += device->budget.bookkeeping;
+    }
+    return true;
+}
+
 enum status_code engine_stats(struct engine *engine, const struct session *session,
                               struct arena *arena, struct engine_stats *stats,
                               struct status *status)
 {
     struct store *store = &engine->store;
     attachments_count(&store->attachments);
-    *stats = (struct engine_stats){
-        .tickets = engine->tickets.count,
-        .gpu_bytes = store->devices->budget.used,
-        .gpu_budget = store->devices->budget.limit,
-        .gpu_scratch_bytes = store->devices->scratch.device_bytes,
-        .gpu_bookkeeping_bytes = store->devices->budget.bookkeeping,
-    };
+    *stats = (struct engine_stats){.tickets = engine->tickets.count};
     pthread_mutex_lock(&store->mutex);
-    const bool listed = list_tables(store, session_owner(session), arena, stats);
+    const bool listed = list_devices(engine, arena, stats) &&
+                        list_tables(store, session_owner(session), arena, stats);
     pthread_mutex_unlock(&store->mutex);
     return listed ? STATUS_OK : status_fail(status, STATUS_OUT_OF_MEMORY, "cannot list the tables");
 }
@@ -324,10 +366,11 @@ enum status_code engine_stats(struct engine *engine, const struct session *sessi
 struct stall engine_longest_stall(struct engine *engine)
 {
     struct stall longest = {.since_ns = UINT64_MAX};
-    for (int lane = 0; lane < LANE_COUNT; lane++) {
+    for (size_t lane = 0; lane < engine->admission.lane_count; lane++) {
+        const struct lane_kind *kind = &lane_kinds[lane % LANE_COUNT];
         const uint64_t since_ns = engine->lanes[lane].progress_ns;
-        if (lane_kinds[lane].watched && since_ns != 0 && since_ns < longest.since_ns)
-            longest = (struct stall){lane_kinds[lane].name, since_ns};
+        if (kind->watched && since_ns != 0 && since_ns < longest.since_ns)
+            longest = (struct stall){kind->name, since_ns};
     }
     return longest;
 }

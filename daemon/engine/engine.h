@@ -28,8 +28,8 @@ extern const char *const route_names[];
 #define ENGINE_SESSION_QUEUE_DEFAULT 4096
 
 struct engine_config {
-    struct backend *backend; /* borrowed, like the data roots */
-    uint64_t gpu_memory;     /* the budget in bytes; 0 for half of what is free */
+    struct backend *backend; /* of the first device; borrowed, like the data roots */
+    uint64_t gpu_memory;     /* each device's budget in bytes; 0 for half of what is free */
     struct limits limits;
     const char *const *data_roots; /* the directories under which `load` may read */
     size_t data_root_count;
@@ -67,10 +67,13 @@ void engine_submit(struct engine *engine, struct request *request);
 /* Submits and waits. It sets the request's `done` and `owner`. */
 enum status_code engine_run(struct engine *engine, struct request *request);
 
-/* Charges GPU memory that the caller allocates itself to the budget, and gives it back. Both may
- * resize the shared caches, and so wait for the GPU. */
-enum status_code engine_charge_gpu(struct engine *engine, uint64_t bytes, struct status *status);
-void engine_refund_gpu(struct engine *engine, uint64_t bytes);
+/* That of a device; NULL, with `bad_request`, if there is no such device. */
+struct backend *engine_backend(struct engine *engine, uint64_t device, struct status *status);
+/* Charges GPU memory that the caller allocates itself to a device's budget, and gives it back. Both
+ * may resize the shared caches, and so wait for the GPU. */
+enum status_code engine_charge_gpu(struct engine *engine, uint32_t device, uint64_t bytes,
+                                   struct status *status);
+void engine_refund_gpu(struct engine *engine, uint32_t device, uint64_t bytes);
 
 struct load_progress {
     char table[LIMIT_NAME_BYTES + 1];
@@ -78,7 +81,18 @@ struct load_progress {
     uint64_t rows;
 };
 
+struct device_stats {
+    const struct backend *backend;
+    uint64_t requests; /* that it has taken */
+    uint64_t searches; /* under way, or waiting */
+    uint64_t gpu_bytes;
+    uint64_t gpu_budget; /* UINT64_MAX if there is none */
+};
+
+/* The figures of GPU memory are sums over the devices. */
 struct engine_stats {
+    struct device_stats *devices;
+    uint32_t device_count;
     struct table_info *tables; /* the public ones and then the temporary ones, each by name */
     size_t table_count;
     struct load_progress *loads; /* under way */

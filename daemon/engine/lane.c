@@ -36,6 +36,8 @@ void request_finish(struct request *request, enum status_code code)
     lane_note_progress();
     if (request->carry)
         carry_end(request);
+    if (request->counted)
+        --*request->counted;
     session_leave(request->session);
     request->done(request);
 }
@@ -70,6 +72,7 @@ static void await_turn(struct lane *lane, struct backlog *backlog)
 
 static void take_arrivals(struct lane *lane)
 {
+    uint64_t taken = atomic_load_explicit(&lane->taken, memory_order_relaxed);
     for (struct request *arrived = reversed(atomic_exchange(&lane->queue, NULL)); arrived;) {
         struct request *request = arrived;
         struct backlog *backlog =
@@ -83,7 +86,9 @@ static void take_arrivals(struct lane *lane)
             await_turn(lane, backlog);
         *(backlog->first ? &backlog->last->next : &backlog->first) = request;
         backlog->last = request;
+        taken += !request->deferred;
     }
+    atomic_store_explicit(&lane->taken, taken, memory_order_relaxed);
 }
 
 /* Moves a turn's requests to the end of a list, and returns its new end. */
@@ -198,6 +203,14 @@ void lane_rouse(struct lane *lane)
 {
     lane->roused = true;
     wake(lane);
+}
+
+void lane_turn_to(struct lane *lane, uint32_t device)
+{
+    lane->device = &lane->store->devices[device];
+    lane->scratch = &lane->device->scratch;
+    lane->ops = lane->device->backend->ops;
+    lane->stream = lane->streams.on[device];
 }
 
 static enum status_code open_streams(struct lane *lane, struct status *status)

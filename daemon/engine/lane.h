@@ -51,6 +51,7 @@ struct lane {
     pthread_t thread;
     _Alignas(64) _Atomic uint64_t progress_ns; /* of its latest step; 0 while it is idle */
     _Atomic uint64_t served_ns; /* when its latest round began, by the coarse clock */
+    _Atomic uint64_t taken;     /* requests, but for the later steps of deferred ones */
     struct backlog *backlogs;   /* those that are not empty, in the order of their turns */
     struct backlog **backlogs_end;
     struct backlog sessionless;
@@ -76,6 +77,9 @@ struct request *lane_take_round(struct lane *lane);
 void lane_await_work(struct lane *lane, uint64_t spin_ns, uint64_t until_ns);
 /* Notes a step of a long request, on a lane's thread. Finishing a request is one too. */
 void lane_note_progress(void);
+/* For the thread of a lane that has `streams`: makes another device its own, until it turns back to
+ * the first. */
+void lane_turn_to(struct lane *lane, uint32_t device);
 /* Has the lane tend soon. */
 void lane_rouse(struct lane *lane);
 

@@ -41,6 +41,7 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
                    .tend = tend_search_copies},
     [LANE_SELECT] = {.name = "select", .per_device = true, .watched = true, .serve = select_serve},
     [LANE_HOST] = {.name = "host",
+                   .per_device = true,
                    .watched = true,
                    .on_host = true,
                    .serve = host_serve,

@@ -356,6 +356,9 @@ struct route_timing {
 struct request {
     enum request_kind kind;
     struct session *session;
+    /* Where it is to run, and where its tensors in device memory lie. Unless it is given, the
+     * engine sets `value` alone: with several devices, give it for any such tensor. */
+    struct optional device;
     struct deferred *deferred; /* the engine's; NULL unless it waits for a backing */
     union {
         struct create_args create;
@@ -389,6 +392,7 @@ struct request {
     void (*done)(struct request *request);
     struct route_timing timed; /* the engine's */
     struct carry *carry;       /* the engine's; NULL unless it is a swap */
+    _Atomic uint64_t *counted; /* the engine's: its device's searches, if it is one of them */
     void *owner;               /* the caller's */
     struct request *next;      /* the engine's until `done`, and then the caller's */
 };

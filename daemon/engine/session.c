@@ -2,14 +2,19 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define STOCK (UINT64_C(1) << 63)
 
 struct session *session_open(struct admission *admission)
 {
     static _Atomic uint64_t last_owner = OWNER_PUBLIC;
-    struct session *session = aligned_alloc(_Alignof(struct session), sizeof *session);
+    const size_t bytes =
+        round_up(sizeof(struct session) + admission->lane_count * sizeof(struct backlog),
+                 _Alignof(struct session));
+    struct session *session = aligned_alloc(_Alignof(struct session), bytes);
     if (session) {
+        memset(session, 0, bytes);
         *session =
             (struct session){.admission = admission, .owner = ++last_owner, .references = STOCK};
         TAILQ_INIT(&session->tickets);

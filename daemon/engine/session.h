@@ -23,6 +23,7 @@ struct gauge {
 struct admission {
     uint64_t limit;
     uint64_t session_limit;
+    size_t lane_count; /* of all devices */
     struct gauge gauge;
 };
 
@@ -40,12 +41,13 @@ struct session {
     struct gauge gauge;
     /* An open session has a large stock, from which each request takes one without a write. */
     _Alignas(64) _Atomic uint64_t references;
-    struct backlog backlogs[LANE_COUNT]; /* each belongs to its lane */
 
     /* Guarded by the tickets' mutex. */
     _Atomic bool closed; /* may be read without it */
     uint64_t ticket_count;
     struct ticket_queue tickets;
+
+    _Alignas(64) struct backlog backlogs[]; /* each belongs to the lane of that number */
 };
 
 /* NULL without memory. No request may enter after the closing, which takes no NULL. */

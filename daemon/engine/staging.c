@@ -69,8 +69,13 @@ enum status_code staging_to_host(struct staging *staging, const struct tensor *t
     readable->data = staging_take(staging, MEMORY_PINNED, tensor_bytes(&original));
     if (!readable->data)
         return staging->request->status.code;
-    lane->ops->copy(lane->stream, readable->data, original.data, tensor_bytes(&original));
-    return lane->ops->wait(lane->stream, &staging->request->status);
+    /* A lane that serves all devices may get a tensor of any. */
+    const uint64_t device =
+        lane->streams.count > 0 ? staging->request->device.value : lane->device->number;
+    const struct backend_ops *ops = lane->store->devices[device].backend->ops;
+    struct stream *stream = lane->streams.count > 0 ? lane->streams.on[device] : lane->stream;
+    ops->copy(stream, readable->data, original.data, tensor_bytes(&original));
+    return ops->wait(stream, &staging->request->status);
 }
 
 static enum status_code copy_for_kernels(struct staging *staging, const struct tensor *tensor,

@@ -25,6 +25,7 @@ struct buffer_totals {
     uint64_t count;
     uint64_t host_bytes; /* see statistics_host_buffer_bytes() */
     uint64_t gpu_bytes;
+    uint64_t device_bytes[DEVICE_LIMIT]; /* the same for each device */
     uint64_t last_id;
 };
 

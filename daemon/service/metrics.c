@@ -12,8 +12,8 @@ struct series {
     const char *name;
     const char *type;
     const char *help;
-    /* UINT64_MAX if there is none, and milliseconds where the name says seconds. For a table's
-     * metric, the offset of that in struct table_info. */
+    /* UINT64_MAX if there is none, and milliseconds where the name says seconds. For a table's or a
+     * device's metric, the offset of that in its struct. */
     uint64_t value;
 };
 
@@ -64,6 +64,15 @@ static const struct series remote_metrics[] = {
     {"remote_failures_total", "counter", "Fetches and writes that failed.", REMOTE(FAILURES)},
 };
 
+#define DEVICE(field) offsetof(struct device_stats, field)
+
+static const struct series device_metrics[] = {
+    {"device_requests_total", "counter", "Requests that ran on the device.", DEVICE(requests)},
+    {"device_searches", "gauge", "Searches that it has not finished.", DEVICE(searches)},
+    {"device_gpu_bytes", "gauge", "Its memory in use.", DEVICE(gpu_bytes)},
+    {"device_gpu_budget_bytes", "gauge", "The most of its memory to use.", DEVICE(gpu_budget)},
+};
+
 static void describe(FILE *stream, const char *name, const char *type, const char *help)
 {
     fprintf(stream, "# HELP hotrow_%s %s\n# TYPE hotrow_%s %s\n", name, help, name, type);
@@ -105,6 +114,20 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
             continue;
         describe(stream, metrics[i].name, metrics[i].type, metrics[i].help);
         fprintf(stream, "hotrow_%s %" PRIu64 "\n", metrics[i].name, metrics[i].value);
+    }
+}
+
+static void print_devices(const struct series *metric, const struct engine_stats *survey,
+                          FILE *stream)
+{
+    for (uint32_t i = 0; i < survey->device_count; i++) {
+        const uint64_t value =
+            *(const uint64_t *)((const char *)&survey->devices[i] + metric->value);
+        if (value == UINT64_MAX)
+            return;
+        if (i == 0)
+            describe(stream, metric->name, metric->type, metric->help);
+        fprintf(stream, "hotrow_%s{device=\"%u\"} %" PRIu64 "\n", metric->name, i, value);
     }
 }
 
@@ -228,6 +251,8 @@ enum status_code metrics_print(struct server *server, FILE *stream, struct statu
         engine_stats(server->config.engine, NULL, &arena, &survey, status);
     if (code == STATUS_OK) {
         print_daemon(server, &survey, stream);
+        for (size_t i = 0; i < sizeof device_metrics / sizeof *device_metrics; i++)
+            print_devices(&device_metrics[i], &survey, stream);
         print_methods(&server->statistics, stream);
         print_errors(&server->statistics, stream);
         print_traffic(&server->statistics, &survey, stream);

@@ -10,11 +10,11 @@
 
 #define RECENT_NS 1000000000
 
-enum status_code store_open(struct store *store, struct backend *const *backends, uint32_t count,
-                            uint64_t budget, size_t table_limit, struct status *status)
+enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
+                            size_t table_limit, struct status *status)
 {
     *store = (struct store){
-        .backend = backends[0],
+        .backend = backend,
         .scratch = &store->devices[0].scratch,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .tables = calloc(table_limit, sizeof(struct table *)),
@@ -26,10 +26,9 @@ enum status_code store_open(struct store *store, struct backend *const *backends
     fair_lock_init(&store->switching);
     if (!store->tables)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the list of tables");
-    for (uint32_t i = 0; i < count; i++) {
-        store->device_count++;
-        TRY(device_open(&store->devices[i], i, backends[i], budget, &store->closing, status));
-    }
+    for (; backend; backend = backend->next)
+        TRY(device_open(store->devices, store->device_count++, backend, budget, &store->closing,
+                        status));
     return STATUS_OK;
 }
 

@@ -60,10 +60,10 @@ struct store {
     uint64_t dropped_version; /* the highest of any dropped table */
 };
 
-/* A device for each backend, with the `budget` of device_open(). Close the store even if this
- * fails. */
-enum status_code store_open(struct store *store, struct backend *const *backends, uint32_t count,
-                            uint64_t budget, size_t table_limit, struct status *status);
+/* A device for the backend and each one after it, with the `budget` of device_open(). Close the
+ * store even if this fails. */
+enum status_code store_open(struct store *store, struct backend *backend, uint64_t budget,
+                            size_t table_limit, struct status *status);
 /* Sets `closing`. */
 void store_give_up(struct store *store);
 void store_close(struct store *store);

@@ -43,9 +43,22 @@ struct cuda_stream {
     cudaEvent_t timer_stop;
 };
 
+// Set while the backends open, unless the only one is GPU 0, with which every thread starts.
+inline bool cuda_threads_switch;
+
+// Makes the backend's GPU that of the calling thread. Every way into the backend begins with this.
+inline void cuda_enter(const backend *self)
+{
+    if (cuda_threads_switch)
+        cudaSetDevice(static_cast<int>(self->ordinal));
+}
+
+// For the start of an operation, whose GPU it enters.
 inline cuda_stream *cuda_stream_of(stream *opaque)
 {
-    return reinterpret_cast<cuda_stream *>(opaque);
+    cuda_stream *on = reinterpret_cast<cuda_stream *>(opaque);
+    cuda_enter(reinterpret_cast<const backend *>(on->backend));
+    return on;
 }
 
 inline const cuda_backend *cuda_backend_of(const backend *base)
@@ -138,7 +151,7 @@ void cuda_unpin(backend *self, void *memory);
 
 // region.cu
 // Fills the card's facts about virtual memory.
-void cuda_regions_inspect(gpu_card *card);
+void cuda_regions_inspect(int ordinal, gpu_card *card);
 status_code cuda_region_open(backend *self, region *opened, size_t reserved, status *failure);
 status_code cuda_region_resize(backend *self, region *resized, size_t bytes, status *failure);
 void cuda_region_close(backend *self, region *closed);

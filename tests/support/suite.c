@@ -1,6 +1,7 @@
-/* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--part I/N] [SUITE | FOLDER/]...
- * Runs the suites named, those in the folders named (conformance/), or all that suit the backend.
- * With --separate the CPU's kernels run behind the stand-in for a GPU (stand_in/stand_in.h).
+/* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--devices N] [--part I/N] [SUITE |
+ * FOLDER/]... Runs the suites named, those in the folders named (conformance/), or all that suit
+ * the backend. With --separate the CPU's kernels run behind the stand-in for a GPU
+ * (stand_in/stand_in.h). With --devices the engine has so many of those, or the GPU so many times.
  * Exits with 77, which CTest reports as skipped, if none of them could run. */
 #include "tests/support/suite.h"
 
@@ -34,6 +35,7 @@ static enum backend_choice choice = BACKEND_CPU;
 static struct backend *backend;
 static bool small;
 static bool separate;
+static uint32_t device_count = 1;
 
 void suite_register(struct suite *suite)
 {
@@ -46,6 +48,15 @@ const char *suite_backend_name(void)
     return backend_choice_names[choice];
 }
 
+static enum status_code open_devices(uint32_t count, struct workers *workers,
+                                     struct backend **first, struct status *status)
+{
+    if (choice == BACKEND_CPU)
+        return stand_in_open_devices(count, workers, first, status);
+    return backend_open_devices(choice, &(struct device_list){.count = count}, workers, first,
+                                status);
+}
+
 static enum status_code open_backend(struct status *status)
 {
     static struct workers *workers;
@@ -53,8 +64,17 @@ static enum status_code open_backend(struct status *status)
         return STATUS_OK;
     if (!workers)
         workers = workers_open(choice == BACKEND_CPU ? CPU_THREADS : 0);
-    return separate ? stand_in_open(workers, &backend, status)
-                    : backend_open(choice, workers, &backend, status);
+    if (separate || device_count > 1)
+        return open_devices(device_count, workers, &backend, status);
+    return backend_open(choice, workers, &backend, status);
+}
+
+struct backend *suite_open_devices(uint32_t count)
+{
+    struct status status;
+    struct backend *first = NULL;
+    ASSERT_OK(open_devices(count, suite_backend()->workers, &first, &status), &status);
+    return first;
 }
 
 /* LeakSanitizer cannot see the stand-in's memory. */
@@ -160,33 +180,34 @@ static bool run_named(const char *name, struct totals *totals)
 
 static bool parse_options(int argc, char **argv)
 {
-    static const struct option options[] = {{"backend", required_argument, NULL, 'b'},
-                                            {"small", no_argument, NULL, 's'},
-                                            {"separate", no_argument, NULL, 'p'},
-                                            {"part", required_argument, NULL, 'n'},
-                                            {0}};
+    static const struct option options[] = {
+        {"backend", required_argument, NULL, 'b'}, {"small", no_argument, NULL, 's'},
+        {"separate", no_argument, NULL, 'p'},      {"devices", required_argument, NULL, 'd'},
+        {"part", required_argument, NULL, 'n'},    {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 's')
             small = true;
         else if (option == 'p')
             separate = true;
+        else if (option == 'd')
+            device_count = (uint32_t)strtoul(optarg, NULL, 10);
         else if (option == 'b' && strcmp(optarg, "cuda") == 0)
             choice = BACKEND_CUDA;
         else if (option == 'n' ? !parts_choose(optarg)
                                : option != 'b' || strcmp(optarg, "cpu") != 0)
             return false;
     }
-    separate = separate && choice == BACKEND_CPU;
-    return true;
+    separate = (separate || device_count > 1) && choice == BACKEND_CPU;
+    return device_count >= 1 && device_count <= DEVICE_LIMIT;
 }
 
 int main(int argc, char **argv)
 {
     if (!parse_options(argc, argv)) {
-        fputs(
-            "usage: hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--part I/N] [SUITE | "
-            "FOLDER/]...\n",
-            stderr);
+        fputs("usage: hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--devices N] "
+              "[--part I/N] [SUITE | "
+              "FOLDER/]...\n",
+              stderr);
         return EXIT_FAILURE;
     }
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -49,6 +49,9 @@ void suite_register(struct suite *suite);
 /* The backend under test: its name, and the one instance that this process shares. */
 const char *suite_backend_name(void);
 struct backend *suite_backend(void);
+/* Other instances, linked by `next`, for the caller to close: stand-ins, or the GPU so many times.
+ */
+struct backend *suite_open_devices(uint32_t count);
 
 /* Set by --small, for runs under a tool that slows kernels a hundredfold: tests then keep every
  * code path that they can, and shrink or leave out their largest inputs. */

@@ -164,7 +164,8 @@ static void warm_stored(struct lane *lane, struct table *table)
     if (!table->cached)
         return;
     const struct hot_ids hot = state_recall_hot(lane->context->state, table);
-    warm_cache(lane, table, hot);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        warm_cache(lane, each, hot);
     free(hot.ids);
 }
 

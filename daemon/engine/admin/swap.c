@@ -16,9 +16,9 @@ static struct state *state_for(const struct lane *lane, const struct table *tabl
 }
 
 /* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
-static uint64_t room_beside_old(const struct building *building, uint64_t hot)
+static uint64_t room_beside_old(const struct building *building, uint32_t device, uint64_t hot)
 {
-    const uint64_t lines = building->table->residencies->cache_rows;
+    const uint64_t lines = building->table->residencies[device].cache_rows;
     if (building->table->options.cache_rows.given || building->old->options.cache_rows.given)
         return hot;
     return min_u64(hot, max_u64(lines - min_u64(hot, lines), hot / 2));
@@ -28,16 +28,19 @@ enum status_code swap_commit(struct lane *lane, struct building *building, struc
                              struct status *status)
 {
     struct table *table = building->table;
-    struct hot_ids hot = {0};
-    if (building->old && table->cached) {
-        hot = warm_list(lane, building->old, table);
-        warm_cache(lane, table, (struct hot_ids){hot.ids, room_beside_old(building, hot.count)});
+    struct hot_ids hot[DEVICE_LIMIT] = {0};
+    for (uint32_t i = 0; building->old && table->cached && i < table->residency_count; i++) {
+        hot[i] = warm_list(lane, building->old, &table->residencies[i]);
+        warm_cache(lane, &table->residencies[i],
+                   (struct hot_ids){hot[i].ids, room_beside_old(building, i, hot[i].count)});
     }
     const enum status_code code = build_commit(lane->store, building, info, status);
-    /* A shared cache has now got the old table's lines, or has shrunk by as many. */
-    if (code == STATUS_OK && !table->options.cache_rows.given)
-        warm_cache(lane, table, hot);
-    free(hot.ids);
+    for (uint32_t i = 0; i < table->residency_count; i++) {
+        /* A shared cache has now got the old table's lines, or has shrunk by as many. */
+        if (code == STATUS_OK && !table->options.cache_rows.given)
+            warm_cache(lane, &table->residencies[i], hot[i]);
+        free(hot[i].ids);
+    }
     return code;
 }
 

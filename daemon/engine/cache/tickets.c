@@ -10,12 +10,12 @@
 #define MAX_TICKETS 60000
 #define MAX_TICKET_BYTES (UINT64_C(4) << 30)
 
-void tickets_init(struct tickets *tickets, struct lane *expiry_lane)
+void tickets_init(struct tickets *tickets, const struct lane_context *context)
 {
-    *tickets = (struct tickets){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                .expiry_lane = expiry_lane,
-                                .last_id = clock_fresh_number()};
-    TAILQ_INIT(&tickets->all);
+    *tickets = (struct tickets){
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .context = context, .last_id = clock_fresh_number()};
+    for (int device = 0; device < DEVICE_LIMIT; device++)
+        TAILQ_INIT(&tickets->all[device]);
 }
 
 static void enlist(struct tickets *tickets, struct ticket *ticket)
@@ -24,18 +24,18 @@ static void enlist(struct tickets *tickets, struct ticket *ticket)
     if (ticket->session->closed)
         ticket->deadline_ns = 0;
     else
-        before = TAILQ_LAST(&tickets->all, ticket_queue);
+        before = TAILQ_LAST(&tickets->all[ticket->device], ticket_queue);
     while (before && before->deadline_ns > ticket->deadline_ns)
         before = TAILQ_PREV(before, ticket_queue, in_all);
     if (before)
-        TAILQ_INSERT_AFTER(&tickets->all, before, ticket, in_all);
+        TAILQ_INSERT_AFTER(&tickets->all[ticket->device], before, ticket, in_all);
     else
-        TAILQ_INSERT_HEAD(&tickets->all, ticket, in_all);
+        TAILQ_INSERT_HEAD(&tickets->all[ticket->device], ticket, in_all);
 }
 
 static void unlist(struct tickets *tickets, struct ticket *ticket)
 {
-    TAILQ_REMOVE(&tickets->all, ticket, in_all);
+    TAILQ_REMOVE(&tickets->all[ticket->device], ticket, in_all);
     TAILQ_REMOVE(&ticket->session->tickets, ticket, in_session);
     ticket->session->ticket_count--;
 }
@@ -43,17 +43,19 @@ static void unlist(struct tickets *tickets, struct ticket *ticket)
 void tickets_abandon(struct tickets *tickets, struct session *session)
 {
     struct ticket *ticket;
+    bool due[DEVICE_LIMIT] = {0};
     pthread_mutex_lock(&tickets->mutex);
     session->closed = true;
     TAILQ_FOREACH(ticket, &session->tickets, in_session)
     {
-        TAILQ_REMOVE(&tickets->all, ticket, in_all);
+        TAILQ_REMOVE(&tickets->all[ticket->device], ticket, in_all);
         enlist(tickets, ticket);
+        due[ticket->device] = true;
     }
-    const bool due = session->ticket_count > 0;
     pthread_mutex_unlock(&tickets->mutex);
-    if (due)
-        lane_rouse(tickets->expiry_lane);
+    for (uint32_t device = 0; device < DEVICE_LIMIT; device++)
+        if (due[device])
+            lane_rouse(context_lane(tickets->context, LANE_PREFETCH, device));
 }
 
 enum status_code tickets_check_room(struct lane *lane, const struct session *session,
@@ -89,13 +91,14 @@ void ticket_put_back(struct lane *lane, struct ticket *ticket)
     TAILQ_INSERT_TAIL(&ticket->session->tickets, ticket, in_session);
     ticket->session->ticket_count++;
     pthread_mutex_unlock(&tickets->mutex);
-    lane_rouse(tickets->expiry_lane);
+    lane_rouse(lane_beside(lane, LANE_PREFETCH));
 }
 
 uint64_t ticket_issue(struct lane *lane, struct session *session, struct ticket *ticket)
 {
     struct tickets *tickets = lane->context->tickets;
     const uint64_t id = ticket->id = ++tickets->last_id;
+    ticket->device = lane->device->number;
     ticket->session = session_retain(session);
     ticket->deadline_ns = clock_ns() + lane->limits->ticket_timeout_ms * 1000000;
     ticket->bytes = ticket->lease.bytes + ticket->list.count * sizeof *ticket->list.features;
@@ -105,6 +108,24 @@ uint64_t ticket_issue(struct lane *lane, struct session *session, struct ticket 
     return id;
 }
 
+/* With the mutex. */
+static struct ticket *find(const struct request *request)
+{
+    struct ticket *found = request->session ? TAILQ_FIRST(&request->session->tickets) : NULL;
+    while (found && found->id != request->args.lookup.ticket.value)
+        found = TAILQ_NEXT(found, in_session);
+    return found;
+}
+
+uint32_t tickets_device(struct tickets *tickets, const struct request *request)
+{
+    pthread_mutex_lock(&tickets->mutex);
+    const struct ticket *ticket = find(request);
+    const uint32_t device = ticket ? ticket->device : 0;
+    pthread_mutex_unlock(&tickets->mutex);
+    return device;
+}
+
 enum status_code ticket_take(struct lane *lane, struct request *request, struct ticket **ticket)
 {
     struct tickets *tickets = lane->context->tickets;
@@ -112,12 +133,16 @@ enum status_code ticket_take(struct lane *lane, struct request *request, struct 
     if (!id.given)
         return status_fail(&request->status, STATUS_BAD_REQUEST, "ticket is required");
     pthread_mutex_lock(&tickets->mutex);
-    struct ticket *found = request->session ? TAILQ_FIRST(&request->session->tickets) : NULL;
-    while (found && found->id != id.value)
-        found = TAILQ_NEXT(found, in_session);
-    if (found)
+    struct ticket *found = find(request);
+    const uint32_t device = found ? found->device : lane->device->number;
+    if (found && device == lane->device->number)
         unlist(tickets, found);
     pthread_mutex_unlock(&tickets->mutex);
+    if (device != lane->device->number)
+        return status_fail(&request->status, STATUS_BAD_REQUEST,
+                           "ticket %" PRIu64 " was prefetched on device %u, but this lookup is for "
+                                             "device %u: give both the same device",
+                           id.value, device, lane->device->number);
     if (!found)
         return status_fail(&request->status, STATUS_NOT_FOUND,
                            "this connection has no ticket %" PRIu64
@@ -146,7 +171,7 @@ uint64_t tickets_expire(struct lane *lane)
     struct tickets *tickets = lane->context->tickets;
     for (;;) {
         pthread_mutex_lock(&tickets->mutex);
-        struct ticket *first = TAILQ_FIRST(&tickets->all);
+        struct ticket *first = TAILQ_FIRST(&tickets->all[lane->device->number]);
         const uint64_t deadline_ns = first ? first->deadline_ns : 0;
         const bool due = first && (lane->stopping || deadline_ns <= clock_ns());
         if (due)

@@ -69,19 +69,21 @@ static void log_failure(const struct table *table, const struct status *status)
               status->message);
 }
 
-void warm_cache(struct lane *lane, struct table *table, struct hot_ids hot)
+void warm_cache(struct lane *lane, const struct residency *residency, struct hot_ids hot)
 {
     struct status status;
-    if (fetch_all(lane, table, hot, &status) != STATUS_OK)
-        log_failure(table, &status);
+    lane_turn_to(lane, residency->device->number);
+    if (fetch_all(lane, residency->table, hot, &status) != STATUS_OK)
+        log_failure(residency->table, &status);
+    lane_turn_to(lane, 0);
 }
 
-struct hot_ids warm_list(struct lane *lane, struct table *old, const struct table *table)
+struct hot_ids warm_list(struct lane *lane, struct table *old, const struct residency *residency)
 {
     struct hot_ids hot;
     struct status status;
-    if (hot_list(residency_on(old, lane->device), lane->stream,
-                 residency_on(table, lane->device)->cache_rows, &hot, &status) != STATUS_OK)
-        log_failure(table, &status);
+    if (hot_list(residency_on(old, residency->device), stream_for(&lane->streams, residency),
+                 residency->cache_rows, &hot, &status) != STATUS_OK)
+        log_failure(residency->table, &status);
     return hot;
 }

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "common/base/clock.h"
+#include "daemon/engine/dispatch.h"
 #include "daemon/engine/lane_kinds.h"
-#include "daemon/engine/lookup/router.h"
 #include "kernels/cpu/interface.h"
 
 enum {
@@ -25,7 +25,8 @@ static bool lies_on_host(const struct feature_args *feature)
 bool host_route_takes(const struct request *request, enum route route)
 {
     const struct lookup_args *args = &request->args.lookup;
-    if (route == ROUTE_GPU || args->ticket.given || args->out.memory == MEMORY_DEVICE ||
+    if (route == ROUTE_GPU || (route == ROUTE_AUTO && request->device.given) ||
+        args->ticket.given || args->out.memory == MEMORY_DEVICE ||
         args->jagged.ids.memory == MEMORY_DEVICE || args->jagged.lengths.memory == MEMORY_DEVICE ||
         args->jagged.weights.memory == MEMORY_DEVICE)
         return false;
@@ -81,18 +82,18 @@ struct host_batch {
 
 static void dispatch(struct lane *lane, struct host_batch *batch)
 {
-    struct lane_context *context = lane->context;
+    struct router *router = router_of(lane);
     if (!batch->first)
         return;
     const uint64_t now_ns = clock_ns();
     batch->last->timed = (struct route_timing){now_ns, batch->bytes};
-    const enum route route = router_choose(context->router, batch->bytes, now_ns);
+    const enum route route = router_choose(router, batch->bytes, now_ns);
     if (route == ROUTE_CPU)
         lookup_serve(lane, batch->first);
     else
         lane_push(lane_beside(lane, LANE_LOOKUP), batch->first);
-    context->router->crowded = route == ROUTE_CPU && (lane->backlogs || lane->queue);
-    if (context->router->ping_due)
+    router->crowded = route == ROUTE_CPU && (lane->backlogs || lane->queue);
+    if (router->ping_due)
         lane_rouse(lane_beside(lane, LANE_PING));
     *batch = (struct host_batch){0};
 }
@@ -135,7 +136,7 @@ static uint64_t time_launch(struct lane *lane, const struct row_copy *copy)
 /* A thread that has slept launches slowly at first, which says nothing about the GPU. */
 uint64_t ping_tend(struct lane *lane)
 {
-    struct router *router = lane->context->router;
+    struct router *router = router_of(lane);
     struct lease lease = {.scratch = lane->scratch};
     struct status ignored;
     uint8_t *rows =

@@ -4,9 +4,9 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/dispatch.h"
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/gather.h"
-#include "daemon/engine/lookup/router.h"
 #include "daemon/engine/miss/deferred.h"
 
 enum {
@@ -62,8 +62,8 @@ static void finish(struct lookup *lookup)
     if (!lookup->ticket)
         features_free(&lookup->list);
     if (request->timed.start_ns && request->status.code == STATUS_OK)
-        router_note(lane->context->router, is_host(lane) ? ROUTE_CPU : ROUTE_GPU,
-                    request->timed.bytes, clock_ns() - request->timed.start_ns);
+        router_note(router_of(lane), is_host(lane) ? ROUTE_CPU : ROUTE_GPU, request->timed.bytes,
+                    clock_ns() - request->timed.start_ns);
     request_finish(request, request->status.code);
 }
 
@@ -180,7 +180,7 @@ static void run(struct lane *lane, struct batch *batch)
 void lookup_serve(struct lane *lane, struct request *waiting)
 {
     struct router *router =
-        !is_host(lane) && lane->context->route == ROUTE_AUTO ? lane->context->router : NULL;
+        !is_host(lane) && lane->context->route == ROUTE_AUTO ? router_of(lane) : NULL;
     struct batch batch;
     store_note_lookups(lane->store);
     if (router)

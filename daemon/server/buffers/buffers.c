@@ -13,6 +13,14 @@ enum status_code buffers_find(const struct buffers *buffers, uint64_t id, struct
                        " is %" PRIu64 ", but this connection has no such buffer", id);
 }
 
+struct optional buffers_device(const struct buffers *buffers)
+{
+    const struct buffer *buffer = LIST_FIRST(&buffers->list);
+    while (buffer && buffer->memory.kind != MEMORY_DEVICE)
+        buffer = LIST_NEXT(buffer, link);
+    return (struct optional){buffer != NULL, buffer ? buffer->memory.device : 0};
+}
+
 int buffer_take_descriptor(struct buffer *buffer)
 {
     const int descriptor = buffer->memory.descriptor;
@@ -25,10 +33,12 @@ static void account(struct statistics *statistics, const struct buffer *buffer, 
 {
     struct buffer_totals *totals = &statistics->buffers;
     const uint64_t bytes = (uint64_t)sign * buffer->memory.bytes;
-    if (buffer->memory.kind == MEMORY_DEVICE)
+    if (buffer->memory.kind == MEMORY_DEVICE) {
         totals->gpu_bytes += bytes;
-    else if (buffer->watch < 0) /* Or it has become an orphan. */
+        totals->device_bytes[buffer->memory.device] += bytes;
+    } else if (buffer->watch < 0) { /* Or it has become an orphan. */
         totals->host_bytes += bytes;
+    }
     totals->count += (uint64_t)sign;
     if (buffer->owner) {
         buffer->owner->bytes += bytes;
@@ -155,9 +165,12 @@ static enum status_code check_room(const struct buffers *buffers, enum memory_ki
 
 /* With the statistics' mutex. */
 static enum status_code add(struct buffers *buffers, enum memory_kind kind, uint64_t bytes,
-                            struct buffer **added, struct status *status)
+                            uint64_t device, struct buffer **added, struct status *status)
 {
     struct server *server = buffers->loop->server;
+    struct backend *backend = engine_backend(server->config.engine, device, status);
+    if (!backend)
+        return status->code;
     TRY(check_size(server, kind, &bytes, status));
     TRY(check_room(buffers, kind, bytes, status));
     *added = malloc(sizeof **added);
@@ -165,7 +178,7 @@ static enum status_code add(struct buffers *buffers, enum memory_kind kind, uint
         return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for another buffer");
     **added = (struct buffer){
         .id = ++server->statistics.buffers.last_id,
-        .memory = {.backend = server->config.backend, .kind = kind, .bytes = bytes},
+        .memory = {.backend = backend, .device = (uint32_t)device, .kind = kind, .bytes = bytes},
         .watch = -1,
         .owner = buffers,
     };
@@ -178,7 +191,8 @@ void buffers_alloc(struct buffers *buffers, enum memory_kind kind, uint64_t byte
 {
     struct statistics *statistics = &buffers->loop->server->statistics;
     pthread_mutex_lock(&statistics->mutex);
-    const enum status_code code = add(buffers, kind, bytes, made, &request->status);
+    const enum status_code code =
+        add(buffers, kind, bytes, request->device.value, made, &request->status);
     pthread_mutex_unlock(&statistics->mutex);
     if (code == STATUS_OK)
         start_job(buffers->loop, *made, request, open_memory, on_opened);

@@ -28,7 +28,8 @@ struct buffers {
 };
 
 /* These two end, maybe at once, by setting the request's status and calling its `done`.
- * `*made` is then the new buffer, if the status is good. */
+ * `*made` is then the new buffer, if the status is good. A GPU buffer lies on the request's device.
+ */
 void buffers_alloc(struct buffers *buffers, enum memory_kind kind, uint64_t bytes,
                    struct request *request, struct buffer **made);
 void buffers_free(struct buffers *buffers, uint64_t id, struct request *request);
@@ -38,6 +39,9 @@ void buffers_abandon(struct buffers *buffers);
 /* A failure is `not_found`, and its message lacks the subject: " is 7, but ...". */
 enum status_code buffers_find(const struct buffers *buffers, uint64_t id, struct buffer **buffer,
                               struct status *status);
+
+/* That of its newest GPU buffer, if it has any. */
+struct optional buffers_device(const struct buffers *buffers);
 
 /* Once. The daemon keeps no descriptor of a buffer that it has handed over. */
 int buffer_take_descriptor(struct buffer *buffer);

@@ -169,6 +169,28 @@ enum status_code ranges_separate(struct ranges *ranges, struct status *status)
     return STATUS_OK;
 }
 
+enum status_code ranges_find_device(const struct ranges *ranges, struct optional *device,
+                                    struct status *status)
+{
+    const struct range *first = NULL;
+    *device = ranges->device;
+    for (size_t i = 0; i < ranges->count; i++) {
+        const struct range *range = &ranges->list[i];
+        const struct shared_memory *memory = &range->buffer->memory;
+        if (memory->kind != MEMORY_DEVICE)
+            continue;
+        if (device->given && device->value != memory->device)
+            return status_fail(
+                status, STATUS_BAD_REQUEST,
+                "%s lies on device %u, but %s is %s%" PRIu64 ": a request runs on one device",
+                name_of(range).text, memory->device, first ? name_of(first).text : "device",
+                first ? "on device " : "", device->value);
+        first = range;
+        *device = (struct optional){true, memory->device};
+    }
+    return STATUS_OK;
+}
+
 void ranges_explain_overrun(const struct ranges *ranges, const void *data, struct status *status)
 {
     for (size_t i = 0; i + 1 < ranges->count; i++) {

@@ -24,7 +24,8 @@ struct ranges {
     struct range *list;
     size_t count;
     size_t capacity;
-    uint64_t key_count; /* the call's ids that are strings, which lie in its message */
+    struct optional device; /* that the call names */
+    uint64_t key_count;     /* the call's ids that are strings, which lie in its message */
 };
 
 /* An `out` as the wire has it. */
@@ -40,6 +41,9 @@ enum status_code ranges_add_output(struct ranges *ranges, const struct out_args 
                                    struct out_range *out, struct status *status);
 /* Once all are there: refuses an output that overlaps any other range. */
 enum status_code ranges_separate(struct ranges *ranges, struct status *status);
+/* Then: the one device that it names, or on which its GPU buffers lie, if there is any. */
+enum status_code ranges_find_device(const struct ranges *ranges, struct optional *device,
+                                    struct status *status);
 
 /* The results did not fit the `out` that starts at `data`: says so if another range was the cause.
  */

@@ -61,12 +61,12 @@ close_file:
 static enum status_code open_gpu(struct shared_memory *memory, struct status *status)
 {
     struct backend *backend = memory->backend;
-    if (engine_charge_gpu(memory->engine, memory->bytes, status) != STATUS_OK)
+    if (engine_charge_gpu(memory->engine, memory->device, memory->bytes, status) != STATUS_OK)
         return status_prefix(status, "the buffer ");
     const enum status_code code = backend->ops->shared_open(backend, memory->bytes, &memory->region,
                                                             &memory->descriptor, status);
     if (code != STATUS_OK)
-        engine_refund_gpu(memory->engine, memory->bytes);
+        engine_refund_gpu(memory->engine, memory->device, memory->bytes);
     memory->data = memory->region.base;
     return code;
 }
@@ -84,7 +84,7 @@ void shared_memory_close(struct shared_memory *memory)
     if (memory->kind == MEMORY_DEVICE) {
         backend->ops->region_close(backend, &memory->region);
         if (memory->engine)
-            engine_refund_gpu(memory->engine, memory->bytes);
+            engine_refund_gpu(memory->engine, memory->device, memory->bytes);
     } else {
         backend->ops->unpin(backend, memory->data);
         munmap(memory->data, memory->bytes);

@@ -5,10 +5,11 @@
 
 #include "daemon/engine/engine.h"
 
-/* Set the first four fields, and open it. */
+/* Set the first five fields, and open it. */
 struct shared_memory {
     struct backend *backend;
     struct engine *engine; /* NULL once the engine is gone, and its budget with it */
+    uint32_t device;       /* the backend's position */
     enum memory_kind kind; /* MEMORY_PINNED or MEMORY_DEVICE */
     uint64_t bytes;        /* a multiple of shared_memory_unit() */
     uint8_t *data;

@@ -169,6 +169,13 @@ enum status_code argument_optional(const struct reading *reading, struct status 
     return read_optional(reading, argument_unsigned, status);
 }
 
+enum status_code argument_device(const struct reading *reading, struct status *status)
+{
+    struct reading inner = *reading;
+    inner.field = &reading->ranges->device;
+    return argument_optional(&inner, status);
+}
+
 enum status_code argument_optional_bits(const struct reading *reading, struct status *status)
 {
     return read_optional(reading, argument_bits, status);

@@ -55,6 +55,7 @@ argument_reader argument_tensor;          /* struct tensor */
 argument_reader argument_real_tensor;     /* struct tensor: a plain array becomes float64 */
 argument_reader argument_out;             /* struct out_range */
 argument_reader argument_where;           /* struct where_args */
+argument_reader argument_device;          /* none: it becomes the request's `device` */
 argument_reader argument_map;             /* the struct that `members` describes */
 
 #endif

@@ -226,7 +226,12 @@ static enum status_code read_message(struct call *call, const msgpack_object *me
         call->method->ordering == ORDERING_BUFFER ? (void *)&call->buffer : &call->request.args;
     TRY(arguments_decode(call->method->arguments, map, args, &call->request.arena, &call->ranges,
                          status));
-    return ranges_separate(&call->ranges, status);
+    TRY(ranges_separate(&call->ranges, status));
+    TRY(ranges_find_device(&call->ranges, &call->request.device, status));
+    /* Its lookup will most likely write there. */
+    if (call->request.kind == REQUEST_PREFETCH && !call->request.device.given)
+        call->request.device = buffers_device(&call->caller->buffers);
+    return STATUS_OK;
 }
 
 /* msgpack-c takes short arrays' memory in small blocks, which would use up the reserve. */

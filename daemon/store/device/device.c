@@ -1,17 +1,23 @@
 #include "daemon/store/device/device.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
-static uint64_t scratch_bytes_for(uint64_t budget)
+#define STAND_IN_SCRATCH_BYTES (UINT64_C(64) << 20) /* where there is no budget */
+
+static uint64_t scratch_bytes_for(const struct backend *backend, uint64_t budget)
 {
+    if (budget == UINT64_MAX)
+        return backend->shares_host_memory ? 0 : STAND_IN_SCRATCH_BYTES;
     const uint64_t wanted = min_u64(max_u64(budget / 32, UINT64_C(512) << 20), UINT64_C(2) << 30);
     const uint64_t bytes = min_u64(budget / 4, wanted);
     return bytes - bytes % (bytes > REGION_UNIT ? REGION_UNIT : 256);
 }
 
-enum status_code device_open(struct device *device, uint32_t number, struct backend *backend,
+enum status_code device_open(struct device *devices, uint32_t number, struct backend *backend,
                              uint64_t budget, const _Atomic bool *closing, struct status *status)
 {
+    struct device *device = &devices[number];
     const uint64_t free_bytes = backend->free_bytes;
     if (budget == 0)
         budget = free_bytes == UINT64_MAX ? UINT64_MAX : free_bytes / 2;
@@ -22,15 +28,17 @@ enum status_code device_open(struct device *device, uint32_t number, struct back
         .closing = closing,
     };
     caches_init(&device->caches, &device->budget, &device->scratch);
+    char name[16] = "the GPU";
+    if (number > 0 || backend->next)
+        snprintf(name, sizeof name, "GPU %u", backend->ordinal);
     if (budget > free_bytes)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
-                           "--gpu-memory is %" PRIu64 " bytes, but the GPU has only %" PRIu64
-                           " free",
-                           budget, free_bytes);
-    const uint64_t scratch_bytes = budget == UINT64_MAX ? 0 : scratch_bytes_for(budget);
+                           "--gpu-memory is %" PRIu64 " bytes, but %s has only %" PRIu64 " free",
+                           budget, name, free_bytes);
+    const uint64_t scratch_bytes = scratch_bytes_for(backend, budget);
     if (budget != UINT64_MAX)
         device->budget.used = scratch_bytes + min_u64(GPU_OVERHEAD, budget / 8);
-    TRY(scratch_open(&device->scratch, backend, scratch_bytes, status));
+    TRY(scratch_open(&device->scratch, &devices->scratch, backend, scratch_bytes, status));
     return backend->ops->stream_open(backend, false, &device->budget.stream, status);
 }
 

@@ -5,8 +5,6 @@
 
 #include "daemon/store/device/caches.h"
 
-#define DEVICE_LIMIT 16
-
 struct device {
     uint32_t number; /* its position among the store's */
     struct backend *backend;
@@ -16,8 +14,9 @@ struct device {
     const _Atomic bool *closing; /* the store's: the caches are not rebalanced any more */
 };
 
-/* A `budget` of 0 is half of what the GPU has free. Close the device even if this fails. */
-enum status_code device_open(struct device *device, uint32_t number, struct backend *backend,
+/* Opens `devices[number]`, after those before it. A `budget` of 0 is half of what the GPU has free.
+ * Close the device even if this fails. */
+enum status_code device_open(struct device *devices, uint32_t number, struct backend *backend,
                              uint64_t budget, const _Atomic bool *closing, struct status *status);
 void device_close(struct device *device);
 

@@ -59,14 +59,19 @@ static void arena_close(struct backend *backend, struct scratch_arena *arena, en
     free(arena->gaps);
 }
 
-enum status_code scratch_open(struct scratch *scratch, struct backend *backend,
-                              uint64_t device_bytes, struct status *status)
+enum status_code scratch_open(struct scratch *scratch, struct scratch *first,
+                              struct backend *backend, uint64_t device_bytes, struct status *status)
 {
-    *scratch = (struct scratch){
-        .backend = backend, .mutex = PTHREAD_MUTEX_INITIALIZER, .device_bytes = device_bytes};
+    *scratch = (struct scratch){.backend = backend,
+                                .first = first,
+                                .device.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .pinned.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .device_bytes = device_bytes};
     if (backend->shares_host_memory)
         return STATUS_OK;
     TRY(arena_open(backend, &scratch->device, MEMORY_DEVICE, device_bytes, status));
+    if (first != scratch)
+        return STATUS_OK;
     const uint64_t pinned_bytes =
         round_up(min_u64(host_memory_limit() / 8, MOST_PINNED_BYTES), PINNED_UNIT);
     if (arena_open(backend, &scratch->pinned, MEMORY_PINNED, pinned_bytes, status) != STATUS_OK)
@@ -81,7 +86,7 @@ void scratch_close(struct scratch *scratch)
 }
 
 /* First fit. */
-static bool arena_take(struct scratch_arena *arena, struct scratch_block *block)
+static bool take_gap(struct scratch_arena *arena, struct scratch_block *block)
 {
     struct scratch_block **link = &arena->gaps;
     while (*link && (*link)->bytes < block->bytes)
@@ -99,6 +104,14 @@ static bool arena_take(struct scratch_arena *arena, struct scratch_block *block)
         free(gap);
     }
     return true;
+}
+
+static bool arena_take(struct scratch_arena *arena, struct scratch_block *block)
+{
+    pthread_mutex_lock(&arena->mutex);
+    const bool taken = take_gap(arena, block);
+    pthread_mutex_unlock(&arena->mutex);
+    return taken;
 }
 
 static void join_next(struct scratch_block *gap)
@@ -157,10 +170,8 @@ static enum status_code find_room(struct scratch *scratch, enum memory_kind kind
 {
     struct backend *backend = scratch->backend;
     if (!backend->shares_host_memory) {
-        pthread_mutex_lock(&scratch->mutex);
         const bool on_device = kind == MEMORY_DEVICE && arena_take(&scratch->device, block);
-        const bool taken = on_device || arena_take(&scratch->pinned, block);
-        pthread_mutex_unlock(&scratch->mutex);
+        const bool taken = on_device || arena_take(&scratch->first->pinned, block);
         if (kind == MEMORY_DEVICE && !on_device && log_allow(&scratch->spill_limit))
             log_write(LOG_LEVEL_WARNING,
                       "%" PRIu64 " bytes did not fit the %" PRIu64 " bytes of GPU scratch and use "
@@ -196,10 +207,11 @@ void lease_end(struct lease *lease)
     while (lease->blocks) {
         struct scratch_block *block = lease->blocks;
         lease->blocks = block->next;
-        if (block->arena) {
-            pthread_mutex_lock(&scratch->mutex);
+        struct scratch_arena *arena = block->arena;
+        if (arena) {
+            pthread_mutex_lock(&arena->mutex);
             arena_give(block);
-            pthread_mutex_unlock(&scratch->mutex);
+            pthread_mutex_unlock(&arena->mutex);
         } else if (block->pages.base) {
             pages_free(&block->pages, scratch->backend);
             free(block);

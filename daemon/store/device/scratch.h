@@ -11,6 +11,7 @@
 #include "kernels/backend.h"
 
 struct scratch_arena {
+    pthread_mutex_t mutex;
     uint8_t *base;
     uint64_t large_end;         /* where the part begins that is kept for small blocks */
     struct scratch_block *gaps; /* in address order */
@@ -18,15 +19,17 @@ struct scratch_arena {
 
 struct scratch {
     struct backend *backend;
-    pthread_mutex_t mutex;
+    struct scratch *first; /* whose pinned arena it uses: there is one for all devices */
     struct scratch_arena device;
     struct scratch_arena pinned;
     uint64_t device_bytes;
     struct log_limit spill_limit;
 };
 
-enum status_code scratch_open(struct scratch *scratch, struct backend *backend,
-                              uint64_t device_bytes, struct status *status);
+/* `first` may be the scratch itself. Otherwise it must be open for as long. */
+enum status_code scratch_open(struct scratch *scratch, struct scratch *first,
+                              struct backend *backend, uint64_t device_bytes,
+                              struct status *status);
 void scratch_close(struct scratch *scratch);
 
 /* Borrowed memory that is given back together: struct lease lease = {.scratch = ...}. */

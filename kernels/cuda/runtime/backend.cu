@@ -1,6 +1,7 @@
-// Opening the CUDA backend: the first visible GPU, with every kernel loaded and checked.
+// Opening the CUDA backend: one GPU, with every kernel loaded and checked.
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "kernels/cuda/cuda.cuh"
 #include "kernels/cuda/open.h"
@@ -9,8 +10,12 @@
 namespace
 {
 
+int open_count;
+int open_capability;
+
 void close_backend(backend *self)
 {
+    open_count--;
     free(self);
 }
 
@@ -50,12 +55,12 @@ __global__ void probe_architecture()
 {
 }
 
-bool is_under_mps()
+bool is_under_mps(int ordinal)
 {
     // cudaDevAttrMpsEnabled, which older toolkits do not name, and older drivers refuse.
     constexpr cudaDeviceAttr attribute = static_cast<cudaDeviceAttr>(133);
     int enabled = 0;
-    if (cudaDeviceGetAttribute(&enabled, attribute, 0) != cudaSuccess)
+    if (cudaDeviceGetAttribute(&enabled, attribute, ordinal) != cudaSuccess)
         cudaGetLastError();
     return enabled != 0;
 }
@@ -71,10 +76,10 @@ status_code explain_absence(cudaError_t error, status *failure)
     return gpu_driver_explain(&driver, failure);
 }
 
-gpu_card describe_card(const cudaDeviceProp &properties)
+gpu_card describe_card(int ordinal, const cudaDeviceProp &properties)
 {
     int mode = cudaComputeModeDefault;
-    cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, 0);
+    cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal);
     gpu_card card = {
         .name = properties.name,
         .capability = properties.major * 10 + properties.minor,
@@ -83,15 +88,17 @@ gpu_card describe_card(const cudaDeviceProp &properties)
         .registers_host_memory = properties.hostRegisterSupported != 0,
         .keeps_host_addresses = properties.canUseHostPointerForRegisteredMem != 0,
     };
-    cuda_regions_inspect(&card);
+    cuda_regions_inspect(ordinal, &card);
     return card;
 }
 
 // The first call that needs a context, so it also fails for a card that another process holds.
-status_code load_kernels(const gpu_card &card, size_t shared_bytes, status *failure)
+status_code load_kernels(int ordinal, const gpu_card &card, size_t shared_bytes, status *failure)
 {
     cudaFuncAttributes attributes;
-    const cudaError_t error = cudaFuncGetAttributes(&attributes, probe_architecture);
+    cudaError_t error = cudaSetDevice(ordinal);
+    if (error == cudaSuccess)
+        error = cudaFuncGetAttributes(&attributes, probe_architecture);
     if (error == cudaSuccess)
         return cuda_kernels_open(shared_bytes, failure);
     int driver = 0;
@@ -105,15 +112,19 @@ status_code load_kernels(const gpu_card &card, size_t shared_bytes, status *fail
     return cuda_status(error, what, failure);
 }
 
-status_code find_device(cudaDeviceProp *properties, gpu_card *card, status *failure)
+// The GPUs of one process run the same code, so that they give the same bits.
+status_code open_device(int ordinal, cudaDeviceProp *properties, gpu_card *card, status *failure)
 {
-    int count = 0;
-    if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess)
-        return explain_absence(error, failure);
-    TRY(cuda_status(cudaGetDeviceProperties(properties, 0), "cannot use the GPU", failure));
-    *card = describe_card(*properties);
+    TRY(cuda_status(cudaGetDeviceProperties(properties, ordinal), "cannot use the GPU", failure));
+    *card = describe_card(ordinal, *properties);
     TRY(gpu_card_check(card, failure));
-    return load_kernels(*card, properties->sharedMemPerBlockOptin, failure);
+    if (open_count > 0 && card->capability != open_capability)
+        return status_fail(failure, STATUS_UNAVAILABLE,
+                           "%s is sm_%d, but the GPUs before it are sm_%d; give each kind a "
+                           "daemon of its own",
+                           card->name, card->capability, open_capability);
+    open_capability = card->capability;
+    return load_kernels(ordinal, *card, properties->sharedMemPerBlockOptin, failure);
 }
 
 } // namespace
@@ -129,15 +140,26 @@ void *cuda_driver_function(const char *name)
     return function;
 }
 
-status_code cuda_open(workers *threads, backend **opened, status *failure)
+status_code cuda_count(uint32_t *count, status *failure)
 {
     // Loading a kernel at its first launch would stall a request, and every other stream with it.
     setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+    int found = 0;
+    const cudaError_t error = cudaGetDeviceCount(&found);
+    *count = static_cast<uint32_t>(found);
+    return error == cudaSuccess ? STATUS_OK : explain_absence(error, failure);
+}
+
+status_code cuda_open(uint32_t ordinal, workers *threads, backend **opened, status *failure)
+{
+    const int device = static_cast<int>(ordinal);
+    if (ordinal != 0 || open_count > 0)
+        cuda_threads_switch = true;
     cudaDeviceProp properties;
     gpu_card card;
     size_t free_bytes = 0;
     size_t total_bytes = 0;
-    TRY(find_device(&properties, &card, failure));
+    TRY(open_device(device, &properties, &card, failure));
     TRY(cuda_status(cudaMemGetInfo(&free_bytes, &total_bytes), "cannot use the GPU", failure));
     TRY(cuda_status(cuda_errors_open(), "cannot set up error reports", failure));
 
@@ -148,17 +170,20 @@ status_code cuda_open(workers *threads, backend **opened, status *failure)
     self->base.name = "cuda";
     self->base.is_gpu = true;
     self->base.free_bytes = free_bytes;
-    self->base.under_mps = is_under_mps();
+    self->base.under_mps = is_under_mps(device);
+    self->base.ordinal = ordinal;
+    memcpy(self->base.uuid, properties.uuid.bytes, sizeof self->base.uuid);
     self->base.workers = threads;
     snprintf(self->base.device, sizeof self->base.device, "%s", properties.name);
     self->multiprocessors = properties.multiProcessorCount;
     self->compute_capability = card.capability;
     self->shared_bytes = properties.sharedMemPerBlockOptin;
-    self->base.host_pieces = cuda_host_pieces_open(0, &card);
+    self->base.host_pieces = cuda_host_pieces_open(device, &card);
     if (status lack; gpu_card_check_host_pieces(&card, &lack) != STATUS_OK)
         status_set(failure, STATUS_OK, "%s", lack.message);
     if (gpu_card_check_buffers(&card, &self->buffers) != STATUS_OK)
         status_set(failure, STATUS_OK, "%s", self->buffers.message);
+    open_count++;
     *opened = &self->base;
     return STATUS_OK;
 }

@@ -21,24 +21,29 @@ struct piece {
 
 #define DRIVER(function) reinterpret_cast<decltype(&function)>(cuda_driver_function(#function))
 
+int ordinal_of(const backend *self)
+{
+    return static_cast<int>(self->ordinal);
+}
+
 CUdeviceptr address_of(const region *of, size_t offset)
 {
     return reinterpret_cast<CUdeviceptr>(of->base + offset);
 }
 
-CUmemAllocationProp piece_properties()
+CUmemAllocationProp piece_properties(int ordinal)
 {
     CUmemAllocationProp properties = {};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
     return properties;
 }
 
-bool has_attribute(CUdevice_attribute attribute)
+bool has_attribute(int ordinal, CUdevice_attribute attribute)
 {
     CUdevice device;
     int value = 0;
-    return DRIVER(cuDeviceGet)(&device, 0) == CUDA_SUCCESS &&
+    return DRIVER(cuDeviceGet)(&device, ordinal) == CUDA_SUCCESS &&
            DRIVER(cuDeviceGetAttribute)(&value, attribute, device) == CUDA_SUCCESS && value != 0;
 }
 
@@ -55,9 +60,9 @@ const char *find_missing_function()
 }
 
 // With `descriptor`, the piece is exported. That may be left open after a failure.
-bool add_piece(region *to, size_t bytes, int *descriptor = nullptr)
+bool add_piece(const backend *self, region *to, size_t bytes, int *descriptor = nullptr)
 {
-    CUmemAllocationProp properties = piece_properties();
+    CUmemAllocationProp properties = piece_properties(ordinal_of(self));
     if (descriptor)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
@@ -112,22 +117,23 @@ cudaError_t clear_now(const region *cleared)
 
 } // namespace
 
-void cuda_regions_inspect(gpu_card *card)
+void cuda_regions_inspect(int ordinal, gpu_card *card)
 {
     if ((card->missing_function = find_missing_function()))
         return;
-    card->virtual_memory = has_attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    card->virtual_memory =
+        has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
     card->exports_descriptors =
-        has_attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
-    const CUmemAllocationProp properties = piece_properties();
+        has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    const CUmemAllocationProp properties = piece_properties(ordinal);
     if (DRIVER(cuMemGetAllocationGranularity)(&card->granularity, &properties,
                                               CU_MEM_ALLOC_GRANULARITY_MINIMUM) != CUDA_SUCCESS)
         card->granularity = REGION_UNIT; // Unknown is no reason to refuse the card.
 }
 
-status_code cuda_region_open(backend *, region *opened, size_t reserved, status *failure)
+status_code cuda_region_open(backend *self, region *opened, size_t reserved, status *failure)
 {
-    TRY(cuda_status(cudaSetDevice(0), "cannot use the GPU", failure));
+    TRY(cuda_status(cudaSetDevice(ordinal_of(self)), "cannot use the GPU", failure));
     reserved = round_up(reserved, REGION_UNIT);
     CUdeviceptr base;
     if (DRIVER(cuMemAddressReserve)(&base, reserved, REGION_UNIT, 0, 0) != CUDA_SUCCESS)
@@ -137,9 +143,9 @@ status_code cuda_region_open(backend *, region *opened, size_t reserved, status 
     return STATUS_OK;
 }
 
-status_code cuda_region_resize(backend *, region *resized, size_t bytes, status *failure)
+status_code cuda_region_resize(backend *self, region *resized, size_t bytes, status *failure)
 {
-    TRY(cuda_status(cudaSetDevice(0), "cannot use the GPU", failure));
+    TRY(cuda_status(cudaSetDevice(ordinal_of(self)), "cannot use the GPU", failure));
     bytes = round_up(bytes, REGION_UNIT);
     drop_pieces(resized, bytes);
     const size_t before = resized->bytes;
@@ -148,7 +154,7 @@ status_code cuda_region_resize(backend *, region *resized, size_t bytes, status 
         fixed ? bytes : min_u64(round_up(bytes / 64 + 1, REGION_UNIT), max_piece_bytes);
     while (resized->bytes < bytes) {
         if (bytes > resized->reserved ||
-            !add_piece(resized, min_u64(piece_bytes, bytes - resized->bytes))) {
+            !add_piece(self, resized, min_u64(piece_bytes, bytes - resized->bytes))) {
             drop_pieces(resized, before);
             return status_fail(failure, STATUS_OUT_OF_MEMORY,
                                "cannot allocate %zu bytes of GPU memory", bytes - before);
@@ -157,9 +163,9 @@ status_code cuda_region_resize(backend *, region *resized, size_t bytes, status 
     return STATUS_OK;
 }
 
-void cuda_region_close(backend *, region *closed)
+void cuda_region_close(backend *self, region *closed)
 {
-    cudaSetDevice(0);
+    cudaSetDevice(ordinal_of(self));
     drop_pieces(closed, 0);
     DRIVER(cuMemAddressFree)(address_of(closed, 0), closed->reserved);
     *closed = {};
@@ -173,7 +179,7 @@ status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *d
     TRY(cuda_region_open(self, opened, bytes, failure));
     int exported = -1;
     const status_code code =
-        add_piece(opened, opened->reserved, &exported)
+        add_piece(self, opened, opened->reserved, &exported)
             ? cuda_status(clear_now(opened), "cannot clear a GPU buffer", failure)
             : status_fail(failure, STATUS_OUT_OF_MEMORY,
                           "cannot allocate and export %zu bytes of GPU memory", bytes);

@@ -65,6 +65,7 @@ status_code cuda_stream_open(backend *self, bool urgent, stream **opened, status
     if (!on)
         return status_fail(failure, STATUS_OUT_OF_MEMORY, "cannot allocate a stream");
     on->backend = cuda_backend_of(self);
+    cuda_enter(self);
     create_parts(on, urgent);
     const status_code code = cuda_status(on->failure, "cannot open a stream", failure);
     if (code == STATUS_OK)

@@ -128,12 +128,13 @@ START_TEST(the_shared_cache_gives_way_and_takes_back)
     read_ends(cached);
     read_ends(table_of("resident", 32 << 10, 64, model_placed(0)));
     struct status status;
-    ASSERT_OK(engine_charge_gpu(fixture_engine(), 6 * MIB, &status), &status);
+    ASSERT_OK(engine_charge_gpu(fixture_engine(), 0, 6 * MIB, &status), &status);
     ck_assert_uint_lt(fixture_table("cached").cache_rows, lines / 2);
-    ck_assert_int_eq(engine_charge_gpu(fixture_engine(), 6 * MIB, &status), STATUS_OUT_OF_MEMORY);
+    ck_assert_int_eq(engine_charge_gpu(fixture_engine(), 0, 6 * MIB, &status),
+                     STATUS_OUT_OF_MEMORY);
     read_ends(cached);
     assert_within_budget();
-    engine_refund_gpu(fixture_engine(), 6 * MIB);
+    engine_refund_gpu(fixture_engine(), 0, 6 * MIB);
     fixture_drop("resident");
     ck_assert_uint_eq(fixture_table("cached").cache_rows, lines);
     read_ends(cached);
@@ -146,10 +147,10 @@ START_TEST(a_small_buffer_that_comes_and_goes_resizes_the_cache_once)
     struct status status;
     watch_open_within(MIB);
     const struct model *model = table_of("cached", 30000, 16, MODEL_SHARED);
-    ASSERT_OK(engine_charge_gpu(fixture_engine(), MIB / 128, &status), &status);
+    ASSERT_OK(engine_charge_gpu(fixture_engine(), 0, MIB / 128, &status), &status);
     model_prefetch(model_args(model, model_ids(model, 0, 10)));
-    engine_refund_gpu(fixture_engine(), MIB / 128);
-    ASSERT_OK(engine_charge_gpu(fixture_engine(), MIB / 128, &status), &status);
+    engine_refund_gpu(fixture_engine(), 0, MIB / 128);
+    ASSERT_OK(engine_charge_gpu(fixture_engine(), 0, MIB / 128, &status), &status);
     ck_assert_uint_eq(fixture_count("cached", COUNTER_LOCKED), 10);
 }
 END_TEST
@@ -233,11 +234,11 @@ START_TEST(it_does_so_when_nothing_of_the_budget_is_left)
     struct model *model = model_create((struct model){"keys", GROWN / 5, 64, .sparse = true});
     model_update(model, model_ids(model, 0, GROWTH), UPDATE_SET);
     const uint64_t rest = 24 * MIB - fixture_stats().gpu_bytes;
-    ASSERT_OK(engine_charge_gpu(fixture_engine(), rest, &status), &status);
+    ASSERT_OK(engine_charge_gpu(fixture_engine(), 0, rest, &status), &status);
     ck_assert_msg(grow(model, &status) == model->size, "%s", status.message);
     ck_assert_int_eq(fixture_table("keys").placement, PLACEMENT_CACHED);
     read_range(model, 0, model->size);
-    engine_refund_gpu(fixture_engine(), rest);
+    engine_refund_gpu(fixture_engine(), 0, rest);
 }
 END_TEST
 

@@ -36,7 +36,7 @@ START_TEST(large_blocks_leave_room_and_are_pinned_in_pieces)
     backend->ops = &ops;
     backend->host_pieces = NULL;
     backend->shares_host_memory = false;
-    ASSERT_OK(scratch_open(&scratch, backend, 0, &status), &status);
+    ASSERT_OK(scratch_open(&scratch, &scratch, backend, 0, &status), &status);
     const uint64_t arena_bytes = largest_call;
     allocations = largest_call = 0;
 
@@ -62,7 +62,7 @@ START_TEST(overflow_can_be_cleared_and_copied)
     struct status status;
     struct scratch scratch;
     struct stream *stream;
-    ASSERT_OK(scratch_open(&scratch, tested, 0, &status), &status);
+    ASSERT_OK(scratch_open(&scratch, &scratch, tested, 0, &status), &status);
     ASSERT_OK(tested->ops->stream_open(tested, false, &stream, &status), &status);
     struct lease lease = {.scratch = &scratch};
     uint8_t *device = lease_take(&lease, MEMORY_DEVICE, bytes, &status);

@@ -23,9 +23,7 @@ static void setup(void)
 {
     static const struct build build = {.name = "keys", .dim = DIM, .sparse = true};
     device_setup();
-    ASSERT_OK(store_open(&store, &(struct backend *){suite_backend()}, 1, UINT64_C(256) << 20, 1,
-                         &status),
-              &status);
+    ASSERT_OK(store_open(&store, suite_backend(), UINT64_C(256) << 20, 1, &status), &status);
     ASSERT_OK(store_open_streams(&store, false, &streams, &status), &status);
     ASSERT_OK(build_begin(&store, &streams, &build, &building, &status), &status);
     table = building.table;

@@ -70,7 +70,8 @@ enum status_code fixture_try_reopen(struct engine_config config, struct status *
 {
     struct engine *opened;
     fixture_close();
-    config.backend = suite_backend();
+    if (!config.backend)
+        config.backend = suite_backend();
     TRY(engine_open(&config, &opened, status));
     engine = opened;
     customised = true;

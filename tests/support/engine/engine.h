@@ -18,7 +18,7 @@ struct engine *fixture_engine(void);
 struct session *fixture_session(void);
 /* FIXTURE_BUDGET, the default limits, and every lookup on the backend under test. */
 struct engine_config fixture_config(void);
-/* Replaces the engine, for this test. The backend is filled in. */
+/* Replaces the engine, for this test. The backend is by default the suite's. */
 void fixture_reopen(struct engine_config config);
 enum status_code fixture_try_reopen(struct engine_config config, struct status *status);
 void fixture_close(void);

@@ -42,14 +42,16 @@ static enum status_code strike_and_collect(struct stream *stream,
     return real.collect(stream, counter_sets, count, status);
 }
 
-/* The linker's names for backend_open() and for what takes its place. */
-__typeof__(backend_open) __real_backend_open, __wrap_backend_open;
+/* The linker's names for backend_open_devices() and for what takes its place. */
+__typeof__(backend_open_devices) __real_backend_open_devices, __wrap_backend_open_devices;
 
-enum status_code __wrap_backend_open(enum backend_choice choice, struct workers *workers,
-                                     struct backend **backend, struct status *status)
+enum status_code __wrap_backend_open_devices(enum backend_choice choice,
+                                             const struct device_list *list,
+                                             struct workers *workers, struct backend **backend,
+                                             struct status *status)
 {
-    TRY(__real_backend_open(choice, workers, backend, status));
-    is_cpu = (*backend)->shares_host_memory;
+    TRY(__real_backend_open_devices(choice, list, workers, backend, status));
+    is_cpu = !(*backend)->is_gpu;
     faulty = real = *(*backend)->ops;
     faulty.wait = strike_and_wait;
     faulty.collect = strike_and_collect;

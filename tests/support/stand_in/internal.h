@@ -12,13 +12,19 @@ struct piece {
     _Atomic size_t bytes;
 };
 
+struct pieces {
+    _Atomic unsigned places_used;
+    struct piece places[STAND_IN_MOST_PIECES];
+};
+
 struct stand_in {
     struct backend backend;
     struct backend_ops ops;
     struct backend *cpu;
     int key; /* the protection key of its device memory, or -1 */
-    _Atomic unsigned places_used;
-    struct piece pieces[STAND_IN_MOST_PIECES];
+    struct pieces own;
+    struct pieces pinned_by_all; /* the first device's are used */
+    struct pieces *pinned;
 };
 
 static inline struct stand_in *stand_in_of(const struct backend *backend)

@@ -20,34 +20,34 @@ enum {
     RED_ZONE = 256,        /* after device memory, for AddressSanitizer */
 };
 
-static void add_piece(struct stand_in *device, const void *memory, size_t bytes)
+static void add_piece(struct pieces *pieces, const void *memory, size_t bytes)
 {
     for (unsigned at = 0; at < STAND_IN_MOST_PIECES; at++) {
-        struct piece *piece = &device->pieces[at];
+        struct piece *piece = &pieces->places[at];
         if (LOAD(piece->start) || !REPLACE(piece->start, &(uintptr_t){0}, (uintptr_t)memory))
             continue;
         STORE(piece->bytes, bytes);
-        unsigned used = LOAD(device->places_used);
-        while (used <= at && !REPLACE(device->places_used, &used, at + 1))
+        unsigned used = LOAD(pieces->places_used);
+        while (used <= at && !REPLACE(pieces->places_used, &used, at + 1))
             ;
         return;
     }
     stand_in_fault("more than %d pieces of memory", STAND_IN_MOST_PIECES);
 }
 
-static struct piece *piece_at(struct stand_in *device, const void *memory)
+static struct piece *piece_at(struct pieces *pieces, const void *memory)
 {
-    const unsigned used = LOAD(device->places_used);
+    const unsigned used = LOAD(pieces->places_used);
     for (unsigned at = 0; at < used; at++)
-        if (LOAD(device->pieces[at].start) == (uintptr_t)memory)
-            return &device->pieces[at];
+        if (LOAD(pieces->places[at].start) == (uintptr_t)memory)
+            return &pieces->places[at];
     stand_in_fault("no allocation, pinned range or region starts at %p", memory);
 }
 
 /* Returns its size. */
-static size_t remove_piece(struct stand_in *device, const void *memory)
+static size_t remove_piece(struct pieces *pieces, const void *memory)
 {
-    struct piece *piece = piece_at(device, memory);
+    struct piece *piece = piece_at(pieces, memory);
     const size_t bytes = LOAD(piece->bytes);
     STORE(piece->bytes, 0);
     STORE(piece->start, 0);
@@ -55,16 +55,27 @@ static size_t remove_piece(struct stand_in *device, const void *memory)
 }
 
 /* The end of the piece that holds the address, or 0. */
-static uintptr_t end_of_piece(const struct stand_in *device, uintptr_t address)
+static uintptr_t end_in(const struct pieces *pieces, uintptr_t address)
 {
-    const unsigned used = LOAD(device->places_used);
+    const unsigned used = LOAD(pieces->places_used);
     for (unsigned at = 0; at < used; at++) {
-        const uintptr_t start = LOAD(device->pieces[at].start);
-        const size_t bytes = LOAD(device->pieces[at].bytes);
+        const uintptr_t start = LOAD(pieces->places[at].start);
+        const size_t bytes = LOAD(pieces->places[at].bytes);
         if (start && address - start < bytes)
             return start + bytes;
     }
     return 0;
+}
+
+static uintptr_t end_of_piece(const struct stand_in *device, uintptr_t address)
+{
+    const uintptr_t end = end_in(&device->own, address);
+    return end ? end : end_in(device->pinned, address);
+}
+
+static struct pieces *pieces_of(struct stand_in *device, enum memory_kind kind)
+{
+    return kind == MEMORY_DEVICE ? &device->own : device->pinned;
 }
 
 bool stand_in_reaches(const struct stand_in *device, const void *memory, size_t bytes)
@@ -82,12 +93,19 @@ bool stand_in_reaches_whole(const struct stand_in *device, const void *memory, s
     return bytes == 0 || end_of_piece(device, (uintptr_t)memory) >= (uintptr_t)memory + bytes;
 }
 
+static unsigned count_pieces(const struct pieces *pieces)
+{
+    unsigned count = 0;
+    for (unsigned at = 0; at < LOAD(pieces->places_used); at++)
+        count += LOAD(pieces->places[at].start) != 0;
+    return count;
+}
+
 unsigned stand_in_pieces(const struct backend *backend)
 {
-    const struct stand_in *device = stand_in_of(backend);
-    unsigned count = 0;
-    for (unsigned at = 0; at < LOAD(device->places_used); at++)
-        count += LOAD(device->pieces[at].start) != 0;
+    unsigned count = count_pieces(stand_in_of(backend)->pinned);
+    for (; backend; backend = backend->next)
+        count += count_pieces(&stand_in_of(backend)->own);
     return count;
 }
 
@@ -131,7 +149,7 @@ static enum status_code alloc(struct backend *backend, enum memory_kind kind, si
     TRY(kind == MEMORY_DEVICE ? map(device, bytes, memory, status)
                               : device->cpu->ops->alloc(device->cpu, kind, bytes, memory, status));
     fill_with_junk(device, *memory, bytes);
-    add_piece(device, *memory, bytes);
+    add_piece(pieces_of(device, kind), *memory, bytes);
     return STATUS_OK;
 }
 
@@ -140,7 +158,7 @@ static void free_memory(struct backend *backend, enum memory_kind kind, void *me
     struct stand_in *device = stand_in_of(backend);
     if (!memory)
         return;
-    const size_t bytes = remove_piece(device, memory);
+    const size_t bytes = remove_piece(pieces_of(device, kind), memory);
     if (kind == MEMORY_DEVICE) {
         ASAN_UNPOISON_MEMORY_REGION((uint8_t *)memory + bytes, RED_ZONE);
         munmap(memory, bytes + RED_ZONE);
@@ -155,13 +173,13 @@ static enum status_code pin(struct backend *backend, void *memory, size_t bytes,
     (void)status;
     if (stand_in_reaches(stand_in_of(backend), memory, 1))
         stand_in_fault("%p is pinned already", memory);
-    add_piece(stand_in_of(backend), memory, bytes);
+    add_piece(stand_in_of(backend)->pinned, memory, bytes);
     return STATUS_OK;
 }
 
 static void unpin(struct backend *backend, void *memory)
 {
-    remove_piece(stand_in_of(backend), memory);
+    remove_piece(stand_in_of(backend)->pinned, memory);
 }
 
 static enum status_code region_open(struct backend *backend, struct region *region, size_t reserved,
@@ -170,7 +188,7 @@ static enum status_code region_open(struct backend *backend, struct region *regi
     struct stand_in *device = stand_in_of(backend);
     TRY(device->cpu->ops->region_open(device->cpu, region, reserved, status));
     hide(device, region->base, region->reserved, PROT_NONE);
-    add_piece(device, region->base, 0);
+    add_piece(&device->own, region->base, 0);
     return STATUS_OK;
 }
 
@@ -182,14 +200,14 @@ static enum status_code region_resize(struct backend *backend, struct region *re
     TRY(device->cpu->ops->region_resize(device->cpu, region, bytes, status));
     if (region->bytes > before)
         fill_with_junk(device, region->base + before, region->bytes - before);
-    STORE(piece_at(device, region->base)->bytes, region->bytes);
+    STORE(piece_at(&device->own, region->base)->bytes, region->bytes);
     return STATUS_OK;
 }
 
 static void region_close(struct backend *backend, struct region *region)
 {
     struct stand_in *device = stand_in_of(backend);
-    remove_piece(device, region->base);
+    remove_piece(&device->own, region->base);
     device->cpu->ops->region_close(device->cpu, region);
 }
 

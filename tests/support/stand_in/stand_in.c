@@ -46,6 +46,7 @@ enum status_code stand_in_open(struct workers *workers, struct backend **backend
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate the stand-in");
     }
     device->key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+    device->pinned = &device->pinned_by_all;
     device->ops.close = close_backend;
     stand_in_set_memory_ops(&device->ops);
     stand_in_set_stream_ops(&device->ops);
@@ -56,5 +57,15 @@ enum status_code stand_in_open(struct workers *workers, struct backend **backend
                                        .free_bytes = device->cpu->free_bytes,
                                        .workers = workers};
     *backend = &device->backend;
+    return STATUS_OK;
+}
+
+enum status_code stand_in_open_devices(uint32_t count, struct workers *workers,
+                                       struct backend **first, struct status *status)
+{
+    for (struct backend **next = first; count > 0; count--, next = &(*next)->next) {
+        TRY(stand_in_open(workers, next, status));
+        stand_in_of(*next)->pinned = stand_in_of(*first)->pinned;
+    }
     return STATUS_OK;
 }

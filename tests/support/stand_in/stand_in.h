@@ -14,12 +14,16 @@
 
 enum status_code stand_in_open(struct workers *workers, struct backend **backend,
                                struct status *status);
+/* Several, linked by `next`. They share their pinned memory, and none reaches another's device
+ * memory. */
+enum status_code stand_in_open_devices(uint32_t count, struct workers *workers,
+                                       struct backend **first, struct status *status);
 
 /* Hiding device memory takes one of the processor's 15 protection keys. A stand-in that gets none
  * keeps the other rules. This says whether the next would get one. */
 bool stand_in_can_hide(void);
 
-/* How many allocations, pinned ranges and regions it holds. */
+/* How many allocations, pinned ranges and regions it holds, with those after it. */
 unsigned stand_in_pieces(const struct backend *backend);
 
 #endif

@@ -7,7 +7,7 @@ static struct status status;
 
 static void open_store(void)
 {
-    ASSERT_OK(store_open(&store, &(struct backend *){suite_backend()}, 1, 0, 2, &status), &status);
+    ASSERT_OK(store_open(&store, suite_backend(), 0, 2, &status), &status);
 }
 
 static void close_store(void)

@@ -8,6 +8,7 @@ static const char *const memory_names[] = {"host", "gpu", NULL};
 const struct argument alloc_arguments[] = {
     {"bytes", argument_unsigned, BUFFER(bytes), .required = true},
     {"memory", argument_second_choice, BUFFER(on_gpu), .choices = memory_names},
+    {"device", .read = argument_device},
     {0},
 };
 

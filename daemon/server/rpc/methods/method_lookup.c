@@ -83,6 +83,7 @@ const struct argument lookup_arguments[] = {
     {"batch", argument_optional, LOOKUP(batch)},
     {"concat", argument_flag, LOOKUP(concat)},
     {"out", argument_out, LOOKUP(out)},
+    {"device", .read = argument_device},
     {0},
 };
 
@@ -91,6 +92,7 @@ const struct argument prefetch_arguments[] = {
     {"jagged", argument_map, LOOKUP(jagged), .members = jagged_arguments},
     {"bounds", argument_choice, LOOKUP(bounds), .choices = bounds_names},
     {"lock", argument_negated_flag, LOOKUP(unlocked)},
+    {"device", .read = argument_device},
     {0},
 };
 

@@ -1,4 +1,6 @@
 /* hello, tables and stats, which the server answers by itself. */
+#include <stdio.h>
+
 #include "common/base/memory/host_memory.h"
 #include "daemon/server/rpc/attributes.h"
 #include "daemon/server/rpc/call.h"
@@ -43,16 +45,45 @@ static void pack_limits(const struct server *server, struct pack *pack)
         pack_unsigned_entry(pack, entries[i].key, entries[i].value);
 }
 
+/* As nvidia-smi writes it. */
+static void pack_uuid(const struct backend *backend, struct pack *pack)
+{
+    char text[48] = "GPU";
+    for (size_t i = 0, used = 3; i < sizeof backend->uuid; i++)
+        used += (size_t)snprintf(text + used, sizeof text - used, "%s%02x",
+                                 i <= 10 && i != 2 && i % 2 == 0 ? "-" : "", backend->uuid[i]);
+    pack_text(pack, "uuid");
+    if (backend->is_gpu)
+        pack_text(pack, text);
+    else
+        pack_nil(pack);
+}
+
+static void pack_devices(const struct backend *first, struct pack *pack)
+{
+    size_t count = 0;
+    for (const struct backend *backend = first; backend; backend = backend->next)
+        count++;
+    pack_text(pack, "devices");
+    pack_array(pack, count);
+    for (const struct backend *backend = first; backend; backend = backend->next) {
+        pack_map(pack, 2);
+        pack_text_entry(pack, "name", backend->device);
+        pack_uuid(backend, pack);
+    }
+}
+
 void pack_hello(const struct call *call, struct pack *pack)
 {
     const struct backend *backend = call->server->config.backend;
     const char *sharing = backend->under_mps ? "mps" : "time_slicing";
-    pack_map(pack, 9);
+    pack_map(pack, 10);
     pack_unsigned_entry(pack, "protocol", PROTOCOL_VERSION);
     pack_text_entry(pack, "version", HOTROW_VERSION);
     pack_text_entry(pack, "backend", backend->name);
     pack_text_entry(pack, "device", backend->device);
-    pack_text_entry(pack, "gpu_sharing", backend->shares_host_memory ? "none" : sharing);
+    pack_text_entry(pack, "gpu_sharing", backend->is_gpu ? sharing : "none");
+    pack_devices(backend, pack);
     pack_text_entry(pack, "route", route_names[call->server->config.route]);
     pack_text_entry(pack, "role", access_names[call->caller->peer.access]);
     pack_text(pack, "durable");
@@ -206,6 +237,32 @@ void pack_tables(const struct call *call, struct pack *pack)
     pack_each_table(call, pack, pack_description);
 }
 
+static void pack_budget(uint64_t budget, struct pack *pack)
+{
+    pack_text(pack, "gpu_budget_bytes");
+    if (budget == UINT64_MAX)
+        pack_nil(pack);
+    else
+        pack_unsigned(pack, budget);
+}
+
+static void pack_each_device(const struct engine_stats *survey, const struct server *server,
+                             struct pack *pack)
+{
+    pack_text(pack, "devices");
+    pack_array(pack, survey->device_count);
+    for (uint32_t i = 0; i < survey->device_count; i++) {
+        const struct device_stats *device = &survey->devices[i];
+        pack_map(pack, 6);
+        pack_text_entry(pack, "name", device->backend->device);
+        pack_unsigned_entry(pack, "requests", device->requests);
+        pack_unsigned_entry(pack, "searches", device->searches);
+        pack_unsigned_entry(pack, "gpu_bytes", device->gpu_bytes);
+        pack_budget(device->gpu_budget, pack);
+        pack_unsigned_entry(pack, "gpu_buffer_bytes", server->statistics.buffers.device_bytes[i]);
+    }
+}
+
 static void pack_memory(const struct engine_stats *survey, struct server *server, struct pack *pack)
 {
     pack_text(pack, "memory");
@@ -216,11 +273,7 @@ static void pack_memory(const struct engine_stats *survey, struct server *server
     pack_unsigned_entry(pack, "host_refusals", host.refusals);
     pack_unsigned_entry(pack, "host_bytes", survey->host_bytes);
     pack_unsigned_entry(pack, "gpu_bytes", survey->gpu_bytes);
-    pack_text(pack, "gpu_budget_bytes");
-    if (survey->gpu_budget == UINT64_MAX)
-        pack_nil(pack);
-    else
-        pack_unsigned(pack, survey->gpu_budget);
+    pack_budget(survey->gpu_budget, pack);
     pack_unsigned_entry(pack, "gpu_scratch_bytes", survey->gpu_scratch_bytes);
     pack_unsigned_entry(pack, "gpu_bookkeeping_bytes", survey->gpu_bookkeeping_bytes);
     pack_unsigned_entry(pack, "host_buffer_bytes",
@@ -262,11 +315,12 @@ void pack_stats(const struct call *call, struct pack *pack)
 {
     struct statistics *statistics = &call->server->statistics;
     pthread_mutex_lock(&statistics->mutex);
-    pack_map(pack, 7);
+    pack_map(pack, 8);
     pack_unsigned_entry(pack, "connections", server_connection_count(call->server));
     pack_unsigned_entry(pack, "tickets", call->survey.tickets);
     pack_unsigned_entry(pack, "buffers", statistics->buffers.count);
     pack_memory(&call->survey, call->server, pack);
+    pack_each_device(&call->survey, call->server, pack);
     pack_methods(call->server, pack);
     pack_each_table(call, pack, pack_counters);
     pthread_mutex_unlock(&statistics->mutex);

@@ -71,6 +71,7 @@ const struct argument topk_arguments[] = {
     {"group", argument_map, TOPK(group), .members = group_arguments},
     {"threshold", read_threshold, .offset = 0},
     {"out", argument_out, TOPK(out)},
+    {"device", .read = argument_device},
     {0},
 };
 
@@ -81,6 +82,7 @@ const struct argument select_arguments[] = {
     {"largest", argument_negated_flag, SELECT(smallest)},
     {"sorted", argument_negated_flag, SELECT(unsorted)},
     {"out", argument_out, SELECT(out)},
+    {"device", .read = argument_device},
     {0},
 };
 
