@@ -14,9 +14,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/log.h"
 #include "common/formats/reading/checksum.h"
-#include "daemon/durable/files/disk.h"
 
 #define REMEDY "pass --state-dir with a directory, or with none to keep nothing"
 

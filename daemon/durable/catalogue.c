@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "daemon/durable/files/disk.h"
+#include "common/base/disk.h"
 
 void catalogue_lock(struct state *state)
 {

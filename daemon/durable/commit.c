@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/base/disk.h"
 #include "common/base/memory/host_memory.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
 #include "daemon/store/write/expiry.h"
 

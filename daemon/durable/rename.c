@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/disk.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_record.h"
 
 /* The arrays have room for every move. */

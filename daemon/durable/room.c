@@ -5,9 +5,9 @@
 
 #include <errno.h>
 
+#include "common/base/disk.h"
 #include "common/formats/tensors/snapshot.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 
 #define PAGE_BYTES 4096
 /* For the commits that a checkpoint itself takes, and for a short log's copy. */

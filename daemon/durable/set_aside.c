@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
 
 #define DRAFT_NAME "draft" DISK_DRAFT_SUFFIX

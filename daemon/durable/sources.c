@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/disk.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 
 static struct source_record recall(struct state *state, const char *name)
 {

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/disk.h"
 #include "common/base/secret.h"
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/checkpoint/export.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_record.h"
 #include "daemon/store/write/expiry.h"
 

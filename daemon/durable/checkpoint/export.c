@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/disk.h"
 #include "common/formats/reading/checksum.h"
 #include "common/formats/tensors/snapshot.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write/expiry.h"
 

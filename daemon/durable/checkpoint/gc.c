@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/formats/tensors/snapshot.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/write_file.h"
 
 #define BATCH_GARBAGE_RECORDS 64

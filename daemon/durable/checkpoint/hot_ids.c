@@ -3,9 +3,9 @@
  * and none is worth a sync. */
 #include <stdlib.h>
 
+#include "common/base/disk.h"
 #include "common/formats/reading/checksum.h"
 #include "daemon/durable/catalogue.h"
-#include "daemon/durable/files/disk.h"
 
 static enum status_code write_hot(struct state *state, struct table *table, struct status *status)
 {

@@ -7,9 +7,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/memory/host_memory.h"
 #include "common/formats/reading/checksum.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/files/verify.h"
 
 #define LEAST_FILE_BYTES (UINT64_C(64) << 10)

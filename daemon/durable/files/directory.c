@@ -13,9 +13,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/log.h"
 #include "common/formats/reading/file.h"
-#include "daemon/durable/files/disk.h"
 
 #define FORMAT_FILE "format"
 #define FORMAT_WORDS "hotrow state "

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/durable/files/disk.h"
+#include "common/base/disk.h"
 
 /* A uint64_t of a record, or with `optional` a struct optional, or with `room` a text that needs no
  * escapes, and is left out if it is empty. */

@@ -19,9 +19,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/log.h"
 #include "common/base/portable.h"
-#include "daemon/durable/files/disk.h"
 
 #define MAGIC 0xBEEFC0DE
 #define NO_PAGE UINT64_MAX

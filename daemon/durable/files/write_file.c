@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "daemon/durable/files/disk.h"
+#include "common/base/disk.h"
 
 static enum status_code fill(int descriptor, const struct bytes parts[WRITE_PARTS],
                              struct status *status)

@@ -15,9 +15,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/memory/host_memory.h"
 #include "daemon/durable/checkpoint/export.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/set_aside.h"
 #include "daemon/durable/sources.h"
 #include "daemon/engine/admin/builds.h"

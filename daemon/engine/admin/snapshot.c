@@ -7,12 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/secret.h"
 #include "common/formats/reading/roots.h"
 #include "common/formats/tensors/safetensors_header.h"
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/directory.h"
-#include "daemon/durable/files/disk.h"
 #include "daemon/durable/sources.h"
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/store/backing/backing.h"

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/durable/files/disk.h"
+#include "common/base/disk.h"
 #include "tests/support/files.h"
 
 #define FILE_BYTES (UINT64_C(20) << 20)

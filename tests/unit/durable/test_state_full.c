@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/disk.h"
 #include "common/base/log.h"
-#include "daemon/durable/files/disk.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/model.h"
 #include "tests/support/engine/oracle.h"

@@ -1,4 +1,4 @@
-#include "daemon/durable/files/disk.h"
+#include "common/base/disk.h"
 
 #include <dirent.h>
 #include <errno.h>

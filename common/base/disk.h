@@ -1,7 +1,7 @@
 /* Writing files so that they survive a power cut. A failure of the disk is `unavailable`, with the
  * cause. Any thread. */
-#ifndef HOTROW_DURABLE_FILES_DISK_H
-#define HOTROW_DURABLE_FILES_DISK_H
+#ifndef HOTROW_BASE_DISK_H
+#define HOTROW_BASE_DISK_H
 
 #include <stdbool.h>
 #include <stdint.h>
