@@ -57,7 +57,9 @@
 #define NARROW_LONGEST 0x1p50
 #define NARROW_LEAST_ROW_SCALE 0x1p-40
 #define NARROW_LEAST_QUERY_SCALE 0x1p-50
-#define NARROW_UNBOUNDED UINT16_MAX /* as a row's `error` */
+/* As a row's `error`. */
+#define NARROW_ZERO 0 /* for a row of zeros, and no other */
+#define NARROW_UNBOUNDED UINT16_MAX
 
 #define NARROW_TILE_ROWS 16
 /* A copy has room for a multiple of this many rows, and a search's job starts at one. */
@@ -88,6 +90,7 @@ struct narrow_copy {
     uint64_t row_count; /* the rows with lower numbers are in it */
     const double *axis; /* n, with zeros up to a multiple of 8 values */
     float centre;       /* L */
+    bool rows_are_far;  /* the true ones lie in host memory, behind a GPU */
 };
 
 /* What searches add up. */
@@ -161,33 +164,61 @@ PORTABLE float narrow_larger(float a, float b)
     return a > b ? a : b;
 }
 
+/* What is known of a row: s, the step, a~, p~, |e|~ and the span. */
+struct narrow_row {
+    float scale;
+    float step;
+    float along;
+    float across;
+    float error;
+    float span;
+    bool is_zero; /* so that its cosine is 0 */
+    bool is_unbounded;
+};
+
+PORTABLE struct narrow_terms narrow_terms_of_row(struct narrow_row row, float centre,
+                                                 enum metric metric, float slack)
+{
+    float weight = 1;
+    float rest = row.is_unbounded ? INFINITY : 0;
+    if (metric == METRIC_COSINE) {
+        row.along += centre;
+        weight = (row.is_zero ? 0.0F : 1.0F) /
+                 narrow_larger(sqrtf(row.along * row.along + row.across * row.across), row.step);
+    } else if (metric == METRIC_L2) {
+        const float least_along = narrow_larger(fabsf(row.along), row.step) - row.step;
+        const float least_across = narrow_larger(row.across, row.step) - row.step;
+        rest += 2 * slack * row.span * row.span -
+                (least_along * least_along + least_across * least_across);
+    }
+    const struct narrow_terms terms = {weight * row.scale, weight * row.along, weight * row.step,
+                                       weight * row.error, weight * row.span,  rest};
+    return terms;
+}
+
+PORTABLE struct narrow_row narrow_row_of(uint16_t scale, int16_t along, uint16_t across,
+                                         uint16_t error, float unit)
+{
+    const uint32_t scale_bits = (uint32_t)scale << 16;
+    struct narrow_row row;
+    memcpy(&row.scale, &scale_bits, sizeof row.scale);
+    row.step = row.scale * unit;
+    row.along = (float)along * row.step;
+    row.across = (float)across * row.step;
+    row.error = (float)error * row.step;
+    row.span = fabsf(row.along) + row.across + 2 * row.step;
+    row.is_zero = error == NARROW_ZERO;
+    row.is_unbounded = error == NARROW_UNBOUNDED;
+    return row;
+}
+
 PORTABLE struct narrow_terms narrow_row_terms(const struct narrow_notes *notes, unsigned lane,
                                               float unit, float centre, enum metric metric,
                                               float slack)
 {
-    const uint32_t scale_bits = (uint32_t)notes->scale[lane] << 16;
-    float scale;
-    memcpy(&scale, &scale_bits, sizeof scale);
-    const float step = scale * unit;
-    const float along = (float)notes->along[lane] * step;
-    const float across = (float)notes->across[lane] * step;
-    const float span = fabsf(along) + across + 2 * step;
-    float weight = 1;
-    float offset = 0;
-    float rest = notes->error[lane] == NARROW_UNBOUNDED ? INFINITY : 0;
-    if (metric == METRIC_COSINE) {
-        offset = centre;
-        weight =
-            1 / narrow_larger(sqrtf((centre + along) * (centre + along) + across * across), step);
-    } else if (metric == METRIC_L2) {
-        const float least_along = narrow_larger(fabsf(along), step) - step;
-        const float least_across = narrow_larger(across, step) - step;
-        rest += 2 * slack * span * span - (least_along * least_along + least_across * least_across);
-    }
-    const struct narrow_terms terms = {weight * scale, weight * (offset + along),
-                                       weight * step,  weight * step * (float)notes->error[lane],
-                                       weight * span,  rest};
-    return terms;
+    return narrow_terms_of_row(narrow_row_of(notes->scale[lane], notes->along[lane],
+                                             notes->across[lane], notes->error[lane], unit),
+                               centre, metric, slack);
 }
 
 /* A query as it lies along the axis and across it: b, t, and the squares of v, t m and f. */

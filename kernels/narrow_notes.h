@@ -61,7 +61,9 @@ PORTABLE void narrow_note(const struct narrow_copy *copy, uint64_t number,
     notes->scale[lane] = (uint16_t)(scale_bits >> 16);
     notes->along[lane] = (int16_t)lrint(split->along / step);
     notes->across[lane] = (uint16_t)lrint(split->across / step);
-    notes->error[lane] = isinf(error) ? NARROW_UNBOUNDED : (uint16_t)(lrint(error / step) + 1);
+    notes->error[lane] = isinf(error)       ? NARROW_UNBOUNDED
+                         : split->norm == 0 ? NARROW_ZERO
+                                            : (uint16_t)(lrint(error / step) + 1);
 }
 
 /* The true row for place `at` of the job. */

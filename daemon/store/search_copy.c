@@ -115,9 +115,8 @@ static bool is_leaky(struct search_copy *copy)
     if (counts.scanned <= JUDGED_SCANS * table->host.row_count)
         return false;
     copy->counts = (struct narrow_counts){0};
-    const bool is_far = table->cached && copy->residency->device->backend->is_gpu;
-    return counts.survivors * (is_far ? HOST_FETCH_FACTOR : FETCH_FACTOR) * format.stride >
-           counts.scanned * format.dim / 2;
+    const uint64_t factor = copy->narrow.rows_are_far ? HOST_FETCH_FACTOR : FETCH_FACTOR;
+    return counts.survivors * factor * format.stride > counts.scanned * format.dim / 2;
 }
 
 static bool can_widen(struct search_copy *copy)
@@ -170,6 +169,7 @@ const struct narrow_copy *search_copy_offer(struct residency *residency)
     }
     judge(copy);
     lock(copy);
+    copy->narrow.rows_are_far = residency->table->cached && residency->device->backend->is_gpu;
     copy->has_work =
         (copy->has_work || copy->narrow.row_count < residency->table->host.row_count) &&
         clock_coarse_ns() >= copy->rests_until_ns;
