@@ -40,7 +40,8 @@ static double scratch_megabytes(const struct bench *bench, uint32_t rows)
     const struct search_job job = {.format = row_format_of(ROW_FLOAT16, DIM),
                                    .row_count = rows,
                                    .queries = queries,
-                                   .query_count = LARGE_BATCH};
+                                   .query_count = LARGE_BATCH,
+                                   .narrow = &(struct narrow_copy){.row_count = rows}};
     return (double)bench->ops->search_scratch(bench->backend, &job) / 1e6;
 }
 

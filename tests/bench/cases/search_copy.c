@@ -273,7 +273,7 @@ BENCH_CASE(reads, .name = "search/copy-reads", .gpu_sized = true, .gpu_gib = 24,
     return STATUS_OK;
 }
 
-BENCH_CASE(cached_reads, .name = "search/copy-cached", .gpu_sized = true, .host_gib = 32,
+BENCH_CASE(cached_reads, .name = "search/copy-cached", .gpu_sized = true, .host_gib = 48,
            .gpu_gib = 16,
            .summary = "100M x 96 float16, cached, with a GPU budget of half the table")
 {

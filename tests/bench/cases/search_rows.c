@@ -1,27 +1,41 @@
 #include "tests/bench/cases/search_rows.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#include "kernels/query.h"
 #include "tests/support/random.h"
 
 enum {
     MOST_DIM = 768,
     CENTRES = 4096,
     NORMALS = 1 << 16,
-    BATCH_VALUES = 1 << 22,
+    NOISE_PARTS = 4,
+    NOISES = 2048, /* for each part */
+    GROUP = 8,
+    HEADER_BYTES = 256,
+    PIECE_BYTES = 2 << 20,
     STEADY_SEARCHES = 20,
     CHECKED_ROWS = 20000,
 };
 
 #define FIRST_QUERY (UINT64_C(1) << 40) /* as a row */
 #define FIRST_CENTRE (UINT64_C(1) << 41)
+#define FIRST_NOISE (UINT64_C(1) << 42)
 
 static float normals[NORMALS];
 static float column_scales[MOST_DIM]; /* with random signs, which the rotation needs */
+
+/* What clustered rows of one dim are sums of: scaled and rotated, and the centres moved too. */
+static struct {
+    uint32_t dim;
+    float centres[CENTRES * MOST_DIM];
+    float noises[NOISE_PARTS * NOISES * MOST_DIM];
+} parts;
 
 static void fill_constants(void)
 {
@@ -58,34 +72,78 @@ static void rotate(uint32_t dim, float *values)
     }
 }
 
-void search_rows_draw(const struct search_rows *rows, uint64_t row, float *values)
+static void draw_part(uint64_t row, float weight, uint32_t dim, float *values)
 {
-    const uint32_t dim = rows->search.table.dim;
-    if (rows->tenth_equal && (row % 10 == 0 || row >= FIRST_QUERY))
-        row = 0;
     memset(values, 0, dim * sizeof *values);
-    add_normals(row, rows->clustered ? 0.7F : 1, dim, values);
-    float factor = 1;
-    if (rows->clustered) {
-        add_normals(FIRST_CENTRE + mix_u64(~row) % CENTRES, 1, dim, values);
-        for (uint32_t i = 0; i < dim; i++)
-            values[i] *= column_scales[i];
-        rotate(dim, values);
-        add_normals(FIRST_CENTRE - 1, 2 / sqrtf((float)dim), dim, values);
-        float square = 0;
-        for (uint32_t i = 0; i < dim; i++)
-            square += values[i] * values[i];
-        factor = 1 / sqrtf(square);
-    }
+    add_normals(row, weight, dim, values);
     for (uint32_t i = 0; i < dim; i++)
-        values[i] = query_round(rows->search.table.row_type, values[i] * factor + rows->offset);
+        values[i] *= column_scales[i];
+    rotate(dim, values);
 }
 
+static void fill_parts(uint32_t dim)
+{
+    parts.dim = dim;
+    for (size_t i = 0; i < CENTRES; i++) {
+        draw_part(FIRST_CENTRE + i, 1, dim, parts.centres + i * dim);
+        add_normals(FIRST_CENTRE - 1, 2 / sqrtf((float)dim), dim, parts.centres + i * dim);
+    }
+    for (size_t i = 0; i < (size_t)NOISE_PARTS * NOISES; i++)
+        draw_part(FIRST_NOISE + i, 0.7F / sqrtf(NOISE_PARTS), dim, parts.noises + i * dim);
+}
+
+/* Returns its length. Loops go by GROUP values, so that the compiler vectorises them. */
+static float draw_clustered(uint64_t row, size_t dim, float *restrict values)
+{
+    uint64_t bits = mix_u64(~row);
+    memcpy(values, parts.centres + bits % CENTRES * dim, dim * sizeof *values);
+    bits /= CENTRES;
+    for (size_t part = 0; part < NOISE_PARTS; part++, bits /= NOISES) {
+        const float *noise = parts.noises + (part * NOISES + bits % NOISES) * dim;
+        for (size_t i = 0; i < dim; i += GROUP)
+            for (size_t j = 0; j < GROUP; j++)
+                values[i + j] += noise[i + j];
+    }
+    float squares[GROUP] = {0};
+    for (size_t i = 0; i < dim; i += GROUP)
+        for (size_t j = 0; j < GROUP; j++)
+            squares[j] += values[i + j] * values[i + j];
+    for (size_t j = 1; j < GROUP; j++)
+        squares[0] += squares[j];
+    return sqrtf(squares[0]);
+}
+
+static void draw_unrounded(const struct search_rows *rows, uint64_t row, float *restrict values)
+{
+    const size_t dim = rows->search.table.dim;
+    const float offset = rows->offset;
+    if (rows->tenth_equal && (row % 10 == 0 || row >= FIRST_QUERY))
+        row = 0;
+    if (!rows->clustered)
+        add_normals(row, 1, dim, memset(values, 0, dim * sizeof *values));
+    const float factor = rows->clustered ? 1 / draw_clustered(row, dim, values) : 1;
+    for (size_t i = 0; i < dim; i += GROUP)
+        for (size_t j = 0; j < GROUP; j++)
+            values[i + j] = values[i + j] * factor + offset;
+}
+
+static struct row_format format_of(const struct search_rows *rows)
+{
+    return row_format_of(rows->search.table.row_type, rows->search.table.dim);
+}
+
+void search_rows_draw(const struct search_rows *rows, uint64_t row, float *values)
+{
+    float stored[MOST_DIM];
+    draw_unrounded(rows, row, values);
+    row_encode(format_of(rows), values, stored);
+    row_decode(format_of(rows), stored, values);
+}
+
+/* A safetensors file in memory: the header, the rows, and the ids of a sparse table. */
 struct drawing {
     const struct search_rows *rows;
-    uint64_t first;
-    int64_t *ids;
-    float *values;
+    uint8_t *mapped;
 };
 
 static void draw_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
@@ -93,10 +151,67 @@ static void draw_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     (void)slot;
     const struct drawing *job = context;
     const struct bench_table *table = &job->rows->search.table;
-    for (uint64_t i = begin; i < end; i++) {
-        job->ids[i] = bench_table_id(table, job->first + i);
-        search_rows_draw(job->rows, job->first + i, job->values + i * table->dim);
+    const struct row_format format = format_of(job->rows);
+    uint8_t *rows = job->mapped + HEADER_BYTES;
+    uint8_t *first = rows + begin * format.stride;
+    uint8_t *page = first - (uintptr_t)first % (uintptr_t)sysconf(_SC_PAGESIZE);
+    const size_t bytes = (size_t)(rows + end * format.stride - page);
+    /* Both calls only save time: one fault a piece, and no single thread left to unmap it all. */
+    madvise(page, bytes, MADV_POPULATE_WRITE);
+    for (uint64_t row = begin; row < end; row++) {
+        float values[MOST_DIM];
+        draw_unrounded(job->rows, row, values);
+        row_encode(format, values, rows + row * format.stride);
+        if (table->sparse)
+            ((int64_t *)(rows + table->rows * format.stride))[row] = bench_table_id(table, row);
     }
+    madvise(page, bytes, MADV_DONTNEED);
+}
+
+static void write_header(const struct bench_table *table, uint64_t row_bytes, uint8_t *header)
+{
+    const uint64_t length = HEADER_BYTES - sizeof length;
+    char ids[HEADER_BYTES / 2] = "";
+    char text[2 * HEADER_BYTES];
+    if (table->sparse)
+        snprintf(ids, sizeof ids,
+                 ",\"ids\":{\"dtype\":\"I64\",\"shape\":[%" PRIu64 "],\"data_offsets\":[%" PRIu64
+                 ",%" PRIu64 "]}",
+                 table->rows, row_bytes, row_bytes + table->rows * sizeof(int64_t));
+    snprintf(text, sizeof text,
+             "{\"rows\":{\"dtype\":\"%s\",\"shape\":[%" PRIu64 ",%u],\"data_offsets\":[0,%" PRIu64
+             "]}%s}%*s",
+             table->row_type == ROW_FLOAT16 ? "F16" : "F32", table->rows, table->dim, row_bytes,
+             ids, HEADER_BYTES, "");
+    memcpy(header, &length, sizeof length);
+    memcpy(header + sizeof length, text, length);
+}
+
+static enum status_code load_through(struct bench *bench, const struct search_rows *rows, int file)
+{
+    const struct bench_table *table = &rows->search.table;
+    const uint32_t stride = format_of(rows).stride;
+    const size_t bytes = HEADER_BYTES + table->rows * (stride + table->sparse * sizeof(int64_t));
+    struct drawing job = {rows, MAP_FAILED};
+    if (ftruncate(file, (off_t)bytes) == 0)
+        job.mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (job.mapped == MAP_FAILED)
+        return bench_fail(bench, "cannot write a memory file: %s", strerror(errno));
+    write_header(table, table->rows * stride, job.mapped);
+    workers_run(bench->backend->workers, table->rows, PIECE_BYTES / stride, draw_task, &job);
+    munmap(job.mapped, bytes);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    struct request request = {.kind = REQUEST_LOAD};
+    request.args.load = (struct load_args){.table = table->name,
+                                           .file = {.path = path,
+                                                    .trusted = true,
+                                                    .tensor = "rows",
+                                                    .ids_tensor = table->sparse ? "ids" : NULL},
+                                           .options = {.row_type = {true, table->row_type},
+                                                       .placement = {true, table->placement},
+                                                       .search_copy = {true, rows->search_copy}}};
+    return bench_engine_run(bench, &search_engine, &request);
 }
 
 struct request search_rows_update(const struct search_rows *rows, int64_t *ids, float *values,
@@ -115,29 +230,15 @@ struct request search_rows_update(const struct search_rows *rows, int64_t *ids, 
 
 enum status_code search_rows_load(struct bench *bench, const struct search_rows *rows)
 {
-    const struct bench_table *table = &rows->search.table;
-    const uint64_t batch = min_u64(BATCH_VALUES / table->dim, table->rows);
-    struct request request = {.kind = REQUEST_CREATE};
-    request.args.create =
-        (struct create_args){.table = table->name,
-                             .dim = table->dim,
-                             .rows = {!table->sparse, table->sparse ? 0 : table->rows},
-                             .sparse = table->sparse,
-                             .options = {.row_type = {true, table->row_type},
-                                         .placement = {true, table->placement},
-                                         .search_copy = {true, rows->search_copy}}};
-    TRY(bench_engine_run(bench, &search_engine, &request));
-    struct drawing job = {.rows = rows};
-    TRY(bench_alloc(bench, MEMORY_HOST, batch * sizeof *job.ids, &job.ids));
-    TRY(bench_alloc(bench, MEMORY_HOST, batch * table->dim * sizeof(float), &job.values));
     fill_constants();
-    for (; job.first < table->rows; job.first += batch) {
-        const uint64_t count = min_u64(batch, table->rows - job.first);
-        workers_run(bench->backend->workers, count, 256, draw_task, &job);
-        request = search_rows_update(rows, job.ids, job.values, count);
-        TRY(bench_engine_run(bench, &search_engine, &request));
-    }
-    return STATUS_OK;
+    if (rows->clustered && parts.dim != rows->search.table.dim)
+        fill_parts(rows->search.table.dim);
+    const int file = memfd_create("hotrow-perf", MFD_CLOEXEC);
+    if (file < 0)
+        return bench_fail(bench, "cannot open a memory file: %s", strerror(errno));
+    const enum status_code code = load_through(bench, rows, file);
+    close(file);
+    return code;
 }
 
 enum status_code search_rows_drop(struct bench *bench, const struct search_rows *rows)

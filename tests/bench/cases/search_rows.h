@@ -1,15 +1,16 @@
 /* Tables of rows like embeddings, for the cases of the narrow copy, in the search cases' engine.
  *
  * A clustered row is one of 4,096 normal centres plus 0.7 x normal noise, with column j scaled by
- * 1/sqrt(j), rotated, moved by 2 in a common direction, and brought to length 1. Queries are drawn
- * as rows are. Any row can be computed again. */
+ * 1/sqrt(j), rotated, moved by 2 in a common direction, and brought to length 1. The noise is a sum
+ * of four vectors, each one of 2,048, which is quick to draw. Queries are drawn as rows are. Any
+ * row can be computed again, until a table of another dim is loaded. */
 #ifndef HOTROW_BENCH_SEARCH_ROWS_H
 #define HOTROW_BENCH_SEARCH_ROWS_H
 
 #include "tests/bench/cases/search_shared.h"
 
 struct search_rows {
-    struct search_table search; /* from search_describe(); its dim is a multiple of 32 */
+    struct search_table search; /* from search_describe(): float16 or float32, by 32 columns */
     bool clustered;             /* or else normal */
     float offset;               /* added to every value */
     bool tenth_equal;           /* every tenth row, and every query, is one vector */

@@ -58,7 +58,10 @@ enum status_code search_table_load(struct bench *bench, struct search_table *tab
 {
     float probe[MOST_DIM];
     make_query(&table->table, 0, probe);
-    TRY(bench_table_load(bench, table->engine, &table->table));
+    struct request load;
+    TRY(bench_table_write(bench, &table->table, &load));
+    load.args.load.options.search_copy = (struct optional){true, SEARCH_COPY_NONE};
+    TRY(bench_engine_run(bench, table->engine, &load));
     TRY(bench_alloc(bench, MEMORY_HOST, table->table.rows * sizeof(float), &table->probe_scores));
     struct scoring scoring = {&table->table, probe, table->probe_scores};
     workers_run(bench->backend->workers, table->table.rows, ROWS_GRAIN, score_rows, &scoring);

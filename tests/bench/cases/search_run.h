@@ -28,6 +28,7 @@ struct search_found {
     const int32_t *counts;
 };
 
+/* Without a narrow copy, which has cases of its own. */
 enum status_code search_table_load(struct bench *bench, struct search_table *table);
 
 /* `vectors` may be NULL, for random ones that end with the probe. */
