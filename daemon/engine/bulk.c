@@ -218,7 +218,7 @@ static bool is_heavy(const struct lane *lane, const struct request *request)
     return work > (double)bulk_bytes(lane);
 }
 
-enum lane_name bulk_choose_lane(struct lane_context *context, const struct request *request)
+enum lane_name bulk_choose_lane(struct lane_context *context, struct request *request)
 {
     const uint32_t device = (uint32_t)request->device.value;
     if (request->kind != REQUEST_LOOKUP)
@@ -228,9 +228,10 @@ enum lane_name bulk_choose_lane(struct lane_context *context, const struct reque
     if (on_host && context->route == ROUTE_CPU)
         return is_heavy(context_lane(context, LANE_HOST, device), request) ? LANE_BULK_HOST
                                                                            : LANE_HOST;
-    if (is_heavy(context_lane(context, LANE_LOOKUP, device), request))
+    const struct lane *lookups = context_lane(context, LANE_LOOKUP, device);
+    if (is_heavy(lookups, request))
         return LANE_BULK_LOOKUP;
-    return on_host ? LANE_HOST : LANE_LOOKUP;
+    return on_host ? host_route_choose(lookups, request) : LANE_LOOKUP;
 }
 
 void bulk_lookup_serve(struct lane *lane, struct request *request)

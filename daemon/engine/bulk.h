@@ -15,6 +15,6 @@ uint64_t bulk_step_bytes(const struct lane *lane);
 uint32_t bulk_step_keys(const struct lane *lane);
 
 /* The lane of a lookup, a prefetch or a release, which has not been checked yet. */
-enum lane_name bulk_choose_lane(struct lane_context *context, const struct request *request);
+enum lane_name bulk_choose_lane(struct lane_context *context, struct request *request);
 
 #endif

@@ -193,7 +193,7 @@ static enum status_code admit(struct engine *engine, struct request *request, en
 void engine_submit(struct engine *engine, struct request *request)
 {
     request->status.code = STATUS_OK;
-    request->timed.start_ns = 0;
+    request->routed_bytes = 0;
     request->deferred = NULL;
     request->carry = NULL;
     request->counted = NULL;

@@ -44,7 +44,7 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
                    .per_device = true,
                    .watched = true,
                    .on_host = true,
-                   .serve = host_serve,
+                   .serve = lookup_serve,
                    .weigh = lookup_weigh},
     [LANE_PING] =
         {.name = "ping", .per_device = true, .watched = true, .urgent = true, .tend = ping_tend},

@@ -7,7 +7,6 @@
 extern const struct lane_kind lane_kinds[LANE_COUNT];
 
 void lookup_serve(struct lane *lane, struct request *waiting);
-void host_serve(struct lane *lane, struct request *waiting);     /* the CPU route */
 void prefetch_serve(struct lane *lane, struct request *request); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
@@ -25,7 +24,9 @@ void deferred_serve(struct lane *lane, struct request *request);
 uint64_t ping_tend(struct lane *lane);
 
 uint64_t lookup_weigh(const struct request *request);
-/* True if a lookup is for the host lane. */
+/* True if the host lane can answer a lookup. */
 bool host_route_takes(const struct request *request, enum route route);
+/* For such a one: the host lane, or the lookup lane that is given. It must then be queued there. */
+enum lane_name host_route_choose(const struct lane *lookups, struct request *request);
 
 #endif

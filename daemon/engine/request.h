@@ -347,12 +347,6 @@ struct topk_result {
     uint64_t version;
 };
 
-/* On the last request of a batch whose route is being timed. */
-struct route_timing {
-    uint64_t start_ns; /* 0 on any other */
-    uint64_t bytes;
-};
-
 struct request {
     enum request_kind kind;
     struct session *session;
@@ -390,7 +384,7 @@ struct request {
     struct arena arena;
     /* Called once, on an engine thread or inside engine_submit(). It must not block. */
     void (*done)(struct request *request);
-    struct route_timing timed; /* the engine's */
+    uint64_t routed_bytes;     /* the engine's; 0 unless the router has counted it */
     struct carry *carry;       /* the engine's; NULL unless it is a swap */
     _Atomic uint64_t *counted; /* the engine's: its device's searches, if it is one of them */
     void *owner;               /* the caller's */

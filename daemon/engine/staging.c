@@ -70,10 +70,11 @@ enum status_code staging_to_host(struct staging *staging, const struct tensor *t
     if (!readable->data)
         return staging->request->status.code;
     /* A lane that serves all devices may get a tensor of any. */
-    const uint64_t device =
-        lane->streams.count > 0 ? staging->request->device.value : lane->device->number;
-    const struct backend_ops *ops = lane->store->devices[device].backend->ops;
-    struct stream *stream = lane->streams.count > 0 ? lane->streams.on[device] : lane->stream;
+    const bool serves_all = lane->streams.count > 0;
+    const uint64_t device = staging->request->device.value;
+    const struct backend_ops *ops =
+        serves_all ? lane->store->devices[device].backend->ops : lane->ops;
+    struct stream *stream = serves_all ? lane->streams.on[device] : lane->stream;
     ops->copy(stream, readable->data, original.data, tensor_bytes(&original));
     return ops->wait(stream, &staging->request->status);
 }

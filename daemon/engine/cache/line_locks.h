@@ -22,8 +22,8 @@ struct line_locks {
     uint32_t part_count;
 };
 
-/* Adds what the lane's collected counter sets say of lines to the tables' counters. Returns how many
- * misses found no line. */
+/* Adds what the lane's collected counter sets say of lines to the tables' counters. Returns how
+ * many misses found no line. */
 uint64_t line_locks_count(const struct lane *lane, const struct line_locks *line_locks);
 
 /* Both need caches_enter() unless there are no parts, and the lane's counter sets for `table_count`

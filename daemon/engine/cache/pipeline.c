@@ -38,7 +38,8 @@ union stage_job {
     struct expand_job expand;
 };
 
-/* All groups go through a stage together, so that there are as few launches and waits as with one. */
+/* All groups go through a stage together, so that there are as few launches and waits as with one.
+ */
 struct run {
     struct pipeline *pipeline;
     struct lane *lane;
@@ -46,13 +47,13 @@ struct run {
     uint32_t feature_count;
     struct cache_group *groups;
     struct cache_group *end;
-    void *jobs; /* room for one of any stage for each group */
+    void *jobs;                 /* room for one of any stage for each group */
     struct key_source *sources; /* of all features, whose keys and locations lie side by side */
     struct keys keys;
     uint64_t *locations;
     uint32_t step_keys; /* 0 if all keys go through a stage at once */
     bool shares_caches;
-    bool yields;  /* it lets others at the caches between its stages */
+    bool yields; /* it lets others at the caches between its stages */
     bool reserving;
     uint64_t probed_ns;
     uint64_t conflicts;
@@ -207,11 +208,15 @@ static enum status_code prepare(struct run *run, struct status *status)
         offsets > 0 ? take(&taker, run->pipeline->keep, MEMORY_DEVICE, offsets, sizeof(int64_t))
                     : NULL;
     run->views = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->views);
-    run->device_views = take(&taker, &run->pipeline->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
-    run->missing = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
+    run->device_views =
+        take(&taker, &run->pipeline->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
+    run->missing =
+        take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
     if (run->step_keys) {
-        run->totals = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
-        run->no_lines = take(&taker, &run->pipeline->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
+        run->totals =
+            take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
+        run->no_lines =
+            take(&taker, &run->pipeline->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
     }
     run->sources =
         take(&taker, &run->pipeline->work, MEMORY_PINNED, run->feature_count, sizeof *run->sources);
@@ -582,8 +587,9 @@ static void expand(struct run *run)
 {
     struct expand_job *jobs = run->jobs;
     for (const struct cache_group *group = run->groups; group < run->end; group++)
-        jobs[group - run->groups] = (struct expand_job){group->unique.inverse, group->probe.locations,
-                                          group->locations, group->unique.keys.capacity};
+        jobs[group - run->groups] =
+            (struct expand_job){group->unique.inverse, group->probe.locations, group->locations,
+                                group->unique.keys.capacity};
     run->lane->ops->cache->expand(run->lane->stream, jobs, group_total(run));
 }
 
@@ -621,7 +627,8 @@ static int compare_features(const void *left, const void *right, void *device)
 {
     const struct table *a = (*(struct feature *const *)left)->table;
     const struct table *b = (*(struct feature *const *)right)->table;
-    if (cache_of(a, device) && cache_of(b, device) && a->host.format.stride != b->host.format.stride)
+    if (cache_of(a, device) && cache_of(b, device) &&
+        a->host.format.stride != b->host.format.stride)
         return a->host.format.stride < b->host.format.stride ? -1 : 1;
     if (cache_of(a, device) != cache_of(b, device))
         return (uintptr_t)cache_of(a, device) < (uintptr_t)cache_of(b, device) ? -1 : 1;
@@ -661,10 +668,8 @@ static uint32_t step_keys_of(const struct run *run)
 enum status_code pipeline_run(struct pipeline *pipeline, struct feature **features, uint32_t count,
                               struct status *status)
 {
-    struct run run = {.pipeline = pipeline,
-                      .lane = pipeline->lane,
-                      .features = features,
-                      .feature_count = count};
+    struct run run = {
+        .pipeline = pipeline, .lane = pipeline->lane, .features = features, .feature_count = count};
     pipeline->work.scratch = pipeline->staging.scratch = pipeline->keep->scratch;
     if (count == 0)
         return STATUS_OK;

@@ -1,8 +1,6 @@
-/* The CPU route. Small lookups that the host can answer by itself come to the host lane, which runs
- * them on the host tier or passes them to the lookup lane, as the router says. It takes no lock
- * that is ever held while the GPU works. */
-#include <string.h>
-
+/* The CPU route. A small lookup that the host can answer by itself goes to the host lane or to the
+ * lookup lane, as the router tells the thread that submits it. The host lane runs it on the host
+ * tier, and takes no lock that is ever held while the GPU works. */
 #include "common/base/clock.h"
 #include "daemon/engine/dispatch.h"
 #include "daemon/engine/lane_kinds.h"
@@ -11,6 +9,9 @@
 enum {
     /* More would keep the small ones behind it waiting. */
     MOST_BYTES = 8 << 20,
+    REQUEST_BYTES = 4096, /* that take as long as a request by itself */
+    KNOWN_TABLES = 64,
+    KNOWN_NS = 20000000,
     PING_BYTES = 16,
     COLD_LAUNCH_NS = 250000,
 };
@@ -36,36 +37,40 @@ bool host_route_takes(const struct request *request, enum route route)
     return route == ROUTE_CPU || lookup_weigh(request) <= MOST_BYTES / cpu_row_cost(0);
 }
 
-/* The table that a round asked about last. That spares the store's mutex, which the lookup lane
- * needs too. */
+/* What this thread has lately heard of a name. That spares the store's mutex, which the lanes need
+ * too. A format that is out of date, or another table's, costs only a poor choice. */
 struct known_table {
-    uint64_t owner;
-    char name[LIMIT_NAME_BYTES + 1];
+    uint64_t hash;
+    uint64_t until_ns;
     struct row_format format;
 };
 
-static struct row_format format_of(struct store *store, struct known_table *known, uint64_t owner,
-                                   const char *name)
+static struct row_format format_of(struct store *store, uint64_t owner, const char *name,
+                                   uint64_t now_ns)
 {
-    if (name && (known->owner != owner || strcmp(known->name, name) != 0)) {
-        known->format = store_peek(store, owner, name).format;
-        known->owner = owner;
-        known->name[0] = '\0';
-        strncat(known->name, name, LIMIT_NAME_BYTES);
+    static _Thread_local struct known_table known_tables[KNOWN_TABLES];
+    uint64_t hash = 0;
+    for (const char *at = name; *at; at++)
+        hash = mix_u64(hash + (uint8_t)*at);
+    struct known_table *known = &known_tables[hash % KNOWN_TABLES];
+    if (known->hash != hash || now_ns >= known->until_ns) {
+        const struct row_format format = store_peek(store, owner, name).format;
+        *known = (struct known_table){hash, format.dim > 0 ? now_ns + KNOWN_NS : 0, format};
     }
     return known->format;
 }
 
 /* Roughly what a request reads and writes. One that will be refused may count as anything. */
-static uint64_t bytes_of(struct store *store, struct known_table *known,
-                         const struct request *request)
+static uint64_t bytes_of(struct store *store, const struct request *request, uint64_t now_ns)
 {
     const struct lookup_args *args = &request->args.lookup;
-    uint64_t bytes = 1;
+    uint64_t bytes = REQUEST_BYTES;
     for (uint32_t i = 0; i < args->feature_count; i++) {
         const struct feature_args *feature = &args->features[i];
+        if (!feature->table.name)
+            continue;
         const struct row_format format =
-            format_of(store, known, request_owner(request), feature->table.name);
+            format_of(store, request_owner(request), feature->table.name, now_ns);
         const uint64_t ids = lookup_most_ids(args, i);
         const uint64_t bags = lookup_most_bags(args, i);
         const uint64_t rows = args->batch.given ? args->batch.value : bags > 0 ? bags : ids;
@@ -74,54 +79,18 @@ static uint64_t bytes_of(struct store *store, struct known_table *known,
     return bytes;
 }
 
-struct host_batch {
-    struct request *first;
-    struct request *last;
-    uint64_t bytes;
-};
-
-static void dispatch(struct lane *lane, struct host_batch *batch)
+enum lane_name host_route_choose(const struct lane *lookups, struct request *request)
 {
-    struct router *router = router_of(lane);
-    if (!batch->first)
-        return;
+    struct router *router = router_of(lookups);
     const uint64_t now_ns = clock_ns();
-    batch->last->timed = (struct route_timing){now_ns, batch->bytes};
-    const enum route route = router_choose(router, batch->bytes, now_ns);
-    if (route == ROUTE_CPU)
-        lookup_serve(lane, batch->first);
-    else
-        lane_push(lane_beside(lane, LANE_LOOKUP), batch->first);
-    router->crowded = route == ROUTE_CPU && (lane->backlogs || lane->queue);
+    const uint64_t bytes = bytes_of(lookups->store, request, now_ns);
+    if (bytes > MOST_BYTES)
+        return LANE_LOOKUP;
+    request->routed_bytes = bytes;
+    const enum route route = router_choose(router, bytes, now_ns);
     if (router->ping_due)
-        lane_rouse(lane_beside(lane, LANE_PING));
-    *batch = (struct host_batch){0};
-}
-
-void host_serve(struct lane *lane, struct request *waiting)
-{
-    if (lane->context->route == ROUTE_CPU) {
-        lookup_serve(lane, waiting);
-        return;
-    }
-    struct host_batch batch = {0};
-    struct known_table known = {0};
-    while (waiting) {
-        struct request *request = waiting;
-        const uint64_t bytes = bytes_of(lane->store, &known, request);
-        waiting = request->next;
-        request->next = NULL;
-        if (bytes > MOST_BYTES) {
-            lane_push(lane_beside(lane, LANE_LOOKUP), request);
-            continue;
-        }
-        if (batch.bytes + bytes > MOST_BYTES)
-            dispatch(lane, &batch);
-        *(batch.first ? &batch.last->next : &batch.first) = request;
-        batch.last = request;
-        batch.bytes += bytes;
-    }
-    dispatch(lane, &batch);
+        lane_rouse(lane_beside(lookups, LANE_PING));
+    return route == ROUTE_CPU ? LANE_HOST : LANE_LOOKUP;
 }
 
 static uint64_t time_launch(struct lane *lane, const struct row_copy *copy)

@@ -24,6 +24,8 @@ struct batch {
     uint32_t feature_count;
     struct table *tables[LIMIT_FEATURES];
     uint64_t bytes;
+    uint64_t routed_bytes;
+    uint64_t start_ns; /* 0 if its time says nothing about its route */
 };
 
 static enum status_code take_features(struct lookup *lookup)
@@ -54,27 +56,23 @@ static bool is_host(const struct lane *lane)
 
 static void finish(struct lookup *lookup)
 {
-    const struct lane *lane = lookup->staging.lane;
     struct request *request = lookup->staging.request;
     if (request->status.code == STATUS_OK)
         outputs_deliver(&lookup->staging, &lookup->outputs);
     lease_end(&lookup->staging.lease);
     if (!lookup->ticket)
         features_free(&lookup->list);
-    if (request->timed.start_ns && request->status.code == STATUS_OK)
-        router_note(router_of(lane), is_host(lane) ? ROUTE_CPU : ROUTE_GPU, request->timed.bytes,
-                    clock_ns() - request->timed.start_ns);
     request_finish(request, request->status.code);
 }
 
 /* A request that cannot run is finished at once, and its ticket stays. */
-static void add(struct lane *lane, struct batch *batch, struct request *request)
+static bool add(struct lane *lane, struct batch *batch, struct request *request)
 {
     struct staging staging = staging_for(lane, request, request->args.lookup.out);
     struct lookup *lookup = staging_host_alloc(&staging, 1, sizeof *lookup);
     if (!lookup) {
         request_finish(request, STATUS_OUT_OF_MEMORY);
-        return;
+        return false;
     }
     lookup->staging = staging;
     if (take_features(lookup) != STATUS_OK ||
@@ -82,12 +80,13 @@ static void add(struct lane *lane, struct batch *batch, struct request *request)
         if (lookup->ticket)
             ticket_put_back(lane, lookup->ticket);
         finish(lookup);
-        return;
+        return false;
     }
     batch->lookups[batch->count++] = lookup;
     batch->bytes += lookup->outputs.bytes;
     for (uint32_t i = 0; i < lookup->list.count; i++)
         batch->features[batch->feature_count++] = &lookup->list.features[i];
+    return true;
 }
 
 /* A ticket runs alone, since its line locks number its tables in their own way. */
@@ -105,7 +104,8 @@ uint64_t lookup_weigh(const struct request *request)
 static struct request *fill(struct lane *lane, struct batch *batch, struct request *waiting)
 {
     batch->count = batch->feature_count = 0;
-    batch->bytes = 0;
+    batch->bytes = batch->routed_bytes = 0;
+    batch->start_ns = waiting->routed_bytes > 0 ? clock_ns() : 0;
     for (uint64_t weight = 0;
          waiting && batch->count < MAX_MERGED && batch->bytes < MAX_MERGED_BYTES;) {
         struct request *request = waiting;
@@ -115,7 +115,10 @@ static struct request *fill(struct lane *lane, struct batch *batch, struct reque
              request->args.lookup.feature_count > LIMIT_FEATURES - batch->feature_count))
             break;
         waiting = request->next;
-        add(lane, batch, request);
+        batch->routed_bytes += request->routed_bytes;
+        const bool routed = request->routed_bytes > 0;
+        if (!add(lane, batch, request) || !routed)
+            batch->start_ns = 0;
     }
     return waiting;
 }
@@ -159,6 +162,14 @@ void lookup_complete(struct lookup *lookup)
     finish(lookup);
 }
 
+/* Before the replies, so that a client's next lookup does not seem to wait behind its last. */
+static void note_route(const struct lane *lane, const struct batch *batch)
+{
+    if (batch->routed_bytes > 0)
+        router_note(router_of(lane), is_host(lane) ? ROUTE_CPU : ROUTE_GPU, batch->routed_bytes,
+                    batch->start_ns ? clock_ns() - batch->start_ns : 0);
+}
+
 static void run(struct lane *lane, struct batch *batch)
 {
     struct ticket *ticket = batch->lookups[0]->ticket;
@@ -171,6 +182,7 @@ static void run(struct lane *lane, struct batch *batch)
         if (batch->lookups[i]->staging.request->status.code == STATUS_OK)
             record(batch->lookups[i]);
     features_unlock(&locks);
+    note_route(lane, batch);
 
     for (uint32_t i = 0; i < batch->count; i++)
         (batch->lookups[i]->reads_through ? read_through_lookup
@@ -189,6 +201,8 @@ void lookup_serve(struct lane *lane, struct request *waiting)
         waiting = fill(lane, &batch, waiting);
         if (batch.count > 0)
             run(lane, &batch);
+        else
+            note_route(lane, &batch);
     }
     if (router)
         router->gpu_busy_since_ns = 0;

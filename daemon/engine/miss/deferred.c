@@ -144,7 +144,6 @@ bool deferred_start(struct lane *from, struct request *request, const struct def
         return false;
     *deferred = (struct deferred){
         .staging = staging, .kind = kind, .subject = subject, .done = request->done};
-    request->timed.start_ns = 0;
     request->deferred = deferred;
     request->done = end;
     deferred_continue(deferred, ask);

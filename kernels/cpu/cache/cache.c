@@ -167,11 +167,11 @@ static void reindex(struct stream *stream, const struct lines_view *lines, struc
         line_reindex(lines, line, from, to);
 }
 
-#define JOB_BY_JOB(stage, type) \
-    static void stage(struct stream *stream, const struct type *jobs, uint32_t count) \
-    { \
-        for (uint32_t i = 0; i < count; i++) \
-            stage##_one(stream, &jobs[i]); \
+#define JOB_BY_JOB(stage, type)                                                                    \
+    static void stage(struct stream *stream, const struct type *jobs, uint32_t count)              \
+    {                                                                                              \
+        for (uint32_t i = 0; i < count; i++)                                                       \
+            stage##_one(stream, &jobs[i]);                                                         \
     }
 
 JOB_BY_JOB(unique, unique_job)

@@ -1,5 +1,5 @@
-// One launch for the jobs of several caches. A model has a cache for each of dozens of tables, and a
-// small batch spends more time on launching a stage than in it.
+// One launch for the jobs of several caches. A model has a cache for each of dozens of tables, and
+// a small batch spends more time on launching a stage than in it.
 #pragma once
 
 #include "kernels/cuda/cuda.cuh"

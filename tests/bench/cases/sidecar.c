@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <signal.h>
+#include <stdio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -138,6 +139,60 @@ BENCH_CASE(throughput, .name = "sidecar/throughput",
     bench_figure(bench, "p99", rate.p99_us, "us");
     bench_at_least(bench, "throughput", rate.per_second, 500000, "requests/s");
     return STATUS_OK;
+}
+
+enum {
+    ROUTES = 3,
+    ROUTE_TURNS = 2,
+};
+
+static struct sidecar by_route[ROUTES];
+
+static enum status_code start_on_each_route(struct bench *bench)
+{
+    for (int route = 0; route < ROUTES; route++) {
+        by_route[route] = (struct sidecar){.route = route_names[route]};
+        TRY(sidecar_open(bench, &by_route[route]));
+    }
+    return STATUS_OK;
+}
+
+/* The routes take turns, and each counts with its best. */
+static enum status_code race_routes(struct bench *bench, uint32_t ids, struct load_pace pace)
+{
+    double best[ROUTES] = {0};
+    char name[96];
+    for (int turn = 0; turn < ROUTES * (bench->small ? 1 : ROUTE_TURNS); turn++) {
+        const struct sidecar *daemon = &by_route[turn % ROUTES];
+        const struct load_plan plan = {.socket = daemon->socket,
+                                       .table = daemon->table.name,
+                                       .ids = ids,
+                                       .inputs = LOAD_HOST,
+                                       .outputs = LOAD_HOST};
+        struct sidecar_rate rate;
+        TRY(sidecar_run_load(bench, &plan, pace, &rate));
+        best[turn % ROUTES] = fmax(best[turn % ROUTES], rate.per_second);
+    }
+    const int length =
+        snprintf(name, sizeof name, "%u ids, %u x %u: ", ids, pace.connections, pace.depth);
+    for (int route = 0; route < ROUTES; route++) {
+        snprintf(name + length, sizeof name - (size_t)length, "%s", route_names[route]);
+        bench_figure(bench, name, round(best[route]), "requests/s");
+    }
+    snprintf(name + length, sizeof name - (size_t)length, "auto over the faster");
+    bench_at_least(bench, name, best[ROUTE_AUTO] / fmax(best[ROUTE_GPU], best[ROUTE_CPU]), 1, "x");
+    return STATUS_OK;
+}
+
+BENCH_CASE(routes, .name = "sidecar/routes",
+           .summary = "small lookups into host buffers, on the default route and the fixed ones",
+           .setup = start_on_each_route, .gpu_only = true, .host_gib = 20, .gpu_gib = 16)
+{
+    const struct load_pace alone = {.connections = 1, .depth = 1};
+    TRY(race_routes(bench, 32, (struct load_pace){.connections = 16, .depth = 16}));
+    TRY(race_routes(bench, 256, (struct load_pace){.connections = 16, .depth = 4}));
+    TRY(race_routes(bench, 32, alone));
+    return race_routes(bench, 1024, alone);
 }
 
 BENCH_CASE(searches, .name = "sidecar/searches",

@@ -93,7 +93,10 @@ END_TEST
 /* More caches than one launch takes, of two widths, some too small for their misses. */
 START_TEST(the_caches_of_a_lookup_go_through_each_stage_together)
 {
-    enum { TABLES = 40, IDS = 300 };
+    enum {
+        TABLES = 40,
+        IDS = 300
+    };
     static char names[TABLES][8];
     struct feature_args features[TABLES];
     const struct model *models[TABLES];
@@ -105,8 +108,8 @@ START_TEST(the_caches_of_a_lookup_go_through_each_stage_together)
     }
     for (uint64_t round = 0; round < 2; round++) {
         for (uint32_t i = 0; i < TABLES; i++)
-            features[i] = (struct feature_args){
-                .table.name = names[i], .ids = model_ids(models[i], 100 * round, IDS - i)};
+            features[i] = (struct feature_args){.table.name = names[i],
+                                                .ids = model_ids(models[i], 100 * round, IDS - i)};
         watch_calls(WATCH_PROBE);
         watch_calls(WATCH_FILL);
         watch_calls(WATCH_WAIT);

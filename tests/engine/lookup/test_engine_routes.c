@@ -1,6 +1,7 @@
 /* Which lookups take the CPU route. That its values are the same is engine_model's to check. */
 #include <unistd.h>
 
+#include "daemon/engine/dispatch.h"
 #include "tests/support/engine/watch.h"
 #include "tests/support/kernels/device.h"
 
@@ -103,6 +104,22 @@ START_TEST(an_idle_gpu_is_tried)
 }
 END_TEST
 
+START_TEST(refused_lookups_leave_nothing_in_the_routers_queues)
+{
+    const struct model *model = open_items(ROUTE_AUTO);
+    const struct router *router = &engine_context(fixture_engine())->loads[0].router;
+    const struct feature_args unknown = {.table.name = "absent", .ids = INTEGERS(1)};
+    fixture_refused(model_request(REQUEST_LOOKUP,
+                                  (struct lookup_args){.features = &unknown, .feature_count = 1}),
+                    STATUS_NOT_FOUND, "absent");
+    fixture_refused(model_request(REQUEST_LOOKUP, model_args(model, INTEGERS(3000))),
+                    STATUS_OUT_OF_BOUNDS, "3000");
+    model_lookup_ids(model, INTEGERS(1));
+    ck_assert_uint_eq(router->cpu.served, router->cpu.given);
+    ck_assert_uint_eq(router->gpu.served, router->gpu.given);
+}
+END_TEST
+
 SUITE(engine_routes)
 {
     watch_add_fixture(tests);
@@ -112,4 +129,5 @@ SUITE(engine_routes)
     tcase_add_test(tests, the_cpu_route_waits_for_no_write_that_waits_for_the_gpu);
     tcase_add_test(tests, a_gpu_that_takes_turns_gets_no_small_lookup);
     tcase_add_test(tests, an_idle_gpu_is_tried);
+    tcase_add_test(tests, refused_lookups_leave_nothing_in_the_routers_queues);
 }

@@ -149,11 +149,11 @@ static void linearise(struct stream *stream, const struct key_source *sources, u
     DEFER(stream, WORK_LINEARISE, sources, count * sizeof *sources, .linearise = {keys, locations});
 }
 
-#define DEFER_JOBS(stage, type, kind, member) \
-    static void stage(struct stream *stream, const struct type *jobs, uint32_t count) \
-    { \
-        for (uint32_t i = count; i-- > 0;) /* Nothing may rely on their order. */ \
-            DEFER(stream, kind, .member = jobs[i]); \
+#define DEFER_JOBS(stage, type, kind, member)                                                      \
+    static void stage(struct stream *stream, const struct type *jobs, uint32_t count)              \
+    {                                                                                              \
+        for (uint32_t i = count; i-- > 0;) /* Nothing may rely on their order. */                  \
+            DEFER(stream, kind, .member = jobs[i]);                                                \
     }
 
 DEFER_JOBS(unique, unique_job, WORK_UNIQUE, unique)

@@ -20,7 +20,6 @@ struct world {
 static struct router router;
 static uint64_t now_ns = 1;
 static uint64_t probes;
-static bool saturated; /* more arrive during each batch */
 
 /* Returns how many of the batches went to the GPU. */
 static int run(struct world world, int batches)
@@ -31,7 +30,6 @@ static int run(struct world world, int batches)
         const uint64_t took_ns = route == ROUTE_CPU ? world.cpu_ns : world.gpu_ns + world.slice_ns;
         router_note(&router, route, world.bytes, took_ns);
         now_ns += took_ns + 10000;
-        router.crowded = saturated && route == ROUTE_CPU;
         on_gpu += route == ROUTE_GPU;
         probes += router.ping_due;
         if (router.ping_due)
@@ -91,20 +89,46 @@ START_TEST(small_lookups_pass_a_long_one_on_the_gpu)
 }
 END_TEST
 
-START_TEST(a_saturated_cpu_shares_its_load_with_a_gpu_that_is_nearly_as_fast)
+/* Lookups come all at once, and each route then serves its share. Returns the GPU's. */
+static int burst(struct world world, int lookups)
 {
-    saturated = true;
-    const int on_gpu = run((struct world){LARGE, 100000, 130000, 0}, MANY);
-    ck_assert(on_gpu > MANY * 45 / 100 && on_gpu < MANY * 55 / 100);
-    ck_assert_int_lt(run((struct world){SMALL, 20000, 70000, 0}, MANY), MANY / 100);
-    ck_assert_int_le(run((struct world){LARGE, 100000, 130000, SLICE_NS}, MANY), 1);
+    int on_gpu = 0;
+    for (int i = 0; i < lookups; i++)
+        on_gpu += router_choose(&router, world.bytes, now_ns) == ROUTE_GPU;
+    for (int i = 0; i < lookups; i++)
+        router_note(&router, i < on_gpu ? ROUTE_GPU : ROUTE_CPU, world.bytes,
+                    i < on_gpu ? world.gpu_ns + world.slice_ns : world.cpu_ns);
+    return on_gpu;
+}
+
+START_TEST(the_routes_share_a_queue_so_that_they_end_together)
+{
+    const struct world world = {SMALL, 20000, 30000, 0};
+    run(world, 3000);
+    ck_assert_int_eq(burst(world, 1), 0);
+    const int on_gpu = burst(world, 100);
+    ck_assert_msg(on_gpu >= 39 && on_gpu <= 41, "%d", on_gpu);
+    ck_assert_int_eq(run(world, 100), 0);
+    router_note_ping(&router, SLICE_NS, now_ns);
+    ck_assert_int_eq(burst((struct world){SMALL, 20000, 30000, SLICE_NS}, 100), 0);
+}
+END_TEST
+
+START_TEST(a_lone_stall_is_forgotten_at_the_next_ping_and_a_second_is_not)
+{
+    const struct world usual = {SMALL, 40000, 15000, 0};
+    const struct world stalled = {SMALL, 40000, 2000000, 0};
+    run(usual, 1000);
+    ck_assert_int_eq(run(stalled, 1), 1);
+    ck_assert_int_eq(run(usual, 100), 99);
+    ck_assert_int_eq(run(stalled, 1), 1);
+    ck_assert_int_eq(run(usual, 100), 0);
 }
 END_TEST
 
 static void forget(void)
 {
     router = (struct router){0};
-    saturated = false;
 }
 
 SUITE(router)
@@ -115,5 +139,6 @@ SUITE(router)
     tcase_add_test(tests, a_neighbour_costs_one_batch_and_its_leaving_is_noticed);
     tcase_add_test(tests, one_slow_batch_on_the_cpu_changes_no_choice);
     tcase_add_test(tests, small_lookups_pass_a_long_one_on_the_gpu);
-    tcase_add_test(tests, a_saturated_cpu_shares_its_load_with_a_gpu_that_is_nearly_as_fast);
+    tcase_add_test(tests, the_routes_share_a_queue_so_that_they_end_together);
+    tcase_add_test(tests, a_lone_stall_is_forgotten_at_the_next_ping_and_a_second_is_not);
 }
