@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -102,6 +103,21 @@ def no_library(monkeypatch: pytest.MonkeyPatch) -> None:
     """The package as it is when installed alone."""
     monkeypatch.setattr(library, "_places", lambda: ["libhotrow.so.absent"])
     monkeypatch.setattr(library, "load", library.load.__wrapped__)
+
+
+@pytest.fixture(params=["cpu attached", "cpu by request", "cuda attached", "cuda by request"])
+def device(request: pytest.FixtureRequest) -> Iterator[str]:
+    """PyTorch's default for the test. A module that should attach fails the test if it does not."""
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    name, way = request.param.split(maxsplit=1)
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    if way == "by request":
+        request.getfixturevalue("no_library")
+    warnings.filterwarnings("error" if way == "attached" else "ignore", "hotrow looks rows up by")
+    torch.manual_seed(0)
+    with torch.device(name):
+        yield name
 
 
 def eventually(check: Callable[[], bool]) -> None:

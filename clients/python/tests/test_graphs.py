@@ -9,17 +9,11 @@ from pathlib import Path
 
 import pytest
 from conftest import Daemon, run_python
+from modules import ht, nn, on_either, same, torch
 
 import hotrow
 
-torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-
-from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
-from torch.export import Dim  # noqa: E402
-
-import hotrow.torch as ht  # noqa: E402
-
-nn = torch.nn
+Dim = torch.export.Dim
 
 
 @pytest.fixture(params=[True, False], ids=["attached", "by request"])
@@ -34,10 +28,6 @@ def fresh_compiler(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[
     torch.compiler.reset()
     yield
     ht.check()
-
-
-def same(ours: object, theirs: object) -> None:
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
 def whole(model: nn.Module) -> nn.Module:
@@ -75,26 +65,29 @@ class Model(nn.Module):
         ]
 
 
-def inputs(bags: int) -> tuple[torch.Tensor, torch.Tensor]:
+def inputs(bags: int, place: str = "cpu") -> tuple[torch.Tensor, torch.Tensor]:
     lengths = torch.randint(1, 5, (2 * bags,))
-    return torch.randint(9, (int(lengths.sum()),)), lengths
+    return torch.randint(9, (int(lengths.sum()),)).to(place), lengths.to(place)
 
 
-def export(model: nn.Module, strict: bool = False) -> "torch.export.ExportedProgram":
+def export(model: nn.Module, strict: bool, place: str) -> "torch.export.ExportedProgram":
     sizes = {0: Dim.DYNAMIC}, {0: 2 * Dim("bags", min=2)}
-    return torch.export.export(model, inputs(3), dynamic_shapes=sizes, strict=strict)
+    return torch.export.export(model, inputs(3, place), dynamic_shapes=sizes, strict=strict)
 
 
-def test_a_model_compiles_whole_and_follows_writes(client: hotrow.Client, attach: bool) -> None:
-    model = Model(client, attach)
+@on_either
+def test_a_model_compiles_whole_and_follows_writes(
+    client: hotrow.Client, attach: bool, place: str
+) -> None:
+    model = Model(client, attach).to(place)
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
     for bags in 3, 7:
-        batch = inputs(bags)
+        batch = inputs(bags, place)
         before = compiled(*batch)
         same(before, model(*batch))
         client.update("t", range(9), [[1, 2]] * 9, op="add")
         same(compiled(*batch), model(*batch))
-        same(compiled(*batch)[0], before[0] + torch.tensor([1, 2]))
+        same(compiled(*batch)[0], before[0] + torch.tensor([1, 2], device=place))
 
 
 def test_torchrecs_batches_compile_whole(client: hotrow.Client) -> None:
@@ -103,15 +96,16 @@ def test_torchrecs_batches_compile_whole(client: hotrow.Client) -> None:
     same(whole(model)(*batch), model(*batch))
 
 
+@on_either
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_takes_other_sizes(
-    client: hotrow.Client, attach: bool, strict: bool
+    client: hotrow.Client, attach: bool, strict: bool, place: str
 ) -> None:
-    model = Model(client, attach)
-    program = export(model, strict)
+    model = Model(client, attach).to(place)
+    program = export(model, strict, place)
     assert [node.target for node in program.graph.nodes].count(torch.ops.hotrow.lookup.default) == 5
     client.update("t", range(9), torch.randint(99, (9, 2)))
-    batch = inputs(8)
+    batch = inputs(8, place)
     same(program.module()(*batch), model(*batch))
 
 
@@ -167,9 +161,12 @@ def test_constant_ids_are_not_folded_into_rows(client: hotrow.Client) -> None:
                 assert [rows[0, 0] for rows in graph()] == [value, value]
 
 
-def test_a_bad_id_gives_nan_and_is_raised_once(client: hotrow.Client, attach: bool) -> None:
-    model, bystander = table(client, attach), table(client, attach)
-    good, bad = torch.tensor([1, 2]), torch.tensor([1, 9])
+@on_either
+def test_a_bad_id_gives_nan_and_is_raised_once(
+    client: hotrow.Client, attach: bool, place: str
+) -> None:
+    model, bystander = table(client, attach).to(place), table(client, attach).to(place)
+    good, bad = torch.tensor([[1, 2], [1, 9]], device=place)
     compiled, exported = whole(model), torch.export.export(model, (good,)).module()
     for graph, raises in [
         (compiled, lambda: ht.check(compiled)),
@@ -197,7 +194,7 @@ def test_a_thread_is_told_of_its_nan_though_another_checks_first(client: hotrow.
 
 def test_pins_hold_in_graphs_and_need_no_recompiling(client: hotrow.Client, attach: bool) -> None:
     model, ids = table(client, attach), torch.tensor([1])
-    counter = CompileCounterWithBackend("eager")
+    counter = pytest.importorskip("torch._dynamo.testing").CompileCounterWithBackend("eager")
     compiled = torch.compile(model, fullgraph=True, backend=counter)
     ht.pin(model)
     exported = torch.export.export(model, (ids,), strict=True).module()
@@ -222,10 +219,11 @@ def test_a_compiled_module_keeps_its_own_client(client: hotrow.Client) -> None:
     client.drop("t")
 
 
-def test_the_operator_keeps_pytorchs_rules(client: hotrow.Client, attach: bool) -> None:
-    model = table(client, attach).half()
+@on_either
+def test_the_operator_keeps_pytorchs_rules(client: hotrow.Client, attach: bool, place: str) -> None:
+    model = table(client, attach).to(place, torch.float16)
     arguments = (
-        torch.arange(8)[::2],
+        torch.arange(8, device=place)[::2],
         None,
         None,
         None,
@@ -234,7 +232,8 @@ def test_the_operator_keeps_pytorchs_rules(client: hotrow.Client, attach: bool) 
         model._like,
         model._reader.local_text,
     )
-    torch.library.opcheck(torch.ops.hotrow.lookup.default, arguments)
+    for operator in torch.ops.hotrow.lookup.default, torch.ops.hotrow.lookup.uncaptured:
+        torch.library.opcheck(operator, arguments)
 
 
 def test_what_records_calls_never_keeps_rows(

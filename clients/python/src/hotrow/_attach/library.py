@@ -106,6 +106,7 @@ class GatherArgs(Structure):
         ("bounds", c_int),
         ("batch", c_uint64),
         ("concat", c_bool),
+        ("wait", c_bool),
         ("outputs", POINTER(Output)),
         ("gathered", POINTER(Gathered)),
         ("reserved", c_uint64 * 15),
@@ -113,7 +114,17 @@ class GatherArgs(Structure):
 
 
 class ViewTable(Structure):
-    _fields_ = [("dim", c_uint64), ("rest", c_uint64 * 15)]
+    _fields_ = [
+        ("dim", c_uint64),
+        ("rows", c_uint64),
+        ("generation", c_uint64),
+        ("version", c_uint64),
+        ("sparse", c_bool),
+        ("cached", c_bool),
+        ("ids", c_uint64),
+        ("misses", c_uint64),
+        ("reserved", c_uint64 * 9),
+    ]
 
 
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {

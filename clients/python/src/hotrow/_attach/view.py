@@ -6,7 +6,7 @@ import ctypes
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from .. import errors
 from .._base import RETRY_SECONDS, BaseClient
@@ -22,9 +22,15 @@ def encode_name(table: str) -> bytes:
 
 
 class View:
-    """It waits for a daemon that is starting as long as its client would."""
+    """It waits for a daemon that is starting as long as its client would.
 
-    def __init__(self, client: BaseClient, tables: Iterable[str]) -> None:
+    `device` is the number that CUDA gives a GPU in this process, or else the host.
+    """
+
+    def __init__(
+        self, client: BaseClient, tables: Iterable[str], device: int = library.DEVICE_HOST
+    ) -> None:
+        self.device = device
         self.tables = list(dict.fromkeys(tables))
         self._library = library.load()
         self._gather = self._library.hotrow_gather
@@ -58,19 +64,31 @@ class View:
         connection = ctypes.c_void_p()
         try:
             code = self._library.hotrow_connect(options, connection) or self._library.hotrow_attach(
-                connection, names, library.DEVICE_HOST, self._handle
+                connection, names, self.device, self._handle
             )
             return self._error(code, self._library.hotrow_message(connection)) if code else None
         finally:
             self._library.hotrow_close(connection)
 
-    def gather(self, address: int) -> None:
+    def gather(self, address: int, stream: int | None = None) -> None:
         """`address` is that of a GatherArgs. A gather changes nothing, so it may be repeated."""
-        if self._gather(self._handle, address, None):
-            self._persist(lambda: self._outcome(self._gather(self._handle, address, None)))
+        if self._gather(self._handle, address, stream):
+            self._persist(lambda: self._outcome(self._gather(self._handle, address, stream)))
+
+    def take_failure(self) -> errors.Error | None:
+        """The first among the gathers on a GPU that have ended, and that nobody waited for."""
+        return self._outcome(self._library.hotrow_view_check(self._handle))
+
+    def _describe(self) -> Sequence[library.ViewTable]:
+        described = (library.ViewTable * len(self.tables))()
+        self._library.hotrow_view_status(self._handle, described)
+        return list(described)
 
     def dims(self) -> dict[str, int]:
         """0 for a table that cannot be read now. A gather from it says why."""
-        described = (library.ViewTable * len(self.tables))()
-        self._library.hotrow_view_status(self._handle, described)
-        return {name: table.dim for name, table in zip(self.tables, described, strict=True)}
+        return {name: table.dim for name, table in zip(self.tables, self._describe(), strict=True)}
+
+    def traffic(self) -> tuple[int, int]:
+        """The ids that a view on a GPU has looked up, and those of them that missed a cache."""
+        described = self._describe()
+        return sum(table.ids for table in described), sum(table.misses for table in described)

@@ -8,9 +8,10 @@ import weakref
 from collections.abc import Iterable
 from types import FrameType
 
-from torch import Tensor
+import torch
 
 from .. import errors
+from .._attach.library import DEVICE_HOST
 from .._attach.view import View
 from .._client import Client
 
@@ -20,10 +21,10 @@ _NO_REFUSAL = errors.NotFound, errors.BadRequest, errors.Disconnected, errors.Ti
 _said: weakref.WeakKeyDictionary[Client, set[str]] = weakref.WeakKeyDictionary()
 
 
-def obstacle(client: Client, tables: Iterable[str], like: Tensor) -> str | None:
+def obstacle(client: Client, tables: Iterable[str], device: torch.device) -> str | None:
     """Why a call cannot be attached, as far as that is known without the daemon."""
-    if not like.is_cpu:
-        return f"only modules on the CPU attach, not those on {like.device.type}"
+    if device.type not in ("cuda", "cpu"):
+        return f"only modules on the CPU or on CUDA attach, not those on {device.type}"
     if client._temporaries:
         for table in tables:
             if table in client._temporaries:
@@ -31,10 +32,10 @@ def obstacle(client: Client, tables: Iterable[str], like: Tensor) -> str | None:
     return None
 
 
-def open_view(client: Client, tables: list[str], others: list[str]) -> View:
+def open_view(client: Client, tables: list[str], others: list[str], device: torch.device) -> View:
     """A view costs a connection and a thread, so it takes in the `others` if it can."""
     try:
-        return View(client, tables + others)
+        return View(client, tables + others, device.index if device.type == "cuda" else DEVICE_HOST)
     except (errors.Disconnected, errors.TimedOut):
         raise
     except errors.Error as error:
@@ -42,7 +43,7 @@ def open_view(client: Client, tables: list[str], others: list[str]) -> View:
             if isinstance(error, _NO_REFUSAL):
                 raise
             raise errors.NotAttachable(str(error)) from None
-    return open_view(client, tables, [])
+    return open_view(client, tables, [], device)
 
 
 def say_once(client: Client, why: str) -> None:

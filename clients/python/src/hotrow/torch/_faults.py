@@ -24,12 +24,13 @@ def _readers_of(model: nn.Module) -> Iterator[Reader]:
 
 
 def check(model: object = None) -> None:
-    """Raises the cause if a compiled or exported lookup has given NaN since the last check.
+    """Raises the cause if a lookup in a graph has given NaN since the last check.
 
     It covers the lookups of `model`. Where it can see none, as in a compiled function or a loaded
-    AOTInductor package, and without a model, it covers all of the process.
+    AOTInductor package, and without a model, it covers all of the process. On a GPU it first waits
+    for the current stream.
     """
     found = list(_readers_of(model)) if isinstance(model, nn.Module) else []
-    faults = [fault for reader in found or every_reader() if (fault := reader.check())]
+    faults = [fault for reader in found or every_reader() if (fault := reader.faults.check())]
     if faults:
         raise faults[0]

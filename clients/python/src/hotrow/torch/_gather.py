@@ -1,4 +1,4 @@
-"""Runs a plan's lookup in this process, on attached tables, from CPU tensors into a new one.
+"""Runs a plan's lookup in this process, on attached tables, on the CPU or on a GPU.
 
 Filling in libhotrow's arguments would cost more than a small lookup, so they are made once, and a
 call changes only the tensors in them.
@@ -14,19 +14,20 @@ from torch import Tensor
 from .._attach import library
 from .._attach.view import View, encode_name
 from ._exchange import DTYPE_NAMES
+from ._misses import Misses
 from ._plan import Batch, Plan
 
 _NUMBERS = {dtype: library.DTYPES[name] for dtype, name in DTYPE_NAMES.items()}
 _OUTPUT_TYPES = {dtype: number for dtype, number in _NUMBERS.items() if dtype.is_floating_point}
 
 
-def _point(wire: library.Tensor, tensor: Tensor | None) -> Tensor | None:
+def _point(wire: library.Tensor, tensor: Tensor | None, device: torch.device) -> Tensor | None:
     """Gives the tensor that the caller must keep while `wire` is in use."""
     if tensor is None:
         wire.rank, wire.data = 0, None
         return None
-    if not (tensor.is_cpu and tensor.is_contiguous()):
-        tensor = tensor.cpu().contiguous()
+    if not (tensor.device == device and tensor.is_contiguous()):
+        tensor = tensor.to(device).contiguous()
     wire.dtype, wire.rank = _NUMBERS[tensor.dtype], 1
     wire.rows, wire.data = tensor.numel(), tensor.data_ptr()
     return tensor
@@ -74,8 +75,11 @@ class _Arguments:
 class Gatherer:
     """Any thread."""
 
-    def __init__(self, view: View, plan: Plan) -> None:
+    def __init__(self, view: View, plan: Plan, device: torch.device) -> None:
         self.view = view
+        self.on_gpu = device.type == "cuda"
+        self.misses = Misses(view)
+        self._device = device
         self._plan = plan
         self._idle: list[_Arguments] = []
 
@@ -88,25 +92,30 @@ class Gatherer:
             pass
         return _Arguments(self._plan, batch)
 
-    def gather(self, batch: Batch, like: Tensor) -> Tensor:
+    def gather(self, batch: Batch, like: Tensor, wait: bool = True) -> Tensor:
+        """On a GPU it works on the current stream. Without `wait`, what fails there gives NaN, and
+        the view keeps the cause."""
         dtype = like.dtype
         if dtype not in _OUTPUT_TYPES:
-            return self.gather(batch, like.new_empty(0, dtype=torch.float32)).to(dtype)
+            return self.gather(batch, like.new_empty(0, dtype=torch.float32), wait).to(dtype)
         arguments = self._borrow(batch)
         rows, columns = self._plan.shape(batch)
         output = like.new_empty(rows, columns)
         wire = arguments.output
         wire.data, wire.rows, wire.columns = output.data_ptr(), rows, columns
-        arguments.args.dtype = _OUTPUT_TYPES[dtype]
+        arguments.args.dtype, arguments.args.wait = _OUTPUT_TYPES[dtype], wait
+        device = self._device
         inputs = (
-            _point(arguments.ids, batch.ids),
-            _point(arguments.bags, batch.lengths if batch.part_count else batch.offsets),
-            _point(arguments.weights, batch.weights),
+            _point(arguments.ids, batch.ids, device),
+            _point(arguments.bags, batch.lengths if batch.part_count else batch.offsets, device),
+            _point(arguments.weights, batch.weights, device),
         )
-        if batch.lengths is not None and not batch.part_count:
+        if batch.is_shared_out:
             counts = self._plan.counts(batch)
             arguments.share_out(counts, batch.ids.itemsize, columns * dtype.itemsize)
-        self.view.gather(arguments.address)
+        # torch.cuda.current_stream() would take several microseconds.
+        stream = torch._C._cuda_getCurrentRawStream(device.index) if self.on_gpu else None
+        self.view.gather(arguments.address, stream)
         del inputs
         self._idle.append(arguments)
         return output

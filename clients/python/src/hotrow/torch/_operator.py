@@ -2,6 +2,9 @@
 
 clients/torch has the same operator in C++, for processes without Python. Where both are loaded this
 one serves, since only it can tell the compiler not to fold a lookup, and reach a module's client.
+
+The compiler may capture the operator in a CUDA graph. For a lookup on a GPU that needs the host at
+each call, as a request does, a compiled graph has the overload `uncaptured` in its place.
 """
 
 from __future__ import annotations
@@ -21,8 +24,8 @@ from ._keyed import KeyedJaggedTensor
 from ._plan import Batch, Plan
 from ._reader import Reader, numbered_reader
 
-SCHEMA = (
-    "lookup(Tensor ids, Tensor? offsets, Tensor? lengths, Tensor? weights, int[]? parts, "
+_SIGNATURE = (
+    "(Tensor ids, Tensor? offsets, Tensor? lengths, Tensor? weights, int[]? parts, "
     "int part_count, Tensor like, str plan) -> Tensor"
 )
 # Before 2.8 an operator cannot keep itself out of the compiler's CUDA graphs.
@@ -77,21 +80,40 @@ def _exporting() -> bool:
     return bool(torch.compiler.is_exporting())
 
 
-# Dynamo takes is_exporting() to be true whenever it traces, so it must run this instead. The mark
-# is that of torch.compiler.assume_constant_result(), which would take seconds to import.
+def _attaches(text: str, gpu: int) -> bool:
+    try:
+        return reader_for(text).gatherer(torch.device("cuda", gpu)) is not None
+    except errors.Error:
+        return False
+
+
+# Dynamo must run these, and not trace them: it takes is_exporting() to be true whenever it traces.
+# The mark is that of torch.compiler.assume_constant_result(), which would take seconds to import.
 _exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_attaches._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def record(reader: Reader, batch: Batch, like: Tensor) -> Tensor:
     """Calls the operator, so that whatever is tracing sees the lookup."""
     if not AVAILABLE:
         raise RuntimeError("to export a lookup in hotrowd, use PyTorch 2.8 or later")
-    plan = reader.portable_text if _exporting() else reader.local_text
     ids, offsets, lengths, weights, parts, part_count = batch
-    output: Tensor = torch.ops.hotrow.lookup.default(
+    operator, plan = torch.ops.hotrow.lookup.default, reader.local_text
+    if _exporting():
+        plan = reader.portable_text
+    elif like.is_cuda and not _can_be_captured(batch, plan, like):
+        operator = torch.ops.hotrow.lookup.uncaptured
+    output: Tensor = operator(
         ids, offsets, lengths, weights, list(parts) if parts else None, part_count, like, plan
     )
     return output
+
+
+def _can_be_captured(batch: Batch, plan: str, like: Tensor) -> bool:
+    for tensor in batch.ids, batch.offsets, batch.lengths, batch.weights:
+        if tensor is not None and tensor.device != like.device:
+            return False
+    return _attaches(plan, like.device.index)
 
 
 def _register() -> torch.library.Library:
@@ -100,14 +122,11 @@ def _register() -> torch.library.Library:
     library = torch.library.Library("hotrow", "FRAGMENT")  # type: ignore[no-untyped-call]
     # The same ids may give other rows the next time. Without the first tag, a lookup of constant
     # ids is folded into the rows of that moment.
-    tags = (
-        torch.Tag.nondeterministic_seeded,
-        torch.Tag.cudagraph_unsafe,
-        torch.Tag.pt2_compliant_tag,
-    )
-    library.define(SCHEMA, tags=tags)
-    library.impl("lookup", _lookup, "CompositeExplicitAutograd")
-    torch.library.register_fake("hotrow::lookup", _fake, lib=library)
+    tags = torch.Tag.nondeterministic_seeded, torch.Tag.pt2_compliant_tag
+    for name, more in ("lookup", ()), ("lookup.uncaptured", (torch.Tag.cudagraph_unsafe,)):
+        library.define(name + _SIGNATURE, tags=tags + more)
+        library.impl(name, _lookup, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"hotrow::{name}", _fake, lib=library)
     # A saved program has its example inputs.
     torch.serialization.add_safe_globals([KeyedJaggedTensor])
     return library

@@ -31,6 +31,11 @@ class Batch(NamedTuple):
     parts: tuple[int, ...] = ()
     part_count: int = 0
 
+    @property
+    def is_shared_out(self) -> bool:
+        """Whether it has the last form, whose lengths are read on the host."""
+        return self.lengths is not None and not self.part_count
+
 
 @dataclass(frozen=True)
 class Read:

@@ -21,6 +21,8 @@ from .._attach.view import View
 from .._base import default_socket
 from .._client import Client, blocking
 from . import _attaching, _exchange
+from ._capture import in_capture, is_capturing, refuse_capture
+from ._fault_log import FaultLog
 from ._gather import Gatherer
 from ._plan import Batch, Plan
 
@@ -29,6 +31,7 @@ _prefetch = blocking(_exchange.prefetch)
 _finish = blocking(_exchange.finish)
 
 _RETRY_SECONDS = 60  # after a refusal, which a swap or a restart may end
+_MISFITS = errors.Conflict, errors.OutOfBounds  # of a request whose output does not fit
 
 _locks: dict[int, threading.RLock] = {}  # by process: a fork may copy one that is held
 _numbers = itertools.count()
@@ -42,23 +45,11 @@ def _lock() -> threading.RLock:
 
 def every_reader() -> list[Reader]:
     with _lock():
-        return list(_readers.values())
+        return list(dict.fromkeys(_readers.values()))
 
 
 def numbered_reader(number: int) -> Reader:
     return _readers[number]
-
-
-def _refuse_capture() -> None:
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            "a lookup in hotrowd cannot be captured in a CUDA graph, whose replays would give old "
-            "rows: look up first, and capture the rest of the model"
-        )
-
-
-class _OwnFault(threading.local):
-    fault: errors.Error | None = None
 
 
 class Reader:
@@ -68,21 +59,26 @@ class Reader:
     pins of the moment. An exported one holds `portable_text`, which is enough to make another.
     """
 
-    def __init__(self, client: Client, plan: Plan) -> None:
+    def __init__(self, client: Client, plan: Plan, home: torch.device | None = None) -> None:
         self.client = client
-        self._fault: errors.Error | None = None
-        self._own = _OwnFault()
+        self._home = home  # the device of its module
+        self.faults = FaultLog()
         self._tables = [read.table for read in plan.features]
-        self._gatherer: Gatherer | None = None
-        self._refused_until = 0.0
-        number = next(_numbers)
-        self.local_text = replace(plan, reader=number).text()
+        self._gatherers: dict[torch.device, Gatherer] = {}
+        self._refused_until: dict[torch.device, float] = {}
+        self._captured = False
         self._follow(plan)
-        with _lock():
-            _readers[number] = self
+        self._take_number()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reader, (self.client, self.plan)
+        return Reader, (self.client, self.plan, self._home)
+
+    def _take_number(self) -> None:
+        """With a new one, compiled models are compiled anew."""
+        number = next(_numbers)
+        self.local_text = replace(self.plan, reader=number).text()
+        with _lock():
+            _readers[number] = self
 
     def _follow(self, plan: Plan) -> None:
         self.plan = plan
@@ -96,103 +92,148 @@ class Reader:
             for each in self.plan.features
         )
         with _lock():
+            changed = features != self.plan.features
             self._follow(replace(self.plan, features=features))
-            if self._gatherer:
-                self._use(self._gatherer.view)
+            for device, gatherer in list(self._gatherers.items()):
+                self._use(gatherer.view, device)
+            if changed and self._captured:  # The compiler's CUDA graphs hold the old pins.
+                self._take_number()
 
-    def take_fault(self) -> errors.Error | None:
-        """The first that a graph has met since the last call."""
-        fault, self._fault = self._fault, None
-        if fault is self._own.fault:
-            self._own.fault = None
-        return fault
-
-    def check(self) -> errors.Error | None:
-        """This thread's own first, even if another thread has taken it; or else any thread's."""
-        own, self._own.fault = self._own.fault, None
-        return own if own and own is not self._fault else self.take_fault() or own
-
-    def _use(self, view: View) -> Gatherer:
+    def move(self, home: torch.device) -> None:
+        """Lets go of the tables where the module was before."""
         with _lock():
-            self._gatherer = Gatherer(view, self.plan)
-            return self._gatherer
+            self._home = home
+            self._gatherers = {on: each for on, each in self._gatherers.items() if on == home}
 
-    def _wants_view(self) -> bool:
-        return self.plan.attach is not False and not self._gatherer and not self._refused_until
+    def _use(self, view: View, device: torch.device) -> Gatherer:
+        with _lock():
+            self._gatherers[device] = gatherer = Gatherer(view, self.plan, device)
+            return gatherer
 
-    def _attach(self) -> Gatherer:
+    def _wants_view(self, device: torch.device) -> bool:
+        untried = device not in self._gatherers and device not in self._refused_until
+        return untried and self._home == device and self.plan.attach is not False
+
+    def _attach(self, device: torch.device) -> Gatherer:
         """Shares the view with the client's other readers, which are as a rule one model's."""
         others = [each for each in every_reader() if each.client is self.client]
-        others = [each for each in others if each._wants_view()]
+        others = [each for each in others if each._wants_view(device)]
         tables = [table for each in others for table in each._tables]
-        view = _attaching.open_view(self.client, self._tables, tables)
+        view = _attaching.open_view(self.client, self._tables, tables, device)
         shared = set(view.tables)
         for each in others:
             if shared.issuperset(each._tables):
-                each._use(view)
-        return self._use(view)
+                each._use(view, device)
+        return self._use(view, device)
 
     def _refuse(self, why: str) -> None:
         if self.plan.attach:
             raise errors.NotAttachable(why)
         _attaching.say_once(self.client, why)
 
-    def _give_up(self, why: str) -> None:
-        self._gatherer = None
-        self._refused_until = 0.0 if self.plan.attach else time.monotonic() + _RETRY_SECONDS
+    def _give_up(self, why: str, device: torch.device) -> None:
+        with _lock():
+            self._gatherers.pop(device, None)
+            if not self.plan.attach:
+                self._refused_until[device] = time.monotonic() + _RETRY_SECONDS
         self._refuse(why)
 
-    def gatherer(self, like: Tensor) -> Gatherer | None:
+    def gatherer(self, device: torch.device) -> Gatherer | None:
         """None for a call that goes by request. A plan that insists raises instead."""
-        if self.plan.attach is False:
-            return None
-        if why := _attaching.obstacle(self.client, self._tables, like):
+        gatherer = self._gatherers.get(device)
+        if (gatherer and not self.client._temporaries) or self.plan.attach is False:
+            return gatherer
+        if why := _attaching.obstacle(self.client, self._tables, device):
             self._refuse(why)
             return None
-        if self._gatherer or time.monotonic() < self._refused_until:
-            return self._gatherer
+        if gatherer or time.monotonic() < self._refused_until.get(device, 0):
+            return gatherer
         try:
-            return self._attach()
+            return self._attach(device)
         except errors.NotAttachable as error:
             why = str(error)
-        self._give_up(why)
+        self._give_up(why, device)
         return None
 
     def prefetch(self, batch: Batch, like: Tensor) -> _exchange.Prefetch | None:
-        """None for attached tables, whose rows are at hand."""
+        """None for attached tables, unless very many of the batch's rows are not at hand."""
         with contextlib.suppress(errors.NotFound):  # A prefetch leaves faults to the lookup.
-            if self.gatherer(like):
+            gatherer = self.gatherer(like.device)
+            if gatherer and not gatherer.misses.are_many(batch.ids.shape[0]):
                 return None
-        _refuse_capture()
+        refuse_capture("a prefetch")
         return _prefetch(self.client, _exchange.describe(self.plan, batch), like)
 
     def finish(self, started: _exchange.Prefetch, like: Tensor) -> Tensor:
-        if fault := self.take_fault():
+        if fault := self.faults.take():
             raise fault
-        _refuse_capture()
-        return _finish(self.client, started, like)
+        refuse_capture("a prefetched lookup")
+        try:
+            return _finish(self.client, started, like)
+        except _MISFITS:
+            self._check_dims()
+            raise
 
     def look_up(self, batch: Batch, like: Tensor) -> Tensor:
-        if self._fault and (fault := self.take_fault()):
+        output = self._read(batch, like, eager=True)
+        # Afterwards, since by then the graphs before it on its stream have ended.
+        if self.faults.possible and not in_capture(like) and (fault := self.faults.take()):
             raise fault
-        return self._read(batch, like)
+        return output
 
     def look_up_in_graph(self, batch: Batch, like: Tensor, deferred: type[errors.Error]) -> Tensor:
         """A fault of the `deferred` kind gives NaN, and is raised later."""
         try:
-            return self._read(batch, like)
+            return self._read(batch, like, eager=False)
         except deferred as error:
-            fault = type(error)(f"a graph gave NaN: {error}")
-            self._fault = self._fault or fault
-            self._own.fault = self._own.fault or fault
+            if in_capture(like):  # Every replay would give NaN, and only this one a fault.
+                raise
+            self.faults.note(error)
             return like.new_full(self.plan.shape(batch), math.nan)
 
-    def _read(self, batch: Batch, like: Tensor) -> Tensor:
-        _refuse_capture()
-        if gatherer := self.gatherer(like):
+    def _read(self, batch: Batch, like: Tensor, eager: bool) -> Tensor:
+        if gatherer := self.gatherer(device := like.device):
             try:
-                return gatherer.gather(batch, like)
+                return self._gather(gatherer, batch, like, eager)
+            except errors.Conflict:
+                self._check_dims()
+                raise
             except (errors.NotAttachable, errors.Denied) as error:
                 why = str(error)
-            self._give_up(why)
-        return _lookup(self.client, _exchange.describe(self.plan, batch), like)
+            self._give_up(why, device)
+        return self._request(batch, like)
+
+    def _request(self, batch: Batch, like: Tensor) -> Tensor:
+        refuse_capture("a lookup by request")
+        try:
+            return _lookup(self.client, _exchange.describe(self.plan, batch), like)
+        except _MISFITS:
+            self._check_dims()
+            raise
+
+    def _gather(self, gatherer: Gatherer, batch: Batch, like: Tensor, eager: bool) -> Tensor:
+        if not gatherer.on_gpu:
+            refuse_capture("a lookup on the CPU")
+            return gatherer.gather(batch, like)
+        if (capturing := is_capturing(like.device)) or not eager:
+            self.faults.watch(gatherer.view)
+            if capturing:
+                self._captured = True
+            return gatherer.gather(batch, like, wait=False)
+        if gatherer.misses.are_many(ids := batch.ids.shape[0]):
+            with contextlib.suppress(errors.TooLarge, errors.OutOfMemory):
+                return self._request(batch, like)
+        if not gatherer.misses.sample_is_due(ids):
+            return gatherer.gather(batch, like)
+        with gatherer.misses.sampled():
+            return gatherer.gather(batch, like)
+
+    def _check_dims(self) -> None:
+        """Raises for a table of another dim. An output that does not fit would not say which."""
+        described = self.client.tables()
+        for read in self.plan.features:
+            now = described.get(read.table)
+            pin_holds = now and read.if_generation in (None, now["generation"])
+            if now and pin_holds and now["dim"] != read.dim:
+                message = f'table "{read.table}" has {now["dim"]} columns, not {read.dim}'
+                raise errors.Conflict(message) from None

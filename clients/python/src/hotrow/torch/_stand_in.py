@@ -72,14 +72,14 @@ class StandIn(torch.nn.Module):
     def attached(self) -> bool:
         """Whether the module reads the rows itself. If it has yet to try, it tries now."""
         try:
-            return self._reader.gatherer(self._like) is not None
+            return self._reader.gatherer(self._like.device) is not None
         except errors.Error:
             return False
 
     def _insist(self) -> None:
         """With `attach=True`, attaches now, or raises."""
         if self._attach:
-            self._reader.gatherer(self._like)
+            self._reader.gatherer(self._like.device)
 
     def _reads(self) -> Sequence[Read]:
         raise NotImplementedError
@@ -88,8 +88,15 @@ class StandIn(torch.nn.Module):
         raise NotImplementedError
 
     def _bind(self) -> None:
-        self._reader = Reader(self.client, Plan(tuple(self._reads()), self._bounds, self._attach))
+        plan = Plan(tuple(self._reads()), self._bounds, self._attach)
+        self._reader = Reader(self.client, plan, self._like.device)
         self._pin(self._generations)
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
+        """PyTorch moves a module through this."""
+        super()._apply(*arguments, **keywords)
+        self._reader.move(self._like.device)
+        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
