@@ -88,7 +88,6 @@ struct backend_ops {
     void (*select)(struct stream *stream, const struct select_job *job);
     size_t (*search_scratch)(const struct backend *backend, const struct search_job *job);
     void (*search)(struct stream *stream, const struct search_job *job);
-    bool search_is_complete; /* it reads every field of its job; see struct search_job */
     /* NULL where there are no narrow copies. It has run to its end when it returns. */
     void (*narrow_rows)(struct stream *stream, const struct narrow_job *job);
 };

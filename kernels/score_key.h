@@ -56,4 +56,19 @@ PORTABLE uint32_t rank_key_position(uint64_t key)
     return ~(uint32_t)key;
 }
 
+/* Whether a key is worse than a floor, which is another key or a bare score that every tie reaches.
+ * `ids` may be NULL. */
+PORTABLE bool rank_key_is_below(uint64_t key, uint64_t floor, const int64_t *ids)
+{
+    if (!ids || key >> 32 != floor >> 32 || rank_key_position(floor) == UINT32_MAX)
+        return key < floor;
+    return ids[rank_key_position(key)] > ids[rank_key_position(floor)];
+}
+
+/* Higher for a lower id. */
+PORTABLE uint64_t rank_key_of_id(const int64_t *ids, uint64_t key)
+{
+    return (uint64_t)ids[rank_key_position(key)] ^ INT64_MAX;
+}
+
 #endif

@@ -70,7 +70,7 @@ struct search_group {
 struct search_options {
     /* At least 1. They lie side by side, and a row gets the best of its scores that is no NaN. */
     uint32_t vector_count;
-    const struct where_program *where; /* NULL lets every row pass */
+    const struct where_program *where; /* on the host; NULL lets every row pass */
     struct search_boost boost;
     struct search_group group;
 };
@@ -103,16 +103,16 @@ struct search_job {
      * knows the queries for which they may have left its range. */
     double *norms;
 
-    /* The rest is read only where the backend's `search_is_complete`. */
-
     /* NULL, or one for each of these rows. Of rows that tie at the cut, those with the lower ids
-     * then stay. The results still give row numbers, and equal scores in their order. */
+     * then stay. The results still give row numbers, and equal scores in any order. */
     const int64_t *ids;
-    struct replaced_rows replaced; /* not with `by_candidates` */
+    struct replaced_rows replaced; /* only if it `shares_host_memory`; not with `by_candidates` */
     /* NULL, or a host array with one for each query. Unless `by_candidates`, a `where` takes a bit
      * of scratch for each row. */
     const struct search_options *options;
-    const struct value_column *columns; /* by attribute, of these rows, the replaced ones too */
+    /* A host array, by attribute, of these rows, the replaced ones too. Kernels reach the arrays of
+     * those that are named, but a set's members only if a test looks at them. */
+    const struct value_column *columns;
     /* NULL, or a copy of the whole table (narrow.h), for a backend that makes them. It changes no
      * result, and what it holds does not change the scratch. Such a backend's search must not
      * allocate, since an allocation may wait for the copy in order to free it. */

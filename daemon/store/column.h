@@ -1,6 +1,6 @@
 /* Columns: the arrays of a table that go by row number. Growth, placement, writes, compaction, read
  * views and snapshots loop over this list. A table has its rows, and of the others those it needs.
- * The columns of its attributes follow these, and lie only on the host. */
+ * The columns of its attributes follow these, and reach a device only in a mirror (mirror.h). */
 #ifndef HOTROW_STORE_COLUMN_H
 #define HOTROW_STORE_COLUMN_H
 

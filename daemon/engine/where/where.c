@@ -237,6 +237,7 @@ static enum status_code compile(struct compiler *compiler, const struct conditio
         TRY(compile_test(compiler, &condition->tests[i], &tests[i]));
         program->work += work_of(compiler, &tests[i]);
         where->attributes |= (attribute_set)1 << tests[i].attribute;
+        where->members |= (attribute_set)(tests[i].kind == WHERE_MEMBER) << tests[i].attribute;
         where->work += 1 + condition->tests[i].operand_count;
     }
     return STATUS_OK;

@@ -15,6 +15,7 @@ typedef uint64_t attribute_set;
 struct where {
     const struct where_program *programs; /* one for each condition; NULL without any */
     attribute_set attributes;             /* that they read */
+    attribute_set members;                /* of those, the sets whose members they look at */
     uint64_t work; /* of compiling them: the tests, operands and sets that were looked at */
 };
 

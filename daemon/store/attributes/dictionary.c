@@ -14,6 +14,8 @@
 #define SPARE_CODES 64
 #define SPARE_BYTES 1024
 
+static _Atomic uint64_t last_serial;
+
 /* The slot that has the entry's code, or the free one where it belongs. */
 static _Atomic uint32_t *seek(const struct dictionary *self, const void *data, size_t bytes,
                               uint32_t *code)
@@ -109,6 +111,7 @@ enum status_code dictionary_copy(const struct dictionary *from, const uint32_t *
     const struct dictionary plan = {
         .slot_count = most_count + most_count / 2,
         .seed = id_map_secret(),
+        .serial = ++last_serial,
         .code_end = 1,
         .references = 1,
         .alignment = alignment,

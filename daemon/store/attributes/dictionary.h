@@ -23,6 +23,7 @@ struct dictionary {
     _Atomic uint32_t *slots; /* a hash table of the codes */
     uint64_t slot_count;
     uint64_t seed;
+    uint64_t serial;           /* that no other has had */
     _Atomic uint32_t code_end; /* no code is as high */
     _Atomic unsigned references;
     uint32_t alignment; /* of each entry's bytes */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/device/mirror.h"
 #include "daemon/store/read_view.h"
 
 enum {
@@ -494,6 +495,7 @@ void placement_free(struct table *table)
 {
     for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
         struct device *device = each->device;
+        mirror_free(each);
         pthread_mutex_lock(&device->budget.mutex);
         free_cached(each);
         free_resident(each);

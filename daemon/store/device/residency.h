@@ -20,6 +20,8 @@ struct residency {
     struct gpu_array fallback;
     _Atomic uint64_t gpu_bytes; /* as table_show() last found them */
 
+    struct mirror *mirror; /* once a search has needed one; see mirror.h */
+
     struct gpu_array resident[RESIDENT_ARRAYS]; /* reach them through the functions below */
     struct search_copy search_copy;
 

@@ -1,6 +1,7 @@
 #include "daemon/store/write/compact.h"
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/device/mirror.h"
 #include "daemon/store/read_view.h"
 
 enum {
@@ -130,6 +131,7 @@ static enum status_code step(const struct compaction *self, struct status *statu
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
         move_on_gpu(self, each);
     search_copy_update(self->table, self->streams, self->moves->to, self->count);
+    mirrors_note(self->table, self->moves->to, self->count);
     const enum status_code code = streams_wait(self->streams, status);
     table_write_unlock(self->table);
     return code;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/store/attach/share.h"
+#include "daemon/store/device/mirror.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/write/change.h"
 
@@ -28,12 +29,14 @@ static bool only_overwrites(const struct write *write)
     return true;
 }
 
-/* Lookups read neither the narrow copy nor the write times, so those change last, when lookups no
+/* Lookups read no narrow copy, mirror or write time, so those change last, when lookups no
  * longer wait. */
 static void let_searches_in(const struct write *write)
 {
     if (write->batch->rows)
         search_copy_update(write->table, write->streams, write->numbers, write->batch->count);
+    if (write->batch->rows && (write->batch->attributes.count > 0 || write->change_count > 0))
+        mirrors_note(write->table, write->numbers, write->batch->count);
     if (write->batch->rows && write->table->host.order.kept)
         write_order_renew(&write->table->host, write->numbers, write->batch->count,
                           write->batch->times.first);

@@ -179,7 +179,6 @@ static const struct backend_ops ops = {
     .select = cpu_select,
     .search_scratch = cpu_search_scratch,
     .search = cpu_search,
-    .search_is_complete = true,
     .narrow_rows = cpu_narrow_rows,
 };
 

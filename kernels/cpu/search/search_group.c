@@ -29,7 +29,7 @@ static void sort_by_id_bits(const struct collector *best, uint64_t *run, uint32_
                             unsigned shift)
 {
     for (uint32_t i = 0; i < length; i++)
-        run[i] = collector_id_key(best, run[i]) >> shift << 32 | (uint32_t)run[i];
+        run[i] = rank_key_of_id(best->ids, run[i]) >> shift << 32 | (uint32_t)run[i];
     keys_sort(run, length, best->spare);
 }
 

@@ -114,16 +114,16 @@ static uint64_t select_ties_by_id(struct collector *collector, uint64_t lowest)
     for (uint32_t i = 0; i < collector->count; i++) {
         better += collector->keys[i] >> 32 > lowest >> 32;
         if (collector->keys[i] >> 32 == lowest >> 32)
-            collector->spare[ties++] = collector_id_key(collector, collector->keys[i]);
+            collector->spare[ties++] = rank_key_of_id(collector->ids, collector->keys[i]);
     }
     const uint64_t last = keys_select(collector->spare, ties, collector->k - better);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < collector->count; i++) {
         const uint64_t key = collector->keys[i];
         const bool tied = key >> 32 == lowest >> 32;
-        if (tied ? collector_id_key(collector, key) >= last : key > lowest)
+        if (tied ? rank_key_of_id(collector->ids, key) >= last : key > lowest)
             collector->keys[kept++] = key;
-        if (tied && collector_id_key(collector, key) == last)
+        if (tied && rank_key_of_id(collector->ids, key) == last)
             lowest = key;
     }
     return lowest;

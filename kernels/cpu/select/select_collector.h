@@ -22,21 +22,6 @@ struct collector {
     uint64_t *spare;    /* as large as `keys` */
 };
 
-/* Whether a key is worse than a floor, which is another key or a bare score that every tie reaches.
- * `ids` may be NULL. */
-static inline bool rank_key_is_below(uint64_t key, uint64_t floor, const int64_t *ids)
-{
-    if (!ids || key >> 32 != floor >> 32 || rank_key_position(floor) == UINT32_MAX)
-        return key < floor;
-    return ids[rank_key_position(key)] > ids[rank_key_position(floor)];
-}
-
-/* Higher for a lower id. Needs `ids`. */
-static inline uint64_t collector_id_key(const struct collector *collector, uint64_t key)
-{
-    return (uint64_t)collector->ids[rank_key_position(key)] ^ INT64_MAX;
-}
-
 static inline uint64_t collector_capacity(uint32_t k)
 {
     return 2 * (uint64_t)k + 64;

@@ -46,7 +46,6 @@ const backend_ops ops = {
     .select = cuda_select,
     .search_scratch = cuda_search_scratch,
     .search = cuda_search,
-    .search_is_complete = false,
     .narrow_rows = nullptr,
 };
 

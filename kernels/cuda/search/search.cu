@@ -1,24 +1,28 @@
-// The fused search. Up to 1,024 queries go through rounds together, and nearly always need one:
+// The fused search. Up to 1,024 vectors go through rounds together, and nearly always need one:
 //
+//   0. One pass over the attributes makes a bitmap for each condition, and counts its rows.
 //   1. A sample of the table gives each query a cutoff that a little over k rows should reach.
 //   2. One tensor-core scan notes the rows that reach it. For dot products of 16-bit rows it has
 //      their scores, unless the query's elements span more than the type's range. Otherwise it goes
 //      by a proven bound, and the survivors are scored exactly.
-//   3. The best k are selected and sorted.
+//   3. The best k are selected and sorted, within the limit of their groups.
+//
+// A query whose condition passes few rows has those gathered and scored, in place of 1 and 2.
 //
 // A result stands only if nothing overflowed and k rows did reach the cutoff. Otherwise the query
 // goes again: from its own threshold if the cutoff was too high, and else from the k-th best key
 // that was stored, which no row of the answer can be below. Where so many rows tie, or nearly, that
-// a bound cannot tell them apart, rounds without the scan compare exact keys. Each of those raises
-// the cutoff, as a full buffer holds more than k distinct keys. Candidates need only such rounds.
-// Ties at the best score that there can be, as a query of zeros has, stay with the scan: the
-// cutoff's position rules out the rows after it.
+// a bound cannot tell them apart, the scan only marks its survivors, and they are scored in bulk.
+// Each such round raises the cutoff, or the floor of a group, as a full buffer holds more than k
+// distinct keys. Small tables and candidates need no scan at all. Ties at the best score that there
+// can be, as a query of zeros has, stay with the scan: the cutoff's position rules out the rows
+// after it.
 //
-// A round scores in one of those two ways. Only the device can tell which way a query needs, so the
-// first round goes the way of the stream's last search, and the queries that need the other sit it
-// out. A query's scores thus never depend on its company.
+// A round has one boost, and scores in one of those two ways. Only the device can tell which way a
+// query needs, so its first round goes the way of the stream's last search, and it sits that out if
+// it needs the other. A query's scores thus never depend on its company.
 //
-// Only the first round reads the queries. A client that changes them cannot keep the rounds going.
+// Only its first round reads a query. A client that changes it cannot keep the rounds going.
 #include <algorithm>
 #include <cstring>
 
@@ -29,56 +33,91 @@ namespace
 
 // The stream's pinned memory.
 struct staged_round {
-    query_task tasks[search_group_limit];
+    staged_tasks asked;
     query_verdict verdicts[search_group_limit];
-    uint32_t fresh_tiles;
 };
 static_assert(sizeof(staged_round) <= staging_bytes);
 
+// In the order in which rounds take them.
 enum class query_stage : uint8_t {
     scan,
+    gather,
     exact,
     done
 };
 
 struct query_progress {
     uint64_t cutoff;
+    query_groups groups;
+    uint32_t allowed;      // rows that pass its condition
+    uint32_t marked_score; // the key from which the last marks have its rows; 0 if they have none
+    uint16_t first_vector;
+    uint16_t condition;
+    uint16_t scans; // that it has had
     query_stage stage;
     bool by_product;
-    bool guessed; // the cutoff may come from the sample, and be too high
+    bool guessed;     // the cutoff may come from the sample, and be too high
+    bool has_vectors; // a round has kept them
 };
 
-// The longest of a round's lists, and the memory of its sets.
-struct round_lists {
+// The most that a round's queries have of each, and the memory of their sets.
+struct round_extent {
     uint64_t exclusions;
     uint64_t candidates;
     uint64_t set_words;
+    bool samples;
+    bool offers_rows;
 };
+
+bool are_equal(search_boost a, search_boost b)
+{
+    return a.weight == b.weight && (a.weight == 0 || a.attribute == b.attribute);
+}
 
 class group_search
 {
   public:
-    group_search(cuda_stream *stream, const search_job &whole, uint32_t first,
-                 const search_plan &chosen)
-        : on(stream), job(whole), plan(chosen), queries(whole.queries + first),
-          norms(whole.norms ? whole.norms + first : nullptr),
+    // Writes `norms`, unless that is null, in the order of the vectors.
+    group_search(cuda_stream *stream, query_range range, const search_plan &chosen,
+                 double *norms_to)
+        : on(stream), job(range.job), plan(chosen), queries(range), norms(norms_to),
           staged(*reinterpret_cast<staged_round *>(stream->staging))
     {
-        for (uint32_t i = 0; i < plan.query_count; i++)
-            progress[i] = {lowest_cutoff(i), plan.scans ? query_stage::scan : query_stage::exact,
-                           by_product, plan.sample_tiles > 0};
-        repeats.fresh_tiles = divide_up(job.row_count, tile_rows);
+        uint16_t vectors = 0;
+        uint16_t conditions = 0;
+        auto *groups = scratch<uint8_t>(plan.scratch.groups);
+        for (uint32_t i = 0; i < plan.query_count; i++) {
+            const search_options options = queries.options(i);
+            const uint32_t grouped = search_grouped_rows(queries, i);
+            conditions += queries.starts_condition(i);
+            progress[i] = {
+                .cutoff = lowest_cutoff(i),
+                .groups = {reinterpret_cast<group_entry *>(groups),
+                           query_groups::entries_for(grouped), 0, options.group},
+                .first_vector = vectors,
+                .condition = options.where ? static_cast<uint16_t>(conditions - 1) : no_condition,
+                .stage = plan.scans ? query_stage::scan : query_stage::exact,
+                .by_product = has_products && !on->expect_bounds,
+                .guessed = plan.sample_tiles > 0,
+            };
+            vectors += options.vector_count;
+            groups += query_groups::bytes_for(grouped);
+        }
     }
 
     // Returns the lowest query of the group with a NaN, or -1.
     int64_t run()
     {
-        run_rounds();
-        if (has_products) {
-            by_product = !by_product;
-            run_rounds();
-            on->expect_bounds = !progress[0].by_product;
+        if (plan.conditions.bytes > 0)
+            apply_conditions();
+        while (on->failure == cudaSuccess && choose_members()) {
+            run_round();
+            const bool has_run = cuda_wait(on);
+            for (uint32_t i = 0; has_run && i < member_count; i++)
+                take_verdict(i);
         }
+        if (has_products)
+            on->expect_bounds = !progress[0].by_product;
         return nan_query;
     }
 
@@ -86,18 +125,20 @@ class group_search
     cuda_stream *on;
     const search_job &job;
     const search_plan &plan;
-    const search_query *queries;
+    const query_range queries;
     double *norms;
     staged_round &staged;
     const bool has_products = score_is_product(job.format.type, job.metric);
-    bool by_product = has_products && !on->expect_bounds; // of this round
     query_progress progress[search_group_limit];
-    uint16_t members[search_group_limit]; // the queries of this round
-    uint32_t member_count = 0;
-    uint32_t round = 0;       // of this stage
-    bool has_vectors = false; // the first round, which every query joins, has stored them
+    device_conditions conditions = {};
+    const uint32_t *skip = job.skip;
     int64_t nan_query = -1;
-    repeat_map repeats = {};
+
+    // Of this round.
+    uint16_t members[search_group_limit];
+    uint32_t member_count = 0;
+    query_stage stage = query_stage::done;
+    uint32_t capacity = 0;
 
     template <typename Item>
     Item *scratch(size_t offset) const
@@ -105,157 +146,319 @@ class group_search
         return reinterpret_cast<Item *>(static_cast<uint8_t *>(job.scratch) + offset);
     }
 
+    stream *opaque() const
+    {
+        return reinterpret_cast<stream *>(on);
+    }
+
     uint64_t lowest_cutoff(uint32_t query) const
     {
-        const uint64_t key = score_key(queries[query].threshold, job.metric != METRIC_L2);
+        const uint64_t key = score_key(queries.query(query).threshold, job.metric != METRIC_L2);
         return max_u64(key << 32, RANK_KEY_WORST);
     }
 
-    bool gather_members(query_stage stage)
+    // Gathering a pair of row and vector costs about as much as scanning so many.
+    bool gathers(uint32_t query) const
     {
+        constexpr uint64_t gather_cost = 64;
+        const uint64_t allowed = progress[query].allowed;
+        return allowed <= plan.capacity_among(plan.query_count) &&
+               allowed <=
+                   max_u64(job.row_count / gather_cost, plan.sample_tiles > 0 ? plan.expected : 0);
+    }
+
+    // A scan need not read the rows that no query wants.
+    void choose_routes(const uint32_t *counts)
+    {
+        uint64_t wanted = 0;
+        bool scans = false;
+        for (uint32_t i = 0; i < plan.query_count; i++) {
+            query_progress &own = progress[i];
+            own.allowed = own.condition == no_condition ? job.row_count : counts[own.condition];
+            wanted +=
+                own.condition == no_condition || queries.starts_condition(i) ? own.allowed : 0;
+            if (own.condition != no_condition && gathers(i)) {
+                own.stage = query_stage::gather;
+                own.guessed = false;
+            }
+            scans |= own.stage == query_stage::scan;
+        }
+        if (scans && wanted < job.row_count / 2) {
+            uint32_t *unwanted = scratch<uint32_t>(plan.scratch.unwanted);
+            search_where_join(on, table_pass(), unwanted);
+            skip = unwanted;
+        }
+    }
+
+    void apply_conditions()
+    {
+        conditions =
+            search_conditions_upload(on, queries, scratch<uint8_t>(plan.scratch.conditions));
+        const bool counts = conditions.count > 0 && plan.scans;
+        if (conditions.count > 0 && !job.by_candidates)
+            search_where_mark(on, queries, conditions, scratch<uint32_t>(plan.scratch.allowed));
+        if (counts)
+            cuda_copy(opaque(), on->staging, conditions.counts,
+                      conditions.count * sizeof(uint32_t));
+        if (cuda_wait(on) && counts)
+            choose_routes(reinterpret_cast<const uint32_t *>(on->staging));
+    }
+
+    // After a NaN it only remains to see whether a lower query has one.
+    query_stage stage_of(uint32_t query) const
+    {
+        return nan_query >= 0 && progress[query].has_vectors ? query_stage::done
+                                                             : progress[query].stage;
+    }
+
+    bool choose_members()
+    {
+        uint32_t leader = 0;
+        for (uint32_t i = 1; i < plan.query_count; i++)
+            leader = stage_of(i) < stage_of(leader) ? i : leader;
+        stage = stage_of(leader);
         member_count = 0;
-        for (uint32_t i = 0; i < plan.query_count; i++)
-            if (progress[i].stage == stage && progress[i].by_product == by_product)
+        for (uint32_t i = leader; i < plan.query_count && stage != query_stage::done; i++)
+            if (stage_of(i) == stage && progress[i].by_product == progress[leader].by_product &&
+                are_equal(queries.options(i).boost, queries.options(leader).boost))
                 members[member_count++] = i;
         return member_count > 0;
     }
 
-    search_pass make_pass() const
+    uint32_t round_capacity() const
+    {
+        if (stage != query_stage::gather)
+            return stage == query_stage::scan ? plan.capacity : plan.capacity_among(member_count);
+        uint32_t most = 1;
+        for (uint32_t i = 0; i < member_count; i++)
+            most = std::max(most, progress[members[i]].allowed);
+        return most;
+    }
+
+    // All that is the same in every round.
+    search_pass table_pass() const
     {
         const search_scratch &at = plan.scratch;
-        search_pass pass = {
+        return {
             .format = job.format,
             .measure = job.metric,
             .row_count = job.row_count,
             .rows = job.rows,
             .first = job.first,
-            .skip = job.skip,
-            .query_count = member_count,
-            .capacity = plan.capacity,
-            .common_filter = queries[members[0]].filter,
-            .by_product = by_product,
+            .skip = skip,
+            .ids = job.ids,
+            .columns = conditions.columns,
+            .programs = conditions.programs,
+            .allowed = conditions.count > 0 && !job.by_candidates ? scratch<uint32_t>(at.allowed)
+                                                                  : nullptr,
+            .conditions = conditions.count,
+            .mark_slots = plan.mark_slots,
             .tasks = scratch<query_task>(at.tasks),
             .terms = scratch<query_terms>(at.terms),
-            .vectors = scratch<float>(has_vectors ? at.vectors : at.first_vectors),
+            .vectors = scratch<float>(at.vectors),
             .operands = scratch<uint4>(at.operands),
+            .samples = scratch<uint32_t>(at.keys),
+            .sample_tiles = plan.sample_tiles,
             .counts = scratch<uint32_t>(at.counts),
+            .lengths = scratch<uint32_t>(at.lengths),
+            .found = scratch<uint32_t>(at.found),
             .keys = scratch<uint64_t>(at.keys),
-            .spare = plan.sorts_all ? scratch<uint64_t>(at.spare) : nullptr,
         };
-        tag_filter &common = pass.common_filter;
+    }
+
+    void add_filters(search_pass &pass) const
+    {
+        tag_filter &common = pass.common_filter = queries.query(members[0]).filter;
         for (uint32_t i = 1; i < member_count; i++) {
-            const tag_filter &own = queries[members[i]].filter;
+            const tag_filter &own = queries.query(members[i]).filter;
             pass.filters_differ = pass.filters_differ || memcmp(&own, &common, sizeof own) != 0;
             common = {common.all & own.all, common.any && own.any ? common.any | own.any : 0,
                       common.none & own.none};
         }
-        if (pass.filters_differ || common.all || common.any || common.none)
-            pass.tags = job.tags;
+        pass.has_filters = pass.filters_differ || common.all || common.any || common.none;
+        pass.tags = pass.has_filters ? job.tags : nullptr;
+    }
+
+    search_pass round_pass() const
+    {
+        search_pass pass = table_pass();
+        for (uint32_t i = 0; i < member_count; i++) {
+            pass.vector_count += queries.options(members[i]).vector_count;
+            pass.has_groups |= progress[members[i]].groups.rule.limit > 0;
+        }
+        pass.query_count = member_count;
+        pass.capacity = capacity;
+        pass.key_stride = capacity + plan.carried;
+        pass.by_product = progress[members[0]].by_product;
+        if (plan.sorts_all || pass.has_groups)
+            pass.spare = scratch<uint64_t>(plan.scratch.spare);
+        const search_boost boost = queries.options(members[0]).boost;
+        pass.has_boost = boost.weight != 0 && job.row_count > 0;
+        if (pass.has_boost) {
+            const value_column &column = job.columns[boost.attribute];
+            pass.boost = {column.values, boost.weight, column.type == ATTRIBUTE_INT};
+        }
+        add_filters(pass);
         return pass;
     }
 
-    round_lists stage_tasks(const search_pass &pass, bool samples) const
+    // Without the memory of its set.
+    query_task task_for(uint32_t query, uint16_t first_vector) const
     {
-        round_lists lists = {};
-        for (uint32_t i = 0; i < member_count; i++) {
-            const search_query &query = queries[members[i]];
-            query_task &task = staged.tasks[i];
-            task = {query, progress[members[i]].cutoff, search_set_for(job, query)};
-            if (has_vectors)
-                task.asked.vector = scratch<float>(plan.scratch.first_vectors) +
-                                    size_t{members[i]} * pass.vector_stride();
-            if (samples)
-                task.sample_rank = search_sample_rank(job, query, plan.sample_tiles);
-            task.fills_set = i == 0 || !search_shares_set(job, queries[members[i - 1]], query);
+        const query_progress &own = progress[query];
+        const auto vectors = static_cast<uint16_t>(queries.options(query).vector_count);
+        const bool scans = stage == query_stage::scan;
+        query_task task = {
+            .asked = queries.query(query),
+            .cutoff = own.cutoff,
+            .set = search_set_for(queries, query, plan),
+            .groups = own.groups,
+            .kept_vectors = scratch<float>(plan.scratch.kept_vectors) +
+                            size_t{own.first_vector} * job.format.dim,
+            .first_vector = first_vector,
+            .vector_count = vectors,
+            .condition = own.condition,
+            .mark_slot = static_cast<uint16_t>(query % std::max(plan.mark_slots, 1U)),
+            .offers_rows =
+                stage == query_stage::gather || (scans && (!own.by_product || vectors > 1)),
+        };
+        if (own.has_vectors)
+            task.asked.vector = task.kept_vectors;
+        if (scans && own.guessed && own.scans == 0)
+            task.sample_rank = search_sample_rank(queries, query, plan.sample_tiles);
+        return task;
+    }
+
+    round_extent stage_tasks() const
+    {
+        round_extent extent = {};
+        for (uint32_t i = 0, vector = 0; i < member_count; i++) {
+            query_task &task = staged.asked.tasks[i] = task_for(members[i], vector);
+            std::fill_n(staged.asked.owners + vector, task.vector_count, i);
+            vector += task.vector_count;
+            task.fills_set = i == 0 || !search_shares_set(queries, members[i - 1], members[i]);
             if (task.fills_set)
-                lists.set_words += task.set.word_count;
+                extent.set_words += task.set.word_count;
             task.set.words =
-                scratch<uint32_t>(plan.scratch.sets) + lists.set_words - task.set.word_count;
-            lists.exclusions = max_u64(lists.exclusions, query.exclude.count);
+                scratch<uint32_t>(plan.scratch.sets) + extent.set_words - task.set.word_count;
+            extent.exclusions = max_u64(extent.exclusions, task.asked.exclude.count);
             if (job.by_candidates)
-                lists.candidates = max_u64(lists.candidates, query.candidates.count);
+                extent.candidates = max_u64(extent.candidates, task.asked.candidates.count);
+            extent.samples |= task.sample_rank > 0;
+            extent.offers_rows |= task.offers_rows;
         }
-        return lists;
+        return extent;
     }
 
-    // The usual cause of ties that the scan cannot settle is rows that are all the same.
-    void find_repeats(const search_pass &pass)
+    void forget_marks()
     {
-        stream *opaque = reinterpret_cast<stream *>(on);
-        uint32_t *fresh_tiles = scratch<uint32_t>(plan.scratch.fresh_tiles);
-        repeats.bits = scratch<uint32_t>(plan.scratch.repeats);
-        cuda_clear(opaque, fresh_tiles, sizeof *fresh_tiles);
-        search_mark_repeats(on, pass, repeats.bits, fresh_tiles);
-        cuda_copy(opaque, &staged.fresh_tiles, fresh_tiles, sizeof *fresh_tiles);
-        if (cuda_wait(on))
-            repeats.fresh_tiles = staged.fresh_tiles;
+        for (uint32_t i = 0; i < plan.query_count; i++)
+            progress[i].marked_score = 0;
     }
 
-    void run_round(query_stage stage)
+    // Marks serve again until a cutoff's score rises. Without any cutoff they would have every row.
+    void mark_survivors(search_pass &pass)
     {
-        const bool samples = stage == query_stage::scan && round == 0 && plan.sample_tiles > 0;
-        const search_pass pass = make_pass();
-        const round_lists lists = stage_tasks(pass, samples);
-        search_prepare(on, pass, staged.tasks);
-        cuda_clear(reinterpret_cast<stream *>(on), scratch<void>(plan.scratch.sets),
-                   lists.set_words * sizeof(uint32_t));
-        search_fill_sets(on, pass, lists.exclusions);
-        if (samples) {
-            search_sample(on, pass, plan.sample_tiles);
-            search_raise_cutoffs(on, pass, plan.sample_tiles);
+        bool has_cutoff = false;
+        bool are_current = true;
+        for (uint32_t i = 0; i < member_count; i++) {
+            const query_progress &own = progress[members[i]];
+            has_cutoff |= own.cutoff >> 32 > SCORE_KEY_WORST;
+            are_current &= own.cutoff >> 32 == own.marked_score;
         }
+        if (!has_cutoff || plan.mark_slots == 0)
+            return;
+        pass.marks = scratch<uint32_t>(plan.scratch.marks);
+        if (are_current)
+            return;
+        forget_marks();
+        for (uint32_t i = 0; i < member_count; i++)
+            progress[members[i]].marked_score = progress[members[i]].cutoff >> 32;
+        cuda_clear(opaque(), pass.marks,
+                   size_t{pass.tile_count()} * plan.mark_slots * sizeof *pass.marks);
+        search_scan(on, pass);
+    }
+
+    void scan(const search_pass &pass, round_extent extent)
+    {
+        if (extent.samples) {
+            forget_marks();
+            search_sample(on, pass);
+            search_raise_cutoffs(on, pass);
+        }
+        search_scan(on, pass);
+        if (extent.offers_rows)
+            search_rescore(on, pass, extent.samples ? plan.expected * 3 / 2 : capacity);
+    }
+
+    void run_round()
+    {
+        capacity = round_capacity();
+        search_pass pass = round_pass();
+        const round_extent extent = stage_tasks();
+        search_prepare(on, pass, &staged.asked);
+        cuda_clear(opaque(), scratch<void>(plan.scratch.sets), extent.set_words * sizeof(uint32_t));
+        search_fill_sets(on, pass, extent.exclusions);
         if (stage == query_stage::scan) {
-            search_scan(on, pass);
-            if (!pass.by_product)
-                search_rescore(on, pass, samples ? plan.expected * 3 / 2 : plan.capacity);
+            scan(pass, extent);
+        } else if (stage == query_stage::gather) {
+            search_where_list(on, pass);
+            search_rescore(on, pass, capacity);
         } else if (job.by_candidates) {
-            search_candidates(on, pass, lists.candidates);
+            search_candidates(on, pass, extent.candidates);
         } else if (job.row_count > 0) {
-            if (plan.scans && round == 0)
-                find_repeats(pass);
-            search_directly(on, pass, repeats);
+            mark_survivors(pass);
+            search_score_marked(on, pass);
         }
         search_finish(on, pass, plan.largest_k, staged.verdicts);
     }
 
-    void run_rounds()
+    void take_verdict(uint32_t member)
     {
-        for (const query_stage stage : {query_stage::scan, query_stage::exact}) {
-            for (round = 0; gather_members(stage) && nan_query < 0; round++) {
-                run_round(stage);
-                has_vectors = true;
-                if (!cuda_wait(on))
-                    return;
-                for (uint32_t i = 0; i < member_count; i++)
-                    judge(members[i], staged.verdicts[i]);
-            }
-        }
+        const uint32_t query = members[member];
+        const query_task &task = staged.asked.tasks[member];
+        const query_verdict &verdict = staged.verdicts[member];
+        query_progress &own = progress[query];
+        own.has_vectors = true;
+        if (norms)
+            std::copy_n(staged.asked.norms + task.first_vector, task.vector_count,
+                        norms + own.first_vector);
+        if (verdict.has_nan)
+            nan_query = nan_query < 0 ? query : std::min<int64_t>(nan_query, query);
+        else if (verdict.sat_out)
+            own.by_product = !own.by_product;
+        else
+            judge(query, verdict);
+    }
+
+    // Whether a scan overflowed with rows that its bound cannot tell from the k-th.
+    bool is_crowded(const query_progress &own, const query_verdict &verdict) const
+    {
+        constexpr uint32_t most_scans = 16;
+        const bool was_sampled = own.scans == 0 && verdict.cutoff > lowest_cutoff(&own - progress);
+        const bool tied = own.cutoff >> 32 == verdict.cutoff >> 32;
+        return ((was_sampled || tied) && !verdict.last_is_best) || own.scans >= most_scans ||
+               (own.scans > 0 && verdict.kept < capacity / 2);
     }
 
     void judge(uint32_t query, const query_verdict &verdict)
     {
-        constexpr uint32_t scan_round_limit = 16;
-        query_progress &next = progress[query];
-        const bool enough = verdict.kept >= queries[query].k;
-        if (norms)
-            norms[query] = verdict.norm;
-        if (verdict.has_nan) {
-            nan_query = nan_query < 0 ? query : nan_query;
-        } else if (verdict.sat_out) {
-            next.by_product = !by_product;
-        } else if (verdict.offered > plan.capacity) {
-            next.cutoff = enough ? verdict.last_key : verdict.cutoff;
-            next.guessed = next.guessed && !enough;
-            const bool tied = next.cutoff >> 32 == verdict.cutoff >> 32 && !verdict.last_is_best;
-            const bool crowded = tied || (round > 0 && verdict.kept < plan.capacity / 2);
-            if (!by_product && (crowded || round >= scan_round_limit))
-                next.stage = query_stage::exact;
-        } else if (enough || !next.guessed || verdict.cutoff == lowest_cutoff(query)) {
-            next.stage = query_stage::done;
+        query_progress &own = progress[query];
+        const bool enough = verdict.found >= queries.query(query).k;
+        own.groups.best_count = own.groups.rule.limit > 0 ? verdict.found : 0;
+        if (verdict.offered > capacity) {
+            own.cutoff = enough ? verdict.last_key : verdict.cutoff;
+            own.guessed = own.guessed && !enough;
+            if (!own.by_product && is_crowded(own, verdict))
+                own.stage = query_stage::exact;
+        } else if (enough || !own.guessed || verdict.cutoff == lowest_cutoff(query)) {
+            own.stage = query_stage::done;
         } else {
-            next.cutoff = lowest_cutoff(query);
-            next.guessed = false;
+            own.cutoff = lowest_cutoff(query);
+            own.guessed = false;
+            own.stage = query_stage::scan;
         }
+        own.scans += stage == query_stage::scan;
     }
 };
 
@@ -264,7 +467,10 @@ bool is_small(const search_job &job)
 {
     constexpr uint64_t small_bytes = 64 << 20;
     constexpr uint64_t place_bytes = 1 << 10; // that could be read while a result is found
-    if (job.query_count > wide_panel)
+    uint64_t vectors = job.options ? 0 : job.query_count;
+    for (uint32_t i = 0; job.options && i < job.query_count; i++)
+        vectors += job.options[i].vector_count;
+    if (vectors > wide_panel)
         return false;
     uint64_t bytes = job.by_candidates ? 0 : uint64_t{job.row_count} * job.format.stride;
     for (const search_query *query = job.queries; query < job.queries + job.query_count; query++)
@@ -290,14 +496,17 @@ void cuda_search(stream *opaque, const search_job *job)
 {
     cuda_stream *on = cuda_stream_of(opaque);
     const small_job hurry(on, is_small(*job));
+    double *norms = job->norms;
     *job->nan_query = -1;
     for (uint32_t first = 0; first < job->query_count && on->failure == cudaSuccess;) {
         const search_plan plan = search_plan_group(*job, first);
-        const int64_t nan_query = group_search(on, *job, first, plan).run();
+        const int64_t nan_query =
+            group_search(on, {*job, first, plan.query_count}, plan, norms).run();
         if (nan_query >= 0) {
             *job->nan_query = first + nan_query;
             return;
         }
+        norms += norms ? plan.vector_count : 0;
         first += plan.query_count;
     }
 }

@@ -3,51 +3,84 @@
 #pragma once
 
 #include "kernels/cuda/cuda.cuh"
+#include "kernels/cuda/search/search_groups.cuh"
 #include "kernels/cuda/search/search_set.cuh"
 #include "kernels/score_key.h"
 
-constexpr uint32_t search_group_limit = 1024; // queries that share a pass
+constexpr uint32_t search_group_limit = 1024; // vectors that share a pass
 constexpr uint32_t tile_rows = warp_lanes;    // what a warp takes at a time
 constexpr uint32_t block_sort_limit = 4096;   // the largest k that one block sorts
 static_assert(search_group_limit <= most_grid_rows, "kernels take a row of blocks a query");
 
+constexpr uint16_t no_condition = UINT16_MAX;
+
 // A query in one round.
 struct query_task {
     search_query asked;
-    uint64_t cutoff;      // the lowest rank key that is kept
-    row_set set;          // rows that are excluded, or already seen as candidates
-    uint32_t sample_rank; // the cutoff rises to the sample's score of this rank
-    bool fills_set;       // false if an earlier query has the same set
+    uint64_t cutoff; // the lowest rank key that is kept, or a bare score that every tie reaches
+    row_set set;     // rows that are excluded, or that must not be offered again
+    query_groups groups;
+    float *kept_vectors;  // where its rounded vectors stay for later rounds
+    uint32_t sample_rank; // the cutoff rises to the sample's score of this rank, unless that is 0
+    uint16_t first_vector;
+    uint16_t vector_count;
+    uint16_t condition;
+    uint16_t mark_slot;
+    bool fills_set;   // false if an earlier query has the same set
+    bool offers_rows; // their numbers, which are yet to be scored, and not their keys
 };
 
 // What a round tells the host about a query.
 struct query_verdict {
     uint64_t cutoff;   // as the sample left it
-    uint64_t last_key; // at most the key of the k-th row found, and above the next
+    uint64_t last_key; // of the last row found
     uint32_t offered;  // above the capacity, some rows were not stored
     uint32_t kept;     // stored rows that reached the cutoff
+    uint32_t found;    // results
     bool has_nan;
-    bool sat_out;      // nothing else holds then, but the norm
+    bool sat_out;      // nothing else holds then
     bool last_is_best; // no row can have a better score than last_key's
-    double norm;
 };
 
-// What the prepared query adds to the scan's bound. See search_bound.cuh.
+// What a prepared vector adds to the scan's bound. See search_bound.cuh.
 struct query_terms {
     float length; // at least the norm of the operand; infinite if the bound does not hold
     float gain;   // the power of two by which the operand was scaled
     float sum;    // of the operand's elements
     float unit;   // ordered score = unit * score + shift, where the score of l2 is negated
     float shift;
+    uint16_t query;
+    bool is_exact; // tensor cores take its operand whole
+    // These three hold for its whole query.
     bool has_nan;
     bool sits_out;     // for a NaN, or because the round scores the other way: see by_product
-    bool zero_is_best; // for a distance, and for any score of a query of zeros
-    double norm;       // of the query
+    bool zero_is_best; // for a distance, and for any score of zeros; never with a boost or ids
+    double norm;
 
     // Whether that row and all after it miss the cutoff, whatever they hold.
     __device__ bool rules_out(uint32_t row, uint64_t cutoff) const
     {
         return zero_is_best && rank_key(0, row, true) < cutoff;
+    }
+};
+
+// A weight of 0 is none. Loading a value and using it are apart, so that other loads go between.
+struct row_boost {
+    const void *values;
+    double weight;
+    bool of_ints;
+
+    __device__ uint64_t load(uint32_t row) const
+    {
+        return of_ints ? static_cast<const uint64_t *>(values)[row]
+                       : static_cast<const uint32_t *>(values)[row];
+    }
+
+    __device__ float of(uint64_t loaded) const
+    {
+        const double value = of_ints ? static_cast<double>(static_cast<int64_t>(loaded))
+                                     : __uint_as_float(static_cast<uint32_t>(loaded));
+        return static_cast<float>(weight * value);
     }
 };
 
@@ -102,7 +135,7 @@ PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
 // Elsewhere the product only gives a bound.
 PORTABLE bool score_is_product(row_type type, metric measure)
 {
-    static_assert(ROW_TYPE_COUNT == 5, "a row type with products needs search_candidates() too");
+    static_assert(ROW_TYPE_COUNT == 5, "a row type with products needs kernels that score it too");
     return measure == METRIC_DOT && (type == ROW_FLOAT16 || type == ROW_BFLOAT16);
 }
 
@@ -110,6 +143,15 @@ PORTABLE bool score_is_product(row_type type, metric measure)
 __device__ __forceinline__ float score_of_product(float product, float gain)
 {
     return product * __uint_as_float(0x7f000000U - __float_as_uint(gain));
+}
+
+// A bit for each of a tile's rows that exists and is not skipped.
+__device__ inline uint32_t rows_of_tile(uint32_t row_count, const uint32_t *skip, uint32_t tile)
+{
+    if (tile * tile_rows >= row_count)
+        return 0;
+    const uint32_t rows = UINT32_MAX >> (tile_rows - min(row_count - tile * tile_rows, tile_rows));
+    return skip ? rows & ~skip[tile] : rows;
 }
 
 // One round of one group of queries, as kernels see it.
@@ -121,20 +163,38 @@ struct search_pass {
     uint64_t first;
     const uint32_t *skip;
     const uint64_t *tags;
+    const int64_t *ids;
 
     uint32_t query_count;
+    uint32_t vector_count;
     uint32_t capacity;        // of each query's keys
+    uint32_t key_stride;      // more, to make room for the best rows of a query with groups
     tag_filter common_filter; // passes every row that some query's filter passes
     bool filters_differ;
+    bool has_filters;
+    bool has_groups;
+    bool has_boost;
     bool by_product; // the round is for the queries whose scores are products, or for the others
+    row_boost boost;
+
+    const value_column *columns;   // by attribute
+    const where_program *programs; // by condition
+    const uint32_t *allowed;       // [tile_count(), conditions]; null if no query has one
+    uint32_t conditions;
+    uint32_t mark_slots; // queries beyond these share them
+    uint32_t *marks; // [tile_count(), mark_slots]; if not null, a scan sets them and offers none
 
     query_task *tasks;
-    query_terms *terms;
-    float *vectors;   // [query_count, vector_stride()], rounded
-    uint4 *operands;  // see operand_layout
-    uint32_t *counts; // of the keys offered
-    uint64_t *keys;   // [query_count, capacity]
-    uint64_t *spare;  // as large, if the keys are too many for one block; else null
+    query_terms *terms; // [vector_count]
+    float *vectors;     // [vector_count, vector_stride()], rounded
+    uint4 *operands;    // see operand_layout
+    uint32_t *samples;  // [vector_count, sample_tiles]: a score key for each; they lie over `keys`
+    uint32_t sample_tiles;
+    uint32_t *counts;  // of the keys offered
+    uint32_t *lengths; // with groups: of the keys that are sorted
+    uint32_t *found;   // with groups: of each query's best rows
+    uint64_t *keys;    // [query_count, key_stride]
+    uint64_t *spare;   // as large, if all keys are to be sorted; else null
 
     __host__ __device__ uint32_t vector_stride() const
     {
@@ -148,7 +208,7 @@ struct search_pass {
 
     __host__ __device__ operand_layout layout() const
     {
-        return operand_layout_of(format, query_count);
+        return operand_layout_of(format, vector_count);
     }
 
     __host__ __device__ uint32_t tile_count() const
@@ -171,6 +231,33 @@ struct search_pass {
         return skip && SPAN(skip, row / 32, tile_count()) >> row % 32 & 1U;
     }
 
+    // Of a tile, as bits.
+    __device__ uint32_t unskipped_rows(uint32_t tile) const
+    {
+        return rows_of_tile(row_count, skip, tile);
+    }
+
+    __device__ uint32_t rows_of_condition(uint32_t condition, uint32_t tile) const
+    {
+        return SPAN(SPAN_ROW(allowed, tile, tile_count(), conditions), condition, conditions);
+    }
+
+    __device__ uint32_t allowed_rows(const query_task &task, uint32_t tile) const
+    {
+        return task.condition == no_condition ? UINT32_MAX
+                                              : rows_of_condition(task.condition, tile);
+    }
+
+    __device__ uint32_t &marked_rows(uint32_t slot, uint32_t tile) const
+    {
+        return SPAN(SPAN_ROW(marks, tile, tile_count(), mark_slots), slot, mark_slots);
+    }
+
+    __device__ void mark(const query_task &task, uint32_t tile, uint32_t tile_bits) const
+    {
+        atomicOr(&marked_rows(task.mark_slot, tile), tile_bits);
+    }
+
     __device__ bool passes(const tag_filter &filter, uint32_t row) const
     {
         return row < row_count && !skips(row) && tag_filter_passes(filter, tags_of(row));
@@ -182,20 +269,57 @@ struct search_pass {
         return static_cast<uint32_t>(min_u64(static_cast<uint64_t>(number) - first, row_count));
     }
 
-    __device__ uint64_t *keys_of(uint32_t query) const
+    __device__ query_task &task_of(uint32_t query) const
     {
-        return SPAN_ROW(keys, query, query_count, capacity);
+        return SPAN(tasks, query, query_count);
     }
 
-    // Before the scan, a query's keys hold its sample: a score key for each sampled tile.
-    __device__ uint32_t &sample_of(uint32_t query, uint32_t tile) const
+    __device__ query_terms &terms_of(uint32_t vector) const
     {
-        return SPAN(reinterpret_cast<uint32_t *>(keys_of(query)), tile, 2 * capacity);
+        return SPAN(terms, vector, vector_count);
+    }
+
+    __device__ bool sits_out(uint32_t query) const
+    {
+        return terms_of(task_of(query).first_vector).sits_out;
+    }
+
+    __device__ uint64_t *keys_of(uint32_t query) const
+    {
+        return SPAN_ROW(keys, query, query_count, key_stride);
+    }
+
+    __device__ uint32_t &sample_of(uint32_t vector, uint32_t tile) const
+    {
+        return SPAN(SPAN_ROW(samples, vector, vector_count, sample_tiles), tile, sample_tiles);
     }
 
     __device__ uint32_t stored(uint32_t query) const
     {
-        return min(SPAN(counts, query, query_count), capacity);
+        return sits_out(query) ? 0 : min(SPAN(counts, query, query_count), capacity);
+    }
+
+    // What is added to the row's score. Needs `has_boost`.
+    __device__ float boost_of(uint32_t row) const
+    {
+        return boost.of(boost.load(row));
+    }
+
+    __device__ uint64_t key_of(uint32_t row, float score) const
+    {
+        return rank_key(has_boost ? __fadd_rn(score, boost_of(row)) : score, row, largest());
+    }
+
+    // Whether a key reaches the query's cutoff, and the floor of its row's value.
+    __device__ bool wants(uint32_t query, uint64_t key) const
+    {
+        const query_task &task = task_of(query);
+        if (rank_key_is_below(key, task.cutoff, ids))
+            return false;
+        if (!has_groups || task.groups.best_count == 0)
+            return true;
+        const value_column &column = columns[task.groups.rule.attribute];
+        return !rank_key_is_below(key, task.groups.floor_of(column, rank_key_position(key)), ids);
     }
 
     // Other blocks may be counting, so `false` can be out of date.
@@ -243,37 +367,40 @@ void search_launch(cuda_stream *on, cuda_kernel<Function> kernel, launch_shape s
     cuda_launch(on, kernel, shape, arguments...);
 }
 
+// In pinned memory.
+struct staged_tasks {
+    query_task tasks[search_group_limit];
+    uint16_t owners[search_group_limit]; // of the vectors, if some query has several
+    double norms[search_group_limit];    // of the vectors, from the device
+};
+
 // search_prepare.cu
-// Copies `tasks` from pinned memory, converts the queries, and clears the counts.
-void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *tasks);
+// Copies the tasks, converts the vectors, and clears the counts.
+void search_prepare(cuda_stream *on, const search_pass &pass, staged_tasks *staged);
 // Adds the exclusions, in lists of at most `longest`, to sets that are clear.
 void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest);
-void search_raise_cutoffs(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles);
+void search_raise_cutoffs(cuda_stream *on, const search_pass &pass);
 
 // search_scan.cu
-void search_sample(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles);
-// Offers the key of every eligible row that reaches its query's cutoff if scores are products, and
-// otherwise the number of every one that may.
+void search_sample(cuda_stream *on, const search_pass &pass);
+// Offers every eligible row that its query wants if scores are products, and otherwise every one
+// that may reach its cutoff.
 void search_scan(cuda_stream *on, const search_pass &pass);
 
 // search_candidates.cu
 void search_candidates(cuda_stream *on, const search_pass &pass, uint64_t longest);
 
-// search_exact.cu, for scores that are not products
-// Turns the offered row numbers into keys, or into 0 where they fall short of the cutoff.
+// search_rescore.cu
+// Turns the offered row numbers into keys, or into 0 where the query does not want them.
 void search_rescore(cuda_stream *on, const search_pass &pass, uint32_t expected);
 
-// A bit for each tile whose rows all equal the row before it.
-struct repeat_map {
-    uint32_t *bits;       // null if not known
-    uint32_t fresh_tiles; // the others
-};
+// search_marked.cu, for scores that are not products
+// Offers the key of every eligible row that its query wants: of those marked, if there are marks.
+void search_score_marked(cuda_stream *on, const search_pass &pass);
 
-// Sets `bits`, and adds the number of other tiles to *fresh_tiles.
-void search_mark_repeats(cuda_stream *on, const search_pass &pass, uint32_t *bits,
-                         uint32_t *fresh_tiles);
-// Offers the key of every eligible row that reaches its query's cutoff, without tensor cores.
-void search_directly(cuda_stream *on, const search_pass &pass, repeat_map repeats);
+// search_groups.cu
+// Sorts every query's keys and returns where they lie. One with groups gets its new best rows.
+const uint64_t *search_sort_groups(cuda_stream *on, const search_pass &pass);
 
 // search_finish.cu
 // Writes each query's results from the keys that were stored, and its verdict.

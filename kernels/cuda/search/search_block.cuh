@@ -1,4 +1,4 @@
-// What a block of the scan works on: a batch of queries in shared memory, and a range of tiles.
+// What a block of the scan works on: a batch of vectors in shared memory, and a range of tiles.
 #pragma once
 
 #include <cuda_pipeline.h>
@@ -24,7 +24,7 @@ struct scan_shape {
 struct warp_shared {
     float products[queue_places];
     uint32_t rows[queue_places];
-    uint32_t queries[queue_places]; // within the batch
+    uint32_t vectors[queue_places]; // within the batch
     uint64_t tags[tile_rows];
 };
 
@@ -36,7 +36,8 @@ struct scan_block {
     static size_t shared_bytes(const scan_shape &shape, unsigned warps)
     {
         return shape.staged_vectors * sizeof(uint4) + warps * sizeof(warp_shared) +
-               shape.batch_queries * ((3 + warps) * sizeof(float) + sizeof(tag_filter));
+               shape.batch_queries *
+                   ((3 + warps) * sizeof(float) + 2 * sizeof(uint16_t) + sizeof(tag_filter));
     }
 
     __device__ tag_filter *filters() const
@@ -49,20 +50,30 @@ struct scan_block {
         return reinterpret_cast<float *>(filters() + shape.batch_queries);
     }
 
-    __device__ float *gains() const
+    __device__ float *units() const
     {
         return lengths() + shape.batch_queries;
     }
 
     __device__ float *sums() const
     {
-        return gains() + shape.batch_queries;
+        return units() + shape.batch_queries;
+    }
+
+    __device__ uint16_t *owners() const
+    {
+        return reinterpret_cast<uint16_t *>(sums() + shape.batch_queries);
+    }
+
+    __device__ uint16_t *conditions() const
+    {
+        return owners() + shape.batch_queries;
     }
 
     __device__ warp_shared *of_warp(unsigned warp) const
     {
         const uint32_t floats = sizeof(warp_shared) / sizeof(float) + shape.batch_queries;
-        return reinterpret_cast<warp_shared *>(sums() + shape.batch_queries + warp * floats);
+        return reinterpret_cast<warp_shared *>(sums() + 2 * shape.batch_queries + warp * floats);
     }
 
     // Each warp has its own, so that it can close one without a barrier.
@@ -83,7 +94,7 @@ struct scan_block {
 
     __device__ uint32_t batch_size() const
     {
-        return min(shape.batch_queries, pass.query_count - first_query());
+        return min(shape.batch_queries, pass.vector_count - first_query());
     }
 
     __device__ const uint4 *batch_operands() const
@@ -103,8 +114,10 @@ struct scan_block {
     __device__ float ordered_score_needed(uint64_t cutoff, const query_terms &terms,
                                           uint32_t first_tile) const
     {
-        float ordered_score = ordered_score_of_cutoff(cutoff, terms, shape.constants);
-        if (pass.by_product && first_tile * tile_rows > rank_key_position(cutoff))
+        float ordered_score =
+            ordered_score_of_cutoff(cutoff, terms, shape.constants, pass.has_boost);
+        if (pass.by_product && !pass.has_boost && !pass.ids &&
+            first_tile * tile_rows > rank_key_position(cutoff))
             ordered_score = nextafterf(ordered_score, FLT_MAX);
         return ordered_score == 0
                    ? -0.0F
@@ -114,14 +127,17 @@ struct scan_block {
     // True if the query takes rows.
     __device__ bool stage_query(uint32_t at, uint32_t first_tile) const
     {
-        const uint32_t query = min(first_query() + at, pass.query_count - 1);
-        const query_terms &terms = SPAN(pass.terms, query, pass.query_count);
-        const query_task &task = SPAN(pass.tasks, query, pass.query_count);
+        const uint32_t vector = min(first_query() + at, pass.vector_count - 1);
+        const query_terms &terms = pass.terms_of(vector);
+        const uint32_t query = pass.vector_count == pass.query_count ? vector : terms.query;
+        const query_task &task = pass.task_of(query);
         const bool takes_rows = at < batch_size() && !pass.overflowed(query) &&
                                 !terms.rules_out(first_tile * tile_rows, task.cutoff);
         const float ordered_score = ordered_score_needed(task.cutoff, terms, first_tile);
         lengths()[at] = takes_rows ? terms.length : 1;
-        gains()[at] = terms.gain;
+        units()[at] = terms.unit;
+        owners()[at] = static_cast<uint16_t>(query);
+        conditions()[at] = task.condition;
         sums()[at] = terms.sum;
         filters()[at] = task.asked.filter;
 #pragma unroll 1

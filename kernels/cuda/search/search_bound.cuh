@@ -7,7 +7,7 @@
 //     cosine   gain * q.x / |x|
 //     l2       gain * (2 q.x - |x|^2), which is gain * (|q|^2 - distance)
 //
-// The bound is  factor * product + bias * sum + margin * length + offset * gain.  Why it holds:
+// The bound is  factor * product + bias * sum + margin * length + offset * unit.  Why it holds:
 //
 // 1. Operands. tf32 cuts 2^-10 off a row's elements and rounds the query's by 2^-11. Against codes,
 //    which are exact, the query is rounded to float16, by 2^-11. By Cauchy-Schwarz p.x is within
@@ -29,6 +29,9 @@
 // 6. With reach and |q| up to 2^36 nothing overflows. Beyond that, for an infinity or a NaN, and
 //    where 5 does not hold, margin or length is infinite. Both are always positive, so the bound is
 //    +inf or NaN, and either passes: the test is the sign bit, and the GPU's NaN is positive.
+// 7. A boost b joins the row's offset, and so counts in the score's unit. Adding it rounds the
+// score
+//    once more, and the test a few times, by 2^-24 of b or the cutoff. Each gives way by 2^-20.
 #pragma once
 
 #include <cfloat>
@@ -37,6 +40,7 @@
 
 constexpr float trusted_norm = 0x1p36F;
 constexpr float underflow_norm = 0x1p-45F;
+constexpr float boost_slack = 0x1p-20F;
 
 // Off by up to 2^-22. It only scales margins, which have far more to spare.
 __device__ inline float rough_root(float square)
@@ -114,10 +118,21 @@ __device__ inline row_terms row_terms_of(row_size size, metric measure, bound_co
 // The ordered score that a row needs for the key `cutoff`. Never +inf, which marks a query that
 // takes no rows.
 __device__ inline float ordered_score_of_cutoff(uint64_t cutoff, const query_terms &terms,
-                                                bound_constants constants)
+                                                bound_constants constants, bool has_boost)
 {
     const float shift = terms.shift * (1 - constants.sum_error);
-    return fminf(fmaf(terms.unit, rank_key_score(cutoff, true), shift), FLT_MAX);
+    float score = rank_key_score(cutoff, true);
+    if (has_boost) {
+        score = fminf(score, FLT_MAX);
+        score -= boost_slack * fabsf(score);
+    }
+    return fminf(fmaf(terms.unit, score, shift), FLT_MAX);
+}
+
+// What a boost adds to a row's offset.
+__device__ inline float offset_of_boost(float boost, metric measure, float lean)
+{
+    return fmaf(2 * lean * boost_slack, fabsf(boost), measure == METRIC_L2 ? -boost : boost);
 }
 
 // The way back, again on the low side.

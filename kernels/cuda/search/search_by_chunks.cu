@@ -47,8 +47,7 @@ __global__ void __launch_bounds__(resident_threads(type, columns), 1)
                 chunk.measure(norms);
             add_chunk(score_filter.block, chunk, at, sums);
         }
-        if constexpr (bounded)
-            score_filter.set_terms(norms, scale);
+        score_filter.set_terms(norms, scale);
         score_filter.take(sums, 0);
     });
 }

@@ -19,11 +19,10 @@ __global__ void __launch_bounds__(resident_threads, 1)
         const row_scale scale = score_filter.scale_of(row);
         tile_chunk<type> chunk;
         chunk.load(pass, shape.access, row, 0);
-        if constexpr (bounded) {
-            row_sums norms[quad_rows] = {};
+        row_sums norms[quad_rows] = {};
+        if constexpr (bounded)
             chunk.measure(norms);
-            score_filter.set_terms(norms, scale);
-        }
+        score_filter.set_terms(norms, scale);
         const chunk_fragments rows = chunk.fragments();
         for (uint32_t start = 0; start < score_filter.block.batch_size(); start += wide_panel) {
             panel_products<wide_panel_columns> sums;

@@ -1,6 +1,5 @@
 // Scoring each query's own list of candidates.
 #include "kernels/cuda/search/search_score.cuh"
-#include "kernels/cuda/search/search_tile.cuh"
 
 namespace
 {
@@ -11,12 +10,15 @@ constexpr unsigned block_teams = candidate_threads / team_lanes;
 // The row at that place of a query's list if it is to be scored, and else one past the last.
 __device__ uint32_t claim_candidate(const search_pass &pass, uint32_t query, uint64_t at)
 {
-    const query_task &task = SPAN(pass.tasks, query, pass.query_count);
+    const query_task &task = pass.task_of(query);
     const row_list list = task.asked.candidates;
     if (at >= list.count || pass.overflowed(query))
         return pass.row_count;
     const uint32_t row = pass.row_of(SPAN(list.numbers, at, list.count));
-    return pass.passes(task.asked.filter, row) && task.set.add(row) ? row : pass.row_count;
+    const bool eligible = pass.passes(task.asked.filter, row) &&
+                          (task.condition == no_condition ||
+                           where_passes(&pass.programs[task.condition], pass.columns, row));
+    return eligible && task.set.add(row) ? row : pass.row_count;
 }
 
 // A team a candidate, and a row of blocks a query. Bound by memory latency.
@@ -32,35 +34,9 @@ __global__ void __launch_bounds__(candidate_threads, 4)
     row = __shfl_sync(team_mask(), row, 0, team_lanes);
     if (row == pass.row_count)
         return;
-    const uint64_t key = exact_key(pass, query, row);
-    if (leads_team() && key >= SPAN(pass.tasks, query, pass.query_count).cutoff)
+    const uint64_t key = pass.key_of(row, best_by_team(pass, pass.task_of(query), row).score);
+    if (leads_team() && pass.wants(query, key))
         pass.offer(query, key);
-}
-
-// The product of each lane's own row with one query, which stands in all 8 places of a column.
-template <row_type type>
-__device__ float own_product(const search_pass &pass, row_access access, uint32_t query,
-                             uint32_t row)
-{
-    const operand_layout layout = pass.layout();
-    const uint32_t place = query % layout.panel_queries;
-    const uint32_t pair_vectors = layout.panel_queries / 8 * warp_lanes;
-    const uint4 *column = pass.operands + query / layout.panel_queries * layout.panel_vectors() +
-                          place / 8 * warp_lanes;
-    const unsigned quad_lane = threadIdx.x % quad_lanes;
-    panel_products<1> sums;
-    clear_products(sums);
-    for (uint32_t at = 0; at < layout.chunks; at++) {
-        tile_chunk<type> chunk;
-        chunk.load(pass, access, row, at);
-        add_products<type>(sums, chunk.fragments(), [&](unsigned pair, unsigned) {
-            return stored_operands(column + (at * chunk_pairs + pair) * pair_vectors,
-                                   place % 8 * quad_lanes + quad_lane);
-        });
-    }
-    const float upper = quad_lane % 2 ? sums[0][0][2] : sums[0][0][0];
-    const float lower = quad_lane % 2 ? sums[1][0][2] : sums[1][0][0];
-    return quad_lane / 2 ? lower : upper;
 }
 
 // Where scores are products: a thread a candidate, and a row of blocks a query.
@@ -72,14 +48,8 @@ __global__ void __launch_bounds__(candidate_threads, 2)
     const uint32_t query = blockIdx.y;
     const uint32_t row = claim_candidate(
         pass, query, uint64_t{scattered(blockIdx.x, gridDim.x)} * candidate_threads + threadIdx.x);
-    const uint32_t lowest = __reduce_min_sync(all_lanes, row);
-    if (lowest == pass.row_count)
-        return;
-    const bool claimed = row < pass.row_count;
-    const float gain = SPAN(pass.terms, query, pass.query_count).gain;
-    const float product = own_product<type>(pass, access, query, claimed ? row : lowest);
-    const uint64_t key = rank_key(score_of_product(product, gain), row, true);
-    if (claimed && key >= SPAN(pass.tasks, query, pass.query_count).cutoff)
+    const uint64_t key = key_by_product<type>(pass, access, pass.task_of(query), row);
+    if (pass.wants(query, key))
         pass.offer(query, key);
 }
 

@@ -19,21 +19,65 @@ __device__ void write_result(const search_pass &pass, const search_query &asked,
 }
 
 __device__ void write_verdict(const search_pass &pass, uint32_t query, uint32_t kept,
-                              uint64_t last_key, query_verdict *verdicts)
+                              uint32_t found, uint64_t last_key, query_verdict *verdicts)
 {
-    const query_task &task = SPAN(pass.tasks, query, pass.query_count);
-    *task.asked.count = static_cast<int32_t>(min(kept, task.asked.k));
-    const query_terms &terms = SPAN(pass.terms, query, pass.query_count);
+    const query_task &task = pass.task_of(query);
+    *task.asked.count = static_cast<int32_t>(found);
+    const query_terms &terms = pass.terms_of(task.first_vector);
     SPAN(verdicts, query, pass.query_count) = {
         .cutoff = task.cutoff,
         .last_key = last_key,
         .offered = pass.counts[query],
         .kept = kept,
+        .found = found,
         .has_nan = terms.has_nan,
         .sat_out = terms.sits_out,
         .last_is_best = terms.rules_out(pass.row_count, last_key),
-        .norm = terms.norm,
     };
+}
+
+// How many of these sorted keys are at least `least`.
+__device__ uint32_t count_from(const uint64_t *keys, uint32_t count, uint64_t least)
+{
+    uint32_t found = 0;
+    for (uint32_t step = count ? 1U << (31 - __clz(static_cast<int>(count))) : 0; step > 0;
+         step /= 2)
+        if (found + step <= count && keys[found + step - 1] >= least)
+            found += step;
+    return found;
+}
+
+// Of the keys that tie with the last one chosen, those with the lowest ids take the places. The
+// highest of these ids comes last.
+__device__ void break_ties(select_shared<finish_threads> &shared, const int64_t *ids,
+                           key_array<finish_threads> keys, uint64_t *chosen, uint32_t count)
+{
+    __shared__ uint32_t next_place;
+    const uint64_t score = chosen[count - 1] >> 32;
+    const uint32_t first = count_from(chosen, count, (score + 1) << 32);
+    const auto for_each_tie = [&](auto visit) {
+        keys([&](uint64_t key) {
+            if (key >> 32 == score)
+                visit(key, rank_key_of_id(ids, key));
+        });
+    };
+    const auto for_each_id = [&](auto visit) {
+        for_each_tie([&](uint64_t, uint64_t id) { visit(id); });
+    };
+    if (threadIdx.x == 0)
+        next_place = first;
+    const key_range lowest = block_select(shared, for_each_id, count - first, {0, UINT64_MAX});
+    key_census own = {no_keys(), 0};
+    for_each_id([&](uint64_t id) {
+        if (lowest.holds(id))
+            own.range.take_in(id);
+    });
+    const uint64_t last = block_census(shared, own).range.low;
+    for_each_tie([&](uint64_t key, uint64_t id) {
+        if (lowest.holds(id))
+            SPAN(chosen, id == last ? count - 1 : atomicAdd(&next_place, 1U), count) = key;
+    });
+    __syncthreads();
 }
 
 // A block a query: selects, sorts in shared memory and writes. Bound by its barriers.
@@ -46,9 +90,8 @@ __global__ void __launch_bounds__(finish_threads)
     extern __shared__ uint64_t chosen[];
     follow_previous_kernel();
     const uint32_t query = blockIdx.x;
-    const search_query asked = SPAN(pass.tasks, query, pass.query_count).asked;
-    const key_array<finish_threads> keys = {pass.keys_of(query),
-                                            pass.terms[query].sits_out ? 0 : pass.stored(query)};
+    const search_query asked = pass.task_of(query).asked;
+    const key_array<finish_threads> keys = {pass.keys_of(query), pass.stored(query)};
     if (threadIdx.x == 0)
         chosen_count = kept = 0;
     const key_range best = block_select(shared, keys, asked.k);
@@ -64,10 +107,12 @@ __global__ void __launch_bounds__(finish_threads)
     __syncthreads();
     const uint32_t count = chosen_count;
     block_sort<finish_threads>(chosen, count);
+    if (pass.ids && count == asked.k)
+        break_ties(shared, pass.ids, keys, chosen, count);
     for (uint32_t place = threadIdx.x; place < asked.k; place += finish_threads)
         write_result(pass, asked, place, place < count ? chosen[place] : 0);
     if (threadIdx.x == 0)
-        write_verdict(pass, query, kept, count ? chosen[count - 1] : 0, verdicts);
+        write_verdict(pass, query, kept, count, count ? chosen[count - 1] : 0, verdicts);
 }
 
 // A thread a result, and a row of blocks a query.
@@ -75,19 +120,20 @@ __global__ void finish_from_sorted(const __grid_constant__ search_pass pass, con
                                    query_verdict *verdicts)
 {
     const uint32_t query = blockIdx.y;
-    const search_query &asked = SPAN(pass.tasks, query, pass.query_count).asked;
-    const uint64_t *keys = SPAN_ROW(sorted, query, pass.query_count, pass.capacity);
-    const uint32_t count = pass.terms[query].sits_out ? 0 : pass.stored(query);
+    const query_task &task = pass.task_of(query);
+    const uint64_t *keys = SPAN_ROW(sorted, query, pass.query_count, pass.key_stride);
+    const uint32_t count = pass.stored(query);
+    const bool grouped = task.groups.rule.limit > 0;
+    const uint64_t *best = grouped ? task.groups.best() : keys;
+    const uint32_t best_count = grouped ? pass.found[query] : count;
     const uint32_t place = blockIdx.x * blockDim.x + threadIdx.x;
-    if (place < asked.k)
-        write_result(pass, asked, place, place < count ? keys[place] : 0);
+    if (place < task.asked.k)
+        write_result(pass, task.asked, place, place < best_count ? best[place] : 0);
     if (place != 0)
         return;
-    uint32_t kept = 0; // the zeros come last
-    for (uint32_t step = 1U << 30; step > 0; step /= 2)
-        if (kept + step <= count && keys[kept + step - 1] != 0)
-            kept += step;
-    write_verdict(pass, query, kept, kept ? keys[min(kept, asked.k) - 1] : 0, verdicts);
+    const uint32_t kept = count_from(keys, count, 1);
+    const uint32_t found = grouped ? best_count : min(kept, task.asked.k);
+    write_verdict(pass, query, kept, found, found ? best[found - 1] : 0, verdicts);
 }
 
 } // namespace
@@ -103,7 +149,9 @@ void search_finish(cuda_stream *on, const search_pass &pass, uint32_t largest_k,
         return;
     }
     const uint64_t *sorted =
-        cuda_sort_keys(on, {pass.keys, pass.spare, pass.counts, pass.query_count, pass.capacity});
+        pass.has_groups ? search_sort_groups(on, pass)
+                        : cuda_sort_keys(on, {pass.keys, pass.spare, pass.counts, pass.query_count,
+                                              pass.key_stride, pass.ids});
     launch_shape shape = shape_for(largest_k);
     shape.blocks.y = pass.query_count;
     cuda_launch(on, kernel_of<finish_from_sorted>(), shape, pass, sorted, verdicts);

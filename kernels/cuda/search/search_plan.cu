@@ -3,18 +3,29 @@
 #include <algorithm>
 #include <cmath>
 
+#include "protocol/limits.h"
+
 namespace
 {
+
+static_assert(LIMIT_QUERY_VECTORS <= search_group_limit, "a query fits a group");
 
 constexpr size_t scratch_limit = 256000000;
 constexpr uint64_t least_capacity = 4096;
 constexpr uint64_t most_capacity = 1 << 22;
 constexpr uint64_t block_select_limit = 1 << 16;
+constexpr uint64_t most_samples = 1 << 24;
+constexpr uint64_t spare_key_count = 1 << 21; // that rounds without a scan may share
+constexpr uint64_t most_mark_bytes = 32 << 20;
 
-// Exclusions are not left out of the sample, and they may well be the best rows.
-uint64_t depth_of(const search_query &query)
+// Exclusions are not left out of the sample, and they may well be the best rows. Nor are the rows
+// whose value is full.
+uint64_t depth_of(query_range queries, uint32_t at)
 {
-    return query.k + query.exclude.count;
+    constexpr uint64_t rows_a_grouped_place = 4;
+    const search_query &query = queries.query(at);
+    return query.k * (queries.options(at).group.limit > 0 ? rows_a_grouped_place : 1) +
+           query.exclude.count;
 }
 
 // How many of the best `depth` rows a sample holds is nearly Poisson. It reaches this rank for
@@ -34,7 +45,7 @@ double survivors_of(uint64_t rank, uint32_t row_count, uint64_t sample_tiles)
 // A larger sample costs more and leaves fewer survivors. Costs are nanoseconds on an H100.
 void choose_sample(search_plan &plan, const search_job &job, uint64_t depth)
 {
-    const double queries = plan.query_count;
+    const double queries = plan.vector_count;
     const double chunks = operand_layout_of(job.format, 1).chunks;
     const double read_cost = job.format.stride / 2700.0;
     const double sample_cost = std::max(read_cost, chunks * queries * 0.0008);
@@ -46,7 +57,8 @@ void choose_sample(search_plan &plan, const search_job &job, uint64_t depth)
     for (uint64_t spacing = 2; spacing <= job.row_count; spacing += (spacing + 1) / 2) {
         const uint64_t tiles = job.row_count / spacing / tile_rows;
         const uint64_t rank = rank_for(depth, job.row_count, tiles);
-        if (tiles > block_select_limit || 3 * rank > 2 * tiles)
+        if (tiles > block_select_limit || tiles * plan.vector_count > most_samples ||
+            3 * rank > 2 * tiles)
             continue;
         const double survivors = survivors_of(rank, job.row_count, tiles);
         const double cost =
@@ -57,8 +69,7 @@ void choose_sample(search_plan &plan, const search_job &job, uint64_t depth)
         plan.sample_tiles = tiles;
         plan.expected = static_cast<uint32_t>(survivors) + 1;
         // Room for chance, and for the rows within the scan's margin.
-        plan.capacity = std::clamp(max_u64(3 * plan.expected + 24 * spacing, tiles / 2 + 1),
-                                   least_capacity, most_capacity);
+        plan.capacity = std::clamp(3 * plan.expected + 24 * spacing, least_capacity, most_capacity);
     }
 }
 
@@ -69,7 +80,7 @@ void choose_buffers(search_plan &plan, const search_job &job, uint64_t depth, ui
     const uint64_t roomy = std::clamp(uint64_t{16} * plan.largest_k, 4 * least_capacity,
                                       max_u64(most_capacity, uint64_t{2} * plan.largest_k));
     const bool small =
-        pool <= 2 * least_capacity && pool * plan.query_count * job.format.stride <= small_bytes;
+        pool <= 2 * least_capacity && pool * plan.vector_count * job.format.stride <= small_bytes;
     if (!job.by_candidates && !small)
         choose_sample(plan, job, depth);
     if (plan.sample_tiles == 0)
@@ -81,12 +92,38 @@ void choose_buffers(search_plan &plan, const search_job &job, uint64_t depth, ui
                      plan.largest_k > block_select_limit || plan.capacity > block_select_limit;
 }
 
-search_scratch lay_out(const search_plan &plan, const search_job &job, uint64_t set_words)
+// Rounds without a scan take more keys: all the rows that a narrow condition passes, or a crowd of
+// survivors.
+void choose_room(search_plan &plan, const search_job &job)
 {
     const uint64_t queries = plan.query_count;
-    const operand_layout layout = operand_layout_of(job.format, plan.query_count);
-    const uint64_t vector_bytes = queries * round_up(job.format.dim, 8) * sizeof(float);
-    const uint64_t key_bytes = queries * plan.capacity * sizeof(uint64_t);
+    const uint64_t tiles = divide_up(job.row_count, tile_rows);
+    plan.most_capacity =
+        max_u64(plan.capacity, plan.scans ? min_u64(job.row_count, block_select_limit) : 0);
+    plan.key_count =
+        queries * plan.carried +
+        max_u64(queries * plan.capacity, min_u64(queries * plan.most_capacity, spare_key_count));
+    if (plan.scans)
+        plan.mark_slots = min_u64(queries, most_mark_bytes / (tiles * sizeof(uint32_t)));
+}
+
+search_scratch lay_out(const search_plan &plan, query_range range)
+{
+    const search_job &job = range.job;
+    const uint64_t queries = plan.query_count;
+    const uint64_t vectors = plan.vector_count;
+    const operand_layout layout = operand_layout_of(job.format, plan.vector_count);
+    const uint64_t vector_bytes = vectors * round_up(job.format.dim, 8) * sizeof(float);
+    const uint64_t key_bytes = plan.key_count * sizeof(uint64_t);
+    const uint64_t bitmap_bytes =
+        job.by_candidates ? 0 : bitmap_words(job.row_count) * sizeof(uint32_t);
+    uint64_t set_words = 0;
+    uint64_t group_bytes = 0;
+    for (uint32_t i = 0; i < queries; i++) {
+        if (i == 0 || !search_shares_set(range, i - 1, i))
+            set_words += search_set_for(range, i, plan).word_count;
+        group_bytes += query_groups::bytes_for(search_grouped_rows(range, i));
+    }
     search_scratch at = {};
     const auto take = [&](uint64_t bytes) {
         const size_t start = at.bytes;
@@ -94,67 +131,93 @@ search_scratch lay_out(const search_plan &plan, const search_job &job, uint64_t 
         return start;
     };
     at.tasks = take(queries * sizeof(query_task));
-    at.terms = take(queries * sizeof(query_terms));
-    at.first_vectors = take(vector_bytes);
+    at.terms = take(vectors * sizeof(query_terms));
+    at.kept_vectors = take(vector_bytes);
     at.vectors = take(vector_bytes);
     at.operands =
-        take(divide_up(queries, layout.panel_queries) * layout.panel_vectors() * sizeof(uint4));
+        take(divide_up(vectors, layout.panel_queries) * layout.panel_vectors() * sizeof(uint4));
     at.counts = take(queries * sizeof(uint32_t));
+    at.lengths = take(queries * sizeof(uint32_t));
+    at.found = take(queries * sizeof(uint32_t));
     at.keys = take(key_bytes);
-    at.spare = take(plan.sorts_all ? key_bytes : 0);
+    at.spare = take(plan.sorts_all || plan.carried > 0 ? key_bytes : 0);
+    at.marks = take(plan.mark_slots * bitmap_bytes);
+    at.bytes =
+        max_u64(at.bytes, at.keys + round_up(vectors * plan.sample_tiles * sizeof(uint32_t), 256));
     at.sets = take(set_words * sizeof(uint32_t));
-    at.repeats =
-        take(plan.scans ? bitmap_words(divide_up(job.row_count, tile_rows)) * sizeof(uint32_t) : 0);
-    at.fresh_tiles = take(sizeof(uint32_t));
+    at.groups = take(group_bytes);
+    at.conditions = take(plan.conditions.bytes);
+    at.allowed = take(plan.conditions.count * bitmap_bytes);
+    at.unwanted = take(plan.conditions.count > 0 ? bitmap_bytes : 0);
     return at;
 }
 
-search_plan plan_for(const search_job &job, const search_query *queries, uint32_t count)
+search_plan plan_for(query_range queries)
 {
-    search_plan plan = {count};
+    const search_job &job = queries.job;
+    search_plan plan = {queries.count};
     uint64_t depth = 0;
     uint64_t candidates = 0;
-    uint64_t set_words = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        plan.largest_k = std::max(plan.largest_k, queries[i].k);
-        depth = max_u64(depth, depth_of(queries[i]));
+    for (uint32_t i = 0; i < queries.count; i++) {
+        plan.vector_count += queries.options(i).vector_count;
+        plan.largest_k = std::max(plan.largest_k, queries.query(i).k);
+        plan.carried = std::max(plan.carried, search_grouped_rows(queries, i));
+        depth = max_u64(depth, depth_of(queries, i));
         if (job.by_candidates)
-            candidates = max_u64(candidates, queries[i].candidates.count);
-        if (i == 0 || !search_shares_set(job, queries[i - 1], queries[i]))
-            set_words += search_set_for(job, queries[i]).word_count;
+            candidates = max_u64(candidates, queries.query(i).candidates.count);
     }
     choose_buffers(plan, job, depth,
                    job.by_candidates ? min_u64(candidates, job.row_count) : job.row_count);
-    plan.scratch = lay_out(plan, job, set_words);
+    choose_room(plan, job);
+    plan.conditions = search_conditions_size(queries);
+    plan.scratch = lay_out(plan, queries);
     return plan;
 }
 
 } // namespace
 
-// One query always fits, as long as its lists keep to the limit on a request's ids.
+// One query always fits, as long as it keeps to the limits on a request.
 search_plan search_plan_group(const search_job &job, uint32_t first)
 {
-    for (uint32_t count = std::min(job.query_count - first, search_group_limit);;
-         count = (count + 1) / 2) {
-        const search_plan plan = plan_for(job, job.queries + first, count);
-        if (count == 1 || plan.scratch.bytes <= scratch_limit)
+    query_range queries = {job, first, 0};
+    for (uint32_t vectors = 0; first + queries.count < job.query_count; queries.count++) {
+        vectors += queries.options(queries.count).vector_count;
+        if (vectors > search_group_limit)
+            break;
+    }
+    for (;; queries.count = (queries.count + 1) / 2) {
+        const search_plan plan = plan_for(queries);
+        if (queries.count == 1 || plan.scratch.bytes <= scratch_limit)
             return plan;
     }
 }
 
-uint32_t search_sample_rank(const search_job &job, const search_query &query, uint32_t sample_tiles)
+uint32_t search_sample_rank(query_range queries, uint32_t at, uint32_t sample_tiles)
 {
-    return rank_for(depth_of(query), job.row_count, sample_tiles);
+    return rank_for(depth_of(queries, at), queries.job.row_count, sample_tiles);
 }
 
-row_set search_set_for(const search_job &job, const search_query &query)
+// A scan may find a row for each of a query's vectors, so the set then has the rows offered too.
+row_set search_set_for(query_range queries, uint32_t at, const search_plan &plan)
 {
-    const uint64_t candidates = job.by_candidates ? query.candidates.count : 0;
-    return row_set::sized_for(query.exclude.count + candidates, job.row_count);
+    const search_query &query = queries.query(at);
+    const uint64_t seen = queries.job.by_candidates              ? query.candidates.count
+                          : queries.options(at).vector_count > 1 ? plan.capacity + 1
+                                                                 : 0;
+    return row_set::sized_for(query.exclude.count + seen, queries.job.row_count);
 }
 
-bool search_shares_set(const search_job &job, const search_query &a, const search_query &b)
+bool search_shares_set(query_range queries, uint32_t a, uint32_t b)
 {
-    return !job.by_candidates && a.exclude.numbers == b.exclude.numbers &&
-           a.exclude.count == b.exclude.count;
+    const row_list one = queries.query(a).exclude;
+    const row_list other = queries.query(b).exclude;
+    return !queries.job.by_candidates && one.numbers == other.numbers && one.count == other.count &&
+           queries.options(a).vector_count == 1 && queries.options(b).vector_count == 1;
+}
+
+uint32_t search_grouped_rows(query_range queries, uint32_t at)
+{
+    if (queries.options(at).group.limit == 0)
+        return 0;
+    return std::min(queries.query(at).k, std::max(queries.job.row_count, 1U));
 }

@@ -83,17 +83,17 @@ struct operand_sums {
     bool inexact;    // see operand_holds()
 };
 
-// Writes a query's column of its panel, and returns this thread's share of the column's sums.
-// A query past the last has no vector, and gets zeros.
-__device__ operand_sums write_operands(const search_pass &pass, uint32_t query, const float *vector,
-                                       float gain)
+// Writes a vector's column of its panel, and returns this thread's share of the column's sums.
+// A column past the last has no vector, and gets zeros.
+__device__ operand_sums write_operands(const search_pass &pass, uint32_t column,
+                                       const float *vector, float gain)
 {
     const row_type type = pass.format.type;
     const operand_layout layout = pass.layout();
     const uint32_t word_slots = type == ROW_FLOAT32 ? 1 : 2;
     const uint32_t slots = 4 * word_slots;
-    const uint32_t place = query % layout.panel_queries;
-    uint4 *panel = pass.operands + query / layout.panel_queries * layout.panel_vectors();
+    const uint32_t place = column % layout.panel_queries;
+    uint4 *panel = pass.operands + column / layout.panel_queries * layout.panel_vectors();
     operand_sums sums = {};
     for (uint32_t at = threadIdx.x; at < layout.chunks * chunk_elements(type); at += blockDim.x) {
         const uint32_t slot = at % slots;
@@ -123,9 +123,7 @@ __device__ operand_sums write_operands(const search_pass &pass, uint32_t query, 
 // The whole block calls it. See search_bound.cuh for the residual, which is NaN beside an infinity.
 __device__ void add_operand_terms(const search_pass &pass, operand_sums own, query_terms &terms)
 {
-    const bool exact = !__syncthreads_or(own.inexact);
-    const bool by_product = exact && score_is_product(pass.format.type, pass.measure);
-    terms.sits_out = terms.has_nan || by_product != pass.by_product;
+    terms.is_exact = !__syncthreads_or(own.inexact);
     if (row_is_quantised(pass.format.type)) {
         terms.sum = static_cast<float>(block_total(own.elements));
     } else if (pass.format.type != ROW_FLOAT32 && !pass.by_product) {
@@ -135,40 +133,86 @@ __device__ void add_operand_terms(const search_pass &pass, operand_sums own, que
     }
 }
 
-// A block a query, up to whole panels. Bound by the latency of host memory.
+// A query that sits out counts as overflowed from the start, so that nothing works on it.
+__device__ void decide_sitting_out(const search_pass &pass, query_terms &terms)
+{
+    const bool by_product = terms.is_exact && score_is_product(pass.format.type, pass.measure);
+    terms.sits_out = terms.has_nan || by_product != pass.by_product;
+    SPAN(pass.counts, terms.query, pass.query_count) = terms.sits_out ? pass.capacity + 1 : 0;
+}
+
+// A block a vector, up to whole panels. Bound by the latency of host memory.
 __global__ void __launch_bounds__(prepare_threads)
-    prepare_queries(const __grid_constant__ search_pass pass, const query_task *tasks)
+    prepare_vectors(const __grid_constant__ search_pass pass, staged_tasks *staged)
 {
     __shared__ query_task task;
     follow_previous_kernel();
-    const uint32_t query = blockIdx.x;
-    if (query >= pass.query_count) {
-        write_operands(pass, query, nullptr, 1);
+    const uint32_t column = blockIdx.x;
+    if (column >= pass.vector_count) {
+        write_operands(pass, column, nullptr, 1);
         return;
     }
-    if (threadIdx.x < sizeof task / sizeof(uint64_t)) {
-        const uint64_t word = reinterpret_cast<const uint64_t *>(tasks + query)[threadIdx.x];
-        reinterpret_cast<uint64_t *>(&task)[threadIdx.x] = word;
-        reinterpret_cast<uint64_t *>(&SPAN(pass.tasks, query, pass.query_count))[threadIdx.x] =
-            word;
-    }
+    const uint32_t query = pass.vector_count == pass.query_count ? column : staged->owners[column];
+    const bool copies = threadIdx.x < sizeof task / sizeof(uint64_t);
+    uint64_t *words = reinterpret_cast<uint64_t *>(&task);
+    if (copies)
+        words[threadIdx.x] = reinterpret_cast<const uint64_t *>(staged->tasks + query)[threadIdx.x];
     __syncthreads();
+    if (copies && column == task.first_vector)
+        reinterpret_cast<uint64_t *>(&pass.task_of(query))[threadIdx.x] = words[threadIdx.x];
+
     const uint32_t dim = pass.format.dim;
-    float *vector = SPAN_ROW(pass.vectors, query, pass.query_count, pass.vector_stride());
+    const float *given =
+        SPAN_ROW(task.asked.vector, column - task.first_vector, task.vector_count, dim);
+    float *kept = task.kept_vectors + (given - task.asked.vector);
+    float *vector = SPAN_ROW(pass.vectors, column, pass.vector_count, pass.vector_stride());
     double square = 0;
 #pragma unroll 4
     for (uint32_t at = threadIdx.x; at < dim; at += prepare_threads) {
-        const float value = query_round(pass.format.type, __ldg(&SPAN(task.asked.vector, at, dim)));
+        const float value = query_round(pass.format.type, __ldg(given + at));
         vector[at] = value;
+        if (kept != given)
+            kept[at] = value;
         square += static_cast<double>(value) * value;
     }
     query_terms terms = terms_of(pass, block_total(square));
-    add_operand_terms(pass, write_operands(pass, query, vector, terms.gain), terms);
-    terms.zero_is_best = pass.measure == METRIC_L2 || terms.norm == 0;
-    if (threadIdx.x == 0) {
-        SPAN(pass.terms, query, pass.query_count) = terms;
-        // A query that sits out counts as overflowed from the start, so that nothing works on it.
-        SPAN(pass.counts, query, pass.query_count) = terms.sits_out ? pass.capacity + 1 : 0;
+    add_operand_terms(pass, write_operands(pass, column, vector, terms.gain), terms);
+    if (threadIdx.x != 0)
+        return;
+    terms.query = static_cast<uint16_t>(query);
+    terms.zero_is_best =
+        (pass.measure == METRIC_L2 || terms.norm == 0) && !pass.has_boost && !pass.ids;
+    if (task.vector_count == 1)
+        decide_sitting_out(pass, terms);
+    pass.terms_of(column) = terms;
+    staged->norms[column] = terms.norm;
+}
+
+// A warp a query. It goes by products only if each of its vectors can.
+__global__ void __launch_bounds__(warp_lanes) join_vectors(const __grid_constant__ search_pass pass)
+{
+    follow_previous_kernel();
+    const query_task &task = pass.task_of(blockIdx.x);
+    const uint32_t end = task.first_vector + task.vector_count;
+    query_terms all = {
+        .query = static_cast<uint16_t>(blockIdx.x), .is_exact = true, .zero_is_best = true};
+    for (uint32_t vector = task.first_vector + threadIdx.x; vector < end; vector += warp_lanes) {
+        const query_terms &terms = pass.terms_of(vector);
+        all.is_exact &= terms.is_exact;
+        all.has_nan |= terms.has_nan;
+        all.zero_is_best &= terms.zero_is_best;
+    }
+    all.is_exact = __all_sync(all_lanes, all.is_exact);
+    all.has_nan = __any_sync(all_lanes, all.has_nan);
+    all.zero_is_best = __all_sync(all_lanes, all.zero_is_best);
+    if (threadIdx.x == 0)
+        decide_sitting_out(pass, all);
+    all.sits_out = __any_sync(all_lanes, all.sits_out);
+    for (uint32_t vector = task.first_vector + threadIdx.x; vector < end; vector += warp_lanes) {
+        query_terms &terms = pass.terms_of(vector);
+        terms.has_nan = all.has_nan;
+        terms.sits_out = all.sits_out;
+        terms.zero_is_best = all.zero_is_best;
     }
 }
 
@@ -176,7 +220,7 @@ __global__ void __launch_bounds__(prepare_threads)
 __global__ void fill_sets(const __grid_constant__ search_pass pass)
 {
     follow_previous_kernel();
-    const query_task &task = SPAN(pass.tasks, blockIdx.y, pass.query_count);
+    const query_task &task = pass.task_of(blockIdx.y);
     const row_list list = task.asked.exclude;
     const uint64_t at = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
     if (!task.fills_set || at >= list.count)
@@ -186,26 +230,54 @@ __global__ void fill_sets(const __grid_constant__ search_pass pass)
         task.set.add(row);
 }
 
+// The cutoff that a vector's sample stands for.
+__device__ uint64_t cutoff_of_sample(const search_pass &pass, uint32_t vector, uint32_t key)
+{
+    if (key <= SCORE_KEY_WORST)
+        return 0;
+    return cutoff_of_ordered_score(score_of_key(key, true), pass.terms_of(vector),
+                                   bound_constants::of(pass.format));
+}
+
+// Ordered scores differ from vector to vector. The first one's sample becomes the best scores.
+__device__ void join_samples(const search_pass &pass, const query_task &task)
+{
+    const uint32_t end = task.first_vector + task.vector_count;
+    for (uint32_t tile = threadIdx.x; tile < pass.sample_tiles; tile += raise_threads) {
+        uint64_t best = 0;
+#pragma unroll 4
+        for (uint32_t vector = task.first_vector; vector < end; vector++)
+            best = max_u64(best, cutoff_of_sample(pass, vector, pass.sample_of(vector, tile)));
+        pass.sample_of(task.first_vector, tile) = static_cast<uint32_t>(best >> 32);
+    }
+}
+
 // A block a query.
 __global__ void __launch_bounds__(raise_threads)
-    raise_cutoffs(const __grid_constant__ search_pass pass, uint32_t sample_tiles)
+    raise_cutoffs(const __grid_constant__ search_pass pass)
 {
     __shared__ select_shared<raise_threads> shared;
     follow_previous_kernel();
-    const uint32_t query = blockIdx.x;
-    query_task &task = SPAN(pass.tasks, query, pass.query_count);
+    query_task &task = pass.task_of(blockIdx.x);
+    const uint32_t vector = task.first_vector;
+    if (task.sample_rank == 0)
+        return;
+    if (task.vector_count > 1)
+        join_samples(pass, task);
     const auto for_each = [&](auto visit) {
 #pragma unroll 4
-        for (uint32_t tile = threadIdx.x; tile < sample_tiles; tile += raise_threads)
-            visit(uint64_t{pass.sample_of(query, tile)} << 32 | tile);
+        for (uint32_t tile = threadIdx.x; tile < pass.sample_tiles; tile += raise_threads)
+            visit(uint64_t{pass.sample_of(vector, tile)} << 32 | tile);
     };
     // Tiles with no eligible row are left out. With too few others, the cutoff stays where it is.
     const key_range ordered_scores = {RANK_KEY_WORST + (uint64_t{1} << 32), RANK_KEY_BEST};
     const uint64_t key = block_select(shared, for_each, task.sample_rank, ordered_scores).low;
-    if (threadIdx.x == 0 && key > ordered_scores.low)
-        task.cutoff = max_u64(task.cutoff,
-                              cutoff_of_ordered_score(rank_key_score(key, true), pass.terms[query],
-                                                      bound_constants::of(pass.format)));
+    if (threadIdx.x != 0 || key <= ordered_scores.low)
+        return;
+    const auto sampled = static_cast<uint32_t>(key >> 32);
+    task.cutoff =
+        max_u64(task.cutoff, task.vector_count > 1 ? uint64_t{sampled} << 32
+                                                   : cutoff_of_sample(pass, vector, sampled));
 }
 
 } // namespace
@@ -214,18 +286,21 @@ bool search_kernels_overlap()
 {
     static const bool overlap = [] {
         cudaFuncAttributes compiled = {};
-        return cudaFuncGetAttributes(&compiled, prepare_queries) == cudaSuccess &&
+        return cudaFuncGetAttributes(&compiled, prepare_vectors) == cudaSuccess &&
                compiled.ptxVersion >= 90;
     }();
     return overlap;
 }
 
-void search_prepare(cuda_stream *on, const search_pass &pass, const query_task *tasks)
+void search_prepare(cuda_stream *on, const search_pass &pass, staged_tasks *staged)
 {
     const uint32_t panel = pass.layout().panel_queries;
-    const auto blocks = static_cast<unsigned>(round_up(pass.query_count, panel));
-    cuda_launch(on, kernel_of<prepare_queries, prepare_threads>(), {blocks, prepare_threads}, pass,
-                tasks);
+    const auto blocks = static_cast<unsigned>(round_up(pass.vector_count, panel));
+    cuda_launch(on, kernel_of<prepare_vectors, prepare_threads>(), {blocks, prepare_threads}, pass,
+                staged);
+    if (pass.vector_count > pass.query_count)
+        search_launch(on, kernel_of<join_vectors, warp_lanes>(), {pass.query_count, warp_lanes},
+                      pass);
 }
 
 void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest)
@@ -235,8 +310,8 @@ void search_fill_sets(cuda_stream *on, const search_pass &pass, uint64_t longest
     cuda_launch(on, kernel_of<fill_sets>(), shape, pass);
 }
 
-void search_raise_cutoffs(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
+void search_raise_cutoffs(cuda_stream *on, const search_pass &pass)
 {
     search_launch(on, kernel_of<raise_cutoffs, raise_threads>(), {pass.query_count, raise_threads},
-                  pass, sample_tiles);
+                  pass);
 }

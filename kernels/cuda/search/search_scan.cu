@@ -61,7 +61,7 @@ void launch(cuda_stream *on, const search_pass &pass, uint32_t tiles, uint64_t s
     const scan_kernel kernel =
         goes_by_panels(shape.layout) ? scan_by_panels(pass) : scan_by_chunks(pass);
     const unsigned resident = kernel.limits.threads;
-    choose_batches(shape, pass.query_count, resident / warp_lanes, on->backend->shared_bytes);
+    choose_batches(shape, pass.vector_count, resident / warp_lanes, on->backend->shared_bytes);
     const unsigned threads = choose_threads(shape, resident, *on->backend);
     const uint64_t blocks =
         waves_for(shape, pass.format.stride, processors) * processors * (resident / threads);
@@ -77,9 +77,10 @@ void launch(cuda_stream *on, const search_pass &pass, uint32_t tiles, uint64_t s
 
 } // namespace
 
-void search_sample(cuda_stream *on, const search_pass &pass, uint32_t sample_tiles)
+void search_sample(cuda_stream *on, const search_pass &pass)
 {
-    launch(on, pass, sample_tiles, (uint64_t{pass.row_count} << 16) / (sample_tiles * tile_rows));
+    launch(on, pass, pass.sample_tiles,
+           (uint64_t{pass.row_count} << 16) / (pass.sample_tiles * tile_rows));
 }
 
 void search_scan(cuda_stream *on, const search_pass &pass)

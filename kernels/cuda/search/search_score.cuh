@@ -1,10 +1,11 @@
-// The exact score of one row, by a team of eight lanes. Every score that is not a product comes
-// from here, so its bits depend on the row and the query alone, and not on the way it was found.
+// The score of one row: exact, by a team of eight lanes, or the tensor cores' product. Every score
+// that the scan does not give comes from here, so its bits depend on the row and the vector alone,
+// and not on the way it was found.
 #pragma once
 
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/search/search.cuh"
+#include "kernels/cuda/search/search_tile.cuh"
 
 constexpr unsigned team_lanes = 8;
 constexpr unsigned run_elements = 8; // a lane takes this many adjacent elements at a time
@@ -126,11 +127,11 @@ struct score_operands {
 };
 
 // The whole team calls it with the same arguments, and every lane gets the score.
-__device__ __forceinline__ float exact_score(const search_pass &pass, uint32_t query, uint32_t row)
+__device__ __forceinline__ float exact_score(const search_pass &pass, uint32_t vector, uint32_t row)
 {
     score_operands operands = {
         pass.format, pass.row_at(row),
-        SPAN_ROW(pass.vectors, query, pass.query_count, pass.vector_stride()), row_scale{1, 0},
+        SPAN_ROW(pass.vectors, vector, pass.vector_count, pass.vector_stride()), row_scale{1, 0},
         pass.measure == METRIC_L2};
     if (row_is_quantised(pass.format.type))
         operands.scale = reinterpret_cast<const row_scale *>(operands.row + pass.format.stride)[-1];
@@ -138,7 +139,7 @@ __device__ __forceinline__ float exact_score(const search_pass &pass, uint32_t q
     if (pass.measure != METRIC_COSINE)
         return sums.score;
 
-    const double norm = SPAN(pass.terms, query, pass.query_count).norm;
+    const double norm = pass.terms_of(vector).norm;
     if (sums.square > 0x1p-60F && sums.square < 0x1p60F && norm > 0x1p-30 && norm < 0x1p30)
         return cosine_clamp(sums.score / (sqrtf(sums.square) * static_cast<float>(norm)));
     // A cosine is finite even where float32 cannot hold the squares.
@@ -148,7 +149,79 @@ __device__ __forceinline__ float exact_score(const search_pass &pass, uint32_t q
     return cosine_clamp(static_cast<float>(wide.score / (sqrt(wide.square) * norm)));
 }
 
-__device__ __forceinline__ uint64_t exact_key(const search_pass &pass, uint32_t query, uint32_t row)
+// The product of each lane's own row with one vector, which stands in all 8 places of a column.
+template <row_type type>
+__device__ float own_product(const search_pass &pass, row_access access, uint32_t vector,
+                             uint32_t row)
 {
-    return rank_key(exact_score(pass, query, row), row, pass.largest());
+    const operand_layout layout = pass.layout();
+    const uint32_t place = vector % layout.panel_queries;
+    const uint32_t pair_vectors = layout.panel_queries / 8 * warp_lanes;
+    const uint4 *column = pass.operands + vector / layout.panel_queries * layout.panel_vectors() +
+                          place / 8 * warp_lanes;
+    const unsigned quad_lane = threadIdx.x % quad_lanes;
+    panel_products<1> sums;
+    clear_products(sums);
+    for (uint32_t at = 0; at < layout.chunks; at++) {
+        tile_chunk<type> chunk;
+        chunk.load(pass, access, row, at);
+        add_products<type>(sums, chunk.fragments(), [&](unsigned pair, unsigned) {
+            return stored_operands(column + (at * chunk_pairs + pair) * pair_vectors,
+                                   place % 8 * quad_lanes + quad_lane);
+        });
+    }
+    const float upper = quad_lane % 2 ? sums[0][0][2] : sums[0][0][0];
+    const float lower = quad_lane % 2 ? sums[1][0][2] : sums[1][0][0];
+    return quad_lane / 2 ? lower : upper;
+}
+
+// The best of a row's scores for a query's vectors, and the first vector that gives it.
+struct best_score {
+    float score; // a NaN gives way to any other
+    uint32_t vector;
+
+    __device__ void take(float other, uint32_t of_vector, bool largest)
+    {
+        if (isnan(score) || (largest ? other > score : other < score))
+            *this = {other, of_vector};
+    }
+};
+
+__device__ __forceinline__ best_score best_by_team(const search_pass &pass, const query_task &task,
+                                                   uint32_t row)
+{
+    best_score best = {NAN};
+    const uint32_t end = task.first_vector + task.vector_count;
+#pragma unroll 1
+    for (uint32_t vector = task.first_vector; vector < end; vector++)
+        best.take(exact_score(pass, vector, row), vector, pass.largest());
+    return best;
+}
+
+// The whole warp calls it, each lane with a row of its own.
+template <row_type type>
+__device__ __forceinline__ best_score best_by_product(const search_pass &pass, row_access access,
+                                                      const query_task &task, uint32_t row)
+{
+    best_score best = {NAN};
+    const uint32_t end = task.first_vector + task.vector_count;
+#pragma unroll 1
+    for (uint32_t vector = task.first_vector; vector < end; vector++)
+        best.take(score_of_product(own_product<type>(pass, access, vector, row),
+                                   pass.terms_of(vector).gain),
+                  vector, true);
+    return best;
+}
+
+// The same as a key. A lane without a row gives the row count, and gets 0.
+template <row_type type>
+__device__ __forceinline__ uint64_t key_by_product(const search_pass &pass, row_access access,
+                                                   const query_task &task, uint32_t row)
+{
+    const uint32_t lowest = __reduce_min_sync(all_lanes, row);
+    if (lowest == pass.row_count)
+        return 0;
+    const bool has_row = row < pass.row_count;
+    const float score = best_by_product<type>(pass, access, task, has_row ? row : lowest).score;
+    return has_row ? pass.key_of(row, score) : 0;
 }

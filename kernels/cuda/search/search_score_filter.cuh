@@ -36,6 +36,7 @@ struct warp_score_filter {
     uint32_t tile = 0;
     uint32_t eligible = 0; // a bit a lane, for its own row
     row_terms terms = {};  // of the lane's own row
+    uint64_t loaded_boost = 0;
 
     // A sample takes one row at random from each of equal strata, and a tile's strata lie far
     // apart. No order of the table can then mislead it, except by chance.
@@ -58,6 +59,7 @@ struct warp_score_filter {
         const uint64_t tags = pass.tags_of(nearest);
         const bool wanted = !pass.skips(nearest) && row < pass.row_count &&
                             tag_filter_passes(pass.common_filter, tags);
+        loaded_boost = pass.has_boost ? pass.boost.load(nearest) : 0;
         eligible = __ballot_sync(all_lanes, wanted);
         if (pass.filters_differ) {
             __syncwarp();
@@ -98,10 +100,20 @@ struct warp_score_filter {
         return {1, 0};
     }
 
+    __device__ __forceinline__ float lean() const
+    {
+        return shape.sample_step ? -0.5F : 1.0F;
+    }
+
+    // Where scores are products, it takes no norms.
     __device__ __forceinline__ void set_terms(const row_sums (&norms)[quad_rows], row_scale scale)
     {
-        terms = row_terms_of(row_size_of<type>(norms, scale, pass.format.dim, shape.constants),
-                             pass.measure, shape.constants, shape.sample_step ? -0.5F : 1.0F);
+        terms = {};
+        if constexpr (bounded)
+            terms = row_terms_of(row_size_of<type>(norms, scale, pass.format.dim, shape.constants),
+                                 pass.measure, shape.constants, lean());
+        if (pass.has_boost)
+            terms.offset += offset_of_boost(pass.boost.of(loaded_boost), pass.measure, lean());
     }
 
     __device__ __forceinline__ uint32_t query_of(uint32_t panel_start, unsigned bit) const
@@ -121,6 +133,27 @@ struct warp_score_filter {
                 SPAN(block.filters(), query_of(panel_start, bit), shape.batch_queries);
             if (!tag_filter_passes(filter, block.of_warp(warp)->tags[first_lane + bit % quad_rows]))
                 pairs ^= pair_mask{1} << bit;
+        }
+        return pairs;
+    }
+
+    // Those of a sample's pairs whose row passes the condition. The scan itself looks up only the
+    // rows that it is about to offer.
+    __device__ __forceinline__ pair_mask passing_conditions(uint32_t panel_start) const
+    {
+        const uint32_t own = min(own_row(min(tile, shape.tiles - 1)), pass.row_count - 1);
+        pair_mask pairs = 0;
+#pragma unroll 1
+        for (unsigned at = 0; at < quad_rows; at++) {
+            const uint32_t row = of_quad_row(own, at);
+#pragma unroll 4
+            for (unsigned bit = at; bit < 8 * columns; bit += quad_rows) {
+                const uint16_t condition = block.conditions()[query_of(panel_start, bit)];
+                const uint32_t rows = condition == no_condition
+                                          ? UINT32_MAX
+                                          : pass.rows_of_condition(condition, row / tile_rows);
+                pairs |= pair_mask{rows >> row % tile_rows & 1U} << bit;
+            }
         }
         return pairs;
     }
@@ -145,16 +178,17 @@ struct warp_score_filter {
 
     // Calls visit(bit, ordered score - cutoff) for each of the lane's pairs, from the highest bit
     // down.
-    template <bool against_cutoffs, typename Visit>
-    __device__ __forceinline__ void for_each_ordered_score(const products &sums,
-                                                           uint32_t panel_start, Visit visit) const
+    template <bool against_cutoffs, bool with_offsets, typename Visit>
+    __device__ __forceinline__ void for_each_pair(const products &sums, uint32_t panel_start,
+                                                  Visit visit) const
     {
         row_terms rows[quad_rows] = {};
 #pragma unroll
-        for (unsigned row = 0; bounded && row < quad_rows; row++)
-            rows[row] = {of_quad_row(terms.factor, row),
+        for (unsigned row = 0; with_offsets && row < quad_rows; row++)
+            rows[row] = {bounded ? of_quad_row(terms.factor, row) : 1,
                          quantised ? of_quad_row(terms.bias, row) : 0,
-                         of_quad_row(terms.margin, row), of_quad_row(terms.offset, row)};
+                         bounded ? of_quad_row(terms.margin, row) : 0,
+                         of_quad_row(terms.offset, row)};
 #pragma unroll
         for (int column = columns - 1; column >= 0; column--) {
             const auto both = [&](const float *values) {
@@ -163,21 +197,33 @@ struct warp_score_filter {
             };
             const float2 cutoffs = against_cutoffs ? both(block.cutoffs(warp)) : float2{};
             const float2 lengths = bounded ? both(block.lengths()) : float2{};
-            const float2 gains = quantised ? both(block.gains()) : float2{1, 1};
+            const float2 units = with_offsets ? both(block.units()) : float2{};
             const float2 totals = quantised ? both(block.sums()) : float2{};
 #pragma unroll
             for (int bit = 7; bit >= 0; bit--) {
                 const auto side = [&](float2 values) { return bit / 4 ? values.y : values.x; };
                 const row_terms &row = rows[bit % 4];
-                float rest = fmaf(row.offset, side(gains), -side(cutoffs));
-                rest = fmaf(row.margin, side(lengths), rest);
+                float rest = -side(cutoffs);
+                if constexpr (with_offsets)
+                    rest = fmaf(row.offset, side(units), rest);
+                if constexpr (bounded)
+                    rest = fmaf(row.margin, side(lengths), rest);
                 if constexpr (quantised)
                     rest = fmaf(row.bias, side(totals), rest);
                 const float product = product_at(sums, 8 * column + bit);
-                visit(8 * column + bit,
-                      bounded ? fmaf(row.factor, product, rest) : product - side(cutoffs));
+                visit(8 * column + bit, bounded ? fmaf(row.factor, product, rest) : product + rest);
             }
         }
+    }
+
+    template <bool against_cutoffs, typename Visit>
+    __device__ __forceinline__ void for_each_ordered_score(const products &sums,
+                                                           uint32_t panel_start, Visit visit) const
+    {
+        if (bounded || pass.has_boost)
+            for_each_pair<against_cutoffs, true>(sums, panel_start, visit);
+        else if constexpr (!bounded)
+            for_each_pair<against_cutoffs, false>(sums, panel_start, visit);
     }
 
     // Joins the bests of `count` queries, from the lane's query `first` on, over the warp's quads.
@@ -202,7 +248,7 @@ struct warp_score_filter {
             for (unsigned at = 0; at < count; at++) {
                 const uint32_t query =
                     block.first_query() + query_of(panel_start, (first + at) * quad_rows);
-                if (query < pass.query_count && tile < shape.tiles)
+                if (query < pass.vector_count && tile < shape.tiles)
                     pass.sample_of(query, tile) = score_key(bests[at], true);
             }
         }
@@ -211,7 +257,8 @@ struct warp_score_filter {
     // Writes each query's best ordered score in the tile.
     __device__ __forceinline__ void sample(const products &sums, uint32_t panel_start) const
     {
-        const pair_mask pairs = allowed(~pair_mask{0}, panel_start);
+        const pair_mask pairs =
+            allowed(pass.allowed ? passing_conditions(panel_start) : ~pair_mask{0}, panel_start);
         float bests[2 * columns];
         for_each_ordered_score<false>(sums, panel_start, [&](unsigned bit, float ordered_score) {
             float &best = bests[bit / quad_rows];
@@ -223,15 +270,27 @@ struct warp_score_filter {
         write_bests<2 * columns>(bests, 0, panel_start);
     }
 
-    // False if the query has no room for more.
-    __device__ __forceinline__ bool offer(uint32_t query, uint32_t row, float score) const
+    // False if the query has no room for more. One with several vectors takes each row once.
+    __device__ __forceinline__ bool offer(uint32_t vector, uint32_t row, float product) const
     {
-        const query_task &task = SPAN(pass.tasks, query, pass.query_count);
-        const uint64_t key = bounded ? row : rank_key(score, row, true);
-        const bool loses =
-            bounded ? pass.terms[query].rules_out(row, task.cutoff) : key < task.cutoff;
+        const uint32_t query = SPAN(block.owners(), vector, shape.batch_queries);
+        const uint16_t condition = block.conditions()[vector];
+        if (condition != no_condition &&
+            !(pass.rows_of_condition(condition, row / tile_rows) >> row % tile_rows & 1U))
+            return true;
+        const query_task &task = pass.task_of(query);
+        const auto overflowed = [&] { return pass.overflowed(query); };
+        if (overflowed())
+            return false;
+        const uint64_t key =
+            bounded ? 0 : pass.key_of(row, score_of_product(product, block.units()[vector]));
+        if (bounded ? pass.terms_of(block.first_query() + vector).rules_out(row, task.cutoff)
+                    : !pass.wants(query, key))
+            return true;
         const row_set set = task.set;
-        return !pass.overflowed(query) && (loses || set.has(row) || pass.offer(query, key));
+        if (task.vector_count > 1 ? !set.add(row, overflowed) : set.has(row))
+            return true;
+        return pass.offer(query, bounded || task.offers_rows ? row : key);
     }
 
     // Offers up to a warp's worth of the queue, so that one wait for memory serves them all.
@@ -243,11 +302,9 @@ struct warp_score_filter {
         __syncwarp();
         if (lane < taken) {
             const uint32_t at = queued + lane;
-            const uint32_t query = SPAN(own.queries, at, queue_places);
-            const float score =
-                bounded ? 0 : score_of_product(own.products[at], block.gains()[query]);
-            if (!offer(block.first_query() + query, own.rows[at], score))
-                atomicExch(&SPAN(block.cutoffs(warp), query, shape.batch_queries), INFINITY);
+            const uint32_t vector = SPAN(own.vectors, at, queue_places);
+            if (!offer(vector, own.rows[at], bounded ? 0 : own.products[at]))
+                atomicExch(&SPAN(block.cutoffs(warp), vector, shape.batch_queries), INFINITY);
         }
         __syncwarp();
     }
@@ -264,7 +321,7 @@ struct warp_score_filter {
         if (wanted) {
             warp_shared &own = *block.of_warp(warp);
             const uint32_t place = queued + __popc(lanes & ((1U << lane) - 1));
-            SPAN(own.queries, place, queue_places) = query;
+            SPAN(own.vectors, place, queue_places) = query;
             own.rows[place] = tile * tile_rows + lane / quad_lanes + bit % quad_rows * 8;
             if constexpr (!bounded)
                 own.products[place] = pick_product(sums, bit);
@@ -272,7 +329,22 @@ struct warp_score_filter {
         queued += __popc(lanes);
     }
 
-    // Queues the pairs whose ordered score reaches the cutoff, or is a NaN.
+    __device__ __forceinline__ void mark(pair_mask pairs, uint32_t panel_start) const
+    {
+        while (pairs) {
+            const unsigned bit =
+                (__ffsll(static_cast<long long>(pairs)) - 1) / quad_rows * quad_rows;
+            const uint32_t vector = query_of(panel_start, bit);
+            // The quad's rows lie 8 apart.
+            const uint32_t rows =
+                (static_cast<uint32_t>(pairs >> bit) & 0xfU) * 0x204081U & 0x1010101U;
+            if (SPAN(block.cutoffs(warp), vector, shape.batch_queries) < INFINITY)
+                pass.mark(pass.task_of(block.owners()[vector]), tile, rows << lane / quad_lanes);
+            pairs &= ~(pair_mask{0xf} << bit);
+        }
+    }
+
+    // Queues or marks the pairs whose ordered score reaches the cutoff, or is a NaN.
     __device__ __forceinline__ void sift(const products &sums, uint32_t panel_start)
     {
         uint32_t below[2] = {UINT32_MAX, UINT32_MAX};
@@ -281,8 +353,13 @@ struct warp_score_filter {
         });
         if (__all_sync(all_lanes, (below[0] & below[1]) == UINT32_MAX))
             return;
-        for (pair_mask pairs = allowed(~(pair_mask{below[1]} << 32 | below[0]), panel_start);
-             __any_sync(all_lanes, pairs != 0); pairs &= pairs - 1) {
+        pair_mask pairs = allowed(~(pair_mask{below[1]} << 32 | below[0]), panel_start);
+        if (bounded && pass.marks) {
+            mark(pairs, panel_start);
+            __syncwarp();
+            return;
+        }
+        for (; __any_sync(all_lanes, pairs != 0); pairs &= pairs - 1) {
             queue(sums, pairs, panel_start);
             if (queued >= warp_lanes)
                 drain();

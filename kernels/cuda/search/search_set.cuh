@@ -28,16 +28,26 @@ struct row_set {
         return at + 1 == word_count ? 0 : at + 1;
     }
 
-    // True if the row is new.
-    __device__ bool add(uint32_t row) const
+    // True if the row is new. False too if the table is full, or as soon as gives_up() is true.
+    template <typename GivesUp>
+    __device__ bool add(uint32_t row, GivesUp gives_up) const
     {
+        constexpr uint32_t patient_probes = 16;
         if (is_bitmap)
             return !(atomicOr(&SPAN(words, row / 32, word_count), 1U << row % 32) >> row % 32 & 1U);
-        for (uint32_t at = home(row);; at = after(at)) {
+        uint32_t at = home(row);
+        for (uint32_t probes = 0; probes < word_count && (probes < patient_probes || !gives_up());
+             probes++, at = after(at)) {
             const uint32_t found = atomicCAS(&SPAN(words, at, word_count), 0U, row + 1);
             if (found == 0 || found == row + 1)
                 return found == 0;
         }
+        return false;
+    }
+
+    __device__ bool add(uint32_t row) const
+    {
+        return add(row, [] { return false; });
     }
 
     __device__ bool has(uint32_t row) const

@@ -264,23 +264,32 @@ __device__ void for_each_chunk(uint64_t *keys, uint32_t count, Change change)
     __syncthreads();
 }
 
-// Compares each place without the bit `step` with the place that differs from it by `flip`.
-template <unsigned threads>
-__device__ void compare_across(uint64_t *keys, uint32_t count, uint32_t step, uint32_t flip)
+// Calls order(first, second) for each place without the bit `step`, and the place that differs from
+// it by `flip`.
+template <unsigned threads, typename Order>
+__device__ void order_across(uint64_t *keys, uint32_t count, uint32_t step, uint32_t flip,
+                             Order order)
 {
     for (uint32_t pair = threadIdx.x;; pair += threads) {
         const uint32_t first = 2 * pair - (pair & (step - 1));
         const uint32_t second = first ^ flip;
         if (first >= count)
             break;
-        if (second >= count)
-            continue;
-        const uint64_t a = SPAN(keys, first, count);
-        const uint64_t b = SPAN(keys, second, count);
-        keys[first] = max_u64(a, b);
-        keys[second] = min_u64(a, b);
+        if (second < count)
+            order(SPAN(keys, first, count), SPAN(keys, second, count));
     }
     __syncthreads();
+}
+
+template <unsigned threads>
+__device__ void compare_across(uint64_t *keys, uint32_t count, uint32_t step, uint32_t flip)
+{
+    order_across<threads>(keys, count, step, flip, [](uint64_t &first, uint64_t &second) {
+        const uint64_t a = first;
+        const uint64_t b = second;
+        first = max_u64(a, b);
+        second = min_u64(a, b);
+    });
 }
 
 // Sorts `count` keys in shared memory, best first, after a barrier of its own.

@@ -19,6 +19,22 @@ __device__ uint32_t list_count(const key_lists &job)
     return min(SPAN(job.counts, blockIdx.y, job.lists), job.stride);
 }
 
+// The network of block_sort(), with a comparison that looks at ids.
+__device__ void sort_with_ids(uint64_t *keys, uint32_t count, const int64_t *ids)
+{
+    const auto order = [ids](uint64_t &first, uint64_t &second) {
+        const uint64_t a = first;
+        if (rank_key_is_below(a, second, ids)) {
+            first = second;
+            second = a;
+        }
+    };
+    __syncthreads();
+    for (uint32_t half = 1; half < count; half *= 2)
+        for (uint32_t step = half; step > 0; step /= 2)
+            order_across<run_threads>(keys, count, step, step == half ? 2 * half - 1 : step, order);
+}
+
 // A block a run. Bound by shared memory.
 __global__ void __launch_bounds__(run_threads) sort_runs(key_lists job)
 {
@@ -32,7 +48,10 @@ __global__ void __launch_bounds__(run_threads) sort_runs(key_lists job)
     uint64_t *keys = SPAN_ROW(job.keys, blockIdx.y, job.lists, job.stride);
     for (uint32_t at = threadIdx.x; at < count; at += run_threads)
         SPAN(run, at, run_keys) = SPAN(keys, first + at, total);
-    block_sort<run_threads>(run, count);
+    if (job.ids)
+        sort_with_ids(run, count, job.ids);
+    else
+        block_sort<run_threads>(run, count);
     for (uint32_t at = threadIdx.x; at < count; at += run_threads)
         SPAN(keys, first + at, total) = SPAN(run, at, run_keys);
 }
@@ -52,19 +71,21 @@ __global__ void __launch_bounds__(merge_threads) merge_runs(key_lists job, uint3
     const uint32_t middle = min(start + run, total);
     const uint32_t end = min(middle + run, total);
 
+    const auto reaches = [&](uint64_t a, uint64_t b) { return !rank_key_is_below(a, b, job.ids); };
+
     // The next keys are from[left] and from[first + middle - left].
     uint32_t left = first - min(first - start, end - middle);
     for (uint32_t limit = min(first, middle); left < limit;) {
         const uint32_t probe = (left + limit) / 2;
-        if (SPAN(from, probe, middle) >= SPAN(from, first + middle - probe - 1, end))
+        if (reaches(SPAN(from, probe, middle), SPAN(from, first + middle - probe - 1, end)))
             left = probe + 1;
         else
             limit = probe;
     }
     uint32_t right = first + middle - left;
     for (uint32_t at = first; at < min(first + merge_keys, end); at++) {
-        const bool take_left =
-            right == end || (left < middle && SPAN(from, left, middle) >= SPAN(from, right, end));
+        const bool take_left = right == end || (left < middle && reaches(SPAN(from, left, middle),
+                                                                         SPAN(from, right, end)));
         const uint32_t taken = take_left ? left++ : right++;
         SPAN(to, at, total) = SPAN(from, taken, end);
     }

@@ -9,6 +9,7 @@ struct key_lists {
     const uint32_t *counts; // [lists]; one above `stride` counts as `stride`
     uint32_t lists;         // at most 65,535
     uint32_t stride;        // at most 2^30
+    const int64_t *ids;     // null, or by position: rank keys with equal scores then go by these
 };
 
 // Sorts each list, highest first, without waiting. Returns `keys` or `spare`: where they will lie.

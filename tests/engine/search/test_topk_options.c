@@ -1,6 +1,5 @@
 /* where, boost, group and query_offsets, drawn at random with all other arguments. */
 #include "common/base/cpu_level.h"
-#include "daemon/engine/lane.h"
 #include "daemon/engine/pace.h"
 #include "tests/support/engine/topk_spy.h"
 #include "tests/support/engine/where_model.h"
@@ -24,7 +23,6 @@ static struct where_model open_model(unsigned turn)
                                 .rows = (turn % 5 == 4 ? 300 : 700) + 37 * turn % 256,
                                 .seed = turn};
     spy_open_engine(FIXTURE_BUDGET);
-    spy_watch_host();
     where_model_open(&model);
     return model;
 }
@@ -112,6 +110,12 @@ START_TEST(searches_with_different_options_share_a_scan_and_fail_alone)
     struct request *wrong =
         json_request(REQUEST_TOPK, "{'table':'t','k':1,'query_ids':[1],'where':{'colour':'red'}}");
     uint64_t queries = 0;
+    /* A first tie at the cut would cost a sparse table one more job. */
+    const struct tensor zeros =
+        matrix_of(DTYPE_FLOAT32, fixture_alloc(model.dim, sizeof(float)), 1, model.dim);
+    FIXTURE_OK(
+        topk_request_in(MEMORY_HOST, (struct topk_args){.table = {"t"}, .k = 1, .queries = zeros}));
+    spy_read();
     spy_hold();
     fixture_submit(first.request);
     ck_assert(spy_await_job(first.request));
@@ -135,71 +139,6 @@ START_TEST(searches_with_different_options_share_a_scan_and_fail_alone)
 }
 END_TEST
 
-static const struct backend_ops *host_ops;
-static const struct topk_args *watched;
-static const struct table *watched_table;
-static unsigned host_jobs;
-static unsigned device_reads;
-
-static bool lies_in(const void *pointer, const void *start, uint64_t bytes)
-{
-    return (uintptr_t)pointer - (uintptr_t)start < bytes;
-}
-
-/* Without a GPU the device's memory can be read, so only the addresses tell. */
-static void check_addresses(struct stream *stream, const struct search_job *job)
-{
-    const struct host_tier *host = &watched_table->host;
-    const struct tensor *lists[] = {&watched->exclude.ids, &watched->candidates.ids};
-    host_jobs++;
-    device_reads += job->rows != host_tier_row(host, job->first) ||
-                    (job->tags && job->tags != host_tier_tags(host) + job->first) ||
-                    (job->skip && job->skip != host_tier_deleted(host) + job->first / 32);
-    for (const struct search_query *query = job->queries; query < job->queries + job->query_count;
-         query++)
-        device_reads +=
-            lies_in(query->vector, watched->queries.data, tensor_bytes(&watched->queries)) ||
-            lies_in(query->exclude.numbers, lists[0]->data, tensor_bytes(lists[0])) ||
-            lies_in(query->candidates.numbers, lists[1]->data, tensor_bytes(lists[1])) ||
-            lies_in(query->numbers, watched->out.data, watched->out.bytes);
-    host_ops->search(stream, job);
-}
-
-START_TEST(only_what_the_device_lacks_runs_on_the_host_and_touches_no_device_memory)
-{
-    struct where_model model = open_model((unsigned)_i);
-    struct lane_context *context = engine_context(fixture_engine());
-    const bool complete = suite_backend()->ops->search_is_complete;
-    static struct backend_ops ops;
-    struct table *table;
-    struct status status;
-    apply(&model, where_model_delete(&model, 9));
-    ASSERT_OK(store_find(context->store, OWNER_PUBLIC, "t", (struct optional){0}, &table, &status),
-              &status);
-    watched_table = table;
-    host_ops = context_lane(context, LANE_HOST, 0)->ops;
-    ops = *host_ops;
-    ops.search = check_addresses;
-    context_lane(context, LANE_HOST, 0)->ops = &ops;
-    for (unsigned round = 0; round < 16; round++) {
-        const struct where_search search = where_model_draw(&model, METRIC_DOT, MEMORY_DEVICE);
-        watched = &search.request->args.topk;
-        host_jobs = device_reads = 0;
-        FIXTURE_OK(search.request);
-        where_model_check(&search);
-        ck_assert_uint_eq(device_reads, 0);
-        ck_assert_uint_eq(host_jobs > 0, !complete);
-    }
-    host_jobs = 0;
-    struct request *plain = json_request(REQUEST_TOPK, "{'table':'t','k':3,'query_ids':[1]}");
-    FIXTURE_OK(plain);
-    ck_assert_uint_eq(host_jobs, 0);
-    context_lane(context, LANE_HOST, 0)->ops = host_ops;
-    table_release(table);
-    where_model_close(&model);
-}
-END_TEST
-
 SUITE(topk_options)
 {
     topk_add_fixtures(tests);
@@ -209,8 +148,5 @@ SUITE(topk_options)
     tcase_add_loop_test(tests, every_combination_gives_the_models_answer, 0, LEVELS * TOPK_KINDS);
     tcase_add_loop_test(tests, a_search_keeps_its_version_beside_a_write, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, searches_with_different_options_share_a_scan_and_fail_alone, 0,
-                        TOPK_KINDS);
-    tcase_add_loop_test(tests,
-                        only_what_the_device_lacks_runs_on_the_host_and_touches_no_device_memory, 0,
                         TOPK_KINDS);
 }

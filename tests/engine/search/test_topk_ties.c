@@ -96,30 +96,22 @@ START_TEST(ids_count_as_signed_at_both_ends)
 }
 END_TEST
 
-START_TEST(only_a_long_run_at_the_cut_costs_another_search)
+static uint64_t jobs_for(struct topk_model *model, int64_t k)
 {
-    struct topk_model model = opened(false, 0, ROWS, 10);
-    float queries[64 * DIM];
-    for (size_t i = 0; i < 64; i++)
-        memcpy(queries + i * DIM, favourite, sizeof favourite);
-    struct topk_args args = {.k = 100, .queries = matrix_of(DTYPE_FLOAT32, queries, 64, DIM)};
-    topk_model_search(&model, MEMORY_HOST, args);
-    ck_assert_uint_eq(spy_read().jobs, suite_backend()->ops->search_is_complete ? 1 : 2);
-    args.k = ROWS / 10 - 5;
-    args.queries.shape[0] = 1;
-    topk_model_search(&model, MEMORY_HOST, args);
-    ck_assert_uint_eq(spy_read().jobs, 1);
+    const struct topk_args args = {.k = k, .queries = matrix_of(DTYPE_FLOAT32, favourite, 1, DIM)};
+    topk_model_search(model, MEMORY_HOST, args);
+    return spy_read().jobs;
 }
-END_TEST
 
-/* From a few copies of one row, which are the commonest, to a table of nothing else. */
-START_TEST(a_run_that_is_spread_evenly_costs_one_more_search)
+/* From a few copies of one row, which are the commonest, to a table of nothing else. A GPU has no
+ * ids until a tie needs them. */
+START_TEST(only_the_first_tie_at_a_cut_may_cost_another_search)
 {
-    static const uint32_t steps[] = {700, 100, 20, 3, 1};
+    static const uint32_t steps[] = {600, 100, 20, 3, 1};
     struct topk_model model = opened(false, steps[_i] / 2, ROWS, steps[_i]);
-    const struct topk_args args = {.k = 20, .queries = matrix_of(DTYPE_FLOAT32, favourite, 1, DIM)};
-    topk_model_search(&model, MEMORY_HOST, args);
-    ck_assert_uint_eq(spy_read().jobs, suite_backend()->ops->search_is_complete ? 1 : 2);
+    ck_assert_uint_eq(jobs_for(&model, ROWS / steps[_i]), 1);
+    ck_assert_uint_eq(jobs_for(&model, 20), suite_backend()->shares_host_memory ? 1 : 2);
+    ck_assert_uint_eq(jobs_for(&model, 20), 1);
 }
 END_TEST
 
@@ -161,7 +153,6 @@ SUITE(topk_ties)
     tcase_add_loop_test(tests, runs_of_every_length_are_cut_by_id, 0, 4);
     tcase_add_loop_test(tests, candidates_and_exclusions_are_cut_by_id, 0, 2);
     tcase_add_test(tests, ids_count_as_signed_at_both_ends);
-    tcase_add_test(tests, only_a_long_run_at_the_cut_costs_another_search);
-    tcase_add_loop_test(tests, a_run_that_is_spread_evenly_costs_one_more_search, 0, 5);
+    tcase_add_loop_test(tests, only_the_first_tie_at_a_cut_may_cost_another_search, 0, 5);
     tcase_add_loop_test(tests, a_search_beside_writes_breaks_ties_by_the_ids_of_its_version, 0, 2);
 }

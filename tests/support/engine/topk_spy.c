@@ -15,7 +15,6 @@ enum {
 };
 
 static const struct backend_ops *real_ops;
-static const struct backend_ops *real_host_ops;
 static struct backend *backend;
 static struct backend_ops ops;
 static struct spy_counts counts;
@@ -58,13 +57,6 @@ static void watch_search(struct stream *stream, const struct search_job *job)
     real_ops->search(stream, job);
 }
 
-static void watch_host_search(struct stream *stream, const struct search_job *job)
-{
-    counts.most_queries = max_u64(counts.most_queries, job->query_count);
-    hold_job(job->row_count);
-    real_host_ops->search(stream, job);
-}
-
 static size_t inflate_scratch(const struct backend *self, const struct search_job *job)
 {
     return job->query_count > group_limit ? (size_t)job->query_count << 32
@@ -97,16 +89,6 @@ void spy_open_engine(uint64_t budget)
     fixture_reopen((struct engine_config){.gpu_memory = budget, .limits = limits_default()});
     backend->ops = real_ops;
     spy_read();
-}
-
-void spy_watch_host(void)
-{
-    static struct backend_ops host_ops;
-    struct lane *host = &engine_context(fixture_engine())->lanes[LANE_HOST];
-    real_host_ops = host->ops;
-    host_ops = *real_host_ops;
-    host_ops.search = watch_host_search;
-    host->ops = &host_ops;
 }
 
 void spy_limit_groups(uint32_t queries)

@@ -18,8 +18,6 @@ struct spy_counts {
 
 void spy_add_fixture(TCase *tests);
 void spy_open_engine(uint64_t budget);
-/* Then also the jobs that run on the host, in place of the device. */
-void spy_watch_host(void);
 /* For both, the engine must be idle. The first has more queries than this not fit the scratch. */
 void spy_limit_groups(uint32_t queries);
 struct spy_counts spy_read(void);

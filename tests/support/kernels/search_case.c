@@ -1,6 +1,7 @@
 #include "tests/support/kernels/search_case.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "protocol/limits.h"
@@ -159,14 +160,16 @@ static struct image upload_queries(const struct search_case *test, struct search
     const struct search_job *job = &test->job;
     size_t bytes = 0;
     for (uint32_t i = 0; i < job->query_count; i++)
-        bytes += 4 * (size_t)job->format.dim + 12 * (size_t)queries[i].k + 128 +
+        bytes += 4 * search_reference_values(job, i) + 12 * (size_t)queries[i].k + 128 +
                  8 * (queries[i].exclude.count + queries[i].candidates.count);
     struct image image = {device_alloc(MEMORY_HOST, bytes),
                           device_alloc(test->pinned ? MEMORY_PINNED : MEMORY_DEVICE, bytes), 0};
     struct row_list exclude[2] = {0};
     struct row_list candidates[2] = {0};
     for (struct search_query *query = queries; query < queries + job->query_count; query++) {
-        query->vector = place(&image, query->vector, job->format.dim, sizeof(float));
+        query->vector =
+            place(&image, query->vector, search_reference_values(job, (uint32_t)(query - queries)),
+                  sizeof(float));
         place_list(&image, &query->exclude, exclude);
         place_list(&image, &query->candidates, candidates);
         query->numbers = place(&image, NULL, query->k, sizeof(int64_t));
@@ -200,6 +203,38 @@ static void download_results(struct search_case *test, const struct search_query
                   "the search wrote to its inputs, or beside its results");
 }
 
+static const struct value_column *upload_columns(const struct search_case *test)
+{
+    const size_t rows = test->job.row_count;
+    struct value_column *columns = host_zeroed(test->column_count, sizeof *columns);
+    for (uint32_t i = 0; i < test->column_count; i++) {
+        const struct value_column given = test->job.columns[i];
+        columns[i].type = given.type;
+        columns[i].values =
+            device_upload(given.values, rows * (given.type == ATTRIBUTE_INT ? 8 : 4));
+        columns[i].present = given.present ? device_upload(given.present, rows) : NULL;
+    }
+    return columns;
+}
+
+static int compare_by_id(const void *left, const void *right, void *context)
+{
+    const struct search_job *job = context;
+    const int64_t a = search_reference_id(job, *(const int64_t *)left);
+    const int64_t b = search_reference_id(job, *(const int64_t *)right);
+    return (a > b) - (a < b);
+}
+
+static void order_ties(struct search_job *job, const struct search_query *query)
+{
+    for (int32_t first = 0, next = 1; first < *query->count; first = next++) {
+        while (next < *query->count && query->scores[next] == query->scores[first])
+            next++;
+        qsort_r(query->numbers + first, (size_t)(next - first), sizeof *query->numbers,
+                compare_by_id, job);
+    }
+}
+
 int64_t search_case_run(struct search_case *test, enum metric metric)
 {
     test->job.metric = metric;
@@ -211,6 +246,10 @@ int64_t search_case_run(struct search_case *test, enum metric metric)
         job.skip = device_upload(job.skip, bitmap_words(job.row_count) * sizeof *job.skip);
     if (job.tags)
         job.tags = device_upload(job.tags, job.row_count * sizeof *job.tags);
+    if (job.ids)
+        job.ids = device_upload(job.ids, job.row_count * sizeof *job.ids);
+    if (job.columns)
+        job.columns = upload_columns(test);
     struct search_query *queries = resolve_queries(test);
     const struct image image = upload_queries(test, queries);
     int64_t nan_query = INT64_MIN;
@@ -223,6 +262,8 @@ int64_t search_case_run(struct search_case *test, enum metric metric)
     download_results(test, queries, image);
     const uint8_t *guard = device_download(scratch + scratch_bytes, GUARD_BYTES);
     ck_assert_mem_eq(guard, device_alloc(MEMORY_HOST, GUARD_BYTES), GUARD_BYTES);
+    for (uint32_t i = 0; job.ids && nan_query < 0 && i < job.query_count; i++)
+        order_ties(&test->job, &test->queries[i]);
     return nan_query;
 }
 

@@ -20,7 +20,8 @@ struct search_case {
     struct search_job job;
     struct search_query *queries;
     uint8_t *rows;
-    float *vectors; /* the queries', side by side */
+    float *vectors;        /* the queries', side by side */
+    uint32_t column_count; /* of the job's, none of which is a set */
     bool whole;
     bool pinned; /* queries, lists and results lie in pinned memory, not on the device */
     const uint8_t *uploaded; /* the rows, until one changes */
@@ -42,7 +43,8 @@ uint64_t *search_case_tags(struct search_case *test);
 int64_t *search_case_list(struct row_list *list, uint64_t count);
 
 /* Runs it with poisoned scratch and results, and returns `nan_query`. The results are then in the
- * queries. A threshold that is NaN, as at the start, stands for none. */
+ * queries, with ties in the order of their ids. A threshold that is NaN, as at the start, stands
+ * for none. */
 int64_t search_case_run(struct search_case *test, enum metric metric);
 /* Runs it, and fails the test unless the reference agrees. */
 void search_case_check(struct search_case *test, enum metric metric);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/half.h"
+#include "common/base/id_map.h"
 #include "protocol/limits.h"
 
 #define WRONG(status, ...) status_fail(status, STATUS_INTERNAL, __VA_ARGS__)
@@ -30,11 +31,22 @@ static double ordered_score_of(const struct search_job *job, double score)
     return job->metric == METRIC_L2 ? -score : score;
 }
 
-/* What a tie goes by. */
-static int64_t id_of(const struct search_job *job, int64_t number)
+int64_t search_reference_id(const struct search_job *job, int64_t number)
 {
     const uint64_t position = (uint64_t)number - job->first;
     return job->ids && position < job->row_count ? job->ids[position] : number;
+}
+
+static struct search_options options_of(const struct search_job *job,
+                                        const struct search_query *query)
+{
+    return job->options ? job->options[query - job->queries]
+                        : (struct search_options){.vector_count = 1};
+}
+
+size_t search_reference_values(const struct search_job *job, uint32_t query)
+{
+    return (size_t)options_of(job, &job->queries[query]).vector_count * job->format.dim;
 }
 
 float search_reference_round(enum row_type type, float value)
@@ -79,6 +91,25 @@ static void score_row(const struct check *check, const float *query, struct scor
     scored->eligible = !isnan(sum);
 }
 
+/* The best of its vectors' scores, and its boost. */
+static void score_options(const struct check *check, struct search_options options,
+                          const float *vectors, struct scored_row *scored)
+{
+    const struct search_job *job = check->job;
+    score_row(check, vectors, scored);
+    for (size_t i = 1; i < options.vector_count; i++) {
+        struct scored_row other = *scored;
+        score_row(check, vectors + i * job->format.dim, &other);
+        other.slack = scored->slack = fmaxf(other.slack, scored->slack);
+        if (!scored->eligible || other.ordered_score > scored->ordered_score)
+            *scored = other;
+    }
+    if (options.boost.weight != 0)
+        scored->ordered_score += ordered_score_of(
+            job, options.boost.weight *
+                     value_number(&job->columns[options.boost.attribute], scored->position));
+}
+
 static void mark(const struct search_job *job, struct row_list list, bool eligible,
                  struct scored_row *rows)
 {
@@ -91,11 +122,12 @@ static void score_rows(const struct check *check, const struct search_query *que
                        struct scored_row *rows)
 {
     const struct search_job *job = check->job;
-    float vector[LIMIT_DIM];
-    for (uint32_t i = 0; i < job->format.dim; i++)
-        vector[i] = search_reference_round(job->format.type, query->vector[i]);
+    const struct search_options options = options_of(job, query);
+    float vectors[LIMIT_DIM];
+    for (uint32_t i = 0; i < options.vector_count * job->format.dim; i++)
+        vectors[i] = search_reference_round(job->format.type, query->vector[i]);
     for (uint32_t i = 0; i < job->row_count; i++)
-        rows[i] = (struct scored_row){.id = id_of(job, (int64_t)(job->first + i)),
+        rows[i] = (struct scored_row){.id = search_reference_id(job, (int64_t)(job->first + i)),
                                       .position = i,
                                       .eligible = !job->by_candidates};
     if (job->by_candidates)
@@ -103,10 +135,11 @@ static void score_rows(const struct check *check, const struct search_query *que
     mark(job, query->exclude, false, rows);
     for (uint32_t i = 0; i < job->row_count; i++) {
         if ((job->skip && bitmap_get(job->skip, i)) ||
-            !tag_filter_passes(query->filter, job->tags ? job->tags[i] : 0))
+            !tag_filter_passes(query->filter, job->tags ? job->tags[i] : 0) ||
+            (options.where && !where_passes(options.where, job->columns, i)))
             rows[i].eligible = false;
         if (rows[i].eligible)
-            score_row(check, vector, &rows[i]);
+            score_options(check, options, vectors, &rows[i]);
     }
 }
 
@@ -126,8 +159,8 @@ static enum status_code check_shape(const struct search_job *job, const struct s
     for (int32_t i = 1; i < count; i++) {
         const double before = ordered_score_of(job, query->scores[i - 1]);
         const double here = ordered_score_of(job, query->scores[i]);
-        if (!(before > here || (before == here &&
-                                id_of(job, query->numbers[i - 1]) < id_of(job, query->numbers[i]))))
+        if (!(before > here || (before == here && search_reference_id(job, query->numbers[i - 1]) <
+                                                      search_reference_id(job, query->numbers[i]))))
             return WRONG(status, "place %d is out of order: row %" PRId64 ", score %.9g", i,
                          query->numbers[i], query->scores[i]);
     }
@@ -150,6 +183,24 @@ static int compare_rows(const void *left, const void *right)
     return a->id < b->id ? -1 : 1;
 }
 
+/* Keeps up to k of the sorted rows, each while its value has room. Returns how many. */
+static uint32_t keep_within_limit(const struct search_job *job, const struct search_query *query,
+                                  struct scored_row *rows, uint32_t count)
+{
+    const struct search_group group = options_of(job, query).group;
+    struct id_map counts = {0};
+    if (group.limit == 0 || id_map_reserve(&counts, count + 1, &(struct status){0}) != STATUS_OK)
+        return (uint32_t)min_u64(count, query->k);
+    const struct value_column *column = &job->columns[group.attribute];
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count && kept < query->k; i++)
+        if (!value_is_present(column, rows[i].position) ||
+            id_map_increment(&counts, (uint64_t)value_key(column, rows[i].position)) <= group.limit)
+            rows[kept++] = rows[i];
+    id_map_free(&counts);
+    return kept;
+}
+
 /* Rows below the last score returned stay out of the sort: were they needed, the count would fall
  * short. */
 static enum status_code check_against_sort(const struct search_job *job,
@@ -163,7 +214,7 @@ static enum status_code check_against_sort(const struct search_job *job,
         if (rows[i].eligible && rows[i].ordered_score >= lowest)
             rows[count++] = rows[i];
     qsort(rows, count, sizeof *rows, compare_rows);
-    count = (uint32_t)min_u64(count, query->k);
+    count = keep_within_limit(job, query, rows, count);
     for (uint32_t i = 0; i < count; i++)
         if ((uint64_t)query->numbers[i] != job->first + rows[i].position ||
             ordered_score_of(job, query->scores[i]) != rows[i].ordered_score)
@@ -199,7 +250,8 @@ static enum status_code check_within_slack(const struct search_job *job,
     const bool full = (uint32_t)*query->count == query->k;
     for (uint32_t i = 0; i < job->row_count; i++) {
         const double least = rows[i].ordered_score - rows[i].slack;
-        const bool wins_tie = !full || rows[i].id < id_of(job, query->numbers[query->k - 1]);
+        const bool wins_tie =
+            !full || rows[i].id < search_reference_id(job, query->numbers[query->k - 1]);
         if (rows[i].eligible && (least > entry || (least == entry && wins_tie)))
             return WRONG(status, "row %" PRIu64 " is missing, though %.9g beats %.9g (count %d)",
                          job->first + i, ordered_score_of(job, rows[i].ordered_score),
@@ -211,6 +263,8 @@ static enum status_code check_within_slack(const struct search_job *job,
 static enum status_code check_query(const struct check *check, const struct search_query *query,
                                     struct scored_row *rows, struct status *status)
 {
+    if (search_reference_values(check->job, (uint32_t)(query - check->job->queries)) > LIMIT_DIM)
+        return WRONG(status, "it has more values than the reference takes");
     TRY(check_shape(check->job, query, status));
     score_rows(check, query, rows);
     return check->exact ? check_against_sort(check->job, query, rows, status)

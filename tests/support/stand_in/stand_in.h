@@ -3,7 +3,7 @@
  * - Only its own kernels and copies can touch its device memory. Anything else gets SIGSEGV.
  * - A stream's work runs when the stream is waited for, or before a search, which may wait.
  * - Every array that a kernel is given must be pinned or on this device when the kernel runs.
- * - New memory does not begin with zeros, and the search is not complete.
+ * - New memory does not begin with zeros.
  *
  * It reports a broken rule on standard error, and aborts. Stand-ins share nothing, so several may
  * be open at once. Kernels run on the thread that waits, without the workers. */

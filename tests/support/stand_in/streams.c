@@ -193,27 +193,18 @@ static void select_best(struct stream *stream, const struct select_job *job)
     DEFER(stream, WORK_SELECT, job->offsets, bytes, .select = *job);
 }
 
-/* What a search that is not complete reads of a job. */
-static struct search_job basic_part(const struct search_job *job)
-{
-    struct search_job basic = {0};
-    memcpy(&basic, job, offsetof(struct search_job, ids));
-    return basic;
-}
-
 static size_t search_scratch(const struct backend *backend, const struct search_job *job)
 {
     const struct backend *cpu = stand_in_of(backend)->cpu;
-    const struct search_job basic = basic_part(job);
-    return cpu->ops->search_scratch(cpu, &basic);
+    return cpu->ops->search_scratch(cpu, job);
 }
 
 /* It waits, since it has results for the host. */
 static void search(struct stream *stream, const struct search_job *job)
 {
-    if (job->options || job->replaced.count > 0)
-        stand_in_fault("a search has options or replaced rows, which a GPU would ignore");
-    DEFER(stream, WORK_SEARCH, .search = basic_part(job));
+    if (job->replaced.count > 0)
+        stand_in_fault("a search has replaced rows, which a GPU would ignore");
+    DEFER(stream, WORK_SEARCH, .search = *job);
     drain(stream);
 }
 

@@ -161,15 +161,41 @@ static void check_select(const struct stand_in *device, const struct select_job 
     NEED_BYTES(job->scratch, device->cpu->ops->select_scratch(device->cpu, job));
 }
 
+static void check_column(const struct stand_in *device, const struct search_job *job,
+                         uint32_t attribute)
+{
+    const struct value_column *column = &job->columns[attribute];
+    NEED_ROWS(column->values, job->row_count, column->type == ATTRIBUTE_INT ? 8 : 4);
+    NEED(column->present, job->row_count);
+}
+
+static void check_options(const struct stand_in *device, const struct search_job *job,
+                          const struct search_options *options)
+{
+    if (options->boost.weight != 0)
+        check_column(device, job, options->boost.attribute);
+    if (options->group.limit > 0)
+        check_column(device, job, options->group.attribute);
+    for (uint32_t i = 0; options->where && i < options->where->test_count; i++) {
+        const struct where_test *test = &options->where->tests[i];
+        check_column(device, job, test->attribute);
+        NEED(job->columns[test->attribute].sets, test->kind == WHERE_MEMBER);
+        NEED(job->columns[test->attribute].members, test->kind == WHERE_MEMBER);
+    }
+}
+
 static void check_search(const struct stand_in *device, const struct search_job *job)
 {
     NEED_ROWS(job->rows, job->row_count, job->format.stride);
     NEED(job->skip, divide_up(job->row_count, 32));
     NEED(job->tags, job->row_count);
+    NEED(job->ids, job->row_count);
     NEED_BYTES(job->scratch, device->cpu->ops->search_scratch(device->cpu, job));
     for (uint32_t i = 0; i < job->query_count; i++) {
         const struct search_query *query = &job->queries[i];
-        NEED(query->vector, job->format.dim);
+        if (job->options)
+            check_options(device, job, &job->options[i]);
+        NEED(query->vector, job->format.dim * (job->options ? job->options[i].vector_count : 1));
         NEED(query->exclude.numbers, query->exclude.count);
         NEED(query->candidates.numbers, job->by_candidates ? query->candidates.count : 0);
         NEED(query->numbers, query->k);

@@ -1,4 +1,4 @@
-/* topk. Requests that are waiting together share a scan if they agree in table, metric, site and
+/* topk. Requests that are waiting together share a scan if they agree in table, metric and
  * whether they have candidates; each still has its own k, lists, options, results and errors.
  * A long scan lets shorter ones go between its steps. */
 #include <math.h>
@@ -41,8 +41,7 @@ static bool may_join(const struct lane *lane, const struct batch *batch,
     return batch->count < SCAN_GROUP_QUERIES && args->table.name &&
            strcmp(args->table.name, first->table.name) == 0 && args->metric == first->metric &&
            tensor_given(&args->candidates.ids) == tensor_given(&first->candidates.ids) &&
-           site_is_host(lane, args) == site_is_host(lane, first) && fits_group(batch, args) &&
-           batch->listed_ids + listed_ids(args) <= lane->limits->ids;
+           fits_group(batch, args) && batch->listed_ids + listed_ids(args) <= lane->limits->ids;
 }
 
 /* Takes over the reference to the table. A request that cannot run is finished at once. */
@@ -137,12 +136,11 @@ static void fill(struct lane *lane, struct batch *batch, struct request **waitin
     }
 }
 
-/* At the lane's pace. */
 static double price(const struct lane *lane, const struct table *table,
                     const struct topk_args *args, uint64_t queries)
 {
-    const struct search_site site = site_for(lane, args);
-    return site.slowness * topk_cost(&site.pace, table, args, queries);
+    const struct pace pace = pace_of(lane->device->backend);
+    return topk_cost(&pace, table, args, queries);
 }
 
 /* A request without a table fails at once. */

@@ -4,11 +4,9 @@
 
 #define DEVICE_COPY_BYTES (UINT64_C(128) << 20)
 #define HOST_COPY_BYTES (UINT64_C(16) << 20)
-#define ATTRIBUTE_COPY_BYTES (UINT64_C(64) << 20)
-#define MOST_ATTRIBUTE_BYTES (sizeof(int64_t) + 1) /* of a row */
 
 struct opening {
-    const struct search_site *site;
+    const struct lane *lane;
     const struct chunk_order *order;
     const struct table *table;
     struct lease *lease;
@@ -17,9 +15,9 @@ struct opening {
     bool patched; /* it holds saved rows */
 };
 
-static bool is_cached_behind_gpu(const struct search_site *site, const struct table *table)
+static bool is_cached_behind_gpu(const struct lane *lane, const struct table *table)
 {
-    return table->cached && !site->backend->shares_host_memory;
+    return table->cached && !lane->device->backend->shares_host_memory;
 }
 
 static uint64_t narrow_end(const struct chunk_order *order)
@@ -34,15 +32,15 @@ bool chunk_is_narrow(const struct chunk_order *order)
     return order->first < narrow_end(order);
 }
 
-static bool is_streamed(const struct search_site *site, const struct chunk_order *order)
+static bool is_streamed(const struct lane *lane, const struct chunk_order *order)
 {
-    return is_cached_behind_gpu(site, order->view->table) && !order->by_candidates &&
+    return is_cached_behind_gpu(lane, order->view->table) && !order->by_candidates &&
            !chunk_is_narrow(order);
 }
 
-static bool takes_replaced_rows(const struct search_site *site, const struct chunk_order *order)
+static bool takes_replaced_rows(const struct lane *lane, const struct chunk_order *order)
 {
-    return site->ops->search_is_complete && !order->by_candidates;
+    return lane->device->backend->shares_host_memory && !order->by_candidates;
 }
 
 /* The lowest saved row from `first` on, or else UINT64_MAX. */
@@ -55,37 +53,28 @@ static uint64_t next_saved(const struct read_view *view, uint64_t first)
     return lowest;
 }
 
-static uint64_t rows_of_a_copy(const struct search_site *site, uint64_t row_bytes)
+static uint64_t rows_of_a_copy(const struct lane *lane, uint64_t row_bytes)
 {
-    const uint64_t bytes = site->backend->shares_host_memory
+    const uint64_t bytes = lane->device->backend->shares_host_memory
                                ? HOST_COPY_BYTES
-                               : min_u64(site->scratch->device_bytes / 4, DEVICE_COPY_BYTES);
+                               : min_u64(lane->scratch->device_bytes / 4, DEVICE_COPY_BYTES);
     const uint64_t rows = bytes / row_bytes;
     return max_u64(rows / CHUNK_UNIT, 1) * CHUNK_UNIT;
 }
 
-/* Attributes are copied wherever a row has been written. */
-static uint64_t most_rows(const struct chunk_order *order)
-{
-    const uint64_t bytes = (uint64_t)__builtin_popcountll(order->attributes) * MOST_ATTRIBUTE_BYTES;
-    if (bytes == 0 || order->view->saved.count == 0)
-        return order->most_rows;
-    return min_u64(order->most_rows, round_up(ATTRIBUTE_COPY_BYTES / bytes, CHUNK_UNIT));
-}
-
-uint32_t chunk_length(const struct search_site *site, const struct chunk_order *order)
+uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order)
 {
     const struct read_view *view = order->view;
-    const uint64_t unwritten = takes_replaced_rows(site, order)
+    const uint64_t unwritten = takes_replaced_rows(lane, order)
                                    ? UINT64_MAX
                                    : next_saved(view, order->first) - order->first;
-    const uint64_t in_place = is_streamed(site, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
+    const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
     const uint64_t end = chunk_is_narrow(order) ? narrow_end(order) : view->row_count;
     uint64_t rows =
-        max_u64(in_place, rows_of_a_copy(site, view->table->host.format.stride + sizeof(uint64_t)));
-    if (order->filtered && !order->by_candidates && is_cached_behind_gpu(site, view->table))
-        rows = min_u64(rows, rows_of_a_copy(site, sizeof(uint64_t)));
-    return (uint32_t)min_u64(min_u64(rows, most_rows(order)), end - order->first);
+        max_u64(in_place, rows_of_a_copy(lane, view->table->host.format.stride + sizeof(uint64_t)));
+    if (order->filtered && !order->by_candidates && is_cached_behind_gpu(lane, view->table))
+        rows = min_u64(rows, rows_of_a_copy(lane, sizeof(uint64_t)));
+    return (uint32_t)min_u64(min_u64(rows, order->most_rows), end - order->first);
 }
 
 static void *take(const struct opening *opening, enum memory_kind kind, uint64_t bytes)
@@ -93,11 +82,9 @@ static void *take(const struct opening *opening, enum memory_kind kind, uint64_t
     return lease_take(opening->lease, kind, bytes, opening->status);
 }
 
-static const void *column_at_site(const struct opening *opening, enum column column)
+static const void *column_of(const struct opening *opening, enum column column)
 {
-    const struct residency *residency = residency_on(opening->table, opening->site->device);
-    return opening->site->on_host ? residency_original(residency, column)
-                                  : residency_column(residency, column);
+    return residency_column(residency_on(opening->table, opening->lane->device), column);
 }
 
 /* A saved row's place in the chunk, which is not below its count if it lies outside. */
@@ -133,7 +120,7 @@ static enum status_code put_back(const struct opening *opening, enum column colu
                                      .from_count = count,
                                      .count = count,
                                      .stride = size};
-    opening->site->ops->copy_rows(opening->site->stream, &scatter);
+    opening->lane->ops->copy_rows(opening->lane->stream, &scatter);
     return STATUS_OK;
 }
 
@@ -142,15 +129,15 @@ static enum status_code open_rows(const struct opening *opening)
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
-    const uint8_t *rows = column_at_site(opening, COLUMN_ROWS);
+    const uint8_t *rows = column_of(opening, COLUMN_ROWS);
     chunk->rows = rows + chunk->first * stride;
-    if (opening->patched && takes_replaced_rows(opening->site, opening->order)) {
+    if (opening->patched && takes_replaced_rows(opening->lane, opening->order)) {
         const struct row_copies *saved = &opening->order->view->saved;
         chunk->replaced =
             (struct replaced_rows){saved->numbers, saved->values[COLUMN_ROWS], saved->count};
         return STATUS_OK;
     }
-    if (!opening->patched && !is_streamed(opening->site, opening->order))
+    if (!opening->patched && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
     /* A plain copy cannot read across two pinned pieces of the host tier. */
     const struct row_copy copy = {.to =
@@ -162,7 +149,7 @@ static enum status_code open_rows(const struct opening *opening)
                                   .stride = stride};
     if (!copy.to)
         return opening->status->code;
-    opening->site->ops->copy_rows(opening->site->stream, &copy);
+    opening->lane->ops->copy_rows(opening->lane->stream, &copy);
     chunk->rows = copy.to;
     chunk->has_saved_rows = opening->patched;
     return put_back(opening, COLUMN_ROWS, copy.to);
@@ -172,16 +159,16 @@ static enum status_code open_tags(const struct opening *opening)
 {
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
-    const uint64_t *tags = column_at_site(opening, COLUMN_TAGS);
+    const uint64_t *tags = column_of(opening, COLUMN_TAGS);
     if (opening->order->view->widths[COLUMN_TAGS] == 0 || !opening->order->filtered)
         return STATUS_OK;
     chunk->tags = tags + chunk->first;
-    if (!opening->patched && !is_cached_behind_gpu(opening->site, table))
+    if (!opening->patched && !is_cached_behind_gpu(opening->lane, table))
         return STATUS_OK;
     uint64_t *copy = take(opening, MEMORY_DEVICE, chunk->count * sizeof *copy);
     if (!copy)
         return opening->status->code;
-    opening->site->ops->copy(opening->site->stream, copy, chunk->tags, chunk->count * sizeof *copy);
+    opening->lane->ops->copy(opening->lane->stream, copy, chunk->tags, chunk->count * sizeof *copy);
     chunk->tags = copy;
     return put_back(opening, COLUMN_TAGS, copy);
 }
@@ -199,7 +186,7 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
     for (uint64_t i = 0; holds_saved_rows && i < opening->order->view->saved.count; i++)
         if (place_of(opening, i) < chunk->count)
             bitmap_put(staged, place_of(opening, i), false);
-    opening->site->ops->copy(opening->site->stream, copy, staged, bytes);
+    opening->lane->ops->copy(opening->lane->stream, copy, staged, bytes);
     chunk->skip = copy;
     return STATUS_OK;
 }
@@ -211,76 +198,21 @@ static enum status_code open_skip(const struct opening *opening)
         return STATUS_OK;
     if (opening->order->view->skip)
         return upload_skip(opening, opening->order->view->skip);
-    const uint32_t *deleted = column_at_site(opening, COLUMN_DELETED);
-    if (deleted && is_cached_behind_gpu(opening->site, table))
+    const uint32_t *deleted = column_of(opening, COLUMN_DELETED);
+    if (deleted && is_cached_behind_gpu(opening->lane, table))
         return upload_skip(opening, deleted);
     opening->chunk->skip = deleted ? deleted + opening->chunk->first / 32 : NULL;
     return STATUS_OK;
 }
 
-/* Most writes overwrite rows, and leave their ids. */
-static bool ids_have_changed(const struct opening *opening)
-{
-    const struct row_copies *saved = &opening->order->view->saved;
-    for (uint64_t i = 0; opening->patched && i < saved->count; i++)
-        if (place_of(opening, i) < opening->chunk->count &&
-            opening->chunk->ids[place_of(opening, i)] !=
-                ((const uint64_t *)saved->values[COLUMN_IDS])[i])
-            return true;
-    return false;
-}
-
-/* Points `values`, the chunk's part of a column on the host, at a copy with the saved ones. */
-static enum status_code restore_on_host(const struct opening *opening, enum column column,
-                                        const void **values)
-{
-    const struct read_view *view = opening->order->view;
-    const uint64_t width = view->widths[column];
-    uint8_t *copy = take(opening, MEMORY_PINNED, opening->chunk->count * width);
-    if (!copy)
-        return opening->status->code;
-    *values = memcpy(copy, *values, opening->chunk->count * width);
-    for (uint64_t i = 0; i < view->saved.count; i++)
-        if (place_of(opening, i) < opening->chunk->count)
-            memcpy(copy + place_of(opening, i) * width, view->saved.values[column] + i * width,
-                   width);
-    return STATUS_OK;
-}
-
-static enum status_code open_ids(const struct opening *opening)
-{
-    struct chunk *chunk = opening->chunk;
-    if (!opening->table->host.sparse)
-        return STATUS_OK;
-    const void *ids = chunk->ids = host_tier_ids(&opening->table->host) + chunk->first;
-    if (ids_have_changed(opening))
-        TRY(restore_on_host(opening, COLUMN_IDS, &ids));
-    chunk->ids = ids;
-    return STATUS_OK;
-}
-
-static enum status_code open_attribute(const struct opening *opening, uint32_t attribute)
-{
-    struct value_column *column = &opening->chunk->columns[attribute];
-    *column = where_column(read_view_attribute(opening->order->view, NULL, attribute),
-                           opening->chunk->first);
-    if (!opening->patched)
-        return STATUS_OK;
-    const void *present = column->present;
-    if (present)
-        TRY(restore_on_host(opening, column_of_presence(attribute), &present));
-    column->present = present;
-    return restore_on_host(opening, column_of_values(attribute), &column->values);
-}
-
-enum status_code chunk_open(const struct search_site *site, const struct chunk_order *order,
+enum status_code chunk_open(const struct lane *lane, const struct chunk_order *order,
                             struct lease *lease, struct chunk *chunk, struct status *status)
 {
-    *chunk = (struct chunk){.first = order->first, .count = chunk_length(site, order)};
+    *chunk = (struct chunk){.first = order->first, .count = chunk_length(lane, order)};
     if (chunk->count == 0)
         return STATUS_OK;
     const struct opening opening = {
-        .site = site,
+        .lane = lane,
         .order = order,
         .table = order->view->table,
         .lease = lease,
@@ -290,8 +222,5 @@ enum status_code chunk_open(const struct search_site *site, const struct chunk_o
     };
     TRY(open_rows(&opening));
     TRY(open_tags(&opening));
-    TRY(open_skip(&opening));
-    for (attribute_set left = order->attributes; left != 0; left &= left - 1)
-        TRY(open_attribute(&opening, (uint32_t)__builtin_ctzll(left)));
-    return open_ids(&opening);
+    return open_skip(&opening);
 }

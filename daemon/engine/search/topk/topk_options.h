@@ -16,6 +16,13 @@ struct topk_options {
     attribute_set attributes; /* that kernels will read */
 };
 
+/* Whether a request needs the `search_options` of kernels/topk.h. */
+static inline bool topk_has_options(const struct topk_args *args)
+{
+    return args->where.conditions || args->boost.attribute || args->group.attribute ||
+           tensor_given(&args->query_offsets);
+}
+
 /* These two are of arguments that need not have been checked. */
 uint64_t topk_vector_count(const struct topk_args *args);
 uint64_t topk_query_count(const struct topk_args *args);

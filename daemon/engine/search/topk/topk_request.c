@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "daemon/engine/keys.h"
-#include "daemon/engine/search/topk/topk_site.h"
 #include "kernels/score_key.h"
 
 #define PIECE_VALUES 65536
@@ -199,11 +198,6 @@ static enum status_code stage_queries(struct topk *topk)
             staging_take(staging, MEMORY_PINNED, sizeof(float) * dim * TOPK_RING_QUERIES);
         return topk->ring ? STATUS_OK : staging->request->status.code;
     }
-    struct tensor readable;
-    if (site_is_host(staging->lane, topk_args_of(topk))) {
-        TRY(staging_to_host(staging, queries, &readable));
-        queries = &readable;
-    }
     if (queries->memory != MEMORY_DEVICE || dtype_size(queries->dtype) != 2 || count == 0)
         return staging_floats(staging, queries, &topk->vectors);
     uint8_t *rows = staging_take(staging, MEMORY_DEVICE, tensor_bytes(queries));
@@ -231,12 +225,11 @@ static enum status_code stage_queries(struct topk *topk)
 }
 
 /* A cached table's tags and deleted rows are known only to the host, so its candidates are sifted
- * there. Kernels then read just the rows that are left. Resolving also brings a list to the host.
- */
+ * there. Kernels then read just the rows that are left. */
 static enum status_code stage_lists(struct topk *topk)
 {
     const struct topk_args *args = topk_args_of(topk);
-    const bool resolves = topk->table->host.sparse || site_is_host(topk->staging.lane, args);
+    const bool resolves = topk->table->host.sparse;
     struct status *status = &topk->staging.request->status;
     TRY(keys_check(topk->table, &args->exclude.ids, "exclude.ids", status));
     TRY(keys_check(topk->table, &args->candidates.ids, "candidates.ids", status));

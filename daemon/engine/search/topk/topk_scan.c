@@ -21,16 +21,10 @@ struct group_cost {
     uint32_t tests;
 };
 
-/* What the next step may cost, at the site's pace. */
-static double step_cost(const struct scan *scan)
-{
-    return scan->task->step / scan->site.slowness;
-}
-
 /* A list of exclusions or a condition that is also the last query's costs nothing more. */
 static void add_cost(const struct scan *scan, uint32_t at, struct group_cost *total)
 {
-    const struct pace *pace = &scan->site.pace;
+    const struct pace *pace = &scan->pace;
     const struct search_query *query = &scan->queries[at];
     const struct search_options *options = &scan->options[at];
     const bool shared = at > 0 && query->exclude.numbers == query[-1].exclude.numbers &&
@@ -49,18 +43,19 @@ static void add_cost(const struct scan *scan, uint32_t at, struct group_cost *to
 static uint64_t rows_a_step(const struct scan *scan, bool is_narrow)
 {
     const struct read_view *view = &scan->reader.view;
-    struct pace pace = scan->site.pace;
+    struct pace pace = scan->pace;
     pace.host_byte = is_narrow ? 0 : pace.host_byte;
     struct group_cost cost = {0};
     add_cost(scan, 0, &cost);
     const double parts =
-        fmin(floor((cost.places + cost.lists) / step_cost(scan)), MOST_QUERY_PARTS);
+        fmin(floor((cost.places + cost.lists) / scan->task->step), MOST_QUERY_PARTS);
     double rows = parts > 1 ? (double)view->row_count / parts : (double)MOST_STEP_ROWS;
     for (uint32_t i = 1; i < scan->job.query_count; i++)
         add_cost(scan, i, &cost);
     if (!scan->job.by_candidates)
         rows = fmin(rows,
-                    step_cost(scan) / topk_row_cost(&pace, view->table, cost.vectors, cost.tests));
+                    scan->task->step / topk_row_cost(&pace, view->table, cost.vectors, cost.tests));
+    rows = fmin(rows, (double)scan->column_rows);
     return min_u64(round_up((uint64_t)fmax(rows, 1), CHUNK_UNIT), MOST_STEP_ROWS);
 }
 
@@ -76,7 +71,6 @@ static struct chunk_order order_for(const struct scan *scan)
     for (uint32_t i = 0; i < scan->request_count; i++) {
         const struct tag_filter filter = scan->requests[i]->filter;
         order.filtered |= filter.all || filter.any || filter.none;
-        order.attributes |= scan->requests[i]->options.attributes;
     }
     return order;
 }
@@ -96,9 +90,9 @@ static bool find_next(struct scan *scan)
 /* True if a step of this many queries would be too long, however few its rows. */
 static bool overfills_step(const struct scan *scan, uint32_t queries, struct group_cost cost)
 {
-    const struct pace *pace = &scan->site.pace;
+    const struct pace *pace = &scan->pace;
     const struct read_view *view = &scan->reader.view;
-    const double step = step_cost(scan);
+    const double step = scan->task->step;
     const double rows =
         scan->job.by_candidates ? 0 : fmin((double)view->row_count, USUAL_STEP_ROWS);
     return cost.lists > step || (queries > pace->sorters && cost.places > step) ||
@@ -108,7 +102,7 @@ static bool overfills_step(const struct scan *scan, uint32_t queries, struct gro
 
 static void fill_group(struct scan *scan)
 {
-    const struct pace *pace = &scan->site.pace;
+    const struct pace *pace = &scan->pace;
     struct group_cost total = {0};
     uint64_t places = 0;
     uint32_t count = 0;
@@ -133,16 +127,16 @@ static uint64_t scratch_for(const struct scan *scan, uint32_t queries)
 {
     const struct chunk_order order = order_for(scan);
     struct search_job job = scan->job;
-    job.row_count = chunk_length(&scan->site, &order);
+    job.row_count = chunk_length(scan->lane, &order);
     job.query_count = queries;
     job.ids = (const int64_t *)host_tier_ids(&order.view->table->host);
-    return scan->site.ops->search_scratch(scan->site.backend, &job);
+    return scan->lane->ops->search_scratch(scan->lane->device->backend, &job);
 }
 
 /* Halves the group until its scratch fits, or is mostly what its queries share. */
 static void fit_group(struct scan *scan)
 {
-    const uint64_t arena = scan->site.scratch->device_bytes;
+    const uint64_t arena = scan->lane->scratch->device_bytes;
     const uint64_t limit = arena > 0 ? min_u64(arena / 2, SCRATCH_BYTES) : SCRATCH_BYTES;
     uint32_t count = scan->job.query_count;
     for (uint64_t bytes = count > 1 ? scratch_for(scan, count) : 0; bytes > limit;) {
@@ -207,14 +201,15 @@ static void run_job(const struct scan *scan, struct search_job *job)
 {
     struct residency *residency = residency_on(scan->reader.view.table, scan->lane->device);
     job->narrow_counts = job->narrow ? search_copy_hold(residency) : NULL;
-    scan->site.ops->search(scan->site.stream, job);
+    scan->lane->ops->search(scan->lane->stream, job);
     if (job->narrow)
         search_copy_release(residency);
 }
 
-static enum status_code search(struct scan *scan, const struct chunk *chunk, struct lease *lease)
+static enum status_code search(struct scan *scan, const struct chunk *chunk,
+                               const struct column_set *columns, struct lease *lease)
 {
-    const struct search_site *site = &scan->site;
+    const struct lane *lane = scan->lane;
     int64_t nan_query = -1;
     struct search_job job = scan->job;
     job.rows = chunk->rows;
@@ -222,42 +217,79 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk, str
     job.first = chunk->first;
     job.skip = chunk->skip;
     job.tags = chunk->tags;
-    job.ids = (const int64_t *)chunk->ids;
+    job.ids = columns->ids;
     job.replaced = chunk->replaced;
-    job.columns = chunk->columns;
+    job.columns = columns->attributes;
     job.narrow = chunk->has_saved_rows ? NULL : job.narrow;
     job.nan_query = &nan_query;
-    job.scratch = lease_take(lease, MEMORY_DEVICE, site->ops->search_scratch(site->backend, &job),
-                             &scan->status);
+    job.scratch = lease_take(lease, MEMORY_DEVICE,
+                             lane->ops->search_scratch(lane->device->backend, &job), &scan->status);
     if (!job.scratch)
         return scan->status.code;
     do {
         run_job(scan, &job);
-        TRY(site->ops->wait(site->stream, &scan->status));
+        TRY(lane->ops->wait(lane->stream, &scan->status));
         if (nan_query >= 0)
             TRY(refuse_nan(scan, scan->origins[nan_query]));
     } while (nan_query >= 0 && group_is_wanted(scan));
-    if (scan->merges && group_is_wanted(scan))
-        return merge_add(&scan->merge, scan->lane, &job, &scan->status);
     return STATUS_OK;
+}
+
+/* Moves `first_row` on, unless the chunk has a tie that takes ids, which kernels did not have. */
+static enum status_code try_chunk(struct scan *scan)
+{
+    const struct lane *lane = scan->lane;
+    const struct chunk_order order = order_for(scan);
+    struct lease lease = {.scratch = lane->scratch};
+    struct chunk chunk;
+    struct chunk_columns columns;
+    const bool has_rows = chunk_open(lane, &order, &lease, &chunk, &scan->status) == STATUS_OK;
+    const struct row_span rows = {order.view, chunk.first, has_rows ? chunk.count : 0};
+    if (columns_open(lane, rows, scan->columns, &lease, &columns, &scan->status) == STATUS_OK &&
+        has_rows)
+        search(scan, &chunk, &columns.device, &lease);
+    const bool has_failed = scan->status.code != STATUS_OK;
+    if (has_failed)
+        lane->ops->wait(lane->stream, &(struct status){0});
+    columns_close(lane, order.view, has_failed);
+    const bool merges = !has_failed && scan->merges && group_is_wanted(scan);
+    if (merges && !scan->columns.ids && merge_has_tie_at_cut(&scan->merge)) {
+        scan->columns.ids = true;
+    } else {
+        if (merges)
+            merge_add(&scan->merge, chunk.first, &columns.host);
+        scan->first_row += chunk.count;
+    }
+    lease_end(&lease);
+    return scan->status.code;
+}
+
+/* A GPU gets a sparse table's ids only once they are needed, since most searches do without. */
+static void order_columns(struct scan *scan)
+{
+    const struct read_view *view = &scan->reader.view;
+    struct column_order *order = &scan->columns;
+    for (uint32_t i = 0; i < scan->request_count; i++) {
+        const struct topk_options *options = &scan->requests[i]->options;
+        order->attributes |= options->attributes;
+        order->members |= options->where.members;
+        order->ids |= options->group.limit > 0;
+    }
+    order->ids = view->table->host.sparse && (order->ids || columns_have_ids(scan->lane, view));
+    scan->column_rows = columns_prepare(scan->lane, view, *order);
 }
 
 /* Searches the group's next chunk. */
 static enum status_code search_chunk(struct scan *scan)
 {
-    const struct search_site *site = &scan->site;
-    const struct chunk_order order = order_for(scan);
-    struct lease lease = {.scratch = site->scratch};
-    struct chunk chunk;
-    enum status_code code = chunk_open(site, &order, &lease, &chunk, &scan->status);
-    if (code == STATUS_OK)
-        code = search(scan, &chunk, &lease);
-    if (code != STATUS_OK)
-        site->ops->wait(site->stream, &(struct status){0});
-    lease_end(&lease);
+    const bool had_ids = scan->columns.ids;
+    TRY(try_chunk(scan));
+    if (scan->columns.ids != had_ids) {
+        order_columns(scan);
+        TRY(try_chunk(scan));
+    }
     lane_note_progress();
-    scan->first_row += chunk.count;
-    return code;
+    return STATUS_OK;
 }
 
 /* A request's queries lie side by side in the group, as they do in its results. */
@@ -305,15 +337,14 @@ static enum status_code begin_group(struct scan *scan)
     fit_group(scan);
     stage_group(scan);
     const struct chunk_order order = order_for(scan);
-    scan->merges = view->table->host.sparse || scan->site.on_host ||
-                   chunk_length(&scan->site, &order) < view->row_count;
+    scan->merges = view->table->host.sparse || chunk_length(scan->lane, &order) < view->row_count;
     scan->merge = (struct merge){.queries = scan->queries,
                                  .options = scan->job.options,
                                  .query_count = scan->job.query_count,
                                  .row_count = view->row_count,
                                  .largest = scan->job.metric != METRIC_L2,
-                                 .settles_ties = view->table->host.sparse &&
-                                                 !scan->site.ops->search_is_complete};
+                                 .spare_places = view->table->host.sparse && !scan->columns.ids,
+                                 .workers = scan->lane->device->backend->workers};
     if (scan->merges)
         TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
     return search_first_chunk(scan);
@@ -322,6 +353,7 @@ static enum status_code begin_group(struct scan *scan)
 static enum status_code step_group(struct scan *scan)
 {
     struct read_view *view = &scan->reader.view;
+    order_columns(scan);
     TRY(scan->first_row == 0 ? begin_group(scan) : search_chunk(scan));
     if (scan->first_row < view->row_count && group_is_wanted(scan)) {
         /* The view must keep the keys of the rows that were found, for their names. */
@@ -379,18 +411,18 @@ static enum status_code enter(struct scan *scan)
         read_view_begin_search(&scan->reader.view, table);
         for (uint32_t i = 0; i < scan->request_count; i++)
             topk_bind(scan->requests[i]);
-        TRY(site_open(&scan->site, &scan->status));
     } else {
         table_read_lock(table, TABLE_SLOW);
         if (scan->lane->store->closing)
             return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
     }
     TRY(table_check_alive(table, &scan->status));
-    if (scan->job.by_candidates || scan->site.on_host)
+    if (scan->job.by_candidates)
         return STATUS_OK;
     struct residency *residency = residency_on(table, scan->lane->device);
     scan->job.narrow = search_copy_offer(residency);
-    scan->narrow_rows = scan->site.backend->shares_host_memory ? 0 : residency->search_copy.rows;
+    scan->narrow_rows =
+        scan->lane->device->backend->shares_host_memory ? 0 : residency->search_copy.rows;
     return STATUS_OK;
 }
 
@@ -398,7 +430,6 @@ static void end(struct scan *scan)
 {
     float64_end(&scan->float64);
     lease_end(&scan->lease);
-    site_close(&scan->site);
     for (uint32_t i = 0; scan->status.code == STATUS_OK && i < scan->request_count; i++)
         topk_name_results(scan->requests[i], &scan->reader);
     reader_close(&scan->reader);
@@ -414,7 +445,7 @@ void scan_init(struct scan *scan, const struct task *task, struct topk *const *r
     const struct topk_args *args = topk_args_of(requests[0]);
     memset(scan, 0, offsetof(struct scan, queries));
     scan->lane = scan->reader.lane = lane;
-    scan->site = site_for(lane, args);
+    scan->pace = pace_of(lane->device->backend);
     scan->task = task;
     scan->requests = requests;
     scan->request_count = count;

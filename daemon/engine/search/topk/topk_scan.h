@@ -5,7 +5,7 @@
  *   1. turn the ids of `exclude` and `candidates` into row numbers (topk_lists.h), and compile
  *      the conditions (topk_options.h);
  *   2. take a group of queries, which bounds the scratch, through the table a chunk at a time
- *      (topk_chunk.h), and merge what each chunk gives (topk_merge.h, topk_ties.h). Where one
+ *      (topk_chunk.h, topk_columns.h), and merge what each gives (topk_merge.h). Where one
  *      chunk covers a dense table, kernels write straight into the results;
  *   3. search again for each of the group's queries that is beyond float32 (topk_float64.h);
  *
@@ -16,7 +16,9 @@
 #define HOTROW_ENGINE_SEARCH_TOPK_TOPK_SCAN_H
 
 #include "daemon/engine/agenda.h"
+#include "daemon/engine/pace.h"
 #include "daemon/engine/search/topk/topk_chunk.h"
+#include "daemon/engine/search/topk/topk_columns.h"
 #include "daemon/engine/search/topk/topk_float64.h"
 #include "daemon/engine/search/topk/topk_merge.h"
 
@@ -32,7 +34,7 @@ struct origin {
 
 struct scan {
     struct lane *lane;
-    struct search_site site;
+    struct pace pace;
     const struct task *task; /* says what a step may cost */
     struct topk *const *requests;
     uint32_t request_count;
@@ -40,6 +42,8 @@ struct scan {
     struct status status;
     struct row_sample sample;
     uint64_t narrow_rows; /* that a narrow copy on a GPU held when the step began */
+    struct column_order columns;
+    uint64_t column_rows; /* the most that a chunk may have for their sake, in this step */
     uint32_t next_lists;  /* the first request whose lists are not complete */
     struct origin next;   /* the first query that no group has had */
 
@@ -59,7 +63,7 @@ struct scan {
     struct origin extremes[SCAN_GROUP_QUERIES]; /* its queries that are beyond float32 */
 };
 
-/* The requests are prepared, and agree in table, metric, site and whether they have candidates. */
+/* The requests are prepared, and agree in table, metric and whether they have candidates. */
 void scan_init(struct scan *scan, const struct task *task, struct topk *const *requests,
                uint32_t count);
 /* Call it until it is false. Then each request has its results where kernels write them, or a
