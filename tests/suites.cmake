@@ -7,12 +7,15 @@ set(system_per_backend
     cli cli_bench cli_files rollout
     client client_buffers client_example client_replay client_sift
     wire_attributes wire_buffers wire_lookup wire_mutation wire_rename wire_sharing wire_tables wire_topk
-    gpu_fault memory_cap no_lost_write
+    gpu_fault memory_cap no_lost_write several_devices
     fleet remote remote_life remote_model sparse_remote)
 
 # Under ThreadSanitizer the engine's suites run on the stand-in for a GPU. These run on the CPU backend
 # too, where writes and searches lock in other ways.
 set(threads_differ engine_history engine_model merge search_copy topk_options topk_steps)
+
+# These also run with four stand-ins, on the last of them, and with the GPU named twice.
+set(on_several_devices attach_stress engine_history topk_random)
 
 # `./run test --fast` leaves these out, and a whole run starts with them. The slowest take tens of
 # seconds, at least under a sanitizer. The slow take about two or more in a release build, or

@@ -10,6 +10,7 @@
 #define FIELD(type, member, field_kind, ...) NAMED(#member, type, member, field_kind, __VA_ARGS__)
 #define END(type)                                                                                  \
     NAMED(NULL, type, reserved, END, .other = sizeof((struct hotrow_##type *)0)->reserved)
+#define DEVICE_FIELD(type) FIELD(type, device, GUARDED, .guard = PLACE(type, has_device))
 #define POSITION_FIELDS(type)                                                                      \
     FIELD(type, source, TEXT), FIELD(type, position, POSITION, .other = PLACE(type, source)),      \
         FIELD(type, if_position, GUARDED, .guard = PLACE(type, has_if_position))
@@ -116,6 +117,7 @@ static const struct client_argument snapshot_fields[] = {
 static const struct client_argument alloc_fields[] = {
     FIELD(alloc_args, bytes, UNSIGNED),
     FIELD(alloc_args, memory, CHOICE, .names = memory_names),
+    DEVICE_FIELD(alloc_args),
     END(alloc_args),
 };
 
@@ -176,6 +178,7 @@ static const struct client_argument lookup_fields[] = {
     FIELD(lookup_args, concat, TRUE),
     FIELD(lookup_args, out, MAP, .fields = out_fields),
     FIELD(lookup_args, jagged, POINTER, .fields = jagged_fields),
+    DEVICE_FIELD(lookup_args),
     END(lookup_args),
 };
 
@@ -185,6 +188,7 @@ static const struct client_argument prefetch_fields[] = {
     FIELD(prefetch_args, bounds, CHOICE, .names = bounds_names),
     NAMED("lock", prefetch_args, warm_only, FALSE),
     FIELD(prefetch_args, jagged, POINTER, .fields = jagged_fields),
+    DEVICE_FIELD(prefetch_args),
     END(prefetch_args),
 };
 
@@ -256,6 +260,7 @@ static const struct client_argument topk_fields[] = {
     FIELD(topk_args, boost, POINTER, .fields = boost_fields),
     FIELD(topk_args, group, POINTER, .fields = group_fields),
     FIELD(topk_args, query_offsets, TENSOR),
+    DEVICE_FIELD(topk_args),
     END(topk_args),
 };
 
@@ -266,6 +271,7 @@ static const struct client_argument select_fields[] = {
     NAMED("largest", select_args, smallest, FALSE),
     NAMED("sorted", select_args, unsorted, FALSE),
     FIELD(select_args, out, MAP, .fields = out_fields),
+    DEVICE_FIELD(select_args),
     END(select_args),
 };
 

@@ -14,7 +14,7 @@ struct sidecar {
     bool under_mps;
     bool with_neighbour;
     bool empty;           /* it has no table */
-    const char *flags[3]; /* more of them, for an empty one */
+    const char *flags[3]; /* more of them; the first only for an empty one */
 
     /* sidecar_open() sets the rest. */
     const char *absent; /* why it could not be had; then nothing below is set */

@@ -1,8 +1,9 @@
 /* hotrow-tests [--backend cpu|cuda] [--small] [--separate] [--devices N] [--part I/N] [SUITE |
  * FOLDER/]... Runs the suites named, those in the folders named (conformance/), or all that suit
  * the backend. With --separate the CPU's kernels run behind the stand-in for a GPU
- * (stand_in/stand_in.h). With --devices the engine has so many of those, or the GPU so many times.
- * Exits with 77, which CTest reports as skipped, if none of them could run. */
+ * (stand_in/stand_in.h). With --devices the engine has so many of those, or the GPU so many times,
+ * and a test runs its requests on the last. Exits with 77, which CTest reports as skipped, if none
+ * of them could run. */
 #include "tests/support/suite.h"
 
 #include <getopt.h>
@@ -84,11 +85,24 @@ static void check_for_leaks(void)
     ck_assert_msg(left == 0, "%u pieces of pinned or device memory were never freed", left);
 }
 
-struct backend *suite_backend(void)
+struct backend *suite_devices(void)
 {
     struct status status;
     ASSERT_OK(open_backend(&status), &status);
     return backend;
+}
+
+struct backend *suite_backend(void)
+{
+    struct backend *last = suite_devices();
+    while (last->next)
+        last = last->next;
+    return last;
+}
+
+uint32_t suite_device_count(void)
+{
+    return device_count;
 }
 
 bool suite_is_small(void)

@@ -49,6 +49,10 @@ void suite_register(struct suite *suite);
 /* The backend under test: its name, and the one instance that this process shares. */
 const char *suite_backend_name(void);
 struct backend *suite_backend(void);
+/* With --devices that is the last of several, and this is the first. */
+struct backend *suite_devices(void);
+/* N of --devices, without opening any. */
+uint32_t suite_device_count(void);
 /* Other instances, linked by `next`, for the caller to close: stand-ins, or the GPU so many times.
  */
 struct backend *suite_open_devices(uint32_t count);

@@ -105,6 +105,7 @@ static enum status_code run_lookup(struct cli *cli)
     struct hotrow_feature feature = {0};
     struct hotrow_lookup_args args = {.features = &feature, .feature_count = 1};
     TRY(cli_choice(cli, OPTION_DTYPE, output_dtype_names, &args.dtype));
+    TRY(cli_device(cli, &args.device, &args.has_device));
     TRY(read_feature(cli, &feature, &args.bounds));
     TRY(read_bags(cli, &feature));
     TRY_CALL(cli, hotrow_lookup(cli->client, &args, &cli->reply));
@@ -123,6 +124,7 @@ static enum status_code run_prefetch(struct cli *cli)
     /* A ticket would end with this connection. */
     struct hotrow_prefetch_args args = {
         .features = &feature, .feature_count = 1, .warm_only = true};
+    TRY(cli_device(cli, &args.device, &args.has_device));
     TRY(read_feature(cli, &feature, &args.bounds));
     TRY_CALL(cli, hotrow_prefetch(cli->client, &args, &cli->reply));
     const struct hotrow_prefetch_result *result = cli->reply->prefetch;
@@ -142,8 +144,7 @@ const struct cli_command command_lookup = {
     .examples = "  hotrow lookup items 3 14 15\n"
                 "  hotrow lookup items 3,14,15,92 --lengths 3,1 --pool mean\n"
                 "  hotrow lookup items @ids.txt --json\n",
-    .options =
-        OPTIONS_FROM(OPTION_POOL, OPTION_FULL) | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
+    .options = OPTIONS_FROM(OPTION_POOL, OPTION_FULL) | OPTIONS_FROM(OPTION_WORDS, OPTION_DEVICE),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_lookup,
@@ -155,7 +156,7 @@ const struct cli_command command_prefetch = {
     .summary = "Warm the GPU cache with rows",
     .examples = "  hotrow prefetch items 3 14 15\n"
                 "  seq 0 999 | hotrow prefetch items -\n",
-    .options = OPTION_BIT(OPTION_BOUNDS) | OPTIONS_FROM(OPTION_WORDS, OPTION_IF_GENERATION),
+    .options = OPTION_BIT(OPTION_BOUNDS) | OPTIONS_FROM(OPTION_WORDS, OPTION_DEVICE),
     .least_operands = 2,
     .most_operands = SIZE_MAX,
     .run = run_prefetch,

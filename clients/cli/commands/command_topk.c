@@ -117,6 +117,7 @@ static enum status_code run_topk(struct cli *cli)
         .table = cli->table, .k = DEFAULT_K, .query_table = values[OPTION_QUERY_TABLE]};
     if (!values[OPTION_QUERY] == !values[OPTION_LIKE])
         return cli_refuse(cli, "topk needs either --query or --like");
+    TRY(cli_device(cli, &args.device, &args.has_device));
     TRY(cli_integer(cli, OPTION_K, &args.k));
     TRY(cli_choice(cli, OPTION_METRIC, metric_names, &args.metric));
     TRY(cli_tensor(cli, OPTION_QUERY, NUMBERS_QUERIES, &args.queries));
@@ -149,7 +150,7 @@ const struct cli_command command_topk = {
                 "  hotrow topk shop --like 7 --where '{\"price\": {\"$lt\": 35}}' --group brand\n"
                 "  hotrow topk glove --like king\n"
                 "  hotrow topk items --query @queries.tsv --candidates @in_stock.txt --json\n",
-    .options = OPTIONS_FROM(OPTION_QUERY, OPTION_IF_GENERATION),
+    .options = OPTIONS_FROM(OPTION_QUERY, OPTION_DEVICE),
     .least_operands = 1,
     .most_operands = 1,
     .run = run_topk,

@@ -105,6 +105,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_WORDS] = {"--words", NULL,
                       "take every id for a word or key, even a number, and print words"},
     [OPTION_IF_GENERATION] = {"--if-generation", "N", "fail unless the table is this generation"},
+    [OPTION_DEVICE] = {"--device", "N", "run on this one of the daemon's devices, counted from 0"},
     [OPTION_CONNECTIONS] = {"--connections", "N", "connections to send on (default: 1)"},
     [OPTION_DEPTH] = {"--depth", "N", "open requests on each (default: 1; 16 with a rate)"},
     [OPTION_THREADS] = {"--threads", "N",

@@ -136,6 +136,17 @@ static enum status_code read_position(struct cli *cli, enum cli_option option, u
     return STATUS_OK;
 }
 
+enum status_code cli_device(struct cli *cli, uint64_t *device, bool *has_device)
+{
+    int64_t number = 0;
+    TRY(cli_integer(cli, OPTION_DEVICE, &number));
+    if (number < 0)
+        return cli_refuse(cli, "--device must not be negative");
+    *device = (uint64_t)number;
+    *has_device = cli->line.values[OPTION_DEVICE] != NULL;
+    return STATUS_OK;
+}
+
 enum status_code cli_position(struct cli *cli, const char **source, uint64_t *position,
                               uint64_t *if_position, bool *has_if_position)
 {

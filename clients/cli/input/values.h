@@ -40,6 +40,7 @@ enum status_code cli_option_ids(struct cli *cli, enum cli_option option, const c
                                 struct hotrow_tensor *ids);
 /* After the ids: --if-generation, or else the generation that their words came from. */
 enum status_code cli_generation(struct cli *cli, uint64_t *if_generation);
+enum status_code cli_device(struct cli *cli, uint64_t *device, bool *has_device);
 /* --source, --position and --if-position, into the fields of those names. */
 enum status_code cli_position(struct cli *cli, const char **source, uint64_t *position,
                               uint64_t *if_position, bool *has_if_position);

@@ -86,6 +86,10 @@ void daemon_spawn(struct daemon *daemon, const char *const *arguments)
     if (!daemon->default_flags)
         add_words(&line,
                   DAEMON_FLAGS("--gpu-memory", "1G", "--io-threads", "3", "--state-dir", "none"));
+    char devices[] = "0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0";
+    devices[2 * suite_device_count() - 1] = '\0';
+    if (suite_device_count() > 1)
+        add_words(&line, DAEMON_FLAGS("--devices", devices));
     add_words(&line, arguments);
     const int log =
         open(daemon_path(daemon, log_name), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/engine/context.h"
 #include "tests/support/engine/model.h"
 
 struct kept {
@@ -71,7 +72,7 @@ enum status_code fixture_try_reopen(struct engine_config config, struct status *
     struct engine *opened;
     fixture_close();
     if (!config.backend)
-        config.backend = suite_backend();
+        config.backend = suite_devices();
     TRY(engine_open(&config, &opened, status));
     engine = opened;
     customised = true;
@@ -118,10 +119,21 @@ void fixture_setup(void)
     fixture_teardown();
 }
 
-enum status_code fixture_run(struct request *request)
+/* With --devices, it runs where the test's device memory lies. */
+static void address(struct request *request)
 {
     if (!request->session)
         request->session = fixture_session();
+    if (request->device.given || !suite_devices()->next)
+        return;
+    const struct store *store = engine_context(fixture_engine())->store;
+    if (store->backend == suite_devices())
+        request->device = given(store->device_count - 1);
+}
+
+enum status_code fixture_run(struct request *request)
+{
+    address(request);
     const enum status_code code = engine_run(fixture_engine(), request);
     keep(request->arena);
     request->arena = (struct arena){0};
@@ -136,8 +148,7 @@ static void note_place(struct request *request)
 
 void fixture_submit(struct request *request)
 {
-    if (!request->session)
-        request->session = fixture_session();
+    address(request);
     request->owner = fixture_alloc(1, sizeof(_Atomic uint64_t));
     request->done = note_place;
     engine_submit(fixture_engine(), request);

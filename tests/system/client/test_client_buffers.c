@@ -412,7 +412,7 @@ START_TEST(gpu_buffers_count_in_the_budget)
 {
     const struct hotrow_buffer *buffer;
     client_open_shared();
-    const struct hotrow_alloc_args all = {1 << 30, HOTROW_MEMORY_GPU, {0}};
+    const struct hotrow_alloc_args all = {.bytes = 1 << 30, .memory = HOTROW_MEMORY_GPU};
     if (strcmp(suite_backend_name(), "cuda") != 0) {
         CLIENT_FAILS(hotrow_alloc(test_client, &all, &buffer), HOTROW_UNAVAILABLE, "memory is gpu");
         return;

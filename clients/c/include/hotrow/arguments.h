@@ -165,7 +165,9 @@ struct hotrow_lookup_args {
     bool concat;
     struct hotrow_out out;
     const struct hotrow_jagged *jagged;
-    uint64_t reserved[14];
+    bool has_device; /* Without it, the request runs where its GPU buffers lie, if any. */
+    uint64_t device; /* a position among the `devices` of hello */
+    uint64_t reserved[12];
 };
 
 struct hotrow_prefetch_args {
@@ -174,7 +176,9 @@ struct hotrow_prefetch_args {
     enum hotrow_bounds bounds;
     bool warm_only; /* locks nothing, and gives no ticket */
     const struct hotrow_jagged *jagged;
-    uint64_t reserved[12];
+    bool has_device; /* these two as in a lookup */
+    uint64_t device;
+    uint64_t reserved[10];
 };
 
 struct hotrow_release_args {
@@ -265,7 +269,9 @@ struct hotrow_topk_args {
     const struct hotrow_boost *boost;
     const struct hotrow_group *group;
     struct hotrow_tensor query_offsets; /* cuts the vectors into queries */
-    uint64_t reserved[9];
+    bool has_device;                    /* these two as in a lookup */
+    uint64_t device;
+    uint64_t reserved[7];
 };
 
 struct hotrow_select_args {
@@ -275,7 +281,9 @@ struct hotrow_select_args {
     bool smallest;
     bool unsorted;
     struct hotrow_out out;
-    uint64_t reserved[11];
+    bool has_device; /* these two as in a lookup */
+    uint64_t device;
+    uint64_t reserved[9];
 };
 
 #endif

@@ -19,7 +19,9 @@ enum hotrow_memory {
 struct hotrow_alloc_args {
     uint64_t bytes;
     enum hotrow_memory memory;
-    uint64_t reserved[6];
+    bool has_device; /* Without it, a GPU buffer lies on the first. */
+    uint64_t device; /* a position among the `devices` of hello */
+    uint64_t reserved[4];
 };
 
 /* The library's, until hotrow_free() or hotrow_close(). */

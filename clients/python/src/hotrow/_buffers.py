@@ -93,20 +93,22 @@ class BufferTensor:
         }
 
 
-def allocate(size: int, memory: str) -> Steps[Buffer]:
-    return Buffer((yield Call("alloc", {"bytes": size, "memory": memory})))
+def allocate(size: int, memory: str, device: int | None = None) -> Steps[Buffer]:
+    return Buffer((yield Call("alloc", {"bytes": size, "memory": memory, "device": device})))
 
 
 class Pool:
-    """A session's idle buffers of one kind of memory. Any thread, and finalizers too.
+    """A session's idle buffers of one kind of memory, and on one device.
 
+    Any thread, and finalizers too.
     Give a buffer back only when the daemon has answered. One that is not given back is freed.
     """
 
     forks = 0
 
-    def __init__(self, memory: str) -> None:
+    def __init__(self, memory: str, device: int | None = None) -> None:
         self.memory = memory
+        self.device = device
         self.idle: deque[Buffer] = deque()
         self._loans: dict[int, tuple[object, Buffer, int]] = {}
 
@@ -128,7 +130,7 @@ class Pool:
                 return buffer
 
     def make(self, size: int) -> Steps[Buffer]:
-        return allocate(max(size + size // 4, _LEAST_BYTES[self.memory]), self.memory)
+        return allocate(max(size + size // 4, _LEAST_BYTES[self.memory]), self.memory, self.device)
 
     def give_back(self, buffer: Buffer) -> None:
         """A GPU buffer always stays, since a stream may still be copying from it."""

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import uuid
 import weakref
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
@@ -46,6 +47,15 @@ def _unmap(pid: int, device: c_int, context: c_void_p, address: c_uint64, size: 
         _driver().cuMemUnmap(address, size)
         _driver().cuMemAddressFree(address, size)
     _driver().cuDevicePrimaryCtxRelease_v2(device)
+
+
+def device_uuid(ordinal: int) -> str:
+    """Of one of this process's GPUs, as `hello` gives it."""
+    device, found = c_int(), ctypes.create_string_buffer(16)
+    _call("cuInit", 0)
+    _call("cuDeviceGet", byref(device), ordinal)
+    _call("cuDeviceGetUuid_v2", found, device)
+    return f"GPU-{uuid.UUID(bytes=found.raw)}"
 
 
 class Mapping:

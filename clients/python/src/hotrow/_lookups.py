@@ -112,6 +112,7 @@ def lookup(
     batch: int | None = None,
     concat: bool = False,
     out: Out | None = None,
+    device: int | None = None,
 ) -> Steps[Lookup]:
     """Looks up features together, or those that a ticket has prefetched."""
     transfer = Transfer(session)
@@ -126,6 +127,8 @@ def lookup(
     arguments["dtype"] = dtype
     if bounds is not None or batch is not None or concat:
         arguments.update(bounds=bounds, batch=batch, concat=concat)
+    if device is not None:
+        arguments["device"] = device
     if out is not None:
         arguments["out"], rows = transfer.out(out), []
     result = yield from _run(transfer, arguments, rows)
@@ -136,16 +139,23 @@ def lookup(
 
 
 def rows(
-    session: Session, /, table: str, ids: Ids, *, dtype: OutputType = "float32"
+    session: Session,
+    /,
+    table: str,
+    ids: Ids,
+    *,
+    dtype: OutputType = "float32",
+    device: int | None = None,
 ) -> Steps[NDArray[Any]]:
     """The rows of `ids`, which may have any shape: a lookup of one feature without bags."""
     transfer = Transfer(session)
     keys = as_keys(ids)
     array = as_array(ids, real=False) if keys is None else keys
     feature = {"table": table, "ids": transfer.ids(array.ravel())}
-    result = yield from _run(
-        transfer, {"features": [feature], "dtype": dtype}, [(table, array.size)]
-    )
+    arguments: Map = {"features": [feature], "dtype": dtype}
+    if device is not None:
+        arguments["device"] = device
+    result = yield from _run(transfer, arguments, [(table, array.size)])
     output: NDArray[Any] = transfer.results(result["outputs"])[0]
     shape = array.shape if array.size != 1 else np.shape(cast(Any, ids))
     return output if len(shape) == 1 else output.reshape(*shape, output.shape[1])
@@ -159,11 +169,13 @@ def prefetch(
     jagged: Jagged | None = None,
     bounds: Bounds | None = None,
     lock: bool = True,
+    device: int | None = None,
 ) -> Steps[Ticket]:
     """Brings the features' rows to the GPU. With `lock`, they stay until the ticket ends."""
     transfer = Transfer(session)
     arguments, rows = _describe(transfer, features, jagged)
-    result = yield from transfer.call("prefetch", arguments | {"bounds": bounds, "lock": lock})
+    arguments.update(bounds=bounds, lock=lock, device=device)
+    result = yield from transfer.call("prefetch", arguments)
     return Ticket(result["unique"], result["fetched"], result.get("ticket"), rows)
 
 

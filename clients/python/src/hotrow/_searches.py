@@ -52,6 +52,7 @@ def topk(
     threshold: float | None = None,
     out: Out | None = None,
     if_generation: int | None = None,
+    device: int | None = None,
 ) -> Steps[TopK]:
     """The k best rows for each query, exactly. A plain list of ids serves all queries."""
     transfer = Transfer(session)
@@ -74,6 +75,7 @@ def topk(
         "group": group,
         "threshold": threshold,
         "if_generation": if_generation,
+        "device": device,
     }
     listed = cuts or ids
     count = count_ids(listed) if listed else _count_rows(vectors)
@@ -92,12 +94,20 @@ def select(
     largest: bool = True,
     sorted: bool = True,
     out: Out | None = None,
+    device: int | None = None,
 ) -> Steps[Selection]:
     """The k best of scores that the caller has: `[N]`, `[Q, N]`, or ragged by `offsets`."""
     transfer = Transfer(session)
     values = transfer.tensor(scores, real=True)
     cuts = transfer.optional(offsets)
-    arguments = {"scores": values, "k": k, "offsets": cuts, "largest": largest, "sorted": sorted}
+    arguments = {
+        "scores": values,
+        "k": k,
+        "offsets": cuts,
+        "largest": largest,
+        "sorted": sorted,
+        "device": device,
+    }
     count = cuts["shape"][0] if cuts else _count_rows(values)
     result = yield from _rank(transfer, "select", arguments, count, out)
     return Selection(*transfer.results([result["indices"], result["values"], result["counts"]]))

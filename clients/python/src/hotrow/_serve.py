@@ -32,6 +32,8 @@ def _find_daemon() -> str:
 def _spell(flags: dict[str, object]) -> list[str]:
     words = []
     for name, given in flags.items():
+        if name == "devices" and isinstance(given, list | tuple):
+            given = ",".join(map(str, given))
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is not None:
                 words += [f"--{name.replace('_', '-')}", str(value)]
@@ -109,7 +111,8 @@ class _ServedClient(Client):
 def serve(**flags: object) -> Client:
     """Starts a private hotrowd and gives its client. It stops when that is closed, or at the exit.
 
-    The keywords are the daemon's flags, as in `gpu_memory="8G"`. A list repeats a flag.
+    The keywords are the daemon's flags, as in `gpu_memory="8G"`. A list repeats a flag,
+    except in `devices=[0, 1]`.
     Its tables end with it, unless `state_dir` names a place for them.
     """
     if flags.get("config") and not flags.get("state_dir"):

@@ -25,7 +25,7 @@ def call(session: Session, method: str, /, **arguments: Any) -> Steps[Map]:
 
 
 def hello(session: Session, /) -> Steps[Map]:
-    """The daemon's version, backend, device and limits."""
+    """The daemon's version, backend, devices and limits."""
     return (yield Call("hello", {}))
 
 
@@ -246,10 +246,15 @@ def delete(
 
 
 def alloc(
-    session: Session, /, bytes: int, memory: Literal["host", "gpu"] = "host"
+    session: Session,
+    /,
+    bytes: int,
+    memory: Literal["host", "gpu"] = "host",
+    *,
+    device: int | None = None,
 ) -> Steps[Buffer]:
     """A shared buffer, for tensors that must stay in one place or never leave the GPU."""
-    return (yield from allocate(bytes, memory))
+    return (yield from allocate(bytes, memory, device))
 
 
 def free(session: Session, /, buffer: Buffer) -> Steps[None]:

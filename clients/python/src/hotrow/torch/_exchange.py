@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import torch
 
-from .. import _tables, errors
+from .. import _cuda, _tables, errors
 from .._buffers import Buffer, Pool, aligned
 from .._session import Call, Map, Session, Steps
 from .._types import Bounds
@@ -92,17 +92,28 @@ class _Exported:
         self.__cuda_array_interface__ = whole.__cuda_array_interface__
 
 
+def _open_gpu_pool(session: Session, ordinal: int) -> Steps[Pool]:
+    """Processes may number the GPUs differently, so the daemon's is found by its UUID."""
+    own = _cuda.device_uuid(ordinal)
+    served = [each["uuid"] for each in (yield from _tables.hello(session))["devices"]]
+    if own not in served:
+        raise errors.Unavailable(f"the daemon does not serve cuda:{ordinal}, which is {own}")
+    pool = Pool("gpu", served.index(own))
+    pool.give_back((yield from pool.make(1)))
+    return pool
+
+
 def _choose_pool(session: Session, device: torch.device) -> Steps[Pool]:
     if device.type != "cuda":
         return Pool.of(session, "host")
-    if "gpu" not in session.pools:
+    name = f"cuda:{device.index}"
+    if name not in session.pools:
         try:
-            first = yield from _tables.alloc(session, 1, "gpu")
-            Pool.of(session, "gpu").give_back(first)
+            session.pools.setdefault(name, (yield from _open_gpu_pool(session, device.index)))
         except errors.Unavailable as error:
             warnings.warn(f"CUDA tensors will pass through the host: {error}", stacklevel=1)
-            session.pools["gpu"] = Pool.of(session, "host")
-    return Pool.of(session, "gpu")
+            session.pools[name] = Pool.of(session, "host")
+    return Pool.of(session, name)
 
 
 def _borrow(
