@@ -102,6 +102,7 @@ static const struct field table_fields[] = {
     FIELD(table, ttl_s, UNSIGNED),
     FIELD(table, max_rows, UNSIGNED),
     RECORDS(table, positions, position_count, position_fields),
+    FIELD(table, applied, USUAL_FLAG),
     END(table),
 };
 

@@ -1,19 +1,12 @@
 /* The commands that list, make, rename, save and remove whole tables. */
-#include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <string.h>
-#include <unistd.h>
 
+#include "clients/cli/commands/tables.h"
 #include "clients/cli/input/values.h"
 #include "clients/cli/output/grid.h"
 #include "clients/cli/output/output.h"
-#include "clients/cli/output/progress.h"
 #include "clients/cli/output/text.h"
 #include "protocol/schema.h"
-
-#define TABLE_OPTIONS                                                                              \
-    (OPTIONS_FROM(OPTION_KEYS, OPTION_ATTRIBUTES) | OPTIONS_FROM(OPTION_ROW_TYPE, OPTION_REMOTE))
 
 static json_t *schema_json(const char *text)
 {
@@ -120,43 +113,13 @@ static enum status_code run_tables(struct cli *cli)
                           text_plural(result->table_count));
 }
 
-static json_t *new_table_json(const struct cli *cli)
-{
-    const struct hotrow_write_result *result = cli->reply->write;
-    return json_pack("{sososososo}", "table", output_text(cli->table), "version",
-                     output_unsigned(result->version), "generation",
-                     output_unsigned(result->generation), "rows", output_unsigned(result->rows),
-                     "dim", output_unsigned(result->dim));
-}
-
-static const char *trial_note(const struct cli *cli)
-{
-    return cli->line.values[OPTION_TEMPORARY] ? "for this command only, " : "";
-}
-
-static enum status_code read_table_options(struct cli *cli, struct hotrow_table_options *options)
-{
-    const char *store = cli->line.values[OPTION_REMOTE];
-    unsigned keys = 0;
-    TRY(cli_choice(cli, OPTION_KEYS, (const char *const[]){"", "string", NULL}, &keys));
-    options->string_keys = keys == 1;
-    TRY(cli_table_options(cli, options));
-    options->attributes = cli->line.values[OPTION_ATTRIBUTES];
-    options->temporary = cli->line.values[OPTION_TEMPORARY] != NULL;
-    options->remote = store != NULL;
-    if (store && *store)
-        return cli_refuse(cli,
-                          "this takes --remote without a URL: it uses the daemon's own --remote");
-    return cli_positive(cli, OPTION_HOST_ROWS, &options->host_rows);
-}
-
 static enum status_code run_create(struct cli *cli)
 {
     struct hotrow_create_args args = {.table = cli->table,
                                       .sparse = cli->line.values[OPTION_SPARSE] != NULL};
     TRY(cli_positive(cli, OPTION_DIM, &args.dim));
     TRY(cli_positive(cli, OPTION_ROWS, &args.rows));
-    TRY(read_table_options(cli, &args.options));
+    TRY(tables_read_options(cli, &args.options));
     const bool sparse = args.sparse || args.options.string_keys;
     args.sparse &= !args.options.string_keys;
     const bool joins = args.options.remote && args.dim == 0 && args.rows == 0 && !sparse;
@@ -165,119 +128,10 @@ static enum status_code run_create(struct cli *cli)
                           "create needs --dim, and either --rows or --sparse, or --keys string");
     TRY_CALL(cli, hotrow_create(cli->client, &args, &cli->reply));
     if (cli->json)
-        return output_json(cli, new_table_json(cli));
-    return output_summary(cli, "%s%s %s (version %" PRIu64 ")", trial_note(cli),
+        return output_json(cli, tables_new_json(cli));
+    return output_summary(cli, "%s%s %s (version %" PRIu64 ")", tables_trial_note(cli),
                           args.options.remote ? "joined" : "created", cli->table,
                           cli->reply->write->version);
-}
-
-/* The daemon has a working directory of its own. It resolves links itself. */
-static enum status_code make_absolute(struct cli *cli, const char **path)
-{
-    char folder[PATH_MAX];
-    if (**path == '/')
-        return STATUS_OK;
-    if (!getcwd(folder, sizeof folder))
-        return cli_refuse(cli, "cannot tell the working directory: %s", strerror(errno));
-    char *joined = arena_alloc(&cli->arena, strlen(folder) + strlen(*path) + 2, 1);
-    if (!joined)
-        return cli_no_memory(cli);
-    stpcpy(stpcpy(stpcpy(joined, folder), folder[1] ? "/" : ""), *path);
-    *path = joined;
-    return STATUS_OK;
-}
-
-static enum status_code print_tables(struct cli *cli, const char *verb)
-{
-    const struct hotrow_write_result *result = cli->reply->write;
-    if (cli->json) {
-        json_t *tables = json_object();
-        for (size_t i = 0; i < result->table_count; i++) {
-            const struct hotrow_table *table = result->tables[i];
-            tables = output_set(tables, table->name,
-                                json_pack("{sosososo}", "version", output_unsigned(table->version),
-                                          "generation", output_unsigned(table->generation), "rows",
-                                          output_unsigned(table->rows), "dim",
-                                          output_unsigned(table->dim)));
-        }
-        json_t *all = json_pack("{so}", "tables", tables);
-        if (cli->line.values[OPTION_MERGE])
-            all = output_set(all, "applied", json_boolean(result->applied));
-        return output_json(cli, result->skipped[0]
-                                    ? output_set(all, "skipped", output_text(result->skipped))
-                                    : all);
-    }
-    struct grid grid = {0};
-    grid_titles(&grid, "<table|rows|dim");
-    for (size_t i = 0; i < result->table_count; i++) {
-        grid_left(&grid, result->tables[i]->name);
-        grid_unsigned(&grid, result->tables[i]->rows);
-        grid_unsigned(&grid, result->tables[i]->dim);
-        grid_end_row(&grid);
-    }
-    TRY(grid_print(cli, &grid));
-    return output_summary(cli, "%s%s %zu table%s%s%s", trial_note(cli), verb, result->table_count,
-                          text_plural(result->table_count),
-                          result->skipped[0] ? ", and skipped " : "", result->skipped);
-}
-
-static enum status_code print_merged(struct cli *cli, bool all)
-{
-    const struct hotrow_write_result *result = cli->reply->write;
-    if (all)
-        return print_tables(cli, result->applied ? "merged into" : "changed nothing in");
-    if (cli->json)
-        return output_json(
-            cli, output_set(new_table_json(cli), "applied", json_boolean(result->applied)));
-    if (!result->applied)
-        return output_summary(cli,
-                              "changed nothing: %s has had that position (version %" PRIu64 ")",
-                              cli->table, result->version);
-    return output_summary(cli, "merged into %s, which has %" PRIu64 " row%s (version %" PRIu64 ")",
-                          cli->table, result->rows, text_plural(result->rows), result->version);
-}
-
-static enum status_code run_load(struct cli *cli)
-{
-    const char *const *values = cli->line.values;
-    struct hotrow_load_args args = {.table = cli->table,
-                                    .path = cli->line.operands[1],
-                                    .packing = values[OPTION_PACKING],
-                                    .decimal = values[OPTION_DECIMAL],
-                                    .has_header_lines = values[OPTION_HEADER_LINES] != NULL,
-                                    .all = values[OPTION_ALL] != NULL,
-                                    .merge = values[OPTION_MERGE] != NULL,
-                                    .replace = values[OPTION_REPLACE] != NULL};
-#define SEND(option, sent, read) args.sent = values[option];
-    CLI_FILE_TEXTS(SEND)
-    TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
-    TRY(cli_positive(cli, OPTION_DIM, &args.dim));
-    TRY(cli_integer(cli, OPTION_HEADER_LINES, &args.header_lines));
-    TRY(CLI_POSITION(cli, &args));
-    TRY(make_absolute(cli, &args.path));
-    if (args.ids_path)
-        TRY(make_absolute(cli, &args.ids_path));
-    TRY(read_table_options(cli, &args.options));
-    uint64_t call;
-    TRY_CALL(cli, hotrow_send_load(cli->client, &args, &call));
-    if (cli_end_call(cli, progress_wait(cli, call)) != STATUS_OK) {
-        if (cli->call_code == HOTROW_TIMED_OUT)
-            status_set(&cli->status, STATUS_UNAVAILABLE,
-                       "no reply to load within %" PRIu32 " ms; the daemon may still finish it",
-                       cli->connection.timeout_ms);
-        return STATUS_UNAVAILABLE;
-    }
-    const struct hotrow_write_result *result = cli->reply->write;
-    if (args.merge)
-        return print_merged(cli, args.all);
-    if (args.all)
-        return print_tables(cli, "loaded");
-    if (cli->json)
-        return output_json(cli, new_table_json(cli));
-    return output_summary(cli,
-                          "%sloaded %s: %" PRIu64 " row%s of dim %" PRIu64 " (version %" PRIu64 ")",
-                          trial_note(cli), cli->table, result->rows, text_plural(result->rows),
-                          result->dim, result->version);
 }
 
 static enum status_code run_drop(struct cli *cli)
@@ -306,7 +160,7 @@ static enum status_code run_rename(struct cli *cli)
                                             .table_count = count,
                                             .replace = cli->line.values[OPTION_REPLACE] != NULL};
     TRY_CALL(cli, hotrow_rename(cli->client, &args, &cli->reply));
-    return print_tables(cli, "renamed");
+    return tables_print(cli, "renamed");
 }
 
 static enum status_code run_snapshot(struct cli *cli)
@@ -314,7 +168,7 @@ static enum status_code run_snapshot(struct cli *cli)
     struct hotrow_snapshot_args args = {.table = cli->table,
                                         .path = cli->line.operands[1],
                                         .replace = cli->line.values[OPTION_REPLACE] != NULL};
-    TRY(make_absolute(cli, &args.path));
+    TRY(tables_make_absolute(cli, &args.path));
     TRY(cli_positive(cli, OPTION_IF_GENERATION, &args.if_generation));
     TRY_CALL(cli, hotrow_snapshot(cli->client, &args, &cli->reply));
     const uint64_t version = cli->reply->write->version;
@@ -348,23 +202,6 @@ const struct cli_command command_create = {
     .least_operands = 1,
     .most_operands = 1,
     .run = run_create,
-};
-
-const struct cli_command command_load = {
-    .name = "load",
-    .usage = " TABLE FILE",
-    .summary = "Load a table from a file under one of the daemon's data roots",
-    .examples = "  hotrow load items items.npy\n"
-                "  hotrow load items model.safetensors --tensor items.weight --cache-rows 100000\n"
-                "  hotrow load model checkpoint/ --all\n"
-                "  hotrow load users users.csv --id-column user --skip-columns city\n"
-                "  hotrow load items tonight.npy --replace\n"
-                "  hotrow load items delta.safetensors --merge --source trainer --position 42\n",
-    .options = OPTION_BIT(OPTION_DIM) | OPTIONS_FROM(OPTION_FORMAT, OPTION_REPLACE) |
-               TABLE_OPTIONS | OPTIONS_POSITION | OPTION_BIT(OPTION_IF_GENERATION),
-    .least_operands = 2,
-    .most_operands = 2,
-    .run = run_load,
 };
 
 const struct cli_command command_drop = {

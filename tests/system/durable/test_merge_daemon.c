@@ -192,6 +192,10 @@ START_TEST(the_command_merges_one_table_or_all)
                                   "'applied':false}");
     command_run(&command, "load m/b gone --source s --position 5", 1);
     command_expect_error(&command, "only with merge");
+    command_run(&command, "load m 0 --merge --all --source s --position 4", 0);
+    command_expect_words(&command, "merged into 1 of 2 tables");
+    command_run(&command, "load m 0 --merge --all --source s --position 4", 0);
+    command_expect_words(&command, "changed nothing in 2 tables");
 }
 END_TEST
 

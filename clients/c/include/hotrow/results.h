@@ -114,6 +114,7 @@ struct hotrow_table {
     uint64_t max_rows;
     const struct hotrow_position *const *positions; /* of `tables` */
     size_t position_count;
+    bool applied; /* of a merge with `all`: false if this table had had the position */
 };
 
 struct hotrow_tables_result {
