@@ -34,6 +34,7 @@ struct job {
     struct source_record found;
     struct build build;
     struct set_aside aside; /* without a state unless a reload replaces the rows */
+    bool copies;            /* the old table */
     bool carried;           /* The new table has taken writes. */
 };
 
@@ -63,7 +64,7 @@ static enum status_code swap(struct job *job)
 {
     struct request *request = job->request;
     struct table_info info;
-    const struct swap_steps steps = {&job->found, on_built, on_switch, job};
+    const struct swap_steps steps = {&job->found, on_built, on_switch, job, job->copies};
     const enum status_code code =
         swap_in(job->lane, &job->build, &steps, request->carry, &info, &request->status);
     set_aside_end(&job->aside);
@@ -117,6 +118,8 @@ static enum status_code swap_in_copy(struct job *job, struct table *old, struct 
     enum status_code code = export_table(job->lane->store, old, descriptor, &exported, status);
     if (code == STATUS_OK) {
         carry_skip_through(job->request->carry, exported.version);
+        job->copies = true;
+        job->build.options.timed_from = old->options.timed_from;
         job->build.file = &copy;
         code = swap(job);
         job->build.file = NULL;

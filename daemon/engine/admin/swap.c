@@ -4,6 +4,8 @@
 
 #include "daemon/engine/cache/warm.h"
 #include "daemon/engine/write/carry.h"
+#include "daemon/engine/write/sweep.h"
+#include "daemon/store/inherit.h"
 #include "daemon/store/write/expiry.h"
 
 /* So little is caught up with while writes are paused. */
@@ -50,13 +52,24 @@ static void finish(struct lane *lane, struct building *building, struct new_tabl
     build_end(building);
 }
 
-/* A row that was there for a carried write must be there when that is applied. */
-static enum status_code prepare(struct lane *lane, const struct build *build,
+static void take_limits(struct table *table, const struct table_options *options)
+{
+    table->options.ttl_s = options->ttl_s;
+    table->options.max_rows = options->max_rows;
+}
+
+/* A row that was there for a carried write must be there when that is applied. In a copy, one that
+ * was not must not. */
+static enum status_code prepare(struct lane *lane, const struct build *build, bool copies,
                                 const struct carry *carry, struct building *building,
                                 struct new_table *made, struct status *status)
 {
     TRY(build_begin(lane->store, &lane->streams, build, building, status));
     made->table = building->table;
+    if (copies)
+        take_limits(made->table, &building->old->options);
+    if (copies && building->old->host.order.kept)
+        made->table->expiry.clock = building->old->expiry.clock;
     enum status_code code =
         expiry_enforce(lane->store, &lane->streams, made->table,
                        carry ? carry_begun_ns(carry) : table_clock_uptime(), status);
@@ -77,14 +90,38 @@ struct swap {
     struct new_table made;
 };
 
-static enum status_code catch_up(struct swap *swap, struct status *status)
+static bool is_copy(const struct swap *swap)
+{
+    return swap->steps && swap->steps->is_copy;
+}
+
+static void begin_log(struct swap *swap)
 {
     struct table *table = swap->made.table;
-    if (table->generation == 0 && carry_backlog(swap->carry) > 0) {
-        store_give_generation(swap->lane->store, table);
-        state_log_onto_draft(swap->lane->context->state, table, &swap->made.draft);
-    }
-    return carry_apply(swap->lane, swap->carry, table, status);
+    if (table->generation != 0)
+        return;
+    store_give_generation(swap->lane->store, table);
+    state_log_onto_draft(swap->lane->context->state, table, &swap->made.draft);
+}
+
+static enum status_code catch_up(struct swap *swap, struct status *status)
+{
+    if (carry_backlog(swap->carry) > 0)
+        begin_log(swap);
+    return carry_apply(swap->lane, swap->carry, swap->made.table, status);
+}
+
+/* The rows that have gone under the old limits are logged, so that no start brings them back. */
+static enum status_code change_limits(struct swap *swap, struct status *status)
+{
+    struct lane *lane = swap->lane;
+    struct table *table = swap->made.table;
+    TRY(expiry_enforce(lane->store, &lane->streams, table, table_clock_uptime(), status));
+    const struct table_options wanted =
+        inherit_options(swap->building.old, swap->building.build->options);
+    take_limits(table, &wanted);
+    begin_log(swap);
+    return sweep_new_table(lane, table, status);
 }
 
 /* Stops once it gains no more on the writers, who then have to wait for the rest. */
@@ -104,6 +141,8 @@ static enum status_code catch_up_wholly(void *context, struct status *status)
     struct swap *swap = context;
     struct table *table = swap->made.table;
     TRY(catch_up(swap, status));
+    if (is_copy(swap) && table->host.order.kept)
+        TRY(change_limits(swap, status));
     swap->made.draft.last_version = table->version;
     store_stamp(swap->lane->store, table, swap->building.old);
     return STATUS_OK;
@@ -127,7 +166,7 @@ enum status_code swap_in(struct lane *lane, const struct build *build,
 {
     struct swap swap = {
         .lane = lane, .steps = steps, .carry = build->owner == OWNER_PUBLIC ? carry : NULL};
-    TRY(prepare(lane, build, swap.carry, &swap.building, &swap.made, status));
+    TRY(prepare(lane, build, is_copy(&swap), swap.carry, &swap.building, &swap.made, status));
     swap.building.catch_up = swap.carry ? catch_up_wholly : NULL;
     swap.building.record = record;
     swap.building.context = &swap;
@@ -169,8 +208,8 @@ enum status_code swap_in_all(struct lane *lane, const struct build *builds, size
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate %zu tables", count);
     struct new_table *made = (struct new_table *)(buildings + count);
     size_t ready = 0;
-    while (ready < count && prepare(lane, &builds[ready], NULL, &buildings[ready], &made[ready],
-                                    status) == STATUS_OK)
+    while (ready < count && prepare(lane, &builds[ready], false, NULL, &buildings[ready],
+                                    &made[ready], status) == STATUS_OK)
         ready++;
     const enum status_code code =
         ready < count ? status->code : commit_all(lane, buildings, made, count, infos, status);

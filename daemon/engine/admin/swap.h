@@ -18,6 +18,7 @@ struct swap_steps {
     /* With writes paused, just before the new table is stored. `carried` if it has taken any. */
     enum status_code (*switching)(void *context, bool carried, struct status *status);
     void *context;
+    bool is_copy; /* of the old table, whose `ttl_s` and `max_rows` then hold until the switch */
 };
 
 /* On success `info` describes the table as it started. A failure leaves the old one serving.

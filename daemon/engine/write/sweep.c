@@ -130,6 +130,16 @@ void sweep_tend_bulk(struct lane *lane)
             sweep_alone(lane, table);
 }
 
+enum status_code sweep_new_table(struct lane *lane, struct table *table, struct status *status)
+{
+    struct sweep sweep;
+    write_group_init(&sweep.group, lane);
+    add(&sweep, table);
+    write_group_commit(&sweep.group);
+    *status = sweep.requests->status;
+    return status->code;
+}
+
 void sweep_soon(const struct lane_context *context)
 {
     context->sweeps->next_ns = 0;

@@ -23,5 +23,7 @@ void sweep_soon(const struct lane_context *context);
 uint64_t sweep_tend(struct lane *lane);
 /* For the bulk lane. */
 void sweep_tend_bulk(struct lane *lane);
+/* For the lane that builds a table: takes away the rows that are due, and logs which have gone. */
+enum status_code sweep_new_table(struct lane *lane, struct table *table, struct status *status);
 
 #endif

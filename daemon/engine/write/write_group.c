@@ -51,9 +51,19 @@ static size_t count_writes_to(const struct write_group *group, size_t begin, siz
     return count;
 }
 
-/* Expired rows go first, so that no write builds on one. */
+static uint64_t count_pending_rows(const struct write_group *group, const struct table *table)
+{
+    uint64_t rows = 0;
+    for (size_t i = group->applied; i < group->count; i++)
+        if (group->writes[i].table == table && group->writes[i].batch.rows)
+            rows += group->writes[i].batch.count;
+    return rows;
+}
+
+/* Expired rows go first, so that no write builds on one. Nor may it build on a row that the group
+ * has yet to displace: it is then `early`, and is not stamped. */
 static enum status_code prepare(struct write_group *group, struct pending_write *write,
-                                struct staging *staging)
+                                struct staging *staging, bool *early)
 {
     struct lane *lane = group->lane;
     struct table *table = write->table;
@@ -66,7 +76,10 @@ static enum status_code prepare(struct write_group *group, struct pending_write 
                            &staging->request->status));
     TRY(update_prepare(staging, table, group->writes + group->applied,
                        group->count - group->applied, &write->batch));
-    expiry_stamp(table, &write->batch, args->delta || tensor_given(&args->values), uptime_ns);
+    *early =
+        earlier > 0 && expiry_must_precede(table, &write->batch, count_pending_rows(group, table));
+    if (!*early)
+        expiry_stamp(table, &write->batch, args->delta || tensor_given(&args->values), uptime_ns);
     return STATUS_OK;
 }
 
@@ -113,7 +126,8 @@ struct write_result write_result_of(const struct table *table)
                                  .dim = table->host.format.dim};
 }
 
-static void join(struct write_group *group, struct request *request, struct table *table)
+/* False, with nothing done, if the group has to be committed first. */
+static bool join(struct write_group *group, struct request *request, struct table *table)
 {
     struct lane *lane = group->lane;
     struct pending_write *write = &group->writes[group->count];
@@ -125,18 +139,22 @@ static void join(struct write_group *group, struct request *request, struct tabl
         .group_base = table->version,
         .position = write_group_position(group, table, request->args.write.source)};
     const bool had_reserve = host_memory_use_reserve(request->kind == REQUEST_DELETE);
-    enum status_code code = prepare(group, write, staging);
-    if (code == STATUS_OK && (lane->context->state || group->joint))
+    bool early = false;
+    enum status_code code = prepare(group, write, staging, &early);
+    if (code == STATUS_OK && !early && (lane->context->state || group->joint))
         code = reserve(group, write, staging);
     host_memory_use_reserve(had_reserve);
-    if (code == STATUS_OK) {
+    if (code == STATUS_OK && !early) {
         group->count++;
         group->bytes += write_batch_bytes(write->table, &write->batch);
-        return;
+        return true;
     }
     lease_end(&staging->lease);
+    if (early)
+        return false;
     table_release(write->table);
     request_finish(request, code);
+    return true;
 }
 
 static enum status_code check_position(struct write_group *group, struct request *request,
@@ -159,7 +177,8 @@ void write_group_add(struct write_group *group, struct request *request, struct 
     bool repeated = false;
     const enum status_code code = check_position(group, request, table, &repeated);
     if (code == STATUS_OK && !repeated) {
-        join(group, request, table);
+        while (!join(group, request, table))
+            write_group_commit(group);
         return;
     }
     request->result.write = write_result_of(table);
@@ -245,6 +264,14 @@ static void finish(const struct write_group *group, size_t which)
     request_finish(staging->request, staging->request->status.code);
 }
 
+/* A write is answered only once the rows that it displaces have gone. */
+static bool can_finish(const struct write_group *group, size_t which, size_t applied)
+{
+    const struct table *table = group->writes[which].table;
+    return which < applied && (!table->options.max_rows.given ||
+                               count_writes_to(group, applied, group->count, table) == 0);
+}
+
 void write_group_commit(struct write_group *group)
 {
     struct status failure;
@@ -252,12 +279,13 @@ void write_group_commit(struct write_group *group)
     const bool logged = log_writes(group, &failure) == STATUS_OK;
     if (logged && group->joint)
         apply_jointly(group);
-    for (size_t i = 0; i < group->count; i++) {
+    for (size_t i = 0, finished = 0; i < group->count; i++) {
         if (!logged && (group->joint || !table_is_temporary(group->writes[i].table)))
             cancel(group, i, &failure);
         else if (i >= group->applied)
             apply(group, i);
-        finish(group, i);
+        while (finished < group->count && can_finish(group, finished, i + 1))
+            finish(group, finished++);
     }
     host_memory_use_reserve(had_reserve);
     write_group_init(group, group->lane);

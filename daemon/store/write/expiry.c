@@ -168,6 +168,26 @@ void expiry_stamp(struct table *table, struct write_batch *batch, bool has_value
         give_times(&table->host.order, batch, table_clock_at(expiry->clock, uptime_ns));
 }
 
+/* Each of the earlier rows either renews one of the oldest or displaces one, at the most. */
+bool expiry_must_precede(const struct table *table, const struct write_batch *batch,
+                         uint64_t earlier_rows)
+{
+    const struct host_tier *host = &table->host;
+    const uint64_t most_rows = cut_by_count(&table->options).most_rows;
+    if (!host->order.kept || write_batch_ids(batch) == 0 ||
+        live_rows(table) + earlier_rows <= most_rows)
+        return false;
+    if (!batch->rows || batch->deleted_count > 0 || earlier_rows > most_rows)
+        return true;
+    uint64_t oldest = UINT64_MAX;
+    for (uint64_t i = 0; i < batch->count; i++) {
+        const uint64_t row = host_tier_find(host, batch->ids[i]);
+        oldest = row == ROW_NONE ? oldest : min_u64(oldest, host_tier_times(host)[row]);
+    }
+    return oldest != UINT64_MAX &&
+           count_oldest(table, (struct cut){oldest, UINT64_MAX}, earlier_rows + 1) <= earlier_rows;
+}
+
 enum status_code expiry_end_writes(struct store *store, const struct streams *streams,
                                    struct table *table, struct status *status)
 {

@@ -30,6 +30,10 @@ enum status_code expiry_enforce(struct store *store, const struct streams *strea
 /* Gives a batch its `times`, as of this uptime. Other batches may be reserved. */
 void expiry_stamp(struct table *table, struct write_batch *batch, bool has_values,
                   uint64_t uptime_ns);
+/* True if a batch would do something else once `max_rows` has been enforced after the reserved
+ * batches, which write so many rows. It must then wait for that. */
+bool expiry_must_precede(const struct table *table, const struct write_batch *batch,
+                         uint64_t earlier_rows);
 /* After the last of the stamped batches has been applied: enforces `max_rows`. */
 enum status_code expiry_end_writes(struct store *store, const struct streams *streams,
                                    struct table *table, struct status *status);

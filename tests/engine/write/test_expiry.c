@@ -343,6 +343,56 @@ START_TEST(writes_that_share_a_commit_lose_no_sum_and_keep_the_bound)
 }
 END_TEST
 
+static struct table *watched;
+static _Atomic unsigned replies;
+static _Atomic unsigned bad_replies;
+
+static void check_bound_at_reply(struct request *request)
+{
+    const struct host_tier *host = &watched->host;
+    bad_replies += host->row_count - host->deleted_count > watched->options.max_rows.value;
+    bad_replies += request->status.code != STATUS_OK;
+    arena_clear(&request->arena);
+    replies++;
+}
+
+START_TEST(writes_that_share_a_commit_displace_as_they_would_one_by_one)
+{
+    enum {
+        WRITES = 40
+    };
+    struct status status;
+    uint64_t seed = 100 * _i;
+    create("state", (struct table_options){.max_rows = given(50)});
+    write_rows(SET_TAGGED, 0, 50, 1);
+    struct store *store = engine_context(fixture_engine())->store;
+    ASSERT_OK(store_find(store, OWNER_PUBLIC, "t", (struct optional){0}, &watched, &status),
+              &status);
+    replies = bad_replies = 0;
+    store_pause_writes(store);
+    for (int i = 0; i < WRITES; i++) {
+        const enum edit change = _i == 0 ? SET : mix_u64(++seed) % CHANGE_COUNT;
+        const unsigned first = _i == 0 ? 50 + 10 * (uint64_t)i : mix_u64(++seed) % 90;
+        const unsigned count = 1 + mix_u64(++seed) % 10;
+        struct request *request = plan(change, first, count, 2 + i);
+        for (unsigned id = first; id < first + count; id++)
+            enter(&expected.rows[id], change, 2 + i);
+        displace_expected();
+        request->session = fixture_session();
+        request->done = check_bound_at_reply;
+        engine_submit(fixture_engine(), request);
+    }
+    store_resume_writes(store);
+    while (replies < WRITES)
+        usleep(100);
+    table_release(watched);
+    ck_assert_uint_eq(bad_replies, 0);
+    check();
+    restart_after(0);
+    check();
+}
+END_TEST
+
 START_TEST(a_step_of_the_time_of_day_makes_no_row_older_or_younger)
 {
     create("state", (struct table_options){.ttl_s = given(101)});
@@ -411,20 +461,25 @@ START_TEST(rows_expire_while_the_disk_is_full_and_leave_nothing_behind)
 END_TEST
 
 /* As a start does for a section of the configuration, or with `replace` a reload. */
-static void configure(struct table_options options, bool replace)
+static struct request plan_configuring(struct table_options options, bool replace)
 {
     static struct load_history history;
+    options.complete = true;
+    return (struct request){REQUEST_LOAD, .args.load = {"t",
+                                                        {.path = files_path("file.safetensors"),
+                                                         .ids_tensor = "ids",
+                                                         .trusted = true},
+                                                        .replace = replace,
+                                                        .history = &history,
+                                                        .options = options}};
+}
+
+static void configure(struct table_options options, bool replace)
+{
     struct status status;
     if (!replace)
         fixture_reopen(config);
-    options.complete = true;
-    struct request load = {REQUEST_LOAD, .args.load = {"t",
-                                                       {.path = files_path("file.safetensors"),
-                                                        .ids_tensor = "ids",
-                                                        .trusted = true},
-                                                       .replace = replace,
-                                                       .history = &history,
-                                                       .options = options}};
+    struct request load = plan_configuring(options, replace);
     FIXTURE_OK(&load);
     if (!replace)
         ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
@@ -484,6 +539,37 @@ START_TEST(a_reload_of_an_unwritten_table_keeps_its_times)
     pass(52);
     check_once_swept();
     ck_assert_uint_eq(described().rows, 0);
+}
+END_TEST
+
+/* The reload stops while it warms the cache of its copy. Meanwhile rows expire and are displaced,
+ * and some of them are added to. */
+START_TEST(rows_that_go_during_a_reload_stay_gone_under_its_limits)
+{
+    struct table_options options = {
+        .ttl_s = given(101), .max_rows = given(30), .cache_rows = given(128)};
+    struct status status;
+    watch_open(config = oracle_config("state"));
+    write_file(30);
+    struct request load = plan_configuring(expected.options = options, false);
+    FIXTURE_OK(&load);
+    ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
+    check();
+    options.ttl_s = (struct optional){_i != 1, 1001};
+    options.max_rows = (struct optional){_i != 1, _i == 2 ? 10 : 500};
+    load = plan_configuring(options, true);
+    watch_stop_at(WATCH_FILL, &load);
+    pass(60);
+    write_rows(SET, 30, 10, 2);
+    write_rows(ADD, 0, 3, 4);
+    write_rows(ADD, 15, 3, 4);
+    pass(60);
+    watch_release();
+    ASSERT_OK(fixture_await(&load), &load.status);
+    expected.options = options;
+    check();
+    configure(options, false);
+    ck_assert_uint_eq(described().rows, _i == 2 ? 10 : 16);
 }
 END_TEST
 
@@ -632,11 +718,13 @@ SUITE(expiry)
     tcase_add_test(tests, string_keys_that_were_written_longest_ago_are_displaced);
     tcase_add_loop_test(tests, random_writes_restarts_and_swaps_leave_what_a_plain_model_has, 0, 4);
     tcase_add_test(tests, writes_that_share_a_commit_lose_no_sum_and_keep_the_bound);
+    tcase_add_loop_test(tests, writes_that_share_a_commit_displace_as_they_would_one_by_one, 0, 4);
     tcase_add_loop_test(tests, a_step_of_the_time_of_day_makes_no_row_older_or_younger, 0, 4);
     tcase_add_test(tests, a_clock_that_is_set_back_between_runs_brings_no_row_back);
     tcase_add_test(tests, rows_expire_while_the_disk_is_full_and_leave_nothing_behind);
     tcase_add_loop_test(tests, a_reload_or_a_start_changes_the_limits_and_brings_no_row_back, 0, 2);
     tcase_add_test(tests, a_reload_of_an_unwritten_table_keeps_its_times);
+    tcase_add_loop_test(tests, rows_that_go_during_a_reload_stay_gone_under_its_limits, 0, 3);
     tcase_add_test(tests, a_swap_brings_back_no_row_that_a_carried_write_has_displaced);
     tcase_add_test(tests, a_carried_sum_builds_on_no_expired_row);
     tcase_add_test(tests, writes_that_are_carried_over_a_swap_keep_their_times);
