@@ -133,6 +133,20 @@ START_TEST(every_magnitude_on_every_table)
 }
 END_TEST
 
+/* The others lie between the places at which the rows' norms are first sampled. */
+START_TEST(a_table_whose_rows_are_mostly_zero)
+{
+    struct topk_model model = {.type = ROW_FLOAT32, .dim = DIM, .rows = ROWS};
+    topk_model_open(&model, fixture_alloc(ROWS, DIM * sizeof(float)));
+    topk_model_apply(&model, topk_model_update(&model, topk_model_rows(1, 1, 16), 16, NULL));
+    struct topk_args args = extreme_args(&model);
+    args.metric = METRIC_L2;
+    struct request *request = topk_request_in(MEMORY_HOST, args);
+    fixture_run(request);
+    expect_order(&model, &args, args.queries.data, topk_result_of(request));
+}
+END_TEST
+
 static struct tensor ids_of(const struct topk_model *model, uint64_t step, uint64_t count)
 {
     int64_t *ids = fixture_alloc(count + 1, sizeof *ids);
@@ -257,6 +271,7 @@ SUITE(topk_extreme)
     spy_add_fixture(tests);
     tcase_add_loop_test(tests, every_magnitude_on_every_table, 0, ROW_TYPE_COUNT * TOPK_KINDS);
     tcase_add_loop_test(tests, a_table_whose_rows_are_mostly_deleted, 0, TOPK_KINDS);
+    tcase_add_test(tests, a_table_whose_rows_are_mostly_zero);
     tcase_add_loop_test(tests, lists_filters_and_thresholds_hold, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, queries_from_a_table_of_a_wider_type, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, rows_as_extreme_as_their_queries, 0, 4);

@@ -14,6 +14,7 @@
 
 enum {
     SAMPLED_ROWS = 32,
+    SAMPLED_ZERO_ROWS = 4096, /* more, for as long as all are zero */
     PIECE_VALUES = 1 << 16,
     STEP_PIECES = 8, /* for each worker */
     MOST_STEP_ROWS = 1 << 15,
@@ -32,22 +33,32 @@ static double norm_of(const float *values, uint32_t dim)
     return sqrt(squared_norm_of(values, dim));
 }
 
-/* An ordinary query is settled by the first row. */
-static bool is_far(const struct reader *reader, double query_norm, struct row_sample *sample)
+static void sample_part(const struct reader *reader, uint64_t part, uint64_t parts,
+                        struct row_sample *sample)
 {
     const struct row_format format = reader->view.table->host.format;
     const uint64_t rows = reader->view.row_count;
+    const uint64_t first = part * rows / parts;
+    const uint64_t end = (part + 1) * rows / parts;
+    const uint8_t *row = first < end ? reader_first_row(reader, first, end).data : NULL;
     float values[LIMIT_DIM];
-    for (; sample->count < SAMPLED_ROWS && query_norm > sample->norm * FAR_RATIO; sample->count++) {
-        const uint64_t first = sample->count * rows / SAMPLED_ROWS;
-        const uint64_t end = (sample->count + 1) * rows / SAMPLED_ROWS;
-        const uint8_t *row = reader_first_row(reader, first, end).data;
-        if (!row)
-            continue;
-        row_decode(format, row, values);
-        sample->norm = fmax(sample->norm, norm_of(values, format.dim));
-    }
-    return sample->norm > 0 && query_norm > sample->norm * FAR_RATIO;
+    sample->count++;
+    if (!row)
+        return;
+    row_decode(format, row, values);
+    sample->norm = fmax(sample->norm, norm_of(values, format.dim));
+}
+
+/* An ordinary query is settled by the first row. If only zeros are found, the rest may be of any
+ * length, unless there is no rest. */
+static bool is_far(const struct reader *reader, double query_norm, struct row_sample *sample)
+{
+    while (sample->count < SAMPLED_ROWS && query_norm > sample->norm * FAR_RATIO)
+        sample_part(reader, sample->count, SAMPLED_ROWS, sample);
+    while (sample->count < SAMPLED_ROWS + SAMPLED_ZERO_ROWS && sample->norm == 0)
+        sample_part(reader, sample->count - SAMPLED_ROWS, SAMPLED_ZERO_ROWS, sample);
+    return query_norm > sample->norm * FAR_RATIO &&
+           (sample->norm > 0 || reader->view.row_count > SAMPLED_ZERO_ROWS);
 }
 
 bool float64_is_needed(const struct reader *reader, enum metric metric, double query_norm,
