@@ -508,3 +508,36 @@ def test_a_distributed_checkpoint(client: hotrow.Client, folder: Path) -> None:
     (source / ".metadata").unlink()
     with pytest.raises(SystemExit, match="hidden file .metadata"):
         convert(source)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "id",
+        "ID",
+        "ids",
+        "Key",
+        "index",
+        "idx",
+        "item_id",
+        "ITEM_ID",
+        "a.id",
+        "a-id",
+        "movieId",
+        "xID",
+        "grid",
+        "valid",
+        "ida",
+    ],
+)
+def test_convert_and_load_take_the_same_names_for_ids(client, folder, name) -> None:
+    path = text(folder, f"x,{name}\n0.5,7\n1.5,3\n2.5,9\n", "table.csv")
+    if name in ("grid", "valid", "ida"):
+        with pytest.raises(hotrow.errors.BadFile, match="may hold ids"):
+            client.load("t", path)
+        with pytest.raises(SystemExit, match="may hold ids"):
+            convert(path)
+        return
+    for table, file in ("loaded", path), ("converted", convert(path)):
+        client.load(table, file)
+        assert client.rows(table, [3, 9]).tolist() == [[1.5], [2.5]]

@@ -1,5 +1,6 @@
 /* word2vec's binary files, fvecs, fbin, HugeCTR folders, packed rows, shards and files of ids. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tests/support/sources.h"
 
@@ -80,6 +81,54 @@ START_TEST(a_word2vec_word_may_hold_spaces)
     sources_assert_values(options, 2, 3, reals);
     sprintf(bytes, "%s|%s", words[_i][0], words[_i][1]);
     sources_assert_words(options, bytes);
+}
+END_TEST
+
+/* Now and then, the rest of a phrase and the start of a short row look like values, or values look
+ * like the rest of a phrase. Half of the files have no phrase, and half have newlines. */
+START_TEST(short_rows_are_told_from_phrases)
+{
+    enum {
+        ROWS = 4000
+    };
+    static const char *const rests[] = {"", "", " b", " 66", " 2020", " A 1", " york", " \u00e9"};
+    const uint32_t dim = 2 + _i % 2;
+    char *bytes = malloc((size_t)ROWS * 32);
+    char *words = malloc((size_t)ROWS * 16);
+    float *reals = malloc(sizeof(float) * ROWS * dim);
+    char *end = bytes + sprintf(bytes, "%d %u\n", ROWS, dim);
+    char *words_end = words;
+    for (uint64_t row = 0, seed = (uint64_t)_i << 32; row < ROWS; row++) {
+        const char *rest = _i & 2 ? rests[(row + 6) % 8] : "";
+        for (uint32_t i = 0; i < dim; i++)
+            reals[row * dim + i] = (float)((double)(mix_u64(++seed) >> 11) / 0x1p52 - 1);
+        words_end += sprintf(words_end, "%s%d%s", row > 0 ? "|" : "", (int)row, rest);
+        end += sprintf(end, "%d%s ", (int)row, rest);
+        end = stpcpy(mempcpy(end, reals + row * dim, dim * sizeof(float)), _i & 4 ? "\n" : "");
+    }
+    const struct source_options options = SOURCE_AT(files_write("a", bytes, (size_t)(end - bytes)));
+    sources_assert_values(options, ROWS, dim, reals);
+    sources_assert_words(options, words);
+    free(bytes);
+    free(words);
+    free(reals);
+}
+END_TEST
+
+START_TEST(a_phrase_may_be_longer_than_the_first_row)
+{
+    static const char bytes[] = "1 2\nthe united states \0\0\0\x3f\0\0\x80\x3f";
+    sources_assert_words(SOURCE_AT(files_write("a", bytes, sizeof bytes - 1)), "the united states");
+}
+END_TEST
+
+/* Its second word is "fig", or "fig a" with a third that lacks "b>". */
+START_TEST(a_word_that_could_end_in_two_places_is_refused)
+{
+    static const char bytes[] = "3 2\nnew york \0\0\0\x3e\0\0\0\x3e"
+                                "fig a b>b>b>b>c \0\0\0\x3e\0\0\0\x3e";
+    sources_assert_unreadable(SOURCE_AT(files_write("a", bytes, sizeof bytes - 1)),
+                              "row 1: some words have spaces");
 }
 END_TEST
 
@@ -255,6 +304,9 @@ SUITE(binary_formats)
     tcase_add_loop_test(tests, word2vec_is_read_with_and_without_newlines, 0, 2);
     tcase_add_test(tests, fvecs_and_fbin_are_told_apart_and_checked);
     tcase_add_loop_test(tests, a_word2vec_word_may_hold_spaces, 0, 4);
+    tcase_add_loop_test(tests, short_rows_are_told_from_phrases, 0, 8);
+    tcase_add_test(tests, a_phrase_may_be_longer_than_the_first_row);
+    tcase_add_test(tests, a_word_that_could_end_in_two_places_is_refused);
     tcase_add_test(tests, values_that_look_like_text_are_no_phrase);
     tcase_add_test(tests, bytes_and_halves_go_by_name);
     tcase_add_test(tests, dim_tells_the_width_of_hugectr_keys);

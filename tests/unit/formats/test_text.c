@@ -140,6 +140,16 @@ static const struct {
     {.text = "1.234;5\n6;7.890\n", "set decimal"},
     {.text = "7\t3,4\n8\t5,6\n", "set decimal", {.id_column = "1"}},
     {.text = "0,1,2\n0.5,1.5,2.5\n", "set header_lines to 1 or 0"},
+    {.text = "0.5,7,1.5\n2.5,3,3.5\n", "column 2, with \"7\", has whole numbers"},
+    {.text = "0.5,1.5,7.0\n2.5,3.5,3.0\n1.5,0.5,9.0\n", "column 3, with \"7.0\", has whole"},
+    {.text = "7,0.5,1.5\n", "column 1, with \"7\", has whole numbers"},
+    {.text = ",x,sku\n0,0.5,7\n1,1.5,3\n", "column 3, with \"7\", has whole numbers"},
+    {.text = "[7, 0.5, 1.5]\n[3, 2.5, 3.5]\n", "has whole numbers in place 1 of its vectors"},
+    {.text = "[[0.5, 7.0],\n [2.5, 3.0]]\n", "has whole numbers in place 2 of its vectors"},
+    {.text = ",v\n0,\"[7, 0.5]\"\n1,\"[3, 2.5]\"\n", "has whole numbers in place 1 of its"},
+    {.text = "0,9,4\n1,3,8\n2,7,8\n3,5,1\n", "column 1, with \"0\", has whole numbers unlike"},
+    {.text = "9,7001,4\n3,512,8\n7,90210,8\n5,77,1\n", "column 2, with \"7001\", has whole"},
+    {.text = "[9 4 10]\n[3 8 11]\n[7 8 12]\n[5 1 13]\n", "in place 3 of its vectors"},
     {.text = "7,0.5,1.5\n8,2.5,3.5\n", "column 1, with \"7\", has whole numbers"},
     {.text = "0.5,1.5,1\n2.5,3.5,0\n1,2,0\n3,4,1\n", "column 3, with \"1\", has whole numbers"},
     {.text = "0.5,7.0\n1.5,3.0\n2.5,9.0\n3.5,5.0\n", "column 2, with \"7.0\", has whole numbers"},
@@ -165,8 +175,8 @@ static const struct {
     {.text = "id,v\n7,\"[0.5  1.5\n 2.5\n", "line 3: the text ends before \"]\""},
     {.text = "\uff17\n0.5\n", "line 1: column 1: "},
     {.text = ",,\n0.5,1,2\n3.5,4,5\n", "line 1 has only empty fields"},
-    {.text = "\n\t\n0.5\t1\n", "line 2 has only empty fields"},
-    {"Title\n,\n0.5,1\n", "line 2 has only empty fields", {.header_lines = {true, 1}}},
+    {.text = "\n\t\n0.5\t1.5\n", "line 2 has only empty fields"},
+    {"Title\n,\n0.5,1.5\n", "line 2 has only empty fields", {.header_lines = {true, 1}}},
     {.text = "\"\"\n0.5\n1.5\n", "line 1: column 1: \"\" is empty"},
     {.text = "?,?\n0.5,1\n", "line 1: column 1: \"?\" is not"},
     {.text = "x,y\nmissing,missing\n0.5,1\n2,3.5\n", "line 2: column 1: \"missing\" is not"},
@@ -221,6 +231,9 @@ START_TEST(arguments_settle_what_is_ambiguous)
     sources_assert_values(SOURCE_AT(path, .format = "glove"), 2, 2,
                           (float[]){0.5F, 1.5F, 2.5F, 3.5F});
     sources_assert_values(SOURCE_AT(path, .text.label_column = "1"), 2, 1, (float[]){1.5F, 3.5F});
+    path = write_text("[7, 0.5]\n[3, 2.5]\n");
+    sources_assert_values(SOURCE_AT(path, .text.id_column = "none"), 2, 2,
+                          (float[]){7, 0.5F, 3, 2.5F});
     path = write_text("7 0.5\n8 1.5\n");
     sources_assert_values(SOURCE_AT(path, .format = "glove"), 2, 1, (float[]){0.5F, 1.5F});
     path = write_text(",item,x\n0,7,0.5\n1,8,1.5\n2,9,2.5\n3,5,3.5\n");
@@ -239,6 +252,10 @@ START_TEST(whole_numbers_that_repeat_are_values)
 {
     sources_assert_values(SOURCE_AT(write_text("0.5,7,1.0\n1,3,0.0\n2,7,1.0\n3,5,2.5\n")), 4, 3,
                           (float[]){0.5F, 7, 1, 1, 3, 0, 2, 7, 1, 3, 5, 2.5F});
+    sources_assert_values(SOURCE_AT(write_text("[1, 0.5]\n[1, 2.5]\n")), 2, 2,
+                          (float[]){1, 0.5F, 1, 2.5F});
+    sources_assert_values(SOURCE_AT(write_text("1,2\n2,4\n3,6\n4,8\n")), 4, 2,
+                          (float[]){1, 2, 2, 4, 3, 6, 4, 8});
 }
 END_TEST
 

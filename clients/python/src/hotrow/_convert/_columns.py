@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ._conversion import Options, listing
 from ._part import UNNAMED_INDEX, Kind
 
+# The daemon has the same rule for text, and test_convert.py holds the two together.
 _ID_NAME = re.compile(r"(?i:ids?|key|index|idx|.*[_ .-]id)|.+I[dD]")
 _NUMBERS = ("float", "integer")
 _TELLING_ROWS = 4  # In fewer, a column of values may be whole by chance.
