@@ -16,6 +16,7 @@ from unittest import mock
 import pytest
 from conftest import PROJECT
 
+import hotrow
 from hotrow.__main__ import main
 
 PARTITIONS = 4  # of each topic that the mock makes
@@ -24,6 +25,11 @@ PARTITIONS = 4  # of each topic that the mock makes
 def environment(socket: str) -> dict[str, str]:
     path = os.pathsep.join([str(PROJECT / "src"), os.environ.get("PYTHONPATH", "")])
     return os.environ | {"PYTHONPATH": path, "HOTROW_SOCKET": socket}
+
+
+def positions(client: hotrow.Client, table: str = "t") -> dict[str, int]:
+    """Without the follower's marks."""
+    return {name: at for name, at in client.tables()[table]["positions"].items() if "#" not in name}
 
 
 def follow(socket: str, *arguments: object) -> str | None:

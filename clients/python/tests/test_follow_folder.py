@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from conftest import Daemon, eventually, python_blocks
-from following import Follower, follow
+from following import Follower, follow, positions
 from test_remote import flags, port  # noqa: F401
 
 import hotrow
@@ -179,7 +180,7 @@ def test_a_table_that_is_replaced_just_before_a_merge(client, folder, once, monk
 def test_with_gaps_a_latecomer_stops_it(client, folder, once, capfd) -> None:
     with Follower(client.socket, "t", "--folder", folder, "--allow-gaps", "--settle", 0) as running:
         put(folder, 20)
-        eventually(lambda: client.tables()["t"]["positions"] == {"deltas": 20})
+        eventually(lambda: positions(client) == {"deltas": 20})
         put(folder, 10)
         assert running.process.wait(30) == 1
     assert "position 10: it came after number 20" in capfd.readouterr().err
@@ -217,11 +218,32 @@ def test_a_number_that_is_used_again_stops_it(client, folder, once, monkeypatch,
     assert "position 2: it has been written again" in message and state(client) == (2, [1, 2])
 
 
+@pytest.mark.parametrize("end", ["merged", "skipped", "killed before the next"])
+def test_a_number_that_was_used_again_while_it_was_down_stops_it(
+    client, folder, once, monkeypatch, end
+) -> None:
+    put(folder, 1)
+    put(folder, 2)
+    skip = ["--folder", folder, "--skip-to-end"]
+    assert (follow(client.socket, "t", *skip) if end == "skipped" else once()) is None
+    before = state(client)
+    put(folder, 3)
+    if end == "killed before the next":
+        with monkeypatch.context() as patch:
+            patch.setattr(Targets, "merge", lambda *_: sys.exit("killed"))
+            assert once() == "killed"
+    put(folder, 2, ids=[0, 7])
+    assert "position 2: t took another file" in once("--timeout", 5) and state(client) == before
+    put(folder, 2)  # A copy of the same file is no other.
+    put(folder, 3, ids=[3, 0])
+    assert once() is None and state(client) == (3, [*before[1], 3])
+
+
 def test_a_run_to_the_end_that_is_interrupted_fails(client, folder, once) -> None:
     put(folder, 1)
     put(folder, 3)
     with Follower(client.socket, "t", "--folder", folder, "--once", "--settle", 0) as running:
-        eventually(lambda: client.tables()["t"]["positions"] == {"deltas": 1})
+        eventually(lambda: positions(client) == {"deltas": 1})
         running.process.send_signal(signal.SIGINT)
         assert running.process.wait(30) == 128 + signal.SIGINT
 
@@ -233,4 +255,4 @@ def test_a_remote_table_is_refused(start_daemon, flags, tmp_path) -> None:  # no
         client.create("t", 2, 10, remote=True)
         arguments = ["t", "--once", "--folder", daemon.folder, "--set-aside", tmp_path]
         assert "t is remote" in follow(daemon.socket, *arguments)
-        assert client.tables()["t"]["positions"] == {}
+        assert positions(client) == {}

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import PROJECT, Daemon, eventually
-from following import PARTITIONS, Follower, Topic, environment, repeating
+from following import PARTITIONS, Follower, Topic, environment, positions, repeating
 from test_remote import flags, port  # noqa: F401
 
 import hotrow
@@ -46,7 +46,7 @@ class Adder:
     def check(self, client: hotrow.Client, names: list[str]) -> None:
         self.topic.send()
         for name, sums in zip(names, self.sums, strict=True):
-            while client.tables()[name]["positions"] != self.ends:
+            while positions(client, name) != self.ends:
                 await_progress(client, name, sum(self.ends.values()))
             assert client.rows(name, np.arange(ROWS))[:, 0].tolist() == sums.tolist()
 
@@ -55,7 +55,7 @@ def await_progress(client: hotrow.Client, table: str = "t", end: int | None = No
     """Returns at a random moment after the next write, or once the positions add up to `end`."""
 
     def written() -> int:
-        return sum(client.tables()[table]["positions"].values())
+        return sum(positions(client, table).values())
 
     before = written()
     eventually(lambda: before == end or written() > before)

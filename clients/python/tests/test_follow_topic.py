@@ -12,7 +12,7 @@ import msgpack
 import numpy as np
 import pytest
 from conftest import eventually, python_blocks
-from following import Follower, Topic, follow
+from following import Follower, Topic, follow, positions
 
 import hotrow
 
@@ -42,10 +42,6 @@ def add(id: int, amount: float = 1, **fields: object) -> dict:
 
 def sums(client: hotrow.Client, *ids: object, table: str = "t") -> list[float]:
     return client.rows(table, list(ids))[:, 0].tolist()
-
-
-def positions(client: hotrow.Client, table: str = "t") -> dict[str, int]:
-    return client.tables()[table]["positions"]
 
 
 def tensor(values: object, dtype: str) -> dict:
@@ -255,6 +251,21 @@ def test_a_topic_that_was_made_anew_needs_a_new_source(client, topic, once) -> N
     assert "t is at offset 50 of rows/1, which ends at 1" in once()
     assert once("--source", "second") is None
     assert sums(client, 1) == [1] and positions(client) == {"rows/1": 50, "second/1": 1}
+
+
+def test_a_topic_that_was_made_anew_and_refilled_stops_it(client, topic, once) -> None:
+    topic.send(add(1), timestamp=1000)
+    assert once() is None
+    (other := Topic()).send(add(1), add(2), add(2), timestamp=2000)
+    for flags in ["--once"], ["--skip-to-end"], ["--once", "--accept-loss"]:
+        message = follow(client.socket, "t", *other.flags, *flags)
+        assert "t has had another record at offset 0 of partition 0" in message
+    assert sums(client, 1, 2) == [1, 0] and positions(client) == {"rows/0": 1}
+    (mirror := Topic()).send(add(1), add(2), timestamp=1000)
+    assert follow(client.socket, "t", "--once", *mirror.flags) is None
+    assert sums(client, 1, 2) == [1, 1]
+    assert follow(client.socket, "t", "--once", *other.flags, "--source", "new") is None
+    assert sums(client, 1, 2) == [2, 3]
 
 
 def test_a_new_partition_is_read_from_its_start(client, topic, once, monkeypatch) -> None:

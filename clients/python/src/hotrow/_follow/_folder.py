@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ._faults import REFUSALS, Stop, Waiting, Warnings, log, reject
+from ._marks import FileMarks
 from ._stream import Options
 from ._targets import Targets
 
@@ -26,6 +27,8 @@ class Folder:
         self._options = options
         self._source = options.source
         self._warnings = Warnings()
+        self._marks = FileMarks(targets, options.source)
+        self._verified = False  # that the tables' marks are those of this folder's files
         self._known: set[int] = set()  # in the listing before
         self._merged = 0  # the last that this follower gave these tables
         self._end: int | None = None  # the last in the first listing
@@ -39,11 +42,13 @@ class Folder:
         for table in self._targets.tables.values():
             if table.remote:  # The daemon's refusal would be taken for a bad file.
                 raise Stop(f"{table.name} is remote, and so cannot merge files; follow a topic")
-        self._merged = 0
+        self._merged, self._verified = 0, False
         log.info("following %s after number %d", self._path, self._position())
 
     def skip_to_end(self) -> None:
-        self._targets.advance(self._source, max(self._list(), default=0))
+        if files := self._list():
+            self._marks.mark(max(files), self._path / files[max(files)])
+            self._targets.advance(self._source, max(files))
 
     def _position(self) -> int:
         return self._targets.hindmost(self._source).position(self._source)
@@ -52,6 +57,7 @@ class Folder:
         start = time.monotonic()
         files, position = self._list(), self._position()
         self._check_latecomers(files)
+        self._check_marks(files)
         self._check_rewritten(position, files)
         self._check_end(position, files)
         if self._end is None:
@@ -100,6 +106,21 @@ class Folder:
                 if number < self._merged:
                     self._reject(number, files[number], f"it came after number {self._merged}")
             self._known = set(files)
+
+    def _check_marks(self, files: dict[int, str]) -> None:
+        """For what has happened while no follower was running."""
+        if self._verified:
+            return
+        tables = {table.position(self._source): table for table in self._targets.tables.values()}
+        for position in sorted(tables.keys() & files.keys()):
+            name = files[position]
+            if not self._marks.differs(tables[position], self._path / name):
+                continue
+            (_, _, time_ns), _ = self._observe(position, name)
+            if 0 <= time.time() - time_ns / 1e9 < self._options.settle:
+                raise Waiting(f"{name!r} is being written again")
+            self._reject(position, name, f"{tables[position].name} took another file; {_ANEW}")
+        self._verified = max(files, default=0) >= max(tables)
 
     def _check_rewritten(self, position: int, files: dict[int, str]) -> None:
         """A trainer that uses numbers again comes to this one before any that would be merged."""
@@ -156,6 +177,7 @@ class Folder:
         return True
 
     def _merge(self, number: int, name: str) -> None:
+        self._marks.mark(number, self._path / name)
         try:
             self._targets.merge(self._source, number, self._path / name)
             log.info("merged %r", name)

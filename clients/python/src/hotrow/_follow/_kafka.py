@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from ._faults import Stop, Waiting, log
 
 _QUERY_SECONDS = 2.0
+_RECORD_SECONDS = 10.0
 _IDLE_SECONDS = 0.1
 _MOST_MESSAGES = 2000
 _REPEAT_SECONDS = 60.0
@@ -134,6 +135,17 @@ class Reader:
 
     def read_from(self, offsets: Mapping[int, int]) -> None:
         self._consumer.assign([TopicPartition(self.topic, *place) for place in offsets.items()])
+
+    def record_at(self, partition: int, offset: int) -> Message | None:
+        """While paused. None if compaction has removed it."""
+        self.read_from({partition: offset})
+        message = self._consumer.poll(_RECORD_SECONDS)
+        self.pause()
+        if message is None:
+            raise Waiting(f"topic {self.topic}: partition {partition} does not answer")
+        if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+            raise self.fault(error)
+        return None if error or message.offset() != offset else message
 
     def fetch(self) -> list[Message]:
         """What has arrived. It waits a little for the first record, and never for more."""

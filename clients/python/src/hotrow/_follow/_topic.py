@@ -7,12 +7,17 @@ from confluent_kafka import KafkaError, Message
 from ._batches import Batcher, offset_of
 from ._faults import Stop, log
 from ._kafka import Reader
+from ._marks import RecordMarks
 from ._stream import Options
 from ._targets import Targets
 
 # How often it looks for new partitions, and moves the positions of tables that had no record.
-# Retention would otherwise overtake a quiet table.
+# Retention would otherwise overtake a quiet table. The marks are renewed for the same reason.
 UPKEEP_SECONDS = 10.0
+
+
+def _content(message: Message) -> bytes:
+    return b"%d %b %b" % (message.timestamp()[1], message.key() or b"", message.value() or b"")
 
 
 class Topic:
@@ -21,6 +26,8 @@ class Topic:
         self._reader = reader
         self._options = options
         self._batcher = Batcher(targets, options.key_format, options.set_aside)
+        self._marks = RecordMarks(targets, options.source)
+        self._marked: set[int] = set()  # the partitions, since the last upkeep
         self._cursors: dict[int, int] = {}  # Every table has had all that lies before these.
         self._ends: dict[int, int] = {}
         self._fetched: list[Message] = []
@@ -33,12 +40,14 @@ class Topic:
         return f"{self._options.source}/{partition}"
 
     def rewind(self) -> None:
-        self._cursors, self._fetched = {}, []
+        self._cursors, self._fetched, self._marked = {}, [], set()
 
     def skip_to_end(self) -> None:
         self._reader.pause()
-        for partition in self._reader.partitions():
-            self._targets.advance(self._source(partition), self._reader.bounds(partition)[1])
+        bounds = {p: self._reader.bounds(p) for p in self._reader.partitions()}
+        self._check_marks(bounds)
+        for partition, (_, end) in bounds.items():
+            self._targets.advance(self._source(partition), end)
 
     def step(self) -> bool:
         if not self._cursors:
@@ -50,6 +59,7 @@ class Topic:
         self._apply_fetched()
         if time.monotonic() >= self._upkeep_at:
             self._record_cursors()
+            self._marked.clear()
             self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
             if self._reader.partitions() != list(self._cursors):
                 self.rewind()
@@ -59,11 +69,24 @@ class Topic:
         self._reader.pause()
         bounds = {p: self._reader.bounds(p) for p in self._reader.partitions()}
         cursors = {p: self._start(p, first, end) for p, (first, end) in bounds.items()}
+        self._check_marks(bounds)
         self._reader.read_from(cursors)
         self._cursors, self._ends = cursors, {p: end for p, (_, end) in bounds.items()}
         self._upkeep_at = time.monotonic() + UPKEEP_SECONDS
         behind = sum(self._ends.values()) - sum(cursors.values())
         log.info("following topic %s, %d offsets behind", self._reader.topic, behind)
+
+    def _check_marks(self, bounds: dict[int, tuple[int, int]]) -> None:
+        def read(partition: int, offset: int) -> bytes | None:
+            first, end = bounds.get(partition, (0, 0))
+            if offset < first:
+                return None
+            if offset >= end:
+                return b""  # which no record's content is
+            message = self._reader.record_at(partition, offset)
+            return None if message is None else _content(message)
+
+        self._marks.check(read)
 
     def _start(self, partition: int, first: int, end: int) -> int:
         source = self._source(partition)
@@ -98,6 +121,9 @@ class Topic:
                 fault = error
                 break
         for partition, messages in records.items():
+            if partition not in self._marked:
+                self._marks.mark(partition, offset_of(messages[-1]), _content(messages[-1]))
+                self._marked.add(partition)
             self._batcher.apply(self._source(partition), messages)
         self._cursors |= reached
         if fault:
