@@ -178,7 +178,7 @@ static size_t rest_of_phrase(struct ahead ahead, const struct habits *habits, bo
             continue;
         least = isnan(least) ? oddness(ahead, 0, habits) : least;
         const float own = oddness(ahead, at + 1, habits);
-        const bool wins = own + (best == 0 && !habits->phrases ? CLEARLY_ODDER : 0) < least;
+        const bool wins = own + (best == 0 && !habits->phrases ? CLEARLY_ODDER : 0.0F) < least;
         second = fminf(second, wins ? least : own);
         least = wins ? own : least;
         best = wins ? at + 1 : best;
@@ -191,7 +191,8 @@ static void learn(struct habits *habits, uint64_t row, struct ahead ahead, size_
 {
     const char *values = ahead.text + rest;
     if (element_is_likely_float(values))
-        habits->exponent += (exponent_of(values, habits) - habits->exponent) / (row < 2 ? 2 : 16);
+        habits->exponent +=
+            (exponent_of(values, habits) - habits->exponent) / (row < 2 ? 2.0F : 16.0F);
     habits->newlines = rest < ahead.spare && values[ahead.dim * sizeof(float)] == '\n';
     habits->phrases |= rest > 0;
 }
