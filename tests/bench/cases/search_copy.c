@@ -1,5 +1,6 @@
 /* The narrow copy, on clustered and on normal rows: what it gains, on data that is hard for a
  * bound, and beside writes. */
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -113,10 +114,23 @@ static enum status_code judge_cliff(struct bench *bench, const struct search_row
     TRY(time_batch(bench, &usual, metric, &times[0]));
     TRY(time_batch(bench, rows, metric, &times[1]));
     at_most(bench, rows, "time over the usual", times[1] / times[0], bound);
+    if (!bench->gpu)
+        return STATUS_OK;
+    const struct bench_table *table = &rows->search.table;
+    const double peer =
+        bench_python(bench, "PyTorch", "search.matmul_topk",
+                     "{\"gpu\": true, \"rows\": %" PRIu64
+                     ", \"dim\": %d, \"queries\": %d, \"k\": %d, \"dtype\": \"%s\"}",
+                     table->rows, DIM, BATCH, K, row_type_names[table->row_type]);
+    at_most(bench, rows, "time over PyTorch's", times[1] / peer, 1);
+    usual = *rows;
+    usual.search_copy = SEARCH_COPY_NONE;
+    TRY(time_batch(bench, &usual, metric, &times[1]));
+    at_most(bench, rows, "time without a copy over PyTorch's", times[1] / peer, 1);
     return STATUS_OK;
 }
 
-BENCH_CASE(cliffs, .name = "search/cliffs",
+BENCH_CASE(cliffs, .name = "search/cliffs", .python = true,
            .summary = "2M x 128, or 1M on the CPU, 64 queries: a common offset; many equal rows")
 {
     TRY(bench_engine_open(bench, 0, &search_engine));

@@ -1,12 +1,11 @@
 /* Search under load: beside lookups, and from many clients at once. */
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
 #include "common/base/half.h"
-#include "tests/bench/cases/search_shared.h"
+#include "tests/bench/cases/search_clients.h"
 #include "tests/support/random.h"
 
 enum {
@@ -111,64 +110,17 @@ SEARCH_CASE(beside, .name = "search/lookups-beside",
     return search_run_check(bench, &search_narrow, &stream.run);
 }
 
-/* Each client keeps one request of one query in flight. */
-struct client {
-    struct search_run run;
-    atomic_bool waiting;
-};
-
-static void note_reply(struct request *request)
-{
-    struct client *client = request->owner;
-    client->waiting = false;
-}
-
-static void send_query(struct client *client)
-{
-    struct request *request = &client->run.request;
-    arena_clear(&request->arena);
-    request->session = search_engine.session;
-    request->owner = client;
-    request->done = note_reply;
-    client->waiting = true;
-    engine_submit(search_engine.engine, request);
-}
-
-/* Gives replies a second. A client stops at its first failure. */
-static double drive_clients(struct client *clients, uint32_t count, uint64_t duration_ns)
-{
-    const uint64_t start = clock_ns();
-    uint64_t sent = 0;
-    for (bool busy = true; busy; sched_yield()) {
-        const bool sends = clock_ns() - start < duration_ns;
-        busy = false;
-        for (struct client *client = clients; client < clients + count; client++) {
-            const bool waiting = client->waiting;
-            const bool again = sends && !waiting && client->run.request.status.code == STATUS_OK;
-            if (again)
-                send_query(client);
-            sent += again;
-            busy |= waiting || again;
-        }
-    }
-    return (double)sent * 1e9 / (double)(clock_ns() - start);
-}
-
 static enum status_code measure_clients(struct bench *bench, uint32_t count, double *rate)
 {
-    struct client *clients;
+    struct search_client *clients;
     TRY(bench_alloc(bench, MEMORY_HOST, count * sizeof *clients, &clients));
     struct search_run all;
     TRY(search_run_open(bench, &search_narrow, count, K, NULL, &all));
     for (size_t i = 0; i < count; i++)
         TRY(search_run_open(bench, &search_narrow, 1, K, all.vectors + i * DIM, &clients[i].run));
-    *rate = drive_clients(clients, count, bench->small ? 20000000 : 200000000);
-    for (size_t i = 0; i < count; i++)
-        arena_clear(&clients[i].run.request.arena);
+    TRY(search_clients_drive(bench, clients, count, rate));
     for (size_t i = 0; i < count; i++) {
         const struct search_run *run = &clients[i].run;
-        if (run->request.status.code != STATUS_OK)
-            return bench_fail(bench, "a search failed: %s", run->request.status.message);
         TRY(i + 1 < count ? search_run_check_found(bench, &search_narrow, run)
                           : search_run_check(bench, &search_narrow, run));
     }

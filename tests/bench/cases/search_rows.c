@@ -17,7 +17,7 @@ enum {
     NOISE_PARTS = 4,
     NOISES = 2048, /* for each part */
     GROUP = 8,
-    HEADER_BYTES = 256,
+    HEADER_BYTES = 1024,
     PIECE_BYTES = 2 << 20,
     STEADY_SEARCHES = 20,
     CHECKED_ROWS = 20000,
@@ -140,7 +140,43 @@ void search_rows_draw(const struct search_rows *rows, uint64_t row, float *value
     row_decode(format_of(rows), stored, values);
 }
 
-/* A safetensors file in memory: the header, the rows, and the ids of a sparse table. */
+const char *const search_rows_attribute_names[ATTRIBUTES] = {"category", "price", "brand",
+                                                             "rating"};
+
+double search_rows_attribute(int attribute, uint64_t row)
+{
+    const uint64_t bits = mix_u64(mix_u64(row) + (uint64_t)attribute);
+    const double fraction = (double)(bits >> 48) * 0x1p-16;
+    return attribute == CATEGORY ? (double)(bits % 100)
+           : attribute == BRAND  ? (double)(bits % 1000)
+                                 : (float)(fraction * (attribute == PRICE ? 1000 : 5));
+}
+
+static bool is_real(int attribute)
+{
+    return attribute == PRICE || attribute == RATING;
+}
+
+/* Where the file's attribute starts, after the header. */
+static uint64_t offset_of(const struct search_rows *rows, int attribute)
+{
+    const struct bench_table *table = &rows->search.table;
+    return table->rows * (format_of(rows).stride + table->sparse * sizeof(int64_t) +
+                          (size_t)attribute * sizeof(float));
+}
+
+static void draw_attributes(const struct search_rows *rows, uint64_t row, uint8_t *data)
+{
+    for (int attribute = 0; attribute < ATTRIBUTES; attribute++) {
+        void *column = data + offset_of(rows, attribute);
+        if (is_real(attribute))
+            ((float *)column)[row] = (float)search_rows_attribute(attribute, row);
+        else
+            ((int32_t *)column)[row] = (int32_t)search_rows_attribute(attribute, row);
+    }
+}
+
+/* A safetensors file in memory: the header, the rows, and any ids and attributes. */
 struct drawing {
     const struct search_rows *rows;
     uint8_t *mapped;
@@ -164,25 +200,39 @@ static void draw_task(void *context, uint64_t begin, uint64_t end, unsigned slot
         row_encode(format, values, rows + row * format.stride);
         if (table->sparse)
             ((int64_t *)(rows + table->rows * format.stride))[row] = bench_table_id(table, row);
+        if (job->rows->has_attributes)
+            draw_attributes(job->rows, row, rows);
     }
     madvise(page, bytes, MADV_DONTNEED);
 }
 
-static void write_header(const struct bench_table *table, uint64_t row_bytes, uint8_t *header)
+/* Adds a tensor with one value for each row to the header's text. */
+static void add_column(const struct bench_table *table, const char *name, const char *dtype,
+                       uint64_t start, uint64_t end, char *text)
 {
+    snprintf(text + strlen(text), HEADER_BYTES / 2 - strlen(text),
+             ",\"%s\":{\"dtype\":\"%s\",\"shape\":[%" PRIu64 "],\"data_offsets\":[%" PRIu64
+             ",%" PRIu64 "]}",
+             name, dtype, table->rows, start, end);
+}
+
+static void write_header(const struct search_rows *rows, uint8_t *header)
+{
+    const struct bench_table *table = &rows->search.table;
+    const uint64_t row_bytes = table->rows * format_of(rows).stride;
     const uint64_t length = HEADER_BYTES - sizeof length;
-    char ids[HEADER_BYTES / 2] = "";
+    char columns[HEADER_BYTES / 2] = "";
     char text[2 * HEADER_BYTES];
     if (table->sparse)
-        snprintf(ids, sizeof ids,
-                 ",\"ids\":{\"dtype\":\"I64\",\"shape\":[%" PRIu64 "],\"data_offsets\":[%" PRIu64
-                 ",%" PRIu64 "]}",
-                 table->rows, row_bytes, row_bytes + table->rows * sizeof(int64_t));
+        add_column(table, "ids", "I64", row_bytes, offset_of(rows, 0), columns);
+    for (int i = 0; rows->has_attributes && i < ATTRIBUTES; i++)
+        add_column(table, search_rows_attribute_names[i], is_real(i) ? "F32" : "I32",
+                   offset_of(rows, i), offset_of(rows, i + 1), columns);
     snprintf(text, sizeof text,
              "{\"rows\":{\"dtype\":\"%s\",\"shape\":[%" PRIu64 ",%u],\"data_offsets\":[0,%" PRIu64
              "]}%s}%*s",
              table->row_type == ROW_FLOAT16 ? "F16" : "F32", table->rows, table->dim, row_bytes,
-             ids, HEADER_BYTES, "");
+             columns, HEADER_BYTES, "");
     memcpy(header, &length, sizeof length);
     memcpy(header + sizeof length, text, length);
 }
@@ -191,13 +241,13 @@ static enum status_code load_through(struct bench *bench, const struct search_ro
 {
     const struct bench_table *table = &rows->search.table;
     const uint32_t stride = format_of(rows).stride;
-    const size_t bytes = HEADER_BYTES + table->rows * (stride + table->sparse * sizeof(int64_t));
+    const size_t bytes = HEADER_BYTES + offset_of(rows, rows->has_attributes ? ATTRIBUTES : 0);
     struct drawing job = {rows, MAP_FAILED};
     if (ftruncate(file, (off_t)bytes) == 0)
         job.mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (job.mapped == MAP_FAILED)
         return bench_fail(bench, "cannot write a memory file: %s", strerror(errno));
-    write_header(table, table->rows * stride, job.mapped);
+    write_header(rows, job.mapped);
     workers_run(bench->backend->workers, table->rows, PIECE_BYTES / stride, draw_task, &job);
     munmap(job.mapped, bytes);
     char path[32];
@@ -211,6 +261,8 @@ static enum status_code load_through(struct bench *bench, const struct search_ro
                                            .options = {.row_type = {true, table->row_type},
                                                        .placement = {true, table->placement},
                                                        .search_copy = {true, rows->search_copy}}};
+    if (rows->has_attributes)
+        request.args.load.file.attributes = "category:int,price:float,brand:int,rating:float";
     return bench_engine_run(bench, &search_engine, &request);
 }
 
@@ -261,17 +313,16 @@ enum status_code search_rows_describe(struct bench *bench, const struct search_r
     return bench_fail(bench, "the table has gone");
 }
 
-static enum status_code open_run(struct bench *bench, const struct search_rows *rows,
-                                 uint32_t queries, enum metric metric, struct search_run *run)
+enum status_code search_rows_open_run(struct bench *bench, const struct search_rows *rows,
+                                      uint64_t first, uint32_t queries, uint32_t k,
+                                      struct search_run *run)
 {
     const uint64_t dim = rows->search.table.dim;
     float *vectors;
     TRY(bench_alloc(bench, MEMORY_HOST, queries * dim * sizeof *vectors, &vectors));
     for (uint32_t i = 0; i < queries; i++)
-        search_rows_draw(rows, FIRST_QUERY + i, vectors + i * dim);
-    TRY(search_run_open(bench, &rows->search, queries, K, vectors, run));
-    run->request.args.topk.metric = metric;
-    return STATUS_OK;
+        search_rows_draw(rows, FIRST_QUERY + first + i, vectors + i * dim);
+    return search_run_open(bench, &rows->search, queries, k, vectors, run);
 }
 
 enum status_code search_rows_settle(struct bench *bench, const struct search_rows *rows,
@@ -352,7 +403,8 @@ enum status_code search_rows_time(struct bench *bench, const struct search_rows 
     static const char *const metrics[] = {"dot", "cosine", "l2"};
     struct table_info info;
     char note[NAME_BYTES];
-    TRY(open_run(bench, rows, queries, metric, run));
+    TRY(search_rows_open_run(bench, rows, 0, queries, K, run));
+    run->request.args.topk.metric = metric;
     TRY(search_rows_settle(bench, rows, run));
     TRY(search_rows_describe(bench, rows, &info));
     snprintf(note, sizeof note, ", %s, %s, copy %s", rows->search.table.name, metrics[metric],

@@ -9,11 +9,26 @@
 
 #include "tests/bench/cases/search_shared.h"
 
+/* A shop's attributes. */
+enum {
+    CATEGORY,
+    PRICE,
+    BRAND,
+    RATING,
+    ATTRIBUTES
+};
+
+extern const char *const search_rows_attribute_names[ATTRIBUTES];
+
+/* Even over 100 categories, prices below 1,000, 1,000 brands, and ratings below 5. */
+double search_rows_attribute(int attribute, uint64_t row);
+
 struct search_rows {
     struct search_table search; /* from search_describe(): float16 or float32, by 32 columns */
     bool clustered;             /* or else normal */
     float offset;               /* added to every value */
     bool tenth_equal;           /* every tenth row, and every query, is one vector */
+    bool has_attributes;
     enum search_copy_choice search_copy;
 };
 
@@ -24,6 +39,10 @@ struct request search_rows_update(const struct search_rows *rows, int64_t *ids, 
                                   uint64_t count);
 void search_rows_draw(const struct search_rows *rows, uint64_t row, float *values);
 
+/* A request for k rows for each of so many queries, from the `first` on. */
+enum status_code search_rows_open_run(struct bench *bench, const struct search_rows *rows,
+                                      uint64_t first, uint32_t queries, uint32_t k,
+                                      struct search_run *run);
 /* Repeats a search until the table's copy, if it gets one, is whole and keeps its width. */
 enum status_code search_rows_settle(struct bench *bench, const struct search_rows *rows,
                                     struct search_run *run);

@@ -3,13 +3,15 @@
 from method import Call, torch_device
 
 
-def matmul_topk(gpu: bool, rows: int, dim: int, queries: int, k: int) -> Call:
-    """The k highest dot products with a float16 table, sorted."""
+def matmul_topk(
+    gpu: bool, rows: int, dim: int, queries: int, k: int, dtype: str = "float16"
+) -> Call:
+    """The k highest dot products, sorted."""
     import torch
 
     device = torch_device(gpu)
-    table = torch.empty(rows, dim, dtype=torch.float16, device=device).uniform_(-1, 1)
-    vectors = torch.empty(queries, dim, dtype=torch.float16, device=device).uniform_(-1, 1)
+    table = torch.empty(rows, dim, dtype=getattr(torch, dtype), device=device).uniform_(-1, 1)
+    vectors = torch.empty(queries, dim, dtype=table.dtype, device=device).uniform_(-1, 1)
     return Call(lambda: torch.topk(vectors @ table.T, k), gpu=gpu)
 
 
