@@ -61,9 +61,11 @@ command_bundle() {
         shift
     done
     local tree=$root/build/trees/$name bundle=$root/build/$name
+    # The old kind of search path also holds for the libraries that the libraries need.
     prepare_tree "$tree" -DHOTROW_CHECKED="$checked" -DHOTROW_CUDA_ARCHITECTURES="$architecture" \
         -DHOTROW_SYSTEMD=OFF -DHOTROW_METRICS=OFF "$(operator_option)" \
-        -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="\$ORIGIN/../lib"
+        -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="\$ORIGIN/../lib" \
+        -DCMAKE_EXE_LINKER_FLAGS="${LDFLAGS:-} -Wl,--disable-new-dtags"
     build_tree "$tree"
     need_redis_server
     bundle_fill "$tree" "$bundle"
