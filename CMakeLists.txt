@@ -41,6 +41,9 @@ pkg_check_modules(ICU REQUIRED IMPORTED_TARGET icu-uc)
 pkg_check_modules(ARCHIVE REQUIRED IMPORTED_TARGET libarchive zlib)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 find_package(FastFloat REQUIRED)
+find_path(AIO_INCLUDE_DIR libaio.h REQUIRED) # It has no file for pkg-config.
+find_library(AIO_LIBRARY aio REQUIRED)
+include_directories(SYSTEM ${AIO_INCLUDE_DIR})
 
 # Links a library as a switch of AUTO, ON or OFF says, and sets HOTROW_HAS_<name> to 1 or 0.
 function(hotrow_optional target switch name module help)

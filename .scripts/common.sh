@@ -79,6 +79,7 @@ need_build_packages() {
     has_library inih || missing+=(libinih-dev)
     has_library openssl || missing+=(libssl-dev)
     has_library lmdb || missing+=(liblmdb-dev)
+    has_header libaio.h || missing+=(libaio-dev)
     has_library libxxhash || missing+=(libxxhash-dev)
     has_library msgpack-c || has_library msgpack || missing+=(libmsgpack-dev)
     has_header fast_float/fast_float.h || missing+=(libfast-float-dev)

@@ -1,5 +1,5 @@
 # The daemon's layers, from the bottom up.
-hotrow_layer(hotrow_store store LINKS hotrow_kernels hotrow_formats)
+hotrow_layer(hotrow_store store LINKS hotrow_kernels hotrow_formats ${AIO_LIBRARY})
 hotrow_layer(hotrow_durable durable LINKS hotrow_store PkgConfig::LMDB)
 hotrow_layer(hotrow_remote remote LINKS hotrow_store hotrow_redis)
 hotrow_layer(hotrow_engine engine LINKS hotrow_durable hotrow_remote)

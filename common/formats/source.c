@@ -111,6 +111,8 @@ static enum status_code check_shape(const struct layout *layout,
     const uint64_t most_dim = options->most_dim ? options->most_dim : LIMIT_DIM;
     const struct array *rows = &layout->rows;
     const uint64_t dim = rows->columns;
+    if (options->without_rows && dim == 0)
+        return STATUS_OK;
     if (dim > most_dim)
         return status_fail(status, STATUS_TOO_LARGE,
                            "its dim is %" PRIu64 ", and the limit is %" PRIu64, dim, most_dim);

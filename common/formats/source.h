@@ -78,6 +78,7 @@ struct source_options {
     uint64_t most_dim; /* 0 for LIMIT_DIM */
     bool trusted; /* the operator's own path: roots do not apply, and it is opened as it stands */
     const uint64_t *checksum; /* if given, the file must be a snapshot with this one */
+    bool without_rows;        /* It is the checkpoint of a table on disk, so its `dim` is 0. */
     bool for_meaning;         /* no table is made, so ids that it would leave behind are no fault */
 };
 

@@ -120,7 +120,7 @@ enum status_code source_read_attributes(const struct source *source, uint64_t fi
                                         struct status *status)
 {
     const struct source_state *state = source->state;
-    TRY(check_range(&state->layout.rows, first, count, source->dim, status));
+    TRY(check_range(&state->layout.rows, first, count, state->layout.rows.columns, status));
     return finish_read(state, read_attributes(state, first, count, arena, values, status), status);
 }
 

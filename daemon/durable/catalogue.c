@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "common/base/disk.h"
+#include "daemon/store/disk/disk_table.h"
 
 void catalogue_lock(struct state *state)
 {
@@ -229,7 +230,7 @@ static void call_for_gc(struct state *state)
 static enum status_code commit_exchange(struct state *state, const struct exchange *exchange,
                                         struct status *status)
 {
-    size_t most = 2 * exchange->removed_count + exchange->extra_count + 1;
+    size_t most = 3 * exchange->removed_count + exchange->extra_count + 1;
     for (const struct stored_table *each = exchange->added; each; each = each->next)
         most++;
     struct change *changes =
@@ -245,6 +246,10 @@ static enum status_code commit_exchange(struct state *state, const struct exchan
         if (!comes_again(exchange, old))
             changes[count++] = record_put_garbage(
                 &(struct garbage_record){old->file, old->generation, UINT64_MAX}, text++);
+        if (!comes_again(exchange, old) && old->options.row_file.given)
+            changes[count++] = record_put_garbage(
+                &(struct garbage_record){old->options.row_file.value, old->generation, UINT64_MAX},
+                text++);
         counters.tables--;
         if (exchange->frees_names)
             counters.dropped_version = max_u64(counters.dropped_version, old->last_version);
@@ -275,12 +280,39 @@ void catalogue_date_checkpoint(const struct state *state, const struct stored_ta
         stored->table->stats.checkpoint_time = about.st_mtime;
 }
 
+/* The row file of a table that is stored for the first time, or NULL. */
+static struct row_file *new_row_file(const struct state *state, const struct stored_table *added)
+{
+    return added->table->disk && !catalogue_find_generation(state, added->record.generation)
+               ? &added->table->disk->file
+               : NULL;
+}
+
+static enum status_code commit_with_row_files(struct state *state, const struct exchange *exchange,
+                                              struct status *status)
+{
+    enum status_code code = STATUS_OK;
+    TRY(database_check_working(&state->directory.database, status));
+    for (const struct stored_table *each = exchange->added; each && code == STATUS_OK;
+         each = each->next)
+        if (new_row_file(state, each))
+            code = row_file_keep(new_row_file(state, each), status);
+    if (code == STATUS_OK)
+        code = commit_exchange(state, exchange, status);
+    const bool may_be_stored = code == STATUS_OK || state->directory.database.broken;
+    for (const struct stored_table *each = exchange->added; each && !may_be_stored;
+         each = each->next)
+        if (new_row_file(state, each))
+            row_file_unkeep(new_row_file(state, each));
+    return code;
+}
+
 enum status_code catalogue_commit(struct state *state, const struct exchange *exchange,
                                   struct status *status)
 {
     if (exchange->added && !state->directory.database.broken)
         TRY(directory_upgrade(&state->directory, status));
-    TRY(commit_exchange(state, exchange, status));
+    TRY(commit_with_row_files(state, exchange, status));
     for (size_t i = 0; i < exchange->removed_count; i++) {
         struct stored_table *old = exchange->removed[i];
         take_out(state, old);

@@ -118,6 +118,9 @@ enum status_code replay_log(struct state *state, const struct table_record *reco
 enum status_code set_aside_copy(struct state *state, const struct stored_table *stored,
                                 const char *why, struct status *status);
 enum status_code set_aside_table(struct state *state, const char *name, struct status *status);
+/* For a table on disk that stays after all: removes such a copy, which shares the file of its rows.
+ */
+void set_aside_revoke(const struct state *state, const struct table_record *record);
 
 /* sources.c: the first two change only the list; the third the database, so that a dropped table
  * that is configured again later is loaded. */
@@ -145,5 +148,7 @@ void hot_ids_save(struct state *state);
  * needs. For the checkpointer; they take the mutex themselves. */
 enum status_code gc_recorded(struct state *state, struct status *status);
 enum status_code gc_sweep(struct state *state, struct status *status);
+/* Before any table is built: removes the row files of tables that a crash found not yet stored. */
+enum status_code gc_row_drafts(struct state *state, struct status *status);
 
 #endif

@@ -15,8 +15,10 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" DIRECTORY_CHECKPOINTS "/%s", state->directory.path,
              directory_name(record->file, SUFFIX_CHECKPOINT).text);
-    const struct source_options file = {
-        .path = path, .trusted = true, .checksum = &record->checksum};
+    const struct source_options file = {.path = path,
+                                        .trusted = true,
+                                        .checksum = &record->checksum,
+                                        .without_rows = options.row_file.given};
     const struct build build = {.name = record->name,
                                 .options = options,
                                 .file = record->file ? &file : NULL,
@@ -67,6 +69,11 @@ enum status_code restore_table(struct state *state, struct stored_table *stored,
     options.row_type = stored->record.options.row_type;
     options.timed_from = stored->record.options.timed_from;
     options.clock_ahead = stored->record.options.clock_ahead;
+    /* It comes back in memory or on disk as it was stored. Moving it takes a swap. */
+    options.row_file = stored->record.options.row_file;
+    if (options.host_rows.given != options.row_file.given)
+        options.host_rows = stored->record.options.host_rows;
+    set_aside_revoke(state, &stored->record);
     enum status_code code = rebuild(state, stored, options, status);
     /* A smaller GPU must not lock anyone out of their rows. */
     if (code == STATUS_OUT_OF_MEMORY && placement_is_claimed(&options) && !configured) {

@@ -39,10 +39,12 @@ static uint64_t checkpoint_bytes(const struct state *state, uint64_t file)
 static uint64_t bytes_with(const struct table *table, uint64_t additions, bool tags)
 {
     const struct host_tier *host = &table->host;
+    const uint64_t listed = host->sparse && !table->disk ? 0 : host->deleted_count;
     const struct snapshot_shape shape = {
         .format = host->format,
-        .rows = host->row_count + (host->sparse ? additions - host->deleted_count : 0),
-        .deleted = host->sparse ? 0 : host->deleted_count,
+        .rows = host->row_count + (host->sparse ? additions - host->deleted_count + listed : 0),
+        .deleted = listed,
+        .without_rows = table->disk != NULL,
         .label_bytes = table->labels.bytes,
         .ids = host->sparse,
         .tags = host->tagged || tags,

@@ -3,6 +3,7 @@
 #include "daemon/durable/set_aside.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include "common/base/disk.h"
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/write_file.h"
+#include "daemon/store/disk/row_file.h"
 
 #define DRAFT_NAME "draft" DISK_DRAFT_SUFFIX
 #define STEP_BYTES (UINT64_C(1) << 20)
@@ -22,9 +24,9 @@ enum {
 };
 
 static enum status_code link_checkpoint(const struct directory *from, const struct directory *to,
-                                        uint64_t file, struct status *status)
+                                        uint64_t file, const char *suffix, struct status *status)
 {
-    const struct file_name name = directory_name(file, SUFFIX_CHECKPOINT);
+    const struct file_name name = directory_name(file, suffix);
     /* The table may be leaving because its checkpoint is missing. */
     if (file && linkat(from->checkpoints, name.text, to->checkpoints, name.text, 0) != 0 &&
         errno != EEXIST && errno != ENOENT)
@@ -47,7 +49,10 @@ static enum status_code fill(struct state *state, const struct table_record *rec
     struct record_text texts[2];
     const struct change changes[] = {record_put_table(record, &texts[0]),
                                      record_put_counters(&counters, &texts[1])};
-    TRY(link_checkpoint(&state->directory, aside, record->file, status));
+    TRY(link_checkpoint(&state->directory, aside, record->file, SUFFIX_CHECKPOINT, status));
+    if (record->options.row_file.given)
+        TRY(link_checkpoint(&state->directory, aside, record->options.row_file.value,
+                            ROW_FILE_SUFFIX, status));
     TRY(database_copy(&state->directory.database, &writes, &aside->database, status));
     TRY(write_files_link(&state->directory, record, aside, status));
     return database_commit(&aside->database, changes, 2, status);
@@ -135,6 +140,20 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 static void remove_folder(const char *path)
 {
     nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS);
+}
+
+void set_aside_revoke(const struct state *state, const struct table_record *record)
+{
+    const struct path path = final_path(state, record);
+    const struct file_name name = directory_name(record->options.row_file.value, ROW_FILE_SUFFIX);
+    char link[sizeof path.text + sizeof DIRECTORY_CHECKPOINTS + sizeof name.text];
+    snprintf(link, sizeof link, "%s/" DIRECTORY_CHECKPOINTS "/%s", path.text, name.text);
+    if (!record->options.row_file.given ||
+        !disk_is_same(AT_FDCWD, link, state->directory.checkpoints, name.text))
+        return;
+    remove_folder(path.text);
+    log_write(LOG_LEVEL_WARNING, "table \"%s\" has not been replaced after all, so %s is removed",
+              record->name, path.text);
 }
 
 /* NULL unless there is a table that has something to lose. Needs the mutex. */
@@ -269,12 +288,27 @@ enum status_code set_aside_finish(struct set_aside *aside, struct status *status
     catalogue_lock(aside->state);
     const struct table_record *record = find_written(aside);
     const enum status_code code = record ? finish(aside, record, status) : STATUS_OK;
+    if (record && code == STATUS_OK)
+        aside->finished = *record;
     pthread_mutex_unlock(&aside->state->mutex);
     return code;
 }
 
+/* A broken log may have taken the swap, and takes no more writes. */
+static void revoke_if_still_stored(const struct set_aside *aside)
+{
+    struct state *state = aside->state;
+    catalogue_lock(state);
+    if (catalogue_find_generation(state, aside->finished.generation) &&
+        !state->directory.database.broken)
+        set_aside_revoke(state, &aside->finished);
+    pthread_mutex_unlock(&state->mutex);
+}
+
 void set_aside_end(struct set_aside *aside)
 {
+    if (aside->finished.generation != 0)
+        revoke_if_still_stored(aside);
     if (aside->opened)
         directory_close(&aside->draft);
     if (aside->generation != 0)

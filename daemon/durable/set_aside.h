@@ -17,7 +17,8 @@ struct set_aside {
     uint64_t generation; /* whose writes the draft has; 0 while there is no draft */
     uint64_t copied;     /* up to this version */
     bool opened;
-    struct directory draft; /* stays open, since opening it again would check all its pages */
+    struct table_record finished; /* of the table that has been set aside, or zeros */
+    struct directory draft;       /* stays open, since opening it again would check all its pages */
     char notice[SET_ASIDE_NOTICE_BYTES]; /* for the operator, once the table has been set aside */
 };
 

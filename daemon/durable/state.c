@@ -11,6 +11,7 @@
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/checkpoint/export.h"
 #include "daemon/durable/files/write_record.h"
+#include "daemon/store/disk/disk_backing.h"
 #include "daemon/store/write/expiry.h"
 
 static enum status_code open_parts(struct state *state, const struct state_config *config,
@@ -18,6 +19,8 @@ static enum status_code open_parts(struct state *state, const struct state_confi
 {
     TRY(directory_open(&state->directory, config->directory, status));
     TRY(catalogue_read(state, status));
+    TRY(gc_row_drafts(state, status));
+    TRY(disk_backing_open(state->store, state->directory.checkpoints, status));
     for (size_t i = 0; i < config->set_aside_count; i++)
         TRY(set_aside_table(state, config->set_aside[i], status));
     return store_open_streams(state->store, false, &state->streams, status);
@@ -63,6 +66,7 @@ void state_close(struct state *state)
     if (!state)
         return;
     checkpointer_stop(state);
+    disk_backing_close(state->store);
     streams_close(&state->streams);
     catalogue_free(state);
     directory_close(&state->directory);
@@ -109,7 +113,8 @@ enum status_code state_write_draft(struct state *state, struct table *table, str
     if (descriptor < 0)
         return state_report(state, disk_fail(errno, "make a checkpoint", status), status);
     struct exported exported = {0};
-    const enum status_code code = export_table(state->store, table, descriptor, &exported, status);
+    const enum status_code code =
+        export_checkpoint(state->store, table, descriptor, &exported, status);
     close(descriptor);
     draft->version = exported.version;
     draft->checksum = exported.checksum;

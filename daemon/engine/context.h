@@ -59,7 +59,7 @@ struct lane_context {
 /* Whether tables can have a backing. */
 static inline bool context_has_backings(const struct lane_context *context)
 {
-    return context->remote != NULL;
+    return context->remote || context->state;
 }
 
 /* The way into an engine for tests and benchmarks. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/spin.h"
 #include "daemon/engine/admin/join.h"
@@ -148,6 +149,8 @@ void engine_close(struct engine *engine)
     struct backend *host = engine->host_scratch.backend;
     engine_give_up(engine);
     remote_stop(engine->context.remote);
+    while (engine->store.backing_users > 0) /* The disk answers those that wait for it. */
+        usleep(100);
     for (size_t name = 0; name < LANE_COUNT; name++)
         for (size_t lane = name; lane < engine->admission.lane_count; lane += LANE_COUNT)
             lane_stop(&engine->lanes[lane]);

@@ -6,6 +6,7 @@
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
+#include "daemon/store/build_disk.h"
 #include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/inherit.h"
@@ -73,16 +74,24 @@ static enum status_code read_piece(struct reading *reading, uint64_t first, uint
         TRY(source_read_times(source, first, count, host_tier_times(host) + first, status));
     for (uint64_t done = 0; source->schema->total > 0 && done < count; done += ATTRIBUTE_BLOCK)
         TRY(read_attributes(reading, first + done, min_u64(ATTRIBUTE_BLOCK, count - done), status));
-    return source_read_rows(source, first, count, host->format, host_tier_row(host, first), status);
+    if (reading->table->disk)
+        return STATUS_OK;
+    TRY(source_read_rows(source, first, count, host->format, host_tier_row(host, first), status));
+    reading->reservation->rows_done += count;
+    return STATUS_OK;
 }
 
 static enum status_code read_task(void *context, uint64_t begin, uint64_t end,
                                   struct status *status)
 {
     struct reading *reading = context;
-    TRY(read_piece(reading, reading->first + begin, end - begin, status));
-    reading->reservation->rows_done += end - begin;
-    return STATUS_OK;
+    return read_piece(reading, reading->first + begin, end - begin, status);
+}
+
+/* Only the checkpoint of a sparse table on disk has any. */
+static bool is_gap(const struct host_tier *host, uint64_t row)
+{
+    return host->sparse && host_tier_deleted(host) && bitmap_get(host_tier_deleted(host), row);
 }
 
 static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct status *status)
@@ -90,6 +99,10 @@ static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct 
     const uint64_t *ids = host_tier_ids(host);
     for (uint64_t row = 0; row < rows; row++) {
         host_tier_prefetch(host, ids[min_u64(row + 16, rows - 1)]);
+        if (is_gap(host, row)) {
+            host->row_count++;
+            continue;
+        }
         if ((int64_t)ids[row] == ID_PADDING)
             return status_fail(status, STATUS_BAD_FILE,
                                "row %" PRIu64 " has id -1, which is kept for padding", row);
@@ -103,6 +116,7 @@ static enum status_code index_ids(struct host_tier *host, uint64_t rows, struct 
     return STATUS_OK;
 }
 
+/* A sparse table's list has row numbers, which are only marked here: see open_gaps(). */
 static enum status_code delete_rows(const struct source *source, struct host_tier *host,
                                     struct status *status)
 {
@@ -112,21 +126,33 @@ static enum status_code delete_rows(const struct source *source, struct host_tie
             TRY(source_read_deleted(source, i, min_u64(DELETED_BLOCK, source->deleted - i), ids,
                                     status));
         const uint64_t id = ids[i % DELETED_BLOCK];
-        if (host_tier_find(host, id) == ROW_NONE)
+        if (host->sparse ? id >= source->rows : host_tier_find(host, id) == ROW_NONE)
             return status_fail(status, STATUS_BAD_FILE,
                                "deleted[%" PRIu64 "] is %" PRId64 ", which has no row", i,
                                (int64_t)id);
-        host_tier_remove(host, id, id);
+        if (host->sparse)
+            bitmap_put(host_tier_deleted(host), id, true);
+        else
+            host_tier_remove(host, id, id);
     }
     return STATUS_OK;
+}
+
+/* Once the rows have their write order. The lowest gap is then the first to be filled. */
+static void open_gaps(struct host_tier *host)
+{
+    for (uint64_t row = host->sparse && host_tier_deleted(host) ? host->row_count : 0; row-- > 0;)
+        if (is_gap(host, row))
+            host_tier_vacate(host, row);
 }
 
 static enum status_code index_rows(const struct source *source, struct table *table,
                                    struct status *status)
 {
     struct host_tier *host = &table->host;
+    TRY(delete_rows(source, host, status));
     if (!host->sparse)
-        return delete_rows(source, host, status);
+        return STATUS_OK;
     if (source->words_are_keys)
         return build_keys_from_labels(table, status);
     TRY(index_ids(host, source->rows, status));
@@ -141,6 +167,9 @@ static enum status_code read_steps(struct reading *reading, struct status *statu
     struct host_tier *host = &reading->table->host;
     const uint64_t stride = host->format.stride;
     const uint64_t step = source->in_memory ? UNPACKED_STEP_BYTES / stride : source->rows;
+    if (reading->table->disk)
+        return workers_try(backend->workers, source->rows, PIECE_BYTES / stride, read_task, reading,
+                           status);
     for (uint64_t end; reading->first < source->rows; reading->first = end) {
         end = min_u64(reading->first + step, source->rows);
         TRY(pages_grow(&host->columns[COLUMN_ROWS], backend, end * stride, status));
@@ -203,7 +232,7 @@ static enum status_code grow(struct host_tier *host, struct host_shape shape,
                              const struct source *source, struct backend *backend,
                              struct status *status)
 {
-    if (!source->in_memory || source->rows <= SPARSE_LEAST_CAPACITY)
+    if (!shape.has[COLUMN_ROWS] || !source->in_memory || source->rows <= SPARSE_LEAST_CAPACITY)
         return host_tier_grow(host, shape, backend, status);
     TRY(pages_reserve(&host->columns[COLUMN_ROWS], backend,
                       host_shape_bytes(host, shape, COLUMN_ROWS), status));
@@ -212,16 +241,19 @@ static enum status_code grow(struct host_tier *host, struct host_shape shape,
 }
 
 /* `source` gives the shape in either case, and is read if it is open. */
-static enum status_code fill(struct store *store, struct building *building,
-                             const struct source *source, struct status *status)
+static enum status_code fill(struct store *store, const struct streams *streams,
+                             struct building *building, const struct source *source,
+                             struct status *status)
 {
     const struct build *build = building->build;
     struct reservation *reservation = &building->reservation;
     struct table *table = building->table;
     struct host_tier *host = &table->host;
+    const bool on_disk = table_options_mean_disk(&table->options);
+    const enum placement wanted = inherit_placement(building->old, &build->options, on_disk);
     const struct host_shape shape = {
         .capacity = max_u64(source->rows, host->sparse ? SPARSE_LEAST_CAPACITY : 0),
-        .has = {[COLUMN_ROWS] = true,
+        .has = {[COLUMN_ROWS] = !on_disk,
                 [COLUMN_TAGS] = source->has_tags,
                 [COLUMN_IDS] = host->sparse,
                 [COLUMN_TIMES] = host->order.kept,
@@ -233,7 +265,10 @@ static enum status_code fill(struct store *store, struct building *building,
         TRY(inherit_check(building->old, host, status));
     TRY(check_size(host, source->rows, &table->options, status));
     TRY(table_start_positions(table, source->positions, status));
-    const uint64_t row_bytes = source->in_memory ? 0 : source->rows * host->format.stride;
+    if (on_disk)
+        TRY(build_disk_open(building, source->rows, status));
+    const uint64_t row_bytes =
+        source->in_memory || on_disk ? 0 : source->rows * host->format.stride;
     TRY(host_memory_check(row_bytes, status));
     reservation->rows = build->file ? source->rows : 0;
     if (build->file)
@@ -242,8 +277,8 @@ static enum status_code fill(struct store *store, struct building *building,
         TRY(host_memory_check(row_bytes + source->rows * LABELS_INDEX_BYTES_A_ROW, status));
         TRY(source_take_labels(source, &table->labels, status));
     }
-    TRY(placement_choose(table, shape, inherit_placement(building->old, &build->options), status));
-    host->columns[COLUMN_ROWS].pinned = table->cached;
+    TRY(placement_choose(table, shape, wanted, status));
+    host->columns[COLUMN_ROWS].pinned = table->cached && !on_disk;
     share_plan(store, table);
     TRY(grow(host, shape, source, store->backend, status));
     if (host->sparse)
@@ -251,7 +286,11 @@ static enum status_code fill(struct store *store, struct building *building,
                              shape.capacity, store->backend, status));
     else
         host->row_count = source->rows;
-    return build->file ? read_source(store, source, table, reservation, status) : STATUS_OK;
+    if (on_disk)
+        TRY(build_disk_hold(building, streams, wanted, status));
+    if (build->file)
+        TRY(read_source(store, source, table, reservation, status));
+    return on_disk ? build_disk_fill(building, source, status) : STATUS_OK;
 }
 
 /* The table whose attributes a file must have, or NULL. */
@@ -296,10 +335,11 @@ static enum status_code make(struct store *store, const struct streams *streams,
     table->owner = build->owner;
     building->table = table;
     if (declare(building, source, status) != STATUS_OK ||
-        fill(store, building, source, status) != STATUS_OK ||
+        fill(store, streams, building, source, status) != STATUS_OK ||
         placement_upload(table, streams, status) != STATUS_OK)
         return status_prefix(status, "table \"%s\": ", build->name);
     expiry_begin(table, source->has_times);
+    open_gaps(&table->host);
     table_show(table);
     return STATUS_OK;
 }
@@ -338,7 +378,9 @@ static enum status_code open_file(const struct building *building, struct source
         schema_print(building->old->host.schema, &inherited);
         file.default_attributes = inherited.text;
     }
-    return source_open(&file, source, status);
+    TRY(source_open(&file, source, status));
+    source->dim = file.without_rows ? building->build->dim : source->dim;
+    return STATUS_OK;
 }
 
 static enum status_code open_and_make(struct store *store, const struct streams *streams,
@@ -423,7 +465,7 @@ enum status_code build_commit(struct store *store, struct building *building,
 void build_end(struct building *building)
 {
     if (building->table && building->old && building->old->successor == building->table)
-        host_tier_free(&building->old->host, building->store->backend);
+        store_free_host(building->store, building->old);
     if (building->table)
         table_release(building->table);
     if (building->old)

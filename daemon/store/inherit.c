@@ -34,13 +34,14 @@ struct table_options inherit_options(const struct table *old, struct table_optio
     };
 }
 
-enum placement inherit_placement(const struct table *old, const struct table_options *asked)
+enum placement inherit_placement(const struct table *old, const struct table_options *asked,
+                                 bool on_disk)
 {
-    if (!old || placement_of(asked) != PLACEMENT_AUTO)
+    if (!old || on_disk != (old->disk != NULL) || placement_of(asked) != PLACEMENT_AUTO)
         return placement_of(asked);
     if (asked->complete && placement_of(&old->options) != PLACEMENT_AUTO)
         return PLACEMENT_AUTO;
-    return old->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
+    return table_for_lookups(old)->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT;
 }
 
 static bool is_equal(struct optional a, struct optional b)
@@ -55,7 +56,7 @@ bool inherit_changes_nothing(const struct table *old, const struct table_options
     return placement_of(&next) == placement_of(kept) && next.policy.value == kept->policy.value &&
            is_equal(next.cache_rows, kept->cache_rows) &&
            is_equal(next.fallback_id, kept->fallback_id) && is_equal(next.ttl_s, kept->ttl_s) &&
-           is_equal(next.max_rows, kept->max_rows) &&
+           is_equal(next.max_rows, kept->max_rows) && is_equal(next.host_rows, kept->host_rows) &&
            next.search_copy.value == kept->search_copy.value;
 }
 

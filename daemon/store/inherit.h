@@ -8,7 +8,8 @@
 /* The options that a table is to have, and the placement that it must get; PLACEMENT_AUTO for
  * either. `old` may be NULL. */
 struct table_options inherit_options(const struct table *old, struct table_options asked);
-enum placement inherit_placement(const struct table *old, const struct table_options *asked);
+enum placement inherit_placement(const struct table *old, const struct table_options *asked,
+                                 bool on_disk);
 
 /* True if the table has these options already, but for the row type, however they are spelt. */
 bool inherit_changes_nothing(const struct table *old, const struct table_options *asked);

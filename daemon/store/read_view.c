@@ -80,6 +80,8 @@ static void free_view(struct read_view *view)
     free(view->saved_by_piece);
     free(view->skip);
     positions_free(&view->positions);
+    if (view->pinned)
+        disk_table_unpin(view->table, &view->pin);
     for (uint32_t i = 0; i < view->table->host.schema->total; i++)
         dictionaries_release(&view->dictionaries[i]);
 }
@@ -100,6 +102,13 @@ static struct read_view present_version(struct table *table)
         view.extents[i] = host->extents[i];
     }
     return view;
+}
+
+static void pin_rows(struct read_view *view)
+{
+    view->pinned = view->table->disk && !view->table->dropped;
+    if (view->pinned)
+        disk_table_pin(view->table, &view->pin, true);
 }
 
 /* Before the first change to the table. */
@@ -125,6 +134,7 @@ void read_view_begin_search(struct read_view *view, struct table *table)
         pthread_rwlock_rdlock(&table->view_lock);
     table_read_lock(table, TABLE_SLOW);
     *view = present_version(table);
+    pin_rows(view);
     view->next = table->search_views;
     table->search_views = view;
 }
@@ -134,6 +144,7 @@ static enum status_code start_snapshot(struct read_view *view, struct table *tab
 {
     TRY(table_check_alive(table, status));
     *view = present_version(table);
+    pin_rows(view);
     if (!table->host.tagged)
         view->widths[COLUMN_TAGS] = 0;
     view->piece_rows = round_up(PIECE_BYTES / read_view_row_bytes(table), PIECE_UNIT);

@@ -15,7 +15,7 @@
 #ifndef HOTROW_STORE_READ_VIEW_H
 #define HOTROW_STORE_READ_VIEW_H
 
-#include "daemon/store/table.h"
+#include "daemon/store/disk/disk_table.h"
 
 /* Copies of rows, with an array for each column that their view has. */
 struct row_copies {
@@ -38,6 +38,9 @@ struct read_view {
     struct read_view *next;
     struct dictionaries dictionaries[SCHEMA_MOST]; /* references to those of the version */
     struct attribute_extent extents[SCHEMA_MOST];
+    /* Of a table on disk, it saves no row's values. They are read under this pin. */
+    bool pinned;
+    struct epoch_pin pin;
 
     struct row_copies saved; /* a search's, in the order of the writes */
 

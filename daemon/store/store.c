@@ -6,7 +6,9 @@
 
 #include "common/base/clock.h"
 #include "daemon/store/attach/share.h"
+#include "daemon/store/backing/backing.h"
 #include "daemon/store/device/placement.h"
+#include "daemon/store/disk/disk_table.h"
 
 #define RECENT_NS 1000000000
 
@@ -283,13 +285,20 @@ static void unlist_table(struct store *store, const struct table *table)
         store->dropped_version = max_u64(store->dropped_version, table->version);
 }
 
+/* One reference serves the table and its held table. */
+static void name_successor(struct table *old, struct table *table)
+{
+    old->successor = table_retain(table);
+    table_for_lookups(old)->successor = table;
+}
+
 /* The counters go with the name, except that the locked lines stay the old table's. */
 static void replace_table(struct store *store, struct table *table, struct table *old)
 {
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         if (counter != COUNTER_LOCKED)
             table->stats.counters[counter] += old->stats.counters[counter];
-    old->successor = table_retain(table);
+    name_successor(old, table);
     *entry_of(store, table) = table_retain(table);
 }
 
@@ -302,8 +311,8 @@ void store_settle(struct store *store, struct reservation *reservation, struct t
         attachments_begin_change(store);
     }
     if (old) {
-        table_write_lock(old);
-        table_host_lock(old);
+        table_write_lock(table_for_lookups(old));
+        table_host_lock(table_for_lookups(old));
     }
     pthread_mutex_lock(&store->mutex);
     struct reservation **place = &store->reservations;
@@ -318,8 +327,8 @@ void store_settle(struct store *store, struct reservation *reservation, struct t
         list_table(store, table_retain(table));
     pthread_mutex_unlock(&store->mutex);
     if (old) {
-        table_host_unlock(old);
-        table_write_unlock(old);
+        table_host_unlock(table_for_lookups(old));
+        table_write_unlock(table_for_lookups(old));
     }
     if (public)
         attachments_end_change(store);
@@ -337,11 +346,11 @@ void store_rename(struct store *store, const struct move *moves, size_t count)
         unlist_table(store, move->table);
         if (move->replaced) {
             unlist_table(store, move->replaced);
-            move->replaced->successor = table_retain(move->table);
+            name_successor(move->replaced, move->table);
         }
     }
     for (const struct move *move = moves; move < moves + count; move++) {
-        move->table->name = move->name;
+        table_for_lookups(move->table)->name = move->table->name = move->name;
         move->table->owner = OWNER_PUBLIC;
         move->table->version = move->version;
         list_table(store, move->table);
@@ -352,11 +361,27 @@ void store_rename(struct store *store, const struct move *moves, size_t count)
     attachments_end_change(store);
 }
 
-void store_free_rows(struct store *store, struct table *table)
+static void free_on_devices(struct table *table)
 {
     search_copy_free(table);
     placement_free(table);
+    if (table->held)
+        placement_free(table->held);
+}
+
+void store_free_host(struct store *store, struct table *table)
+{
     host_tier_free(&table->host, store->backend);
+    if (table->held)
+        host_tier_free(&table->held->host, store->backend);
+    if (table->disk)
+        disk_table_end(table);
+}
+
+void store_free_rows(struct store *store, struct table *table)
+{
+    free_on_devices(table);
+    store_free_host(store, table);
 }
 
 /* Returns with the write lock held. */
@@ -368,21 +393,38 @@ static void mark_dropped(struct table *table)
     table_host_unlock(table);
 }
 
+/* It goes before the whole, which its misses read. */
+static void drop_held(const struct table *table)
+{
+    if (!table->held)
+        return;
+    backing_drop(table->held->backing);
+    mark_dropped(table->held);
+    table_write_unlock(table->held);
+}
+
 void store_retire(struct table *table)
 {
+    if (table->held) { /* A lookup that is under way may yet keep the table, for its misses. */
+        table_write_lock(table->held);
+        table_host_lock(table->held);
+        table_host_unlock(table->held);
+        table_write_unlock(table->held);
+    }
     while (table->keep_count > 0)
         usleep(500);
+    drop_held(table);
     pthread_rwlock_wrlock(&table->view_lock);
     mark_dropped(table);
     table_write_unlock(table);
     pthread_rwlock_unlock(&table->view_lock);
-    search_copy_free(table);
-    placement_free(table);
+    free_on_devices(table);
     table_release(table);
 }
 
 void store_drop(struct store *store, struct table *table)
 {
+    drop_held(table);
     mark_dropped(table);
     pthread_mutex_lock(&store->mutex);
     unlist_table(store, table);

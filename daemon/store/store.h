@@ -36,11 +36,13 @@ struct store {
     struct backend *backend;
     struct scratch *scratch;
     struct attachments attachments;
-    _Atomic bool closing;           /* tells a load to give up */
-    _Atomic uint32_t widest_dim;    /* of any table that it has had */
-    _Atomic uint64_t looked_up_ns;  /* see store_has_lookups() */
-    _Atomic uint64_t missed_ns;     /* see backing_spin_limit(); 0 without a GPU */
-    _Atomic uint64_t backing_users; /* see backing_enter() */
+    _Atomic bool closing;            /* tells a load to give up */
+    _Atomic uint32_t widest_dim;     /* of any table that it has had */
+    _Atomic uint64_t looked_up_ns;   /* see store_has_lookups() */
+    _Atomic uint64_t missed_ns;      /* see backing_spin_limit(); 0 without a GPU */
+    _Atomic uint64_t backing_users;  /* see backing_enter() */
+    _Atomic bool has_had_bounded;    /* tables */
+    struct disk_thread *disk_thread; /* NULL unless tables can lie on disk; see disk_backing.h */
     /* These two come before all other locks, in this order. A bulk write holds the first, and names
      * its table, which other writes then leave alone. Any other write holds the second for reading,
      * from finding its table to its end. */
@@ -132,8 +134,9 @@ struct move {
 void store_rename(struct store *store, const struct move *moves, size_t count);
 
 /* Waits for store_keep() and the views of a table that has been replaced, and frees its share of
- * the GPU. Its host tier is left to the caller. */
+ * the GPU. Its host tier is left to the caller, for store_free_host(). */
 void store_retire(struct table *table);
+void store_free_host(struct store *store, struct table *table);
 /* Of a table that nobody reads. */
 void store_free_rows(struct store *store, struct table *table);
 

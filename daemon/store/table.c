@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/backing/backing.h"
+#include "daemon/store/disk/disk_table.h"
 
 struct table_name {
     struct table_name *next;
@@ -97,27 +98,35 @@ enum status_code table_declare(struct table *table, const struct schema *schema,
 
 struct table *table_retain(struct table *table)
 {
-    table->references++;
+    table_whole(table)->references++;
     return table;
+}
+
+static void free_table(struct table *table)
+{
+    for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
+        pthread_rwlock_destroy(&table->locks.each[lock]);
+    pthread_rwlock_destroy(&table->view_lock);
+    pthread_mutex_destroy(&table->snapshot_mutex);
+    pthread_mutex_destroy(&table->positions.mutex);
+    positions_free(&table->positions.list);
+    share_close(table);
+    labels_free(&table->labels);
+    if (table->backing)
+        table->backing->ops->close(table->backing);
+    free_names(table->names);
+    free(table->schema);
+    free(table->disk);
+    free(table);
 }
 
 void table_release(struct table *table)
 {
-    while (table && --table->references == 0) {
+    for (table = table ? table_whole(table) : NULL; table && --table->references == 0;) {
         struct table *successor = table->successor;
-        for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
-            pthread_rwlock_destroy(&table->locks.each[lock]);
-        pthread_rwlock_destroy(&table->view_lock);
-        pthread_mutex_destroy(&table->snapshot_mutex);
-        pthread_mutex_destroy(&table->positions.mutex);
-        positions_free(&table->positions.list);
-        share_close(table);
-        labels_free(&table->labels);
-        if (table->backing)
-            table->backing->ops->close(table->backing);
-        free_names(table->names);
-        free(table->schema);
-        free(table);
+        if (table->held)
+            free_table(table->held);
+        free_table(table);
         table = successor;
     }
 }
@@ -147,6 +156,7 @@ enum status_code table_check_alive(const struct table *table, struct status *sta
 enum status_code table_check_generation(const struct table *table, struct optional if_generation,
                                         struct status *status)
 {
+    table = table_whole(table);
     if (if_generation.given && if_generation.value != table->generation)
         return status_fail(status, STATUS_CONFLICT,
                            "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
@@ -194,7 +204,8 @@ void table_show(struct table *table)
     table->stats.rows =
         table_id_count(table) == UINT64_MAX ? min_u64(held, most) : table_id_count(table);
     table->stats.host_bytes =
-        host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels);
+        host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels) +
+        (table->held ? table->held->stats.host_bytes + table->disk->dirty.bytes : 0);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
         each->gpu_bytes = residency_charge(each);
 }
@@ -203,6 +214,7 @@ void table_show(struct table *table)
 static void describe_residencies(const struct table *table, struct table_info *info)
 {
     info->cache_rows = UINT64_MAX;
+    table = table_for_lookups(table);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
         info->cache_rows = min_u64(info->cache_rows, each->cache_rows);
         info->gpu_bytes += each->gpu_bytes;
@@ -220,7 +232,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .has_labels = table->labels.count > 0,
         .temporary = table_is_temporary(table),
         .row_type = table->host.format.type,
-        .placement = table->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
+        .placement = table_for_lookups(table)->cached ? PLACEMENT_CACHED : PLACEMENT_RESIDENT,
         .policy = table->options.policy.value,
         .version = table->version,
         .generation = table->generation,
@@ -233,14 +245,17 @@ void table_describe(const struct table *table, struct table_info *info)
         .schema = table->host.schema,
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
+        .on_disk = table->disk != NULL,
+        .disk_bytes = table->disk ? table->disk->file.bytes : 0,
     };
     describe_residencies(table, info);
     search_copy_describe(table, info);
     snprintf(info->name, sizeof info->name, "%s", table->name);
     for (int counter = 0; counter < COUNTER_COUNT; counter++)
         info->counters[counter] = table->stats.counters[counter];
-    for (int figure = 0; table->backing && figure < REMOTE_FIGURE_COUNT; figure++)
-        info->remote[figure] = table->backing->figures[figure];
+    const struct backing *backing = table_for_lookups(table)->backing;
+    for (int figure = 0; backing && figure < REMOTE_FIGURE_COUNT; figure++)
+        info->remote[figure] = backing->figures[figure];
     /* Two lanes may report a line's unlocking before its locking. */
     if ((int64_t)info->counters[COUNTER_LOCKED] < 0)
         info->counters[COUNTER_LOCKED] = 0;

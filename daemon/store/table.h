@@ -80,6 +80,14 @@ struct table {
     struct backing *backing;
     uint64_t bounded_ids;
 
+    /* A table on disk has the first two; see disk/disk_table.h. Its held table has the third, and
+     * is a part of it: references, the generation, the shown version and the counters are the
+     * whole's.
+     */
+    struct disk_table *disk;
+    struct table *held;
+    struct table *whole;
+
     _Atomic(struct share *) share; /* once it has been attached; see attach/share.h */
 
     struct table_stats stats;
@@ -123,7 +131,18 @@ static inline bool table_is_temporary(const struct table *table)
 /* True if its host tier holds only some of its backing's rows. */
 static inline bool table_is_bounded(const struct table *table)
 {
-    return table->options.host_rows.given;
+    return table->options.host_rows.given && !table->disk;
+}
+
+/* The table that lookups read in place of this one, and the way back. */
+static inline struct table *table_for_lookups(const struct table *table)
+{
+    return table->held ? table->held : (struct table *)table;
+}
+
+static inline struct table *table_whole(const struct table *table)
+{
+    return table->whole ? table->whole : (struct table *)table;
 }
 
 /* Ids from here on, taken as unsigned, are invalid. It needs no lock. */
@@ -140,7 +159,7 @@ struct table_view table_host_view(const struct table *table);
 static inline void table_count(struct table *table, enum counter counter, int64_t amount)
 {
     if (amount != 0)
-        atomic_fetch_add_explicit(&table->stats.counters[counter], (uint64_t)amount,
+        atomic_fetch_add_explicit(&table_whole(table)->stats.counters[counter], (uint64_t)amount,
                                   memory_order_relaxed);
 }
 

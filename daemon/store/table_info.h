@@ -38,6 +38,7 @@ struct table_options {
     struct optional clock_ahead;
     bool remote;
     struct optional host_rows;
+    struct optional row_file; /* This is stored with a table on disk: the number of its file. */
     bool temporary;
     /* What a temporary table was given as `remote` and `host_rows`. Until then it is local. */
     struct {
@@ -46,6 +47,11 @@ struct table_options {
     } once_renamed;
     bool complete; /* A swap takes none of those that are not given from the old table. */
 };
+
+static inline bool table_options_mean_disk(const struct table_options *options)
+{
+    return options->host_rows.given && !options->remote;
+}
 
 enum counter {
     COUNTER_IDS,
@@ -111,7 +117,9 @@ struct table_info {
     struct positions positions;   /* only in those statistics */
     bool is_remote;
     uint64_t host_rows; /* 0 unless it is bounded */
-    uint64_t remote[REMOTE_FIGURE_COUNT];
+    bool on_disk;
+    uint64_t disk_bytes;
+    uint64_t remote[REMOTE_FIGURE_COUNT]; /* A table on disk has some of them too. */
 };
 
 /* Each is indexed by its enum, and ended by NULL. */

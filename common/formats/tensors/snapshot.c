@@ -71,7 +71,8 @@ static struct description describe(const struct snapshot_shape *shape, int tenso
         {shape->tags ? "I64" : NULL, shape->rows, 8, 8},
         {shape->times ? "I64" : NULL, shape->rows, 8, 8},
         {shape->deleted > 0 ? "I64" : NULL, shape->deleted, 8, 8},
-        {dtype_of_rows(shape->format.type), shape->rows, shape->format.stride, 2},
+        {dtype_of_rows(shape->format.type), shape->rows,
+         shape->without_rows ? 0 : shape->format.stride, 2},
         {shape->label_bytes > 0 ? "U8" : NULL, shape->label_bytes, 1, 1}};
     return fixed[tensor];
 }
@@ -123,7 +124,10 @@ static char *put_tensor(char *text, const struct snapshot_shape *shape, int tens
                                attribute_part_names[part % VALUES_PARTS]);
     text += sprintf(text, "\":{\"dtype\":\"%s\",\"shape\":[%" PRIu64, each.dtype, each.length);
     if (tensor == SNAPSHOT_ROWS)
-        text += sprintf(text, ",%u", row_is_quantised(format.type) ? format.stride : format.dim);
+        text += sprintf(text, ",%u",
+                        shape->without_rows             ? 0
+                        : row_is_quantised(format.type) ? format.stride
+                                                        : format.dim);
     return text + sprintf(text, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", begin,
                           begin + place.bytes);
 }
@@ -263,7 +267,7 @@ enum status_code snapshot_recognise(const struct safetensors_header *header, str
     TRY(take_integers(header, SNAPSHOT_TIMES, layout, &layout->times, status));
     layout->clock_ahead_ns = strtoll(safetensors_metadata(header, "clock_ahead_ns"), NULL, 10);
     TRY(take_integers(header, SNAPSHOT_LABELS, layout, &layout->label_bytes, status));
-    return take_packing(header, layout, status);
+    return layout->rows.columns > 0 ? take_packing(header, layout, status) : STATUS_OK;
 }
 
 enum status_code snapshot_verify(const struct file *file, const struct layout *layout,

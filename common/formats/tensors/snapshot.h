@@ -35,6 +35,7 @@ struct snapshot_shape {
     uint64_t rows;
     uint64_t deleted;
     uint64_t label_bytes;
+    bool without_rows; /* Their tensor has no columns. */
     bool ids;
     bool tags;
     bool times;

@@ -32,11 +32,20 @@ enum outcome {
     OUTCOME_FAILED,
 };
 
+/* That of a table on disk leaves the rows where they are. */
+static uint64_t checkpoint_bytes(const struct state *state, const struct table *table)
+{
+    if (!table->disk)
+        return table->stats.rows * table->host.format.stride;
+    const struct stored_table *stored = catalogue_find_generation(state, table->generation);
+    return stored ? stored->room.next_bytes : 0;
+}
+
 static bool is_due(const struct state *state, const struct table *table)
 {
     const uint64_t least =
         max_u64(SHARED_LOG_BYTES / max_u64(state->counters.tables, 1), LEAST_LOG_BYTES);
-    const uint64_t own = max_u64(table->stats.rows * table->host.format.stride, least);
+    const uint64_t own = max_u64(checkpoint_bytes(state, table), least);
     return table->logged_bytes >= (state->checkpoint_after ? state->checkpoint_after : own);
 }
 
@@ -54,7 +63,7 @@ static void note_rows(struct state *state, struct stored_table *stored, const st
                       uint64_t rows)
 {
     const uint64_t gone = stored->peak_rows - min_u64(rows, stored->peak_rows);
-    if (table->host.sparse && gone >= stored->peak_rows / 4 &&
+    if (table->host.sparse && !table->disk && gone >= stored->peak_rows / 4 &&
         gone * (table->host.format.stride + SPARSE_BYTES_A_ROW) >= LEAST_SHRUNK_BYTES) {
         stored->shrunk = state->checkpoint_due = true;
         pthread_cond_signal(&state->wake);

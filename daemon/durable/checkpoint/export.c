@@ -35,6 +35,10 @@ struct export_job {
     struct status *status;
     struct snapshot_place places[SNAPSHOT_MOST_TENSORS];
     struct block blocks[SNAPSHOT_MOST_TENSORS];
+    /* A table on disk has its rows read for each piece, unless they are to stay in their file. */
+    bool without_rows;
+    struct row_place *row_places;
+    uint8_t *rows;
     struct arena memory;   /* of the blocks and the header */
     struct arena gathered; /* some rows' values of one attribute */
 };
@@ -114,23 +118,46 @@ static enum status_code append_run(struct export_job *job, uint64_t begin, uint6
             TRY(append(job, tensors[column],
                        view->piece.values[column] + begin * view->widths[column],
                        (end - begin) * view->widths[column]));
+    const uint64_t stride = view->table->host.format.stride;
+    if (job->rows)
+        TRY(append(job, SNAPSHOT_ROWS, job->rows + begin * stride, (end - begin) * stride));
     for (; begin < end; begin += GATHERED_ROWS)
         TRY(append_attributes(
             job, (struct row_selection){NULL, begin, min_u64(GATHERED_ROWS, end - begin)}));
     return STATUS_OK;
 }
 
-/* A sparse table's deleted rows are left out. A dense table's are zeros, and listed. */
+static enum status_code read_piece(struct export_job *job)
+{
+    const struct read_view *view = &job->view;
+    const uint64_t stride = view->table->host.format.stride;
+    const uint64_t first = view->cursor - view->piece.count;
+    uint64_t count = 0;
+    memset(job->rows, 0, view->piece.count * stride);
+    for (uint64_t i = 0; i < view->piece.count; i++)
+        if (!bitmap_get(view->skip, first + i))
+            job->row_places[count++] = (struct row_place){first + i, job->rows + i * stride};
+    return disk_table_read(view->table, &view->pin, job->row_places, count, job->status);
+}
+
+static bool keeps_gaps(const struct export_job *job)
+{
+    return !job->view.table->host.sparse || job->without_rows;
+}
+
+/* Deleted rows are left out, or else are zeros, and listed. */
 static enum status_code append_piece(struct export_job *job)
 {
     const struct read_view *view = &job->view;
     const struct row_copies *piece = &view->piece;
     uint64_t begin = 0;
+    if (job->rows)
+        TRY(read_piece(job));
     for (uint64_t i = 0; view->deleted_count > 0 && i < piece->count; i++) {
         const uint64_t row = view->cursor - piece->count + i;
         if (!bitmap_get(view->skip, row))
             continue;
-        if (view->table->host.sparse) {
+        if (!keeps_gaps(job)) {
             TRY(append_run(job, begin, i));
             begin = i + 1;
             continue;
@@ -143,19 +170,20 @@ static enum status_code append_piece(struct export_job *job)
     return append_run(job, begin, piece->count);
 }
 
-static struct snapshot_shape shape_of(const struct read_view *view)
+static struct snapshot_shape shape_of(const struct export_job *job)
 {
+    const struct read_view *view = &job->view;
     const struct table *table = view->table;
-    const bool sparse = table->host.sparse;
     return (struct snapshot_shape){
         .table = table->name,
         /* A temporary table's says nothing of the public name's, by which files are judged. */
         .version = table_is_temporary(table) ? 0 : view->version,
         .format = table->host.format,
-        .rows = view->row_count - (sparse ? view->deleted_count : 0),
-        .deleted = sparse ? 0 : view->deleted_count,
+        .rows = view->row_count - (keeps_gaps(job) ? 0 : view->deleted_count),
+        .deleted = keeps_gaps(job) ? view->deleted_count : 0,
         .label_bytes = table->labels.bytes,
-        .ids = sparse,
+        .without_rows = job->without_rows,
+        .ids = table->host.sparse,
         .tags = view->widths[COLUMN_TAGS] > 0,
         .times = table->host.order.kept,
         .clock_ahead_ns = (int64_t)expiry_clock_ahead(table).value,
@@ -195,12 +223,18 @@ static enum status_code end_tensors(struct export_job *job)
 static enum status_code write_file(struct store *store, struct export_job *job,
                                    struct exported *exported)
 {
-    const struct snapshot_shape shape = shape_of(&job->view);
+    const struct snapshot_shape shape = shape_of(job);
     TRY(disk_check_room(job->file.descriptor, snapshot_lay_out(&shape, job->places),
                         "write the table", job->status));
     char *header = arena_alloc(&job->memory, snapshot_header_bytes(&shape), 1);
     if (!header)
         return disk_fail(ENOMEM, "copy the table out", job->status);
+    if (job->view.table->disk && !job->without_rows) {
+        job->row_places = arena_alloc(&job->memory, job->view.piece_rows, sizeof *job->row_places);
+        job->rows = arena_alloc(&job->memory, job->view.piece_rows, shape.format.stride);
+        if (!job->row_places || !job->rows)
+            return disk_fail(ENOMEM, "copy the table out", job->status);
+    }
     TRY(start_tensors(job));
     do {
         if (store->closing)
@@ -216,23 +250,32 @@ static enum status_code write_file(struct store *store, struct export_job *job,
     return disk_sync(job->file.descriptor, job->status);
 }
 
+static enum status_code export(struct store *store, struct table *table, int descriptor,
+                               bool without_rows, struct exported *exported,
+                               struct status *status) {
+    struct export_job *job = calloc(1, sizeof *job);
+        if (!job) return disk_fail(ENOMEM, "copy the table out", status);
+        job->file.descriptor = descriptor; job->status = status; job->without_rows = without_rows;
+        store_pause_writes(store);
+        enum status_code code = read_view_begin_snapshot(&job->view, table, status);
+        store_resume_writes(store);
+        if (code == STATUS_OK){code = write_file(store, job, exported); read_view_end(&job->view);
+}
+arena_clear(&job->memory);
+arena_clear(&job->gathered);
+free(job);
+return code;
+}
+
 enum status_code export_table(struct store *store, struct table *table, int descriptor,
                               struct exported *exported, struct status *status)
 {
-    struct export_job *job = calloc(1, sizeof *job);
-    if (!job)
-        return disk_fail(ENOMEM, "copy the table out", status);
-    job->file.descriptor = descriptor;
-    job->status = status;
-    store_pause_writes(store);
-    enum status_code code = read_view_begin_snapshot(&job->view, table, status);
-    store_resume_writes(store);
-    if (code == STATUS_OK) {
-        code = write_file(store, job, exported);
-        read_view_end(&job->view);
-    }
-    arena_clear(&job->memory);
-    arena_clear(&job->gathered);
-    free(job);
-    return code;
+    return export(store, table, descriptor, false, exported, status);
+}
+
+enum status_code export_checkpoint(struct store *store, struct table *table, int descriptor,
+                                   struct exported *exported, struct status *status)
+{
+    TRY(export(store, table, descriptor, table->disk != NULL, exported, status));
+    return table->disk ? disk_table_sync(table, &store->closing, status) : STATUS_OK;
 }

@@ -13,5 +13,9 @@ struct exported {
  * if it goes meanwhile, and `unavailable` if the store closes. */
 enum status_code export_table(struct store *store, struct table *table, int descriptor,
                               struct exported *exported, struct status *status);
+/* The same, but a table on disk leaves its rows in their file, which gets all up to that version.
+ */
+enum status_code export_checkpoint(struct store *store, struct table *table, int descriptor,
+                                   struct exported *exported, struct status *status);
 
 #endif

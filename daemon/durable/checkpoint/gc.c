@@ -3,7 +3,8 @@
  * swap cut short has no record, so after those the whole directory is swept.
  *
  * A whole checkpoint that no record names may belong to a commit that the log has lost, and be the
- * only copy of its rows. It is set aside, unless the log has its table at that version or later. */
+ * only copy of its rows. It is set aside, unless the log has its table at that version or later. So
+ * is a row file. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,7 @@
 #include "common/formats/tensors/snapshot.h"
 #include "daemon/durable/catalogue.h"
 #include "daemon/durable/files/write_file.h"
+#include "daemon/store/disk/row_file.h"
 
 #define BATCH_GARBAGE_RECORDS 64
 
@@ -161,8 +163,10 @@ static enum status_code remove_garbage(struct state *state,
     for (size_t i = 0; i < garbage_records->count; i++) {
         const struct garbage_record *garbage = &garbage_records->list[i];
         changes[i] = (struct change){.key = record_garbage_key(garbage->file, garbage->generation)};
-        if (garbage->file && !is_needed(state, garbage->file))
+        if (garbage->file && !is_needed(state, garbage->file)) {
             remove_file(state, garbage->file, SUFFIX_CHECKPOINT);
+            remove_file(state, garbage->file, ROW_FILE_SUFFIX);
+        }
         if (!has_generation(state, garbage->generation))
             remove_file(state, garbage->generation, SUFFIX_HOT);
     }
@@ -200,12 +204,21 @@ static bool is_draft(const struct state *state, uint64_t file)
     return draft != NULL;
 }
 
+static bool is_row_file(const struct state *state, uint64_t file)
+{
+    const struct stored_table *stored = state->tables;
+    while (stored && stored->record.options.row_file.value != file)
+        stored = stored->next;
+    return stored != NULL;
+}
+
 static bool is_named(struct state *state, uint64_t file)
 {
     struct garbage_records garbage_records;
     struct status status;
     catalogue_lock(state);
     const bool named = catalogue_needs_checkpoint(state, file) || is_draft(state, file) ||
+                       is_row_file(state, file) ||
                        read_garbage(state, record_garbage_range(file, file), &garbage_records,
                                     &status) != STATUS_OK ||
                        garbage_records.count > 0;
@@ -271,9 +284,26 @@ static enum status_code sweep_file(void *context, const char *name, struct statu
         if (!needless)
             set_file_aside(&state->directory, name);
     }
+    if (directory_parse_name(name, ROW_FILE_SUFFIX, &number) && !is_named(state, number))
+        set_file_aside(&state->directory, name);
     if (needless)
         unlinkat(state->directory.checkpoints, name, 0);
     return STATUS_OK;
+}
+
+static enum status_code remove_row_draft(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    const struct state *state = context;
+    uint64_t number;
+    if (directory_parse_name(name, ROW_FILE_DRAFT_SUFFIX, &number))
+        unlinkat(state->directory.checkpoints, name, 0);
+    return STATUS_OK;
+}
+
+enum status_code gc_row_drafts(struct state *state, struct status *status)
+{
+    return disk_list(state->directory.checkpoints, remove_row_draft, state, status);
 }
 
 /* Writes are needless from the first of a generation up to the checkpoint of the next table. A

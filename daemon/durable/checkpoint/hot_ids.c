@@ -31,7 +31,7 @@ void hot_ids_save(struct state *state)
     for (struct stored_table *stored = state->tables; stored;) {
         const uint64_t fetched = stored->table->stats.counters[COUNTER_FETCHED];
         const uint64_t next = stored->record.generation + 1;
-        if (!stored->table->cached || fetched == stored->saved_fetches) {
+        if (!stored->table->cached || stored->table->disk || fetched == stored->saved_fetches) {
             stored = stored->next;
             continue;
         }

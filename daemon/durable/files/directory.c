@@ -16,6 +16,7 @@
 #include "common/base/disk.h"
 #include "common/base/log.h"
 #include "common/formats/reading/file.h"
+#include "daemon/store/disk/row_file.h"
 
 #define FORMAT_FILE "format"
 #define FORMAT_WORDS "hotrow state "
@@ -103,7 +104,8 @@ static enum status_code refuse_checkpoint(void *context, const char *name, struc
 {
     (void)context;
     uint64_t number;
-    return directory_parse_name(name, SUFFIX_CHECKPOINT, &number)
+    return directory_parse_name(name, SUFFIX_CHECKPOINT, &number) ||
+                   directory_parse_name(name, ROW_FILE_SUFFIX, &number)
                ? refuse_missing(FORMAT_FILE, status)
                : STATUS_OK;
 }

@@ -49,6 +49,8 @@ static const struct member table_members[] = {
     {OPTION(search_copy), .words = search_copy_names},
     {OPTION(ttl_s)},
     {OPTION(max_rows)},
+    {OPTION(host_rows)},
+    {OPTION(row_file)},
     {OPTION(timed_from)},
     {OPTION(clock_ahead)},
     {.name = "keys",

@@ -49,7 +49,8 @@ struct source_record {
     struct optional refused; /* the identity_hash() of the file on which the last reload failed */
 };
 
-/* A checkpoint, unless `file` is 0, and a generation's writes up to `version`, which are needless.
+/* A checkpoint or a row file, unless `file` is 0, and a generation's writes up to `version`, which
+ * are needless.
  */
 struct garbage_record {
     uint64_t file;
@@ -59,7 +60,7 @@ struct garbage_record {
 
 /* Holds the bytes that a change points to. */
 struct record_text {
-    char text[896 + sizeof(struct schema_text)];
+    char text[1024 + sizeof(struct schema_text)];
 };
 
 struct key record_key(enum record_kind kind, const char *name);

@@ -84,6 +84,25 @@ static enum status_code swap_in_file(struct job *job)
     return swap(job);
 }
 
+static enum status_code apply_options(struct job *job, struct table *old, struct status *status);
+
+/* A stored table comes back where it was, in memory or on disk, and its section may say otherwise.
+ */
+static enum status_code move_if_misplaced(struct job *job, struct status *status)
+{
+    struct table *old;
+    if (store_find(job->lane->store, OWNER_PUBLIC, job->source.name, (struct optional){0}, &old,
+                   &(struct status){0}) != STATUS_OK)
+        return STATUS_OK;
+    job->build.replace = true;
+    if (job->source.options->host_rows.given != (old->disk != NULL) &&
+        apply_options(job, old, status) != STATUS_OK)
+        log_write(LOG_LEVEL_WARNING, "table \"%s\" stays %s: %s", old->name,
+                  old->disk ? "on disk" : "in memory", status->message);
+    table_release(old);
+    return STATUS_OK;
+}
+
 static enum status_code start(struct job *job, struct status *status)
 {
     enum source_verdict verdict = SOURCE_TO_LOAD;
@@ -92,6 +111,8 @@ static enum status_code start(struct job *job, struct status *status)
     else
         TRY(identity_find(&job->source, &(struct source_record){0}, &job->found, status));
     job->history->refused = verdict == SOURCE_REFUSED;
+    if (verdict == SOURCE_STANDS)
+        return move_if_misplaced(job, status);
     return verdict == SOURCE_TO_LOAD ? swap_in_file(job) : STATUS_OK;
 }
 
@@ -117,7 +138,8 @@ static enum status_code swap_in_copy(struct job *job, struct table *old, struct 
         .path = path, .trusted = true, .checksum = &exported.checksum};
     enum status_code code = export_table(job->lane->store, old, descriptor, &exported, status);
     if (code == STATUS_OK) {
-        carry_skip_through(job->request->carry, exported.version);
+        if (job->request->carry)
+            carry_skip_through(job->request->carry, exported.version);
         job->copies = true;
         job->build.options.timed_from = old->options.timed_from;
         job->build.file = &copy;
@@ -136,7 +158,8 @@ static enum status_code apply_options(struct job *job, struct table *old, struct
     if (old->generation != job->found.generation ||
         inherit_changes_nothing(old, job->source.options))
         return STATUS_OK;
-    carry_every_write(job->request->carry);
+    if (job->request->carry)
+        carry_every_write(job->request->carry);
     job->build.if_generation = (struct optional){true, old->generation};
     /* The file has no write times, and has the rows that have gone. */
     const bool is_as_loaded = old->version == job->found.version && !old->host.order.kept;

@@ -233,7 +233,7 @@ static void conclude(struct rename *rename)
                   rename->renamings[i].to, replaced ? ", in the place of another" : "");
         if (replaced) {
             store_retire(replaced);
-            host_tier_free(&replaced->host, store->backend);
+            store_free_host(store, replaced);
         }
     }
 }

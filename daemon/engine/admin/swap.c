@@ -31,7 +31,8 @@ enum status_code swap_commit(struct lane *lane, struct building *building, struc
 {
     struct table *table = building->table;
     struct hot_ids hot[DEVICE_LIMIT] = {0};
-    for (uint32_t i = 0; building->old && table->cached && i < table->residency_count; i++) {
+    const bool warms = building->old && table->cached && !table->disk && !building->old->disk;
+    for (uint32_t i = 0; warms && i < table->residency_count; i++) {
         hot[i] = warm_list(lane, building->old, &table->residencies[i]);
         warm_cache(lane, &table->residencies[i],
                    (struct hot_ids){hot[i].ids, room_beside_old(building, i, hot[i].count)});

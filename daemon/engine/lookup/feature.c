@@ -120,8 +120,8 @@ enum status_code features_prepare(struct staging *staging, struct feature_list *
         if (store_find(store, owner, table.name, table.if_generation, &feature->found, status) !=
             STATUS_OK)
             return status_prefix(status, "features[%u]: ", i);
-        feature->table = feature->found;
         feature->name = table_name_as(feature->found, table.name);
+        feature->table = feature->found = table_for_lookups(feature->found);
         list->count++;
         if (keys_check(feature->table, &features[i].ids, "ids", status) != STATUS_OK)
             return status_prefix(status, "features[%u].", i);
@@ -172,7 +172,7 @@ static int compare_addresses(const void *left, const void *right)
 static void follow(struct feature *feature)
 {
     while (feature->table->successor) {
-        feature->table = feature->table->successor;
+        feature->table = table_for_lookups(feature->table->successor);
         feature->bounds = feature->asked_bounds;
     }
 }
@@ -213,7 +213,7 @@ static void find_again(struct store *store, struct feature *feature)
         return;
     if (store_find(store, request_owner(request), feature->name, (struct optional){0}, &table,
                    status) != STATUS_OK ||
-        move_to(feature, table, status) != STATUS_OK)
+        move_to(feature, table_for_lookups(table), status) != STATUS_OK)
         status_prefix(status, "features[%u]: ", feature->number);
     table_release(table);
 }

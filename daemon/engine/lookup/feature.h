@@ -41,6 +41,7 @@ struct feature {
     unsigned earlier_streak; /* of its table, while the new one is counted */
     bool finished;
     bool reads_through; /* its output is void until it has been gathered from a fetch buffer */
+    bool keeps_table;   /* meanwhile, as store_keep() does */
 };
 
 struct feature_list {

@@ -131,7 +131,7 @@ static void record(struct lookup *lookup)
         const struct kernel_counters *counters = &feature->counters;
         const uint32_t ids = feature->gather.ids.count;
         struct table *table = feature->table;
-        result->versions[i] = table->version;
+        result->versions[i] = table_whole(table)->version;
         result->invalid[i] = counters->invalid;
         result->missing[i] = counters->missing;
         table_count(table, COUNTER_IDS, ids);
@@ -155,6 +155,9 @@ static void replicate(struct lookup *lookup)
 
 void lookup_complete(struct lookup *lookup)
 {
+    for (uint32_t i = 0; lookup->reads_through && i < lookup->list.count; i++)
+        if (lookup->list.features[i].keeps_table)
+            lookup->list.features[i].table->whole->keep_count--;
     if (lookup->outputs.tiled && lookup->staging.request->status.code == STATUS_OK)
         replicate(lookup);
     if (lookup->ticket)

@@ -183,17 +183,17 @@ enum status_code deferred_follow(struct deferred *deferred, struct table **table
     return table_check_generation(*table, if_generation, &deferred->staging.request->status);
 }
 
-/* The deferred lane runs only if tables can have a backing. */
+/* A search reads a table on disk by itself. */
 bool read_through_takes(struct lane *lane, struct request *request, const char *name,
                         const struct deferred_kind *kind)
 {
     struct table *table;
     struct status ignored;
-    if (!context_has_backings(lane->context) || request->deferred || !name ||
+    if (!lane->store->has_had_bounded || request->deferred || !name ||
         store_find(lane->store, request_owner(request), name, (struct optional){0}, &table,
                    &ignored) != STATUS_OK)
         return false;
-    const bool bounded = table_is_bounded(table);
+    const bool bounded = table_is_bounded(kind->only_admits ? table_for_lookups(table) : table);
     table_release(table);
     if (bounded && !deferred_start(lane, request, kind, NULL))
         request_finish(request, request->status.code);

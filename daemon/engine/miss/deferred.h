@@ -84,8 +84,8 @@ bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *tab
 struct lookup;
 
 /* After the gather, with the table locked: whether its counts may stem from rows that are only in
- * its backing. */
-bool read_through_is_needed(const struct feature *feature);
+ * its backing. A table on disk is then kept, so that the lookup ends on it even after a swap. */
+bool read_through_is_needed(struct feature *feature);
 /* Each takes the request over. */
 void read_through_lookup(struct lookup *lookup);
 void write_through(struct lane *lane, struct request *request, struct table *table);

@@ -134,7 +134,8 @@ static enum status_code add_features(struct deferred *deferred, struct fetch_buf
 }
 
 /* A lookup of more ids than the table holds would evict the rows that it refers to. One lock covers
- * all its features, so that an id is not a row reference in one and a copy in another. */
+ * all its features, so that an id is not a row reference in one and a copy in another. A table on
+ * disk promises one version, so its rows are always copied. */
 static enum status_code list_table(struct deferred *deferred, const struct feature_list *list,
                                    struct table *table, bool refers)
 {
@@ -148,7 +149,7 @@ static enum status_code list_table(struct deferred *deferred, const struct featu
     TRY(id_map_reserve(&buffer->places, 1, &deferred->staging.request->status));
     if (table->options.fallback_id.given)
         row_set_add_once(&buffer->set, &buffer->places, table->options.fallback_id.value);
-    if (!refers || most_ids > table->backing->host_cache.rows)
+    if (!refers || table->whole || most_ids > table->backing->host_cache.rows)
         return add_features(deferred, buffer, list);
     buffer->row_refs.list =
         staging_take(&deferred->staging, MEMORY_PINNED, most_ids * sizeof(struct row_ref));

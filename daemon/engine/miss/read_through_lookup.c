@@ -34,14 +34,18 @@ static void sample(const struct feature *feature)
     }
 }
 
-bool read_through_is_needed(const struct feature *feature)
+bool read_through_is_needed(struct feature *feature)
 {
     const bool lacks_fallback =
         feature->table->options.fallback_id.given && !feature->gather.table.fallback;
-    if (feature->counters.missing > 0 || (feature->counters.invalid > 0 && lacks_fallback))
-        return true;
-    sample(feature);
-    return false;
+    if (feature->counters.missing == 0 && (feature->counters.invalid == 0 || !lacks_fallback)) {
+        sample(feature);
+        return false;
+    }
+    feature->keeps_table = feature->table->whole != NULL;
+    if (feature->keeps_table)
+        feature->table->whole->keep_count++;
+    return true;
 }
 
 /* With the table's slow lock, which only a buffer that refers to rows takes. */
@@ -169,7 +173,7 @@ static void ask_lookup(struct deferred *deferred)
              table_is_bounded(feature->table) && !feature->reads_through && other < end; other++)
             feature->reads_through = other->reads_through && other->table == feature->table;
     for (struct feature *feature = list->features; feature < end && code == STATUS_OK; feature++)
-        code = feature->reads_through ? follow(self, feature) : STATUS_OK;
+        code = feature->reads_through && !feature->table->whole ? follow(self, feature) : STATUS_OK;
     if (code == STATUS_OK)
         fetch_buffers_list_features(deferred, list, !self->copies);
 }

@@ -117,8 +117,7 @@ static void ask_write(struct deferred *deferred)
     struct write_op *self = (struct write_op *)deferred;
     const struct request *request = deferred->staging.request;
     const struct write_args *args = &request->args.write;
-    const bool builds_on_rows =
-        request->kind == REQUEST_UPDATE && (args->op == UPDATE_ADD || !tensor_given(&args->values));
+    const bool builds_on_rows = request->kind == REQUEST_UPDATE && update_builds_on_rows(args);
     self->table = deferred->subject;
     self->batch = deferred->staging;
     self->commit = staging_host_alloc(&self->batch, 1, self->table->backing->ops->commit_size);

@@ -80,10 +80,16 @@ static enum status_code find_table(const struct merge *self, const char *name, s
 {
     TRY(store_find(self->lane->store, request_owner(self->request), name, self->args->if_generation,
                    table, self->status));
-    if (!(*table)->backing)
+    const bool on_disk = (*table)->disk != NULL;
+    if (!(*table)->backing && (!on_disk || self->count <= 1))
         return STATUS_OK;
     table_release(*table);
     *table = NULL;
+    if (on_disk)
+        return status_fail(self->status, STATUS_BAD_REQUEST,
+                           "table \"%s\" lies on disk, so it cannot change at one moment with "
+                           "others: merge it alone",
+                           name);
     return status_fail(self->status, STATUS_BAD_REQUEST,
                        "merge does not work for remote tables, such as \"%s\": use update and "
                        "delete",

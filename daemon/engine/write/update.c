@@ -10,6 +10,7 @@
 #include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_keys.h"
+#include "daemon/store/disk/disk_table.h"
 #include "kernels/rounding.h"
 
 #define PIECE_VALUES 262144
@@ -179,13 +180,13 @@ static enum status_code find_pending_rows(struct update *update,
     for (const struct pending_write *write = pending; write < pending + count; write++) {
         const struct write_batch *batch = &write->batch;
         for (uint64_t i = 0; write->table == update->table && i < write_batch_ids(batch); i++) {
-            const bool has_row = batch->rows && i < batch->count;
+            const bool is_written = batch->rows && i < batch->count;
             const uint32_t entry = *entry_of(
                 update, i < batch->count ? batch->ids[i] : batch->deleted[i - batch->count]);
             if (entry != 0)
                 update->pending_rows[entry - 1] =
-                    has_row ? batch->rows + i * update->table->host.format.stride
-                            : &pending_deletion;
+                    is_written ? batch->rows + i * update->table->host.format.stride
+                               : &pending_deletion;
         }
     }
     return STATUS_OK;
@@ -218,25 +219,47 @@ static void encode(struct update *update, uint32_t position, const float *values
         refuse_value(update, position, (uint64_t)bad);
 }
 
-/* An id's row once the pending writes have been applied, or NULL. */
-static const uint8_t *stored_row(const struct update *update, uint32_t which)
+static const uint8_t *pending_row(const struct update *update, uint32_t which)
 {
-    const struct host_tier *host = &update->table->host;
-    const uint8_t *pending = update->pending_rows ? update->pending_rows[which] : NULL;
-    if (pending)
-        return pending == &pending_deletion ? NULL : pending;
-    const uint64_t number = host_tier_find(host, update->ids[which]);
-    return number == ROW_NONE ? NULL : host_tier_row(host, number);
+    return update->pending_rows ? update->pending_rows[which] : NULL;
+}
+
+/* These two see the table as it is once the pending writes have been applied. */
+static bool has_row(const struct update *update, uint32_t which)
+{
+    const uint8_t *pending = pending_row(update, which);
+    return pending ? pending != &pending_deletion
+                   : host_tier_find(&update->table->host, update->ids[which]) != ROW_NONE;
 }
 
 static void copy_stored(const struct update *update, uint32_t which, uint8_t *row)
 {
-    const uint32_t stride = update->table->host.format.stride;
-    const uint8_t *stored = stored_row(update, which);
-    if (stored)
-        memcpy(row, stored, stride);
-    else
-        memset(row, 0, stride);
+    const struct host_tier *host = &update->table->host;
+    const uint8_t *pending = pending_row(update, which);
+    const uint64_t number = pending ? ROW_NONE : host_tier_find(host, update->ids[which]);
+    if (pending && pending != &pending_deletion)
+        memcpy(row, pending, host->format.stride);
+    else if (number == ROW_NONE)
+        memset(row, 0, host->format.stride);
+    else if (!update->table->disk)
+        memcpy(row, host_tier_row(host, number), host->format.stride);
+}
+
+/* A table on disk has its stored rows read ahead, into the places of the new ones. */
+static enum status_code read_stored(const struct update *update)
+{
+    const struct host_tier *host = &update->table->host;
+    struct row_place *places = staging_host_alloc(update->staging, update->count, sizeof *places);
+    uint64_t count = 0;
+    if (!places)
+        return STATUS_OUT_OF_MEMORY;
+    for (uint32_t which = 0; which < update->count; which++) {
+        const uint64_t number = host_tier_find(host, update->ids[which]);
+        if (number != ROW_NONE && !pending_row(update, which))
+            places[count++] =
+                (struct row_place){number, update->rows + (uint64_t)which * host->format.stride};
+    }
+    return disk_table_read_now(update->table, places, count, &update->staging->request->status);
 }
 
 /* Only values make a row. After this, the set and the chains of positions are void. */
@@ -244,7 +267,7 @@ static void leave_out_missing(struct update *update, struct write_batch *batch)
 {
     uint32_t kept = 0;
     for (uint32_t which = 0; which < update->count; which++) {
-        if (!stored_row(update, which))
+        if (!has_row(update, which))
             continue;
         update->ids[kept] = update->ids[which];
         update->last[kept] = update->last[which];
@@ -325,6 +348,8 @@ static enum status_code make_rows(struct update *update)
             staging_take(staging, MEMORY_PINNED, (uint64_t)update->count * format.stride);
     if (!update->rows)
         return STATUS_OUT_OF_MEMORY;
+    if (update->table->disk && update_builds_on_rows(&staging->request->args.write))
+        TRY(read_stored(update));
     workers_run(workers, update->count, grain, rows_task, update);
     if (update->bad_value == UINT64_MAX)
         return STATUS_OK;
@@ -401,7 +426,7 @@ enum status_code update_prepare_as(struct staging *staging, const struct table *
     TRY(list_ids(&update, pending, pending_count, batch));
     if (request->kind == REQUEST_DELETE)
         return STATUS_OK;
-    if (pending_count > 0 && (args->op == UPDATE_ADD || !tensor_given(&args->values)))
+    if (pending_count > 0 && update_builds_on_rows(args))
         TRY(find_pending_rows(&update, pending, pending_count));
     if (!tensor_given(&args->values))
         leave_out_missing(&update, batch);

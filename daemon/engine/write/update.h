@@ -7,6 +7,11 @@
 #include "daemon/engine/staging.h"
 #include "daemon/store/write/write.h"
 
+static inline bool update_builds_on_rows(const struct write_args *args)
+{
+    return args->op == UPDATE_ADD || !tensor_given(&args->values);
+}
+
 enum status_code update_prepare(struct staging *staging, const struct table *table,
                                 const struct pending_write *pending, size_t pending_count,
                                 struct write_batch *batch);

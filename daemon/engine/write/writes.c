@@ -3,7 +3,7 @@
  * Every request comes to the write lane, which commits them in groups. It passes on those that take
  * long to the bulk lane, which runs them one by one while the write lane goes on with the other
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
- * turn. So does a write that may have to wait for a heavy lookup. */
+ * turn. So does a write that may have to wait for a heavy lookup, or for a table's disk. */
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/keys.h"
 #include "daemon/engine/lane_kinds.h"
@@ -12,6 +12,7 @@
 #include "daemon/engine/write/sweep.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_group.h"
+#include "daemon/store/disk/disk_table.h"
 #include "daemon/store/write/expiry.h"
 #include "daemon/store/write/write.h"
 
@@ -38,7 +39,7 @@ static bool is_large(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
     if (request->kind == REQUEST_DROP)
-        return table->stats.host_bytes > BULK_DROP_BYTES;
+        return table->stats.host_bytes > BULK_DROP_BYTES || table->disk;
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
@@ -49,9 +50,18 @@ static bool is_large(const struct request *request, const struct table *table)
            (!table->backing && write_may_take_long(table, count, request->kind == REQUEST_DELETE));
 }
 
+static bool waits_for_disk(const struct request *request, const struct table *table)
+{
+    const struct write_args *args = &request->args.write;
+    return table->disk &&
+           (disk_table_is_nearly_full(table, table->host.reserved_ids + tensor_count(&args->ids)) ||
+            (request->kind == REQUEST_UPDATE && update_builds_on_rows(args)));
+}
+
 static bool is_bulk(const struct request *request, const struct table *table)
 {
-    return is_large(request, table) || table_has_bulk_readers(table);
+    return is_large(request, table) || waits_for_disk(request, table) ||
+           table_has_bulk_readers(table) || table_has_bulk_readers(table_for_lookups(table));
 }
 
 /* A heavy lookup that has ended may soon come again, but another table's bulk write is the surer
@@ -62,7 +72,8 @@ static bool leaves_write_lane(const struct request *request, const struct table 
     if (!bulk_table)
         return is_bulk(request, table);
     return table == bulk_table || table->in_joint_write || table->locks.bulk_readers > 0 ||
-           is_large(request, table);
+           table_for_lookups(table)->locks.bulk_readers > 0 || is_large(request, table) ||
+           waits_for_disk(request, table);
 }
 
 /* These two take over the reference to the table. */

@@ -23,9 +23,9 @@ static struct attached_header *header_of(const struct share *share)
 
 enum status_code share_check(const struct table *table, struct status *status)
 {
-    const char *reason = table_is_bounded(table) ? "only some of its rows are in host memory"
-                         : table->host.keyed     ? "its keys are strings"
-                                                 : NULL;
+    const char *reason = table->options.host_rows.given ? "only some of its rows are in host memory"
+                         : table->host.keyed            ? "its keys are strings"
+                                                        : NULL;
     if (reason)
         return status_fail(status, STATUS_BAD_REQUEST, "table \"%s\" cannot be attached, since %s",
                            table->name, reason);

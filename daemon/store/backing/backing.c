@@ -18,9 +18,11 @@ enum status_code backing_attach(struct table *table, struct store *store,
 {
     struct backing *backing = table->backing = calloc(1, ops->size);
     if (!backing)
-        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a remote table");
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table's backing");
     *backing = (struct backing){.ops = ops, .store = store, .mutex = PTHREAD_MUTEX_INITIALIZER};
     table->bounded_ids = host_rows > 0 ? id_count : 0;
+    if (host_rows > 0)
+        store->has_had_bounded = true;
     table_show(table);
     return host_cache_init(&backing->host_cache, host_rows, absent_ms, status);
 }
@@ -87,8 +89,8 @@ void backing_read(struct backing_miss *miss, uint32_t *places)
     struct table *table = miss->table;
     bool fetches = false;
     table_read_lock(table, TABLE_SLOW);
-    miss->version = table->version;
-    if (table->successor)
+    miss->version = table_whole(table)->version;
+    if (table->successor && (!table->whole || table->dropped))
         miss->status.code = STATUS_CONFLICT;
     else if (table->dropped)
         status_set(&miss->status, STATUS_NOT_FOUND, "it has been dropped");
@@ -157,6 +159,17 @@ static bool is_local(void *host, const struct row_set *set, uint64_t place)
     return host_tier_find(host, set->ids[place]) != ROW_NONE;
 }
 
+void backing_forget(struct backing *backing, const uint64_t *ids, uint64_t count)
+{
+    const struct admission_queue *admissions = &backing->admissions;
+    for (uint64_t i = 0; i < count; i++) {
+        const uint64_t waiting = id_map_get(&admissions->places, ids[i]);
+        if (waiting != 0)
+            admissions->set.states[waiting - 1] = ROW_UNKNOWN;
+        id_map_remove(&backing->in_flight, ids[i]);
+    }
+}
+
 /* A bounded table takes only the rows that it has. What it knows of the others is now void. */
 enum status_code backing_apply(struct table *table, const struct streams *streams,
                                struct row_set *set, bool with_tags, struct source_position position,
@@ -166,8 +179,7 @@ enum status_code backing_apply(struct table *table, const struct streams *stream
     TRY(table_reserve_position(table, position.source, status));
     if (backing->host_cache.rows > 0) {
         host_cache_forget(&backing->host_cache, set);
-        for (uint64_t i = 0; i < set->count; i++)
-            id_map_remove(&backing->in_flight, set->ids[i]);
+        backing_forget(backing, set->ids, set->count);
         row_set_filter(set, is_local, &table->host);
     }
     if (set->count == 0) {

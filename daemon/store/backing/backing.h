@@ -2,7 +2,8 @@
  * a cache. Writes go to the backing, which makes all changes to the table, and the table owns it.
  *
  * A kind of backing is one `struct backing_ops`. It has a thread, which alone changes a table that
- * serves, with the functions at the end of this file and those of inflight.h.
+ * serves, with the functions at the end of this file and those of inflight.h. The disk's takes no
+ * commits, and takes turns in that with its table's writer; see disk/disk_table.h.
  * engine/miss/deferred.c tells the whole way of a miss and of a write. */
 #ifndef HOTROW_STORE_BACKING_BACKING_H
 #define HOTROW_STORE_BACKING_BACKING_H
@@ -21,8 +22,9 @@ struct backing_miss {
     uint64_t version;       /* of the table when the set was probed */
     struct missing missing; /* what was not local */
     uint32_t *spare;        /* room for as many places */
-    uint64_t awaited;       /* these two belong to inflight.h */
+    uint64_t awaited;       /* these three belong to inflight.h */
     void (*answered)(struct backing_miss *miss);
+    bool (*is_outdated)(const struct backing_miss *miss, uint32_t place);
 };
 
 /* One write. Give it the fields down to `context`. */
@@ -124,6 +126,8 @@ void backing_drop(struct backing *backing);
 
 /* Takes the mutex, or fails `busy` while the backing is frozen. */
 enum status_code backing_begin_change(struct backing *backing, struct status *status);
+/* These ids are being written, so no row that has been fetched for them may be admitted. */
+void backing_forget(struct backing *backing, const uint64_t *ids, uint64_t count);
 /* With the mutex: applies a write that the backing has taken, or without rows a deletion. */
 enum status_code backing_apply(struct table *table, const struct streams *streams,
                                struct row_set *set, bool with_tags, struct source_position position,

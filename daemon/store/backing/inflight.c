@@ -176,17 +176,29 @@ static enum status_code add_entries(struct inflight_fetch *own, struct backing_m
         id_map_prefetch(in_flight,
                         ids[missing.places[min_u64(i + PREFETCH_DISTANCE, missing.count - 1)]]);
         struct inflight_fetch **free_entry = &own->entries[own->set.count];
-        const uintptr_t taken = id_map_get(in_flight, ids[place]);
+        const bool alone = miss->is_outdated && miss->is_outdated(miss, place);
+        const uintptr_t taken = alone ? 0 : id_map_get(in_flight, ids[place]);
         if (taken != 0) {
             /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
             TRY(add_waiter((struct inflight_fetch **)taken, miss, place));
             continue;
         }
         *free_entry = own;
-        id_map_add(in_flight, ids[place], (uintptr_t)free_entry);
+        if (!alone)
+            id_map_add(in_flight, ids[place], (uintptr_t)free_entry);
         missing.places[row_set_add(&own->set, ids[place])] = place;
     }
     return STATUS_OK;
+}
+
+void inflight_begin_pinned_wait(struct backing_miss *miss,
+                                void (*answered)(struct backing_miss *miss),
+                                bool (*is_outdated)(const struct backing_miss *miss,
+                                                    uint32_t place))
+{
+    miss->awaited = 1;
+    miss->answered = answered;
+    miss->is_outdated = is_outdated;
 }
 
 bool inflight_begin_wait(struct backing_miss *miss, void (*answered)(struct backing_miss *miss))

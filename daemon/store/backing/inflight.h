@@ -33,6 +33,12 @@ static inline uint8_t *inflight_row(const struct inflight_fetch *fetch, uint64_t
 /* Begins a wait, and takes the rows that were admitted since the probe. False if none is missing
  * now. `answered` is called once this wait, and those for its rows, have ended. */
 bool inflight_begin_wait(struct backing_miss *miss, void (*answered)(struct backing_miss *miss));
+/* The same for a miss that must have the rows of the version that it probed. An id that has been
+ * written since then is fetched for it alone, and not admitted. */
+void inflight_begin_pinned_wait(struct backing_miss *miss,
+                                void (*answered)(struct backing_miss *miss),
+                                bool (*is_outdated)(const struct backing_miss *miss,
+                                                    uint32_t place));
 void inflight_end_wait(struct backing_miss *miss);
 
 /* Has the miss wait for its rows. Returns a fetch of those that are not in flight yet, at the start

@@ -57,7 +57,7 @@ static bool fits_resident(struct residency *residency, struct host_shape shape)
 
 static uint64_t page_table_bytes(const struct residency *residency, struct host_shape shape)
 {
-    return shape.capacity * residency->table->host.format.stride / PINNED_BYTES_A_GPU_BYTE;
+    return host_shape_bytes(&residency->table->host, shape, COLUMN_ROWS) / PINNED_BYTES_A_GPU_BYTE;
 }
 
 static enum status_code grow_cached(struct residency *residency, struct host_shape shape,
@@ -103,8 +103,6 @@ enum status_code placement_check(const struct table_options *options, struct sta
                            "cache_rows implies placement cached, but placement is resident");
     TRY(check_expiry("ttl_s", options->ttl_s, LONGEST_TTL_S, options, status));
     TRY(check_expiry("max_rows", options->max_rows, SPARSE_MAX_ROWS, options, status));
-    if (options->host_rows.given && !options->remote)
-        return status_fail(status, STATUS_BAD_REQUEST, "host_rows goes only with remote");
     if (options->host_rows.given && options->host_rows.value - 1 >= SPARSE_MAX_ROWS)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "host_rows is %" PRIu64 ", but must be 1 to %" PRIu64,
@@ -190,6 +188,11 @@ enum status_code placement_choose(struct table *table, struct host_shape shape,
 {
     shape.keys = shape.capacity;
     table->host.capacity = shape.capacity;
+    if (table->disk) { /* Searches find its columns on the host, and the cache is its held table's.
+                        */
+        table->cached = true;
+        return STATUS_OK;
+    }
     lock_budgets(table);
     const enum status_code code = place(table, shape, wanted, status);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
@@ -443,7 +446,7 @@ static void trim(struct residency *residency, struct gpu_array *spares)
                        resident_bytes(residency, shape, i));
     }
     gpu_array_trim(&device->budget, &residency->page_tables, page_table_bytes(residency, shape));
-    if (residency->table->cached)
+    if (residency->cache)
         caches_recount(&device->caches, residency);
     unlock_budget(device);
 }
@@ -470,7 +473,7 @@ void placement_sync_index(struct table *table, const struct streams *streams)
 
 void placement_sync_fallback(struct table *table, const struct streams *streams)
 {
-    if (!table->options.fallback_id.given)
+    if (!table->options.fallback_id.given || table->disk)
         return;
     const struct host_tier *host = &table->host;
     const uint64_t row = host_tier_find(host, table->options.fallback_id.value);

@@ -242,17 +242,22 @@ static void mark_deleted(struct host_tier *host, uint64_t row)
             memset(host_tier_value(host, i, row), 0, host->widths[i]);
 }
 
-uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
+void host_tier_vacate(struct host_tier *host, uint64_t row)
 {
     if (host->order.kept)
         write_order_remove(host, row);
     mark_deleted(host, row);
     host->deleted_count++;
     if (!host->sparse)
-        return 0;
+        return;
     host_tier_ids(host)[row] = host->first_deleted;
     host->first_deleted = row;
-    return host_index_remove(&host->index, id);
+}
+
+uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
+{
+    host_tier_vacate(host, row);
+    return host->sparse ? host_index_remove(&host->index, id) : 0;
 }
 
 uint64_t host_tier_move(struct host_tier *host, uint64_t from, uint64_t to)

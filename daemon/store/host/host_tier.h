@@ -143,6 +143,8 @@ uint64_t host_tier_next_row(const struct host_tier *host, uint64_t taken, uint64
  * There must be room, and sparse rows must be added in the order of host_tier_next_row(). */
 uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row);
 uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row);
+/* The second for a row that is not in the index. */
+void host_tier_vacate(struct host_tier *host, uint64_t row);
 
 /* Moves a sparse table's row to the number of a deleted one, and returns the entry that changed.
  * Nothing can be added from then until host_tier_truncate(), which needs all deleted rows last. */

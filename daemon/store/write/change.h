@@ -72,6 +72,21 @@ void write_start_on_gpu(const struct write *write);
 /* It ends with a wait, even for an empty batch: the fallback row may be on its way. */
 enum status_code write_finish_on_gpu(const struct write *write, struct status *status);
 
+/* In write.c. */
+uint64_t write_workspace_bytes(uint64_t ids, uint32_t attributes);
+
+/* In on_disk.c, for a table on disk. The first sets the batch's `on_disk`. */
+enum status_code disk_write_reserve(const struct table *table, struct write_batch *batch,
+                                    struct lease *lease, struct status *status);
+void disk_write_cancel(const struct table *table, const struct write_batch *batch);
+/* Gives the held table's batch, which is reserved. No row is admitted there until the end. */
+const struct write_batch *disk_write_begin(const struct table *table,
+                                           const struct write_batch *batch);
+/* The first needs no lock, and readers see its rows after the second, which needs all. */
+void disk_write_add_rows(const struct write *write);
+void disk_write_show(const struct table *table);
+void disk_write_end(struct table *table, const struct write_batch *batch);
+
 /* In show.c. Makes the changes, which have their memory and are in the order of their tables'
  * addresses, so that each reader sees all or none. It fails only with the GPU. */
 enum status_code write_show(struct table_change *changes, const struct table_change *end,

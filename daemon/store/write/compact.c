@@ -30,14 +30,15 @@ struct compaction {
     uint64_t end; /* every row from it on is */
 };
 
-/* A bounded table is about to fill its gaps, and keeps notes by row number. */
+/* A bounded table is about to fill its gaps, and keeps notes by row number. A table on disk has its
+ * rows there by number. */
 static bool has_many_gaps(const struct table *table, uint64_t deletions)
 {
     const struct host_tier *host = &table->host;
     const uint64_t gaps = host->deleted_count + deletions;
     const uint64_t row_bytes =
         host->format.stride + sizeof(uint64_t) + 2 * sizeof(struct index_entry);
-    return host->sparse && !table_is_bounded(table) && gaps > host->row_count / 2 &&
+    return host->sparse && !table->options.host_rows.given && gaps > host->row_count / 2 &&
            gaps * row_bytes >= LEAST_GAIN_BYTES;
 }
 

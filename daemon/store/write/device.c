@@ -99,7 +99,7 @@ enum status_code write_finish_on_gpu(const struct write *write, struct status *s
 {
     if (!write->table->cached)
         change_resident(write);
-    else if (write->batch->count > 0)
+    else if (write->batch->count > 0 && !write->table->disk)
         return patch_caches(write, status);
     return streams_wait(write->streams, status);
 }

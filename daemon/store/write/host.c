@@ -71,12 +71,15 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     const struct copying copying = *(struct copying *)context;
     const uint64_t *numbers = copying.write->numbers;
     const struct host_tier *host = &copying.write->table->host;
-    const struct write_batch batch = *copying.write->batch;
+    struct write_batch batch = *copying.write->batch;
+    if (copying.write->table->disk)
+        batch.rows = NULL;
     for (uint64_t i = begin; i < end; i++) {
         if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)
             continue;
-        __builtin_prefetch(host_tier_row(host, numbers[min_u64(i + 8, end - 1)]), 1);
-        /* Unrolled, a column of fixed width is copied without a call. */
+        if (batch.rows)
+            __builtin_prefetch(host_tier_row(host, numbers[min_u64(i + 8, end - 1)]), 1);
+            /* Unrolled, a column of fixed width is copied without a call. */
 #pragma GCC unroll 8
         for (int column = 0; column < VALUE_COLUMNS; column++) {
             const uint8_t *from = values_of(&batch, column);

@@ -79,7 +79,9 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
         .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
     if (is_large)
         overlay_open(&change->overlay, table, change->batch);
-    if (is_small_update(first) && !(is_large && is_joint))
+    if (table->disk)
+        disk_write_add_rows(first);
+    else if (is_small_update(first) && !(is_large && is_joint))
         return write_bring_near(first, change->leases, status);
     write_copy_ahead(first);
     return STATUS_OK;
@@ -97,6 +99,8 @@ static void show_version(struct table_change *change)
         change->table->overlay = &change->overlay;
     for (int i = 0; i < change->part_count && !is_overlaid(change); i++)
         write_change_host(&change->parts[i]);
+    if (change->table->disk)
+        disk_write_show(change->table);
     if (change->batch->expires)
         change->table->host.renumberings++;
     else
@@ -162,7 +166,8 @@ static enum status_code change_tables(struct table_change *changes, const struct
         write_start_on_gpu(&change->parts[0]);
     for (struct table_change *change = changes; change < end; change++)
         table_host_lock(change->table);
-    for (struct table_change *change = changes; change < end; change++) {
+    /* Backwards, so that a held table's lookups find the whole's new version. */
+    for (struct table_change *change = changes + (end - changes); change-- > changes;) {
         show_version(change);
         table_host_unlock(change->table);
         if (is_overlaid(change))

@@ -28,8 +28,10 @@ static enum status_code make_room(const struct write *write, struct status *stat
     if (rows > SPARSE_MAX_ROWS)
         return status_fail(status, STATUS_TOO_LARGE,
                            "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
+    if (write->table->disk)
+        TRY(row_file_grow(&write->table->disk->file, rows, status));
     struct host_shape shape = host_tier_shape(host);
-    for (int column = 0; column < VALUE_COLUMNS; column++)
+    for (int column = COLUMN_ROWS + 1; column < VALUE_COLUMNS; column++)
         shape.has[column] |= values_of(batch, column) != NULL;
     shape.has[COLUMN_DELETED] |= !batch->rows && changes > 0;
     if (rows <= shape.capacity && rows <= shape.keys && host_tier_has_shape(host, shape))
@@ -38,11 +40,16 @@ static enum status_code make_room(const struct write *write, struct status *stat
     return reshape_grow(&reshaping, shape, rows, status);
 }
 
+uint64_t write_workspace_bytes(uint64_t ids, uint32_t attributes)
+{
+    return ids *
+           (3 * sizeof(struct index_entry) + 3 * sizeof(uint64_t) + attributes * sizeof(uint32_t));
+}
+
 static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
 {
     const uint64_t count = write_batch_ids(write->batch);
-    const uint64_t bytes = count * (3 * sizeof *write->staged + 3 * sizeof(uint64_t) +
-                                    write->batch->attributes.count * sizeof *write->codes);
+    const uint64_t bytes = write_workspace_bytes(count, write->batch->attributes.count);
     write->staged = write->batch->workspace;
     if (!write->staged)
         write->staged = lease_take(lease, MEMORY_PINNED, bytes, status);
@@ -133,7 +140,8 @@ enum status_code write_reserve(struct store *store, const struct streams *stream
                                 .batch = batch,
                                 .pending_additions = pending_additions},
                  lease);
-    if (prepare(&change, status) != STATUS_OK)
+    if (prepare(&change, status) != STATUS_OK ||
+        (table->disk && disk_write_reserve(table, batch, lease, status) != STATUS_OK))
         return name_table(table, status);
     table->host.reserved_ids += write_batch_ids(batch);
     table->host.last_reserved = batch->workspace = change.parts[0].staged;
@@ -155,6 +163,8 @@ static bool end_reservation(struct table *table, const struct write_batch *batch
 
 void write_cancel(struct table *table, const struct write_batch *batch)
 {
+    if (batch->on_disk)
+        disk_write_cancel(table, batch);
     if (end_reservation(table, batch))
         intern_sweep_if_due(table, false);
 }
@@ -192,14 +202,42 @@ static enum status_code apply_changes(struct store *store, struct table_change *
     return code == STATUS_OK || count > 1 ? code : name_table(changes->table, status);
 }
 
+/* The held table comes first: a miss locks it, and then the whole. */
+static enum status_code apply_on_disk(struct write write, struct status *status)
+{
+    struct table_change changes[2];
+    struct write held = write;
+    held.table = write.table->held;
+    held.batch = disk_write_begin(write.table, write.batch);
+    begin_change(&changes[0], held, NULL);
+    begin_change(&changes[1], write, NULL);
+    const enum status_code code = apply_changes(write.store, changes, 2, status);
+    disk_write_end(write.table, write.batch);
+    return code == STATUS_OK ? code : name_table(write.table, status);
+}
+
+static enum status_code reserve_and_apply_on_disk(struct write write, struct status *status)
+{
+    struct lease lease = {.scratch = write.store->scratch};
+    struct write_batch batch = *write.batch;
+    write.batch = &batch;
+    enum status_code code =
+        write_reserve(write.store, write.streams, write.table, &batch, 0, &lease, status);
+    if (code == STATUS_OK)
+        code = apply_on_disk(write, status);
+    lease_end(&lease);
+    return code;
+}
+
 enum status_code write_apply(struct store *store, const struct streams *streams,
                              struct table *table, const struct write_batch *batch,
                              struct status *status)
 {
+    const struct write write = {.store = store, .streams = streams, .table = table, .batch = batch};
+    if (table->disk)
+        return (batch->on_disk ? apply_on_disk : reserve_and_apply_on_disk)(write, status);
     struct table_change change;
-    begin_change(&change,
-                 (struct write){.store = store, .streams = streams, .table = table, .batch = batch},
-                 NULL);
+    begin_change(&change, write, NULL);
     return apply_changes(store, &change, 1, status);
 }
 
@@ -219,6 +257,8 @@ enum status_code write_apply_jointly(struct store *store, const struct streams *
                                      const struct pending_write *writes, size_t count, void *room,
                                      struct status *status)
 {
+    if (count == 1)
+        return write_apply(store, streams, writes->table, &writes->batch, status);
     struct table_change *changes = room;
     struct write *sorted = (struct write *)(changes + count);
     for (size_t i = 0; i < count; i++)
@@ -239,7 +279,8 @@ static bool grows_slowly(const struct table *table)
     if (host->capacity > QUICK_ROWS || host->capacity * host->format.stride > QUICK_BYTES)
         return true;
     if (table->cached)
-        return table->residencies->cache->shared && table->residencies->cache_rows > QUICK_ROWS;
+        return !table->disk && table->residencies->cache->shared &&
+               table->residencies->cache_rows > QUICK_ROWS;
     return table->may_be_cached && read_view_any_search(table);
 }
 

@@ -38,6 +38,7 @@ struct write_batch {
     /* Set by write_reserve(). */
     void *workspace;
     uint64_t additions; /* at most so many ids get a row */
+    struct disk_write *on_disk;
 };
 
 _Static_assert(offsetof(struct write_batch, tags) == COLUMN_TAGS * sizeof(void *) &&
@@ -72,7 +73,7 @@ enum status_code write_apply(struct store *store, const struct streams *streams,
                              struct status *status);
 
 /* A joint write: reserved batches for distinct tables, of which a reader sees all or none. `room`
- * has write_joint_bytes(), so that nothing is allocated. */
+ * has write_joint_bytes(), so that nothing is allocated. A table on disk must be the only one. */
 uint64_t write_joint_bytes(size_t count);
 enum status_code write_apply_jointly(struct store *store, const struct streams *streams,
                                      const struct pending_write *writes, size_t count, void *room,

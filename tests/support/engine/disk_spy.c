@@ -6,6 +6,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libaio.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -47,6 +48,9 @@ static _Thread_local bool spared;
 static atomic_int syncs;
 static atomic_int held;
 static const char *_Atomic holding;
+static atomic_bool holding_transfers;
+static atomic_int transfer_error;
+static _Atomic uint64_t transferred_bytes;
 
 void *__real_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t size);
@@ -243,6 +247,33 @@ int linkat(int from_folder, const char *from, int to_folder, const char *to, int
 {
     INTERCEPT_CALL(SYS_linkat, from_folder, from, to_folder, to, flags);
 }
+
+/* A write that fails late has been done by the time that it says so. */
+static int intercept_transfer(const struct iocb *request)
+{
+    INTERCEPT(error ? syscall(SYS_pwrite64, request->aio_fildes, request->u.c.buf,
+                              request->u.c.nbytes, request->u.c.offset)
+                    : 0,
+              0);
+}
+
+int io_submit(io_context_t context, long count, struct iocb **requests)
+{
+    (void)count; /* It may take fewer. */
+    const struct iocb *request = requests[0];
+    if (holding_transfers) {
+        for (held++; holding_transfers;)
+            usleep(100);
+        held--;
+    }
+    const int error = transfer_error;
+    if (error != 0)
+        return -error;
+    if (request->aio_lio_opcode == IO_CMD_PWRITE && intercept_transfer(request) != 0)
+        return -errno;
+    transferred_bytes += request->u.c.nbytes;
+    return syscall(SYS_io_submit, context, 1L, requests) == 1 ? 1 : -errno;
+}
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static bool is_starved(void)
@@ -348,6 +379,21 @@ int disk_spy_syncs(void)
 void disk_spy_hold(const char *thread_name)
 {
     holding = thread_name;
+}
+
+void disk_spy_hold_transfers(bool holds)
+{
+    holding_transfers = holds;
+}
+
+void disk_spy_fail_transfers(int error)
+{
+    transfer_error = error;
+}
+
+uint64_t disk_spy_transferred_bytes(void)
+{
+    return transferred_bytes;
 }
 
 int disk_spy_held(void)

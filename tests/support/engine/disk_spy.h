@@ -5,6 +5,7 @@
 #define HOTROW_TESTS_DISK_SPY_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct fault {
     int after;    /* so many calls succeed first */
@@ -28,6 +29,12 @@ int disk_spy_syncs(void);
 /* Holds up each thread that writes, for as long as it is set, and says how many wait. */
 void disk_spy_hold(const char *thread_name);
 int disk_spy_held(void);
+
+/* The reads and writes of libaio, whether or not it watches. While it does, each write among them
+ * counts as a call. Those that are held up count as waiting. An error of 0 ends the failures. */
+void disk_spy_hold_transfers(bool holds);
+void disk_spy_fail_transfers(int error);
+uint64_t disk_spy_transferred_bytes(void);
 
 /* Writes what a power cut would leave of the watched folder to a new folder. */
 void disk_spy_cut_power(const char *copy);

@@ -2,6 +2,7 @@
 
 #include "daemon/durable/catalogue.h"
 #include "daemon/engine/lane.h"
+#include "daemon/store/disk/disk_table.h"
 
 uint64_t inspect_checkpoint_count(struct engine *engine)
 {
@@ -42,6 +43,17 @@ bool inspect_rows_in_pieces(struct engine *engine, const char *name)
     const bool in_pieces = table->host.columns[COLUMN_ROWS].in_pieces;
     table_release(table);
     return in_pieces;
+}
+
+uint64_t inspect_disk_pins(struct engine *engine, const char *name)
+{
+    struct table *table;
+    if (store_find(engine_context(engine)->store, OWNER_PUBLIC, name, (struct optional){0}, &table,
+                   &(struct status){0}) != STATUS_OK)
+        return 0;
+    const uint64_t pins = table->disk->users - 1;
+    table_release(table);
+    return pins;
 }
 
 struct stage_times inspect_stage_times(struct engine *engine)

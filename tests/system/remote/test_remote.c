@@ -53,7 +53,7 @@ START_TEST(create_makes_the_table_or_joins_it)
             "fallback_id is 9");
     refused("create", "{'table':'t{','remote':true}", "bad_request", "0x7b");
     refused("create", "{'table':'u','dim':1,'rows':1,'host_rows':1}", "bad_request",
-            "host_rows goes only with remote");
+            "host_rows without remote keeps the rows in the state directory");
 
     wire_expect(fleet_wire(0), "create", "{'table':'t','remote':true,'host_rows':4}",
                 wire_format("{'generation':%lld,'rows':9,'dim':2}", generation));

@@ -1,0 +1,114 @@
+#include "daemon/store/build_disk.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/store/device/placement.h"
+#include "daemon/store/disk/disk_backing.h"
+#include "daemon/store/disk/disk_table.h"
+
+#define STEP_BYTES (UINT64_C(8) << 20)
+#define PIECE_BYTES (UINT64_C(512) << 10)
+
+struct filling {
+    const struct table *table;
+    const struct source *source; /* NULL for zeros */
+    uint64_t first;              /* the row that the step starts with */
+    uint8_t *records;
+};
+
+enum status_code build_disk_open(const struct building *building, uint64_t rows,
+                                 struct status *status)
+{
+    int folder;
+    if (building->table->host.keyed)
+        return status_fail(status, STATUS_BAD_REQUEST, "host_rows does not go with string keys");
+    TRY(disk_backing_folder(building->store, &folder, status));
+    return disk_table_open(building->table, folder, rows, status);
+}
+
+/* It has its column of deletions from the start, so that a logged write needs no memory for it. */
+enum status_code build_disk_hold(const struct building *building, const struct streams *streams,
+                                 enum placement wanted, struct status *status)
+{
+    struct store *store = building->store;
+    struct table *table = building->table;
+    const struct table_options *options = &table->options;
+    const uint64_t rows = min_u64(options->host_rows.value, table_id_count(table));
+    const struct host_shape shape = {
+        .capacity = max_u64(rows, SPARSE_LEAST_CAPACITY),
+        .has = {[COLUMN_ROWS] = true, [COLUMN_IDS] = true, [COLUMN_DELETED] = true}};
+    struct table *held = table->held =
+        table_new(store->devices, store->device_count, table->name, table->host.format, true);
+    if (!held)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
+    held->whole = table;
+    held->options = (struct table_options){.placement = options->placement,
+                                           .policy = options->policy,
+                                           .cache_rows = options->cache_rows,
+                                           .fallback_id = options->fallback_id,
+                                           .host_rows = options->host_rows};
+    TRY(placement_choose(held, shape, wanted, status));
+    held->host.columns[COLUMN_ROWS].pinned = held->cached;
+    TRY(host_tier_grow(&held->host, shape, store->backend, status));
+    TRY(host_index_build(&held->host.index, &(struct host_index){0}, shape.capacity, store->backend,
+                         status));
+    TRY(placement_upload(held, streams, status));
+    return disk_backing_attach(store, table, rows, status);
+}
+
+/* The rows are read side by side, and then moved apart, the last first. */
+static enum status_code fill_task(void *context, uint64_t begin, uint64_t end,
+                                  struct status *status)
+{
+    const struct filling *filling = context;
+    const struct row_format format = filling->table->host.format;
+    const uint64_t record_bytes = row_file_record_bytes(format.stride);
+    const uint64_t first = filling->first + begin;
+    uint8_t *records = filling->records + begin * record_bytes;
+    if (filling->source)
+        TRY(source_read_rows(filling->source, first, end - begin, format, records, status));
+    else
+        memset(records, 0, (end - begin) * format.stride);
+    for (uint64_t i = end - begin; i-- > 0;)
+        row_file_seal(&filling->table->disk->file, first + i, records + i * format.stride,
+                      records + i * record_bytes);
+    return STATUS_OK;
+}
+
+static enum status_code fill_steps(struct building *building, struct filling *filling,
+                                   uint64_t step, struct status *status)
+{
+    const struct host_tier *host = &building->table->host;
+    struct row_file *file = &building->table->disk->file;
+    for (uint64_t count; filling->first < host->row_count; filling->first += count) {
+        if (building->store->closing)
+            return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
+        count = min_u64(step, host->row_count - filling->first);
+        TRY(workers_try(building->store->backend->workers, count, PIECE_BYTES / host->format.stride,
+                        fill_task, filling, status));
+        TRY(row_file_append(file, filling->records, count, status));
+        if (filling->source)
+            source_forget_rows(filling->source, filling->first + count);
+        building->reservation.rows_done = filling->first + count;
+    }
+    return row_file_end_filling(file, status);
+}
+
+enum status_code build_disk_fill(struct building *building, const struct source *source,
+                                 struct status *status)
+{
+    const struct table *table = building->table;
+    if (table->disk->file.kept)
+        return STATUS_OK;
+    const uint64_t record_bytes = row_file_record_bytes(table->host.format.stride);
+    const uint64_t step = min_u64(STEP_BYTES / record_bytes, table->host.row_count + 1);
+    struct filling filling = {.table = table,
+                              .source = building->build->file ? source : NULL,
+                              .records = malloc(step * record_bytes)};
+    const enum status_code code = filling.records ? fill_steps(building, &filling, step, status)
+                                                  : disk_fail(ENOMEM, "write its rows", status);
+    free(filling.records);
+    return code;
+}

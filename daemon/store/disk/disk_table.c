@@ -1,0 +1,144 @@
+#include "daemon/store/disk/disk_table.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/store/backing/backing.h"
+
+/* Above the first, dirty rows are written out, down to the second. */
+#define MOST_DIRTY_BYTES (UINT64_C(4) << 20)
+#define KEPT_DIRTY_BYTES (UINT64_C(3) << 20)
+#define READER_PAUSE_US 1000
+
+enum status_code disk_table_open(struct table *table, int folder, uint64_t rows,
+                                 struct status *status)
+{
+    const uint32_t stride = table->host.format.stride;
+    struct optional *number = &table->options.row_file;
+    struct disk_table *disk = table->disk = malloc(sizeof *disk);
+    if (!disk)
+        return disk_fail(ENOMEM, "open the file of its rows", status);
+    *disk = (struct disk_table){.users = 1, .changing = PTHREAD_MUTEX_INITIALIZER};
+    dirty_rows_init(&disk->dirty, stride);
+    if (number->given)
+        return row_file_open(&disk->file, folder, number->value, stride, rows, status);
+    TRY(row_file_make(&disk->file, folder, stride, rows, status));
+    *number = (struct optional){true, disk->file.number};
+    return STATUS_OK;
+}
+
+static void stop_using(struct disk_table *disk)
+{
+    if (--disk->users > 0)
+        return;
+    dirty_rows_clear(&disk->dirty);
+    row_file_close(&disk->file);
+}
+
+/* False if it has ended. */
+static bool start_using(struct disk_table *disk)
+{
+    unsigned users = disk->users;
+    while (users > 0 && !atomic_compare_exchange_weak(&disk->users, &users, users + 1))
+        ;
+    return users > 0;
+}
+
+void disk_table_end(struct table *table)
+{
+    stop_using(table->disk);
+}
+
+void disk_table_pin(const struct table *table, struct epoch_pin *pin, bool yields)
+{
+    table->disk->users++;
+    dirty_rows_pin(&table->disk->dirty, pin, yields);
+}
+
+void disk_table_unpin(const struct table *table, struct epoch_pin *pin)
+{
+    dirty_rows_unpin(&table->disk->dirty, pin);
+    stop_using(table->disk);
+}
+
+enum status_code disk_table_note_failure(const struct table *table, const struct status *status)
+{
+    table->held->backing->figures[REMOTE_FAILURES]++;
+    if (log_allow(&table->disk->failure_limit))
+        log_write(LOG_LEVEL_ERROR, "table \"%s\": %s", table->name, status->message);
+    return status->code;
+}
+
+enum status_code disk_table_read(const struct table *table, const struct epoch_pin *pin,
+                                 struct row_place *places, uint64_t count, struct status *status)
+{
+    struct disk_table *disk = table->disk;
+    struct row_transfer transfer = {.file = &disk->file,
+                                    .places = places,
+                                    .count = dirty_rows_read(&disk->dirty, pin, places, count)};
+    row_places_sort(places, transfer.count);
+    const enum status_code code = row_transfer_run(&transfer, status);
+    if (pin->revoked)
+        status_set(status, STATUS_OUT_OF_MEMORY,
+                   "no memory for the rows that were written while it was read");
+    else if (code != STATUS_OK)
+        disk_table_note_failure(table, status);
+    else
+        return STATUS_OK;
+    return backing_blame(table->name, status);
+}
+
+enum status_code disk_table_read_now(const struct table *table, struct row_place *places,
+                                     uint64_t count, struct status *status)
+{
+    struct epoch_pin pin;
+    disk_table_pin(table, &pin, false);
+    const enum status_code code = disk_table_read(table, &pin, places, count, status);
+    disk_table_unpin(table, &pin);
+    return code;
+}
+
+bool disk_table_is_nearly_full(const struct table *table, uint64_t count)
+{
+    const struct dirty_rows *dirty = &table->disk->dirty;
+    return dirty->bytes + dirty_rows_cost(dirty, count) > MOST_DIRTY_BYTES;
+}
+
+static enum status_code flush(const struct table *table, uint64_t epoch, uint64_t bytes,
+                              struct status *status)
+{
+    struct disk_table *disk = table->disk;
+    return dirty_rows_flush(&disk->dirty, &disk->file, epoch, bytes, status) == STATUS_OK
+               ? STATUS_OK
+               : disk_table_note_failure(table, status);
+}
+
+enum status_code disk_table_make_room(const struct table *table, struct status *status)
+{
+    return disk_table_is_nearly_full(table, 0) ? flush(table, UINT64_MAX, KEPT_DIRTY_BYTES, status)
+                                               : STATUS_OK;
+}
+
+static enum status_code sync_file(const struct table *table, const _Atomic bool *closing,
+                                  struct status *status)
+{
+    struct dirty_rows *dirty = &table->disk->dirty;
+    for (const uint64_t epoch = dirty->epoch;; usleep(READER_PAUSE_US)) {
+        TRY(flush(table, epoch, 0, status));
+        if (dirty_rows_are_flushed(dirty, epoch))
+            return STATUS_OK;
+        if (*closing)
+            return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
+    }
+}
+
+enum status_code disk_table_sync(const struct table *table, const _Atomic bool *closing,
+                                 struct status *status)
+{
+    if (!start_using(table->disk))
+        return table_not_found(table->name, status);
+    const enum status_code code = sync_file(table, closing, status);
+    stop_using(table->disk);
+    return code;
+}
