@@ -15,6 +15,7 @@ enum field_kind {
     FIELD_SCHEMA,  /* its text, from a map */
     FIELD_RECORD,  /* a pointer to one */
     FIELD_RECORDS, /* from a map by name: pointers to records that start with the name; a count */
+    FIELD_LIST,    /* the same from an array, whose records have no key */
 };
 
 struct field {
@@ -32,6 +33,9 @@ struct field {
     }
 #define RECORDS(type, member, count, described)                                                    \
     FIELD(type, member, RECORDS, .fields = (described),                                            \
+          .count_offset = offsetof(struct hotrow_##type, count))
+#define LIST(type, member, count, described)                                                       \
+    FIELD(type, member, LIST, .fields = (described),                                               \
           .count_offset = offsetof(struct hotrow_##type, count))
 #define END(type)                                                                                  \
     {                                                                                              \
@@ -62,6 +66,12 @@ static const struct field limits_fields[] = {
     END(limits),
 };
 
+static const struct field device_fields[] = {
+    FIELD(device, name, TEXT),
+    FIELD(device, uuid, TEXT),
+    END(device),
+};
+
 static const struct field hello_fields[] = {
     FIELD(hello_result, protocol, UNSIGNED),
     FIELD(hello_result, version, TEXT),
@@ -72,6 +82,7 @@ static const struct field hello_fields[] = {
     FIELD(hello_result, route, TEXT),
     FIELD(hello_result, durable, FLAG),
     FIELD(hello_result, role, TEXT),
+    LIST(hello_result, devices, device_count, device_fields),
     END(hello_result),
 };
 
@@ -191,6 +202,16 @@ static const struct field load_fields[] = {
     END(load_stats),
 };
 
+static const struct field device_stats_fields[] = {
+    FIELD(device_stats, name, TEXT),
+    FIELD(device_stats, requests, UNSIGNED),
+    FIELD(device_stats, searches, UNSIGNED),
+    FIELD(device_stats, gpu_bytes, UNSIGNED),
+    FIELD(device_stats, gpu_budget_bytes, UNSIGNED),
+    FIELD(device_stats, gpu_buffer_bytes, UNSIGNED),
+    END(device_stats),
+};
+
 static const struct field stats_fields[] = {
     FIELD(stats_result, connections, UNSIGNED),
     FIELD(stats_result, tickets, UNSIGNED),
@@ -199,6 +220,7 @@ static const struct field stats_fields[] = {
     RECORDS(stats_result, methods, method_count, method_fields),
     RECORDS(stats_result, tables, table_count, counter_fields),
     RECORDS(stats_result, loads, load_count, load_fields),
+    LIST(stats_result, devices, device_count, device_stats_fields),
     END(stats_result),
 };
 
@@ -282,6 +304,25 @@ static enum status_code read_records(const msgpack_object *map, const struct fie
     return STATUS_OK;
 }
 
+static enum status_code read_list(const msgpack_object *array, const struct field *field,
+                                  struct arena *arena, char *owner, struct status *status)
+{
+    if (!array)
+        return STATUS_OK;
+    if (array->type != MSGPACK_OBJECT_ARRAY)
+        return unpack_mismatch(array, "an array", status);
+    const size_t count = array->via.array.size;
+    void **records = client_result_alloc(arena, count, sizeof *records, status);
+    if (!records)
+        return STATUS_OUT_OF_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        if (!(records[i] = read_record(&array->via.array.ptr[i], field->fields, arena, status)))
+            return status_prefix(status, "[%zu]", i);
+    memcpy(owner + field->offset, &records, sizeof records);
+    memcpy(owner + field->count_offset, &count, sizeof count);
+    return STATUS_OK;
+}
+
 static enum status_code read_field(const msgpack_object *value, const struct field *field,
                                    struct arena *arena, char *record, struct status *status)
 {
@@ -305,6 +346,8 @@ static enum status_code read_field(const msgpack_object *value, const struct fie
         memcpy(target, &inner, sizeof inner);
         return inner ? STATUS_OK : status->code;
     }
+    case FIELD_LIST:
+        return read_list(value, field, arena, record, status);
     default:
         return read_records(value, field, arena, record, status);
     }

@@ -97,6 +97,25 @@ static void fill_memory(struct grid *grid, const struct hotrow_stats_result *sta
     grid_right(grid, "%s", text_bytes(memory->gpu_bookkeeping_bytes).text);
 }
 
+/* With one, the memory above is that device's. */
+static void fill_devices(struct grid *grid, const struct hotrow_stats_result *stats)
+{
+    if (stats->device_count < 2)
+        return;
+    grid_titles(grid, "device|<name|GPU memory|GPU budget|requests|searching");
+    for (size_t i = 0; i < stats->device_count; i++) {
+        const struct hotrow_device_stats *device = stats->devices[i];
+        grid_unsigned(grid, i);
+        grid_left(grid, device->name);
+        grid_right(grid, "%s", text_bytes(device->gpu_bytes).text);
+        grid_right(grid, "%s",
+                   device->gpu_budget_bytes ? text_bytes(device->gpu_budget_bytes).text : "-");
+        grid_unsigned(grid, device->requests);
+        grid_unsigned(grid, device->searches);
+        grid_end_row(grid);
+    }
+}
+
 static void fill_methods(struct grid *grid, const struct hotrow_stats_result *stats)
 {
     for (size_t i = 0; i < stats->method_count; i++) {
@@ -166,7 +185,7 @@ static void fill_loads(struct grid *grid, const struct hotrow_stats_result *stat
 static enum status_code run_stats(struct cli *cli)
 {
     static void (*const sections[])(struct grid *, const struct hotrow_stats_result *) = {
-        fill_memory, fill_methods, fill_tables, fill_remote_tables, fill_loads};
+        fill_memory, fill_devices, fill_methods, fill_tables, fill_remote_tables, fill_loads};
     TRY_CALL(cli, hotrow_stats(cli->client, &cli->reply));
     const struct hotrow_stats_result *stats = cli->reply->stats;
     if (cli->json)

@@ -97,25 +97,42 @@ json_t *output_figure(double value)
     return isnan(value) ? json_null() : output_real(round(value * 1e6) / 1e6);
 }
 
+static json_t *budget_json(uint64_t bytes)
+{
+    return bytes > 0 ? output_unsigned(bytes) : json_null();
+}
+
 static json_t *memory_json(const struct hotrow_memory_stats *memory)
 {
     return json_pack("{sosososososososo}", "host_bytes", output_unsigned(memory->host_bytes),
                      "gpu_bytes", output_unsigned(memory->gpu_bytes), "gpu_budget_bytes",
-                     memory->gpu_budget_bytes ? output_unsigned(memory->gpu_budget_bytes)
-                                              : json_null(),
-                     "gpu_scratch_bytes", output_unsigned(memory->gpu_scratch_bytes),
-                     "gpu_bookkeeping_bytes", output_unsigned(memory->gpu_bookkeeping_bytes),
-                     "host_buffer_bytes", output_unsigned(memory->host_buffer_bytes),
-                     "gpu_buffer_bytes", output_unsigned(memory->gpu_buffer_bytes),
-                     "connection_bytes", output_unsigned(memory->connection_bytes));
+                     budget_json(memory->gpu_budget_bytes), "gpu_scratch_bytes",
+                     output_unsigned(memory->gpu_scratch_bytes), "gpu_bookkeeping_bytes",
+                     output_unsigned(memory->gpu_bookkeeping_bytes), "host_buffer_bytes",
+                     output_unsigned(memory->host_buffer_bytes), "gpu_buffer_bytes",
+                     output_unsigned(memory->gpu_buffer_bytes), "connection_bytes",
+                     output_unsigned(memory->connection_bytes));
+}
+
+static json_t *device_json(const struct hotrow_device_stats *device)
+{
+    return json_pack("{sosososososo}", "name", output_text(device->name), "requests",
+                     output_unsigned(device->requests), "searches",
+                     output_unsigned(device->searches), "gpu_bytes",
+                     output_unsigned(device->gpu_bytes), "gpu_budget_bytes",
+                     budget_json(device->gpu_budget_bytes), "gpu_buffer_bytes",
+                     output_unsigned(device->gpu_buffer_bytes));
 }
 
 json_t *output_stats(const struct hotrow_stats_result *stats, json_t *methods, json_t *tables)
 {
-    return json_pack("{sosososososo}", "connections", output_unsigned(stats->connections),
+    json_t *devices = json_array();
+    for (size_t i = 0; i < stats->device_count; i++)
+        devices = output_append(devices, device_json(stats->devices[i]));
+    return json_pack("{sososososososo}", "connections", output_unsigned(stats->connections),
                      "tickets", output_unsigned(stats->tickets), "buffers",
                      output_unsigned(stats->buffers), "memory", memory_json(stats->memory),
-                     "methods", methods, "tables", tables);
+                     "devices", devices, "methods", methods, "tables", tables);
 }
 
 /* Through its shortest text, so that 0.1 is not printed as 0.100000001. */

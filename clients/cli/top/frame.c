@@ -61,9 +61,15 @@ bool top_compare(const struct hotrow_stats_result *before, const struct hotrow_s
         .seconds = seconds,
         .stats = now,
         .tables = arena_alloc(arena, now->table_count, sizeof *frame->tables),
-        .methods = arena_alloc(arena, now->method_count, sizeof *frame->methods)};
-    if (!frame->tables || !frame->methods)
+        .methods = arena_alloc(arena, now->method_count, sizeof *frame->methods),
+        .device_requests = arena_alloc(arena, now->device_count, sizeof *frame->device_requests)};
+    if (!frame->tables || !frame->methods || !frame->device_requests)
         return false;
+    for (size_t i = 0; i < now->device_count; i++)
+        frame->device_requests[i] =
+            rise(i < before->device_count ? before->devices[i]->requests : 0,
+                 now->devices[i]->requests) /
+            seconds;
     for (size_t i = 0; i < now->table_count; i++)
         frame->tables[i] =
             compare_table(earlier_totals(before, now->tables[i], i), now->tables[i], seconds);

@@ -40,6 +40,24 @@ static void print_methods(const struct top_frame *frame)
     puts(idle ? " none" : "");
 }
 
+/* A single device has no line of its own. */
+static int device_lines(const struct hotrow_stats_result *stats)
+{
+    return stats->device_count > 1 ? (int)stats->device_count : 0;
+}
+
+static void print_devices(const struct top_frame *frame)
+{
+    for (int i = 0; i < device_lines(frame->stats); i++) {
+        const struct hotrow_device_stats *device = frame->stats->devices[i];
+        printf("device %-2d %s", i, text_bytes(device->gpu_bytes).text);
+        if (device->gpu_budget_bytes > 0)
+            printf(" of %s", text_bytes(device->gpu_budget_bytes).text);
+        printf(", %s requests/s, %" PRIu64 " searching\n",
+               text_count(frame->device_requests[i]).text, device->searches);
+    }
+}
+
 static void print_heading(const struct top_frame *frame, const struct hotrow_hello_result *daemon)
 {
     const struct hotrow_stats_result *stats = frame->stats;
@@ -47,6 +65,7 @@ static void print_heading(const struct top_frame *frame, const struct hotrow_hel
     print_memory(stats->memory);
     printf("; %" PRIu64 " connection%s, %" PRIu64 " ticket%s\n", stats->connections,
            text_plural(stats->connections), stats->tickets, text_plural(stats->tickets));
+    print_devices(frame);
     print_methods(frame);
     putchar('\n');
 }
@@ -73,7 +92,7 @@ void top_print(const struct top_frame *frame, const struct hotrow_hello_result *
                struct terminal_size room)
 {
     const size_t count = frame->stats->table_count;
-    const size_t lines = (size_t)MAX(room.rows - OTHER_LINES, 2);
+    const size_t lines = (size_t)MAX(room.rows - OTHER_LINES - device_lines(frame->stats), 2);
     const size_t shown = count <= lines ? count : lines - 1;
     int width = 0;
     for (size_t i = 0; i < shown; i++)
@@ -114,6 +133,9 @@ json_t *top_json(const struct top_frame *frame)
         methods = output_set(methods, frame->methods[i].name, method_json(&frame->methods[i]));
     for (size_t i = 0; i < stats->table_count; i++)
         tables = output_set(tables, frame->tables[i].totals->name, table_json(&frame->tables[i]));
-    return output_set(output_stats(stats, methods, tables), "seconds",
-                      output_figure(frame->seconds));
+    json_t *whole = output_stats(stats, methods, tables);
+    for (size_t i = 0; whole && i < stats->device_count; i++)
+        json_object_set_new(json_array_get(json_object_get(whole, "devices"), i),
+                            "requests_per_second", output_figure(frame->device_requests[i]));
+    return output_set(whole, "seconds", output_figure(frame->seconds));
 }

@@ -39,6 +39,7 @@ struct top_frame {
     const struct hotrow_stats_result *stats; /* the later reading */
     struct top_table *tables;                /* as many as that has */
     struct top_method *methods;              /* likewise */
+    double *device_requests;                 /* likewise */
 };
 
 /* frame.c. The frame points into `now` and `arena`. False without memory. */

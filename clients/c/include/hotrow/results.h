@@ -35,6 +35,11 @@ struct hotrow_limits {
     uint64_t sources; /* a table */
 };
 
+struct hotrow_device {
+    const char *name;
+    const char *uuid; /* "GPU-" and the rest, as nvidia-smi shows it; "" on the CPU */
+};
+
 struct hotrow_hello_result {
     uint64_t protocol;
     const char *version;
@@ -45,6 +50,8 @@ struct hotrow_hello_result {
     const char *route;       /* "auto", "gpu" or "cpu" */
     bool durable;            /* writes are kept across a restart */
     const char *role;        /* of this connection: "read", "write" or "admin" */
+    const struct hotrow_device *const *devices;
+    size_t device_count;
 };
 
 struct hotrow_write_result {
@@ -206,6 +213,15 @@ struct hotrow_table_stats {
     uint64_t displaced; /* and for `max_rows` */
 };
 
+struct hotrow_device_stats {
+    const char *name;
+    uint64_t requests; /* that have run on it */
+    uint64_t searches; /* that it has not finished */
+    uint64_t gpu_bytes;
+    uint64_t gpu_budget_bytes; /* 0 if there is none */
+    uint64_t gpu_buffer_bytes; /* part of gpu_bytes */
+};
+
 /* A load that is under way. */
 struct hotrow_load_stats {
     const char *name;
@@ -224,6 +240,8 @@ struct hotrow_stats_result {
     size_t table_count;
     const struct hotrow_load_stats *const *loads;
     size_t load_count;
+    const struct hotrow_device_stats *const *devices;
+    size_t device_count;
 };
 
 /* The field of the method that was called is set, and the others are NULL. All that they point to
