@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "clients/cli/loadtest/generator/dlrm.h"
+#include "common/base/clock.h"
 #include "tests/bench/floors.h"
 
 static uint64_t most_rows(const struct bench *bench)
@@ -41,10 +42,14 @@ static uint64_t cache_rows_of(const struct bench *bench, uint32_t table)
     return rows_of(bench, table) * (all / 10 - small) / (all - small);
 }
 
-/* Every daemon and every worker reads the same tables, so their files last for the run. */
+/* Every daemon and every worker reads the same tables, so their files last for the run. Tables
+ * of one size have one file, which leaves a third as much to write. */
 static enum status_code find_file(struct bench *bench, uint8_t table, int *descriptor)
 {
     static int written[DLRM_TABLES];
+    for (uint8_t earlier = 0; earlier < table; earlier++)
+        if (rows_of(bench, earlier) == rows_of(bench, table))
+            table = earlier;
     const struct bench_table shape = {
         .rows = rows_of(bench, table), .dim = FLOOR_DIM, .row_type = ROW_FLOAT16, .seed = table};
     *descriptor = written[table];
@@ -78,34 +83,24 @@ static enum status_code write_configuration(struct bench *bench, const char *pat
     return fclose(file) == 0 ? code : bench_fail(bench, "cannot write %s", path);
 }
 
-/* They import PyTorch while the tables load, and leave the GPU alone until they are asked. */
-static enum status_code start_workers(struct bench *bench, struct serving *serving)
+/* They make FBGEMM's tables while the daemon loads its own. */
+static enum status_code start_workers(struct bench *bench, struct serving *serving,
+                                      const char *configuration)
 {
     const char *python = getenv("HOTROW_PYTHON");
     const char *command[] = {python ? python : "python3", "-B",
                              child_beside_program("peers/serving.py"), NULL};
-    TRY(child_folder(bench, &serving->workers_folder));
-    for (unsigned i = 0; i < SERVING_WORKERS; i++)
-        TRY(child_start(bench, serving->workers_folder, command, SIGTERM, &serving->workers[i]));
-    return STATUS_OK;
-}
-
-/* MPS waits for its clients before it quits, so they must go first. */
-static void dismiss_workers(struct bench *bench, void *resource)
-{
-    const struct serving *serving = resource;
-    (void)bench;
-    for (unsigned i = 0; i < SERVING_WORKERS; i++)
-        shutdown(fileno(serving->workers[i]->channel), SHUT_RDWR);
-}
-
-static enum status_code connect_workers(struct bench *bench, struct serving *serving,
-                                        const char *configuration)
-{
-    for (unsigned i = 0; i < SERVING_WORKERS; i++)
+    for (unsigned i = 0; i < SERVING_WORKERS; i++) {
+        TRY(child_start(bench, serving->sidecar.folder, command, SIGTERM, &serving->workers[i]));
         serving_send(serving, i, "open",
                      "{\"rank\": %u, \"socket\": \"%s\", \"configuration\": \"%s\"}", i,
                      serving->sidecar.socket, configuration);
+    }
+    return STATUS_OK;
+}
+
+static enum status_code await_workers(struct bench *bench, struct serving *serving)
+{
     for (unsigned i = 0; i < SERVING_WORKERS; i++) {
         const json_t *result;
         TRY(serving_receive(bench, serving, i, &result));
@@ -115,22 +110,35 @@ static enum status_code connect_workers(struct bench *bench, struct serving *ser
     return STATUS_OK;
 }
 
+static void report_time(struct bench *bench, const char *name, uint64_t start)
+{
+    bench_figure(bench, name, (double)(clock_ns() - start) / 1e9, "s");
+}
+
 enum status_code serving_open(struct bench *bench, bool under_mps, struct serving *serving)
 {
     static char configuration[PATH_MAX];
+    const uint64_t start = clock_ns();
+    const char *folder;
     *serving = (struct serving){.sidecar = {.route = "auto",
                                             .gpu_memory = "16G",
                                             .under_mps = under_mps,
                                             .empty = true,
                                             .flags = {"--config", configuration}}};
-    TRY(start_workers(bench, serving));
-    snprintf(configuration, sizeof configuration, "%s/hotrow.conf", serving->workers_folder);
+    TRY(child_folder(bench, &folder));
+    snprintf(configuration, sizeof configuration, "%s/hotrow.conf", folder);
     TRY(write_configuration(bench, configuration));
-    TRY(sidecar_open(bench, &serving->sidecar));
-    TRY(bench_defer(bench, dismiss_workers, serving));
-    if (!serving->sidecar.absent)
-        return connect_workers(bench, serving, configuration);
-    snprintf(serving->absent, sizeof serving->absent, "%s", serving->sidecar.absent);
+    report_time(bench, "set-up: until the files are written", start);
+    TRY(sidecar_start(bench, &serving->sidecar));
+    if (serving->sidecar.absent) {
+        snprintf(serving->absent, sizeof serving->absent, "%s", serving->sidecar.absent);
+        return STATUS_OK;
+    }
+    TRY(start_workers(bench, serving, configuration));
+    TRY(sidecar_await(bench, &serving->sidecar));
+    report_time(bench, "set-up: until the daemon is ready", start);
+    TRY(await_workers(bench, serving));
+    report_time(bench, "set-up: until the workers are ready", start);
     return STATUS_OK;
 }
 
@@ -164,7 +172,7 @@ enum status_code serving_receive(struct bench *bench, const struct serving *serv
     free(line);
     *result = json;
     if (!json)
-        return bench_fail(bench, "a worker ended: %s", child_last_output(serving->workers_folder));
+        return bench_fail(bench, "a worker ended: %s", child_last_output(serving->sidecar.folder));
     TRY(bench_defer(bench, release_json, json));
     const char *failure = json_string_value(json_object_get(json, "failed"));
     return failure ? bench_fail(bench, "%s", failure) : STATUS_OK;

@@ -15,7 +15,6 @@ enum {
 struct serving {
     struct sidecar sidecar;
     struct child *workers[SERVING_WORKERS];
-    const char *workers_folder;
     char absent[256]; /* why the workers cannot run; empty if they can */
 };
 

@@ -119,10 +119,7 @@ static enum status_code start_daemon(struct bench *bench, struct sidecar *sideca
                              sidecar->flags[1],
                              sidecar->flags[2],
                              NULL};
-    TRY(child_start(bench, sidecar->folder, command, SIGTERM, &sidecar->daemon));
-    if (!child_await_socket(sidecar->daemon, sidecar->socket))
-        return bench_fail(bench, "hotrowd did not start: %s", child_last_output(sidecar->folder));
-    return STATUS_OK;
+    return child_start(bench, sidecar->folder, command, SIGTERM, &sidecar->daemon);
 }
 
 static enum status_code check_sharing(struct bench *bench, const struct sidecar *sidecar)
@@ -140,7 +137,7 @@ static enum status_code check_sharing(struct bench *bench, const struct sidecar 
     return code;
 }
 
-enum status_code sidecar_open(struct bench *bench, struct sidecar *sidecar)
+enum status_code sidecar_start(struct bench *bench, struct sidecar *sidecar)
 {
     sidecar->table = (struct bench_table){.name = "items",
                                           .rows = bench->small ? 10000 : 10000000,
@@ -157,8 +154,20 @@ enum status_code sidecar_open(struct bench *bench, struct sidecar *sidecar)
         TRY(spawn_neighbour(bench, sidecar, MPS_SHARE "100", &sidecar->neighbour));
     if (sidecar->with_neighbour && sidecar->under_mps)
         TRY(spawn_neighbour(bench, sidecar, MPS_SHARE "97", &sidecar->limited_neighbour));
-    TRY(start_daemon(bench, sidecar));
+    return start_daemon(bench, sidecar);
+}
+
+enum status_code sidecar_await(struct bench *bench, const struct sidecar *sidecar)
+{
+    if (!child_await_socket(sidecar->daemon, sidecar->socket))
+        return bench_fail(bench, "hotrowd did not start: %s", child_last_output(sidecar->folder));
     return check_sharing(bench, sidecar);
+}
+
+enum status_code sidecar_open(struct bench *bench, struct sidecar *sidecar)
+{
+    TRY(sidecar_start(bench, sidecar));
+    return sidecar->absent ? STATUS_OK : sidecar_await(bench, sidecar);
 }
 
 bool sidecar_start_neighbour(struct bench *bench, const struct child *neighbour)

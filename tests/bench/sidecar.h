@@ -27,6 +27,9 @@ struct sidecar {
 };
 
 enum status_code sidecar_open(struct bench *bench, struct sidecar *sidecar);
+/* The same in two steps, between which the daemon loads its tables. */
+enum status_code sidecar_start(struct bench *bench, struct sidecar *sidecar);
+enum status_code sidecar_await(struct bench *bench, const struct sidecar *sidecar);
 
 /* Writes a float16 table as a .npy file in memory. The caller closes it. */
 enum status_code sidecar_write_table(struct bench *bench, const struct bench_table *table,

@@ -70,6 +70,6 @@ def test_the_daemon_fetches_only_very_many_misses(client: hotrow.Client, ahead: 
             same(module(ids), theirs(ids))
         return requests(client, method) - before
 
-    assert asked(small, 10_000) == asked(whole, 50_000) == 0
-    assert 28 <= asked(small, 50_000) < 32
+    assert asked(small, 10_000) == asked(whole, 100_000) == 0
+    assert 28 <= asked(small, 100_000) < 32
     assert asked(small, 10_000) == 0

@@ -42,7 +42,7 @@ static double seconds(const struct bench *bench, double usual)
 struct race {
     const char *method;
     const char *tables; /* resident or cached */
-    const char *way;    /* attached, or by request */
+    const char *way;    /* attached, captured or by request */
     uint32_t samples;
     double bound; /* on our time over FBGEMM's; NAN for none */
 };
@@ -196,7 +196,8 @@ static enum status_code warm_cache(struct bench *bench, const char *way, double 
     return STATUS_OK;
 }
 
-/* The attached lookups fill the caches from cold, so they owe nothing to the requests. */
+/* Captured lookups, which never ask the daemon, fill the caches from cold. So their hit rate owes
+ * nothing to the requests. */
 MODEL_CASE(model_cache, .name = "model/cache", .setup = open_time_sliced,
            .summary = "fresh batches through a 10% cache, against FBGEMM's LRU cache")
 {
@@ -205,10 +206,12 @@ MODEL_CASE(model_cache, .name = "model/cache", .setup = open_time_sliced,
     double by_request;
     if (workers_are_absent(bench))
         return STATUS_OK;
-    TRY(warm_cache(bench, "attached", &attached));
+    TRY(warm_cache(bench, "captured", &attached));
     for (size_t i = 1; i < sizeof batches / sizeof *batches; i++)
         TRY(compare(bench,
                     (struct race){"time_lookups", "cached", "attached", batches[i], bounds[i]}));
+    for (size_t i = 1; i < sizeof batches / sizeof *batches; i++)
+        TRY(compare(bench, (struct race){"time_lookups", "cached", "captured", batches[i], NAN}));
     TRY(warm_cache(bench, "by request", &by_request));
     for (size_t i = 1; i < sizeof batches / sizeof *batches; i++)
         TRY(compare(bench, (struct race){"time_lookups", "cached", "by request", batches[i], NAN}));

@@ -24,8 +24,7 @@ except ModuleNotFoundError as error:
 def open_worker(rank: int, socket: str, configuration: str) -> Any:
     if missing:
         raise Absent(missing)
-    # The daemon's MPS, if it has one; and libhotrow, which the package finds beside the daemon.
-    os.environ["CUDA_MPS_PIPE_DIRECTORY"] = str(Path(socket).parent)
+    # The package finds libhotrow beside the daemon, which is beside this folder.
     os.environ["PATH"] = f"{Path(__file__).parent.parent}{os.pathsep}{os.environ['PATH']}"
     return Worker(rank, socket, configuration)
 

@@ -1,6 +1,7 @@
 """The model's tables in hotrowd and in FBGEMM, and batches in the form that suits each."""
 
 import configparser
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ CACHE_WAYS = 32  # FBGEMM's
 @dataclass
 class Table:
     name: str  # in the daemon
+    path: str
     rows: Any  # its file, mapped
     cache_rows: int  # 0 if it is resident
 
@@ -31,9 +33,17 @@ def read_tables(configuration: str, placement: str) -> list[Table]:
     tables = []
     for key in NAMES:
         name = f"{placement}/{key}" if f"table {placement}/{key}" in parser else f"resident/{key}"
-        section = parser[f"table {name}"]
-        tables.append(Table(name, np.load(section["path"], "c"), section.getint("cache_rows", 0)))
+        path, cache_rows = (
+            parser[f"table {name}"]["path"],
+            parser[f"table {name}"].get("cache_rows"),
+        )
+        tables.append(Table(name, path, np.load(path, "c"), int(cache_rows or 0)))
     return tables
+
+
+@functools.cache
+def uploaded(path: str) -> Tensor:
+    return torch.from_numpy(np.load(path, "c").view(np.uint8)).to(DEVICE)
 
 
 def draw_ids(tables: list[Table], batches: int, samples: int) -> Tensor:
@@ -96,7 +106,7 @@ class Fbgemm(nn.Module):
         )
         self.lookup.initialize_weights()
         for (stored, _), table in zip(self.lookup.split_embedding_weights(), tables, strict=True):
-            stored.copy_(torch.from_numpy(table.rows.view(np.uint8)))
+            stored.copy_(uploaded(table.path))
 
     @staticmethod
     def arguments(ids: Tensor, lengths: Tensor) -> tuple[Any, ...]:

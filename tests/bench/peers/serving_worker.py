@@ -42,9 +42,11 @@ def check(ours: Tensor, theirs: Tensor) -> None:
 
 
 class Graph:
-    """The whole model, captured."""
+    """The whole model, captured; or only its lookup."""
 
-    def __init__(self, tables: Hotrow | Fbgemm, ids: Tensor, samples: int) -> None:
+    def __init__(
+        self, tables: Hotrow | Fbgemm, ids: Tensor, samples: int, whole: bool = True
+    ) -> None:
         with torch.random.fork_rng([0]):
             torch.manual_seed(0)
             self.model = Dlrm(torch.nn.Identity()).to(DEVICE, torch.float16)
@@ -52,10 +54,11 @@ class Graph:
         self.model.tables = tables
         self.ids = ids.clone()
         self.inputs = dense, tables.arguments(self.ids, bag_lengths(samples))
-        self.model(*self.inputs)
+        run = self.model if whole else lambda _, sparse: tables(sparse).values()
+        run(*self.inputs)
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph):
-            self.scores: Tensor = self.model(*self.inputs)
+            self.scores: Tensor = run(*self.inputs)
 
     def time(self, ids: Tensor) -> tuple[float, Tensor]:
         self.ids.copy_(ids)
@@ -63,7 +66,7 @@ class Graph:
 
 
 class Worker:
-    """`tables` is resident or cached, and a `way` is attached, by request or FBGEMM."""
+    """`tables` is resident or cached, and a `way` is attached, captured, by request or FBGEMM."""
 
     def __init__(self, rank: int, socket: str, configuration: str) -> None:
         torch_device(gpu=True)
@@ -74,11 +77,14 @@ class Worker:
         self.tables = {name: read_tables(configuration, name) for name in ("resident", "cached")}
         self.module = functools.cache(self._module)
         self.module("resident", PEER)
+        if rank == 0:
+            self.module("cached", PEER)
+        Graph(self.module("resident", PEER), next(self._batches(1)), 1)  # loads the libraries
 
     def _module(self, tables: str, way: str) -> Hotrow | Fbgemm:
         if way == PEER:
             return Fbgemm(self.tables[tables])
-        return Hotrow(self.tables[tables], self.client, attach=way == "attached")
+        return Hotrow(self.tables[tables], self.client, attach=way != "by request")
 
     def _batches(self, samples: int) -> Iterator[Tensor]:
         """None comes twice."""
@@ -111,18 +117,20 @@ class Worker:
 
         return self._race(way, make, samples, seconds)
 
+    def _lookup_timer(self, tables: str, samples: int, way: str) -> Timer:
+        if way == "captured":
+            ids = next(self._batches(samples))
+            return Graph(self.module(tables, "attached"), ids, samples, whole=False).time
+        module, lengths = self.module(tables, way), bag_lengths(samples)
+
+        def timer(ids: Tensor) -> tuple[float, Tensor]:
+            microseconds, result = timed(module.lookup, *module.arguments(ids, lengths))
+            return microseconds, result if way == PEER else result.values()
+
+        return timer
+
     def time_lookups(self, tables: str, way: str, samples: int, seconds: float) -> object:
-        lengths = bag_lengths(samples)
-
-        def make(name: str) -> Timer:
-            module = self.module(tables, name)
-
-            def timer(ids: Tensor) -> tuple[float, Tensor]:
-                microseconds, result = timed(module.lookup, *module.arguments(ids, lengths))
-                return microseconds, result if name == PEER else result.values()
-
-            return timer
-
+        make = functools.partial(self._lookup_timer, tables, samples)
         return self._race(way, make, samples, seconds)
 
     def _hits_and_ids(self) -> Any:
@@ -132,16 +140,16 @@ class Worker:
 
     def warm_cache(self, way: str) -> float:
         """Fills both caches, and gives the percentage of hits that ours then has."""
-        modules = self.module("cached", PEER), self.module("cached", way)
-        lengths, batches = bag_lengths(WARMING_SAMPLES), self._batches(WARMING_SAMPLES)
+        timers = [self._lookup_timer("cached", WARMING_SAMPLES, name) for name in (PEER, way)]
+        batches = self._batches(WARMING_SAMPLES)
         lines = sum(table.cache_rows for table in self.tables["cached"])
-        # Some 30 of a sample's ids miss, so the first stretch brings two rows for each line.
+        # Some 50 of a sample's ids miss, so the first stretch brings three rows for each line.
         count = max(lines // 16 // WARMING_SAMPLES, 2)
         for stretch in (count, count // 2):
             before = self._hits_and_ids()
             for ids in itertools.islice(batches, stretch):
-                for module in modules:
-                    timed(module, module.arguments(ids, lengths))
+                for timer in timers:
+                    timer(ids)
         hits, asked = self._hits_and_ids() - before
         return float(100 * hits / asked)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from .._attach.view import View
 
-MANY = 20_000
+MANY = 50_000
 _BATCHES_A_SAMPLE = 16
 
 
