@@ -100,6 +100,29 @@ static bool takes_steps(struct feature *feature)
                                !feature->staging->lane->scratch->backend->shares_host_memory);
 }
 
+/* A failure is the request's. */
+static void read_overlay(struct feature *feature)
+{
+    struct staging *staging = feature->staging;
+    struct lane *lane = staging->lane;
+    struct integers ids = feature->gather.ids;
+    const uint64_t bytes = ids.count * sizeof(uint64_t);
+    uint64_t *locations = staging_take(staging, MEMORY_PINNED, 2 * bytes);
+    if (!locations)
+        return;
+    const bool is_on_host =
+        lane->kind->on_host || lane->scratch->backend->shares_host_memory ||
+        (ids.data == feature->given_ids.data && feature->given_ids.memory != MEMORY_DEVICE);
+    if (!is_on_host && ids.count > 0) {
+        lane->ops->copy(lane->stream, locations + ids.count, ids.data,
+                        (uint64_t)ids.count * ids.size);
+        ids.data = locations + ids.count;
+        if (lane->ops->wait(lane->stream, &staging->request->status) != STATUS_OK)
+            return;
+    }
+    overlay_aim(feature->table, ids, &feature->gather, locations);
+}
+
 /* Returns how many features are left, at the front. */
 static uint32_t read_overlays(struct feature **features, uint32_t count)
 {
@@ -109,10 +132,7 @@ static uint32_t read_overlays(struct feature **features, uint32_t count)
         if (!feature->table->overlay)
             continue;
         any_overlay = true;
-        uint64_t *locations =
-            staging_host_alloc(feature->staging, feature->gather.ids.count, sizeof *locations);
-        if (locations)
-            overlay_aim(feature->table, &feature->gather, locations);
+        read_overlay(feature);
     }
     return any_overlay ? choose(features, count, any) : count;
 }

@@ -7,6 +7,8 @@
 #include "daemon/store/device/placement.h"
 #include "daemon/store/write/change.h"
 
+#define LAUNCH_BYTES (UINT64_C(1) << 20) /* A lookup's kernel gets its turn between two. */
+
 static void scatter(const struct write *write, int array, const uint64_t *places, const void *from,
                     uint64_t count, uint32_t stride)
 {
@@ -57,10 +59,14 @@ void write_start_on_gpu(const struct write *write)
     const struct table *table = write->table;
     if (!batch->rows || !table->residencies->resident[COLUMN_ROWS].data)
         return;
-    for (uint32_t i = 0; i < table->residency_count; i++)
-        gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
-                          &table->residencies[i].resident[COLUMN_ROWS], write->gpu_places[i],
-                          write->gpu_rows[i], batch->count, table->host.format.stride);
+    const uint32_t stride = table->host.format.stride;
+    const uint64_t most = LAUNCH_BYTES / stride;
+    for (uint64_t first = 0; first < batch->count; first += most)
+        for (uint32_t i = 0; i < table->residency_count; i++)
+            gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
+                              &table->residencies[i].resident[COLUMN_ROWS],
+                              write->gpu_places[i] + first, write->gpu_rows[i] + first * stride,
+                              min_u64(most, batch->count - first), stride);
 }
 
 static void change_resident(const struct write *write)

@@ -25,9 +25,7 @@ void overlay_fill_index(struct host_index *index, const struct write_batch *batc
 /* String keys are found through the attributes, which change without those locks. */
 static bool can_have_one(const struct table *table)
 {
-    const struct residency *residency = table->residencies;
-    return residency->device->backend->shares_host_memory && !table->cached &&
-           residency->resident[COLUMN_ROWS].unbacked && !table->host.keyed && !table->backing;
+    return !table->cached && !table->host.keyed && !table->backing;
 }
 
 void overlay_open(struct table_overlay *overlay, const struct table *table,
@@ -55,21 +53,23 @@ void overlay_close(struct table_overlay *overlay, const struct table *table)
     overlay->batch = NULL;
 }
 
-void overlay_aim(const struct table *table, struct gather_feature *feature, uint64_t *locations)
+void overlay_aim(const struct table *table, struct integers ids, struct gather_feature *feature,
+                 uint64_t *locations)
 {
     static const _Atomic uint64_t no_moves;
     const struct write_batch *batch = table->overlay->batch;
     const struct overlay overlay = {table->overlay->index.view, &no_moves};
     struct table_view *view = &feature->table;
+    struct table_view host = table_host_view(table);
     view->host_rows = batch->rows;
-    view->host_row_count = batch->rows ? batch->count : 0;
+    view->host_row_count = host.host_row_count = batch->rows ? batch->count : 0;
     view->fallback = NULL;
     if (table->options.fallback_id.given) {
         uint64_t location;
         const struct integers id = {&table->options.fallback_id.value, 1, sizeof(uint64_t)};
-        overlay_locate(view, &overlay, id, &location);
+        overlay_locate(&host, &overlay, id, &location);
         view->fallback = locate_row(view, location);
     }
-    overlay_locate(view, &overlay, feature->ids, locations);
+    overlay_locate(&host, &overlay, ids, locations);
     feature->locations = locations;
 }

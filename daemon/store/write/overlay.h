@@ -1,9 +1,11 @@
 /* An overlay: a large write's own rows, from which the daemon's lookups take its ids while it is
  * applied in place. So they do not wait for it, just as attached readers do not (attach/share.h).
- * Only the CPU's kernels read one.
+ * The host locates their ids, so a GPU then reads only those of its rows that the write leaves
+ * alone.
  *
  * The writer holds the table's slow lock throughout. It shows and hides the overlay, and changes
- * which ids have a row, under the brief and the host lock. It copies rows without those. */
+ * which ids have a row, under the brief and the host lock. It copies rows, and
+ * changes the GPUs' arrays, without those. */
 #ifndef HOTROW_STORE_WRITE_OVERLAY_H
 #define HOTROW_STORE_WRITE_OVERLAY_H
 
@@ -23,8 +25,9 @@ void overlay_open(struct table_overlay *overlay, const struct table *table,
                   const struct write_batch *batch);
 void overlay_close(struct table_overlay *overlay, const struct table *table);
 
-/* For a lookup of a table that shows its overlay, under the brief or the host lock. `locations` has
- * room for each id's. */
-void overlay_aim(const struct table *table, struct gather_feature *feature, uint64_t *locations);
+/* For a lookup of a table that shows its overlay, under the brief or the host lock. `ids` are the
+ * feature's, where the host can read them. `locations` has room for each id's. */
+void overlay_aim(const struct table *table, struct integers ids, struct gather_feature *feature,
+                 uint64_t *locations);
 
 #endif

@@ -107,15 +107,25 @@ static void show_version(struct table_change *change)
         change->table->version++;
 }
 
-/* With the brief lock, which it gives up. An earlier failure stays. */
-static void finish(const struct table_change *change, enum status_code *code, struct status *status)
+/* An earlier failure stays. */
+static void finish_on_gpu(const struct table_change *change, enum status_code *code,
+                          struct status *status)
 {
-    placement_sync_fallback(change->table, change->parts[0].streams);
     for (int i = 0; i < change->part_count; i++) {
         struct status failure;
         if (write_finish_on_gpu(&change->parts[i], &failure) != STATUS_OK && *code == STATUS_OK)
             *code = (*status = failure).code;
     }
+}
+
+/* With the brief lock, which it gives up. */
+static void finish(const struct table_change *change, enum status_code *code, struct status *status)
+{
+    placement_sync_fallback(change->table, change->parts[0].streams);
+    if (!is_overlaid(change))
+        finish_on_gpu(change, code, status);
+    else if (*code == STATUS_OK && change->table->options.fallback_id.given)
+        *code = streams_wait(change->parts[0].streams, status);
     table_show(change->table);
     table_write_unlock_one(change->table, TABLE_BRIEF);
 }
@@ -146,10 +156,12 @@ static void change_under_overlay(struct table_change *change, enum status_code *
                                  struct status *status)
 {
     struct table *table = change->table;
+    write_start_on_gpu(&change->parts[0]);
     for (int i = 0; i < change->part_count; i++) {
         write_change_values(&change->parts[i]);
         change_ids_in_steps(&change->parts[i]);
     }
+    finish_on_gpu(change, code, status);
     table_write_lock_brief(table);
     table_host_lock(table);
     table->overlay = NULL;
@@ -163,7 +175,8 @@ static enum status_code change_tables(struct table_change *changes, const struct
 {
     enum status_code code = STATUS_OK;
     for (struct table_change *change = changes; change < end; change++)
-        write_start_on_gpu(&change->parts[0]);
+        if (!is_overlaid(change))
+            write_start_on_gpu(&change->parts[0]);
     for (struct table_change *change = changes; change < end; change++)
         table_host_lock(change->table);
     /* Backwards, so that a held table's lookups find the whole's new version. */

@@ -362,7 +362,7 @@ START_TEST(writes_that_share_a_commit_displace_as_they_would_one_by_one)
         WRITES = 40
     };
     struct status status;
-    uint64_t seed = 100 * _i;
+    uint64_t seed = UINT64_C(100) * _i;
     create("state", (struct table_options){.max_rows = given(50)});
     write_rows(SET_TAGGED, 0, 50, 1);
     struct store *store = engine_context(fixture_engine())->store;

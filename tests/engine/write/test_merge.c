@@ -10,6 +10,7 @@
 #include "tests/support/engine/keyed.h"
 #include "tests/support/engine/oracle.h"
 #include "tests/support/engine/watch.h"
+#include "tests/support/kernels/device.h"
 
 enum {
     DIM = 16,
@@ -574,6 +575,59 @@ START_TEST(readers_see_all_of_a_models_delta_or_none)
 }
 END_TEST
 
+static void expect_first_rows(const struct plain *plain, struct tensor ids, float fallback)
+{
+    const struct feature_args feature = {.table.name = plain->name, .ids = ids};
+    struct request lookup = {.kind = REQUEST_LOOKUP,
+                             .args.lookup = {.features = &feature, .feature_count = 1}};
+    FIXTURE_OK(&lookup);
+    ck_assert_uint_eq(lookup.result.lookup.versions[0], plain->round + 1);
+    const float *rows = lookup.result.lookup.outputs[0].data;
+    for (uint64_t i = 0; i < ids.shape[0] * DIM; i++) {
+        const unsigned writer = writer_of(i / DIM, plain->round);
+        if (rows[i] != (writer ? value_of(i / DIM, writer) : fallback))
+            ck_abort_msg("number %d has %g", (int)(i / DIM), rows[i]);
+    }
+}
+
+/* The merge is stopped before each of its copies to the GPU, where there is one. The fallback row
+ * is one that it writes, deletes, or leaves alone. */
+START_TEST(lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu)
+{
+    struct plain plain = {"m/a", LARGE, .sparse = _i % 2};
+    const uint64_t fallback = (const uint64_t[]){3, 1, 10}[_i / 2];
+    struct table *table;
+    struct status status;
+    unsigned stops = 0;
+    watch_open(config_of(NULL));
+    create(&plain, (struct table_options){.fallback_id = given((uint64_t)id_of(&plain, fallback))});
+    merge_next(&plain, 1);
+    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, plain.name,
+                         (struct optional){0}, &table, &status),
+              &status);
+    struct tensor ids[2] = {all_ids(&plain)};
+    ids[0].shape[0] = 300;
+    ids[1] = ids[0];
+    ids[1].memory = MEMORY_DEVICE;
+    ids[1].data = device_upload(ids[0].data, tensor_bytes(ids));
+    struct request *merge = next_merge(&plain, 1);
+    const float value = value_of(fallback, writer_of(fallback, ++plain.round));
+    const bool has_gpu = !suite_backend()->shares_host_memory;
+    merge->session = engine_session_open(fixture_engine());
+    has_gpu ? watch_stop_at(WATCH_COPY_ROWS, merge) : fixture_submit(merge);
+    for (bool stopped = has_gpu; stopped; stopped = watch_step(merge))
+        for (int i = 0; i < 2 && table->overlay; i++, stops++)
+            expect_first_rows(&plain, ids[i], value);
+    ASSERT_OK(fixture_await(merge), &merge->status);
+    engine_session_close(fixture_engine(), merge->session);
+    table_release(table);
+    ck_assert_int_eq(stops >= 4, has_gpu);
+    for (int i = 0; i < 2; i++)
+        expect_first_rows(&plain, ids[i], value);
+    device_release();
+}
+END_TEST
+
 START_TEST(a_fallback_row_follows_a_large_delta)
 {
     struct plain plain = {"m/a", LARGE, .sparse = true};
@@ -626,6 +680,7 @@ END_TEST
 SUITE(merge)
 {
     tcase_add_checked_fixture(tests, files_setup_in_memory, files_teardown);
+    tcase_add_checked_fixture(tests, device_setup, device_teardown);
     watch_add_fixture(tests);
     tcase_add_loop_test(tests, each_delta_is_one_version_and_stays, 0, 8);
     tcase_add_test(tests, string_keys_come_and_go_even_if_they_collide);
@@ -636,6 +691,7 @@ SUITE(merge)
     tcase_add_test(tests, many_small_deltas_do_not_overfill_the_gpus_scratch);
     tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0, 3);
     tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 3);
+    tcase_add_loop_test(tests, lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu, 0, 6);
     tcase_add_test(tests, a_fallback_row_follows_a_large_delta);
     tcase_add_loop_test(tests, a_swap_carries_deltas_to_a_table_of_another_type, 0, 2);
 }

@@ -105,6 +105,12 @@ static void copy(struct stream *stream, void *to, const void *from, size_t bytes
     real->copy(stream, to, from, bytes);
 }
 
+static void copy_rows(struct stream *stream, const struct row_copy *job)
+{
+    pass(WATCH_COPY_ROWS);
+    real->copy_rows(stream, job);
+}
+
 static void clear(struct stream *stream, void *base, size_t bytes)
 {
     work += bytes / sizeof(uint64_t);
@@ -251,6 +257,7 @@ static void wrap(struct backend *backend)
     cache_ops.reindex = reindex;
     ops = *real;
     ops.copy = copy;
+    ops.copy_rows = copy_rows;
     ops.clear = clear;
     ops.cache = &cache_ops;
     ops.gather = gather;

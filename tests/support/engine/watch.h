@@ -10,6 +10,7 @@ enum watched {
     WATCH_PROBE,
     WATCH_FILL,
     WATCH_PATCH,
+    WATCH_COPY_ROWS,
     WATCH_WAIT,
     WATCH_MAPPING, /* pinning, unpinning, and all that is done to a region */
     WATCH_COUNT,
