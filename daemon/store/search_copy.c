@@ -18,6 +18,7 @@ enum {
     CHANGED_SHARE = 4, /* one row in so many */
     /* A byte of a survivor costs as much as so many that are read in order. */
     FETCH_FACTOR = 2,
+    GPU_FETCH_FACTOR = 4,    /* which also lists some times as many */
     HOST_FETCH_FACTOR = 128, /* for a GPU that reads it from the host */
 };
 
@@ -91,7 +92,7 @@ static bool is_large(const struct residency *residency)
 static uint32_t first_bits(const struct residency *residency)
 {
     const struct table *table = residency->table;
-    if (!residency->device->backend->ops->narrow_rows || table_is_bounded(table))
+    if (table_is_bounded(table))
         return 0;
     switch ((enum search_copy_choice)table->options.search_copy.value) {
     case SEARCH_COPY_AUTO:
@@ -115,7 +116,9 @@ static bool is_leaky(struct search_copy *copy)
     if (counts.scanned <= JUDGED_SCANS * table->host.row_count)
         return false;
     copy->counts = (struct narrow_counts){0};
-    const uint64_t factor = copy->narrow.rows_are_far ? HOST_FETCH_FACTOR : FETCH_FACTOR;
+    const uint64_t factor = copy->narrow.rows_are_far                  ? HOST_FETCH_FACTOR
+                            : copy->residency->device->backend->is_gpu ? GPU_FETCH_FACTOR
+                                                                       : FETCH_FACTOR;
     return counts.survivors * factor * format.stride > counts.scanned * format.dim / 2;
 }
 

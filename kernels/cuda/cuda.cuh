@@ -181,3 +181,4 @@ size_t cuda_select_scratch(const backend *self, const select_job *job);
 void cuda_select(stream *on, const select_job *job);
 size_t cuda_search_scratch(const backend *self, const search_job *job);
 void cuda_search(stream *on, const search_job *job);
+void cuda_narrow_rows(stream *on, const narrow_job *job);

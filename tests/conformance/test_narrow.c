@@ -25,26 +25,17 @@ static void restore_level(void)
     cpu_level_set(widest_level);
 }
 
-/* Of the job's rows, around a centre whose values are all `offset`. */
-static struct narrow_copy copy_of(const struct search_case *test, uint32_t bits, float offset)
+static bool is_gpu(void)
 {
-    const struct row_format format = test->job.format;
-    const size_t axis_bytes = round_up(format.dim, 8) * sizeof(double);
-    double *axis = memset(device_alloc(MEMORY_HOST, axis_bytes), 0, axis_bytes);
-    for (uint32_t i = 0; i < format.dim; i++)
-        axis[i] = 1 / sqrt(format.dim);
-    struct narrow_job job = {
-        .copy = {.format = narrow_format_of(bits, format.dim),
-                 .row_count = test->job.row_count,
-                 .axis = device_upload(axis, axis_bytes),
-                 .centre = offset * sqrtf((float)format.dim)},
-        .format = format,
-        .rows = device_upload(test->rows, (size_t)test->job.row_count * format.stride),
-        .count = test->job.row_count};
-    job.copy.tiles = device_alloc(MEMORY_DEVICE, narrow_bytes(job.copy.format, job.count));
-    device_ops()->narrow_rows(device_stream(), &job);
-    device_wait();
-    return job.copy;
+    return suite_backend()->is_gpu;
+}
+
+/* A GPU uses a copy only if it has all of the job's rows. */
+static uint64_t rows_to_scan(const struct search_case *test, const struct narrow_copy *copy)
+{
+    if (copy->row_count == test->job.row_count)
+        return copy->row_count;
+    return is_gpu() ? 0 : copy->row_count - copy->row_count % NARROW_BLOCK_ROWS;
 }
 
 static void run_with(struct search_case *test, const struct narrow_copy *copy, enum metric metric)
@@ -63,9 +54,7 @@ static void expect_same_answers(struct search_case *test, const struct narrow_co
     const struct search_query *plain =
         memcpy(device_alloc(MEMORY_HOST, bytes), test->queries, bytes);
     run_with(test, copy, metric);
-    const uint64_t rows = copy->row_count;
-    ck_assert_uint_eq(counts.scanned,
-                      rows - (rows < test->job.row_count ? rows % NARROW_BLOCK_ROWS : 0));
+    ck_assert_uint_eq(counts.scanned, rows_to_scan(test, copy));
     for (uint32_t i = 0; i < test->job.query_count; i++) {
         const struct search_query *query = &test->queries[i];
         ck_assert_msg(
@@ -77,7 +66,7 @@ static void expect_same_answers(struct search_case *test, const struct narrow_co
     }
 }
 
-/* Some rows are skipped, filtered or all alike, and the copy ends inside a block. */
+/* Some rows are skipped, filtered or all alike, and on the CPU the copy ends inside a block. */
 START_TEST(answers_are_the_same_for_every_shape)
 {
     static const uint32_t dims[] = {1, 3, 20, 100, 128, 150, 1025, 4100};
@@ -97,13 +86,53 @@ START_TEST(answers_are_the_same_for_every_shape)
         }
         test.queries[0].filter.none = 1;
         for (uint32_t bits = 4; bits <= 8; bits *= 2) {
-            struct narrow_copy copy = copy_of(&test, bits, 0.25F);
-            copy.row_count -= UINT64_C(10) * bits;
+            struct narrow_copy copy = search_case_copy(&test, bits, 0.25F);
+            copy.row_count -= is_gpu() ? 0 : UINT64_C(10) * bits;
             for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++)
                 expect_same_answers(&test, &copy, metric);
         }
         device_release();
     }
+}
+END_TEST
+
+/* Enough rows for a GPU to take a sample, and vectors for each of its kernels. */
+START_TEST(most_rows_of_a_large_table_are_ruled_out)
+{
+    static const struct search_shape shapes[] = {
+        {ROW_FLOAT16, 128, 150001, 1, 100, false}, {ROW_FLOAT16, 96, 70000, 30, 10, false},
+        {ROW_BFLOAT16, 64, 70000, 64, 10, false},  {ROW_FLOAT32, 24, 70000, 1024, 3, false},
+        {ROW_FLOAT16, 264, 70000, 150, 3, false},  {ROW_INT8, 128, 70000, 100, 10, false},
+        {ROW_FLOAT32, 16, 400000, 2, 1000, false}, {ROW_FLOAT16, 16384, 200, 17, 2, false}};
+    struct search_shape shape = shapes[_i];
+    shape.rows = search_case_scale(shape.rows, shape.rows / 16);
+    shape.queries = search_case_scale(shape.queries, (shape.queries + 15) / 16);
+    shape.k = search_case_scale(shape.k, (shape.k + 15) / 16);
+    struct search_case test = search_case_open(shape);
+    for (uint32_t bits = 4; bits <= 8; bits *= 2) {
+        struct narrow_copy copy = search_case_copy(&test, bits, 0);
+        copy.rows_are_far = bits == 4;
+        expect_same_answers(&test, &copy, (_i + bits / 8 * 2) % 3);
+        if (shape.dim <= 128)
+            ck_assert_uint_lt(counts.survivors, (uint64_t)shape.queries * shape.rows / 4);
+    }
+}
+END_TEST
+
+/* A table that is mostly unwritten. */
+START_TEST(rows_of_zeros_are_ruled_out_of_a_search_by_cosine)
+{
+    struct search_case test =
+        search_case_open((struct search_shape){ROW_FLOAT32, DIM, 4000, 1, 10, false});
+    memset(test.rows, 0, (size_t)3000 * test.job.format.stride);
+    const struct narrow_copy copy = search_case_copy(&test, 8, 0.25F);
+    test.queries[0].threshold = 0.2F;
+    expect_same_answers(&test, &copy, METRIC_COSINE);
+    ck_assert_uint_lt(counts.survivors, 1000);
+    test.queries[0].threshold = 0;
+    test.queries[0].k = 4000;
+    expect_same_answers(&test, &copy, METRIC_COSINE);
+    ck_assert_int_gt(*test.queries[0].count, 3000);
 }
 END_TEST
 
@@ -119,8 +148,9 @@ START_TEST(a_condition_holds_for_the_rows_past_the_copy)
         .kind = WHERE_RANGE, .next = {WHERE_PASS, WHERE_FAIL}, .low = 1, .high = 1};
     const struct where_program program = {&is_one, 1, WHERE_FIRST_TEST, 1};
     test.job.columns = &(struct value_column){.type = ATTRIBUTE_STRING, .values = codes};
+    test.column_count = 1;
     test.job.options = &(struct search_options){.vector_count = 1, .where = &program};
-    struct narrow_copy copy = copy_of(&test, 8, 0);
+    struct narrow_copy copy = search_case_copy(&test, 8, 0);
     for (copy.row_count = 1; copy.row_count <= ROWS; copy.row_count++) {
         expect_same_answers(&test, &copy, METRIC_DOT);
         ck_assert_int_eq(*test.queries[0].count, ROWS / 3);
@@ -142,8 +172,9 @@ START_TEST(a_group_keeps_its_lowest_ids_among_ties)
     memset(test.vectors, 0, DIM * sizeof *test.vectors);
     test.job.ids = ids;
     test.job.columns = &(struct value_column){.type = ATTRIBUTE_STRING, .values = codes};
+    test.column_count = 1;
     test.job.options = &(struct search_options){.vector_count = 1, .group.limit = 51};
-    const struct narrow_copy copy = copy_of(&test, 8, 0);
+    const struct narrow_copy copy = search_case_copy(&test, 8, 0);
     expect_same_answers(&test, &copy, METRIC_DOT);
     ck_assert_int_eq(*test.queries[0].count, 102);
     for (int place = 0; place < 102; place++)
@@ -162,7 +193,7 @@ START_TEST(few_rows_survive_even_under_a_common_offset)
     for (size_t i = 0; i < DIM; i++)
         test.vectors[i] += offset;
     for (uint32_t bits = 4; bits <= 8; bits *= 2) {
-        const struct narrow_copy copy = copy_of(&test, bits, offset);
+        const struct narrow_copy copy = search_case_copy(&test, bits, offset);
         for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++) {
             test.queries[0].threshold = NAN;
             run_with(&test, NULL, metric);
@@ -185,7 +216,7 @@ static void mirror(float *values)
  * query's lose points along the row. The first two columns set the scales to 1. */
 static void make_tight_pair(bool row_loses, uint32_t bits, float *row, float *query)
 {
-    const bool short_codes = bits == 8 && cpu_level() != CPU_AVX512;
+    const bool short_codes = bits == 8 && cpu_level() != CPU_AVX512 && !is_gpu();
     const float half = (float)(1 << (bits - 1));
     uint64_t seed = bits;
     for (size_t i = 2; i < DIM; i += 2) {
@@ -200,7 +231,8 @@ static void make_tight_pair(bool row_loses, uint32_t bits, float *row, float *qu
 }
 
 /* The score is the threshold, so the row is lost if its bound is any lower. It is ruled out if the
- * threshold is only a little higher, which shows that it does sit on the bound. */
+ * threshold is only a little higher, which shows that it does sit on the bound. A GPU joins three
+ * of the terms, which loosens the bound of 8 bits. */
 START_TEST(a_row_that_sits_on_its_bound_is_found)
 {
     cpu_level_set(_i % LEVELS);
@@ -214,7 +246,7 @@ START_TEST(a_row_that_sits_on_its_bound_is_found)
         search_case_put(&test, place, row);
         uint32_t *skip = memset(search_case_skip(&test), 0xff, ROWS / 8);
         bitmap_put(skip, place, false);
-        const struct narrow_copy copy = copy_of(&test, bits, 0);
+        const struct narrow_copy copy = search_case_copy(&test, bits, 0);
         double row_square = 0;
         double query_square = 0;
         for (size_t i = 0; i < DIM; i++) {
@@ -229,7 +261,8 @@ START_TEST(a_row_that_sits_on_its_bound_is_found)
             test.queries[0].threshold = test.queries[0].scores[0];
             run_with(&test, &copy, metric);
             ck_assert_int_eq(test.queries[0].numbers[0], place);
-            test.queries[0].threshold += (float)(gaps[metric] / 4);
+            test.queries[0].threshold +=
+                (float)(gaps[metric] * (is_gpu() && bits == 8 ? 0.6 : 0.25));
             run_with(&test, &copy, metric);
             ck_assert(!row_loses || counts.survivors == 0);
         }
@@ -321,7 +354,7 @@ START_TEST(no_score_is_above_its_bound_whatever_the_values)
     for (uint32_t query = 0; query < 32; query++)
         draw_hard_vector(query, dim, offset, &test.seed, test.vectors + (size_t)query * dim);
     for (uint32_t bits = 4; bits <= 8; bits *= 2) {
-        const struct narrow_copy copy = copy_of(&test, bits, offset);
+        const struct narrow_copy copy = search_case_copy(&test, bits, offset);
         for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++) {
             for (uint32_t query = 0; query < 32; query++)
                 test.queries[query].k = ROWS;
@@ -342,16 +375,13 @@ START_TEST(four_bits_take_less_than_three_tenths_of_float16)
 }
 END_TEST
 
-static const char *skip_reason(void)
-{
-    return strcmp(suite_backend_name(), "cpu") == 0 ? NULL : "this backend has no narrow copy";
-}
-
-SUITE_WITH(narrow, .skip_reason = skip_reason)
+SUITE(narrow)
 {
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_checked_fixture(tests, note_level, restore_level);
     tcase_add_loop_test(tests, answers_are_the_same_for_every_shape, 0, LEVELS);
+    tcase_add_loop_test(tests, most_rows_of_a_large_table_are_ruled_out, 0, 8);
+    tcase_add_test(tests, rows_of_zeros_are_ruled_out_of_a_search_by_cosine);
     tcase_add_test(tests, a_condition_holds_for_the_rows_past_the_copy);
     tcase_add_test(tests, a_group_keeps_its_lowest_ids_among_ties);
     tcase_add_loop_test(tests, few_rows_survive_even_under_a_common_offset, 0, 2);

@@ -207,10 +207,23 @@ static struct search_case open_case(unsigned turn, uint32_t vectors, uint32_t k)
     return test;
 }
 
+static void check_with_and_without_copy(struct search_case *test, enum metric metric)
+{
+    search_case_check(test, metric);
+    struct narrow_copy copy = search_case_copy(test, 4 + 4 * below(test, 2), 0);
+    struct narrow_counts counts = {0};
+    copy.rows_are_far = below(test, 2);
+    test->job.narrow = &copy;
+    test->job.narrow_counts = &counts;
+    search_case_check(test, metric);
+    test->job.narrow = NULL;
+    test->job.narrow_counts = NULL;
+}
+
 static void check(struct search_case *test, enum metric metric)
 {
     draw_queries(test, metric != METRIC_COSINE);
-    search_case_check(test, metric);
+    check_with_and_without_copy(test, metric);
 }
 
 START_TEST(any_options_go_together)
@@ -249,7 +262,7 @@ START_TEST(a_limit_that_never_fills_k_takes_the_best_of_each_value)
         {.vector_count = 1, .group = {FEW, 3}},
         {.vector_count = 1, .group = {FEW, 3}, .boost = {FEW, 4096}}};
     test.job.options = options;
-    search_case_check(&test, _i < 2 ? METRIC_DOT : METRIC_L2);
+    check_with_and_without_copy(&test, _i < 2 ? METRIC_DOT : METRIC_L2);
     ck_assert_int_eq(*test.queries[0].count, 21);
     ck_assert_int_eq(*test.queries[1].count, 21);
 }
@@ -266,7 +279,7 @@ START_TEST(the_vectors_of_one_query_may_differ_in_range)
     test.queries[1].vector = test.vectors + 2 * (size_t)dim;
     test.vectors[4 * dim] = 0x1p-40F;
     test.whole = false;
-    search_case_check(&test, METRIC_DOT);
+    check_with_and_without_copy(&test, METRIC_DOT);
     test.vectors[3 * dim] = NAN;
     ck_assert_int_eq(search_case_run(&test, METRIC_DOT), 1);
 }

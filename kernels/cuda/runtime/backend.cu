@@ -46,7 +46,7 @@ const backend_ops ops = {
     .select = cuda_select,
     .search_scratch = cuda_search_scratch,
     .search = cuda_search,
-    .narrow_rows = nullptr,
+    .narrow_rows = cuda_narrow_rows,
 };
 
 // Compiled like every other kernel, so it loads only if they do.

@@ -7,7 +7,8 @@
 //      by a proven bound, and the survivors are scored exactly.
 //   3. The best k are selected and sorted, within the limit of their groups.
 //
-// A query whose condition passes few rows has those gathered and scored, in place of 1 and 2.
+// A query whose condition passes few rows has those gathered and scored, in place of 1 and 2. Where
+// there are integer codes, of a narrow copy or the table's own, 1 and 2 go through those first.
 //
 // A result stands only if nothing overflowed and k rows did reach the cutoff. Otherwise the query
 // goes again: from its own threshold if the cutoff was too high, and else from the k-th best key
@@ -35,11 +36,13 @@ namespace
 struct staged_round {
     staged_tasks asked;
     query_verdict verdicts[search_group_limit];
+    narrow_verdict narrow_verdicts[search_group_limit];
 };
 static_assert(sizeof(staged_round) <= staging_bytes);
 
 // In the order in which rounds take them.
 enum class query_stage : uint8_t {
+    narrow,
     scan,
     gather,
     exact,
@@ -53,7 +56,8 @@ struct query_progress {
     uint32_t marked_score; // the key from which the last marks have its rows; 0 if they have none
     uint16_t first_vector;
     uint16_t condition;
-    uint16_t scans; // that it has had
+    uint16_t scans;         // that it has had
+    uint8_t narrow_guesses; // that were too high
     query_stage stage;
     bool by_product;
     bool guessed;     // the cutoff may come from the sample, and be too high
@@ -96,9 +100,9 @@ class group_search
                            query_groups::entries_for(grouped), 0, options.group},
                 .first_vector = vectors,
                 .condition = options.where ? static_cast<uint16_t>(conditions - 1) : no_condition,
-                .stage = plan.scans ? query_stage::scan : query_stage::exact,
+                .stage = has_codes ? query_stage::narrow : plain_stage(),
                 .by_product = has_products && !on->expect_bounds,
-                .guessed = plan.sample_tiles > 0,
+                .guessed = has_codes || plan.sample_tiles > 0,
             };
             vectors += options.vector_count;
             groups += query_groups::bytes_for(grouped);
@@ -118,6 +122,10 @@ class group_search
         }
         if (has_products)
             on->expect_bounds = !progress[0].by_product;
+        if (has_read_codes && narrow_copy_serves(job)) {
+            job.narrow_counts->scanned += job.row_count;
+            job.narrow_counts->survivors += survivors + (has_overflowed ? job.row_count : 0);
+        }
         return nan_query;
     }
 
@@ -129,10 +137,14 @@ class group_search
     double *norms;
     staged_round &staged;
     const bool has_products = score_is_product(job.format.type, job.metric);
+    const bool has_codes = narrow_serves(job, plan.narrow);
     query_progress progress[search_group_limit];
     device_conditions conditions = {};
     const uint32_t *skip = job.skip;
     int64_t nan_query = -1;
+    bool has_read_codes = false;
+    bool has_overflowed = false; // some query's survivors, so that it has read every row
+    uint64_t survivors = 0;      // of the others
 
     // Of this round.
     uint16_t members[search_group_limit];
@@ -149,6 +161,11 @@ class group_search
     stream *opaque() const
     {
         return reinterpret_cast<stream *>(on);
+    }
+
+    query_stage plain_stage() const
+    {
+        return plan.scans ? query_stage::scan : query_stage::exact;
     }
 
     uint64_t lowest_cutoff(uint32_t query) const
@@ -181,7 +198,7 @@ class group_search
                 own.stage = query_stage::gather;
                 own.guessed = false;
             }
-            scans |= own.stage == query_stage::scan;
+            scans |= own.stage <= query_stage::scan;
         }
         if (scans && wanted < job.row_count / 2) {
             uint32_t *unwanted = scratch<uint32_t>(plan.scratch.unwanted);
@@ -228,7 +245,7 @@ class group_search
     uint32_t round_capacity() const
     {
         if (stage != query_stage::gather)
-            return stage == query_stage::scan ? plan.capacity : plan.capacity_among(member_count);
+            return stage <= query_stage::scan ? plan.capacity : plan.capacity_among(member_count);
         uint32_t most = 1;
         for (uint32_t i = 0; i < member_count; i++)
             most = std::max(most, progress[members[i]].allowed);
@@ -326,6 +343,9 @@ class group_search
             task.asked.vector = task.kept_vectors;
         if (scans && own.guessed && own.scans == 0)
             task.sample_rank = search_sample_rank(queries, query, plan.sample_tiles);
+        if (stage == query_stage::narrow && own.guessed && own.scans == 0)
+            task.sample_rank =
+                min_u64(search_depth(queries, query) << 3 * own.narrow_guesses, job.row_count);
         return task;
     }
 
@@ -399,7 +419,11 @@ class group_search
         search_prepare(on, pass, &staged.asked);
         cuda_clear(opaque(), scratch<void>(plan.scratch.sets), extent.set_words * sizeof(uint32_t));
         search_fill_sets(on, pass, extent.exclusions);
-        if (stage == query_stage::scan) {
+        if (stage == query_stage::narrow) {
+            narrow_offer(on, pass,
+                         {job, plan.narrow, scratch<void>(plan.scratch.narrow),
+                          staged.narrow_verdicts, extent.samples});
+        } else if (stage == query_stage::scan) {
             scan(pass, extent);
         } else if (stage == query_stage::gather) {
             search_where_list(on, pass);
@@ -427,8 +451,39 @@ class group_search
             nan_query = nan_query < 0 ? query : std::min<int64_t>(nan_query, query);
         else if (verdict.sat_out)
             own.by_product = !own.by_product;
+        else if (stage == query_stage::narrow)
+            judge_narrow(query, verdict, staged.narrow_verdicts[member]);
         else
             judge(query, verdict);
+    }
+
+    // It offers keys, as a scan by products does. A guess that was too high gets a second try.
+    void judge_narrow(uint32_t query, const query_verdict &verdict, narrow_verdict narrow)
+    {
+        constexpr uint32_t most_rounds = 16;
+        query_progress &own = progress[query];
+        const bool enough = verdict.found >= queries.query(query).k;
+        const bool was_raised = own.guessed && verdict.cutoff > lowest_cutoff(query);
+        has_read_codes = true;
+        has_overflowed |= narrow.overflowed;
+        survivors += narrow.overflowed ? 0 : narrow.survivors;
+        own.groups.best_count = own.groups.rule.limit > 0 ? verdict.found : 0;
+        if (narrow.overflowed) {
+            own.cutoff = verdict.cutoff;
+            own.guessed = was_raised || (own.guessed && plan.sample_tiles > 0);
+            own.scans += was_raised && (narrow.tied || plan.sample_tiles == 0);
+            own.stage = narrow.tied && !own.by_product ? query_stage::exact : plain_stage();
+        } else if (verdict.offered > capacity) {
+            own.cutoff = enough ? verdict.last_key : verdict.cutoff;
+            own.guessed = was_raised && !enough;
+            own.stage = ++own.scans < most_rounds ? query_stage::narrow : plain_stage();
+        } else if (enough || !was_raised) {
+            own.stage = query_stage::done;
+        } else {
+            own.cutoff = lowest_cutoff(query);
+            own.guessed = own.narrow_guesses++ == 0 && own.scans == 0;
+            own.stage = own.guessed ? query_stage::narrow : plain_stage();
+        }
     }
 
     // Whether a scan overflowed with rows that its bound cannot tell from the k-th.
@@ -456,7 +511,7 @@ class group_search
         } else {
             own.cutoff = lowest_cutoff(query);
             own.guessed = false;
-            own.stage = query_stage::scan;
+            own.stage = plain_stage();
         }
         own.scans += stage == query_stage::scan;
     }

@@ -18,16 +18,6 @@ constexpr uint64_t most_samples = 1 << 24;
 constexpr uint64_t spare_key_count = 1 << 21; // that rounds without a scan may share
 constexpr uint64_t most_mark_bytes = 32 << 20;
 
-// Exclusions are not left out of the sample, and they may well be the best rows. Nor are the rows
-// whose value is full.
-uint64_t depth_of(query_range queries, uint32_t at)
-{
-    constexpr uint64_t rows_a_grouped_place = 4;
-    const search_query &query = queries.query(at);
-    return query.k * (queries.options(at).group.limit > 0 ? rows_a_grouped_place : 1) +
-           query.exclude.count;
-}
-
 // How many of the best `depth` rows a sample holds is nearly Poisson. It reaches this rank for
 // about one query in 50,000, which then takes more rounds.
 uint64_t rank_for(uint64_t depth, uint32_t row_count, uint64_t sample_tiles)
@@ -98,13 +88,15 @@ void choose_room(search_plan &plan, const search_job &job)
 {
     const uint64_t queries = plan.query_count;
     const uint64_t tiles = divide_up(job.row_count, tile_rows);
+    const uint64_t share = uint64_t{job.row_count} * job.format.stride / 32;
     plan.most_capacity =
         max_u64(plan.capacity, plan.scans ? min_u64(job.row_count, block_select_limit) : 0);
-    plan.key_count =
-        queries * plan.carried +
-        max_u64(queries * plan.capacity, min_u64(queries * plan.most_capacity, spare_key_count));
+    plan.key_count = queries * plan.carried +
+                     max_u64(queries * plan.capacity, min_u64(queries * plan.most_capacity,
+                                                              min_u64(spare_key_count, share / 8)));
     if (plan.scans)
-        plan.mark_slots = min_u64(queries, most_mark_bytes / (tiles * sizeof(uint32_t)));
+        plan.mark_slots = min_u64(queries, min_u64(most_mark_bytes, max_u64(share, tiles * 4)) /
+                                               (tiles * sizeof(uint32_t)));
 }
 
 search_scratch lay_out(const search_plan &plan, query_range range)
@@ -149,6 +141,7 @@ search_scratch lay_out(const search_plan &plan, query_range range)
     at.conditions = take(plan.conditions.bytes);
     at.allowed = take(plan.conditions.count * bitmap_bytes);
     at.unwanted = take(plan.conditions.count > 0 ? bitmap_bytes : 0);
+    at.narrow = take(plan.narrow.bytes);
     return at;
 }
 
@@ -162,7 +155,7 @@ search_plan plan_for(query_range queries)
         plan.vector_count += queries.options(i).vector_count;
         plan.largest_k = std::max(plan.largest_k, queries.query(i).k);
         plan.carried = std::max(plan.carried, search_grouped_rows(queries, i));
-        depth = max_u64(depth, depth_of(queries, i));
+        depth = max_u64(depth, search_depth(queries, i));
         if (job.by_candidates)
             candidates = max_u64(candidates, queries.query(i).candidates.count);
     }
@@ -170,6 +163,7 @@ search_plan plan_for(query_range queries)
                    job.by_candidates ? min_u64(candidates, job.row_count) : job.row_count);
     choose_room(plan, job);
     plan.conditions = search_conditions_size(queries);
+    plan.narrow = narrow_plan_for(job, plan.vector_count, depth);
     plan.scratch = lay_out(plan, queries);
     return plan;
 }
@@ -192,9 +186,19 @@ search_plan search_plan_group(const search_job &job, uint32_t first)
     }
 }
 
+// Exclusions are not left out of the sample, and they may well be the best rows. Nor are the rows
+// whose value is full.
+uint64_t search_depth(query_range queries, uint32_t at)
+{
+    constexpr uint64_t rows_a_grouped_place = 4;
+    const search_query &query = queries.query(at);
+    return query.k * (queries.options(at).group.limit > 0 ? rows_a_grouped_place : 1) +
+           query.exclude.count;
+}
+
 uint32_t search_sample_rank(query_range queries, uint32_t at, uint32_t sample_tiles)
 {
-    return rank_for(depth_of(queries, at), queries.job.row_count, sample_tiles);
+    return rank_for(search_depth(queries, at), queries.job.row_count, sample_tiles);
 }
 
 // A scan may find a row for each of a query's vectors, so the set then has the rows offered too.

@@ -2,12 +2,13 @@
 // Host code. The same job always gets the same plans.
 #pragma once
 
+#include "kernels/cuda/narrow/narrow_round.cuh"
 #include "kernels/cuda/search/search_conditions.cuh"
 
 // Offsets into the scratch. A sample lies over the keys and what follows them, up to the sets.
 struct search_scratch {
     size_t tasks, terms, kept_vectors, vectors, operands, counts, lengths, found, keys, spare,
-        marks, sets, groups, conditions, allowed, unwanted;
+        marks, sets, groups, conditions, allowed, unwanted, narrow;
     size_t bytes;
 };
 
@@ -25,6 +26,7 @@ struct search_plan {
     uint32_t mark_slots;    // 0 if there is no room for marks
     bool sorts_all;         // the keys are too many for one block
     conditions_size conditions;
+    narrow_plan narrow;
     search_scratch scratch;
 
     // For so many queries in a round without a scan.
@@ -36,6 +38,9 @@ struct search_plan {
 
 // For the longest group from query `first` on that fits the scratch limit.
 search_plan search_plan_group(const search_job &job, uint32_t first);
+
+// The rank among all rows down to which the query may have to look.
+uint64_t search_depth(query_range queries, uint32_t at);
 
 // The rank in the sample whose score very likely leaves the query k rows.
 uint32_t search_sample_rank(query_range queries, uint32_t at, uint32_t sample_tiles);

@@ -328,7 +328,7 @@ enum status_code search_rows_open_run(struct bench *bench, const struct search_r
 enum status_code search_rows_settle(struct bench *bench, const struct search_rows *rows,
                                     struct search_run *run)
 {
-    const bool may_have_copy = bench->ops->narrow_rows && rows->search_copy != SEARCH_COPY_NONE;
+    const bool may_have_copy = rows->search_copy != SEARCH_COPY_NONE;
     uint64_t bytes = 0;
     for (int steady = 0; may_have_copy && steady < (bench->small ? 2 : STEADY_SEARCHES);) {
         struct table_info info;

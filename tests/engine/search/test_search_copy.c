@@ -18,11 +18,6 @@ enum {
 static const char *const twins[] = {"t", "plain"};
 static uint64_t seed;
 
-static bool backend_has_copies(void)
-{
-    return suite_backend()->ops->narrow_rows != NULL;
-}
-
 static bool copies_lie_on_the_host(void)
 {
     return suite_backend()->shares_host_memory;
@@ -107,8 +102,7 @@ static void await_copy(enum search_copy_choice width, uint64_t rows, const float
     for (int tries = 0; tries < 200; tries++) {
         search_both(queries);
         const struct table_info info = fixture_table("t");
-        if (backend_has_copies() ? info.search_copy == width && info.search_copy_rows == rows
-                                 : info.search_copy == SEARCH_COPY_NONE && !info.search_copy_bytes)
+        if (info.search_copy == width && info.search_copy_rows == rows)
             return;
     }
     ck_abort_msg("the copy has not become %s", search_copy_names[width]);
@@ -238,7 +232,7 @@ START_TEST(it_changes_no_answer_while_it_is_built_and_written)
     spy_release();
     spy_await(search);
     expect_same(search, plain);
-    ck_assert(partial > 0 || !backend_has_copies());
+    ck_assert_uint_gt(partial, 0);
 }
 END_TEST
 
@@ -264,8 +258,7 @@ START_TEST(it_is_centred_again_after_the_rows_have_moved)
     await_copy(SEARCH_COPY_INT8, ROWS, draw(QUERIES, 0, 1));
     const float *moved = draw(ROWS, 3000, 1);
     set_both(0, 1, ROWS, moved);
-    if (backend_has_copies())
-        ck_assert_uint_eq(survivors_of_a_search(moved), ROWS);
+    ck_assert_uint_eq(survivors_of_a_search(moved), ROWS);
     for (int i = 0; i < 4; i++)
         await_copy(SEARCH_COPY_INT8, ROWS, moved);
     ck_assert_uint_lt(survivors_of_a_search(moved), ROWS / 4);
@@ -309,8 +302,7 @@ START_TEST(it_is_given_up_when_memory_is_short_and_only_if_that_helps)
     account->granted -= all;
     ck_assert_uint_eq(account->spare, 0);
     search_both(queries);
-    ck_assert_int_eq(fixture_table("t").search_copy == SEARCH_COPY_INT8,
-                     backend_has_copies() && !copies_lie_on_the_host());
+    ck_assert_int_eq(fixture_table("t").search_copy == SEARCH_COPY_INT8, !copies_lie_on_the_host());
 }
 END_TEST
 
@@ -374,8 +366,7 @@ START_TEST(a_cached_table_takes_it_from_the_shared_cache)
     set_both(0, 1, rows, draw(rows, 0, 1));
     const uint64_t lines = fixture_table("t").cache_rows;
     await_copy(SEARCH_COPY_INT4, rows, queries);
-    ck_assert_int_eq(fixture_table("t").cache_rows < lines,
-                     backend_has_copies() && !copies_lie_on_the_host());
+    ck_assert_int_eq(fixture_table("t").cache_rows < lines, !copies_lie_on_the_host());
     ck_assert_uint_le(budget()->used, budget()->limit);
     write_and_search(3000, 7, 0, 2);
 }

@@ -235,6 +235,29 @@ static void order_ties(struct search_job *job, const struct search_query *query)
     }
 }
 
+struct narrow_copy search_case_copy(const struct search_case *test, uint32_t bits, float offset)
+{
+    const struct row_format format = test->job.format;
+    const size_t axis_bytes = round_up(format.dim, 8) * sizeof(double);
+    double *axis = memset(device_alloc(MEMORY_HOST, axis_bytes), 0, axis_bytes);
+    for (uint32_t i = 0; i < format.dim; i++)
+        axis[i] = 1 / sqrt(format.dim);
+    struct narrow_job job = {
+        .copy = {.format = narrow_format_of(bits, format.dim),
+                 .row_count = test->job.first + test->job.row_count,
+                 .axis = device_upload(axis, axis_bytes),
+                 .centre = offset * sqrtf((float)format.dim)},
+        .format = format,
+        .rows = device_upload(test->rows, (size_t)test->job.row_count * format.stride),
+        .rows_are_listed = true,
+        .first = test->job.first,
+        .count = test->job.row_count};
+    job.copy.tiles = device_alloc(MEMORY_DEVICE, narrow_bytes(job.copy.format, job.copy.row_count));
+    device_ops()->narrow_rows(device_stream(), &job);
+    device_wait();
+    return job.copy;
+}
+
 int64_t search_case_run(struct search_case *test, enum metric metric)
 {
     test->job.metric = metric;

@@ -42,6 +42,9 @@ uint64_t *search_case_tags(struct search_case *test);
 /* A list for the caller to fill. */
 int64_t *search_case_list(struct row_list *list, uint64_t count);
 
+/* A narrow copy of the rows as they are now, around a centre whose values are all `offset`. */
+struct narrow_copy search_case_copy(const struct search_case *test, uint32_t bits, float offset);
+
 /* Runs it with poisoned scratch and results, and returns `nan_query`. The results are then in the
  * queries, with ties in the order of their ids. A threshold that is NaN, as at the start, stands
  * for none. */

@@ -208,6 +208,12 @@ static void search(struct stream *stream, const struct search_job *job)
     drain(stream);
 }
 
+static void narrow_rows(struct stream *stream, const struct narrow_job *job)
+{
+    DEFER(stream, WORK_NARROW_ROWS, .narrow = *job);
+    drain(stream);
+}
+
 void stand_in_set_stream_ops(struct backend_ops *ops)
 {
     static const struct cache_ops cache_ops = {linearise, unique, probe, reserve, fill,   publish,
@@ -229,4 +235,5 @@ void stand_in_set_stream_ops(struct backend_ops *ops)
     ops->select = select_best;
     ops->search_scratch = search_scratch;
     ops->search = search;
+    ops->narrow_rows = narrow_rows;
 }

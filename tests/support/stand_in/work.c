@@ -184,11 +184,26 @@ static void check_options(const struct stand_in *device, const struct search_job
     }
 }
 
+static void check_narrow_copy(const struct stand_in *device, const struct narrow_copy *copy)
+{
+    NEED(copy->tiles, narrow_bytes(copy->format, copy->row_count));
+    NEED(copy->axis, round_up(copy->format.dim, 8));
+}
+
+static void check_narrow_rows(const struct stand_in *device, const struct narrow_job *job)
+{
+    check_narrow_copy(device, &job->copy);
+    NEED_ROWS(job->rows, job->rows_are_listed ? job->count : job->copy.row_count,
+              job->format.stride);
+}
+
 static void check_search(const struct stand_in *device, const struct search_job *job)
 {
     NEED_ROWS(job->rows, job->row_count, job->format.stride);
     NEED(job->skip, divide_up(job->row_count, 32));
     NEED(job->tags, job->row_count);
+    if (job->narrow)
+        check_narrow_copy(device, job->narrow);
     NEED(job->ids, job->row_count);
     NEED_BYTES(job->scratch, device->cpu->ops->search_scratch(device->cpu, job));
     for (uint32_t i = 0; i < job->query_count; i++) {
@@ -297,6 +312,10 @@ void work_run(const struct stand_in *device, struct stream *stream, const struct
     case WORK_SEARCH:
         check_search(device, &work->search);
         cpu->search(stream, &work->search);
+        break;
+    case WORK_NARROW_ROWS:
+        check_narrow_rows(device, &work->narrow);
+        cpu->narrow_rows(stream, &work->narrow);
         break;
     }
 }

@@ -24,6 +24,7 @@ enum work_kind {
     WORK_REINDEX,
     WORK_SELECT,
     WORK_SEARCH,
+    WORK_NARROW_ROWS,
 };
 
 struct work {
@@ -61,6 +62,7 @@ struct work {
         } sweep;
         struct select_job select;
         struct search_job search;
+        struct narrow_job narrow;
     };
 };
 

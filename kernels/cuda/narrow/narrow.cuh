@@ -1,0 +1,133 @@
+// The scan of integer codes: those of a narrow copy, or a quantised table's own. It takes the place
+// of a round's sample and scan (search.cu), and reads only a few true rows:
+//
+//   1. Each vector becomes codes of 8 bits, and its side of the bound of kernels/narrow.h.
+//   2. A sample of tiles notes the row with the best bound in each. The best of those are scored,
+//      and give the query a cutoff that a few times k rows should reach.
+//   3. The scan lists, for each vector, the rows whose bound reaches the cutoff.
+//   4. Where the lists are long, their best rows are scored, and raise the cutoff again.
+//   5. The rows whose bound still reaches it are scored as any round would, and offered.
+//
+// Both cutoffs are guesses, which the round's verdict confirms. A query whose lists overflow, or
+// would, gets no keys, and is left to rounds over the true rows.
+//
+// Each function queues kernels on the stream and returns without waiting.
+#pragma once
+
+#include "kernels/cuda/search/search.cuh"
+
+constexpr uint32_t code_steps = 4; // matrix instructions in a chunk of a row
+constexpr uint32_t code_chunk = code_steps * 32;
+constexpr uint32_t count_spacing = 32; // keeps the lists' counts in separate lines
+
+// See narrow_bound.cuh. It is near the usual size of |f| over |t m|.
+constexpr float span_weight = 0x1p-7F;
+
+struct coded_vector {
+    float along; // these two over the scale
+    float error;
+    float rest;
+    float scale;
+    uint16_t query;
+    uint16_t condition;
+};
+
+enum class code_source : uint8_t {
+    copy_of_4_bits,
+    copy_of_8_bits,
+    rows_of_4_bits,
+    rows_of_8_bits
+};
+
+// What a round tells the host about a query, beside its verdict.
+struct narrow_verdict {
+    uint32_t survivors; // that were read
+    bool overflowed;
+    bool tied; // the sample's best rows all have one score
+};
+
+struct narrow_pass {
+    code_source source;
+    narrow_format format;
+    const uint8_t *tiles; // of a copy, from the job's first row on
+    const double *axis;   // null for the one whose values are all alike
+    float centre;
+    float slack;
+    bool rows_are_far; // in host memory
+
+    uint32_t panel_vectors; // that are multiplied together
+    uint32_t capacity;      // of a list
+    uint32_t sample_tiles;
+
+    coded_vector *vectors;
+    uint4 *codes;     // [panel][chunk][2][panel_vectors / 8][4] matrices of 8 vectors by 16 bytes
+    uint32_t *counts; // of the rows offered to each list
+    // [vector_count, capacity]: rank keys of bounds. Before the scan, the list of a query's first
+    // vector holds its sample: a key or 0 for each sampled tile.
+    uint64_t *lists;
+    narrow_verdict *verdicts; // pinned
+
+    __host__ __device__ uint32_t chunks() const
+    {
+        return static_cast<uint32_t>(divide_up(format.dim, code_chunk));
+    }
+
+    // See narrow_bound.cuh. It adds a small part to a row's error.
+    __device__ float step_weight() const
+    {
+        return source == code_source::copy_of_8_bits ? 8 : 128;
+    }
+
+    // Of 16 bytes, for one vector.
+    __host__ __device__ uint32_t code_lines() const
+    {
+        return chunks() * (code_chunk / sizeof(uint4));
+    }
+
+    __device__ uint32_t &count_of(uint32_t vector) const
+    {
+        return counts[vector * count_spacing];
+    }
+
+    __device__ uint64_t *list_of(const search_pass &pass, uint32_t vector) const
+    {
+        return SPAN_ROW(lists, vector, pass.vector_count, capacity);
+    }
+};
+
+// The column of a chunk that a byte of a matrix instruction's operand stands for.
+struct code_place {
+    uint32_t step;
+    uint32_t half; // of the instruction's depth
+    uint32_t quad_lane;
+    uint32_t byte;
+
+    __device__ uint32_t column(code_source source) const
+    {
+        switch (source) {
+        case code_source::copy_of_8_bits:
+            return 32 * step + 16 * half + 4 * quad_lane + byte;
+        case code_source::rows_of_4_bits:
+            return 64 * (step / 2) + 16 * quad_lane + 8 * (step % 2) + 2 * byte + half;
+        default:
+            return 32 * step + 8 * quad_lane + 4 * half + byte;
+        }
+    }
+};
+
+// narrow_vectors.cu
+// Follows search_prepare(). Also clears the counts.
+void narrow_code_vectors(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+
+// narrow_scan.cu
+uint32_t narrow_panel_for(const cuda_backend &device, uint32_t dim, uint32_t vectors);
+void narrow_sample(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+void narrow_scan(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+
+// narrow_cutoffs.cu. Both aim at the row whose rank is the task's `sample_rank`, unless that is 0.
+void narrow_raise_by_sample(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+// Also writes the verdicts.
+void narrow_raise_by_lists(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+
+// narrow_survivors.cu
+void narrow_offer_survivors(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
