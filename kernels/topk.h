@@ -118,6 +118,10 @@ struct search_job {
      * allocate, since an allocation may wait for the copy in order to free it. */
     const struct narrow_copy *narrow;
     struct narrow_counts *narrow_counts; /* host; added to */
+    /* Each row's bound (narrow.h) counts as its score, and `rows` is not read. The copy has all the
+     * job's rows, and there are no groups, candidates or replaced rows. A query of several vectors
+     * may get a row more than once. */
+    bool by_bounds;
 };
 
 /* Rounding can take a cosine past either end. A NaN stays one. */

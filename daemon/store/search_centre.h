@@ -3,9 +3,16 @@
 #ifndef HOTROW_STORE_SEARCH_CENTRE_H
 #define HOTROW_STORE_SEARCH_CENTRE_H
 
-#include "daemon/store/host/host_tier.h"
+#include "common/rows/row.h"
+
+struct centred_rows {
+    struct row_format format;
+    const uint8_t *rows;
+    uint64_t row_count;
+    const uint32_t *deleted; /* or NULL */
+};
 
 /* Turns `axis`, which has dim zeros, into the centre's direction, and returns its length. */
-float search_centre_find(const struct host_tier *host, double *axis);
+float search_centre_find(const struct centred_rows *rows, double *axis);
 
 #endif

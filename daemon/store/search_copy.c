@@ -1,7 +1,10 @@
 #include "daemon/store/search_copy.h"
 
+#include <string.h>
+
 #include "common/base/clock.h"
 #include "daemon/store/device/streams.h"
+#include "daemon/store/disk/disk_table.h"
 #include "daemon/store/search_centre.h"
 #include "daemon/store/table.h"
 #include "protocol/limits.h"
@@ -11,6 +14,7 @@
     (UINT64_C(256) << 20)                   /* A GPU reads less in the time of few kernels. */
 #define STEP_VALUES (UINT64_C(1) << 20)     /* for each thread: about 2 ms */
 #define GPU_STEP_VALUES (UINT64_C(1) << 24) /* about as long from host memory */
+#define DISK_STEP_BYTES (UINT64_C(8) << 20)
 #define REST_NS UINT64_C(10000000000)
 
 enum {
@@ -19,7 +23,7 @@ enum {
     /* A byte of a survivor costs as much as so many that are read in order. */
     FETCH_FACTOR = 2,
     GPU_FETCH_FACTOR = 4,    /* which also lists some times as many */
-    HOST_FETCH_FACTOR = 128, /* for a GPU that reads it from the host */
+    HOST_FETCH_FACTOR = 128, /* for a GPU that reads it from the host, and from disk */
 };
 
 static pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -116,7 +120,7 @@ static bool is_leaky(struct search_copy *copy)
     if (counts.scanned <= JUDGED_SCANS * table->host.row_count)
         return false;
     copy->counts = (struct narrow_counts){0};
-    const uint64_t factor = copy->narrow.rows_are_far                  ? HOST_FETCH_FACTOR
+    const uint64_t factor = copy->narrow.rows_are_far || table->disk   ? HOST_FETCH_FACTOR
                             : copy->residency->device->backend->is_gpu ? GPU_FETCH_FACTOR
                                                                        : FETCH_FACTOR;
     return counts.survivors * factor * format.stride > counts.scanned * format.dim / 2;
@@ -169,6 +173,8 @@ const struct narrow_copy *search_copy_offer(struct residency *residency)
         if (copy->wanted_bits == 0)
             return NULL;
         enlist(copy, residency);
+        if (residency->table->disk && can_widen(copy))
+            copy->wanted_bits = 8;
     }
     judge(copy);
     lock(copy);
@@ -191,69 +197,106 @@ void search_copy_release(struct residency *residency)
     unlock(&residency->search_copy);
 }
 
-/* Needs its mutex, as do the next two. */
-static void encode(const struct search_copy *copy, struct stream *stream, const uint64_t *numbers,
-                   uint64_t first, uint64_t count)
+/* Needs its mutex, as do the next two. The job says which rows, and has their values if the table
+ * is on disk. */
+static void encode(const struct search_copy *copy, struct stream *stream, struct narrow_job job)
 {
     const struct residency *residency = copy->residency;
-    const struct narrow_job job = {.copy = copy->narrow,
-                                   .format = residency->table->host.format,
-                                   .rows = residency_column(residency, COLUMN_ROWS),
-                                   .numbers = numbers,
-                                   .first = first,
-                                   .count = count};
+    const struct backend_ops *ops = residency->device->backend->ops;
+    job.copy = copy->narrow;
+    job.format = residency->table->host.format;
+    job.rows_are_listed = job.rows != NULL;
+    if (!job.rows_are_listed)
+        job.rows = residency_column(residency, COLUMN_ROWS);
     if (job.copy.row_count > 0)
-        residency->device->backend->ops->narrow_rows(stream, &job);
+        ops->narrow_rows(stream, &job);
+    if (job.rows_are_listed)
+        ops->wait(stream, &(struct status){0});
 }
 
-static void centre(struct search_copy *copy, struct stream *stream)
+/* A table on disk is centred on its first step's rows. */
+static void centre(struct search_copy *copy, struct stream *stream, struct narrow_job step)
 {
     const struct backend_ops *ops = copy->residency->device->backend->ops;
     const struct host_tier *host = &copy->residency->table->host;
     double axis[LIMIT_DIM] = {0};
-    copy->narrow.centre = search_centre_find(host, axis);
+    const struct centred_rows rows = {host->format, step.rows ? step.rows : host_tier_row(host, 0),
+                                      step.rows ? step.count : host->row_count,
+                                      host_tier_deleted(host)};
+    copy->narrow.centre = search_centre_find(&rows, axis);
     ops->copy(stream, copy_memory_base(&copy->memory), axis, axis_bytes(host->format.dim));
     ops->wait(stream, &(struct status){0});
     copy->centred_rows = host->row_count;
     copy->written = 0;
 }
 
-/* Its memory may have moved, whether or not there is room up to `end`. */
+/* Its memory may have moved, whether or not there is room for the step. */
 static void extend(struct search_copy *copy, struct stream *stream, struct narrow_format format,
-                   uint64_t end)
+                   struct narrow_job step)
 {
     struct narrow_copy *narrow = &copy->narrow;
     uint8_t *base = copy_memory_base(&copy->memory);
-    const uint64_t first = narrow->row_count;
+    const uint64_t end = step.first + step.count;
     if (copy->has_work && bytes_for(format, end) > copy_memory_bytes(&copy->memory))
         rest(copy);
     if (!base)
         return;
     narrow->axis = (const double *)base;
     narrow->tiles = base + axis_bytes(format.dim);
-    if (!copy->has_work)
+    if (!copy->has_work || step.first != narrow->row_count)
         return;
     if (narrow->format.bits == 0)
-        centre(copy, stream);
+        centre(copy, stream, step);
     narrow->format = format;
     narrow->row_count = end;
-    encode(copy, stream, NULL, first, end - first);
+    encode(copy, stream, step);
     copy->has_work = end < copy->residency->table->host.row_count;
+}
+
+/* A deleted row counts as zeros. NULL on failure. */
+static const uint8_t *read_from_disk(const struct table *table, struct narrow_job step,
+                                     struct lease *lease)
+{
+    struct status status;
+    const uint64_t stride = table->host.format.stride;
+    const uint32_t *deleted = host_tier_deleted(&table->host);
+    struct row_place *places =
+        lease_take(lease, MEMORY_PINNED, step.count * (sizeof *places + stride) + 16, &status);
+    if (!places)
+        return NULL;
+    uint8_t *rows = (uint8_t *)(places + step.count);
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < step.count; i++) {
+        if (deleted && bitmap_get(deleted, step.first + i))
+            memset(rows + i * stride, 0, stride);
+        else
+            places[count++] = (struct row_place){step.first + i, rows + i * stride};
+    }
+    return disk_table_read_now(table, places, count, &status) == STATUS_OK ? rows : NULL;
 }
 
 static void build_step(struct search_copy *copy, struct stream *stream)
 {
     const struct backend *backend = copy->residency->device->backend;
-    const struct host_tier *host = &copy->residency->table->host;
+    const struct table *table = copy->residency->table;
+    const struct host_tier *host = &table->host;
     const struct narrow_format format = narrow_format_of(copy->wanted_bits, host->format.dim);
     const uint64_t values =
         backend->is_gpu ? GPU_STEP_VALUES : STEP_VALUES * workers_count(backend->workers);
-    const uint64_t step_end = copy->rows + values / max_u64(format.dim, 64);
-    const uint64_t end = min_u64(round_up(step_end, NARROW_BLOCK_ROWS), host->row_count);
+    const uint64_t rows = table->disk ? DISK_STEP_BYTES / max_u64(host->format.stride, 256)
+                                      : values / max_u64(format.dim, 64);
+    struct narrow_job step = {.first = copy->rows};
+    const uint64_t end = min_u64(round_up(step.first + rows, NARROW_BLOCK_ROWS), host->row_count);
+    struct lease lease = {.scratch = &copy->residency->device->scratch};
+    step.count = end - step.first;
+    step.rows = table->disk ? read_from_disk(table, step, &lease) : NULL;
     copy_memory_reserve(&copy->memory, bytes_for(format, end), bytes_for(format, host->row_count));
     lock(copy);
-    extend(copy, stream, format, end);
+    if (table->disk && !step.rows)
+        rest(copy);
+    extend(copy, stream, format, step);
     unlock(copy);
+    lease_end(&lease);
 }
 
 /* Its table gets a reference. NULL if there is none. */
@@ -288,14 +331,15 @@ bool search_copies_tend(struct device *device, struct stream *stream)
 }
 
 void search_copy_update(struct table *table, const struct streams *streams, const uint64_t *rows,
-                        uint64_t count)
+                        uint64_t count, const uint8_t *values)
 {
     for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
         struct search_copy *copy = &each->search_copy;
         if (copy->bits == 0)
             continue;
         lock(copy);
-        encode(copy, stream_for(streams, each), rows, 0, count);
+        encode(copy, stream_for(streams, each),
+               (struct narrow_job){.rows = values, .numbers = rows, .count = count});
         copy->written += count;
         unlock(copy);
     }

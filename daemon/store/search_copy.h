@@ -11,7 +11,8 @@
  *
  * Left to choose, it starts at 4 bits. Where so many rows survive that fetching them costs more
  * than 4 bits more would, it is built again: around a new centre if the table has changed much,
- * and else at 8 bits, if there is room. Nothing here fails. */
+ * and else at 8 bits, if there is room. A table on disk starts at 8 bits if there is room, since
+ * its survivors cost the most. Nothing here fails. */
 #ifndef HOTROW_STORE_SEARCH_COPY_H
 #define HOTROW_STORE_SEARCH_COPY_H
 
@@ -54,9 +55,9 @@ bool search_copies_tend(struct device *device, struct stream *stream);
 
 /* For the table's writer, which holds the slow lock. It has changed the rows of these numbers
  * (ROW_NONE is passed over) on the host, and on the devices or their streams; or it has cut the
- * table short. */
+ * table short. For a table on disk it also gives their new values, pinned. */
 void search_copy_update(struct table *table, const struct streams *streams, const uint64_t *rows,
-                        uint64_t count);
+                        uint64_t count, const uint8_t *values);
 void search_copy_truncate(struct table *table);
 
 /* Any thread, with no lock. It gives the copy that holds most rows, and the bytes of all. */

@@ -140,11 +140,6 @@ enum status_code read_through_keep(struct lane *lane, struct request *request,
     }
     TRY(store_keep(lane->store, request_owner(request), reference.name, reference.if_generation,
                    table, &request->status));
-    if ((*table)->disk) {
-        table_let_go(*table);
-        return status_fail(&request->status, STATUS_BAD_REQUEST,
-                           "topk does not work for tables on disk");
-    }
     if (!table_is_bounded(*table))
         return STATUS_OK;
     /* It has been joined since the request arrived. */

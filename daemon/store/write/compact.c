@@ -131,7 +131,7 @@ static enum status_code step(const struct compaction *self, struct status *statu
     move_on_host(self);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
         move_on_gpu(self, each);
-    search_copy_update(self->table, self->streams, self->moves->to, self->count);
+    search_copy_update(self->table, self->streams, self->moves->to, self->count, NULL);
     mirrors_note(self->table, self->moves->to, self->count);
     const enum status_code code = streams_wait(self->streams, status);
     table_write_unlock(self->table);

@@ -34,7 +34,8 @@ static bool only_overwrites(const struct write *write)
 static void let_searches_in(const struct write *write)
 {
     if (write->batch->rows)
-        search_copy_update(write->table, write->streams, write->numbers, write->batch->count);
+        search_copy_update(write->table, write->streams, write->numbers, write->batch->count,
+                           write->table->disk ? write->batch->rows : NULL);
     if (write->batch->rows && (write->batch->attributes.count > 0 || write->change_count > 0))
         mirrors_note(write->table, write->numbers, write->batch->count);
     if (write->batch->rows && write->table->host.order.kept)

@@ -200,11 +200,13 @@ static bool sift_block(const struct narrow_scan *scan, struct survivors *survivo
             if (!gather_bounds(&state->queries[query], vector + i, &sifting, bounds[i]))
                 continue;
             const uint64_t rows = survivors_of(state, query, &sifting, bounds[i]);
-            if (rows)
+            if (rows && state->job->by_bounds)
+                search_block_offer(state, sifting.source, query, bounds[i]);
+            else if (rows)
                 survivors_add(survivors, query, first, rows, bounds[i]);
         }
     }
-    return survivors_end_block(survivors, first, room);
+    return state->job->by_bounds || survivors_end_block(survivors, first, room);
 }
 
 uint64_t narrow_scan_rows(struct narrow_scan *scan, uint64_t first, uint64_t end, float *room,

@@ -70,7 +70,8 @@ static void score_rows(struct search_state *state, void *narrow_scratch, struct 
 {
     state->narrow = narrow_scan_begin(state, narrow_scratch, workers);
     search_where_mark(state, workers);
-    if (search_where_is_selective(state, state->narrow ? NARROW_SCAN_SHARE : 1))
+    if (!state->job->by_bounds &&
+        search_where_is_selective(state, state->narrow ? NARROW_SCAN_SHARE : 1))
         search_where_gather(state, workers);
     else
         scan_rows(state, workers);

@@ -181,6 +181,15 @@ static void collect(const struct search_state *state, const struct loaded *loade
         add_keys(own, keys, count);
 }
 
+void search_block_offer(const struct search_state *state, struct block_source source,
+                        uint32_t query, const float *bounds)
+{
+    struct loaded loaded;
+    loaded.source = source;
+    loaded.block.count = SEARCH_BLOCK;
+    collect(state, &loaded, query, bounds, search_ones, false);
+}
+
 void search_block_boosts(const struct search_job *job, struct search_boost boost,
                          const struct block_source *source, float *boosts)
 {

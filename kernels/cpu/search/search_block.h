@@ -25,6 +25,10 @@ void search_block_score(const struct search_state *state, struct block_source so
 void search_range_score(const struct search_state *state, uint64_t first, uint64_t end,
                         float *room);
 
+/* Collects SEARCH_BLOCK bounds as the query's ordered scores of these rows. */
+void search_block_offer(const struct search_state *state, struct block_source source,
+                        uint32_t query, const float *bounds);
+
 /* Raises a floor to the k-th best so far, which collecting does only now and then. */
 void search_floor_tighten(struct query_state *own);
 

@@ -12,6 +12,7 @@ enum {
     TOPK_CACHED = 1,
     TOPK_SPARSE = 2,
     TOPK_KINDS = 4,
+    TOPK_ON_DISK = 4, /* beyond those, since its engine needs a state directory */
 };
 
 /* The test sets the first group. Row r of a sparse table has some id, which topk_model_id() gives.

@@ -76,7 +76,7 @@ void spy_add_fixture(TCase *tests)
 }
 
 /* Lanes keep the table of operations that they started with. */
-void spy_open_engine(uint64_t budget)
+void spy_open_configured(struct engine_config config)
 {
     backend = suite_backend();
     real_ops = backend->ops;
@@ -86,9 +86,14 @@ void spy_open_engine(uint64_t budget)
     ops.search_scratch = inflate_scratch;
     group_limit = UINT32_MAX;
     backend->ops = &ops;
-    fixture_reopen((struct engine_config){.gpu_memory = budget, .limits = limits_default()});
+    fixture_reopen(config);
     backend->ops = real_ops;
     spy_read();
+}
+
+void spy_open_engine(uint64_t budget)
+{
+    spy_open_configured((struct engine_config){.gpu_memory = budget, .limits = limits_default()});
 }
 
 void spy_limit_groups(uint32_t queries)

@@ -18,6 +18,7 @@ struct spy_counts {
 
 void spy_add_fixture(TCase *tests);
 void spy_open_engine(uint64_t budget);
+void spy_open_configured(struct engine_config config);
 /* For both, the engine must be idle. The first has more queries than this not fit the scratch. */
 void spy_limit_groups(uint32_t queries);
 struct spy_counts spy_read(void);

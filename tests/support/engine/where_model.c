@@ -134,6 +134,8 @@ void where_model_open(struct where_model *model)
                                row_type_names[model->type], "placement",
                                model->kind & TOPK_CACHED ? "cached" : "resident", "attributes");
     json_object_set_new(create, "search_copy", json_string(search_copy_names[model->search_copy]));
+    if (model->kind & TOPK_ON_DISK)
+        json_object_set_new(create, "host_rows", json_integer(100));
     if (model->kind & TOPK_SPARSE)
         json_object_set_new(create, "keys", json_string("sparse"));
     else

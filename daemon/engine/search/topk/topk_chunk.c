@@ -65,7 +65,7 @@ static uint64_t rows_of_a_copy(const struct lane *lane, uint64_t row_bytes)
 uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order)
 {
     const struct read_view *view = order->view;
-    const uint64_t unwritten = takes_replaced_rows(lane, order)
+    const uint64_t unwritten = view->table->disk || takes_replaced_rows(lane, order)
                                    ? UINT64_MAX
                                    : next_saved(view, order->first) - order->first;
     const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
@@ -129,15 +129,17 @@ static enum status_code open_rows(const struct opening *opening)
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
-    const uint8_t *rows = column_of(opening, COLUMN_ROWS);
-    chunk->rows = rows + chunk->first * stride;
-    if (opening->patched && takes_replaced_rows(opening->lane, opening->order)) {
+    const bool patches = opening->patched && !table->disk;
+    chunk->rows = table->disk
+                      ? opening->order->from_disk
+                      : (const uint8_t *)column_of(opening, COLUMN_ROWS) + chunk->first * stride;
+    if (patches && takes_replaced_rows(opening->lane, opening->order)) {
         const struct row_copies *saved = &opening->order->view->saved;
         chunk->replaced =
             (struct replaced_rows){saved->numbers, saved->values[COLUMN_ROWS], saved->count};
         return STATUS_OK;
     }
-    if (!opening->patched && !is_streamed(opening->lane, opening->order))
+    if (!patches && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
     /* A plain copy cannot read across two pinned pieces of the host tier. */
     const struct row_copy copy = {.to =
@@ -151,8 +153,8 @@ static enum status_code open_rows(const struct opening *opening)
         return opening->status->code;
     opening->lane->ops->copy_rows(opening->lane->stream, &copy);
     chunk->rows = copy.to;
-    chunk->has_saved_rows = opening->patched;
-    return put_back(opening, COLUMN_ROWS, copy.to);
+    chunk->has_saved_rows = patches;
+    return patches ? put_back(opening, COLUMN_ROWS, copy.to) : STATUS_OK;
 }
 
 static enum status_code open_tags(const struct opening *opening)
@@ -182,7 +184,8 @@ static enum status_code upload_skip(const struct opening *opening, const uint32_
     if (!copy)
         return opening->status->code;
     memcpy(staged, bitmap + chunk->first / 32, bytes);
-    const bool holds_saved_rows = opening->patched && chunk->replaced.count == 0;
+    const bool holds_saved_rows =
+        opening->patched && chunk->replaced.count == 0 && !opening->order->by_bounds;
     for (uint64_t i = 0; holds_saved_rows && i < opening->order->view->saved.count; i++)
         if (place_of(opening, i) < chunk->count)
             bitmap_put(staged, place_of(opening, i), false);

@@ -33,6 +33,24 @@ static double norm_of(const float *values, uint32_t dim)
     return sqrt(squared_norm_of(values, dim));
 }
 
+/* False if there is no such row, or the disk does not give it. */
+static bool read_sample(const struct read_view *view, struct viewed_row row, float *values)
+{
+    const struct row_format format = view->table->host.format;
+    if (row.data)
+        row_decode(format, row.data, values);
+    if (row.data || !row.exists)
+        return row.exists;
+    uint8_t *stored = malloc(format.stride);
+    const bool is_read =
+        stored && disk_table_read(view->table, &view->pin, &(struct row_place){row.number, stored},
+                                  1, &(struct status){0}) == STATUS_OK;
+    if (is_read)
+        row_decode(format, stored, values);
+    free(stored);
+    return is_read;
+}
+
 static void sample_part(const struct reader *reader, uint64_t part, uint64_t parts,
                         struct row_sample *sample)
 {
@@ -40,13 +58,10 @@ static void sample_part(const struct reader *reader, uint64_t part, uint64_t par
     const uint64_t rows = reader->view.row_count;
     const uint64_t first = part * rows / parts;
     const uint64_t end = (part + 1) * rows / parts;
-    const uint8_t *row = first < end ? reader_first_row(reader, first, end).data : NULL;
     float values[LIMIT_DIM];
     sample->count++;
-    if (!row)
-        return;
-    row_decode(format, row, values);
-    sample->norm = fmax(sample->norm, norm_of(values, format.dim));
+    if (first < end && read_sample(&reader->view, reader_first_row(reader, first, end), values))
+        sample->norm = fmax(sample->norm, norm_of(values, format.dim));
 }
 
 /* An ordinary query is settled by the first row. If only zeros are found, the rest may be of any
@@ -147,18 +162,26 @@ static struct scored score_vectors(const struct float64_search *search, const ui
     return best;
 }
 
-static struct scored score_row(const struct float64_search *search, uint64_t number)
+/* Of the step's nth row. */
+static uint64_t number_at(const struct float64_search *search, uint64_t nth)
 {
+    const uint64_t at = search->first + nth;
+    return search->by_candidates ? (uint64_t)search->query.candidates.numbers[at] : at;
+}
+
+static struct scored score_row(const struct float64_search *search, uint64_t nth)
+{
+    const uint64_t number = number_at(search, nth);
     const struct search_options *options = &search->options;
     const struct viewed_row row = reader_row_at(search->reader, number);
-    const struct value_column *columns = row.saved ? search->saved_columns : search->columns;
-    if (!row.data || !tag_filter_passes(search->query.filter, row.tags) ||
+    const struct value_column *columns = viewed_columns_of(search->columns, row);
+    if (!row.exists || !tag_filter_passes(search->query.filter, row.tags) ||
         is_excluded(search, number) ||
         (options->where && !where_passes(options->where, columns, row.place)))
         return (struct scored){.ordered_score = NAN};
     const double weight = options->boost.weight;
     struct scored scored = score_vectors(
-        search, row.data,
+        search, search->window ? window_row(search->window, nth) : row.data,
         weight != 0 ? weight * value_number(&columns[options->boost.attribute], row.place) : 0);
     scored.id = (int64_t)row.id;
     if (options->group.limit > 0) {
@@ -176,11 +199,8 @@ static void score_task(void *context, uint64_t begin, uint64_t end, unsigned slo
 {
     (void)slot;
     const struct float64_search *search = context;
-    for (uint64_t i = begin; i < end; i++) {
-        const uint64_t at = search->first + i;
-        search->step[i] = score_row(
-            search, search->by_candidates ? (uint64_t)search->query.candidates.numbers[at] : at);
-    }
+    for (uint64_t i = begin; i < end; i++)
+        search->step[i] = score_row(search, i);
 }
 
 /* Of an array that kernels reach, and that a client may be rewriting. NULL on failure. */
@@ -248,11 +268,12 @@ static uint64_t rows_a_piece(const struct float64_search *search)
 }
 
 static enum status_code begin(struct float64_search *search, struct reader *reader,
-                              const struct topk *topk, uint64_t query)
+                              struct row_window *window, const struct topk *topk, uint64_t query)
 {
     const struct topk_args *args = topk_args_of(topk);
     *search = (struct float64_search){
         .reader = reader,
+        .window = window,
         .staging = staging_for(reader->lane, topk->staging.request, (struct out_range){0}),
         .workers = reader->lane->device->backend->workers,
         .metric = args->metric,
@@ -264,27 +285,16 @@ static enum status_code begin(struct float64_search *search, struct reader *read
     search->total = search->by_candidates ? search->query.candidates.count : reader->view.row_count;
     const uint64_t rows = rows_a_piece(search) * STEP_PIECES * workers_count(search->workers);
     search->step_rows = min_u64(min_u64(rows, MOST_STEP_ROWS), search->total);
-    const uint64_t attributes = reader->view.table->host.schema->count;
+    if (window)
+        search->step_rows = min_u64(search->step_rows, window->capacity);
     search->step = staging_take(&search->staging, MEMORY_PINNED,
-                                search->step_rows * sizeof *search->step +
-                                    2 * attributes * sizeof *search->columns);
+                                search->step_rows * sizeof *search->step + sizeof *search->columns);
     if (!search->step)
         return search->staging.request->status.code;
-    search->columns = (struct value_column *)(search->step + search->step_rows);
-    search->saved_columns = search->columns + attributes;
+    search->columns = (struct viewed_columns *)(search->step + search->step_rows);
     return shortlist_open(&search->best, min_u64(search->query.k, search->total + 1),
                           search->options.group.limit, &search->staging.lease,
                           &search->staging.request->status);
-}
-
-/* A write between two steps may move them. */
-static void find_columns(const struct float64_search *search)
-{
-    const struct read_view *view = &search->reader->view;
-    for (uint32_t i = 0; i < view->table->host.schema->count; i++) {
-        search->columns[i] = where_column(read_view_attribute(view, NULL, i), 0);
-        search->saved_columns[i] = where_column(read_view_attribute(view, &view->saved, i), 0);
-    }
 }
 
 static enum status_code deliver(struct float64_search *search)
@@ -306,14 +316,21 @@ static enum status_code deliver(struct float64_search *search)
                                            &search->staging.request->status);
 }
 
-bool float64_step(struct float64_search *search, struct reader *reader, const struct topk *topk,
-                  uint64_t query)
+bool float64_step(struct float64_search *search, struct reader *reader, struct row_window *window,
+                  const struct topk *topk, uint64_t query)
 {
-    if ((!search->reader && begin(search, reader, topk, query) != STATUS_OK) ||
+    if ((!search->reader && begin(search, reader, window, topk, query) != STATUS_OK) ||
         reader_catch_up(reader, &topk->staging.request->status) != STATUS_OK)
         return false;
     const uint64_t count = min_u64(search->step_rows, search->total - search->first);
-    find_columns(search);
+    search->has_window = window && !search->has_window;
+    if (search->has_window) {
+        window->count = 0;
+        for (uint64_t i = 0; i < count; i++)
+            window_want(window, number_at(search, i));
+        return true;
+    }
+    reader_find_columns(reader, search->columns);
     workers_run(search->workers, count, rows_a_piece(search), score_task, search);
     for (uint64_t i = 0; i < count; i++)
         if (!isnan(search->step[i].ordered_score))

@@ -5,8 +5,8 @@
 #define HOTROW_ENGINE_SEARCH_TOPK_TOPK_FLOAT64_H
 
 #include "daemon/engine/search/topk/shortlist.h"
-#include "daemon/engine/search/topk/topk_reader.h"
 #include "daemon/engine/search/topk/topk_request.h"
+#include "daemon/engine/search/topk/topk_window.h"
 
 /* The longest of the rows sampled so far. Zero is a fresh one. */
 struct row_sample {
@@ -26,11 +26,12 @@ struct float64_search {
     enum metric metric;
     struct search_query query; /* on the host; its lists are in falling order, each row once */
     struct search_options options;
-    double *norms;     /* of its vectors */
-    double *surpluses; /* of each one's squared norm, over the least */
-    /* In this step, by attribute: of the table's rows, and of the saved ones. */
-    struct value_column *columns;
-    struct value_column *saved_columns;
+    double *norms;                  /* of its vectors */
+    double *surpluses;              /* of each one's squared norm, over the least */
+    struct viewed_columns *columns; /* in this step */
+    struct row_window
+        *window; /* for a table on disk, whose steps take turns to fill and to use it */
+    bool has_window;
     bool by_candidates;
     uint64_t total; /* of rows, or candidates */
     uint64_t first; /* of those, that the next step has */
@@ -41,8 +42,8 @@ struct float64_search {
 
 /* True while there are steps left; the last overwrites the query's results. The view's cursor must
  * be at 0. Failures are written to the request's status. */
-bool float64_step(struct float64_search *search, struct reader *reader, const struct topk *topk,
-                  uint64_t query);
+bool float64_step(struct float64_search *search, struct reader *reader, struct row_window *window,
+                  const struct topk *topk, uint64_t query);
 /* At any time. The next step then begins another search. */
 void float64_end(struct float64_search *search);
 

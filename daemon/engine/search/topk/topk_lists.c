@@ -91,7 +91,7 @@ static void fill_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     for (uint64_t i = begin; job->lists->resolves && i < end; i++) {
         host_tier_prefetch(host, (uint64_t)ids[min_u64(i + PREFETCH_DISTANCE, end - 1)]);
         const struct viewed_row row = reader_row_of(job->reader, (uint64_t)ids[i]);
-        ids[i] = row.data && tag_filter_passes(job->filter, row.tags) ? (int64_t)row.number : -1;
+        ids[i] = row.exists && tag_filter_passes(job->filter, row.tags) ? (int64_t)row.number : -1;
     }
 }
 

@@ -11,7 +11,7 @@ static struct slice key_of(const struct reader *reader, uint64_t id)
     if (saved)
         return key_at(&keys, saved - 1);
     const struct viewed_row row = reader_row_of(reader, id);
-    return key_at(&keys, row.data ? row.number : ROW_NONE);
+    return key_at(&keys, row.exists ? row.number : ROW_NONE);
 }
 
 enum status_code topk_name_results(struct topk *topk, struct reader *reader)

@@ -1,5 +1,16 @@
 #include "daemon/engine/search/topk/topk_reader.h"
 
+#include "daemon/engine/where/where.h"
+
+void reader_find_columns(const struct reader *reader, struct viewed_columns *columns)
+{
+    const struct read_view *view = &reader->view;
+    for (uint32_t i = 0; i < view->table->host.schema->count; i++) {
+        columns->own[i] = where_column(read_view_attribute(view, NULL, i), 0);
+        columns->saved[i] = where_column(read_view_attribute(view, &view->saved, i), 0);
+    }
+}
+
 void reader_close(struct reader *reader)
 {
     read_view_end(&reader->view);
@@ -13,7 +24,9 @@ static struct viewed_row saved_row(const struct read_view *view, uint64_t place)
     const uint64_t *ids = (const uint64_t *)saved->values[COLUMN_IDS];
     const uint64_t *tags = (const uint64_t *)saved->values[COLUMN_TAGS];
     return (struct viewed_row){
-        .data = saved->values[COLUMN_ROWS] + place * view->widths[COLUMN_ROWS],
+        .exists = true,
+        .data = view->table->disk ? NULL
+                                  : saved->values[COLUMN_ROWS] + place * view->widths[COLUMN_ROWS],
         .number = saved->numbers[place],
         .id = ids ? ids[place] : saved->numbers[place],
         .tags = tags ? tags[place] : 0,
@@ -44,7 +57,8 @@ static struct viewed_row unwritten_row(const struct read_view *view, uint64_t nu
     const uint32_t *skip = view->skip ? view->skip : host_tier_deleted(host);
     if (number >= view->row_count || (skip && bitmap_get(skip, number)))
         return (struct viewed_row){0};
-    return (struct viewed_row){.data = host_tier_row(host, number),
+    return (struct viewed_row){.exists = true,
+                               .data = view->table->disk ? NULL : host_tier_row(host, number),
                                .number = number,
                                .place = number,
                                .tags = host_tier_tags(host) ? host_tier_tags(host)[number] : 0};
@@ -57,7 +71,7 @@ struct viewed_row reader_row_at(const struct reader *reader, uint64_t number)
     if (saved)
         return saved_row(&reader->view, saved - 1);
     struct viewed_row row = unwritten_row(&reader->view, number);
-    row.id = row.data && host->sparse ? host_tier_ids(host)[number] : number;
+    row.id = row.exists && host->sparse ? host_tier_ids(host)[number] : number;
     return row;
 }
 
@@ -66,7 +80,7 @@ struct viewed_row reader_first_row(const struct reader *reader, uint64_t first, 
     const struct read_view *view = &reader->view;
     const uint32_t *deleted = view->skip ? NULL : host_tier_deleted(&view->table->host);
     struct viewed_row row = {0};
-    for (uint64_t number = first; number < end && !row.data; number++) {
+    for (uint64_t number = first; number < end && !row.exists; number++) {
         if (deleted && deleted[number / 32] == UINT32_MAX)
             number |= 31;
         else

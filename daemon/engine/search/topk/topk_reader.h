@@ -20,13 +20,28 @@ struct reader {
 
 /* A row as it was in the reader's version. */
 struct viewed_row {
-    const uint8_t *data; /* in host memory; NULL if there was no such row */
+    bool exists;
+    const uint8_t *data; /* in host memory; NULL if the table is on disk */
     uint64_t number;
     uint64_t id;
     uint64_t tags;
     bool saved;
     uint64_t place; /* of its attributes: among the saved rows, or else its number */
 };
+
+/* By attribute: the columns of the table's rows, and of the saved ones. A write may move them. */
+struct viewed_columns {
+    struct value_column own[LIMIT_ATTRIBUTES];
+    struct value_column saved[LIMIT_ATTRIBUTES];
+};
+
+void reader_find_columns(const struct reader *reader, struct viewed_columns *columns);
+
+static inline const struct value_column *viewed_columns_of(const struct viewed_columns *columns,
+                                                           struct viewed_row row)
+{
+    return row.saved ? columns->saved : columns->own;
+}
 
 /* Ends the view too. */
 void reader_close(struct reader *reader);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/engine/keys.h"
+#include "daemon/store/disk/disk_table.h"
 #include "kernels/score_key.h"
 
 #define PIECE_VALUES 65536
@@ -52,7 +53,28 @@ struct row_reading {
     const struct topk *topk;
     const struct host_tier *host;
     float *vectors;
+    uint8_t *from_disk; /* of a table on disk: a row for each id */
 };
+
+static enum status_code read_from_disk(struct topk *topk, const struct table *source,
+                                       uint8_t **rows)
+{
+    struct staging *staging = &topk->staging;
+    const uint64_t stride = source->host.format.stride;
+    struct row_place *places =
+        staging_take(staging, MEMORY_PINNED, topk->vector_count * (sizeof *places + stride));
+    if (!places)
+        return staging->request->status.code;
+    *rows = (uint8_t *)(places + topk->vector_count);
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < topk->vector_count; i++) {
+        const uint64_t row =
+            host_tier_find(&source->host, (uint64_t)tensor_integer(&topk->query_ids, i));
+        if (row != ROW_NONE)
+            places[count++] = (struct row_place){row, *rows + i * stride};
+    }
+    return disk_table_read_now(source, places, count, &staging->request->status);
+}
 
 static void read_rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
@@ -67,7 +89,10 @@ static void read_rows_task(void *context, uint64_t begin, uint64_t end, unsigned
         if (row == ROW_NONE)
             topk_write_stand_in(topk_args_of(job->topk)->metric, format.dim, vector);
         else
-            row_decode(format, host_tier_row(job->host, row), vector);
+            row_decode(format,
+                       job->from_disk ? job->from_disk + i * format.stride
+                                      : host_tier_row(job->host, row),
+                       vector);
     }
 }
 
@@ -109,8 +134,11 @@ static enum status_code read_query_rows(struct topk *topk, const struct table *s
     topk->rowless = vectors ? staging_host_alloc(staging, topk->vector_count, sizeof(bool)) : NULL;
     if (!topk->rowless)
         return staging->request->status.code;
+    struct row_reading reading = {.topk = topk, .host = &source->host, .vectors = vectors};
+    if (source->disk)
+        TRY(read_from_disk(topk, source, &reading.from_disk));
     workers_run(staging->lane->device->backend->workers, topk->vector_count, PIECE_VALUES / dim,
-                read_rows_task, &(struct row_reading){topk, &source->host, vectors});
+                read_rows_task, &reading);
     replace_stand_ins(topk, vectors, dim);
     topk->vectors = vectors;
     return STATUS_OK;
@@ -229,7 +257,7 @@ static enum status_code stage_queries(struct topk *topk)
 static enum status_code stage_lists(struct topk *topk)
 {
     const struct topk_args *args = topk_args_of(topk);
-    const bool resolves = topk->table->host.sparse;
+    const bool resolves = topk->table->host.sparse || topk->table->disk;
     struct status *status = &topk->staging.request->status;
     TRY(keys_check(topk->table, &args->exclude.ids, "exclude.ids", status));
     TRY(keys_check(topk->table, &args->candidates.ids, "candidates.ids", status));

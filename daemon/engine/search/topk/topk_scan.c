@@ -67,7 +67,16 @@ static struct chunk_order order_for(const struct scan *scan)
         .narrow_rows = scan->narrow_rows,
         .by_candidates = scan->job.by_candidates,
     };
+    const struct disk_search *disk = &scan->disk;
+    order.by_bounds = disk->phase == DISK_BOUNDS;
+    if (disk->phase != DISK_BETWEEN_GROUPS)
+        order.narrow_rows = order.by_bounds ? disk->narrow_end : 0;
     order.most_rows = rows_a_step(scan, chunk_is_narrow(&order));
+    if (disk->phase == DISK_ROWS) {
+        const uint64_t place = scan->first_row - disk->window_first;
+        order.from_disk = window_row(&disk->window, place);
+        order.most_rows = min_u64(order.most_rows, disk->window.capacity - place);
+    }
     for (uint32_t i = 0; i < scan->request_count; i++) {
         const struct tag_filter filter = scan->requests[i]->filter;
         order.filtered |= filter.all || filter.any || filter.none;
@@ -197,11 +206,14 @@ static bool group_is_wanted(const struct scan *scan)
     return false;
 }
 
-static void run_job(const struct scan *scan, struct search_job *job)
+static void run_job(struct scan *scan, struct search_job *job)
 {
     struct residency *residency = residency_on(scan->reader.view.table, scan->lane->device);
     job->narrow_counts = job->narrow ? search_copy_hold(residency) : NULL;
-    scan->lane->ops->search(scan->lane->stream, job);
+    scan->disk.has_lost_copy =
+        job->by_bounds && job->narrow->row_count < job->first + job->row_count;
+    if (!scan->disk.has_lost_copy)
+        scan->lane->ops->search(scan->lane->stream, job);
     if (job->narrow)
         search_copy_release(residency);
 }
@@ -220,7 +232,9 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk,
     job.ids = columns->ids;
     job.replaced = chunk->replaced;
     job.columns = columns->attributes;
-    job.narrow = chunk->has_saved_rows ? NULL : job.narrow;
+    job.by_candidates |= scan->disk.phase == DISK_LISTED;
+    if (chunk->has_saved_rows || (scan->reader.view.table->disk && !job.by_bounds))
+        job.narrow = NULL;
     job.nan_query = &nan_query;
     job.scratch = lease_take(lease, MEMORY_DEVICE,
                              lane->ops->search_scratch(lane->device->backend, &job), &scan->status);
@@ -252,7 +266,8 @@ static enum status_code try_chunk(struct scan *scan)
     if (has_failed)
         lane->ops->wait(lane->stream, &(struct status){0});
     columns_close(lane, order.view, has_failed);
-    const bool merges = !has_failed && scan->merges && group_is_wanted(scan);
+    const bool merges =
+        !has_failed && !scan->disk.has_lost_copy && scan->merges && group_is_wanted(scan);
     if (merges && !scan->columns.ids && merge_has_tie_at_cut(&scan->merge)) {
         scan->columns.ids = true;
     } else {
@@ -275,6 +290,7 @@ static void order_columns(struct scan *scan)
         order->members |= options->where.members;
         order->ids |= options->group.limit > 0;
     }
+    order->ids |= scan->disk.phase == DISK_ROWS; /* Its merge has no spare places. */
     order->ids = view->table->host.sparse && (order->ids || columns_have_ids(scan->lane, view));
     scan->column_rows = columns_prepare(scan->lane, view, *order);
 }
@@ -307,12 +323,13 @@ static enum status_code deliver(struct scan *scan)
     return scan->lane->ops->wait(scan->lane->stream, &scan->status);
 }
 
-/* The first chunk also tells which of the group's queries are beyond float32. */
-static enum status_code search_first_chunk(struct scan *scan)
+/* Any job also tells which of the group's queries are beyond float32. */
+static enum status_code search_and_judge(struct scan *scan,
+                                         enum status_code (*run)(struct scan *scan))
 {
     double norms[SCAN_GROUP_QUERIES];
     scan->job.norms = norms;
-    const enum status_code code = search_chunk(scan);
+    const enum status_code code = run(scan);
     scan->job.norms = NULL;
     scan->next_extreme = scan->extreme_count = 0;
     if (code != STATUS_OK || !group_is_wanted(scan))
@@ -337,17 +354,36 @@ static enum status_code begin_group(struct scan *scan)
     fit_group(scan);
     stage_group(scan);
     const struct chunk_order order = order_for(scan);
-    scan->merges = view->table->host.sparse || chunk_length(scan->lane, &order) < view->row_count;
+    scan->merges = view->table->disk || view->table->host.sparse ||
+                   chunk_length(scan->lane, &order) < view->row_count;
     scan->merge = (struct merge){.queries = scan->queries,
                                  .options = scan->job.options,
                                  .query_count = scan->job.query_count,
                                  .row_count = view->row_count,
                                  .largest = scan->job.metric != METRIC_L2,
-                                 .spare_places = view->table->host.sparse && !scan->columns.ids,
+                                 .spare_places = view->table->host.sparse && !view->table->disk &&
+                                                 !scan->columns.ids,
                                  .workers = scan->lane->device->backend->workers};
+    if (view->table->disk)
+        return disk_begin_group(scan);
     if (scan->merges)
         TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
-    return search_first_chunk(scan);
+    return search_and_judge(scan, search_chunk);
+}
+
+static bool is_in_group(const struct scan *scan)
+{
+    return scan->first_row > 0 || scan->disk.phase != DISK_BETWEEN_GROUPS;
+}
+
+static enum status_code end_group(struct scan *scan)
+{
+    scan->first_row = 0;
+    scan->disk.phase = DISK_BETWEEN_GROUPS;
+    if (scan->merges)
+        TRY(deliver(scan));
+    lease_end(&scan->lease);
+    return STATUS_OK;
 }
 
 static enum status_code step_group(struct scan *scan)
@@ -355,17 +391,60 @@ static enum status_code step_group(struct scan *scan)
     struct read_view *view = &scan->reader.view;
     order_columns(scan);
     TRY(scan->first_row == 0 ? begin_group(scan) : search_chunk(scan));
-    if (scan->first_row < view->row_count && group_is_wanted(scan)) {
-        /* The view must keep the keys of the rows that were found, for their names. */
-        if (!find_next(scan) && scan->extreme_count == 0 && !view->table->host.keyed)
-            view->cursor = scan->first_row;
-        return STATUS_OK;
-    }
-    scan->first_row = 0;
-    if (scan->merges)
-        TRY(deliver(scan));
-    lease_end(&scan->lease);
+    if (scan->first_row >= view->row_count || !group_is_wanted(scan))
+        return end_group(scan);
+    /* The view must keep the keys of the rows that were found, for their names. */
+    if (!find_next(scan) && scan->extreme_count == 0 && !view->table->host.keyed)
+        view->cursor = scan->first_row;
     return STATUS_OK;
+}
+
+/* Scores the listed rows that the window has. */
+static enum status_code search_listed(struct scan *scan)
+{
+    struct disk_search *disk = &scan->disk;
+    const struct chunk chunk = {.rows = disk->window.rows, .count = (uint32_t)disk->window.count};
+    struct lease lease = {.scratch = scan->lane->scratch};
+    struct column_set columns = {0};
+    if (listed_take_window(&disk->listed, &disk->window, scan->queries, scan->job.options,
+                           scan->job.query_count, &lease, &columns, &scan->status) == STATUS_OK &&
+        search(scan, &chunk, &columns, &lease) == STATUS_OK && group_is_wanted(scan))
+        merge_add(&scan->merge, 0, &columns);
+    lease_end(&lease);
+    disk->has_window = false;
+    lane_note_progress();
+    return scan->status.code;
+}
+
+/* One job, unless its rows must be read first. */
+static enum status_code search_on_disk(struct scan *scan)
+{
+    struct disk_search *disk = &scan->disk;
+    if (disk->phase != DISK_BOUNDS && !disk_has_rows(scan))
+        return STATUS_OK;
+    if (disk->phase == DISK_LISTED) {
+        TRY(search_and_judge(scan, search_listed));
+        return disk->listed.count == 0 ? disk_end_listed(scan) : STATUS_OK;
+    }
+    order_columns(scan);
+    TRY(search_chunk(scan));
+    if (disk->has_lost_copy)
+        return disk_give_up_bounds(scan);
+    return disk->phase == DISK_BOUNDS && scan->first_row >= disk->narrow_end ? disk_end_bounds(scan)
+                                                                             : STATUS_OK;
+}
+
+static enum status_code step_group_on_disk(struct scan *scan)
+{
+    TRY(reader_catch_up(&scan->reader, &scan->status));
+    if (!is_in_group(scan)) {
+        order_columns(scan);
+        TRY(begin_group(scan));
+    }
+    TRY(search_on_disk(scan));
+    const bool is_done =
+        scan->disk.phase == DISK_ROWS && scan->first_row >= scan->reader.view.row_count;
+    return is_done || !group_is_wanted(scan) ? end_group(scan) : STATUS_OK;
 }
 
 /* Moves `next_extreme` past those whose requests have failed. False if none is left. */
@@ -382,7 +461,9 @@ static bool find_extreme(struct scan *scan)
 static void step_extreme(struct scan *scan)
 {
     const struct origin origin = scan->extremes[scan->next_extreme];
-    if (float64_step(&scan->float64, &scan->reader, scan->requests[origin.request], origin.query))
+    struct row_window *window = scan->reader.view.table->disk ? &scan->disk.window : NULL;
+    if (float64_step(&scan->float64, &scan->reader, window, scan->requests[origin.request],
+                     origin.query))
         return;
     float64_end(&scan->float64);
     scan->next_extreme++;
@@ -396,11 +477,13 @@ static bool advance(struct scan *scan)
     for (; scan->next_lists < scan->request_count; scan->next_lists++)
         if (!topk_fill_lists(scan->requests[scan->next_lists], &scan->reader))
             return true;
-    if (scan->first_row == 0 && find_extreme(scan))
+    if (!is_in_group(scan) && find_extreme(scan))
         step_extreme(scan);
-    else if ((scan->first_row > 0 || find_next(scan)) && step_group(scan) != STATUS_OK)
+    else if ((is_in_group(scan) || find_next(scan)) &&
+             (scan->reader.view.table->disk ? step_group_on_disk(scan) : step_group(scan)) !=
+                 STATUS_OK)
         return false;
-    return scan->first_row > 0 || find_extreme(scan) || find_next(scan);
+    return is_in_group(scan) || find_extreme(scan) || find_next(scan);
 }
 
 /* Takes the table's slow lock, whatever it returns. The first step also begins the view. */
@@ -413,6 +496,7 @@ static enum status_code enter(struct scan *scan)
             topk_bind(scan->requests[i]);
     } else {
         table_read_lock(table, TABLE_SLOW);
+        TRY(scan->status.code);
         if (scan->lane->store->closing)
             return status_fail(&scan->status, STATUS_UNAVAILABLE, "the daemon is stopping");
     }
@@ -430,6 +514,7 @@ static void end(struct scan *scan)
 {
     float64_end(&scan->float64);
     lease_end(&scan->lease);
+    lease_end(&scan->disk.window.lease);
     for (uint32_t i = 0; scan->status.code == STATUS_OK && i < scan->request_count; i++)
         topk_name_results(scan->requests[i], &scan->reader);
     reader_close(&scan->reader);
@@ -462,9 +547,11 @@ void scan_init(struct scan *scan, const struct task *task, struct topk *const *r
 bool scan_step(struct scan *scan)
 {
     const bool more = enter(scan) == STATUS_OK && advance(scan);
-    if (more)
-        table_read_unlock(scan->reader.view.table, TABLE_SLOW);
-    else
+    if (!more) {
         end(scan);
-    return more;
+        return false;
+    }
+    table_read_unlock(scan->reader.view.table, TABLE_SLOW);
+    window_read(&scan->disk.window, &scan->status); /* A failure ends the next step. */
+    return true;
 }

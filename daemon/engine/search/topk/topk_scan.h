@@ -6,7 +6,8 @@
  *      the conditions (topk_options.h);
  *   2. take a group of queries, which bounds the scratch, through the table a chunk at a time
  *      (topk_chunk.h, topk_columns.h), and merge what each gives (topk_merge.h). Where one
- *      chunk covers a dense table, kernels write straight into the results;
+ *      chunk covers a dense table, kernels write straight into the results. A table on disk
+ *      takes several passes (topk_disk.h);
  *   3. search again for each of the group's queries that is beyond float32 (topk_float64.h);
  *
  * and go back to 2 while there are queries. A request that fails, or whose client leaves, drops
@@ -19,6 +20,7 @@
 #include "daemon/engine/pace.h"
 #include "daemon/engine/search/topk/topk_chunk.h"
 #include "daemon/engine/search/topk/topk_columns.h"
+#include "daemon/engine/search/topk/topk_disk.h"
 #include "daemon/engine/search/topk/topk_float64.h"
 #include "daemon/engine/search/topk/topk_merge.h"
 
@@ -53,6 +55,7 @@ struct scan {
     uint64_t first_row; /* of its next chunk; 0 between groups */
     bool merges;
     struct merge merge;
+    struct disk_search disk;
     uint32_t extreme_count;
     uint32_t next_extreme;
     struct float64_search float64;
