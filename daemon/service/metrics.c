@@ -64,6 +64,14 @@ static const struct series remote_metrics[] = {
     {"remote_failures_total", "counter", "Fetches and writes that failed.", REMOTE(FAILURES)},
 };
 
+static const struct series disk_metrics[] = {
+    {"disk_bytes", "gauge", "Size of the file of rows.", FIELD(disk_bytes)},
+    {"disk_held_rows", "gauge", "Rows in host memory.", REMOTE(HELD)},
+    {"disk_fetched_total", "counter", "Ids read from the disk for misses.", REMOTE(FETCHED)},
+    {"disk_evictions_total", "counter", "Rows evicted from host memory.", REMOTE(EVICTIONS)},
+    {"disk_failures_total", "counter", "Reads and writes that failed.", REMOTE(FAILURES)},
+};
+
 #define DEVICE(field) offsetof(struct device_stats, field)
 
 static const struct series device_metrics[] = {
@@ -211,14 +219,21 @@ static void print_traffic(struct statistics *statistics, const struct engine_sta
     }
 }
 
-static void print_tables(const struct series *metric, bool remote,
+enum table_choice {
+    ALL_TABLES,
+    REMOTE_TABLES,
+    TABLES_ON_DISK
+};
+
+static void print_tables(const struct series *metric, enum table_choice choice,
                          const struct engine_stats *survey, FILE *stream)
 {
     bool described = false;
     for (size_t i = 0; i < survey->table_count; i++) {
         const struct table_info *table = &survey->tables[i];
         const uint64_t value = *(const uint64_t *)((const char *)table + metric->value);
-        if (value == UINT64_MAX || (remote && !table->is_remote))
+        if (value == UINT64_MAX || (choice == REMOTE_TABLES && !table->is_remote) ||
+            (choice == TABLES_ON_DISK && !table->on_disk))
             continue;
         if (!described)
             describe(stream, metric->name, metric->type, metric->help);
@@ -258,9 +273,11 @@ enum status_code metrics_print(struct server *server, FILE *stream, struct statu
         print_traffic(&server->statistics, &survey, stream);
         print_positions(&survey, stream);
         for (size_t i = 0; i < sizeof table_metrics / sizeof *table_metrics; i++)
-            print_tables(&table_metrics[i], false, &survey, stream);
+            print_tables(&table_metrics[i], ALL_TABLES, &survey, stream);
         for (size_t i = 0; i < sizeof remote_metrics / sizeof *remote_metrics; i++)
-            print_tables(&remote_metrics[i], true, &survey, stream);
+            print_tables(&remote_metrics[i], REMOTE_TABLES, &survey, stream);
+        for (size_t i = 0; i < sizeof disk_metrics / sizeof *disk_metrics; i++)
+            print_tables(&disk_metrics[i], TABLES_ON_DISK, &survey, stream);
     }
     arena_clear(&arena);
     return code;

@@ -66,8 +66,11 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
     grid_unsigned(grid, table->generation);
     char note[64] = "remote";
     if (table->host_rows > 0)
-        snprintf(note, sizeof note, "remote, at most %" PRIu64 " here", table->host_rows);
-    if (table->remote)
+        snprintf(note, sizeof note,
+                 table->remote ? "remote, at most %" PRIu64 " here"
+                               : "on disk, at most %" PRIu64 " in memory",
+                 table->host_rows);
+    if (table->remote || table->host_rows > 0)
         grid_left(grid, note);
     if (table->ttl_s > 0) {
         snprintf(note, sizeof note, "rows last %" PRIu64 " s", table->ttl_s);

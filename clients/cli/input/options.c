@@ -52,7 +52,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_MAX_ROWS] = {"--max-rows", "N", "the most rows of a sparse table; the oldest go"},
     [OPTION_TEMPORARY] = {"--temporary", NULL,
                           "a trial: nobody sees the table, and it ends with the command"},
-    [OPTION_HOST_ROWS] = {"--host-rows", "N", "keep at most this many rows of a remote table"},
+    [OPTION_HOST_ROWS] = {"--host-rows", "N", "rows in memory; the rest are on disk, or remote"},
     [OPTION_REMOTE] = {"--remote", "[URL]",
                        "Redis or Valkey holds the rows; create and load take no URL"},
     [OPTION_REMOTE_USER] = {"--remote-user", "NAME", "the store's user"},

@@ -17,7 +17,7 @@ struct hotrow_table_options {
     uint64_t cache_rows;   /* a cache of the table's own; 0: the shared one */
     int64_t fallback_id;
     bool has_fallback_id;
-    uint64_t host_rows; /* the most rows of a remote table in host memory; 0: all */
+    uint64_t host_rows; /* the most in host memory, the rest being on disk or remote; 0: all */
     bool remote; /* of create: its rows live in the daemon's store, and may be there already */
     uint8_t padding[7];     /* never read */
     bool temporary;         /* only this connection sees it, and it ends with that unless renamed */

@@ -59,7 +59,8 @@ def create(
     A row of a table with sparse or string keys goes `ttl_s` seconds after its values were written,
     and beyond `max_rows` those that were written longest ago go.
     With `temporary=True` only this connection sees the table, which ends with it unless renamed.
-    With `remote=True` the rows live in the daemon's store, and `host_rows` bounds the local copy.
+    With `host_rows` only so many rows are in memory, and the table lies on the daemon's disk.
+    With `remote=True` the rows live in the daemon's store instead.
     A table that the store has already is joined, and needs no `dim`, `rows` or `keys`.
     """
     arguments = {"table": table, "dim": dim, "rows": rows, "keys": keys}

@@ -198,12 +198,26 @@ static void pack_description(struct server *server, const struct table_info *tab
     pack_unsigned_entry(pack, "generation", table->generation);
 }
 
+enum {
+    DISK_FIGURE_COUNT = 5
+};
+
+static void pack_disk_figures(const struct table_info *table, struct pack *pack)
+{
+    pack_unsigned_entry(pack, "disk_bytes", table->disk_bytes);
+    pack_unsigned_entry(pack, "disk_held", table->remote[REMOTE_HELD]);
+    pack_unsigned_entry(pack, "disk_fetched", table->remote[REMOTE_FETCHED]);
+    pack_unsigned_entry(pack, "disk_evictions", table->remote[REMOTE_EVICTIONS]);
+    pack_unsigned_entry(pack, "disk_failures", table->remote[REMOTE_FAILURES]);
+}
+
 static void pack_counters(struct server *server, const struct table_info *table, struct pack *pack)
 {
     const struct traffic_summary traffic =
         traffic_summarise(&server->statistics.traffic, table->name);
     const int figures = table->is_remote ? REMOTE_FIGURE_COUNT : 0;
-    pack_map(pack, COUNTER_COUNT + 5 + table->is_remote + figures);
+    pack_map(pack, COUNTER_COUNT + 5 + table->is_remote + figures +
+                       (table->on_disk ? DISK_FIGURE_COUNT : 0));
     pack_unsigned_entry(pack, "requests", traffic.requests);
     pack_text(pack, "p50_us");
     pack_real(pack, traffic.p50_us);
@@ -214,6 +228,8 @@ static void pack_counters(struct server *server, const struct table_info *table,
     pack_remote(table, pack);
     for (int figure = 0; figure < figures; figure++)
         pack_unsigned_entry(pack, remote_figure_names[figure], table->remote[figure]);
+    if (table->on_disk)
+        pack_disk_figures(table, pack);
     pack_unsigned_entry(pack, "host_bytes", table->host_bytes);
     pack_unsigned_entry(pack, "gpu_bytes", table->gpu_bytes);
 }

@@ -58,10 +58,11 @@ def _lock(client: Client, sources: Mapping[str, Source]) -> contextlib.AbstractC
 
 
 def _state(described: Description | None) -> tuple[int, int | None] | None:
-    """What a write or a swap changes. The version of a bounded table also rises as it is read."""
+    """What a write or a swap changes. Reads also raise the version of a bounded remote table."""
     if not described:
         return None
-    return described["generation"], None if "host_rows" in described else described["version"]
+    is_bounded = "host_rows" in described and "remote" in described
+    return described["generation"], None if is_bounded else described["version"]
 
 
 def _options_of(described: Description) -> dict[str, Any]:
