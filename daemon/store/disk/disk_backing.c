@@ -158,8 +158,8 @@ static void serve_miss(struct disk_thread *self, struct disk_miss *own)
     inflight_end_wait(miss);
 }
 
-/* Waits only while the disk has nothing to do. NULL if there is none, or once it is to stop. */
-static struct disk_miss *next_miss(struct disk_thread *self, bool *stops)
+/* Waits only while the disk has nothing to do. Gives the first of all that have come, or NULL. */
+static struct disk_miss *take_misses(struct disk_thread *self, bool *stops)
 {
     const struct timespec until = clock_deadline(self->admission_ns);
     const bool idle = row_queue_is_idle(self->queue);
@@ -172,8 +172,7 @@ static struct disk_miss *next_miss(struct disk_thread *self, bool *stops)
             pthread_cond_timedwait(&self->wake, &self->mutex, &until);
     }
     struct disk_miss *miss = STAILQ_FIRST(&self->misses);
-    if (miss)
-        STAILQ_REMOVE_HEAD(&self->misses, link);
+    STAILQ_INIT(&self->misses);
     pthread_mutex_unlock(&self->mutex);
     return miss;
 }
@@ -183,10 +182,12 @@ static void *run_thread(void *argument)
     struct disk_thread *self = argument;
     pthread_setname_np(pthread_self(), "disk");
     for (bool stops = false; !stops;) {
-        struct disk_miss *miss = next_miss(self, &stops);
-        if (miss)
+        struct disk_miss *first = take_misses(self, &stops);
+        for (struct disk_miss *miss = first, *next; miss; miss = next) {
+            next = STAILQ_NEXT(miss, link);
             serve_miss(self, miss);
-        row_queue_turn(self->queue, !miss);
+        }
+        row_queue_turn(self->queue, !first);
         if (stops || (!SLIST_EMPTY(&self->admitting) && clock_ns() >= self->admission_ns))
             admit_waiting(self);
     }

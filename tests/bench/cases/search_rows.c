@@ -261,6 +261,7 @@ static enum status_code load_through(struct bench *bench, const struct search_ro
                                            .options = {.row_type = {true, table->row_type},
                                                        .placement = {true, table->placement},
                                                        .search_copy = {true, rows->search_copy}}};
+    request.args.load.options.host_rows = (struct optional){rows->host_rows > 0, rows->host_rows};
     if (rows->has_attributes)
         request.args.load.file.attributes = "category:int,price:float,brand:int,rating:float";
     return bench_engine_run(bench, &search_engine, &request);

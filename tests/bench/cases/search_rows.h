@@ -30,6 +30,7 @@ struct search_rows {
     bool tenth_equal;           /* every tenth row, and every query, is one vector */
     bool has_attributes;
     enum search_copy_choice search_copy;
+    uint64_t host_rows; /* puts it on disk, unless 0 */
 };
 
 enum status_code search_rows_load(struct bench *bench, const struct search_rows *rows);

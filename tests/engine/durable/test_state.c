@@ -15,22 +15,26 @@ START_TEST(writes_of_every_kind_come_back)
         {.name = "../sparse", .sparse = true},
         {.name = "dense.cached", .options = {.cache_rows = given(32), .policy = given(POLICY_LFU)}},
         {"sparse-cached", true, .options = {.placement = given(PLACEMENT_CACHED)}},
-        {"bounded", true, .options.max_rows = given(90)}};
+        {"bounded", true, .options.max_rows = given(90)},
+        {"on-disk", .options.host_rows = given(40)},
+        {"sparse-on-disk", true, .options = {.host_rows = given(40), .cache_rows = given(32)}},
+        {"bounded-on-disk", true, .options = {.host_rows = given(40), .max_rows = given(90)}}};
+    const int count = sizeof oracles / sizeof *oracles;
     struct engine_config config = oracle_config("state");
     uint64_t seed = 5;
     config.state.checkpoint_after = _i ? 30000 : 0;
     oracle_restart(config);
     for (int run = 0; run < 3; run++) {
-        for (int i = 0; i < 300; i++) {
+        for (int i = 0; i < 60 * count; i++) {
             struct oracle_write write;
-            oracle_plan_any(&oracles[i % 5], &seed, &write);
+            oracle_plan_any(&oracles[i % count], &seed, &write);
             FIXTURE_OK(&write.request);
-            ck_assert(oracle_enter(&oracles[i % 5], &write, &write.request.result.write));
+            ck_assert(oracle_enter(&oracles[i % count], &write, &write.request.result.write));
         }
         while (_i && inspect_checkpoint_count(fixture_engine()) == 0)
             usleep(1000);
         oracle_restart(config);
-        for (int i = 0; i < 5; i++)
+        for (int i = 0; i < count; i++)
             oracle_check(&oracles[i]);
     }
 }
