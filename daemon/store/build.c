@@ -17,6 +17,7 @@
 #define ATTRIBUTE_BLOCK 4096
 #define PIECE_BYTES (UINT64_C(2) << 20)
 #define UNPACKED_STEP_BYTES (UINT64_C(32) << 20)
+#define GROWING_STEP_BYTES (UINT64_C(240) << 20) /* one host piece */
 
 struct reading {
     const struct source *source;
@@ -24,6 +25,7 @@ struct reading {
     struct store *store;
     struct reservation *reservation;
     uint64_t first; /* the row at which the workers' job starts */
+    uint64_t room_due; /* the bytes that the rows are to grow to meanwhile */
     pthread_mutex_t mutex;
 };
 
@@ -159,6 +161,39 @@ static enum status_code index_rows(const struct source *source, struct table *ta
     return host->keyed ? build_keys_check(host, status) : STATUS_OK;
 }
 
+static uint64_t piece_rows(const struct reading *reading)
+{
+    return divide_up(PIECE_BYTES, reading->table->host.format.stride);
+}
+
+static enum status_code grow_or_read_task(void *context, uint64_t begin, uint64_t end,
+                                          struct status *status)
+{
+    struct reading *reading = context;
+    if (begin > 0)
+        return read_task(reading, begin - piece_rows(reading), end - piece_rows(reading), status);
+    return pages_grow(&reading->table->host.columns[COLUMN_ROWS], reading->store->backend,
+                      reading->room_due, status);
+}
+
+/* The driver makes host pieces one at a time, and about as fast as a file is read. So one thread has
+ * it make the next while the others fill the last. */
+static enum status_code read_while_growing(struct reading *reading, struct status *status)
+{
+    const uint64_t rows = reading->source->rows;
+    const uint64_t stride = reading->table->host.format.stride;
+    const uint64_t ahead = piece_rows(reading);
+    for (uint64_t ready = 0; reading->first < rows;) {
+        const uint64_t next = min_u64(ready + GROWING_STEP_BYTES / stride, rows);
+        reading->room_due = next * stride;
+        TRY(workers_try(reading->store->backend->workers, ahead + ready - reading->first, ahead,
+                        grow_or_read_task, reading, status));
+        reading->first = ready;
+        ready = next;
+    }
+    return STATUS_OK;
+}
+
 /* Rows that were unpacked lie in memory already, so the table grows only as they are let go. */
 static enum status_code read_steps(struct reading *reading, struct status *status)
 {
@@ -170,6 +205,8 @@ static enum status_code read_steps(struct reading *reading, struct status *statu
     if (reading->table->disk)
         return workers_try(backend->workers, source->rows, PIECE_BYTES / stride, read_task, reading,
                            status);
+    if (host->columns[COLUMN_ROWS].in_pieces && !source->in_memory)
+        return read_while_growing(reading, status);
     for (uint64_t end; reading->first < source->rows; reading->first = end) {
         end = min_u64(reading->first + step, source->rows);
         TRY(pages_grow(&host->columns[COLUMN_ROWS], backend, end * stride, status));
@@ -227,12 +264,13 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
     return STATUS_OK;
 }
 
-/* The rows of an unpacked source get only addresses here: see read_steps(). */
+/* Rows that are to grow as they are read get only addresses here: see read_steps(). */
 static enum status_code grow(struct host_tier *host, struct host_shape shape,
-                             const struct source *source, struct backend *backend,
+                             const struct source *source, bool is_read, struct backend *backend,
                              struct status *status)
 {
-    if (!shape.has[COLUMN_ROWS] || !source->in_memory || source->rows <= SPARSE_LEAST_CAPACITY)
+    const bool in_steps = source->in_memory || (is_read && host->columns[COLUMN_ROWS].pinned);
+    if (!shape.has[COLUMN_ROWS] || !in_steps || source->rows <= SPARSE_LEAST_CAPACITY)
         return host_tier_grow(host, shape, backend, status);
     TRY(pages_reserve(&host->columns[COLUMN_ROWS], backend,
                       host_shape_bytes(host, shape, COLUMN_ROWS), status));
@@ -280,7 +318,7 @@ static enum status_code fill(struct store *store, const struct streams *streams,
     TRY(placement_choose(table, shape, wanted, status));
     host->columns[COLUMN_ROWS].pinned = table->cached && !on_disk;
     share_plan(store, table);
-    TRY(grow(host, shape, source, store->backend, status));
+    TRY(grow(host, shape, source, build->file != NULL, store->backend, status));
     if (host->sparse)
         TRY(host_index_build(&host->index, &(struct host_index){.pages = host->index.pages},
                              shape.capacity, store->backend, status));

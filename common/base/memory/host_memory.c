@@ -83,6 +83,11 @@ void host_memory_note(uint64_t bytes)
     memory_account_note_taken(host_memory_account(), bytes);
 }
 
+void host_memory_note_uncharged(int64_t change)
+{
+    host_memory_account()->gauge.uncharged += (uint64_t)change;
+}
+
 void host_memory_on_shortage(void (*give_up)(uint64_t bytes))
 {
     host_memory_account()->give_up = give_up;

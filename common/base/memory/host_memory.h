@@ -37,6 +37,9 @@ void host_memory_end_start(void);
 
 /* For memory that the kernel has taken on the daemon's behalf, unasked. */
 void host_memory_note(uint64_t bytes);
+/* Each change in the memory that a driver has made for the daemon. The kernel charges no cgroup for
+ * that, so the account holds it against their limits by itself. */
+void host_memory_note_uncharged(int64_t change);
 /* For the one owner of memory that can be done without: the function that frees some of it before
  * anything is refused, even from within malloc(), and then each change in how much there is. */
 void host_memory_on_shortage(void (*give_up)(uint64_t bytes));

@@ -124,12 +124,13 @@ void memory_gauge_close(struct memory_gauge *gauge)
 }
 
 static void lower_to_cgroup(struct memory_reading *reading, const struct gauge_cgroup *cgroup,
-                            char text[TEXT_BYTES])
+                            uint64_t uncharged, char text[TEXT_BYTES])
 {
-    const uint64_t limit = find_number(read_text(cgroup->limit, text), "", UINT64_MAX);
+    uint64_t limit = find_number(read_text(cgroup->limit, text), "", UINT64_MAX);
     if (limit == UINT64_MAX)
         return;
     reading->total = min_u64(reading->total, limit);
+    limit -= min_u64(uncharged, limit);
     uint64_t used = find_number(read_text(cgroup->usage, text), "", 0);
     if (limit - min_u64(used, limit) >= reading->available)
         return;
@@ -155,6 +156,6 @@ struct memory_reading memory_gauge_read(const struct memory_gauge *gauge)
     struct memory_reading reading = {find_kibibytes(text, "MemTotal:"),
                                      find_kibibytes(text, "MemAvailable:")};
     for (unsigned i = 0; i < gauge->cgroup_count; i++)
-        lower_to_cgroup(&reading, &gauge->cgroups[i], text);
+        lower_to_cgroup(&reading, &gauge->cgroups[i], gauge->uncharged, text);
     return reading;
 }

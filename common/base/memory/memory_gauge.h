@@ -12,6 +12,7 @@
 /* A descriptor is -1 where there is no such file. */
 struct memory_gauge {
     int machine;
+    _Atomic uint64_t uncharged; /* in use by the process, though no cgroup is charged for it */
     unsigned cgroup_count;
     struct gauge_cgroup {
         const struct cgroup_version *version;

@@ -163,6 +163,8 @@ static enum status_code add_piece(struct pages *pages, struct backend *backend, 
         min_u64(end - pages->pinned_bytes, pages->in_pieces ? HOST_PIECE : PIN_PIECE);
     TRY(pages->in_pieces ? backend->host_pieces->add(backend, start, bytes, status)
                          : backend->ops->pin(backend, start, bytes, status));
+    if (pages->in_pieces && backend->is_gpu)
+        host_memory_note_uncharged((int64_t)bytes);
     starts[pages->piece_count++] = pages->pinned_bytes;
     pages->pinned_bytes += bytes;
     pages->stamp = ++last_stamp;
@@ -174,6 +176,8 @@ static void remove_last_piece(struct pages *pages, struct backend *backend)
     const uint64_t start = pages->piece_starts[--pages->piece_count];
     if (pages->in_pieces) {
         backend->host_pieces->remove(backend, pages->base + start, pages->pinned_bytes - start);
+        if (backend->is_gpu)
+            host_memory_note_uncharged(-(int64_t)(pages->pinned_bytes - start));
         pages->bytes = start;
     } else {
         backend->ops->unpin(backend, pages->base + start);

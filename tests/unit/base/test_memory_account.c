@@ -62,6 +62,17 @@ static bool fits(uint64_t bytes, enum memory_priority priority)
     return granted;
 }
 
+START_TEST(memory_that_no_cgroup_is_charged_for_counts_against_its_limit)
+{
+    open_with_room(RESERVE + 100 * MIB);
+    account.gauge.uncharged = 60 * MIB;
+    ck_assert(!fits(50 * MIB, PRIORITY_ORDINARY) && fits(30 * MIB, PRIORITY_ORDINARY));
+    ck_assert_uint_eq(account.total, LIMIT);
+    account.gauge.uncharged = 0;
+    ck_assert(fits(90 * MIB, PRIORITY_ORDINARY));
+}
+END_TEST
+
 static void give_up_spare(uint64_t bytes)
 {
     ck_assert_uint_le(bytes, account.spare);
@@ -229,6 +240,7 @@ END_TEST
 SUITE(memory_account)
 {
     tcase_add_checked_fixture(tests, files_setup, teardown);
+    tcase_add_test(tests, memory_that_no_cgroup_is_charged_for_counts_against_its_limit);
     tcase_add_test(tests, spare_memory_goes_before_a_refusal_and_no_sooner);
     tcase_add_test(tests, a_grant_counts_until_it_is_settled);
     tcase_add_test(tests, low_figures_rest_after_a_hard_look);
