@@ -141,10 +141,7 @@ BENCH_CASE(throughput, .name = "sidecar/throughput",
     return STATUS_OK;
 }
 
-enum {
-    ROUTES = 3,
-    ROUTE_TURNS = 2,
-};
+#define ROUTES 3
 
 static struct sidecar by_route[ROUTES];
 
@@ -157,13 +154,12 @@ static enum status_code start_on_each_route(struct bench *bench)
     return STATUS_OK;
 }
 
-/* The routes take turns, and each counts with its best. */
 static enum status_code race_routes(struct bench *bench, uint32_t ids, struct load_pace pace)
 {
-    double best[ROUTES] = {0};
+    double rates[ROUTES];
     char name[96];
-    for (int turn = 0; turn < ROUTES * (bench->small ? 1 : ROUTE_TURNS); turn++) {
-        const struct sidecar *daemon = &by_route[turn % ROUTES];
+    for (int route = 0; route < ROUTES; route++) {
+        const struct sidecar *daemon = &by_route[route];
         const struct load_plan plan = {.socket = daemon->socket,
                                        .table = daemon->table.name,
                                        .ids = ids,
@@ -171,16 +167,16 @@ static enum status_code race_routes(struct bench *bench, uint32_t ids, struct lo
                                        .outputs = LOAD_HOST};
         struct sidecar_rate rate;
         TRY(sidecar_run_load(bench, &plan, pace, &rate));
-        best[turn % ROUTES] = fmax(best[turn % ROUTES], rate.per_second);
+        rates[route] = rate.per_second;
     }
     const int length =
         snprintf(name, sizeof name, "%u ids, %u x %u: ", ids, pace.connections, pace.depth);
     for (int route = 0; route < ROUTES; route++) {
         snprintf(name + length, sizeof name - (size_t)length, "%s", route_names[route]);
-        bench_figure(bench, name, round(best[route]), "requests/s");
+        bench_figure(bench, name, round(rates[route]), "requests/s");
     }
     snprintf(name + length, sizeof name - (size_t)length, "auto over the faster");
-    bench_at_least(bench, name, best[ROUTE_AUTO] / fmax(best[ROUTE_GPU], best[ROUTE_CPU]), 1, "x");
+    bench_at_least(bench, name, rates[ROUTE_AUTO] / fmax(rates[ROUTE_GPU], rates[ROUTE_CPU]), 1, "x");
     return STATUS_OK;
 }
 
