@@ -40,6 +40,7 @@ struct feature {
     struct kernel_counters counters;
     unsigned earlier_streak; /* of its table, while the new one is counted */
     bool finished;
+    bool set_aside;     /* it was not gathered before its read-through */
     bool reads_through; /* its output is void until it has been gathered from a fetch buffer */
     bool keeps_table;   /* meanwhile, as store_keep() does */
 };

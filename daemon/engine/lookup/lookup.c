@@ -129,12 +129,12 @@ static void record(struct lookup *lookup)
     for (uint32_t i = 0; i < lookup->list.count; i++) {
         struct feature *feature = &lookup->list.features[i];
         const struct kernel_counters *counters = &feature->counters;
-        const uint32_t ids = feature->gather.ids.count;
+        const uint32_t ids = feature->set_aside ? 0 : feature->gather.ids.count;
         struct table *table = feature->table;
         result->versions[i] = table_whole(table)->version;
         result->invalid[i] = counters->invalid;
         result->missing[i] = counters->missing;
-        table_count(table, COUNTER_IDS, ids);
+        table_count(table, COUNTER_IDS, feature->gather.ids.count);
         table_count(table, is_host(lookup->staging.lane) ? COUNTER_CPU_ROUTED : COUNTER_HITS,
                     ids - feature->unused_ids - counters->padding - counters->invalid -
                         counters->missing - counters->misses);
@@ -180,7 +180,11 @@ static void run(struct lane *lane, struct batch *batch)
     const struct locked_tables locks =
         features_lock(lane, batch->features, batch->feature_count,
                       is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
-    gather_run(lane, batch->features, batch->feature_count, ticket ? &ticket->line_locks : &none);
+    const uint32_t count = ticket ? batch->feature_count
+                                  : read_through_set_aside(batch->features, batch->feature_count);
+    if (count < batch->feature_count)
+        batch->start_ns = 0;
+    gather_run(lane, batch->features, count, ticket ? &ticket->line_locks : &none);
     for (uint32_t i = 0; i < batch->count; i++)
         if (batch->lookups[i]->staging.request->status.code == STATUS_OK)
             record(batch->lookups[i]);

@@ -2,15 +2,15 @@
  * deferred lane asks the backings, serves others meanwhile, and resumes it once all have answered.
  *
  * A miss, in a bounded table:
- *  1. A lookup runs as in any table, and comes here only if ids were missing. A prefetch and a
- *     search come here first.
+ *  1. A lookup runs as in any table, and comes here only if ids were missing. It comes here first
+ *     if the table's latest lookups have all missed, and so do a prefetch and a search.
  *  2. Ask: the distinct ids are listed in a fetch buffer for each table. No eviction can take a row
  *     from that, and it may hold more rows than the table. A lookup first tries to do with row
  *     references to the local ones.
  *  3. backing_read() copies the local rows, and gives the other ids to the backing's `fetch`.
  *  4. The backing's thread merges those with the fetches in flight, reads the rest, fills them in,
  *     and admits some to the table; see inflight.h.
- *  5. Resume: a lookup gathers again, with its buffers. A search goes back to its lane, and runs on
+ *  5. Resume: a lookup gathers with its buffers. A search goes back to its lane, and runs on
  *     them. A prefetch goes back to its lane, and finds the rows admitted.
  *
  * A write, to any table with a backing:

@@ -28,6 +28,7 @@ struct fetch_buffer {
     struct id_map places;
     struct row_refs row_refs;
     struct backing_miss *miss;
+    bool *were_local; /* for each place, by fetch_buffer_mark_local(); NULL if none was */
     struct fetch_buffer *next;
 };
 
@@ -76,6 +77,7 @@ enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer
  * locations. With `refers`, local rows get row references. */
 enum status_code fetch_buffers_list_features(struct deferred *deferred,
                                              const struct feature_list *list, bool refers);
+enum status_code fetch_buffer_mark_local(struct deferred *deferred, struct fetch_buffer *buffer);
 /* True if each row is still its id's. Needs a lock. */
 bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *table);
 
@@ -83,6 +85,9 @@ bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *tab
 
 struct lookup;
 
+/* Before the gather, with the tables locked: moves the features that it would only find rows missing
+ * for to the end, and returns how many are left. */
+uint32_t read_through_set_aside(struct feature **features, uint32_t count);
 /* After the gather, with the table locked: whether its counts may stem from rows that are only in
  * its backing. A table on disk is then kept, so that the lookup ends on it even after a swap. */
 bool read_through_is_needed(struct feature *feature);

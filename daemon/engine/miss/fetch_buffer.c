@@ -109,6 +109,17 @@ enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer
     return STATUS_OK;
 }
 
+enum status_code fetch_buffer_mark_local(struct deferred *deferred, struct fetch_buffer *buffer)
+{
+    const struct missing local = buffer->miss->local;
+    if (local.count == 0)
+        return STATUS_OK;
+    buffer->were_local = staging_host_alloc(&deferred->staging, buffer->set.count, sizeof(bool));
+    for (uint64_t i = 0; buffer->were_local && i < local.count; i++)
+        buffer->were_local[local.places[i]] = true;
+    return deferred->staging.request->status.code;
+}
+
 static bool is_of(const struct feature *feature, const struct table *table)
 {
     return feature->reads_through && feature->table == table;

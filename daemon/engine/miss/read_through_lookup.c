@@ -1,5 +1,5 @@
-/* Lookups and prefetches in bounded tables; see deferred.c. A hit costs nothing more than in any
- * other table. */
+/* Lookups and prefetches in bounded tables; see deferred.c. While a table's lookups hit, they cost
+ * nothing more than in any other table. While they miss, they are gathered only once. */
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/lookup.h"
 #include "daemon/engine/miss/deferred.h"
@@ -7,6 +7,8 @@
 enum {
     SAMPLED_LOOKUPS = 8, /* one in so many */
     SAMPLED_IDS = 16,
+    /* After this many lookups in a row with a miss, a table's next one asks before it gathers. */
+    MISS_STREAK = 4,
 };
 
 struct lookup_op {
@@ -34,12 +36,37 @@ static void sample(const struct feature *feature)
     }
 }
 
+uint32_t read_through_set_aside(struct feature **features, uint32_t count)
+{
+    uint32_t front = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct feature *feature = features[i];
+        feature->set_aside = !feature_failed(feature) && table_is_bounded(feature->table) &&
+                             feature->table->backing->host_cache.miss_streak >= MISS_STREAK;
+        if (feature->set_aside)
+            continue;
+        features[i] = features[front];
+        features[front++] = feature;
+    }
+    return front;
+}
+
+/* Several lanes may count at once, which at worst costs a gather. */
+static void note_streak(const struct table *table, bool missed)
+{
+    _Atomic unsigned *streak = &table->backing->host_cache.miss_streak;
+    if (missed ? *streak < MISS_STREAK : *streak > 0)
+        *streak = missed ? *streak + 1 : 0;
+}
+
 bool read_through_is_needed(struct feature *feature)
 {
     const bool lacks_fallback =
         feature->table->options.fallback_id.given && !feature->gather.table.fallback;
-    if (feature->counters.missing == 0 && (feature->counters.invalid == 0 || !lacks_fallback)) {
+    if (!feature->set_aside && feature->counters.missing == 0 &&
+        (feature->counters.invalid == 0 || !lacks_fallback)) {
         sample(feature);
+        note_streak(feature->table, false);
         return false;
     }
     feature->keeps_table = feature->table->whole != NULL;
@@ -80,44 +107,101 @@ static void aim(const struct lane *lane, struct feature *feature, const struct f
     };
 }
 
-/* The ids that the first gather took for missing, and that have a row, count as misses. */
-static void record(struct lookup_op *self, struct feature *feature, struct kernel_counters counters)
+/* How many of a feature's ids have a row that was not local. */
+static uint32_t count_fetched(const struct feature *feature, const struct fetch_buffer *buffer)
 {
-    struct request *request = self->deferred.staging.request;
-    const struct lookup_result *result = &request->result.lookup;
-    const uint32_t doubtful = feature->counters.missing;
-    feature->counters = counters;
-    if (counters.bad_bag)
-        status_set(&request->status, STATUS_BAD_REQUEST, "offsets changed while they were in use");
-    else if (self->moved)
-        bounds_judge(feature);
-    result->versions[feature->number] =
-        fetch_buffer_find(&self->deferred, feature->table)->miss->version;
-    result->invalid[feature->number] = counters.invalid;
-    result->missing[feature->number] = counters.missing;
-    table_count(feature->table, COUNTER_MISSING, counters.missing);
-    table_count(feature->table, COUNTER_MISSES,
-                doubtful - (uint32_t)min_u64(doubtful, counters.missing));
+    const uint64_t *locations = feature->gather.locations;
+    uint32_t count = 0;
+    for (uint64_t i = 0; i < feature->given_ids.shape[0]; i++)
+        count += (locations[i] & LOCATION_HOST) &&
+                 !(buffer->were_local && buffer->were_local[locations[i] & LOCATION_NUMBER]);
+    return count;
 }
 
-static void gather(struct lookup_op *self)
+/* A cached table's local rows are read from the host tier here, so for a GPU they miss too. */
+static void count_only_gather(const struct lookup_op *self, const struct feature *feature,
+                              const struct fetch_buffer *buffer)
+{
+    const bool on_host = self->deferred.staging.lane->kind->on_host;
+    const struct kernel_counters *counters = &feature->counters;
+    struct table *table = feature->table;
+    const uint32_t found = feature->gather.ids.count - feature->unused_ids - counters->padding -
+                           counters->invalid - counters->missing;
+    const uint32_t misses = table->cached && !on_host
+                                ? found
+                                : (uint32_t)min_u64(count_fetched(feature, buffer), found);
+    table_count(table, on_host ? COUNTER_CPU_ROUTED : COUNTER_HITS, found - misses);
+    table_count(table, COUNTER_MISSES, misses);
+    table_count(table, COUNTER_INVALID, counters->invalid);
+}
+
+/* The ids that a first gather took for missing, and that have a row, count as misses. */
+static void record(struct lookup_op *self, struct feature *feature, uint32_t doubtful)
+{
+    const struct lookup_result *result = &self->deferred.staging.request->result.lookup;
+    const struct fetch_buffer *buffer = fetch_buffer_find(&self->deferred, feature->table);
+    const uint32_t missing = feature->counters.missing;
+    result->versions[feature->number] = buffer->miss->version;
+    result->invalid[feature->number] = feature->counters.invalid;
+    result->missing[feature->number] = missing;
+    table_count(feature->table, COUNTER_MISSING, missing);
+    if (feature->set_aside)
+        count_only_gather(self, feature, buffer);
+    else
+        table_count(feature->table, COUNTER_MISSES, doubtful - min_u64(doubtful, missing));
+}
+
+/* True if it has to be gathered again, with its offsets clamped. */
+static bool judge(struct lookup_op *self, struct feature *feature, bool may_repeat)
+{
+    if (!feature->counters.bad_bag || (feature->set_aside && may_repeat))
+        return (feature->set_aside || self->moved) && bounds_judge(feature);
+    status_set(&self->deferred.staging.request->status, STATUS_BAD_REQUEST,
+               "offsets changed while they were in use");
+    return false;
+}
+
+/* True if a feature is left to be gathered again. */
+static bool gather_once(struct lookup_op *self, bool may_repeat)
 {
     struct lane *lane = self->deferred.staging.lane;
     const struct feature_list *list = &((struct lookup *)self->deferred.subject)->list;
+    struct feature *const end = list->features + list->count;
     uint32_t count = 0;
-    for (uint32_t i = 0; i < list->count; i++) {
-        if (!list->features[i].reads_through)
+    bool again = false;
+    for (struct feature *feature = list->features; feature < end; feature++) {
+        if (!feature->reads_through)
             continue;
-        aim(lane, &list->features[i], fetch_buffer_find(&self->deferred, list->features[i].table));
-        lane->gathers[count++] = list->features[i].gather;
+        aim(lane, feature, fetch_buffer_find(&self->deferred, feature->table));
+        lane->gathers[count++] = feature->gather;
     }
     lane->ops->gather(lane->stream, lane->gathers, count);
     if (lane->ops->collect(lane->stream, lane->counter_sets, count,
                            &self->deferred.staging.request->status) != STATUS_OK)
-        return;
-    for (uint32_t i = 0, at = 0; i < list->count; i++)
-        if (list->features[i].reads_through)
-            record(self, &list->features[i], lane->counter_sets[at++]);
+        return false;
+    const struct kernel_counters *counters = lane->counter_sets;
+    for (struct feature *feature = list->features; feature < end; feature++) {
+        if (!feature->reads_through)
+            continue;
+        const uint32_t doubtful = feature->counters.missing;
+        feature->counters = *counters++;
+        feature->reads_through = judge(self, feature, may_repeat);
+        again |= feature->reads_through;
+        if (!feature->reads_through && !feature_failed(feature))
+            record(self, feature, doubtful);
+    }
+    return again;
+}
+
+static void gather(struct lookup_op *self)
+{
+    for (struct fetch_buffer *buffer = self->deferred.buffers; buffer; buffer = buffer->next) {
+        note_streak(buffer->table, buffer->miss->local.count < buffer->set.count);
+        if (fetch_buffer_mark_local(&self->deferred, buffer) != STATUS_OK)
+            return;
+    }
+    if (gather_once(self, true))
+        gather_once(self, false);
 }
 
 /* False if a row that it refers to has been evicted. */

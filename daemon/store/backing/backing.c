@@ -73,6 +73,7 @@ static bool fill(struct backing_miss *miss, uint32_t *places)
         places[i] = (uint32_t)i;
     miss->missing = (struct missing){places, set->count};
     host_cache_probe(&backing->host_cache, host, set, &miss->missing, &local);
+    miss->local = local;
     miss->spare = local.places + local.count;
     const bool fetches = miss->missing.count > 0;
     if (fetches && backing->store->backend->is_gpu)

@@ -20,6 +20,7 @@ struct backing_miss {
 
     struct status status;
     uint64_t version;       /* of the table when the set was probed */
+    struct missing local;
     struct missing missing; /* what was not local */
     uint32_t *spare;        /* room for as many places */
     uint64_t awaited;       /* these three belong to inflight.h */

@@ -19,6 +19,7 @@ struct host_cache {
     uint64_t seed;
     uint64_t offers;
     _Atomic unsigned lookups; /* to sample them */
+    _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
 
     uint64_t absent_ns;
     pthread_mutex_t mutex;
