@@ -249,8 +249,9 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk,
     return STATUS_OK;
 }
 
-/* Moves `first_row` on, unless the chunk has a tie that takes ids, which kernels did not have. */
-static enum status_code try_chunk(struct scan *scan)
+/* Searches the group's next chunk, and moves past it. If it has a tie that takes ids, which kernels
+ * lacked, the next step searches it again. */
+static enum status_code search_chunk(struct scan *scan)
 {
     const struct lane *lane = scan->lane;
     const struct chunk_order order = order_for(scan);
@@ -268,7 +269,8 @@ static enum status_code try_chunk(struct scan *scan)
     columns_close(lane, order.view, has_failed);
     const bool merges =
         !has_failed && !scan->disk.has_lost_copy && scan->merges && group_is_wanted(scan);
-    if (merges && !scan->columns.ids && merge_has_tie_at_cut(&scan->merge)) {
+    scan->repeats_chunk = merges && !scan->columns.ids && merge_has_tie_at_cut(&scan->merge);
+    if (scan->repeats_chunk) {
         scan->columns.ids = true;
     } else {
         if (merges)
@@ -276,6 +278,7 @@ static enum status_code try_chunk(struct scan *scan)
         scan->first_row += chunk.count;
     }
     lease_end(&lease);
+    lane_note_progress();
     return scan->status.code;
 }
 
@@ -293,19 +296,6 @@ static void order_columns(struct scan *scan)
     order->ids |= scan->disk.phase == DISK_ROWS; /* Its merge has no spare places. */
     order->ids = view->table->host.sparse && (order->ids || columns_have_ids(scan->lane, view));
     scan->column_rows = columns_prepare(scan->lane, view, *order);
-}
-
-/* Searches the group's next chunk. */
-static enum status_code search_chunk(struct scan *scan)
-{
-    const bool had_ids = scan->columns.ids;
-    TRY(try_chunk(scan));
-    if (scan->columns.ids != had_ids) {
-        order_columns(scan);
-        TRY(try_chunk(scan));
-    }
-    lane_note_progress();
-    return STATUS_OK;
 }
 
 /* A request's queries lie side by side in the group, as they do in its results. */
@@ -373,12 +363,13 @@ static enum status_code begin_group(struct scan *scan)
 
 static bool is_in_group(const struct scan *scan)
 {
-    return scan->first_row > 0 || scan->disk.phase != DISK_BETWEEN_GROUPS;
+    return scan->first_row > 0 || scan->repeats_chunk || scan->disk.phase != DISK_BETWEEN_GROUPS;
 }
 
 static enum status_code end_group(struct scan *scan)
 {
     scan->first_row = 0;
+    scan->repeats_chunk = false;
     scan->disk.phase = DISK_BETWEEN_GROUPS;
     if (scan->merges)
         TRY(deliver(scan));
@@ -390,7 +381,7 @@ static enum status_code step_group(struct scan *scan)
 {
     struct read_view *view = &scan->reader.view;
     order_columns(scan);
-    TRY(scan->first_row == 0 ? begin_group(scan) : search_chunk(scan));
+    TRY(is_in_group(scan) ? search_chunk(scan) : begin_group(scan));
     if (scan->first_row >= view->row_count || !group_is_wanted(scan))
         return end_group(scan);
     /* The view must keep the keys of the rows that were found, for their names. */

@@ -53,6 +53,7 @@ struct scan {
     struct search_job job;
     struct lease lease;
     uint64_t first_row; /* of its next chunk; 0 between groups */
+    bool repeats_chunk;
     bool merges;
     struct merge merge;
     struct disk_search disk;
