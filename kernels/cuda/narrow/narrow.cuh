@@ -53,7 +53,8 @@ struct narrow_pass {
     const double *axis;   // null for the one whose values are all alike
     float centre;
     float slack;
-    bool rows_are_far; // in host memory
+    bool rows_are_far; // in host memory, or nowhere
+    bool by_bounds;    // see search_job
 
     uint32_t panel_vectors; // that are multiplied together
     uint32_t capacity;      // of a list
@@ -82,6 +83,15 @@ struct narrow_pass {
     __host__ __device__ uint32_t code_lines() const
     {
         return chunks() * (code_chunk / sizeof(uint4));
+    }
+
+    // The 16 bytes of a vector's codes for one half of a step, counted over all chunks.
+    __device__ uint4 &codes_of(uint32_t vector, uint32_t half_step) const
+    {
+        const uint32_t place = vector % panel_vectors;
+        const uint32_t matrix = (half_step / 4 * panel_vectors + place) / 8 * 4 + half_step % 4;
+        return SPAN(codes + size_t{vector - place} * code_lines(), matrix * 8 + place % 8,
+                    panel_vectors * code_lines());
     }
 
     __device__ uint32_t &count_of(uint32_t vector) const
@@ -131,3 +141,6 @@ void narrow_raise_by_lists(cuda_stream *on, const search_pass &pass, const narro
 
 // narrow_survivors.cu
 void narrow_offer_survivors(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+// For a search by bounds that the codes cannot serve: offers the first k eligible rows, each
+// with the best score that there is.
+void narrow_offer_unbounded(cuda_stream *on, const search_pass &pass);

@@ -84,23 +84,48 @@ struct vector_factors {
     }
 };
 
+// A row's terms, as 1 and 4 leave them.
+struct joined_terms {
+    float scale;
+    float along;
+    float error;
+    float rest;
+
+    __device__ __forceinline__ static joined_terms of(const search_pass &pass,
+                                                      const narrow_pass &narrow, narrow_row row)
+    {
+        const narrow_terms terms =
+            narrow_terms_of_row(row, narrow.centre, pass.measure, narrow.slack);
+        const float error = fmaf(terms.span, span_weight, terms.error);
+        if (pass.measure == METRIC_COSINE)
+            return {terms.scale, terms.along - 1, error, fmaf(terms.step, 3, terms.rest)};
+        return {terms.scale, terms.along, fmaf(terms.step, narrow.step_weight(), error),
+                terms.rest};
+    }
+
+    // The bound of one row, whatever the cutoff. The scan's is no lower, where that matters.
+    __device__ float bound(const coded_vector &vector, int32_t product) const
+    {
+        const double products = static_cast<double>(scale) * product +
+                                static_cast<double>(along) * vector.along +
+                                static_cast<double>(error) * vector.error;
+        return fminf(__double2float_ru(products * vector.scale + rest + vector.rest), INFINITY);
+    }
+};
+
 // The factors of a quad's four rows, as the instruction takes them, and the rows' scales.
 struct tile_factors {
     uint4 operands[2];
     float4 scales;
 
-    // Each lane brings its own row's terms.
-    __device__ __forceinline__ static tile_factors of(narrow_terms terms, bool cosine,
-                                                      float step_weight)
+    // Each lane brings its own row's.
+    __device__ __forceinline__ static tile_factors of(joined_terms row)
     {
         // Only a cosine's row of zeros has a lower scale, and the vector's rest covers the change.
-        const float scale = fmaxf(terms.scale, 0x1p-70F);
+        const float scale = fmaxf(row.scale, 0x1p-70F);
         const float inverse = __frcp_rn(scale);
-        const float error =
-            fmaf(terms.step, cosine ? 0 : step_weight, fmaf(terms.span, span_weight, terms.error));
-        const float rest = fmaf(terms.step, cosine ? 3 : 0, terms.rest);
-        float own[4] = {inverse, (terms.along - (cosine ? 1 : 0)) * inverse, error * inverse,
-                        not_too_low(rest * inverse)};
+        float own[4] = {inverse, row.along * inverse, row.error * inverse,
+                        not_too_low(row.rest * inverse)};
 #pragma unroll
         for (unsigned trade = 0; trade < 4; trade++) { // which transposes them within the quad
             const unsigned bit = trade / 2 + 1;

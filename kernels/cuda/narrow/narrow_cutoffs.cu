@@ -86,7 +86,7 @@ struct cutoff_raiser {
         });
         __syncthreads();
         const uint32_t count = min(shared.picks, most_picks);
-        score_rows<Scorer>(pass, access, task, shared.rows, count,
+        score_rows<Scorer>(pass, narrow, access, task, shared.rows, count,
                            [&](uint32_t at, uint32_t row, best_score found) {
                                const bool counts =
                                    bounds.is_sample || found.vector == shared.vectors[at];
@@ -190,7 +190,7 @@ struct cutoff_raiser {
 // A block a query. Bound by its barriers, and by the latency of memory.
 template <typename Scorer>
 __global__ void __launch_bounds__(raise_threads)
-    raise_by_bounds(const __grid_constant__ search_pass pass,
+    raise_by_scores(const __grid_constant__ search_pass pass,
                     const __grid_constant__ narrow_pass narrow, row_access access, bool by_sample)
 {
     __shared__ raise_shared shared;
@@ -202,14 +202,15 @@ template <typename Scorer>
 struct raise_kernels {
     static auto get()
     {
-        return kernel_of<raise_by_bounds<Scorer>, raise_threads>();
+        return kernel_of<raise_by_scores<Scorer>, raise_threads>();
     }
 };
 
 void launch(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow, bool by_sample)
 {
-    search_launch(on, kernel_for_scorer<raise_kernels>(pass), {pass.query_count, raise_threads},
-                  pass, narrow, row_access::of(pass.format), by_sample);
+    search_launch(on, kernel_for_scorer<raise_kernels>(pass, narrow),
+                  {pass.query_count, raise_threads}, pass, narrow, row_access::of(pass.format),
+                  by_sample);
 }
 
 } // namespace

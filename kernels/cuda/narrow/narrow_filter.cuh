@@ -65,9 +65,9 @@ struct bound_filter {
 
     __device__ __forceinline__ void set_rows(narrow_row row, float rest)
     {
-        narrow_terms terms = narrow_terms_of_row(row, narrow.centre, pass.measure, narrow.slack);
+        joined_terms terms = joined_terms::of(pass, narrow, row);
         terms.rest += rest;
-        rows = tile_factors::of(terms, pass.measure == METRIC_COSINE, narrow.step_weight());
+        rows = tile_factors::of(terms);
     }
 
     // Also for a NaN, which on the GPU is positive.

@@ -48,7 +48,8 @@ narrow_pass source_of(const search_job &job)
             .tiles = copy.tiles + narrow_bytes(copy.format, job.first),
             .axis = copy.axis,
             .centre = copy.centre,
-            .rows_are_far = copy.rows_are_far};
+            .rows_are_far = copy.rows_are_far || job.by_bounds,
+            .by_bounds = job.by_bounds};
 }
 
 } // namespace

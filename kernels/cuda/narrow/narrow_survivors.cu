@@ -39,13 +39,30 @@ __global__ void __launch_bounds__(survivor_threads, Scorer::lanes == 1 ? 2 : 4)
                 prefetch_row(pass, narrow, row);
         }
         __syncthreads();
-        score_rows<Scorer>(pass, access, task, rows, row_count,
+        score_rows<Scorer>(pass, narrow, access, task, rows, row_count,
                            [&](uint32_t, uint32_t row, best_score best) {
                                const uint64_t key = pass.key_of(row, best.score);
                                if (best.vector == vector && key != 0 && pass.wants(query, key))
                                    pass.offer(query, key);
                            });
         __syncthreads();
+    }
+}
+
+// A block a query.
+__global__ void offer_unbounded(const __grid_constant__ search_pass pass)
+{
+    follow_previous_kernel();
+    const uint32_t query = blockIdx.x;
+    const query_task &task = pass.task_of(query);
+    for (uint32_t first = 0, found = 0; first < pass.row_count && found < task.asked.k;
+         first += blockDim.x) {
+        const uint32_t row = first + threadIdx.x;
+        const bool eligible = pass.passes(task.asked.filter, row) && !task.set.has(row) &&
+                              pass.allowed_rows(task, row / tile_rows) >> row % tile_rows & 1U;
+        if (eligible)
+            pass.offer(query, rank_key(INFINITY, row, true));
+        found += __syncthreads_count(eligible);
     }
 }
 
@@ -64,7 +81,12 @@ void narrow_offer_survivors(cuda_stream *on, const search_pass &pass, const narr
     const unsigned resident = on->backend->multiprocessors * (pass.by_product ? 2 : 4);
     const auto pieces = static_cast<unsigned>(
         min_u64(max_u64(resident / pass.vector_count, 2), divide_up(narrow.capacity, warp_lanes)));
-    search_launch(on, kernel_for_scorer<survivor_kernels>(pass),
+    search_launch(on, kernel_for_scorer<survivor_kernels>(pass, narrow),
                   {dim3(pass.vector_count, pieces), survivor_threads}, pass, narrow,
                   row_access::of(pass.format));
+}
+
+void narrow_offer_unbounded(cuda_stream *on, const search_pass &pass)
+{
+    search_launch(on, kernel_of<offer_unbounded>(), {pass.query_count, usual_threads}, pass);
 }

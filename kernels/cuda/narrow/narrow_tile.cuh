@@ -14,6 +14,14 @@ struct code_fragments {
     uint4 at[2][code_steps];
 };
 
+// Four of a stored word's codes.
+template <unsigned bits>
+__device__ __forceinline__ int32_t signed_codes(uint32_t word, unsigned half)
+{
+    return static_cast<int32_t>((bits == 4 ? word << (half ? 0 : 4) & 0xf0f0f0f0U : word) ^
+                                0x80808080U);
+}
+
 // A lane's stored words of one chunk: each has the same word of the quad's four rows.
 template <unsigned bits>
 struct stored_codes {
@@ -25,7 +33,7 @@ struct stored_codes {
     {
         const uint4 from = words[bits == 4 ? step : 2 * step + half];
         const auto convert = [&](uint32_t word) {
-            return (bits == 4 ? word << (half ? 0 : 4) & 0xf0f0f0f0U : word) ^ 0x80808080U;
+            return static_cast<uint32_t>(signed_codes<bits>(word, half));
         };
         return {convert(from.x), convert(from.y), convert(from.z), convert(from.w)};
     }

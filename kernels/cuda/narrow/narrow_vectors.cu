@@ -41,11 +41,7 @@ struct vector_coder {
 
     __device__ void write(uint32_t chunk, int code) const
     {
-        const uint32_t panel = narrow.panel_vectors;
-        const uint32_t matrix =
-            ((chunk * 2 + place.step / 2) * panel + vector % panel) / 8 * 4 + threadIdx.x / 16 % 4;
-        uint4 *lines = narrow.codes + size_t{vector - vector % panel} * narrow.code_lines();
-        uint4 &line = SPAN(lines, matrix * 8 + vector % 8, panel * narrow.code_lines());
+        uint4 &line = narrow.codes_of(vector, chunk * 2 * code_steps + threadIdx.x / 16);
         reinterpret_cast<int8_t *>(&line)[threadIdx.x % 16] = static_cast<int8_t>(code);
     }
 

@@ -46,6 +46,7 @@ enum class query_stage : uint8_t {
     scan,
     gather,
     exact,
+    unbounded, // in the place of those three, for a search by bounds
     done
 };
 
@@ -165,6 +166,8 @@ class group_search
 
     query_stage plain_stage() const
     {
+        if (job.by_bounds)
+            return query_stage::unbounded;
         return plan.scans ? query_stage::scan : query_stage::exact;
     }
 
@@ -211,7 +214,7 @@ class group_search
     {
         conditions =
             search_conditions_upload(on, queries, scratch<uint8_t>(plan.scratch.conditions));
-        const bool counts = conditions.count > 0 && plan.scans;
+        const bool counts = conditions.count > 0 && plan.scans && !job.by_bounds;
         if (conditions.count > 0 && !job.by_candidates)
             search_where_mark(on, queries, conditions, scratch<uint32_t>(plan.scratch.allowed));
         if (counts)
@@ -423,6 +426,8 @@ class group_search
             narrow_offer(on, pass,
                          {job, plan.narrow, scratch<void>(plan.scratch.narrow),
                           staged.narrow_verdicts, extent.samples});
+        } else if (stage == query_stage::unbounded) {
+            narrow_offer_unbounded(on, pass);
         } else if (stage == query_stage::scan) {
             scan(pass, extent);
         } else if (stage == query_stage::gather) {
@@ -451,6 +456,8 @@ class group_search
             nan_query = nan_query < 0 ? query : std::min<int64_t>(nan_query, query);
         else if (verdict.sat_out)
             own.by_product = !own.by_product;
+        else if (stage == query_stage::unbounded)
+            own.stage = query_stage::done;
         else if (stage == query_stage::narrow)
             judge_narrow(query, verdict, staged.narrow_verdicts[member]);
         else
@@ -472,7 +479,8 @@ class group_search
             own.cutoff = verdict.cutoff;
             own.guessed = was_raised || (own.guessed && plan.sample_tiles > 0);
             own.scans += was_raised && (narrow.tied || plan.sample_tiles == 0);
-            own.stage = narrow.tied && !own.by_product ? query_stage::exact : plain_stage();
+            own.stage = narrow.tied && !own.by_product && !job.by_bounds ? query_stage::exact
+                                                                         : plain_stage();
         } else if (verdict.offered > capacity) {
             own.cutoff = enough ? verdict.last_key : verdict.cutoff;
             own.guessed = was_raised && !enough;
