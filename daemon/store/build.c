@@ -17,7 +17,8 @@
 #define ATTRIBUTE_BLOCK 4096
 #define PIECE_BYTES (UINT64_C(2) << 20)
 #define UNPACKED_STEP_BYTES (UINT64_C(32) << 20)
-#define GROWING_STEP_BYTES (UINT64_C(240) << 20) /* one host piece */
+#define LEAST_GROWTH_BYTES (UINT64_C(4) << 20)
+#define MOST_GROWTH_BYTES (UINT64_C(240) << 20) /* It fits one host piece. */
 
 struct reading {
     const struct source *source;
@@ -183,8 +184,10 @@ static enum status_code read_while_growing(struct reading *reading, struct statu
     const uint64_t rows = reading->source->rows;
     const uint64_t stride = reading->table->host.format.stride;
     const uint64_t ahead = piece_rows(reading);
+    const uint64_t step =
+        min_u64(max_u64(rows * stride / 4, LEAST_GROWTH_BYTES), MOST_GROWTH_BYTES) / stride;
     for (uint64_t ready = 0; reading->first < rows;) {
-        const uint64_t next = min_u64(ready + GROWING_STEP_BYTES / stride, rows);
+        const uint64_t next = min_u64(ready + step, rows);
         reading->room_due = next * stride;
         TRY(workers_try(reading->store->backend->workers, ahead + ready - reading->first, ahead,
                         grow_or_read_task, reading, status));

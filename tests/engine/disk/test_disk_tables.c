@@ -238,20 +238,26 @@ START_TEST(misses_wait_together_while_hits_go_on)
     model_lookup_ids(model, model_ids(model, 0, 10));
     while (fixture_table("t").remote[REMOTE_HELD] < 10)
         usleep(100);
+    /* The disk's thread is held at another miss, so that it finds all four waiting. */
+    struct request *first =
+        model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 600, 1)));
     disk_spy_hold_transfers(true);
+    fixture_submit(first);
+    while (disk_spy_held() == 0)
+        usleep(100);
     for (int i = 0; i < 4; i++) {
         misses[i] = model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 700, 100)));
         fixture_submit(misses[i]);
     }
-    while (inspect_disk_pins(fixture_engine(), "t") < 4)
+    while (inspect_disk_pins(fixture_engine(), "t") < 5)
         usleep(100);
     model_lookup_ids(model, model_ids(model, 0, 10));
     ck_assert_uint_eq(fixture_place(misses[0]), 0);
     disk_spy_hold_transfers(false);
     for (int i = 0; i < 4; i++)
         model_await(misses[i]);
-    /* The first may be over before the others are taken up. */
-    ck_assert_uint_le(fixture_table("t").remote[REMOTE_FETCHED], 10 + 2 * 100);
+    model_await(first);
+    ck_assert_uint_eq(fixture_table("t").remote[REMOTE_FETCHED], 10 + 1 + 100);
 }
 END_TEST
 

@@ -303,6 +303,16 @@ START_TEST(a_drop_during_the_load_stops_only_one_with_if_generation)
 }
 END_TEST
 
+/* Rows of 400 bytes straddle the pieces in which a GPU's driver makes their memory. */
+START_TEST(a_large_cached_table_is_read_whole_while_its_memory_is_made)
+{
+    const struct model shape = {"items", 25000, 100, _i, .options = model_placed(1000)};
+    model_create(shape);
+    const struct model *model = replacement_swap(shape);
+    model_lookup_ids(model, model_ids(model, 0, model->size));
+}
+END_TEST
+
 SUITE(engine_swap)
 {
     tcase_add_checked_fixture(tests, files_setup, files_teardown);
@@ -321,4 +331,5 @@ SUITE(engine_swap)
     tcase_add_test(tests, writes_during_the_load_are_carried_over);
     tcase_add_test(tests, tags_that_end_with_the_old_table_refuse_a_file_without);
     tcase_add_loop_test(tests, a_drop_during_the_load_stops_only_one_with_if_generation, 0, 2);
+    tcase_add_loop_test(tests, a_large_cached_table_is_read_whole_while_its_memory_is_made, 0, 2);
 }
