@@ -155,7 +155,7 @@ bool dirty_rows_revoke(struct dirty_rows *dirty)
         if (!pin->yields || pin->epoch == dirty->epoch)
             continue;
         TAILQ_REMOVE(&dirty->pins, pin, link);
-        any = pin->revoked = true;
+        pin->revoked = any = true;
     }
     pthread_mutex_unlock(&dirty->mutex);
     return any;
