@@ -179,8 +179,7 @@ START_TEST(the_copy_spares_a_search_most_of_the_file)
 {
     make_twins(9000, 256, _i % 2, copies[_i]);
     const uint64_t file = fixture_table("t").disk_bytes;
-    const bool has_copy =
-        copies[_i] != SEARCH_COPY_NONE && await_copy(9000) && !suite_backend()->is_gpu;
+    const bool has_copy = copies[_i] != SEARCH_COPY_NONE && await_copy(9000);
     const float *queries = topk_model_draw(&shape, 2);
     for (enum metric metric = METRIC_DOT; metric <= METRIC_L2; metric++) {
         struct topk_args args = args_for(queries, 1);

@@ -117,9 +117,8 @@ enum status_code disk_begin_group(struct scan *scan)
         disk->narrow_end = view->row_count;
         return list_candidates(scan);
     }
-    const uint64_t held = scan->job.narrow && !scan->lane->device->backend->is_gpu
-                              ? residency_on(view->table, scan->lane->device)->search_copy.rows
-                              : 0;
+    const uint64_t held =
+        scan->job.narrow ? residency_on(view->table, scan->lane->device)->search_copy.rows : 0;
     disk->narrow_end = held >= view->row_count ? view->row_count : held - held % CHUNK_UNIT;
     return begin_bounds(scan, FIRST_BOUNDS_A_PLACE * disk->most_bounds + FIRST_BOUNDS_MORE);
 }
