@@ -44,8 +44,9 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
             room_measure(stored);
         log_write(LOG_LEVEL_INFO,
                   "table \"%s\": restored at version %" PRIu64 ", with %" PRIu64
-                  " writes from the log; %s",
-                  info.name, info.version, writes, placement_names[info.placement]);
+                  " writes from the log; %s%s",
+                  info.name, info.version, writes, placement_names[info.placement],
+                  info.on_disk ? ", on disk" : "");
     }
     build_end(&building);
     return code;

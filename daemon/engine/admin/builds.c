@@ -24,6 +24,7 @@ static void log_table(const struct table_info *info)
                              : "dense",
               info->dim, row_type_names[info->row_type], placement_names[info->placement],
               info->is_remote   ? ", remote"
+              : info->on_disk   ? ", on disk"
               : info->temporary ? ", temporary"
                                 : "");
 }

@@ -542,6 +542,42 @@ START_TEST(another_user_cannot_ask_for_a_reload)
 }
 END_TEST
 
+/* By a reload, and the second time by a start. */
+START_TEST(a_table_moves_to_the_disk_and_back_with_its_writes)
+{
+    start_and_write(NPY);
+    for (int on_disk = 1; on_disk >= 0; on_disk--) {
+        configure(on_disk ? NPY "host_rows = 1" : NPY);
+        if (_i == 0)
+            reload_well();
+        for (int run = _i; run < 3; run++) {
+            if (run > 0)
+                crash_and_start();
+            expect_rows(on_disk ? "[1,7]" : "[1,8]");
+            const json_t *tables = json_object_get(wire_call(&wire, "stats", "{}"), "tables");
+            const json_t *bytes = json_object_get(json_object_get(tables, "t"), "disk_bytes");
+            ck_assert_int_eq(json_integer_value(bytes), on_disk ? 4096 : 0);
+        }
+        wire_call(&wire, "update", "{'table':'t','ids':[1],'values':[[8]]}");
+    }
+    ck_assert_uint_eq(count_set_aside(), 0);
+}
+END_TEST
+
+START_TEST(a_table_on_disk_is_set_aside_with_its_rows)
+{
+    start_and_write(NPY "host_rows = 1");
+    replace_file(1, (const float[]){5, 6});
+    if (_i == 0)
+        reload_well();
+    else
+        crash_and_start();
+    expect_rows("[5,6]");
+    serve_set_aside();
+    expect_rows("[1,7]");
+}
+END_TEST
+
 SUITE(reload_state)
 {
     tcase_add_checked_fixture(tests, prepare, clean_up);
@@ -559,6 +595,8 @@ SUITE(reload_state)
     tcase_add_loop_test(tests, adds_beside_changes_of_options_count_once_each, 0, 2);
     tcase_add_test(tests, no_write_falls_between_the_state_set_aside_and_the_new_table);
     tcase_add_test(tests, a_large_write_is_set_aside_too);
+    tcase_add_loop_test(tests, a_table_moves_to_the_disk_and_back_with_its_writes, 0, 2);
+    tcase_add_loop_test(tests, a_table_on_disk_is_set_aside_with_its_rows, 0, 2);
     tcase_add_loop_test(tests, a_refused_file_does_not_take_over_at_a_crash, 0, 3);
     tcase_add_loop_test(tests, a_refused_file_is_taken_once_the_table_is_out_of_its_way, 0, 2);
     tcase_add_test(tests, a_refused_option_or_new_section_does_not_stop_the_next_start);

@@ -12,7 +12,7 @@
 #include "tests/support/engine/oracle.h"
 #include "tests/support/random.h"
 
-#define WRITERS 4
+#define WRITERS 6
 #define KILLS (suite_is_small() ? 50 : 200)
 
 struct writer {
@@ -53,11 +53,13 @@ static enum hotrow_code call(struct hotrow_client *client, const char *table,
     switch (request->kind) {
     case REQUEST_CREATE:
         return CALL(create, .dim = create->dim, .rows = create->rows.value,
-                    .sparse = create->sparse, .options.max_rows = create->options.max_rows.value);
+                    .sparse = create->sparse, .options.max_rows = create->options.max_rows.value,
+                    .options.host_rows = create->options.host_rows.value);
     case REQUEST_LOAD:
         return CALL(load, .path = load->file.path, .ids_tensor = load->file.ids_tensor,
                     .tags_tensor = load->file.tags_tensor, .replace = load->replace,
-                    .options.max_rows = load->options.max_rows.value, .merge = load->merge,
+                    .options.max_rows = load->options.max_rows.value,
+                    .options.host_rows = load->options.host_rows.value, .merge = load->merge,
                     POSITION(load));
     case REQUEST_DROP:
         return CALL(drop, .if_generation = 0);
@@ -118,7 +120,7 @@ static void check_shared(struct writer *writers)
 {
     const struct feature_args feature = {
         .table.name = "shared",
-        .ids = vector_of(DTYPE_INT64, (int64_t[]){0, 1, 2, 3, 4}, WRITERS + 1)};
+        .ids = vector_of(DTYPE_INT64, (int64_t[]){0, 1, 2, 3, 4, 5, 6}, WRITERS + 1)};
     struct request lookup = {.kind = REQUEST_LOOKUP,
                              .args.lookup = {.features = &feature, .feature_count = 1}};
     FIXTURE_OK(&lookup);
@@ -168,7 +170,7 @@ static void kill_under_writers(struct daemon *daemon, struct writer *writers, ui
 
 START_TEST(acknowledged_writes_survive)
 {
-    static const char *const names[WRITERS] = {"a", "b", "c", "d"};
+    static const char *const names[WRITERS] = {"a", "b", "c", "d", "e", "f"};
     static struct writer writers[WRITERS];
     const char *const flags[] = {"--state-dir",
                                  files_path("state"),
@@ -185,7 +187,8 @@ START_TEST(acknowledged_writes_survive)
     for (int i = 0; i < WRITERS; i++)
         writers[i] = (struct writer){
             .number = i, .seed = random_next(&seed), .oracle = {names[i], .sparse = i % 2}};
-    writers[WRITERS - 1].oracle.options.max_rows = given(90);
+    writers[3].oracle.options.max_rows = given(90);
+    writers[4].oracle.options.host_rows = writers[5].oracle.options.host_rows = given(40);
     oracle_restart(config);
     fixture_create("shared", WRITERS + 1, 1, (struct table_options){0});
     for (int round = 0; round < KILLS; round++) {

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/support/archives.h"
 #include "tests/support/daemon/attached.h"
@@ -543,6 +544,52 @@ START_TEST(an_archive_that_unpacks_past_the_cap_is_refused)
 }
 END_TEST
 
+static void expect_table_on_disk(uint64_t rows)
+{
+    for (uint64_t i = 0; i < 24; i++) {
+        const uint64_t first = i * (rows / 24);
+        ck_assert(
+            demand_rows(&wire, (struct demand_rows){"disk", first, MIB_ROWS}, (uint8_t)(i + 1)));
+        ck_assert(demand_rows(&wire, (struct demand_rows){"disk", first + MIB_ROWS, MIB_ROWS}, 0));
+    }
+}
+
+/* The file has holes, so it is made at once. The daemon must still read it all, and write its own.
+ */
+START_TEST(a_table_on_disk_may_be_ten_times_the_cap)
+{
+    const uint64_t cap = from_environment("HOTROW_TEST_CAP_MIB", 64) * MIB;
+    const uint64_t rows = 10 * cap / MIB * MIB_ROWS;
+    char header[128];
+    memset(header, ' ', sizeof header);
+    memcpy(header, &(uint64_t){sizeof header - 8}, 8);
+    const char *text = wire_format("{\"rows\":{\"dtype\":\"F32\",\"shape\":[%" PRIu64
+                                   ",256],\"data_offsets\":[0,%" PRIu64 "]}}",
+                                   rows, 10 * cap);
+    for (size_t i = 0; text[i]; i++)
+        header[8 + i] = text[i];
+    FILE *file = fopen(wire_format("%s/large", capped.root), "we");
+    ck_assert_uint_eq(fwrite(header, sizeof header, 1, file), 1);
+    ck_assert_int_eq(ftruncate(fileno(file), (off_t)(sizeof header + 10 * cap)), 0);
+    fclose(file);
+    cgroup_set_limit(cap);
+    for (int run = 0; run < 2; run++) {
+        wire_close(&wire);
+        kill(capped.pid, SIGKILL);
+        ck_assert_int_eq(daemon_wait(&capped), 128 + SIGKILL);
+        launch();
+        if (run == 0)
+            wire_call(&wire, "load", "{'table':'disk','path':'large','host_rows':4096}");
+        for (uint64_t i = 0; run == 0 && i < 24; i++)
+            ck_assert(demand_update(&wire, (struct demand_rows){"disk", i * (rows / 24), MIB_ROWS},
+                                    (uint8_t)(i + 1)));
+        expect_table_on_disk(rows);
+    }
+    wire_expect(&wire, "topk", wire_format("{'table':'disk','k':1,'query_ids':[%d]}", 0),
+                wire_format("{'ids':{'data':[%" PRIu64 "]}}", 23 * (rows / 24)));
+}
+END_TEST
+
 static const char *skip_reason(void)
 {
     if (!STRAIN_MEASURES)
@@ -566,6 +613,7 @@ SUITE_WITH(memory_cap, .skip_reason = skip_reason)
     tcase_add_test(tests, an_operator_can_drop_a_table_when_the_reserve_has_gone_too);
     tcase_add_test(tests, a_header_that_is_too_much_to_parse_is_refused);
     tcase_add_test(tests, an_archive_that_unpacks_past_the_cap_is_refused);
+    tcase_add_test(tests, a_table_on_disk_may_be_ten_times_the_cap);
     tcase_add_loop_test(tests, a_mixture_is_served_or_refused, 0,
                         (int)from_environment("HOTROW_TEST_MIXTURES", 1));
 }

@@ -3,6 +3,7 @@
  * source. A refused write must have changed nothing, and reads go on. Afterwards the directory must
  * hold what was acknowledged, both as it stands and as a power cut would have left it. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,6 +17,10 @@ static const struct fault faults[] = {
     {.error = ENOSPC, .lasting = true},
     {.error = EIO, .lasting = true, .late = true},
     {.error = ENOMEM},
+};
+
+enum {
+    FAULT_COUNT = sizeof faults / sizeof *faults
 };
 
 struct life {
@@ -140,17 +145,21 @@ static void check_directory(const struct life *life, const char *directory)
     fixture_forget();
 }
 
+/* The second time round, the tables are on disk. */
 START_TEST(each_call_fails)
 {
+    const struct optional host_rows = {_i >= FAULT_COUNT, 40};
     int refusals = 0;
     int after = 0;
     log_set_level(LOG_LEVEL_ERROR);
     ck_assert_int_eq(chdir(files_folder()), 0);
-    const int step = suite_is_small() ? 7 : 1;
+    const bool skips = host_rows.given && !getenv("HOTROW_TEST_EVERY_FAULT");
+    const int step = (suite_is_small() ? 7 : 1) * (skips ? 17 : 1);
     for (bool failed = true; failed; after += step) {
         struct life life = {
-            .fault = faults[_i],
-            .oracles = {{.name = "dense"}, {"sparse", true, {.cache_rows = given(8)}}},
+            .fault = faults[_i % FAULT_COUNT],
+            .oracles = {{"dense", .options.host_rows = host_rows},
+                        {"sparse", true, {.cache_rows = given(8), .host_rows = host_rows}}},
             .doubtful_table = -1};
         life.fault.after = after;
         disk_spy_start(files_make_folder("disk"));
@@ -265,7 +274,7 @@ END_TEST
 SUITE(state_faults)
 {
     oracle_add_fixture(tests);
-    tcase_add_loop_test(tests, each_call_fails, 0, sizeof faults / sizeof *faults);
+    tcase_add_loop_test(tests, each_call_fails, 0, 2 * FAULT_COUNT);
     tcase_add_test(tests, a_full_disk_refuses_writes_until_there_is_room);
     tcase_add_test(tests, refused_tags_leave_a_table_untagged);
     tcase_add_loop_test(tests, waiting_writes_share_one_sync, 0, 10);
