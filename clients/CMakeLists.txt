@@ -1,7 +1,7 @@
 # libhotrow and the hotrow command.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS c/*.c)
 add_library(hotrow_client_objects OBJECT ${library_sources})
-target_link_libraries(hotrow_client_objects PUBLIC hotrow_cpu_lookup PkgConfig::JANSSON Threads::Threads
+target_link_libraries(hotrow_client_objects PUBLIC hotrow_gpu_lookup PkgConfig::JANSSON Threads::Threads
                                                    ${CMAKE_DL_LIBS})
 target_include_directories(hotrow_client_objects PUBLIC c/include)
 

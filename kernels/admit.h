@@ -15,6 +15,17 @@ PORTABLE uint32_t word_load(const uint32_t *word)
 #endif
 }
 
+/* Whoever sees the value also sees what was written before it. */
+PORTABLE void word_publish(uint32_t *word, uint32_t value)
+{
+#ifdef __CUDA_ARCH__
+    __threadfence();
+    *(volatile uint32_t *)word = value;
+#else
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+#endif
+}
+
 /* Returns what it held before. */
 PORTABLE uint32_t word_add(uint32_t *word, uint32_t amount)
 {
@@ -160,7 +171,8 @@ PORTABLE struct index_entry *index_entry_of(struct index_view index, uint32_t ta
 }
 
 /* Enters a key in the nearest bucket with room, over the ghost that is worth least. Returns its
- * word, or NULL if its window is full. */
+ * word, or NULL if its window is full. Views probe meanwhile, so until the entry has its key it
+ * leads to a line that they take for none. */
 PORTABLE uint32_t *index_claim(struct index_view index, struct index_entry entry, uint32_t clock)
 {
     struct index_entry *window = SPAN_RANGE(index.entries, index_home(index, entry.table, entry.id),
@@ -181,9 +193,10 @@ PORTABLE uint32_t *index_claim(struct index_view index, struct index_entry entry
         }
         if (!best) {
             at += INDEX_BUCKET;
-        } else if (word_replace(&best->word, best_word, entry.word)) {
+        } else if (word_replace(&best->word, best_word, WORD_PRESENT | WORD_LINE)) {
             best->id = entry.id;
             best->table = entry.table;
+            word_publish(&best->word, entry.word);
             return &best->word;
         }
     }
@@ -268,11 +281,12 @@ PORTABLE struct row_move miss_fill(const struct admit_job *job, struct fill_rang
     return move;
 }
 
-/* Drops a patched id from the cache, or says how to give it its new row. */
+/* Drops a patched id from the cache, or says how to give it its new row. Padding is skipped. */
 PORTABLE struct row_move line_patch(const struct patch_job *job, uint32_t at)
 {
     struct row_move move = {NULL, NULL};
-    const uint32_t *word = table_word(&job->table, SPAN(job->ids, at, job->count));
+    const uint64_t id = SPAN(job->ids, at, job->count);
+    const uint32_t *word = id == (uint64_t)ID_PADDING ? NULL : table_word(&job->table, id);
     if (!word || !(*word & WORD_PRESENT))
         return move;
     const uint32_t line = *word & WORD_LINE;

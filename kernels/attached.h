@@ -9,9 +9,9 @@
 
 #include "common/base/optional.h"
 #include "common/base/status.h"
-#include "kernels/lookup.h"
+#include "kernels/attached_gpu.h"
 
-#define ATTACHED_LAYOUT 2
+#define ATTACHED_LAYOUT 3
 
 /* ---- Pins. Of two copies of something, an epoch's last bit says which is current. Readers count
  * themselves in the pins of that one, and a writer changes a copy only while it has none. ---- */
@@ -58,6 +58,7 @@ struct attached_header {
     _Atomic uint64_t rows;        /* as `tables` gives them */
     _Atomic uint64_t moves;       /* see struct overlay */
     _Atomic uint32_t overlay_buckets;
+    _Atomic uint32_t overlay_seed;
     _Atomic bool lacks_rows;
     /* Set in all the tables of a joint write before the epoch of any rises, and until all have. */
     _Atomic bool switching;
@@ -82,15 +83,6 @@ struct overlay {
 
 /* ---- Memory that the client writes, and the daemon never relies on. ---- */
 
-enum attached_count {
-    ATTACHED_IDS,
-    ATTACHED_FOUND,
-    ATTACHED_INVALID,
-    ATTACHED_MISSING,
-    ATTACHED_WARNINGS, /* features with a fault, under `bounds: warn` */
-    ATTACHED_COUNTS,
-};
-
 struct attached_slot {
     _Alignas(64) struct pins pins;
     _Atomic uint64_t counts[ATTACHED_COUNTS];
@@ -98,7 +90,7 @@ struct attached_slot {
 
 struct attached_readers {
     _Atomic bool cut_off;         /* set by the daemon once it no longer heeds the pins */
-    struct attached_slot slots[]; /* one for each name */
+    struct attached_slot slots[]; /* one for each name; none on a GPU */
 };
 
 /* ---- The channel, a SOCK_SEQPACKET socket. The first message is an attached_opening. Then come
@@ -107,7 +99,7 @@ struct attached_readers {
 
 enum opening_file {
     OPENING_LIFE,
-    OPENING_READERS,
+    OPENING_READERS, /* on a GPU, the signals */
     OPENING_FILES,
 };
 
@@ -133,15 +125,19 @@ struct attached_table {
     uint32_t buckets;
     uint32_t seed;
     uint64_t overlay_row_room;
-    uint32_t overlay_seed;
     bool has_file[ATTACHED_FILES]; /* their descriptors come with the message, in this order */
 };
 
-/* What a name means from now on. */
+/* What a name means from now on; or, on a GPU, some of the memory for that. */
 struct attached_change {
     uint32_t position; /* among the names */
     bool last;         /* of its update */
-    struct attached_table table;
+    bool has_pieces;
+    union {
+        struct attached_table table;
+        struct gpu_change on_gpu;
+        struct gpu_pieces pieces;
+    };
     struct status refusal; /* unless its code is STATUS_OK, there is no table */
 };
 

@@ -54,6 +54,11 @@ struct backend_ops {
     enum status_code (*region_resize)(struct backend *backend, struct region *region, size_t bytes,
                                       struct status *status);
     void (*region_close)(struct backend *backend, struct region *region);
+    /* The size of the piece that starts at `offset`, and a descriptor by which another process can
+     * map it, which is the caller's to close. NULL where there is no GPU. */
+    enum status_code (*region_share)(struct backend *backend, const struct region *region,
+                                     size_t offset, size_t *bytes, int *descriptor,
+                                     struct status *status);
     /* Zeroed device memory that another process can map by the descriptor, which is the caller's to
      * close. It ends with region_close(). NULL where there is no GPU. */
     enum status_code (*shared_open)(struct backend *backend, size_t bytes, struct region *region,

@@ -164,55 +164,51 @@ void lookup_sum_lengths(const struct tensor *lengths, uint64_t *offsets)
         offsets[bag + 1] += offsets[bag];
 }
 
-static enum status_code describe_lengths(const struct tensor *offsets, int64_t ids,
-                                         struct status *fault)
+static enum status_code refuse_offsets(struct bags_fault fault, struct status *status)
 {
-    const uint64_t bags = offsets->shape[0] - 1;
-    for (uint64_t bag = 0; bag < bags; bag++) {
-        const int64_t length = (int64_t)((uint64_t)tensor_integer(offsets, bag + 1) -
-                                         (uint64_t)tensor_integer(offsets, bag));
-        if (length < 0 || length > ids)
-            return status_fail(fault, STATUS_OUT_OF_BOUNDS,
-                               "lengths[%" PRIu64 "] is %" PRId64 ", but must be 0 to %" PRId64
-                               ", the number of ids",
-                               bag, length, ids);
-    }
-    if (tensor_integer(offsets, bags) != ids)
-        return status_fail(fault, STATUS_OUT_OF_BOUNDS,
-                           "lengths add up to %" PRId64 ", but there are %" PRId64 " ids",
-                           tensor_integer(offsets, bags), ids);
-    return STATUS_OK;
-}
-
-static enum status_code describe_offsets(const struct tensor *offsets, int64_t ids,
-                                         struct status *fault)
-{
-    int64_t before = tensor_integer(offsets, 0);
-    if (before != 0)
-        return status_fail(fault, STATUS_OUT_OF_BOUNDS, "offsets[0] is %" PRId64 ", but must be 0",
-                           before);
-    for (uint64_t at = 1; at < offsets->shape[0]; at++) {
-        const int64_t offset = tensor_integer(offsets, at);
-        if (offset < before || offset > ids)
-            return status_fail(fault, STATUS_OUT_OF_BOUNDS,
-                               "offsets[%" PRIu64 "] is %" PRId64 ", but must lie between %" PRId64
-                               ", the offset before it, and %" PRId64 ", the number of ids",
-                               at, offset, before, ids);
-        before = offset;
-    }
-    if (before != ids)
-        return status_fail(fault, STATUS_OUT_OF_BOUNDS,
+    if (fault.at_end)
+        return status_fail(status, STATUS_OUT_OF_BOUNDS,
                            "offsets end at %" PRId64 ", but there are %" PRId64
                            " ids: unlike PyTorch's default, offsets need a last entry with the "
                            "number of ids, one more than there are bags",
-                           before, ids);
-    return STATUS_OK;
+                           fault.reached, fault.ids);
+    if (fault.at == 0)
+        return status_fail(status, STATUS_OUT_OF_BOUNDS, "offsets[0] is %" PRId64 ", but must be 0",
+                           fault.value);
+    return status_fail(status, STATUS_OUT_OF_BOUNDS,
+                       "offsets[%" PRIu64 "] is %" PRId64 ", but must lie between %" PRId64
+                       ", the offset before it, and %" PRId64 ", the number of ids",
+                       fault.at, fault.value, fault.reached, fault.ids);
+}
+
+enum status_code lookup_refuse_bags(struct bags_fault fault, struct status *status)
+{
+    const bool jagged = fault.form == BAGS_JAGGED;
+    const char *name = jagged ? "jagged.lengths" : "lengths";
+    if (fault.at_end && fault.reached == fault.ids)
+        return status_fail(status, STATUS_BAD_REQUEST, "%s changed while they were in use",
+                           fault.form == BAGS_OFFSETS ? "offsets" : name);
+    if (fault.form == BAGS_OFFSETS)
+        return refuse_offsets(fault, status);
+    if (fault.at_end)
+        return status_fail(status, STATUS_OUT_OF_BOUNDS,
+                           "%s add up to %" PRId64 ", but there are %" PRId64 " ids", name,
+                           fault.reached, fault.ids);
+    return status_fail(
+        status, STATUS_OUT_OF_BOUNDS,
+        "%s[%" PRIu64 "] is %" PRId64 ", but must be 0 to %" PRId64 ", the number of ids%s", name,
+        fault.at, fault.value, fault.ids - (jagged ? fault.reached : 0), jagged ? " left" : "");
 }
 
 enum status_code lookup_check_offsets(const struct tensor *offsets, bool from_lengths, int64_t ids,
                                       struct status *status)
 {
-    return (from_lengths ? describe_lengths : describe_offsets)(offsets, ids, status);
+    struct bags_fault walk = {from_lengths ? BAGS_LENGTHS : BAGS_OFFSETS, true, .ids = ids};
+    for (uint64_t at = from_lengths; at < offsets->shape[0] && walk.at_end; at++) {
+        const uint64_t before = from_lengths ? (uint64_t)tensor_integer(offsets, at - 1) : 0;
+        bags_take(&walk, (int64_t)((uint64_t)tensor_integer(offsets, at) - before));
+    }
+    return walk.at_end && walk.reached == ids ? STATUS_OK : lookup_refuse_bags(walk, status);
 }
 
 uint32_t lookup_clamp_offsets(struct tensor *offsets, int64_t ids)
@@ -232,22 +228,10 @@ uint32_t lookup_clamp_offsets(struct tensor *offsets, int64_t ids)
 enum status_code lookup_refuse_jagged_lengths(const struct tensor *lengths, uint64_t ids,
                                               struct status *status)
 {
-    uint64_t total = 0;
-    for (uint64_t at = 0; at < lengths->shape[0]; at++) {
-        const int64_t length = length_on_host(integers_of(lengths), at);
-        if ((uint64_t)length > ids - total)
-            return status_fail(status, STATUS_OUT_OF_BOUNDS,
-                               "jagged.lengths[%" PRIu64 "] is %" PRId64
-                               ", but must be 0 to %" PRIu64 ", the number of ids left",
-                               at, length, ids - total);
-        total += (uint64_t)length;
-    }
-    if (total == ids)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "jagged.lengths changed while they were in use");
-    return status_fail(status, STATUS_OUT_OF_BOUNDS,
-                       "jagged.lengths add up to %" PRIu64 ", but there are %" PRIu64 " ids", total,
-                       ids);
+    struct bags_fault walk = {BAGS_JAGGED, true, .ids = (int64_t)ids};
+    while (walk.at < lengths->shape[0] && walk.at_end)
+        bags_take(&walk, length_on_host(integers_of(lengths), walk.at));
+    return lookup_refuse_bags(walk, status);
 }
 
 enum status_code lookup_refuse_id(const char *name, uint64_t position, int64_t id,

@@ -5,6 +5,7 @@
 
 #include "common/base/optional.h"
 #include "common/base/status.h"
+#include "kernels/bags_fault.h"
 #include "kernels/lookup.h"
 
 /* ---- These read no tensor's data. ---- */
@@ -53,7 +54,8 @@ enum status_code lookup_check_offsets(const struct tensor *offsets, bool from_le
  * are then outside every bag. */
 uint32_t lookup_clamp_offsets(struct tensor *offsets, int64_t ids);
 
-/* Both always fail. The first is for lengths that were found not to add up. */
+/* These always fail. The second is for lengths that were found not to add up. */
+enum status_code lookup_refuse_bags(struct bags_fault fault, struct status *status);
 enum status_code lookup_refuse_jagged_lengths(const struct tensor *lengths, uint64_t ids,
                                               struct status *status);
 enum status_code lookup_refuse_id(const char *name, uint64_t position, int64_t id,

@@ -30,6 +30,12 @@ foreach(function malloc calloc realloc reallocarray aligned_alloc strdup strndup
   target_link_options(hotrow-tests PRIVATE LINKER:--wrap=${function})
 endforeach()
 
+if(HOTROW_HAS_CUDA)
+  target_sources(hotrow-tests PRIVATE support/gpu/gpu.cu)
+else()
+  add_subdirectory(emulator)
+endif()
+
 add_executable(hotrowd-faulty ../daemon/main.c support/faulty/faulty.c)
 target_link_libraries(hotrowd-faulty PRIVATE hotrow_service)
 target_link_options(hotrowd-faulty PRIVATE LINKER:--wrap=backend_open_devices)

@@ -3,7 +3,7 @@
 # Suites in unit/ run once, and those in conformance/ and engine/ on each backend. In system/, these
 # run on each backend and the others once.
 set(system_per_backend
-    attach_lookups attach_life attach_stress
+    attach_lookups attach_life attach_stress attach_gpu_lookups attach_gpu_life attach_gpu_stress
     cli cli_bench cli_files rollout
     client client_buffers client_example client_replay client_sift
     wire_attributes wire_buffers wire_lookup wire_mutation wire_rename wire_sharing wire_tables wire_topk

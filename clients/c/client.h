@@ -60,10 +60,12 @@ struct client_attach_args {
     size_t table_count;
     uint64_t layout;
     bool again;
+    const char *gpu;
 };
 
 /* methods.c. `free` takes the buffer's id. */
-extern const struct client_method client_alloc_method, client_free_method, client_attach_method;
+extern const struct client_method client_alloc_method, client_free_method, client_attach_method,
+    client_attach_gpu_method;
 
 /* client.c. Both return `code`. */
 enum hotrow_code client_fail(struct hotrow_client *client, enum hotrow_code code,

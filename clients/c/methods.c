@@ -136,6 +136,7 @@ static const struct client_argument attach_fields[] = {
     ATTACH(tables, TEXTS, .other = offsetof(struct client_attach_args, table_count)),
     ATTACH(layout, UNSIGNED),
     ATTACH(again, TRUE),
+    ATTACH(gpu, TEXT),
     {.kind = ARGUMENT_END},
 };
 
@@ -297,6 +298,7 @@ static const struct client_method select_method = {"select", select_fields, clie
 static const struct client_method stats_method = {"stats", NULL, client_decode_stats};
 const struct client_method client_alloc_method = {"alloc", alloc_fields, client_decode_alloc};
 const struct client_method client_attach_method = {"attach", attach_fields, NULL};
+const struct client_method client_attach_gpu_method = {"attach_gpu", attach_fields, NULL};
 const struct client_method client_free_method = {"free", free_fields, NULL};
 
 /* Defines a method's two public functions: the one that waits for the reply, and the one that only

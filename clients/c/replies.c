@@ -84,7 +84,8 @@ static void answer(struct hotrow_client *client, struct call *call, const msgpac
     struct failure failure;
     const bool succeeded = parts[PART_ERROR].type == MSGPACK_OBJECT_NIL;
     if (succeeded &&
-        (call->method == &client_alloc_method || call->method == &client_attach_method))
+        (call->method == &client_alloc_method || call->method == &client_attach_method ||
+         call->method == &client_attach_gpu_method))
         call->descriptor = client_take_descriptor(client);
     call->buffers = &client->buffers;
     if (succeeded)

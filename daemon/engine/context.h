@@ -14,6 +14,7 @@ enum lane_name {
     LANE_CREATE,
     LANE_RENAME,
     LANE_ATTACH,
+    LANE_VIEWS,
     LANE_SNAPSHOT,
     LANE_BROWSE,
     LANE_WRITE,

@@ -30,6 +30,7 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_RENAME] = {.name = "rename", .serve_one = rename_serve},
     [LANE_BROWSE] = {.name = "browse", .serve_one = browse_serve},
     [LANE_ATTACH] = {.name = "attach", .serve_one = attach_serve},
+    [LANE_VIEWS] = {.name = "gpu-views", .per_device = true, .tend = views_tend},
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve_one = snapshot_serve},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .tend = sweep_tend},
     [LANE_BULK_WRITE] = {.name = "bulk-write", .serve = bulk_write_serve, .tend = tend_bulk_writes},

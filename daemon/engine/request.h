@@ -131,6 +131,7 @@ struct name_list {
 struct attach_args {
     struct name_list tables;
     uint64_t layout;
+    const char *gpu; /* as gpu_name_of() gives it; NULL for the host */
     bool again;
 };
 

@@ -31,6 +31,8 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
     for (; backend; backend = backend->next)
         TRY(device_open(store->devices, store->device_count++, backend, budget, &store->closing,
                         status));
+    for (uint32_t i = 0; i < store->device_count; i++)
+        store->devices[i].views.store = store;
     return STATUS_OK;
 }
 

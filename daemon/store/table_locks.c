@@ -1,5 +1,5 @@
 #include "common/base/spin.h"
-#include "daemon/store/table.h"
+#include "daemon/store/attach/gpu_share.h"
 
 #define RECENT_NS UINT64_C(1000000000)
 
@@ -40,6 +40,8 @@ void table_read_lock(struct table *table, enum table_lock lock)
         table->locks.bulk_readers++;
         read_lock(table, TABLE_SLOW);
     }
+    if (lock != TABLE_HOST)
+        gpu_shares_fold(table);
 }
 
 void table_read_unlock(struct table *table, enum table_lock lock)

@@ -8,6 +8,8 @@
  * them before it asks for any other lock, so that meanwhile it holds back no small reader.
  * A writer that only overwrites rows gives up the brief lock before it changes the host's, so a
  * lookup that has the brief lock calls table_await_host() before it reads those.
+ * A write to a table that is attached on a GPU may reach that copy late. Taking any lock but the
+ * host lock brings it up to date.
  */
 #ifndef HOTROW_STORE_TABLE_LOCKS_H
 #define HOTROW_STORE_TABLE_LOCKS_H

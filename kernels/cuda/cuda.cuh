@@ -131,9 +131,11 @@ void cuda_launch(cuda_stream *on, cuda_kernel<Function> kernel, launch_shape sha
     cuda_check(on, cudaLaunchKernelEx(&config, kernel.function, arguments...));
 }
 
-__device__ __forceinline__ void prefetch_line(const void *address)
+__device__ __forceinline__ void prefetch_line([[maybe_unused]] const void *address)
 {
+#ifdef __CUDA_ARCH__
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
 }
 
 // One thread an item.
@@ -155,6 +157,8 @@ void cuda_regions_inspect(int ordinal, gpu_card *card);
 status_code cuda_region_open(backend *self, region *opened, size_t reserved, status *failure);
 status_code cuda_region_resize(backend *self, region *resized, size_t bytes, status *failure);
 void cuda_region_close(backend *self, region *closed);
+status_code cuda_region_share(backend *self, const region *shared, size_t offset, size_t *bytes,
+                              int *descriptor, status *failure);
 status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *descriptor,
                              status *failure);
 

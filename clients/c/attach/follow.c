@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "clients/c/client.h"
+#include "common/base/descriptors.h"
 #include "common/base/spin.h"
 
 #define RETRY_NS UINT64_C(100000000)
@@ -46,6 +47,9 @@ static void after_fork_in_child(void)
     {
         if (view->channel >= 0)
             close(view->channel);
+        if (view->reader)
+            close(view->notes_file);
+        view->reader = NULL;
         view->channel = -1;
         view->layouts[0] = view->layouts[1] = NULL;
         view->pins.counts[0] = view->pins.counts[1] = 0;
@@ -72,10 +76,12 @@ static void enlist(struct hotrow_view *view)
 
 /* ---- The thread. ---- */
 
-/* Returns once no gather uses the layout before. */
-static void install(struct hotrow_view *view, struct layout *layout)
+/* Returns the layout before, once no gather uses it. A GPU that has failed runs none at all. */
+static struct layout *install(struct hotrow_view *view, struct layout *layout)
 {
     const unsigned old = view->epoch & 1;
+    if (view->reader)
+        gpu_reader_show(view->reader, layout ? &layout->on_gpu : NULL, &(struct status){0});
     pthread_mutex_lock(&view->mutex);
     view->layouts[!old] = layout;
     view->epoch++;
@@ -84,18 +90,24 @@ static void install(struct hotrow_view *view, struct layout *layout)
     for (struct spin spin = {0}; view->pins.counts[old] != 0;)
         if (!spin_turn(&spin, SPIN_NS))
             usleep(SLEEP_US);
-    layout_free(view->layouts[old]);
+    struct layout *before = view->layouts[old];
     view->layouts[old] = NULL;
+    return before;
 }
 
+/* The driver may unmap only once the process's work on the GPU has ended, so there the answer goes
+ * first. If the daemon has hung up, the next update tells. */
 static enum status_code take_update(struct hotrow_view *view, struct status *status)
 {
     struct layout *layout;
-    TRY(layout_receive(view->channel, view->layouts[view->epoch & 1], view->name_count, &layout,
-                       status));
-    install(view, layout);
-    /* If the daemon has hung up, the next update tells. */
+    TRY(layout_receive(view->channel, view->layouts[view->epoch & 1], view->name_count,
+                       view->reader, &layout, status));
+    struct layout *before = install(view, layout);
+    if (!view->reader)
+        layout_free(before);
     send(view->channel, "", 1, MSG_NOSIGNAL);
+    if (view->reader)
+        layout_free(before);
     return STATUS_OK;
 }
 
@@ -143,6 +155,8 @@ static enum hotrow_code adopt(struct hotrow_view *view, struct hotrow_client *cl
                            "the view's descriptor did not arrive; are too many files open?");
     if (!set_channel(view, channel))
         return client_fail(client, HOTROW_DISCONNECTED, "the view is being detached");
+    if (view->reader)
+        descriptors_send(channel, "", 1, &view->notes_file, 1);
     if (take_update(view, &status) == STATUS_OK)
         return HOTROW_OK;
     set_channel(view, -1);
@@ -153,7 +167,13 @@ static enum hotrow_code adopt(struct hotrow_view *view, struct hotrow_client *cl
 
 static struct client_attach_args args_of(const struct hotrow_view *view, bool again)
 {
-    return (struct client_attach_args){view->names, view->name_count, ATTACHED_LAYOUT, again};
+    return (struct client_attach_args){view->names, view->name_count, ATTACHED_LAYOUT, again,
+                                       view->reader ? view->gpu.text : NULL};
+}
+
+static const struct client_method *method_of(const struct hotrow_view *view)
+{
+    return view->reader ? &client_attach_gpu_method : &client_attach_method;
 }
 
 static enum hotrow_code attach_again(struct hotrow_view *view, struct hotrow_client *client)
@@ -161,7 +181,7 @@ static enum hotrow_code attach_again(struct hotrow_view *view, struct hotrow_cli
     const struct client_attach_args args = args_of(view, true);
     struct hotrow_reply *reply;
     uint64_t call;
-    enum hotrow_code code = client_send(client, &client_attach_method, &args, &call);
+    enum hotrow_code code = client_send(client, method_of(view), &args, &call);
     if (code != HOTROW_OK)
         return code;
     do
@@ -213,7 +233,7 @@ static void *follow(void *context)
             ;
         /* Gathers end before the channel does, since the daemon then heeds no pins. */
         if (view->layouts[view->epoch & 1])
-            install(view, NULL);
+            layout_free(install(view, NULL));
         set_channel(view, -1);
         if (!await_turn(view, RETRY_NS))
             return NULL;
@@ -244,7 +264,7 @@ enum hotrow_code view_follow(struct hotrow_view *view, struct hotrow_client *cli
     pthread_mutex_init(&view->mutex, NULL);
     clock_cond_init(&view->changed);
     enlist(view);
-    enum hotrow_code code = client_call(client, &client_attach_method, &args, &reply);
+    enum hotrow_code code = client_call(client, method_of(view), &args, &reply);
     code = code == HOTROW_OK ? adopt(view, client, reply) : as_refusal(code);
     if (code != HOTROW_OK)
         return code;
@@ -265,7 +285,7 @@ void view_unfollow(struct hotrow_view *view)
     pthread_mutex_unlock(&view->mutex);
     if (view->has_thread)
         pthread_join(view->thread, NULL);
-    install(view, NULL);
+    layout_free(install(view, NULL));
     set_channel(view, -1);
     pthread_mutex_lock(&views_mutex);
     LIST_REMOVE(view, link);

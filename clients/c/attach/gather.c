@@ -1,11 +1,9 @@
-/* hotrow_gather(): plans the features, pins an image of each table, and runs the daemon's own CPU
- * gather on the calling thread. */
-#include <inttypes.h>
+/* hotrow_gather(). On the host it pins an image of each table, and runs the daemon's own CPU gather
+ * on the calling thread. */
 #include <sched.h>
 #include <string.h>
 
-#include "clients/c/attach/plan.h"
-#include "clients/c/attach/view.h"
+#include "clients/c/attach/gpu_gather.h"
 #include "kernels/cpu/interface.h"
 #include "kernels/locate.h"
 #include "kernels/lookup_checks.h"
@@ -22,18 +20,11 @@ struct pinned {
 struct gather {
     const struct hotrow_view *view;
     const struct layout *layout;
-    const struct hotrow_gather_args *args;
-    struct arena arena;
-    struct planned_feature *features;
+    struct plan plan;
     struct pinned **tables; /* of each feature */
     struct pinned *pinned;  /* a hash table by position, with room for all */
     size_t pinned_room;
 };
-
-static enum hotrow_code fail_as(const struct status *status)
-{
-    return view_fail((enum hotrow_code)status->code, "%s", status->message);
-}
 
 static struct pinned *pin(struct gather *self, size_t position)
 {
@@ -62,73 +53,12 @@ static void unpin_all(const struct gather *self, bool counts)
     }
 }
 
-static enum hotrow_code find_table(struct gather *self, const struct hotrow_feature *feature,
-                                   struct pinned **pinned)
-{
-    const size_t position = view_find(self->view, feature->table);
-    if (position == SIZE_MAX)
-        return view_fail(HOTROW_NOT_FOUND, "the view has no table \"%s\"", feature->table);
-    const enum hotrow_code code = view_check_table(self->view, self->layout, position);
-    if (code != HOTROW_OK)
-        return code;
-    const uint64_t generation = self->layout->tables[position].generation;
-    if (feature->if_generation && feature->if_generation != generation)
-        return view_fail(HOTROW_CONFLICT,
-                         "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
-                         feature->if_generation, feature->table, generation);
-    *pinned = pin(self, position);
-    return HOTROW_OK;
-}
-
-static enum status_code check_output(const struct gather *self, size_t number, uint64_t columns,
-                                     struct status *status)
-{
-    const struct hotrow_output *output = &self->args->outputs[number];
-    const uint64_t rows = self->args->batch ? self->args->batch : self->features[number].rows;
-    if (output->rows != rows)
-        return status_fail(status, STATUS_CONFLICT,
-                           "outputs[%zu]: the features give %" PRIu64 " rows, not %" PRIu64, number,
-                           rows, output->rows);
-    if (output->columns != columns)
-        return status_fail(status, STATUS_CONFLICT,
-                           "outputs[%zu]: the tables give %" PRIu64 " columns, not %" PRIu64,
-                           number, columns, output->columns);
-    if ((!output->data && rows > 0) ||
-        (uintptr_t)output->data & (dtype_size((enum dtype)self->args->dtype) - 1))
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "outputs[%zu].data is NULL, or not aligned to its elements", number);
-    return STATUS_OK;
-}
-
-static enum status_code place_outputs(const struct gather *self, struct status *status)
-{
-    const struct hotrow_gather_args *args = self->args;
-    uint64_t column = 0;
-    for (size_t i = 0; i < args->feature_count; i++)
-        if (args->concat)
-            column += self->tables[i]->table->view.format.dim;
-        else
-            TRY(check_output(self, i, self->tables[i]->table->view.format.dim, status));
-    if (args->concat)
-        TRY(check_output(self, 0, column, status));
-    column = 0;
-    for (size_t i = 0; i < args->feature_count; i++) {
-        const struct hotrow_output *output = &args->outputs[args->concat ? 0 : i];
-        struct gather_feature *gather = &self->features[i].gather;
-        gather->table = self->tables[i]->table->view;
-        gather->out_stride = output->columns;
-        if (output->rows > 0)
-            gather->out = (uint8_t *)output->data + column * dtype_size(gather->out_dtype);
-        column += args->concat ? gather->table.format.dim : 0;
-    }
-    return STATUS_OK;
-}
-
 static void locate_overlaid(const struct mapped_table *table, struct integers ids,
                             uint64_t *locations)
 {
     struct overlay overlay = table->overlay;
     overlay.index.buckets = table->header->overlay_buckets;
+    overlay.index.seed = table->header->overlay_seed;
     overlay_locate(&table->view, &overlay, ids, locations);
 }
 
@@ -152,7 +82,7 @@ static enum status_code aim(struct gather *self, const struct pinned *pinned,
         gather->table.fallback = find_fallback(pinned);
     if (pinned->image == IMAGE_PLAIN)
         return STATUS_OK;
-    uint64_t *locations = plan_alloc(&self->arena, gather->ids.count, sizeof *locations, status);
+    uint64_t *locations = plan_alloc(&self->plan, gather->ids.count, sizeof *locations, status);
     if (!locations)
         return STATUS_OUT_OF_MEMORY;
     locate_overlaid(pinned->table, gather->ids, locations);
@@ -164,21 +94,22 @@ static enum status_code aim(struct gather *self, const struct pinned *pinned,
 static enum status_code judge_offsets(struct gather *self, size_t number, uint32_t *unused_ids,
                                       struct status *status)
 {
-    struct planned_feature *feature = &self->features[number];
+    struct planned_feature *feature = &self->plan.features[number];
     struct gather_feature *gather = &feature->gather;
     const struct integers given = gather->offsets;
-    void *copy = plan_alloc(&self->arena, given.count, given.size, status);
+    void *copy = plan_alloc(&self->plan, given.count, given.size, status);
     if (!copy)
         return STATUS_OUT_OF_MEMORY;
     struct tensor offsets = {.dtype = given.size == 4 ? DTYPE_INT32 : DTYPE_INT64,
                              .rank = 1,
                              .shape = {given.count},
                              .data = memcpy(copy, given.data, (size_t)given.count * given.size)};
-    if (lookup_check_offsets(&offsets, feature->from_lengths, gather->ids.count, status) !=
-        STATUS_OK) {
-        if (self->args->bounds == HOTROW_BOUNDS_ERROR)
+    if (lookup_check_offsets(&offsets, tensor_given(&feature->inputs.lengths), gather->ids.count,
+                             status) != STATUS_OK) {
+        if (self->plan.args->bounds == HOTROW_BOUNDS_ERROR)
             return status_prefix(status, "features[%zu].", number);
-        self->tables[number]->counts[ATTACHED_WARNINGS] += self->args->bounds == HOTROW_BOUNDS_WARN;
+        self->tables[number]->counts[ATTACHED_WARNINGS] +=
+            self->plan.args->bounds == HOTROW_BOUNDS_WARN;
     }
     *unused_ids = lookup_clamp_offsets(&offsets, gather->ids.count);
     gather->offsets.data = copy;
@@ -190,16 +121,16 @@ static void record(const struct gather *self, size_t number, const struct kernel
                    uint32_t unused_ids)
 {
     struct pinned *pinned = self->tables[number];
-    const uint32_t ids = self->features[number].gather.ids.count;
+    const uint32_t ids = self->plan.features[number].gather.ids.count;
     pinned->counts[ATTACHED_IDS] += ids;
     pinned->counts[ATTACHED_FOUND] +=
         ids - unused_ids - counters->padding - counters->invalid - counters->missing;
     pinned->counts[ATTACHED_INVALID] += counters->invalid;
     pinned->counts[ATTACHED_MISSING] += counters->missing;
     pinned->counts[ATTACHED_WARNINGS] +=
-        counters->bad_id && self->args->bounds == HOTROW_BOUNDS_WARN;
-    if (self->args->gathered)
-        self->args->gathered[number] =
+        counters->bad_id && self->plan.args->bounds == HOTROW_BOUNDS_WARN;
+    if (self->plan.args->gathered)
+        self->plan.args->gathered[number] =
             (struct hotrow_gathered){.generation = pinned->table->generation,
                                      .version = pinned->table->header->versions[pinned->image],
                                      .invalid = counters->invalid,
@@ -219,8 +150,8 @@ static void tile(const struct planned_feature *feature, uint64_t batch)
 
 static enum status_code run_feature(struct gather *self, size_t number, struct status *status)
 {
-    const struct hotrow_feature *given = &self->args->features[number];
-    struct gather_feature *gather = &self->features[number].gather;
+    const struct hotrow_feature *given = &self->plan.args->features[number];
+    struct gather_feature *gather = &self->plan.features[number].gather;
     uint32_t unused_ids = 0;
     TRY(aim(self, self->tables[number], gather, status));
     struct kernel_counters counters = gather_on_caller(gather);
@@ -229,13 +160,13 @@ static enum status_code run_feature(struct gather *self, size_t number, struct s
         TRY(judge_offsets(self, number, &unused_ids, status));
         counters = gather_on_caller(gather);
     }
-    if (counters.bad_id && self->args->bounds == HOTROW_BOUNDS_ERROR) {
+    if (counters.bad_id && self->plan.args->bounds == HOTROW_BOUNDS_ERROR) {
         lookup_refuse_id("ids", ~counters.bad_id, integers_at(gather->ids, ~counters.bad_id),
                          given->table, gather->table.id_count, status);
         return status_prefix(status, "features[%zu].", number);
     }
     if (given->tile)
-        tile(&self->features[number], self->args->batch);
+        tile(&self->plan.features[number], self->plan.args->batch);
     record(self, number, &counters, unused_ids);
     return STATUS_OK;
 }
@@ -256,70 +187,74 @@ static bool pins_agree(const struct gather *self)
     return current || count == 1;
 }
 
-static enum hotrow_code pin_tables(struct gather *self)
+static void pin_tables(struct gather *self)
 {
-    const struct hotrow_gather_args *args = self->args;
-    for (;;) {
-        for (size_t i = 0; i < args->feature_count; i++) {
-            const enum hotrow_code code = find_table(self, &args->features[i], &self->tables[i]);
-            if (code != HOTROW_OK)
-                return view_fail(code, "features[%zu]: %s", i, hotrow_view_message());
-        }
+    for (;; sched_yield()) {
+        for (size_t i = 0; i < self->plan.args->feature_count; i++)
+            self->tables[i] = pin(self, self->plan.features[i].position);
         if (pins_agree(self) || !layout_is_sound(self->layout))
-            return HOTROW_OK;
+            return;
         unpin_all(self, false);
         memset(self->pinned, 0, self->pinned_room * sizeof *self->pinned);
-        sched_yield();
     }
 }
 
 static enum hotrow_code run(struct gather *self)
 {
-    const struct hotrow_gather_args *args = self->args;
     struct status status;
-    const enum hotrow_code code = pin_tables(self);
+    const enum hotrow_code code = plan_tables(&self->plan, self->view, self->layout);
     if (code != HOTROW_OK)
         return code;
-    if (place_outputs(self, &status) != STATUS_OK)
-        return fail_as(&status);
-    for (size_t i = 0; i < args->feature_count; i++)
+    pin_tables(self);
+    for (size_t i = 0; i < self->plan.args->feature_count; i++)
         if (run_feature(self, i, &status) != STATUS_OK)
-            return fail_as(&status);
+            return view_fail_as(&status);
     return HOTROW_OK;
 }
 
 static enum status_code prepare(struct gather *self, const void *stream, struct status *status)
 {
-    if (!self->view)
-        return status_fail(status, STATUS_BAD_REQUEST, "the view is NULL");
     if (stream)
         return status_fail(status, STATUS_BAD_REQUEST,
                            "stream must be NULL, since the view is on the host");
-    TRY(plan_features(self->args, &self->arena, &self->features, status));
-    const size_t count = self->args->feature_count;
+    TRY(plan_read_inputs(&self->plan, status));
+    const size_t count = self->plan.args->feature_count;
     self->pinned_room = min_u64(2 * count, self->view->name_count);
-    self->tables = plan_alloc(&self->arena, count, sizeof(struct pinned *), status);
-    self->pinned = plan_alloc(&self->arena, self->pinned_room, sizeof *self->pinned, status);
+    self->tables = plan_alloc(&self->plan, count, sizeof(struct pinned *), status);
+    self->pinned = plan_alloc(&self->plan, self->pinned_room, sizeof *self->pinned, status);
     if (!self->tables || !self->pinned)
         return STATUS_OUT_OF_MEMORY;
     memset(self->pinned, 0, self->pinned_room * sizeof *self->pinned);
     return STATUS_OK;
 }
 
+static enum hotrow_code gather_on_host(struct hotrow_view *view, struct gather *self,
+                                       const void *stream)
+{
+    struct held_layout held;
+    struct status status;
+    if (prepare(self, stream, &status) != STATUS_OK)
+        return view_fail_as(&status);
+    enum hotrow_code code = view_enter(view, &held);
+    if (code != HOTROW_OK)
+        return code;
+    self->layout = held.layout;
+    code = run(self);
+    unpin_all(self, code == HOTROW_OK);
+    return view_leave(view, held, code);
+}
+
 enum hotrow_code hotrow_gather(struct hotrow_view *view, const struct hotrow_gather_args *args,
                                void *stream)
 {
-    struct gather gather = {.view = view, .args = args};
-    struct held_layout held = {0};
+    if (!view)
+        return view_fail(HOTROW_BAD_REQUEST, "the view is NULL");
+    struct gather gather = {.view = view, .plan.args = args};
     struct status status;
-    const bool prepared = prepare(&gather, stream, &status) == STATUS_OK;
-    enum hotrow_code code = prepared ? view_enter(view, &held) : fail_as(&status);
-    if (prepared && code == HOTROW_OK) {
-        gather.layout = held.layout;
-        code = run(&gather);
-        unpin_all(&gather, code == HOTROW_OK);
-        code = view_leave(view, held, code);
-    }
-    arena_clear(&gather.arena);
+    const enum hotrow_code code = plan_features(&gather.plan, &status) != STATUS_OK
+                                      ? view_fail_as(&status)
+                                  : view->is_on_gpu ? gpu_gather_run(view, &gather.plan, stream)
+                                                    : gather_on_host(view, &gather, stream);
+    arena_clear(&gather.plan.arena);
     return code;
 }

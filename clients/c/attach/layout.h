@@ -3,32 +3,27 @@
 #ifndef HOTROW_CLIENT_ATTACH_LAYOUT_H
 #define HOTROW_CLIENT_ATTACH_LAYOUT_H
 
-#include <sys/types.h>
+#include "clients/c/attach/mapping.h"
 
-#include "kernels/attached.h"
+#define TABLE_MAPPINGS GPU_PARTS /* which are more than ATTACHED_FILES */
 
-/* Layouts share the mapping of a file that stays, and so its page tables. */
-struct mapping {
-    void *data;
-    uint64_t bytes;
-    ino_t inode;
-    unsigned references;
-};
-
+/* On a GPU it has no header and no overlay, and of its view only the format. */
 struct mapped_table {
-    const struct attached_header *header; /* NULL if the name has no table to gather from */
-    struct table_view view;               /* without a fallback row, which may change */
-    struct overlay overlay;               /* without its number of buckets, likewise */
+    struct status *refusal; /* NULL if the name has a table to gather from */
+    const struct attached_header *header;
+    struct table_view view; /* without a fallback row, which may change */
+    struct overlay overlay; /* without its number of buckets and its seed, likewise */
     uint64_t generation;
     struct optional fallback_id;
-    struct mapping *mappings[ATTACHED_FILES];
-    struct status *refusal; /* in place of a header */
+    struct mapping *mappings[TABLE_MAPPINGS];
 };
 
 struct layout {
     const _Atomic uint32_t *life;
     struct attached_readers *readers;
     struct mapping *mappings[OPENING_FILES];
+    struct gpu_reader *reader; /* NULL on the host */
+    struct gpu_layout on_gpu;  /* whose tables follow these */
     size_t table_count;
     struct mapped_table tables[];
 };
@@ -42,7 +37,8 @@ static inline bool layout_is_sound(const struct layout *layout)
 /* Reads a whole update from the channel, and gives the layout that it makes of `old`. Without one
  * it reads the opening first. It blocks, and fails `unavailable` once the channel has hung up. */
 enum status_code layout_receive(int channel, const struct layout *old, size_t name_count,
-                                struct layout **made, struct status *status);
+                                struct gpu_reader *reader, struct layout **made,
+                                struct status *status);
 
 /* Takes NULL too. */
 void layout_free(struct layout *layout);

@@ -1,12 +1,17 @@
 #include "clients/c/attach/view.h"
 
+#include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "clients/c/attach/follow.h"
 #include "clients/c/client.h"
+#include "common/base/memory/shared_file.h"
 #include "protocol/name.h"
 
 static _Thread_local char message[CLIENT_MESSAGE_BYTES];
@@ -27,6 +32,32 @@ enum hotrow_code view_fail(enum hotrow_code code, const char *format, ...)
     return code;
 }
 
+enum hotrow_code view_fail_as(const struct status *status)
+{
+    return view_fail((enum hotrow_code)status->code, "%s", status->message);
+}
+
+enum hotrow_code view_refuse_lost(bool is_cut_off)
+{
+    if (!is_cut_off)
+        return view_fail(HOTROW_DISCONNECTED, "the daemon has ended");
+    return view_fail(HOTROW_TIMED_OUT, "the daemon has cut the view off, since it held up a write "
+                                       "for longer than stall_timeout_ms");
+}
+
+enum hotrow_code view_refuse_lacking(const char *name)
+{
+    return view_fail(HOTROW_UNAVAILABLE,
+                     "table \"%s\" was made anew after the store lost it, and lacks rows", name);
+}
+
+enum hotrow_code view_refuse_generation(const char *name, uint64_t asked, uint64_t found)
+{
+    return view_fail(HOTROW_CONFLICT,
+                     "if_generation is %" PRIu64 ", but table \"%s\" has generation %" PRIu64,
+                     asked, name, found);
+}
+
 static bool try_enter(struct hotrow_view *view, struct held_layout *held)
 {
     held->copy = pins_take(&view->pins, &view->epoch);
@@ -41,6 +72,8 @@ enum hotrow_code view_enter(struct hotrow_view *view, struct held_layout *held)
 {
     if (try_enter(view, held))
         return HOTROW_OK;
+    if (view->is_on_gpu && !view->reader)
+        return view_fail(HOTROW_NOT_ATTACHABLE, "a child of fork() cannot use a view on a GPU");
     struct failure_note loss;
     view_hurry(view, &loss);
     return try_enter(view, held) ? HOTROW_OK : view_fail(loss.code, "%s", loss.status.message);
@@ -49,11 +82,8 @@ enum hotrow_code view_enter(struct hotrow_view *view, struct held_layout *held)
 enum hotrow_code view_leave(struct hotrow_view *view, struct held_layout held,
                             enum hotrow_code code)
 {
-    if (!attached_daemon_lives(held.layout->life))
-        code = view_fail(HOTROW_DISCONNECTED, "the daemon has ended");
-    else if (held.layout->readers->cut_off)
-        code = view_fail(HOTROW_TIMED_OUT, "the daemon has cut the view off, since it held up a "
-                                           "write for longer than stall_timeout_ms");
+    if (!layout_is_sound(held.layout))
+        code = view_refuse_lost(attached_daemon_lives(held.layout->life));
     pins_give(&view->pins, held.copy);
     return code;
 }
@@ -70,30 +100,52 @@ size_t view_find(const struct hotrow_view *view, const char *name)
     return found ? (size_t)(found - view->names) : SIZE_MAX;
 }
 
+static uint64_t signal_of(const struct layout *layout, uint32_t column, size_t position)
+{
+    struct gpu_signals *signals = (struct gpu_signals *)layout->readers;
+    return SHARED_LOAD(gpu_signals_column(signals, layout->table_count, column)[position]);
+}
+
+static bool lacks_rows(const struct layout *layout, size_t position)
+{
+    if (!layout->reader)
+        return layout->tables[position].header->lacks_rows;
+    const uint64_t word = signal_of(layout, layout->on_gpu.column, position);
+    return gpu_word_state(word, gpu_word_joints(word)).lacks_rows;
+}
+
 enum hotrow_code view_check_table(const struct hotrow_view *view, const struct layout *layout,
                                   size_t position)
 {
-    const struct mapped_table *table = &layout->tables[position];
-    if (!table->header)
-        return view_fail(table->refusal->code == STATUS_NOT_FOUND ? HOTROW_NOT_FOUND
-                                                                  : HOTROW_NOT_ATTACHABLE,
-                         "%s", table->refusal->message);
-    if (table->header->lacks_rows)
-        return view_fail(HOTROW_UNAVAILABLE,
-                         "table \"%s\" was made anew after the store lost it, and lacks rows",
-                         view->names[position]);
-    return HOTROW_OK;
+    const struct status *refusal = layout->tables[position].refusal;
+    if (refusal)
+        return view_fail(refusal->code == STATUS_NOT_FOUND ? HOTROW_NOT_FOUND
+                                                           : HOTROW_NOT_ATTACHABLE,
+                         "%s", refusal->message);
+    return lacks_rows(layout, position) ? view_refuse_lacking(view->names[position]) : HOTROW_OK;
 }
 
-static struct hotrow_view_table describe(const struct mapped_table *table)
+static struct hotrow_view_table describe(const struct hotrow_view *view,
+                                         const struct layout *layout, size_t position)
 {
-    if (!table->header)
+    const struct mapped_table *table = &layout->tables[position];
+    if (table->refusal)
         return (struct hotrow_view_table){0};
-    return (struct hotrow_view_table){.dim = table->view.format.dim,
-                                      .rows = table->header->rows,
-                                      .generation = table->generation,
-                                      .version = table->header->versions[IMAGE_PLAIN],
-                                      .sparse = table->view.index.entries != NULL};
+    struct hotrow_view_table about = {.dim = table->view.format.dim,
+                                      .generation = table->generation};
+    if (!layout->reader) {
+        about.rows = table->header->rows;
+        about.version = table->header->versions[IMAGE_PLAIN];
+        about.sparse = table->view.index.entries != NULL;
+        return about;
+    }
+    about.rows = signal_of(layout, GPU_COLUMN_ROWS, position);
+    about.version = signal_of(layout, GPU_COLUMN_VERSIONS, position);
+    about.sparse = table->mappings[GPU_PART_INDEX] != NULL;
+    about.cached = layout->on_gpu.tables[position].facts.cached;
+    about.ids = SHARED_LOAD(gpu_notes_counts(view->notes, position)[ATTACHED_IDS]);
+    about.misses = SHARED_LOAD(gpu_notes_counts(view->notes, position)[ATTACHED_MISSES]);
+    return about;
 }
 
 enum hotrow_code hotrow_view_status(struct hotrow_view *view, struct hotrow_view_table *tables)
@@ -108,7 +160,7 @@ enum hotrow_code hotrow_view_status(struct hotrow_view *view, struct hotrow_view
         const enum hotrow_code own = view_check_table(view, held.layout, view->asked[i]);
         code = own == HOTROW_OK ? code : own;
         if (tables)
-            tables[i] = describe(&held.layout->tables[view->asked[i]]);
+            tables[i] = describe(view, held.layout, view->asked[i]);
     }
     return view_leave(view, held, code);
 }
@@ -135,8 +187,35 @@ static bool keep_names(struct hotrow_view *view, const char *const *tables, size
     return true;
 }
 
+static enum status_code open_reader(struct hotrow_view *view, int device, struct status *status)
+{
+    const uint64_t bytes = gpu_notes_bytes(view->name_count);
+    view->is_on_gpu = true;
+    view->notes = shared_file_make(bytes, &view->notes_file);
+    if (!view->notes)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot make shared memory: %s",
+                           strerror(errno));
+    enum status_code code = STATUS_OUT_OF_MEMORY;
+    if (shared_file_seal(view->notes_file, bytes, false)) {
+        code =
+            gpu_reader_open(device, (uint32_t)view->name_count, view->notes, &view->reader, status);
+    } else {
+        status_set(status, code, "cannot seal shared memory: %s", strerror(errno));
+        munmap(view->notes, bytes);
+    }
+    if (code == STATUS_OK)
+        view->gpu = gpu_name_of(gpu_reader_uuid(view->reader));
+    else
+        close(view->notes_file);
+    return code;
+}
+
 static void free_view(struct hotrow_view *view)
 {
+    if (view && view->reader) {
+        gpu_reader_close(view->reader);
+        close(view->notes_file);
+    }
     if (view)
         arena_clear(&view->arena);
     free(view);
@@ -154,11 +233,6 @@ static enum hotrow_code check_attach(struct hotrow_client *client, const char *c
         return client_fail(client, HOTROW_BAD_REQUEST, "tables must have at least one name");
     if (device < HOTROW_DEVICE_HOST)
         return client_fail(client, HOTROW_BAD_REQUEST, "device is %d, which is no device", device);
-    if (device != HOTROW_DEVICE_HOST)
-        return client_fail(client, HOTROW_NOT_ATTACHABLE,
-                           "tables can be attached only on the host (HOTROW_DEVICE_HOST), and not "
-                           "on GPU %d: look them up by request",
-                           device);
     return HOTROW_OK;
 }
 
@@ -174,6 +248,12 @@ enum hotrow_code hotrow_attach(struct hotrow_client *client, const char *const *
     if (!made || !keep_names(made, tables, count)) {
         free_view(made);
         return client_fail(client, HOTROW_OUT_OF_MEMORY, "no memory for a view");
+    }
+    struct status status;
+    if (device != HOTROW_DEVICE_HOST && open_reader(made, device, &status) != STATUS_OK) {
+        free_view(made);
+        return client_fail(client, HOTROW_NOT_ATTACHABLE, "cannot attach on GPU %d: %s", device,
+                           status.message);
     }
     code = view_follow(made, client);
     if (code == HOTROW_OK)

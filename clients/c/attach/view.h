@@ -2,7 +2,8 @@
  *
  * The view's own thread follows the daemon (follow.c): it makes each new layout (layout.c), and
  * attaches again after a loss. Gathers (gather.c) pin the current layout as they pin a table's
- * image, so the thread can switch them over without a lock, and tell when the old one is unused. */
+ * image, so the thread can switch them over without a lock, and tell when the old one is unused.
+ * On a GPU (gpu_gather.c) the reader has a copy of the layout, which its kernels pin. */
 #ifndef HOTROW_CLIENT_ATTACH_VIEW_H
 #define HOTROW_CLIENT_ATTACH_VIEW_H
 
@@ -31,6 +32,11 @@ struct hotrow_view {
     size_t asked_count;
     struct sockaddr_un address;
     struct arena arena;
+    bool is_on_gpu;
+    struct gpu_reader *reader; /* NULL on the host, and in a child of fork() */
+    struct gpu_notes *notes;   /* these three go with it */
+    int notes_file;
+    struct gpu_name gpu;
 
     LIST_ENTRY(hotrow_view) link;
     pthread_mutex_t mutex; /* guards the rest, and changes to the layouts */
@@ -48,6 +54,11 @@ struct hotrow_view {
 /* Notes this thread's failure for hotrow_view_message(), and returns `code`. */
 enum hotrow_code view_fail(enum hotrow_code code, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+enum hotrow_code view_fail_as(const struct status *status);
+/* The same for failures that both the host and kernels find. */
+enum hotrow_code view_refuse_lost(bool is_cut_off);
+enum hotrow_code view_refuse_lacking(const char *name);
+enum hotrow_code view_refuse_generation(const char *name, uint64_t asked, uint64_t found);
 
 /* A layout that is pinned. */
 struct held_layout {

@@ -1,5 +1,6 @@
 /* attach. It has a lane of its own, since it may copy whole tables, and waits for its client. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "daemon/engine/lane_kinds.h"
 
@@ -20,14 +21,32 @@ static enum status_code check(const struct lane *lane, const struct attach_args 
     return STATUS_OK;
 }
 
+/* A process numbers only the GPUs that it sees, so it names its own by the UUID. */
+static enum status_code find_device(struct store *store, const char *gpu, struct device **found,
+                                    struct status *status)
+{
+    for (struct device *each = store->devices; each < store->devices + store->device_count;
+         each++) {
+        if (each->backend->ops->region_share &&
+            strcmp(gpu_name_of(each->backend->uuid).text, gpu) == 0) {
+            *found = each;
+            return STATUS_OK;
+        }
+    }
+    return status_fail(status, STATUS_BAD_REQUEST, "the daemon does not serve this GPU (see %s)",
+                       store->backend->ops->region_share ? "--devices" : "--backend");
+}
+
 void attach_serve(struct lane *lane, struct request *request)
 {
     const struct attach_args *args = &request->args.attach;
-    const struct attaching attaching = {args->tables.names, args->tables.count,
-                                        request_owner(request), args->again};
+    struct attaching attaching = {args->tables.names, args->tables.count, request_owner(request),
+                                  args->again, NULL};
     struct attachment *attachment = NULL;
     int client_end = -1;
     enum status_code code = check(lane, args, &request->status);
+    if (code == STATUS_OK && args->gpu)
+        code = find_device(lane->store, args->gpu, &attaching.device, &request->status);
     if (code == STATUS_OK)
         code =
             attachments_open(lane->store, &attaching, &attachment, &client_end, &request->status);
@@ -36,4 +55,6 @@ void attach_serve(struct lane *lane, struct request *request)
     request_finish(request, code);
     if (code == STATUS_OK)
         attachments_start(lane->store, attachment);
+    if (attaching.device)
+        lane_rouse(context_lane(lane->context, LANE_VIEWS, attaching.device->number));
 }

@@ -366,7 +366,7 @@ static void count_keys(struct run *run, const struct cache_group *group,
     for (uint32_t i = group->first_table; i < group->probe.table_count; i++) {
         const uint32_t fetched = counter_sets[i].misses - run->missing[i];
         table_count(pipeline->line_locks.tables[i], COUNTER_FETCHED, fetched);
-        if (pipeline->prefetch)
+        if (pipeline->prefetch && !pipeline->is_unasked)
             table_count(pipeline->line_locks.tables[i], COUNTER_UNIQUE,
                         counter_sets[i].found + fetched);
         pipeline->unique += counter_sets[i].found + fetched;
@@ -419,14 +419,21 @@ static void reserve(struct run *run, struct cache_group *first, const struct cac
     run->reserving = true;
 }
 
-/* A run that yields lets others in again. Meanwhile the workers are gathering its first rows. */
+/* A run that yields lets others in again. Meanwhile the workers are gathering its first rows.
+ * Views on the GPU lock no lines, and may still be reading those that were evicted. */
 static enum status_code finish_reserving(void *context, struct status *status)
 {
     struct run *run = context;
-    if (run->reserving && run->yields)
+    struct gpu_views *views = &run->lane->device->views;
+    bool is_attached = false;
+    for (const struct cache_group *group = run->groups; run->reserving && group < run->end; group++)
+        is_attached |= gpu_views_read(views, group->cache);
+    if (run->reserving && (run->yields || is_attached))
         TRY(run->lane->ops->wait(run->lane->stream, status));
     run->reserving = false;
     leave_stage(run);
+    if (is_attached)
+        gpu_views_await(views);
     return STATUS_OK;
 }
 

@@ -15,7 +15,8 @@ struct pipeline {
     struct lease *keep;
     /* A prefetch lets lookups at the caches between its stages, at the cost of more waits. */
     bool prefetch;
-    bool alone; /* nobody else can use the cache, so it needs no turn at `probing` */
+    bool is_unasked; /* its ids are no client's, and do not count as unique ones */
+    bool alone;      /* nobody else can use the cache, so it needs no turn at `probing` */
     /* Unless it runs in steps, it does not wait for its last stages. The caller queues its gather
      * behind them, releases and settles the line locks, and then calls pipeline_end(). */
     bool gathers_next;

@@ -15,6 +15,7 @@ static enum status_code fetch(struct lane *lane, struct table *table, const uint
     struct pipeline pipeline = {.lane = lane,
                                 .keep = &lease,
                                 .prefetch = true,
+                                .is_unasked = true,
                                 .alone = table->version == 0 && !residency->cache->shared};
     caches_enter(&lane->device->caches);
     feature.gather.table = residency_view(residency);
@@ -22,7 +23,6 @@ static enum status_code fetch(struct lane *lane, struct table *table, const uint
     caches_leave(&lane->device->caches);
     line_locks_end(lane, &pipeline.line_locks);
     lease_end(&lease);
-    table_count(table, COUNTER_UNIQUE, -(int64_t)pipeline.unique); /* That counts clients' ids. */
     return code;
 }
 

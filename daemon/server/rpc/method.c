@@ -42,6 +42,9 @@ const struct method methods[] = {
      .names_files = true, .pack = pack_version},
     {"attach", ORDERING_ALONE, attach_arguments, REQUEST_ATTACH, .passes_descriptor = true,
      .needs = ACCESS_READ, .pack = pack_nothing},
+    /* Whoever maps GPU memory can make it writable. */
+    {"attach_gpu", ORDERING_ALONE, attach_gpu_arguments, REQUEST_ATTACH, .passes_descriptor = true,
+     .needs = ACCESS_WRITE, .pack = pack_nothing},
     {"alloc", ORDERING_BUFFER, alloc_arguments, .start = start_alloc, .passes_descriptor = true,
      .needs = ACCESS_READ, .pack = pack_alloc},
     {"free", ORDERING_BUFFER, free_arguments, .start = start_free, .needs = ACCESS_READ,

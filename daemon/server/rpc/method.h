@@ -80,6 +80,7 @@ result_bound bound_get, bound_scan;
 
 /* method_attach.c */
 extern const struct argument attach_arguments[];
+extern const struct argument attach_gpu_arguments[];
 
 /* method_buffer.c */
 extern const struct argument alloc_arguments[], free_arguments[];

@@ -8,29 +8,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/base/descriptors.h"
 #include "common/base/memory/host_memory.h"
 #include "common/base/memory/shared_file.h"
+#include "daemon/store/attach/gpu_share.h"
+#include "daemon/store/attach/gpu_view.h"
 #include "daemon/store/attach/share.h"
 
 #define SLEEP_US 50
-
-static bool send_with_files(int channel, const void *message, size_t bytes, const int *files,
-                            size_t file_count)
-{
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(ATTACHED_FILES * sizeof(int))] = {0};
-    struct iovec piece = {(void *)message, bytes};
-    struct msghdr header = {.msg_iov = &piece, .msg_iovlen = 1};
-    if (file_count > 0) {
-        header.msg_control = control;
-        header.msg_controllen = CMSG_SPACE(file_count * sizeof(int));
-        struct cmsghdr *rights = (struct cmsghdr *)control;
-        rights->cmsg_len = CMSG_LEN(file_count * sizeof(int));
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(rights), files, file_count * sizeof(int));
-    }
-    return sendmsg(channel, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
-}
 
 static bool keep_names(struct attachment *self, const char *const *names)
 {
@@ -39,10 +24,13 @@ static bool keep_names(struct attachment *self, const char *const *names)
         char *name = arena_alloc(&self->arena, bytes, 1);
         if (!name)
             return false;
-        self->bindings[i] = (struct binding){.attachment = self,
-                                             .name = memcpy(name, names[i], bytes),
-                                             .slot = &self->readers->slots[i]};
-        binding_mark_untold(&self->bindings[i]);
+        struct binding *binding = &self->bindings[i];
+        *binding = (struct binding){.attachment = self, .name = memcpy(name, names[i], bytes)};
+        if (!self->device) {
+            binding->slot = &self->readers->slots[i];
+            binding->counts = binding->slot->counts;
+        }
+        binding_mark_untold(binding);
     }
     return true;
 }
@@ -55,10 +43,20 @@ static bool open_channel(struct attachment *self, const int *files, int *client_
         return false;
     self->channel = ends[0];
     *client_end = ends[1];
-    if (send_with_files(self->channel, &opening, sizeof opening, files, OPENING_FILES))
+    if (descriptors_send(self->channel, &opening, sizeof opening, files, OPENING_FILES))
         return true;
     close(ends[1]);
     return false;
+}
+
+static bool make_gpu_view(struct attachment *self)
+{
+    self->gpu = arena_alloc(&self->arena, 1, sizeof *self->gpu);
+    if (self->gpu)
+        *self->gpu = (struct gpu_view){.attachment = self,
+                                       .views = &self->device->views,
+                                       .signals = (struct gpu_signals *)self->readers};
+    return self->gpu != NULL;
 }
 
 static bool open_parts(struct attachment *self, const char *const *names, int life_file,
@@ -71,21 +69,25 @@ static bool open_parts(struct attachment *self, const char *const *names, int li
     const bool opened = shared_file_seal(files[OPENING_READERS], self->readers_bytes, false) &&
                         shared_file_fill(files[OPENING_READERS], (uint8_t *)self->readers, 0,
                                          self->readers_bytes) &&
-                        keep_names(self, names) && open_channel(self, files, client_end);
+                        keep_names(self, names) && (!self->device || make_gpu_view(self)) &&
+                        open_channel(self, files, client_end);
     close(files[OPENING_READERS]);
     return opened;
 }
 
-enum status_code attachment_new(const char *const *names, size_t count, int life_file,
-                                struct attachment **made, int *client_end, struct status *status)
+enum status_code attachment_new(const char *const *names, size_t count, struct device *device,
+                                int life_file, struct attachment **made, int *client_end,
+                                struct status *status)
 {
     const uint64_t bytes =
-        round_up(sizeof(struct attached_readers) + count * sizeof(struct attached_slot),
+        round_up(device ? gpu_signals_bytes(count)
+                        : sizeof(struct attached_readers) + count * sizeof(struct attached_slot),
                  (uint64_t)sysconf(_SC_PAGESIZE));
     TRY(host_memory_check(bytes + count * (sizeof(struct binding) + LIMIT_NAME_BYTES), status));
     struct attachment *self = calloc(1, sizeof *self + count * sizeof *self->bindings);
     if (!self)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a view");
+    self->device = device;
     self->channel = -1;
     self->readers_bytes = bytes;
     self->binding_count = count;
@@ -137,19 +139,27 @@ static bool send_change(struct attachment *self, size_t position)
     size_t file_count = 0;
     memset(&change, 0, sizeof change); /* Its padding leaves the process too. */
     change.position = (uint32_t)position;
-    change.last = self->untold_count == 1;
     if (!binding->table)
         table_not_found(binding->name, &change.refusal);
-    else if (binding->in_share)
+    else if (binding->in_share && !self->gpu)
         file_count = share_describe(binding->table, &change.table, files);
-    else if (share_check(binding->table, &change.refusal) == STATUS_OK)
-        status_set(&change.refusal, STATUS_OUT_OF_MEMORY,
-                   "there was no room for table \"%s\" in shared memory", binding->name);
-    return send_with_files(self->channel, &change, sizeof change, files, file_count);
+    else if (binding->in_share && !gpu_view_send_parts(self->gpu, binding, &change))
+        return false;
+    else if (!binding->in_share && share_check(binding->table, &change.refusal) == STATUS_OK)
+        status_set(&change.refusal, STATUS_OUT_OF_MEMORY, "there was no room to share table \"%s\"",
+                   binding->name);
+    change.last = self->untold_count == 1;
+    if (self->gpu)
+        change.on_gpu.column = self->gpu->column;
+    return descriptors_send(self->channel, &change, sizeof change, files, file_count);
 }
 
 static bool send_untold(struct attachment *self)
 {
+    if (self->gpu && self->untold_count > 0 && !self->is_updating &&
+        !gpu_view_begin_update(self->gpu))
+        return false;
+    self->is_updating = true;
     for (; self->untold_count > 0; self->next_untold++) {
         struct binding *binding = &self->bindings[self->next_untold];
         if (!binding->untold)
@@ -160,6 +170,7 @@ static bool send_untold(struct attachment *self)
         self->untold_count--;
         self->awaits_answer = true;
     }
+    self->is_updating = false;
     return true;
 }
 
@@ -195,9 +206,13 @@ void binding_set(struct binding *binding, struct table *table)
         LIST_REMOVE(binding, link);
     table_release(binding->table);
     binding->table = table;
-    binding->in_share = table && table->share;
-    if (binding->in_share)
-        LIST_INSERT_HEAD(&table->share->bindings, binding, link);
+    binding->in_share = table && share_is_open(table, binding->attachment->device);
+    binding->is_shown = false;
+    if (binding->in_share) {
+        struct bindings *bindings = binding->attachment->gpu ? &binding_gpu_share(binding)->bindings
+                                                             : &table->share->bindings;
+        LIST_INSERT_HEAD(bindings, binding, link);
+    }
     binding_mark_untold(binding);
 }
 
@@ -205,18 +220,21 @@ void binding_count(struct binding *binding)
 {
     struct table *table = binding->table;
     int64_t added[ATTACHED_COUNTS];
+    if (!binding->counts)
+        return;
+    /* Gathers on several streams may show their totals out of order. */
     for (int i = 0; i < ATTACHED_COUNTS; i++) {
-        const uint64_t count = binding->slot->counts[i];
-        const uint64_t more = count - binding->counted[i];
+        const uint64_t more = binding->counts[i] - binding->counted[i];
         added[i] = more <= INT64_MAX ? (int64_t)more : 0;
-        binding->counted[i] = count;
+        binding->counted[i] += (uint64_t)added[i];
     }
     if (!table)
         return;
-    /* Rows from the host tier say nothing of a cache's hit rate. */
-    const enum counter found = table->cached ? COUNTER_CPU_ROUTED : COUNTER_HITS;
+    /* Gathers on the host say nothing of a cache's hit rate. */
+    const enum counter found = table->cached && binding->slot ? COUNTER_CPU_ROUTED : COUNTER_HITS;
     table_count(table, COUNTER_IDS, added[ATTACHED_IDS]);
     table_count(table, found, added[ATTACHED_FOUND]);
+    table_count(table, COUNTER_MISSES, added[ATTACHED_MISSES]);
     table_count(table, COUNTER_INVALID, added[ATTACHED_INVALID]);
     table_count(table, COUNTER_MISSING, added[ATTACHED_MISSING]);
     if (added[ATTACHED_WARNINGS] > 0 && log_allow(&table->stats.bounds_limit))

@@ -15,19 +15,26 @@
 struct binding {
     struct attachment *attachment;
     const char *name;
-    struct attached_slot *slot;
-    struct table *table; /* a reference to the one that has the name, or NULL */
-    bool untold;         /* the client has yet to be sent what the name means */
+    struct attached_slot *slot;     /* on the host */
+    const _Atomic uint64_t *counts; /* NULL until the client can count */
+    struct table *table;            /* a reference to the one that has the name, or NULL */
+    bool untold;                    /* the client has yet to be sent what the name means */
     bool in_share;
+    bool is_shown;                     /* on a GPU: its word is that of `table` */
     LIST_ENTRY(binding) link;          /* among the bindings of that table's share */
-    uint64_t counted[ATTACHED_COUNTS]; /* of the slot's counts, those that tables have been given */
+    uint64_t counted[ATTACHED_COUNTS]; /* of the counts, those that tables have been given */
 };
+
+LIST_HEAD(bindings, binding);
 
 struct attachment {
     LIST_ENTRY(attachment) link;
+    struct device *device; /* NULL on the host, like the next */
+    struct gpu_view *gpu;
     int channel;
     bool started; /* the client has the other end */
-    bool cut_off;
+    _Atomic bool cut_off;
+    bool is_updating;
     size_t untold_count;
     size_t next_untold; /* no binding before it is */
     bool awaits_answer;
@@ -39,12 +46,13 @@ struct attachment {
 };
 
 /* It is bound to no table yet. `*client_end` is for the caller to pass on or close. */
-enum status_code attachment_new(const char *const *names, size_t count, int life_file,
-                                struct attachment **made, int *client_end, struct status *status);
+enum status_code attachment_new(const char *const *names, size_t count, struct device *device,
+                                int life_file, struct attachment **made, int *client_end,
+                                struct status *status);
 /* Unbind it first. */
 void attachment_free(struct attachment *attachment);
 
-/* From now on the client's lookups fail, those under way too. */
+/* From now on the client's lookups fail, those under way too. These three need no lock. */
 void attachment_cut_off(struct attachment *attachment);
 /* The same for a client that has held the daemon up, with a line in the log. */
 void attachment_give_up(struct attachment *attachment, const char *what_it_did);

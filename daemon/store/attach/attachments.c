@@ -1,5 +1,6 @@
 /* Attached tables: a client maps a table's host tier, and gathers rows from it itself.
- * kernels/attached.h has the layout, and clients/c/attach/ is the other side.
+ * kernels/attached.h has the layout, and clients/c/attach/ is the other side. gpu_share.c tells
+ * what differs on a GPU.
  *
  * Attaching. The tables' arrays come to lie in sealed files of memory (share.c), and the client
  * gets a channel (attachment.c). On that it is told, for each name, the table and its files.
@@ -36,6 +37,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/store/attach/gpu_view.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/store.h"
 
@@ -61,6 +63,8 @@ static void end(struct attachments *self, struct attachment *attachment)
     self->count--;
     pthread_mutex_unlock(&self->lists);
     pthread_mutex_unlock(&self->mutex);
+    if (attachment->gpu)
+        gpu_view_close(attachment->gpu);
     attachment_free(attachment);
 }
 
@@ -133,7 +137,8 @@ static void bind_names(struct store *store, struct attachment *attachment)
     for (size_t i = 0; i < attachment->binding_count; i++) {
         struct binding *binding = &attachment->bindings[i];
         struct table *table = find_public(store, binding->name);
-        if (table == binding->table && binding->in_share == (table && table->share)) {
+        if (table == binding->table &&
+            binding->in_share == (table && share_is_open(table, attachment->device))) {
             table_release(table);
             continue;
         }
@@ -160,34 +165,52 @@ void attachments_end_change(struct store *store)
     pthread_mutex_unlock(&self->mutex);
 }
 
-bool attachments_want(struct attachments *attachments, const char *name)
+bool attachments_want(struct attachments *attachments, const char *name,
+                      const struct device *device)
 {
     const struct attachment *attachment;
     bool wanted = false;
     pthread_mutex_lock(&attachments->lists);
     LIST_FOREACH(attachment, &attachments->all, link)
-    for (size_t i = 0; !wanted && i < attachment->binding_count; i++)
+    for (size_t i = 0; !wanted && attachment->device == device && i < attachment->binding_count;
+         i++)
         wanted = strcmp(attachment->bindings[i].name, name) == 0;
     pthread_mutex_unlock(&attachments->lists);
     return wanted;
 }
 
+/* The host, which is NULL, comes after the devices. */
+static const struct device *place_at(const struct store *store, uint32_t number)
+{
+    return number < store->device_count ? &store->devices[number] : NULL;
+}
+
+static bool is_due(struct store *store, const struct table *table, const char *name,
+                   const struct device *device)
+{
+    return !share_is_open(table, device) && attachments_want(&store->attachments, name, device);
+}
+
 void attachments_prepare(struct store *store, struct table *table, const char *name)
 {
     struct status status;
-    if (attachments_want(&store->attachments, name) &&
-        share_open(store, table, &status) != STATUS_OK)
-        log_write(LOG_LEVEL_WARNING, "views of \"%s\" will be refused: %s", name, status.message);
+    for (uint32_t i = store->device_count + 1; i-- > 0;)
+        if (is_due(store, table, name, place_at(store, i)) &&
+            share_open(store, table, place_at(store, i), &status) != STATUS_OK)
+            log_write(LOG_LEVEL_WARNING, "views of \"%s\" will be refused: %s", name,
+                      status.message);
 }
 
 void attachments_prepare_early(struct store *store, struct table *table, const char *name)
 {
-    if (table->share || !attachments_want(&store->attachments, name))
-        return;
-    store_pause_writes(store);
-    store_begin_bulk_write(store, table);
-    share_open(store, table, &(struct status){0});
-    store_end_bulk_write(store);
+    for (uint32_t i = store->device_count + 1; i-- > 0;) {
+        if (!is_due(store, table, name, place_at(store, i)))
+            continue;
+        store_pause_writes(store);
+        store_begin_bulk_write(store, table);
+        share_open(store, table, place_at(store, i), &(struct status){0});
+        store_end_bulk_write(store);
+    }
 }
 
 static enum status_code check_name(struct store *store, const struct attaching *attaching,
@@ -207,12 +230,13 @@ static enum status_code check_name(struct store *store, const struct attaching *
 }
 
 /* It counts as a bulk write, so other tables' writes go on. */
-static enum status_code share_named(struct store *store, const char *name, struct status *status)
+static enum status_code share_named(struct store *store, const char *name,
+                                    const struct device *device, struct status *status)
 {
     store_pause_writes(store);
     struct table *table = find_public(store, name);
     store_begin_bulk_write(store, table);
-    const enum status_code code = table ? share_open(store, table, status) : STATUS_OK;
+    const enum status_code code = table ? share_open(store, table, device, status) : STATUS_OK;
     store_end_bulk_write(store);
     table_release(table);
     return code;
@@ -224,9 +248,10 @@ static enum status_code share_all(struct store *store, const struct attaching *a
 {
     for (size_t i = 0; i < attaching->count; i++) {
         struct table *table = find_public(store, attaching->names[i]);
-        const bool is_due = i == 0 || (table && !table->share);
+        const bool needs_share = i == 0 || (table && !share_is_open(table, attaching->device));
         table_release(table);
-        if (is_due && share_named(store, attaching->names[i], status) != STATUS_OK &&
+        if (needs_share &&
+            share_named(store, attaching->names[i], attaching->device, status) != STATUS_OK &&
             !attaching->again)
             return status->code;
     }
@@ -240,8 +265,8 @@ static enum status_code enlist(struct attachments *self, const struct attaching 
         return status_fail(
             status, STATUS_BUSY,
             "there are %" PRIu64 " views, which is the limit (see --max-connections)", self->count);
-    TRY(attachment_new(attaching->names, attaching->count, self->watcher.life.file, opened,
-                       client_end, status));
+    TRY(attachment_new(attaching->names, attaching->count, attaching->device,
+                       self->watcher.life.file, opened, client_end, status));
     pthread_mutex_lock(&self->lists);
     LIST_INSERT_HEAD(&self->all, *opened, link);
     self->count++;
@@ -261,6 +286,8 @@ enum status_code attachments_open(struct store *store, const struct attaching *a
     const enum status_code code = enlist(self, attaching, opened, client_end, status);
     pthread_mutex_unlock(&self->mutex);
     TRY(code);
+    if ((*opened)->gpu)
+        gpu_view_open((*opened)->gpu);
     if (share_all(store, attaching, status) == STATUS_OK)
         return STATUS_OK;
     close(*client_end);

@@ -35,6 +35,7 @@ struct attaching {
     size_t count;
     uint64_t owner; /* whose temporary tables hide public ones */
     bool again;
+    struct device *device; /* or NULL for the host */
 };
 
 enum status_code attachments_open(struct store *store, const struct attaching *attaching,
@@ -42,8 +43,9 @@ enum status_code attachments_open(struct store *store, const struct attaching *a
                                   struct status *status);
 void attachments_start(struct store *store, struct attachment *attachment);
 
-/* True if some view has this name. */
-bool attachments_want(struct attachments *attachments, const char *name);
+/* True if some view on a device, or with NULL on the host, has this name. */
+bool attachments_want(struct attachments *attachments, const char *name,
+                      const struct device *device);
 /* For a table that is about to take a public name: shares it if some view has that. It must have
  * no writer meanwhile, other than its backing. Without room for that, those views are refused. */
 void attachments_prepare(struct store *store, struct table *table, const char *name);

@@ -4,17 +4,13 @@
 #include <string.h>
 
 #include "common/base/secret.h"
+#include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/backing/backing.h"
 #include "daemon/store/write/overlay.h"
 #include "daemon/store/write/reshape.h"
 
 #define LEAST_OVERLAY_BYTES (UINT64_C(64) << 10)
 #define KEPT_OVERLAY_BYTES (UINT64_C(16) << 20)
-
-struct overlay_room {
-    uint64_t keys;
-    uint64_t rows;
-};
 
 static struct attached_header *header_of(const struct share *share)
 {
@@ -39,8 +35,9 @@ void share_plan(struct store *store, struct table *table)
     if (share_check(table, &(struct status){0}) != STATUS_OK)
         return;
     table->host.columns[COLUMN_ROWS].shareable = store->backend->shares_host_memory;
-    host_tier_set_shared(&table->host, !table_is_temporary(table) &&
-                                           attachments_want(&store->attachments, table->name));
+    host_tier_set_shared(&table->host,
+                         !table_is_temporary(table) &&
+                             attachments_want(&store->attachments, table->name, NULL));
 }
 
 /* With the attachments' `lists`. */
@@ -55,6 +52,7 @@ static void show(const struct table *table)
 void share_show(struct table *table)
 {
     struct share *share = table->share;
+    gpu_shares_show(table);
     if (!share)
         return;
     pthread_mutex_lock(&share->store->attachments.lists);
@@ -109,6 +107,7 @@ static void tell_files(const struct table *table, struct share *share)
 void share_follow_arrays(struct table *table)
 {
     struct share *share = table->share;
+    gpu_shares_follow_arrays(table);
     if (!share)
         return;
     pthread_mutex_lock(&share->store->attachments.mutex);
@@ -167,7 +166,7 @@ static enum status_code open_share(struct store *store, struct table *table, str
     if (!share)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate its share");
     if (make_overlay(store, table, room, &share->overlay, status) != STATUS_OK ||
-        reshape_share(store, table, status) != STATUS_OK) {
+        reshape_share(store, table, false, status) != STATUS_OK) {
         pages_free(&share->overlay, store->backend);
         free(share);
         return status->code;
@@ -180,29 +179,40 @@ static enum status_code open_share(struct store *store, struct table *table, str
     share->told.fallback_id.given = table->options.fallback_id.given;
     share->told.fallback_id.value = table->options.fallback_id.value;
     share->told.overlay_row_room = room.rows;
-    share->told.overlay_seed = secret_seed();
+    share->overlay_seed = secret_seed();
     note_files(table, share);
     pthread_mutex_lock(&store->attachments.lists);
     table->share = share;
     show(table);
     pthread_mutex_unlock(&store->attachments.lists);
+    gpu_shares_follow_arrays(table);
     table_show(table);
     return STATUS_OK;
 }
 
-enum status_code share_open(struct store *store, struct table *table, struct status *status)
+bool share_is_open(const struct table *table, const struct device *device)
 {
-    if (table->share)
+    return device ? residency_on(table, device)->share != NULL : table->share != NULL;
+}
+
+enum status_code share_open(struct store *store, struct table *table, const struct device *device,
+                            struct status *status)
+{
+    if (!device && table->share)
         return STATUS_OK;
     TRY(share_check(table, status));
     if (table->backing)
         pthread_mutex_lock(&table->backing->mutex);
     const bool gone = table->backing ? table->backing->left : table->dropped || table->successor;
-    const enum status_code code = gone ? STATUS_OK : open_share(store, table, status);
+    const enum status_code code = gone     ? STATUS_OK
+                                  : device ? gpu_share_open(residency_on(table, device), status)
+                                           : open_share(store, table, status);
+    table->host.index.seed_is_known |= !gone;
     if (table->backing)
         pthread_mutex_unlock(&table->backing->mutex);
     if (code != STATUS_OK)
-        status_prefix(status, "table \"%s\" cannot move into shared memory: ", table->name);
+        status_prefix(status, "table \"%s\" cannot %s: ", table->name,
+                      device ? "be attached on the GPU" : "move into shared memory");
     return code;
 }
 
@@ -215,20 +225,16 @@ void share_close(struct table *table)
     free(share);
 }
 
-static uint64_t grown(uint64_t room, uint64_t need)
-{
-    return need <= room ? room : need + need / 4;
-}
-
 enum status_code share_reserve(struct table *table, const struct write_batch *batch,
                                struct status *status)
 {
     const struct share *share = table->share;
+    TRY(gpu_shares_reserve(table, batch, status));
     if (!share)
         return STATUS_OK;
     const struct overlay_room room = {
-        grown(share->key_room, write_batch_ids(batch)),
-        grown(share->told.overlay_row_room, batch->rows ? batch->count : 0)};
+        overlay_room_grown(share->key_room, write_batch_ids(batch)),
+        overlay_room_grown(share->told.overlay_row_room, batch->rows ? batch->count : 0)};
     if (room.keys == share->key_room && room.rows == share->told.overlay_row_room)
         return STATUS_OK;
     return replace_overlay(table, room, status);
@@ -237,6 +243,7 @@ enum status_code share_reserve(struct table *table, const struct write_batch *ba
 void share_trim(struct table *table)
 {
     const struct share *share = table->share;
+    gpu_shares_trim(table);
     if (!share || share->overlay.bytes <= KEPT_OVERLAY_BYTES)
         return;
     replace_overlay(table, least_room(table), &(struct status){0});
@@ -275,19 +282,20 @@ static void await_readers(const struct share *share, unsigned image)
 
 static void fill_overlay(const struct table *table, const struct write_batch *batch)
 {
-    const struct share *share = table->share;
+    struct share *share = table->share;
     const uint32_t stride = table->host.format.stride;
     struct attached_header *header = header_of(share);
     uint8_t *entries =
         share->overlay.base + attached_overlay_index_offset(share->told.overlay_row_room, stride);
     struct host_index index = {.view = {(struct index_entry *)entries,
                                         overlay_buckets(write_batch_ids(batch)),
-                                        share->told.overlay_seed}};
+                                        share->overlay_seed}};
     host_index_clear(&index);
     overlay_fill_index(&index, batch);
     if (batch->rows)
         memcpy(header + 1, batch->rows, batch->count * stride);
     header->overlay_buckets = index.view.buckets;
+    header->overlay_seed = share->overlay_seed = index.view.seed;
     header->versions[IMAGE_OVERLAID] = table->version + !batch->expires;
 }
 
@@ -301,12 +309,14 @@ void share_fill_overlay(struct table *table, const struct write_batch *batch)
 
 void share_mark_switching(struct table *table, bool switching)
 {
+    gpu_shares_mark_joint(table, switching);
     if (table->share)
         header_of(table->share)->switching = switching;
 }
 
 void share_show_overlay(struct table *table)
 {
+    gpu_shares_show_overlay(table);
     if (table->share)
         header_of(table->share)->epoch++;
 }
@@ -314,6 +324,7 @@ void share_show_overlay(struct table *table)
 void share_begin_write(struct table *table)
 {
     struct share *share = table->share;
+    gpu_shares_begin_write(table);
     if (!share)
         return;
     await_readers(share, IMAGE_PLAIN);
@@ -323,6 +334,7 @@ void share_begin_write(struct table *table)
 void share_end_write(struct table *table)
 {
     struct share *share = table->share;
+    gpu_shares_end_write(table);
     if (!share)
         return;
     table->host.index.moves = NULL;

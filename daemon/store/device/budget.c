@@ -62,11 +62,14 @@ void gpu_array_free(struct budget *budget, struct gpu_array *array)
     struct backend *backend = budget->backend;
     if (array->region.base)
         backend->ops->region_close(backend, &array->region);
+    else if (array->slab)
+        slabs_give(backend, array->slab, array->data, array->bytes);
     else if (array->data)
         backend->ops->free(backend, MEMORY_DEVICE, array->data);
     address_space_give(array->addresses);
     array->addresses = 0;
     array->data = NULL;
+    array->slab = NULL;
     account(budget, array, 0);
 }
 
@@ -94,6 +97,8 @@ static enum status_code allocate(struct budget *budget, struct gpu_array *array,
 {
     struct backend *backend = budget->backend;
     const uint64_t cost = gpu_cost(bytes);
+    if (cost < REGION_UNIT && backend->ops->region_share)
+        return slabs_take(&budget->slabs, backend, bytes, &array->slab, &array->data, status);
     if (cost < REGION_UNIT)
         return backend->ops->alloc(backend, MEMORY_DEVICE, round_up(bytes, 16), &array->data,
                                    status);

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "kernels/backend.h"
+#include "daemon/store/device/slabs.h"
 
 /* Set aside for the streams, and for the slack between small allocations. */
 #define GPU_OVERHEAD (UINT64_C(8) << 20)
@@ -19,6 +19,7 @@ struct budget {
     uint64_t limit;
     _Atomic uint64_t used;
     _Atomic uint64_t bookkeeping;
+    struct slabs slabs;
 };
 
 /* Zero is an empty array. Set the flags before its first resize. */
@@ -27,6 +28,7 @@ struct gpu_array {
     uint64_t bytes;
     uint64_t charge;
     struct region region;
+    struct slab *slab;  /* in place of a region, if it is small and the backend can share those */
     uint64_t addresses; /* taken for the region from address_space.h */
     bool elastic;       /* it will be resized, which should not take a second copy */
     bool bookkeeping;   /* it holds no rows, and its new bytes are cleared */

@@ -39,6 +39,8 @@ struct cache {
     /* The index that it is replacing, or none. Lookups miss the keys that are still there. */
     struct index_view old_index;
     struct gpu_array arrays[CACHE_ARRAY_COUNT];
+    struct export *exports[CACHE_ARRAY_COUNT]; /* as views on the GPU were told of it, or NULL */
+    _Atomic bool is_exported;                  /* or has been */
     _Atomic uint64_t hand;
     _Atomic bool has_locks;     /* some may have been taken since all were last dropped */
     _Atomic float direct_share; /* of its misses that the GPU reads by itself; see

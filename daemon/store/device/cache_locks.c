@@ -13,6 +13,12 @@ void caches_leave(struct caches *caches)
     pthread_rwlock_unlock(&caches->layout);
 }
 
+void caches_await_users(struct caches *caches)
+{
+    pthread_rwlock_wrlock(&caches->layout);
+    pthread_rwlock_unlock(&caches->layout);
+}
+
 /* Most turns are over before a sleeping thread could wake. */
 static void lock_soon(pthread_mutex_t *mutex)
 {

@@ -1,5 +1,8 @@
 #include "daemon/store/device/cache_steps.h"
 
+#include "daemon/store/attach/gpu_views.h"
+#include "daemon/store/device/device.h"
+
 enum {
     CPU_STEP_LINES = 1 << 13,
     GPU_STEP_LINES = 1 << 20,
@@ -26,27 +29,37 @@ static enum status_code end_step(struct caches *caches, struct stream *stream,
     return code;
 }
 
+void cache_queue_patch(struct stream *stream, const struct residency *residency,
+                       const uint64_t *ids, const uint8_t *rows, uint64_t count)
+{
+    const struct cache_ops *ops = residency->device->backend->ops->cache;
+    struct patch_job job = {.table = {.tag = residency->tag,
+                                      .id_count = table_id_count(residency->table),
+                                      .slots = residency->slots.data,
+                                      .index = residency->cache->index},
+                            .lines = cache_lines(residency->cache),
+                            .ids = ids,
+                            .rows = rows,
+                            .count = (uint32_t)count};
+    ops->patch(stream, &job);
+    job.table.index = residency->cache->old_index;
+    if (job.table.index.entries && !job.table.slots)
+        ops->patch(stream, &job);
+}
+
 enum status_code cache_patch(struct caches *caches, struct stream *stream,
                              const struct residency *residency, const uint64_t *ids,
                              const uint8_t *rows, uint64_t count, struct status *status)
 {
-    const struct cache_ops *ops = caches->budget->backend->ops->cache;
     const uint32_t stride = residency->table->host.format.stride;
     const uint64_t step =
         min_u64(ids_a_step(caches), rows ? divide_up(STEP_BYTES, stride) : UINT64_MAX);
     enum status_code code = STATUS_OK;
     for (uint64_t first = 0; code == STATUS_OK && first < count; first += step) {
         caches_enter(caches);
-        struct patch_job job = {.table = residency_view(residency),
-                                .lines = cache_lines(residency->cache),
-                                .ids = ids + first,
-                                .rows = rows ? rows + first * stride : NULL,
-                                .count = (uint32_t)min_u64(step, count - first)};
         caches_begin_probing(caches);
-        ops->patch(stream, &job);
-        job.table.index = residency->cache->old_index;
-        if (job.table.index.entries && !job.table.slots)
-            ops->patch(stream, &job);
+        cache_queue_patch(stream, residency, ids + first, rows ? rows + first * stride : NULL,
+                          min_u64(step, count - first));
         code = end_step(caches, stream, status);
         caches_leave(caches);
     }
@@ -239,6 +252,7 @@ static enum status_code resize(struct caches *caches, struct cache *cache, struc
 enum status_code cache_resize(struct caches *caches, struct cache *cache, struct cache_size size,
                               struct status *status)
 {
+    gpu_views_withdraw(caches->views, cache);
     const enum status_code code = resize(caches, cache, size, status);
     if (code != STATUS_OK) /* Arrays that stay too large do no harm. */
         resize_lines(caches, cache, cache->line_count, &(struct status){0});

@@ -15,6 +15,10 @@ enum status_code cache_patch(struct caches *caches, struct stream *stream,
                              const struct residency *residency, const uint64_t *ids,
                              const uint8_t *rows, uint64_t count, struct status *status);
 
+/* Queues the same for rows, in one step. Needs `layout` and `probing`, and no lock of the table. */
+void cache_queue_patch(struct stream *stream, const struct residency *residency,
+                       const uint64_t *ids, const uint8_t *rows, uint64_t count);
+
 /* These two need the budget's mutex. */
 
 /* Keeps the rows of the lines that stay. After a failure it still works, at one of the sizes. */

@@ -1,5 +1,6 @@
 #include "daemon/store/device/caches.h"
 
+#include "daemon/store/attach/gpu_views.h"
 #include "daemon/store/device/cache_steps.h"
 
 #define MIN_SHARED_LINES 256
@@ -239,6 +240,7 @@ static void remove_cache(struct caches *caches, struct cache *cache)
             place = &(*place)->next;
         *place = cache->next;
     }
+    gpu_views_withdraw(caches->views, cache);
     cache_free(cache, caches->budget);
 }
 

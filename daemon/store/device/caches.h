@@ -16,6 +16,7 @@
 struct caches {
     struct budget *budget;
     struct scratch *scratch;
+    struct gpu_views *views;
     pthread_rwlock_t layout;
     pthread_mutex_t probing;
     pthread_mutex_t next_to_probe;
@@ -32,6 +33,8 @@ struct caches {
 void caches_init(struct caches *caches, struct budget *budget, struct scratch *scratch);
 void caches_enter(struct caches *caches);
 void caches_leave(struct caches *caches);
+/* Returns once all who had entered have left. */
+void caches_await_users(struct caches *caches);
 /* A thread that is waiting goes before one that has just had its turn. */
 void caches_begin_probing(struct caches *caches);
 void caches_end_probing(struct caches *caches);

@@ -28,6 +28,8 @@ enum status_code device_open(struct device *devices, uint32_t number, struct bac
         .closing = closing,
     };
     caches_init(&device->caches, &device->budget, &device->scratch);
+    device->caches.views = &device->views;
+    gpu_views_init(&device->views, device);
     char name[16] = "the GPU";
     if (number > 0 || backend->next)
         snprintf(name, sizeof name, "GPU %u", backend->ordinal);
@@ -44,6 +46,7 @@ enum status_code device_open(struct device *devices, uint32_t number, struct bac
 
 void device_close(struct device *device)
 {
+    gpu_views_close(&device->views);
     if (device->budget.stream)
         device->backend->ops->stream_close(device->budget.stream);
     scratch_close(&device->scratch);

@@ -3,6 +3,7 @@
 #ifndef HOTROW_STORE_DEVICE_DEVICE_H
 #define HOTROW_STORE_DEVICE_DEVICE_H
 
+#include "daemon/store/attach/gpu_views.h"
 #include "daemon/store/device/caches.h"
 
 struct device {
@@ -11,6 +12,7 @@ struct device {
     struct budget budget;
     struct scratch scratch;
     struct caches caches;
+    struct gpu_views views;
     const _Atomic bool *closing; /* the store's: the caches are not rebalanced any more */
 };
 

@@ -1,7 +1,9 @@
 #include "daemon/store/device/placement.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/device/mirror.h"
 #include "daemon/store/read_view.h"
 
@@ -21,9 +23,13 @@ static uint64_t resident_bytes(const struct residency *residency, struct host_sh
 
 static uint64_t resident_need(struct residency *residency, struct host_shape shape)
 {
+    /* Views cannot be made to wait, so their new index goes beside the old one. */
+    const bool has_two = residency->share && shape.keys != residency->table->host.index.capacity;
     uint64_t need = 0;
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
-        need += gpu_array_need(&residency->resident[i], resident_bytes(residency, shape, i));
+        need += i == RESIDENT_INDEX && has_two
+                    ? gpu_cost(resident_bytes(residency, shape, i))
+                    : gpu_array_need(&residency->resident[i], resident_bytes(residency, shape, i));
     return need;
 }
 
@@ -296,6 +302,15 @@ static enum status_code pin_rows(struct table *table, struct status *status)
     return STATUS_OK;
 }
 
+/* Views read the resident copy until they are told of the cache. They keep a region's memory by
+ * themselves, but not a place in a slab, which is left for placement_trim(). */
+static void free_unread(struct residency *residency)
+{
+    for (int i = 0; i < RESIDENT_ARRAYS; i++)
+        if (!residency->share || !residency->resident[i].slab)
+            gpu_array_free(&residency->device->budget, &residency->resident[i]);
+}
+
 /* The resident copies go last, so that a failure leaves the table as it was. */
 enum status_code placement_demote_if_outgrown(struct table *table, struct host_shape shape,
                                               struct status *status)
@@ -316,7 +331,7 @@ enum status_code placement_demote_if_outgrown(struct table *table, struct host_s
                   "table \"%s\" has outgrown the GPU's budget, and is now cached", table->name);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
         if (code == STATUS_OK)
-            free_resident(each);
+            free_unread(each);
         unlock_budget(each->device);
     }
     return code;
@@ -341,8 +356,10 @@ static enum status_code prepare_resident(struct residency *residency, struct hos
     const uint64_t index_bytes = resident_bytes(residency, shape, RESIDENT_INDEX);
     uint64_t need = resident_need(residency, shape);
     const uint64_t other_need = need - gpu_array_need(index, index_bytes);
-    const bool beside = index_goes_beside(device, index, index_bytes, other_need);
-    if (beside)
+    const bool beside = residency->share
+                            ? shape.keys != residency->table->host.index.capacity
+                            : index_goes_beside(device, index, index_bytes, other_need);
+    if (beside && !residency->share)
         need = other_need + gpu_cost(index_bytes);
     TRY(caches_make_room(&device->caches, need, status));
     if (need > budget_room(budget))
@@ -445,6 +462,8 @@ static void trim(struct residency *residency, struct gpu_array *spares)
         gpu_array_trim(&device->budget, &residency->resident[i],
                        resident_bytes(residency, shape, i));
     }
+    if (residency->table->cached)
+        free_resident(residency);
     gpu_array_trim(&device->budget, &residency->page_tables, page_table_bytes(residency, shape));
     if (residency->cache)
         caches_recount(&device->caches, residency);
@@ -457,18 +476,52 @@ void placement_trim(struct table *table, struct resident_spares *spares)
         trim(each, spares->arrays[each->device->number]);
 }
 
+static int compare_falling(const void *left, const void *right)
+{
+    const uint64_t a = *(const uint64_t *)left;
+    const uint64_t b = *(const uint64_t *)right;
+    return (a < b) - (a > b);
+}
+
+/* Views probe meanwhile. Keys move only forward, so from the last to the first each is at its new
+ * place before it leaves the old. An entry is free while its id changes. */
+static void copy_moved(const struct residency *residency, struct stream *stream,
+                       const struct host_index *index)
+{
+    static const uint32_t no_word;
+    const struct backend_ops *ops = residency->device->backend->ops;
+    struct index_entry *copy = residency->resident[RESIDENT_INDEX].data;
+    for (const uint64_t *at = index->moved; at < index->moved + index->moved_count; at++) {
+        const struct index_entry *entry = &index->view.entries[*at];
+        if (at > index->moved && at[-1] == *at)
+            continue;
+        ops->copy(stream, &copy[*at].word, &no_word, sizeof no_word);
+        ops->copy(stream, &copy[*at], entry, offsetof(struct index_entry, word));
+        ops->copy(stream, &copy[*at].word, &entry->word, sizeof entry->word);
+    }
+}
+
+static void copy_shuffled(const struct residency *residency, struct stream *stream,
+                          const struct host_index *index)
+{
+    struct index_entry *copy = residency->resident[RESIDENT_INDEX].data;
+    for (uint32_t i = 0; i < index->shuffle_count; i++) {
+        const struct entry_range range = index->shuffles[i];
+        residency->device->backend->ops->copy(stream, copy + range.begin,
+                                              index->view.entries + range.begin,
+                                              (range.end - range.begin) * sizeof *copy);
+    }
+}
+
 void placement_sync_index(struct table *table, const struct streams *streams)
 {
     struct host_index *index = &table->host.index;
-    for (; index->shuffle_count > 0; index->shuffle_count--) {
-        const struct entry_range range = index->shuffles[index->shuffle_count - 1];
-        for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
-            struct index_entry *copy = each->resident[RESIDENT_INDEX].data;
-            each->device->backend->ops->copy(stream_for(streams, each), copy + range.begin,
-                                             index->view.entries + range.begin,
-                                             (range.end - range.begin) * sizeof *copy);
-        }
-    }
+    if (index->moved)
+        qsort(index->moved, index->moved_count, sizeof *index->moved, compare_falling);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        (index->moved ? copy_moved : copy_shuffled)(each, stream_for(streams, each), index);
+    index->shuffle_count = 0;
+    host_index_forget_moved(index);
 }
 
 void placement_sync_fallback(struct table *table, const struct streams *streams)
@@ -498,6 +551,7 @@ void placement_free(struct table *table)
 {
     for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
         struct device *device = each->device;
+        gpu_share_close(each, false);
         mirror_free(each);
         pthread_mutex_lock(&device->budget.mutex);
         free_cached(each);

@@ -70,7 +70,7 @@ struct table_view residency_view(const struct residency *residency)
 
 uint64_t residency_charge(const struct residency *residency)
 {
-    uint64_t charge = 0;
+    uint64_t charge = residency->overlay_charge;
     for (int i = 0; i < RESIDENT_ARRAYS; i++)
         charge += residency->resident[i].charge;
     return charge + residency->fallback.charge + residency->slots.charge +

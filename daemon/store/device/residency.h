@@ -25,6 +25,11 @@ struct residency {
     struct gpu_array resident[RESIDENT_ARRAYS]; /* reach them through the functions below */
     struct search_copy search_copy;
 
+    /* While it is attached on this device; see attach/gpu_share.h. */
+    _Atomic(struct gpu_share *) share;
+    _Atomic bool is_unfolded; /* Its copy here lacks some writes. */
+    _Atomic uint64_t overlay_charge;
+
     /* A cached table's. The cache, and the link, belong to caches.h. */
     struct cache *cache;
     LIST_ENTRY(residency) in_cache;

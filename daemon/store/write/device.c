@@ -1,8 +1,10 @@
 /* What a batch changes in the devices' copies. Each has the same arrays, so the first stands for
- * all where that is asked. They are patched side by side, from the same pinned memory. */
+ * all where that is asked. They are patched side by side, from the same pinned memory.
+ * One on which the write is deferred is left alone. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/device/cache_steps.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/write/change.h"
@@ -14,8 +16,9 @@ static void scatter(const struct write *write, int array, const uint64_t *places
 {
     const struct table *table = write->table;
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
-        gpu_array_scatter(each->device->backend, stream_for(write->streams, each),
-                          &each->resident[array], places, from, count, stride);
+        if (!gpu_share_defers(each))
+            gpu_array_scatter(each->device->backend, stream_for(write->streams, each),
+                              &each->resident[array], places, from, count, stride);
 }
 
 static void clear_resident(const struct write *write, uint64_t *rows)
@@ -63,10 +66,11 @@ void write_start_on_gpu(const struct write *write)
     const uint64_t most = LAUNCH_BYTES / stride;
     for (uint64_t first = 0; first < batch->count; first += most)
         for (uint32_t i = 0; i < table->residency_count; i++)
-            gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
-                              &table->residencies[i].resident[COLUMN_ROWS],
-                              write->gpu_places[i] + first, write->gpu_rows[i] + first * stride,
-                              min_u64(most, batch->count - first), stride);
+            if (!gpu_share_defers(&table->residencies[i]))
+                gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
+                                  &table->residencies[i].resident[COLUMN_ROWS],
+                                  write->gpu_places[i] + first, write->gpu_rows[i] + first * stride,
+                                  min_u64(most, batch->count - first), stride);
 }
 
 static void change_resident(const struct write *write)
@@ -85,6 +89,8 @@ static void change_resident(const struct write *write)
     patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count));
     if (!host->sparse)
         return;
+    if (host->index.shuffle_count > 0)
+        gpu_shares_fold(table);
     placement_sync_index(table, write->streams);
     for (uint64_t change = 0; change < write->change_count; change++)
         write->staged[change] = host->index.view.entries[write->entries[change]];
@@ -95,19 +101,38 @@ static void change_resident(const struct write *write)
 static enum status_code patch_caches(const struct write *write, struct status *status)
 {
     for (uint32_t i = 0; i < write->table->residency_count; i++)
-        TRY(cache_patch(&write->store->devices[i].caches, write->streams->on[i],
-                        &write->table->residencies[i], write->gpu_places[i], write->gpu_rows[i],
-                        write->batch->count, status));
+        if (!gpu_share_defers(&write->table->residencies[i]))
+            TRY(cache_patch(&write->store->devices[i].caches, write->streams->on[i],
+                            &write->table->residencies[i], write->gpu_places[i], write->gpu_rows[i],
+                            write->batch->count, status));
     return STATUS_OK;
+}
+
+/* A resident table's new entries have been staged. */
+static void defer(const struct write *write)
+{
+    const struct table *table = write->table;
+    const struct deferral deferral = {table->cached ? write->batch->ids : write->numbers,
+                                      write->entries, write->staged,
+                                      table->cached ? 0 : write->change_count};
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        if (gpu_share_defers(each))
+            gpu_share_defer(each, &deferral);
+    /* A narrow copy is about to be made from these rows. */
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        if (each->search_copy.bits != 0)
+            gpu_shares_fold(table);
 }
 
 enum status_code write_finish_on_gpu(const struct write *write, struct status *status)
 {
     if (!write->table->cached)
         change_resident(write);
-    else if (write->batch->count > 0 && !write->table->disk)
-        return patch_caches(write, status);
-    return streams_wait(write->streams, status);
+    else if (!write->table->disk)
+        TRY(patch_caches(write, status));
+    TRY(streams_wait(write->streams, status));
+    defer(write);
+    return STATUS_OK;
 }
 
 static const void *bring_to_gpu(const struct write *write, uint32_t device, const void *items,
@@ -115,6 +140,8 @@ static const void *bring_to_gpu(const struct write *write, uint32_t device, cons
 {
     const uint64_t count = write->batch->count;
     struct status ignored;
+    if (gpu_share_defers(&write->table->residencies[device]))
+        return items;
     const struct gpu_array to = {.data = lease_take(lease, MEMORY_DEVICE, count * stride, &ignored),
                                  .bytes = count * stride};
     if (!to.data)

@@ -1,25 +1,32 @@
 #include "daemon/store/write/overlay.h"
 
 #include "common/base/memory/host_memory.h"
+#include "common/base/secret.h"
 #include "kernels/attached.h"
 #include "kernels/cpu/interface.h"
 #include "kernels/locate.h"
 
 #define PREFETCH_DISTANCE 16
 
-static void enter(struct host_index *index, const uint64_t *ids, uint64_t count, bool deleted)
+static bool enter(struct host_index *index, const uint64_t *ids, uint64_t count, bool deleted)
 {
     for (uint64_t i = 0; i < count; i++) {
         const uint64_t later = ids[min_u64(i + PREFETCH_DISTANCE, count - 1)];
         __builtin_prefetch(&index->view.entries[index_home(index->view, HOST_INDEX_TAG, later)], 1);
-        host_index_insert(index, ids[i], deleted ? OVERLAY_DELETED : i);
+        if (host_index_try_insert(index, ids[i], deleted ? OVERLAY_DELETED : i) == INDEX_NO_PLACE)
+            return false;
     }
+    return true;
 }
 
 void overlay_fill_index(struct host_index *index, const struct write_batch *batch)
 {
-    enter(index, batch->ids, batch->count, !batch->rows);
-    enter(index, batch->deleted, batch->deleted_count, true);
+    index->passed = NULL;
+    while (!enter(index, batch->ids, batch->count, !batch->rows) ||
+           !enter(index, batch->deleted, batch->deleted_count, true)) {
+        index->view.seed = secret_seed();
+        host_index_clear(index);
+    }
 }
 
 /* String keys are found through the attributes, which change without those locks. */

@@ -16,7 +16,8 @@ struct table_overlay {
     const struct write_batch *batch; /* NULL if there is no overlay */
 };
 
-/* Enters each of the batch's ids into an empty index, as `struct overlay` has them. */
+/* Enters each of the batch's ids into an empty index, as `struct overlay` has them. If one finds
+ * no place, it starts again with another seed. */
 void overlay_fill_index(struct host_index *index, const struct write_batch *batch);
 
 /* For the table's writer. It makes none for a table whose lookups cannot read one, or without

@@ -1,6 +1,7 @@
 #include "daemon/store/write/reshape.h"
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/read_view.h"
@@ -53,12 +54,14 @@ static enum status_code reshape(const struct reshaping *self, struct host_shape 
     const uint64_t need = host_tier_need(host, shape);
     if (need > 0)
         TRY(host_memory_check(need, status));
+    gpu_shares_fold(self->table);
     enum status_code code = prepare(self, shape, &spares, status);
     if (code == STATUS_OK)
         code = switch_in(self, shape, &spares, status);
     share_follow_arrays(self->table);
     host_tier_trim(host, &spares.host, self->store->backend);
     placement_trim(self->table, &spares.resident);
+    gpu_shares_follow_arrays(self->table); /* so that views let go of what was trimmed */
     table_show(self->table);
     return code;
 }
@@ -112,15 +115,31 @@ enum status_code reshape_shrink(const struct reshaping *reshaping, bool spares,
     return reshape(reshaping, shape, status);
 }
 
+/* Only another capacity makes another index. */
+enum status_code reshape_reseed(const struct reshaping *reshaping, struct status *status)
+{
+    struct host_tier *host = &reshaping->table->host;
+    struct host_shape shape = host_tier_shape(host);
+    shape.keys++;
+    host->index.seed_is_spent = true;
+    return reshape(reshaping, shape, status);
+}
+
 /* No row and no entry changes its number, so the GPU's copies stay as they are. */
-enum status_code reshape_share(struct store *store, struct table *table, struct status *status)
+enum status_code reshape_share(struct store *store, struct table *table, bool for_gpu,
+                               struct status *status)
 {
     struct host_tier *host = &table->host;
     const struct host_shape shape = host_tier_shape(host);
     struct host_spares spares = {0};
-    if (host->columns[COLUMN_ROWS].shared)
+    struct pages *rows = &host->columns[COLUMN_ROWS];
+    const struct pages *other = host->sparse ? &host->index.pages : &host->columns[COLUMN_DELETED];
+    const bool was_shared = other->shared;
+    const bool keeps_rows = for_gpu && rows->in_pieces;
+    if (rows->shared || (keeps_rows && was_shared))
         return STATUS_OK;
     host_tier_set_shared(host, true);
+    rows->shared = !keeps_rows;
     const enum status_code code = host_tier_prepare(host, shape, &spares, store->backend, status);
     if (code == STATUS_OK) {
         exclude_all_readers(table);
@@ -129,7 +148,8 @@ enum status_code reshape_share(struct store *store, struct table *table, struct 
         table_host_unlock(table);
         table_write_unlock(table);
     } else {
-        host_tier_set_shared(host, false);
+        host_tier_set_shared(host, was_shared);
+        rows->shared = false;
     }
     host_tier_trim(host, &spares, store->backend);
     return code;

@@ -27,7 +27,12 @@ enum status_code reshape_grow(const struct reshaping *reshaping, struct host_sha
 enum status_code reshape_shrink(const struct reshaping *reshaping, bool spares,
                                 struct status *status);
 
-/* Moves the arrays that a lookup reads into shared memory, unless they are there. */
-enum status_code reshape_share(struct store *store, struct table *table, struct status *status);
+/* Makes a sparse table's index anew, with another seed. */
+enum status_code reshape_reseed(const struct reshaping *reshaping, struct status *status);
+
+/* Moves the arrays that a lookup reads into shared memory, unless they are there. For views on a
+ * GPU, rows that the driver has made may stay where they are. */
+enum status_code reshape_share(struct store *store, struct table *table, bool for_gpu,
+                               struct status *status);
 
 #endif

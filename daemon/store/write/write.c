@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/read_view.h"
@@ -44,6 +45,23 @@ uint64_t write_workspace_bytes(uint64_t ids, uint32_t attributes)
 {
     return ids *
            (3 * sizeof(struct index_entry) + 3 * sizeof(uint64_t) + attributes * sizeof(uint32_t));
+}
+
+/* An attached client can choose ids for which the index has no place. Another seed gives them one.
+ */
+static enum status_code make_places(const struct write *write, struct status *status)
+{
+    const struct host_index *index = &write->table->host.index;
+    const struct reshaping reshaping = reshaping_for(write);
+    if (!write->table->host.sparse || !index->seed_is_known || !write->batch->rows)
+        return STATUS_OK;
+    for (bool takes = write->change_count == 0; !takes;) {
+        TRY(host_index_takes(index, write->batch->ids, write->changes, write->change_count, &takes,
+                             status));
+        if (!takes)
+            TRY(reshape_reseed(&reshaping, status));
+    }
+    return STATUS_OK;
 }
 
 static bool take_workspace(struct write *write, struct lease *lease, struct status *status)
@@ -96,6 +114,7 @@ static enum status_code prepare_parts(struct table_change *change, struct status
     for (struct write *write = first; write < first + change->part_count; write++) {
         write_find_rows(write);
         TRY(make_room(write, status));
+        TRY(make_places(write, status));
     }
     TRY(share_reserve(change->table, change->batch, status));
     return change->batch->workspace ? STATUS_OK : write_intern_attributes(first, status);
@@ -177,7 +196,20 @@ static enum status_code end_change(const struct table_change *change, enum statu
     if (!end_reservation(table, change->batch) || code != STATUS_OK)
         return code;
     intern_sweep_if_due(table, compact_is_due(table, 0));
+    if (compact_is_due(table, 0))
+        gpu_shares_fold(table);
     return compact_if_due(&reshaping, status);
+}
+
+/* True if a GPU needs nothing but the rows, and the entries of those that are added at the end. */
+static bool is_deferrable(const struct table_change *change)
+{
+    const struct host_tier *host = &change->table->host;
+    const struct write_batch *batch = change->batch;
+    if (!batch->rows || change->part_count > 1)
+        return false;
+    return change->table->cached || (!batch->tags && (change->parts[0].change_count == 0 ||
+                                                      (host->sparse && host->deleted_count == 0)));
 }
 
 /* They are in the order of their tables' addresses, and share their leases. */
@@ -193,6 +225,9 @@ static enum status_code apply_changes(struct store *store, struct table_change *
         change->leases = leases;
         code = prepare(change, status);
     }
+    for (struct table_change *change = changes; change < end && code == STATUS_OK; change++)
+        code = gpu_shares_fill(change->table, change->parts[0].streams, change->batch,
+                               is_deferrable(change), status);
     if (code == STATUS_OK)
         code = write_show(changes, end, status);
     for (uint32_t i = 0; i < store->device_count; i++)

@@ -12,7 +12,8 @@ struct row_split {
     uint32_t inverse; // of `units`, times 2^31
 
     // A warp takes about `most_units`, and fewer where that would leave the device short of warps.
-    static row_split plan(uint64_t rows, uint32_t units, uint32_t most_units, uint64_t warps_wanted)
+    PORTABLE row_split plan(uint64_t rows, uint32_t units, uint32_t most_units,
+                            uint64_t warps_wanted)
     {
         uint32_t share = warp_lanes;
         while (share > 1 && (share * units > most_units ||
@@ -28,7 +29,7 @@ struct row_split {
 };
 
 // The widest of 16, 8, 4 and 2 bytes that divides every address and size or-ed into `bits`.
-inline uint32_t widest_unit(uint64_t bits)
+PORTABLE uint32_t widest_unit(uint64_t bits)
 {
     bits |= 16;
     return uint32_t(bits & (~bits + 1));
@@ -95,7 +96,7 @@ void move_rows(cuda_stream *on, const Find &find, uint64_t count, uint64_t row_b
     cuda_launch(on, kernel, {unsigned(min_u64(blocks, most_blocks)), threads}, find, count, split);
 }
 
-inline uint64_t address_bits(const void *pointer)
+PORTABLE uint64_t address_bits(const void *pointer)
 {
     return reinterpret_cast<uintptr_t>(pointer);
 }

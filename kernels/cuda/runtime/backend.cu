@@ -28,6 +28,7 @@ const backend_ops ops = {
     .region_open = cuda_region_open,
     .region_resize = cuda_region_resize,
     .region_close = cuda_region_close,
+    .region_share = cuda_region_share,
     .shared_open = cuda_shared_open,
     .stream_open = cuda_stream_open,
     .stream_close = cuda_stream_close,
@@ -127,17 +128,6 @@ status_code open_device(int ordinal, cudaDeviceProp *properties, gpu_card *card,
 }
 
 } // namespace
-
-void *cuda_driver_function(const char *name)
-{
-    void *function = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr);
-#else
-    cudaGetDriverEntryPoint(name, &function, cudaEnableDefault, nullptr);
-#endif
-    return function;
-}
 
 status_code cuda_count(uint32_t *count, status *failure)
 {

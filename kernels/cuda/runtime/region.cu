@@ -50,10 +50,10 @@ bool has_attribute(int ordinal, CUdevice_attribute attribute)
 // Every function that this file calls.
 const char *find_missing_function()
 {
-    for (const char *name :
-         {"cuDeviceGet", "cuDeviceGetAttribute", "cuMemGetAllocationGranularity",
-          "cuMemAddressReserve", "cuMemAddressFree", "cuMemCreate", "cuMemRelease", "cuMemMap",
-          "cuMemUnmap", "cuMemSetAccess", "cuMemExportToShareableHandle"})
+    for (const char *name : {"cuDeviceGet", "cuDeviceGetAttribute", "cuMemGetAllocationGranularity",
+                             "cuMemAddressReserve", "cuMemAddressFree", "cuMemCreate",
+                             "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess",
+                             "cuMemExportToShareableHandle", "cuMemRetainAllocationHandle"})
         if (!cuda_driver_function(name))
             return name;
     return nullptr;
@@ -63,7 +63,7 @@ const char *find_missing_function()
 bool add_piece(const backend *self, region *to, size_t bytes, int *descriptor = nullptr)
 {
     CUmemAllocationProp properties = piece_properties(ordinal_of(self));
-    if (descriptor)
+    if (cuda_backend_of(self)->buffers.code == STATUS_OK)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     const CUdeviceptr address = address_of(to, to->bytes);
@@ -169,6 +169,29 @@ void cuda_region_close(backend *self, region *closed)
     drop_pieces(closed, 0);
     DRIVER(cuMemAddressFree)(address_of(closed, 0), closed->reserved);
     *closed = {};
+}
+
+status_code cuda_region_share(backend *self, const region *shared, size_t offset, size_t *bytes,
+                              int *descriptor, status *failure)
+{
+    if (const status &lack = cuda_backend_of(self)->buffers; lack.code != STATUS_OK)
+        return (*failure = lack).code;
+    TRY(cuda_status(cudaSetDevice(ordinal_of(self)), "cannot use the GPU", failure));
+    const piece *found = static_cast<const piece *>(shared->state);
+    while (found->offset > offset)
+        found = found->before;
+    *bytes = found->bytes;
+    CUmemGenericAllocationHandle handle;
+    CUresult result = DRIVER(cuMemRetainAllocationHandle)(&handle, shared->base + offset);
+    if (result == CUDA_SUCCESS) {
+        result = DRIVER(cuMemExportToShareableHandle)(descriptor, handle,
+                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        DRIVER(cuMemRelease)(handle);
+    }
+    if (result != CUDA_SUCCESS)
+        return status_fail(failure, STATUS_OUT_OF_MEMORY,
+                           "cannot export GPU memory (error %d); are too many files open?", result);
+    return STATUS_OK;
 }
 
 status_code cuda_shared_open(backend *self, size_t bytes, region *opened, int *descriptor,

@@ -5,10 +5,116 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "clients/c/attach/view.h"
+#include "tests/support/gpu/gpu.h"
+
+enum {
+    MOST_FEATURES = 128,
+};
+
+int attached_device = HOTROW_DEVICE_HOST;
+
+void attached_use_gpu(void)
+{
+    attached_device = 0;
+}
+
+void attached_use_host(void)
+{
+    attached_device = HOTROW_DEVICE_HOST;
+}
+
+const char *attached_gpu_skip_reason(void)
+{
+    const bool has_gpu = !HOTROW_HAS_CUDA || strcmp(suite_backend_name(), "cuda") == 0;
+    return has_gpu ? NULL : "only a build without CUDA has the emulator of a GPU";
+}
+
+void attached_start_daemon(struct daemon *daemon, const char *const *flags)
+{
+    if (daemon->root[0] == '\0')
+        daemon_prepare(daemon);
+    if (!HOTROW_HAS_CUDA && attached_device != HOTROW_DEVICE_HOST)
+        daemon->program = "hotrowd-emulated";
+    daemon_start(daemon, flags);
+}
+
+/* The copies of one gather's memory on the GPU. */
+struct copies {
+    void *each[5 * MOST_FEATURES];
+    size_t count;
+};
+
+static void *copy_to_gpu(struct copies *copies, const void *data, size_t bytes)
+{
+    void *copy = copies->each[copies->count++] = gpu_alloc(bytes);
+    gpu_copy(NULL, copy, data, bytes);
+    return copy;
+}
+
+static void move_to_gpu(struct copies *copies, struct hotrow_tensor *tensor)
+{
+    if (tensor->data)
+        tensor->data = copy_to_gpu(copies, tensor->data,
+                                   tensor->shape[0] * dtype_size((enum dtype)tensor->dtype));
+}
+
+static size_t bytes_of(const struct hotrow_gather_args *args, size_t output)
+{
+    return args->outputs[output].rows * args->outputs[output].columns *
+           dtype_size((enum dtype)args->dtype);
+}
+
+static enum hotrow_code gather_on_gpu(struct hotrow_view *view,
+                                      const struct hotrow_gather_args *given)
+{
+    struct hotrow_feature features[MOST_FEATURES];
+    struct hotrow_output outputs[MOST_FEATURES];
+    struct hotrow_jagged jagged = given->jagged ? *given->jagged : (struct hotrow_jagged){0};
+    struct hotrow_gather_args args = *given;
+    struct copies copies = {0};
+    const size_t output_count = args.concat ? 1 : args.feature_count;
+    args.features = memcpy(features, given->features, args.feature_count * sizeof *features);
+    args.outputs = memcpy(outputs, given->outputs, output_count * sizeof *outputs);
+    args.jagged = given->jagged ? &jagged : NULL;
+    args.gathered = NULL;
+    args.wait = true;
+    move_to_gpu(&copies, &jagged.ids);
+    move_to_gpu(&copies, &jagged.lengths);
+    move_to_gpu(&copies, &jagged.weights);
+    for (size_t i = 0; i < args.feature_count; i++) {
+        move_to_gpu(&copies, &features[i].ids);
+        move_to_gpu(&copies, &features[i].offsets);
+        move_to_gpu(&copies, &features[i].lengths);
+        move_to_gpu(&copies, &features[i].weights);
+    }
+    for (size_t i = 0; i < output_count; i++)
+        outputs[i].data = copy_to_gpu(&copies, outputs[i].data, bytes_of(&args, i));
+    const enum hotrow_code code = hotrow_gather(view, &args, NULL);
+    for (size_t i = 0; i < output_count; i++)
+        gpu_copy(NULL, given->outputs[i].data, outputs[i].data, bytes_of(&args, i));
+    while (copies.count > 0)
+        gpu_free(copies.each[--copies.count]);
+    return code;
+}
+
+enum hotrow_code attached_gather(struct hotrow_view *view, const struct hotrow_gather_args *args)
+{
+    return view && view->is_on_gpu ? gather_on_gpu(view, args) : hotrow_gather(view, args, NULL);
+}
+
+/* The library deals out pins from 0 on. */
+void attached_hold_pin(struct hotrow_view *view, bool held)
+{
+    static uint32_t gathers;
+    SHARED_STORE(view->notes->pin_count, GPU_PINS);
+    SHARED_STORE(view->notes->pins[GPU_PINS - 1], held ? ++gathers : 0);
+}
+
 struct hotrow_view *attached_open(const char *const *tables)
 {
     struct hotrow_view *view;
-    CLIENT_OK(hotrow_attach(test_client, tables, HOTROW_DEVICE_HOST, &view));
+    CLIENT_OK(hotrow_attach(test_client, tables, attached_device, &view));
     return view;
 }
 
@@ -40,9 +146,8 @@ enum hotrow_code attached_rows(struct hotrow_view *view, const char *table,
 {
     const struct hotrow_feature feature = {.table = table, .ids = ids};
     const struct hotrow_output output = {rows, ids.shape[0], dim};
-    return hotrow_gather(
-        view, CLIENT_ARGS(gather, .features = &feature, .feature_count = 1, .outputs = &output),
-        NULL);
+    return attached_gather(
+        view, CLIENT_ARGS(gather, .features = &feature, .feature_count = 1, .outputs = &output));
 }
 
 float attached_value(struct hotrow_view *view, const char *table, int64_t id)

@@ -5,10 +5,25 @@
 #include <sys/types.h>
 
 #include "tests/support/daemon/client.h"
+#include "tests/support/daemon/daemon.h"
 
 #define NAMES(...) ((const char *[]){__VA_ARGS__, NULL})
 
+/* Views are on the host, but on GPU 0 between these two, which suit an unchecked fixture. */
+extern int attached_device;
+void attached_use_gpu(void);
+void attached_use_host(void);
+const char *attached_gpu_skip_reason(void);
+/* As daemon_start(), for a daemon on which such views can be had. */
+void attached_start_daemon(struct daemon *daemon, const char *const *flags);
+
 struct hotrow_view *attached_open(const char *const *tables);
+/* hotrow_gather() for tensors and outputs in host memory. On a GPU it copies them there and back,
+ * and leaves `gathered` alone. It fails no test. */
+enum hotrow_code attached_gather(struct hotrow_view *view, const struct hotrow_gather_args *args);
+/* Sets or clears a pin of a view on a GPU, as a gather that is under way does. Each call that sets
+ * it stands for another gather. */
+void attached_hold_pin(struct hotrow_view *view, bool held);
 
 /* Sets every value of these rows. */
 void attached_set(const char *table, struct hotrow_tensor ids, uint64_t dim, float value);

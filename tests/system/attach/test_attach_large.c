@@ -95,7 +95,7 @@ START_TEST(a_view_maps_the_rows_where_they_lie_and_cannot_write_them)
     struct held_layout held;
     ck_assert_int_eq(view_enter(view, &held), HOTROW_OK);
     const struct mapping *rows = held.layout->tables[0].mappings[ATTACHED_ROWS];
-    ck_assert_uint_eq(rows->inode, inode);
+    ck_assert_uint_eq(rows->identity, inode);
     ck_assert_uint_le(rows->bytes, 2 * TABLE_BYTES);
     ck_assert_int_eq(mprotect(rows->data, rows->bytes, PROT_READ | PROT_WRITE), -1);
     ck_assert_int_eq(view_leave(view, held, HOTROW_OK), HOTROW_OK);

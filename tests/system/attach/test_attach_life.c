@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "clients/c/attach/view.h"
+#include "daemon/store/host/host_index.h"
 #include "tests/support/daemon/attached.h"
 #include "tests/support/daemon/wire.h"
 #include "tests/support/files.h"
@@ -422,11 +423,11 @@ START_TEST(views_are_limited_and_checked_on_the_wire)
     struct wire wire = wire_open(&hotrowd);
     wire_refused(&wire, "attach", "{'tables':['t'],'layout':999}", "bad_request",
                  "knows layout 999");
-    wire_refused(&wire, "attach", "{'tables':[],'layout':2}", "bad_request", "at least one name");
-    wire_refused(&wire, "attach", "{'tables':['t',7],'layout':2}", "bad_request", "tables[1]");
+    wire_refused(&wire, "attach", "{'tables':[],'layout':3}", "bad_request", "at least one name");
+    wire_refused(&wire, "attach", "{'tables':['t',7],'layout':3}", "bad_request", "tables[1]");
     /* Neither of these takes its channel. */
-    wire_send_json(&wire, "[2,'attach',[{'tables':['t'],'layout':2}]]");
-    wire_call(&wire, "attach", "{'tables':['t'],'layout':2}");
+    wire_send_json(&wire, "[2,'attach',[{'tables':['t'],'layout':3}]]");
+    wire_call(&wire, "attach", "{'tables':['t'],'layout':3}");
     wire_close(&wire);
     attached_await_mappings(hotrowd.pid, 3); /* its life, the rows and their overlay */
 
@@ -436,6 +437,37 @@ START_TEST(views_are_limited_and_checked_on_the_wire)
     CLIENT_FAILS(hotrow_attach(test_client, NAMES("t"), HOTROW_DEVICE_HOST, &third),
                  HOTROW_NOT_ATTACHABLE, "there are 2 views");
     hotrow_detach(second);
+}
+END_TEST
+
+static uint64_t home_in(struct index_view index, int64_t id)
+{
+    return index_home(index, HOST_INDEX_TAG, (uint64_t)id);
+}
+
+/* Of the table's index, and then of the overlay that such a write gets. */
+START_TEST(ids_that_are_chosen_to_collide_are_served)
+{
+    enum {
+        CHOSEN = 100
+    };
+    int64_t ids[CHOSEN];
+    struct held_layout held;
+    start(NULL);
+    CLIENT_CALL(create, .table = "t", .dim = 1, .sparse = true);
+    view = attached_open(NAMES("t"));
+    attached_set("t", CLIENT_IDS(-5), 1, 1);
+    ck_assert_int_eq(view_enter(view, &held), HOTROW_OK);
+    const struct mapped_table *table = &held.layout->tables[0];
+    const struct index_view index =
+        _i ? (struct index_view){NULL, CHOSEN + 1, table->header->overlay_seed} : table->view.index;
+    ck_assert_int_eq(view_leave(view, held, HOTROW_OK), HOTROW_OK);
+    for (int64_t id = 0, count = 0; count < CHOSEN; id++)
+        if (home_in(index, id) == home_in(index, 0))
+            ids[count++] = id;
+    attached_set("t", hotrow_vector(HOTROW_INT64, ids, CHOSEN), 1, 2);
+    expect_rows(ids, CHOSEN, 1, 2);
+    ck_assert(attached_value(view, "t", -5) == 1);
 }
 END_TEST
 
@@ -461,6 +493,7 @@ SUITE(attach_life)
     tcase_add_test(tests, a_killed_client_holds_up_no_write_and_leaves_nothing);
     tcase_add_loop_test(tests, a_write_under_way_is_seen_whole, 0, 6);
     tcase_add_loop_test(tests, a_child_of_fork_goes_on_with_the_view, 0, FORK_CASES);
+    tcase_add_loop_test(tests, ids_that_are_chosen_to_collide_are_served, 0, 2);
     tcase_add_test(tests, the_read_role_may_attach);
     tcase_add_test(tests, views_are_limited_and_checked_on_the_wire);
 }

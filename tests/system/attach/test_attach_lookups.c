@@ -7,7 +7,7 @@
 
 #include "clients/c/attach/view.h"
 #include "tests/support/daemon/attached.h"
-#include "tests/support/daemon/daemon.h"
+#include "tests/system/attach/lookups.h"
 
 enum {
     ROWS = 60,
@@ -21,6 +21,13 @@ struct outcome {
     char message[1024];
     void *data[MOST_FEATURES];
     struct hotrow_gathered gathered[MOST_FEATURES];
+};
+
+struct write {
+    bool sparse;
+    uint64_t first;
+    uint64_t count;
+    bool deletes;
 };
 
 static struct hotrow_view *view;
@@ -64,18 +71,22 @@ static struct outcome gather_like(const struct hotrow_lookup_args *args)
     for (size_t i = 0; i < args->feature_count; i++) {
         const uint64_t rows = output_rows(args, i);
         const uint64_t columns = args->concat ? args->feature_count * dim : dim;
-        outcome.data[i] = malloc(rows * columns * (args->dtype == HOTROW_FLOAT32 ? 4 : 2) + 1);
+        outcome.data[i] = calloc(rows * columns + 1, args->dtype == HOTROW_FLOAT32 ? 4 : 2);
         outputs[i] = (struct hotrow_output){outcome.data[i], rows, columns};
     }
-    outcome.code = hotrow_gather(
-        view,
-        CLIENT_ARGS(gather, .features = args->features, .feature_count = args->feature_count,
-                    .jagged = args->jagged, .dtype = args->dtype, .bounds = args->bounds,
-                    .batch = args->batch, .concat = args->concat, .outputs = outputs,
-                    .gathered = outcome.gathered),
-        NULL);
+    outcome.code = attached_gather(
+        view, CLIENT_ARGS(gather, .features = args->features, .feature_count = args->feature_count,
+                          .jagged = args->jagged, .dtype = args->dtype, .bounds = args->bounds,
+                          .batch = args->batch, .concat = args->concat, .outputs = outputs,
+                          .gathered = outcome.gathered));
     snprintf(outcome.message, sizeof outcome.message, "%s", hotrow_view_message());
     return outcome;
+}
+
+static void free_outcome(const struct hotrow_lookup_args *args, const struct outcome *outcome)
+{
+    for (size_t i = 0; i < args->feature_count; i++)
+        free(outcome->data[i]);
 }
 
 /* Frees the outcome. */
@@ -94,13 +105,12 @@ static void expect_as_request(const struct hotrow_lookup_args *args, struct outc
             output->shape[0] * output->shape[1] * (args->dtype == HOTROW_FLOAT32 ? 4 : 2);
         ck_assert(bytes == 0 || memcmp(outcome->data[i], output->data, bytes) == 0);
     }
-    for (size_t i = 0; result && i < args->feature_count; i++) {
+    for (size_t i = 0; result && !view->is_on_gpu && i < args->feature_count; i++) {
         ck_assert_uint_eq(outcome->gathered[i].version, result->versions[i]);
         ck_assert_uint_eq(outcome->gathered[i].invalid, result->invalid[i]);
         ck_assert_uint_eq(outcome->gathered[i].missing, result->missing[i]);
     }
-    for (size_t i = 0; i < args->feature_count; i++)
-        free(outcome->data[i]);
+    free_outcome(args, outcome);
 }
 
 static void compare(const struct hotrow_lookup_args *args, enum hotrow_code expected)
@@ -217,6 +227,45 @@ static void compare_every_form(bool sparse, enum hotrow_dtype dtype)
         {.table = "t", .ids = ids, .offsets = CLIENT_IDS(0), .pool = HOTROW_POOL_SUM}));
 }
 
+static struct outcome gather_during_write_on_host(const struct hotrow_lookup_args *args,
+                                                  struct write write)
+{
+    struct held_layout held;
+    ck_assert_int_eq(view_enter(view, &held), HOTROW_OK);
+    const _Atomic uint64_t *epoch = &held.layout->tables[0].header->epoch;
+    struct pins *pins = &held.layout->readers->slots[0].pins;
+    ck_assert_uint_eq(pins_take(pins, epoch), IMAGE_PLAIN);
+    const uint64_t call = send_write(write.sparse, write.first, write.count, write.deletes);
+    while ((*epoch & 1) != IMAGE_OVERLAID)
+        usleep(100);
+    const struct outcome outcome = gather_like(args);
+    ck_assert_int_eq(hotrow_wait(test_client, call, 0, NULL), HOTROW_TIMED_OUT);
+    pins_give(pins, IMAGE_PLAIN);
+    ck_assert_int_eq(view_leave(view, held, HOTROW_OK), HOTROW_OK);
+    await(call);
+    return outcome;
+}
+
+/* The write gets one wait further at each turn, until a gather sees it. */
+static struct outcome gather_during_write_on_gpu(const struct hotrow_lookup_args *args,
+                                                 struct write write)
+{
+    const struct outcome before = gather_like(args);
+    attached_hold_pin(view, true);
+    const uint64_t call = send_write(write.sparse, write.first, write.count, write.deletes);
+    struct outcome outcome = gather_like(args);
+    while (memcmp(outcome.data[0], before.data[0], IDS * dim * sizeof(float)) == 0) {
+        free_outcome(args, &outcome);
+        attached_hold_pin(view, true);
+        usleep(1000);
+        outcome = gather_like(args);
+    }
+    attached_hold_pin(view, false);
+    await(call);
+    free_outcome(args, &before);
+    return outcome;
+}
+
 /* Holds a write up as a slow reader does, so that the gather reads the overlay. */
 static void compare_during_write(bool sparse, uint64_t first, uint64_t count, bool deletes)
 {
@@ -229,19 +278,9 @@ static void compare_during_write(bool sparse, uint64_t first, uint64_t count, bo
         FEATURES(
             {.table = "t", .ids = ids},
             {.table = "t", .ids = ids, .lengths = CLIENT_IDS(590, 10), .pool = HOTROW_POOL_MEAN})};
-    struct held_layout held;
-    ck_assert_int_eq(view_enter(view, &held), HOTROW_OK);
-    const _Atomic uint64_t *epoch = &held.layout->tables[0].header->epoch;
-    struct pins *pins = &held.layout->readers->slots[0].pins;
-    ck_assert_uint_eq(pins_take(pins, epoch), IMAGE_PLAIN);
-    const uint64_t call = send_write(sparse, first, count, deletes);
-    while ((*epoch & 1) != IMAGE_OVERLAID)
-        usleep(100);
-    struct outcome outcome = gather_like(&args);
-    ck_assert_int_eq(hotrow_wait(test_client, call, 0, NULL), HOTROW_TIMED_OUT);
-    pins_give(pins, IMAGE_PLAIN);
-    ck_assert_int_eq(view_leave(view, held, HOTROW_OK), HOTROW_OK);
-    await(call);
+    const struct write write = {sparse, first, count, deletes};
+    struct outcome outcome = view->is_on_gpu ? gather_during_write_on_gpu(&args, write)
+                                             : gather_during_write_on_host(&args, write);
     ck_assert_int_eq(outcome.code, HOTROW_OK);
     expect_as_request(&args, &outcome);
 }
@@ -251,7 +290,8 @@ START_TEST(every_form_gives_the_bits_of_a_request)
     static const uint64_t dims[] = {1, 3, 100, 1025, 4100};
     const bool sparse = _i % 2;
     const bool has_fallback = _i / 2 % 2;
-    dim = dims[(_i / 4 + _i) % (suite_is_small() ? 3 : 5)];
+    const bool is_emulated = attached_device != HOTROW_DEVICE_HOST && !HOTROW_HAS_CUDA;
+    dim = dims[(_i / 4 + _i) % (suite_is_small() || is_emulated ? 3 : 5)];
     CLIENT_CALL(create, .table = "t", .dim = dim, .rows = sparse ? 0 : ROWS, .sparse = sparse,
                 .options = {.row_type = row_type_names[_i / 4],
                             .cache_rows = _i % 3 == 0 ? 16 : 0,
@@ -342,8 +382,11 @@ START_TEST(the_callers_memory_is_checked_before_it_is_used)
     expect_refusal(hotrow_gather(view, NULL, NULL), HOTROW_BAD_REQUEST, "args is NULL");
     expect_refusal(hotrow_gather(view, CLIENT_ARGS(gather, .reserved = {1}), NULL),
                    HOTROW_BAD_REQUEST, "reserved must be zero");
-    expect_refusal(hotrow_gather(view, CLIENT_ARGS(gather, 0), rows), HOTROW_BAD_REQUEST,
-                   "stream must be NULL");
+    expect_refusal(hotrow_gather(view,
+                                 CLIENT_ARGS(gather, FEATURES({.table = "t", .ids = CLIENT_IDS(0)}),
+                                             .outputs = &(struct hotrow_output){rows, 1, 1}),
+                                 rows),
+                   HOTROW_BAD_REQUEST, "stream must be NULL");
     expect_refusal(
         hotrow_gather(view,
                       CLIENT_ARGS(gather, FEATURES({.table = "t"}), .dtype = HOTROW_INT32,
@@ -359,10 +402,10 @@ START_TEST(what_cannot_be_attached_is_refused_with_the_reason)
     attached_create("t", 10, 1, 7);
     CLIENT_CALL(create, .table = "own", .dim = 1, .rows = 1, .options.temporary = true);
 #define ATTACH(device, ...) hotrow_attach(test_client, NAMES(__VA_ARGS__), (device), &view)
-    CLIENT_FAILS(ATTACH(0, "t"), HOTROW_NOT_ATTACHABLE, "only on the host");
-    CLIENT_FAILS(ATTACH(HOTROW_DEVICE_HOST, "t", "own"), HOTROW_NOT_ATTACHABLE,
+    CLIENT_FAILS(ATTACH(99, "t"), HOTROW_NOT_ATTACHABLE, "cannot attach on GPU 99");
+    CLIENT_FAILS(ATTACH(attached_device, "t", "own"), HOTROW_NOT_ATTACHABLE,
                  "\"own\" cannot be attached, since it is temporary");
-    CLIENT_FAILS(ATTACH(HOTROW_DEVICE_HOST, "t", "none"), HOTROW_NOT_FOUND, "no table \"none\"");
+    CLIENT_FAILS(ATTACH(attached_device, "t", "none"), HOTROW_NOT_FOUND, "no table \"none\"");
     CLIENT_FAILS(ATTACH(HOTROW_DEVICE_HOST, "t", ""), HOTROW_BAD_REQUEST, "tables[1]");
     CLIENT_FAILS(ATTACH(HOTROW_DEVICE_HOST, NULL), HOTROW_BAD_REQUEST, "at least one name");
     ck_assert_ptr_null(view);
@@ -379,7 +422,7 @@ START_TEST(gathers_count_in_the_statistics)
         FEATURES({.table = "t", .ids = CLIENT_IDS(0, 1, 2, -1, 4, 10)}),
         .bounds = HOTROW_BOUNDS_WARN, .outputs = &(struct hotrow_output){rows, 6, 1}};
     for (uint64_t times = 1; times <= 2; times++) {
-        ck_assert_int_eq(hotrow_gather(view, &args, NULL), HOTROW_OK);
+        ck_assert_int_eq(attached_gather(view, &args), HOTROW_OK);
         daemon_await_log(&daemon_shared, "an attached lookup had ids or offsets");
         CLIENT_OK(hotrow_stats(test_client, client_next_reply()));
         const struct hotrow_table_stats *stats = test_reply->stats->tables[0];
@@ -404,14 +447,19 @@ START_TEST(a_client_cannot_make_a_table_writable)
 }
 END_TEST
 
-SUITE(attach_lookups)
+void attach_lookups_add_shared(TCase *tests)
 {
-    tcase_add_unchecked_fixture(tests, daemon_shared_start, daemon_shared_stop);
     tcase_add_checked_fixture(tests, open_client, close_client);
     tcase_add_loop_test(tests, every_form_gives_the_bits_of_a_request, 0, 4 * ROW_TYPE_COUNT);
     tcase_add_test(tests, bad_arguments_get_the_errors_of_a_request);
-    tcase_add_test(tests, the_callers_memory_is_checked_before_it_is_used);
     tcase_add_test(tests, what_cannot_be_attached_is_refused_with_the_reason);
     tcase_add_test(tests, gathers_count_in_the_statistics);
+}
+
+SUITE(attach_lookups)
+{
+    tcase_add_unchecked_fixture(tests, daemon_shared_start, daemon_shared_stop);
+    attach_lookups_add_shared(tests);
+    tcase_add_test(tests, the_callers_memory_is_checked_before_it_is_used);
     tcase_add_test(tests, a_client_cannot_make_a_table_writable);
 }

@@ -4,7 +4,8 @@
  * write that was acknowledged before it began. A view goes by name, and stays valid through writes,
  * swaps, renames and restarts of the daemon. While the daemon is gone, gathers fail.
  *
- * Any number of threads may use one view at once. A child of fork() may go on with it. */
+ * Any number of threads may use one view at once. A child of fork() may go on with one that is on
+ * the host. */
 #ifndef HOTROW_ATTACH_H
 #define HOTROW_ATTACH_H
 
@@ -23,13 +24,16 @@ struct hotrow_view;
 
 #define HOTROW_DEVICE_HOST (-1)
 
-/* `tables` is a list of names that ends with NULL. The view has a connection and a thread of its
- * own, so it may outlive the client. After a failure `*view` is NULL, and hotrow_message() gives
- * the reason. With HOTROW_NOT_ATTACHABLE, lookups by request still work. */
+/* `tables` is a list of names that ends with NULL. `device` is HOTROW_DEVICE_HOST, or the number
+ * that CUDA gives a GPU in this process, whose primary context is then used. The view has a
+ * connection and a thread of its own, so it may outlive the client. After a failure `*view` is
+ * NULL, and hotrow_message() gives the reason. With HOTROW_NOT_ATTACHABLE, lookups by request still
+ * work. */
 enum hotrow_code hotrow_attach(struct hotrow_client *client, const char *const *tables, int device,
                                struct hotrow_view **view);
 
-/* No other thread may be using the view. Takes NULL too. */
+/* No other thread may be using the view. Graphs that have captured its gathers give NaN from then
+ * on. Takes NULL too. */
 void hotrow_detach(struct hotrow_view *view);
 
 /* A row-major matrix of the caller's, aligned to its element. A gather whose result has another
@@ -58,15 +62,24 @@ struct hotrow_gather_args {
     enum hotrow_bounds bounds;
     uint64_t batch;
     bool concat;
+    bool wait; /* on a GPU: the call waits for this gather, and returns how it has ended */
     const struct hotrow_output *outputs; /* one for each feature, or one in all with `concat` */
-    struct hotrow_gathered *gathered;    /* one for each feature, or NULL */
+    struct hotrow_gathered *gathered;    /* one for each feature, or NULL; on a GPU, NULL */
     uint64_t reserved[15];
 };
 
 /* On the host `stream` is NULL, and the calling thread does all the work before this returns. After
- * a failure the outputs are unspecified. */
+ * a failure the outputs are unspecified.
+ *
+ * On a GPU the tensors and the outputs lie in its memory, and `stream` is a cudaStream_t, which may
+ * be capturing a graph. Without `wait`, the call only enqueues kernels. What fails after that, such
+ * as an id out of bounds, makes the outputs concerned NaN, and is kept for hotrow_view_check(). */
 enum hotrow_code hotrow_gather(struct hotrow_view *view, const struct hotrow_gather_args *args,
                                void *stream);
+
+/* Takes the first failure, since the last call, of the GPU's gathers that have ended and were not
+ * waited for. It waits for none. */
+enum hotrow_code hotrow_view_check(struct hotrow_view *view);
 
 struct hotrow_view_table {
     uint64_t dim;
@@ -74,7 +87,11 @@ struct hotrow_view_table {
     uint64_t generation;
     uint64_t version;
     bool sparse;
-    uint64_t reserved[11];
+    /* These three are zero on the host. */
+    bool cached;
+    uint64_t ids;    /* that the view's gathers have looked up under this name */
+    uint64_t misses; /* those of them that were not in the cache, and were read from host memory */
+    uint64_t reserved[9];
 };
 
 /* HOTROW_OK if gathers from all of the view's tables can succeed now, or else the code with which
@@ -82,7 +99,7 @@ struct hotrow_view_table {
  * that of a name without a table is all zeros. */
 enum hotrow_code hotrow_view_status(struct hotrow_view *view, struct hotrow_view_table *tables);
 
-/* The cause of this thread's latest failure in either of the two functions above. */
+/* The cause of this thread's latest failure in any of the three functions above. */
 const char *hotrow_view_message(void);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* attach. */
+/* attach and attach_gpu. */
 #include <inttypes.h>
 
 #include "daemon/server/rpc/call.h"
@@ -28,5 +28,13 @@ const struct argument attach_arguments[] = {
     {"tables", read_tables, ATTACH(tables), .required = true},
     {"layout", argument_unsigned, ATTACH(layout), .required = true},
     {"again", argument_flag, ATTACH(again)},
+    {0},
+};
+
+const struct argument attach_gpu_arguments[] = {
+    {"tables", read_tables, ATTACH(tables), .required = true},
+    {"layout", argument_unsigned, ATTACH(layout), .required = true},
+    {"again", argument_flag, ATTACH(again)},
+    {"gpu", argument_text, ATTACH(gpu), .required = true},
     {0},
 };
