@@ -8,8 +8,8 @@ target_include_directories(pytorch SYSTEM INTERFACE ${torch_headers})
 target_compile_options(pytorch INTERFACE -fexceptions -frtti)
 target_link_libraries(pytorch INTERFACE ${torch_cpu})
 
-add_library(hotrow_torch SHARED call.cpp operator.cpp plan.cpp reader.cpp)
-target_link_libraries(hotrow_torch PRIVATE hotrow_shared PkgConfig::JANSSON pytorch)
+add_library(hotrow_torch SHARED call.cpp operator.cpp plan.cpp reader.cpp stream.cpp)
+target_link_libraries(hotrow_torch PRIVATE hotrow_shared PkgConfig::JANSSON pytorch ${CMAKE_DL_LIBS})
 target_include_directories(hotrow_torch PUBLIC include)
 target_compile_definitions(hotrow_torch PRIVATE TORCH_TARGET_VERSION=0x020a000000000000) # 2.10
 set_target_properties(hotrow_torch PROPERTIES INSTALL_RPATH $ORIGIN)

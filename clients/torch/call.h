@@ -7,11 +7,12 @@
 namespace hotrow
 {
 
-/* Vectors in host memory, in one of three forms.
+/* Vectors, in one of three forms.
  *
  * - One feature: `ids` and, for bags, `offsets` with the last entry, and `weights`.
  * - Jagged bags: `lengths` has `part_count` parts, of which feature i reads `parts[i]`.
- * - Rows of several features: feature i has the next `lengths[i]` ids. */
+ * - Rows of several features: feature i has the next `lengths[i]` ids. These lengths lie in host
+ *   memory, even where the others lie on a GPU. */
 struct Batch {
     uint64_t rows() const; /* of the output */
 

@@ -1,5 +1,5 @@
-/* The operator hotrow::lookup for CPU tensors, on PyTorch's stable ABI, so that an AOTInductor
- * package runs without Python. Loading the library registers it.
+/* The operator hotrow::lookup on PyTorch's stable ABI, so that an AOTInductor package runs without
+ * Python. Loading the library registers it. On a GPU it only enqueues work on the current stream.
  *
  * AOTInductor goes on after an operator's exception, with a tensor that is not there. So a lookup
  * that fails gives NaN, and notes why.
@@ -18,6 +18,7 @@
 #include <utility>
 
 #include "clients/torch/reader.h"
+#include "clients/torch/stream.h"
 
 namespace hotrow
 {
@@ -25,6 +26,7 @@ namespace
 {
 
 using torch::headeronly::ScalarType;
+using torch::stable::Device;
 using torch::stable::Tensor;
 using torch::stable::detail::from;
 using torch::stable::detail::to;
@@ -56,16 +58,40 @@ hotrow_dtype input_type(const Tensor &tensor)
     return *float_type(tensor);
 }
 
-/* Makes the tensor contiguous. The caller keeps it while the result is in use. */
-hotrow_tensor vector_of(std::optional<Tensor> &tensor)
+const Device host(torch::headeronly::DeviceType::CPU);
+
+/* Makes the tensor contiguous, on the device. The caller keeps it while the result is in use. */
+hotrow_tensor vector_of(std::optional<Tensor> &tensor, Device device)
 {
     if (!tensor)
         return {};
     STD_TORCH_CHECK(tensor->dim() == 1, "hotrow: a lookup's tensors have one dimension");
+    if (!(tensor->device() == device))
+        tensor = torch::stable::to(*tensor, device);
     if (!tensor->is_contiguous())
         tensor = torch::stable::contiguous(*tensor);
     return hotrow_vector(input_type(*tensor), tensor->const_data_ptr(), tensor->numel());
 }
+
+struct Inputs {
+    /* It points into the tensors, until the next call. */
+    Batch on(Device device)
+    {
+        return {vector_of(ids, device),
+                vector_of(offsets, device),
+                vector_of(lengths, part_count ? device : host),
+                vector_of(weights, device),
+                parts,
+                part_count};
+    }
+
+    std::optional<Tensor> ids;
+    std::optional<Tensor> offsets;
+    std::optional<Tensor> lengths;
+    std::optional<Tensor> weights;
+    std::vector<int64_t> parts;
+    uint64_t part_count;
+};
 
 thread_local std::string first_fault;
 
@@ -80,23 +106,52 @@ void note_fault(const char *message)
         first_fault = message;
 }
 
-Tensor look_up(Reader &reader, const Batch &batch, const Tensor &like, bool on_cpu)
+Call call_of(const Reader &reader, const Batch &batch, const Tensor &output)
 {
-    const std::optional<hotrow_dtype> dtype = float_type(like);
+    return {reader.plan, batch, *float_type(output), output.mutable_data_ptr()};
+}
+
+void request_through_host(Reader &reader, Inputs &inputs, Tensor &output)
+{
+    const Tensor staged =
+        torch::stable::new_empty(output, output.sizes(), std::nullopt, std::nullopt, host);
+    reader.request(call_of(reader, inputs.on(host), staged));
+    torch::stable::copy_(output, staged);
+}
+
+void fill(Reader &reader, Inputs &inputs, const Batch &batch, Tensor &output)
+{
+    if (!output.is_cpu() && !output.is_cuda())
+        throw std::invalid_argument("hotrow: without Python, a lookup is on the CPU or on CUDA");
+    const Call call = call_of(reader, batch, output);
+    if (output.is_cpu()) {
+        if (!reader.gather(call, HOTROW_DEVICE_HOST, nullptr))
+            reader.request(call);
+        return;
+    }
+    void *const stream = current_stream(output.get_device_index());
+    if (reader.gather(call, output.get_device_index(), stream))
+        return;
+    if (is_capturing(stream))
+        throw std::runtime_error("hotrow: a lookup by request cannot be captured in a CUDA graph");
+    request_through_host(reader, inputs, output);
+}
+
+Tensor look_up(Reader &reader, Inputs &inputs, const Tensor &like)
+{
+    const bool direct = float_type(like).has_value();
+    const Batch batch = inputs.on(like.device());
     const int64_t shape[] = {static_cast<int64_t>(batch.rows()),
                              static_cast<int64_t>(reader.plan.columns())};
-    const Tensor output =
-        torch::stable::new_empty(like, shape, dtype ? like.scalar_type() : ScalarType::Float);
+    Tensor output =
+        torch::stable::new_empty(like, shape, direct ? like.scalar_type() : ScalarType::Float);
     try {
-        if (!on_cpu)
-            throw std::invalid_argument("hotrow: without Python, a lookup takes only CPU tensors");
-        reader.look_up(
-            Call(reader.plan, batch, dtype.value_or(HOTROW_FLOAT32), output.mutable_data_ptr()));
+        fill(reader, inputs, batch, output);
     } catch (const std::exception &failure) {
         note_fault(failure.what());
         torch::stable::fill_(output, NAN);
     }
-    return dtype ? output : torch::stable::to(output, like.scalar_type());
+    return direct ? output : torch::stable::to(output, like.scalar_type());
 }
 
 /* In PyTorch 2.10, to<std::string>() leaks a copy, and so TORCH_BOX would at each call. */
@@ -113,21 +168,16 @@ Reader &take_reader(StableIValue argument)
 /* It takes over all its arguments before anything can fail. */
 void boxed_look_up(StableIValue *stack, uint64_t, uint64_t)
 {
-    std::optional<Tensor> ids = to<Tensor>(stack[0]);
-    auto offsets = to<std::optional<Tensor>>(stack[1]);
-    auto lengths = to<std::optional<Tensor>>(stack[2]);
-    auto weights = to<std::optional<Tensor>>(stack[3]);
-    const auto parts =
-        to<std::optional<std::vector<int64_t>>>(stack[4]).value_or(std::vector<int64_t>());
-    const auto part_count = static_cast<uint64_t>(to<int64_t>(stack[5]));
+    Inputs inputs{
+        to<Tensor>(stack[0]),
+        to<std::optional<Tensor>>(stack[1]),
+        to<std::optional<Tensor>>(stack[2]),
+        to<std::optional<Tensor>>(stack[3]),
+        to<std::optional<std::vector<int64_t>>>(stack[4]).value_or(std::vector<int64_t>()),
+        static_cast<uint64_t>(to<int64_t>(stack[5]))};
     const auto like = to<Tensor>(stack[6]);
     Reader &reader = take_reader(stack[7]);
-    const Batch batch{vector_of(ids), vector_of(offsets), vector_of(lengths), vector_of(weights),
-                      parts,          part_count};
-    bool on_cpu = like.is_cpu();
-    for (const auto &input : {ids, offsets, lengths, weights})
-        on_cpu &= !input || input->is_cpu();
-    stack[0] = from(look_up(reader, batch, like, on_cpu));
+    stack[0] = from(look_up(reader, inputs, like));
 }
 
 using Registration = std::shared_ptr<TorchLibraryOpaque>;
@@ -152,6 +202,8 @@ Registration registration = register_operator();
 const char *hotrow_torch_check()
 {
     thread_local std::string given;
+    if (const std::string failure = hotrow::Reader::take_gpu_failure(); !failure.empty())
+        hotrow::note_fault(failure.c_str());
     given = std::exchange(hotrow::first_fault, {});
     return given.empty() ? nullptr : given.c_str();
 }

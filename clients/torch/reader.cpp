@@ -44,17 +44,35 @@ void copy_output(const hotrow_tensor &from, const hotrow_output &to)
         std::memcpy(to.data, from.data, to.rows * to.columns * element_bytes(from.dtype));
 }
 
+std::mutex readers_lock;
+
+/* Never destroyed, since other threads may be looking up as the process exits. */
+auto &readers = *new std::map<std::string, Reader, std::less<>>;
+
 } // namespace
 
 Reader &Reader::of(std::string_view text)
 {
-    static std::mutex readers_lock;
-    /* Never destroyed, since other threads may be looking up as the process exits. */
-    static auto &readers = *new std::map<std::string, Reader, std::less<>>;
     const std::lock_guard held(readers_lock);
     const auto found = readers.find(text);
     return (found != readers.end() ? found : readers.try_emplace(std::string(text), text).first)
         ->second;
+}
+
+std::string Reader::take_gpu_failure()
+{
+    std::string first;
+    const std::lock_guard all_held(readers_lock);
+    for (auto &[text, reader] : readers) {
+        const std::lock_guard held(reader.lock);
+        for (const auto &[device, attachment] : reader.attachments) {
+            hotrow_view *const view = attachment.view.get();
+            const hotrow_code code = view ? hotrow_view_check(view) : HOTROW_OK;
+            if (code != HOTROW_OK && first.empty())
+                first = Failure(code, hotrow_view_message()).what();
+        }
+    }
+    return first;
 }
 
 Reader::Reader(std::string_view text) : plan(text)
@@ -73,10 +91,12 @@ Reader::Client Reader::connect() const
     return client;
 }
 
-/* The caller holds the lock. */
-void Reader::give_up(hotrow_code code, const char *why)
+/* The caller holds the lock. A view on a GPU stays, since a CUDA graph may have captured it. */
+void Reader::give_up(int device, hotrow_code code, const char *why)
 {
-    attached.reset();
+    auto &[attached, refused_until] = attachments[device];
+    if (device == HOTROW_DEVICE_HOST)
+        attached.reset();
     if (plan.attach.value_or(false))
         throw Failure(code, why);
     if (!refused_until)
@@ -84,10 +104,13 @@ void Reader::give_up(hotrow_code code, const char *why)
     refused_until = Clock::now() + refusal;
 }
 
-std::shared_ptr<hotrow_view> Reader::view()
+std::shared_ptr<hotrow_view> Reader::view(int device)
 {
     const std::lock_guard held(lock);
-    if (attached || !plan.attach.value_or(true) || Clock::now() < refused_until)
+    auto &[attached, refused_until] = attachments[device];
+    if (!plan.attach.value_or(true) || (refused_until && Clock::now() < refused_until))
+        return nullptr;
+    if (attached)
         return attached;
     std::set<std::string_view> distinct;
     std::vector<const char *> tables;
@@ -98,34 +121,33 @@ std::shared_ptr<hotrow_view> Reader::view()
 
     const Client client = connect();
     hotrow_view *made;
-    const hotrow_code code = hotrow_attach(client.get(), tables.data(), HOTROW_DEVICE_HOST, &made);
+    const hotrow_code code = hotrow_attach(client.get(), tables.data(), device, &made);
     if (code == HOTROW_OK)
         attached.reset(made, hotrow_detach);
     else if (code == HOTROW_NOT_FOUND || is_passing(code))
         throw Failure(code, hotrow_message(client.get()));
     else
-        give_up(code, hotrow_message(client.get()));
+        give_up(device, code, hotrow_message(client.get()));
     return attached;
 }
 
-/* False if the lookup must go by request. */
-bool Reader::gather(const Call &call)
+bool Reader::try_gather(const Call &call, int device, void *stream)
 {
-    const std::shared_ptr<hotrow_view> used = view();
+    const std::shared_ptr<hotrow_view> used = view(device);
     if (!used)
         return false;
-    const hotrow_code code = hotrow_gather(used.get(), &call.args, nullptr);
+    const hotrow_code code = hotrow_gather(used.get(), &call.args, stream);
     if (code == HOTROW_OK)
         return true;
     if (code != HOTROW_NOT_ATTACHABLE && code != HOTROW_DENIED)
         throw Failure(code, hotrow_view_message());
     const std::lock_guard held(lock);
-    give_up(code, hotrow_view_message());
+    give_up(device, code, hotrow_view_message());
     return false;
 }
 
 /* A client that has failed is not kept. */
-void Reader::request(const Call &call)
+void Reader::try_request(const Call &call)
 {
     Client client(nullptr, hotrow_close);
     const pid_t process = getpid();
@@ -154,19 +176,49 @@ void Reader::request(const Call &call)
     idle[process].push_back(std::move(client));
 }
 
-void Reader::look_up(const Call &call)
+/* Throws for a table of another dim. An output that does not fit would not say which it is. */
+void Reader::check_dims() const
+{
+    const Client client = connect();
+    hotrow_reply *received;
+    if (hotrow_tables(client.get(), &received) != HOTROW_OK)
+        return;
+    const std::shared_ptr<hotrow_reply> reply(received, hotrow_reply_free);
+    for (const Read &read : plan.features)
+        for (size_t i = 0; i < reply->tables->table_count; i++) {
+            const hotrow_table &now = *reply->tables->tables[i];
+            const bool pin_holds = !read.if_generation || read.if_generation == now.generation;
+            if (read.table == now.name && pin_holds && now.dim != read.dim)
+                throw Failure(HOTROW_CONFLICT, "table \"" + read.table + "\" has " +
+                                                   std::to_string(now.dim) + " columns, not " +
+                                                   std::to_string(read.dim));
+        }
+}
+
+template <typename Attempt>
+auto Reader::persist(Attempt attempt)
 {
     const auto deadline = Clock::now() + patience;
     for (;; std::this_thread::sleep_for(pause)) {
         try {
-            if (!gather(call))
-                request(call);
-            return;
+            return attempt();
         } catch (const Failure &failure) {
+            if (failure.code == HOTROW_CONFLICT)
+                check_dims();
             if (!is_passing(failure.code) || Clock::now() > deadline)
                 throw;
         }
     }
+}
+
+bool Reader::gather(const Call &call, int device, void *stream)
+{
+    return persist([&] { return try_gather(call, device, stream); });
+}
+
+void Reader::request(const Call &call)
+{
+    persist([&] { try_request(call); });
 }
 
 } // namespace hotrow

@@ -21,23 +21,37 @@ class Reader
     /* The process has one for each text, which lasts as long as it does. */
     static Reader &of(std::string_view text);
 
+    /* The first that a GPU has met since the last call, in any reader's lookups, or else "". */
+    static std::string take_gpu_failure();
+
     explicit Reader(std::string_view text);
-    void look_up(const Call &call);
+
+    /* `device` and `stream` are libhotrow's. False if the lookup must go by request. */
+    bool gather(const Call &call, int device, void *stream);
+    /* The call's tensors lie in host memory. */
+    void request(const Call &call);
 
     const Plan plan;
 
   private:
     using Client = std::unique_ptr<hotrow_client, decltype(&hotrow_close)>;
 
-    Client connect() const;
-    std::shared_ptr<hotrow_view> view(); /* empty for a lookup that goes by request */
-    void give_up(hotrow_code code, const char *why);
-    bool gather(const Call &call);
-    void request(const Call &call);
+    struct Attachment {
+        std::shared_ptr<hotrow_view> view;
+        std::optional<std::chrono::steady_clock::time_point> refused_until;
+    };
 
-    std::mutex lock; /* over all below */
-    std::shared_ptr<hotrow_view> attached;
-    std::optional<std::chrono::steady_clock::time_point> refused_until;
+    Client connect() const;
+    std::shared_ptr<hotrow_view> view(int device); /* empty for a lookup that goes by request */
+    void give_up(int device, hotrow_code code, const char *why);
+    bool try_gather(const Call &call, int device, void *stream);
+    void try_request(const Call &call);
+    void check_dims() const;
+    template <typename Attempt>
+    auto persist(Attempt attempt);
+
+    std::mutex lock;                           /* over all below */
+    std::map<int, Attachment> attachments;     /* by device */
     std::map<pid_t, std::vector<Client>> idle; /* by process: a child may not use its parent's */
 };
 

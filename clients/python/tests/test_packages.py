@@ -1,17 +1,15 @@
 """AOTInductor packages, and the operator in C++ that runs them without Python."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from conftest import BUILD, run_python
+from modules import ht, needs_gpu, on_either, torch
 
 import hotrow
-
-torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-
-import hotrow.torch as ht  # noqa: E402
 
 LIBRARY = BUILD / "lib/libhotrow_torch.so"
 pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="libhotrow_torch is not built")
@@ -36,12 +34,15 @@ class Model(torch.nn.Module):
         return [self.rows(ids), self.rows(self.constant), *pooled]
 
 
+@on_either
+@pytest.mark.skipif(not shutil.which("hotrow-serve-package"), reason="its program is not built")
 def test_a_package_runs_without_python_under_writes(
-    client: hotrow.Client, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    client: hotrow.Client, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, place: str
 ) -> None:
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     client.create("t", 2, 9)
-    model, inputs = Model(client), (torch.arange(8), torch.tensor([1, 2, 4, 1]))
+    model = Model(client).to(place)
+    inputs = torch.arange(8, device=place), torch.tensor([1, 2, 4, 1], device=place)
     ht.pin(model)
     quickly = {"aot_inductor.precompile_headers": False, "cpp.vec_isa_ok": False}
     package = torch._inductor.aoti_compile_and_package(
@@ -49,7 +50,7 @@ def test_a_package_runs_without_python_under_writes(
         package_path=str(tmp_path / "model.pt2"),
         inductor_configs=quickly | {"aot_inductor.compile_wrapper_opt_level": "O0"},
     )
-    command = [BUILD / "bin/hotrow-serve-package", package]
+    command = ["hotrow-serve-package", package, place]
     environment = os.environ | {"HOTROW_SOCKET": client.socket}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert done.stdout == "200 writes\n", done.stderr
@@ -64,15 +65,15 @@ def test_a_package_runs_without_python_under_writes(
         ht.check()
 
 
-# It calls the C++ operator, and then loads the Python one over it.
-BOTH = """
+CPP_ALONE = """
 import ctypes, json, os, sys, torch, hotrow
 torch.ops.load_library(sys.argv[1])
 check = ctypes.CDLL(sys.argv[1]).hotrow_torch_check
 check.restype = ctypes.c_char_p
 client = hotrow.Client()
+torch.set_default_device(sys.argv[2])
 weight = torch.arange(18.0).view(9, 2)
-client.update("t", range(9), weight)
+client.update("t", range(9), weight.cpu())
 
 def look_up(features, attach, ids, offsets=None, lengths=None, weights=None, like=weight):
     plan = json.dumps({"features": features, "bounds": "error", "attach": attach})
@@ -90,11 +91,16 @@ for attach in True, False:
     bags = look_up([row | {"pool": "sum"}], attach, ids, torch.tensor([0, 0, 4]), None, ids.float())
     assert bags.tolist() == [[0, 0], [112, 124]]
     assert look_up([row], attach, ids[:0]).shape == (0, 2)
-    assert "2 columns, not 3" in fails([row | {"dim": 3}], attach, ids)
+    assert 'table "t" has 2 columns, not 3' in fails([row | {"dim": 3}], attach, ids)
     assert "generation" in fails([row | {"if_generation": 99999}], attach, ids)
     assert "not_found" in fails([row | {"table": "absent"}], attach, ids)
     assert "its share" in fails([row, row], attach, ids, lengths=two + 1)
     assert "out_of_bounds" in fails([row], attach, ids + 9)
+"""
+
+# Then it loads the Python operator over the C++ one.
+ON_THE_CPU = """
+for attach in True, False:
     child = os.fork()
     own = ids if child else ids + 1
     right = all(torch.equal(look_up([row], attach, own), weight[own]) for _ in range(100))
@@ -112,9 +118,34 @@ assert torch.Tag.nondeterministic_seeded in torch.ops.hotrow.lookup.default.tags
 """
 
 
+IN_A_CUDA_GRAPH = """
+graph, refused, ids = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph(), ids.clone()
+with torch.cuda.graph(graph):
+    rows = look_up([row], True, ids)
+for value in range(3):
+    client.update("t", [2], [[value, value]])
+    graph.replay()
+    assert rows[1].tolist() == [value, value] and check() is None
+ids[1] = 9
+graph.replay()
+assert rows[1].isnan().all() and b"is 9" in check() and check() is None
+with torch.cuda.graph(refused):
+    rows = look_up([row], False, ids)
+assert b"cannot be captured" in check()
+refused.replay()
+assert rows.isnan().all()
+"""
+
+
+@needs_gpu
+def test_the_operator_in_cpp_takes_cuda_tensors(client: hotrow.Client) -> None:
+    client.create("t", 2, 9)
+    run_python("-c", CPP_ALONE + IN_A_CUDA_GRAPH, LIBRARY, "cuda", socket=client.socket)
+
+
 def test_the_operator_in_cpp_gives_way_to_pythons(client: hotrow.Client) -> None:
     client.create("t", 2, 9)
-    run_python("-c", BOTH, LIBRARY, socket=client.socket)
+    run_python("-c", CPP_ALONE + ON_THE_CPU, LIBRARY, "cpu", socket=client.socket)
     torch.ops.load_library(LIBRARY)
     module = ht.Embedding(9, 2, client=client, table="t")
     program = torch.export.export(module, (torch.tensor([0]),)).module()

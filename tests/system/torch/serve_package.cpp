@@ -1,6 +1,6 @@
 /* Serves an AOTInductor package without Python, from several threads, while it writes the table.
  *
- *     hotrow-serve-package PACKAGE
+ *     hotrow-serve-package PACKAGE cpu|cuda
  *
  * The package takes 8 ids and 4 lengths, and each value that it gives is a value of the table "t",
  * or a mean of some. Every write sets all of the table to its own number. So an output must hold
@@ -23,6 +23,7 @@ using Package = torch::inductor::AOTIModelPackageLoader;
 
 constexpr int ROWS = 9, DIM = 2, THREADS = 2, WRITES = 200;
 
+at::DeviceType device;
 std::atomic<int> acknowledged;
 std::atomic<int> calls;
 
@@ -52,8 +53,12 @@ std::vector<at::Tensor> run(Package &package, int64_t last_id)
 {
     int64_t ids[] = {0, 1, 2, 4, 5, 6, 7, last_id};
     int64_t lengths[] = {1, 2, 4, 1};
-    return package.run(
-        {at::from_blob(ids, {8}, at::kLong), at::from_blob(lengths, {4}, at::kLong)});
+    std::vector<at::Tensor> outputs =
+        package.run({at::from_blob(ids, {8}, at::kLong).to(device),
+                     at::from_blob(lengths, {4}, at::kLong).to(device)});
+    for (at::Tensor &output : outputs)
+        output = output.cpu();
+    return outputs;
 }
 
 void serve(Package &package)
@@ -81,7 +86,8 @@ void check_a_bad_id(Package &package)
 
 int main(int count, char **arguments)
 {
-    require(count == 2, "usage: hotrow-serve-package PACKAGE");
+    require(count == 3, "usage: hotrow-serve-package PACKAGE cpu|cuda");
+    device = at::Device(arguments[2]).type();
     hotrow_client *client;
     const hotrow_code code = hotrow_connect(nullptr, &client);
     require(code == HOTROW_OK, hotrow_message(client));

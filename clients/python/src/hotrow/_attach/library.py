@@ -135,6 +135,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "hotrow_attach": (c_int, [c_void_p, POINTER(c_char_p), c_int, POINTER(c_void_p)]),
     "hotrow_detach": (None, [c_void_p]),
     "hotrow_gather": (c_int, [c_void_p, c_void_p, c_void_p]),
+    "hotrow_view_check": (c_int, [c_void_p]),
     "hotrow_view_status": (c_int, [c_void_p, POINTER(ViewTable)]),
     "hotrow_view_message": (c_char_p, []),
 }

@@ -1,0 +1,15 @@
+/* PyTorch's CUDA streams. The library links neither PyTorch's CUDA part nor the driver, so that one
+ * build serves with and without a GPU. A process that has a CUDA tensor has loaded both. */
+#ifndef HOTROW_TORCH_STREAM_H
+#define HOTROW_TORCH_STREAM_H
+
+namespace hotrow
+{
+
+/* The calling thread's, as a cudaStream_t. */
+void *current_stream(int gpu);
+
+bool is_capturing(void *stream);
+
+} // namespace hotrow
+#endif
