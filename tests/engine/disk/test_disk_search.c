@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "daemon/engine/context.h"
 #include "daemon/engine/pace.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/oracle.h"
@@ -210,6 +211,50 @@ START_TEST(equal_rows_go_by_their_ids)
 }
 END_TEST
 
+/* Leaves it so many rows, for good. */
+static void cut_copy(uint64_t rows)
+{
+    struct status status;
+    struct table *table;
+    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
+                         (struct optional){0}, &table, &status),
+              &status);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        search_copy_hold(each);
+        each->search_copy.narrow.row_count = min_u64(each->search_copy.narrow.row_count, rows);
+        each->search_copy.rests_until_ns = UINT64_MAX;
+        search_copy_release(each);
+    }
+    table_release(table);
+}
+
+/* The equal rows make it take a second round, before which the copy is cut. */
+START_TEST(a_copy_may_be_there_in_part_or_go_in_mid_search)
+{
+    make_twins(2000, 16, _i, SEARCH_COPY_INT8);
+    float *rows = fixture_alloc(200, 16 * sizeof *rows);
+    for (size_t i = 0; i < 200; i++)
+        rows[i * 16] = 8;
+    set_twins(1500, 200, rows);
+    await_copy(2000);
+    struct request *search = topk_request_in(MEMORY_HOST, args_for(rows, 1));
+    spy_hold();
+    fixture_submit(search);
+    ck_assert(spy_await_job(search));
+    while (spy_held_rows() > 200) {
+        spy_pass_job();
+        ck_assert(spy_await_job(search));
+    }
+    cut_copy(1024);
+    spy_release();
+    spy_await(search);
+    for (int place = 0; place < K; place++)
+        ck_assert_int_eq(topk_id_at(search->result.topk, place), 1500 + place);
+    search_twins(args_for(rows, 1));
+    search_twins(args_for(topk_model_draw(&shape, 20), 20));
+}
+END_TEST
+
 START_TEST(queries_may_be_rows_or_beyond_float32)
 {
     make_twins(700, 16, _i, SEARCH_COPY_INT8);
@@ -263,6 +308,7 @@ SUITE(disk_search)
     tcase_add_loop_test(tests, a_search_keeps_its_version_beside_a_write, 0, 2 * COPIES);
     tcase_add_loop_test(tests, the_copy_spares_a_search_most_of_the_file, 0, COPIES);
     tcase_add_loop_test(tests, equal_rows_go_by_their_ids, 0, 2);
+    tcase_add_loop_test(tests, a_copy_may_be_there_in_part_or_go_in_mid_search, 0, 2);
     tcase_add_loop_test(tests, queries_may_be_rows_or_beyond_float32, 0, 2);
     tcase_add_loop_test(tests, a_search_fails_with_its_disk, 1, COPIES);
 }

@@ -3,12 +3,16 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "daemon/engine/context.h"
+#include "daemon/store/disk/disk_table.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/inspect.h"
 #include "tests/support/engine/json_request.h"
@@ -570,6 +574,73 @@ START_TEST(rows_in_memory_serve_on_while_the_disk_fails)
 }
 END_TEST
 
+START_TEST(a_file_that_cannot_grow_refuses_only_new_rows)
+{
+    struct status status;
+    struct rlimit limit;
+    struct model *model =
+        model_create((struct model){"t", 1000, WIDE_DIM, true, .options = on_disk(8)});
+    for (uint64_t first = 0; first < 800; first += 200)
+        model_update(model, model_ids(model, first, 200), UPDATE_SET);
+    checkpoint_and_restart();
+    signal(SIGXFSZ, SIG_IGN);
+    getrlimit(RLIMIT_FSIZE, &limit);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){fixture_table("t").disk_bytes, limit.rlim_max});
+    const enum status_code code =
+        model_try_update(model, model_ids(model, 790, 210), UPDATE_SET, &status);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    ck_assert_int_eq(code, STATUS_UNAVAILABLE);
+    ck_assert_ptr_nonnull(strstr(status.message, "File too large"));
+    model_lookup_ids(model, model_ids(model, 780, 40));
+    model_update(model, model_ids(model, 790, 210), UPDATE_SET);
+    model_lookup_ids(model, model_ids(model, 780, 220));
+}
+END_TEST
+
+/* A snapshot or a search holds such a pin. */
+START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
+{
+    struct status status;
+    struct table *table;
+    struct epoch_pin pin;
+    struct model *model = model_create((struct model){"t", 1500, WIDE_DIM, .options = on_disk(8)});
+    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
+                         (struct optional){0}, &table, &status),
+              &status);
+    disk_table_pin(table, &pin, true);
+    model_update(model, model_ids(model, 0, 1500), UPDATE_SET);
+    uint8_t *row = memset(fixture_alloc(WIDE_BYTES, 1), 1, WIDE_BYTES);
+    ASSERT_OK(disk_table_read(table, &pin, &(struct row_place){7, row}, 1, &status), &status);
+    ck_assert_mem_eq(row, fixture_alloc(WIDE_BYTES, 1), WIDE_BYTES);
+    ck_assert(disk_table_is_nearly_full(table, 0));
+    ck_assert(dirty_rows_revoke(&table->disk->dirty));
+    model_update(model, INTEGERS(9), UPDATE_SET);
+    ck_assert(!disk_table_is_nearly_full(table, 0));
+    ck_assert_int_eq(disk_table_read(table, &pin, &(struct row_place){7, row}, 1, &status),
+                     STATUS_OUT_OF_MEMORY);
+    disk_table_unpin(table, &pin);
+    table_release(table);
+    model_lookup_ids(model, model_ids(model, 0, 20));
+}
+END_TEST
+
+START_TEST(it_is_merged_into_only_by_itself)
+{
+    const struct files_tensor tensors[] = {{"a.ids", "I64", 1, {1}, .data = (int64_t[]){3}},
+                                           {"a.rows", "F32", 2, {1, 1}, .data = (float[]){5}},
+                                           {"b.ids", "I64", 1, {1}, .data = (int64_t[]){3}},
+                                           {"b.rows", "F32", 2, {1, 1}, .data = (float[]){5}}};
+    fixture_create("m/a", 9, 1, on_disk(2));
+    fixture_create("m/b", 9, 1, (struct table_options){0});
+    files_write_safetensors("both", tensors, 4);
+    struct request merge = {
+        .kind = REQUEST_LOAD,
+        .args.load = {.table = "m", .file.path = "both", .all = true, .merge = true}};
+    fixture_refused(&merge, STATUS_BAD_REQUEST, "merge it alone");
+    ck_assert_uint_eq(fixture_table("m/b").version, 1);
+}
+END_TEST
+
 START_TEST(what_cannot_lie_on_disk_is_refused)
 {
     char path[PATH_MAX];
@@ -607,5 +678,8 @@ SUITE(disk_tables)
     tcase_add_loop_test(tests, a_start_refuses_a_file_that_is_missing_or_cut_short, 0, 2);
     tcase_add_loop_test(tests, a_start_repairs_the_rows_that_a_crash_has_torn, 0, 2);
     tcase_add_test(tests, rows_in_memory_serve_on_while_the_disk_fails);
+    tcase_add_test(tests, a_file_that_cannot_grow_refuses_only_new_rows);
+    tcase_add_test(tests, a_reader_keeps_rows_dirty_until_its_pin_is_revoked);
+    tcase_add_test(tests, it_is_merged_into_only_by_itself);
     tcase_add_test(tests, what_cannot_lie_on_disk_is_refused);
 }

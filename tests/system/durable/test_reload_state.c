@@ -564,6 +564,17 @@ START_TEST(a_table_moves_to_the_disk_and_back_with_its_writes)
 }
 END_TEST
 
+START_TEST(a_table_on_disk_cannot_be_attached)
+{
+    struct hotrow_view *view;
+    start_and_write(NPY "host_rows = 1");
+    client_open(hotrowd.socket);
+    CLIENT_FAILS(hotrow_attach(test_client, (const char *[]){"t", NULL}, HOTROW_DEVICE_HOST, &view),
+                 HOTROW_NOT_ATTACHABLE, "only some of its rows are in host memory");
+    client_close();
+}
+END_TEST
+
 START_TEST(a_table_on_disk_is_set_aside_with_its_rows)
 {
     start_and_write(NPY "host_rows = 1");
@@ -596,6 +607,7 @@ SUITE(reload_state)
     tcase_add_test(tests, no_write_falls_between_the_state_set_aside_and_the_new_table);
     tcase_add_test(tests, a_large_write_is_set_aside_too);
     tcase_add_loop_test(tests, a_table_moves_to_the_disk_and_back_with_its_writes, 0, 2);
+    tcase_add_test(tests, a_table_on_disk_cannot_be_attached);
     tcase_add_loop_test(tests, a_table_on_disk_is_set_aside_with_its_rows, 0, 2);
     tcase_add_loop_test(tests, a_refused_file_does_not_take_over_at_a_crash, 0, 3);
     tcase_add_loop_test(tests, a_refused_file_is_taken_once_the_table_is_out_of_its_way, 0, 2);

@@ -332,6 +332,8 @@ START_TEST(the_sample_of_format_2_opens)
     expect_rows("refused", "[0,1]", "[7,9]", 2);
     expect_rows("renamed", "[-5,9]", "[1,2,5,6]", 4);
     expect_rows("uploaded", "[0,1]", "[1.5,2.5]", 6);
+    expect_rows("stored", "[0,1,2]", "[1,2,3,4,5,6]", 3);
+    expect_rows("gapped", "[-7,8,9,11]", "[1,0,3,4]", 4);
     char zeros[2 * 1023 + 1] = "";
     for (size_t at = 0; at + 1 < sizeof zeros; at++)
         zeros[at] = at % 2 ? '0' : ',';
