@@ -128,15 +128,15 @@ static void unlink_view(struct read_view **list, const struct read_view *view)
     *list = view->next;
 }
 
-void read_view_begin_search(struct read_view *view, struct table *table)
+void read_view_begin_search(struct read_view *view, struct residency *residency)
 {
-    if (!table->search_views)
-        pthread_rwlock_rdlock(&table->view_lock);
-    table_read_lock(table, TABLE_SLOW);
-    *view = present_version(table);
-    pin_rows(view);
-    view->next = table->search_views;
-    table->search_views = view;
+    if (!residency->search_views)
+        pthread_rwlock_rdlock(&residency->view_lock);
+    table_read_lock(residency->table, TABLE_SLOW);
+    *view = present_version(residency->table);
+    view->residency = residency;
+    view->next = residency->search_views;
+    residency->search_views = view;
 }
 
 static enum status_code start_snapshot(struct read_view *view, struct table *table,
@@ -181,10 +181,10 @@ void read_view_end(struct read_view *view)
         unlink_view(&table->snapshot_views, view);
         pthread_mutex_unlock(&table->snapshot_mutex);
     } else {
-        unlink_view(&table->search_views, view);
+        unlink_view(&view->residency->search_views, view);
         table_read_unlock(table, TABLE_SLOW);
-        if (!table->search_views)
-            pthread_rwlock_unlock(&table->view_lock);
+        if (!view->residency->search_views)
+            pthread_rwlock_unlock(&view->residency->view_lock);
     }
     free_view(view);
 }
@@ -311,11 +311,26 @@ static void save_for_snapshot(struct read_view *view, const uint64_t *rows, uint
     }
 }
 
+/* A device's searches may begin inside each other, on any tables. So one lock for all devices could
+ * leave two of them and two writers waiting in a circle. In this order, a search waits only for
+ * those of later devices. */
+void read_views_lock(const struct table *table)
+{
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        pthread_rwlock_wrlock(&each->view_lock);
+}
+
+void read_views_unlock(const struct table *table)
+{
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++)
+        pthread_rwlock_unlock(&each->view_lock);
+}
+
 void exclude_all_readers(struct table *table)
 {
-    pthread_rwlock_wrlock(&table->view_lock);
+    read_views_lock(table);
     table_write_lock(table);
-    pthread_rwlock_unlock(&table->view_lock);
+    read_views_unlock(table);
 }
 
 /* Returns how many snapshots had begun by then. */
@@ -335,10 +350,13 @@ static struct table *save_for_searches(const struct changed_rows *list)
     for (const struct changed_rows *each = list; each; each = each->next) {
         struct host_tier *host = &each->table->host;
         host->saved_rows = 0;
-        for (struct read_view *view = each->table->search_views; view; view = view->next) {
-            if (!save_for_search(view, each->rows, each->count, !list->next))
-                return each->table;
-            host->saved_rows = max_u64(host->saved_rows, view->saved.count);
+        for (uint32_t device = 0; device < each->table->residency_count; device++) {
+            struct read_view *view = each->table->residencies[device].search_views;
+            for (; view; view = view->next) {
+                if (!save_for_search(view, each->rows, each->count, !list->next))
+                    return each->table;
+                host->saved_rows = max_u64(host->saved_rows, view->saved.count);
+            }
         }
     }
     return NULL;
@@ -358,9 +376,9 @@ void exclude_slow_readers_of(struct changed_rows *list)
     for (struct table *searched; (searched = save_for_searches(list));) {
         for (const struct changed_rows *each = list; each; each = each->next)
             table_write_unlock_one(each->table, TABLE_SLOW);
-        pthread_rwlock_wrlock(&searched->view_lock);
+        read_views_lock(searched);
         lock_slow(list);
-        pthread_rwlock_unlock(&searched->view_lock);
+        read_views_unlock(searched);
     }
     /* A backing's writes are never paused, so one may have begun while this waited for the lock. */
     for (const struct changed_rows *each = list; each; each = each->next)
@@ -376,10 +394,11 @@ void exclude_readers_of(struct table *table, const uint64_t *rows, uint64_t coun
 
 bool read_view_any_search(const struct table *table)
 {
-    pthread_rwlock_t *view_lock = (pthread_rwlock_t *)&table->view_lock;
-    if (pthread_rwlock_trywrlock(view_lock) != 0)
-        return true;
-    pthread_rwlock_unlock(view_lock);
+    for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
+        if (pthread_rwlock_trywrlock(&each->view_lock) != 0)
+            return true;
+        pthread_rwlock_unlock(&each->view_lock);
+    }
     return false;
 }
 

@@ -6,8 +6,8 @@
  * several views, of two kinds:
  *
  *   A search's never fails. What it may save is bounded, and a write past that waits for it to end.
- *   The table's slow lock guards it. One thread has all of them, and they share its hold on
- *   `view_lock`.
+ *   The table's slow lock guards it. One thread has all those of a device, and they share its
+ *   hold on the residency's `view_lock`.
  *
  *   A snapshot's never makes a write wait for it to end: without memory it is the view that fails.
  *   It frees saved rows as it passes them. The table's `snapshot_mutex` guards it, so that writes
@@ -27,6 +27,7 @@ struct row_copies {
 
 struct read_view {
     struct table *table;
+    struct residency *residency; /* a search's */
     uint64_t version;
     uint64_t row_count; /* rows from here on came later */
     uint64_t deleted_count;
@@ -53,7 +54,7 @@ struct read_view {
 };
 
 /* Returns with the slow lock held; check that the table is alive. */
-void read_view_begin_search(struct read_view *view, struct table *table);
+void read_view_begin_search(struct read_view *view, struct residency *residency);
 /* Needs the store's writes paused; a backing's may go on. The caller keeps a reference to the
  * table. */
 enum status_code read_view_begin_snapshot(struct read_view *view, struct table *table,
@@ -73,6 +74,10 @@ struct attribute_column read_view_attribute(const struct read_view *view,
 
 /* What a saved row counts for. */
 uint64_t read_view_row_bytes(const struct table *table);
+
+/* Waits for the table's searches to end, and lets none begin. */
+void read_views_lock(const struct table *table);
+void read_views_unlock(const struct table *table);
 
 /* How a table's writer takes the write lock. The first waits for the searches to end. The second is
  * for a change to these rows (ROW_NONE is passed over), which it saves for every view; it waits

@@ -9,6 +9,7 @@
 #include "daemon/store/backing/backing.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/disk/disk_table.h"
+#include "daemon/store/read_view.h"
 
 #define RECENT_NS 1000000000
 
@@ -416,10 +417,10 @@ void store_retire(struct table *table)
     while (table->keep_count > 0)
         usleep(500);
     drop_held(table);
-    pthread_rwlock_wrlock(&table->view_lock);
+    read_views_lock(table);
     mark_dropped(table);
     table_write_unlock(table);
-    pthread_rwlock_unlock(&table->view_lock);
+    read_views_unlock(table);
     free_on_devices(table);
     table_release(table);
 }

@@ -67,7 +67,8 @@ struct table *table_new(struct device *devices, uint32_t device_count, const cha
                                .search_copy.memory.mutex = PTHREAD_MUTEX_INITIALIZER};
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         fair_lock_init(&table->locks.each[lock]);
-    fair_lock_init(&table->view_lock);
+    for (uint32_t i = 0; i < device_count; i++)
+        fair_lock_init(&table->residencies[i].view_lock);
     pthread_mutex_init(&table->snapshot_mutex, NULL);
     pthread_mutex_init(&table->positions.mutex, NULL);
     host_tier_init(&table->host, format, sparse);
@@ -106,7 +107,8 @@ static void free_table(struct table *table)
 {
     for (int lock = 0; lock < TABLE_LOCK_COUNT; lock++)
         pthread_rwlock_destroy(&table->locks.each[lock]);
-    pthread_rwlock_destroy(&table->view_lock);
+    for (uint32_t i = 0; i < table->residency_count; i++)
+        pthread_rwlock_destroy(&table->residencies[i].view_lock);
     pthread_mutex_destroy(&table->snapshot_mutex);
     pthread_mutex_destroy(&table->positions.mutex);
     positions_free(&table->positions.list);

@@ -57,9 +57,7 @@ struct table {
     struct table_locks locks;
     const struct table_overlay *overlay; /* during a large write; see overlay.h */
     _Atomic bool in_joint_write;         /* It counts as the store's `bulk_table`. */
-    /* These four belong to read_view.h. */
-    pthread_rwlock_t view_lock;
-    struct read_view *search_views;
+    /* These three belong to read_view.h. */
     pthread_mutex_t snapshot_mutex;
     uint64_t snapshots_begun; /* rises under that and the slow lock */
     struct read_view *snapshot_views;

@@ -10,8 +10,7 @@
 static enum status_code write_hot(struct state *state, struct table *table, struct status *status)
 {
     struct hot_ids hot = {0};
-    TRY(hot_list(table->residencies, state->streams.on[0], table->residencies->cache_rows, &hot,
-                 status));
+    TRY(hot_list_everywhere(table, &state->streams, &hot, status));
     const uint64_t bytes = hot.count * sizeof *hot.ids;
     uint64_t *ids = realloc(hot.ids, bytes + sizeof *ids);
     if (!ids) {

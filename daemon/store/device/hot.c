@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/id_map.h"
+
 #include "kernels/policy.h"
 
 #define PIECE_BYTES (UINT64_C(256) << 10)
@@ -224,5 +226,44 @@ enum status_code hot_list(struct residency *residency, struct stream *stream, ui
         code = rank(&listing, most, hot, status);
     free(listing.rows);
     lease_end(&lease);
+    return code;
+}
+
+static enum status_code interleave(const struct hot_ids *lists, uint32_t count, uint64_t most,
+                                   struct hot_ids *hot, struct status *status)
+{
+    struct id_map seen = {0};
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < count; i++)
+        total += lists[i].count;
+    most = min_u64(most, total);
+    if (most == 0)
+        return STATUS_OK;
+    TRY(id_map_reserve(&seen, most, status));
+    hot->ids = calloc(most, sizeof *hot->ids);
+    for (uint64_t place = 0; hot->ids && place < most; place++)
+        for (uint32_t i = 0; i < count && hot->count < most; i++)
+            if (place < lists[i].count && id_map_increment(&seen, lists[i].ids[place]) == 1)
+                hot->ids[hot->count++] = lists[i].ids[place];
+    id_map_free(&seen);
+    return hot->ids ? STATUS_OK
+                    : status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for the list");
+}
+
+enum status_code hot_list_everywhere(const struct table *table, const struct streams *streams,
+                                     struct hot_ids *hot, struct status *status)
+{
+    const uint64_t most = table->residencies->cache_rows;
+    if (streams->count == 1)
+        return hot_list(table->residencies, streams->on[0], most, hot, status);
+    struct hot_ids lists[DEVICE_LIMIT] = {0};
+    enum status_code code = STATUS_OK;
+    *hot = (struct hot_ids){0};
+    for (uint32_t i = 0; i < streams->count && code == STATUS_OK; i++)
+        code = hot_list(&table->residencies[i], streams->on[i], most, &lists[i], status);
+    if (code == STATUS_OK)
+        code = interleave(lists, streams->count, most, hot, status);
+    for (uint32_t i = 0; i < streams->count; i++)
+        free(lists[i].ids);
     return code;
 }

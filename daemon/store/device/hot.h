@@ -3,7 +3,7 @@
 #ifndef HOTROW_STORE_DEVICE_HOT_H
 #define HOTROW_STORE_DEVICE_HOT_H
 
-#include "daemon/store/device/device.h"
+#include "daemon/store/device/streams.h"
 
 struct hot_ids {
     uint64_t *ids; /* the hottest first; from malloc, and NULL if there are none */
@@ -14,5 +14,8 @@ struct hot_ids {
  * is only advice: it may lack an id, repeat one, or have one that is no longer there. */
 enum status_code hot_list(struct residency *residency, struct stream *stream, uint64_t most,
                           struct hot_ids *hot, struct status *status);
+/* The same for all devices together: each one's hottest, then each one's next, and so on. */
+enum status_code hot_list_everywhere(const struct table *table, const struct streams *streams,
+                                     struct hot_ids *hot, struct status *status);
 
 #endif

@@ -30,6 +30,10 @@ struct residency {
     _Atomic bool is_unfolded; /* Its copy here lacks some writes. */
     _Atomic uint64_t overlay_charge;
 
+    /* The searches on this device; see read_view.h. */
+    pthread_rwlock_t view_lock;
+    struct read_view *search_views;
+
     /* A cached table's. The cache, and the link, belong to caches.h. */
     struct cache *cache;
     LIST_ENTRY(residency) in_cache;

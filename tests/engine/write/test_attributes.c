@@ -320,7 +320,7 @@ START_TEST(a_read_view_keeps_the_values_of_its_version)
     const struct shop viewed = model;
     struct table *table = find_shop();
     ASSERT_OK(read_view_begin_snapshot(&snapshot, table, &status), &status);
-    read_view_begin_search(&search, table);
+    read_view_begin_search(&search, table->residencies);
     table_read_unlock(table, TABLE_SLOW);
     for (int i = 0; i < 12; i++)
         run(plan(i == 5 ? REQUEST_DELETE : REQUEST_UPDATE, 400, false, i == 5 ? 0 : ALL_TYPES));

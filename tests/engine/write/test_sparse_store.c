@@ -208,7 +208,7 @@ START_TEST(a_write_that_may_wait_for_a_search_takes_long)
     apply(batch_of(0, 1000, false));
     apply(batch_of(0, 100, true));
     ck_assert(!write_may_take_long(table, 101, false));
-    read_view_begin_search(&view, table);
+    read_view_begin_search(&view, table->residencies);
     table_read_unlock(table, TABLE_SLOW);
     ck_assert(write_may_take_long(table, 101, false) && !write_may_take_long(table, 100, false));
     apply(batch_of(100, 900, false));

@@ -482,7 +482,7 @@ static enum status_code enter(struct scan *scan)
 {
     struct table *table = scan->requests[0]->table;
     if (!scan->reader.view.table) {
-        read_view_begin_search(&scan->reader.view, table);
+        read_view_begin_search(&scan->reader.view, residency_on(table, scan->reader.lane->device));
         for (uint32_t i = 0; i < scan->request_count; i++)
             topk_bind(scan->requests[i]);
     } else {
