@@ -13,10 +13,10 @@
  *
  * All tables of a job share one set of lines, or are all resident (then nothing is locked, and
  * nothing misses). A stage takes a host array of jobs, which write nothing in common and may run
- * side by side: one for each cache that the batch uses. Probe, reserve, publish, patch, evict, reindex and a probing gather must not run
- * beside each other on the same lines; the rest may run beside anything. Stages count into the
- * counters of a key's table, except linearise, which counts into its feature's.
- * Every array lies where kernels reach it. */
+ * side by side: one for each cache that the batch uses. Probe, reserve, publish, patch, evict,
+ * reindex and a probing gather must not run beside each other on the same lines; the rest may run
+ * beside anything. Stages count into the counters of a key's table, except linearise, which counts
+ * into its feature's. Every array lies where kernels reach it. */
 #ifndef HOTROW_KERNELS_CACHE_H
 #define HOTROW_KERNELS_CACHE_H
 
@@ -63,11 +63,32 @@ struct key_source {
     uint16_t counters;
 };
 
+/* Words that are copied, or zeroed if `from` is NULL. */
+struct word_run {
+    uint32_t *to;
+    const uint32_t *from;
+    uint64_t count;
+};
+
+#define LINEARISE_RUNS 3
+
+struct linearise_job {
+    const struct key_source *sources; /* a host array */
+    uint32_t source_count;
+    struct keys keys;    /* out */
+    uint64_t *locations; /* out: LOCATION_PADDING, LOCATION_INVALID or LOCATION_MISS */
+    /* What the later stages need set first. Each would be a launch of its own. */
+    struct word_run runs[LINEARISE_RUNS];
+};
+
+/* In `inverse`: the rest is the position of an equal key, whose entry lacks this bit. */
+#define INVERSE_FOLLOWS 0x80000000U
+
 struct unique_job {
     struct keys keys;   /* all of them: `count` is NULL */
-    struct keys unique; /* out, in any order; the same capacity, and a `count` */
-    uint32_t *inverse;  /* out: each key's position in `unique`; unspecified for KEY_NONE */
-    uint32_t *scratch;  /* unique_scratch_words() */
+    struct keys unique; /* out, in any order; the same capacity, and a `count` of 0 */
+    uint32_t *inverse;  /* out, for key_unique_position(); unspecified for KEY_NONE */
+    uint32_t *scratch;  /* unique_scratch_words() of zeros */
 };
 
 /* A key that is not in the cache. */
@@ -87,7 +108,7 @@ struct probe_job {
      * many there are. */
     struct miss *misses;
     struct miss *host_misses; /* a second copy of that list, or NULL */
-    uint32_t *miss_count;     /* one word of scratch */
+    uint32_t *miss_count;     /* one word of scratch, which is 0 */
 };
 
 #define LINE_NONE 0xffffffffU
@@ -120,7 +141,8 @@ struct fill_job {
     struct fill_range range;
 };
 
-/* Where locations[i] is LOCATION_MISS, it becomes unique_locations[inverse[i]]. */
+/* Where locations[i] is LOCATION_MISS, it becomes that of the key's place among the distinct ones.
+ */
 struct expand_job {
     const uint32_t *inverse;
     const uint64_t *unique_locations;
@@ -145,10 +167,7 @@ struct patch_job {
 };
 
 struct cache_ops {
-    /* Writes each key, and its location as LOCATION_PADDING, LOCATION_INVALID or LOCATION_MISS.
-     * `sources` is a host array. */
-    void (*linearise)(struct stream *stream, const struct key_source *sources, uint32_t count,
-                      struct keys keys, uint64_t *locations);
+    void (*linearise)(struct stream *stream, const struct linearise_job *job);
     void (*unique)(struct stream *stream, const struct unique_job *jobs, uint32_t count);
     void (*probe)(struct stream *stream, const struct probe_job *jobs, uint32_t count);
     void (*reserve)(struct stream *stream, const struct admit_job *jobs, uint32_t count);

@@ -22,6 +22,11 @@ PORTABLE uint64_t key_linearise(const struct key_source *source, uint32_t at, st
     return location;
 }
 
+PORTABLE void word_run_set(struct word_run run, uint64_t at)
+{
+    SPAN(run.to, at, run.count) = run.from ? run.from[at] : 0;
+}
+
 PORTABLE void key_keep_offset(const struct key_source *source, uint32_t at)
 {
     SPAN(source->kept_offsets, at, source->offsets.count) = integers_at(source->offsets, at);
@@ -87,10 +92,19 @@ PORTABLE void key_put_miss(const struct probe_job *job, uint32_t position, uint3
         job->host_misses[place] = miss;
 }
 
+/* Where a key stands among the distinct ones. */
+PORTABLE uint32_t key_unique_position(const uint32_t *inverse, uint32_t count, uint32_t position)
+{
+    const uint32_t entry = SPAN(inverse, position, count);
+    return entry & INVERSE_FOLLOWS ? SPAN(inverse, entry & ~INVERSE_FOLLOWS, count) : entry;
+}
+
 PORTABLE void key_expand(const struct expand_job *job, uint32_t position)
 {
     if (SPAN(job->locations, position, job->count) == LOCATION_MISS)
-        job->locations[position] = SPAN(job->unique_locations, job->inverse[position], job->count);
+        job->locations[position] =
+            SPAN(job->unique_locations, key_unique_position(job->inverse, job->count, position),
+                 job->count);
 }
 
 /* True if that freed the key's line. */

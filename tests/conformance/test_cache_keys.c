@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/keys.h"
 #include "tests/support/kernels/rig.h"
 #include "tests/support/random.h"
 
@@ -88,14 +89,31 @@ START_TEST(linearise_checks_bounds_and_names_the_table)
         }
         const struct keys keys = rig_keys_take(total, false);
         uint64_t *locations = image_take(total * sizeof *locations);
+        const uint64_t words = random_below(&seed, 5000);
+        uint32_t *zeroed = image_take(words * sizeof *zeroed);
+        uint32_t *copied = image_take(total * sizeof *copied);
+        uint32_t *original = image_take(total * sizeof *original);
+        memset(zeroed, 0xff, words * sizeof *zeroed);
+        memcpy(original, ids, total * sizeof *original);
+        const struct linearise_job job = {sources,
+                                          count,
+                                          rig_device_keys(keys),
+                                          image_device(locations),
+                                          {{image_device(copied), image_device(original), total},
+                                           {0},
+                                           {image_device(zeroed), NULL, words}}};
         struct status status;
         image_upload();
-        device_ops()->cache->linearise(device_stream(), sources, count, rig_device_keys(keys),
-                                       image_device(locations));
+        device_ops()->cache->linearise(device_stream(), &job);
         ASSERT_OK(device_ops()->collect(device_stream(), counter_sets, count, &status), &status);
         image_download();
         for (uint32_t i = 0; i < count; i++)
             check_source(&sources[i], ids, keys, locations, &counter_sets[sources[i].counters]);
+        REQUIRE(memcmp(copied, original, total * sizeof *copied) == 0, "the copy differs");
+        for (uint64_t i = 0; i < words; i++)
+            REQUIRE(zeroed[i] == 0, "word %zu of %zu is not 0", i, words);
+        image_allow(zeroed, words * sizeof *zeroed);
+        image_allow(copied, total * sizeof *copied);
         image_allow(keys.ids, total * sizeof *keys.ids);
         image_allow(keys.tables, total * sizeof *keys.tables);
         image_allow(locations, total * sizeof *locations);
@@ -128,7 +146,8 @@ START_TEST(linearise_checks_and_keeps_offsets)
         uint64_t *locations = image_device(image_take(ids * sizeof *locations));
         struct rig rig;
         image_upload();
-        device_ops()->cache->linearise(device_stream(), &source, 1, keys, locations);
+        device_ops()->cache->linearise(
+            device_stream(), &(struct linearise_job){&source, 1, keys, .locations = locations});
         rig_collect(&rig);
         ck_assert_uint_eq(rig.counter_sets[0].bad_bag, bad_bags[round % 4]);
         ck_assert_mem_eq(kept, offsets, (bags + 1) * sizeof *kept);
@@ -154,9 +173,9 @@ static struct rig_batch draw_keys(struct rig *rig, uint32_t count, uint32_t spre
 static uint32_t *run_unique(struct rig *rig, const struct rig_batch *all, struct rig_batch *unique)
 {
     *unique = rig_batch_take(all->count);
-    *unique->keys.count = 12345; /* The stage may not count on a zero. */
+    *unique->keys.count = 0;
     const size_t scratch_bytes = unique_scratch_words(all->count) * sizeof(uint32_t);
-    uint32_t *scratch = image_take(scratch_bytes);
+    uint32_t *scratch = image_zeroed(scratch_bytes);
     uint32_t *inverse = image_take(all->count * sizeof *inverse);
     const struct unique_job job = {rig_device_keys(all->keys), rig_device_keys(unique->keys),
                                    image_device(inverse), image_device(scratch)};
@@ -190,8 +209,9 @@ START_TEST(unique_keeps_each_pair_once_and_the_way_back)
             const uint32_t table = all.keys.tables[i];
             if (table == KEY_NONE)
                 continue;
-            REQUIRE(inverse[i] < unique.count && unique.keys.tables[inverse[i]] == table &&
-                        unique.keys.ids[inverse[i]] == all.keys.ids[i],
+            const uint32_t place = key_unique_position(inverse, all.count, i);
+            REQUIRE(place < unique.count && unique.keys.tables[place] == table &&
+                        unique.keys.ids[place] == all.keys.ids[i],
                     "key %u of %u leads to another", i, all.count);
             bool *mark = &seen[rig_key(&rig, table, all.keys.ids[i]) * RIG_TABLES + table];
             distinct += !*mark;
@@ -365,14 +385,16 @@ START_TEST(a_locations_update_leaves_earlier_hits)
         const uint64_t *published = save_locations(&unique);
         for (uint32_t i = 0; i < all.count; i++) {
             if (before[i] & LOCATION_ROW) {
-                REQUIRE(published[inverse[i]] == before[i], "publish moved the hit at %u", i);
-                unique.locations[inverse[i]] = LOCATION_MISSING;
+                REQUIRE(published[key_unique_position(inverse, all.count, i)] == before[i],
+                        "publish moved the hit at %u", i);
+                unique.locations[key_unique_position(inverse, all.count, i)] = LOCATION_MISSING;
             }
         }
         run_expand(&rig, inverse, &unique, &all);
         for (uint32_t i = 0; i < all.count; i++)
-            REQUIRE(all.locations[i] ==
-                        (before[i] == LOCATION_MISS ? published[inverse[i]] : before[i]),
+            REQUIRE(all.locations[i] == (before[i] == LOCATION_MISS
+                                             ? published[key_unique_position(inverse, all.count, i)]
+                                             : before[i]),
                     "expand turned %#zx into %#zx", before[i], all.locations[i]);
     }
 }

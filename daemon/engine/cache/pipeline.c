@@ -131,12 +131,12 @@ static void slice_group(struct run *run, struct cache_group *group, struct slice
     unique->unique.count = slice(slicer, keep, MEMORY_DEVICE, 1, sizeof(uint32_t));
     unique->inverse = slice(slicer, work, MEMORY_DEVICE, keys, sizeof(uint32_t));
     unique->scratch =
-        slice(slicer, work, MEMORY_DEVICE, unique_scratch_words(keys), sizeof(uint32_t));
+        slice(slicer, work, MEMORY_DEVICE, unique_scratch_words(keys) + 1, sizeof(uint32_t));
     *probe = (struct probe_job){.tables = run->device_views, .keys = unique->unique};
     probe->locations = slice(slicer, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
     probe->misses = slice(slicer, work, MEMORY_DEVICE, misses, sizeof(struct miss));
     probe->host_misses = slice(slicer, work, MEMORY_PINNED, at_once, sizeof(struct miss));
-    probe->miss_count = slice(slicer, work, MEMORY_DEVICE, 1, sizeof(uint32_t));
+    probe->miss_count = unique->scratch ? unique->scratch + unique_scratch_words(keys) : NULL;
     group->fetch.rows = slice(slicer, work, MEMORY_PINNED, at_once, sizeof(uint64_t));
     group->device_rows = slice(slicer, work, MEMORY_DEVICE, at_once, sizeof(uint64_t));
     group->admit.reserved = slice(slicer, work, MEMORY_DEVICE, at_once, sizeof(uint32_t));
@@ -273,13 +273,22 @@ static void find_keys(struct run *run)
 {
     struct lane *lane = run->lane;
     struct unique_job *jobs = run->jobs;
-    lane->ops->cache->linearise(lane->stream, run->sources, run->feature_count, run->keys,
-                                run->locations);
+    const struct unique_job *first = &run->groups->unique;
+    const uint64_t view_bytes = run->pipeline->line_locks.table_count * sizeof *run->views;
+    const struct linearise_job linearise = {
+        .sources = run->sources,
+        .source_count = run->feature_count,
+        .keys = run->keys,
+        .locations = run->locations,
+        .runs = {{(uint32_t *)run->device_views, (const uint32_t *)run->views,
+                  view_bytes / sizeof(uint32_t)},
+                 {first->unique.count, NULL, group_total(run)},
+                 {first->scratch, NULL,
+                  (uint64_t)(run->end[-1].probe.miss_count + 1 - first->scratch)}}};
+    lane->ops->cache->linearise(lane->stream, &linearise);
     for (uint32_t i = 0; i < group_total(run); i++)
         jobs[i] = run->groups[i].unique;
     lane->ops->cache->unique(lane->stream, jobs, group_total(run));
-    lane->ops->copy(lane->stream, run->device_views, run->views,
-                    run->pipeline->line_locks.table_count * sizeof *run->views);
 }
 
 /* Has the group's probe lock its hits, for line_locks_release(). */
@@ -526,6 +535,7 @@ static enum status_code probe_in_steps(struct run *run, struct cache_group *grou
         struct cache_group step = step_of(run, group, first);
         step.probe.host_misses = NULL;
         TRY(enter_stage(run, status));
+        lane->ops->clear(lane->stream, step.probe.miss_count, sizeof *step.probe.miss_count);
         lane->ops->cache->probe(lane->stream, &step.probe, 1);
         part->keys.capacity += step.probe.keys.capacity;
         TRY(collect(run, run->pipeline->line_locks.table_count, status));

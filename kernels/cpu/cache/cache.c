@@ -17,13 +17,16 @@ static void move_row(struct row_move move, uint32_t stride)
         memcpy(move.to, move.from, stride);
 }
 
-static void linearise(struct stream *stream, const struct key_source *sources, uint32_t count,
-                      struct keys keys, uint64_t *locations)
+static void linearise(struct stream *stream, const struct linearise_job *job)
 {
-    for (const struct key_source *source = sources; source < sources + count; source++) {
+    for (int i = 0; i < LINEARISE_RUNS; i++)
+        for (uint64_t at = 0; at < job->runs[i].count; at++)
+            word_run_set(job->runs[i], at);
+    for (uint32_t i = 0; i < job->source_count; i++) {
+        const struct key_source *source = &job->sources[i];
         struct kernel_counters *counters = counters_of(stream, source->counters);
         for (uint32_t at = 0; at < source->ids.count; at++) {
-            const uint64_t location = key_linearise(source, at, keys, locations);
+            const uint64_t location = key_linearise(source, at, job->keys, job->locations);
             counters->padding += location == LOCATION_PADDING;
             if (location == LOCATION_INVALID) {
                 counters->invalid++;
@@ -42,23 +45,19 @@ static void unique_one(struct stream *stream, const struct unique_job *job)
 {
     (void)stream;
     const uint64_t seed = clock_ns();
-    uint32_t count = 0;
-    memset(job->scratch, 0, unique_scratch_words(job->keys.capacity) * sizeof *job->scratch);
     for (uint32_t position = 0; position < job->keys.capacity; position++) {
         if (job->keys.tables[position] == KEY_NONE)
             continue;
         const uint32_t first = key_representative(job, position, seed);
         if (first == position)
-            key_put_unique(job, position, count++);
+            key_put_unique(job, position, (*job->unique.count)++);
         else
-            job->inverse[position] = job->inverse[first];
+            job->inverse[position] = INVERSE_FOLLOWS | first;
     }
-    *job->unique.count = count;
 }
 
 static void probe_one(struct stream *stream, const struct probe_job *job)
 {
-    uint32_t misses = 0;
     for (uint32_t position = 0; position < keys_count(job->keys); position++) {
         if (job->keys.tables[position] == KEY_NONE)
             continue;
@@ -68,10 +67,8 @@ static void probe_one(struct stream *stream, const struct probe_job *job)
         counters->misses += outcome.missed;
         counters->locked += outcome.locked;
         if (outcome.missed && job->misses)
-            key_put_miss(job, position, misses++);
+            key_put_miss(job, position, (*job->miss_count)++);
     }
-    if (job->miss_count)
-        *job->miss_count = misses;
 }
 
 /* Serves the misses of the group that `leader` reaches, if it is the first to. */

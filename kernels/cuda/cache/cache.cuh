@@ -3,8 +3,7 @@
 
 #include "kernels/cuda/cuda.cuh"
 
-void cuda_linearise(stream *on, const key_source *sources, uint32_t count, keys all,
-                    uint64_t *locations);
+void cuda_linearise(stream *on, const linearise_job *job);
 void cuda_unique(stream *on, const unique_job *jobs, uint32_t count);
 void cuda_probe(stream *on, const probe_job *jobs, uint32_t count);
 void cuda_expand(stream *on, const expand_job *jobs, uint32_t count);

@@ -11,16 +11,29 @@ namespace
 
 constexpr unsigned threads = usual_threads;
 constexpr uint32_t sources_a_launch = 56;
-constexpr uint32_t follows = 0x80000000U; // In `inverse`: the rest is an equal key's position.
+constexpr uint32_t words_a_thread = 8;
 
 struct source_batch {
     uint32_t first_blocks[sources_a_launch + 1];
     key_source sources[sources_a_launch];
+    uint32_t key_blocks; // Those after them set the runs.
+    word_run runs[LINEARISE_RUNS];
 };
+
+__device__ void set_runs(const source_batch &batch)
+{
+    const uint64_t step = uint64_t{gridDim.x - batch.key_blocks} * threads;
+    for (const word_run &run : batch.runs)
+        for (uint64_t at = (blockIdx.x - batch.key_blocks) * threads + threadIdx.x; at < run.count;
+             at += step)
+            word_run_set(run, at);
+}
 
 __global__ void linearise_kernel(const __grid_constant__ source_batch batch, keys all,
                                  uint64_t *locations, kernel_counters *counter_sets)
 {
+    if (blockIdx.x >= batch.key_blocks)
+        return set_runs(batch);
     uint32_t which = 0;
     while (blockIdx.x >= SPAN(batch.first_blocks, which + 1, sources_a_launch + 1))
         which++;
@@ -40,16 +53,6 @@ __global__ void linearise_kernel(const __grid_constant__ source_batch batch, key
         atomicMax(&counter_sets[source.counters].bad_bag, ~at);
 }
 
-__global__ void clear_sets_kernel(const __grid_constant__ job_batch<unique_job> batch)
-{
-    const auto place = batch.find(blockIdx.x);
-    const uint64_t words = unique_scratch_words(place.job.keys.capacity);
-    if (place.thread() == 0)
-        *place.job.unique.count = 0;
-    for (uint64_t at = place.thread(); at < words; at += place.share * threads)
-        place.job.scratch[at] = 0;
-}
-
 __global__ void unique_kernel(const __grid_constant__ job_batch<unique_job> batch, uint64_t seed)
 {
     const auto place = batch.find(blockIdx.x);
@@ -61,28 +64,12 @@ __global__ void unique_kernel(const __grid_constant__ job_batch<unique_job> batc
     if (first == position)
         key_put_unique(&job, position, listed);
     else if (position < job.keys.capacity)
-        job.inverse[position] = real ? follows | first : 0;
-}
-
-__global__ void inverse_kernel(const __grid_constant__ job_batch<unique_job> batch)
-{
-    const auto place = batch.find(blockIdx.x);
-    uint32_t *inverse = place.job.inverse;
-    const uint32_t count = place.job.keys.capacity;
-    const uint32_t position = place.thread();
-    if (position < count && inverse[position] & follows)
-        inverse[position] = SPAN(inverse, inverse[position] & ~follows, count);
+        job.inverse[position] = real ? INVERSE_FOLLOWS | first : 0;
 }
 
 __device__ uint32_t table_at(keys all, uint32_t position)
 {
     return position < keys_count(all) ? SPAN(all.tables, position, all.capacity) : KEY_NONE;
-}
-
-__global__ void clear_miss_counts_kernel(const __grid_constant__ job_batch<probe_job> batch)
-{
-    if (threadIdx.x == 0)
-        *batch.find(blockIdx.x).job.miss_count = 0;
 }
 
 __global__ void probe_kernel(const __grid_constant__ job_batch<probe_job> batch,
@@ -146,38 +133,38 @@ __global__ void unlock_kernel(const __grid_constant__ job_batch<unlock_job> batc
 
 } // namespace
 
-void cuda_linearise(stream *opaque, const key_source *sources, uint32_t count, keys all,
-                    uint64_t *locations)
+void cuda_linearise(stream *opaque, const linearise_job *job)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    for (uint32_t done = 0; done < count; done += sources_a_launch) {
+    for (uint32_t done = 0; done == 0 || done < job->source_count; done += sources_a_launch) {
         source_batch batch = {};
-        uint32_t blocks = 0;
-        for (uint32_t i = 0; i < sources_a_launch && done + i < count; i++) {
-            const key_source &source = batch.sources[i] = sources[done + i];
-            blocks += divide_up(max_u64(source.ids.count, source.offsets.count), threads);
-            batch.first_blocks[i + 1] = blocks;
+        for (uint32_t i = 0; i < sources_a_launch && done + i < job->source_count; i++) {
+            const key_source &source = batch.sources[i] = job->sources[done + i];
+            batch.key_blocks += divide_up(max_u64(source.ids.count, source.offsets.count), threads);
+            batch.first_blocks[i + 1] = batch.key_blocks;
         }
-        cuda_launch(on, kernel_of<linearise_kernel, threads>(), {blocks, threads}, batch, all,
-                    locations, expected_counter_sets(on));
+        uint64_t words = 0;
+        for (int i = 0; done == 0 && i < LINEARISE_RUNS; i++) {
+            batch.runs[i] = job->runs[i];
+            // A copy may cross PCIe, so each of its words gets a thread.
+            words = max_u64(words, job->runs[i].count * (job->runs[i].from ? words_a_thread : 1));
+        }
+        const unsigned blocks = batch.key_blocks + divide_up(words, threads * words_a_thread);
+        cuda_launch(on, kernel_of<linearise_kernel, threads>(), {blocks, threads}, batch, job->keys,
+                    job->locations, expected_counter_sets(on));
     }
 }
 
-void cuda_unique(stream *opaque, const unique_job *jobs, uint32_t count)
+void cuda_unique(stream *on, const unique_job *jobs, uint32_t count)
 {
-    cuda_stream *on = cuda_stream_of(opaque);
-    const auto keys_of = [](const unique_job &job) { return job.keys.capacity; };
-    launch_jobs<clear_sets_kernel>(on, jobs, count,
-                                   [](const unique_job &job) { return job.keys.capacity / 4 + 1; });
-    launch_jobs<unique_kernel>(on, jobs, count, keys_of, clock_ns());
-    launch_jobs<inverse_kernel>(on, jobs, count, keys_of);
+    launch_jobs<unique_kernel>(
+        cuda_stream_of(on), jobs, count, [](const unique_job &job) { return job.keys.capacity; },
+        clock_ns());
 }
 
 void cuda_probe(stream *opaque, const probe_job *jobs, uint32_t count)
 {
     cuda_stream *on = cuda_stream_of(opaque);
-    launch_jobs<clear_miss_counts_kernel>(
-        on, jobs, count, [](const probe_job &job) { return job.miss_count ? 1 : 0; });
     launch_jobs<probe_kernel>(
         on, jobs, count, [](const probe_job &job) { return job.keys.capacity; },
         expected_counter_sets(on));

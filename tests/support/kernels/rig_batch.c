@@ -67,6 +67,7 @@ void rig_probe(struct rig *rig, struct rig_batch *batch, bool lock)
                                   .misses = image_device(batch->misses),
                                   .host_misses = image_device(batch->host_misses),
                                   .miss_count = image_device(batch->miss_scratch)};
+    *batch->miss_scratch = 0;
     image_upload();
     device_ops()->cache->probe(device_stream(), &job, 1);
     rig_collect(rig);

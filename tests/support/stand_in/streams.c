@@ -143,10 +143,10 @@ static void replicate(struct stream *stream, const struct replicate *job)
     DEFER(stream, WORK_REPLICATE, .replicate = *job);
 }
 
-static void linearise(struct stream *stream, const struct key_source *sources, uint32_t count,
-                      struct keys keys, uint64_t *locations)
+static void linearise(struct stream *stream, const struct linearise_job *job)
 {
-    DEFER(stream, WORK_LINEARISE, sources, count * sizeof *sources, .linearise = {keys, locations});
+    DEFER(stream, WORK_LINEARISE, job->sources, job->source_count * sizeof *job->sources,
+          .linearise = *job);
 }
 
 #define DEFER_JOBS(stage, type, kind, member)                                                      \

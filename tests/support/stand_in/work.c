@@ -87,10 +87,16 @@ static void check_features(const struct stand_in *device, const struct gather_fe
     }
 }
 
-static void check_sources(const struct stand_in *device, const struct key_source *sources,
-                          uint32_t count)
+static void check_linearise(const struct stand_in *device, const struct linearise_job *job)
 {
-    for (const struct key_source *source = sources; source < sources + count; source++) {
+    check_keys(device, job->keys);
+    NEED(job->locations, job->keys.capacity);
+    for (int i = 0; i < LINEARISE_RUNS; i++) {
+        NEED(job->runs[i].to, job->runs[i].count);
+        NEED(job->runs[i].from, job->runs[i].count);
+    }
+    for (uint32_t i = 0; i < job->source_count; i++) {
+        const struct key_source *source = &job->sources[i];
         NEED_INTEGERS(source->ids);
         NEED_INTEGERS(source->offsets);
         NEED(source->kept_offsets, source->offsets.count);
@@ -223,7 +229,7 @@ void work_run(const struct stand_in *device, struct stream *stream, const struct
 {
     const struct backend_ops *cpu = device->cpu->ops;
     const uint32_t features = (uint32_t)(work->array_bytes / sizeof(struct gather_feature));
-    const uint32_t sources = (uint32_t)(work->array_bytes / sizeof(struct key_source));
+    struct linearise_job linearise;
     struct select_job select;
     switch (work->kind) {
     case WORK_COPY:
@@ -254,11 +260,10 @@ void work_run(const struct stand_in *device, struct stream *stream, const struct
         cpu->replicate(stream, &work->replicate);
         break;
     case WORK_LINEARISE:
-        check_sources(device, work->array, sources);
-        check_keys(device, work->linearise.keys);
-        NEED(work->linearise.locations, work->linearise.keys.capacity);
-        cpu->cache->linearise(stream, work->array, sources, work->linearise.keys,
-                              work->linearise.locations);
+        linearise = work->linearise;
+        linearise.sources = work->array;
+        check_linearise(device, &linearise);
+        cpu->cache->linearise(stream, &linearise);
         break;
     case WORK_UNIQUE:
         check_unique(device, &work->unique);

@@ -43,10 +43,7 @@ struct work {
         struct row_copy rows;
         struct length_sums sums;
         struct replicate replicate;
-        struct {
-            struct keys keys;
-            uint64_t *locations;
-        } linearise;
+        struct linearise_job linearise;
         struct unique_job unique;
         struct probe_job probe;
         struct admit_job admit;
