@@ -12,7 +12,7 @@
  * nearest even would make infinite, stays as it is. */
 PORTABLE float query_round(enum row_type type, float value)
 {
-    static_assert(ROW_TYPE_COUNT == 5, "a row type needs the precision of its queries");
+    static_assert(ROW_TYPE_COUNT == 6, "a row type needs the precision of its queries");
     const uint32_t exponent = 0x7f800000U;
     const unsigned dropped = type == ROW_FLOAT16 ? 13 : 16;
     uint32_t bits;

@@ -1,9 +1,10 @@
 #include "kernels/rounding.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
-#include "common/base/half.h"
+#include "common/rows/float8.h"
 
 /* A row that outgrows its range gets this share more, so that its other columns, which each new
  * scale rounds again, are seldom disturbed. */
@@ -166,6 +167,45 @@ static int32_t encode_codes(struct row_format format, const float *sums, struct 
     return -1;
 }
 
+static uint8_t round_float8(double position, double fraction)
+{
+    const double size = fmin(fabs(position), FLOAT8_LARGEST);
+    const double step = ldexp(1, ilogb(fmax(size, FLOAT8_LEAST_NORMAL)) - 3);
+    return float8_narrow((float)copysign(floor(size / step + fraction) * step, position));
+}
+
+/* The scale changes only by powers of two, which leave the other columns' values as they are. */
+static float float8_scale_after(float before, float largest)
+{
+    const float plain = float8_scale_for(largest);
+    if (!isnormal(before) || plain < 2 * FLT_MIN)
+        return plain;
+    int exponent;
+    const float below = plain * frexpf(fabsf(before), &exponent);
+    return largest <= below * FLOAT8_LARGEST ? below : 2 * below;
+}
+
+/* A column whose sum is its old value keeps its code exactly, although that value was rounded. */
+static int32_t encode_float8(struct row_format format, const float *sums, struct draws draws,
+                             uint8_t *row)
+{
+    struct row_scale before;
+    memcpy(&before, row + format.stride - sizeof before, sizeof before);
+    const struct range needed = range_of(sums, format.dim);
+    /* Left to the plain encoder: a row that could be rounded up past the edge of float32. */
+    if (!(needed.high < 0x1p127F && -needed.low < 0x1p127F))
+        return row_encode(format, sums, row);
+    const double scale = float8_scale_after(before.scale, fmaxf(-needed.low, needed.high));
+    for (uint32_t i = 0; i < format.dim; i++) {
+        const float code = float8_widen(row[i]);
+        const bool stays = sums[i] == code * before.scale;
+        const double value = stays ? (double)code * before.scale : sums[i];
+        row[i] = round_float8(value / scale, draw_fraction(draws, i));
+    }
+    float8_end_row(format, (float)scale, row);
+    return -1;
+}
+
 int32_t row_encode_sums(struct row_format format, float *sums, uint64_t id, uint64_t version,
                         void *row)
 {
@@ -173,6 +213,8 @@ int32_t row_encode_sums(struct row_format format, float *sums, uint64_t id, uint
     case ROW_INT8:
     case ROW_INT4:
         return encode_codes(format, sums, draws_for(id, version), row);
+    case ROW_FLOAT8:
+        return encode_float8(format, sums, draws_for(id, version), row);
     case ROW_FLOAT16:
         round_float16(sums, format.dim, draws_for(id, version));
         break;

@@ -10,8 +10,9 @@
 #include "common/rows/row.h"
 
 /* `row` comes as it was before the addition, and `sums` is used up. `version` is the one that the
- * write makes. A quantised row keeps its scale while the sums fit, and then the codes of the
- * columns that have not changed. Returns what row_encode() does. */
+ * write makes. A row of integer codes keeps its scale while the sums fit, and then the codes of the
+ * columns that have not changed. A float8 row keeps their values under any scale, unless they
+ * become subnormal. Returns what row_encode() does. */
 int32_t row_encode_sums(struct row_format format, float *sums, uint64_t id, uint64_t version,
                         void *row);
 

@@ -14,7 +14,8 @@
     X(ROW_FLOAT16, "float16", 16, false, __VA_ARGS__)                                              \
     X(ROW_BFLOAT16, "bfloat16", 16, false, __VA_ARGS__)                                            \
     X(ROW_INT8, "int8", 8, true, __VA_ARGS__)                                                      \
-    X(ROW_INT4, "int4", 4, true, __VA_ARGS__)
+    X(ROW_INT4, "int4", 4, true, __VA_ARGS__)                                                      \
+    X(ROW_FLOAT8, "float8", 8, true, __VA_ARGS__)
 
 #define ROW_TYPE_ENUMERATOR(type, ...) type,
 enum row_type {

@@ -32,7 +32,8 @@ struct packed_rows {
     uint32_t scale_at; /* the bias follows */
     uint32_t padding;  /* zeros at the end */
     bool half_scale;
-    bool own; /* they are a table's rows, and are taken as they stand */
+    float common_scale; /* of float8 rows that have none of their own */
+    bool own;           /* they are a table's rows, and are taken as they stand */
 };
 
 /* Every array lies within its file. One with no columns is absent. */

@@ -56,6 +56,13 @@ KERNEL_PART void store_halves(uint8_t *to, uint32_t count, __m128i halves)
     _mm_storeu_si16(to + 2 * ((size_t)count - 1), _mm_shuffle_epi8(halves, last));
 }
 
+KERNEL_PART lanes widen_float8(__m128i codes)
+{
+    const __m128i halves =
+        _mm_slli_epi16(_mm_cvtepi8_epi16(codes), 7) & _mm_set1_epi16((short)FLOAT8_HALF_BITS);
+    return _mm256_cvtph_ps(halves) * lanes_of(FLOAT8_HALF_GAIN);
+}
+
 /* Codes need no mask: the scale follows them, so a whole vector of them lies within the row. */
 KERNEL_PART lanes lanes_load(enum row_type type, const uint8_t *row, size_t column, uint32_t count)
 {
@@ -72,6 +79,8 @@ KERNEL_PART lanes lanes_load(enum row_type type, const uint8_t *row, size_t colu
             _mm256_slli_epi32(_mm256_cvtepu16_epi32(load_halves(row + 2 * column, count)), 16));
     case ROW_INT8:
         return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(row + column)));
+    case ROW_FLOAT8:
+        return widen_float8(_mm_loadu_si64(row + column));
     case ROW_INT4:
         return _mm256_cvtepi32_ps(
             _mm256_srlv_epi32(_mm256_broadcastd_epi32(_mm_loadu_si32(row + column / 2)), shifts) &

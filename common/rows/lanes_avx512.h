@@ -52,6 +52,13 @@ KERNEL_PART __m128i load_nibbles(const uint8_t *from)
     return _mm_unpacklo_epi8(pairs, _mm_srli_epi16(pairs, 4)) & _mm_set1_epi8(15);
 }
 
+KERNEL_PART lanes widen_float8(__m128i codes)
+{
+    const __m256i halves = _mm256_slli_epi16(_mm256_cvtepi8_epi16(codes), 7) &
+                           _mm256_set1_epi16((short)FLOAT8_HALF_BITS);
+    return _mm512_cvtph_ps(halves) * lanes_of(FLOAT8_HALF_GAIN);
+}
+
 KERNEL_PART lanes lanes_load(enum row_type type, const uint8_t *row, size_t column, uint32_t count)
 {
     switch (type) {
@@ -65,6 +72,8 @@ KERNEL_PART lanes lanes_load(enum row_type type, const uint8_t *row, size_t colu
             _mm512_slli_epi32(_mm512_cvtepu16_epi32(load_halves(row + 2 * column, count)), 16));
     case ROW_INT8:
         return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(load_bytes(row + column, count)));
+    case ROW_FLOAT8:
+        return widen_float8(load_bytes(row + column, count));
     case ROW_INT4:
         return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(load_nibbles(row + column / 2)));
     }

@@ -12,7 +12,7 @@
 
 #include <math.h>
 
-#include "common/base/half.h"
+#include "common/rows/float8.h"
 #include "common/rows/row_kernels.h"
 
 /* Vectors of running results that stay in registers. */
@@ -220,6 +220,27 @@ KERNEL int32_t encode_codes(struct row_format format, const float *values, uint8
     return bad;
 }
 
+KERNEL int32_t encode_float8(struct row_format format, const float *restrict values,
+                             uint8_t *restrict row)
+{
+    const float overflow = 0x1.fp127F; /* the least that rounds to 2^128 */
+    float low;
+    float high;
+    find_range(values, format.dim, &low, &high);
+    if (!(-low < overflow && high < overflow)) {
+        int32_t bad = 0;
+        while (fabsf(values[bad]) < overflow)
+            bad++;
+        memset(row, 0, format.stride);
+        return bad;
+    }
+    const float scale = float8_scale_for(fmaxf(-low, high));
+    for (size_t i = 0; i < format.dim; i++)
+        row[i] = float8_narrow(values[i] / scale);
+    float8_end_row(format, scale, row);
+    return -1;
+}
+
 KERNEL int32_t encode_row(struct row_format format, const float *values, uint8_t *row)
 {
     switch (format.type) {
@@ -229,6 +250,8 @@ KERNEL int32_t encode_row(struct row_format format, const float *values, uint8_t
     case ROW_INT8:
     case ROW_INT4:
         return encode_codes(format, values, row);
+    case ROW_FLOAT8:
+        return encode_float8(format, values, row);
     case ROW_FLOAT32: /* row_encode() copies these. */
         break;
     }

@@ -1,7 +1,7 @@
 /* The row kernels for any processor, one value at a time. */
 #include <math.h>
 
-#include "common/base/half.h"
+#include "common/rows/float8.h"
 #include "common/rows/row_kernels.h"
 
 #define LANES 1
@@ -46,6 +46,8 @@ KERNEL_PART lanes lanes_load(enum row_type type, const uint8_t *row, size_t colu
         return type == ROW_FLOAT16 ? widen_quietly(half) : bfloat16_widen(half);
     case ROW_INT8:
         return row[column];
+    case ROW_FLOAT8:
+        return float8_widen(row[column]);
     case ROW_INT4:
         return (float)(row[column / 2] >> column % 2 * 4 & 15);
     }

@@ -63,6 +63,7 @@ enum status_code batch_open(struct bench *bench, struct batch *batch)
             .out = batch->out + FLOOR_ROW_BYTES * i * batch->samples,
             .out_rows = batch->samples,
             .bag = feature->bag,
+            .float8 = feature->table->row_type == ROW_FLOAT8,
         };
         batch->arguments[i] = (struct feature_args){
             .table.name = feature->table->name,
@@ -129,6 +130,12 @@ static void expected_row(const struct batch *batch, uint64_t output_row, uint16_
     for (uint32_t i = 0; i < feature->bag; i++) {
         float values[FLOOR_DIM];
         bench_table_row(feature->table, (uint64_t)rows[i], values);
+        if (row_is_quantised(feature->table->row_type)) {
+            const struct row_format format = row_format_of(feature->table->row_type, FLOOR_DIM);
+            uint8_t stored[FLOOR_ROW_BYTES];
+            row_encode(format, values, stored);
+            row_decode(format, stored, values);
+        }
         for (int column = 0; column < FLOOR_DIM; column++)
             sums[column] += values[column];
     }

@@ -1,5 +1,6 @@
 /* A lookup that is made again and again with fresh ids: by the engine, or by a floor. Its tables
- * have rows of FLOOR_DIM float16 values. Ids are int64, and they and the output lie on the device.
+ * have rows of FLOOR_DIM float16 or float8 values. Ids are int64, and they and the output lie on
+ * the device.
  */
 #ifndef HOTROW_BENCH_BATCH_H
 #define HOTROW_BENCH_BATCH_H

@@ -49,10 +49,31 @@ enum status_code floor_time_read(struct bench *bench, const void *memory, size_t
     return bench_time(bench, BENCH_FLOOR, "read once", &call, median_us);
 }
 
+static void sum_float8(const struct floor_feature *feature, uint64_t begin, uint64_t end)
+{
+    const struct row_format format = row_format_of(ROW_FLOAT8, FLOOR_DIM);
+    for (uint64_t bag = begin; bag < end; bag++) {
+        float sums[FLOOR_DIM] = {0};
+        for (uint64_t i = bag * feature->bag; i < (bag + 1) * feature->bag; i++) {
+            float values[FLOOR_DIM];
+            row_decode(format, (const char *)feature->rows + feature->ids[i] * format.stride,
+                       values);
+            for (int column = 0; column < FLOOR_DIM; column++)
+                sums[column] += values[column];
+        }
+        row_encode(row_format_of(ROW_FLOAT16, FLOOR_DIM), sums,
+                   (char *)feature->out + bag * FLOOR_ROW_BYTES);
+    }
+}
+
 static void gather_rows(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     const struct floor_feature *feature = context;
     (void)slot;
+    if (feature->float8) {
+        sum_float8(feature, begin, end);
+        return;
+    }
     for (uint64_t i = begin; i < end; i++)
         memcpy((char *)feature->out + i * FLOOR_ROW_BYTES,
                (const char *)feature->rows + feature->ids[i] * FLOOR_ROW_BYTES, FLOOR_ROW_BYTES);
@@ -76,6 +97,10 @@ static void sum_bags(void *context, uint64_t begin, uint64_t end, unsigned slot)
     const uint16_t *rows = feature->rows;
     uint16_t *out = feature->out;
     (void)slot;
+    if (feature->float8) {
+        sum_float8(feature, begin, end);
+        return;
+    }
     for (uint64_t bag = begin; bag < end; bag++) {
         float sums[FLOOR_DIM] = {0};
         for (uint64_t i = bag * feature->bag; i < (bag + 1) * feature->bag; i++)

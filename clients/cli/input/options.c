@@ -8,7 +8,7 @@
 #include "kernels/row_types.h"
 
 _Static_assert(OPTION_COUNT < 8 * sizeof(option_set), "a set has a bit for each option");
-_Static_assert(ROW_TYPE_COUNT == 5, "the help of --row-type names each row type");
+_Static_assert(ROW_TYPE_COUNT == 6, "the help of --row-type names each row type");
 
 const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_SOCKET] = {"--socket", "PATH",
@@ -40,7 +40,7 @@ const struct cli_option_info cli_options[OPTION_COUNT] = {
     [OPTION_DECIMAL] = {"--decimal", "MARK", "point or comma"},
     [OPTION_MERGE] = {"--merge", NULL, "apply the file to the table as one write: a delta"},
     [OPTION_REPLACE] = {"--replace", NULL, "take the place of what has that name"},
-    [OPTION_ROW_TYPE] = {"--row-type", "TYPE", "float32, float16, bfloat16, int8 or int4"},
+    [OPTION_ROW_TYPE] = {"--row-type", "TYPE", "float32, float16, bfloat16, float8, int8 or int4"},
     [OPTION_PLACEMENT] = {"--placement", "WHERE", "auto (default), resident or cached"},
     [OPTION_CACHE_ROWS] = {"--cache-rows", "N", "give the table a GPU cache of its own"},
     [OPTION_POLICY] = {"--policy", "NAME", "of the cache: auto (default), lru or lfu"},

@@ -30,7 +30,7 @@ def swap(client: hotrow.Client, table: str, dim: int, **options: object) -> None
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("row_type", ["float32", "bfloat16", "int4"])
+@pytest.mark.parametrize("row_type", ["float32", "bfloat16", "float8", "int4"])
 def test_every_form_gives_the_bits_of_a_request(
     client: hotrow.Client, row_type: str, dtype: str
 ) -> None:

@@ -3,7 +3,7 @@
 #include <byteswap.h>
 #include <math.h>
 
-#include "common/base/half.h"
+#include "common/rows/float8.h"
 
 /* One loop for each type, so that no loop has a branch in it. */
 #define CONVERT(from_type, convert)                                                                \
@@ -40,12 +40,14 @@ enum row_type element_row_type(struct element element)
 {
     if (element.kind == ELEMENT_BFLOAT)
         return ROW_BFLOAT16;
+    if (element.kind == ELEMENT_FLOAT8)
+        return ROW_FLOAT8;
     return element.kind == ELEMENT_FLOAT && element.bytes == 2 ? ROW_FLOAT16 : ROW_FLOAT32;
 }
 
 bool element_matches(struct element element, enum row_type type)
 {
-    return !element_is_integer(element) && !element.big_endian &&
+    return !element_is_integer(element) && !element.big_endian && !row_is_quantised(type) &&
            type == element_row_type(element) && element.bytes * 8 == row_element_bits(type);
 }
 
@@ -63,6 +65,11 @@ void element_swap(struct element element, void *raw, uint64_t count)
         uint64_t *values = raw;
         CONVERT(uint64_t, bswap_64);
     }
+}
+
+static float widen_float8(uint8_t code)
+{
+    return float8_is_nan(code) ? NAN : float8_widen(code);
 }
 
 static uint64_t narrow_doubles(const double *raw, uint64_t count, float *values)
@@ -83,6 +90,8 @@ uint64_t element_to_floats(struct element element, const void *raw, uint64_t cou
         CONVERT_INTEGERS(uint, (float));
     else if (element.kind == ELEMENT_BFLOAT)
         CONVERT(uint16_t, bfloat16_widen);
+    else if (element.kind == ELEMENT_FLOAT8)
+        CONVERT(uint8_t, widen_float8);
     else if (element.bytes == 2)
         CONVERT(uint16_t, float16_widen);
     else if (element.bytes == 4)

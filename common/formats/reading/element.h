@@ -7,6 +7,7 @@
 enum element_kind {
     ELEMENT_FLOAT,
     ELEMENT_BFLOAT,
+    ELEMENT_FLOAT8, /* E4M3 */
     ELEMENT_SIGNED,
     ELEMENT_UNSIGNED,
 };

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/half.h"
+#include "common/rows/float8.h"
 #include "protocol/limits.h"
 
 enum {
@@ -76,6 +76,30 @@ static enum status_code check_scale(struct row_format format, const uint8_t *row
                        number, pair[0], pair[1]);
 }
 
+static enum status_code end_float8_row(struct unpacking *unpacking, uint64_t number, uint8_t *row,
+                                       struct status *status)
+{
+    const struct layout *layout = unpacking->layout;
+    const struct element element = layout->scales[0].element;
+    float scale = layout->packed.common_scale;
+    if (layout->scales[0].columns != 0) {
+        const char *place;
+        uint32_t aligned;
+        TRY(window_take(&unpacking->apart[0], element.bytes, &place, status));
+        element_to_floats(element, memcpy(&aligned, place, element.bytes), 1, &scale);
+    }
+    if (!isfinite(scale * FLOAT8_LARGEST))
+        return status_fail(status, STATUS_BAD_FILE,
+                           "row %" PRIu64
+                           " has the scale %g, under which its values need not be finite",
+                           number, scale);
+    for (uint32_t column = 0; column < layout->packed.format.dim; column++)
+        if (float8_is_nan(row[column]))
+            return array_refuse_value(number, column, NAN, ROW_FLOAT8, status);
+    float8_end_row(layout->packed.format, scale, row);
+    return STATUS_OK;
+}
+
 /* Makes the row that a table of the same type holds, with no loss. */
 static enum status_code take_row(struct unpacking *unpacking, struct window *window,
                                  uint64_t number, uint8_t *row, struct status *status)
@@ -94,6 +118,8 @@ static enum status_code take_row(struct unpacking *unpacking, struct window *win
     memset(row + codes, 0, format.stride - codes);
     if (!row_is_quantised(format.type))
         return STATUS_OK;
+    if (unpacking->layout->rows.element.kind == ELEMENT_FLOAT8 && !packed->own)
+        return end_float8_row(unpacking, number, row, status);
     struct row_scale scale;
     TRY(take_scale(unpacking, data, &scale, status));
     memcpy(row + format.stride - sizeof scale, &scale, sizeof scale);
@@ -162,6 +188,14 @@ void packed_describe_own(struct row_format format, struct layout *layout)
              layout);
 }
 
+void packed_describe_float8(float common_scale, struct layout *layout)
+{
+    const uint32_t dim = (uint32_t)layout->rows.columns;
+    describe(
+        (struct packed_rows){row_format_of(ROW_FLOAT8, dim), dim, .common_scale = common_scale},
+        layout);
+}
+
 /* Padding is zeros, and no column of real codes is. */
 static enum status_code check_unpadded(const struct file *file, const struct array *rows,
                                        struct status *status)
@@ -195,8 +229,8 @@ enum status_code packed_describe(const struct file *file, enum packing packing, 
     const bool fbgemm = packings[packing].fbgemm;
     const bool apart = scales->columns != 0;
     const uint32_t extra = apart ? 0 : packings[packing].scale_bytes;
-    if (layout->read_rows || rows->element.bytes != 1 || rows->column_major ||
-        rows->columns <= extra)
+    if (layout->read_rows || !element_is_integer(rows->element) || rows->element.bytes != 1 ||
+        rows->column_major || rows->columns <= extra)
         return status_fail(status, STATUS_BAD_FILE,
                            "packing %s needs a row-major matrix of bytes, with over %u in a row",
                            packing_names[packing], extra);

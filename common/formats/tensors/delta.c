@@ -172,8 +172,8 @@ static bool is_used(const struct safetensors_tensor *tensor, const struct source
             return true;
     return is_reserved(name) || is_named(name, given->ids_tensor) ||
            is_named(name, given->tags_tensor) || is_named(name, SNAPSHOT_TIMES_NAME) ||
-           torchrec_is_scale(name, NULL) || (tensor->rank == 2 && !has_named_rows) ||
-           layout->rows.rows == 0;
+           torchrec_is_scale(name, NULL) || (tensor->is_scale && layout->packed.format.dim > 0) ||
+           (tensor->rank == 2 && !has_named_rows) || layout->rows.rows == 0;
 }
 
 enum status_code delta_check_used(const struct safetensors_header *header,

@@ -11,6 +11,7 @@
 
 #include "common/formats/attributes/tensors.h"
 #include "common/formats/tensors/delta.h"
+#include "common/formats/tensors/float8_scales.h"
 #include "common/formats/tensors/positions.h"
 #include "common/formats/tensors/snapshot.h"
 #include "common/formats/tensors/torchrec.h"
@@ -86,7 +87,7 @@ static enum status_code find_only(const struct safetensors_header *header, const
     struct list list;
     size_t count = 0;
     for (size_t i = 0; i < header->count; i++) {
-        if (header->tensors[i].rank == (size_t)rank &&
+        if (header->tensors[i].rank == (size_t)rank && !header->tensors[i].is_scale &&
             !torchrec_is_scale(header->tensors[i].name, NULL)) {
             *found = &header->tensors[i];
             count++;
@@ -116,7 +117,7 @@ static enum status_code find(const struct safetensors_header *header, const char
     if (tensor->array.element.bytes == 0)
         return status_fail(status, STATUS_BAD_FILE,
                            "tensor \"%.128s\" has dtype \"%.32s\"; a table needs F64, F32, F16, "
-                           "BF16 or integers",
+                           "BF16, F8_E4M3 or integers",
                            tensor->name, tensor->dtype);
     return STATUS_OK;
 }
@@ -179,9 +180,11 @@ enum status_code safetensors_choose(struct safetensors_header *header,
                                     struct status *status)
 {
     qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
+    float8_mark_scales(header);
     TRY(find(header, "tensor", options->tensor, 2, &chosen[PART_ROWS], status));
     layout->rows = chosen[PART_ROWS]->array;
     TRY(torchrec_choose(header, options->packing, layout, chosen, status));
+    TRY(float8_choose_scale(header, layout, chosen, status));
     const uint64_t rows = layout->rows.rows;
     if (!source_declines_ids(options))
         TRY(choose_column(header, "ids_tensor", options->ids_tensor, rows, &layout->ids,
@@ -193,7 +196,7 @@ enum status_code safetensors_choose(struct safetensors_header *header,
 /* Without a pattern, TorchRec's tables. */
 static bool is_listed(const struct safetensors_tensor *tensor, const char *pattern)
 {
-    return tensor->rank == 2 && !torchrec_is_scale(tensor->name, NULL) &&
+    return tensor->rank == 2 && !tensor->is_scale && !torchrec_is_scale(tensor->name, NULL) &&
            (pattern ? fnmatch(pattern, tensor->name, 0) == 0 : torchrec_is_table(tensor->name));
 }
 
@@ -270,6 +273,7 @@ enum status_code safetensors_list(struct safetensors_header *header, const char 
 {
     struct list names;
     qsort(header->tensors, header->count, sizeof *header->tensors, compare_heights);
+    float8_mark_scales(header);
     /* Other models have an "embeddings" too, so it takes a bag to show that this is TorchRec's. */
     if (!pattern && count_listed(header, "*embedding_bags.*.weight") == 0)
         pattern = "*";

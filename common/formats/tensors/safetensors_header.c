@@ -17,10 +17,11 @@ static const struct {
     enum element_kind kind;
     unsigned bytes;
 } dtypes[] = {
-    {"F64", ELEMENT_FLOAT, 8},    {"F32", ELEMENT_FLOAT, 4},    {"F16", ELEMENT_FLOAT, 2},
-    {"BF16", ELEMENT_BFLOAT, 2},  {"I64", ELEMENT_SIGNED, 8},   {"I32", ELEMENT_SIGNED, 4},
-    {"I16", ELEMENT_SIGNED, 2},   {"I8", ELEMENT_SIGNED, 1},    {"U64", ELEMENT_UNSIGNED, 8},
-    {"U32", ELEMENT_UNSIGNED, 4}, {"U16", ELEMENT_UNSIGNED, 2}, {"U8", ELEMENT_UNSIGNED, 1},
+    {"F64", ELEMENT_FLOAT, 8},      {"F32", ELEMENT_FLOAT, 4},    {"F16", ELEMENT_FLOAT, 2},
+    {"BF16", ELEMENT_BFLOAT, 2},    {"I64", ELEMENT_SIGNED, 8},   {"I32", ELEMENT_SIGNED, 4},
+    {"I16", ELEMENT_SIGNED, 2},     {"I8", ELEMENT_SIGNED, 1},    {"U64", ELEMENT_UNSIGNED, 8},
+    {"U32", ELEMENT_UNSIGNED, 4},   {"U16", ELEMENT_UNSIGNED, 2}, {"U8", ELEMENT_UNSIGNED, 1},
+    {"F8_E4M3", ELEMENT_FLOAT8, 1},
 };
 
 static struct element element_of(const char *dtype)

@@ -14,6 +14,7 @@ struct safetensors_tensor {
     size_t rank;
     uint64_t bytes;
     struct array array; /* the first two extents; an element of 0 bytes is a dtype of no use here */
+    bool is_scale;      /* see float8_scales.h */
 };
 
 struct safetensors_header {

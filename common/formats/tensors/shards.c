@@ -6,6 +6,7 @@
 
 #include "common/formats/lookalikes.h"
 #include "common/formats/reading/json_text.h"
+#include "common/formats/tensors/float8_scales.h"
 #include "common/formats/tensors/safetensors.h"
 #include "common/formats/tensors/torchrec.h"
 #include "common/formats/text/encoding.h"
@@ -97,6 +98,7 @@ static enum status_code add_tensor(struct checkpoint *checkpoint,
 static bool is_named(const char *name, const struct source_options *options)
 {
     return strcmp(name, options->tensor) == 0 || torchrec_is_scale(name, options->tensor) ||
+           float8_is_scale(name, options->tensor) ||
            (options->ids_tensor && strcmp(name, options->ids_tensor) == 0) ||
            (options->tags_tensor && strcmp(name, options->tags_tensor) == 0);
 }

@@ -35,6 +35,7 @@ static const char *dtype_of_rows(enum row_type type)
         return "BF16";
     case ROW_INT8:
     case ROW_INT4:
+    case ROW_FLOAT8:
         break;
     }
     return "U8";

@@ -70,7 +70,7 @@ static enum status_code check_shapes(const struct request *request, const struct
                                "tags has %" PRIu64 " masks, but there are %" PRIu64 " ids",
                                args->tags.shape[0], count);
     }
-    if (args->op == UPDATE_CODES && !row_is_quantised(table->host.format.type))
+    if (args->op == UPDATE_CODES && !row_has_integer_codes(table->host.format.type))
         return status_fail(status, STATUS_BAD_REQUEST,
                            "op codes needs int8 or int4 rows, but table \"%s\" has %s", table->name,
                            row_type_names[table->host.format.type]);

@@ -6,6 +6,7 @@
 #include <cuda_fp16.h>
 
 #include "kernels/cuda/cuda.cuh"
+#include "kernels/cuda/runtime/float8.cuh"
 
 constexpr uint32_t widest_chunk = 8; // values
 
@@ -98,7 +99,11 @@ struct value_codec {
             load_bytes<bytes, Changes>(SPAN_RANGE(row, chunk * Width * bits / 8, bytes, stride));
         if constexpr (Width * bits == 4)
             raw.x >>= chunk % 2 * 4;
-        if constexpr (row_is_quantised(Type)) {
+        if constexpr (row_is_quantised(Type) && bytes == sizeof(row_scale)) {
+            const uint4 scale = load_bytes<bytes, Changes>(row + stride - bytes);
+            raw.z = scale.x;
+            raw.w = scale.y;
+        } else if constexpr (row_is_quantised(Type)) {
             raw.z = load_bytes<4, Changes>(row + stride - sizeof(row_scale)).x;
             raw.w = load_bytes<4, Changes>(row + stride - sizeof(float)).x;
         }
@@ -115,6 +120,9 @@ struct value_codec {
             return __half2float(__ushort_as_half(field));
         else if constexpr (Type == ROW_BFLOAT16)
             return __uint_as_float(field << 16);
+        else if constexpr (Type == ROW_FLOAT8)
+            return fmaf(float8_value(words[at / 4], at % 4), __uint_as_float(raw.z),
+                        __uint_as_float(raw.w));
         else // A code in the low bits of 2^23 converts without the slow conversion unit.
             return fmaf(__uint_as_float(0x4b000000U | (field & ((1U << bits) - 1))) - 0x1p23F,
                         __uint_as_float(raw.z), __uint_as_float(raw.w));
@@ -166,7 +174,7 @@ __device__ __forceinline__ void with_width(uint32_t width, Use use)
         use(value_codec<Type, 8>{});
 }
 
-static_assert(ROW_TYPE_COUNT == 5, "a row type needs a branch here and in value_codec");
+static_assert(ROW_TYPE_COUNT == 6, "a row type needs a branch here and in value_codec");
 template <typename Use>
 __device__ __forceinline__ void with_value_codec(row_type type, uint32_t width, Use use)
 {
@@ -178,6 +186,8 @@ __device__ __forceinline__ void with_value_codec(row_type type, uint32_t width, 
         with_width<ROW_BFLOAT16>(width, use);
     else if (type == ROW_INT8)
         with_width<ROW_INT8>(width, use);
+    else if (type == ROW_FLOAT8)
+        with_width<ROW_FLOAT8>(width, use);
     else
         with_width<ROW_INT4>(width, use);
 }

@@ -15,7 +15,7 @@ bool scans_own_codes(const search_job &job)
 {
     constexpr uint32_t least_rows = 1 << 14;
     const row_type type = job.format.type;
-    return (type == ROW_INT8 || type == ROW_INT4) && job.row_count >= least_rows;
+    return row_has_integer_codes(type) && job.row_count >= least_rows;
 }
 
 uint32_t sample_tiles_for(uint32_t row_count, uint32_t vectors, uint64_t depth)

@@ -114,6 +114,7 @@ PORTABLE_CONSTEXPR dtype operand_dtype(row_type type)
     case ROW_FLOAT16:
     case ROW_INT8:
     case ROW_INT4:
+    case ROW_FLOAT8:
         break;
     }
     return DTYPE_FLOAT16;
@@ -135,7 +136,7 @@ PORTABLE operand_layout operand_layout_of(row_format format, uint32_t queries)
 // Elsewhere the product only gives a bound.
 PORTABLE bool score_is_product(row_type type, metric measure)
 {
-    static_assert(ROW_TYPE_COUNT == 5, "a row type with products needs kernels that score it too");
+    static_assert(ROW_TYPE_COUNT == 6, "a row type with products needs kernels that score it too");
     return measure == METRIC_DOT && (type == ROW_FLOAT16 || type == ROW_BFLOAT16);
 }
 

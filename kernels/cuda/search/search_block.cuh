@@ -182,6 +182,8 @@ scan_kernel scan_kernel_for(const search_pass &pass)
                                : Kernels<ROW_BFLOAT16, true>::get();
     case ROW_INT8:
         return Kernels<ROW_INT8, true>::get();
+    case ROW_FLOAT8:
+        return Kernels<ROW_FLOAT8, true>::get();
     case ROW_INT4:
         return Kernels<ROW_INT4, true>::get();
     case ROW_FLOAT16:

@@ -74,7 +74,7 @@ struct bound_constants {
 
     __host__ __device__ static bound_constants of(row_format format)
     {
-        static_assert(ROW_TYPE_COUNT == 5, "a row type needs the error of its operands");
+        static_assert(ROW_TYPE_COUNT == 6, "a row type needs the error of its operands");
         const float operand_error = format.type == ROW_FLOAT32      ? 0x1.84p-10F
                                     : row_is_quantised(format.type) ? 0x1.04p-11F
                                                                     : 0.0F;

@@ -28,7 +28,7 @@ __device__ double block_total(double own)
     return total;
 }
 
-static_assert(ROW_TYPE_COUNT == 5, "a row type needs its gain, operands and terms in this file");
+static_assert(ROW_TYPE_COUNT == 6, "a row type needs its gain, operands and terms in this file");
 
 __device__ float round_to(row_type type, float value)
 {

@@ -46,13 +46,15 @@ struct score_sums {
 // The element in the low bits of `bits`.
 __device__ __forceinline__ float element_value(row_type type, uint32_t bits, row_scale scale)
 {
-    static_assert(ROW_TYPE_COUNT == 5, "a row type needs a branch");
+    static_assert(ROW_TYPE_COUNT == 6, "a row type needs a branch");
     if (type == ROW_FLOAT32)
         return __uint_as_float(bits);
     if (type == ROW_FLOAT16)
         return __half2float(__ushort_as_half(static_cast<uint16_t>(bits)));
     if (type == ROW_BFLOAT16)
         return __uint_as_float(bits << 16);
+    if (type == ROW_FLOAT8)
+        return fmaf(float8_value(bits, 0), scale.scale, scale.bias);
     const uint32_t code = bits & (type == ROW_INT8 ? 0xffU : 0xfU);
     return fmaf(static_cast<float>(code), scale.scale, scale.bias);
 }
@@ -117,10 +119,12 @@ struct score_operands {
             return sum_runs<ROW_BFLOAT16>();
         case ROW_INT8:
             return sum_runs<ROW_INT8>();
+        case ROW_FLOAT8:
+            return sum_runs<ROW_FLOAT8>();
         case ROW_INT4:
             return sum_runs<ROW_INT4>();
         default:
-            static_assert(ROW_TYPE_COUNT == 5, "float16 is the only row type without a case");
+            static_assert(ROW_TYPE_COUNT == 6, "float16 is the only row type without a case");
             return sum_runs<ROW_FLOAT16>();
         }
     }

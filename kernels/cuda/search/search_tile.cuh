@@ -5,6 +5,7 @@
 // g + 8, g + 16 and g + 24, in pieces of adjacent bytes.
 #pragma once
 
+#include "kernels/cuda/runtime/float8.cuh"
 #include "kernels/cuda/search/search_bound.cuh"
 #include "kernels/cuda/search/search_multiply.cuh"
 
@@ -91,7 +92,7 @@ struct row_sums {
     uint32_t squares; // of the codes
 };
 
-static_assert(ROW_TYPE_COUNT == 5, "a row type needs its pieces, operands and size in this file");
+static_assert(ROW_TYPE_COUNT == 6, "a row type needs its pieces, operands and size in this file");
 
 template <row_type type>
 struct tile_chunk {
@@ -148,12 +149,14 @@ struct tile_chunk {
                 words[word % quad_rows][word / 16][word / 4 % 4] ^= access.zero;
     }
 
-    // Word `index` of the 16 that a row gives the matrix instructions. Codes become float16 by way
-    // of 1024 + code, whose low bits are the code.
+    // Word `index` of the 16 that a row gives the matrix instructions. Integer codes become float16
+    // by way of 1024 + code, whose low bits are the code.
     __device__ __forceinline__ uint32_t operand(unsigned row, unsigned index) const
     {
         if constexpr (!quantised)
             return word_of(row, index);
+        if constexpr (type == ROW_FLOAT8)
+            return float8_pair(word_of(row, index / 2), index % 2);
         constexpr uint32_t base = 0x64006400;
         const uint32_t raised =
             type == ROW_INT8
@@ -177,7 +180,8 @@ struct tile_chunk {
         return all;
     }
 
-    // The squares of 16-bit rows are the diagonal of the tile's product with itself.
+    // The squares of 16-bit rows, and of float8 codes, are the diagonal of the tile's product with
+    // itself.
     __device__ __forceinline__ float diagonal(unsigned row) const
     {
         float sums[4] = {};
@@ -201,7 +205,7 @@ struct tile_chunk {
         } else if constexpr (type == ROW_INT4) {
             add_codes(word & 0x0f0f0f0fU);
             add_codes(word >> 4 & 0x0f0f0f0fU);
-        } else if constexpr (type != ROW_FLOAT16) {
+        } else if constexpr (type != ROW_FLOAT16 && type != ROW_FLOAT8) {
             sums.codes |= word;
         }
         if constexpr (type == ROW_FLOAT32)
@@ -212,7 +216,7 @@ struct tile_chunk {
     {
 #pragma unroll
         for (unsigned row = 0; row < quad_rows; row++) {
-            if constexpr (type == ROW_FLOAT16 || type == ROW_BFLOAT16)
+            if constexpr (type == ROW_FLOAT16 || type == ROW_BFLOAT16 || type == ROW_FLOAT8)
                 sums[row].square += diagonal(row);
 #pragma unroll
             for (unsigned word = 0; word < pieces * piece_words; word++)
@@ -240,7 +244,15 @@ __device__ __forceinline__ row_size row_size_of(const row_sums (&sums)[quad_rows
                                                 uint32_t dim, bound_constants constants)
 {
     const auto add = [](auto a, auto b) { return a + b; };
-    if constexpr (tile_chunk<type>::quantised) {
+    if constexpr (type == ROW_FLOAT8) {
+        // The codes' sum is not measured, so a row with a bias, which no encoder makes, has no
+        // bound.
+        const float squares = quad_total(sums, &row_sums::square, add);
+        const float reach = scale.bias == 0 ? fabsf(scale.scale) * rough_root(squares) : INFINITY;
+        const bool is_zero =
+            scale.bias == 0 && isfinite(scale.scale) && (scale.scale == 0 || squares == 0);
+        return {scale.scale * (scale.scale * squares), reach + underflow_norm, is_zero, scale};
+    } else if constexpr (tile_chunk<type>::quantised) {
         const auto codes = static_cast<float>(quad_total(sums, &row_sums::codes, add));
         const auto squares = static_cast<float>(quad_total(sums, &row_sums::squares, add));
         const float square = scale.scale * (scale.scale * squares + 2 * scale.bias * codes) +

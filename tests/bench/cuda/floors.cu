@@ -1,5 +1,6 @@
 // The floors: one read, a plain gather and plain bags.
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include "kernels/cuda/cuda.cuh"
 #include "tests/bench/cuda/floors.h"
@@ -101,6 +102,78 @@ __global__ void __launch_bounds__(threads) plain_bags(const __grid_constant__ fe
     static_cast<uint4 *>(feature.out)[bag * row_lanes + threadIdx.x % row_lanes] = pooled.bits;
 }
 
+// A lane's 8 codes of a float8 row, and the row's scale.
+struct float8_chunk {
+    uint2 codes;
+    float scale;
+
+    __device__ static float8_chunk load(const floor_feature &feature, int64_t id)
+    {
+        const uint2 *row = static_cast<const uint2 *>(feature.rows) + id * (row_lanes + 1);
+        return {__ldg(row + threadIdx.x % row_lanes),
+                __ldg(reinterpret_cast<const float *>(row + row_lanes))};
+    }
+
+    // By the card's own instruction, where it has one.
+    __device__ void add_to(float2 (&sums)[4]) const
+    {
+#pragma unroll
+        for (unsigned pair = 0; pair < 4; pair++) {
+            const auto two =
+                static_cast<__nv_fp8x2_storage_t>((pair < 2 ? codes.x : codes.y) >> pair % 2 * 16);
+            const float2 values = __half22float2(__nv_cvt_fp8x2_to_halfraw2(two, __NV_E4M3));
+            sums[pair] = {fmaf(values.x, scale, sums[pair].x), fmaf(values.y, scale, sums[pair].y)};
+        }
+    }
+};
+
+__device__ void store_sums(const floor_feature &feature, size_t row, const float2 (&sums)[4])
+{
+    halves narrow;
+#pragma unroll
+    for (unsigned pair = 0; pair < 4; pair++)
+        narrow.pairs[pair] = __float22half2_rn(sums[pair]);
+    static_cast<uint4 *>(feature.out)[row * row_lanes + threadIdx.x % row_lanes] = narrow.bits;
+}
+
+// These two map their lanes as the plain gather and the plain bags do, at 8 bytes a lane.
+__global__ void __launch_bounds__(threads) float8_gather(const floor_feature feature)
+{
+    const uint32_t first = blockIdx.x * block_rows * in_flight + threadIdx.x / row_lanes;
+    float8_chunk loaded[in_flight];
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; i++)
+        loaded[i] = float8_chunk::load(
+            feature, __ldg(feature.ids + min(first + i * block_rows, feature.out_rows - 1)));
+#pragma unroll
+    for (unsigned i = 0; i < in_flight; i++) {
+        float2 values[4] = {};
+        loaded[i].add_to(values);
+        if (first + i * block_rows < feature.out_rows)
+            store_sums(feature, first + i * block_rows, values);
+    }
+}
+
+// A bag is a multiple of 8 ids.
+__global__ void __launch_bounds__(threads) float8_bags(const floor_feature feature)
+{
+    const size_t bag = blockIdx.x * block_rows + threadIdx.x / row_lanes;
+    if (bag >= feature.out_rows)
+        return;
+    float2 sums[4] = {};
+    for (uint32_t done = 0; done < feature.bag; done += 2 * in_flight) {
+        float8_chunk loaded[2 * in_flight];
+#pragma unroll
+        for (unsigned i = 0; i < 2 * in_flight; i++)
+            loaded[i] =
+                float8_chunk::load(feature, __ldg(feature.ids + bag * feature.bag + done + i));
+#pragma unroll
+        for (const float8_chunk &chunk : loaded)
+            chunk.add_to(sums);
+    }
+    store_sums(feature, bag, sums);
+}
+
 } // namespace
 
 void cuda_floor_read(stream *on, const void *memory, size_t bytes)
@@ -114,8 +187,10 @@ void cuda_floor_read(stream *on, const void *memory, size_t bytes)
 void cuda_floor_gather(stream *on, const floor_feature *feature)
 {
     const uint64_t lanes = divide_up(feature->out_rows, in_flight) * row_lanes;
-    cuda_launch(cuda_stream_of(on), kernel_of<plain_gather, threads>(), shape_for(lanes, threads),
-                *feature);
+    cuda_launch(cuda_stream_of(on),
+                feature->float8 ? kernel_of<float8_gather, threads>()
+                                : kernel_of<plain_gather, threads>(),
+                shape_for(lanes, threads), *feature);
 }
 
 void cuda_floor_bags(stream *on, const floor_feature *features, uint32_t count)
@@ -125,7 +200,10 @@ void cuda_floor_bags(stream *on, const floor_feature *features, uint32_t count)
         list.features[i] = features[i];
     launch_shape shape = shape_for(static_cast<uint64_t>(features->out_rows) * row_lanes, threads);
     shape.blocks.y = count;
-    cuda_launch(cuda_stream_of(on), kernel_of<plain_bags, threads>(), shape, list);
+    if (features->float8)
+        cuda_launch(cuda_stream_of(on), kernel_of<float8_bags, threads>(), shape, *features);
+    else
+        cuda_launch(cuda_stream_of(on), kernel_of<plain_bags, threads>(), shape, list);
 }
 
 uint64_t cuda_bench_bytes_used(void)

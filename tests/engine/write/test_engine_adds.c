@@ -87,11 +87,16 @@ START_TEST(a_thousand_small_adds_come_to_their_sum)
     for (int i = 0; i < ADDS; i++)
         add(0, ROWS, column, addend);
     const struct drift drift = drift_of(column, ADDS * addend);
-    ck_assert_double_eq_tol(drift.mean, ADDS * addend, type == ROW_INT4 ? 0.1 : 0.01);
-    if (type != ROW_INT4)
+    ck_assert_double_eq_tol(drift.mean, ADDS * addend,
+                            type == ROW_INT4     ? 0.1
+                            : type == ROW_FLOAT8 ? 0.03
+                                                 : 0.01);
+    if (type != ROW_INT4 && type != ROW_FLOAT8) /* Their steps are larger than that. */
         ck_assert_double_lt(drift.worst, 0.1);
     if (!row_is_quantised(type) || (type == ROW_INT8 && column == INNER))
         ck_assert_double_eq(drift.others, 0);
+    else if (type == ROW_FLOAT8)
+        ck_assert_double_lt(drift.others, 1e-6);
     else
         ck_assert_double_lt(drift.others, 3 * 2.0 / (type == ROW_INT8 ? 255 : 15));
 }

@@ -72,8 +72,8 @@ static void fill_row(const struct builder *builder, struct row_format format, ui
         memset(row, 0, format.stride);
         for (uint32_t i = 0; i < format.dim; i++) {
             const uint8_t code = (uint8_t)random_next(builder->seed);
-            row[format.type == ROW_INT8 ? i : i / 2] |=
-                format.type == ROW_INT8 ? code : code & (i % 2 ? 0xf0 : 0x0f);
+            row[format.type != ROW_INT4 ? i : i / 2] |=
+                format.type != ROW_INT4 ? code : code & (i % 2 ? 0xf0 : 0x0f);
         }
         const float scale = fabsf(random_value(builder)) / 64;
         const struct row_scale tail = {scale, random_value(builder)};

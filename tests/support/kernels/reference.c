@@ -37,6 +37,12 @@ float reference_row_value(struct row_format format, const uint8_t *row, uint32_t
     memcpy(&scale, row + format.stride - sizeof scale, sizeof scale);
     if (format.type == ROW_INT8)
         return fmaf(row[column], scale.scale, scale.bias);
+    if (format.type == ROW_FLOAT8) {
+        const int exponent = row[column] / 8 % 16;
+        const float size = ldexpf((float)(row[column] % 8 + (exponent > 0 ? 8 : 0)),
+                                  (exponent > 0 ? exponent : 1) - 10);
+        return fmaf(row[column] < 128 ? size : -size, scale.scale, scale.bias);
+    }
     const int code = column % 2 ? row[column / 2] / 16 : row[column / 2] % 16;
     return fmaf((float)code, scale.scale, scale.bias);
 }

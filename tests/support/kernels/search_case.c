@@ -34,7 +34,7 @@ static void encode(const struct search_case *test, uint64_t position, const floa
 {
     const struct row_format format = test->job.format;
     uint8_t *row = test->rows + position * format.stride;
-    if (!test->whole || !row_is_quantised(format.type)) {
+    if (!test->whole || !row_has_integer_codes(format.type)) {
         row_encode(format, values, row);
         return;
     }

@@ -22,6 +22,7 @@ static const struct variant {
     {"'keys':'sparse','row_type':'float16','fallback_id':0", "'host_rows':1",
      -INT64_C(74000000000000000)},
     {"'keys':'sparse','row_type':'int4'", "'host_rows':50,'placement':'cached'", 4093},
+    {"'rows':120,'row_type':'float8'", "'host_rows':60", 1},
 };
 
 static const struct variant *variant;

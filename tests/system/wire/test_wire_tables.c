@@ -66,11 +66,12 @@ END_TEST
 
 START_TEST(updates_set_and_add_and_deletes_remove)
 {
-    static const char *const row_types[] = {"float32", "float16", "bfloat16", "int8", "int4"};
+    static const char *const row_types[] = {"float32", "float16", "bfloat16",
+                                            "int8",    "int4",    "float8"};
     wire_call(&served, "create",
               wire_format("{'table':'u','dim':2,'keys':'sparse','row_type':'%s'}", row_types[_i]));
 #define EXTREMES "[-2,0,9223372036854775807,-9223372036854775808]"
-    /* A row of equal values is exact in every type. */
+    /* A row of equal, small whole values is exact in every type. */
     const long long first = wire_integer(
         wire_call(&served, "update",
                   "{'table':'u','ids':" EXTREMES ",'values':[[1,1],[2,2],[3,3],[4,4]],'op':'set'}"),

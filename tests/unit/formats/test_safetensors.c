@@ -44,7 +44,7 @@ static const struct files_tensor checkpoint[] = {
     {"signed", "I32", 1, {3}, (const int32_t[]){-2, 0, 7}, false},
     {"tags", "U8", 1, {3}, (const uint8_t[]){1, 128, 255}, false},
     {"bags.users.weight", "F32", 2, {1, 2}, six + 4, false},
-    {"tiny", "F8_E4M3", 2, {1, 2}, six, false},
+    {"tiny", "F8_E5M2", 2, {1, 2}, six, false},
 };
 
 START_TEST(takes_the_only_matrix)
@@ -64,7 +64,7 @@ START_TEST(takes_the_named_tensor_or_lists_them)
     sources_assert_refused(SOURCE_AT("t"), STATUS_BAD_REQUEST, list);
     sources_assert_refused(SOURCE_AT("t", .tensor = "users"), STATUS_NOT_FOUND, list);
     sources_assert_refused(SOURCE_AT("t", .tensor = "bias"), STATUS_BAD_FILE, "\"bias\" is 1-D");
-    sources_assert_refused(SOURCE_AT("t", .tensor = "tiny"), STATUS_BAD_FILE, "F8_E4M3");
+    sources_assert_refused(SOURCE_AT("t", .tensor = "tiny"), STATUS_BAD_FILE, "F8_E5M2");
 }
 END_TEST
 

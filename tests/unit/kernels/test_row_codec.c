@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/half.h"
+#include "kernels/rounding.h"
 #include "tests/support/kernels/image.h"
 #include "tests/support/kernels/reference.h"
 #include "tests/support/random.h"
@@ -27,6 +28,8 @@ static double worst_error(enum row_type type, double size, double range)
     static const double relative[] = {0, 0x1p-11, 0x1p-8};
     if (!row_is_quantised(type))
         return size * relative[type] + (type == ROW_FLOAT16 ? 0x1p-25 : 0);
+    if (type == ROW_FLOAT8)
+        return fmax(size / 16, (size + range) * 0x1p-17);
     return range / (type == ROW_INT8 ? 255 : 15) / 2 + (size + range) * 0x1p-22;
 }
 
@@ -94,6 +97,11 @@ START_TEST(the_first_value_that_does_not_fit_is_named)
         {ROW_INT4, -FLT_MAX, true},
         {ROW_INT4, -NAN, false},
         {ROW_INT4, INFINITY, false},
+        {ROW_FLOAT8, -0x1.effffep127F, true},
+        {ROW_FLOAT8, 0x1.fp127F, false},
+        {ROW_FLOAT8, -NAN, false},
+        {ROW_FLOAT8, NAN, false},
+        {ROW_FLOAT8, -INFINITY, false},
     };
     for (int level = 0; image_enter_level(level); level++) {
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
@@ -123,8 +131,51 @@ START_TEST(extreme_ranges_are_refused_or_decode_finite)
     }
 }
 
+/* Each value beside the largest, and the middle between each two, which goes to the even code. */
+START_TEST(float8_keeps_its_own_values_at_any_power_of_two)
+{
+    const struct row_format format = row_format_of(ROW_FLOAT8, 4);
+    const struct row_scale scale = {ldexpf(1, (int[]){0, 119, -20, -139}[_i]), -0.0F};
+    for (int level = 0; image_enter_level(level); level++) {
+        for (uint8_t code = 0; code < 126; code++) {
+            uint8_t wanted[12] = {code, code + 129, code + 1, 126};
+            uint8_t row[12];
+            float values[4];
+            memcpy(wanted + 4, &scale, sizeof scale);
+            for (uint32_t i = 0; i < 4; i++)
+                values[i] = reference_row_value(format, wanted, i);
+            values[2] = (float)(((double)values[0] + values[2]) / 2);
+            wanted[2] = code + code % 2;
+            REQUIRE(row_encode(format, values, row) == -1 && memcmp(row, wanted, sizeof row) == 0,
+                    "code %d differs at level %d", code, level);
+        }
+    }
+}
+
+/* The scale of a file need be no power of two. */
+START_TEST(an_add_to_float8_leaves_the_other_columns_alone)
+{
+    const struct row_format format = row_format_of(ROW_FLOAT8, 4);
+    uint8_t row[12] = {126, 0x35, 0xc7, 0x51};
+    float before[4];
+    float sums[4];
+    memcpy(row + 4, &(struct row_scale){0.0123F, -0.0F}, sizeof(struct row_scale));
+    row_decode(format, row, before);
+    for (uint64_t version = 1; version <= 600; version++) {
+        row_decode(format, row, sums);
+        const float sum = sums[0] += version <= 300 ? 0.1F : -0.115F;
+        REQUIRE(row_encode_sums(format, sums, 7, version, row) == -1, "it is refused");
+        row_decode(format, row, sums);
+        REQUIRE(fabsf(sums[0] - sum) <= fabsf(sum) / 8 + 1e-4F &&
+                    memcmp(sums + 1, before + 1, 3 * sizeof *sums) == 0,
+                "version %d has %g for %g", (int)version, sums[0], sum);
+    }
+}
+
 SUITE(row_codec)
 {
+    tcase_add_loop_test(tests, float8_keeps_its_own_values_at_any_power_of_two, 0, 4);
+    tcase_add_test(tests, an_add_to_float8_leaves_the_other_columns_alone);
     tcase_add_loop_test(tests, rows_come_back_within_half_a_step, 0, ROW_TYPE_COUNT);
     tcase_add_test(tests, the_first_value_that_does_not_fit_is_named);
     tcase_add_test(tests, extreme_ranges_are_refused_or_decode_finite);

@@ -135,7 +135,7 @@ static enum status_code lay_out_table(struct load *load, uint32_t index, struct 
     load->lookup_ids += table->id_count;
     table->truth.dim = plan->dim;
     table->truth.salt = mix_u64(index + 1);
-    _Static_assert(ROW_TYPE_COUNT == 5, "a row type must hold the truth, or verify.c allow for it");
+    _Static_assert(ROW_TYPE_COUNT == 6, "a row type must hold the truth, or verify.c allow for it");
     table->truth.quantised = strncmp(plan->options.row_type, "int", 3) == 0;
     if ((dlrm || plan->draw == LOAD_ZIPF) &&
         !zipf_init(&table->zipf, table->rows, plan->exponent, &load->arena))

@@ -83,6 +83,10 @@ def updates(
 
 def _agree(stored: torch.Tensor, rows: torch.Tensor, row_type: str) -> torch.Tensor:
     """For each row."""
+    if row_type == "float8":
+        sizes = rows.float().abs()
+        step = sizes / 16 + sizes.amax(dim=1, keepdim=True) / 2**17
+        return ((stored - rows).abs() <= step).all(dim=1)
     if row_type not in _LEVELS:
         rounded = rows.float().to(getattr(torch, row_type)).float()
         if torch.equal(stored, rounded):
