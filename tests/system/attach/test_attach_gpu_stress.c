@@ -120,6 +120,8 @@ static void *read_on(void *context)
         if (found)
             fault = found;
         replays++;
+        if (!HOTROW_HAS_CUDA) /* An emulated gather is long, and each write waits for some. */
+            usleep(2000);
     }
     return NULL;
 }
