@@ -158,7 +158,7 @@ static void send_later(struct row_queue *queue, struct run *run, bool writes)
 {
     (writes ? io_prep_pwrite : io_prep_pread)(
         &run->request, run->transfer->file->descriptor, data_of(queue, run),
-        (size_t)run->blocks * ROW_FILE_BLOCK, (long long)(run->first_block * ROW_FILE_BLOCK));
+        (size_t)run->blocks * ROW_FILE_BLOCK, (long long)run->first_block * ROW_FILE_BLOCK);
     queue->unsent[queue->unsent_count++] = &run->request;
 }
 

@@ -498,8 +498,8 @@ START_TEST(a_damaged_row_is_never_served_and_a_write_repairs_it)
     log_set_level(LOG_LEVEL_ERROR);
     find_files(".rows", path);
     const uint8_t *stored = files_read(path, &bytes);
-    const void *const damages[] = {&(uint8_t){stored[39 * RECORD] ^ 1}, fixture_alloc(RECORD, 1),
-                                   stored, NULL};
+    const void *const damages[] = {&(uint8_t){stored[(size_t)39 * RECORD] ^ 1},
+                                   fixture_alloc(RECORD, 1), stored, NULL};
     const size_t lengths[] = {1, RECORD, RECORD, 0};
     damage(UINT64_C(39) * RECORD, damages[_i], lengths[_i]);
     struct request *lookup = model_request(REQUEST_LOOKUP, model_args(model, INTEGERS(1, 39)));

@@ -28,7 +28,7 @@ void topk_model_open(struct topk_model *model, const float *values)
         .row_type = given(model->type),
         .placement = given(model->kind & TOPK_CACHED ? PLACEMENT_CACHED : PLACEMENT_RESIDENT),
         .cache_rows = {model->kind & TOPK_CACHED, CACHE_ROWS},
-        .host_rows = {model->kind & TOPK_ON_DISK, 2 * CACHE_ROWS},
+        .host_rows = {model->kind & TOPK_ON_DISK, UINT64_C(2) * CACHE_ROWS},
     };
     topk_model_init(model);
     fixture_create(model->name, model->kind & TOPK_SPARSE ? 0 : model->rows, model->dim, options);

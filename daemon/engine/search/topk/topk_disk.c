@@ -90,7 +90,7 @@ static enum status_code begin_bounds(struct scan *scan, uint64_t wanted)
 {
     struct disk_search *disk = &scan->disk;
     const uint64_t before = disk->most_bounds;
-    disk->most_bounds = min_u64(wanted, most_listed(scan) / scan->job.query_count);
+    disk->most_bounds = min_u64(wanted, most_listed(scan) / max_u64(scan->job.query_count, 1));
     if (disk->narrow_end == 0 || disk->most_bounds <= before)
         return disk_give_up_bounds(scan);
     return start_over(scan, DISK_BOUNDS);
@@ -171,7 +171,7 @@ enum status_code disk_end_bounds(struct scan *scan)
         code = list_survivors(scan, i, written);
     listed_end(&disk->listed);
     TRY(code);
-    count_survivors(scan, disk->listed.count / queries);
+    count_survivors(scan, disk->listed.count / max_u64(queries, 1));
     return start_over(scan, DISK_LISTED);
 }
 

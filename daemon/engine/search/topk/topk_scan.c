@@ -211,7 +211,7 @@ static void run_job(struct scan *scan, struct search_job *job)
     struct residency *residency = residency_on(scan->reader.view.table, scan->lane->device);
     job->narrow_counts = job->narrow ? search_copy_hold(residency) : NULL;
     scan->disk.has_lost_copy =
-        job->by_bounds && job->narrow->row_count < job->first + job->row_count;
+        job->by_bounds && (!job->narrow || job->narrow->row_count < job->first + job->row_count);
     if (!scan->disk.has_lost_copy)
         scan->lane->ops->search(scan->lane->stream, job);
     if (job->narrow)
