@@ -134,6 +134,7 @@ void read_view_begin_search(struct read_view *view, struct residency *residency)
         pthread_rwlock_rdlock(&residency->view_lock);
     table_read_lock(residency->table, TABLE_SLOW);
     *view = present_version(residency->table);
+    pin_rows(view);
     view->residency = residency;
     view->next = residency->search_views;
     residency->search_views = view;
