@@ -11,7 +11,7 @@
 #include "tensor.h"
 
 struct hotrow_table_options {
-    const char *row_type;  /* "float32", "float16", "bfloat16", "int8" or "int4" */
+    const char *row_type;  /* "float32", "float16", "bfloat16", "float8", "int8" or "int4" */
     const char *placement; /* "auto", "resident" or "cached" */
     const char *policy;    /* "auto", "lru" or "lfu" */
     uint64_t cache_rows;   /* a cache of the table's own; 0: the shared one */
