@@ -11,6 +11,8 @@
 #define MOST_SHIFT 31
 #define MOST_DEFERRED_ROWS (UINT64_C(1) << 16)
 #define MOST_DEFERRED_BYTES (UINT64_C(16) << 20)
+#define MOST_KEPT_BYTES (UINT64_C(32) << 20)
+#define BUDGET_A_KEPT_BYTE 32
 #define MOST_STEPS 128 /* from a key's home. Only ids that were chosen for the seed take more. */
 #define PREFETCH_DISTANCE 16
 
@@ -19,6 +21,11 @@ _Static_assert(sizeof(struct index_entry) << LEAST_SHIFT == LEAST_COPY_BYTES, "a
 static uint32_t stride_of(const struct gpu_overlay *self)
 {
     return self->residency->table->host.format.stride;
+}
+
+static struct backend *host_backend_of(const struct gpu_overlay *self)
+{
+    return self->residency->device->views.store->backend;
 }
 
 /* A quarter full, so that most ids find a free entry at once; but a large write saves memory. */
@@ -36,9 +43,15 @@ static uint64_t image_bytes(uint32_t shift)
     return sizeof(struct index_entry) << shift;
 }
 
+static uint8_t *image_of(const struct gpu_overlay *self, unsigned number)
+{
+    uint8_t *base = self->array.data ? self->array.data : self->on_host.base;
+    return base + number * image_bytes(self->most_shift);
+}
+
 static uint8_t *rows_of(const struct gpu_overlay *self)
 {
-    return (uint8_t *)self->array.data + 2 * image_bytes(self->most_shift);
+    return image_of(self, 2);
 }
 
 struct overlay_room gpu_overlay_least_room(const struct table *table)
@@ -57,7 +70,7 @@ static enum status_code open_staging(struct gpu_overlay *self, struct status *st
 {
     const uint64_t count = self->deferred_room;
     const uint64_t row_bytes = sizeof *self->entries + 5 * sizeof(uint64_t);
-    TRY(pages_grow(&self->staging, self->residency->table->residencies->device->backend,
+    TRY(pages_grow(&self->staging, host_backend_of(self),
                    image_bytes(self->most_shift) + LEAST_COPY_BYTES + count * row_bytes, status));
     self->image = (struct index_entry *)self->staging.base;
     self->padded = self->staging.base + image_bytes(self->most_shift);
@@ -70,33 +83,66 @@ static enum status_code open_staging(struct gpu_overlay *self, struct status *st
     return STATUS_OK;
 }
 
-enum status_code gpu_overlay_open(struct gpu_overlay *overlay, struct residency *residency,
-                                  struct overlay_room room, struct status *status)
+static bool may_stay(const struct budget *budget, uint64_t bytes)
 {
-    struct device *device = residency->device;
+    return bytes <= REGION_UNIT / 2 ||
+           bytes <= min_u64(MOST_KEPT_BYTES, budget->limit / BUDGET_A_KEPT_BYTE);
+}
+
+bool gpu_overlay_is_small(const struct gpu_overlay *overlay)
+{
+    return overlay->array.data &&
+           may_stay(&overlay->residency->device->budget, overlay->array.bytes);
+}
+
+/* The caches lose no rows to one that will go again. */
+static enum status_code open_on_gpu(struct gpu_overlay *self, uint64_t bytes, bool for_one_write,
+                                    struct status *status)
+{
+    struct device *device = self->residency->device;
+    const bool stays = may_stay(&device->budget, bytes);
+    if (!stays && !for_one_write)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "the budget is too small for its overlay");
+    pthread_mutex_lock(&device->budget.mutex);
+    enum status_code code =
+        stays ? caches_make_room(&device->caches, gpu_cost(bytes), status) : STATUS_OK;
+    if (code == STATUS_OK)
+        code = gpu_array_resize(&device->budget, &self->array, bytes, status);
+    pthread_mutex_unlock(&device->budget.mutex);
+    return code;
+}
+
+enum status_code gpu_overlay_open(struct gpu_overlay *overlay, struct residency *residency,
+                                  struct overlay_room room, bool for_one_write,
+                                  struct status *status)
+{
     *overlay = (struct gpu_overlay){
         .residency = residency,
         .room = room,
         .most_shift = shift_for(room.keys),
         .deferred_room = min_u64(room.rows, gpu_overlay_most_deferred(residency->table)),
+        .on_host.shared = true,
         .staging.pinned = true};
     if (overlay->most_shift > MOST_SHIFT)
         return status_fail(status, STATUS_TOO_LARGE,
                            "a write has too many ids for a table that is attached on a GPU");
     const uint64_t bytes =
         2 * image_bytes(overlay->most_shift) + room.rows * stride_of(overlay) + LEAST_COPY_BYTES;
-    pthread_mutex_lock(&device->budget.mutex);
-    enum status_code code = caches_make_room(&device->caches, gpu_cost(bytes), status);
-    if (code == STATUS_OK)
-        code = gpu_array_resize(&device->budget, &overlay->array, bytes, status);
-    pthread_mutex_unlock(&device->budget.mutex);
-    return code == STATUS_OK ? open_staging(overlay, status) : code;
+    if (open_on_gpu(overlay, bytes, for_one_write, status) != STATUS_OK) {
+        if (!for_one_write)
+            return status->code;
+        *status = (struct status){0};
+        overlay->deferred_room = 0;
+        TRY(pages_grow(&overlay->on_host, host_backend_of(overlay), bytes, status));
+    }
+    return open_staging(overlay, status);
 }
 
 void gpu_overlay_close(struct gpu_overlay *overlay)
 {
     struct device *device = overlay->residency->device;
-    pages_free(&overlay->staging, overlay->residency->table->residencies->device->backend);
+    pages_free(&overlay->staging, host_backend_of(overlay));
+    pages_free(&overlay->on_host, host_backend_of(overlay));
     pthread_mutex_lock(&device->budget.mutex);
     gpu_array_free(&device->budget, &overlay->array);
     pthread_mutex_unlock(&device->budget.mutex);
@@ -160,6 +206,15 @@ static void enter_deferred(struct gpu_overlay *self, const struct write_batch *b
     while (!enter(self, self->ids, self->rows, 0, self->earlier));
 }
 
+static void copy_in(const struct gpu_overlay *self, struct stream *stream, void *to,
+                    const void *from, uint64_t bytes)
+{
+    if (self->array.data)
+        self->residency->device->backend->ops->copy(stream, to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+}
+
 /* What follows a few rows in their copy lands where no image leads yet. */
 enum status_code gpu_overlay_add(struct gpu_overlay *overlay, struct stream *stream,
                                  const struct write_batch *batch, bool will_defer,
@@ -170,16 +225,14 @@ enum status_code gpu_overlay_add(struct gpu_overlay *overlay, struct stream *str
     overlay->last_first = overlay->rows;
     overlay->rows += batch->rows ? batch->count : 0;
     if (bytes > 0)
-        ops->copy(stream, rows_of(overlay) + overlay->last_first * stride_of(overlay),
-                  bytes < LEAST_COPY_BYTES ? memcpy(overlay->padded, batch->rows, bytes)
-                                           : batch->rows,
-                  max_u64(bytes, LEAST_COPY_BYTES));
+        copy_in(overlay, stream, rows_of(overlay) + overlay->last_first * stride_of(overlay),
+                bytes < LEAST_COPY_BYTES ? memcpy(overlay->padded, batch->rows, bytes)
+                                         : batch->rows,
+                max_u64(bytes, LEAST_COPY_BYTES));
     (will_defer ? enter_deferred : enter_alone)(overlay, batch);
     overlay->state.image = !overlay->state.image;
-    ops->copy(stream,
-              (uint8_t *)overlay->array.data +
-                  overlay->state.image * image_bytes(overlay->most_shift),
-              overlay->image, image_bytes(overlay->state.shift));
+    copy_in(overlay, stream, image_of(overlay, overlay->state.image), overlay->image,
+            image_bytes(overlay->state.shift));
     return ops->wait(stream, status);
 }
 

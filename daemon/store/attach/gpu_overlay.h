@@ -26,6 +26,7 @@ struct gpu_overlay {
     uint32_t most_shift;
     uint64_t deferred_room;
     struct gpu_array array;
+    struct pages on_host; /* in its place, for a write that finds no room on the GPU */
 
     struct gpu_state state; /* of the image that was filled last */
     uint64_t rows;
@@ -50,10 +51,15 @@ struct gpu_overlay {
 struct overlay_room gpu_overlay_least_room(const struct table *table);
 uint64_t gpu_overlay_most_deferred(const struct table *table);
 
-/* These two take the budget's mutex. Close it even if opening fails. */
+/* These two take the budget's mutex. Close it even if opening fails. One that is `for_one_write`
+ * lies in host memory if the GPU has no room, and slows lookups until it goes. */
 enum status_code gpu_overlay_open(struct gpu_overlay *overlay, struct residency *residency,
-                                  struct overlay_room room, struct status *status);
+                                  struct overlay_room room, bool for_one_write,
+                                  struct status *status);
 void gpu_overlay_close(struct gpu_overlay *overlay);
+
+/* Whether it may stay after its write. */
+bool gpu_overlay_is_small(const struct gpu_overlay *overlay);
 
 /* Once it is folded, and no reader has either image. */
 void gpu_overlay_clear(struct gpu_overlay *overlay);

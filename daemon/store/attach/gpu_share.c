@@ -23,7 +23,7 @@
  * resized its epoch rises, so lookups read only the host tier until they are told its new arrays.
  *
  * What else can fail:
- *   No room for an overlay      Attaching, or a large write, is refused before anything changes.
+ *   No room for an overlay      Attaching is refused. A write's overlay goes into host memory.
  *   No descriptors after growth Lookups of that table are refused until it is next described.
  *   A client writes to a table  Nothing can stop it, so it needs the role that may write. */
 #include "daemon/store/attach/gpu_share.h"
@@ -34,7 +34,6 @@
 #include "daemon/store/attach/gpu_view.h"
 #include "daemon/store/write/reshape.h"
 
-#define KEPT_OVERLAY_BYTES (UINT64_C(32) << 20)
 #define GROWTH 4 /* of an overlay that is full before it is due */
 
 #define EACH_SHARE(share, table)                                                                   \
@@ -188,8 +187,11 @@ static enum status_code describe(const struct gpu_share *share, struct gpu_descr
     const struct table *table = residency->table;
     struct gpu_facts *facts = &description->facts;
     struct export **parts = description->parts;
-    TRY(export_gpu_array(residency->device->backend, &share->overlay.array,
-                         &parts[GPU_PART_OVERLAY], status));
+    const struct gpu_overlay *overlay = &share->overlay;
+    struct backend *backend = residency->device->backend;
+    TRY(overlay->array.data
+            ? export_gpu_array(backend, &overlay->array, &parts[GPU_PART_OVERLAY], status)
+            : export_pages(backend, &overlay->on_host, &parts[GPU_PART_OVERLAY], status));
     TRY((table->cached ? export_cached : export_resident)(residency, parts, status));
     facts->format = table->host.format;
     facts->id_count = table_id_count(table);
@@ -308,7 +310,7 @@ enum status_code gpu_share_open(struct residency *residency, struct status *stat
     share->residency = residency;
     share->state.lacks_rows = residency->table->lacks_rows;
     if (gpu_overlay_open(&share->overlay, residency, gpu_overlay_least_room(residency->table),
-                         status) != STATUS_OK ||
+                         false, status) != STATUS_OK ||
         follow(share, status) != STATUS_OK || enlist(share, status) != STATUS_OK) {
         free_share(share);
         return status->code;
@@ -343,11 +345,12 @@ void gpu_share_close(struct residency *residency, bool if_unbound)
 /* ---- The overlay's room. ---- */
 
 static enum status_code replace_overlay(struct gpu_share *share, struct overlay_room room,
-                                        struct status *status)
+                                        bool for_one_write, struct status *status)
 {
     struct residency *residency = share->residency;
     struct gpu_overlay overlay;
-    const enum status_code code = gpu_overlay_open(&overlay, residency, room, status);
+    const enum status_code code =
+        gpu_overlay_open(&overlay, residency, room, for_one_write, status);
     if (code == STATUS_OK) {
         gpu_shares_fold(residency->table);
         hide(share);
@@ -356,6 +359,7 @@ static enum status_code replace_overlay(struct gpu_share *share, struct overlay_
         share->overlay = overlay;
         overlay = old;
         pthread_mutex_unlock(&views_of(residency)->folding);
+        share->stays_small = false;
         follow_or_refuse(share);
     }
     gpu_overlay_close(&overlay);
@@ -373,7 +377,7 @@ static void grow_if_full(struct gpu_share *share, uint64_t rows)
         return;
     const uint64_t wanted = min_u64(GROWTH * overlay->room.rows, most);
     const struct overlay_room room = {max_u64(wanted, overlay->room.keys), wanted};
-    share->stays_small = replace_overlay(share, room, &(struct status){0}) != STATUS_OK;
+    share->stays_small = replace_overlay(share, room, false, &(struct status){0}) != STATUS_OK;
 }
 
 enum status_code gpu_shares_reserve(struct table *table, const struct write_batch *batch,
@@ -389,7 +393,7 @@ enum status_code gpu_shares_reserve(struct table *table, const struct write_batc
         if (room.keys == now.keys && room.rows == now.rows)
             grow_if_full(share, rows);
         else
-            TRY(replace_overlay(share, room, status));
+            TRY(replace_overlay(share, room, true, status));
     }
     return STATUS_OK;
 }
@@ -397,8 +401,8 @@ enum status_code gpu_shares_reserve(struct table *table, const struct write_batc
 void gpu_shares_trim(struct table *table)
 {
     EACH_SHARE(share, table)
-    if (share->overlay.array.bytes > KEPT_OVERLAY_BYTES)
-        replace_overlay(share, gpu_overlay_least_room(table), &(struct status){0});
+    if (!gpu_overlay_is_small(&share->overlay))
+        replace_overlay(share, gpu_overlay_least_room(table), false, &(struct status){0});
 }
 
 /* ---- A write. ---- */

@@ -5,6 +5,6 @@
 #include "tests/support/suite.h"
 
 /* They use the shared daemon. */
-void attach_lookups_add_shared(TCase *tests);
+void attach_lookups_add_shared(TCase *tests, bool is_emulated);
 
 #endif

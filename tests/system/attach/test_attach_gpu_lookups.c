@@ -127,7 +127,7 @@ END_TEST
 SUITE_WITH(attach_gpu_lookups, .skip_reason = attached_gpu_skip_reason)
 {
     tcase_add_unchecked_fixture(tests, start, stop);
-    attach_lookups_add_shared(tests);
+    attach_lookups_add_shared(tests, !HOTROW_HAS_CUDA);
     tcase_add_loop_test(tests, large_batches_give_the_bits_of_a_request, 0, 5);
     tcase_add_test(tests, a_fault_makes_its_own_feature_nan_and_is_reported_once);
 }

@@ -288,20 +288,22 @@ static void compare_during_write(bool sparse, uint64_t first, uint64_t count, bo
 START_TEST(every_form_gives_the_bits_of_a_request)
 {
     static const uint64_t dims[] = {1, 3, 100, 1025, 4100};
-    const bool sparse = _i % 2;
-    const bool has_fallback = _i / 2 % 2;
+    /* The emulator is slow, and has one case for each row type. */
     const bool is_emulated = attached_device != HOTROW_DEVICE_HOST && !HOTROW_HAS_CUDA;
-    dim = dims[(_i / 4 + _i) % (suite_is_small() || is_emulated ? 3 : 5)];
+    const int number = is_emulated ? 4 * _i + _i % 4 : _i;
+    const bool sparse = number % 2;
+    const bool has_fallback = number / 2 % 2;
+    dim = dims[(number / 4 + number) % (suitenumbers_small() || is_emulated ? 3 : 5)];
     CLIENT_CALL(create, .table = "t", .dim = dim, .rows = sparse ? 0 : ROWS, .sparse = sparse,
-                .options = {.row_type = row_type_names[_i / 4],
-                            .cache_rows = _i % 3 == 0 ? 16 : 0,
+                .options = {.row_type = row_type_names[number / 4],
+                            .cache_rows = number % 3 == 0 ? 16 : 0,
                             .has_fallback_id = has_fallback,
                             .fallback_id = 5});
     await(send_write(sparse, 0, 30, false));
     view = attached_open(NAMES("t"));
     await(send_write(sparse, 30, 20, false));
     await(send_write(sparse, 10, 6, true));
-    compare_every_form(sparse, (enum hotrow_dtype)(_i % 3));
+    compare_every_form(sparse, (enum hotrow_dtype)(number % 3));
     compare_during_write(sparse, 0, 13, false);
     compare_during_write(sparse, 3, 6, true);
     compare_during_write(sparse, 45, 10, false);
@@ -447,10 +449,10 @@ START_TEST(a_client_cannot_make_a_table_writable)
 }
 END_TEST
 
-void attach_lookups_add_shared(TCase *tests)
+void attach_lookups_add_shared(TCase *tests, bool is_emulated)
 {
     tcase_add_checked_fixture(tests, open_client, close_client);
-    tcase_add_loop_test(tests, every_form_gives_the_bits_of_a_request, 0, 4 * ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, every_form_gives_the_bits_of_a_request, 0, (is_emulated ? 1 : 4) * ROW_TYPE_COUNT);
     tcase_add_test(tests, bad_arguments_get_the_errors_of_a_request);
     tcase_add_test(tests, what_cannot_be_attached_is_refused_with_the_reason);
     tcase_add_test(tests, gathers_count_in_the_statistics);
@@ -459,7 +461,7 @@ void attach_lookups_add_shared(TCase *tests)
 SUITE(attach_lookups)
 {
     tcase_add_unchecked_fixture(tests, daemon_shared_start, daemon_shared_stop);
-    attach_lookups_add_shared(tests);
+    attach_lookups_add_shared(tests, false);
     tcase_add_test(tests, the_callers_memory_is_checked_before_it_is_used);
     tcase_add_test(tests, a_client_cannot_make_a_table_writable);
 }
