@@ -93,6 +93,21 @@ static void restart(const char *const *flags)
     daemon_await_log(&hotrowd, "listening on");
 }
 
+START_TEST(each_device_has_figures_of_its_own)
+{
+    restart(DAEMON_FLAGS("--metrics", "127.0.0.1:0", "--devices", "0,0"));
+    struct wire wire = wire_open(&hotrowd);
+    wire_call(&wire, "create", "{'table':'t','dim':1,'rows':1}");
+    wire_call(&wire, "lookup", "{'features':[{'table':'t','ids':[0]}],'device':1}");
+    wire_close(&wire);
+    request("GET /metrics", "200");
+    expect_line("hotrow_device_requests_total{device=\"0\"} 0");
+    expect_line("hotrow_device_requests_total{device=\"1\"} 1");
+    expect_line("hotrow_device_gpu_budget_bytes{device=\"1\"} 1073741824");
+    expect_line("hotrow_gpu_budget_bytes 2147483648");
+}
+END_TEST
+
 #define DURABLE "--metrics", "127.0.0.1:0", "--state-dir", "state", "--checkpoint-after", "1M"
 
 START_TEST(writes_the_log_and_the_checkpoint_are_watched)
@@ -274,6 +289,7 @@ SUITE_WITH(metrics, .skip_reason = skip_reason)
 {
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_test(tests, metrics_follow_the_requests_and_the_tables);
+    tcase_add_test(tests, each_device_has_figures_of_its_own);
     tcase_add_test(tests, writes_the_log_and_the_checkpoint_are_watched);
     tcase_add_test(tests, a_failed_reload_shows_until_one_succeeds);
     tcase_add_test(tests, health_is_served_beside_a_stalled_client_and_nothing_else_is);

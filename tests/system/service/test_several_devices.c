@@ -18,7 +18,7 @@ static bool on_gpu(void)
 
 static void start(void)
 {
-    daemon_start(&hotrowd, DAEMON_FLAGS("--devices", "0,0, 0", "--metrics", "127.0.0.1:0"));
+    daemon_start(&hotrowd, DAEMON_FLAGS("--devices", "0,0, 0"));
     wire = wire_open(&hotrowd);
     client_open(hotrowd.socket);
     wire_call(&wire, "create", TABLE);
@@ -109,7 +109,7 @@ START_TEST(a_request_runs_where_its_gpu_buffers_lie)
 }
 END_TEST
 
-START_TEST(the_command_and_the_metrics_show_each_device)
+START_TEST(the_command_shows_each_device)
 {
     static struct command command;
     start();
@@ -127,9 +127,6 @@ START_TEST(the_command_and_the_metrics_show_each_device)
     command_expect_words(&command, " of 1.0 GiB, 0 requests/s, 0 searching\ndevice 2  ");
     command_run(&command, "top --interval 0.01 --count 1 --json", 0);
     command_expect_json(&command, "{'devices':[{},{},{'requests':2,'requests_per_second':0}]}");
-    const char *page = daemon_fetch(daemon_http_port(&hotrowd), "GET /metrics", "200");
-    ck_assert_ptr_nonnull(strstr(page, "\nhotrow_device_requests_total{device=\"2\"} 2\n"));
-    ck_assert_ptr_nonnull(strstr(page, "_device_gpu_budget_bytes{device=\"1\"} 1073741824\n"));
     stop();
 }
 END_TEST
@@ -151,6 +148,6 @@ SUITE(several_devices)
     tcase_add_test(tests, a_request_runs_on_the_device_that_it_names);
     if (on_gpu())
         tcase_add_test(tests, a_request_runs_where_its_gpu_buffers_lie);
-    tcase_add_test(tests, the_command_and_the_metrics_show_each_device);
+    tcase_add_test(tests, the_command_shows_each_device);
     tcase_add_test(tests, a_list_that_is_wrong_is_refused_at_the_start);
 }
