@@ -293,7 +293,7 @@ START_TEST(every_form_gives_the_bits_of_a_request)
     const int number = is_emulated ? 4 * _i + _i % 4 : _i;
     const bool sparse = number % 2;
     const bool has_fallback = number / 2 % 2;
-    dim = dims[(number / 4 + number) % (suitenumbers_small() || is_emulated ? 3 : 5)];
+    dim = dims[(number / 4 + number) % (suite_is_small() || is_emulated ? 3 : 5)];
     CLIENT_CALL(create, .table = "t", .dim = dim, .rows = sparse ? 0 : ROWS, .sparse = sparse,
                 .options = {.row_type = row_type_names[number / 4],
                             .cache_rows = number % 3 == 0 ? 16 : 0,
@@ -452,7 +452,8 @@ END_TEST
 void attach_lookups_add_shared(TCase *tests, bool is_emulated)
 {
     tcase_add_checked_fixture(tests, open_client, close_client);
-    tcase_add_loop_test(tests, every_form_gives_the_bits_of_a_request, 0, (is_emulated ? 1 : 4) * ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, every_form_gives_the_bits_of_a_request, 0,
+                        (is_emulated ? 1 : 4) * ROW_TYPE_COUNT);
     tcase_add_test(tests, bad_arguments_get_the_errors_of_a_request);
     tcase_add_test(tests, what_cannot_be_attached_is_refused_with_the_reason);
     tcase_add_test(tests, gathers_count_in_the_statistics);
