@@ -71,5 +71,5 @@ def test_the_daemon_fetches_only_very_many_misses(client: hotrow.Client, ahead: 
         return requests(client, method) - before
 
     assert asked(small, 10_000) == asked(whole, 100_000) == 0
-    assert 28 <= asked(small, 100_000) < 32
+    assert (28 if ahead else 1) <= asked(small, 100_000) < 32
     assert asked(small, 10_000) == 0

@@ -219,12 +219,6 @@ MODEL_CASE(model_cache, .name = "model/cache", .setup = open_time_sliced,
     return STATUS_OK;
 }
 
-MODEL_CASE(model_mps_workers, .name = "model/mps-workers", .setup = open_under_mps,
-           .summary = "those four processes under MPS")
-{
-    return compare_workers(bench);
-}
-
 MODEL_CASE(model_mps_requests, .name = "model/mps-requests", .setup = open_under_mps,
            .summary = "batches of 64 by request through a 10% cache, under MPS")
 {
@@ -232,6 +226,11 @@ MODEL_CASE(model_mps_requests, .name = "model/mps-requests", .setup = open_under
     if (workers_are_absent(bench))
         return STATUS_OK;
     TRY(warm_cache(bench, "by request", &hit_rate));
-    TRY(compare(bench, (struct race){"time_lookups", "cached", "by request", 64, 1}));
-    return STATUS_OK;
+    return compare(bench, (struct race){"time_lookups", "cached", "by request", 64, 1});
+}
+
+MODEL_CASE(model_mps_workers, .name = "model/mps-workers", .setup = open_under_mps,
+           .summary = "four processes that serve the model at batch 512 under MPS, against FBGEMM")
+{
+    return compare_workers(bench);
 }

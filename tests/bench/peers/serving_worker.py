@@ -21,6 +21,7 @@ DRAWN_SAMPLES = 1 << 17
 MOST_DRAWN_BATCHES = 512
 WARMING_SAMPLES = 2048
 UPDATE_ROWS = 1000
+DRAWN_UPDATES = 250
 
 Timer = Callable[[Tensor], tuple[float, Tensor]]  # from ids to microseconds and the result
 
@@ -79,6 +80,7 @@ class Worker:
         self.module("resident", PEER)
         if rank == 0:
             self.module("cached", PEER)
+        self.updates = self._draw_updates() if rank == 1 else []
         Graph(self.module("resident", PEER), next(self._batches(1)), 1)  # loads the libraries
 
     def _module(self, tables: str, way: str) -> Hotrow | Fbgemm:
@@ -185,14 +187,20 @@ class Worker:
         check(self.graph.scores, self.reference.time(self.graph.ids)[1])
         return rates[1]
 
-    def write(self, rate: float, seconds: float) -> float:
-        """Gives the rows a second. They get the values that they have, so the checks still hold."""
-        random = np.random.default_rng()
+    def _draw_updates(self) -> list[tuple[str, Any, Any]]:
+        """Of the largest tables in turn. Rows keep their values, so the checks still hold."""
         most = max(len(table.rows) for table in self.tables["resident"])
         largest = itertools.cycle(t for t in self.tables["resident"] if len(t.rows) == most)
-        start, updates = time.perf_counter(), max(round(seconds * rate / UPDATE_ROWS), 1)
-        for number in range(1, updates + 1):
-            table, ids = next(largest), random.choice(most, UPDATE_ROWS, replace=False)
-            self.client.update(table.name, ids, table.rows[ids])
+        updates = []
+        for table in itertools.islice(largest, DRAWN_UPDATES):
+            ids = np.random.default_rng().choice(most, UPDATE_ROWS, replace=False)
+            updates.append((table.name, ids, table.rows[ids]))
+        return updates
+
+    def write(self, rate: float, seconds: float) -> float:
+        """Gives the rows a second."""
+        start, count = time.perf_counter(), max(round(seconds * rate / UPDATE_ROWS), 1)
+        for number, update in zip(range(1, count + 1), itertools.cycle(self.updates)):
+            self.client.update(*update)
             time.sleep(max(start + number * UPDATE_ROWS / rate - time.perf_counter(), 0))
-        return updates * UPDATE_ROWS / (time.perf_counter() - start)
+        return count * UPDATE_ROWS / (time.perf_counter() - start)

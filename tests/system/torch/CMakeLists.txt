@@ -4,10 +4,8 @@ add_executable(hotrow-serve-package serve_package.cpp)
 target_compile_options(hotrow-serve-package PRIVATE -O0)
 target_link_libraries(hotrow-serve-package PRIVATE hotrow_shared hotrow_torch pytorch ${torch_c10}
                                                    Threads::Threads)
-# Loading PyTorch's CUDA part registers its runner of packages.
-find_library(torch_cuda torch_cuda PATHS ${HOTROW_TORCH}/lib NO_DEFAULT_PATH NO_CACHE)
-if(torch_cuda)
-  target_link_libraries(hotrow-serve-package PRIVATE -Wl,--no-as-needed ${torch_cuda})
-endif()
+# A package for CUDA needs all of PyTorch, and has no path to it.
+find_library(torch_whole torch PATHS ${HOTROW_TORCH}/lib NO_DEFAULT_PATH NO_CACHE REQUIRED)
+target_link_libraries(hotrow-serve-package PRIVATE -Wl,--no-as-needed ${torch_whole})
 # PyTorch may bring a newer C++ library than the compiler's.
 target_link_options(hotrow-serve-package PRIVATE LINKER:--allow-shlib-undefined)

@@ -159,7 +159,7 @@ class Reader:
         """None for attached tables, unless very many of the batch's rows are not at hand."""
         with contextlib.suppress(errors.NotFound):  # A prefetch leaves faults to the lookup.
             gatherer = self.gatherer(like.device)
-            if gatherer and not gatherer.misses.are_many(batch.ids.shape[0]):
+            if gatherer and not gatherer.misses.want_prefetch(batch.ids.shape[0]):
                 return None
         refuse_capture("a prefetch")
         return _prefetch(self.client, _exchange.describe(self.plan, batch), like)
@@ -220,13 +220,12 @@ class Reader:
             if capturing:
                 self._captured = True
             return gatherer.gather(batch, like, wait=False)
-        if gatherer.misses.are_many(ids := batch.ids.shape[0]):
-            with contextlib.suppress(errors.TooLarge, errors.OutOfMemory):
-                return self._request(batch, like)
-        if not gatherer.misses.sample_is_due(ids):
+        if not gatherer.misses.want_choice(ids := batch.ids.shape[0]):
             return gatherer.gather(batch, like)
-        with gatherer.misses.sampled():
-            return gatherer.gather(batch, like)
+        torch.cuda.current_stream(like.device).synchronize()  # so that only the lookup is timed
+        return gatherer.misses.fastest(
+            ids, lambda: gatherer.gather(batch, like), lambda: self._request(batch, like)
+        )
 
     def _check_dims(self) -> None:
         """Raises for a table of another dim. An output that does not fit would not say which."""
