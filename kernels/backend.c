@@ -56,9 +56,11 @@ static enum status_code open_gpus(const struct device_list *list, struct workers
                                   struct backend **next, struct status *status)
 {
     for (uint32_t i = 0; i < list->count; i++, next = &(*next)->next) {
-        if (cuda_open(list->ordinals[i], workers, next, status) != STATUS_OK)
-            return list->count > 1 ? status_prefix(status, "GPU %u: ", list->ordinals[i])
-                                   : status->code;
+        if (cuda_open(list->ordinals[i], workers, next, status) != STATUS_OK) {
+            if (list->count > 1)
+                status_prefix(status, "GPU %u: ", list->ordinals[i]);
+            return STATUS_UNAVAILABLE;
+        }
         divide_free_bytes(list, *next);
     }
     return STATUS_OK;

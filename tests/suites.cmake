@@ -15,7 +15,7 @@ set(system_per_backend
 set(threads_differ engine_history engine_model merge search_copy topk_options topk_steps)
 
 # These also run with four stand-ins, on the last of them, and with the GPU named twice.
-set(on_several_devices attach_stress engine_history topk_random)
+set(on_several_devices attach_gpu_stress attach_stress engine_history topk_random)
 
 # `./run test --fast` leaves these out, and a whole run starts with them. The slowest take tens of
 # seconds, at least under a sanitizer. The slow take about two or more in a release build, or

@@ -21,12 +21,13 @@ static enum status_code check(const struct lane *lane, const struct attach_args 
     return STATUS_OK;
 }
 
-/* A process numbers only the GPUs that it sees, so it names its own by the UUID. */
+/* A process numbers only the GPUs that it sees, so it names its own by the UUID. Of a GPU that is
+ * named twice it gets the last entry, so that one card can test a device other than the first. */
 static enum status_code find_device(struct store *store, const char *gpu, struct device **found,
                                     struct status *status)
 {
-    for (struct device *each = store->devices; each < store->devices + store->device_count;
-         each++) {
+    for (uint32_t number = store->device_count; number-- > 0;) {
+        struct device *each = &store->devices[number];
         if (each->backend->ops->region_share &&
             strcmp(gpu_name_of(each->backend->uuid).text, gpu) == 0) {
             *found = each;

@@ -194,7 +194,8 @@ START_TEST(a_write_reads_its_values_from_the_device_that_has_them)
     struct request *lookup = request_on(
         1, REQUEST_LOOKUP, (struct lookup_args){.features = &feature, .feature_count = 1});
     FIXTURE_OK(lookup);
-    ck_assert_mem_eq(lookup->result.lookup.outputs->data, values, sizeof values);
+    for (uint64_t at = 0; at < 2; at++)
+        ck_assert_double_eq(tensor_real(lookup->result.lookup.outputs, at), values[at]);
 }
 END_TEST
 

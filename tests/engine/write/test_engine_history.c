@@ -147,8 +147,9 @@ START_TEST(no_reply_mixes_versions_or_goes_back)
     write_version(fixture_table("items").version + 1);
     writing = true;
     for (int i = 0; i < READERS; i++) {
+        const bool searches = i == 1 || (i == 2 && suite_device_count() > 1);
         readers[i] =
-            (struct reader){.engine = fixture_engine(), .prefetches = i == 0, .searches = i == 1};
+            (struct reader){.engine = fixture_engine(), .prefetches = i == 0, .searches = searches};
         ck_assert_int_eq(pthread_create(&readers[i].thread, NULL, read_on, &readers[i]), 0);
     }
     for (int i = 0; i < (suite_is_small() ? WRITES / 3 : WRITES); i++) {
