@@ -41,7 +41,7 @@ static double run_fio(struct bench *bench, const char *pattern, unsigned bytes, 
              "fio --name=floor --readonly --filename=%s --ioengine=libaio --direct=1 --rw=%s "
              "--bs=%u --iodepth=%u --norandommap --time_based --runtime=%s --minimal 2>/dev/null",
              found.gl_pathc == 1 ? found.gl_pathv[0] : "", pattern, bytes, depth,
-             bench->small ? "100ms" : "2s");
+             bench->small ? "100ms" : "1s");
     globfree(&found);
     FILE *output = popen(text, "re"); /* NOLINT(cert-env33-c) */
     const char *field = output ? fgets(text, sizeof text, output) : NULL;
@@ -84,9 +84,9 @@ static struct batch batch_for(const struct bench_engine *engine, const struct be
 }
 
 BENCH_CASE(disk_misses, .name = "disk/misses",
-           .summary = "4,096 random ids a request, of 8M x 128 float16 on disk")
+           .summary = "4,096 random ids a request, of 4M x 128 float16 on disk")
 {
-    const struct bench_table table = {"disk", bench->small ? 100000 : 8000000, FLOOR_DIM,
+    const struct bench_table table = {"disk", bench->small ? 100000 : 4000000, FLOOR_DIM,
                                       .row_type = ROW_FLOAT16};
     struct bench_engine engine;
     struct batch batch = batch_for(&engine, &table, batch_draw_uniform);
@@ -96,7 +96,9 @@ BENCH_CASE(disk_misses, .name = "disk/misses",
     TRY(load(bench, &engine, &table, true));
     TRY(batch_open(bench, &batch));
     const double before = run_fio(bench, "randread", ROW_FILE_BLOCK, ROW_QUEUE_DEPTH);
-    TRY(batch_time_engine(bench, &batch, &time));
+    const struct bench_call call = {batch_refresh, batch_lookup, &batch, .wall_clock = true};
+    TRY(bench_time(bench, BENCH_OURS, "hotrow", &call, &time));
+    TRY(batch_check(bench, &batch));
     TRY(count_fetched(bench, &engine, &fetched));
     const double floor = (before + run_fio(bench, "randread", ROW_FILE_BLOCK, ROW_QUEUE_DEPTH)) / 2;
     const double rate = (double)fetched / (double)batch.serial * REQUEST_IDS / time * 1e6;
@@ -163,7 +165,19 @@ static double seconds_since(uint64_t start_ns)
     return (double)(clock_ns() - start_ns) * 1e-9;
 }
 
-/* The first search streams the file, while the copy is built from it. */
+/* Even a search that is refused starts the building, and this one reads no row. */
+static enum status_code start_copy(struct bench *bench, const struct search_run *run)
+{
+    float query[DIM] = {NAN};
+    struct request search = run->request;
+    search.args.topk.queries =
+        (struct tensor){.dtype = DTYPE_FLOAT32, .rank = 2, .shape = {1, DIM}, .data = query};
+    if (bench_engine_run(bench, &search_engine, &search) != STATUS_BAD_REQUEST)
+        return bench_fail(bench, "a query with a NaN was not refused");
+    bench->status = (struct status){0};
+    return STATUS_OK;
+}
+
 static enum status_code time_search(struct bench *bench, uint64_t count, double least_ratio)
 {
     struct search_rows rows = {search_describe(bench, "disk", count, DIM, ROW_FLOAT16),
@@ -179,14 +193,13 @@ static enum status_code time_search(struct bench *bench, uint64_t count, double 
     bench_figure(bench, "drawing and loading", seconds_since(start), "s");
     TRY(search_rows_open_run(bench, &rows, 0, 1, K, &run));
     start = clock_ns();
-    TRY(bench_engine_run(bench, &search_engine, &run.request));
-    bench_figure(bench, "the first search", seconds_since(start), "s");
-    for (uint64_t built = UINT64_MAX;; built = info.search_copy_rows, usleep(200000)) {
+    TRY(start_copy(bench, &run));
+    for (uint64_t built = UINT64_MAX;; built = info.search_copy_rows, usleep(300000)) {
         TRY(search_rows_describe(bench, &rows, &info));
         if (info.search_copy_rows == built || info.search_copy_rows == info.rows)
             break;
     }
-    bench_figure(bench, "until the copy is built", seconds_since(start), "s");
+    bench_figure(bench, "building the copy", seconds_since(start), "s");
     if (info.search_copy_rows < info.rows && bench->ops->narrow_rows)
         return bench_fail(bench, "the copy has stopped at %" PRIu64 " rows", info.search_copy_rows);
     TRY(search_rows_time(bench, &rows, 1, METRIC_DOT, &run, &time));

@@ -25,6 +25,7 @@ static void open_engine(uint64_t checkpoint_after)
     struct engine_config config = oracle_config("state");
     struct status status;
     config.state.checkpoint_after = checkpoint_after;
+    fixture_close(); /* Its lanes read what the spy is about to write. */
     spy_open_configured(config);
     ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
 }

@@ -130,8 +130,8 @@ START_TEST(every_row_type_and_width_is_served_and_kept)
     options.row_type = given(_i % ROW_TYPE_COUNT);
     options.cache_rows = (struct optional){_i % 4 >= 2, 32};
     options.fallback_id = (struct optional){_i % 3 == 1, 0};
-    struct model *model = model_filled(
-        (struct model){"t", 300, dims[_i / 2 % 5], .sparse = _i % 2, .options = options});
+    struct model *model =
+        model_filled((struct model){"t", 300, dims[_i % 5], .sparse = _i % 2, .options = options});
     for (int run = 0; run < 2; run++) {
         for (int i = 0; i < 30; i++)
             use_at_random(model, &seed);
@@ -663,7 +663,7 @@ SUITE(disk_tables)
 {
     tcase_add_checked_fixture(tests, setup, teardown);
     json_request_add_fixture(tests);
-    tcase_add_loop_test(tests, every_row_type_and_width_is_served_and_kept, 0, 10);
+    tcase_add_loop_test(tests, every_row_type_and_width_is_served_and_kept, 0, ROW_TYPE_COUNT);
     tcase_add_test(tests, ids_outside_the_table_are_invalid_and_a_new_one_has_zeros);
     tcase_add_loop_test(tests, a_prefetch_spares_its_lookup_the_disk, 0, 2);
     tcase_add_test(tests, lookups_that_keep_missing_are_gathered_once_and_judged_as_ever);
