@@ -542,6 +542,14 @@ START_TEST(a_reload_of_an_unwritten_table_keeps_its_times)
 }
 END_TEST
 
+/* Puts the table's 30 rows into its cache. check() may not, since its ids outnumber the lines. */
+static void make_hot(void)
+{
+    const struct feature_args feature = {.table.name = "t", .ids = range(0, 30)};
+    struct request lookup = {REQUEST_LOOKUP, .args.lookup = {&feature, 1}};
+    FIXTURE_OK(&lookup);
+}
+
 /* The reload stops while it warms the cache of its copy. Meanwhile rows expire and are displaced,
  * and some of them are added to. */
 START_TEST(rows_that_go_during_a_reload_stay_gone_under_its_limits)
@@ -558,6 +566,7 @@ START_TEST(rows_that_go_during_a_reload_stay_gone_under_its_limits)
     options.ttl_s = (struct optional){_i != 1, 1001};
     options.max_rows = (struct optional){_i != 1, _i == 2 ? 10 : 500};
     load = plan_configuring(options, true);
+    make_hot();
     watch_stop_at(WATCH_FILL, &load);
     pass(60);
     write_rows(SET, 30, 10, 2);
@@ -583,6 +592,7 @@ static struct request *begin_swap(struct table_options options)
     fixture_create("t", 0, DIM, expected.options = options);
     write_rows(SET_TAGGED, 0, 30, 1);
     check();
+    make_hot();
     struct request *load = snapshot_and_plan_swap();
     watch_stop_at(WATCH_FILL, load);
     return load;
