@@ -23,8 +23,9 @@ target_link_options(hotrow-tests PRIVATE LINKER:--wrap=_tcase_add_test) # See su
 set_source_files_properties(${per_backend} PROPERTIES COMPILE_DEFINITIONS SUITE_PER_BACKEND=1)
 add_dependencies(hotrow-tests hotrowd hotrowd-faulty hotrow)
 # For support/engine/topk_spy.c and support/engine/watch.c.
-target_link_options(hotrow-tests PRIVATE LINKER:--wrap=pthread_rwlock_wrlock
-                                         LINKER:--wrap=router_note_ping)
+foreach(function pthread_rwlock_wrlock router_note_ping slabs_take slabs_give)
+  target_link_options(hotrow-tests PRIVATE LINKER:--wrap=${function})
+endforeach()
 # For support/engine/disk_spy.c.
 foreach(function malloc calloc realloc reallocarray aligned_alloc strdup strndup)
   target_link_options(hotrow-tests PRIVATE LINKER:--wrap=${function})

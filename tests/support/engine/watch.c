@@ -8,6 +8,7 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/lookup/router.h"
+#include "daemon/store/device/slabs.h"
 #include "kernels/host_pieces.h"
 
 #define TIMEOUT_NS UINT64_C(20000000000)
@@ -30,6 +31,7 @@ static atomic_bool may_step;
 static _Atomic uint64_t work;
 static _Atomic uint64_t delay_us;
 static _Atomic uint64_t round_trip_ns;
+static _Thread_local bool in_slabs;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the rest */
 static struct {
@@ -221,6 +223,8 @@ static void wrap_host_pieces(struct backend *backend)
 static enum status_code region_open(struct backend *backend, struct region *region, size_t reserved,
                                     struct status *status)
 {
+    if (in_slabs)
+        return real->region_open(backend, region, reserved, status);
     pass(WATCH_MAPPING);
     TRY(count_down(reserved, status));
     TRY(real->region_open(backend, region, reserved, status));
@@ -231,6 +235,8 @@ static enum status_code region_open(struct backend *backend, struct region *regi
 static enum status_code region_resize(struct backend *backend, struct region *region, size_t bytes,
                                       struct status *status)
 {
+    if (in_slabs)
+        return real->region_resize(backend, region, bytes, status);
     pass(WATCH_MAPPING);
     if (bytes > region->bytes)
         TRY(count_down(bytes, status));
@@ -241,9 +247,39 @@ static enum status_code region_resize(struct backend *backend, struct region *re
 
 static void region_close(struct backend *backend, struct region *region)
 {
-    pass(WATCH_MAPPING);
-    note(region->base, NULL, 0);
+    if (!in_slabs) {
+        pass(WATCH_MAPPING);
+        note(region->base, NULL, 0);
+    }
     real->region_close(backend, region);
+}
+
+/* Slabs do the job of the backend's allocator, so what is taken from them counts and fails as its
+ * allocations do, and their own regions do not. The linker sends the calls here. */
+typeof(slabs_take) __real_slabs_take, __wrap_slabs_take;
+typeof(slabs_give) __real_slabs_give, __wrap_slabs_give;
+
+enum status_code __wrap_slabs_take(struct slabs *slabs, struct backend *backend, uint64_t bytes,
+                                   struct slab **slab, void **base, struct status *status)
+{
+    if (backend->ops != &ops)
+        return __real_slabs_take(slabs, backend, bytes, slab, base, status);
+    TRY(count_down(bytes, status));
+    in_slabs = true;
+    const enum status_code code = __real_slabs_take(slabs, backend, bytes, slab, base, status);
+    in_slabs = false;
+    if (code == STATUS_OK)
+        note(NULL, *base, bytes);
+    return code;
+}
+
+void __wrap_slabs_give(struct backend *backend, struct slab *slab, const void *base, uint64_t bytes)
+{
+    if (backend->ops == &ops)
+        note(base, NULL, 0);
+    in_slabs = true;
+    __real_slabs_give(backend, slab, base, bytes);
+    in_slabs = false;
 }
 
 static void wrap(struct backend *backend)
