@@ -62,6 +62,9 @@ PORTABLE uint64_t gpu_word_of(uint32_t joints, struct gpu_state current, struct 
 
 /* ---- Signals: host memory that the daemon makes for one channel, and writes. ---- */
 
+/* For so long after it has set `cut_off`, the daemon still heeds the pins. */
+#define GPU_CUT_OFF_NOTICE_NS 1000000
+
 /* Then come GPU_COLUMNS columns, each with a word for each name. */
 struct gpu_signals {
     uint8_t cut_off;      /* where `struct attached_readers` has it */

@@ -10,20 +10,11 @@
 namespace
 {
 
-__device__ __forceinline__ uint32_t time_stamp()
-{
-    uint32_t nanoseconds = 0;
-#ifdef __CUDA_ARCH__
-    asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(nanoseconds));
-#endif
-    return nanoseconds;
-}
-
 // Whoever has changed something that is read after this, and then finds no pin, is seen.
 __device__ void take_pin(const gather_call &call, pinned_view &view)
 {
     prefetch_line(call.root);
-    store_now(SPAN(call.notes->pins, call.pin, GPU_PINS), time_stamp() | 1);
+    store_now(SPAN(call.notes->pins, call.pin, GPU_PINS), uint32_t(time_now_ns()) | 1);
     __threadfence_system();
     const uint32_t shown = load_now(call.root->shown);
     view = {shown ? GPU_FAULT_NONE : GPU_FAULT_DISCONNECTED};

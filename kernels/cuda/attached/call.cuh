@@ -7,6 +7,7 @@
 // A graph keeps these kernels' arguments for good. So all that may change lies behind the root.
 #pragma once
 
+#include "common/base/clock.h"
 #include "kernels/cuda/lookup/gather_shape.cuh"
 #include "kernels/gpu_reader.h"
 #include "kernels/lengths.h"
@@ -78,6 +79,7 @@ struct feature_job {
     row_type type; // for which it has its shape
     enum pooling pooling;
     bool is_scanned;
+    bool is_staged;
     gather_shape shape;
 };
 
@@ -144,6 +146,17 @@ __device__ __forceinline__ void store_now(Word &word, Word value)
     *static_cast<volatile Word *>(&word) = value;
 }
 
+__device__ __forceinline__ uint64_t time_now_ns()
+{
+#ifdef __CUDA_ARCH__
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
+    return nanoseconds;
+#else
+    return clock_ns();
+#endif
+}
+
 // Each takes up to launch_features features, from number `first` on.
 struct begin_batch {
     uint32_t first;
@@ -154,12 +167,13 @@ struct begin_batch {
 };
 
 struct job_batch {
-    uint32_t end_blocks[launch_features];
+    uint32_t count;
+    uint32_t end_blocks[launch_features]; // unless they are staged
     feature_job jobs[launch_features];
 };
 
 void attached_convert_weights(cuda_stream *on, const gpu_inputs &inputs, float *weights);
 void attached_begin(cuda_stream *on, const gather_call &call, const begin_batch &batch);
-void attached_gather(cuda_stream *on, const gather_call &call, const job_batch &batch,
-                     uint32_t blocks);
+void attached_gather(cuda_stream *on, const gather_call &call, const job_batch &batch);
+void attached_pool(cuda_stream *on, const gather_call &call, const job_batch &batch);
 void attached_end(cuda_stream *on, const gather_call &call);

@@ -1,5 +1,5 @@
-// One block, a thread a feature. It is bound by one trip over PCIe, which asks whether all that the
-// gather has read still counts.
+// One block, a thread a feature. Where launches overlap it starts beside the gather, whose pin has
+// been taken by then, and so its trip over PCIe costs nothing.
 #include <linux/futex.h>
 
 #include "kernels/cuda/attached/call.cuh"
@@ -139,23 +139,35 @@ __device__ __noinline__ void fail(const gather_call &call, gpu_fault_kind of_vie
         report(call, of_view ? gpu_fault{of_view} : describe(call, first_failed));
 }
 
+// Whether what the gather reads still counts. If the daemon ends after this, it has changed nothing
+// that the gather reads; and if it cuts the view off, it changes nothing for a while.
+__device__ gpu_fault_kind ask_daemon(const pinned_view &view)
+{
+    const gpu_signals *signals = load_now(view.layout.signals);
+    if (!signals)
+        return GPU_FAULT_DISCONNECTED;
+    const uint32_t life = load_from_host(*load_now(view.layout.life));
+    const uint8_t cut_off = load_from_host(signals->cut_off);
+    return life & FUTEX_OWNER_DIED ? GPU_FAULT_DISCONNECTED
+           : cut_off               ? GPU_FAULT_CUT_OFF
+                                   : load_now(view.fault);
+}
+
 __global__ __launch_bounds__(end_threads) void end_kernel(const __grid_constant__ gather_call call)
 {
     __shared__ uint32_t first_failed;
     __shared__ gpu_fault_kind of_view;
-    if (threadIdx.x == 0)
+    const bool asks = threadIdx.x == end_threads - 1;
+    const uint64_t asked_ns = time_now_ns();
+    if (asks) {
+        of_view = ask_daemon(*call.view);
         first_failed = no_feature;
+    }
     __syncthreads();
     await_earlier_kernels();
-    const pinned_view &view = *call.view;
-    const bool asks = threadIdx.x == end_threads - 1 && view.layout.signals;
-    const uint32_t life = asks ? load_from_host(*view.layout.life) : 0;
-    const uint8_t cut_off = asks ? load_from_host(view.layout.signals->cut_off) : 0;
+    if (asks && time_now_ns() - asked_ns > GPU_CUT_OFF_NOTICE_NS / 2)
+        of_view = ask_daemon(*call.view);
     count(call, first_failed);
-    if (threadIdx.x == end_threads - 1)
-        of_view = life & FUTEX_OWNER_DIED ? GPU_FAULT_DISCONNECTED
-                  : cut_off               ? GPU_FAULT_CUT_OFF
-                                          : view.fault;
     __syncthreads();
     if (of_view || first_failed != no_feature)
         fail(call, of_view, first_failed);

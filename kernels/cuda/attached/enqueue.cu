@@ -116,6 +116,7 @@ struct launcher {
         shaped.out_stride = feature.out_stride;
         shaped.out_dtype = gather.dtype;
         shaped.pooling = feature.pooling;
+        const gather_shape shape = shape_gather(call.multiprocessors, shaped, feature.rows);
         return {.ids = inputs.ids,
                 .offsets = scanned || gather.parts ? integers{made.offsets, feature.rows + 1, 4}
                                                    : inputs.bags,
@@ -133,7 +134,8 @@ struct launcher {
                 .type = feature.format.type,
                 .pooling = feature.pooling,
                 .is_scanned = scanned,
-                .shape = shape_gather(call.multiprocessors, shaped, feature.rows)};
+                .is_staged = shape_is_staged(shape, shaped),
+                .shape = shape};
     }
 
     // Only the GPU knows the sizes of a jagged batch's parts, so there earlier gathers tell.
@@ -158,13 +160,18 @@ struct launcher {
         }
         std::sort(order, order + count,
                   [&](uint32_t a, uint32_t b) { return bag_sizes[a] > bag_sizes[b]; });
-        job_batch batch;
-        uint32_t blocks = 0;
+        job_batch direct;
+        job_batch staged;
+        uint32_t blocks = direct.count = staged.count = 0;
         for (uint32_t i = 0; i < count; i++) {
-            batch.jobs[i] = job_of(first + order[i], made[order[i]]);
-            batch.end_blocks[i] = blocks += std::max(blocks_of(batch.jobs[i].shape), 1U);
+            const feature_job job = job_of(first + order[i], made[order[i]]);
+            job_batch &batch = job.is_staged ? staged : direct;
+            blocks += job.is_staged ? 0 : std::max(blocks_of(job.shape), 1U);
+            batch.end_blocks[batch.count] = blocks;
+            batch.jobs[batch.count++] = job;
         }
-        attached_gather(&on, call, batch, blocks);
+        attached_pool(&on, call, staged);
+        attached_gather(&on, call, direct);
     }
 
     void tile(const gpu_feature &feature)

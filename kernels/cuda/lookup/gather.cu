@@ -19,7 +19,7 @@ struct plan_batch {
 extern __shared__ const uint8_t *later_rows[][threads];
 
 struct locked_table {
-    static constexpr bool changes = false;
+    static constexpr load_path path = through_l1;
 
     __device__ __forceinline__ found_row find(const gather_feature &feature, uint32_t position,
                                               bool locates, bool) const

@@ -7,7 +7,7 @@
 //
 //   find(feature, position, locates, counted)   an id's found_row; whole warps call it
 //   fetches(feature)                            whether a location may have LOCATION_FETCHED
-//   changes                                     whether other rows may be written meanwhile
+//   path                                        by which rows are loaded
 #pragma once
 
 #include "kernels/cuda/lookup/gather_shape.cuh"
@@ -84,7 +84,7 @@ __device__ __forceinline__ uint8_t *output_row(const gather_feature &feature, ui
 }
 
 // Lane i has the address of row `first` + i. The lanes run along those rows' chunks.
-template <bool Aligned, bool Changes>
+template <bool Aligned, load_path Path>
 __device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t first,
                                            const uint8_t *mine)
 {
@@ -102,8 +102,8 @@ __device__ __forceinline__ void write_rows(const feature_plan &plan, uint32_t fi
                 const uint8_t *from = pointer_of_lane(mine, row);
                 raw[i] = {};
                 if (from && chunk < chunks)
-                    raw[i] = codec.template load<Changes>(from, chunk - row * split.units,
-                                                          feature.table.format.stride);
+                    raw[i] = codec.template load<Path>(from, chunk - row * split.units,
+                                                       feature.table.format.stride);
             }
 #pragma unroll
             for (uint32_t i = 0; i < depth; i++) {
@@ -149,8 +149,8 @@ __device__ __forceinline__ void gather_rows(const feature_plan &plan, const Sour
     if (source.fetches(feature))
         count_fetched(sink, plan, fetched);
     for (uint32_t first = start, run = 0; first < feature.ids.count; first += step, run++)
-        write_rows<Aligned, Source::changes>(
-            plan, first, run == 0 ? first_row : later_rows[run - 1][threadIdx.x]);
+        write_rows<Aligned, Source::path>(plan, first,
+                                          run == 0 ? first_row : later_rows[run - 1][threadIdx.x]);
 }
 
 // A bag's range of ids, or an empty one once the offsets are known to be at fault: offsets that
@@ -167,7 +167,7 @@ __device__ __forceinline__ uint2 bag_range(const feature_plan &plan, uint32_t ba
 
 // Takes in the rows that a group's first `rows` lanes have located, in order. A lane without a row
 // offers the weight -0, which leaves any sum as it is, and marks a value that `max` must skip.
-template <typename Codec, bool Changes>
+template <typename Codec, load_path Path>
 __device__ __forceinline__ void pool_rows(const feature_plan &plan, const uint8_t *mine,
                                           float my_weight, uint32_t rows, uint32_t chunk,
                                           float (&totals)[widest_chunk])
@@ -180,8 +180,7 @@ __device__ __forceinline__ void pool_rows(const feature_plan &plan, const uint8_
             const uint8_t *from = pointer_of_lane(mine, first_lane + done + i);
             raw[i] = {};
             if (from && chunk < plan.shape.split.units)
-                raw[i] =
-                    Codec::template load<Changes>(from, chunk, plan.feature.table.format.stride);
+                raw[i] = Codec::template load<Path>(from, chunk, plan.feature.table.format.stride);
         }
 #pragma unroll
         for (uint32_t i = 0; i < depth; i++) {
@@ -290,8 +289,8 @@ __device__ __forceinline__ void gather_bags(const feature_plan &plan, const Sour
         fetched += count(sink, plan, location, position, locates && tile == 0);
         members += __popc(__ballot_sync(all_lanes, location != LOCATION_PADDING) & group_mask);
         with_value_codec(feature.table.format.type, plan.shape.width, [&](auto codec) {
-            pool_rows<decltype(codec), Source::changes>(plan, found.row, weight, min(left, lanes),
-                                                        chunk, totals);
+            pool_rows<decltype(codec), Source::path>(plan, found.row, weight, min(left, lanes),
+                                                     chunk, totals);
         });
     }
     if (source.fetches(feature))

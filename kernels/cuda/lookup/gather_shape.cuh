@@ -57,6 +57,17 @@ PORTABLE gather_shape shape_gather(uint32_t multiprocessors, const gather_featur
     return shape;
 }
 
+// See pool.cuh, which then serves a table of any row type and the same dim.
+constexpr uint32_t stage_bytes = 32 << 10;
+constexpr uint32_t staged_width = 4;
+
+inline bool shape_is_staged(const gather_shape &shape, const gather_feature &feature)
+{
+    const row_format format = feature.table.format;
+    return feature.pooling != POOLING_NONE && shape.width >= staged_width &&
+           format.dim <= threads * staged_width && format.stride % sizeof(uint4) == 0;
+}
+
 inline uint32_t blocks_of(const gather_shape &shape)
 {
     return divide_up(shape.warps * warp_lanes, threads);

@@ -10,31 +10,39 @@
 
 constexpr uint32_t widest_chunk = 8; // values
 
-// Where a row's neighbours change, the L1 cache could keep old bytes of a row that is read later.
-template <bool Changes, typename Unit>
+enum load_path {
+    through_l1,
+    past_l1, // Where a row's neighbours change, it could keep old bytes of a row that is read
+             // later.
+    from_shared,
+};
+
+template <load_path Path, typename Unit>
 __device__ __forceinline__ Unit load_unit(const uint8_t *from)
 {
-    if constexpr (Changes)
+    if constexpr (Path == through_l1)
+        return __ldg(reinterpret_cast<const Unit *>(from));
+    else if constexpr (Path == past_l1)
         return __ldcg(reinterpret_cast<const Unit *>(from));
     else
-        return __ldg(reinterpret_cast<const Unit *>(from));
+        return *reinterpret_cast<const Unit *>(from);
 }
 
 // Aligned loads and stores of up to 16 bytes, held in the low words of a uint4.
-template <uint32_t Bytes, bool Changes = false>
+template <uint32_t Bytes, load_path Path = through_l1>
 __device__ __forceinline__ uint4 load_bytes(const uint8_t *from)
 {
     if constexpr (Bytes == 16) {
-        return load_unit<Changes, uint4>(from);
+        return load_unit<Path, uint4>(from);
     } else if constexpr (Bytes == 8) {
-        const uint2 pair = load_unit<Changes, uint2>(from);
+        const uint2 pair = load_unit<Path, uint2>(from);
         return {pair.x, pair.y, 0, 0};
     } else if constexpr (Bytes == 4) {
-        return {load_unit<Changes, uint32_t>(from), 0, 0, 0};
+        return {load_unit<Path, uint32_t>(from), 0, 0, 0};
     } else if constexpr (Bytes == 2) {
-        return {load_unit<Changes, uint16_t>(from), 0, 0, 0};
+        return {load_unit<Path, uint16_t>(from), 0, 0, 0};
     } else {
-        return {load_unit<Changes, uint8_t>(from), 0, 0, 0};
+        return {load_unit<Path, uint8_t>(from), 0, 0, 0};
     }
 }
 
@@ -90,22 +98,22 @@ struct value_codec {
     static constexpr uint32_t bits = row_element_bits(Type);
 
     // A quantised chunk carries its row's scale and bias in its last two words.
-    template <bool Changes = false>
+    template <load_path Path = through_l1>
     static __device__ __forceinline__ uint4 load(const uint8_t *row, uint32_t chunk,
                                                  uint32_t stride)
     {
         constexpr uint32_t bytes = (Width * bits + 7) / 8;
         uint4 raw =
-            load_bytes<bytes, Changes>(SPAN_RANGE(row, chunk * Width * bits / 8, bytes, stride));
+            load_bytes<bytes, Path>(SPAN_RANGE(row, chunk * Width * bits / 8, bytes, stride));
         if constexpr (Width * bits == 4)
             raw.x >>= chunk % 2 * 4;
         if constexpr (row_is_quantised(Type) && bytes == sizeof(row_scale)) {
-            const uint4 scale = load_bytes<bytes, Changes>(row + stride - bytes);
+            const uint4 scale = load_bytes<bytes, Path>(row + stride - bytes);
             raw.z = scale.x;
             raw.w = scale.y;
         } else if constexpr (row_is_quantised(Type)) {
-            raw.z = load_bytes<4, Changes>(row + stride - sizeof(row_scale)).x;
-            raw.w = load_bytes<4, Changes>(row + stride - sizeof(float)).x;
+            raw.z = load_bytes<4, Path>(row + stride - sizeof(row_scale)).x;
+            raw.w = load_bytes<4, Path>(row + stride - sizeof(float)).x;
         }
         return raw;
     }
@@ -142,11 +150,11 @@ struct value_codec {
 // Chunks of `Bytes` bytes, for an output of the row's own type.
 template <uint32_t Bytes>
 struct byte_codec {
-    template <bool Changes = false>
+    template <load_path Path = through_l1>
     static __device__ __forceinline__ uint4 load(const uint8_t *row, uint32_t chunk,
                                                  uint32_t stride)
     {
-        return load_bytes<Bytes, Changes>(SPAN_RANGE(row, chunk * Bytes, Bytes, stride));
+        return load_bytes<Bytes, Path>(SPAN_RANGE(row, chunk * Bytes, Bytes, stride));
     }
 
     static __device__ __forceinline__ void store(uint8_t *row, uint32_t chunk, dtype, uint4 raw)

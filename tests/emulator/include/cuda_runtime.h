@@ -101,6 +101,7 @@ unsigned __match_any_sync(unsigned, unsigned);
 #define __all_sync(lanes, holds) (__ballot_sync(lanes, holds) == (lanes))
 #define __any_sync(lanes, holds) (__ballot_sync(lanes, holds) != 0)
 #define __popc __builtin_popcount
+#define __clz(value) ((value) ? __builtin_clz(value) : 32)
 #define __ffs __builtin_ffs
 #define __umulhi(a, b) unsigned(uint64_t{a} * (b) >> 32)
 #define __threadfence() __atomic_thread_fence(__ATOMIC_SEQ_CST)

@@ -40,7 +40,8 @@ START_TEST(large_batches_give_the_bits_of_a_request)
 {
     static const struct {
         uint64_t features, parts, bags, dim;
-    } shapes[] = {{70, 300, 2, 8}, {70, 0, 3, 8}, {2, 2, 2100, 8}, {1, 0, 4200, 8}, {2, 2, 3, 264}};
+    } shapes[] = {{70, 300, 2, 8}, {70, 0, 3, 8},  {2, 2, 2100, 8},
+                  {1, 0, 4200, 8}, {2, 2, 3, 264}, {2, 2, 3, 520}};
     const uint64_t count = shapes[_i].features, parts = shapes[_i].parts, bags = shapes[_i].bags;
     const uint64_t columns = count * shapes[_i].dim, length_count = (parts ? parts : 1) * bags;
     static int32_t lengths[4200], ids[20000];
@@ -128,6 +129,6 @@ SUITE_WITH(attach_gpu_lookups, .skip_reason = attached_gpu_skip_reason)
 {
     tcase_add_unchecked_fixture(tests, start, stop);
     attach_lookups_add_shared(tests, !HOTROW_HAS_CUDA);
-    tcase_add_loop_test(tests, large_batches_give_the_bits_of_a_request, 0, 5);
+    tcase_add_loop_test(tests, large_batches_give_the_bits_of_a_request, 0, 6);
     tcase_add_test(tests, a_fault_makes_its_own_feature_nan_and_is_reported_once);
 }
