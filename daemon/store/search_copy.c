@@ -60,7 +60,7 @@ static void unlock(struct search_copy *copy)
 /* Needs its mutex, as do the next two. */
 static void empty(struct search_copy *copy)
 {
-    copy->narrow = (struct narrow_copy){0};
+    copy->narrow = (struct narrow_copy){.rows_are_far = copy->narrow.rows_are_far};
     copy->counts = (struct narrow_counts){0};
 }
 

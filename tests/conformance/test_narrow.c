@@ -231,8 +231,8 @@ static void make_tight_pair(bool row_loses, uint32_t bits, float *row, float *qu
 }
 
 /* The score is the threshold, so the row is lost if its bound is any lower. It is ruled out if the
- * threshold is only a little higher, which shows that it does sit on the bound. A GPU joins three
- * of the terms, which loosens the bound of 8 bits. */
+ * threshold is only a little higher, which shows that it does sit on the bound. A GPU sums the
+ * bound from bfloat16 parts, and needs more slack. */
 START_TEST(a_row_that_sits_on_its_bound_is_found)
 {
     cpu_level_set(_i % LEVELS);
@@ -261,8 +261,7 @@ START_TEST(a_row_that_sits_on_its_bound_is_found)
             test.queries[0].threshold = test.queries[0].scores[0];
             run_with(&test, &copy, metric);
             ck_assert_int_eq(test.queries[0].numbers[0], place);
-            test.queries[0].threshold +=
-                (float)(gaps[metric] * (is_gpu() && bits == 8 ? 0.6 : 0.25));
+            test.queries[0].threshold += (float)(gaps[metric] / (is_gpu() ? 3 : 4));
             run_with(&test, &copy, metric);
             ck_assert(!row_loses || counts.survivors == 0);
         }

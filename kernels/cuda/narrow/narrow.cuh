@@ -7,6 +7,7 @@
 //   3. The scan lists, for each vector, the rows whose bound reaches the cutoff.
 //   4. Where the lists are long, their best rows are scored, and raise the cutoff again.
 //   5. The rows whose bound still reaches it are scored as any round would, and offered.
+//      Those in host memory are fetched first.
 //
 // Both cutoffs are guesses, which the round's verdict confirms. A query whose lists overflow, or
 // would, gets no keys, and is left to rounds over the true rows.
@@ -20,16 +21,15 @@ constexpr uint32_t code_steps = 4; // matrix instructions in a chunk of a row
 constexpr uint32_t code_chunk = code_steps * 32;
 constexpr uint32_t count_spacing = 32; // keeps the lists' counts in separate lines
 
-// See narrow_bound.cuh. It is near the usual size of |f| over |t m|.
-constexpr float span_weight = 0x1p-7F;
-
+// A vector's side of the bound; see narrow_bound.cuh.
 struct coded_vector {
-    float along; // these two over the scale
+    float along; // these four over the scale
     float error;
+    float span;
+    float step;
     float rest;
     float scale;
     uint16_t query;
-    uint16_t condition;
 };
 
 enum class code_source : uint8_t {
@@ -43,7 +43,20 @@ enum class code_source : uint8_t {
 struct narrow_verdict {
     uint32_t survivors; // that were read
     bool overflowed;
-    bool tied; // the sample's best rows all have one score
+    bool tied; // many of the sample's best rows have one score
+};
+
+// Where survivors' rows are brought from host memory, a page at a time: a GPU translates such
+// addresses slowly, unless it reads several rows of a page together.
+struct row_fetch {
+    static constexpr uint32_t page_places = 64;
+
+    uint32_t slots; // 0 if the rows are near
+    uint32_t pages;
+    uint32_t page_rows;
+    uint32_t *counts; // of the rows offered to each page, and then of the slots
+    uint2 *wanted;    // [pages, page_places]: a row and its slot
+    uint8_t *rows;    // [slots]
 };
 
 struct narrow_pass {
@@ -73,10 +86,9 @@ struct narrow_pass {
         return static_cast<uint32_t>(divide_up(format.dim, code_chunk));
     }
 
-    // See narrow_bound.cuh. It adds a small part to a row's error.
-    __device__ float step_weight() const
+    __host__ __device__ bool is_copy() const
     {
-        return source == code_source::copy_of_8_bits ? 8 : 128;
+        return source == code_source::copy_of_4_bits || source == code_source::copy_of_8_bits;
     }
 
     // Of 16 bytes, for one vector.
@@ -104,6 +116,24 @@ struct narrow_pass {
         return SPAN_ROW(lists, vector, pass.vector_count, capacity);
     }
 };
+
+// Calls visit(entry, its place) for the thread's share of every `step`-th of `count` entries, with
+// `depth` loads in flight. Past the end an entry is 0.
+template <unsigned depth, typename Visit>
+__device__ __forceinline__ void for_each_entry(const uint64_t *list, uint32_t count, uint32_t step,
+                                               Visit visit)
+{
+    const uint32_t stride = blockDim.x * step;
+    for (uint32_t first = threadIdx.x * step; first < count; first += depth * stride) {
+        uint64_t entries[depth];
+#pragma unroll
+        for (unsigned at = 0; at < depth; at++)
+            entries[at] = first + at * stride < count ? list[first + at * stride] : 0;
+#pragma unroll
+        for (unsigned at = 0; at < depth; at++)
+            visit(entries[at], first + at * stride);
+    }
+}
 
 // The column of a chunk that a byte of a matrix instruction's operand stands for.
 struct code_place {
@@ -139,8 +169,16 @@ void narrow_raise_by_sample(cuda_stream *on, const search_pass &pass, const narr
 // Also writes the verdicts.
 void narrow_raise_by_lists(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
 
+// narrow_fetch.cu
+// Copies the rows of as many survivors as there is room for, whose counts must be clear. In the
+// lists, their slots take the place of their bounds.
+void narrow_fetch(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow,
+                  const row_fetch &fetch);
+
 // narrow_survivors.cu
-void narrow_offer_survivors(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow);
+// Those whose rows have been fetched if `fetch` has slots, and else the others.
+void narrow_offer_survivors(cuda_stream *on, const search_pass &pass, const narrow_pass &narrow,
+                            const row_fetch &fetch);
 // For a search by bounds that the codes cannot serve: offers the first k eligible rows, each
 // with the best score that there is.
 void narrow_offer_unbounded(cuda_stream *on, const search_pass &pass);

@@ -1,22 +1,23 @@
 // The bound of kernels/narrow.h as a matrix product.
 //
 // A row survives if its bound reaches the cutoff. Divided by the scales of the row and the vector,
-// the bound's excess over the cutoff is m.k plus four products of a row's factor and a vector's:
+// the bound's excess over the cutoff is m.k plus products of a row's factor and a vector's:
 //
-//     1 x (rest - cutoff),    along x along,    error x error,    rest x 1
+//     1 x (rest - cutoff),    along x along,    rest x 1,    and the margins: error, span and step
 //
 // One bfloat16 instruction sums those for 16 rows and 8 vectors, and never too low:
 //
-// 1. A row's error has its span and its step added, under the weights of narrow.cuh, and a vector's
-//    is the largest of its three matching terms over the same weights. That bounds all three.
-// 2. A factor is split into two bfloat16s, and a product into the three larger of its parts, which
-//    is off by less than 3 x 2^-16 of its size. A fourth part adds 2^-14 of that size. The rest of
-//    that covers the few roundings of the factors, and the cuts of the sum: see search_bound.cuh.
+// 1. The margins' factors are not negative, and are rounded up, with 2^-14 of their size to spare.
+//    A row's step over its scale is the same for all rows, and is part of the vector's factor.
+// 2. Any other factor is split into two bfloat16s, and a product into the three larger of its
+// parts,
+//    which is off by less than 3 x 2^-16 of its size. A fourth part adds 2^-14 of that size. What
+//    is to spare covers the few roundings of the factors, and the cuts of the sum
+//    (search_bound.cuh).
 // 3. A factor that is too large becomes a NaN, which survives. One below `lowest_factor` is raised
 //    to it; such factors are multiplied only by positive ones.
 // 4. For a cosine, 1 is moved from the row's `along` into the vector's rest. Otherwise an offset
-//    that all rows share would make two products large that cancel. And since a vector's step is
-//    at most 3, the row's goes into its rest.
+//    that all rows share would make two products large that cancel.
 //
 // Where a row is one chunk, |m.k| is below 2^21, and the sum starts from 1.5 x 2^23. Near there a
 // float's bits count in ones, so the integer instructions add m.k straight onto them. A sum that is
@@ -45,11 +46,13 @@ __device__ __forceinline__ float high_part(float factor)
     return __bfloat162float(__float2bfloat16_rn(factor));
 }
 
-// A lane's two words of the operands, for one factor.
-__device__ __forceinline__ uint2 row_operands(float factor)
+// Of two margins, of which an infinity or a NaN comes only with a rest that is one too.
+__device__ __forceinline__ uint32_t margin_pair(float low, float high)
 {
-    const float high = high_part(factor);
-    return {bfloat16_pair(high, factor - high), bfloat16_pair(high, fabsf(high))};
+    const auto raised = [](float margin) {
+        return __float_as_uint(margin * (1 + 0x1p-14F)) + UINT16_MAX;
+    };
+    return __byte_perm(raised(low), raised(high), 0x7632);
 }
 
 __device__ __forceinline__ uint2 vector_operands(float factor)
@@ -58,13 +61,22 @@ __device__ __forceinline__ uint2 vector_operands(float factor)
     return {bfloat16_pair(high, high), bfloat16_pair(factor - high, fabsf(high) * 0x1p-14F)};
 }
 
+// Lane i of a quad multiplies factor i, and the last lane the margins.
+__device__ __forceinline__ uint2 row_operands(uint32_t factor)
+{
+    constexpr uint32_t bfloat16_one = 0x3f80;
+    const bool has_margins = threadIdx.x % quad_lanes == quad_lanes - 1;
+    const float high = high_part(__uint_as_float(factor));
+    return {has_margins ? factor : bfloat16_pair(high, __uint_as_float(factor) - high),
+            has_margins ? bfloat16_one : bfloat16_pair(high, fabsf(high))};
+}
+
 // Keeps a NaN.
 __device__ __forceinline__ float not_too_low(float factor)
 {
     return factor < lowest_factor ? lowest_factor : factor;
 }
 
-// Lane i of a quad multiplies factor i.
 struct vector_factors {
     uint2 operands[quad_lanes];
 
@@ -73,8 +85,10 @@ struct vector_factors {
     {
         const float lowered = __fmaf_rd(fabsf(cutoff), -0x1p-22F, cutoff);
         const float rest = __fdiv_ru(__fsub_ru(coded.rest, lowered), coded.scale);
-        return {{vector_operands(not_too_low(rest)), vector_operands(coded.along),
-                 vector_operands(coded.error), vector_operands(1 / coded.scale)}};
+        return {{vector_operands(not_too_low(rest)),
+                 vector_operands(coded.along),
+                 vector_operands(1 / coded.scale),
+                 {margin_pair(coded.error, coded.span), margin_pair(coded.step, 0)}}};
     }
 
     // For a vector that takes no rows.
@@ -84,34 +98,23 @@ struct vector_factors {
     }
 };
 
-// A row's terms, as 1 and 4 leave them.
-struct joined_terms {
-    float scale;
-    float along;
-    float error;
-    float rest;
-
-    __device__ __forceinline__ static joined_terms of(const search_pass &pass,
+__device__ __forceinline__ narrow_terms row_terms_for(const search_pass &pass,
                                                       const narrow_pass &narrow, narrow_row row)
-    {
-        const narrow_terms terms =
-            narrow_terms_of_row(row, narrow.centre, pass.measure, narrow.slack);
-        const float error = fmaf(terms.span, span_weight, terms.error);
-        if (pass.measure == METRIC_COSINE)
-            return {terms.scale, terms.along - 1, error, fmaf(terms.step, 3, terms.rest)};
-        return {terms.scale, terms.along, fmaf(terms.step, narrow.step_weight(), error),
-                terms.rest};
-    }
+{
+    narrow_terms terms = narrow_terms_of_row(row, narrow.centre, pass.measure, narrow.slack);
+    terms.along -= pass.measure == METRIC_COSINE ? 1 : 0;
+    return terms;
+}
 
-    // The bound of one row, whatever the cutoff. The scan's is no lower, where that matters.
-    __device__ float bound(const coded_vector &vector, int32_t product) const
-    {
-        const double products = static_cast<double>(scale) * product +
-                                static_cast<double>(along) * vector.along +
-                                static_cast<double>(error) * vector.error;
-        return fminf(__double2float_ru(products * vector.scale + rest + vector.rest), INFINITY);
-    }
-};
+// The bound of one row, whatever the cutoff. The scan's is no lower, where that matters.
+__device__ inline float bound_of(narrow_terms row, const coded_vector &vector, int32_t product)
+{
+    const auto times = [](double a, double b) { return a * b; };
+    const double products = times(row.scale, static_cast<double>(product) + vector.step) +
+                            times(row.along, vector.along) + times(row.error, vector.error) +
+                            times(row.span, vector.span);
+    return fminf(__double2float_ru(products * vector.scale + row.rest + vector.rest), INFINITY);
+}
 
 // The factors of a quad's four rows, as the instruction takes them, and the rows' scales.
 struct tile_factors {
@@ -119,20 +122,21 @@ struct tile_factors {
     float4 scales;
 
     // Each lane brings its own row's.
-    __device__ __forceinline__ static tile_factors of(joined_terms row)
+    __device__ __forceinline__ static tile_factors of(narrow_terms row)
     {
         // Only a cosine's row of zeros has a lower scale, and the vector's rest covers the change.
         const float scale = fmaxf(row.scale, 0x1p-70F);
-        const float inverse = __frcp_rn(scale);
-        float own[4] = {inverse, row.along * inverse, row.error * inverse,
-                        not_too_low(row.rest * inverse)};
+        const float inverse = __fdividef(1, scale);
+        uint32_t own[4] = {__float_as_uint(inverse), __float_as_uint(row.along * inverse),
+                           __float_as_uint(not_too_low(row.rest * inverse)),
+                           margin_pair(row.error * inverse, row.span * inverse)};
 #pragma unroll
         for (unsigned trade = 0; trade < 4; trade++) { // which transposes them within the quad
             const unsigned bit = trade / 2 + 1;
-            float &low = own[trade % 2 * (3 - bit)];
-            float &high = own[trade % 2 * (3 - bit) + bit];
+            uint32_t &low = own[trade % 2 * (3 - bit)];
+            uint32_t &high = own[trade % 2 * (3 - bit) + bit];
             const bool upper = threadIdx.x & bit;
-            const float other = __shfl_xor_sync(all_lanes, upper ? low : high, bit);
+            const uint32_t other = __shfl_xor_sync(all_lanes, upper ? low : high, bit);
             low = upper ? other : low;
             high = upper ? high : other;
         }

@@ -7,15 +7,12 @@ namespace
 {
 
 constexpr unsigned raise_threads = 512;
-constexpr uint32_t most_picks = 512;
-constexpr uint32_t picks_a_rank = 4;
 
 struct raise_shared {
-    select_shared<raise_threads> select;
-    uint64_t keys[most_picks];
-    uint32_t rows[most_picks];
-    uint16_t vectors[most_picks];
-    uint32_t picks;
+    uint64_t keys[raise_threads];
+    uint32_t rows[raise_threads];
+    uint16_t vectors[raise_threads];
+    uint32_t total;
 };
 
 // Every `step`-th entry of some lists.
@@ -27,21 +24,13 @@ struct listed_bounds {
     bool is_sample;
     uint32_t step = 1;
 
-    __device__ uint32_t length(uint32_t vector) const
-    {
-        return is_sample ? narrow.sample_tiles : narrow.count_of(vector);
-    }
-
     template <typename Visit>
     __device__ __forceinline__ void for_each(Visit visit) const
     {
-        for (uint32_t vector = first_vector; vector < first_vector + vector_count; vector++) {
-            const uint64_t *list = narrow.list_of(pass, vector);
-            const uint32_t count = length(vector);
-#pragma unroll 8
-            for (uint32_t at = threadIdx.x * step; at < count; at += raise_threads * step)
-                visit(SPAN(list, at, narrow.capacity), vector);
-        }
+        for (uint32_t vector = first_vector; vector < first_vector + vector_count; vector++)
+            for_each_entry<16>(narrow.list_of(pass, vector),
+                               is_sample ? narrow.sample_tiles : narrow.count_of(vector), step,
+                               [&](uint64_t key, uint32_t) { visit(key, vector); });
     }
 };
 
@@ -57,43 +46,59 @@ struct cutoff_raiser {
 
     __device__ uint32_t total(uint32_t own) const
     {
-        return block_census(shared.select, {no_keys(), own}).count;
-    }
-
-    __device__ uint32_t reaching(listed_bounds bounds, uint64_t cutoff) const
-    {
-        uint32_t own = 0;
-        bounds.for_each([&](uint64_t key, uint32_t) { own += key >> 32 >= cutoff >> 32; });
-        return total(own);
-    }
-
-    // Leaves the keys of the rows with the best bounds in shared memory, and returns how many.
-    __device__ uint32_t score_best(listed_bounds bounds, uint32_t wanted) const
-    {
-        if (threadIdx.x == 0)
-            shared.picks = 0;
-        const auto for_each = [&](auto visit) {
-            bounds.for_each([&](uint64_t key, uint32_t) { visit(key); });
-        };
-        const key_range best = block_select(shared.select, for_each, wanted);
-        bounds.for_each([&](uint64_t key, uint32_t vector) {
-            const uint32_t place = best.holds(key) ? atomicAdd(&shared.picks, 1U) : most_picks;
-            if (place >= most_picks)
-                return;
-            shared.rows[place] = rank_key_position(key);
-            shared.vectors[place] = static_cast<uint16_t>(vector);
-            prefetch_row(pass, narrow, rank_key_position(key));
-        });
         __syncthreads();
-        const uint32_t count = min(shared.picks, most_picks);
-        score_rows<Scorer>(pass, narrow, access, task, shared.rows, count,
+        if (threadIdx.x == 0)
+            shared.total = 0;
+        __syncthreads();
+        own = __reduce_add_sync(all_lanes, own);
+        if (threadIdx.x % warp_lanes == 0)
+            atomicAdd(&shared.total, own);
+        __syncthreads();
+        return shared.total;
+    }
+
+    // About how many of `count` bounds reach the cutoff.
+    __device__ uint32_t reaching(listed_bounds bounds, uint32_t count, uint64_t cutoff) const
+    {
+        constexpr uint32_t most_counted = 8192;
+        uint32_t own = 0;
+        bounds.step = count / most_counted + 1;
+        bounds.for_each([&](uint64_t key, uint32_t) { own += key >> 32 >= cutoff >> 32; });
+        return min(total(own) * bounds.step, count);
+    }
+
+    // Deals the bounds into `picks` parts, a power of two from 32 on, and scores the row with the
+    // best of each. The best rows are then nearly all there. Leaves their keys sorted.
+    __device__ __forceinline__ void score_best(listed_bounds bounds, uint32_t picks) const
+    {
+        uint64_t own = 0;
+        uint32_t own_vector = 0;
+        bounds.for_each([&](uint64_t key, uint32_t vector) {
+            own_vector = key > own ? vector : own_vector;
+            own = max_u64(own, key);
+        });
+        const unsigned lanes = raise_threads / picks;
+        for (unsigned step = 1; step < lanes; step *= 2) {
+            const uint64_t other = __shfl_xor_sync(all_lanes, own, step);
+            const uint32_t other_vector = __shfl_xor_sync(all_lanes, own_vector, step);
+            own_vector = other > own ? other_vector : own_vector;
+            own = max_u64(own, other);
+        }
+        if (threadIdx.x % lanes == 0) {
+            shared.rows[threadIdx.x / lanes] = own ? rank_key_position(own) : pass.row_count;
+            shared.vectors[threadIdx.x / lanes] = static_cast<uint16_t>(own_vector);
+            if (own)
+                prefetch_row(pass, narrow, rank_key_position(own));
+        }
+        __syncthreads();
+        score_rows<Scorer>(pass, narrow, access, task, shared.rows, picks,
                            [&](uint32_t at, uint32_t row, best_score found) {
                                const bool counts =
-                                   bounds.is_sample || found.vector == shared.vectors[at];
+                                   row < pass.row_count &&
+                                   (bounds.is_sample || found.vector == shared.vectors[at]);
                                shared.keys[at] = counts ? pass.key_of(row, found.score) : 0;
                            });
-        block_sort<raise_threads>(shared.keys, count);
-        return count;
+        block_sort<raise_threads>(shared.keys, picks);
     }
 
     // `share` of the table's rows had a chance to be among the bounds. How many of the best rows
@@ -107,17 +112,18 @@ struct cutoff_raiser {
     // Returns the new cutoff. A deep rank is sought among a part of the bounds.
     __device__ __forceinline__ uint64_t raise(listed_bounds bounds, float share, bool &tied) const
     {
-        constexpr uint32_t deepest_rank = most_picks / picks_a_rank;
+        constexpr uint32_t deepest_rank = raise_threads / 4;
         constexpr float deepest_mean = 80;
         const uint64_t cutoff = task.cutoff;
         if (rank_for(share) > deepest_rank)
             bounds.step = static_cast<uint32_t>(task.sample_rank * share / deepest_mean) + 1;
         const uint32_t rank = rank_for(share / static_cast<float>(bounds.step));
-        const uint32_t count = score_best(bounds, max(picks_a_rank * rank, warp_lanes));
-        if (count < rank)
-            return cutoff;
-        const uint64_t key = shared.keys[rank - 1];
-        tied = count > rank && shared.keys[count - 1] >> 32 == shared.keys[0] >> 32;
+        uint32_t picks = 2 * warp_lanes;
+        while (picks < min(6 * rank, raise_threads))
+            picks *= 2;
+        score_best(bounds, picks);
+        const uint64_t key = SPAN(shared.keys, rank - 1, picks);
+        tied = key != 0 && SPAN(shared.keys, 2 * rank - 1, picks) >> 32 == key >> 32;
         return max_u64(cutoff, pass.ids ? key >> 32 << 32 : key);
     }
 
@@ -130,7 +136,8 @@ struct cutoff_raiser {
     // By the share of sampled tiles that have a survivor.
     __device__ bool will_overflow(listed_bounds sample, uint64_t cutoff) const
     {
-        const float share = static_cast<float>(reaching(sample, cutoff)) / narrow.sample_tiles;
+        const float share =
+            static_cast<float>(reaching(sample, narrow.sample_tiles, cutoff)) / narrow.sample_tiles;
         const float each_tile = fminf(-log1pf(-share), tile_rows);
         return each_tile * pass.tile_count() > 1.25F * narrow.capacity * task.vector_count;
     }
@@ -138,10 +145,10 @@ struct cutoff_raiser {
     // Whether the survivors that a better cutoff spares would take longer than finding it.
     __device__ bool is_worth_raising(uint32_t listed) const
     {
-        constexpr float worthwhile_bytes = 96 << 20;
+        constexpr float worthwhile_bytes = 48 << 20;
         const float bytes =
             static_cast<float>(listed) * pass.vector_count * (pass.format.stride + 64);
-        return listed > 2 * most_picks &&
+        return listed > 4 * raise_threads &&
                (narrow.rows_are_far || bytes > worthwhile_bytes || listed > 16 * pass.capacity);
     }
 
@@ -171,7 +178,7 @@ struct cutoff_raiser {
         if (by_sample && raises && will_overflow(bounds, cutoff))
             set_counts(narrow.capacity + 1);
         if (!by_sample && raises)
-            survivors = reaching(bounds, cutoff);
+            survivors = reaching(bounds, survivors, cutoff);
         if (!by_sample && overflowed)
             set_counts(0);
         if (threadIdx.x != 0)

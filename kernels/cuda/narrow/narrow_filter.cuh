@@ -1,54 +1,60 @@
-// What a warp of the scan does with a tile's integer products while they are still in registers: it
-// holds their bounds against the cutoffs, or for a sample notes each vector's best.
+// What a warp of the scan does with a tile's excesses while they are still in registers: it lists
+// the rows that survive, or for a sample notes each vector's best.
 #pragma once
 
 #include "kernels/cuda/narrow/narrow_bound.cuh"
+
+// What listing a row takes, of a vector and its query.
+struct alignas(16) vector_facts {
+    float scale;
+    float cutoff; // as an ordered score
+    uint16_t query;
+    uint16_t condition;
+    uint16_t first_vector; // of the query
+    bool is_alone;         // in the query
+    bool is_open;          // it exists, and its list had room
+};
 
 // The excesses of a lane's eight pairs of row and vector in one column, of which some may survive.
 // They wait until there is one such entry for each lane, so that one wait for memory serves all.
 struct survivor_queue {
     static constexpr uint32_t places = 2 * warp_lanes;
 
+    struct alignas(8) origin {
+        uint32_t row;    // the first
+        uint16_t vector; // the first, in the batch
+        uint16_t wanted; // a bit for each row that some query may have
+    };
+
     int4 halves[2][places];
     float4 scales[places]; // of the rows
-    uint2 origins[places]; // the first row, and the first vector of the batch
+    origin origins[places];
 };
 
-// The ordered score that a query's bounds are held against.
-__device__ inline float cutoff_score(const search_pass &pass, uint32_t query)
+// Pair 2 r + s is row r of a quad's four with the vector on side s of a lane's two. These are the
+// pairs of side 0, for a bit of each row.
+__device__ __forceinline__ uint32_t pairs_of_rows(uint32_t rows)
 {
-    return fminf(rank_key_score(pass.task_of(query).cutoff, true), FLT_MAX);
+    return (rows & 1U) | (rows & 2U) << 1 | (rows & 4U) << 2 | (rows & 8U) << 3;
 }
 
-template <unsigned columns>
+// For `folds`, see narrow_bound.cuh.
+template <unsigned columns, bool folds>
 struct bound_filter {
     const search_pass &pass;
     const narrow_pass &narrow;
-    vector_factors *const vectors; // of the block's batch, in shared memory
-    const uint32_t first_vector;   // of that batch
+    const uint32_t first_vector; // of the block's batch, which the next two have in shared memory
+    vector_factors *const factors;
+    const vector_facts *const facts;
     survivor_queue &queue;
-    const bool folds; // see narrow_bound.cuh
     const unsigned lane = threadIdx.x % warp_lanes;
+    const bool has_columns = pass.skip || pass.has_filters || pass.has_boost || pass.allowed;
     uint32_t queued = 0;
 
     // Of the tile in hand.
     uint32_t first_row = 0; // of the quad
+    uint32_t wanted = 0;    // a bit for each row that some query may have
     tile_factors rows = {};
-
-    // The lane's own row's part of `rest`: its boost, or -infinity if no query wants it.
-    __device__ __forceinline__ float start_tile(uint32_t tile)
-    {
-        first_row = tile * tile_rows + lane - lane % quad_lanes;
-        const uint32_t row = tile * tile_rows + lane;
-        if (!pass.skip && !pass.has_filters && !pass.has_boost)
-            return row < pass.row_count ? 0 : -INFINITY;
-        const uint32_t nearest = min(row, pass.row_count - 1);
-        const uint64_t tags = pass.tags_of(nearest);
-        const float boost = pass.has_boost ? pass.boost_of(nearest) : 0;
-        const bool wanted = !pass.skips(nearest) && row < pass.row_count &&
-                            tag_filter_passes(pass.common_filter, tags);
-        return wanted ? (pass.largest() ? boost : -boost) : -INFINITY;
-    }
 
     // Asks L2 for what start_tile() and drain() will wait for.
     __device__ __forceinline__ void prefetch(uint32_t tile) const
@@ -63,57 +69,72 @@ struct bound_filter {
             prefetch_line(pass.allowed + size_t{tile} * pass.conditions + lane * 8);
     }
 
-    __device__ __forceinline__ void set_rows(narrow_row row, float rest)
+    // Each lane brings its own row. A tile past the last has none.
+    __device__ __forceinline__ void start_tile(uint32_t tile, uint32_t next, narrow_row own)
     {
-        joined_terms terms = joined_terms::of(pass, narrow, row);
-        terms.rest += rest;
+        const uint32_t row = tile * tile_rows + lane;
+        narrow_terms terms = row_terms_for(pass, narrow, own);
+        bool is_wanted = row < pass.row_count;
+        if (has_columns) {
+            const uint32_t nearest = min(row, pass.row_count - 1);
+            const uint64_t tags = pass.tags_of(nearest);
+            const float boost = pass.has_boost ? pass.boost_of(nearest) : 0;
+            is_wanted &= !pass.skips(nearest) && tag_filter_passes(pass.common_filter, tags);
+            terms.rest += pass.largest() ? boost : -boost;
+            prefetch(next);
+        }
+        terms.rest = is_wanted ? terms.rest : -INFINITY;
+        first_row = row - lane % quad_lanes;
+        wanted = __ballot_sync(all_lanes, is_wanted);
         rows = tile_factors::of(terms);
     }
 
+    __device__ __forceinline__ uint32_t wanted_of_quad() const
+    {
+        return wanted >> first_row % tile_rows & 0xfU;
+    }
+
     // Also for a NaN, which on the GPU is positive.
-    __device__ __forceinline__ bool survives(int32_t excess_bits) const
+    __device__ __forceinline__ static bool survives(int32_t excess_bits)
     {
         return excess_bits >= (folds ? fold_zero : 0);
     }
 
-    // Of four rows from `row` on, bit 2 r is set if the vector's query may have row r.
-    __device__ __forceinline__ uint32_t eligible(uint32_t vector, uint32_t row) const
+    // Of the `bits` for four rows from `row` on, those that the vector's own query may have.
+    __device__ __forceinline__ uint32_t eligible(const vector_facts &vector, uint32_t row,
+                                                 uint32_t bits) const
     {
-        if (vector >= pass.vector_count || row >= pass.row_count)
+        if (!vector.is_open || bits == 0)
             return 0;
-        const coded_vector &coded = narrow.vectors[vector];
-        uint32_t bits = pass.unskipped_rows(row / tile_rows);
-        if (pass.allowed && coded.condition != no_condition)
-            bits &= pass.rows_of_condition(coded.condition, row / tile_rows);
-        bits = bits >> row % tile_rows & 0xfU;
+        if (vector.condition != no_condition)
+            bits &= pass.rows_of_condition(vector.condition, row / tile_rows) >> row % tile_rows;
 #pragma unroll 1
-        for (uint32_t left = pass.has_filters ? bits : 0; left; left &= left - 1) {
+        for (uint32_t left = pass.filters_differ ? bits : 0; left; left &= left - 1) {
             const unsigned at = __ffs(static_cast<int>(left)) - 1;
-            if (!tag_filter_passes(pass.task_of(coded.query).asked.filter, pass.tags_of(row + at)))
+            if (!tag_filter_passes(pass.task_of(vector.query).asked.filter, pass.tags_of(row + at)))
                 bits ^= 1U << at;
         }
-        return (bits & 1U) | (bits & 2U) << 1 | (bits & 4U) << 2 | (bits & 8U) << 3;
+        return bits;
     }
 
     // Other warps may be reading the vector's factors, and gain by it only if they see this.
     __device__ __forceinline__ void close(uint32_t vector) const
     {
         const uint2 rest = vector_factors::closed().operands[0];
-        atomicExch(reinterpret_cast<unsigned long long *>(vectors[vector].operands),
+        atomicExch(reinterpret_cast<unsigned long long *>(factors[vector].operands),
                    uint64_t{rest.y} << 32 | rest.x);
     }
 
     // Lists the entry's survivors of one side.
     __device__ __forceinline__ void list(uint32_t entry, unsigned side, uint32_t pairs) const
     {
-        const uint2 origin = SPAN(queue.origins, entry, queue.places);
-        const uint32_t vector = first_vector + origin.y + side;
-        pairs &= eligible(vector, origin.x) << side;
+        const survivor_queue::origin origin = SPAN(queue.origins, entry, queue.places);
+        const uint32_t vector = origin.vector + side;
+        const vector_facts own = facts[vector];
+        pairs &= pairs_of_rows(eligible(own, origin.row, origin.wanted)) << side;
         if (pairs == 0)
             return;
-        uint32_t place = atomicAdd(&narrow.count_of(vector), __popc(pairs));
-        const coded_vector &coded = narrow.vectors[vector];
-        const float cutoff = cutoff_score(pass, coded.query);
+        uint32_t place = atomicAdd(&narrow.count_of(first_vector + vector), __popc(pairs));
 #pragma unroll 1
         for (; pairs && place < narrow.capacity; pairs &= pairs - 1, place++) {
             const unsigned pair = __ffs(static_cast<int>(pairs)) - 1;
@@ -121,11 +142,12 @@ struct bound_filter {
                 reinterpret_cast<int32_t *>(&queue.halves[pair / 4][entry])[pair % 4];
             const float scale = reinterpret_cast<float *>(&queue.scales[entry])[pair / 2];
             const float excess = __fmul_ru(excess_of(bits, folds), scale);
-            const float bound = fminf(__fmaf_ru(excess, coded.scale, cutoff), INFINITY);
-            narrow.list_of(pass, vector)[place] = rank_key(bound, origin.x + pair / 2, true);
+            const float bound = fminf(__fmaf_ru(excess, own.scale, own.cutoff), INFINITY);
+            narrow.list_of(pass, first_vector + vector)[place] =
+                rank_key(bound, origin.row + pair / 2, true);
         }
         if (pairs)
-            close(origin.y + side);
+            close(vector);
     }
 
     __device__ __forceinline__ void drain()
@@ -144,25 +166,26 @@ struct bound_filter {
 #pragma unroll 1
         for (pairs = lane < taken ? pairs : 0; pairs;) {
             const unsigned side = pairs & 0x55U ? 0 : 1;
-            list(queued + lane, side, pairs & 0x55U << side);
+            list(queued + lane, side, pairs);
             pairs &= ~(0x55U << side);
         }
         __syncwarp();
     }
 
-    __device__ __forceinline__ bool has_survivor(const code_products<columns> &excesses,
-                                                 unsigned column) const
+    __device__ __forceinline__ static int32_t best_of(const code_products<columns> &excesses,
+                                                      unsigned column)
     {
         const int32_t(&a)[4] = excesses[0][column];
         const int32_t(&b)[4] = excesses[1][column];
-        return survives(max(__vimax3_s32(__vimax3_s32(a[0], a[1], a[2]), a[3], b[0]),
-                            __vimax3_s32(b[1], b[2], b[3])));
+        return max(__vimax3_s32(__vimax3_s32(a[0], a[1], a[2]), a[3], b[0]),
+                   __vimax3_s32(b[1], b[2], b[3]));
     }
 
     __device__ __forceinline__ void push(const code_products<columns> &excesses, unsigned column,
-                                         uint32_t panel_start, unsigned lanes)
+                                         uint32_t panel_start, bool has_survivor)
     {
-        if (lanes >> lane & 1U) {
+        const unsigned lanes = __ballot_sync(all_lanes, has_survivor);
+        if (has_survivor) {
             const uint32_t entry = queued + __popc(lanes & ((1U << lane) - 1));
 #pragma unroll
             for (unsigned half = 0; half < 2; half++) {
@@ -170,8 +193,9 @@ struct bound_filter {
                 queue.halves[half][entry] = {four[0], four[1], four[2], four[3]};
             }
             queue.scales[entry] = rows.scales;
-            SPAN(queue.origins, entry,
-                 queue.places) = {first_row, panel_start + 8 * column + lane % quad_lanes * 2};
+            SPAN(queue.origins, entry, queue.places) = {
+                first_row, static_cast<uint16_t>(panel_start + 8 * column + lane % quad_lanes * 2),
+                static_cast<uint16_t>(wanted_of_quad())};
         }
         queued += __popc(lanes);
     }
@@ -180,57 +204,57 @@ struct bound_filter {
     __device__ __forceinline__ void sift(const code_products<columns> &excesses,
                                          uint32_t panel_start)
     {
-        bool any = false;
+        int32_t bests[columns];
+        int32_t best = INT32_MIN;
 #pragma unroll
         for (unsigned column = 0; column < columns; column++)
-            any |= has_survivor(excesses, column);
-        if (!__any_sync(all_lanes, any))
+            best = max(best, bests[column] = best_of(excesses, column));
+        if (!__any_sync(all_lanes, survives(best)))
             return;
         uint32_t own = 0;
 #pragma unroll
         for (unsigned column = 0; column < columns; column++)
-            own |= has_survivor(excesses, column) << column;
-        for (uint32_t left = __reduce_or_sync(all_lanes, own); left;) {
+            own |= survives(bests[column]) << column;
+        uint32_t left = __reduce_or_sync(all_lanes, own);
+        do {
 #pragma unroll
             for (unsigned column = 0; column < columns; column++) {
-                if (!(left >> column & 1U) || queued >= warp_lanes)
+                if (!(left >> column & 1U))
                     continue;
-                push(excesses, column, panel_start, __ballot_sync(all_lanes, own >> column & 1U));
+                push(excesses, column, panel_start, own >> column & 1U);
                 left ^= 1U << column;
+                if (queued >= warp_lanes)
+                    break;
             }
             if (queued >= warp_lanes)
                 drain();
-        }
+        } while (left);
     }
 
-    // Bit 8 c + p is set if pair p of column c is eligible, as far as the rows' factors do not say.
+    // Bit 8 c + p is set if pair p of column c is eligible.
     __device__ __forceinline__ uint64_t eligible_pairs(uint32_t panel_start) const
     {
         if (!pass.allowed && !pass.filters_differ)
-            return UINT64_MAX;
+            return pairs_of_rows(wanted_of_quad()) * UINT64_C(0x0303030303030303);
         uint64_t pairs = 0;
 #pragma unroll 2
         for (unsigned at = 0; at < 2 * columns; at++) {
             const uint32_t vector = panel_start + at / 2 * 8 + lane % quad_lanes * 2 + at % 2;
-            pairs |= uint64_t{eligible(first_vector + vector, first_row)} << (at / 2 * 8 + at % 2);
+            pairs |= uint64_t{pairs_of_rows(eligible(facts[vector], first_row, wanted_of_quad()))}
+                     << (at / 2 * 8 + at % 2);
         }
         return pairs;
     }
 
-    // `best` is an excess over a cutoff of 0, with its row in the lowest bits.
-    __device__ __forceinline__ void note(uint32_t vector, uint32_t place, float best) const
+    // `best` is a bound over the vector's scale, with its row in the lowest bits.
+    __device__ __forceinline__ void note(vector_facts vector, uint32_t place, float best) const
     {
-        if (vector >= pass.vector_count || place >= narrow.sample_tiles)
+        if (!vector.is_open || place >= narrow.sample_tiles)
             return;
-        const coded_vector &coded = narrow.vectors[vector];
         const uint32_t row = first_row - first_row % tile_rows + __float_as_uint(best) % tile_rows;
-        const uint64_t key =
-            best > -INFINITY && eligible(vector, row - row % quad_rows) >> row % quad_rows * 2 & 1U
-                ? rank_key(best * coded.scale, row, true)
-                : 0;
-        const query_task &task = pass.task_of(coded.query);
-        uint64_t &to = SPAN(narrow.list_of(pass, task.first_vector), place, narrow.capacity);
-        if (task.vector_count == 1)
+        const uint64_t key = best > -INFINITY ? rank_key(best * vector.scale, row, true) : 0;
+        uint64_t &to = SPAN(narrow.list_of(pass, vector.first_vector), place, narrow.capacity);
+        if (vector.is_alone)
             to = key;
         else
             atomicMax(reinterpret_cast<unsigned long long *>(&to), key);
@@ -263,6 +287,6 @@ struct bound_filter {
 #pragma unroll
         for (unsigned side = 0; side < 2; side++)
             if (lane < columns * quad_lanes)
-                note(first_vector + panel_start + 2 * lane + side, place, kept[side]);
+                note(facts[panel_start + 2 * lane + side], place, kept[side]);
     }
 };

@@ -35,6 +35,24 @@ float slack_for(const search_pass &pass)
     return narrow_slack((pass.by_product ? 3 * (dim + 16) : dim / 8 + 10) + 64);
 }
 
+row_fetch fetch_for(const search_job &job, uint64_t listed)
+{
+    constexpr uint64_t page_bytes = 2 << 20;
+    constexpr uint64_t most_pages = 1 << 15;
+    constexpr uint64_t most_bytes = 64 << 20;
+    constexpr uint64_t most_slots = 1 << 20;
+    static_assert(most_slots < SCORE_KEY_WORST, "a slot is never taken for a bound");
+    if (!job.narrow || !job.narrow->rows_are_far || job.by_bounds)
+        return {};
+    const uint64_t page_rows =
+        max_u64(page_bytes / job.format.stride, divide_up(job.row_count, most_pages));
+    const uint64_t pages = divide_up(job.row_count, page_rows);
+    const uint64_t slots = std::min(
+        {listed, pages * row_fetch::page_places, most_bytes / job.format.stride, most_slots});
+    return {static_cast<uint32_t>(slots), static_cast<uint32_t>(pages),
+            static_cast<uint32_t>(page_rows)};
+}
+
 narrow_pass source_of(const search_job &job)
 {
     if (!narrow_copy_serves(job))
@@ -74,6 +92,10 @@ narrow_plan narrow_plan_for(const search_job &job, uint32_t vectors, uint64_t de
     plan.codes = take(round_up(vectors, wide_panel) * round_up(job.format.dim, code_chunk));
     plan.counts = take(vectors * count_spacing * sizeof(uint32_t));
     plan.lists = take(uint64_t{vectors} * plan.capacity * sizeof(uint64_t));
+    plan.fetch = fetch_for(job, uint64_t{vectors} * plan.capacity);
+    plan.page_counts = take((plan.fetch.pages + 1) * sizeof(uint32_t));
+    plan.wanted = take(plan.fetch.pages * row_fetch::page_places * sizeof(uint2));
+    plan.fetched = take(uint64_t{plan.fetch.slots} * job.format.stride);
     return plan;
 }
 
@@ -101,7 +123,14 @@ void narrow_offer(cuda_stream *on, const search_pass &pass, const narrow_round &
     narrow.lists = reinterpret_cast<uint64_t *>(scratch + round.plan.lists);
     narrow.verdicts = round.verdicts;
     std::fill_n(round.verdicts, pass.query_count, narrow_verdict{});
+    row_fetch fetch = round.plan.fetch;
+    fetch.counts = reinterpret_cast<uint32_t *>(scratch + round.plan.page_counts);
+    fetch.wanted = reinterpret_cast<uint2 *>(scratch + round.plan.wanted);
+    fetch.rows = scratch + round.plan.fetched;
 
+    if (fetch.slots > 0)
+        cuda_clear(reinterpret_cast<stream *>(on), fetch.counts,
+                   (fetch.pages + 1) * sizeof(uint32_t));
     narrow_code_vectors(on, pass, narrow);
     if (narrow.sample_tiles > 0) {
         narrow_sample(on, pass, narrow);
@@ -109,5 +138,9 @@ void narrow_offer(cuda_stream *on, const search_pass &pass, const narrow_round &
     }
     narrow_scan(on, pass, narrow);
     narrow_raise_by_lists(on, pass, narrow);
-    narrow_offer_survivors(on, pass, narrow);
+    if (fetch.slots > 0) {
+        narrow_fetch(on, pass, narrow, fetch);
+        narrow_offer_survivors(on, pass, narrow, fetch);
+    }
+    narrow_offer_survivors(on, pass, narrow, {});
 }

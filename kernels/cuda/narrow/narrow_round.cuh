@@ -7,7 +7,9 @@
 struct narrow_plan {
     uint32_t capacity; // 0 if the job has no codes to scan, or wants too many of its rows
     uint32_t sample_tiles;
-    size_t vectors, codes, counts, lists; // offsets into its part of the scratch
+    row_fetch fetch; // without its memory
+    // Offsets into its part of the scratch.
+    size_t vectors, codes, counts, lists, page_counts, wanted, fetched;
     size_t bytes;
 };
 

@@ -1,6 +1,7 @@
 // The scan of codes, over the whole table or over a sample of its tiles, and its launch: how
 // vectors are cut into batches, and tiles dealt to blocks.
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/cuda/narrow/narrow_filter.cuh"
 
@@ -9,12 +10,16 @@ namespace
 
 constexpr unsigned small_block = group_warps * warp_lanes;
 
+constexpr unsigned wide_threads = 384;
+
+// As many as have registers.
+template <typename Tile>
 constexpr unsigned resident_threads(unsigned columns)
 {
-    return columns == wide_panel_columns ? 384 : 512;
+    return columns == wide_panel_columns || sizeof(Tile::codes) > 64 ? wide_threads : 512;
 }
 
-// The blocks of a wave take turns through its part of the table, so lists come nearly in order.
+// The blocks of a wave take turns through its part of the table.
 struct code_scan_shape {
     uint32_t tiles;         // of the table, or of the sample
     uint32_t sample_step;   // in 65,536ths of a tile; 0 for the whole table
@@ -25,7 +30,8 @@ struct code_scan_shape {
 
     __host__ __device__ size_t shared_bytes(unsigned warps) const
     {
-        return staged_lines * sizeof(uint4) + batch_vectors * sizeof(vector_factors) +
+        return staged_lines * sizeof(uint4) +
+               batch_vectors * (sizeof(vector_factors) + sizeof(vector_facts)) +
                warps * sizeof(survivor_queue);
     }
 };
@@ -41,143 +47,208 @@ __device__ __forceinline__ uint32_t tile_at(const code_scan_shape &shape, uint32
     return first + __umulhi(static_cast<uint32_t>(mix_u64(place + 1)), end - first);
 }
 
-// Copies the batch into shared memory. False if none of its lists takes rows.
-__device__ __forceinline__ bool stage_batch(const search_pass &pass, const narrow_pass &narrow,
-                                            const code_scan_shape &shape, uint4 *codes,
-                                            vector_factors *factors)
-{
-    const uint32_t first = blockIdx.x * shape.batch_vectors;
-    const uint32_t all_lines =
-        round_up(pass.vector_count, narrow.panel_vectors) * narrow.code_lines();
-    const uint32_t lines = min(shape.staged_lines, all_lines - first * narrow.code_lines());
-#pragma unroll 4
-    for (uint32_t at = threadIdx.x; at < lines; at += blockDim.x)
-        codes[at] = SPAN(narrow.codes, first * narrow.code_lines() + at, all_lines);
-    bool any_open = false;
-    for (uint32_t at = threadIdx.x; at < shape.batch_vectors; at += blockDim.x) {
-        factors[at] = vector_factors::closed();
-        if (first + at >= pass.vector_count)
-            continue;
-        const coded_vector coded = narrow.vectors[first + at];
-        const float cutoff = shape.sample_step ? 0 : cutoff_score(pass, coded.query);
-        if (__ldcg(&narrow.count_of(first + at)) > narrow.capacity)
-            continue;
-        factors[at] = vector_factors::of(coded, cutoff);
-        any_open = true;
-    }
-    publish_operands();
-    return __syncthreads_or(any_open);
-}
-
-template <unsigned columns>
-__device__ __forceinline__ void multiply_chunk(code_products<columns> &sums, code_fragments &rows,
-                                               const uint4 *staged, const uint4 *stored, bool adds)
-{
-    if constexpr (columns == wide_panel_columns) {
-        multiply_code_panel(sums, rows, staged, adds);
-    } else {
-        if (!adds)
-            clear_code_products(sums);
-        if (stored)
-            add_code_products(sums, rows, stored, [](const uint4 *matrices) {
-                return stored_operands(matrices, threadIdx.x % warp_lanes);
-            });
-        else
-            add_code_products(sums, rows, staged, staged_operands);
-    }
-}
-
-// A warp takes 32 rows at a time, a chunk at a time, against each panel of its block's batch.
-// Blocks with the same rows run side by side and share them in L2. It loads the next chunk ahead if
-// it has the registers. Bound by memory bandwidth for few vectors, and else by the tensor cores.
-template <typename Tile, unsigned columns>
-__global__ void __launch_bounds__(resident_threads(columns), 1)
-    scan_codes(const __grid_constant__ search_pass pass, const __grid_constant__ narrow_pass narrow,
-               const __grid_constant__ code_scan_shape shape)
-{
-    constexpr bool loads_ahead = columns < wide_panel_columns || sizeof(Tile::codes) <= 64;
-    constexpr uint32_t chunk_lines = 8 * columns * code_chunk / sizeof(uint4);
-    extern __shared__ uint4 memory[];
+// A block's batch of vectors in shared memory, and its tiles.
+struct code_block {
+    const search_pass &pass;
+    const narrow_pass &narrow;
+    const code_scan_shape &shape;
+    uint4 *const codes;
+    vector_factors *const factors = reinterpret_cast<vector_factors *>(codes + shape.staged_lines);
+    vector_facts *const facts = reinterpret_cast<vector_facts *>(factors + shape.batch_vectors);
+    const uint32_t first_vector = blockIdx.x * shape.batch_vectors;
+    const uint32_t vectors = min(shape.batch_vectors, pass.vector_count - first_vector);
     const unsigned warps = blockDim.x / warp_lanes;
     // By way of a shuffle, the compiler knows that the lanes agree on it.
     const unsigned warp = __shfl_sync(all_lanes, threadIdx.x / warp_lanes, 0);
-    auto *factors = reinterpret_cast<vector_factors *>(memory + shape.staged_lines);
-    bound_filter<columns> filter = {
-        pass,
-        narrow,
-        factors,
-        blockIdx.x * shape.batch_vectors,
-        reinterpret_cast<survivor_queue *>(factors + shape.batch_vectors)[warp],
-        narrow.chunks() == 1 && shape.sample_step == 0};
     const uint32_t stride = shape.wave_blocks * warps;
     const uint32_t first = blockIdx.y / shape.wave_blocks * shape.turns * stride +
                            blockIdx.y % shape.wave_blocks * warps;
     const uint32_t end = min(first + shape.turns * stride, shape.tiles);
-    const uint32_t chunks = narrow.chunks();
-    const uint32_t vectors = min(shape.batch_vectors, pass.vector_count - filter.first_vector);
-    const uint4 *stored =
-        shape.staged_lines ? nullptr : narrow.codes + filter.first_vector * narrow.code_lines();
 
-    Tile::prefetch(pass, narrow, tile_at(shape, first + warp), 0);
-    follow_previous_kernel();
-    Tile loaded;
-    if (loads_ahead)
-        loaded.load(pass, narrow, tile_at(shape, first + warp), 0);
-    if (!stage_batch(pass, narrow, shape, memory, factors))
-        return;
-    for (uint32_t turn = first; turn < end; turn += stride) {
-        const uint32_t tile = tile_at(shape, turn + warp);
-        const uint32_t next = tile_at(shape, turn + warp + stride);
-        const bool goes_on = turn + stride < end;
-        const float rest = filter.start_tile(turn + warp < shape.tiles ? tile : pass.tile_count());
-        if (goes_on)
-            filter.prefetch(next);
-        code_products<columns> sums;
-        code_fragments rows;
-#pragma unroll 1
-        for (uint32_t chunk = 0, panel = 0; panel < vectors;) {
-            const bool is_last = chunk + 1 == chunks;
-            if (panel == 0) {
-                if (!loads_ahead)
-                    loaded.load(pass, narrow, tile, chunk);
-                rows = loaded.codes.fragments();
-                loaded.measure(rows, chunk);
-                if (is_last)
-                    filter.set_rows(loaded.own_row(narrow), rest);
-                if (loads_ahead && (goes_on || !is_last))
-                    loaded.load(pass, narrow, is_last ? next : tile, is_last ? 0 : chunk + 1);
-                else if (goes_on || !is_last)
-                    Tile::prefetch(pass, narrow, is_last ? next : tile, is_last ? 0 : chunk + 1);
-            }
-            const uint32_t lines = chunk * chunk_lines + panel * (code_chunk / sizeof(uint4));
-            if (filter.folds)
-                filter.rows.template add_to<true>(sums, factors + panel);
-            multiply_chunk(sums, rows, memory + lines, stored ? stored + lines : nullptr,
-                           filter.folds || chunk > 0);
-            if (!is_last) {
-                chunk++;
-                continue;
-            }
-            if (!filter.folds)
-                filter.rows.template add_to<false>(sums, factors + panel);
-            if (shape.sample_step)
-                filter.sample(sums, panel, turn + warp);
+    // False if the vector's list takes no rows.
+    __device__ __forceinline__ bool stage_vector(uint32_t at) const
+    {
+        factors[at] = vector_factors::closed();
+        facts[at] = {};
+        if (at >= vectors)
+            return false;
+        const coded_vector coded = narrow.vectors[first_vector + at];
+        const bool is_open = __ldcg(&narrow.count_of(first_vector + at)) <= narrow.capacity;
+        const query_task &task = pass.task_of(coded.query);
+        const float cutoff =
+            shape.sample_step ? 0 : fminf(rank_key_score(task.cutoff, true), FLT_MAX);
+        facts[at] = {coded.scale,
+                     cutoff,
+                     coded.query,
+                     task.condition,
+                     task.first_vector,
+                     task.vector_count == 1,
+                     is_open};
+        if (is_open)
+            factors[at] = vector_factors::of(coded, cutoff);
+        return is_open;
+    }
+
+    // False if no list does.
+    __device__ __forceinline__ bool stage() const
+    {
+        const uint32_t lines = round_up(vectors, narrow.panel_vectors) * narrow.code_lines();
+#pragma unroll 4
+        for (uint32_t at = threadIdx.x; at < min(lines, shape.staged_lines); at += blockDim.x)
+            codes[at] = narrow.codes[first_vector * narrow.code_lines() + at];
+        bool any_open = false;
+        for (uint32_t at = threadIdx.x; at < shape.batch_vectors; at += blockDim.x)
+            any_open |= stage_vector(at);
+        publish_operands();
+        return __syncthreads_or(any_open);
+    }
+
+    template <unsigned columns, bool folds>
+    __device__ __forceinline__ bound_filter<columns, folds> filter() const
+    {
+        return {
+            pass,    narrow, first_vector,
+            factors, facts,  reinterpret_cast<survivor_queue *>(facts + shape.batch_vectors)[warp]};
+    }
+
+    template <unsigned columns, bool folds>
+    __device__ __forceinline__ void multiply(code_products<columns> &sums, code_fragments &rows,
+                                             uint32_t panel, uint32_t chunk) const
+    {
+        const uint32_t line = (chunk * 8 * columns + panel) * (code_chunk / sizeof(uint4));
+        if constexpr (columns == wide_panel_columns) {
+            multiply_code_panel(sums, rows, codes + line, folds || chunk > 0);
+        } else {
+            if (!folds && chunk == 0)
+                clear_code_products(sums);
+            if (folds || shape.staged_lines)
+                add_code_products(sums, rows, codes + line, staged_operands);
             else
-                filter.sift(sums, panel);
-            panel += 8 * columns;
+                add_code_products(sums, rows,
+                                  narrow.codes + first_vector * narrow.code_lines() + line,
+                                  [](const uint4 *matrices) {
+                                      return stored_operands(matrices, threadIdx.x % warp_lanes);
+                                  });
         }
     }
-    filter.drain();
+};
+
+// One warp's walk over its tiles. It loads the next chunk ahead if it has the registers, and else
+// asks L2 for it.
+template <typename Tile, unsigned columns, bool loads_ahead>
+struct code_walk {
+    const code_block &block;
+    Tile loaded;
+
+    __device__ __forceinline__ void ask_for(uint32_t tile, uint32_t chunk)
+    {
+        if (loads_ahead)
+            loaded.load(block.pass, block.narrow, tile, chunk);
+        else
+            Tile::prefetch(block.pass, block.narrow, tile, chunk);
+    }
+
+    // The chunk that was asked for.
+    __device__ __forceinline__ code_fragments take(uint32_t tile, uint32_t chunk)
+    {
+        if (!loads_ahead)
+            loaded.load(block.pass, block.narrow, tile, chunk);
+        const code_fragments rows = loaded.codes.fragments();
+        loaded.measure(rows, chunk);
+        return rows;
+    }
+
+    // The whole table, where a row is one chunk.
+    __device__ __forceinline__ void fold()
+    {
+        auto filter = block.filter<columns, true>();
+        const uint32_t last = block.shape.tiles - 1;
+        ask_for(min(block.first + block.warp, last), 0);
+        for (uint32_t turn = block.first; turn < block.end; turn += block.stride) {
+            const uint32_t tile = turn + block.warp;
+            const uint32_t next = min(tile + block.stride, last);
+            code_fragments rows = take(min(tile, last), 0);
+            const narrow_row own = loaded.own_row(block.narrow);
+            if (turn + block.stride < block.end)
+                ask_for(next, 0);
+            filter.start_tile(tile, next, own);
+#pragma unroll 1
+            for (uint32_t panel = 0; panel < block.vectors; panel += 8 * columns) {
+                code_products<columns> sums;
+                filter.rows.template add_to<true>(sums, block.factors + panel);
+                block.multiply<columns, true>(sums, rows, panel, 0);
+                filter.sift(sums, panel);
+            }
+        }
+        filter.drain();
+    }
+
+    // Any other, and every sample. Either the chunks or the panels are one.
+    __device__ __forceinline__ void walk()
+    {
+        auto filter = block.filter<columns, false>();
+        const uint32_t chunks = block.narrow.chunks();
+        ask_for(tile_at(block.shape, block.first + block.warp), 0);
+        for (uint32_t turn = block.first; turn < block.end; turn += block.stride) {
+            const uint32_t place = turn + block.warp;
+            const uint32_t tile = tile_at(block.shape, place);
+            const uint32_t next = tile_at(block.shape, place + block.stride);
+            code_products<columns> sums;
+            code_fragments rows;
+#pragma unroll 1
+            for (uint32_t chunk = 0; chunk + 1 < chunks; chunk++) {
+                rows = take(tile, chunk);
+                ask_for(tile, chunk + 1);
+                block.multiply<columns, false>(sums, rows, 0, chunk);
+            }
+            rows = take(tile, chunks - 1);
+            const narrow_row own = loaded.own_row(block.narrow);
+            if (turn + block.stride < block.end)
+                ask_for(next, 0);
+            filter.start_tile(place < block.shape.tiles ? tile : block.pass.tile_count(), next,
+                              own);
+#pragma unroll 1
+            for (uint32_t panel = 0; panel < block.vectors; panel += 8 * columns) {
+                block.multiply<columns, false>(sums, rows, panel, chunks - 1);
+                filter.rows.template add_to<false>(sums, block.factors + panel);
+                if (block.shape.sample_step)
+                    filter.sample(sums, panel, place);
+                else
+                    filter.sift(sums, panel);
+            }
+        }
+        filter.drain();
+    }
+};
+
+// A warp takes 32 rows at a time, a chunk at a time, against each panel of its block's batch.
+// Blocks with the same rows run side by side and share them in L2. Bound by memory bandwidth for
+// few vectors, and else by the tensor cores.
+template <typename Tile, unsigned columns>
+__global__ void __launch_bounds__(resident_threads<Tile>(columns), 1)
+    scan_codes(const __grid_constant__ search_pass pass, const __grid_constant__ narrow_pass narrow,
+               const __grid_constant__ code_scan_shape shape)
+{
+    extern __shared__ uint4 memory[];
+    const code_block block = {pass, narrow, shape, memory};
+    constexpr bool is_narrow = columns < wide_panel_columns;
+    Tile::prefetch(pass, narrow, tile_at(shape, block.first + block.warp), 0);
+    follow_previous_kernel();
+    if (!block.stage())
+        return;
+    if (narrow.chunks() == 1 && shape.sample_step == 0)
+        code_walk<Tile, columns, is_narrow || std::is_same_v<Tile, copy_tile<4>>>{block}.fold();
+    else
+        code_walk<Tile, columns, is_narrow>{block}.walk();
 }
 
 template <typename Tile>
 auto kernel_for_panel(uint32_t panel_vectors)
 {
     return panel_vectors == wide_panel
-               ? kernel_of<scan_codes<Tile, wide_panel_columns>,
-                           resident_threads(wide_panel_columns), all_shared_bytes>()
+               ? kernel_of<scan_codes<Tile, wide_panel_columns>, wide_threads, all_shared_bytes>()
                : kernel_of<scan_codes<Tile, narrow_panel_columns>,
-                           resident_threads(narrow_panel_columns), all_shared_bytes>();
+                           resident_threads<Tile>(narrow_panel_columns), all_shared_bytes>();
 }
 
 auto kernel_for(const narrow_pass &narrow)
@@ -258,8 +329,7 @@ uint32_t narrow_panel_for(const cuda_backend &device, uint32_t dim, uint32_t vec
     const auto lines =
         static_cast<uint32_t>(wide_panel * round_up(dim, code_chunk) / sizeof(uint4));
     const code_scan_shape wide = {.batch_vectors = wide_panel, .staged_lines = lines};
-    const bool fits =
-        wide.shared_bytes(resident_threads(wide_panel_columns) / warp_lanes) <= device.shared_bytes;
+    const bool fits = wide.shared_bytes(wide_threads / warp_lanes) <= device.shared_bytes;
     return fits && vectors > (dim <= code_chunk ? 2 : 1) * narrow_panel ? wide_panel : narrow_panel;
 }
 

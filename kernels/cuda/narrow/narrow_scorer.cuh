@@ -55,7 +55,7 @@ struct bound_scorer {
         }
         for (unsigned step = 1; step < lanes; step *= 2)
             sum += __shfl_xor_sync(team_mask(), sum, step);
-        return narrow.format.bits == 4 ? sum / 16 : sum;
+        return sum;
     }
 
     __device__ static best_score of(const search_pass &pass, const narrow_pass &narrow, row_access,
@@ -69,12 +69,13 @@ struct bound_scorer {
             narrow.tiles + row / NARROW_TILE_ROWS * narrow_tile_bytes(narrow.format));
         const auto &notes =
             *reinterpret_cast<const narrow_notes *>(tile + narrow.format.words * NARROW_TILE_ROWS);
-        const joined_terms terms =
-            joined_terms::of(pass, narrow,
-                             narrow_row_of(notes.scale[own], notes.along[own], notes.across[own],
-                                           notes.error[own], narrow.format.unit));
+        narrow_row noted = narrow_row_of(notes.scale[own], notes.along[own], notes.across[own],
+                                         notes.error[own], narrow.format.unit);
+        noted.scale /= narrow.format.bits == 4 ? 16 : 1;
+        const narrow_terms terms = row_terms_for(pass, narrow, noted);
         for (uint32_t at = task.first_vector; at < task.first_vector + task.vector_count; at++) {
-            const float bound = terms.bound(narrow.vectors[at], product(narrow, tile + own, at));
+            const float bound =
+                bound_of(terms, narrow.vectors[at], product(narrow, tile + own, at));
             best.take(pass.largest() ? bound : -bound, at, pass.largest());
         }
         return best;

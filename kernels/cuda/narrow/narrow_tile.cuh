@@ -121,7 +121,8 @@ struct copy_tile {
 // vector and the centre 0. As v is at right angles to it, v.r = t s m.k + s f.k. So the bound holds
 // with no error, if the span covers s |k| in the place of p. The step covers the rounding of the
 // sums below, and that of each value. A scale that is too low to divide by is raised, and what that
-// changes counts as the error.
+// changes counts as the error. So does the step, which is no fixed part of the scale here; a
+// vector's error is then at least its step.
 template <unsigned bits>
 struct table_tile {
     stored_codes<bits> codes;
@@ -217,7 +218,7 @@ struct table_tile {
                 .step = step,
                 .along = along,
                 .across = fabsf(unit) * sqrtf(spread) / root,
-                .error = (raised - unit) * sqrtf(static_cast<float>(square)),
+                .error = step + (raised - unit) * sqrtf(static_cast<float>(square)),
                 .span = fabsf(along) + coded + 2 * step,
                 .is_zero = scale.bias == 0 && (scale.scale == 0 || sum == dim * INT8_MIN),
                 .is_unbounded = !(reach <= static_cast<float>(NARROW_LONGEST))};

@@ -97,6 +97,12 @@ struct vector_coder {
         return __double2float_ru(narrow.slack * least * norm + 0x1p-100);
     }
 
+    // A row's step over the scale of its fragments. A table's rows have theirs in their error.
+    __device__ float step_over_scale() const
+    {
+        return narrow.is_copy() ? narrow.format.unit * (narrow.format.bits == 4 ? 16 : 1) : 0;
+    }
+
     __device__ coded_vector code(double norm) const
     {
         const bool cosine = pass.measure == METRIC_COSINE;
@@ -106,10 +112,13 @@ struct vector_coder {
         }
         const narrow_terms terms = narrow_split_terms(split(cosine && norm > 0 ? 1 / norm : 1),
                                                       narrow.centre, pass.measure, narrow.slack);
-        const float step = cosine ? 0 : terms.step / narrow.step_weight();
-        const float error = fmaxf(terms.error, fmaxf(terms.span / span_weight, step));
-        return {terms.along / terms.scale, error / terms.scale,
-                __fadd_ru(terms.rest, cosine ? terms.along : floor_of_products(norm)), terms.scale};
+        const float error = narrow.is_copy() ? terms.error : fmaxf(terms.error, terms.step);
+        return {terms.along / terms.scale,
+                error / terms.scale,
+                terms.span / terms.scale,
+                step_over_scale() * terms.step / terms.scale,
+                __fadd_ru(terms.rest, cosine ? terms.along : floor_of_products(norm)),
+                terms.scale};
     }
 };
 
@@ -128,7 +137,6 @@ __global__ void __launch_bounds__(coding_threads)
     const query_task &task = pass.task_of(terms.query);
     coded_vector coded = coder.code(terms.norm);
     coded.query = terms.query;
-    coded.condition = task.condition;
     if (threadIdx.x == 0) {
         SPAN(narrow.vectors, coder.vector, pass.vector_count) = coded;
         narrow.count_of(coder.vector) = terms.sits_out ? narrow.capacity + 1 : 0;
