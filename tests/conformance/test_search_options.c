@@ -201,9 +201,11 @@ static struct search_case open_case(unsigned turn, uint32_t vectors, uint32_t k)
 {
     static const uint32_t dims[] = {8, 24, 13, 136};
     const uint32_t rows = search_case_scale(40000, 2500) + 11 * turn;
+    const unsigned varied =
+        turn + turn / ROW_TYPE_COUNT; /* so that a type meets every other choice */
     struct search_case test = search_case_open(
-        (struct search_shape){turn % ROW_TYPE_COUNT, dims[turn % 4], rows, vectors, k, true});
-    draw_table(&test, turn % 2);
+        (struct search_shape){turn % ROW_TYPE_COUNT, dims[varied % 4], rows, vectors, k, true});
+    draw_table(&test, varied % 2);
     return test;
 }
 
@@ -231,7 +233,7 @@ START_TEST(any_options_go_together)
     static const uint32_t vectors[] = {1, 14, 40, 90, 14, 5, 30};
     struct search_case test = open_case((unsigned)_i, vectors[_i % 7], 0);
     test.job.by_candidates = _i % 8 == 5;
-    check(&test, _i % 3);
+    check(&test, (_i + _i / ROW_TYPE_COUNT) % 3);
 }
 END_TEST
 
@@ -239,7 +241,24 @@ START_TEST(a_crowd_of_equal_rows_is_cut_exactly)
 {
     struct search_case test = open_case((unsigned)_i, _i % 4 == 1 ? 70 : 12, 0);
     add_crowd(&test, _i % 7 < 3 ? 1 : 2);
-    check(&test, _i % 3);
+    check(&test, (_i + _i / ROW_TYPE_COUNT) % 3);
+}
+END_TEST
+
+/* Distances stay whole numbers, and cosines far enough apart for float32. The rows lie around two
+ * offsets, and so do the queries. */
+START_TEST(an_offset_that_dwarfs_the_rows_changes_no_result)
+{
+    struct search_case test = open_case(ROW_TYPE_COUNT * (unsigned)_i, _i % 2 ? 20 : 5, 10);
+    const size_t dim = test.job.format.dim;
+    const float offset = _i < 4 ? 3000 : 300;
+    for (size_t i = 0; i < test.job.row_count * dim; i++)
+        ((float *)test.rows)[i] += offset + (i / dim % 10 == 0 && i % 2 ? 20.0F : 0.0F);
+    for (size_t i = 0; i < test.job.query_count * dim; i++)
+        test.vectors[i] += offset + (i / dim % 3 == 0 && i % 2 ? 20.0F : 0.0F);
+    if (_i % 4 > 1)
+        draw_queries(&test, _i < 4);
+    search_case_check(&test, _i < 4 ? METRIC_L2 : METRIC_COSINE);
 }
 END_TEST
 
@@ -303,6 +322,7 @@ SUITE(search_options)
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, any_options_go_together, 0, 30);
     tcase_add_loop_test(tests, a_crowd_of_equal_rows_is_cut_exactly, 0, 15);
+    tcase_add_loop_test(tests, an_offset_that_dwarfs_the_rows_changes_no_result, 0, 8);
     tcase_add_loop_test(tests, k_may_be_more_than_a_block_sorts, 0, 4);
     tcase_add_loop_test(tests, a_limit_that_never_fills_k_takes_the_best_of_each_value, 0, 4);
     tcase_add_test(tests, the_vectors_of_one_query_may_differ_in_range);

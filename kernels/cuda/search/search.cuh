@@ -177,6 +177,9 @@ struct search_pass {
     bool has_boost;
     bool by_product; // the round is for the queries whose scores are products, or for the others
     row_boost boost;
+    // Null, or for float32 rows a vector that the queries lie near: see search_bound.cuh.
+    const float *centre;
+    float centre_scale; // 1 for distances; for cosines it makes the centre no longer than 1
 
     const value_column *columns;   // by attribute
     const where_program *programs; // by condition
@@ -230,6 +233,11 @@ struct search_pass {
     __device__ bool skips(uint32_t row) const
     {
         return skip && SPAN(skip, row / 32, tile_count()) >> row % 32 & 1U;
+    }
+
+    __device__ float centre_at(uint32_t element) const
+    {
+        return centre && element < format.dim ? centre[element] * centre_scale : 0;
     }
 
     // Of a tile, as bits.

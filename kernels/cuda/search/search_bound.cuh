@@ -32,6 +32,11 @@
 // 7. A boost b joins the row's offset, and so counts in the score's unit. Adding it rounds the
 // score
 //    once more, and the test a few times, by 2^-24 of b or the cutoff. Each gives way by 2^-20.
+// 8. A pass over float32 rows may have a centre c. A distance is the same from any origin, so c is
+//    taken off q and x. That rounds each element once, for about 4 of the spare roundings of 3.
+//    For a cosine p = q / |q| - c, the unit is 1, and c.x / |x|, summed in float32, joins the
+//    offset. Only 1 and 2 then go by |p|. What 3 and 5 take, and that sum, is below sum_error + f,
+//    where f <= 4 sum_error; length grows by the share of the margin that covers this.
 #pragma once
 
 #include <cfloat>

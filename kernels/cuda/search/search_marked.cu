@@ -61,6 +61,11 @@ struct marked_walk {
     const uint32_t query_count;
     const unsigned lane = threadIdx.x % warp_lanes;
     const uint32_t own_query = first_query + min(lane, query_count - 1);
+    const uint64_t cutoff = pass.task_of(own_query).cutoff;
+    // What a tie with the cutoff goes by.
+    const int64_t last_id = pass.ids && rank_key_position(cutoff) != UINT32_MAX
+                                ? pass.ids[rank_key_position(cutoff)]
+                                : rank_key_position(cutoff);
 
     // The row that others are compared with, and the lane's query's score for it.
     uint32_t original = pass.row_count;
@@ -121,26 +126,63 @@ struct marked_walk {
         return (rows & (0U - rows)) | copies_among(tile, rows & (rows - 1));
     }
 
-    // The teams take different queries.
-    __device__ void offer_copies(uint32_t tile, uint32_t copies)
+    // The lane's query's score for a row, if it asks for one. The teams take different queries.
+    __device__ float score_for_lanes(uint32_t row, bool asks) const
     {
-        for (uint32_t left = __ballot_sync(all_lanes, copies && !is_scored); left;) {
-            const uint32_t before = left;
+        const uint32_t asking = __ballot_sync(all_lanes, asks);
+        const unsigned rank = __popc(asking & ((1U << lane) - 1));
+        float own = 0;
+        for (uint32_t left = asking, step = 0; left; step++) {
             const uint32_t bit = deal(left);
-            const float score = bit ? score_of(pass, first_query + lowest_bit(bit), original) : 0;
-            const unsigned team = __popc(before & ((1U << lane) - 1));
-            const float own = __shfl_sync(all_lanes, score, team % warp_teams * team_lanes);
-            if ((before ^ left) >> lane & 1U) {
-                original_score = own;
-                is_scored = true;
-            }
+            const float score = bit ? score_of(pass, first_query + lowest_bit(bit), row) : 0;
+            const float dealt = __shfl_sync(all_lanes, score, rank % warp_teams * team_lanes);
+            own = rank / warp_teams == step ? dealt : own;
         }
-        for (; copies; copies &= copies - 1)
-            offer(own_query, tile * tile_rows + lowest_bit(copies), original_score);
+        return own;
+    }
+
+    // Those of a tile's `copies` that may reach the lane's cutoff. Most lose a tie, and finding
+    // that out for each would wait for memory.
+    __device__ uint32_t copies_in_reach(uint32_t tile, uint32_t copies) const
+    {
+        const uint32_t first = tile * tile_rows;
+        const bool is_bare = rank_key_position(cutoff) == UINT32_MAX;
+        if (pass.has_boost)
+            return copies;
+        const int64_t own =
+            pass.ids && (copies >> lane & 1U) ? pass.ids[first + lane] : first + lane;
+        uint32_t winners = 0;
+        for (uint32_t left = copies; left; left &= left - 1)
+            winners |=
+                __shfl_sync(all_lanes, own, lowest_bit(left)) <= last_id ? left & (0U - left) : 0;
+        const uint32_t key = score_key(original_score, pass.largest());
+        return key < cutoff >> 32 ? 0 : key > cutoff >> 32 || is_bare ? copies : winners;
+    }
+
+    __device__ void offer_copies(uint32_t tile, uint32_t rows, uint32_t copies)
+    {
+        const bool asks = (rows & copies) && !is_scored;
+        const float score = score_for_lanes(original, asks);
+        original_score = asks ? score : original_score;
+        is_scored |= asks;
+        for (rows &= copies_in_reach(tile, copies); rows; rows &= rows - 1)
+            offer(own_query, tile * tile_rows + lowest_bit(rows), original_score);
+    }
+
+    // A row at a time, so that it is read from L2 once.
+    __device__ void offer_by_rows(uint32_t tile, uint32_t others, uint32_t any_others) const
+    {
+        for (; any_others; any_others &= any_others - 1) {
+            const uint32_t row = tile * tile_rows + lowest_bit(any_others);
+            const bool asks = others >> lowest_bit(any_others) & 1U;
+            const float score = score_for_lanes(row, asks);
+            if (asks)
+                offer(own_query, row, score);
+        }
     }
 
     // The teams take different rows, and then the lanes offer one each.
-    __device__ void offer_others(uint32_t tile, uint32_t others) const
+    __device__ void offer_by_queries(uint32_t tile, uint32_t others) const
     {
         for (uint32_t queries = __ballot_sync(all_lanes, others != 0); queries;
              queries &= queries - 1) {
@@ -163,6 +205,22 @@ struct marked_walk {
         }
     }
 
+    // Asks L2 for all that the tile's steps would wait for in turn.
+    __device__ void prefetch(uint32_t tile, uint32_t rows) const
+    {
+        constexpr uint32_t line_bytes = 128;
+        constexpr uint32_t most_bytes = 1024;
+        const uint32_t row = tile * tile_rows + lane;
+        if (pass.marks && tile + 1 < pass.tile_count())
+            prefetch_line(&pass.marked_rows(pass.task_of(own_query).mark_slot, tile + 1));
+        if (!(rows >> lane & 1U))
+            return;
+        if (pass.ids)
+            prefetch_line(pass.ids + row);
+        for (uint32_t at = line_bytes; at < min(pass.format.stride, most_bytes); at += line_bytes)
+            prefetch_line(pass.row_at(row) + at);
+    }
+
     __device__ void walk(uint32_t tile, uint32_t end)
     {
         for (; tile < end; tile++) {
@@ -174,9 +232,14 @@ struct marked_walk {
             const uint32_t any_rows = __reduce_or_sync(all_lanes, rows);
             if (any_rows == 0)
                 continue;
+            prefetch(tile, any_rows);
             const uint32_t copies = find_copies(tile, any_rows);
-            offer_copies(tile, rows & copies);
-            offer_others(tile, rows & ~copies);
+            offer_copies(tile, rows, copies);
+            const uint32_t pairs = __reduce_add_sync(all_lanes, __popc(rows & ~copies));
+            if (pairs >= (warp_teams - 1) * __popc(any_rows & ~copies))
+                offer_by_rows(tile, rows & ~copies, any_rows & ~copies);
+            else
+                offer_by_queries(tile, rows & ~copies);
         }
     }
 };

@@ -64,6 +64,8 @@ __device__ query_terms terms_of(const search_pass &pass, double square)
     const bool cosine = pass.measure == METRIC_COSINE;
     if (!(norm <= trusted_norm) || (cosine && norm < 1 / trusted_norm))
         return {.length = INFINITY, .gain = 1, .unit = 1, .has_nan = isnan(square), .norm = norm};
+    if (pass.centre)
+        return {.gain = cosine ? static_cast<float>(1 / norm) : 1, .unit = 1, .norm = norm};
     const row_type type = pass.format.type;
     const auto length = static_cast<float>(norm);
     const float gain = gain_for(pass, length);
@@ -79,6 +81,7 @@ __device__ query_terms terms_of(const search_pass &pass, double square)
 
 struct operand_sums {
     double elements;
+    double squares;
     double residual; // the squares of what rounding to 16 bits took from them
     bool inexact;    // see operand_holds()
 };
@@ -101,7 +104,8 @@ __device__ operand_sums write_operands(const search_pass &pass, uint32_t column,
         const uint32_t pair = at / slots / quad_lanes;
         const uint32_t element = operand_element(type, pair, quad_lane, slot);
         const float given = vector && element < pass.format.dim ? vector[element] : 0;
-        const float value = gain * given;
+        const float value =
+            vector && pass.centre ? gain * given - pass.centre_at(element) : gain * given;
         const uint32_t matrix = (pair * layout.panel_queries + place) / 8 * 4 + slot / word_slots;
         uint4 &line = SPAN(panel, matrix * 8 + place % 8, layout.panel_vectors());
         void *to = reinterpret_cast<uint32_t *>(&line) + quad_lane;
@@ -114,16 +118,31 @@ __device__ operand_sums write_operands(const search_pass &pass, uint32_t column,
             sums.elements += round_to(ROW_FLOAT16, value);
         }
         const double lost = static_cast<double>(value) - round_to(type, value);
+        sums.squares += static_cast<double>(value) * value;
         sums.residual += lost * lost;
         sums.inexact |= !operand_holds(type, given, value);
     }
     return sums;
 }
 
+// Of a vector that the bound holds for. `square` is its operand's.
+__device__ void add_centred_terms(const search_pass &pass, double square, query_terms &terms)
+{
+    const bound_constants constants = bound_constants::of(pass.format);
+    const float uncentred = 5 * constants.sum_error;
+    terms.length = static_cast<float>(sqrt(square)) + 2 * underflow_norm;
+    if (pass.measure == METRIC_L2)
+        terms.shift = static_cast<float>(square);
+    else
+        terms.length += uncentred / (uncentred + constants.operand_error);
+}
+
 // The whole block calls it. See search_bound.cuh for the residual, which is NaN beside an infinity.
 __device__ void add_operand_terms(const search_pass &pass, operand_sums own, query_terms &terms)
 {
     terms.is_exact = !__syncthreads_or(own.inexact);
+    if (pass.centre && terms.length < INFINITY)
+        add_centred_terms(pass, block_total(own.squares), terms);
     if (row_is_quantised(pass.format.type)) {
         terms.sum = static_cast<float>(block_total(own.elements));
     } else if (pass.format.type != ROW_FLOAT32 && !pass.by_product) {

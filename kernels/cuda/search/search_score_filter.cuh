@@ -112,6 +112,9 @@ struct warp_score_filter {
         if constexpr (bounded)
             terms = row_terms_of(row_size_of<type>(norms, scale, pass.format.dim, shape.constants),
                                  pass.measure, shape.constants, lean());
+        if (type == ROW_FLOAT32 && pass.centre && pass.measure == METRIC_COSINE)
+            terms.offset = terms.factor * quad_total(norms, &row_sums::along_centre,
+                                                     [](float a, float b) { return a + b; });
         if (pass.has_boost)
             terms.offset += offset_of_boost(pass.boost.of(loaded_boost), pass.measure, lean());
     }

@@ -90,6 +90,7 @@ struct row_sums {
     float square;     // of the elements
     uint32_t codes;   // their sum; for other types, the elements' bits or-ed together
     uint32_t squares; // of the codes
+    float along_centre;
 };
 
 static_assert(ROW_TYPE_COUNT == 6, "a row type needs its pieces, operands and size in this file");
@@ -103,6 +104,7 @@ struct tile_chunk {
     static constexpr unsigned bytes = pieces * quad_lanes * piece_bytes;
 
     uint32_t words[quad_rows][pieces][piece_words];
+    float along_centre[quad_rows] = {};
 
     __device__ __forceinline__ uint32_t word_of(unsigned row, unsigned index) const
     {
@@ -120,6 +122,24 @@ struct tile_chunk {
             for (unsigned piece = 0; piece < pieces; piece++)
                 load_piece<width, whole>(words[row][piece], rows[row] + piece * spacing, at,
                                          payload - min(payload, piece * spacing));
+    }
+
+    // The lane's float32 elements start at `first`.
+    __device__ __forceinline__ void apply_centre(const search_pass &pass, uint32_t first)
+    {
+#pragma unroll
+        for (unsigned index = 0; index < pieces * piece_words; index++) {
+            const unsigned piece = index / piece_words;
+            const float centre =
+                pass.centre_at(first + piece * quad_lanes * piece_words + index % piece_words);
+            const float shift = pass.measure == METRIC_L2 ? centre : 0;
+#pragma unroll
+            for (unsigned row = 0; row < quad_rows; row++) {
+                const float element = __uint_as_float(word_of(row, index));
+                along_centre[row] = fmaf(element, centre, along_centre[row]);
+                words[row][piece][index % piece_words] = __float_as_uint(element - shift);
+            }
+        }
     }
 
     // Lane i of a quad names the quad's row i.
@@ -141,6 +161,8 @@ struct tile_chunk {
             load_by<4>(rows, at, access.payload);
         else
             load_by<2>(rows, at, access.payload);
+        if (type == ROW_FLOAT32 && pass.centre)
+            apply_centre(pass, at / sizeof(float));
         // A load fills adjacent registers from one row, and a fragment needs them from two. Given
         // a new value, the compiler moves each word once; otherwise it does so for every use.
         if constexpr (!quantised)
@@ -218,6 +240,8 @@ struct tile_chunk {
         for (unsigned row = 0; row < quad_rows; row++) {
             if constexpr (type == ROW_FLOAT16 || type == ROW_BFLOAT16 || type == ROW_FLOAT8)
                 sums[row].square += diagonal(row);
+            if constexpr (type == ROW_FLOAT32)
+                sums[row].along_centre += along_centre[row];
 #pragma unroll
             for (unsigned word = 0; word < pieces * piece_words; word++)
                 measure_word(sums[row], word_of(row, word));

@@ -1,7 +1,5 @@
 // Conditions as bitmaps. A block brings the keys of 1,024 rows into shared memory, and each of its
 // warps takes conditions over them: a lane has a word of 32 rows, and all lanes the same test.
-#include <algorithm>
-
 #include "kernels/cuda/search/search_conditions.cuh"
 #include "protocol/limits.h"
 
@@ -12,19 +10,15 @@ constexpr unsigned mark_threads = 128;
 constexpr unsigned mark_warps = mark_threads / warp_lanes;
 constexpr uint32_t block_rows = warp_lanes * tile_rows;
 constexpr uint32_t block_conditions = 32;
-constexpr uint32_t most_compared_keys = 4;
-constexpr uint32_t most_planes = 20;
-constexpr uint8_t no_plane = UINT8_MAX;
+constexpr uint32_t most_single_rows = 6; // of a lane, that are tested one by one
 
 // 32 bits of the keys of a lane's rows. With the padding, lanes read from different banks.
 struct alignas(16) lane_keys {
     uint32_t words[tile_rows];
     uint32_t present;
-    uint32_t is_wide; // some int does not fit 32 bits
-    uint32_t padding[2];
+    uint32_t padding[3];
 };
 
-// An int has two, the low halves first.
 using key_plane = lane_keys[warp_lanes];
 
 struct mark_job {
@@ -33,21 +27,12 @@ struct mark_job {
     uint32_t *allowed;
     uint32_t row_count;
     uint32_t batches; // of conditions
-    uint32_t staged_count;
-    uint8_t staged[most_planes]; // attributes
-    uint8_t planes[LIMIT_ATTRIBUTES];
 };
 
-// Whether it takes about the same few steps for every row.
-__host__ __device__ bool is_simple(const where_test &test)
-{
-    return test.kind == WHERE_LIST ? test.key_count <= most_compared_keys
-                                   : test.kind != WHERE_MEMBER;
-}
-
-// With a constant type, all of a thread's loads are in flight at once.
+// With a constant type, all of a thread's loads are in flight at once. True if one of its keys
+// does not fit 32 bits.
 template <attribute_type type>
-__device__ void stage_column(value_column column, uint32_t first, uint32_t last, key_plane *planes)
+__device__ bool stage_column(value_column column, uint32_t first, uint32_t last, key_plane *planes)
 {
     constexpr unsigned depth = block_rows / mark_threads;
     column.type = type;
@@ -59,23 +44,80 @@ __device__ void stage_column(value_column column, uint32_t first, uint32_t last,
         keys[step] = value_key(&column, row);
         present[step] = type == ATTRIBUTE_STRING ? keys[step] != 0 : column.present[row] != 0;
     }
+    const unsigned lane = threadIdx.x % warp_lanes;
+    lane_keys *owners = planes[0] + threadIdx.x / warp_lanes;
+    uint32_t present_rows = 0; // of the step with the lane's number
+    uint32_t wide_bits = 0;
 #pragma unroll
     for (unsigned step = 0; step < depth; step++) {
-        const unsigned owner = step * mark_warps + threadIdx.x / warp_lanes;
-        lane_keys &low = planes[0][owner];
-        low.words[threadIdx.x % warp_lanes] = static_cast<uint32_t>(keys[step]);
-        const uint32_t present_rows = __ballot_sync(all_lanes, present[step]);
-        bool is_wide = false;
+        const auto low = static_cast<int32_t>(keys[step]);
+        const auto high = static_cast<int32_t>(keys[step] >> 32);
+        const uint32_t rows = __ballot_sync(all_lanes, present[step]);
+        present_rows = lane == step ? rows : present_rows;
+        owners[step * mark_warps].words[lane] = low;
         if constexpr (type == ATTRIBUTE_INT) {
-            planes[1][owner].words[threadIdx.x % warp_lanes] =
-                static_cast<uint32_t>(keys[step] >> 32);
-            is_wide = __any_sync(all_lanes, keys[step] != static_cast<int32_t>(keys[step]));
-        }
-        if (threadIdx.x % warp_lanes == 0) {
-            low.present = present_rows;
-            low.is_wide = is_wide;
+            owners[warp_lanes + step * mark_warps].words[lane] = high;
+            wide_bits |= high ^ low >> 31;
         }
     }
+    if (lane < depth)
+        owners[lane * mark_warps].present = present_rows;
+    return wide_bits != 0;
+}
+
+// Returns 2 bits, plus 1 if value > most. The carry takes fewer instructions than a comparison.
+__device__ __forceinline__ uint32_t shift_in_above(uint32_t bits, uint32_t value, uint32_t most)
+{
+    asm("{ .reg .u32 sum; add.cc.u32 sum, %1, %2; addc.u32 %0, %0, %0; }"
+        : "+r"(bits)
+        : "r"(value), "r"(~most));
+    return bits;
+}
+
+__device__ __forceinline__ uint32_t rows_in_range(const lane_keys &keys, quick_test test)
+{
+    uint32_t outside[2] = {}; // Two chains hide each other's latency.
+#pragma unroll
+    for (int at = tile_rows - 4; at >= 0; at -= 4) {
+        const uint4 four = *reinterpret_cast<const uint4 *>(keys.words + at);
+#pragma unroll
+        for (const uint32_t key : {four.w, four.z, four.y, four.x})
+            outside[at / 16] = shift_in_above(outside[at / 16], key - test.low, test.span);
+    }
+    return ~(outside[1] << 16 | outside[0]);
+}
+
+__device__ __forceinline__ uint32_t few_rows_in_range(const lane_keys &keys, quick_test test,
+                                                      uint32_t rows)
+{
+    for (uint32_t left = rows; left;) {
+        const unsigned bit = 31 - __clz(static_cast<int>(left));
+        left ^= 1U << bit;
+        rows ^= keys.words[bit] - test.low > test.span ? 1U << bit : 0;
+    }
+    return rows;
+}
+
+// Each lane holds a word of the bitmap. Its last bit is clear, and stands for all other keys.
+__device__ __forceinline__ uint32_t rows_in_small_bitmap(const lane_keys &keys, quick_test test,
+                                                         const uint32_t *bitmap)
+{
+    const unsigned lane = threadIdx.x % warp_lanes;
+    const uint32_t word = lane > test.span / 32
+                              ? 0
+                              : bitmap[lane] & UINT32_MAX >> (31 - min(test.span - 32 * lane, 31U));
+    uint32_t rows = 0;
+#pragma unroll
+    for (unsigned at = 0; at < tile_rows; at += 4) {
+        const uint4 four = *reinterpret_cast<const uint4 *>(keys.words + at);
+#pragma unroll
+        for (const uint32_t key : {four.x, four.y, four.z, four.w}) {
+            const uint32_t bit = min(key - test.low, quick_test::most_bits - 1);
+            rows = __funnelshift_r(
+                rows, __funnelshift_r(__shfl_sync(all_lanes, word, bit / 32), 0, bit), 1);
+        }
+    }
+    return rows;
 }
 
 // A bit for each of the lane's rows: holds(the low half of its key, its place).
@@ -96,7 +138,7 @@ __device__ __forceinline__ uint32_t rows_where(const lane_keys *keys, Holds hold
 struct staged_column {
     const lane_keys *keys;
     bool is_int;
-    bool is_wide; // in any lane
+    bool is_wide; // some key of the block does not fit 32 bits
 
     __device__ __forceinline__ uint32_t rows_within(int64_t low, int64_t high) const
     {
@@ -107,12 +149,10 @@ struct staged_column {
         if (low > high)
             return 0;
         const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-        if (is_wide)
-            return rows_where(keys, [&](uint32_t key, unsigned at) {
-                return (uint64_t{keys[warp_lanes].words[at]} << 32 | key) - low <= span;
-            });
-        return rows_where(keys, [&](uint32_t key, unsigned) {
-            return key - static_cast<uint32_t>(low) <= static_cast<uint32_t>(span);
+        if (!is_wide)
+            return rows_in_range(*keys, {static_cast<uint32_t>(low), static_cast<uint32_t>(span)});
+        return rows_where(keys, [&](uint32_t key, unsigned at) {
+            return (uint64_t{keys[warp_lanes].words[at]} << 32 | key) - low <= span;
         });
     }
 
@@ -175,16 +215,18 @@ struct waiting_rows {
 struct lane_rows {
     const mark_job &job;
     const key_plane *planes;
+    uint32_t wide_planes; // a bit for each
     uint32_t first;
 
     __device__ __forceinline__ uint32_t that_hold(const where_test &test, uint32_t rows) const
     {
         const value_column &column = job.conditions.columns[test.attribute];
-        const uint8_t plane = SPAN(job.planes, test.attribute, LIMIT_ATTRIBUTES);
-        if (plane != no_plane && is_simple(test)) {
+        const uint8_t plane =
+            SPAN(job.conditions.planes.by_attribute, test.attribute, LIMIT_ATTRIBUTES);
+        if (plane != no_plane && where_is_simple(test)) {
             const lane_keys *keys = &planes[plane][threadIdx.x % warp_lanes];
             const staged_column staged = {keys, column.type == ATTRIBUTE_INT,
-                                          __any_sync(all_lanes, keys->is_wide) != 0};
+                                          (wide_planes >> plane & 1U) != 0};
             return rows & staged.rows_that_hold(test);
         }
         for (uint32_t left = rows; left; left &= left - 1) {
@@ -194,50 +236,81 @@ struct lane_rows {
         return rows;
     }
 
-    __device__ __forceinline__ uint32_t that_pass(const where_program &program, uint32_t rows) const
+    // `most` is the most rows that any lane has.
+    __device__ __forceinline__ uint32_t that_hold(const where_test &test, quick_test quick,
+                                                  uint32_t rows, uint32_t most) const
     {
+        const lane_keys &keys = planes[quick.plane][threadIdx.x % warp_lanes];
+        if (!(quick.flags & (quick_test::is_range | quick_test::is_bitmap)) ||
+            (wide_planes >> quick.plane & 1U))
+            return that_hold(test, rows);
+        rows &= keys.present;
+        if (quick.flags & quick_test::is_bitmap)
+            return rows & rows_in_small_bitmap(keys, quick, test.bitmap);
+        return most <= most_single_rows ? few_rows_in_range(keys, quick, rows)
+                                        : rows & rows_in_range(keys, quick);
+    }
+
+    __device__ __forceinline__ uint32_t that_pass(const where_program program, uint32_t rows) const
+    {
+        const auto *quick_tests = reinterpret_cast<const quick_test *>(round_up(
+            reinterpret_cast<uintptr_t>(program.tests + program.test_count), alignof(quick_test)));
         uint32_t passed = program.start == WHERE_PASS ? rows : 0;
         waiting_rows waiting;
         for (uint32_t place = program.start; place >= WHERE_FIRST_TEST; place--) {
-            const uint32_t here = rows | (waiting.is_used ? waiting.take(place) : 0);
-            rows = 0;
-            if (!__any_sync(all_lanes, here != 0))
+            const quick_test quick =
+                SPAN(quick_tests, place - WHERE_FIRST_TEST, program.test_count);
+            const where_test &test = program.tests[place - WHERE_FIRST_TEST];
+            if (waiting.is_used)
+                rows |= waiting.take(place);
+            const uint32_t most = __reduce_max_sync(all_lanes, static_cast<uint32_t>(__popc(rows)));
+            if (most == 0)
                 continue;
-            const auto jump = [&](uint32_t jumping, uint32_t to) {
-                if (to < WHERE_FIRST_TEST)
-                    passed |= to == WHERE_PASS ? jumping : 0;
-                else if (to == place - 1)
-                    rows |= jumping;
-                else
-                    waiting.add(jumping, to);
+            const uint32_t held = that_hold(test, quick, rows, most);
+            const uint32_t failed = rows ^ held;
+            const auto chosen = [&](uint32_t if_true, uint32_t if_false) {
+                return (quick.flags & if_true ? held : 0) | (quick.flags & if_false ? failed : 0);
             };
-            const where_test &test =
-                SPAN(program.tests, place - WHERE_FIRST_TEST, program.test_count);
-            const uint32_t held = that_hold(test, here);
-            jump(held, test.next.if_true);
-            jump(here & ~held, test.next.if_false);
+            passed |= chosen(quick_test::true_passes, quick_test::false_passes);
+            rows = chosen(quick_test::true_goes_on, quick_test::false_goes_on);
+            if (quick.flags & quick_test::jumps_far) {
+                waiting.add(held & ~(passed | rows), test.next.if_true);
+                waiting.add(failed & ~(passed | rows), test.next.if_false);
+            }
         }
         return passed;
     }
 };
 
-__device__ void stage_columns(const mark_job &job, uint32_t first, key_plane *planes)
+// Returns a bit for each plane whose attribute has a key that does not fit 32 bits.
+__device__ uint32_t stage_columns(const mark_job &job, uint32_t first, key_plane *planes)
 {
-    for (uint32_t i = 0; i < job.staged_count; i++) {
-        const value_column column = job.conditions.columns[job.staged[i]];
-        key_plane *own = planes + job.planes[job.staged[i]];
+    __shared__ uint32_t wide_by_warp[mark_warps];
+    const key_planes &staged = job.conditions.planes;
+    uint32_t wide = 0;
+    for (uint32_t i = 0; i < staged.attribute_count; i++) {
+        const value_column column = job.conditions.columns[staged.attributes[i]];
+        const uint32_t plane = staged.by_attribute[staged.attributes[i]];
         if (column.type == ATTRIBUTE_INT)
-            stage_column<ATTRIBUTE_INT>(column, first, job.row_count - 1, own);
+            wide |= stage_column<ATTRIBUTE_INT>(column, first, job.row_count - 1, planes + plane)
+                    << plane;
         else if (column.type == ATTRIBUTE_FLOAT)
-            stage_column<ATTRIBUTE_FLOAT>(column, first, job.row_count - 1, own);
+            stage_column<ATTRIBUTE_FLOAT>(column, first, job.row_count - 1, planes + plane);
         else
-            stage_column<ATTRIBUTE_STRING>(column, first, job.row_count - 1, own);
+            stage_column<ATTRIBUTE_STRING>(column, first, job.row_count - 1, planes + plane);
     }
+    wide = __reduce_or_sync(all_lanes, wide);
+    if (threadIdx.x % warp_lanes == 0)
+        wide_by_warp[threadIdx.x / warp_lanes] = wide;
+    __syncthreads();
+    for (const uint32_t other : wide_by_warp)
+        wide |= other;
+    return wide;
 }
 
 // A block takes 1,024 rows and 32 conditions, and neighbouring blocks share the rows in L2. Bound
-// by memory bandwidth for a few conditions, and then by about four instructions a row and test.
-__global__ void __launch_bounds__(mark_threads) mark_rows(const __grid_constant__ mark_job job)
+// by memory bandwidth for a few conditions, and then by about three instructions a row and test.
+__global__ void __launch_bounds__(mark_threads, 8) mark_rows(const __grid_constant__ mark_job job)
 {
     extern __shared__ uint4 memory[];
     __shared__ uint32_t words[warp_lanes][block_conditions + 1]; // by tile
@@ -248,10 +321,9 @@ __global__ void __launch_bounds__(mark_threads) mark_rows(const __grid_constant_
     const uint32_t count = min(job.conditions.count - first, block_conditions);
     auto *planes = reinterpret_cast<key_plane *>(memory);
     const uint32_t rows = rows_of_tile(job.row_count, job.skip, first_tile + lane);
-    stage_columns(job, first_tile * tile_rows, planes);
-    __syncthreads();
+    const uint32_t wide_planes = stage_columns(job, first_tile * tile_rows, planes);
 
-    const lane_rows own = {job, planes, (first_tile + lane) * tile_rows};
+    const lane_rows own = {job, planes, wide_planes, (first_tile + lane) * tile_rows};
     for (uint32_t at = threadIdx.x / warp_lanes; at < count; at += mark_warps) {
         const uint32_t passed = own.that_pass(job.conditions.programs[first + at], rows);
         const uint32_t total = __reduce_add_sync(all_lanes, __popc(passed));
@@ -265,7 +337,7 @@ __global__ void __launch_bounds__(mark_threads) mark_rows(const __grid_constant_
         min(static_cast<uint32_t>(bitmap_words(job.row_count)) - first_tile, warp_lanes);
     for (uint32_t tile = threadIdx.x / warp_lanes; tile < tiles && lane < count; tile += mark_warps)
         SPAN_ROW(job.allowed, first_tile + tile, bitmap_words(job.row_count), job.conditions.count)
-        [first + lane] = words[tile][lane];
+    [first + lane] = words[tile][lane];
     if (threadIdx.x < count && counts[threadIdx.x] > 0)
         atomicAdd(&job.conditions.counts[first + threadIdx.x], counts[threadIdx.x]);
 }
@@ -318,38 +390,16 @@ __global__ void list_rows(const __grid_constant__ search_pass pass)
     }
 }
 
-// Attributes get planes while there are any. Tests of the others read global memory row by row.
-uint32_t choose_planes(query_range queries, mark_job &job)
-{
-    uint32_t planes = 0;
-    std::fill_n(job.planes, LIMIT_ATTRIBUTES, no_plane);
-    for (uint32_t i = 0; i < queries.count; i++) {
-        const where_program *program = queries.options(i).where;
-        for (uint32_t j = 0; queries.starts_condition(i) && j < program->test_count; j++) {
-            const uint32_t attribute = program->tests[j].attribute;
-            const uint32_t needed = queries.job.columns[attribute].type == ATTRIBUTE_INT ? 2 : 1;
-            if (job.planes[attribute] != no_plane || !is_simple(program->tests[j]) ||
-                planes + needed > most_planes)
-                continue;
-            job.staged[job.staged_count++] = static_cast<uint8_t>(attribute);
-            job.planes[attribute] = static_cast<uint8_t>(planes);
-            planes += needed;
-        }
-    }
-    return planes;
-}
-
 } // namespace
 
-void search_where_mark(cuda_stream *on, query_range queries, device_conditions conditions,
+void search_where_mark(cuda_stream *on, query_range queries, const device_conditions &conditions,
                        uint32_t *allowed)
 {
     mark_job job = {conditions, queries.job.skip, allowed, queries.job.row_count,
                     static_cast<uint32_t>(divide_up(conditions.count, block_conditions))};
-    const uint32_t planes = choose_planes(queries, job);
     const auto blocks = static_cast<unsigned>(divide_up(job.row_count, block_rows) * job.batches);
     cuda_launch(on, kernel_of<mark_rows, mark_threads, most_planes * sizeof(key_plane)>(),
-                {blocks, mark_threads, planes * sizeof(key_plane)}, job);
+                {blocks, mark_threads, conditions.planes.count * sizeof(key_plane)}, job);
 }
 
 void search_where_join(cuda_stream *on, const search_pass &pass, uint32_t *unwanted)

@@ -102,51 +102,76 @@ static enum status_code time_batch(struct bench *bench, const struct search_rows
     return search_rows_drop(bench, rows);
 }
 
-/* The usual time is that of the same kind of table, without the offset or the equal rows. */
-static enum status_code judge_cliff(struct bench *bench, const struct search_rows *rows,
-                                    enum metric metric, double bound)
+struct cliff {
+    const char *name;
+    enum row_type type;
+    enum metric metric;
+    float offset; /* 0 for a tenth of equal rows */
+    bool sparse;
+    double bound;
+};
+
+static const struct cliff cliffs[] = {
+    {"plus-30", ROW_FLOAT32, METRIC_L2, 30, false, 1.5},
+    {"plus-1", ROW_FLOAT32, METRIC_COSINE, 1, false, 1.5},
+    {"tenth", ROW_FLOAT16, METRIC_COSINE, 0, false, 4},
+    {"sparse-tenth", ROW_FLOAT16, METRIC_COSINE, 0, true, 4},
+};
+
+static struct search_rows rows_of_cliff(const struct bench *bench, const struct cliff *cliff)
 {
-    struct search_rows usual = *rows;
-    usual.search.table.name = "usual";
-    usual.offset = 0;
-    usual.tenth_equal = false;
-    double times[2];
-    TRY(time_batch(bench, &usual, metric, &times[0]));
-    TRY(time_batch(bench, rows, metric, &times[1]));
-    at_most(bench, rows, "time over the usual", times[1] / times[0], bound);
-    if (!bench->gpu)
-        return STATUS_OK;
+    struct search_rows rows =
+        rows_of(bench, cliff->name, bench->gpu ? 2000000 : 1000000, DIM, cliff->type);
+    rows.search.table.sparse = cliff->sparse;
+    rows.offset = cliff->offset;
+    rows.tenth_equal = cliff->offset == 0;
+    return rows;
+}
+
+static void judge_against_pytorch(struct bench *bench, const struct search_rows *rows, double time)
+{
     const struct bench_table *table = &rows->search.table;
     const double peer =
         bench_python(bench, "PyTorch", "search.matmul_topk",
                      "{\"gpu\": true, \"rows\": %" PRIu64
                      ", \"dim\": %d, \"queries\": %d, \"k\": %d, \"dtype\": \"%s\"}",
                      table->rows, DIM, BATCH, K, row_type_names[table->row_type]);
-    at_most(bench, rows, "time over PyTorch's", times[1] / peer, 1);
-    usual = *rows;
-    usual.search_copy = SEARCH_COPY_NONE;
-    TRY(time_batch(bench, &usual, metric, &times[1]));
-    at_most(bench, rows, "time without a copy over PyTorch's", times[1] / peer, 1);
-    return STATUS_OK;
+    at_most(bench, rows, "time over PyTorch's", time / peer, 1);
 }
 
+/* The usual time is that of the same kind of table, without the offset or the equal rows. */
 BENCH_CASE(cliffs, .name = "search/cliffs", .python = true,
            .summary = "2M x 128, or 1M on the CPU, 64 queries: a common offset; many equal rows")
 {
     TRY(bench_engine_open(bench, 0, &search_engine));
-    const uint64_t count = bench->gpu ? 2000000 : 1000000;
-    struct search_rows rows = rows_of(bench, "plus-30", count, DIM, ROW_FLOAT32);
-    rows.offset = 30;
-    TRY(judge_cliff(bench, &rows, METRIC_L2, 1.5));
-    rows = rows_of(bench, "plus-1", count, DIM, ROW_FLOAT32);
-    rows.offset = 1;
-    TRY(judge_cliff(bench, &rows, METRIC_COSINE, 1.5));
-    rows = rows_of(bench, "tenth", count, DIM, ROW_FLOAT16);
-    rows.tenth_equal = true;
-    TRY(judge_cliff(bench, &rows, METRIC_COSINE, 4));
-    rows.search.table.name = "sparse-tenth";
-    rows.search.table.sparse = true;
-    return judge_cliff(bench, &rows, METRIC_COSINE, 4);
+    for (size_t i = 0; i < sizeof cliffs / sizeof *cliffs; i++) {
+        const struct search_rows rows = rows_of_cliff(bench, &cliffs[i]);
+        struct search_rows usual = rows;
+        usual.search.table.name = "usual";
+        usual.offset = 0;
+        usual.tenth_equal = false;
+        double times[2];
+        TRY(time_batch(bench, &usual, cliffs[i].metric, &times[0]));
+        TRY(time_batch(bench, &rows, cliffs[i].metric, &times[1]));
+        at_most(bench, &rows, "time over the usual", times[1] / times[0], cliffs[i].bound);
+        if (bench->gpu)
+            judge_against_pytorch(bench, &rows, times[1]);
+    }
+    return STATUS_OK;
+}
+
+BENCH_CASE(bare_cliffs, .name = "search/cliffs-no-copy", .python = true, .gpu_only = true,
+           .summary = "the same without a narrow copy")
+{
+    TRY(bench_engine_open(bench, 0, &search_engine));
+    for (size_t i = 0; i < sizeof cliffs / sizeof *cliffs; i++) {
+        struct search_rows rows = rows_of_cliff(bench, &cliffs[i]);
+        double time;
+        rows.search_copy = SEARCH_COPY_NONE;
+        TRY(time_batch(bench, &rows, cliffs[i].metric, &time));
+        judge_against_pytorch(bench, &rows, time);
+    }
+    return STATUS_OK;
 }
 
 /* Writes scattered rows anew with the values that they have, so that every answer stays. */

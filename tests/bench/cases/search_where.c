@@ -189,24 +189,15 @@ static enum status_code check(struct bench *bench, const struct shop_search *sea
     return STATUS_OK;
 }
 
-static enum status_code run_once(struct bench *bench, void *context)
-{
-    return bench_engine_run(bench, &search_engine, context);
-}
-
-/* By the wall clock, so that compiling the conditions counts. */
 static enum status_code time_search(struct bench *bench, struct shop_search *search,
                                     const char *note, double *time)
 {
     char name[NAME_BYTES];
-    const struct bench_call call = {
-        .run = run_once, .context = &search->run.request, .wall_clock = true};
     struct table_info info;
     TRY(search_rows_settle(bench, &shop, &search->run));
     TRY(search_rows_describe(bench, &shop, &info));
-    snprintf(name, sizeof name, "hotrow, %u x k %u, %s, copy %s", search->queries, search->run.k,
-             note, search_copy_names[info.search_copy]);
-    TRY(bench_time(bench, BENCH_OURS, name, &call, time));
+    snprintf(name, sizeof name, ", %s, copy %s", note, search_copy_names[info.search_copy]);
+    TRY(search_run_time(bench, &search->run, name, time));
     return check(bench, search);
 }
 
