@@ -3,7 +3,7 @@
  * kernels/cuda/attached/, and without CUDA none ever opens.
  *
  * Any thread may call these, also while some stream is being captured, and each leaves the thread's
- * context as it was. Only gpu_reader_gather() and gpu_reader_take_fault() may run beside others. */
+ * context as it was. Only gathering, unmapping and the taking of faults may run beside others. */
 #ifndef HOTROW_KERNELS_GPU_READER_H
 #define HOTROW_KERNELS_GPU_READER_H
 

@@ -53,7 +53,7 @@ static void after_fork_in_child(void)
         view->channel = -1;
         view->layouts[0] = view->layouts[1] = NULL;
         view->pins.counts[0] = view->pins.counts[1] = 0;
-        view->has_thread = false;
+        view->has_thread = view->sweeper.exists = false;
         view->attempt_ns = 0;
         clock_cond_init(&view->changed);
     }
@@ -95,19 +95,41 @@ static struct layout *install(struct hotrow_view *view, struct layout *layout)
     return before;
 }
 
-/* The driver may unmap only once the process's work on the GPU has ended, so there the answer goes
- * first. If the daemon has hung up, the next update tells. */
+static void await_sweeper(struct sweeper sweeper)
+{
+    if (sweeper.exists)
+        pthread_join(sweeper.thread, NULL);
+}
+
+static void *sweep(void *layout)
+{
+    await_sweeper(((struct layout *)layout)->earlier);
+    layout_free(layout);
+    return NULL;
+}
+
+/* The driver unmaps only once the process's work on the GPU has ended, which may take longer than
+ * the daemon waits for an answer. So there another thread does it. */
+static void replace_layout(struct hotrow_view *view, struct layout *layout)
+{
+    struct layout *before = install(view, layout);
+    pthread_t thread;
+    if (before)
+        before->earlier = view->sweeper;
+    if (before && view->reader && pthread_create(&thread, NULL, sweep, before) == 0)
+        view->sweeper = (struct sweeper){true, thread};
+    else
+        layout_free(before);
+}
+
+/* If the daemon has hung up, the next update tells. */
 static enum status_code take_update(struct hotrow_view *view, struct status *status)
 {
     struct layout *layout;
     TRY(layout_receive(view->channel, view->layouts[view->epoch & 1], view->name_count,
                        view->reader, &layout, status));
-    struct layout *before = install(view, layout);
-    if (!view->reader)
-        layout_free(before);
+    replace_layout(view, layout);
     send(view->channel, "", 1, MSG_NOSIGNAL);
-    if (view->reader)
-        layout_free(before);
     return STATUS_OK;
 }
 
@@ -233,7 +255,7 @@ static void *follow(void *context)
             ;
         /* Gathers end before the channel does, since the daemon then heeds no pins. */
         if (view->layouts[view->epoch & 1])
-            layout_free(install(view, NULL));
+            replace_layout(view, NULL);
         set_channel(view, -1);
         if (!await_turn(view, RETRY_NS))
             return NULL;
@@ -287,6 +309,7 @@ void view_unfollow(struct hotrow_view *view)
         pthread_join(view->thread, NULL);
     layout_free(install(view, NULL));
     set_channel(view, -1);
+    await_sweeper(view->sweeper);
     pthread_mutex_lock(&views_mutex);
     LIST_REMOVE(view, link);
     pthread_mutex_unlock(&views_mutex);

@@ -1,7 +1,9 @@
 /* A layout: what a view's names mean for a while, with the daemon's memory mapped. It never changes
- * once gathers use it. Only the view's thread makes and frees layouts. */
+ * once gathers use it. The view's thread makes layouts. */
 #ifndef HOTROW_CLIENT_ATTACH_LAYOUT_H
 #define HOTROW_CLIENT_ATTACH_LAYOUT_H
+
+#include <pthread.h>
 
 #include "clients/c/attach/mapping.h"
 
@@ -18,12 +20,19 @@ struct mapped_table {
     struct mapping *mappings[TABLE_MAPPINGS];
 };
 
+/* A thread that frees a layout, and ends after the sweeper before it. */
+struct sweeper {
+    bool exists;
+    pthread_t thread;
+};
+
 struct layout {
     const _Atomic uint32_t *life;
     struct attached_readers *readers;
     struct mapping *mappings[OPENING_FILES];
     struct gpu_reader *reader; /* NULL on the host */
     struct gpu_layout on_gpu;  /* whose tables follow these */
+    struct sweeper earlier;    /* once it is being freed */
     size_t table_count;
     struct mapped_table tables[];
 };

@@ -1,5 +1,5 @@
 /* Some of the daemon's memory in this process. Layouts share the mapping of what stays, and so its
- * page tables. For a view's thread. */
+ * page tables. */
 #ifndef HOTROW_CLIENT_ATTACH_MAPPING_H
 #define HOTROW_CLIENT_ATTACH_MAPPING_H
 
@@ -11,7 +11,7 @@ struct mapping {
     void *data; /* NULL if only the GPU reaches it */
     uint64_t bytes;
     uint64_t identity; /* a file's inode, or the daemon's number for a memory of a GPU's table */
-    unsigned references;
+    _Atomic unsigned references;
     struct gpu_reader *reader; /* or NULL */
     struct gpu_mapping on_gpu;
 };

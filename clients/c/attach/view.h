@@ -37,6 +37,7 @@ struct hotrow_view {
     struct gpu_notes *notes;   /* these three go with it */
     int notes_file;
     struct gpu_name gpu;
+    struct sweeper sweeper; /* the last; for the view's thread */
 
     LIST_ENTRY(hotrow_view) link;
     pthread_mutex_t mutex; /* guards the rest, and changes to the layouts */

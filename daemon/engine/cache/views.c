@@ -53,7 +53,7 @@ static void take_sample(struct round *round, const struct missed_ids *list, stru
     for (uint32_t i = 0; i < round->missed.list_count; i++)
         if (cache_of(round, &round->missed.lists[i]) == cache)
             offered += round->missed.lists[i].count;
-    const uint64_t count = min_u64(list->count, divide_up(list->count * most, offered));
+    const uint64_t count = min_u64(list->count, divide_up(list->count * most, max_u64(offered, 1)));
     for (uint64_t i = 0; i < count; i++)
         list->ids[i] = list->ids[i * list->count / count];
     *ids = (struct integers){list->ids, (uint32_t)count, sizeof *list->ids};

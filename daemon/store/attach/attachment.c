@@ -113,9 +113,8 @@ void attachment_free(struct attachment *attachment)
 void attachment_cut_off(struct attachment *attachment)
 {
     attachment->readers->cut_off = true;
-    const uint64_t notice_ns = attachment->gpu && !attachment->cut_off ? GPU_CUT_OFF_NOTICE_NS : 0;
-    for (const uint64_t start_ns = clock_ns(); clock_ns() - start_ns < notice_ns;)
-        usleep(SLEEP_US);
+    if (attachment->gpu && !attachment->cut_off)
+        gpu_view_abandon(attachment->gpu);
     attachment->cut_off = true;
     shutdown(attachment->channel, SHUT_RDWR);
 }

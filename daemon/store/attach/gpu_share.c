@@ -102,11 +102,12 @@ void gpu_shares_show(struct table *table)
 static void await_readers(const struct gpu_share *share)
 {
     struct attachments *attachments = attachments_of(share->residency);
+    struct gpu_gathers gathers = {.attachments = attachments};
     const struct binding *binding;
     pthread_mutex_lock(&attachments->mutex);
-    struct client_wait wait = attachments_wait(attachments);
     LIST_FOREACH(binding, &share->bindings, link)
-    gpu_view_await(binding->attachment->gpu, &wait);
+    gpu_gathers_add(&gathers, binding->attachment->gpu);
+    gpu_gathers_await(&gathers);
     pthread_mutex_unlock(&attachments->mutex);
 }
 

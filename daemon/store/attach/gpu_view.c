@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/base/descriptors.h"
 #include "common/base/memory/shared_file.h"
@@ -207,24 +208,54 @@ bool gpu_view_send_parts(struct gpu_view *view, const struct binding *binding,
 
 /* ---- Pins and misses. ---- */
 
-void gpu_view_await(struct gpu_view *view, struct client_wait *wait)
+static uint64_t pin_count_of(const struct gpu_notes *notes)
 {
-    struct attachment *attachment = view->attachment;
+    return notes ? min_u64(SHARED_LOAD(notes->pin_count), GPU_PINS) : 0;
+}
+
+void gpu_gathers_add(struct gpu_gathers *gathers, const struct gpu_view *view)
+{
     const struct gpu_notes *notes = view->notes;
-    const uint64_t count = notes ? min_u64(SHARED_LOAD(notes->pin_count), GPU_PINS) : 0;
-    for (uint64_t pin = 0; pin < count; pin++) {
+    const uint64_t count = pin_count_of(notes);
+    for (uint64_t pin = 0; pin < count && !view->attachment->cut_off; pin++) {
+        if (gathers->count == GPU_GATHERS_ROOM)
+            gpu_gathers_await(gathers);
         const uint32_t seen = SHARED_LOAD(notes->pins[pin]);
-        while (seen && SHARED_LOAD(notes->pins[pin]) == seen) {
-            if (attachment->cut_off) {
-                slabs_retire(&view->views->device->budget.slabs);
-                return;
-            }
-            if (wait->sleeps && attachment_has_hung_up(attachment))
-                attachment_cut_off(attachment);
-            else if (!client_wait_turn(wait) && SHARED_LOAD(notes->pins[pin]) == seen)
-                attachment_give_up(attachment, "has stalled in a lookup");
+        if (seen)
+            gathers->each[gathers->count++] =
+                (struct seen_pin){view->attachment, &notes->pins[pin], seen};
+    }
+}
+
+static bool is_under_way(const struct seen_pin *gather)
+{
+    return SHARED_LOAD(*gather->pin) == gather->seen && !gather->attachment->cut_off;
+}
+
+void gpu_gathers_await(struct gpu_gathers *gathers)
+{
+    struct client_wait wait = attachments_wait(gathers->attachments);
+    for (; gathers->count > 0; gathers->count--) {
+        const struct seen_pin *gather = &gathers->each[gathers->count - 1];
+        while (is_under_way(gather)) {
+            if (wait.sleeps && attachment_has_hung_up(gather->attachment))
+                attachment_cut_off(gather->attachment);
+            else if (!client_wait_turn(&wait) && is_under_way(gather))
+                attachment_give_up(gather->attachment, "has stalled in a lookup");
         }
     }
+}
+
+void gpu_view_abandon(struct gpu_view *view)
+{
+    const struct gpu_notes *notes = view->notes;
+    for (uint64_t pin = 0, count = pin_count_of(notes); pin < count; pin++)
+        if (SHARED_LOAD(notes->pins[pin])) {
+            slabs_retire(&view->views->device->budget.slabs);
+            break;
+        }
+    for (const uint64_t start_ns = clock_ns(); clock_ns() - start_ns < GPU_CUT_OFF_NOTICE_NS;)
+        usleep(GPU_CUT_OFF_NOTICE_NS / 1000);
 }
 
 uint64_t gpu_view_new_misses(const struct gpu_view *view)

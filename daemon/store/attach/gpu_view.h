@@ -40,9 +40,26 @@ bool gpu_view_send_parts(struct gpu_view *view, const struct binding *binding,
 void gpu_view_show(const struct binding *binding);
 void gpu_view_show_jointly(struct gpu_view *view);
 
-/* Any thread that keeps the view from closing. Returns once the gathers that are under way have
- * ended, or the view is cut off. */
-void gpu_view_await(struct gpu_view *view, struct client_wait *wait);
+/* Once its signals say that it is cut off, and before anybody stops waiting for it. */
+void gpu_view_abandon(struct gpu_view *view);
+
+#define GPU_GATHERS_ROOM 128
+
+/* Gathers that were under way. Those of all views are noted before the wait for any, so that one
+ * that stalls takes no time from the others. For any thread that keeps the views from closing. */
+struct gpu_gathers {
+    const struct attachments *attachments;
+    size_t count;
+    struct seen_pin {
+        struct attachment *attachment;
+        const uint32_t *pin;
+        uint32_t seen;
+    } each[GPU_GATHERS_ROOM];
+};
+
+void gpu_gathers_add(struct gpu_gathers *gathers, const struct gpu_view *view);
+/* Returns once each has ended, or its view is cut off. */
+void gpu_gathers_await(struct gpu_gathers *gathers);
 
 /* For the thread that looks after the views. Of more than `most`, the second takes a sample. */
 uint64_t gpu_view_new_misses(const struct gpu_view *view);

@@ -26,11 +26,12 @@ bool gpu_views_read(const struct gpu_views *views, const struct cache *cache)
 
 void gpu_views_await(struct gpu_views *views)
 {
-    struct client_wait wait = attachments_wait(&views->store->attachments);
-    struct gpu_view *view;
+    struct gpu_gathers gathers = {.attachments = &views->store->attachments};
+    const struct gpu_view *view;
     pthread_rwlock_rdlock(&views->lock);
     LIST_FOREACH(view, &views->all, link)
-    gpu_view_await(view, &wait);
+    gpu_gathers_add(&gathers, view);
+    gpu_gathers_await(&gathers);
     pthread_rwlock_unlock(&views->lock);
 }
 

@@ -146,8 +146,8 @@ __device__ gpu_fault_kind ask_daemon(const pinned_view &view)
     const gpu_signals *signals = load_now(view.layout.signals);
     if (!signals)
         return GPU_FAULT_DISCONNECTED;
-    const uint32_t life = load_from_host(*load_now(view.layout.life));
-    const uint8_t cut_off = load_from_host(signals->cut_off);
+    const uint32_t life = load_now(*load_now(view.layout.life));
+    const uint8_t cut_off = load_now(signals->cut_off);
     return life & FUTEX_OWNER_DIED ? GPU_FAULT_DISCONNECTED
            : cut_off               ? GPU_FAULT_CUT_OFF
                                    : load_now(view.fault);

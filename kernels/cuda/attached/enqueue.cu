@@ -262,8 +262,12 @@ status_code gpu_reader_gather(gpu_reader *reader, const gpu_gather *gather, gpu_
     if (capture)
         return code;
     space->ticket += code == STATUS_OK;
-    if (fault && code == STATUS_OK)
+    if (code != STATUS_OK) { // It may have taken its pin, and has no end that gives it up.
+        cudaStreamSynchronize(launches.on.handle);
+        SHARED_STORE(reader->notes->pins[space->pin], 0U);
+    } else if (fault) {
         code = await_end(reader, space, fault, failure);
+    }
     workspace_give(space);
     return code;
 }

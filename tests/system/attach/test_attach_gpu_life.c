@@ -434,6 +434,28 @@ START_TEST(a_gather_that_stalls_holds_a_write_up_until_its_view_is_cut_off)
 }
 END_TEST
 
+/* The busy view is never without a gather, but each of them ends. */
+START_TEST(a_view_that_stalls_takes_no_time_from_a_busy_one)
+{
+    start(DAEMON_FLAGS("--stall-timeout-ms", "300"));
+    attached_create("t", IDS, DIM, 1);
+    struct hotrow_view *stalled = _i ? attached_open(NAMES("t")) : NULL;
+    capture(0);
+    stalled = _i ? stalled : attached_open(NAMES("t"));
+    attached_hold_pin(stalled, true);
+    attached_hold_pin(view, true);
+    const uint64_t call = send_update(2);
+    while (hotrow_wait(test_client, call, 10, NULL) == HOTROW_TIMED_OUT)
+        attached_hold_pin(view, true);
+    daemon_await_log(&hotrowd, "it has stalled in a lookup");
+    attached_hold_pin(view, false);
+    attached_hold_pin(stalled, false);
+    EXPECT_ROWS(2);
+    ck_assert_uint_eq(view->attempts, 0);
+    hotrow_detach(stalled);
+}
+END_TEST
+
 START_TEST(a_gpu_needs_the_write_role_and_a_child_of_fork_gets_no_rows)
 {
     char user[16];
@@ -474,5 +496,6 @@ SUITE_WITH(attach_gpu_life, .skip_reason = attached_gpu_skip_reason)
     tcase_add_loop_test(tests, requests_see_writes_that_have_not_been_folded, 0, 4);
     tcase_add_test(tests, ids_that_are_chosen_to_collide_are_served);
     tcase_add_test(tests, a_gather_that_stalls_holds_a_write_up_until_its_view_is_cut_off);
+    tcase_add_loop_test(tests, a_view_that_stalls_takes_no_time_from_a_busy_one, 0, 2);
     tcase_add_test(tests, a_gpu_needs_the_write_role_and_a_child_of_fork_gets_no_rows);
 }
