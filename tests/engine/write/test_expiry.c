@@ -215,14 +215,6 @@ static void check(void)
     ck_assert_uint_eq(described().rows, count);
 }
 
-/* check() asks for more ids than a small cache has lines, and which of them get one varies. */
-static void bring_into_cache(uint64_t count)
-{
-    const struct feature_args feature = {.table.name = "t", .ids = range(0, count)};
-    struct request lookup = {REQUEST_LOOKUP, .args.lookup = {&feature, 1}};
-    FIXTURE_OK(&lookup);
-}
-
 static void check_once_swept(void)
 {
     await_rows(displace_expected());
@@ -571,7 +563,6 @@ START_TEST(rows_that_go_during_a_reload_stay_gone_under_its_limits)
     FIXTURE_OK(&load);
     ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
     check();
-    bring_into_cache(30);
     options.ttl_s = (struct optional){_i != 1, 1001};
     options.max_rows = (struct optional){_i != 1, _i == 2 ? 10 : 500};
     load = plan_configuring(options, true);
