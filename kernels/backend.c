@@ -52,9 +52,20 @@ static void divide_free_bytes(const struct device_list *list, struct backend *ba
     backend->free_bytes /= max_u64(times, 1);
 }
 
-static enum status_code open_gpus(const struct device_list *list, struct workers *workers,
-                                  struct backend **next, struct status *status)
+/* Host memory serves all the GPUs, so it is made in pieces only if each can read those. */
+static void agree_on_host_pieces(struct backend *first)
 {
+    bool all = true;
+    for (const struct backend *backend = first; backend; backend = backend->next)
+        all &= backend->host_pieces != NULL;
+    for (struct backend *backend = first; backend && !all; backend = backend->next)
+        backend->host_pieces = NULL;
+}
+
+static enum status_code open_gpus(const struct device_list *list, struct workers *workers,
+                                  struct backend **first, struct status *status)
+{
+    struct backend **next = first;
     for (uint32_t i = 0; i < list->count; i++, next = &(*next)->next) {
         if (cuda_open(list->ordinals[i], workers, next, status) != STATUS_OK) {
             if (list->count > 1)
@@ -63,6 +74,7 @@ static enum status_code open_gpus(const struct device_list *list, struct workers
         }
         divide_free_bytes(list, *next);
     }
+    agree_on_host_pieces(*first);
     return STATUS_OK;
 }
 

@@ -14,6 +14,7 @@ struct remote_miss {
 struct remote_fetch {
     struct inflight_fetch inflight;
     struct pull pull;
+    unsigned awaited; /* its start and its end, since a pull may end while it starts */
 };
 
 /* A miss that has found the generation gone waits for the swap, and one that has met a failover for
@@ -43,19 +44,32 @@ static void on_answered(struct backing_miss *miss)
     conclude(remote_of(miss->table), &((struct remote_miss *)miss)->task);
 }
 
-static void on_pulled(struct pull *pull)
+static void end_wait(struct remote_fetch *fetch)
 {
-    inflight_finish(pull->fetch, &pull->fanout.status, entry_stamp(pull->replica->position.id));
+    const struct pull *pull = &fetch->pull;
+    if (--fetch->awaited == 0)
+        inflight_finish(&fetch->inflight, &pull->fanout.status,
+                        entry_stamp(pull->replica->position.id));
 }
 
+static void on_pulled(struct pull *pull)
+{
+    end_wait((struct remote_fetch *)pull->fetch);
+}
+
+/* The store works on the commands while the fetch is entered. */
 static void start_pull(struct remote *remote, struct backing_miss *miss)
 {
     struct remote_fetch *fetch = (struct remote_fetch *)inflight_join(miss, sizeof *fetch);
     if (!fetch)
         return;
+    fetch->awaited = 2;
     fetch->pull =
         (struct pull){.set = &fetch->inflight.set, .done = on_pulled, .fetch = &fetch->inflight};
     pull_start(&fetch->pull, remote->client, replica_of(miss->table));
+    redis_flush(remote->client);
+    inflight_enter(&fetch->inflight);
+    end_wait(fetch);
 }
 
 static void run_miss(struct remote *remote, struct remote_task *task)

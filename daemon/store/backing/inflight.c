@@ -171,21 +171,20 @@ static enum status_code add_entries(struct inflight_fetch *own, struct backing_m
                      &miss->status));
     /* Twice the room makes nearly every probe end at once. */
     TRY(id_map_reserve(in_flight, in_flight->count + 2 * missing.count, &miss->status));
+    const bool may_merge = in_flight->count > 0;
     for (uint64_t i = 0; i < missing.count; i++) {
         const uint32_t place = missing.places[i];
-        id_map_prefetch(in_flight,
-                        ids[missing.places[min_u64(i + PREFETCH_DISTANCE, missing.count - 1)]]);
-        struct inflight_fetch **free_entry = &own->entries[own->set.count];
+        if (may_merge)
+            id_map_prefetch(in_flight,
+                            ids[missing.places[min_u64(i + PREFETCH_DISTANCE, missing.count - 1)]]);
         const bool alone = miss->is_outdated && miss->is_outdated(miss, place);
-        const uintptr_t taken = alone ? 0 : id_map_get(in_flight, ids[place]);
+        const uintptr_t taken = alone || !may_merge ? 0 : id_map_get(in_flight, ids[place]);
         if (taken != 0) {
             /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
             TRY(add_waiter((struct inflight_fetch **)taken, miss, place));
             continue;
         }
-        *free_entry = own;
-        if (!alone)
-            id_map_add(in_flight, ids[place], (uintptr_t)free_entry);
+        own->entries[own->set.count] = alone ? NULL : own;
         missing.places[row_set_add(&own->set, ids[place])] = place;
     }
     return STATUS_OK;
@@ -238,6 +237,17 @@ struct inflight_fetch *inflight_join(struct backing_miss *miss, size_t size)
         return NULL;
     }
     miss->awaited++;
-    choose_admitted(fetch);
     return fetch;
+}
+
+void inflight_enter(struct inflight_fetch *fetch)
+{
+    struct id_map *in_flight = &fetch->table->backing->in_flight;
+    const struct row_set *set = &fetch->set;
+    for (uint64_t entry = 0; entry < set->count; entry++) {
+        id_map_prefetch(in_flight, set->ids[min_u64(entry + PREFETCH_DISTANCE, set->count - 1)]);
+        if (fetch->entries[entry])
+            id_map_add(in_flight, set->ids[entry], (uintptr_t)&fetch->entries[entry]);
+    }
+    choose_admitted(fetch);
 }

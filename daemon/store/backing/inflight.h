@@ -19,7 +19,9 @@ struct inflight_fetch {
     struct waiter *waiters;
     uint64_t waiter_count;
     uint64_t waiter_capacity;
-    struct inflight_fetch **entries; /* each points to the fetch; `in_flight` has their addresses */
+    /* Each points to the fetch, and `in_flight` has its address; or is NULL, for an id that is
+     * fetched for the owner alone. */
+    struct inflight_fetch **entries;
 };
 
 /* A row goes straight to the owner's set, if that takes rows. */
@@ -44,6 +46,9 @@ void inflight_end_wait(struct backing_miss *miss);
 /* Has the miss wait for its rows. Returns a fetch of those that are not in flight yet, at the start
  * of `size` zeroed bytes; NULL if there are none. A failure is written to the miss. */
 struct inflight_fetch *inflight_join(struct backing_miss *miss, size_t size);
+/* Enters a new fetch in `in_flight`. The backing may send it first, but must do this before it
+ * finishes the fetch, or takes another miss or a write. */
+void inflight_enter(struct inflight_fetch *fetch);
 /* Hands out the rows, admits those whose stamps are at most `latest`, and frees the fetch. Misses
  * of ids that are still unknown get the `failure`. */
 void inflight_finish(struct inflight_fetch *fetch, const struct status *failure, uint64_t latest);

@@ -151,6 +151,8 @@ static void serve_miss(struct disk_thread *self, struct disk_miss *own)
     pthread_mutex_lock(&table->disk->changing);
     table_read_lock(table, TABLE_HOST);
     struct inflight_fetch *fetch = inflight_join(miss, sizeof(struct disk_fetch));
+    if (fetch)
+        inflight_enter(fetch);
     table_read_unlock(table, TABLE_HOST);
     pthread_mutex_unlock(&table->disk->changing);
     if (fetch)

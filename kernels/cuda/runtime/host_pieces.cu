@@ -1,9 +1,8 @@
 // Host pieces, from cuMemCreate. They lie on the NUMA node nearest the GPU while that has room.
-#include <cuda.h>
-
 #include <atomic>
 #include <fcntl.h>
 
+#include "kernels/cuda/runtime/driver.cuh"
 #include "kernels/cuda/runtime/host_pieces.cuh"
 
 namespace
@@ -18,8 +17,6 @@ constexpr auto descriptor_type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 // A bit for each card that the process has opened, since all of them read every piece.
 std::atomic<uint64_t> open_cards;
-
-#define DRIVER(function) reinterpret_cast<decltype(&function)>(cuda_driver_function(#function))
 
 CUdeviceptr address_of(const uint8_t *memory)
 {
@@ -174,7 +171,9 @@ const host_piece_ops *cuda_host_pieces_open(int ordinal, gpu_card *card)
         card->host_pieces_error = "it is not among the first 64 GPUs";
         return nullptr;
     }
-    open_cards |= uint64_t{1} << ordinal;
+    const uint64_t before = open_cards.fetch_or(uint64_t{1} << ordinal);
     card->host_pieces_error = try_a_piece();
+    if (card->host_pieces_error)
+        open_cards = before;
     return card->host_pieces_error ? nullptr : &ops;
 }

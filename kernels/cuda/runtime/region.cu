@@ -1,12 +1,10 @@
 // Regions: a reserved range of addresses, backed by pieces that are mapped one after another.
 // A piece can only be freed whole, so a region that shrinks may keep more than was asked for.
-#include <cuda.h>
-
 #include <cstdlib>
 #include <initializer_list>
 #include <unistd.h>
 
-#include "kernels/cuda/cuda.cuh"
+#include "kernels/cuda/runtime/driver.cuh"
 
 namespace
 {
@@ -18,8 +16,6 @@ struct piece {
     size_t bytes;
     piece *before;
 };
-
-#define DRIVER(function) reinterpret_cast<decltype(&function)>(cuda_driver_function(#function))
 
 int ordinal_of(const backend *self)
 {
