@@ -112,7 +112,7 @@ static uint64_t run_round(struct lane *lane)
     if ((!missed->ids || !missed->lists || admit(&round, &lease, &status) != STATUS_OK) &&
         log_allow(&log_limit))
         log_write(LOG_LEVEL_WARNING, "cannot admit the misses of views: %s", status.message);
-    for (uint32_t i = 0; i < missed->list_count; i++)
+    for (uint32_t i = 0; missed->lists && i < missed->list_count; i++)
         table_release(missed->lists[i].table);
     free(round.features);
     free(round.listed);

@@ -37,8 +37,8 @@
 #define GROWTH 4 /* of an overlay that is full before it is due */
 
 #define EACH_SHARE(share, table)                                                                   \
-    for (struct gpu_share *share = share_from(table, 0); share;                                    \
-         share = share_from(table, share->residency->device->number + 1))
+    for (struct gpu_share * (share) = share_from(table, 0); share;                                 \
+         (share) = share_from(table, (share)->residency->device->number + 1))
 
 static struct gpu_share *share_from(const struct table *table, uint32_t device)
 {
@@ -214,6 +214,7 @@ static void set_description(struct gpu_share *share, struct gpu_description *des
                             bool refusal)
 {
     struct binding *binding;
+    /* NOLINTNEXTLINE(*-memory-comparison,cert-exp42-c,cert-flp37-c): at worst it tells too much */
     if (refusal != share->refusal || memcmp(description, &share->told, sizeof share->told) != 0)
         LIST_FOREACH(binding, &share->bindings, link)
     binding_mark_untold(binding);

@@ -111,7 +111,8 @@ static void adopt_notes(struct gpu_view *view, struct gpu_notes *notes)
             binding->counted[count] = binding->counts[count];
     }
     pthread_mutex_unlock(lists_of(view));
-    view->signals->miss_tail = view->miss_tail = SHARED_LOAD(notes->miss_head);
+    view->signals->miss_tail = SHARED_LOAD(notes->miss_head);
+    view->miss_tail = view->signals->miss_tail;
     view->notes = notes;
 }
 

@@ -384,7 +384,7 @@ START_TEST(ids_that_are_chosen_to_collide_are_served)
     const struct gpu_facts facts = held.layout->on_gpu.tables[0].facts;
     const struct index_view index = {NULL, facts.buckets, facts.seed};
     ck_assert_int_eq(view_leave(view, held, HOTROW_OK), HOTROW_OK);
-    for (int64_t id = 0, count = 0; count < 3 * IDS; id++)
+    for (int64_t id = 0, count = 0; count < 3L * IDS; id++)
         if (index_home(index, HOST_INDEX_TAG, (uint64_t)id) == (count < IDS ? 96 : 64))
             chosen[count++] = id;
     const uint64_t ends[] = {0, IDS, IDS + 32, 3 * IDS - 30};
@@ -392,7 +392,7 @@ START_TEST(ids_that_are_chosen_to_collide_are_served)
         attached_set(
             "t", hotrow_vector(HOTROW_INT64, chosen + ends[write], ends[write + 1] - ends[write]),
             DIM, 1);
-        attached_set("t", hotrow_vector(HOTROW_INT64, chosen + 2 * IDS + 63, 1), DIM, 1);
+        attached_set("t", hotrow_vector(HOTROW_INT64, chosen + 2L * IDS + 63, 1), DIM, 1);
         CLIENT_CALL(delete, .table = "t", .ids = CLIENT_IDS(-9)); /* It hides the overlay. */
         for (uint64_t first = 0; first + IDS <= ends[write + 1]; first += 2) {
             memcpy(ids, chosen + first, IDS * sizeof *ids);

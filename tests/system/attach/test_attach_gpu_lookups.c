@@ -63,7 +63,7 @@ START_TEST(large_batches_give_the_bits_of_a_request)
         features[i].ids = parts ? features[i].ids : jagged.ids;
         features[i].lengths = parts ? features[i].lengths : jagged.lengths;
     }
-    float *rows = calloc(bags * columns, sizeof *rows);
+    float *rows = calloc(bags * columns + 1, sizeof *rows);
     struct hotrow_view *view = attached_open(NAMES("t"));
 #define BATCH                                                                                      \
     .features = features, .feature_count = count, .jagged = parts ? &jagged : NULL, .concat = true

@@ -242,7 +242,7 @@ static struct hotrow_tensor passing_ids(int first, int count)
 
 static void write_and_evict(int turn)
 {
-    const struct hotrow_tensor others = hotrow_vector(HOTROW_INT64, ids + IDS + turn % 4 * 64, 64);
+    const struct hotrow_tensor others = hotrow_vector(HOTROW_INT64, ids + IDS + turn % 4 * 64L, 64);
     const struct hotrow_feature features[] = {{.table = "m/c", .ids = others},
                                               {.table = "m/d", .ids = others}};
     for (int table = 0; table < TABLES; table++) {
