@@ -2,6 +2,7 @@
  * whole and on disk before the table leaves the state, and copying it again does no harm. */
 #include "daemon/durable/set_aside.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -142,18 +143,32 @@ static void remove_folder(const char *path)
     nftw(path, remove_entry, WALK_DESCRIPTORS, FTW_DEPTH | FTW_PHYS);
 }
 
-void set_aside_revoke(const struct state *state, const struct table_record *record)
+static void revoke_folder(const struct state *state, const struct table_record *record,
+                          const char *folder)
 {
-    const struct path path = final_path(state, record);
+    const struct path path = path_of(state, folder);
     const struct file_name name = directory_name(record->options.row_file.value, ROW_FILE_SUFFIX);
     char link[sizeof path.text + sizeof DIRECTORY_CHECKPOINTS + sizeof name.text];
     snprintf(link, sizeof link, "%s/" DIRECTORY_CHECKPOINTS "/%s", path.text, name.text);
-    if (!record->options.row_file.given ||
-        !disk_is_same(AT_FDCWD, link, state->directory.checkpoints, name.text))
+    if (!disk_is_same(AT_FDCWD, link, state->directory.checkpoints, name.text))
         return;
     remove_folder(path.text);
     log_write(LOG_LEVEL_WARNING, "table \"%s\" has not been replaced after all, so %s is removed",
               record->name, path.text);
+}
+
+/* The table may have been written since, so the folder's name may have any version. */
+void set_aside_revoke(const struct state *state, const struct table_record *record)
+{
+    char start[24];
+    const size_t length = (size_t)snprintf(start, sizeof start, "%" PRIu64 "-", record->generation);
+    DIR *folders = record->options.row_file.given ? opendir(path_of(state, "").text) : NULL;
+    if (!folders)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folders));)
+        if (strncmp(entry->d_name, start, length) == 0)
+            revoke_folder(state, record, entry->d_name);
+    closedir(folders);
 }
 
 /* NULL unless there is a table that has something to lose. Needs the mutex. */

@@ -66,14 +66,15 @@ static enum status_code fill_task(void *context, uint64_t begin, uint64_t end,
     const struct row_format format = filling->table->host.format;
     const uint64_t record_bytes = row_file_record_bytes(format.stride);
     const uint64_t first = filling->first + begin;
+    const uint64_t *ids = host_tier_ids(&filling->table->host);
     uint8_t *records = filling->records + begin * record_bytes;
     if (filling->source)
         TRY(source_read_rows(filling->source, first, end - begin, format, records, status));
     else
         memset(records, 0, (end - begin) * format.stride);
     for (uint64_t i = end - begin; i-- > 0;)
-        row_file_seal(&filling->table->disk->file, first + i, records + i * format.stride,
-                      records + i * record_bytes);
+        row_file_seal(&filling->table->disk->file, ids ? ids[first + i] : first + i,
+                      records + i * format.stride, records + i * record_bytes);
     return STATUS_OK;
 }
 

@@ -72,6 +72,13 @@ static void empty_pieces(struct read_view *view)
         empty(&view->saved_by_piece[piece]);
 }
 
+void read_view_unpin(struct read_view *view)
+{
+    if (view->pinned)
+        disk_table_unpin(view->table, &view->pin);
+    view->pinned = false;
+}
+
 static void free_view(struct read_view *view)
 {
     empty_pieces(view);
@@ -80,8 +87,7 @@ static void free_view(struct read_view *view)
     free(view->saved_by_piece);
     free(view->skip);
     positions_free(&view->positions);
-    if (view->pinned)
-        disk_table_unpin(view->table, &view->pin);
+    read_view_unpin(view);
     for (uint32_t i = 0; i < view->table->host.schema->total; i++)
         dictionaries_release(&view->dictionaries[i]);
 }

@@ -61,6 +61,8 @@ enum status_code read_view_begin_snapshot(struct read_view *view, struct table *
                                           struct status *status);
 /* A search's needs the slow lock, and releases it. */
 void read_view_end(struct read_view *view);
+/* For a view of a table on disk that is to read no row. */
+void read_view_unpin(struct read_view *view);
 
 /* Copies a snapshot's next `piece`, whose count is 0 after the last. Below the cursor, `skip` then
  * marks only deleted rows. Fails `not_found` if the table has gone. */

@@ -253,32 +253,56 @@ static void extend(struct search_copy *copy, struct stream *stream, struct narro
     copy->has_work = end < copy->residency->table->host.row_count;
 }
 
-/* A deleted row counts as zeros. NULL on failure. */
-static const uint8_t *read_from_disk(const struct table *table, struct narrow_job step,
+/* Of the step's rows. A deleted one becomes zeros instead. */
+static uint64_t list_places(const struct host_tier *host, struct narrow_job step, uint8_t *rows,
+                            struct row_place *places)
+{
+    const uint32_t *deleted = host_tier_deleted(host);
+    uint64_t count = 0;
+    for (uint64_t number = step.first; number < step.first + step.count; number++) {
+        uint8_t *row = rows + (number - step.first) * host->format.stride;
+        if (deleted && bitmap_get(deleted, number))
+            memset(row, 0, host->format.stride);
+        else
+            places[count++] = (struct row_place){
+                number, host->sparse ? host_tier_ids(host)[number] : number, row};
+    }
+    return count;
+}
+
+/* It lets go of the slow lock while it waits for the disk. Rows that are written meanwhile are
+ * still dirty afterwards, because of its pin. NULL on failure. */
+static const uint8_t *read_from_disk(struct table *table, struct narrow_job step,
                                      struct lease *lease)
 {
     struct status status;
-    const uint64_t stride = table->host.format.stride;
-    const uint32_t *deleted = host_tier_deleted(&table->host);
-    struct row_place *places =
-        lease_take(lease, MEMORY_PINNED, step.count * (sizeof *places + stride) + 16, &status);
-    if (!places)
+    struct epoch_pin before;
+    struct epoch_pin after;
+    const uint64_t row_bytes = round_up(step.count * table->host.format.stride, 16);
+    uint8_t *rows = lease_take(lease, MEMORY_PINNED,
+                               row_bytes + step.count * sizeof(struct row_place), &status);
+    if (!rows)
         return NULL;
-    uint8_t *rows = (uint8_t *)(places + step.count);
-    uint64_t count = 0;
-    for (uint64_t i = 0; i < step.count; i++) {
-        if (deleted && bitmap_get(deleted, step.first + i))
-            memset(rows + i * stride, 0, stride);
-        else
-            places[count++] = (struct row_place){step.first + i, rows + i * stride};
+    struct row_place *places = (struct row_place *)(rows + row_bytes);
+    const uint64_t count = list_places(&table->host, step, rows, places);
+    disk_table_pin(table, &before, false);
+    table_read_unlock(table, TABLE_SLOW);
+    const enum status_code code = disk_table_read(table, &before, places, count, &status);
+    table_read_lock(table, TABLE_SLOW);
+    if (!table->dropped && before.epoch != table->disk->dirty.epoch) {
+        disk_table_pin(table, &after, false);
+        dirty_rows_read(&table->disk->dirty, &after, places,
+                        list_places(&table->host, step, rows, places));
+        disk_table_unpin(table, &after);
     }
-    return disk_table_read_now(table, places, count, &status) == STATUS_OK ? rows : NULL;
+    disk_table_unpin(table, &before);
+    return code == STATUS_OK ? rows : NULL;
 }
 
 static void build_step(struct search_copy *copy, struct stream *stream)
 {
     const struct backend *backend = copy->residency->device->backend;
-    const struct table *table = copy->residency->table;
+    struct table *table = copy->residency->table;
     const struct host_tier *host = &table->host;
     const struct narrow_format format = narrow_format_of(copy->wanted_bits, host->format.dim);
     const uint64_t values =
@@ -290,12 +314,15 @@ static void build_step(struct search_copy *copy, struct stream *stream)
     struct lease lease = {.scratch = &copy->residency->device->scratch};
     step.count = end - step.first;
     step.rows = table->disk ? read_from_disk(table, step, &lease) : NULL;
-    copy_memory_reserve(&copy->memory, bytes_for(format, end), bytes_for(format, host->row_count));
-    lock(copy);
-    if (table->disk && !step.rows)
-        rest(copy);
-    extend(copy, stream, format, step);
-    unlock(copy);
+    if (!table->dropped) {
+        copy_memory_reserve(&copy->memory, bytes_for(format, end),
+                            bytes_for(format, host->row_count));
+        lock(copy);
+        if (table->disk && !step.rows)
+            rest(copy);
+        extend(copy, stream, format, step);
+        unlock(copy);
+    }
     lease_end(&lease);
 }
 

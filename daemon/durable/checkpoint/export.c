@@ -132,11 +132,13 @@ static enum status_code read_piece(struct export_job *job)
     const struct read_view *view = &job->view;
     const uint64_t stride = view->table->host.format.stride;
     const uint64_t first = view->cursor - view->piece.count;
+    const uint64_t *ids = (const uint64_t *)view->piece.values[COLUMN_IDS];
     uint64_t count = 0;
     memset(job->rows, 0, view->piece.count * stride);
     for (uint64_t i = 0; i < view->piece.count; i++)
         if (!bitmap_get(view->skip, first + i))
-            job->row_places[count++] = (struct row_place){first + i, job->rows + i * stride};
+            job->row_places[count++] =
+                (struct row_place){first + i, ids ? ids[i] : first + i, job->rows + i * stride};
     return disk_table_read(view->table, &view->pin, job->row_places, count, job->status);
 }
 
@@ -250,32 +252,40 @@ static enum status_code write_file(struct store *store, struct export_job *job,
     return disk_sync(job->file.descriptor, job->status);
 }
 
-static enum status_code export(struct store *store, struct table *table, int descriptor,
-                               bool without_rows, struct exported *exported,
-                               struct status *status) {
+static enum status_code write_out(struct store *store, struct table *table, int descriptor,
+                                  bool without_rows, struct exported *exported,
+                                  struct status *status)
+{
     struct export_job *job = calloc(1, sizeof *job);
-        if (!job) return disk_fail(ENOMEM, "copy the table out", status);
-        job->file.descriptor = descriptor; job->status = status; job->without_rows = without_rows;
-        store_pause_writes(store);
-        enum status_code code = read_view_begin_snapshot(&job->view, table, status);
-        store_resume_writes(store);
-        if (code == STATUS_OK){code = write_file(store, job, exported); read_view_end(&job->view);
-}
-arena_clear(&job->memory);
-arena_clear(&job->gathered);
-free(job);
-return code;
+    if (!job)
+        return disk_fail(ENOMEM, "copy the table out", status);
+    job->file.descriptor = descriptor;
+    job->status = status;
+    job->without_rows = without_rows;
+    store_pause_writes(store);
+    enum status_code code = read_view_begin_snapshot(&job->view, table, status);
+    store_resume_writes(store);
+    if (code == STATUS_OK) {
+        if (without_rows)
+            read_view_unpin(&job->view);
+        code = write_file(store, job, exported);
+        read_view_end(&job->view);
+    }
+    arena_clear(&job->memory);
+    arena_clear(&job->gathered);
+    free(job);
+    return code;
 }
 
 enum status_code export_table(struct store *store, struct table *table, int descriptor,
                               struct exported *exported, struct status *status)
 {
-    return export(store, table, descriptor, false, exported, status);
+    return write_out(store, table, descriptor, false, exported, status);
 }
 
 enum status_code export_checkpoint(struct store *store, struct table *table, int descriptor,
                                    struct exported *exported, struct status *status)
 {
-    TRY(export(store, table, descriptor, table->disk != NULL, exported, status));
+    TRY(write_out(store, table, descriptor, table->disk != NULL, exported, status));
     return table->disk ? disk_table_sync(table, &store->closing, status) : STATUS_OK;
 }

@@ -256,8 +256,8 @@ static enum status_code read_stored(const struct update *update)
     for (uint32_t which = 0; which < update->count; which++) {
         const uint64_t number = host_tier_find(host, update->ids[which]);
         if (number != ROW_NONE && !pending_row(update, which))
-            places[count++] =
-                (struct row_place){number, update->rows + (uint64_t)which * host->format.stride};
+            places[count++] = (struct row_place){
+                number, update->ids[which], update->rows + (uint64_t)which * host->format.stride};
     }
     return disk_table_read_now(update->table, places, count, &update->staging->request->status);
 }

@@ -15,6 +15,7 @@ enum {
 
 struct dirty_row {
     uint64_t number;
+    uint64_t id;
     struct dirty_batch *batch;
     struct dirty_row *older; /* copies of the same row */
     struct dirty_row *newer;
@@ -99,23 +100,25 @@ void dirty_batch_cancel(struct dirty_rows *dirty, struct dirty_batch *batch)
 }
 
 static void add_copy(struct dirty_rows *dirty, struct dirty_batch *batch, uint64_t place,
-                     uint64_t number)
+                     uint64_t number, uint64_t id)
 {
     struct dirty_row *copy = &batch->copies[place];
-    *copy = (struct dirty_row){.number = number, .batch = batch, .older = newest_of(dirty, number)};
+    *copy = (struct dirty_row){
+        .number = number, .id = id, .batch = batch, .older = newest_of(dirty, number)};
     if (copy->older)
         copy->older->newer = copy;
     id_map_remove(&dirty->newest, number);
     id_map_add(&dirty->newest, number, (uintptr_t)copy);
 }
 
-void dirty_batch_add(struct dirty_rows *dirty, struct dirty_batch *batch, const uint64_t *numbers)
+void dirty_batch_add(struct dirty_rows *dirty, struct dirty_batch *batch, const uint64_t *numbers,
+                     const uint64_t *ids)
 {
     batch->epoch = dirty->epoch + 1;
     for (uint64_t done = 0; done < batch->count;) {
         pthread_mutex_lock(&dirty->mutex);
         for (const uint64_t end = min_u64(done + LOCKED_ROWS, batch->count); done < end; done++)
-            add_copy(dirty, batch, done, numbers[done]);
+            add_copy(dirty, batch, done, numbers[done], ids[done]);
         pthread_mutex_unlock(&dirty->mutex);
     }
     pthread_mutex_lock(&dirty->mutex);
@@ -197,23 +200,23 @@ bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct epoch_pin *pin,
 
 /* Lists the oldest copies, and returns how many it has passed. One that no reader can ask for any
  * more is left out of the transfer, so no row comes twice. */
-static uint64_t plan_flush(struct dirty_rows *dirty, uint64_t epoch, uint64_t bytes,
+static uint64_t plan_flush(struct dirty_rows *dirty, const struct flush_limit *limit,
                            struct row_transfer *transfer)
 {
     uint64_t passed = 0;
     pthread_mutex_lock(&dirty->mutex);
     const struct epoch_pin *oldest = TAILQ_FIRST(&dirty->pins);
-    epoch = min_u64(epoch, oldest ? oldest->epoch : dirty->epoch);
+    const uint64_t epoch = min_u64(limit->epoch, oldest ? oldest->epoch : dirty->epoch);
+    const uint64_t most = min_u64(limit->rows, FLUSHED_ROWS);
     for (const struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);
-         batch && batch->epoch <= epoch && passed < FLUSHED_ROWS &&
-         dirty->bytes > bytes + dirty_rows_cost(dirty, passed);
+         batch && batch->epoch <= epoch && passed < most &&
+         dirty->bytes > limit->bytes + dirty_rows_cost(dirty, passed);
          batch = STAILQ_NEXT(batch, link)) {
-        for (uint64_t i = batch->flushed; i < batch->count && passed < FLUSHED_ROWS;
-             i++, passed++) {
+        for (uint64_t i = batch->flushed; i < batch->count && passed < most; i++, passed++) {
             const struct dirty_row *copy = &batch->copies[i];
             if (!copy->newer || copy->newer->batch->epoch > epoch)
                 transfer->places[transfer->count++] =
-                    (struct row_place){copy->number, bytes_of(dirty, copy)};
+                    (struct row_place){copy->number, copy->id, bytes_of(dirty, copy)};
         }
     }
     pthread_mutex_unlock(&dirty->mutex);
@@ -240,36 +243,36 @@ static void forget_oldest(struct dirty_rows *dirty, uint64_t count)
     pthread_mutex_unlock(&dirty->mutex);
 }
 
-static enum status_code flush_steps(struct dirty_rows *dirty, const struct row_file *file,
-                                    uint64_t epoch, uint64_t bytes, struct row_place *places,
-                                    struct status *status)
+static enum status_code flush_step(struct dirty_rows *dirty, struct row_transfer transfer,
+                                   const struct flush_limit *limit, uint64_t *passed,
+                                   struct status *status)
 {
-    for (;;) {
-        struct row_transfer transfer = {.file = file, .places = places, .writes = true};
-        const uint64_t passed = plan_flush(dirty, epoch, bytes, &transfer);
-        if (passed == 0)
-            return STATUS_OK;
-        row_places_sort(places, transfer.count);
-        TRY(row_transfer_run(&transfer, status));
-        if (transfer.count > 0 && disk_sync(file->descriptor, status) != STATUS_OK)
-            return status_prefix(status, "the file of its rows: ");
-        forget_oldest(dirty, passed);
-    }
+    *passed = plan_flush(dirty, limit, &transfer);
+    row_places_sort(transfer.places, transfer.count);
+    TRY(row_transfer_run(&transfer, status));
+    if (transfer.count > 0 && disk_sync(transfer.file->descriptor, status) != STATUS_OK)
+        return status_prefix(status, "the file of its rows: ");
+    forget_oldest(dirty, *passed);
+    return STATUS_OK;
 }
 
 /* It frees memory, so it may use the reserve. */
 enum status_code dirty_rows_flush(struct dirty_rows *dirty, const struct row_file *file,
-                                  uint64_t epoch, uint64_t bytes, struct status *status)
+                                  struct flush_limit *limit, struct status *status)
 {
-    if (dirty->bytes <= bytes)
+    if (dirty->bytes <= limit->bytes)
         return STATUS_OK;
     const bool had_reserve = host_memory_use_reserve(true);
-    struct row_place *places = malloc(FLUSHED_ROWS * sizeof *places);
-    pthread_mutex_lock(&dirty->flushing);
-    const enum status_code code = places ? flush_steps(dirty, file, epoch, bytes, places, status)
-                                         : disk_fail(ENOMEM, "write its rows to the disk", status);
-    pthread_mutex_unlock(&dirty->flushing);
-    free(places);
+    const struct row_transfer transfer = {
+        .file = file, .places = malloc(FLUSHED_ROWS * sizeof *transfer.places), .writes = true};
+    enum status_code code =
+        transfer.places ? STATUS_OK : disk_fail(ENOMEM, "write its rows to the disk", status);
+    for (uint64_t passed = 1; code == STATUS_OK && passed > 0; limit->rows -= passed) {
+        pthread_mutex_lock(&dirty->flushing);
+        code = flush_step(dirty, transfer, limit, &passed, status);
+        pthread_mutex_unlock(&dirty->flushing);
+    }
+    free(transfer.places);
     host_memory_use_reserve(had_reserve);
     return code;
 }

@@ -45,7 +45,8 @@ void dirty_rows_clear(struct dirty_rows *dirty);
 enum status_code dirty_batch_make(struct dirty_rows *dirty, const uint8_t *rows, uint64_t count,
                                   struct dirty_batch **batch, struct status *status);
 void dirty_batch_cancel(struct dirty_rows *dirty, struct dirty_batch *batch);
-void dirty_batch_add(struct dirty_rows *dirty, struct dirty_batch *batch, const uint64_t *numbers);
+void dirty_batch_add(struct dirty_rows *dirty, struct dirty_batch *batch, const uint64_t *numbers,
+                     const uint64_t *ids);
 void dirty_rows_advance(struct dirty_rows *dirty);
 /* What so many rows add to `bytes`. */
 uint64_t dirty_rows_cost(const struct dirty_rows *dirty, uint64_t count);
@@ -61,10 +62,16 @@ uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct epoch_pin *pin,
                          struct row_place *places, uint64_t count);
 bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct epoch_pin *pin, uint64_t number);
 
-/* Writes the oldest rows to the file, until at most `bytes` are left, or the next are newer than
- * `epoch` or than a pin. After a failure they are still dirty. */
+/* Where a flush stops, unless a pin stops it sooner. */
+struct flush_limit {
+    uint64_t epoch; /* before newer rows */
+    uint64_t bytes; /* once no more are left */
+    uint64_t rows;  /* after so many; it counts them down */
+};
+
+/* Writes the oldest rows to the file. After a failure they are still dirty. */
 enum status_code dirty_rows_flush(struct dirty_rows *dirty, const struct row_file *file,
-                                  uint64_t epoch, uint64_t bytes, struct status *status);
+                                  struct flush_limit *limit, struct status *status);
 /* True if the file has all that was written up to this epoch. */
 bool dirty_rows_are_flushed(struct dirty_rows *dirty, uint64_t epoch);
 

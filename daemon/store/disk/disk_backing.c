@@ -125,8 +125,8 @@ static void start_reading(struct disk_thread *self, struct disk_miss *owner,
     }
     for (uint64_t entry = 0; entry < set->count; entry++) {
         set->stamps[entry] = owner->miss.set->stamps[owner->miss.missing.places[entry]];
-        transfer->places[entry] =
-            (struct row_place){set->stamps[entry], inflight_row(&fetch->inflight, entry)};
+        transfer->places[entry] = (struct row_place){set->stamps[entry], set->ids[entry],
+                                                     inflight_row(&fetch->inflight, entry)};
     }
     transfer->count = dirty_rows_read(&disk->dirty, &owner->pin, transfer->places, set->count);
     row_places_sort(transfer->places, transfer->count);

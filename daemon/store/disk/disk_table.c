@@ -4,11 +4,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/memory/host_memory.h"
 #include "daemon/store/backing/backing.h"
 
 /* Above the first, dirty rows are written out, down to the second. */
 #define MOST_DIRTY_BYTES (UINT64_C(4) << 20)
 #define KEPT_DIRTY_BYTES (UINT64_C(3) << 20)
+#define LEAST_FLUSHED_ROWS 2048
+#define LEAST_PINNED_BYTES (UINT64_C(8) << 20) /* Readers may keep so many dirty in any case. */
 #define READER_PAUSE_US 1000
 
 enum status_code disk_table_open(struct table *table, int folder, uint64_t rows,
@@ -105,19 +108,28 @@ bool disk_table_is_nearly_full(const struct table *table, uint64_t count)
     return dirty->bytes + dirty_rows_cost(dirty, count) > MOST_DIRTY_BYTES;
 }
 
-static enum status_code flush(const struct table *table, uint64_t epoch, uint64_t bytes,
+static enum status_code flush(const struct table *table, struct flush_limit *limit,
                               struct status *status)
 {
     struct disk_table *disk = table->disk;
-    return dirty_rows_flush(&disk->dirty, &disk->file, epoch, bytes, status) == STATUS_OK
+    return dirty_rows_flush(&disk->dirty, &disk->file, limit, status) == STATUS_OK
                ? STATUS_OK
                : disk_table_note_failure(table, status);
 }
 
-enum status_code disk_table_make_room(const struct table *table, struct status *status)
+/* Pins are revoked only before a write, so that one write alone never ends a search. */
+enum status_code disk_table_make_room(const struct table *table, uint64_t added,
+                                      struct status *status)
 {
-    return disk_table_is_nearly_full(table, 0) ? flush(table, UINT64_MAX, KEPT_DIRTY_BYTES, status)
-                                               : STATUS_OK;
+    struct dirty_rows *dirty = &table->disk->dirty;
+    struct flush_limit limit = {UINT64_MAX, KEPT_DIRTY_BYTES, 2 * added + LEAST_FLUSHED_ROWS};
+    if (!disk_table_is_nearly_full(table, 0))
+        return STATUS_OK;
+    TRY(flush(table, &limit, status));
+    const bool is_pinned = added == 0 && limit.rows > 0 && dirty->bytes > LEAST_PINNED_BYTES;
+    if (is_pinned && dirty->bytes > host_memory_figures().available / 2 && dirty_rows_revoke(dirty))
+        return flush(table, &limit, status);
+    return STATUS_OK;
 }
 
 static enum status_code sync_file(const struct table *table, const _Atomic bool *closing,
@@ -125,9 +137,9 @@ static enum status_code sync_file(const struct table *table, const _Atomic bool 
 {
     struct dirty_rows *dirty = &table->disk->dirty;
     for (const uint64_t epoch = dirty->epoch;; usleep(READER_PAUSE_US)) {
-        TRY(flush(table, epoch, 0, status));
-        if (dirty_rows_are_flushed(dirty, epoch))
-            return STATUS_OK;
+        TRY(flush(table, &(struct flush_limit){epoch, 0, UINT64_MAX}, status));
+        if (dirty_rows_are_flushed(dirty, epoch)) /* It may have grown without a flush. */
+            return disk_sync(table->disk->file.descriptor, status);
         if (*closing)
             return status_fail(status, STATUS_UNAVAILABLE, "the daemon is stopping");
     }

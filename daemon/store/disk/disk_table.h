@@ -16,7 +16,8 @@
  *    written again.
  *  - The file cannot be written. Its dirty rows stay, and are served. Once they are too many,
  * writes are refused before they are logged, as is one for which the file cannot grow.
- *  - A snapshot or a search keeps rows dirty until memory is short. Then it fails, not the write.
+ *  - A snapshot or a search keeps rows dirty until they have a third of the spare memory. Then it
+ *    fails, not the write.
  *
  * Any thread, except where noted. */
 #ifndef HOTROW_STORE_DISK_DISK_TABLE_H
@@ -55,9 +56,10 @@ enum status_code disk_table_read_now(const struct table *table, struct row_place
 enum status_code disk_table_note_failure(const struct table *table, const struct status *status);
 
 /* For its writer: whether writing so many more rows may have to wait for the disk; and writing
- * dirty rows out if there are too many. */
+ * dirty rows out if there are too many, but not many more than twice those that it has `added`. */
 bool disk_table_is_nearly_full(const struct table *table, uint64_t count);
-enum status_code disk_table_make_room(const struct table *table, struct status *status);
+enum status_code disk_table_make_room(const struct table *table, uint64_t added,
+                                      struct status *status);
 
 /* Puts all that has been written so far into the file, which may have to wait for readers. */
 enum status_code disk_table_sync(const struct table *table, const _Atomic bool *closing,

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -50,7 +51,7 @@ enum status_code row_file_make(struct row_file *file, int folder, uint32_t strid
     TRY(disk_check_room(folder, bytes_for(file, rows), "write its rows", status));
     file->descriptor =
         openat(folder, name_of(file, false).text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file->descriptor < 0)
+    if (file->descriptor < 0 || flock(file->descriptor, LOCK_EX | LOCK_NB) != 0)
         return disk_fail(errno, "make the file of its rows", status);
     file->filling = (struct disk_stream){.descriptor = file->descriptor, .uncached = true};
     return STATUS_OK;
@@ -67,6 +68,10 @@ enum status_code row_file_open(struct row_file *file, int folder, uint64_t numbe
         disk_fail(errno, "open it", status);
         return status_prefix(status, "file \"%s\": ", name.text);
     }
+    if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0)
+        return status_fail(status, STATUS_UNAVAILABLE,
+                           "file \"%s\" is in use by another daemon, through a link to it",
+                           name.text);
     file->bytes = (uint64_t)about.st_size;
     if (file->bytes < bytes_for(file, rows))
         return status_fail(status, STATUS_BAD_FILE,
@@ -85,25 +90,24 @@ void row_file_close(struct row_file *file)
 }
 
 /* It is never 0, so that a block of zeros is never sound. */
-static uint32_t checksum_of(const struct row_file *file, uint64_t number, const uint8_t *row)
+static uint32_t checksum_of(const struct row_file *file, uint64_t id, const uint8_t *row)
 {
-    const uint32_t checksum = (uint32_t)checksum_bytes(row, file->stride, file->number + number);
+    const uint32_t checksum = (uint32_t)checksum_bytes(row, file->stride, file->number + id);
     return checksum != 0 ? checksum : 1;
 }
 
-void row_file_seal(const struct row_file *file, uint64_t number, const uint8_t *row,
-                   uint8_t *record)
+void row_file_seal(const struct row_file *file, uint64_t id, const uint8_t *row, uint8_t *record)
 {
-    const uint32_t checksum = checksum_of(file, number, row);
+    const uint32_t checksum = checksum_of(file, id, row);
     memmove(record, row, file->stride);
     memcpy(record + file->stride, &checksum, sizeof checksum);
 }
 
-bool row_file_is_sound(const struct row_file *file, uint64_t number, const uint8_t *record)
+bool row_file_is_sound(const struct row_file *file, uint64_t id, const uint8_t *record)
 {
     uint32_t checksum;
     memcpy(&checksum, record + file->stride, sizeof checksum);
-    return checksum == checksum_of(file, number, record);
+    return checksum == checksum_of(file, id, record);
 }
 
 static enum status_code append(struct row_file *file, const void *data, uint64_t bytes,

@@ -28,7 +28,8 @@ static inline uint64_t row_file_record_bytes(uint32_t stride)
     return stride + sizeof(uint32_t);
 }
 
-/* Close the file even if these two fail. The first checks that so many rows would fit the disk, and
+/* Close the file even if these two fail. Both lock it, since a folder that was set aside, or copied
+ * by links, may share it. The first checks that so many rows would fit the disk, and
  * the second that the file has them. */
 enum status_code row_file_make(struct row_file *file, int folder, uint32_t stride, uint64_t rows,
                                struct status *status);
@@ -36,10 +37,10 @@ enum status_code row_file_open(struct row_file *file, int folder, uint64_t numbe
                                uint64_t rows, struct status *status);
 void row_file_close(struct row_file *file);
 
-/* A record is a row and its checksum. Any thread. `row` may be the record itself. */
-void row_file_seal(const struct row_file *file, uint64_t number, const uint8_t *row,
-                   uint8_t *record);
-bool row_file_is_sound(const struct row_file *file, uint64_t number, const uint8_t *record);
+/* A record is a row and its checksum, which holds only for that id. Any thread. `row` may be the
+ * record itself. */
+void row_file_seal(const struct row_file *file, uint64_t id, const uint8_t *row, uint8_t *record);
+bool row_file_is_sound(const struct row_file *file, uint64_t id, const uint8_t *record);
 
 /* Fills a new file with these records, and then puts it on the disk. */
 enum status_code row_file_append(struct row_file *file, const uint8_t *records, uint64_t count,

@@ -212,23 +212,23 @@ static void copy_out(const struct row_queue *queue, struct run *run)
     struct status *status = &run->transfer->status;
     for (struct row_place *place = run->places; place < run->places + run->count; place++) {
         const uint8_t *record = data_of(queue, run) + place_in(run, place->number);
-        if (row_file_is_sound(file, place->number, record)) {
+        if (row_file_is_sound(file, place->id, record)) {
             memcpy(place->row, record, file->stride);
             continue;
         }
         place->row = NULL;
         if (status->code == STATUS_OK)
             status_set(status, STATUS_UNAVAILABLE,
-                       "file \"%016" PRIx64 ROW_FILE_SUFFIX
-                       "\" is damaged: the row at byte %" PRIu64 " fails its checksum",
-                       file->number, offset_of(file, place->number));
+                       "file \"%016" PRIx64 ROW_FILE_SUFFIX "\" is damaged: the row of id %" PRId64
+                       ", at byte %" PRIu64 ", fails its checksum",
+                       file->number, (int64_t)place->id, offset_of(file, place->number));
     }
 }
 
 static void copy_in(const struct row_queue *queue, const struct run *run)
 {
     for (const struct row_place *place = run->places; place < run->places + run->count; place++)
-        row_file_seal(run->transfer->file, place->number, place->row,
+        row_file_seal(run->transfer->file, place->id, place->row,
                       data_of(queue, run) + place_in(run, place->number));
 }
 

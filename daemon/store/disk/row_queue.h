@@ -16,6 +16,7 @@
 
 struct row_place {
     uint64_t number;
+    uint64_t id;
     uint8_t *row; /* in memory; it becomes NULL if this row fails */
 };
 

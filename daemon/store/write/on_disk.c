@@ -19,12 +19,12 @@ static enum status_code keep_rows(const struct table *table, const struct write_
     struct dirty_rows *dirty = &table->disk->dirty;
     /* A start must not depend on a disk that can be written. */
     if (!batch->unserved)
-        TRY(disk_table_make_room(table, status));
+        TRY(disk_table_make_room(table, 0, status));
     if (dirty_batch_make(dirty, batch->rows, batch->count, &write->dirty, status) == STATUS_OK)
         return STATUS_OK;
     if (!dirty_rows_revoke(dirty))
         return status->code;
-    TRY(disk_table_make_room(table, status));
+    TRY(disk_table_make_room(table, 0, status));
     status->code = STATUS_OK;
     return dirty_batch_make(dirty, batch->rows, batch->count, &write->dirty, status);
 }
@@ -94,7 +94,7 @@ void disk_write_add_rows(const struct write *write)
 {
     struct disk_write *own = write->batch->on_disk;
     if (own->dirty)
-        dirty_batch_add(&write->table->disk->dirty, own->dirty, write->numbers);
+        dirty_batch_add(&write->table->disk->dirty, own->dirty, write->numbers, write->batch->ids);
     own->dirty = NULL;
 }
 
@@ -103,10 +103,12 @@ void disk_write_show(const struct table *table)
     dirty_rows_advance(&table->disk->dirty);
 }
 
-/* The write stands whatever becomes of its rows' way to the file. The next one tries again. */
+/* The write stands whatever becomes of its rows' way to the file. The next one tries again. One
+ * without rows may be on a lane that must not wait for the disk. */
 void disk_write_end(struct table *table, const struct write_batch *batch)
 {
     pthread_mutex_unlock(&table->disk->changing);
     disk_write_cancel(table, batch);
-    disk_table_make_room(table, &(struct status){0});
+    if (batch->rows && batch->count > 0)
+        disk_table_make_room(table, batch->count, &(struct status){0});
 }

@@ -32,7 +32,7 @@ void overlay_fill_index(struct host_index *index, const struct write_batch *batc
 /* String keys are found through the attributes, which change without those locks. */
 static bool can_have_one(const struct table *table)
 {
-    return !table->cached && !table->host.keyed && !table->backing;
+    return !table->cached && !table->disk && !table->host.keyed && !table->backing;
 }
 
 void overlay_open(struct table_overlay *overlay, const struct table *table,

@@ -196,6 +196,25 @@ START_TEST(the_copy_spares_a_search_most_of_the_file)
 }
 END_TEST
 
+START_TEST(a_write_goes_on_while_the_copy_waits_for_the_disk)
+{
+    if (!suite_backend()->ops->narrow_rows)
+        return;
+    make_twins(700, 16, _i, SEARCH_COPY_INT8);
+    float *query = topk_model_draw(&shape, 1);
+    query[0] = NAN;
+    disk_spy_hold_transfers(true);
+    fixture_refused(topk_request_in(MEMORY_HOST, args_for(query, 1)), STATUS_BAD_REQUEST, "NaN");
+    while (disk_spy_held() == 0)
+        usleep(100);
+    query[0] = 50;
+    set_twins(300, 1, query);
+    disk_spy_hold_transfers(false);
+    await_copy(700);
+    search_twins(args_for(query, 1));
+}
+END_TEST
+
 /* Their bounds all reach the k-th score, so the rounds must end in streaming. */
 START_TEST(equal_rows_go_by_their_ids)
 {
@@ -308,6 +327,7 @@ SUITE(disk_search)
     tcase_add_loop_test(tests, every_combination_gives_the_models_answer, 0, 2 * COPIES);
     tcase_add_loop_test(tests, a_search_keeps_its_version_beside_a_write, 0, 2 * COPIES);
     tcase_add_loop_test(tests, the_copy_spares_a_search_most_of_the_file, 0, COPIES);
+    tcase_add_loop_test(tests, a_write_goes_on_while_the_copy_waits_for_the_disk, 0, 2);
     tcase_add_loop_test(tests, equal_rows_go_by_their_ids, 0, 2);
     tcase_add_loop_test(tests, a_copy_may_be_there_in_part_or_go_in_mid_search, 0, 2);
     tcase_add_loop_test(tests, queries_may_be_rows_or_beyond_float32, 0, 2);

@@ -2,15 +2,18 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "common/base/memory/host_memory.h"
 #include "daemon/engine/context.h"
 #include "daemon/store/disk/disk_table.h"
 #include "tests/support/engine/disk_spy.h"
@@ -506,7 +509,8 @@ START_TEST(a_damaged_row_is_never_served_and_a_write_repairs_it)
     struct request snapshot = {.kind = REQUEST_SNAPSHOT, .args.snapshot = {{"t"}, "snapshot"}};
     struct status status;
     for (int i = 0; i < 3; i++)
-        fixture_refused(lookup, STATUS_UNAVAILABLE, "the row at byte 159900 fails its checksum");
+        fixture_refused(lookup, STATUS_UNAVAILABLE,
+                        "the row of id 39, at byte 159900, fails its checksum");
     fixture_refused(&snapshot, STATUS_UNAVAILABLE, "is damaged");
     ck_assert_int_eq(model_try_update(model, INTEGERS(39), UPDATE_ADD, &status),
                      STATUS_UNAVAILABLE);
@@ -530,6 +534,58 @@ START_TEST(a_start_refuses_a_file_that_is_missing_or_cut_short)
     ck_assert_int_ne(engine_recover(fixture_engine(), &status), STATUS_OK);
     ck_assert_ptr_nonnull(strstr(status.message, _i ? "No such file" : "is cut short"));
     ck_assert_ptr_nonnull(strstr(status.message, "--set-aside"));
+}
+END_TEST
+
+/* Its file is ahead of a log that has been put back, and has another id's row under that number. */
+START_TEST(a_row_is_sound_only_for_its_own_id)
+{
+    char path[PATH_MAX];
+    size_t bytes;
+    struct model *model = model_create((struct model){"t", 9, 4, true, .options = on_disk(8)});
+    model_update(model, model_ids(model, 1, 1), UPDATE_SET);
+    checkpoint_and_restart();
+    fixture_close();
+    files_copy(files_path("state"), "backup");
+    oracle_restart(oracle_config("state"));
+    model_delete(model, model_ids(model, 1, 1));
+    model_update(model, model_ids(model, 2, 1), UPDATE_SET);
+    checkpoint_and_restart();
+    fixture_close();
+    find_files(".rows", path);
+    const void *ahead = files_read(path, &bytes);
+    files_remove("state");
+    files_copy(files_path("backup"), "state");
+    damage(0, ahead, bytes);
+    oracle_restart(oracle_config("state"));
+    log_set_level(LOG_LEVEL_ERROR);
+    fixture_refused(model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 1, 1))),
+                    STATUS_UNAVAILABLE, "the row of id 0, at byte 0, fails");
+}
+END_TEST
+
+START_TEST(no_other_folder_may_go_on_sharing_the_file)
+{
+    char path[PATH_MAX];
+    char name[PATH_MAX];
+    struct status status;
+    model_filled((struct model){"t", 9, 4, .options = on_disk(8)});
+    find_files(".rows", path);
+    const int other = open(path, O_RDWR | O_CLOEXEC);
+    ck_assert_int_ne(flock(other, LOCK_EX | LOCK_NB), 0);
+    files_make_folder("state/set-aside");
+    snprintf(name, sizeof name, "state/set-aside/%" PRIu64 "-1", fixture_table("t").generation);
+    const char *aside = files_make_folder(name);
+    snprintf(name, sizeof name, "%s/checkpoints", aside);
+    ck_assert_int_eq(mkdir(name, 0700), 0);
+    snprintf(name, sizeof name, "%s/checkpoints%s", aside, strrchr(path, '/'));
+    ck_assert_int_eq(link(path, name), 0);
+    fixture_reopen(oracle_config("state"));
+    ck_assert_int_eq(flock(other, LOCK_EX | LOCK_NB), 0);
+    ck_assert_int_ne(engine_recover(fixture_engine(), &status), STATUS_OK);
+    ck_assert_ptr_nonnull(strstr(status.message, "in use by another daemon"));
+    ck_assert_int_ne(access(aside, F_OK), 0);
+    close(other);
 }
 END_TEST
 
@@ -603,20 +659,27 @@ START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
     struct status status;
     struct table *table;
     struct epoch_pin pin;
-    struct model *model = model_create((struct model){"t", 1500, WIDE_DIM, .options = on_disk(8)});
+    struct model *model = model_create((struct model){"t", 5000, WIDE_DIM, .options = on_disk(8)});
     ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
                          (struct optional){0}, &table, &status),
               &status);
     disk_table_pin(table, &pin, true);
-    model_update(model, model_ids(model, 0, 1500), UPDATE_SET);
+    model_update(model, model_ids(model, 0, 5000), UPDATE_SET);
     uint8_t *row = memset(fixture_alloc(WIDE_BYTES, 1), 1, WIDE_BYTES);
-    ASSERT_OK(disk_table_read(table, &pin, &(struct row_place){7, row}, 1, &status), &status);
+    ASSERT_OK(disk_table_read(table, &pin, &(struct row_place){7, 7, row}, 1, &status), &status);
     ck_assert_mem_eq(row, fixture_alloc(WIDE_BYTES, 1), WIDE_BYTES);
     ck_assert(disk_table_is_nearly_full(table, 0));
-    ck_assert(dirty_rows_revoke(&table->disk->dirty));
+    model_update(model, INTEGERS(9), UPDATE_SET);
+    ck_assert(!pin.revoked);
+    const uint64_t taken = host_memory_figures().total;
+    host_memory_account()->granted += taken;
+    const enum status_code code = disk_table_make_room(table, 0, &status);
+    host_memory_account()->granted -= taken;
+    ASSERT_OK(code, &status);
+    ck_assert(disk_table_is_nearly_full(table, 0)); /* A backlog goes bit by bit. */
     model_update(model, INTEGERS(9), UPDATE_SET);
     ck_assert(!disk_table_is_nearly_full(table, 0));
-    ck_assert_int_eq(disk_table_read(table, &pin, &(struct row_place){7, row}, 1, &status),
+    ck_assert_int_eq(disk_table_read(table, &pin, &(struct row_place){7, 7, row}, 1, &status),
                      STATUS_OUT_OF_MEMORY);
     disk_table_unpin(table, &pin);
     table_release(table);
@@ -676,6 +739,8 @@ SUITE(disk_tables)
     tcase_add_test(tests, checkpoints_and_starts_touch_only_the_rows_that_were_written);
     tcase_add_loop_test(tests, a_damaged_row_is_never_served_and_a_write_repairs_it, 0, 4);
     tcase_add_loop_test(tests, a_start_refuses_a_file_that_is_missing_or_cut_short, 0, 2);
+    tcase_add_test(tests, a_row_is_sound_only_for_its_own_id);
+    tcase_add_test(tests, no_other_folder_may_go_on_sharing_the_file);
     tcase_add_loop_test(tests, a_start_repairs_the_rows_that_a_crash_has_torn, 0, 2);
     tcase_add_test(tests, rows_in_memory_serve_on_while_the_disk_fails);
     tcase_add_test(tests, a_file_that_cannot_grow_refuses_only_new_rows);

@@ -43,7 +43,7 @@ END_TEST
 /* One table comes from its checkpoint and its log, and the other from its log alone. */
 START_TEST(every_row_type_and_option_comes_back)
 {
-    static char names[ROW_TYPE_COUNT][2][8];
+    static char names[ROW_TYPE_COUNT][2][24];
     struct model *models[ROW_TYPE_COUNT][2];
     struct engine_config config = oracle_config("state");
     for (int logged = 0; logged < 2; logged++) {

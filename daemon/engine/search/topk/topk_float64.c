@@ -42,9 +42,9 @@ static bool read_sample(const struct read_view *view, struct viewed_row row, flo
     if (row.data || !row.exists)
         return row.exists;
     uint8_t *stored = malloc(format.stride);
-    const bool is_read =
-        stored && disk_table_read(view->table, &view->pin, &(struct row_place){row.number, stored},
-                                  1, &(struct status){0}) == STATUS_OK;
+    const bool is_read = stored && disk_table_read(view->table, &view->pin,
+                                                   &(struct row_place){row.number, row.id, stored},
+                                                   1, &(struct status){0}) == STATUS_OK;
     if (is_read)
         row_decode(format, stored, values);
     free(stored);

@@ -68,10 +68,10 @@ static enum status_code read_from_disk(struct topk *topk, const struct table *so
     *rows = (uint8_t *)(places + topk->vector_count);
     uint64_t count = 0;
     for (uint64_t i = 0; i < topk->vector_count; i++) {
-        const uint64_t row =
-            host_tier_find(&source->host, (uint64_t)tensor_integer(&topk->query_ids, i));
+        const uint64_t id = (uint64_t)tensor_integer(&topk->query_ids, i);
+        const uint64_t row = host_tier_find(&source->host, id);
         if (row != ROW_NONE)
-            places[count++] = (struct row_place){row, *rows + i * stride};
+            places[count++] = (struct row_place){row, id, *rows + i * stride};
     }
     return disk_table_read_now(source, places, count, &staging->request->status);
 }

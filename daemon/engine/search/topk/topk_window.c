@@ -24,8 +24,9 @@ enum status_code window_open(struct row_window *window, const struct reader *rea
 void window_want(struct row_window *window, uint64_t number)
 {
     uint8_t *row = (uint8_t *)window_row(window, window->count++);
-    if (reader_row_at(window->reader, number).exists)
-        window->unread[window->unread_count++] = (struct row_place){number, row};
+    const struct viewed_row viewed = reader_row_at(window->reader, number);
+    if (viewed.exists)
+        window->unread[window->unread_count++] = (struct row_place){number, viewed.id, row};
     else
         memset(row, 0, window->reader->view.table->host.format.stride);
 }
