@@ -267,7 +267,8 @@ enum status_code dirty_rows_flush(struct dirty_rows *dirty, const struct row_fil
         .file = file, .places = malloc(FLUSHED_ROWS * sizeof *transfer.places), .writes = true};
     enum status_code code =
         transfer.places ? STATUS_OK : disk_fail(ENOMEM, "write its rows to the disk", status);
-    for (uint64_t passed = 1; code == STATUS_OK && passed > 0; limit->rows -= passed) {
+    for (uint64_t passed = transfer.places != NULL; code == STATUS_OK && passed > 0;
+         limit->rows -= passed) {
         pthread_mutex_lock(&dirty->flushing);
         code = flush_step(dirty, transfer, limit, &passed, status);
         pthread_mutex_unlock(&dirty->flushing);
