@@ -122,6 +122,9 @@ struct search_job {
      * job's rows, and there are no groups, candidates or replaced rows. A query of several vectors
      * may get a row more than once. */
     bool by_bounds;
+    /* NULL, or a host flag, for rows that are slow to read in place. Rather than read them all, the
+     * search may set it and stop, and then nothing else is specified. */
+    bool *declined;
 };
 
 /* Rounding can take a cosine past either end. A NaN stays one. */

@@ -77,7 +77,7 @@ class group_search : search_group_state
     {
         if (plan.conditions.bytes > 0)
             apply_conditions();
-        while (on->failure == cudaSuccess && choose_members()) {
+        while (on->failure == cudaSuccess && choose_members() && !declines()) {
             const round_terms round = {job, plan, search_queue_round(*this, members)};
             const bool has_run = cuda_wait(on);
             for (uint32_t i = 0; has_run && i < members.count; i++)
@@ -181,6 +181,14 @@ class group_search : search_group_state
         return stage_of(leader) != query_stage::done;
     }
 
+    bool declines() const
+    {
+        const query_stage stage = stage_of(members.queries[0]);
+        if (!job.declined || job.by_candidates || nan_query >= 0)
+            return false;
+        return *job.declined = stage == query_stage::scan || stage == query_stage::exact;
+    }
+
     void take_norms(query_progress &own, const query_task &task)
     {
         const double *found = staged.asked.norms + task.first_vector;
@@ -263,6 +271,8 @@ void cuda_search(stream *opaque, const search_job *job)
             *job->nan_query = first + nan_query;
             return;
         }
+        if (job->declined && *job->declined)
+            return;
         norms += norms ? plan.vector_count : 0;
         first += plan.query_count;
     }

@@ -236,6 +236,25 @@ START_TEST(it_changes_no_answer_while_it_is_built_and_written)
 }
 END_TEST
 
+/* All rows but the last are the same, and so are their bounds. Only a GPU declines by itself. The
+ * second search has a query that is ranked in float64. */
+START_TEST(a_cached_table_is_streamed_if_its_copy_rules_out_too_little)
+{
+    open_twins(TOPK_CACHED | (_i ? TOPK_SPARSE : 0), SEARCH_COPY_INT8, ROWS);
+    float *values = draw(ROWS, 0, 1);
+    for (size_t row = 1; row < ROWS - 1; row++)
+        memcpy(values + row * DIM, values, DIM * sizeof *values);
+    await_copy(SEARCH_COPY_INT8, ROWS, draw(QUERIES, 0, 1));
+    ck_assert_uint_eq(spy_read().declined, 0);
+    set_both(0, 1, ROWS, values);
+    if (!suite_backend()->is_gpu)
+        spy_decline();
+    search_both(draw(QUERIES, 0, 1));
+    ck_assert_int_eq(spy_read().declined > 0, !copies_lie_on_the_host());
+    search_both(draw(QUERIES, 0, 1e37F));
+}
+END_TEST
+
 static uint64_t survivors_of_a_search(const float *query)
 {
     struct status status;
@@ -380,6 +399,7 @@ SUITE(search_copy)
     tcase_add_loop_test(tests, it_follows_a_table_that_grows_and_is_compacted, 0, 2);
     tcase_add_loop_test(tests, a_search_beside_writes_keeps_its_version, 0, TOPK_KINDS);
     tcase_add_loop_test(tests, it_changes_no_answer_while_it_is_built_and_written, 0, 2);
+    tcase_add_loop_test(tests, a_cached_table_is_streamed_if_its_copy_rules_out_too_little, 0, 2);
     tcase_add_test(tests, it_is_centred_again_after_the_rows_have_moved);
     tcase_add_test(tests,
                    left_to_choose_it_comes_for_a_large_table_and_widens_if_many_rows_survive);

@@ -19,6 +19,7 @@ static struct backend *backend;
 static struct backend_ops ops;
 static struct spy_counts counts;
 static uint32_t group_limit;
+static bool declining;
 static atomic_bool holding;
 static atomic_bool stopped;
 static _Atomic uint64_t held_rows;
@@ -54,7 +55,11 @@ static void watch_search(struct stream *stream, const struct search_job *job)
     counts.most_queries = max_u64(counts.most_queries, job->query_count);
     counts.most_scratch = max_u64(counts.most_scratch, real_ops->search_scratch(backend, job));
     hold_job(job->row_count);
-    real_ops->search(stream, job);
+    if (job->declined && declining)
+        *job->declined = true;
+    else
+        real_ops->search(stream, job);
+    counts.declined += job->declined && *job->declined;
 }
 
 static size_t inflate_scratch(const struct backend *self, const struct search_job *job)
@@ -85,6 +90,7 @@ void spy_open_configured(struct engine_config config)
     ops.select = watch_select;
     ops.search_scratch = inflate_scratch;
     group_limit = UINT32_MAX;
+    declining = false;
     backend->ops = &ops;
     fixture_reopen(config);
     backend->ops = real_ops;
@@ -99,6 +105,11 @@ void spy_open_engine(uint64_t budget)
 void spy_limit_groups(uint32_t queries)
 {
     group_limit = queries;
+}
+
+void spy_decline(void)
+{
+    declining = true;
 }
 
 struct spy_counts spy_read(void)

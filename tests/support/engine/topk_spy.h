@@ -11,6 +11,7 @@
 /* Of the jobs that kernels were given since the last reading. */
 struct spy_counts {
     uint64_t jobs;
+    uint64_t declined;
     uint64_t most_queries;
     uint64_t most_scratch;
     uint64_t zero_stand_ins; /* queries that are to match nothing, and have no direction */
@@ -19,8 +20,11 @@ struct spy_counts {
 void spy_add_fixture(TCase *tests);
 void spy_open_engine(uint64_t budget);
 void spy_open_configured(struct engine_config config);
-/* For both, the engine must be idle. The first has more queries than this not fit the scratch. */
+/* For all three, the engine must be idle. The first has more queries than this not fit the scratch.
+ */
 void spy_limit_groups(uint32_t queries);
+/* Has every job that may decline do so. */
+void spy_decline(void);
 struct spy_counts spy_read(void);
 
 /* As fixture_await(), and brings the results to the host. */

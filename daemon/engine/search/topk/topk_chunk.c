@@ -139,6 +139,8 @@ static enum status_code open_rows(const struct opening *opening)
             (struct replaced_rows){saved->numbers, saved->values[COLUMN_ROWS], saved->count};
         return STATUS_OK;
     }
+    chunk->is_far = !patches && !table->disk && is_cached_behind_gpu(opening->lane, table) &&
+                    chunk_is_narrow(opening->order);
     if (!patches && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;
     /* A plain copy cannot read across two pinned pieces of the host tier. */

@@ -30,6 +30,7 @@ struct chunk {
     uint64_t first;
     uint32_t count;
     const uint8_t *rows;
+    bool is_far;         /* they lie on the host, since the narrow copy should spare most */
     bool has_saved_rows; /* among those, so that the narrow copy does not stand for them */
     const uint32_t *skip;
     const uint64_t *tags;

@@ -9,6 +9,7 @@
 #define SCRATCH_BYTES UINT64_C(256000000)
 #define USUAL_STEP_ROWS 2048 /* a group is small enough for a step to have this many */
 #define MOST_QUERY_PARTS 32  /* since each part reads the query's lists again */
+#define NARROW_GAIN 3        /* a narrow copy is read about so many times faster than its rows */
 #define MOST_STEP_ROWS (UINT64_C(1) << 31)
 
 _Static_assert(LIMIT_QUERY_VECTORS <= SCAN_GROUP_QUERIES, "a query fits a group");
@@ -44,7 +45,10 @@ static uint64_t rows_a_step(const struct scan *scan, bool is_narrow)
 {
     const struct read_view *view = &scan->reader.view;
     struct pace pace = scan->pace;
-    pace.host_byte = is_narrow ? 0 : pace.host_byte;
+    if (is_narrow) {
+        pace.host_byte = 0;
+        pace.free_queries /= NARROW_GAIN;
+    }
     struct group_cost cost = {0};
     add_cost(scan, 0, &cost);
     const double parts =
@@ -64,7 +68,7 @@ static struct chunk_order order_for(const struct scan *scan)
     struct chunk_order order = {
         .view = &scan->reader.view,
         .first = scan->first_row,
-        .narrow_rows = scan->narrow_rows,
+        .narrow_rows = scan->streams ? 0 : scan->narrow_rows,
         .by_candidates = scan->job.by_candidates,
     };
     const struct disk_search *disk = &scan->disk;
@@ -233,8 +237,9 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk,
     job.replaced = chunk->replaced;
     job.columns = columns->attributes;
     job.by_candidates |= scan->disk.phase == DISK_LISTED;
-    if (chunk->has_saved_rows || (scan->reader.view.table->disk && !job.by_bounds))
+    if (chunk->has_saved_rows || scan->streams || (scan->reader.view.table->disk && !job.by_bounds))
         job.narrow = NULL;
+    job.declined = chunk->is_far ? &scan->declined : NULL;
     job.nan_query = &nan_query;
     job.scratch = lease_take(lease, MEMORY_DEVICE,
                              lane->ops->search_scratch(lane->device->backend, &job), &scan->status);
@@ -249,8 +254,16 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk,
     return STATUS_OK;
 }
 
-/* Searches the group's next chunk, and moves past it. If it has a tie that takes ids, which kernels
- * lacked, the next step searches it again. */
+static void start_streaming(struct scan *scan)
+{
+    scan->streams = scan->repeats_chunk = true;
+    if (!scan->merges)
+        merge_open(&scan->merge, &scan->lease, &scan->status);
+    scan->merges = true;
+}
+
+/* Searches the group's next chunk, and moves past it. The next step searches it again if it has
+ * a tie that takes ids, which kernels lacked, or if it has to be streamed after all. */
 static enum status_code search_chunk(struct scan *scan)
 {
     const struct lane *lane = scan->lane;
@@ -258,6 +271,7 @@ static enum status_code search_chunk(struct scan *scan)
     struct lease lease = {.scratch = lane->scratch};
     struct chunk chunk;
     struct chunk_columns columns;
+    scan->declined = false;
     const bool has_rows = chunk_open(lane, &order, &lease, &chunk, &scan->status) == STATUS_OK;
     const struct row_span rows = {order.view, chunk.first, has_rows ? chunk.count : 0};
     if (columns_open(lane, rows, scan->columns, &lease, &columns, &scan->status) == STATUS_OK &&
@@ -267,11 +281,13 @@ static enum status_code search_chunk(struct scan *scan)
     if (has_failed)
         lane->ops->wait(lane->stream, &(struct status){0});
     columns_close(lane, order.view, has_failed);
-    const bool merges =
-        !has_failed && !scan->disk.has_lost_copy && scan->merges && group_is_wanted(scan);
+    const bool has_results = !has_failed && !scan->disk.has_lost_copy && !scan->declined;
+    const bool merges = has_results && scan->merges && group_is_wanted(scan);
     scan->repeats_chunk = merges && !scan->columns.ids && merge_has_tie_at_cut(&scan->merge);
     if (scan->repeats_chunk) {
         scan->columns.ids = true;
+    } else if (scan->declined) {
+        start_streaming(scan);
     } else {
         if (merges)
             merge_add(&scan->merge, chunk.first, &columns.host);
@@ -322,7 +338,7 @@ static enum status_code search_and_judge(struct scan *scan,
     const enum status_code code = run(scan);
     scan->job.norms = NULL;
     scan->next_extreme = scan->extreme_count = 0;
-    if (code != STATUS_OK || !group_is_wanted(scan))
+    if (code != STATUS_OK || scan->declined || !group_is_wanted(scan))
         return code;
     if (scan->job.metric == METRIC_L2)
         TRY(reader_catch_up(&scan->reader, &scan->status));
@@ -369,7 +385,7 @@ static bool is_in_group(const struct scan *scan)
 static enum status_code end_group(struct scan *scan)
 {
     scan->first_row = 0;
-    scan->repeats_chunk = false;
+    scan->repeats_chunk = scan->streams = false;
     scan->disk.phase = DISK_BETWEEN_GROUPS;
     if (scan->merges)
         TRY(deliver(scan));
@@ -381,7 +397,10 @@ static enum status_code step_group(struct scan *scan)
 {
     struct read_view *view = &scan->reader.view;
     order_columns(scan);
-    TRY(is_in_group(scan) ? search_chunk(scan) : begin_group(scan));
+    if (!is_in_group(scan))
+        TRY(begin_group(scan));
+    else
+        TRY(scan->first_row == 0 ? search_and_judge(scan, search_chunk) : search_chunk(scan));
     if (scan->first_row >= view->row_count || !group_is_wanted(scan))
         return end_group(scan);
     /* The view must keep the keys of the rows that were found, for their names. */

@@ -54,6 +54,8 @@ struct scan {
     struct lease lease;
     uint64_t first_row; /* of its next chunk; 0 between groups */
     bool repeats_chunk;
+    bool streams;  /* its chunks, since the narrow copy of a cached table ruled out too little */
+    bool declined; /* the last job, for that reason */
     bool merges;
     struct merge merge;
     struct disk_search disk;
