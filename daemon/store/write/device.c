@@ -98,14 +98,21 @@ static void change_resident(const struct write *write)
             sizeof *write->staged);
 }
 
+/* The version rises even if one device fails, so the others are still patched. */
 static enum status_code patch_caches(const struct write *write, struct status *status)
 {
-    for (uint32_t i = 0; i < write->table->residency_count; i++)
-        if (!gpu_share_defers(&write->table->residencies[i]))
-            TRY(cache_patch(&write->store->devices[i].caches, write->streams->on[i],
-                            &write->table->residencies[i], write->gpu_places[i], write->gpu_rows[i],
-                            write->batch->count, status));
-    return STATUS_OK;
+    enum status_code code = STATUS_OK;
+    for (uint32_t i = 0; i < write->table->residency_count; i++) {
+        const struct residency *residency = &write->table->residencies[i];
+        struct status failure;
+        if (!gpu_share_defers(residency) &&
+            cache_patch(&write->store->devices[i].caches, write->streams->on[i], residency,
+                        write->gpu_places[i], write->gpu_rows[i], write->batch->count,
+                        &failure) != STATUS_OK &&
+            code == STATUS_OK)
+            code = (*status = failure).code;
+    }
+    return code;
 }
 
 /* A resident table's new entries have been staged. */
@@ -126,13 +133,14 @@ static void defer(const struct write *write)
 
 enum status_code write_finish_on_gpu(const struct write *write, struct status *status)
 {
+    enum status_code code = STATUS_OK;
     if (!write->table->cached)
         change_resident(write);
     else if (!write->table->disk)
-        TRY(patch_caches(write, status));
-    TRY(streams_wait(write->streams, status));
+        code = patch_caches(write, status);
+    const enum status_code waited = streams_wait(write->streams, status);
     defer(write);
-    return STATUS_OK;
+    return waited != STATUS_OK ? waited : code;
 }
 
 static const void *bring_to_gpu(const struct write *write, uint32_t device, const void *items,

@@ -117,6 +117,49 @@ START_TEST(a_refusal_by_one_device_leaves_nothing_on_the_others)
 }
 END_TEST
 
+static const struct backend_ops *sound_ops;
+static atomic_int waits_to_failure;
+
+static enum status_code wait_or_fail(struct stream *stream, struct status *status)
+{
+    TRY(sound_ops->wait(stream, status));
+    return --waits_to_failure == 0 ? status_fail(status, STATUS_INTERNAL, "the device broke")
+                                   : STATUS_OK;
+}
+
+/* Each wait on the first device fails in turn. The row holds the version that it was written for.
+ */
+START_TEST(a_write_that_fails_on_one_device_is_whole_on_the_others)
+{
+    static struct backend_ops ops;
+    sound_ops = first->ops;
+    ops = *sound_ops;
+    ops.wait = wait_or_fail;
+    first->ops = &ops;
+    fixture_create("items", 64, 2, model_placed(_i ? 32 : 0));
+    const struct feature_args feature = {.table.name = "items", .ids = INTEGERS(3)};
+    const struct lookup_args args = {.features = &feature, .feature_count = 1};
+    const uint64_t created = fixture_table("items").version;
+    for (int failing = 1, done = false; !done; failing++) {
+        FIXTURE_OK(request_on(2, REQUEST_LOOKUP, args));
+        const float next = (float)(fixture_table("items").version + 1 - created);
+        struct request update = {
+            .kind = REQUEST_UPDATE,
+            .args.write = {.table.name = "items",
+                           .ids = INTEGERS(3),
+                           .values = matrix_of(DTYPE_FLOAT32, (float[]){next, next}, 1, 2)}};
+        waits_to_failure = failing;
+        done = fixture_run(&update) == STATUS_OK;
+        waits_to_failure = 0;
+        ck_assert(failing > 1 || !done);
+        struct request *lookup = request_on(2, REQUEST_LOOKUP, args);
+        FIXTURE_OK(lookup);
+        ck_assert_double_eq(tensor_real(lookup->result.lookup.outputs, 0),
+                            (double)(lookup->result.lookup.versions[0] - created));
+    }
+}
+END_TEST
+
 static struct optional prefetch_on(uint32_t device, struct lookup_args args)
 {
     struct request *request = request_on(device, REQUEST_PREFETCH, args);
@@ -276,6 +319,7 @@ SUITE(devices)
     tcase_add_loop_test(tests, a_write_is_on_every_device_before_its_reply, 0, 6);
     tcase_add_loop_test(tests, a_table_that_one_device_has_no_room_for_is_cached_on_all, 0, 2);
     tcase_add_loop_test(tests, a_refusal_by_one_device_leaves_nothing_on_the_others, 0, 2);
+    tcase_add_loop_test(tests, a_write_that_fails_on_one_device_is_whole_on_the_others, 0, 2);
     tcase_add_test(tests, a_ticket_stays_with_its_device);
     tcase_add_test(tests, sessions_are_dealt_to_the_devices_in_turn);
     tcase_add_test(tests, a_write_reads_its_values_from_the_device_that_has_them);
