@@ -16,6 +16,7 @@ enum {
     REQUEST_IDS = 4096,
     HOT_ROWS = 16384,
     HELD_ROWS = 2 * HOT_ROWS,
+    HIT_TURNS = 3,
     READING_BYTES = 1 << 20,
     READING_DEPTH = 32,
 };
@@ -115,24 +116,43 @@ static void draw_hot(const struct batch *batch, uint32_t feature, uint64_t seria
     *rows = (int64_t)(mix_u64(hot) % batch->features[feature].table->rows);
 }
 
-static enum status_code time_hits(struct bench *bench, const struct bench_engine *engine,
-                                  const struct bench_table *table, bool on_disk, double *time)
+static enum status_code warm(struct bench *bench, struct batch *batch, bool on_disk)
 {
-    struct batch batch = batch_for(engine, table, draw_hot);
-    uint64_t fetched[2];
-    TRY(load(bench, engine, table, on_disk));
-    TRY(batch_open(bench, &batch));
-    while (batch.serial < UINT64_C(16) * HOT_ROWS) {
-        TRY(batch_refresh(bench, &batch));
-        TRY(batch_lookup(bench, &batch));
+    TRY(load(bench, batch->engine, batch->features[0].table, on_disk));
+    TRY(batch_open(bench, batch));
+    while (batch->serial < UINT64_C(16) * HOT_ROWS) {
+        TRY(batch_refresh(bench, batch));
+        TRY(batch_lookup(bench, batch));
     }
+    return STATUS_OK;
+}
+
+/* The table in memory and the one on disk take turns. The ratio is that of their medians' sums. */
+static enum status_code time_hits(struct bench *bench, const struct bench_engine *engine,
+                                  const struct bench_table *tables, double *ratio)
+{
+    struct batch batches[] = {batch_for(engine, &tables[0], draw_hot),
+                              batch_for(engine, &tables[1], draw_hot)};
+    uint64_t fetched[2];
+    double sums[2] = {0};
+    TRY(warm(bench, &batches[0], false));
+    TRY(warm(bench, &batches[1], true));
     TRY(count_fetched(bench, engine, &fetched[0]));
-    const struct bench_call call = {batch_refresh, batch_lookup, &batch, .wall_clock = true};
-    TRY(bench_time(bench, on_disk ? BENCH_OURS : BENCH_FLOOR, table->name, &call, time));
+    for (int turn = 0; turn < 2 * HIT_TURNS; turn++) {
+        const int on_disk = turn % 2;
+        const struct bench_call call = {batch_refresh, batch_lookup, &batches[on_disk],
+                                        .wall_clock = true};
+        double time;
+        TRY(bench_time(bench, on_disk ? BENCH_OURS : BENCH_FLOOR, tables[on_disk].name, &call,
+                       &time));
+        TRY(batch_check(bench, &batches[on_disk]));
+        sums[on_disk] += time;
+    }
     TRY(count_fetched(bench, engine, &fetched[1]));
     if (fetched[1] != fetched[0])
         return bench_fail(bench, "%" PRIu64 " rows were read", fetched[1] - fetched[0]);
-    return batch_check(bench, &batch);
+    *ratio = sums[1] / sums[0];
+    return STATUS_OK;
 }
 
 BENCH_CASE(disk_hits, .name = "disk/hits",
@@ -143,19 +163,19 @@ BENCH_CASE(disk_hits, .name = "disk/hits",
     struct bench_engine engine;
     TRY(open_engine(bench, &engine));
     for (int sparse = 0; sparse < 2; sparse++) {
-        double times[2];
-        for (int on_disk = 0; on_disk < 2; on_disk++) {
-            const struct bench_table table = {names[sparse][on_disk],
-                                              bench->small ? 50000 : 500000,
-                                              FLOOR_DIM,
-                                              ROW_FLOAT16,
-                                              .cache_rows = HELD_ROWS,
-                                              .sparse = sparse};
-            TRY(time_hits(bench, &engine, &table, on_disk, &times[on_disk]));
-        }
+        struct bench_table tables[2];
+        double ratio = NAN;
+        for (int on_disk = 0; on_disk < 2; on_disk++)
+            tables[on_disk] = (struct bench_table){names[sparse][on_disk],
+                                                   bench->small ? 50000 : 200000,
+                                                   FLOOR_DIM,
+                                                   ROW_FLOAT16,
+                                                   .cache_rows = HELD_ROWS,
+                                                   .sparse = sparse};
+        TRY(time_hits(bench, &engine, tables, &ratio));
         bench_at_most(bench,
                       sparse ? "sparse: on disk over in memory" : "dense: on disk over in memory",
-                      times[1] / times[0], 1.1, "x");
+                      ratio, 1.1, "x");
     }
     return STATUS_OK;
 }
@@ -176,6 +196,11 @@ static enum status_code start_copy(struct bench *bench, const struct search_run 
         return bench_fail(bench, "a query with a NaN was not refused");
     bench->status = (struct status){0};
     return STATUS_OK;
+}
+
+static enum status_code search_once(struct bench *bench, void *context)
+{
+    return bench_engine_run(bench, &search_engine, context);
 }
 
 static enum status_code time_search(struct bench *bench, uint64_t count, double least_ratio)
@@ -203,6 +228,9 @@ static enum status_code time_search(struct bench *bench, uint64_t count, double 
     if (info.search_copy_rows < info.rows && bench->ops->narrow_rows)
         return bench_fail(bench, "the copy has stopped at %" PRIu64 " rows", info.search_copy_rows);
     TRY(search_rows_time(bench, &rows, 1, METRIC_DOT, &run, &time));
+    const struct bench_call call = {
+        .run = search_once, .context = &run.request, .wall_clock = true};
+    TRY(bench_time(bench, BENCH_OURS, "hotrow, by the wall clock", &call, &time));
     const double reading = (double)info.disk_bytes / READING_BYTES /
                            run_fio(bench, "read", READING_BYTES, READING_DEPTH);
     bench_figure(bench, "reading the file at fio's rate", reading, "s");
