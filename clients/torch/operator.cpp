@@ -137,6 +137,16 @@ void fill(Reader &reader, Inputs &inputs, const Batch &batch, Tensor &output)
     request_through_host(reader, inputs, output);
 }
 
+/* A graph that had captured the NaN would give it for good, and with no fault to show for it. */
+void mark_failed(const Tensor &output)
+{
+    void *const stream = output.is_cuda() ? current_stream(output.get_device_index()) : nullptr;
+    if (output.is_cuda() && is_capturing(stream))
+        spoil_capture(stream);
+    else
+        torch::stable::fill_(output, NAN);
+}
+
 Tensor look_up(Reader &reader, Inputs &inputs, const Tensor &like)
 {
     const bool direct = float_type(like).has_value();
@@ -149,7 +159,7 @@ Tensor look_up(Reader &reader, Inputs &inputs, const Tensor &like)
         fill(reader, inputs, batch, output);
     } catch (const std::exception &failure) {
         note_fault(failure.what());
-        torch::stable::fill_(output, NAN);
+        mark_failed(output);
     }
     return direct ? output : torch::stable::to(output, like.scalar_type());
 }

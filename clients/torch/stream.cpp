@@ -40,4 +40,10 @@ bool is_capturing(void *stream)
     return ask(stream, &status) == 0 && status != 0;
 }
 
+void spoil_capture(void *stream)
+{
+    static const auto wait = find_loaded<int(void *)>("libcuda.so.1", "cuStreamSynchronize");
+    wait(stream);
+}
+
 } // namespace hotrow

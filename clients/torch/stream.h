@@ -11,5 +11,8 @@ void *current_stream(int gpu);
 
 bool is_capturing(void *stream);
 
+/* Makes the stream's capture fail, as any call that a capture forbids does. */
+void spoil_capture(void *stream);
+
 } // namespace hotrow
 #endif

@@ -129,11 +129,12 @@ for value in range(3):
 ids[1] = 9
 graph.replay()
 assert rows[1].isnan().all() and b"is 9" in check() and check() is None
-with torch.cuda.graph(refused):
-    rows = look_up([row], False, ids)
-assert b"cannot be captured" in check()
-refused.replay()
-assert rows.isnan().all()
+try:
+    with torch.cuda.graph(refused):
+        look_up([row], False, ids)
+    sys.exit("a lookup that failed was captured")
+except RuntimeError:
+    assert b"cannot be captured" in check()
 """
 
 
