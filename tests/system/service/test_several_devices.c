@@ -69,40 +69,39 @@ START_TEST(a_request_runs_on_the_device_that_it_names)
 }
 END_TEST
 
-static uint64_t alloc_on(uint64_t device)
+static long long alloc_on(int device)
 {
-    return (uint64_t)wire_integer(
-        wire_call(&wire, "alloc",
-                  wire_format("{'bytes':1,'memory':'gpu','device':%d}", (int)device)),
+    return wire_integer(
+        wire_call(&wire, "alloc", wire_format("{'bytes':1,'memory':'gpu','device':%d}", device)),
         "buffer");
 }
 
 START_TEST(a_request_runs_where_its_gpu_buffers_lie)
 {
     start();
-    const int second = (int)alloc_on(1);
-    const int third = (int)alloc_on(2);
+    const long long second = alloc_on(1);
+    const long long third = alloc_on(2);
     wire_expect(&wire, "stats", "{}",
                 "{'devices':[{'gpu_buffer_bytes':0},{'gpu_buffer_bytes':2097152},{}]}");
-    wire_call(&wire, "lookup", wire_format("{" FEATURES ",'out':{'buffer':%d}}", second));
+    wire_call(&wire, "lookup", wire_format("{" FEATURES ",'out':{'buffer':%lld}}", second));
     const int64_t ticket = wire_integer(wire_call(&wire, "prefetch", "{" FEATURES "}"), "ticket");
     expect_requests(0, 1, 1);
     wire_call(&wire, "lookup",
-              wire_format("{'ticket':%lld,'out':{'buffer':%d}}", (long long)ticket, third));
+              wire_format("{'ticket':%lld,'out':{'buffer':%lld}}", (long long)ticket, third));
 
     /* The row goes from the second device's buffer to every device. */
     wire_call(&wire, "update",
               wire_format("{'table':'t','ids':[0],'values':{'dtype':'float32','shape':[1,2],"
-                          "'buffer':%d,'offset':0}}",
+                          "'buffer':%lld,'offset':0}}",
                           second));
     wire_expect(&wire, "lookup", "{'features':[{'table':'t','ids':[0]}],'device':0}",
                 "{'outputs':[{'data':[5,6]}]}");
     wire_refused(&wire, "lookup",
-                 wire_format("{" FEATURES ",'out':{'buffer':%d},'device':0}", second),
+                 wire_format("{" FEATURES ",'out':{'buffer':%lld},'device':0}", second),
                  "bad_request", "out lies on device 1, but device is 0");
     wire_refused(&wire, "select",
-                 wire_format("{'k':1,'scores':{'dtype':'float32','shape':[2],'buffer':%d,"
-                             "'offset':0},'out':{'buffer':%d}}",
+                 wire_format("{'k':1,'scores':{'dtype':'float32','shape':[2],'buffer':%lld,"
+                             "'offset':0},'out':{'buffer':%lld}}",
                              second, third),
                  "bad_request", "a request runs on one device");
     stop();
