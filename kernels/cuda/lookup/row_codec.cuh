@@ -97,7 +97,8 @@ struct value_codec {
     static constexpr uint32_t width = Width;
     static constexpr uint32_t bits = row_element_bits(Type);
 
-    // A quantised chunk carries its row's scale and bias in its last two words.
+    // A quantised chunk carries its row's scale and bias in its last two words. float8's bias
+    // changes nothing, and loads in flight would spill registers for it.
     template <load_path Path = through_l1>
     static __device__ __forceinline__ uint4 load(const uint8_t *row, uint32_t chunk,
                                                  uint32_t stride)
@@ -107,7 +108,9 @@ struct value_codec {
             load_bytes<bytes, Path>(SPAN_RANGE(row, chunk * Width * bits / 8, bytes, stride));
         if constexpr (Width * bits == 4)
             raw.x >>= chunk % 2 * 4;
-        if constexpr (row_is_quantised(Type) && bytes == sizeof(row_scale)) {
+        if constexpr (Type == ROW_FLOAT8) {
+            raw.z = load_bytes<4, Path>(row + stride - sizeof(row_scale)).x;
+        } else if constexpr (row_is_quantised(Type) && bytes == sizeof(row_scale)) {
             const uint4 scale = load_bytes<bytes, Path>(row + stride - bytes);
             raw.z = scale.x;
             raw.w = scale.y;
@@ -129,8 +132,7 @@ struct value_codec {
         else if constexpr (Type == ROW_BFLOAT16)
             return __uint_as_float(field << 16);
         else if constexpr (Type == ROW_FLOAT8)
-            return fmaf(float8_value(words[at / 4], at % 4), __uint_as_float(raw.z),
-                        __uint_as_float(raw.w));
+            return fmaf(float8_value(words[at / 4], at % 4), __uint_as_float(raw.z), -0.0F);
         else // A code in the low bits of 2^23 converts without the slow conversion unit.
             return fmaf(__uint_as_float(0x4b000000U | (field & ((1U << bits) - 1))) - 0x1p23F,
                         __uint_as_float(raw.z), __uint_as_float(raw.w));

@@ -76,7 +76,8 @@ static void fill_row(const struct builder *builder, struct row_format format, ui
                 format.type != ROW_INT4 ? code : code & (i % 2 ? 0xf0 : 0x0f);
         }
         const float scale = fabsf(random_value(builder)) / 64;
-        const struct row_scale tail = {scale, random_value(builder)};
+        const float bias = random_value(builder);
+        const struct row_scale tail = {scale, format.type == ROW_FLOAT8 ? -0.0F : bias};
         memcpy(row + format.stride - sizeof tail, &tail, sizeof tail);
         return;
     }
