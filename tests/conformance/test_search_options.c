@@ -132,7 +132,7 @@ static void draw_list(struct search_case *test, struct row_list *list, uint32_t 
 static void draw_filters(struct search_case *test, struct search_query *query)
 {
     if (below(test, 4) == 0)
-        query->filter = (struct tag_filter){.all = below(test, 2), .none = 2 * below(test, 2)};
+        query->filter = (struct tag_filter){.all = below(test, 2), .none = below(test, 2) ? 2 : 0};
     if (below(test, 4) == 0)
         draw_list(test, &query->exclude, below(test, test->job.row_count / 4));
     if (test->job.by_candidates)
@@ -245,6 +245,15 @@ START_TEST(a_crowd_of_equal_rows_is_cut_exactly)
 }
 END_TEST
 
+/* No option thins the crowd out. */
+START_TEST(the_lowest_ids_of_a_crowd_stay)
+{
+    struct search_case test = open_case(2 * (unsigned)_i + 1, 40, 100);
+    add_crowd(&test, 2);
+    search_case_check(&test, _i == 0 ? METRIC_DOT : _i == 1 ? METRIC_COSINE : METRIC_L2);
+}
+END_TEST
+
 /* Distances stay whole numbers, and cosines far enough apart for float32. The rows lie around two
  * offsets, and so do the queries. */
 START_TEST(an_offset_that_dwarfs_the_rows_changes_no_result)
@@ -292,10 +301,10 @@ START_TEST(the_vectors_of_one_query_may_differ_in_range)
 {
     struct search_case test = open_case(1, 5, 20);
     const struct search_options options[] = {{.vector_count = 2}, {.vector_count = 3}};
-    const uint32_t dim = test.job.format.dim;
+    const size_t dim = test.job.format.dim;
     test.job.options = options;
     test.job.query_count = 2;
-    test.queries[1].vector = test.vectors + 2 * (size_t)dim;
+    test.queries[1].vector = test.vectors + 2 * dim;
     test.vectors[4 * dim] = 0x1p-40F;
     test.whole = false;
     check_with_and_without_copy(&test, METRIC_DOT);
@@ -322,6 +331,7 @@ SUITE(search_options)
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     tcase_add_loop_test(tests, any_options_go_together, 0, 30);
     tcase_add_loop_test(tests, a_crowd_of_equal_rows_is_cut_exactly, 0, 15);
+    tcase_add_loop_test(tests, the_lowest_ids_of_a_crowd_stay, 0, 3);
     tcase_add_loop_test(tests, an_offset_that_dwarfs_the_rows_changes_no_result, 0, 8);
     tcase_add_loop_test(tests, k_may_be_more_than_a_block_sorts, 0, 4);
     tcase_add_loop_test(tests, a_limit_that_never_fills_k_takes_the_best_of_each_value, 0, 4);

@@ -37,7 +37,8 @@ static void write_rows(int first, int end, int step, int salt)
     json_t *numbers = json_array();
     json_t *sets = json_array();
     for (int id = end - 1; id >= first; id -= step) {
-        const int number = model.numbers[id] = (int)(mix_u64((uint64_t)(id + salt * IDS)) % 8) - 1;
+        const int number = model.numbers[id] =
+            (int)(mix_u64((uint64_t)id + (uint64_t)salt * IDS) % 8) - 1;
         if (!model.exists[id])
             added[count++] = id;
         model.exists[id] = true;
