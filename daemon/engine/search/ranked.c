@@ -61,7 +61,10 @@ static int compare_ids(const void *left, const void *right)
 
 void ids_sort(int64_t *ids, uint32_t count)
 {
-    if (count > 1)
+    uint32_t rising = 1;
+    while (rising < count && ids[rising - 1] <= ids[rising])
+        rising++;
+    if (rising < count)
         qsort(ids, count, sizeof *ids, compare_ids);
 }
 

@@ -80,6 +80,17 @@ __device__ void break_ties(select_shared<finish_threads> &shared, const int64_t 
     __syncthreads();
 }
 
+// The host puts ties in the order of their ids, but takes far longer over a long run.
+__device__ void order_long_ties(const int64_t *ids, uint64_t *chosen, uint32_t count)
+{
+    constexpr uint32_t long_run = 16;
+    bool has_long_run = false;
+    for (uint32_t place = threadIdx.x; place + long_run < count; place += finish_threads)
+        has_long_run |= chosen[place] >> 32 == chosen[place + long_run] >> 32;
+    if (__syncthreads_or(has_long_run))
+        block_sort_with_ids<finish_threads>(chosen, count, ids);
+}
+
 // A block a query: selects, sorts in shared memory and writes. Bound by its barriers.
 __global__ void __launch_bounds__(finish_threads)
     finish_in_block(const __grid_constant__ search_pass pass, query_verdict *verdicts)
@@ -109,6 +120,8 @@ __global__ void __launch_bounds__(finish_threads)
     block_sort<finish_threads>(chosen, count);
     if (pass.ids && count == asked.k)
         break_ties(shared, pass.ids, keys, chosen, count);
+    if (pass.ids)
+        order_long_ties(pass.ids, chosen, count);
     for (uint32_t place = threadIdx.x; place < asked.k; place += finish_threads)
         write_result(pass, asked, place, place < count ? chosen[place] : 0);
     if (threadIdx.x == 0)

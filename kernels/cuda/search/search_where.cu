@@ -10,6 +10,7 @@ constexpr unsigned mark_threads = 128;
 constexpr unsigned mark_warps = mark_threads / warp_lanes;
 constexpr uint32_t block_rows = warp_lanes * tile_rows;
 constexpr uint32_t block_conditions = 32;
+constexpr uint32_t lead_blocks = 4;      // for each multiprocessor, by which a prefetch is ahead
 constexpr uint32_t most_single_rows = 6; // of a lane, that are tested one by one
 
 // 32 bits of the keys of a lane's rows. With the padding, lanes read from different banks.
@@ -27,6 +28,7 @@ struct mark_job {
     uint32_t *allowed;
     uint32_t row_count;
     uint32_t batches; // of conditions
+    uint32_t lead_rows;
 };
 
 // With a constant type, all of a thread's loads are in flight at once. True if one of its keys
@@ -282,6 +284,25 @@ struct lane_rows {
     }
 };
 
+// Asks L2 for the keys of a block that is yet to start, so that memory is read while others count.
+__device__ void prefetch_columns(const mark_job &job, uint32_t first)
+{
+    constexpr uint32_t line_bytes = 128;
+    const key_planes &staged = job.conditions.planes;
+    for (uint32_t i = threadIdx.x / warp_lanes; i < staged.attribute_count; i += mark_warps) {
+        const value_column column = job.conditions.columns[staged.attributes[i]];
+        const auto prefetch = [&](const void *values, uint32_t width) {
+            const uint8_t *start = static_cast<const uint8_t *>(values) + size_t{first} * width;
+            for (uint32_t at = threadIdx.x % warp_lanes * line_bytes; at < block_rows * width;
+                 at += warp_lanes * line_bytes)
+                prefetch_line(start + at);
+        };
+        prefetch(column.values, column.type == ATTRIBUTE_INT ? sizeof(int64_t) : sizeof(uint32_t));
+        if (column.present)
+            prefetch(column.present, 1);
+    }
+}
+
 // Returns a bit for each plane whose attribute has a key that does not fit 32 bits.
 __device__ uint32_t stage_columns(const mark_job &job, uint32_t first, key_plane *planes)
 {
@@ -321,6 +342,8 @@ __global__ void __launch_bounds__(mark_threads, 8) mark_rows(const __grid_consta
     const uint32_t count = min(job.conditions.count - first, block_conditions);
     auto *planes = reinterpret_cast<key_plane *>(memory);
     const uint32_t rows = rows_of_tile(job.row_count, job.skip, first_tile + lane);
+    if (first == 0 && first_tile * tile_rows + job.lead_rows + block_rows <= job.row_count)
+        prefetch_columns(job, first_tile * tile_rows + job.lead_rows);
     const uint32_t wide_planes = stage_columns(job, first_tile * tile_rows, planes);
 
     const lane_rows own = {job, planes, wide_planes, (first_tile + lane) * tile_rows};
@@ -366,24 +389,30 @@ __global__ void list_rows(const __grid_constant__ search_pass pass)
     const auto query = static_cast<uint32_t>(thread % pass.query_count);
     const auto first = static_cast<uint32_t>(thread / pass.query_count * listed_tiles);
     const query_task &task = pass.task_of(query);
+    const uint32_t condition = task.condition;
+    uint32_t words[listed_tiles];
+#pragma unroll
+    for (unsigned at = 0; at < listed_tiles; at++)
+        words[at] = pass.rows_of_condition(condition, min(first + at, pass.tile_count() - 1));
     uint32_t count = 0;
     uint32_t tiles = 0; // that have a row
 #pragma unroll
     for (unsigned at = 0; at < listed_tiles; at++) {
-        const uint32_t rows =
-            first + at < pass.tile_count() ? pass.allowed_rows(task, first + at) : 0;
+        const uint32_t rows = first + at < pass.tile_count() ? words[at] : 0;
         count += __popc(rows);
         tiles |= uint32_t{rows != 0} << at;
     }
     if (count == 0 || pass.sits_out(query))
         return;
+    const tag_filter filter = task.asked.filter;
+    const row_set excluded = task.set;
     uint32_t place = atomicAdd(&SPAN(pass.counts, query, pass.query_count), count);
     for (; tiles; tiles &= tiles - 1) {
         const uint32_t tile = first + __ffs(static_cast<int>(tiles)) - 1;
-        for (uint32_t rows = pass.allowed_rows(task, tile); rows; rows &= rows - 1) {
+        for (uint32_t rows = pass.rows_of_condition(condition, tile); rows; rows &= rows - 1) {
             const uint32_t row = tile * tile_rows + __ffs(static_cast<int>(rows)) - 1;
             const bool eligible =
-                tag_filter_passes(task.asked.filter, pass.tags_of(row)) && !task.set.has(row);
+                tag_filter_passes(filter, pass.tags_of(row)) && !excluded.has(row);
             SPAN(pass.keys_of(query), place, pass.capacity) = eligible ? row : pass.row_count;
             place++;
         }
@@ -397,6 +426,7 @@ void search_where_mark(cuda_stream *on, query_range queries, const device_condit
 {
     mark_job job = {conditions, queries.job.skip, allowed, queries.job.row_count,
                     static_cast<uint32_t>(divide_up(conditions.count, block_conditions))};
+    job.lead_rows = divide_up(lead_blocks * on->backend->multiprocessors, job.batches) * block_rows;
     const auto blocks = static_cast<unsigned>(divide_up(job.row_count, block_rows) * job.batches);
     cuda_launch(on, kernel_of<mark_rows, mark_threads, most_planes * sizeof(key_plane)>(),
                 {blocks, mark_threads, conditions.planes.count * sizeof(key_plane)}, job);

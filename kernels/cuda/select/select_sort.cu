@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "kernels/cuda/runtime/overlap.cuh"
-#include "kernels/cuda/select/select_block.cuh"
 
 namespace
 {
@@ -17,22 +16,6 @@ constexpr uint32_t merge_keys = 4; // a thread
 __device__ uint32_t list_count(const key_lists &job)
 {
     return min(SPAN(job.counts, blockIdx.y, job.lists), job.stride);
-}
-
-// The network of block_sort(), with a comparison that looks at ids.
-__device__ void sort_with_ids(uint64_t *keys, uint32_t count, const int64_t *ids)
-{
-    const auto order = [ids](uint64_t &first, uint64_t &second) {
-        const uint64_t a = first;
-        if (rank_key_is_below(a, second, ids)) {
-            first = second;
-            second = a;
-        }
-    };
-    __syncthreads();
-    for (uint32_t half = 1; half < count; half *= 2)
-        for (uint32_t step = half; step > 0; step /= 2)
-            order_across<run_threads>(keys, count, step, step == half ? 2 * half - 1 : step, order);
 }
 
 // A block a run. Bound by shared memory.
@@ -49,7 +32,7 @@ __global__ void __launch_bounds__(run_threads) sort_runs(key_lists job)
     for (uint32_t at = threadIdx.x; at < count; at += run_threads)
         SPAN(run, at, run_keys) = SPAN(keys, first + at, total);
     if (job.ids)
-        sort_with_ids(run, count, job.ids);
+        block_sort_with_ids<run_threads>(run, count, job.ids);
     else
         block_sort<run_threads>(run, count);
     for (uint32_t at = threadIdx.x; at < count; at += run_threads)
