@@ -31,15 +31,25 @@ __device__ __forceinline__ found_word seek_key(index_view index, uint32_t tag, u
     return found;
 }
 
-// The id's word in the overlay, or 0. An image does not change while it is pinned.
+// The id's word in the overlay, or 0. An image does not change while it is pinned. A block waits
+// for its longest search, so each trip to memory brings several entries.
 __device__ __forceinline__ uint32_t seek_overlaid(const table_extras &extras, uint64_t id)
 {
     const uint32_t mask = (1U << extras.state.shift) - 1;
     const uint32_t home = gpu_overlay_home(extras.state, id);
-    for (uint32_t step = 0; step <= mask; step++) {
-        const index_entry entry = extras.overlay[(home + step) & mask];
-        if (entry.word == 0 || entry.id == id)
-            return entry.word;
+    constexpr int ways = 4;
+    for (uint32_t step = 0; step <= mask; step += ways) {
+        uint32_t word = 0;
+        bool ends = false;
+#pragma unroll
+        for (int way = 0; way < ways; way++) {
+            const index_entry entry = entry_of(
+                *reinterpret_cast<const uint4 *>(extras.overlay + ((home + step + way) & mask)));
+            word |= entry.id == id ? entry.word : 0;
+            ends |= entry.word == 0;
+        }
+        if (word || ends)
+            return word;
     }
     return 0;
 }
@@ -79,6 +89,11 @@ __device__ __forceinline__ found_row find_row(const table_view &table, const tab
     if (bounds != LOCATION_MISS)
         return {bounds, bounds == LOCATION_INVALID ? table.fallback : nullptr};
     const uint64_t stride = table.format.stride;
+    // Most ids are not in the overlay, so a dense table's row sets out while that is searched.
+    if (extras.overlay && !table.host_rows && !table.index.entries &&
+        uint64_t(id) < table.row_count)
+        for (uint32_t at = 0; at < min_u64(stride, 512); at += 128)
+            prefetch_line(table.rows + id * stride + at);
     if (const uint32_t word = extras.overlay ? seek_overlaid(extras, id) : 0) {
         const uint32_t row = word & ~WORD_PRESENT;
         if (row < extras.overlay_row_room)

@@ -232,7 +232,7 @@ void attached_gather(cuda_stream *on, const gather_call &call, const job_batch &
 void attached_pool(cuda_stream *on, const gather_call &call, const job_batch &batch)
 {
     constexpr uint64_t least_cost = 16;
-    constexpr uint64_t most_cost = 4096;
+    constexpr uint64_t most_cost = 1024;
     uint64_t cost = call.jagged_ids;
     for (uint32_t i = 0; i < batch.count; i++)
         cost += staged_cost(call.jagged.parts ? 0 : batch.jobs[i].ids.count, batch.jobs[i].rows);

@@ -94,6 +94,29 @@ __device__ __forceinline__ bag_totals empty_totals(pooling pool)
     return {{value, value, value, value}};
 }
 
+// A plain sum needs no weights: it is never -0, so the zeros of padding change no bit. A long bag
+// is one chain, which must not wait for each of its loads. Returns the first row that is left.
+template <typename Codec>
+__device__ __forceinline__ int add_plain_runs(const pool_stage &stage, uint32_t stride,
+                                              uint32_t chunk, int row, int end, bag_totals &totals)
+{
+    constexpr int run = 8;
+    const uint8_t *next = reinterpret_cast<const uint8_t *>(stage.rows) + row * stride;
+#pragma unroll 1
+    for (; row + run <= end; row += run) {
+        uint4 raw[run];
+#pragma unroll
+        for (int i = 0; i < run; i++, next += stride)
+            raw[i] = Codec::template load<from_shared>(next, chunk, stride);
+#pragma unroll
+        for (int i = 0; i < run; i++)
+#pragma unroll
+            for (uint32_t at = 0; at < staged_width; at++)
+                totals.values[at] = __fadd_rn(Codec::widen(raw[i], at), totals.values[at]);
+    }
+    return row;
+}
+
 template <typename Codec>
 __device__ __forceinline__ void add_staged(const pool_stage &stage, uint32_t stride, pooling pool,
                                            uint32_t chunk, int begin, int end, bag_totals &totals)
@@ -155,6 +178,7 @@ __device__ __forceinline__ void pool_staged(const gather_feature &feature, const
 {
     const row_format format = feature.table.format;
     const pooling pool = feature.pooling;
+    const bool is_plain = pool == POOLING_SUM && !feature.weights;
     const dtype type = feature.out_dtype;
     const uint32_t chunks = format.dim / staged_width;
     const uint32_t shift = 32 - __clz(chunks - 1);
@@ -167,10 +191,13 @@ __device__ __forceinline__ void pool_staged(const gather_feature &feature, const
         for (uint32_t bag =
                  tile.first_bag + (((threadIdx.x >> shift) - tile.first_bag) & (groups - 1));
              bag < end_bag; bag += groups) {
-            const int begin = int(stage.ends[bag] - tile.first);
+            int begin = int(stage.ends[bag] - tile.first);
             const int end = int(min(stage.ends[bag + 1], tile.end) - tile.first);
-            add_staged<decltype(codec)>(stage, format.stride, pool, chunk, begin < 0 ? 0 : begin,
-                                        end, totals);
+            begin = begin < 0 ? 0 : begin;
+            if (is_plain)
+                begin = add_plain_runs<decltype(codec)>(stage, format.stride, chunk, begin, end,
+                                                        totals);
+            add_staged<decltype(codec)>(stage, format.stride, pool, chunk, begin, end, totals);
             if (bag == tile.open_bag)
                 break;
             store_staged(out + bag * out_bytes, chunk, type, pool, totals);

@@ -103,6 +103,7 @@ unsigned __match_any_sync(unsigned, unsigned);
 #define __popc __builtin_popcount
 #define __clz(value) ((value) ? __builtin_clz(value) : 32)
 #define __ffs __builtin_ffs
+#define __fadd_rn(a, b) ((a) + (b))
 #define __umulhi(a, b) unsigned(uint64_t{a} * (b) >> 32)
 #define __threadfence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 #define __threadfence_system __threadfence
