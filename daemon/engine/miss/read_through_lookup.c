@@ -36,13 +36,26 @@ static void sample(const struct feature *feature)
     }
 }
 
+static bool lacks_fallback(const struct feature *feature)
+{
+    return feature->table->options.fallback_id.given && !feature->gather.table.fallback;
+}
+
+/* A read-through asks for the fallback row too. If that is not held, a lookup of rows that are
+ * would come to depend on the backing. */
+static bool expects_misses(const struct feature *feature)
+{
+    return !feature_failed(feature) && table_is_bounded(feature->table) &&
+           feature->table->backing->host_cache.miss_streak >= MISS_STREAK &&
+           !lacks_fallback(feature);
+}
+
 uint32_t read_through_set_aside(struct feature **features, uint32_t count)
 {
     uint32_t front = 0;
     for (uint32_t i = 0; i < count; i++) {
         struct feature *feature = features[i];
-        feature->set_aside = !feature_failed(feature) && table_is_bounded(feature->table) &&
-                             feature->table->backing->host_cache.miss_streak >= MISS_STREAK;
+        feature->set_aside = expects_misses(feature);
         if (feature->set_aside)
             continue;
         features[i] = features[front];
@@ -61,10 +74,8 @@ static void note_streak(const struct table *table, bool missed)
 
 bool read_through_is_needed(struct feature *feature)
 {
-    const bool lacks_fallback =
-        feature->table->options.fallback_id.given && !feature->gather.table.fallback;
     if (!feature->set_aside && feature->counters.missing == 0 &&
-        (feature->counters.invalid == 0 || !lacks_fallback)) {
+        (feature->counters.invalid == 0 || !lacks_fallback(feature))) {
         sample(feature);
         note_streak(feature->table, false);
         return false;

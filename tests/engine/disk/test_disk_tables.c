@@ -221,6 +221,28 @@ START_TEST(lookups_that_keep_missing_are_gathered_once_and_judged_as_ever)
 }
 END_TEST
 
+/* The fallback row is written last, so nothing has brought it into memory. */
+START_TEST(held_rows_need_no_fallback_row_even_after_many_misses)
+{
+    struct table_options options = on_disk(10);
+    options.fallback_id = given(999);
+    struct model *model = model_filled((struct model){"items", 1000, 8, .options = options});
+    checkpoint_and_restart();
+    model_delete(model, INTEGERS(999));
+    model_lookup_ids(model, model_ids(model, 0, 10));
+    while (fixture_table("items").remote[REMOTE_HELD] < 10)
+        usleep(100);
+    for (uint64_t round = 0; round < 6; round++)
+        model_lookup_ids(model, model_ids(model, 100 + round, 1));
+    model_update(model, INTEGERS(999), UPDATE_SET);
+    disk_spy_fail_transfers(EIO);
+    const uint64_t fetched = fixture_table("items").remote[REMOTE_FETCHED];
+    model_lookup_ids(model, model_ids(model, 0, 10));
+    disk_spy_fail_transfers(0);
+    ck_assert_uint_eq(fixture_table("items").remote[REMOTE_FETCHED], fetched);
+}
+END_TEST
+
 START_TEST(a_prefetch_spares_its_lookup_the_disk)
 {
     uint64_t seed = 1;
@@ -729,6 +751,7 @@ SUITE(disk_tables)
     tcase_add_loop_test(tests, every_row_type_and_width_is_served_and_kept, 0, ROW_TYPE_COUNT);
     tcase_add_test(tests, ids_outside_the_table_are_invalid_and_a_new_one_has_zeros);
     tcase_add_loop_test(tests, a_prefetch_spares_its_lookup_the_disk, 0, 2);
+    tcase_add_test(tests, held_rows_need_no_fallback_row_even_after_many_misses);
     tcase_add_test(tests, lookups_that_keep_missing_are_gathered_once_and_judged_as_ever);
     tcase_add_loop_test(tests, misses_wait_together_while_hits_go_on, 0, 2);
     tcase_add_loop_test(tests, a_write_that_overtakes_a_miss_wins_afterwards, 0, 2);
