@@ -23,8 +23,8 @@ struct shape {
 };
 
 static const struct shape shapes[] = {
-    {"256 ids to the host", 256, MEMORY_PINNED},
     {"4,096 ids to the device", 4096, MEMORY_DEVICE},
+    {"256 ids to the host", 256, MEMORY_PINNED},
 };
 
 struct traffic {
