@@ -13,6 +13,9 @@
 #include "common/base/clock.h"
 
 #define SPIN_NS 200000
+/* Beside a GPU, which leaves the cores free: from a reply to the next request of a model in Python.
+ */
+#define SPIN_MODEL_STEP_NS 1000000
 
 #define SPIN_LONG_YIELD_NS 500000
 #define SPIN_LEAST_RESPITE_NS 250000

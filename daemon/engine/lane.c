@@ -156,6 +156,12 @@ static void serve_round(struct lane *lane, struct request *waiting)
     }
 }
 
+static uint64_t spin_limit(const struct lane *lane)
+{
+    const bool serves_models = lane_name_of(lane) == LANE_LOOKUP && lane->scratch->backend->is_gpu;
+    return max_u64(backing_spin_limit(lane->store), serves_models ? SPIN_MODEL_STEP_NS : 0);
+}
+
 static void *run_lane(void *argument)
 {
     struct lane *lane = argument;
@@ -176,7 +182,7 @@ static void *run_lane(void *argument)
         if (stopping)
             return NULL;
         atomic_store_explicit(&lane->progress_ns, 0, memory_order_relaxed);
-        lane_await_work(lane, backing_spin_limit(lane->store), until_ns);
+        lane_await_work(lane, spin_limit(lane), until_ns);
     }
 }
 

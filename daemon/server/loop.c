@@ -141,7 +141,7 @@ static void sleep_until_woken(struct loop *loop)
 static uint64_t spin_limit(const struct loop *loop)
 {
     const bool on_gpu = !loop->server->config.backend->shares_host_memory;
-    return on_gpu && loop->running_calls > 0 ? GPU_SPIN_NS : SPIN_NS;
+    return !on_gpu ? SPIN_NS : loop->running_calls > 0 ? GPU_SPIN_NS : SPIN_MODEL_STEP_NS;
 }
 
 static void serve(struct loop *loop)
