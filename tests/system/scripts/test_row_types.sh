@@ -53,7 +53,7 @@ check_c() {
 
 check_cuda() {
     local compiler files
-    if ! grep -q '\.cu"' "$commands"; then
+    if ! grep -q 'lookup/gather\.cu"' "$commands"; then
         echo "skipped: this build has no nvcc"
         exit 77
     fi

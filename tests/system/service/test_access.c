@@ -35,7 +35,7 @@ START_TEST(each_role_is_denied_just_the_methods_above_it)
     /* Any other method is for admins. */
     static const char *const granted[] = {" hello tables stats labels get scan lookup prefetch "
                                           "release topk select alloc free attach ",
-                                          " update delete "};
+                                          " update delete attach_gpu "};
     start(DAEMON_FLAGS("--allow-admin", user(1), "--allow-read", "*",
                        wire_format("--allow-%s", roles[_i]), user(0)));
     wire_expect(&wire, "hello", "{}", wire_format("{'role':'%s'}", roles[_i]));
