@@ -25,7 +25,7 @@ struct reading {
     struct table *table;
     struct store *store;
     struct reservation *reservation;
-    uint64_t first; /* the row at which the workers' job starts */
+    uint64_t first;    /* the row at which the workers' job starts */
     uint64_t room_due; /* the bytes that the rows are to grow to meanwhile */
     pthread_mutex_t mutex;
 };
@@ -177,8 +177,8 @@ static enum status_code grow_or_read_task(void *context, uint64_t begin, uint64_
                       reading->room_due, status);
 }
 
-/* The driver makes host pieces one at a time, and about as fast as a file is read. So one thread has
- * it make the next while the others fill the last. */
+/* The driver makes host pieces one at a time, and about as fast as a file is read. So one thread
+ * has it make the next while the others fill the last. */
 static enum status_code read_while_growing(struct reading *reading, struct status *status)
 {
     const uint64_t rows = reading->source->rows;

@@ -85,8 +85,8 @@ bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *tab
 
 struct lookup;
 
-/* Before the gather, with the tables locked: moves the features that it would only find rows missing
- * for to the end, and returns how many are left. */
+/* Before the gather, with the tables locked: moves the features that it would only find rows
+ * missing for to the end, and returns how many are left. */
 uint32_t read_through_set_aside(struct feature **features, uint32_t count);
 /* After the gather, with the table locked: whether its counts may stem from rows that are only in
  * its backing. A table on disk is then kept, so that the lookup ends on it even after a swap. */

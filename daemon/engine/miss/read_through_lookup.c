@@ -159,7 +159,8 @@ static void record(struct lookup_op *self, struct feature *feature, uint32_t dou
     if (feature->set_aside)
         count_only_gather(self, feature, buffer);
     else
-        table_count(feature->table, COUNTER_MISSES, doubtful - min_u64(doubtful, missing));
+        table_count(feature->table, COUNTER_MISSES,
+                    doubtful - (uint32_t)min_u64(doubtful, missing));
 }
 
 /* True if it has to be gathered again, with its offsets clamped. */

@@ -176,7 +176,8 @@ static enum status_code race_routes(struct bench *bench, uint32_t ids, struct lo
         bench_figure(bench, name, round(rates[route]), "requests/s");
     }
     snprintf(name + length, sizeof name - (size_t)length, "auto over the faster");
-    bench_at_least(bench, name, rates[ROUTE_AUTO] / fmax(rates[ROUTE_GPU], rates[ROUTE_CPU]), 1, "x");
+    bench_at_least(bench, name, rates[ROUTE_AUTO] / fmax(rates[ROUTE_GPU], rates[ROUTE_CPU]), 1,
+                   "x");
     return STATUS_OK;
 }
 
