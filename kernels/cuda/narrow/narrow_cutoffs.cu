@@ -145,7 +145,7 @@ struct cutoff_raiser {
     // Whether the survivors that a better cutoff spares would take longer than finding it.
     __device__ bool is_worth_raising(uint32_t listed) const
     {
-        constexpr float worthwhile_bytes = 48 << 20;
+        const float worthwhile_bytes = 0x1p16F * (512 + 1.5F * pass.format.stride);
         const float bytes =
             static_cast<float>(listed) * pass.vector_count * (pass.format.stride + 64);
         return listed > 4 * raise_threads &&

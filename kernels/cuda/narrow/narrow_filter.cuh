@@ -125,16 +125,35 @@ struct bound_filter {
                    uint64_t{rest.y} << 32 | rest.x);
     }
 
-    // Lists the entry's survivors of one side.
+    // The first of `count` places, up to 4, in the vector's list. The whole warp calls it. Atomics
+    // on one address take turns, so lanes with the same vector share one.
+    __device__ __forceinline__ uint32_t reserve(uint32_t vector, uint32_t count) const
+    {
+        const unsigned peers = __match_any_sync(all_lanes, count ? vector : UINT32_MAX);
+        const unsigned earlier = peers & ((1U << lane) - 1);
+        uint32_t before = 0;
+        uint32_t total = 0;
+#pragma unroll
+        for (uint32_t bit = 1; bit <= quad_rows; bit *= 2) {
+            const unsigned lanes = __ballot_sync(all_lanes, count & bit);
+            before += bit * __popc(lanes & earlier);
+            total += bit * __popc(lanes & peers);
+        }
+        uint32_t first = 0;
+        if (count > 0 && earlier == 0)
+            first = atomicAdd(&narrow.count_of(first_vector + vector), total);
+        return __shfl_sync(all_lanes, first, __ffs(static_cast<int>(peers)) - 1) + before;
+    }
+
+    // Lists the survivors of one side of each lane's entry. A lane without any may have no entry.
     __device__ __forceinline__ void list(uint32_t entry, unsigned side, uint32_t pairs) const
     {
-        const survivor_queue::origin origin = SPAN(queue.origins, entry, queue.places);
+        const survivor_queue::origin origin =
+            pairs ? SPAN(queue.origins, entry, queue.places) : survivor_queue::origin{};
         const uint32_t vector = origin.vector + side;
         const vector_facts own = facts[vector];
         pairs &= pairs_of_rows(eligible(own, origin.row, origin.wanted)) << side;
-        if (pairs == 0)
-            return;
-        uint32_t place = atomicAdd(&narrow.count_of(first_vector + vector), __popc(pairs));
+        uint32_t place = reserve(vector, __popc(pairs));
 #pragma unroll 1
         for (; pairs && place < narrow.capacity; pairs &= pairs - 1, place++) {
             const unsigned pair = __ffs(static_cast<int>(pairs)) - 1;
@@ -164,7 +183,7 @@ struct bound_filter {
                      << 4 * half;
         }
 #pragma unroll 1
-        for (pairs = lane < taken ? pairs : 0; pairs;) {
+        for (pairs = lane < taken ? pairs : 0; __any_sync(all_lanes, pairs);) {
             const unsigned side = pairs & 0x55U ? 0 : 1;
             list(queued + lane, side, pairs);
             pairs &= ~(0x55U << side);

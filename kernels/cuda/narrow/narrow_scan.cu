@@ -65,6 +65,18 @@ struct code_block {
                            blockIdx.y % shape.wave_blocks * warps;
     const uint32_t end = min(first + shape.turns * stride, shape.tiles);
 
+    // Asks L2 for the warp's first chunks, to arrive while the kernel before this one ends.
+    template <typename Tile>
+    __device__ __forceinline__ void prefetch_first() const
+    {
+        const uint32_t chunks = narrow.chunks();
+        const uint32_t count = shape.sample_step ? 6 : blockIdx.y < shape.wave_blocks ? 3 : 1;
+#pragma unroll 1
+        for (uint32_t at = 0, turn = first; at < count && turn < end; turn += stride)
+            for (uint32_t chunk = 0; chunk < chunks && at < count; chunk++, at++)
+                Tile::prefetch(pass, narrow, tile_at(shape, turn + warp), chunk);
+    }
+
     // False if the vector's list takes no rows.
     __device__ __forceinline__ bool stage_vector(uint32_t at) const
     {
@@ -232,7 +244,7 @@ __global__ void __launch_bounds__(resident_threads<Tile>(columns), 1)
     extern __shared__ uint4 memory[];
     const code_block block = {pass, narrow, shape, memory};
     constexpr bool is_narrow = columns < wide_panel_columns;
-    Tile::prefetch(pass, narrow, tile_at(shape, block.first + block.warp), 0);
+    block.prefetch_first<Tile>();
     follow_previous_kernel();
     if (!block.stage())
         return;
