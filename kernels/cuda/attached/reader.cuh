@@ -2,17 +2,10 @@
 // workspaces.cu the memory of gathers, and enqueue.cu their launches.
 #pragma once
 
-#include <cuda.h>
 #include <pthread.h>
 
 #include "kernels/cuda/attached/call.cuh"
-
-// Once a reader is open, all of these are there.
-#define DRIVER(function)                                                                           \
-    [] {                                                                                           \
-        static void *const found = cuda_driver_function(#function);                                \
-        return reinterpret_cast<decltype(&function)>(found);                                       \
-    }()
+#include "kernels/cuda/runtime/driver.cuh"
 
 // A pin, with the GPU memory in which one gather's kernels work. It serves one graph, or else one
 // stream at a time.

@@ -5,4 +5,8 @@
 
 #include "kernels/cuda/cuda.cuh"
 
-#define DRIVER(function) reinterpret_cast<decltype(&function)>(cuda_driver_function(#function))
+#define DRIVER(function)                                                                           \
+    [] {                                                                                           \
+        static void *const found = cuda_driver_function(#function);                                \
+        return reinterpret_cast<decltype(&function)>(found);                                       \
+    }()
