@@ -107,8 +107,8 @@ static enum status_code start(struct engine *engine, const struct engine_config 
 enum status_code engine_open(const struct engine_config *config, struct engine **engine,
                              struct status *status)
 {
-    size_t lane_count = 0;
-    for (const struct backend *backend = config->backend; backend; backend = backend->next)
+    size_t lane_count = LANE_COUNT;
+    for (const struct backend *other = config->backend->next; other; other = other->next)
         lane_count += LANE_COUNT;
     const size_t bytes = sizeof(struct engine) + lane_count * sizeof(struct lane);
     struct engine *opened = aligned_alloc(_Alignof(struct engine), bytes);
