@@ -3,6 +3,7 @@
 #ifndef HOTROW_BUFFERS_H
 #define HOTROW_BUFFERS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "client.h"
@@ -19,8 +20,8 @@ enum hotrow_memory {
 struct hotrow_alloc_args {
     uint64_t bytes;
     enum hotrow_memory memory;
-    bool has_device; /* Without it, a GPU buffer lies on the first. */
     uint64_t device; /* a position among the `devices` of hello */
+    bool has_device; /* Without it, a GPU buffer lies on the first. */
     uint64_t reserved[4];
 };
 
