@@ -4,12 +4,13 @@
 
 #include "common/rows/row.h"
 
+/* The numbers go into a file's stored identity, so a new kind comes last. */
 enum element_kind {
     ELEMENT_FLOAT,
     ELEMENT_BFLOAT,
-    ELEMENT_FLOAT8, /* E4M3 */
     ELEMENT_SIGNED,
     ELEMENT_UNSIGNED,
+    ELEMENT_FLOAT8, /* E4M3 */
 };
 
 struct element {
