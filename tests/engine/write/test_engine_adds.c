@@ -83,6 +83,8 @@ START_TEST(a_thousand_small_adds_come_to_their_sum)
     const enum row_type type = _i / 3;
     const int column = (int[]){LOWEST, INNER, HIGHEST}[_i % 3];
     const float addend = column == LOWEST ? -0.001F : 0.001F;
+    /* The draws follow from the versions, which in a kept engine go on from the test before. */
+    fixture_close();
     make_table(type, 1);
     for (int i = 0; i < ADDS; i++)
         add(0, ROWS, column, addend);
