@@ -126,3 +126,9 @@ def test_offload_does_not_drop_a_max_norm(client: hotrow.Client) -> None:
     for place, upload in ("cpu", False), ("meta", True):
         with pytest.raises(ValueError, match="0 has a max_norm"):
             moved(nn.Embedding(10, 4, max_norm=1.0, device=place), client, upload=upload)
+
+
+def test_offload_uploads_no_table_that_it_could_not_attach(client: hotrow.Client) -> None:
+    with pytest.raises(hotrow.NotAttachable, match="host_rows"):
+        moved(nn.Embedding(9, 4), client, attach=True, host_rows=3)
+    assert client.tables() == {}

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_args
 
 from torch import nn
 
+from ... import errors
 from ..._client import Client
 from ..._types import Bounds
 from .._pins import Generations, check_generations, generations_of
@@ -107,6 +108,8 @@ def offload(
     _check_arguments(upload, replace, if_generation, options)
     if bounds not in (None, *get_args(Bounds)):
         raise ValueError(f"bounds must be error, warn or ignore, not {bounds!r}")
+    if attach and options.get("host_rows"):
+        raise errors.NotAttachable("a table with host_rows cannot be attached")
     included = None if include is None else _patterns(include)
     survey = Survey(model, included, _patterns(exclude), bool(options.get("row_type")))
     if not survey.has_embeddings:
