@@ -144,8 +144,8 @@ class Worker:
         self.barrier.wait()
         model = copy.copy(self.model)
         model._modules = dict(model._modules)
-        # A model that is attached on the CPU would read past the cache, from host memory.
-        attach = False if cached and self.options.device == "cpu" else None
+        # By request, so that every batch is prefetched. An attached model reads its own misses.
+        attach = False if cached else None
         return offload(model, self.client, prefix=prefix, upload=False, attach=attach)
 
     def serve(self, model: Dlrm, prefetch: bool = False) -> float:

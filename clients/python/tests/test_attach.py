@@ -196,6 +196,8 @@ def test_where_the_library_is_found(
     folder.mkdir(parents=True)
     (folder.parent / "__init__.py").touch()
     library = shutil.copy(BUILD / "lib/libhotrow.so.0", folder)
+    for needed in BUILD.glob("lib/lib[!h]*.so*"):  # A bundle brings those that libhotrow needs.
+        (folder / needed.name).symlink_to(needed)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv(variable, str(tmp_path if variable == "PYTHONPATH" else folder))
     assert run_python("-c", FIND_LIBRARY, socket=client.socket).stdout.strip() == library

@@ -1,6 +1,7 @@
 """Lookups inside CUDA graphs: those that a caller captures, and the compiler's."""
 
 import contextlib
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -43,6 +44,7 @@ def swap(client: hotrow.Client, value: float, dim: int = 2) -> None:
 
 def captured(call: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
     """With no call beforehand, so a module attaches during the capture."""
+    gc.collect()  # An older graph that was freed during the capture would make it fail.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         output = call()
