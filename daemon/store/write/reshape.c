@@ -93,7 +93,7 @@ enum status_code reshape_grow(const struct reshaping *reshaping, struct host_sha
         return STATUS_OK;
 
     shape.capacity = max_u64(rows, shape.capacity);
-    if (!index_can_do || !host->index.view.entries)
+    if (host->sparse && (!index_can_do || !host->index.view.entries))
         shape.keys = max_u64(rows, SPARSE_LEAST_CAPACITY);
     if (status->code != STATUS_OUT_OF_MEMORY ||
         (shape.capacity == roomy.capacity && shape.keys == roomy.keys))

@@ -139,6 +139,35 @@ START_TEST(growing_a_sparse_table)
 }
 END_TEST
 
+/* Its first tags, and its first deletion, each need another column. */
+START_TEST(giving_a_dense_table_a_column)
+{
+    struct request write = {.kind = _i / 2 ? REQUEST_DELETE : REQUEST_UPDATE,
+                            .args.write = {.table.name = "new", .ids = INTEGERS(7)}};
+    const struct tensor tags = INTEGERS(1);
+    if (write.kind == REQUEST_UPDATE)
+        write.args.write.tags = tags;
+    open_serving();
+    int refusals = 0;
+    int successes = 0;
+    for (bool failed = true; failed; successes++) {
+        fixture_create("new", 6000, 64, model_placed(0));
+        const uint64_t version = fixture_table("new").version;
+        fail_after(successes, _i);
+        const bool written = fixture_run(&write) == STATUS_OK;
+        failed = watch_stop_failing();
+        if (!written) {
+            assert_lacked_memory(&write.status);
+            refusals++;
+        }
+        ck_assert_uint_eq(fixture_table("new").version, version + written);
+        assert_serving();
+        fixture_drop("new");
+    }
+    ck_assert_int_gt(refusals, 0);
+}
+END_TEST
+
 /* Only the CPU backend allocates for these. A GPU's scratch is there from the start. */
 START_TEST(looking_up_and_prefetching)
 {
@@ -179,5 +208,6 @@ SUITE(engine_faults)
     tcase_add_loop_test(tests, creating_a_table, 0, 2 * KIND_COUNT);
     tcase_add_loop_test(tests, dropping_a_table, 0, 2);
     tcase_add_loop_test(tests, growing_a_sparse_table, 0, 2 * KIND_COUNT);
+    tcase_add_loop_test(tests, giving_a_dense_table_a_column, 0, 4);
     tcase_add_loop_test(tests, looking_up_and_prefetching, 0, 4);
 }
