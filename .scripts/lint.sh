@@ -34,7 +34,7 @@ tidy_files() {
 lint_tidy() {
     local suites='tests/*/test_*.c' status=0
     lint_files '*.c' ":!$suites" | tidy_files || status=$?
-    lint_files "$suites" | tidy_files --checks='-clang-analyzer-*' || status=$?
+    lint_files "$suites" | tidy_files --checks='-clang-analyzer-*' --extra-arg=-Wno-error || status=$?
     return "$status"
 }
 

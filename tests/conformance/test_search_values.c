@@ -119,7 +119,7 @@ END_TEST
 START_TEST(l2_to_itself_with_large_norms)
 {
     struct search_case test = open_case(_i, 10, 10);
-    draw_all(&test, 3000, _i == ROW_FLOAT8 ? 1000 : _i == ROW_BFLOAT16 ? 100 : 8);
+    draw_all(&test, 3000, _i == ROW_FLOAT8 ? 1000.0F : _i == ROW_BFLOAT16 ? 100.0F : 8.0F);
     for (uint32_t i = 0; i < 10; i++)
         search_case_aim(&test, i, 50 * i + 1);
     search_case_check(&test, METRIC_L2);

@@ -141,7 +141,7 @@ enum status_code ticket_take(struct lane *lane, struct request *request, struct 
     if (device != lane->device->number)
         return status_fail(&request->status, STATUS_BAD_REQUEST,
                            "ticket %" PRIu64 " was prefetched on device %u, but this lookup is for "
-                                             "device %u: give both the same device",
+                           "device %u: give both the same device",
                            id.value, device, lane->device->number);
     if (!found)
         return status_fail(&request->status, STATUS_NOT_FOUND,

@@ -19,7 +19,7 @@ struct backing_miss {
     void *context;
 
     struct status status;
-    uint64_t version;       /* of the table when the set was probed */
+    uint64_t version; /* of the table when the set was probed */
     struct missing local;
     struct missing missing; /* what was not local */
     uint32_t *spare;        /* room for as many places */

@@ -18,7 +18,7 @@ struct host_cache {
     uint16_t *turned_away; /* fingerprints of ids, each in the place that its hash gives */
     uint64_t seed;
     uint64_t offers;
-    _Atomic unsigned lookups; /* to sample them */
+    _Atomic unsigned lookups;     /* to sample them */
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
 
     uint64_t absent_ns;

@@ -103,8 +103,9 @@ START_TEST(the_caches_of_a_lookup_go_through_each_stage_together)
     watch_open(fixture_config());
     for (uint32_t i = 0; i < TABLES; i++) {
         snprintf(names[i], sizeof names[i], "t%u", i);
-        models[i] = model_filled((struct model){names[i], 2 * IDS, i % 4 ? 4 : 7, i % 3 == 0,
-                                                .options = model_placed(i % 5 ? 2 * IDS : 16)});
+        models[i] =
+            model_filled((struct model){names[i], UINT64_C(2) * IDS, i % 4 ? 4 : 7, i % 3 == 0,
+                                        .options = model_placed(i % 5 ? 2 * IDS : 16)});
     }
     for (uint64_t round = 0; round < 2; round++) {
         for (uint32_t i = 0; i < TABLES; i++)

@@ -166,8 +166,8 @@ START_TEST(an_add_to_float8_leaves_the_other_columns_alone)
         const float sum = sums[0] += version <= 300 ? 0.1F : -0.115F;
         REQUIRE(row_encode_sums(format, sums, 7, version, row) == -1, "it is refused");
         row_decode(format, row, sums);
-        REQUIRE(fabsf(sums[0] - sum) <= fabsf(sum) / 8 + 1e-4F &&
-                    memcmp(sums + 1, before + 1, 3 * sizeof *sums) == 0,
+        REQUIRE(fabsf(sums[0] - sum) <= fabsf(sum) / 8 + 1e-4F && sums[1] == before[1] &&
+                    sums[2] == before[2] && sums[3] == before[3],
                 "version %d has %g for %g", (int)version, sums[0], sum);
     }
 }
