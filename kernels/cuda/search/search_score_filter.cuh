@@ -273,42 +273,53 @@ struct warp_score_filter {
         write_bests<2 * columns>(bests, 0, panel_start);
     }
 
-    // False if the query has no room for more. One with several vectors takes each row once.
-    __device__ __forceinline__ bool offer(uint32_t vector, uint32_t row, float product) const
+    // What to offer for a pair: its key, or 1 where the product is not the score. 0 for nothing.
+    __device__ __forceinline__ uint64_t key_to_offer(uint32_t vector, uint32_t row,
+                                                     float product) const
     {
         const uint32_t query = SPAN(block.owners(), vector, shape.batch_queries);
         const uint16_t condition = block.conditions()[vector];
         if (condition != no_condition &&
             !(pass.rows_of_condition(condition, row / tile_rows) >> row % tile_rows & 1U))
-            return true;
-        const query_task &task = pass.task_of(query);
-        const auto overflowed = [&] { return pass.overflowed(query); };
-        if (overflowed())
-            return false;
-        const uint64_t key =
-            bounded ? 0 : pass.key_of(row, score_of_product(product, block.units()[vector]));
-        if (bounded ? pass.terms_of(block.first_query() + vector).rules_out(row, task.cutoff)
-                    : !pass.wants(query, key))
-            return true;
-        const row_set set = task.set;
-        if (task.vector_count > 1 ? !set.add(row, overflowed) : set.has(row))
-            return true;
-        return pass.offer(query, bounded || task.offers_rows ? row : key);
+            return 0;
+        if (pass.overflowed(query)) {
+            close(vector);
+            return 0;
+        }
+        if constexpr (bounded)
+            return !pass.terms_of(block.first_query() + vector)
+                        .rules_out(row, pass.task_of(query).cutoff);
+        const uint64_t key = pass.key_of(row, score_of_product(product, block.units()[vector]));
+        return pass.wants(query, key) ? key : 0;
     }
 
-    // Offers up to a warp's worth of the queue, so that one wait for memory serves them all.
+    __device__ __forceinline__ void close(uint32_t vector) const
+    {
+        atomicExch(&SPAN(block.cutoffs(warp), vector, shape.batch_queries), INFINITY);
+    }
+
+    // Offers up to a warp's worth of the queue, so that one wait for memory serves them all. A
+    // query with several vectors takes each row once.
     __device__ __forceinline__ void drain()
     {
         const warp_shared &own = *block.of_warp(warp);
         const uint32_t taken = min(queued, warp_lanes);
         queued -= taken;
         __syncwarp();
-        if (lane < taken) {
-            const uint32_t at = queued + lane;
-            const uint32_t vector = SPAN(own.vectors, at, queue_places);
-            if (!offer(vector, own.rows[at], bounded ? 0 : own.products[at]))
-                atomicExch(&SPAN(block.cutoffs(warp), vector, shape.batch_queries), INFINITY);
-        }
+        const bool has_pair = lane < taken;
+        const uint32_t vector = has_pair ? SPAN(own.vectors, queued + lane, queue_places) : 0;
+        const uint32_t row = has_pair ? own.rows[queued + lane] : 0;
+        const uint32_t query = block.owners()[vector];
+        const query_task &task = pass.task_of(query);
+        const uint64_t key =
+            has_pair ? key_to_offer(vector, row, bounded ? 0 : own.products[queued + lane]) : 0;
+        const row_set set = task.set;
+        const bool claims = task.vector_count > 1;
+        const bool is_new =
+            set.add_in_warp(key != 0 && claims, row, [&] { return pass.overflowed(query); });
+        if (key != 0 && (claims ? is_new : !set.has(row)) &&
+            !pass.offer(query, bounded || task.offers_rows ? row : key))
+            close(vector);
         __syncwarp();
     }
 

@@ -28,26 +28,41 @@ struct row_set {
         return at + 1 == word_count ? 0 : at + 1;
     }
 
-    // True if the row is new. False too if the table is full, or as soon as gives_up() is true.
-    template <typename GivesUp>
-    __device__ bool add(uint32_t row, GivesUp gives_up) const
+    // True if the row is new.
+    __device__ bool add(uint32_t row) const
     {
-        constexpr uint32_t patient_probes = 16;
         if (is_bitmap)
-            return !(atomicOr(&SPAN(words, row / 32, word_count), 1U << row % 32) >> row % 32 & 1U);
-        uint32_t at = home(row);
-        for (uint32_t probes = 0; probes < word_count && (probes < patient_probes || !gives_up());
-             probes++, at = after(at)) {
+            return add_bit(row);
+        for (uint32_t at = home(row);; at = after(at)) {
             const uint32_t found = atomicCAS(&SPAN(words, at, word_count), 0U, row + 1);
             if (found == 0 || found == row + 1)
                 return found == 0;
         }
-        return false;
     }
 
-    __device__ bool add(uint32_t row) const
+    __device__ bool add_bit(uint32_t row) const
     {
-        return add(row, [] { return false; });
+        return !(atomicOr(&SPAN(words, row / 32, word_count), 1U << row % 32) >> row % 32 & 1U);
+    }
+
+    // The same for those lanes of a whole warp that have a row. False too if the table is full, or
+    // as soon as gives_up() is true. Lanes loop together, or else the scan would spill registers.
+    template <typename GivesUp>
+    __device__ __forceinline__ bool add_in_warp(bool has_row, uint32_t row, GivesUp gives_up) const
+    {
+        constexpr uint32_t patient_probes = 16;
+        bool is_new = has_row && is_bitmap && add_bit(row);
+        bool probes = has_row && !is_bitmap;
+        for (uint32_t at = home(row), count = 1; __any_sync(all_lanes, probes);
+             at = after(at), count++) {
+            if (!probes)
+                continue;
+            const uint32_t found = atomicCAS(&SPAN(words, at, word_count), 0U, row + 1);
+            is_new = found == 0;
+            probes = !is_new && found != row + 1 && count < word_count &&
+                     (count < patient_probes || !gives_up());
+        }
+        return is_new;
     }
 
     __device__ bool has(uint32_t row) const
