@@ -37,6 +37,8 @@ static void make_table(enum row_type type, float magnitude)
         start[row][LOWEST] = -magnitude;
         start[row][HIGHEST] = magnitude;
     }
+    /* The draws follow from the versions, which in a kept engine go on from the test before. */
+    fixture_close();
     fixture_create("items", ROWS, DIM, (struct table_options){.row_type = given(type)});
     fixture_set("items", ids, ROWS, start[0], DIM);
     memcpy(start, read_rows("items"), sizeof start);
@@ -83,8 +85,6 @@ START_TEST(a_thousand_small_adds_come_to_their_sum)
     const enum row_type type = _i / 3;
     const int column = (int[]){LOWEST, INNER, HIGHEST}[_i % 3];
     const float addend = column == LOWEST ? -0.001F : 0.001F;
-    /* The draws follow from the versions, which in a kept engine go on from the test before. */
-    fixture_close();
     make_table(type, 1);
     for (int i = 0; i < ADDS; i++)
         add(0, ROWS, column, addend);
