@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 static enum status_code no_memory(struct status *status)
 {
@@ -177,6 +178,8 @@ static enum status_code receive_changes(int channel, struct layout *layout, stru
         if (code == STATUS_OK)
             code = apply(layout, &change, &files, latest, status);
         descriptors_close(&files);
+        if (code == STATUS_OK && change.has_pieces) /* So the daemon goes on waiting. */
+            send(channel, "+", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     }
     set_mappings(latest, NULL, GPU_PARTS);
     return code;

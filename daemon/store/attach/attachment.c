@@ -166,30 +166,40 @@ static bool send_untold(struct attachment *self)
         struct binding *binding = &self->bindings[self->next_untold];
         if (!binding->untold)
             continue;
+        self->awaits_answer = true;
         if (!send_change(self, self->next_untold))
             return false;
         binding->untold = false;
         self->untold_count--;
-        self->awaits_answer = true;
     }
     self->is_updating = false;
     return true;
 }
 
+/* An answer is 0. Before it, any other byte says that the client has mapped some more. */
 static bool receive_answer(struct attachment *self)
 {
-    char answer;
+    char byte;
     errno = ECONNRESET;
-    self->awaits_answer = self->awaits_answer && recv(self->channel, &answer, 1, MSG_DONTWAIT) != 1;
+    while (self->awaits_answer && recv(self->channel, &byte, 1, MSG_DONTWAIT) == 1) {
+        self->has_advanced |= byte != 0;
+        self->awaits_answer = byte != 0 || self->is_updating;
+    }
     return !self->awaits_answer;
 }
 
 bool attachment_tell(struct attachment *attachment)
 {
-    if (attachment->cut_off || (send_untold(attachment) && receive_answer(attachment)))
+    if (attachment->cut_off)
         return true;
+    const bool is_sent = send_untold(attachment);
     /* The system allows only so many descriptors on their way. */
-    if (errno != EAGAIN && errno != ETOOMANYREFS)
+    const bool is_sound = is_sent || errno == EAGAIN || errno == ETOOMANYREFS;
+    if (is_sound && !attachment->awaits_answer)
+        return is_sent;
+    if (is_sound && receive_answer(attachment))
+        return true;
+    if (!is_sound || errno != EAGAIN)
         attachment_cut_off(attachment);
     return attachment->cut_off;
 }

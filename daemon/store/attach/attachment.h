@@ -38,6 +38,7 @@ struct attachment {
     size_t untold_count;
     size_t next_untold; /* no binding before it is */
     bool awaits_answer;
+    bool has_advanced; /* in an update, since this was last cleared */
     struct attached_readers *readers;
     uint64_t readers_bytes;
     struct arena arena;

@@ -104,7 +104,8 @@ struct client_wait attachments_wait(const struct attachments *attachments)
                                     clock_ns() + attachments->stall_timeout_ms * 1000000};
 }
 
-/* All clients go on side by side, so that one that stalls makes no other late. */
+/* All clients go on side by side, so that one that stalls makes no other late. A GPU may take
+ * longer than the time-out to map a large table, so that counts from a client's last step. */
 void attachments_tell(struct attachments *attachments)
 {
     struct client_wait wait = attachments_wait(attachments);
@@ -115,6 +116,11 @@ void attachments_tell(struct attachments *attachments)
         {
             if (!attachment->started || attachment_tell(attachment))
                 continue;
+            if (attachment->has_advanced) {
+                wait = attachments_wait(attachments);
+                in_time = true;
+            }
+            attachment->has_advanced = false;
             if (in_time)
                 told = false;
             else

@@ -13,6 +13,8 @@
 #include "common/base/memory/shared_file.h"
 #include "daemon/store/attach/gpu_share.h"
 
+#define STEP_BYTES (UINT64_C(1) << 30) /* that a client maps before it is heard from again */
+
 _Static_assert(GPU_MESSAGE_PIECES <= DESCRIPTORS_MOST, "each piece has a descriptor");
 
 static pthread_mutex_t *lists_of(const struct gpu_view *view)
@@ -165,8 +167,10 @@ static bool send_pieces(struct gpu_view *view, uint32_t position, const struct e
     message.pieces.memory_bytes = export->memory_bytes;
     message.pieces.kind = export->kind;
     message.pieces.writable = is_writable(view->next_part);
-    message.pieces.count =
-        (uint32_t)min_u64(GPU_MESSAGE_PIECES, export->piece_count - view->next_piece);
+    const uint64_t most = min_u64(GPU_MESSAGE_PIECES, export->piece_count - view->next_piece);
+    while (message.pieces.count < most &&
+           pieces[message.pieces.count].offset - pieces->offset < STEP_BYTES)
+        message.pieces.count++;
     message.pieces.offset = pieces->offset;
     for (uint32_t i = 0; i < message.pieces.count; i++) {
         message.pieces.bytes[i] = pieces[i].bytes;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -456,6 +457,33 @@ START_TEST(a_view_that_stalls_takes_no_time_from_a_busy_one)
 }
 END_TEST
 
+/* The pin keeps the view from answering, and the test reports steps in its place, or none. */
+START_TEST(a_view_that_maps_for_long_is_cut_off_only_if_it_does_not_advance)
+{
+    uint64_t call;
+    start(DAEMON_FLAGS("--stall-timeout-ms", "500"));
+    attached_create("t", IDS, DIM, 1);
+    attached_create("next", IDS, DIM, 2);
+    capture(0);
+    attached_hold_pin(view, true);
+    CLIENT_OK(
+        hotrow_send_rename(test_client,
+                           CLIENT_ARGS(rename, .tables = &(struct hotrow_renaming){"next", "t"},
+                                       .table_count = 1, .replace = true),
+                           &call));
+    for (int step = 0; _i && step < 50; step++) {
+        ck_assert_int_eq(hotrow_wait(test_client, call, 20, NULL), HOTROW_TIMED_OUT);
+        ck_assert_int_eq(send(view->channel, "+", 1, MSG_NOSIGNAL), 1);
+    }
+    if (!_i)
+        daemon_await_log(&hotrowd, "it has not followed a change of its tables");
+    attached_hold_pin(view, false);
+    CLIENT_OK(hotrow_wait(test_client, call, HOTROW_FOREVER, NULL));
+    ck_assert_int_eq(hotrow_view_status(view, NULL), HOTROW_OK);
+    EXPECT_ROWS(2);
+}
+END_TEST
+
 START_TEST(a_gpu_needs_the_write_role_and_a_child_of_fork_gets_no_rows)
 {
     char user[16];
@@ -497,5 +525,7 @@ SUITE_WITH(attach_gpu_life, .skip_reason = attached_gpu_skip_reason)
     tcase_add_test(tests, ids_that_are_chosen_to_collide_are_served);
     tcase_add_test(tests, a_gather_that_stalls_holds_a_write_up_until_its_view_is_cut_off);
     tcase_add_loop_test(tests, a_view_that_stalls_takes_no_time_from_a_busy_one, 0, 2);
+    tcase_add_loop_test(tests, a_view_that_maps_for_long_is_cut_off_only_if_it_does_not_advance, 0,
+                        2);
     tcase_add_test(tests, a_gpu_needs_the_write_role_and_a_child_of_fork_gets_no_rows);
 }
