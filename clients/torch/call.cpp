@@ -69,7 +69,8 @@ uint64_t Batch::rows() const
 }
 
 Call::Call(const Plan &plan, const Batch &batch, hotrow_dtype dtype, void *output)
-    : features(plan.features.size()), outputs{{output, batch.rows(), plan.columns()}}
+    : features(plan.features.size()),
+      dims(features.size()), outputs{{output, batch.rows(), plan.columns()}}
 {
     args.dtype = dtype;
     args.bounds = plan.bounds;
@@ -78,6 +79,7 @@ Call::Call(const Plan &plan, const Batch &batch, hotrow_dtype dtype, void *outpu
         features[i].table = plan.features[i].table.c_str();
         features[i].pool = plan.features[i].pool;
         features[i].if_generation = plan.features[i].if_generation;
+        dims[i] = plan.features[i].dim;
     }
     if (batch.part_count) {
         use_jagged(*this, batch);
@@ -91,6 +93,7 @@ Call::Call(const Plan &plan, const Batch &batch, hotrow_dtype dtype, void *outpu
     require(args.concat || outputs.size() == features.size(), "each feature needs ids of its own");
     args.features = features.data();
     args.feature_count = features.size();
+    args.dims = dims.data();
     args.outputs = outputs.data();
 }
 

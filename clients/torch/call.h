@@ -31,6 +31,7 @@ struct Call {
     Call(const Call &) = delete;
 
     std::vector<hotrow_feature> features;
+    std::vector<uint64_t> dims;
     std::vector<hotrow_output> outputs;
     hotrow_jagged jagged{};
     hotrow_gather_args args{};

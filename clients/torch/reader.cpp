@@ -44,6 +44,17 @@ void copy_output(const hotrow_tensor &from, const hotrow_output &to)
         std::memcpy(to.data, from.data, to.rows * to.columns * element_bytes(from.dtype));
 }
 
+/* Null if there is none, or if the feature is pinned to another. */
+const hotrow_table *find_table(const hotrow_tables_result &all, const Read &read)
+{
+    for (size_t i = 0; i < all.table_count; i++) {
+        const hotrow_table *const table = all.tables[i];
+        if (read.table == table->name)
+            return !read.if_generation || read.if_generation == table->generation ? table : nullptr;
+    }
+    return nullptr;
+}
+
 std::mutex readers_lock;
 
 /* Never destroyed, since other threads may be looking up as the process exits. */
@@ -147,7 +158,7 @@ bool Reader::try_gather(const Call &call, int device, void *stream)
 }
 
 /* A client that has failed is not kept. */
-void Reader::try_request(const Call &call)
+void Reader::try_request(const Call &call, const Generations &wanted)
 {
     Client client(nullptr, hotrow_close);
     const pid_t process = getpid();
@@ -158,8 +169,11 @@ void Reader::try_request(const Call &call)
     if (!client)
         client = connect();
 
+    std::vector<hotrow_feature> features = call.features;
+    for (size_t i = 0; i < wanted.size(); i++)
+        features[i].if_generation = wanted[i];
     hotrow_lookup_args args{};
-    args.features = call.args.features;
+    args.features = features.data();
     args.feature_count = call.args.feature_count;
     args.jagged = call.args.jagged;
     args.dtype = call.args.dtype;
@@ -176,23 +190,35 @@ void Reader::try_request(const Call &call)
     idle[process].push_back(std::move(client));
 }
 
-/* Throws for a table of another dim. An output that does not fit would not say which it is. */
-void Reader::check_dims() const
+/* Throws for a table of another dim. Gives the plan's pins, or else the generations that it saw. */
+Reader::Generations Reader::check_dims()
 {
     const Client client = connect();
     hotrow_reply *received;
-    if (hotrow_tables(client.get(), &received) != HOTROW_OK)
-        return;
+    if (const hotrow_code code = hotrow_tables(client.get(), &received))
+        throw Failure(code, hotrow_message(client.get()));
     const std::shared_ptr<hotrow_reply> reply(received, hotrow_reply_free);
-    for (const Read &read : plan.features)
-        for (size_t i = 0; i < reply->tables->table_count; i++) {
-            const hotrow_table &now = *reply->tables->tables[i];
-            const bool pin_holds = !read.if_generation || read.if_generation == now.generation;
-            if (read.table == now.name && pin_holds && now.dim != read.dim)
-                throw Failure(HOTROW_CONFLICT, "table \"" + read.table + "\" has " +
-                                                   std::to_string(now.dim) + " columns, not " +
-                                                   std::to_string(read.dim));
-        }
+    Generations generations;
+    size_t seen = 0;
+    for (const Read &read : plan.features) {
+        const hotrow_table *const now = find_table(*reply->tables, read);
+        if (now && now->dim != read.dim)
+            throw Failure(HOTROW_CONFLICT, "table \"" + read.table + "\" has " +
+                                               std::to_string(now->dim) + " columns, not " +
+                                               std::to_string(read.dim));
+        generations.push_back(now ? now->generation : read.if_generation);
+        seen += now != nullptr;
+    }
+    const std::lock_guard held(lock);
+    checked = seen == generations.size() ? generations : Generations();
+    return generations;
+}
+
+Reader::Generations Reader::known_generations()
+{
+    if (const std::lock_guard held(lock); !checked.empty())
+        return checked;
+    return check_dims();
 }
 
 template <typename Attempt>
@@ -203,8 +229,6 @@ auto Reader::persist(Attempt attempt)
         try {
             return attempt();
         } catch (const Failure &failure) {
-            if (failure.code == HOTROW_CONFLICT)
-                check_dims();
             if (!is_passing(failure.code) || Clock::now() > deadline)
                 throw;
         }
@@ -216,9 +240,28 @@ bool Reader::gather(const Call &call, int device, void *stream)
     return persist([&] { return try_gather(call, device, stream); });
 }
 
+/* Bags side by side show only the sum of their dims, so they ask for generations whose dims are
+ * known, and ask again after a swap. */
+void Reader::follow_swaps(const Call &call)
+{
+    const bool hides_dims = plan.pooled() && plan.features.size() > 1;
+    for (Generations wanted = hides_dims ? known_generations() : Generations();;) {
+        try {
+            return try_request(call, wanted);
+        } catch (const Failure &failure) {
+            if (failure.code != HOTROW_CONFLICT)
+                throw;
+            const Generations now = check_dims();
+            if (!hides_dims || now == wanted)
+                throw;
+            wanted = now;
+        }
+    }
+}
+
 void Reader::request(const Call &call)
 {
-    persist([&] { try_request(call); });
+    persist([&] { follow_swaps(call); });
 }
 
 } // namespace hotrow

@@ -35,6 +35,7 @@ class Reader
 
   private:
     using Client = std::unique_ptr<hotrow_client, decltype(&hotrow_close)>;
+    using Generations = std::vector<uint64_t>; /* one for each feature, or none */
 
     struct Attachment {
         std::shared_ptr<hotrow_view> view;
@@ -45,12 +46,15 @@ class Reader
     std::shared_ptr<hotrow_view> view(int device); /* empty for a lookup that goes by request */
     void give_up(int device, hotrow_code code, const char *why);
     bool try_gather(const Call &call, int device, void *stream);
-    void try_request(const Call &call);
-    void check_dims() const;
+    void try_request(const Call &call, const Generations &wanted);
+    void follow_swaps(const Call &call);
+    Generations check_dims();
+    Generations known_generations();
     template <typename Attempt>
     auto persist(Attempt attempt);
 
     std::mutex lock;                           /* over all below */
+    Generations checked;                       /* whose dims are the plan's */
     std::map<int, Attachment> attachments;     /* by device */
     std::map<pid_t, std::vector<Client>> idle; /* by process: a child may not use its parent's */
 };

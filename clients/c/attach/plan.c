@@ -241,10 +241,24 @@ static enum status_code check_output(const struct plan *plan, size_t number, uin
     return STATUS_OK;
 }
 
+static enum status_code check_dims(const struct plan *plan, struct status *status)
+{
+    const struct hotrow_gather_args *args = plan->args;
+    for (size_t i = 0; args->dims && i < args->feature_count; i++) {
+        const uint64_t dim = plan->features[i].gather.table.format.dim;
+        if (dim != args->dims[i])
+            return status_fail(status, STATUS_CONFLICT,
+                               "features[%zu]: table \"%s\" has %" PRIu64 " columns, not %" PRIu64,
+                               i, args->features[i].table, dim, args->dims[i]);
+    }
+    return STATUS_OK;
+}
+
 static enum status_code place_outputs(const struct plan *plan, struct status *status)
 {
     const struct hotrow_gather_args *args = plan->args;
     uint64_t column = 0;
+    TRY(check_dims(plan, status));
     for (size_t i = 0; i < args->feature_count; i++)
         if (args->concat)
             column += plan->features[i].gather.table.format.dim;

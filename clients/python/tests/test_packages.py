@@ -96,6 +96,19 @@ for attach in True, False:
     assert "not_found" in fails([row | {"table": "absent"}], attach, ids)
     assert "its share" in fails([row, row], attach, ids, lengths=two + 1)
     assert "out_of_bounds" in fails([row], attach, ids + 9)
+
+pair = [{"table": name, "dim": 4, "pool": "sum"} for name in "ab"]
+for dims in (4, 4), (2, 6), (4, 4):
+    for name, dim in zip("ab", dims):
+        client.create("next", dim, 9)
+        client.rename({"next": name}, replace=True)
+    for attach in True, False, False:
+        plan = json.dumps({"features": pair, "bounds": "error", "attach": attach})
+        bags = torch.ops.hotrow.lookup(ids, None, two, None, [0, 1], 2, weight, plan)
+        if dims == (4, 4):
+            assert check() is None and bags.tolist() == [[0] * 8]
+        else:
+            assert bags.isnan().all() and b'table "a" has 2 columns, not 4' in check()
 """
 
 # Then it loads the Python operator over the C++ one.

@@ -238,3 +238,29 @@ def test_a_table_of_another_dim_is_named(
         for batches in [batch], ht.prefetched([batch], module):
             with pytest.raises(hotrow.Conflict, match=f'table "b" has {dim} columns, not 4'):
                 list(map(module, batches))
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_other_dims_of_the_same_sum_are_named(
+    client: hotrow.Client, device: str, used: bool
+) -> None:
+    def swap_in(**dims: int) -> None:
+        for name, dim in dims.items():
+            client.create(f"next_{name}", dim, 9)
+            client.update(f"next_{name}", [1], [[ord(name)] * dim])
+        client.rename({f"next_{name}": name for name in dims}, replace=True)
+
+    configs = [ht.EmbeddingBagConfig(name=name, num_embeddings=9, embedding_dim=4) for name in "ab"]
+    ids = torch.ones(2, dtype=torch.int64)
+    batch = ht.KeyedJaggedTensor(["a", "b"], ids, lengths=ids)
+    right = [[ord("a")] * 4 + [ord("b")] * 4]
+    swap_in(a=4, b=4)
+    bags = ht.EmbeddingBagCollection(configs, client=client)
+    if used:
+        assert bags(batch).values().tolist() == right
+    swap_in(a=2, b=6)
+    for batches in [batch], ht.prefetched([batch], bags), [batch]:
+        with pytest.raises(hotrow.Conflict, match='table "a" has 2 columns, not 4'):
+            list(map(bags, batches))
+    swap_in(a=4, b=4)
+    assert bags(batch).values().tolist() == right

@@ -65,7 +65,10 @@ struct hotrow_gather_args {
     bool wait; /* on a GPU: the call waits for this gather, and returns how it has ended */
     const struct hotrow_output *outputs; /* one for each feature, or one in all with `concat` */
     struct hotrow_gathered *gathered;    /* one for each feature, or NULL; on a GPU, NULL */
-    uint64_t reserved[15];
+    /* One for each feature, or NULL. A table of another dim fails with HOTROW_CONFLICT. With
+     * `concat`, the output's shape settles only their sum. */
+    const uint64_t *dims;
+    uint64_t reserved[14];
 };
 
 /* On the host `stream` is NULL, and the calling thread does all the work before this returns. After

@@ -109,7 +109,8 @@ class GatherArgs(Structure):
         ("wait", c_bool),
         ("outputs", POINTER(Output)),
         ("gathered", POINTER(Gathered)),
-        ("reserved", c_uint64 * 15),
+        ("dims", POINTER(c_uint64)),
+        ("reserved", c_uint64 * 14),
     ]
 
 

@@ -50,6 +50,7 @@ class _Arguments:
         self.args = library.GatherArgs(self.features, len(plan.features), outputs=self.outputs)
         self.args.bounds = library.BOUNDS[plan.bounds]
         self.args.concat = plan.pooled
+        self.args.dims = (ctypes.c_uint64 * len(plan.features))(*(f.dim for f in plan.features))
         self.address = ctypes.addressof(self.args)
         self.pieces = [(f.ids, out) for f, out in zip(self.features, self.outputs, strict=True)]
         self.ids, self.output = self.pieces[0]

@@ -67,6 +67,9 @@ class Reader:
         self._gatherers: dict[torch.device, Gatherer] = {}
         self._refused_until: dict[torch.device, float] = {}
         self._captured = False
+        # In a reply, such tables' columns show only the sum of their dims.
+        self._hides_dims = plan.pooled and len(set(self._tables)) > 1
+        self._checked: tuple[Plan, Plan] | None = None  # a plan, and the same with generations
         self._follow(plan)
         self._take_number()
 
@@ -156,13 +159,17 @@ class Reader:
         return None
 
     def prefetch(self, batch: Batch, like: Tensor) -> _exchange.Prefetch | None:
-        """None for attached tables, unless very many of the batch's rows are not at hand."""
+        """None for tables of other dims, and for attached ones unless very many rows miss."""
         with contextlib.suppress(errors.NotFound):  # A prefetch leaves faults to the lookup.
             gatherer = self.gatherer(like.device)
             if gatherer and not gatherer.misses.want_prefetch(batch.ids.shape[0]):
                 return None
         refuse_capture("a prefetch")
-        return _prefetch(self.client, _exchange.describe(self.plan, batch), like)
+        try:
+            request = self._describe(batch)
+        except errors.Conflict:
+            return None
+        return _prefetch(self.client, request, like)
 
     def finish(self, started: _exchange.Prefetch, like: Tensor) -> Tensor:
         if fault := self.faults.take():
@@ -171,8 +178,9 @@ class Reader:
         try:
             return _finish(self.client, started, like)
         except _MISFITS:
-            self._check_dims()
-            raise
+            if not (request := self._renew(started.request)):
+                raise
+        return self._send(request, like)
 
     def look_up(self, batch: Batch, like: Tensor) -> Tensor:
         output = self._read(batch, like, eager=True)
@@ -205,11 +213,34 @@ class Reader:
 
     def _request(self, batch: Batch, like: Tensor) -> Tensor:
         refuse_capture("a lookup by request")
-        try:
-            return _lookup(self.client, _exchange.describe(self.plan, batch), like)
-        except _MISFITS:
-            self._check_dims()
-            raise
+        return self._send(self._describe(batch), like)
+
+    def _send(self, request: _exchange.Request, like: Tensor) -> Tensor:
+        while True:
+            try:
+                return _lookup(self.client, request, like)
+            except _MISFITS:
+                if not (renewed := self._renew(request)):
+                    raise
+            request = renewed
+
+    def _describe(self, batch: Batch) -> _exchange.Request:
+        """Where a reply would hide the dims, it asks for generations whose dims are known."""
+        plan, checked = self.plan, self._checked
+        if self._hides_dims:
+            plan = checked[1] if checked and checked[0] is plan else self._check_dims()
+        return _exchange.describe(plan, batch)
+
+    def _renew(self, refused: _exchange.Request) -> _exchange.Request | None:
+        """The request for tables of the same dims that have been swapped in, if there are any."""
+        plan = self._check_dims()
+        if not self._hides_dims:
+            return None
+        features = [
+            feature | {"if_generation": read.if_generation} if read.if_generation else feature
+            for feature, read in zip(refused.features, plan.features, strict=True)
+        ]
+        return None if features == refused.features else replace(refused, features=features)
 
     def _gather(self, gatherer: Gatherer, batch: Batch, like: Tensor, eager: bool) -> Tensor:
         if not gatherer.on_gpu:
@@ -227,12 +258,17 @@ class Reader:
             ids, lambda: gatherer.gather(batch, like), lambda: self._request(batch, like)
         )
 
-    def _check_dims(self) -> None:
-        """Raises for a table of another dim. An output that does not fit would not say which."""
-        described = self.client.tables()
-        for read in self.plan.features:
+    def _check_dims(self) -> Plan:
+        """Raises for a table of another dim. Gives the plan, pinned to the tables that it saw."""
+        plan, described = self.plan, self.client.tables()
+        seen = {}
+        for read in plan.features:
             now = described.get(read.table)
-            pin_holds = now and read.if_generation in (None, now["generation"])
-            if now and pin_holds and now["dim"] != read.dim:
-                message = f'table "{read.table}" has {now["dim"]} columns, not {read.dim}'
-                raise errors.Conflict(message) from None
+            if now and read.if_generation in (None, now["generation"]):
+                if now["dim"] != read.dim:
+                    message = f'table "{read.table}" has {now["dim"]} columns, not {read.dim}'
+                    raise errors.Conflict(message) from None
+                seen[read] = replace(read, if_generation=now["generation"])
+        pinned = replace(plan, features=tuple(seen.get(read, read) for read in plan.features))
+        self._checked = (plan, pinned) if seen.keys() == set(plan.features) else None
+        return pinned
