@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/cuda/narrow/narrow.cuh"
-#include "kernels/cuda/search/search_tile.cuh"
+#include "kernels/cuda/search/scan/search_tile.cuh"
 
 // For the first and the last two rows of each quad, at each step.
 struct code_fragments {

@@ -30,7 +30,7 @@
 // Only its first round reads a query. A client that changes it cannot keep the rounds going.
 #include <algorithm>
 
-#include "kernels/cuda/search/search_round.cuh"
+#include "kernels/cuda/search/rounds/search_round.cuh"
 
 namespace
 {

@@ -2,7 +2,7 @@
 // cutoffs.
 #include <cuda_bf16.h>
 
-#include "kernels/cuda/search/search_tile.cuh"
+#include "kernels/cuda/search/scan/search_tile.cuh"
 #include "kernels/cuda/select/select_block.cuh"
 #include "kernels/query.h"
 

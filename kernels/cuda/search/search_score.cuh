@@ -5,7 +5,7 @@
 
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/search/search_tile.cuh"
+#include "kernels/cuda/search/scan/search_tile.cuh"
 
 constexpr unsigned team_lanes = 8;
 constexpr unsigned run_elements = 8; // a lane takes this many adjacent elements at a time

@@ -1,6 +1,6 @@
 // The conditions' copy: their counts, the columns, the programs, and for each its tests, its
 // quick tests, and what the tests point to.
-#include "kernels/cuda/search/search_conditions.cuh"
+#include "kernels/cuda/search/where/search_conditions.cuh"
 
 #include <algorithm>
 #include <cstring>

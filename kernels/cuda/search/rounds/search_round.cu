@@ -1,4 +1,4 @@
-#include "kernels/cuda/search/search_round.cuh"
+#include "kernels/cuda/search/rounds/search_round.cuh"
 
 #include <algorithm>
 #include <cstring>

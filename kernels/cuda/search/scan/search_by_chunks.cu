@@ -1,5 +1,5 @@
 // The scan for one panel of queries, and rows of any length.
-#include "kernels/cuda/search/search_score_filter.cuh"
+#include "kernels/cuda/search/scan/search_score_filter.cuh"
 
 namespace
 {

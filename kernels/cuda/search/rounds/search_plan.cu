@@ -1,4 +1,4 @@
-#include "kernels/cuda/search/search_plan.cuh"
+#include "kernels/cuda/search/rounds/search_plan.cuh"
 
 #include <algorithm>
 #include <cmath>

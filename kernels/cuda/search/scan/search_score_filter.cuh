@@ -2,7 +2,7 @@
 // them against their queries' cutoffs, or for a sample notes each query's best.
 #pragma once
 
-#include "kernels/cuda/search/search_block.cuh"
+#include "kernels/cuda/search/scan/search_block.cuh"
 
 // The pairs of row and query whose products a lane holds: bit 8 c + 4 s + r stands for the quad's
 // row r and the query on side s of the lane's two, in the panel's column c.

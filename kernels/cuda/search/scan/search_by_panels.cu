@@ -1,5 +1,5 @@
 // The scan for many queries, and rows of one chunk.
-#include "kernels/cuda/search/search_score_filter.cuh"
+#include "kernels/cuda/search/scan/search_score_filter.cuh"
 
 namespace
 {

@@ -3,7 +3,7 @@
 
 #include <cuda_pipeline.h>
 
-#include "kernels/cuda/search/search_tile.cuh"
+#include "kernels/cuda/search/scan/search_tile.cuh"
 
 constexpr unsigned queue_places = 2 * warp_lanes;
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "kernels/cuda/runtime/float8.cuh"
-#include "kernels/cuda/search/search_bound.cuh"
-#include "kernels/cuda/search/search_multiply.cuh"
+#include "kernels/cuda/search/scan/search_bound.cuh"
+#include "kernels/cuda/search/scan/search_multiply.cuh"
 
 constexpr unsigned quad_lanes = 4;
 constexpr unsigned quad_rows = 4;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/narrow/narrow_round.cuh"
-#include "kernels/cuda/search/search_conditions.cuh"
+#include "kernels/cuda/search/where/search_conditions.cuh"
 
 // Offsets into the scratch. A sample lies over the keys and what follows them, up to the sets.
 struct search_scratch {

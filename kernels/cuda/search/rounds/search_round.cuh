@@ -1,7 +1,7 @@
 // A group of queries, and one round of those among them that stand alike. Host code.
 #pragma once
 
-#include "kernels/cuda/search/search_progress.cuh"
+#include "kernels/cuda/search/rounds/search_progress.cuh"
 
 // The stream's pinned memory.
 struct staged_round {

@@ -1,6 +1,6 @@
 // Conditions as bitmaps. A block brings the keys of 1,024 rows into shared memory, and each of its
 // warps takes conditions over them: a lane has a word of 32 rows, and all lanes the same test.
-#include "kernels/cuda/search/search_conditions.cuh"
+#include "kernels/cuda/search/where/search_conditions.cuh"
 #include "protocol/limits.h"
 
 namespace

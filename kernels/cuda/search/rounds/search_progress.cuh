@@ -1,7 +1,7 @@
 // Where a query stands between rounds, and what a round's verdict makes of that. Host code.
 #pragma once
 
-#include "kernels/cuda/search/search_plan.cuh"
+#include "kernels/cuda/search/rounds/search_plan.cuh"
 
 // In the order in which rounds take them.
 enum class query_stage : uint8_t {

@@ -1,4 +1,4 @@
-#include "kernels/cuda/search/search_progress.cuh"
+#include "kernels/cuda/search/rounds/search_progress.cuh"
 
 namespace
 {

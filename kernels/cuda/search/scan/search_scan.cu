@@ -2,7 +2,7 @@
 // into batches, and the table into ranges.
 #include <algorithm>
 
-#include "kernels/cuda/search/search_block.cuh"
+#include "kernels/cuda/search/scan/search_block.cuh"
 
 namespace
 {
