@@ -5,31 +5,12 @@
 
 #include "common/base/clock.h"
 #include "daemon/engine/bulk.h"
-#include "daemon/engine/cache/fetch.h"
+#include "daemon/engine/cache/pipeline_run.h"
 
 /* Kernels read this many misses' row numbers from host memory sooner than a copy would start. */
 #define FEW_MISSES 256
 /* Earlier groups may keep this much staging while the next one is filled. */
 #define KEPT_STAGING_BYTES (UINT64_C(32) << 20)
-
-#define GROUP_ARRAYS 16
-
-/* The features that share one cache, or those that are resident. */
-struct cache_group {
-    struct cache *cache;
-    struct feature **features;
-    uint32_t feature_count;
-    uint32_t first_table; /* among the line locks' */
-    uint64_t fetched;
-
-    struct unique_job unique;
-    uint64_t *locations;
-    struct probe_job probe;
-    struct fetch fetch;
-    struct admit_job admit;
-    uint64_t *device_rows;
-    uint32_t *step_misses; /* how many each step's probe listed */
-};
 
 union stage_job {
     struct unique_job unique;
@@ -37,196 +18,6 @@ union stage_job {
     struct fill_job fill;
     struct expand_job expand;
 };
-
-/* All groups go through a stage together, so that there are as few launches and waits as with one.
- */
-struct run {
-    struct pipeline *pipeline;
-    struct lane *lane;
-    struct feature **features;
-    uint32_t feature_count;
-    struct cache_group *groups;
-    struct cache_group *end;
-    void *jobs;                 /* room for one of any stage for each group */
-    struct key_source *sources; /* of all features, whose keys and locations lie side by side */
-    struct keys keys;
-    uint64_t *locations;
-    uint32_t step_keys; /* 0 if all keys go through a stage at once */
-    bool shares_caches;
-    bool yields; /* it lets others at the caches between its stages */
-    bool reserving;
-    uint64_t probed_ns;
-    uint64_t conflicts;
-    uint32_t *no_lines; /* a step's worth of LINE_NONE */
-
-    /* For each of the line locks' tables. */
-    struct table_view *views;
-    struct table_view *device_views;
-    _Atomic uint32_t *missing;
-    struct kernel_counters *totals; /* of the steps' probes */
-};
-
-/* Takes arrays one after another, and remembers a failure. */
-struct taker {
-    struct status *status;
-    bool failed;
-};
-
-static void *take(struct taker *taker, struct lease *lease, enum memory_kind kind, uint64_t count,
-                  size_t size)
-{
-    void *memory = taker->failed ? NULL : lease_take(lease, kind, count * size, taker->status);
-    taker->failed = !memory;
-    return memory;
-}
-
-/* Gives each group its slice of arrays that are taken once for all. The groups ask twice, in the
- * same order: first only to add up the sizes. */
-struct slicer {
-    struct sliced_array {
-        struct lease *lease;
-        enum memory_kind kind;
-        uint64_t bytes;
-        uint8_t *base;
-    } arrays[GROUP_ARRAYS];
-    unsigned next;
-};
-
-static void *slice(struct slicer *slicer, struct lease *lease, enum memory_kind kind,
-                   uint64_t count, size_t size)
-{
-    struct sliced_array *array = &slicer->arrays[slicer->next++];
-    const uint64_t offset = array->bytes;
-    array->lease = lease;
-    array->kind = kind;
-    array->bytes += count * size;
-    return array->base ? array->base + offset : NULL;
-}
-
-static struct keys slice_keys(struct slicer *slicer, struct lease *ids, struct lease *tables,
-                              uint32_t count)
-{
-    struct keys keys = {.capacity = count};
-    keys.ids = slice(slicer, ids, MEMORY_DEVICE, count, sizeof *keys.ids);
-    keys.tables = slice(slicer, tables, MEMORY_DEVICE, count, sizeof *keys.tables);
-    return keys;
-}
-
-static void slice_group(struct run *run, struct cache_group *group, struct slicer *slicer)
-{
-    struct lease *keep = run->pipeline->keep;
-    struct lease *work = &run->pipeline->work;
-    struct unique_job *unique = &group->unique;
-    struct probe_job *probe = &group->probe;
-    uint32_t keys = 0;
-    for (uint32_t i = 0; i < group->feature_count; i++)
-        keys += group->features[i]->gather.ids.count;
-    const uint32_t misses = group->cache ? keys : 0;
-    const uint32_t at_once = run->step_keys ? (uint32_t)min_u64(misses, run->step_keys) : misses;
-
-    slicer->next = 0;
-    group->locations = slice(slicer, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
-    unique->keys = slice_keys(slicer, keep, work, keys);
-    unique->unique = slice_keys(slicer, work, keep, keys);
-    unique->unique.count = slice(slicer, keep, MEMORY_DEVICE, 1, sizeof(uint32_t));
-    unique->inverse = slice(slicer, work, MEMORY_DEVICE, keys, sizeof(uint32_t));
-    unique->scratch =
-        slice(slicer, work, MEMORY_DEVICE, unique_scratch_words(keys) + 1, sizeof(uint32_t));
-    *probe = (struct probe_job){.tables = run->device_views, .keys = unique->unique};
-    probe->locations = slice(slicer, keep, MEMORY_DEVICE, keys, sizeof(uint64_t));
-    probe->misses = slice(slicer, work, MEMORY_DEVICE, misses, sizeof(struct miss));
-    probe->host_misses = slice(slicer, work, MEMORY_PINNED, at_once, sizeof(struct miss));
-    probe->miss_count = unique->scratch ? unique->scratch + unique_scratch_words(keys) : NULL;
-    group->fetch.rows = slice(slicer, work, MEMORY_PINNED, at_once, sizeof(uint64_t));
-    group->device_rows = slice(slicer, work, MEMORY_DEVICE, at_once, sizeof(uint64_t));
-    group->admit.reserved = slice(slicer, work, MEMORY_DEVICE, at_once, sizeof(uint32_t));
-    if (run->step_keys)
-        group->step_misses =
-            slice(slicer, work, MEMORY_PINNED, divide_up(keys, run->step_keys), sizeof(uint32_t));
-}
-
-static void allocate_groups(struct run *run, struct taker *taker)
-{
-    struct slicer slicer = {0};
-    for (struct cache_group *group = run->groups; group < run->end; group++)
-        slice_group(run, group, &slicer);
-    for (unsigned i = 0; i < slicer.next; i++) {
-        slicer.arrays[i].base =
-            take(taker, slicer.arrays[i].lease, slicer.arrays[i].kind, slicer.arrays[i].bytes, 1);
-        slicer.arrays[i].bytes = 0;
-    }
-    for (struct cache_group *group = run->groups; group < run->end; group++)
-        slice_group(run, group, &slicer);
-    run->keys = run->groups->unique.keys;
-    run->keys.capacity = 0;
-    run->locations = run->groups->locations;
-}
-
-/* Numbers the group's tables and features after those of earlier groups, so that one array of
- * counter sets serves them all. Equal tables are neighbours. A prefetch keeps a copy of its
- * offsets. */
-static void describe(struct run *run, struct cache_group *group, int64_t **kept_offsets)
-{
-    struct line_locks *line_locks = &run->pipeline->line_locks;
-    group->first_table = line_locks->table_count;
-    for (uint32_t i = 0; i < group->feature_count; i++) {
-        const struct feature *feature = group->features[i];
-        const struct gather_feature *gather = &feature->gather;
-        const size_t number = (size_t)(group->features + i - run->features);
-        struct key_source *source = &run->sources[number];
-        if (i == 0 || feature->table != group->features[i - 1]->table) {
-            run->views[line_locks->table_count] = gather->table;
-            run->missing[line_locks->table_count] = 0;
-            line_locks->tables[line_locks->table_count++] = feature->table;
-        }
-        *source = (struct key_source){
-            .ids = gather->ids,
-            .offsets = gather->loose_ends ? (struct integers){0} : gather->offsets,
-            .id_count = gather->table.id_count,
-            .first = run->keys.capacity,
-            .table = (uint16_t)(line_locks->table_count - 1),
-            .counters = (uint16_t)number,
-        };
-        run->keys.capacity += gather->ids.count;
-        if (*kept_offsets && source->offsets.count > 0) {
-            source->kept_offsets = *kept_offsets;
-            *kept_offsets += gather->offsets.count;
-        }
-    }
-    group->probe.table_count = line_locks->table_count;
-}
-
-/* All that the stages need is taken first, so that none fails with lines half admitted. */
-static enum status_code prepare(struct run *run, struct status *status)
-{
-    struct taker taker = {status, false};
-    const uint32_t most_tables = run->feature_count;
-    uint64_t offsets = 0;
-    for (uint32_t i = 0; run->pipeline->prefetch && i < run->feature_count; i++)
-        offsets += run->features[i]->gather.offsets.count;
-    int64_t *kept_offsets =
-        offsets > 0 ? take(&taker, run->pipeline->keep, MEMORY_DEVICE, offsets, sizeof(int64_t))
-                    : NULL;
-    run->views = take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->views);
-    run->device_views =
-        take(&taker, &run->pipeline->work, MEMORY_DEVICE, most_tables, sizeof *run->views);
-    run->missing =
-        take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->missing);
-    if (run->step_keys) {
-        run->totals =
-            take(&taker, &run->pipeline->work, MEMORY_PINNED, most_tables, sizeof *run->totals);
-        run->no_lines =
-            take(&taker, &run->pipeline->work, MEMORY_PINNED, run->step_keys, sizeof(uint32_t));
-    }
-    run->sources =
-        take(&taker, &run->pipeline->work, MEMORY_PINNED, run->feature_count, sizeof *run->sources);
-    allocate_groups(run, &taker);
-    if (taker.failed)
-        return status->code;
-    for (struct cache_group *group = run->groups; group < run->end; group++)
-        describe(run, group, &kept_offsets);
-    return STATUS_OK;
-}
 
 /* Lookups keep the caches from the probe to the end. A run that yields takes them for each stage,
  * once its stream has caught up. */
@@ -619,7 +410,7 @@ static enum status_code run_stages(struct run *run, struct status *status)
 {
     struct lane *lane = run->lane;
     const uint64_t start_ns = clock_ns();
-    TRY(prepare(run, status));
+    TRY(pipeline_prepare(run, status));
     find_keys(run);
     TRY((run->step_keys ? locate_in_steps : locate_at_once)(run, status));
     const uint64_t fetched_ns = clock_ns();
