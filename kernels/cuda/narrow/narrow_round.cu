@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+static_assert(ROW_TYPE_COUNT == 6, "a row type of integer codes needs its source in source_of()");
+
 namespace
 {
 

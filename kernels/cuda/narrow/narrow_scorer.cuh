@@ -5,6 +5,9 @@
 #include "kernels/cuda/narrow/narrow_bound.cuh"
 #include "kernels/cuda/search/search_score.cuh"
 
+static_assert(ROW_TYPE_COUNT == 6,
+              "a row type with products needs its scorer in kernel_for_scorer()");
+
 // Lanes without a row give the row count, and get a NaN.
 struct team_scorer {
     static constexpr unsigned lanes = team_lanes;

@@ -1,6 +1,9 @@
 // The vectors of a round as integer codes, and their side of the bound.
 #include "kernels/cuda/narrow/narrow.cuh"
 
+static_assert(ROW_TYPE_COUNT == 6,
+              "a row type with products needs its floor in floor_of_products()");
+
 namespace
 {
 

@@ -1,6 +1,8 @@
 // Scoring the rows whose numbers were offered.
 #include "kernels/cuda/search/search_score.cuh"
 
+static_assert(ROW_TYPE_COUNT == 6, "a row type with products needs its kernel in this file");
+
 namespace
 {
 

@@ -1,5 +1,8 @@
 #include "kernels/cuda/search/rounds/search_progress.cuh"
 
+static_assert(ROW_TYPE_COUNT == 6,
+              "only rows of float32 are centred here; see whether the new row type must be");
+
 namespace
 {
 

@@ -4,6 +4,9 @@
 
 #include "kernels/cuda/search/scan/search_block.cuh"
 
+static_assert(ROW_TYPE_COUNT == 6,
+              "only rows of float32 are centred here; see whether the new row type must be");
+
 // The pairs of row and query whose products a lane holds: bit 8 c + 4 s + r stands for the quad's
 // row r and the query on side s of the lane's two, in the panel's column c.
 using pair_mask = uint64_t;
