@@ -82,7 +82,7 @@ START_TEST(every_kind_of_request_is_right_through_each_memory)
     verify_every_kind("--cache-rows 64 --distribution zipf", 0);
     verify_every_kind("--buffers host --row-type int8 --queries 3 -k 5", 6);
     verify_every_kind("--buffers host --inputs inline --row-type int4 --bag 2 --dtype bfloat16", 3);
-    verify_every_kind("--row-type float8 --bag 3", 0);
+    verify_every_kind("--row-type float8 --bag 4", 0);
     if (has_gpu()) {
         verify_every_kind("--buffers gpu --cache-rows 64", 6);
         verify_every_kind("--buffers gpu --inputs gpu --bag 2", 6);

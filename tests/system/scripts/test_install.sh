@@ -41,10 +41,11 @@ mkdir models
 echo secret >remote-password
 header='{"rows":{"dtype":"F32","shape":[1,1],"data_offsets":[0,4]}}'
 printf '\x40\0\0\0\0\0\0\0%-64s\0\0\0\0' "$header" >models/items.safetensors
+cp models/items.safetensors models/archive.safetensors
 [[ $(ldd "$prefix/bin/hotrowd") == *libmicrohttpd* ]] || sed -i '/^metrics/d' all.conf
-tables='2 tables'
+tables='3 tables'
 if [[ $(ldd "$prefix/bin/hotrowd") != *libhiredis* ]]; then
     sed -i '/^\[table ads/,$d; /^remote/d' all.conf
-    tables='1 table'
+    tables='2 tables'
 fi
 expect "valid, with $tables" hotrowd --config all.conf --check

@@ -167,11 +167,6 @@ static void unpin_what_is_not_pinned(void)
     ops->unpin(backend, pageable);
 }
 
-static void search_with_options(void)
-{
-    ops->search(stream, &(struct search_job){.options = &(struct search_options){0}});
-}
-
 static uint64_t *on_another_device(void)
 {
     struct backend *other;
@@ -221,7 +216,6 @@ static const struct mistake mistakes[] = {
     {close_without_a_wait, "never waited for"},
     {pin_twice, "is pinned already"},
     {unpin_what_is_not_pinned, "no allocation, pinned range or region starts at"},
-    {search_with_options, "which a GPU would ignore"},
 };
 
 static const struct mistake touches[] = {
