@@ -39,6 +39,7 @@ install_build() {
 
 # Runs a command in the background, and waits for its socket.
 start() {
+    : >log # An earlier daemon's words must be gone before the wait begins.
     "$@" >log 2>&1 &
     daemon=$!
     await_log 'istening on'
