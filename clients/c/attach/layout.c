@@ -72,7 +72,8 @@ static void describe(struct mapped_table *table, const struct attached_table *to
                             .host_row_count = told->overlay_row_room,
                             .deleted = data_of(table, ATTACHED_DELETED),
                             .index = {data_of(table, ATTACHED_INDEX), told->buckets, told->seed}};
-    table->overlay = (struct overlay){.index = {overlay_index}, .moves = &table->header->moves};
+    table->overlay =
+        (struct overlay){.index.entries = overlay_index, .moves = &table->header->moves};
 }
 
 static enum status_code refuse(struct mapped_table *table, const struct status *refusal,
