@@ -12,7 +12,7 @@
 
 static const char *const scripts[] = {
     "[['hello',{}],['tables',{}],['stats',{}]]",
-    "[['attach',{'tables':['d','s'],'layout':2,'again':true}]]",
+    "[['attach',{'tables':['d','s'],'layout':3,'again':true}]]",
     "[['lookup',{'features':[{'table':'d','ids':[0,3,3,-1,9],'offsets':[0,2,2,5],'pool':'sum',"
     "'weights':[1,0.5,2,1,1]},{'table':'c','ids':{'dtype':'int32','shape':[3],'data':[1,2,63]}}],"
     "'dtype':'float16','concat':true,'bounds':'error'}]]",
