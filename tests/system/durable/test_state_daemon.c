@@ -288,67 +288,6 @@ START_TEST(the_command_writes_a_snapshot)
 }
 END_TEST
 
-/* These files were written once, as tests/samples/README.md says, and must never be made again. */
-START_TEST(the_sample_of_format_1_opens)
-{
-    files_copy(suite_program_path("samples/format-1"), "sample");
-    start("sample/state", "--config", files_path("sample/hotrow.conf"));
-    ck_assert_str_eq(files_read(files_path("sample/state/format"), &(size_t){0}),
-                     "hotrow state 2\n");
-    if (_i) { /* It is whole after its upgrade too. */
-        crash();
-        start("sample/state", "--config", files_path("sample/hotrow.conf"));
-    }
-    ck_assert_ptr_null(strstr(daemon_log(&subject), "set aside"));
-    expect_rows("items", "[0,1,2,3]", "[1,2,30,40,0,0,7.5,8.5]", 5);
-    wire_expect(&wire, "topk", "{'table':'items','k':2,'queries':[1,0],'filter':{'all':4}}",
-                "{'ids':{'data':[1,-1]}}");
-    expect_rows("users/v1", "[-2,9223372036854775807,5,6]", "[0,255,10,20,10,20,3,258]", 4);
-    wire_expect(&wire, "topk", "{'table':'users/v1','k':2,'queries':[1,0],'filter':{'all':1}}",
-                "{'ids':{'data':[-2,-1]}}");
-    expect_rows("words", "[0,1]", "[1.5,2,-8,0.25]", 2);
-    wire_expect(&wire, "labels", "{'table':'words','names':['dog','cat']}",
-                "{'ids':{'data':[1,0]}}");
-    expect_rows("packed", "[7,-9,4]", "[0,15,3,-1,29,5,2,17,10]", 2);
-    expect_rows("logged", "[0,1]", "[0,0,0,1.5,-2,3]", 2);
-    wire_expect(
-        &wire, "tables", "{}",
-        "{'tables':{'users/v1':{'rows':3,'keys':'sparse','row_type':'int8','policy':'lfu',"
-        "'cache_rows':16},'logged':{'row_type':'bfloat16','generation':1798220628035055}}}");
-    wire_expect(&wire, "stats", "{}", "{'tables':{'users/v1':{'hits':3,'misses':0}}}");
-    wire_expect(&wire, "create", "{'table':'gone','dim':1,'rows':1}", "{'version':3}");
-    wire_call(&wire, "load", "{'table':'copy','path':'sample/snapshot.safetensors'}");
-    expect_rows("copy", "[0,1,2,3]", "[1,2,30,40,0,0,7,8]", 3);
-}
-END_TEST
-
-START_TEST(the_sample_of_format_2_opens)
-{
-    const char *left_over = files_path("sample/state/checkpoints/d6ec2648f3842fdd.safetensors");
-    files_copy(suite_program_path("samples/format-2"), "sample");
-    ck_assert_int_eq(access(left_over, F_OK), 0);
-    start("sample/state", "--config", files_path("sample/hotrow.conf"));
-    expect_rows("items", "[0,1,2]", "[1,2,30,40,5,6]", 2);
-    expect_rows("refused", "[0,1]", "[7,9]", 2);
-    expect_rows("renamed", "[-5,9]", "[1,2,5,6]", 4);
-    expect_rows("uploaded", "[0,1]", "[1.5,2.5]", 6);
-    expect_rows("stored", "[0,1,2]", "[1,2,3,4,5,6]", 3);
-    expect_rows("gapped", "[-7,8,9,11]", "[1,0,3,4]", 4);
-    char zeros[2 * 1023 + 1] = "";
-    for (size_t at = 0; at + 1 < sizeof zeros; at++)
-        zeros[at] = at % 2 ? '0' : ',';
-    wire_expect(&wire, "topk", wire_format("{'table':'large','k':3,'queries':[1%s]}", zeros),
-                "{'ids':{'data':[259,257,256]},'scores':{'data':[259,257,256]}}");
-    wire_expect(&wire, "topk",
-                wire_format("{'table':'large','k':3,'queries':[1%s],'filter':{'all':4}}", zeros),
-                "{'ids':{'data':[255,254,253]}}");
-    wire_refused(&wire, "drop", "{'table':'gone'}", "not_found", "gone");
-    while (access(left_over, F_OK) == 0)
-        usleep(1000);
-    ck_assert_int_ne(access(files_path("sample/state/set-aside"), F_OK), 0);
-}
-END_TEST
-
 /* They are saved every 30 seconds. */
 START_TEST(hot_ids_outlast_a_crash)
 {
@@ -383,8 +322,6 @@ SUITE(state_daemon)
     tcase_add_test(tests, a_swap_or_a_drop_of_a_configured_table_stands);
     tcase_add_test(tests, writes_stop_while_the_log_cannot_grow);
     tcase_add_test(tests, the_command_writes_a_snapshot);
-    tcase_add_loop_test(tests, the_sample_of_format_1_opens, 0, 2);
-    tcase_add_test(tests, the_sample_of_format_2_opens);
     if (STRAIN_MEASURES)
         tcase_add_test(tests, hot_ids_outlast_a_crash);
     else

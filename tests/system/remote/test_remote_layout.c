@@ -4,20 +4,25 @@
 #include "tests/support/files.h"
 #include "tests/support/redis/fleet.h"
 
-/* The sample is the commands that make its keys. The server has run them once it hangs up. */
-static void start(void)
+/* A sample is the commands that make its keys. The server has run them once it hangs up. */
+static void restore(const char *sample)
 {
     size_t bytes;
     char replies[4096];
-    files_setup_in_memory();
-    fleet_start(&(struct cluster_options){0}, 2, DAEMON_FLAGS("--remote-timeout-ms", "20000"));
-    const char *commands = files_read(suite_program_path("samples/layout-1.resp"), &bytes);
+    const char *commands = files_read(suite_program_path(sample), &bytes);
     const int store = cluster_connect(&fleet.store, 0);
     ck_assert_int_eq(write(store, commands, bytes), bytes);
     ck_assert_int_eq(write(store, "QUIT\r\n", 6), 6);
     while (read(store, replies, sizeof replies) > 0)
         ;
     close(store);
+}
+
+static void start(void)
+{
+    files_setup_in_memory();
+    fleet_start(&(struct cluster_options){0}, 2, DAEMON_FLAGS("--remote-timeout-ms", "20000"));
+    restore("samples/layout-1.resp");
 }
 
 static void stop(void)
@@ -55,6 +60,23 @@ START_TEST(the_sample_of_layout_1_opens_whole_and_takes_writes)
 }
 END_TEST
 
+START_TEST(stored_positions_and_float8_rows_open)
+{
+    const char *const update = "{'table':'fed','ids':[2],'values':[[448,1]],'source':'feed'";
+    restore("samples/layout-1-positions.resp");
+    fleet_join(0, "fed", "");
+    fleet_join(1, "fed", "'host_rows':2");
+    wire_expect(fleet_wire(0), "tables", "{}",
+                "{'tables':{'fed':{'row_type':'float8','positions':{'feed':7,'sweeper':1}}}}");
+    wire_expect(fleet_wire(1), "update", wire_format("%s,'position':7}", update),
+                "{'applied':false}");
+    fleet_expect(1, "fed", "1,2", "0,0,2,448", 1);
+    wire_expect(fleet_wire(1), "update", wire_format("%s,'position':8}", update),
+                "{'applied':true}");
+    fleet_await(0, "fed", "1,2", "0,0,448,1", 1);
+}
+END_TEST
+
 START_TEST(a_loss_is_noticed_in_rows_that_were_written_without_witnesses)
 {
     fleet_join(0, "counts", "'host_rows':2");
@@ -67,5 +89,6 @@ SUITE_WITH(remote_layout, .skip_reason = cluster_skip_reason)
 {
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_test(tests, the_sample_of_layout_1_opens_whole_and_takes_writes);
+    tcase_add_test(tests, stored_positions_and_float8_rows_open);
     tcase_add_test(tests, a_loss_is_noticed_in_rows_that_were_written_without_witnesses);
 }
