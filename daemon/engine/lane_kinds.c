@@ -29,7 +29,7 @@ const struct lane_kind lane_kinds[LANE_COUNT] = {
     [LANE_CREATE] = {.name = "create", .serve_one = build_serve},
     [LANE_RENAME] = {.name = "rename", .serve_one = rename_serve},
     [LANE_BROWSE] = {.name = "browse", .serve_one = browse_serve},
-    [LANE_ATTACH] = {.name = "attach", .serve_one = attach_serve},
+    [LANE_ATTACH] = {.name = "attach", .serve_one = attach_serve, .tend = attach_tend},
     [LANE_VIEWS] = {.name = "gpu-views", .per_device = true, .tend = views_tend},
     [LANE_SNAPSHOT] = {.name = "snapshot", .serve_one = snapshot_serve},
     [LANE_WRITE] = {.name = "write", .urgent = true, .serve = write_serve, .tend = sweep_tend},

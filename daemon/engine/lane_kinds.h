@@ -21,6 +21,7 @@ void topk_serve(struct lane *lane, struct request *waiting);
 void select_serve(struct lane *lane, struct request *waiting);
 void join_serve(struct lane *lane, struct request *request);
 void deferred_serve(struct lane *lane, struct request *request);
+uint64_t attach_tend(struct lane *lane);
 uint64_t views_tend(struct lane *lane);
 uint64_t ping_tend(struct lane *lane);
 

@@ -2,7 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/base/clock.h"
 #include "daemon/engine/lane_kinds.h"
+
+#define RETRY_NS UINT64_C(1000000000)
 
 static enum status_code check(const struct lane *lane, const struct attach_args *args,
                               struct status *status)
@@ -58,4 +61,9 @@ void attach_serve(struct lane *lane, struct request *request)
         attachments_start(lane->store, attachment);
     if (attaching.device)
         lane_rouse(context_lane(lane->context, LANE_VIEWS, attaching.device->number));
+}
+
+uint64_t attach_tend(struct lane *lane)
+{
+    return !lane->stopping && attachments_retry(lane->store) ? clock_ns() + RETRY_NS : 0;
 }

@@ -23,7 +23,8 @@
  *
  * What can fail:
  *   No room to move a table     Attaching is refused, and the table stays as it was. If it is one
- *                               that takes an attached name, lookups of that name are refused.
+ *                               that takes an attached name, lookups of that name are refused,
+ *                               until attachments_retry() has found room.
  *   No room for an overlay      The write is refused before it is logged.
  *   A client dies               Its channel hangs up, and its pins count no more.
  *   A client stalls             It keeps a pin or owes an answer. After the stall time-out it is
@@ -37,6 +38,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/attach/gpu_view.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/store.h"
@@ -262,6 +264,52 @@ static enum status_code share_all(struct store *store, const struct attaching *a
             return status->code;
     }
     return STATUS_OK;
+}
+
+/* With `mutex`. True if it is refused only for want of memory or of descriptors. */
+static bool lacks_room(const struct binding *binding)
+{
+    if (binding->in_share)
+        return binding->attachment->gpu && binding_gpu_share(binding)->refusal;
+    return binding->table && share_check(binding->table, &(struct status){0}) == STATUS_OK;
+}
+
+/* Shares the table of such a binding, after `skipped` others. False if none is, or it fails. */
+static bool share_refused(struct store *store, size_t skipped)
+{
+    struct attachments *self = &store->attachments;
+    const struct attachment *attachment;
+    const struct device *device = NULL;
+    struct table *table = NULL;
+    size_t count = 0;
+    pthread_mutex_lock(&self->mutex);
+    LIST_FOREACH(attachment, &self->all, link)
+    for (size_t i = 0; i < attachment->binding_count; i++)
+        if (lacks_room(&attachment->bindings[i]) && count++ == skipped) {
+            table = table_retain(attachment->bindings[i].table);
+            device = attachment->device;
+        }
+    pthread_mutex_unlock(&self->mutex);
+    const bool shared =
+        table && share_named(store, table->name, device, &(struct status){0}) == STATUS_OK;
+    table_release(table);
+    return shared;
+}
+
+bool attachments_retry(struct store *store)
+{
+    struct attachments *self = &store->attachments;
+    size_t shared = 0;
+    while (share_refused(store, shared))
+        shared++;
+    if (shared > 0) {
+        attachments_begin_change(store);
+        attachments_end_change(store);
+    }
+    pthread_mutex_lock(&self->lists);
+    const bool has_views = self->count > 0;
+    pthread_mutex_unlock(&self->lists);
+    return has_views;
 }
 
 static enum status_code enlist(struct attachments *self, const struct attaching *attaching,

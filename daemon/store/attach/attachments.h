@@ -43,6 +43,10 @@ enum status_code attachments_open(struct store *store, const struct attaching *a
                                   struct status *status);
 void attachments_start(struct store *store, struct attachment *attachment);
 
+/* On that thread too: tries again to share the tables whose views were refused for want of memory
+ * or of descriptors. False if there is no view at all. */
+bool attachments_retry(struct store *store);
+
 /* True if some view on a device, or with NULL on the host, has this name. */
 bool attachments_want(struct attachments *attachments, const char *name,
                       const struct device *device);

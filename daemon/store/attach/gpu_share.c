@@ -24,7 +24,7 @@
  *
  * What else can fail:
  *   No room for an overlay      Attaching is refused. A write's overlay goes into host memory.
- *   No descriptors after growth Lookups of that table are refused until it is next described.
+ *   No descriptors after growth Lookups of that table are refused until attachments_retry().
  *   A client writes to a table  Nothing can stop it, so it needs the role that may write. */
 #include "daemon/store/attach/gpu_share.h"
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -238,6 +239,29 @@ START_TEST(a_sparse_table_grows_and_shrinks_under_a_graph)
     aim_at(0, 1000);
     EXPECT_ROWS(0);
     ck_assert_uint_lt(stats_of("t")->host_bytes, 8 << 20);
+}
+END_TEST
+
+/* The shortage strikes a table that takes the name. */
+START_TEST(a_graph_goes_on_once_the_daemon_has_descriptors_again)
+{
+    struct rlimit plenty;
+    start(NULL);
+    attached_create("t", IDS, DIM, 1);
+    CLIENT_CALL(create, .table = "next", .dim = DIM, .rows = IDS);
+    attached_set("next", all_ids(), DIM, 2);
+    capture(0);
+    ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, NULL, &plenty), 0);
+    const struct rlimit few = {3, plenty.rlim_max};
+    ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, &few, NULL), 0);
+    rename_table("next", "t");
+    expect_failure(HOTROW_NOT_ATTACHABLE, "cannot be attached");
+    ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, &plenty, NULL), 0);
+    for (int polls = 0; hotrow_view_status(view, NULL) != HOTROW_OK; polls++) {
+        ck_assert_int_lt(polls, POLLS);
+        usleep(POLL_US);
+    }
+    EXPECT_ROWS(2);
 }
 END_TEST
 
@@ -518,6 +542,7 @@ SUITE_WITH(attach_gpu_life, .skip_reason = attached_gpu_skip_reason)
     tcase_add_checked_fixture(tests, prepare, stop);
     tcase_add_test(tests, a_graph_goes_by_name);
     tcase_add_loop_test(tests, a_sparse_table_grows_and_shrinks_under_a_graph, 0, 4);
+    tcase_add_test(tests, a_graph_goes_on_once_the_daemon_has_descriptors_again);
     tcase_add_loop_test(tests, a_graph_fails_while_the_daemon_is_gone_and_goes_on_afterwards, 0, 2);
     tcase_add_loop_test(tests, misses_are_admitted_and_counted_through_a_resized_cache, 0, 2);
     tcase_add_test(tests, hits_keep_their_rows_in_the_cache);
