@@ -7,6 +7,7 @@
 enum status_code keys_check(const struct table *table, const struct tensor *ids, const char *name,
                             struct status *status)
 {
+    table = table_whole(table);
     if (table->host.keyed == (ids->keys != NULL) || tensor_count(ids) == 0)
         return STATUS_OK;
     if (table->host.keyed)

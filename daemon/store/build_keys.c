@@ -59,9 +59,12 @@ enum status_code build_keys_from_labels(struct table *table, struct status *stat
 enum status_code build_keys_check(const struct host_tier *host, struct status *status)
 {
     const struct attribute_column column = host_tier_attribute(host, keys_attribute(host));
+    const uint32_t *gaps = host_tier_deleted(host);
     for (uint64_t row = 0; row < host->row_count; row++) {
         const struct slice key = key_at(&column, row);
         uint64_t id;
+        if (gaps && bitmap_get(gaps, row))
+            continue;
         if (key.start && key_check(key, status) != STATUS_OK)
             return refuse_key(row, status);
         keys_find(host, &key, 1, &id);

@@ -81,5 +81,7 @@ struct locked_tables {
 struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct locked_tables *locks);
+/* That turning alone, for one who has `taken` a lock on the feature's table. */
+void feature_find_keys(const struct lane *lane, struct feature *feature, enum table_lock taken);
 
 #endif

@@ -23,6 +23,8 @@
  * What can go wrong:
  *  - The table is replaced. The answer is `conflict`, and the request asks again, of the successor,
  *    unless it has named a generation. A lookup also asks again if a row that it refers to is gone.
+ *  - A joint write comes between a lookup's gather and its read of a table on disk. The lookup asks
+ *    again, and then does both under one hold of the locks; see regather.c.
  *  - The table is dropped, or the backing fails or is late. The request fails with the table's
  *    name and the cause. For a write, that says whether it may yet be applied.
  *  - Asking fails, on a bad argument or for lack of memory. What was asked so far is awaited.
@@ -91,7 +93,7 @@ static void on_read(struct backing_miss *miss)
     deferred_answer(miss->context);
 }
 
-static enum status_code read_buffer(struct deferred *deferred, struct fetch_buffer *buffer)
+enum status_code deferred_read(struct deferred *deferred, struct fetch_buffer *buffer)
 {
     struct staging *staging = &deferred->staging;
     struct table *table = buffer->table;
@@ -114,6 +116,14 @@ static enum status_code read_buffer(struct deferred *deferred, struct fetch_buff
     return STATUS_OK;
 }
 
+/* The slow lock keeps a writer waiting where it holds up no lookup. */
+static void lock_and_read(struct deferred *deferred, struct fetch_buffer *buffer)
+{
+    table_read_lock(buffer->table, TABLE_SLOW);
+    deferred_read(deferred, buffer);
+    table_read_unlock(buffer->table, TABLE_SLOW);
+}
+
 static void ask(struct deferred *deferred)
 {
     const struct status *status = &deferred->staging.request->status;
@@ -121,7 +131,8 @@ static void ask(struct deferred *deferred)
     deferred->kind->ask(deferred);
     for (struct fetch_buffer *buffer = deferred->buffers; buffer && status->code == STATUS_OK;
          buffer = buffer->next)
-        read_buffer(deferred, buffer);
+        if (!buffer->miss)
+            lock_and_read(deferred, buffer);
     if (--deferred->awaited == 0)
         resume(deferred);
 }

@@ -57,6 +57,9 @@ bool deferred_start(struct lane *from, struct request *request, const struct def
 /* Any thread may call these two. The second has the lane take a step before the answer. */
 void deferred_answer(struct deferred *deferred);
 void deferred_continue(struct deferred *deferred, void (*step)(struct deferred *deferred));
+/* For an `ask` that has the table's slow or host lock: starts to fill a buffer whose ids are
+ * listed. Otherwise that is done after `ask`. */
+enum status_code deferred_read(struct deferred *deferred, struct fetch_buffer *buffer);
 /* For `resume`: queues the request at a lane, or finishes it if it has failed. Returns true. */
 bool deferred_hand_on(struct deferred *deferred, enum lane_name to);
 /* Moves on to the table that serves in place of this one, if it has been replaced. */
@@ -74,9 +77,14 @@ enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer
                                   const struct tensor *ids, uint64_t *locations);
 /* Opens a fetch buffer for each table of the features that have `reads_through` set, and adds their
  * ids and its fallback id, that first. Unless the kind only admits, the features get their
- * locations. With `refers`, local rows get row references. */
+ * locations. With `refers`, local rows get row references. It passes over a table that has a
+ * buffer.
+ */
 enum status_code fetch_buffers_list_features(struct deferred *deferred,
                                              const struct feature_list *list, bool refers);
+/* That for one held table, whose slow or host lock the caller has, and deferred_read() too. */
+enum status_code fetch_buffer_read_features(struct deferred *deferred,
+                                            const struct feature_list *list, struct table *table);
 enum status_code fetch_buffer_mark_local(struct deferred *deferred, struct fetch_buffer *buffer);
 /* True if each row is still its id's. Needs a lock. */
 bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *table);

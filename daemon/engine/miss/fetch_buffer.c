@@ -172,12 +172,35 @@ static enum status_code list_table(struct deferred *deferred, const struct featu
     return code;
 }
 
+enum status_code fetch_buffer_read_features(struct deferred *deferred,
+                                            const struct feature_list *list, struct table *table)
+{
+    for (uint32_t i = 0; i < list->count; i++)
+        if (is_of(&list->features[i], table))
+            feature_find_keys(deferred->staging.lane, &list->features[i], TABLE_SLOW);
+    TRY(list_table(deferred, list, table, false));
+    return deferred_read(deferred, fetch_buffer_find(deferred, table));
+}
+
+/* No write may come between a key and its row, since its id may then be another key's. */
+static enum status_code read_keyed_table(struct deferred *deferred, const struct feature_list *list,
+                                         struct table *table)
+{
+    table_read_lock(table, TABLE_SLOW);
+    const enum status_code code = fetch_buffer_read_features(deferred, list, table);
+    table_read_unlock(table, TABLE_SLOW);
+    return code;
+}
+
 enum status_code fetch_buffers_list_features(struct deferred *deferred,
                                              const struct feature_list *list, bool refers)
 {
-    for (uint32_t i = 0; i < list->count; i++)
-        if (list->features[i].reads_through &&
-            !fetch_buffer_find(deferred, list->features[i].table))
-            TRY(list_table(deferred, list, list->features[i].table, refers));
+    for (uint32_t i = 0; i < list->count; i++) {
+        struct table *table = list->features[i].table;
+        if (!list->features[i].reads_through || fetch_buffer_find(deferred, table))
+            continue;
+        TRY(table_whole(table)->host.keyed ? read_keyed_table(deferred, list, table)
+                                           : list_table(deferred, list, table, refers));
+    }
     return STATUS_OK;
 }

@@ -2,7 +2,7 @@
  * nothing more than in any other table. While they miss, they are gathered only once. */
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/lookup.h"
-#include "daemon/engine/miss/deferred.h"
+#include "daemon/engine/miss/regather.h"
 
 enum {
     SAMPLED_LOOKUPS = 8, /* one in so many */
@@ -15,6 +15,7 @@ struct lookup_op {
     struct deferred deferred;
     bool copies; /* Row references have failed it once. */
     bool moved;  /* to a table that has replaced the first */
+    bool regathers;
 };
 
 /* Hits pass the host by, so a sample of them tells the clock which rows are in use. */
@@ -236,7 +237,12 @@ static bool gather_if_held(struct lookup_op *self)
 static bool resume_lookup(struct deferred *deferred)
 {
     struct lookup_op *self = (struct lookup_op *)deferred;
-    if (deferred->staging.request->status.code == STATUS_OK && !gather_if_held(self)) {
+    const bool is_read = deferred->staging.request->status.code == STATUS_OK;
+    if (is_read && regather_is_due(deferred)) {
+        self->regathers = true;
+        return false;
+    }
+    if (is_read && !gather_if_held(self)) {
         self->copies = true;
         return false;
     }
@@ -262,8 +268,8 @@ static void ask_lookup(struct deferred *deferred)
     struct lookup *lookup = deferred->subject;
     const struct feature_list *list = &lookup->list;
     struct feature *const end = list->features + list->count;
-    enum status_code code = STATUS_OK;
     lookup->staging.lane = deferred->staging.lane;
+    enum status_code code = self->regathers ? regather(deferred) : STATUS_OK;
     for (struct feature *feature = list->features; feature < end; feature++)
         for (const struct feature *other = list->features;
              table_is_bounded(feature->table) && !feature->reads_through && other < end; other++)

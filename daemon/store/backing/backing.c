@@ -84,12 +84,10 @@ static bool fill(struct backing_miss *miss, uint32_t *places)
     return fetches;
 }
 
-/* The slow lock keeps a writer waiting where it holds up no lookup. */
 void backing_read(struct backing_miss *miss, uint32_t *places)
 {
-    struct table *table = miss->table;
+    const struct table *table = miss->table;
     bool fetches = false;
-    table_read_lock(table, TABLE_SLOW);
     miss->version = table_whole(table)->version;
     if (table->successor && (!table->whole || table->dropped))
         miss->status.code = STATUS_CONFLICT;
@@ -97,7 +95,6 @@ void backing_read(struct backing_miss *miss, uint32_t *places)
         status_set(&miss->status, STATUS_NOT_FOUND, "it has been dropped");
     else
         fetches = fill(miss, places);
-    table_read_unlock(table, TABLE_SLOW);
     if (!fetches)
         miss->done(miss);
 }

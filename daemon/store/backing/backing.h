@@ -83,6 +83,9 @@ struct backing {
     /* Its rows were read while writes were being stored, so it may have rows of a write that it has
      * yet to apply, and whose position it lacks. */
     _Atomic bool unsettled;
+    /* Of a held table: the version that the latest joint write gives its whole. It is set first. */
+    _Atomic uint64_t joint_version;
+    _Atomic bool is_cold; /* It has yet to read the rows that it held before the start. */
 
     /* Its thread's, once the table serves. */
     const struct streams *streams;
@@ -110,7 +113,8 @@ uint64_t backing_spin_limit(const struct store *store);
 enum status_code backing_blame(const char *table, struct status *status);
 
 /* Copies the local rows, and has the others fetched. `places` has room for twice the set. All that
- * the miss points to must last until this has returned and `done` has been called. */
+ * the miss points to must last until this has returned and `done` has been called. Needs the slow
+ * or the host lock, under which `done` may be called. */
 void backing_read(struct backing_miss *miss, uint32_t *places);
 
 /* Waits a while for the table to be settled. Fails `unavailable` if it is not, and has positions.
