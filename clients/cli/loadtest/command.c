@@ -240,7 +240,7 @@ const struct cli_command command_bench = {
                 "  hotrow bench --sweep 200us --connections 4 --svg sweep.svg\n"
                 "  hotrow bench --trace ids.txt --cache-rows 1024,4096,16384\n",
     .options = BENCH_TABLE_OPTIONS | OPTION_BIT(OPTION_DTYPE) | OPTION_BIT(OPTION_K) |
-               OPTIONS_FROM(OPTION_CONNECTIONS, OPTION_SVG),
+               OPTIONS_FROM(OPTION_DEVICE, OPTION_SVG),
     .most_operands = 1,
     .run = run_bench,
 };

@@ -41,6 +41,8 @@ static void print_requests(const struct load_plan *plan)
         printf("bags of %" PRIu32 ", ", plan->bag);
     if (plan->mix[LOAD_TOPK])
         printf("top %" PRIu32 " x %" PRIu32 ", ", plan->k, plan->queries);
+    if (plan->has_device)
+        printf("device %" PRIu64 ", ", plan->device);
     printf("inputs %s, results %s\n", load_memory_names[plan->inputs],
            load_memory_names[plan->outputs]);
 }

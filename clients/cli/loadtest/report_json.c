@@ -119,6 +119,8 @@ static json_t *workload_json(const struct load_plan *plan)
         "k", output_unsigned(plan->k), "queries", output_unsigned(plan->queries));
     object = output_set(object, "inputs", json_string(load_memory_names[plan->inputs]));
     object = output_set(object, "buffers", json_string(load_memory_names[plan->outputs]));
+    object = output_set(object, "device",
+                        plan->has_device ? output_unsigned(plan->device) : json_null());
     object = output_set(object, "distribution", json_string(load_draw_names[plan->draw]));
     object = output_set(object, "exponent", figure_if(skewed, plan->exponent));
     object = output_set(object, "seed", output_unsigned(plan->seed));

@@ -136,6 +136,7 @@ static enum status_code read_requests(struct cli *cli, struct load_plan *plan)
     TRY(only(cli, OPTION_BIT(OPTION_REDIS),
              !(plan->mix[LOAD_PREFETCH] | plan->mix[LOAD_UPDATE] | plan->mix[LOAD_TOPK]),
              "to lookups"));
+    TRY(cli_device(cli, &plan->device, &plan->has_device));
     TRY(cli_positive(cli, OPTION_IDS, &plan->ids));
     TRY(read_count(cli, OPTION_BAG, &plan->bag));
     TRY(read_count(cli, OPTION_K, &plan->k));

@@ -130,6 +130,43 @@ START_TEST(the_command_shows_each_device)
 }
 END_TEST
 
+#define BENCH "bench --rate 500 --depth 40 --duration 0.08 --warmup 0 --connections 2 --ids 2 "
+
+static long long requests_of(int device)
+{
+    return (long long)wire_number(wire_call(&wire, "stats", "{}"),
+                                  wire_format("devices.%d.requests", device));
+}
+
+START_TEST(the_load_tester_keeps_to_the_device_that_it_is_given)
+{
+    static struct command command;
+    start();
+    command = (struct command){.socket = hotrowd.socket};
+    command_run(&command, BENCH "t --device 2", 0);
+    command_expect_words(&command, "2 uniform ids, device 2, inputs inline");
+    expect_requests(0, 0, 40);
+    command_run(&command,
+                wire_format(BENCH "t --device 1 --mix lookup,prefetch,topk -k 2 --verify --json "
+                                  "--buffers %s",
+                            on_gpu() ? "gpu" : "host"),
+                0);
+    command_expect_json(&command,
+                        "{'workload':{'device':1},'results':[{'errors':0,'verify':{'wrong':0}}]}");
+    const long long second = requests_of(1);
+    ck_assert_int_gt(second, 40);
+    expect_requests(0, (int)second, 40);
+
+    command_run(&command, BENCH "--device 3", 2);
+    command_expect_words(&command, "--device is 3, but the daemon has 3 devices, numbered from 0");
+    wire_expect(&wire, "stats", "{}", "{'methods':{'create':{'count':1}}}");
+    command_run(&command, BENCH "t --json", 0);
+    command_expect_json(&command, "{'workload':{'device':null}}");
+    ck_assert_int_gt(requests_of(0) + requests_of(1), second);
+    stop();
+}
+END_TEST
+
 START_TEST(a_list_that_is_wrong_is_refused_at_the_start)
 {
     static const char *const lists[] = {"", "0,", ",0", "0;1", "-1", "0x1", "all,0", "9999999999"};
@@ -148,5 +185,6 @@ SUITE(several_devices)
     if (on_gpu())
         tcase_add_test(tests, a_request_runs_where_its_gpu_buffers_lie);
     tcase_add_test(tests, the_command_shows_each_device);
+    tcase_add_test(tests, the_load_tester_keeps_to_the_device_that_it_is_given);
     tcase_add_test(tests, a_list_that_is_wrong_is_refused_at_the_start);
 }

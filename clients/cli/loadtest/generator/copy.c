@@ -31,7 +31,10 @@ static enum status_code read_rows(struct load *load, const int64_t *ids, uint64_
     struct truth *truth = &load->tables[0].truth;
     const struct hotrow_feature feature = {.table = load->plan.table,
                                            .ids = hotrow_vector(HOTROW_INT64, ids, count)};
-    const struct hotrow_lookup_args args = {.features = &feature, .feature_count = 1};
+    const struct hotrow_lookup_args args = {.features = &feature,
+                                            .feature_count = 1,
+                                            .has_device = load->plan.has_device,
+                                            .device = load->plan.device};
     struct hotrow_reply *reply;
     TRY(load_call(load, load->client, hotrow_lookup(load->client, &args, &reply), status));
     const struct hotrow_lookup_result *result = reply->lookup;

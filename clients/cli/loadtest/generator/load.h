@@ -70,6 +70,8 @@ struct load_plan {
     uint32_t queries;          /* in a search; 1 */
     enum load_memory inputs;
     enum load_memory outputs;
+    bool has_device; /* Without it, the daemon chooses for each request. */
+    uint64_t device; /* of GPU buffers, lookups, prefetches and searches */
 
     enum load_draw draw;
     double exponent; /* of the Zipf law; 1.05 */
@@ -142,10 +144,10 @@ bool load_replays_once(const struct load_plan *plan);
  * starts anew, and so does a generated table, whose cache would otherwise know the trace. */
 enum status_code load_run(struct load *load, const struct load_pace *pace,
                           struct load_result *result, struct status *status);
-/* The kind of the latest failure in libhotrow's terms; HOTROW_OK if the plan or the pace was at
- * fault. */
 /* For the next run, if that makes its table anew: one pass of a trace over a generated table. */
 void load_set_cache_rows(struct load *load, uint64_t cache_rows);
+/* The kind of the latest failure in libhotrow's terms; HOTROW_OK if the plan or the pace was at
+ * fault. */
 enum hotrow_code load_call_code(const struct load *load);
 /* NULL for Redis. */
 const struct hotrow_hello_result *load_daemon(const struct load *load);

@@ -131,10 +131,22 @@ static enum status_code make_all(struct load *load, struct status *status)
     return fill(load, status);
 }
 
+/* Before a table is filled for nothing. A daemon that lists no devices has one. */
+static enum status_code check_device(const struct load *load, struct status *status)
+{
+    const size_t count = MAX(load->hello->hello->device_count, 1);
+    if (!load->plan.has_device || load->plan.device < count)
+        return STATUS_OK;
+    return status_fail(status, STATUS_BAD_REQUEST,
+                       "--device is %" PRIu64 ", but the daemon has %zu device%s, numbered from 0",
+                       load->plan.device, count, count == 1 ? "" : "s");
+}
+
 enum status_code tables_prepare(struct load *load, struct status *status)
 {
     TRY(load_connect(load, &load->client, status));
     TRY(call(load, hotrow_hello(load->client, &load->hello)));
+    TRY(check_device(load, status));
     if (load->plan.table)
         TRY(describe(load, status));
     TRY(plan_lay_out(load, status));

@@ -36,7 +36,10 @@ static enum status_code allocate(struct link *link, enum load_memory memory, uin
 {
     const struct session *session = link->session;
     const struct hotrow_alloc_args args = {
-        .bytes = bytes, .memory = memory == LOAD_GPU ? HOTROW_MEMORY_GPU : HOTROW_MEMORY_HOST};
+        .bytes = bytes,
+        .memory = memory == LOAD_GPU ? HOTROW_MEMORY_GPU : HOTROW_MEMORY_HOST,
+        .has_device = memory == LOAD_GPU && link->load->plan.has_device,
+        .device = link->load->plan.device};
     return memory == LOAD_INLINE ? STATUS_OK
                                  : call(link, hotrow_alloc(session->client, &args, buffer));
 }
@@ -137,8 +140,12 @@ static void fill_features(const struct link *link, const struct slot *slot,
 static enum hotrow_code send_read(const struct link *link, struct slot *slot)
 {
     const struct session *session = link->session;
+    const struct load_plan *plan = &link->load->plan;
     struct hotrow_feature features[DLRM_TABLES];
-    struct hotrow_lookup_args args = {.dtype = link->load->dtype, .out = output(session, slot)};
+    struct hotrow_lookup_args args = {.dtype = link->load->dtype,
+                                      .out = output(session, slot),
+                                      .has_device = plan->has_device,
+                                      .device = plan->device};
     if (slot->kind == LOAD_TICKET) {
         args.ticket = slot->ticket;
     } else {
@@ -149,7 +156,9 @@ static enum hotrow_code send_read(const struct link *link, struct slot *slot)
     if (slot->kind != LOAD_PREFETCH)
         return hotrow_send_lookup(session->client, &args, &slot->call);
     const struct hotrow_prefetch_args prefetch = {.features = features,
-                                                  .feature_count = args.feature_count};
+                                                  .feature_count = args.feature_count,
+                                                  .has_device = plan->has_device,
+                                                  .device = plan->device};
     return hotrow_send_prefetch(session->client, &prefetch, &slot->call);
 }
 
@@ -175,7 +184,9 @@ static enum hotrow_code send_search(const struct link *link, struct slot *slot)
         .k = plan->k,
         .queries =
             input(link, hotrow_matrix(HOTROW_FLOAT32, slot->queries, plan->queries, plan->dim)),
-        .out = output(session, slot)};
+        .out = output(session, slot),
+        .has_device = plan->has_device,
+        .device = plan->device};
     return hotrow_send_topk(session->client, &args, &slot->call);
 }
 
