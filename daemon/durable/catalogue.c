@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "common/base/disk.h"
-#include "daemon/store/disk/disk_table.h"
 
 void catalogue_lock(struct state *state)
 {
@@ -280,12 +279,11 @@ void catalogue_date_checkpoint(const struct state *state, const struct stored_ta
         stored->table->stats.checkpoint_time = about.st_mtime;
 }
 
-/* The row file of a table that is stored for the first time, or NULL. */
-static struct row_file *new_row_file(const struct state *state, const struct stored_table *added)
+/* True for a table that is stored for the first time, and whose home stores its rows. */
+static bool brings_rows(const struct state *state, const struct stored_table *added)
 {
-    return added->table->disk && !catalogue_find_generation(state, added->record.generation)
-               ? &added->table->disk->file
-               : NULL;
+    return added->table->home->storing &&
+           !catalogue_find_generation(state, added->record.generation);
 }
 
 static enum status_code commit_with_row_files(struct state *state, const struct exchange *exchange,
@@ -295,15 +293,15 @@ static enum status_code commit_with_row_files(struct state *state, const struct 
     TRY(database_check_working(&state->directory.database, status));
     for (const struct stored_table *each = exchange->added; each && code == STATUS_OK;
          each = each->next)
-        if (new_row_file(state, each))
-            code = row_file_keep(new_row_file(state, each), status);
+        if (brings_rows(state, each))
+            code = each->table->home->storing->keep(each->table, status);
     if (code == STATUS_OK)
         code = commit_exchange(state, exchange, status);
     const bool may_be_stored = code == STATUS_OK || state->directory.database.broken;
     for (const struct stored_table *each = exchange->added; each && !may_be_stored;
          each = each->next)
-        if (new_row_file(state, each))
-            row_file_unkeep(new_row_file(state, each));
+        if (brings_rows(state, each))
+            each->table->home->storing->unkeep(each->table);
     return code;
 }
 

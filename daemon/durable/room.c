@@ -39,12 +39,12 @@ static uint64_t checkpoint_bytes(const struct state *state, uint64_t file)
 static uint64_t bytes_with(const struct table *table, uint64_t additions, bool tags)
 {
     const struct host_tier *host = &table->host;
-    const uint64_t listed = host->sparse && !table->disk ? 0 : host->deleted_count;
+    const uint64_t listed = host->sparse && !table->home->storing ? 0 : host->deleted_count;
     const struct snapshot_shape shape = {
         .format = host->format,
         .rows = host->row_count + (host->sparse ? additions - host->deleted_count + listed : 0),
         .deleted = listed,
-        .without_rows = table->disk != NULL,
+        .without_rows = table->home->storing != NULL,
         .label_bytes = table->labels.bytes,
         .ids = host->sparse,
         .tags = host->tagged || tags,

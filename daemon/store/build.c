@@ -6,7 +6,6 @@
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
-#include "daemon/store/build_disk.h"
 #include "daemon/store/build_keys.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/inherit.h"
@@ -77,7 +76,7 @@ static enum status_code read_piece(struct reading *reading, uint64_t first, uint
         TRY(source_read_times(source, first, count, host_tier_times(host) + first, status));
     for (uint64_t done = 0; source->schema->total > 0 && done < count; done += ATTRIBUTE_BLOCK)
         TRY(read_attributes(reading, first + done, min_u64(ATTRIBUTE_BLOCK, count - done), status));
-    if (reading->table->disk)
+    if (!table_has_rows_at_hand(reading->table))
         return STATUS_OK;
     TRY(source_read_rows(source, first, count, host->format, host_tier_row(host, first), status));
     reading->reservation->rows_done += count;
@@ -205,7 +204,7 @@ static enum status_code read_steps(struct reading *reading, struct status *statu
     struct host_tier *host = &reading->table->host;
     const uint64_t stride = host->format.stride;
     const uint64_t step = source->in_memory ? UNPACKED_STEP_BYTES / stride : source->rows;
-    if (reading->table->disk)
+    if (!table_has_rows_at_hand(reading->table))
         return workers_try(backend->workers, source->rows, PIECE_BYTES / stride, read_task, reading,
                            status);
     if (host->columns[COLUMN_ROWS].in_pieces && !source->in_memory)
@@ -290,11 +289,10 @@ static enum status_code fill(struct store *store, const struct streams *streams,
     struct reservation *reservation = &building->reservation;
     struct table *table = building->table;
     struct host_tier *host = &table->host;
-    const bool on_disk = table_options_mean_disk(&table->options);
-    const enum placement wanted = inherit_placement(building->old, &build->options, on_disk);
+    const enum placement wanted = inherit_placement(building->old, &build->options, table->home);
     const struct host_shape shape = {
         .capacity = max_u64(source->rows, host->sparse ? SPARSE_LEAST_CAPACITY : 0),
-        .has = {[COLUMN_ROWS] = !on_disk,
+        .has = {[COLUMN_ROWS] = table_has_rows_at_hand(table),
                 [COLUMN_TAGS] = source->has_tags,
                 [COLUMN_IDS] = host->sparse,
                 [COLUMN_TIMES] = host->order.kept,
@@ -306,10 +304,9 @@ static enum status_code fill(struct store *store, const struct streams *streams,
         TRY(inherit_check(building->old, host, status));
     TRY(check_size(host, source->rows, &table->options, status));
     TRY(table_start_positions(table, source->positions, status));
-    if (on_disk)
-        TRY(build_disk_open(building, source->rows, status));
+    TRY(table->home->open(building, source->rows, status));
     const uint64_t row_bytes =
-        source->in_memory || on_disk ? 0 : source->rows * host->format.stride;
+        source->in_memory || !shape.has[COLUMN_ROWS] ? 0 : source->rows * host->format.stride;
     TRY(host_memory_check(row_bytes, status));
     reservation->rows = build->file ? source->rows : 0;
     if (build->file)
@@ -318,8 +315,7 @@ static enum status_code fill(struct store *store, const struct streams *streams,
         TRY(host_memory_check(row_bytes + source->rows * LABELS_INDEX_BYTES_A_ROW, status));
         TRY(source_take_labels(source, &table->labels, status));
     }
-    TRY(placement_choose(table, shape, wanted, status));
-    host->columns[COLUMN_ROWS].pinned = table->cached && !on_disk;
+    TRY(table->home->place(building, streams, shape, wanted, status));
     share_plan(store, table);
     TRY(grow(host, shape, source, build->file != NULL, store->backend, status));
     if (host->sparse)
@@ -327,11 +323,9 @@ static enum status_code fill(struct store *store, const struct streams *streams,
                              shape.capacity, store->backend, status));
     else
         host->row_count = source->rows;
-    if (on_disk)
-        TRY(build_disk_hold(building, streams, wanted, status));
     if (build->file)
         TRY(read_source(store, source, table, reservation, status));
-    return on_disk ? build_disk_fill(building, source, status) : STATUS_OK;
+    return table->home->fill(building, source, status);
 }
 
 /* The table whose attributes a file must have, or NULL. */
@@ -370,6 +364,7 @@ static enum status_code make(struct store *store, const struct streams *streams,
                   row_format_of(type, source->dim), source->has_ids || source->words_are_keys);
     if (!table)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
+    table->home = table_options_mean_disk(&options) ? &disk_home : &memory_home;
     table->options = options;
     table->options.once_renamed = build->options.once_renamed;
     expiry_declare(table, source->clock_ahead_ns);

@@ -35,9 +35,9 @@ struct table_options inherit_options(const struct table *old, struct table_optio
 }
 
 enum placement inherit_placement(const struct table *old, const struct table_options *asked,
-                                 bool on_disk)
+                                 const struct row_home *home)
 {
-    if (!old || on_disk != (old->disk != NULL) || placement_of(asked) != PLACEMENT_AUTO)
+    if (!old || home != old->home || placement_of(asked) != PLACEMENT_AUTO)
         return placement_of(asked);
     if (asked->complete && placement_of(&old->options) != PLACEMENT_AUTO)
         return PLACEMENT_AUTO;

@@ -9,7 +9,7 @@
  * either. `old` may be NULL. */
 struct table_options inherit_options(const struct table *old, struct table_options asked);
 enum placement inherit_placement(const struct table *old, const struct table_options *asked,
-                                 bool on_disk);
+                                 const struct row_home *home);
 
 /* True if the table has these options already, but for the row type, however they are spelt. */
 bool inherit_changes_nothing(const struct table *old, const struct table_options *asked);

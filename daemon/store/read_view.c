@@ -75,7 +75,7 @@ static void empty_pieces(struct read_view *view)
 void read_view_unpin(struct read_view *view)
 {
     if (view->pinned)
-        disk_table_unpin(view->table, &view->pin);
+        view->table->home->reading->unpin(view->table, &view->pin);
     view->pinned = false;
 }
 
@@ -85,6 +85,7 @@ static void free_view(struct read_view *view)
     empty(&view->saved);
     empty(&view->piece);
     free(view->saved_by_piece);
+    free(view->places);
     free(view->skip);
     positions_free(&view->positions);
     read_view_unpin(view);
@@ -112,9 +113,9 @@ static struct read_view present_version(struct table *table)
 
 static void pin_rows(struct read_view *view)
 {
-    view->pinned = view->table->disk && !view->table->dropped;
+    view->pinned = !table_has_rows_at_hand(view->table) && !view->table->dropped;
     if (view->pinned)
-        disk_table_pin(view->table, &view->pin, true);
+        view->table->home->reading->pin(view->table, &view->pin, true);
 }
 
 /* Before the first change to the table. */
@@ -222,6 +223,33 @@ static void put_back(struct read_view *view, const struct row_copies *saved, uin
     }
 }
 
+enum status_code read_view_read(const struct read_view *view, struct row_place *places,
+                                uint64_t count, struct status *status)
+{
+    return view->table->home->reading->read(view->table, &view->pin, places, count, status);
+}
+
+/* Once the piece has its other columns. */
+static enum status_code read_pinned_rows(struct read_view *view, uint64_t first,
+                                         struct status *status)
+{
+    const uint64_t stride = view->table->host.format.stride;
+    const uint64_t *ids = (const uint64_t *)view->piece.values[COLUMN_IDS];
+    uint8_t **rows = &view->piece.values[COLUMN_ROWS];
+    if (first == 0) {
+        *rows = calloc(view->piece_rows, stride);
+        view->places = calloc(view->piece_rows, sizeof *view->places);
+    }
+    if (!*rows || !view->places)
+        return status_fail(status, STATUS_OUT_OF_MEMORY, "no memory to copy the table out");
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < view->piece.count; i++)
+        if (!bitmap_get(view->skip, first + i))
+            view->places[count++] =
+                (struct row_place){first + i, ids ? ids[i] : first + i, *rows + i * stride};
+    return read_view_read(view, view->places, count, status);
+}
+
 /* Writes go on saving a piece's rows until it has been copied, so none that changed is missed. */
 enum status_code read_view_advance(struct read_view *view, struct status *status)
 {
@@ -242,7 +270,7 @@ enum status_code read_view_advance(struct read_view *view, struct status *status
     if (starved)
         return status_fail(status, STATUS_OUT_OF_MEMORY,
                            "no memory for the rows that changed while the table was copied out");
-    return STATUS_OK;
+    return view->pinned ? read_pinned_rows(view, first, status) : STATUS_OK;
 }
 
 struct attribute_column read_view_attribute(const struct read_view *view,

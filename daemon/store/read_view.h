@@ -15,7 +15,7 @@
 #ifndef HOTROW_STORE_READ_VIEW_H
 #define HOTROW_STORE_READ_VIEW_H
 
-#include "daemon/store/disk/disk_table.h"
+#include "daemon/store/table.h"
 
 /* Copies of rows, with an array for each column that their view has. */
 struct row_copies {
@@ -39,16 +39,18 @@ struct read_view {
     struct read_view *next;
     struct dictionaries dictionaries[SCHEMA_MOST]; /* references to those of the version */
     struct attribute_extent extents[SCHEMA_MOST];
-    /* Of a table on disk, it saves no row's values. They are read under this pin. */
+    /* Rows that are not at hand have a width of 0, and are not saved. They are read under this pin.
+     */
     bool pinned;
-    struct epoch_pin pin;
+    struct row_pin pin;
 
     struct row_copies saved; /* a search's, in the order of the writes */
 
     /* A snapshot's. */
     uint64_t piece_rows;
     struct row_copies *saved_by_piece;
-    struct row_copies piece; /* the last rows below the cursor, without their numbers */
+    struct row_copies piece;  /* the last rows below the cursor, without their numbers */
+    struct row_place *places; /* for reading its rows, if they are pinned */
     struct positions positions;
     bool starved;
 };
@@ -61,8 +63,12 @@ enum status_code read_view_begin_snapshot(struct read_view *view, struct table *
                                           struct status *status);
 /* A search's needs the slow lock, and releases it. */
 void read_view_end(struct read_view *view);
-/* For a view of a table on disk that is to read no row. */
+/* The pieces of a snapshot then lack rows that are not at hand. */
 void read_view_unpin(struct read_view *view);
+
+/* Reads such rows, with no lock on the table. It spoils the list. */
+enum status_code read_view_read(const struct read_view *view, struct row_place *places,
+                                uint64_t count, struct status *status);
 
 /* Copies a snapshot's next `piece`, whose count is 0 after the last. Below the cursor, `skip` then
  * marks only deleted rows. Fails `not_found` if the table has gone. */

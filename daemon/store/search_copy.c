@@ -4,7 +4,6 @@
 
 #include "common/base/clock.h"
 #include "daemon/store/device/streams.h"
-#include "daemon/store/disk/disk_table.h"
 #include "daemon/store/search_centre.h"
 #include "daemon/store/table.h"
 #include "protocol/limits.h"
@@ -14,7 +13,7 @@
     (UINT64_C(256) << 20)                   /* A GPU reads less in the time of few kernels. */
 #define STEP_VALUES (UINT64_C(1) << 20)     /* for each thread: about 2 ms */
 #define GPU_STEP_VALUES (UINT64_C(1) << 24) /* about as long from host memory */
-#define DISK_STEP_BYTES (UINT64_C(8) << 20)
+#define READ_STEP_BYTES (UINT64_C(8) << 20)
 #define REST_NS UINT64_C(10000000000)
 
 enum {
@@ -120,7 +119,8 @@ static bool is_leaky(struct search_copy *copy)
     if (counts.scanned <= JUDGED_SCANS * table->host.row_count)
         return false;
     copy->counts = (struct narrow_counts){0};
-    const uint64_t factor = copy->narrow.rows_are_far || table->disk   ? HOST_FETCH_FACTOR
+    const bool are_far = copy->narrow.rows_are_far || !table_has_rows_at_hand(table);
+    const uint64_t factor = are_far                                    ? HOST_FETCH_FACTOR
                             : copy->residency->device->backend->is_gpu ? GPU_FETCH_FACTOR
                                                                        : FETCH_FACTOR;
     return counts.survivors * factor * format.stride > counts.scanned * format.dim / 2;
@@ -173,7 +173,7 @@ const struct narrow_copy *search_copy_offer(struct residency *residency)
         if (copy->wanted_bits == 0)
             return NULL;
         enlist(copy, residency);
-        if (residency->table->disk && can_widen(copy))
+        if (!table_has_rows_at_hand(residency->table) && can_widen(copy))
             copy->wanted_bits = 8;
     }
     judge(copy);
@@ -270,14 +270,12 @@ static uint64_t list_places(const struct host_tier *host, struct narrow_job step
     return count;
 }
 
-/* It lets go of the slow lock while it waits for the disk. Rows that are written meanwhile are
- * still dirty afterwards, because of its pin. NULL on failure. */
-static const uint8_t *read_from_disk(struct table *table, struct narrow_job step,
-                                     struct lease *lease)
+/* For rows that are not at hand. It lets go of the slow lock while it waits. NULL on failure. */
+static const uint8_t *read_step(struct table *table, struct narrow_job step, struct lease *lease)
 {
+    const struct row_reading_ops *reading = table->home->reading;
     struct status status;
-    struct epoch_pin before;
-    struct epoch_pin after;
+    struct row_pin pin;
     const uint64_t row_bytes = round_up(step.count * table->host.format.stride, 16);
     uint8_t *rows = lease_take(lease, MEMORY_PINNED,
                                row_bytes + step.count * sizeof(struct row_place), &status);
@@ -285,17 +283,13 @@ static const uint8_t *read_from_disk(struct table *table, struct narrow_job step
         return NULL;
     struct row_place *places = (struct row_place *)(rows + row_bytes);
     const uint64_t count = list_places(&table->host, step, rows, places);
-    disk_table_pin(table, &before, false);
+    reading->pin(table, &pin, false);
     table_read_unlock(table, TABLE_SLOW);
-    const enum status_code code = disk_table_read(table, &before, places, count, &status);
+    const enum status_code code = reading->read(table, &pin, places, count, &status);
     table_read_lock(table, TABLE_SLOW);
-    if (!table->dropped && before.epoch != table->disk->dirty.epoch) {
-        disk_table_pin(table, &after, false);
-        dirty_rows_read(&table->disk->dirty, &after, places,
-                        list_places(&table->host, step, rows, places));
-        disk_table_unpin(table, &after);
-    }
-    disk_table_unpin(table, &before);
+    if (!table->dropped)
+        reading->read_newer(table, places, list_places(&table->host, step, rows, places));
+    reading->unpin(table, &pin);
     return code == STATUS_OK ? rows : NULL;
 }
 
@@ -307,18 +301,19 @@ static void build_step(struct search_copy *copy, struct stream *stream)
     const struct narrow_format format = narrow_format_of(copy->wanted_bits, host->format.dim);
     const uint64_t values =
         backend->is_gpu ? GPU_STEP_VALUES : STEP_VALUES * workers_count(backend->workers);
-    const uint64_t rows = table->disk ? DISK_STEP_BYTES / max_u64(host->format.stride, 256)
-                                      : values / max_u64(format.dim, 64);
+    const bool reads = !table_has_rows_at_hand(table);
+    const uint64_t rows = reads ? READ_STEP_BYTES / max_u64(host->format.stride, 256)
+                                : values / max_u64(format.dim, 64);
     struct narrow_job step = {.first = copy->rows};
     const uint64_t end = min_u64(round_up(step.first + rows, NARROW_BLOCK_ROWS), host->row_count);
     struct lease lease = {.scratch = &copy->residency->device->scratch};
     step.count = end - step.first;
-    step.rows = table->disk ? read_from_disk(table, step, &lease) : NULL;
+    step.rows = reads ? read_step(table, step, &lease) : NULL;
     if (!table->dropped) {
         copy_memory_reserve(&copy->memory, bytes_for(format, end),
                             bytes_for(format, host->row_count));
         lock(copy);
-        if (table->disk && !step.rows)
+        if (reads && !step.rows)
             rest(copy);
         extend(copy, stream, format, step);
         unlock(copy);

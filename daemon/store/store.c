@@ -8,7 +8,6 @@
 #include "daemon/store/attach/share.h"
 #include "daemon/store/backing/backing.h"
 #include "daemon/store/device/placement.h"
-#include "daemon/store/disk/disk_table.h"
 #include "daemon/store/read_view.h"
 
 #define RECENT_NS 1000000000
@@ -377,8 +376,7 @@ void store_free_host(struct store *store, struct table *table)
     host_tier_free(&table->host, store->backend);
     if (table->held)
         host_tier_free(&table->held->host, store->backend);
-    if (table->disk)
-        disk_table_end(table);
+    table->home->close(table);
 }
 
 void store_free_rows(struct store *store, struct table *table)

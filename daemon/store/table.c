@@ -9,7 +9,6 @@
 #include "common/base/clock.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/backing/backing.h"
-#include "daemon/store/disk/disk_table.h"
 
 struct table_name {
     struct table_name *next;
@@ -58,6 +57,7 @@ struct table *table_new(struct device *devices, uint32_t device_count, const cha
     }
     table->name = kept;
     table->references = 1;
+    table->home = &memory_home;
     table->residencies = (struct residency *)(table + 1);
     table->residency_count = device_count;
     for (uint32_t i = 0; i < device_count; i++)
@@ -205,9 +205,8 @@ void table_show(struct table *table)
     const uint64_t most = table->options.max_rows.given ? table->options.max_rows.value : held;
     table->stats.rows =
         table_id_count(table) == UINT64_MAX ? min_u64(held, most) : table_id_count(table);
-    table->stats.host_bytes =
-        host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels) +
-        (table->held ? table->held->stats.host_bytes + table->disk->dirty.bytes : 0);
+    table->stats.host_bytes = host_tier_bytes(&table->host) + share_bytes(table) +
+                              labels_memory(&table->labels) + table->home->measure(table).host;
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
         each->gpu_bytes = residency_charge(each);
 }
@@ -247,8 +246,8 @@ void table_describe(const struct table *table, struct table_info *info)
         .schema = table->host.schema,
         .is_remote = table->options.remote,
         .host_rows = table->options.host_rows.value,
-        .on_disk = table->disk != NULL,
-        .disk_bytes = table->disk ? table->disk->file.bytes : 0,
+        .on_disk = table->home == &disk_home,
+        .disk_bytes = table->home->measure(table).disk,
     };
     describe_residencies(table, info);
     search_copy_describe(table, info);

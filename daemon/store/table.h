@@ -11,6 +11,7 @@
 #include "common/formats/reading/labels.h"
 #include "daemon/store/device/residency.h"
 #include "daemon/store/host/host_tier.h"
+#include "daemon/store/row_home.h"
 #include "daemon/store/table_info.h"
 #include "daemon/store/table_locks.h"
 #include "daemon/store/table_positions.h"
@@ -63,6 +64,8 @@ struct table {
     struct read_view *snapshot_views;
     _Atomic uint64_t logged_bytes; /* since its checkpoint; the state's */
 
+    const struct row_home *home;
+    struct disk_table *disk; /* what `disk_home` knows of it, and nobody else */
     struct host_tier host;
     struct schema *schema; /* the host tier's, unless that is empty */
     struct labels labels;  /* empty without words; they last as long as the struct, unlocked */
@@ -78,11 +81,8 @@ struct table {
     struct backing *backing;
     uint64_t bounded_ids;
 
-    /* A table on disk has the first two; see disk/disk_table.h. Its held table has the third, and
-     * is a part of it: references, the generation, the shown version and the counters are the
-     * whole's.
-     */
-    struct disk_table *disk;
+    /* If its rows are not at hand, lookups read a bounded table, which holds some. That is a part
+     * of the whole, whose references, generation, shown version and counters it goes by. */
     struct table *held;
     struct table *whole;
 
@@ -126,10 +126,16 @@ static inline bool table_is_temporary(const struct table *table)
     return table->owner != OWNER_PUBLIC;
 }
 
+/* True if host_tier_row() gives them. Otherwise its home reads them; see row_home.h. */
+static inline bool table_has_rows_at_hand(const struct table *table)
+{
+    return !table->home->reading;
+}
+
 /* True if its host tier holds only some of its backing's rows. */
 static inline bool table_is_bounded(const struct table *table)
 {
-    return table->options.host_rows.given && !table->disk;
+    return table->options.host_rows.given && table_has_rows_at_hand(table);
 }
 
 /* The table that lookups read in place of this one, and the way back. */

@@ -32,10 +32,10 @@ enum outcome {
     OUTCOME_FAILED,
 };
 
-/* That of a table on disk leaves the rows where they are. */
+/* It leaves out rows that their home stores. */
 static uint64_t checkpoint_bytes(const struct state *state, const struct table *table)
 {
-    if (!table->disk)
+    if (!table->home->storing)
         return table->stats.rows * table->host.format.stride;
     const struct stored_table *stored = catalogue_find_generation(state, table->generation);
     return stored ? stored->room.next_bytes : 0;
@@ -63,7 +63,7 @@ static void note_rows(struct state *state, struct stored_table *stored, const st
                       uint64_t rows)
 {
     const uint64_t gone = stored->peak_rows - min_u64(rows, stored->peak_rows);
-    if (table->host.sparse && !table->disk && gone >= stored->peak_rows / 4 &&
+    if (table->host.sparse && !table->home->storing && gone >= stored->peak_rows / 4 &&
         gone * (table->host.format.stride + SPARSE_BYTES_A_ROW) >= LEAST_SHRUNK_BYTES) {
         stored->shrunk = state->checkpoint_due = true;
         pthread_cond_signal(&state->wake);

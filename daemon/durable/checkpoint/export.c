@@ -35,10 +35,7 @@ struct export_job {
     struct status *status;
     struct snapshot_place places[SNAPSHOT_MOST_TENSORS];
     struct block blocks[SNAPSHOT_MOST_TENSORS];
-    /* A table on disk has its rows read for each piece, unless they are to stay in their file. */
-    bool without_rows;
-    struct row_place *row_places;
-    uint8_t *rows;
+    bool without_rows;     /* since their home stores them */
     struct arena memory;   /* of the blocks and the header */
     struct arena gathered; /* some rows' values of one attribute */
 };
@@ -113,33 +110,15 @@ static enum status_code append_attributes(struct export_job *job, struct row_sel
 static enum status_code append_run(struct export_job *job, uint64_t begin, uint64_t end)
 {
     const struct read_view *view = &job->view;
+    const uint32_t *widths = view->table->host.widths;
     for (int column = 0; column < VALUE_COLUMNS; column++)
-        if (view->widths[column] > 0)
-            TRY(append(job, tensors[column],
-                       view->piece.values[column] + begin * view->widths[column],
-                       (end - begin) * view->widths[column]));
-    const uint64_t stride = view->table->host.format.stride;
-    if (job->rows)
-        TRY(append(job, SNAPSHOT_ROWS, job->rows + begin * stride, (end - begin) * stride));
+        if (view->piece.values[column])
+            TRY(append(job, tensors[column], view->piece.values[column] + begin * widths[column],
+                       (end - begin) * widths[column]));
     for (; begin < end; begin += GATHERED_ROWS)
         TRY(append_attributes(
             job, (struct row_selection){NULL, begin, min_u64(GATHERED_ROWS, end - begin)}));
     return STATUS_OK;
-}
-
-static enum status_code read_piece(struct export_job *job)
-{
-    const struct read_view *view = &job->view;
-    const uint64_t stride = view->table->host.format.stride;
-    const uint64_t first = view->cursor - view->piece.count;
-    const uint64_t *ids = (const uint64_t *)view->piece.values[COLUMN_IDS];
-    uint64_t count = 0;
-    memset(job->rows, 0, view->piece.count * stride);
-    for (uint64_t i = 0; i < view->piece.count; i++)
-        if (!bitmap_get(view->skip, first + i))
-            job->row_places[count++] =
-                (struct row_place){first + i, ids ? ids[i] : first + i, job->rows + i * stride};
-    return disk_table_read(view->table, &view->pin, job->row_places, count, job->status);
 }
 
 static bool keeps_gaps(const struct export_job *job)
@@ -152,9 +131,8 @@ static enum status_code append_piece(struct export_job *job)
 {
     const struct read_view *view = &job->view;
     const struct row_copies *piece = &view->piece;
+    const uint32_t *widths = view->table->host.widths;
     uint64_t begin = 0;
-    if (job->rows)
-        TRY(read_piece(job));
     for (uint64_t i = 0; view->deleted_count > 0 && i < piece->count; i++) {
         const uint64_t row = view->cursor - piece->count + i;
         if (!bitmap_get(view->skip, row))
@@ -165,8 +143,8 @@ static enum status_code append_piece(struct export_job *job)
             continue;
         }
         for (int column = 0; column < view->table->host.column_count; column++)
-            if (view->widths[column] > 0)
-                memset(piece->values[column] + i * view->widths[column], 0, view->widths[column]);
+            if (piece->values[column])
+                memset(piece->values[column] + i * widths[column], 0, widths[column]);
         TRY(append(job, SNAPSHOT_DELETED, &row, sizeof row));
     }
     return append_run(job, begin, piece->count);
@@ -231,12 +209,6 @@ static enum status_code write_file(struct store *store, struct export_job *job,
     char *header = arena_alloc(&job->memory, snapshot_header_bytes(&shape), 1);
     if (!header)
         return disk_fail(ENOMEM, "copy the table out", job->status);
-    if (job->view.table->disk && !job->without_rows) {
-        job->row_places = arena_alloc(&job->memory, job->view.piece_rows, sizeof *job->row_places);
-        job->rows = arena_alloc(&job->memory, job->view.piece_rows, shape.format.stride);
-        if (!job->row_places || !job->rows)
-            return disk_fail(ENOMEM, "copy the table out", job->status);
-    }
     TRY(start_tensors(job));
     do {
         if (store->closing)
@@ -286,6 +258,7 @@ enum status_code export_table(struct store *store, struct table *table, int desc
 enum status_code export_checkpoint(struct store *store, struct table *table, int descriptor,
                                    struct exported *exported, struct status *status)
 {
-    TRY(write_out(store, table, descriptor, table->disk != NULL, exported, status));
-    return table->disk ? disk_table_sync(table, &store->closing, status) : STATUS_OK;
+    const struct row_storing_ops *storing = table->home->storing;
+    TRY(write_out(store, table, descriptor, storing != NULL, exported, status));
+    return storing ? storing->sync(table, &store->closing, status) : STATUS_OK;
 }

@@ -95,10 +95,11 @@ static enum status_code move_if_misplaced(struct job *job, struct status *status
                    &(struct status){0}) != STATUS_OK)
         return STATUS_OK;
     job->build.replace = true;
-    if (job->source.options->host_rows.given != (old->disk != NULL) &&
+    const bool on_disk = old->home == &disk_home;
+    if (job->source.options->host_rows.given != on_disk &&
         apply_options(job, old, status) != STATUS_OK)
         log_write(LOG_LEVEL_WARNING, "table \"%s\" stays %s: %s", old->name,
-                  old->disk ? "on disk" : "in memory", status->message);
+                  on_disk ? "on disk" : "in memory", status->message);
     table_release(old);
     return STATUS_OK;
 }

@@ -10,7 +10,6 @@
 #include "daemon/engine/write/delta.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_keys.h"
-#include "daemon/store/disk/disk_table.h"
 #include "kernels/rounding.h"
 
 #define PIECE_VALUES 262144
@@ -241,11 +240,11 @@ static void copy_stored(const struct update *update, uint32_t which, uint8_t *ro
         memcpy(row, pending, host->format.stride);
     else if (number == ROW_NONE)
         memset(row, 0, host->format.stride);
-    else if (!update->table->disk)
+    else if (table_has_rows_at_hand(update->table))
         memcpy(row, host_tier_row(host, number), host->format.stride);
 }
 
-/* A table on disk has its stored rows read ahead, into the places of the new ones. */
+/* Stored rows that are not at hand are read ahead, into the places of the new ones. */
 static enum status_code read_stored(const struct update *update)
 {
     const struct host_tier *host = &update->table->host;
@@ -259,7 +258,13 @@ static enum status_code read_stored(const struct update *update)
             places[count++] = (struct row_place){
                 number, update->ids[which], update->rows + (uint64_t)which * host->format.stride};
     }
-    return disk_table_read_now(update->table, places, count, &update->staging->request->status);
+    const struct row_reading_ops *reading = update->table->home->reading;
+    struct row_pin pin;
+    reading->pin(update->table, &pin, false);
+    const enum status_code code =
+        reading->read(update->table, &pin, places, count, &update->staging->request->status);
+    reading->unpin(update->table, &pin);
+    return code;
 }
 
 /* Only values make a row. After this, the set and the chains of positions are void. */
@@ -348,7 +353,8 @@ static enum status_code make_rows(struct update *update)
             staging_take(staging, MEMORY_PINNED, (uint64_t)update->count * format.stride);
     if (!update->rows)
         return STATUS_OUT_OF_MEMORY;
-    if (update->table->disk && update_builds_on_rows(&staging->request->args.write))
+    if (!table_has_rows_at_hand(update->table) &&
+        update_builds_on_rows(&staging->request->args.write))
         TRY(read_stored(update));
     workers_run(workers, update->count, grain, rows_task, update);
     if (update->bad_value == UINT64_MAX)

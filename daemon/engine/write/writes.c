@@ -12,7 +12,6 @@
 #include "daemon/engine/write/sweep.h"
 #include "daemon/engine/write/update_attributes.h"
 #include "daemon/engine/write/write_group.h"
-#include "daemon/store/disk/disk_table.h"
 #include "daemon/store/write/expiry.h"
 #include "daemon/store/write/write.h"
 
@@ -39,7 +38,7 @@ static bool is_large(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
     if (request->kind == REQUEST_DROP)
-        return table->stats.host_bytes > BULK_DROP_BYTES || table->disk;
+        return table->stats.host_bytes > BULK_DROP_BYTES || table->home->storing;
     const uint64_t id_bytes = sizeof(uint64_t) * (tensor_given(&args->tags) ? 2 : 1) +
                               (request->kind == REQUEST_UPDATE ? table->host.format.stride : 0);
     const uint64_t count = tensor_count(&args->ids);
@@ -53,9 +52,9 @@ static bool is_large(const struct request *request, const struct table *table)
 static bool waits_for_disk(const struct request *request, const struct table *table)
 {
     const struct write_args *args = &request->args.write;
-    return table->disk &&
-           (disk_table_is_nearly_full(table, table->host.reserved_ids + tensor_count(&args->ids)) ||
-            (request->kind == REQUEST_UPDATE && update_builds_on_rows(args)));
+    return request->kind == REQUEST_UPDATE &&
+           table->home->write_may_wait(table, tensor_count(&args->ids),
+                                       update_builds_on_rows(args));
 }
 
 static bool is_bulk(const struct request *request, const struct table *table)
@@ -156,7 +155,8 @@ void write_serve(struct lane *lane, struct request *waiting)
     }
 }
 
-/* Small writes that have come here for their table's sake still share a commit. */
+/* Small writes that have come here for their table's sake still share a commit. None may wait
+ * for a disk while other tables' writes are paused. */
 static void add_companions(struct write_group *group, const struct table *table,
                            struct request **waiting)
 {
@@ -167,7 +167,8 @@ static void add_companions(struct write_group *group, const struct table *table,
         struct status ignored;
         store_find(group->lane->store, request_owner(request), reference.name,
                    reference.if_generation, &found, &ignored);
-        if (found != table || request->kind == REQUEST_DROP || is_large(request, table)) {
+        if (found != table || request->kind == REQUEST_DROP || is_large(request, table) ||
+            (group->lane->store->bulk_table != table && waits_for_disk(request, table))) {
             table_release(found);
             return;
         }

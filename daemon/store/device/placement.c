@@ -194,11 +194,6 @@ enum status_code placement_choose(struct table *table, struct host_shape shape,
 {
     shape.keys = shape.capacity;
     table->host.capacity = shape.capacity;
-    if (table->disk) { /* Searches find its columns on the host, and the cache is its held table's.
-                        */
-        table->cached = true;
-        return STATUS_OK;
-    }
     lock_budgets(table);
     const enum status_code code = place(table, shape, wanted, status);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
@@ -526,7 +521,7 @@ void placement_sync_index(struct table *table, const struct streams *streams)
 
 void placement_sync_fallback(struct table *table, const struct streams *streams)
 {
-    if (!table->options.fallback_id.given || table->disk)
+    if (!table->options.fallback_id.given || table->held)
         return;
     const struct host_tier *host = &table->host;
     const uint64_t row = host_tier_find(host, table->options.fallback_id.value);

@@ -133,15 +133,15 @@ void dirty_rows_advance(struct dirty_rows *dirty)
     dirty->epoch++;
 }
 
-void dirty_rows_pin(struct dirty_rows *dirty, struct epoch_pin *pin, bool yields)
+void dirty_rows_pin(struct dirty_rows *dirty, struct row_pin *pin, bool yields)
 {
     pthread_mutex_lock(&dirty->mutex);
-    *pin = (struct epoch_pin){.epoch = dirty->epoch, .yields = yields};
+    *pin = (struct row_pin){.epoch = dirty->epoch, .yields = yields};
     TAILQ_INSERT_TAIL(&dirty->pins, pin, link);
     pthread_mutex_unlock(&dirty->mutex);
 }
 
-void dirty_rows_unpin(struct dirty_rows *dirty, struct epoch_pin *pin)
+void dirty_rows_unpin(struct dirty_rows *dirty, struct row_pin *pin)
 {
     pthread_mutex_lock(&dirty->mutex);
     if (!pin->revoked)
@@ -153,7 +153,7 @@ bool dirty_rows_revoke(struct dirty_rows *dirty)
 {
     bool any = false;
     pthread_mutex_lock(&dirty->mutex);
-    for (struct epoch_pin *pin = TAILQ_FIRST(&dirty->pins), *next; pin; pin = next) {
+    for (struct row_pin *pin = TAILQ_FIRST(&dirty->pins), *next; pin; pin = next) {
         next = TAILQ_NEXT(pin, link);
         if (!pin->yields || pin->epoch == dirty->epoch)
             continue;
@@ -175,7 +175,7 @@ static bool read_copy(const struct dirty_rows *dirty, uint64_t epoch, struct row
     return copy != NULL;
 }
 
-uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct epoch_pin *pin,
+uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct row_pin *pin,
                          struct row_place *places, uint64_t count)
 {
     uint64_t left = 0;
@@ -189,7 +189,7 @@ uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct epoch_pin *pin,
     return left;
 }
 
-bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct epoch_pin *pin, uint64_t number)
+bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct row_pin *pin, uint64_t number)
 {
     pthread_mutex_lock(&dirty->mutex);
     const struct dirty_row *copy = newest_of(dirty, number);
@@ -205,7 +205,7 @@ static uint64_t plan_flush(struct dirty_rows *dirty, const struct flush_limit *l
 {
     uint64_t passed = 0;
     pthread_mutex_lock(&dirty->mutex);
-    const struct epoch_pin *oldest = TAILQ_FIRST(&dirty->pins);
+    const struct row_pin *oldest = TAILQ_FIRST(&dirty->pins);
     const uint64_t epoch = min_u64(limit->epoch, oldest ? oldest->epoch : dirty->epoch);
     const uint64_t most = min_u64(limit->rows, FLUSHED_ROWS);
     for (const struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);

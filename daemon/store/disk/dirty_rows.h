@@ -14,13 +14,6 @@
 #include "common/base/id_map.h"
 #include "daemon/store/disk/row_queue.h"
 
-struct epoch_pin {
-    uint64_t epoch;
-    bool yields;          /* It is revoked before a write is refused for want of memory. */
-    _Atomic bool revoked; /* What has been read under it since may be newer. */
-    TAILQ_ENTRY(epoch_pin) link;
-};
-
 /* One write's copy of its rows. */
 struct dirty_batch;
 
@@ -33,7 +26,7 @@ struct dirty_rows {
     struct id_map newest;               /* for each row number, the address of its newest copy */
     uint64_t promised;                  /* rows of the batches that have been made, and not added */
     STAILQ_HEAD(, dirty_batch) batches; /* the oldest first, like the pins */
-    TAILQ_HEAD(, epoch_pin) pins;
+    TAILQ_HEAD(, row_pin) pins;
 };
 
 void dirty_rows_init(struct dirty_rows *dirty, uint32_t stride);
@@ -51,16 +44,16 @@ void dirty_rows_advance(struct dirty_rows *dirty);
 /* What so many rows add to `bytes`. */
 uint64_t dirty_rows_cost(const struct dirty_rows *dirty, uint64_t count);
 
-void dirty_rows_pin(struct dirty_rows *dirty, struct epoch_pin *pin, bool yields);
-void dirty_rows_unpin(struct dirty_rows *dirty, struct epoch_pin *pin);
+void dirty_rows_pin(struct dirty_rows *dirty, struct row_pin *pin, bool yields);
+void dirty_rows_unpin(struct dirty_rows *dirty, struct row_pin *pin);
 /* Revokes the pins that yield. False if there were none. */
 bool dirty_rows_revoke(struct dirty_rows *dirty);
 
 /* Copies the rows that are dirty for this pin, and takes them off the list, which keeps its order.
  * Returns how many are left, for the file to give. */
-uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct epoch_pin *pin,
+uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct row_pin *pin,
                          struct row_place *places, uint64_t count);
-bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct epoch_pin *pin, uint64_t number);
+bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct row_pin *pin, uint64_t number);
 
 /* Where a flush stops, unless a pin stops it sooner. */
 struct flush_limit {

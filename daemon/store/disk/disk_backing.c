@@ -13,7 +13,7 @@
 /* Each missing id has its row number as its stamp. */
 struct disk_miss {
     struct backing_miss miss;
-    struct epoch_pin pin;
+    struct row_pin pin;
     STAILQ_ENTRY(disk_miss) link;
 };
 
@@ -136,7 +136,7 @@ static void start_reading(struct disk_thread *self, struct disk_miss *owner,
 static bool is_outdated(const struct backing_miss *miss, uint32_t place)
 {
     const struct table *table = miss->table->whole;
-    const struct epoch_pin *pin = &((const struct disk_miss *)miss)->pin;
+    const struct row_pin *pin = &((const struct disk_miss *)miss)->pin;
     const uint64_t number = miss->set->stamps[place];
     return pin->epoch != table->disk->dirty.epoch &&
            (table->dropped || host_tier_find(&table->host, miss->set->ids[place]) != number ||
@@ -294,16 +294,15 @@ static enum status_code start_thread(struct store *store, struct disk_thread *se
     return error == 0 ? STATUS_OK : disk_fail(error, "start a thread", status);
 }
 
-enum status_code disk_backing_attach(struct store *store, struct table *table, uint64_t held_rows,
-                                     struct status *status)
+enum status_code disk_backing_attach(struct store *store, struct table *table, uint64_t dense_ids,
+                                     uint64_t held_rows, struct status *status)
 {
     struct disk_thread *self = store->disk_thread;
     pthread_mutex_lock(&self->mutex);
     const enum status_code code = self->started ? STATUS_OK : start_thread(store, self, status);
     pthread_mutex_unlock(&self->mutex);
     TRY(code);
-    TRY(backing_attach(table->held, store, &disk_ops,
-                       table->host.sparse ? 0 : table->host.row_count, held_rows, 0, status));
+    TRY(backing_attach(table->held, store, &disk_ops, dense_ids, held_rows, 0, status));
     table->held->backing->streams = &self->streams;
     return STATUS_OK;
 }

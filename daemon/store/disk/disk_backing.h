@@ -15,8 +15,9 @@ void disk_backing_close(struct store *store);
 
 /* Fails `bad_request` if the store can have none. */
 enum status_code disk_backing_folder(const struct store *store, int *folder, struct status *status);
-/* For a table whose `held` table has been built, with room for so many rows. Any thread. */
-enum status_code disk_backing_attach(struct store *store, struct table *table, uint64_t held_rows,
-                                     struct status *status);
+/* For a table whose `held` table has been built, with room for so many rows. `dense_ids` is 0 for a
+ * sparse one. Any thread. */
+enum status_code disk_backing_attach(struct store *store, struct table *table, uint64_t dense_ids,
+                                     uint64_t held_rows, struct status *status);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/backing/backing.h"
+#include "daemon/store/disk/disk_steps.h"
 
 /* Above the first, dirty rows are written out, down to the second. */
 #define MOST_DIRTY_BYTES (UINT64_C(4) << 20)
@@ -48,18 +49,20 @@ static bool start_using(struct disk_table *disk)
     return users > 0;
 }
 
-void disk_table_end(struct table *table)
+/* The file is closed as soon as nobody reads it. */
+static void close_home(const struct table *table)
 {
-    stop_using(table->disk);
+    if (table->disk)
+        stop_using(table->disk);
 }
 
-void disk_table_pin(const struct table *table, struct epoch_pin *pin, bool yields)
+void disk_table_pin(const struct table *table, struct row_pin *pin, bool yields)
 {
     table->disk->users++;
     dirty_rows_pin(&table->disk->dirty, pin, yields);
 }
 
-void disk_table_unpin(const struct table *table, struct epoch_pin *pin)
+void disk_table_unpin(const struct table *table, struct row_pin *pin)
 {
     dirty_rows_unpin(&table->disk->dirty, pin);
     stop_using(table->disk);
@@ -73,8 +76,8 @@ enum status_code disk_table_note_failure(const struct table *table, const struct
     return status->code;
 }
 
-enum status_code disk_table_read(const struct table *table, const struct epoch_pin *pin,
-                                 struct row_place *places, uint64_t count, struct status *status)
+static enum status_code read_rows(const struct table *table, const struct row_pin *pin,
+                                  struct row_place *places, uint64_t count, struct status *status)
 {
     struct disk_table *disk = table->disk;
     struct row_transfer transfer = {.file = &disk->file,
@@ -92,14 +95,11 @@ enum status_code disk_table_read(const struct table *table, const struct epoch_p
     return backing_blame(table->name, status);
 }
 
-enum status_code disk_table_read_now(const struct table *table, struct row_place *places,
-                                     uint64_t count, struct status *status)
+/* The caller's pin has kept them dirty. */
+static void read_newer(const struct table *table, struct row_place *places, uint64_t count)
 {
-    struct epoch_pin pin;
-    disk_table_pin(table, &pin, false);
-    const enum status_code code = disk_table_read(table, &pin, places, count, status);
-    disk_table_unpin(table, &pin);
-    return code;
+    struct dirty_rows *dirty = &table->disk->dirty;
+    dirty_rows_read(dirty, &(struct row_pin){.epoch = dirty->epoch}, places, count);
 }
 
 bool disk_table_is_nearly_full(const struct table *table, uint64_t count)
@@ -145,8 +145,8 @@ static enum status_code sync_file(const struct table *table, const _Atomic bool 
     }
 }
 
-enum status_code disk_table_sync(const struct table *table, const _Atomic bool *closing,
-                                 struct status *status)
+static enum status_code sync_rows(const struct table *table, const _Atomic bool *closing,
+                                  struct status *status)
 {
     if (!start_using(table->disk))
         return table_not_found(table->name, status);
@@ -154,3 +154,50 @@ enum status_code disk_table_sync(const struct table *table, const _Atomic bool *
     stop_using(table->disk);
     return code;
 }
+
+static enum status_code keep_file(const struct table *table, struct status *status)
+{
+    return row_file_keep(&table->disk->file, status);
+}
+
+static void unkeep_file(const struct table *table)
+{
+    row_file_unkeep(&table->disk->file);
+}
+
+static struct home_bytes measure(const struct table *table)
+{
+    return (struct home_bytes){.host = table->held->stats.host_bytes + table->disk->dirty.bytes,
+                               .disk = table->disk->file.bytes};
+}
+
+static const struct row_reading_ops reading = {
+    .pin = disk_table_pin,
+    .unpin = disk_table_unpin,
+    .read = read_rows,
+    .read_newer = read_newer,
+};
+
+static const struct row_storing_ops storing = {
+    .keep = keep_file,
+    .unkeep = unkeep_file,
+    .sync = sync_rows,
+};
+
+const struct row_home disk_home = {
+    .reading = &reading,
+    .storing = &storing,
+    .open = disk_build_open,
+    .place = disk_build_place,
+    .fill = disk_build_fill,
+    .write_may_wait = disk_write_may_wait,
+    .grow = disk_write_grow,
+    .reserve_write = disk_write_reserve,
+    .cancel_write = disk_write_cancel,
+    .begin_write = disk_write_begin,
+    .stage_write = disk_write_add_rows,
+    .show_write = disk_write_show,
+    .end_write = disk_write_end,
+    .measure = measure,
+    .close = close_home,
+};

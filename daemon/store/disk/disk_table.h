@@ -1,4 +1,5 @@
-/* Tables on disk: those with `host_rows` that are not remote.
+/* Tables on disk: those with `host_rows` that are not remote. The rest of the daemon knows them
+ * only by `disk_home` (row_home.h).
  *
  * Such a table is a local one whose host tier has every column but the rows. So its ids, tags,
  * attributes, log, checkpoints and read views are those of any other. Its rows lie by number in a
@@ -6,7 +7,7 @@
  * therefore never change: it is not compacted, and its checkpoints keep the gaps.
  *
  * Lookups and prefetches see only its `held` table, a bounded one whose backing reads that file
- * (disk_backing.h). A write changes both at one moment (write/on_disk.c).
+ * (disk_backing.h). A write changes both at one moment (disk_write.c).
  *
  * A row reaches the file only after the log has it, and the log keeps it until a checkpoint, which
  * first has the file synced. So a start replays whatever a crash may have torn.
@@ -40,18 +41,10 @@ struct disk_table {
  * options name, or else makes one, to be filled, and names that there. */
 enum status_code disk_table_open(struct table *table, int folder, uint64_t rows,
                                  struct status *status);
-/* Once the table has been dropped. Its file is closed as soon as nobody reads it. */
-void disk_table_end(struct table *table);
 
-/* With a lock on the table, which is alive, or as its writer. Reads then need no lock. */
-void disk_table_pin(const struct table *table, struct epoch_pin *pin, bool yields);
-void disk_table_unpin(const struct table *table, struct epoch_pin *pin);
-/* Reads rows that the pinned version has, and waits for them. It spoils the list. */
-enum status_code disk_table_read(const struct table *table, const struct epoch_pin *pin,
-                                 struct row_place *places, uint64_t count, struct status *status);
-/* All three at once. */
-enum status_code disk_table_read_now(const struct table *table, struct row_place *places,
-                                     uint64_t count, struct status *status);
+/* As in `struct row_reading_ops`. The file stays open for as long as it is pinned. */
+void disk_table_pin(const struct table *table, struct row_pin *pin, bool yields);
+void disk_table_unpin(const struct table *table, struct row_pin *pin);
 /* Counts and logs a failure of its file. Returns the code. */
 enum status_code disk_table_note_failure(const struct table *table, const struct status *status);
 
@@ -60,9 +53,5 @@ enum status_code disk_table_note_failure(const struct table *table, const struct
 bool disk_table_is_nearly_full(const struct table *table, uint64_t count);
 enum status_code disk_table_make_room(const struct table *table, uint64_t added,
                                       struct status *status);
-
-/* Puts all that has been written so far into the file, which may have to wait for readers. */
-enum status_code disk_table_sync(const struct table *table, const _Atomic bool *closing,
-                                 struct status *status);
 
 #endif

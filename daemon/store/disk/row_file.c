@@ -135,6 +135,11 @@ enum status_code row_file_end_filling(struct row_file *file, struct status *stat
     return STATUS_OK;
 }
 
+bool row_file_has_room(const struct row_file *file, uint64_t rows)
+{
+    return bytes_for(file, rows) <= file->bytes;
+}
+
 enum status_code row_file_grow(struct row_file *file, uint64_t rows, struct status *status)
 {
     static const char action[] = "make room for its rows";

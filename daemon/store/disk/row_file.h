@@ -47,6 +47,7 @@ enum status_code row_file_append(struct row_file *file, const uint8_t *records, 
                                  struct status *status);
 enum status_code row_file_end_filling(struct row_file *file, struct status *status);
 
+bool row_file_has_room(const struct row_file *file, uint64_t rows);
 /* Gets the room for so many rows now, so that writing them later needs none. */
 enum status_code row_file_grow(struct row_file *file, uint64_t rows, struct status *status);
 

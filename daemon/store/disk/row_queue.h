@@ -8,22 +8,15 @@
 #ifndef HOTROW_STORE_DISK_ROW_QUEUE_H
 #define HOTROW_STORE_DISK_ROW_QUEUE_H
 
-#include <sys/queue.h>
-
 #include "daemon/store/disk/row_file.h"
+#include "daemon/store/row_home.h"
 
 #define ROW_QUEUE_DEPTH 128 /* runs that are under way at once */
-
-struct row_place {
-    uint64_t number;
-    uint64_t id;
-    uint8_t *row; /* in memory; it becomes NULL if this row fails */
-};
 
 /* Give it the fields down to `done`. Only one transfer at a time may write to a file. */
 struct row_transfer {
     const struct row_file *file;
-    struct row_place *places; /* by rising number */
+    struct row_place *places; /* by rising number; the `row` of one that fails becomes NULL */
     uint64_t count;
     bool writes;
     void (*done)(struct row_transfer *transfer); /* or NULL */

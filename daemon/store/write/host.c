@@ -72,7 +72,7 @@ static void copy_task(void *context, uint64_t begin, uint64_t end, unsigned slot
     const uint64_t *numbers = copying.write->numbers;
     const struct host_tier *host = &copying.write->table->host;
     struct write_batch batch = *copying.write->batch;
-    if (copying.write->table->disk)
+    if (!table_has_rows_at_hand(copying.write->table))
         batch.rows = NULL;
     for (uint64_t i = begin; i < end; i++) {
         if (numbers[i] < copying.lowest || numbers[i] >= copying.beyond)

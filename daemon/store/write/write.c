@@ -29,8 +29,7 @@ static enum status_code make_room(const struct write *write, struct status *stat
     if (rows > SPARSE_MAX_ROWS)
         return status_fail(status, STATUS_TOO_LARGE,
                            "a sparse table holds at most %" PRIu64 " rows", SPARSE_MAX_ROWS);
-    if (write->table->disk)
-        TRY(row_file_grow(&write->table->disk->file, rows, status));
+    TRY(write->table->home->grow(write->table, rows, status));
     struct host_shape shape = host_tier_shape(host);
     for (int column = COLUMN_ROWS + 1; column < VALUE_COLUMNS; column++)
         shape.has[column] |= values_of(batch, column) != NULL;
@@ -160,7 +159,7 @@ enum status_code write_reserve(struct store *store, const struct streams *stream
                                 .pending_additions = pending_additions},
                  lease);
     if (prepare(&change, status) != STATUS_OK ||
-        (table->disk && disk_write_reserve(table, batch, lease, status) != STATUS_OK))
+        table->home->reserve_write(table, batch, lease, status) != STATUS_OK)
         return name_table(table, status);
     table->host.reserved_ids += write_batch_ids(batch);
     table->host.last_reserved = batch->workspace = change.parts[0].staged;
@@ -182,8 +181,8 @@ static bool end_reservation(struct table *table, const struct write_batch *batch
 
 void write_cancel(struct table *table, const struct write_batch *batch)
 {
-    if (batch->on_disk)
-        disk_write_cancel(table, batch);
+    if (batch->workspace)
+        table->home->cancel_write(table, batch);
     if (end_reservation(table, batch))
         intern_sweep_if_due(table, false);
 }
@@ -234,33 +233,23 @@ static enum status_code apply_changes(struct store *store, struct table_change *
         lease_end(&leases[i]);
     for (const struct table_change *change = changes; change < end; change++)
         code = end_change(change, code, status);
-    return code == STATUS_OK || count > 1 ? code : name_table(changes->table, status);
+    return code;
 }
 
-/* The held table comes first: a miss locks it, and then the whole. */
-static enum status_code apply_on_disk(struct write write, struct status *status)
+/* A held table comes first: a miss locks it, and then the whole. */
+static enum status_code apply_reserved(struct write write, struct status *status)
 {
+    const struct row_home *home = write.table->home;
     struct table_change changes[2];
+    size_t count = 0;
     struct write held = write;
     held.table = write.table->held;
-    held.batch = disk_write_begin(write.table, write.batch);
-    begin_change(&changes[0], held, NULL);
-    begin_change(&changes[1], write, NULL);
-    const enum status_code code = apply_changes(write.store, changes, 2, status);
-    disk_write_end(write.table, write.batch);
-    return code == STATUS_OK ? code : name_table(write.table, status);
-}
-
-static enum status_code reserve_and_apply_on_disk(struct write write, struct status *status)
-{
-    struct lease lease = {.scratch = write.store->scratch};
-    struct write_batch batch = *write.batch;
-    write.batch = &batch;
-    enum status_code code =
-        write_reserve(write.store, write.streams, write.table, &batch, 0, &lease, status);
-    if (code == STATUS_OK)
-        code = apply_on_disk(write, status);
-    lease_end(&lease);
+    held.batch = home->begin_write(write.table, write.batch);
+    if (held.batch)
+        begin_change(&changes[count++], held, NULL);
+    begin_change(&changes[count++], write, NULL);
+    const enum status_code code = apply_changes(write.store, changes, count, status);
+    home->end_write(write.table, write.batch);
     return code;
 }
 
@@ -268,12 +257,16 @@ enum status_code write_apply(struct store *store, const struct streams *streams,
                              struct table *table, const struct write_batch *batch,
                              struct status *status)
 {
-    const struct write write = {.store = store, .streams = streams, .table = table, .batch = batch};
-    if (table->disk)
-        return (batch->on_disk ? apply_on_disk : reserve_and_apply_on_disk)(write, status);
-    struct table_change change;
-    begin_change(&change, write, NULL);
-    return apply_changes(store, &change, 1, status);
+    struct lease lease = {.scratch = store->scratch};
+    struct write_batch own = *batch;
+    enum status_code code =
+        own.workspace ? STATUS_OK : table->home->reserve_write(table, &own, &lease, status);
+    if (code == STATUS_OK)
+        code = apply_reserved(
+            (struct write){.store = store, .streams = streams, .table = table, .batch = &own},
+            status);
+    lease_end(&lease);
+    return code == STATUS_OK ? code : name_table(table, status);
 }
 
 uint64_t write_joint_bytes(size_t count)
@@ -314,7 +307,7 @@ static bool grows_slowly(const struct table *table)
     if (host->capacity > QUICK_ROWS || host->capacity * host->format.stride > QUICK_BYTES)
         return true;
     if (table->cached)
-        return !table->disk && table->residencies->cache->shared &&
+        return table->residencies->cache && table->residencies->cache->shared &&
                table->residencies->cache_rows > QUICK_ROWS;
     return table->may_be_cached && read_view_any_search(table);
 }

@@ -37,8 +37,8 @@ struct write_batch {
 
     /* Set by write_reserve(). */
     void *workspace;
-    uint64_t additions; /* at most so many ids get a row */
-    struct disk_write *on_disk;
+    uint64_t additions;            /* at most so many ids get a row */
+    struct home_write *home_write; /* what the table's home keeps for it, if anything */
 };
 
 _Static_assert(offsetof(struct write_batch, tags) == COLUMN_TAGS * sizeof(void *) &&

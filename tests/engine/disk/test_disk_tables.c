@@ -680,7 +680,7 @@ START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
 {
     struct status status;
     struct table *table;
-    struct epoch_pin pin;
+    struct row_pin pin;
     struct model *model = model_create((struct model){"t", 5000, WIDE_DIM, .options = on_disk(8)});
     ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
                          (struct optional){0}, &table, &status),
@@ -688,7 +688,8 @@ START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
     disk_table_pin(table, &pin, true);
     model_update(model, model_ids(model, 0, 5000), UPDATE_SET);
     uint8_t *row = memset(fixture_alloc(WIDE_BYTES, 1), 1, WIDE_BYTES);
-    ASSERT_OK(disk_table_read(table, &pin, &(struct row_place){7, 7, row}, 1, &status), &status);
+    ASSERT_OK(disk_home.reading->read(table, &pin, &(struct row_place){7, 7, row}, 1, &status),
+              &status);
     ck_assert_mem_eq(row, fixture_alloc(WIDE_BYTES, 1), WIDE_BYTES);
     ck_assert(disk_table_is_nearly_full(table, 0));
     model_update(model, INTEGERS(9), UPDATE_SET);
@@ -701,8 +702,9 @@ START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
     ck_assert(disk_table_is_nearly_full(table, 0)); /* A backlog goes bit by bit. */
     model_update(model, INTEGERS(9), UPDATE_SET);
     ck_assert(!disk_table_is_nearly_full(table, 0));
-    ck_assert_int_eq(disk_table_read(table, &pin, &(struct row_place){7, 7, row}, 1, &status),
-                     STATUS_OUT_OF_MEMORY);
+    ck_assert_int_eq(
+        disk_home.reading->read(table, &pin, &(struct row_place){7, 7, row}, 1, &status),
+        STATUS_OUT_OF_MEMORY);
     disk_table_unpin(table, &pin);
     table_release(table);
     model_lookup_ids(model, model_ids(model, 0, 20));

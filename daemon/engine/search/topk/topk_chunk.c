@@ -65,7 +65,7 @@ static uint64_t rows_of_a_copy(const struct lane *lane, uint64_t row_bytes)
 uint32_t chunk_length(const struct lane *lane, const struct chunk_order *order)
 {
     const struct read_view *view = order->view;
-    const uint64_t unwritten = view->table->disk || takes_replaced_rows(lane, order)
+    const uint64_t unwritten = view->pinned || takes_replaced_rows(lane, order)
                                    ? UINT64_MAX
                                    : next_saved(view, order->first) - order->first;
     const uint64_t in_place = is_streamed(lane, order) ? 0 : unwritten - unwritten % CHUNK_UNIT;
@@ -129,17 +129,17 @@ static enum status_code open_rows(const struct opening *opening)
     const struct table *table = opening->table;
     struct chunk *chunk = opening->chunk;
     const uint32_t stride = table->host.format.stride;
-    const bool patches = opening->patched && !table->disk;
-    chunk->rows = table->disk
-                      ? opening->order->from_disk
-                      : (const uint8_t *)column_of(opening, COLUMN_ROWS) + chunk->first * stride;
+    const bool at_hand = table_has_rows_at_hand(table);
+    const bool patches = opening->patched && at_hand;
+    chunk->rows = at_hand ? (const uint8_t *)column_of(opening, COLUMN_ROWS) + chunk->first * stride
+                          : opening->order->window;
     if (patches && takes_replaced_rows(opening->lane, opening->order)) {
         const struct row_copies *saved = &opening->order->view->saved;
         chunk->replaced =
             (struct replaced_rows){saved->numbers, saved->values[COLUMN_ROWS], saved->count};
         return STATUS_OK;
     }
-    chunk->is_far = !patches && !table->disk && is_cached_behind_gpu(opening->lane, table) &&
+    chunk->is_far = !patches && at_hand && is_cached_behind_gpu(opening->lane, table) &&
                     chunk_is_narrow(opening->order);
     if (!patches && !is_streamed(opening->lane, opening->order))
         return STATUS_OK;

@@ -3,9 +3,9 @@
  * Rows that lie there already are used in place, and so are those that the narrow copy holds, of
  * which few are read. A cached table's other rows are streamed from the host tier into scratch,
  * past the cache. Where some have been written since the view began, the CPU's search takes the
- * saved ones beside the rest; for a GPU's they are put back into a copy. A table on disk has
- * its rows from the caller, as they were. For the topk lane, which holds the table's slow lock for
- * as long as it uses a chunk. */
+ * saved ones beside the rest; for a GPU's they are put back into a copy. Rows that are not
+ * at hand come from the caller, as they were. For the topk lane, which holds the table's slow lock
+ * for as long as it uses a chunk. */
 #ifndef HOTROW_ENGINE_SEARCH_TOPK_TOPK_CHUNK_H
 #define HOTROW_ENGINE_SEARCH_TOPK_TOPK_CHUNK_H
 
@@ -18,12 +18,12 @@
 struct chunk_order {
     const struct read_view *view;
     uint64_t first;
-    uint64_t most_rows;       /* a multiple of CHUNK_UNIT */
-    uint64_t narrow_rows;     /* that a narrow copy on a GPU holds */
-    bool by_candidates;       /* few rows will be read; of a cached table, none that is deleted */
-    bool by_bounds;           /* none will be, and saved rows are skipped */
-    const uint8_t *from_disk; /* else, of a table on disk: its rows from `first` on, pinned */
-    bool filtered;            /* tags will be read */
+    uint64_t most_rows;    /* a multiple of CHUNK_UNIT */
+    uint64_t narrow_rows;  /* that a narrow copy on a GPU holds */
+    bool by_candidates;    /* few rows will be read; of a cached table, none that is deleted */
+    bool by_bounds;        /* none will be, and saved rows are skipped */
+    const uint8_t *window; /* else, if they are not at hand: its rows from `first` on, pinned */
+    bool filtered;         /* tags will be read */
 };
 
 struct chunk {

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/cpu/interface.h"
 #include "kernels/query.h"
@@ -33,45 +34,74 @@ static double norm_of(const float *values, uint32_t dim)
     return sqrt(squared_norm_of(values, dim));
 }
 
-/* False if there is no such row, or the disk does not give it. */
-static bool read_sample(const struct read_view *view, struct viewed_row row, float *values)
+/* The first row of one of the table's parts, which are finer for the later samples. */
+static struct viewed_row nth_sample(const struct reader *reader, uint64_t nth)
 {
-    const struct row_format format = view->table->host.format;
-    if (row.data)
-        row_decode(format, row.data, values);
-    if (row.data || !row.exists)
-        return row.exists;
-    uint8_t *stored = malloc(format.stride);
-    const bool is_read = stored && disk_table_read(view->table, &view->pin,
-                                                   &(struct row_place){row.number, row.id, stored},
-                                                   1, &(struct status){0}) == STATUS_OK;
-    if (is_read)
-        row_decode(format, stored, values);
-    free(stored);
-    return is_read;
+    const uint64_t parts = nth < SAMPLED_ROWS ? SAMPLED_ROWS : SAMPLED_ZERO_ROWS;
+    const uint64_t part = nth < SAMPLED_ROWS ? nth : nth - SAMPLED_ROWS;
+    const uint64_t rows = reader->view.row_count;
+    return reader_first_row(reader, part * rows / parts, (part + 1) * rows / parts);
 }
 
-static void sample_part(const struct reader *reader, uint64_t part, uint64_t parts,
-                        struct row_sample *sample)
+static bool is_complete(const struct row_sample *sample)
 {
-    const struct row_format format = reader->view.table->host.format;
-    const uint64_t rows = reader->view.row_count;
-    const uint64_t first = part * rows / parts;
-    const uint64_t end = (part + 1) * rows / parts;
+    return sample->count >= SAMPLED_ROWS + (sample->norm == 0 ? SAMPLED_ZERO_ROWS : 0);
+}
+
+/* `row` is NULL for a part that has none. */
+static void add_sample(struct row_sample *sample, struct row_format format, const uint8_t *row)
+{
     float values[LIMIT_DIM];
     sample->count++;
-    if (first < end && read_sample(&reader->view, reader_first_row(reader, first, end), values))
-        sample->norm = fmax(sample->norm, norm_of(values, format.dim));
+    if (!row)
+        return;
+    row_decode(format, row, values);
+    sample->norm = fmax(sample->norm, norm_of(values, format.dim));
+}
+
+/* A row that cannot be read counts as zeros, since the search itself may do without it. */
+static enum status_code read_samples(struct reader *reader, struct row_sample *sample,
+                                     uint8_t *rows, struct status *status)
+{
+    struct table *table = reader->view.table;
+    const uint64_t stride = table->host.format.stride;
+    struct row_place places[SAMPLED_ROWS];
+    uint64_t count = 0;
+    TRY(table_check_alive(table, status));
+    TRY(reader_catch_up(reader, status));
+    memset(rows, 0, SAMPLED_ROWS * stride);
+    for (uint64_t i = 0; i < SAMPLED_ROWS; i++) {
+        const struct viewed_row row = nth_sample(reader, sample->count + i);
+        if (row.exists)
+            places[count++] = (struct row_place){row.number, row.id, rows + i * stride};
+    }
+    table_read_unlock(table, TABLE_SLOW);
+    read_view_read(&reader->view, places, count, &(struct status){0});
+    for (uint64_t i = 0; i < SAMPLED_ROWS && !is_complete(sample); i++)
+        add_sample(sample, table->host.format, rows + i * stride);
+    table_read_lock(table, TABLE_SLOW);
+    return STATUS_OK;
+}
+
+enum status_code float64_sample_ahead(struct reader *reader, struct row_sample *sample,
+                                      struct status *status)
+{
+    struct lease lease = {.scratch = reader->lane->scratch};
+    const uint64_t stride = reader->view.table->host.format.stride;
+    uint8_t *rows = lease_take(&lease, MEMORY_PINNED, SAMPLED_ROWS * stride, status);
+    enum status_code code = rows ? STATUS_OK : status->code;
+    while (rows && code == STATUS_OK && !is_complete(sample))
+        code = read_samples(reader, sample, rows, status);
+    lease_end(&lease);
+    return code;
 }
 
 /* An ordinary query is settled by the first row. If only zeros are found, the rest may be of any
  * length, unless there is no rest. */
 static bool is_far(const struct reader *reader, double query_norm, struct row_sample *sample)
 {
-    while (sample->count < SAMPLED_ROWS && query_norm > sample->norm * FAR_RATIO)
-        sample_part(reader, sample->count, SAMPLED_ROWS, sample);
-    while (sample->count < SAMPLED_ROWS + SAMPLED_ZERO_ROWS && sample->norm == 0)
-        sample_part(reader, sample->count - SAMPLED_ROWS, SAMPLED_ZERO_ROWS, sample);
+    while (!is_complete(sample) && query_norm > sample->norm * FAR_RATIO)
+        add_sample(sample, reader->view.table->host.format, nth_sample(reader, sample->count).data);
     return query_norm > sample->norm * FAR_RATIO &&
            (sample->norm > 0 || reader->view.row_count > SAMPLED_ZERO_ROWS);
 }

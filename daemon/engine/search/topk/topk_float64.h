@@ -14,6 +14,10 @@ struct row_sample {
     double norm;
 };
 
+/* Rows that are not at hand must be sampled first. This needs the table's slow lock, and lets go of
+ * it while it waits for them. */
+enum status_code float64_sample_ahead(struct reader *reader, struct row_sample *sample,
+                                      struct status *status);
 /* Needs a reader that has caught up. */
 bool float64_is_needed(const struct reader *reader, enum metric metric, double query_norm,
                        struct row_sample *sample);

@@ -25,8 +25,8 @@ static struct viewed_row saved_row(const struct read_view *view, uint64_t place)
     const uint64_t *tags = (const uint64_t *)saved->values[COLUMN_TAGS];
     return (struct viewed_row){
         .exists = true,
-        .data = view->table->disk ? NULL
-                                  : saved->values[COLUMN_ROWS] + place * view->widths[COLUMN_ROWS],
+        .data =
+            view->pinned ? NULL : saved->values[COLUMN_ROWS] + place * view->widths[COLUMN_ROWS],
         .number = saved->numbers[place],
         .id = ids ? ids[place] : saved->numbers[place],
         .tags = tags ? tags[place] : 0,
@@ -58,7 +58,7 @@ static struct viewed_row unwritten_row(const struct read_view *view, uint64_t nu
     if (number >= view->row_count || (skip && bitmap_get(skip, number)))
         return (struct viewed_row){0};
     return (struct viewed_row){.exists = true,
-                               .data = view->table->disk ? NULL : host_tier_row(host, number),
+                               .data = view->pinned ? NULL : host_tier_row(host, number),
                                .number = number,
                                .place = number,
                                .tags = host_tier_tags(host) ? host_tier_tags(host)[number] : 0};

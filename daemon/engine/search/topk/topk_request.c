@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "daemon/engine/keys.h"
-#include "daemon/store/disk/disk_table.h"
 #include "kernels/score_key.h"
 
 #define PIECE_VALUES 65536
@@ -49,50 +48,30 @@ void topk_write_stand_in(enum metric metric, uint32_t dim, float *vector)
     vector[0] = metric == METRIC_COSINE ? 1 : 0;
 }
 
-struct row_reading {
+struct row_decoding {
     const struct topk *topk;
     const struct host_tier *host;
-    float *vectors;
-    uint8_t *from_disk; /* of a table on disk: a row for each id */
 };
 
-static enum status_code read_from_disk(struct topk *topk, const struct table *source,
-                                       uint8_t **rows)
-{
-    struct staging *staging = &topk->staging;
-    const uint64_t stride = source->host.format.stride;
-    struct row_place *places =
-        staging_take(staging, MEMORY_PINNED, topk->vector_count * (sizeof *places + stride));
-    if (!places)
-        return staging->request->status.code;
-    *rows = (uint8_t *)(places + topk->vector_count);
-    uint64_t count = 0;
-    for (uint64_t i = 0; i < topk->vector_count; i++) {
-        const uint64_t id = (uint64_t)tensor_integer(&topk->query_ids, i);
-        const uint64_t row = host_tier_find(&source->host, id);
-        if (row != ROW_NONE)
-            places[count++] = (struct row_place){row, id, *rows + i * stride};
-    }
-    return disk_table_read_now(source, places, count, &staging->request->status);
-}
-
-static void read_rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+static void decode_rows_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
 {
     (void)slot;
-    const struct row_reading *job = context;
+    const struct row_decoding *job = context;
+    const struct topk *topk = job->topk;
     const struct row_format format = job->host->format;
     for (uint64_t i = begin; i < end; i++) {
-        const uint64_t id = (uint64_t)tensor_integer(&job->topk->query_ids, i);
-        const uint64_t row = host_tier_find(job->host, id);
-        float *vector = job->vectors + i * format.dim;
-        job->topk->rowless[i] = row == ROW_NONE;
-        if (row == ROW_NONE)
-            topk_write_stand_in(topk_args_of(job->topk)->metric, format.dim, vector);
+        float *vector = (float *)topk->vectors + i * format.dim;
+        const uint8_t *row = topk->unread.table ? topk->unread.rows + i * format.stride : NULL;
+        if (!row) {
+            const uint64_t id = (uint64_t)tensor_integer(&topk->query_ids, i);
+            const uint64_t number = host_tier_find(job->host, id);
+            topk->rowless[i] = number == ROW_NONE;
+            row = topk->rowless[i] ? NULL : host_tier_row(job->host, number);
+        }
+        if (topk->rowless[i])
+            topk_write_stand_in(topk_args_of(topk)->metric, format.dim, vector);
         else
-            row_decode(format,
-                       job->from_disk ? job->from_disk + i * format.stride
-                                      : host_tier_row(job->host, row),
-                       vector);
+            row_decode(format, row, vector);
     }
 }
 
@@ -123,25 +102,65 @@ static void replace_stand_ins(const struct topk *topk, float *vectors, uint32_t 
     }
 }
 
-/* Needs one of the source's locks. */
-static enum status_code read_query_rows(struct topk *topk, const struct table *source)
+static void decode_rows(const struct topk *topk, const struct table *source)
+{
+    const uint32_t dim = source->host.format.dim;
+    workers_run(topk->staging.lane->device->backend->workers, topk->vector_count,
+                PIECE_VALUES / dim, decode_rows_task, &(struct row_decoding){topk, &source->host});
+    replace_stand_ins(topk, (float *)topk->vectors, dim);
+}
+
+static enum status_code list_unread(struct topk *topk, const struct table *source)
+{
+    struct unread_queries *unread = &topk->unread;
+    const uint64_t stride = source->host.format.stride;
+    unread->places = staging_take(&topk->staging, MEMORY_PINNED,
+                                  topk->vector_count * (sizeof *unread->places + stride));
+    if (!unread->places)
+        return topk->staging.request->status.code;
+    unread->rows = (uint8_t *)(unread->places + topk->vector_count);
+    for (uint64_t i = 0; i < topk->vector_count; i++) {
+        const uint64_t id = (uint64_t)tensor_integer(&topk->query_ids, i);
+        const uint64_t number = host_tier_find(&source->host, id);
+        topk->rowless[i] = number == ROW_NONE;
+        if (number != ROW_NONE)
+            unread->places[unread->count++] =
+                (struct row_place){number, id, unread->rows + i * stride};
+    }
+    unread->table = source;
+    source->home->reading->pin(source, &unread->pin, false);
+    return STATUS_OK;
+}
+
+/* Needs one of the source's locks. Rows that are not at hand are left for topk_read_queries(). */
+static enum status_code find_query_rows(struct topk *topk, const struct table *source)
 {
     struct staging *staging = &topk->staging;
     const uint32_t dim = source->host.format.dim;
     TRY(table_check_alive(source, &staging->request->status));
     TRY(keys_to_ids(staging, source, &topk->query_ids));
-    float *vectors = staging_take(staging, MEMORY_PINNED, topk->vector_count * dim * sizeof(float));
-    topk->rowless = vectors ? staging_host_alloc(staging, topk->vector_count, sizeof(bool)) : NULL;
+    topk->vectors = staging_take(staging, MEMORY_PINNED, topk->vector_count * dim * sizeof(float));
+    topk->rowless =
+        topk->vectors ? staging_host_alloc(staging, topk->vector_count, sizeof(bool)) : NULL;
     if (!topk->rowless)
         return staging->request->status.code;
-    struct row_reading reading = {.topk = topk, .host = &source->host, .vectors = vectors};
-    if (source->disk)
-        TRY(read_from_disk(topk, source, &reading.from_disk));
-    workers_run(staging->lane->device->backend->workers, topk->vector_count, PIECE_VALUES / dim,
-                read_rows_task, &reading);
-    replace_stand_ins(topk, vectors, dim);
-    topk->vectors = vectors;
+    if (!table_has_rows_at_hand(source))
+        return list_unread(topk, source);
+    decode_rows(topk, source);
     return STATUS_OK;
+}
+
+void topk_read_queries(struct topk *topk)
+{
+    struct unread_queries *unread = &topk->unread;
+    const struct table *source = unread->table;
+    if (!source)
+        return;
+    if (source->home->reading->read(source, &unread->pin, unread->places, unread->count,
+                                    &topk->staging.request->status) == STATUS_OK)
+        decode_rows(topk, source);
+    source->home->reading->unpin(source, &unread->pin);
+    unread->table = NULL;
 }
 
 static enum status_code read_other_table(struct topk *topk, struct table *source)
@@ -152,9 +171,10 @@ static enum status_code read_other_table(struct topk *topk, struct table *source
                            "table \"%s\" has dim %u, but table \"%s\" has dim %u", source->name,
                            source->host.format.dim, table->name, table->host.format.dim);
     table_read_lock(source, TABLE_SLOW);
-    const enum status_code code = read_query_rows(topk, source);
+    find_query_rows(topk, source);
     table_read_unlock(source, TABLE_SLOW);
-    return code;
+    topk_read_queries(topk);
+    return topk->staging.request->status.code;
 }
 
 /* Rows of the searched table itself are read later, from the version that is searched. */
@@ -257,7 +277,7 @@ static enum status_code stage_queries(struct topk *topk)
 static enum status_code stage_lists(struct topk *topk)
 {
     const struct topk_args *args = topk_args_of(topk);
-    const bool resolves = topk->table->host.sparse || topk->table->disk;
+    const bool resolves = topk->table->host.sparse || !table_has_rows_at_hand(topk->table);
     struct status *status = &topk->staging.request->status;
     TRY(keys_check(topk->table, &args->exclude.ids, "exclude.ids", status));
     TRY(keys_check(topk->table, &args->candidates.ids, "candidates.ids", status));
@@ -309,7 +329,7 @@ enum status_code topk_bind(struct topk *topk)
     TRY(keys_to_ids(&topk->staging, table, &topk->exclude.ids));
     TRY(keys_to_ids(&topk->staging, table, &topk->candidates.ids));
     if (tensor_given(&topk->query_ids) && !topk->rowless)
-        return read_query_rows(topk, table);
+        return find_query_rows(topk, table);
     return STATUS_OK;
 }
 

@@ -11,6 +11,16 @@
  * time. */
 #define TOPK_RING_QUERIES 1024
 
+/* The rows of `query_ids`, if they are not at hand, from when they are found until they are read.
+ */
+struct unread_queries {
+    const struct table *table; /* NULL at other times */
+    struct row_pin pin;
+    struct row_place *places;
+    uint64_t count;
+    uint8_t *rows; /* one for each id */
+};
+
 /* Give it its staging and its table, and leave the rest zero. */
 struct topk {
     struct staging staging;
@@ -18,10 +28,11 @@ struct topk {
     uint64_t query_count;
     uint64_t vector_count;
     const float *vectors;
-    const float *stand_in;    /* for a query without vectors */
-    float *ring;              /* `vectors`, if they hold only the last TOPK_RING_QUERIES staged */
-    struct tensor query_ids;  /* where the host reads them */
-    bool *rowless;            /* for each of the query_ids; NULL until their rows have been read */
+    const float *stand_in;   /* for a query without vectors */
+    float *ring;             /* `vectors`, if they hold only the last TOPK_RING_QUERIES staged */
+    struct tensor query_ids; /* where the host reads them */
+    bool *rowless;           /* for each of the query_ids; NULL until their rows have been found */
+    struct unread_queries unread;
     struct tag_filter filter; /* what is left for kernels to apply */
     struct row_lists exclude;
     struct row_lists candidates;
@@ -44,6 +55,8 @@ static inline bool topk_failed(const struct topk *topk)
 enum status_code topk_prepare(struct topk *topk, struct table *source);
 /* Reads the queries that are rows of the table. Needs the lock under which its view began. */
 enum status_code topk_bind(struct topk *topk);
+/* Must follow, with no lock on the table, if its rows are not at hand. */
+void topk_read_queries(struct topk *topk);
 /* Does one step's part of the lists and conditions. True once they are complete, or the request has
  * failed. */
 bool topk_fill_lists(struct topk *topk, struct reader *reader);

@@ -78,7 +78,7 @@ static struct chunk_order order_for(const struct scan *scan)
     order.most_rows = rows_a_step(scan, chunk_is_narrow(&order));
     if (disk->phase == DISK_ROWS) {
         const uint64_t place = scan->first_row - disk->window_first;
-        order.from_disk = window_row(&disk->window, place);
+        order.window = window_row(&disk->window, place);
         order.most_rows = min_u64(order.most_rows, disk->window.capacity - place);
     }
     for (uint32_t i = 0; i < scan->request_count; i++) {
@@ -237,7 +237,7 @@ static enum status_code search(struct scan *scan, const struct chunk *chunk,
     job.replaced = chunk->replaced;
     job.columns = columns->attributes;
     job.by_candidates |= scan->disk.phase == DISK_LISTED;
-    if (chunk->has_saved_rows || scan->streams || (scan->reader.view.table->disk && !job.by_bounds))
+    if (chunk->has_saved_rows || scan->streams || (scan->reads_rows && !job.by_bounds))
         job.narrow = NULL;
     job.declined = chunk->is_far ? &scan->declined : NULL;
     job.nan_query = &nan_query;
@@ -353,25 +353,28 @@ static enum status_code search_and_judge(struct scan *scan,
     return STATUS_OK;
 }
 
-static enum status_code begin_group(struct scan *scan)
+/* Its merge is yet to be opened. */
+static void form_group(struct scan *scan)
 {
-    const struct read_view *view = &scan->reader.view;
     fill_group(scan);
     fit_group(scan);
     stage_group(scan);
-    const struct chunk_order order = order_for(scan);
-    scan->merges = view->table->disk || view->table->host.sparse ||
-                   chunk_length(scan->lane, &order) < view->row_count;
+    scan->merges = true;
     scan->merge = (struct merge){.queries = scan->queries,
                                  .options = scan->job.options,
                                  .query_count = scan->job.query_count,
-                                 .row_count = view->row_count,
+                                 .row_count = scan->reader.view.row_count,
                                  .largest = scan->job.metric != METRIC_L2,
-                                 .spare_places = view->table->host.sparse && !view->table->disk &&
-                                                 !scan->columns.ids,
                                  .workers = scan->lane->device->backend->workers};
-    if (view->table->disk)
-        return disk_begin_group(scan);
+}
+
+static enum status_code begin_group(struct scan *scan)
+{
+    const struct read_view *view = &scan->reader.view;
+    form_group(scan);
+    const struct chunk_order order = order_for(scan);
+    scan->merges = view->table->host.sparse || chunk_length(scan->lane, &order) < view->row_count;
+    scan->merge.spare_places = view->table->host.sparse && !scan->columns.ids;
     if (scan->merges)
         TRY(merge_open(&scan->merge, &scan->lease, &scan->status));
     return search_and_judge(scan, search_chunk);
@@ -449,7 +452,8 @@ static enum status_code step_group_on_disk(struct scan *scan)
     TRY(reader_catch_up(&scan->reader, &scan->status));
     if (!is_in_group(scan)) {
         order_columns(scan);
-        TRY(begin_group(scan));
+        form_group(scan);
+        TRY(disk_begin_group(scan));
     }
     TRY(search_on_disk(scan));
     const bool is_done =
@@ -471,7 +475,7 @@ static bool find_extreme(struct scan *scan)
 static void step_extreme(struct scan *scan)
 {
     const struct origin origin = scan->extremes[scan->next_extreme];
-    struct row_window *window = scan->reader.view.table->disk ? &scan->disk.window : NULL;
+    struct row_window *window = scan->reads_rows ? &scan->disk.window : NULL;
     if (float64_step(&scan->float64, &scan->reader, window, scan->requests[origin.request],
                      origin.query))
         return;
@@ -490,10 +494,22 @@ static bool advance(struct scan *scan)
     if (!is_in_group(scan) && find_extreme(scan))
         step_extreme(scan);
     else if ((is_in_group(scan) || find_next(scan)) &&
-             (scan->reader.view.table->disk ? step_group_on_disk(scan) : step_group(scan)) !=
-                 STATUS_OK)
+             (scan->reads_rows ? step_group_on_disk(scan) : step_group(scan)) != STATUS_OK)
         return false;
     return is_in_group(scan) || find_extreme(scan) || find_next(scan);
+}
+
+/* Reads the rows that a step would otherwise wait for under the table's lock. */
+static enum status_code read_ahead(struct scan *scan)
+{
+    struct table *table = scan->reader.view.table;
+    table_read_unlock(table, TABLE_SLOW);
+    for (uint32_t i = 0; i < scan->request_count; i++)
+        topk_read_queries(scan->requests[i]);
+    table_read_lock(table, TABLE_SLOW);
+    return scan->job.metric == METRIC_L2
+               ? float64_sample_ahead(&scan->reader, &scan->sample, &scan->status)
+               : STATUS_OK;
 }
 
 /* Takes the table's slow lock, whatever it returns. The first step also begins the view. */
@@ -504,6 +520,8 @@ static enum status_code enter(struct scan *scan)
         read_view_begin_search(&scan->reader.view, residency_on(table, scan->reader.lane->device));
         for (uint32_t i = 0; i < scan->request_count; i++)
             topk_bind(scan->requests[i]);
+        if (scan->reads_rows)
+            TRY(read_ahead(scan));
     } else {
         table_read_lock(table, TABLE_SLOW);
         TRY(scan->status.code);
@@ -542,6 +560,7 @@ void scan_init(struct scan *scan, const struct task *task, struct topk *const *r
     scan->lane = scan->reader.lane = lane;
     scan->pace = pace_of(lane->device->backend);
     scan->task = task;
+    scan->reads_rows = !table_has_rows_at_hand(requests[0]->table);
     scan->requests = requests;
     scan->request_count = count;
     scan->job = (struct search_job){.format = requests[0]->table->host.format,

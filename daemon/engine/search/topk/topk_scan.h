@@ -41,6 +41,7 @@ struct scan {
     struct topk *const *requests;
     uint32_t request_count;
     struct reader reader;
+    bool reads_rows; /* They are not at hand, so they come through `disk.window`. */
     struct status status;
     struct row_sample sample;
     uint64_t narrow_rows; /* that a narrow copy on a GPU held when the step began */

@@ -36,7 +36,6 @@ enum status_code window_read(struct row_window *window, struct status *status)
     const uint64_t count = window->unread_count;
     if (count == 0)
         return STATUS_OK;
-    const struct read_view *view = &window->reader->view;
     window->unread_count = 0;
-    return disk_table_read(view->table, &view->pin, window->unread, count, status);
+    return read_view_read(&window->reader->view, window->unread, count, status);
 }

@@ -1,12 +1,12 @@
-#include "daemon/store/build_disk.h"
-
+/* Building a table on disk: its file, and its held table, which starts empty. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/store/build.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/disk/disk_backing.h"
-#include "daemon/store/disk/disk_table.h"
+#include "daemon/store/disk/disk_steps.h"
 
 #define STEP_BYTES (UINT64_C(8) << 20)
 #define PIECE_BYTES (UINT64_C(512) << 10)
@@ -18,7 +18,7 @@ struct filling {
     uint8_t *records;
 };
 
-enum status_code build_disk_open(const struct building *building, uint64_t rows,
+enum status_code disk_build_open(const struct building *building, uint64_t rows,
                                  struct status *status)
 {
     int folder;
@@ -29,13 +29,11 @@ enum status_code build_disk_open(const struct building *building, uint64_t rows,
 }
 
 /* It has its column of deletions from the start, so that a logged write needs no memory for it. */
-enum status_code build_disk_hold(const struct building *building, const struct streams *streams,
-                                 enum placement wanted, struct status *status)
+static enum status_code make_held(struct store *store, const struct streams *streams,
+                                  struct table *table, uint64_t rows, enum placement wanted,
+                                  struct status *status)
 {
-    struct store *store = building->store;
-    struct table *table = building->table;
     const struct table_options *options = &table->options;
-    const uint64_t rows = min_u64(options->host_rows.value, table_id_count(table));
     const struct host_shape shape = {
         .capacity = max_u64(rows, SPARSE_LEAST_CAPACITY),
         .has = {[COLUMN_ROWS] = true, [COLUMN_IDS] = true, [COLUMN_DELETED] = true}};
@@ -54,8 +52,23 @@ enum status_code build_disk_hold(const struct building *building, const struct s
     TRY(host_tier_grow(&held->host, shape, store->backend, status));
     TRY(host_index_build(&held->host.index, &(struct host_index){0}, shape.capacity, store->backend,
                          status));
-    TRY(placement_upload(held, streams, status));
-    return disk_backing_attach(store, table, rows, status);
+    return placement_upload(held, streams, status);
+}
+
+/* The whole counts as cached, so that searches find its columns on the host. But only its held
+ * table has a place on the devices. */
+enum status_code disk_build_place(const struct building *building, const struct streams *streams,
+                                  struct host_shape shape, enum placement wanted,
+                                  struct status *status)
+{
+    struct table *table = building->table;
+    const uint64_t dense_ids = table->host.sparse ? 0 : shape.capacity;
+    const uint64_t rows =
+        min_u64(table->options.host_rows.value, table->host.sparse ? UINT64_MAX : dense_ids);
+    table->host.capacity = shape.capacity;
+    table->cached = true;
+    TRY(make_held(building->store, streams, table, rows, wanted, status));
+    return disk_backing_attach(building->store, table, dense_ids, rows, status);
 }
 
 /* The rows are read side by side, and then moved apart, the last first. */
@@ -97,7 +110,9 @@ static enum status_code fill_steps(struct building *building, struct filling *fi
     return row_file_end_filling(file, status);
 }
 
-enum status_code build_disk_fill(struct building *building, const struct source *source,
+/* A little at a time: with the rows of the source, or with zeros if that is not open. A file that
+ * has been stored is left as it is. */
+enum status_code disk_build_fill(struct building *building, const struct source *source,
                                  struct status *status)
 {
     const struct table *table = building->table;

@@ -3,18 +3,32 @@
 #include <string.h>
 
 #include "daemon/store/backing/backing.h"
-#include "daemon/store/disk/disk_table.h"
+#include "daemon/store/disk/disk_steps.h"
 #include "daemon/store/write/change.h"
 
-struct disk_write {
+struct home_write {
     struct dirty_batch *dirty; /* NULL without rows, and once the table has it */
     struct write_batch held;
     uint64_t *ids; /* room for that batch */
     uint8_t *rows;
 };
 
+bool disk_write_may_wait(const struct table *table, uint64_t count, bool builds_on_rows)
+{
+    const struct host_tier *host = &table->host;
+    const uint64_t ids = host->reserved_ids + count;
+    return builds_on_rows || disk_table_is_nearly_full(table, ids) ||
+           (host->sparse &&
+            !row_file_has_room(&table->disk->file, host->row_count - host->deleted_count + ids));
+}
+
+enum status_code disk_write_grow(const struct table *table, uint64_t rows, struct status *status)
+{
+    return row_file_grow(&table->disk->file, rows, status);
+}
+
 static enum status_code keep_rows(const struct table *table, const struct write_batch *batch,
-                                  struct disk_write *write, struct status *status)
+                                  struct home_write *write, struct status *status)
 {
     struct dirty_rows *dirty = &table->disk->dirty;
     /* A start must not depend on a disk that can be written. */
@@ -34,26 +48,26 @@ enum status_code disk_write_reserve(const struct table *table, struct write_batc
 {
     const uint64_t most = min_u64(write_batch_ids(batch), table->held->backing->host_cache.rows);
     const uint64_t row_bytes = batch->rows ? most * table->host.format.stride : 0;
-    struct disk_write *write =
+    struct home_write *write =
         lease_take(lease, MEMORY_PINNED, sizeof *write + most * sizeof *write->ids, status);
     uint8_t *rows = write ? lease_take(lease, MEMORY_PINNED, row_bytes, status) : NULL;
     void *workspace =
         rows ? lease_take(lease, MEMORY_PINNED, write_workspace_bytes(most, 0), status) : NULL;
     if (!workspace)
         return status->code;
-    *write = (struct disk_write){
+    *write = (struct home_write){
         .held.workspace = workspace, .ids = (uint64_t *)(write + 1), .rows = rows};
     if (batch->rows && batch->count > 0)
         TRY(keep_rows(table, batch, write, status));
-    batch->on_disk = write;
+    batch->home_write = write;
     return STATUS_OK;
 }
 
 void disk_write_cancel(const struct table *table, const struct write_batch *batch)
 {
-    if (batch->on_disk->dirty)
-        dirty_batch_cancel(&table->disk->dirty, batch->on_disk->dirty);
-    batch->on_disk->dirty = NULL;
+    if (batch->home_write->dirty)
+        dirty_batch_cancel(&table->disk->dirty, batch->home_write->dirty);
+    batch->home_write->dirty = NULL;
 }
 
 /* Lists those of the ids that the held table has, and copies their rows if any are given. */
@@ -74,10 +88,11 @@ static uint64_t pick_held(const struct table *held, const uint64_t *ids, const u
     return found;
 }
 
+/* No row is admitted to the held table until the end. */
 const struct write_batch *disk_write_begin(const struct table *table,
                                            const struct write_batch *batch)
 {
-    struct disk_write *write = batch->on_disk;
+    struct home_write *write = batch->home_write;
     struct write_batch *held = &write->held;
     pthread_mutex_lock(&table->disk->changing);
     held->ids = write->ids;
@@ -92,7 +107,7 @@ const struct write_batch *disk_write_begin(const struct table *table,
 
 void disk_write_add_rows(const struct write *write)
 {
-    struct disk_write *own = write->batch->on_disk;
+    struct home_write *own = write->batch->home_write;
     if (own->dirty)
         dirty_batch_add(&write->table->disk->dirty, own->dirty, write->numbers, write->batch->ids);
     own->dirty = NULL;
