@@ -195,6 +195,7 @@ enum status_code replay_log(struct state *state, const struct table_record *reco
     *writes = replay.writes;
     if (table->version != record->last_version)
         return refuse_gap(table, status);
-    TRY(expiry_end_replay(state->store, &state->streams, table, &record->options, status));
+    TRY(expiry_end_replay(state->store, &state->streams, table, &record->options,
+                          record->floor.value, status));
     return replay.writes > 0 ? write_trim(state->store, &state->streams, table, status) : STATUS_OK;
 }

@@ -52,13 +52,16 @@ static enum status_code rebuild(struct state *state, struct stored_table *stored
     return code;
 }
 
-/* For a start at which it is no longer configured. Reads must not depend on a disk with room. */
+/* For a start at which it is no longer configured. Reads must not depend on a disk with room.
+ * The floor stands in for the limits that these options replace. */
 static void store_options(struct state *state, struct stored_table *stored,
                           struct table_options options)
 {
     struct status status;
     stored->record.options = options;
     stored->record.options.timed_from = stored->table->options.timed_from;
+    stored->record.floor =
+        (struct optional){stored->table->expiry.floor > 0, stored->table->expiry.floor};
     catalogue_amend(state, stored, &stored->record, &status);
 }
 

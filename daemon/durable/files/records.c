@@ -53,6 +53,7 @@ static const struct member table_members[] = {
     {OPTION(row_file)},
     {OPTION(timed_from)},
     {OPTION(clock_ahead)},
+    {MEMBER(table, floor), .optional = true},
     {.name = "keys",
      .offset = offsetof(struct table_record, keyed),
      .optional = true,

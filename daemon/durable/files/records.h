@@ -35,6 +35,7 @@ struct table_record {
     uint64_t file;                /* the number in the checkpoint's name, or 0 */
     uint64_t checksum;
     struct optional keyed; /* given if its keys are strings */
+    struct optional floor; /* of expiry, when a start last stored the options */
     struct schema_text attributes;
 };
 

@@ -26,9 +26,8 @@ static uint64_t live_rows(const struct table *table)
     return table->host.row_count - table->host.deleted_count;
 }
 
-static struct cut cut_by_age(const struct table *table, uint64_t uptime_ns)
+static struct cut cut_by_age(const struct table *table, struct optional ttl_s, uint64_t uptime_ns)
 {
-    const struct optional ttl_s = table->options.ttl_s;
     const uint64_t now = table_clock_at(table->expiry.clock, uptime_ns);
     return (struct cut){ttl_s.given ? now - min_u64(now, ttl_s.value * SECOND_NS) : 0, UINT64_MAX};
 }
@@ -60,6 +59,11 @@ static uint64_t list_oldest(const struct table *table, struct cut cut, uint64_t 
 static uint64_t count_oldest(const struct table *table, struct cut cut, uint64_t most)
 {
     return list_oldest(table, cut, most, NULL, NULL);
+}
+
+static uint64_t count_expired(const struct table *table, uint64_t most)
+{
+    return count_oldest(table, cut_by_age(table, table->options.ttl_s, table_clock_uptime()), most);
 }
 
 static enum status_code remove_in_steps(struct removal *removal, struct cut cut, uint64_t *ids,
@@ -98,10 +102,11 @@ static enum status_code displace(struct removal removal, struct status *status)
     return code;
 }
 
-static enum status_code expire(struct removal removal, uint64_t uptime_ns, struct status *status)
+static enum status_code expire(struct removal removal, struct optional ttl_s, uint64_t uptime_ns,
+                               struct status *status)
 {
     const enum status_code code =
-        remove_oldest(&removal, cut_by_age(removal.table, uptime_ns), status);
+        remove_oldest(&removal, cut_by_age(removal.table, ttl_s, uptime_ns), status);
     table_count(removal.table, COUNTER_EXPIRED, (int64_t)removal.count);
     removal.table->expiry.owed |= removal.count > 0;
     return code;
@@ -147,7 +152,7 @@ enum status_code expiry_enforce(struct store *store, const struct streams *strea
         return STATUS_OK;
     const struct removal removal = {store, streams, table, 0};
     table->expiry.enforced_ns = uptime_ns;
-    TRY(expire(removal, uptime_ns, status));
+    TRY(expire(removal, table->options.ttl_s, uptime_ns, status));
     return displace(removal, status);
 }
 
@@ -204,7 +209,7 @@ bool expiry_is_due(const struct table *table)
     const struct table_expiry *expiry = &table->expiry;
     return table->host.order.kept &&
            (expiry->owed || live_rows(table) > cut_by_count(&table->options).most_rows ||
-            count_oldest(table, cut_by_age(table, table_clock_uptime()), 1) > 0 ||
+            count_expired(table, 1) > 0 ||
             (!table_is_temporary(table) && llabs(table_clock_ahead(expiry->clock) -
                                                  expiry->stored_ahead) > (int64_t)SECOND_NS / 2));
 }
@@ -214,9 +219,8 @@ bool expiry_may_take_long(const struct table *table, uint64_t additions)
     if (!table->host.order.kept)
         return false;
     const uint64_t rows = live_rows(table) + table->host.reserved_ids + additions;
-    const uint64_t going =
-        max_u64(count_oldest(table, cut_by_age(table, table_clock_uptime()), QUICK_ROWS),
-                rows - min_u64(rows, cut_by_count(&table->options).most_rows));
+    const uint64_t going = max_u64(count_expired(table, QUICK_ROWS),
+                                   rows - min_u64(rows, cut_by_count(&table->options).most_rows));
     return going >= QUICK_ROWS || (going > 0 && write_may_take_long(table, going, true));
 }
 
@@ -236,18 +240,21 @@ enum status_code expiry_replay(struct store *store, const struct streams *stream
                          (struct cut){batch->times.floor, UINT64_MAX}, status);
 }
 
-/* A higher bound must not bring back what the last write displaced, at this start or the next. */
+/* Rows may have gone since the last write, so the stored limits hold up to now. */
 enum status_code expiry_end_replay(struct store *store, const struct streams *streams,
                                    struct table *table, const struct table_options *stored,
-                                   struct status *status)
+                                   uint64_t floor, struct status *status)
 {
     if (!table->host.order.kept)
         return STATUS_OK;
     struct removal removal = {store, streams, table, 0};
-    const struct cut cut = cut_by_count(stored);
+    const struct cut cut = {floor, cut_by_count(stored).most_rows};
+    const uint64_t uptime_ns = table_clock_uptime();
+    table->host.order.last = max_u64(table->host.order.last, floor);
     set_clock(table);
     TRY(remove_oldest(&removal, cut, status));
     table->expiry.owed =
         removal.count > 0 && cut.most_rows != cut_by_count(&table->options).most_rows;
-    return expiry_enforce(store, streams, table, table_clock_uptime(), status);
+    TRY(expire((struct removal){store, streams, table, 0}, stored->ttl_s, uptime_ns, status));
+    return expiry_enforce(store, streams, table, uptime_ns, status);
 }

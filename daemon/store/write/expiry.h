@@ -47,9 +47,10 @@ bool expiry_may_take_long(const struct table *table, uint64_t additions);
 enum status_code expiry_replay(struct store *store, const struct streams *streams,
                                struct table *table, struct write_batch *batch, bool is_stamped,
                                struct status *status);
-/* After the last. `stored` are the options under which the log was written. */
+/* After the last. `stored` are the options under which the log was written, and `floor` was stored
+ * with them, or is 0. */
 enum status_code expiry_end_replay(struct store *store, const struct streams *streams,
                                    struct table *table, const struct table_options *stored,
-                                   struct status *status);
+                                   uint64_t floor, struct status *status);
 
 #endif

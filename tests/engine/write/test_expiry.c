@@ -529,6 +529,46 @@ START_TEST(a_reload_or_a_start_changes_the_limits_and_brings_no_row_back)
 }
 END_TEST
 
+/* No write has logged that they went. The new limit comes by a start, or by a reload. */
+START_TEST(rows_that_expired_on_a_full_disk_stay_gone_under_a_higher_limit)
+{
+    disk_spy_start(files_make_folder("state"));
+    config = oracle_config("state");
+    write_file(100);
+    configure((struct table_options){.ttl_s = given(101)}, false);
+    pass(50);
+    write_rows(SET, 100, 10, 1);
+    disk_spy_fail((struct fault){.error = ENOSPC, .lasting = true});
+    pass(52);
+    await_rows(10);
+    if (_i == 0)
+        fixture_close();
+    disk_spy_heal();
+    configure((struct table_options){.ttl_s = given(1001)}, _i);
+    configure(expected.options, false);
+    ck_assert_uint_eq(described().rows, 10);
+    fixture_close();
+    disk_spy_stop();
+}
+END_TEST
+
+/* The start stores the new limits and then ends, as when another table cannot be loaded. */
+START_TEST(a_start_that_raises_the_limits_and_fails_brings_no_row_back)
+{
+    config = oracle_config("state");
+    write_file(100);
+    configure((struct table_options){.ttl_s = given(101), .max_rows = given(100)}, false);
+    pass(50);
+    write_rows(SET, 100, 10, 1);
+    fixture_reopen(config);
+    pass(_i ? 52 : 0);
+    struct request load = plan_configuring((struct table_options){0}, false);
+    FIXTURE_OK(&load);
+    configure((struct table_options){0}, false);
+    ck_assert_uint_eq(described().rows, _i ? 10 : 100);
+}
+END_TEST
+
 START_TEST(a_reload_of_an_unwritten_table_keeps_its_times)
 {
     config = oracle_config(NULL);
@@ -733,6 +773,9 @@ SUITE(expiry)
     tcase_add_test(tests, a_clock_that_is_set_back_between_runs_brings_no_row_back);
     tcase_add_test(tests, rows_expire_while_the_disk_is_full_and_leave_nothing_behind);
     tcase_add_loop_test(tests, a_reload_or_a_start_changes_the_limits_and_brings_no_row_back, 0, 2);
+    tcase_add_loop_test(tests, rows_that_expired_on_a_full_disk_stay_gone_under_a_higher_limit, 0,
+                        2);
+    tcase_add_loop_test(tests, a_start_that_raises_the_limits_and_fails_brings_no_row_back, 0, 2);
     tcase_add_test(tests, a_reload_of_an_unwritten_table_keeps_its_times);
     tcase_add_loop_test(tests, rows_that_go_during_a_reload_stay_gone_under_its_limits, 0, 3);
     tcase_add_test(tests, a_swap_brings_back_no_row_that_a_carried_write_has_displaced);
