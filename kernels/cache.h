@@ -43,7 +43,7 @@ struct lines_view {
     uint64_t hand; /* misses that came before this batch: the policy's place and its clock */
 };
 
-#define KEY_NONE 0xffffU /* in place of a table, for an id that is padding or invalid */
+#define KEY_NONE 0xffffU /* in place of a table, for padding, invalid and overlaid ids */
 
 struct keys {
     uint64_t *ids;
@@ -58,7 +58,8 @@ struct key_source {
     struct integers offsets; /* checked as the gather checks them; `count` is 0 if there are none */
     int64_t *kept_offsets;   /* out: a copy of the offsets, or NULL */
     uint64_t id_count;       /* of its table, as in table_view */
-    uint32_t first;          /* the position of its first key */
+    const struct overlay_view *overlay; /* likewise; its ids are located at once */
+    uint32_t first;                     /* the position of its first key */
     uint16_t table;
     uint16_t counters;
 };
@@ -76,7 +77,7 @@ struct linearise_job {
     const struct key_source *sources; /* a host array */
     uint32_t source_count;
     struct keys keys;    /* out */
-    uint64_t *locations; /* out: LOCATION_PADDING, LOCATION_INVALID or LOCATION_MISS */
+    uint64_t *locations; /* out: as locate_first() gives them */
     /* What the later stages need set first. Each would be a launch of its own. */
     struct word_run runs[LINEARISE_RUNS];
 };

@@ -14,7 +14,7 @@ PORTABLE uint64_t key_linearise(const struct key_source *source, uint32_t at, st
                                 uint64_t *locations)
 {
     const int64_t id = integers_at(source->ids, at);
-    const uint64_t location = locate_bounds_of(source->id_count, id);
+    const uint64_t location = locate_first(source->id_count, source->overlay, id);
     const uint64_t position = (uint64_t)source->first + at;
     SPAN(keys.ids, position, keys.capacity) = (uint64_t)id;
     keys.tables[position] = location == LOCATION_MISS ? source->table : KEY_NONE;

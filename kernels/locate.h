@@ -95,6 +95,39 @@ PORTABLE uint64_t locate_bounds(const struct table_view *table, int64_t id)
     return locate_bounds_of(table->id_count, id);
 }
 
+/* Where a word of an overlay's index leads. */
+PORTABLE uint64_t locate_overlay_word(const struct overlay_view *overlay, uint32_t word)
+{
+    const uint64_t row = word & ~WORD_PRESENT;
+    return row < overlay->row_count ? LOCATION_HOST | LOCATION_OVERLAID | row : LOCATION_MISSING;
+}
+
+/* LOCATION_MISS for an id that the overlay lacks. It reads an entry at a time, so that the kernels
+ * which nearly never come here need no more registers for it. */
+PORTABLE uint64_t locate_in_overlay(const struct overlay_view *overlay, uint64_t id)
+{
+    const struct index_view index = overlay->index;
+    const struct index_entry *entry = SPAN_RANGE(index.entries, index_home(index, OVERLAY_TAG, id),
+                                                 INDEX_WINDOW, index_size(index.buckets));
+    for (const struct index_entry *end = entry + INDEX_WINDOW; entry < end; entry++) {
+        const struct index_entry loaded = *entry;
+        if (loaded.table == INDEX_END)
+            break;
+        if (loaded.id == id)
+            return locate_overlay_word(overlay, loaded.word);
+    }
+    return LOCATION_MISS;
+}
+
+/* All that comes before the table itself. LOCATION_MISS for an id to look for there. */
+PORTABLE uint64_t locate_first(uint64_t id_count, const struct overlay_view *overlay, int64_t id)
+{
+    const uint64_t bounds = locate_bounds_of(id_count, id);
+    return __builtin_expect(overlay != NULL, 0) && bounds == LOCATION_MISS
+               ? locate_in_overlay(overlay, (uint64_t)id)
+               : bounds;
+}
+
 /* Where a word leads. A hit is noted for the cache policy. */
 PORTABLE uint64_t locate_word(const struct table_view *table, struct found_word found)
 {
@@ -138,8 +171,8 @@ PORTABLE uint64_t locate_id(const struct gather_feature *feature, uint64_t posit
     if (feature->locations)
         return SPAN(feature->locations, position, feature->ids.count);
     const int64_t id = integers_at(feature->ids, position);
-    const uint64_t bounds = locate_bounds(&feature->table, id);
-    return bounds == LOCATION_MISS ? locate_key(&feature->table, (uint64_t)id) : bounds;
+    const uint64_t first = locate_first(feature->table.id_count, feature->table.overlay, id);
+    return first == LOCATION_MISS ? locate_key(&feature->table, (uint64_t)id) : first;
 }
 
 /* The row at a location, or NULL where it reads as zeros. */
@@ -148,6 +181,9 @@ PORTABLE const uint8_t *locate_row(const struct table_view *table, uint64_t loca
     const uint64_t number = location & LOCATION_NUMBER;
     if (location & LOCATION_ROW)
         return SPAN_ROW(table->rows, number, table->row_count, table->format.stride);
+    if (table->overlay && (location & LOCATION_OVERLAID))
+        return SPAN_ROW(table->overlay->rows, number, table->overlay->row_count,
+                        table->format.stride);
     if (location & LOCATION_HOST)
         return SPAN_ROW(table->host_rows, number, table->host_row_count, table->format.stride);
     return location == LOCATION_INVALID || location == LOCATION_MISSING ? table->fallback : NULL;

@@ -15,12 +15,23 @@
 #define LOCATION_MISS UINT64_C(3)         /* not in the cache; the host tier has not been asked */
 #define LOCATION_ROW (UINT64_C(1) << 63)  /* in `rows`: a resident row or a cache line */
 #define LOCATION_HOST (UINT64_C(1) << 62) /* in `host_rows` */
-#define LOCATION_FETCHED (UINT64_C(1) << 61) /* beside either flag: it was a miss */
-#define LOCATION_NUMBER (LOCATION_FETCHED - 1)
+#define LOCATION_FETCHED (UINT64_C(1) << 61)  /* beside either flag: it was a miss */
+#define LOCATION_OVERLAID (UINT64_C(1) << 60) /* beside LOCATION_HOST: in the overlay instead */
+#define LOCATION_NUMBER (LOCATION_OVERLAID - 1)
 
-/* An id is found through `slots` if they are given, else through `index` if it has entries, else
- * it is its own row number. An id that is not found is a miss if `touched` is given (the table is
- * cached), and missing if not. kernels/locate.h spells this out. */
+#define OVERLAY_TAG 1
+
+/* The rows of a write that is being applied, which stand in for the table's. The index leads from
+ * each of its ids to a row, or for a deletion beyond them, and has INDEX_END in each free entry. */
+struct overlay_view {
+    struct index_view index;
+    const uint8_t *rows; /* 16-byte aligned */
+    uint64_t row_count;
+};
+
+/* An id that the overlay lacks is found through `slots` if they are given, else through `index` if
+ * it has entries, else it is its own row number. An id that is not found is a miss if `touched` is
+ * given (the table is cached), and missing if not. kernels/locate.h spells this out. */
 struct table_view {
     struct row_format format;
     uint32_t tag;      /* tells this table's index entries from its neighbours' */
@@ -33,7 +44,8 @@ struct table_view {
     const uint32_t *deleted; /* a bit a row of a dense resident table, or NULL */
     uint32_t *slots;
     struct index_view index;
-    uint8_t *touched; /* a byte a cache line, set to 1 by each hit */
+    uint8_t *touched;                   /* a byte a cache line, set to 1 by each hit */
+    const struct overlay_view *overlay; /* where kernels reach it, or NULL */
 };
 
 enum pooling {

@@ -7,6 +7,7 @@
 #include "common/base/half.h"
 #include "common/base/spin.h"
 #include "tests/bench/floors.h"
+#include "tests/bench/sidecar.h"
 #include "tests/support/random.h"
 
 enum {
@@ -31,7 +32,8 @@ struct traffic {
     const struct beside *beside;
     struct shape shape;
     uint64_t interval_ns;
-    uint64_t *ids;    /* a pool, of which each lookup takes a stretch */
+    uint64_t *rows;   /* a pool, of which each lookup takes a stretch */
+    uint64_t *ids;    /* theirs */
     uint64_t *placed; /* the same, where the shape has them */
     uint64_t first;   /* of the latest stretch */
     struct out_range out;
@@ -52,10 +54,28 @@ struct bench_table beside_table(const struct bench *bench, bool cached)
                                 .cache_rows = cached ? 2 * rows / BESIDE_HOT_SHARE : 0};
 }
 
+static enum status_code look_up_attached(struct traffic *traffic)
+{
+    const struct hotrow_feature feature = {
+        .table = traffic->beside->table->name,
+        .ids = hotrow_vector(HOTROW_INT64, traffic->placed + traffic->first, traffic->shape.ids)};
+    const struct hotrow_output output = {traffic->out.data, traffic->shape.ids, FLOOR_DIM};
+    const struct hotrow_gather_args args = {.features = &feature,
+                                            .feature_count = 1,
+                                            .dtype = HOTROW_FLOAT16,
+                                            .wait = true,
+                                            .outputs = &output};
+    return hotrow_gather(traffic->beside->view, &args, NULL) == HOTROW_OK
+               ? STATUS_OK
+               : status_fail(&traffic->status, STATUS_INTERNAL, "%s", hotrow_view_message());
+}
+
 static enum status_code look_up(struct traffic *traffic, struct session *session)
 {
     const struct shape shape = traffic->shape;
     traffic->first = (traffic->first + shape.ids) % POOL_IDS;
+    if (traffic->beside->view)
+        return look_up_attached(traffic);
     const struct feature_args feature = {
         .table.name = traffic->beside->table->name,
         .ids = {
@@ -80,8 +100,8 @@ static void sleep_until(uint64_t due_ns)
 static void *keep_looking_up(void *context)
 {
     struct traffic *traffic = context;
-    struct engine *engine = traffic->beside->engine->engine;
-    struct session *session = engine_session_open(engine);
+    struct engine *engine = traffic->beside->view ? NULL : traffic->beside->engine->engine;
+    struct session *session = engine ? engine_session_open(engine) : NULL;
     uint64_t due_ns = clock_ns();
     do {
         if (traffic->interval_ns > INTERVAL_NS)
@@ -104,7 +124,7 @@ static enum status_code check_latest(struct bench *bench, const struct traffic *
     float right[FLOOR_DIM];
     TRY(bench_download(bench, traffic->out.data, traffic->out.bytes, &out));
     for (uint32_t row = 0; row < traffic->shape.ids; row++) {
-        bench_table_row(traffic->beside->table, traffic->ids[traffic->first + row], right);
+        bench_table_row(traffic->beside->table, traffic->rows[traffic->first + row], right);
         for (uint32_t i = 0; i < FLOOR_DIM; i++)
             if (float16_widen(*out++) != right[i])
                 return bench_fail(bench, "row %u of the last lookup is wrong", row);
@@ -150,8 +170,9 @@ static enum status_code judge_shape(struct bench *bench, struct traffic *traffic
         TRY(bench_upload(bench, traffic->ids, POOL_IDS * sizeof *traffic->ids, &traffic->placed));
     traffic->out = (struct out_range){NULL, sizeof(uint16_t) * FLOOR_DIM * shape.ids, shape.memory};
     TRY(bench_alloc(bench, shape.memory, traffic->out.bytes, &traffic->out.data));
+    struct session *session = traffic->beside->view ? NULL : traffic->beside->engine->session;
     for (int turn = 0; turn < (bench->small ? 1 : 256); turn++)
-        if (look_up(traffic, traffic->beside->engine->session) != STATUS_OK)
+        if (look_up(traffic, session) != STATUS_OK)
             return bench_fail(bench, "a lookup failed: %s", traffic->status.message);
 
     char name[96];
@@ -178,9 +199,15 @@ enum status_code beside_judge(struct bench *bench, const struct beside *beside)
     uint64_t seed = 1;
     TRY(bench_alloc(bench, MEMORY_HOST, MOST_LOOKUPS * sizeof(double), &traffic.times_us));
     TRY(bench_alloc(bench, MEMORY_PINNED, POOL_IDS * sizeof *traffic.ids, &traffic.ids));
+    TRY(bench_alloc(bench, MEMORY_HOST, POOL_IDS * sizeof *traffic.rows, &traffic.rows));
     const uint64_t hot = beside->table->rows / BESIDE_HOT_SHARE;
-    for (uint64_t i = 0; i < POOL_IDS; i++)
-        traffic.ids[i] = random_below(&seed, hot);
+    for (uint64_t i = 0; i < POOL_IDS; i++) {
+        traffic.rows[i] = random_below(&seed, hot);
+        traffic.ids[i] = (uint64_t)bench_table_id(beside->table, traffic.rows[i]);
+    }
+    traffic.shape = shapes[0];
+    if (beside->view)
+        return judge_shape(bench, &traffic);
     const struct feature_args all = {
         .table.name = beside->table->name,
         .ids = {DTYPE_INT64, MEMORY_PINNED, 1, {POOL_IDS}, .data = traffic.ids}};

@@ -120,6 +120,7 @@ static void describe(struct run *run, struct cache_group *group, int64_t **kept_
             .ids = gather->ids,
             .offsets = gather->loose_ends ? (struct integers){0} : gather->offsets,
             .id_count = gather->table.id_count,
+            .overlay = gather->table.overlay,
             .first = run->keys.capacity,
             .table = (uint16_t)(line_locks->table_count - 1),
             .counters = (uint16_t)number,

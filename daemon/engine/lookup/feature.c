@@ -6,6 +6,7 @@
 #include "daemon/engine/keys.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/jagged.h"
+#include "daemon/store/write/overlay.h"
 
 static uint64_t bag_count(const struct feature_args *args)
 {
@@ -270,6 +271,16 @@ static void find_keys(const struct lane *lane, struct feature *feature, enum tab
     feature->gather.locations = NULL;
 }
 
+/* The host tier if `device` is NULL. */
+static struct table_view view_on(const struct table *table, const struct device *device)
+{
+    struct table_view view =
+        device ? residency_view(residency_on(table, device)) : table_host_view(table);
+    if (table->overlay)
+        overlay_cover(table->overlay, device, &view);
+    return view;
+}
+
 struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room)
 {
@@ -297,8 +308,7 @@ struct locked_tables features_lock(const struct lane *lane, struct feature *cons
         if (table_check_alive(feature->table, status) == STATUS_OK &&
             table_check_generation(feature->table, feature->if_generation, status) == STATUS_OK)
             feature->gather.table =
-                lock == TABLE_HOST ? table_host_view(feature->table)
-                                   : residency_view(residency_on(feature->table, lane->device));
+                view_on(feature->table, lock == TABLE_HOST ? NULL : lane->device);
         else
             status_prefix(status, "features[%u]: ", feature->number);
     }

@@ -3,7 +3,6 @@
 #include "daemon/engine/cache/pipeline.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/gather_steps.h"
-#include "daemon/store/write/overlay.h"
 
 /* After this many lookups in a row with a miss, a table's next one goes straight to the pipeline.
  */
@@ -100,49 +99,11 @@ static bool takes_steps(struct feature *feature)
                                !feature->staging->lane->scratch->backend->shares_host_memory);
 }
 
-/* A failure is the request's. */
-static void read_overlay(struct feature *feature)
-{
-    struct staging *staging = feature->staging;
-    struct lane *lane = staging->lane;
-    struct integers ids = feature->gather.ids;
-    const uint64_t bytes = ids.count * sizeof(uint64_t);
-    uint64_t *locations = staging_take(staging, MEMORY_PINNED, 2 * bytes);
-    if (!locations)
-        return;
-    const bool is_on_host =
-        lane->kind->on_host || lane->scratch->backend->shares_host_memory ||
-        (ids.data == feature->given_ids.data && feature->given_ids.memory != MEMORY_DEVICE);
-    if (!is_on_host && ids.count > 0) {
-        lane->ops->copy(lane->stream, locations + ids.count, ids.data,
-                        (uint64_t)ids.count * ids.size);
-        ids.data = locations + ids.count;
-        if (lane->ops->wait(lane->stream, &staging->request->status) != STATUS_OK)
-            return;
-    }
-    overlay_aim(feature->table, ids, &feature->gather, locations);
-}
-
-/* Returns how many features are left, at the front. */
-static uint32_t read_overlays(struct feature **features, uint32_t count)
-{
-    bool any_overlay = false;
-    for (uint32_t i = 0; i < count; i++) {
-        struct feature *feature = features[i];
-        if (!feature->table->overlay)
-            continue;
-        any_overlay = true;
-        read_overlay(feature);
-    }
-    return any_overlay ? choose(features, count, any) : count;
-}
-
 /* A bulk lane keeps the caches, and PCIe, from others only for a step at a time. */
 static void launch(struct lane *lane, struct feature **features, uint32_t count,
                    struct line_locks *line_locks)
 {
     struct status status;
-    count = read_overlays(features, count);
     const uint32_t stepped = lane->kind->bulk ? choose(features, count, takes_steps) : 0;
     if (stepped > 0 && gather_in_steps(lane, features, stepped, &status) != STATUS_OK)
         fail(features, stepped, &status);

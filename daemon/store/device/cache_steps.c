@@ -8,7 +8,6 @@ enum {
     GPU_STEP_LINES = 1 << 20,
     CPU_STEP_IDS = 1 << 12,
     GPU_STEP_IDS = 1 << 15,
-    STEP_BYTES = 2 << 20,
 };
 
 static uint32_t lines_a_step(const struct caches *caches)
@@ -49,11 +48,11 @@ void cache_queue_patch(struct stream *stream, const struct residency *residency,
 
 enum status_code cache_patch(struct caches *caches, struct stream *stream,
                              const struct residency *residency, const uint64_t *ids,
-                             const uint8_t *rows, uint64_t count, struct status *status)
+                             const uint8_t *rows, uint64_t count, uint64_t step_rows,
+                             struct status *status)
 {
     const uint32_t stride = residency->table->host.format.stride;
-    const uint64_t step =
-        min_u64(ids_a_step(caches), rows ? divide_up(STEP_BYTES, stride) : UINT64_MAX);
+    const uint64_t step = min_u64(ids_a_step(caches), rows ? step_rows : UINT64_MAX);
     enum status_code code = STATUS_OK;
     for (uint64_t first = 0; code == STATUS_OK && first < count; first += step) {
         caches_enter(caches);
@@ -72,7 +71,7 @@ static enum status_code evict_by_ids(struct caches *caches, const struct residen
     for (uint64_t row = 0; row < residency->table->host.row_count;) {
         const uint64_t count =
             host_tier_list(&residency->table->host, &row, ids, ids_a_step(caches));
-        TRY(cache_patch(caches, caches->budget->stream, residency, ids, NULL, count, status));
+        TRY(cache_patch(caches, caches->budget->stream, residency, ids, NULL, count, 0, status));
     }
     return STATUS_OK;
 }

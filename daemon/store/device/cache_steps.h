@@ -10,10 +10,12 @@
 #include "daemon/store/device/caches.h"
 
 /* Gives the cached ones among distinct ids their new rows, or drops them if `rows` is NULL. Both
- * lie where kernels reach them. Needs the table's write lock. */
+ * lie where kernels reach them, and a step takes at most `step_rows` of them. Needs the table's
+ * write lock, or an overlay that has these ids. */
 enum status_code cache_patch(struct caches *caches, struct stream *stream,
                              const struct residency *residency, const uint64_t *ids,
-                             const uint8_t *rows, uint64_t count, struct status *status);
+                             const uint8_t *rows, uint64_t count, uint64_t step_rows,
+                             struct status *status);
 
 /* Queues the same for rows, in one step. Needs `layout` and `probing`, and no lock of the table. */
 void cache_queue_patch(struct stream *stream, const struct residency *residency,

@@ -183,6 +183,14 @@ static enum status_code find_room(struct scratch *scratch, enum memory_kind kind
     return allocate_block(backend, kind, block, status);
 }
 
+static void *add_block(struct lease *lease, struct scratch_block *block)
+{
+    block->next = lease->blocks;
+    lease->blocks = block;
+    lease->bytes += block->bytes;
+    return block->data;
+}
+
 void *lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes, struct status *status)
 {
     struct scratch_block *block = malloc(sizeof *block);
@@ -195,10 +203,27 @@ void *lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes, str
         free(block);
         return NULL;
     }
-    block->next = lease->blocks;
-    lease->blocks = block;
-    lease->bytes += block->bytes;
-    return block->data;
+    return add_block(lease, block);
+}
+
+void *lease_take_if_spare(struct lease *lease, uint64_t bytes)
+{
+    struct scratch_arena *arena = &lease->scratch->device;
+    struct scratch_block *block = malloc(sizeof *block);
+    if (!block)
+        return NULL;
+    *block = (struct scratch_block){.bytes = round_up(max_u64(bytes, 1), ALIGNMENT)};
+    uint64_t room = 0;
+    pthread_mutex_lock(&arena->mutex);
+    for (const struct scratch_block *gap = arena->gaps; gap; gap = gap->next)
+        room += gap->bytes;
+    const bool taken =
+        block->bytes + lease->scratch->device_bytes / 4 <= room && take_gap(arena, block);
+    pthread_mutex_unlock(&arena->mutex);
+    if (taken)
+        return add_block(lease, block);
+    free(block);
+    return NULL;
 }
 
 void lease_end(struct lease *lease)

@@ -42,6 +42,8 @@ struct lease {
 /* 256-byte aligned, with any content. Asked for MEMORY_DEVICE it may give pinned memory.
  * NULL, with the status filled, on failure. */
 void *lease_take(struct lease *lease, enum memory_kind kind, uint64_t bytes, struct status *status);
+/* Device memory for a copy that only saves time. NULL unless a quarter of the arena stays free. */
+void *lease_take_if_spare(struct lease *lease, uint64_t bytes);
 /* No stream may still be using the memory. The lease can be used again. */
 void lease_end(struct lease *lease);
 

@@ -17,6 +17,10 @@ enum status_code streams_open(struct streams *streams, const struct device *devi
 void streams_close(struct streams *streams);
 /* Waits for all of them, also after a failure, of which it reports the first. */
 enum status_code streams_wait(const struct streams *streams, struct status *status);
+/* Copies pinned memory to each device that has a place in `to`, and waits. It goes in pieces,
+ * between which lookups have PCIe to themselves. */
+enum status_code streams_upload(const struct streams *streams, void *const *to, const void *from,
+                                uint64_t bytes, struct status *status);
 
 static inline struct stream *stream_for(const struct streams *streams,
                                         const struct residency *residency)

@@ -15,14 +15,14 @@ static uint64_t home_of(const struct host_index *index, uint64_t id)
     return index_home(index->view, HOST_INDEX_TAG, id) - index->first_entry;
 }
 
-static uint32_t buckets_for(uint64_t capacity)
+uint32_t host_index_buckets(uint64_t capacity)
 {
     return (uint32_t)(2 * capacity / INDEX_BUCKET + 1);
 }
 
 uint64_t host_index_bytes(uint64_t capacity)
 {
-    const uint64_t entries = index_size(buckets_for(capacity));
+    const uint64_t entries = index_size(host_index_buckets(capacity));
     return entries * sizeof(struct index_entry) + entries / INDEX_BUCKET;
 }
 
@@ -268,7 +268,7 @@ enum status_code host_index_build(struct host_index *index, const struct host_in
     TRY(pages_grow(&index->pages, backend, host_index_bytes(capacity), status));
     /* With the same seed the keys keep their order, so both indexes are walked in sequence. */
     index->view =
-        (struct index_view){(struct index_entry *)index->pages.base, buckets_for(capacity),
+        (struct index_view){(struct index_entry *)index->pages.base, host_index_buckets(capacity),
                             old.entries && !from->seed_is_spent ? old.seed : secret_seed()};
     index->passed = (uint8_t *)(index->view.entries + index_size(index->view.buckets));
     while (!fill_from(index, old)) {

@@ -54,6 +54,7 @@ static inline uint64_t host_index_most_keys(const struct host_index *index)
 {
     return index->capacity + index->capacity / 32;
 }
+uint32_t host_index_buckets(uint64_t capacity);
 uint64_t host_index_bytes(uint64_t capacity);
 
 void host_index_forget_moved(struct host_index *index);

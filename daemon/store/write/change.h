@@ -26,6 +26,7 @@ struct write {
     /* Where each device reads the rows, and their ids or, for a resident table, their numbers. */
     const uint8_t *gpu_rows[DEVICE_LIMIT];
     const uint64_t *gpu_places[DEVICE_LIMIT];
+    bool is_overlaid; /* So the devices are changed without the brief lock. */
     uint64_t pending_additions;
     uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
 };
@@ -67,6 +68,8 @@ void write_change_host(const struct write *write);
 /* Does what it can before lookups have to wait: brings the batch onto the GPUs, and the rows into
  * this core's cache. That also takes the first launch after a sleep, which is ten times slower. */
 enum status_code write_bring_near(struct write *write, struct lease *leases, struct status *status);
+/* In the place of that, for a change that has an overlay. */
+enum status_code write_bring_overlay_near(struct table_change *change, struct status *status);
 /* The GPUs do this while the host changes its own rows. */
 void write_start_on_gpu(const struct write *write);
 /* It ends with a wait, even for an empty batch: the fallback row may be on its way. */

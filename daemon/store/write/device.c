@@ -4,12 +4,35 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/spin.h"
 #include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/device/cache_steps.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/write/change.h"
 
-#define LAUNCH_BYTES (UINT64_C(1) << 20) /* A lookup's kernel gets its turn between two. */
+/* A lookup gets its turn between two launches. Each takes 10 to 40 us, by where its rows lie. */
+#define LAUNCH_BYTES (UINT64_C(1) << 20)
+#define NEAR_LAUNCH_BYTES (UINT64_C(8) << 20)
+#define LOCKED_ITEMS 16384 /* of an index or a bitmap, likewise */
+
+static uint64_t rows_a_launch(const struct write *write, uint32_t device)
+{
+    const bool is_near = write->gpu_rows[device] != write->batch->rows;
+    return divide_up(is_near ? NEAR_LAUNCH_BYTES : LAUNCH_BYTES, write->table->host.format.stride);
+}
+
+/* Under an overlay, for a change that lookups would see. */
+static void begin_exclusion(const struct write *write)
+{
+    if (write->is_overlaid)
+        table_write_lock_brief(write->table);
+}
+
+static void end_exclusion(const struct write *write)
+{
+    if (write->is_overlaid)
+        table_write_unlock_one(write->table, TABLE_BRIEF);
+}
 
 static void scatter(const struct write *write, int array, const uint64_t *places, const void *from,
                     uint64_t count, uint32_t stride)
@@ -19,6 +42,32 @@ static void scatter(const struct write *write, int array, const uint64_t *places
         if (!gpu_share_defers(each))
             gpu_array_scatter(each->device->backend, stream_for(write->streams, each),
                               &each->resident[array], places, from, count, stride);
+}
+
+/* For the arrays in which lookups find the other ids too. Under an overlay they wait for a step at
+ * a time, and each step is followed by a pause as long. */
+static enum status_code scatter_exclusively(const struct write *write, int array,
+                                            const uint64_t *places, const void *from,
+                                            uint64_t count, uint32_t stride, struct status *status)
+{
+    if (!write->is_overlaid) {
+        scatter(write, array, places, from, count, stride);
+        return STATUS_OK;
+    }
+    TRY(streams_wait(write->streams, status));
+    for (uint64_t first = 0; first < count; first += LOCKED_ITEMS) {
+        begin_exclusion(write);
+        const uint64_t locked_ns = clock_ns();
+        scatter(write, array, places + first, (const uint8_t *)from + first * stride,
+                min_u64(LOCKED_ITEMS, count - first), stride);
+        const enum status_code code = streams_wait(write->streams, status);
+        end_exclusion(write);
+        TRY(code);
+        const uint64_t held_ns = clock_ns() - locked_ns;
+        for (struct spin pause = {0}; spin_turn(&pause, held_ns);)
+            ;
+    }
+    return STATUS_OK;
 }
 
 static void clear_resident(const struct write *write, uint64_t *rows)
@@ -33,12 +82,13 @@ static void clear_resident(const struct write *write, uint64_t *rows)
 }
 
 /* Copies the words of the deleted bitmap that hold the changed rows. */
-static void patch_deleted(const struct write *write, uint64_t *places)
+static enum status_code patch_deleted(const struct write *write, uint64_t *places,
+                                      struct status *status)
 {
     const struct gpu_array *to = &write->table->residencies->resident[COLUMN_DELETED];
     const uint32_t *from = host_tier_deleted(&write->table->host);
     if (!to->data || !from)
-        return;
+        return STATUS_OK;
     uint32_t *words = (uint32_t *)(places + write->change_count);
     /* Without this list a word may be copied twice, which does no harm. */
     uint32_t *seen = calloc(bitmap_words(to->bytes / sizeof *words), sizeof *seen);
@@ -53,7 +103,25 @@ static void patch_deleted(const struct write *write, uint64_t *places)
         places[count++] = place;
     }
     free(seen);
-    scatter(write, COLUMN_DELETED, places, words, count, sizeof *words);
+    return scatter_exclusively(write, COLUMN_DELETED, places, words, count, sizeof *words, status);
+}
+
+static enum status_code patch_index(const struct write *write, struct status *status)
+{
+    struct table *table = write->table;
+    const struct host_index *index = &table->host.index;
+    if (index->shuffle_count > 0) {
+        gpu_shares_fold(table);
+        begin_exclusion(write);
+        placement_sync_index(table, write->streams);
+        const enum status_code code = streams_wait(write->streams, status);
+        end_exclusion(write);
+        TRY(code);
+    }
+    for (uint64_t change = 0; change < write->change_count; change++)
+        write->staged[change] = index->view.entries[write->entries[change]];
+    return scatter_exclusively(write, RESIDENT_INDEX, write->entries, write->staged,
+                               write->change_count, sizeof *write->staged, status);
 }
 
 void write_start_on_gpu(const struct write *write)
@@ -63,39 +131,33 @@ void write_start_on_gpu(const struct write *write)
     if (!batch->rows || !table->residencies->resident[COLUMN_ROWS].data)
         return;
     const uint32_t stride = table->host.format.stride;
-    const uint64_t most = LAUNCH_BYTES / stride;
-    for (uint64_t first = 0; first < batch->count; first += most)
-        for (uint32_t i = 0; i < table->residency_count; i++)
-            if (!gpu_share_defers(&table->residencies[i]))
-                gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
-                                  &table->residencies[i].resident[COLUMN_ROWS],
-                                  write->gpu_places[i] + first, write->gpu_rows[i] + first * stride,
-                                  min_u64(most, batch->count - first), stride);
+    for (uint32_t i = 0; i < table->residency_count; i++) {
+        const uint64_t most = rows_a_launch(write, i);
+        if (gpu_share_defers(&table->residencies[i]))
+            continue;
+        for (uint64_t first = 0; first < batch->count; first += most)
+            gpu_array_scatter(write->store->devices[i].backend, write->streams->on[i],
+                              &table->residencies[i].resident[COLUMN_ROWS],
+                              write->gpu_places[i] + first, write->gpu_rows[i] + first * stride,
+                              min_u64(most, batch->count - first), stride);
+    }
 }
 
-static void change_resident(const struct write *write)
+static enum status_code change_resident(const struct write *write, struct status *status)
 {
     const struct write_batch *batch = write->batch;
     struct table *table = write->table;
     const struct host_tier *host = &table->host;
     if (table->residencies->resident[COLUMN_ROWS].unbacked)
-        return;
+        return STATUS_OK;
     for (int column = COLUMN_ROWS + 1; column < VALUE_COLUMNS; column++)
         if (column_traits[column].resident && values_of(batch, column))
             scatter(write, column, write->numbers, values_of(batch, column), batch->count,
                     column_width(host->format, column));
     if (!batch->rows && residency_needs_clearing(table->residencies))
         clear_resident(write, (uint64_t *)(write->staged + batch->count));
-    patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count));
-    if (!host->sparse)
-        return;
-    if (host->index.shuffle_count > 0)
-        gpu_shares_fold(table);
-    placement_sync_index(table, write->streams);
-    for (uint64_t change = 0; change < write->change_count; change++)
-        write->staged[change] = host->index.view.entries[write->entries[change]];
-    scatter(write, RESIDENT_INDEX, write->entries, write->staged, write->change_count,
-            sizeof *write->staged);
+    TRY(patch_deleted(write, (uint64_t *)(write->staged + 2 * batch->count), status));
+    return host->sparse ? patch_index(write, status) : STATUS_OK;
 }
 
 /* The version rises even if one device fails, so the others are still patched. */
@@ -108,7 +170,7 @@ static enum status_code patch_caches(const struct write *write, struct status *s
         if (!gpu_share_defers(residency) &&
             cache_patch(&write->store->devices[i].caches, write->streams->on[i], residency,
                         write->gpu_places[i], write->gpu_rows[i], write->batch->count,
-                        &failure) != STATUS_OK &&
+                        rows_a_launch(write, i), &failure) != STATUS_OK &&
             code == STATUS_OK)
             code = (*status = failure).code;
     }
@@ -123,8 +185,11 @@ static void defer(const struct write *write)
                                       write->entries, write->staged,
                                       table->cached ? 0 : write->change_count};
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
-        if (gpu_share_defers(each))
+        if (gpu_share_defers(each)) {
+            begin_exclusion(write);
             gpu_share_defer(each, &deferral);
+            end_exclusion(write);
+        }
     /* A narrow copy is about to be made from these rows. */
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
         if (each->search_copy.bits != 0)
@@ -135,7 +200,7 @@ enum status_code write_finish_on_gpu(const struct write *write, struct status *s
 {
     enum status_code code = STATUS_OK;
     if (!write->table->cached)
-        change_resident(write);
+        code = change_resident(write, status);
     else if (!write->table->disk)
         code = patch_caches(write, status);
     const enum status_code waited = streams_wait(write->streams, status);
@@ -184,4 +249,25 @@ enum status_code write_bring_near(struct write *write, struct lease *leases, str
         write->gpu_places[i] =
             bring_to_gpu(write, i, write->gpu_places[i], sizeof(uint64_t), &leases[i]);
     return streams_wait(write->streams, status);
+}
+
+/* The table then gets its rows from the overlay's copy. */
+enum status_code write_bring_overlay_near(struct table_change *change, struct status *status)
+{
+    struct write *write = &change->parts[0];
+    struct table_overlay *overlay = &change->overlay;
+    const uint64_t *host_places = write->gpu_places[0];
+    const uint64_t bytes = write->batch->count * sizeof *host_places;
+    void *places[DEVICE_LIMIT] = {0};
+    for (int i = 0; i < change->part_count; i++)
+        change->parts[i].is_overlaid = true;
+    TRY(overlay_upload(overlay, change->table, write->streams, change->leases, status));
+    for (uint32_t i = 0; i < change->table->residency_count; i++) {
+        if (!overlay->rows[i])
+            continue;
+        write->gpu_rows[i] = overlay->rows[i];
+        if ((places[i] = lease_take_if_spare(&change->leases[i], bytes)))
+            write->gpu_places[i] = places[i];
+    }
+    return streams_upload(write->streams, places, host_places, bytes, status);
 }

@@ -3,10 +3,12 @@
 #include "common/base/memory/host_memory.h"
 #include "common/base/secret.h"
 #include "kernels/attached.h"
-#include "kernels/cpu/interface.h"
 #include "kernels/locate.h"
 
 #define PREFETCH_DISTANCE 16
+#define VIEW_BYTES 256 /* before the entries, which stay aligned */
+
+_Static_assert(OVERLAY_TAG == HOST_INDEX_TAG, "its index is filled as a table's is");
 
 static bool enter(struct host_index *index, const uint64_t *ids, uint64_t count, bool deleted)
 {
@@ -32,51 +34,81 @@ void overlay_fill_index(struct host_index *index, const struct write_batch *batc
 /* String keys are found through the attributes, which change without those locks. */
 static bool can_have_one(const struct table *table)
 {
-    return !table->cached && !table->disk && !table->host.keyed && !table->backing;
+    return table_for_lookups(table) == table && !table->host.keyed && !table->backing;
+}
+
+static uint64_t entry_bytes(struct index_view index)
+{
+    return index_size(index.buckets) * sizeof *index.entries;
+}
+
+static void *take_on_host(struct lease *lease, uint64_t bytes)
+{
+    struct status ignored;
+    const bool had_reserve = host_memory_use_reserve(false);
+    void *memory = host_memory_check(bytes, &ignored) == STATUS_OK
+                       ? lease_take(lease, MEMORY_PINNED, bytes, &ignored)
+                       : NULL;
+    host_memory_use_reserve(had_reserve);
+    return memory;
 }
 
 void overlay_open(struct table_overlay *overlay, const struct table *table,
-                  const struct write_batch *batch)
+                  const struct write_batch *batch, struct lease *leases)
 {
-    const uint64_t keys = max_u64(write_batch_ids(batch), SPARSE_LEAST_CAPACITY);
-    struct status ignored;
-    *overlay = (struct table_overlay){0};
+    *overlay = (struct table_overlay){.fallback = LOCATION_MISS};
     if (batch->unserved || !can_have_one(table))
         return;
-    const bool had_reserve = host_memory_use_reserve(false);
-    const bool made = host_memory_check(host_index_bytes(keys), &ignored) == STATUS_OK &&
-                      host_index_build(&overlay->index, &(struct host_index){0}, keys,
-                                       table->residencies->device->backend, &ignored) == STATUS_OK;
-    host_memory_use_reserve(had_reserve);
-    if (!made)
+    struct host_index index = {
+        .view = {NULL, host_index_buckets(write_batch_ids(batch)), secret_seed()}};
+    const uint64_t bytes = VIEW_BYTES + entry_bytes(index.view);
+    struct overlay_view *view = take_on_host(leases, bytes);
+    if (!view)
         return;
-    overlay_fill_index(&overlay->index, batch);
+    index.view.entries = (struct index_entry *)((uint8_t *)view + VIEW_BYTES);
+    host_index_clear(&index);
+    overlay_fill_index(&index, batch);
+    *view = (struct overlay_view){index.view, batch->rows, batch->rows ? batch->count : 0};
     overlay->batch = batch;
+    overlay->on_host = view;
+    if (table->options.fallback_id.given)
+        overlay->fallback = locate_in_overlay(view, table->options.fallback_id.value);
+    for (uint32_t i = 0; i < table->residency_count; i++)
+        if ((overlay->views[i] = lease_take_if_spare(&leases[i], bytes)))
+            overlay->entries[i] = (uint8_t *)overlay->views[i] + VIEW_BYTES;
 }
 
-void overlay_close(struct table_overlay *overlay, const struct table *table)
+enum status_code overlay_upload(struct table_overlay *overlay, const struct table *table,
+                                const struct streams *streams, struct lease *leases,
+                                struct status *status)
 {
-    pages_free(&overlay->index.pages, table->residencies->device->backend);
-    overlay->batch = NULL;
-}
-
-void overlay_aim(const struct table *table, struct integers ids, struct gather_feature *feature,
-                 uint64_t *locations)
-{
-    static const _Atomic uint64_t no_moves;
-    const struct write_batch *batch = table->overlay->batch;
-    const struct overlay overlay = {table->overlay->index.view, &no_moves};
-    struct table_view *view = &feature->table;
-    struct table_view host = table_host_view(table);
-    view->host_rows = batch->rows;
-    view->host_row_count = host.host_row_count = batch->rows ? batch->count : 0;
-    view->fallback = NULL;
-    if (table->options.fallback_id.given) {
-        uint64_t location;
-        const struct integers id = {&table->options.fallback_id.value, 1, sizeof(uint64_t)};
-        overlay_locate(&host, &overlay, id, &location);
-        view->fallback = locate_row(view, location);
+    const struct overlay_view *host = overlay->on_host;
+    const uint64_t row_bytes = host->row_count * table->host.format.stride;
+    struct overlay_view views[DEVICE_LIMIT];
+    for (uint32_t i = 0; i < table->residency_count; i++) {
+        if (!overlay->views[i])
+            continue;
+        overlay->rows[i] = row_bytes > 0 ? lease_take_if_spare(&leases[i], row_bytes) : NULL;
+        views[i] = *host;
+        views[i].index.entries = overlay->entries[i];
+        views[i].rows = overlay->rows[i] ? overlay->rows[i] : host->rows;
+        streams->devices[i].backend->ops->copy(streams->on[i], overlay->views[i], &views[i],
+                                               sizeof views[i]);
     }
-    overlay_locate(&host, &overlay, ids, locations);
-    feature->locations = locations;
+    TRY(streams_upload(streams, overlay->entries, host->index.entries, entry_bytes(host->index),
+                       status));
+    return streams_upload(streams, overlay->rows, host->rows, row_bytes, status);
+}
+
+void overlay_cover(const struct table_overlay *overlay, const struct device *device,
+                   struct table_view *view)
+{
+    const struct overlay_view *copy = device ? overlay->views[device->number] : NULL;
+    const uint8_t *rows = device ? overlay->rows[device->number] : NULL;
+    view->overlay = copy ? copy : overlay->on_host;
+    if (overlay->fallback == LOCATION_MISSING)
+        view->fallback = NULL;
+    else if (overlay->fallback != LOCATION_MISS)
+        view->fallback = (rows ? rows : overlay->on_host->rows) +
+                         (overlay->fallback & LOCATION_NUMBER) * view->format.stride;
 }

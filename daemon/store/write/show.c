@@ -59,6 +59,11 @@ static enum status_code overwrite(struct write *write, struct status *status)
     return code;
 }
 
+static bool is_overlaid(const struct table_change *change)
+{
+    return change->overlay.batch != NULL;
+}
+
 /* All that needs no lock. The small parts of a large joint write are not brought near, since
  * together they could fill the GPU's scratch. */
 static enum status_code get_ready(struct table_change *change, bool is_large, bool is_joint,
@@ -79,18 +84,13 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
     change->rows = (struct changed_rows){
         .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
     if (is_large)
-        overlay_open(&change->overlay, table, change->batch);
+        overlay_open(&change->overlay, table, change->batch, change->leases);
     if (table->disk)
         disk_write_add_rows(first);
-    else if (is_small_update(first) && !(is_large && is_joint))
+    else if (is_small_update(first) && !is_overlaid(change) && !(is_large && is_joint))
         return write_bring_near(first, change->leases, status);
     write_copy_ahead(first);
     return STATUS_OK;
-}
-
-static bool is_overlaid(const struct table_change *change)
-{
-    return change->overlay.batch != NULL;
 }
 
 /* With the brief and the host lock. */
@@ -216,6 +216,9 @@ static enum status_code lock_and_change(struct table_change *changes,
         TRY(get_ready(change, large, changes + 1 < end, status));
         change->rows.next = change + 1 < end ? &change[1].rows : NULL;
     }
+    for (struct table_change *change = changes; change < end; change++)
+        if (is_overlaid(change))
+            TRY(write_bring_overlay_near(change, status));
     const bool overwrites = changes + 1 == end && changes->part_count == 1 &&
                             !is_overlaid(changes) && only_overwrites(changes->parts);
     exclude_slow_readers_of(&changes->rows);
@@ -244,9 +247,7 @@ enum status_code write_show(struct table_change *changes, const struct table_cha
 {
     show_to_attached(changes, end);
     const enum status_code code = lock_and_change(changes, end, status);
-    for (struct table_change *change = changes; change < end; change++) {
+    for (struct table_change *change = changes; change < end; change++)
         share_end_write(change->table);
-        overlay_close(&change->overlay, change->table);
-    }
     return code;
 }

@@ -71,6 +71,29 @@ static void locate_keys(const struct gather_feature *feature, uint32_t first, ui
     }
 }
 
+/* Locates a window of ids in any table that has an overlay. */
+static void locate_under_overlay(const struct gather_feature *feature, uint32_t first,
+                                 uint32_t count, uint64_t *locations)
+{
+    const struct table_view *table = &feature->table;
+    uint32_t words[WINDOW];
+    for (uint32_t i = 0; i < count; i++) {
+        locations[i] = (uint64_t)integers_at(feature->ids, first + i);
+        if (table->slots || table->index.entries)
+            prefetch_word(feature, first + i);
+    }
+    probe_keys(table->overlay->index, OVERLAY_TAG, locations, count, words);
+    for (uint32_t i = 0; i < count; i++) {
+        const uint64_t bounds = locate_bounds(table, (int64_t)locations[i]);
+        if (bounds != LOCATION_MISS)
+            locations[i] = bounds;
+        else if (words[i])
+            locations[i] = locate_overlay_word(table->overlay, words[i]);
+        else
+            locations[i] = locate_key(table, locations[i]);
+    }
+}
+
 static void count_location(struct reader *reader, uint64_t location, uint32_t position)
 {
     struct kernel_counters *counters = &reader->counters;
@@ -92,7 +115,7 @@ static uint32_t locate_row_numbers(struct reader *reader, uint32_t first, uint32
     const struct integers ids = feature->ids;
     uint32_t count = 0;
     if (feature->locations || feature->weights || table.slots || table.index.entries ||
-        table.deleted)
+        table.deleted || table.overlay)
         return 0;
     for (; first + count < end; count++) {
         const uint64_t id = (uint64_t)integers_at(ids, first + count);
@@ -111,19 +134,21 @@ static void locate_window(struct reader *reader, uint32_t first, uint32_t limit)
 {
     const struct gather_feature *feature = &reader->feature;
     const struct table_view *table = &feature->table;
-    const bool keyed =
-        !feature->locations && table->index.entries && !table->slots && !table->touched;
-    const bool probes = !feature->locations && !keyed && (table->slots || table->index.entries);
+    const bool at_once =
+        !feature->locations &&
+        (table->overlay || (table->index.entries && !table->slots && !table->touched));
+    const bool probes = !feature->locations && !at_once && (table->slots || table->index.entries);
     const uint32_t end = (uint32_t)min_u64((uint64_t)first + WINDOW, limit);
     uint32_t count = locate_row_numbers(reader, first, end);
     uint64_t located[WINDOW];
-    if (keyed && end > first)
-        locate_keys(feature, first, end - first, located);
+    if (at_once && end > first)
+        (table->overlay ? locate_under_overlay : locate_keys)(feature, first, end - first, located);
     for (uint32_t position = first + count; position < end; position++) {
         if (probes && limit - position > IDS_AHEAD)
             prefetch_word(feature, position + IDS_AHEAD);
         reader->rows_before[position - first] = (uint16_t)count;
-        const uint64_t location = keyed ? located[position - first] : locate_id(feature, position);
+        const uint64_t location =
+            at_once ? located[position - first] : locate_id(feature, position);
         if ((location & ~LOCATION_NUMBER) != LOCATION_ROW)
             count_location(reader, location, position);
         if (location == LOCATION_PADDING && feature->pooling != POOLING_NONE)

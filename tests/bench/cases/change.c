@@ -71,8 +71,8 @@ static enum status_code judge_updates(struct bench *bench, bool cached)
     TRY(bench_alloc(bench, MEMORY_HOST, rows * sizeof *updates.ids, &updates.ids));
     TRY(bench_alloc(bench, MEMORY_HOST, rows * FLOOR_DIM * sizeof(uint16_t), &updates.values));
     workers_run(bench->backend->workers, rows, UPDATE_ROWS, draw_updates, &updates);
-    TRY(beside_judge(bench,
-                     &(struct beside){&engine, &table, "under updates", send_updates, &updates}));
+    TRY(beside_judge(
+        bench, &(struct beside){&engine, &table, "under updates", send_updates, &updates, NULL}));
     bench_at_least(bench, "updates", updates.least_rate, 500000, "rows/s");
     return STATUS_OK;
 }
@@ -122,7 +122,8 @@ static enum status_code judge_swaps(struct bench *bench, bool cached)
     TRY(bench_table_write(bench, &table, &swaps.request));
     TRY(bench_engine_run(bench, &engine, &swaps.request));
     swaps.request.args.load.replace = true;
-    TRY(beside_judge(bench, &(struct beside){&engine, &table, "during swaps", swap_once, &swaps}));
+    TRY(beside_judge(bench,
+                     &(struct beside){&engine, &table, "during swaps", swap_once, &swaps, NULL}));
     uint64_t counters[COUNTER_COUNT];
     TRY(bench_engine_counters(bench, &engine, counters));
     const double swap_ns = (double)swaps.took_ns / (double)swaps.count;

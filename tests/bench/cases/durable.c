@@ -303,7 +303,7 @@ static enum status_code judge_checkpoints(struct bench *bench, bool cached)
     TRY(bench_engine_open_with(bench, config, &engine));
     TRY(bench_table_load(bench, &engine, &table));
     TRY(beside_judge(bench, &(struct beside){&engine, &table, "during checkpoints", checkpoint_once,
-                                             &checkpoints}));
+                                             &checkpoints, NULL}));
     bench_figure(bench, "a checkpoint",
                  (double)checkpoints.took_ns / 1e9 / (double)checkpoints.count, "s");
     return STATUS_OK;

@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
 #include "tests/bench/beside.h"
 #include "tests/bench/child.h"
 #include "tests/bench/floors.h"
+#include "tests/bench/sidecar.h"
 
 enum {
     TURNS = 3,
@@ -18,10 +20,18 @@ enum {
     BLOCK_BYTES = 1 << 20,
 };
 
+struct setting {
+    bool sparse;
+    bool cached;
+    uint64_t gpu_memory; /* 0 for the default */
+};
+
 struct merging {
     struct bench_engine engine;
+    struct hotrow_client *client; /* in its place */
     struct bench_table table;
     uint64_t count;
+    const char *folder;
     char paths[2][96]; /* of two deltas, each of which writes the rows that the other deletes */
     char copy[96];
     uint64_t merges;
@@ -73,25 +83,33 @@ static enum status_code write_delta(struct bench *bench, const struct merging *s
     return written ? STATUS_OK : bench_fail(bench, "cannot write a delta");
 }
 
-/* Checkpoints have cases of their own. */
-static enum status_code open_merging(struct bench *bench, bool sparse, struct merging *self)
+static enum status_code write_deltas(struct bench *bench, struct setting setting,
+                                     struct merging *self)
 {
-    struct engine_config config = {.state.checkpoint_after = UINT64_C(1) << 40};
-    const char *folder;
-    *self = (struct merging){.table = beside_table(bench, false)};
+    *self = (struct merging){.table = beside_table(bench, setting.cached)};
     self->table.rows /= bench->small ? 1 : 4;
-    self->table.sparse = sparse;
+    self->table.cache_rows /= bench->small ? 1 : 4;
+    self->table.sparse = setting.sparse;
     self->count = self->table.rows / SHARE;
-    TRY(child_folder(bench, &folder));
-    TRY(child_folder(bench, &config.state.directory));
-    TRY(bench_engine_open_with(bench, config, &self->engine));
-    TRY(bench_table_load(bench, &self->engine, &self->table));
-    snprintf(self->copy, sizeof self->copy, "%s/copy", folder);
+    TRY(child_folder(bench, &self->folder));
+    snprintf(self->copy, sizeof self->copy, "%s/copy", self->folder);
     for (unsigned delta = 0; delta < 2; delta++) {
-        snprintf(self->paths[delta], sizeof self->paths[delta], "%s/%u", folder, delta);
+        snprintf(self->paths[delta], sizeof self->paths[delta], "%s/%u", self->folder, delta);
         TRY(write_delta(bench, self, delta));
     }
     return STATUS_OK;
+}
+
+/* Checkpoints have cases of their own. */
+static enum status_code open_merging(struct bench *bench, struct setting setting,
+                                     struct merging *self)
+{
+    struct engine_config config = {.gpu_memory = setting.gpu_memory,
+                                   .state.checkpoint_after = UINT64_C(1) << 40};
+    TRY(write_deltas(bench, setting, self));
+    TRY(child_folder(bench, &config.state.directory));
+    TRY(bench_engine_open_with(bench, config, &self->engine));
+    return bench_table_load(bench, &self->engine, &self->table);
 }
 
 static enum status_code merge_once(struct bench *bench, void *context)
@@ -122,49 +140,112 @@ static enum status_code copy_bare(struct bench *bench, const struct merging *sel
     return copied ? STATUS_OK : bench_fail(bench, "cannot copy a delta");
 }
 
-static enum status_code judge_rate(struct bench *bench, struct merging *self)
+static enum status_code judge_rate(struct bench *bench, struct setting setting)
 {
+    struct merging merging;
     double bare_us[TURNS];
     double ours_us[TURNS];
     void *block;
+    TRY(open_merging(bench, setting, &merging));
     TRY(bench_alloc(bench, MEMORY_HOST, BLOCK_BYTES, &block));
     for (int turn = 0; turn < TURNS; turn++) {
         const uint64_t start_ns = clock_ns();
-        TRY(copy_bare(bench, self, block));
+        TRY(copy_bare(bench, &merging, block));
         const uint64_t middle_ns = clock_ns();
-        TRY(merge_once(bench, self));
+        TRY(merge_once(bench, &merging));
         bare_us[turn] = (double)(middle_ns - start_ns) / 1e3;
         ours_us[turn] = (double)(clock_ns() - middle_ns) / 1e3;
-        unlink(self->copy);
+        unlink(merging.copy);
     }
     const double ours = bench_samples(bench, BENCH_OURS, "a merge", ours_us, TURNS, 0.5);
     const double bare = bench_samples(bench, BENCH_FLOOR, "copy and fsync", bare_us, TURNS, 0.5);
-    bench_figure(bench, "rate", (double)self->count / ours * 1e6, "rows/s");
+    bench_figure(bench, "rate", (double)merging.count / ours * 1e6, "rows/s");
     bench_at_least(bench, "rate over the bare copy's", bare / ours, 0.5, "x");
     return STATUS_OK;
 }
 
-BENCH_CASE(dense, .name = "merge/dense", .host_gib = 4,
-           .summary = "deltas of 1,048,576 rows of 256 bytes and 65,536 deletions, durably")
-{
-    struct merging merging;
-    TRY(open_merging(bench, false, &merging));
-    return judge_rate(bench, &merging);
-}
+#define MERGE_CASE(identifier, case_name, case_summary, judge, ...)                                \
+    BENCH_CASE(identifier, .name = "merge/" case_name, .host_gib = 4, .summary = (case_summary))   \
+    {                                                                                              \
+        return judge(bench, (struct setting){__VA_ARGS__});                                        \
+    }
 
-BENCH_CASE(sparse, .name = "merge/sparse", .host_gib = 4,
-           .summary = "the same into a sparse table, where 65,536 of the rows are new")
+static enum status_code judge_lookups(struct bench *bench, struct setting setting)
 {
     struct merging merging;
-    TRY(open_merging(bench, true, &merging));
-    return judge_rate(bench, &merging);
-}
-
-BENCH_CASE(lookups, .name = "merge/lookups", .host_gib = 4,
-           .summary = "lookups of a resident table while one such delta follows another")
-{
-    struct merging merging;
-    TRY(open_merging(bench, false, &merging));
+    TRY(open_merging(bench, setting, &merging));
     return beside_judge(bench, &(struct beside){&merging.engine, &merging.table, "during merges",
-                                                merge_once, &merging});
+                                                merge_once, &merging, NULL});
 }
+
+static enum status_code merge_by_client(struct bench *bench, void *context)
+{
+    struct merging *self = context;
+    const struct hotrow_load_args args = {
+        .table = self->table.name, .path = self->paths[self->merges++ % 2], .merge = true};
+    return sidecar_check(bench, self->client, hotrow_load(self->client, &args, NULL));
+}
+
+static enum status_code load_by_client(struct bench *bench, const struct merging *self)
+{
+    int descriptor;
+    TRY(sidecar_write_table(bench, &self->table, &descriptor));
+    const int to = open(self->copy, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    ssize_t sent;
+    while ((sent = sendfile(to, descriptor, NULL, INT32_MAX)) > 0)
+        ;
+    close(to);
+    close(descriptor);
+    if (sent < 0)
+        return bench_fail(bench, "cannot write the table");
+    const struct hotrow_load_args args = {.table = self->table.name,
+                                          .path = self->copy,
+                                          .options.cache_rows = self->table.cache_rows};
+    return sidecar_check(bench, self->client, hotrow_load(self->client, &args, NULL));
+}
+
+static enum status_code judge_attached(struct bench *bench, struct setting setting)
+{
+    char state_flag[128];
+    char root_flag[128];
+    const char *state;
+    struct merging merging;
+    struct sidecar sidecar = {.route = "gpu",
+                              .gpu_memory = "24G",
+                              .empty = true,
+                              .flags = {state_flag, root_flag, "--checkpoint-after=1024G"}};
+    struct beside beside = {NULL, &merging.table, "during merges", merge_by_client, &merging, NULL};
+    TRY(write_deltas(bench, setting, &merging));
+    TRY(child_folder(bench, &state));
+    snprintf(state_flag, sizeof state_flag, "--state-dir=%s", state);
+    snprintf(root_flag, sizeof root_flag, "--data-root=%s", merging.folder);
+    TRY(sidecar_open(bench, &sidecar));
+    TRY(sidecar_connect(bench, &sidecar, &merging.client));
+    TRY(load_by_client(bench, &merging));
+    TRY(sidecar_check(bench, merging.client,
+                      hotrow_attach(merging.client, (const char *[]){merging.table.name, NULL},
+                                    bench->gpu ? 0 : HOTROW_DEVICE_HOST, &beside.view)));
+    const enum status_code code = beside_judge(bench, &beside);
+    hotrow_detach(beside.view);
+    return code;
+}
+
+MERGE_CASE(dense, "dense", "deltas of 1,048,576 rows of 256 bytes and 65,536 deletions, durably",
+           judge_rate, .sparse = false)
+MERGE_CASE(sparse, "sparse", "the same into a sparse table, where 65,536 of the rows are new",
+           judge_rate, .sparse = true)
+MERGE_CASE(cached, "cached", "the same into a sparse table that is cached", judge_rate,
+           .sparse = true, .cached = true)
+MERGE_CASE(lookups, "lookups", "lookups of a resident table while one such delta follows another",
+           judge_lookups, .sparse = false)
+MERGE_CASE(lookups_sparse, "lookups-sparse", "the same of a sparse table", judge_lookups,
+           .sparse = true)
+MERGE_CASE(lookups_cached, "lookups-cached", "the same of a sparse table that is cached",
+           judge_lookups, .sparse = true, .cached = true)
+MERGE_CASE(lookups_tight, "lookups-tight",
+           "the same of a dense table, with no room on the GPU for the delta's rows", judge_lookups,
+           .gpu_memory = UINT64_C(1450) << 20)
+MERGE_CASE(attached, "attached", "the same of a resident table that is attached", judge_attached,
+           .cached = false)
+MERGE_CASE(attached_cached, "attached-cached", "the same of a cached table that is attached",
+           judge_attached, .cached = true)

@@ -3,9 +3,11 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/log.h"
 #include "daemon/engine/lane.h"
+#include "daemon/store/write/overlay.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/keyed.h"
 #include "tests/support/engine/oracle.h"
@@ -575,19 +577,78 @@ START_TEST(readers_see_all_of_a_models_delta_or_none)
 }
 END_TEST
 
-static void expect_first_rows(const struct plain *plain, struct tensor ids, float fallback)
+static struct table *table_of(const struct plain *plain)
 {
-    const struct feature_args feature = {.table.name = plain->name, .ids = ids};
-    struct request lookup = {.kind = REQUEST_LOOKUP,
-                             .args.lookup = {.features = &feature, .feature_count = 1}};
-    FIXTURE_OK(&lookup);
-    ck_assert_uint_eq(lookup.result.lookup.versions[0], plain->round + 1);
-    const float *rows = lookup.result.lookup.outputs[0].data;
-    for (uint64_t i = 0; i < ids.shape[0] * DIM; i++) {
+    struct table *table;
+    struct status status;
+    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, plain->name,
+                         (struct optional){0}, &table, &status),
+              &status);
+    table_release(table);
+    return table;
+}
+
+static struct request *lookup_of(const struct plain *plain, struct tensor ids)
+{
+    struct feature_args *feature = fixture_alloc(1, sizeof *feature);
+    struct request *lookup = fixture_alloc(1, sizeof *lookup);
+    *feature = (struct feature_args){.table.name = plain->name, .ids = ids};
+    lookup->kind = REQUEST_LOOKUP;
+    lookup->args.lookup = (struct lookup_args){.features = feature, .feature_count = 1};
+    return lookup;
+}
+
+static void check_first_rows(const struct plain *plain, const struct request *lookup,
+                             float fallback)
+{
+    ck_assert_uint_eq(lookup->result.lookup.versions[0], plain->round + 1);
+    const float *rows = lookup->result.lookup.outputs[0].data;
+    for (uint64_t i = 0; i < lookup->args.lookup.features->ids.shape[0] * DIM; i++) {
         const unsigned writer = writer_of(i / DIM, plain->round);
         if (rows[i] != (writer ? value_of(i / DIM, writer) : fallback))
             ck_abort_msg("number %d has %g", (int)(i / DIM), rows[i]);
     }
+}
+
+/* On every device, unless the ids lie on one. */
+static void expect_first_rows(const struct plain *plain, struct tensor ids, float fallback)
+{
+    const uint32_t devices = engine_context(fixture_engine())->store->device_count;
+    for (uint32_t i = 0; i < (ids.memory == MEMORY_DEVICE ? 1 : devices); i++) {
+        struct request *lookup = lookup_of(plain, ids);
+        lookup->device = (struct optional){ids.memory != MEMORY_DEVICE, i};
+        FIXTURE_OK(lookup);
+        check_first_rows(plain, lookup, fallback);
+    }
+}
+
+enum room {
+    ROOM_FOR_ALL,
+    ROOM_FOR_THE_INDEX,
+    ROOM_FOR_NOTHING,
+};
+
+/* Takes so much of the first device's scratch that only this of a large delta's overlay fits. */
+static struct lease leave_room(enum room room)
+{
+    struct lease lease = {.scratch = engine_context(fixture_engine())->store->scratch};
+    const uint64_t left = room == ROOM_FOR_THE_INDEX ? 1 << 20 : 0;
+    if (room != ROOM_FOR_ALL && !suite_backend()->shares_host_memory)
+        ck_assert(lease_take_if_spare(&lease, lease.scratch->device_bytes / 4 * 3 - left));
+    return lease;
+}
+
+static void expect_copies(const struct table_overlay *overlay, enum room room)
+{
+    ck_assert_int_eq(overlay->entries[0] != NULL, room != ROOM_FOR_NOTHING);
+    ck_assert_int_eq(overlay->rows[0] != NULL, room == ROOM_FOR_ALL);
+}
+
+/* True during a short step in which it changes the GPU's index or bitmap. */
+static bool excludes_lookups(struct table *table)
+{
+    pthread_rwlock_t *lock = &table->locks.each[TABLE_BRIEF];
+    return pthread_rwlock_tryrdlock(lock) != 0 || pthread_rwlock_unlock(lock) != 0;
 }
 
 /* The merge is stopped before each of its copies to the GPU, where there is one. The fallback row
@@ -596,15 +657,13 @@ START_TEST(lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu)
 {
     struct plain plain = {"m/a", LARGE, .sparse = _i % 2};
     const uint64_t fallback = (const uint64_t[]){3, 1, 10}[_i / 2];
-    struct table *table;
-    struct status status;
+    const enum room room = (enum room)(_i % 3);
     unsigned stops = 0;
     watch_open(config_of(NULL));
     create(&plain, (struct table_options){.fallback_id = given((uint64_t)id_of(&plain, fallback))});
     merge_next(&plain, 1);
-    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, plain.name,
-                         (struct optional){0}, &table, &status),
-              &status);
+    struct table *table = table_of(&plain);
+    struct lease taken = leave_room(room);
     struct tensor ids[2] = {all_ids(&plain)};
     ids[0].shape[0] = 300;
     ids[1] = ids[0];
@@ -616,15 +675,67 @@ START_TEST(lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu)
     merge->session = engine_session_open(fixture_engine());
     has_gpu ? watch_stop_at(WATCH_COPY_ROWS, merge) : fixture_submit(merge);
     for (bool stopped = has_gpu; stopped; stopped = watch_step(merge))
-        for (int i = 0; i < 2 && table->overlay; i++, stops++)
+        for (int i = 0; i < 2 && table->overlay && !excludes_lookups(table); i++, stops++) {
+            expect_copies(table->overlay, room);
             expect_first_rows(&plain, ids[i], value);
+        }
     ASSERT_OK(fixture_await(merge), &merge->status);
     engine_session_close(fixture_engine(), merge->session);
-    table_release(table);
+    lease_end(&taken);
     ck_assert_int_eq(stops >= 4, has_gpu);
     for (int i = 0; i < 2; i++)
         expect_first_rows(&plain, ids[i], value);
     device_release();
+}
+END_TEST
+
+/* Lets the merge take a step each time that the lookup waits for its turn at the caches. One that
+ * waits for anything else makes the watch fail. */
+static void run_between_patches(struct request *lookup, const struct request *merge)
+{
+    pthread_mutex_t *turnstile =
+        &engine_context(fixture_engine())->store->devices->caches.next_to_probe;
+    bool stopped = true;
+    lookup->device = given(0);
+    fixture_submit(lookup);
+    while (stopped && fixture_place(lookup) == 0) {
+        if (pthread_mutex_trylock(turnstile) == 0)
+            pthread_mutex_unlock(turnstile);
+        else
+            stopped = watch_step(merge);
+        usleep(200);
+    }
+    if (stopped)
+        watch_release();
+    ASSERT_OK(fixture_await(lookup), &lookup->status);
+}
+
+/* Half of the lookup's ids are in the cache, and are the last that the merge patches there. */
+START_TEST(lookups_of_a_cached_table_do_not_wait_for_a_large_delta)
+{
+    struct plain plain = {"m/a", LARGE, .sparse = _i % 2};
+    watch_open(config_of(NULL));
+    create(&plain, (struct table_options){.cache_rows = given(1000)});
+    merge_next(&plain, 1);
+    struct tensor ids = all_ids(&plain);
+    ids.shape[0] = 150;
+    expect_first_rows(&plain, ids, 0);
+    ids.shape[0] = 300;
+    struct lease taken = leave_room((enum room)_i);
+    struct request *merge = next_merge(&plain, 1);
+    struct request *lookup = lookup_of(&plain, ids);
+    const uint64_t fetched = fixture_count(plain.name, COUNTER_FETCHED);
+    plain.round++;
+    merge->session = engine_session_open(fixture_engine());
+    watch_stop_at(WATCH_PATCH, merge);
+    run_between_patches(lookup, merge);
+    check_first_rows(&plain, lookup, 0);
+    ASSERT_OK(fixture_await(merge), &merge->status);
+    /* Of the other half, those that the delta leaves alone and that have a row. */
+    ck_assert_uint_eq(fixture_count(plain.name, COUNTER_FETCHED) - fetched, 10);
+    engine_session_close(fixture_engine(), merge->session);
+    lease_end(&taken);
+    expect_first_rows(&plain, ids, 0);
 }
 END_TEST
 
@@ -692,6 +803,7 @@ SUITE(merge)
     tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0, 3);
     tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 3);
     tcase_add_loop_test(tests, lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu, 0, 6);
+    tcase_add_loop_test(tests, lookups_of_a_cached_table_do_not_wait_for_a_large_delta, 0, 3);
     tcase_add_test(tests, a_fallback_row_follows_a_large_delta);
     tcase_add_loop_test(tests, a_swap_carries_deltas_to_a_table_of_another_type, 0, 2);
 }

@@ -19,6 +19,16 @@ static void check_index(const struct stand_in *device, struct index_view index)
     NEED(index.entries, index_size(index.buckets));
 }
 
+static void check_overlay(const struct stand_in *device, const struct overlay_view *overlay,
+                          uint32_t stride)
+{
+    NEED(overlay, 1);
+    if (!overlay)
+        return;
+    check_index(device, overlay->index);
+    NEED_ROWS(overlay->rows, overlay->row_count, stride);
+}
+
 static void check_table(const struct stand_in *device, const struct table_view *table)
 {
     NEED_ROWS(table->rows, table->row_count, table->format.stride);
@@ -28,6 +38,7 @@ static void check_table(const struct stand_in *device, const struct table_view *
     NEED(table->slots, table->id_count);
     NEED(table->touched, table->row_count);
     check_index(device, table->index);
+    check_overlay(device, table->overlay, table->format.stride);
 }
 
 static void check_tables(const struct stand_in *device, const struct table_view *tables,
@@ -100,6 +111,7 @@ static void check_linearise(const struct stand_in *device, const struct linearis
         NEED_INTEGERS(source->ids);
         NEED_INTEGERS(source->offsets);
         NEED(source->kept_offsets, source->offsets.count);
+        check_overlay(device, source->overlay, 0);
     }
 }
 
