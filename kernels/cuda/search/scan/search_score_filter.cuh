@@ -277,23 +277,19 @@ struct warp_score_filter {
     }
 
     // What to offer for a pair: its key, or 1 where the product is not the score. 0 for nothing.
-    __device__ __forceinline__ uint64_t key_to_offer(uint32_t vector, uint32_t row,
-                                                     float product) const
+    __device__ __forceinline__ uint64_t key_to_offer(uint32_t vector, uint32_t row, float product,
+                                                     uint64_t cutoff) const
     {
-        const uint32_t query = SPAN(block.owners(), vector, shape.batch_queries);
         const uint16_t condition = block.conditions()[vector];
         if (condition != no_condition &&
             !(pass.rows_of_condition(condition, row / tile_rows) >> row % tile_rows & 1U))
             return 0;
-        if (pass.overflowed(query)) {
-            close(vector);
-            return 0;
-        }
         if constexpr (bounded)
-            return !pass.terms_of(block.first_query() + vector)
-                        .rules_out(row, pass.task_of(query).cutoff);
+            return !pass.terms_of(block.first_query() + vector).rules_out(row, cutoff);
         const uint64_t key = pass.key_of(row, score_of_product(product, block.units()[vector]));
-        return pass.wants(query, key) ? key : 0;
+        if (pass.has_groups)
+            return pass.wants(block.owners()[vector], key) ? key : 0;
+        return rank_key_is_below(key, cutoff, pass.ids) ? 0 : key;
     }
 
     __device__ __forceinline__ void close(uint32_t vector) const
@@ -312,16 +308,21 @@ struct warp_score_filter {
         const bool has_pair = lane < taken;
         const uint32_t vector = has_pair ? SPAN(own.vectors, queued + lane, queue_places) : 0;
         const uint32_t row = has_pair ? own.rows[queued + lane] : 0;
-        const uint32_t query = block.owners()[vector];
+        // A block ends with these loads, and nothing hides them, so none waits for another.
+        const uint32_t query = SPAN(block.owners(), vector, shape.batch_queries);
         const query_task &task = pass.task_of(query);
-        const uint64_t key =
-            has_pair ? key_to_offer(vector, row, bounded ? 0 : own.products[queued + lane]) : 0;
+        const bool overflowed = pass.overflowed(query);
+        const uint64_t cutoff = task.cutoff;
         const row_set set = task.set;
         const bool claims = task.vector_count > 1;
+        const bool offers_rows = bounded || task.offers_rows;
+        const float product = has_pair && !bounded ? own.products[queued + lane] : 0;
+        const uint64_t wanted = has_pair ? key_to_offer(vector, row, product, cutoff) : 0;
+        const uint64_t key = overflowed ? 0 : wanted;
         const bool is_new =
             set.add_in_warp(key != 0 && claims, row, [&] { return pass.overflowed(query); });
-        if (key != 0 && (claims ? is_new : !set.has(row)) &&
-            !pass.offer(query, bounded || task.offers_rows ? row : key))
+        if ((has_pair && overflowed) || (key != 0 && (claims ? is_new : !set.has(row)) &&
+                                         !pass.offer(query, offers_rows ? row : key)))
             close(vector);
         __syncwarp();
     }
@@ -407,6 +408,7 @@ struct warp_score_filter {
                 prefetch(at + block.warps());
             take_tile(row);
         }
-        drain();
+        if (queued > 0)
+            drain();
     }
 };
