@@ -5,6 +5,7 @@
 #define HOTROW_DURABLE_CATALOGUE_H
 
 #include "daemon/durable/files/directory.h"
+#include "daemon/durable/log_bound.h"
 #include "daemon/durable/room.h"
 #include "daemon/durable/state.h"
 
@@ -53,6 +54,7 @@ struct state {
     size_t table_count;
     size_t table_capacity;
     struct room room;
+    struct log_bound log_bound;
     struct stored_source *sources;
     struct draft *drafts;
     pthread_cond_t wake; /* for the checkpointer, with `room.refused` or one of these set */
@@ -133,8 +135,11 @@ bool sources_is_as_loaded(const struct state *state, const struct stored_table *
 const char *sources_why_replaced(const struct state *state, const struct source_record *found);
 
 /* checkpointer.c */
+#define CHECKPOINTER_LEAST_LOG_BYTES (UINT64_C(1) << 20)
 enum status_code checkpointer_start(struct state *state, struct status *status);
 void checkpointer_stop(struct state *state);
+/* How much of the table's log calls for a checkpoint. */
+uint64_t checkpointer_due_bytes(const struct state *state, const struct table *table);
 /* Counts a logged write towards the table's next checkpoint. */
 void checkpointer_count_write(struct state *state, struct table *table, uint64_t bytes);
 /* By the table's writer, before it deletes at most so many rows. */

@@ -38,6 +38,7 @@ static enum status_code admit(struct commit *commit, struct status *status)
 {
     struct state *state = commit->state;
     TRY(database_check_working(&state->directory.database, status));
+    TRY(log_bound_admit(state, status));
     if (commit->filed_bytes > 0)
         TRY(directory_upgrade(&state->directory, status));
     return room_admit(state, commit->writes, commit->count, commit->filed_bytes, &commit->room,
@@ -124,6 +125,7 @@ static enum status_code log_writes(const struct commit *commit, struct status *s
         if (!write->batch.rows || write->batch.deleted_count > 0 || write->table->expiry.gone > 0)
             checkpointer_count_deletes(state, write->table, deletes_until(commit, i));
     }
+    log_bound_review(state);
     return STATUS_OK;
 }
 

@@ -200,10 +200,16 @@ bool room_fits_checkpoint(const struct state *state, const struct stored_table *
     return stored->room.next_bytes <= disk_free_bytes(state->directory.folder);
 }
 
+bool room_fits_log_copy(struct state *state)
+{
+    const uint64_t used = database_used_bytes(&state->directory.database);
+    return used + used / 8 <= disk_free_bytes(state->directory.folder);
+}
+
 bool room_favours_rewrite(struct state *state)
 {
     struct database *database = &state->directory.database;
     const uint64_t used = database_used_bytes(database);
     return database->allocated_bytes - used >= max_u64(used, MARGIN_BYTES) &&
-           used + used / 8 <= disk_free_bytes(state->directory.folder);
+           room_fits_log_copy(state);
 }

@@ -39,6 +39,7 @@ void room_measure(struct stored_table *stored);
 void room_note_refusal(struct state *state);
 
 bool room_fits_checkpoint(const struct state *state, const struct stored_table *stored);
+bool room_fits_log_copy(struct state *state);
 /* True if a copy of the log fits, and would give much of its file back to the disk. */
 bool room_favours_rewrite(struct state *state);
 

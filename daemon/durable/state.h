@@ -77,6 +77,11 @@ enum status_code state_commit_rename(struct state *state, const struct move *mov
 enum status_code state_commit_writes(struct state *state, const struct pending_write *writes,
                                      size_t count, struct status *status);
 
+/* Checkpoints have fallen so far behind that a write must first wait, with no lock held, until the
+ * log is shorter. If they fail, the wait ends, and commits are refused. Any thread. */
+bool state_log_is_at_bound(const struct state *state);
+void state_await_log(struct state *state);
+
 /* The ids that were hot in the table's last run, if they are known; free them. */
 struct hot_ids state_recall_hot(struct state *state, const struct table *table);
 

@@ -38,8 +38,9 @@ groups:
           summary: "{{ $labels.table }} on {{ $labels.instance }} has had no write for an hour"
 
       # A checkpoint is due at the table's size, or for small tables at some tens of megabytes.
+      # Writes stop at twice that.
       - alert: HotrowCheckpointOverdue
-        expr: hotrow_table_log_bytes > 2 * hotrow_table_host_bytes + 2^30
+        expr: hotrow_table_log_bytes > 1.25 * hotrow_table_host_bytes + 2^25
         for: 30m
         labels: {severity: warning}
         annotations:

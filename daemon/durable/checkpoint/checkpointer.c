@@ -13,7 +13,6 @@
 
 /* However small the tables, their logs together may grow this long. */
 #define SHARED_LOG_BYTES (UINT64_C(32) << 20)
-#define LEAST_LOG_BYTES (UINT64_C(1) << 20)
 /* Reading a write back takes as long as reading this many more bytes would. */
 #define WRITE_COST_BYTES 4096
 /* A start has about this much memory to spare. */
@@ -41,12 +40,17 @@ static uint64_t checkpoint_bytes(const struct state *state, const struct table *
     return stored ? stored->room.next_bytes : 0;
 }
 
+uint64_t checkpointer_due_bytes(const struct state *state, const struct table *table)
+{
+    const uint64_t least = max_u64(SHARED_LOG_BYTES / max_u64(state->counters.tables, 1),
+                                   CHECKPOINTER_LEAST_LOG_BYTES);
+    const uint64_t own = max_u64(checkpoint_bytes(state, table), least);
+    return state->checkpoint_after ? state->checkpoint_after : own;
+}
+
 static bool is_due(const struct state *state, const struct table *table)
 {
-    const uint64_t least =
-        max_u64(SHARED_LOG_BYTES / max_u64(state->counters.tables, 1), LEAST_LOG_BYTES);
-    const uint64_t own = max_u64(checkpoint_bytes(state, table), least);
-    return table->logged_bytes >= (state->checkpoint_after ? state->checkpoint_after : own);
+    return table->logged_bytes >= checkpointer_due_bytes(state, table);
 }
 
 void checkpointer_count_write(struct state *state, struct table *table, uint64_t bytes)
@@ -169,6 +173,13 @@ static void shrink_log(struct state *state)
         warn_of_space(&status);
 }
 
+static void compact_log(struct state *state)
+{
+    struct status status;
+    if (log_bound_compact(state, &status) != STATUS_OK)
+        warn_of_space(&status);
+}
+
 /* When room is scarce, a log calls for a checkpoint if it has half the size of the mean one. */
 static uint64_t least_early_bytes(const struct state *state)
 {
@@ -207,13 +218,14 @@ static enum outcome make_round(struct state *state)
     collect_garbage(state);
     const bool scarce = state->room.scarce;
     const bool refused = state->room.refused;
-    state->room.scarce = state->room.refused = false;
+    state->room.scarce = state->room.refused = state->log_bound.newly_reached = false;
     if (state->checkpoint_due) {
         state->checkpoint_due = false;
         outcome = write_checkpoints(state, scarce ? least_early_bytes(state) : UINT64_MAX);
     }
     if (refused)
         shrink_log(state);
+    compact_log(state);
     if (outcome != OUTCOME_DONE) {
         state->checkpoint_due = true;
         state->room.scarce |= scarce;
@@ -222,11 +234,13 @@ static enum outcome make_round(struct state *state)
     return state->gc_failed ? OUTCOME_FAILED : outcome;
 }
 
-/* A drop cuts even the pause after a failure short, since it may be meant to make room. */
+/* A drop cuts even the pause after a failure short, since it may be meant to make room. So does
+ * a log that reaches its bound. */
 static bool is_needed(const struct state *state, bool sound)
 {
     return !state->directory.database.broken &&
-           (state->gc_due || (sound && (state->checkpoint_due || state->room.refused)));
+           (state->gc_due || state->log_bound.newly_reached ||
+            (sound && (state->checkpoint_due || state->room.refused)));
 }
 
 static void sleep_until(struct state *state, uint64_t until_ns, bool sound)
@@ -240,7 +254,8 @@ static void sleep_until(struct state *state, uint64_t until_ns, bool sound)
 /* A full disk can also fail a checkpoint midway, or the garbage collection. */
 static uint64_t next_pause(const struct state *state, uint64_t pause_ns, enum outcome outcome)
 {
-    const bool for_room = outcome == OUTCOME_NO_ROOM || state->room.refused;
+    const bool for_room =
+        outcome == OUTCOME_NO_ROOM || state->room.refused || state->log_bound.reached;
     if (outcome == OUTCOME_DONE)
         return 0;
     return min_u64(max_u64(2 * pause_ns, FIRST_PAUSE_NS),
@@ -266,6 +281,7 @@ static void *run_checkpointer(void *argument)
         const enum outcome outcome =
             state->directory.database.broken ? OUTCOME_DONE : make_round(state);
         const bool sound = outcome == OUTCOME_DONE;
+        state->log_bound.checkpoints_fail = !sound;
         pause_ns = next_pause(state, pause_ns, outcome);
         if (clock_ns() >= hot_ids_ns)
             hot_ids_ns = save_hot_ids(state);

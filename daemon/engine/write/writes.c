@@ -3,7 +3,8 @@
  * Every request comes to the write lane, which commits them in groups. It passes on those that take
  * long to the bulk lane, which runs them one by one while the write lane goes on with the other
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
- * turn. So does a write that may have to wait for a heavy lookup, or for a table's disk. */
+ * turn. So does a write that may have to wait for a heavy lookup, or for a table's disk,
+ * and every write that is to be logged while the log is at its bound. */
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/keys.h"
 #include "daemon/engine/lane_kinds.h"
@@ -75,6 +76,13 @@ static bool leaves_write_lane(const struct request *request, const struct table 
            waits_for_disk(request, table);
 }
 
+static bool waits_for_log(const struct lane *lane, const struct request *request,
+                          const struct table *table)
+{
+    return state_log_is_at_bound(lane->context->state) && request->kind != REQUEST_DROP &&
+           !table_is_temporary(table);
+}
+
 /* These two take over the reference to the table. */
 
 static void pass_on(struct lane *lane, enum lane_name to, struct request *request,
@@ -113,7 +121,8 @@ static void take(struct write_group *group, struct request *request)
     struct table *table = find_table(lane, request);
     if (!table)
         return;
-    if (!table->backing && leaves_write_lane(request, table, bulk_table))
+    if (!table->backing &&
+        (waits_for_log(lane, request, table) || leaves_write_lane(request, table, bulk_table)))
         pass_on(lane, LANE_BULK_WRITE, request, table);
     else if (request->kind == REQUEST_DROP)
         drop(lane, request, table);
@@ -218,6 +227,7 @@ void bulk_write_serve(struct lane *lane, struct request *waiting)
     while (waiting) {
         struct request *request = waiting;
         waiting = request->next;
+        state_await_log(lane->context->state);
         serve_alone(lane, request, &waiting);
     }
 }

@@ -1,10 +1,12 @@
 /* A stream of new keys without end, into a table with `max_rows` or `ttl_s` and a state directory:
  * whether memory and disk level off, and what lookups pay. */
+#include <fcntl.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base/clock.h"
+#include "common/base/disk.h"
 #include "common/base/half.h"
 #include "tests/bench/child.h"
 #include "tests/bench/floors.h"
@@ -32,7 +34,8 @@ struct run {
 struct peak {
     double table_bytes;
     double process_bytes;
-    double disk_bytes;
+    double log_bytes;
+    double checkpoint_bytes;
 };
 
 static uint16_t mark_of(uint64_t id)
@@ -70,14 +73,45 @@ static enum status_code write_batch(struct bench *bench, struct run *run, uint64
                     DTYPE_FLOAT16, MEMORY_HOST, 2, {BATCH_ROWS, FLOOR_DIM}, .data = run->values}}});
 }
 
+struct listing {
+    int folder;
+    struct peak *peak;
+};
+
+static enum status_code note_checkpoint(void *context, const char *name, struct status *status)
+{
+    (void)status;
+    const struct listing *listing = context;
+    listing->peak->checkpoint_bytes =
+        fmax(listing->peak->checkpoint_bytes, (double)disk_file_bytes(listing->folder, name));
+    return STATUS_OK;
+}
+
+static enum status_code note_disk(struct bench *bench, const struct run *run, struct peak *peak)
+{
+    struct status status;
+    const int state = open(run->folder, O_DIRECTORY | O_CLOEXEC);
+    struct listing listing = {openat(state, "checkpoints", O_DIRECTORY | O_CLOEXEC), peak};
+    peak->log_bytes = fmax(peak->log_bytes, (double)disk_file_bytes(state, "log.mdb"));
+    const enum status_code code = disk_list(listing.folder, note_checkpoint, &listing, &status);
+    disk_close(listing.folder);
+    disk_close(state);
+    return code == STATUS_OK ? code : bench_fail(bench, "%s", status.message);
+}
+
+/* A checkpoint and the next lie side by side so briefly that samples can miss it for seconds. */
+static double disk_bytes(struct peak peak)
+{
+    return peak.log_bytes + 2 * peak.checkpoint_bytes;
+}
+
 static enum status_code note_peak(struct bench *bench, const struct run *run, struct peak *peak)
 {
     struct engine_stats stats;
     TRY(bench_engine_stats(bench, &run->engine, &stats));
     peak->table_bytes = fmax(peak->table_bytes, (double)stats.host_bytes);
     peak->process_bytes = fmax(peak->process_bytes, (double)bench_resident_bytes());
-    peak->disk_bytes = fmax(peak->disk_bytes, (double)child_folder_bytes(run->folder));
-    return STATUS_OK;
+    return note_disk(bench, run, peak);
 }
 
 /* So many times the table's rows, at a steady rate: new keys, or its own again. */
@@ -129,12 +163,13 @@ static enum status_code time_floors(struct bench *bench, struct run *run, double
 static void judge_peaks(struct bench *bench, struct peak early, struct peak late)
 {
     bench_figure(bench, "the table's memory", late.table_bytes / 1e6, "MB");
-    bench_figure(bench, "the state directory", late.disk_bytes / 1e6, "MB");
+    bench_figure(bench, "the log", late.log_bytes / 1e6, "MB");
+    bench_figure(bench, "the log and two checkpoints", disk_bytes(late) / 1e6, "MB");
     bench_at_most(bench, "the table's memory, late over early",
                   late.table_bytes / early.table_bytes, 1.1, "x");
     bench_at_most(bench, "the process's memory, late over early",
                   late.process_bytes / early.process_bytes, 1.1, "x");
-    bench_at_most(bench, "disk, late over early", late.disk_bytes / early.disk_bytes, 1.1, "x");
+    bench_at_most(bench, "disk, late over early", disk_bytes(late) / disk_bytes(early), 1.1, "x");
 }
 
 static enum status_code judge_stream(struct bench *bench, struct run *run, double *p99_us)

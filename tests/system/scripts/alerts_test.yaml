@@ -52,7 +52,7 @@ tests:
             exp_annotations: {summary: "t on bad has had no write for an hour"}
   - interval: 1m
     input_series:
-      - {series: 'hotrow_table_log_bytes{instance="bad",table="t"}', values: 4e9x40}
+      - {series: 'hotrow_table_log_bytes{instance="bad",table="t"}', values: 2e9x40}
       - {series: 'hotrow_table_host_bytes{instance="bad",table="t"}', values: 1e9x40}
       - {series: 'hotrow_table_log_bytes{instance="good",table="t"}', values: 1e9x40}
       - {series: 'hotrow_table_host_bytes{instance="good",table="t"}', values: 1e9x40}
