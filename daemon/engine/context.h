@@ -42,6 +42,7 @@ struct lane_context {
     struct tickets *tickets;
     struct carries *carries;
     struct sweeps *sweeps;
+    struct warming *warmings;            /* the load lane's own; see cache/warm_held.h */
     struct session_list *ended_sessions; /* whose temporary tables are still to be dropped */
     struct lane *lanes;                  /* reach them through context_lane() */
     struct device_load *loads;           /* by the device's number; see dispatch.h */

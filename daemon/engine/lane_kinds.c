@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "daemon/engine/admin/temporary.h"
 #include "daemon/engine/cache/tickets.h"
+#include "daemon/engine/cache/warm_held.h"
 #include "daemon/engine/write/sweep.h"
 
 static uint64_t topk_weigh(const struct request *request)
@@ -24,7 +25,7 @@ static uint64_t tend_bulk_writes(struct lane *lane)
 }
 
 const struct lane_kind lane_kinds[LANE_COUNT] = {
-    [LANE_LOAD] = {.name = "load", .serve_one = build_serve},
+    [LANE_LOAD] = {.name = "load", .serve_one = build_serve, .tend = warm_held_tend},
     [LANE_MERGE] = {.name = "merge", .serve_one = merge_serve},
     [LANE_CREATE] = {.name = "create", .serve_one = build_serve},
     [LANE_RENAME] = {.name = "rename", .serve_one = rename_serve},

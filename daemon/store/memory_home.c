@@ -63,7 +63,7 @@ static void end_write(struct table *table, const struct write_batch *batch)
     (void)table, (void)batch;
 }
 
-static void cancel_write(const struct table *table, const struct write_batch *batch)
+static void pass_batch(const struct table *table, const struct write_batch *batch)
 {
     (void)table, (void)batch;
 }
@@ -86,11 +86,12 @@ const struct row_home memory_home = {
     .write_may_wait = write_may_wait,
     .grow = grow,
     .reserve_write = reserve_write,
-    .cancel_write = cancel_write,
+    .cancel_write = pass_batch,
     .begin_write = begin_write,
     .stage_write = stage_write,
     .show_write = pass,
     .end_write = end_write,
+    .settle_write = pass_batch,
     .measure = measure,
     .close = pass,
 };

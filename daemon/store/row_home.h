@@ -81,7 +81,7 @@ struct row_home {
      * for a disk. `builds_on_rows` says that their old values will be read. */
     bool (*write_may_wait)(const struct table *table, uint64_t count, bool builds_on_rows);
     /* The steps of a write. Only the first two can fail, and they come before it is logged. A batch
-     * that has been reserved is then cancelled, or goes through the last four. */
+     * that has been reserved is then cancelled, or goes through the last five. */
     enum status_code (*grow)(const struct table *table, uint64_t rows, struct status *status);
     enum status_code (*reserve_write)(const struct table *table, struct write_batch *batch,
                                       struct lease *lease, struct status *status);
@@ -92,6 +92,8 @@ struct row_home {
     void (*stage_write)(const struct write *write); /* with no lock, and unseen */
     void (*show_write)(const struct table *table);  /* with all of them */
     void (*end_write)(struct table *table, const struct write_batch *batch); /* with none */
+    /* It may wait for a disk, so all the parts of a joint write end first. */
+    void (*settle_write)(const struct table *table, const struct write_batch *batch);
 
     struct home_bytes (*measure)(const struct table *table);
     /* Once the table has been dropped, or its build has failed. */

@@ -1,11 +1,12 @@
-/* Each cached table's hot ids, kept for the next start: the ids, hottest first, and their checksum.
- * They are only advice, so a file that is missing or damaged just means a cold cache,
- * and none is worth a sync. */
+/* The hot ids of each table that is cached or on disk, kept for the next start: the ids, hottest
+ * first, and their checksum. They are only advice, so a file that is missing or damaged just means
+ * a cold cache, and none is worth a sync. */
 #include <stdlib.h>
 
 #include "common/base/disk.h"
 #include "common/formats/reading/checksum.h"
 #include "daemon/durable/catalogue.h"
+#include "daemon/store/backing/backing.h"
 
 static enum status_code write_hot(struct state *state, struct table *table, struct status *status)
 {
@@ -25,12 +26,23 @@ static enum status_code write_hot(struct state *state, struct table *table, stru
     return code;
 }
 
+/* Rises when the list may have changed. It is 0 where there is none, or the stored one is better.
+ */
+static uint64_t count_fetches(const struct table *table)
+{
+    const uint64_t by_gpus = table->stats.counters[COUNTER_FETCHED];
+    if (!table->held)
+        return table->cached ? by_gpus : 0;
+    const struct backing *backing = table->held->backing;
+    return backing->is_cold ? 0 : by_gpus + backing->figures[REMOTE_FETCHED];
+}
+
 void hot_ids_save(struct state *state)
 {
     for (struct stored_table *stored = state->tables; stored;) {
-        const uint64_t fetched = stored->table->stats.counters[COUNTER_FETCHED];
+        const uint64_t fetched = count_fetches(stored->table);
         const uint64_t next = stored->record.generation + 1;
-        if (!stored->table->cached || stored->table->disk || fetched == stored->saved_fetches) {
+        if (fetched == stored->saved_fetches) {
             stored = stored->next;
             continue;
         }

@@ -12,6 +12,7 @@
 #include "daemon/engine/admin/temporary.h"
 #include "daemon/engine/admin/upload.h"
 #include "daemon/engine/cache/warm.h"
+#include "daemon/engine/cache/warm_held.h"
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/write/sweep.h"
 
@@ -162,7 +163,9 @@ static enum status_code load(struct lane *lane, struct request *request)
 
 static void warm_stored(struct lane *lane, struct table *table)
 {
-    if (!table->cached)
+    if (table->held)
+        warm_held_later(lane, table);
+    if (table->held || !table->cached)
         return;
     const struct hot_ids hot = state_recall_hot(lane->context->state, table);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/engine/cache/warm.h"
+#include "daemon/engine/cache/warm_held.h"
 #include "daemon/engine/write/carry.h"
 #include "daemon/engine/write/sweep.h"
 #include "daemon/store/inherit.h"
@@ -20,7 +21,7 @@ static struct state *state_for(const struct lane *lane, const struct table *tabl
 /* In a shared cache the old table still needs its lines, or at least the hotter half of them. */
 static uint64_t room_beside_old(const struct building *building, uint32_t device, uint64_t hot)
 {
-    const uint64_t lines = building->table->residencies[device].cache_rows;
+    const uint64_t lines = table_for_lookups(building->table)->residencies[device].cache_rows;
     if (building->table->options.cache_rows.given || building->old->options.cache_rows.given)
         return hot;
     return min_u64(hot, max_u64(lines - min_u64(hot, lines), hot / 2));
@@ -29,9 +30,11 @@ static uint64_t room_beside_old(const struct building *building, uint32_t device
 enum status_code swap_commit(struct lane *lane, struct building *building, struct table_info *info,
                              struct status *status)
 {
-    struct table *table = building->table;
+    struct table *table = table_for_lookups(building->table);
     struct hot_ids hot[DEVICE_LIMIT] = {0};
-    const bool warms = building->old && table->cached && !table->disk && !building->old->disk;
+    const bool warms = building->old && table->cached;
+    if (building->old && building->table->held)
+        warm_held_from(lane, building->table, building->old);
     for (uint32_t i = 0; warms && i < table->residency_count; i++) {
         hot[i] = warm_list(lane, building->old, &table->residencies[i]);
         warm_cache(lane, &table->residencies[i],

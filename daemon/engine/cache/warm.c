@@ -82,8 +82,9 @@ struct hot_ids warm_list(struct lane *lane, struct table *old, const struct resi
 {
     struct hot_ids hot;
     struct status status;
-    if (hot_list(residency_on(old, residency->device), stream_for(&lane->streams, residency),
-                 residency->cache_rows, &hot, &status) != STATUS_OK)
+    if (hot_list(residency_on(table_for_lookups(old), residency->device),
+                 stream_for(&lane->streams, residency), residency->cache_rows, &hot,
+                 &status) != STATUS_OK)
         log_failure(residency->table, &status);
     return hot;
 }

@@ -188,7 +188,7 @@ static enum status_code move_to(struct feature *feature, struct table *table, st
                            "since the request began, \"%s\" has become the name of a table that "
                            "is remote, or whose dim is not %u",
                            feature->name, dim);
-    if (table->host.keyed != feature->found->host.keyed)
+    if (table_whole(table)->host.keyed != table_whole(feature->found)->host.keyed)
         return status_fail(status, STATUS_CONFLICT,
                            "since the request began, \"%s\" has become the name of a table with "
                            "another kind of keys",
@@ -254,23 +254,6 @@ static bool lock_tables(const struct store *store, struct locked_tables *locks,
     return current;
 }
 
-/* The brief lock does not cover attributes. */
-static void find_keys(const struct lane *lane, struct feature *feature, enum table_lock held)
-{
-    struct table *table = feature->table;
-    if (feature->keys_table == table && feature->keys_version == table->version)
-        return;
-    if (held == TABLE_BRIEF)
-        table_read_lock(table, TABLE_HOST);
-    keys_find_all(lane, table, &feature->given_ids, feature->key_ids);
-    if (held == TABLE_BRIEF)
-        table_read_unlock(table, TABLE_HOST);
-    feature->keys_table = table;
-    feature->keys_version = table->version;
-    feature->gather.ids.data = feature->key_ids;
-    feature->gather.locations = NULL;
-}
-
 /* The host tier if `device` is NULL. */
 static struct table_view view_on(const struct table *table, const struct device *device)
 {
@@ -291,9 +274,7 @@ struct locked_tables features_lock(const struct lane *lane, struct feature *cons
         move_on(lane->store, features, count);
     }
     for (uint32_t i = 0; i < count; i++)
-        if (features[i]->key_ids && !feature_failed(features[i]) && !features[i]->table->dropped &&
-            features[i]->table->host.keyed)
-            find_keys(lane, features[i], locks.lock);
+        feature_find_keys(lane, features[i], locks.lock);
     /* A ticket's line locks are on the table that was found, or on one that came after it. */
     for (uint32_t i = 0; lock != TABLE_HOST && i < count; i++)
         if (features[i]->table->cached || features[i]->table != features[i]->found)

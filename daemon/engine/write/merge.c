@@ -4,12 +4,13 @@
  * write of its tables, and gives their deltas to one joint write group, as updates. That checks and
  * reserves them all, logs them with one commit, and shows them to readers at one moment.
  *
- * What can fail:
- *   A damaged file, a delta that does not fit, no memory    Refused before the log; nothing
- * changes. The disk, or a crash                                     The commit names all files, or
- * none. A swap or a rename while the file is read                The table that has the name gets
- * it. A swap that is under way                                 It carries the delta, like any
- * write. */
+ * What can go wrong:
+ *  - The file is damaged, a delta does not fit, or memory is short. It is refused before the log,
+ *    and nothing changes.
+ *  - The disk fails, or the daemon crashes. The commit names all the deltas, or none. A table on
+ *    disk gets its rows into its file only after that.
+ *  - A swap or a rename comes while the file is read. The table that then has the name gets it.
+ *  - A swap is under way. It carries the delta, like any write. */
 #include "daemon/engine/write/merge.h"
 
 #include <stdio.h>
@@ -80,16 +81,10 @@ static enum status_code find_table(const struct merge *self, const char *name, s
 {
     TRY(store_find(self->lane->store, request_owner(self->request), name, self->args->if_generation,
                    table, self->status));
-    const bool on_disk = (*table)->disk != NULL;
-    if (!(*table)->backing && (!on_disk || self->count <= 1))
+    if (!(*table)->backing)
         return STATUS_OK;
     table_release(*table);
     *table = NULL;
-    if (on_disk)
-        return status_fail(self->status, STATUS_BAD_REQUEST,
-                           "table \"%s\" lies on disk, so it cannot change at one moment with "
-                           "others: merge it alone",
-                           name);
     return status_fail(self->status, STATUS_BAD_REQUEST,
                        "merge does not work for remote tables, such as \"%s\": use update and "
                        "delete",

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/id_map.h"
-
+#include "daemon/store/backing/backing.h"
 #include "kernels/policy.h"
 
 #define PIECE_BYTES (UINT64_C(256) << 10)
@@ -250,7 +250,7 @@ static enum status_code interleave(const struct hot_ids *lists, uint32_t count, 
                     : status_fail(status, STATUS_OUT_OF_MEMORY, "no memory for the list");
 }
 
-enum status_code hot_list_everywhere(const struct table *table, const struct streams *streams,
+static enum status_code list_devices(const struct table *table, const struct streams *streams,
                                      struct hot_ids *hot, struct status *status)
 {
     const uint64_t most = table->residencies->cache_rows;
@@ -266,4 +266,43 @@ enum status_code hot_list_everywhere(const struct table *table, const struct str
     for (uint32_t i = 0; i < streams->count; i++)
         free(lists[i].ids);
     return code;
+}
+
+/* The ids of warm rows join the list, and the others go before `*back`. False at the end. */
+static bool note_held(struct table *held, uint64_t first, struct hot_ids *hot, uint64_t *back)
+{
+    const struct host_tier *host = &held->host;
+    const struct host_cache *host_cache = &held->backing->host_cache;
+    table_read_lock(held, TABLE_SLOW);
+    const uint64_t end = held->dropped ? 0 : min_u64(host->row_count, first + PIECE_IDS);
+    for (uint64_t row = first; row < end; row++)
+        if (!bitmap_get(host_tier_deleted(host), row))
+            hot->ids[host_cache->heat[row] > 1 ? hot->count++ : --*back] = host_tier_ids(host)[row];
+    table_read_unlock(held, TABLE_SLOW);
+    return end == first + PIECE_IDS;
+}
+
+static enum status_code add_held(struct table *held, struct hot_ids *hot, struct status *status)
+{
+    const uint64_t room = hot->count + held->backing->host_cache.rows;
+    uint64_t *ids = reallocarray(hot->ids, room, sizeof *ids);
+    if (!ids) {
+        free(hot->ids);
+        *hot = (struct hot_ids){0};
+        return refuse(status);
+    }
+    hot->ids = ids;
+    uint64_t back = room;
+    for (uint64_t first = 0; note_held(held, first, hot, &back);)
+        first += PIECE_IDS;
+    memmove(ids + hot->count, ids + back, (room - back) * sizeof *ids);
+    hot->count += room - back;
+    return STATUS_OK;
+}
+
+enum status_code hot_list_everywhere(const struct table *table, const struct streams *streams,
+                                     struct hot_ids *hot, struct status *status)
+{
+    TRY(list_devices(table_for_lookups(table), streams, hot, status));
+    return table->held ? add_held(table->held, hot, status) : STATUS_OK;
 }

@@ -6,7 +6,7 @@
 #include "daemon/store/device/streams.h"
 
 struct hot_ids {
-    uint64_t *ids; /* the hottest first; from malloc, and NULL if there are none */
+    uint64_t *ids; /* the hottest first; from malloc, or NULL */
     uint64_t count;
 };
 
@@ -14,7 +14,8 @@ struct hot_ids {
  * is only advice: it may lack an id, repeat one, or have one that is no longer there. */
 enum status_code hot_list(struct residency *residency, struct stream *stream, uint64_t most,
                           struct hot_ids *hot, struct status *status);
-/* The same for all devices together: each one's hottest, then each one's next, and so on. */
+/* The same for all devices together: each one's hottest, then each one's next, and so on.
+ * For a table on disk, all that it holds in host memory follow. */
 enum status_code hot_list_everywhere(const struct table *table, const struct streams *streams,
                                      struct hot_ids *hot, struct status *status);
 

@@ -22,8 +22,6 @@ enum status_code disk_build_open(const struct building *building, uint64_t rows,
                                  struct status *status)
 {
     int folder;
-    if (building->table->host.keyed)
-        return status_fail(status, STATUS_BAD_REQUEST, "host_rows does not go with string keys");
     TRY(disk_backing_folder(building->store, &folder, status));
     return disk_table_open(building->table, folder, rows, status);
 }

@@ -16,5 +16,6 @@ enum status_code disk_build_fill(struct building *building, const struct source 
 
 bool disk_write_may_wait(const struct table *table, uint64_t count, bool builds_on_rows);
 enum status_code disk_write_grow(const struct table *table, uint64_t rows, struct status *status);
+void disk_write_settle(const struct table *table, const struct write_batch *batch);
 
 #endif

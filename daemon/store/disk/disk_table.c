@@ -198,6 +198,7 @@ const struct row_home disk_home = {
     .stage_write = disk_write_add_rows,
     .show_write = disk_write_show,
     .end_write = disk_write_end,
+    .settle_write = disk_write_settle,
     .measure = measure,
     .close = close_home,
 };

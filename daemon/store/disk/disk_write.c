@@ -118,12 +118,16 @@ void disk_write_show(const struct table *table)
     dirty_rows_advance(&table->disk->dirty);
 }
 
-/* The write stands whatever becomes of its rows' way to the file. The next one tries again. One
- * without rows may be on a lane that must not wait for the disk. */
 void disk_write_end(struct table *table, const struct write_batch *batch)
 {
     pthread_mutex_unlock(&table->disk->changing);
     disk_write_cancel(table, batch);
+}
+
+/* The write stands whatever becomes of its rows' way to the file. The next one tries again. One
+ * without rows may be on a lane that must not wait for the disk. */
+void disk_write_settle(const struct table *table, const struct write_batch *batch)
+{
     if (batch->rows && batch->count > 0)
         disk_table_make_room(table, batch->count, &(struct status){0});
 }

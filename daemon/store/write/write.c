@@ -7,6 +7,7 @@
 #include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
+#include "daemon/store/backing/backing.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write/change.h"
 #include "daemon/store/write/compact.h"
@@ -211,7 +212,7 @@ static bool is_deferrable(const struct table_change *change)
                                                       (host->sparse && host->deleted_count == 0)));
 }
 
-/* They are in the order of their tables' addresses, and share their leases. */
+/* They are in the order in which their tables are locked, and share their leases. */
 static enum status_code apply_changes(struct store *store, struct table_change *changes,
                                       size_t count, struct status *status)
 {
@@ -236,20 +237,25 @@ static enum status_code apply_changes(struct store *store, struct table_change *
     return code;
 }
 
-/* A held table comes first: a miss locks it, and then the whole. */
-static enum status_code apply_reserved(struct write write, struct status *status)
+/* The writes are sorted by compare_tables(), and `changes` has room for two of each. The wholes of
+ * held tables come last: a miss locks what its lookup reads, and then such a whole. */
+static enum status_code apply_reserved(const struct write *writes, size_t count,
+                                       struct table_change *changes, struct status *status)
 {
-    const struct row_home *home = write.table->home;
-    struct table_change changes[2];
-    size_t count = 0;
-    struct write held = write;
-    held.table = write.table->held;
-    held.batch = home->begin_write(write.table, write.batch);
-    if (held.batch)
-        begin_change(&changes[count++], held, NULL);
-    begin_change(&changes[count++], write, NULL);
-    const enum status_code code = apply_changes(write.store, changes, count, status);
-    home->end_write(write.table, write.batch);
+    size_t used = count;
+    for (size_t i = 0; i < count; i++) {
+        struct write held = writes[i];
+        held.table = writes[i].table->held;
+        held.batch = writes[i].table->home->begin_write(writes[i].table, writes[i].batch);
+        begin_change(&changes[i], held.batch ? held : writes[i], NULL);
+        if (held.batch)
+            begin_change(&changes[used++], writes[i], NULL);
+    }
+    const enum status_code code = apply_changes(writes->store, changes, used, status);
+    for (const struct write *write = writes; write < writes + count; write++)
+        write->table->home->end_write(write->table, write->batch);
+    for (const struct write *write = writes; write < writes + count; write++)
+        write->table->home->settle_write(write->table, write->batch);
     return code;
 }
 
@@ -259,25 +265,27 @@ enum status_code write_apply(struct store *store, const struct streams *streams,
 {
     struct lease lease = {.scratch = store->scratch};
     struct write_batch own = *batch;
+    struct table_change changes[2];
     enum status_code code =
         own.workspace ? STATUS_OK : table->home->reserve_write(table, &own, &lease, status);
     if (code == STATUS_OK)
         code = apply_reserved(
-            (struct write){.store = store, .streams = streams, .table = table, .batch = &own},
-            status);
+            &(struct write){.store = store, .streams = streams, .table = table, .batch = &own}, 1,
+            changes, status);
     lease_end(&lease);
     return code == STATUS_OK ? code : name_table(table, status);
 }
 
 uint64_t write_joint_bytes(size_t count)
 {
-    return count * (sizeof(struct table_change) + sizeof(struct write));
+    return count * (2 * sizeof(struct table_change) + sizeof(struct write));
 }
 
+/* The order in which a lookup locks them. */
 static int compare_tables(const void *left, const void *right)
 {
-    const uintptr_t a = (uintptr_t)((const struct write *)left)->table;
-    const uintptr_t b = (uintptr_t)((const struct write *)right)->table;
+    const uintptr_t a = (uintptr_t)table_for_lookups(((const struct write *)left)->table);
+    const uintptr_t b = (uintptr_t)table_for_lookups(((const struct write *)right)->table);
     return (a > b) - (a < b);
 }
 
@@ -288,7 +296,7 @@ enum status_code write_apply_jointly(struct store *store, const struct streams *
     if (count == 1)
         return write_apply(store, streams, writes->table, &writes->batch, status);
     struct table_change *changes = room;
-    struct write *sorted = (struct write *)(changes + count);
+    struct write *sorted = (struct write *)(changes + 2 * count);
     for (size_t i = 0; i < count; i++)
         sorted[i] = (struct write){.store = store,
                                    .streams = streams,
@@ -296,8 +304,9 @@ enum status_code write_apply_jointly(struct store *store, const struct streams *
                                    .batch = &writes[i].batch};
     qsort(sorted, count, sizeof *sorted, compare_tables);
     for (size_t i = 0; i < count; i++)
-        begin_change(&changes[i], sorted[i], NULL);
-    return count == 0 ? STATUS_OK : apply_changes(store, changes, count, status);
+        if (writes[i].table->held)
+            writes[i].table->held->backing->joint_version = writes[i].version;
+    return count == 0 ? STATUS_OK : apply_reserved(sorted, count, changes, status);
 }
 
 /* Growing may resize a large cache, or move the table there, which waits for its read views. */

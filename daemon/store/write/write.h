@@ -73,7 +73,7 @@ enum status_code write_apply(struct store *store, const struct streams *streams,
                              struct status *status);
 
 /* A joint write: reserved batches for distinct tables, of which a reader sees all or none. `room`
- * has write_joint_bytes(), so that nothing is allocated. A table on disk must be the only one. */
+ * has write_joint_bytes(), so that nothing is allocated. */
 uint64_t write_joint_bytes(size_t count);
 enum status_code write_apply_jointly(struct store *store, const struct streams *streams,
                                      const struct pending_write *writes, size_t count, void *room,

@@ -78,12 +78,21 @@ static void await_files(const char *suffix, size_t count)
     }
 }
 
+static void restart_cold(struct engine_config config)
+{
+    char path[PATH_MAX];
+    fixture_close();
+    while (find_files(".hot", path) > 0)
+        ck_assert_int_eq(unlink(path), 0);
+    oracle_restart(config);
+}
+
 /* Afterwards no row is dirty or in memory, and the log is empty. */
 static void checkpoint_and_restart(void)
 {
     struct engine_config config = oracle_config("state");
     config.state.checkpoint_after = 1;
-    oracle_restart(config);
+    restart_cold(config);
     for (size_t i = 0; i < fixture_stats().table_count; i++)
         while (fixture_stats().tables[i].log_bytes > 0)
             usleep(1000);
@@ -298,7 +307,7 @@ START_TEST(a_write_that_overtakes_a_miss_wins_afterwards)
     struct request *misses[2];
     const uint64_t version = model->version;
     const float *before = model_lookup_ids(model, model_ids(model, 100, 200)).outputs[0].data;
-    oracle_restart(oracle_config("state"));
+    restart_cold(oracle_config("state"));
     disk_spy_hold_transfers(true);
     for (uint64_t i = 0; i < 2; i++) { /* The first is in flight, and the second in the queue. */
         misses[i] =
@@ -643,7 +652,7 @@ START_TEST(rows_in_memory_serve_on_while_the_disk_fails)
     ck_assert_ptr_nonnull(
         strstr(status.message, "cannot write its rows to the disk: Input/output"));
     model_lookup_ids(model, INTEGERS(1999, 0, 1099));
-    oracle_restart(oracle_config("state"));
+    restart_cold(oracle_config("state"));
     model_lookup_ids(model, INTEGERS(0, 1099));
     disk_spy_fail_transfers(0);
     model_update(model, INTEGERS(1501), UPDATE_SET);
@@ -711,23 +720,6 @@ START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
 }
 END_TEST
 
-START_TEST(it_is_merged_into_only_by_itself)
-{
-    const struct files_tensor tensors[] = {{"a.ids", "I64", 1, {1}, .data = (int64_t[]){3}},
-                                           {"a.rows", "F32", 2, {1, 1}, .data = (float[]){5}},
-                                           {"b.ids", "I64", 1, {1}, .data = (int64_t[]){3}},
-                                           {"b.rows", "F32", 2, {1, 1}, .data = (float[]){5}}};
-    fixture_create("m/a", 9, 1, on_disk(2));
-    fixture_create("m/b", 9, 1, (struct table_options){0});
-    files_write_safetensors("both", tensors, 4);
-    struct request merge = {
-        .kind = REQUEST_LOAD,
-        .args.load = {.table = "m", .file.path = "both", .all = true, .merge = true}};
-    fixture_refused(&merge, STATUS_BAD_REQUEST, "merge it alone");
-    ck_assert_uint_eq(fixture_table("m/b").version, 1);
-}
-END_TEST
-
 START_TEST(what_cannot_lie_on_disk_is_refused)
 {
     char path[PATH_MAX];
@@ -736,9 +728,6 @@ START_TEST(what_cannot_lie_on_disk_is_refused)
     fixture_refused(
         json_request(REQUEST_CREATE, "{'table':'t','dim':1024,'rows':200000000000,'host_rows':1}"),
         STATUS_UNAVAILABLE, "No space left on device");
-    fixture_refused(
-        json_request(REQUEST_CREATE, "{'table':'t','dim':1,'keys':'string','host_rows':1}"),
-        STATUS_BAD_REQUEST, "host_rows does not go with string keys");
     ck_assert_uint_eq(find_files("", path), 0);
     fixture_reopen(oracle_config(NULL));
     fixture_refused(json_request(REQUEST_CREATE, "{'table':'t','dim':1,'rows':9,'host_rows':1}"),
@@ -770,6 +759,5 @@ SUITE(disk_tables)
     tcase_add_test(tests, rows_in_memory_serve_on_while_the_disk_fails);
     tcase_add_test(tests, a_file_that_cannot_grow_refuses_only_new_rows);
     tcase_add_test(tests, a_reader_keeps_rows_dirty_until_its_pin_is_revoked);
-    tcase_add_test(tests, it_is_merged_into_only_by_itself);
     tcase_add_test(tests, what_cannot_lie_on_disk_is_refused);
 }

@@ -10,15 +10,23 @@
 #include "tests/support/random.h"
 
 #define CRAFTED_BYTES 32
+#define ON_DISK 4
 
 static struct keyed items;
 
-/* Odd loops have a cached table. */
+/* Odd loops have a cached table, and those from ON_DISK on have it on disk. */
+static struct table_options options_of(int loop)
+{
+    struct table_options options = model_placed(loop % 2 ? 64 : 0);
+    options.host_rows = (struct optional){loop >= ON_DISK, 5};
+    return options;
+}
+
 static void open_items(int loop, const char *state, unsigned count)
 {
     items = (struct keyed){.name = "items", .count = count};
-    oracle_restart(oracle_config(state));
-    keyed_create(&items, model_placed(loop % 2 ? 64 : 0));
+    oracle_restart(oracle_config(loop >= ON_DISK ? "state" : state));
+    keyed_create(&items, options_of(loop));
 }
 
 static void hold(const char *thread, struct request *request)
@@ -142,7 +150,7 @@ START_TEST(a_ticket_gives_the_rows_of_its_keys_at_its_lookup)
     struct request *prefetch = keyed_lookup(&items, REQUEST_PREFETCH);
     keyed_run(prefetch);
     memset((char *)prefetch->args.lookup.features->ids.keys[9].start, '?', 3);
-    if (_i / 2 == 0) {
+    if (!(_i & 2)) {
         keyed_run(keyed_delete(&items, KEYS(0)));
         keyed_run(keyed_set(&items, KEYS(2, 10), 2));
     } else {
@@ -191,11 +199,11 @@ static void *churn(void *argument)
 /* Two keys take turns at one id. */
 START_TEST(a_lookup_beside_writes_never_gets_the_row_of_another_key)
 {
-    struct engine_config config = fixture_config();
-    config.route = _i / 2 ? ROUTE_CPU : ROUTE_GPU;
-    fixture_reopen(config);
+    struct engine_config config = oracle_config(_i >= ON_DISK ? "state" : NULL);
+    config.route = _i & 2 ? ROUTE_CPU : ROUTE_GPU;
+    oracle_restart(config);
     items = (struct keyed){.name = "items", .count = 2};
-    keyed_create(&items, model_placed(_i % 2 ? 64 : 0));
+    keyed_create(&items, options_of(_i));
     struct churn writer = {.engine = fixture_engine(),
                            .writes = {keyed_set(&items, KEYS(0), 1), keyed_delete(&items, KEYS(0)),
                                       keyed_set(&items, KEYS(1), 1),
@@ -319,13 +327,14 @@ static void swap_beside_writes(uint64_t *seed)
     await_ok(swap);
 }
 
-static void replace_by_snapshot(void)
+static void replace_by_snapshot(struct optional host_rows)
 {
     keyed_run(&(struct request){
         .kind = REQUEST_SNAPSHOT,
         .args.snapshot = {.table.name = "items", .path = "snapshot", .replace = true}});
-    keyed_run(&(struct request){.kind = REQUEST_LOAD,
-                                .args.load = {.table = "copy", .file.path = "snapshot"}});
+    keyed_run(&(struct request){
+        .kind = REQUEST_LOAD,
+        .args.load = {.table = "copy", .file.path = "snapshot", .options.host_rows = host_rows}});
     keyed_run(&(struct request){.kind = REQUEST_RENAME,
                                 .args.rename = {{&(struct renaming){"copy", "items"}, 1}, true}});
 }
@@ -335,7 +344,7 @@ START_TEST(a_table_follows_its_model_through_restarts_swaps_and_snapshots)
     uint64_t seed = 17 + (uint64_t)_i;
     open_items(_i, "state", 400);
     struct engine_config config = oracle_config("state");
-    config.state.checkpoint_after = _i / 2 ? 4000 : 0;
+    config.state.checkpoint_after = _i & 2 ? 4000 : 0;
     for (int round = 0; round < 16; round++) {
         write_at_random(&seed, 12);
         keyed_check(&items);
@@ -343,7 +352,7 @@ START_TEST(a_table_follows_its_model_through_restarts_swaps_and_snapshots)
         if (event == 0)
             swap_beside_writes(&seed);
         else if (event == 1)
-            replace_by_snapshot();
+            replace_by_snapshot(options_of(_i).host_rows);
         else
             oracle_restart(config);
         keyed_check(&items);
@@ -359,12 +368,15 @@ SUITE(string_keys)
     tcase_add_loop_test(tests, keys_that_collide_keep_their_own_rows, 0, 2);
     tcase_add_loop_test(tests, writes_that_share_a_commit_see_the_keys_of_one_another, 0, 2);
     tcase_add_test(tests, a_key_whose_ids_are_all_taken_is_refused_and_missing);
-    tcase_add_loop_test(tests, a_ticket_gives_the_rows_of_its_keys_at_its_lookup, 0, 4);
+    tcase_add_loop_test(tests, a_ticket_gives_the_rows_of_its_keys_at_its_lookup, 0, 8);
     tcase_add_test(tests, a_ticket_is_refused_once_its_name_means_a_table_of_numbers);
-    tcase_add_loop_test(tests, a_lookup_beside_writes_never_gets_the_row_of_another_key, 0, 4);
+    tcase_add_loop_test(tests, a_lookup_beside_writes_never_gets_the_row_of_another_key, 0, 8);
     tcase_add_loop_test(tests, ties_do_not_depend_on_the_order_of_the_writes, 0, 2);
     tcase_add_test(tests, the_memory_of_deleted_keys_is_used_again);
     tcase_add_loop_test(tests, without_memory_a_request_fails_and_changes_nothing, 0, 2);
     tcase_add_loop_test(tests, a_table_follows_its_model_through_restarts_swaps_and_snapshots, 0,
-                        4);
+                        8);
+    tcase_add_loop_test(tests, keys_that_collide_keep_their_own_rows, ON_DISK, ON_DISK + 2);
+    tcase_add_loop_test(tests, without_memory_a_request_fails_and_changes_nothing, ON_DISK,
+                        ON_DISK + 1);
 }

@@ -209,13 +209,20 @@ static struct engine_config config_of(const char *state)
     return config;
 }
 
+/* With far fewer rows in memory than any delta has. */
+static struct table_options on_disk_if(bool on_disk)
+{
+    return (struct table_options){.host_rows = {on_disk, 10}};
+}
+
 START_TEST(each_delta_is_one_version_and_stays)
 {
     struct plain plain = {"m/items", _i & 1 ? LARGE : SMALL, .sparse = _i & 2};
     oracle_restart(config_of("state"));
-    create(&plain,
-           _i & 4 ? (struct table_options){.cache_rows = given(40), .row_type = given(ROW_FLOAT16)}
-                  : (struct table_options){.search_copy = given(SEARCH_COPY_INT8)});
+    create(&plain, _i & 8   ? on_disk_if(true)
+                   : _i & 4 ? (struct table_options){.cache_rows = given(40),
+                                                     .row_type = given(ROW_FLOAT16)}
+                            : (struct table_options){.search_copy = given(SEARCH_COPY_INT8)});
     while (plain.round < 3) {
         struct request *merge = next_merge(&plain, 1);
         FIXTURE_OK(merge);
@@ -411,7 +418,7 @@ START_TEST(more_tables_than_a_group_has_writes_apply_together)
     for (int i = 0; i < count; i++) {
         plains[i] = (struct plain){.size = SMALL, .sparse = i % 2};
         snprintf(plains[i].name, sizeof plains[i].name, i % 2 ? "m/%d.x" : "m/%d", i / 2);
-        create(&plains[i], (struct table_options){0});
+        create(&plains[i], on_disk_if(i % 7 == 3));
     }
     merge_next(plains, (size_t)count);
     oracle_restart(config_of("state"));
@@ -454,7 +461,7 @@ static unsigned check_together(struct plain plains[2])
 
 START_TEST(a_model_gets_all_its_deltas_or_none_whichever_call_fails)
 {
-    const int error = _i == 2 ? ENOMEM : EIO;
+    const int error = _i % 3 == 2 ? ENOMEM : EIO;
     const int step = (error == ENOMEM ? 3 : 1) * (suite_is_small() ? 7 : 1);
     int after = 0;
     log_set_level(LOG_LEVEL_ERROR);
@@ -464,10 +471,10 @@ START_TEST(a_model_gets_all_its_deltas_or_none_whichever_call_fails)
         disk_spy_start(files_make_folder("disk"));
         oracle_restart(config_of("disk/state"));
         for (int i = 0; i < 2; i++)
-            create(&plains[i], (struct table_options){0});
+            create(&plains[i], on_disk_if(_i >= 3 && (i == 1 || _i != 4)));
         merge_next(plains, 2);
         struct request *merge = next_merge(plains, 2);
-        disk_spy_fail((struct fault){after, error, .lasting = true, .late = _i == 1});
+        disk_spy_fail((struct fault){after, error, .lasting = true, .late = _i % 3 == 1});
         const enum status_code code = fixture_run(merge);
         failed = disk_spy_heal() && code != STATUS_OK;
         ck_assert_msg(!failed || code == (error == EIO ? STATUS_UNAVAILABLE : STATUS_OUT_OF_MEMORY),
@@ -550,12 +557,13 @@ static void merge_beside_snapshot(struct plain plains[2])
 START_TEST(readers_see_all_of_a_models_delta_or_none)
 {
     struct plain plains[] = {{"m/a", .size = LARGE}, {"m/b", LARGE, .sparse = true}};
-    struct engine_config config = config_of(NULL);
+    struct engine_config config = config_of(_i >= 3 ? "state" : NULL);
     struct reader readers[2];
-    config.route = _i == 2 ? ROUTE_CPU : ROUTE_GPU;
+    config.route = _i % 3 == 2 ? ROUTE_CPU : ROUTE_GPU;
     oracle_restart(config);
-    create(&plains[0], (struct table_options){.cache_rows = {_i == 1, 500}});
-    create(&plains[1], (struct table_options){0});
+    create(&plains[0],
+           (struct table_options){.cache_rows = {_i % 3 == 1, 500}, .host_rows = {_i == 4, 100}});
+    create(&plains[1], on_disk_if(_i >= 3));
     merge_next(plains, 2);
     for (int i = 0; i < 2; i++) {
         readers[i] = (struct reader){.engine = fixture_engine(), .plains = plains};
@@ -793,15 +801,15 @@ SUITE(merge)
     tcase_add_checked_fixture(tests, files_setup_in_memory, files_teardown);
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     watch_add_fixture(tests);
-    tcase_add_loop_test(tests, each_delta_is_one_version_and_stays, 0, 8);
+    tcase_add_loop_test(tests, each_delta_is_one_version_and_stays, 0, 12);
     tcase_add_test(tests, string_keys_come_and_go_even_if_they_collide);
     tcase_add_loop_test(tests, a_delta_that_does_not_fit_changes_no_table, 0, 2);
     tcase_add_test(tests, arguments_that_do_not_go_with_it_are_refused);
     tcase_add_test(tests, each_table_takes_a_position_once);
     tcase_add_test(tests, more_tables_than_a_group_has_writes_apply_together);
     tcase_add_test(tests, many_small_deltas_do_not_overfill_the_gpus_scratch);
-    tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0, 3);
-    tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 3);
+    tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0, 6);
+    tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 6);
     tcase_add_loop_test(tests, lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu, 0, 6);
     tcase_add_loop_test(tests, lookups_of_a_cached_table_do_not_wait_for_a_large_delta, 0, 3);
     tcase_add_test(tests, a_fallback_row_follows_a_large_delta);
