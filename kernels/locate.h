@@ -165,13 +165,15 @@ PORTABLE uint64_t locate_key(const struct table_view *table, uint64_t id)
     return locate_dense(table, id);
 }
 
-/* The location of a feature's id, saved or found now. */
-PORTABLE uint64_t locate_id(const struct gather_feature *feature, uint64_t position)
+/* The location of a feature's id, saved or found now. `overlay` is its table's, so that a kernel
+ * which knows that there is none has no code for one. */
+PORTABLE uint64_t locate_id(const struct gather_feature *feature,
+                            const struct overlay_view *overlay, uint64_t position)
 {
     if (feature->locations)
         return SPAN(feature->locations, position, feature->ids.count);
     const int64_t id = integers_at(feature->ids, position);
-    const uint64_t first = locate_first(feature->table.id_count, feature->table.overlay, id);
+    const uint64_t first = locate_first(feature->table.id_count, overlay, id);
     return first == LOCATION_MISS ? locate_key(&feature->table, (uint64_t)id) : first;
 }
 

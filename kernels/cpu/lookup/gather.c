@@ -148,7 +148,7 @@ static void locate_window(struct reader *reader, uint32_t first, uint32_t limit)
             prefetch_word(feature, position + IDS_AHEAD);
         reader->rows_before[position - first] = (uint16_t)count;
         const uint64_t location =
-            at_once ? located[position - first] : locate_id(feature, position);
+            at_once ? located[position - first] : locate_id(feature, NULL, position);
         if ((location & ~LOCATION_NUMBER) != LOCATION_ROW)
             count_location(reader, location, position);
         if (location == LOCATION_PADDING && feature->pooling != POOLING_NONE)

@@ -7,6 +7,7 @@
 namespace
 {
 
+constexpr uint32_t full_batch = 48;
 constexpr size_t later_rows_bytes = (most_runs - 1) * threads * sizeof(void *);
 
 // Small launches start sooner, so a lone feature does not pay for a full batch.
@@ -18,13 +19,16 @@ struct plan_batch {
 
 extern __shared__ const uint8_t *later_rows[][threads];
 
+template <bool MayHaveOverlay>
 struct locked_table {
     static constexpr load_path path = through_l1;
 
     __device__ __forceinline__ found_row find(const gather_feature &feature, uint32_t position,
                                               bool locates, bool) const
     {
-        const uint64_t location = locates ? locate_id(&feature, position) : LOCATION_PADDING;
+        const overlay_view *overlay = MayHaveOverlay ? feature.table.overlay : nullptr;
+        const uint64_t location =
+            locates ? locate_id(&feature, overlay, position) : LOCATION_PADDING;
         return {location, locate_row(&feature.table, location)};
     }
 
@@ -45,10 +49,11 @@ __global__ __launch_bounds__(threads, resident_blocks) void gather_kernel(
             which++;
     const uint32_t block = blockIdx.x - (which > 0 ? batch.end_blocks[which - 1] : 0);
     const uint32_t warp = block * (threads / warp_lanes) + threadIdx.x / warp_lanes;
+    const locked_table<(Capacity > 1)> source{}; // An overlay would make the lone one spill more.
     if (batch.plans[which].feature.pooling == POOLING_NONE)
-        gather_rows<false>(batch.plans[which], locked_table{}, warp, sink, later_rows);
+        gather_rows<false>(batch.plans[which], source, warp, sink, later_rows);
     else
-        gather_bags(batch.plans[which], locked_table{}, warp, sink);
+        gather_bags(batch.plans[which], source, warp, sink);
 }
 
 // The commonest lookup, a lone feature copied in chunks of 16 bytes, has a short kernel of its own:
@@ -57,7 +62,7 @@ __global__ __launch_bounds__(threads, resident_blocks) void copy_kernel(
     const __grid_constant__ feature_plan plan, const counters_sink sink)
 {
     admit_next_kernel();
-    gather_rows<true>(plan, locked_table{}, thread_number() / warp_lanes, sink, later_rows);
+    gather_rows<true>(plan, locked_table<true>{}, thread_number() / warp_lanes, sink, later_rows);
 }
 
 uint32_t output_rows(const gather_feature &feature)
@@ -124,6 +129,8 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
     if (count == 1 && batch.plans[0].shape.chunk_bytes == 16)
         cuda_launch(on, kernel_of<copy_kernel, threads, later_rows_bytes>(), shape, batch.plans[0],
                     sink);
+    else if (Capacity == 1 && features[first].table.overlay)
+        launch<full_batch>(on, features, first, count);
     else
         cuda_launch(on, kernel_of<gather_kernel<Capacity>, threads, later_rows_bytes>(), shape,
                     batch, sink);
@@ -133,10 +140,9 @@ void launch(cuda_stream *on, const gather_feature *features, uint32_t first, uin
 
 void cuda_gather(stream *opaque, const gather_feature *features, uint32_t count)
 {
-    constexpr uint32_t capacity = 48;
     cuda_stream *on = cuda_stream_of(opaque);
     if (count == 1)
         return launch<1>(on, features, 0, 1);
-    for (uint32_t first = 0; first < count; first += capacity)
-        launch<capacity>(on, features, first, min(capacity, count - first));
+    for (uint32_t first = 0; first < count; first += full_batch)
+        launch<full_batch>(on, features, first, min(full_batch, count - first));
 }

@@ -618,13 +618,25 @@ static void check_first_rows(const struct plain *plain, const struct request *lo
     }
 }
 
-/* On every device, unless the ids lie on one. */
+/* Each id becomes a bag of its own. */
+static void pool_alone(struct feature_args *feature)
+{
+    int32_t *lengths = fixture_alloc(feature->ids.shape[0], sizeof *lengths);
+    for (uint64_t i = 0; i < feature->ids.shape[0]; i++)
+        lengths[i] = 1;
+    feature->lengths = vector_of(DTYPE_INT32, lengths, feature->ids.shape[0]);
+    feature->pooling = POOLING_SUM;
+}
+
+/* Plain and pooled, and on every device unless the ids lie on one. */
 static void expect_first_rows(const struct plain *plain, struct tensor ids, float fallback)
 {
     const uint32_t devices = engine_context(fixture_engine())->store->device_count;
-    for (uint32_t i = 0; i < (ids.memory == MEMORY_DEVICE ? 1 : devices); i++) {
+    for (uint32_t i = 0; i < 2 * (ids.memory == MEMORY_DEVICE ? 1 : devices); i++) {
         struct request *lookup = lookup_of(plain, ids);
-        lookup->device = (struct optional){ids.memory != MEMORY_DEVICE, i};
+        lookup->device = (struct optional){ids.memory != MEMORY_DEVICE, i / 2};
+        if (i % 2)
+            pool_alone((struct feature_args *)lookup->args.lookup.features);
         FIXTURE_OK(lookup);
         check_first_rows(plain, lookup, fallback);
     }
