@@ -206,17 +206,24 @@ static void enter_deferred(struct gpu_overlay *self, const struct write_batch *b
     while (!enter(self, self->ids, self->rows, 0, self->earlier));
 }
 
-static void copy_in(const struct gpu_overlay *self, struct stream *stream, void *to,
-                    const void *from, uint64_t bytes)
+/* A small copy is only queued. */
+static enum status_code copy_in(const struct gpu_overlay *self, const struct streams *streams,
+                                void *to, const void *from, uint64_t bytes, struct status *status)
 {
-    if (self->array.data)
-        self->residency->device->backend->ops->copy(stream, to, from, bytes);
-    else
+    const struct device *device = self->residency->device;
+    void *places[DEVICE_LIMIT] = {0};
+    places[device->number] = to;
+    if (!self->array.data)
         memcpy(to, from, bytes);
+    else if (bytes <= MOST_DEFERRED_BYTES)
+        device->backend->ops->copy(stream_for(streams, self->residency), to, from, bytes);
+    else
+        return streams_upload(streams, places, from, bytes, status);
+    return STATUS_OK;
 }
 
 /* What follows a few rows in their copy lands where no image leads yet. */
-enum status_code gpu_overlay_add(struct gpu_overlay *overlay, struct stream *stream,
+enum status_code gpu_overlay_add(struct gpu_overlay *overlay, const struct streams *streams,
                                  const struct write_batch *batch, bool will_defer,
                                  struct status *status)
 {
@@ -225,15 +232,15 @@ enum status_code gpu_overlay_add(struct gpu_overlay *overlay, struct stream *str
     overlay->last_first = overlay->rows;
     overlay->rows += batch->rows ? batch->count : 0;
     if (bytes > 0)
-        copy_in(overlay, stream, rows_of(overlay) + overlay->last_first * stride_of(overlay),
-                bytes < LEAST_COPY_BYTES ? memcpy(overlay->padded, batch->rows, bytes)
-                                         : batch->rows,
-                max_u64(bytes, LEAST_COPY_BYTES));
+        TRY(copy_in(overlay, streams, rows_of(overlay) + overlay->last_first * stride_of(overlay),
+                    bytes < LEAST_COPY_BYTES ? memcpy(overlay->padded, batch->rows, bytes)
+                                             : batch->rows,
+                    max_u64(bytes, LEAST_COPY_BYTES), status));
     (will_defer ? enter_deferred : enter_alone)(overlay, batch);
     overlay->state.image = !overlay->state.image;
-    copy_in(overlay, stream, image_of(overlay, overlay->state.image), overlay->image,
-            image_bytes(overlay->state.shift));
-    return ops->wait(stream, status);
+    TRY(copy_in(overlay, streams, image_of(overlay, overlay->state.image), overlay->image,
+                image_bytes(overlay->state.shift), status));
+    return ops->wait(stream_for(streams, overlay->residency), status);
 }
 
 void gpu_overlay_defer(struct gpu_overlay *overlay, const struct deferral *deferral)

@@ -64,8 +64,8 @@ bool gpu_overlay_is_small(const struct gpu_overlay *overlay);
 /* Once it is folded, and no reader has either image. */
 void gpu_overlay_clear(struct gpu_overlay *overlay);
 /* Adds a write, and fills the image that is not in use. Only one that will be deferred may be
- * added to others. It waits for the stream. */
-enum status_code gpu_overlay_add(struct gpu_overlay *overlay, struct stream *stream,
+ * added to others. It waits for the streams. */
+enum status_code gpu_overlay_add(struct gpu_overlay *overlay, const struct streams *streams,
                                  const struct write_batch *batch, bool will_defer,
                                  struct status *status);
 

@@ -409,7 +409,7 @@ void gpu_shares_trim(struct table *table)
 
 /* ---- A write. ---- */
 
-static enum status_code fill(struct gpu_share *share, struct stream *stream,
+static enum status_code fill(struct gpu_share *share, const struct streams *streams,
                              const struct write_batch *batch, bool deferrable,
                              struct status *status)
 {
@@ -425,7 +425,7 @@ static enum status_code fill(struct gpu_share *share, struct stream *stream,
         await_readers(share);
         gpu_overlay_clear(overlay);
     }
-    return gpu_overlay_add(overlay, stream, batch, share->defers, status);
+    return gpu_overlay_add(overlay, streams, batch, share->defers, status);
 }
 
 enum status_code gpu_shares_fill(struct table *table, const struct streams *streams,
@@ -434,7 +434,7 @@ enum status_code gpu_shares_fill(struct table *table, const struct streams *stre
 {
     EACH_SHARE(share, table)
     if (write_batch_ids(batch) > 0)
-        TRY(fill(share, stream_for(streams, share->residency), batch, deferrable, status));
+        TRY(fill(share, streams, batch, deferrable, status));
     return STATUS_OK;
 }
 
