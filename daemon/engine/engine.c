@@ -313,7 +313,7 @@ static bool list_tables(const struct store *store, uint64_t owner, struct arena 
     if (!stats->tables || !stats->loads)
         return false;
     for (size_t i = 0; i < store->table_count; i++) {
-        stats->host_bytes += store->tables[i]->stats.host_bytes;
+        stats->host_bytes += table_host_bytes(store->tables[i]);
         if (store_shows(store, owner, store->tables[i]) &&
             !describe(store->tables[i], arena, &stats->tables[stats->table_count++]))
             return false;

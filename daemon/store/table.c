@@ -205,10 +205,15 @@ void table_show(struct table *table)
     const uint64_t most = table->options.max_rows.given ? table->options.max_rows.value : held;
     table->stats.rows =
         table_id_count(table) == UINT64_MAX ? min_u64(held, most) : table_id_count(table);
-    table->stats.host_bytes = host_tier_bytes(&table->host) + share_bytes(table) +
-                              labels_memory(&table->labels) + table->home->measure(table).host;
+    table->stats.host_bytes =
+        host_tier_bytes(&table->host) + share_bytes(table) + labels_memory(&table->labels);
     for (struct residency *each = table->residencies; each < residencies_end(table); each++)
         each->gpu_bytes = residency_charge(each);
+}
+
+uint64_t table_host_bytes(const struct table *table)
+{
+    return table->stats.host_bytes + table->home->measure(table).host;
 }
 
 /* The bytes on all devices, and the lines of the smallest cache. */
@@ -237,7 +242,7 @@ void table_describe(const struct table *table, struct table_info *info)
         .policy = table->options.policy.value,
         .version = table->version,
         .generation = table->generation,
-        .host_bytes = table->stats.host_bytes,
+        .host_bytes = table_host_bytes(table),
         .written_rows = table->stats.written_rows,
         .write_age_ms = (clock_coarse_ns() - written_ns) / 1000000,
         .log_bytes = table->logged_bytes,

@@ -171,6 +171,8 @@ static inline void table_count(struct table *table, enum counter counter, int64_
 void table_note_write(struct table *table, uint64_t ids);
 /* Brings the figures that table_describe() shows up to date, after a write. */
 void table_show(struct table *table);
+/* With what its home takes now, which also changes between writes. It needs no lock. */
+uint64_t table_host_bytes(const struct table *table);
 void table_describe(const struct table *table, struct table_info *info);
 
 #endif

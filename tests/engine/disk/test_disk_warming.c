@@ -162,6 +162,15 @@ START_TEST(a_table_that_is_to_hold_fewer_rows_gets_the_hottest)
 }
 END_TEST
 
+/* They took over 2 MB until the checkpoint, and no write has come since. */
+START_TEST(rows_that_have_gone_to_the_file_no_longer_count_as_memory)
+{
+    open_hot(false, false);
+    ck_assert_uint_lt(fixture_table("t").host_bytes, 500000);
+    ck_assert_uint_eq(fixture_stats().host_bytes, fixture_table("t").host_bytes);
+}
+END_TEST
+
 static void teardown(void)
 {
     log_set_level(LOG_LEVEL_INFO);
@@ -179,4 +188,5 @@ SUITE(disk_warming)
     tcase_add_loop_test(tests, a_drop_or_a_failing_disk_only_ends_it, 0, 2);
     tcase_add_loop_test(tests, a_swap_brings_in_a_table_that_is_warm_and_stays_so, 0, 4);
     tcase_add_test(tests, a_table_that_is_to_hold_fewer_rows_gets_the_hottest);
+    tcase_add_test(tests, rows_that_have_gone_to_the_file_no_longer_count_as_memory);
 }

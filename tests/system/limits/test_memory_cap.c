@@ -24,6 +24,7 @@ enum {
     MIXER_STEPS = 24,
     MIXER_BLOCKS = 32, /* of 4 MiB, in each mixer's table */
     BLOCK_ROWS = 4 * MIB_ROWS,
+    LARGE_HEADER_BYTES = 248,
 };
 
 static const struct demand_rows small_rows = {"small", 0, 8};
@@ -554,24 +555,36 @@ static void expect_table_on_disk(uint64_t rows)
     }
 }
 
-/* The file has holes, so it is made at once. The daemon must still read it all, and write its own.
- */
+/* Its rows are a hole, so it is made at once. The daemon must still read them all, and write its
+ * own file. A sparse table gets the same ids as a dense one, but backwards. */
+static void write_large_file(uint64_t rows, bool sparse)
+{
+    const uint64_t id_bytes = sparse ? rows * sizeof(uint64_t) : 0;
+    const uint64_t bytes = id_bytes + rows / MIB_ROWS * MIB;
+    const char *ids = wire_format(",\"ids\":{\"dtype\":\"I64\",\"shape\":[%" PRIu64
+                                  "],\"data_offsets\":[0,%" PRIu64 "]}",
+                                  rows, id_bytes);
+    const char *header = wire_format("{\"rows\":{\"dtype\":\"F32\",\"shape\":[%" PRIu64
+                                     ",256],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}%s}",
+                                     rows, id_bytes, bytes, sparse ? ids : "");
+    FILE *file = fopen(wire_format("%s/large", capped.root), "we");
+    fwrite(&(uint64_t){LARGE_HEADER_BYTES}, sizeof(uint64_t), 1, file);
+    fprintf(file, "%-*s", LARGE_HEADER_BYTES, header);
+    for (uint64_t id = rows; sparse && id-- > 0;)
+        fwrite(&id, sizeof id, 1, file);
+    ck_assert(fflush(file) == 0 && !ferror(file));
+    ck_assert_int_eq(ftruncate(fileno(file), (off_t)(8 + LARGE_HEADER_BYTES + bytes)), 0);
+    fclose(file);
+}
+
+/* A sparse table's ids and index take two fifths of the cap, so it needs one in which the daemon's
+ * own needs weigh less. It is also given new ids. */
 START_TEST(a_table_on_disk_may_be_ten_times_the_cap)
 {
-    const uint64_t cap = from_environment("HOTROW_TEST_CAP_MIB", 64) * MIB;
+    const uint64_t cap = from_environment("HOTROW_TEST_CAP_MIB", _i ? 128 : 64) * MIB;
     const uint64_t rows = 10 * cap / MIB * MIB_ROWS;
-    char header[128];
-    memset(header, ' ', sizeof header);
-    memcpy(header, &(uint64_t){sizeof header - 8}, 8);
-    const char *text = wire_format("{\"rows\":{\"dtype\":\"F32\",\"shape\":[%" PRIu64
-                                   ",256],\"data_offsets\":[0,%" PRIu64 "]}}",
-                                   rows, 10 * cap);
-    for (size_t i = 0; text[i]; i++)
-        header[8 + i] = text[i];
-    FILE *file = fopen(wire_format("%s/large", capped.root), "we");
-    ck_assert_uint_eq(fwrite(header, sizeof header, 1, file), 1);
-    ck_assert_int_eq(ftruncate(fileno(file), (off_t)(sizeof header + 10 * cap)), 0);
-    fclose(file);
+    const struct demand_rows added = {"disk", 2 * rows, MIB_ROWS};
+    write_large_file(rows, _i);
     cgroup_set_limit(cap);
     for (int run = 0; run < 2; run++) {
         wire_close(&wire);
@@ -579,10 +592,14 @@ START_TEST(a_table_on_disk_may_be_ten_times_the_cap)
         ck_assert_int_eq(daemon_wait(&capped), 128 + SIGKILL);
         launch();
         if (run == 0)
-            wire_call(&wire, "load", "{'table':'disk','path':'large','host_rows':4096}");
+            wire_call(&wire, "load",
+                      wire_format("{'table':'disk','path':'large','host_rows':4096%s}",
+                                  _i ? ",'ids_tensor':'ids'" : ""));
         for (uint64_t i = 0; run == 0 && i < 24; i++)
             ck_assert(demand_update(&wire, (struct demand_rows){"disk", i * (rows / 24), MIB_ROWS},
                                     (uint8_t)(i + 1)));
+        ck_assert(!_i || run > 0 || demand_update(&wire, added, 1));
+        ck_assert(!_i || demand_rows(&wire, added, 1));
         expect_table_on_disk(rows);
     }
     wire_expect(&wire, "topk", wire_format("{'table':'disk','k':1,'query_ids':[%d]}", 0),
@@ -613,7 +630,7 @@ SUITE_WITH(memory_cap, .skip_reason = skip_reason)
     tcase_add_test(tests, an_operator_can_drop_a_table_when_the_reserve_has_gone_too);
     tcase_add_test(tests, a_header_that_is_too_much_to_parse_is_refused);
     tcase_add_test(tests, an_archive_that_unpacks_past_the_cap_is_refused);
-    tcase_add_test(tests, a_table_on_disk_may_be_ten_times_the_cap);
+    tcase_add_loop_test(tests, a_table_on_disk_may_be_ten_times_the_cap, 0, 2);
     tcase_add_loop_test(tests, a_mixture_is_served_or_refused, 0,
                         (int)from_environment("HOTROW_TEST_MIXTURES", 1));
 }
