@@ -58,11 +58,6 @@ static void stage_write(const struct write *write)
     (void)write;
 }
 
-static void end_write(struct table *table, const struct write_batch *batch)
-{
-    (void)table, (void)batch;
-}
-
 static void pass_batch(const struct table *table, const struct write_batch *batch)
 {
     (void)table, (void)batch;
@@ -90,7 +85,7 @@ const struct row_home memory_home = {
     .begin_write = begin_write,
     .stage_write = stage_write,
     .show_write = pass,
-    .end_write = end_write,
+    .end_write = pass_batch,
     .settle_write = pass_batch,
     .measure = measure,
     .close = pass,

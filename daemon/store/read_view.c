@@ -247,13 +247,17 @@ static enum status_code read_pinned_rows(struct read_view *view, uint64_t first,
         if (!bitmap_get(view->skip, first + i))
             view->places[count++] =
                 (struct row_place){first + i, ids ? ids[i] : first + i, *rows + i * stride};
-    return read_view_read(view, view->places, count, status);
+    const enum status_code code = read_view_read(view, view->places, count, status);
+    if (code == STATUS_UNAVAILABLE)
+        view->unreadable_count = row_places_keep_failed(view->places, count);
+    return code;
 }
 
 /* Writes go on saving a piece's rows until it has been copied, so none that changed is missed. */
 enum status_code read_view_advance(struct read_view *view, struct status *status)
 {
     const uint64_t first = view->cursor;
+    view->unreadable_count = 0;
     view->piece.count = min_u64(view->piece_rows, view->row_count - first);
     if (view->piece.count == 0)
         return STATUS_OK;

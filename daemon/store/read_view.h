@@ -49,8 +49,9 @@ struct read_view {
     /* A snapshot's. */
     uint64_t piece_rows;
     struct row_copies *saved_by_piece;
-    struct row_copies piece;  /* the last rows below the cursor, without their numbers */
-    struct row_place *places; /* for reading its rows, if they are pinned */
+    struct row_copies piece;   /* the last rows below the cursor, without their numbers */
+    struct row_place *places;  /* for reading its rows, if they are pinned */
+    uint64_t unreadable_count; /* of those of the piece, whose places then come first */
     struct positions positions;
     bool starved;
 };
@@ -71,7 +72,8 @@ enum status_code read_view_read(const struct read_view *view, struct row_place *
                                 uint64_t count, struct status *status);
 
 /* Copies a snapshot's next `piece`, whose count is 0 after the last. Below the cursor, `skip` then
- * marks only deleted rows. Fails `not_found` if the table has gone. */
+ * marks only deleted rows. Fails `not_found` if the table has gone. It may go on after a piece with
+ * unreadable rows. */
 enum status_code read_view_advance(struct read_view *view, struct status *status);
 
 /* An attribute of the view's `saved` rows or `piece`, by their places there. With NULL, that of the

@@ -26,6 +26,16 @@ struct row_place {
     uint8_t *row;
 };
 
+/* Moves those that have failed to the front, in their order, and counts them. */
+static inline uint64_t row_places_keep_failed(struct row_place *places, uint64_t count)
+{
+    uint64_t failed = 0;
+    for (uint64_t i = 0; i < count; i++)
+        if (!places[i].row)
+            places[failed++] = places[i];
+    return failed;
+}
+
 /* A reader's hold on the rows of one version. */
 struct row_pin {
     uint64_t epoch;
@@ -39,7 +49,7 @@ struct row_pin {
 struct row_reading_ops {
     void (*pin)(const struct table *table, struct row_pin *pin, bool yields);
     void (*unpin)(const struct table *table, struct row_pin *pin);
-    /* Waits for them. It spoils the list, and leaves the place of a row that fails as it was. */
+    /* Waits for them. It spoils the list, in which a row that has failed is then NULL. */
     enum status_code (*read)(const struct table *table, const struct row_pin *pin,
                              struct row_place *places, uint64_t count, struct status *status);
     /* With the lock again, and the pin still: copies, as they are now, at least those rows that
@@ -53,6 +63,9 @@ struct row_storing_ops {
     /* Makes them outlast the table, before the state first names it; or takes that back. */
     enum status_code (*keep)(const struct table *table, struct status *status);
     void (*unkeep)(const struct table *table);
+    /* For a writer that keeps other tables' writes paused: meanwhile it only keeps them in memory.
+     */
+    void (*defer)(const struct table *table, bool defers);
     /* Stores all that has been written so far, which may have to wait for readers. */
     enum status_code (*sync)(const struct table *table, const _Atomic bool *closing,
                              struct status *status);
@@ -91,7 +104,7 @@ struct row_home {
                                              const struct write_batch *batch);
     void (*stage_write)(const struct write *write); /* with no lock, and unseen */
     void (*show_write)(const struct table *table);  /* with all of them */
-    void (*end_write)(struct table *table, const struct write_batch *batch); /* with none */
+    void (*end_write)(const struct table *table, const struct write_batch *batch); /* with none */
     /* It may wait for a disk, so all the parts of a joint write end first. */
     void (*settle_write)(const struct table *table, const struct write_batch *batch);
 

@@ -7,6 +7,7 @@
 #include "common/base/disk.h"
 #include "common/formats/reading/checksum.h"
 #include "common/formats/tensors/snapshot.h"
+#include "daemon/durable/checkpoint/unreadable_rows.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write/expiry.h"
 
@@ -213,7 +214,8 @@ static enum status_code write_file(struct store *store, struct export_job *job,
     do {
         if (store->closing)
             return status_fail(job->status, STATUS_UNAVAILABLE, "the daemon is stopping");
-        TRY(read_view_advance(&job->view, job->status));
+        if (read_view_advance(&job->view, job->status) != STATUS_OK)
+            return unreadable_rows_report(store, &job->view, job->status);
         TRY(append_piece(job));
     } while (job->view.piece.count > 0);
     TRY(append(job, SNAPSHOT_LABELS, job->view.table->labels.text, shape.label_bytes));

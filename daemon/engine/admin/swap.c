@@ -144,7 +144,13 @@ static enum status_code catch_up_wholly(void *context, struct status *status)
 {
     struct swap *swap = context;
     struct table *table = swap->made.table;
-    TRY(catch_up(swap, status));
+    const struct row_storing_ops *storing = table->home->storing;
+    if (storing)
+        storing->defer(table, true);
+    const enum status_code code = catch_up(swap, status);
+    if (storing)
+        storing->defer(table, false);
+    TRY(code);
     if (is_copy(swap) && table->host.order.kept)
         TRY(change_limits(swap, status));
     swap->made.draft.last_version = table->version;

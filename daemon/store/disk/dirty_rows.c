@@ -4,13 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
+#include "daemon/store/disk/row_repair.h"
 
 enum {
     LOCKED_ROWS = 512,   /* are handled under one hold of the mutex */
     FLUSHED_ROWS = 8192, /* share a sync */
     MAP_BYTES_A_ROW = 4 * sizeof(struct id_map_entry),
     MOST_IDLE_ENTRIES = 1 << 17,
+    MOST_STUCK_ROWS = 1024, /* Both are less than any flush that makes room takes. */
+    MOST_STUCK_BYTES = 768 << 10,
+    REPAIR_REST = 10, /* After repairs in vain, none is tried for so many times as long. */
 };
 
 struct dirty_row {
@@ -64,6 +69,22 @@ static uint8_t *bytes_of(const struct dirty_rows *dirty, const struct dirty_row 
     return (uint8_t *)(batch->copies + batch->count) + (copy - batch->copies) * dirty->stride;
 }
 
+/* NULL without memory. */
+static struct dirty_batch *new_batch(const struct dirty_rows *dirty, uint64_t count)
+{
+    struct dirty_batch *batch =
+        malloc(sizeof *batch + count * (sizeof *batch->copies + dirty->stride));
+    if (batch)
+        *batch = (struct dirty_batch){.count = count};
+    return batch;
+}
+
+static void make_newest(struct dirty_rows *dirty, const struct dirty_row *copy)
+{
+    id_map_remove(&dirty->newest, copy->number);
+    id_map_add(&dirty->newest, copy->number, (uintptr_t)copy);
+}
+
 static struct dirty_row *newest_of(const struct dirty_rows *dirty, uint64_t number)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
@@ -74,11 +95,9 @@ enum status_code dirty_batch_make(struct dirty_rows *dirty, const uint8_t *rows,
                                   struct dirty_batch **batch, struct status *status)
 {
     TRY(host_memory_check(dirty_rows_cost(dirty, count), status));
-    struct dirty_batch *made =
-        malloc(sizeof *made + count * (sizeof *made->copies + dirty->stride));
+    struct dirty_batch *made = new_batch(dirty, count);
     if (!made)
         return disk_fail(ENOMEM, "keep the rows that are written", status);
-    *made = (struct dirty_batch){.count = count};
     memcpy(made->copies + count, rows, count * dirty->stride);
     pthread_mutex_lock(&dirty->mutex);
     const enum status_code code = id_map_reserve(&dirty->newest, dirty->promised + count, status);
@@ -107,8 +126,7 @@ static void add_copy(struct dirty_rows *dirty, struct dirty_batch *batch, uint64
         .number = number, .id = id, .batch = batch, .older = newest_of(dirty, number)};
     if (copy->older)
         copy->older->newer = copy;
-    id_map_remove(&dirty->newest, number);
-    id_map_add(&dirty->newest, number, (uintptr_t)copy);
+    make_newest(dirty, copy);
 }
 
 void dirty_batch_add(struct dirty_rows *dirty, struct dirty_batch *batch, const uint64_t *numbers,
@@ -164,12 +182,18 @@ bool dirty_rows_revoke(struct dirty_rows *dirty)
     return any;
 }
 
-/* False if the file has it. */
-static bool read_copy(const struct dirty_rows *dirty, uint64_t epoch, struct row_place place)
+/* NULL if the file has it. */
+static struct dirty_row *copy_at(const struct dirty_rows *dirty, uint64_t epoch, uint64_t number)
 {
-    const struct dirty_row *copy = newest_of(dirty, place.number);
+    struct dirty_row *copy = newest_of(dirty, number);
     while (copy && copy->batch->epoch > epoch)
         copy = copy->older;
+    return copy;
+}
+
+static bool read_copy(const struct dirty_rows *dirty, uint64_t epoch, struct row_place place)
+{
+    const struct dirty_row *copy = copy_at(dirty, epoch, place.number);
     if (copy)
         memcpy(place.row, bytes_of(dirty, copy), dirty->stride);
     return copy != NULL;
@@ -198,82 +222,166 @@ bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct row_pin *pin, u
     return newer;
 }
 
-/* Lists the oldest copies, and returns how many it has passed. One that no reader can ask for any
- * more is left out of the transfer, so no row comes twice. */
-static uint64_t plan_flush(struct dirty_rows *dirty, const struct flush_limit *limit,
-                           struct row_transfer *transfer)
+/* The rows that share a sync. */
+struct flush_step {
+    struct row_transfer transfer;
+    uint64_t epoch;
+    uint64_t passed; /* of the oldest copies */
+    uint64_t failed; /* of those, whose places then come first */
+    bool has_ended;  /* The others are in the file, and those are stuck. */
+};
+
+/* A copy that no reader can ask for any more is passed, but not written, so no row comes twice. */
+static void plan_step(struct dirty_rows *dirty, const struct flush *flush, struct flush_step *step)
 {
-    uint64_t passed = 0;
+    struct row_transfer *transfer = &step->transfer;
+    const uint64_t most = min_u64(flush->rows, FLUSHED_ROWS);
+    step->passed = transfer->count = 0;
     pthread_mutex_lock(&dirty->mutex);
     const struct row_pin *oldest = TAILQ_FIRST(&dirty->pins);
-    const uint64_t epoch = min_u64(limit->epoch, oldest ? oldest->epoch : dirty->epoch);
-    const uint64_t most = min_u64(limit->rows, FLUSHED_ROWS);
+    step->epoch = min_u64(flush->epoch, oldest ? oldest->epoch : dirty->epoch);
     for (const struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);
-         batch && batch->epoch <= epoch && passed < most &&
-         dirty->bytes > limit->bytes + dirty_rows_cost(dirty, passed);
+         batch && batch->epoch <= step->epoch && step->passed < most &&
+         dirty->bytes > flush->bytes + dirty_rows_cost(dirty, step->passed);
          batch = STAILQ_NEXT(batch, link)) {
-        for (uint64_t i = batch->flushed; i < batch->count && passed < most; i++, passed++) {
+        for (uint64_t i = batch->flushed; i < batch->count && step->passed < most;
+             i++, step->passed++) {
             const struct dirty_row *copy = &batch->copies[i];
-            if (!copy->newer || copy->newer->batch->epoch > epoch)
+            if (!copy->newer || copy->newer->batch->epoch > step->epoch)
                 transfer->places[transfer->count++] =
                     (struct row_place){copy->number, copy->id, bytes_of(dirty, copy)};
         }
     }
     pthread_mutex_unlock(&dirty->mutex);
-    return passed;
 }
 
-static void forget_oldest(struct dirty_rows *dirty, uint64_t count)
+static enum status_code write_step(struct dirty_rows *dirty, const struct flush *flush,
+                                   struct flush_step *step, struct status *status)
+{
+    struct row_transfer *transfer = &step->transfer;
+    plan_step(dirty, flush, step);
+    row_places_sort(transfer->places, transfer->count);
+    const enum status_code code = row_transfer_run(transfer, status);
+    step->failed = row_places_keep_failed(transfer->places, transfer->count);
+    return code;
+}
+
+static bool repair(struct dirty_rows *dirty, struct flush *flush, const struct flush_step *step)
+{
+    const uint64_t start_ns = clock_ns();
+    if (step->failed == 0 || start_ns < dirty->repair_after_ns)
+        return false;
+    const uint64_t cleared = row_repair(step->transfer.file, step->transfer.places, step->failed);
+    if (cleared == 0)
+        dirty->repair_after_ns = clock_ns() + REPAIR_REST * (clock_ns() - start_ns);
+    flush->cleared_blocks += cleared;
+    return cleared > 0;
+}
+
+/* Gives each row that has failed a second copy, which follows the first. Needs the mutex. */
+static void copy_stuck(struct dirty_rows *dirty, const struct flush_step *step,
+                       struct dirty_batch *stuck)
+{
+    stuck->epoch = STAILQ_FIRST(&dirty->batches)->epoch;
+    for (uint64_t i = 0; i < stuck->count; i++) {
+        struct dirty_row *first = copy_at(dirty, step->epoch, step->transfer.places[i].number);
+        struct dirty_row *copy = &stuck->copies[i];
+        *copy = (struct dirty_row){first->number, first->id, stuck, first, first->newer};
+        memcpy(bytes_of(dirty, copy), bytes_of(dirty, first), dirty->stride);
+        first->newer = copy;
+        if (copy->newer)
+            copy->newer->older = copy;
+        else
+            make_newest(dirty, copy);
+    }
+}
+
+/* Needs the mutex. */
+static void forget_oldest(struct dirty_rows *dirty)
+{
+    struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);
+    const struct dirty_row *copy = &batch->copies[batch->flushed++];
+    if (copy->newer)
+        copy->newer->older = NULL;
+    else
+        id_map_remove(&dirty->newest, copy->number);
+    if (batch->flushed < batch->count)
+        return;
+    dirty->bytes -= dirty_rows_cost(dirty, batch->count);
+    free_oldest(dirty);
+}
+
+/* `stuck` has room for the rows that have failed, or is NULL if none has. */
+static void end_step(struct dirty_rows *dirty, const struct flush_step *step,
+                     struct dirty_batch *stuck)
 {
     pthread_mutex_lock(&dirty->mutex);
-    for (; count > 0; count--) {
-        struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);
-        const struct dirty_row *copy = &batch->copies[batch->flushed++];
-        if (copy->newer)
-            copy->newer->older = NULL;
-        else
-            id_map_remove(&dirty->newest, copy->number);
-        if (batch->flushed < batch->count)
-            continue;
-        dirty->bytes -= dirty_rows_cost(dirty, batch->count);
-        free_oldest(dirty);
+    if (stuck)
+        copy_stuck(dirty, step, stuck);
+    for (uint64_t i = 0; i < step->passed; i++)
+        forget_oldest(dirty);
+    if (stuck) {
+        STAILQ_INSERT_HEAD(&dirty->batches, stuck, link);
+        dirty->bytes += dirty_rows_cost(dirty, stuck->count);
     }
     if (dirty->newest.count + dirty->promised == 0 && dirty->newest.mask > MOST_IDLE_ENTRIES)
         id_map_free(&dirty->newest);
     pthread_mutex_unlock(&dirty->mutex);
 }
 
-static enum status_code flush_step(struct dirty_rows *dirty, struct row_transfer transfer,
-                                   const struct flush_limit *limit, uint64_t *passed,
-                                   struct status *status)
+static bool may_stick(const struct dirty_rows *dirty, uint64_t count)
 {
-    *passed = plan_flush(dirty, limit, &transfer);
-    row_places_sort(transfer.places, transfer.count);
-    TRY(row_transfer_run(&transfer, status));
-    if (transfer.count > 0 && disk_sync(transfer.file->descriptor, status) != STATUS_OK)
+    return count > 0 && count <= MOST_STUCK_ROWS &&
+           dirty_rows_cost(dirty, count) <= MOST_STUCK_BYTES;
+}
+
+static enum status_code take_step(struct dirty_rows *dirty, struct flush *flush,
+                                  struct flush_step *step, struct status *status)
+{
+    struct status failure;
+    enum status_code code = write_step(dirty, flush, step, &failure);
+    if (code != STATUS_OK && repair(dirty, flush, step))
+        code = write_step(dirty, flush, step, &failure);
+    struct dirty_batch *stuck =
+        may_stick(dirty, step->failed) ? new_batch(dirty, step->failed) : NULL;
+    step->has_ended = false;
+    if (code != STATUS_OK)
+        *status = failure;
+    if (code != STATUS_OK && !stuck)
+        return code;
+    if (step->transfer.count > step->failed &&
+        disk_sync(step->transfer.file->descriptor, status) != STATUS_OK) {
+        free(stuck);
         return status_prefix(status, "the file of its rows: ");
-    forget_oldest(dirty, *passed);
-    return STATUS_OK;
+    }
+    step->has_ended = true;
+    flush->rows -= step->passed - step->failed;
+    end_step(dirty, step, stuck);
+    return code;
 }
 
 /* It frees memory, so it may use the reserve. */
 enum status_code dirty_rows_flush(struct dirty_rows *dirty, const struct row_file *file,
-                                  struct flush_limit *limit, struct status *status)
+                                  struct flush *flush, struct status *status)
 {
-    if (dirty->bytes <= limit->bytes)
+    if (dirty->bytes <= flush->bytes)
         return STATUS_OK;
     const bool had_reserve = host_memory_use_reserve(true);
-    const struct row_transfer transfer = {
-        .file = file, .places = malloc(FLUSHED_ROWS * sizeof *transfer.places), .writes = true};
+    struct row_place *places = malloc(FLUSHED_ROWS * sizeof *places);
+    struct flush_step step = {.transfer = {.file = file, .places = places, .writes = true}};
     enum status_code code =
-        transfer.places ? STATUS_OK : disk_fail(ENOMEM, "write its rows to the disk", status);
-    for (uint64_t passed = transfer.places != NULL; code == STATUS_OK && passed > 0;
-         limit->rows -= passed) {
+        places ? STATUS_OK : disk_fail(ENOMEM, "write its rows to the disk", status);
+    for (bool goes_on = places != NULL; goes_on;) {
         pthread_mutex_lock(&dirty->flushing);
-        code = flush_step(dirty, transfer, limit, &passed, status);
+        const enum status_code stepped = take_step(dirty, flush, &step, status);
         pthread_mutex_unlock(&dirty->flushing);
+        if (stepped != STATUS_OK) {
+            code = stepped;
+            flush->went_on = step.has_ended;
+        }
+        goes_on = step.has_ended && step.passed > step.failed;
     }
-    free(transfer.places);
+    free(places);
     host_memory_use_reserve(had_reserve);
     return code;
 }

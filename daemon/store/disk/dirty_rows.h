@@ -5,6 +5,8 @@
  * That holds because rows go to the file only up to the oldest pin, and stop being dirty only once
  * they are there, and synced. So a reader needs no lock on the table while it waits for the disk.
  *
+ * A few rows that the file will not take are *stuck*: they stay the oldest, and later ones pass.
+ *
  * Any thread, except where noted. */
 #ifndef HOTROW_STORE_DISK_DIRTY_ROWS_H
 #define HOTROW_STORE_DISK_DIRTY_ROWS_H
@@ -22,6 +24,7 @@ struct dirty_rows {
     _Atomic uint64_t epoch;
     _Atomic uint64_t bytes;
     pthread_mutex_t flushing;           /* comes first */
+    uint64_t repair_after_ns;           /* under that */
     pthread_mutex_t mutex;              /* guards the rest */
     struct id_map newest;               /* for each row number, the address of its newest copy */
     uint64_t promised;                  /* rows of the batches that have been made, and not added */
@@ -55,16 +58,19 @@ uint64_t dirty_rows_read(struct dirty_rows *dirty, const struct row_pin *pin,
                          struct row_place *places, uint64_t count);
 bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct row_pin *pin, uint64_t number);
 
-/* Where a flush stops, unless a pin stops it sooner. */
-struct flush_limit {
+struct flush {
+    /* Where it stops, unless a pin stops it sooner. */
     uint64_t epoch; /* before newer rows */
     uint64_t bytes; /* once no more are left */
     uint64_t rows;  /* after so many; it counts them down */
+
+    uint64_t cleared_blocks; /* see row_repair.h */
+    bool went_on;            /* past its failure, which was only that of stuck rows */
 };
 
 /* Writes the oldest rows to the file. After a failure they are still dirty. */
 enum status_code dirty_rows_flush(struct dirty_rows *dirty, const struct row_file *file,
-                                  struct flush_limit *limit, struct status *status);
+                                  struct flush *flush, struct status *status);
 /* True if the file has all that was written up to this epoch. */
 bool dirty_rows_are_flushed(struct dirty_rows *dirty, uint64_t epoch);
 

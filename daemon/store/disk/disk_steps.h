@@ -4,7 +4,6 @@
 #define HOTROW_STORE_DISK_DISK_STEPS_H
 
 #include "daemon/store/disk/disk_table.h"
-#include "daemon/store/write/change.h"
 
 enum status_code disk_build_open(const struct building *building, uint64_t rows,
                                  struct status *status);
@@ -16,6 +15,14 @@ enum status_code disk_build_fill(struct building *building, const struct source 
 
 bool disk_write_may_wait(const struct table *table, uint64_t count, bool builds_on_rows);
 enum status_code disk_write_grow(const struct table *table, uint64_t rows, struct status *status);
+enum status_code disk_write_reserve(const struct table *table, struct write_batch *batch,
+                                    struct lease *lease, struct status *status);
+void disk_write_cancel(const struct table *table, const struct write_batch *batch);
+const struct write_batch *disk_write_begin(const struct table *table,
+                                           const struct write_batch *batch);
+void disk_write_stage(const struct write *write);
+void disk_write_show(const struct table *table);
+void disk_write_end(const struct table *table, const struct write_batch *batch);
 void disk_write_settle(const struct table *table, const struct write_batch *batch);
 
 #endif

@@ -1,6 +1,7 @@
 #include "daemon/store/disk/disk_table.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -108,13 +109,30 @@ bool disk_table_is_nearly_full(const struct table *table, uint64_t count)
     return dirty->bytes + dirty_rows_cost(dirty, count) > MOST_DIRTY_BYTES;
 }
 
-static enum status_code flush(const struct table *table, struct flush_limit *limit,
-                              struct status *status)
+static enum status_code run_flush(const struct table *table, struct flush *flush,
+                                  struct status *status)
 {
     struct disk_table *disk = table->disk;
-    return dirty_rows_flush(&disk->dirty, &disk->file, limit, status) == STATUS_OK
-               ? STATUS_OK
-               : disk_table_note_failure(table, status);
+    flush->cleared_blocks = 0;
+    flush->went_on = false;
+    const enum status_code code = dirty_rows_flush(&disk->dirty, &disk->file, flush, status);
+    if (flush->cleared_blocks > 0)
+        log_write(LOG_LEVEL_ERROR,
+                  "table \"%s\": unreadable blocks of its file have been written anew (%" PRIu64
+                  "). Their other rows are lost until they are set; a snapshot names them",
+                  table->name, flush->cleared_blocks);
+    return code == STATUS_OK ? code : disk_table_note_failure(table, status);
+}
+
+/* A few stuck rows take little room. */
+static enum status_code flush_for_room(const struct table *table, struct flush *flush,
+                                       struct status *status)
+{
+    struct status failure;
+    if (run_flush(table, flush, &failure) == STATUS_OK || flush->went_on)
+        return STATUS_OK;
+    *status = failure;
+    return failure.code;
 }
 
 /* Pins are revoked only before a write, so that one write alone never ends a search. */
@@ -122,14 +140,20 @@ enum status_code disk_table_make_room(const struct table *table, uint64_t added,
                                       struct status *status)
 {
     struct dirty_rows *dirty = &table->disk->dirty;
-    struct flush_limit limit = {UINT64_MAX, KEPT_DIRTY_BYTES, 2 * added + LEAST_FLUSHED_ROWS};
-    if (!disk_table_is_nearly_full(table, 0))
+    struct flush flush = {
+        .epoch = UINT64_MAX, .bytes = KEPT_DIRTY_BYTES, .rows = 2 * added + LEAST_FLUSHED_ROWS};
+    if (table->disk->defers || !disk_table_is_nearly_full(table, 0))
         return STATUS_OK;
-    TRY(flush(table, &limit, status));
-    const bool is_pinned = added == 0 && limit.rows > 0 && dirty->bytes > LEAST_PINNED_BYTES;
+    TRY(flush_for_room(table, &flush, status));
+    const bool is_pinned = added == 0 && flush.rows > 0 && dirty->bytes > LEAST_PINNED_BYTES;
     if (is_pinned && dirty->bytes > host_memory_figures().available / 2 && dirty_rows_revoke(dirty))
-        return flush(table, &limit, status);
+        return flush_for_room(table, &flush, status);
     return STATUS_OK;
+}
+
+static void defer(const struct table *table, bool defers)
+{
+    table->disk->defers = defers;
 }
 
 static enum status_code sync_file(const struct table *table, const _Atomic bool *closing,
@@ -137,7 +161,7 @@ static enum status_code sync_file(const struct table *table, const _Atomic bool 
 {
     struct dirty_rows *dirty = &table->disk->dirty;
     for (const uint64_t epoch = dirty->epoch;; usleep(READER_PAUSE_US)) {
-        TRY(flush(table, &(struct flush_limit){epoch, 0, UINT64_MAX}, status));
+        TRY(run_flush(table, &(struct flush){.epoch = epoch, .rows = UINT64_MAX}, status));
         if (dirty_rows_are_flushed(dirty, epoch)) /* It may have grown without a flush. */
             return disk_sync(table->disk->file.descriptor, status);
         if (*closing)
@@ -181,6 +205,7 @@ static const struct row_reading_ops reading = {
 static const struct row_storing_ops storing = {
     .keep = keep_file,
     .unkeep = unkeep_file,
+    .defer = defer,
     .sync = sync_rows,
 };
 
@@ -195,7 +220,7 @@ const struct row_home disk_home = {
     .reserve_write = disk_write_reserve,
     .cancel_write = disk_write_cancel,
     .begin_write = disk_write_begin,
-    .stage_write = disk_write_add_rows,
+    .stage_write = disk_write_stage,
     .show_write = disk_write_show,
     .end_write = disk_write_end,
     .settle_write = disk_write_settle,

@@ -14,9 +14,10 @@
  *
  * What can go wrong:
  *  - A row cannot be read, or fails its checksum. Whoever needs it gets `unavailable`, until it is
- *    written again.
+ *    written again. Flushing it then repairs its block (row_repair.h).
+ *  - A few blocks cannot be written. Their rows stay dirty, and no checkpoint ends; writes go on.
  *  - The file cannot be written. Its dirty rows stay, and are served. Once they are too many,
- * writes are refused before they are logged, as is one for which the file cannot grow.
+ *    writes are refused before they are logged, as is one for which the file cannot grow.
  *  - A snapshot or a search keeps rows dirty until they have a third of the spare memory. Then it
  *    fails, not the write.
  *
@@ -34,6 +35,7 @@ struct disk_table {
     /* Held for each change to the `held` table or its backing, by the table's writer or the disk's
      * thread. It comes before the backing's mutex. */
     pthread_mutex_t changing;
+    bool defers; /* its flushes; the writer's */
     struct log_limit failure_limit;
 };
 

@@ -105,7 +105,7 @@ const struct write_batch *disk_write_begin(const struct table *table,
     return held;
 }
 
-void disk_write_add_rows(const struct write *write)
+void disk_write_stage(const struct write *write)
 {
     struct home_write *own = write->batch->home_write;
     if (own->dirty)
@@ -118,7 +118,7 @@ void disk_write_show(const struct table *table)
     dirty_rows_advance(&table->disk->dirty);
 }
 
-void disk_write_end(struct table *table, const struct write_batch *batch)
+void disk_write_end(const struct table *table, const struct write_batch *batch)
 {
     pthread_mutex_unlock(&table->disk->changing);
     disk_write_cancel(table, batch);

@@ -28,6 +28,8 @@ struct run {
     uint64_t first_block; /* in the file */
     uint32_t blocks;
     uint32_t buffer_block;
+    uint32_t buffer_blocks;
+    const struct row_place *retried_end; /* of all its places, once it goes in parts; or NULL */
     struct run *next_free;
 };
 
@@ -94,12 +96,12 @@ static uint64_t offset_of(const struct row_file *file, uint64_t number)
     return number * row_file_record_bytes(file->stride);
 }
 
-static uint64_t first_block_of(const struct row_file *file, uint64_t number)
+uint64_t row_file_first_block(const struct row_file *file, uint64_t number)
 {
     return offset_of(file, number) / ROW_FILE_BLOCK;
 }
 
-static uint64_t end_block_of(const struct row_file *file, uint64_t number)
+uint64_t row_file_end_block(const struct row_file *file, uint64_t number)
 {
     return divide_up(offset_of(file, number + 1), ROW_FILE_BLOCK);
 }
@@ -119,11 +121,12 @@ static struct run plan_run(struct row_transfer *transfer)
 {
     const struct row_file *file = transfer->file;
     struct run run = {.transfer = transfer, .places = transfer->places + transfer->started};
-    run.first_block = first_block_of(file, run.places->number);
+    run.first_block = row_file_first_block(file, run.places->number);
     for (; transfer->started + run.count < transfer->count; run.count++) {
         const uint64_t number = run.places[run.count].number;
-        const uint64_t blocks = end_block_of(file, number) - run.first_block;
-        if (first_block_of(file, number) > run.first_block + run.blocks || blocks > RUN_BLOCKS)
+        const uint64_t blocks = row_file_end_block(file, number) - run.first_block;
+        if (row_file_first_block(file, number) > run.first_block + run.blocks ||
+            blocks > RUN_BLOCKS)
             break;
         run.blocks = (uint32_t)blocks;
     }
@@ -135,7 +138,7 @@ static bool must_wait(const struct run *run)
 {
     const struct row_transfer *transfer = run->transfer;
     return transfer->writes && transfer->running > 0 &&
-           end_block_of(transfer->file, run->places[-1].number) > run->first_block;
+           row_file_end_block(transfer->file, run->places[-1].number) > run->first_block;
 }
 
 static bool take_blocks(struct row_queue *queue, struct run *run)
@@ -147,6 +150,7 @@ static bool take_blocks(struct row_queue *queue, struct run *run)
         if (free_blocks < run->blocks)
             continue;
         run->buffer_block = block + 1 - run->blocks;
+        run->buffer_blocks = run->blocks;
         queue->next_block = block + 1;
         memset(queue->used + run->buffer_block, true, run->blocks);
         return true;
@@ -187,7 +191,7 @@ static bool start_run(struct row_queue *queue)
 static void end_run(struct row_queue *queue, struct run *run)
 {
     struct row_transfer *transfer = run->transfer;
-    memset(queue->used + run->buffer_block, false, run->blocks);
+    memset(queue->used + run->buffer_block, false, run->buffer_blocks);
     run->next_free = queue->free_runs;
     queue->free_runs = run;
     queue->running--;
@@ -200,10 +204,35 @@ static void fail_run(struct run *run, int error)
     struct row_transfer *transfer = run->transfer;
     for (uint64_t i = 0; i < run->count; i++)
         run->places[i].row = NULL;
-    if (transfer->status.code == STATUS_OK)
-        disk_fail(error,
-                  transfer->writes ? "write its rows to the disk" : "read its rows from the disk",
-                  &transfer->status);
+    if (transfer->status.code != STATUS_OK)
+        return;
+    struct status cause;
+    disk_fail(error,
+              transfer->writes ? "write its rows to the disk" : "read its rows from the disk",
+              &cause);
+    status_set(&transfer->status, cause.code, "%s, at the row of id %" PRId64, cause.message,
+               (int64_t)run->places->id);
+}
+
+/* Makes a run of those of its rows, from this one on, that lie in the same blocks. */
+static void retry_part(struct row_queue *queue, struct run *run, struct row_place *first)
+{
+    const struct row_file *file = run->transfer->file;
+    const uint64_t end_block = row_file_end_block(file, first->number);
+    run->places = first;
+    run->first_block = row_file_first_block(file, first->number);
+    run->blocks = (uint32_t)(end_block - run->first_block);
+    run->count = 1;
+    while (first + run->count < run->retried_end &&
+           row_file_first_block(file, first[run->count].number) == run->first_block &&
+           row_file_end_block(file, first[run->count].number) == end_block)
+        run->count++;
+    send_later(queue, run, false);
+}
+
+static bool may_go_in_parts(const struct run *run)
+{
+    return !run->transfer->writes && !run->retried_end && run->count > 1 && run->blocks > 1;
 }
 
 static void copy_out(const struct row_queue *queue, struct run *run)
@@ -245,6 +274,11 @@ static void complete(struct row_queue *queue, struct run *run, long result)
     const long bytes = (long)run->blocks * ROW_FILE_BLOCK;
     const bool has_read = run->request.aio_lio_opcode == IO_CMD_PREAD;
     if (result < 0 || (result < bytes && !(has_read && ends_at(run, result)))) {
+        if (may_go_in_parts(run)) {
+            run->retried_end = run->places + run->count;
+            retry_part(queue, run, run->places);
+            return;
+        }
         fail_run(run, result < 0 ? (int)-result : EIO);
     } else if (has_read) {
         memset(data_of(queue, run) + result, 0, (size_t)(bytes - result));
@@ -255,21 +289,24 @@ static void complete(struct row_queue *queue, struct run *run, long result)
         }
         copy_out(queue, run);
     }
-    end_run(queue, run);
+    if (run->retried_end && run->places + run->count < run->retried_end)
+        retry_part(queue, run, run->places + run->count);
+    else
+        end_run(queue, run);
 }
 
-/* Only the first of a list is ever refused. */
+/* Only the first of a list is ever refused, and it may then join the list again. */
 static void send(struct row_queue *queue)
 {
-    for (unsigned sent = 0; sent < queue->unsent_count;) {
-        const int taken =
-            io_submit(queue->context, queue->unsent_count - sent, queue->unsent + sent);
-        if (taken > 0)
-            sent += (unsigned)taken;
-        else if (taken != -EINTR)
-            complete(queue, (struct run *)queue->unsent[sent++], taken < 0 ? taken : -EIO);
+    while (queue->unsent_count > 0) {
+        struct run *first = (struct run *)queue->unsent[0];
+        const int taken = io_submit(queue->context, queue->unsent_count, queue->unsent);
+        const unsigned gone = taken > 0 ? (unsigned)taken : taken != -EINTR;
+        queue->unsent_count -= gone;
+        memmove(queue->unsent, queue->unsent + gone, queue->unsent_count * sizeof(struct iocb *));
+        if (taken <= 0 && taken != -EINTR)
+            complete(queue, first, taken < 0 ? taken : -EIO);
     }
-    queue->unsent_count = 0;
 }
 
 static void start_runs(struct row_queue *queue)
@@ -320,6 +357,32 @@ enum status_code row_transfer_run(struct row_transfer *transfer, struct status *
     if (transfer->status.code != STATUS_OK)
         *status = transfer->status;
     return transfer->status.code;
+}
+
+static long run_request(struct row_queue *queue, struct iocb *request)
+{
+    struct io_event event;
+    int count;
+    while ((count = io_submit(queue->context, 1, &request)) == -EINTR)
+        ;
+    if (count != 1)
+        return count;
+    while (io_getevents(queue->context, 1, 1, &event, NULL) != 1)
+        ;
+    return (long)event.res;
+}
+
+int row_block_transfer(const struct row_file *file, uint64_t block, uint8_t *data, bool writes)
+{
+    struct row_queue *queue;
+    struct iocb request;
+    if (row_queue_take(&queue, &(struct status){0}) != STATUS_OK)
+        return EAGAIN;
+    (writes ? io_prep_pwrite : io_prep_pread)(&request, file->descriptor, data, ROW_FILE_BLOCK,
+                                              (long long)block * ROW_FILE_BLOCK);
+    const long result = run_request(queue, &request);
+    row_queue_give_back(queue);
+    return result == ROW_FILE_BLOCK ? 0 : result < 0 ? (int)-result : ERANGE;
 }
 
 static int compare_places(const void *left, const void *right)

@@ -1,5 +1,6 @@
-/* A batch as it is applied, for store/write/write.c alone. That gets its memory, and show.c then
- * takes the locks, under which host.c and device.c change the table. For the table's writer. */
+/* A batch as it is applied, for store/write/ and the homes of rows. write.c gets its memory, and
+ * show.c then takes the locks, under which host.c and device.c change the table. For the table's
+ * writer. */
 #ifndef HOTROW_STORE_WRITE_CHANGE_H
 #define HOTROW_STORE_WRITE_CHANGE_H
 
@@ -77,18 +78,6 @@ enum status_code write_finish_on_gpu(const struct write *write, struct status *s
 
 /* In write.c. */
 uint64_t write_workspace_bytes(uint64_t ids, uint32_t attributes);
-
-/* In on_disk.c, for a table on disk. The first sets the batch's `on_disk`. */
-enum status_code disk_write_reserve(const struct table *table, struct write_batch *batch,
-                                    struct lease *lease, struct status *status);
-void disk_write_cancel(const struct table *table, const struct write_batch *batch);
-/* Gives the held table's batch, which is reserved. No row is admitted there until the end. */
-const struct write_batch *disk_write_begin(const struct table *table,
-                                           const struct write_batch *batch);
-/* The first needs no lock, and readers see its rows after the second, which needs all. */
-void disk_write_add_rows(const struct write *write);
-void disk_write_show(const struct table *table);
-void disk_write_end(struct table *table, const struct write_batch *batch);
 
 /* In show.c. Makes the changes, which have their memory and are in the order of their tables'
  * addresses, so that each reader sees all or none. It fails only with the GPU. */

@@ -201,7 +201,7 @@ enum status_code write_finish_on_gpu(const struct write *write, struct status *s
     enum status_code code = STATUS_OK;
     if (!write->table->cached)
         code = change_resident(write, status);
-    else if (!write->table->disk)
+    else if (write->table->residencies->cache) /* One that has a held table has none. */
         code = patch_caches(write, status);
     const enum status_code waited = streams_wait(write->streams, status);
     defer(write);

@@ -13,7 +13,8 @@
 static bool is_small_update(const struct write *write)
 {
     const struct write_batch *batch = write->batch;
-    return batch->rows && batch->count * write->table->host.format.stride <= WRITE_PIECE_BYTES;
+    return batch->rows && table_has_rows_at_hand(write->table) &&
+           batch->count * write->table->host.format.stride <= WRITE_PIECE_BYTES;
 }
 
 /* True if all that the GPU needs is the batch itself, and its lookups read no row of the host's. */
@@ -35,7 +36,7 @@ static void let_searches_in(const struct write *write)
 {
     if (write->batch->rows)
         search_copy_update(write->table, write->streams, write->numbers, write->batch->count,
-                           write->table->disk ? write->batch->rows : NULL);
+                           table_has_rows_at_hand(write->table) ? NULL : write->batch->rows);
     if (write->batch->rows && (write->batch->attributes.count > 0 || write->change_count > 0))
         mirrors_note(write->table, write->numbers, write->batch->count);
     if (write->batch->rows && write->table->host.order.kept)
@@ -85,9 +86,8 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
         .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
     if (is_large)
         overlay_open(&change->overlay, table, change->batch, change->leases);
-    if (table->disk)
-        disk_write_add_rows(first);
-    else if (is_small_update(first) && !is_overlaid(change) && !(is_large && is_joint))
+    table->home->stage_write(first);
+    if (is_small_update(first) && !is_overlaid(change) && !(is_large && is_joint))
         return write_bring_near(first, change->leases, status);
     write_copy_ahead(first);
     return STATUS_OK;
@@ -100,8 +100,7 @@ static void show_version(struct table_change *change)
         change->table->overlay = &change->overlay;
     for (int i = 0; i < change->part_count && !is_overlaid(change); i++)
         write_change_host(&change->parts[i]);
-    if (change->table->disk)
-        disk_write_show(change->table);
+    change->table->home->show_write(change->table);
     if (change->batch->expires)
         change->table->host.renumberings++;
     else

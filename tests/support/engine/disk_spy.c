@@ -257,6 +257,31 @@ static int intercept_transfer(const struct iocb *request)
               0);
 }
 
+static _Atomic enum bad_block bad_kind;
+static _Atomic uint64_t bad_start;
+static _Atomic uint64_t bad_end;
+static atomic_int bad_reads;
+
+void disk_spy_spoil_blocks(uint64_t first, uint64_t count, enum bad_block kind)
+{
+    bad_start = first * 4096;
+    bad_end = (first + count) * 4096;
+    bad_reads = 0;
+    bad_kind = kind;
+}
+
+static bool meets_bad_block(const struct iocb *request)
+{
+    const uint64_t start = (uint64_t)request->u.c.offset;
+    if (bad_kind == BAD_BLOCK_NONE || start >= bad_end || start + request->u.c.nbytes <= bad_start)
+        return false;
+    const bool writes = request->aio_lio_opcode == IO_CMD_PWRITE;
+    if (writes ? bad_kind != BAD_BLOCK_FOR_WRITES_TOO
+               : bad_kind == BAD_BLOCK_FOR_FIVE_READS && ++bad_reads > 5)
+        bad_kind = BAD_BLOCK_NONE;
+    return bad_kind != BAD_BLOCK_NONE;
+}
+
 int io_submit(io_context_t context, long count, struct iocb **requests)
 {
     (void)count; /* It may take fewer. */
@@ -266,7 +291,7 @@ int io_submit(io_context_t context, long count, struct iocb **requests)
             usleep(100);
         held--;
     }
-    const int error = transfer_error;
+    const int error = meets_bad_block(request) ? EIO : transfer_error;
     if (error != 0)
         return -error;
     if (request->aio_lio_opcode == IO_CMD_PWRITE && intercept_transfer(request) != 0)

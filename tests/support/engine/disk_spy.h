@@ -34,6 +34,14 @@ int disk_spy_held(void);
  * counts as a call. Those that are held up count as waiting. An error of 0 ends the failures. */
 void disk_spy_hold_transfers(bool holds);
 void disk_spy_fail_transfers(int error);
+/* Reads of these blocks of any file fail with EIO, for as long as the kind says. */
+enum bad_block {
+    BAD_BLOCK_NONE,
+    BAD_BLOCK_FOR_FIVE_READS,
+    BAD_BLOCK_UNTIL_WRITTEN,
+    BAD_BLOCK_FOR_WRITES_TOO,
+};
+void disk_spy_spoil_blocks(uint64_t first, uint64_t count, enum bad_block kind);
 uint64_t disk_spy_transferred_bytes(void);
 
 /* Writes what a power cut would leave of the watched folder to a new folder. */
