@@ -67,7 +67,7 @@ static const struct series remote_metrics[] = {
 static const struct series disk_metrics[] = {
     {"disk_bytes", "gauge", "Size of the file of rows.", FIELD(disk_bytes)},
     {"disk_held_rows", "gauge", "Rows in host memory.", REMOTE(HELD)},
-    {"disk_fetched_total", "counter", "Ids read from the disk for misses.", REMOTE(FETCHED)},
+    {"disk_fetched_total", "counter", "Rows read for misses and warming.", REMOTE(FETCHED)},
     {"disk_evictions_total", "counter", "Rows evicted from host memory.", REMOTE(EVICTIONS)},
     {"disk_failures_total", "counter", "Reads and writes that failed.", REMOTE(FAILURES)},
 };
