@@ -545,6 +545,39 @@ START_TEST(an_archive_that_unpacks_past_the_cap_is_refused)
 }
 END_TEST
 
+/* The rows are narrow, so the first that is refused has been read, and lacks room for its ids. */
+START_TEST(ever_larger_deltas_are_applied_until_one_changes_nothing)
+{
+    static int64_t ids[1 << 20];
+    const uint64_t most = sizeof ids / sizeof *ids;
+    uint64_t applied = 0;
+    uint64_t version = 1;
+    for (uint64_t i = 0; i < most; i++)
+        ids[i] = (int64_t)i;
+    files_setup();
+    wire_call(&wire, "create", "{'table':'merged','dim':4,'keys':'sparse'}");
+    leave_only(48 * MIB);
+    for (uint64_t count = most / 64;; applied = count, count *= 2, version++) {
+        ck_assert_uint_le(count, most);
+        const struct files_tensor tensors[] = {{"ids", "I64", 1, {count}, ids, false},
+                                               {"rows", "F16", 2, {count, 4}, ids, false}};
+        const char *path = files_write_safetensors("delta", tensors, 2);
+        ck_assert_int_eq(rename(path, daemon_path(&capped, "delta")), 0);
+        if (!demand(&wire, "load", "{'table':'merged','path':'delta','merge':true}"))
+            break;
+    }
+    ck_assert_uint_gt(applied, 0);
+    for (int restarts = 0; restarts < 2; restarts++) {
+        if (restarts > 0)
+            kill_and_restart();
+        json_t *tables = wire_call(&wire, "tables", "{}");
+        ck_assert_uint_eq(wire_integer(tables, "tables.merged.rows"), applied);
+        ck_assert_uint_eq(wire_integer(tables, "tables.merged.version"), version);
+    }
+    files_teardown();
+}
+END_TEST
+
 static void expect_table_on_disk(uint64_t rows)
 {
     for (uint64_t i = 0; i < 24; i++) {
@@ -629,6 +662,7 @@ SUITE_WITH(memory_cap, .skip_reason = skip_reason)
     tcase_add_test(tests, clients_that_do_not_read_leave_the_reserve_to_others);
     tcase_add_test(tests, an_operator_can_drop_a_table_when_the_reserve_has_gone_too);
     tcase_add_test(tests, a_header_that_is_too_much_to_parse_is_refused);
+    tcase_add_test(tests, ever_larger_deltas_are_applied_until_one_changes_nothing);
     tcase_add_test(tests, an_archive_that_unpacks_past_the_cap_is_refused);
     tcase_add_loop_test(tests, a_table_on_disk_may_be_ten_times_the_cap, 0, 2);
     tcase_add_loop_test(tests, a_mixture_is_served_or_refused, 0,
