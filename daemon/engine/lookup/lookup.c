@@ -8,6 +8,7 @@
 #include "daemon/engine/lane_kinds.h"
 #include "daemon/engine/lookup/gather.h"
 #include "daemon/engine/miss/deferred.h"
+#include "daemon/engine/miss/find_misses.h"
 
 enum {
     MAX_MERGED = 256,
@@ -15,6 +16,8 @@ enum {
     MAX_MERGED_IDS = 32768,
     MAX_MERGED_BYTES = 16 << 20,
     REQUEST_WEIGHT = 32, /* the ids that cost as much as a request by itself */
+    /* For a batch, of asking for missing rows: its hits wait some tens of microseconds for that. */
+    MAX_ASKING_COST = 256 << 10,
 };
 
 struct batch {
@@ -140,7 +143,7 @@ static void record(struct lookup *lookup)
                         counters->missing - counters->misses);
         table_count(table, COUNTER_MISSES, counters->misses);
         table_count(table, COUNTER_INVALID, counters->invalid);
-        feature->reads_through = table_is_bounded(table) && read_through_is_needed(feature);
+        feature->reads_through = table_is_bounded(table) && find_misses_after(feature);
         lookup->reads_through |= feature->reads_through;
         table_count(table, COUNTER_MISSING, feature->reads_through ? 0 : counters->missing);
     }
@@ -173,6 +176,24 @@ static void note_route(const struct lane *lane, const struct batch *batch)
                     batch->start_ns ? clock_ns() - batch->start_ns : 0);
 }
 
+/* Moves the features that miss to the end, and returns how many are left to gather. */
+static uint32_t set_misses_aside(struct batch *batch)
+{
+    uint64_t allowance = MAX_ASKING_COST;
+    for (uint32_t i = 0; i < batch->count; i++)
+        if (find_misses_first(&batch->lookups[i]->list))
+            read_through_ask_at_once(batch->lookups[i], &allowance);
+    uint32_t front = 0;
+    for (uint32_t i = 0; i < batch->feature_count; i++) {
+        struct feature *feature = batch->features[i];
+        if (feature->set_aside)
+            continue;
+        batch->features[i] = batch->features[front];
+        batch->features[front++] = feature;
+    }
+    return front;
+}
+
 static void run(struct lane *lane, struct batch *batch)
 {
     struct ticket *ticket = batch->lookups[0]->ticket;
@@ -180,8 +201,7 @@ static void run(struct lane *lane, struct batch *batch)
     const struct locked_tables locks =
         features_lock(lane, batch->features, batch->feature_count,
                       is_host(lane) ? TABLE_HOST : TABLE_BRIEF, batch->tables);
-    const uint32_t count = ticket ? batch->feature_count
-                                  : read_through_set_aside(batch->features, batch->feature_count);
+    const uint32_t count = ticket ? batch->feature_count : set_misses_aside(batch);
     if (count < batch->feature_count)
         batch->start_ns = 0;
     gather_run(lane, batch->features, count, ticket ? &ticket->line_locks : &none);
@@ -191,9 +211,13 @@ static void run(struct lane *lane, struct batch *batch)
     features_unlock(&locks);
     note_route(lane, batch);
 
-    for (uint32_t i = 0; i < batch->count; i++)
-        (batch->lookups[i]->reads_through ? read_through_lookup
-                                          : lookup_complete)(batch->lookups[i]);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        struct lookup *lookup = batch->lookups[i];
+        if (lookup->reads_through || lookup->staging.request->deferred)
+            read_through_lookup(lookup);
+        else
+            lookup_complete(lookup);
+    }
 }
 
 void lookup_serve(struct lane *lane, struct request *waiting)

@@ -2,8 +2,9 @@
  * deferred lane asks the backings, serves others meanwhile, and resumes it once all have answered.
  *
  * A miss, in a bounded table:
- *  1. A lookup runs as in any table, and comes here only if ids were missing. It comes here first
- *     if the table's latest lookups have all missed, and so do a prefetch and a search.
+ *  1. A lookup comes here only if ids are missing, which find_misses.c finds before the gather if
+ * it can. A small one then takes steps 2 and 3 on its own lane, before its other tables are
+ *     gathered. A prefetch and a search always come here first.
  *  2. Ask: the distinct ids are listed in a fetch buffer for each table. No eviction can take a row
  *     from that, and it may hold more rows than the table. A lookup first tries to do with row
  *     references to the local ones.
@@ -79,6 +80,7 @@ static void resume(struct deferred *deferred)
     if (!are_buffers_outdated(deferred) && deferred->kind->resume(deferred))
         return;
     discard_buffers(deferred);
+    deferred->awaited = 1;
     ask(deferred);
 }
 
@@ -109,8 +111,12 @@ enum status_code deferred_read(struct deferred *deferred, struct fetch_buffer *b
     buffer->miss = places ? staging_host_alloc(staging, 1, table->backing->ops->miss_size) : NULL;
     if (!buffer->miss)
         return STATUS_OUT_OF_MEMORY;
-    *buffer->miss = (struct backing_miss){
-        .table = table, .set = &buffer->set, .done = on_read, .context = deferred};
+    *buffer->miss = (struct backing_miss){.table = table,
+                                          .set = &buffer->set,
+                                          .has_no_local = buffer->row_refs.list &&
+                                                          !table->options.fallback_id.given,
+                                          .done = on_read,
+                                          .context = deferred};
     deferred->awaited++;
     backing_read(buffer->miss, places);
     return STATUS_OK;
@@ -127,7 +133,6 @@ static void lock_and_read(struct deferred *deferred, struct fetch_buffer *buffer
 static void ask(struct deferred *deferred)
 {
     const struct status *status = &deferred->staging.request->status;
-    deferred->awaited = 1;
     deferred->kind->ask(deferred);
     for (struct fetch_buffer *buffer = deferred->buffers; buffer && status->code == STATUS_OK;
          buffer = buffer->next)
@@ -145,20 +150,33 @@ static enum lane_name deferred_lane(const struct lane_kind *from)
     return from->on_host ? LANE_HOST_DEFERRED : LANE_DEFERRED;
 }
 
-bool deferred_start(struct lane *from, struct request *request, const struct deferred_kind *kind,
-                    void *subject)
+struct deferred *deferred_open(struct lane *from, struct request *request,
+                               const struct deferred_kind *kind, void *subject)
 {
     struct lane *lane = lane_beside(from, deferred_lane(from->kind));
     struct staging staging = staging_for(lane, request, (struct out_range){0});
     struct deferred *deferred = staging_host_alloc(&staging, 1, kind->size);
     if (!deferred || backing_enter(lane->store, &request->status) != STATUS_OK)
-        return false;
+        return NULL;
     *deferred = (struct deferred){
-        .staging = staging, .kind = kind, .subject = subject, .done = request->done};
+        .staging = staging, .kind = kind, .subject = subject, .awaited = 1, .done = request->done};
     request->deferred = deferred;
     request->done = end;
+    return deferred;
+}
+
+void deferred_ask(struct deferred *deferred)
+{
     deferred_continue(deferred, ask);
-    return true;
+}
+
+bool deferred_start(struct lane *from, struct request *request, const struct deferred_kind *kind,
+                    void *subject)
+{
+    struct deferred *deferred = deferred_open(from, request, kind, subject);
+    if (deferred)
+        deferred_ask(deferred);
+    return deferred != NULL;
 }
 
 void deferred_continue(struct deferred *deferred, void (*step)(struct deferred *deferred))

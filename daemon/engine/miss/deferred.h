@@ -54,6 +54,11 @@ struct deferred_kind {
 /* Takes the request over. False, with its status filled, if it cannot. */
 bool deferred_start(struct lane *from, struct request *request, const struct deferred_kind *kind,
                     void *subject);
+/* Its two halves, for a lane that reads some fetch buffers by itself in between. The first gives
+ * NULL on failure. If nothing is left to ask, deferred_answer() takes the place of the second. */
+struct deferred *deferred_open(struct lane *from, struct request *request,
+                               const struct deferred_kind *kind, void *subject);
+void deferred_ask(struct deferred *deferred);
 /* Any thread may call these two. The second has the lane take a step before the answer. */
 void deferred_answer(struct deferred *deferred);
 void deferred_continue(struct deferred *deferred, void (*step)(struct deferred *deferred));
@@ -82,9 +87,10 @@ enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer
  */
 enum status_code fetch_buffers_list_features(struct deferred *deferred,
                                              const struct feature_list *list, bool refers);
-/* That for one held table, whose slow or host lock the caller has, and deferred_read() too. */
+/* That for one table, whose slow or host lock the caller has, and deferred_read() too. */
 enum status_code fetch_buffer_read_features(struct deferred *deferred,
-                                            const struct feature_list *list, struct table *table);
+                                            const struct feature_list *list, struct table *table,
+                                            bool refers);
 enum status_code fetch_buffer_mark_local(struct deferred *deferred, struct fetch_buffer *buffer);
 /* True if each row is still its id's. Needs a lock. */
 bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *table);
@@ -93,12 +99,10 @@ bool row_refs_are_valid(const struct row_refs *row_refs, const struct table *tab
 
 struct lookup;
 
-/* Before the gather, with the tables locked: moves the features that it would only find rows
- * missing for to the end, and returns how many are left. */
-uint32_t read_through_set_aside(struct feature **features, uint32_t count);
-/* After the gather, with the table locked: whether its counts may stem from rows that are only in
- * its backing. A table on disk is then kept, so that the lookup ends on it even after a swap. */
-bool read_through_is_needed(struct feature *feature);
+/* Before the gather, with the tables locked: asks for the rows of the features that are set aside,
+ * if that costs no more than the allowance, which is in the units of cpu_row_cost() and is reduced.
+ * If the request is `deferred` then, it must go to read_through_lookup() even after a failure. */
+void read_through_ask_at_once(struct lookup *lookup, uint64_t *allowance);
 /* Each takes the request over. */
 void read_through_lookup(struct lookup *lookup);
 void write_through(struct lane *lane, struct request *request, struct table *table);

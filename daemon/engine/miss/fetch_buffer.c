@@ -99,7 +99,7 @@ enum status_code fetch_buffer_add(struct deferred *deferred, struct fetch_buffer
         for (uint32_t i = 0; i < count; i++)
             needed += located[i] == LOCATION_MISS;
         if (first == 0)
-            needed = min_u64(needed * ids->shape[0] / count, 1 << 20);
+            needed = min_u64(needed * ids->shape[0] / max_u64(count, 1), 1 << 20);
         TRY(id_map_reserve(&buffer->places, needed, &deferred->staging.request->status));
         for (uint32_t i = 0; i < count; i++)
             if (located[i] == LOCATION_MISS)
@@ -144,50 +144,62 @@ static enum status_code add_features(struct deferred *deferred, struct fetch_buf
     return STATUS_OK;
 }
 
-/* A lookup of more ids than the table holds would evict the rows that it refers to. One lock covers
- * all its features, so that an id is not a row reference in one and a copy in another. A table on
- * disk promises one version, so its rows are always copied. */
-static enum status_code list_table(struct deferred *deferred, const struct feature_list *list,
-                                   struct table *table, bool refers)
+static uint64_t most_ids_of(const struct feature_list *list, const struct table *table)
 {
     uint64_t most_ids = 1;
     for (uint32_t i = 0; i < list->count; i++)
         if (is_of(&list->features[i], table))
             most_ids += list->features[i].given_ids.shape[0];
+    return most_ids;
+}
+
+/* A lookup of more ids than the table holds would evict the rows that it refers to. A table on disk
+ * promises one version, so its rows are always copied. */
+static bool may_refer(const struct feature_list *list, const struct table *table)
+{
+    return !table->whole && most_ids_of(list, table) <= table->backing->host_cache.rows;
+}
+
+/* With `refers` it needs a lock. */
+static enum status_code list_table(struct deferred *deferred, const struct feature_list *list,
+                                   struct table *table, bool refers)
+{
+    const uint64_t most_ids = most_ids_of(list, table);
     struct fetch_buffer *buffer = fetch_buffer_open(deferred, table, most_ids);
     if (!buffer)
         return STATUS_OUT_OF_MEMORY;
-    TRY(id_map_reserve(&buffer->places, 1, &deferred->staging.request->status));
-    if (table->options.fallback_id.given)
+    if (table->options.fallback_id.given) {
+        TRY(id_map_reserve(&buffer->places, 1, &deferred->staging.request->status));
         row_set_add_once(&buffer->set, &buffer->places, table->options.fallback_id.value);
-    if (!refers || table->whole || most_ids > table->backing->host_cache.rows)
-        return add_features(deferred, buffer, list);
-    buffer->row_refs.list =
-        staging_take(&deferred->staging, MEMORY_PINNED, most_ids * sizeof(struct row_ref));
-    if (!buffer->row_refs.list)
-        return STATUS_OUT_OF_MEMORY;
-    table_read_lock(table, TABLE_SLOW);
-    const enum status_code code = add_features(deferred, buffer, list);
-    table_read_unlock(table, TABLE_SLOW);
-    return code;
+    }
+    if (refers) {
+        buffer->row_refs.list =
+            staging_take(&deferred->staging, MEMORY_PINNED, most_ids * sizeof(struct row_ref));
+        if (!buffer->row_refs.list)
+            return STATUS_OUT_OF_MEMORY;
+    }
+    return add_features(deferred, buffer, list);
 }
 
 enum status_code fetch_buffer_read_features(struct deferred *deferred,
-                                            const struct feature_list *list, struct table *table)
+                                            const struct feature_list *list, struct table *table,
+                                            bool refers)
 {
     for (uint32_t i = 0; i < list->count; i++)
         if (is_of(&list->features[i], table))
             feature_find_keys(deferred->staging.lane, &list->features[i], TABLE_SLOW);
-    TRY(list_table(deferred, list, table, false));
+    TRY(list_table(deferred, list, table, refers && may_refer(list, table)));
     return deferred_read(deferred, fetch_buffer_find(deferred, table));
 }
 
-/* No write may come between a key and its row, since its id may then be another key's. */
-static enum status_code read_keyed_table(struct deferred *deferred, const struct feature_list *list,
-                                         struct table *table)
+/* No write may come between a key and its row, since its id may then be another key's. Nor may one
+ * make an id a row reference in one feature and a copy in another. */
+static enum status_code read_under_one_lock(struct deferred *deferred,
+                                            const struct feature_list *list, struct table *table,
+                                            bool refers)
 {
     table_read_lock(table, TABLE_SLOW);
-    const enum status_code code = fetch_buffer_read_features(deferred, list, table);
+    const enum status_code code = fetch_buffer_read_features(deferred, list, table, refers);
     table_read_unlock(table, TABLE_SLOW);
     return code;
 }
@@ -199,8 +211,9 @@ enum status_code fetch_buffers_list_features(struct deferred *deferred,
         struct table *table = list->features[i].table;
         if (!list->features[i].reads_through || fetch_buffer_find(deferred, table))
             continue;
-        TRY(table_whole(table)->host.keyed ? read_keyed_table(deferred, list, table)
-                                           : list_table(deferred, list, table, refers));
+        TRY(table_whole(table)->host.keyed || (refers && may_refer(list, table))
+                ? read_under_one_lock(deferred, list, table, refers)
+                : list_table(deferred, list, table, false));
     }
     return STATUS_OK;
 }

@@ -1,15 +1,10 @@
-/* Lookups and prefetches in bounded tables; see deferred.c. While a table's lookups hit, they cost
- * nothing more than in any other table. While they miss, they are gathered only once. */
+/* Lookups and prefetches in bounded tables, once they are known to miss; see deferred.c. */
+#include "common/base/spin.h"
 #include "daemon/engine/lookup/bounds.h"
 #include "daemon/engine/lookup/lookup.h"
+#include "daemon/engine/miss/find_misses.h"
 #include "daemon/engine/miss/regather.h"
-
-enum {
-    SAMPLED_LOOKUPS = 8, /* one in so many */
-    SAMPLED_IDS = 16,
-    /* After this many lookups in a row with a miss, a table's next one asks before it gathers. */
-    MISS_STREAK = 4,
-};
+#include "kernels/cpu/interface.h"
 
 struct lookup_op {
     struct deferred deferred;
@@ -17,75 +12,6 @@ struct lookup_op {
     bool moved;  /* to a table that has replaced the first */
     bool regathers;
 };
-
-/* Hits pass the host by, so a sample of them tells the clock which rows are in use. */
-static void sample(const struct feature *feature)
-{
-    struct host_cache *host_cache = &feature->table->backing->host_cache;
-    const struct host_tier *host = &feature->table->host;
-    const struct tensor *ids = &feature->given_ids;
-    const unsigned turn = atomic_fetch_add_explicit(&host_cache->lookups, 1, memory_order_relaxed);
-    if (ids->memory == MEMORY_DEVICE || mix_u64(turn) % SAMPLED_LOOKUPS != 0)
-        return;
-    const uint64_t step = max_u64(divide_up(ids->shape[0], SAMPLED_IDS), 1);
-    for (uint64_t at = turn % step; at < ids->shape[0]; at += step)
-        host_tier_prefetch(host, (uint64_t)tensor_integer(ids, at));
-    for (uint64_t at = turn % step; at < ids->shape[0]; at += step) {
-        const uint64_t row = host_tier_find(host, (uint64_t)tensor_integer(ids, at));
-        if (row != ROW_NONE)
-            host_cache_warm(host_cache, row);
-    }
-}
-
-static bool lacks_fallback(const struct feature *feature)
-{
-    return feature->table->options.fallback_id.given && !feature->gather.table.fallback;
-}
-
-/* A read-through asks for the fallback row too. If that is not held, a lookup of rows that are
- * would come to depend on the backing. */
-static bool expects_misses(const struct feature *feature)
-{
-    return !feature_failed(feature) && table_is_bounded(feature->table) &&
-           feature->table->backing->host_cache.miss_streak >= MISS_STREAK &&
-           !lacks_fallback(feature);
-}
-
-uint32_t read_through_set_aside(struct feature **features, uint32_t count)
-{
-    uint32_t front = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        struct feature *feature = features[i];
-        feature->set_aside = expects_misses(feature);
-        if (feature->set_aside)
-            continue;
-        features[i] = features[front];
-        features[front++] = feature;
-    }
-    return front;
-}
-
-/* Several lanes may count at once, which at worst costs a gather. */
-static void note_streak(const struct table *table, bool missed)
-{
-    _Atomic unsigned *streak = &table->backing->host_cache.miss_streak;
-    if (missed ? *streak < MISS_STREAK : *streak > 0)
-        *streak = missed ? *streak + 1 : 0;
-}
-
-bool read_through_is_needed(struct feature *feature)
-{
-    if (!feature->set_aside && feature->counters.missing == 0 &&
-        (feature->counters.invalid == 0 || !lacks_fallback(feature))) {
-        sample(feature);
-        note_streak(feature->table, false);
-        return false;
-    }
-    feature->keeps_table = feature->table->whole != NULL;
-    if (feature->keeps_table)
-        feature->table->whole->keep_count++;
-    return true;
-}
 
 /* With the table's slow lock, which only a buffer that refers to rows takes. */
 static uint8_t *local_rows(const struct lane *lane, const struct table *table)
@@ -209,7 +135,7 @@ static bool gather_once(struct lookup_op *self, bool may_repeat)
 static void gather(struct lookup_op *self)
 {
     for (struct fetch_buffer *buffer = self->deferred.buffers; buffer; buffer = buffer->next) {
-        note_streak(buffer->table, buffer->miss->local.count < buffer->set.count);
+        find_misses_note(buffer->table, buffer->miss->local.count < buffer->set.count);
         if (fetch_buffer_mark_local(&self->deferred, buffer) != STATUS_OK)
             return;
     }
@@ -268,7 +194,6 @@ static void ask_lookup(struct deferred *deferred)
     struct lookup *lookup = deferred->subject;
     const struct feature_list *list = &lookup->list;
     struct feature *const end = list->features + list->count;
-    lookup->staging.lane = deferred->staging.lane;
     enum status_code code = self->regathers ? regather(deferred) : STATUS_OK;
     for (struct feature *feature = list->features; feature < end; feature++)
         for (const struct feature *other = list->features;
@@ -280,12 +205,86 @@ static void ask_lookup(struct deferred *deferred)
         fetch_buffers_list_features(deferred, list, !self->copies);
 }
 
-void read_through_lookup(struct lookup *lookup)
+static struct deferred *open_lookup(struct lookup *lookup)
 {
     static const struct deferred_kind kind = {
         .size = sizeof(struct lookup_op), .ask = ask_lookup, .resume = resume_lookup};
-    if (!deferred_start(lookup->staging.lane, lookup->staging.request, &kind, lookup))
+    return deferred_open(lookup->staging.lane, lookup->staging.request, &kind, lookup);
+}
+
+/* Of listing the features that are set aside, and copying their local rows. */
+static uint64_t cost_of_asking(const struct feature_list *list)
+{
+    uint64_t cost = 0;
+    for (const struct feature *feature = list->features; feature < list->features + list->count;
+         feature++) {
+        if (!feature->set_aside)
+            continue;
+        if (feature->given_ids.memory == MEMORY_DEVICE)
+            return UINT64_MAX;
+        cost +=
+            (feature->given_ids.shape[0] + 1) * cpu_row_cost(feature->table->host.format.stride);
+    }
+    return cost;
+}
+
+/* The slow lock may not be taken under the brief one, and would wait for searches. */
+static void ask_for_table(struct deferred *deferred, const struct lookup *lookup,
+                          struct table *table)
+{
+    const bool has_host_lock = lookup->staging.lane->kind->on_host;
+    if (!has_host_lock)
+        table_read_lock(table, TABLE_HOST);
+    fetch_buffer_read_features(deferred, &lookup->list, table, true);
+    if (!has_host_lock)
+        table_read_unlock(table, TABLE_HOST);
+}
+
+void read_through_ask_at_once(struct lookup *lookup, uint64_t *allowance)
+{
+    const struct feature_list *list = &lookup->list;
+    struct feature *const end = list->features + list->count;
+    const uint64_t cost = cost_of_asking(list);
+    if (cost > *allowance || lookup->staging.lane->kind->bulk)
+        return;
+    *allowance -= cost;
+    struct deferred *deferred = open_lookup(lookup);
+    if (!deferred)
+        return;
+    for (struct feature *feature = list->features; feature < end; feature++)
+        feature->reads_through = feature->set_aside;
+    for (struct feature *feature = list->features; feature < end; feature++)
+        if (feature->set_aside && !feature_failed(feature) &&
+            !fetch_buffer_find(deferred, feature->table))
+            ask_for_table(deferred, lookup, feature->table);
+}
+
+static bool has_more_to_ask(const struct feature_list *list)
+{
+    for (const struct feature *feature = list->features; feature < list->features + list->count;
+         feature++)
+        if (feature->reads_through && !feature->set_aside && !feature_failed(feature))
+            return true;
+    return false;
+}
+
+void read_through_lookup(struct lookup *lookup)
+{
+    struct deferred *begun = lookup->staging.request->deferred;
+    struct deferred *deferred = begun ? begun : open_lookup(lookup);
+    if (!deferred) {
         lookup_complete(lookup);
+        return;
+    }
+    struct lane *lane = lookup->staging.lane = deferred->staging.lane;
+    if (!begun || has_more_to_ask(&lookup->list)) {
+        deferred_ask(deferred);
+        return;
+    }
+    deferred_answer(deferred);
+    /* So that it is polling when the rows come. */
+    if (lane->sleeping && backing_spin_limit(lane->store) > SPIN_NS)
+        lane_rouse(lane);
 }
 
 static void ask_prefetch(struct deferred *deferred)

@@ -48,7 +48,7 @@ static enum status_code gather_and_read(struct deferred *deferred, struct featur
         record(features[i]);
     for (uint32_t i = 0; i < count; i++)
         if (features[i]->reads_through && !fetch_buffer_find(deferred, features[i]->table))
-            TRY(fetch_buffer_read_features(deferred, &lookup->list, features[i]->table));
+            TRY(fetch_buffer_read_features(deferred, &lookup->list, features[i]->table, false));
     return STATUS_OK;
 }
 

@@ -18,22 +18,22 @@ static enum status_code sort(struct fanout *fanout)
     fanout->order = calloc(2 * count + buckets + 1, sizeof *fanout->order);
     if (!fanout->order)
         return status_fail(&fanout->status, STATUS_OUT_OF_MEMORY, "cannot sort the ids");
-    uint32_t *bucket_of = fanout->order + count;
+    uint32_t *bucket_of = fanout->buckets = fanout->order + count;
     uint32_t *starts = bucket_of + count;
-    for (uint64_t i = 0; buckets > 0 && i < count; i++) {
+    for (uint64_t i = 0; i < count; i++)
         bucket_of[i] = (uint32_t)layout_bucket(fanout->head, fanout->ids[i]);
+    for (uint64_t i = 0; buckets > 0 && i < count; i++)
         starts[bucket_of[i] + 1]++;
-    }
     for (uint64_t bucket = 1; bucket < buckets; bucket++)
         starts[bucket] += starts[bucket - 1];
     for (uint64_t i = 0; i < count; i++)
-        fanout->order[starts[bucket_of[i]]++] = (uint32_t)i;
+        fanout->order[buckets > 0 ? starts[bucket_of[i]]++ : i] = (uint32_t)i;
     return STATUS_OK;
 }
 
 static uint64_t bucket_at(const struct fanout *fanout, uint64_t at)
 {
-    return layout_bucket(fanout->head, fanout->ids[fanout->order[at]]);
+    return fanout->buckets[fanout->order[at]];
 }
 
 static void on_reply(const struct redis_result *result);

@@ -35,7 +35,8 @@ struct fanout {
 
     struct status status;
     struct layout_stem stem;
-    uint32_t *order; /* the places, bucket by bucket */
+    uint32_t *order;   /* the places, bucket by bucket */
+    uint32_t *buckets; /* of each place */
     uint64_t sent;
     uint64_t answered;
 };

@@ -72,7 +72,10 @@ static bool fill(struct backing_miss *miss, uint32_t *places)
     for (uint64_t i = 0; i < set->count; i++)
         places[i] = (uint32_t)i;
     miss->missing = (struct missing){places, set->count};
-    host_cache_probe(&backing->host_cache, host, set, &miss->missing, &local);
+    if (miss->has_no_local)
+        host_cache_recall_absent(&backing->host_cache, set, &miss->missing);
+    else
+        host_cache_probe(&backing->host_cache, host, set, &miss->missing, &local);
     miss->local = local;
     miss->spare = local.places + local.count;
     const bool fetches = miss->missing.count > 0;

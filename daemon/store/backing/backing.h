@@ -14,6 +14,7 @@
 struct backing_miss {
     struct table *table;
     struct row_set *set; /* to be filled in; if it takes no rows, they are only admitted */
+    bool has_no_local;   /* The caller has looked for each id, under the same hold of the lock. */
     /* On any thread. The status is then `conflict` if the request is to start again. */
     void (*done)(struct backing_miss *miss);
     void *context;

@@ -107,9 +107,8 @@ void host_cache_forget(struct host_cache *host_cache, const struct row_set *set)
     pthread_mutex_unlock(&host_cache->mutex);
 }
 
-/* Marks the missing ids that are remembered, and takes them off the list. */
-static void recall_absent(struct host_cache *host_cache, struct row_set *set,
-                          struct missing *missing)
+void host_cache_recall_absent(struct host_cache *host_cache, struct row_set *set,
+                              struct missing *missing)
 {
     const uint64_t now_ns = clock_ns();
     uint64_t kept = 0;
@@ -148,7 +147,7 @@ void host_cache_probe(struct host_cache *host_cache, const struct host_tier *hos
     }
     missing->count = kept;
     local->count = found;
-    recall_absent(host_cache, set, missing);
+    host_cache_recall_absent(host_cache, set, missing);
 }
 
 void host_cache_copy(struct host_cache *host_cache, const struct host_tier *host,

@@ -20,6 +20,7 @@ struct host_cache {
     uint64_t offers;
     _Atomic unsigned lookups;     /* to sample them */
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
+    _Atomic uint64_t calm_ids;    /* looked for since the last miss, weighted by their cost */
 
     uint64_t absent_ns;
     pthread_mutex_t mutex;
@@ -51,6 +52,10 @@ enum status_code host_cache_choose(struct host_cache *host_cache, const struct h
 /* Remembers the set's absent ids, as far as there is room. */
 void host_cache_remember(struct host_cache *host_cache, const struct row_set *set);
 void host_cache_forget(struct host_cache *host_cache, const struct row_set *set);
+
+/* Marks the missing ids that are remembered to have no row, and takes them off the list. */
+void host_cache_recall_absent(struct host_cache *host_cache, struct row_set *set,
+                              struct missing *missing);
 
 /* The two steps of reading a bounded table, under one of its locks. The first takes the ids that
  * have a local row, or are remembered to have none, off the list, and moves the former to `local`,

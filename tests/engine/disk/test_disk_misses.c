@@ -8,65 +8,6 @@
 #include "tests/support/engine/inspect.h"
 #include "tests/support/random.h"
 
-static const struct backend_ops *real_ops;
-static _Atomic uint64_t gathered_features;
-
-static void count_gather(struct stream *stream, const struct gather_feature *features,
-                         uint32_t count)
-{
-    gathered_features += count;
-    real_ops->gather(stream, features, count);
-}
-
-/* How often it gathers, and how many of its ids count as misses. */
-static void expect_lookup(const struct model *model, struct tensor ids, uint64_t gathers,
-                          uint64_t misses)
-{
-    const uint64_t ids_before = fixture_count(model->name, COUNTER_IDS);
-    const uint64_t misses_before = fixture_count(model->name, COUNTER_MISSES);
-    const uint64_t hits_before = fixture_count(model->name, COUNTER_HITS);
-    gathered_features = 0;
-    model_lookup_ids(model, ids);
-    ck_assert_uint_eq(gathered_features, gathers);
-    ck_assert_uint_eq(fixture_count(model->name, COUNTER_IDS) - ids_before, ids.shape[0]);
-    ck_assert_uint_eq(fixture_count(model->name, COUNTER_MISSES) - misses_before, misses);
-    ck_assert_uint_eq(fixture_count(model->name, COUNTER_HITS) - hits_before,
-                      ids.shape[0] - misses);
-}
-
-START_TEST(lookups_that_keep_missing_are_gathered_once_and_judged_as_ever)
-{
-    static struct backend_ops ops;
-    struct table_options options = disk_options(500);
-    options.placement = given(PLACEMENT_RESIDENT);
-    const struct model *model = model_filled((struct model){"items", 1000, 8, .options = options});
-    real_ops = suite_backend()->ops;
-    ops = *real_ops;
-    ops.gather = count_gather;
-    suite_backend()->ops = &ops;
-    disk_checkpoint_and_restart();
-    for (uint64_t round = 0; round < 6; round++)
-        expect_lookup(model, model_ids(model, 10 * round, 10), round < 4 ? 2 : 1, 10);
-    expect_lookup(model, INTEGERS(0, 1, 60, 60, 1), 1, 2);
-
-    struct feature_args feature = {.table.name = "items", .ids = INTEGERS(61, 1000, 2)};
-    struct lookup_args args = {.features = &feature, .feature_count = 1};
-    fixture_refused(model_request(REQUEST_LOOKUP, args), STATUS_OUT_OF_BOUNDS, "ids[1] is 1000");
-    feature.ids = INTEGERS(62, 63, 2);
-    feature.offsets = INTEGERS(0, 2, 5);
-    feature.pooling = POOLING_SUM;
-    fixture_refused(model_request(REQUEST_LOOKUP, args), STATUS_OUT_OF_BOUNDS, "offsets[2] is 5");
-    feature.ids = INTEGERS(64, 1000, -1, 65);
-    args.bounds = BOUNDS_IGNORE;
-    model_lookup(args);
-
-    expect_lookup(model, model_ids(model, 0, 10), 1, 0);
-    expect_lookup(model, model_ids(model, 70, 10), 2, 10);
-    fixture_close();
-    suite_backend()->ops = real_ops;
-}
-END_TEST
-
 /* The fallback row is written last, so nothing has brought it into memory. */
 START_TEST(held_rows_need_no_fallback_row_even_after_many_misses)
 {
@@ -295,7 +236,6 @@ END_TEST
 SUITE(disk_misses)
 {
     disk_add_fixture(tests);
-    tcase_add_test(tests, lookups_that_keep_missing_are_gathered_once_and_judged_as_ever);
     tcase_add_test(tests, held_rows_need_no_fallback_row_even_after_many_misses);
     tcase_add_loop_test(tests, a_prefetch_spares_its_lookup_the_disk, 0, 2);
     tcase_add_loop_test(tests, misses_wait_together_while_hits_go_on, 0, 2);

@@ -1,9 +1,10 @@
-/* A lookup of a table on disk takes three steps: it gathers, asks for what it has missed, and gets
- * that. Here writes come between them. */
+/* A lookup of a table on disk that has long had no miss takes three steps: it gathers, asks for
+ * what it has missed, and gets that. Here writes come between them. */
 #include <stdio.h>
 #include <unistd.h>
 
 #include "daemon/engine/context.h"
+#include "daemon/store/backing/backing.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/inspect.h"
 #include "tests/support/engine/keyed.h"
@@ -39,6 +40,14 @@ static void submit_and_gather(struct request *lookup, const char *table)
         usleep(100);
 }
 
+static void forget_misses(void)
+{
+    const struct store *store = engine_context(fixture_engine())->store;
+    for (size_t i = 0; i < store->table_count; i++)
+        if (store->tables[i]->held)
+            store->tables[i]->held->backing->host_cache.calm_ids = UINT64_MAX;
+}
+
 /* Until the gate opens, no lookup gets to ask, since their lane waits for another table's lock. */
 static void gather_behind_gate(struct request *lookup, const char *table)
 {
@@ -48,6 +57,7 @@ static void gather_behind_gate(struct request *lookup, const char *table)
     ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "gate",
                          (struct optional){0}, &gate, &status),
               &status);
+    forget_misses();
     table_write_lock_slow(gate->held);
     at_gate = model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 0, 1)));
     submit_and_gather(at_gate, "gate");
@@ -210,6 +220,19 @@ START_TEST(a_merge_between_the_gather_and_the_read_is_seen_in_all_tables)
 }
 END_TEST
 
+START_TEST(a_merge_after_a_lookup_has_asked_at_once_is_seen_in_no_table)
+{
+    create_all(_i == 2, _i % 2);
+    struct request *lookup = request_for_all(REQUEST_LOOKUP);
+    disk_spy_hold_transfers(true);
+    submit_and_gather(lookup, "m/c");
+    merge_all();
+    disk_spy_hold_transfers(false);
+    ASSERT_OK(fixture_await(lookup), &lookup->status);
+    expect_version(lookup, 2);
+}
+END_TEST
+
 /* The rename waits for the lookup, which has kept the table that it met. */
 START_TEST(such_a_lookup_follows_a_rename_that_comes_after_the_merge)
 {
@@ -245,5 +268,6 @@ SUITE(disk_overtaken)
     tcase_add_loop_test(tests, keys_are_found_again_when_their_rows_are_asked_for, 0, 5);
     tcase_add_loop_test(tests, a_row_that_is_on_its_way_goes_only_to_its_own_key, 0, 2);
     tcase_add_loop_test(tests, a_merge_between_the_gather_and_the_read_is_seen_in_all_tables, 0, 5);
+    tcase_add_loop_test(tests, a_merge_after_a_lookup_has_asked_at_once_is_seen_in_no_table, 0, 3);
     tcase_add_loop_test(tests, such_a_lookup_follows_a_rename_that_comes_after_the_merge, 0, 2);
 }
