@@ -186,6 +186,7 @@ static enum status_code write_tables(struct merge *self)
         return status_fail(self->status, STATUS_OUT_OF_MEMORY, "cannot allocate the write");
     size_t found = 0;
     self->status->code = STATUS_OK;
+    state_await_log(self->lane->context->state);
     store_pause_writes(store);
     while (found < self->count &&
            find_table(self, self->members[found].name, &self->members[found].table) == STATUS_OK)

@@ -113,6 +113,27 @@ START_TEST(writes_wait_for_a_slow_checkpoint)
 }
 END_TEST
 
+START_TEST(a_merge_waits_too)
+{
+    const int64_t id = 0;
+    static const float row[DIM];
+    const struct files_tensor tensors[] = {{"ids", "I64", 1, {1}, .data = &id},
+                                           {"rows", "F32", 2, {1, DIM}, .data = row}};
+    struct request merge = {REQUEST_LOAD,
+                            .args.load = {"t", .file.path = "delta.safetensors", .merge = true}};
+    files_write_safetensors("delta.safetensors", tensors, 2);
+    begin();
+    struct request *request = write_until_held(500);
+    fixture_submit(&merge);
+    usleep(50000);
+    ck_assert_uint_eq(fixture_place(&merge), 0);
+    disk_spy_hold(NULL);
+    ASSERT_OK(fixture_await(request), &request->status);
+    ASSERT_OK(fixture_await(&merge), &merge.status);
+    arena_clear(&merge.arena);
+}
+END_TEST
+
 /* No checkpoint can be made in a folder that has been removed, but the log goes on working. */
 START_TEST(writes_are_refused_while_checkpoints_fail)
 {
@@ -153,6 +174,7 @@ SUITE(state_bound)
 {
     oracle_add_fixture(tests);
     tcase_add_loop_test(tests, writes_wait_for_a_slow_checkpoint, 0, 2);
+    tcase_add_test(tests, a_merge_waits_too);
     tcase_add_test(tests, writes_are_refused_while_checkpoints_fail);
     tcase_add_test(tests, free_pages_are_given_back_when_they_break_the_bound);
 }
