@@ -85,7 +85,7 @@ install_test_python() {
     install_torchrec "$venv" || say "TorchRec could not be installed; its test is skipped"
     "$venv/bin/pip" install --quiet --disable-pip-version-check \
         numpy msgpack pyarrow kubernetes-validate pynvim redis safetensors transformers xxhash \
-        'confluent-kafka>=2.16' faiss-cpu 'pytest>=8' 'flit_core<4'
+        'confluent-kafka>=2.16' orjson faiss-cpu 'pytest>=8' 'flit_core<4'
 }
 
 find_test_python() {

@@ -67,9 +67,14 @@ class Follower:
 class Topic:
     """It lives on a broker of its own, inside the producer."""
 
-    def __init__(self, name: str = "rows") -> None:
+    def __init__(self, name: str = "rows", linger_ms: int = 1) -> None:
         self.kafka = pytest.importorskip("confluent_kafka", reason="there is no confluent-kafka")
-        settings = {"linger.ms": 1, "enable.idempotence": True, "logger": logging.getLogger("mock")}
+        pytest.importorskip("orjson", reason="there is no orjson")
+        settings = {
+            "linger.ms": linger_ms,
+            "enable.idempotence": True,
+            "logger": logging.getLogger("mock"),
+        }
         self.producer = self.kafka.Producer({"test.mock.num.brokers": 1} | settings)
         (broker,) = self.producer.list_topics(name, 30).brokers.values()
         self.name = name

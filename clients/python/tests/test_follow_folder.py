@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -184,6 +185,98 @@ def test_with_gaps_a_latecomer_stops_it(client, folder, once, capfd) -> None:
         put(folder, 10)
         assert running.process.wait(30) == 1
     assert "position 10: it came after number 20" in capfd.readouterr().err
+
+
+def put_later(folder: Path, *numbers: int, ids: object = None) -> None:
+    time.sleep(0.015)  # The clock of files is coarse.
+    for number in numbers:
+        put(folder, number, ids=ids)
+
+
+def copy_anew(folder: Path) -> None:
+    time.sleep(0.015)
+    for path in sorted(folder.iterdir(), reverse=True):
+        content = path.read_bytes()
+        path.unlink()
+        path.write_bytes(content)
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "cleared", "copied", "killed"])
+def test_a_latecomer_while_it_was_down_stops_it(client, folder, once, monkeypatch, meanwhile):
+    put_later(folder, 10, 20, 30, 40)
+    (early := folder / ".25").write_bytes(delta(25))
+    assert once("--allow-gaps") is None
+    put(folder, 50)
+    if meanwhile == "killed":
+        with monkeypatch.context() as patch:
+            patch.setattr(Targets, "merge", lambda *_: sys.exit("killed"))
+            assert once("--allow-gaps") == "killed"
+    time.sleep(0.015)
+    early.rename(folder / "v2-25.safetensors")
+    if meanwhile == "cleared":
+        (folder / "v2-10.safetensors").unlink()
+    if meanwhile == "copied":
+        copy_anew(folder)
+    for _ in range(2):
+        message = once("--allow-gaps", "--settle", 0)
+        assert "'v2-25.safetensors', position 25: it came after number 40" in message
+        assert state(client) == (40, [10, 20, 30, 40])
+    (folder / "v2-25.safetensors").unlink()
+    put(folder, 60, ids=[0, 25, 60])
+    assert once("--allow-gaps") is None and state(client) == (60, [10, 20, 25, 30, 40, 50, 60])
+
+
+@pytest.mark.parametrize("times_tell", [True, False])
+def test_each_latecomer_is_set_aside_once(client, folder, once, tmp_path, times_tell) -> None:
+    put_later(folder, 10, 20)
+    assert once("--allow-gaps") is None
+    if not times_tell:
+        client.delete("t", [], source="deltas#time", position=2**62)
+    put_later(folder, 5, 15)
+    assert once("--allow-gaps", "--set-aside", tmp_path) is None
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["deltas-15.json", "deltas-5.json"]
+    assert once("--allow-gaps") is None and state(client) == (20, [10, 20])
+
+
+@pytest.mark.parametrize("gaps", [[], ["--allow-gaps"]])
+def test_clearing_or_copying_the_folder_is_no_fault(client, folder, once, gaps) -> None:
+    put_later(folder, 3)
+    put_later(folder, 2, 1)
+    assert once(*gaps) is None
+    (folder / "v2-1.safetensors").unlink()
+    put_later(folder, 4)
+    assert once(*gaps) is None
+    copy_anew(folder)
+    put_later(folder, 5)
+    assert once(*gaps, "--settle", 0) is None
+    (folder / "v2-2.safetensors").unlink()
+    put_later(folder, 6, 7)
+    assert follow(client.socket, "t", "--skip-to-end", "--folder", folder, *gaps) is None
+    put_later(folder, 8)
+    assert once(*gaps) is None and state(client) == (8, [1, 2, 3, 4, 5, 8])
+
+
+def test_an_earlier_file_that_was_written_again_stops_it(client, folder, once, caplog) -> None:
+    put_later(folder, 1, 2, 3)
+    assert once() is None
+    put_later(folder, 2, ids=[0, 7])
+    put(folder, 4)
+    assert "'v2-2.safetensors', position 2: it has been written since t passed" in once()
+    assert state(client) == (3, [1, 2, 3])
+    assert once("--accept-loss") is None and "'v2-2.safetensors': it has been" in caplog.text
+    assert once() is None and state(client) == (4, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("gaps", [[], ["--allow-gaps"]])
+def test_the_file_that_a_table_took_last_must_stay(client, folder, once, gaps) -> None:
+    """With gaps, 3 is cleared away before it was taken. Without, the trainer takes 2 back."""
+    put_later(folder, 1, 2)
+    assert once(*gaps) is None
+    put(folder, last := 4 if gaps else 3)
+    for number in [1, 2] if gaps else [2]:
+        (folder / f"v2-{number}.safetensors").unlink()
+    assert "number 2, which t took last, has gone" in once(*gaps) and state(client) == (2, [1, 2])
+    assert once(*gaps, "--accept-loss") is None and state(client) == (last, [1, 2, last])
 
 
 def test_a_folder_that_is_numbered_anew_is_not_caught_up_with(client, folder, once) -> None:

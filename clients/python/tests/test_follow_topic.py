@@ -17,8 +17,9 @@ from following import Follower, Topic, follow, positions
 import hotrow
 
 pytest.importorskip("confluent_kafka", reason="there is no confluent-kafka")
+pytest.importorskip("orjson", reason="there is no orjson")
 
-from hotrow._follow import _kafka, _targets, _topic
+from hotrow._follow import _kafka, _records, _targets, _topic
 
 Once = Callable[..., str | None]
 
@@ -119,6 +120,12 @@ BAD = [
     (add(2**64 + 1), "integer of 64 bits"),
     (add(1, "1"), "array of numbers"),
     (add(1, None), "array of numbers"),
+    (add(1, values=[True, False]), "array of numbers"),
+    (add(1, 10**400), "array of numbers"),
+    (msgpack.packb(add(1, values=b"ab")), "array of numbers"),
+    (msgpack.packb(add(1, values=tensor([[1, 0]], "float32"))), "shape [2], not [1, 2]"),
+    (msgpack.packb(add(1, values={"shape": [2], "data": bytes(8)})), "needs a dtype"),
+    ({"ids": {"shape": []}, "values": []}, "needs a dtype"),
     (add(1, values=[1]), "shape [2], not [1]"),
     ({"ids": [1, 2], "values": [[1, 0], [1]]}, "equally long"),
     ({"ids": [1, 2], "values": [1, 0, 1, 0]}, "shape [2, 2]"),
@@ -138,6 +145,34 @@ def test_a_bad_record_stops_it_at_its_offset(client, topic, once) -> None:
     for _ in range(2):
         assert "topic rows, partition 2, offset 5: " in once()
         assert sums(client, 1) == [5] and positions(client) == {"rows/2": 5}
+
+
+def test_every_table_gets_what_lies_before_a_bad_record(client, topic, once) -> None:
+    for name in "m/a", "m/b", "m/c":
+        client.create(name, 2, 100)
+    topic.send(add(1, table="a"), add(1, table="b"), add(1, table="c"))
+    topic.send(add(1, None, table="b"), add(1, table="b"), add(100, table="a"))
+    assert "offset 3: values must be" in once("--all", table="m")
+    assert [sums(client, 1, table=f"m/{name}") for name in "abc"] == [[1]] * 3
+
+
+def test_records_of_one_kind_are_one_write(client, topic, once, monkeypatch) -> None:
+    sizes, read_batch = [], _records.read_batch
+    monkeypatch.setattr(
+        "hotrow._follow._batches.read_batch",
+        lambda records, *more: sizes.append(len(records)) or read_batch(records, *more),
+    )
+    lone = {"values": [4, 0], "op": "add", "tags": None, "attributes": {}}
+    records = [add(1), add("2"), {"op": "add", "ids": [1, 2], "values": [[1, 0], [2, 0]]}, lone]
+    records += [msgpack.packb(add(n, values=tensor([n, 0], "float16"))) for n in (4, 5)]
+    topic = Topic(linger_ms=1000)  # One batch of the producer's is one fetch.
+    topic.send(*records, key="3")
+    assert once(*topic.flags) is None and sums(client, 1, 2, 3, 4, 5) == [2, 3, 4, 4, 5]
+    assert sizes == [4, 2]
+
+
+def test_json_may_have_infinities() -> None:
+    assert _records.decode(json.dumps(add(1, -np.inf)).encode())["values"] == [-np.inf, 0]
 
 
 def test_bad_records_are_set_aside_whole(client, topic, once, tmp_path: Path) -> None:
@@ -240,6 +275,7 @@ def test_retention_overtakes_a_follower_that_runs(client, topic, once, monkeypat
 def test_a_table_that_has_it_all_skips_to_the_end(client, topic, once) -> None:
     topic.send(add(1), add(1), partition=3)
     assert follow(client.socket, "t", "--skip-to-end", *topic.flags) is None
+    assert client.tables()["t"]["positions"] == {"rows/3": 2, "rows#e3": 1}
     topic.send(add(1), partition=3)
     assert once() is None
     assert sums(client, 1) == [1]
@@ -266,6 +302,40 @@ def test_a_topic_that_was_made_anew_and_refilled_stops_it(client, topic, once) -
     assert sums(client, 1, 2) == [1, 1]
     assert follow(client.socket, "t", "--once", *other.flags, "--source", "new") is None
     assert sums(client, 1, 2) == [2, 3]
+
+
+def test_a_topic_that_is_made_anew_under_a_follower_stops_it(client, topic, once, monkeypatch):
+    topic.send(add(1))
+    monkeypatch.setattr(_topic, "UPKEEP_SECONDS", 0)
+    step = _topic.Topic.step
+
+    def step_and_change(stream: _topic.Topic) -> bool:
+        step(stream)
+        if positions(client):
+            monkeypatch.setattr(_topic, "_content", lambda _: b"another")
+            assert next(turns), "it goes on"
+        return False
+
+    turns = iter([True, True, False])
+    monkeypatch.setattr(_topic.Topic, "step", step_and_change)
+    assert "t has had another record at offset 0" in follow(client.socket, "t", *topic.flags)
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_partition_that_was_cut_short_and_refilled_stops_it(
+    client, topic, once, monkeypatch, kept
+) -> None:
+    """The mock's leader never changes, so this gives a new one the records from `kept` on."""
+    topic.send(add(1), add(1))
+    assert once() is None
+    topic.send(add(2))
+    epoch = _topic._epoch
+    monkeypatch.setattr(_topic, "_epoch", lambda m: epoch(m) + (m.offset() >= kept))
+    if kept < 2:
+        assert "rows/0 was cut short before offset 2" in once() and sums(client, 2) == [0]
+    assert once(*["--accept-loss"] * (kept < 2)) is None
+    topic.send(add(2))
+    assert once() is None and sums(client, 1, 2) == [2, 2]
 
 
 def test_a_new_partition_is_read_from_its_start(client, topic, once, monkeypatch) -> None:

@@ -9,6 +9,7 @@
 struct load {
     const char *rows_a_record;
     const char *rows_a_second;
+    const char *encoding;
 };
 
 struct delays {
@@ -18,10 +19,10 @@ struct delays {
 };
 
 /* It answers on its input: with the figures, or that it cannot run. */
-static const char script[] =
-    "python=${HOTROW_PYTHON:-python3}; read -r _\n"
-    "\"$python\" -Bc 'import confluent_kafka, msgpack, numpy' || { echo absent >&0; exit; }\n"
-    "exec \"$python\" -B \"$@\"";
+static const char script[] = "python=${HOTROW_PYTHON:-python3}; read -r _\n"
+                             "\"$python\" -Bc 'import confluent_kafka, msgpack, numpy, orjson' || "
+                             "{ echo absent >&0; exit; }\n"
+                             "exec \"$python\" -B \"$@\"";
 
 static enum status_code follow(struct bench *bench, struct load load, struct delays *delays)
 {
@@ -35,6 +36,7 @@ static enum status_code follow(struct bench *bench, struct load load, struct del
                              load.rows_a_record,
                              bench->small ? "1000" : load.rows_a_second,
                              bench->small ? "0.2" : "10",
+                             load.encoding,
                              NULL};
     struct child *child;
     char answer[256];
@@ -43,7 +45,8 @@ static enum status_code follow(struct bench *bench, struct load load, struct del
     if (!child_ask(child, answer, sizeof answer))
         return bench_fail(bench, "the stream failed: %s", child_last_output(folder));
     if (strcmp(answer, "absent\n") == 0) {
-        bench_absent(bench, BENCH_OURS, "follow", "it needs msgpack, NumPy and confluent-kafka");
+        bench_absent(bench, BENCH_OURS, "follow",
+                     "it needs msgpack, NumPy, orjson and confluent-kafka");
         return STATUS_OK;
     }
     json_t *json = json_loads(answer, 0, NULL);
@@ -62,17 +65,27 @@ BENCH_CASE(follow_batches, .name = "follow/batches",
            .cpu_only = true)
 {
     struct delays delays;
-    TRY(follow(bench, (struct load){"100", "100000"}, &delays));
+    TRY(follow(bench, (struct load){"100", "100000", "msgpack"}, &delays));
     bench_at_most(bench, "p99 delay", delays.p99_ms, 100, "ms");
     return STATUS_OK;
 }
 
 BENCH_CASE(follow_rows, .name = "follow/rows",
-           .summary = "20,000 rows/s of 256 bytes through a topic, each in a record of its own",
+           .summary = "100,000 rows/s of 256 bytes through a topic, each in a record of its own",
            .cpu_only = true)
 {
     struct delays delays;
-    TRY(follow(bench, (struct load){"1", "20000"}, &delays));
+    TRY(follow(bench, (struct load){"1", "100000", "msgpack"}, &delays));
+    bench_at_most(bench, "p99 delay", delays.p99_ms, 100, "ms");
+    return STATUS_OK;
+}
+
+BENCH_CASE(follow_json, .name = "follow/json",
+           .summary = "50,000 rows/s of 128 numbers through a topic, each in a record of JSON",
+           .cpu_only = true)
+{
+    struct delays delays;
+    TRY(follow(bench, (struct load){"1", "50000", "json"}, &delays));
     bench_at_most(bench, "p99 delay", delays.p99_ms, 100, "ms");
     return STATUS_OK;
 }

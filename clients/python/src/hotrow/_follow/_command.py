@@ -35,7 +35,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("--socket", help="by default $HOTROW_SOCKET, or /run/hotrow/hotrow.sock")
     add("--source", help="the positions' name; by default the folder's or topic's")
     add("--set-aside", type=Path, metavar="FOLDER", help="note bad records there, and go on")
-    add("--accept-loss", action="store_true", help="go on if the stream's start has been removed")
+    add("--accept-loss", action="store_true", help="go on without what cannot be applied any more")
     add("--timeout", type=_seconds, metavar="SECONDS", help="give up when held up for this long")
     add = command.add_mutually_exclusive_group().add_argument
     add("--once", action="store_true", help="end when the tables have all that is there now")
@@ -79,10 +79,9 @@ def _open(flags: argparse.Namespace, targets: Targets, options: Options) -> Stre
         from ._kafka import Reader, read_settings
         from ._topic import Topic
     except ModuleNotFoundError:
-        raise Stop("a topic needs a package: pip install 'confluent-kafka>=2.3'") from None
-    return Topic(
-        targets, Reader(flags.topic, read_settings(flags.kafka, flags.kafka_config)), options
-    )
+        raise Stop("a topic needs packages: pip install 'confluent-kafka>=2.3' orjson") from None
+    settings = read_settings(flags.kafka, flags.kafka_config)
+    return Topic(targets, Reader(flags.topic, settings), Reader(flags.topic, settings), options)
 
 
 def _end_on_signals(options: Options) -> None:

@@ -10,8 +10,9 @@ from typing import BinaryIO
 
 from ._faults import REFUSALS, Stop, Waiting, Warnings, log, reject
 from ._marks import FileMarks
+from ._roster import Roster
 from ._stream import Options
-from ._targets import Targets
+from ._targets import Target, Targets
 
 _SUFFIX = ".safetensors"
 _NUMBER = re.compile(r"[0-9]+\Z")
@@ -28,6 +29,7 @@ class Folder:
         self._source = options.source
         self._warnings = Warnings()
         self._marks = FileMarks(targets, options.source)
+        self._roster = Roster(targets, options.source, self._path, options.allow_gaps)
         self._verified = False  # that the tables' marks are those of this folder's files
         self._known: set[int] = set()  # in the listing before
         self._merged = 0  # the last that this follower gave these tables
@@ -42,13 +44,18 @@ class Folder:
         for table in self._targets.tables.values():
             if table.remote:  # The daemon's refusal would be taken for a bad file.
                 raise Stop(f"{table.name} is remote, and so cannot merge files; follow a topic")
-        self._merged, self._verified = 0, False
+        self._merged, self._verified, self._known = 0, False, set()
         log.info("following %s after number %d", self._path, self._position())
 
     def skip_to_end(self) -> None:
         if files := self._list():
             self._marks.mark(max(files), self._path / files[max(files)])
+            self._roster.read(files)
+            self._roster.mark(max(files), self._tables_in(range(max(files) + 1)))
             self._targets.advance(self._source, max(files))
+
+    def _tables_in(self, positions: range) -> list[Target]:
+        return [t for t in self._targets.tables.values() if t.position(self._source) in positions]
 
     def _position(self) -> int:
         return self._targets.hindmost(self._source).position(self._source)
@@ -56,9 +63,12 @@ class Folder:
     def step(self) -> bool:
         start = time.monotonic()
         files, position = self._list(), self._position()
-        self._check_latecomers(files)
         self._check_marks(files)
         self._check_rewritten(position, files)
+        if files.keys() - self._known or max(files, default=0) > position:
+            self._check_passed(files)
+            self._check_last_taken(files)
+        self._known = set(files)
         self._check_end(position, files)
         if self._end is None:
             self._end = max(files, default=0)
@@ -100,12 +110,37 @@ class Folder:
                 raise Stop(f"{files[number]!r} and {name!r} have the same number")
         return files
 
-    def _check_latecomers(self, files: dict[int, str]) -> None:
-        if self._options.allow_gaps:
-            for number in sorted(files.keys() - self._known):
-                if number < self._merged:
-                    self._reject(number, files[number], f"it came after number {self._merged}")
-            self._known = set(files)
+    def _check_passed(self, files: dict[int, str]) -> None:
+        """For files with numbers that a table is past."""
+        self._roster.read(files)
+        new = files.keys() - self._known if self._options.allow_gaps else ()
+        missed = {n: f"it came after number {self._merged}" for n in new if n < self._merged}
+        missed.update(self._roster.missed())
+        for number, fault in sorted(missed.items()):
+            if self._options.accept_loss and not self._options.set_aside:
+                self._warnings.give(f"{files[number]!r}: {fault}; going on without")
+            else:
+                self._reject(
+                    number, files[number], f"{fault}; to apply it, give it the next number"
+                )
+        if missed:
+            for at in sorted({t.position(self._source) for t in self._targets.tables.values()}):
+                self._roster.mark(at, self._tables_in(range(at, at + 1)))
+            self._roster.rewind()
+
+    def _check_last_taken(self, files: dict[int, str]) -> None:
+        """With gaps, only that file shows that none after it has been cleared away. If older ones
+        are left, the trainer has gone back."""
+        oldest = min(files)
+        for table in self._tables_in(range(max(files))):
+            at = table.position(self._source)
+            if at in files or not self._marks.took_file(table):
+                continue
+            if self._options.allow_gaps or oldest < at:
+                lack = f"number {at}, which {table.name} took last, has gone from {self._path}"
+                if not self._options.accept_loss:
+                    raise Waiting(f"{lack}, so it may lack others; see --accept-loss")
+                self._warnings.give(f"{lack}; going on")
 
     def _check_marks(self, files: dict[int, str]) -> None:
         """For what has happened while no follower was running."""
@@ -178,6 +213,7 @@ class Folder:
 
     def _merge(self, number: int, name: str) -> None:
         self._marks.mark(number, self._path / name)
+        self._roster.mark(number, self._tables_in(range(number)))
         try:
             self._targets.merge(self._source, number, self._path / name)
             log.info("merged %r", name)

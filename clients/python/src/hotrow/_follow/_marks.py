@@ -13,13 +13,14 @@ from ._targets import Target, Targets
 
 _LONGEST_PREFIX = 240  # bytes, which leaves room for a partition's number in a source's name
 _MARKED_PARTITIONS = 4
+_PARTITIONS_WITH_EPOCHS = 256  # A table has room for 1,024 sources.
 
 # A position must rise, so a file's mark starts with a count. Its number and its content follow.
 _NUMBER_BITS, _CONTENT_BITS = 16, 20
 _COUNT_SHIFT = _NUMBER_BITS + _CONTENT_BITS
 
 
-def _prefix(source: str) -> str:
+def mark_prefix(source: str) -> str:
     name = source.encode()
     return f"{source if len(name) < _LONGEST_PREFIX else hashlib.sha256(name).hexdigest()}#"
 
@@ -33,7 +34,7 @@ class RecordMarks:
 
     def __init__(self, targets: Targets, source: str) -> None:
         self._targets = targets
-        self._prefix = _prefix(source)
+        self._prefix = mark_prefix(source)
 
     def _of(self, table: Target) -> dict[int, int]:
         """By partition."""
@@ -52,9 +53,7 @@ class RecordMarks:
             marks = self._of(table)
             has_room = partition in marks or len(marks) < _MARKED_PARTITIONS
             if has_room and marks.get(partition, 0) < mark:
-                self._targets.write(
-                    table, f"{self._prefix}{partition}", mark, "delete", {"ids": []}
-                )
+                self._targets.move(table, f"{self._prefix}{partition}", mark)
 
     def check(self, read: Callable[[int, int], bytes | None]) -> None:
         """`read` gives the content at a partition's offset, or None if the record has gone."""
@@ -69,6 +68,45 @@ class RecordMarks:
                 )
 
 
+class EpochMarks:
+    """A mark is 1 more than the latest leader epoch among the partition's records that a table has
+    had. A partition is cut short only when it gets a new leader, so if the record before the
+    table's position has a later epoch, it stands in the place of another."""
+
+    def __init__(self, targets: Targets, source: str) -> None:
+        self._targets = targets
+        self._source = source
+        self._prefix = mark_prefix(source)
+
+    def _lagging(self, partition: int, offset: int, epoch: int) -> dict[Target, int]:
+        """The tables that come to this record with an earlier epoch, and their marks."""
+        slot, source = f"{self._prefix}e{partition}", f"{self._source}/{partition}"
+        return {
+            table: table.position(slot)
+            for table in self._targets.tables.values()
+            if partition < _PARTITIONS_WITH_EPOCHS
+            and table.position(slot) <= epoch
+            and table.position(source) <= offset + 1
+        }
+
+    def find_misled(
+        self, partition: int, offset: int, epoch: int, epoch_at: Callable[[int], int]
+    ) -> Target | None:
+        """Before `mark`: a table that has had records which the partition has since lost."""
+        source = f"{self._source}/{partition}"
+        lagging = self._lagging(partition, offset, epoch)
+        ordered = sorted(lagging, key=lambda table: table.position(source))
+        for mark, foremost in {lagging[table]: table for table in ordered}.items():
+            position = foremost.position(source)
+            if mark and position and epoch_at(position - 1) >= mark:
+                return foremost
+        return None
+
+    def mark(self, partition: int, offset: int, epoch: int) -> None:
+        for table in self._lagging(partition, offset, epoch):
+            self._targets.move(table, f"{self._prefix}e{partition}", epoch + 1)
+
+
 class FileMarks:
     """A file is marked before it is merged. The mark of the one before must outlast that, so a
     table has two."""
@@ -76,7 +114,7 @@ class FileMarks:
     def __init__(self, targets: Targets, source: str) -> None:
         self._targets = targets
         self._source = source
-        self._slots = [_prefix(source) + slot for slot in "ab"]
+        self._slots = [mark_prefix(source) + slot for slot in "ab"]
 
     def _slots_of(self, table: Target, number: int) -> list[str]:
         return [
@@ -96,7 +134,11 @@ class FileMarks:
             kept = self._slots_of(table, position)
             free = self._slots_of(table, number) or [s for s in self._slots if s not in kept[:1]]
             count = (table.position(free[0]) >> _COUNT_SHIFT) + 1
-            self._targets.write(table, free[0], count << _COUNT_SHIFT | mark, "delete", {"ids": []})
+            self._targets.move(table, free[0], count << _COUNT_SHIFT | mark)
+
+    def took_file(self, table: Target) -> bool:
+        """Whether its position is that of a file, and did not come with a load."""
+        return bool(self._slots_of(table, table.position(self._source)))
 
     def differs(self, table: Target, path: Path) -> bool:
         """Whether the table took another file at its position. Without a mark, nobody knows."""

@@ -1,14 +1,21 @@
-"""Reads a topic's records, and joins those of one kind into a write. The manual has the format."""
+"""Reads a topic's records. The manual has the format.
 
+Records of one kind are checked and joined together, a field at a time, since NumPy would take
+longer over each record than all the rest does. Whether a record is bad never depends on the others.
+"""
+
+import contextlib
 import json
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import struct
+from collections.abc import Iterable
+from itertools import starmap
 from typing import Any
 
 import msgpack
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from .._buffers import DTYPES
@@ -21,38 +28,25 @@ _REGISTRY_HEADER_BYTES = 5
 _DECIMAL = re.compile(r"-?[0-9]{1,20}")
 _ID_MASK = (1 << 64) - 1
 
+Counts = list[int | None]
+"""How many `ids` each record has, or None if it has one `id`. Empty if all have that."""
+
 
 class BadRecord(Exception):
     pass
-
-
-@dataclass(slots=True)
-class Change:
-    """One record's rows."""
-
-    op: str
-    ids: list[Any]
-    values: NDArray[Any] | None = None
-    tags: list[int] | None = None
-    attributes: dict[str, list[Any]] | None = None
-
-    def kind(self) -> tuple[object, ...]:
-        """Changes of one kind can be one write."""
-        dtype = "" if self.values is None else self.values.dtype.char
-        return self.op, dtype, self.tags is None, self.attributes and set(self.attributes)
 
 
 def decode(value: bytes | None) -> Map:
     """A record's fields. A tombstone has no value."""
     if value is None:
         return {"op": "delete"}
-    if value[:1] == b"\0":
+    if value and value[0] == 0:
         value = value[_REGISTRY_HEADER_BYTES:]
         if value[:1] != b"{":
             raise BadRecord("it looks like Avro or Protobuf; send JSON or MessagePack")
     try:
         packed = value and value[0] in _MAP_STARTS
-        fields = msgpack.unpackb(value) if packed else json.loads(value)
+        fields = msgpack.unpackb(value) if packed else _decode_json(value)
     except (ValueError, RecursionError) as error:
         raise BadRecord(f"it is neither JSON nor MessagePack: {error}") from None
     if not isinstance(fields, dict):
@@ -60,65 +54,98 @@ def decode(value: bytes | None) -> Map:
     return fields
 
 
-def read_change(fields: Map, key: bytes | None, key_format: str, table: Target) -> Change:
-    if not fields.keys() <= _FIELDS:
-        raise BadRecord(f"{next(f for f in fields if f not in _FIELDS)!r:.80} is no known field")
-    op, many = fields.get("op"), fields.get("ids") is not None
-    change = Change("set" if op is None else op, _ids(fields, key, key_format, table))
-    values, tags, attributes = fields.get("values"), fields.get("tags"), fields.get("attributes")
-    bare = values is None and tags is None and not attributes
-    if change.op not in ("set", "add", "delete"):
+def _decode_json(value: bytes) -> Any:
+    try:
+        return orjson.loads(value)
+    except ValueError:
+        return json.loads(value)  # It is slower, but takes what Python writes, such as Infinity.
+
+
+def kind_of(fields: Map) -> tuple[object, ...]:
+    """Records of one kind can be one write."""
+    op, values, attributes = fields.get("op"), fields.get("values"), fields.get("attributes")
+    return (
+        "set" if op is None else op,
+        (values.get("dtype"),) if type(values) is dict else values is None,
+        fields.get("tags") is None,
+        (attributes.keys() or None) if type(attributes) is dict else attributes,
+    )
+
+
+def count_rows(fields: Map) -> int:
+    """Roughly, since the record has not been checked."""
+    ids = fields.get("ids")
+    if ids is None:
+        return 1
+    try:
+        return max(int(ids["shape"][0]), 0) if type(ids) is dict else len(ids)
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return 1
+
+
+def read_batch(
+    records: list[Map], keys: Iterable[bytes | None], key_format: str, table: Target
+) -> tuple[str, Map]:
+    """The client's method, and its arguments, for records of one kind."""
+    names: set[str] = set().union(*records)
+    if unknown := names - _FIELDS:
+        raise BadRecord(f"{min(unknown, key=repr)!r:.80} is no known field")
+    ids, counts = [fields.get("id") for fields in records], Counts()
+    if "ids" in names:
+        ids, counts = _several_ids(records, keys, key_format, table)
+    elif None in ids:
+        pairs = zip(ids, keys, strict=True)
+        ids = [_key(key, key_format, table) if one is None else one for one, key in pairs]
+    batch: Map = {"ids": _strings(ids, table) if table.string_keys else _integers(ids, "an id")}
+    if (op := _op(records[0])) == "delete":
+        return "delete", batch
+    return "update", batch | {"op": op} | _written(records, counts, table.dim)
+
+
+def _op(fields: Map) -> str:
+    op = "set" if fields.get("op") is None else fields["op"]
+    attributes = fields.get("attributes")
+    if op not in ("set", "add", "delete"):
         raise BadRecord(f"op must be set, add or delete, not {op!r:.80}")
-    if bare != (change.op == "delete"):
-        raise BadRecord(f"{change.op} {'needs' if bare else 'takes no'} values, tags or attributes")
-    count = len(change.ids)
-    if values is not None:
-        change.values = _values(values, (count, table.dim) if many else (table.dim,))
-    if tags is not None:
-        change.tags = [_integer(tag, "a tag") for tag in _each(tags, many, count, "tags")]
     if attributes is not None and not isinstance(attributes, dict):
         raise BadRecord("attributes must be an object")
-    if attributes:
-        change.attributes = {
-            name: _each(of, many, count, f"attribute {name!r:.80}")
-            for name, of in attributes.items()
-        }
-    return change
+    bare = fields.get("values") is None and fields.get("tags") is None and not attributes
+    if bare != (op == "delete"):
+        raise BadRecord(f"{op} {'needs' if bare else 'takes no'} values, tags or attributes")
+    return op
 
 
-def join(changes: Sequence[Change], table: Target) -> tuple[str, Map]:
-    """The client's method, and its arguments, for changes of one kind."""
-    first = changes[0]
-    ids = [one for change in changes for one in change.ids]
-    batch: Map = {"ids": ids if table.string_keys else np.array(ids, np.uint64)}
-    if first.op == "delete":
-        return "delete", batch
-    if first.values is not None:
-        rows = [change.values for change in changes if change.values is not None]
-        batch["values"] = np.concatenate(rows).reshape(len(ids), table.dim)
-    if first.tags is not None:
-        batch["tags"] = np.array([t for change in changes for t in change.tags or ()], np.uint64)
-    if first.attributes:
-        batch["attributes"] = {
-            name: [value for change in changes for value in (change.attributes or {})[name]]
-            for name in first.attributes
-        }
-    return "update", batch | {"op": first.op}
+def _written(records: list[Map], counts: Counts, dim: int) -> Map:
+    first = records[0]
+    written: Map = {}
+    if first.get("values") is not None:
+        values = [fields["values"] for fields in records]
+        join = _join_tensors if isinstance(values[0], dict) else _join_arrays
+        written["values"] = join(values, counts, dim).reshape(-1, dim)
+    if first.get("tags") is not None:
+        tags = _each([fields["tags"] for fields in records], counts, "tags")
+        written["tags"] = _integers(tags, "a tag")
+    for name in first.get("attributes") or ():
+        given = [fields["attributes"][name] for fields in records]
+        written.setdefault("attributes", {})[name] = _each(given, counts, f"attribute {name!r:.80}")
+    return written
 
 
-def _ids(fields: Map, key: bytes | None, key_format: str, table: Target) -> list[Any]:
-    one, many = fields.get("id"), fields.get("ids")
-    if one is not None and many is not None:
-        raise BadRecord("it has both id and ids")
-    if many is None:
-        ids = [_key(key, key_format, table) if one is None else one]
-    else:
-        ids = _list(many, "ids")
-    if not table.string_keys:
-        return [_integer(given, "an id") for given in ids]
-    if not all(isinstance(given, str | bytes) for given in ids):
-        raise BadRecord(f"the keys of {table.name} are strings")
-    return ids
+def _several_ids(
+    records: list[Map], keys: Iterable[bytes | None], key_format: str, table: Target
+) -> tuple[list[Any], Counts]:
+    ids: list[Any] = []
+    counts = Counts()
+    for fields, key in zip(records, keys, strict=True):
+        one, many = fields.get("id"), fields.get("ids")
+        if many is None:
+            ids.append(_key(key, key_format, table) if one is None else one)
+        elif one is None:
+            ids += (many := _list(many, "ids"))
+        else:
+            raise BadRecord("it has both id and ids")
+        counts.append(None if many is None else len(many))
+    return ids, counts
 
 
 def _key(key: bytes | None, key_format: str, table: Target) -> int | str | bytes:
@@ -132,7 +159,20 @@ def _key(key: bytes | None, key_format: str, table: Target) -> int | str | bytes
         return key
     if not _DECIMAL.fullmatch(text := key.decode("latin-1")):
         raise BadRecord(f"its key {key!r:.80} is no decimal number; see --key-format")
-    return text
+    return int(text)
+
+
+def _strings(ids: list[Any], table: Target) -> list[Any]:
+    if not set(map(type, ids)) <= {str, bytes}:
+        raise BadRecord(f"the keys of {table.name} are strings")
+    return ids
+
+
+def _integers(given: list[Any], what: str) -> NDArray[np.uint64]:
+    if set(map(type, given)) <= {int}:
+        with contextlib.suppress(OverflowError):
+            return np.array(given, np.int64).view(np.uint64)
+    return np.array([_integer(one, what) for one in given], np.uint64)
 
 
 def _integer(given: Any, what: str) -> int:
@@ -144,11 +184,17 @@ def _integer(given: Any, what: str) -> int:
     return given & _ID_MASK
 
 
-def _each(given: Any, many: bool, count: int, what: str) -> list[Any]:
-    entries = _list(given, what) if many else [given]
-    if len(entries) != count:
-        raise BadRecord(f"there are {count} ids, but {len(entries)} entries in {what}")
-    return entries
+def _each(given: list[Any], counts: Counts, what: str) -> list[Any]:
+    """From an entry for each record to one for each row."""
+    if not counts:
+        return given
+    rows: list[Any] = []
+    for entry, count in zip(given, counts, strict=True):
+        entries = [entry] if count is None else _list(entry, what)
+        if count is not None and len(entries) != count:
+            raise BadRecord(f"there are {count} ids, but {len(entries)} entries in {what}")
+        rows += entries
+    return rows
 
 
 def _list(given: Any, what: str) -> list[Any]:
@@ -165,7 +211,9 @@ def _tensor(given: Map, what: str) -> tuple[NDArray[Any], tuple[int, ...]]:
     try:
         elements = np.frombuffer(given["data"], DTYPES[given["dtype"]])
         shape = tuple(given["shape"])
-        if all(type(length) is int for length in shape) and math.prod(shape) == len(elements):
+        if all(isinstance(length, int | float) for length in shape) and math.prod(shape) == len(
+            elements
+        ):
             return elements, shape
     except (KeyError, TypeError, ValueError):
         pass
@@ -174,18 +222,40 @@ def _tensor(given: Map, what: str) -> tuple[NDArray[Any], tuple[int, ...]]:
     )
 
 
-def _values(given: Any, wanted: tuple[int, ...]) -> NDArray[Any]:
-    """In one dimension."""
-    if isinstance(given, dict):
-        elements, shape = _tensor(given, "values")
-    else:
+def _shapes(given: list[Any], counts: Counts, dim: int) -> list[list[int]]:
+    """That each record's values must have."""
+    return [[dim] if count is None else [count, dim] for count in counts] or [[dim]] * len(given)
+
+
+def _misshapen(shape: tuple[int, ...], wanted: list[int]) -> BadRecord:
+    return BadRecord(f"values must have the shape {wanted}, not {list(shape)!r:.80}")
+
+
+def _join_tensors(given: list[Map], counts: Counts, dim: int) -> NDArray[Any]:
+    dtype = _tensor(given[0], "values")[0].dtype
+    row_bytes = dim * dtype.itemsize
+    for tensor, wanted in zip(given, _shapes(given, counts, dim), strict=True):
+        data, size = tensor.get("data"), row_bytes * wanted[0] if len(wanted) > 1 else row_bytes
+        fits = type(data) is bytes and len(data) == size
+        if not fits or tensor.get("shape") != wanted:
+            shape = _tensor(tensor, "values")[1]
+            if size or not fits:  # Any empty tensor will do for no ids.
+                raise _misshapen(shape, wanted)
+    return np.frombuffer(b"".join([tensor["data"] for tensor in given]), dtype)
+
+
+def _join_arrays(given: list[Any], counts: Counts, dim: int) -> NDArray[np.float64]:
+    with contextlib.suppress(BadRecord, struct.error, OverflowError):
+        rows = _each(given, counts, "values")
+        if set(map(type, rows)) <= {list}:
+            data = b"".join(starmap(struct.Struct(f"{dim}d").pack, rows))
+            if not any(type(row[0]) is bool for row in rows):
+                return np.frombuffer(data, np.float64)
+    for values, wanted in zip(given, _shapes(given, counts, dim), strict=True):
         try:
-            array = np.array(given)
+            array = np.array(values)
         except ValueError:
             raise BadRecord("the rows in values must be equally long") from None
-        if array.dtype.kind not in "iuf":
-            raise BadRecord("values must be an array of numbers")
-        elements, shape = array.astype(np.float64, copy=False).ravel(), array.shape
-    if shape != wanted and (len(elements) or wanted[0]):
-        raise BadRecord(f"values must have the shape {list(wanted)}, not {list(shape)!r:.80}")
-    return elements
+        if array.dtype.kind in "iuf" and list(array.shape) != wanted:
+            raise _misshapen(array.shape, wanted)
+    raise BadRecord("values must be an array of numbers")

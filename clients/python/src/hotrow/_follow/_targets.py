@@ -91,11 +91,14 @@ class Targets:
         table.positions[source] = position
         self.writes += 1
 
+    def move(self, table: Target, source: str, position: int) -> None:
+        self.write(table, source, position, "delete", {"ids": []})
+
     def advance(self, source: str, position: int) -> None:
         """Brings every table to `position`. The stream must have nothing for them before it."""
         for table in self.tables.values():
             if table.position(source) < position:
-                self.write(table, source, position, "delete", {"ids": []})
+                self.move(table, source, position)
 
     def merge(self, source: str, position: int, path: Path) -> None:
         """Applies a delta file. The stream must have nothing between the tables' places and it."""
