@@ -17,6 +17,7 @@ from ._targets import Target, Targets
 _SUFFIX = ".safetensors"
 _NUMBER = re.compile(r"[0-9]+\Z")
 _ANEW = "files that are numbered anew need a new --source"
+_MISSED = "give it the next number, or if it is only a new copy, run once with --accept-loss"
 _IDLE_SECONDS = 0.1
 _MOST_HEADER_BYTES = 100_000_000  # The format's own limit.
 
@@ -120,9 +121,7 @@ class Folder:
             if self._options.accept_loss and not self._options.set_aside:
                 self._warnings.give(f"{files[number]!r}: {fault}; going on without")
             else:
-                self._reject(
-                    number, files[number], f"{fault}; to apply it, give it the next number"
-                )
+                self._reject(number, files[number], f"{fault}; {_MISSED}")
         if missed:
             for at in sorted({t.position(self._source) for t in self._targets.tables.values()}):
                 self._roster.mark(at, self._tables_in(range(at, at + 1)))

@@ -79,7 +79,7 @@ class Roster:
         for (position, time, tally), table in tables.items():
             late = self._late(position, time, tally) if self._gaps and tally else []
             for number in late:
-                yield number, f"it came after number {position}, so {table.name} lacks it"
+                yield number, f"it came after number {position}"
             for number in sorted(set(self._rewritten(position, time)).difference(late)):
                 yield number, f"it has been written since {table.name} passed that number"
 
@@ -115,5 +115,5 @@ class Roster:
             if table.position(self._time_slot) < self._tally.time:
                 self._targets.move(table, self._time_slot, self._tally.time)
             changes, before = divmod(table.position(self._tally_slot), 1 << _TALLY_BITS)
-            if self._gaps and before != tally:
+            if before != tally:
                 self._targets.move(table, self._tally_slot, changes + 1 << _TALLY_BITS | tally)
