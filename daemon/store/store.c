@@ -24,6 +24,7 @@ enum status_code store_open(struct store *store, struct backend *backend, uint64
         .last_generation = clock_fresh_number(),
     };
     attachments_init(&store->attachments);
+    pthread_mutex_init(&store->turnstile, NULL);
     fair_lock_init(&store->bulk_writing);
     fair_lock_init(&store->switching);
     if (!store->tables)
@@ -62,7 +63,9 @@ void store_close(struct store *store)
 
 void store_pause_writes(struct store *store)
 {
+    pthread_mutex_lock(&store->turnstile);
     pthread_rwlock_wrlock(&store->bulk_writing);
+    pthread_mutex_unlock(&store->turnstile);
     pthread_rwlock_wrlock(&store->switching);
 }
 

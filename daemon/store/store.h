@@ -48,6 +48,7 @@ struct store {
      * from finding its table to its end. */
     pthread_rwlock_t bulk_writing;
     pthread_rwlock_t switching;
+    pthread_mutex_t turnstile; /* held while waiting for the first, so that it goes round */
     _Atomic(const struct table *) bulk_table;
     /* Rises before a rename shows. While it stays, tables that were found one by one go together.
      */

@@ -134,6 +134,34 @@ START_TEST(a_merge_waits_too)
 }
 END_TEST
 
+static void *pause_once(void *had_turn)
+{
+    struct store *store = engine_context(fixture_engine())->store;
+    store_pause_writes(store);
+    *(bool *)had_turn = true;
+    store_resume_writes(store);
+    return NULL;
+}
+
+/* So a checkpoint, a snapshot or a swap begins between two bulk writes, however close they come. */
+START_TEST(a_pause_of_the_writes_gets_its_turn)
+{
+    pthread_t thread;
+    bool had_turn = false;
+    begin();
+    struct store *store = engine_context(fixture_engine())->store;
+    store_pause_writes(store);
+    ck_assert_int_eq(pthread_create(&thread, NULL, pause_once, &had_turn), 0);
+    for (; pthread_mutex_trylock(&store->turnstile) == 0; usleep(100))
+        pthread_mutex_unlock(&store->turnstile);
+    store_resume_writes(store);
+    store_pause_writes(store);
+    ck_assert(had_turn);
+    store_resume_writes(store);
+    pthread_join(thread, NULL);
+}
+END_TEST
+
 /* No checkpoint can be made in a folder that has been removed, but the log goes on working. */
 START_TEST(writes_are_refused_while_checkpoints_fail)
 {
@@ -175,6 +203,7 @@ SUITE(state_bound)
     oracle_add_fixture(tests);
     tcase_add_loop_test(tests, writes_wait_for_a_slow_checkpoint, 0, 2);
     tcase_add_test(tests, a_merge_waits_too);
+    tcase_add_test(tests, a_pause_of_the_writes_gets_its_turn);
     tcase_add_test(tests, writes_are_refused_while_checkpoints_fail);
     tcase_add_test(tests, free_pages_are_given_back_when_they_break_the_bound);
 }
