@@ -180,6 +180,7 @@ struct table_view table_host_view(const struct table *table)
         .row_count = host->row_count,
         .fallback = fallback == ROW_NONE ? NULL : host_tier_row(host, fallback),
         .deleted = host_tier_deleted(host),
+        .slots = host_tier_slots(host),
         .index = host->index.view,
     };
 }

@@ -166,11 +166,11 @@ void caches_rebalance(struct caches *caches)
  * budget. A table that gets none is hashed. */
 static void try_slot_map(struct caches *caches, struct residency *residency)
 {
-    const uint64_t bytes = residency->table->host.capacity * sizeof(uint32_t);
+    const struct host_tier *host = &residency->table->host;
+    const uint64_t bytes = host->sparse ? host->slots.bytes : host->capacity * sizeof(uint32_t);
     struct status status;
     residency->slots.bookkeeping = true;
-    if (!residency->table->host.sparse &&
-        caches->slot_map_bytes + bytes <= caches->budget->limit / 4 &&
+    if (bytes > 0 && caches->slot_map_bytes + bytes <= caches->budget->limit / 4 &&
         caches_make_room(caches, gpu_cost(bytes), &status) == STATUS_OK)
         gpu_array_resize(caches->budget, &residency->slots, bytes, &status);
     caches->slot_map_bytes += residency->slots.bytes;

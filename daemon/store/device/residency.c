@@ -63,6 +63,7 @@ struct table_view residency_view(const struct residency *residency)
     view.row_count = host->row_count;
     view.deleted = residency_array(residency, COLUMN_DELETED);
     view.tag = HOST_INDEX_TAG;
+    view.slots = host_tier_slots(host); /* It has those only on the CPU backend. */
     view.index = host->index.view;
     view.index.entries = residency_array(residency, RESIDENT_INDEX);
     return view;

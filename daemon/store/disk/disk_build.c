@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/memory/host_memory.h"
 #include "daemon/store/build.h"
 #include "daemon/store/device/placement.h"
 #include "daemon/store/disk/disk_backing.h"
@@ -10,6 +11,7 @@
 
 #define STEP_BYTES (UINT64_C(8) << 20)
 #define PIECE_BYTES (UINT64_C(512) << 10)
+#define SLOT_MAP_SHARE 16 /* of the free memory, which it may take */
 
 struct filling {
     const struct table *table;
@@ -24,6 +26,19 @@ enum status_code disk_build_open(const struct building *building, uint64_t rows,
     int folder;
     TRY(disk_backing_folder(building->store, &folder, status));
     return disk_table_open(building->table, folder, rows, status);
+}
+
+/* Hashing an id takes a CPU nearly as long as copying its row, which a GPU does not notice. The map
+ * may be no larger than the held rows. */
+static enum status_code add_slot_map(struct table *held, struct backend *backend, uint64_t rows,
+                                     struct status *status)
+{
+    const struct host_tier *whole = &held->whole->host;
+    const uint64_t bytes = whole->capacity * sizeof(uint32_t);
+    if (whole->sparse || !backend->shares_host_memory || bytes > rows * whole->format.stride ||
+        bytes > host_memory_figures().available / SLOT_MAP_SHARE)
+        return STATUS_OK;
+    return pages_grow(&held->host.slots, backend, bytes, status);
 }
 
 /* It has its column of deletions from the start, so that a logged write needs no memory for it. */
@@ -45,6 +60,7 @@ static enum status_code make_held(struct store *store, const struct streams *str
                                            .cache_rows = options->cache_rows,
                                            .fallback_id = options->fallback_id,
                                            .host_rows = options->host_rows};
+    TRY(add_slot_map(held, store->backend, rows, status));
     TRY(placement_choose(held, shape, wanted, status));
     held->host.columns[COLUMN_ROWS].pinned = held->cached;
     TRY(host_tier_grow(&held->host, shape, store->backend, status));

@@ -69,7 +69,7 @@ uint64_t host_shape_bytes(const struct host_tier *host, struct host_shape shape,
 
 uint64_t host_tier_bytes(const struct host_tier *host)
 {
-    uint64_t bytes = host->index.pages.bytes;
+    uint64_t bytes = host->index.pages.bytes + host->slots.bytes;
     for (int i = 0; i < host->column_count; i++)
         bytes += host->columns[i].bytes;
     for (uint32_t i = 0; i < host->schema->total; i++)
@@ -183,6 +183,7 @@ void host_tier_free(struct host_tier *host, struct backend *backend)
     for (uint32_t i = 0; i < host->schema->total; i++)
         dictionaries_release(&host->dictionaries[i]);
     pages_free(&host->index.pages, backend);
+    pages_free(&host->slots, backend);
 }
 
 uint64_t host_tier_find(const struct host_tier *host, uint64_t id)
@@ -218,6 +219,12 @@ uint64_t host_tier_next_row(const struct host_tier *host, uint64_t taken, uint64
     return taken == 0 ? host->first_deleted : host_tier_ids(host)[previous];
 }
 
+static void set_slot(const struct host_tier *host, uint64_t id, uint64_t row)
+{
+    if (host_tier_slots(host))
+        host_tier_slots(host)[id] = row == ROW_NONE ? 0 : WORD_PRESENT | (uint32_t)row;
+}
+
 uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row)
 {
     if (row < host->row_count) {
@@ -231,6 +238,7 @@ uint64_t host_tier_add(struct host_tier *host, uint64_t id, uint64_t row)
     else
         host->row_count++;
     host_tier_ids(host)[row] = id;
+    set_slot(host, id, row);
     return host_index_insert(&host->index, id, row);
 }
 
@@ -257,6 +265,7 @@ void host_tier_vacate(struct host_tier *host, uint64_t row)
 uint64_t host_tier_remove(struct host_tier *host, uint64_t id, uint64_t row)
 {
     host_tier_vacate(host, row);
+    set_slot(host, id, ROW_NONE);
     return host->sparse ? host_index_remove(&host->index, id) : 0;
 }
 
@@ -269,6 +278,7 @@ uint64_t host_tier_move(struct host_tier *host, uint64_t from, uint64_t to)
         write_order_follow_move(host, to);
     bitmap_put(host_tier_deleted(host), to, false);
     mark_deleted(host, from);
+    set_slot(host, host_tier_ids(host)[to], to);
     return host_index_renumber(&host->index, host_tier_ids(host)[to], to);
 }
 

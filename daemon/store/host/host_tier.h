@@ -33,6 +33,7 @@ struct host_tier {
 
     /* Sparse tables only. */
     struct host_index index;
+    struct pages slots; /* If all its ids are small, it may have a slot map too, for lookups. */
     uint64_t first_deleted;
     struct write_order order;
     uint64_t renumberings; /* rises when rows move or expire, which changes no version */
@@ -61,6 +62,11 @@ static inline uint8_t *host_tier_row(const struct host_tier *host, uint64_t row)
 static inline uint32_t *host_tier_deleted(const struct host_tier *host)
 {
     return (uint32_t *)host->columns[COLUMN_DELETED].base;
+}
+
+static inline uint32_t *host_tier_slots(const struct host_tier *host)
+{
+    return (uint32_t *)host->slots.base;
 }
 
 static inline uint64_t *host_tier_tags(const struct host_tier *host)

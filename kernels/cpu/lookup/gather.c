@@ -53,7 +53,8 @@ static void prefetch_word(const struct gather_feature *feature, uint32_t positio
     __asm__ volatile(""); /* Or GCC finds that the function has no effect, and drops its calls. */
 }
 
-/* Locates a window of ids in a sparse table that is whole. */
+/* Locates a window of ids in a table whose ids are hashed. A line's first hit is found again, to be
+ * noted. */
 static void locate_keys(const struct gather_feature *feature, uint32_t first, uint32_t count,
                         uint64_t *locations)
 {
@@ -65,9 +66,12 @@ static void locate_keys(const struct gather_feature *feature, uint32_t first, ui
     probe_keys(table.index, table.tag, locations, count, words);
     for (uint32_t i = 0; i < count; i++) {
         const uint64_t bounds = locate_bounds(&table, (int64_t)locations[i]);
-        const uint64_t found =
-            words[i] ? LOCATION_ROW | (words[i] & ~WORD_PRESENT) : LOCATION_MISSING;
-        locations[i] = bounds == LOCATION_MISS ? found : bounds;
+        if (bounds != LOCATION_MISS)
+            locations[i] = bounds;
+        else if (table.touched && words[i] && !(words[i] & WORD_TOUCHED))
+            locations[i] = locate_key(&feature->table, locations[i]);
+        else
+            locations[i] = locate_word(&table, (struct found_word){words[i], &words[i]});
     }
 }
 
@@ -106,23 +110,30 @@ static void count_location(struct reader *reader, uint64_t location, uint32_t po
         counters->bad_id = ~position;
 }
 
-/* The commonest case, in which ids are row numbers and need no counting. It fills the window up to
- * the first id that is padding or invalid, and returns how many that was. */
+/* The commonest cases, in which ids are row numbers, or a slot map has them, and need no counting.
+ * It fills the window up to the first id that takes more, and returns how many that was. */
 static uint32_t locate_row_numbers(struct reader *reader, uint32_t first, uint32_t end)
 {
     const struct gather_feature *feature = &reader->feature;
     const struct table_view table = feature->table;
     const struct integers ids = feature->ids;
+    const uint32_t flags = WORD_PRESENT | (table.touched ? WORD_TOUCHED : 0);
     uint32_t count = 0;
-    if (feature->locations || feature->weights || table.slots || table.index.entries ||
-        table.deleted || table.overlay)
+    if (feature->locations || feature->weights || table.overlay ||
+        (!table.slots && (table.index.entries || table.deleted)))
         return 0;
     for (; first + count < end; count++) {
-        const uint64_t id = (uint64_t)integers_at(ids, first + count);
-        if (id >= table.id_count)
+        uint64_t number = (uint64_t)integers_at(ids, first + count);
+        if (number >= table.id_count)
             break;
+        if (table.slots) {
+            const uint32_t word = RELAXED_LOAD(&SPAN(table.slots, number, table.id_count));
+            if ((word & flags) != flags)
+                break;
+            number = word & ~flags;
+        }
         reader->rows_before[count] = (uint16_t)count;
-        reader->rows[count] = SPAN_ROW(table.rows, id, table.row_count, table.format.stride);
+        reader->rows[count] = SPAN_ROW(table.rows, number, table.row_count, table.format.stride);
     }
     for (uint32_t i = 0; i < min_u64(count, ROWS_AHEAD); i++)
         row_prefetch(reader->rows[i], table.format.stride);
@@ -135,9 +146,8 @@ static void locate_window(struct reader *reader, uint32_t first, uint32_t limit)
     const struct gather_feature *feature = &reader->feature;
     const struct table_view *table = &feature->table;
     const bool at_once =
-        !feature->locations &&
-        (table->overlay || (table->index.entries && !table->slots && !table->touched));
-    const bool probes = !feature->locations && !at_once && (table->slots || table->index.entries);
+        !feature->locations && (table->overlay || (table->index.entries && !table->slots));
+    const bool probes = !feature->locations && !at_once && table->slots;
     const uint32_t end = (uint32_t)min_u64((uint64_t)first + WINDOW, limit);
     uint32_t count = locate_row_numbers(reader, first, end);
     uint64_t located[WINDOW];

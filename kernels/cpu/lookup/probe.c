@@ -22,7 +22,7 @@ void probe_keys(struct index_view index, uint32_t table, const uint64_t *ids, ui
         __builtin_prefetch(buckets[min_u64(i + KEYS_AHEAD, count - 1)]);
 #pragma GCC unroll 4
         for (uint32_t way = 0; way < INDEX_BUCKET; way++) {
-            const struct index_entry entry = buckets[i][way];
+            const struct index_entry entry = index_entry_load(&buckets[i][way]);
             word |= entry.word & -(uint32_t)index_entry_holds(entry, table, ids[i]);
             ends |= entry.table == INDEX_END;
         }

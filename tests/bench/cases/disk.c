@@ -156,26 +156,50 @@ static enum status_code time_hits(struct bench *bench, const struct bench_engine
 }
 
 BENCH_CASE(disk_hits, .name = "disk/hits",
-           .summary = "4,096 ids that the cache has, of a table on disk and of one in memory")
+           .summary = "4,096 ids that are held, of a table on disk and of one in memory")
 {
-    static const char *const names[2][2] = {{"dense-in-memory", "dense-on-disk"},
-                                            {"sparse-in-memory", "sparse-on-disk"}};
+    static const struct {
+        const char *names[2];
+        const char *ratio;
+        bool sparse;
+        uint64_t cache_rows;
+        uint64_t rows;
+    } pairs[] = {
+        {{"dense-in-memory", "dense-on-disk"},
+         "dense: on disk over in memory",
+         false,
+         HELD_ROWS,
+         200000},
+        {{"sparse-in-memory", "sparse-on-disk"},
+         "sparse: on disk over in memory",
+         true,
+         HELD_ROWS,
+         200000},
+        {{"resident-in-memory", "resident-on-disk"},
+         "dense, with no cache: the same",
+         false,
+         0,
+         200000},
+        {{"large-in-memory", "large-on-disk"},
+         "dense, 75 times what is held: the same",
+         false,
+         HELD_ROWS,
+         UINT64_C(75) * HELD_ROWS},
+    };
     struct bench_engine engine;
     TRY(open_engine(bench, &engine));
-    for (int sparse = 0; sparse < 2; sparse++) {
+    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
         struct bench_table tables[2];
         double ratio = NAN;
         for (int on_disk = 0; on_disk < 2; on_disk++)
-            tables[on_disk] = (struct bench_table){names[sparse][on_disk],
-                                                   bench->small ? 50000 : 200000,
+            tables[on_disk] = (struct bench_table){pairs[i].names[on_disk],
+                                                   bench->small ? 50000 : pairs[i].rows,
                                                    FLOOR_DIM,
                                                    ROW_FLOAT16,
-                                                   .cache_rows = HELD_ROWS,
-                                                   .sparse = sparse};
+                                                   .cache_rows = pairs[i].cache_rows,
+                                                   .sparse = pairs[i].sparse};
         TRY(time_hits(bench, &engine, tables, &ratio));
-        bench_at_most(bench,
-                      sparse ? "sparse: on disk over in memory" : "dense: on disk over in memory",
-                      ratio, 1.1, "x");
+        bench_at_most(bench, pairs[i].ratio, ratio, 1.1, "x");
     }
     return STATUS_OK;
 }

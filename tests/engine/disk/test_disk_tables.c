@@ -18,6 +18,16 @@ static void move_to_real_disk(void)
     oracle_restart(oracle_config("state"));
 }
 
+static struct table *find_table(void)
+{
+    struct status status;
+    struct table *table;
+    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
+                         (struct optional){0}, &table, &status),
+              &status);
+    return table;
+}
+
 static void use_at_random(struct model *model, uint64_t *seed)
 {
     const struct tensor ids = disk_random_ids(model, 1 + random_below(seed, 90), seed);
@@ -58,6 +68,26 @@ START_TEST(every_row_type_and_width_is_served_and_kept)
             oracle_restart(oracle_config("state"));
         model_lookup_ids(model, model_ids(model, 0, model->size));
     }
+}
+END_TEST
+
+/* On the CPU backend, the held rows of such a table have a slot map. */
+START_TEST(a_dense_table_of_which_much_is_held_serves_through_evictions)
+{
+    uint64_t seed = 5;
+    struct table_options options = disk_options(64);
+    options.cache_rows = (struct optional){_i, 32};
+    struct model *model = model_filled((struct model){"t", 250, 16, .options = options});
+    struct table *table = find_table();
+    ck_assert_int_eq(host_tier_slots(&table->held->host) != NULL,
+                     suite_backend()->shares_host_memory);
+    table_release(table);
+    for (int i = 0; i < 120; i++) {
+        use_at_random(model, &seed);
+        model_lookup_ids(model, model_ids(model, 0, 30));
+    }
+    oracle_restart(oracle_config("state"));
+    model_lookup_ids(model, model_ids(model, 0, 250));
 }
 END_TEST
 
@@ -157,16 +187,6 @@ START_TEST(checkpoints_and_starts_touch_only_the_rows_that_were_written)
 }
 END_TEST
 
-static struct table *find_table(void)
-{
-    struct status status;
-    struct table *table;
-    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "t",
-                         (struct optional){0}, &table, &status),
-              &status);
-    return table;
-}
-
 /* A snapshot or a search holds such a pin. */
 START_TEST(a_reader_keeps_rows_dirty_until_its_pin_is_revoked)
 {
@@ -238,6 +258,7 @@ SUITE(disk_tables)
 {
     disk_add_fixture(tests);
     tcase_add_loop_test(tests, every_row_type_and_width_is_served_and_kept, 0, ROW_TYPE_COUNT);
+    tcase_add_loop_test(tests, a_dense_table_of_which_much_is_held_serves_through_evictions, 0, 2);
     tcase_add_test(tests, ids_outside_the_table_are_invalid_and_a_new_one_has_zeros);
     tcase_add_loop_test(tests, a_temporary_table_is_kept_only_once_it_is_renamed, 0, 2);
     tcase_add_loop_test(tests, a_snapshot_is_that_of_the_same_table_in_memory, 0, 2);
