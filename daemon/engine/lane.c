@@ -259,7 +259,8 @@ enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
 
     TRY(open_streams(lane, status));
     const int error = pthread_create(&lane->thread, NULL, run_lane, lane);
-    if (error == 0)
+    lane->started = error == 0;
+    if (lane->started)
         return STATUS_OK;
     close_streams(lane);
     return status_fail(status, STATUS_UNAVAILABLE, "cannot start a thread: %s", strerror(error));
@@ -267,7 +268,7 @@ enum status_code lane_start(struct lane *lane, const struct lane_kind *kind,
 
 void lane_stop(struct lane *lane)
 {
-    if (lane->stream) {
+    if (lane->started) {
         lane->stopping = true;
         wake(lane);
         pthread_join(lane->thread, NULL);

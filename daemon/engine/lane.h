@@ -49,6 +49,7 @@ struct lane {
 
     const struct lane_kind *kind;
     pthread_t thread;
+    bool started;
     _Alignas(64) _Atomic uint64_t progress_ns; /* of its latest step; 0 while it is idle */
     _Atomic uint64_t served_ns; /* when its latest round began, by the coarse clock */
     _Atomic uint64_t taken;     /* requests, but for the later steps of deferred ones */

@@ -813,14 +813,15 @@ SUITE(merge)
     tcase_add_checked_fixture(tests, files_setup_in_memory, files_teardown);
     tcase_add_checked_fixture(tests, device_setup, device_teardown);
     watch_add_fixture(tests);
-    tcase_add_loop_test(tests, each_delta_is_one_version_and_stays, 0, 12);
+    tcase_add_loop_test(tests, each_delta_is_one_version_and_stays, 0, suite_is_small() ? 9 : 12);
     tcase_add_test(tests, string_keys_come_and_go_even_if_they_collide);
     tcase_add_loop_test(tests, a_delta_that_does_not_fit_changes_no_table, 0, 2);
     tcase_add_test(tests, arguments_that_do_not_go_with_it_are_refused);
     tcase_add_test(tests, each_table_takes_a_position_once);
     tcase_add_test(tests, more_tables_than_a_group_has_writes_apply_together);
     tcase_add_test(tests, many_small_deltas_do_not_overfill_the_gpus_scratch);
-    tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0, 6);
+    tcase_add_loop_test(tests, a_model_gets_all_its_deltas_or_none_whichever_call_fails, 0,
+                        suite_is_small() ? 3 : 6);
     tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 6);
     tcase_add_loop_test(tests, lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu, 0, 6);
     tcase_add_loop_test(tests, lookups_of_a_cached_table_do_not_wait_for_a_large_delta, 0, 3);
