@@ -11,11 +11,11 @@
 static struct daemon subject;
 static struct wire wire;
 
-static void start(bool configured)
+static void start(void)
 {
-    daemon_start(&subject, DAEMON_FLAGS("--state-dir", files_path("sample/state"), "--data-root",
-                                        files_folder(), configured ? "--config" : NULL,
-                                        files_path("sample/hotrow.conf")));
+    daemon_start(&subject,
+                 DAEMON_FLAGS("--state-dir", files_path("sample/state"), "--data-root",
+                              files_folder(), "--config", files_path("sample/hotrow.conf")));
     wire = wire_open(&subject);
 }
 
@@ -42,12 +42,12 @@ static void expect_rows(const char *table, const char *ids, const char *rows, in
 START_TEST(the_sample_of_format_1_opens)
 {
     files_copy(suite_program_path("samples/format-1"), "sample");
-    start(true);
+    start();
     ck_assert_str_eq(files_read(files_path("sample/state/format"), &(size_t){0}),
                      "hotrow state 2\n");
     if (_i) { /* It is whole after its upgrade too. */
         crash();
-        start(true);
+        start();
     }
     ck_assert_ptr_null(strstr(daemon_log(&subject), "set aside"));
     expect_rows("items", "[0,1,2,3]", "[1,2,30,40,0,0,7.5,8.5]", 5);
@@ -77,7 +77,7 @@ START_TEST(the_sample_of_format_2_opens)
     const char *left_over = files_path("sample/state/checkpoints/d6ec2648f3842fdd.safetensors");
     files_copy(suite_program_path("samples/format-2"), "sample");
     ck_assert_int_eq(access(left_over, F_OK), 0);
-    start(true);
+    start();
     expect_rows("items", "[0,1,2]", "[1,2,30,40,5,6]", 2);
     expect_rows("refused", "[0,1]", "[7,9]", 2);
     expect_rows("renamed", "[-5,9]", "[1,2,5,6]", 4);
@@ -102,7 +102,7 @@ END_TEST
 static void start_with_columns(void)
 {
     files_copy(suite_program_path("samples/format-2-columns"), "sample");
-    start(false);
+    start();
 }
 
 static void expect_first_goods(const char *table)
@@ -146,6 +146,20 @@ START_TEST(stored_write_times_keep_their_order)
 }
 END_TEST
 
+START_TEST(a_row_that_went_under_a_lower_limit_stays_away)
+{
+    start_with_columns();
+    expect_rows("bounded", "[7,8,9]", "[0,8,9]", 3);
+}
+END_TEST
+
+START_TEST(stored_keys_on_disk_open)
+{
+    start_with_columns();
+    expect_rows("names", "['a','b','c','d']", "[1,0,3,4]", 4);
+}
+END_TEST
+
 START_TEST(a_stored_merge_of_two_tables_opens)
 {
     start_with_columns();
@@ -165,5 +179,7 @@ SUITE(state_samples)
     tcase_add_test(tests, stored_keys_attributes_and_positions_open);
     tcase_add_test(tests, a_snapshot_with_them_loads);
     tcase_add_test(tests, stored_write_times_keep_their_order);
+    tcase_add_test(tests, a_row_that_went_under_a_lower_limit_stays_away);
+    tcase_add_test(tests, stored_keys_on_disk_open);
     tcase_add_test(tests, a_stored_merge_of_two_tables_opens);
 }
