@@ -2,10 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/base/clock.h"
 #include "daemon/engine/lane_kinds.h"
-
-#define RETRY_NS UINT64_C(1000000000)
 
 static enum status_code check(const struct lane *lane, const struct attach_args *args,
                               struct status *status)
@@ -65,5 +62,5 @@ void attach_serve(struct lane *lane, struct request *request)
 
 uint64_t attach_tend(struct lane *lane)
 {
-    return !lane->stopping && attachments_retry(lane->store) ? clock_ns() + RETRY_NS : 0;
+    return lane->stopping ? 0 : attachments_retry(lane->store);
 }

@@ -43,6 +43,9 @@
 #include "daemon/store/attach/share.h"
 #include "daemon/store/store.h"
 
+#define RETRY_NS UINT64_C(1000000000)
+#define RETRY_DOUBLINGS 4
+
 void attachments_init(struct attachments *attachments)
 {
     const struct limits limits = limits_default();
@@ -274,12 +277,11 @@ static bool lacks_room(const struct binding *binding)
     return binding->table && share_check(binding->table, &(struct status){0}) == STATUS_OK;
 }
 
-/* Shares the table of such a binding, after `skipped` others. False if none is, or it fails. */
-static bool share_refused(struct store *store, size_t skipped)
+/* A reference to the table of such a binding, after `skipped` others, or NULL. */
+static struct table *find_refused(struct attachments *self, size_t skipped,
+                                  const struct device **device)
 {
-    struct attachments *self = &store->attachments;
     const struct attachment *attachment;
-    const struct device *device = NULL;
     struct table *table = NULL;
     size_t count = 0;
     pthread_mutex_lock(&self->mutex);
@@ -287,29 +289,43 @@ static bool share_refused(struct store *store, size_t skipped)
     for (size_t i = 0; i < attachment->binding_count; i++)
         if (lacks_room(&attachment->bindings[i]) && count++ == skipped) {
             table = table_retain(attachment->bindings[i].table);
-            device = attachment->device;
+            *device = attachment->device;
         }
     pthread_mutex_unlock(&self->mutex);
-    const bool shared =
-        table && share_named(store, table->name, device, &(struct status){0}) == STATUS_OK;
-    table_release(table);
-    return shared;
+    return table;
 }
 
-bool attachments_retry(struct store *store)
+/* Returns how many tries have failed. */
+static size_t share_refused(struct store *store)
 {
-    struct attachments *self = &store->attachments;
-    size_t shared = 0;
-    while (share_refused(store, shared))
-        shared++;
-    if (shared > 0) {
+    const struct device *device;
+    size_t tried = 0;
+    size_t failed = 0;
+    for (struct table *table; (table = find_refused(&store->attachments, tried, &device));
+         tried++) {
+        failed += share_named(store, table->name, device, &(struct status){0}) != STATUS_OK;
+        table_release(table);
+    }
+    if (tried > failed) {
         attachments_begin_change(store);
         attachments_end_change(store);
+    }
+    return failed;
+}
+
+/* Each try pauses all writes for a moment, so tries that keep failing grow rarer. */
+uint64_t attachments_retry(struct store *store)
+{
+    struct attachments *self = &store->attachments;
+    if (clock_ns() >= self->retry_due_ns) {
+        self->failed_retries = share_refused(store) > 0 ? self->failed_retries + 1 : 0;
+        self->retry_due_ns =
+            clock_ns() + (RETRY_NS << min_u64(self->failed_retries, RETRY_DOUBLINGS));
     }
     pthread_mutex_lock(&self->lists);
     const bool has_views = self->count > 0;
     pthread_mutex_unlock(&self->lists);
-    return has_views;
+    return has_views ? self->retry_due_ns : 0;
 }
 
 static enum status_code enlist(struct attachments *self, const struct attaching *attaching,

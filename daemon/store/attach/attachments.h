@@ -21,6 +21,8 @@ struct attachments {
     LIST_HEAD(, attachment) all;
     uint64_t count;
     struct watcher watcher; /* from the first attachment on */
+    uint64_t retry_due_ns;  /* like the next, for attachments_retry() alone */
+    uint64_t failed_retries;
 };
 
 void attachments_init(struct attachments *attachments);
@@ -44,8 +46,8 @@ enum status_code attachments_open(struct store *store, const struct attaching *a
 void attachments_start(struct store *store, struct attachment *attachment);
 
 /* On that thread too: tries again to share the tables whose views were refused for want of memory
- * or of descriptors. False if there is no view at all. */
-bool attachments_retry(struct store *store);
+ * or of descriptors. Returns when to call it again, or 0 if there is no view. */
+uint64_t attachments_retry(struct store *store);
 
 /* True if some view on a device, or with NULL on the host, has this name. */
 bool attachments_want(struct attachments *attachments, const char *name,
