@@ -29,6 +29,19 @@ static int64_t draw_id(uint64_t *seed, bool narrow)
                                  : edges[random_below(seed, narrow ? 6 : 9)];
 }
 
+/* It has a row for id 7, and deletes id 99. */
+static const struct overlay_view *take_overlay(void)
+{
+    struct index_entry *entries = image_take(index_size(1) * sizeof *entries);
+    struct overlay_view *overlay = image_take(sizeof *overlay);
+    for (uint64_t at = 0; at < index_size(1); at++)
+        entries[at] = (struct index_entry){(uint64_t)ID_PADDING, INDEX_END, 0};
+    entries[0] = (struct index_entry){99, OVERLAY_TAG, UINT32_MAX};
+    entries[1] = (struct index_entry){7, OVERLAY_TAG, WORD_PRESENT};
+    *overlay = (struct overlay_view){{image_device(entries), 1, 0}, NULL, 1};
+    return image_device(overlay);
+}
+
 /* Also writes its ids, widened, to `ids`. */
 static struct key_source draw_source(uint64_t *seed, uint32_t most, int64_t *ids)
 {
@@ -44,6 +57,7 @@ static struct key_source draw_source(uint64_t *seed, uint32_t most, int64_t *ids
     }
     return (struct key_source){.ids = {image_device(data), count, narrow ? 4 : 8},
                                .id_count = random_below(seed, 2) ? 100 : UINT64_MAX,
+                               .overlay = random_below(seed, 3) ? NULL : take_overlay(),
                                .table = (uint16_t)random_below(seed, 4096)};
 }
 
@@ -61,6 +75,11 @@ static void check_source(const struct key_source *source, const int64_t *ids, st
             REQUIRE(keys.tables[at] == KEY_NONE &&
                         locations[at] == (padding ? LOCATION_PADDING : LOCATION_INVALID),
                     "id %zd became a key", ids[at]);
+        else if (source->overlay && (ids[at] == 7 || ids[at] == 99))
+            REQUIRE(keys.tables[at] == KEY_NONE && keys.ids[at] == (uint64_t)ids[at] &&
+                        locations[at] ==
+                            (ids[at] == 7 ? LOCATION_HOST | LOCATION_OVERLAID : LOCATION_MISSING),
+                    "id %zd was not found in the overlay", ids[at]);
         else
             REQUIRE(keys.tables[at] == source->table && keys.ids[at] == (uint64_t)ids[at] &&
                         locations[at] == LOCATION_MISS,

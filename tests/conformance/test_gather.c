@@ -30,7 +30,7 @@ START_TEST(every_type_dtype_pooling_and_dim)
 {
     static const uint32_t dims[] = {1, 2, 3, 4, 8, 20, 64, 100, 128, 136, 1025, 4100, 16384};
     uint64_t seed = 1;
-    image_open(MEMORY_DEVICE, 2 * (size_t)MEBIBYTE);
+    image_open(MEMORY_DEVICE, 6 * (size_t)MEBIBYTE);
     for (size_t d = 0; d < sizeof dims / sizeof *dims; d++) {
         for (int choice = 0; choice < ROW_TYPE_COUNT * 3 * MODES; choice++) {
             struct gather_shape shape = shape_in_mode(choice % MODES, &seed);

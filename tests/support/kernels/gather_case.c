@@ -11,6 +11,7 @@
 enum {
     TAG = 7,
     ABSENT_IDS = 5, /* of a dense table that is cached or has deletions */
+    OVERLAY_DELETIONS = 2,
 };
 
 struct builder {
@@ -20,6 +21,9 @@ struct builder {
     /* What each position reads: a row, or NULL for padding. */
     const uint8_t **reads;
     const uint8_t *zeros;
+    int64_t overlaid_ids[INDEX_WINDOW]; /* The last OVERLAY_DELETIONS of them have no row. */
+    uint32_t overlaid_count;
+    const uint8_t *overlay_rows;
 };
 
 static void *allocate(size_t count, size_t size)
@@ -53,6 +57,7 @@ struct gather_shape gather_shape_random(uint64_t *seed)
     shape.narrow_ids = flip(seed);
     shape.narrow_offsets = flip(seed);
     shape.fallback = flip(seed);
+    shape.overlaid = random_below(seed, 3) == 0;
     return shape;
 }
 
@@ -180,6 +185,50 @@ static void build_table(const struct builder *builder, struct table_view *table)
         table->touched = image_zeroed(shape->table_rows);
 }
 
+/* It has every other id, with or without a row in the table, and some that are never drawn. Half
+ * the time they fill the only window. */
+static void build_overlay(struct builder *builder, struct table_view *table)
+{
+    const bool is_full = flip(builder->seed);
+    const uint32_t count = builder->overlaid_count = is_full ? INDEX_WINDOW : 8;
+    const uint64_t known =
+        table->row_count + (table->slots || table->index.entries ? ABSENT_IDS : 0);
+    struct index_view index = {NULL, is_full ? 1 : 4, (uint32_t)random_next(builder->seed)};
+    index.entries = image_take(index_size(index.buckets) * sizeof *index.entries);
+    for (uint64_t at = 0; at < index_size(index.buckets); at++)
+        index.entries[at] = (struct index_entry){(uint64_t)ID_PADDING, INDEX_END, 0};
+    for (uint32_t i = 0; i < count; i++) {
+        const uint64_t number = 2 * (uint64_t)(count - 1 - i);
+        const int64_t id =
+            number < known ? builder->row_ids[known - 1 - number] : INT32_MAX - 1 - (int64_t)i;
+        struct index_entry *entry = index.entries + index_home(index, OVERLAY_TAG, (uint64_t)id);
+        while (entry->word)
+            entry++;
+        *entry = (struct index_entry){(uint64_t)id, OVERLAY_TAG, WORD_PRESENT | i};
+        builder->overlaid_ids[i] = id;
+    }
+    struct overlay_view *overlay = image_take(sizeof *overlay);
+    builder->overlay_rows = random_rows(builder, table->format, count - OVERLAY_DELETIONS);
+    index.entries = image_device(index.entries);
+    *overlay = (struct overlay_view){index, image_device(builder->overlay_rows),
+                                     count - OVERLAY_DELETIONS};
+    table->overlay = overlay;
+}
+
+/* Where an id lies that the table has at `location`. */
+static uint64_t overlay_location(const struct builder *builder, int64_t id, uint64_t location)
+{
+    if (builder->built->shape.path == PATH_SAVED && builder->overlaid_count > 0 &&
+        (location & ~LOCATION_NUMBER) == LOCATION_HOST)
+        id = builder->overlaid_ids[random_below(builder->seed, builder->overlaid_count)];
+    for (uint32_t i = 0; i < builder->overlaid_count; i++)
+        if (builder->overlaid_ids[i] == id)
+            return i + OVERLAY_DELETIONS < builder->overlaid_count
+                       ? LOCATION_HOST | LOCATION_OVERLAID | i
+                       : LOCATION_MISSING;
+    return location;
+}
+
 static void integers_put(struct integers integers, uint32_t position, int64_t value)
 {
     if (integers.size == 4)
@@ -273,6 +322,8 @@ static const uint8_t *expect_location(const struct builder *builder, uint64_t lo
         return NULL;
     if (!(location & (LOCATION_ROW | LOCATION_HOST)))
         return table->fallback ? table->fallback : builder->zeros;
+    if (location & LOCATION_OVERLAID)
+        return builder->overlay_rows + (location & LOCATION_NUMBER) * table->format.stride;
     built->touched[location & LOCATION_NUMBER] = 1;
     return (location & LOCATION_ROW ? table->rows : table->host_rows) +
            (location & LOCATION_NUMBER) * table->format.stride;
@@ -287,9 +338,11 @@ static void build_ids(const struct builder *builder, uint32_t count)
     feature->ids = integers_take(count, shape->narrow_ids);
     for (uint32_t i = 0; i < count; i++) {
         const bool outside = shape->loose_ends && (i == 0 || i == count - 1);
-        const uint64_t location =
+        const uint64_t drawn =
             outside ? LOCATION_ROW | (shape->table_rows - 1) : draw_location(builder);
-        integers_put(feature->ids, i, id_for(builder, location));
+        const int64_t id = id_for(builder, drawn);
+        const uint64_t location = overlay_location(builder, id, drawn);
+        integers_put(feature->ids, i, id);
         builder->reads[i] = outside ? NULL : expect_location(builder, location, i);
         if (locations)
             locations[i] = location;
@@ -334,6 +387,8 @@ void gather_case_build(struct gather_case *built, struct gather_shape shape, uin
     builder.seed = seed;
     builder.row_ids = allocate(shape.table_rows + ABSENT_IDS, sizeof *builder.row_ids);
     build_table(&builder, &built->feature.table);
+    if (shape.overlaid)
+        build_overlay(&builder, &built->feature.table);
     const uint32_t ids = shape.pooling == POOLING_NONE ? shape.outputs : build_offsets(&builder);
     builder.reads = allocate(ids, sizeof *builder.reads);
     build_ids(&builder, ids);

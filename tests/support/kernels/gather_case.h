@@ -32,6 +32,7 @@ struct gather_shape {
     bool narrow_ids;
     bool narrow_offsets;
     bool fallback;
+    bool overlaid; /* An overlay has other rows for some ids, and deletes some. */
     bool misses;   /* Cached paths then miss some ids. */
     bool specials; /* NaN, infinities, zeros of both signs and subnormals among the values */
     bool loose_ends;

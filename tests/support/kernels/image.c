@@ -67,6 +67,7 @@ struct table_view image_device_table(struct table_view table)
     table.slots = image_device(table.slots);
     table.index.entries = image_device(table.index.entries);
     table.touched = image_device(table.touched);
+    table.overlay = image_device(table.overlay);
     return table;
 }
 
