@@ -5,6 +5,7 @@
 
 #include "common/formats/source.h"
 #include "daemon/engine/admin/join.h"
+#include "daemon/store/build.h"
 #include "daemon/store/device/placement.h"
 
 enum status_code tables_locate(const struct options *options, const struct configured_table *table,
@@ -25,9 +26,14 @@ static enum status_code check(const struct load_args *load, const struct options
     TRY(placement_check(&load->options, status));
     if (load->options.remote)
         return join_check_load(load, options->remote.address != NULL, status);
+    if (load->options.host_rows.given && options->state.none)
+        return status_fail(
+            status, STATUS_BAD_REQUEST,
+            "host_rows without remote needs a state directory, but state_dir is none");
     TRY(source_open(&file, &source, status));
+    const enum status_code code = build_check_file(&load->options, &source, status);
     source_close(&source);
-    return STATUS_OK;
+    return code;
 }
 
 enum status_code tables_check(const struct options *options, struct status *status)

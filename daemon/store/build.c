@@ -240,6 +240,34 @@ static enum status_code read_source(struct store *store, const struct source *so
     return STATUS_OK;
 }
 
+static enum status_code check_options(const struct table_options *options, bool sparse, bool keyed,
+                                      uint64_t rows, struct status *status)
+{
+    if (!sparse && (options->ttl_s.given || options->max_rows.given))
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "%s goes only with sparse or string keys, but these are dense",
+                           options->ttl_s.given ? "ttl_s" : "max_rows");
+    const struct optional fallback = options->fallback_id;
+    if (fallback.given && keyed)
+        return status_fail(status, STATUS_BAD_REQUEST, "fallback_id does not go with string keys");
+    if (fallback.given && (int64_t)fallback.value == ID_PADDING)
+        return status_fail(status, STATUS_BAD_REQUEST,
+                           "fallback_id is -1, which is kept for padding");
+    if (fallback.given && !sparse && fallback.value >= rows)
+        return status_fail(status, STATUS_OUT_OF_BOUNDS,
+                           "fallback_id is %" PRId64 ", but the ids are 0 to %" PRIu64,
+                           (int64_t)fallback.value, rows - 1);
+    return STATUS_OK;
+}
+
+enum status_code build_check_file(const struct table_options *options, const struct source *source,
+                                  struct status *status)
+{
+    const struct schema *schema = source->schema;
+    const bool keyed = source->words_are_keys || (schema && schema->total > schema->count);
+    return check_options(options, source->has_ids || keyed, keyed, source->rows, status);
+}
+
 static enum status_code check_size(const struct host_tier *host, uint64_t rows,
                                    const struct table_options *options, struct status *status)
 {
@@ -249,21 +277,7 @@ static enum status_code check_size(const struct host_tier *host, uint64_t rows,
                            "rows is %" PRIu64 ", but at most %" PRIu64 " fit", rows, most);
     if (!host->sparse && rows == 0)
         return status_fail(status, STATUS_BAD_FILE, "the file has no rows");
-    if (!host->sparse && (options->ttl_s.given || options->max_rows.given))
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "%s goes only with sparse or string keys, but these are dense",
-                           options->ttl_s.given ? "ttl_s" : "max_rows");
-    const struct optional fallback = options->fallback_id;
-    if (fallback.given && host->keyed)
-        return status_fail(status, STATUS_BAD_REQUEST, "fallback_id does not go with string keys");
-    if (fallback.given && (int64_t)fallback.value == ID_PADDING)
-        return status_fail(status, STATUS_BAD_REQUEST,
-                           "fallback_id is -1, which is kept for padding");
-    if (fallback.given && !host->sparse && fallback.value >= rows)
-        return status_fail(status, STATUS_OUT_OF_BOUNDS,
-                           "fallback_id is %" PRId64 ", but the ids are 0 to %" PRIu64,
-                           (int64_t)fallback.value, rows - 1);
-    return STATUS_OK;
+    return check_options(options, host->sparse, host->keyed, rows, status);
 }
 
 /* Rows that are to grow as they are read get only addresses here: see read_steps(). */

@@ -34,6 +34,10 @@ struct building {
     void *context;
 };
 
+/* Fails as a build of this file would, if the options do not go with its keys. */
+enum status_code build_check_file(const struct table_options *options, const struct source *source,
+                                  struct status *status);
+
 /* After a success, commit or abandon the building, and then end it. */
 enum status_code build_begin(struct store *store, const struct streams *streams,
                              const struct build *build, struct building *building,

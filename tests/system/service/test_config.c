@@ -159,6 +159,10 @@ START_TEST(check_reads_the_headers_and_starts_nothing)
     daemon_expect_exit(flags, 1, "h.conf:3: [table b]: ");
     write_config("[table a]\npath = rows.npy\nplacement = resident\ncache_rows = 1");
     daemon_expect_exit(flags, 1, "cache_rows");
+    write_config("[table a]\npath = rows.npy\nttl_s = 5");
+    daemon_expect_exit(flags, 1, "ttl_s goes only with sparse or string keys");
+    write_config("state_dir = none\n[table a]\npath = rows.npy\nhost_rows = 1");
+    daemon_expect_exit(flags, 1, "needs a state directory");
     write_config("max_tables = 1\n[table a]\npath = rows.npy\n[table b]\npath = rows.npy");
     daemon_expect_exit(flags, 1, "2 tables are configured, but --max-tables is 1");
 }
