@@ -38,8 +38,9 @@ enum status_code device_open(struct device *devices, uint32_t number, struct bac
                            "--gpu-memory is %" PRIu64 " bytes, but %s has only %" PRIu64 " free",
                            budget, name, free_bytes);
     const uint64_t scratch_bytes = scratch_bytes_for(backend, budget);
+    device->budget.used = scratch_bytes;
     if (budget != UINT64_MAX)
-        device->budget.used = scratch_bytes + min_u64(GPU_OVERHEAD, budget / 8);
+        device->budget.used += min_u64(GPU_OVERHEAD, budget / 8);
     TRY(scratch_open(&device->scratch, &devices->scratch, backend, scratch_bytes, status));
     return backend->ops->stream_open(backend, false, &device->budget.stream, status);
 }
