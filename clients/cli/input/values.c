@@ -1,5 +1,6 @@
 #include "clients/cli/input/values.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,8 +98,14 @@ enum status_code cli_generation(struct cli *cli, uint64_t *if_generation)
 static enum status_code read_one(struct cli *cli, enum cli_option option, enum numbers_kind kind,
                                  void *value, size_t size)
 {
+    const char *text = cli->line.values[option];
     struct hotrow_tensor tensor = {0};
-    TRY(cli_tensor(cli, option, kind, &tensor));
+    const enum status_code code = cli_tensor(cli, option, kind, &tensor);
+    if (code == STATUS_BAD_REQUEST && isdigit((unsigned char)text[0]) &&
+        isalpha((unsigned char)text[strspn(text, "0123456789")]) && !strpbrk(text, "xXeE"))
+        return cli_refuse(cli, "%s takes no unit, so write \"%s\" out in digits",
+                          cli_options[option].name, text);
+    TRY(code);
     if (!tensor.data)
         return STATUS_OK;
     if (tensor.shape[0] != 1)

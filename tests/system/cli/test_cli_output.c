@@ -264,6 +264,7 @@ START_TEST(wrong_usage_exits_with_2_and_sends_nothing)
         {"lookup t 1 --pool", "--pool needs its HOW"},
         {"lookup t 1 --pool avg", "one of sum, mean, max, not \"avg\""},
         {"lookup t 1 --lengths 1", "need --pool"},
+        {"create u --dim 1 --sparse --ttl-s 1h", "--ttl-s takes no unit, so write \"1h\" out"},
         {"lookup t 1 x", "ids: line 1: \"x\" is not a number"},
         {"delete t []", "ids: there are no numbers"},
         {"create t --dim 4", "either --rows or --sparse"},
