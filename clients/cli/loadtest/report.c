@@ -224,7 +224,8 @@ static enum status_code print_cache_sizes(const struct bench *bench, const struc
     }
     TRY(grid_print(bench->cli, &grid));
     if (routed)
-        puts("some ids were routed to the CPU, past the cache; start the daemon with --route gpu");
+        puts("some ids were routed to the CPU, past the cache; start the daemon without --route "
+             "cpu");
     if (subject->step_count > 0)
         print_trace_cautions(&bench->plan, subject->steps[0]);
     putchar('\n');

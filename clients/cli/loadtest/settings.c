@@ -234,6 +234,8 @@ enum status_code bench_read_settings(struct bench *bench)
     TRY(read_cache_sizes(bench));
     TRY(cli_table_options(cli, &plan->options));
     TRY(read_requests(cli, plan));
+    /* A lookup that names its device is not routed to the CPU, and so reaches the cache. */
+    plan->has_device |= bench->cache_size_count > 0;
     TRY(read_ids(bench));
     TRY(read_pace(bench));
     return plan->draw == LOAD_TRACE ? read_trace(bench) : STATUS_OK;

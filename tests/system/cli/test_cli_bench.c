@@ -232,10 +232,10 @@ START_TEST(one_run_gives_the_hit_rate_of_each_cache_size)
                                   "{'cache_rows':65536,'sent_ids':12288}]}");
     const json_t *report = command_json(&command);
     ck_assert_double_le(wire_number(report, "steps.0.hits"), 2 * 64);
-    ck_assert(has_gpu() || wire_number(report, "steps.1.hits") == 2 * 4096);
+    ck_assert(wire_number(report, "steps.1.hits") == 2 * 4096);
 
     bench(wire_format("%s 64,1024,65536 --svg hits.svg", line), 0);
-    command_expect_words(&command, has_gpu() ? "of all rows" : "66.7%");
+    command_expect_words(&command, "66.7%");
     size_t bytes;
     ck_assert_ptr_nonnull(strstr(files_read(files_path("hits.svg"), &bytes), "Hit rate by cache"));
     static const char *const wrong[] = {"1024,64", "1,000", "64,64", "0,64"};
