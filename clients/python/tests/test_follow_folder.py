@@ -256,6 +256,31 @@ def test_clearing_or_copying_the_folder_is_no_fault(client, folder, once, gaps) 
     assert once(*gaps) is None and state(client) == (8, [1, 2, 3, 4, 5, 8])
 
 
+@pytest.mark.parametrize("change", ["mode", "copy"])
+def test_new_times_in_a_cleared_folder_make_no_file_late(client, folder, once, caplog, change):
+    put_later(folder, 10, 20, 30, 40)
+    assert once("--allow-gaps") is None
+    (folder / "v2-10.safetensors").unlink()
+    if change == "copy":
+        copy_anew(folder)
+    time.sleep(0.015)
+    for path in folder.iterdir():
+        path.chmod(0o640)
+    assert once("--allow-gaps", "--settle", 0) is None and "nothing shows whether" in caplog.text
+    if change == "mode":
+        put(folder, 25)
+        assert "position 25: it came after number 40" in once("--allow-gaps")
+
+
+def test_a_file_that_was_set_aside_may_be_taken_away(client, folder, once, tmp_path) -> None:
+    put(folder, 1)
+    put(folder, 2, ids=[10_000])
+    assert once("--set-aside", tmp_path) is None
+    (folder / "v2-2.safetensors").unlink()
+    put(folder, 3)
+    assert once("--set-aside", tmp_path) is None and state(client) == (3, [1, 3])
+
+
 def test_an_earlier_file_that_was_written_again_stops_it(client, folder, once, caplog) -> None:
     put_later(folder, 1, 2, 3)
     assert once() is None

@@ -338,6 +338,16 @@ def test_a_partition_that_was_cut_short_and_refilled_stops_it(
     assert once() is None and sums(client, 1, 2) == [2, 2]
 
 
+def test_a_table_without_room_for_the_partitions_stops_it(client, topic, once, tmp_path) -> None:
+    for number in range(1016):
+        client.delete("t", [], source=f"other/{number}", position=1)
+    for partition in range(4):
+        topic.send(add(1), partition=partition)
+    assert once("--set-aside", tmp_path) is None and sums(client, 1) == [4]
+    assert "t would have 1032 sources" in once("--set-aside", tmp_path, "--source", "second")
+    assert sums(client, 1) == [4] and not list(tmp_path.iterdir())
+
+
 def test_a_new_partition_is_read_from_its_start(client, topic, once, monkeypatch) -> None:
     topic.send(add(1))
     topic.send(add(1), partition=3)

@@ -17,7 +17,6 @@ from ._targets import Target, Targets
 _SUFFIX = ".safetensors"
 _NUMBER = re.compile(r"[0-9]+\Z")
 _ANEW = "files that are numbered anew need a new --source"
-_MISSED = "give it the next number, or if it is only a new copy, run once with --accept-loss"
 _IDLE_SECONDS = 0.1
 _MOST_HEADER_BYTES = 100_000_000  # The format's own limit.
 
@@ -121,7 +120,7 @@ class Folder:
             if self._options.accept_loss and not self._options.set_aside:
                 self._warnings.give(f"{files[number]!r}: {fault}; going on without")
             else:
-                self._reject(number, files[number], f"{fault}; {_MISSED}")
+                self._reject(number, files[number], fault)
         if missed:
             for at in sorted({t.position(self._source) for t in self._targets.tables.values()}):
                 self._roster.mark(at, self._tables_in(range(at, at + 1)))
@@ -129,7 +128,7 @@ class Folder:
 
     def _check_last_taken(self, files: dict[int, str]) -> None:
         """With gaps, only that file shows that none after it has been cleared away. If older ones
-        are left, the trainer has gone back."""
+        are left, the trainer has gone back, or it was a bad one and has been taken away."""
         oldest = min(files)
         for table in self._tables_in(range(max(files))):
             at = table.position(self._source)
@@ -137,7 +136,8 @@ class Folder:
                 continue
             if self._options.allow_gaps or oldest < at:
                 lack = f"number {at}, which {table.name} took last, has gone from {self._path}"
-                if not self._options.accept_loss:
+                may_be_aside = self._options.set_aside and oldest < at
+                if not (self._options.accept_loss or may_be_aside):
                     raise Waiting(f"{lack}, so it may lack others; see --accept-loss")
                 self._warnings.give(f"{lack}; going on")
 

@@ -13,7 +13,8 @@ from ._targets import Target, Targets
 
 _LONGEST_PREFIX = 240  # bytes, which leaves room for a partition's number in a source's name
 _MARKED_PARTITIONS = 4
-_PARTITIONS_WITH_EPOCHS = 256  # A table has room for 1,024 sources.
+_MOST_SOURCES = 1024  # of a table
+_SOURCES_WITH_EPOCHS = _MOST_SOURCES // 2  # A source lasts, and other streams may need some.
 
 # A position must rise, so a file's mark starts with a count. Its number and its content follow.
 _NUMBER_BITS, _CONTENT_BITS = 16, 20
@@ -55,6 +56,16 @@ class RecordMarks:
             if has_room and marks.get(partition, 0) < mark:
                 self._targets.move(table, f"{self._prefix}{partition}", mark)
 
+    def check_room(self, sources: list[str]) -> None:
+        """For the partitions' positions, and these marks."""
+        for table in self._targets.tables.values():
+            needed = len(table.positions.keys() | sources) - len(self._of(table))
+            if (needed := needed + min(len(sources), _MARKED_PARTITIONS)) > _MOST_SOURCES:
+                raise Stop(
+                    f"with {len(sources)} partitions, {table.name} would have {needed} sources, "
+                    f"and can have {_MOST_SOURCES}"
+                )
+
     def check(self, read: Callable[[int, int], bytes | None]) -> None:
         """`read` gives the content at a partition's offset, or None if the record has gone."""
         tables = self._targets.tables.values()
@@ -77,6 +88,15 @@ class EpochMarks:
         self._targets = targets
         self._source = source
         self._prefix = mark_prefix(source)
+        self.partitions = 0  # how many the topic has
+
+    def _has_room(self, table: Target, slot: str) -> bool:
+        if slot in table.positions:
+            return True
+        if len(table.positions) >= _SOURCES_WITH_EPOCHS:
+            return False
+        others = sum(not name.startswith(f"{self._source}/") for name in table.positions)
+        return others + self.partitions < _SOURCES_WITH_EPOCHS
 
     def _lagging(self, partition: int, offset: int, epoch: int) -> dict[Target, int]:
         """The tables that come to this record with an earlier epoch, and their marks."""
@@ -84,9 +104,9 @@ class EpochMarks:
         return {
             table: table.position(slot)
             for table in self._targets.tables.values()
-            if partition < _PARTITIONS_WITH_EPOCHS
-            and table.position(slot) <= epoch
+            if table.position(slot) <= epoch
             and table.position(source) <= offset + 1
+            and self._has_room(table, slot)
         }
 
     def find_misled(

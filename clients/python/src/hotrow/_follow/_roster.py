@@ -2,14 +2,15 @@
 
 A table cannot list all that it has had, and old files are removed, so it keeps two marks. One is a
 time by the file system's own clock, when all those files were there. A file with a later time is
-new. But a copy of the folder has later times throughout, so the other mark tallies their numbers.
+new. But copying the folder, or changing its owner, gives all of them later times, so the other mark
+tallies their numbers.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ._faults import Waiting
+from ._faults import Waiting, Warnings
 from ._marks import mark_prefix
 from ._targets import Target, Targets
 
@@ -60,6 +61,7 @@ class Roster:
         self._source = source
         self._folder = folder
         self._gaps = gaps
+        self._warnings = Warnings()
         self._time_slot, self._tally_slot = (mark_prefix(source) + end for end in ("time", "tally"))
         self._times: dict[int, _Times] = {}
         self._untallied: list[int] = []  # the highest first
@@ -77,28 +79,38 @@ class Roster:
         slots = self._source, self._time_slot, self._tally_slot
         tables = {tuple(map(t.position, slots)): t for t in self._targets.tables.values()}
         for (position, time, tally), table in tables.items():
-            late = self._late(position, time, tally) if self._gaps and tally else []
-            for number in late:
-                yield number, f"it came after number {position}"
-            for number in sorted(set(self._rewritten(position, time)).difference(late)):
-                yield number, f"it has been written since {table.name} passed that number"
+            late = self._late(position, time, tally) if self._gaps and tally else {}
+            fault = f"it has been written since {table.name} passed that number"
+            yield from (dict.fromkeys(self._rewritten(position, time), fault) | late).items()
 
-    def _late(self, position: int, time: int, mark: int) -> list[int]:
+    def _late(self, position: int, time: int, mark: int) -> dict[int, str]:
         files, sum = divmod(mark % (1 << _TALLY_BITS), _SUMS)
         earlier, now = sorted(number for number in self._times if number <= position), _Tally()
         for number in earlier:
             now.add(number, self._times[number])
         if (now.files, now.sum) == (files, sum):
-            return []
+            return {}
         earlier = [number for number in earlier if number < position]
         surplus = [number for number in earlier if _hash(number) == (now.sum - sum) % _SUMS]
+        fault = f"it came after number {position}"
         if surplus and now.files == files + 1:
-            return surplus
-        late = [number for number in earlier if self._times[number].arrived > time]
-        if late or now.files <= files:
-            return late
-        # The times do not show which they are, so the newest must stand for them.
-        return sorted(earlier, key=lambda number: self._times[number].arrived)[files - now.files :]
+            return dict.fromkeys(surplus, fault)
+        all_touched = position in self._times and self._times[position].arrived > time
+        arrived = [number for number in earlier if self._times[number].arrived > time]
+        if late := self._rewritten(position, time) if all_touched else arrived:
+            return dict.fromkeys(late, fault)
+        if now.files > files:
+            newest = sorted(earlier, key=lambda number: self._times[number].arrived)
+            fault = (
+                f"a file came after number {position}, and the times suggest only that it is this"
+            )
+            return dict.fromkeys(newest[files - now.files :], fault)
+        if all_touched:
+            self._warnings.give(
+                f"files have gone from {self._folder}, and the others have new times, so nothing "
+                f"shows whether one came after number {position}"
+            )
+        return {}
 
     def _rewritten(self, position: int, time: int) -> list[int]:
         """If the file at the position is as new, this is a copy, or else its content tells."""

@@ -68,8 +68,7 @@ class Topic:
         self._cursors, self._fetched, self._marked = {}, [], set()
 
     def skip_to_end(self) -> None:
-        self._reader.pause()
-        bounds = {p: self._reader.bounds(p) for p in self._reader.partitions()}
+        bounds = self._survey()
         self._check_marks(list(bounds))
         for partition, (first, end) in bounds.items():
             last = self._probe.record_at(partition, end - 1) if end > first else None
@@ -99,9 +98,16 @@ class Topic:
         if partitions != list(self._cursors):
             self.rewind()
 
-    def _resume(self) -> None:
+    def _survey(self) -> dict[int, tuple[int, int]]:
+        """Stops reading, and gives each partition's bounds."""
         self._reader.pause()
-        bounds = {p: self._reader.bounds(p) for p in self._reader.partitions()}
+        partitions = self._reader.partitions()
+        self._marks.check_room([self._source(partition) for partition in partitions])
+        self._epochs.partitions = len(partitions)
+        return {partition: self._reader.bounds(partition) for partition in partitions}
+
+    def _resume(self) -> None:
+        bounds = self._survey()
         cursors = {p: self._start(p, first, end) for p, (first, end) in bounds.items()}
         self._check_marks(list(bounds))
         self._reader.read_from(cursors)
