@@ -3,12 +3,13 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "common/base/clock.h"
 #include "daemon/durable/catalogue.h"
 
 /* A group of writes can leave this much free beside the least allowance. */
 #define USUAL_VACANT_BYTES (UINT64_C(16) << 20)
 #define MOST_ALLOWANCE (UINT64_MAX / 8)
-#define NAP_US 2000
+#define WARNING_NS UINT64_C(60000000000)
 
 static uint64_t allowance_now(const struct state *state)
 {
@@ -66,10 +67,24 @@ void log_bound_review(struct state *state)
                          (is_full(state) || is_scattered(state));
     bound->newly_reached |= reached && !bound->reached;
     bound->reached = reached;
-    if (!reached)
+    if (!reached) {
+        bound->reached_all_round = bound->checkpoints_fail = false;
         return;
+    }
     state->checkpoint_due = true;
     pthread_cond_signal(&state->wake);
+}
+
+void log_bound_begin_round(struct state *state)
+{
+    state->log_bound.newly_reached = false;
+    state->log_bound.reached_all_round = state->log_bound.reached;
+}
+
+void log_bound_end_round(struct state *state, bool sound)
+{
+    struct log_bound *bound = &state->log_bound;
+    bound->checkpoints_fail = !sound && bound->reached_all_round && is_full(state);
 }
 
 enum status_code log_bound_admit(struct state *state, struct status *status)
@@ -100,15 +115,26 @@ bool state_log_is_at_bound(const struct state *state)
     return state && state->log_bound.reached;
 }
 
+bool state_log_holds_writes(struct state *state)
+{
+    if (!state_log_is_at_bound(state) || state->store->closing)
+        return false;
+    struct log_bound *bound = &state->log_bound;
+    catalogue_lock(state);
+    log_bound_review(state);
+    const bool holds = bound->reached && !bound->checkpoints_fail;
+    const bool is_news = holds && clock_ns() >= bound->next_warning_ns;
+    if (is_news)
+        bound->next_warning_ns = clock_ns() + WARNING_NS;
+    pthread_mutex_unlock(&state->mutex);
+    if (is_news)
+        log_write(LOG_LEVEL_WARNING,
+                  "state directory: the log is at its bound, so writes wait for a checkpoint");
+    return holds;
+}
+
 void state_await_log(struct state *state)
 {
-    while (state_log_is_at_bound(state) && !state->store->closing) {
-        catalogue_lock(state);
-        log_bound_review(state);
-        const bool waits = state->log_bound.reached && !state->log_bound.checkpoints_fail;
-        pthread_mutex_unlock(&state->mutex);
-        if (!waits)
-            return;
-        usleep(NAP_US);
-    }
+    while (state_log_holds_writes(state))
+        usleep(STATE_LOG_POLL_NS / 1000);
 }

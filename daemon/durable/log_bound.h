@@ -18,16 +18,21 @@ struct state;
 
 struct log_bound {
     uint64_t allowance;
-    uint64_t uncopied;     /* The log's room on the disk when a copy last could not be made. */
-    _Atomic bool reached;  /* It is full or scattered. Any thread may read this. */
-    bool newly_reached;    /* for the checkpointer, which clears it */
-    bool checkpoints_fail; /* from the checkpointer */
+    uint64_t uncopied; /* its room on the disk, if a copy has failed since the last checkpoint */
+    uint64_t next_warning_ns;
+    _Atomic bool reached;   /* It is full or scattered. Any thread may read this. */
+    bool newly_reached;     /* since the checkpointer's round began */
+    bool reached_all_round; /* from that round's start until now */
+    bool checkpoints_fail;  /* A whole round has failed to make it shorter. */
 };
 
 /* After the log has grown. */
 void log_bound_review(struct state *state);
 /* Fails if the log is full, and there is no checkpoint to wait for. */
 enum status_code log_bound_admit(struct state *state, struct status *status);
+/* For the checkpointer. A round is `sound` if nothing in it has failed. */
+void log_bound_begin_round(struct state *state);
+void log_bound_end_round(struct state *state, bool sound);
 /* For the checkpointer: copies the log if its file calls for that. */
 enum status_code log_bound_compact(struct state *state, struct status *status);
 

@@ -62,7 +62,11 @@ static void store_options(struct state *state, struct stored_table *stored,
     stored->record.options.timed_from = stored->table->options.timed_from;
     stored->record.floor =
         (struct optional){stored->table->expiry.floor > 0, stored->table->expiry.floor};
-    catalogue_amend(state, stored, &stored->record, &status);
+    if (catalogue_amend(state, stored, &stored->record, &status) == STATUS_OK)
+        return;
+    log_write(LOG_LEVEL_WARNING, "table \"%s\": its options are stored with its next write: %s",
+              stored->record.name, status.message);
+    stored->table->expiry.owed = true; /* or the next start would apply the old limits */
 }
 
 enum status_code restore_table(struct state *state, struct stored_table *stored,

@@ -16,6 +16,7 @@
 #include "daemon/store/device/hot.h"
 
 #define STATE_GROUP_WRITES 64
+#define STATE_LOG_POLL_NS 2000000 /* for writes that the log holds */
 
 struct state;
 
@@ -78,8 +79,10 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
                                      size_t count, struct status *status);
 
 /* Checkpoints have fallen so far behind that a write must first wait, with no lock held, until the
- * log is shorter. If they fail, the wait ends, and commits are refused. Any thread. */
+ * log is shorter. If they fail, it need not wait, and its commit is refused. Any thread. The first
+ * is only a quick hint, and the last sleeps while the second is true. */
 bool state_log_is_at_bound(const struct state *state);
+bool state_log_holds_writes(struct state *state);
 void state_await_log(struct state *state);
 
 /* The ids that were hot in the table's last run, if they are known; free them. */

@@ -56,6 +56,7 @@ struct lane {
     struct backlog *backlogs;   /* those that are not empty, in the order of their turns */
     struct backlog **backlogs_end;
     struct backlog sessionless;
+    struct request *parked; /* which its `tend` takes up again, oldest first */
     _Alignas(64) _Atomic(struct request *) queue; /* newest first */
     _Atomic bool roused;
     _Atomic bool sleeping;

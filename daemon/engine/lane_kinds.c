@@ -21,7 +21,9 @@ static uint64_t tend_search_copies(struct lane *lane)
 static uint64_t tend_bulk_writes(struct lane *lane)
 {
     sweep_tend_bulk(lane);
-    return temporary_tend(lane);
+    const uint64_t soon_ns = bulk_write_tend(lane);
+    const uint64_t later_ns = temporary_tend(lane);
+    return soon_ns && later_ns ? min_u64(soon_ns, later_ns) : soon_ns + later_ns;
 }
 
 const struct lane_kind lane_kinds[LANE_COUNT] = {

@@ -10,6 +10,7 @@ void lookup_serve(struct lane *lane, struct request *waiting);
 void prefetch_serve(struct lane *lane, struct request *request); /* and release */
 void write_serve(struct lane *lane, struct request *waiting);    /* update, delete and drop */
 void bulk_write_serve(struct lane *lane, struct request *waiting);
+uint64_t bulk_write_tend(struct lane *lane);
 void merge_serve(struct lane *lane, struct request *request);
 void rename_serve(struct lane *lane, struct request *request);
 void attach_serve(struct lane *lane, struct request *request);

@@ -101,6 +101,7 @@ static enum status_code commit(struct state *state, struct table *table, const s
     stored->shrunk = false;
     note_rows(state, stored, table, table->stats.rows);
     state->room.passing_file = replaced;
+    state->log_bound.uncopied = 0;
     state->checkpoint_count++;
     return STATUS_OK;
 }
@@ -218,7 +219,8 @@ static enum outcome make_round(struct state *state)
     collect_garbage(state);
     const bool scarce = state->room.scarce;
     const bool refused = state->room.refused;
-    state->room.scarce = state->room.refused = state->log_bound.newly_reached = false;
+    state->room.scarce = state->room.refused = false;
+    log_bound_begin_round(state);
     if (state->checkpoint_due) {
         state->checkpoint_due = false;
         outcome = write_checkpoints(state, scarce ? least_early_bytes(state) : UINT64_MAX);
@@ -281,7 +283,7 @@ static void *run_checkpointer(void *argument)
         const enum outcome outcome =
             state->directory.database.broken ? OUTCOME_DONE : make_round(state);
         const bool sound = outcome == OUTCOME_DONE;
-        state->log_bound.checkpoints_fail = !sound;
+        log_bound_end_round(state, sound);
         pause_ns = next_pause(state, pause_ns, outcome);
         if (clock_ns() >= hot_ids_ns)
             hot_ids_ns = save_hot_ids(state);

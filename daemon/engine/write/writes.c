@@ -5,6 +5,7 @@
  * tables. A write to the table that the bulk lane is busy with follows it there, and so gets its
  * turn. So does a write that may have to wait for a heavy lookup, or for a table's disk,
  * and every write that is to be logged while the log is at its bound. */
+#include "common/base/clock.h"
 #include "common/base/memory/host_memory.h"
 #include "daemon/engine/keys.h"
 #include "daemon/engine/lane_kinds.h"
@@ -76,11 +77,9 @@ static bool leaves_write_lane(const struct request *request, const struct table 
            waits_for_disk(request, table);
 }
 
-static bool waits_for_log(const struct lane *lane, const struct request *request,
-                          const struct table *table)
+static bool lengthens_log(const struct request *request, const struct table *table)
 {
-    return state_log_is_at_bound(lane->context->state) && request->kind != REQUEST_DROP &&
-           !table_is_temporary(table);
+    return request->kind != REQUEST_DROP && !table_is_temporary(table) && !table->backing;
 }
 
 /* These two take over the reference to the table. */
@@ -121,8 +120,9 @@ static void take(struct write_group *group, struct request *request)
     struct table *table = find_table(lane, request);
     if (!table)
         return;
-    if (!table->backing &&
-        (waits_for_log(lane, request, table) || leaves_write_lane(request, table, bulk_table)))
+    const bool waits_for_log =
+        state_log_is_at_bound(lane->context->state) && lengthens_log(request, table);
+    if (!table->backing && (waits_for_log || leaves_write_lane(request, table, bulk_table)))
         pass_on(lane, LANE_BULK_WRITE, request, table);
     else if (request->kind == REQUEST_DROP)
         drop(lane, request, table);
@@ -222,12 +222,42 @@ static void serve_alone(struct lane *lane, struct request *request, struct reque
     store_resume_writes(store);
 }
 
+/* The lane goes on meanwhile with drops, sweeps and temporary tables. */
+static bool must_park(struct lane *lane, const struct request *request)
+{
+    if (!lane->parked && !state_log_holds_writes(lane->context->state))
+        return false;
+    struct table *table = NULL;
+    store_find(lane->store, request_owner(request), request->args.write.table.name,
+               (struct optional){0}, &table, &(struct status){0});
+    const bool must = table && lengthens_log(request, table);
+    table_release(table);
+    return must;
+}
+
 void bulk_write_serve(struct lane *lane, struct request *waiting)
 {
+    struct request **end = &lane->parked;
     while (waiting) {
         struct request *request = waiting;
         waiting = request->next;
-        state_await_log(lane->context->state);
-        serve_alone(lane, request, &waiting);
+        if (!must_park(lane, request)) {
+            serve_alone(lane, request, &waiting);
+            continue;
+        }
+        while (*end)
+            end = &(*end)->next;
+        request->next = NULL;
+        *end = request;
     }
+}
+
+uint64_t bulk_write_tend(struct lane *lane)
+{
+    struct request *parked = lane->parked;
+    if (parked && !state_log_holds_writes(lane->context->state)) {
+        lane->parked = NULL;
+        bulk_write_serve(lane, parked);
+    }
+    return lane->parked ? clock_ns() + STATE_LOG_POLL_NS : 0;
 }

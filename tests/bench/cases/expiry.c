@@ -36,6 +36,7 @@ struct peak {
     double process_bytes;
     double log_bytes;
     double checkpoint_bytes;
+    double folder_bytes;
 };
 
 static uint16_t mark_of(uint64_t id)
@@ -111,6 +112,7 @@ static enum status_code note_peak(struct bench *bench, const struct run *run, st
     TRY(bench_engine_stats(bench, &run->engine, &stats));
     peak->table_bytes = fmax(peak->table_bytes, (double)stats.host_bytes);
     peak->process_bytes = fmax(peak->process_bytes, (double)bench_resident_bytes());
+    peak->folder_bytes = fmax(peak->folder_bytes, (double)child_folder_bytes(run->folder));
     return note_disk(bench, run, peak);
 }
 
@@ -170,6 +172,8 @@ static void judge_peaks(struct bench *bench, struct peak early, struct peak late
     bench_at_most(bench, "the process's memory, late over early",
                   late.process_bytes / early.process_bytes, 1.1, "x");
     bench_at_most(bench, "disk, late over early", disk_bytes(late) / disk_bytes(early), 1.1, "x");
+    bench_at_most(bench, "the largest sample of the folder, over the log and two checkpoints",
+                  late.folder_bytes / disk_bytes(late), 1.02, "x");
 }
 
 static enum status_code judge_stream(struct bench *bench, struct run *run, double *p99_us)

@@ -552,6 +552,30 @@ START_TEST(rows_that_expired_on_a_full_disk_stay_gone_under_a_higher_limit)
 }
 END_TEST
 
+START_TEST(a_higher_limit_that_a_start_cannot_store_is_stored_later)
+{
+    struct status status;
+    disk_spy_start(files_make_folder("state"));
+    config = oracle_config("state");
+    write_file(100);
+    configure((struct table_options){.ttl_s = given(101)}, false);
+    const uint64_t version = described().version;
+    fixture_reopen(config);
+    struct request load = plan_configuring((struct table_options){.ttl_s = given(1001)}, false);
+    disk_spy_fail((struct fault){.error = ENOSPC, .lasting = true});
+    FIXTURE_OK(&load);
+    ck_assert(disk_spy_heal());
+    ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
+    await_version_above(version);
+    expected.options = load.args.load.options;
+    pass(500);
+    configure(expected.options, false);
+    ck_assert_uint_eq(described().rows, 100);
+    fixture_close();
+    disk_spy_stop();
+}
+END_TEST
+
 /* The start stores the new limits and then ends, as when another table cannot be loaded. */
 START_TEST(a_start_that_raises_the_limits_and_fails_brings_no_row_back)
 {
@@ -776,6 +800,7 @@ SUITE(expiry)
     tcase_add_loop_test(tests, rows_that_expired_on_a_full_disk_stay_gone_under_a_higher_limit, 0,
                         2);
     tcase_add_loop_test(tests, a_start_that_raises_the_limits_and_fails_brings_no_row_back, 0, 2);
+    tcase_add_test(tests, a_higher_limit_that_a_start_cannot_store_is_stored_later);
     tcase_add_test(tests, a_reload_of_an_unwritten_table_keeps_its_times);
     tcase_add_loop_test(tests, rows_that_go_during_a_reload_stay_gone_under_its_limits, 0, 3);
     tcase_add_test(tests, a_swap_brings_back_no_row_that_a_carried_write_has_displaced);

@@ -1,9 +1,10 @@
 /* The bound on the state directory's size, on a disk with room to spare. */
 #include <ftw.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "daemon/durable/state.h"
+#include "daemon/durable/catalogue.h"
 #include "daemon/engine/context.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/oracle.h"
@@ -85,6 +86,20 @@ static struct request *write_until_held(uint64_t rows)
     return request;
 }
 
+static uint64_t temporary_rows(void)
+{
+    struct arena arena = {0};
+    struct engine_stats stats;
+    struct status status;
+    uint64_t rows = 0;
+    ASSERT_OK(engine_stats(fixture_engine(), fixture_session(), &arena, &stats, &status), &status);
+    ck_assert_uint_eq(stats.table_count, 2);
+    for (size_t i = 0; i < stats.table_count; i++)
+        rows += strcmp(stats.tables[i].name, "scratch") == 0 ? stats.tables[i].rows : 0;
+    arena_clear(&arena);
+    return rows;
+}
+
 static void check_restart(void)
 {
     const uint64_t version = fixture_table("t").version;
@@ -99,10 +114,14 @@ START_TEST(writes_wait_for_a_slow_checkpoint)
     const uint64_t rows = _i ? MOST_ROWS : 100;
     begin();
     struct request *request = write_until_held(rows);
-    fixture_create("scratch", 0, DIM, (struct table_options){.temporary = true});
-    struct request *unlogged = plan_new_keys("scratch", 1);
+    fixture_create("scratch", 0, DIM, (struct table_options){.temporary = true, .ttl_s = {_i, 1}});
+    struct request *unlogged = plan_new_keys("scratch", rows);
     fixture_submit(unlogged);
     ASSERT_OK(fixture_await(unlogged), &unlogged->status);
+    while (_i && temporary_rows() > 0) /* The lane of bulk writes sweeps it. */
+        usleep(10000);
+    fixture_drop("scratch");
+    ck_assert_uint_eq(fixture_place(request), 0);
     disk_spy_hold(NULL);
     ASSERT_OK(fixture_await(request), &request->status);
     while (next_id < INT64_C(10) * MAX_ROWS) {
@@ -180,6 +199,27 @@ START_TEST(writes_are_refused_while_checkpoints_fail)
 }
 END_TEST
 
+/* The round that fails began before the log was full, so the next may yet make it shorter. */
+START_TEST(an_earlier_failure_refuses_no_write)
+{
+    log_set_level(LOG_LEVEL_ERROR);
+    begin();
+    struct state *state = engine_context(fixture_engine())->state;
+    disk_spy_hold("checkpointer");
+    while (log_bytes() < 3 * ALLOWANCE / 2)
+        write_new_keys("t", 500);
+    while (disk_spy_held() == 0)
+        usleep(100);
+    struct request *request = write_until_held(500);
+    catalogue_lock(state);
+    log_bound_end_round(state, false);
+    pthread_mutex_unlock(&state->mutex);
+    ck_assert(state_log_holds_writes(state));
+    disk_spy_hold(NULL);
+    ASSERT_OK(fixture_await(request), &request->status);
+}
+END_TEST
+
 /* They are left from a run with a longer log, as they might be from writes of other sizes. */
 START_TEST(free_pages_are_given_back_when_they_break_the_bound)
 {
@@ -205,5 +245,6 @@ SUITE(state_bound)
     tcase_add_test(tests, a_merge_waits_too);
     tcase_add_test(tests, a_pause_of_the_writes_gets_its_turn);
     tcase_add_test(tests, writes_are_refused_while_checkpoints_fail);
+    tcase_add_test(tests, an_earlier_failure_refuses_no_write);
     tcase_add_test(tests, free_pages_are_given_back_when_they_break_the_bound);
 }
