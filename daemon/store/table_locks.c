@@ -44,6 +44,11 @@ void table_read_lock(struct table *table, enum table_lock lock)
         gpu_shares_fold(table);
 }
 
+bool table_try_slow_lock(struct table *table)
+{
+    return pthread_rwlock_tryrdlock(&table->locks.each[TABLE_SLOW]) == 0;
+}
+
 void table_read_unlock(struct table *table, enum table_lock lock)
 {
     if (lock == TABLE_BULK) {

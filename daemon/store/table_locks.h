@@ -38,6 +38,9 @@ struct table_locks {
 void fair_lock_init(pthread_rwlock_t *lock);
 
 void table_read_lock(struct table *table, enum table_lock lock);
+/* The slow lock, for reading the host tier, unless a writer has it or waits for it. One who has
+ * another of the table's locks may try this. */
+bool table_try_slow_lock(struct table *table);
 void table_read_unlock(struct table *table, enum table_lock lock);
 /* True if one holds the bulk lock, or did within a second. A write may then have to wait long. */
 bool table_has_bulk_readers(const struct table *table);

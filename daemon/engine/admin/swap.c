@@ -33,8 +33,6 @@ enum status_code swap_commit(struct lane *lane, struct building *building, struc
     struct table *table = table_for_lookups(building->table);
     struct hot_ids hot[DEVICE_LIMIT] = {0};
     const bool warms = building->old && table->cached;
-    if (building->old && building->table->held)
-        warm_held_from(lane, building->table, building->old);
     for (uint32_t i = 0; warms && i < table->residency_count; i++) {
         hot[i] = warm_list(lane, building->old, &table->residencies[i]);
         warm_cache(lane, &table->residencies[i],
@@ -140,6 +138,20 @@ static enum status_code catch_up_ahead(struct swap *swap, struct status *status)
     return STATUS_OK;
 }
 
+/* This may take minutes, so the carried writes are not left to pile up. */
+static enum status_code warm_held_table(struct swap *swap, struct status *status)
+{
+    if (!swap->building.old || !swap->made.table->held)
+        return STATUS_OK;
+    struct warming *warming = warm_held_begin(swap->lane, swap->made.table, swap->building.old);
+    enum status_code code = STATUS_OK;
+    while (code == STATUS_OK && warm_held_step(swap->lane, warming))
+        if (swap->carry && carry_backlog(swap->carry) > SHORT_BACKLOG_BYTES)
+            code = catch_up(swap, status);
+    warm_held_end(warming);
+    return code;
+}
+
 static enum status_code catch_up_wholly(void *context, struct status *status)
 {
     struct swap *swap = context;
@@ -181,6 +193,8 @@ enum status_code swap_in(struct lane *lane, const struct build *build,
     swap.building.record = record;
     swap.building.context = &swap;
     enum status_code code = steps ? steps->built(steps->context, status) : STATUS_OK;
+    if (code == STATUS_OK)
+        code = warm_held_table(&swap, status);
     if (code == STATUS_OK && swap.carry)
         code = catch_up_ahead(&swap, status);
     if (code == STATUS_OK)

@@ -10,11 +10,16 @@
 /* A lookup's miss may find one step's reads ahead of its own. */
 #define STEP_IDS 512
 #define STEP_BYTES (UINT64_C(1) << 20)
+#define MOST_FAILED_STEPS                                                                          \
+    8 /* in a row. One damaged row fails a step, whose other rows are held.                        \
+       */
 
 struct warming {
     struct table *held;
     struct hot_ids hot;
     uint64_t done; /* so many of those */
+    unsigned failed_steps;
+    struct log_limit log_limit;
     struct warming *next;
 };
 
@@ -77,11 +82,11 @@ static uint64_t step_size(const struct warming *self)
     return min_u64(min_u64(room, most), self->hot.count - self->done);
 }
 
-/* False if there is no more to do. */
-static bool take_step(struct lane *lane, struct warming *self)
+bool warm_held_step(struct lane *lane, struct warming *self)
 {
-    const uint64_t count = step_size(self);
-    if (count == 0 || self->held->successor || lane->store->closing)
+    const uint64_t count = self ? step_size(self) : 0;
+    if (count == 0 || self->failed_steps == MOST_FAILED_STEPS || self->held->successor ||
+        self->held->backing->left || lane->store->closing)
         return false;
     struct lease lease = {.scratch = lane->store->scratch};
     struct status status;
@@ -89,29 +94,46 @@ static bool take_step(struct lane *lane, struct warming *self)
         read_rows(self->held, (struct hot_ids){self->hot.ids + self->done, count}, &lease, &status);
     lease_end(&lease);
     self->done += count;
-    if (code != STATUS_OK && !self->held->backing->left)
+    self->failed_steps = code == STATUS_OK ? 0 : self->failed_steps + 1;
+    if (code != STATUS_OK && !self->held->backing->left && log_allow(&self->log_limit))
         log_failure(self->held, &status);
-    return code == STATUS_OK;
+    lane_note_progress();
+    return true;
 }
 
-void warm_held_from(struct lane *lane, struct table *table, const struct table *old)
+static struct warming *new_warming(struct table *table)
 {
-    struct warming self = {.held = table->held};
+    struct warming *self = calloc(1, sizeof *self);
+    if (self)
+        self->held = table_retain(table->held);
+    return self;
+}
+
+struct warming *warm_held_begin(struct lane *lane, struct table *table, const struct table *old)
+{
+    struct warming *self = new_warming(table);
     struct status status;
-    if (hot_list_everywhere(old, &lane->streams, &self.hot, &status) != STATUS_OK)
+    if (self && hot_list_everywhere(old, &lane->streams, &self->hot, &status) != STATUS_OK)
         log_failure(table, &status);
-    while (take_step(lane, &self))
-        lane_note_progress();
-    free(self.hot.ids);
+    return self;
+}
+
+void warm_held_end(struct warming *self)
+{
+    if (!self)
+        return;
+    free(self->hot.ids);
+    table_release(self->held);
+    free(self);
 }
 
 void warm_held_later(struct lane *lane, struct table *table)
 {
-    struct warming *self = malloc(sizeof *self);
+    struct warming *self = new_warming(table);
     if (!self)
         return;
-    *self = (struct warming){.held = table_retain(table->held), .next = lane->context->warmings};
     table->held->backing->is_cold = true;
+    self->next = lane->context->warmings;
     lane->context->warmings = self;
 }
 
@@ -131,7 +153,7 @@ static bool tend_one(struct lane *lane, struct warming *self)
     const uint64_t first = self->done;
     if (first == 0)
         self->hot = state_recall_hot(lane->context->state, self->held->whole);
-    if (!take_step(lane, self))
+    if (!warm_held_step(lane, self))
         return false;
     warm_devices(lane, self, first);
     return true;
@@ -148,9 +170,7 @@ uint64_t warm_held_tend(struct lane *lane)
         }
         *place = self->next;
         self->held->backing->is_cold = lane->store->closing && step_size(self) > 0;
-        free(self->hot.ids);
-        table_release(self->held);
-        free(self);
+        warm_held_end(self);
     }
     return lane->context->warmings ? clock_ns() : 0;
 }

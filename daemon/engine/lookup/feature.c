@@ -267,7 +267,8 @@ static struct table_view view_on(const struct table *table, const struct device 
 struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room)
 {
-    struct locked_tables locks = {.tables = room, .lock = lane->kind->bulk ? TABLE_BULK : lock};
+    const enum table_lock light = lane_name_of(lane) == LANE_HOST_DEFERRED ? TABLE_SLOW : lock;
+    struct locked_tables locks = {.tables = room, .lock = lane->kind->bulk ? TABLE_BULK : light};
     while (!lock_tables(lane->store, &locks, features, count)) {
         features_unlock(&locks);
         locks.count = 0;

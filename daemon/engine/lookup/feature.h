@@ -74,10 +74,10 @@ struct locked_tables {
     struct caches *entered; /* or NULL */
 };
 
-/* A bulk lane gets TABLE_BULK in place of `lock`, which still chooses the tier that is read.
- * `room` holds a pointer for each feature. A feature whose table was dropped fails its request, and
- * one whose table was replaced or renamed moves on to the table that has the name now.
- * String keys are turned into ids here, under the lock. */
+/* A bulk lane gets TABLE_BULK in place of `lock`, and a deferred one TABLE_SLOW; `lock` still
+ * chooses the tier that is read. `room` holds a pointer for each feature. A feature whose table was
+ * dropped fails its request, and one whose table was replaced or renamed moves on to the table that
+ * has the name now. String keys are turned into ids here, under the lock. */
 struct locked_tables features_lock(const struct lane *lane, struct feature *const *features,
                                    uint32_t count, enum table_lock lock, struct table **room);
 void features_unlock(const struct locked_tables *locks);

@@ -126,23 +126,34 @@ static struct request *fill(struct lane *lane, struct batch *batch, struct reque
     return waiting;
 }
 
+void lookup_record_result(const struct feature *feature, uint64_t version)
+{
+    const struct lookup_result *result = &feature->staging->request->result.lookup;
+    result->versions[feature->number] = version;
+    result->invalid[feature->number] = feature->counters.invalid;
+    result->missing[feature->number] = feature->counters.missing;
+}
+
+void lookup_count_gather(const struct feature *feature)
+{
+    const struct kernel_counters *counters = &feature->counters;
+    table_count(feature->table, is_host(feature->staging->lane) ? COUNTER_CPU_ROUTED : COUNTER_HITS,
+                feature->gather.ids.count - feature->unused_ids - counters->padding -
+                    counters->invalid - counters->missing - counters->misses);
+    table_count(feature->table, COUNTER_MISSES, counters->misses);
+    table_count(feature->table, COUNTER_INVALID, counters->invalid);
+}
+
 static void record(struct lookup *lookup)
 {
-    const struct lookup_result *result = &lookup->staging.request->result.lookup;
     for (uint32_t i = 0; i < lookup->list.count; i++) {
         struct feature *feature = &lookup->list.features[i];
         const struct kernel_counters *counters = &feature->counters;
-        const uint32_t ids = feature->set_aside ? 0 : feature->gather.ids.count;
         struct table *table = feature->table;
-        result->versions[i] = table_whole(table)->version;
-        result->invalid[i] = counters->invalid;
-        result->missing[i] = counters->missing;
+        lookup_record_result(feature, table_whole(table)->version);
         table_count(table, COUNTER_IDS, feature->gather.ids.count);
-        table_count(table, is_host(lookup->staging.lane) ? COUNTER_CPU_ROUTED : COUNTER_HITS,
-                    ids - feature->unused_ids - counters->padding - counters->invalid -
-                        counters->missing - counters->misses);
-        table_count(table, COUNTER_MISSES, counters->misses);
-        table_count(table, COUNTER_INVALID, counters->invalid);
+        if (!feature->set_aside)
+            lookup_count_gather(feature);
         feature->reads_through = table_is_bounded(table) && find_misses_after(feature);
         lookup->reads_through |= feature->reads_through;
         table_count(table, COUNTER_MISSING, feature->reads_through ? 0 : counters->missing);

@@ -76,12 +76,9 @@ static void count_only_gather(const struct lookup_op *self, const struct feature
 /* The ids that a first gather took for missing, and that have a row, count as misses. */
 static void record(struct lookup_op *self, struct feature *feature, uint32_t doubtful)
 {
-    const struct lookup_result *result = &self->deferred.staging.request->result.lookup;
     const struct fetch_buffer *buffer = fetch_buffer_find(&self->deferred, feature->table);
     const uint32_t missing = feature->counters.missing;
-    result->versions[feature->number] = buffer->miss->version;
-    result->invalid[feature->number] = feature->counters.invalid;
-    result->missing[feature->number] = missing;
+    lookup_record_result(feature, buffer->miss->version);
     table_count(feature->table, COUNTER_MISSING, missing);
     if (feature->set_aside)
         count_only_gather(self, feature, buffer);
@@ -228,16 +225,14 @@ static uint64_t cost_of_asking(const struct feature_list *list)
     return cost;
 }
 
-/* The slow lock may not be taken under the brief one, and would wait for searches. */
+/* While a write is under way, that is left to the deferred lane, which may wait. */
 static void ask_for_table(struct deferred *deferred, const struct lookup *lookup,
                           struct table *table)
 {
-    const bool has_host_lock = lookup->staging.lane->kind->on_host;
-    if (!has_host_lock)
-        table_read_lock(table, TABLE_HOST);
+    if (!table_try_slow_lock(table))
+        return;
     fetch_buffer_read_features(deferred, &lookup->list, table, true);
-    if (!has_host_lock)
-        table_read_unlock(table, TABLE_HOST);
+    table_read_unlock(table, TABLE_SLOW);
 }
 
 void read_through_ask_at_once(struct lookup *lookup, uint64_t *allowance)
@@ -259,11 +254,12 @@ void read_through_ask_at_once(struct lookup *lookup, uint64_t *allowance)
             ask_for_table(deferred, lookup, feature->table);
 }
 
-static bool has_more_to_ask(const struct feature_list *list)
+static bool has_more_to_ask(const struct deferred *deferred, const struct feature_list *list)
 {
     for (const struct feature *feature = list->features; feature < list->features + list->count;
          feature++)
-        if (feature->reads_through && !feature->set_aside && !feature_failed(feature))
+        if (feature->reads_through && !feature_failed(feature) &&
+            !fetch_buffer_find(deferred, feature->table))
             return true;
     return false;
 }
@@ -277,7 +273,7 @@ void read_through_lookup(struct lookup *lookup)
         return;
     }
     struct lane *lane = lookup->staging.lane = deferred->staging.lane;
-    if (!begun || has_more_to_ask(&lookup->list)) {
+    if (!begun || has_more_to_ask(deferred, &lookup->list)) {
         deferred_ask(deferred);
         return;
     }

@@ -22,20 +22,21 @@ static enum status_code rewind_feature(struct feature *feature)
     struct gather_feature *gather = &feature->gather;
     if (feature->keeps_table)
         feature->table->whole->keep_count--;
-    feature->keeps_table = feature->reads_through = feature->set_aside = false;
+    feature->keeps_table = feature->reads_through = false;
     gather->locations = NULL;
     gather->ids.size = (uint32_t)dtype_size(feature->given_ids.dtype);
     return staging_to_kernels(feature->staging, &feature->given_ids, &gather->ids.data);
 }
 
-/* The tables' counters have had this request already. */
+/* The tables' counters have had all but the features that were set aside. Those are counted with
+ * their read-through, unless a rename has led them to a table in memory. */
 static void record(struct feature *feature)
 {
-    const struct lookup_result *result = &feature->staging->request->result.lookup;
-    result->versions[feature->number] = table_whole(feature->table)->version;
-    result->invalid[feature->number] = feature->counters.invalid;
-    result->missing[feature->number] = feature->counters.missing;
+    lookup_record_result(feature, table_whole(feature->table)->version);
     feature->reads_through = feature->table->whole != NULL;
+    if (feature->set_aside && !feature->reads_through)
+        lookup_count_gather(feature);
+    feature->set_aside &= feature->reads_through;
 }
 
 static enum status_code gather_and_read(struct deferred *deferred, struct feature **features,

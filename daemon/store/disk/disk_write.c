@@ -94,6 +94,8 @@ const struct write_batch *disk_write_begin(const struct table *table,
 {
     struct home_write *write = batch->home_write;
     struct write_batch *held = &write->held;
+    if (table->in_joint_write && !batch->expires)
+        table->held->backing->joint_version = table->version + 1;
     pthread_mutex_lock(&table->disk->changing);
     held->ids = write->ids;
     held->rows = batch->rows ? write->rows : NULL;

@@ -43,6 +43,8 @@ struct table_change {
     struct attribute_extent extents[SCHEMA_MOST];
     struct changed_rows rows;
     struct table_overlay overlay;
+    bool has_changed_ids; /* ahead of its version */
+    bool has_ended;       /* in its table's home */
     struct lease
         *leases; /* one for each device while it is applied; the first gives pinned memory */
 };
@@ -79,7 +81,9 @@ enum status_code write_finish_on_gpu(const struct write *write, struct status *s
 /* In write.c. */
 uint64_t write_workspace_bytes(uint64_t ids, uint32_t attributes);
 
-/* In show.c. Makes the changes, which have their memory and are in the order of their tables'
+/* In show.c. Ends a change in its table's home, unless that has been done. */
+void write_end_in_home(struct table_change *change);
+/* Makes the changes, which have their memory and are in the order of their tables'
  * addresses, so that each reader sees all or none. It fails only with the GPU. */
 enum status_code write_show(struct table_change *changes, const struct table_change *end,
                             struct status *status);

@@ -31,10 +31,12 @@ void overlay_fill_index(struct host_index *index, const struct write_batch *batc
     }
 }
 
-/* String keys are found through the attributes, which change without those locks. */
+/* String keys are found through the attributes, which change without those locks. A held table's
+ * misses wait for its slow lock, and so never meet its overlay. */
 static bool can_have_one(const struct table *table)
 {
-    return table_for_lookups(table) == table && !table->host.keyed && !table->backing;
+    return table_for_lookups(table) == table && !table->host.keyed &&
+           (!table->backing || table->whole);
 }
 
 static uint64_t entry_bytes(struct index_view index)

@@ -84,7 +84,7 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
     }
     change->rows = (struct changed_rows){
         .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
-    if (is_large)
+    if (is_large && (is_joint || !table->whole)) /* Alone, a held table only admits rows. */
         overlay_open(&change->overlay, table, change->batch, change->leases);
     table->home->stage_write(first);
     if (is_small_update(first) && !is_overlaid(change) && !(is_large && is_joint))
@@ -93,18 +93,35 @@ static enum status_code get_ready(struct table_change *change, bool is_large, bo
     return STATUS_OK;
 }
 
-/* With the brief and the host lock. */
+/* With the slow lock of every table. Hits do not read the whole of a held table, unless to find
+ * string keys, and misses wait for the held table's slow lock. */
+static void change_ids_ahead(struct table_change *change)
+{
+    struct table *table = change->table;
+    if (!table->held || table->host.keyed)
+        return;
+    table_host_lock(table);
+    for (int i = 0; i < change->part_count; i++)
+        write_change_ids(&change->parts[i], 0, change->parts[i].change_count);
+    table_host_unlock(table);
+    change->has_changed_ids = true;
+}
+
+/* With the brief and the host lock. It gives up the second, and with an overlay the first too. */
 static void show_version(struct table_change *change)
 {
     if (is_overlaid(change))
         change->table->overlay = &change->overlay;
     for (int i = 0; i < change->part_count && !is_overlaid(change); i++)
-        write_change_host(&change->parts[i]);
+        (change->has_changed_ids ? write_change_values : write_change_host)(&change->parts[i]);
     change->table->home->show_write(change->table);
     if (change->batch->expires)
         change->table->host.renumberings++;
     else
         change->table->version++;
+    table_host_unlock(change->table);
+    if (is_overlaid(change))
+        table_write_unlock_one(change->table, TABLE_BRIEF);
 }
 
 /* An earlier failure stays. */
@@ -169,6 +186,27 @@ static void change_under_overlay(struct table_change *change, enum status_code *
     finish(change, code, status);
 }
 
+void write_end_in_home(struct table_change *change)
+{
+    if (!change->has_ended)
+        change->table->home->end_write(change->table, change->batch);
+    change->has_ended = true;
+}
+
+/* Its overlay is shown first, and its rows are copied last. A held table goes with its whole. */
+static bool goes_apart(const struct table_change *change)
+{
+    return is_overlaid(change) && !change->table->whole;
+}
+
+static void conclude(struct table_change *change, enum status_code *code, struct status *status)
+{
+    if (is_overlaid(change))
+        change_under_overlay(change, code, status);
+    let_searches_in(&change->parts[0]);
+    write_end_in_home(change);
+}
+
 /* With the slow and the brief lock of every table, which it gives up. */
 static enum status_code change_tables(struct table_change *changes, const struct table_change *end,
                                       struct status *status)
@@ -179,21 +217,22 @@ static enum status_code change_tables(struct table_change *changes, const struct
             write_start_on_gpu(&change->parts[0]);
     for (struct table_change *change = changes; change < end; change++)
         table_host_lock(change->table);
+    for (struct table_change *change = changes; change < end; change++)
+        if (goes_apart(change))
+            show_version(change);
     /* Backwards, so that a held table's lookups find the whole's new version. */
-    for (struct table_change *change = changes + (end - changes); change-- > changes;) {
-        show_version(change);
-        table_host_unlock(change->table);
-        if (is_overlaid(change))
-            table_write_unlock_one(change->table, TABLE_BRIEF);
-    }
+    for (struct table_change *change = changes + (end - changes); change-- > changes;)
+        if (!goes_apart(change))
+            show_version(change);
     for (struct table_change *change = changes; change < end; change++)
         if (!is_overlaid(change))
             finish(change, &code, status);
-    for (struct table_change *change = changes; change < end; change++) {
-        if (is_overlaid(change))
-            change_under_overlay(change, &code, status);
-        let_searches_in(&change->parts[0]);
-    }
+    for (struct table_change *change = changes; change < end; change++)
+        if (!goes_apart(change))
+            conclude(change, &code, status);
+    for (struct table_change *change = changes; change < end; change++)
+        if (goes_apart(change))
+            conclude(change, &code, status);
     return code;
 }
 
@@ -221,6 +260,8 @@ static enum status_code lock_and_change(struct table_change *changes,
     const bool overwrites = changes + 1 == end && changes->part_count == 1 &&
                             !is_overlaid(changes) && only_overwrites(changes->parts);
     exclude_slow_readers_of(&changes->rows);
+    for (struct table_change *change = changes; change < end; change++)
+        change_ids_ahead(change);
     for (struct table_change *change = changes; change < end; change++)
         table_write_lock_brief(change->table);
     return overwrites ? overwrite(changes->parts, status) : change_tables(changes, end, status);

@@ -7,7 +7,6 @@
 #include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/attach/share.h"
 #include "daemon/store/attributes/intern.h"
-#include "daemon/store/backing/backing.h"
 #include "daemon/store/read_view.h"
 #include "daemon/store/write/change.h"
 #include "daemon/store/write/compact.h"
@@ -252,8 +251,8 @@ static enum status_code apply_reserved(const struct write *writes, size_t count,
             begin_change(&changes[used++], writes[i], NULL);
     }
     const enum status_code code = apply_changes(writes->store, changes, used, status);
-    for (const struct write *write = writes; write < writes + count; write++)
-        write->table->home->end_write(write->table, write->batch);
+    for (size_t i = 0; i < used; i++)
+        write_end_in_home(&changes[i]);
     for (const struct write *write = writes; write < writes + count; write++)
         write->table->home->settle_write(write->table, write->batch);
     return code;
@@ -303,9 +302,6 @@ enum status_code write_apply_jointly(struct store *store, const struct streams *
                                    .table = writes[i].table,
                                    .batch = &writes[i].batch};
     qsort(sorted, count, sizeof *sorted, compare_tables);
-    for (size_t i = 0; i < count; i++)
-        if (writes[i].table->held)
-            writes[i].table->held->backing->joint_version = writes[i].version;
     return count == 0 ? STATUS_OK : apply_reserved(sorted, count, changes, status);
 }
 

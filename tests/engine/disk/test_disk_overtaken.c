@@ -255,6 +255,72 @@ START_TEST(such_a_lookup_follows_a_rename_that_comes_after_the_merge)
 }
 END_TEST
 
+enum {
+    LARGE = 30000, /* ids, for which a merge takes overlays */
+};
+
+static struct request *large_merge(void)
+{
+    int64_t *ids = fixture_alloc(LARGE, sizeof *ids);
+    float *rows = fixture_alloc(LARGE, sizeof *rows);
+    for (int i = 0; i < LARGE; i++) {
+        ids[i] = i;
+        rows[i] = (float)(3 * i);
+    }
+    const struct files_tensor tensors[] = {{"a.ids", "I64", 1, {ROWS + 99}, .data = ids},
+                                           {"a.rows", "F32", 2, {ROWS + 99, 1}, .data = rows},
+                                           {"b.ids", "I64", 1, {ROWS}, .data = ids},
+                                           {"b.rows", "F32", 2, {ROWS, 1}, .data = rows},
+                                           {"c.ids", "I64", 1, {LARGE}, .data = ids},
+                                           {"c.rows", "F32", 2, {LARGE, 1}, .data = rows}};
+    struct request *merge = fixture_alloc(1, sizeof *merge);
+    *merge =
+        (struct request){.kind = REQUEST_LOAD,
+                         .args.load = {.table = "m",
+                                       .file.path = files_write_safetensors("delta", tensors, 6),
+                                       .all = true,
+                                       .merge = true}};
+    return merge;
+}
+
+/* The merge is stopped where it is to enter the new ids of "m/a". The miss is set aside before the
+ * gather, and is counted once although it is gathered again. */
+START_TEST(hits_go_on_while_a_large_merge_enters_its_ids)
+{
+    struct status status;
+    struct table *table;
+    create_all(_i == 2, _i % 2);
+    ASSERT_OK(store_find(engine_context(fixture_engine())->store, OWNER_PUBLIC, "m/a",
+                         (struct optional){0}, &table, &status),
+              &status);
+    struct request *merge = large_merge();
+    struct request *hit = request_for_all(REQUEST_LOOKUP);
+    struct request *miss = request_for_all(REQUEST_LOOKUP);
+    table_read_lock(table, TABLE_HOST);
+    fixture_submit(merge);
+    while (table_try_slow_lock(table)) {
+        table_read_unlock(table, TABLE_SLOW);
+        usleep(100);
+    }
+    submit_and_gather(miss, "m/c");
+    hit->args.lookup.features++;
+    hit->args.lookup.feature_count--;
+    FIXTURE_OK(hit);
+    for (int i = 0; i < 2; i++) {
+        ck_assert_uint_eq(hit->result.lookup.versions[i], 2);
+        ck_assert_float_eq(((const float *)hit->result.lookup.outputs[i].data)[5], 10);
+    }
+    table_read_unlock(table, TABLE_HOST);
+    table_release(table);
+    ASSERT_OK(fixture_await(merge), &merge->status);
+    ASSERT_OK(fixture_await(miss), &miss->status);
+    expect_version(miss, 3);
+    ck_assert_uint_eq(fixture_count("m/a", COUNTER_HITS) + fixture_count("m/a", COUNTER_MISSES) +
+                          fixture_count("m/a", COUNTER_CPU_ROUTED),
+                      ROWS);
+}
+END_TEST
+
 static void teardown(void)
 {
     model_free_all();
@@ -270,4 +336,5 @@ SUITE(disk_overtaken)
     tcase_add_loop_test(tests, a_merge_between_the_gather_and_the_read_is_seen_in_all_tables, 0, 5);
     tcase_add_loop_test(tests, a_merge_after_a_lookup_has_asked_at_once_is_seen_in_no_table, 0, 3);
     tcase_add_loop_test(tests, such_a_lookup_follows_a_rename_that_comes_after_the_merge, 0, 2);
+    tcase_add_loop_test(tests, hits_go_on_while_a_large_merge_enters_its_ids, 0, 3);
 }

@@ -1,17 +1,19 @@
 /* A table on disk holds its hot rows again after a restart or a swap. */
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "tests/support/engine/disk_spy.h"
-#include "tests/support/engine/model.h"
-#include "tests/support/engine/oracle.h"
+#include "daemon/engine/context.h"
+#include "daemon/engine/write/carry.h"
+#include "tests/support/engine/disk_fixture.h"
 
 enum {
     ROWS = 20000,
     DIM = 4,
     HOT_FIRST = 7000,
-    HOT = 1500, /* several steps */
+    HOT = 1400,
+    STEPS = 3, /* in which those are read */
     HOTTEST = 20,
     CACHE_LINES = 4096,
 };
@@ -119,11 +121,27 @@ START_TEST(a_drop_or_a_failing_disk_only_ends_it)
     fixture_close();
     disk_spy_fail_transfers(EIO);
     oracle_restart(oracle_config("state"));
-    while (figure(REMOTE_FAILURES) == 0)
+    while (figure(REMOTE_FAILURES) < STEPS)
         usleep(100);
     disk_spy_fail_transfers(0);
     model_lookup_ids(model, model_ids(model, HOT_FIRST, HOT));
-    ck_assert_uint_eq(figure(REMOTE_FAILURES), 1);
+    ck_assert_uint_eq(figure(REMOTE_FAILURES), STEPS);
+}
+END_TEST
+
+START_TEST(a_damaged_hot_row_keeps_no_other_out)
+{
+    char path[PATH_MAX];
+    open_hot(false, true);
+    fixture_close();
+    log_set_level(LOG_LEVEL_ERROR);
+    disk_find_files(".rows", path);
+    const int file = open(path, O_WRONLY | O_CLOEXEC);
+    ck_assert_int_eq(pwrite(file, "damage", 6, (off_t)HOT_FIRST * (DIM + 1) * 4), 6);
+    close(file);
+    oracle_restart(oracle_config("state"));
+    await_held(HOT - 1);
+    ck_assert_uint_eq(figure(REMOTE_HELD), HOT - 1);
 }
 END_TEST
 
@@ -146,6 +164,36 @@ START_TEST(a_swap_brings_in_a_table_that_is_warm_and_stays_so)
     oracle_restart(oracle_config("state"));
     await_held(HOT);
     expect_warm(model);
+}
+END_TEST
+
+/* The pause waits for the test's lock, so the backlog is seen as it would be then. */
+START_TEST(writes_that_come_while_a_swap_warms_are_applied_before_it_pauses_them)
+{
+    struct model *model = open_hot(_i, _i);
+    struct request snapshot = {.kind = REQUEST_SNAPSHOT, .args.snapshot = {{"t"}, "snapshot"}};
+    struct request load = {.kind = REQUEST_LOAD,
+                           .args.load = {.table = "t", .file.path = "snapshot", .replace = true}};
+    oracle_restart(oracle_config("state"));
+    struct store *store = engine_context(fixture_engine())->store;
+    await_held(HOT);
+    FIXTURE_OK(&snapshot);
+    disk_spy_hold_transfers(true);
+    fixture_submit(&load);
+    while (disk_spy_held() == 0)
+        usleep(100);
+    model_update(model, model_ids(model, 0, ROWS), UPDATE_SET);
+    ck_assert_uint_gt(carry_backlog(load.carry), 400000);
+    pthread_rwlock_rdlock(&store->bulk_writing);
+    disk_spy_hold_transfers(false);
+    for (int naps = 0; carry_backlog(load.carry) > 0; naps++) {
+        ck_assert_int_lt(naps, 20000);
+        usleep(1000);
+    }
+    pthread_rwlock_unlock(&store->bulk_writing);
+    ASSERT_OK(fixture_await(&load), &load.status);
+    model->version = fixture_table("t").version;
+    model_lookup_ids(model, model_ids(model, HOT_FIRST - 100, HOT + 200));
 }
 END_TEST
 
@@ -188,5 +236,8 @@ SUITE(disk_warming)
     tcase_add_loop_test(tests, a_drop_or_a_failing_disk_only_ends_it, 0, 2);
     tcase_add_loop_test(tests, a_swap_brings_in_a_table_that_is_warm_and_stays_so, 0, 4);
     tcase_add_test(tests, a_table_that_is_to_hold_fewer_rows_gets_the_hottest);
+    tcase_add_test(tests, a_damaged_hot_row_keeps_no_other_out);
+    tcase_add_loop_test(
+        tests, writes_that_come_while_a_swap_warms_are_applied_before_it_pauses_them, 0, 2);
     tcase_add_test(tests, rows_that_have_gone_to_the_file_no_longer_count_as_memory);
 }

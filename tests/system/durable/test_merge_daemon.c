@@ -147,11 +147,52 @@ START_TEST(attached_readers_see_all_of_a_models_delta_or_none)
 END_TEST
 
 /* Each kill falls somewhere in a merge, which is then sent again. */
+/* The same by request, of all the rows, which a table on disk needs. */
+static uint64_t look_up_position(void)
+{
+    static int64_t wanted[ROWS];
+    struct hotrow_feature features[TABLES];
+    for (int i = 0; i < ROWS; i++)
+        wanted[i] = i;
+    for (int t = 0; t < TABLES; t++)
+        features[t] = (struct hotrow_feature){.table = names[t],
+                                              .ids = hotrow_vector(HOTROW_INT64, wanted, ROWS)};
+    CLIENT_CALL(lookup, .features = features, .feature_count = TABLES);
+    const struct hotrow_lookup_result *result = test_reply->lookup;
+    const uint64_t position = result->versions[0] - 1;
+    ck_assert_uint_eq(result->versions[1], result->versions[0]);
+    for (int t = 0; t < TABLES; t++)
+        for (uint64_t i = 0; i < (uint64_t)ROWS * DIM; i++)
+            if (((const float *)result->outputs[t].data)[i] !=
+                (i / DIM % 2 == position % 2 ? (float)(position % 2 + 1) : 0))
+                return 0;
+    return position;
+}
+
+static uint64_t read_position(bool on_disk)
+{
+    if (on_disk)
+        return look_up_position();
+    struct hotrow_view *view = attached_open(names);
+    const uint64_t position = gather_position(view, ROWS / 2);
+    hotrow_detach(view);
+    return position;
+}
+
+/* In the second loop the sparse table lies on disk, and in the third both do. */
 START_TEST(a_kill_leaves_all_of_a_models_delta_or_none)
 {
     const char *asked = getenv("HOTROW_TEST_ROUNDS");
     const uint64_t kills = asked ? strtoull(asked, NULL, 10) : 6;
     uint64_t seed = 1;
+    if (_i > 0) {
+        tear_down();
+        files_setup();
+        start(NULL, NULL);
+        CLIENT_CALL(create, .table = "m/a", .dim = DIM, .rows = ROWS,
+                    .options.host_rows = _i == 2 ? 100 : 0);
+        CLIENT_CALL(create, .table = "m/b", .dim = DIM, .sparse = true, .options.host_rows = 100);
+    }
     write_deltas(ROWS / 2);
     for (uint64_t position = 2; position <= 2 * kills; position += 2) {
         const struct hotrow_load_args args = merge_at(position);
@@ -165,13 +206,11 @@ START_TEST(a_kill_leaves_all_of_a_models_delta_or_none)
         daemon_wait(&hotrowd);
         client_close();
         start(NULL, NULL);
-        struct hotrow_view *view = attached_open(names);
-        const uint64_t kept = gather_position(view, ROWS / 2);
+        const uint64_t kept = read_position(_i > 0);
         ck_assert(kept == position || kept == position - 1);
         merge(position);
         ck_assert_int_eq(test_reply->write->applied, kept != position);
-        ck_assert_uint_eq(gather_position(view, ROWS / 2), position);
-        hotrow_detach(view);
+        ck_assert_uint_eq(read_position(_i > 0), position);
     }
 }
 END_TEST
@@ -220,7 +259,7 @@ SUITE(merge_daemon)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, attached_readers_see_all_of_a_models_delta_or_none, 0, 2);
-    tcase_add_test(tests, a_kill_leaves_all_of_a_models_delta_or_none);
+    tcase_add_loop_test(tests, a_kill_leaves_all_of_a_models_delta_or_none, 0, 3);
     tcase_add_test(tests, the_command_merges_one_table_or_all);
     tcase_add_test(tests, a_merge_needs_the_admin_role_and_a_data_root);
 }
