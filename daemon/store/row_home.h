@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "daemon/store/host/host_tier.h"
+#include "daemon/store/row_places.h"
 #include "daemon/store/table_info.h"
 
 struct building;
@@ -18,23 +19,6 @@ struct streams;
 struct table;
 struct write;
 struct write_batch;
-
-/* A row that is to be read or written, and its place in memory. */
-struct row_place {
-    uint64_t number;
-    uint64_t id;
-    uint8_t *row;
-};
-
-/* Moves those that have failed to the front, in their order, and counts them. */
-static inline uint64_t row_places_keep_failed(struct row_place *places, uint64_t count)
-{
-    uint64_t failed = 0;
-    for (uint64_t i = 0; i < count; i++)
-        if (!places[i].row)
-            places[failed++] = places[i];
-    return failed;
-}
 
 /* A reader's hold on the rows of one version. */
 struct row_pin {

@@ -4,18 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/clock.h"
+#include "common/base/disk.h"
 #include "common/base/memory/host_memory.h"
-#include "daemon/store/disk/row_repair.h"
 
 enum {
-    LOCKED_ROWS = 512,   /* are handled under one hold of the mutex */
-    FLUSHED_ROWS = 8192, /* share a sync */
+    LOCKED_ROWS = 512, /* are handled under one hold of the mutex */
     MAP_BYTES_A_ROW = 4 * sizeof(struct id_map_entry),
     MOST_IDLE_ENTRIES = 1 << 17,
-    MOST_STUCK_ROWS = 1024, /* Both are less than any flush that makes room takes. */
-    MOST_STUCK_BYTES = 768 << 10,
-    REPAIR_REST = 10, /* After repairs in vain, none is tried for so many times as long. */
 };
 
 struct dirty_row {
@@ -37,8 +32,8 @@ struct dirty_batch {
 void dirty_rows_init(struct dirty_rows *dirty, uint32_t stride)
 {
     *dirty = (struct dirty_rows){.stride = stride,
-                                 .flushing = PTHREAD_MUTEX_INITIALIZER,
-                                 .mutex = PTHREAD_MUTEX_INITIALIZER};
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                 .pins_mutex = PTHREAD_MUTEX_INITIALIZER};
     STAILQ_INIT(&dirty->batches);
     TAILQ_INIT(&dirty->pins);
 }
@@ -153,24 +148,24 @@ void dirty_rows_advance(struct dirty_rows *dirty)
 
 void dirty_rows_pin(struct dirty_rows *dirty, struct row_pin *pin, bool yields)
 {
-    pthread_mutex_lock(&dirty->mutex);
+    pthread_mutex_lock(&dirty->pins_mutex);
     *pin = (struct row_pin){.epoch = dirty->epoch, .yields = yields};
     TAILQ_INSERT_TAIL(&dirty->pins, pin, link);
-    pthread_mutex_unlock(&dirty->mutex);
+    pthread_mutex_unlock(&dirty->pins_mutex);
 }
 
 void dirty_rows_unpin(struct dirty_rows *dirty, struct row_pin *pin)
 {
-    pthread_mutex_lock(&dirty->mutex);
+    pthread_mutex_lock(&dirty->pins_mutex);
     if (!pin->revoked)
         TAILQ_REMOVE(&dirty->pins, pin, link);
-    pthread_mutex_unlock(&dirty->mutex);
+    pthread_mutex_unlock(&dirty->pins_mutex);
 }
 
 bool dirty_rows_revoke(struct dirty_rows *dirty)
 {
     bool any = false;
-    pthread_mutex_lock(&dirty->mutex);
+    pthread_mutex_lock(&dirty->pins_mutex);
     for (struct row_pin *pin = TAILQ_FIRST(&dirty->pins), *next; pin; pin = next) {
         next = TAILQ_NEXT(pin, link);
         if (!pin->yields || pin->epoch == dirty->epoch)
@@ -178,8 +173,17 @@ bool dirty_rows_revoke(struct dirty_rows *dirty)
         TAILQ_REMOVE(&dirty->pins, pin, link);
         pin->revoked = any = true;
     }
-    pthread_mutex_unlock(&dirty->mutex);
+    pthread_mutex_unlock(&dirty->pins_mutex);
     return any;
+}
+
+uint64_t dirty_rows_oldest_epoch(struct dirty_rows *dirty)
+{
+    pthread_mutex_lock(&dirty->pins_mutex);
+    const struct row_pin *oldest = TAILQ_FIRST(&dirty->pins);
+    const uint64_t epoch = oldest ? oldest->epoch : dirty->epoch;
+    pthread_mutex_unlock(&dirty->pins_mutex);
+    return epoch;
 }
 
 /* NULL if the file has it. */
@@ -222,71 +226,44 @@ bool dirty_rows_has_newer(struct dirty_rows *dirty, const struct row_pin *pin, u
     return newer;
 }
 
-/* The rows that share a sync. */
-struct flush_step {
-    struct row_transfer transfer;
-    uint64_t epoch;
-    uint64_t passed; /* of the oldest copies */
-    uint64_t failed; /* of those, whose places then come first */
-    bool has_ended;  /* The others are in the file, and those are stuck. */
-};
-
-/* A copy that no reader can ask for any more is passed, but not written, so no row comes twice. */
-static void plan_step(struct dirty_rows *dirty, const struct flush *flush, struct flush_step *step)
+bool dirty_rows_has(struct dirty_rows *dirty, uint64_t epoch, uint64_t number)
 {
-    struct row_transfer *transfer = &step->transfer;
-    const uint64_t most = min_u64(flush->rows, FLUSHED_ROWS);
-    step->passed = transfer->count = 0;
     pthread_mutex_lock(&dirty->mutex);
-    const struct row_pin *oldest = TAILQ_FIRST(&dirty->pins);
-    step->epoch = min_u64(flush->epoch, oldest ? oldest->epoch : dirty->epoch);
+    const bool has = copy_at(dirty, epoch, number) != NULL;
+    pthread_mutex_unlock(&dirty->mutex);
+    return has;
+}
+
+void dirty_rows_list_oldest(struct dirty_rows *dirty, struct dirty_limits limits,
+                            struct dirty_oldest *oldest)
+{
+    oldest->passed = oldest->count = 0;
+    oldest->epoch = min_u64(limits.epoch, dirty_rows_oldest_epoch(dirty));
+    pthread_mutex_lock(&dirty->mutex);
     for (const struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);
-         batch && batch->epoch <= step->epoch && step->passed < most &&
-         dirty->bytes > flush->bytes + dirty_rows_cost(dirty, step->passed);
+         batch && batch->epoch <= oldest->epoch && oldest->passed < limits.rows &&
+         dirty->bytes > limits.bytes + dirty_rows_cost(dirty, oldest->passed);
          batch = STAILQ_NEXT(batch, link)) {
-        for (uint64_t i = batch->flushed; i < batch->count && step->passed < most;
-             i++, step->passed++) {
+        for (uint64_t i = batch->flushed; i < batch->count && oldest->passed < limits.rows;
+             i++, oldest->passed++) {
             const struct dirty_row *copy = &batch->copies[i];
-            if (!copy->newer || copy->newer->batch->epoch > step->epoch)
-                transfer->places[transfer->count++] =
+            if (!copy->newer || copy->newer->batch->epoch > oldest->epoch)
+                oldest->places[oldest->count++] =
                     (struct row_place){copy->number, copy->id, bytes_of(dirty, copy)};
         }
     }
     pthread_mutex_unlock(&dirty->mutex);
 }
 
-static enum status_code write_step(struct dirty_rows *dirty, const struct flush *flush,
-                                   struct flush_step *step, struct status *status)
+/* Gives each row that is kept a second copy, which follows the first. Needs the mutex. */
+static void copy_kept(struct dirty_rows *dirty, const struct dirty_oldest *oldest,
+                      struct dirty_batch *again)
 {
-    struct row_transfer *transfer = &step->transfer;
-    plan_step(dirty, flush, step);
-    row_places_sort(transfer->places, transfer->count);
-    const enum status_code code = row_transfer_run(transfer, status);
-    step->failed = row_places_keep_failed(transfer->places, transfer->count);
-    return code;
-}
-
-static bool repair(struct dirty_rows *dirty, struct flush *flush, const struct flush_step *step)
-{
-    const uint64_t start_ns = clock_ns();
-    if (step->failed == 0 || start_ns < dirty->repair_after_ns)
-        return false;
-    const uint64_t cleared = row_repair(step->transfer.file, step->transfer.places, step->failed);
-    if (cleared == 0)
-        dirty->repair_after_ns = clock_ns() + REPAIR_REST * (clock_ns() - start_ns);
-    flush->cleared_blocks += cleared;
-    return cleared > 0;
-}
-
-/* Gives each row that has failed a second copy, which follows the first. Needs the mutex. */
-static void copy_stuck(struct dirty_rows *dirty, const struct flush_step *step,
-                       struct dirty_batch *stuck)
-{
-    stuck->epoch = STAILQ_FIRST(&dirty->batches)->epoch;
-    for (uint64_t i = 0; i < stuck->count; i++) {
-        struct dirty_row *first = copy_at(dirty, step->epoch, step->transfer.places[i].number);
-        struct dirty_row *copy = &stuck->copies[i];
-        *copy = (struct dirty_row){first->number, first->id, stuck, first, first->newer};
+    again->epoch = STAILQ_FIRST(&dirty->batches)->epoch;
+    for (uint64_t i = 0; i < again->count; i++) {
+        struct dirty_row *first = copy_at(dirty, oldest->epoch, oldest->places[i].number);
+        struct dirty_row *copy = &again->copies[i];
+        *copy = (struct dirty_row){first->number, first->id, again, first, first->newer};
         memcpy(bytes_of(dirty, copy), bytes_of(dirty, first), dirty->stride);
         first->newer = copy;
         if (copy->newer)
@@ -297,7 +274,7 @@ static void copy_stuck(struct dirty_rows *dirty, const struct flush_step *step,
 }
 
 /* Needs the mutex. */
-static void forget_oldest(struct dirty_rows *dirty)
+static void forget_first(struct dirty_rows *dirty)
 {
     struct dirty_batch *batch = STAILQ_FIRST(&dirty->batches);
     const struct dirty_row *copy = &batch->copies[batch->flushed++];
@@ -311,79 +288,25 @@ static void forget_oldest(struct dirty_rows *dirty)
     free_oldest(dirty);
 }
 
-/* `stuck` has room for the rows that have failed, or is NULL if none has. */
-static void end_step(struct dirty_rows *dirty, const struct flush_step *step,
-                     struct dirty_batch *stuck)
+bool dirty_rows_forget_oldest(struct dirty_rows *dirty, const struct dirty_oldest *oldest,
+                              uint64_t kept)
 {
+    struct dirty_batch *again = kept > 0 ? new_batch(dirty, kept) : NULL;
+    if (kept > 0 && !again)
+        return false;
     pthread_mutex_lock(&dirty->mutex);
-    if (stuck)
-        copy_stuck(dirty, step, stuck);
-    for (uint64_t i = 0; i < step->passed; i++)
-        forget_oldest(dirty);
-    if (stuck) {
-        STAILQ_INSERT_HEAD(&dirty->batches, stuck, link);
-        dirty->bytes += dirty_rows_cost(dirty, stuck->count);
+    if (again)
+        copy_kept(dirty, oldest, again);
+    for (uint64_t i = 0; i < oldest->passed; i++)
+        forget_first(dirty);
+    if (again) {
+        STAILQ_INSERT_HEAD(&dirty->batches, again, link);
+        dirty->bytes += dirty_rows_cost(dirty, again->count);
     }
     if (dirty->newest.count + dirty->promised == 0 && dirty->newest.mask > MOST_IDLE_ENTRIES)
         id_map_free(&dirty->newest);
     pthread_mutex_unlock(&dirty->mutex);
-}
-
-static bool may_stick(const struct dirty_rows *dirty, uint64_t count)
-{
-    return count > 0 && count <= MOST_STUCK_ROWS &&
-           dirty_rows_cost(dirty, count) <= MOST_STUCK_BYTES;
-}
-
-static enum status_code take_step(struct dirty_rows *dirty, struct flush *flush,
-                                  struct flush_step *step, struct status *status)
-{
-    struct status failure;
-    enum status_code code = write_step(dirty, flush, step, &failure);
-    if (code != STATUS_OK && repair(dirty, flush, step))
-        code = write_step(dirty, flush, step, &failure);
-    struct dirty_batch *stuck =
-        may_stick(dirty, step->failed) ? new_batch(dirty, step->failed) : NULL;
-    step->has_ended = false;
-    if (code != STATUS_OK)
-        *status = failure;
-    if (code != STATUS_OK && !stuck)
-        return code;
-    if (step->transfer.count > step->failed &&
-        disk_sync(step->transfer.file->descriptor, status) != STATUS_OK) {
-        free(stuck);
-        return status_prefix(status, "the file of its rows: ");
-    }
-    step->has_ended = true;
-    flush->rows -= step->passed - step->failed;
-    end_step(dirty, step, stuck);
-    return code;
-}
-
-/* It frees memory, so it may use the reserve. */
-enum status_code dirty_rows_flush(struct dirty_rows *dirty, const struct row_file *file,
-                                  struct flush *flush, struct status *status)
-{
-    if (dirty->bytes <= flush->bytes)
-        return STATUS_OK;
-    const bool had_reserve = host_memory_use_reserve(true);
-    struct row_place *places = malloc(FLUSHED_ROWS * sizeof *places);
-    struct flush_step step = {.transfer = {.file = file, .places = places, .writes = true}};
-    enum status_code code =
-        places ? STATUS_OK : disk_fail(ENOMEM, "write its rows to the disk", status);
-    for (bool goes_on = places != NULL; goes_on;) {
-        pthread_mutex_lock(&dirty->flushing);
-        const enum status_code stepped = take_step(dirty, flush, &step, status);
-        pthread_mutex_unlock(&dirty->flushing);
-        if (stepped != STATUS_OK) {
-            code = stepped;
-            flush->went_on = step.has_ended;
-        }
-        goes_on = step.has_ended && step.passed > step.failed;
-    }
-    free(places);
-    host_memory_use_reserve(had_reserve);
-    return code;
+    return true;
 }
 
 bool dirty_rows_are_flushed(struct dirty_rows *dirty, uint64_t epoch)

@@ -8,6 +8,7 @@
 #include "common/base/memory/host_memory.h"
 #include "daemon/store/backing/backing.h"
 #include "daemon/store/disk/disk_steps.h"
+#include "daemon/store/disk/row_flush.h"
 
 /* Above the first, dirty rows are written out, down to the second. */
 #define MOST_DIRTY_BYTES (UINT64_C(4) << 20)
@@ -24,7 +25,8 @@ enum status_code disk_table_open(struct table *table, int folder, uint64_t rows,
     struct disk_table *disk = table->disk = malloc(sizeof *disk);
     if (!disk)
         return disk_fail(ENOMEM, "open the file of its rows", status);
-    *disk = (struct disk_table){.users = 1, .changing = PTHREAD_MUTEX_INITIALIZER};
+    *disk = (struct disk_table){
+        .users = 1, .changing = PTHREAD_MUTEX_INITIALIZER, .flushing = PTHREAD_MUTEX_INITIALIZER};
     dirty_rows_init(&disk->dirty, stride);
     if (number->given)
         return row_file_open(&disk->file, folder, number->value, stride, rows, status);
@@ -109,27 +111,12 @@ bool disk_table_is_nearly_full(const struct table *table, uint64_t count)
     return dirty->bytes + dirty_rows_cost(dirty, count) > MOST_DIRTY_BYTES;
 }
 
-static enum status_code run_flush(const struct table *table, struct flush *flush,
-                                  struct status *status)
-{
-    struct disk_table *disk = table->disk;
-    flush->cleared_blocks = 0;
-    flush->went_on = false;
-    const enum status_code code = dirty_rows_flush(&disk->dirty, &disk->file, flush, status);
-    if (flush->cleared_blocks > 0)
-        log_write(LOG_LEVEL_ERROR,
-                  "table \"%s\": unreadable blocks of its file have been written anew (%" PRIu64
-                  "). Their other rows are lost until they are set; a snapshot names them",
-                  table->name, flush->cleared_blocks);
-    return code == STATUS_OK ? code : disk_table_note_failure(table, status);
-}
-
 /* A few stuck rows take little room. */
 static enum status_code flush_for_room(const struct table *table, struct flush *flush,
                                        struct status *status)
 {
     struct status failure;
-    if (run_flush(table, flush, &failure) == STATUS_OK || flush->went_on)
+    if (row_flush(table, flush, &failure) == STATUS_OK || flush->went_on)
         return STATUS_OK;
     *status = failure;
     return failure.code;
@@ -140,12 +127,13 @@ enum status_code disk_table_make_room(const struct table *table, uint64_t added,
                                       struct status *status)
 {
     struct dirty_rows *dirty = &table->disk->dirty;
-    struct flush flush = {
-        .epoch = UINT64_MAX, .bytes = KEPT_DIRTY_BYTES, .rows = 2 * added + LEAST_FLUSHED_ROWS};
+    struct flush flush = {.limits = {.epoch = UINT64_MAX,
+                                     .bytes = KEPT_DIRTY_BYTES,
+                                     .rows = 2 * added + LEAST_FLUSHED_ROWS}};
     if (table->disk->defers || !disk_table_is_nearly_full(table, 0))
         return STATUS_OK;
     TRY(flush_for_room(table, &flush, status));
-    const bool is_pinned = added == 0 && flush.rows > 0 && dirty->bytes > LEAST_PINNED_BYTES;
+    const bool is_pinned = added == 0 && flush.limits.rows > 0 && dirty->bytes > LEAST_PINNED_BYTES;
     if (is_pinned && dirty->bytes > host_memory_figures().available / 2 && dirty_rows_revoke(dirty))
         return flush_for_room(table, &flush, status);
     return STATUS_OK;
@@ -161,7 +149,8 @@ static enum status_code sync_file(const struct table *table, const _Atomic bool 
 {
     struct dirty_rows *dirty = &table->disk->dirty;
     for (const uint64_t epoch = dirty->epoch;; usleep(READER_PAUSE_US)) {
-        TRY(run_flush(table, &(struct flush){.epoch = epoch, .rows = UINT64_MAX}, status));
+        TRY(row_flush(table, &(struct flush){.limits = {.epoch = epoch, .rows = UINT64_MAX}},
+                      status));
         if (dirty_rows_are_flushed(dirty, epoch)) /* It may have grown without a flush. */
             return disk_sync(table->disk->file.descriptor, status);
         if (*closing)

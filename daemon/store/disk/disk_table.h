@@ -14,8 +14,9 @@
  *
  * What can go wrong:
  *  - A row cannot be read, or fails its checksum. Whoever needs it gets `unavailable`, until it is
- *    written again. Flushing it then repairs its block (row_repair.h).
- *  - A few blocks cannot be written. Their rows stay dirty, and no checkpoint ends; writes go on.
+ *    written again.
+ *  - A few blocks cannot be read or written. Their written rows stay dirty, and no checkpoint ends;
+ *    writes go on. An unreadable one is repaired once none of its rows is needed (row_repair.h).
  *  - The file cannot be written. Its dirty rows stay, and are served. Once they are too many,
  *    writes are refused before they are logged, as is one for which the file cannot grow.
  *  - A snapshot or a search keeps rows dirty until they have a third of the spare memory. Then it
@@ -26,6 +27,7 @@
 #define HOTROW_STORE_DISK_DISK_TABLE_H
 
 #include "daemon/store/disk/dirty_rows.h"
+#include "daemon/store/disk/row_queue.h"
 #include "daemon/store/table.h"
 
 struct disk_table {
@@ -35,8 +37,10 @@ struct disk_table {
     /* Held for each change to the `held` table or its backing, by the table's writer or the disk's
      * thread. It comes before the backing's mutex. */
     pthread_mutex_t changing;
-    bool defers; /* its flushes; the writer's */
+    pthread_mutex_t flushing; /* for a step of a flush; it comes before the table's locks */
+    bool defers;              /* its flushes; the writer's */
     struct log_limit failure_limit;
+    struct log_limit repair_limit;
 };
 
 /* For a table that is being built, with so many row numbers. It opens the file that the table's

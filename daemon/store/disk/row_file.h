@@ -8,6 +8,7 @@
 #define HOTROW_STORE_DISK_ROW_FILE_H
 
 #include "common/base/disk.h"
+#include "common/base/portable.h"
 
 #define ROW_FILE_SUFFIX ".rows"
 #define ROW_FILE_DRAFT_SUFFIX ROW_FILE_SUFFIX DISK_DRAFT_SUFFIX
@@ -26,6 +27,22 @@ struct row_file {
 static inline uint64_t row_file_record_bytes(uint32_t stride)
 {
     return stride + sizeof(uint32_t);
+}
+
+static inline uint64_t row_file_offset(const struct row_file *file, uint64_t number)
+{
+    return number * row_file_record_bytes(file->stride);
+}
+
+/* The blocks in which a row's record lies. */
+static inline uint64_t row_file_first_block(const struct row_file *file, uint64_t number)
+{
+    return row_file_offset(file, number) / ROW_FILE_BLOCK;
+}
+
+static inline uint64_t row_file_end_block(const struct row_file *file, uint64_t number)
+{
+    return divide_up(row_file_offset(file, number + 1), ROW_FILE_BLOCK);
 }
 
 /* Close the file even if these two fail. Both lock it, since a folder that was set aside, or copied

@@ -91,21 +91,6 @@ void row_queue_give_back(struct row_queue *queue)
     pthread_mutex_unlock(&idle_mutex);
 }
 
-static uint64_t offset_of(const struct row_file *file, uint64_t number)
-{
-    return number * row_file_record_bytes(file->stride);
-}
-
-uint64_t row_file_first_block(const struct row_file *file, uint64_t number)
-{
-    return offset_of(file, number) / ROW_FILE_BLOCK;
-}
-
-uint64_t row_file_end_block(const struct row_file *file, uint64_t number)
-{
-    return divide_up(offset_of(file, number + 1), ROW_FILE_BLOCK);
-}
-
 static uint8_t *data_of(const struct row_queue *queue, const struct run *run)
 {
     return queue->buffer + (size_t)run->buffer_block * ROW_FILE_BLOCK;
@@ -114,7 +99,7 @@ static uint8_t *data_of(const struct row_queue *queue, const struct run *run)
 /* Where a row's record lies in its run. */
 static uint64_t place_in(const struct run *run, uint64_t number)
 {
-    return offset_of(run->transfer->file, number) - run->first_block * ROW_FILE_BLOCK;
+    return row_file_offset(run->transfer->file, number) - run->first_block * ROW_FILE_BLOCK;
 }
 
 static struct run plan_run(struct row_transfer *transfer)
@@ -232,7 +217,7 @@ static void retry_part(struct row_queue *queue, struct run *run, struct row_plac
 
 static bool may_go_in_parts(const struct run *run)
 {
-    return !run->transfer->writes && !run->retried_end && run->count > 1 && run->blocks > 1;
+    return !run->retried_end && run->count > 1 && run->blocks > 1;
 }
 
 static void copy_out(const struct row_queue *queue, struct run *run)
@@ -250,7 +235,7 @@ static void copy_out(const struct row_queue *queue, struct run *run)
             status_set(status, STATUS_UNAVAILABLE,
                        "file \"%016" PRIx64 ROW_FILE_SUFFIX "\" is damaged: the row of id %" PRId64
                        ", at byte %" PRIu64 ", fails its checksum",
-                       file->number, (int64_t)place->id, offset_of(file, place->number));
+                       file->number, (int64_t)place->id, row_file_offset(file, place->number));
     }
 }
 
@@ -383,27 +368,4 @@ int row_block_transfer(const struct row_file *file, uint64_t block, uint8_t *dat
     const long result = run_request(queue, &request);
     row_queue_give_back(queue);
     return result == ROW_FILE_BLOCK ? 0 : result < 0 ? (int)-result : ERANGE;
-}
-
-static int compare_places(const void *left, const void *right)
-{
-    const uint64_t a = ((const struct row_place *)left)->number;
-    const uint64_t b = ((const struct row_place *)right)->number;
-    return (a > b) - (a < b);
-}
-
-void row_places_sort(struct row_place *places, uint64_t count)
-{
-    uint64_t rising = 1;
-    while (rising < count && places[rising - 1].number <= places[rising].number)
-        rising++;
-    if (rising < count)
-        qsort(places, count, sizeof *places, compare_places);
-}
-
-const struct row_place *row_places_find(const struct row_place *places, uint64_t count,
-                                        uint64_t number)
-{
-    const struct row_place sought = {.number = number};
-    return count == 0 ? NULL : bsearch(&sought, places, count, sizeof *places, compare_places);
 }

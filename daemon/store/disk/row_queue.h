@@ -2,15 +2,18 @@
  *
  * A transfer's rows that lie in the same or in adjacent blocks go together, as one run. A read
  * checks each row. A write reads its run first, so the other rows in those blocks get the bytes
- * that they had, and a torn write cannot harm them. A read whose run fails goes through it again in
- * parts, so that a bad block fails only its own rows. Several transfers take turns, run by run.
+ * that they had, and a torn write cannot harm them. A run that fails is gone through again in
+ * parts, one after another, so that a bad block fails only its own rows. Several transfers take
+ * turns, run by run.
  *
  * A queue is for one thread at a time. Queues are slow to destroy, so the process keeps them. */
 #ifndef HOTROW_STORE_DISK_ROW_QUEUE_H
 #define HOTROW_STORE_DISK_ROW_QUEUE_H
 
+#include <sys/queue.h>
+
 #include "daemon/store/disk/row_file.h"
-#include "daemon/store/row_home.h"
+#include "daemon/store/row_places.h"
 
 #define ROW_QUEUE_DEPTH 128 /* runs that are under way at once */
 
@@ -46,14 +49,5 @@ enum status_code row_transfer_run(struct row_transfer *transfer, struct status *
 /* Reads or writes one block, whatever it holds, and gives an errno value. `data` is aligned to a
  * block. Any thread. */
 int row_block_transfer(const struct row_file *file, uint64_t block, uint8_t *data, bool writes);
-
-/* The blocks in which a row's record lies. */
-uint64_t row_file_first_block(const struct row_file *file, uint64_t number);
-uint64_t row_file_end_block(const struct row_file *file, uint64_t number);
-
-void row_places_sort(struct row_place *places, uint64_t count);
-/* In a sorted list; NULL if it has no such row. */
-const struct row_place *row_places_find(const struct row_place *places, uint64_t count,
-                                        uint64_t number);
 
 #endif

@@ -11,7 +11,9 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "daemon/store/table.h"
 #include "tests/support/engine/disk_fixture.h"
+#include "tests/support/engine/inspect.h"
 
 static void damage(uint64_t offset, const void *data, size_t bytes)
 {
@@ -197,21 +199,43 @@ enum {
     FIRST_BAD_ROW = 16 * BAD_BLOCK,
 };
 
-/* Expects it to fail, and gives what the daemon logs meanwhile. */
+static int begin_noting_log(void)
+{
+    const int kept = dup(STDERR_FILENO);
+    const int log = open(files_path("log"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    ck_assert_int_eq(dup2(log, STDERR_FILENO), STDERR_FILENO);
+    close(log);
+    return kept;
+}
+
+static const char *end_noting_log(int kept)
+{
+    size_t bytes;
+    ck_assert_int_eq(dup2(kept, STDERR_FILENO), STDERR_FILENO);
+    close(kept);
+    const char *text = files_read(files_path("log"), &bytes);
+    return memcpy(fixture_alloc(bytes + 1, 1), text, bytes);
+}
+
+/* These two expect it to fail, and give what the daemon logs meanwhile. */
 static const char *refused_snapshot(const char *words)
 {
     struct request snapshot = {.kind = REQUEST_SNAPSHOT, .args.snapshot = {{"t"}, "snapshot"}};
-    const int kept = dup(STDERR_FILENO);
-    const int log = open(files_path("log"), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    size_t bytes;
-    ck_assert_int_eq(dup2(log, STDERR_FILENO), STDERR_FILENO);
+    const int kept = begin_noting_log();
     fixture_refused(&snapshot, STATUS_UNAVAILABLE, words);
-    ck_assert_int_eq(dup2(kept, STDERR_FILENO), STDERR_FILENO);
-    close(kept);
-    close(log);
     ck_assert_int_ne(access(files_path("snapshot"), F_OK), 0);
-    const char *text = files_read(files_path("log"), &bytes);
-    return memcpy(fixture_alloc(bytes + 1, 1), text, bytes);
+    return end_noting_log(kept);
+}
+
+static const char *failed_flush(void)
+{
+    const struct table *table = inspect_table(fixture_engine(), "t");
+    const _Atomic bool gives_up = true;
+    struct status status;
+    const int kept = begin_noting_log();
+    ck_assert_int_eq(table->home->storing->sync(table, &gives_up, &status), STATUS_UNAVAILABLE);
+    ck_assert_ptr_nonnull(strstr(status.message, "Input/output error"));
+    return end_noting_log(kept);
 }
 
 static void expect_snapshot_of(const struct model *model)
@@ -222,7 +246,7 @@ static void expect_snapshot_of(const struct model *model)
     model_lookup_ids(model, model_ids(model, 0, model->size));
 }
 
-START_TEST(a_write_repairs_an_unreadable_block_and_a_snapshot_names_the_rest)
+START_TEST(an_unreadable_block_is_repaired_once_its_rows_are_set_or_deleted)
 {
     char words[80];
     struct model *model =
@@ -234,30 +258,44 @@ START_TEST(a_write_repairs_an_unreadable_block_and_a_snapshot_names_the_rest)
              model_id(model, FIRST_BAD_ROW));
     fixture_refused(model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 0, 200))),
                     STATUS_UNAVAILABLE, words);
-    refused_snapshot("Rows that cannot be read: 16.");
-
-    model_update(model, model_ids(model, FIRST_BAD_ROW - 1, 2), UPDATE_SET);
-    disk_checkpoint_and_restart();
-    model_lookup_ids(model, model_ids(model, 0, FIRST_BAD_ROW + 1));
-    fixture_refused(
-        model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, FIRST_BAD_ROW + 1, 1))),
-        STATUS_UNAVAILABLE, "fails its checksum");
-
-    disk_spy_spoil_blocks(2992 / 16, 1, BAD_BLOCK_UNTIL_WRITTEN); /* in another piece */
-    const char *log = refused_snapshot("Rows that cannot be read: 23.");
+    const char *log = refused_snapshot("Rows that cannot be read: 16.");
     for (uint64_t row = 0; row < model->size; row++) {
-        const bool is_lost = (row > FIRST_BAD_ROW && row < FIRST_BAD_ROW + 16) || row >= 2992;
         snprintf(words, sizeof words, "id %" PRId64 " cannot be read", model_id(model, row));
-        if (is_lost != (strstr(log, words) != NULL))
+        if ((row / 16 == BAD_BLOCK) != (strstr(log, words) != NULL))
             ck_abort_msg("row %d: %s", (int)row, log);
     }
-    model_update(model, model_ids(model, FIRST_BAD_ROW + 1, 15), UPDATE_SET);
-    model_delete(model, model_ids(model, 2992, 8));
+
+    model_update(model, model_ids(model, FIRST_BAD_ROW - 1, 8), UPDATE_SET);
+    model_delete(model, model_ids(model, FIRST_BAD_ROW + 8, 7));
+    snprintf(words, sizeof words, "only there (2): %" PRId64 ", %" PRId64 "\n",
+             model_id(model, FIRST_BAD_ROW + 7), model_id(model, FIRST_BAD_ROW + 15));
+    ck_assert_ptr_nonnull(strstr(failed_flush(), words));
+    model_update(model, model_ids(model, FIRST_BAD_ROW + 7, 1), UPDATE_SET);
+    failed_flush();
+    model_delete(model, model_ids(model, FIRST_BAD_ROW + 15, 1));
+    disk_checkpoint_and_restart();
     expect_snapshot_of(model);
 }
 END_TEST
 
-START_TEST(a_snapshot_names_unreadable_rows_by_their_keys)
+START_TEST(a_snapshot_names_the_unreadable_rows_of_all_its_pieces)
+{
+    struct model *model =
+        model_filled((struct model){"t", 3000, NARROW_DIM, .options = disk_options(8)});
+    disk_checkpoint_and_restart();
+    log_set_level(LOG_LEVEL_ERROR);
+    damage(0, "damage", 6);
+    disk_spy_spoil_blocks(2992 / 16, 1, BAD_BLOCK_UNTIL_WRITTEN);
+    const char *log = refused_snapshot("Rows that cannot be read: 9.");
+    ck_assert(strstr(log, "id 0 cannot be read") && strstr(log, "id 2999 cannot be read"));
+    model_update(model, INTEGERS(0, 2992), UPDATE_SET);
+    model_delete(model, model_ids(model, 2993, 7));
+    disk_checkpoint_and_restart(); /* The rest of that block lies beyond the last row. */
+    expect_snapshot_of(model);
+}
+END_TEST
+
+START_TEST(unreadable_rows_are_named_by_their_keys)
 {
     disk_run_json(REQUEST_CREATE, "{'table':'t','dim':1,'keys':'string','host_rows':1}");
     disk_run_json(REQUEST_UPDATE, "{'table':'t','ids':['ant','bee'],'values':[[1],[2]]}");
@@ -265,31 +303,66 @@ START_TEST(a_snapshot_names_unreadable_rows_by_their_keys)
     log_set_level(LOG_LEVEL_ERROR);
     disk_spy_spoil_blocks(0, 1, BAD_BLOCK_UNTIL_WRITTEN);
     disk_run_json(REQUEST_UPDATE, "{'table':'t','ids':['ant'],'values':[[3]]}");
-    disk_checkpoint_and_restart();
+    ck_assert_ptr_nonnull(strstr(failed_flush(), "only there (1): \"bee\"\n"));
     ck_assert_ptr_nonnull(strstr(refused_snapshot("Rows that cannot be read: 1."),
                                  "the row of key \"bee\" cannot be read"));
 }
 END_TEST
 
-/* One block fails for a moment, or all do for longer, though they could be written. */
+/* One block, or half of the file, cannot be read for a time, though it could be written. */
 START_TEST(a_passing_failure_costs_no_row)
 {
-    struct status status;
     struct model *model =
-        model_create((struct model){"t", 1200, WIDE_DIM, .options = disk_options(8)});
-    model_update(model, model_ids(model, 0, 5), UPDATE_SET);
+        model_filled((struct model){"t", 3000, NARROW_DIM, .options = disk_options(8)});
     disk_checkpoint_and_restart();
     log_set_level(LOG_LEVEL_ERROR);
-    disk_spy_spoil_blocks(_i ? 0 : 2, _i ? 2000 : 1,
-                          _i ? BAD_BLOCK_UNTIL_WRITTEN : BAD_BLOCK_FOR_FIVE_READS);
-    model_update(model, INTEGERS(2), UPDATE_SET);
-    model_update(model, model_ids(model, 100, 1100), UPDATE_SET);
-    ck_assert_int_eq(model_try_update(model, INTEGERS(50), UPDATE_SET, &status),
-                     _i ? STATUS_UNAVAILABLE : STATUS_OK);
-    ck_assert_uint_gt(fixture_table("t").remote[REMOTE_FAILURES], 0);
+    disk_spy_spoil_blocks(BAD_BLOCK, _i ? 90 : 1, BAD_BLOCK_FOR_READS);
+    for (uint64_t row = 3; row < 2000; row += 40)
+        model_update(model, model_ids(model, row, 1), UPDATE_SET);
+    for (int i = 0; i < 10; i++)
+        failed_flush();
     disk_spy_spoil_blocks(0, 0, BAD_BLOCK_NONE);
     disk_checkpoint_and_restart();
-    model_lookup_ids(model, model_ids(model, 0, 120));
+    expect_snapshot_of(model);
+}
+END_TEST
+
+START_TEST(a_block_is_kept_for_a_reader_of_an_older_version)
+{
+    float row[NARROW_DIM];
+    struct row_pin pin;
+    struct status status;
+    struct model *model =
+        model_filled((struct model){"t", 300, NARROW_DIM, .options = disk_options(8)});
+    disk_checkpoint_and_restart();
+    log_set_level(LOG_LEVEL_ERROR);
+    const struct table *table = inspect_table(fixture_engine(), "t");
+    const struct row_reading_ops *reading = table->home->reading;
+    struct row_place place = {FIRST_BAD_ROW + 1, FIRST_BAD_ROW + 1, (uint8_t *)row};
+    disk_spy_spoil_blocks(BAD_BLOCK, 1, BAD_BLOCK_FOR_READS);
+    model_update(model, INTEGERS(FIRST_BAD_ROW), UPDATE_SET);
+    reading->pin(table, &pin, true);
+    model_delete(model, model_ids(model, FIRST_BAD_ROW + 1, 15));
+    failed_flush();
+    disk_spy_spoil_blocks(0, 0, BAD_BLOCK_NONE);
+    ASSERT_OK(reading->read(table, &pin, &place, 1, &status), &status);
+    reading->unpin(table, &pin);
+}
+END_TEST
+
+/* The run that has that block has more of these rows than may be stuck. */
+START_TEST(narrow_rows_pass_a_block_that_cannot_be_written)
+{
+    struct model *model = model_create((struct model){"t", 40000, 4, .options = disk_options(8)});
+    log_set_level(LOG_LEVEL_ERROR);
+    disk_spy_spoil_blocks(BAD_BLOCK, 1, _i ? BAD_BLOCK_FOR_WRITES : BAD_BLOCK_FOR_BOTH);
+    model_update(model, model_ids(model, 0, 40000), UPDATE_SET);
+    model_update(model, model_ids(model, 0, 10), UPDATE_SET);
+    ck_assert_uint_gt(fixture_table("t").remote[REMOTE_FAILURES], 0);
+    model_lookup_ids(model, model_ids(model, 0, 2000));
+    disk_spy_spoil_blocks(0, 0, BAD_BLOCK_NONE);
+    disk_checkpoint_and_restart();
+    model_lookup_ids(model, model_ids(model, 0, 2000));
 }
 END_TEST
 
@@ -298,7 +371,7 @@ START_TEST(writes_pass_a_block_that_cannot_be_written_either)
     struct model *model =
         model_create((struct model){"t", 1200, WIDE_DIM, .options = disk_options(8)});
     log_set_level(LOG_LEVEL_ERROR);
-    disk_spy_spoil_blocks(2, 1, BAD_BLOCK_FOR_WRITES_TOO); /* Rows 1 and 2 share it. */
+    disk_spy_spoil_blocks(2, 1, BAD_BLOCK_FOR_BOTH); /* Rows 1 and 2 share it. */
     model_update(model, INTEGERS(1, 2), UPDATE_SET);
     for (uint64_t i = 0; i < 5; i++) {
         model_update(model, model_ids(model, 100 + i % 2 * 550, 550), UPDATE_SET);
@@ -325,9 +398,12 @@ SUITE(disk_faults)
     tcase_add_loop_test(tests, a_start_repairs_the_rows_that_a_crash_has_torn, 0, 2);
     tcase_add_test(tests, rows_in_memory_serve_on_while_the_disk_fails);
     tcase_add_test(tests, a_file_that_cannot_grow_refuses_only_new_rows);
-    tcase_add_loop_test(tests, a_write_repairs_an_unreadable_block_and_a_snapshot_names_the_rest, 0,
+    tcase_add_loop_test(tests, an_unreadable_block_is_repaired_once_its_rows_are_set_or_deleted, 0,
                         2);
-    tcase_add_test(tests, a_snapshot_names_unreadable_rows_by_their_keys);
+    tcase_add_test(tests, a_snapshot_names_the_unreadable_rows_of_all_its_pieces);
+    tcase_add_test(tests, unreadable_rows_are_named_by_their_keys);
+    tcase_add_test(tests, a_block_is_kept_for_a_reader_of_an_older_version);
+    tcase_add_loop_test(tests, narrow_rows_pass_a_block_that_cannot_be_written, 0, 2);
     tcase_add_loop_test(tests, a_passing_failure_costs_no_row, 0, 2);
     tcase_add_test(tests, writes_pass_a_block_that_cannot_be_written_either);
 }

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "daemon/store/disk/disk_table.h"
 #include "tests/support/engine/disk_fixture.h"
 #include "tests/support/engine/inspect.h"
 #include "tests/support/random.h"
@@ -76,6 +77,27 @@ START_TEST(misses_wait_together_while_hits_go_on)
         model_await(misses[i]);
     model_await(first);
     ck_assert_uint_eq(fixture_table("t").remote[REMOTE_FETCHED], 10 + 1 + 100);
+}
+END_TEST
+
+/* A writer holds that mutex while it makes room for millions of dirty rows. */
+START_TEST(hits_pass_a_miss_while_the_dirty_rows_are_locked)
+{
+    struct model *model = model_filled((struct model){"t", 900, 8, .options = disk_options(500)});
+    disk_checkpoint_and_restart();
+    model_lookup_ids(model, model_ids(model, 0, 10));
+    while (fixture_table("t").remote[REMOTE_HELD] < 10)
+        usleep(100);
+    struct request *miss = model_request(REQUEST_LOOKUP, model_args(model, INTEGERS(600)));
+    pthread_mutex_t *mutex = &inspect_table(fixture_engine(), "t")->disk->dirty.mutex;
+    pthread_mutex_lock(mutex);
+    fixture_submit(miss);
+    while (inspect_disk_pins(fixture_engine(), "t") == 0)
+        usleep(100);
+    model_lookup_ids(model, model_ids(model, 0, 10));
+    ck_assert_uint_eq(fixture_place(miss), 0);
+    pthread_mutex_unlock(mutex);
+    model_await(miss);
 }
 END_TEST
 
@@ -239,6 +261,7 @@ SUITE(disk_misses)
     tcase_add_test(tests, held_rows_need_no_fallback_row_even_after_many_misses);
     tcase_add_loop_test(tests, a_prefetch_spares_its_lookup_the_disk, 0, 2);
     tcase_add_loop_test(tests, misses_wait_together_while_hits_go_on, 0, 2);
+    tcase_add_test(tests, hits_pass_a_miss_while_the_dirty_rows_are_locked);
     tcase_add_loop_test(tests, a_write_that_overtakes_a_miss_wins_afterwards, 0, 2);
     tcase_add_loop_test(tests, lookups_and_snapshots_see_one_version_beside_a_writer, 0, 2);
     tcase_add_test(tests, a_lookup_that_waits_for_the_disk_ends_on_the_table_that_it_met);

@@ -260,13 +260,11 @@ static int intercept_transfer(const struct iocb *request)
 static _Atomic enum bad_block bad_kind;
 static _Atomic uint64_t bad_start;
 static _Atomic uint64_t bad_end;
-static atomic_int bad_reads;
 
 void disk_spy_spoil_blocks(uint64_t first, uint64_t count, enum bad_block kind)
 {
     bad_start = first * 4096;
     bad_end = (first + count) * 4096;
-    bad_reads = 0;
     bad_kind = kind;
 }
 
@@ -275,11 +273,11 @@ static bool meets_bad_block(const struct iocb *request)
     const uint64_t start = (uint64_t)request->u.c.offset;
     if (bad_kind == BAD_BLOCK_NONE || start >= bad_end || start + request->u.c.nbytes <= bad_start)
         return false;
-    const bool writes = request->aio_lio_opcode == IO_CMD_PWRITE;
-    if (writes ? bad_kind != BAD_BLOCK_FOR_WRITES_TOO
-               : bad_kind == BAD_BLOCK_FOR_FIVE_READS && ++bad_reads > 5)
+    if (request->aio_lio_opcode != IO_CMD_PWRITE)
+        return bad_kind != BAD_BLOCK_FOR_WRITES;
+    if (bad_kind == BAD_BLOCK_UNTIL_WRITTEN)
         bad_kind = BAD_BLOCK_NONE;
-    return bad_kind != BAD_BLOCK_NONE;
+    return bad_kind == BAD_BLOCK_FOR_WRITES || bad_kind == BAD_BLOCK_FOR_BOTH;
 }
 
 int io_submit(io_context_t context, long count, struct iocb **requests)

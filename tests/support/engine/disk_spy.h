@@ -34,12 +34,13 @@ int disk_spy_held(void);
  * counts as a call. Those that are held up count as waiting. An error of 0 ends the failures. */
 void disk_spy_hold_transfers(bool holds);
 void disk_spy_fail_transfers(int error);
-/* Reads of these blocks of any file fail with EIO, for as long as the kind says. */
+/* Transfers that touch these blocks of any file fail with EIO, as the kind says. */
 enum bad_block {
     BAD_BLOCK_NONE,
-    BAD_BLOCK_FOR_FIVE_READS,
-    BAD_BLOCK_UNTIL_WRITTEN,
-    BAD_BLOCK_FOR_WRITES_TOO,
+    BAD_BLOCK_FOR_READS,
+    BAD_BLOCK_UNTIL_WRITTEN, /* for reads */
+    BAD_BLOCK_FOR_WRITES,
+    BAD_BLOCK_FOR_BOTH,
 };
 void disk_spy_spoil_blocks(uint64_t first, uint64_t count, enum bad_block kind);
 uint64_t disk_spy_transferred_bytes(void);

@@ -45,6 +45,16 @@ bool inspect_rows_in_pieces(struct engine *engine, const char *name)
     return in_pieces;
 }
 
+struct table *inspect_table(struct engine *engine, const char *name)
+{
+    struct table *table;
+    if (store_find(engine_context(engine)->store, OWNER_PUBLIC, name, (struct optional){0}, &table,
+                   &(struct status){0}) != STATUS_OK)
+        return NULL;
+    table_release(table);
+    return table;
+}
+
 uint64_t inspect_disk_pins(struct engine *engine, const char *name)
 {
     struct table *table;

@@ -18,6 +18,9 @@ const void *inspect_host_rows(struct engine *engine, const char *name);
 /* Whether a table's rows lie in the backend's host pieces. The engine must be idle. */
 bool inspect_rows_in_pieces(struct engine *engine, const char *name);
 
+/* A public table, or NULL. The caller keeps it from being dropped while it uses it. */
+struct table *inspect_table(struct engine *engine, const char *name);
+
 /* How many readers have pinned a version of this table on disk. */
 uint64_t inspect_disk_pins(struct engine *engine, const char *name);
 
