@@ -1,5 +1,5 @@
 /* Tables on disk: those with `host_rows` that are not remote. The rest of the daemon knows them
- * only by `disk_home` (row_home.h).
+ * only by `disk_home` (row_home.h), and by their held table.
  *
  * Such a table is a local one whose host tier has every column but the rows. So its ids, tags,
  * attributes, log, checkpoints and read views are those of any other. Its rows lie by number in a
