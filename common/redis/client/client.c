@@ -39,6 +39,11 @@ void redis_wake_at(struct redis_client *client, uint64_t time)
     uv_timer_start(&client->timer, on_timer, time > now ? time - now : 1, 0);
 }
 
+const struct redis_node *redis_owner(const struct redis_client *client, unsigned slot)
+{
+    return client->owners[slot % REDIS_SLOTS];
+}
+
 void redis_flush(struct redis_client *client)
 {
     if (!client->unflushed)

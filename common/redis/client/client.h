@@ -22,6 +22,7 @@
 
 struct redis_client;
 struct redis_command;
+struct redis_node;
 
 struct redis_config {
     const char *address;               /* redis[s]://HOST[:PORT][,HOST[:PORT]]...[/DATABASE] */
@@ -102,6 +103,8 @@ enum status_code redis_send(struct redis_command *command, const struct redis_ca
                             struct status *status);
 /* For a command that was sent and is not done: its `done` will not be called. It may still run. */
 void redis_cancel(struct redis_command *command);
+/* The node that a slot's commands would go to now, only to be compared; NULL if none is known. */
+const struct redis_node *redis_owner(const struct redis_client *client, unsigned slot);
 /* Writes what was sent now, for a caller that has other work before the loop sleeps. */
 void redis_flush(struct redis_client *client);
 

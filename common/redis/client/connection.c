@@ -7,9 +7,7 @@
 #include "common/redis/client/reader.h"
 
 enum {
-    /* So that a node wakes, and starts on a batch, while the rest of that is built. */
-    FIRST_FLUSH_BYTES = 1 << 10,
-    LATER_FLUSH_BYTES = 8 << 10,
+    EARLY_FLUSH_BYTES = 8 << 10, /* so that the node starts on a large batch while it is built */
     KEPT_OUTPUT_BYTES = 1 << 20,
     READS_A_TURN = 4,
     FIRST_REST_MS = 10,
@@ -112,7 +110,6 @@ bool redis_connection_send(struct redis_connection *connection, struct redis_com
     }
     if (!connection->sent.first) {
         connection->heard_at = now;
-        connection->flush_bytes = FIRST_FLUSH_BYTES;
         redis_wake_at(connection->client, now + command->call.block_ms + REDIS_SUSPECT_MS);
     }
     if (command->deadline < connection->earliest) {
@@ -121,10 +118,8 @@ bool redis_connection_send(struct redis_connection *connection, struct redis_com
     }
     redis_push(&connection->sent, command);
     connection->client->unflushed = true;
-    if (output->length >= connection->flush_bytes && !(connection->events & UV_WRITABLE)) {
-        connection->flush_bytes = LATER_FLUSH_BYTES;
+    if (output->length >= EARLY_FLUSH_BYTES && !(connection->events & UV_WRITABLE))
         redis_connection_flush(connection);
-    }
     return true;
 }
 

@@ -139,7 +139,6 @@ struct redis_connection {
     struct redis_reader *reader;
     struct resp output;
     size_t written;
-    size_t flush_bytes; /* of output, at which it is written without waiting for the loop */
     struct redis_queue sent;
     uint64_t heard_at; /* or when the wait for an answer began */
     uint64_t earliest; /* no deadline in `sent` is before this */

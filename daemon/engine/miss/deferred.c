@@ -2,9 +2,9 @@
  * deferred lane asks the backings, serves others meanwhile, and resumes it once all have answered.
  *
  * A miss, in a bounded table:
- *  1. A lookup comes here only if ids are missing, which find_misses.c finds before the gather if
- * it can. A small one then takes steps 2 and 3 on its own lane, before its other tables are
- *     gathered. A prefetch and a search always come here first.
+ *  1. A lookup comes here only if ids are missing; see find_misses.c. If a small one knows that
+ *     before its gather, it takes steps 2 and 3 on its own lane, and then gathers its other tables.
+ *     A prefetch and a search always come here first.
  *  2. Ask: the distinct ids are listed in a fetch buffer for each table. No eviction can take a row
  *     from that, and it may hold more rows than the table. A lookup first tries to do with row
  *     references to the local ones.

@@ -1,9 +1,11 @@
 #include "daemon/remote/fetch/fanout.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     SPARSEST = 16, /* buckets an id */
+    MOST_GROUPED_IDS = 512,
     PIECE_IDS = 512,
     PIECE_BYTES = 1 << 20,
     WINDOW_IDS = 16384,
@@ -36,6 +38,58 @@ static uint64_t bucket_at(const struct fanout *fanout, uint64_t at)
     return fanout->buckets[fanout->order[at]];
 }
 
+/* The ids that lie on one node. */
+struct group {
+    const struct redis_node *node;
+    uint32_t count;
+    uint32_t next; /* in the order */
+};
+
+/* Gives each id its group, and returns how many there are; 0 if too many. */
+static uint32_t find_groups(struct fanout *fanout, struct group *groups, uint8_t *group_of)
+{
+    uint32_t count = 0;
+    for (uint64_t at = 0; at < fanout->count; at++) {
+        const struct redis_node *node =
+            redis_owner(fanout->client, layout_stem_slot(&fanout->stem, bucket_at(fanout, at)));
+        uint32_t group = 0;
+        while (group < count && groups[group].node != node)
+            group++;
+        if (group == FANOUT_MOST_GROUPS)
+            return 0;
+        if (group == count)
+            groups[count++] = (struct group){.node = node};
+        groups[group].count++;
+        group_of[at] = (uint8_t)group;
+    }
+    return count;
+}
+
+/* A small fan-out would leave only once it is all built, and it ends with the node that has most to
+ * do. So that node's commands are built and sent first. A large one leaves as it is built, and then
+ * no node should wait for its turn. */
+static void group_by_node(struct fanout *fanout)
+{
+    struct group groups[FANOUT_MOST_GROUPS];
+    uint8_t group_of[MOST_GROUPED_IDS];
+    uint32_t places[MOST_GROUPED_IDS];
+    const uint32_t count = fanout->group_count = find_groups(fanout, groups, group_of);
+    if (count < 2)
+        return;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t rank = 0;
+        for (uint32_t j = 0; j < count; j++) {
+            const bool is_earlier = groups[j].count + (j < i) > groups[i].count;
+            groups[i].next += is_earlier ? groups[j].count : 0;
+            rank += is_earlier;
+        }
+        fanout->group_ends[rank] = (uint16_t)(groups[i].next + groups[i].count);
+    }
+    memcpy(places, fanout->order, fanout->count * sizeof *places);
+    for (uint64_t at = 0; at < fanout->count; at++)
+        fanout->order[groups[group_of[at]].next++] = places[at];
+}
+
 static void on_reply(const struct redis_result *result);
 
 static enum status_code send_piece(struct fanout *fanout)
@@ -56,6 +110,11 @@ static enum status_code send_piece(struct fanout *fanout)
                                     .failovers = fanout->failovers};
     TRY(redis_send(fanout->work->ask(fanout, bucket, piece), &call, &fanout->status));
     fanout->sent += piece.count;
+    if (fanout->groups_sent + 1 < fanout->group_count &&
+        fanout->sent == fanout->group_ends[fanout->groups_sent]) {
+        fanout->groups_sent++;
+        redis_flush(fanout->client);
+    }
     return STATUS_OK;
 }
 
@@ -89,7 +148,9 @@ void fanout_start(struct fanout *fanout)
     fanout->order = NULL;
     layout_stem_init(&fanout->stem, fanout->head);
     fanout->sent = fanout->answered = 0;
-    sort(fanout);
+    fanout->group_count = fanout->groups_sent = 0;
+    if (sort(fanout) == STATUS_OK && fanout->count <= MOST_GROUPED_IDS)
+        group_by_node(fanout);
     advance(fanout);
 }
 

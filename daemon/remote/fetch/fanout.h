@@ -6,6 +6,8 @@
 
 #include "common/redis/layout.h"
 
+#define FANOUT_MOST_GROUPS 16
+
 /* Places in the list of ids, which all lie in one bucket. */
 struct piece {
     const uint32_t *places;
@@ -37,6 +39,10 @@ struct fanout {
     struct layout_stem stem;
     uint32_t *order;   /* the places, bucket by bucket */
     uint32_t *buckets; /* of each place */
+    /* Of a small one, which goes node by node: where each node's places end in that order. */
+    uint16_t group_ends[FANOUT_MOST_GROUPS];
+    uint32_t group_count;
+    uint32_t groups_sent;
     uint64_t sent;
     uint64_t answered;
 };
