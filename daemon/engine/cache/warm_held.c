@@ -44,21 +44,17 @@ static enum status_code list_ids(struct row_set *set, struct hot_ids some, struc
 static enum status_code read_rows(struct table *held, struct hot_ids some, struct lease *lease,
                                   struct status *status)
 {
-    const size_t miss_bytes = held->backing->ops->miss_size;
     struct row_set set;
     sem_t answered;
     TRY(list_ids(&set, some, lease, status));
-    uint32_t *places = lease_take(lease, MEMORY_PINNED, 2 * set.count * sizeof *places, status);
-    struct backing_miss *miss =
-        places ? lease_take(lease, MEMORY_PINNED, miss_bytes, status) : NULL;
+    struct backing_miss *miss = backing_miss_make(held, &set, lease, status);
     if (!miss)
         return status->code;
-    memset(miss, 0, miss_bytes);
-    *miss =
-        (struct backing_miss){.table = held, .set = &set, .done = on_read, .context = &answered};
+    miss->done = on_read;
+    miss->context = &answered;
     sem_init(&answered, 0, 0);
     table_read_lock(held, TABLE_SLOW);
-    backing_read(miss, places);
+    backing_read(miss);
     table_read_unlock(held, TABLE_SLOW);
     while (sem_wait(&answered) != 0)
         ;

@@ -107,18 +107,15 @@ enum status_code deferred_read(struct deferred *deferred, struct fetch_buffer *b
         for (uint64_t i = 0; i < listed.count; i++)
             row_set_add(&buffer->set, listed.ids[i]);
     }
-    uint32_t *places = staging_take(staging, MEMORY_PINNED, 2 * listed.count * sizeof *places);
-    buffer->miss = places ? staging_host_alloc(staging, 1, table->backing->ops->miss_size) : NULL;
-    if (!buffer->miss)
+    struct backing_miss *miss = buffer->miss =
+        backing_miss_make(table, &buffer->set, &staging->lease, &staging->request->status);
+    if (!miss)
         return STATUS_OUT_OF_MEMORY;
-    *buffer->miss = (struct backing_miss){.table = table,
-                                          .set = &buffer->set,
-                                          .has_no_local = buffer->row_refs.list &&
-                                                          !table->options.fallback_id.given,
-                                          .done = on_read,
-                                          .context = deferred};
+    miss->has_no_local = buffer->row_refs.list && !table->options.fallback_id.given;
+    miss->done = on_read;
+    miss->context = deferred;
     deferred->awaited++;
-    backing_read(buffer->miss, places);
+    backing_read(miss);
     return STATUS_OK;
 }
 

@@ -62,16 +62,32 @@ enum status_code backing_blame(const char *table, struct status *status)
     return status_prefix(status, "table \"%s\": ", table);
 }
 
+/* Two lists of places follow the backing's own struct. */
+struct backing_miss *backing_miss_make(struct table *table, struct row_set *set,
+                                       struct lease *lease, struct status *status)
+{
+    const size_t size = table->backing->ops->miss_size;
+    struct backing_miss *miss =
+        lease_take(lease, MEMORY_PINNED, size + 2 * set->count * sizeof(uint32_t), status);
+    if (!miss)
+        return NULL;
+    uint32_t *places = (uint32_t *)((char *)memset(miss, 0, size) + size);
+    for (uint64_t i = 0; i < set->count; i++)
+        places[i] = (uint32_t)i;
+    miss->table = table;
+    miss->set = set;
+    miss->missing = (struct missing){places, set->count};
+    miss->local = (struct missing){places + set->count, 0};
+    return miss;
+}
+
 /* The local rows are copied while the others are on their way. False if there are no others. */
-static bool fill(struct backing_miss *miss, uint32_t *places)
+static bool fill(struct backing_miss *miss)
 {
     const struct host_tier *host = &miss->table->host;
     struct backing *backing = miss->table->backing;
     struct row_set *set = miss->set;
-    struct missing local = {.places = places + set->count};
-    for (uint64_t i = 0; i < set->count; i++)
-        places[i] = (uint32_t)i;
-    miss->missing = (struct missing){places, set->count};
+    struct missing local = miss->local;
     if (miss->has_no_local)
         host_cache_recall_absent(&backing->host_cache, set, &miss->missing);
     else
@@ -87,7 +103,7 @@ static bool fill(struct backing_miss *miss, uint32_t *places)
     return fetches;
 }
 
-void backing_read(struct backing_miss *miss, uint32_t *places)
+void backing_read(struct backing_miss *miss)
 {
     const struct table *table = miss->table;
     bool fetches = false;
@@ -97,7 +113,7 @@ void backing_read(struct backing_miss *miss, uint32_t *places)
     else if (table->dropped)
         status_set(&miss->status, STATUS_NOT_FOUND, "it has been dropped");
     else
-        fetches = fill(miss, places);
+        fetches = fill(miss);
     if (!fetches)
         miss->done(miss);
 }

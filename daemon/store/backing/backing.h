@@ -10,7 +10,7 @@
 
 #include "daemon/store/backing/host_cache.h"
 
-/* The rows that one request needs of a bounded table. Give it the fields down to `context`. */
+/* The rows that one request needs of a bounded table. */
 struct backing_miss {
     struct table *table;
     struct row_set *set; /* to be filled in; if it takes no rows, they are only admitted */
@@ -113,10 +113,13 @@ uint64_t backing_spin_limit(const struct store *store);
  */
 enum status_code backing_blame(const char *table, struct status *status);
 
-/* Copies the local rows, and has the others fetched. `places` has room for twice the set. All that
- * the miss points to must last until this has returned and `done` has been called. Needs the slow
- * or the host lock, under which `done` may be called. */
-void backing_read(struct backing_miss *miss, uint32_t *places);
+/* For a set whose ids are listed. Give it `done` and `context`. NULL on failure. */
+struct backing_miss *backing_miss_make(struct table *table, struct row_set *set,
+                                       struct lease *lease, struct status *status);
+/* Copies the local rows, and has the others fetched. The miss's lease, and all that it points to,
+ * must last until this has returned and `done` has been called. Needs the slow or the host lock,
+ * under which `done` may be called. */
+void backing_read(struct backing_miss *miss);
 
 /* Waits a while for the table to be settled. Fails `unavailable` if it is not, and has positions.
  */
