@@ -24,7 +24,7 @@ set(slowest
     python bench.small fleet memory_cap sparse_growth topk_sharing topk_steps
     state_faults state_flips state_kills state_large)
 set(slow
-    disk_faults disk_search disk_tables state_damage state_full state_recovery trace
+    disk_faults disk_search disk_tables state_bound state_damage state_full state_recovery trace
     search select
     engine_bulk engine_history engine_large engine_model merge topk_gpt2 topk_large topk_random
     cli_bench cli_redis heap no_lost_write reload_state state_daemon strain
