@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/store/write/overlay.h"
+
 #define PIECE_KEYS 8192
 
 enum status_code keys_check(const struct table *table, const struct tensor *ids, const char *name,
@@ -21,6 +23,7 @@ enum status_code keys_check(const struct table *table, const struct tensor *ids,
 
 struct finding {
     const struct host_tier *host;
+    struct overlaid_keys overlaid;
     const struct slice *keys;
     uint64_t *ids;
 };
@@ -29,14 +32,16 @@ static void find_task(void *context, uint64_t begin, uint64_t end, unsigned slot
 {
     (void)slot;
     const struct finding *job = context;
-    keys_find(job->host, job->keys + begin, end - begin, job->ids + begin);
+    keys_find(job->host, job->overlaid, job->keys + begin, end - begin, job->ids + begin);
 }
 
 void keys_find_all(const struct lane *lane, const struct table *table, const struct tensor *ids,
                    uint64_t *found)
 {
     workers_run(lane->device->backend->workers, ids->shape[0], PIECE_KEYS, find_task,
-                &(struct finding){&table->host, ids->keys, found});
+                &(struct finding){&table->host,
+                                  table->overlay ? table->overlay->keys : (struct overlaid_keys){0},
+                                  ids->keys, found});
 }
 
 enum status_code keys_to_ids(struct staging *staging, const struct table *table, struct tensor *ids)

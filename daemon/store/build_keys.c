@@ -67,7 +67,7 @@ enum status_code build_keys_check(const struct host_tier *host, struct status *s
             continue;
         if (key.start && key_check(key, status) != STATUS_OK)
             return refuse_key(row, status);
-        keys_find(host, &key, 1, &id);
+        keys_find(host, (struct overlaid_keys){0}, &key, 1, &id);
         if (id != host_tier_ids(host)[row])
             return status_fail(status, STATUS_BAD_FILE,
                                "the key of row %" PRIu64 " is absent, is another row's too, or "

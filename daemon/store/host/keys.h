@@ -41,8 +41,16 @@ static inline uint32_t keys_attribute(const struct host_tier *host)
 struct slice key_at(const struct attribute_column *keys, uint64_t row);
 /* The key that has this id, or none. */
 struct slice keys_owner(const struct host_tier *host, uint64_t id);
+
+/* A write that is shown, and is not yet in the host tier: its overlay, and the keys of its rows.
+ * Zero is none. */
+struct overlaid_keys {
+    const struct overlay_view *overlay;
+    const struct attribute_values *keys;
+};
+
 /* Each key's id, or KEY_MISSING; ID_PADDING for none. */
-void keys_find(const struct host_tier *host, const struct slice *keys, uint64_t count,
-               uint64_t *ids);
+void keys_find(const struct host_tier *host, struct overlaid_keys overlaid,
+               const struct slice *keys, uint64_t count, uint64_t *ids);
 
 #endif

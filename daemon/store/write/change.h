@@ -1,5 +1,6 @@
-/* A batch as it is applied, for store/write/ and the homes of rows. write.c gets its memory, and
- * show.c then takes the locks, under which host.c and device.c change the table. For the table's
+/* A batch as it is applied, for store/write/ and the homes of rows. write.c gets its memory and
+ * fills its overlays. show.c then takes the locks, under which host.c and device.c change the
+ * table. Under an overlay, device.c takes the brief lock itself for its steps. For the table's
  * writer. */
 #ifndef HOTROW_STORE_WRITE_CHANGE_H
 #define HOTROW_STORE_WRITE_CHANGE_H
@@ -27,7 +28,6 @@ struct write {
     /* Where each device reads the rows, and their ids or, for a resident table, their numbers. */
     const uint8_t *gpu_rows[DEVICE_LIMIT];
     const uint64_t *gpu_places[DEVICE_LIMIT];
-    bool is_overlaid; /* So the devices are changed without the brief lock. */
     uint64_t pending_additions;
     uint64_t copied_from; /* rows with this number or a higher one have been copied ahead */
 };
@@ -43,11 +43,17 @@ struct table_change {
     struct attribute_extent extents[SCHEMA_MOST];
     struct changed_rows rows;
     struct table_overlay overlay;
+    bool is_large;        /* together with the rest of its joint write */
     bool has_changed_ids; /* ahead of its version */
     bool has_ended;       /* in its table's home */
     struct lease
         *leases; /* one for each device while it is applied; the first gives pinned memory */
 };
+
+static inline bool is_overlaid(const struct table_change *change)
+{
+    return change->overlay.batch != NULL;
+}
 
 /* What the batch stores in a column, or NULL. Its ids are stored only as rows are added. */
 static inline const uint8_t *values_of(const struct write_batch *batch, enum column column)
@@ -83,8 +89,8 @@ uint64_t write_workspace_bytes(uint64_t ids, uint32_t attributes);
 
 /* In show.c. Ends a change in its table's home, unless that has been done. */
 void write_end_in_home(struct table_change *change);
-/* Makes the changes, which have their memory and are in the order of their tables'
- * addresses, so that each reader sees all or none. It fails only with the GPU. */
+/* Makes the changes, which have their memory and their overlays, and are in the order of their
+ * tables' addresses, so that each reader sees all or none. It fails only with the GPU. */
 enum status_code write_show(struct table_change *changes, const struct table_change *end,
                             struct status *status);
 

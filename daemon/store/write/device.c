@@ -3,8 +3,8 @@
  * One on which the write is deferred is left alone. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "common/base/spin.h"
 #include "daemon/store/attach/gpu_share.h"
 #include "daemon/store/device/cache_steps.h"
 #include "daemon/store/device/placement.h"
@@ -14,6 +14,7 @@
 #define LAUNCH_BYTES (UINT64_C(1) << 20)
 #define NEAR_LAUNCH_BYTES (UINT64_C(8) << 20)
 #define LOCKED_ITEMS 16384 /* of an index or a bitmap, likewise */
+#define PAUSE_US 50        /* between two such steps, for the lookups that have waited */
 
 static uint64_t rows_a_launch(const struct write *write, uint32_t device)
 {
@@ -24,13 +25,13 @@ static uint64_t rows_a_launch(const struct write *write, uint32_t device)
 /* Under an overlay, for a change that lookups would see. */
 static void begin_exclusion(const struct write *write)
 {
-    if (write->is_overlaid)
+    if (write->table->overlay)
         table_write_lock_brief(write->table);
 }
 
 static void end_exclusion(const struct write *write)
 {
-    if (write->is_overlaid)
+    if (write->table->overlay)
         table_write_unlock_one(write->table, TABLE_BRIEF);
 }
 
@@ -45,27 +46,25 @@ static void scatter(const struct write *write, int array, const uint64_t *places
 }
 
 /* For the arrays in which lookups find the other ids too. Under an overlay they wait for a step at
- * a time, and each step is followed by a pause as long. */
+ * a time. */
 static enum status_code scatter_exclusively(const struct write *write, int array,
                                             const uint64_t *places, const void *from,
                                             uint64_t count, uint32_t stride, struct status *status)
 {
-    if (!write->is_overlaid) {
+    if (!write->table->overlay) {
         scatter(write, array, places, from, count, stride);
         return STATUS_OK;
     }
     TRY(streams_wait(write->streams, status));
     for (uint64_t first = 0; first < count; first += LOCKED_ITEMS) {
+        if (first > 0)
+            usleep(PAUSE_US);
         begin_exclusion(write);
-        const uint64_t locked_ns = clock_ns();
         scatter(write, array, places + first, (const uint8_t *)from + first * stride,
                 min_u64(LOCKED_ITEMS, count - first), stride);
         const enum status_code code = streams_wait(write->streams, status);
         end_exclusion(write);
         TRY(code);
-        const uint64_t held_ns = clock_ns() - locked_ns;
-        for (struct spin pause = {0}; spin_turn(&pause, held_ns);)
-            ;
     }
     return STATUS_OK;
 }
@@ -259,8 +258,6 @@ enum status_code write_bring_overlay_near(struct table_change *change, struct st
     const uint64_t *host_places = write->gpu_places[0];
     const uint64_t bytes = write->batch->count * sizeof *host_places;
     void *places[DEVICE_LIMIT] = {0};
-    for (int i = 0; i < change->part_count; i++)
-        change->parts[i].is_overlaid = true;
     TRY(overlay_upload(overlay, change->table, write->streams, change->leases, status));
     for (uint32_t i = 0; i < change->table->residency_count; i++) {
         if (!overlay->rows[i])

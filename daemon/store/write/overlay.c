@@ -31,12 +31,21 @@ void overlay_fill_index(struct host_index *index, const struct write_batch *batc
     }
 }
 
-/* String keys are found through the attributes, which change without those locks. A held table's
- * misses wait for its slow lock, and so never meet its overlay. */
-static bool can_have_one(const struct table *table)
+/* The string keys of its rows, or NULL. */
+static const struct attribute_values *keys_of(const struct table *table,
+                                              const struct write_batch *batch)
 {
-    return table_for_lookups(table) == table && !table->host.keyed &&
-           (!table->backing || table->whole);
+    for (uint32_t i = 0; table->host.keyed && i < batch->attributes.count; i++)
+        if (batch->attributes.items[i].number == keys_attribute(&table->host))
+            return &batch->attributes.items[i];
+    return NULL;
+}
+
+/* A held table's misses wait for its slow lock, and so never meet its overlay. */
+static bool can_have_one(const struct table *table, const struct write_batch *batch)
+{
+    return table_for_lookups(table) == table && (!table->backing || table->whole) &&
+           (!table->host.keyed || !batch->rows || keys_of(table, batch));
 }
 
 static uint64_t entry_bytes(struct index_view index)
@@ -59,7 +68,7 @@ void overlay_open(struct table_overlay *overlay, const struct table *table,
                   const struct write_batch *batch, struct lease *leases)
 {
     *overlay = (struct table_overlay){.fallback = LOCATION_MISS};
-    if (batch->unserved || !can_have_one(table))
+    if (batch->unserved || !can_have_one(table, batch))
         return;
     struct host_index index = {
         .view = {NULL, host_index_buckets(write_batch_ids(batch)), secret_seed()}};
@@ -73,6 +82,7 @@ void overlay_open(struct table_overlay *overlay, const struct table *table,
     *view = (struct overlay_view){index.view, batch->rows, batch->rows ? batch->count : 0};
     overlay->batch = batch;
     overlay->on_host = view;
+    overlay->keys = (struct overlaid_keys){view, keys_of(table, batch)};
     if (table->options.fallback_id.given)
         overlay->fallback = locate_in_overlay(view, table->options.fallback_id.value);
     for (uint32_t i = 0; i < table->residency_count; i++)

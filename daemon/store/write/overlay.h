@@ -12,12 +12,14 @@
 #ifndef HOTROW_STORE_WRITE_OVERLAY_H
 #define HOTROW_STORE_WRITE_OVERLAY_H
 
+#include "daemon/store/host/keys.h"
 #include "daemon/store/write/write.h"
 
 struct table_overlay {
     const struct write_batch *batch; /* NULL if there is no overlay */
     const struct overlay_view *on_host;
-    uint64_t fallback; /* that id's location in it, or LOCATION_MISS */
+    uint64_t fallback;         /* that id's location in it, or LOCATION_MISS */
+    struct overlaid_keys keys; /* for a table with string keys */
     /* By device, and NULL where it has no copy. */
     void *views[DEVICE_LIMIT];
     void *entries[DEVICE_LIMIT];

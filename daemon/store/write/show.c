@@ -6,9 +6,7 @@
 #include "daemon/store/device/placement.h"
 #include "daemon/store/write/change.h"
 
-#define OVERLAY_BYTES (UINT64_C(1) << 20) /* Lookups do not wait for a write of more. */
-#define OVERLAY_BYTES_AN_ID 64            /* Changing the index takes as long as copying these. */
-#define STEP_IDS 128                      /* for which they do wait: a few microseconds */
+#define STEP_IDS 128 /* for which lookups wait under an overlay: a few microseconds */
 
 static bool is_small_update(const struct write *write)
 {
@@ -60,34 +58,22 @@ static enum status_code overwrite(struct write *write, struct status *status)
     return code;
 }
 
-static bool is_overlaid(const struct table_change *change)
-{
-    return change->overlay.batch != NULL;
-}
-
 /* All that needs no lock. The small parts of a large joint write are not brought near, since
  * together they could fill the GPU's scratch. */
-static enum status_code get_ready(struct table_change *change, bool is_large, bool is_joint,
-                                  struct status *status)
+static enum status_code get_ready(struct table_change *change, bool is_joint, struct status *status)
 {
     struct table *table = change->table;
     struct write *first = &change->parts[0];
     memcpy(change->extents, table->host.extents,
            table->host.schema->total * sizeof *change->extents);
     for (struct write *write = first; write < first + change->part_count; write++) {
-        for (uint32_t device = 0; device < table->residency_count; device++) {
-            write->gpu_rows[device] = write->batch->rows;
-            write->gpu_places[device] = table->cached ? write->batch->ids : write->numbers;
-        }
         write->copied_from = ROW_NONE;
         write_find_extents(write);
     }
     change->rows = (struct changed_rows){
         .table = table, .rows = first->numbers, .count = write_batch_ids(change->batch)};
-    if (is_large && (is_joint || !table->whole)) /* Alone, a held table only admits rows. */
-        overlay_open(&change->overlay, table, change->batch, change->leases);
     table->home->stage_write(first);
-    if (is_small_update(first) && !is_overlaid(change) && !(is_large && is_joint))
+    if (is_small_update(first) && !is_overlaid(change) && !(change->is_large && is_joint))
         return write_bring_near(first, change->leases, status);
     write_copy_ahead(first);
     return STATUS_OK;
@@ -236,27 +222,13 @@ static enum status_code change_tables(struct table_change *changes, const struct
     return code;
 }
 
-static bool are_large(const struct table_change *changes, const struct table_change *end)
-{
-    uint64_t bytes = 0;
-    for (const struct table_change *change = changes; change < end; change++)
-        bytes +=
-            write_batch_ids(change->batch) * OVERLAY_BYTES_AN_ID +
-            (change->batch->rows ? change->batch->count : 0) * change->table->host.format.stride;
-    return bytes > OVERLAY_BYTES;
-}
-
 static enum status_code lock_and_change(struct table_change *changes,
                                         const struct table_change *end, struct status *status)
 {
-    const bool large = are_large(changes, end);
     for (struct table_change *change = changes; change < end; change++) {
-        TRY(get_ready(change, large, changes + 1 < end, status));
+        TRY(get_ready(change, changes + 1 < end, status));
         change->rows.next = change + 1 < end ? &change[1].rows : NULL;
     }
-    for (struct table_change *change = changes; change < end; change++)
-        if (is_overlaid(change))
-            TRY(write_bring_overlay_near(change, status));
     const bool overwrites = changes + 1 == end && changes->part_count == 1 &&
                             !is_overlaid(changes) && only_overwrites(changes->parts);
     exclude_slow_readers_of(&changes->rows);
@@ -270,8 +242,6 @@ static enum status_code lock_and_change(struct table_change *changes,
 static void show_to_attached(const struct table_change *changes, const struct table_change *end)
 {
     const bool joint = changes + 1 < end;
-    for (const struct table_change *change = changes; change < end; change++)
-        share_fill_overlay(change->table, change->batch);
     for (const struct table_change *change = changes; joint && change < end; change++)
         share_mark_switching(change->table, true);
     for (const struct table_change *change = changes; change < end; change++)

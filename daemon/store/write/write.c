@@ -11,6 +11,8 @@
 #include "daemon/store/write/change.h"
 #include "daemon/store/write/compact.h"
 
+#define OVERLAY_BYTES (UINT64_C(1) << 20) /* Lookups do not wait for a write of more. */
+#define OVERLAY_BYTES_AN_ID 64            /* Changing the index takes as long as copying these. */
 #define QUICK_ROWS 16384 /* that a table can index or compact in about a millisecond */
 #define QUICK_BYTES (UINT64_C(16) << 20)
 
@@ -211,46 +213,110 @@ static bool is_deferrable(const struct table_change *change)
                                                       (host->sparse && host->deleted_count == 0)));
 }
 
-/* They are in the order in which their tables are locked, and share their leases. */
-static enum status_code apply_changes(struct store *store, struct table_change *changes,
-                                      size_t count, struct status *status)
+static bool are_large(const struct write *writes, size_t count)
 {
-    const struct table_change *end = changes + count;
-    struct lease leases[DEVICE_LIMIT];
-    for (uint32_t i = 0; i < store->device_count; i++)
-        leases[i] = (struct lease){.scratch = &store->devices[i].scratch};
-    enum status_code code = STATUS_OK;
-    for (struct table_change *change = changes; change < end && code == STATUS_OK; change++) {
-        change->leases = leases;
-        code = prepare(change, status);
-    }
-    for (struct table_change *change = changes; change < end && code == STATUS_OK; change++)
-        code = gpu_shares_fill(change->table, change->parts[0].streams, change->batch,
-                               is_deferrable(change), status);
-    if (code == STATUS_OK)
-        code = write_show(changes, end, status);
-    for (uint32_t i = 0; i < store->device_count; i++)
-        lease_end(&leases[i]);
-    for (const struct table_change *change = changes; change < end; change++)
-        code = end_change(change, code, status);
-    return code;
+    uint64_t bytes = 0;
+    for (const struct write *write = writes; write < writes + count; write++)
+        bytes += write_batch_ids(write->batch) * OVERLAY_BYTES_AN_ID +
+                 (write->batch->rows ? write->batch->count : 0) * write->table->host.format.stride;
+    return bytes > OVERLAY_BYTES;
 }
 
-/* The writes are sorted by compare_tables(), and `changes` has room for two of each. The wholes of
- * held tables come last: a miss locks what its lookup reads, and then such a whole. */
+static void aim_devices(struct write *write)
+{
+    for (uint32_t device = 0; device < write->table->residency_count; device++) {
+        write->gpu_rows[device] = write->batch->rows;
+        write->gpu_places[device] = write->table->cached ? write->batch->ids : write->numbers;
+    }
+}
+
+static enum status_code begin_overlays(struct table_change *change, bool is_joint,
+                                       struct status *status)
+{
+    struct table *table = change->table;
+    TRY(prepare(change, status));
+    for (int i = 0; i < change->part_count; i++)
+        aim_devices(&change->parts[i]);
+    if (change->is_large && (is_joint || !table->whole)) /* Alone, a held table only admits rows. */
+        overlay_open(&change->overlay, table, change->batch, change->leases);
+    return STATUS_OK;
+}
+
+static enum status_code fill_overlays(struct table_change *change, struct status *status)
+{
+    TRY(gpu_shares_fill(change->table, change->parts[0].streams, change->batch,
+                        is_deferrable(change), status));
+    if (is_overlaid(change))
+        TRY(write_bring_overlay_near(change, status));
+    share_fill_overlay(change->table, change->batch);
+    return STATUS_OK;
+}
+
+/* Whether it is that of a held table, or of its whole. */
+static bool is_held(const struct table_change *change)
+{
+    return change->table->held || change->table->whole;
+}
+
+/* Gets the memory and the overlays of the changes that are held, or of the others. */
+static enum status_code stage(struct table_change *changes, size_t count, bool held,
+                              struct status *status)
+{
+    for (struct table_change *change = changes; change < changes + count; change++)
+        if (is_held(change) == held)
+            TRY(begin_overlays(change, count > 1, status));
+    for (struct table_change *change = changes; change < changes + count; change++)
+        if (is_held(change) == held)
+            TRY(fill_overlays(change, status));
+    return STATUS_OK;
+}
+
+/* Puts them in the order in which their tables are locked, and returns how many they are. The
+ * wholes of held tables come last: a miss locks what its lookup reads, and then such a whole. */
+static size_t list_changes(const struct write *writes, size_t count, struct lease *leases,
+                           struct table_change *changes)
+{
+    const bool large = are_large(writes, count);
+    size_t used = count;
+    for (size_t i = 0; i < count; i++) {
+        struct write first = writes[i];
+        first.table = table_for_lookups(writes[i].table);
+        begin_change(&changes[i], first, leases);
+        changes[i].is_large = large;
+        if (writes[i].table->held) {
+            begin_change(&changes[used], writes[i], leases);
+            changes[used++].is_large = large;
+        }
+    }
+    return used;
+}
+
+/* The writes are sorted by compare_tables(), and `changes` has room for two of each. A home may
+ * keep misses waiting from the moment that its write begins, so the other tables are staged before.
+ */
 static enum status_code apply_reserved(const struct write *writes, size_t count,
                                        struct table_change *changes, struct status *status)
 {
-    size_t used = count;
+    struct store *store = writes->store;
+    struct lease leases[DEVICE_LIMIT];
+    for (uint32_t i = 0; i < store->device_count; i++)
+        leases[i] = (struct lease){.scratch = &store->devices[i].scratch};
+    const size_t used = list_changes(writes, count, leases, changes);
+    enum status_code code = stage(changes, used, false, status);
     for (size_t i = 0; i < count; i++) {
-        struct write held = writes[i];
-        held.table = writes[i].table->held;
-        held.batch = writes[i].table->home->begin_write(writes[i].table, writes[i].batch);
-        begin_change(&changes[i], held.batch ? held : writes[i], NULL);
-        if (held.batch)
-            begin_change(&changes[used++], writes[i], NULL);
+        const struct write_batch *held =
+            writes[i].table->home->begin_write(writes[i].table, writes[i].batch);
+        if (held)
+            changes[i].batch = changes[i].parts[0].batch = held;
     }
-    const enum status_code code = apply_changes(writes->store, changes, used, status);
+    if (code == STATUS_OK)
+        code = stage(changes, used, true, status);
+    if (code == STATUS_OK)
+        code = write_show(changes, changes + used, status);
+    for (uint32_t i = 0; i < store->device_count; i++)
+        lease_end(&leases[i]);
+    for (size_t i = 0; i < used; i++)
+        code = end_change(&changes[i], code, status);
     for (size_t i = 0; i < used; i++)
         write_end_in_home(&changes[i]);
     for (const struct write *write = writes; write < writes + count; write++)

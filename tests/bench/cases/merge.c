@@ -14,8 +14,9 @@
 
 enum {
     TURNS = 3,
-    SHARE = 4,          /* A delta writes one row in so many, */
-    DELETED_SHARE = 16, /* and deletes one for so many of those. */
+    SUSTAINED_TURNS = 12, /* whose log is three times the table */
+    SHARE = 4,            /* A delta writes one row in so many, */
+    DELETED_SHARE = 16,   /* and deletes one for so many of those. */
     HEADER_BYTES = 512,
     BLOCK_BYTES = 1 << 20,
 };
@@ -23,6 +24,7 @@ enum {
 struct setting {
     bool sparse;
     bool cached;
+    bool checkpoints;    /* as by default; they have cases of their own */
     uint64_t gpu_memory; /* 0 for the default */
 };
 
@@ -100,12 +102,12 @@ static enum status_code write_deltas(struct bench *bench, struct setting setting
     return STATUS_OK;
 }
 
-/* Checkpoints have cases of their own. */
 static enum status_code open_merging(struct bench *bench, struct setting setting,
                                      struct merging *self)
 {
     struct engine_config config = {.gpu_memory = setting.gpu_memory,
-                                   .state.checkpoint_after = UINT64_C(1) << 40};
+                                   .state.checkpoint_after =
+                                       setting.checkpoints ? 0 : UINT64_C(1) << 40};
     TRY(write_deltas(bench, setting, self));
     TRY(child_folder(bench, &config.state.directory));
     TRY(bench_engine_open_with(bench, config, &self->engine));
@@ -161,6 +163,18 @@ static enum status_code judge_rate(struct bench *bench, struct setting setting)
     const double bare = bench_samples(bench, BENCH_FLOOR, "copy and fsync", bare_us, TURNS, 0.5);
     bench_figure(bench, "rate", (double)merging.count / ours * 1e6, "rows/s");
     bench_at_least(bench, "rate over the bare copy's", bare / ours, 0.5, "x");
+    return STATUS_OK;
+}
+
+static enum status_code time_sustained(struct bench *bench, struct setting setting)
+{
+    struct merging merging;
+    TRY(open_merging(bench, setting, &merging));
+    const uint64_t start_ns = clock_ns();
+    for (int turn = 0; turn < SUSTAINED_TURNS; turn++)
+        TRY(merge_once(bench, &merging));
+    bench_figure(bench, "a merge, on average",
+                 (double)(clock_ns() - start_ns) / 1e9 / SUSTAINED_TURNS, "s");
     return STATUS_OK;
 }
 
@@ -236,6 +250,9 @@ MERGE_CASE(sparse, "sparse", "the same into a sparse table, where 65,536 of the 
            judge_rate, .sparse = true)
 MERGE_CASE(cached, "cached", "the same into a sparse table that is cached", judge_rate,
            .sparse = true, .cached = true)
+MERGE_CASE(sustained, "sustained",
+           "twelve of them into a dense table, beside the checkpoints that they cause",
+           time_sustained, .checkpoints = true)
 MERGE_CASE(lookups, "lookups", "lookups of a resident table while one such delta follows another",
            judge_lookups, .sparse = false)
 MERGE_CASE(lookups_sparse, "lookups-sparse", "the same of a sparse table", judge_lookups,

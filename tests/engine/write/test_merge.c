@@ -236,7 +236,7 @@ START_TEST(each_delta_is_one_version_and_stays)
 }
 END_TEST
 
-static void add_keys(const char *name, struct key_numbers keys)
+static void add_keys(const char *stem, const char *name, struct key_numbers keys)
 {
     char *text = fixture_alloc(keys.count, LIMIT_KEY_BYTES + 1);
     size_t bytes = 0;
@@ -245,19 +245,25 @@ static void add_keys(const char *name, struct key_numbers keys)
         memcpy(text + bytes, key.start, slice_length(key));
         bytes += slice_length(key) + 1;
     }
-    add_tensor("", name, "U8", bytes, 0, text);
+    add_tensor(stem, name, "U8", bytes, 0, text);
+}
+
+static void add_keyed_delta(struct keyed *model, const char *stem, struct key_numbers written,
+                            float value, struct key_numbers deleted)
+{
+    add_keys(stem, "deleted", deleted);
+    keyed_delete(model, deleted);
+    if (written.count > 0) {
+        add_keys(stem, "keys", written);
+        add_tensor(stem, "rows", "F32", written.count, 2,
+                   keyed_set(model, written, value)->args.write.values.data);
+    }
 }
 
 static struct request *keyed_merge(struct keyed *model, struct key_numbers written, float value,
                                    struct key_numbers deleted)
 {
-    add_keys("deleted", deleted);
-    keyed_delete(model, deleted);
-    if (written.count > 0) {
-        add_keys("keys", written);
-        add_tensor("", "rows", "F32", written.count, 2,
-                   keyed_set(model, written, value)->args.write.values.data);
-    }
+    add_keyed_delta(model, "", written, value, deleted);
     return merge_of(model->name);
 }
 
@@ -607,11 +613,11 @@ static struct request *lookup_of(const struct plain *plain, struct tensor ids)
 }
 
 static void check_first_rows(const struct plain *plain, const struct request *lookup,
-                             float fallback)
+                             uint64_t count, float fallback)
 {
     ck_assert_uint_eq(lookup->result.lookup.versions[0], plain->round + 1);
     const float *rows = lookup->result.lookup.outputs[0].data;
-    for (uint64_t i = 0; i < lookup->args.lookup.features->ids.shape[0] * DIM; i++) {
+    for (uint64_t i = 0; i < count * DIM; i++) {
         const unsigned writer = writer_of(i / DIM, plain->round);
         if (rows[i] != (writer ? value_of(i / DIM, writer) : fallback))
             ck_abort_msg("number %d has %g", (int)(i / DIM), rows[i]);
@@ -638,7 +644,7 @@ static void expect_first_rows(const struct plain *plain, struct tensor ids, floa
         if (i % 2)
             pool_alone((struct feature_args *)lookup->args.lookup.features);
         FIXTURE_OK(lookup);
-        check_first_rows(plain, lookup, fallback);
+        check_first_rows(plain, lookup, ids.shape[0], fallback);
     }
 }
 
@@ -709,6 +715,40 @@ START_TEST(lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu)
 }
 END_TEST
 
+/* The other table's delta makes the write large. The first six keys have the same hash. */
+START_TEST(lookups_by_string_keys_do_not_wait_for_a_large_delta)
+{
+    static struct keyed model;
+    struct plain plains[] = {{"m/a", .size = LARGE}, {.name = "m/words"}};
+    const bool has_gpu = !suite_backend()->shares_host_memory;
+    unsigned stops = 0;
+    model = (struct keyed){"m/words", .count = 20};
+    watch_open(config_of(NULL));
+    create(&plains[0], (struct table_options){0});
+    keyed_create(&model, (struct table_options){0});
+    keyed_run(keyed_set(&model, KEYS(0, 1, 2, 3, 7, 12, 13, 15), 1));
+    keyed_run(keyed_delete(&model, KEYS(15)));
+    add_delta(&plains[0], "a", 1);
+    add_keyed_delta(&model, "words", KEYS(1, 4, 6, 8, 12, 14), 2, KEYS(0, 3, 5, 13));
+    struct request *merge = merge_of("m");
+    struct table *table = table_of(&plains[1]);
+    merge->session = engine_session_open(fixture_engine());
+    has_gpu ? watch_stop_at(WATCH_COPY_ROWS, merge) : fixture_submit(merge);
+    for (bool stopped = has_gpu; stopped; stopped = watch_step(merge)) {
+        if (!table->overlay || excludes_lookups(table))
+            continue;
+        struct request *lookup = keyed_lookup(&model, REQUEST_LOOKUP);
+        FIXTURE_OK(lookup);
+        keyed_check_lookup(&model, lookup);
+        stops++;
+    }
+    ASSERT_OK(fixture_await(merge), &merge->status);
+    engine_session_close(fixture_engine(), merge->session);
+    ck_assert_int_eq(stops > 0, has_gpu);
+    keyed_check(&model);
+}
+END_TEST
+
 /* Lets the merge take a step each time that the lookup waits for its turn at the caches. One that
  * waits for anything else makes the watch fail. */
 static void run_between_patches(struct request *lookup, const struct request *merge)
@@ -716,7 +756,6 @@ static void run_between_patches(struct request *lookup, const struct request *me
     pthread_mutex_t *turnstile =
         &engine_context(fixture_engine())->store->devices->caches.next_to_probe;
     bool stopped = true;
-    lookup->device = given(0);
     fixture_submit(lookup);
     while (stopped && fixture_place(lookup) == 0) {
         if (pthread_mutex_trylock(turnstile) == 0)
@@ -730,7 +769,8 @@ static void run_between_patches(struct request *lookup, const struct request *me
     ASSERT_OK(fixture_await(lookup), &lookup->status);
 }
 
-/* Half of the lookup's ids are in the cache, and are the last that the merge patches there. */
+/* Half of the lookup's ids are in the cache, and are the last that the merge patches there. Or all
+ * are, since it has a ticket from before the merge. */
 START_TEST(lookups_of_a_cached_table_do_not_wait_for_a_large_delta)
 {
     struct plain plain = {"m/a", LARGE, .sparse = _i % 2};
@@ -741,21 +781,57 @@ START_TEST(lookups_of_a_cached_table_do_not_wait_for_a_large_delta)
     ids.shape[0] = 150;
     expect_first_rows(&plain, ids, 0);
     ids.shape[0] = 300;
-    struct lease taken = leave_room((enum room)_i);
+    const bool has_ticket = _i > 2;
+    struct lease taken = leave_room((enum room)(_i % 3));
     struct request *merge = next_merge(&plain, 1);
     struct request *lookup = lookup_of(&plain, ids);
+    lookup->device = given(0);
+    struct request prefetch = {.kind = REQUEST_PREFETCH, .args = lookup->args, .device = given(0)};
+    if (has_ticket) {
+        FIXTURE_OK(&prefetch);
+        *lookup = (struct request){.kind = REQUEST_LOOKUP,
+                                   .args.lookup.ticket = prefetch.result.prefetch.ticket,
+                                   .device = given(0)};
+    }
     const uint64_t fetched = fixture_count(plain.name, COUNTER_FETCHED);
     plain.round++;
     merge->session = engine_session_open(fixture_engine());
     watch_stop_at(WATCH_PATCH, merge);
     run_between_patches(lookup, merge);
-    check_first_rows(&plain, lookup, 0);
+    check_first_rows(&plain, lookup, ids.shape[0], 0);
     ASSERT_OK(fixture_await(merge), &merge->status);
     /* Of the other half, those that the delta leaves alone and that have a row. */
-    ck_assert_uint_eq(fixture_count(plain.name, COUNTER_FETCHED) - fetched, 10);
+    ck_assert_uint_eq(fixture_count(plain.name, COUNTER_FETCHED) - fetched, has_ticket ? 0 : 10);
     engine_session_close(fixture_engine(), merge->session);
     lease_end(&taken);
     expect_first_rows(&plain, ids, 0);
+}
+END_TEST
+
+START_TEST(the_disk_is_not_kept_waiting_while_another_tables_delta_is_uploaded)
+{
+    struct plain plains[] = {{"m/a", .size = LARGE}, {"m/b", .size = SMALL}};
+    struct status status;
+    watch_open(config_of("state"));
+    ASSERT_OK(engine_recover(fixture_engine(), &status), &status);
+    create(&plains[0], (struct table_options){0});
+    create(&plains[1], (struct table_options){.host_rows = given(8)});
+    merge_next(plains, 2);
+    struct request *merge = next_merge(plains, 2);
+    struct request *lookup = lookup_of(&plains[1], all_ids(&plains[1]));
+    merge->session = engine_session_open(fixture_engine());
+    if (suite_backend()->shares_host_memory) {
+        fixture_submit(merge);
+    } else {
+        watch_stop_at(WATCH_LARGE_COPY, merge);
+        FIXTURE_OK(lookup);
+        check_first_rows(&plains[1], lookup, SMALL, 0);
+        watch_release();
+    }
+    ASSERT_OK(fixture_await(merge), &merge->status);
+    engine_session_close(fixture_engine(), merge->session);
+    advance(plains, 2);
+    check(&plains[1]);
 }
 END_TEST
 
@@ -824,7 +900,9 @@ SUITE(merge)
                         suite_is_small() ? 3 : 6);
     tcase_add_loop_test(tests, readers_see_all_of_a_models_delta_or_none, 0, 6);
     tcase_add_loop_test(tests, lookups_do_not_wait_for_a_large_delta_to_reach_the_gpu, 0, 6);
-    tcase_add_loop_test(tests, lookups_of_a_cached_table_do_not_wait_for_a_large_delta, 0, 3);
+    tcase_add_loop_test(tests, lookups_of_a_cached_table_do_not_wait_for_a_large_delta, 0, 5);
+    tcase_add_test(tests, lookups_by_string_keys_do_not_wait_for_a_large_delta);
+    tcase_add_test(tests, the_disk_is_not_kept_waiting_while_another_tables_delta_is_uploaded);
     tcase_add_test(tests, a_fallback_row_follows_a_large_delta);
     tcase_add_loop_test(tests, a_swap_carries_deltas_to_a_table_of_another_type, 0, 2);
 }

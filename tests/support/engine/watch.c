@@ -104,6 +104,8 @@ static void reindex(struct stream *stream, const struct lines_view *lines, struc
 static void copy(struct stream *stream, void *to, const void *from, size_t bytes)
 {
     work += bytes / sizeof(uint64_t);
+    if (bytes >= 512 << 10)
+        pass(WATCH_LARGE_COPY);
     real->copy(stream, to, from, bytes);
 }
 

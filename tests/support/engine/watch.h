@@ -11,6 +11,7 @@ enum watched {
     WATCH_FILL,
     WATCH_PATCH,
     WATCH_COPY_ROWS,
+    WATCH_LARGE_COPY, /* of 512 KiB or more */
     WATCH_WAIT,
     WATCH_MAPPING, /* pinning, unpinning, and all that is done to a region */
     WATCH_COUNT,
