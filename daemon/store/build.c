@@ -383,6 +383,7 @@ static enum status_code make(struct store *store, const struct streams *streams,
     table->options.once_renamed = build->options.once_renamed;
     expiry_declare(table, source->clock_ahead_ns);
     table->owner = build->owner;
+    table->bounded_ids = build->bounded_ids;
     building->table = table;
     if (declare(building, source, status) != STATUS_OK ||
         fill(store, streams, building, source, status) != STATUS_OK ||

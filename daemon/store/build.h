@@ -16,6 +16,7 @@ struct build {
     uint64_t rows; /* of a sparse table: how many it has room for at first */
     bool sparse;
     bool keyed;
+    uint64_t bounded_ids; /* as in `struct table` */
     bool replace;
     struct optional if_generation; /* of the table that it replaces */
 };

@@ -30,8 +30,14 @@ static const struct counter_field remote_counters[] = {
     COUNTER(remote_retries), COUNTER(remote_restarts), COUNTER(remote_failures),
 };
 
+static const struct counter_field disk_counters[] = {
+    COUNTER(disk_bytes),     COUNTER(disk_held),     COUNTER(disk_fetched),
+    COUNTER(disk_evictions), COUNTER(disk_failures),
+};
+
 #define COUNTERS (sizeof counters / sizeof *counters)
 #define REMOTE_COUNTERS (sizeof remote_counters / sizeof *remote_counters)
+#define DISK_COUNTERS (sizeof disk_counters / sizeof *disk_counters)
 
 static uint64_t counter_value(const struct hotrow_table_stats *table, struct counter_field counter)
 {
@@ -58,6 +64,11 @@ static json_t *counters_json(const struct hotrow_table_stats *table)
     for (size_t i = 0; table->remote && i < REMOTE_COUNTERS; i++)
         object = output_set(object, remote_counters[i].name,
                             output_unsigned(counter_value(table, remote_counters[i])));
+    if (table->on_disk)
+        object = output_set(object, "on_disk", json_true());
+    for (size_t i = 0; table->on_disk && i < DISK_COUNTERS; i++)
+        object = output_set(object, disk_counters[i].name,
+                            output_unsigned(counter_value(table, disk_counters[i])));
     object = output_set(object, "requests", output_unsigned(table->requests));
     object = output_set(object, "p50_us", output_real(table->p50_us));
     object = output_set(object, "p99_us", output_real(table->p99_us));
@@ -170,6 +181,24 @@ static void fill_remote_tables(struct grid *grid, const struct hotrow_stats_resu
     }
 }
 
+static void fill_disk_tables(struct grid *grid, const struct hotrow_stats_result *stats)
+{
+    for (size_t i = 0; i < stats->table_count; i++) {
+        const struct hotrow_table_stats *table = stats->tables[i];
+        if (!table->on_disk)
+            continue;
+        if (!grid->first)
+            grid_titles(grid, "<table on disk|file|held|fetched|evictions|failures");
+        grid_left(grid, table->name);
+        grid_right(grid, "%s", text_bytes(table->disk_bytes).text);
+        grid_unsigned(grid, table->disk_held);
+        grid_unsigned(grid, table->disk_fetched);
+        grid_unsigned(grid, table->disk_evictions);
+        grid_unsigned(grid, table->disk_failures);
+        grid_end_row(grid);
+    }
+}
+
 static void fill_loads(struct grid *grid, const struct hotrow_stats_result *stats)
 {
     if (stats->load_count > 0)
@@ -185,7 +214,8 @@ static void fill_loads(struct grid *grid, const struct hotrow_stats_result *stat
 static enum status_code run_stats(struct cli *cli)
 {
     static void (*const sections[])(struct grid *, const struct hotrow_stats_result *) = {
-        fill_memory, fill_devices, fill_methods, fill_tables, fill_remote_tables, fill_loads};
+        fill_memory,        fill_devices,     fill_methods, fill_tables,
+        fill_remote_tables, fill_disk_tables, fill_loads};
     TRY_CALL(cli, hotrow_stats(cli->client, &cli->reply));
     const struct hotrow_stats_result *stats = cli->reply->stats;
     if (cli->json)

@@ -58,6 +58,30 @@ static void print_devices(const struct top_frame *frame)
     }
 }
 
+static bool has_disk_line(const struct hotrow_stats_result *stats)
+{
+    for (size_t i = 0; i < stats->table_count; i++)
+        if (stats->tables[i]->on_disk)
+            return true;
+    return false;
+}
+
+static void print_disk(const struct top_frame *frame)
+{
+    uint64_t bytes = 0;
+    double fetched = 0;
+    double failures = 0;
+    for (size_t i = 0; i < frame->stats->table_count; i++) {
+        bytes += frame->tables[i].totals->disk_bytes;
+        fetched += frame->tables[i].disk_fetched;
+        failures += frame->tables[i].disk_failures;
+    }
+    printf("disk      %s, %s rows/s read", text_bytes(bytes).text, text_count(fetched).text);
+    if (failures > 0)
+        printf(", %s failures/s", text_count(failures).text);
+    putchar('\n');
+}
+
 static void print_heading(const struct top_frame *frame, const struct hotrow_hello_result *daemon)
 {
     const struct hotrow_stats_result *stats = frame->stats;
@@ -66,6 +90,8 @@ static void print_heading(const struct top_frame *frame, const struct hotrow_hel
     printf("; %" PRIu64 " connection%s, %" PRIu64 " ticket%s\n", stats->connections,
            text_plural(stats->connections), stats->tickets, text_plural(stats->tickets));
     print_devices(frame);
+    if (has_disk_line(stats))
+        print_disk(frame);
     print_methods(frame);
     putchar('\n');
 }
@@ -92,7 +118,8 @@ void top_print(const struct top_frame *frame, const struct hotrow_hello_result *
                struct terminal_size room)
 {
     const size_t count = frame->stats->table_count;
-    const size_t lines = (size_t)MAX(room.rows - OTHER_LINES - device_lines(frame->stats), 2);
+    const int other_lines = OTHER_LINES + device_lines(frame->stats) + has_disk_line(frame->stats);
+    const size_t lines = (size_t)MAX(room.rows - other_lines, 2);
     const size_t shown = count <= lines ? count : lines - 1;
     int width = 0;
     for (size_t i = 0; i < shown; i++)
@@ -109,13 +136,17 @@ void top_print(const struct top_frame *frame, const struct hotrow_hello_result *
 
 static json_t *table_json(const struct top_table *table)
 {
-    return json_pack("{sososososososososo}", "requests_per_second", output_figure(table->requests),
-                     "ids_per_second", output_figure(table->ids), "fetched_per_second",
-                     output_figure(table->fetched), "p50_us", output_figure(table->p50_us),
-                     "p99_us", output_figure(table->p99_us), "hit_rate",
-                     output_figure(table->hit_rate), "cpu_share", output_figure(table->cpu_share),
-                     "host_bytes", output_unsigned(table->totals->host_bytes), "gpu_bytes",
-                     output_unsigned(table->totals->gpu_bytes));
+    json_t *object = json_pack(
+        "{sososososososososo}", "requests_per_second", output_figure(table->requests),
+        "ids_per_second", output_figure(table->ids), "fetched_per_second",
+        output_figure(table->fetched), "p50_us", output_figure(table->p50_us), "p99_us",
+        output_figure(table->p99_us), "hit_rate", output_figure(table->hit_rate), "cpu_share",
+        output_figure(table->cpu_share), "host_bytes", output_unsigned(table->totals->host_bytes),
+        "gpu_bytes", output_unsigned(table->totals->gpu_bytes));
+    if (!table->totals->on_disk)
+        return object;
+    object = output_set(object, "disk_fetched_per_second", output_figure(table->disk_fetched));
+    return output_set(object, "disk_failures_per_second", output_figure(table->disk_failures));
 }
 
 static json_t *method_json(const struct top_method *method)

@@ -22,6 +22,8 @@ struct top_table {
     double requests;
     double ids;
     double fetched;
+    double disk_fetched;
+    double disk_failures;
     double p50_us;
     double p99_us;
     double hit_rate;

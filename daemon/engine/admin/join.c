@@ -154,6 +154,7 @@ static enum status_code plan(struct join *join, const struct table *old)
     build->options.row_type = (struct optional){true, head->format.type};
     build->dim = head->format.dim;
     build->sparse = head->sparse || options.host_rows.given;
+    build->bounded_ids = options.host_rows.given && !head->sparse ? head->rows : 0;
     build->rows = !options.host_rows.given ? head->rows
                   : head->sparse           ? options.host_rows.value
                                            : min_u64(options.host_rows.value, head->rows);

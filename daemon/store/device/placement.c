@@ -160,7 +160,7 @@ static enum status_code place_cached(struct table *table, struct host_shape shap
                                      struct status *status)
 {
     const uint64_t most =
-        min_u64(table->host.sparse ? UINT64_MAX : shape.capacity, CACHE_MAX_LINES);
+        min_u64(table->host.sparse ? table_id_count(table) : shape.capacity, CACHE_MAX_LINES);
     table->cached = true;
     for (struct residency *each = table->residencies; each < residencies_end(table); each++) {
         TRY(grow_cached(each, shape, status));

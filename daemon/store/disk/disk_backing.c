@@ -96,7 +96,8 @@ static void on_read(struct row_transfer *transfer)
         (struct disk_fetch *)((char *)transfer - offsetof(struct disk_fetch, transfer));
     struct table *held = table_retain(fetch->inflight.table);
     struct row_set *set = &fetch->inflight.set;
-    const struct status failure = transfer->status;
+    struct status failure = transfer->status;
+    disk_table_name_row(held->whole, transfer, &failure);
     for (uint64_t entry = 0; entry < set->count; entry++) {
         set->states[entry] = has_failed(transfer, set->stamps[entry]) ? ROW_UNKNOWN : ROW_PRESENT;
         set->tags[entry] = 0;

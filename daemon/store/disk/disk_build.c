@@ -55,6 +55,7 @@ static enum status_code make_held(struct store *store, const struct streams *str
     if (!held)
         return status_fail(status, STATUS_OUT_OF_MEMORY, "cannot allocate a table");
     held->whole = table;
+    held->bounded_ids = table->host.sparse ? 0 : table->host.capacity;
     held->options = (struct table_options){.placement = options->placement,
                                            .policy = options->policy,
                                            .cache_rows = options->cache_rows,

@@ -9,6 +9,7 @@
 #include "daemon/store/backing/backing.h"
 #include "daemon/store/disk/disk_steps.h"
 #include "daemon/store/disk/row_flush.h"
+#include "daemon/store/host/keys.h"
 
 /* Above the first, dirty rows are written out, down to the second. */
 #define MOST_DIRTY_BYTES (UINT64_C(4) << 20)
@@ -71,6 +72,25 @@ void disk_table_unpin(const struct table *table, struct row_pin *pin)
     stop_using(table->disk);
 }
 
+/* A key that has been deleted meanwhile leaves only its id. */
+void disk_table_name_row(const struct table *table, const struct row_transfer *transfer,
+                         struct status *status)
+{
+    if (!transfer->failed)
+        return;
+    const struct status cause = *status;
+    const uint64_t id = transfer->failed->id;
+    status_set(status, cause.code, "%s, in the row of id %" PRId64, cause.message, (int64_t)id);
+    if (!table->host.keyed)
+        return;
+    table_read_lock(table->held->whole, TABLE_HOST);
+    const struct slice key = table->dropped ? (struct slice){0} : keys_owner(&table->host, id);
+    if (key.start)
+        status_set(status, cause.code, "%s, in the row of key \"%.*s\"", cause.message,
+                   (int)slice_length(key), key.start);
+    table_read_unlock(table->held->whole, TABLE_HOST);
+}
+
 enum status_code disk_table_note_failure(const struct table *table, const struct status *status)
 {
     table->held->backing->figures[REMOTE_FAILURES]++;
@@ -88,6 +108,7 @@ static enum status_code read_rows(const struct table *table, const struct row_pi
                                     .count = dirty_rows_read(&disk->dirty, pin, places, count)};
     row_places_sort(places, transfer.count);
     const enum status_code code = row_transfer_run(&transfer, status);
+    disk_table_name_row(table, &transfer, status);
     if (pin->revoked)
         status_set(status, STATUS_OUT_OF_MEMORY,
                    "no memory for the rows that were written while it was read");

@@ -51,6 +51,9 @@ enum status_code disk_table_open(struct table *table, int folder, uint64_t rows,
 /* As in `struct row_reading_ops`. The file stays open for as long as it is pinned. */
 void disk_table_pin(const struct table *table, struct row_pin *pin, bool yields);
 void disk_table_unpin(const struct table *table, struct row_pin *pin);
+/* Adds the id or the key of the transfer's failed row to the message. It may take the host lock. */
+void disk_table_name_row(const struct table *table, const struct row_transfer *transfer,
+                         struct status *status);
 /* Counts and logs a failure of its file. Returns the code. */
 enum status_code disk_table_note_failure(const struct table *table, const struct status *status);
 

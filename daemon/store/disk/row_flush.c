@@ -18,9 +18,10 @@ struct flush_step {
     bool has_ended;  /* The others are in the file, and those are stuck. */
 };
 
-static enum status_code write_step(struct disk_table *disk, struct dirty_limits limits,
+static enum status_code write_step(const struct table *table, struct dirty_limits limits,
                                    struct flush_step *step, struct status *status)
 {
+    struct disk_table *disk = table->disk;
     struct dirty_oldest *rows = &step->rows;
     limits.rows = min_u64(limits.rows, STEP_ROWS);
     dirty_rows_list_oldest(&disk->dirty, limits, rows);
@@ -28,6 +29,7 @@ static enum status_code write_step(struct disk_table *disk, struct dirty_limits 
     struct row_transfer transfer = {
         .file = &disk->file, .places = rows->places, .count = rows->count, .writes = true};
     const enum status_code code = row_transfer_run(&transfer, status);
+    disk_table_name_row(table, &transfer, status);
     step->failed = row_places_keep_failed(rows->places, rows->count);
     return code;
 }
@@ -44,9 +46,9 @@ static enum status_code take_step(const struct table *table, struct flush *flush
     struct disk_table *disk = table->disk;
     struct status failure;
     step->has_ended = false;
-    enum status_code code = write_step(disk, flush->limits, step, &failure);
+    enum status_code code = write_step(table, flush->limits, step, &failure);
     if (code != STATUS_OK && row_repair(table, step->rows.places, step->failed))
-        code = write_step(disk, flush->limits, step, &failure);
+        code = write_step(table, flush->limits, step, &failure);
     if (code != STATUS_OK)
         *status = failure;
     if (code != STATUS_OK && !may_stick(&disk->dirty, step->failed))

@@ -191,12 +191,10 @@ static void fail_run(struct run *run, int error)
         run->places[i].row = NULL;
     if (transfer->status.code != STATUS_OK)
         return;
-    struct status cause;
+    transfer->failed = run->places;
     disk_fail(error,
               transfer->writes ? "write its rows to the disk" : "read its rows from the disk",
-              &cause);
-    status_set(&transfer->status, cause.code, "%s, at the row of id %" PRId64, cause.message,
-               (int64_t)run->places->id);
+              &transfer->status);
 }
 
 /* Makes a run of those of its rows, from this one on, that lie in the same blocks. */
@@ -231,11 +229,13 @@ static void copy_out(const struct row_queue *queue, struct run *run)
             continue;
         }
         place->row = NULL;
-        if (status->code == STATUS_OK)
-            status_set(status, STATUS_UNAVAILABLE,
-                       "file \"%016" PRIx64 ROW_FILE_SUFFIX "\" is damaged: the row of id %" PRId64
-                       ", at byte %" PRIu64 ", fails its checksum",
-                       file->number, (int64_t)place->id, row_file_offset(file, place->number));
+        if (status->code != STATUS_OK)
+            continue;
+        run->transfer->failed = place;
+        status_set(status, STATUS_UNAVAILABLE,
+                   "file \"%016" PRIx64 ROW_FILE_SUFFIX
+                   "\" is damaged: a checksum fails, at byte %" PRIu64,
+                   file->number, row_file_offset(file, place->number));
     }
 }
 
@@ -305,6 +305,7 @@ static void start_runs(struct row_queue *queue)
 void row_queue_add(struct row_queue *queue, struct row_transfer *transfer)
 {
     transfer->status.code = STATUS_OK;
+    transfer->failed = NULL;
     transfer->started = transfer->running = 0;
     if (transfer->count > 0)
         TAILQ_INSERT_TAIL(&queue->waiting, transfer, link);

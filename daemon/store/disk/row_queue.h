@@ -25,9 +25,10 @@ struct row_transfer {
     bool writes;
     void (*done)(struct row_transfer *transfer); /* or NULL */
 
-    struct status status; /* the first failure */
-    uint64_t started;     /* places */
-    unsigned running;     /* runs */
+    struct status status;           /* the first failure */
+    const struct row_place *failed; /* the row that met it, or NULL */
+    uint64_t started;               /* places */
+    unsigned running;               /* runs */
     TAILQ_ENTRY(row_transfer) link;
 };
 

@@ -49,7 +49,7 @@ START_TEST(a_damaged_row_is_never_served_and_a_write_repairs_it)
     struct status status;
     for (int i = 0; i < 3; i++)
         fixture_refused(lookup, STATUS_UNAVAILABLE,
-                        "the row of id 39, at byte 159900, fails its checksum");
+                        "a checksum fails, at byte 159900, in the row of id 39");
     fixture_refused(&snapshot, STATUS_UNAVAILABLE, "is damaged");
     ck_assert_int_eq(model_try_update(model, INTEGERS(39), UPDATE_ADD, &status),
                      STATUS_UNAVAILABLE);
@@ -99,7 +99,7 @@ START_TEST(a_row_is_sound_only_for_its_own_id)
     oracle_restart(oracle_config("state"));
     log_set_level(LOG_LEVEL_ERROR);
     fixture_refused(model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 1, 1))),
-                    STATUS_UNAVAILABLE, "the row of id 0, at byte 0, fails");
+                    STATUS_UNAVAILABLE, "at byte 0, in the row of id 0");
 }
 END_TEST
 
@@ -254,7 +254,7 @@ START_TEST(an_unreadable_block_is_repaired_once_its_rows_are_set_or_deleted)
     disk_checkpoint_and_restart();
     log_set_level(LOG_LEVEL_ERROR);
     disk_spy_spoil_blocks(BAD_BLOCK, 1, BAD_BLOCK_UNTIL_WRITTEN);
-    snprintf(words, sizeof words, "Input/output error, at the row of id %" PRId64,
+    snprintf(words, sizeof words, "Input/output error, in the row of id %" PRId64,
              model_id(model, FIRST_BAD_ROW));
     fixture_refused(model_request(REQUEST_LOOKUP, model_args(model, model_ids(model, 0, 200))),
                     STATUS_UNAVAILABLE, words);
@@ -306,6 +306,28 @@ START_TEST(unreadable_rows_are_named_by_their_keys)
     ck_assert_ptr_nonnull(strstr(failed_flush(), "only there (1): \"bee\"\n"));
     ck_assert_ptr_nonnull(strstr(refused_snapshot("Rows that cannot be read: 1."),
                                  "the row of key \"bee\" cannot be read"));
+}
+END_TEST
+
+START_TEST(a_request_that_meets_a_damaged_row_is_told_its_key)
+{
+    static const char words[] = "a checksum fails, at byte 8, in the row of key \"bee\"";
+    disk_run_json(REQUEST_CREATE, "{'table':'t','dim':1,'keys':'string','host_rows':1}");
+    disk_run_json(REQUEST_UPDATE, "{'table':'t','ids':['ant','bee'],'values':[[1],[2]]}");
+    disk_checkpoint_and_restart();
+    log_set_level(LOG_LEVEL_ERROR);
+    damage(8, "damage", 6);
+    const struct request *named = json_request(REQUEST_DELETE, "{'table':'t','ids':['ant','bee']}");
+    const struct feature_args feature = {.table.name = "t", .ids = named->args.write.ids};
+    struct request lookup = {.kind = REQUEST_LOOKUP,
+                             .args.lookup = {.features = &feature, .feature_count = 1}};
+    fixture_refused(&lookup, STATUS_UNAVAILABLE, words);
+
+    fixture_refused(json_request(REQUEST_TOPK, "{'table':'t','k':2,'queries':[[1]]}"),
+                    STATUS_UNAVAILABLE, words);
+    fixture_refused(
+        json_request(REQUEST_UPDATE, "{'table':'t','ids':['bee'],'values':[[1]],'op':'add'}"),
+        STATUS_UNAVAILABLE, words);
 }
 END_TEST
 
@@ -402,6 +424,7 @@ SUITE(disk_faults)
                         2);
     tcase_add_test(tests, a_snapshot_names_the_unreadable_rows_of_all_its_pieces);
     tcase_add_test(tests, unreadable_rows_are_named_by_their_keys);
+    tcase_add_test(tests, a_request_that_meets_a_damaged_row_is_told_its_key);
     tcase_add_test(tests, a_block_is_kept_for_a_reader_of_an_older_version);
     tcase_add_loop_test(tests, narrow_rows_pass_a_block_that_cannot_be_written, 0, 2);
     tcase_add_loop_test(tests, a_passing_failure_costs_no_row, 0, 2);

@@ -254,6 +254,15 @@ START_TEST(what_cannot_lie_on_disk_is_refused)
 }
 END_TEST
 
+START_TEST(a_cache_is_no_larger_than_a_dense_table)
+{
+    disk_run_json(REQUEST_CREATE, "{'table':'memory','dim':8,'rows':1000,'cache_rows':100000}");
+    disk_run_json(REQUEST_CREATE,
+                  "{'table':'t','dim':8,'rows':1000,'cache_rows':100000,'host_rows':10}");
+    ck_assert_uint_eq(fixture_table("t").cache_rows, fixture_table("memory").cache_rows);
+}
+END_TEST
+
 SUITE(disk_tables)
 {
     disk_add_fixture(tests);
@@ -266,4 +275,5 @@ SUITE(disk_tables)
     tcase_add_test(tests, a_reader_keeps_rows_dirty_until_its_pin_is_revoked);
     tcase_add_test(tests, deferred_writes_leave_the_file_alone);
     tcase_add_test(tests, what_cannot_lie_on_disk_is_refused);
+    tcase_add_test(tests, a_cache_is_no_larger_than_a_dense_table);
 }

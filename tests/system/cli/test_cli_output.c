@@ -161,6 +161,18 @@ START_TEST(stats_in_both_forms)
 }
 END_TEST
 
+START_TEST(stats_have_the_figures_of_a_table_on_disk)
+{
+    const char *result = "{'tables':{'t':{'on_disk':true,'disk_bytes':8192,'disk_held':2,"
+                         "'disk_fetched':3,'disk_evictions':4,'disk_failures':5}}}";
+    exchange("stats --json", "stats", "{}", result);
+    command_expect_json(&command, result);
+    exchange("stats", "stats", "{}", result);
+    command_expect_words(&command, "table on disk     file  held  fetched  evictions  failures\n"
+                                   "t              8.0 KiB     2        3          4         5\n");
+}
+END_TEST
+
 START_TEST(remote_tables_are_marked_and_a_join_gives_the_shape)
 {
     exchange("tables", "tables", "{}",
@@ -360,6 +372,7 @@ SUITE(cli_output)
     tcase_add_test(tests, topk_prints_exact_ids_without_padding);
     tcase_add_test(tests, prefetch_only_warms);
     tcase_add_test(tests, stats_in_both_forms);
+    tcase_add_test(tests, stats_have_the_figures_of_a_table_on_disk);
     tcase_add_test(tests, a_load_off_a_terminal_draws_nothing);
     tcase_add_test(tests, a_long_load_draws_a_bar_and_wipes_it);
     tcase_add_test(tests, a_refusal_exits_with_1);

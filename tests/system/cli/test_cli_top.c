@@ -113,6 +113,17 @@ START_TEST(off_a_terminal_frames_follow_one_another)
 }
 END_TEST
 
+START_TEST(tables_on_disk_have_a_line_and_rates)
+{
+    start(_i ? "--interval 0.01 --count 2 --json" : "--interval 0.01 --count 2");
+    answer_stats("{'tables':{'t':{'on_disk':true,'disk_bytes':8192,'disk_fetched':40,"
+                 "'disk_failures':2}}}");
+    command_finish(&command, 0);
+    command_expect_words(&command, _i ? "disk_fetched_per_second" : "\ndisk      8.0 KiB, ");
+    command_expect_words(&command, _i ? "disk_failures_per_second" : " failures/s\n");
+}
+END_TEST
+
 START_TEST(a_terminal_gets_what_fits)
 {
     static struct screen screen;
@@ -135,5 +146,6 @@ SUITE(cli_top)
     tcase_add_test(tests, figures_cover_only_the_interval);
     tcase_add_loop_test(tests, each_order_puts_its_table_first, 0, 5);
     tcase_add_test(tests, off_a_terminal_frames_follow_one_another);
+    tcase_add_loop_test(tests, tables_on_disk_have_a_line_and_rates, 0, 2);
     tcase_add_test(tests, a_terminal_gets_what_fits);
 }

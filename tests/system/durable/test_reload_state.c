@@ -557,6 +557,8 @@ START_TEST(a_table_moves_to_the_disk_and_back_with_its_writes)
             const json_t *tables = json_object_get(wire_call(&wire, "stats", "{}"), "tables");
             const json_t *bytes = json_object_get(json_object_get(tables, "t"), "disk_bytes");
             ck_assert_int_eq(json_integer_value(bytes), on_disk ? 4096 : 0);
+            ck_assert(json_is_true(json_object_get(json_object_get(tables, "t"), "on_disk")) ==
+                      on_disk);
         }
         wire_call(&wire, "update", "{'table':'t','ids':[1],'values':[[8]]}");
     }

@@ -135,6 +135,17 @@ START_TEST(the_host_tier_stays_at_its_bound_and_keeps_what_is_used)
 }
 END_TEST
 
+START_TEST(the_cache_of_a_bounded_table_is_no_larger_than_its_ids)
+{
+    fleet_join(0, "t", "'dim':1,'rows':1000,'cache_rows':100000");
+    fleet_join(1, "t", "'host_rows':16,'cache_rows':100000");
+    const double whole =
+        wire_number(wire_call(fleet_wire(0), "tables", "{}"), "tables.t.cache_rows");
+    ck_assert_double_eq(
+        wire_number(wire_call(fleet_wire(1), "tables", "{}"), "tables.t.cache_rows"), whole);
+}
+END_TEST
+
 START_TEST(rows_that_are_only_ever_hits_stay_too)
 {
     fleet_join(0, "t", "'dim':1,'rows':200,'host_rows':16");
@@ -443,6 +454,7 @@ SUITE_WITH(remote, .skip_reason = cluster_skip_reason)
     tcase_add_test(tests, a_table_that_cannot_be_built_is_not_left_in_the_store);
     tcase_add_test(tests, files_and_words_are_for_what_is_whole);
     tcase_add_loop_test(tests, the_host_tier_stays_at_its_bound_and_keeps_what_is_used, 0, 2);
+    tcase_add_test(tests, the_cache_of_a_bounded_table_is_no_larger_than_its_ids);
     tcase_add_test(tests, rows_that_are_only_ever_hits_stay_too);
     tcase_add_test(tests, a_scan_does_not_push_out_the_rows_that_are_held);
     tcase_add_test(tests, rows_that_keep_coming_all_get_in);

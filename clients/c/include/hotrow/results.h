@@ -211,6 +211,12 @@ struct hotrow_table_stats {
     uint64_t remote_failures;
     uint64_t expired;   /* rows that went for `ttl_s` */
     uint64_t displaced; /* and for `max_rows` */
+    bool on_disk;       /* Those named after the disk are 0 unless it is. */
+    uint64_t disk_bytes;
+    uint64_t disk_held;
+    uint64_t disk_fetched;
+    uint64_t disk_evictions;
+    uint64_t disk_failures;
 };
 
 struct hotrow_device_stats {

@@ -199,11 +199,13 @@ static void pack_description(struct server *server, const struct table_info *tab
 }
 
 enum {
-    DISK_FIGURE_COUNT = 5
+    DISK_FIGURE_COUNT = 6
 };
 
 static void pack_disk_figures(const struct table_info *table, struct pack *pack)
 {
+    pack_text(pack, "on_disk");
+    pack_bool(pack, true);
     pack_unsigned_entry(pack, "disk_bytes", table->disk_bytes);
     pack_unsigned_entry(pack, "disk_held", table->remote[REMOTE_HELD]);
     pack_unsigned_entry(pack, "disk_fetched", table->remote[REMOTE_FETCHED]);
