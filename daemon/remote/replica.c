@@ -22,7 +22,7 @@ static enum status_code follow_entry(struct replica *replica, const struct strea
                                               position_of_entry(&entry.position), status)
                               : code);
     replica->backing.figures[code == STATUS_OK ? REMOTE_APPLIED : REMOTE_SKIPPED]++;
-    if (code == STATUS_OK)
+    if (code == STATUS_OK && entry.set.count > 0)
         table_note_write(replica->table, entry.set.count);
     replica->position = next;
     replica->backing.unsettled = next.number < replica->settled_number;

@@ -7,6 +7,7 @@
 #include "common/base/memory/host_memory.h"
 #include "daemon/server/rpc/method.h"
 #include "daemon/server/shared.h"
+#include "protocol/marks.h"
 
 struct series {
     const char *name;
@@ -24,7 +25,7 @@ static const struct series table_metrics[] = {
     {"table_rows", "gauge", "Rows of the table.", FIELD(rows)},
     {"table_version", "gauge", "Rises with every write.", FIELD(version)},
     {"table_generation", "gauge", "Changes with every create or load.", FIELD(generation)},
-    {"table_write_age_seconds", "gauge", "Since its last write, or else its making.",
+    {"table_write_age_seconds", "gauge", "Since its last write of ids, or else its making.",
      FIELD(write_age_ms)},
     {"table_log_bytes", "gauge", "Writes that a restart would replay.", FIELD(log_bytes)},
     {"table_checkpoint_age_seconds", "gauge", "Since its checkpoint.", FIELD(checkpoint_age_ms)},
@@ -252,9 +253,10 @@ static void print_positions(const struct engine_stats *survey, FILE *stream)
     for (size_t i = 0; i < survey->table_count; i++) {
         const struct positions *positions = &survey->tables[i].positions;
         for (uint32_t at = 0; at < positions->count; at++)
-            fprintf(stream, "hotrow_table_position{table=\"%s\",source=\"%s\"} %" PRIu64 "\n",
-                    survey->tables[i].name, positions->items[at].source,
-                    positions->items[at].position);
+            if (!source_is_mark(positions->items[at].source))
+                fprintf(stream, "hotrow_table_position{table=\"%s\",source=\"%s\"} %" PRIu64 "\n",
+                        survey->tables[i].name, positions->items[at].source,
+                        positions->items[at].position);
     }
 }
 

@@ -6,6 +6,7 @@
 #include "clients/cli/output/grid.h"
 #include "clients/cli/output/output.h"
 #include "clients/cli/output/text.h"
+#include "protocol/marks.h"
 #include "protocol/schema.h"
 
 static json_t *schema_json(const char *text)
@@ -85,9 +86,11 @@ static void add_table_row(struct grid *grid, const struct hotrow_table *table)
                  text_bytes(table->search_copy_bytes).text);
         grid_left(grid, note);
     }
-    if (table->position_count > 0) {
-        snprintf(note, sizeof note, "%zu source%s", table->position_count,
-                 text_plural(table->position_count));
+    size_t sources = 0;
+    for (size_t i = 0; i < table->position_count; i++)
+        sources += !source_is_mark(table->positions[i]->source);
+    if (sources > 0) {
+        snprintf(note, sizeof note, "%zu source%s", sources, text_plural(sources));
         grid_left(grid, note);
     }
     if (table->attributes[0])

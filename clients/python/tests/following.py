@@ -29,7 +29,7 @@ def environment(socket: str) -> dict[str, str]:
 
 def positions(client: hotrow.Client, table: str = "t") -> dict[str, int]:
     """Without the follower's marks."""
-    return {name: at for name, at in client.tables()[table]["positions"].items() if "#" not in name}
+    return {name: at for name, at in client.tables()[table]["positions"].items() if name[0] != "#"}
 
 
 def follow(socket: str, *arguments: object) -> str | None:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ from following import Follower, follow, positions
 from test_remote import flags, port  # noqa: F401
 
 import hotrow
-from hotrow._follow import _folder
+from hotrow._follow import _files, _folder, _history
 from hotrow._follow._targets import Targets
 
 save = pytest.importorskip("safetensors.numpy", reason="safetensors is not installed").save
@@ -60,11 +61,11 @@ def state(client: hotrow.Client, table: str = "t") -> tuple[int | None, list[int
 def test_files_merge_by_their_numbers(client, folder, once, caplog) -> None:
     for number in range(1, 12):
         put(folder, number)
-    for name in ".v2-12.safetensors", "v2-12.safetensors.tmp", "_SUCCESS", "v2-12.npz":
+    for name in ".v2-12.safetensors", "v2-12.safetensors.tmp", "_SUCCESS", "v2-12.json":
         (folder / name).write_bytes(delta(12))
     assert once() is None
     assert state(client) == (11, list(range(1, 12)))
-    assert caplog.text.count("passing over") == 1 and "over 'v2-12.npz'" in caplog.text
+    assert caplog.text.count("passing over") == 1 and "over 'v2-12.json'" in caplog.text
     version = client.tables()["t"]["version"]
     assert once() is None and client.tables()["t"]["version"] == version
 
@@ -120,7 +121,10 @@ def test_a_file_must_rest(client, folder, once, monkeypatch) -> None:
             os.utime(path, (clock[0], clock[0]))
 
     (path := folder / "1.safetensors").write_bytes(delta(9))
-    monkeypatch.setattr(_folder, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock[0]))
+    for module in _files, _folder:
+        monkeypatch.setattr(
+            module, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock[0])
+        )
     assert follow(client.socket, "t", "--once", "--folder", folder) is None
     assert state(client) == (1, [1])
 
@@ -139,10 +143,10 @@ def test_a_bad_file_stops_it_unless_set_aside(client, folder, once, tmp_path) ->
 
 def test_numbers_must_be_distinct_and_above_0(client, folder, once) -> None:
     put(folder, 1)
-    (folder / "other-01.safetensors").write_bytes(delta(2))
+    (folder / "v2-01.safetensors").write_bytes(delta(2))
     assert "have the same number" in once()
-    (folder / "other-01.safetensors").rename(folder / "other-0.safetensors")
-    assert "must be from 1" in once() and state(client) == (None, [])
+    (folder / "v2-01.safetensors").rename(folder / "v2-0.safetensors")
+    assert "Have the trainer count from 1" in once() and state(client) == (None, [])
 
 
 def test_the_tables_of_a_model_move_together(client, folder, once) -> None:
@@ -187,23 +191,27 @@ def test_with_gaps_a_latecomer_stops_it(client, folder, once, capfd) -> None:
     assert "position 10: it came after number 20" in capfd.readouterr().err
 
 
-def put_later(folder: Path, *numbers: int, ids: object = None) -> None:
-    time.sleep(0.015)  # The clock of files is coarse.
+def put_all(folder: Path, *numbers: int, ids: object = None) -> None:
     for number in numbers:
         put(folder, number, ids=ids)
 
 
+def remove(folder: Path, *numbers: int) -> None:
+    for number in numbers:
+        (folder / f"v2-{number}.safetensors").unlink()
+
+
 def copy_anew(folder: Path) -> None:
-    time.sleep(0.015)
+    time.sleep(0.015)  # The clock of files is coarse.
     for path in sorted(folder.iterdir(), reverse=True):
         content = path.read_bytes()
         path.unlink()
         path.write_bytes(content)
 
 
-@pytest.mark.parametrize("meanwhile", ["nothing", "cleared", "copied", "killed"])
+@pytest.mark.parametrize("meanwhile", ["nothing", "cleared", "copied", "cleared, copied", "killed"])
 def test_a_latecomer_while_it_was_down_stops_it(client, folder, once, monkeypatch, meanwhile):
-    put_later(folder, 10, 20, 30, 40)
+    put_all(folder, 10, 20, 30, 40)
     (early := folder / ".25").write_bytes(delta(25))
     assert once("--allow-gaps") is None
     put(folder, 50)
@@ -211,11 +219,10 @@ def test_a_latecomer_while_it_was_down_stops_it(client, folder, once, monkeypatc
         with monkeypatch.context() as patch:
             patch.setattr(Targets, "merge", lambda *_: sys.exit("killed"))
             assert once("--allow-gaps") == "killed"
-    time.sleep(0.015)
     early.rename(folder / "v2-25.safetensors")
-    if meanwhile == "cleared":
+    if "cleared" in meanwhile:
         (folder / "v2-10.safetensors").unlink()
-    if meanwhile == "copied":
+    if "copied" in meanwhile:
         copy_anew(folder)
     for _ in range(2):
         message = once("--allow-gaps", "--settle", 0)
@@ -226,13 +233,10 @@ def test_a_latecomer_while_it_was_down_stops_it(client, folder, once, monkeypatc
     assert once("--allow-gaps") is None and state(client) == (60, [10, 20, 25, 30, 40, 50, 60])
 
 
-@pytest.mark.parametrize("times_tell", [True, False])
-def test_each_latecomer_is_set_aside_once(client, folder, once, tmp_path, times_tell) -> None:
-    put_later(folder, 10, 20)
+def test_each_latecomer_is_set_aside_once(client, folder, once, tmp_path) -> None:
+    put_all(folder, 10, 20)
     assert once("--allow-gaps") is None
-    if not times_tell:
-        client.delete("t", [], source="deltas#time", position=2**62)
-    put_later(folder, 5, 15)
+    put_all(folder, 5, 15)
     assert once("--allow-gaps", "--set-aside", tmp_path) is None
     assert sorted(path.name for path in tmp_path.iterdir()) == ["deltas-15.json", "deltas-5.json"]
     assert once("--allow-gaps") is None and state(client) == (20, [10, 20])
@@ -240,25 +244,25 @@ def test_each_latecomer_is_set_aside_once(client, folder, once, tmp_path, times_
 
 @pytest.mark.parametrize("gaps", [[], ["--allow-gaps"]])
 def test_clearing_or_copying_the_folder_is_no_fault(client, folder, once, gaps) -> None:
-    put_later(folder, 3)
-    put_later(folder, 2, 1)
+    put_all(folder, 3)
+    put_all(folder, 2, 1)
     assert once(*gaps) is None
     (folder / "v2-1.safetensors").unlink()
-    put_later(folder, 4)
+    put_all(folder, 4)
     assert once(*gaps) is None
     copy_anew(folder)
-    put_later(folder, 5)
+    put_all(folder, 5)
     assert once(*gaps, "--settle", 0) is None
     (folder / "v2-2.safetensors").unlink()
-    put_later(folder, 6, 7)
+    put_all(folder, 6, 7)
     assert follow(client.socket, "t", "--skip-to-end", "--folder", folder, *gaps) is None
-    put_later(folder, 8)
+    put_all(folder, 8)
     assert once(*gaps) is None and state(client) == (8, [1, 2, 3, 4, 5, 8])
 
 
 @pytest.mark.parametrize("change", ["mode", "copy"])
-def test_new_times_in_a_cleared_folder_make_no_file_late(client, folder, once, caplog, change):
-    put_later(folder, 10, 20, 30, 40)
+def test_new_times_in_a_cleared_folder_make_no_file_late(client, folder, once, change):
+    put_all(folder, 10, 20, 30, 40)
     assert once("--allow-gaps") is None
     (folder / "v2-10.safetensors").unlink()
     if change == "copy":
@@ -266,10 +270,9 @@ def test_new_times_in_a_cleared_folder_make_no_file_late(client, folder, once, c
     time.sleep(0.015)
     for path in folder.iterdir():
         path.chmod(0o640)
-    assert once("--allow-gaps", "--settle", 0) is None and "nothing shows whether" in caplog.text
-    if change == "mode":
-        put(folder, 25)
-        assert "position 25: it came after number 40" in once("--allow-gaps")
+    assert once("--allow-gaps", "--settle", 0) is None
+    put(folder, 25)
+    assert "position 25: it came after number 40" in once("--allow-gaps")
 
 
 def test_a_file_that_was_set_aside_may_be_taken_away(client, folder, once, tmp_path) -> None:
@@ -278,29 +281,30 @@ def test_a_file_that_was_set_aside_may_be_taken_away(client, folder, once, tmp_p
     assert once("--set-aside", tmp_path) is None
     (folder / "v2-2.safetensors").unlink()
     put(folder, 3)
-    assert once("--set-aside", tmp_path) is None and state(client) == (3, [1, 3])
+    assert once() is None and state(client) == (3, [1, 3])
 
 
 def test_an_earlier_file_that_was_written_again_stops_it(client, folder, once, caplog) -> None:
-    put_later(folder, 1, 2, 3)
+    put_all(folder, 1, 2, 3)
     assert once() is None
-    put_later(folder, 2, ids=[0, 7])
+    put_all(folder, 2, ids=[0, 7])
     put(folder, 4)
-    assert "'v2-2.safetensors', position 2: it has been written since t passed" in once()
+    assert "'v2-2.safetensors', position 2: t took another file" in once()
     assert state(client) == (3, [1, 2, 3])
-    assert once("--accept-loss") is None and "'v2-2.safetensors': it has been" in caplog.text
+    assert once("--accept-loss") is None and "position 2: t took another file" in caplog.text
     assert once() is None and state(client) == (4, [1, 2, 3, 4])
 
 
 @pytest.mark.parametrize("gaps", [[], ["--allow-gaps"]])
 def test_the_file_that_a_table_took_last_must_stay(client, folder, once, gaps) -> None:
     """With gaps, 3 is cleared away before it was taken. Without, the trainer takes 2 back."""
-    put_later(folder, 1, 2)
+    put_all(folder, 1, 2)
     assert once(*gaps) is None
     put(folder, last := 4 if gaps else 3)
     for number in [1, 2] if gaps else [2]:
         (folder / f"v2-{number}.safetensors").unlink()
-    assert "number 2, which t took last, has gone" in once(*gaps) and state(client) == (2, [1, 2])
+    lack = "starts at 4, so files between" if gaps else "number 2, which t took last, has gone"
+    assert lack in once(*gaps) and state(client) == (2, [1, 2])
     assert once(*gaps, "--accept-loss") is None and state(client) == (last, [1, 2, last])
 
 
@@ -333,7 +337,7 @@ def test_a_number_that_is_used_again_stops_it(client, folder, once, monkeypatch,
 
     monkeypatch.setattr(_folder.Folder, "step", step_and_go_back)
     message = follow(client.socket, "t", "--folder", folder, "--settle", 0)
-    assert "position 2: it has been written again" in message and state(client) == (2, [1, 2])
+    assert "position 2: t took another file" in message and state(client) == (2, [1, 2])
 
 
 @pytest.mark.parametrize("end", ["merged", "skipped", "killed before the next"])
@@ -355,6 +359,139 @@ def test_a_number_that_was_used_again_while_it_was_down_stops_it(
     put(folder, 2)  # A copy of the same file is no other.
     put(folder, 3, ids=[3, 0])
     assert once() is None and state(client) == (3, [*before[1], 3])
+
+
+def version(client: hotrow.Client, table: str = "t") -> int:
+    return client.tables()[table]["version"]
+
+
+def test_a_table_that_is_absent_is_waited_for_without_a_write(client, folder, once) -> None:
+    client.create("m/u", 2, 100)
+    put(folder, 1, "u", "w")
+    before = version(client, "m/u")
+    message = once("--all", "--timeout", 0.05, table="m")
+    assert "gave up after" in message and "m/w" in message and version(client, "m/u") == before
+    client.create("m/w", 2, 100)
+    assert once("--all", table="m") is None and state(client, "m/w") == (1, [1])
+
+
+def test_a_file_that_fails_leaves_no_mark(client, folder, once) -> None:
+    put(folder, 1, ids=[10_000])
+    before = version(client)
+    assert "position 1" in once("--allow-gaps") and version(client) == before
+
+
+@pytest.mark.parametrize("oldest", [10, 20, 30])
+def test_with_gaps_the_folder_must_reach_back_to_a_loaded_position(client, folder, once, oldest):
+    client.delete("t", [], source="deltas", position=25)
+    put_all(folder, *range(oldest, 50, 10))
+    if oldest > 25:
+        assert "may have been cleared away" in once("--allow-gaps") and state(client) == (25, [])
+    assert once("--allow-gaps", *["--accept-loss"] * (oldest > 25)) is None
+    assert state(client) == (40, [30, 40])
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["users-1.safetensors", "items-2.safetensors"], "differ before their numbers"),
+        (["d-0130-59.safetensors", "d-0131-01.safetensors"], "differ before their numbers"),
+        (["delta-2027-01-30.safetensors"], "only 30 would count"),
+        (["1798780552332944418.safetensors"], "in seconds or milliseconds"),
+        (["delta-1.npz"], "looks like a delta"),
+        (["delta-1.safetensors", "delta-2-final.safetensors"], "looks like a delta"),
+        (["delta-1.safetensors", "delta-2.safetensors.gz"], "looks like a delta"),
+        (["delta-1.csv"], "but no NAME-NUMBER"),
+    ],
+)
+def test_names_that_leave_a_doubt_are_not_merged(client, folder, once, tmp_path, names, cause):
+    for name in names:
+        (folder / name).write_bytes(delta(1))
+    assert cause in once("--allow-gaps", "--set-aside", tmp_path) and state(client) == (None, [])
+
+
+@pytest.mark.parametrize("length", [0, 100])
+def test_a_file_that_its_writer_has_left_can_be_set_aside(client, folder, once, tmp_path, length):
+    (folder / "v2-1.safetensors").write_bytes(delta(1)[:length])
+    put(folder, 2)
+    assert "write it again" in once()
+    assert "not written to its end" in once("--set-aside", tmp_path, "--settle", 0.05)
+    assert once("--set-aside", tmp_path, "--timeout", 5) is None and state(client) == (2, [2])
+    assert [path.name for path in tmp_path.iterdir()] == ["deltas-1.json"]
+
+
+def test_a_wrong_all_sets_nothing_aside(client, folder, once, tmp_path) -> None:
+    client.create("m/a", 2, 100)
+    put(folder, 1, "a")
+    assert "with --all" in once("--set-aside", tmp_path, table="m/a")
+    assert "--all follows those under it" in once(table="m")
+    put(folder, 1)
+    assert "without --all" in once("--all", "--set-aside", tmp_path, table="m")
+    assert not list(tmp_path.iterdir())
+
+
+def test_messages_speak_of_what_the_follower_has(client, folder, once) -> None:
+    (path := folder / "v2-1.safetensors").write_text("id,a,b\n1,0.5,0.25\n")
+    assert "position 1" in once() and state(client) == (None, [])
+    assert once("--folder", path) == f"hotrow follow: {path}: Not a directory"
+    assert once("--folder", folder / "no").endswith(f"{folder}/no: No such file or directory")
+    path.write_bytes(save({"ids": np.array([1]), "rows": np.ones((1, 2)), "prize": np.ones(1)}))
+    assert "an attribute of the table; --set-aside" in once()
+    assert "taken for a mark" in once("--source", "#1")
+
+
+def test_a_touched_file_is_no_fault(client, folder, once) -> None:
+    put_all(folder, 1, 2, 3)
+    assert once() is None
+    time.sleep(0.015)
+    (folder / "v2-1.safetensors").touch()
+    put(folder, 4)
+    assert once() is None and state(client) == (4, [1, 2, 3, 4])
+
+
+def test_a_latecomer_below_the_remembered_files_stops_it(client, folder, once) -> None:
+    numbers = list(range(2, 80, 2))
+    put_all(folder, *numbers)
+    assert once("--allow-gaps") is None
+    assert len(client.tables()["t"]["positions"]) == _history.REMEMBERED + 2
+    remove(folder, 2)
+    assert once("--allow-gaps") is None
+    put(folder, 5)
+    for _ in range(2):
+        assert "a file below number 16 has come" in once("--allow-gaps")
+    put(folder, 16, ids=[1])
+    put_all(folder, 17, 77)
+    assert once("--allow-gaps", "--accept-loss") is None
+    assert once("--allow-gaps") is None and state(client) == (78, numbers)
+
+
+def test_a_kill_between_a_merge_and_its_mark(client, folder, once, monkeypatch) -> None:
+    put(folder, 10)
+    assert once("--allow-gaps") is None
+    put_all(folder, 20, 30)
+    with monkeypatch.context() as patch:
+        patch.setattr(Targets, "mark", lambda *_: sys.exit("killed"))
+        assert once("--allow-gaps") == "killed" and state(client) == (20, [10, 20])
+    put(folder, 15)
+    assert "position 15: it came after number 20" in once("--allow-gaps")
+    remove(folder, 15)
+    assert once("--allow-gaps") is None and state(client) == (30, [10, 20, 30])
+    put(folder, 20, ids=[1])
+    assert "position 20: t took another file" in once("--allow-gaps")
+
+
+def test_the_marks_are_as_the_manual_gives_them(client, folder, once) -> None:
+    client.create("wide", 128, 10_000)
+    marks = {"deltas": 100_000, "#file0:deltas": 1, "#count:deltas": 2_00009_00002}
+    for slot, number, rows in (1, 7, 2), (2, 100_000, 3000):
+        content = save({"ids": np.arange(rows), "rows": np.random.rand(rows, 128).astype("f")})
+        (folder / f"{number}.safetensors").write_bytes(content)
+        starts = [block * (len(content) - 16384) // 63 for block in range(64)]
+        read = content if rows == 2 else b"".join(content[at : at + 16384] for at in starts)
+        checksum = zlib.crc32(len(content).to_bytes(8, "little") + read)
+        marks[f"#file{slot}:deltas"] = number * 100_000 + 2 + checksum % 99_998
+    assert once("--allow-gaps", table="wide") is None
+    assert client.tables()["wide"]["positions"] == marks
 
 
 def test_a_run_to_the_end_that_is_interrupted_fails(client, folder, once) -> None:

@@ -275,7 +275,7 @@ def test_retention_overtakes_a_follower_that_runs(client, topic, once, monkeypat
 def test_a_table_that_has_it_all_skips_to_the_end(client, topic, once) -> None:
     topic.send(add(1), add(1), partition=3)
     assert follow(client.socket, "t", "--skip-to-end", *topic.flags) is None
-    assert client.tables()["t"]["positions"] == {"rows/3": 2, "rows#e3": 1}
+    assert client.tables()["t"]["positions"] == {"rows/3": 2, "#epoch3:rows": 1}
     topic.send(add(1), partition=3)
     assert once() is None
     assert sums(client, 1) == [1]
@@ -346,6 +346,18 @@ def test_a_table_without_room_for_the_partitions_stops_it(client, topic, once, t
     assert once("--set-aside", tmp_path) is None and sums(client, 1) == [4]
     assert "t would have 1032 sources" in once("--set-aside", tmp_path, "--source", "second")
     assert sums(client, 1) == [4] and not list(tmp_path.iterdir())
+
+
+def test_sources_that_run_out_meanwhile_make_no_record_bad(
+    client, topic, once, tmp_path, monkeypatch
+) -> None:
+    for number in range(1024):
+        client.delete("t", [], source=f"other/{number}", position=1)
+    topic.send(add(1))
+    monkeypatch.setattr(_topic.RecordMarks, "check_room", lambda *_: None)
+    monkeypatch.setattr(_topic.RecordMarks, "mark", lambda *_: None)
+    assert "t has 1024 sources, and no room for rows/0" in once("--set-aside", tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_new_partition_is_read_from_its_start(client, topic, once, monkeypatch) -> None:

@@ -88,3 +88,17 @@ def test_a_snapshot_is_a_delta_without_its_times_and_positions(client, ids):
     records = client.get("to", ids[:2])
     assert records.tags.tolist() == [1, 2] and list(records.attributes["brand"]) == ["x", None]
     assert client.tables()["to"]["positions"] == {}
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "model.npz"])
+@pytest.mark.parametrize("tables", ["a", "ab"])
+def test_a_merge_that_lacks_all_is_told_so(client, daemon, name, tables):
+    client.create("m/a", 2, 10)
+    parts = {"ids": np.array([1, 2]), "rows": ROWS}
+    path = write(daemon, name, {f"{t}.{part}": of for t in tables for part, of in parts.items()})
+    with pytest.raises(hotrow.errors.BadFile, match="several tables; give all"):
+        client.load("m/a", path, merge=True)
+    with pytest.raises(hotrow.errors.NotFound, match="under that name, give all"):
+        client.load("m", path, merge=True)
+    client.load("m/a", path, merge=True, tensor="a.rows", ids_tensor="a.ids")
+    assert client.rows("m/a", [1, 2]).tolist() == ROWS.tolist()

@@ -177,6 +177,7 @@ static enum status_code open_delta(const struct file *file, struct contents *con
 {
     struct source_options named = *options;
     struct schema_text attributes;
+    TRY(delta_check_single(&contents->all, options, status));
     delta_name_tensors(&contents->all, &named, &attributes);
     TRY(take_deleted(file, contents, options, layout, status));
     if (!delta_has_rows(&contents->all, options, layout))

@@ -106,6 +106,22 @@ static const char *usual(const struct safetensors_header *header, const char *gi
     return given ? given : safetensors_find(header, name) ? name : NULL;
 }
 
+enum status_code delta_check_single(const struct safetensors_header *header,
+                                    const struct source_options *options, struct status *status)
+{
+    if (options->delta_stem || options->tensor || options->ids_tensor || options->ids_path ||
+        safetensors_find(header, IDS) || safetensors_find(header, KEYS) ||
+        safetensors_find(header, DELETED) || has_attribute(header, SCHEMA_KEY_NAME))
+        return STATUS_OK;
+    for (size_t i = 0; i < header->count; i++)
+        if (stem_length(header->tensors[i].name) > 0)
+            return status_fail(status, STATUS_BAD_FILE,
+                               "tensor \"%.128s\" is named as in a delta for several tables; give "
+                               "all (--all), and the name that they are under",
+                               header->tensors[i].name);
+    return STATUS_OK;
+}
+
 void delta_name_tensors(struct safetensors_header *header, struct source_options *options,
                         struct schema_text *attributes)
 {

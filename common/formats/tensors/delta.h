@@ -7,6 +7,11 @@
 #include "common/formats/format.h"
 #include "common/formats/tensors/safetensors_header.h"
 
+/* Refuses a file for several tables that is to be merged into one, unless the options pick from it.
+ */
+enum status_code delta_check_single(const struct safetensors_header *header,
+                                    const struct source_options *options, struct status *status);
+
 /* Leaves only the tensors of the options' stem, if they have one, and takes that off their names.
  * Then the options name those tensors that have the usual names, and in `attributes`, which they
  * point to, those of the table's attributes that the file has. */

@@ -356,6 +356,7 @@ static enum status_code choose_delta(const struct file *file, struct safetensors
     const struct safetensors_tensor *chosen[PART_COUNT];
     struct source_options named = *options;
     struct schema_text attributes;
+    TRY(delta_check_single(header, options, status));
     delta_name_tensors(header, &named, &attributes);
     TRY(take_deleted(file, header, options, layout, status));
     if (!delta_has_rows(header, options, layout))

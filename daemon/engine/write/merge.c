@@ -230,7 +230,13 @@ static enum status_code merge_one(struct merge *self, struct source_options file
     const struct load_args *args = self->args;
     struct write_result *result = &self->request->result.write;
     struct table *table;
-    TRY(find_table(self, args->table, &table));
+    const enum status_code found = find_table(self, args->table, &table);
+    if (found == STATUS_NOT_FOUND)
+        return status_fail(self->status, found,
+                           "there is no table \"%s\"; to merge into tables under that name, give "
+                           "all (--all)",
+                           args->table);
+    TRY(found);
     const bool repeated =
         table_has_had(table, (struct source_position){args->source, args->position.value});
     *result = write_result_of(table);

@@ -200,7 +200,7 @@ static void note_applied(const struct write_group *group, size_t which)
     request->status.code = STATUS_OK;
     request->result.write = write_result_of(write->table);
     request->result.write.missing = write->batch.missing;
-    if (!request->args.write.is_sweep)
+    if (!request->args.write.is_sweep && write_batch_ids(&write->batch) > 0)
         table_note_write(write->table, write_batch_ids(&write->batch));
     carry_write(&member->staging, write->table, member->origin);
 }

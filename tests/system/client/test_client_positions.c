@@ -114,6 +114,9 @@ START_TEST(the_command_takes_and_shows_positions)
     command_run(&command, "delete t --source c --position 9", 0);
     command_run(&command, "tables --json", 0);
     command_expect_json(&command, "{'tables':{'t':{'positions':{'a':0,'b':7,'c':9}}}}");
+    command_run(&command, "delete t --source #mark --position 9", 0);
+    command_run(&command, "tables", 0);
+    command_expect_words(&command, "3 sources");
     expect_sum("1");
 }
 END_TEST

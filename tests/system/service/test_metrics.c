@@ -117,13 +117,16 @@ START_TEST(writes_the_log_and_the_checkpoint_are_watched)
     wire_call(&wire, "create", "{'table':'t','dim':1,'rows':9}");
     await_figure("table_write_age_seconds{table=\"t\"}", 0.5);
     const double before = figure("table_write_age_seconds{table=\"t\"}");
+    wire_call(&wire, "delete", "{'table':'t','ids':[],'source':'#mark','position':1}");
+    ck_assert_double_ge(figure("table_write_age_seconds{table=\"t\"}"), before);
     wire_call(&wire, "update", "{'table':'t','ids':[1,2,3],'values':[[1],[2],[3]]}");
     wire_call(&wire, "delete", "{'table':'t','ids':[3],'source':'a b/0','position':7}");
     wire_close(&wire);
     ck_assert_double_lt(figure("table_write_age_seconds{table=\"t\"}"), before);
     expect_line("hotrow_table_written_rows_total{table=\"t\"} 4");
     expect_line("hotrow_table_position{table=\"t\",source=\"a b/0\"} 7");
-    expect_line("hotrow_table_request_duration_seconds_count{table=\"t\",kind=\"write\"} 2");
+    ck_assert_ptr_null(strstr(page, "#mark"));
+    expect_line("hotrow_table_request_duration_seconds_count{table=\"t\",kind=\"write\"} 3");
     ck_assert_double_gt(figure("table_log_bytes{table=\"t\"}"), 0);
     ck_assert_double_eq(figure("table_checkpoint_age_seconds{table=\"t\"}"), -1);
 

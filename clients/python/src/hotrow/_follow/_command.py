@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from .. import errors
 from .._client import Client
-from ._faults import Stop, log
+from ._faults import Stop, explain, log
 from ._folder import Folder
 from ._stream import Options, Stream, follow
 from ._targets import Targets
@@ -57,6 +57,8 @@ def _source(flags: argparse.Namespace) -> str:
     name: str = flags.source or flags.topic or os.path.basename(os.path.abspath(flags.folder))
     if not (name.isprintable() and 0 < len(name.encode()) < 250) or {'"', "\\"} & set(name):
         raise Stop(f"{name!r} cannot name a source; give --source, of 1 to 249 plain characters")
+    if name.startswith("#"):
+        raise Stop(f"{name!r} would be taken for a mark; give a --source without # at its start")
     return name
 
 
@@ -105,4 +107,4 @@ def run(flags: argparse.Namespace) -> None:
             with contextlib.closing(_open(flags, targets, options)) as stream:
                 follow(stream, targets, options)
     except (Stop, errors.Error, OSError) as error:
-        sys.exit(f"hotrow follow: {error}")
+        sys.exit(f"hotrow follow: {explain(error)}")

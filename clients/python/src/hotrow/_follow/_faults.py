@@ -37,6 +37,13 @@ class Warnings:
             log.warning("%s", text)
 
 
+def explain(error: Exception) -> str:
+    """Without Python's own "[Errno 2]"."""
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+
+
 def reject(aside: Path | None, source: str, number: int, place: str, note: Map) -> None:
     """Stops at a bad record, or keeps its `note` on disk before any position passes it."""
     if not aside:
@@ -45,7 +52,7 @@ def reject(aside: Path | None, source: str, number: int, place: str, note: Map) 
     try:
         _write_durably(path, json.dumps({"source": source} | note) + "\n")
     except OSError as error:
-        raise Stop(f"{place} cannot be set aside: {error}") from None
+        raise Stop(f"{place} cannot be set aside: {explain(error)}") from None
     log.warning("%s: %s; set aside as %s", place, note["error"], path)
 
 

@@ -1,24 +1,25 @@
-"""Follows a folder of delta files. The number that ends a file's name is its position."""
+"""Follows a folder of delta files. The number that ends a file's name is its position.
 
-import errno
-import json
+Each step lists the folder, checks the files up to each table's position against what the table
+remembers, and merges the later ones in order. A file is marked once it has been merged.
+"""
+
 import os
 import re
 import time
 from pathlib import Path
-from typing import BinaryIO
 
-from ._faults import REFUSALS, Stop, Waiting, Warnings, log, reject
-from ._marks import FileMarks
-from ._roster import Roster
+from ._faults import REFUSALS, Stop, Waiting, Warnings, explain, log, reject
+from ._files import File, Listing
+from ._history import NOT_MERGED, REMEMBERED, History, digest
 from ._stream import Options
-from ._targets import Target, Targets
+from ._targets import Targets
 
-_SUFFIX = ".safetensors"
-_NUMBER = re.compile(r"[0-9]+\Z")
 _ANEW = "files that are numbered anew need a new --source"
+_REPAIR = "load a table that has it or is older than it, or go on without it by --accept-loss"
+_LOAD_ADVICE = re.compile(r"; [a-z ]*tensor[a-z ]* it over\Z")  # A follower has no such argument.
 _IDLE_SECONDS = 0.1
-_MOST_HEADER_BYTES = 100_000_000  # The format's own limit.
+_SETTLES_TO_GIVE_UP = 10  # on a file that is unfinished
 
 
 class Folder:
@@ -28,14 +29,8 @@ class Folder:
         self._options = options
         self._source = options.source
         self._warnings = Warnings()
-        self._marks = FileMarks(targets, options.source)
-        self._roster = Roster(targets, options.source, self._path, options.allow_gaps)
-        self._verified = False  # that the tables' marks are those of this folder's files
-        self._known: set[int] = set()  # in the listing before
-        self._merged = 0  # the last that this follower gave these tables
+        self._listing = Listing(self._path)
         self._end: int | None = None  # the last in the first listing
-        self._unchanged: dict[int, tuple[tuple[int, ...], float]] = {}  # how, and since when
-        self._had = (0, (0, 0))  # the file at the tables' position: its number, size and time
 
     def close(self) -> None:
         pass
@@ -44,137 +39,130 @@ class Folder:
         for table in self._targets.tables.values():
             if table.remote:  # The daemon's refusal would be taken for a bad file.
                 raise Stop(f"{table.name} is remote, and so cannot merge files; follow a topic")
-        self._merged, self._verified, self._known = 0, False, set()
         log.info("following %s after number %d", self._path, self._position())
 
     def skip_to_end(self) -> None:
-        if files := self._list():
-            self._marks.mark(max(files), self._path / files[max(files)])
-            self._roster.read(files)
-            self._roster.mark(max(files), self._tables_in(range(max(files) + 1)))
-            self._targets.advance(self._source, max(files))
+        try:
+            self._skip(self._list())
+        except OSError as error:
+            raise Waiting(explain(error)) from None
 
-    def _tables_in(self, positions: range) -> list[Target]:
-        return [t for t in self._targets.tables.values() if t.position(self._source) in positions]
+    def step(self) -> bool:
+        start = time.monotonic()
+        try:
+            files = self._list()
+            due = [file.look() for number, file in files.items() if number > self._position()]
+            checked = not files or all([self._check(each, files) for each in self._histories()])
+            pause = max(_IDLE_SECONDS, 4 * (time.monotonic() - start))
+            if checked and self._merge_due(due, files):
+                return True
+        except OSError as error:
+            raise Waiting(explain(error)) from None
+        time.sleep(pause)
+        return False
 
     def _position(self) -> int:
         return self._targets.hindmost(self._source).position(self._source)
 
-    def step(self) -> bool:
-        start = time.monotonic()
-        files, position = self._list(), self._position()
-        self._check_marks(files)
-        self._check_rewritten(position, files)
-        if files.keys() - self._known or max(files, default=0) > position:
-            self._check_passed(files)
-            self._check_last_taken(files)
-        self._known = set(files)
-        self._check_end(position, files)
+    def _histories(self) -> list[History]:
+        return [History(self._targets, t, self._source) for t in self._targets.tables.values()]
+
+    def _list(self) -> dict[int, File]:
+        files, others = self._listing.read(), self._listing.others
+        if others and not files and self._options.ends():
+            raise Waiting(f"{self._path} has {others[0]!r}, but no NAME-NUMBER.safetensors")
         if self._end is None:
             self._end = max(files, default=0)
-        due = sorted(number for number in files if number > position)
-        self._unchanged = {number: self._observe(number, files[number]) for number in due}
-        listing_seconds = time.monotonic() - start
-        for number in due:
-            if self._options.once and number > self._end:
-                break
-            self._check_turn(number, oldest=number == due[0] and number == min(files))
-            if not self._settled(number, files[number]):
-                break
-            self._merge(number, files[number])
-        if self._options.once and self._position() >= self._end:
-            return True
-        if self._options.once and not due:
-            raise Waiting(f"number {self._end} has gone from {self._path}")
-        time.sleep(max(_IDLE_SECONDS, 4 * listing_seconds))
-        return False
-
-    def _list(self) -> dict[int, str]:
-        try:
-            names = os.listdir(self._path)
-        except (NotADirectoryError, PermissionError) as error:
-            raise Stop(str(error)) from None
-        except OSError as error:
-            raise Waiting(str(error)) from None
-        files: dict[int, str] = {}
-        for name in names:
-            if name.startswith((".", "_")):
-                continue
-            digits = name.endswith(_SUFFIX) and _NUMBER.search(name.removesuffix(_SUFFIX))
-            if not digits:
-                if _SUFFIX not in name or name.endswith(_SUFFIX):  # not one under way
-                    self._warnings.give(f"passing over {name!r}: it is no NAME-NUMBER{_SUFFIX}")
-            elif not 0 < (number := int(digits[0])) < 1 << 63:
-                raise Stop(f"{name!r}: a delta's number must be from 1 to 2^63 - 1")
-            elif files.setdefault(number, name) != name:
-                raise Stop(f"{files[number]!r} and {name!r} have the same number")
         return files
 
-    def _check_passed(self, files: dict[int, str]) -> None:
-        """For files with numbers that a table is past."""
-        self._roster.read(files)
-        new = files.keys() - self._known if self._options.allow_gaps else ()
-        missed = {n: f"it came after number {self._merged}" for n in new if n < self._merged}
-        missed.update(self._roster.missed())
-        for number, fault in sorted(missed.items()):
-            if self._options.accept_loss and not self._options.set_aside:
-                self._warnings.give(f"{files[number]!r}: {fault}; going on without")
-            else:
-                self._reject(number, files[number], fault)
-        if missed:
-            for at in sorted({t.position(self._source) for t in self._targets.tables.values()}):
-                self._roster.mark(at, self._tables_in(range(at, at + 1)))
-            self._roster.rewind()
+    def _digest_if_whole(self, file: File | None) -> int:
+        whole = file and not file.look().is_unfinished(by_holes=self._options.settle > 0)
+        return digest(file) if file and whole else NOT_MERGED
 
-    def _check_last_taken(self, files: dict[int, str]) -> None:
-        """With gaps, only that file shows that none after it has been cleared away. If older ones
-        are left, the trainer has gone back, or it was a bad one and has been taken away."""
-        oldest = min(files)
-        for table in self._tables_in(range(max(files))):
-            at = table.position(self._source)
-            if at in files or not self._marks.took_file(table):
-                continue
-            if self._options.allow_gaps or oldest < at:
-                lack = f"number {at}, which {table.name} took last, has gone from {self._path}"
-                may_be_aside = self._options.set_aside and oldest < at
-                if not (self._options.accept_loss or may_be_aside):
-                    raise Waiting(f"{lack}, so it may lack others; see --accept-loss")
-                self._warnings.give(f"{lack}; going on")
+    def _skip(self, files: dict[int, File]) -> None:
+        for history in self._histories():
+            skipped = [file for number, file in files.items() if number > history.position]
+            for file in skipped[-REMEMBERED:]:
+                history.note_start(history.position)
+                history.note(file.number, self._digest_if_whole(file))
+        self._targets.advance(self._source, max(files, default=0))
+        for history in self._histories():
+            self._count(history, files)
 
-    def _check_marks(self, files: dict[int, str]) -> None:
-        """For what has happened while no follower was running."""
-        if self._verified:
+    def _check(self, history: History, files: dict[int, File]) -> bool:
+        """Of the files up to a table's position. False while one of them is being written."""
+        if not (position := history.position):
+            return True
+        changed = history.changed(files)
+        unmarked = position not in history.digests() and position <= max(files)
+        resting = [*changed, files[position]] if unmarked and position in files else changed
+        if not all([file.has_rested(self._options.settle) for file in resting]):
+            return False
+        for file in changed:
+            fault = f"{history.table.name} took another file under this number"
+            self._pass_over(file, f"{fault}; {_ANEW}. Otherwise {_REPAIR}")
+            history.note(file.number, digest(file))
+        if self._options.allow_gaps:
+            self._check_late(history, files)
+        self._check_gone(history, files)
+        if unmarked:
+            history.note(position, self._digest_if_whole(files.get(position)))
+        self._count(history, files)
+        return True
+
+    def _check_late(self, history: History, files: dict[int, File]) -> None:
+        name, late = history.table.name, history.late(files)
+        for file in late:
+            self._pass_over(file, f"it came after number {history.position}; {_REPAIR}")
+        if history.surplus(files) > len(late):
+            fault = f"a file below number {min(history.digests())} has come since {name} passed it"
+            if not self._options.accept_loss:
+                raise Stop(f"{self._path}: {fault}; {_REPAIR}")
+            self._warnings.give(f"{fault}; going on without")
+        for file in reversed(late):
+            history.note(file.number, NOT_MERGED)
+        if late:
+            history.note_count(files)
+
+    def _check_gone(self, history: History, files: dict[int, File]) -> None:
+        """The folder may be a copy that lags, so these are no cause to stop."""
+        name, at, gaps = history.table.name, history.position, self._options.allow_gaps
+        if at in files:
             return
-        tables = {table.position(self._source): table for table in self._targets.tables.values()}
-        for position in sorted(tables.keys() & files.keys()):
-            name = files[position]
-            if not self._marks.differs(tables[position], self._path / name):
-                continue
-            (_, _, time_ns), _ = self._observe(position, name)
-            if 0 <= time.time() - time_ns / 1e9 < self._options.settle:
-                raise Waiting(f"{name!r} is being written again")
-            self._reject(position, name, f"{tables[position].name} took another file; {_ANEW}")
-        self._verified = max(files, default=0) >= max(tables)
-
-    def _check_rewritten(self, position: int, files: dict[int, str]) -> None:
-        """A trainer that uses numbers again comes to this one before any that would be merged."""
-        if position not in files:
-            return
-        (_, size, time_ns), _ = self._observe(position, files[position])
-        if self._had[0] != position:
-            if time.time() - time_ns / 1e9 >= self._options.settle:  # Else it may be under way.
-                self._had = (position, (size, time_ns))
-        elif self._had[1] != (size, time_ns):
-            self._reject(position, files[position], f"it has been written again; {_ANEW}")
-            self._had = (position, (size, time_ns))
-
-    def _check_end(self, position: int, files: dict[int, str]) -> None:
-        """It may also be a copy of the trainer's folder that lags, so this is no cause to stop."""
-        if files and max(files) < position and not self._options.allow_gaps:
-            name = self._targets.hindmost(self._source).name
-            raise Waiting(
-                f"{name} is at {position}, but {self._path} ends at {max(files)}; {_ANEW}"
+        if not gaps and max(files) < at == self._position():
+            raise Waiting(f"{name} is at {at}, but {self._path} ends at {max(files)}; {_ANEW}")
+        if min(files) < at and history.has_merged(at):
+            lack = f"number {at}, which {name} took last, has gone from {self._path}; {_ANEW}"
+        elif min(files) > at and gaps:
+            lack = (
+                f"{name} is at {at}, but {self._path} starts at {min(files)}, so files between may "
+                "have been cleared away; load a newer table"
             )
+        else:
+            return
+        if not self._options.accept_loss:
+            raise Waiting(f"{lack}, or go on by --accept-loss")
+        self._warnings.give(f"{lack}; going on")
+
+    def _count(self, history: History, files: dict[int, File]) -> None:
+        if self._options.allow_gaps and files and min(files) <= history.position <= max(files):
+            history.note_count(files)
+
+    def _merge_due(self, due: list[File], files: dict[int, File]) -> bool:
+        """True if that is all that `once` asks for."""
+        end = (self._end or 0) if self._options.once else None
+        for file in due:
+            if end is not None and file.number > end:
+                break
+            self._check_turn(file.number, oldest=file.number == min(files))
+            if not file.has_rested(self._options.settle):
+                break
+            self._take(file, files)
+        if end is None or self._position() >= end:
+            return end is not None
+        if not due or due[0].number > end:
+            raise Waiting(f"number {end} has gone from {self._path}")
+        return False
 
     def _check_turn(self, number: int, oldest: bool) -> None:
         wanted = self._position() + 1
@@ -185,69 +173,52 @@ class Folder:
             raise Waiting(f"{lack}; see --allow-gaps{' and --accept-loss' if oldest else ''}")
         self._warnings.give(f"{lack}; going on without")
 
-    def _observe(self, number: int, name: str) -> tuple[tuple[int, ...], float]:
-        try:
-            status = (self._path / name).stat()
-        except OSError as error:
-            raise Waiting(str(error)) from None
-        state = (status.st_ino, status.st_size, status.st_mtime_ns)
-        before = self._unchanged.get(number)
-        return before if before and before[0] == state else (state, time.monotonic())
+    def _take(self, file: File, files: dict[int, File]) -> None:
+        behind = [(each, each.position) for each in self._histories()]
+        mark = digest(file)  # The file may be cleared away as soon as it has been merged.
+        if fault := self._unfinished(file, files) or self._merge(file):
+            self._reject(file, fault)
+            self._targets.advance(self._source, file.number)
+        for history, before in behind:
+            if before < file.number:
+                history.note_start(before)
+                history.note(file.number, NOT_MERGED if fault else mark)
+                self._count(history, files)
 
-    def _settled(self, number: int, name: str) -> bool:
-        """False while the file changes. One that rests unfinished is a cause to wait."""
-        settle = self._options.settle
-        if time.monotonic() - self._observe(number, name)[1] < settle:
-            return False
-        path = self._path / name
-        if not path.is_file():
-            return True  # The daemon says what it is.
-        try:
-            with path.open("rb") as file:
-                if _is_short(file) or (settle and _ends_in_hole(file)):
-                    raise Waiting(f"{name!r} is not written to its end")
-        except OSError as error:
-            raise Waiting(str(error)) from None
-        return True
+    def _unfinished(self, file: File, files: dict[int, File]) -> str | None:
+        """Waits for the rest of a file, unless its writer has plainly given up."""
+        settle, fault = self._options.settle, "it is not written to its end"
+        if not file.is_unfinished(by_holes=settle > 0):
+            return None
+        abandoned = file.number < max(files) and file.has_rested(_SETTLES_TO_GIVE_UP * settle)
+        if abandoned and self._options.set_aside:
+            return fault
+        raise Waiting(
+            f"{file}: {fault}; write it again, or once there is a later file, --set-aside FOLDER "
+            "goes on without it"
+        )
 
-    def _merge(self, number: int, name: str) -> None:
-        self._marks.mark(number, self._path / name)
-        self._roster.mark(number, self._tables_in(range(number)))
+    def _merge(self, file: File) -> str | None:
+        """Gives the daemon's refusal. A wrong --all is no fault of the file's, so it stops."""
+        several = file.is_for_several_tables()
+        if several and not self._targets.prefix:
+            raise Stop(f"{file} has deltas for tables PREFIX/NAME; follow PREFIX with --all")
+        if several is False and self._targets.prefix:
+            raise Stop(f"{file} names no table; follow the one that it is for, without --all")
         try:
-            self._targets.merge(self._source, number, self._path / name)
-            log.info("merged %r", name)
+            self._targets.merge(self._source, file.number, file.path)
         except REFUSALS as error:
-            self._reject(number, name, str(error))
-            self._targets.advance(self._source, number)
-        self._merged = number
-        (_, size, time_ns), _ = self._unchanged[number]
-        self._had = (number, (size, time_ns))
+            return _LOAD_ADVICE.sub("", str(error))
+        log.info("merged %r", file.path.name)
+        return None
 
-    def _reject(self, number: int, name: str, error: str) -> None:
-        note = {"position": number, "error": error, "path": str(self._path / name)}
-        reject(self._options.set_aside, self._source, number, f"{name!r}, position {number}", note)
+    def _pass_over(self, file: File, fault: str) -> None:
+        """For a file that a table is past."""
+        if self._options.accept_loss and not self._options.set_aside:
+            self._warnings.give(f"{file}: {fault.partition(';')[0]}; going on without")
+        else:
+            self._reject(file, fault)
 
-
-def _is_short(file: BinaryIO) -> bool:
-    """Whether it has fewer bytes than it declares. Other damage is the daemon's to name."""
-    size = os.fstat(file.fileno()).st_size
-    header_bytes = int.from_bytes(file.read(8), "little")
-    if header_bytes > _MOST_HEADER_BYTES:
-        return False
-    if size < 8 + header_bytes:
-        return True
-    try:
-        tensors = json.loads(file.read(header_bytes))
-        ends = [of["data_offsets"][1] for name, of in tensors.items() if name != "__metadata__"]
-        return bool(size < 8 + header_bytes + max(ends))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return False
-
-
-def _ends_in_hole(file: BinaryIO) -> bool:
-    """Some writers give a file its whole length first, and fill it afterwards."""
-    try:
-        os.lseek(file.fileno(), os.fstat(file.fileno()).st_size - 1, os.SEEK_DATA)
-    except OSError as error:
-        return error.errno == errno.ENXIO
-    return False
+    def _reject(self, file: File, fault: str) -> None:
+        note = {"position": file.number, "error": fault, "path": str(file.path)}
+        reject(self._options.set_aside, self._source, file.number, str(file), note)

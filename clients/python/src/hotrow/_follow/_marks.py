@@ -1,29 +1,28 @@
 """Marks tell whether a stream is still the one that a table has followed.
 
-They are kept as the positions of further sources, `SOURCE#...`, and so travel with the rows.
+They are kept as the positions of further sources, `#KIND:SOURCE`, and so travel with the rows.
+A topic's are here, and a folder's in _history.py.
 """
 
 import hashlib
+import re
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 
-from ._faults import Stop, Waiting
-from ._targets import Target, Targets
+from ._faults import Stop
+from ._targets import MOST_SOURCES, Target, Targets
 
-_LONGEST_PREFIX = 240  # bytes, which leaves room for a partition's number in a source's name
+_LONG_SOURCE_BYTES = 240  # A shorter one leaves room for the kind in a mark's name.
 _MARKED_PARTITIONS = 4
-_MOST_SOURCES = 1024  # of a table
-_SOURCES_WITH_EPOCHS = _MOST_SOURCES // 2  # A source lasts, and other streams may need some.
-
-# A position must rise, so a file's mark starts with a count. Its number and its content follow.
-_NUMBER_BITS, _CONTENT_BITS = 16, 20
-_COUNT_SHIFT = _NUMBER_BITS + _CONTENT_BITS
+_SOURCES_WITH_EPOCHS = MOST_SOURCES // 2  # A source lasts, and other streams may need some.
+_CONTENT_BITS = 20
+_RECORD_MARK = re.compile(r"#record([0-9]+):")
 
 
-def mark_prefix(source: str) -> str:
+def mark_name(kind: str, source: str) -> str:
     name = source.encode()
-    return f"{source if len(name) < _LONGEST_PREFIX else hashlib.sha256(name).hexdigest()}#"
+    short = source if len(name) < _LONG_SOURCE_BYTES else hashlib.sha256(name).hexdigest()
+    return f"#{kind}:{short}"
 
 
 def _digest(checksum: int) -> int:
@@ -35,16 +34,16 @@ class RecordMarks:
 
     def __init__(self, targets: Targets, source: str) -> None:
         self._targets = targets
-        self._prefix = mark_prefix(source)
+        self._source = source
 
     def _of(self, table: Target) -> dict[int, int]:
         """By partition."""
-        ends = {name.removeprefix(self._prefix): name for name in table.positions}
-        return {
-            int(end): table.positions[name]
-            for end, name in ends.items()
-            if end != name and end.isdecimal()
-        }
+        partitions = (int(of[1]) for of in map(_RECORD_MARK.match, table.positions) if of)
+        names = {partition: self._name(partition) for partition in partitions}
+        return {p: table.positions[name] for p, name in names.items() if name in table.positions}
+
+    def _name(self, partition: int) -> str:
+        return mark_name(f"record{partition}", self._source)
 
     def mark(self, partition: int, offset: int, content: bytes) -> None:
         if offset >> 63 - _CONTENT_BITS:
@@ -54,16 +53,16 @@ class RecordMarks:
             marks = self._of(table)
             has_room = partition in marks or len(marks) < _MARKED_PARTITIONS
             if has_room and marks.get(partition, 0) < mark:
-                self._targets.move(table, f"{self._prefix}{partition}", mark)
+                self._targets.mark(table, self._name(partition), mark)
 
     def check_room(self, sources: list[str]) -> None:
         """For the partitions' positions, and these marks."""
         for table in self._targets.tables.values():
             needed = len(table.positions.keys() | sources) - len(self._of(table))
-            if (needed := needed + min(len(sources), _MARKED_PARTITIONS)) > _MOST_SOURCES:
+            if (needed := needed + min(len(sources), _MARKED_PARTITIONS)) > MOST_SOURCES:
                 raise Stop(
                     f"with {len(sources)} partitions, {table.name} would have {needed} sources, "
-                    f"and can have {_MOST_SOURCES}"
+                    f"and can have {MOST_SOURCES}"
                 )
 
     def check(self, read: Callable[[int, int], bytes | None]) -> None:
@@ -87,8 +86,10 @@ class EpochMarks:
     def __init__(self, targets: Targets, source: str) -> None:
         self._targets = targets
         self._source = source
-        self._prefix = mark_prefix(source)
         self.partitions = 0  # how many the topic has
+
+    def _name(self, partition: int) -> str:
+        return mark_name(f"epoch{partition}", self._source)
 
     def _has_room(self, table: Target, slot: str) -> bool:
         if slot in table.positions:
@@ -100,7 +101,7 @@ class EpochMarks:
 
     def _lagging(self, partition: int, offset: int, epoch: int) -> dict[Target, int]:
         """The tables that come to this record with an earlier epoch, and their marks."""
-        slot, source = f"{self._prefix}e{partition}", f"{self._source}/{partition}"
+        slot, source = self._name(partition), f"{self._source}/{partition}"
         return {
             table: table.position(slot)
             for table in self._targets.tables.values()
@@ -124,61 +125,4 @@ class EpochMarks:
 
     def mark(self, partition: int, offset: int, epoch: int) -> None:
         for table in self._lagging(partition, offset, epoch):
-            self._targets.move(table, f"{self._prefix}e{partition}", epoch + 1)
-
-
-class FileMarks:
-    """A file is marked before it is merged. The mark of the one before must outlast that, so a
-    table has two."""
-
-    def __init__(self, targets: Targets, source: str) -> None:
-        self._targets = targets
-        self._source = source
-        self._slots = [mark_prefix(source) + slot for slot in "ab"]
-
-    def _slots_of(self, table: Target, number: int) -> list[str]:
-        return [
-            slot
-            for slot in self._slots
-            if slot in table.positions
-            and table.positions[slot] >> _CONTENT_BITS & (1 << _NUMBER_BITS) - 1 == _tag(number)
-        ]
-
-    def mark(self, number: int, path: Path) -> None:
-        """For the tables that are about to take the file."""
-        mark = _mark_of(number, path)
-        for table in self._targets.tables.values():
-            position = table.position(self._source)
-            if mark is None or position >= number:
-                continue
-            kept = self._slots_of(table, position)
-            free = self._slots_of(table, number) or [s for s in self._slots if s not in kept[:1]]
-            count = (table.position(free[0]) >> _COUNT_SHIFT) + 1
-            self._targets.move(table, free[0], count << _COUNT_SHIFT | mark)
-
-    def took_file(self, table: Target) -> bool:
-        """Whether its position is that of a file, and did not come with a load."""
-        return bool(self._slots_of(table, table.position(self._source)))
-
-    def differs(self, table: Target, path: Path) -> bool:
-        """Whether the table took another file at its position. Without a mark, nobody knows."""
-        number = table.position(self._source)
-        marks = [table.positions[s] % (1 << _COUNT_SHIFT) for s in self._slots_of(table, number)]
-        return bool(marks) and _mark_of(number, path) not in marks
-
-
-def _tag(number: int) -> int:
-    return number % 65521  # A prime, so that no usual step leads to the same tag.
-
-
-def _mark_of(number: int, path: Path) -> int | None:
-    if not path.is_file():
-        return None
-    checksum = 0
-    try:
-        with path.open("rb", buffering=0) as file:
-            while block := file.read(1 << 20):
-                checksum = zlib.crc32(block, checksum)
-    except OSError as error:
-        raise Waiting(str(error)) from None
-    return _tag(number) << _CONTENT_BITS | _digest(checksum)
+            self._targets.mark(table, self._name(partition), epoch + 1)

@@ -8,7 +8,9 @@ from pathlib import Path
 from .. import errors
 from .._client import Client
 from .._session import Map
-from ._faults import Waiting
+from ._faults import Stop, Waiting
+
+MOST_SOURCES = 1024  # of a table
 
 _REFRESH_SECONDS = 0.25
 
@@ -47,7 +49,7 @@ class Targets:
         self.name = name.removesuffix("/") if prefix else name
         self.prefix = prefix
         self.tables: dict[str, Target] = {}
-        self.writes = 0
+        self.writes = 0  # that have moved a table on in the stream
         self._read_at = -math.inf
 
     def expire(self) -> None:
@@ -59,7 +61,7 @@ class Targets:
             return False
         earlier, self.tables = self.tables, self._read()
         if not self.tables:
-            raise Waiting(f"there is no table {'under ' if self.prefix else ''}{self.name}")
+            raise Waiting(self._absence())
         self._read_at = time.monotonic()
         return not all(table.continues(earlier.get(name)) for name, table in self.tables.items())
 
@@ -70,6 +72,18 @@ class Targets:
             if (name.startswith(self.name + "/") if self.prefix else name == self.name)
         }
 
+    def _absence(self) -> str:
+        if self.prefix:
+            return f"there is no table under {self.name}"
+        under = any(name.startswith(self.name + "/") for name in self.client.tables())
+        return f"there is no table {self.name}{'; --all follows those under it' if under else ''}"
+
+    def _check_room(self, source: str) -> None:
+        """After `too_large`, which is then no fault of the record's or the file's."""
+        for table in self._read().values():
+            if source not in table.positions and len(table.positions) >= MOST_SOURCES:
+                raise Stop(f"{table.name} has {MOST_SOURCES} sources, and no room for {source}")
+
     def hindmost(self, source: str) -> Target:
         return min(self.tables.values(), key=lambda table: table.position(source))
 
@@ -78,27 +92,34 @@ class Targets:
 
     def write(self, table: Target, source: str, position: int, method: str, batch: Map) -> None:
         """An `update` or a `delete` of all that lies between the table's position and this one."""
-        result = getattr(self.client, method)(
-            table.name,
-            source=source,
-            position=position,
-            if_position=table.position(source),
-            if_generation=table.generation,
-            **batch,
-        )
+        self._send(table, source, position, method, batch)
+        self.writes += 1
+
+    def mark(self, table: Target, name: str, value: int) -> None:
+        self._send(table, name, value, "delete", {"ids": []})
+
+    def _send(self, table: Target, source: str, position: int, method: str, batch: Map) -> None:
+        try:
+            result = getattr(self.client, method)(
+                table.name,
+                source=source,
+                position=position,
+                if_position=table.position(source),
+                if_generation=table.generation,
+                **batch,
+            )
+        except errors.TooLarge:
+            self._check_room(source)
+            raise
         if not result.applied:
             raise errors.Conflict(f"{table.name} is already at {position} of {source}, or past it")
         table.positions[source] = position
-        self.writes += 1
-
-    def move(self, table: Target, source: str, position: int) -> None:
-        self.write(table, source, position, "delete", {"ids": []})
 
     def advance(self, source: str, position: int) -> None:
         """Brings every table to `position`. The stream must have nothing for them before it."""
         for table in self.tables.values():
             if table.position(source) < position:
-                self.move(table, source, position)
+                self.write(table, source, position, "delete", {"ids": []})
 
     def merge(self, source: str, position: int, path: Path) -> None:
         """Applies a delta file. The stream must have nothing between the tables' places and it."""
@@ -106,14 +127,21 @@ class Targets:
         previous = max(table.position(source) for table in behind)
         self.advance(source, previous)
         place: Map = {"source": source, "position": position, "if_position": previous}
-        if self.prefix:
-            merged = set(self.client.load_all(self.name, path, merge=True, **place))
-        else:
-            merged = {self.name}
-            place["if_generation"] = behind[0].generation
-            self.client.load(self.name, path, merge=True, **place)
+        try:
+            merged = self._load(path, behind[0], place)
+        except errors.TooLarge:
+            self._check_room(source)
+            raise
         for table in behind:
             if table.name in merged:
                 table.positions[source] = position
         self.writes += 1
         self.advance(source, position)
+
+    def _load(self, path: Path, table: Target, place: Map) -> set[str]:
+        """Gives the tables for which the file has a delta."""
+        arguments: Map = {"merge": True, "format": "safetensors"} | place
+        if self.prefix:
+            return set(self.client.load_all(self.name, path, **arguments))
+        self.client.load(self.name, path, if_generation=table.generation, **arguments)
+        return {self.name}
