@@ -69,6 +69,7 @@ void log_bound_review(struct state *state)
     bound->reached = reached;
     if (!reached) {
         bound->reached_all_round = bound->checkpoints_fail = false;
+        bound->last_held_ns = 0;
         return;
     }
     state->checkpoint_due = true;
@@ -123,14 +124,22 @@ bool state_log_holds_writes(struct state *state)
     catalogue_lock(state);
     log_bound_review(state);
     const bool holds = bound->reached && !bound->checkpoints_fail;
-    const bool is_news = holds && clock_ns() >= bound->next_warning_ns;
+    const uint64_t now_ns = clock_ns();
+    bound->wait_ns += bound->last_held_ns ? now_ns - bound->last_held_ns : 0;
+    bound->last_held_ns = holds ? now_ns : 0;
+    const bool is_news = holds && now_ns >= bound->next_warning_ns;
     if (is_news)
-        bound->next_warning_ns = clock_ns() + WARNING_NS;
+        bound->next_warning_ns = now_ns + WARNING_NS;
     pthread_mutex_unlock(&state->mutex);
     if (is_news)
         log_write(LOG_LEVEL_WARNING,
                   "state directory: the log is at its bound, so writes wait for a checkpoint");
     return holds;
+}
+
+uint64_t state_log_wait_ms(const struct state *state)
+{
+    return state ? state->log_bound.wait_ns / 1000000 : 0;
 }
 
 void state_await_log(struct state *state)

@@ -20,6 +20,8 @@ struct log_bound {
     uint64_t allowance;
     uint64_t uncopied; /* its room on the disk, if a copy has failed since the last checkpoint */
     uint64_t next_warning_ns;
+    uint64_t last_held_ns; /* when a write was last told to wait; 0 once they go on */
+    _Atomic uint64_t wait_ns;
     _Atomic bool reached;   /* It is full or scattered. Any thread may read this. */
     bool newly_reached;     /* since the checkpointer's round began */
     bool reached_all_round; /* from that round's start until now */

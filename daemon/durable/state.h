@@ -84,6 +84,8 @@ enum status_code state_commit_writes(struct state *state, const struct pending_w
 bool state_log_is_at_bound(const struct state *state);
 bool state_log_holds_writes(struct state *state);
 void state_await_log(struct state *state);
+/* For how long it has held writes, in all. */
+uint64_t state_log_wait_ms(const struct state *state);
 
 /* The ids that were hot in the table's last run, if they are known; free them. */
 struct hot_ids state_recall_hot(struct state *state, const struct table *table);

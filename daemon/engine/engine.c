@@ -358,7 +358,8 @@ enum status_code engine_stats(struct engine *engine, const struct session *sessi
 {
     struct store *store = &engine->store;
     attachments_count(&store->attachments);
-    *stats = (struct engine_stats){.tickets = engine->tickets.count};
+    *stats = (struct engine_stats){.tickets = engine->tickets.count,
+                                   .log_wait_ms = state_log_wait_ms(engine->context.state)};
     pthread_mutex_lock(&store->mutex);
     const bool listed = list_devices(engine, arena, stats) &&
                         list_tables(store, session_owner(session), arena, stats);

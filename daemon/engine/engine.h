@@ -98,6 +98,7 @@ struct engine_stats {
     struct load_progress *loads; /* under way */
     size_t load_count;
     uint64_t tickets;
+    uint64_t log_wait_ms;
     uint64_t host_bytes; /* of the tables */
     uint64_t gpu_bytes;  /* tables, caches and scratch */
     uint64_t gpu_budget; /* UINT64_MAX if there is none */

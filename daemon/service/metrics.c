@@ -87,6 +87,14 @@ static void describe(FILE *stream, const char *name, const char *type, const cha
     fprintf(stream, "# HELP hotrow_%s %s\n# TYPE hotrow_%s %s\n", name, help, name, type);
 }
 
+static void print_value(const struct series *metric, uint64_t value, FILE *stream)
+{
+    if (strstr(metric->name, "_seconds"))
+        fprintf(stream, "%.15g\n", (double)value / 1000);
+    else
+        fprintf(stream, "%" PRIu64 "\n", value);
+}
+
 static void print_daemon(struct server *server, const struct engine_stats *survey, FILE *stream)
 {
     pthread_mutex_lock(&server->statistics.mutex);
@@ -102,6 +110,8 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
         {"reload_failures_total", "counter", "Reloads that failed.", server->failed_reloads},
         {"last_reload_failed", "gauge", "1 if the latest reload failed.",
          server->last_reload_failed},
+        {"log_wait_seconds_total", "counter", "Time in which writes waited at the log's bound.",
+         survey->log_wait_ms},
         {"host_bytes", "gauge", "Host memory of all tables.", survey->host_bytes},
         {"host_buffer_bytes", "gauge", "Memory of host buffers.", host_buffer_bytes},
         {"connection_bytes", "gauge", "Memory lent for large requests and replies.",
@@ -122,7 +132,8 @@ static void print_daemon(struct server *server, const struct engine_stats *surve
         if (metrics[i].value == UINT64_MAX)
             continue;
         describe(stream, metrics[i].name, metrics[i].type, metrics[i].help);
-        fprintf(stream, "hotrow_%s %" PRIu64 "\n", metrics[i].name, metrics[i].value);
+        fprintf(stream, "hotrow_%s ", metrics[i].name);
+        print_value(&metrics[i], metrics[i].value, stream);
     }
 }
 
@@ -240,10 +251,7 @@ static void print_tables(const struct series *metric, enum table_choice choice,
             describe(stream, metric->name, metric->type, metric->help);
         described = true;
         fprintf(stream, "hotrow_%s{table=\"%s\"} ", metric->name, table->name);
-        if (strstr(metric->name, "_seconds"))
-            fprintf(stream, "%.15g\n", (double)value / 1000);
-        else
-            fprintf(stream, "%" PRIu64 "\n", value);
+        print_value(metric, value, stream);
     }
 }
 

@@ -46,6 +46,13 @@ groups:
         annotations:
           summary: "The log of {{ $labels.table }} on {{ $labels.instance }} outgrows it; look at the disk"
 
+      - alert: HotrowWritesWait
+        expr: rate(hotrow_log_wait_seconds_total[5m]) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writes on {{ $labels.instance }} wait for checkpoints; the disk is too slow for them"
+
       - alert: HotrowReloadFailed
         expr: hotrow_last_reload_failed == 1
         labels: {severity: warning}

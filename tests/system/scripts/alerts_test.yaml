@@ -64,6 +64,16 @@ tests:
             exp_annotations: {summary: "The log of t on bad outgrows it; look at the disk"}
   - interval: 1m
     input_series:
+      - {series: 'hotrow_log_wait_seconds_total{instance="bad"}', values: 0+10x15}
+      - {series: 'hotrow_log_wait_seconds_total{instance="good"}', values: 0+1x15}
+    alert_rule_test:
+      - alertname: HotrowWritesWait
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations: {summary: "Writes on bad wait for checkpoints; the disk is too slow for them"}
+  - interval: 1m
+    input_series:
       - {series: 'hotrow_last_reload_failed{instance="bad"}', values: 0 1 1}
       - {series: 'hotrow_last_reload_failed{instance="good"}', values: 1 1 0}
     alert_rule_test:

@@ -170,10 +170,17 @@ END_TEST
 /* Dashboards and alerts rely on these. */
 START_TEST(every_metric_keeps_its_name)
 {
-    static const char *const names[] = {
-        "connections",      "tickets",           "buffers",          "loads",
-        "host_bytes",       "host_buffer_bytes", "connection_bytes", "gpu_bytes",
-        "gpu_buffer_bytes", "gpu_budget_bytes"};
+    static const char *const names[] = {"connections",
+                                        "tickets",
+                                        "buffers",
+                                        "loads",
+                                        "host_bytes",
+                                        "host_buffer_bytes",
+                                        "connection_bytes",
+                                        "gpu_bytes",
+                                        "gpu_buffer_bytes",
+                                        "gpu_budget_bytes",
+                                        "log_wait_seconds_total"};
     static const char *const table_names[] = {"table_rows",
                                               "table_version",
                                               "table_generation",

@@ -72,15 +72,18 @@ static void write_new_keys(const char *table, uint64_t rows)
 /* With the checkpointer held up: fills the log, and returns a write that waits. */
 static struct request *write_until_held(uint64_t rows)
 {
+    const struct state *state = engine_context(fixture_engine())->state;
     disk_spy_hold("checkpointer");
-    while (!state_log_is_at_bound(engine_context(fixture_engine())->state)) {
+    while (!state_log_is_at_bound(state)) {
         ck_assert_uint_le(log_bytes(), 2 * ALLOWANCE + MIB / 4);
         write_new_keys("t", rows);
     }
     ck_assert_uint_gt(log_bytes(), 2 * ALLOWANCE - MIB / 4);
     struct request *request = plan_new_keys("t", rows);
+    ck_assert_uint_eq(state_log_wait_ms(state), 0);
     fixture_submit(request);
-    usleep(50000);
+    while (state_log_wait_ms(state) < 50 && fixture_place(request) == 0)
+        usleep(1000);
     ck_assert_uint_eq(fixture_place(request), 0);
     ck_assert_uint_le(log_bytes(), 2 * ALLOWANCE + MIB / 4 + rows * ROW_BYTES);
     return request;
