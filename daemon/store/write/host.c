@@ -4,14 +4,28 @@
 #include "daemon/store/attributes/intern.h"
 #include "daemon/store/write/change.h"
 
+#define FIND_PIECE_IDS 16384
+
+static void find_task(void *context, uint64_t begin, uint64_t end, unsigned slot)
+{
+    (void)slot;
+    const struct write *write = context;
+    const struct host_tier *host = &write->table->host;
+    const uint64_t *ids = write->batch->ids;
+    for (uint64_t i = begin; i < end; i++) {
+        host_tier_prefetch(host, ids[min_u64(i + 16, end - 1)]);
+        write->numbers[i] = host_tier_find(host, ids[i]);
+    }
+}
+
 void write_find_rows(struct write *write)
 {
     const struct write_batch *batch = write->batch;
     const struct host_tier *host = &write->table->host;
     uint64_t added = ROW_NONE;
+    workers_run(write->store->backend->workers, batch->count, FIND_PIECE_IDS, find_task, write);
     for (uint64_t i = 0; i < batch->count; i++) {
-        host_tier_prefetch(host, batch->ids[min_u64(i + 16, batch->count - 1)]);
-        uint64_t row = host_tier_find(host, batch->ids[i]);
+        uint64_t row = write->numbers[i];
         const bool changes = batch->rows ? row == ROW_NONE : row != ROW_NONE;
         if (changes && batch->rows)
             row = added =
