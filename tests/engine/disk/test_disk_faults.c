@@ -278,6 +278,32 @@ START_TEST(an_unreadable_block_is_repaired_once_its_rows_are_set_or_deleted)
 }
 END_TEST
 
+/* The block keeps every checkpoint from ending, so the log reaches its bound. */
+START_TEST(a_greater_bound_lets_the_repairing_writes_in)
+{
+    struct status status;
+    struct engine_config config = oracle_config("state");
+    struct model *model =
+        model_filled((struct model){"t", 3000, NARROW_DIM, .options = disk_options(8)});
+    disk_checkpoint_and_restart();
+    config.state.checkpoint_after = 1 << 20;
+    oracle_restart(config);
+    log_set_level(LOG_LEVEL_ERROR);
+    disk_spy_spoil_blocks(BAD_BLOCK, 1, BAD_BLOCK_UNTIL_WRITTEN);
+    model_update(model, model_ids(model, FIRST_BAD_ROW, 1), UPDATE_SET);
+    const struct tensor others = model_ids(model, 1000, 2000);
+    for (int writes = 0; model_try_update(model, others, UPDATE_SET, &status) == STATUS_OK;)
+        ck_assert_int_lt(++writes, 100);
+    ck_assert_msg(strstr(status.message, "the log has reached its bound"), "%s", status.message);
+
+    config.state.checkpoint_after = 64 << 20;
+    oracle_restart(config);
+    model_update(model, model_ids(model, FIRST_BAD_ROW, 16), UPDATE_SET);
+    disk_checkpoint_and_restart();
+    expect_snapshot_of(model);
+}
+END_TEST
+
 START_TEST(a_snapshot_names_the_unreadable_rows_of_all_its_pieces)
 {
     struct model *model =
@@ -422,6 +448,7 @@ SUITE(disk_faults)
     tcase_add_test(tests, a_file_that_cannot_grow_refuses_only_new_rows);
     tcase_add_loop_test(tests, an_unreadable_block_is_repaired_once_its_rows_are_set_or_deleted, 0,
                         2);
+    tcase_add_test(tests, a_greater_bound_lets_the_repairing_writes_in);
     tcase_add_test(tests, a_snapshot_names_the_unreadable_rows_of_all_its_pieces);
     tcase_add_test(tests, unreadable_rows_are_named_by_their_keys);
     tcase_add_test(tests, a_request_that_meets_a_damaged_row_is_told_its_key);
