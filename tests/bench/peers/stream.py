@@ -55,7 +55,9 @@ class Stream:
             self.producer.produce("rows", value, partition=record % PARTITIONS)
         self.producer.poll(0)
 
-    def delays(self, first: int, end: int, a_second: float) -> NDArray[np.float64]:
+    def delays(
+        self, follower: "subprocess.Popen[bytes]", first: int, end: int, a_second: float
+    ) -> NDArray[np.float64]:
         """In seconds, for the records from `first` up to `end`."""
         timed = np.union1d(np.arange(first, end, self.stride), np.arange(end - PARTITIONS, end))
         delays = np.full(len(timed), np.nan)
@@ -63,6 +65,7 @@ class Stream:
         due = start + (timed - first) / a_second
         while (missing := np.isnan(delays)).any():
             now = time.monotonic()
+            assert follower.poll() is None, "the follower has ended"
             assert now < due[-1] + PATIENCE_SECONDS, "a record never came"
             until = min(first + int((now - start) * a_second) + 1, end)
             self.send(sent, until)
@@ -88,11 +91,12 @@ def measure(
     Path("settings").write_text("fetch.wait.max.ms=5")
     command = [sys.executable, "-Bm", "hotrow", "follow", "rows", "--socket", client.socket]
     command += ["--kafka", stream.brokers, "--topic", "rows", "--kafka-config", "settings"]
-    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(PEERS)}) as follower:
+    path = os.pathsep.join(filter(None, [str(PEERS), os.environ.get("PYTHONPATH")]))
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}) as follower:
         try:
-            stream.delays(0, PARTITIONS, 1000)  # until it has started
+            stream.delays(follower, 0, PARTITIONS, 1000)  # until it has started
             start = time.monotonic()
-            delays = stream.delays(PARTITIONS, records, rate / rows)
+            delays = stream.delays(follower, PARTITIONS, records, rate / rows)
             reached = (records - PARTITIONS) * rows / (time.monotonic() - start)
         finally:
             follower.kill()
