@@ -10,9 +10,8 @@
 #include "kernels/locate.h"
 
 enum {
-    /* Looking for so many ids takes about as long as the gathers that it is likely to save. */
-    CALM_IDS = 65536,
-    GPU_ID_WEIGHT = 4,
+    /* Looking for so many ids takes about as long as a short miss, which bounds what it can add. */
+    CALM_IDS = 16384,
     FEATURE_IDS = 16, /* that cost as much as a feature by itself */
     FIRST_BLOCK_IDS = 16,
     MISS_STREAK = 4,
@@ -54,8 +53,7 @@ static bool misses(const struct feature *feature)
         return false;
     if (has_miss(feature->table, ids))
         return true;
-    const bool on_gpu = feature->staging->lane->scratch->backend->is_gpu;
-    host_cache->calm_ids += (FEATURE_IDS + ids->shape[0]) * (on_gpu ? GPU_ID_WEIGHT : 1);
+    host_cache->calm_ids += FEATURE_IDS + ids->shape[0];
     return false;
 }
 

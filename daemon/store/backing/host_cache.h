@@ -20,7 +20,7 @@ struct host_cache {
     uint64_t offers;
     _Atomic unsigned lookups;     /* to sample them */
     _Atomic unsigned miss_streak; /* lookups in a row that had a miss */
-    _Atomic uint64_t calm_ids;    /* looked for since the last miss, weighted by their cost */
+    _Atomic uint64_t calm_ids;    /* looked for since the last miss */
 
     uint64_t absent_ns;
     pthread_mutex_t mutex;

@@ -9,7 +9,7 @@
 
 enum {
     HELD_ROWS = 4000, /* too many ids for the lookup's own lane to ask for */
-    LONG_CALM_IDS = 70000,
+    LONG_CALM_IDS = 20000,
 };
 
 static const struct backend_ops *real_ops;
