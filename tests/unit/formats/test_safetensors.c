@@ -70,7 +70,7 @@ END_TEST
 
 START_TEST(a_long_list_keeps_the_tallest)
 {
-    char names[200][16];
+    char names[200][24];
     struct files_tensor tensors[200];
     for (int i = 0; i < 200; i++) {
         snprintf(names[i], sizeof names[i], "table.%03d", i);
