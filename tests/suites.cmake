@@ -12,7 +12,8 @@ set(system_per_backend
 
 # Under ThreadSanitizer the engine's suites run on the stand-in for a GPU. These run on the CPU backend
 # too, where writes and searches lock in other ways.
-set(threads_differ engine_history engine_model merge search_copy topk_options topk_steps)
+set(threads_differ
+    engine_history engine_model merge merge_faults merge_readers search_copy topk_options topk_steps)
 
 # These also run with four stand-ins, on the last of them, and with the GPU named twice.
 set(on_several_devices attach_gpu_stress attach_stress engine_history topk_random)
@@ -26,7 +27,8 @@ set(slowest
 set(slow
     disk_faults disk_search disk_tables state_bound state_damage state_full state_recovery trace
     search select
-    engine_bulk engine_history engine_large engine_model merge topk_gpt2 topk_large topk_random
+    engine_bulk engine_history engine_large engine_model merge merge_faults merge_readers
+    topk_gpt2 topk_large topk_random
     cli_bench cli_redis heap no_lost_write reload_state state_daemon strain
     redis_cluster redis_tls remote_failover remote_journal remote_life remote_loss
     install units deb promtool)

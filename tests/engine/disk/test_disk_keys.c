@@ -33,14 +33,6 @@ static void await_checkpoint(void)
         usleep(1000);
 }
 
-static void expect_names(const struct request *search, uint64_t first, struct key_numbers keys)
-{
-    const struct slice *names = search->result.topk.names.words + first;
-    for (uint64_t i = 0; i < keys.count; i++)
-        ck_assert(key_equals(names[i], keyed_key(keys.numbers[i])));
-    ck_assert_ptr_null(names[keys.count].start);
-}
-
 /* Key 3 has no row, and the hash of those that have. */
 START_TEST(a_search_takes_keys_in_its_lists_and_queries)
 {
@@ -51,13 +43,13 @@ START_TEST(a_search_takes_keys_in_its_lists_and_queries)
     struct topk_args *args = &search->args.topk;
     args->exclude.ids = keyed_ids(KEYS(3, 1, 9));
     keyed_run(search);
-    expect_names(search, 0, KEYS(6, 2, 0));
+    keyed_expect_names(search, 0, KEYS(6, 2, 0));
     args->queries = (struct tensor){0};
     args->query_ids = keyed_ids(KEYS(3, 2));
     args->candidates.ids = keyed_ids(KEYS(0, 3, 9, 6));
     keyed_run(search);
     ck_assert_ptr_null(search->result.topk.names.words[0].start);
-    expect_names(search, 10, KEYS(6, 0));
+    keyed_expect_names(search, 10, KEYS(6, 0));
 }
 END_TEST
 

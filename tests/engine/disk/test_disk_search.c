@@ -5,14 +5,12 @@
 
 #include "common/base/log.h"
 #include "daemon/engine/context.h"
-#include "daemon/engine/pace.h"
 #include "tests/support/engine/disk_spy.h"
 #include "tests/support/engine/oracle.h"
 #include "tests/support/engine/topk_spy.h"
-#include "tests/support/engine/where_model.h"
+#include "tests/support/engine/where_rounds.h"
 
 enum {
-    METRICS = 3,
     COPIES = 3,
     K = 10,
 };
@@ -67,29 +65,10 @@ static struct where_model open_model(unsigned turn)
     return model;
 }
 
-static void shorten_steps(void)
-{
-    pace_set_longest_step(300.0 * 32 * 16);
-}
-
 START_TEST(every_combination_gives_the_models_answer)
 {
     struct where_model model = open_model((unsigned)_i);
-    for (unsigned round = 0; round < (suite_is_small() ? 6 : 24); round++) {
-        if (round % 6 == 2) {
-            struct request *write =
-                (round % 12 == 2 ? where_model_delete : where_model_update)(&model, 7);
-            FIXTURE_OK(write);
-            model.version = write->result.write.version;
-        }
-        pace_set_longest_step(0);
-        if (round % 2 == 1)
-            shorten_steps();
-        const struct where_search search = where_model_draw(
-            &model, round / 2 % METRICS, (enum memory_kind)random_below(&model.seed, 3));
-        FIXTURE_OK(search.request);
-        where_model_check(&search);
-    }
+    where_rounds_between_writes(&model, suite_is_small() ? 6 : 24);
     where_model_close(&model);
 }
 END_TEST
@@ -97,22 +76,7 @@ END_TEST
 START_TEST(a_search_keeps_its_version_beside_a_write)
 {
     struct where_model model = open_model((unsigned)_i);
-    shorten_steps();
-    for (unsigned round = 0; round < (suite_is_small() ? 4 : 12); round++) {
-        const struct where_search search = where_model_draw(&model, round % METRICS, MEMORY_HOST);
-        struct request *write =
-            round % 4 == 1 ? where_model_delete(&model, 5) : where_model_update(&model, 2);
-        spy_hold();
-        fixture_submit(search.request);
-        ck_assert(spy_await_job(search.request));
-        fixture_submit(write);
-        ck_assert(spy_await_writer(write));
-        spy_release();
-        fixture_await(search.request);
-        ASSERT_OK(fixture_await(write), &write->status);
-        where_model_check(&search);
-        model.version = write->result.write.version;
-    }
+    where_rounds_beside_writes(&model, suite_is_small() ? 4 : 12);
     where_model_close(&model);
 }
 END_TEST

@@ -13,14 +13,6 @@ static void open_items(int cached, unsigned count)
     keyed_create(&items, model_placed(cached ? 64 : 0));
 }
 
-static void expect_names(const struct request *search, uint64_t first, struct key_numbers keys)
-{
-    const struct slice *names = search->result.topk.names.words + first;
-    for (uint64_t i = 0; i < keys.count; i++)
-        ck_assert(key_equals(names[i], keyed_key(keys.numbers[i])));
-    ck_assert_ptr_null(names[keys.count].start);
-}
-
 /* Key 3 has no row, and the hash of those that have. */
 START_TEST(lists_and_queries_are_keys)
 {
@@ -31,7 +23,7 @@ START_TEST(lists_and_queries_are_keys)
     struct topk_args *args = &search->args.topk;
     args->exclude.ids = keyed_ids(KEYS(3, 1, 9));
     keyed_run(search);
-    expect_names(search, 0, KEYS(6, 2, 0));
+    keyed_expect_names(search, 0, KEYS(6, 2, 0));
 
     args->queries = (struct tensor){0};
     args->query_ids = keyed_ids(KEYS(3, 2, 0));
@@ -39,14 +31,14 @@ START_TEST(lists_and_queries_are_keys)
         (struct id_lists){keyed_ids(KEYS(0, 3, 2, 9, 6, 0, 0)), INTEGERS(0, 1, 4, 7)};
     keyed_run(search);
     ck_assert_ptr_null(search->result.topk.names.words[0].start);
-    expect_names(search, 10, KEYS(2));
-    expect_names(search, 20, KEYS(6, 0));
+    keyed_expect_names(search, 10, KEYS(2));
+    keyed_expect_names(search, 20, KEYS(6, 0));
 
     keyed_create(&users, (struct table_options){0});
     keyed_run(keyed_set(&users, KEYS(3), 1));
     args->query_table = "users";
     keyed_run(search);
-    expect_names(search, 0, KEYS(0));
+    keyed_expect_names(search, 0, KEYS(0));
     ck_assert_ptr_null(search->result.topk.names.words[10].start);
 }
 END_TEST

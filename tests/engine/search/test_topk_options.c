@@ -1,12 +1,10 @@
 /* where, boost, group and query_offsets, drawn at random with all other arguments. */
 #include "common/base/cpu_level.h"
-#include "daemon/engine/pace.h"
 #include "tests/support/engine/topk_spy.h"
-#include "tests/support/engine/where_model.h"
+#include "tests/support/engine/where_rounds.h"
 
 enum {
     LEVELS = 3,
-    METRICS = 3,
     TOGETHER = 5,
 };
 
@@ -27,18 +25,6 @@ static struct where_model open_model(unsigned turn)
     return model;
 }
 
-static void apply(struct where_model *model, struct request *write)
-{
-    FIXTURE_OK(write);
-    model->version = write->result.write.version;
-}
-
-/* A search then takes a few hundred rows at a time, or fewer. */
-static void shorten_steps(void)
-{
-    pace_set_longest_step(300.0 * 32 * 16);
-}
-
 static void restore_level(void)
 {
     cpu_level_set(CPU_AVX512);
@@ -48,45 +34,17 @@ START_TEST(every_combination_gives_the_models_answer)
 {
     struct where_model model = open_model((unsigned)_i);
     cpu_level_set((enum cpu_level)(_i / TOPK_KINDS % LEVELS));
-    for (unsigned round = 0; round < (suite_is_small() ? 6 : 36); round++) {
-        if (round % 6 == 2)
-            apply(&model, (round % 12 == 2 ? where_model_delete : where_model_update)(&model, 7));
-        pace_set_longest_step(0);
-        if (round % 2 == 1)
-            shorten_steps();
-        const struct where_search search = where_model_draw(
-            &model, round / 2 % METRICS, (enum memory_kind)random_below(&model.seed, 3));
-        FIXTURE_OK(search.request);
-        where_model_check(&search);
-    }
+    where_rounds_between_writes(&model, suite_is_small() ? 6 : 36);
     if (suite_backend()->ops->narrow_rows)
         ck_assert_int_eq(fixture_table("t").search_copy, model.search_copy);
     where_model_close(&model);
 }
 END_TEST
 
-/* The write is queued at the table's lock during the first step, so it comes before the second. */
 START_TEST(a_search_keeps_its_version_beside_a_write)
 {
     struct where_model model = open_model((unsigned)_i);
-    unsigned met = 0;
-    shorten_steps();
-    for (unsigned round = 0; round < (suite_is_small() ? 6 : 18); round++) {
-        const struct where_search search = where_model_draw(&model, round % METRICS, MEMORY_HOST);
-        struct request *write =
-            round % 4 == 1 ? where_model_delete(&model, 5) : where_model_update(&model, 2);
-        spy_hold();
-        fixture_submit(search.request);
-        ck_assert(spy_await_job(search.request));
-        fixture_submit(write);
-        ck_assert(spy_await_writer(write));
-        spy_release();
-        fixture_await(search.request);
-        ASSERT_OK(fixture_await(write), &write->status);
-        met += spy_read().jobs > 1;
-        where_model_check(&search);
-        model.version = write->result.write.version;
-    }
+    const unsigned met = where_rounds_beside_writes(&model, suite_is_small() ? 6 : 18);
     ck_assert_uint_gt(met, 0);
     where_model_close(&model);
 }

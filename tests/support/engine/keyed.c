@@ -228,3 +228,11 @@ void keyed_check(const struct keyed *model)
     check_get(model);
     check_scan(model);
 }
+
+void keyed_expect_names(const struct request *search, uint64_t first, struct key_numbers keys)
+{
+    const struct slice *names = search->result.topk.names.words + first;
+    for (uint64_t i = 0; i < keys.count; i++)
+        ck_assert(key_equals(names[i], keyed_key(keys.numbers[i])));
+    ck_assert_ptr_null(names[keys.count].start);
+}

@@ -55,5 +55,7 @@ struct request *keyed_search(const struct keyed *model);
 void keyed_check_search(const struct keyed *model, const struct request *search);
 /* Those two, get and scan. */
 void keyed_check(const struct keyed *model);
+/* From place `first` on, a search's names must be these keys, and then an empty place. */
+void keyed_expect_names(const struct request *search, uint64_t first, struct key_numbers keys);
 
 #endif

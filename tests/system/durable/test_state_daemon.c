@@ -13,44 +13,7 @@
 #include "tests/support/cli/command.h"
 #include "tests/support/daemon/client.h"
 #include "tests/support/daemon/strain.h"
-#include "tests/support/daemon/wire.h"
-#include "tests/support/files.h"
-
-static struct daemon subject;
-static struct wire wire;
-
-static void start(const char *directory, const char *flag, const char *value)
-{
-    daemon_start(&subject, DAEMON_FLAGS("--state-dir", files_path(directory), "--data-root",
-                                        files_folder(), flag, value));
-    wire = wire_open(&subject);
-}
-
-static void crash(void)
-{
-    wire_close(&wire);
-    kill(subject.pid, SIGKILL);
-    daemon_wait(&subject);
-}
-
-static void setup(void)
-{
-    files_setup_in_memory();
-    subject = (struct daemon){0};
-}
-
-static void teardown(void)
-{
-    wire_close(&wire);
-    daemon_stop(&subject);
-    files_teardown();
-}
-
-static void expect_rows(const char *table, const char *ids, const char *rows, int version)
-{
-    wire_expect(&wire, "lookup", wire_format("{'features':[{'table':'%s','ids':%s}]}", table, ids),
-                wire_format("{'outputs':[{'data':%s}],'versions':[%d]}", rows, version));
-}
+#include "tests/support/daemon/subject.h"
 
 static void write_source(float first)
 {
@@ -59,24 +22,25 @@ static void write_source(float first)
 
 static void start_configured(void)
 {
-    start("state", "--table", wire_format("items=%s", files_path("items.npy")));
+    subject_start("state", "--table", wire_format("items=%s", files_path("items.npy")));
 }
 
 static void start_and_update(void)
 {
     write_source(1);
     start_configured();
-    wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[7]]}", "{'version':2}");
+    wire_expect(&subject_wire, "update", "{'table':'items','ids':[1],'values':[[7]]}",
+                "{'version':2}");
 }
 
 START_TEST(it_says_whether_writes_are_kept)
 {
     daemon_start(&subject, NULL);
-    wire = wire_open(&subject);
+    subject_wire = wire_open(&subject);
     daemon_await_log(&subject, "writes are not kept");
-    wire_expect(&wire, "hello", "{}", "{'durable':false}");
-    crash();
-    start("state", NULL, NULL);
+    wire_expect(&subject_wire, "hello", "{}", "{'durable':false}");
+    subject_crash();
+    subject_start("state", NULL, NULL);
     daemon_await_log(&subject, "writes are kept in");
     client_open(subject.socket);
     CLIENT_OK(hotrow_hello(test_client, client_next_reply()));
@@ -92,13 +56,13 @@ START_TEST(updates_outlast_a_source_that_is_copied_or_gone)
 {
     start_and_update();
     for (int run = 0; run < 3; run++) {
-        crash();
+        subject_crash();
         if (run > 0)
             files_remove("items.npy");
         if (run == 1)
             write_source(1);
         start_configured();
-        expect_rows("items", "[0,1]", "[1,7]", 2);
+        subject_expect_rows("items", "[0,1]", "[1,7]", 2);
     }
     daemon_await_log(&subject, "the stored state stands");
 }
@@ -111,8 +75,8 @@ START_TEST(a_changed_source_sets_the_state_aside)
     char aside[96];
     start_and_update();
     snprintf(aside, sizeof aside, "state/set-aside/%lld-2",
-             wire_integer(wire_call(&wire, "tables", "{}"), "tables.items.generation"));
-    crash();
+             wire_integer(wire_call(&subject_wire, "tables", "{}"), "tables.items.generation"));
+    subject_crash();
     ck_assert_int_eq(stat(files_path("items.npy"), &old), 0);
     files_write("items.npy", "no table", 8);
     daemon_expect_exit(DAEMON_FLAGS("--state-dir", files_path("state"), "--table",
@@ -122,12 +86,12 @@ START_TEST(a_changed_source_sets_the_state_aside)
     utimensat(AT_FDCWD, files_path("items.npy"), (struct timespec[]){old.st_atim, old.st_mtim}, 0);
     for (int run = 0; run < 2; run++) {
         start_configured();
-        expect_rows("items", "[0,1]", "[5,2]", 3);
+        subject_expect_rows("items", "[0,1]", "[5,2]", 3);
         ck_assert_int_eq(strstr(daemon_log(&subject), aside) != NULL, run == 0);
-        crash();
+        subject_crash();
     }
-    start(aside, NULL, NULL);
-    expect_rows("items", "[0,1]", "[1,7]", 2);
+    subject_start(aside, NULL, NULL);
+    subject_expect_rows("items", "[0,1]", "[1,7]", 2);
 }
 END_TEST
 
@@ -138,10 +102,11 @@ START_TEST(a_reload_is_the_source_from_then_on)
     files_write_table("items.npy", 3, 1, (const float[]){4, 5, 6});
     kill(subject.pid, SIGHUP);
     daemon_await_log(&subject, "3 dense rows");
-    wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[8]]}", "{'version':4}");
-    crash();
+    wire_expect(&subject_wire, "update", "{'table':'items','ids':[1],'values':[[8]]}",
+                "{'version':4}");
+    subject_crash();
     start_configured();
-    expect_rows("items", "[0,1]", "[4,8]", 4);
+    subject_expect_rows("items", "[0,1]", "[4,8]", 4);
 }
 END_TEST
 
@@ -154,7 +119,7 @@ static void configure(const char *keys)
 static void start_with(const char *keys)
 {
     configure(keys);
-    start("state", "--config", files_path("h.conf"));
+    subject_start("state", "--config", files_path("h.conf"));
 }
 
 START_TEST(a_reload_of_options_alone_loses_no_write)
@@ -164,15 +129,16 @@ START_TEST(a_reload_of_options_alone_loses_no_write)
     configure("cache_rows = 1");
     kill(subject.pid, SIGHUP);
     daemon_await_log(&subject, "1 loaded");
-    wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[7]]}", "{'version':3}");
+    wire_expect(&subject_wire, "update", "{'table':'items','ids':[1],'values':[[7]]}",
+                "{'version':3}");
     configure("cache_rows = 2");
     ck_assert(reload_channel_ask(subject.pid));
-    expect_rows("items", "[0,1]", "[1,7]", 4);
+    subject_expect_rows("items", "[0,1]", "[1,7]", 4);
     for (int configured = 1; configured >= 0; configured--) {
-        crash();
-        start("state", configured ? "--config" : NULL, files_path("h.conf"));
-        expect_rows("items", "[0,1]", "[1,7]", 4);
-        wire_expect(&wire, "tables", "{}", "{'tables':{'items':{'cache_rows':2}}}");
+        subject_crash();
+        subject_start("state", configured ? "--config" : NULL, files_path("h.conf"));
+        subject_expect_rows("items", "[0,1]", "[1,7]", 4);
+        wire_expect(&subject_wire, "tables", "{}", "{'tables':{'items':{'cache_rows':2}}}");
     }
 }
 END_TEST
@@ -192,10 +158,10 @@ START_TEST(a_resident_table_keeps_its_place_at_a_start)
     for (int run = 0; run < 3; run++) {
         configure(run < 2 ? "[table first]\npath = items.npy\nplacement = resident" : "");
         daemon_start(&subject, flags);
-        wire = wire_open(&subject);
-        wire_expect(&wire, "tables", "{}",
+        subject_wire = wire_open(&subject);
+        wire_expect(&subject_wire, "tables", "{}",
                     "{'tables':{'first':{'placement':'resident'},'items':{'placement':'cached'}}}");
-        crash();
+        subject_crash();
     }
     configure("placement = resident");
     flags[5] = "64M";
@@ -211,11 +177,12 @@ START_TEST(without_its_file_a_table_keeps_its_row_type)
 {
     write_source(1);
     start_with("row_type = float16");
-    wire_expect(&wire, "update", "{'table':'items','ids':[1],'values':[[7]]}", "{'version':2}");
-    crash();
+    wire_expect(&subject_wire, "update", "{'table':'items','ids':[1],'values':[[7]]}",
+                "{'version':2}");
+    subject_crash();
     files_remove("items.npy");
     start_with("row_type = bfloat16");
-    expect_rows("items", "[0,1]", "[1,7]", 2);
+    subject_expect_rows("items", "[0,1]", "[1,7]", 2);
 }
 END_TEST
 
@@ -223,9 +190,9 @@ START_TEST(another_way_to_read_the_file_is_a_change)
 {
     static const char *const keys[] = {"row_type = float16", "row_type = bfloat16"};
     start_and_update();
-    crash();
+    subject_crash();
     start_with(keys[_i]);
-    expect_rows("items", "[0,1]", "[1,2]", 3);
+    subject_expect_rows("items", "[0,1]", "[1,2]", 3);
     daemon_await_log(&subject, "is set aside");
 }
 END_TEST
@@ -234,20 +201,20 @@ START_TEST(a_swap_or_a_drop_of_a_configured_table_stands)
 {
     start_and_update();
     files_write_table("other.npy", 2, 1, (const float[]){8, 9});
-    wire_call(&wire, "load", "{'table':'items','path':'other.npy','replace':true}");
-    crash();
+    wire_call(&subject_wire, "load", "{'table':'items','path':'other.npy','replace':true}");
+    subject_crash();
     start_configured();
-    expect_rows("items", "[0,1]", "[8,9]", 3);
-    wire_call(&wire, "drop", "{'table':'items'}");
-    crash();
+    subject_expect_rows("items", "[0,1]", "[8,9]", 3);
+    wire_call(&subject_wire, "drop", "{'table':'items'}");
+    subject_crash();
     start_configured();
     daemon_await_log(&subject, "was dropped");
-    wire_refused(&wire, "drop", "{'table':'items'}", "not_found", "items");
-    crash();
-    start("state", NULL, NULL);
-    crash();
+    wire_refused(&subject_wire, "drop", "{'table':'items'}", "not_found", "items");
+    subject_crash();
+    subject_start("state", NULL, NULL);
+    subject_crash();
     start_configured();
-    expect_rows("items", "[0,1]", "[1,2]", 4);
+    subject_expect_rows("items", "[0,1]", "[1,2]", 4);
 }
 END_TEST
 
@@ -262,13 +229,13 @@ START_TEST(writes_stop_while_the_log_cannot_grow)
     const char *update = "{'table':'items','ids':[0],'values':[[1]],'op':'add'}";
     start_and_update();
     limit_files(8192);
-    wire_refused(&wire, "update", update, "unavailable", "File too large");
-    expect_rows("items", "[0,1]", "[1,7]", 2);
+    wire_refused(&subject_wire, "update", update, "unavailable", "File too large");
+    subject_expect_rows("items", "[0,1]", "[1,7]", 2);
     limit_files(RLIM_INFINITY);
-    wire_expect(&wire, "update", update, "{'version':3}");
-    crash();
+    wire_expect(&subject_wire, "update", update, "{'version':3}");
+    subject_crash();
     start_configured();
-    expect_rows("items", "[0,1]", "[2,7]", 3);
+    subject_expect_rows("items", "[0,1]", "[2,7]", 3);
 }
 END_TEST
 
@@ -283,34 +250,35 @@ START_TEST(the_command_writes_a_snapshot)
     command_expect_error(&command, "exists already");
     command_run(&command, "snapshot items out.safetensors --replace --json", 0);
     command_expect_json(&command, "{'table':'items','version':2}");
-    wire_call(&wire, "load", "{'table':'copy','path':'out.safetensors'}");
-    expect_rows("copy", "[0,1]", "[1,7]", 1);
+    wire_call(&subject_wire, "load", "{'table':'copy','path':'out.safetensors'}");
+    subject_expect_rows("copy", "[0,1]", "[1,7]", 1);
 }
 END_TEST
 
 /* They are saved every 30 seconds. */
 START_TEST(hot_ids_outlast_a_crash)
 {
-    start("state", NULL, NULL);
-    const json_t *made = wire_call(
-        &wire, "create", "{'table':'t','dim':1,'rows':2000,'placement':'cached','cache_rows':400}");
+    subject_start("state", NULL, NULL);
+    const json_t *made =
+        wire_call(&subject_wire, "create",
+                  "{'table':'t','dim':1,'rows':2000,'placement':'cached','cache_rows':400}");
     const char *hot =
         files_path(wire_format("state/checkpoints/%016llx.hot", wire_integer(made, "generation")));
-    wire_call(&wire, "prefetch", "{'features':[{'table':'t','ids':[5,700,1999]}]}");
+    wire_call(&subject_wire, "prefetch", "{'features':[{'table':'t','ids':[5,700,1999]}]}");
     for (int polls = 0; access(hot, F_OK) != 0; polls++) {
         ck_assert_int_lt(polls, 900);
         usleep(100000);
     }
-    crash();
-    start("state", NULL, NULL);
-    wire_expect(&wire, "prefetch", "{'features':[{'table':'t','ids':[5,700,1999,8]}]}",
+    subject_crash();
+    subject_start("state", NULL, NULL);
+    wire_expect(&subject_wire, "prefetch", "{'features':[{'table':'t','ids':[5,700,1999,8]}]}",
                 "{'unique':4,'fetched':1}");
 }
 END_TEST
 
 SUITE(state_daemon)
 {
-    tcase_add_checked_fixture(tests, setup, teardown);
+    subject_add_fixtures(tests);
     tcase_add_test(tests, it_says_whether_writes_are_kept);
     tcase_add_test(tests, updates_outlast_a_source_that_is_copied_or_gone);
     tcase_add_test(tests, a_changed_source_sets_the_state_aside);
