@@ -480,6 +480,28 @@ def test_a_kill_between_a_merge_and_its_mark(client, folder, once, monkeypatch) 
     assert "position 20: t took another file" in once("--allow-gaps")
 
 
+def test_a_swap_that_carries_merges_without_their_marks(client, folder, once, monkeypatch) -> None:
+    put_all(folder, 10, 20)
+    assert once("--allow-gaps") is None
+    client.snapshot("t", "at-20.safetensors", replace=True)
+    client.load("next", "at-20.safetensors")
+    put_all(folder, 30, 40, 50)
+    merge = Targets.merge
+
+    def merge_after_swap(targets: Targets, source: str, position: int, path: Path) -> None:
+        if position == 50 and "next" in client.tables():
+            client.rename({"next": "t"}, replace=True)
+        elif position < 50:
+            client.load("next", path, merge=True, source=source, position=position)
+        merge(targets, source, position, path)
+
+    monkeypatch.setattr(Targets, "merge", merge_after_swap)
+    assert once("--allow-gaps") is None
+    assert state(client) == (50, [10, 20, 30, 40, 50])
+    put(folder, 35)
+    assert "position 35: it came after number 50" in once("--allow-gaps")
+
+
 def test_the_marks_are_as_the_manual_gives_them(client, folder, once) -> None:
     client.create("wide", 128, 10_000)
     marks = {"deltas": 100_000, "#file0:deltas": 1, "#count:deltas": 2_00009_00002}

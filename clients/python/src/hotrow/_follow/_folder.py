@@ -7,6 +7,7 @@ remembers, and merges the later ones in order. A file is marked once it has been
 import os
 import re
 import time
+from collections import deque
 from pathlib import Path
 
 from ._faults import REFUSALS, Stop, Waiting, Warnings, explain, log, reject
@@ -31,6 +32,7 @@ class Folder:
         self._warnings = Warnings()
         self._listing = Listing(self._path)
         self._end: int | None = None  # the last in the first listing
+        self._taken: deque[tuple[int, int]] = deque(maxlen=REMEMBERED)  # numbers and digests
 
     def close(self) -> None:
         pass
@@ -93,6 +95,7 @@ class Folder:
         """Of the files up to a table's position. False while one of them is being written."""
         if not (position := history.position):
             return True
+        history.note_carried(self._taken)
         changed = history.changed(files)
         unmarked = position not in history.digests() and position <= max(files)
         resting = [*changed, files[position]] if unmarked and position in files else changed
@@ -179,10 +182,12 @@ class Folder:
         if fault := self._unfinished(file, files) or self._merge(file):
             self._reject(file, fault)
             self._targets.advance(self._source, file.number)
+            mark = NOT_MERGED
+        self._taken.append((file.number, mark))
         for history, before in behind:
             if before < file.number:
                 history.note_start(before)
-                history.note(file.number, NOT_MERGED if fault else mark)
+                history.note(file.number, mark)
                 self._count(history, files)
 
     def _unfinished(self, file: File, files: dict[int, File]) -> str | None:

@@ -4,6 +4,8 @@ Where numbers have gaps, it also remembers how many files there are up to its po
 play no part, since copies and backups change them. docs/reference/storage.md gives the marks.
 """
 
+from collections.abc import Iterable
+
 from ._files import File
 from ._marks import mark_name
 from ._targets import Target, Targets
@@ -70,6 +72,13 @@ class History:
         """So that a file which comes between this position and the first file is seen."""
         if not self.digests():
             self.note(position, NOT_MERGED)
+
+    def note_carried(self, taken: Iterable[tuple[int, int]]) -> None:
+        """Of the files that this run has taken. A swap may carry their merges, but no mark."""
+        newest = max(self.digests(), default=self.position)
+        for number, digest in sorted(taken):
+            if newest < number <= self.position:
+                self.note(number, digest)
 
     def _tagged_count(self, files: dict[int, File]) -> int:
         position = self.position
