@@ -8,6 +8,8 @@ enum {
     GPU_STEP_LINES = 1 << 20,
     CPU_STEP_IDS = 1 << 12,
     GPU_STEP_IDS = 1 << 15,
+    /* Without MPS, each wait takes the GPU from an attached model for longer than a launch runs. */
+    LAUNCHES_BESIDE_VIEWS = 32,
 };
 
 static uint32_t lines_a_step(const struct caches *caches)
@@ -53,12 +55,15 @@ enum status_code cache_patch(struct caches *caches, struct stream *stream,
 {
     const uint32_t stride = residency->table->host.format.stride;
     const uint64_t step = min_u64(ids_a_step(caches), rows ? step_rows : UINT64_MAX);
+    const uint64_t launches = caches->views->count > 0 ? LAUNCHES_BESIDE_VIEWS : 1;
     enum status_code code = STATUS_OK;
-    for (uint64_t first = 0; code == STATUS_OK && first < count; first += step) {
+    for (uint64_t first = 0; code == STATUS_OK && first < count;) {
+        const uint64_t end = min_u64(first + launches * step, count);
         caches_enter(caches);
         caches_begin_probing(caches);
-        cache_queue_patch(stream, residency, ids + first, rows ? rows + first * stride : NULL,
-                          min_u64(step, count - first));
+        for (; first < end; first += step)
+            cache_queue_patch(stream, residency, ids + first, rows ? rows + first * stride : NULL,
+                              min_u64(step, count - first));
         code = end_step(caches, stream, status);
         caches_leave(caches);
     }

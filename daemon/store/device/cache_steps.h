@@ -10,7 +10,7 @@
 #include "daemon/store/device/caches.h"
 
 /* Gives the cached ones among distinct ids their new rows, or drops them if `rows` is NULL. Both
- * lie where kernels reach them, and a step takes at most `step_rows` of them. Needs the table's
+ * lie where kernels reach them, and a launch takes at most `step_rows` of them. Needs the table's
  * write lock, or an overlay that has these ids. */
 enum status_code cache_patch(struct caches *caches, struct stream *stream,
                              const struct residency *residency, const uint64_t *ids,
