@@ -365,7 +365,7 @@ def test_hugging_face(
 
 
 def test_gpt2_writes_the_same(client: hotrow.Client, transformers: object, tmp_path: Path) -> None:
-    if "HOTROW_TEST_GPT2" not in os.environ:
+    if not os.environ.get("HOTROW_TEST_GPT2"):
         pytest.skip("HOTROW_TEST_GPT2 names no file")
     (tmp_path / "model.safetensors").symlink_to(os.environ["HOTROW_TEST_GPT2"])
     transformers.GPT2Config().save_pretrained(tmp_path)
