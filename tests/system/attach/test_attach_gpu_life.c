@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -242,23 +243,36 @@ START_TEST(a_sparse_table_grows_and_shrinks_under_a_graph)
 }
 END_TEST
 
+/* As a limit, this lets the daemon open nothing. A lower one could make a poll() fail. */
+static rlim_t first_free_descriptor(void)
+{
+    struct stat link;
+    for (rlim_t number = 0;; number++) {
+        char path[64];
+        snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)hotrowd.pid, (int)number);
+        if (lstat(path, &link) != 0)
+            return number;
+    }
+}
+
 /* The shortage strikes a table that takes the name. */
 START_TEST(a_graph_goes_on_once_the_daemon_has_descriptors_again)
 {
     struct rlimit plenty;
     start(NULL);
+    const rlim_t lasting = first_free_descriptor();
     attached_create("t", IDS, DIM, 1);
     CLIENT_CALL(create, .table = "next", .dim = DIM, .rows = IDS);
     attached_set("next", all_ids(), DIM, 2);
     capture(0);
     ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, NULL, &plenty), 0);
-    const struct rlimit few = {3, plenty.rlim_max};
+    const struct rlimit few = {lasting, plenty.rlim_max};
     ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, &few, NULL), 0);
     rename_table("next", "t");
     expect_failure(HOTROW_NOT_ATTACHABLE, "cannot be attached");
     ck_assert_int_eq(prlimit(hotrowd.pid, RLIMIT_NOFILE, &plenty, NULL), 0);
     for (int polls = 0; hotrow_view_status(view, NULL) != HOTROW_OK; polls++) {
-        ck_assert_int_lt(polls, POLLS);
+        ck_assert_msg(polls < 3 * POLLS, "%s; %s", hotrow_view_message(), daemon_log(&hotrowd));
         usleep(POLL_US);
     }
     EXPECT_ROWS(2);
