@@ -180,7 +180,12 @@ START_TEST(every_metric_keeps_its_name)
                                         "gpu_bytes",
                                         "gpu_buffer_bytes",
                                         "gpu_budget_bytes",
+                                        "host_limit_bytes",
+                                        "host_available_bytes",
+                                        "host_refusals_total",
                                         "log_wait_seconds_total"};
+    static const char *const device_names[] = {"requests_total", "searches", "gpu_bytes",
+                                               "gpu_budget_bytes"};
     static const char *const table_names[] = {"table_rows",
                                               "table_version",
                                               "table_generation",
@@ -198,6 +203,8 @@ START_TEST(every_metric_keeps_its_name)
                                               "table_conflicts_total",
                                               "table_invalid_total",
                                               "table_missing_total",
+                                              "table_expired_rows_total",
+                                              "table_displaced_rows_total",
                                               "remote_held_rows",
                                               "remote_lag_entries",
                                               "remote_lag_seconds",
@@ -225,6 +232,9 @@ START_TEST(every_metric_keeps_its_name)
     expect_line("hotrow_table_written_rows_total{table=\"t\"} 1");
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         ck_assert_msg(strstr(page, wire_format("\nhotrow_%s ", names[i])), "no %s", names[i]);
+    for (size_t i = 0; i < sizeof device_names / sizeof *device_names; i++)
+        ck_assert_msg(strstr(page, wire_format("\nhotrow_device_%s{", device_names[i])), "no %s",
+                      device_names[i]);
     for (size_t i = 0; i < sizeof table_names / sizeof *table_names; i++)
         ck_assert_msg(strstr(page, wire_format("\nhotrow_%s{table=\"t\"} ", table_names[i])),
                       "no %s", table_names[i]);
