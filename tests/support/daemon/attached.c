@@ -1,5 +1,6 @@
 #include "tests/support/daemon/attached.h"
 
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -165,6 +166,28 @@ void attached_expect_failure(struct hotrow_view *view, const char *table, enum h
     ck_assert_str_eq(hotrow_code_name(attached_rows(view, table, CLIENT_IDS(0), 1, &value)),
                      hotrow_code_name(code));
     ck_assert_msg(strstr(hotrow_view_message(), words), "%s", hotrow_view_message());
+}
+
+static bool is_busy_view(const char *stat_path)
+{
+    char line[256] = "";
+    FILE *file = fopen(stat_path, "re");
+    if (!file)
+        return false;
+    const bool was_read = fgets(line, sizeof line, file);
+    fclose(file);
+    return was_read && strstr(line, "(hotrow-view) ") && !strstr(line, "(hotrow-view) S");
+}
+
+pid_t attached_fork(void)
+{
+    glob_t threads;
+    ck_assert_int_eq(glob("/proc/self/task/*/stat", 0, NULL, &threads), 0);
+    for (size_t i = 0; i < threads.gl_pathc; i++)
+        while (is_busy_view(threads.gl_pathv[i]))
+            usleep(1000);
+    globfree(&threads);
+    return fork();
 }
 
 int attached_mappings(pid_t pid)

@@ -43,4 +43,8 @@ void attached_expect_failure(struct hotrow_view *view, const char *table, enum h
 int attached_mappings(pid_t pid);
 void attached_await_mappings(pid_t pid, int count);
 
+/* Forks once the views' threads sleep. AddressSanitizer's allocator, unlike the C library's, stays
+ * locked in a child if another thread was in it. */
+pid_t attached_fork(void);
+
 #endif

@@ -538,7 +538,7 @@ START_TEST(a_gpu_needs_the_write_role_and_a_child_of_fork_gets_no_rows)
         CLIENT_FAILS(hotrow_attach(test_client, NAMES("t"), 1, &view), HOTROW_NOT_ATTACHABLE,
                      "does not serve this GPU");
     capture(0);
-    const pid_t child = fork();
+    const pid_t child = attached_fork();
     if (child == 0) {
         const enum hotrow_code code = hotrow_view_status(view, NULL);
         hotrow_detach(view);

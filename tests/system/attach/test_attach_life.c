@@ -388,7 +388,7 @@ START_TEST(a_child_of_fork_goes_on_with_the_view)
     attached_create("t", 1, 1, 1);
     view = attached_open(NAMES("t"));
     attached_set("t", CLIENT_IDS(0), 1, 2);
-    const pid_t child = fork();
+    const pid_t child = attached_fork();
     if (child == 0)
         _exit(use_inherited_view(_i));
     int status;
