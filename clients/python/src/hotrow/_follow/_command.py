@@ -90,7 +90,8 @@ def _end_on_signals(options: Options) -> None:
     """At once, since a write is whole or absent. A run that was to reach an end has then failed."""
 
     def end(number: int, _: object) -> NoReturn:
-        sys.exit(128 + number if options.ends() else 0)
+        # Python drops an exception that is raised while a finaliser runs, SystemExit too.
+        os._exit(128 + number if options.ends() else 0)
 
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, end)
