@@ -224,10 +224,10 @@ static enum status_code gather_for_a_while(struct bench *bench, struct rate *rat
 {
     const uint64_t start_ns = clock_ns();
     const uint64_t thread_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-    while (clock_ns() < start_ns + (bench->small ? 2000000 : 250000000)) {
+    do {
         TRY(gather_attached(bench, NULL));
         rate->gathers += GATHERS_A_CALL;
-    }
+    } while (clock_ns() < start_ns + (bench->small ? 2000000 : 250000000));
     rate->wall_ns += (double)(clock_ns() - start_ns);
     rate->thread_ns += (double)(clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - thread_ns);
     return check_last_output(bench);
